@@ -1,0 +1,83 @@
+//! Recycled host memory for frames, pinned when a GPU copies from it.
+
+use std::ops::{Deref, DerefMut};
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use crossbeam_channel::{Receiver, Sender};
+
+/// A block of host memory, as words so that it can be viewed as floats.
+pub type Block = Box<dyn DerefMut<Target = [u32]> + Send + Sync>;
+
+type Allocator = dyn Fn(usize) -> Result<Block> + Send + Sync;
+
+/// Hands out buffers and takes them back when they are dropped.
+///
+/// It allocates only when none is free. Every queue that holds frames is bounded, so the pool stops
+/// growing once the pipeline is full.
+#[derive(Clone)]
+pub struct Pool {
+    allocate: Arc<Allocator>,
+    free: Receiver<Block>,
+    home: Sender<Block>,
+}
+
+impl Pool {
+    /// A pool whose blocks come from `allocate`, which is given a count of words.
+    pub fn new(allocate: impl Fn(usize) -> Result<Block> + Send + Sync + 'static) -> Self {
+        let (home, free) = crossbeam_channel::unbounded();
+        Self { allocate: Arc::new(allocate), free, home }
+    }
+
+    /// A pool of ordinary memory.
+    pub fn on_heap() -> Self {
+        Self::new(|words| Ok(Box::new(zeroed::<u32>(words)?)))
+    }
+
+    /// A buffer of `length` bytes, with whatever its last user left in it.
+    pub fn take(&self, length: usize) -> Result<Buffer> {
+        let words = length.div_ceil(4).max(1);
+        // Blocks of another size are left from before a change of frame size, and are freed here.
+        let block = match self.free.try_iter().find(|block| block.len() == words) {
+            Some(block) => block,
+            None => (self.allocate)(words)?,
+        };
+        Ok(Buffer { block: Some(block), length, home: self.home.clone() })
+    }
+}
+
+/// Bytes on loan from a [`Pool`].
+pub struct Buffer {
+    block: Option<Block>,
+    length: usize,
+    home: Sender<Block>,
+}
+
+impl Deref for Buffer {
+    type Target = [u8];
+
+    fn deref(&self) -> &[u8] {
+        self.block.as_ref().map_or(&[], |block| &bytemuck::cast_slice(block)[..self.length])
+    }
+}
+
+impl DerefMut for Buffer {
+    fn deref_mut(&mut self) -> &mut [u8] {
+        self.block.as_mut().map_or(&mut [], |block| &mut bytemuck::cast_slice_mut(block)[..self.length])
+    }
+}
+
+impl Drop for Buffer {
+    fn drop(&mut self) {
+        if let Some(block) = self.block.take() {
+            // Without a pool to return to, the block is freed.
+            let _ = self.home.send(block);
+        }
+    }
+}
+
+/// A vector of zeros, or an error instead of an abort when memory runs out.
+pub fn zeroed<T: bytemuck::Zeroable>(length: usize) -> Result<Vec<T>> {
+    let mebibytes = length.saturating_mul(size_of::<T>()).div_ceil(1 << 20);
+    bytemuck::allocation::try_zeroed_vec(length).ok().with_context(|| format!("can't allocate {mebibytes} MiB"))
+}

@@ -1,0 +1,273 @@
+//! What flows through a pipeline: frames going in, and records of them coming out.
+//!
+//! `x` is the column and `y` the row, from 0, with pixel centres at integers. A blank pixel is NaN.
+
+use std::fmt;
+
+use bytemuck::{Pod, Zeroable};
+use jiff::Timestamp;
+
+use crate::buffer::Buffer;
+
+/// The most pixels a frame may have: 2^29, twice 16384x16384. Every pixel index fits an `i32`.
+pub const MAX_PIXELS: usize = 1 << 29;
+
+/// A frame's size in pixels.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Shape {
+    /// Columns.
+    pub width: usize,
+    /// Rows.
+    pub height: usize,
+}
+
+impl Shape {
+    /// Width times height.
+    pub fn pixels(self) -> usize {
+        self.width * self.height
+    }
+}
+
+impl fmt::Display for Shape {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(formatter, "{}x{}", self.width, self.height)
+    }
+}
+
+/// The sample types that a back end converts. Readers turn any other type into `F32`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Sample {
+    /// Unsigned bytes.
+    U8 = 0,
+    /// Unsigned 16-bit, in the host's byte order.
+    U16 = 1,
+    /// Signed 16-bit, as FITS stores it.
+    I16BigEndian = 2,
+    /// 32-bit float, in the host's byte order.
+    F32 = 3,
+    /// 32-bit float, as FITS stores it.
+    F32BigEndian = 4,
+}
+
+impl Sample {
+    /// Bytes per sample.
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::U8 => 1,
+            Self::U16 | Self::I16BigEndian => 2,
+            Self::F32 | Self::F32BigEndian => 4,
+        }
+    }
+}
+
+/// How stored samples become physical values: `zero + scale * sample`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Encoding {
+    /// The stored type.
+    pub sample: Sample,
+    /// FITS `BSCALE`.
+    pub scale: f32,
+    /// FITS `BZERO`.
+    pub zero: f32,
+    /// The stored integer that means "no value". Floats that are not finite are always blank.
+    pub blank: Option<i32>,
+}
+
+impl Encoding {
+    /// Samples that are their own physical values.
+    pub fn plain(sample: Sample) -> Self {
+        Self { sample, scale: 1.0, zero: 0.0, blank: None }
+    }
+
+    /// The step between neighbouring values, or 0 for floats. No noise is taken to be far below it.
+    pub fn step(&self) -> f32 {
+        if self.sample.bytes() == 4 { 0.0 } else { self.scale.abs() }
+    }
+
+    /// Converts stored `bytes` to physical `values`, sample by sample.
+    #[inline(always)]
+    pub fn decode(&self, bytes: &[u8], values: &mut [f32]) {
+        #[inline(always)]
+        fn each<const N: usize>(bytes: &[u8], values: &mut [f32], convert: impl Fn([u8; N]) -> f32) {
+            for (value, stored) in values.iter_mut().zip(bytes.as_chunks::<N>().0) {
+                *value = convert(*stored);
+            }
+        }
+        let Self { sample, scale, zero, blank } = *self;
+        let blank = blank.unwrap_or(i32::MIN);
+        let float = |stored: f32| {
+            let value = zero + scale * stored;
+            if value.is_finite() { value } else { f32::NAN }
+        };
+        let integer = |stored: i32| if stored == blank { f32::NAN } else { float(stored as f32) };
+        match sample {
+            Sample::U8 => each(bytes, values, |[byte]| integer(byte.into())),
+            Sample::U16 => each(bytes, values, |pair| integer(u16::from_ne_bytes(pair).into())),
+            Sample::I16BigEndian => each(bytes, values, |pair| integer(i16::from_be_bytes(pair).into())),
+            Sample::F32 => each(bytes, values, |word| float(f32::from_ne_bytes(word))),
+            Sample::F32BigEndian => each(bytes, values, |word| float(f32::from_be_bytes(word))),
+        }
+    }
+}
+
+/// Pixels in the file's own sample type, row after row, ready for upload.
+pub struct RawImage {
+    /// The size.
+    pub shape: Shape,
+    /// How to read `bytes`.
+    pub encoding: Encoding,
+    /// Exactly one sample per pixel.
+    pub bytes: Buffer,
+}
+
+/// Pixels as 32-bit floats, row after row.
+pub struct Image {
+    /// The size.
+    pub shape: Shape,
+    /// Exactly one float per pixel.
+    pub bytes: Buffer,
+}
+
+impl Image {
+    /// The pixels.
+    pub fn pixels(&self) -> &[f32] {
+        bytemuck::cast_slice(&self.bytes)
+    }
+}
+
+/// Where a frame came from and when it was taken.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Origin {
+    /// Position in the input, from 0, skipped frames included.
+    pub index: u64,
+    /// The file, relative to the input.
+    pub source: String,
+    /// What images made from this frame are called, with no extension. Unique within a run.
+    pub name: String,
+    /// Mid-exposure, when the file states it.
+    pub time: Option<Timestamp>,
+    /// Seconds.
+    pub exposure: Option<f64>,
+    /// The FITS cards that still hold for a processed copy of the frame (time, pointing, WCS).
+    pub cards: Vec<[u8; 80]>,
+}
+
+/// One frame as a source delivers it.
+pub struct Input {
+    /// Where it came from.
+    pub origin: Origin,
+    /// Its pixels, or why they can't be read.
+    pub image: anyhow::Result<RawImage>,
+}
+
+/// What became of a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Status {
+    /// Every stage processed it.
+    Ok,
+    /// Its sequence has too few frames to whiten.
+    Short,
+    /// The field can't be seen in it.
+    Blind,
+    /// It is truncated, corrupt or of the wrong size.
+    Unreadable,
+}
+
+impl Status {
+    /// The word in `frames.csv`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Short => "short",
+            Self::Blind => "blind",
+            Self::Unreadable => "unreadable",
+        }
+    }
+}
+
+/// How far the stars have moved on the sensor since the sequence's first frame, in pixels.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Pose {
+    /// Toward higher columns.
+    pub dx: f64,
+    /// Toward higher rows.
+    pub dy: f64,
+}
+
+impl Pose {
+    /// Where a point of this frame lies among the stars of the sequence's first frame.
+    pub fn to_stars(self, x: f64, y: f64) -> [f64; 2] {
+        [x - self.dx, y - self.dy]
+    }
+}
+
+/// A peak in one whitened frame. Mirrors `Detection` in `kernels/detect.cu`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
+pub struct Detection {
+    /// Column in the input frame.
+    pub x: f32,
+    /// Row in the input frame.
+    pub y: f32,
+    /// Total light in input units, for a source with the stars' profile.
+    pub flux: f32,
+    /// Significance in sigma.
+    pub snr: f32,
+}
+
+/// What the stages measured on a whole frame.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct Conditions {
+    /// Median sky level, in input units.
+    pub sky: f32,
+    /// Noise per pixel on the sky, in input units; after `whiten`, that of the whitened frame.
+    pub noise: f32,
+    /// Gaussian sigma of a star, in pixels.
+    pub star_sigma: f32,
+}
+
+/// One frame after the pixel stages.
+pub struct Record {
+    /// Where it came from.
+    pub origin: Origin,
+    /// Its sequence, from 0. Nothing is linked across sequences.
+    pub sequence: u32,
+    /// The size of its sequence's frames; `None` before the first readable one.
+    pub shape: Option<Shape>,
+    /// What became of it.
+    pub status: Status,
+    /// Present when `shift` placed it.
+    pub pose: Option<Pose>,
+    /// Present when `shift` saw it.
+    pub conditions: Option<Conditions>,
+    /// Present when `detect` searched it.
+    pub detections: Option<Vec<Detection>>,
+    /// The last image stage's output, when a sink asked for it and there is one.
+    pub image: Option<Image>,
+}
+
+/// A detection that belongs to a track.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Point {
+    /// The frame's index.
+    pub frame: u64,
+    /// The frame's mid-exposure time.
+    pub time: Option<Timestamp>,
+    /// What was seen there.
+    pub detection: Detection,
+}
+
+/// One moving object.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Track {
+    /// From 1, in the order that tracks close.
+    pub id: u64,
+    /// At most one per frame, in frame order; never empty.
+    pub points: Vec<Point>,
+    /// Against the stars, in pixels per frame at the median cadence.
+    pub velocity: [f64; 2],
+    /// Significance of all points together, in sigma.
+    pub snr: f64,
+    /// How it was found.
+    pub method: &'static str,
+}

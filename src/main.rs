@@ -1,0 +1,3 @@
+//! The `skysift` command.
+
+fn main() {}
