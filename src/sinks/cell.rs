@@ -1,0 +1,140 @@
+//! The text of one cell of a table.
+//!
+//! Numbers are written as scaled integers, several times faster than `format!`: a GPU can make over a
+//! million detections a second.
+
+use std::borrow::Cow;
+use std::io::{self, Write};
+
+use jiff::{Timestamp, Unit};
+
+/// Of fluxes and levels, whose scale is the input's.
+const SIGNIFICANT_DIGITS: usize = 6;
+const POWERS_OF_TEN: [f64; 10] = [1e0, 1e1, 1e2, 1e3, 1e4, 1e5, 1e6, 1e7, 1e8, 1e9];
+/// Below this, an `f64` holds every integer.
+const EXACT_INTEGERS: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
+
+/// A value in a table. A number that is not finite is unknown, and its cell is empty.
+#[derive(Clone, Copy)]
+pub enum Cell<'a> {
+    Empty,
+    Text(&'a str),
+    Count(u64),
+    /// A number and its decimal places, at most 9.
+    Fixed(f64, usize),
+    /// A number of any scale.
+    Measure(f32),
+}
+
+impl Cell<'_> {
+    /// Appends the text, unquoted.
+    pub fn write(self, out: &mut Vec<u8>) -> io::Result<()> {
+        match self {
+            Self::Empty => Ok(()),
+            Self::Text(text) => out.write_all(text.as_bytes()),
+            Self::Count(count) => write_scaled(out, count, 0),
+            Self::Fixed(value, decimals) => write_fixed(out, value, decimals),
+            Self::Measure(value) => match decimals_for(value.into()) {
+                Some(decimals) => write_fixed(out, value.into(), decimals),
+                None => write!(out, "{value:.*e}", SIGNIFICANT_DIGITS - 1),
+            },
+        }
+    }
+}
+
+/// ISO 8601 in UTC, to the microsecond; empty when unknown.
+pub fn time(time: Option<Timestamp>) -> String {
+    time.map(|time| format!("{:.6}", time.round(Unit::Microsecond).unwrap_or(time))).unwrap_or_default()
+}
+
+/// A relative path that a spreadsheet won't take for a formula. It still names the same file.
+pub fn file_name(name: &str) -> Cow<'_, str> {
+    let is_formula = name.starts_with(|first: char| "=+-@".contains(first) || first.is_whitespace());
+    if is_formula { format!("./{name}").into() } else { name.into() }
+}
+
+/// The decimal places that keep the significant digits, or `None` if that takes an exponent.
+fn decimals_for(value: f64) -> Option<usize> {
+    if value == 0.0 || !value.is_finite() {
+        return Some(0);
+    }
+    POWERS_OF_TEN.iter().position(|scale| value.abs() * scale >= POWERS_OF_TEN[SIGNIFICANT_DIGITS - 1])
+}
+
+fn write_fixed(out: &mut Vec<u8>, value: f64, decimals: usize) -> io::Result<()> {
+    if !value.is_finite() {
+        return Ok(());
+    }
+    let scaled = value.abs() * POWERS_OF_TEN[decimals] + 0.5;
+    if scaled >= EXACT_INTEGERS {
+        return write!(out, "{value:.*e}", SIGNIFICANT_DIGITS - 1);
+    }
+    if value < 0.0 && scaled >= 1.0 {
+        out.push(b'-');
+    }
+    write_scaled(out, scaled as u64, decimals)
+}
+
+/// Writes `units / 10^decimals`.
+fn write_scaled(out: &mut Vec<u8>, mut units: u64, decimals: usize) -> io::Result<()> {
+    let mut digits = [b'0'; u64::MAX.ilog10() as usize + 1];
+    let point = digits.len() - decimals;
+    let mut start = digits.len();
+    while units > 0 {
+        start -= 1;
+        digits[start] += (units % 10) as u8;
+        units /= 10;
+    }
+    out.write_all(&digits[start.min(point - 1)..point])?;
+    if decimals > 0 {
+        out.push(b'.');
+    }
+    out.write_all(&digits[point..])
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng};
+
+    use super::*;
+
+    fn text(cell: Cell) -> String {
+        let mut out = Vec::new();
+        cell.write(&mut out).unwrap();
+        String::from_utf8(out).unwrap()
+    }
+
+    #[test]
+    fn numbers_at_the_edges() {
+        for (cell, expected) in [
+            (Cell::Count(0), "0"),
+            (Cell::Count(u64::MAX), "18446744073709551615"),
+            (Cell::Fixed(9.9996, 3), "10.000"),
+            (Cell::Fixed(-0.0004, 3), "0.000"),
+            (Cell::Fixed(-0.0006, 3), "-0.001"),
+            (Cell::Fixed(1e30, 2), "1.00000e30"),
+            (Cell::Fixed(f64::NAN, 2), ""),
+            (Cell::Measure(f32::INFINITY), ""),
+            (Cell::Measure(0.0), "0"),
+            (Cell::Measure(1234.5678), "1234.57"),
+            (Cell::Measure(-3e-17), "-3.00000e-17"),
+        ] {
+            assert_eq!(text(cell), expected);
+        }
+    }
+
+    #[test]
+    fn measures_of_any_scale_keep_their_digits() {
+        let mut random = rand_pcg::Pcg64::seed_from_u64(1);
+        for _ in 0..10_000 {
+            let value = random.random_range(-10.0..10.0) * 10f32.powi(random.random_range(-25..25));
+            let read: f64 = text(Cell::Measure(value)).parse().unwrap();
+            assert!((read / f64::from(value) - 1.0).abs() <= 5.1e-6, "{value} became {read}");
+        }
+    }
+
+    #[test]
+    fn times_are_rounded_not_cut() {
+        assert_eq!(time("2026-03-01T23:59:59.9999999Z".parse().ok()), "2026-03-02T00:00:00.000000Z");
+    }
+}

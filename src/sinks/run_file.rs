@@ -1,0 +1,93 @@
+//! `run.json`: what was run, on what, and how far it got.
+
+use std::fs::File;
+use std::io::BufReader;
+use std::path::{Path, PathBuf};
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+
+use super::{Contents, Summary, cell};
+
+pub const NAME: &str = "run.json";
+/// Rises when a key or a column changes its meaning or goes away.
+const FORMAT_VERSION: u32 = 1;
+
+/// What is known when a run starts.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RunFile {
+    format_version: u32,
+    product_version: String,
+    state: State,
+    started: String,
+    device: String,
+    pipeline_name: String,
+    pipeline: serde_json::Value,
+    input: InputFiles,
+}
+
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+enum State {
+    Running,
+    Finished,
+    Interrupted,
+}
+
+#[derive(Clone, PartialEq, Serialize, Deserialize)]
+struct InputFiles {
+    files: usize,
+    first: Option<String>,
+    last: Option<String>,
+}
+
+impl RunFile {
+    pub fn new(contents: &Contents, inputs: &[PathBuf]) -> Self {
+        let full = |path: &PathBuf| path.canonicalize().as_ref().unwrap_or(path).display().to_string();
+        Self {
+            format_version: FORMAT_VERSION,
+            product_version: env!("CARGO_PKG_VERSION").to_owned(),
+            state: State::Running,
+            started: cell::time(Some(Timestamp::now())),
+            device: contents.device.clone(),
+            pipeline_name: contents.name.clone(),
+            pipeline: contents.pipeline.clone(),
+            input: InputFiles {
+                files: inputs.len(),
+                first: inputs.first().map(full),
+                last: inputs.last().map(full),
+            },
+        }
+    }
+
+    /// The run in `folder`, if skysift made one there.
+    pub fn read(folder: &Path) -> Option<Self> {
+        let path = Some(folder.join(NAME)).filter(|path| path.is_file())?;
+        serde_json::from_reader(BufReader::new(File::open(path).ok()?)).ok()
+    }
+
+    /// Whether `earlier` is this same run, cut short.
+    pub fn resumes(&self, earlier: &Self) -> bool {
+        earlier.state != State::Finished && earlier.pipeline == self.pipeline && earlier.input == self.input
+    }
+
+    /// The file at the start of a run, or with a summary at its end.
+    pub fn to_bytes(&self, summary: Option<&Summary>) -> serde_json::Result<Vec<u8>> {
+        #[derive(Serialize)]
+        struct Whole<'a> {
+            #[serde(flatten)]
+            start: RunFile,
+            #[serde(flatten)]
+            end: Option<&'a Summary>,
+        }
+        let state = match summary {
+            None => State::Running,
+            Some(summary) if summary.interrupted => State::Interrupted,
+            Some(_) => State::Finished,
+        };
+        let mut bytes =
+            serde_json::to_vec_pretty(&Whole { start: Self { state, ..self.clone() }, end: summary })?;
+        bytes.push(b'\n');
+        Ok(bytes)
+    }
+}

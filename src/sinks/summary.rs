@@ -1,0 +1,101 @@
+//! The counts and timings of a run.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+use serde::{Serialize, Serializer};
+use serde_json::json;
+
+use crate::frame::{Record, Status};
+
+/// How a run went. Displays as the closing summary, and serialises as the end of `run.json`.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Summary {
+    /// Frames, by the word for their status.
+    pub statuses: BTreeMap<&'static str, u64>,
+    /// Sequences.
+    pub sequences: u32,
+    /// Detections, or `None` if no frame was searched.
+    pub detections: Option<u64>,
+    /// Tracks, or `None` if the pipeline has no `track`.
+    pub tracks: Option<u64>,
+    /// The lowest and highest speed searched, in pixels per frame.
+    pub speeds: Option<[f64; 2]>,
+    /// Wall-clock time.
+    pub seconds: f64,
+    /// What did the work.
+    pub device: String,
+    /// Whether it was stopped before the end of its input.
+    pub interrupted: bool,
+}
+
+impl Summary {
+    /// Adds a frame to `statuses`, `sequences` and `detections`.
+    pub fn count(&mut self, record: &Record) {
+        *self.statuses.entry(record.status.as_str()).or_default() += 1;
+        if record.shape.is_some() {
+            self.sequences = self.sequences.max(record.sequence.saturating_add(1));
+        }
+        if let Some(detections) = &record.detections {
+            *self.detections.get_or_insert(0) += detections.len() as u64;
+        }
+    }
+
+    /// Frames of every status.
+    pub fn frames(&self) -> u64 {
+        self.statuses.values().sum()
+    }
+
+    /// Whether any frame was unreadable.
+    pub fn skipped_input(&self) -> bool {
+        self.statuses.contains_key(Status::Unreadable.as_str())
+    }
+
+    fn frames_per_second(&self) -> f64 {
+        if self.seconds > 0.0 { self.frames() as f64 / self.seconds } else { 0.0 }
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.interrupted {
+            writeln!(out, "Interrupted; these are the results so far.")?;
+        }
+        let statuses: Vec<String> =
+            self.statuses.iter().map(|(word, count)| format!("{count} {word}")).collect();
+        match &statuses[..] {
+            [] => writeln!(out, "frames      0")?,
+            _ => writeln!(out, "frames      {} ({})", self.frames(), statuses.join(", "))?,
+        }
+        writeln!(out, "sequences   {}", self.sequences)?;
+        if let Some(detections) = self.detections {
+            writeln!(out, "detections  {detections}")?;
+        }
+        if let Some(tracks) = self.tracks {
+            writeln!(out, "tracks      {tracks}")?;
+        }
+        if let Some(speeds) = self.speeds {
+            let [slowest, fastest] = speeds.map(|speed| (speed * 1e3).round() / 1e3);
+            writeln!(out, "searched    {slowest} to {fastest} px/frame")?;
+        }
+        writeln!(out, "time        {:.2} s, {:.1} frames/s", self.seconds, self.frames_per_second())?;
+        write!(out, "device      {}", self.device)
+    }
+}
+
+impl Serialize for Summary {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        json!({
+            "counts": {
+                "frames": self.frames(),
+                "statuses": self.statuses,
+                "sequences": self.sequences,
+                "detections": self.detections,
+                "tracks": self.tracks,
+            },
+            "searched_px_per_frame": self.speeds,
+            "timings": { "seconds": self.seconds, "frames_per_second": self.frames_per_second() },
+        })
+        .serialize(serializer)
+    }
+}
