@@ -1,3 +1,5 @@
 //! The `skysift` command.
 
-fn main() {}
+fn main() -> std::process::ExitCode {
+    skysift::cli::main()
+}

@@ -1,1 +1,160 @@
 //! From a TOML file to a checked plan.
+//!
+//! A document is read into sections, the environment and `--set` add their settings to those, and each
+//! section then becomes a typed `Config`. Every value is checked against the catalog on the way in.
+
+mod catalog;
+mod document;
+mod error;
+mod overrides;
+mod rule;
+mod section;
+
+use std::path::PathBuf;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize, Serializer};
+
+use self::catalog::Role;
+pub use self::catalog::{CATALOG, Component, Field};
+use self::document::Document;
+pub use self::error::PlanError;
+use self::section::Section;
+use crate::{sinks, sources, stages};
+
+/// The name and text of each pipeline that is built in.
+pub const BUILT_IN: &[(&str, &str)] = &[
+    ("satellites", include_str!("../../pipelines/satellites.toml")),
+    ("asteroids", include_str!("../../pipelines/asteroids.toml")),
+    ("whiten", include_str!("../../pipelines/whiten.toml")),
+];
+
+/// A pipeline that has passed every check that needs no frames.
+///
+/// It serialises as a pipeline file with every option spelled out.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct Plan {
+    /// The built-in's name, or the file's without its extension.
+    #[serde(skip)]
+    pub name: String,
+    /// What to read.
+    pub source: sources::Config,
+    /// The output folder.
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_output_table")]
+    pub output: Option<PathBuf>,
+    /// In order; never empty, and no type twice.
+    #[serde(rename = "stage")]
+    pub stages: Vec<stages::Config>,
+    /// What to write besides the tables.
+    #[serde(rename = "sink", skip_serializing_if = "Vec::is_empty")]
+    pub sinks: Vec<sinks::Config>,
+}
+
+/// Where the results go.
+#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+struct OutputConfig {
+    /// The output folder. `--output` overrides it.
+    path: Option<PathBuf>,
+}
+
+fn as_output_table<S: Serializer>(path: &Option<PathBuf>, serializer: S) -> Result<S::Ok, S::Error> {
+    OutputConfig { path: path.clone() }.serialize(serializer)
+}
+
+impl Plan {
+    /// Reads a built-in pipeline or a file, then applies the environment, then each `TYPE.KEY=VALUE`.
+    pub fn load(name_or_path: &str, overrides: &[String]) -> Result<Self, PlanError> {
+        let document = Document::open(name_or_path)?;
+        let mut sections = document.sections()?;
+        check_names(&sections)?;
+        check_stages(&sections, &document.label)?;
+        overrides::apply_environment(&mut sections)?;
+        for flag in overrides {
+            overrides::apply_flag(&mut sections, flag)?;
+        }
+        let mut plan = Self { name: document.name, ..Self::default() };
+        for section in &sections {
+            plan.add(section)?;
+        }
+        Ok(plan)
+    }
+
+    /// What a run of this plan on `device` puts in its output folder.
+    pub fn contents(&self, device: &str) -> serde_json::Result<sinks::Contents> {
+        // The same pipeline stays the same however its input and output are spelled.
+        let mut placeless = Self { output: None, ..self.clone() };
+        placeless.source.path = None;
+        Ok(sinks::Contents {
+            name: self.name.clone(),
+            pipeline: serde_json::to_value(placeless)?,
+            device: device.to_owned(),
+            detections: self.stages.iter().any(|stage| matches!(stage, stages::Config::Detect(_))),
+            tracks: self.stages.iter().any(|stage| matches!(stage, stages::Config::Track(_))),
+            sinks: self.sinks.clone(),
+        })
+    }
+
+    fn add(&mut self, section: &Section) -> Result<(), PlanError> {
+        match section.component.role {
+            Role::Source => self.source = section.build()?,
+            Role::Output => self.output = section.build::<OutputConfig>()?.path,
+            Role::Stage => {
+                let stage: stages::Config = section.build()?;
+                stage.validate().map_err(|problem| section.refuse(&problem))?;
+                self.stages.push(stage);
+            }
+            Role::Sink => {
+                let sink = section.build()?;
+                if self.sinks.contains(&sink) {
+                    let problem = "this sink would write the same files as an earlier one; remove it";
+                    return Err(PlanError::new(&section.place, problem));
+                }
+                self.sinks.push(sink);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// A name must point at one section, or an override would be ambiguous.
+fn check_names(sections: &[Section]) -> Result<(), PlanError> {
+    for (index, section) in sections.iter().enumerate() {
+        let Some(name) = &section.name else { continue };
+        let is_other_type = *name != section.component.name && Component::find(name).is_some();
+        if is_other_type || sections[..index].iter().any(|earlier| earlier.name == section.name) {
+            return Err(PlanError::new(
+                &section.place,
+                format!("the name `{name}` is taken; choose another"),
+            ));
+        }
+    }
+    Ok(())
+}
+
+fn check_stages(sections: &[Section], label: &str) -> Result<(), PlanError> {
+    let stages: Vec<&Section> =
+        sections.iter().filter(|section| section.component.role == Role::Stage).collect();
+    if stages.is_empty() {
+        return Err(PlanError::new(
+            label,
+            "there are no stages; start with [[stage]] and `type = \"shift\"`",
+        ));
+    }
+    let position = |name: &str| stages.iter().position(|stage| stage.component.name == name);
+    for (index, stage) in stages.iter().enumerate() {
+        let Component { name, needs, .. } = stage.component;
+        let refuse = |problem| Err(PlanError::new(&stage.place, problem));
+        if position(name) != Some(index) {
+            return refuse(format!("`{name}` appears twice; keep one"));
+        }
+        let Some(needed) = needs else { continue };
+        let remedy = match position(needed) {
+            Some(found) if found < index => continue,
+            Some(_) => format!("move `{needed}` above it"),
+            None => format!("add a [[stage]] with `type = \"{needed}\"` above it"),
+        };
+        return refuse(format!("`{name}` needs `{needed}` before it; {remedy}"));
+    }
+    Ok(())
+}

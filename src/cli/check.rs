@@ -1,0 +1,19 @@
+//! `skysift check`.
+
+use anyhow::Result;
+
+use super::{Outcome, PipelineArgs, print};
+
+/// Validate a pipeline without reading frames, and print it with every option filled in
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    pipeline: PipelineArgs,
+}
+
+pub fn run(args: &Args) -> Result<Outcome> {
+    let plan = args.pipeline.load()?;
+    let resolved = toml::to_string(&plan)?;
+    print(format_args!("# The pipeline {:?} is valid.\n\n{}", plan.name, resolved.trim_end()))?;
+    Ok(Outcome::Done)
+}

@@ -1,0 +1,82 @@
+//! Logs and the progress bar, which share standard error.
+
+use std::io::{self, IsTerminal, Write};
+use std::sync::{LazyLock, OnceLock};
+
+use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use tracing::Level;
+
+/// The one progress bar, which the log steps around. Hidden until it is asked for.
+static BAR: LazyLock<ProgressBar> = LazyLock::new(ProgressBar::hidden);
+static SHOWS_PROGRESS: OnceLock<bool> = OnceLock::new();
+
+#[derive(clap::Args)]
+#[group(skip)]
+#[command(next_help_heading = "Logging")]
+pub(super) struct Args {
+    /// The form of the log on standard error
+    #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
+    log_format: Format,
+    /// Log more; twice for everything
+    #[arg(short, long, global = true, action = clap::ArgAction::Count)]
+    verbose: u8,
+    /// Log only warnings and errors, and show no progress
+    #[arg(short, long, global = true, conflicts_with = "verbose")]
+    quiet: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
+enum Format {
+    Text,
+    Json,
+}
+
+/// Sends `tracing` events to standard error from now on.
+pub(super) fn start(args: &Args) {
+    let on_terminal = io::stderr().is_terminal();
+    SHOWS_PROGRESS.get_or_init(|| on_terminal && args.log_format == Format::Text && !args.quiet);
+    let level = match args.verbose {
+        _ if args.quiet => Level::WARN,
+        0 => Level::INFO,
+        1 => Level::DEBUG,
+        _ => Level::TRACE,
+    };
+    let colour = on_terminal && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
+    let log = tracing_subscriber::fmt()
+        .with_writer(|| AboveBar)
+        .with_max_level(level)
+        .with_target(false)
+        // It would report a closed standard error there too, and panic.
+        .log_internal_errors(false);
+    match args.log_format {
+        Format::Text => log.with_ansi(colour).without_time().init(),
+        Format::Json => log.json().flatten_event(true).init(),
+    }
+}
+
+/// A bar that counts frames up to `total`; end it with `finish_and_clear`.
+///
+/// It is hidden when standard error is no terminal, and under `--quiet` or `--log-format json`.
+pub fn progress_bar(total: u64) -> ProgressBar {
+    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} frames, {eta} left {msg}");
+    BAR.set_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
+    BAR.set_length(total);
+    BAR.reset();
+    if SHOWS_PROGRESS.get() == Some(&true) {
+        BAR.set_draw_target(ProgressDrawTarget::stderr());
+    }
+    BAR.clone()
+}
+
+/// Standard error, with the bar out of the way for each line.
+struct AboveBar;
+
+impl Write for AboveBar {
+    fn write(&mut self, line: &[u8]) -> io::Result<usize> {
+        BAR.suspend(|| io::stderr().write_all(line)).map(|()| line.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        io::stderr().flush()
+    }
+}

@@ -1,0 +1,182 @@
+//! Everything a pipeline can name, read from the schemas of the `Config` types.
+//!
+//! Validation, suggestions, `skysift stages` and the reference in the docs all come from here, so a
+//! field with a doc comment and a range is all that a new option needs.
+
+use std::fmt;
+use std::sync::LazyLock;
+
+use schemars::JsonSchema;
+use schemars::generate::SchemaSettings;
+use serde::de::DeserializeOwned;
+use serde_json::Value as Json;
+
+use super::OutputConfig;
+use super::error::{PlanError, suggest};
+use super::rule::{Rule, description};
+use crate::{sinks, sources, stages};
+
+/// The source, every stage, every sink and the output, in that order.
+pub static CATALOG: LazyLock<Vec<Component>> = LazyLock::new(|| {
+    [
+        components::<sources::Config>(Role::Source),
+        components::<stages::Config>(Role::Stage),
+        components::<sinks::Config>(Role::Sink),
+        components::<OutputConfig>(Role::Output),
+    ]
+    .concat()
+});
+
+/// The kinds of table in a pipeline file. Displays as the table's header.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Role {
+    /// `[source]`
+    Source,
+    /// `[[stage]]`
+    Stage,
+    /// `[[sink]]`
+    Sink,
+    /// `[output]`
+    Output,
+}
+
+impl Role {
+    pub(super) const ALL: [Self; 4] = [Self::Source, Self::Stage, Self::Sink, Self::Output];
+
+    /// The table's name.
+    pub fn key(self) -> &'static str {
+        match self {
+            Self::Source => "source",
+            Self::Stage => "stage",
+            Self::Sink => "sink",
+            Self::Output => "output",
+        }
+    }
+
+    /// Whether a file may have several, each with a `type`.
+    pub fn repeats(self) -> bool {
+        matches!(self, Self::Stage | Self::Sink)
+    }
+
+    pub(super) fn components(self) -> impl Iterator<Item = &'static Component> {
+        CATALOG.iter().filter(move |component| component.role == self)
+    }
+}
+
+impl fmt::Display for Role {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (open, close) = if self.repeats() { ("[[", "]]") } else { ("[", "]") };
+        write!(formatter, "{open}{}{close}", self.key())
+    }
+}
+
+/// The source, the output, or a type of stage or sink.
+#[derive(Clone, Debug)]
+pub struct Component {
+    /// Its table in a file.
+    pub role: Role,
+    /// Its `type`, or the name of its table.
+    pub name: String,
+    /// What it does.
+    pub about: String,
+    /// A stage that must come earlier.
+    pub needs: Option<String>,
+    /// Its options.
+    pub fields: Vec<Field>,
+    /// Tries to build its `Config`, which is the last word on strings, lists and tables.
+    pub(super) try_build: fn(Json) -> serde_json::Result<()>,
+}
+
+/// One option.
+#[derive(Clone, Debug)]
+pub struct Field {
+    /// As it is written in a file.
+    pub key: String,
+    /// What it means, with its unit.
+    pub about: String,
+    /// What it takes.
+    pub rule: Rule,
+    /// As it would be written in a file.
+    pub default: Option<String>,
+}
+
+impl Component {
+    /// Looks up a name that a user typed at `place`.
+    pub fn named(name: &str, place: &str) -> Result<&'static Self, PlanError> {
+        Self::find(name).ok_or_else(|| {
+            let remedy = suggest(name, CATALOG.iter().map(|component| component.name.as_str()));
+            PlanError::new(place, format!("there is no stage or sink `{name}`; {remedy}"))
+        })
+    }
+
+    pub(super) fn find(name: &str) -> Option<&'static Self> {
+        CATALOG.iter().find(|component| component.name == name)
+    }
+
+    pub(super) fn field(&self, key: &str) -> Result<&Field, String> {
+        self.fields.iter().find(|field| field.key == key).ok_or_else(|| {
+            let remedy = match Self::owner_of(key) {
+                Some(owner) => format!("it belongs to `{}`", owner.name),
+                None => suggest(key, self.fields.iter().map(|field| field.key.as_str())),
+            };
+            format!("`{}` has no option `{key}`; {remedy}", self.name)
+        })
+    }
+
+    /// The first component that has an option `key`.
+    pub(super) fn owner_of(key: &str) -> Option<&'static Self> {
+        CATALOG.iter().find(|component| component.fields.iter().any(|field| field.key == key))
+    }
+}
+
+/// One component for a struct, or one for each variant of an enum that is tagged with `type`.
+fn components<T: JsonSchema + DeserializeOwned>(role: Role) -> Vec<Component> {
+    let settings = SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
+    let root = settings.into_generator().into_root_schema_for::<T>().to_value();
+    let variants = root["oneOf"].as_array().map_or(std::slice::from_ref(&root), Vec::as_slice);
+    let component = |schema: &Json| Component {
+        role,
+        name: schema["properties"]["type"]["const"].as_str().unwrap_or(role.key()).to_owned(),
+        about: description(schema),
+        needs: schema["needs"].as_str().map(str::to_owned),
+        fields: fields(schema),
+        try_build: |options| T::deserialize(options).map(drop),
+    };
+    variants.iter().map(component).collect()
+}
+
+fn fields(schema: &Json) -> Vec<Field> {
+    let field = |(key, schema): (&String, &Json)| Field {
+        key: key.clone(),
+        about: description(schema),
+        rule: Rule::from_schema(key, schema),
+        default: toml::Value::try_from(&schema["default"]).ok().map(|value| value.to_string()),
+    };
+    schema["properties"]
+        .as_object()
+        .into_iter()
+        .flatten()
+        .filter(|(key, _)| *key != "type")
+        .map(field)
+        .collect()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn everything_is_described_and_every_default_is_within_its_range() {
+        for component in CATALOG.iter() {
+            assert_ne!(component.about, "", "{} has no doc comment", component.name);
+            assert!(component.needs.as_deref().is_none_or(|name| Component::find(name).is_some()));
+            for Field { key, about, rule, default } in &component.fields {
+                assert_ne!(about, "", "{key} has no doc comment");
+                assert_ne!(rule.to_string(), "", "{key} has a schema that can't be read");
+                if let Some(default) = default {
+                    assert_eq!(rule.check(&default.parse().unwrap()), Ok(()), "{key}");
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,176 @@
+//! The text of a pipeline, read into sections that know their lines.
+
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::{Path, PathBuf};
+
+use serde::Deserialize;
+use serde::de::IntoDeserializer;
+use toml::de::{DeTable, DeValue};
+use toml::{Spanned, Value};
+
+use super::BUILT_IN;
+use super::catalog::{Component, Role};
+use super::error::{PlanError, suggest};
+use super::section::{BACKSLASH_REMEDY, Section};
+
+/// Keeps a frame or a video, given by mistake, from being read whole.
+const MAX_BYTES: u64 = 1 << 18;
+
+type Item<'a> = Spanned<DeValue<'a>>;
+
+/// A pipeline file, or a built-in pipeline.
+pub struct Document {
+    /// The built-in's name, or the file's without its extension.
+    pub name: String,
+    /// What messages call it.
+    pub label: String,
+    /// What its paths are relative to.
+    folder: PathBuf,
+    text: String,
+}
+
+impl Document {
+    pub fn open(name_or_path: &str) -> Result<Self, PlanError> {
+        if let Some(&(name, text)) = BUILT_IN.iter().find(|(name, _)| *name == name_or_path) {
+            let label = format!("built-in pipeline {name}");
+            return Ok(Self { name: name.to_owned(), label, folder: PathBuf::new(), text: text.to_owned() });
+        }
+        let path = Path::new(name_or_path);
+        Ok(Self {
+            name: path.file_stem().unwrap_or_default().to_string_lossy().into_owned(),
+            label: name_or_path.to_owned(),
+            folder: path.parent().map(Path::to_owned).unwrap_or_default(),
+            text: read(path).map_err(|problem| PlanError::new(name_or_path, problem))?,
+        })
+    }
+
+    /// Every table, with stages and sinks in the file's order. `[source]` and `[output]` are always there.
+    pub fn sections(&self) -> Result<Vec<Section>, PlanError> {
+        let root = DeTable::parse(&self.text).map_err(|error| self.syntax_error(&error))?;
+        let mut sections = Vec::new();
+        for (key, item) in root.get_ref() {
+            let role =
+                role_named(key.get_ref()).map_err(|problem| PlanError::new(self.place(key), problem))?;
+            let items = match item.get_ref() {
+                DeValue::Array(items) if role.repeats() => &items[..],
+                DeValue::Table(_) if !role.repeats() => std::slice::from_ref(item),
+                _ => return Err(PlanError::new(self.place(key), misshapen(role))),
+            };
+            for item in items {
+                sections.push(self.section(role, item)?);
+            }
+        }
+        for component in Role::Source.components().chain(Role::Output.components()) {
+            if !root.get_ref().contains_key(component.role.key()) {
+                sections.push(Section::new(component, self.label.clone()));
+            }
+        }
+        Ok(sections)
+    }
+
+    fn section(&self, role: Role, item: &Item) -> Result<Section, PlanError> {
+        let place = self.place(item);
+        let table = item.get_ref().as_table().ok_or_else(|| PlanError::new(&place, misshapen(role)))?;
+        let mut section = Section::new(self.component(role, table, &place)?, place);
+        for (key, item) in table {
+            let place = self.place(key);
+            let value = Value::deserialize(item.clone().into_deserializer())
+                .map_err(|error| PlanError::new(&place, error.message()))?;
+            match key.get_ref().as_ref() {
+                "type" if role.repeats() => {}
+                "name" if role.repeats() => section.name = Some(name(&value, &place)?),
+                key => section.set(key, value, &self.folder, &place)?,
+            }
+        }
+        Ok(section)
+    }
+
+    fn component(&self, role: Role, table: &DeTable, place: &str) -> Result<&'static Component, PlanError> {
+        let names = || role.components().map(|component| component.name.as_str());
+        let (name, place) = match table.get("type") {
+            _ if !role.repeats() => (role.key(), place.to_owned()),
+            Some(item) => {
+                let as_written = self.text.get(item.span()).unwrap_or_default();
+                (item.get_ref().as_str().unwrap_or(as_written), self.place(item))
+            }
+            None => {
+                let problem = format!("this {role} needs a line `type = \"...\"`; {}", suggest("", names()));
+                return Err(PlanError::new(place, problem));
+            }
+        };
+        let remedy = match Component::find(name) {
+            Some(component) if component.role == role => return Ok(component),
+            Some(component) => format!("it belongs under {}", component.role),
+            None => suggest(name, names()),
+        };
+        Err(PlanError::new(place, format!("there is no {} `{name}`; {remedy}", role.key())))
+    }
+
+    fn syntax_error(&self, error: &toml::de::Error) -> PlanError {
+        let Some(span) = error.span() else { return PlanError::new(&self.label, error.message()) };
+        let number = self.line_number(span.start);
+        let line = self.text.lines().nth(number - 1).unwrap_or_default().trim();
+        let remedy = if line.contains('\r') {
+            "; save the file with LF or CRLF line ends".to_owned()
+        } else if line.contains('\\') {
+            format!("; {BACKSLASH_REMEDY}")
+        } else if line.contains(['“', '”', '‘', '’']) {
+            "; use straight quotes".to_owned()
+        } else if line.contains(|letter: char| letter.is_whitespace() && !letter.is_ascii()) {
+            "; type its spaces again, as one of them is a special character".to_owned()
+        } else {
+            String::new()
+        };
+        let line = line.replace(char::is_control, " ");
+        let problem = format!("`{line:.100}` is not valid TOML: {}{remedy}", error.message());
+        PlanError::new(format!("{}:{number}", self.label), problem)
+    }
+
+    fn place<T>(&self, item: &Spanned<T>) -> String {
+        format!("{}:{}", self.label, self.line_number(item.span().start))
+    }
+
+    fn line_number(&self, offset: usize) -> usize {
+        1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
+    }
+}
+
+fn read(path: &Path) -> Result<String, String> {
+    let mut bytes = Vec::new();
+    match File::open(path).and_then(|file| file.take(MAX_BYTES + 1).read_to_end(&mut bytes)) {
+        Err(error) if error.kind() == io::ErrorKind::NotFound && path.extension().is_none() => {
+            let remedy = suggest(&path.to_string_lossy(), BUILT_IN.iter().map(|(name, _)| *name));
+            Err(format!("there is no such file or built-in pipeline; {remedy}"))
+        }
+        Err(error) => Err(format!("can't read the pipeline: {error}")),
+        Ok(length) if length as u64 > MAX_BYTES => {
+            Err(format!("over {} KiB is too large for a pipeline; frames go after --input", MAX_BYTES >> 10))
+        }
+        Ok(_) => String::from_utf8(bytes).map_err(|_| "this is not UTF-8 text; save it as UTF-8".to_owned()),
+    }
+}
+
+fn role_named(key: &str) -> Result<Role, String> {
+    Role::ALL.into_iter().find(|role| role.key() == key).ok_or_else(|| {
+        let remedy = match (Component::find(key), Component::owner_of(key)) {
+            (Some(component), _) => format!("write {} and then `type = \"{key}\"`", component.role),
+            (None, Some(owner)) => format!("move it into the table of `{}`", owner.name),
+            (None, None) => suggest(key, Role::ALL.map(Role::key)),
+        };
+        format!("a pipeline has no table or key `{key}`; {remedy}")
+    })
+}
+
+fn misshapen(role: Role) -> String {
+    format!("write this as {role}, with its options on the lines below")
+}
+
+/// Names are kept to what a variable can spell.
+fn name(value: &Value, place: &str) -> Result<String, PlanError> {
+    let is_plain = |letter: char| letter.is_ascii_alphanumeric() || matches!(letter, '_' | '-');
+    let name = value.as_str().filter(|name| !name.is_empty() && name.chars().all(is_plain));
+    name.map(str::to_ascii_lowercase).ok_or_else(|| {
+        PlanError::new(place, format!("`name` must be a string of letters, digits, `_` and `-`, not {value}"))
+    })
+}
