@@ -79,5 +79,7 @@ impl Drop for Buffer {
 /// A vector of zeros, or an error instead of an abort when memory runs out.
 pub fn zeroed<T: bytemuck::Zeroable>(length: usize) -> Result<Vec<T>> {
     let mebibytes = length.saturating_mul(size_of::<T>()).div_ceil(1 << 20);
-    bytemuck::allocation::try_zeroed_vec(length).ok().with_context(|| format!("can't allocate {mebibytes} MiB"))
+    bytemuck::allocation::try_zeroed_vec(length)
+        .ok()
+        .with_context(|| format!("can't allocate {mebibytes} MiB"))
 }

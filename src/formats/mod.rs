@@ -1,1 +1,168 @@
 //! File formats: bytes in, values out.
+//!
+//! A format is a file that implements [`Reader`], with a line in [`open_by_signature`] and its
+//! extensions in [`EXTENSIONS`].
+
+pub mod fits;
+pub mod png;
+mod raster;
+pub mod stretch;
+pub mod tiff;
+pub mod time;
+
+#[cfg(test)]
+pub(crate) mod fixtures;
+#[cfg(test)]
+mod tests;
+
+use std::fs::{self, File};
+use std::io::{Read, Seek};
+use std::panic::{self, AssertUnwindSafe};
+use std::path::Path;
+
+use anyhow::{Result, anyhow, bail, ensure};
+
+use self::time::Timing;
+use crate::buffer::Pool;
+use crate::frame::{MAX_PIXELS, RawImage, Shape};
+
+/// The endings, in any letter case, that mark a file among others as an image.
+const EXTENSIONS: &[&str] =
+    &[".fits", ".fit", ".fts", ".fits.gz", ".fit.gz", ".fts.gz", ".fits.fz", ".fz", ".tif", ".tiff", ".png"];
+
+/// No deflate stream grows by more than this factor, so a file's length bounds what it can hold.
+const MAX_DEFLATE_RATIO: u64 = 1032;
+
+/// What a file says about one of its frames.
+#[derive(Clone, Debug, Default)]
+pub struct Metadata {
+    /// When it was taken.
+    pub timing: Timing,
+    /// Whether it maps pixels to right ascension and declination.
+    pub has_wcs: bool,
+    /// The FITS cards that still hold for a processed copy, in strictly standard form.
+    pub cards: Vec<[u8; 80]>,
+}
+
+/// One frame of a file.
+pub struct Frame {
+    /// What is known of it, even when its pixels are lost.
+    pub metadata: Metadata,
+    /// Its pixels, or why they can't be read.
+    pub image: Result<RawImage>,
+}
+
+impl Frame {
+    /// A frame of which nothing is known but why it can't be read.
+    pub fn unreadable(cause: anyhow::Error) -> Self {
+        Self { metadata: Metadata::default(), image: Err(cause) }
+    }
+}
+
+/// Decodes the frames of one file, front to back.
+trait Reader {
+    /// The format's name.
+    fn format(&self) -> &'static str;
+
+    /// How many frames the file claims to hold.
+    fn frames(&self) -> u64;
+
+    /// The next frame, with its pixels in a buffer from `pool`.
+    fn next_frame(&mut self, pool: &Pool) -> Option<Frame>;
+}
+
+/// An open file of any supported format.
+pub struct ImageFile {
+    reader: Box<dyn Reader>,
+    panicked: bool,
+}
+
+impl ImageFile {
+    /// Opens a file and reads its header. Its first bytes decide the format, whatever its name.
+    pub fn open(path: &Path) -> Result<Self> {
+        // Opening a FIFO would wait for a writer, perhaps for ever.
+        let status = fs::metadata(path)?;
+        ensure!(status.is_file(), "not a regular file");
+        ensure!(status.len() > 0, "the file is empty");
+        let file = File::open(path)?;
+        let reader = catch_panic(|| open_by_signature(file, status.len()))??;
+        Ok(Self { reader, panicked: false })
+    }
+
+    /// The format's name.
+    pub fn format(&self) -> &'static str {
+        self.reader.format()
+    }
+
+    /// How many frames the file claims to hold. A damaged one may deliver fewer.
+    pub fn frames(&self) -> u64 {
+        self.reader.frames()
+    }
+
+    /// The next frame, with its pixels in a buffer from `pool`. The first call always gives one.
+    pub fn next_frame(&mut self, pool: &Pool) -> Option<Frame> {
+        if self.panicked {
+            return None;
+        }
+        catch_panic(|| self.reader.next_frame(pool)).unwrap_or_else(|cause| {
+            self.panicked = true;
+            Some(Frame::unreadable(cause))
+        })
+    }
+}
+
+/// A file's name without its image extension, or `None` if it has no such extension.
+pub fn image_stem(name: &str) -> Option<&str> {
+    EXTENSIONS.iter().find_map(|extension| {
+        let (stem, ending) = name.split_at_checked(name.len().checked_sub(extension.len())?)?;
+        ending.eq_ignore_ascii_case(extension).then_some(stem)
+    })
+}
+
+fn open_by_signature(mut file: File, length: u64) -> Result<Box<dyn Reader>> {
+    let mut signature = Vec::with_capacity(8);
+    (&file).take(8).read_to_end(&mut signature)?;
+    file.rewind()?;
+    Ok(match signature[..] {
+        [b'S', b'I', b'M', b'P', b'L', b'E', ..] => Box::new(fits::FitsReader::plain(file, length)?),
+        [0x1f, 0x8b, ..] => Box::new(fits::FitsReader::gzipped(file, length)?),
+        [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..] => {
+            Box::new(tiff::TiffReader::open(file, length)?)
+        }
+        [0x89, b'P', b'N', b'G', ..] => Box::new(png::PngReader::open(file, length)?),
+        [0xff, 0xd8, 0xff, ..] => bail!("JPEG is not supported; convert it to PNG or TIFF"),
+        [b'L', b'U', b'C', b'A', b'M', ..] => bail!("SER is not supported; export its frames as FITS"),
+        [_, _, _, _, b'f', b't', b'y', b'p']
+        | [0x1a, 0x45, 0xdf, 0xa3, ..]
+        | [b'R', b'I', b'F', b'F', ..] => {
+            bail!("video is not supported; export its frames as PNG")
+        }
+        _ => bail!("not a FITS, TIFF or PNG file"),
+    })
+}
+
+/// Keeps a decoder's panic on a damaged file from ending the run.
+fn catch_panic<T>(decode: impl FnOnce() -> T) -> Result<T> {
+    panic::catch_unwind(AssertUnwindSafe(decode)).map_err(|payload| {
+        let message = payload.downcast_ref::<String>().map(String::as_str);
+        let message = message.or(payload.downcast_ref::<&str>().copied()).unwrap_or("no reason given");
+        anyhow!("the decoder failed: {message}")
+    })
+}
+
+/// The size that a header claims, if a frame may have it.
+fn checked_shape(width: u64, height: u64) -> Result<Shape> {
+    let pixels = width.saturating_mul(height);
+    ensure!(pixels > 0, "the image has no pixels");
+    ensure!(
+        pixels <= MAX_PIXELS as u64,
+        "the header claims {width}x{height} pixels, and the limit is {MAX_PIXELS} pixels"
+    );
+    Ok(Shape { width: width as usize, height: height as usize })
+}
+
+/// Refuses a frame of `needed` bytes from a file that has room for only `capacity`.
+fn ensure_room(shape: Shape, needed: u64, capacity: u64) -> Result<()> {
+    ensure!(needed <= capacity, "truncated: the file is too short for a frame of {shape} pixels");
+    Ok(())
+}

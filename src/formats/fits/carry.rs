@@ -1,0 +1,80 @@
+//! Which of a frame's cards go into the header of a processed copy.
+//!
+//! Cameras break the standard in many small ways, and a copy must not: each card is repaired or left out.
+
+use std::collections::HashSet;
+
+use super::card::Card;
+use super::header::Header;
+use super::timing::is_time_card;
+use super::write::calendar_form;
+use crate::formats::time;
+
+/// Keywords about the old file and its samples. Here and below, numbers are left off the end.
+const OBSOLETE: &[&str] = &[
+    "SIMPLE", "XTENSION", "BITPIX", "NAXIS", "EXTEND", "NEXTEND", "PCOUNT", "GCOUNT", "GROUPS", "BLOCKED",
+    "EXTNAME", "EXTVER", "EXTLEVEL", "INHERIT", "BSCALE", "BZERO", "BLANK", "DATAMIN", "DATAMAX", "CHECKSUM",
+    "DATASUM", "DATE", "WCSAXES", "COMMENT", "HISTORY", "CONTINUE", "HIERARCH", "END", "TFIELDS", "THEAP",
+    "TTYPE", "TFORM", "TUNIT", "TSCAL", "TZERO", "TNULL", "TDISP", "TDIM", "TBCOL", "PTYPE", "PSCAL",
+    "PZERO",
+];
+/// Keywords that the standard reserves for numbers.
+const NUMBERS: &[&str] = &[
+    "CRVAL", "CRPIX", "CDELT", "CROTA", "CRDER", "CSYER", "CD", "PC", "PV", "EQUINOX", "EPOCH", "LONPOLE",
+    "LATPOLE", "MJD-OBS", "MJD-AVG", "OBSGEO-X", "OBSGEO-Y", "OBSGEO-Z", "RESTFRQ", "RESTFREQ", "RESTWAV",
+];
+/// Keywords that the standard reserves for strings.
+const STRINGS: &[&str] = &[
+    "CTYPE", "CUNIT", "CNAME", "PS", "RADESYS", "RADECSYS", "BUNIT", "OBJECT", "OBSERVER", "TELESCOP",
+    "INSTRUME", "ORIGIN", "AUTHOR", "REFERENC", "CREATOR",
+];
+/// Keywords that are numbered by axis.
+const PER_AXIS: &[&str] = &[
+    "CTYPE", "CUNIT", "CNAME", "CRVAL", "CRPIX", "CDELT", "CROTA", "CRDER", "CSYER", "CD", "PC", "PV", "PS",
+];
+
+/// The cards that still hold for a processed copy of one plane.
+pub fn lasting_cards(header: &Header, keep_times: bool) -> Vec<[u8; 80]> {
+    let has_equinox = header.number("EQUINOX").is_some();
+    let mut seen = HashSet::new();
+    header
+        .cards()
+        .iter()
+        .filter(|card| keep_times || !is_time_card(&card.keyword))
+        .filter(|card| !(has_equinox && card.keyword == "EPOCH"))
+        .filter_map(repaired)
+        .filter(|card| seen.insert(card.keyword.clone()))
+        .filter_map(|card| card.to_line())
+        .collect()
+}
+
+fn repaired(card: &Card) -> Option<Card> {
+    let keyword = card.keyword.as_str();
+    let family = keyword.trim_end_matches(|letter: char| letter.is_ascii_digit() || letter == '_');
+    let is_legal = keyword.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'_'));
+    if !is_legal || family.is_empty() || OBSOLETE.contains(&family) || is_of_a_higher_axis(keyword, family) {
+        return None;
+    }
+    if keyword.starts_with("DATE") {
+        // A bare date is left out as well: the writer then states the whole time.
+        let utc = time::parse_timestamp(&card.value)?;
+        return Some(Card::string(keyword, calendar_form(utc), "UTC"));
+    }
+    let quoted = !NUMBERS.contains(&family) && (card.quoted || STRINGS.contains(&family));
+    let is_logical = matches!(card.value.as_str(), "T" | "F") && !NUMBERS.contains(&family);
+    // EPOCH is the deprecated name of EQUINOX.
+    let keyword = if keyword == "EPOCH" { "EQUINOX" } else { keyword };
+    (quoted || is_logical || card.number().is_some()).then(|| Card {
+        keyword: keyword.into(),
+        quoted,
+        ..card.clone()
+    })
+}
+
+/// Whether a coordinate keyword involves an axis that a single plane does not have.
+fn is_of_a_higher_axis(keyword: &str, family: &str) -> bool {
+    // The second number of PV and PS counts parameters, not axes.
+    let axes = if matches!(family, "CD" | "PC") { 2 } else { 1 };
+    let mut numbers = keyword[family.len()..].split('_').take(axes);
+    PER_AXIS.contains(&family) && numbers.any(|number| !matches!(number, "1" | "2"))
+}

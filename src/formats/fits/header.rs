@@ -1,0 +1,97 @@
+//! The header of one header-and-data unit.
+
+use std::io::Read;
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::BLOCK;
+use super::card::Card;
+
+/// 36 cards each; far more than any real header has.
+const MAX_BLOCKS: usize = 4096;
+
+/// The cards that have values. Of two with the same keyword, the first counts.
+#[derive(Debug, Default)]
+pub struct Header {
+    cards: Vec<Card>,
+}
+
+impl Header {
+    /// Reads a header that opens with `first_keyword`. `None` if the file has ended.
+    pub fn read(stream: &mut impl Read, first_keyword: &str) -> Result<Option<Self>> {
+        let mut cards = Vec::new();
+        let mut block = Vec::with_capacity(BLOCK);
+        for index in 0..MAX_BLOCKS {
+            block.clear();
+            stream.take(BLOCK as u64).read_to_end(&mut block).context("can't read the FITS header")?;
+            if index == 0 {
+                if block.is_empty() {
+                    return Ok(None);
+                }
+                ensure!(block.starts_with(first_keyword.as_bytes()), "not a FITS header: no {first_keyword}");
+            }
+            ensure!(block.len() == BLOCK, "truncated: the file ends in the FITS header");
+            for line in block.as_chunks::<80>().0 {
+                if line.starts_with(b"END") && line[3..9].iter().all(|&byte| byte <= b' ') {
+                    return Ok(Some(Self { cards }));
+                }
+                cards.extend(Card::parse(line));
+            }
+        }
+        bail!("the FITS header has no END")
+    }
+
+    /// Falls back on the cards of `primary`.
+    pub fn inherit(&mut self, primary: Self) {
+        self.cards.extend(primary.cards);
+    }
+
+    pub fn cards(&self) -> &[Card] {
+        &self.cards
+    }
+
+    /// The card, unless its value is left empty.
+    pub fn card(&self, keyword: &str) -> Option<&Card> {
+        self.cards.iter().find(|card| card.keyword == keyword && !card.value.is_empty())
+    }
+
+    pub fn text(&self, keyword: &str) -> Option<&str> {
+        self.card(keyword).map(|card| card.value.as_str())
+    }
+
+    pub fn number(&self, keyword: &str) -> Option<f64> {
+        self.card(keyword)?.number()
+    }
+
+    /// A whole number, even if written as `16.0`.
+    pub fn integer(&self, keyword: &str) -> Option<i64> {
+        let whole = || self.number(keyword).filter(|number| number.fract() == 0.0);
+        self.text(keyword)?.parse().ok().or_else(|| Some(whole()? as i64))
+    }
+
+    /// The length of each axis, columns first.
+    pub fn axes(&self) -> Result<Vec<u64>> {
+        let count = self.count("NAXIS")?;
+        ensure!(count <= 999, "the FITS header claims {count} axes");
+        (1..=count).map(|axis| self.count(&format!("NAXIS{axis}"))).collect()
+    }
+
+    /// The distance from the end of this header to the next one.
+    pub fn padded_data_bytes(&self) -> Result<u64> {
+        let axes = self.axes()?;
+        // Random groups are marked by a first axis of 0, which does not count.
+        let axes = axes.get(usize::from(self.text("GROUPS") == Some("T"))..).unwrap_or_default();
+        let Some(elements) = axes.iter().copied().reduce(u64::saturating_mul) else { return Ok(0) };
+        let bits = self.integer("BITPIX").context("the FITS header has no valid BITPIX")?;
+        let bytes = elements
+            .saturating_add(self.count("PCOUNT").unwrap_or(0))
+            .saturating_mul(self.count("GCOUNT").unwrap_or(1))
+            .saturating_mul(bits.unsigned_abs() / 8);
+        Ok(bytes.checked_next_multiple_of(BLOCK as u64).unwrap_or(u64::MAX))
+    }
+
+    fn count(&self, keyword: &str) -> Result<u64> {
+        let count = self.integer(keyword).and_then(|number| number.try_into().ok());
+        count.with_context(|| format!("the FITS header has no valid {keyword}"))
+    }
+}

@@ -1,0 +1,107 @@
+//! From a FITS data array to a frame's samples.
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::header::Header;
+use super::stream::Stream;
+use crate::buffer::Pool;
+use crate::frame::{Encoding, RawImage, Sample, Shape};
+
+/// Wide samples are converted this many at a time, while they are still in the cache.
+const BATCH: usize = 1 << 14;
+/// The `BZERO` that marks unsigned 64-bit integers.
+const UNSIGNED_64_ZERO: f64 = (1u64 << 63) as f64;
+
+/// The type that `BITPIX` names.
+#[derive(Clone, Copy, Debug)]
+enum Stored {
+    /// A back end converts it.
+    Narrow(Sample),
+    I32,
+    I64,
+    F64,
+}
+
+/// How an image's values are stored.
+#[derive(Clone, Copy, Debug)]
+pub struct Storage {
+    stored: Stored,
+    scale: f64,
+    zero: f64,
+    blank: Option<i64>,
+}
+
+impl Storage {
+    pub fn of(header: &Header) -> Result<Self> {
+        let bits = header.integer("BITPIX").context("the FITS header has no valid BITPIX")?;
+        let stored = match bits {
+            8 => Stored::Narrow(Sample::U8),
+            16 => Stored::Narrow(Sample::I16BigEndian),
+            32 => Stored::I32,
+            64 => Stored::I64,
+            -32 => Stored::Narrow(Sample::F32BigEndian),
+            -64 => Stored::F64,
+            _ => bail!("BITPIX = {bits} is not a FITS sample type"),
+        };
+        let factor = |keyword, default| match header.card(keyword) {
+            None => Ok(default),
+            Some(card) => card
+                .number()
+                .filter(|&number| (number as f32).is_finite())
+                .with_context(|| format!("{keyword} = {} is not a usable number", card.value)),
+        };
+        let (scale, zero) = (factor("BSCALE", 1.0)?, factor("BZERO", 0.0)?);
+        ensure!(scale != 0.0, "BSCALE is 0, which would erase the image");
+        Ok(Self { stored, scale, zero, blank: header.integer("BLANK").filter(|_| bits > 0) })
+    }
+
+    pub fn sample_bytes(&self) -> usize {
+        match self.stored {
+            Stored::Narrow(sample) => sample.bytes(),
+            Stored::I32 => 4,
+            Stored::I64 | Stored::F64 => 8,
+        }
+    }
+
+    /// Reads one plane.
+    pub fn read(&self, stream: &mut Stream, shape: Shape, pool: &Pool) -> Result<RawImage> {
+        let Self { stored, scale, zero, blank } = *self;
+        let encoding = self.encoding();
+        let mut bytes = pool.take(shape.pixels() * encoding.sample.bytes())?;
+        let integer = |stored: i64| match stored {
+            _ if Some(stored) == blank => f64::NAN,
+            // An f64 near 2^63 has no room for the low bits, which are all that a small value has.
+            _ if zero == UNSIGNED_64_ZERO && scale == 1.0 => (stored ^ i64::MIN) as u64 as f64,
+            _ => zero + scale * stored as f64,
+        };
+        match stored {
+            Stored::Narrow(_) => stream.read_pixels(&mut bytes),
+            Stored::I32 => convert(stream, &mut bytes, |word| integer(i32::from_be_bytes(word).into())),
+            Stored::I64 => convert(stream, &mut bytes, |word| integer(i64::from_be_bytes(word))),
+            Stored::F64 => convert(stream, &mut bytes, |word| zero + scale * f64::from_be_bytes(word)),
+        }?;
+        Ok(RawImage { shape, encoding, bytes })
+    }
+
+    fn encoding(&self) -> Encoding {
+        let Stored::Narrow(sample) = self.stored else { return Encoding::plain(Sample::F32) };
+        let blank = self.blank.and_then(|blank| blank.try_into().ok());
+        Encoding { sample, scale: self.scale as f32, zero: self.zero as f32, blank }
+    }
+}
+
+/// Fills `floats` with the physical values of `N`-byte samples.
+fn convert<const N: usize>(
+    stream: &mut Stream,
+    floats: &mut [u8],
+    physical: impl Fn([u8; N]) -> f64,
+) -> Result<()> {
+    let mut batch = vec![[0; N]; BATCH];
+    for values in bytemuck::cast_slice_mut::<u8, f32>(floats).chunks_mut(BATCH) {
+        stream.read_pixels(batch[..values.len()].as_flattened_mut())?;
+        for (value, &sample) in values.iter_mut().zip(&batch) {
+            *value = physical(sample) as f32;
+        }
+    }
+    Ok(())
+}

@@ -1,0 +1,234 @@
+use std::fs;
+
+use jiff::Timestamp;
+
+use super::{write_f32, write_u16};
+use crate::formats::Metadata;
+use crate::formats::fixtures::*;
+use crate::frame::{Origin, Shape};
+
+const NAN: f32 = f32::NAN;
+
+fn metadata(cards: &[&str]) -> Metadata {
+    let frame = frames(&fits_image(8, &[1, 1], cards, &[0])).remove(0);
+    assert!(frame.image.is_ok());
+    frame.metadata
+}
+
+fn time(text: &str) -> Timestamp {
+    text.parse().unwrap()
+}
+
+fn texts(cards: &[[u8; 80]]) -> Vec<String> {
+    let words =
+        |line: &[u8; 80]| str::from_utf8(line).unwrap().split_whitespace().collect::<Vec<_>>().join(" ");
+    cards.iter().map(words).collect()
+}
+
+#[test]
+fn every_sample_type_is_scaled_and_blanked() {
+    for (bits, data) in [
+        (8, vec![1, 7, 100]),
+        (16, [1, 7, 100].map(i16::to_be_bytes).concat()),
+        (32, [1, 7, 100].map(i32::to_be_bytes).concat()),
+        (64, [1, 7, 100].map(i64::to_be_bytes).concat()),
+        (-32, [1.0, NAN, 100.0].map(f32::to_be_bytes).concat()),
+        (-64, [1.0, f64::INFINITY, 100.0].map(f64::to_be_bytes).concat()),
+    ] {
+        let file = fits_image(bits, &[3, 1], &["BSCALE  = 5.0D-1", "BZERO   = '-10'", "BLANK   = 7"], &data);
+        assert_same(&only_frame(&file), &[-9.5, NAN, 40.0]);
+        assert_same(&only_frame(&gzipped(&file)), &[-9.5, NAN, 40.0]);
+    }
+}
+
+#[test]
+fn wide_unsigned_integers_keep_their_low_bits() {
+    let file = fits_image(32, &[1, 1], &["BZERO   = 2147483648"], &(i32::MIN + 3).to_be_bytes());
+    assert_eq!(only_frame(&file), [3.0]);
+    let file = fits_image(64, &[1, 1], &["BZERO   = 9223372036854775808"], &(i64::MIN + 3).to_be_bytes());
+    assert_eq!(only_frame(&file), [3.0]);
+}
+
+#[test]
+fn wide_samples_are_converted_across_batches() {
+    let data: Vec<u8> = (0..40_000).flat_map(i32::to_be_bytes).collect();
+    let expected: Vec<f32> = (0..40_000).map(|value| value as f32).collect();
+    assert!(only_frame(&fits_image(32, &[200, 200], &[], &data)) == expected);
+}
+
+#[test]
+fn the_first_image_extension_inherits_the_time_but_not_the_scaling() {
+    let file = [
+        fits_image(16, &[], &["BZERO   = 32768", "DATE-OBS= '2026-03-01T01:02:03'"], &[]),
+        fits_unit("XTENSION= 'BINTABLE'", 8, &[8, 1], &["PCOUNT  = 3000", "GCOUNT  = 1"], &[9; 3008]),
+        fits_unit("XTENSION= 'IMAGE   '", 8, &[2, 1], &[], &[1, 2]),
+        fits_unit("XTENSION= 'IMAGE   '", 8, &[2, 1], &[], &[3, 4]),
+    ]
+    .concat();
+    for file in [gzipped(&file), file] {
+        assert_eq!(only_frame(&file), [1.0, 2.0]);
+        assert_eq!(frames(&file)[0].metadata.timing.middle(), Some(time("2026-03-01T01:02:03Z")));
+    }
+}
+
+#[test]
+fn only_the_pixel_bytes_must_be_there() {
+    let file = fits_image(8, &[2, 1], &[], &[1, 2]);
+    assert_eq!(only_frame(&file[..2882]), [1.0, 2.0]);
+    assert_refused(&file[..2881], "truncated");
+    assert_refused(&file[..1000], "truncated");
+}
+
+#[test]
+fn a_cut_cube_gives_its_whole_planes_and_one_error() {
+    let cube = fits_image(8, &[2, 1, 1 << 40], &[], &[1, 2, 3, 4, 5]);
+    for file in [cube[..2885].to_vec(), gzipped(&cube[..2885])] {
+        assert_eq!(all_values(&file), [Some(vec![1.0, 2.0]), Some(vec![3.0, 4.0]), None]);
+    }
+}
+
+#[test]
+fn only_the_first_plane_of_a_cube_has_a_time() {
+    let cards = ["DATE-OBS= '2026-03-01T01:02:03'", "CRVAL2  = 1.5", "CRVAL3  = 2.5"];
+    let planes = frames(&fits_image(8, &[1, 1, 2], &cards, &[1, 2]));
+    assert!(planes[0].metadata.timing.middle().is_some());
+    assert_eq!(planes[1].metadata.timing.middle(), None);
+    assert_eq!(texts(&planes[1].metadata.cards), ["CRVAL2 = 1.5"]);
+}
+
+#[test]
+fn a_wrong_gzip_checksum_fails_the_frame() {
+    let mut file = gzipped(&fits_image(8, &[2, 1], &[], &[1, 2]));
+    let checksum = file.len() - 8;
+    file[checksum] ^= 1;
+    assert_eq!(all_values(&file), [None]);
+}
+
+#[test]
+fn refusals_name_their_cause() {
+    let empty = fits_image(8, &[], &[], &[]);
+    let tiles =
+        fits_unit("XTENSION= 'BINTABLE'", 8, &[8, 1], &["ZIMAGE  = T", "ZCMPTYPE= 'RICE_1'"], &[0; 8]);
+    assert_refused(&[&empty[..], &tiles].concat(), "tile-compressed FITS (RICE_1)");
+    assert_refused(&empty, "no image");
+    assert_refused(&fits_image(16, &[1 << 40, 1 << 40], &[], &[]), "limit is 536870912 pixels");
+    assert_refused(&fits_image(16, &[16384, 16384], &[], &[0; 8]), "truncated");
+    assert_refused(&gzipped(&fits_image(16, &[16384, 16384], &[], &[0; 8])), "truncated");
+    assert_refused(&fits_image(12, &[1, 1], &[], &[0; 2]), "BITPIX = 12");
+    assert_refused(&fits_image(8, &[1, 1], &["BZERO   = lots"], &[0]), "BZERO");
+    assert_refused(&fits_image(8, &[1, 1, 3], &["CTYPE3  = 'RGB'"], &[0; 3]), "RGB");
+    assert_refused(&gzipped(b"a log"), "not a FITS header");
+    assert_refused(&gzipped(&[&b"SIMPLE"[..], &vec![b' '; 12 << 20]].concat()), "no END");
+}
+
+#[test]
+fn the_time_comes_from_the_best_card() {
+    let cases: [(&[&str], &str); 8] = [
+        (&["MJD-OBS = 50000.5", "DATE-OBS= '2026-03-01T11:00:00-0700'"], "DATE-OBS"),
+        (
+            &["DATE-OBS= '2026-03-01'", "UT      = '18:01:00'", "UTCSTART= '18:00:00.0'"],
+            "DATE-OBS and UTCSTART",
+        ),
+        (&["DATE-OBS= '01/03/26'", "TIME-OBS= 'none'", "UTC-OBS = 18:00:00 / bare"], "DATE-OBS and UTC-OBS"),
+        (&["DATE-OBS= '2026-02-28'", "UT-OBS  = '2026-03-01T18:00:00-0000'"], "UT-OBS"),
+        (&["DATE-OBS= '2026-03-01'", "MJD-OBS = '61100.75'"], "MJD-OBS"),
+        (&["DATE-OBS= 'unset'", "MJD-OBS = 0.0", "JD      = 2461101.25"], "JD"),
+        (&["DATE-OBS= '2026-03-01T18:00:37'", "TIMESYS = 'TAI'"], "DATE-OBS, from TAI"),
+        (&["DATE-OBS= '2026-03-01T18:00:00", "TIMESYS = 'utc'"], "DATE-OBS"),
+    ];
+    for (cards, source) in cases {
+        let start = metadata(cards).timing.start.unwrap();
+        assert_eq!((start.utc, start.source.as_str()), (time("2026-03-01T18:00:00Z"), source));
+    }
+}
+
+#[test]
+fn a_time_is_never_invented() {
+    let cases: [&[&str]; 5] = [
+        &["DATE-OBS= '2026-03-01'"],
+        &["TIME-OBS= '18:00:00'", "DATE    = '2026-03-01T18:00:00'"],
+        &["MJD-OBS = 61100"],
+        &["DATE-OBS= '2026-03-01T18:00:00'", "TIMESYS = 'LOCAL'"],
+        &["DATE-OBS= '2006-03-01T18:00:00'", "TIMESYS = 'TAI'"],
+    ];
+    for cards in cases {
+        assert_eq!(metadata(cards).timing.middle(), None, "{cards:?}");
+    }
+}
+
+#[test]
+fn the_exposure_is_in_seconds() {
+    let exposure = |cards| metadata(cards).timing.exposure;
+    assert_eq!(exposure(&["EXPOSURE= 9", "EXPTIME = 060.00"]), Some(60.0));
+    assert_eq!(exposure(&["EXPTIME = -1", "EXPOSURE= 2 / Exposure time, minutes"]), Some(120.0));
+    assert_eq!(exposure(&["EXPTIME = 500 / [ms]"]), Some(0.5));
+    assert_eq!(exposure(&["EXPTIME = 2 / seconds, good to 1 ms"]), Some(2.0));
+    assert_eq!(exposure(&["EXPTIME = NaN"]), None);
+}
+
+#[test]
+fn a_wcs_needs_sky_axes_and_a_scale() {
+    let cards =
+        ["CTYPE1  = 'RA---TAN'", "CTYPE2  = 'DEC--TAN'", "CRVAL1  = '1'", "CRVAL2  = 2", "CD1_1   = 1E-4"];
+    assert!(metadata(&cards).has_wcs);
+    assert!(!metadata(&cards[1..]).has_wcs);
+    assert!(!metadata(&cards[..4]).has_wcs);
+}
+
+#[test]
+fn carried_cards_are_repaired_or_left_out() {
+    let cards = [
+        "BZERO   = 0",
+        "CHECKSUM= 'abc'",
+        "DATE-OBS= '2026-03-01T11:00:00.5-0700' / local",
+        "DATE-END= 'later'",
+        "CRVAL1  = '12.5e1' / deg",
+        "CRVAL1  = 3",
+        "CD1_3   = 0",
+        "PV1_3   = 1",
+        "EPOCH   = 2000",
+        "OBJECT  = 433",
+        "OBSERVER= 'O''Neil / é'/ who",
+        "BAD KEY = 1",
+        "FOCUS   = 1,5",
+        "GUIDING =T",
+    ];
+    let expected = [
+        "DATE-OBS= '2026-03-01T18:00:00.5' / UTC",
+        "CRVAL1 = 12.5E1 / deg",
+        "PV1_3 = 1",
+        "EQUINOX = 2000",
+        "OBJECT = '433 '",
+        "OBSERVER= 'O''Neil / ??' / who",
+        "GUIDING = T",
+    ];
+    assert_eq!(texts(&metadata(&cards).cards), expected);
+}
+
+#[test]
+fn a_written_copy_has_the_time_and_cards_of_its_original() {
+    for date in ["DATE-OBS= '2026-03-01'", "DATE-OBS= '2026-03-01T18:00:00'"] {
+        let original = metadata(&[date, "UT      = '18:00:00'", "EXPOSURE= 0.5", "FILTER  = 'R'"]);
+        let (time, exposure) = (original.timing.middle(), original.timing.exposure);
+        let origin = Origin { time, exposure, cards: original.cards, ..Origin::default() };
+        let file = saved(&[]);
+        write_f32(file.path(), Shape { width: 1, height: 1 }, &[1.0], &origin).unwrap();
+        let bytes = fs::read(file.path()).unwrap();
+        assert_eq!(bytes.len(), 2 * 2880);
+        let copy = frames(&bytes).remove(0).metadata;
+        assert_eq!((copy.timing.middle(), copy.timing.exposure), (time, exposure));
+        let header = texts(bytes[..2880].as_chunks().0);
+        assert_eq!(header.iter().filter(|card| card.starts_with("DATE-OBS")).count(), 1);
+        assert!(header.contains(&"FILTER = 'R '".into()));
+    }
+}
+
+#[test]
+fn unsigned_counts_read_back() {
+    let file = saved(&[]);
+    let start = time("2026-03-01T18:00:00.125Z");
+    write_u16(file.path(), Shape { width: 2, height: 2 }, &[0, 32767, 32768, 65535], start, 0.5).unwrap();
+    let bytes = fs::read(file.path()).unwrap();
+    assert_eq!(only_frame(&bytes), [0.0, 32767.0, 32768.0, 65535.0]);
+    assert_eq!(frames(&bytes)[0].metadata.timing.middle(), Some(time("2026-03-01T18:00:00.375Z")));
+}

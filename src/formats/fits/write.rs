@@ -1,0 +1,84 @@
+//! Writes one image as a standard FITS file.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use jiff::Timestamp;
+
+use super::BLOCK;
+use super::card::Card;
+use crate::formats::time::add_seconds;
+use crate::frame::{Origin, Shape};
+
+/// Pixels are byte-swapped this many at a time, so that they are written from the cache.
+const BATCH: usize = 1 << 16;
+
+/// Writes 32-bit floats under the cards of `origin`, adding its time and exposure if they lack them.
+pub fn write_f32(path: &Path, shape: Shape, pixels: &[f32], origin: &Origin) -> Result<()> {
+    let start = origin.time.and_then(|middle| add_seconds(middle, -origin.exposure.unwrap_or(0.0) / 2.0));
+    let is_carried =
+        |card: &Card| origin.cards.iter().any(|line| line[..8].trim_ascii_end() == card.keyword.as_bytes());
+    let mut cards = structure_cards(-32, shape);
+    cards.extend(timing_cards(start, origin.exposure).filter(|card| !is_carried(card)));
+    write(path, &header(&cards, &origin.cards), shape, pixels, f32::to_be_bytes)
+}
+
+/// Writes unsigned 16-bit counts as a camera would, for an `exposure` in seconds from `start`.
+pub fn write_u16(path: &Path, shape: Shape, pixels: &[u16], start: Timestamp, exposure: f64) -> Result<()> {
+    const ZERO: u16 = 1 << 15;
+    let mut cards = structure_cards(16, shape);
+    cards.extend([Card::bare("BSCALE", 1, ""), Card::bare("BZERO", ZERO, "the samples are unsigned")]);
+    cards.extend(timing_cards(Some(start), Some(exposure)));
+    write(path, &header(&cards, &[]), shape, pixels, |count| count.wrapping_sub(ZERO).to_be_bytes())
+}
+
+/// A time as FITS spells it: ISO 8601 in UTC, with no zone.
+pub(super) fn calendar_form(time: Timestamp) -> String {
+    time.to_string().trim_end_matches('Z').into()
+}
+
+fn structure_cards(bits: i32, shape: Shape) -> Vec<Card> {
+    vec![
+        Card::bare("SIMPLE", "T", ""),
+        Card::bare("BITPIX", bits, ""),
+        Card::bare("NAXIS", 2, ""),
+        Card::bare("NAXIS1", shape.width, ""),
+        Card::bare("NAXIS2", shape.height, ""),
+    ]
+}
+
+fn timing_cards(start: Option<Timestamp>, exposure: Option<f64>) -> impl Iterator<Item = Card> {
+    let start = start.map(|time| Card::string("DATE-OBS", calendar_form(time), "start of the exposure, UTC"));
+    let exposure = exposure.map(|seconds| Card::bare("EXPTIME", format!("{seconds:?}"), "[s] exposure"));
+    start.into_iter().chain(exposure)
+}
+
+fn header(cards: &[Card], carried: &[[u8; 80]]) -> Vec<u8> {
+    let mut bytes: Vec<u8> = cards.iter().filter_map(Card::to_line).flatten().collect();
+    bytes.extend(carried.as_flattened());
+    bytes.extend(b"END");
+    bytes.resize(bytes.len().next_multiple_of(BLOCK), b' ');
+    bytes
+}
+
+fn write<T: Copy, const N: usize>(
+    path: &Path,
+    header: &[u8],
+    shape: Shape,
+    pixels: &[T],
+    store: impl Fn(T) -> [u8; N],
+) -> Result<()> {
+    ensure!(pixels.len() == shape.pixels(), "{} pixels don't make a {shape} image", pixels.len());
+    let mut file = File::create(path)?;
+    file.write_all(header)?;
+    let mut stored = Vec::with_capacity(BATCH);
+    for batch in pixels.chunks(BATCH) {
+        stored.clear();
+        stored.extend(batch.iter().map(|&pixel| store(pixel)));
+        file.write_all(stored.as_flattened())?;
+    }
+    let length = pixels.len() * N;
+    Ok(file.write_all(&[0; BLOCK][..length.next_multiple_of(BLOCK) - length])?)
+}

@@ -1,0 +1,90 @@
+//! Files for tests, built byte by byte, and short ways to read them.
+
+use std::io::Write;
+
+use flate2::Compression;
+use flate2::write::GzEncoder;
+use tempfile::NamedTempFile;
+
+use super::{Frame, ImageFile};
+use crate::buffer::Pool;
+use crate::frame::RawImage;
+
+/// A FITS header-and-data unit that opens with `first_card`.
+pub fn fits_unit(first_card: &str, bits: i32, axes: &[u64], cards: &[&str], data: &[u8]) -> Vec<u8> {
+    let mut lines = vec![first_card.into(), format!("BITPIX  = {bits}"), format!("NAXIS   = {}", axes.len())];
+    lines.extend(axes.iter().zip(1..).map(|(length, axis)| format!("NAXIS{axis}  = {length}")));
+    lines.extend(cards.iter().chain(&["END"]).map(|card| card.to_string()));
+    let mut bytes = Vec::new();
+    for line in lines {
+        bytes.extend(line.bytes());
+        bytes.resize(bytes.len().next_multiple_of(80), b' ');
+    }
+    bytes.resize(bytes.len().next_multiple_of(2880), b' ');
+    bytes.extend(data);
+    bytes.resize(bytes.len().next_multiple_of(2880), 0);
+    bytes
+}
+
+/// A FITS file with only a primary unit.
+pub fn fits_image(bits: i32, axes: &[u64], cards: &[&str], data: &[u8]) -> Vec<u8> {
+    fits_unit("SIMPLE  = T", bits, axes, cards, data)
+}
+
+pub fn gzipped(bytes: &[u8]) -> Vec<u8> {
+    let mut encoder = GzEncoder::new(Vec::new(), Compression::best());
+    encoder.write_all(bytes).unwrap();
+    encoder.finish().unwrap()
+}
+
+pub fn saved(bytes: &[u8]) -> NamedTempFile {
+    let mut file = NamedTempFile::new().unwrap();
+    file.write_all(bytes).unwrap();
+    file
+}
+
+/// Everything that a file with this content delivers.
+pub fn frames_with(bytes: &[u8], pool: &Pool) -> Vec<Frame> {
+    match ImageFile::open(saved(bytes).path()) {
+        Ok(mut file) => std::iter::from_fn(|| file.next_frame(pool)).collect(),
+        Err(cause) => vec![Frame::unreadable(cause)],
+    }
+}
+
+pub fn frames(bytes: &[u8]) -> Vec<Frame> {
+    frames_with(bytes, &Pool::on_heap())
+}
+
+pub fn values(image: &RawImage) -> Vec<f32> {
+    let mut values = vec![0.0; image.shape.pixels()];
+    assert_eq!(image.bytes.len(), values.len() * image.encoding.sample.bytes());
+    image.encoding.decode(&image.bytes, &mut values);
+    values
+}
+
+/// The values of each frame, or `None` for one that is unreadable.
+pub fn all_values(bytes: &[u8]) -> Vec<Option<Vec<f32>>> {
+    frames(bytes).iter().map(|frame| frame.image.as_ref().ok().map(values)).collect()
+}
+
+#[track_caller]
+pub fn only_frame(bytes: &[u8]) -> Vec<f32> {
+    let mut frames = frames(bytes);
+    assert_eq!(frames.len(), 1);
+    values(&frames.remove(0).image.unwrap())
+}
+
+/// Checks that a file is refused for `cause`, before a buffer is taken for it.
+#[track_caller]
+pub fn assert_refused(bytes: &[u8], cause: &str) {
+    let mut frames = frames_with(bytes, &Pool::new(|_| anyhow::bail!("a buffer was taken")));
+    assert_eq!(frames.len(), 1);
+    let message = format!("{:#}", frames.remove(0).image.err().unwrap());
+    assert!(message.contains(cause), "{message:?} does not say {cause:?}");
+}
+
+/// Equality under which blanks are equal.
+#[track_caller]
+pub fn assert_same(actual: &[f32], expected: &[f32]) {
+    assert_eq!(format!("{actual:?}"), format!("{expected:?}"));
+}

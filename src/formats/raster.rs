@@ -1,0 +1,92 @@
+//! Turns what a picture decoder gives, of any number type and channels, into one value per pixel.
+
+use anyhow::Result;
+use bytemuck::Pod;
+
+use crate::buffer::{Pool, zeroed};
+use crate::frame::{Encoding, RawImage, Sample, Shape};
+
+/// The type of a decoded sample, in the host's byte order.
+#[derive(Clone, Copy, Debug)]
+pub enum Number {
+    U8,
+    I8,
+    U16,
+    I16,
+    U32,
+    I32,
+    U64,
+    I64,
+    F32,
+    F64,
+}
+
+/// How a decoder lays out a picture.
+#[derive(Clone, Copy, Debug)]
+pub struct Raster {
+    pub shape: Shape,
+    pub number: Number,
+    /// Grey, grey and alpha, RGB, or RGB and alpha: 1 to 4.
+    pub channels: usize,
+    /// Whether each channel is a whole plane, and not interleaved with the others.
+    pub planar: bool,
+}
+
+impl Raster {
+    /// The size of the decoded picture.
+    pub fn bytes(&self) -> usize {
+        let sample_bytes = match self.number {
+            Number::U8 | Number::I8 => 1,
+            Number::U16 | Number::I16 => 2,
+            Number::U32 | Number::I32 | Number::F32 => 4,
+            Number::U64 | Number::I64 | Number::F64 => 8,
+        };
+        self.shape.pixels() * self.channels * sample_bytes
+    }
+
+    /// Has `decode` fill [`Self::bytes`] bytes: those of the frame itself, if a back end can take them.
+    pub fn load(&self, pool: &Pool, decode: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<RawImage> {
+        let sample = match (self.channels, self.number) {
+            (1, Number::U8) => Sample::U8,
+            (1, Number::U16) => Sample::U16,
+            (1, Number::F32) => Sample::F32,
+            _ => return self.load_as_floats(pool, decode),
+        };
+        let mut bytes = pool.take(self.bytes())?;
+        decode(&mut bytes)?;
+        Ok(RawImage { shape: self.shape, encoding: Encoding::plain(sample), bytes })
+    }
+
+    fn load_as_floats(&self, pool: &Pool, decode: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<RawImage> {
+        // Words, to be aligned for every number type.
+        let mut scratch = zeroed::<u64>(self.bytes().div_ceil(8))?;
+        let decoded = &mut bytemuck::cast_slice_mut(&mut scratch)[..self.bytes()];
+        decode(decoded)?;
+        let mut bytes = pool.take(self.shape.pixels() * size_of::<f32>())?;
+        let grey = bytemuck::cast_slice_mut(&mut bytes);
+        match self.number {
+            Number::U8 => self.average::<u8>(decoded, grey, f64::from),
+            Number::I8 => self.average::<i8>(decoded, grey, f64::from),
+            Number::U16 => self.average::<u16>(decoded, grey, f64::from),
+            Number::I16 => self.average::<i16>(decoded, grey, f64::from),
+            Number::U32 => self.average::<u32>(decoded, grey, f64::from),
+            Number::I32 => self.average::<i32>(decoded, grey, f64::from),
+            Number::U64 => self.average::<u64>(decoded, grey, |sample| sample as f64),
+            Number::I64 => self.average::<i64>(decoded, grey, |sample| sample as f64),
+            Number::F32 => self.average::<f32>(decoded, grey, f64::from),
+            Number::F64 => self.average::<f64>(decoded, grey, f64::from),
+        }
+        Ok(RawImage { shape: self.shape, encoding: Encoding::plain(Sample::F32), bytes })
+    }
+
+    /// The mean of each pixel's channels, alpha aside.
+    fn average<T: Pod>(&self, decoded: &[u8], grey: &mut [f32], widen: impl Fn(T) -> f64) {
+        let samples: &[T] = bytemuck::cast_slice(decoded);
+        let colours = if self.channels < 3 { 1 } else { 3 };
+        let (pixel_step, channel_step) = if self.planar { (1, grey.len()) } else { (self.channels, 1) };
+        for (pixel, value) in grey.iter_mut().enumerate() {
+            let channel = |index| widen(samples[pixel * pixel_step + index * channel_step]);
+            *value = ((0..colours).map(channel).sum::<f64>() / colours as f64) as f32;
+        }
+    }
+}

@@ -1,0 +1,76 @@
+//! Maps physical values to 8-bit greys in which the sky's noise and faint objects show.
+
+/// Enough pixels to place the sky to a hundredth of its noise.
+const SAMPLES: usize = 1 << 15;
+/// Where black and white lie, in sigmas from the sky.
+const BLACK_SIGMAS: f32 = -3.0;
+const WHITE_SIGMAS: f32 = 12.0;
+/// A Gaussian's sigma over its median absolute deviation.
+const SIGMA_PER_DEVIATION: f32 = 1.4826;
+
+/// A linear map from physical values to greys.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Stretch {
+    /// The value shown as 0.
+    pub black: f32,
+    /// The value shown as 255.
+    pub white: f32,
+}
+
+impl Stretch {
+    /// Fits the sky of an image, or the whole range of one that has no noise.
+    pub fn fit(pixels: &[f32]) -> Self {
+        if let Some((sky, sigma)) = sky_and_sigma(pixels).filter(|&(_, sigma)| sigma > 0.0) {
+            return Self { black: sky + BLACK_SIGMAS * sigma, white: sky + WHITE_SIGMAS * sigma };
+        }
+        let values = pixels.iter().copied().filter(|value| value.is_finite());
+        Self {
+            black: values.clone().reduce(f32::min).unwrap_or(0.0),
+            white: values.reduce(f32::max).unwrap_or(0.0),
+        }
+    }
+
+    /// One grey per pixel. Blank pixels are black.
+    pub fn apply(self, pixels: &[f32]) -> Vec<u8> {
+        let gain = 255.0 / (self.white - self.black);
+        // The cast saturates, and takes NaN to 0.
+        pixels.iter().map(|value| ((value - self.black) * gain + 0.5) as u8).collect()
+    }
+}
+
+fn sky_and_sigma(pixels: &[f32]) -> Option<(f32, f32)> {
+    // An odd step does not keep to the same few columns of a frame whose width is a power of two.
+    let step = (pixels.len() / SAMPLES) | 1;
+    let mut values: Vec<f32> =
+        pixels.iter().step_by(step).copied().filter(|value| value.is_finite()).collect();
+    let sky = median(&mut values)?;
+    values.iter_mut().for_each(|value| *value = (*value - sky).abs());
+    Some((sky, SIGMA_PER_DEVIATION * median(&mut values)?))
+}
+
+fn median(values: &mut [f32]) -> Option<f32> {
+    (!values.is_empty()).then(|| *values.select_nth_unstable_by(values.len() / 2, f32::total_cmp).1)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn stretched(pixels: &[f32]) -> Vec<u8> {
+        Stretch::fit(pixels).apply(pixels)
+    }
+
+    #[test]
+    fn a_bright_star_and_blanks_do_not_flatten_the_sky() {
+        let greys = stretched(&[100.0, 99.0, 101.0, 98.0, 100.0, 1e9, f32::NAN, 99.0, 101.0]);
+        assert_eq!([greys[0], greys[5], greys[6]], [51, 255, 0]);
+        assert!(greys[2] - greys[0] > 10);
+    }
+
+    #[test]
+    fn images_without_noise_use_their_range() {
+        assert_eq!(stretched(&[0.0, 0.0, 0.0, 1.0, 5.0]), [0, 0, 0, 51, 255]);
+        assert_eq!(stretched(&[7.0; 2]), [0, 0]);
+        assert_eq!(stretched(&[f32::NAN; 2]), [0, 0]);
+    }
+}

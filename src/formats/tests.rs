@@ -1,0 +1,211 @@
+use std::io::Cursor;
+
+use ::tiff::encoder::{Compression, TiffEncoder, TiffValue, colortype};
+use ::tiff::tags::Tag;
+use image::codecs::png::PngEncoder;
+use image::{ExtendedColorType, ImageEncoder};
+use rand::{RngExt, SeedableRng};
+use rand_pcg::Pcg64;
+
+use super::fixtures::*;
+use super::*;
+
+fn png_of(width: u32, colour: ExtendedColorType, samples: &[u8]) -> Vec<u8> {
+    let mut bytes = Vec::new();
+    PngEncoder::new(&mut bytes).write_image(samples, width, 1, colour).unwrap();
+    bytes
+}
+
+/// An LZW-compressed file with a page of two pixels for each of `pages`.
+fn tiff_of<C: colortype::ColorType>(pages: &[&[C::Inner]]) -> Vec<u8>
+where
+    [C::Inner]: TiffValue,
+{
+    let mut bytes = Cursor::new(Vec::new());
+    let mut encoder = TiffEncoder::new(&mut bytes).unwrap().with_compression(Compression::Lzw);
+    for page in pages {
+        encoder.write_image::<C>(2, 1, page).unwrap();
+    }
+    bytes.into_inner()
+}
+
+/// A file of uncompressed 2x1 grey pages. Each has the given tags, which override the usual ones.
+fn tiff_with(pages: &[&[(Tag, &[u32])]], description: &str, samples: &[u8]) -> Vec<u8> {
+    let mut bytes = Cursor::new(Vec::new());
+    let mut encoder = TiffEncoder::new(&mut bytes).unwrap();
+    for tags in pages {
+        let mut directory = encoder.image_directory().unwrap();
+        let offset = directory.write_data(samples).unwrap() as u32;
+        let strips: Vec<u32> = (offset..).step_by(2).take(samples.len() / 2).collect();
+        let usual: [(Tag, &[u32]); 6] = [
+            (Tag::ImageWidth, &[2]),
+            (Tag::ImageLength, &[1]),
+            (Tag::BitsPerSample, &[8]),
+            (Tag::PhotometricInterpretation, &[1]),
+            (Tag::StripOffsets, &strips),
+            (Tag::StripByteCounts, &vec![2; strips.len()]),
+        ];
+        for &(tag, values) in usual.iter().chain(tags.iter()) {
+            directory.write_tag(tag, values).unwrap();
+        }
+        directory.write_tag(Tag::ImageDescription, description).unwrap();
+        directory.finish().unwrap();
+    }
+    bytes.into_inner()
+}
+
+#[test]
+fn extensions_match_in_any_case() {
+    assert_eq!(image_stem("sky.01.FITS.gz"), Some("sky.01"));
+    assert_eq!(image_stem("é.Tif"), Some("é"));
+    assert_eq!(image_stem("sky.fits.fz"), Some("sky"));
+    assert_eq!(image_stem("éééé.log.gz"), None);
+}
+
+#[test]
+fn png_gives_the_mean_of_its_colours() {
+    let wide = |samples: &[u16]| bytemuck::cast_slice::<u16, u8>(samples).to_vec();
+    for (colour, samples, expected) in [
+        (ExtendedColorType::L8, vec![1, 255], [1.0, 255.0]),
+        (ExtendedColorType::L16, wide(&[1, 60000]), [1.0, 60000.0]),
+        (ExtendedColorType::La8, vec![1, 9, 2, 9], [1.0, 2.0]),
+        (ExtendedColorType::Rgb8, vec![1, 2, 6, 255, 255, 255], [3.0, 255.0]),
+        (ExtendedColorType::Rgba16, wide(&[100, 200, 900, 7, 0, 0, 3, 7]), [400.0, 1.0]),
+    ] {
+        assert_eq!(only_frame(&png_of(2, colour, &samples)), expected, "{colour:?}");
+    }
+}
+
+#[test]
+fn tiff_gives_every_number_type() {
+    assert_eq!(only_frame(&tiff_of::<colortype::Gray8>(&[&[1, 255]])), [1.0, 255.0]);
+    assert_eq!(only_frame(&tiff_of::<colortype::Gray16>(&[&[1, 65535]])), [1.0, 65535.0]);
+    assert_eq!(only_frame(&tiff_of::<colortype::GrayI16>(&[&[-5, 300]])), [-5.0, 300.0]);
+    assert_eq!(only_frame(&tiff_of::<colortype::Gray32>(&[&[1, 4_000_000_000]])), [1.0, 4e9]);
+    assert_eq!(only_frame(&tiff_of::<colortype::GrayI64>(&[&[-1, 1 << 40]])), [-1.0, 2f32.powi(40)]);
+    assert_same(&only_frame(&tiff_of::<colortype::Gray64Float>(&[&[0.5, f64::NAN]])), &[0.5, f32::NAN]);
+    assert_eq!(only_frame(&tiff_of::<colortype::RGB16>(&[&[1, 2, 6, 0, 0, 900]])), [3.0, 300.0]);
+}
+
+#[test]
+fn planar_tiff_uses_every_plane() {
+    let tags: &[(Tag, &[u32])] = &[
+        (Tag::PhotometricInterpretation, &[2]),
+        (Tag::SamplesPerPixel, &[3]),
+        (Tag::PlanarConfiguration, &[2]),
+    ];
+    assert_eq!(only_frame(&tiff_with(&[tags], "", &[1, 10, 2, 20, 6, 60])), [3.0, 30.0]);
+}
+
+#[test]
+fn tiff_pages_are_frames_but_previews_are_not() {
+    let stack = tiff_of::<colortype::Gray8>(&[&[1, 2], &[3, 4], &[5, 6]]);
+    assert_eq!(all_values(&stack), [Some(vec![1.0, 2.0]), Some(vec![3.0, 4.0]), Some(vec![5.0, 6.0])]);
+    assert_eq!(all_values(&stack[..stack.len() - 40]), [Some(vec![1.0, 2.0]), Some(vec![3.0, 4.0]), None]);
+    assert_eq!(only_frame(&tiff_with(&[&[], &[(Tag::NewSubfileType, &[1])]], "", &[1, 2])), [1.0, 2.0]);
+}
+
+#[test]
+fn refusals_name_their_cause() {
+    let tiff = |tags| tiff_with(&[tags], "", &[1, 2]);
+    assert_refused(&tiff(&[(Tag::BitsPerSample, &[12])]), "12-bit");
+    assert_refused(&tiff(&[(Tag::ImageWidth, &[1 << 30])]), "limit is");
+    assert_refused(&tiff(&[(Tag::ImageWidth, &[1 << 20])]), "truncated");
+    assert_refused(&tiff(&[(Tag::ImageWidth, &[1 << 28]), (Tag::Compression, &[5])]), "truncated");
+    assert_refused(&tiff_with(&[&[]], "ImageJ=1.54\nimages=5\n", &[1, 2]), "single directory");
+    assert_refused(&tiff_of::<colortype::CMYK8>(&[&[0; 8]]), "CMYK");
+    assert_refused(b"\xff\xd8\xff\xe0 JFIF", "JPEG");
+    assert_refused(b"LUCAM-RECORDER", "SER");
+    assert_refused(b"\0\0\0\x20ftypisom", "video");
+    assert_refused(b"notes", "not a FITS, TIFF or PNG");
+    assert_refused(b"", "empty");
+}
+
+#[test]
+fn a_png_too_short_for_its_size_is_refused() {
+    for (side, cause) in [(16_384u32, "truncated"), (65_536, "limit is")] {
+        let mut file = png_of(2, ExtendedColorType::L8, &[1, 2]);
+        file[16..24].copy_from_slice(&[side.to_be_bytes(); 2].concat());
+        let mut checksum = flate2::Crc::new();
+        checksum.update(&file[12..29]);
+        file[29..33].copy_from_slice(&checksum.sum().to_be_bytes());
+        assert_refused(&file, cause);
+    }
+}
+
+#[test]
+fn a_panic_while_decoding_is_the_last_frame() {
+    let pool = Pool::new(|_| panic!("out of order"));
+    let mut frames = frames_with(&fits_image(8, &[1, 1, 3], &[], &[1, 2, 3]), &pool);
+    assert_eq!(frames.len(), 1);
+    assert_eq!(frames.remove(0).image.err().unwrap().to_string(), "the decoder failed: out of order");
+}
+
+/// Small files of each kind, and whether we parse that kind ourselves.
+fn specimens() -> Vec<(Vec<u8>, bool)> {
+    let data: Vec<u8> = (0..=255).collect();
+    let cards =
+        ["BZERO   = 32768", "DATE-OBS= '2026-03-01T18:00:00-0700'", "EXPTIME = 1.5", "CD1_1   = '1e-4'"];
+    let cube = fits_image(16, &[8, 4, 4], &cards, &data);
+    let extension = fits_unit("XTENSION= 'IMAGE'", -64, &[8, 4], &cards, &data);
+    vec![
+        (gzipped(&cube), true),
+        (cube, true),
+        ([fits_image(8, &[9], &["GCOUNT  = 1"], &data[..9]), extension].concat(), true),
+        (tiff_of::<colortype::RGB8>(&[&data[..6], &data[6..12]]), false),
+        (tiff_with(&[&[], &[]], "", &[1, 2]), false),
+        (png_of(64, ExtendedColorType::Rgba8, &data), false),
+    ]
+}
+
+#[test]
+fn a_cut_file_never_gives_wrong_pixels() {
+    for (file, _) in specimens() {
+        let whole = all_values(&file);
+        assert!(whole.iter().all(Option::is_some));
+        for length in (0..file.len()).step_by(1 + file.len() / 500) {
+            let cut = all_values(&file[..length]);
+            assert!(
+                cut.len() == whole.len() || cut.last() == Some(&None),
+                "frames lost in silence at {length}"
+            );
+            for (cut, whole) in cut.iter().zip(&whole).filter(|(cut, _)| cut.is_some()) {
+                assert_same(cut.as_ref().unwrap(), whole.as_ref().unwrap());
+            }
+        }
+    }
+}
+
+#[test]
+fn a_mutated_file_is_read_or_refused_within_bounds() {
+    let mut random = Pcg64::seed_from_u64(1);
+    let pool = Pool::new(|words| {
+        assert!(words < 1 << 22, "a small file took {words} words");
+        Ok(Box::new(vec![0; words]))
+    });
+    for (file, is_ours) in specimens() {
+        // Mutating the padding of a header would test little.
+        let places: Vec<usize> = (0..file.len()).filter(|&place| file[place] != b' ').take(600).collect();
+        for _ in 0..1000 {
+            let mut mutant = file.clone();
+            for _ in 0..random.random_range(1..5) {
+                let place =
+                    (places[random.random_range(0..places.len())] + random.random_range(0..3)) % file.len();
+                let telling = b"0123456789-.E'/= \0\xff";
+                let choices = [random.random(), telling[random.random_range(0..telling.len())]];
+                mutant[place] = choices[random.random_range(0..2)];
+            }
+            let frames = frames_with(&mutant, &pool);
+            assert!(!frames.is_empty());
+            for frame in frames {
+                match frame.image.map_err(|error| format!("{error:#}")) {
+                    Ok(image) => assert_eq!(values(&image).len(), image.shape.pixels()),
+                    Err(error) => {
+                        assert!(!error.contains("a small file took"), "{error}");
+                        assert!(!(is_ours && error.contains("the decoder failed")), "{error}");
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,107 @@
+//! The `frames` sink: one image file for each processed frame.
+
+use std::fs;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::formats::stretch::Stretch;
+use crate::formats::{fits, png, tiff};
+use crate::frame::{Image, Origin};
+
+/// Writes the last image stage's output to `frames/`, with each file named after its input.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// `fits` and `tiff` hold 32-bit floats, `fits` with the input's header; `png` is stretched to 8 bits.
+    pub format: Format,
+}
+
+/// The kind of file to write.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Format {
+    /// 32-bit floats, with the input's header cards.
+    #[default]
+    Fits,
+    /// 32-bit floats.
+    Tiff,
+    /// 8-bit greys, stretched for viewing.
+    Png,
+}
+
+/// What the file of a frame is called.
+pub fn file_name(config: &Config, origin: &Origin) -> String {
+    let extension = match config.format {
+        Format::Fits => "fits",
+        Format::Tiff => "tiff",
+        Format::Png => "png",
+    };
+    format!("{}.{extension}", origin.name)
+}
+
+/// Writes a frame into `folder`, creating that if need be. The file appears whole or not at all.
+pub fn write(folder: &Path, config: &Config, origin: &Origin, image: &Image) -> Result<()> {
+    fs::create_dir_all(folder).with_context(|| format!("can't create {}", folder.display()))?;
+    let name = file_name(config, origin);
+    let (partial, path) = (folder.join(format!(".{name}.part")), folder.join(name));
+    let result =
+        encode(&partial, config.format, origin, image).and_then(|()| Ok(fs::rename(&partial, &path)?));
+    if result.is_err() {
+        // The first error is the one to report.
+        let _ = fs::remove_file(&partial);
+    }
+    result.with_context(|| format!("can't write {}", path.display()))
+}
+
+fn encode(path: &Path, format: Format, origin: &Origin, image: &Image) -> Result<()> {
+    let pixels = image.pixels();
+    match format {
+        Format::Fits => fits::write_f32(path, image.shape, pixels, origin),
+        Format::Tiff => tiff::write_f32(path, image.shape, pixels),
+        Format::Png => png::write_grey(path, image.shape, &Stretch::fit(pixels).apply(pixels)),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::buffer::Pool;
+    use crate::formats::fixtures::{assert_same, only_frame};
+    use crate::frame::Shape;
+
+    const PIXELS: [f32; 6] = [0.0, 0.0, 0.0, 0.25, f32::NAN, 1.25];
+
+    fn write_into(folder: &Path, format: Format) -> Result<()> {
+        let mut bytes = Pool::on_heap().take(size_of_val(&PIXELS)).unwrap();
+        bytes.copy_from_slice(bytemuck::cast_slice(&PIXELS));
+        let image = Image { shape: Shape { width: 3, height: 2 }, bytes };
+        write(folder, &Config { format }, &Origin { name: "sky.1".into(), ..Origin::default() }, &image)
+    }
+
+    #[test]
+    fn every_format_reads_back() {
+        for (format, name, expected) in [
+            (Format::Fits, "sky.1.fits", PIXELS),
+            (Format::Tiff, "sky.1.tiff", PIXELS),
+            (Format::Png, "sky.1.png", [0.0, 0.0, 0.0, 51.0, 0.0, 255.0]),
+        ] {
+            let output = tempfile::tempdir().unwrap();
+            let folder = output.path().join("frames");
+            write_into(&folder, format).unwrap();
+            assert_same(&only_frame(&fs::read(folder.join(name)).unwrap()), &expected);
+            assert_eq!(fs::read_dir(folder).unwrap().count(), 1);
+        }
+    }
+
+    #[test]
+    fn a_failure_names_the_file_and_leaves_nothing_behind() {
+        let folder = tempfile::tempdir().unwrap();
+        fs::create_dir(folder.path().join("sky.1.fits")).unwrap();
+        let error = write_into(folder.path(), Format::Fits).unwrap_err();
+        assert!(error.to_string().contains("sky.1.fits"), "{error}");
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
+    }
+}

@@ -1,0 +1,122 @@
+//! Which files an input names, and in what order.
+
+use std::fs;
+use std::io::ErrorKind;
+use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context, Result, bail};
+
+use super::readers::Readers;
+use crate::buffer::Pool;
+use crate::formats::image_stem;
+use crate::frame::Input;
+
+/// The image files of one input, in natural order. There is at least one.
+#[derive(Clone, Debug)]
+pub struct Files {
+    /// The folder that every path starts with.
+    root: PathBuf,
+    paths: Arc<[PathBuf]>,
+}
+
+impl Files {
+    /// Lists a folder, a glob or one file. A path that exists is never taken for a glob.
+    pub fn list(input: &Path) -> Result<Self> {
+        match fs::metadata(input) {
+            Ok(status) if status.is_dir() => {
+                let names = list_folder(input).with_context(|| format!("can't list {}", input.display()))?;
+                Self::images_among(input, input, names)
+            }
+            Ok(_) => Ok(Self { root: input.parent().unwrap_or(input).into(), paths: [input.into()].into() }),
+            Err(_) if input.to_string_lossy().contains(['*', '?', '[']) => {
+                let (root, matches) =
+                    expand_glob(input).with_context(|| format!("can't expand {}", input.display()))?;
+                if matches.is_empty() {
+                    bail!("no file matches {}", input.display());
+                }
+                Self::images_among(input, root, matches)
+            }
+            Err(error) if error.kind() == ErrorKind::NotFound => {
+                bail!("the input {} does not exist", input.display())
+            }
+            Err(error) => Err(error).with_context(|| format!("can't read {}", input.display())),
+        }
+    }
+
+    /// The number of files. A file may hold several frames.
+    #[expect(clippy::len_without_is_empty, reason = "there is always a file")]
+    pub fn len(&self) -> usize {
+        self.paths.len()
+    }
+
+    /// The files, in order.
+    pub fn paths(&self) -> &[PathBuf] {
+        &self.paths
+    }
+
+    /// Every frame in order, decoded ahead by up to `threads` threads into buffers from `pool`.
+    ///
+    /// Each thread holds two frames, or three of a multi-frame file. Dropping the iterator stops them.
+    pub fn read(&self, pool: Pool, threads: usize) -> impl Iterator<Item = Input> + Send + use<> {
+        Readers::start(&self.root, Arc::clone(&self.paths), &pool, threads)
+    }
+
+    /// Keeps the visible images among `files`, which are relative to `root`.
+    fn images_among(input: &Path, root: &Path, mut files: Vec<PathBuf>) -> Result<Self> {
+        files.retain(|file| !is_hidden(file));
+        // Natural order ignores spaces, so it needs a tie-break.
+        files.sort_by(|a, b| {
+            natord::compare(&a.to_string_lossy(), &b.to_string_lossy()).then_with(|| a.cmp(b))
+        });
+        let (images, others): (Vec<_>, Vec<_>) =
+            files.into_iter().partition(|file| image_stem(&file.to_string_lossy()).is_some());
+        let others = match &others[..] {
+            [] => None,
+            [only] => Some(only.display().to_string()),
+            [first, rest @ ..] => Some(format!("{} and {} more", first.display(), rest.len())),
+        };
+        match (images.is_empty(), others) {
+            (true, None) => bail!("no FITS, TIFF or PNG files in {}", input.display()),
+            (true, Some(others)) => bail!("no FITS, TIFF or PNG files in {}, only {others}", input.display()),
+            (false, Some(others)) => tracing::info!("skipping what is not FITS, TIFF or PNG: {others}"),
+            (false, None) => {}
+        }
+        Ok(Self { root: root.into(), paths: images.iter().map(|file| root.join(file)).collect() })
+    }
+}
+
+/// The names of everything in `folder` but its subfolders.
+fn list_folder(folder: &Path) -> Result<Vec<PathBuf>> {
+    let mut names = Vec::new();
+    for entry in fs::read_dir(folder)? {
+        let entry = entry?;
+        // The listing itself gives the type of all but links, which saves a call per file.
+        if entry.file_type().is_ok_and(|kind| kind.is_file()) || !entry.path().is_dir() {
+            names.push(entry.file_name().into());
+        }
+    }
+    Ok(names)
+}
+
+/// The deepest folder of `pattern` that exists, taken literally, and the matching files relative to it.
+fn expand_glob(pattern: &Path) -> Result<(&Path, Vec<PathBuf>)> {
+    let root = pattern.ancestors().find(|folder| folder.is_dir()).unwrap_or(Path::new(""));
+    // The glob crate respells paths with `.` in them; an absolute one comes back as it went in.
+    let absolute = Path::new(".").join(root).canonicalize()?;
+    let escaped = glob::Pattern::escape(absolute.to_str().context("the folder's name is not UTF-8")?);
+    let full_pattern = Path::new(&escaped).join(pattern.strip_prefix(root)?);
+    let mut files = Vec::new();
+    for path in glob::glob(&full_pattern.to_string_lossy())? {
+        let path = path?;
+        if !path.is_dir() {
+            files.push(path.strip_prefix(&absolute)?.into());
+        }
+    }
+    Ok((root, files))
+}
+
+fn is_hidden(file: &Path) -> bool {
+    file.components()
+        .any(|part| matches!(part, Component::Normal(name) if name.as_encoded_bytes().starts_with(b".")))
+}

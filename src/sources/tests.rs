@@ -1,0 +1,140 @@
+use std::fs;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use tempfile::TempDir;
+
+use super::Files;
+use crate::buffer::Pool;
+use crate::formats::fixtures::{fits_image, values};
+use crate::frame::Input;
+
+/// A folder of one-pixel images, each holding its position in `names`.
+fn folder_of(names: &[impl AsRef<Path>]) -> TempDir {
+    let folder = tempfile::tempdir().unwrap();
+    for (position, name) in names.iter().enumerate() {
+        let path = folder.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, fits_image(8, &[1, 1], &[], &[position as u8])).unwrap();
+    }
+    folder
+}
+
+fn numbered_folder(count: usize) -> TempDir {
+    folder_of(&(0..count).map(|number| format!("{number}.fits")).collect::<Vec<_>>())
+}
+
+fn read(input: &Path, threads: usize) -> Vec<Input> {
+    Files::list(input).unwrap().read(Pool::on_heap(), threads).collect()
+}
+
+fn sources(input: &Path) -> Vec<String> {
+    read(input, 2).into_iter().map(|input| input.origin.source).collect()
+}
+
+fn names(input: &Path) -> Vec<String> {
+    read(input, 2).into_iter().map(|input| input.origin.name).collect()
+}
+
+fn pixel(input: &Input) -> Option<f32> {
+    input.image.as_ref().ok().map(|image| values(image)[0])
+}
+
+#[test]
+fn a_folder_gives_its_visible_images_in_natural_order() {
+    let folder = folder_of(&[
+        "f10.fits",
+        "f2.FIT",
+        "f 2.FIT",
+        "f1.fits.gz",
+        "night.log",
+        "._f1.fits",
+        "d.fits/f0.fits",
+    ]);
+    assert_eq!(sources(folder.path()), ["f1.fits.gz", "f 2.FIT", "f2.FIT", "f10.fits"]);
+    let files = Files::list(folder.path()).unwrap();
+    assert_eq!((files.len(), &files.paths()[3]), (4, &folder.path().join("f10.fits")));
+}
+
+#[test]
+fn a_glob_spans_folders() {
+    let folder = folder_of(&["n10/a.fits", "n2/a.fits", "n2/b.png", "n2/.a.fits", ".n/a.fits"]);
+    let pattern = folder.path().join("./*/*.fits");
+    assert_eq!(sources(&pattern), ["n2/a.fits", "n10/a.fits"]);
+    assert_eq!(names(&pattern), ["n2_a", "n10_a"]);
+}
+
+#[test]
+fn brackets_in_a_path_that_exists_are_literal() {
+    let folder = folder_of(&["m[1]/a[2].fits", "m[1]/a2.fits", "m1/b.fits"]);
+    assert_eq!(sources(&folder.path().join("m[1]/a[2].fits")), ["a[2].fits"]);
+    assert_eq!(sources(&folder.path().join("m[1]/*.fits")), ["a2.fits", "a[2].fits"]);
+    assert_eq!(sources(&folder.path().join("m[0-9]/b.fits")), ["m1/b.fits"]);
+}
+
+#[test]
+fn a_single_file_needs_no_known_extension() {
+    let folder = folder_of(&["sky.dat"]);
+    assert_eq!(names(&folder.path().join("sky.dat")), ["sky"]);
+}
+
+#[test]
+fn an_input_without_images_is_an_error() {
+    let folder = folder_of(&["logs/a.txt", "logs/b.txt", "empty/.hidden.fits"]);
+    for (input, cause) in [
+        ("empty", "no FITS, TIFF or PNG files"),
+        ("logs", "only a.txt and 1 more"),
+        ("*.fits", "no file matches"),
+        ("a[.fits", "can't expand"),
+        ("missing", "does not exist"),
+    ] {
+        let message = Files::list(&folder.path().join(input)).unwrap_err().to_string();
+        assert!(message.contains(cause) && message.contains(input), "{message}");
+    }
+}
+
+#[test]
+fn names_are_unique() {
+    let folder = folder_of(&["a.fits", "a.png", "A.tif", "movie_000001.fits.gz"]);
+    fs::write(folder.path().join("movie.fits"), fits_image(8, &[1, 1, 2], &[], &[0, 1])).unwrap();
+    assert_eq!(names(folder.path()), ["A", "a-2", "a-3", "movie_000000", "movie_000001-2", "movie_000001"]);
+}
+
+#[test]
+fn frames_arrive_in_order_with_any_number_of_threads() {
+    let folder = numbered_folder(7);
+    fs::write(folder.path().join("1.fits"), "rubbish").unwrap();
+    fs::write(folder.path().join("3.fits"), &fits_image(8, &[1, 1, 9], &[], &[30, 31, 32])[..2883]).unwrap();
+    let expected = [0, -1, 2, 30, 31, 32, -1, 4, 5, 6].map(|value| (value >= 0).then_some(value as f32));
+    for threads in [0, 1, 2, 3, 64] {
+        let inputs = read(folder.path(), threads);
+        assert_eq!(inputs.iter().map(pixel).collect::<Vec<_>>(), expected);
+        assert!(inputs.iter().map(|input| input.origin.index).eq(0..10));
+    }
+}
+
+#[test]
+fn reading_ahead_is_bounded_and_ends_with_the_iterator() {
+    let folder = numbered_folder(200);
+    let allocations = Arc::new(AtomicUsize::new(0));
+    let counter = Arc::clone(&allocations);
+    let pool = Pool::new(move |words| {
+        counter.fetch_add(1, Ordering::Relaxed);
+        Ok(Box::new(vec![0; words]))
+    });
+    assert_eq!(Files::list(folder.path()).unwrap().read(pool, 3).take(100).count(), 100);
+    assert!(allocations.load(Ordering::Relaxed) <= 3 * 2 + 1);
+    assert_eq!(Arc::strong_count(&allocations), 1, "a thread still holds the pool");
+}
+
+#[cfg(unix)]
+#[test]
+fn fifos_and_broken_links_are_unreadable_frames() {
+    let folder = folder_of(&["c.fits"]);
+    assert!(
+        std::process::Command::new("mkfifo").arg(folder.path().join("a.fits")).status().unwrap().success()
+    );
+    std::os::unix::fs::symlink("gone", folder.path().join("b.fits")).unwrap();
+    assert_eq!(read(folder.path(), 1).iter().map(pixel).collect::<Vec<_>>(), [None, None, Some(0.0)]);
+}
