@@ -1,5 +1,6 @@
 use std::io::Cursor;
 
+use ::tiff::encoder::compression::{CompressionAlgorithm, Lzw};
 use ::tiff::encoder::{Compression, TiffEncoder, TiffValue, colortype};
 use ::tiff::tags::Tag;
 use image::codecs::png::PngEncoder;
@@ -52,6 +53,53 @@ fn tiff_with(pages: &[&[(Tag, &[u32])]], description: &str, samples: &[u8]) -> V
         directory.finish().unwrap();
     }
     bytes.into_inner()
+}
+
+/// An RGB file of 37x21 pixels in LZW tiles of 16x16, whose samples come from `sample(x, y, channel)`.
+fn tiled_tiff(planar: bool, sample: impl Fn(u32, u32, u32) -> u8) -> Vec<u8> {
+    let mut bytes = Cursor::new(Vec::new());
+    let mut encoder = TiffEncoder::new(&mut bytes).unwrap();
+    let mut directory = encoder.image_directory().unwrap();
+    let (mut offsets, mut lengths) = (Vec::new(), Vec::new());
+    let planes: &[&[u32]] = if planar { &[&[0], &[1], &[2]] } else { &[&[0, 1, 2]] };
+    for channels in planes {
+        for (left, top) in [(0, 0), (16, 0), (32, 0), (0, 16), (16, 16), (32, 16)] {
+            let mut tile = Vec::new();
+            for (x, y) in (0..256).map(|pixel| (left + pixel % 16, top + pixel / 16)) {
+                tile.extend(channels.iter().map(|&channel| sample(x, y, channel)));
+            }
+            let mut packed = Vec::new();
+            lengths.push(Lzw.write_to(&mut packed, &tile).unwrap() as u32);
+            offsets.push(directory.write_data(&packed[..]).unwrap() as u32);
+        }
+    }
+    for (tag, value) in [
+        (Tag::ImageWidth, 37),
+        (Tag::ImageLength, 21),
+        (Tag::BitsPerSample, 8),
+        (Tag::Compression, 5),
+        (Tag::PhotometricInterpretation, 2),
+        (Tag::SamplesPerPixel, 3),
+        (Tag::PlanarConfiguration, 1 + u16::from(planar)),
+        (Tag::TileWidth, 16),
+        (Tag::TileLength, 16),
+    ] {
+        directory.write_tag(tag, value).unwrap();
+    }
+    directory.write_tag(Tag::TileOffsets, &offsets[..]).unwrap();
+    directory.write_tag(Tag::TileByteCounts, &lengths[..]).unwrap();
+    directory.finish().unwrap();
+    bytes.into_inner()
+}
+
+#[test]
+fn tiff_tiles_are_put_in_place() {
+    let grey = |x: u32, y: u32| if x < 30 { x * 5 + y * 3 } else { 0 };
+    let expected: Vec<f32> = (0..37 * 21).map(|pixel| (grey(pixel % 37, pixel / 37) + 2) as f32).collect();
+    for planar in [false, true] {
+        let file = tiled_tiff(planar, |x, y, channel| (grey(x, y) + 2 * channel) as u8);
+        assert_eq!(only_frame(&file), expected, "planar: {planar}");
+    }
 }
 
 #[test]
@@ -154,6 +202,7 @@ fn specimens() -> Vec<(Vec<u8>, bool)> {
         ([fits_image(8, &[9], &["GCOUNT  = 1"], &data[..9]), extension].concat(), true),
         (tiff_of::<colortype::RGB8>(&[&data[..6], &data[6..12]]), false),
         (tiff_with(&[&[], &[]], "", &[1, 2]), false),
+        (tiled_tiff(false, |_, _, channel| channel as u8), false),
         (png_of(64, ExtendedColorType::Rgba8, &data), false),
     ]
 }

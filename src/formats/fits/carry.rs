@@ -11,46 +11,61 @@ use super::write::calendar_form;
 use crate::formats::time;
 
 /// Keywords about the old file and its samples. Here and below, numbers are left off the end.
+#[rustfmt::skip]
 const OBSOLETE: &[&str] = &[
     "SIMPLE", "XTENSION", "BITPIX", "NAXIS", "EXTEND", "NEXTEND", "PCOUNT", "GCOUNT", "GROUPS", "BLOCKED",
-    "EXTNAME", "EXTVER", "EXTLEVEL", "INHERIT", "BSCALE", "BZERO", "BLANK", "DATAMIN", "DATAMAX", "CHECKSUM",
-    "DATASUM", "DATE", "WCSAXES", "COMMENT", "HISTORY", "CONTINUE", "HIERARCH", "END", "TFIELDS", "THEAP",
-    "TTYPE", "TFORM", "TUNIT", "TSCAL", "TZERO", "TNULL", "TDISP", "TDIM", "TBCOL", "PTYPE", "PSCAL",
-    "PZERO",
+    "EXTNAME", "EXTVER", "EXTLEVEL", "INHERIT", "BSCALE", "BZERO", "BLANK", "DATAMIN", "DATAMAX",
+    "CHECKSUM", "DATASUM", "DATE", "WCSAXES", "COMMENT", "HISTORY", "CONTINUE", "HIERARCH", "END",
+    "TFIELDS", "THEAP", "TTYPE", "TFORM", "TUNIT", "TSCAL", "TZERO", "TNULL", "TDISP", "TDIM", "TBCOL",
+    "PTYPE", "PSCAL", "PZERO",
 ];
 /// Keywords that the standard reserves for numbers.
+#[rustfmt::skip]
 const NUMBERS: &[&str] = &[
     "CRVAL", "CRPIX", "CDELT", "CROTA", "CRDER", "CSYER", "CD", "PC", "PV", "EQUINOX", "EPOCH", "LONPOLE",
     "LATPOLE", "MJD-OBS", "MJD-AVG", "OBSGEO-X", "OBSGEO-Y", "OBSGEO-Z", "RESTFRQ", "RESTFREQ", "RESTWAV",
 ];
 /// Keywords that the standard reserves for strings.
+#[rustfmt::skip]
 const STRINGS: &[&str] = &[
     "CTYPE", "CUNIT", "CNAME", "PS", "RADESYS", "RADECSYS", "BUNIT", "OBJECT", "OBSERVER", "TELESCOP",
     "INSTRUME", "ORIGIN", "AUTHOR", "REFERENC", "CREATOR",
 ];
 /// Keywords that are numbered by axis.
+#[rustfmt::skip]
 const PER_AXIS: &[&str] = &[
     "CTYPE", "CUNIT", "CNAME", "CRVAL", "CRPIX", "CDELT", "CROTA", "CRDER", "CSYER", "CD", "PC", "PV", "PS",
 ];
 
 /// The cards that still hold for a processed copy of one plane.
 pub fn lasting_cards(header: &Header, keep_times: bool) -> Vec<[u8; 80]> {
-    let has_equinox = header.number("EQUINOX").is_some();
+    let superseded = superseded_families(header);
     let mut seen = HashSet::new();
     header
         .cards()
         .iter()
         .filter(|card| keep_times || !is_time_card(&card.keyword))
-        .filter(|card| !(has_equinox && card.keyword == "EPOCH"))
+        .filter(|card| !superseded.contains(&family(&card.keyword)))
         .filter_map(repaired)
         .filter(|card| seen.insert(card.keyword.clone()))
         .filter_map(|card| card.to_line())
         .collect()
 }
 
+/// A keyword without the numbers at its end.
+fn family(keyword: &str) -> &str {
+    keyword.trim_end_matches(|letter: char| letter.is_ascii_digit() || letter == '_')
+}
+
+/// The older spellings of what the header also states in a newer one. The standard forbids both at once.
+fn superseded_families(header: &Header) -> Vec<&'static str> {
+    let pairs = [("EQUINOX", "EPOCH"), ("PC1_1", "CD"), ("PC1_1", "CROTA")];
+    pairs.into_iter().filter(|(newer, _)| header.number(newer).is_some()).map(|(_, older)| older).collect()
+}
+
 fn repaired(card: &Card) -> Option<Card> {
     let keyword = card.keyword.as_str();
-    let family = keyword.trim_end_matches(|letter: char| letter.is_ascii_digit() || letter == '_');
+    let family = family(keyword);
     let is_legal = keyword.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'_'));
     if !is_legal || family.is_empty() || OBSOLETE.contains(&family) || is_of_a_higher_axis(keyword, family) {
         return None;

@@ -206,6 +206,12 @@ fn carried_cards_are_repaired_or_left_out() {
 }
 
 #[test]
+fn one_of_two_spellings_is_carried() {
+    let cards = ["EPOCH   = 1950", "EQUINOX = 2000", "CD1_1   = 2", "CROTA2  = 3", "PC1_1   = 4"];
+    assert_eq!(texts(&metadata(&cards).cards), ["EQUINOX = 2000", "PC1_1 = 4"]);
+}
+
+#[test]
 fn a_written_copy_has_the_time_and_cards_of_its_original() {
     for date in ["DATE-OBS= '2026-03-01'", "DATE-OBS= '2026-03-01T18:00:00'"] {
         let original = metadata(&[date, "UT      = '18:00:00'", "EXPOSURE= 0.5", "FILTER  = 'R'"]);

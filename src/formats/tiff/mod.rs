@@ -1,15 +1,18 @@
 //! TIFF: each page of grey or colour is a frame; 32-bit float out.
 
+mod tiles;
+
 use std::fs::File;
 use std::io::{BufReader, BufWriter, Write};
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 use tiff::ColorType;
-use tiff::decoder::{Decoder, Limits};
+use tiff::decoder::{ChunkType, Decoder, Limits};
 use tiff::encoder::{TiffEncoder, colortype};
 use tiff::tags::{SampleFormat, Tag};
 
+use self::tiles::Tiles;
 use super::raster::{Number, Raster};
 use super::{Frame, Metadata, Reader, checked_shape, ensure_room};
 use crate::buffer::Pool;
@@ -17,8 +20,6 @@ use crate::frame::{RawImage, Shape};
 
 /// Above what any of TIFF's compressions can reach, so a file's length bounds what it can hold.
 const MAX_COMPRESSION_RATIO: u64 = 4096;
-/// The decoder allocates a row of a tile, however far it reaches beyond the image.
-const MAX_TILE_OVERHANG: u32 = 1 << 16;
 
 type FileDecoder = Decoder<BufReader<File>>;
 
@@ -51,9 +52,14 @@ impl TiffReader {
         decoder.seek_to_image(directory)?;
         let raster = describe_page(decoder)?;
         let compressed = decoder.find_tag_unsigned::<u16>(Tag::Compression)?.is_some_and(|code| code != 1);
-        let ratio = if compressed { MAX_COMPRESSION_RATIO } else { 1 };
-        ensure_room(raster.shape, raster.bytes() as u64, self.length.saturating_mul(ratio))?;
-        raster.load(pool, |bytes| decoder.read_image_bytes(bytes).context("can't decode the TIFF pixels"))
+        let capacity = self.length.saturating_mul(if compressed { MAX_COMPRESSION_RATIO } else { 1 });
+        ensure_room(raster.shape, raster.bytes() as u64, capacity)?;
+        if decoder.get_chunk_type() == ChunkType::Strip {
+            return raster.load(pool, |bytes| decoder.read_image_bytes(bytes).context("bad TIFF strip"));
+        }
+        let tiles = Tiles::of(decoder, raster)?;
+        ensure_room(raster.shape, tiles.bytes(), capacity)?;
+        raster.load(pool, |bytes| tiles.read(decoder, bytes).context("bad TIFF tile"))
     }
 }
 
@@ -104,8 +110,6 @@ fn list_pages(decoder: &mut FileDecoder) -> Vec<Result<usize>> {
 fn describe_page(decoder: &mut FileDecoder) -> Result<Raster> {
     let (width, height) = decoder.dimensions()?;
     let shape = checked_shape(width.into(), height.into())?;
-    let (tile_width, _) = decoder.chunk_dimensions();
-    ensure!(tile_width <= width + MAX_TILE_OVERHANG, "the TIFF header claims tiles {tile_width} pixels wide");
     let colour = decoder.colortype()?;
     let channels = count_channels(decoder, colour)?;
     let layout = decoder.image_buffer_layout()?;
