@@ -1,6 +1,7 @@
 //! The commands, one file each.
 
 mod check;
+pub mod inspect;
 pub mod logging;
 mod stages;
 
