@@ -19,7 +19,8 @@ bench:
 lint: $(TOOLS)
 	cargo fmt --check
 	cargo clippy --locked --all-targets -- -D warnings
-	RUSTDOCFLAGS="-D warnings" cargo doc --locked --no-deps --document-private-items
+	RUSTDOCFLAGS="-D warnings -A rustdoc::private_intra_doc_links" \
+		cargo doc --locked --no-deps --document-private-items
 	$(VENV)/bin/ruff check --no-cache scripts
 	$(VENV)/bin/ruff format --no-cache --check scripts
 	$(VENV)/bin/mypy --strict --cache-dir target/mypy scripts

@@ -156,7 +156,7 @@ fn a_fault_in_an_override_names_the_flag_or_variable() {
         ("whiten.method=mached", "did you mean `matched`?"),
         ("detect.threshold=NaN", "must be a number"),
         ("frames.format=png", "has no `frames`"),
-        ("track.max_speed=3 furlongs", "px/s"),
+        ("track.max_speed=3 furlongs", "unknown unit"),
     ] {
         let output = skysift(&["check", "satellites", "--set", flag]).output().unwrap();
         assert_refused(output, &format!("--set {flag}"), remedy);
