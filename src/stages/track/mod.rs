@@ -1,9 +1,5 @@
 //! `track`.
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+mod config;
 
-/// Links detections that move steadily against the stars into tracks.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Config {}
+pub use self::config::{Config, Speed};
