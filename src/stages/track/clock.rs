@@ -1,0 +1,118 @@
+//! Turns time stamps, good or bad, into a time that always rises.
+//!
+//! Time is counted in ticks: one tick is the cadence at the start of the sequence.
+
+use std::collections::VecDeque;
+
+use jiff::Timestamp;
+
+/// The cadence is the median of this many of the latest steps.
+const STEPS: usize = 255;
+/// Stamps are ignored while more than one step in this many fails to rise.
+const STEPS_PER_STALL: usize = 32;
+/// Standard deviation of a time cut to whole seconds.
+const ROUNDING_SECONDS: f64 = 0.29;
+/// Even with exact stamps, a smeared object is placed no better than this share of its step.
+const SMEAR_FRAMES: f64 = 0.02;
+
+/// What the clock says about the frames of late.
+#[derive(Clone, Copy)]
+pub struct Timing {
+    /// Ticks per frame at the median cadence.
+    pub pace: f64,
+    /// Standard deviation of a frame's time, in ticks.
+    pub error: f64,
+}
+
+/// The clock of one sequence. It observes frames ahead of placing them, to learn what their stamps are worth.
+#[derive(Default)]
+pub struct Clock {
+    /// Seconds per frame between stamped frames.
+    steps: VecDeque<f64>,
+    last_stamped: Option<(u64, Timestamp)>,
+    exposure: Option<f64>,
+    /// Seconds per frame.
+    cadence: Option<f64>,
+    trusted: bool,
+    rounded: bool,
+    seconds_per_tick: Option<f64>,
+    /// A stamp and its time in ticks, from which later stamps are measured.
+    anchor: Option<(Timestamp, f64)>,
+    last_placed: Option<(u64, f64)>,
+}
+
+impl Clock {
+    /// Notes a frame's stamp and exposure.
+    pub fn observe(&mut self, index: u64, stamp: Option<Timestamp>, exposure: Option<f64>) {
+        let Some(stamp) = stamp else { return };
+        self.exposure = exposure.filter(|seconds| seconds.is_normal() && *seconds > 0.0);
+        if let Some((earlier_index, earlier)) = self.last_stamped.replace((index, stamp)) {
+            if self.steps.len() == STEPS {
+                self.steps.pop_front();
+            }
+            self.steps.push_back(seconds_between(earlier, stamp) / frames_between(earlier_index, index));
+        }
+    }
+
+    /// Judges the stamps observed so far.
+    pub fn calibrate(&mut self) -> Timing {
+        if !self.steps.is_empty() {
+            let stalls = self.steps.iter().filter(|&&step| step <= 0.0).count();
+            self.trusted = stalls * STEPS_PER_STALL <= self.steps.len();
+            let typical = if self.trusted { self.median_step() } else { self.mean_step() };
+            self.cadence = Some(typical).filter(|&seconds| seconds > 0.0).or(self.exposure);
+            // Whole-second steps that are all alike are an even cadence, and rounding has cost nothing.
+            self.rounded = self.steps.iter().any(|&step| step != typical)
+                && self.steps.iter().all(|&step| step == step as i64 as f64);
+        }
+        let Some(cadence) = self.cadence.filter(|_| self.trusted) else {
+            return Timing { pace: 1.0, error: SMEAR_FRAMES };
+        };
+        let tick = *self.seconds_per_tick.get_or_insert(cadence);
+        let rounding = if self.rounded { ROUNDING_SECONDS } else { 0.0 };
+        Timing { pace: cadence / tick, error: (SMEAR_FRAMES * cadence).hypot(rounding) / tick }
+    }
+
+    /// Seconds from frame to frame, if the stamps tell.
+    pub fn cadence(&self) -> Option<f64> {
+        self.cadence
+    }
+
+    /// The time of the next frame, in ticks: by its stamp where that makes sense, else by its number.
+    pub fn place(&mut self, index: u64, stamp: Option<Timestamp>, timing: Timing) -> f64 {
+        let stamp = stamp.filter(|_| self.trusted);
+        let time = self.last_placed.map_or(0.0, |(last_index, last_time)| {
+            let stamped = stamp.and_then(|stamp| self.ticks_at(stamp)).filter(|&time| time > last_time);
+            stamped.unwrap_or(last_time + frames_between(last_index, index) * timing.pace)
+        });
+        // A repeated stamp belongs to the frame that had it first.
+        if let Some(stamp) = stamp.filter(|&stamp| self.anchor.is_none_or(|(anchor, _)| anchor != stamp)) {
+            self.anchor = Some((stamp, time));
+        }
+        self.anchor = self.anchor.filter(|_| self.trusted);
+        self.last_placed = Some((index, time));
+        time
+    }
+
+    fn ticks_at(&self, stamp: Timestamp) -> Option<f64> {
+        let (anchor, ticks) = self.anchor?;
+        Some(ticks + seconds_between(anchor, stamp) / self.seconds_per_tick?)
+    }
+
+    fn median_step(&self) -> f64 {
+        let mut steps = Vec::from(self.steps.clone());
+        *steps.select_nth_unstable_by((self.steps.len() - 1) / 2, f64::total_cmp).1
+    }
+
+    fn mean_step(&self) -> f64 {
+        self.steps.iter().sum::<f64>() / self.steps.len() as f64
+    }
+}
+
+fn seconds_between(earlier: Timestamp, later: Timestamp) -> f64 {
+    later.duration_since(earlier).as_secs_f64()
+}
+
+fn frames_between(earlier: u64, later: u64) -> f64 {
+    later.saturating_sub(earlier).max(1) as f64
+}

@@ -1,0 +1,183 @@
+//! The stage's options, and speeds with units.
+
+use std::fmt;
+
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+/// Links detections that move steadily against the stars into tracks.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// The slowest track, in pixels per frame at the median cadence, or with a unit: "3 px/s", "15 arcsec/s".
+    pub min_speed: Speed,
+    /// The fastest track, in the same terms as `min_speed`.
+    pub max_speed: Speed,
+    /// Arcseconds per pixel. Needed only for speeds given as angles.
+    #[schemars(range(min = 1e-6, max = 1e6))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub pixel_scale: Option<f64>,
+    /// The fewest detections in a track.
+    #[schemars(range(min = 3, max = 64))]
+    pub min_points: u32,
+    /// The least share of a track's searched frames that hold a detection of it.
+    #[schemars(range(min = 0.0, max = 1.0))]
+    pub min_fill: f64,
+    /// The most searched frames in a row in which an object may go unseen.
+    #[schemars(range(min = 0, max = 100))]
+    pub max_gap: u32,
+    /// Roughly how many tracks noise may form in a sequence. Lower is stricter.
+    #[schemars(range(min = 1e-30, max = 100.0))]
+    pub false_tracks: f64,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            min_speed: Speed::Number(0.5),
+            max_speed: Speed::Number(40.0),
+            pixel_scale: None,
+            min_points: 5,
+            min_fill: 0.25,
+            max_gap: 40,
+            false_tracks: 1e-4,
+        }
+    }
+}
+
+impl Config {
+    /// Checks what the schema can't: units, and the rules that join two options.
+    pub fn validate(&self) -> Result<(), String> {
+        let [min, max] = self.rates()?;
+        if max.pixels == 0.0 {
+            return Err("max_speed must be above 0".into());
+        }
+        // Pixels per frame and pixels per second compare only once the cadence is known.
+        if min.per_second == max.per_second {
+            self.speeds(Some(1.0))?;
+        }
+        Ok(())
+    }
+
+    /// The slowest and fastest speed in pixels per frame, given the seconds from frame to frame.
+    pub(super) fn speeds(&self, cadence: Option<f64>) -> Result<[f64; 2], String> {
+        let per_frame = |rate: Rate| match (rate.per_second, cadence) {
+            (false, _) => Ok(rate.pixels),
+            (true, Some(seconds)) => Ok(rate.pixels * seconds),
+            (true, None) => Err(format!(
+                "{} needs frame times, and these frames have none that advance: give it in pixels per frame",
+                rate.option
+            )),
+        };
+        let [min, max] = self.rates()?;
+        let (min, max) = (per_frame(min)?, per_frame(max)?);
+        if min > max {
+            return Err(format!("min_speed ({}) is above max_speed ({})", self.min_speed, self.max_speed));
+        }
+        Ok([min, max])
+    }
+
+    fn rates(&self) -> Result<[Rate; 2], String> {
+        let rate = |option, speed: &Speed| {
+            Rate::parse(option, speed, self.pixel_scale).map_err(|why| format!("{option} ({speed}) {why}"))
+        };
+        Ok([rate("min_speed", &self.min_speed)?, rate("max_speed", &self.max_speed)?])
+    }
+}
+
+/// A speed against the stars.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(untagged, expecting = "expected pixels per frame, or a string such as \"3 px/s\"")]
+#[schemars(inline)]
+pub enum Speed {
+    /// Pixels per frame at the median cadence.
+    Number(f64),
+    /// A number, then px, arcsec, arcmin or deg per frame, s, min or h.
+    Text(String),
+}
+
+impl fmt::Display for Speed {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Number(pixels) => write!(formatter, "{pixels} px/frame"),
+            Self::Text(text) => formatter.write_str(text),
+        }
+    }
+}
+
+/// A speed in pixels per second or per frame.
+#[derive(Clone, Copy)]
+struct Rate {
+    option: &'static str,
+    pixels: f64,
+    per_second: bool,
+}
+
+impl Rate {
+    fn parse(option: &'static str, speed: &Speed, pixel_scale: Option<f64>) -> Result<Self, &'static str> {
+        const UNKNOWN_UNIT: &str = "has an unknown unit: use px, arcsec, arcmin or deg per frame, s, min or h, \
+                                    as in \"15 arcsec/s\"";
+        let (number, unit) = match speed {
+            Speed::Number(pixels) => (*pixels, "px/frame"),
+            Speed::Text(text) => {
+                let (number, unit) = text.trim().split_once(' ').unwrap_or((text.trim(), "px/frame"));
+                (number.parse().map_err(|_| "must be a number, a space and a unit, as in \"3 px/s\"")?, unit)
+            }
+        };
+        let (length, time) = unit.split_once('/').ok_or(UNKNOWN_UNIT)?;
+        let scale = pixel_scale.ok_or("is an angle, so set pixel_scale, in arcseconds per pixel");
+        let length = match length.trim() {
+            "px" => 1.0,
+            "arcsec" => 1.0 / scale?,
+            "arcmin" => 60.0 / scale?,
+            "deg" => 3600.0 / scale?,
+            _ => return Err(UNKNOWN_UNIT),
+        };
+        let seconds = match time.trim() {
+            "frame" => None,
+            "s" => Some(1.0),
+            "min" => Some(60.0),
+            "h" => Some(3600.0),
+            _ => return Err(UNKNOWN_UNIT),
+        };
+        let pixels = number * length / seconds.unwrap_or(1.0);
+        if !(0.0..f64::INFINITY).contains(&pixels) {
+            return Err("must be finite and not negative");
+        }
+        Ok(Self { option, pixels, per_second: seconds.is_some() })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn config(text: &str) -> Config {
+        toml::from_str(text).unwrap()
+    }
+
+    #[test]
+    fn units_become_pixels_per_frame() {
+        let angles = config("min_speed = '90 arcsec/min'\nmax_speed = '0.01 deg/s'\npixel_scale = 3");
+        assert_eq!(angles.speeds(Some(2.0)), Ok([1.0, 24.0]));
+        assert_eq!(config("min_speed = 2\nmax_speed = '7'").speeds(None), Ok([2.0, 7.0]));
+    }
+
+    #[test]
+    fn bad_speeds_are_refused_with_the_remedy() {
+        for (text, remedy) in [
+            ("max_speed = '15 arcsec/s'", "set pixel_scale"),
+            ("max_speed = '15 mph'", "unknown unit"),
+            ("max_speed = 'fast'", "a number, a space and a unit"),
+            ("min_speed = -1", "not negative"),
+            ("max_speed = nan", "finite"),
+            ("min_speed = 0\nmax_speed = 0", "above 0"),
+            ("min_speed = 50", "is above max_speed"),
+            ("min_speed = '2 px/s'\nmax_speed = '60 px/min'", "is above max_speed"),
+        ] {
+            let message = config(text).validate().unwrap_err();
+            assert!(message.contains(remedy), "{text}: {message}");
+        }
+        assert_eq!(config("min_speed = '100 px/s'").validate(), Ok(()));
+    }
+}

@@ -1,0 +1,141 @@
+//! Judges a whole chain of detections: where it ends, whether it moves, and whether it is in the sky.
+
+use super::clock::Timing;
+use super::follower::Follower;
+use super::grid::{Vector, advance, distance_squared, length};
+use super::history::Link;
+
+/// A track must travel this many star sigmas, since the residue of a star can creep by less,
+const MIN_TRAVEL: f64 = 2.5;
+/// and its speed must be this many standard errors.
+const MIN_SPEED_SIGMAS: f64 = 6.0;
+
+/// What a track must meet at present.
+#[derive(Clone, Copy)]
+pub struct Rules {
+    /// The slowest and fastest, in pixels per tick.
+    pub speeds: [f64; 2],
+    /// The fewest links.
+    pub min_points: usize,
+    /// The least share of searched frames with a link.
+    pub min_fill: f64,
+    /// The most misses in a row.
+    pub max_gap: u64,
+    /// The cadence, and how well times are known.
+    pub timing: Timing,
+}
+
+impl Rules {
+    /// Whether `links`, in frame order, are many and dense enough and truly move at a wanted speed.
+    pub fn admit(&self, links: &[Link]) -> bool {
+        let [first, _, .., last] = links else { return false };
+        let frames = (last.serial - first.serial + 1) as f64;
+        if links.len() < self.min_points || (links.len() as f64) < self.min_fill * frames {
+            return false;
+        }
+        let line = Line::fit(links);
+        let speed = length(line.velocity);
+        let star_sigma = mean(links, |link| link.star_sigma);
+        (self.speeds[0]..=self.speeds[1]).contains(&speed)
+            && speed * (last.time - first.time) >= MIN_TRAVEL * star_sigma
+            && speed >= MIN_SPEED_SIGMAS * line.speed_error
+    }
+}
+
+/// Steady motion, fitted by weighted least squares.
+pub struct Line {
+    /// Pixels per tick.
+    pub velocity: Vector,
+    /// The standard error of the speed, from the scatter when that is more than expected.
+    speed_error: f64,
+    time: f64,
+    at: Vector,
+}
+
+impl Line {
+    /// Fits three or more links.
+    pub fn fit(links: &[Link]) -> Self {
+        let weighted =
+            |value: &dyn Fn(&Link) -> f64| links.iter().map(|link| value(link) / link.variance).sum();
+        let weight: f64 = weighted(&|_| 1.0);
+        let time = weighted(&|link| link.time) / weight;
+        let at = [0, 1].map(|axis| weighted(&|link| link.at[axis]) / weight);
+        let leverage = weighted(&|link| (link.time - time).powi(2));
+        let velocity =
+            [0, 1].map(|axis| weighted(&|link| (link.time - time) * (link.at[axis] - at[axis])) / leverage);
+        let line = Self { velocity, speed_error: 0.0, time, at };
+        let scatter = weighted(&|link| line.offset_squared(link)) / (2.0 * (links.len() as f64 - 2.0));
+        Self { speed_error: (scatter.max(1.0) / leverage).sqrt(), ..line }
+    }
+
+    fn offset_squared(&self, link: &Link) -> f64 {
+        distance_squared(link.at, advance(self.at, self.velocity, link.time - self.time))
+    }
+}
+
+/// Cuts `links` where their evidence peaks, so that chance detections past the object's last are dropped.
+pub fn trim_end(links: &mut Vec<Link>, timing: Timing) {
+    /// Each link must bring this much evidence,
+    const TOLL: f64 = 1.0;
+    /// and what follows more than `SHORT_GAP` misses this much more: more than one lucky detection can.
+    const GAP_TOLL: f64 = 10.0;
+    const SHORT_GAP: u64 = 3;
+    /// No single link can discredit more than this of what follows it.
+    const WORST: f64 = -10.0;
+
+    let [first, second, rest @ ..] = &links[..] else { return };
+    let mut follower = Follower::new(first, second, timing);
+    let (mut keep, mut balance) = (2, 0.0);
+    for (count, link) in (3..).zip(rest) {
+        let toll = if follower.misses_before(link.serial) > SHORT_GAP { GAP_TOLL } else { TOLL };
+        balance += follower.evidence(link).max(WORST) - toll;
+        if balance > 0.0 {
+            (keep, balance) = (count, 0.0);
+        }
+        follower.absorb(link);
+    }
+    links.truncate(keep);
+}
+
+/// Whether `links` are a flaw of the sensor, which moves against the stars when they drift.
+///
+/// A geostationary satellite stays on the sensor too. But it shakes with the stars when the telescope
+/// does, and has no reason to sit on the centre of a pixel.
+pub fn is_sensor_defect(links: &[Link]) -> bool {
+    /// The difference in chi-square that decides between the sensor and the sky.
+    const DECISIVE: f64 = 15.0;
+    /// No link counts for more than this in a chi-square.
+    const OUTLIER: f64 = 12.0;
+    /// With fewer links, a mean position says too little to clear a suspect.
+    const ENOUGH: usize = 12;
+    /// Pixels by which a hot pixel's neighbours and its trace in the history may displace it.
+    const CENTRE_BIAS: f64 = 0.05;
+
+    let on_sensor = |link: &Link| [link.point.detection.x, link.point.detection.y].map(f64::from);
+    let place = [0, 1].map(|axis| median(links, |link| on_sensor(link)[axis]));
+    let offset_squared = |link: &Link| distance_squared(on_sensor(link), place);
+    let typical_offset = median(links, offset_squared).sqrt();
+    if typical_offset > mean(links, |link| link.star_sigma) {
+        return false;
+    }
+    let line = Line::fit(links);
+    let misfit = |offset_squared: f64, link: &Link| (offset_squared / link.variance).min(OUTLIER);
+    let for_sky: f64 = links
+        .iter()
+        .map(|link| misfit(offset_squared(link), link) - misfit(line.offset_squared(link), link))
+        .sum();
+    if for_sky.abs() > DECISIVE {
+        return for_sky < 0.0;
+    }
+    let off_centre = distance_squared(place, place.map(f64::round)).sqrt();
+    links.len() < ENOUGH || off_centre < CENTRE_BIAS + 4.0 * typical_offset / (links.len() as f64).sqrt()
+}
+
+fn mean(links: &[Link], value: impl Fn(&Link) -> f64) -> f64 {
+    links.iter().map(value).sum::<f64>() / links.len() as f64
+}
+
+fn median(links: &[Link], value: impl Fn(&Link) -> f64) -> f64 {
+    let mut values: Vec<f64> = links.iter().map(value).collect();
+    *values.select_nth_unstable_by(links.len() / 2, f64::total_cmp).1
+}

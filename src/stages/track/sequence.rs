@@ -1,0 +1,225 @@
+//! The tracks of one sequence: starting, extending, joining and closing them.
+
+use std::cmp::Reverse;
+
+use anyhow::{Result, anyhow};
+
+use super::Config;
+use super::clock::Clock;
+use super::follower::Follower;
+use super::grid::distance_squared;
+use super::history::{CLUTTER_FRAMES, History, Link};
+use super::judge::{Line, Rules, is_sensor_defect, trim_end};
+use super::search::{Care, Chain, Search};
+use crate::frame::{Record, Track};
+
+/// Tracks start this many frames behind the newest, so that what follows a pair is known.
+const LOOKAHEAD: u64 = CLUTTER_FRAMES;
+/// This many of a frame's brightest detections are also paired across a missed frame, at five times the cost.
+const SKIPPING_SEEDS: usize = 48;
+/// A pair's detections are at most this many brightness classes apart.
+const PAIR_CLASSES: f64 = 2.0;
+/// The most pairs tried per frame. In a flood the brightest detections get them.
+const MAX_PAIRS: u64 = 4096;
+/// The first pairs of a sequence are charged as if this many had been tried.
+const FEWEST_TRIALS: u64 = 1000;
+/// An object that never leaves is reported in pieces of this many points.
+const MAX_POINTS: usize = 10_000;
+
+/// A proven track that may yet grow.
+struct Open {
+    links: Vec<Link>,
+    follower: Follower,
+}
+
+/// The linker's state within one sequence.
+#[derive(Default)]
+pub struct Sequence {
+    clock: Clock,
+    history: History,
+    /// How many frames have been given a time and offered to the open tracks.
+    placed: u64,
+    /// How many frames have had their pairs tried.
+    seeded: u64,
+    /// Pairs tried.
+    trials: u64,
+    open: Vec<Open>,
+    chain: Chain,
+    /// The latest range of speeds, in pixels per frame.
+    pub speeds: Option<[f64; 2]>,
+}
+
+impl Sequence {
+    /// Takes the next frame, and returns the tracks that it closes, not yet numbered.
+    pub fn push(&mut self, record: &Record, config: &Config) -> Result<Vec<Track>> {
+        self.clock.observe(record.origin.index, record.origin.time, record.origin.exposure);
+        let Some(detections) = &record.detections else { return Ok(Vec::new()) };
+        self.history.push(record, detections);
+        let searched = self.history.searched();
+        if searched <= LOOKAHEAD {
+            return Ok(Vec::new());
+        }
+        let rules = self.link(searched - LOOKAHEAD, config)?;
+        // A lost track waits until no new one could turn out to be its continuation.
+        let lost = |open: &Open| open.follower.misses_before(searched) > rules.max_gap + LOOKAHEAD;
+        Ok(self.close(&rules, |open| lost(open) || open.links.len() >= MAX_POINTS))
+    }
+
+    /// Links the frames that were waiting for later ones, and returns all remaining tracks.
+    pub fn finish(&mut self, config: &Config) -> Result<Vec<Track>> {
+        if self.history.searched() < 2 {
+            return Ok(Vec::new());
+        }
+        let rules = self.link(self.history.searched(), config)?;
+        Ok(self.close(&rules, |_| true))
+    }
+
+    /// Extends the open tracks to the newest frame, and starts new ones in the frames before `seed_end`.
+    fn link(&mut self, seed_end: u64, config: &Config) -> Result<Rules> {
+        let timing = self.clock.calibrate();
+        let speeds = config.speeds(self.clock.cadence()).map_err(|why| anyhow!("track: {why}"))?;
+        self.speeds = Some(speeds);
+        let rules = Rules {
+            speeds: speeds.map(|speed| speed / timing.pace),
+            min_points: config.min_points as usize,
+            min_fill: config.min_fill,
+            max_gap: config.max_gap.into(),
+            timing,
+        };
+        while let Some(frame) = self.history.frame_mut(self.placed) {
+            frame.time = self.clock.place(frame.index, frame.stamp, timing);
+            self.extend(self.placed, &rules);
+            self.placed += 1;
+        }
+        while self.seeded < seed_end {
+            self.seed(self.seeded, &rules, config.false_tracks);
+            self.seeded += 1;
+        }
+        Ok(rules)
+    }
+
+    /// Offers a frame's detections to the open tracks, those seen most lately first.
+    fn extend(&mut self, serial: u64, rules: &Rules) {
+        self.open.sort_by_key(|open| open.follower.misses_before(serial));
+        for open in
+            self.open.iter_mut().take_while(|open| open.follower.misses_before(serial) <= rules.max_gap)
+        {
+            let search = Search { history: &self.history, rules, care: Care::Full };
+            let frame = self.history.frame(serial);
+            if let Some(link) = frame.and_then(|frame| search.next_link(&open.follower, frame)) {
+                self.history.claim(&link);
+                open.follower.absorb(&link);
+                open.links.push(link);
+            }
+        }
+    }
+
+    /// Tries to start a track from each free detection of a frame.
+    fn seed(&mut self, serial: u64, rules: &Rules, false_tracks: f64) {
+        let Some(slots) = self.history.frame(serial).map(|frame| frame.brightest_first()) else { return };
+        // Chance brings a pair to evidence e at most once in exp(e) tries.
+        let proof = (self.trials.max(FEWEST_TRIALS) as f64 / false_tracks).ln();
+        let last_trial = self.trials + MAX_PAIRS;
+        for (rank, slot) in slots.into_iter().enumerate() {
+            if self.trials >= last_trial {
+                break;
+            }
+            let Some(first) = self.history.frame(serial).and_then(|frame| frame.free_link(slot)) else {
+                continue;
+            };
+            let frames = if rank < SKIPPING_SEEDS { 2 } else { 1 };
+            if self.trace_from(&first, frames, rules, proof) {
+                self.open_chain(rules);
+            }
+        }
+    }
+
+    /// Pairs one detection with those of up to `frames` later frames, until a pair grows into a track in `chain`.
+    fn trace_from(&mut self, first: &Link, frames: u64, rules: &Rules, proof: f64) -> bool {
+        let Self { history, chain, trials, .. } = self;
+        let mut found = false;
+        for later in history.frames(first.serial + 1..=first.serial + frames.min(rules.max_gap + 1)) {
+            let reach = rules.speeds[1] * (later.time - first.time + rules.timing.error) + first.star_sigma;
+            later.visit_near(first.at, reach, |slot| {
+                let second = later.link(slot);
+                if !found && (second.class - first.class).abs() <= PAIR_CLASSES {
+                    *trials += 1;
+                    let mut trace =
+                        |care| Search { history, rules, care }.trace(first, &second, proof, chain);
+                    found = trace(Care::Quick) && trace(Care::Full);
+                }
+            });
+        }
+        found
+    }
+
+    /// Makes the chain an open track, or the continuation of one that lost its object.
+    fn open_chain(&mut self, rules: &Rules) {
+        let mut links = self.chain.links.clone();
+        links.iter().for_each(|link| self.history.claim(link));
+        if let Some(earlier) = self.predecessor(&links, rules) {
+            let mut joined = self.open.remove(earlier).links;
+            joined.retain(|link| link.serial < links[0].serial);
+            links.splice(0..0, joined);
+        }
+        if let Some(follower) = Follower::through(&links, rules.timing) {
+            self.open.push(Open { links, follower });
+        }
+    }
+
+    /// The open track whose last detections lie where `links` came from, and that has not gone on beside them.
+    fn predecessor(&self, links: &[Link], rules: &Rules) -> Option<usize> {
+        /// This many links at the ends of the two tracks are compared.
+        const COMPARED: usize = 12;
+        let head: Vec<Link> = links.iter().take(2 * COMPARED).rev().copied().collect();
+        let backward = Follower::through(&head, rules.timing)?;
+        let start = links[0].serial;
+        let agreement = |open: &Open| {
+            let (before, beside) =
+                open.links.split_at(open.links.partition_point(|link| link.serial < start));
+            if 4 * beside.len() > links.len() || backward.misses_before(before.last()?.serial) > rules.max_gap
+            {
+                return None;
+            }
+            let tail = &before[before.len().saturating_sub(COMPARED)..];
+            let on_course = |link: &&Link| {
+                let expected = backward.at_time(link.time);
+                distance_squared(expected.at, link.at) < expected.gate(link.star_sigma).powi(2)
+            };
+            let forward = Follower::through(tail, rules.timing)?;
+            let margin = forward.velocity_margin() + backward.at_time(tail[0].time).velocity_margin();
+            let agreeing = tail.iter().filter(on_course).count();
+            (4 * agreeing >= 3 * tail.len()
+                && distance_squared(forward.velocity, backward.velocity) < margin.powi(2))
+            .then_some(agreeing)
+        };
+        let candidates = self.open.iter().enumerate();
+        candidates
+            .filter_map(|(index, open)| Some((Reverse(agreement(open)?), index)))
+            .min()
+            .map(|(_, index)| index)
+    }
+
+    /// Closes the open tracks that are `done`, and returns those that still hold as a whole.
+    fn close(&mut self, rules: &Rules, done: impl Fn(&Open) -> bool) -> Vec<Track> {
+        let closed = self.open.extract_if(.., |open| done(open));
+        let mut tracks: Vec<Track> = closed.filter_map(|open| report(open.links, rules)).collect();
+        tracks.sort_by_key(|track| track.points[0].frame);
+        tracks
+    }
+}
+
+fn report(mut links: Vec<Link>, rules: &Rules) -> Option<Track> {
+    trim_end(&mut links, rules.timing);
+    if !rules.admit(&links) || is_sensor_defect(&links) {
+        return None;
+    }
+    let total_snr: f64 = links.iter().map(|link| f64::from(link.point.detection.snr)).sum();
+    Some(Track {
+        id: 0,
+        points: links.iter().map(|link| link.point).collect(),
+        velocity: Line::fit(&links).velocity.map(|per_tick| per_tick * rules.timing.pace),
+        snr: total_snr / (links.len() as f64).sqrt(),
+        method: "link",
+    })
+}

@@ -1,0 +1,232 @@
+//! The linker against synthetic streams of detections, over many seeds.
+
+mod stream;
+
+use self::stream::{Score, Sky, Stream};
+use super::{Config, Linker, Speed};
+use crate::frame::{Detection, Record};
+
+const SEEDS: u64 = 20;
+
+fn slow_config() -> Config {
+    Config { min_speed: Speed::Number(0.05), max_speed: Speed::Number(10.0), ..Config::default() }
+}
+
+fn score_edited(sky: &Sky, config: &Config, edit: impl Fn(&mut Record)) -> Score {
+    let mut score = Score::default();
+    for seed in 0..SEEDS {
+        let mut stream = Stream::new(sky, seed);
+        let tracks = stream.link(config, &edit);
+        stream.score(&tracks, &mut score);
+    }
+    score
+}
+
+fn score(sky: &Sky, config: &Config) -> Score {
+    score_edited(sky, config, |_| ())
+}
+
+#[track_caller]
+fn assert_clean(score: Score) {
+    assert!(score.found * 100 >= score.movers * 95, "movers were missed: {score:?}");
+    assert!(score.true_tracks * 100 <= score.matched * 103, "tracks are in pieces: {score:?}");
+    assert!(score.stray_points * 4 <= score.true_tracks, "tracks hold chance points: {score:?}");
+    assert_eq!(score.false_tracks, 0, "{score:?}");
+}
+
+#[test]
+fn finds_faint_movers() {
+    assert_clean(score(&Sky::default(), &Config::default()));
+}
+
+#[test]
+fn follows_movers_through_cloud_and_behind_stars() {
+    assert_clean(score(&Sky { snr: 6.0, cloud: 0.45, hidden: 8, ..Sky::default() }, &Config::default()));
+}
+
+#[test]
+fn bridges_the_long_gaps_of_slow_movers() {
+    for hidden in [0, 26] {
+        assert_clean(score(&Sky { snr: 6.0, speeds: 0.15..0.5, hidden, ..Sky::default() }, &slow_config()));
+    }
+}
+
+#[test]
+fn finds_objects_that_flash_in_every_other_frame() {
+    assert_clean(score_edited(&Sky { snr: 8.0, ..Sky::default() }, &Config::default(), |record| {
+        record.detections.as_mut().unwrap().retain(|_| record.origin.index % 2 == 0);
+    }));
+}
+
+#[test]
+fn finds_fast_movers() {
+    assert_clean(score(&Sky { speeds: 15.0..38.0, life: 17, ..Sky::default() }, &Config::default()));
+}
+
+#[test]
+fn keeps_bright_movers_whole_and_ignores_their_glare() {
+    let sky = Sky { snr: 200.0, speeds: 0.6..0.8, movers: 4, ..Sky::default() };
+    assert_clean(score_edited(&sky, &slow_config(), |record| {
+        let detections = record.detections.as_mut().unwrap();
+        let bright = detections.iter().filter(|detection| detection.snr > 150.0);
+        let ghosts: Vec<_> =
+            bright.map(|&bright| Detection { x: bright.x + 5.0, snr: 6.0, ..bright }).collect();
+        detections.extend(ghosts);
+    }));
+}
+
+#[test]
+fn follows_long_curves() {
+    let sky = Sky { snr: 20.0, turn: 0.005, life: 300, frames: 320, movers: 5, ..Sky::default() };
+    assert_clean(score(&sky, &Config::default()));
+}
+
+#[test]
+fn keeps_crossing_tracks_apart() {
+    let sky = Sky { side: 128, clumps: 0, cosmic_rays: 0, snr: 7.0, frames: 70, ..Sky::default() };
+    assert_clean(score(&sky, &Config::default()));
+}
+
+#[test]
+fn links_a_sequence_of_five_frames() {
+    let score = score(&Sky { snr: 10.0, frames: 5, life: 5, ..Sky::default() }, &slow_config());
+    assert!(score.found * 10 >= score.movers * 9 && score.false_tracks == 0, "{score:?}");
+}
+
+#[test]
+fn noise_clutter_and_hot_pixels_make_no_track() {
+    for (drift, jitter) in [(0.0, 0.0), (0.15, 0.3), (1.0, 0.3), (0.5, 3.0)] {
+        let sky = Sky { movers: 0, clumps: 60, hot_pixels: 20, drift, jitter, ..Sky::default() };
+        assert_clean(score(&sky, &Config::default()));
+        assert_clean(score(&sky, &slow_config()));
+    }
+}
+
+#[test]
+fn a_long_night_on_a_large_sensor_makes_no_false_track() {
+    let sky = Sky { side: 2048, frames: 20_000, drift: 0.0, ..Sky::default() };
+    let (mut stream, mut score) = (Stream::new(&sky, 1), Score::default());
+    let tracks = stream.link(&Config::default(), |_| ());
+    stream.score(&tracks, &mut score);
+    assert_clean(score);
+}
+
+#[test]
+fn a_flood_hides_no_bright_mover() {
+    let sky = Sky { noise: 0.04, frames: 24, life: 24, movers: 3, snr: 30.0, ..Sky::default() };
+    let (mut stream, mut score) = (Stream::new(&sky, 1), Score::default());
+    let tracks = stream.link(&Config::default(), |_| ());
+    stream.score(&tracks, &mut score);
+    assert_eq!((score.found, score.false_tracks), (3, 0));
+}
+
+#[test]
+fn geostationary_objects_are_told_from_hot_pixels() {
+    let course = std::f64::consts::PI;
+    let fixed =
+        Sky { drift: 2.0, speeds: 2.0..2.0001, courses: course..course + 1e-6, life: 120, ..Sky::default() };
+    assert_clean(score(&Sky { snr: 7.0, ..fixed.clone() }, &Config::default()));
+    // On a rigid mount, those that happen to sit on a pixel's centre are lost.
+    let rigid = score(&Sky { snr: 15.0, jitter: 0.0, ..fixed }, &Config::default());
+    assert!(rigid.found * 10 >= rigid.movers * 9 && rigid.false_tracks == 0, "{rigid:?}");
+}
+
+#[test]
+fn links_in_real_time() {
+    let uneven = |frame: u64| frame as f64 + 0.4 * (frame as f64 * 2.4).sin() + (frame / 25 * 9) as f64;
+    assert_clean(score(&Sky { time: uneven, ..Sky::default() }, &Config::default()));
+}
+
+#[test]
+fn poor_time_stamps_break_no_track() {
+    let stamps: [fn(f64) -> Option<f64>; 7] = [
+        |_| None,
+        |_| Some(0.0),
+        |time| Some(-time),
+        |time| Some((0.98 + 0.04 * time).floor()),
+        |time| Some((1.4 * time).floor()),
+        |time| Some(0.5 * time - if time > 60.0 { 3600.0 } else { 0.0 }),
+        |time| (time % 5.0 != 0.0).then_some(0.5 * time),
+    ];
+    for stamp in stamps {
+        assert_clean(score(&Sky { stamp, ..Sky::default() }, &Config::default()));
+    }
+}
+
+#[test]
+fn frames_that_were_not_searched_are_no_misses() {
+    let config = Config { max_gap: 5, min_fill: 0.8, ..Config::default() };
+    assert_clean(score_edited(&Sky { snr: 10.0, ..Sky::default() }, &config, |record| {
+        record.detections.take_if(|_| record.origin.index % 20 >= 12);
+    }));
+}
+
+#[test]
+fn joins_the_pieces_of_a_track_that_clutter_led_astray() {
+    let sky = Sky { snr: 6.0, cloud: 0.45, hidden: 20, clumps: 200, speeds: 0.15..0.5, ..Sky::default() };
+    let score = score(&sky, &slow_config());
+    assert!(score.true_tracks <= score.matched + 2 && score.false_tracks == 0, "{score:?}");
+}
+
+#[test]
+fn reports_velocity_and_keeps_to_the_speed_range() {
+    let sky = Sky { snr: 20.0, movers: 1, speeds: 3.0..3.001, courses: 0.0..1e-6, ..Sky::default() };
+    let link = |min: &str, max: &str| {
+        let config = Config {
+            min_speed: Speed::Text(min.into()),
+            max_speed: Speed::Text(max.into()),
+            ..Config::default()
+        };
+        Stream::new(&sky, 1).link(&config, |_| ())
+    };
+    let [track] = &link("5 px/s", "7 px/s")[..] else { panic!("expected one track") };
+    assert!((track.velocity[0] - 3.0).abs() < 0.02 && track.velocity[1].abs() < 0.02, "{:?}", track.velocity);
+    assert!((track.snr - 160.0).abs() < 8.0, "{}", track.snr);
+    assert!(link("6.5 px/s", "20 px/s").is_empty());
+    assert!(link("1 px/s", "5.5 px/s").is_empty());
+}
+
+#[test]
+fn a_speed_per_second_needs_times() {
+    let config = Config { max_speed: Speed::Text("8 px/s".into()), ..Config::default() };
+    let run = |stamp| {
+        let (mut stream, mut linker) =
+            (Stream::new(&Sky { stamp, ..Sky::default() }, 1), Linker::new(&config));
+        (0..30).try_for_each(|_| linker.push(&stream.record()).map(drop)).map(|()| linker.searched_speeds())
+    };
+    assert_eq!(run(|time| Some(0.5 * time)).unwrap(), Some([0.5, 4.0]));
+    assert!(run(|_| None).unwrap_err().to_string().contains("max_speed needs frame times"));
+}
+
+#[test]
+fn nothing_is_linked_across_sequences() {
+    let sky = Sky { snr: 10.0, movers: 3, frames: 64, ..Sky::default() };
+    let tracks = Stream::new(&sky, 1)
+        .link(&Config::default(), |record| record.sequence = record.origin.index as u32 / 32);
+    let halves = tracks
+        .iter()
+        .map(|track| (track.id, track.points[0].frame / 32, track.points.last().unwrap().frame / 32));
+    assert_eq!(
+        halves.collect::<Vec<_>>(),
+        [(1, 0, 0), (2, 0, 0), (3, 0, 0), (4, 1, 1), (5, 1, 1), (6, 1, 1)]
+    );
+}
+
+#[test]
+fn an_endless_object_is_reported_in_pieces_as_it_goes() {
+    let sky = Sky { snr: 20.0, movers: 1, frames: 10_500, life: 10_500, ..Sky::default() };
+    let tracks = Stream::new(&sky, 1).link(&Config::default(), |_| ());
+    let lengths: Vec<usize> = tracks.iter().map(|track| track.points.len()).collect();
+    assert!(matches!(lengths[..], [9990..=10_000, 400..=500]), "{lengths:?}");
+}
+
+#[test]
+fn absurd_detections_are_ignored() {
+    assert_clean(score_edited(&Sky::default(), &Config::default(), |record| {
+        for value in [f32::NAN, f32::INFINITY, f32::MAX, -1.0, 0.0] {
+            let sound = Detection { x: 9.0, y: 9.0, flux: 1.0, snr: 5.0 };
+            let absurd = [Detection { x: value, ..sound }, Detection { snr: value, ..sound }];
+            record.detections.as_mut().unwrap().extend(absurd);
+        }
+    }));
+}
