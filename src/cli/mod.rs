@@ -1,3 +1,5 @@
 //! The commands, one file each.
 
 pub mod inspect;
+
+pub mod simulate;

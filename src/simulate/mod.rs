@@ -1,1 +1,17 @@
-//! Simulated nights with known truth.
+//! Simulated nights with known truth, for the demo, the benchmarks and the tests.
+//!
+//! A [`Scene`] says what is wanted, a [`Night`] renders it, and [`score`] compares tracks with its truth.
+
+mod canvas;
+mod mover;
+mod night;
+mod scene;
+mod score;
+#[cfg(test)]
+mod tests;
+mod write;
+
+pub use self::mover::Mover;
+pub use self::night::Night;
+pub use self::scene::{Preset, Scene};
+pub use self::score::{Outcome, Score, score};

@@ -1,0 +1,111 @@
+//! `skysift simulate`: writes a sequence with its truth.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+
+use crate::frame::Shape;
+use crate::simulate::{Night, Preset, Scene};
+
+/// Write a simulated sequence, with the true tracks and shifts
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The folder for frames/, truth.csv and shifts.csv
+    #[arg(long, short, value_name = "DIR")]
+    output: PathBuf,
+    /// Replace an earlier simulation in that folder
+    #[arg(long)]
+    overwrite: bool,
+    /// The kind of night; the options below change it
+    #[arg(long, value_enum, default_value_t = Preset::Steady)]
+    scene: Preset,
+    /// The frames' size in pixels, from 16x16
+    #[arg(long, value_name = "WxH", value_parser = parse_size, default_value_t = Scene::default().shape)]
+    size: Shape,
+    /// How many frames
+    #[arg(long, value_name = "N", default_value_t = Scene::default().frames)]
+    frames: u64,
+    /// The same seed gives the same files
+    #[arg(long, value_name = "N", default_value_t = Scene::default().seed)]
+    seed: u64,
+    /// How many moving objects
+    #[arg(long, value_name = "N", default_value_t = Scene::default().movers)]
+    movers: usize,
+    /// Their significance in one clear frame
+    #[arg(long, value_name = "SIGMA", default_value_t = Scene::default().snr)]
+    snr: f64,
+    /// Their speed, or range of speeds, in pixels per frame
+    #[arg(long, value_name = "MIN[..MAX]", value_parser = parse_speeds)]
+    speed: Option<[f64; 2]>,
+    /// No mover appears before this frame
+    #[arg(long, value_name = "FRAME", default_value_t = Scene::default().first_mover)]
+    first_mover: u64,
+    /// The stars' steady motion, in pixels per frame
+    #[arg(long, value_name = "PIXELS")]
+    drift: Option<f64>,
+    /// Standard deviation of each frame's pointing
+    #[arg(long, value_name = "PIXELS", default_value_t = Scene::default().jitter)]
+    jitter: f64,
+    /// A jump half-way through the night
+    #[arg(long, value_name = "PIXELS")]
+    knock: Option<f64>,
+    /// Add changing seeing, thin cloud and twilight
+    #[arg(long)]
+    weather: bool,
+    /// Add hot pixels and cosmic rays
+    #[arg(long)]
+    defects: bool,
+    /// Gaussian sigma of a star's core
+    #[arg(long, value_name = "PIXELS", default_value_t = Scene::default().star_sigma)]
+    star_sigma: f64,
+    /// Make the last frame lead into the first
+    #[arg(long = "loop")]
+    looped: bool,
+}
+
+impl Args {
+    fn scene(&self) -> Scene {
+        let preset = Scene::from(self.scene);
+        Scene {
+            shape: self.size,
+            frames: self.frames,
+            seed: self.seed,
+            movers: self.movers,
+            snr: self.snr,
+            speeds: self.speed.unwrap_or(preset.speeds),
+            first_mover: self.first_mover,
+            drift: self.drift.unwrap_or(preset.drift),
+            jitter: self.jitter,
+            knock: self.knock.unwrap_or(preset.knock),
+            weather: self.weather || preset.weather,
+            defects: self.defects || preset.defects,
+            star_sigma: self.star_sigma,
+            looped: self.looped,
+        }
+    }
+}
+
+/// Runs the command.
+pub fn run(args: &Args) -> Result<()> {
+    Night::new(&args.scene())?.write(&args.output, args.overwrite)?;
+    let Args { frames, size, movers, output, .. } = args;
+    writeln!(io::stdout(), "Wrote {}: size {size}, frames {frames}, movers {movers}", output.display())
+        .context("can't write to standard output")
+}
+
+/// Reads a frame size such as `640x480`.
+pub fn parse_size(text: &str) -> Result<Shape, &'static str> {
+    let sides =
+        text.split_once(['x', 'X']).and_then(|(width, height)| width.parse().ok().zip(height.parse().ok()));
+    sides.map(|(width, height)| Shape { width, height }).ok_or("expected WIDTHxHEIGHT, as in 640x480")
+}
+
+fn parse_speeds(text: &str) -> Result<[f64; 2], &'static str> {
+    let (min, max) = text.split_once("..").unwrap_or((text, text));
+    min.parse()
+        .ok()
+        .zip(max.parse().ok())
+        .map(Into::into)
+        .ok_or("expected a number, or a range such as 0.5..3")
+}

@@ -1,0 +1,132 @@
+//! What a simulated night holds.
+
+use anyhow::{Result, ensure};
+
+use crate::frame::{MAX_PIXELS, Shape};
+
+const MIN_SIDE: usize = 16;
+const MAX_FRAMES: u64 = 100_000_000;
+const MAX_MOVERS: usize = 100_000;
+
+/// A named scene.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub enum Preset {
+    /// A clear night on a good mount
+    Steady,
+    /// Poor tracking, and a knock half-way
+    Drift,
+    /// Changing seeing, thin cloud, twilight, hot pixels and cosmic rays
+    Weather,
+    /// Movers of 0.15 to 0.5 pixels per frame
+    Slow,
+    /// Drift and weather together
+    All,
+}
+
+/// The options of a simulated night. The default is [`Preset::Steady`].
+#[derive(Clone, Debug, PartialEq)]
+pub struct Scene {
+    /// The frames' size, from 16x16.
+    pub shape: Shape,
+    /// How many frames.
+    pub frames: u64,
+    /// The same scene and seed give the same pixels.
+    pub seed: u64,
+    /// How many moving objects.
+    pub movers: usize,
+    /// Their significance in one clear frame, to a perfect filter on a known background.
+    pub snr: f64,
+    /// Their slowest and fastest speed against the stars, in pixels per frame.
+    pub speeds: [f64; 2],
+    /// No mover appears before this frame.
+    pub first_mover: u64,
+    /// The stars' steady motion over the sensor, in pixels per frame.
+    pub drift: f64,
+    /// Standard deviation of each frame's pointing, in pixels per axis.
+    pub jitter: f64,
+    /// A jump half-way through the night, in pixels.
+    pub knock: f64,
+    /// Changing seeing, thin cloud and twilight.
+    pub weather: bool,
+    /// Hot pixels and cosmic rays.
+    pub defects: bool,
+    /// Gaussian sigma of a star's core, in pixels.
+    pub star_sigma: f64,
+    /// The last frame leads into the first, movers and weather included, so the night can be played in a loop.
+    pub looped: bool,
+}
+
+impl Default for Scene {
+    fn default() -> Self {
+        Self {
+            shape: Shape { width: 512, height: 512 },
+            frames: 120,
+            seed: 1,
+            movers: 10,
+            snr: 8.0,
+            speeds: [1.0, 4.0],
+            first_mover: 0,
+            drift: 0.0,
+            jitter: 0.25,
+            knock: 0.0,
+            weather: false,
+            defects: false,
+            star_sigma: 1.25,
+            looped: false,
+        }
+    }
+}
+
+impl From<Preset> for Scene {
+    fn from(preset: Preset) -> Self {
+        match preset {
+            Preset::Steady => Self::default(),
+            Preset::Drift => Self { drift: 0.2, knock: 18.0, ..Self::default() },
+            Preset::Weather => Self { weather: true, defects: true, ..Self::default() },
+            Preset::Slow => Self { speeds: [0.15, 0.5], ..Self::default() },
+            Preset::All => Self { weather: true, defects: true, ..Preset::Drift.into() },
+        }
+    }
+}
+
+impl Scene {
+    /// Fails, with the remedy, unless the scene can be simulated.
+    pub fn validate(&self) -> Result<()> {
+        let Shape { width, height } = self.shape;
+        ensure!(
+            width.min(height) >= MIN_SIDE
+                && width.checked_mul(height).is_some_and(|pixels| pixels <= MAX_PIXELS),
+            "the size must be at least {MIN_SIDE}x{MIN_SIDE} and at most {MAX_PIXELS} pixels, not {}",
+            self.shape
+        );
+        ensure!((1..=MAX_FRAMES).contains(&self.frames), "there must be 1 to {MAX_FRAMES} frames");
+        ensure!(self.movers <= MAX_MOVERS, "there can be at most {MAX_MOVERS} movers");
+        for (name, value, range) in [
+            ("the movers' SNR", self.snr, 0.0..=1e4),
+            ("the slowest speed", self.speeds[0], 0.0..=1e3),
+            ("the fastest speed", self.speeds[1], self.speeds[0]..=1e3),
+            ("the drift", self.drift, 0.0..=100.0),
+            ("the jitter", self.jitter, 0.0..=100.0),
+            ("the knock", self.knock, 0.0..=1e5),
+            ("the stars' sigma", self.star_sigma, 0.5..=8.0),
+        ] {
+            ensure!(
+                range.contains(&value),
+                "{name} must be from {} to {}, not {value}",
+                range.start(),
+                range.end()
+            );
+        }
+        ensure!(
+            self.movers == 0 || self.first_mover < self.frames,
+            "the first mover's frame ({}) must be below the number of frames ({})",
+            self.first_mover,
+            self.frames
+        );
+        ensure!(
+            !self.looped || (self.drift == 0.0 && self.knock == 0.0),
+            "a looped night must end where it began, so it can have no drift and no knock"
+        );
+        Ok(())
+    }
+}

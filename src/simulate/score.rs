@@ -1,0 +1,54 @@
+//! Compares tracks with a night's truth.
+
+use super::{Mover, Night};
+use crate::frame::{Point, Track};
+
+/// A point this close to a mover is on it. Pixels.
+const MATCH_RADIUS: f64 = 3.0;
+
+/// What became of one mover.
+#[derive(Debug)]
+pub struct Outcome<'a> {
+    /// The truth.
+    pub mover: &'a Mover,
+    /// The tracks that have at least half of their points on it. Ideally one.
+    pub tracks: Vec<&'a Track>,
+}
+
+/// How a run did.
+#[derive(Debug)]
+pub struct Score<'a> {
+    /// One for each mover, in the order of `truth.csv`.
+    pub outcomes: Vec<Outcome<'a>>,
+    /// The tracks that belong to no mover.
+    pub false_tracks: Vec<&'a Track>,
+}
+
+impl Score<'_> {
+    /// How many movers have a track.
+    pub fn found(&self) -> usize {
+        self.outcomes.iter().filter(|outcome| !outcome.tracks.is_empty()).count()
+    }
+}
+
+/// Gives each track to the mover that most of its points lie on.
+pub fn score<'a>(night: &'a Night, tracks: &'a [Track]) -> Score<'a> {
+    let mut outcomes: Vec<_> =
+        night.movers().iter().map(|mover| Outcome { mover, tracks: Vec::new() }).collect();
+    let mut false_tracks = Vec::new();
+    for track in tracks {
+        let points_on = |mover| track.points.iter().filter(|point| is_on(night, mover, point)).count();
+        let counted = outcomes.iter_mut().map(|outcome| (points_on(outcome.mover), outcome));
+        match counted.max_by_key(|&(points, _)| points) {
+            Some((points, outcome)) if 2 * points >= track.points.len() => outcome.tracks.push(track),
+            _ => false_tracks.push(track),
+        }
+    }
+    Score { outcomes, false_tracks }
+}
+
+fn is_on(night: &Night, mover: &Mover, point: &Point) -> bool {
+    let offset =
+        |[x, y]: [f64; 2]| (x - f64::from(point.detection.x)).hypot(y - f64::from(point.detection.y));
+    night.position(mover, point.frame).is_some_and(|at| offset(at) < MATCH_RADIUS)
+}
