@@ -13,7 +13,7 @@ from pathlib import Path
 
 KERNELS = Path(__file__).resolve().parent.parent / "kernels"
 PACKAGE = "nvidia-cuda-nvrtc-cu12"
-OPTIONS = [b"--gpu-architecture=compute_75", b"-std=c++17"]
+OPTIONS = [b"--gpu-architecture=compute_75", b"-std=c++17", b"-default-device"]
 
 
 class BuildError(Exception):
@@ -38,10 +38,10 @@ class Nvrtc:
         self._library.nvrtcGetErrorString.restype = ctypes.c_char_p
 
     def compile(self, source: Path, headers: Sequence[Path]) -> bytes:
-        """The PTX of `source`. Files are handed over by bare name, so no path can leak into it."""
+        """The PTX of `source`. Files are named from kernels/, so no other path can leak into it."""
         program = ctypes.c_void_p()
         texts = c_strings([header.read_bytes() for header in headers])
-        names = c_strings([header.name.encode() for header in headers])
+        names = c_strings([header.relative_to(KERNELS).as_posix().encode() for header in headers])
         text, name = source.read_bytes(), source.name.encode()
         self._call("CreateProgram", ctypes.byref(program), text, name, len(headers), texts, names)
         try:
@@ -67,7 +67,7 @@ class Nvrtc:
 def compile_all(kernels: Path) -> dict[Path, bytes]:
     """What each PTX file should hold."""
     nvrtc = Nvrtc()
-    headers = sorted(kernels.glob("*.cuh"))
+    headers = sorted(kernels.rglob("*.cuh"))
     sources = sorted(kernels.glob("*.cu"))
     return {kernels / "ptx" / f"{source.stem}.ptx": nvrtc.compile(source, headers) for source in sources}
 

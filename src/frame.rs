@@ -84,6 +84,17 @@ impl Encoding {
         if self.sample.bytes() == 4 { 0.0 } else { self.scale.abs() }
     }
 
+    /// The largest physical value that the type can hold; infinite for floats.
+    pub fn largest(&self) -> f32 {
+        let (low, high) = match self.sample {
+            Sample::U8 => (0.0, 255.0),
+            Sample::U16 => (0.0, 65535.0),
+            Sample::I16BigEndian => (-32768.0, 32767.0),
+            Sample::F32 | Sample::F32BigEndian => return f32::INFINITY,
+        };
+        self.zero + (self.scale * low).max(self.scale * high)
+    }
+
     /// Converts stored `bytes` to physical `values`, sample by sample.
     #[inline(always)]
     pub fn decode(&self, bytes: &[u8], values: &mut [f32]) {

@@ -1,17 +1,22 @@
 //! The stages, one folder each. Stages never import each other.
 
+pub mod common;
 pub mod detect;
 pub mod shift;
 pub mod track;
 pub mod whiten;
 
+use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::backend::{cpu, cuda};
+use crate::frame::Shape;
+use common::{CpuStage, CudaStage};
 
 /// A `[[stage]]` of a pipeline file. `needs` names a stage that must come earlier.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "lowercase")]
-#[allow(missing_docs, reason = "a comment on a variant would replace its Config's in the reference")]
 pub enum Config {
     Shift(shift::Config),
     #[schemars(extend("needs" = "shift"))]
@@ -29,5 +34,25 @@ impl Config {
             Self::Track(config) => config.validate(),
             _ => Ok(()),
         }
+    }
+
+    /// Builds the stage for the CPU; `None` if it works on records and not on pixels.
+    pub fn on_cpu(&self, shape: Shape, arena: &mut cpu::Arena) -> Result<Option<Box<dyn CpuStage>>> {
+        Ok(Some(match self {
+            Self::Shift(config) => Box::new(shift::Cpu::new(config, shape, arena)?),
+            Self::Whiten(config) => Box::new(whiten::Cpu::new(config, shape, arena)?),
+            Self::Detect(config) => Box::new(detect::Cpu::new(config, shape, arena)?),
+            Self::Track(_) => return Ok(None),
+        }))
+    }
+
+    /// The same for a GPU.
+    pub fn on_cuda(&self, shape: Shape, arena: &mut cuda::Arena) -> Result<Option<Box<dyn CudaStage>>> {
+        Ok(Some(match self {
+            Self::Shift(config) => Box::new(shift::Cuda::new(config, shape, arena)?),
+            Self::Whiten(config) => Box::new(whiten::Cuda::new(config, shape, arena)?),
+            Self::Detect(config) => Box::new(detect::Cuda::new(config, shape, arena)?),
+            Self::Track(_) => return Ok(None),
+        }))
     }
 }

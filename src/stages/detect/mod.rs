@@ -1,16 +1,36 @@
-//! `detect`.
+//! `detect`: star-shaped peaks in the whitened frame.
+//!
+//! With `g` the stars' profile, `r` the residual and `w` its weight, the best estimate of a source's
+//! flux at each pixel is `sum(g r w) / sum(g^2 w)`, and its significance is
+//! `sum(g r w) / sqrt(sum(g^2 w))` ([`filter`]). That should have unit noise, but compression and
+//! resampling correlate pixels, so its real noise is measured before peaks are picked ([`peaks`]).
 
+mod filter;
+mod peaks;
+
+use anyhow::Result;
+use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use super::common::mesh::{CpuMesh, CudaMesh, Subject};
+use super::common::plane::Plane;
+use super::common::workspace::{CpuFrame, CudaFrame};
+use super::common::{CpuStage, CudaStage, Pass};
+use crate::backend::cuda::{Grid, Launcher, Pointer};
+use crate::backend::{cpu, cuda};
+use crate::frame::Shape;
+use filter::Profile;
+use peaks::Picker;
 
 /// Finds star-shaped peaks in the whitened frame.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
-    /// The least significance of a detection, in sigma.
+    /// The least significance of a detection, in sigma. Keep it low: `track` judges whole tracks.
     #[schemars(range(min = 2.5, max = 1e6))]
     pub threshold: f64,
-    /// The most detections kept per frame.
+    /// The most detections kept per frame; beyond it, those furthest down the frame are dropped.
     #[schemars(range(min = 1, max = 1_000_000))]
     pub limit: u32,
 }
@@ -18,5 +38,93 @@ pub struct Config {
 impl Default for Config {
     fn default() -> Self {
         Self { threshold: 3.8, limit: 16384 }
+    }
+}
+
+/// The stage on the CPU.
+pub struct Cpu {
+    config: Config,
+    score: Vec<f32>,
+    scatter: CpuMesh,
+}
+
+impl Cpu {
+    /// Allocates it.
+    pub fn new(config: &Config, shape: Shape, arena: &mut cpu::Arena) -> Result<Self> {
+        Ok(Self {
+            config: config.clone(),
+            score: arena.zeros(shape.pixels())?,
+            scatter: CpuMesh::new(shape, arena)?,
+        })
+    }
+}
+
+impl CpuStage for Cpu {
+    fn process(&mut self, pass: Pass, frame: &mut CpuFrame) {
+        if pass != Pass::Search {
+            return;
+        }
+        let profile = Profile::new(frame.state.star_sigma);
+        filter::score(frame, &profile, &mut self.score);
+        let score = Plane::new(&self.score, frame.shape);
+        self.scatter.measure(score, Subject::Score, 0.0);
+
+        let picker = Picker {
+            frame,
+            profile: &profile,
+            score,
+            scatter: &self.scatter,
+            threshold: self.config.threshold as f32,
+        };
+        let rows = (0..frame.shape.height).into_par_iter().with_min_len(cpu::BAND);
+        let mut found: Vec<_> = rows.flat_map_iter(|y| picker.pick_row(y)).collect();
+        frame.state.peaks = found.len() as u32;
+        found.truncate(self.config.limit as usize);
+        found.iter().for_each(|detection| peaks::mask(detection, &profile, frame.shape, &mut frame.mask));
+        frame.detections = found;
+    }
+}
+
+/// The stage on a GPU. Mirrors `Detect` in `kernels/detect.cu`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Cuda {
+    score: Pointer<f32>,
+    /// One bit per pixel, with rows padded to whole words.
+    peak_bits: Pointer<u32>,
+    row_peaks: Pointer<u32>,
+    scatter: CudaMesh,
+    threshold: f32,
+    limit: u32,
+}
+
+impl Cuda {
+    /// Allocates it.
+    pub fn new(config: &Config, shape: Shape, arena: &mut cuda::Arena) -> Result<Self> {
+        Ok(Self {
+            score: arena.zeros(shape.pixels())?,
+            peak_bits: arena.zeros(shape.width.div_ceil(32) * shape.height)?,
+            row_peaks: arena.zeros(shape.height)?,
+            scatter: CudaMesh::new(shape, arena)?,
+            threshold: config.threshold as f32,
+            limit: config.limit,
+        })
+    }
+}
+
+impl CudaStage for Cuda {
+    fn process(&self, pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
+        if pass != Pass::Search {
+            return Ok(());
+        }
+        let shape = frame.shape();
+        // SAFETY: `Self` mirrors kernels/detect.cu, its planes have the frame's shape, and the frame
+        // has room for `limit` detections.
+        unsafe {
+            gpu.launch("detect_score", Grid::tiles(shape), *frame, *self)?;
+            self.scatter.measure(self.score, Subject::Score, frame, gpu)?;
+            gpu.launch("detect_peaks", Grid::tiles(shape), *frame, *self)?;
+            gpu.launch("detect_list", Grid::warps(shape.height), *frame, *self)
+        }
     }
 }

@@ -1,14 +1,38 @@
-//! `shift`.
+//! `shift`: how far the field has moved, to a few thousandths of a pixel.
+//!
+//! Every frame has its sky measured and its hot pixels blanked ([`hot_pixels`]). A few dozen patches
+//! of a reference frame are then found in it ([`follow`]), and their consensus is its pose
+//! ([`locate`]). When that fails the line halts, and the host's [`Guide`] searches the whole frame
+//! or takes a new reference: rare, branching work that is the same for both back ends.
 
+mod anchors;
+mod correlate;
+mod follow;
+mod guide;
+mod hot_pixels;
+mod locate;
+
+use anyhow::Result;
+use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use super::common::mesh::Subject;
+use super::common::plane::Plane;
+use super::common::workspace::{CpuFrame, CudaFrame};
+use super::common::{CpuStage, CudaStage, Pass};
+use crate::backend::cuda::{Grid, Launcher, Pointer};
+use crate::backend::{cpu, cuda};
+use crate::frame::Shape;
+pub use guide::{Advice, Guide};
+pub use hot_pixels::lesson;
 
 /// Measures how far the field has moved, to a fraction of a pixel, and blanks hot pixels.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     /// The most patches of stars or texture that are followed from frame to frame.
-    #[schemars(range(min = 4, max = 256))]
+    #[schemars(range(min = 8, max = 256))]
     pub anchors: u32,
     /// Learn which pixels are hot, and blank them.
     pub mask_hot_pixels: bool,
@@ -17,5 +41,86 @@ pub struct Config {
 impl Default for Config {
     fn default() -> Self {
         Self { anchors: 64, mask_hot_pixels: true }
+    }
+}
+
+/// The stage on the CPU.
+pub struct Cpu {
+    mask_hot_pixels: bool,
+    evidence: Vec<u8>,
+    masked: Vec<f32>,
+}
+
+impl Cpu {
+    /// Allocates it.
+    pub fn new(config: &Config, shape: Shape, arena: &mut cpu::Arena) -> Result<Self> {
+        let pixels = if config.mask_hot_pixels { shape.pixels() } else { 0 };
+        Ok(Self {
+            mask_hot_pixels: config.mask_hot_pixels,
+            evidence: arena.zeros(pixels)?,
+            masked: arena.zeros(pixels)?,
+        })
+    }
+}
+
+impl CpuStage for Cpu {
+    fn process(&mut self, pass: Pass, frame: &mut CpuFrame) {
+        frame.sky.measure(Plane::new(&frame.image, frame.shape), Subject::Sky, frame.state.cue.noise_floor);
+        (frame.state.sky, frame.state.noise) = (frame.sky.typical.level, frame.sky.typical.noise);
+        if self.mask_hot_pixels {
+            hot_pixels::mask(frame.plane(), &frame.state, &mut self.evidence, &mut self.masked);
+            std::mem::swap(&mut frame.image, &mut self.masked);
+        }
+        if pass != Pass::Survey {
+            let image = Plane::new(&frame.image, frame.shape);
+            let anchors = frame.anchors.par_iter().with_min_len(8);
+            anchors
+                .map(|anchor| follow::follow(anchor, image, &frame.state))
+                .collect_into_vec(&mut frame.sightings);
+            locate::locate(&frame.anchors, &mut frame.sightings, &mut frame.state);
+        }
+    }
+}
+
+/// The stage on a GPU. Mirrors `Shift` in `kernels/shift.cu`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Cuda {
+    evidence: Pointer<u8>,
+    masked: Pointer<f32>,
+    anchors: u32,
+    mask_hot_pixels: u32,
+}
+
+impl Cuda {
+    /// Allocates it.
+    pub fn new(config: &Config, shape: Shape, arena: &mut cuda::Arena) -> Result<Self> {
+        let pixels = if config.mask_hot_pixels { shape.pixels() } else { 0 };
+        Ok(Self {
+            evidence: arena.zeros(pixels)?,
+            masked: arena.zeros(pixels)?,
+            anchors: config.anchors,
+            mask_hot_pixels: config.mask_hot_pixels.into(),
+        })
+    }
+}
+
+impl CudaStage for Cuda {
+    fn process(&self, pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
+        frame.sky.measure(frame.image, Subject::Sky, frame, gpu)?;
+        if self.mask_hot_pixels != 0 {
+            // SAFETY: `Self` mirrors kernels/shift.cu, and its planes have the frame's shape.
+            unsafe { gpu.launch("shift_hot_pixels", Grid::tiles(frame.shape()), *frame, *self) }?;
+            frame.image = self.masked;
+        }
+        frame.guide_image = frame.image;
+        if pass != Pass::Survey {
+            // SAFETY: as above; there are at most `MAX_ANCHORS` anchors.
+            unsafe {
+                gpu.launch("shift_follow", Grid::blocks(self.anchors as usize), *frame, *self)?;
+                gpu.launch("shift_locate", Grid::blocks(1), *frame, *self)?;
+            }
+        }
+        Ok(())
     }
 }

@@ -19,7 +19,7 @@ use std::mem;
 
 use anyhow::Result;
 
-pub use self::config::{Config, Speed};
+pub use self::config::Config;
 use self::sequence::Sequence;
 use crate::frame::{Record, Track};
 

@@ -1,7 +1,27 @@
-//! `whiten`.
+//! `whiten`: subtracts what earlier frames predict, which leaves noise and whatever moved.
+//!
+//! ```text
+//! residual = frame - sky - kernel * combine(history) - leftover sky
+//! ```
+//!
+//! The history ([`ring`]) is fixed to the stars at whole-pixel offsets, so nothing is resampled on
+//! its way in. [`combine`] makes one model of it, [`fit`] matches that model to this frame's stars,
+//! [`subtract`] takes it away, and [`variance`] says how far each pixel of the result can be trusted.
+
+mod combine;
+mod cpu;
+mod cuda;
+mod fit;
+mod recipe;
+mod ring;
+mod subtract;
+mod variance;
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+pub use cpu::Cpu;
+pub use cuda::Cuda;
 
 /// Predicts stars and sky from earlier frames and subtracts them, leaving noise and what moved.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -26,6 +46,7 @@ pub struct Config {
 /// How the history becomes a prediction.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
+#[repr(i32)]
 pub enum Method {
     /// The mean, fitted to this frame's seeing, transparency and shift.
     Matched,

@@ -1,0 +1,85 @@
+// The two ends of a frame's passage: from a slot's raw samples, and back to its results.
+// They run outside the graph, since their arguments change with every frame.
+#include "common.cuh"
+
+enum Sample : int { U8, U16, I16_BIG_ENDIAN, F32, F32_BIG_ENDIAN };
+
+// Samples per thread: one load, and one 16-byte store.
+constexpr int SAMPLES = 4;
+
+struct Arrival {
+    Cue cue;
+    const void* raw;
+    Sample sample;
+    float scale, zero;
+    int blank;
+};
+
+struct Departure {
+    State* state;  // followed by the detections
+    float* image;
+    u32 limit;
+    u32 pixels;  // 0 when the image is not wanted
+};
+
+DEVICE float physical(const Arrival& arrival, float stored) {
+    float value = __fadd_rn(arrival.zero, __fmul_rn(arrival.scale, stored));
+    return isfinite(value) ? value : blank();
+}
+
+DEVICE float physical(const Arrival& arrival, int stored) {
+    return stored == arrival.blank ? blank() : physical(arrival, float(stored));
+}
+
+template <class Packed, class Decode>
+DEVICE float4 convert(const Arrival& arrival, int group, Decode decode) {
+    Packed stored = static_cast<const Packed*>(arrival.raw)[group];
+    auto value = [&](auto sample) { return physical(arrival, decode(sample)); };
+    return {value(stored.x), value(stored.y), value(stored.z), value(stored.w)};
+}
+
+DEVICE float4 convert(const Arrival& arrival, int group) {
+    auto widen = [](int sample) { return sample; };
+    switch (arrival.sample) {
+        case U8: return convert<uchar4>(arrival, group, widen);
+        case U16: return convert<ushort4>(arrival, group, widen);
+        case I16_BIG_ENDIAN: return convert<ushort4>(arrival, group, [](u16 s) { return int(short(s << 8 | s >> 8)); });
+        case F32: return convert<float4>(arrival, group, [](float sample) { return sample; });
+        default: return convert<uint4>(arrival, group, [](u32 s) { return __uint_as_float(__byte_perm(s, 0, 0x0123)); });
+    }
+}
+
+// One thread per four pixels; the raw buffer is padded to a whole group. Reads 1 to 4 bytes and
+// writes 4 per pixel. A halted line keeps its frame, for the host to look at.
+KERNEL frame_arrive(Frame frame, Arrival arrival) {
+    if (!arrival.cue.resume && frame.halted()) return;
+    int group = global_thread(), first = group * SAMPLES, pixels = frame.width * frame.height;
+    if (group == 0) {
+        frame.state->cue = arrival.cue;
+        frame.state->peaks = 0;
+        if (arrival.cue.resume) frame.state->verdict = CLEAR;
+    }
+    if (first >= pixels) return;
+    float4 values = convert(arrival, group);
+    if (first + SAMPLES <= pixels) {
+        reinterpret_cast<float4*>(frame.image)[group] = values;
+    } else {
+        frame.image[first] = values.x;
+        if (first + 1 < pixels) frame.image[first + 1] = values.y;
+        if (first + 2 < pixels) frame.image[first + 2] = values.z;
+    }
+}
+
+// Any grid. Copies the results to the frame's slot, so that the next frame can start while they
+// are downloaded.
+KERNEL frame_depart(Frame frame, Departure departure) {
+    u32 me = global_thread(), threads = gridDim.x * blockDim.x;
+    if (me < sizeof(State) / 4) reinterpret_cast<u32*>(departure.state)[me] = reinterpret_cast<u32*>(frame.state)[me];
+    Detection* list = reinterpret_cast<Detection*>(departure.state + 1);
+    for (u32 n = me; n < min(frame.state->peaks, departure.limit); n += threads) list[n] = frame.detections[n];
+    u32 groups = departure.pixels / SAMPLES;
+    for (u32 n = me; n < groups; n += threads) {
+        reinterpret_cast<float4*>(departure.image)[n] = reinterpret_cast<float4*>(frame.image)[n];
+    }
+    if (u32 n = groups * SAMPLES + me; n < departure.pixels) departure.image[n] = frame.image[n];
+}

@@ -1,0 +1,100 @@
+// Robust level and noise of 32x32 cells. Mirrors src/stages/common/mesh.rs.
+#include "common.cuh"
+
+constexpr int LEAST_SAMPLES = 6;
+constexpr float CLIP = 3.0f;
+constexpr float CLIPPED_SIGMA = 0.985f;
+constexpr int SUMMARY_CELLS = 256;
+constexpr float RESOLUTION = 1e-6f;
+constexpr float LEAST_SCORE_NOISE = 0.7f;
+
+enum Subject : int { SKY, RESIDUAL, SCORE };
+
+struct Measurement {
+    Mesh mesh;
+    const float* image;
+    Subject subject;
+
+    DEVICE float floor(const Frame& frame) const {
+        return subject == SCORE ? LEAST_SCORE_NOISE : frame.state->cue.noise_floor;
+    }
+};
+
+// Of the warp's values, the one that has `rank` others below it. Blanks rank nowhere.
+DEVICE float warp_ranked(float value, int rank) {
+    int below = 0;
+    for (int other = 0; other < WARP; other++) below += __shfl_sync(ALL_LANES, value, other) < value;
+    float best = below <= rank ? value : blank();
+    for (int distance = WARP / 2; distance > 0; distance /= 2) best = fmaxf(best, __shfl_xor_sync(ALL_LANES, best, distance));
+    return best;
+}
+
+// One warp per cell, each lane with one column in registers. Reads each pixel once.
+KERNEL mesh_measure(Frame frame, Measurement job) {
+    const Mesh& mesh = job.mesh;
+    int cell = global_thread() / WARP;
+    if (frame.halted() || cell >= mesh.across.cells * mesh.down.cells) return;
+    int left = mesh.across.first_pixel(cell % mesh.across.cells), top = mesh.down.first_pixel(cell / mesh.across.cells);
+    Plane image = frame.plane(job.image);
+    float pixels[CELL];
+#pragma unroll
+    for (int row = 0; row < CELL; row++) pixels[row] = image.at_or_blank(left + lane(), top + row);
+
+    float sample = image.at(left + lane() % min(frame.width, CELL), top + lane() * 13 % CELL % min(frame.height, CELL));
+    int known = __popc(__ballot_sync(ALL_LANES, !isnan(sample)));
+    float level = warp_ranked(sample, known / 2);
+    float floor = fmaxf(job.floor(frame), RESOLUTION * fabsf(level));
+    float noise = fmaxf(warp_ranked(fabsf(sample - level), known * 2 / 3), 2 * floor);
+    for (int round = 0; round < 2; round++) {
+        float count = 0, sum = 0, squares = 0, per_sigma = 1 / noise;
+#pragma unroll
+        for (float pixel : pixels) {
+            float deviation = (pixel - level) * per_sigma;
+            if (fabsf(deviation) <= CLIP) count += 1, sum += deviation, squares += deviation * deviation;
+        }
+        count = fmaxf(warp_sum(count), 1);
+        float mean = warp_sum(sum) / count;
+        level += mean * noise;
+        noise = fmaxf(noise * sqrtf(warp_sum(squares) / count - mean * mean) / CLIPPED_SIGMA, floor);
+    }
+    if (lane() == 0) mesh.measured[cell] = known < LEAST_SAMPLES ? Cell{blank(), blank()} : Cell{level, noise};
+}
+
+DEVICE float median_level_around(const Mesh& mesh, int column, int row) {
+    float levels[9], median = blank();
+    int known = 0;
+    for (int n = 0; n < 9; n++) {
+        int i = clamp(column + n % 3 - 1, 0, mesh.across.cells - 1), j = clamp(row + n / 3 - 1, 0, mesh.down.cells - 1);
+        levels[n] = mesh.measured[j * mesh.across.cells + i].level;
+        known += !isnan(levels[n]);
+    }
+    for (float level : levels) {
+        int below = 0;
+        for (float other : levels) below += other < level;
+        if (below <= known / 2) median = fmaxf(median, level);
+    }
+    return median;
+}
+
+// One thread per cell. Every block works out the image's medians for itself, which saves a launch.
+KERNEL mesh_finish(Frame frame, Measurement job) {
+    if (frame.halted()) return;
+    const Mesh& mesh = job.mesh;
+    int cells = mesh.across.cells * mesh.down.cells, count = min(cells, SUMMARY_CELLS), me = threadIdx.x;
+    Cell sample = me < count ? mesh.measured[usize(me) * cells / count + me * 7 % (cells / count)] : Cell{};
+    Cell typical = {block_median(sample.level, count), block_median(sample.noise, count)};
+    if (isnan(typical.level)) typical = {0, job.floor(frame)};
+
+    int index = global_thread();
+    if (index >= cells) return;
+    Cell cell = mesh.measured[index];
+    if (job.subject == SKY || isnan(cell.level)) {
+        cell.level = median_level_around(mesh, index % mesh.across.cells, index / mesh.across.cells);
+    }
+    mesh.cells[index] = {isnan(cell.level) ? typical.level : cell.level, isnan(cell.noise) ? typical.noise : cell.noise};
+    if (index == 0) {
+        *mesh.typical = typical;
+        if (job.subject == SKY) frame.state->sky = typical.level;
+        if (job.subject != SCORE) frame.state->noise = typical.noise;
+    }
+}

@@ -1,0 +1,122 @@
+// How the current frame is to be predicted.
+#pragma once
+#include "common.cuh"
+
+constexpr int MAX_HISTORY = 64;
+constexpr int RADIUS = 3;
+constexpr int TAPS = 2 * RADIUS + 1;
+constexpr int SLACK = 32;
+// The monomials of two variables up to the fourth degree.
+constexpr int MOST_MONOMIALS = 15;
+
+enum Method : int { MATCHED, POLYNOMIAL, REGRESSION, MEDIAN };
+
+struct Entry {
+    float fraction[2];
+    float transparency;
+};
+
+struct Recipe {
+    Entry entries[MAX_HISTORY];
+    float weights[MAX_HISTORY];
+    float kernel[TAPS][TAPS];
+    int offset[2];
+    float fraction[2];
+    int window[2], last_window[2];
+    u32 slot, head, frames;
+    float gain, photon, mismatch;
+
+    DEVICE bool filled(int index) const { return entries[index].transparency > 0; }
+    DEVICE float lag(int index, int axis) const { return entries[index].fraction[axis] - fraction[axis]; }
+};
+
+struct Whiten {
+    Recipe* recipe;
+    int *slots, *sum;
+    u8 *count, *held;
+    const float* input;
+    float *model, *residual;
+    float* stamp_sums;
+    u32* stamp_used;
+    double* system;
+    struct Sample* samples;
+    Mesh leftover;
+    double ridge;
+    Method method;
+    u32 history, degree, hold, unknowns, searched;
+};
+
+// One of the taps that sample a row `offset` pixels to the right of their centre.
+DEVICE float lanczos(float offset, int wanted) {
+    float sum = 0, kept = 0;
+    for (int tap = 0; tap < TAPS; tap++) {
+        float distance = fabsf(tap - RADIUS - offset);
+        float lobes = 3 * sinpif(distance) * sinpif(distance / 3) / square(PI * distance);
+        float value = distance < 1e-4f ? 1 : distance < 3 ? lobes : 0;
+        sum += value, kept = tap == wanted ? value : kept;
+    }
+    return kept / sum;
+}
+
+// Thread k, whose slot has this lag, gets its weight; `otherwise` if the system is singular.
+DEVICE float polynomial_weight(const Whiten& stage, bool filled, const float (&lag)[2], float otherwise) {
+    __shared__ double rows[MAX_HISTORY][MOST_MONOMIALS], system[MOST_MONOMIALS * (MOST_MONOMIALS + 1)];
+    int me = threadIdx.x, terms = (stage.degree + 1) * (stage.degree + 2) / 2;
+    if (me < MAX_HISTORY) {
+        double* row = rows[me];
+        row[0] = filled;
+        for (int order = 1, first = 1; order <= stage.degree; first += ++order) {
+            for (int power = 0; power < order; power++) row[first + power] = row[first - order + power] * lag[0];
+            row[first + order] = row[first - 1] * lag[1];
+        }
+    }
+    __syncthreads();
+    if (me < terms * (terms + 1)) {
+        int i = me / (terms + 1), j = me % (terms + 1);
+        double sum = j == terms ? i == 0 : i == j && i > 0 ? stage.ridge : 0;
+        for (int slot = 0; slot < stage.history && j < terms; slot++) sum += rows[slot][i] * rows[slot][j];
+        system[me] = sum;
+    }
+    if (!solve(system, terms) || me >= MAX_HISTORY) return otherwise;
+    double weight = 0;
+    for (int term = 0; term < terms; term++) weight += rows[me][term] * system[term * (terms + 1) + terms];
+    return weight;
+}
+
+// One block; thread k looks after slot k, and after tap k of the kernel.
+KERNEL whiten_begin(Frame frame, Whiten stage) {
+    if (frame.halted()) return;
+    const State& state = *frame.state;
+    Recipe& recipe = *stage.recipe;
+    int me = threadIdx.x;
+    Entry entry = me < MAX_HISTORY ? recipe.entries[me] : Entry{};
+    if (me == state.cue.opening) entry.transparency = recipe.entries[me].transparency = 0;
+    float lag[2];
+    for (int axis = 0; axis < 2; axis++) {
+        int offset = __double2int_rn(state.pose[axis]);
+        float fraction = state.pose[axis] - offset;
+        lag[axis] = entry.fraction[axis] - fraction;
+        if (me > 0) continue;
+        recipe.offset[axis] = offset, recipe.fraction[axis] = fraction;
+        recipe.last_window[axis] = recipe.window[axis];
+        recipe.window[axis] = clamp(recipe.window[axis], -offset - SLACK, -offset);
+    }
+
+    bool filled = entry.transparency > 0;
+    float sums[] = {float(filled), entry.transparency, entry.transparency * lag[0], entry.transparency * lag[1]};
+    block_sums(sums);
+    auto [frames, light, lag_x, lag_y] = sums;
+    bool matched = stage.method == MATCHED && light > 0;
+    float gain = matched ? state.transparency * frames / light : 1;
+    if (me < TAPS * TAPS) {
+        float across = lanczos(matched ? lag_x / light : 0, me % TAPS), down = lanczos(matched ? lag_y / light : 0, me / TAPS);
+        recipe.kernel[me / TAPS][me % TAPS] = gain * down * across;
+    }
+    float weight = filled ? 1 / frames : 0;
+    if (stage.method == POLYNOMIAL) weight = polynomial_weight(stage, filled, lag, weight);
+    if (me < MAX_HISTORY) recipe.weights[me] = weight;
+    if (me == 0) {
+        recipe.slot = state.cue.opening >= 0 ? state.cue.opening : recipe.head;
+        recipe.frames = frames, recipe.gain = gain;
+    }
+}

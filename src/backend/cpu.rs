@@ -1,0 +1,120 @@
+//! The CPU back end: planes of memory, and bands of rows spread over the cores.
+//!
+//! Hot loops are plain Rust under `#[multiversion]`, which compiles them once per instruction set
+//! and picks one at run time. They never fuse or reorder arithmetic, so every choice gives the same
+//! bits.
+
+use anyhow::Result;
+use bytemuck::Zeroable;
+use multiversion::multiversion;
+use multiversion::target::target_cfg_f;
+use rayon::prelude::*;
+use sysinfo::System;
+
+use crate::buffer::zeroed;
+
+/// Rows per unit of parallel work.
+pub const BAND: usize = 32;
+
+/// Hands out the memory of a pipeline.
+pub struct Arena {
+    bytes: usize,
+    counting: bool,
+}
+
+impl Arena {
+    /// Runs `build` twice: once to learn how much memory it needs and, if that is free, for real.
+    pub fn build<T>(build: impl Fn(&mut Self) -> Result<T>) -> Result<T> {
+        let mut count = Self { bytes: 0, counting: true };
+        build(&mut count)?;
+        super::ensure_room(count.bytes, free_memory(), "memory")?;
+        build(&mut Self { bytes: 0, counting: false })
+    }
+
+    /// `length` zeros.
+    pub fn zeros<T: Zeroable>(&mut self, length: usize) -> Result<Vec<T>> {
+        self.bytes += length * size_of::<T>();
+        zeroed(if self.counting { 0 } else { length })
+    }
+}
+
+fn free_memory() -> usize {
+    let Ok(mut system) = System::new() else { return usize::MAX };
+    system.refresh_memory();
+    // A container's own use is mostly page cache, which gives way, so only its limit counts.
+    let limit = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
+    let available = if system.total_memory() == 0 { u64::MAX } else { system.available_memory() };
+    usize::try_from(available.min(limit)).unwrap_or(usize::MAX)
+}
+
+/// The bands of a plane, each with its first row.
+pub fn bands<T: Send>(
+    plane: &mut [T],
+    width: usize,
+) -> impl IndexedParallelIterator<Item = (usize, &mut [T])> {
+    plane.par_chunks_mut(BAND * width).enumerate().map(|(band, rows)| (band * BAND, rows))
+}
+
+/// The rows of a plane, each with its number.
+pub fn rows<T: Send>(
+    plane: &mut [T],
+    width: usize,
+) -> impl IndexedParallelIterator<Item = (usize, &mut [T])> {
+    plane.par_chunks_mut(width).enumerate().with_min_len(BAND)
+}
+
+/// The sum of products, in an order that does not depend on the SIMD width.
+#[inline(always)]
+pub fn dot<const N: usize>(left: &[f32; N], right: &[f32; N]) -> f32 {
+    const { assert!(N.is_multiple_of(16)) };
+    let mut sums = [0.0; 16];
+    for (left, right) in left.as_chunks::<16>().0.iter().zip(right.as_chunks::<16>().0) {
+        for lane in 0..16 {
+            sums[lane] += left[lane] * right[lane];
+        }
+    }
+    total(sums)
+}
+
+/// Adds up a power-of-two number of lanes, pairwise.
+#[inline(always)]
+pub fn total<const N: usize>(lanes: [f32; N]) -> f32 {
+    // Seeing this far, the optimiser would narrow the caller's loop to match the last additions.
+    let mut lanes = std::hint::black_box(lanes);
+    let mut half = N / 2;
+    while half > 0 {
+        for lane in 0..half {
+            lanes[lane] += lanes[lane + half];
+        }
+        half /= 2;
+    }
+    lanes[0]
+}
+
+/// Threads and instruction set, for people.
+pub fn describe() -> String {
+    let threads = rayon::current_num_threads();
+    format!("{threads} thread{}, {}", if threads == 1 { "" } else { "s" }, instruction_set())
+}
+
+#[multiversion(targets = "simd")]
+fn instruction_set() -> &'static str {
+    let sets = [
+        (target_cfg_f!(target_feature = "avx512f"), "AVX-512"),
+        (target_cfg_f!(target_feature = "avx2"), "AVX2"),
+        (target_cfg_f!(target_feature = "sse2"), "SSE"),
+        (target_cfg_f!(target_feature = "neon"), "NEON"),
+    ];
+    sets.iter().find(|(present, _)| *present).map_or("no SIMD", |(_, name)| name)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pipeline_that_is_too_big_says_what_it_needs() {
+        let error = Arena::build(|arena| arena.zeros::<f32>(1 << 48)).unwrap_err().to_string();
+        assert!(error.contains(&format!("needs {} MiB", 1u64 << 30)), "{error}");
+    }
+}

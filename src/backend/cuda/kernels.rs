@@ -1,0 +1,109 @@
+//! The embedded kernels, and how they are launched.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use cudarc::driver::{CudaContext, CudaFunction, CudaStream, DeviceRepr, LaunchConfig, PushKernelArg};
+use cudarc::nvrtc::Ptx;
+
+use super::Explain;
+use crate::frame::Shape;
+
+/// `make ptx` writes these from `kernels/*.cu`.
+const MODULES: [&str; 5] = [
+    include_str!("../../../kernels/ptx/frame.ptx"),
+    include_str!("../../../kernels/ptx/mesh.ptx"),
+    include_str!("../../../kernels/ptx/shift.ptx"),
+    include_str!("../../../kernels/ptx/whiten.ptx"),
+    include_str!("../../../kernels/ptx/detect.ptx"),
+];
+
+/// Every kernel, by name.
+pub struct Kernels(HashMap<&'static str, CudaFunction>);
+
+impl Kernels {
+    pub fn load(context: &Arc<CudaContext>) -> Result<Self> {
+        let mut functions = HashMap::new();
+        for ptx in MODULES {
+            let module = context.load_module(Ptx::from_src(ptx)).explain()?;
+            for name in
+                ptx.lines().filter_map(|line| line.strip_prefix(".visible .entry ")?.strip_suffix('('))
+            {
+                functions.insert(name, module.load_function(name).explain()?);
+            }
+        }
+        Ok(Self(functions))
+    }
+}
+
+/// How many blocks a launch has, and how many threads each.
+#[derive(Clone, Copy)]
+pub struct Grid {
+    blocks: usize,
+    threads: usize,
+}
+
+impl Grid {
+    /// Threads per block, unless a kernel asks for another number. Mirrors `kernels/common.cuh`.
+    pub const THREADS: usize = 256;
+    /// Side of the square of pixels that a block of a tiled kernel covers.
+    pub const TILE: usize = 32;
+
+    /// This many blocks.
+    pub fn blocks(blocks: usize) -> Self {
+        Self { blocks, threads: Self::THREADS }
+    }
+
+    /// One block of this many threads.
+    pub fn single(threads: usize) -> Self {
+        Self { blocks: 1, threads }
+    }
+
+    /// At least this many threads.
+    pub fn threads(threads: usize) -> Self {
+        Self::blocks(threads.div_ceil(Self::THREADS))
+    }
+
+    /// At least this many warps.
+    pub fn warps(warps: usize) -> Self {
+        Self::threads(32 * warps)
+    }
+
+    /// One block per tile of a plane.
+    pub fn tiles(shape: Shape) -> Self {
+        Self::blocks(shape.width.div_ceil(Self::TILE) * shape.height.div_ceil(Self::TILE))
+    }
+}
+
+/// Queues kernels on the compute stream.
+pub struct Launcher<'a> {
+    pub(super) kernels: &'a Kernels,
+    pub(super) stream: &'a CudaStream,
+}
+
+#[repr(transparent)]
+struct ByValue<T>(T);
+
+// SAFETY: the bytes are only copied into the launch; `launch` makes its caller vouch for their layout.
+unsafe impl<T: Copy> DeviceRepr for ByValue<T> {}
+
+impl Launcher<'_> {
+    /// Queues a kernel. Every kernel takes two structs by value: the frame, and its stage's own.
+    ///
+    /// # Safety
+    /// Both must have the layout of the kernel's parameters, their pointers must stay allocated
+    /// while it can run, and `grid` must be the one that the kernel's comment asks for.
+    pub unsafe fn launch(&self, name: &str, grid: Grid, frame: impl Copy, stage: impl Copy) -> Result<()> {
+        let function = self.kernels.0.get(name).with_context(|| format!("there is no kernel {name}"))?;
+        let config = LaunchConfig {
+            grid_dim: (u32::try_from(grid.blocks)?, 1, 1),
+            block_dim: (u32::try_from(grid.threads)?, 1, 1),
+            shared_mem_bytes: 0,
+        };
+        let (frame, stage) = (ByValue(frame), ByValue(stage));
+        // SAFETY: the caller's promise.
+        let launched = unsafe { self.stream.launch_builder(function).arg(&frame).arg(&stage).launch(config) };
+        launched.map(drop).explain().with_context(|| format!("can't launch {name}"))
+    }
+}

@@ -1,0 +1,136 @@
+//! Device memory, and pinned host memory.
+
+use std::marker::PhantomData;
+use std::ops::{Deref, DerefMut};
+use std::ptr::NonNull;
+use std::sync::Arc;
+
+use anyhow::{Context, Result};
+use cudarc::driver::{CudaContext, result, sys};
+
+use super::{Explain, Gpu};
+
+/// An address on the device, as a kernel sees it. It is valid while its [`Arena`] lives.
+#[repr(transparent)]
+pub struct Pointer<T> {
+    pub(super) address: sys::CUdeviceptr,
+    target: PhantomData<T>,
+}
+
+impl<T> Clone for Pointer<T> {
+    fn clone(&self) -> Self {
+        *self
+    }
+}
+
+impl<T> Copy for Pointer<T> {}
+
+impl<T> Pointer<T> {
+    /// The same address, as bytes.
+    pub fn bytes(self) -> Pointer<u8> {
+        Pointer { address: self.address, target: PhantomData }
+    }
+}
+
+/// Owns the device memory of a pipeline.
+pub struct Arena {
+    context: Arc<CudaContext>,
+    allocations: Vec<sys::CUdeviceptr>,
+    bytes: usize,
+    counting: bool,
+}
+
+impl Arena {
+    /// Runs `build` twice: once to learn how much memory it needs and, if that is free, for real.
+    pub fn build<T>(gpu: &Gpu, build: impl Fn(&mut Self) -> Result<T>) -> Result<(Self, T)> {
+        let new = |counting| Self {
+            context: Arc::clone(&gpu.context),
+            allocations: Vec::new(),
+            bytes: 0,
+            counting,
+        };
+        let (mut count, mut arena) = (new(true), new(false));
+        build(&mut count)?;
+        crate::backend::ensure_room(count.bytes, gpu.memory()?.0, &format!("memory on {gpu}"))?;
+        let built = build(&mut arena).with_context(|| {
+            format!("can't allocate the {} MiB that the pipeline needs", count.bytes >> 20)
+        })?;
+        gpu.context.synchronize().explain()?;
+        Ok((arena, built))
+    }
+
+    /// `length` zeros.
+    pub fn zeros<T>(&mut self, length: usize) -> Result<Pointer<T>> {
+        let bytes = length.max(1) * size_of::<T>();
+        self.bytes += bytes;
+        let mut address = 0;
+        if !self.counting {
+            self.context.bind_to_thread().explain()?;
+            // SAFETY: the memory is cleared below, before anything can read it.
+            address = unsafe { result::malloc_sync(bytes) }.explain()?;
+            self.allocations.push(address);
+            // SAFETY: the range is the one just allocated.
+            unsafe { result::memset_d8_sync(address, 0, bytes) }.explain()?;
+        }
+        Ok(Pointer { address, target: PhantomData })
+    }
+}
+
+impl Drop for Arena {
+    fn drop(&mut self) {
+        // After a device fault these calls fail too, and the driver frees everything at exit.
+        let _ = self.context.bind_to_thread();
+        for &address in &self.allocations {
+            // SAFETY: each address is freed once, and the driver first waits for queued work.
+            let _ = unsafe { result::free_sync(address) };
+        }
+    }
+}
+
+/// Page-locked host memory.
+pub struct Pinned {
+    context: Arc<CudaContext>,
+    words: NonNull<[u32]>,
+}
+
+// SAFETY: it owns its memory, as a `Box` does.
+unsafe impl Send for Pinned {}
+// SAFETY: as above.
+unsafe impl Sync for Pinned {}
+
+impl Pinned {
+    pub fn new(context: &Arc<CudaContext>, words: usize) -> Result<Self> {
+        context.bind_to_thread().explain()?;
+        // SAFETY: the memory is cleared below. No flags: write-combined memory is slow to read.
+        let start =
+            unsafe { result::malloc_host(4 * words, 0) }.explain().context("can't pin host memory")?;
+        let start = NonNull::new(start.cast::<u32>()).context("can't pin host memory")?;
+        // SAFETY: the range is the one just allocated.
+        unsafe { start.write_bytes(0, words) };
+        Ok(Self { context: Arc::clone(context), words: NonNull::slice_from_raw_parts(start, words) })
+    }
+}
+
+impl Deref for Pinned {
+    type Target = [u32];
+
+    fn deref(&self) -> &[u32] {
+        // SAFETY: allocated and initialised in `new`, and owned until `drop`.
+        unsafe { self.words.as_ref() }
+    }
+}
+
+impl DerefMut for Pinned {
+    fn deref_mut(&mut self) -> &mut [u32] {
+        // SAFETY: as in `deref`, and `self` is borrowed exclusively.
+        unsafe { self.words.as_mut() }
+    }
+}
+
+impl Drop for Pinned {
+    fn drop(&mut self) {
+        let _ = self.context.bind_to_thread();
+        // SAFETY: freed once; `Transfer` holds a buffer for as long as a copy can touch it.
+        let _ = unsafe { result::free_host(self.words.as_ptr().cast()) };
+    }
+}

@@ -1,0 +1,96 @@
+//! Where pixels are processed. A back end describes memory and launching only; it knows no stage.
+
+pub mod cpu;
+pub mod cuda;
+
+use std::fmt;
+use std::str::FromStr;
+
+use anyhow::{Context, Result, ensure};
+use tracing::info;
+
+use crate::buffer::Pool;
+use cuda::Gpu;
+
+/// What `--device` asks for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Request {
+    /// The first GPU if there is one, or else the CPU.
+    Auto,
+    /// The CPU.
+    Cpu,
+    /// The GPU with this ordinal, or an error.
+    Cuda(usize),
+}
+
+impl FromStr for Request {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text {
+            "auto" => Ok(Self::Auto),
+            "cpu" => Ok(Self::Cpu),
+            "cuda" => Ok(Self::Cuda(0)),
+            _ => (text.strip_prefix("cuda:").and_then(|ordinal| ordinal.parse().ok()).map(Self::Cuda))
+                .ok_or_else(|| "expected auto, cpu, cuda or cuda:N".to_owned()),
+        }
+    }
+}
+
+/// An opened device.
+#[derive(Clone)]
+pub enum Device {
+    /// This machine's cores.
+    Cpu,
+    /// An NVIDIA GPU.
+    Cuda(Gpu),
+}
+
+impl Device {
+    /// Opens the device. Only `Auto` falls back, and it says so.
+    pub fn open(request: Request) -> Result<Self> {
+        match request {
+            Request::Cpu => Ok(Self::Cpu),
+            Request::Cuda(ordinal) => Gpu::open(ordinal)
+                .map(Self::Cuda)
+                .with_context(|| format!("can't use cuda:{ordinal} (--device cpu runs without a GPU)")),
+            Request::Auto => {
+                let (device, reason) = match Gpu::open(0) {
+                    Ok(gpu) => (Self::Cuda(gpu), "it is the first GPU".to_owned()),
+                    Err(error) => (Self::Cpu, format!("{error:#}")),
+                };
+                info!("using {device}: {reason}");
+                Ok(device)
+            }
+        }
+    }
+
+    /// Host memory for frames on their way to this device.
+    pub fn pool(&self) -> Pool {
+        match self {
+            Self::Cpu => Pool::on_heap(),
+            Self::Cuda(gpu) => gpu.pinned_pool(),
+        }
+    }
+}
+
+impl fmt::Display for Device {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Cpu => write!(formatter, "cpu ({})", cpu::describe()),
+            Self::Cuda(gpu) => gpu.fmt(formatter),
+        }
+    }
+}
+
+/// Refuses a pipeline that needs more bytes than `memory` has free.
+fn ensure_room(needed: usize, free: usize, memory: &str) -> Result<()> {
+    ensure!(
+        needed <= free,
+        "the pipeline needs {} MiB of {memory} for frames of this size, but only {} MiB is free; \
+         a shorter whiten.history needs less",
+        needed.div_ceil(1 << 20),
+        free >> 20
+    );
+    Ok(())
+}

@@ -1,0 +1,347 @@
+//! A smooth map of an image's level and noise, from robust statistics of 32x32 cells.
+//!
+//! The cells are spread evenly from edge to edge, overlapping a little where the size is no multiple
+//! of 32, and the map is bilinear between their centres. Mirrors `kernels/mesh.cu`.
+
+use std::array::from_fn;
+
+use anyhow::Result;
+use bytemuck::{Pod, Zeroable};
+use multiversion::multiversion;
+use rayon::prelude::*;
+
+use super::plane::{Plane, at_least, median};
+use super::workspace::CudaFrame;
+use crate::backend::cpu::{self, total};
+use crate::backend::cuda::{self, Grid, Launcher, Pointer};
+use crate::frame::Shape;
+
+/// Side of a cell, in pixels.
+const CELL: usize = 32;
+/// A cell needs this many of its 32 first samples to be known.
+const LEAST_SAMPLES: usize = 6;
+/// Pixels further than this many sigma from a cell's level are ignored.
+const CLIP: f32 = 3.0;
+/// What is left of a Gaussian's sigma after that clipping.
+const CLIPPED_SIGMA: f32 = 0.985;
+/// The most cells that the whole image's medians look at.
+const SUMMARY_CELLS: usize = 256;
+/// Noise below this share of the level is rounding.
+const RESOLUTION: f32 = 1e-6;
+/// The least noise of a significance image, which should have 1.
+const LEAST_SCORE_NOISE: f32 = 0.7;
+
+/// The level and the noise of a part of an image.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Cell {
+    /// Clipped mean.
+    pub level: f32,
+    /// Clipped standard deviation.
+    pub noise: f32,
+}
+
+/// What an image holds, which decides how its mesh is finished.
+#[repr(i32)]
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Subject {
+    /// Stars and sky. Levels are medians of 3x3 cells, so that a bright star's halo is not sky.
+    Sky = 0,
+    /// What is left after whitening.
+    Residual = 1,
+    /// Significances.
+    Score = 2,
+}
+
+/// The cells along one side of an image.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Axis {
+    cells: i32,
+    /// Pixels from one cell to the next.
+    spacing: f32,
+}
+
+impl Axis {
+    fn new(length: usize) -> Self {
+        let cells = length.div_ceil(CELL);
+        let spacing = if cells > 1 { (length - CELL) as f32 / (cells - 1) as f32 } else { CELL as f32 };
+        Self { cells: cells as i32, spacing }
+    }
+
+    fn first_pixel(self, cell: usize) -> usize {
+        (cell as f32 * self.spacing + 0.5) as usize
+    }
+
+    fn locate(self, pixel: usize) -> Between {
+        let position = (pixel as f32 - 0.5 * (CELL - 1) as f32) / self.spacing;
+        let before = (position as i32).clamp(0, (self.cells - 2).max(0));
+        let after = (before + 1).min(self.cells - 1);
+        Between { cells: [before as usize, after as usize], share: position - before as f32 }
+    }
+}
+
+/// A place between two cells' centres.
+#[derive(Clone, Copy)]
+struct Between {
+    cells: [usize; 2],
+    share: f32,
+}
+
+impl Between {
+    /// Levels follow their slope out to the image's edge.
+    #[inline(always)]
+    fn level(self, before: f32, after: f32) -> f32 {
+        before + self.share.clamp(-0.5, 1.5) * (after - before)
+    }
+
+    /// Noise does not, so that it stays positive.
+    #[inline(always)]
+    fn noise(self, before: f32, after: f32) -> f32 {
+        before + self.share.clamp(0.0, 1.0) * (after - before)
+    }
+}
+
+/// A mesh in host memory.
+pub struct CpuMesh {
+    width: usize,
+    across: Axis,
+    down: Axis,
+    columns: Vec<Between>,
+    cells: Vec<Cell>,
+    /// Each row of cells, interpolated to the image's width.
+    levels: Vec<f32>,
+    noises: Vec<f32>,
+    /// The medians over the image.
+    pub typical: Cell,
+}
+
+impl CpuMesh {
+    /// Allocates a mesh for images of this shape.
+    pub fn new(shape: Shape, arena: &mut cpu::Arena) -> Result<Self> {
+        let (across, down) = (Axis::new(shape.width), Axis::new(shape.height));
+        Ok(Self {
+            width: shape.width,
+            across,
+            down,
+            columns: (0..shape.width).map(|x| across.locate(x)).collect(),
+            cells: arena.zeros(across.cells as usize * down.cells as usize)?,
+            levels: arena.zeros(shape.width * down.cells as usize)?,
+            noises: arena.zeros(shape.width * down.cells as usize)?,
+            typical: Cell::default(),
+        })
+    }
+
+    /// Measures an image. No cell's noise is taken to be below `noise_floor`.
+    pub fn measure(&mut self, image: Plane, subject: Subject, noise_floor: f32) {
+        let floor = if subject == Subject::Score { LEAST_SCORE_NOISE } else { noise_floor };
+        let (across, down) = (self.across, self.down);
+        self.cells.par_chunks_mut(across.cells as usize).enumerate().for_each(|(row, cells)| {
+            for (column, cell) in cells.iter_mut().enumerate() {
+                *cell = measure_cell(image, across.first_pixel(column), down.first_pixel(row), floor);
+            }
+        });
+
+        let count = self.cells.len().min(SUMMARY_CELLS);
+        let sample = || (0..count).map(|index| self.cells[sampled_cell(index, count, self.cells.len())]);
+        let typical = Cell {
+            level: median(sample().map(|cell| cell.level)),
+            noise: median(sample().map(|cell| cell.noise)),
+        };
+        self.typical = if typical.level.is_nan() { Cell { level: 0.0, noise: floor } } else { typical };
+        self.interpolate_rows(subject);
+    }
+
+    fn interpolate_rows(&mut self, subject: Subject) {
+        let (across, down) = (self.across.cells, self.down.cells);
+        let measured = |column: i32, row: i32| {
+            self.cells
+                [row.clamp(0, down - 1) as usize * across as usize + column.clamp(0, across - 1) as usize]
+        };
+        let finished = |column: i32, row: i32| {
+            let Cell { mut level, noise } = measured(column, row);
+            if subject == Subject::Sky || level.is_nan() {
+                level = median_of::<9>(from_fn(|n| {
+                    measured(column + n as i32 % 3 - 1, row + n as i32 / 3 - 1).level
+                }));
+            }
+            let known = |value: f32, otherwise| if value.is_nan() { otherwise } else { value };
+            Cell { level: known(level, self.typical.level), noise: known(noise, self.typical.noise) }
+        };
+        let rows = self.levels.par_chunks_mut(self.width).zip(self.noises.par_chunks_mut(self.width));
+        rows.enumerate().with_min_len(8).for_each(|(row, (levels, noises))| {
+            let cells: Vec<Cell> = (0..across).map(|column| finished(column, row as i32)).collect();
+            for ((level, noise), place) in levels.iter_mut().zip(noises).zip(&self.columns) {
+                let [before, after] = place.cells.map(|cell| cells[cell]);
+                *level = place.level(before.level, after.level);
+                *noise = place.noise(before.noise, after.noise);
+            }
+        });
+    }
+
+    /// The map along row `y`.
+    #[inline(always)]
+    pub fn row(&self, y: usize) -> MeshRow<'_> {
+        let place = self.down.locate(y);
+        let rows = |plane| place.cells.map(|row| &<[f32]>::split_at(plane, row * self.width).1[..self.width]);
+        MeshRow { place, levels: rows(&self.levels), noises: rows(&self.noises) }
+    }
+}
+
+/// A mesh along one row of pixels.
+#[derive(Clone, Copy)]
+pub struct MeshRow<'a> {
+    place: Between,
+    levels: [&'a [f32]; 2],
+    noises: [&'a [f32]; 2],
+}
+
+impl MeshRow<'_> {
+    /// The level at column `x`.
+    #[inline(always)]
+    pub fn level(&self, x: usize) -> f32 {
+        self.place.level(self.levels[0][x], self.levels[1][x])
+    }
+
+    /// The noise at column `x`.
+    #[inline(always)]
+    pub fn noise(&self, x: usize) -> f32 {
+        self.place.noise(self.noises[0][x], self.noises[1][x])
+    }
+
+    /// The level at every column.
+    #[inline(always)]
+    pub fn levels(&self) -> impl Iterator<Item = f32> {
+        let place = self.place;
+        self.levels[0].iter().zip(self.levels[1]).map(move |(&before, &after)| place.level(before, after))
+    }
+
+    /// The noise at every column.
+    #[inline(always)]
+    pub fn noises(&self) -> impl Iterator<Item = f32> {
+        let place = self.place;
+        self.noises[0].iter().zip(self.noises[1]).map(move |(&before, &after)| place.noise(before, after))
+    }
+}
+
+/// One cell from each of `count` equal runs, at a varying place so that no column is favoured.
+fn sampled_cell(index: usize, count: usize, cells: usize) -> usize {
+    index * cells / count + index * 7 % (cells / count)
+}
+
+/// A first guess from the median and spread of 32 samples, then two rounds of clipping.
+#[multiversion(targets = "simd")]
+fn measure_cell(image: Plane, left: usize, top: usize, floor: f32) -> Cell {
+    let mut pixels = [[f32::NAN; CELL]; CELL];
+    for (y, row) in (top..image.shape.height).zip(&mut pixels) {
+        let source = &image.row(y as i32)[left..];
+        match source.first_chunk() {
+            Some(whole) => *row = *whole,
+            None => row[..source.len()].copy_from_slice(source),
+        }
+    }
+    // One sample from every row and every column, unless the image is smaller than a cell.
+    let (columns, rows) = (image.shape.width.min(CELL), image.shape.height.min(CELL));
+    let samples: [f32; CELL] = if (columns, rows) == (CELL, CELL) {
+        from_fn(|n| pixels[n * 13 % CELL][n])
+    } else {
+        from_fn(|n| pixels[n * 13 % CELL % rows][n % columns])
+    };
+    let known = samples.iter().filter(|sample| !sample.is_nan()).count();
+    if known < LEAST_SAMPLES {
+        return Cell { level: f32::NAN, noise: f32::NAN };
+    }
+    let mut level = ranked(samples, known / 2);
+    let floor = floor.max(RESOLUTION * level.abs());
+    let mut noise = ranked(samples.map(|sample| (sample - level).abs()), known * 2 / 3).max(2.0 * floor);
+    for _ in 0..2 {
+        let (mut count, mut sum, mut squares) = ([0.0; 16], [0.0; 16], [0.0; 16]);
+        let per_sigma = 1.0 / noise;
+        for values in pixels.as_flattened().as_chunks::<16>().0 {
+            for lane in 0..16 {
+                let deviation = (values[lane] - level) * per_sigma;
+                let inside = deviation.abs() <= CLIP;
+                let deviation = if inside { deviation } else { 0.0 };
+                count[lane] += if inside { 1.0 } else { 0.0 };
+                sum[lane] += deviation;
+                squares[lane] += deviation * deviation;
+            }
+        }
+        let count = total(count).max(1.0);
+        let mean = total(sum) / count;
+        level += mean * noise;
+        noise = at_least(noise * (total(squares) / count - mean * mean).sqrt() / CLIPPED_SIGMA, floor);
+    }
+    Cell { level, noise }
+}
+
+/// The value that has `rank` others below it. Counting is branch-free, and blanks rank nowhere.
+#[inline(always)]
+fn ranked<const N: usize>(values: [f32; N], rank: usize) -> f32 {
+    let mut below = [0u32; N];
+    for other in values {
+        for lane in 0..N {
+            below[lane] += u32::from(other < values[lane]);
+        }
+    }
+    let eligible = |lane: usize| if below[lane] <= rank as u32 { values[lane] } else { f32::NAN };
+    (0..N).fold(f32::NEG_INFINITY, |best, lane| at_least(eligible(lane), best))
+}
+
+fn median_of<const N: usize>(values: [f32; N]) -> f32 {
+    match values.iter().filter(|value| !value.is_nan()).count() {
+        0 => f32::NAN,
+        known => ranked(values, known / 2),
+    }
+}
+
+/// A mesh in device memory. Mirrors `Mesh` in `kernels/common.cuh`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct CudaMesh {
+    across: Axis,
+    down: Axis,
+    measured: Pointer<Cell>,
+    cells: Pointer<Cell>,
+    typical: Pointer<Cell>,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Measurement {
+    mesh: CudaMesh,
+    image: Pointer<f32>,
+    subject: Subject,
+}
+
+impl CudaMesh {
+    /// Allocates a mesh for images of this shape.
+    pub fn new(shape: Shape, arena: &mut cuda::Arena) -> Result<Self> {
+        let (across, down) = (Axis::new(shape.width), Axis::new(shape.height));
+        let cells = across.cells as usize * down.cells as usize;
+        Ok(Self {
+            across,
+            down,
+            measured: arena.zeros(cells)?,
+            cells: arena.zeros(cells)?,
+            typical: arena.zeros(1)?,
+        })
+    }
+
+    /// Measures a plane of the frame. `Sky` and `Residual` also set the state's sky and noise.
+    pub fn measure(
+        self,
+        image: Pointer<f32>,
+        subject: Subject,
+        frame: &CudaFrame,
+        gpu: &Launcher,
+    ) -> Result<()> {
+        let cells = self.across.cells as usize * self.down.cells as usize;
+        let measurement = Measurement { mesh: self, image, subject };
+        // SAFETY: `Measurement` mirrors kernels/mesh.cu, and all planes have the frame's shape.
+        unsafe {
+            gpu.launch("mesh_measure", Grid::warps(cells), *frame, measurement)?;
+            gpu.launch("mesh_finish", Grid::threads(cells), *frame, measurement)
+        }
+    }
+}

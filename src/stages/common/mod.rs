@@ -1,0 +1,47 @@
+//! What the pixel stages share: their interface, the frame they work on, and small tools.
+
+pub mod mesh;
+pub mod plane;
+pub mod solve;
+pub mod state;
+pub mod workspace;
+
+use anyhow::Result;
+
+use crate::backend::cuda::Launcher;
+use workspace::{CpuFrame, CudaFrame};
+
+/// Why a frame is going through the stages.
+///
+/// A sequence's opening frames go through three times, so that even its first frame is searched
+/// with a history and with the hot pixels known.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Pass {
+    /// Opening, first time: only to learn the sensor's defects.
+    Survey,
+    /// Opening, second time: to be placed and put into the history as it is.
+    Prime,
+    /// Every frame's real passage. An opening frame first takes its own share out of the history.
+    Search,
+}
+
+/// A pixel stage on the CPU.
+pub trait CpuStage: Send {
+    /// Works on the frame. Runs down the line, and stops at a stage that halts.
+    fn process(&mut self, pass: Pass, frame: &mut CpuFrame);
+
+    /// Updates the stage's history, knowing what the later stages found in this same frame.
+    fn absorb(&mut self, _pass: Pass, _frame: &CpuFrame) {}
+}
+
+/// A pixel stage on a GPU. Its launches are recorded once per pass and replayed, so whatever varies
+/// from frame to frame lives in device memory.
+pub trait CudaStage {
+    /// As [`CpuStage::process`]. Its kernels return at once while the line is halted.
+    fn process(&self, pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()>;
+
+    /// As [`CpuStage::absorb`].
+    fn absorb(&self, _pass: Pass, _frame: &CudaFrame, _gpu: &Launcher) -> Result<()> {
+        Ok(())
+    }
+}

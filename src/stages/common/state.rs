@@ -1,0 +1,160 @@
+//! The small blocks of numbers that steer the pixel stages. Each mirrors `kernels/common.cuh`.
+
+use bytemuck::{Pod, Zeroable};
+
+/// Side of an anchor's patch, in pixels.
+pub const PATCH: usize = 16;
+/// The most anchors of a reference.
+pub const MAX_ANCHORS: usize = 256;
+
+/// A patch of pixels, row after row.
+pub type Patch = [f32; PATCH * PATCH];
+
+/// A patch of the reference frame that is followed from frame to frame.
+///
+/// The least-squares fit of a new patch to it is solved in advance, which leaves one dot product
+/// per unknown. Each probe takes a patch in input units, smoothed by a cubic B-spline.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct Anchor {
+    /// Its top left pixel in the reference frame.
+    pub corner: [i32; 2],
+    /// Of the position that it measures, per axis, in square pixels.
+    pub variance: f32,
+    /// The patch itself, with zero mean and unit length.
+    pub shape: Patch,
+    /// Gives the brightness relative to the reference.
+    pub gain: Patch,
+    /// Give gain times the offset in x and in y, in pixels.
+    pub offset: [Patch; 2],
+    /// Gives gain times the growth of a star's variance, in square pixels.
+    pub blur: Patch,
+}
+
+/// What the host measured on the frame that the anchors come from.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Reference {
+    /// That frame's shift.
+    pub pose: [f64; 2],
+    /// How many anchors there are. With none, the pose holds still.
+    pub anchors: u32,
+    /// Gaussian sigma of its stars, in pixels.
+    pub star_sigma: f32,
+    /// Its brightness relative to the sequence's first reference.
+    pub transparency: f32,
+    /// The value at which the sensor clips; infinite when unknown.
+    pub saturation: f32,
+    /// The history's fixed-point unit, the same for a whole sequence; 0 before its first reference.
+    pub quantum: f32,
+    /// Frames since it was taken.
+    pub age: u32,
+}
+
+/// What the host tells the stages about one frame.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Cue {
+    /// The current reference.
+    pub reference: Reference,
+    /// Where to look for the field, if `hinted`.
+    pub hint: [f64; 2],
+    /// Nonzero when `hint` replaces the prediction from earlier frames.
+    pub hinted: u32,
+    /// Nonzero to end a halt.
+    pub resume: u32,
+    /// The frame's place in the opening, or -1 after it.
+    pub opening: i32,
+    /// This frame's share in the evidence for hot pixels, in 256ths.
+    pub lesson: u32,
+    /// The least noise that a pixel is taken to have, in input units.
+    pub noise_floor: f32,
+    /// Keeps the size a multiple of 8.
+    pub padding: u32,
+}
+
+/// Whether the line goes on. Anything but `CLEAR` halts it until a cue resumes it.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct Verdict(u32);
+
+impl Verdict {
+    /// The field is where it was expected.
+    pub const CLEAR: Self = Self(0);
+    /// The anchors were not found.
+    pub const LOST: Self = Self(1);
+    /// The frame is placed, but it is time for new anchors.
+    pub const STALE: Self = Self(2);
+}
+
+/// What the stages know of the current frame. It lives beside the pixels, on the device.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct State {
+    /// From the host.
+    pub cue: Cue,
+    /// The shift since the sequence's first frame, in pixels.
+    pub pose: [f64; 2],
+    /// The last three changes of `pose`, newest first.
+    pub steps: [[f32; 2]; 3],
+    /// Whether the line goes on.
+    pub verdict: Verdict,
+    /// Median sky level, in input units.
+    pub sky: f32,
+    /// Median noise per pixel of the current image, in input units.
+    pub noise: f32,
+    /// Gaussian sigma of a star, in pixels.
+    pub star_sigma: f32,
+    /// Brightness of the stars relative to the sequence's first reference.
+    pub transparency: f32,
+    /// Peaks found, including those beyond the list's limit.
+    pub peaks: u32,
+}
+
+impl State {
+    /// Whether the stages are waiting for the host.
+    pub fn halted(&self) -> bool {
+        self.verdict != Verdict::CLEAR
+    }
+}
+
+/// Where one anchor was found in the current frame.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Sighting {
+    /// How far it has moved since the reference frame, in pixels.
+    pub offset: [f32; 2],
+    /// Its brightness relative to the reference; 0 when it was not recognised.
+    pub gain: f32,
+    /// Growth of a star's variance, in square pixels.
+    pub blur: f32,
+    /// Nonzero when its place lies within the frame.
+    pub in_view: u32,
+}
+
+impl Sighting {
+    /// Whether the anchor was recognised.
+    pub fn found(&self) -> bool {
+        self.gain > 0.0
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn sizes_are_those_that_the_kernels_assert() {
+        let header = include_str!("../../../kernels/common.cuh");
+        for (name, size) in [
+            ("Anchor", size_of::<Anchor>()),
+            ("State", size_of::<State>()),
+            ("Sighting", size_of::<Sighting>()),
+        ] {
+            assert!(
+                header.contains(&format!("static_assert(sizeof({name}) == {size})")),
+                "{name} has {size} bytes"
+            );
+        }
+    }
+}

@@ -1,0 +1,129 @@
+//! Picks, vets and measures the peaks of the significance image. Mirrors `kernels/detect.cu`.
+
+use multiversion::multiversion;
+
+use super::filter::Profile;
+use crate::frame::{Detection, Shape};
+use crate::stages::common::mesh::CpuMesh;
+use crate::stages::common::plane::{Plane, at_least, or_zero};
+use crate::stages::common::workspace::CpuFrame;
+
+/// A cell's own scatter is a rough figure, so only this share of it can raise the bar.
+const LOCAL_SHARE: f32 = 0.8;
+/// A peak is the highest within this many pixels.
+const SEPARATION: i32 = 2;
+/// A star's brightest pixel may be this many times what its profile gives, plus some sigma of noise.
+const SHARPNESS_MARGIN: f32 = 1.25;
+const SHARPNESS_NOISE: f32 = 2.0;
+/// A peak beside a trough of this share of its height, and of this many sigma, is a badly subtracted star.
+const TROUGH_SHARE: f32 = 0.9;
+const TROUGH_SIGMA: f32 = 4.0;
+/// The mask reaches this many times as far as a Gaussian stands above the noise, for the wings.
+const MASK_MARGIN: f32 = 1.4;
+const LARGEST_MASK: f32 = 16.0;
+
+/// Everything that picking peaks looks at.
+pub struct Picker<'a> {
+    pub frame: &'a CpuFrame,
+    pub profile: &'a Profile,
+    pub score: Plane<'a>,
+    pub scatter: &'a CpuMesh,
+    pub threshold: f32,
+}
+
+impl Picker<'_> {
+    /// The detections whose highest pixel is in row `y`, from left to right.
+    pub fn pick_row(&self, y: usize) -> Vec<Detection> {
+        let typical = self.scatter.typical.noise;
+        let pick = |x: usize| {
+            let scatter = typical.max(LOCAL_SHARE * self.scatter.row(y).noise(x));
+            let (x, y) = (x as i32, y as i32);
+            let peak = self.score.at(x, y);
+            let real = peak >= self.threshold * scatter
+                && self.is_highest(x, y, peak)
+                && !self.is_too_sharp(x, y, peak)
+                && !self.has_trough(x, y, peak, scatter);
+            real.then(|| self.measure(x, y, peak, scatter))
+        };
+        columns_above(self.score.row(y as i32), self.threshold * typical)
+            .into_iter()
+            .filter_map(pick)
+            .collect()
+    }
+
+    /// The pixels within `radius` along both axes, clipped to the frame.
+    fn near(&self, x: i32, y: i32, radius: i32) -> impl Iterator<Item = (i32, i32, usize)> {
+        let (width, height) = (self.frame.shape.width as i32, self.frame.shape.height as i32);
+        let span =
+            move |centre: i32, length: i32| (centre - radius).max(0)..(centre + radius + 1).min(length);
+        span(y, height)
+            .flat_map(move |v| span(x, width).map(move |u| (u - x, v - y, (v * width + u) as usize)))
+    }
+
+    /// Ties go to the lower index.
+    fn is_highest(&self, x: i32, y: i32, peak: f32) -> bool {
+        !self.near(x, y, SEPARATION).any(|(dx, dy, pixel)| {
+            let other = self.score.pixels[pixel];
+            other > peak || (other == peak && (dy, dx) < (0, 0))
+        })
+    }
+
+    /// A cosmic ray puts more of its significance into one pixel than the optics could.
+    fn is_too_sharp(&self, x: i32, y: i32, peak: f32) -> bool {
+        let frame = self.frame;
+        let significance = |pixel: usize| frame.image[pixel] / frame.state.noise * frame.weight[pixel].sqrt();
+        let brightest =
+            self.near(x, y, 1).fold(0.0, |best, (_, _, pixel)| at_least(significance(pixel), best));
+        let star_share = 1.0 / (std::f32::consts::PI.sqrt() * self.profile.sigma);
+        brightest > (SHARPNESS_MARGIN * star_share).max(1.0) * peak + SHARPNESS_NOISE
+    }
+
+    fn has_trough(&self, x: i32, y: i32, peak: f32, scatter: f32) -> bool {
+        let depth = (TROUGH_SHARE * peak).max(TROUGH_SIGMA * scatter);
+        self.near(x, y, self.profile.radius as i32).any(|(_, _, pixel)| self.score.pixels[pixel] < -depth)
+    }
+
+    fn measure(&self, x: i32, y: i32, peak: f32, scatter: f32) -> Detection {
+        let tap = |distance: i32| self.profile.taps[distance.unsigned_abs() as usize];
+        let reach = self.near(x, y, self.profile.radius as i32);
+        let information: f32 =
+            reach.map(|(dx, dy, pixel)| (tap(dx) * tap(dy)).powi(2) * self.frame.weight[pixel]).sum();
+        let (dx, rise_x) = vertex(self.score.at(x - 1, y), peak, self.score.at(x + 1, y));
+        let (dy, rise_y) = vertex(self.score.at(x, y - 1), peak, self.score.at(x, y + 1));
+        let flux = (peak + rise_x + rise_y) / information.sqrt() * self.frame.state.noise;
+        Detection { x: x as f32 + dx, y: y as f32 + dy, flux, snr: peak / scatter }
+    }
+}
+
+#[multiversion(targets = "simd")]
+fn columns_above(row: &[f32], least: f32) -> Vec<usize> {
+    let mut columns = Vec::new();
+    for (run, values) in row.chunks(64).enumerate() {
+        if values.iter().fold(false, |any, &value| any | (value >= least)) {
+            columns.extend((64 * run..).zip(values).filter(|(_, value)| **value >= least).map(|(x, _)| x));
+        }
+    }
+    columns
+}
+
+/// Where a parabola through three values peaks, and by how much that exceeds the middle one.
+fn vertex(before: f32, peak: f32, after: f32) -> (f32, f32) {
+    let slope = or_zero(0.5 * (after - before));
+    let offset = or_zero(slope / (2.0 * peak - before - after)).clamp(-0.5, 0.5);
+    (offset, 0.5 * slope * offset)
+}
+
+/// Marks the disc that a detection lights up, to keep it out of the history.
+pub fn mask(detection: &Detection, profile: &Profile, shape: Shape, mask: &mut [u8]) {
+    let radius = (1.0 + MASK_MARGIN * profile.sigma * (2.0 * detection.snr.ln()).sqrt()).min(LARGEST_MASK);
+    let span = |centre: f32, length: usize| {
+        (centre - radius).ceil() as usize..((centre + radius) as usize + 1).min(length)
+    };
+    for y in span(detection.y, shape.height) {
+        for x in span(detection.x, shape.width) {
+            if (x as f32 - detection.x).powi(2) + (y as f32 - detection.y).powi(2) <= radius * radius {
+                mask[y * shape.width + x] = 1;
+            }
+        }
+    }
+}

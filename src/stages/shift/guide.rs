@@ -1,0 +1,168 @@
+//! The host's half of `shift`: keeps the reference, and decides what to do when the line halts.
+
+use tracing::{debug, warn};
+
+use super::Config;
+use super::anchors::{self, Choice};
+use super::correlate::Thumbnail;
+use crate::frame::Encoding;
+use crate::stages::common::plane::{Plane, median};
+use crate::stages::common::state::{Anchor, Reference, State};
+
+/// Fewer anchors than this may be the movers themselves, and are not followed.
+const LEAST_ANCHORS: usize = 4;
+/// This many are a field beyond doubt.
+const SURE_ANCHORS: usize = 8;
+/// Frames in a row that must show some other texture before it is taken for a new field, not cloud.
+const PATIENCE: u32 = 10;
+/// The star sigma of a field without stars, in pixels.
+const DEFAULT_STAR_SIGMA: f32 = 1.4;
+/// The fewest pixels at the very same top value that show where the sensor clips.
+const PLATEAU: usize = 6;
+
+/// What the engine should do with a frame that halted the line.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Advice {
+    /// Run it again with the guide's reference and anchors, which may have changed.
+    Retry,
+    /// Give it up.
+    Blind,
+    /// It shows another field: start a sequence with it.
+    NewField,
+}
+
+/// The reference of one sequence.
+pub struct Guide {
+    most_anchors: usize,
+    reference: Reference,
+    /// The index of the frame that the reference was last taken from, or looked for in.
+    taken_at: u64,
+    anchors: Vec<Anchor>,
+    thumbnail: Option<Thumbnail>,
+    /// How many frames in a row showed an unknown texture, and the last one's index.
+    strangers: (u32, u64),
+}
+
+impl Guide {
+    /// A guide with no reference yet. The first frame halts the line to give it one.
+    pub fn new(config: &Config) -> Self {
+        Self {
+            most_anchors: config.anchors as usize,
+            reference: Reference { transparency: 1.0, saturation: f32::INFINITY, ..Reference::default() },
+            taken_at: 0,
+            anchors: Vec::new(),
+            thumbnail: None,
+            strangers: (0, 0),
+        }
+    }
+
+    /// The reference as the frame with this index sees it.
+    pub fn reference(&self, index: u64) -> Reference {
+        Reference {
+            age: u32::try_from(index.saturating_sub(self.taken_at)).unwrap_or(u32::MAX),
+            ..self.reference
+        }
+    }
+
+    /// The patches to follow.
+    pub fn anchors(&self) -> &[Anchor] {
+        &self.anchors
+    }
+
+    /// Poses worth trying for a frame whose anchors were not where they were expected.
+    pub fn search(&self, image: Plane, state: &State) -> Vec<[f64; 2]> {
+        let Some(thumbnail) = &self.thumbnail else { return Vec::new() };
+        let [dx, dy] = self.reference.pose;
+        let shifts = thumbnail.shifts_to(&Thumbnail::new(image, state.sky, state.noise));
+        shifts.into_iter().map(|[x, y]| [dx + x, dy + y]).collect()
+    }
+
+    /// Judges a frame in which the field was found nowhere.
+    pub fn give_up(&mut self, image: Plane, state: &State, index: u64) -> Advice {
+        if self.reference(index).age <= 1 && self.anchors.len() < SURE_ANCHORS {
+            self.adopt(Vec::new(), image, state);
+            self.taken_at = index;
+            return Advice::Retry;
+        }
+        let choices = self.choose(image, state);
+        if choices.len() < LEAST_ANCHORS {
+            return Advice::Blind;
+        }
+        let (count, last) = self.strangers;
+        self.strangers = (if last + 1 == index { count + 1 } else { 1 }, index);
+        let starry = is_star_field(&choices) && 3 * choices.len() >= self.anchors.len();
+        if starry || self.strangers.0 >= PATIENCE { Advice::NewField } else { Advice::Blind }
+    }
+
+    /// Takes a placed frame as the new reference, if it has anchors to offer.
+    pub fn renew(&mut self, image: Plane, state: &State, encoding: &Encoding, index: u64) -> Advice {
+        let first = self.reference.quantum == 0.0;
+        let (bottom, top) =
+            image.pixels.iter().fold((f32::MAX, f32::MIN), |(low, high), &v| (low.min(v), high.max(v)));
+        if first {
+            if top <= bottom {
+                return Advice::Blind;
+            }
+            self.reference.quantum = quantum(encoding, state.noise, top - bottom);
+            self.reference.star_sigma = DEFAULT_STAR_SIGMA;
+        }
+        self.learn_saturation(image, state, encoding, top);
+        self.taken_at = index;
+        let choices = self.choose(image, state);
+        if !first && self.anchors.is_empty() && is_star_field(&choices) {
+            // The history holds no stars, and could not explain these.
+            return Advice::NewField;
+        }
+        if choices.len() >= LEAST_ANCHORS {
+            self.adopt(choices, image, state);
+        } else if first {
+            self.adopt(Vec::new(), image, state);
+        }
+        Advice::Retry
+    }
+
+    fn choose(&self, image: Plane, state: &State) -> Vec<Choice> {
+        anchors::choose(image, state.sky, state.noise, self.reference.saturation, self.most_anchors)
+    }
+
+    fn adopt(&mut self, choices: Vec<Choice>, image: Plane, state: &State) {
+        let widths: Vec<f32> = choices.iter().filter_map(|choice| choice.star_sigma).collect();
+        if 2 * widths.len() > choices.len() {
+            self.reference.star_sigma = median(widths);
+        }
+        if !self.anchors.is_empty() && state.transparency > 0.0 {
+            self.reference.transparency = state.transparency;
+        }
+        self.anchors = choices.into_iter().map(|choice| choice.anchor).collect();
+        self.reference.anchors = self.anchors.len() as u32;
+        self.reference.pose = state.pose;
+        if self.anchors.is_empty() {
+            warn!("there is nothing to lock on, so the field is taken to hold still");
+            self.thumbnail = None;
+        } else {
+            debug!(anchors = self.anchors.len(), star_sigma = self.reference.star_sigma, "new reference");
+            self.thumbnail = Some(Thumbnail::new(image, state.sky, state.noise));
+        }
+    }
+
+    /// A 16-bit file may clip at 4095, so the pixels are trusted before the type.
+    fn learn_saturation(&mut self, image: Plane, state: &State, encoding: &Encoding, top: f32) {
+        let flat_topped = image.pixels.iter().filter(|&&pixel| pixel == top).count() >= PLATEAU;
+        if flat_topped && top > state.sky + 20.0 * state.noise {
+            self.reference.saturation = top;
+        } else if top > self.reference.saturation || self.reference.saturation.is_infinite() {
+            self.reference.saturation = encoding.largest();
+        }
+    }
+}
+
+fn is_star_field(choices: &[Choice]) -> bool {
+    let stars = choices.iter().filter(|choice| choice.star_sigma.is_some()).count();
+    stars >= SURE_ANCHORS && 2 * stars > choices.len()
+}
+
+/// A unit far below the noise, of which the history's 24 bits still span the brightest star.
+fn quantum(encoding: &Encoding, noise: f32, range: f32) -> f32 {
+    let fine = if encoding.step() > 0.0 { encoding.step() / 64.0 } else { noise / 256.0 };
+    fine.max(range / (1 << 22) as f32).clamp(f32::MIN_POSITIVE, 1e30)
+}

@@ -1,0 +1,104 @@
+//! Hot pixels: those that are sharper than the optics allow, in most frames.
+//!
+//! With `c` a pixel, `s` its side neighbours and `d` its diagonal ones, a Gaussian star has
+//! `(s - d) / (c - d) = r / (1 + r)`, where `r = exp(-1 / (2 sigma^2))`, whatever the sky. A hot pixel
+//! has 0. One frame's verdict would clip stars in good seeing, so each pixel keeps a running share
+//! of such spikes, and is blank while that share is above a half.
+
+use multiversion::multiversion;
+use rayon::prelude::*;
+
+use crate::backend::cpu;
+use crate::stages::common::plane::{CORNERS, Plane, SIDES};
+use crate::stages::common::state::State;
+
+/// A spike stands this many sigma above its side neighbours.
+const SPIKE_SIGMA: f32 = 3.0;
+/// A spike spreads less than this share of what a star does.
+const SPREAD_SHARE: f32 = 0.5;
+/// The star sigma that is assumed until one is measured, in pixels.
+const SHARPEST_STAR: f32 = 0.6;
+/// Evidence, out of 255, above which a pixel is hot.
+const HOT: u32 = 128;
+/// Frames that the evidence remembers.
+const MEMORY: u64 = 16;
+
+/// The share in the evidence, in 256ths, of the frame that follows `earlier` others.
+pub fn lesson(earlier: u64) -> u32 {
+    (256 / (earlier + 1).min(MEMORY)) as u32
+}
+
+#[derive(Clone, Copy)]
+struct Judge {
+    least_height: f32,
+    most_spread: f32,
+    lesson: u32,
+}
+
+impl Judge {
+    fn new(state: &State) -> Self {
+        let sigma = state.cue.reference.star_sigma.max(SHARPEST_STAR);
+        let fall = (-0.5 / (sigma * sigma)).exp();
+        let most_spread = SPREAD_SHARE * fall / (1.0 + fall);
+        Self { least_height: SPIKE_SIGMA * state.noise, most_spread, lesson: state.cue.lesson }
+    }
+
+    /// Updates a pixel's evidence, and returns the pixel or a blank.
+    #[inline(always)]
+    fn judge(self, centre: f32, sides: [f32; 4], corners: [f32; 4], evidence: &mut u8) -> f32 {
+        let (side, corner) = (middle_two(sides), middle_two(corners));
+        // On a star's flank the ratio means nothing, so only a summit can be a spike.
+        let summit = sides.iter().fold(true, |summit, &side| summit & (centre >= side));
+        let sharp = side - corner < self.most_spread * (centre - corner);
+        let spike = summit & sharp & (centre - side > self.least_height);
+        let before = u32::from(*evidence);
+        // A star that passes over a hot pixel hides it; that is no sign that it has cooled.
+        let hidden = (before > HOT) & ((side - corner).abs() > self.least_height);
+        let target = if spike {
+            255
+        } else if hidden {
+            before
+        } else {
+            0
+        };
+        let after = (before * (256 - self.lesson) + target * self.lesson) >> 8;
+        *evidence = after as u8;
+        if after > HOT { f32::NAN } else { centre }
+    }
+}
+
+/// The mean of the middle two values, which a second hot pixel next door does not move.
+#[inline(always)]
+fn middle_two([a, b, c, d]: [f32; 4]) -> f32 {
+    let low = |p: f32, q: f32| if p < q { p } else { q };
+    let high = |p: f32, q: f32| if p > q { p } else { q };
+    0.5 * (high(low(a, b), low(c, d)) + low(high(a, b), high(c, d)))
+}
+
+/// Learns from `image`, and copies it to `masked` with the hot pixels blank.
+pub fn mask(image: Plane, state: &State, evidence: &mut [u8], masked: &mut [f32]) {
+    let (judge, width) = (Judge::new(state), image.shape.width);
+    cpu::rows(masked, width)
+        .zip(evidence.par_chunks_mut(width))
+        .for_each(|((y, masked), evidence)| mask_row(image, y as i32, judge, evidence, masked));
+}
+
+#[multiversion(targets = "simd")]
+fn mask_row(image: Plane, y: i32, judge: Judge, evidence: &mut [u8], masked: &mut [f32]) {
+    let width = image.shape.width;
+    for x in [0, width - 1].into_iter().take(width) {
+        let column = x as i32;
+        let (sides, corners) = (image.around(column, y, SIDES), image.around(column, y, CORNERS));
+        masked[x] = judge.judge(image.at(column, y), sides, corners, &mut evidence[x]);
+    }
+    let rows = image
+        .row(y - 1)
+        .array_windows()
+        .zip(image.row(y).array_windows())
+        .zip(image.row(y + 1).array_windows());
+    for (((&[nw, n, ne], &[w, centre, e]), &[sw, s, se]), (masked, evidence)) in
+        rows.zip(masked[1..].iter_mut().zip(&mut evidence[1..]))
+    {
+        *masked = judge.judge(centre, [n, w, e, s], [nw, ne, sw, se], evidence);
+    }
+}

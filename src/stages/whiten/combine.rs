@@ -1,0 +1,134 @@
+//! Makes one image of the history, in the frame's own pixel grid: the model.
+//! It is blank where the history is.
+
+use multiversion::multiversion;
+use rayon::prelude::*;
+
+use super::Method;
+use super::recipe::{RADIUS, Recipe, TAPS, lanczos};
+use super::ring::Ring;
+use crate::backend::cpu;
+use crate::frame::Shape;
+use crate::stages::common::plane::{at_least, repeat_edges};
+
+/// Fills `model`, in input units.
+pub fn combine(method: Method, ring: &Ring, recipe: &Recipe, quantum: f32, shape: Shape, model: &mut [f32]) {
+    let rows = cpu::rows(model, shape.width);
+    match method {
+        Method::Matched => rows.for_each(|(y, row)| mean_row(ring, recipe, y, quantum, row)),
+        Method::Polynomial | Method::Regression => rows.for_each_init(
+            || vec![0.0; shape.width],
+            |mean, (y, row)| {
+                mean_row(ring, recipe, y, quantum, mean);
+                weighted_row(ring, recipe, y, quantum, mean, row);
+            },
+        ),
+        Method::Median => rows.for_each_init(
+            || vec![0.0; shape.width * recipe.frames as usize],
+            |aligned, (y, row)| {
+                for ((slot, entry), aligned) in recipe.filled().zip(aligned.chunks_exact_mut(shape.width)) {
+                    resample_row(ring, recipe, slot, y, shape, recipe.lag(entry).map(lanczos), aligned);
+                }
+                median_row(aligned, quantum, row);
+            },
+        ),
+    }
+}
+
+#[multiversion(targets = "simd")]
+fn mean_row(ring: &Ring, recipe: &Recipe, y: usize, quantum: f32, row: &mut [f32]) {
+    for (columns, cells) in ring.runs(recipe, y) {
+        for ((mean, &sum), &count) in
+            row[columns].iter_mut().zip(&ring.sum[cells.clone()]).zip(&ring.count[cells])
+        {
+            // An empty cell gives 0 / 0, which is blank.
+            *mean = quantum * sum as f32 / f32::from(count);
+        }
+    }
+}
+
+/// A slot that is blank at a pixel takes the others' mean there.
+#[multiversion(targets = "simd")]
+fn weighted_row(ring: &Ring, recipe: &Recipe, y: usize, quantum: f32, mean: &[f32], row: &mut [f32]) {
+    row.iter_mut().zip(mean).for_each(|(sum, mean)| *sum = 0.0 * mean);
+    for (slot, _) in recipe.filled() {
+        let weight = recipe.weights[slot];
+        for (columns, cells) in ring.runs(recipe, y) {
+            for ((sum, &mean), &value) in
+                row[columns.clone()].iter_mut().zip(&mean[columns]).zip(&ring.slots[slot][cells])
+            {
+                *sum += weight * if value == 0 { mean } else { quantum * value as f32 };
+            }
+        }
+    }
+}
+
+/// One slot moved onto the frame, in quanta. Blank neighbours count as sky.
+#[multiversion(targets = "simd")]
+fn resample_row(
+    ring: &Ring,
+    recipe: &Recipe,
+    slot: usize,
+    y: usize,
+    shape: Shape,
+    taps: [[f32; TAPS]; 2],
+    row: &mut [f32],
+) {
+    let (plane, [across, down]) = (&ring.slots[slot], taps);
+    let mut column_sums = vec![0.0; shape.width + 2 * RADIUS];
+    for (tap, weight) in down.into_iter().enumerate() {
+        for (columns, cells) in ring.runs(recipe, (y + tap).saturating_sub(RADIUS).min(shape.height - 1)) {
+            for (sum, &value) in column_sums[RADIUS..][columns].iter_mut().zip(&plane[cells]) {
+                *sum += weight * value as f32;
+            }
+        }
+    }
+    repeat_edges(&mut column_sums, RADIUS);
+    for (columns, cells) in ring.runs(recipe, y) {
+        let windows = column_sums[columns.start..].array_windows::<TAPS>();
+        for ((value, window), &stored) in row[columns].iter_mut().zip(windows).zip(&plane[cells]) {
+            let sum = (0..TAPS).fold(0.0, |sum, tap| sum + across[tap] * window[tap]);
+            *value = if stored == 0 { f32::NAN } else { sum };
+        }
+    }
+}
+
+/// The median down each column of `aligned`, by counting ranks, which vectorises.
+#[multiversion(targets = "simd")]
+fn median_row(aligned: &[f32], quantum: f32, row: &mut [f32]) {
+    const LANES: usize = 32;
+    let width = row.len();
+    let mut stack = Vec::new();
+    for (start, medians) in (0..).step_by(LANES).zip(row.chunks_mut(LANES)) {
+        stack.clear();
+        stack.extend(aligned.chunks_exact(width).map(|frame| {
+            let mut lanes = [f32::NAN; LANES];
+            lanes[..medians.len()].copy_from_slice(&frame[start..][..medians.len()]);
+            lanes
+        }));
+        let mut known = [0u32; LANES];
+        for values in &stack {
+            (0..LANES).for_each(|lane| known[lane] += u32::from(!values[lane].is_nan()));
+        }
+        let (mut lower, mut upper) = ([f32::NEG_INFINITY; LANES], [f32::NEG_INFINITY; LANES]);
+        for values in &stack {
+            let mut below = [0u32; LANES];
+            for others in &stack {
+                (0..LANES).for_each(|lane| below[lane] += u32::from(others[lane] < values[lane]));
+            }
+            for lane in 0..LANES {
+                lower[lane] = at_least(
+                    if 2 * below[lane] < known[lane] { values[lane] } else { f32::NAN },
+                    lower[lane],
+                );
+                upper[lane] = at_least(
+                    if 2 * below[lane] <= known[lane] { values[lane] } else { f32::NAN },
+                    upper[lane],
+                );
+            }
+        }
+        for (lane, median) in medians.iter_mut().enumerate() {
+            *median = if known[lane] == 0 { f32::NAN } else { 0.5 * quantum * (lower[lane] + upper[lane]) };
+        }
+    }
+}

@@ -1,0 +1,135 @@
+//! `whiten` on a GPU: the same steps as on the CPU, each a kernel of `kernels/whiten.cu`.
+
+use std::cell::Cell;
+
+use anyhow::Result;
+
+use super::recipe::Recipe;
+use super::ring::ring_shape;
+use super::{Config, Method, fit};
+use crate::backend::cuda::{Arena, Grid, Launcher, Pointer};
+use crate::frame::Shape;
+use crate::stages::common::mesh::{CudaMesh, Subject};
+use crate::stages::common::state::MAX_ANCHORS;
+use crate::stages::common::workspace::CudaFrame;
+use crate::stages::common::{CudaStage, Pass};
+
+/// Threads of the kernels that do a small solve in one block.
+const SOLVER_THREADS: usize = 1024;
+/// Blocks of the kernel that wipes cells, which usually has nothing to do.
+const WIPER_BLOCKS: usize = 128;
+
+/// Mirrors `Whiten` in `kernels/whiten/recipe.cuh`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Arguments {
+    recipe: Pointer<Recipe>,
+    slots: Pointer<i32>,
+    sum: Pointer<i32>,
+    count: Pointer<u8>,
+    held: Pointer<u8>,
+    input: Pointer<f32>,
+    model: Pointer<f32>,
+    residual: Pointer<f32>,
+    stamp_sums: Pointer<f32>,
+    stamp_used: Pointer<u32>,
+    system: Pointer<f64>,
+    samples: Pointer<[f32; 4]>,
+    leftover: CudaMesh,
+    ridge: f64,
+    method: Method,
+    history: u32,
+    degree: u32,
+    hold: u32,
+    unknowns: u32,
+    searched: u32,
+}
+
+/// The stage on a GPU.
+pub struct Cuda {
+    /// `process` notes the input and the pass in them, for `absorb`.
+    arguments: Cell<Arguments>,
+}
+
+impl Cuda {
+    /// Allocates it.
+    pub fn new(config: &Config, shape: Shape, arena: &mut Arena) -> Result<Self> {
+        let (cells, unknowns) = (ring_shape(shape).pixels(), fit::unknowns(config));
+        let residual = arena.zeros(shape.pixels())?;
+        let arguments = Arguments {
+            recipe: arena.zeros(1)?,
+            slots: arena.zeros(cells * config.history as usize)?,
+            sum: arena.zeros(cells)?,
+            count: arena.zeros(cells)?,
+            held: arena.zeros(cells)?,
+            input: residual,
+            model: arena.zeros(shape.pixels())?,
+            residual,
+            stamp_sums: arena.zeros(MAX_ANCHORS * unknowns * (unknowns + 1))?,
+            stamp_used: arena.zeros(MAX_ANCHORS)?,
+            system: arena.zeros(unknowns * (unknowns + 1))?,
+            samples: arena.zeros(MAX_ANCHORS * fit::STAMP_PIXELS)?,
+            leftover: CudaMesh::new(shape, arena)?,
+            ridge: config.ridge,
+            method: config.method,
+            history: config.history,
+            degree: config.degree,
+            hold: config.hold,
+            unknowns: unknowns as u32,
+            searched: 0,
+        };
+        Ok(Self { arguments: Cell::new(arguments) })
+    }
+
+    fn launch(&self, kernel: &str, grid: Grid, frame: &CudaFrame, gpu: &Launcher) -> Result<()> {
+        // SAFETY: `Arguments` mirrors the kernels' struct, with planes sized for the frame's shape,
+        // and each caller in this file passes the grid that its kernel's comment asks for.
+        unsafe { gpu.launch(kernel, grid, *frame, self.arguments.get()) }
+    }
+
+    fn whiten(&self, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
+        let Arguments { method, residual, leftover, unknowns, .. } = self.arguments.get();
+        let (tiles, unknowns) = (Grid::tiles(frame.shape()), unknowns as usize);
+        if unknowns > 0 {
+            self.launch("whiten_mean", tiles, frame, gpu)?;
+            self.launch("whiten_stamp_sums", Grid::blocks(MAX_ANCHORS), frame, gpu)?;
+            self.launch("whiten_add_stamps", Grid::warps(unknowns * (unknowns + 1)), frame, gpu)?;
+            self.launch("whiten_solve", Grid::single(SOLVER_THREADS), frame, gpu)?;
+        }
+        match method {
+            Method::Matched => {}
+            Method::Polynomial | Method::Regression => self.launch("whiten_weighted", tiles, frame, gpu)?,
+            Method::Median => self.launch("whiten_median", tiles, frame, gpu)?,
+        }
+        self.launch("whiten_subtract", tiles, frame, gpu)?;
+        leftover.measure(residual, Subject::Residual, frame, gpu)?;
+        self.launch("whiten_sample_variance", Grid::blocks(MAX_ANCHORS), frame, gpu)?;
+        self.launch("whiten_fit_variance", Grid::single(SOLVER_THREADS), frame, gpu)?;
+        self.launch("whiten_finish", tiles, frame, gpu)?;
+        frame.image = residual;
+        Ok(())
+    }
+}
+
+impl CudaStage for Cuda {
+    fn process(&self, pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
+        if pass == Pass::Survey {
+            return Ok(());
+        }
+        self.arguments.update(|old| Arguments {
+            input: frame.image,
+            searched: u32::from(pass == Pass::Search),
+            ..old
+        });
+        self.launch("whiten_begin", Grid::blocks(1), frame, gpu)?;
+        self.launch("whiten_uncover", Grid::blocks(WIPER_BLOCKS), frame, gpu)?;
+        if pass == Pass::Search { self.whiten(frame, gpu) } else { Ok(()) }
+    }
+
+    fn absorb(&self, pass: Pass, frame: &CudaFrame, gpu: &Launcher) -> Result<()> {
+        if pass == Pass::Survey {
+            return Ok(());
+        }
+        self.launch("whiten_absorb", Grid::tiles(ring_shape(frame.shape())), frame, gpu)
+    }
+}

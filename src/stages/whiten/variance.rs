@@ -1,0 +1,208 @@
+//! How far each pixel of the residual can be trusted. In units of the sky's variance:
+//!
+//! ```text
+//! variance = local^2 (1 + 1/count) / (1 + 1/frames) + photon light + (mismatch glare)^2
+//! ```
+//!
+//! `local` is the residual's own noise thereabouts, `count` the frames that have seen the pixel,
+//! `light` the model there and `glare` the model's brightest nearby. `photon` and `mismatch` are
+//! measured on this frame's stars, so no gain need be known. Mirrors `kernels/whiten/variance.cuh`.
+
+use multiversion::multiversion;
+use rayon::prelude::*;
+
+use super::fit::{LINEAR_RANGE, STAMP, STAMP_PIXELS, stamps};
+use super::recipe::Recipe;
+use super::ring::Ring;
+use crate::backend::cpu::{self, dot};
+use crate::stages::common::mesh::CpuMesh;
+use crate::stages::common::plane::{Plane, at_least};
+use crate::stages::common::state::State;
+use crate::stages::common::workspace::CpuFrame;
+
+/// Where the fit starts, and what a field without anchors is given.
+const FIRST_PHOTON: f32 = 0.2;
+const FIRST_MISMATCH: f32 = 0.05;
+const FIT_ROUNDS: usize = 4;
+/// A squared residual counts for at most this many times its variance.
+const FIT_CLIP: f32 = 16.0;
+/// The kernel was fitted on these very stars, and its errors add up across a star where noise does
+/// not; so the measured mismatch is multiplied by this.
+const MISMATCH_MARGIN: f32 = 3.0;
+const LEAST_MISMATCH: f32 = 0.01;
+/// The mismatch where the kernel reaches past the frame or the history.
+const EDGE_MISMATCH: f32 = 0.3;
+/// The glare is taken from the pixel and from four others this far away along each diagonal.
+const GLARE_REACH: usize = 2;
+/// A pixel this many sigma too bright stays out of the history, even with no `detect` to find it.
+const OUTLIER_SIGMA: f32 = 5.0;
+
+/// The model at a pixel and along its diagonals, as `[light, glare]`, and whether all were known.
+#[inline(always)]
+fn star_light(centre: f32, diagonals: [f32; 4], scale: f32) -> ([f32; 2], bool) {
+    let light = at_least(centre, 0.0);
+    let glare = diagonals.iter().fold(light, |glare, &value| at_least(value, glare));
+    ([scale * light, scale * glare], !diagonals.iter().sum::<f32>().is_nan())
+}
+
+/// One stamp's squared residuals less the sky's share, and the two terms that should explain them.
+struct Samples {
+    excess: [f32; STAMP_PIXELS],
+    sky: [f32; STAMP_PIXELS],
+    light: [f32; STAMP_PIXELS],
+    glare_squared: [f32; STAMP_PIXELS],
+}
+
+/// Sets the recipe's `photon` and `mismatch`, by reweighted least squares on the stamps.
+pub fn measure(frame: &CpuFrame, model: Plane, residual: Plane, leftover: &CpuMesh, recipe: &mut Recipe) {
+    let sampled = |&corner: &[i32; 2]| sample(&frame.state, model, residual, leftover, recipe, corner);
+    let samples: Vec<Samples> = stamps(frame).iter().map(sampled).collect();
+    let (mut photon, mut mismatch) = (FIRST_PHOTON, FIRST_MISMATCH * FIRST_MISMATCH);
+    for _ in 0..FIT_ROUNDS {
+        let mut sums = [0.0; 5];
+        for stamp in &samples {
+            sums.iter_mut().zip(normal_sums(stamp, photon, mismatch)).for_each(|(total, sum)| *total += sum);
+        }
+        let [ll, lg, gg, le, ge] = sums;
+        let determinant = ll * gg - lg * lg;
+        if determinant > 1e-4 * ll * gg {
+            mismatch = at_least((ll * ge - lg * le) / determinant, 0.0);
+            photon = at_least((le - lg * mismatch) / ll, 0.0);
+        }
+    }
+    (recipe.photon, recipe.mismatch) = (photon, mismatch.sqrt());
+}
+
+fn sample(
+    state: &State,
+    model: Plane,
+    residual: Plane,
+    leftover: &CpuMesh,
+    recipe: &Recipe,
+    [left, top]: [i32; 2],
+) -> Samples {
+    let zeros = [0.0; STAMP_PIXELS];
+    let mut samples = Samples { excess: zeros, sky: [1.0; STAMP_PIXELS], light: zeros, glare_squared: zeros };
+    let (per_sigma, ceiling, reach) = (1.0 / state.noise, ceiling(state, recipe), GLARE_REACH as i32);
+    for (j, y) in (top..).take(STAMP).enumerate() {
+        let mesh = leftover.row(y as usize);
+        for (pixel, x) in (j * STAMP..).zip(left..).take(STAMP) {
+            let diagonals =
+                model.around(x, y, [[-reach, -reach], [reach, -reach], [-reach, reach], [reach, reach]]);
+            let ([light, glare], whole) = star_light(model.at(x, y), diagonals, recipe.gain * per_sigma);
+            let error = (residual.at(x, y) - mesh.level(x as usize)) * per_sigma;
+            if whole && glare < ceiling && !error.is_nan() {
+                samples.sky[pixel] = (mesh.noise(x as usize) * per_sigma).powi(2);
+                samples.excess[pixel] = error * error - samples.sky[pixel];
+                (samples.light[pixel], samples.glare_squared[pixel]) = (light, glare * glare);
+            }
+        }
+    }
+    samples
+}
+
+#[multiversion(targets = "simd")]
+fn normal_sums(stamp: &Samples, photon: f32, mismatch: f32) -> [f32; 5] {
+    let [mut light, mut glare, mut excess] = [[0.0; STAMP_PIXELS]; 3];
+    for pixel in 0..STAMP_PIXELS {
+        let weight =
+            1.0 / (stamp.sky[pixel] + photon * stamp.light[pixel] + mismatch * stamp.glare_squared[pixel]);
+        (light[pixel], glare[pixel]) = (stamp.light[pixel] * weight, stamp.glare_squared[pixel] * weight);
+        excess[pixel] = -at_least(-stamp.excess[pixel] * weight, -FIT_CLIP);
+    }
+    [
+        dot(&light, &light),
+        dot(&light, &glare),
+        dot(&glare, &glare),
+        dot(&light, &excess),
+        dot(&glare, &excess),
+    ]
+}
+
+/// The `light` at which either the frame or the history is no longer linear.
+#[inline(always)]
+fn ceiling(state: &State, recipe: &Recipe) -> f32 {
+    LINEAR_RANGE * (state.cue.reference.saturation - state.sky) * recipe.gain.min(1.0) / state.noise
+}
+
+/// Takes the leftover sky from `residual`, blanks saturated stars, and sets the frame's weight and mask.
+pub fn finish(
+    frame: &mut CpuFrame,
+    ring: &Ring,
+    model: Plane,
+    leftover: &CpuMesh,
+    recipe: &Recipe,
+    residual: &mut [f32],
+) {
+    let (state, width) = (&frame.state, frame.shape.width);
+    let outputs = frame.weight.par_chunks_mut(width).zip(frame.mask.par_chunks_mut(width));
+    cpu::rows(residual, width).zip(outputs).for_each_init(
+        || vec![f32::NAN; 2 * (width + 2 * GLARE_REACH)],
+        |padded, ((y, residual), (weight, mask))| {
+            sky_variance_row(state, ring, leftover, recipe, y, residual, weight);
+            let (above, below) = padded.split_at_mut(width + 2 * GLARE_REACH);
+            for (padded, y) in [(&mut *above, y.wrapping_sub(GLARE_REACH)), (&mut *below, y + GLARE_REACH)] {
+                let row = &mut padded[GLARE_REACH..][..width];
+                if y < model.shape.height {
+                    row.copy_from_slice(model.row(y as i32))
+                } else {
+                    row.fill(f32::NAN)
+                }
+            }
+            weigh_row(state, recipe, [above, model.row(y as i32), below], residual, weight, mask);
+        },
+    );
+}
+
+#[multiversion(targets = "simd")]
+fn sky_variance_row(
+    state: &State,
+    ring: &Ring,
+    leftover: &CpuMesh,
+    recipe: &Recipe,
+    y: usize,
+    residual: &mut [f32],
+    variance: &mut [f32],
+) {
+    let (mesh, per_sigma, usual) =
+        (leftover.row(y), 1.0 / state.noise, recipe.frames as f32 / (recipe.frames + 1) as f32);
+    residual.iter_mut().zip(mesh.levels()).for_each(|(value, level)| *value -= level);
+    variance
+        .iter_mut()
+        .zip(mesh.noises())
+        .for_each(|(variance, noise)| *variance = usual * (noise * per_sigma).powi(2));
+    for (columns, cells) in ring.runs(recipe, y) {
+        for (variance, &count) in variance[columns].iter_mut().zip(&ring.count[cells]) {
+            *variance += *variance / f32::from(count);
+        }
+    }
+}
+
+/// Turns `weight` from the sky's variance into the pixel's weight.
+#[multiversion(targets = "simd")]
+fn weigh_row(
+    state: &State,
+    recipe: &Recipe,
+    model: [&[f32]; 3],
+    residual: &mut [f32],
+    weight: &mut [f32],
+    mask: &mut [u8],
+) {
+    let (per_sigma, ceiling, width) = (1.0 / state.noise, ceiling(state, recipe), residual.len());
+    let (scale, photon) = (recipe.gain * per_sigma, recipe.photon);
+    let mismatch = (MISMATCH_MARGIN * recipe.mismatch).max(LEAST_MISMATCH);
+    let edge_mismatch = mismatch.max(EDGE_MISMATCH);
+    let [above, centre, below] = model;
+    let (nw, ne) = (&above[..width], &above[2 * GLARE_REACH..][..width]);
+    let (sw, se) = (&below[..width], &below[2 * GLARE_REACH..][..width]);
+    let (centre, weight, mask) = (&centre[..width], &mut weight[..width], &mut mask[..width]);
+    for x in 0..width {
+        let ([light, glare], whole) = star_light(centre[x], [nw[x], ne[x], sw[x], se[x]], scale);
+        let error = glare * if whole { mismatch } else { edge_mismatch };
+        let inverse = 1.0 / (weight[x] + photon * light + error * error);
+        residual[x] = if light < ceiling { residual[x] } else { f32::NAN };
+        weight[x] = if residual[x].is_nan() { 0.0 } else { inverse };
+        let excess = at_least(residual[x] * per_sigma, 0.0);
+        mask[x] = u8::from(excess * excess * inverse > OUTLIER_SIGMA * OUTLIER_SIGMA);
+    }
+}
