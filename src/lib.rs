@@ -1,18 +1,30 @@
 //! skysift finds faint moving objects in telescope frames.
+//!
+//! The crate's product is its command, [`main`]. The modules below are its map, and imports point
+//! down the list.
 
-pub mod cli;
+// Ways to drive a pipeline.
+mod cli;
+mod doctor;
+mod simulate;
 
-pub mod pipeline;
+// From a TOML file to a checked plan, and from a plan to results.
+mod engine;
+mod pipeline;
 
-pub mod simulate;
+// The parts of a pipeline.
+mod sinks;
+mod sources;
+mod stages;
 
-pub mod sinks;
+// Bytes in, values out.
+mod formats;
 
-pub mod sources;
+// Memory and launching.
+mod backend;
 
-pub mod stages;
+// What flows between them all.
+mod buffer;
+mod frame;
 
-pub mod formats;
-
-pub mod buffer;
-pub mod frame;
+pub use cli::main;

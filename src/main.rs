@@ -1,5 +1,5 @@
 //! The `skysift` command.
 
 fn main() -> std::process::ExitCode {
-    skysift::cli::main()
+    skysift::main()
 }

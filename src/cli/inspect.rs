@@ -1,12 +1,12 @@
 //! `skysift inspect`: shows how a file will be read.
 
-use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 use jiff::{Timestamp, Unit};
 use serde::Serialize;
 
+use super::{Outcome, print};
 use crate::buffer::Pool;
 use crate::formats::{Frame, ImageFile};
 use crate::frame::RawImage;
@@ -38,10 +38,11 @@ struct Report {
 }
 
 /// Prints the report to standard output.
-pub fn run(args: &Args) -> Result<()> {
+pub fn run(args: &Args) -> Result<Outcome> {
     let report = Report::of(&args.file).with_context(|| format!("can't read {}", args.file.display()))?;
     let text = if args.json { serde_json::to_string_pretty(&report)? } else { report.to_text() };
-    Ok(writeln!(io::stdout(), "{text}")?)
+    print(text)?;
+    Ok(Outcome::Done)
 }
 
 impl Report {

@@ -1,8 +1,13 @@
 //! The commands, one file each.
 
+mod bench;
 mod check;
-pub mod inspect;
-pub mod logging;
+mod demo;
+mod doctor;
+mod inspect;
+mod logging;
+mod run;
+mod simulate;
 mod stages;
 
 use std::fmt::Display;
@@ -12,10 +17,10 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 
+use crate::backend::{Device, Request};
 use crate::pipeline::{BUILT_IN, Plan, PlanError};
 
-const EXIT_STATUS: &str =
-    "Exit status: 0 done; 1 failed; 2 bad usage or pipeline; 3 done, but some input was skipped.";
+const EXIT_STATUS: &str = "Exit status: 0 done; 1 failed; 2 bad usage or pipeline; 3 done, but some input was skipped; 130 stopped by Ctrl-C.";
 
 /// Finds faint moving objects in telescope frames.
 #[derive(Parser)]
@@ -29,8 +34,14 @@ struct Cli {
 
 #[derive(Subcommand)]
 enum Command {
+    Run(run::Args),
+    Demo(demo::Args),
     Check(check::Args),
     Stages(stages::Args),
+    Inspect(inspect::Args),
+    Simulate(simulate::Args),
+    Bench(bench::Args),
+    Doctor(doctor::Args),
 }
 
 /// How a command ended, short of failing.
@@ -40,6 +51,8 @@ pub enum Outcome {
     Done = 0,
     /// Done, but some input was skipped.
     Skipped = 3,
+    /// Stopped by Ctrl-C, with whole files.
+    Interrupted = 130,
 }
 
 /// Runs the command on the command line.
@@ -47,8 +60,14 @@ pub fn main() -> ExitCode {
     let cli = Cli::parse();
     logging::start(&cli.logging);
     let result = match &cli.command {
+        Command::Run(args) => run::run(args),
+        Command::Demo(args) => demo::run(args),
         Command::Check(args) => check::run(args),
         Command::Stages(args) => stages::run(args),
+        Command::Inspect(args) => inspect::run(args),
+        Command::Simulate(args) => simulate::run(args),
+        Command::Bench(args) => bench::run(args),
+        Command::Doctor(args) => doctor::run(args),
     };
     match result {
         Ok(outcome) => ExitCode::from(outcome as u8),
@@ -80,6 +99,29 @@ struct PipelineArgs {
 impl PipelineArgs {
     fn load(&self) -> Result<Plan, PlanError> {
         Plan::load(&self.pipeline, &self.overrides)
+    }
+}
+
+/// The arguments of every command that processes frames.
+#[derive(clap::Args)]
+struct DeviceArgs {
+    /// Where pixels are processed: auto, cpu, cuda or cuda:N
+    #[arg(long, value_name = "DEVICE", default_value = "auto")]
+    device: Request,
+    /// Threads of the CPU back end [default: one per core]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
+    threads: Option<u16>,
+}
+
+impl DeviceArgs {
+    fn start_threads(&self) -> Result<()> {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(self.threads.map_or(0, usize::from));
+        pool.thread_name(|index| format!("pixels-{index}")).build_global().context("can't start the threads")
+    }
+
+    fn open(&self) -> Result<Device> {
+        self.start_threads()?;
+        Device::open(self.device)
     }
 }
 

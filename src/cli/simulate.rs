@@ -1,11 +1,12 @@
 //! `skysift simulate`: writes a sequence with its truth.
 
-use std::io::{self, Write};
 use std::path::PathBuf;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
+use super::{Outcome, print};
 use crate::frame::Shape;
+use crate::pipeline::PlanError;
 use crate::simulate::{Night, Preset, Scene};
 
 /// Write a simulated sequence, with the true tracks and shifts
@@ -86,12 +87,12 @@ impl Args {
     }
 }
 
-/// Runs the command.
-pub fn run(args: &Args) -> Result<()> {
-    Night::new(&args.scene())?.write(&args.output, args.overwrite)?;
+pub fn run(args: &Args) -> Result<Outcome> {
+    let night = Night::new(&args.scene()).map_err(|error| PlanError::new("simulate", error.to_string()))?;
+    night.write(&args.output, args.overwrite)?;
     let Args { frames, size, movers, output, .. } = args;
-    writeln!(io::stdout(), "Wrote {}: size {size}, frames {frames}, movers {movers}", output.display())
-        .context("can't write to standard output")
+    print(format_args!("Wrote {}: size {size}, frames {frames}, movers {movers}", output.display()))?;
+    Ok(Outcome::Done)
 }
 
 /// Reads a frame size such as `640x480`.

@@ -13,7 +13,7 @@ pub struct PlanError {
 }
 
 impl PlanError {
-    pub(super) fn new(place: impl Display, problem: impl Display) -> Self {
+    pub fn new(place: impl Display, problem: impl Display) -> Self {
         Self { place: place.to_string(), problem: problem.to_string() }
     }
 }

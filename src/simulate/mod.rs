@@ -5,6 +5,8 @@
 mod canvas;
 mod mover;
 mod night;
+mod picture;
+mod reel;
 mod scene;
 mod score;
 #[cfg(test)]
@@ -13,5 +15,7 @@ mod write;
 
 pub use self::mover::Mover;
 pub use self::night::Night;
+pub use self::picture::BeforeAndAfter;
+pub use self::reel::Reel;
 pub use self::scene::{Preset, Scene};
-pub use self::score::{Outcome, Score, score};
+pub use self::score::{Score, score};

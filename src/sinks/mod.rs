@@ -24,7 +24,6 @@ use crate::frame::{Record, Track};
 /// A `[[sink]]` of a pipeline file.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "lowercase")]
-#[allow(missing_docs, reason = "a comment on a variant would replace its Config's in the reference")]
 pub enum Config {
     Frames(frames::Config),
 }
@@ -110,6 +109,12 @@ impl Output {
     /// Writes a closed track and its points.
     pub fn track(&mut self, track: &Track) -> Result<()> {
         self.tables.track(track)
+    }
+
+    /// Writes one more file, which a later `--overwrite` will know as skysift's.
+    pub fn attach(&mut self, name: &str, bytes: &[u8]) -> Result<()> {
+        self.folder.ensure_ours(name)?;
+        self.folder.replace(name, bytes)
     }
 
     /// Waits for every file, and then marks the run as finished or interrupted.

@@ -1,0 +1,117 @@
+//! `skysift bench`.
+
+use std::fmt::Write;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use serde_json::json;
+use tracing::info;
+
+use super::simulate::parse_size;
+use super::{DeviceArgs, Outcome, print};
+use crate::backend::Device;
+use crate::backend::cuda::{Streams, Timings};
+use crate::engine::{Engine, Event};
+use crate::frame::Shape;
+use crate::pipeline::Plan;
+use crate::simulate::{Night, Preset, Reel, Scene};
+use crate::sinks::Output;
+
+/// Different frames that are played in a loop: more than any history, so that none is its own past.
+const LOOP: u64 = 72;
+/// Frames before the clock starts, in which the history fills.
+const WARM_UP: u64 = LOOP;
+
+/// Time a pipeline on simulated 16-bit frames held in memory, with its tables written
+#[derive(clap::Args)]
+pub struct Args {
+    /// A TOML file, or a built-in pipeline
+    #[arg(default_value = "satellites")]
+    pipeline: String,
+    /// Override an option, as in whiten.history=30; may be repeated
+    #[arg(long = "set", value_name = "TYPE.KEY=VALUE")]
+    overrides: Vec<String>,
+    /// The frames' size in pixels
+    #[arg(long, value_name = "WxH", value_parser = parse_size, default_value = "2048x2048")]
+    size: Shape,
+    /// How many frames to time [default: 4000 on a GPU, 200 on the CPU]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=1_000_000_000))]
+    frames: Option<u64>,
+    /// Print the figures as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+struct Measurement {
+    frames_per_second: f64,
+    timings: Timings,
+}
+
+pub fn run(args: &Args) -> Result<Outcome> {
+    let plan = Plan::load(&args.pipeline, &args.overrides)?;
+    let device = args.device.open()?;
+    let on_gpu = matches!(device, Device::Cuda(_));
+    let frames = args.frames.unwrap_or(if on_gpu { 4000 } else { 200 });
+    info!("simulating {LOOP} frames of {}", args.size);
+    let night =
+        Night::new(&Scene { shape: args.size, frames: LOOP, looped: true, ..Preset::Weather.into() })?;
+    let reel = Reel::render(&night, &device.pool())?;
+
+    // Images are fetched if a sink wants them, but not written: that would time the disk.
+    let engine = Engine { images: !plan.sinks.is_empty(), ..Engine::new(&plan, &device) };
+    let single = measure(&Engine { streams: Streams::Single, ..engine }, &reel, frames)?;
+    let overlapped = on_gpu.then(|| measure(&engine, &reel, frames)).transpose()?;
+    let rate = overlapped.as_ref().unwrap_or(&single).frames_per_second;
+    let Timings { upload, compute, download } = single.timings.times(1e3);
+    let period_over_slowest = 1e3 / rate / upload.max(compute).max(download);
+
+    if args.json {
+        print(json!({
+            "pipeline": plan.name, "width": args.size.width, "height": args.size.height, "frames": frames,
+            "device": device.to_string(), "upload_ms": upload, "compute_ms": compute, "download_ms": download,
+            "frames_per_second": rate, "single_stream_frames_per_second": on_gpu.then_some(single.frames_per_second),
+            "period_over_slowest_step": period_over_slowest,
+        }))?;
+        return Ok(Outcome::Done);
+    }
+    let mut text =
+        format!("{}, {} 16-bit, {frames} frames from host memory, on {device}\n\n", plan.name, args.size);
+    if on_gpu {
+        for (step, milliseconds) in [("upload", upload), ("compute", compute), ("download", download)] {
+            writeln!(text, "{step:<14}{milliseconds:>9.3} ms per frame")?;
+        }
+        writeln!(text, "one stream    {:>9.0} frames/s", single.frames_per_second)?;
+        write!(
+            text,
+            "three streams {rate:>9.0} frames/s, a period of {period_over_slowest:.2} times the slowest step"
+        )?;
+    } else {
+        write!(text, "compute       {compute:>9.3} ms per frame, with nothing to upload or download\n")?;
+        write!(text, "rate          {rate:>9.1} frames/s")?;
+    }
+    print(text)?;
+    Ok(Outcome::Done)
+}
+
+fn measure(engine: &Engine, reel: &Reel, frames: u64) -> Result<Measurement> {
+    let folder = tempfile::tempdir().context("can't make a temporary folder")?;
+    let mut contents = engine.plan.contents(&engine.device.to_string())?;
+    contents.sinks.clear();
+    let mut output = Output::create(folder.path(), &contents, &[], false)?;
+    let (mut started, mut ended) = (Instant::now(), Instant::now());
+    let report = engine.run(reel.play(WARM_UP + frames), |event| match event {
+        Event::Frame(record) => {
+            let warm = record.origin.index >= WARM_UP;
+            output.frame(record)?;
+            *(if warm { &mut ended } else { &mut started }) = Instant::now();
+            Ok(())
+        }
+        Event::Track(track) => output.track(&track),
+    })?;
+    Ok(Measurement {
+        frames_per_second: frames as f64 / (ended - started).as_secs_f64(),
+        timings: report.timings.context("no frame could be searched at this size")?,
+    })
+}

@@ -1,0 +1,92 @@
+//! `skysift demo`.
+
+use std::fmt::Write;
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::{DeviceArgs, Outcome, print};
+use crate::engine::{Engine, Event};
+use crate::frame::Shape;
+use crate::pipeline::Plan;
+use crate::simulate::{BeforeAndAfter, Night, Preset, Reel, Scene, Score, score};
+use crate::sinks::Output;
+
+const PICTURE: &str = "before-after.png";
+
+/// Simulate a short night, process it, and print the tracks beside the truth
+#[derive(clap::Args)]
+pub struct Args {
+    /// The folder for the tables and a picture; an earlier demo in it is replaced
+    #[arg(long, short, value_name = "DIR", default_value = "skysift-demo")]
+    output: PathBuf,
+    /// Also replace a run that is no demo; only files that skysift wrote are removed
+    #[arg(long)]
+    overwrite: bool,
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+pub fn run(args: &Args) -> Result<Outcome> {
+    let plan = Plan::load("satellites", &[])?;
+    let device = args.device.open()?;
+    let overwrite = args.overwrite || args.output.join(PICTURE).exists();
+    let mut output = Output::create(&args.output, &plan.contents(&device.to_string())?, &[], overwrite)?;
+    let shape = Shape { width: 512, height: 384 };
+    let scene = Scene { shape, frames: 100, movers: 8, snr: 10.0, ..Preset::Weather.into() };
+    let night = Night::new(&scene)?;
+    let reel = Reel::render(&night, &device.pool())?;
+
+    let (mut tracks, mut picture) = (Vec::new(), BeforeAndAfter::new(&reel));
+    let engine = Engine { images: true, ..Engine::new(&plan, &device) };
+    let report = engine.run(reel.play(scene.frames), |event| match event {
+        Event::Frame(record) => {
+            picture.add(&record);
+            output.frame(record)
+        }
+        Event::Track(track) => output.track(tracks.push_mut(track)),
+    })?;
+    output.attach(PICTURE, &picture.to_png(&tracks)?)?;
+    output.finish(&report.summary)?;
+
+    print(format_args!(
+        "A simulated night: {} frames of {shape}, with changing seeing, thin cloud, hot pixels and cosmic rays.\n\n\
+         {}\n\n{}\n\nThe tables and {PICTURE} are in {}",
+        scene.frames,
+        table(&score(&night, &tracks))?,
+        report.summary,
+        args.output.display()
+    ))?;
+    Ok(Outcome::Done)
+}
+
+fn table(score: &Score) -> Result<String> {
+    let row =
+        |first: u64, last: u64, [vx, vy]: [f64; 2]| format!("{first:>4} -{last:>4} {vx:>7.2} {vy:>7.2}");
+    let mut text = format!("{:<34}found\n", "truth");
+    writeln!(text, "mover     frames      vx      vy  track     frames      vx      vy     snr")?;
+    for (number, outcome) in score.outcomes.iter().enumerate() {
+        let mover = outcome.mover;
+        let truth = format!(
+            "{number:>5} {}",
+            row(mover.first_frame, mover.first_frame + mover.life - 1, mover.velocity)
+        );
+        if outcome.tracks.is_empty() {
+            writeln!(text, "{truth}  missed")?;
+        }
+        for track in &outcome.tracks {
+            let [first, last] =
+                [track.points.first(), track.points.last()].map(|point| point.map_or(0, |point| point.frame));
+            writeln!(
+                text,
+                "{truth}  {:>5} {} {:>7.1}",
+                track.id,
+                row(first, last, track.velocity),
+                track.snr
+            )?;
+        }
+    }
+    let (movers, false_tracks) = (score.outcomes.len(), score.false_tracks.len());
+    write!(text, "\nFound {} of {movers} movers, with {false_tracks} false tracks.", score.found())?;
+    Ok(text)
+}

@@ -1,0 +1,53 @@
+//! `skysift doctor`.
+
+use anyhow::{Result, ensure};
+
+use super::{DeviceArgs, Outcome, print};
+use crate::backend::cuda::Gpu;
+use crate::backend::{Device, Request};
+use crate::doctor::{Check, Trial};
+
+/// List the devices, and check that each finds simulated movers and that CUDA and CPU agree on every stage
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+pub fn run(args: &Args) -> Result<Outcome> {
+    args.device.start_threads()?;
+    print(format_args!("skysift {}", env!("CARGO_PKG_VERSION")))?;
+    let ordinals = match args.device.device {
+        Request::Cpu => Err("--device cpu was given".to_owned()),
+        Request::Cuda(ordinal) => Ok(ordinal..=ordinal),
+        Request::Auto => match Gpu::count() {
+            Ok(0) => Err("the NVIDIA driver shows no GPU".to_owned()),
+            Ok(count) => Ok(0..=count - 1),
+            Err(error) => Err(format!("{error:#}")),
+        },
+    };
+    let gpus = ordinals.clone().into_iter().flatten().map(|ordinal| Device::open(Request::Cuda(ordinal)));
+    let gpus = gpus.collect::<Result<Vec<_>>>()?;
+
+    let trial = Trial::new()?;
+    print(format_args!("\n{}", Device::Cpu))?;
+    let mut failures = show(&trial.against_truth(&Device::Cpu)?)?;
+    for device in &gpus {
+        if let Device::Cuda(gpu) = device {
+            let (free, total) = gpu.memory()?;
+            print(format_args!("\n{gpu}, {} of {} MiB free", free >> 20, total >> 20))?;
+        }
+        failures += show(&trial.against_truth(device)?)? + show(&trial.against_cpu(device)?)?;
+    }
+    if let Err(reason) = ordinals {
+        print(format_args!("\nCUDA checks skipped: {reason}"))?;
+    }
+    ensure!(failures == 0, "{failures} check(s) failed");
+    Ok(Outcome::Done)
+}
+
+/// Prints the checks and counts those that failed.
+fn show(checks: &[Check]) -> Result<usize> {
+    checks.iter().try_for_each(|check| print(format_args!("  {check}")))?;
+    Ok(checks.iter().filter(|check| !check.passed()).count())
+}

@@ -1,0 +1,104 @@
+//! `skysift run`.
+
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, Result};
+use tracing::info;
+
+use super::{DeviceArgs, Outcome, PipelineArgs, logging, print};
+use crate::backend::Device;
+use crate::engine::{Arrival, Engine, Event};
+use crate::pipeline::PlanError;
+use crate::sinks::Output;
+use crate::sources::Files;
+
+/// More readers than this gain nothing, and each holds a few frames.
+const MOST_READERS: usize = 12;
+
+static STOP: AtomicBool = AtomicBool::new(false);
+
+/// Process one sequence: a folder, a glob or a multi-frame file
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    pipeline: PipelineArgs,
+    /// The frames; overrides the pipeline's source.path
+    #[arg(long, short, value_name = "PATH")]
+    input: Option<PathBuf>,
+    /// The folder for the results; overrides the pipeline's output.path
+    #[arg(long, short, value_name = "DIR")]
+    output: Option<PathBuf>,
+    /// Replace an earlier run in that folder; only files that skysift wrote are removed
+    #[arg(long)]
+    overwrite: bool,
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+pub fn run(args: &Args) -> Result<Outcome> {
+    let plan = args.pipeline.load()?;
+    let missing = |flag: &str, table: &str| {
+        PlanError::new(
+            &plan.name,
+            format!("there is no {flag}; pass --{flag}, or set `path` under [{table}]"),
+        )
+    };
+    let input =
+        args.input.as_ref().or(plan.source.path.as_ref()).ok_or_else(|| missing("input", "source"))?;
+    let folder = args.output.as_ref().or(plan.output.as_ref()).ok_or_else(|| missing("output", "output"))?;
+    let files = Files::list(input)?;
+    let device = args.device.open()?;
+    stop_on_ctrl_c()?;
+    let mut output =
+        Output::create(folder, &plan.contents(&device.to_string())?, files.paths(), args.overwrite)?;
+
+    let mut interrupted = false;
+    let frames = files.read(device.pool(), readers(&device)).map(Arrival::from).take_while(|_| {
+        interrupted = STOP.load(Ordering::Relaxed);
+        !interrupted
+    });
+    let progress = logging::progress_bar(files.len() as u64);
+    let engine = Engine { images: output.wants_images(), ..Engine::new(&plan, &device) };
+    let report = engine.run(frames, |event| match event {
+        Event::Frame(record) => {
+            progress.inc(1);
+            output.frame(record)
+        }
+        Event::Track(track) => {
+            progress.set_message(format!("({} tracks)", track.id));
+            output.track(&track)
+        }
+    });
+    progress.finish_and_clear();
+
+    let mut summary = report?.summary;
+    summary.interrupted = interrupted;
+    output.finish(&summary)?;
+    print(&summary)?;
+    Ok(match (interrupted, summary.skipped_input()) {
+        (true, _) => Outcome::Interrupted,
+        (false, true) => Outcome::Skipped,
+        (false, false) => Outcome::Done,
+    })
+}
+
+/// A GPU needs many readers to keep it fed; the CPU needs its cores for the stages.
+fn readers(device: &Device) -> usize {
+    let cores = rayon::current_num_threads();
+    match device {
+        Device::Cpu => cores / 4,
+        Device::Cuda(_) => cores * 3 / 4,
+    }
+    .clamp(1, MOST_READERS)
+}
+
+fn stop_on_ctrl_c() -> Result<()> {
+    let handler = || {
+        if STOP.swap(true, Ordering::Relaxed) {
+            std::process::exit(Outcome::Interrupted as i32);
+        }
+        info!("finishing the frames in flight; press Ctrl-C again to quit at once");
+    };
+    ctrlc::set_handler(handler).context("can't catch Ctrl-C")
+}

@@ -1,0 +1,189 @@
+//! Holds a device to the truth of a simulated night, and to the CPU, stage by stage.
+//!
+//! The night has an odd size, drift, a knock, weather, hot pixels, cosmic rays and blank pixels, so
+//! that edges, halts and the ring's wrap-around are all on the way.
+
+use std::fmt;
+
+use anyhow::Result;
+
+use crate::backend::Device;
+use crate::engine::{Engine, Event};
+use crate::frame::{Detection, Record, Shape, Track};
+use crate::pipeline::Plan;
+use crate::simulate::{Night, Preset, Reel, Scene, score};
+use crate::stages::{Config, detect, shift, track, whiten};
+
+const FRAMES: u64 = 48;
+
+/// One measured disagreement, and the most that is allowed.
+pub struct Check {
+    stage: String,
+    what: &'static str,
+    error: f64,
+    limit: f64,
+}
+
+impl Check {
+    fn new(stage: &str, what: &'static str, error: f64, limit: f64) -> Self {
+        Self { stage: stage.to_owned(), what, error, limit }
+    }
+
+    /// Whether it is within its limit. A blank never is.
+    pub fn passed(&self) -> bool {
+        self.error <= self.limit
+    }
+}
+
+impl fmt::Display for Check {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { stage, what, error, limit } = self;
+        let verdict = if self.passed() { "ok" } else { "FAILED" };
+        write!(out, "{verdict:<7}{stage:<19}{what:<44}{error:>9.6} (at most {limit})")
+    }
+}
+
+/// The simulated night.
+pub struct Trial {
+    night: Night,
+}
+
+struct Results {
+    records: Vec<Record>,
+    tracks: Vec<Track>,
+}
+
+impl Trial {
+    /// Lays out the night.
+    pub fn new() -> Result<Self> {
+        let shape = Shape { width: 333, height: 251 };
+        let scene = Scene { shape, frames: FRAMES, movers: 4, snr: 15.0, drift: 0.9, ..Preset::All.into() };
+        Ok(Self { night: Night::new(&scene)? })
+    }
+
+    /// Runs the whole search, and compares it with what was simulated.
+    pub fn against_truth(&self, device: &Device) -> Result<Vec<Check>> {
+        let Results { records, tracks } = self.run(device, search())?;
+        let errors = records.iter().flat_map(|record| {
+            let truth = self.night.shift(record.origin.index);
+            record.pose.map_or([f64::NAN; 2], |pose| [pose.dx - truth.dx, pose.dy - truth.dy])
+        });
+        let score = score(&self.night, &tracks);
+        let wrong = score.outcomes.len() - score.found() + score.false_tracks.len();
+        Ok(vec![
+            Check::new("shift", "from the truth, px RMS", rms(errors), 0.03),
+            Check::new("detect, track", "movers missed, and false tracks", wrong as f64, 0.0),
+        ])
+    }
+
+    /// Runs each stage on `device` and on the CPU, and compares the two.
+    pub fn against_cpu(&self, device: &Device) -> Result<Vec<Check>> {
+        let both = |stages: Vec<Config>| {
+            Ok::<_, anyhow::Error>((self.run(device, stages.clone())?, self.run(&Device::Cpu, stages)?))
+        };
+        let shift = || Config::Shift(shift::Config::default());
+
+        let (ours, theirs) = both(vec![shift()])?;
+        let poses =
+            ours.records.iter().zip(&theirs.records).flat_map(|pair| match (pair.0.pose, pair.1.pose) {
+                (Some(ours), Some(theirs)) => [ours.dx - theirs.dx, ours.dy - theirs.dy],
+                _ => [f64::NAN; 2],
+            });
+        let mut checks = vec![Check::new("shift", "from the CPU, px RMS", rms(poses), 0.001)];
+        checks.extend(compare_images("shift", &ours, &theirs));
+
+        use whiten::Method::{Matched, Median, Polynomial, Regression};
+        for method in [Matched, Polynomial, Regression, Median] {
+            let whiten = Config::Whiten(whiten::Config { method, history: 13, ..Default::default() });
+            let (ours, theirs) = both(vec![shift(), whiten])?;
+            checks.extend(compare_images(&format!("whiten {method:?}").to_lowercase(), &ours, &theirs));
+        }
+
+        let (ours, theirs) = both(search())?;
+        let points =
+            |results: &Results| results.tracks.iter().map(|track| track.points.len()).sum::<usize>() as f64;
+        checks.push(Check::new(
+            "detect",
+            "detections unlike the CPU's, share",
+            unmatched_share(&ours, &theirs),
+            0.02,
+        ));
+        checks.push(Check::new(
+            "track",
+            "points more or fewer, share",
+            (points(&ours) / points(&theirs) - 1.0).abs(),
+            0.02,
+        ));
+        Ok(checks)
+    }
+
+    fn run(&self, device: &Device, stages: Vec<Config>) -> Result<Results> {
+        let plan = Plan { stages, ..Plan::default() };
+        let reel = Reel::render_with_blanks(&self.night, &device.pool())?;
+        let mut results = Results { records: Vec::new(), tracks: Vec::new() };
+        Engine { images: true, ..Engine::new(&plan, device) }.run(reel.play(FRAMES), |event| {
+            match event {
+                Event::Frame(record) => results.records.push(record),
+                Event::Track(track) => results.tracks.push(track),
+            }
+            Ok(())
+        })?;
+        Ok(results)
+    }
+}
+
+fn search() -> Vec<Config> {
+    vec![
+        Config::Shift(shift::Config::default()),
+        Config::Whiten(whiten::Config::default()),
+        Config::Detect(detect::Config::default()),
+        Config::Track(track::Config::default()),
+    ]
+}
+
+fn rms(errors: impl Iterator<Item = f64>) -> f64 {
+    let (count, squares) =
+        errors.fold((0.0, 0.0), |(count, squares), error| (count + 1.0, squares + error * error));
+    f64::sqrt(squares / count)
+}
+
+fn compare_images(stage: &str, ours: &Results, theirs: &Results) -> [Check; 2] {
+    let (mut pixels, mut unlike, mut errors) = (0.0, 0.0, Vec::new());
+    for (ours, theirs) in ours.records.iter().zip(&theirs.records) {
+        let (Some(our_image), Some(their_image), Some(conditions)) =
+            (&ours.image, &theirs.image, theirs.conditions)
+        else {
+            errors.push(f64::NAN);
+            continue;
+        };
+        for (our_pixel, their_pixel) in our_image.pixels().iter().zip(their_image.pixels()) {
+            pixels += 1.0;
+            match (our_pixel.is_nan(), their_pixel.is_nan()) {
+                (false, false) => errors.push(f64::from((our_pixel - their_pixel) / conditions.noise)),
+                (ours, theirs) => unlike += f64::from(ours != theirs),
+            }
+        }
+    }
+    [
+        Check::new(stage, "pixels from the CPU's, sigma RMS", rms(errors.into_iter()), 0.02),
+        Check::new(stage, "pixels blank on one side only, share", unlike / pixels, 0.0001),
+    ]
+}
+
+/// The share of either side's detections that the other lacks, in place, significance or flux.
+fn unmatched_share(ours: &Results, theirs: &Results) -> f64 {
+    let alike = |a: &Detection, b: &Detection| {
+        (a.x - b.x).hypot(a.y - b.y) < 0.05
+            && (a.snr / b.snr - 1.0).abs() < 0.02
+            && (a.flux / b.flux - 1.0).abs() < 0.02
+    };
+    let (mut all, mut unmatched) = (0, 0);
+    for (ours, theirs) in ours.records.iter().zip(&theirs.records) {
+        let [ours, theirs] = [ours, theirs].map(|record| record.detections.as_deref().unwrap_or_default());
+        for (one, other) in [(ours, theirs), (theirs, ours)] {
+            all += one.len();
+            unmatched += one.iter().filter(|a| !other.iter().any(|b| alike(a, b))).count();
+        }
+    }
+    unmatched as f64 / all as f64
+}

@@ -1,0 +1,177 @@
+//! The line on a GPU. Each pass is recorded once as a graph; a frame then costs the host three
+//! launches, two or three copies and one wait.
+
+use anyhow::{Context, Result, ensure};
+
+use super::{Engine, Job, Line, Outcome, detection_limit};
+use crate::backend::cuda::{Arena, Download, Gpu, Graph, Grid, Launcher, Pointer, Transfer};
+use crate::buffer::{Pool, zeroed};
+use crate::frame::{Detection, Image, Shape};
+use crate::stages::common::state::{Anchor, Cue, MAX_ANCHORS, State};
+use crate::stages::common::workspace::CudaFrame;
+use crate::stages::common::{CudaStage, Pass};
+
+/// Samples per thread of `frame_arrive`.
+const SAMPLES: usize = 4;
+
+/// Mirrors `Arrival` in `kernels/frame.cu`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Arrival {
+    cue: Cue,
+    raw: Pointer<f32>,
+    sample: i32,
+    scale: f32,
+    zero: f32,
+    blank: i32,
+}
+
+/// Mirrors `Departure` in `kernels/frame.cu`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct Departure {
+    /// The state, and then the detections.
+    results: Pointer<u8>,
+    image: Pointer<f32>,
+    limit: u32,
+    /// 0 when the image is not wanted.
+    pixels: u32,
+}
+
+/// The device memory of one frame in flight.
+#[derive(Clone, Copy)]
+struct Slot {
+    /// Room for the widest samples.
+    raw: Pointer<f32>,
+    departure: Departure,
+}
+
+/// A pass through all stages, and the frame as it leaves them.
+struct Recording {
+    graph: Graph,
+    frame: CudaFrame,
+}
+
+pub struct CudaLine {
+    // First, so that the device is idle before anything that it uses is dropped.
+    transfer: Transfer,
+    /// By `Pass`.
+    recordings: Vec<Recording>,
+    frame: CudaFrame,
+    slots: Vec<Slot>,
+    limit: Option<usize>,
+    results: Pool,
+    /// Memory for the images, if they are kept.
+    images: Option<Pool>,
+    halted_image: Vec<f32>,
+    _arena: Arena,
+}
+
+impl CudaLine {
+    pub fn new(engine: &Engine, gpu: &Gpu, shape: Shape) -> Result<Self> {
+        let limit = detection_limit(engine.plan);
+        let (room, kept_pixels) = (limit.unwrap_or(0), if engine.images { shape.pixels() } else { 0 });
+        let (arena, (frame, stages, slots)) = Arena::build(gpu, |arena| {
+            let stages =
+                engine.plan.stages.iter().filter_map(|stage| stage.on_cuda(shape, arena).transpose());
+            let stages = stages.collect::<Result<Vec<_>>>()?;
+            let slot = |_| {
+                let (results, image) = (arena.zeros(results_bytes(room))?, arena.zeros(kept_pixels)?);
+                let departure = Departure { results, image, limit: room as u32, pixels: kept_pixels as u32 };
+                Ok(Slot { raw: arena.zeros(shape.pixels().next_multiple_of(SAMPLES))?, departure })
+            };
+            let slots = (0..Transfer::SLOTS).map(slot).collect::<Result<Vec<_>>>()?;
+            Ok((CudaFrame::new(shape, room, arena)?, stages, slots))
+        })?;
+        let transfer = Transfer::new(gpu, engine.streams)?;
+        let recordings =
+            [Pass::Survey, Pass::Prime, Pass::Search].map(|pass| record(&transfer, &stages, pass, frame));
+        Ok(Self {
+            recordings: recordings.into_iter().collect::<Result<_>>()?,
+            transfer,
+            frame,
+            slots,
+            limit,
+            results: gpu.pinned_pool(),
+            images: engine.images.then(|| gpu.pinned_pool()),
+            halted_image: zeroed(shape.pixels())?,
+            _arena: arena,
+        })
+    }
+}
+
+fn results_bytes(detections: usize) -> usize {
+    size_of::<State>() + detections * size_of::<Detection>()
+}
+
+fn record(
+    transfer: &Transfer,
+    stages: &[Box<dyn CudaStage>],
+    pass: Pass,
+    mut frame: CudaFrame,
+) -> Result<Recording> {
+    let graph = transfer.capture(|gpu| {
+        stages.iter().try_for_each(|stage| stage.process(pass, &mut frame, gpu))?;
+        stages.iter().try_for_each(|stage| stage.absorb(pass, &frame, gpu))
+    })?;
+    Ok(Recording { graph, frame })
+}
+
+impl Line for CudaLine {
+    fn depth(&self) -> usize {
+        Transfer::SLOTS
+    }
+
+    fn submit(&mut self, Job { image, pass, cue }: &Job) -> Result<()> {
+        let (shape, encoding) = (self.frame.shape(), image.encoding);
+        ensure!(image.bytes.len() == shape.pixels() * encoding.sample.bytes(), "the frame is not {shape}");
+        let Slot { raw, mut departure } = self.slots[self.transfer.next_slot()];
+        let (sample, blank) = (encoding.sample as i32, encoding.blank.unwrap_or(i32::MIN));
+        let arrival = Arrival { cue: *cue, raw, sample, scale: encoding.scale, zero: encoding.zero, blank };
+
+        let results = self.results.take(results_bytes(departure.limit as usize))?;
+        let mut downloads = vec![Download { from: departure.results, into: results }];
+        match self.images.as_ref().filter(|_| *pass == Pass::Search) {
+            Some(pool) => downloads
+                .push(Download { from: departure.image.bytes(), into: pool.take(4 * shape.pixels())? }),
+            None => departure.pixels = 0,
+        }
+        let (recording, frame) = (&self.recordings[*pass as usize], self.frame);
+        let compute = |gpu: &Launcher| {
+            // SAFETY: both structs mirror kernels/frame.cu, and the slot was sized for this frame.
+            unsafe {
+                gpu.launch("frame_arrive", Grid::threads(shape.pixels().div_ceil(SAMPLES)), frame, arrival)?;
+                recording.graph.replay()?;
+                let copies = (departure.pixels as usize / SAMPLES).max(Grid::THREADS * 4);
+                gpu.launch("frame_depart", Grid::threads(copies), recording.frame, departure)
+            }
+        };
+        // SAFETY: the slot is this frame's alone, and has the lengths checked and taken above.
+        unsafe { self.transfer.submit(image, raw.bytes(), compute, downloads) }
+    }
+
+    fn collect(&mut self) -> Result<Outcome> {
+        let (downloads, timings) = self.transfer.collect()?;
+        let mut buffers = downloads.into_iter().map(|download| download.into);
+        let results = buffers.next().context("the frame left no results")?;
+        let (state, list) = results.split_at(size_of::<State>());
+        let state: State = bytemuck::pod_read_unaligned(state);
+        let detections =
+            self.limit.map(|limit| bytemuck::cast_slice(list)[..limit.min(state.peaks as usize)].to_vec());
+        let image = buffers.next().map(|bytes| Image { shape: self.frame.shape(), bytes });
+        Ok(Outcome { state, detections, image, timings })
+    }
+
+    fn halted_image(&mut self) -> Result<&[f32]> {
+        let image = self.recordings[Pass::Search as usize].frame.guide_image;
+        // SAFETY: both are planes of the frame's shape.
+        unsafe { self.transfer.read(image, &mut self.halted_image) }?;
+        Ok(&self.halted_image)
+    }
+
+    fn set_anchors(&mut self, anchors: &[Anchor]) -> Result<()> {
+        ensure!(anchors.len() <= MAX_ANCHORS, "there are too many anchors");
+        // SAFETY: the frame has room for that many.
+        unsafe { self.transfer.write(anchors, self.frame.anchors) }
+    }
+}

@@ -1,0 +1,290 @@
+//! One sequence: its opening, its steady flow, and the halts in between.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use anyhow::Result;
+use tracing::{debug, info, warn};
+
+use super::Engine;
+use super::boundaries::{Item, Queue};
+use super::line::{self, Job, Line, Outcome};
+use crate::backend::cuda::Timings;
+use crate::frame::{Conditions, Origin, Pose, RawImage, Record, Shape, Status};
+use crate::stages::common::Pass;
+use crate::stages::common::plane::Plane;
+use crate::stages::common::state::{Cue, State, Verdict};
+use crate::stages::shift::{Advice, Guide, lesson};
+use crate::stages::{Config, shift};
+
+/// Frames that fill the history before any is searched.
+const OPENING: usize = 8;
+/// With fewer frames than this, there is nothing to whiten against.
+const SHORTEST: usize = 3;
+/// The noise of rounding to whole steps: one over the root of 12.
+const ROUNDING_NOISE: f32 = 0.29;
+
+/// Takes each record, with the device's time for it if that was measured.
+pub type Emit<'a> = &'a mut dyn FnMut(Record, Option<Timings>) -> Result<()>;
+
+/// How a frame's passage ended.
+enum Ending {
+    Placed(Outcome),
+    Blind,
+    NewField,
+}
+
+/// A frame of the opening, waiting for its turn.
+enum Opened {
+    Primed { origin: Origin, image: Arc<RawImage>, slot: usize, state: State },
+    Skipped(Origin, Status),
+}
+
+/// The stages and the history of one sequence.
+pub struct Sequence<'a> {
+    number: u32,
+    shape: Shape,
+    line: Box<dyn Line>,
+    guide: Guide,
+    /// `whiten.history`, if there is that stage.
+    history: Option<usize>,
+    /// The index of its first frame.
+    first: u64,
+    halted: bool,
+    warned_of_overflow: bool,
+    emit: Emit<'a>,
+}
+
+impl<'a> Sequence<'a> {
+    /// Allocates the stages.
+    pub fn new(engine: &Engine, number: u32, shape: Shape, emit: Emit<'a>) -> Result<Self> {
+        let (mut guide, mut history) = (Guide::new(&shift::Config::default()), None);
+        for stage in &engine.plan.stages {
+            match stage {
+                Config::Shift(config) => guide = Guide::new(config),
+                Config::Whiten(config) => history = Some(config.history as usize),
+                _ => {}
+            }
+        }
+        let line = line::build(engine, shape)?;
+        Ok(Self {
+            number,
+            shape,
+            line,
+            guide,
+            history,
+            first: 0,
+            halted: false,
+            warned_of_overflow: false,
+            emit,
+        })
+    }
+
+    /// Processes frames until the sequence ends.
+    pub fn run(mut self, queue: &mut Queue) -> Result<()> {
+        let opening = self.history.map_or(OPENING, |history| history.min(OPENING));
+        self.survey(queue)?;
+        let opened = self.prime(queue, opening)?;
+        let primed = opened.iter().filter(|frame| matches!(frame, Opened::Primed { .. })).count();
+        let short = self.history.is_some() && primed < SHORTEST.min(opening);
+        opened.into_iter().try_for_each(|frame| self.revisit(frame, short))?;
+        self.flow(queue)
+    }
+
+    /// Shows the stages the first frames, and leaves those in the queue.
+    fn survey(&mut self, queue: &mut Queue) -> Result<()> {
+        let items: Vec<Item> = std::iter::from_fn(|| queue.next_in_sequence()).take(OPENING).collect();
+        self.first = items.first().map_or(0, |item| item.origin.index);
+        for (earlier, image) in (0..).zip(items.iter().filter_map(|item| item.image.as_ref())) {
+            let job = self.job(image, Pass::Survey, self.first);
+            self.run_alone(Job { cue: Cue { lesson: lesson(earlier), ..job.cue }, ..job })?;
+        }
+        queue.put_back(items.into_iter());
+        Ok(())
+    }
+
+    /// Puts up to `wanted` frames into the history.
+    fn prime(&mut self, queue: &mut Queue, wanted: usize) -> Result<Vec<Opened>> {
+        let (mut opened, mut slot) = (Vec::new(), 0);
+        while slot < wanted
+            && let Some(item) = queue.next_in_sequence()
+        {
+            let Some(image) = item.image.clone() else {
+                opened.push(Opened::Skipped(item.origin, Status::Unreadable));
+                continue;
+            };
+            let mut job = self.job(&image, Pass::Prime, item.origin.index);
+            job.cue.opening = slot as i32;
+            let outcome = self.run_alone(job.clone())?;
+            match self.settle(job, &item.origin, outcome)? {
+                Ending::Placed(Outcome { state, .. }) => {
+                    opened.push(Opened::Primed { origin: item.origin, image, slot, state });
+                    slot += 1;
+                }
+                Ending::NewField if !opened.is_empty() => cut(queue, item),
+                Ending::NewField | Ending::Blind => opened.push(Opened::Skipped(item.origin, Status::Blind)),
+            }
+        }
+        Ok(opened)
+    }
+
+    /// Searches a frame of the opening, against the others.
+    fn revisit(&mut self, frame: Opened, short: bool) -> Result<()> {
+        match frame {
+            Opened::Skipped(origin, status) => self.skip(origin, status),
+            Opened::Primed { origin, state, .. } if short => {
+                self.send(self.placed(origin, Status::Short, &state), None)
+            }
+            Opened::Primed { origin, image, slot, state } => {
+                let mut job = self.job(&image, Pass::Search, origin.index);
+                job.cue = Cue { opening: slot as i32, hint: state.pose, hinted: 1, ..job.cue };
+                let outcome = self.run_alone(job.clone())?;
+                match self.settle(job, &origin, outcome)? {
+                    Ending::Placed(outcome) => self.deliver(origin, Outcome { timings: None, ..outcome }),
+                    Ending::Blind | Ending::NewField => self.skip(origin, Status::Blind),
+                }
+            }
+        }
+    }
+
+    /// Keeps the line full. When a frame halts it, those behind did nothing, and are fed again.
+    fn flow(&mut self, queue: &mut Queue) -> Result<()> {
+        let mut in_flight: VecDeque<(Item, Option<Job>)> = VecDeque::new();
+        loop {
+            while in_flight.len() < self.line.depth()
+                && let Some(item) = queue.next_in_sequence()
+            {
+                let job = item.image.as_ref().map(|image| {
+                    let job = self.job(image, Pass::Search, item.origin.index);
+                    Job { cue: Cue { lesson: lesson(item.origin.index - self.first), ..job.cue }, ..job }
+                });
+                job.clone().map(|job| self.submit(job)).transpose()?;
+                in_flight.push_back((item, job));
+            }
+            let Some((item, job)) = in_flight.pop_front() else { return Ok(()) };
+            let Some(job) = job else {
+                self.skip(item.origin, Status::Unreadable)?;
+                continue;
+            };
+            let outcome = self.line.collect()?;
+            if outcome.state.halted() {
+                in_flight
+                    .iter()
+                    .filter(|(_, job)| job.is_some())
+                    .try_for_each(|_| self.line.collect().map(drop))?;
+                queue.put_back(in_flight.drain(..).map(|(item, _)| item));
+            }
+            match self.settle(job, &item.origin, outcome)? {
+                Ending::Placed(outcome) => self.deliver(item.origin, outcome)?,
+                Ending::Blind => self.skip(item.origin, Status::Blind)?,
+                Ending::NewField => cut(queue, item),
+            }
+        }
+    }
+
+    /// Runs a frame again, as the guide advises, until it no longer halts the line.
+    fn settle(&mut self, mut job: Job, origin: &Origin, mut outcome: Outcome) -> Result<Ending> {
+        let mut guesses = None;
+        while outcome.state.halted() {
+            self.halted = true;
+            let (state, pixels) = (&outcome.state, self.line.halted_image()?);
+            let image = Plane::new(pixels, self.shape);
+            debug!(frame = origin.index, verdict = ?state.verdict, "the line has halted");
+            let (advice, hint) = if state.verdict == Verdict::STALE {
+                (self.guide.renew(image, state, &job.image.encoding, origin.index), state.pose)
+            } else {
+                match guesses.get_or_insert_with(|| self.guide.search(image, state).into_iter()).next() {
+                    Some(guess) => (Advice::Retry, guess),
+                    None => (self.guide.give_up(image, state, origin.index), state.pose),
+                }
+            };
+            match advice {
+                Advice::Blind => return Ok(Ending::Blind),
+                Advice::NewField => return Ok(Ending::NewField),
+                Advice::Retry => self.line.set_anchors(self.guide.anchors())?,
+            }
+            job.cue = Cue {
+                opening: job.cue.opening,
+                hint,
+                hinted: 1,
+                ..self.job(&job.image, job.pass, origin.index).cue
+            };
+            outcome = self.run_alone(job.clone())?;
+        }
+        Ok(Ending::Placed(outcome))
+    }
+
+    fn job(&self, image: &Arc<RawImage>, pass: Pass, index: u64) -> Job {
+        let reference = self.guide.reference(index);
+        let noise_floor = (ROUNDING_NOISE * image.encoding.step()).max(4.0 * reference.quantum).max(1e-30);
+        Job {
+            image: Arc::clone(image),
+            pass,
+            cue: Cue { reference, opening: -1, noise_floor, ..Cue::default() },
+        }
+    }
+
+    fn submit(&mut self, mut job: Job) -> Result<()> {
+        job.cue.resume = std::mem::take(&mut self.halted).into();
+        self.line.submit(&job)
+    }
+
+    fn run_alone(&mut self, job: Job) -> Result<Outcome> {
+        self.submit(job)?;
+        self.line.collect()
+    }
+
+    fn deliver(
+        &mut self,
+        origin: Origin,
+        Outcome { state, detections, image, timings }: Outcome,
+    ) -> Result<()> {
+        let kept = detections.as_ref().map_or(0, Vec::len);
+        if state.peaks as usize > kept && !std::mem::replace(&mut self.warned_of_overflow, true) {
+            warn!("{} has {} detections, of which detect.limit keeps {kept}", origin.source, state.peaks);
+        }
+        let record = Record { detections, image, ..self.placed(origin, Status::Ok, &state) };
+        self.send(record, timings)
+    }
+
+    fn skip(&mut self, origin: Origin, status: Status) -> Result<()> {
+        self.send(self.record(origin, status), None)
+    }
+
+    fn send(&mut self, record: Record, timings: Option<Timings>) -> Result<()> {
+        (self.emit)(record, timings)
+    }
+
+    fn placed(&self, origin: Origin, status: Status, state: &State) -> Record {
+        let State { pose: [dx, dy], sky, noise, star_sigma, .. } = *state;
+        let conditions = Some(Conditions { sky, noise, star_sigma });
+        Record { pose: Some(Pose { dx, dy }), conditions, ..self.record(origin, status) }
+    }
+
+    fn record(&self, origin: Origin, status: Status) -> Record {
+        Record { sequence: self.number, shape: Some(self.shape), status, ..unreadable(origin) }
+    }
+}
+
+fn cut(queue: &mut Queue, item: Item) {
+    info!(
+        frame = item.origin.index,
+        "a new sequence starts at {}: it shows another field", item.origin.source
+    );
+    queue.cut_before(item);
+}
+
+/// The record of an unreadable frame that comes before any readable one.
+pub fn unreadable(origin: Origin) -> Record {
+    let status = Status::Unreadable;
+    Record {
+        origin,
+        sequence: 0,
+        shape: None,
+        status,
+        pose: None,
+        conditions: None,
+        detections: None,
+        image: None,
+    }
+}

@@ -1,0 +1,60 @@
+//! A night rendered into memory, to be played into the engine with no files in between.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use rayon::prelude::*;
+
+use super::Night;
+use crate::buffer::Pool;
+use crate::engine::Arrival;
+use crate::frame::{Encoding, RawImage, Sample};
+
+/// Every frame of a night, as a 16-bit camera delivers them.
+pub struct Reel<'a> {
+    night: &'a Night,
+    frames: Vec<Arc<RawImage>>,
+}
+
+impl<'a> Reel<'a> {
+    /// Renders the night into buffers from `pool`.
+    pub fn render(night: &'a Night, pool: &Pool) -> Result<Self> {
+        Self::render_with(night, pool, |_| false)
+    }
+
+    /// The same, with a dead patch on the sensor and a sprinkling of dead pixels.
+    pub fn render_with_blanks(night: &'a Night, pool: &Pool) -> Result<Self> {
+        let width = night.scene().shape.width;
+        Self::render_with(night, pool, |pixel| pixel % 997 == 0 || (pixel % width < 45 && pixel / width < 40))
+    }
+
+    fn render_with(night: &'a Night, pool: &Pool, dead: impl Fn(usize) -> bool + Sync) -> Result<Self> {
+        let (shape, encoding) =
+            (night.scene().shape, Encoding { blank: Some(0), ..Encoding::plain(Sample::U16) });
+        let render = |frame| {
+            let mut bytes = pool.take(2 * shape.pixels())?;
+            let samples = bytemuck::cast_slice_mut::<u8, u16>(&mut bytes).iter_mut();
+            for (pixel, (sample, value)) in samples.zip(night.render(frame)).enumerate() {
+                *sample = if dead(pixel) { 0 } else { value };
+            }
+            Ok(Arc::new(RawImage { shape, encoding, bytes }))
+        };
+        Ok(Self {
+            night,
+            frames: (0..night.scene().frames).into_par_iter().map(render).collect::<Result<_>>()?,
+        })
+    }
+
+    /// The pixels of a frame; past the last, the reel starts again.
+    pub fn frame(&self, index: u64) -> &Arc<RawImage> {
+        &self.frames[(index % self.frames.len() as u64) as usize]
+    }
+
+    /// This many frames, for the engine.
+    pub fn play(&self, frames: u64) -> impl Iterator<Item = Arrival> {
+        (0..frames).map(|index| Arrival {
+            origin: self.night.origin(index),
+            image: Ok(Arc::clone(self.frame(index))),
+        })
+    }
+}
