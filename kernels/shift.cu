@@ -196,7 +196,7 @@ KERNEL shift_locate(Frame frame, Shift) {
     if (distance > clamp(AGREEMENT * median_found(distance), LEAST_TOLERANCE, MOST_TOLERANCE)) mine.gain = 0;
     if (me < anchors) frame.sightings[me].gain = mine.gain;
     int in_view = __syncthreads_count(mine.in_view), agreeing = __syncthreads_count(mine.found());
-    if (agreeing < QUORUM || 4 * agreeing < in_view) {
+    if (agreeing + (state.cue.hinted != 0) < QUORUM || 4 * agreeing < in_view) {
         if (me == 0) state.verdict = LOST;
         return;
     }

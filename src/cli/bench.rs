@@ -46,7 +46,7 @@ pub struct Args {
 
 struct Measurement {
     frames_per_second: f64,
-    timings: Timings,
+    timings: Option<Timings>,
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
@@ -64,7 +64,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let single = measure(&Engine { streams: Streams::Single, ..engine }, &reel, frames)?;
     let overlapped = on_gpu.then(|| measure(&engine, &reel, frames)).transpose()?;
     let rate = overlapped.as_ref().unwrap_or(&single).frames_per_second;
-    let Timings { upload, compute, download } = single.timings.times(1e3);
+    let Timings { upload, compute, download } = single.timings.context("no frame could be searched")?.times(1e3);
     let period_over_slowest = 1e3 / rate / upload.max(compute).max(download);
 
     if args.json {
@@ -88,7 +88,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
             "three streams {rate:>9.0} frames/s, a period of {period_over_slowest:.2} times the slowest step"
         )?;
     } else {
-        write!(text, "compute       {compute:>9.3} ms per frame, with nothing to upload or download\n")?;
+        writeln!(text, "compute       {compute:>9.3} ms per frame, with nothing to upload or download")?;
         write!(text, "rate          {rate:>9.1} frames/s")?;
     }
     print(text)?;
@@ -112,6 +112,6 @@ fn measure(engine: &Engine, reel: &Reel, frames: u64) -> Result<Measurement> {
     })?;
     Ok(Measurement {
         frames_per_second: frames as f64 / (ended - started).as_secs_f64(),
-        timings: report.timings.context("no frame could be searched at this size")?,
+        timings: report.timings,
     })
 }

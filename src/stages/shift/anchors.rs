@@ -19,7 +19,7 @@ const LEAST_REGION: usize = 24;
 /// Candidates tried per region.
 const TRIES: usize = 12;
 /// A candidate is this many times stronger than noise would be.
-const LEAST_CONTRAST: f32 = 3.0;
+const LEAST_CONTRAST: f32 = 2.0;
 /// The strength of a candidate that holds only white noise of unit variance.
 const NOISE_STRENGTH: f32 = 64.0;
 /// Anchors stay below this share of the way from the sky to saturation.
@@ -59,7 +59,7 @@ pub fn choose(image: Plane, sky: f32, noise: f32, saturation: f32, most: usize) 
     let typical =
         median((0..rows - 1).flat_map(|row| (0..columns - 1).map(move |column| strength(column, row))));
     let pixel_noise = (pixel_noise(image) / noise).max(0.01);
-    let least = LEAST_CONTRAST * typical.min(3.0 * NOISE_STRENGTH * pixel_noise * pixel_noise).max(1e-3);
+    let least = LEAST_CONTRAST * typical.min(4.0 * NOISE_STRENGTH * pixel_noise * pixel_noise).max(1e-3);
     let ceiling = sky + HEADROOM * (saturation - sky);
 
     let best_in = |[left, right, top, bottom]: [usize; 4]| {

@@ -10,7 +10,7 @@ const AGREEMENT: f32 = 3.0;
 /// The limits of that distance, in pixels.
 const LEAST_TOLERANCE: f32 = 0.05;
 const MOST_TOLERANCE: f32 = 1.5;
-/// The fewest agreeing anchors that place a frame.
+/// The fewest agreeing anchors that place a frame; the host's hint counts as one.
 const QUORUM: usize = 3;
 /// Seeing moves even the brightest star by about this variance, in square pixels.
 const VARIANCE_FLOOR: f32 = 2e-4;
@@ -49,7 +49,7 @@ pub fn locate(anchors: &[Anchor], sightings: &mut [Sighting], state: &mut State)
     let centre = drop_dissenters(sightings);
     let in_view = sightings.iter().filter(|sighting| sighting.in_view != 0).count();
     let agreeing = sightings.iter().filter(|sighting| sighting.found()).count();
-    if agreeing < QUORUM || 4 * agreeing < in_view {
+    if agreeing + usize::from(state.cue.hinted != 0) < QUORUM || 4 * agreeing < in_view {
         state.verdict = Verdict::LOST;
         return;
     }
