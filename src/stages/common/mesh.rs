@@ -136,11 +136,15 @@ impl CpuMesh {
     pub fn measure(&mut self, image: Plane, subject: Subject, noise_floor: f32) {
         let floor = if subject == Subject::Score { LEAST_SCORE_NOISE } else { noise_floor };
         let (across, down) = (self.across, self.down);
-        self.cells.par_chunks_mut(across.cells as usize).enumerate().for_each(|(row, cells)| {
-            for (column, cell) in cells.iter_mut().enumerate() {
-                *cell = measure_cell(image, across.first_pixel(column), down.first_pixel(row), floor);
-            }
-        });
+        self.cells.par_chunks_mut(across.cells as usize).enumerate().for_each_init(
+            || vec![[[f32::NAN; CELL]; CELL]; across.cells as usize],
+            |squares, (row, cells)| {
+                cut_squares(image, across, down.first_pixel(row), squares);
+                for (cell, square) in cells.iter_mut().zip(squares) {
+                    *cell = measure_cell(square, image.shape, floor);
+                }
+            },
+        );
 
         let count = self.cells.len().min(SUMMARY_CELLS);
         let sample = || (0..count).map(|index| self.cells[sampled_cell(index, count, self.cells.len())]);
@@ -229,19 +233,29 @@ fn sampled_cell(index: usize, count: usize, cells: usize) -> usize {
     index * cells / count + index * 7 % (cells / count)
 }
 
-/// A first guess from the median and spread of 32 samples, then two rounds of clipping.
+/// The pixels of a cell; blank beyond an image that is smaller.
+type Square = [[f32; CELL]; CELL];
+
+/// Copies a row of cells, reading the image in its own order, which the cache can foresee.
 #[multiversion(targets = "simd")]
-fn measure_cell(image: Plane, left: usize, top: usize, floor: f32) -> Cell {
-    let mut pixels = [[f32::NAN; CELL]; CELL];
-    for (y, row) in (top..image.shape.height).zip(&mut pixels) {
-        let source = &image.row(y as i32)[left..];
-        match source.first_chunk() {
-            Some(whole) => *row = *whole,
-            None => row[..source.len()].copy_from_slice(source),
+fn cut_squares(image: Plane, across: Axis, top: usize, squares: &mut [Square]) {
+    for (row, y) in (top..image.shape.height).take(CELL).enumerate() {
+        let pixels = image.row(y as i32);
+        for (column, square) in squares.iter_mut().enumerate() {
+            let source = &pixels[across.first_pixel(column)..];
+            match source.first_chunk() {
+                Some(whole) => square[row] = *whole,
+                None => square[row][..source.len()].copy_from_slice(source),
+            }
         }
     }
+}
+
+/// A first guess from the median and spread of 32 samples, then two rounds of clipping.
+#[multiversion(targets = "simd")]
+fn measure_cell(pixels: &Square, shape: Shape, floor: f32) -> Cell {
     // One sample from every row and every column, unless the image is smaller than a cell.
-    let (columns, rows) = (image.shape.width.min(CELL), image.shape.height.min(CELL));
+    let (columns, rows) = (shape.width.min(CELL), shape.height.min(CELL));
     let samples: [f32; CELL] = if (columns, rows) == (CELL, CELL) {
         from_fn(|n| pixels[n * 13 % CELL][n])
     } else {
