@@ -5,9 +5,9 @@
 use std::fmt;
 
 use bytemuck::{Pod, Zeroable};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
-use crate::buffer::Buffer;
+use crate::buffer::{Buffer, zeroed};
 
 /// The most pixels a frame may have: 2^29, twice 16384x16384. Every pixel index fits an `i32`.
 pub const MAX_PIXELS: usize = 1 << 29;
@@ -131,6 +131,15 @@ pub struct RawImage {
     pub bytes: Buffer,
 }
 
+impl RawImage {
+    /// The physical values.
+    pub fn values(&self) -> anyhow::Result<Vec<f32>> {
+        let mut values = zeroed(self.shape.pixels())?;
+        self.encoding.decode(&self.bytes, &mut values);
+        Ok(values)
+    }
+}
+
 /// Pixels as 32-bit floats, row after row.
 pub struct Image {
     /// The size.
@@ -155,12 +164,24 @@ pub struct Origin {
     pub source: String,
     /// What images made from this frame are called, with no extension. Unique within a run.
     pub name: String,
-    /// Mid-exposure, when the file states it.
+    /// Mid-exposure of row 0, when it is known.
     pub time: Option<Timestamp>,
     /// Seconds.
     pub exposure: Option<f64>,
+    /// Seconds since the first frame of its file, which may be known when `time` is not.
+    pub elapsed: Option<f64>,
+    /// Seconds by which a rolling shutter exposes each row after the one above it; otherwise 0.
+    pub row_time: f64,
     /// The FITS cards that still hold for a processed copy of the frame (time, pointing, WCS).
     pub cards: Vec<[u8; 80]>,
+}
+
+impl Origin {
+    /// Mid-exposure of the row `y`.
+    #[cfg_attr(not(test), expect(dead_code, reason = "detections don't use it yet"))]
+    pub fn time_at_row(&self, y: f64) -> Option<Timestamp> {
+        self.time?.checked_add(SignedDuration::try_from_secs_f64(y * self.row_time).ok()?).ok()
+    }
 }
 
 /// One frame as a source delivers it.

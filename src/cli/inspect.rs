@@ -1,5 +1,6 @@
 //! `skysift inspect`: shows how a file will be read.
 
+use std::iter;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -10,15 +11,23 @@ use super::{Outcome, print};
 use crate::buffer::Pool;
 use crate::formats::{Frame, ImageFile};
 use crate::frame::RawImage;
+use crate::pipeline::Plan;
+use crate::sources::{Clock, Config};
 
-/// Shows how a file will be read.
-#[derive(Debug, clap::Args)]
+/// Show how a file will be read
+#[derive(clap::Args)]
 pub struct Args {
-    /// A FITS, TIFF or PNG file.
-    pub file: PathBuf,
-    /// Print JSON.
+    /// A FITS, TIFF, SER, PNG or JPEG file
+    file: PathBuf,
+    /// Print JSON
     #[arg(long)]
-    pub json: bool,
+    json: bool,
+    /// The pipeline whose source settings apply
+    #[arg(long, default_value = "satellites")]
+    pipeline: String,
+    /// Override a setting, as in source.hdu=2; may be repeated
+    #[arg(long = "set", value_name = "source.KEY=VALUE")]
+    overrides: Vec<String>,
 }
 
 /// The file, and from `width` on its first frame. The fields are the keys of the JSON.
@@ -35,50 +44,59 @@ struct Report {
     time: Option<String>,
     exposure: Option<f64>,
     wcs: bool,
+    bayer: bool,
 }
 
 /// Prints the report to standard output.
 pub fn run(args: &Args) -> Result<Outcome> {
-    let report = Report::of(&args.file).with_context(|| format!("can't read {}", args.file.display()))?;
-    let text = if args.json { serde_json::to_string_pretty(&report)? } else { report.to_text() };
-    print(text)?;
+    let config = Plan::load(&args.pipeline, &args.overrides)?.source;
+    let report =
+        Report::of(&args.file, &config).with_context(|| format!("can't read {}", args.file.display()))?;
+    print(if args.json { serde_json::to_string_pretty(&report)? } else { report.to_text() })?;
     Ok(Outcome::Done)
 }
 
 impl Report {
-    fn of(path: &Path) -> Result<Self> {
-        let mut file = ImageFile::open(path)?;
-        let Frame { metadata, image } = file.next_frame(&Pool::on_heap()).context("it holds no frame")?;
+    fn of(path: &Path, config: &Config) -> Result<Self> {
+        let mut file = ImageFile::open(path, &config.options())?;
+        let pool = Pool::on_heap();
+        let Frame { metadata, image } = file.next_frame(&pool).context("it holds no frame")?;
         let image = image?;
         let (mean, blank) = mean_and_blanks(&image);
         let timing = metadata.timing;
+        let reading = Clock::new(&[path.into()], config).read(&timing, 0, None);
         Ok(Self {
             format: file.format(),
-            frames: file.frames(),
+            frames: file
+                .frames()
+                .unwrap_or_else(|| 1 + iter::from_fn(|| file.next_frame(&pool)).count() as u64),
             width: image.shape.width,
             height: image.shape.height,
             mean,
             blank,
-            header_time: timing.start.as_ref().map(|start| to_the_millisecond(start.utc)),
-            time: timing.middle().map(to_the_millisecond),
-            time_source: timing.start.map(|start| start.source),
+            header_time: timing.stated.map(|stated| to_the_millisecond(stated.utc)),
+            time_source: reading.source,
+            time: reading.time.map(to_the_millisecond),
             exposure: timing.exposure,
             wcs: metadata.has_wcs,
+            bayer: config.bayer.unwrap_or(file.is_mosaic()),
         })
     }
 
     fn to_text(&self) -> String {
-        let stated = self.header_time.as_ref().zip(self.time_source.as_ref());
+        let yes_or_no = |is_so| Some(if is_so { "yes" } else { "no" }.to_owned());
         let rows = [
             ("format", Some(self.format.to_owned())),
             ("frames", Some(self.frames.to_string())),
             ("size", Some(format!("{}x{}", self.width, self.height))),
             ("mean", self.mean.map(|mean| (mean as f32).to_string())),
             ("blank pixels", Some(self.blank.to_string())),
-            ("header time", stated.map(|(time, source)| format!("{time} ({source})"))),
+            ("header time", self.header_time.clone()),
+            ("time from", self.time_source.clone()),
             ("mid-exposure", self.time.clone()),
             ("exposure", self.exposure.map(|seconds| format!("{seconds} s"))),
-            ("WCS", Some(if self.wcs { "yes" } else { "no" }.to_owned())),
+            ("WCS", yes_or_no(self.wcs)),
+            ("Bayer mosaic", yes_or_no(self.bayer)),
         ];
         rows.map(|(label, value)| format!("{label:<14}{}", value.as_deref().unwrap_or("unknown"))).join("\n")
     }
@@ -116,20 +134,24 @@ mod tests {
     fn reports_the_first_frame() {
         let cards = ["BLANK   = 9", "DATE-OBS= '2026-03-01'", "UT      = '23:59:59.4996'", "EXPTIME = 3"];
         let file = saved(&fits_image(8, &[3, 1, 2], &cards, &[1, 9, 4, 7, 7, 7]));
-        let report = Report::of(file.path()).unwrap();
+        let report = Report::of(file.path(), &Config::default()).unwrap();
         let expected = json!({
             "format": "FITS", "frames": 2, "width": 3, "height": 1, "mean": 2.5, "blank": 1,
             "header_time": "2026-03-01T23:59:59.500Z", "time_source": "DATE-OBS and UT",
-            "time": "2026-03-02T00:00:01.000Z", "exposure": 3.0, "wcs": false,
+            "time": "2026-03-02T00:00:01.000Z", "exposure": 3.0, "wcs": false, "bayer": false,
         });
         assert_eq!(json!(report), expected);
-        assert!(report.to_text().contains("header time   2026-03-01T23:59:59.500Z (DATE-OBS and UT)\n"));
+        assert!(
+            report
+                .to_text()
+                .contains("header time   2026-03-01T23:59:59.500Z\ntime from     DATE-OBS and UT\n")
+        );
     }
 
     #[test]
     fn what_is_unknown_is_null() {
         let file = saved(&fits_image(-32, &[1, 1], &[], &f32::NAN.to_be_bytes()));
-        let report = json!(Report::of(file.path()).unwrap());
+        let report = json!(Report::of(file.path(), &Config::default()).unwrap());
         for key in ["mean", "header_time", "time", "exposure"] {
             assert_eq!(report.get(key), Some(&json!(null)), "{key}");
         }

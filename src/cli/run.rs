@@ -47,7 +47,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let input =
         args.input.as_ref().or(plan.source.path.as_ref()).ok_or_else(|| missing("input", "source"))?;
     let folder = args.output.as_ref().or(plan.output.as_ref()).ok_or_else(|| missing("output", "output"))?;
-    let files = Files::list(input)?;
+    let files = Files::list(input, &plan.source)?;
     let device = args.device.open()?;
     stop_on_ctrl_c()?;
     let mut output =

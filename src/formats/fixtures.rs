@@ -6,7 +6,7 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use tempfile::NamedTempFile;
 
-use super::{Frame, ImageFile};
+use super::{Frame, ImageFile, Options};
 use crate::buffer::Pool;
 use crate::frame::RawImage;
 
@@ -31,6 +31,16 @@ pub fn fits_image(bits: i32, axes: &[u64], cards: &[&str], data: &[u8]) -> Vec<u
     fits_unit("SIMPLE  = T", bits, axes, cards, data)
 }
 
+/// A SER file whose header has the colour id, endian flag, width, height, depth and count in `fields`.
+/// Its frames' times are in seconds from 2026-03-01T18:00:00Z.
+pub fn ser_file(fields: [u32; 6], data: &[u8], times: &[f64]) -> Vec<u8> {
+    let mut bytes = [&b"LUCAM-RECORDER\0\0\0\0"[..], fields.map(u32::to_le_bytes).as_flattened()].concat();
+    bytes.resize(178, 0);
+    bytes.extend(data);
+    bytes.extend(times.iter().flat_map(|time| (639_079_848_000_000_000 + (time * 1e7) as u64).to_le_bytes()));
+    bytes
+}
+
 pub fn gzipped(bytes: &[u8]) -> Vec<u8> {
     let mut encoder = GzEncoder::new(Vec::new(), Compression::best());
     encoder.write_all(bytes).unwrap();
@@ -45,7 +55,7 @@ pub fn saved(bytes: &[u8]) -> NamedTempFile {
 
 /// Everything that a file with this content delivers.
 pub fn frames_with(bytes: &[u8], pool: &Pool) -> Vec<Frame> {
-    match ImageFile::open(saved(bytes).path()) {
+    match ImageFile::open(saved(bytes).path(), &Options::default()) {
         Ok(mut file) => std::iter::from_fn(|| file.next_frame(pool)).collect(),
         Err(cause) => vec![Frame::unreadable(cause)],
     }
@@ -53,6 +63,10 @@ pub fn frames_with(bytes: &[u8], pool: &Pool) -> Vec<Frame> {
 
 pub fn frames(bytes: &[u8]) -> Vec<Frame> {
     frames_with(bytes, &Pool::on_heap())
+}
+
+pub fn first_frame(bytes: &[u8], options: &Options) -> anyhow::Result<RawImage> {
+    ImageFile::open(saved(bytes).path(), options)?.next_frame(&Pool::on_heap()).unwrap().image
 }
 
 pub fn values(image: &RawImage) -> Vec<f32> {

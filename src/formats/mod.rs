@@ -4,8 +4,11 @@
 //! extensions in [`EXTENSIONS`].
 
 pub mod fits;
+mod jpeg;
 pub mod png;
 mod raster;
+pub mod ser;
+mod still;
 pub mod stretch;
 pub mod tiff;
 pub mod time;
@@ -22,16 +25,52 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, bail, ensure};
 
+use self::fits::Hdu;
+use self::ser::ByteOrder;
 use self::time::Timing;
 use crate::buffer::Pool;
 use crate::frame::{MAX_PIXELS, RawImage, Shape};
 
+/// The formats, as messages list them.
+pub const FORMATS: &str = "FITS, TIFF, SER, PNG or JPEG";
+
 /// The endings, in any letter case, that mark a file among others as an image.
-const EXTENSIONS: &[&str] =
-    &[".fits", ".fit", ".fts", ".fits.gz", ".fit.gz", ".fts.gz", ".fits.fz", ".fz", ".tif", ".tiff", ".png"];
+const EXTENSIONS: &[(Grade, &[&str])] = &[
+    (Grade::Raw, &[".fits", ".fit", ".fts", ".fits.gz", ".fit.gz", ".fts.gz"]),
+    (Grade::Raw, &[".fits.fz", ".fit.fz", ".fts.fz", ".fz"]),
+    (Grade::Raw, &[".tif", ".tiff", ".ser"]),
+    (Grade::Picture, &[".png"]),
+    (Grade::Lossy, &[".jpg", ".jpeg"]),
+];
 
 /// No deflate stream grows by more than this factor, so a file's length bounds what it can hold.
 const MAX_DEFLATE_RATIO: u64 = 1032;
+
+/// How much of what the camera measured a format keeps, in rising order.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Grade {
+    /// Usual for thumbnails.
+    Lossy,
+    /// Usual for previews.
+    Picture,
+    /// Made for measurements.
+    Raw,
+}
+
+/// What the user says about how to read files. Whatever is `None` is left to the file.
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    /// The FITS unit that holds the image.
+    pub hdu: Option<Hdu>,
+    /// Whether three FITS planes are the colours of one frame.
+    pub rgb: Option<bool>,
+    /// The FITS card that holds the time.
+    pub time_keyword: Option<String>,
+    /// Of 16-bit SER samples.
+    pub ser_byte_order: Option<ByteOrder>,
+    /// Bits in a SER sample.
+    pub ser_depth: Option<u8>,
+}
 
 /// What a file says about one of its frames.
 #[derive(Clone, Debug, Default)]
@@ -64,8 +103,18 @@ trait Reader {
     /// The format's name.
     fn format(&self) -> &'static str;
 
-    /// How many frames the file claims to hold.
-    fn frames(&self) -> u64;
+    /// How many frames the file claims to hold; `None` if only reading them all would tell.
+    fn frames(&self) -> Option<u64>;
+
+    /// Whether the file holds darks, flats or biases, if it says.
+    fn is_calibration(&self) -> Option<bool> {
+        None
+    }
+
+    /// Whether its pixels lie under a 2x2 pattern of colour filters.
+    fn is_mosaic(&self) -> bool {
+        false
+    }
 
     /// The next frame, with its pixels in a buffer from `pool`.
     fn next_frame(&mut self, pool: &Pool) -> Option<Frame>;
@@ -79,13 +128,13 @@ pub struct ImageFile {
 
 impl ImageFile {
     /// Opens a file and reads its header. Its first bytes decide the format, whatever its name.
-    pub fn open(path: &Path) -> Result<Self> {
+    pub fn open(path: &Path, options: &Options) -> Result<Self> {
         // Opening a FIFO would wait for a writer, perhaps for ever.
         let status = fs::metadata(path)?;
         ensure!(status.is_file(), "not a regular file");
         ensure!(status.len() > 0, "the file is empty");
         let file = File::open(path)?;
-        let reader = catch_panic(|| open_by_signature(file, status.len()))??;
+        let reader = catch_panic(|| open_by_signature(path, file, status.len(), options))??;
         Ok(Self { reader, panicked: false })
     }
 
@@ -94,9 +143,19 @@ impl ImageFile {
         self.reader.format()
     }
 
-    /// How many frames the file claims to hold. A damaged one may deliver fewer.
-    pub fn frames(&self) -> u64 {
+    /// How many frames the file claims to hold, if it says. A damaged one may deliver fewer.
+    pub fn frames(&self) -> Option<u64> {
         self.reader.frames()
+    }
+
+    /// Whether the file holds darks, flats or biases, if it says.
+    pub fn is_calibration(&self) -> Option<bool> {
+        self.reader.is_calibration()
+    }
+
+    /// Whether its pixels lie under a 2x2 pattern of colour filters.
+    pub fn is_mosaic(&self) -> bool {
+        self.reader.is_mosaic()
     }
 
     /// The next frame, with its pixels in a buffer from `pool`. The first call always gives one.
@@ -111,33 +170,47 @@ impl ImageFile {
     }
 }
 
-/// A file's name without its image extension, or `None` if it has no such extension.
-pub fn image_stem(name: &str) -> Option<&str> {
-    EXTENSIONS.iter().find_map(|extension| {
+/// A file's name without its image extension and the grade of that, or `None` if it has no such extension.
+pub fn split_image_name(name: &str) -> Option<(&str, Grade)> {
+    let stem = |extension: &&str| {
         let (stem, ending) = name.split_at_checked(name.len().checked_sub(extension.len())?)?;
         ending.eq_ignore_ascii_case(extension).then_some(stem)
-    })
+    };
+    EXTENSIONS.iter().find_map(|&(grade, extensions)| Some((extensions.iter().find_map(stem)?, grade)))
 }
 
-fn open_by_signature(mut file: File, length: u64) -> Result<Box<dyn Reader>> {
+/// Whether a word, such as `DARK`, `flats` or `MasterBias`, names a kind of calibration frame.
+pub fn names_calibration(word: &str) -> bool {
+    const KINDS: [&str; 9] =
+        ["dark", "bias", "zero", "offset", "flat", "flatfield", "skyflat", "domeflat", "darkflat"];
+    let word = word.to_ascii_lowercase();
+    let word = word.trim_start_matches("master");
+    KINDS.iter().any(|kind| matches!(word.strip_prefix(kind), Some("" | "s" | "es" | "dark" | "frame")))
+}
+
+fn open_by_signature(path: &Path, mut file: File, length: u64, options: &Options) -> Result<Box<dyn Reader>> {
     let mut signature = Vec::with_capacity(8);
     (&file).take(8).read_to_end(&mut signature)?;
     file.rewind()?;
     Ok(match signature[..] {
-        [b'S', b'I', b'M', b'P', b'L', b'E', ..] => Box::new(fits::FitsReader::plain(file, length)?),
-        [0x1f, 0x8b, ..] => Box::new(fits::FitsReader::gzipped(file, length)?),
+        [b'S', b'I', b'M', b'P', b'L', b'E', ..] => Box::new(fits::FitsReader::plain(file, length, options)?),
+        [0x1f, 0x8b, ..] => Box::new(fits::FitsReader::gzipped(file, length, options)?),
         [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..] => {
             Box::new(tiff::TiffReader::open(file, length)?)
         }
-        [0x89, b'P', b'N', b'G', ..] => Box::new(png::PngReader::open(file, length)?),
-        [0xff, 0xd8, 0xff, ..] => bail!("JPEG is not supported; convert it to PNG or TIFF"),
-        [b'L', b'U', b'C', b'A', b'M', ..] => bail!("SER is not supported; export its frames as FITS"),
+        [0x89, b'P', b'N', b'G', ..] => Box::new(png::open(file, length)?),
+        [0xff, 0xd8, 0xff, ..] => Box::new(jpeg::open(file, length)?),
+        [b'L', b'U', b'C', b'A', b'M', ..] => Box::new(ser::SerReader::open(file, length, options)?),
         [_, _, _, _, b'f', b't', b'y', b'p']
         | [0x1a, 0x45, 0xdf, 0xa3, ..]
         | [b'R', b'I', b'F', b'F', ..] => {
             bail!("video is not supported; export its frames as PNG")
         }
-        _ => bail!("not a FITS, TIFF or PNG file"),
+        // Some programs put their own name in place of SER's signature.
+        _ if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("ser")) => {
+            Box::new(ser::SerReader::open(file, length, options)?)
+        }
+        _ => bail!("not a {FORMATS} file"),
     })
 }
 

@@ -2,6 +2,7 @@
 
 use anyhow::Result;
 use bytemuck::Pod;
+use half::f16;
 
 use crate::buffer::{Pool, zeroed};
 use crate::frame::{Encoding, RawImage, Sample, Shape};
@@ -17,6 +18,7 @@ pub enum Number {
     I32,
     U64,
     I64,
+    F16,
     F32,
     F64,
 }
@@ -37,7 +39,7 @@ impl Raster {
     pub fn bytes(&self) -> usize {
         let sample_bytes = match self.number {
             Number::U8 | Number::I8 => 1,
-            Number::U16 | Number::I16 => 2,
+            Number::U16 | Number::I16 | Number::F16 => 2,
             Number::U32 | Number::I32 | Number::F32 => 4,
             Number::U64 | Number::I64 | Number::F64 => 8,
         };
@@ -73,6 +75,7 @@ impl Raster {
             Number::I32 => self.average::<i32>(decoded, grey, f64::from),
             Number::U64 => self.average::<u64>(decoded, grey, |sample| sample as f64),
             Number::I64 => self.average::<i64>(decoded, grey, |sample| sample as f64),
+            Number::F16 => self.average(decoded, grey, |bits| f16::from_bits(bits).to_f64()),
             Number::F32 => self.average::<f32>(decoded, grey, f64::from),
             Number::F64 => self.average::<f64>(decoded, grey, f64::from),
         }

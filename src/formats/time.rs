@@ -3,14 +3,30 @@
 use jiff::civil::{Date, Time};
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
 
 /// When a frame was taken, as far as its file says.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct Timing {
-    /// The start of the exposure.
-    pub start: Option<StatedTime>,
+    /// The frame's own time.
+    pub stated: Option<StatedTime>,
     /// Seconds.
     pub exposure: Option<f64>,
+    /// Seconds since the first frame of a file that has several.
+    pub elapsed: Option<f64>,
+}
+
+/// A moment of an exposure.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum Moment {
+    /// When the shutter opens.
+    Start,
+    /// Halfway through.
+    Middle,
+    /// When the shutter closes.
+    End,
 }
 
 /// A time that a file states.
@@ -20,22 +36,47 @@ pub struct StatedTime {
     pub utc: Timestamp,
     /// Where the file states it, such as `DATE-OBS and TIME-OBS`.
     pub source: String,
+    /// The moment that it is the time of.
+    pub marks: Moment,
 }
 
-impl Timing {
-    /// Mid-exposure; the stated time itself when the exposure is unknown.
-    pub fn middle(&self) -> Option<Timestamp> {
-        add_seconds(self.start.as_ref()?.utc, self.exposure.unwrap_or(0.0) / 2.0)
+impl StatedTime {
+    /// The start of an exposure.
+    pub fn start(utc: Timestamp, source: &str) -> Self {
+        Self { utc, source: source.into(), marks: Moment::Start }
+    }
+
+    /// The middle of an `exposure` in seconds; the stated time itself when that is unknown.
+    pub fn middle(&self, exposure: Option<f64>) -> Option<Timestamp> {
+        let share = match self.marks {
+            Moment::Start => 0.5,
+            Moment::Middle => 0.0,
+            Moment::End => -0.5,
+        };
+        add_seconds(self.utc, share * exposure.unwrap_or(0.0))
+    }
+}
+
+/// The length of a unit of time.
+pub(super) fn seconds_in(unit: &str) -> Option<f64> {
+    match unit {
+        "us" | "usec" => Some(1e-6),
+        "ms" | "msec" => Some(1e-3),
+        "s" | "sec" | "second" | "seconds" => Some(1.0),
+        "min" => Some(60.0),
+        "h" | "hr" | "hour" => Some(3600.0),
+        "d" | "day" => Some(86_400.0),
+        _ => None,
     }
 }
 
 /// A later or earlier time, unless it is off the calendar.
-pub(super) fn add_seconds(time: Timestamp, seconds: f64) -> Option<Timestamp> {
+pub fn add_seconds(time: Timestamp, seconds: f64) -> Option<Timestamp> {
     time.checked_add(SignedDuration::try_from_secs_f64(seconds).ok()?).ok()
 }
 
 /// Reads a date and a time of day, joined by `T` or a space.
-pub(super) fn parse_timestamp(text: &str) -> Option<Timestamp> {
+pub fn parse_timestamp(text: &str) -> Option<Timestamp> {
     let (date, clock) = text.trim().split_once(['T', ' '])?;
     parse_clock(parse_date(date)?, clock)
 }

@@ -105,7 +105,7 @@ impl Night {
             name,
             time: time_at(frame as f64 + 0.5),
             exposure: Some(EXPOSURE),
-            cards: Vec::new(),
+            ..Origin::default()
         }
     }
 

@@ -7,9 +7,11 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 
+use super::Config;
 use super::readers::Readers;
+use super::selection::{is_calibration, split_off_others};
 use crate::buffer::Pool;
-use crate::formats::image_stem;
+use crate::formats::{FORMATS, ImageFile};
 use crate::frame::Input;
 
 /// The image files of one input, in natural order. There is at least one.
@@ -18,34 +20,51 @@ pub struct Files {
     /// The folder that every path starts with.
     root: PathBuf,
     paths: Arc<[PathBuf]>,
+    config: Config,
 }
 
 impl Files {
-    /// Lists a folder, a glob or one file. A path that exists is never taken for a glob.
-    pub fn list(input: &Path) -> Result<Self> {
-        match fs::metadata(input) {
+    /// Lists a folder, a glob or one file, to be read as `config` says. A path that exists is never a glob.
+    pub fn list(input: &Path, config: &Config) -> Result<Self> {
+        let (root, files) = match fs::metadata(input) {
             Ok(status) if status.is_dir() => {
                 let names = list_folder(input).with_context(|| format!("can't list {}", input.display()))?;
-                Self::images_among(input, input, names)
+                (input, images_among(input, names)?)
             }
-            Ok(_) => Ok(Self { root: input.parent().unwrap_or(input).into(), paths: [input.into()].into() }),
+            Ok(_) => {
+                (input.parent().unwrap_or(input), input.file_name().into_iter().map(PathBuf::from).collect())
+            }
             Err(_) if input.to_string_lossy().contains(['*', '?', '[']) => {
                 let (root, matches) =
                     expand_glob(input).with_context(|| format!("can't expand {}", input.display()))?;
                 if matches.is_empty() {
                     bail!("no file matches {}", input.display());
                 }
-                Self::images_among(input, root, matches)
+                (root, images_among(input, matches)?)
             }
             Err(error) if error.kind() == ErrorKind::NotFound => {
                 bail!("the input {} does not exist", input.display())
             }
-            Err(error) => Err(error).with_context(|| format!("can't read {}", input.display())),
+            Err(error) => return Err(error).with_context(|| format!("can't read {}", input.display())),
+        };
+        let paths = files.iter().map(|file| root.join(file)).collect();
+        let mut files = Self { root: root.into(), paths, config: config.clone() };
+        if config.lights_only && !files.has_lights() {
+            tracing::warn!("{} holds only darks, flats or biases; reading them", input.display());
+            files.config.lights_only = false;
         }
+        Ok(files)
     }
 
-    /// The number of files. A file may hold several frames.
-    #[expect(clippy::len_without_is_empty, reason = "there is always a file")]
+    /// Whether any file is not a dark, a flat or a bias. It reads headers until it finds one.
+    pub fn has_lights(&self) -> bool {
+        let options = self.config.options();
+        self.paths
+            .iter()
+            .any(|path| !ImageFile::open(path, &options).is_ok_and(|file| is_calibration(&file, path)))
+    }
+
+    /// The number of files. A file may hold several frames, or be a dark that is skipped.
     pub fn len(&self) -> usize {
         self.paths.len()
     }
@@ -59,31 +78,28 @@ impl Files {
     ///
     /// Each thread holds two frames, or three of a multi-frame file. Dropping the iterator stops them.
     pub fn read(&self, pool: Pool, threads: usize) -> impl Iterator<Item = Input> + Send + use<> {
-        Readers::start(&self.root, Arc::clone(&self.paths), &pool, threads)
+        Readers::start(&self.root, Arc::clone(&self.paths), &self.config, &pool, threads)
     }
+}
 
-    /// Keeps the visible images among `files`, which are relative to `root`.
-    fn images_among(input: &Path, root: &Path, mut files: Vec<PathBuf>) -> Result<Self> {
-        files.retain(|file| !is_hidden(file));
-        // Natural order ignores spaces, so it needs a tie-break.
-        files.sort_by(|a, b| {
-            natord::compare(&a.to_string_lossy(), &b.to_string_lossy()).then_with(|| a.cmp(b))
-        });
-        let (images, others): (Vec<_>, Vec<_>) =
-            files.into_iter().partition(|file| image_stem(&file.to_string_lossy()).is_some());
-        let others = match &others[..] {
-            [] => None,
-            [only] => Some(only.display().to_string()),
-            [first, rest @ ..] => Some(format!("{} and {} more", first.display(), rest.len())),
-        };
-        match (images.is_empty(), others) {
-            (true, None) => bail!("no FITS, TIFF or PNG files in {}", input.display()),
-            (true, Some(others)) => bail!("no FITS, TIFF or PNG files in {}, only {others}", input.display()),
-            (false, Some(others)) => tracing::info!("skipping what is not FITS, TIFF or PNG: {others}"),
-            (false, None) => {}
-        }
-        Ok(Self { root: root.into(), paths: images.iter().map(|file| root.join(file)).collect() })
+/// The visible images among the `files` of `input`, in order.
+fn images_among(input: &Path, mut files: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
+    files.retain(|file| !is_hidden(file));
+    // Natural order ignores spaces, so it needs a tie-break.
+    files.sort_by(|a, b| natord::compare(&a.to_string_lossy(), &b.to_string_lossy()).then_with(|| a.cmp(b)));
+    let (images, others) = split_off_others(files);
+    let others = match &others[..] {
+        [] => None,
+        [only] => Some(only.display().to_string()),
+        [first, rest @ ..] => Some(format!("{} and {} more", first.display(), rest.len())),
+    };
+    match (images.is_empty(), others) {
+        (true, None) => bail!("no {FORMATS} files in {}", input.display()),
+        (true, Some(others)) => bail!("no {FORMATS} files in {}, only {others}", input.display()),
+        (false, Some(others)) => tracing::info!("skipping previews and what is not {FORMATS}: {others}"),
+        (false, None) => {}
     }
+    Ok(images)
 }
 
 /// The names of everything in `folder` but its subfolders.

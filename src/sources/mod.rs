@@ -1,24 +1,37 @@
 //! Where frames come from.
 
+mod clock;
+mod config;
 mod files;
+mod mosaic;
+mod name_time;
 mod names;
 mod readers;
+mod selection;
 
 #[cfg(test)]
 mod tests;
 
-use std::path::PathBuf;
+use std::path::Path;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use anyhow::{Context, Result};
 
+pub use self::clock::Clock;
+pub use self::config::Config;
 pub use self::files::Files;
+use crate::buffer::Pool;
+use crate::frame::{Input, Shape};
 
-/// Reads FITS, TIFF and PNG files in natural order: frame2 before frame10.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Config {
-    /// A folder, a glob or one file, relative to the pipeline file. `--input` overrides it.
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub path: Option<PathBuf>,
+/// The values of every frame in a file, a folder or a glob, one frame at a time, darks and flats included.
+#[cfg_attr(not(test), expect(dead_code, reason = "no stage reads calibration frames yet"))]
+pub fn read_all(
+    input: &Path,
+    config: &Config,
+) -> Result<impl Iterator<Item = Result<(Shape, Vec<f32>)>> + use<>> {
+    // Their times are of no use, and so are messages about them.
+    let config = Config { lights_only: false, time_in_name: false, time_keyword: None, ..config.clone() };
+    Ok(Files::list(input, &config)?.read(Pool::on_heap(), 1).map(|Input { origin, image }| {
+        let image = image.with_context(|| format!("can't read {}", origin.source))?;
+        Ok((image.shape, image.values()?))
+    }))
 }

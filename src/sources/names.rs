@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::path::{Path, is_separator};
 
-use crate::formats::image_stem;
+use crate::formats::split_image_name;
 
 /// The names of an input's files.
 pub struct Names {
@@ -18,8 +18,8 @@ impl Names {
         let mut names = Self { stems: Vec::new(), taken: HashSet::new() };
         for file in files {
             let text = file.to_string_lossy();
-            let stem = match image_stem(&text) {
-                Some(stem) => stem.into(),
+            let stem = match split_image_name(&text) {
+                Some((stem, _)) => stem.into(),
                 None => file.with_extension("").to_string_lossy().into_owned(),
             };
             let stem = names.unused(&stem.replace(is_separator, "_"));

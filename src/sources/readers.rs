@@ -11,6 +11,8 @@ use anyhow::anyhow;
 use crossbeam_channel::{Receiver, Sender};
 
 use super::names::Names;
+use super::selection::is_calibration;
+use super::{Clock, Config, mosaic};
 use crate::buffer::Pool;
 use crate::formats::{Frame, ImageFile};
 use crate::frame::{Input, Origin};
@@ -21,6 +23,8 @@ const QUEUE_LENGTH: usize = 2;
 enum Message {
     /// With its position, if its file has several.
     Frame(Box<Frame>, Option<u64>),
+    /// In place of the frames of a dark, a flat or a bias.
+    Skipped,
     EndOfFile,
 }
 
@@ -29,6 +33,9 @@ pub struct Readers {
     root: PathBuf,
     paths: Arc<[PathBuf]>,
     names: Names,
+    clock: Clock,
+    row_time: f64,
+    has_skipped: bool,
     queues: Vec<Receiver<Message>>,
     threads: Vec<JoinHandle<()>>,
     next_file: usize,
@@ -37,35 +44,62 @@ pub struct Readers {
 
 impl Readers {
     /// Starts on `paths`, which lie under `root`.
-    pub fn start(root: &Path, paths: Arc<[PathBuf]>, pool: &Pool, threads: usize) -> Self {
+    pub fn start(root: &Path, paths: Arc<[PathBuf]>, config: &Config, pool: &Pool, threads: usize) -> Self {
         let count = threads.min(paths.len()).max(1);
         let (mut queues, mut threads) = (Vec::new(), Vec::new());
         for number in 0..count {
             let (sender, receiver) = crossbeam_channel::bounded(QUEUE_LENGTH);
-            let (paths, pool) = (Arc::clone(&paths), pool.clone());
+            let paths = Arc::clone(&paths);
+            let worker = Worker {
+                config: config.clone(),
+                pool: pool.clone(),
+                mosaics: Pool::on_heap(),
+                queue: sender,
+            };
             let work = move || {
-                paths.iter().skip(number).step_by(count).try_for_each(|path| send_file(path, &pool, &sender));
+                paths.iter().skip(number).step_by(count).try_for_each(|path| worker.send_file(path));
             };
             // A thread that can't start leaves its queue closed, which `next` reports.
             threads.extend(thread::Builder::new().name(format!("reader-{number}")).spawn(work));
             queues.push(receiver);
         }
         let names = Names::new(paths.iter().map(|path| relative(path, root)));
-        Self { root: root.into(), paths, names, queues, threads, next_file: 0, next_index: 0 }
+        Self {
+            root: root.into(),
+            clock: Clock::new(&paths, config),
+            row_time: config.row_time,
+            has_skipped: false,
+            paths,
+            names,
+            queues,
+            threads,
+            next_file: 0,
+            next_index: 0,
+        }
     }
 
     fn label(&mut self, frame: Frame, file: usize, position: Option<u64>) -> Input {
         let Frame { metadata, image } = frame;
+        let reading = self.clock.read(&metadata.timing, file, position);
         let origin = Origin {
             index: self.next_index,
             source: relative(&self.paths[file], &self.root).to_string_lossy().into_owned(),
             name: self.names.of(file, position),
-            time: metadata.timing.middle(),
+            time: reading.time,
             exposure: metadata.timing.exposure,
+            elapsed: reading.elapsed,
+            row_time: self.row_time,
             cards: metadata.cards,
         };
         self.next_index += 1;
         Input { origin, image }
+    }
+
+    fn report_skipped(&mut self, file: usize) {
+        if !std::mem::replace(&mut self.has_skipped, true) {
+            let first = relative(&self.paths[file], &self.root).display();
+            tracing::info!("skipping darks, flats and biases, of which {first} is the first");
+        }
     }
 }
 
@@ -77,6 +111,7 @@ impl Iterator for Readers {
             let file = self.next_file;
             match self.queues[file % self.queues.len()].recv() {
                 Ok(Message::Frame(frame, position)) => return Some(self.label(*frame, file, position)),
+                Ok(Message::Skipped) => self.report_skipped(file),
                 Ok(Message::EndOfFile) => self.next_file += 1,
                 Err(_) => {
                     self.next_file += 1;
@@ -99,19 +134,41 @@ impl Drop for Readers {
     }
 }
 
-/// Sends a file's frames and then its end. `None` if nobody listens any more.
-fn send_file(path: &Path, pool: &Pool, queue: &Sender<Message>) -> Option<()> {
-    let send = |frame, position| queue.send(Message::Frame(Box::new(frame), position)).ok();
-    match ImageFile::open(path) {
-        Ok(mut file) => {
-            let has_several = file.frames() > 1;
-            for (position, frame) in (0..).zip(std::iter::from_fn(|| file.next_frame(pool))) {
-                send(frame, has_several.then_some(position))?;
-            }
-        }
-        Err(cause) => send(Frame::unreadable(cause), None)?,
+/// One thread's means of decoding. Its methods give `None` when nobody listens any more.
+struct Worker {
+    config: Config,
+    pool: Pool,
+    /// For frames that are yet to be blended, so that the buffers of `pool` are all of one size.
+    mosaics: Pool,
+    queue: Sender<Message>,
+}
+
+impl Worker {
+    fn send_file(&self, path: &Path) -> Option<()> {
+        match ImageFile::open(path, &self.config.options()) {
+            Ok(file) if self.config.lights_only && is_calibration(&file, path) => self.send(Message::Skipped),
+            Ok(file) => self.send_frames(file),
+            Err(cause) => self.send(Message::Frame(Box::new(Frame::unreadable(cause)), None)),
+        }?;
+        self.send(Message::EndOfFile)
     }
-    queue.send(Message::EndOfFile).ok()
+
+    fn send_frames(&self, mut file: ImageFile) -> Option<()> {
+        let has_several = file.frames() != Some(1);
+        let is_mosaic = self.config.bayer.unwrap_or(file.is_mosaic());
+        let pool = if is_mosaic { &self.mosaics } else { &self.pool };
+        for (position, mut frame) in (0..).zip(std::iter::from_fn(|| file.next_frame(pool))) {
+            if is_mosaic {
+                frame.image = frame.image.and_then(|image| mosaic::blend(&image, &self.pool));
+            }
+            self.send(Message::Frame(Box::new(frame), has_several.then_some(position)))?;
+        }
+        Some(())
+    }
+
+    fn send(&self, message: Message) -> Option<()> {
+        self.queue.send(message).ok()
+    }
 }
 
 fn relative<'a>(path: &'a Path, root: &Path) -> &'a Path {

@@ -69,16 +69,26 @@ impl Header {
         self.text(keyword)?.parse().ok().or_else(|| Some(whole()? as i64))
     }
 
-    /// The length of each axis, columns first.
-    pub fn axes(&self) -> Result<Vec<u64>> {
-        let count = self.count("NAXIS")?;
+    /// Whether this is the header of a table that holds an image in compressed tiles.
+    pub fn is_tiled(&self) -> bool {
+        self.text("ZIMAGE") == Some("T")
+    }
+
+    /// The length of each axis of the image, columns first.
+    pub fn image_axes(&self) -> Result<Vec<u64>> {
+        self.axes(if self.is_tiled() { "ZNAXIS" } else { "NAXIS" })
+    }
+
+    /// The lengths that `keyword` counts, and that it gives with a number appended.
+    pub fn axes(&self, keyword: &str) -> Result<Vec<u64>> {
+        let count = self.count(keyword)?;
         ensure!(count <= 999, "the FITS header claims {count} axes");
-        (1..=count).map(|axis| self.count(&format!("NAXIS{axis}"))).collect()
+        (1..=count).map(|axis| self.count(&format!("{keyword}{axis}"))).collect()
     }
 
     /// The distance from the end of this header to the next one.
     pub fn padded_data_bytes(&self) -> Result<u64> {
-        let axes = self.axes()?;
+        let axes = self.axes("NAXIS")?;
         // Random groups are marked by a first axis of 0, which does not count.
         let axes = axes.get(usize::from(self.text("GROUPS") == Some("T"))..).unwrap_or_default();
         let Some(elements) = axes.iter().copied().reduce(u64::saturating_mul) else { return Ok(0) };
@@ -90,7 +100,8 @@ impl Header {
         Ok(bytes.checked_next_multiple_of(BLOCK as u64).unwrap_or(u64::MAX))
     }
 
-    fn count(&self, keyword: &str) -> Result<u64> {
+    /// A whole number that must be there, and not negative.
+    pub fn count(&self, keyword: &str) -> Result<u64> {
         let count = self.integer(keyword).and_then(|number| number.try_into().ok());
         count.with_context(|| format!("the FITS header has no valid {keyword}"))
     }

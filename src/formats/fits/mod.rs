@@ -1,10 +1,13 @@
-//! FITS: the first image of a file, plain or gzipped, with each plane of a cube as a frame.
+//! FITS: one image of a file, plain, gzipped or in compressed tiles, with each plane of a cube as a frame.
 
 mod card;
 mod carry;
+mod content;
+mod hdu;
 mod header;
 mod pixels;
 mod stream;
+mod tiled;
 mod timing;
 mod write;
 
@@ -13,77 +16,114 @@ mod tests;
 
 use std::fs::File;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Result, bail};
 
+pub use self::hdu::Hdu;
 use self::header::Header;
 use self::pixels::Storage;
 use self::stream::Stream;
+use self::tiled::Tiles;
 pub use self::write::{write_f32, write_u16};
 use super::time::Timing;
-use super::{Frame, Metadata, Reader, checked_shape, ensure_room};
+use super::{Frame, Metadata, Options, Reader, checked_shape, ensure_room};
 use crate::buffer::Pool;
-use crate::frame::{RawImage, Shape};
+use crate::frame::{Encoding, RawImage, Sample, Shape};
 
 /// Headers and data are padded to a multiple of this many bytes.
 const BLOCK: usize = 2880;
+/// The planes of a colour frame.
+const COLOURS: u64 = 3;
 
 pub(super) struct FitsReader {
     stream: Stream,
     /// The image's own cards, then those of the primary header.
     header: Header,
     storage: Storage,
+    tiles: Option<Tiles>,
     shape: Shape,
-    planes: u64,
-    next_plane: u64,
+    is_colour: bool,
+    /// Of the first frame.
+    timing: Timing,
+    /// Seconds from each frame of a cube to the next.
+    interval: Option<f64>,
+    frames: u64,
+    next_frame: u64,
 }
 
 impl FitsReader {
-    pub fn plain(file: File, length: u64) -> Result<Self> {
-        Self::open(Stream::plain(file, length))
+    pub fn plain(file: File, length: u64, options: &Options) -> Result<Self> {
+        Self::open(Stream::plain(file, length), options)
     }
 
-    pub fn gzipped(file: File, length: u64) -> Result<Self> {
-        Self::open(Stream::gzipped(file, length))
+    pub fn gzipped(file: File, length: u64, options: &Options) -> Result<Self> {
+        Self::open(Stream::gzipped(file, length), options)
     }
 
-    fn open(mut stream: Stream) -> Result<Self> {
-        let primary = Header::read(&mut stream, "SIMPLE")?.context("the file is empty")?;
-        let (mut header, inherited) = match holds_image(&primary)? {
-            true => (primary, Header::default()),
-            false => (find_image_extension(&mut stream, &primary)?, primary),
-        };
-        let [width, height, ref higher @ ..] = header.axes()?[..] else { bail!("the file holds no image") };
+    fn open(mut stream: Stream, options: &Options) -> Result<Self> {
+        let (mut header, primary) = hdu::find_image(&mut stream, options.hdu.as_ref())?;
+        let axes = header.image_axes()?;
+        let [width, height, ref higher @ ..] = axes[..] else { bail!("the file holds no image") };
         let shape = checked_shape(width, height)?;
-        let planes = higher.iter().fold(1, |product: u64, &axis| product.saturating_mul(axis));
-        ensure!(
-            planes != 3 || !is_colour(&header),
-            "FITS with RGB planes is not supported; save one channel, or a colour TIFF"
-        );
         // Before inheriting: the primary header's BZERO and BSCALE don't apply to an extension.
         let storage = Storage::of(&header)?;
-        header.inherit(inherited);
-        Ok(Self { stream, header, storage, shape, planes, next_plane: 0 })
+        let tiles =
+            header.is_tiled().then(|| Tiles::open(&header, &axes, &storage, &mut stream)).transpose()?;
+        header.inherit(primary.unwrap_or_default());
+        let is_colour =
+            higher.first() == Some(&COLOURS) && options.rgb.unwrap_or_else(|| content::is_colour(&header));
+        let frames = higher.iter().copied().skip(is_colour.into()).fold(1, u64::saturating_mul);
+        let timing = Timing {
+            stated: timing::stated(&header, options.time_keyword.as_deref()),
+            exposure: timing::exposure(&header),
+            elapsed: None,
+        };
+        let interval = if frames > 1 { timing::interval(&header, 3 + u8::from(is_colour)) } else { None };
+        Ok(Self { stream, header, storage, tiles, shape, is_colour, timing, interval, frames, next_frame: 0 })
     }
 
-    fn metadata(&self, plane: u64) -> Metadata {
-        // A cube's header dates its first plane; the cadence of the rest is unknown.
-        let start = if plane == 0 { timing::start(&self.header) } else { None };
-        let keep_times = plane == 0 && timing::is_utc(&self.header);
+    fn metadata(&self, position: u64) -> Metadata {
+        // A cube's header dates its first frame.
+        let is_first = position == 0;
         Metadata {
-            timing: Timing { start, exposure: timing::exposure(&self.header) },
-            has_wcs: has_wcs(&self.header),
-            cards: carry::lasting_cards(&self.header, keep_times),
+            timing: Timing {
+                stated: self.timing.stated.clone().filter(|_| is_first),
+                exposure: self.timing.exposure,
+                elapsed: self.interval.map(|interval| interval * position as f64),
+            },
+            has_wcs: content::has_wcs(&self.header),
+            cards: carry::lasting_cards(&self.header, is_first && timing::is_utc(&self.header)),
         }
     }
 
-    fn read_plane(&mut self, is_last: bool, pool: &Pool) -> Result<RawImage> {
-        let needed = self.shape.pixels() as u64 * self.storage.sample_bytes() as u64;
-        ensure_room(self.shape, needed, self.stream.most_bytes_left())?;
-        let image = self.storage.read(&mut self.stream, self.shape, pool)?;
+    fn read_frame(&mut self, is_last: bool, pool: &Pool) -> Result<RawImage> {
+        let image = if self.is_colour { self.read_colours(pool) } else { self.read_plane(pool) }?;
         if is_last {
             self.stream.verify()?;
         }
         Ok(image)
+    }
+
+    fn read_plane(&mut self, pool: &Pool) -> Result<RawImage> {
+        if let Some(tiles) = &mut self.tiles {
+            return self.storage.read(&mut tiles.next_plane(&mut self.stream)?, self.shape, pool);
+        }
+        let needed = self.shape.pixels() as u64 * self.storage.sample_bytes() as u64;
+        ensure_room(self.shape, needed, self.stream.most_bytes_left())?;
+        self.storage.read(&mut self.stream, self.shape, pool)
+    }
+
+    /// The mean of the next three planes.
+    fn read_colours(&mut self, pool: &Pool) -> Result<RawImage> {
+        // The planes stay off `pool`, whose buffers are all of one size.
+        let planes = Pool::on_heap();
+        let mut sums = self.read_plane(&planes)?.values()?;
+        for _ in 1..COLOURS {
+            sums.iter_mut().zip(self.read_plane(&planes)?.values()?).for_each(|(sum, value)| *sum += value);
+        }
+        let mut bytes = pool.take(size_of_val(&sums[..]))?;
+        let means: &mut [f32] = bytemuck::cast_slice_mut(&mut bytes);
+        means.iter_mut().zip(sums).for_each(|(mean, sum)| *mean = sum / COLOURS as f32);
+        Ok(RawImage { shape: self.shape, encoding: Encoding::plain(Sample::F32), bytes })
     }
 }
 
@@ -92,58 +132,26 @@ impl Reader for FitsReader {
         "FITS"
     }
 
-    fn frames(&self) -> u64 {
-        self.planes
+    fn frames(&self) -> Option<u64> {
+        Some(self.frames)
+    }
+
+    fn is_calibration(&self) -> Option<bool> {
+        content::is_calibration(&self.header)
+    }
+
+    fn is_mosaic(&self) -> bool {
+        !self.is_colour && content::is_mosaic(&self.header)
     }
 
     fn next_frame(&mut self, pool: &Pool) -> Option<Frame> {
-        let plane = self.next_plane;
-        if plane == self.planes {
+        let position = self.next_frame;
+        if position == self.frames {
             return None;
         }
-        let image = self.read_plane(plane + 1 == self.planes, pool);
+        let image = self.read_frame(position + 1 == self.frames, pool);
         // Nothing follows the place where a file breaks off.
-        self.next_plane = if image.is_ok() { plane + 1 } else { self.planes };
-        Some(Frame { metadata: self.metadata(plane), image })
+        self.next_frame = if image.is_ok() { position + 1 } else { self.frames };
+        Some(Frame { metadata: self.metadata(position), image })
     }
-}
-
-/// Reads on from the end of the `primary` header to the end of the first image's header.
-fn find_image_extension(stream: &mut Stream, primary: &Header) -> Result<Header> {
-    stream.skip(primary.padded_data_bytes()?)?;
-    loop {
-        let header = Header::read(stream, "XTENSION")?.context("the file holds no image")?;
-        if header.text("ZIMAGE") == Some("T") {
-            let method = header.text("ZCMPTYPE").unwrap_or("unknown method");
-            bail!("tile-compressed FITS ({method}) is not supported; unpack it with funpack");
-        }
-        if holds_image(&header)? {
-            return Ok(header);
-        }
-        stream.skip(header.padded_data_bytes()?)?;
-    }
-}
-
-fn holds_image(header: &Header) -> Result<bool> {
-    let axes = header.axes()?;
-    let is_array = matches!(header.text("XTENSION"), None | Some("IMAGE" | "IUEIMAGE"));
-    Ok(is_array && axes.len() >= 2 && !axes.contains(&0))
-}
-
-fn is_colour(header: &Header) -> bool {
-    ["CTYPE3", "COLORSPC", "CSPACE"]
-        .iter()
-        .filter_map(|key| header.text(key))
-        .any(|text| text.contains("RGB"))
-}
-
-fn has_wcs(header: &Header) -> bool {
-    let has_axis = |name| {
-        ["CTYPE1", "CTYPE2"].iter().filter_map(|key| header.text(key)).any(|text| text.starts_with(name))
-    };
-    let has_number = |key: &&str| header.number(key).is_some();
-    has_axis("RA--")
-        && has_axis("DEC-")
-        && ["CRVAL1", "CRVAL2"].iter().all(has_number)
-        && ["CD1_1", "CD1_2", "CDELT1", "PC1_1"].iter().any(has_number)
 }

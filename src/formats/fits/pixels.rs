@@ -1,9 +1,10 @@
 //! From a FITS data array to a frame's samples.
 
+use std::io::{ErrorKind, Read};
+
 use anyhow::{Context, Result, bail, ensure};
 
 use super::header::Header;
-use super::stream::Stream;
 use crate::buffer::Pool;
 use crate::frame::{Encoding, RawImage, Sample, Shape};
 
@@ -28,12 +29,17 @@ pub struct Storage {
     stored: Stored,
     scale: f64,
     zero: f64,
-    blank: Option<i64>,
+    /// `BITPIX`.
+    pub bits: i64,
+    /// The stored integer that means "no value".
+    pub blank: Option<i64>,
 }
 
 impl Storage {
     pub fn of(header: &Header) -> Result<Self> {
-        let bits = header.integer("BITPIX").context("the FITS header has no valid BITPIX")?;
+        let keyword = if header.is_tiled() { "ZBITPIX" } else { "BITPIX" };
+        let bits =
+            header.integer(keyword).with_context(|| format!("the FITS header has no valid {keyword}"))?;
         let stored = match bits {
             8 => Stored::Narrow(Sample::U8),
             16 => Stored::Narrow(Sample::I16BigEndian),
@@ -41,7 +47,7 @@ impl Storage {
             64 => Stored::I64,
             -32 => Stored::Narrow(Sample::F32BigEndian),
             -64 => Stored::F64,
-            _ => bail!("BITPIX = {bits} is not a FITS sample type"),
+            _ => bail!("{keyword} = {bits} is not a FITS sample type"),
         };
         let factor = |keyword, default| match header.card(keyword) {
             None => Ok(default),
@@ -52,7 +58,8 @@ impl Storage {
         };
         let (scale, zero) = (factor("BSCALE", 1.0)?, factor("BZERO", 0.0)?);
         ensure!(scale != 0.0, "BSCALE is 0, which would erase the image");
-        Ok(Self { stored, scale, zero, blank: header.integer("BLANK").filter(|_| bits > 0) })
+        let blank = header.integer("BLANK").or_else(|| header.integer("ZBLANK")).filter(|_| bits > 0);
+        Ok(Self { stored, scale, zero, bits, blank })
     }
 
     pub fn sample_bytes(&self) -> usize {
@@ -64,8 +71,8 @@ impl Storage {
     }
 
     /// Reads one plane.
-    pub fn read(&self, stream: &mut Stream, shape: Shape, pool: &Pool) -> Result<RawImage> {
-        let Self { stored, scale, zero, blank } = *self;
+    pub fn read(&self, stream: &mut impl Read, shape: Shape, pool: &Pool) -> Result<RawImage> {
+        let Self { stored, scale, zero, blank, .. } = *self;
         let encoding = self.encoding();
         let mut bytes = pool.take(shape.pixels() * encoding.sample.bytes())?;
         let integer = |stored: i64| match stored {
@@ -75,7 +82,7 @@ impl Storage {
             _ => zero + scale * stored as f64,
         };
         match stored {
-            Stored::Narrow(_) => stream.read_pixels(&mut bytes),
+            Stored::Narrow(_) => read_pixels(stream, &mut bytes),
             Stored::I32 => convert(stream, &mut bytes, |word| integer(i32::from_be_bytes(word).into())),
             Stored::I64 => convert(stream, &mut bytes, |word| integer(i64::from_be_bytes(word))),
             Stored::F64 => convert(stream, &mut bytes, |word| zero + scale * f64::from_be_bytes(word)),
@@ -90,15 +97,22 @@ impl Storage {
     }
 }
 
+fn read_pixels(stream: &mut impl Read, pixels: &mut [u8]) -> Result<()> {
+    let result = stream.read_exact(pixels);
+    let ended = result.as_ref().is_err_and(|error| error.kind() == ErrorKind::UnexpectedEof);
+    ensure!(!ended, "truncated: the file ends among the pixels");
+    result.context("can't read the pixels")
+}
+
 /// Fills `floats` with the physical values of `N`-byte samples.
 fn convert<const N: usize>(
-    stream: &mut Stream,
+    stream: &mut impl Read,
     floats: &mut [u8],
     physical: impl Fn([u8; N]) -> f64,
 ) -> Result<()> {
     let mut batch = vec![[0; N]; BATCH];
     for values in bytemuck::cast_slice_mut::<u8, f32>(floats).chunks_mut(BATCH) {
-        stream.read_pixels(batch[..values.len()].as_flattened_mut())?;
+        read_pixels(stream, batch[..values.len()].as_flattened_mut())?;
         for (value, &sample) in values.iter_mut().zip(&batch) {
             *value = physical(sample) as f32;
         }

@@ -1,9 +1,9 @@
-//! The bytes of a FITS file, front to back, through gzip or not.
+//! The bytes of a FITS file, through gzip or not.
 
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, Read, Seek, SeekFrom};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use flate2::read::MultiGzDecoder;
 
 use crate::formats::MAX_DEFLATE_RATIO;
@@ -13,7 +13,9 @@ const MAX_VERIFIED_TAIL: u64 = 1 << 30;
 
 pub struct Stream {
     source: Source,
-    most_bytes_left: u64,
+    position: u64,
+    /// Exact for a plain file, and an upper bound for a gzipped one.
+    length: u64,
 }
 
 enum Source {
@@ -24,38 +26,56 @@ enum Source {
 
 impl Stream {
     pub fn plain(file: File, length: u64) -> Self {
-        Self { source: Source::Plain(file), most_bytes_left: length }
+        Self { source: Source::Plain(file), position: 0, length }
     }
 
     pub fn gzipped(file: File, length: u64) -> Self {
         let source = Source::Gzip(Box::new(MultiGzDecoder::new(file)));
-        Self { source, most_bytes_left: length.saturating_mul(MAX_DEFLATE_RATIO) }
+        Self { source, position: 0, length: length.saturating_mul(MAX_DEFLATE_RATIO) }
     }
 
     /// Exact for a plain file, and an upper bound for a gzipped one.
     pub fn most_bytes_left(&self) -> u64 {
-        self.most_bytes_left
+        self.length.saturating_sub(self.position)
+    }
+
+    /// Counted in bytes from the start, after inflating.
+    pub fn position(&self) -> u64 {
+        self.position
+    }
+
+    /// Moves to `position`, or to the end if that comes first.
+    pub fn go_to(&mut self, position: u64) -> Result<()> {
+        match &mut self.source {
+            _ if position == self.position => {}
+            _ if position > self.position => self.skip(position - self.position)?,
+            Source::Plain(file) => self.position = file.seek(SeekFrom::Start(position))?,
+            Source::Gzip(_) => {
+                bail!("gzipped tiles that are out of order are not supported; gunzip the file")
+            }
+        }
+        Ok(())
     }
 
     /// Moves on by `count` bytes, or to the end if that comes first.
     pub fn skip(&mut self, count: u64) -> Result<()> {
-        let count = count.min(self.most_bytes_left);
+        let count = count.min(self.most_bytes_left());
         match &mut self.source {
             Source::Plain(file) => file.seek_relative(count.try_into()?)?,
             Source::Gzip(gzip) => {
                 _ = io::copy(&mut gzip.take(count), &mut io::sink()).context("bad gzip data")?
             }
         }
-        self.most_bytes_left -= count;
+        self.position += count;
         Ok(())
     }
 
-    /// Fills `pixels`.
-    pub fn read_pixels(&mut self, pixels: &mut [u8]) -> Result<()> {
-        let result = self.read_exact(pixels);
-        let ended = result.as_ref().is_err_and(|error| error.kind() == io::ErrorKind::UnexpectedEof);
-        ensure!(!ended, "truncated: the file ends among the pixels");
-        result.context("can't read the pixels")
+    /// Replaces `bytes` with the next `count`. It grows only as they arrive, whatever was claimed.
+    pub fn read_into(&mut self, count: u64, bytes: &mut Vec<u8>) -> Result<()> {
+        bytes.clear();
+        let read = self.take(count).read_to_end(bytes)?;
+        ensure!(read as u64 == count, "truncated: the file ends among the tiles");
+        Ok(())
     }
 
     /// Damaged gzip data often inflates to wrong pixels, and only the checksum at its end tells.
@@ -73,7 +93,7 @@ impl Read for Stream {
             Source::Plain(file) => file.read(buffer)?,
             Source::Gzip(gzip) => gzip.read(buffer)?,
         };
-        self.most_bytes_left = self.most_bytes_left.saturating_sub(count as u64);
+        self.position += count as u64;
         Ok(count)
     }
 }

@@ -2,9 +2,10 @@ use std::fs;
 
 use jiff::Timestamp;
 
-use super::{write_f32, write_u16};
-use crate::formats::Metadata;
+use super::{Hdu, write_f32, write_u16};
 use crate::formats::fixtures::*;
+use crate::formats::time::Timing;
+use crate::formats::{Metadata, Options};
 use crate::frame::{Origin, Shape};
 
 const NAN: f32 = f32::NAN;
@@ -13,6 +14,10 @@ fn metadata(cards: &[&str]) -> Metadata {
     let frame = frames(&fits_image(8, &[1, 1], cards, &[0])).remove(0);
     assert!(frame.image.is_ok());
     frame.metadata
+}
+
+fn middle(timing: &Timing) -> Option<Timestamp> {
+    timing.stated.as_ref()?.middle(timing.exposure)
 }
 
 fn time(text: &str) -> Timestamp {
@@ -67,8 +72,38 @@ fn the_first_image_extension_inherits_the_time_but_not_the_scaling() {
     .concat();
     for file in [gzipped(&file), file] {
         assert_eq!(only_frame(&file), [1.0, 2.0]);
-        assert_eq!(frames(&file)[0].metadata.timing.middle(), Some(time("2026-03-01T01:02:03Z")));
+        assert_eq!(middle(&frames(&file)[0].metadata.timing), Some(time("2026-03-01T01:02:03Z")));
     }
+}
+
+#[test]
+fn an_extension_is_chosen_by_number_or_name() {
+    let image = |cards, value| fits_unit("XTENSION= 'IMAGE'", 8, &[1, 1], cards, &[value]);
+    let file = [
+        fits_image(8, &[], &[], &[]),
+        image(&["EXTNAME = 'ERR'"], 1),
+        image(&["EXTNAME = 'SCI'"], 2),
+        image(&["EXTNAME = 'SCI'", "EXTVER  = 2"], 3),
+    ];
+    let read = |hdu| {
+        let image = first_frame(&file.concat(), &Options { hdu: Some(hdu), ..Options::default() });
+        image.map(|image| values(&image)[0]).map_err(|cause| cause.to_string())
+    };
+    assert_eq!(read(Hdu::Number(3)), Ok(3.0));
+    assert_eq!(read(Hdu::Name("sci".into())), Ok(2.0));
+    assert_eq!(read(Hdu::Name("SCI,2".into())), Ok(3.0));
+    assert_eq!(read(Hdu::Name("DQ".into())), Err("the file has no HDU DQ, only 0 to 3".into()));
+    assert!(read(Hdu::Number(0)).unwrap_err().contains("holds no image"));
+}
+
+#[test]
+fn three_planes_are_colours_when_something_says_so() {
+    let cube = |cards| fits_image(8, &[1, 1, 3, 2], cards, &[1, 2, 6, 10, 20, 60]);
+    assert_eq!(all_values(&cube(&["CTYPE3  = 'RGB'"])), [Some(vec![3.0]), Some(vec![30.0])]);
+    assert_eq!(frames(&cube(&["ROWORDER= 'TOP-DOWN'"])).len(), 2);
+    assert_eq!(frames(&cube(&[])).len(), 6);
+    let chosen = first_frame(&cube(&[]), &Options { rgb: Some(true), ..Options::default() });
+    assert_eq!(values(&chosen.unwrap()), [3.0]);
 }
 
 #[test]
@@ -91,8 +126,8 @@ fn a_cut_cube_gives_its_whole_planes_and_one_error() {
 fn only_the_first_plane_of_a_cube_has_a_time() {
     let cards = ["DATE-OBS= '2026-03-01T01:02:03'", "CRVAL2  = 1.5", "CRVAL3  = 2.5"];
     let planes = frames(&fits_image(8, &[1, 1, 2], &cards, &[1, 2]));
-    assert!(planes[0].metadata.timing.middle().is_some());
-    assert_eq!(planes[1].metadata.timing.middle(), None);
+    assert!(middle(&planes[0].metadata.timing).is_some());
+    assert_eq!(middle(&planes[1].metadata.timing), None);
     assert_eq!(texts(&planes[1].metadata.cards), ["CRVAL2 = 1.5"]);
 }
 
@@ -107,23 +142,20 @@ fn a_wrong_gzip_checksum_fails_the_frame() {
 #[test]
 fn refusals_name_their_cause() {
     let empty = fits_image(8, &[], &[], &[]);
-    let tiles =
-        fits_unit("XTENSION= 'BINTABLE'", 8, &[8, 1], &["ZIMAGE  = T", "ZCMPTYPE= 'RICE_1'"], &[0; 8]);
-    assert_refused(&[&empty[..], &tiles].concat(), "tile-compressed FITS (RICE_1)");
     assert_refused(&empty, "no image");
     assert_refused(&fits_image(16, &[1 << 40, 1 << 40], &[], &[]), "limit is 536870912 pixels");
     assert_refused(&fits_image(16, &[16384, 16384], &[], &[0; 8]), "truncated");
     assert_refused(&gzipped(&fits_image(16, &[16384, 16384], &[], &[0; 8])), "truncated");
     assert_refused(&fits_image(12, &[1, 1], &[], &[0; 2]), "BITPIX = 12");
     assert_refused(&fits_image(8, &[1, 1], &["BZERO   = lots"], &[0]), "BZERO");
-    assert_refused(&fits_image(8, &[1, 1, 3], &["CTYPE3  = 'RGB'"], &[0; 3]), "RGB");
     assert_refused(&gzipped(b"a log"), "not a FITS header");
     assert_refused(&gzipped(&[&b"SIMPLE"[..], &vec![b' '; 12 << 20]].concat()), "no END");
 }
 
 #[test]
 fn the_time_comes_from_the_best_card() {
-    let cases: [(&[&str], &str); 8] = [
+    let cases: [(&[&str], &str); 9] = [
+        (&["DATE-OBS= '2026-03-01'", "DATE-AVG= '2026-03-01T18:00:00'"], "DATE-AVG"),
         (&["MJD-OBS = 50000.5", "DATE-OBS= '2026-03-01T11:00:00-0700'"], "DATE-OBS"),
         (
             &["DATE-OBS= '2026-03-01'", "UT      = '18:01:00'", "UTCSTART= '18:00:00.0'"],
@@ -137,7 +169,7 @@ fn the_time_comes_from_the_best_card() {
         (&["DATE-OBS= '2026-03-01T18:00:00", "TIMESYS = 'utc'"], "DATE-OBS"),
     ];
     for (cards, source) in cases {
-        let start = metadata(cards).timing.start.unwrap();
+        let start = metadata(cards).timing.stated.unwrap();
         assert_eq!((start.utc, start.source.as_str()), (time("2026-03-01T18:00:00Z"), source));
     }
 }
@@ -152,7 +184,7 @@ fn a_time_is_never_invented() {
         &["DATE-OBS= '2006-03-01T18:00:00'", "TIMESYS = 'TAI'"],
     ];
     for cards in cases {
-        assert_eq!(metadata(cards).timing.middle(), None, "{cards:?}");
+        assert_eq!(middle(&metadata(cards).timing), None, "{cards:?}");
     }
 }
 
@@ -215,14 +247,14 @@ fn one_of_two_spellings_is_carried() {
 fn a_written_copy_has_the_time_and_cards_of_its_original() {
     for date in ["DATE-OBS= '2026-03-01'", "DATE-OBS= '2026-03-01T18:00:00'"] {
         let original = metadata(&[date, "UT      = '18:00:00'", "EXPOSURE= 0.5", "FILTER  = 'R'"]);
-        let (time, exposure) = (original.timing.middle(), original.timing.exposure);
+        let (time, exposure) = (middle(&original.timing), original.timing.exposure);
         let origin = Origin { time, exposure, cards: original.cards, ..Origin::default() };
         let file = saved(&[]);
         write_f32(file.path(), Shape { width: 1, height: 1 }, &[1.0], &origin).unwrap();
         let bytes = fs::read(file.path()).unwrap();
         assert_eq!(bytes.len(), 2 * 2880);
         let copy = frames(&bytes).remove(0).metadata;
-        assert_eq!((copy.timing.middle(), copy.timing.exposure), (time, exposure));
+        assert_eq!((middle(&copy.timing), copy.timing.exposure), (time, exposure));
         let header = texts(bytes[..2880].as_chunks().0);
         assert_eq!(header.iter().filter(|card| card.starts_with("DATE-OBS")).count(), 1);
         assert!(header.contains(&"FILTER = 'R '".into()));
@@ -236,5 +268,5 @@ fn unsigned_counts_read_back() {
     write_u16(file.path(), Shape { width: 2, height: 2 }, &[0, 32767, 32768, 65535], start, 0.5).unwrap();
     let bytes = fs::read(file.path()).unwrap();
     assert_eq!(only_frame(&bytes), [0.0, 32767.0, 32768.0, 65535.0]);
-    assert_eq!(frames(&bytes)[0].metadata.timing.middle(), Some(time("2026-03-01T18:00:00.375Z")));
+    assert_eq!(middle(&frames(&bytes)[0].metadata.timing), Some(time("2026-03-01T18:00:00.375Z")));
 }

@@ -3,15 +3,16 @@
 use jiff::Timestamp;
 
 use super::header::Header;
-use crate::formats::time::{self, StatedTime};
+use crate::formats::time::{self, Moment, StatedTime};
 
 /// Cards with the date, and perhaps the time, in order of preference.
 const DATES: [&str; 3] = ["DATE-OBS", "DATE_OBS", "DATE-BEG"];
 /// Cards with the time of day for a bare date.
 const CLOCKS: [&str; 8] = ["TIME-OBS", "UTCSTART", "UTSTART", "UT-START", "UTC-OBS", "UT-OBS", "UT", "UTC"];
-/// Cards that count days, and their value on the day that modified Julian dates begin.
-const DAY_COUNTS: [(&str, f64); 4] =
-    [("MJD-OBS", 0.0), ("JD-OBS", 2_400_000.5), ("MJD", 0.0), ("JD", 2_400_000.5)];
+/// Cards that count days, as Julian or modified Julian dates.
+const DAY_COUNTS: [&str; 5] = ["MJD-OBS", "JD-OBS", "MJD-BEG", "MJD", "JD"];
+/// Cards for a later moment of the exposure.
+const LATER: [&str; 4] = ["DATE-AVG", "MJD-AVG", "DATE-END", "MJD-END"];
 const EXPOSURES: [&str; 2] = ["EXPTIME", "EXPOSURE"];
 
 /// Longer than any exposure, in seconds.
@@ -19,12 +20,35 @@ const MAX_EXPOSURE: f64 = 1e7;
 /// The start of 2017, since when atomic time has been 37 s ahead of UTC.
 const LAST_LEAP_SECOND: Timestamp = Timestamp::constant(1_483_228_800, 0);
 
-/// The start of the exposure.
-pub fn start(header: &Header) -> Option<StatedTime> {
-    let from_calendar = DATES.iter().find_map(|keyword| from_calendar(header, keyword));
-    let (stated, source) = from_calendar.or_else(|| from_day_count(header))?;
+/// The time in the `chosen` card, or else in the best one.
+pub fn stated(header: &Header, chosen: Option<&str>) -> Option<StatedTime> {
+    let read = |keyword: &str| {
+        let (utc, source) = from_calendar(header, keyword)
+            .or_else(|| from_day_count(header, keyword))
+            .or_else(|| from_clock(header, keyword))?;
+        Some(StatedTime { utc, source, marks: moment_named(keyword) })
+    };
+    let stated = match chosen {
+        Some(keyword) => read(&keyword.to_ascii_uppercase()),
+        None => DATES.into_iter().chain(DAY_COUNTS).chain(LATER).find_map(read),
+    };
+    in_utc(header, stated?)
+}
+
+/// The moment of the exposure that a card's name speaks of.
+fn moment_named(keyword: &str) -> Moment {
+    let has = |parts: [&str; 2]| parts.iter().any(|part| keyword.contains(part));
+    match (has(["AVG", "MID"]), has(["END", "STOP"])) {
+        (true, _) => Moment::Middle,
+        (_, true) => Moment::End,
+        _ => Moment::Start,
+    }
+}
+
+/// Converts a time that was read on the header's own scale.
+fn in_utc(header: &Header, stated: StatedTime) -> Option<StatedTime> {
     if is_utc(header) {
-        return Some(StatedTime { utc: stated, source });
+        return Some(stated);
     }
     let scale = header.text("TIMESYS")?;
     let seconds_ahead = match scale {
@@ -33,8 +57,8 @@ pub fn start(header: &Header) -> Option<StatedTime> {
         "TT" => 69.184,
         _ => return None,
     };
-    let utc = time::add_seconds(stated, -seconds_ahead).filter(|&utc| utc >= LAST_LEAP_SECOND)?;
-    Some(StatedTime { utc, source: format!("{source}, from {scale}") })
+    let utc = time::add_seconds(stated.utc, -seconds_ahead).filter(|&utc| utc >= LAST_LEAP_SECOND)?;
+    Some(StatedTime { utc, source: format!("{}, from {scale}", stated.source), ..stated })
 }
 
 /// Whether the header's times are universal time.
@@ -45,10 +69,31 @@ pub fn is_utc(header: &Header) -> bool {
 
 /// The length of the exposure, in seconds.
 pub fn exposure(header: &Header) -> Option<f64> {
-    EXPOSURES.iter().find_map(|keyword| {
-        let card = header.card(keyword)?;
-        Some(card.number()? * unit_in(&card.comment)).filter(|seconds| (0.0..MAX_EXPOSURE).contains(seconds))
-    })
+    EXPOSURES.iter().find_map(|keyword| seconds(header, keyword))
+}
+
+/// Seconds from each frame of a cube to the next, along the given `axis`.
+pub fn interval(header: &Header, axis: u8) -> Option<f64> {
+    let of_axis = || {
+        header.text(&format!("CTYPE{axis}")).filter(|name| matches!(*name, "TIME" | "UTC" | "TAI" | "TT"))?;
+        let step = header.number(&format!("CD{axis}_{axis}")).or_else(|| {
+            Some(
+                header.number(&format!("CDELT{axis}"))?
+                    * header.number(&format!("PC{axis}_{axis}")).unwrap_or(1.0),
+            )
+        })?;
+        let unit = header.text(&format!("CUNIT{axis}")).or(header.text("TIMEUNIT")).unwrap_or("s");
+        Some(step * time::seconds_in(unit)?)
+    };
+    // KCT is the "kinetic cycle time" of Andor's cameras.
+    let cycle = || ["KCT", "CADENCE"].iter().find_map(|keyword| seconds(header, keyword));
+    let rate = || ["FRAMERAT", "FPS"].iter().find_map(|keyword| header.number(keyword)).map(f64::recip);
+    of_axis().or_else(cycle).or_else(rate).filter(|&seconds| seconds > 0.0 && seconds < MAX_EXPOSURE)
+}
+
+fn seconds(header: &Header, keyword: &str) -> Option<f64> {
+    let card = header.card(keyword)?;
+    Some(card.number()? * unit_in(&card.comment)).filter(|seconds| (0.0..MAX_EXPOSURE).contains(seconds))
 }
 
 /// Whether a card may hold a time at which the frame was taken.
@@ -75,7 +120,8 @@ fn from_calendar(header: &Header, keyword: &str) -> Option<(Timestamp, String)> 
     if let Some(time) = time::parse_timestamp(text) {
         return Some((time, keyword.into()));
     }
-    let date = time::parse_date(text)?;
+    // The clocks tell the start, and so complete no other date.
+    let date = time::parse_date(text).filter(|_| moment_named(keyword) == Moment::Start)?;
     CLOCKS.iter().find_map(|&clock| {
         let text = header.text(clock)?;
         match time::parse_timestamp(text) {
@@ -85,10 +131,23 @@ fn from_calendar(header: &Header, keyword: &str) -> Option<(Timestamp, String)> 
     })
 }
 
-fn from_day_count(header: &Header) -> Option<(Timestamp, String)> {
-    DAY_COUNTS.iter().find_map(|&(keyword, epoch)| {
-        // A count with no decimals names only the night.
-        let card = header.card(keyword).filter(|card| card.value.contains('.'))?;
-        Some((time::from_modified_julian(card.number()? - epoch)?, keyword.into()))
+fn from_day_count(header: &Header, keyword: &str) -> Option<(Timestamp, String)> {
+    const MJD_EPOCH: f64 = 2_400_000.5;
+    // A count with no decimals names only the night.
+    let days = header.card(keyword).filter(|card| card.value.contains('.'))?.number()?;
+    let is_julian = days > MJD_EPOCH || keyword.starts_with("JD");
+    Some((time::from_modified_julian(if is_julian { days - MJD_EPOCH } else { days })?, keyword.into()))
+}
+
+/// A bare time of day, on whichever day brings it nearest to the header's usual time.
+fn from_clock(header: &Header, keyword: &str) -> Option<(Timestamp, String)> {
+    const DAY: f64 = 86_400.0;
+    let clock = header.text(keyword)?;
+    DATES.iter().find_map(|dated| {
+        let date = time::parse_date(header.text(dated)?.split(['T', ' ']).next()?)?;
+        let on_date = time::parse_clock(date, clock)?;
+        let usual = from_calendar(header, dated).map_or(on_date, |(usual, _)| usual);
+        let days = (usual.duration_since(on_date).as_secs_f64() / DAY).round();
+        Some((time::add_seconds(on_date, days * DAY)?, format!("{dated} and {keyword}")))
     })
 }

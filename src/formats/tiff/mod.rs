@@ -1,6 +1,7 @@
 //! TIFF: each page of grey or colour is a frame; 32-bit float out.
 
-mod tiles;
+mod chunks;
+mod stack;
 
 use std::fs::File;
 use std::io::{BufReader, BufWriter, Write};
@@ -12,24 +13,58 @@ use tiff::decoder::{ChunkType, Decoder, Limits};
 use tiff::encoder::{TiffEncoder, colortype};
 use tiff::tags::{SampleFormat, Tag};
 
-use self::tiles::Tiles;
+use self::chunks::Chunks;
+use self::stack::Stack;
 use super::raster::{Number, Raster};
+use super::time::Timing;
 use super::{Frame, Metadata, Reader, checked_shape, ensure_room};
 use crate::buffer::Pool;
 use crate::frame::{RawImage, Shape};
 
-/// Above what any of TIFF's compressions can reach, so a file's length bounds what it can hold.
+/// Above what compression reaches on any image of the sky, so a file's length bounds what it can hold.
 const MAX_COMPRESSION_RATIO: u64 = 4096;
 
 type FileDecoder = Decoder<BufReader<File>>;
+
+/// How one page is laid out.
+#[derive(Clone, Copy)]
+struct Page {
+    /// Once decoded.
+    raster: Raster,
+    /// In a stored sample.
+    bits: u8,
+}
+
+impl Page {
+    fn is_packed(self) -> bool {
+        !self.bits.is_multiple_of(8)
+    }
+
+    /// Its size before compression. Each row starts a new byte.
+    fn stored_bytes(self) -> u64 {
+        let Raster { shape, channels, planar, .. } = self.raster;
+        let (planes, interleaved) = if planar { (channels, 1) } else { (1, channels) };
+        ((shape.width * interleaved * usize::from(self.bits)).div_ceil(8) * shape.height * planes) as u64
+    }
+}
+
+/// Where the frames are.
+enum Layout {
+    /// In these directories, which are still to be read.
+    Pages(std::vec::IntoIter<Result<usize>>),
+    /// One after another from the first directory's pixels on.
+    Contiguous,
+}
 
 pub(super) struct TiffReader {
     decoder: FileDecoder,
     /// Of the file, in bytes.
     length: u64,
+    layout: Layout,
+    /// Seconds from each frame to the next.
+    interval: Option<f64>,
     frames: u64,
-    /// The directories that are still to be read.
-    pages: std::vec::IntoIter<Result<usize>>,
+    next_frame: u64,
 }
 
 impl TiffReader {
@@ -38,28 +73,46 @@ impl TiffReader {
         // A whole frame may be one strip, but no strip is longer than the file.
         limits.intermediate_buffer_size = usize::try_from(length)?;
         let mut decoder = Decoder::new(BufReader::new(file)).context("bad TIFF header")?.with_limits(limits);
-        ensure!(
-            !is_stack_in_one_directory(&mut decoder),
-            "a TIFF stack with a single directory is not supported; save it with a page for each frame"
-        );
-        let pages = list_pages(&mut decoder);
-        ensure!(!pages.is_empty(), "the TIFF file holds only a preview");
-        Ok(Self { decoder, length, frames: pages.len() as u64, pages: pages.into_iter() })
+        let stack = match (decoder.get_tag_ascii_string(Tag::ImageDescription), describe_page(&mut decoder)) {
+            (Ok(description), Ok(page)) => Stack::described(&description, page.raster)?,
+            _ => Stack::default(),
+        };
+        let has_one_directory = !decoder.more_images();
+        let (frames, layout) = match stack.frames {
+            Some(frames @ 2..) if has_one_directory => {
+                ensure!(!is_compressed(&mut decoder)?, "truncated: the stack has only its first page");
+                (frames, Layout::Contiguous)
+            }
+            _ => {
+                let pages = list_pages(&mut decoder);
+                ensure!(!pages.is_empty(), "the TIFF file holds only a preview");
+                (pages.len() as u64, Layout::Pages(pages.into_iter()))
+            }
+        };
+        let interval = stack.interval.filter(|_| frames > 1);
+        Ok(Self { decoder, length, layout, interval, frames, next_frame: 0 })
     }
 
-    fn read_page(&mut self, directory: usize, pool: &Pool) -> Result<RawImage> {
+    /// Reads the page in `directory`, or the one like it that lies `later` pages further on.
+    fn read_page(&mut self, directory: usize, later: u64, pool: &Pool) -> Result<RawImage> {
+        const WHITE_IS_ZERO: u32 = 0;
         let decoder = &mut self.decoder;
         decoder.seek_to_image(directory)?;
-        let raster = describe_page(decoder)?;
-        let compressed = decoder.find_tag_unsigned::<u16>(Tag::Compression)?.is_some_and(|code| code != 1);
-        let capacity = self.length.saturating_mul(if compressed { MAX_COMPRESSION_RATIO } else { 1 });
-        ensure_room(raster.shape, raster.bytes() as u64, capacity)?;
-        if decoder.get_chunk_type() == ChunkType::Strip {
+        let page = describe_page(decoder)?;
+        let raster = page.raster;
+        let displacement = later.saturating_mul(page.stored_bytes());
+        let ratio = if is_compressed(decoder)? { MAX_COMPRESSION_RATIO } else { 1 };
+        let capacity = self.length.saturating_sub(displacement).saturating_mul(ratio);
+        ensure_room(raster.shape, page.stored_bytes(), capacity)?;
+        let is_plain = decoder.get_chunk_type() == ChunkType::Strip
+            && !page.is_packed()
+            && setting(decoder, Tag::PhotometricInterpretation)? != WHITE_IS_ZERO;
+        if is_plain && later == 0 {
             return raster.load(pool, |bytes| decoder.read_image_bytes(bytes).context("bad TIFF strip"));
         }
-        let tiles = Tiles::of(decoder, raster)?;
-        ensure_room(raster.shape, tiles.bytes(), capacity)?;
-        raster.load(pool, |bytes| tiles.read(decoder, bytes).context("bad TIFF tile"))
+        let chunks = Chunks::of(decoder, page, displacement)?;
+        ensure_room(raster.shape, chunks.stored_bytes(), capacity)?;
+        raster.load(pool, |bytes| chunks.read(decoder, bytes).context("bad TIFF strip or tile"))
     }
 }
 
@@ -68,23 +121,37 @@ impl Reader for TiffReader {
         "TIFF"
     }
 
-    fn frames(&self) -> u64 {
-        self.frames
+    fn frames(&self) -> Option<u64> {
+        Some(self.frames)
     }
 
     fn next_frame(&mut self, pool: &Pool) -> Option<Frame> {
-        let image = self.pages.next()?.and_then(|directory| self.read_page(directory, pool));
+        let position = self.next_frame;
+        if position == self.frames {
+            return None;
+        }
+        self.next_frame += 1;
+        let image = match &mut self.layout {
+            Layout::Pages(pages) => pages.next()?.and_then(|directory| self.read_page(directory, 0, pool)),
+            // Nothing follows the place where a stack breaks off.
+            Layout::Contiguous => {
+                self.read_page(0, position, pool).inspect_err(|_| self.next_frame = self.frames)
+            }
+        };
         // The DateTime tag has no zone and tells when the file was saved, so it is no frame's time.
-        Some(Frame { metadata: Metadata::default(), image })
+        let timing =
+            Timing { elapsed: self.interval.map(|step| step * position as f64), ..Timing::default() };
+        Some(Frame { metadata: Metadata { timing, ..Metadata::default() }, image })
     }
 }
 
-/// ImageJ and tifffile can describe only the first image of a stack, and it is all the decoder sees.
-fn is_stack_in_one_directory(decoder: &mut FileDecoder) -> bool {
-    let description = decoder.get_tag_ascii_string(Tag::ImageDescription).unwrap_or_default();
-    let imagej_stack = description.starts_with("ImageJ=")
-        && description.lines().filter_map(|line| line.strip_prefix("images=")).any(|count| count != "1");
-    !decoder.more_images() && imagej_stack || description.contains(r#""truncated": true"#)
+/// A tag that is 1 by default, and the same for every channel.
+fn setting(decoder: &mut FileDecoder, tag: Tag) -> Result<u32> {
+    Ok(decoder.find_tag_unsigned_vec(tag)?.and_then(|values| values.first().copied()).unwrap_or(1))
+}
+
+fn is_compressed(decoder: &mut FileDecoder) -> Result<bool> {
+    Ok(setting(decoder, Tag::Compression)? != 1)
 }
 
 /// The directories that hold frames. A broken chain ends the list with its error.
@@ -107,17 +174,22 @@ fn list_pages(decoder: &mut FileDecoder) -> Vec<Result<usize>> {
     pages
 }
 
-fn describe_page(decoder: &mut FileDecoder) -> Result<Raster> {
+fn describe_page(decoder: &mut FileDecoder) -> Result<Page> {
     let (width, height) = decoder.dimensions()?;
     let shape = checked_shape(width.into(), height.into())?;
     let colour = decoder.colortype()?;
     let channels = count_channels(decoder, colour)?;
-    let layout = decoder.image_buffer_layout()?;
-    let number = number_type(layout.sample_format, colour.bit_depth())?;
-    let raster = Raster { shape, number, channels, planar: layout.planes > 1 };
+    ensure!(setting(decoder, Tag::FillOrder)? == 1, "TIFF with its bits in reverse order is not supported");
+    let format = SampleFormat::from_u16_exhaustive(setting(decoder, Tag::SampleFormat)?.try_into()?);
+    let bits = colour.bit_depth();
+    let planar = channels > 1 && setting(decoder, Tag::PlanarConfiguration)? == 2;
+    let page = Page { raster: Raster { shape, number: number_type(format, bits)?, channels, planar }, bits };
     // Given too small a buffer, the decoder leaves out planes in silence.
-    ensure!(raster.bytes() == layout.complete_len, "the TIFF header contradicts itself");
-    Ok(raster)
+    ensure!(
+        page.is_packed() || page.raster.bytes() == decoder.image_buffer_layout()?.complete_len,
+        "the TIFF header contradicts itself"
+    );
+    Ok(page)
 }
 
 fn count_channels(decoder: &mut FileDecoder, colour: ColorType) -> Result<usize> {
@@ -132,14 +204,15 @@ fn count_channels(decoder: &mut FileDecoder, colour: ColorType) -> Result<usize>
 
 fn number_type(format: SampleFormat, bits: u8) -> Result<Number> {
     Ok(match (format, bits) {
-        (SampleFormat::Uint, 8) => Number::U8,
-        (SampleFormat::Uint, 16) => Number::U16,
+        (SampleFormat::Uint, 1..=8) => Number::U8,
+        (SampleFormat::Uint, 9..=16) => Number::U16,
         (SampleFormat::Uint, 32) => Number::U32,
         (SampleFormat::Uint, 64) => Number::U64,
         (SampleFormat::Int, 8) => Number::I8,
         (SampleFormat::Int, 16) => Number::I16,
         (SampleFormat::Int, 32) => Number::I32,
         (SampleFormat::Int, 64) => Number::I64,
+        (SampleFormat::IEEEFP, 16) => Number::F16,
         (SampleFormat::IEEEFP, 32) => Number::F32,
         (SampleFormat::IEEEFP, 64) => Number::F64,
         _ => bail!("{bits}-bit TIFF samples ({format:?}) are not supported"),

@@ -3,7 +3,8 @@
 mod stream;
 
 use self::stream::{Score, Sky, Stream};
-use super::{Config, Linker, Speed};
+use super::config::Speed;
+use super::{Config, Linker};
 use crate::frame::{Detection, Record};
 
 const SEEDS: u64 = 20;

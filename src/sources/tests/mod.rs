@@ -1,3 +1,5 @@
+mod times;
+
 use std::fs;
 use std::path::Path;
 use std::sync::Arc;
@@ -5,9 +7,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tempfile::TempDir;
 
-use super::Files;
+use super::{Config, Files, read_all};
 use crate::buffer::Pool;
-use crate::formats::fixtures::{fits_image, values};
+use crate::formats::fixtures::{fits_image, saved, values};
 use crate::frame::Input;
 
 /// A folder of one-pixel images, each holding its position in `names`.
@@ -26,7 +28,7 @@ fn numbered_folder(count: usize) -> TempDir {
 }
 
 fn read(input: &Path, threads: usize) -> Vec<Input> {
-    Files::list(input).unwrap().read(Pool::on_heap(), threads).collect()
+    Files::list(input, &Config::default()).unwrap().read(Pool::on_heap(), threads).collect()
 }
 
 fn sources(input: &Path) -> Vec<String> {
@@ -53,7 +55,7 @@ fn a_folder_gives_its_visible_images_in_natural_order() {
         "d.fits/f0.fits",
     ]);
     assert_eq!(sources(folder.path()), ["f1.fits.gz", "f 2.FIT", "f2.FIT", "f10.fits"]);
-    let files = Files::list(folder.path()).unwrap();
+    let files = Files::list(folder.path(), &Config::default()).unwrap();
     assert_eq!((files.len(), &files.paths()[3]), (4, &folder.path().join("f10.fits")));
 }
 
@@ -83,20 +85,49 @@ fn a_single_file_needs_no_known_extension() {
 fn an_input_without_images_is_an_error() {
     let folder = folder_of(&["logs/a.txt", "logs/b.txt", "empty/.hidden.fits"]);
     for (input, cause) in [
-        ("empty", "no FITS, TIFF or PNG files"),
+        ("empty", "no FITS, TIFF, SER, PNG or JPEG files"),
         ("logs", "only a.txt and 1 more"),
         ("*.fits", "no file matches"),
         ("a[.fits", "can't expand"),
         ("missing", "does not exist"),
     ] {
-        let message = Files::list(&folder.path().join(input)).unwrap_err().to_string();
+        let message = Files::list(&folder.path().join(input), &Config::default()).unwrap_err().to_string();
         assert!(message.contains(cause) && message.contains(input), "{message}");
     }
 }
 
 #[test]
+fn previews_are_skipped_but_a_stray_file_does_not_oust_the_frames() {
+    let folder = folder_of(&["1.fits", "1.jpg", "1 small.jpg", "1.png"]);
+    assert_eq!(sources(folder.path()), ["1.fits"]);
+    let folder = folder_of(&["1.png", "2.png", "é [3].png", "1.jpg", "stack.fits"]);
+    assert_eq!(sources(folder.path()), ["1.png", "2.png", "stack.fits", "é [3].png"]);
+}
+
+#[test]
+fn darks_among_lights_are_skipped_unless_they_are_wanted() {
+    let folder = folder_of(&["Dark_300s.fits", "dark_sky_1.fits", "master flat.fits"]);
+    for (name, kind) in [("a.fits", "Bias Frame"), ("b.fits", "FLAT"), ("flat_1.fits", "Light Frame")] {
+        let file = fits_image(8, &[1, 1], &[&format!("IMAGETYP= '{kind}'")], &[7]);
+        fs::write(folder.path().join(name), file).unwrap();
+    }
+    assert_eq!(sources(folder.path()), ["dark_sky_1.fits", "flat_1.fits"]);
+    assert_eq!(sources(&folder.path().join("[ab].fits")), ["a.fits", "b.fits"]);
+    let all = read_all(folder.path(), &Config::default()).unwrap();
+    assert_eq!(all.map(|frame| frame.unwrap().1[0]).collect::<Vec<_>>(), [0.0, 7.0, 7.0, 1.0, 7.0, 2.0]);
+}
+
+#[test]
+fn a_mosaic_is_blended_unless_the_settings_say_otherwise() {
+    let file = saved(&fits_image(8, &[2, 2], &["BAYERPAT= 'RGGB'"], &[10, 40, 40, 30]));
+    let read = |bayer| read_all(file.path(), &Config { bayer, ..Config::default() }).unwrap().next().unwrap();
+    assert_eq!(read(None).unwrap().1, [30.0; 4]);
+    assert_eq!(read(Some(false)).unwrap().1, [10.0, 40.0, 40.0, 30.0]);
+}
+
+#[test]
 fn names_are_unique() {
-    let folder = folder_of(&["a.fits", "a.png", "A.tif", "movie_000001.fits.gz"]);
+    let folder = folder_of(&["a.fits", "a.ser", "A.tif", "movie_000001.fits.gz"]);
     fs::write(folder.path().join("movie.fits"), fits_image(8, &[1, 1, 2], &[], &[0, 1])).unwrap();
     assert_eq!(names(folder.path()), ["A", "a-2", "a-3", "movie_000000", "movie_000001-2", "movie_000001"]);
 }
@@ -123,7 +154,7 @@ fn reading_ahead_is_bounded_and_ends_with_the_iterator() {
         counter.fetch_add(1, Ordering::Relaxed);
         Ok(Box::new(vec![0; words]))
     });
-    assert_eq!(Files::list(folder.path()).unwrap().read(pool, 3).take(100).count(), 100);
+    assert_eq!(Files::list(folder.path(), &Config::default()).unwrap().read(pool, 3).take(100).count(), 100);
     assert!(allocations.load(Ordering::Relaxed) <= 3 * 2 + 1);
     assert_eq!(Arc::strong_count(&allocations), 1, "a thread still holds the pool");
 }

@@ -1,12 +1,15 @@
+mod damage;
+mod ser;
+mod specimens;
+
 use std::io::Cursor;
 
 use ::tiff::encoder::compression::{CompressionAlgorithm, Lzw};
 use ::tiff::encoder::{Compression, TiffEncoder, TiffValue, colortype};
 use ::tiff::tags::Tag;
+use image::codecs::jpeg::JpegEncoder;
 use image::codecs::png::PngEncoder;
 use image::{ExtendedColorType, ImageEncoder};
-use rand::{RngExt, SeedableRng};
-use rand_pcg::Pcg64;
 
 use super::fixtures::*;
 use super::*;
@@ -14,6 +17,16 @@ use super::*;
 fn png_of(width: u32, colour: ExtendedColorType, samples: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::new();
     PngEncoder::new(&mut bytes).write_image(samples, width, 1, colour).unwrap();
+    bytes
+}
+
+/// Flat colour, whose channels have a mean of 100.
+fn jpeg() -> Vec<u8> {
+    let mut bytes = Vec::new();
+    let pixels = [40, 100, 160].repeat(24 * 16);
+    JpegEncoder::new_with_quality(&mut bytes, 95)
+        .write_image(&pixels, 24, 16, ExtendedColorType::Rgb8)
+        .unwrap();
     bytes
 }
 
@@ -104,6 +117,7 @@ fn tiff_tiles_are_put_in_place() {
 
 #[test]
 fn extensions_match_in_any_case() {
+    let image_stem = |name| split_image_name(name).map(|(stem, _)| stem);
     assert_eq!(image_stem("sky.01.FITS.gz"), Some("sky.01"));
     assert_eq!(image_stem("é.Tif"), Some("é"));
     assert_eq!(image_stem("sky.fits.fz"), Some("sky"));
@@ -122,6 +136,26 @@ fn png_gives_the_mean_of_its_colours() {
     ] {
         assert_eq!(only_frame(&png_of(2, colour, &samples)), expected, "{colour:?}");
     }
+}
+
+#[test]
+fn jpeg_gives_the_mean_of_its_colours() {
+    let values = only_frame(&jpeg());
+    assert!(values.len() == 24 * 16 && values.iter().all(|value| (value - 100.0).abs() < 1.5), "{values:?}");
+}
+
+#[test]
+fn a_thumbnail_is_not_the_end_of_a_jpeg() {
+    let file = [&b"\xff\xd8\xff\xef\0\x04\xff\xd9"[..], &jpeg()[2..]].concat();
+    assert_eq!(only_frame(&file), only_frame(&jpeg()));
+    assert_refused(&file[..file.len() - 5], "truncated");
+}
+
+#[test]
+fn an_imagej_stack_has_intervals_but_no_start() {
+    let description = "ImageJ=1.54\nimages=2\nframes=2\nfinterval=250\ntunit=ms\n";
+    let stack = frames(&tiff_with(&[&[], &[]], description, &[1, 2]));
+    assert_eq!(stack[1].metadata.timing, Timing { elapsed: Some(0.25), ..Timing::default() });
 }
 
 #[test]
@@ -156,16 +190,17 @@ fn tiff_pages_are_frames_but_previews_are_not() {
 #[test]
 fn refusals_name_their_cause() {
     let tiff = |tags| tiff_with(&[tags], "", &[1, 2]);
-    assert_refused(&tiff(&[(Tag::BitsPerSample, &[12])]), "12-bit");
+    assert_refused(&tiff(&[(Tag::BitsPerSample, &[24])]), "24-bit");
+    assert_refused(&tiff(&[(Tag::FillOrder, &[2])]), "reverse order");
     assert_refused(&tiff(&[(Tag::ImageWidth, &[1 << 30])]), "limit is");
     assert_refused(&tiff(&[(Tag::ImageWidth, &[1 << 20])]), "truncated");
     assert_refused(&tiff(&[(Tag::ImageWidth, &[1 << 28]), (Tag::Compression, &[5])]), "truncated");
-    assert_refused(&tiff_with(&[&[]], "ImageJ=1.54\nimages=5\n", &[1, 2]), "single directory");
+    assert_refused(&tiff_with(&[&[]], "ImageJ=1.54\nimages=6\nchannels=2\nframes=3", &[1, 2]), "hyperstack");
     assert_refused(&tiff_of::<colortype::CMYK8>(&[&[0; 8]]), "CMYK");
-    assert_refused(b"\xff\xd8\xff\xe0 JFIF", "JPEG");
+    assert_refused(b"\xff\xd8\xff\xe0 JFIF", "JPEG file has no end");
     assert_refused(b"LUCAM-RECORDER", "SER");
     assert_refused(b"\0\0\0\x20ftypisom", "video");
-    assert_refused(b"notes", "not a FITS, TIFF or PNG");
+    assert_refused(b"notes", "not a FITS, TIFF, SER, PNG or JPEG");
     assert_refused(b"", "empty");
 }
 
@@ -187,74 +222,4 @@ fn a_panic_while_decoding_is_the_last_frame() {
     let mut frames = frames_with(&fits_image(8, &[1, 1, 3], &[], &[1, 2, 3]), &pool);
     assert_eq!(frames.len(), 1);
     assert_eq!(frames.remove(0).image.err().unwrap().to_string(), "the decoder failed: out of order");
-}
-
-/// Small files of each kind, and whether we parse that kind ourselves.
-fn specimens() -> Vec<(Vec<u8>, bool)> {
-    let data: Vec<u8> = (0..=255).collect();
-    let cards =
-        ["BZERO   = 32768", "DATE-OBS= '2026-03-01T18:00:00-0700'", "EXPTIME = 1.5", "CD1_1   = '1e-4'"];
-    let cube = fits_image(16, &[8, 4, 4], &cards, &data);
-    let extension = fits_unit("XTENSION= 'IMAGE'", -64, &[8, 4], &cards, &data);
-    vec![
-        (gzipped(&cube), true),
-        (cube, true),
-        ([fits_image(8, &[9], &["GCOUNT  = 1"], &data[..9]), extension].concat(), true),
-        (tiff_of::<colortype::RGB8>(&[&data[..6], &data[6..12]]), false),
-        (tiff_with(&[&[], &[]], "", &[1, 2]), false),
-        (tiled_tiff(false, |_, _, channel| channel as u8), false),
-        (png_of(64, ExtendedColorType::Rgba8, &data), false),
-    ]
-}
-
-#[test]
-fn a_cut_file_never_gives_wrong_pixels() {
-    for (file, _) in specimens() {
-        let whole = all_values(&file);
-        assert!(whole.iter().all(Option::is_some));
-        for length in (0..file.len()).step_by(1 + file.len() / 500) {
-            let cut = all_values(&file[..length]);
-            assert!(
-                cut.len() == whole.len() || cut.last() == Some(&None),
-                "frames lost in silence at {length}"
-            );
-            for (cut, whole) in cut.iter().zip(&whole).filter(|(cut, _)| cut.is_some()) {
-                assert_same(cut.as_ref().unwrap(), whole.as_ref().unwrap());
-            }
-        }
-    }
-}
-
-#[test]
-fn a_mutated_file_is_read_or_refused_within_bounds() {
-    let mut random = Pcg64::seed_from_u64(1);
-    let pool = Pool::new(|words| {
-        assert!(words < 1 << 22, "a small file took {words} words");
-        Ok(Box::new(vec![0; words]))
-    });
-    for (file, is_ours) in specimens() {
-        // Mutating the padding of a header would test little.
-        let places: Vec<usize> = (0..file.len()).filter(|&place| file[place] != b' ').take(600).collect();
-        for _ in 0..1000 {
-            let mut mutant = file.clone();
-            for _ in 0..random.random_range(1..5) {
-                let place =
-                    (places[random.random_range(0..places.len())] + random.random_range(0..3)) % file.len();
-                let telling = b"0123456789-.E'/= \0\xff";
-                let choices = [random.random(), telling[random.random_range(0..telling.len())]];
-                mutant[place] = choices[random.random_range(0..2)];
-            }
-            let frames = frames_with(&mutant, &pool);
-            assert!(!frames.is_empty());
-            for frame in frames {
-                match frame.image.map_err(|error| format!("{error:#}")) {
-                    Ok(image) => assert_eq!(values(&image).len(), image.shape.pixels()),
-                    Err(error) => {
-                        assert!(!error.contains("a small file took"), "{error}");
-                        assert!(!(is_ours && error.contains("the decoder failed")), "{error}");
-                    }
-                }
-            }
-        }
-    }
 }

@@ -1,0 +1,129 @@
+//! From one row of the table to the samples that an uncompressed file would hold.
+
+use anyhow::{Context, Result, bail, ensure};
+
+use super::codec::Codec;
+use super::quantise::Dither;
+use super::table::{Column, Table, float};
+use crate::formats::fits::header::Header;
+use crate::formats::fits::stream::Stream;
+
+/// No tile needs more than 16 bytes for a pixel and this many for itself.
+const MAX_TILE_OVERHEAD: u64 = 1024;
+
+/// A number that the table gives for each tile, or else the header for all.
+struct PerTile {
+    column: Option<Column>,
+    card: Option<f64>,
+}
+
+impl PerTile {
+    fn named(name: &str, header: &Header, table: &Table) -> Self {
+        Self { column: table.column(name), card: header.number(name) }
+    }
+
+    fn at(&self, tile: usize, table: &Table) -> Result<Option<f64>> {
+        self.column.map_or(Ok(self.card), |column| table.number(tile, column).map(Some))
+    }
+}
+
+pub struct TileDecoder {
+    table: Table,
+    codec: Codec,
+    dither: Dither,
+    scale: PerTile,
+    zero: PerTile,
+    blank: PerTile,
+    /// The image's `BITPIX`.
+    bits: i64,
+    /// The image's `BLANK`.
+    image_blank: Option<i64>,
+    /// What the codec's integers exceed the image's by.
+    bias: i64,
+    compressed: Vec<u8>,
+}
+
+impl TileDecoder {
+    /// For an image with samples of `bits` that marks missing ones with `image_blank`.
+    pub fn new(header: &Header, table: Table, bits: i64, image_blank: Option<i64>) -> Result<Self> {
+        let codec = Codec::of(header)?;
+        // PLIO has no negative numbers, so unsigned counts are stored without their offset.
+        let is_unsigned = bits == 16 && header.number("BZERO") == Some(32768.0);
+        Ok(Self {
+            codec,
+            dither: Dither::of(header)?,
+            scale: PerTile::named("ZSCALE", header, &table),
+            zero: PerTile::named("ZZERO", header, &table),
+            blank: PerTile::named("ZBLANK", header, &table),
+            table,
+            bits,
+            image_blank,
+            bias: if codec == Codec::Plio && is_unsigned { 32768 } else { 0 },
+            compressed: Vec::new(),
+        })
+    }
+
+    /// Fills `samples` with the integers of a tile, or with the bits of its floats.
+    pub fn decode(&mut self, tile: usize, stream: &mut Stream, samples: &mut [i64]) -> Result<()> {
+        let (codec, is_lossless) = self.load(tile, stream, samples.len())?;
+        let width = codec.decode(&self.compressed, samples)?;
+        let scale = self.scale.at(tile, &self.table)?.filter(|&scale| scale != 0.0 && !is_lossless);
+        let zero = self.zero.at(tile, &self.table)?.unwrap_or(0.0);
+        let blank = self.blank.at(tile, &self.table)?.map(|blank| blank as i64).or(self.image_blank);
+        match scale {
+            _ if self.bits > 0 => {
+                ensure!(scale.is_none_or(|scale| (scale, zero) == (1.0, 0.0)), "integers with a ZSCALE");
+                self.finish_integers(samples, blank)?;
+            }
+            Some(scale) => {
+                let mut restore = self.dither.restorer(tile, scale, zero);
+                for sample in samples {
+                    let value = restore(*sample);
+                    *sample = self.float_bits(if Some(*sample) == blank { f64::NAN } else { value });
+                }
+            }
+            None => {
+                for sample in samples {
+                    *sample = self.float_bits(float(*sample, width)?);
+                }
+            }
+        }
+        Ok(())
+    }
+
+    /// Reads a tile's bytes. One that could not be quantised is in a column of its own, and lossless.
+    fn load(&mut self, tile: usize, stream: &mut Stream, pixels: usize) -> Result<(Codec, bool)> {
+        for (name, codec, is_lossless) in [
+            ("COMPRESSED_DATA", self.codec, false),
+            ("GZIP_COMPRESSED_DATA", Codec::Gzip, true),
+            ("UNCOMPRESSED_DATA", Codec::Verbatim, true),
+        ] {
+            let Some(column) = self.table.column(name) else { continue };
+            let (position, length) = self.table.extent(tile, column)?;
+            if length > 0 {
+                ensure!(length <= 16 * pixels as u64 + MAX_TILE_OVERHEAD, "it claims {length} bytes");
+                stream.go_to(position)?;
+                stream.read_into(length, &mut self.compressed)?;
+                return Ok((codec, is_lossless));
+            }
+        }
+        bail!("it is empty")
+    }
+
+    fn finish_integers(&self, samples: &mut [i64], blank: Option<i64>) -> Result<()> {
+        let high = if self.bits == 8 { 255 } else { i64::MAX >> (64 - self.bits) };
+        let low = if self.bits == 8 { 0 } else { -high - 1 };
+        for sample in samples {
+            *sample = match *sample - self.bias {
+                value if Some(value) == blank => self.image_blank.context("a ZBLANK column needs BLANK")?,
+                // Lossy compression can overshoot.
+                value => value.clamp(low, high),
+            };
+        }
+        Ok(())
+    }
+
+    fn float_bits(&self, value: f64) -> i64 {
+        if self.bits == -32 { (value as f32).to_bits().into() } else { value.to_bits() as i64 }
+    }
+}

@@ -1,0 +1,194 @@
+//! SER, the raw video of planetary cameras: a header, the frames, and then a time for each.
+//!
+//! Writers disagree about the byte order and misstate the depth, so both are checked against the file.
+
+use std::fs::File;
+use std::io::{Read, Seek, SeekFrom};
+
+use anyhow::{Context, Result, bail, ensure};
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::raster::{Number, Raster};
+use super::time::{StatedTime, Timing};
+use super::{Frame, Metadata, Options, Reader, checked_shape, ensure_room};
+use crate::buffer::Pool;
+use crate::frame::RawImage;
+
+const HEADER_BYTES: u64 = 178;
+const TIME_BYTES: u64 = 8;
+/// Where the header has the start of the recording in UTC.
+const START_OFFSET: u64 = 170;
+
+/// Which byte of a 16-bit sample comes first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+pub enum ByteOrder {
+    /// The low byte first.
+    Little,
+    /// The high byte first.
+    Big,
+}
+
+pub(super) struct SerReader {
+    file: File,
+    /// Of the file, in bytes.
+    length: u64,
+    raster: Raster,
+    is_mosaic: bool,
+    /// The byte order and the bits in a sample, as the header has them.
+    claimed: (ByteOrder, u32),
+    /// Settled by the first frame, unless it was chosen.
+    order: Option<ByteOrder>,
+    frames: u64,
+    next_frame: u64,
+}
+
+impl SerReader {
+    pub fn open(mut file: File, length: u64, options: &Options) -> Result<Self> {
+        ensure!(length >= HEADER_BYTES, "truncated: the file ends in the SER header");
+        let mut fields = [[0; 4]; 6];
+        read_at(&mut file, 18, fields.as_flattened_mut())?;
+        let [colour, flag, width, height, depth, count] = fields.map(u32::from_le_bytes);
+        let (channels, is_mosaic) = match colour {
+            0 => (1, false),
+            8..=11 | 16..=19 => (1, true),
+            100 | 101 => (3, false),
+            _ => bail!("the SER colour id {colour} is not supported"),
+        };
+        let depth = options.ser_depth.map_or(depth, u32::from);
+        ensure!((1..=16).contains(&depth), "the SER header claims {depth} bits; set `source.ser_depth`");
+        let number = if depth <= 8 { Number::U8 } else { Number::U16 };
+        let raster =
+            Raster { shape: checked_shape(width.into(), height.into())?, number, channels, planar: false };
+        // A recording that was cut off never had its count filled in.
+        let present = (length - HEADER_BYTES).div_ceil(raster.bytes() as u64).max(1);
+        let frames = if count > 0 { count.into() } else { present };
+        // The specification says the opposite, but this is what the common programs do.
+        let claimed = (if flag == 0 { ByteOrder::Little } else { ByteOrder::Big }, depth);
+        let order = options.ser_byte_order;
+        let mut reader = Self { file, length, raster, is_mosaic, claimed, order, frames, next_frame: 0 };
+        if options.ser_depth.is_none() && count > 0 {
+            reader.correct_depth();
+        }
+        Ok(reader)
+    }
+
+    /// Takes the other sample size if only that explains the file's length.
+    fn correct_depth(&mut self) {
+        if self.ends_with_times() {
+            return;
+        }
+        let claimed = self.raster.number;
+        let widens = matches!(claimed, Number::U8);
+        self.raster.number = if widens { Number::U16 } else { Number::U8 };
+        // Half the length, with no times to prove it, may as well be a file that was cut in two.
+        if !(self.ends_with_times() || widens && self.frame_offset(self.frames) == self.length) {
+            self.raster.number = claimed;
+        }
+    }
+
+    fn ends_with_times(&mut self) -> bool {
+        self.time_offset(self.frames) == self.length && self.time_at(self.time_offset(0)).is_some()
+    }
+
+    fn frame_offset(&self, position: u64) -> u64 {
+        position.saturating_mul(self.raster.bytes() as u64).saturating_add(HEADER_BYTES)
+    }
+
+    fn time_offset(&self, position: u64) -> u64 {
+        self.frame_offset(self.frames).saturating_add(position * TIME_BYTES)
+    }
+
+    /// Reads a count of 100 ns since the year 1. Outside 1990 to 2100 it is a placeholder, or pixels.
+    fn time_at(&mut self, offset: u64) -> Option<Timestamp> {
+        const TICKS_TO_1970: i128 = 621_355_968_000_000_000;
+        let mut bytes = [0; TIME_BYTES as usize];
+        read_at(&mut self.file, offset, &mut bytes).ok()?;
+        // .NET keeps flags in the two highest bits.
+        let ticks = i128::from(u64::from_le_bytes(bytes) << 2 >> 2) - TICKS_TO_1970;
+        let is_credible = (631_152_000..4_102_444_800).contains(&(ticks / 10_000_000));
+        is_credible.then(|| Timestamp::from_nanosecond(ticks * 100).ok())?
+    }
+
+    fn stated_time(&mut self, position: u64) -> Option<StatedTime> {
+        // Frames beyond the header's count would lie where the times should.
+        let has_times =
+            self.length < self.frame_offset(self.frames + 1).max(self.time_offset(self.frames + 1));
+        match self.time_at(self.time_offset(position)).filter(|_| has_times) {
+            Some(time) => Some(StatedTime::start(time, "SER timestamp")),
+            None if position == 0 => Some(StatedTime::start(self.time_at(START_OFFSET)?, "SER header")),
+            None => None,
+        }
+    }
+
+    fn read_frame(&mut self, position: u64, pool: &Pool) -> Result<RawImage> {
+        let (raster, offset) = (self.raster, self.frame_offset(position));
+        ensure_room(raster.shape, raster.bytes() as u64, self.length.saturating_sub(offset))?;
+        raster.load(pool, |bytes| {
+            read_at(&mut self.file, offset, bytes)?;
+            if matches!(raster.number, Number::U16) {
+                let samples = bytes.as_chunks_mut().0;
+                let order = *self.order.get_or_insert_with(|| likely_order(samples, self.claimed));
+                samples.iter_mut().for_each(|sample| *sample = order.read(*sample).to_ne_bytes());
+            }
+            Ok(())
+        })
+    }
+}
+
+impl Reader for SerReader {
+    fn format(&self) -> &'static str {
+        "SER"
+    }
+
+    fn frames(&self) -> Option<u64> {
+        Some(self.frames)
+    }
+
+    fn is_mosaic(&self) -> bool {
+        self.is_mosaic
+    }
+
+    fn next_frame(&mut self, pool: &Pool) -> Option<Frame> {
+        let position = self.next_frame;
+        if position == self.frames {
+            return None;
+        }
+        let image = self.read_frame(position, pool);
+        self.next_frame = if image.is_ok() { position + 1 } else { self.frames };
+        let timing = Timing { stated: self.stated_time(position), ..Timing::default() };
+        Some(Frame { metadata: Metadata { timing, ..Metadata::default() }, image })
+    }
+}
+
+impl ByteOrder {
+    fn read(self, sample: [u8; 2]) -> u16 {
+        match self {
+            Self::Little => u16::from_le_bytes(sample),
+            Self::Big => u16::from_be_bytes(sample),
+        }
+    }
+}
+
+/// The claimed order, unless the pixels plainly contradict it.
+fn likely_order(samples: &[[u8; 2]], (claimed, depth): (ByteOrder, u32)) -> ByteOrder {
+    /// Samples this far apart have the same colour, in a mosaic and in RGB.
+    const SAME_COLOUR: usize = 6;
+    let other = if claimed == ByteOrder::Big { ByteOrder::Little } else { ByteOrder::Big };
+    let roughness = |order: ByteOrder| -> u64 {
+        let pairs = samples.iter().zip(samples.iter().skip(SAME_COLOUR));
+        pairs.map(|(&a, &b)| u64::from(order.read(a).abs_diff(order.read(b)))).sum()
+    };
+    let fits = |order: ByteOrder| samples.iter().all(|&sample| u32::from(order.read(sample)) >> depth == 0);
+    // Where one byte is unused, swapping only scales the image, and smoothness proves nothing.
+    let uses_both = (0..2).all(|byte| samples.iter().any(|sample| sample[byte] != 0));
+    let is_wrong =
+        if uses_both { 2 * roughness(other) < roughness(claimed) } else { fits(other) && !fits(claimed) };
+    if is_wrong { other } else { claimed }
+}
+
+fn read_at(file: &mut File, offset: u64, bytes: &mut [u8]) -> Result<()> {
+    file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(bytes)).context("can't read the SER file")
+}

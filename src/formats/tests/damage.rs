@@ -1,0 +1,84 @@
+//! Seeded property tests: files of every kind, cut and mutated.
+
+use rand::{RngExt, SeedableRng};
+use rand_pcg::Pcg64;
+
+use super::*;
+
+/// Small files of each kind, and whether we parse that kind ourselves.
+fn samples() -> Vec<(Vec<u8>, bool)> {
+    let data: Vec<u8> = (0..=255).collect();
+    let cards =
+        ["BZERO   = 32768", "DATE-OBS= '2026-03-01T18:00:00-0700'", "EXPTIME = 1.5", "CD1_1   = '1e-4'"];
+    let cube = fits_image(16, &[8, 4, 4], &cards, &data);
+    let extension = fits_unit("XTENSION= 'IMAGE'", -64, &[8, 4], &cards, &data);
+    let mut samples = vec![
+        (gzipped(&cube), true),
+        (cube, true),
+        ([fits_image(8, &[9], &["GCOUNT  = 1"], &data[..9]), extension].concat(), true),
+        (tiff_of::<colortype::RGB8>(&[&data[..6], &data[6..12]]), false),
+        (tiff_with(&[&[], &[]], "", &[1, 2]), false),
+        (tiled_tiff(false, |_, _, channel| channel as u8), false),
+        (png_of(64, ExtendedColorType::Rgba8, &data), false),
+        (jpeg(), false),
+        (ser_file([8, 0, 8, 4, 16, 4], &data, &[0.0, 1.0, 2.0, 3.0]), true),
+        (ser_file([100, 1, 5, 2, 8, 3], &data[..90], &[]), true),
+    ];
+    for file in specimens::all() {
+        let is_fits = file.starts_with(b"SIMPLE");
+        samples.push((file, is_fits));
+    }
+    samples
+}
+
+#[test]
+fn a_cut_file_never_gives_wrong_pixels() {
+    for (file, _) in samples() {
+        let whole = all_values(&file);
+        assert!(whole.iter().all(Option::is_some));
+        for length in (0..file.len()).step_by(1 + file.len() / 500) {
+            let cut = all_values(&file[..length]);
+            assert!(
+                cut.len() == whole.len() || cut.last() == Some(&None),
+                "frames lost in silence at {length}"
+            );
+            for (cut, whole) in cut.iter().zip(&whole).filter(|(cut, _)| cut.is_some()) {
+                assert_same(cut.as_ref().unwrap(), whole.as_ref().unwrap());
+            }
+        }
+    }
+}
+
+#[test]
+fn a_mutated_file_is_read_or_refused_within_bounds() {
+    let mut random = Pcg64::seed_from_u64(1);
+    let pool = Pool::new(|words| {
+        assert!(words < 1 << 25, "a small file took {words} words");
+        Ok(Box::new(vec![0; words]))
+    });
+    for (file, is_ours) in samples() {
+        // Mutating the padding of a header would test little.
+        let places: Vec<usize> = (0..file.len()).filter(|&place| !matches!(file[place], b' ' | 0)).collect();
+        for _ in 0..1000 {
+            let mut mutant = file.clone();
+            for _ in 0..random.random_range(1..5) {
+                let place =
+                    (places[random.random_range(0..places.len())] + random.random_range(0..3)) % file.len();
+                let telling = b"0123456789-.E'/= \0\xff";
+                let choices = [random.random(), telling[random.random_range(0..telling.len())]];
+                mutant[place] = choices[random.random_range(0..2)];
+            }
+            let frames = frames_with(&mutant, &pool);
+            assert!(!frames.is_empty());
+            for frame in frames {
+                match frame.image.map_err(|error| format!("{error:#}")) {
+                    Ok(image) => assert_eq!(values(&image).len(), image.shape.pixels()),
+                    Err(error) => {
+                        assert!(!error.contains("a small file took"), "{error}");
+                        assert!(!(is_ours && error.contains("the decoder failed")), "{error}");
+                    }
+                }
+            }
+        }
+    }
+}

@@ -1,0 +1,102 @@
+//! The `[source]` table.
+
+use std::path::PathBuf;
+
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+use crate::formats::Options;
+use crate::formats::fits::Hdu;
+use crate::formats::ser::ByteOrder;
+use crate::formats::time::{Moment, parse_timestamp};
+
+/// Reads FITS, TIFF, SER, PNG and JPEG files in natural order: frame2 before frame10.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// A folder, a glob or one file, relative to the pipeline file. `--input` overrides it.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub path: Option<PathBuf>,
+    /// Skip the darks, flats and biases that lie among the lights.
+    pub lights_only: bool,
+    /// The FITS unit to read: its number (the primary is 0), or its name, as in "SCI" or "SCI,2".
+    /// By default, the first image.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub hdu: Option<Hdu>,
+    /// Whether three FITS planes are the colours of one frame. By default, the header decides.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub rgb: Option<bool>,
+    /// Whether the frames are Bayer mosaics, whose pattern is then blended away. By default, the file decides.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub bayer: Option<bool>,
+    /// The byte order of 16-bit SER files. By default, the header's, checked against the pixels.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ser_byte_order: Option<ByteOrder>,
+    /// Bits in a SER sample. By default, the header's, checked against the file's length.
+    #[schemars(range(min = 1, max = 16))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub ser_depth: Option<u8>,
+    /// The FITS card that holds the time. By default, the best of the usual ones.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_keyword: Option<String>,
+    /// The moment of the exposure that a time marks. By default the start, unless its card's name says otherwise.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub time_marks: Option<Moment>,
+    /// Seconds to add to every time, for a clock that is wrong or not on UTC.
+    #[schemars(range(min = -1e9, max = 1e9))]
+    pub time_offset: f64,
+    /// Take the time from a file's name, as UTC, when the file itself states none.
+    pub time_in_name: bool,
+    /// The time of the first frame, as in "2026-03-01T21:14:05.25Z", in place of what the files say.
+    #[schemars(with = "Option<String>")]
+    #[serde(serialize_with = "write_time", deserialize_with = "read_time")]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub start: Option<Timestamp>,
+    /// Seconds from each frame to the next, for frames with no time of their own.
+    #[schemars(range(min = 1e-6, max = 1e7))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub interval: Option<f64>,
+    /// Seconds by which a rolling shutter exposes each row after the one above it. A frame's time is row 0's.
+    #[schemars(range(min = -1, max = 1))]
+    pub row_time: f64,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            path: None,
+            lights_only: true,
+            hdu: None,
+            rgb: None,
+            bayer: None,
+            ser_byte_order: None,
+            ser_depth: None,
+            time_keyword: None,
+            time_marks: None,
+            time_offset: 0.0,
+            time_in_name: true,
+            start: None,
+            interval: None,
+            row_time: 0.0,
+        }
+    }
+}
+
+impl Config {
+    /// The part that decoders need.
+    pub fn options(&self) -> Options {
+        let Self { hdu, rgb, time_keyword, ser_byte_order, ser_depth, .. } = self.clone();
+        Options { hdu, rgb, time_keyword, ser_byte_order, ser_depth }
+    }
+}
+
+fn write_time<S: Serializer>(time: &Option<Timestamp>, serializer: S) -> Result<S::Ok, S::Error> {
+    time.map(|time| time.to_string()).serialize(serializer)
+}
+
+fn read_time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Timestamp>, D::Error> {
+    let Some(text) = Option::<String>::deserialize(deserializer)? else { return Ok(None) };
+    let problem = || de::Error::custom(format!("{text:?} is not a time such as \"2026-03-01T21:14:05.25Z\""));
+    parse_timestamp(&text).ok_or_else(problem).map(Some)
+}

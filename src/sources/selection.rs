@@ -1,0 +1,37 @@
+//! Which of the files that lie together are light frames.
+
+use std::path::{Path, PathBuf};
+
+use crate::formats::{Grade, ImageFile, names_calibration, split_image_name};
+
+/// A program saves at most this many previews of one grade for each frame.
+const MAX_PREVIEWS_PER_FRAME: usize = 2;
+
+/// Splits `files` into frames and others: logs, and the previews of frames in a better format.
+pub fn split_off_others(files: Vec<PathBuf>) -> (Vec<PathBuf>, Vec<PathBuf>) {
+    let grade = |file: &PathBuf| split_image_name(&file.to_string_lossy()).map(|(_, grade)| grade);
+    let grades: Vec<Grade> = files.iter().filter_map(grade).collect();
+    let count = |wanted| grades.iter().filter(|&&grade| grade == wanted).count();
+    // The best grade that is more than a stray file or two among many.
+    let ranked = [Grade::Raw, Grade::Picture, Grade::Lossy];
+    let most = ranked.map(count).into_iter().max().unwrap_or(0);
+    let chosen = ranked.into_iter().find(|&grade| count(grade) * MAX_PREVIEWS_PER_FRAME >= most);
+    files.into_iter().partition(|file| grade(file) >= chosen)
+}
+
+/// Whether a file holds darks, flats or biases. Its header decides, or else its name.
+pub fn is_calibration(file: &ImageFile, path: &Path) -> bool {
+    file.is_calibration().unwrap_or_else(|| is_named_as_calibration(path))
+}
+
+/// True of `dark_001.tif` and `Master flat 2s.png`, but not of `dark_sky_001.tif`.
+fn is_named_as_calibration(path: &Path) -> bool {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let stem = split_image_name(&name).map_or(&*name, |(stem, _)| stem);
+    let mut words = stem.split(|letter: char| !letter.is_alphabetic() && !letter.is_ascii_digit());
+    let first = words.find(|word| *word != "master").unwrap_or_default();
+    let is_word =
+        |next: &str| next.len() > 2 && next.chars().all(char::is_alphabetic) && !names_calibration(next);
+    names_calibration(first.trim_end_matches(|letter: char| letter.is_ascii_digit()))
+        && !words.next().is_some_and(is_word)
+}
