@@ -71,6 +71,7 @@ struct Sighting {
 
 struct Detection {
     float x, y, flux, snr;
+    float reach[2];
 };
 
 static_assert(sizeof(Anchor) == 5132);

@@ -8,6 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::buffer::{Buffer, zeroed};
+pub use crate::pose::Pose;
 
 /// The most pixels a frame may have: 2^29, twice 16384x16384. Every pixel index fits an `i32`.
 pub const MAX_PIXELS: usize = 1 << 29;
@@ -217,23 +218,7 @@ impl Status {
     }
 }
 
-/// How far the stars have moved on the sensor since the sequence's first frame, in pixels.
-#[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Pose {
-    /// Toward higher columns.
-    pub dx: f64,
-    /// Toward higher rows.
-    pub dy: f64,
-}
-
-impl Pose {
-    /// Where a point of this frame lies among the stars of the sequence's first frame.
-    pub fn to_stars(self, x: f64, y: f64) -> [f64; 2] {
-        [x - self.dx, y - self.dy]
-    }
-}
-
-/// A peak in one whitened frame. Mirrors `Detection` in `kernels/detect.cu`.
+/// A point or a streak in one whitened frame. Mirrors `Detection` in `kernels/common.cuh`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
 pub struct Detection {
@@ -245,6 +230,21 @@ pub struct Detection {
     pub flux: f32,
     /// Significance in sigma.
     pub snr: f32,
+    /// For a streak, from its middle at `x`, `y` to either end; zero for a point.
+    pub reach: [f32; 2],
+}
+
+impl Detection {
+    /// From end to end, in pixels; 0 for a point.
+    pub fn length(&self) -> f32 {
+        2.0 * self.reach[0].hypot(self.reach[1])
+    }
+
+    /// The two ends of a streak. Which came first, one frame can't tell.
+    pub fn ends(&self) -> Option<[[f32; 2]; 2]> {
+        (self.length() > 0.0)
+            .then(|| [-1.0, 1.0].map(|way| [self.x + way * self.reach[0], self.y + way * self.reach[1]]))
+    }
 }
 
 /// What the stages measured on a whole frame.

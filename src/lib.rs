@@ -26,5 +26,7 @@ mod backend;
 // What flows between them all.
 mod buffer;
 mod frame;
+mod pose;
+mod solve;
 
 pub use cli::main;

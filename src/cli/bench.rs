@@ -64,7 +64,8 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let single = measure(&Engine { streams: Streams::Single, ..engine }, &reel, frames)?;
     let overlapped = on_gpu.then(|| measure(&engine, &reel, frames)).transpose()?;
     let rate = overlapped.as_ref().unwrap_or(&single).frames_per_second;
-    let Timings { upload, compute, download } = single.timings.context("no frame could be searched")?.times(1e3);
+    let Timings { upload, compute, download } =
+        single.timings.context("no frame could be searched")?.times(1e3);
     let period_over_slowest = 1e3 / rate / upload.max(compute).max(download);
 
     if args.json {

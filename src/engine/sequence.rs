@@ -258,7 +258,7 @@ impl<'a> Sequence<'a> {
     fn placed(&self, origin: Origin, status: Status, state: &State) -> Record {
         let State { pose: [dx, dy], sky, noise, star_sigma, .. } = *state;
         let conditions = Some(Conditions { sky, noise, star_sigma });
-        Record { pose: Some(Pose { dx, dy }), conditions, ..self.record(origin, status) }
+        Record { pose: Some(Pose::shifted(dx, dy)), conditions, ..self.record(origin, status) }
     }
 
     fn record(&self, origin: Origin, status: Status) -> Record {

@@ -120,7 +120,7 @@ impl Night {
         let [dx, dy] = [0, 1].map(|axis| {
             drift[axis] + knock[axis] + self.scene.jitter * (normal(&mut now) - normal(&mut first))
         });
-        Pose { dx, dy }
+        Pose::shifted(dx, dy)
     }
 
     /// Where a mover is in a frame, if it shines then and is on the sensor.
@@ -130,7 +130,7 @@ impl Night {
         if age >= mover.life {
             return None;
         }
-        let Pose { dx, dy } = self.shift(frame);
+        let Pose { dx, dy, .. } = self.shift(frame);
         let [x, y] = [(0, dx), (1, dy)]
             .map(|(axis, shift)| mover.start[axis] + mover.velocity[axis] * age as f64 + shift);
         let inside = |coordinate: f64, side: usize| (0.0..=(side - 1) as f64).contains(&coordinate);

@@ -147,7 +147,7 @@ fn tracks_are_given_to_their_movers() {
         let point = |(frame, [x, y]): (u64, [f64; 2])| Point {
             frame,
             time: None,
-            detection: Detection { x: x as f32 + offset, y: y as f32, flux: 1.0, snr: 8.0 },
+            detection: Detection { x: x as f32 + offset, y: y as f32, flux: 1.0, snr: 8.0, reach: [0.0; 2] },
         };
         let points = night.path(&night.movers()[mover]).into_iter().map(point).collect();
         Track { id, points, velocity: [0.0; 2], snr: 8.0, method: "link" }

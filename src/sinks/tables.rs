@@ -110,7 +110,7 @@ impl Tables {
     }
 }
 
-fn cells(&Detection { x, y, flux, snr }: &Detection) -> [Cell<'static>; 4] {
+fn cells(&Detection { x, y, flux, snr, .. }: &Detection) -> [Cell<'static>; 4] {
     let position = |pixels: f32| Fixed(pixels.into(), POSITION_DECIMALS);
     [position(x), position(y), Measure(flux), Fixed(snr.into(), SNR_DECIMALS)]
 }

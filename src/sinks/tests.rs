@@ -8,7 +8,7 @@ use crate::buffer::Pool;
 use crate::frame::{Conditions, Detection, Image, Origin, Point, Pose, Shape, Status};
 
 const SHAPE: Shape = Shape { width: 3, height: 2 };
-const PEAK: Detection = Detection { x: 10.25, y: 0.5, flux: 1234.5, snr: 6.0 };
+const PEAK: Detection = Detection { x: 10.25, y: 0.5, flux: 1234.5, snr: 6.0, reach: [0.0; 2] };
 
 /// A scratch folder with one input file, and results in `out`.
 struct Site {
@@ -80,7 +80,7 @@ fn record(index: u64, name: &str) -> Record {
         sequence: 0,
         shape: Some(SHAPE),
         status: Status::Ok,
-        pose: Some(Pose { dx: -0.5, dy: 2.0 }),
+        pose: Some(Pose::shifted(-0.5, 2.0)),
         conditions: Some(Conditions { sky: 800.0, noise: 12.5, star_sigma: 1.5 }),
         detections: Some(vec![PEAK]),
         image: Some(Image { shape: SHAPE, bytes }),

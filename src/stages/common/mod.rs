@@ -2,7 +2,6 @@
 
 pub mod mesh;
 pub mod plane;
-pub mod solve;
 pub mod state;
 pub mod workspace;
 

@@ -91,7 +91,7 @@ impl Picker<'_> {
         let (dx, rise_x) = vertex(self.score.at(x - 1, y), peak, self.score.at(x + 1, y));
         let (dy, rise_y) = vertex(self.score.at(x, y - 1), peak, self.score.at(x, y + 1));
         let flux = (peak + rise_x + rise_y) / information.sqrt() * self.frame.state.noise;
-        Detection { x: x as f32 + dx, y: y as f32 + dy, flux, snr: peak / scatter }
+        Detection { x: x as f32 + dx, y: y as f32 + dy, flux, snr: peak / scatter, reach: [0.0; 2] }
     }
 }
 

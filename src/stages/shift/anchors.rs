@@ -8,8 +8,8 @@ use std::array::from_fn;
 use rayon::prelude::*;
 
 use crate::backend::cpu::dot;
+use crate::solve::solve;
 use crate::stages::common::plane::{CORNERS, Plane, SIDES, median};
-use crate::stages::common::solve::solve;
 use crate::stages::common::state::{Anchor, PATCH, Patch};
 
 /// Gradients are summed over blocks of this side; a candidate is 2x2 of them.

@@ -13,8 +13,8 @@ use super::recipe::{RADIUS, Recipe, TAPS};
 use super::ring::Ring;
 use super::{Config, Method};
 use crate::backend::cpu::dot;
+use crate::solve::solve;
 use crate::stages::common::plane::{Plane, at_least, or_zero};
-use crate::stages::common::solve::solve;
 use crate::stages::common::state::PATCH;
 use crate::stages::common::workspace::CpuFrame;
 

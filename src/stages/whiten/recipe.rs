@@ -6,7 +6,7 @@ use std::f32::consts::PI;
 use bytemuck::{Pod, Zeroable};
 
 use super::{Config, Method};
-use crate::stages::common::solve::solve;
+use crate::solve::solve;
 use crate::stages::common::state::State;
 
 /// The longest history.

@@ -225,7 +225,7 @@ fn an_endless_object_is_reported_in_pieces_as_it_goes() {
 fn absurd_detections_are_ignored() {
     assert_clean(score_edited(&Sky::default(), &Config::default(), |record| {
         for value in [f32::NAN, f32::INFINITY, f32::MAX, -1.0, 0.0] {
-            let sound = Detection { x: 9.0, y: 9.0, flux: 1.0, snr: 5.0 };
+            let sound = Detection { x: 9.0, y: 9.0, flux: 1.0, snr: 5.0, reach: [0.0; 2] };
             let absurd = [Detection { x: value, ..sound }, Detection { snr: value, ..sound }];
             record.detections.as_mut().unwrap().extend(absurd);
         }

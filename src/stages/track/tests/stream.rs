@@ -119,12 +119,13 @@ impl Stream {
         let index = self.poses.len() as u64;
         let time = (self.sky.time)(index);
         let [dx, dy] = self.scattered([self.sky.drift * time, 0.0], self.sky.jitter);
-        self.poses.push(Pose { dx, dy });
+        self.poses.push(Pose::shifted(dx, dy));
         let mut peaks = self.sky_peaks(index);
         peaks.iter_mut().for_each(|(at, _)| *at = [at[0] + dx, at[1] + dy]);
         peaks.extend(self.sensor_peaks());
         peaks.retain(|&(_, snr)| snr >= THRESHOLD);
         let detection = |&([x, y], snr): &(Vector, f64)| Detection {
+            reach: [0.0; 2],
             x: x as f32,
             y: y as f32,
             flux: 1.0,
@@ -137,7 +138,7 @@ impl Stream {
             sequence: 0,
             shape: Some(Shape { width: self.sky.side, height: self.sky.side }),
             status: Status::Ok,
-            pose: Some(Pose { dx, dy }),
+            pose: Some(Pose::shifted(dx, dy)),
             conditions: Some(Conditions { sky: 800.0, noise: 30.0, star_sigma: STAR_SIGMA as f32 }),
             detections: Some(peaks.iter().map(detection).collect()),
             image: None,
