@@ -20,6 +20,7 @@ constexpr int TILE = 32;
 constexpr int PATCH = 16;
 constexpr int MAX_ANCHORS = 256;
 constexpr int CELL = 32;
+constexpr int TERMS = 10;
 constexpr float PI = 3.14159265f;
 
 // src/stages/common/state.rs
@@ -31,6 +32,11 @@ struct Anchor {
     float gain[PATCH * PATCH];
     float offset[2][PATCH * PATCH];
     float blur[PATCH * PATCH];
+};
+
+struct Bend {
+    u32 degree;
+    float coefficients[2][TERMS];
 };
 
 struct Reference {
@@ -47,10 +53,11 @@ struct Cue {
     int opening;
     u32 lesson;
     float noise_floor;
-    u32 padding;
+    Bend bend_hint;
 };
 
-enum Verdict : u32 { CLEAR, LOST, STALE };
+enum Verdict : u32 { CLEAR, LOST, STALE, BLIND };
+enum Pass : u32 { SURVEY_PASS, PRIME_PASS, SEARCH_PASS, REBASE_PASS };
 
 struct State {
     Cue cue;
@@ -58,7 +65,10 @@ struct State {
     float steps[3][2];
     Verdict verdict;
     float sky, noise, star_sigma, transparency;
+    float usual_noise, usual_transparency;
     u32 peaks;
+    Bend bend;
+    u32 padding;
 };
 
 struct Sighting {
@@ -75,7 +85,7 @@ struct Detection {
 };
 
 static_assert(sizeof(Anchor) == 5132);
-static_assert(sizeof(State) == 144);
+static_assert(sizeof(State) == 320);
 static_assert(sizeof(Sighting) == 20);
 
 // Numbers
@@ -122,15 +132,15 @@ struct Mesh {
     Axis across, down;
     Cell *measured, *cells, *typical;
 
+    DEVICE Cell along(Between column, int row) const {
+        const float2* cell = reinterpret_cast<const float2*>(cells) + row * across.cells;
+        float2 before = __ldg(cell + column.before), after = __ldg(cell + column.after);
+        return column.blend({before.x, before.y}, {after.x, after.y});
+    }
+
     DEVICE Cell at(int x, int y) const {
         Between column = across.locate(x), row = down.locate(y);
-        const float2* grid = reinterpret_cast<const float2*>(cells);
-        auto cell = [&](int i, int j) {
-            float2 pair = __ldg(grid + j * across.cells + i);
-            return Cell{pair.x, pair.y};
-        };
-        auto along = [&](int j) { return column.blend(cell(column.before, j), cell(column.after, j)); };
-        return row.blend(along(row.before), along(row.after));
+        return row.blend(along(column, row.before), along(column, row.after));
     }
 };
 
@@ -172,7 +182,7 @@ struct Plane {
 struct Frame {
     int width, height;
     State* state;
-    float *image, *guide_image;
+    float *arrived, *image, *guide_image;
     Mesh sky;
     const Anchor* anchors;
     Sighting* sightings;
@@ -181,6 +191,7 @@ struct Frame {
     Detection* detections;
 
     DEVICE bool halted() const { return state->verdict != CLEAR; }
+    DEVICE bool bent() const { return state->bend.degree > 0; }
     DEVICE Plane plane(const float* pixels) const { return {pixels, width, height}; }
 };
 
@@ -198,10 +209,35 @@ struct Tile {
     int left, top;  // of the block
     int x, y;       // of this thread's first pixel
 
-    DEVICE explicit Tile(int width) {
+    DEVICE explicit Tile(int width, int index = blockIdx.x) {
         int across = (width + TILE - 1) / TILE;
-        left = blockIdx.x % across * TILE, top = blockIdx.x / across * TILE;
+        left = index % across * TILE, top = index / across * TILE;
         x = left + lane(), y = top + warp() * STRIP;
+    }
+};
+
+// Shares a plane's tiles among however many blocks there are. A kernel that is seldom needed can
+// then be launched with few, and costs little when it returns at once.
+template <class Visit>
+DEVICE void for_each_tile(int width, int height, Visit visit) {
+    int tiles = (width + TILE - 1) / TILE * ((height + TILE - 1) / TILE);
+    for (int index = blockIdx.x; index < tiles; index += gridDim.x) visit(index);
+}
+
+// A mesh down a thread's strip. Cells are taller than strips, so three rows of them cover it.
+struct MeshStrip {
+    Axis down;
+    int top, first;
+    Cell rows[3];
+
+    DEVICE MeshStrip(const Mesh& mesh, int x, int top) : down(mesh.down), top(top), first(down.locate(top).before) {
+        Between column = mesh.across.locate(x);
+        for (int n = 0; n < 3; n++) rows[n] = mesh.along(column, min(first + n, down.cells - 1));
+    }
+
+    DEVICE Cell at(int j) const {
+        Between row = down.locate(top + j);
+        return row.before == first ? row.blend(rows[0], rows[1]) : row.blend(rows[1], rows[2]);
     }
 };
 
@@ -222,6 +258,14 @@ DEVICE T warp_sum(T value) {
     return value;
 }
 
+// Every lane gets the largest; blanks don't count.
+DEVICE float warp_max(float value) {
+    for (int distance = WARP / 2; distance > 0; distance /= 2) value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, distance));
+    return value;
+}
+
+DEVICE int lowest_bit(u32 bits) { return __ffs(bits) - 1; }
+
 // Replaces each of a thread's values by its sum over the block. Every thread must call it.
 template <int N>
 DEVICE void block_sums(float (&values)[N]) {
@@ -235,52 +279,51 @@ DEVICE void block_sums(float (&values)[N]) {
     for (int n = 0; n < N; n++) values[n] = warp_sum(lane() < blockDim.x / WARP ? partial[n][lane()] : 0);
 }
 
-// The median of the values that the first `count` of THREADS threads hold, blanks aside: the upper
-// one of an even number, or blank. Every thread must call it, and gets the result.
-DEVICE float block_median(float value, int count) {
-    __shared__ __align__(16) float values[THREADS];
-    __shared__ float median;
-    int me = threadIdx.x;
-    if (me >= count) value = blank();
-    __syncthreads();
-    values[me] = value;
-    int known = __syncthreads_count(!isnan(value)), below = 0;
-    if (!isnan(value)) {
-#pragma unroll 4
-        for (int other = 0; other < count; other += 4) {
-            float4 four = *reinterpret_cast<float4*>(values + other);
-            auto precedes = [&](float theirs, int index) { return theirs < value || (theirs == value && index < me); };
-            below += precedes(four.x, other) + precedes(four.y, other + 1) + precedes(four.z, other + 2) +
-                     precedes(four.w, other + 3);
-        }
-        if (below == known / 2) median = value;
+// The median of the threads' values, blanks aside: the upper one of an even number, or blank.
+// It is settled bit by bit, with one counting barrier each. Every thread must call it, and gets it.
+DEVICE float block_median(float value) {
+    constexpr u32 SIGN = 0x80000000;
+    u32 bits = __float_as_uint(value), ordered = isnan(value) ? ~0u : bits & SIGN ? ~bits : bits | SIGN, median = 0;
+    int rank = __syncthreads_count(!isnan(value)) / 2;
+#pragma unroll
+    for (u32 bit = SIGN; bit; bit >>= 1) {
+        if (__syncthreads_count(ordered < (median | bit)) <= rank) median |= bit;
     }
-    __syncthreads();
-    return known > 0 ? median : blank();
+    return __uint_as_float(median & SIGN ? median ^ SIGN : ~median);
 }
 
 // Solves `n` symmetric positive-definite equations in shared memory, each a row of n + 1 numbers,
-// and leaves the solution in the last column. False when they are singular. Every thread must call it.
+// and leaves the solution in the last column. False when they are singular. Every thread must call
+// it. Each keeps one column of up to ROWS rows in registers; per step, only the pivot's row and
+// column go through shared memory. The block needs (n + 1) * n / ROWS threads.
+template <int ROWS>
 DEVICE bool solve(double* rows, int n) {
-    int stride = n + 1;
+    int stride = n + 1, column = threadIdx.x % stride, first = threadIdx.x / stride * ROWS;
+    double mine[ROWS];
+    __syncthreads();
+    for (int k = 0; k < ROWS; k++) mine[k] = first + k < n ? rows[(first + k) * stride + column] : 0;
     for (int step = 0; step < n; step++) {
-        __syncthreads();
         double pivot = rows[step * stride + step];
         if (!(pivot > 0)) return false;
-        double inverse = __drcp_rn(pivot);
-        // Neither the pivot's row nor its column is written, so one barrier per step is enough.
-        for (int i = warp(); i < n; i += blockDim.x / WARP) {
-            if (i == step) continue;
-            double factor = rows[i * stride + step] * inverse;
-            for (int j = step + 1 + lane(); j <= n; j += WARP) rows[i * stride + j] -= factor * rows[step * stride + j];
+        if (column > step && first < n) {
+            // Newton's steps are several times quicker than a division.
+            double inverse = __frcp_rn(float(pivot));
+            for (int round = 0; round < 2; round++) inverse += inverse * (1 - pivot * inverse);
+            double scaled = rows[step * stride + column] * inverse, factors[ROWS];
+            for (int k = 0; k < ROWS; k++) factors[k] = rows[min(first + k, n - 1) * stride + step];
+            for (int k = 0; k < ROWS; k++) {
+                int row = first + k;
+                if (row == step || row >= n) continue;
+                mine[k] -= factors[k] * scaled;
+                if (row == step + 1 || column == step + 1) rows[row * stride + column] = mine[k];
+            }
         }
+        __syncthreads();
     }
-    __syncthreads();
     bool finite = true;
-    if (threadIdx.x < n) {
-        double* row = rows + threadIdx.x * stride;
-        row[n] /= row[threadIdx.x];
-        finite = isfinite(row[n]);
+    for (int k = 0; k < ROWS; k++) {
+        int row = first + k;
+        if (column == n && row < n) finite &= isfinite(rows[row * stride + n] = mine[k] / rows[row * stride + row]);
     }
     return __syncthreads_and(finite);
 }

@@ -10,6 +10,7 @@ constexpr int SAMPLES = 4;
 struct Arrival {
     Cue cue;
     const void* raw;
+    int pixels;
     Sample sample;
     float scale, zero;
     int blank;
@@ -53,7 +54,7 @@ DEVICE float4 convert(const Arrival& arrival, int group) {
 // writes 4 per pixel. A halted line keeps its frame, for the host to look at.
 KERNEL frame_arrive(Frame frame, Arrival arrival) {
     if (!arrival.cue.resume && frame.halted()) return;
-    int group = global_thread(), first = group * SAMPLES, pixels = frame.width * frame.height;
+    int group = global_thread(), first = group * SAMPLES, pixels = arrival.pixels;
     if (group == 0) {
         frame.state->cue = arrival.cue;
         frame.state->peaks = 0;
@@ -62,11 +63,11 @@ KERNEL frame_arrive(Frame frame, Arrival arrival) {
     if (first >= pixels) return;
     float4 values = convert(arrival, group);
     if (first + SAMPLES <= pixels) {
-        reinterpret_cast<float4*>(frame.image)[group] = values;
+        reinterpret_cast<float4*>(frame.arrived)[group] = values;
     } else {
-        frame.image[first] = values.x;
-        if (first + 1 < pixels) frame.image[first + 1] = values.y;
-        if (first + 2 < pixels) frame.image[first + 2] = values.z;
+        frame.arrived[first] = values.x;
+        if (first + 1 < pixels) frame.arrived[first + 1] = values.y;
+        if (first + 2 < pixels) frame.arrived[first + 2] = values.z;
     }
 }
 

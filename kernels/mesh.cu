@@ -24,9 +24,7 @@ struct Measurement {
 DEVICE float warp_ranked(float value, int rank) {
     int below = 0;
     for (int other = 0; other < WARP; other++) below += __shfl_sync(ALL_LANES, value, other) < value;
-    float best = below <= rank ? value : blank();
-    for (int distance = WARP / 2; distance > 0; distance /= 2) best = fmaxf(best, __shfl_xor_sync(ALL_LANES, best, distance));
-    return best;
+    return warp_max(below <= rank ? value : blank());
 }
 
 // One warp per cell, each lane with one column in registers. Reads each pixel once.
@@ -81,8 +79,8 @@ KERNEL mesh_finish(Frame frame, Measurement job) {
     if (frame.halted()) return;
     const Mesh& mesh = job.mesh;
     int cells = mesh.across.cells * mesh.down.cells, count = min(cells, SUMMARY_CELLS), me = threadIdx.x;
-    Cell sample = me < count ? mesh.measured[usize(me) * cells / count + me * 7 % (cells / count)] : Cell{};
-    Cell typical = {block_median(sample.level, count), block_median(sample.noise, count)};
+    Cell sample = me < count ? mesh.measured[usize(me) * cells / count + me * 7 % (cells / count)] : Cell{blank(), blank()};
+    Cell typical = {block_median(sample.level), block_median(sample.noise)};
     if (isnan(typical.level)) typical = {0, job.floor(frame)};
 
     int index = global_thread();

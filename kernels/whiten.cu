@@ -6,3 +6,4 @@
 #include "whiten/fit.cuh"
 #include "whiten/subtract.cuh"
 #include "whiten/variance.cuh"
+#include "whiten/absorb.cuh"

@@ -26,6 +26,7 @@ mod backend;
 // What flows between them all.
 mod buffer;
 mod frame;
+mod layout;
 mod pose;
 mod solve;
 

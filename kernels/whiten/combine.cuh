@@ -1,6 +1,10 @@
 // One image of the history, in the frame's own pixel grid.
 #pragma once
+#include "bend.cuh"
 #include "whiten/ring.cuh"
+
+// For a bent frame it passes through the residual's plane, which is still free, and `whiten_bend`.
+DEVICE float* combined(const Frame& frame, const Whiten& stage) { return frame.bent() ? stage.residual : stage.model; }
 
 // Tiled. Reads 5 bytes per pixel and writes 4, whatever the history's length.
 KERNEL whiten_mean(Frame frame, Whiten stage) {
@@ -14,7 +18,8 @@ KERNEL whiten_mean(Frame frame, Whiten stage) {
         float sum = quantum * stage.sum[cell];
         means[j] = count > 0 ? __fdividef(sum, count) : blank();
     }
-    for (int j = 0; j < STRIP && tile.y + j < frame.height; j++) stage.model[(tile.y + j) * frame.width + tile.x] = means[j];
+    float* model = combined(frame, stage);
+    for (int j = 0; j < STRIP && tile.y + j < frame.height; j++) model[(tile.y + j) * frame.width + tile.x] = means[j];
 }
 
 // Tiled. Reads every slot. One that is blank at a pixel takes the others' mean there.
@@ -30,7 +35,7 @@ KERNEL whiten_weighted(Frame frame, Whiten stage) {
             int value = stage.slots[slot * ring.cells() + cell];
             if (stage.recipe->filled(slot)) sum += stage.recipe->weights[slot] * (value == 0 ? mean : value);
         }
-        stage.model[y * frame.width + tile.x] = isnan(mean) ? blank() : frame.state->cue.reference.quantum * sum;
+        combined(frame, stage)[y * frame.width + tile.x] = isnan(mean) ? blank() : frame.state->cue.reference.quantum * sum;
     }
 }
 
@@ -81,6 +86,17 @@ KERNEL whiten_median(Frame frame, Whiten stage) {
         frames++;
     }
     for (int j = 0; j < STRIP && tile.x < frame.width && tile.y + j < frame.height; j++) {
-        stage.model[(tile.y + j) * frame.width + tile.x] = frame.state->cue.reference.quantum * median_of(aligned[j], frames);
+        combined(frame, stage)[(tile.y + j) * frame.width + tile.x] = frame.state->cue.reference.quantum * median_of(aligned[j], frames);
     }
+}
+
+// Any grid.
+KERNEL whiten_bend(Frame frame, Whiten stage) {
+    if (frame.halted() || !frame.bent()) return;
+    for_each_tile(frame.width, frame.height, [&](int index) {
+        Tile tile(frame.width, index);
+        for (int y = tile.y; y < min(tile.y + STRIP, frame.height) && tile.x < frame.width; y++) {
+            stage.model[y * frame.width + tile.x] = resampled(frame, stage.residual, BEND, tile.x, y);
+        }
+    });
 }

@@ -1,5 +1,6 @@
 // Weighted least squares for the kernel's taps, or the slots' weights, on the anchors' stamps.
 #pragma once
+#include "bend.cuh"
 #include "whiten/ring.cuh"
 
 constexpr int STAMP = 12;
@@ -11,6 +12,7 @@ constexpr float LINEAR_RANGE = 0.9f;
 constexpr float INTRUDER_SIGMA = 6.0f;
 constexpr float INTRUDER_SHARE = 0.75f;
 constexpr int SOLVER_THREADS = 1024;
+constexpr int SOLVER_ROWS = 5;
 
 // The square that is fitted around an anchor.
 struct Stamp {
@@ -76,8 +78,12 @@ KERNEL whiten_stamp_sums(Frame frame, Whiten stage) {
         } else {
             Ring ring(frame, stage);
             for (int slot = 0; slot < n; slot++) {
-                int stored = stage.slots[slot * ring.cells() + ring.cell(x, y)];
-                float term = !recipe.filled(slot) ? 0 : stored == 0 ? mean : stored * state.cue.reference.quantum * per_sigma;
+                auto read = [&](int u, int v) {
+                    int stored = stage.slots[slot * ring.cells() + ring.cell(u, v)];
+                    return stored == 0 ? blank() : stored;
+                };
+                float stored = frame.bent() ? sample(frame, read, source_of(frame, BEND, x, y)) : read(x, y);
+                float term = !recipe.filled(slot) ? 0 : isnan(stored) ? mean : stored * state.cue.reference.quantum * per_sigma;
                 target -= priors[slot] * (columns[slot][me] = term);
             }
         }
@@ -128,7 +134,7 @@ KERNEL __launch_bounds__(SOLVER_THREADS) whiten_solve(Frame frame, Whiten stage)
     __shared__ double system[MAX_HISTORY * (MAX_HISTORY + 1)];
     int me = threadIdx.x, n = stage.unknowns;
     for (int entry = me; entry < n * (n + 1); entry += SOLVER_THREADS) system[entry] = stage.system[entry];
-    if (!solve(system, n) || me >= n) return;
+    if (!solve<SOLVER_ROWS>(system, n) || me >= n) return;
     float* fitted = stage.method == MATCHED ? &stage.recipe->kernel[me / TAPS][me % TAPS] : &stage.recipe->weights[me];
     *fitted += float(system[me * (n + 1) + n]);
 }

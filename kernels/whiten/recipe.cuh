@@ -20,7 +20,7 @@ struct Recipe {
     Entry entries[MAX_HISTORY];
     float weights[MAX_HISTORY];
     float kernel[TAPS][TAPS];
-    int offset[2];
+    int first_cell[2];
     float fraction[2];
     int window[2], last_window[2];
     u32 slot, head, frames;
@@ -43,8 +43,15 @@ struct Whiten {
     Mesh leftover;
     double ridge;
     Method method;
-    u32 history, degree, hold, unknowns, searched;
+    u32 history, degree, hold, unknowns;
+    Pass pass;
+    u32 moved_slot;
 };
+
+DEVICE int modulo(int value, int length) {
+    int rest = value % length;
+    return rest < 0 ? rest + length : rest;
+}
 
 // One of the taps that sample a row `offset` pixels to the right of their centre.
 DEVICE float lanczos(float offset, int wanted) {
@@ -77,7 +84,7 @@ DEVICE float polynomial_weight(const Whiten& stage, bool filled, const float (&l
         for (int slot = 0; slot < stage.history && j < terms; slot++) sum += rows[slot][i] * rows[slot][j];
         system[me] = sum;
     }
-    if (!solve(system, terms) || me >= MAX_HISTORY) return otherwise;
+    if (!solve<1>(system, terms) || me >= MAX_HISTORY) return otherwise;
     double weight = 0;
     for (int term = 0; term < terms; term++) weight += rows[me][term] * system[term * (terms + 1) + terms];
     return weight;
@@ -97,7 +104,8 @@ KERNEL whiten_begin(Frame frame, Whiten stage) {
         float fraction = state.pose[axis] - offset;
         lag[axis] = entry.fraction[axis] - fraction;
         if (me > 0) continue;
-        recipe.offset[axis] = offset, recipe.fraction[axis] = fraction;
+        recipe.first_cell[axis] = modulo(-offset, (axis ? frame.height : frame.width) + SLACK);
+        recipe.fraction[axis] = fraction;
         recipe.last_window[axis] = recipe.window[axis];
         recipe.window[axis] = clamp(recipe.window[axis], -offset - SLACK, -offset);
     }

@@ -4,11 +4,6 @@
 
 constexpr float LARGEST_VALUE = 16777216.0f;
 
-DEVICE int modulo(int value, int length) {
-    int rest = value % length;
-    return rest < 0 ? rest + length : rest;
-}
-
 // Maps between the current frame's pixels and the ring's cells.
 struct Ring {
     int width, height;
@@ -16,7 +11,7 @@ struct Ring {
 
     DEVICE Ring(const Frame& frame, const Whiten& stage)
         : width(frame.width + SLACK), height(frame.height + SLACK),
-          left(modulo(-stage.recipe->offset[0], width)), top(modulo(-stage.recipe->offset[1], height)) {}
+          left(stage.recipe->first_cell[0]), top(stage.recipe->first_cell[1]) {}
 
     DEVICE usize cells() const { return usize(width) * height; }
 
@@ -34,7 +29,7 @@ DEVICE int quantise(float quanta) {
 }
 
 // Any grid. Wipes the cells that have come into view, and takes an opening frame's own share out.
-// Where the two meet they write the same zeros, so an opening frame's thread does both in turn.
+// One thread does both for a cell, so that they can't race.
 KERNEL whiten_uncover(Frame frame, Whiten stage) {
     if (frame.halted()) return;
     const Recipe& recipe = *stage.recipe;
@@ -50,7 +45,7 @@ KERNEL whiten_uncover(Frame frame, Whiten stage) {
     };
     usize threads = gridDim.x * blockDim.x;
 
-    if (stage.searched && frame.state->cue.opening >= 0) {
+    if (stage.pass == SEARCH_PASS && frame.state->cue.opening >= 0) {
         int* own = stage.slots + recipe.slot * ring.cells();
         for (usize cell = global_thread(); cell < ring.cells(); cell += threads) {
             int column = cell % ring.width, row = cell / ring.width;
@@ -64,49 +59,5 @@ KERNEL whiten_uncover(Frame frame, Whiten stage) {
     }
     for (usize n = global_thread(); n < usize(entering[1]) * ring.width; n += threads) {
         wipe((first[1] + n / ring.width) % ring.height * ring.width + n % ring.width);
-    }
-}
-
-// Tiled over the ring's shape, in the frame's coordinates. Reads 15 bytes per cell and writes 8;
-// counts and masks seldom change.
-KERNEL whiten_absorb(Frame frame, Whiten stage) {
-    Ring ring(frame, stage);
-    Tile tile(ring.width);
-    if (frame.halted() || tile.x >= ring.width) return;
-    Recipe& recipe = *stage.recipe;
-    if (global_thread() == 0) {
-        recipe.entries[recipe.slot] = {{recipe.fraction[0], recipe.fraction[1]}, frame.state->transparency};
-        recipe.head = (recipe.slot + 1) % stage.history;
-    }
-    Plane input = frame.plane(stage.input);
-    int* slot = stage.slots + recipe.slot * ring.cells();
-    float per_quantum = 1 / frame.state->cue.reference.quantum;
-
-    float pixels[STRIP];
-    int old[STRIP], sum[STRIP], held[STRIP], masked[STRIP];
-    for (int j = 0; j < STRIP; j++) {
-        int x = tile.x, y = min(tile.y + j, ring.height - 1);
-        usize cell = ring.cell(x, y);
-        old[j] = slot[cell], sum[j] = stage.sum[cell], held[j] = stage.held[cell];
-        pixels[j] = input.at_or_blank(x, y);
-        masked[j] = input.holds(x, y) && frame.mask[y * frame.width + x];
-    }
-#pragma unroll
-    for (int j = 0; j < STRIP; j++) {
-        int x = tile.x, y = tile.y + j, value = 0;
-        if (y >= ring.height) break;
-        usize cell = ring.cell(x, y);
-        if (input.holds(x, y)) {
-            float pixel = isnan(pixels[j]) ? input.estimate(x, y) : pixels[j];
-            value = quantise((pixel - frame.sky.at(x, y).level) * per_quantum);
-            int now_held = masked[j] ? min(held[j] + 1, 255) : 0;
-            if (stage.searched && now_held != held[j]) stage.held[cell] = now_held;
-            if (stage.searched && masked[j] && now_held <= stage.hold) {
-                float residual = frame.image[y * frame.width + x];
-                if (!isnan(residual)) value = quantise(value - residual * per_quantum);
-            }
-        }
-        slot[cell] = value, stage.sum[cell] = sum[j] + (value - old[j]);
-        if ((value != 0) != (old[j] != 0)) stage.count[cell] += value != 0 ? 1 : -1;
     }
 }

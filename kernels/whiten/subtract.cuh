@@ -30,9 +30,10 @@ KERNEL whiten_subtract(Frame frame, Whiten stage) {
             for (int j = 0; j < STRIP; j++) predictions[j] += kernel[across][down] * column[j + down];
         }
     }
+    MeshStrip sky(frame.sky, tile.x, tile.y);
 #pragma unroll
     for (int j = 0; j < STRIP; j++) {
         int x = tile.x, y = tile.y + j;
-        if (source.holds(x, y)) stage.residual[y * frame.width + x] = pixels[j] - frame.sky.at(x, y).level - predictions[j];
+        if (source.holds(x, y)) stage.residual[y * frame.width + x] = pixels[j] - sky.at(j).level - predictions[j];
     }
 }

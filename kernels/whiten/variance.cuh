@@ -94,12 +94,13 @@ KERNEL whiten_finish(Frame frame, Whiten stage) {
     float mismatch = fmaxf(MISMATCH_MARGIN * recipe.mismatch, LEAST_MISMATCH);
 
     float residuals[STRIP], inverses[STRIP];
+    MeshStrip leftovers(stage.leftover, tile.x, tile.y);
 #pragma unroll
     for (int j = 0; j < STRIP; j++) {
         int x = tile.x, y = min(tile.y + j, frame.height - 1);
         StarLight star = StarLight::at(frame.plane(stage.model), x, y, recipe.gain * per_sigma);
-        Cell leftover = stage.leftover.at(x, y);
-        float sky = usual * square(leftover.noise * per_sigma) * (1 + __fdividef(1, stage.count[ring.cell(x, y)]));
+        Cell leftover = leftovers.at(j);
+        float sky = usual * square(leftover.noise * per_sigma) * (1 + __fdividef(1, max(stage.count[ring.cell(x, y)], 1)));
         float error = star.glare * (star.whole ? mismatch : fmaxf(mismatch, EDGE_MISMATCH));
         float residual = stage.residual[y * frame.width + x] - leftover.level;
         inverses[j] = __fdividef(1, sky + photon * star.light + error * error);

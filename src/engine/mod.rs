@@ -9,6 +9,7 @@
 
 mod boundaries;
 mod line;
+mod records;
 mod sequence;
 
 use std::sync::Arc;
@@ -48,6 +49,7 @@ impl From<Input> for Arrival {
 }
 
 /// One result. Frames come in input order, and a track some time after its last frame.
+#[expect(clippy::large_enum_variant, reason = "nearly every event is a frame")]
 pub enum Event {
     /// A frame has been through the pixel stages.
     Frame(Record),
@@ -113,7 +115,7 @@ impl<'a> Engine<'a> {
             to_linker.send(record).ok().context("the linker has stopped")
         };
         for number in 0.. {
-            let Some(shape) = queue.start_sequence(&mut |origin| emit(sequence::unreadable(origin), None))?
+            let Some(shape) = queue.start_sequence(&mut |origin| emit(records::unreadable(origin), None))?
             else {
                 break;
             };

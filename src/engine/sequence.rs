@@ -4,18 +4,21 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use anyhow::Result;
-use tracing::{debug, info, warn};
+use tracing::{debug, info};
 
 use super::Engine;
 use super::boundaries::{Item, Queue};
 use super::line::{self, Job, Line, Outcome};
+use super::records::Recorder;
 use crate::backend::cuda::Timings;
-use crate::frame::{Conditions, Origin, Pose, RawImage, Record, Shape, Status};
+use crate::frame::{Encoding, Origin, Pose, RawImage, Record, Shape, Status};
+use crate::layout::Layout;
 use crate::stages::common::Pass;
+use crate::stages::common::bend::Bend;
 use crate::stages::common::plane::Plane;
 use crate::stages::common::state::{Cue, State, Verdict};
-use crate::stages::shift::{Advice, Guide, lesson};
-use crate::stages::{Config, shift};
+use crate::stages::shift::{Advice, Guide, Range, lesson};
+use crate::stages::{Config, calibrate, shift};
 
 /// Frames that fill the history before any is searched.
 const OPENING: usize = 8;
@@ -28,6 +31,7 @@ const ROUNDING_NOISE: f32 = 0.29;
 pub type Emit<'a> = &'a mut dyn FnMut(Record, Option<Timings>) -> Result<()>;
 
 /// How a frame's passage ended.
+#[expect(clippy::large_enum_variant, reason = "nearly every frame is placed")]
 enum Ending {
     Placed(Outcome),
     Blind,
@@ -35,47 +39,52 @@ enum Ending {
 }
 
 /// A frame of the opening, waiting for its turn.
+#[expect(clippy::large_enum_variant, reason = "there are only a handful")]
 enum Opened {
-    Primed { origin: Origin, image: Arc<RawImage>, slot: usize, state: State },
+    Primed { origin: Origin, image: Arc<RawImage>, slot: usize, state: State, pose: Option<Pose> },
     Skipped(Origin, Status),
 }
 
 /// The stages and the history of one sequence.
 pub struct Sequence<'a> {
-    number: u32,
-    shape: Shape,
+    layout: Layout,
     line: Box<dyn Line>,
     guide: Guide,
+    recorder: Recorder,
+    calibration: Option<&'a calibrate::Config>,
+    /// Whether there is a `shift`.
+    follows: bool,
     /// `whiten.history`, if there is that stage.
     history: Option<usize>,
     /// The index of its first frame.
     first: u64,
     halted: bool,
-    warned_of_overflow: bool,
     emit: Emit<'a>,
 }
 
 impl<'a> Sequence<'a> {
     /// Allocates the stages.
-    pub fn new(engine: &Engine, number: u32, shape: Shape, emit: Emit<'a>) -> Result<Self> {
-        let (mut guide, mut history) = (Guide::new(&shift::Config::default()), None);
+    pub fn new(engine: &Engine<'a>, number: u32, shape: Shape, emit: Emit<'a>) -> Result<Self> {
+        let (mut calibration, mut shift, mut history) = (None, None, None);
         for stage in &engine.plan.stages {
             match stage {
-                Config::Shift(config) => guide = Guide::new(config),
+                Config::Calibrate(config) => calibration = Some(config),
+                Config::Shift(config) => shift = Some(config),
                 Config::Whiten(config) => history = Some(config.history as usize),
                 _ => {}
             }
         }
-        let line = line::build(engine, shape)?;
+        let layout = calibration.map_or(Ok(Layout::whole(shape)), |config| config.layout(shape))?;
         Ok(Self {
-            number,
-            shape,
-            line,
-            guide,
+            layout,
+            line: line::build(engine, &layout)?,
+            guide: Guide::new(shift.unwrap_or(&shift::Config::default())),
+            recorder: Recorder::new(number, layout),
+            calibration,
+            follows: shift.is_some(),
             history,
             first: 0,
             halted: false,
-            warned_of_overflow: false,
             emit,
         })
     }
@@ -118,7 +127,13 @@ impl<'a> Sequence<'a> {
             let outcome = self.run_alone(job.clone())?;
             match self.settle(job, &item.origin, outcome)? {
                 Ending::Placed(Outcome { state, .. }) => {
-                    opened.push(Opened::Primed { origin: item.origin, image, slot, state });
+                    opened.push(Opened::Primed {
+                        origin: item.origin,
+                        image,
+                        slot,
+                        state,
+                        pose: self.pose(&state),
+                    });
                     slot += 1;
                 }
                 Ending::NewField if !opened.is_empty() => cut(queue, item),
@@ -132,12 +147,18 @@ impl<'a> Sequence<'a> {
     fn revisit(&mut self, frame: Opened, short: bool) -> Result<()> {
         match frame {
             Opened::Skipped(origin, status) => self.skip(origin, status),
-            Opened::Primed { origin, state, .. } if short => {
-                self.send(self.placed(origin, Status::Short, &state), None)
+            Opened::Primed { origin, state, pose, .. } if short => {
+                (self.emit)(self.recorder.placed(origin, Status::Short, &state, pose), None)
             }
-            Opened::Primed { origin, image, slot, state } => {
+            Opened::Primed { origin, image, slot, state, .. } => {
                 let mut job = self.job(&image, Pass::Search, origin.index);
-                job.cue = Cue { opening: slot as i32, hint: state.pose, hinted: 1, ..job.cue };
+                job.cue = Cue {
+                    opening: slot as i32,
+                    hint: state.pose,
+                    bend_hint: state.bend,
+                    hinted: 1,
+                    ..job.cue
+                };
                 let outcome = self.run_alone(job.clone())?;
                 match self.settle(job, &origin, outcome)? {
                     Ending::Placed(outcome) => self.deliver(origin, Outcome { timings: None, ..outcome }),
@@ -187,36 +208,47 @@ impl<'a> Sequence<'a> {
         let mut guesses = None;
         while outcome.state.halted() {
             self.halted = true;
-            let (state, pixels) = (&outcome.state, self.line.halted_image()?);
-            let image = Plane::new(pixels, self.shape);
+            let state = outcome.state;
             debug!(frame = origin.index, verdict = ?state.verdict, "the line has halted");
+            if state.verdict == Verdict::BLIND {
+                return Ok(Ending::Blind);
+            }
+            let range = self.range(&job.image.encoding);
+            let image = Plane::new(self.line.halted_image()?, self.layout.shape);
             let (advice, hint) = if state.verdict == Verdict::STALE {
-                (self.guide.renew(image, state, &job.image.encoding, origin.index), state.pose)
+                (self.guide.renew(image, &state, range, origin.index), state.pose)
             } else {
-                match guesses.get_or_insert_with(|| self.guide.search(image, state).into_iter()).next() {
+                match guesses.get_or_insert_with(|| self.guide.search(image, &state).into_iter()).next() {
                     Some(guess) => (Advice::Retry, guess),
-                    None => (self.guide.give_up(image, state, origin.index), state.pose),
+                    None => (self.guide.give_up(image, &state, origin.index), state.pose),
                 }
             };
-            match advice {
+            let bend_hint = match advice {
                 Advice::Blind => return Ok(Ending::Blind),
                 Advice::NewField => return Ok(Ending::NewField),
-                Advice::Retry => self.line.set_anchors(self.guide.anchors())?,
-            }
-            job.cue = Cue {
-                opening: job.cue.opening,
-                hint,
-                hinted: 1,
-                ..self.job(&job.image, job.pass, origin.index).cue
+                Advice::Retry => state.bend,
+                Advice::Rebase => {
+                    self.run_alone(self.job(&job.image, Pass::Rebase, origin.index))?;
+                    Bend::default()
+                }
             };
+            self.line.set_anchors(self.guide.anchors())?;
+            let fresh = self.job(&job.image, job.pass, origin.index).cue;
+            job.cue = Cue { opening: job.cue.opening, hint, bend_hint, hinted: 1, ..fresh };
             outcome = self.run_alone(job.clone())?;
         }
         Ok(Ending::Placed(outcome))
     }
 
+    fn range(&self, encoding: &Encoding) -> Range {
+        let largest =
+            self.calibration.map_or(encoding.largest(), |config| config.ceiling(encoding.largest()));
+        Range { step: encoding.step(), largest }
+    }
+
     fn job(&self, image: &Arc<RawImage>, pass: Pass, index: u64) -> Job {
-        let reference = self.guide.reference(index);
-        let noise_floor = (ROUNDING_NOISE * image.encoding.step()).max(4.0 * reference.quantum).max(1e-30);
+        let (reference, rounding) = (self.guide.reference(index), ROUNDING_NOISE * image.encoding.step());
+        let noise_floor = (rounding / self.layout.bin as f32).max(4.0 * reference.quantum).max(1e-30);
         Job {
             image: Arc::clone(image),
             pass,
@@ -234,35 +266,17 @@ impl<'a> Sequence<'a> {
         self.line.collect()
     }
 
-    fn deliver(
-        &mut self,
-        origin: Origin,
-        Outcome { state, detections, image, timings }: Outcome,
-    ) -> Result<()> {
-        let kept = detections.as_ref().map_or(0, Vec::len);
-        if state.peaks as usize > kept && !std::mem::replace(&mut self.warned_of_overflow, true) {
-            warn!("{} has {} detections, of which detect.limit keeps {kept}", origin.source, state.peaks);
-        }
-        let record = Record { detections, image, ..self.placed(origin, Status::Ok, &state) };
-        self.send(record, timings)
+    fn deliver(&mut self, origin: Origin, outcome: Outcome) -> Result<()> {
+        let (pose, timings) = (self.pose(&outcome.state), outcome.timings);
+        (self.emit)(self.recorder.searched(origin, outcome, pose), timings)
     }
 
     fn skip(&mut self, origin: Origin, status: Status) -> Result<()> {
-        self.send(self.record(origin, status), None)
+        (self.emit)(self.recorder.skipped(origin, status), None)
     }
 
-    fn send(&mut self, record: Record, timings: Option<Timings>) -> Result<()> {
-        (self.emit)(record, timings)
-    }
-
-    fn placed(&self, origin: Origin, status: Status, state: &State) -> Record {
-        let State { pose: [dx, dy], sky, noise, star_sigma, .. } = *state;
-        let conditions = Some(Conditions { sky, noise, star_sigma });
-        Record { pose: Some(Pose::shifted(dx, dy)), conditions, ..self.record(origin, status) }
-    }
-
-    fn record(&self, origin: Origin, status: Status) -> Record {
-        Record { sequence: self.number, shape: Some(self.shape), status, ..unreadable(origin) }
+    fn pose(&self, state: &State) -> Option<Pose> {
+        self.follows.then(|| self.guide.pose(self.layout.shape, state))
     }
 }
 
@@ -272,19 +286,4 @@ fn cut(queue: &mut Queue, item: Item) {
         "a new sequence starts at {}: it shows another field", item.origin.source
     );
     queue.cut_before(item);
-}
-
-/// The record of an unreadable frame that comes before any readable one.
-pub fn unreadable(origin: Origin) -> Record {
-    let status = Status::Unreadable;
-    Record {
-        origin,
-        sequence: 0,
-        shape: None,
-        status,
-        pose: None,
-        conditions: None,
-        detections: None,
-        image: None,
-    }
 }

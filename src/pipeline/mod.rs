@@ -26,6 +26,7 @@ use crate::{sinks, sources, stages};
 pub const BUILT_IN: &[(&str, &str)] = &[
     ("satellites", include_str!("../../pipelines/satellites.toml")),
     ("asteroids", include_str!("../../pipelines/asteroids.toml")),
+    ("meteors", include_str!("../../pipelines/meteors.toml")),
     ("whiten", include_str!("../../pipelines/whiten.toml")),
 ];
 
@@ -76,6 +77,10 @@ impl Plan {
         let mut plan = Self { name: document.name, ..Self::default() };
         for section in &sections {
             plan.add(section)?;
+        }
+        if let Some(stages::Config::Calibrate(calibrate)) = plan.stages.first_mut() {
+            let refuse = |error| PlanError::new(&document.label, format!("calibrate: {error:#}"));
+            calibrate.load(&plan.source).map_err(refuse)?;
         }
         Ok(plan)
     }
@@ -147,6 +152,9 @@ fn check_stages(sections: &[Section], label: &str) -> Result<(), PlanError> {
         let refuse = |problem| Err(PlanError::new(&stage.place, problem));
         if position(name) != Some(index) {
             return refuse(format!("`{name}` appears twice; keep one"));
+        }
+        if name == "calibrate" && index > 0 {
+            return refuse("`calibrate` works on the frames as they come; move it to the top".to_owned());
         }
         let Some(needed) = needs else { continue };
         let remedy = match position(needed) {

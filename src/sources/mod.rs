@@ -23,7 +23,6 @@ use crate::buffer::Pool;
 use crate::frame::{Input, Shape};
 
 /// The values of every frame in a file, a folder or a glob, one frame at a time, darks and flats included.
-#[cfg_attr(not(test), expect(dead_code, reason = "no stage reads calibration frames yet"))]
 pub fn read_all(
     input: &Path,
     config: &Config,

@@ -11,9 +11,10 @@ use super::Explain;
 use crate::frame::Shape;
 
 /// `make ptx` writes these from `kernels/*.cu`.
-const MODULES: [&str; 5] = [
+const MODULES: [&str; 6] = [
     include_str!("../../../kernels/ptx/frame.ptx"),
     include_str!("../../../kernels/ptx/mesh.ptx"),
+    include_str!("../../../kernels/ptx/calibrate.ptx"),
     include_str!("../../../kernels/ptx/shift.ptx"),
     include_str!("../../../kernels/ptx/whiten.ptx"),
     include_str!("../../../kernels/ptx/detect.ptx"),
@@ -68,6 +69,12 @@ impl Grid {
     /// At least this many warps.
     pub fn warps(warps: usize) -> Self {
         Self::threads(32 * warps)
+    }
+
+    /// For a kernel that takes any grid: enough blocks to fill a large GPU, and few enough to cost
+    /// little when there is nothing to do.
+    pub fn any() -> Self {
+        Self::blocks(528)
     }
 
     /// One block per tile of a plane.

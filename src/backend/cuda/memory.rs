@@ -74,6 +74,16 @@ impl Arena {
         }
         Ok(Pointer { address, target: PhantomData })
     }
+
+    /// A copy of `values`.
+    pub fn copy<T: bytemuck::Pod>(&mut self, values: &[T]) -> Result<Pointer<T>> {
+        let pointer = self.zeros(values.len())?;
+        if !self.counting && !values.is_empty() {
+            // SAFETY: the range is the one just allocated.
+            unsafe { result::memcpy_htod_sync(pointer.address, values) }.explain()?;
+        }
+        Ok(pointer)
+    }
 }
 
 impl Drop for Arena {

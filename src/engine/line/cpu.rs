@@ -10,7 +10,8 @@ use super::{Engine, Job, Line, Outcome, detection_limit};
 use crate::backend::cpu::{self, Arena};
 use crate::backend::cuda::Timings;
 use crate::buffer::Pool;
-use crate::frame::{Encoding, Image, Shape};
+use crate::frame::{Encoding, Image};
+use crate::layout::Layout;
 use crate::stages::common::state::{Anchor, Verdict};
 use crate::stages::common::workspace::CpuFrame;
 use crate::stages::common::{CpuStage, Pass};
@@ -25,12 +26,13 @@ pub struct CpuLine {
 }
 
 impl CpuLine {
-    pub fn new(engine: &Engine, shape: Shape) -> Result<Self> {
+    pub fn new(engine: &Engine, layout: &Layout) -> Result<Self> {
         Arena::build(|arena| {
-            let stages = engine.plan.stages.iter().filter_map(|stage| stage.on_cpu(shape, arena).transpose());
+            let stages =
+                engine.plan.stages.iter().filter_map(|stage| stage.on_cpu(layout, arena).transpose());
             Ok(Self {
                 stages: stages.collect::<Result<_>>()?,
-                frame: CpuFrame::new(shape, arena)?,
+                frame: CpuFrame::new(layout, arena)?,
                 detects: detection_limit(engine.plan).is_some(),
                 images: engine.images.then(Pool::on_heap),
                 done: None,
@@ -41,8 +43,9 @@ impl CpuLine {
     fn process(&mut self, Job { image, pass, cue }: &Job) {
         let frame = &mut self.frame;
         (frame.state.cue, frame.state.verdict, frame.state.peaks) = (*cue, Verdict::CLEAR, 0);
-        let stored_rows = image.bytes.par_chunks(frame.shape.width * image.encoding.sample.bytes());
-        (cpu::rows(&mut frame.image, frame.shape.width).zip(stored_rows))
+        let arrived = if frame.arrived.is_empty() { &mut frame.image } else { &mut frame.arrived };
+        let stored_rows = image.bytes.par_chunks(image.shape.width * image.encoding.sample.bytes());
+        (cpu::rows(arrived, image.shape.width).zip(stored_rows))
             .for_each(|((_, row), stored)| decode(&image.encoding, stored, row));
         for stage in &mut self.stages {
             stage.process(*pass, frame);

@@ -7,6 +7,7 @@ use super::{Engine, Job, Line, Outcome, detection_limit};
 use crate::backend::cuda::{Arena, Download, Gpu, Graph, Grid, Launcher, Pointer, Transfer};
 use crate::buffer::{Pool, zeroed};
 use crate::frame::{Detection, Image, Shape};
+use crate::layout::Layout;
 use crate::stages::common::state::{Anchor, Cue, MAX_ANCHORS, State};
 use crate::stages::common::workspace::CudaFrame;
 use crate::stages::common::{CudaStage, Pass};
@@ -20,6 +21,7 @@ const SAMPLES: usize = 4;
 struct Arrival {
     cue: Cue,
     raw: Pointer<f32>,
+    pixels: i32,
     sample: i32,
     scale: f32,
     zero: f32,
@@ -58,6 +60,7 @@ pub struct CudaLine {
     /// By `Pass`.
     recordings: Vec<Recording>,
     frame: CudaFrame,
+    input: Shape,
     slots: Vec<Slot>,
     limit: Option<usize>,
     results: Pool,
@@ -68,28 +71,29 @@ pub struct CudaLine {
 }
 
 impl CudaLine {
-    pub fn new(engine: &Engine, gpu: &Gpu, shape: Shape) -> Result<Self> {
+    pub fn new(engine: &Engine, gpu: &Gpu, layout: &Layout) -> Result<Self> {
+        let shape = layout.shape;
         let limit = detection_limit(engine.plan);
         let (room, kept_pixels) = (limit.unwrap_or(0), if engine.images { shape.pixels() } else { 0 });
         let (arena, (frame, stages, slots)) = Arena::build(gpu, |arena| {
             let stages =
-                engine.plan.stages.iter().filter_map(|stage| stage.on_cuda(shape, arena).transpose());
+                engine.plan.stages.iter().filter_map(|stage| stage.on_cuda(layout, arena).transpose());
             let stages = stages.collect::<Result<Vec<_>>>()?;
             let slot = |_| {
                 let (results, image) = (arena.zeros(results_bytes(room))?, arena.zeros(kept_pixels)?);
                 let departure = Departure { results, image, limit: room as u32, pixels: kept_pixels as u32 };
-                Ok(Slot { raw: arena.zeros(shape.pixels().next_multiple_of(SAMPLES))?, departure })
+                Ok(Slot { raw: arena.zeros(layout.input.pixels().next_multiple_of(SAMPLES))?, departure })
             };
             let slots = (0..Transfer::SLOTS).map(slot).collect::<Result<Vec<_>>>()?;
-            Ok((CudaFrame::new(shape, room, arena)?, stages, slots))
+            Ok((CudaFrame::new(layout, room, arena)?, stages, slots))
         })?;
         let transfer = Transfer::new(gpu, engine.streams)?;
-        let recordings =
-            [Pass::Survey, Pass::Prime, Pass::Search].map(|pass| record(&transfer, &stages, pass, frame));
+        let recordings = Pass::ALL.map(|pass| record(&transfer, &stages, pass, frame));
         Ok(Self {
             recordings: recordings.into_iter().collect::<Result<_>>()?,
             transfer,
             frame,
+            input: layout.input,
             slots,
             limit,
             results: gpu.pinned_pool(),
@@ -123,17 +127,27 @@ impl Line for CudaLine {
     }
 
     fn submit(&mut self, Job { image, pass, cue }: &Job) -> Result<()> {
-        let (shape, encoding) = (self.frame.shape(), image.encoding);
+        let (shape, encoding) = (self.input, image.encoding);
         ensure!(image.bytes.len() == shape.pixels() * encoding.sample.bytes(), "the frame is not {shape}");
         let Slot { raw, mut departure } = self.slots[self.transfer.next_slot()];
         let (sample, blank) = (encoding.sample as i32, encoding.blank.unwrap_or(i32::MIN));
-        let arrival = Arrival { cue: *cue, raw, sample, scale: encoding.scale, zero: encoding.zero, blank };
+        let arrival = Arrival {
+            cue: *cue,
+            raw,
+            pixels: shape.pixels() as i32,
+            sample,
+            scale: encoding.scale,
+            zero: encoding.zero,
+            blank,
+        };
 
         let results = self.results.take(results_bytes(departure.limit as usize))?;
         let mut downloads = vec![Download { from: departure.results, into: results }];
         match self.images.as_ref().filter(|_| *pass == Pass::Search) {
-            Some(pool) => downloads
-                .push(Download { from: departure.image.bytes(), into: pool.take(4 * shape.pixels())? }),
+            Some(pool) => downloads.push(Download {
+                from: departure.image.bytes(),
+                into: pool.take(4 * departure.pixels as usize)?,
+            }),
             None => departure.pixels = 0,
         }
         let (recording, frame) = (&self.recordings[*pass as usize], self.frame);

@@ -10,7 +10,8 @@ use anyhow::Result;
 use super::Engine;
 use crate::backend::Device;
 use crate::backend::cuda::Timings;
-use crate::frame::{Detection, Image, RawImage, Shape};
+use crate::frame::{Detection, Image, RawImage};
+use crate::layout::Layout;
 use crate::pipeline::Plan;
 use crate::stages::Config;
 use crate::stages::common::Pass;
@@ -52,10 +53,10 @@ pub trait Line {
 }
 
 /// Allocates a line, or says how much memory it would need.
-pub fn build(engine: &Engine, shape: Shape) -> Result<Box<dyn Line>> {
+pub fn build(engine: &Engine, layout: &Layout) -> Result<Box<dyn Line>> {
     Ok(match engine.device {
-        Device::Cpu => Box::new(cpu::CpuLine::new(engine, shape)?),
-        Device::Cuda(gpu) => Box::new(cuda::CudaLine::new(engine, gpu, shape)?),
+        Device::Cpu => Box::new(cpu::CpuLine::new(engine, layout)?),
+        Device::Cuda(gpu) => Box::new(cuda::CudaLine::new(engine, gpu, layout)?),
     })
 }
 

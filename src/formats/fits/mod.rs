@@ -18,6 +18,7 @@ use std::fs::File;
 
 use anyhow::{Result, bail};
 
+pub use self::carry::is_wcs;
 pub use self::hdu::Hdu;
 use self::header::Header;
 use self::pixels::Storage;

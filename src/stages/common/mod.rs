@@ -1,5 +1,6 @@
 //! What the pixel stages share: their interface, the frame they work on, and small tools.
 
+pub mod bend;
 pub mod mesh;
 pub mod plane;
 pub mod state;
@@ -14,6 +15,7 @@ use workspace::{CpuFrame, CudaFrame};
 ///
 /// A sequence's opening frames go through three times, so that even its first frame is searched
 /// with a history and with the hot pixels known.
+#[repr(u32)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pass {
     /// Opening, first time: only to learn the sensor's defects.
@@ -22,6 +24,13 @@ pub enum Pass {
     Prime,
     /// Every frame's real passage. An opening frame first takes its own share out of the history.
     Search,
+    /// Before a bent frame becomes the reference: only to move the history onto it.
+    Rebase,
+}
+
+impl Pass {
+    /// In the order of their numbers.
+    pub const ALL: [Self; 4] = [Self::Survey, Self::Prime, Self::Search, Self::Rebase];
 }
 
 /// A pixel stage on the CPU.

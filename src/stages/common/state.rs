@@ -2,6 +2,8 @@
 
 use bytemuck::{Pod, Zeroable};
 
+use super::bend::Bend;
+
 /// Side of an anchor's patch, in pixels.
 pub const PATCH: usize = 16;
 /// The most anchors of a reference.
@@ -69,8 +71,8 @@ pub struct Cue {
     pub lesson: u32,
     /// The least noise that a pixel is taken to have, in input units.
     pub noise_floor: f32,
-    /// Keeps the size a multiple of 8.
-    pub padding: u32,
+    /// The bend to expect, if `hinted`.
+    pub bend_hint: Bend,
 }
 
 /// Whether the line goes on. Anything but `CLEAR` halts it until a cue resumes it.
@@ -85,6 +87,8 @@ impl Verdict {
     pub const LOST: Self = Self(1);
     /// The frame is placed, but it is time for new anchors.
     pub const STALE: Self = Self(2);
+    /// The frame is clouded or flooded.
+    pub const BLIND: Self = Self(3);
 }
 
 /// What the stages know of the current frame. It lives beside the pixels, on the device.
@@ -93,7 +97,7 @@ impl Verdict {
 pub struct State {
     /// From the host.
     pub cue: Cue,
-    /// The shift since the sequence's first frame, in pixels.
+    /// The shifts of the frame's centre since the sequence's first frame, added up, in pixels.
     pub pose: [f64; 2],
     /// The last three changes of `pose`, newest first.
     pub steps: [[f32; 2]; 3],
@@ -107,8 +111,16 @@ pub struct State {
     pub star_sigma: f32,
     /// Brightness of the stars relative to the sequence's first reference.
     pub transparency: f32,
+    /// The raw frames' noise of late; 0 before the first.
+    pub usual_noise: f32,
+    /// Their transparency of late; 0 before the first.
+    pub usual_transparency: f32,
     /// Peaks found, including those beyond the list's limit.
     pub peaks: u32,
+    /// What is more than a shift in the motion since the reference.
+    pub bend: Bend,
+    /// Keeps the size a multiple of 8.
+    pub padding: u32,
 }
 
 impl State {

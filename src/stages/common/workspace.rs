@@ -8,6 +8,7 @@ use super::state::{Anchor, MAX_ANCHORS, Sighting, State};
 use crate::backend::cuda::Pointer;
 use crate::backend::{cpu, cuda};
 use crate::frame::{Detection, Shape};
+use crate::layout::Layout;
 
 /// The frame in host memory. Planes have one value per pixel.
 pub struct CpuFrame {
@@ -15,6 +16,8 @@ pub struct CpuFrame {
     pub shape: Shape,
     /// What is known of the frame so far.
     pub state: State,
+    /// The frame as it came, in the input's shape, when `calibrate` makes the first image; else empty.
+    pub arrived: Vec<f32>,
     /// The latest stage's output.
     pub image: Vec<f32>,
     /// From `shift`: the sky and its noise.
@@ -33,10 +36,12 @@ pub struct CpuFrame {
 
 impl CpuFrame {
     /// Allocates it.
-    pub fn new(shape: Shape, arena: &mut cpu::Arena) -> Result<Self> {
+    pub fn new(layout: &Layout, arena: &mut cpu::Arena) -> Result<Self> {
+        let shape = layout.shape;
         Ok(Self {
             shape,
             state: State::default(),
+            arrived: arena.zeros(if layout.calibrated { layout.input.pixels() } else { 0 })?,
             image: arena.zeros(shape.pixels())?,
             sky: CpuMesh::new(shape, arena)?,
             anchors: Vec::new(),
@@ -60,6 +65,8 @@ pub struct CudaFrame {
     width: i32,
     height: i32,
     pub state: Pointer<State>,
+    /// The first image itself, without `calibrate`.
+    arrived: Pointer<f32>,
     pub image: Pointer<f32>,
     /// The image on which `shift` halts the line.
     pub guide_image: Pointer<f32>,
@@ -73,12 +80,14 @@ pub struct CudaFrame {
 
 impl CudaFrame {
     /// Allocates it, with room for `detections`.
-    pub fn new(shape: Shape, detections: usize, arena: &mut cuda::Arena) -> Result<Self> {
+    pub fn new(layout: &Layout, detections: usize, arena: &mut cuda::Arena) -> Result<Self> {
+        let shape = layout.shape;
         let image = arena.zeros(shape.pixels())?;
         Ok(Self {
             width: i32::try_from(shape.width)?,
             height: i32::try_from(shape.height)?,
             state: arena.zeros(1)?,
+            arrived: if layout.calibrated { arena.zeros(layout.input.pixels())? } else { image },
             image,
             guide_image: image,
             sky: CudaMesh::new(shape, arena)?,

@@ -1,4 +1,4 @@
-//! The matched filter. Mirrors `detect_score` in `kernels/detect.cu`.
+//! The matched filter. Mirrors `kernels/detect/filter.cuh`.
 
 use std::array::from_fn;
 

@@ -1,12 +1,15 @@
-//! `detect`: star-shaped peaks in the whitened frame.
+//! `detect`: points and streaks in the whitened frame.
 //!
 //! With `g` the stars' profile, `r` the residual and `w` its weight, the best estimate of a source's
 //! flux at each pixel is `sum(g r w) / sum(g^2 w)`, and its significance is
 //! `sum(g r w) / sqrt(sum(g^2 w))` ([`filter`]). That should have unit noise, but compression and
 //! resampling correlate pixels, so its real noise is measured before peaks are picked ([`peaks`]).
+//! Line filters through each peak then tell [`streaks`] from points.
 
 mod filter;
+mod join;
 mod peaks;
+mod streaks;
 
 use anyhow::Result;
 use rayon::prelude::*;
@@ -21,9 +24,10 @@ use crate::backend::cuda::{Grid, Launcher, Pointer};
 use crate::backend::{cpu, cuda};
 use crate::frame::Shape;
 use filter::Profile;
+pub use join::join_streaks;
 use peaks::Picker;
 
-/// Finds star-shaped peaks in the whitened frame.
+/// Finds star-shaped peaks and streaks in the whitened frame.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
@@ -33,11 +37,13 @@ pub struct Config {
     /// The most detections kept per frame; beyond it, those furthest down the frame are dropped.
     #[schemars(range(min = 1, max = 1_000_000))]
     pub limit: u32,
+    /// Try line filters through every peak, to find objects that trail during the exposure.
+    pub streaks: bool,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { threshold: 3.8, limit: 16384 }
+        Self { threshold: 3.8, limit: 16384, streaks: true }
     }
 }
 
@@ -69,13 +75,7 @@ impl CpuStage for Cpu {
         let score = Plane::new(&self.score, frame.shape);
         self.scatter.measure(score, Subject::Score, 0.0);
 
-        let picker = Picker {
-            frame,
-            profile: &profile,
-            score,
-            scatter: &self.scatter,
-            threshold: self.config.threshold as f32,
-        };
+        let picker = Picker { frame, profile: &profile, score, scatter: &self.scatter, config: &self.config };
         let rows = (0..frame.shape.height).into_par_iter().with_min_len(cpu::BAND);
         let mut found: Vec<_> = rows.flat_map_iter(|y| picker.pick_row(y)).collect();
         frame.state.peaks = found.len() as u32;
@@ -85,7 +85,7 @@ impl CpuStage for Cpu {
     }
 }
 
-/// The stage on a GPU. Mirrors `Detect` in `kernels/detect.cu`.
+/// The stage on a GPU. Mirrors `Detect` in `kernels/detect/filter.cuh`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Cuda {
@@ -93,9 +93,12 @@ pub struct Cuda {
     /// One bit per pixel, with rows padded to whole words.
     peak_bits: Pointer<u32>,
     row_peaks: Pointer<u32>,
+    /// The pixel of each detection's peak.
+    places: Pointer<u32>,
     scatter: CudaMesh,
     threshold: f32,
     limit: u32,
+    streaks: u32,
 }
 
 impl Cuda {
@@ -108,6 +111,8 @@ impl Cuda {
             scatter: CudaMesh::new(shape, arena)?,
             threshold: config.threshold as f32,
             limit: config.limit,
+            streaks: config.streaks.into(),
+            places: arena.zeros(config.limit as usize)?,
         })
     }
 }
@@ -118,13 +123,14 @@ impl CudaStage for Cuda {
             return Ok(());
         }
         let shape = frame.shape();
-        // SAFETY: `Self` mirrors kernels/detect.cu, its planes have the frame's shape, and the frame
+        // SAFETY: `Self` mirrors the kernels' struct, its planes have the frame's shape, and the frame
         // has room for `limit` detections.
         unsafe {
             gpu.launch("detect_score", Grid::tiles(shape), *frame, *self)?;
             self.scatter.measure(self.score, Subject::Score, frame, gpu)?;
             gpu.launch("detect_peaks", Grid::tiles(shape), *frame, *self)?;
-            gpu.launch("detect_list", Grid::warps(shape.height), *frame, *self)
+            gpu.launch("detect_list", Grid::warps(shape.height), *frame, *self)?;
+            gpu.launch("detect_measure", Grid::any(), *frame, *self)
         }
     }
 }

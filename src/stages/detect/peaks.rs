@@ -1,8 +1,11 @@
-//! Picks, vets and measures the peaks of the significance image. Mirrors `kernels/detect.cu`.
+//! Picks, vets and measures the peaks of the significance image. Mirrors `kernels/detect/peaks.cuh`.
 
 use multiversion::multiversion;
 
+use super::Config;
 use super::filter::Profile;
+use super::join::distance_from;
+use super::streaks::{Segment, Tracer};
 use crate::frame::{Detection, Shape};
 use crate::stages::common::mesh::CpuMesh;
 use crate::stages::common::plane::{Plane, at_least, or_zero};
@@ -28,27 +31,24 @@ pub struct Picker<'a> {
     pub profile: &'a Profile,
     pub score: Plane<'a>,
     pub scatter: &'a CpuMesh,
-    pub threshold: f32,
+    pub config: &'a Config,
 }
 
 impl Picker<'_> {
     /// The detections whose highest pixel is in row `y`, from left to right.
     pub fn pick_row(&self, y: usize) -> Vec<Detection> {
-        let typical = self.scatter.typical.noise;
+        let (typical, threshold) = (self.scatter.typical.noise, self.config.threshold as f32);
         let pick = |x: usize| {
             let scatter = typical.max(LOCAL_SHARE * self.scatter.row(y).noise(x));
             let (x, y) = (x as i32, y as i32);
             let peak = self.score.at(x, y);
-            let real = peak >= self.threshold * scatter
+            let real = peak >= threshold * scatter
                 && self.is_highest(x, y, peak)
                 && !self.is_too_sharp(x, y, peak)
                 && !self.has_trough(x, y, peak, scatter);
             real.then(|| self.measure(x, y, peak, scatter))
         };
-        columns_above(self.score.row(y as i32), self.threshold * typical)
-            .into_iter()
-            .filter_map(pick)
-            .collect()
+        columns_above(self.score.row(y as i32), threshold * typical).into_iter().filter_map(pick).collect()
     }
 
     /// The pixels within `radius` along both axes, clipped to the frame.
@@ -90,8 +90,25 @@ impl Picker<'_> {
             reach.map(|(dx, dy, pixel)| (tap(dx) * tap(dy)).powi(2) * self.frame.weight[pixel]).sum();
         let (dx, rise_x) = vertex(self.score.at(x - 1, y), peak, self.score.at(x + 1, y));
         let (dy, rise_y) = vertex(self.score.at(x, y - 1), peak, self.score.at(x, y + 1));
-        let flux = (peak + rise_x + rise_y) / information.sqrt() * self.frame.state.noise;
-        Detection { x: x as f32 + dx, y: y as f32 + dy, flux, snr: peak / scatter, reach: [0.0; 2] }
+        let (place, per_score) =
+            ([x as f32 + dx, y as f32 + dy], self.frame.state.noise / information.sqrt());
+        let tracer = Tracer { score: self.score, sigma: self.profile.sigma };
+        match self.config.streaks.then(|| tracer.trace(place, scatter)).flatten() {
+            Some(Segment { centre: [x, y], direction, reach, significance }) => {
+                let flux = significance * tracer.stretch(2.0 * reach).sqrt() * per_score;
+                Detection {
+                    x,
+                    y,
+                    flux,
+                    snr: significance / scatter,
+                    reach: direction.map(|part| part * reach),
+                }
+            }
+            None => {
+                let flux = (peak + rise_x + rise_y) * per_score;
+                Detection { x: place[0], y: place[1], flux, snr: peak / scatter, reach: [0.0; 2] }
+            }
+        }
     }
 }
 
@@ -113,15 +130,16 @@ fn vertex(before: f32, peak: f32, after: f32) -> (f32, f32) {
     (offset, 0.5 * slope * offset)
 }
 
-/// Marks the disc that a detection lights up, to keep it out of the history.
+/// Marks the pixels that a detection lights up, to keep it out of the history.
 pub fn mask(detection: &Detection, profile: &Profile, shape: Shape, mask: &mut [u8]) {
     let radius = (1.0 + MASK_MARGIN * profile.sigma * (2.0 * detection.snr.ln()).sqrt()).min(LARGEST_MASK);
-    let span = |centre: f32, length: usize| {
-        (centre - radius).ceil() as usize..((centre + radius) as usize + 1).min(length)
+    let span = |centre: f32, reach: f32, length: usize| {
+        let half = reach.abs() + radius;
+        (centre - half).ceil() as usize..((centre + half) as usize + 1).min(length)
     };
-    for y in span(detection.y, shape.height) {
-        for x in span(detection.x, shape.width) {
-            if (x as f32 - detection.x).powi(2) + (y as f32 - detection.y).powi(2) <= radius * radius {
+    for y in span(detection.y, detection.reach[1], shape.height) {
+        for x in span(detection.x, detection.reach[0], shape.width) {
+            if distance_from(detection, [x as f32, y as f32]) <= radius {
                 mask[y * shape.width + x] = 1;
             }
         }

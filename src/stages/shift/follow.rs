@@ -1,11 +1,11 @@
 //! Finds one anchor in a frame: Gauss-Newton steps from the expected place, or from the best
-//! whole-pixel match nearby when that fails. Mirrors `shift_follow` in `kernels/shift.cu`.
+//! whole-pixel match nearby when that fails. Mirrors `kernels/shift/follow.cuh`.
 
 use std::array::from_fn;
 
 use multiversion::multiversion;
 
-use super::locate::expected_pose;
+use super::locate::{expected_bend, expected_pose};
 use crate::backend::cpu::dot;
 use crate::stages::common::plane::{Plane, or_zero};
 use crate::stages::common::state::{Anchor, PATCH, Patch, Sighting, State};
@@ -32,7 +32,10 @@ type Window = [[f32; WINDOW]; WINDOW];
 #[multiversion(targets = "simd")]
 pub fn follow(anchor: &Anchor, image: Plane, state: &State) -> Sighting {
     let pose = expected_pose(state);
-    let expected: [f32; 2] = from_fn(|axis| (pose[axis] - state.cue.reference.pose[axis]) as f32);
+    let shift: [f32; 2] = from_fn(|axis| (pose[axis] - state.cue.reference.pose[axis]) as f32);
+    let place = from_fn(|axis| (anchor.corner[axis] + PATCH as i32 / 2) as f32 + shift[axis]);
+    let bent = expected_bend(state).at(image.shape, place);
+    let expected = [shift[0] + bent[0], shift[1] + bent[1]];
     let whole = expected.map(f32::round_ties_even);
     let corner: [i32; 2] = from_fn(|axis| anchor.corner[axis].saturating_add(whole[axis] as i32));
     let Some(window) = cut_window(image, corner, state) else { return Sighting::default() };

@@ -5,7 +5,7 @@ use tracing::{debug, warn};
 use super::Config;
 use super::anchors::{self, Choice};
 use super::correlate::Thumbnail;
-use crate::frame::Encoding;
+use crate::frame::{Pose, Shape};
 use crate::stages::common::plane::{Plane, median};
 use crate::stages::common::state::{Anchor, Reference, State};
 
@@ -25,16 +25,29 @@ const PLATEAU: usize = 6;
 pub enum Advice {
     /// Run it again with the guide's reference and anchors, which may have changed.
     Retry,
+    /// The same, after moving the history onto it: it was bent, and is now the reference.
+    Rebase,
     /// Give it up.
     Blind,
     /// It shows another field: start a sequence with it.
     NewField,
 }
 
+/// What the pixels that reach `shift` can hold, in input units.
+#[derive(Clone, Copy, Debug)]
+pub struct Range {
+    /// Between neighbouring values; 0 for floats.
+    pub step: f32,
+    /// The most that is sure not to be clipped by the file's type.
+    pub largest: f32,
+}
+
 /// The reference of one sequence.
 pub struct Guide {
-    most_anchors: usize,
+    config: Config,
     reference: Reference,
+    /// The reference frame's own pose, once that is more than a shift.
+    base: Option<Pose>,
     /// The index of the frame that the reference was last taken from, or looked for in.
     taken_at: u64,
     anchors: Vec<Anchor>,
@@ -47,7 +60,8 @@ impl Guide {
     /// A guide with no reference yet. The first frame halts the line to give it one.
     pub fn new(config: &Config) -> Self {
         Self {
-            most_anchors: config.anchors as usize,
+            config: config.clone(),
+            base: None,
             reference: Reference { transparency: 1.0, saturation: f32::INFINITY, ..Reference::default() },
             taken_at: 0,
             anchors: Vec::new(),
@@ -58,10 +72,21 @@ impl Guide {
 
     /// The reference as the frame with this index sees it.
     pub fn reference(&self, index: u64) -> Reference {
-        Reference {
-            age: u32::try_from(index.saturating_sub(self.taken_at)).unwrap_or(u32::MAX),
-            ..self.reference
+        let age = if self.config.hold_still { 0 } else { index.saturating_sub(self.taken_at) };
+        Reference { age: u32::try_from(age).unwrap_or(u32::MAX), ..self.reference }
+    }
+
+    /// The pose of a frame that was placed against the current reference.
+    pub fn pose(&self, shape: Shape, state: &State) -> Pose {
+        let ([dx, dy], [base_dx, base_dy]) = (state.pose, self.reference.pose);
+        if self.base.is_none() && state.bend.degree == 0 {
+            return Pose::shifted(dx, dy);
         }
+        let base = self.base.unwrap_or(Pose::shifted(base_dx, base_dy));
+        Pose::fitted(shape, |[x, y]| {
+            let [bent_x, bent_y] = state.bend.at(shape, [x as f32, y as f32]).map(f64::from);
+            base.to_stars(x - (dx - base_dx) - bent_x, y - (dy - base_dy) - bent_y)
+        })
     }
 
     /// The patches to follow.
@@ -80,9 +105,8 @@ impl Guide {
     /// Judges a frame in which the field was found nowhere.
     pub fn give_up(&mut self, image: Plane, state: &State, index: u64) -> Advice {
         if self.reference(index).age <= 1 && self.anchors.len() < SURE_ANCHORS {
-            self.adopt(Vec::new(), image, state);
             self.taken_at = index;
-            return Advice::Retry;
+            return self.adopt(Vec::new(), image, state);
         }
         let choices = self.choose(image, state);
         if choices.len() < LEAST_ANCHORS {
@@ -95,7 +119,7 @@ impl Guide {
     }
 
     /// Takes a placed frame as the new reference, if it has anchors to offer.
-    pub fn renew(&mut self, image: Plane, state: &State, encoding: &Encoding, index: u64) -> Advice {
+    pub fn renew(&mut self, image: Plane, state: &State, range: Range, index: u64) -> Advice {
         let first = self.reference.quantum == 0.0;
         let (bottom, top) =
             image.pixels.iter().fold((f32::MAX, f32::MIN), |(low, high), &v| (low.min(v), high.max(v)));
@@ -103,10 +127,10 @@ impl Guide {
             if top <= bottom {
                 return Advice::Blind;
             }
-            self.reference.quantum = quantum(encoding, state.noise, top - bottom);
+            self.reference.quantum = quantum(range.step, state.noise, top - bottom);
             self.reference.star_sigma = DEFAULT_STAR_SIGMA;
         }
-        self.learn_saturation(image, state, encoding, top);
+        self.learn_saturation(image, state, range, top);
         self.taken_at = index;
         let choices = self.choose(image, state);
         if !first && self.anchors.is_empty() && is_star_field(&choices) {
@@ -114,18 +138,22 @@ impl Guide {
             return Advice::NewField;
         }
         if choices.len() >= LEAST_ANCHORS {
-            self.adopt(choices, image, state);
-        } else if first {
-            self.adopt(Vec::new(), image, state);
+            return self.adopt(choices, image, state);
         }
-        Advice::Retry
+        if first { self.adopt(Vec::new(), image, state) } else { Advice::Retry }
     }
 
     fn choose(&self, image: Plane, state: &State) -> Vec<Choice> {
-        anchors::choose(image, state.sky, state.noise, self.reference.saturation, self.most_anchors)
+        anchors::choose(
+            image,
+            state.sky,
+            state.noise,
+            self.reference.saturation,
+            self.config.anchors as usize,
+        )
     }
 
-    fn adopt(&mut self, choices: Vec<Choice>, image: Plane, state: &State) {
+    fn adopt(&mut self, mut choices: Vec<Choice>, image: Plane, state: &State) -> Advice {
         let widths: Vec<f32> = choices.iter().filter_map(|choice| choice.star_sigma).collect();
         if 2 * widths.len() > choices.len() {
             self.reference.star_sigma = median(widths);
@@ -133,25 +161,34 @@ impl Guide {
         if !self.anchors.is_empty() && state.transparency > 0.0 {
             self.reference.transparency = state.transparency;
         }
+        if self.config.hold_still {
+            choices.clear();
+        }
+        if self.base.is_some() || state.bend.degree > 0 {
+            self.base = Some(self.pose(image.shape, state).tamed(image.shape));
+        }
         self.anchors = choices.into_iter().map(|choice| choice.anchor).collect();
         self.reference.anchors = self.anchors.len() as u32;
         self.reference.pose = state.pose;
         if self.anchors.is_empty() {
-            warn!("there is nothing to lock on, so the field is taken to hold still");
+            if !self.config.hold_still {
+                warn!("there is nothing to lock on, so the field is taken to hold still");
+            }
             self.thumbnail = None;
         } else {
             debug!(anchors = self.anchors.len(), star_sigma = self.reference.star_sigma, "new reference");
             self.thumbnail = Some(Thumbnail::new(image, state.sky, state.noise));
         }
+        if state.bend.degree > 0 { Advice::Rebase } else { Advice::Retry }
     }
 
     /// A 16-bit file may clip at 4095, so the pixels are trusted before the type.
-    fn learn_saturation(&mut self, image: Plane, state: &State, encoding: &Encoding, top: f32) {
+    fn learn_saturation(&mut self, image: Plane, state: &State, range: Range, top: f32) {
         let flat_topped = image.pixels.iter().filter(|&&pixel| pixel == top).count() >= PLATEAU;
         if flat_topped && top > state.sky + 20.0 * state.noise {
             self.reference.saturation = top;
         } else if top > self.reference.saturation || self.reference.saturation.is_infinite() {
-            self.reference.saturation = encoding.largest();
+            self.reference.saturation = range.largest;
         }
     }
 }
@@ -162,7 +199,7 @@ fn is_star_field(choices: &[Choice]) -> bool {
 }
 
 /// A unit far below the noise, of which the history's 24 bits still span the brightest star.
-fn quantum(encoding: &Encoding, noise: f32, range: f32) -> f32 {
-    let fine = if encoding.step() > 0.0 { encoding.step() / 64.0 } else { noise / 256.0 };
+fn quantum(step: f32, noise: f32, range: f32) -> f32 {
+    let fine = if step > 0.0 { step / 64.0 } else { noise / 256.0 };
     fine.max(range / (1 << 22) as f32).clamp(f32::MIN_POSITIVE, 1e30)
 }

@@ -1,28 +1,35 @@
-//! The anchors' consensus. Mirrors `shift_locate` in `kernels/shift.cu`.
+//! Places a frame, and decides whether the line goes on. Mirrors `kernels/shift/locate.cuh`.
 
 use std::array::from_fn;
 
+use super::consensus::agree;
+use crate::frame::Shape;
+use crate::stages::common::bend::Bend;
 use crate::stages::common::plane::median;
 use crate::stages::common::state::{Anchor, Sighting, State, Verdict};
 
-/// An anchor agrees when it lies within this many times the median distance from the median.
-const AGREEMENT: f32 = 3.0;
-/// The limits of that distance, in pixels.
-const LEAST_TOLERANCE: f32 = 0.05;
-const MOST_TOLERANCE: f32 = 1.5;
 /// The fewest agreeing anchors that place a frame; the host's hint counts as one.
 const QUORUM: usize = 3;
-/// Seeing moves even the brightest star by about this variance, in square pixels.
-const VARIANCE_FLOOR: f32 = 2e-4;
 /// A reference serves at least this many frames.
 const LEAST_AGE: u32 = 4;
 /// Frames between looks for anchors, when there are none or few still match.
 const RETRY_AGE: u32 = 16;
+/// A reference serves until the bend at a corner is this many pixels.
+const MOST_BEND: f32 = 8.0;
 /// Below this transparency it is cloud, not the reference's age, that hides anchors.
 const CLEAR_SKY: f32 = 0.6;
 /// The limits of a star's variance relative to the reference's.
 const LEAST_BLUR: f32 = 0.4;
 const MOST_BLUR: f32 = 3.0;
+/// A frame is clouded below this share of the usual transparency.
+const CLOUDED: f32 = 0.3;
+/// It is flooded above this many times the usual noise, or with its sky at this share of saturation.
+const FLOODED: f32 = 3.0;
+const WASHED_OUT: f32 = 0.9;
+/// The usual values move this share of the way to each frame's...
+const USUAL_RATE: f32 = 0.0625;
+/// ...but by at most this share of themselves while it is blind, so that a lasting change is accepted in the end.
+const BLIND_RATE: f32 = 0.01;
 
 /// The host's hint, or the last pose plus the median of the last three steps, which ignores a knock.
 #[inline(always)]
@@ -36,58 +43,61 @@ pub fn expected_pose(state: &State) -> [f64; 2] {
     })
 }
 
-/// Sets the state's pose, seeing, transparency and verdict. Anchors that disagree count as not found.
-pub fn locate(anchors: &[Anchor], sightings: &mut [Sighting], state: &mut State) {
+/// The host's hint, or the last frame's bend.
+#[inline(always)]
+pub fn expected_bend(state: &State) -> Bend {
+    if state.cue.hinted != 0 { state.cue.bend_hint } else { state.bend }
+}
+
+/// Sets the state's pose, bend, seeing, transparency and verdict.
+pub fn locate(shape: Shape, anchors: &[Anchor], sightings: &mut [Sighting], state: &mut State) {
     let reference = state.cue.reference;
-    if anchors.is_empty() {
+    let flooded = state.usual_noise > 0.0 && state.noise > FLOODED * state.usual_noise;
+    state.usual_noise = adapted(state.usual_noise, state.noise, flooded);
+    state.verdict = if flooded || state.sky > WASHED_OUT * reference.saturation {
+        Verdict::BLIND
+    } else if anchors.is_empty() {
         (state.star_sigma, state.transparency) = (reference.star_sigma, reference.transparency);
-        let stale = reference.quantum == 0.0 || reference.age >= RETRY_AGE;
-        state.verdict = if stale { Verdict::STALE } else { Verdict::CLEAR };
-        return;
-    }
+        state.bend = Bend::default();
+        if reference.quantum == 0.0 || reference.age >= RETRY_AGE { Verdict::STALE } else { Verdict::CLEAR }
+    } else {
+        place(shape, anchors, sightings, state)
+    };
+}
 
-    let centre = drop_dissenters(sightings);
-    let in_view = sightings.iter().filter(|sighting| sighting.in_view != 0).count();
-    let agreeing = sightings.iter().filter(|sighting| sighting.found()).count();
+fn place(shape: Shape, anchors: &[Anchor], sightings: &mut [Sighting], state: &mut State) -> Verdict {
+    let (reference, mut bend) = (state.cue.reference, expected_bend(state));
+    let shift = agree(shape, anchors, sightings, &mut bend);
+    let found = || sightings.iter().filter(|sighting| sighting.found());
+    let (agreeing, in_view) =
+        (found().count(), sightings.iter().filter(|sighting| sighting.in_view != 0).count());
     if agreeing + usize::from(state.cue.hinted != 0) < QUORUM || 4 * agreeing < in_view {
-        state.verdict = Verdict::LOST;
-        return;
+        return Verdict::LOST;
     }
 
-    let (mut total, mut moved) = (0.0, [0.0; 2]);
-    for (sighting, anchor) in sightings.iter().zip(anchors).filter(|(sighting, _)| sighting.found()) {
-        let weight = 1.0 / (anchor.variance + VARIANCE_FLOOR);
-        total += weight;
-        moved = from_fn(|axis| moved[axis] + weight * (sighting.offset[axis] - centre[axis]));
-    }
-    let pose =
-        from_fn(|axis| reference.pose[axis] + f64::from(centre[axis]) + f64::from(moved[axis] / total));
-
-    let gain = median_found(sightings, |sighting| sighting.gain);
-    let variance = reference.star_sigma * reference.star_sigma;
-    let blurred = variance + median_found(sightings, |sighting| sighting.blur);
+    let pose = from_fn(|axis| reference.pose[axis] + f64::from(shift[axis]));
+    state.steps = [from_fn(|axis| (pose[axis] - state.pose[axis]) as f32), state.steps[0], state.steps[1]];
+    (state.pose, state.bend) = (pose, bend);
+    let (gain, variance) = (median(found().map(|sighting| sighting.gain)), reference.star_sigma.powi(2));
+    let blurred = variance + median(found().map(|sighting| sighting.blur));
     state.star_sigma = blurred.clamp(LEAST_BLUR * variance, MOST_BLUR * variance).sqrt();
     state.transparency = gain * reference.transparency;
+    let clouded = state.transparency < CLOUDED * state.usual_transparency;
+    state.usual_transparency = adapted(state.usual_transparency, state.transparency, clouded);
 
-    let drifted_away = reference.age >= LEAST_AGE && 3 * in_view < 2 * anchors.len();
+    let corner =
+        |n: usize| bend.at(shape, [n % 2 * shape.width, n / 2 * shape.height].map(|edge| edge as f32));
+    let bent = (0..4).map(corner).any(|[dx, dy]| dx.hypot(dy) > MOST_BEND);
+    let moved_on = reference.age >= LEAST_AGE && (bent || 3 * in_view < 2 * anchors.len());
     let outdated = reference.age >= RETRY_AGE && 2 * agreeing < in_view && gain > CLEAR_SKY;
-    state.verdict = if drifted_away || outdated { Verdict::STALE } else { Verdict::CLEAR };
-    state.steps = [from_fn(|axis| (pose[axis] - state.pose[axis]) as f32), state.steps[0], state.steps[1]];
-    state.pose = pose;
-}
-
-/// Forgets the sightings far from the median offset, and returns that median.
-fn drop_dissenters(sightings: &mut [Sighting]) -> [f32; 2] {
-    let centre: [f32; 2] = from_fn(|axis| median_found(sightings, |sighting| sighting.offset[axis]));
-    let distance =
-        |sighting: &Sighting| (sighting.offset[0] - centre[0]).hypot(sighting.offset[1] - centre[1]);
-    let tolerance = (AGREEMENT * median_found(sightings, distance)).clamp(LEAST_TOLERANCE, MOST_TOLERANCE);
-    for sighting in sightings.iter_mut().filter(|sighting| distance(sighting) > tolerance) {
-        sighting.gain = 0.0;
+    match (clouded, moved_on || outdated) {
+        (true, _) => Verdict::BLIND,
+        (false, true) => Verdict::STALE,
+        (false, false) => Verdict::CLEAR,
     }
-    centre
 }
 
-fn median_found(sightings: &[Sighting], value: impl Fn(&Sighting) -> f32) -> f32 {
-    median(sightings.iter().filter(|sighting| sighting.found()).map(value))
+fn adapted(usual: f32, now: f32, blind: bool) -> f32 {
+    let limit = if blind { BLIND_RATE * usual } else { f32::INFINITY };
+    if usual > 0.0 { usual + (USUAL_RATE * (now - usual)).clamp(-limit, limit) } else { now }
 }

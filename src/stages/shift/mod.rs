@@ -1,11 +1,12 @@
 //! `shift`: how far the field has moved, to a few thousandths of a pixel.
 //!
 //! Every frame has its sky measured and its hot pixels blanked ([`hot_pixels`]). A few dozen patches
-//! of a reference frame are then found in it ([`follow`]), and their consensus is its pose
+//! of a reference frame are then found in it ([`follow`]), and their [`consensus`] is its pose
 //! ([`locate`]). When that fails the line halts, and the host's [`Guide`] searches the whole frame
 //! or takes a new reference: rare, branching work that is the same for both back ends.
 
 mod anchors;
+mod consensus;
 mod correlate;
 mod follow;
 mod guide;
@@ -24,10 +25,10 @@ use super::common::{CpuStage, CudaStage, Pass};
 use crate::backend::cuda::{Grid, Launcher, Pointer};
 use crate::backend::{cpu, cuda};
 use crate::frame::Shape;
-pub use guide::{Advice, Guide};
+pub use guide::{Advice, Guide, Range};
 pub use hot_pixels::lesson;
 
-/// Measures how far the field has moved, to a fraction of a pixel, and blanks hot pixels.
+/// Follows the field through shifts, rotation and lens distortion, and blanks hot pixels.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
@@ -36,11 +37,13 @@ pub struct Config {
     pub anchors: u32,
     /// Learn which pixels are hot, and blank them.
     pub mask_hot_pixels: bool,
+    /// Take the field to hold still: for fixed video cameras, whose stars barely move within the history.
+    pub hold_still: bool,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { anchors: 64, mask_hot_pixels: true }
+        Self { anchors: 64, mask_hot_pixels: true, hold_still: false }
     }
 }
 
@@ -65,6 +68,9 @@ impl Cpu {
 
 impl CpuStage for Cpu {
     fn process(&mut self, pass: Pass, frame: &mut CpuFrame) {
+        if pass == Pass::Rebase {
+            return;
+        }
         frame.sky.measure(Plane::new(&frame.image, frame.shape), Subject::Sky, frame.state.cue.noise_floor);
         (frame.state.sky, frame.state.noise) = (frame.sky.typical.level, frame.sky.typical.noise);
         if self.mask_hot_pixels {
@@ -77,12 +83,12 @@ impl CpuStage for Cpu {
             anchors
                 .map(|anchor| follow::follow(anchor, image, &frame.state))
                 .collect_into_vec(&mut frame.sightings);
-            locate::locate(&frame.anchors, &mut frame.sightings, &mut frame.state);
+            locate::locate(frame.shape, &frame.anchors, &mut frame.sightings, &mut frame.state);
         }
     }
 }
 
-/// The stage on a GPU. Mirrors `Shift` in `kernels/shift.cu`.
+/// The stage on a GPU. Mirrors `Shift` in `kernels/shift/stage.cuh`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Cuda {
@@ -107,9 +113,12 @@ impl Cuda {
 
 impl CudaStage for Cuda {
     fn process(&self, pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
+        if pass == Pass::Rebase {
+            return Ok(());
+        }
         frame.sky.measure(frame.image, Subject::Sky, frame, gpu)?;
         if self.mask_hot_pixels != 0 {
-            // SAFETY: `Self` mirrors kernels/shift.cu, and its planes have the frame's shape.
+            // SAFETY: `Self` mirrors the kernels' struct, and its planes have the frame's shape.
             unsafe { gpu.launch("shift_hot_pixels", Grid::tiles(frame.shape()), *frame, *self) }?;
             frame.image = self.masked;
         }

@@ -2,14 +2,17 @@
 
 use anyhow::Result;
 use bytemuck::Zeroable;
+use rayon::prelude::*;
 
+use super::absorb::{Intake, rebase};
 use super::combine::combine;
 use super::recipe::Recipe;
-use super::ring::{Exclusions, Ring};
+use super::ring::Ring;
 use super::subtract::subtract;
 use super::{Config, Method, fit, variance};
-use crate::backend::cpu::Arena;
+use crate::backend::cpu::{self, Arena};
 use crate::frame::Shape;
+use crate::stages::common::bend::{Way, resample_row};
 use crate::stages::common::mesh::{CpuMesh, Subject};
 use crate::stages::common::plane::Plane;
 use crate::stages::common::workspace::CpuFrame;
@@ -42,12 +45,21 @@ impl Cpu {
     fn whiten(&mut self, frame: &mut CpuFrame) {
         let Self { config, recipe, ring, model, other_image: residual, leftover } = self;
         let (shape, cue) = (frame.shape, frame.state.cue);
+        let mut build_model = |method: Method, recipe: &Recipe, model: &mut [f32]| {
+            if frame.state.bend.degree == 0 {
+                return combine(method, ring, recipe, cue.reference.quantum, shape, model);
+            }
+            combine(method, ring, recipe, cue.reference.quantum, shape, residual);
+            let straight = Plane::new(residual, shape);
+            cpu::rows(model, shape.width)
+                .for_each(|(y, row)| resample_row(straight, &frame.state.bend, Way::Bend, y, row));
+        };
         if fit::unknowns(config) > 0 {
-            combine(Method::Matched, ring, recipe, cue.reference.quantum, shape, model);
+            build_model(Method::Matched, recipe, model);
             fit::fit(config, frame, ring, Plane::new(model, shape), recipe);
         }
         if config.method != Method::Matched {
-            combine(config.method, ring, recipe, cue.reference.quantum, shape, model);
+            build_model(config.method, recipe, model);
         }
         let model = Plane::new(model, shape);
         subtract(frame, model, &recipe.kernel, residual);
@@ -64,30 +76,26 @@ impl CpuStage for Cpu {
         if pass == Pass::Survey {
             return;
         }
-        self.recipe.begin(&self.config, &frame.state);
+        self.recipe.begin(&self.config, frame.shape, &frame.state);
         self.ring.uncover(&self.recipe);
-        if pass == Pass::Search {
+        if pass == Pass::Rebase {
+            rebase(frame, &mut self.ring, &self.recipe, &mut self.model);
+        } else if pass == Pass::Search {
             if frame.state.cue.opening >= 0 {
-                self.ring.forget(&self.recipe);
+                self.ring
+                    .replace(&self.recipe, self.recipe.slot as usize, 1.0, |_, _, row| row.fill(f32::NAN));
             }
             self.whiten(frame);
         }
     }
 
     fn absorb(&mut self, pass: Pass, frame: &CpuFrame) {
-        match pass {
-            Pass::Survey => return,
-            Pass::Prime => self.ring.absorb(&self.recipe, frame, frame.plane(), None),
-            Pass::Search => {
-                let exclusions = Exclusions { residual: &frame.image, hold: self.config.hold as u8 };
-                self.ring.absorb(
-                    &self.recipe,
-                    frame,
-                    Plane::new(&self.other_image, frame.shape),
-                    Some(exclusions),
-                );
-            }
-        }
+        let (input, hold) = match pass {
+            Pass::Survey | Pass::Rebase => return,
+            Pass::Prime => (frame.plane(), None),
+            Pass::Search => (Plane::new(&self.other_image, frame.shape), Some(self.config.hold as u8)),
+        };
+        Intake { frame, input, hold }.absorb(&mut self.ring, &self.recipe, &mut self.model);
         self.recipe.commit(&self.config, &frame.state);
     }
 }

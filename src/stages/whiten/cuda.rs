@@ -16,8 +16,6 @@ use crate::stages::common::{CudaStage, Pass};
 
 /// Threads of the kernels that do a small solve in one block.
 const SOLVER_THREADS: usize = 1024;
-/// Blocks of the kernel that wipes cells, which usually has nothing to do.
-const WIPER_BLOCKS: usize = 128;
 
 /// Mirrors `Whiten` in `kernels/whiten/recipe.cuh`.
 #[repr(C)]
@@ -42,7 +40,8 @@ struct Arguments {
     degree: u32,
     hold: u32,
     unknowns: u32,
-    searched: u32,
+    pass: Pass,
+    moved_slot: u32,
 }
 
 /// The stage on a GPU.
@@ -76,7 +75,8 @@ impl Cuda {
             degree: config.degree,
             hold: config.hold,
             unknowns: unknowns as u32,
-            searched: 0,
+            pass: Pass::Survey,
+            moved_slot: 0,
         };
         Ok(Self { arguments: Cell::new(arguments) })
     }
@@ -87,19 +87,31 @@ impl Cuda {
         unsafe { gpu.launch(kernel, grid, *frame, self.arguments.get()) }
     }
 
+    fn rebase(&self, frame: &CudaFrame, gpu: &Launcher) -> Result<()> {
+        (0..self.arguments.get().history).try_for_each(|moved_slot| {
+            self.arguments.update(|old| Arguments { moved_slot, ..old });
+            self.launch("whiten_lift_slot", Grid::tiles(frame.shape()), frame, gpu)?;
+            self.launch("whiten_rebase_slot", Grid::any(), frame, gpu)
+        })
+    }
+
     fn whiten(&self, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
         let Arguments { method, residual, leftover, unknowns, .. } = self.arguments.get();
         let (tiles, unknowns) = (Grid::tiles(frame.shape()), unknowns as usize);
+        let build_model = |kernel| {
+            self.launch(kernel, tiles, frame, gpu)?;
+            self.launch("whiten_bend", Grid::any(), frame, gpu)
+        };
         if unknowns > 0 {
-            self.launch("whiten_mean", tiles, frame, gpu)?;
+            build_model("whiten_mean")?;
             self.launch("whiten_stamp_sums", Grid::blocks(MAX_ANCHORS), frame, gpu)?;
             self.launch("whiten_add_stamps", Grid::warps(unknowns * (unknowns + 1)), frame, gpu)?;
             self.launch("whiten_solve", Grid::single(SOLVER_THREADS), frame, gpu)?;
         }
         match method {
             Method::Matched => {}
-            Method::Polynomial | Method::Regression => self.launch("whiten_weighted", tiles, frame, gpu)?,
-            Method::Median => self.launch("whiten_median", tiles, frame, gpu)?,
+            Method::Polynomial | Method::Regression => build_model("whiten_weighted")?,
+            Method::Median => build_model("whiten_median")?,
         }
         self.launch("whiten_subtract", tiles, frame, gpu)?;
         leftover.measure(residual, Subject::Residual, frame, gpu)?;
@@ -116,20 +128,21 @@ impl CudaStage for Cuda {
         if pass == Pass::Survey {
             return Ok(());
         }
-        self.arguments.update(|old| Arguments {
-            input: frame.image,
-            searched: u32::from(pass == Pass::Search),
-            ..old
-        });
+        self.arguments.update(|old| Arguments { input: frame.image, pass, ..old });
         self.launch("whiten_begin", Grid::blocks(1), frame, gpu)?;
-        self.launch("whiten_uncover", Grid::blocks(WIPER_BLOCKS), frame, gpu)?;
-        if pass == Pass::Search { self.whiten(frame, gpu) } else { Ok(()) }
+        self.launch("whiten_uncover", Grid::any(), frame, gpu)?;
+        match pass {
+            Pass::Search => self.whiten(frame, gpu),
+            Pass::Rebase => self.rebase(frame, gpu),
+            Pass::Survey | Pass::Prime => Ok(()),
+        }
     }
 
     fn absorb(&self, pass: Pass, frame: &CudaFrame, gpu: &Launcher) -> Result<()> {
-        if pass == Pass::Survey {
+        if matches!(pass, Pass::Survey | Pass::Rebase) {
             return Ok(());
         }
-        self.launch("whiten_absorb", Grid::tiles(ring_shape(frame.shape())), frame, gpu)
+        self.launch("whiten_absorb", Grid::tiles(ring_shape(frame.shape())), frame, gpu)?;
+        self.launch("whiten_absorb_bent", Grid::any(), frame, gpu)
     }
 }

@@ -14,6 +14,7 @@ use super::ring::Ring;
 use super::{Config, Method};
 use crate::backend::cpu::dot;
 use crate::solve::solve;
+use crate::stages::common::bend::{Way, sample};
 use crate::stages::common::plane::{Plane, at_least, or_zero};
 use crate::stages::common::state::PATCH;
 use crate::stages::common::workspace::CpuFrame;
@@ -132,13 +133,18 @@ fn stamp_sums(
     };
     let stored = |slot: usize| -> Column {
         let mean = shifted(RADIUS, RADIUS);
+        let read = |x, y| match ring.slots[slot][ring.cell(recipe, x, y)] {
+            0 => f32::NAN,
+            value => value as f32 * state.cue.reference.quantum * per_sigma,
+        };
         from_fn(|pixel| {
-            match ring.slots[slot]
-                [ring.cell(recipe, left + (pixel % STAMP) as i32, top + (pixel / STAMP) as i32)]
-            {
+            let (x, y) = (left + (pixel % STAMP) as i32, top + (pixel / STAMP) as i32);
+            let bent =
+                || sample(frame.shape, read, state.bend.source(frame.shape, Way::Bend, [x as f32, y as f32]));
+            match if state.bend.degree > 0 { bent() } else { read(x, y) } {
                 _ if recipe.entries[slot].transparency == 0.0 => 0.0,
-                0 => mean[pixel],
-                value => value as f32 * state.cue.reference.quantum * per_sigma,
+                value if value.is_nan() => mean[pixel],
+                value => value,
             }
         })
     };

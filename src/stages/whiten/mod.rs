@@ -4,10 +4,11 @@
 //! residual = frame - sky - kernel * combine(history) - leftover sky
 //! ```
 //!
-//! The history ([`ring`]) is fixed to the stars at whole-pixel offsets, so nothing is resampled on
-//! its way in. [`combine`] makes one model of it, [`fit`] matches that model to this frame's stars,
+//! The history ([`ring`]) is fixed to the stars at whole-pixel offsets, so that only a field that
+//! turns or warps is resampled on its way in ([`absorb`]). [`combine`] makes one model of it, [`fit`] matches that model to this frame's stars,
 //! [`subtract`] takes it away, and [`variance`] says how far each pixel of the result can be trusted.
 
+mod absorb;
 mod combine;
 mod cpu;
 mod cuda;

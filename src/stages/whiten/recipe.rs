@@ -6,6 +6,7 @@ use std::f32::consts::PI;
 use bytemuck::{Pod, Zeroable};
 
 use super::{Config, Method};
+use crate::frame::Shape;
 use crate::solve::solve;
 use crate::stages::common::state::State;
 
@@ -38,9 +39,9 @@ pub struct Recipe {
     pub weights: [f32; MAX_HISTORY],
     /// Turns the model into the prediction.
     pub kernel: [[f32; TAPS]; TAPS],
-    /// The current frame's pose, in whole pixels...
-    pub offset: [i32; 2],
-    /// ...and the rest of it.
+    /// The ring's column and row that hold the current frame's first pixel.
+    pub first_cell: [i32; 2],
+    /// The frame's pose less the whole pixels that this takes up.
     pub fraction: [f32; 2],
     /// The star coordinates of the first column and row that the ring holds.
     pub window: [i32; 2],
@@ -62,16 +63,17 @@ pub struct Recipe {
 
 impl Recipe {
     /// Places the frame in the ring, and predicts it from poses and transparencies alone.
-    pub fn begin(&mut self, config: &Config, state: &State) {
+    pub fn begin(&mut self, config: &Config, shape: Shape, state: &State) {
         self.slot = u32::try_from(state.cue.opening).unwrap_or(self.head);
         if state.cue.opening >= 0 {
             self.entries[self.slot as usize].transparency = 0.0;
         }
-        self.offset = state.pose.map(|shift| shift.round_ties_even() as i32);
-        self.fraction = from_fn(|axis| (state.pose[axis] - f64::from(self.offset[axis])) as f32);
+        let offset = state.pose.map(|shift| shift.round_ties_even() as i32);
+        let lengths = [shape.width, shape.height].map(|length| (length + SLACK) as i32);
+        self.first_cell = from_fn(|axis| (-offset[axis]).rem_euclid(lengths[axis]));
+        self.fraction = from_fn(|axis| (state.pose[axis] - f64::from(offset[axis])) as f32);
         self.last_window = self.window;
-        self.window =
-            from_fn(|axis| self.window[axis].clamp(-self.offset[axis] - SLACK as i32, -self.offset[axis]));
+        self.window = from_fn(|axis| self.window[axis].clamp(-offset[axis] - SLACK as i32, -offset[axis]));
 
         self.frames = self.filled().count() as u32;
         let frames = self.frames.max(1) as f32;

@@ -11,11 +11,8 @@ use multiversion::multiversion;
 use rayon::prelude::*;
 
 use super::recipe::{Recipe, SLACK};
-use crate::backend::cpu::Arena;
+use crate::backend::cpu::{self, Arena};
 use crate::frame::Shape;
-use crate::stages::common::mesh::MeshRow;
-use crate::stages::common::plane::Plane;
-use crate::stages::common::workspace::CpuFrame;
 
 /// The largest stored value, in quanta. The sum of the longest history fits an `i32`.
 const LARGEST_VALUE: f32 = 16777216.0;
@@ -37,19 +34,12 @@ pub struct Ring {
     pub count: Vec<u8>,
     /// For how many frames in a row a cell has been masked.
     held: Vec<u8>,
+    /// In the frame's shape: nonzero where its mask is obeyed.
+    excluded: Vec<u8>,
 }
 
 /// Where a row of the frame lies in the ring's planes: a run of cells, and a second where it wraps.
 pub type Runs = [(Range<usize>, Range<usize>); 2];
-
-/// What a searched frame adds to its pixels on their way into the ring.
-#[derive(Clone, Copy)]
-pub struct Exclusions<'a> {
-    /// Subtracted from masked pixels, which leaves their prediction.
-    pub residual: &'a [f32],
-    /// The most frames in a row for which a cell's mask is obeyed.
-    pub hold: u8,
-}
 
 impl Ring {
     /// Allocates an empty history.
@@ -62,6 +52,7 @@ impl Ring {
             sum: arena.zeros(shape.pixels())?,
             count: arena.zeros(shape.pixels())?,
             held: arena.zeros(shape.pixels())?,
+            excluded: arena.zeros(frame.pixels())?,
         })
     }
 
@@ -69,8 +60,8 @@ impl Ring {
     #[inline(always)]
     pub fn runs(&self, recipe: &Recipe, y: usize) -> Runs {
         let Shape { width, height } = self.shape;
-        let start = (y as i32 - recipe.offset[1]).rem_euclid(height as i32) as usize * width;
-        let first = (-recipe.offset[0]).rem_euclid(width as i32) as usize;
+        let (first, start) =
+            (recipe.first_cell[0] as usize, (y + recipe.first_cell[1] as usize) % height * width);
         let split = (width - first).min(self.frame.width);
         [
             (0..split, start + first..start + first + split),
@@ -82,8 +73,7 @@ impl Ring {
     #[inline(always)]
     pub fn cell(&self, recipe: &Recipe, x: i32, y: i32) -> usize {
         let Shape { width, height } = self.shape;
-        let row = (y - recipe.offset[1]).rem_euclid(height as i32) as usize;
-        row * width + (x - recipe.offset[0]).rem_euclid(width as i32) as usize
+        (y + recipe.first_cell[1]) as usize % height * width + (x + recipe.first_cell[0]) as usize % width
     }
 
     /// Wipes the columns and rows that the window has just moved onto.
@@ -112,50 +102,51 @@ impl Ring {
         [&mut self.count, &mut self.held].into_iter().for_each(|plane| wipe(plane, width, &columns, &rows));
     }
 
-    /// Empties the recipe's slot.
-    pub fn forget(&mut self, recipe: &Recipe) {
-        self.replace_slot(recipe, |_, _, _| {});
+    /// Counts for how long each cell has been masked, and excludes those within `hold` frames.
+    pub fn count_masks(&mut self, recipe: &Recipe, mask: &[u8], hold: u8) {
+        let (width, [left, top]) = (self.shape.width, recipe.first_cell.map(|first| first as usize));
+        let (wrapped, held) = self.held.split_at_mut(top * width);
+        let held = held.par_chunks_mut(width).chain(wrapped.par_chunks_mut(width));
+        let pixels = cpu::rows(&mut self.excluded, self.frame.width).zip(mask.par_chunks(self.frame.width));
+        pixels
+            .zip(held)
+            .for_each(|(((_, excluded), mask), held)| count_masks_row(mask, hold, left, held, excluded));
     }
 
-    /// Puts `input` into the recipe's slot, in place of what was there.
-    pub fn absorb(
+    /// Row `y` of what `count_masks` excluded.
+    pub fn excluded_row(&self, y: usize) -> &[u8] {
+        &self.excluded[y * self.frame.width..][..self.frame.width]
+    }
+
+    /// Replaces a slot by the frame-sized image that `fill(y, excluded, row)` writes; the rest is blank.
+    pub fn replace(
         &mut self,
         recipe: &Recipe,
-        frame: &CpuFrame,
-        input: Plane,
-        exclusions: Option<Exclusions>,
+        slot: usize,
+        quantum: f32,
+        fill: impl Fn(usize, &[u8], &mut [f32]) + Sync,
     ) {
-        let (Shape { width, height }, per_quantum) = (self.shape, 1.0 / frame.state.cue.reference.quantum);
-        let first = (-recipe.offset[0]).rem_euclid(width as i32) as usize;
-        self.replace_slot(recipe, |row, values, held| {
-            let y = (row as i32 + recipe.offset[1]).rem_euclid(height as i32) as usize;
-            if y >= input.shape.height {
-                return;
-            }
-            // Both rows are turned to the frame's order of columns, and back.
-            let (light, sky) = (&mut values[..input.shape.width], frame.sky.row(y));
-            quantise_row(input, y, sky, per_quantum, light);
-            if let Some(Exclusions { residual, hold }) = exclusions {
-                let pixels = y * light.len()..(y + 1) * light.len();
-                held.rotate_left(first);
-                exclude_row(&frame.mask[pixels.clone()], &residual[pixels], per_quantum, hold, held, light);
-                held.rotate_right(first);
-            }
-            values.rotate_right(first);
-        });
-    }
-
-    /// Replaces each row of the slot by what `fill` writes into a blank one.
-    fn replace_slot(&mut self, recipe: &Recipe, fill: impl Fn(usize, &mut [i32], &mut [u8]) + Sync) {
-        let width = self.shape.width;
-        let slot = crate::backend::cpu::rows(&mut self.slots[recipe.slot as usize], width);
+        let (Shape { width, height }, frame, excluded) = (self.shape, self.frame, &self.excluded);
+        let [left, top] = recipe.first_cell.map(|first| first as usize);
         let totals = self.sum.par_chunks_mut(width).zip(self.count.par_chunks_mut(width));
-        slot.zip(totals).zip(self.held.par_chunks_mut(width)).for_each_init(
-            || vec![0; width],
-            |values, (((row, slot), (sum, count)), held)| {
-                values.fill(0);
-                fill(row, values, held);
-                replace_row(values, slot, sum, count);
+        cpu::rows(&mut self.slots[slot], width).zip(totals).for_each_init(
+            || vec![0.0; width],
+            |values, ((row, stored), (sum, count))| {
+                let y = (row + height - top) % height;
+                let known = if y < frame.height { frame.width } else { 0 };
+                values[known..].fill(f32::NAN);
+                if known > 0 {
+                    fill(y, &excluded[y * known..][..known], &mut values[..known]);
+                }
+                let (straight, wrapped) = values.split_at(width - left);
+                replace_run(
+                    straight,
+                    1.0 / quantum,
+                    &mut stored[left..],
+                    &mut sum[left..],
+                    &mut count[left..],
+                );
+                replace_run(wrapped, 1.0 / quantum, stored, sum, count);
             },
         );
     }
@@ -176,47 +167,25 @@ fn quantise(quanta: f32) -> i32 {
     unsafe { stored.to_int_unchecked() }
 }
 
+/// `held` is a row of the ring, whose cell `left` holds the frame's first column.
 #[multiversion(targets = "simd")]
-fn quantise_row(input: Plane, y: usize, sky: MeshRow, per_quantum: f32, values: &mut [i32]) {
-    for ((value, pixel), level) in values.iter_mut().zip(input.row(y as i32)).zip(sky.levels()) {
-        *value = quantise((pixel - level) * per_quantum);
-    }
-    // A hot pixel stays put while the stars do, and would leave a hole for good.
-    for (run, values) in values.chunks_mut(32).enumerate() {
-        if values.iter().fold(false, |blank, &value| blank | (value == 0)) {
-            for (x, value) in (32 * run..).zip(values).filter(|(_, value)| **value == 0) {
-                *value = quantise((input.estimate(x as i32, y as i32) - sky.level(x)) * per_quantum);
-            }
+fn count_masks_row(mask: &[u8], hold: u8, left: usize, held: &mut [u8], excluded: &mut [u8]) {
+    let (wrapped, straight) = held.split_at_mut(left);
+    let split = straight.len().min(mask.len());
+    for (columns, held) in [(0..split, straight), (split..mask.len(), wrapped)] {
+        for ((held, &masked), excluded) in
+            held.iter_mut().zip(&mask[columns.clone()]).zip(&mut excluded[columns])
+        {
+            *held = if masked != 0 { held.saturating_add(1) } else { 0 };
+            *excluded = u8::from((masked != 0) & (*held <= hold));
         }
     }
 }
 
 #[multiversion(targets = "simd")]
-fn exclude_row(
-    mask: &[u8],
-    residual: &[f32],
-    per_quantum: f32,
-    hold: u8,
-    held: &mut [u8],
-    values: &mut [i32],
-) {
-    for (held, &masked) in held.iter_mut().zip(mask) {
-        *held = if masked != 0 { held.saturating_add(1) } else { 0 };
-    }
-    for (run, held) in held[..mask.len()].chunks(32).enumerate() {
-        if held.iter().fold(0, |any, held| any | held) != 0 {
-            for (x, _) in
-                (32 * run..).zip(held).filter(|&(x, held)| (1..=hold).contains(held) && !residual[x].is_nan())
-            {
-                values[x] = quantise(values[x] as f32 - residual[x] * per_quantum);
-            }
-        }
-    }
-}
-
-#[multiversion(targets = "simd")]
-fn replace_row(values: &[i32], slot: &mut [i32], sum: &mut [i32], count: &mut [u8]) {
-    for (((&new, old), sum), count) in values.iter().zip(slot).zip(sum).zip(count) {
+fn replace_run(values: &[f32], per_quantum: f32, stored: &mut [i32], sum: &mut [i32], count: &mut [u8]) {
+    for (((value, old), sum), count) in values.iter().zip(stored).zip(sum).zip(count) {
+        let new = quantise(value * per_quantum);
         *sum = sum.wrapping_add(new.wrapping_sub(*old));
         *count = count.wrapping_add(u8::from(new != 0)).wrapping_sub(u8::from(*old != 0));
         *old = new;

@@ -173,7 +173,7 @@ fn sky_variance_row(
         .for_each(|(variance, noise)| *variance = usual * (noise * per_sigma).powi(2));
     for (columns, cells) in ring.runs(recipe, y) {
         for (variance, &count) in variance[columns].iter_mut().zip(&ring.count[cells]) {
-            *variance += *variance / f32::from(count);
+            *variance += *variance / f32::from(count.max(1));
         }
     }
 }

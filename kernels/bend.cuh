@@ -1,0 +1,66 @@
+// What rotation and a wide lens add to a plain shift, and resampling by it.
+// Mirrors src/stages/common/bend.rs.
+#pragma once
+#include "common.cuh"
+
+constexpr int SINC_TAPS = 8;
+constexpr int SINC_LEAD = 3;
+constexpr float SINC_WINDOW = 4.5f;
+
+enum Way { BEND, STRAIGHTEN };
+
+DEVICE void terms_at(const Frame& frame, float2 pixel, float (&terms)[TERMS]) {
+    float x = (pixel.x + 0.5f) * __fdividef(2, frame.width) - 1, y = (pixel.y + 0.5f) * __fdividef(2, frame.height) - 1;
+    float all[] = {1, x, y, x * x, x * y, y * y, x * x * x, x * x * y, x * y * y, y * y * y};
+    for (int term = 0; term < TERMS; term++) terms[term] = all[term];
+}
+
+DEVICE float2 bend_at(const Frame& frame, const Bend& bend, float2 pixel) {
+    float terms[TERMS];
+    terms_at(frame, pixel, terms);
+    float2 sum = {};
+    for (int term = 1; term < TERMS; term++) {
+        sum.x += bend.coefficients[0][term] * terms[term], sum.y += bend.coefficients[1][term] * terms[term];
+    }
+    return sum;
+}
+
+// Where a pixel of the resampled image is found in the original.
+DEVICE float2 source_of(const Frame& frame, Way way, float x, float y) {
+    float2 moved = bend_at(frame, frame.state->bend, {x, y});
+    if (way == BEND) return {x - moved.x, y - moved.y};
+    moved = bend_at(frame, frame.state->bend, {x + moved.x, y + moved.y});
+    return {x + moved.x, y + moved.y};
+}
+
+// The sine is the same at every tap but for its sign, and cancels when they are scaled to add up to one.
+DEVICE void sinc_taps(float position, float (&taps)[SINC_TAPS]) {
+    float fraction = clamp(position - floorf(position), 1e-6f, 1 - 1e-6f), sum = 0;
+    for (int tap = 0; tap < SINC_TAPS; tap++) {
+        float distance = tap - SINC_LEAD - fraction, window = 1 - square(distance * (1 / SINC_WINDOW));
+        sum += taps[tap] = __fdividef((tap % 2 ? -window : window) * window * window, distance);
+    }
+    for (float& tap : taps) tap *= __fdividef(1, sum);
+}
+
+// A frame-sized image's value between its pixels: 64 reads, nearly all from the cache.
+template <class Read>
+DEVICE float sample(const Frame& frame, Read read, float2 place) {
+    int column = __float2int_rd(place.x + 0.5f), row = __float2int_rd(place.y + 0.5f);
+    if (!frame.plane(nullptr).holds(column, row) || isnan(read(column, row))) return blank();
+    int left = __float2int_rd(place.x) - SINC_LEAD, top = __float2int_rd(place.y) - SINC_LEAD;
+    float across[SINC_TAPS], down[SINC_TAPS], sum = 0;
+    sinc_taps(place.x, across), sinc_taps(place.y, down);
+#pragma unroll
+    for (int j = 0; j < SINC_TAPS; j++) {
+        float along = 0;
+        int y = clamp(top + j, 0, frame.height - 1);
+        for (int i = 0; i < SINC_TAPS; i++) along += across[i] * or_zero(read(clamp(left + i, 0, frame.width - 1), y));
+        sum += down[j] * along;
+    }
+    return sum;
+}
+
+DEVICE float resampled(const Frame& frame, const float* image, Way way, int x, int y) {
+    return sample(frame, [&](int u, int v) { return __ldg(image + v * frame.width + u); }, source_of(frame, way, x, y));
+}

@@ -1,0 +1,87 @@
+// Line filters through a peak. A whole warp works on one peak, each lane on a line of its own.
+#pragma once
+#include "common.cuh"
+
+constexpr int ANGLES = 16;
+constexpr int FIRST_STEPS = 6;
+constexpr float FIRST_STRIDE = 1.5f;
+constexpr float PROMISING = 5.0f;
+constexpr float LEAST_STREAK = 6.0f;
+constexpr float ELONGATION = 1.12f;
+constexpr int NUDGES = 5;
+constexpr float COARSE_NUDGE = 0.5f;
+constexpr float FINE_NUDGE = 0.2f;
+constexpr int MOST_ROUNDS = 5;
+constexpr float LONGEST_REACH = 64.0f;
+
+struct Segment {
+    float x, y, dx, dy, reach, significance;
+};
+
+// Of the warp's lines. Ties go to the lowest lane.
+DEVICE Segment most_significant(Segment mine) {
+    u32 winners = __ballot_sync(ALL_LANES, mine.significance == warp_max(mine.significance));
+    auto winning = [&](float value) { return __shfl_sync(ALL_LANES, value, max(lowest_bit(winners), 0)); };
+    return {winning(mine.x), winning(mine.y), winning(mine.dx), winning(mine.dy), winning(mine.reach), winning(mine.significance)};
+}
+
+struct Tracer {
+    Plane score;
+    float sigma;
+
+    DEVICE float sample(float x, float y) const {
+        int left = int(x + 1) - 1, top = int(y + 1) - 1;
+        auto blend = [](float from, float to, float share) { return from + share * (to - from); };
+        auto along = [&](int row) { return blend(score.at(left, row), score.at(left + 1, row), x - left); };
+        float value = blend(along(top), along(top + 1), y - top);
+        return score.holds(left, top, 2) ? or_zero(value) : 0;
+    }
+
+    DEVICE float stretch(float length) const { return sqrtf(1 + square(__fdividef(length, 2 * sqrtf(PI) * sigma))); }
+
+    DEVICE Segment best_stretch(float x, float y, float dx, float dy, int steps, float stride) const {
+        auto significance = [&](float sum, int count) { return __fdividef(sum, count + 1) * sqrtf(stretch(count * stride)); };
+        float middle = sample(x, y), sums[2] = {}, best = 0;
+        int ends[2] = {};
+#pragma unroll
+        for (int turn = 0; turn < 3; turn++) {
+            int side = turn % 2, other_end = ends[1 - side];
+            float other_sum = middle + sums[1 - side], way = side ? -stride : stride, sum = 0;
+            ends[side] = 0, sums[side] = 0, best = significance(other_sum, other_end);
+#pragma unroll 6
+            for (int step = 1; step <= steps; step++) {
+                sum += sample(x + step * way * dx, y + step * way * dy);
+                float trial = significance(other_sum + sum, other_end + step);
+                if (trial > best) ends[side] = step, sums[side] = sum, best = trial;
+            }
+        }
+        float ahead = 0.5f * ends[0] * stride, behind = 0.5f * ends[1] * stride;
+        return {x + (ahead - behind) * dx, y + (ahead - behind) * dy, dx, dy, ahead + behind, best};
+    }
+
+    DEVICE Segment refined(Segment line, float nudge) const {
+        int trial = min(lane(), NUDGES * NUDGES - 1);
+        float lever = fmaxf(line.reach, 2 * sigma);
+        float back = (trial % NUDGES - NUDGES / 2) * nudge * sigma, front = (trial / NUDGES - NUDGES / 2) * nudge * sigma;
+        float aside = 0.5f * (front + back), turn = 0.5f * (front - back) / lever, length = hypotf(turn, 1);
+        float dx = (line.dx - line.dy * turn) / length, dy = (line.dy + line.dx * turn) / length;
+        int steps = fminf(2 * lever + 4, LONGEST_REACH);
+        return most_significant(best_stretch(line.x - line.dy * aside, line.y + line.dx * aside, dx, dy, steps, 1));
+    }
+
+    // The streak through a peak; its significance is 0 if there is none.
+    DEVICE Segment trace(float x, float y, float scatter) const {
+        float turn = float(lane() % ANGLES) / ANGLES;
+        Segment mine = best_stretch(x, y, cospif(turn), sinpif(turn), FIRST_STEPS, FIRST_STRIDE * sigma);
+        float worst = -warp_max(-mine.significance);
+        Segment best = most_significant(mine);
+        if (!(best.significance >= fmaxf(PROMISING * scatter, sqrtf(ELONGATION) * worst))) return {};
+        for (int round = 0; round < MOST_ROUNDS; round++) {
+            float before = best.reach;
+            best = refined(best, COARSE_NUDGE);
+            if (best.reach < 1.2f * before + 1) break;
+        }
+        best = refined(best, FINE_NUDGE);
+        return best.significance >= fmaxf(LEAST_STREAK * scatter, ELONGATION * worst) ? best : Segment{};
+    }
+};

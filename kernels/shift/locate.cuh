@@ -1,0 +1,82 @@
+// Places a frame, and decides whether the line goes on.
+#pragma once
+#include "shift/consensus.cuh"
+#include "shift/stage.cuh"
+
+constexpr int QUORUM = 3;
+constexpr u32 LEAST_AGE = 4;
+constexpr u32 RETRY_AGE = 16;
+constexpr float MOST_BEND = 8.0f;
+constexpr float CLEAR_SKY = 0.6f;
+constexpr float LEAST_BLUR = 0.4f;
+constexpr float MOST_BLUR = 3.0f;
+constexpr float CLOUDED = 0.3f;
+constexpr float FLOODED = 3.0f;
+constexpr float WASHED_OUT = 0.9f;
+constexpr float USUAL_RATE = 0.0625f;
+constexpr float BLIND_RATE = 0.01f;
+
+DEVICE double expected_pose(const State& state, int axis) {
+    if (state.cue.hinted) return state.cue.hint[axis];
+    float a = state.steps[0][axis], b = state.steps[1][axis], c = state.steps[2][axis];
+    return state.pose[axis] + fmaxf(fminf(a, b), fminf(fmaxf(a, b), c));
+}
+
+DEVICE const Bend& expected_bend(const State& state) { return state.cue.hinted ? state.cue.bend_hint : state.bend; }
+
+DEVICE float adapted(float usual, float now, bool blind) {
+    float limit = blind ? BLIND_RATE * usual : infinity();
+    return usual > 0 ? usual + clamp(USUAL_RATE * (now - usual), -limit, limit) : now;
+}
+
+// Every thread takes part; thread 0 updates the state, and only its verdict counts.
+DEVICE Verdict place(const Frame& frame, State& state, const Reference& reference) {
+    __shared__ Motion motion;
+    int me = threadIdx.x, anchors = reference.anchors;
+    Sighting mine = me < anchors ? frame.sightings[me] : Sighting{};
+    if (me == 0) motion = {{0, 0}, expected_bend(state)};
+    __syncthreads();
+    agree(frame, anchors, mine, motion);
+    if (me < anchors) frame.sightings[me].gain = mine.gain;
+    int in_view = __syncthreads_count(mine.in_view), agreeing = __syncthreads_count(mine.found());
+    if (agreeing + (state.cue.hinted != 0) < QUORUM || 4 * agreeing < in_view) return LOST;
+    float gain = block_median(mine.found() ? mine.gain : blank()), blur = block_median(mine.found() ? mine.blur : blank());
+    float2 corner = bend_at(frame, motion.bend, {float(me % 2 * frame.width), float(me / 2 % 2 * frame.height)});
+    bool bent = __syncthreads_or(hypotf(corner.x, corner.y) > MOST_BEND);
+    if (me > 0) return CLEAR;
+
+    for (int axis = 0; axis < 2; axis++) {
+        double pose = reference.pose[axis] + motion.shift[axis];
+        state.steps[2][axis] = state.steps[1][axis], state.steps[1][axis] = state.steps[0][axis];
+        state.steps[0][axis] = pose - state.pose[axis];
+        state.pose[axis] = pose;
+    }
+    state.bend = motion.bend;
+    float variance = square(reference.star_sigma);
+    state.star_sigma = sqrtf(clamp(variance + blur, LEAST_BLUR * variance, MOST_BLUR * variance));
+    state.transparency = gain * reference.transparency;
+    bool clouded = state.transparency < CLOUDED * state.usual_transparency;
+    state.usual_transparency = adapted(state.usual_transparency, state.transparency, clouded);
+
+    bool moved_on = reference.age >= LEAST_AGE && (bent || 3 * in_view < 2 * anchors);
+    bool outdated = reference.age >= RETRY_AGE && 2 * agreeing < in_view && gain > CLEAR_SKY;
+    return clouded ? BLIND : moved_on || outdated ? STALE : CLEAR;
+}
+
+// One block, one thread per anchor.
+KERNEL shift_locate(Frame frame, Shift) {
+    State& state = *frame.state;
+    const Reference reference = state.cue.reference;
+    bool flooded = state.usual_noise > 0 && state.noise > FLOODED * state.usual_noise;
+    // The barrier keeps a slow thread from reading what this kernel writes.
+    if (__syncthreads_or(frame.halted())) return;
+    bool blind = flooded || state.sky > WASHED_OUT * reference.saturation;
+    Verdict verdict = blind ? BLIND : reference.anchors > 0 ? place(frame, state, reference) : CLEAR;
+    if (threadIdx.x > 0) return;
+    if (!blind && reference.anchors == 0) {
+        state.star_sigma = reference.star_sigma, state.transparency = reference.transparency, state.bend = {};
+        if (reference.quantum == 0 || reference.age >= RETRY_AGE) verdict = STALE;
+    }
+    state.usual_noise = adapted(state.usual_noise, state.noise, flooded);
+    state.verdict = verdict;
+}

@@ -1,0 +1,139 @@
+//! Combines calibration frames into masters.
+
+use std::path::Path;
+
+use anyhow::{Context, Result, bail, ensure};
+use rayon::prelude::*;
+
+use super::Config;
+use crate::frame::Shape;
+use crate::sources;
+use crate::stages::common::plane::median;
+
+/// Frames in memory at once. A larger set is the mean of its groups' medians.
+const GROUP: usize = 15;
+/// A pixel that gets less than this share of the usual light is dead or in shadow.
+const LEAST_RESPONSE: f32 = 0.05;
+/// Pixels that a whole image's median is taken from.
+const SAMPLES: usize = 100_000;
+
+/// What every frame is corrected with.
+#[derive(Debug, PartialEq)]
+pub struct Masters {
+    /// Of both planes.
+    pub shape: Shape,
+    /// To subtract.
+    pub dark: Vec<f32>,
+    /// To divide by; blank where a pixel is masked.
+    pub response: Vec<f32>,
+}
+
+impl Masters {
+    /// `None` when the stage names no file.
+    pub fn load(config: &Config, source: &sources::Config) -> Result<Option<Self>> {
+        let mut reader = Reader { source, shape: None };
+        let mut plain = |key, path: &Option<_>| reader.master(key, path.as_deref(), |_| Ok(()));
+        let (dark, flat_dark, mask) = (
+            plain("dark", &config.dark)?,
+            plain("flat_dark", &config.flat_dark)?,
+            plain("mask", &config.mask)?,
+        );
+        let flat = reader.master("flat", config.flat.as_deref(), |flat| {
+            flat.iter_mut().zip(flat_dark.iter().flatten()).for_each(|(value, dark)| *value -= dark);
+            let level = median(sampled(flat));
+            ensure!(level > 0.0, "a flat's median is {level}, so it holds no light");
+            flat.iter_mut().for_each(|value| *value /= level);
+            Ok(())
+        })?;
+        let Some(shape) = reader.shape else { return Ok(None) };
+
+        let mut response = flat.unwrap_or_else(|| vec![1.0; shape.pixels()]);
+        for (pixel, response) in response.iter_mut().enumerate() {
+            if *response < LEAST_RESPONSE || mask.as_ref().is_some_and(|mask| mask[pixel] != 0.0) {
+                *response = f32::NAN;
+            }
+        }
+        ensure!(
+            response.iter().any(|response| !response.is_nan()),
+            "the mask leaves no pixel; it must be 0 where pixels are good"
+        );
+        Ok(Some(Self { shape, dark: dark.unwrap_or_else(|| vec![0.0; shape.pixels()]), response }))
+    }
+
+    /// The least that a pixel with the raw value `largest` becomes, on nine tenths of the sensor.
+    pub fn ceiling(&self, largest: f32) -> f32 {
+        let corrected = sampled(&self.dark)
+            .zip(sampled(&self.response))
+            .map(|(dark, response)| (largest - dark) / response);
+        let mut known: Vec<f32> = corrected.filter(|value| !value.is_nan()).collect();
+        known.sort_by(f32::total_cmp);
+        known.get(known.len() / 10).copied().unwrap_or(largest)
+    }
+}
+
+fn sampled(image: &[f32]) -> impl Iterator<Item = f32> {
+    image.iter().copied().step_by((image.len() / SAMPLES) | 1)
+}
+
+/// Reads sets of frames that must all have one shape.
+struct Reader<'a> {
+    source: &'a sources::Config,
+    shape: Option<Shape>,
+}
+
+impl Reader<'_> {
+    fn master(
+        &mut self,
+        key: &str,
+        path: Option<&Path>,
+        prepare: impl Fn(&mut [f32]) -> Result<()>,
+    ) -> Result<Option<Vec<f32>>> {
+        let combined =
+            |path| self.combine(path, prepare).with_context(|| format!("can't use {key} = {path:?}"));
+        path.map(combined).transpose()
+    }
+
+    fn combine(&mut self, path: &Path, prepare: impl Fn(&mut [f32]) -> Result<()>) -> Result<Vec<f32>> {
+        let mut frames = sources::read_all(path, self.source)?.peekable();
+        let (mut master, mut count) = (Vec::new(), 0.0);
+        while frames.peek().is_some() {
+            let mut group = Vec::new();
+            for frame in frames.by_ref().take(GROUP) {
+                let (shape, mut values) = frame?;
+                let expected = *self.shape.get_or_insert(shape);
+                ensure!(
+                    shape == expected,
+                    "it has a frame of {shape}, but other calibration frames are {expected}"
+                );
+                prepare(&mut values)?;
+                group.push(values);
+            }
+            // One or two frames left over have no median that would reject a cosmic ray.
+            if count > 0.0 && group.len() < 3 {
+                break;
+            }
+            count += group.len() as f32;
+            master.resize(group[0].len(), 0.0);
+            let share = group.len() as f32 / count;
+            master
+                .par_iter_mut()
+                .enumerate()
+                .for_each(|(pixel, mean)| *mean += share * (middle(&group, pixel) - *mean));
+        }
+        if master.is_empty() {
+            bail!("it holds no frame");
+        }
+        Ok(master)
+    }
+}
+
+/// The median of one pixel over a group, blanks aside.
+fn middle(group: &[Vec<f32>], pixel: usize) -> f32 {
+    let (mut values, mut known) = ([f32::NAN; GROUP], 0);
+    for value in group.iter().map(|frame| frame[pixel]).filter(|value| !value.is_nan()) {
+        values[known] = value;
+        known += 1;
+    }
+    values[..known].sort_unstable_by(f32::total_cmp);
+    values[known.saturating_sub(1) / 2].midpoint(values[known / 2])
+}

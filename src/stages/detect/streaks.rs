@@ -1,0 +1,136 @@
+//! Line filters: is a peak part of a streak? Mirrors `kernels/detect/streaks.cuh`.
+//!
+//! The significance image is already filtered with the stars' profile, so its mean along a segment
+//! is the matched filter for a streak of that length. Running line filters over the whole frame would
+//! cost more than all other stages together; but a streak that can be found at all has peaks of its
+//! own, so lines are tried through those only.
+
+use std::f32::consts::PI;
+
+use crate::stages::common::plane::{Plane, or_zero};
+
+/// Directions that are tried through every peak...
+const ANGLES: usize = 16;
+/// ...with this many samples each way, this many filter sigmas apart.
+const FIRST_STEPS: usize = 6;
+const FIRST_STRIDE: f32 = 1.5;
+/// The significance of such a line that makes it worth refining.
+const PROMISING: f32 = 5.0;
+/// The least significance of a streak: it had many more places and shapes to come from than a point.
+const LEAST_STREAK: f32 = 6.0;
+/// A streak is this many times as significant as the worst line through its peak, which a blob is not.
+const ELONGATION: f32 = 1.12;
+/// Each end is tried at this many places across the line, these many filter sigmas apart.
+const NUDGES: usize = 5;
+const COARSE_NUDGE: f32 = 0.5;
+const FINE_NUDGE: f32 = 0.2;
+const MOST_ROUNDS: usize = 5;
+/// The longest half of a piece, in pixels. Longer streaks are joined from pieces.
+pub const LONGEST_REACH: f32 = 64.0;
+
+/// A stretch of a line, and the significance of the image along it.
+#[derive(Clone, Copy)]
+pub struct Segment {
+    /// Its middle.
+    pub centre: [f32; 2],
+    /// A unit vector.
+    pub direction: [f32; 2],
+    /// Half its length, in pixels.
+    pub reach: f32,
+    /// In the image's units.
+    pub significance: f32,
+}
+
+/// Searches one significance image.
+pub struct Tracer<'a> {
+    /// The image.
+    pub score: Plane<'a>,
+    /// The sigma of the filter that made it, in pixels.
+    pub sigma: f32,
+}
+
+impl Tracer<'_> {
+    /// The streak through a peak, if there is one. `scatter` is the image's noise there.
+    pub fn trace(&self, peak: [f32; 2], scatter: f32) -> Option<Segment> {
+        let fan: [Segment; ANGLES] = std::array::from_fn(|angle| {
+            let (sin, cos) = (PI * angle as f32 / ANGLES as f32).sin_cos();
+            self.best_stretch(peak, [cos, sin], FIRST_STEPS, FIRST_STRIDE * self.sigma)
+        });
+        let worst = fan.iter().fold(f32::INFINITY, |worst, line| worst.min(line.significance));
+        let mut best = most_significant(fan)?;
+        if best.significance < (PROMISING * scatter).max(ELONGATION.sqrt() * worst) {
+            return None;
+        }
+        for _ in 0..MOST_ROUNDS {
+            let before = best.reach;
+            best = self.refined(best, COARSE_NUDGE)?;
+            if best.reach < 1.2 * before + 1.0 {
+                break;
+            }
+        }
+        self.refined(best, FINE_NUDGE)
+            .filter(|line| line.significance >= (LEAST_STREAK * scatter).max(ELONGATION * worst))
+    }
+
+    /// How many times more light a streak holds than a point with the same mean significance.
+    pub fn stretch(&self, length: f32) -> f32 {
+        let correlation_length = 2.0 * PI.sqrt() * self.sigma;
+        (1.0 + (length / correlation_length).powi(2)).sqrt()
+    }
+
+    /// The best of the lines whose ends lie a little to either side, each free to grow.
+    fn refined(&self, line: Segment, nudge: f32) -> Option<Segment> {
+        let ([x, y], [dx, dy], lever) = (line.centre, line.direction, line.reach.max(2.0 * self.sigma));
+        let steps = (2.0 * lever + 4.0).min(LONGEST_REACH) as usize;
+        most_significant((0..NUDGES * NUDGES).map(|trial| {
+            let [back, front] = [trial % NUDGES, trial / NUDGES]
+                .map(|n| (n as f32 - (NUDGES / 2) as f32) * nudge * self.sigma);
+            let (aside, turn) = (0.5 * (front + back), 0.5 * (front - back) / lever);
+            let direction = [dx - dy * turn, dy + dx * turn].map(|part| part / turn.hypot(1.0));
+            self.best_stretch([x - dy * aside, y + dx * aside], direction, steps, 1.0)
+        }))
+    }
+
+    /// The most significant stretch of a line that holds `origin`: each end in turn is put where it does best.
+    fn best_stretch(&self, origin: [f32; 2], direction: [f32; 2], steps: usize, stride: f32) -> Segment {
+        let at = |distance: f32| [0, 1].map(|axis| origin[axis] + distance * direction[axis]);
+        let significance =
+            |sum: f32, steps: usize| sum / (steps + 1) as f32 * self.stretch(steps as f32 * stride).sqrt();
+        let (middle, mut ends, mut sums, mut best) = (self.sample(origin), [0; 2], [0.0; 2], 0.0);
+        for side in [0, 1, 0] {
+            let (other_sum, other_end, way) =
+                (middle + sums[1 - side], ends[1 - side], [stride, -stride][side]);
+            (ends[side], sums[side], best) = (0, 0.0, significance(other_sum, other_end));
+            let mut sum = 0.0;
+            for step in 1..=steps {
+                sum += self.sample(at(step as f32 * way));
+                let trial = significance(other_sum + sum, other_end + step);
+                if trial > best {
+                    (ends[side], sums[side], best) = (step, sum, trial);
+                }
+            }
+        }
+        let [ahead, behind] = ends.map(|end| 0.5 * end as f32 * stride);
+        Segment { centre: at(ahead - behind), direction, reach: ahead + behind, significance: best }
+    }
+
+    /// Bilinear; 0 where the image is blank or ends.
+    #[inline(always)]
+    fn sample(&self, [x, y]: [f32; 2]) -> f32 {
+        let (left, top) = ((x + 1.0) as i32 - 1, (y + 1.0) as i32 - 1);
+        if !self.score.holds([left, top], 2) {
+            return 0.0;
+        }
+        let blend = |from: f32, to: f32, share: f32| from + share * (to - from);
+        let along = |y: i32| {
+            let row = &self.score.row(y)[left as usize..];
+            blend(row[0], row[1], x - left as f32)
+        };
+        or_zero(blend(along(top), along(top + 1), y - top as f32))
+    }
+}
+
+/// Ties go to the first.
+fn most_significant(lines: impl IntoIterator<Item = Segment>) -> Option<Segment> {
+    lines.into_iter().reduce(|best, line| if line.significance > best.significance { line } else { best })
+}

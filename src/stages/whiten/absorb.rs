@@ -1,0 +1,97 @@
+//! Puts a frame into the history. Mirrors `kernels/whiten/absorb.cuh`.
+
+use multiversion::multiversion;
+use rayon::prelude::*;
+
+use super::recipe::Recipe;
+use super::ring::Ring;
+use crate::backend::cpu;
+use crate::stages::common::bend::{Way, resample_row};
+use crate::stages::common::mesh::MeshRow;
+use crate::stages::common::plane::Plane;
+use crate::stages::common::workspace::CpuFrame;
+
+/// Pixels that are checked together for something rare.
+const RUN: usize = 32;
+
+/// A frame on its way into the history.
+pub struct Intake<'a> {
+    /// As the later stages left it.
+    pub frame: &'a CpuFrame,
+    /// As `whiten` received it.
+    pub input: Plane<'a>,
+    /// For a searched frame: the most frames in a row for which a cell's mask is obeyed.
+    pub hold: Option<u8>,
+}
+
+impl Intake<'_> {
+    /// Replaces the recipe's slot. `scratch` is a plane that a bent frame passes through.
+    pub fn absorb(&self, ring: &mut Ring, recipe: &Recipe, scratch: &mut [f32]) {
+        let (shape, state) = (self.frame.shape, &self.frame.state);
+        if let Some(hold) = self.hold {
+            ring.count_masks(recipe, &self.frame.mask, hold);
+        }
+        let (slot, quantum) = (recipe.slot as usize, state.cue.reference.quantum);
+        if state.bend.degree == 0 {
+            return ring.replace(recipe, slot, quantum, |y, excluded, row| self.clean_row(y, excluded, row));
+        }
+        cpu::rows(scratch, shape.width).for_each(|(y, row)| self.clean_row(y, ring.excluded_row(y), row));
+        let cleaned = Plane::new(scratch, shape);
+        ring.replace(recipe, slot, quantum, |y, _, row| {
+            resample_row(cleaned, &state.bend, Way::Straighten, y, row)
+        });
+    }
+
+    /// A row less its sky, with the prediction in place of whatever is excluded.
+    fn clean_row(&self, y: usize, excluded: &[u8], row: &mut [f32]) {
+        subtract_sky(self.input, y, self.frame.sky.row(y), row);
+        if self.hold.is_some() {
+            subtract_excluded(excluded, self.frame.plane().row(y as i32), row);
+        }
+    }
+}
+
+/// Moves every slot onto the current frame, which is about to become the reference.
+pub fn rebase(frame: &CpuFrame, ring: &mut Ring, recipe: &Recipe, scratch: &mut [f32]) {
+    for (slot, _) in recipe.filled() {
+        cpu::rows(scratch, frame.shape.width).for_each(|(y, row)| {
+            for (columns, cells) in ring.runs(recipe, y) {
+                for (value, &stored) in row[columns].iter_mut().zip(&ring.slots[slot][cells]) {
+                    *value = if stored == 0 { f32::NAN } else { stored as f32 };
+                }
+            }
+        });
+        let stored = Plane::new(scratch, frame.shape);
+        ring.replace(recipe, slot, 1.0, |y, _, row| {
+            resample_row(stored, &frame.state.bend, Way::Bend, y, row)
+        });
+    }
+}
+
+#[multiversion(targets = "simd")]
+fn subtract_sky(input: Plane, y: usize, sky: MeshRow, row: &mut [f32]) {
+    for ((value, pixel), level) in row.iter_mut().zip(input.row(y as i32)).zip(sky.levels()) {
+        *value = pixel - level;
+    }
+    // A hot pixel stays put while the stars do, and would leave a hole for good.
+    for (first, values) in (0..).step_by(RUN).zip(row.chunks_mut(RUN)) {
+        if values.iter().fold(false, |blank, value| blank | value.is_nan()) {
+            for (x, value) in (first..).zip(values).filter(|(_, value)| value.is_nan()) {
+                *value = input.estimate(x as i32, y as i32) - sky.level(x);
+            }
+        }
+    }
+}
+
+#[multiversion(targets = "simd")]
+fn subtract_excluded(excluded: &[u8], residual: &[f32], row: &mut [f32]) {
+    for ((excluded, residual), values) in
+        excluded.chunks(RUN).zip(residual.chunks(RUN)).zip(row.chunks_mut(RUN))
+    {
+        if excluded.iter().fold(0, |any, excluded| any | excluded) != 0 {
+            for ((value, residual), &excluded) in values.iter_mut().zip(residual).zip(excluded) {
+                *value -= if excluded != 0 && !residual.is_nan() { *residual } else { 0.0 };
+            }
+        }
+    }
+}
