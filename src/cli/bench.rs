@@ -13,7 +13,7 @@ use crate::backend::Device;
 use crate::backend::cuda::{Streams, Timings};
 use crate::engine::{Engine, Event};
 use crate::frame::Shape;
-use crate::pipeline::Plan;
+use crate::pipeline::{Plan, PlanError};
 use crate::simulate::{Night, Preset, Reel, Scene};
 use crate::sinks::Output;
 
@@ -54,9 +54,9 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let device = args.device.open()?;
     let on_gpu = matches!(device, Device::Cuda(_));
     let frames = args.frames.unwrap_or(if on_gpu { 4000 } else { 200 });
+    let scene = Scene { shape: args.size, frames: LOOP, looped: true, ..Preset::Weather.into() };
+    let night = Night::new(&scene).map_err(|error| PlanError::new("--size", error))?;
     info!("simulating {LOOP} frames of {}", args.size);
-    let night =
-        Night::new(&Scene { shape: args.size, frames: LOOP, looped: true, ..Preset::Weather.into() })?;
     let reel = Reel::render(&night, &device.pool())?;
 
     // Images are fetched if a sink wants them, but not written: that would time the disk.

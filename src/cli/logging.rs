@@ -54,18 +54,50 @@ pub(super) fn start(args: &Args) {
     }
 }
 
-/// A bar that counts frames up to `total`; end it with `finish_and_clear`.
+/// The progress of a run, shown until this is dropped.
 ///
 /// It is hidden when standard error is no terminal, and under `--quiet` or `--log-format json`.
-pub fn progress_bar(total: u64) -> ProgressBar {
-    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} frames, {eta} left {msg}");
-    BAR.set_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
-    BAR.set_length(total);
-    BAR.reset();
-    if SHOWS_PROGRESS.get() == Some(&true) {
-        BAR.set_draw_target(ProgressDrawTarget::stderr());
+pub struct Progress {
+    frames: u64,
+    files: u64,
+}
+
+impl Progress {
+    /// Expects a frame from each file.
+    pub fn start(files: u64) -> Self {
+        set_template("{wide_bar} {pos}/{len} frames, {eta} left{msg}");
+        BAR.set_length(files);
+        BAR.reset();
+        if SHOWS_PROGRESS.get() == Some(&true) {
+            BAR.set_draw_target(ProgressDrawTarget::stderr());
+        }
+        Self { frames: 0, files }
     }
-    BAR.clone()
+
+    /// Counts a frame.
+    pub fn frame(&mut self) {
+        if self.frames == self.files {
+            // Some files hold several frames, so the total is unknown.
+            set_template("{pos} frames in {elapsed}{msg}");
+        }
+        self.frames += 1;
+        BAR.inc(1);
+    }
+
+    /// Shows how many tracks have closed.
+    pub fn tracks(&self, count: u64) {
+        BAR.set_message(format!(", tracks: {count}"));
+    }
+}
+
+impl Drop for Progress {
+    fn drop(&mut self) {
+        BAR.finish_and_clear();
+    }
+}
+
+fn set_template(template: &str) {
+    BAR.set_style(ProgressStyle::with_template(template).unwrap_or_else(|_| ProgressStyle::default_bar()));
 }
 
 /// Standard error, with the bar out of the way for each line.

@@ -1,12 +1,14 @@
 //! `skysift run`.
 
+use std::convert::Infallible;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::{Context, Result};
-use tracing::info;
+use tracing::{info, warn};
 
-use super::{DeviceArgs, Outcome, PipelineArgs, logging, print};
+use super::logging::Progress;
+use super::{DeviceArgs, Outcome, PipelineArgs, print};
 use crate::backend::Device;
 use crate::engine::{Arrival, Engine, Event};
 use crate::pipeline::PlanError;
@@ -34,6 +36,13 @@ pub struct Args {
     overwrite: bool,
     #[command(flatten)]
     device: DeviceArgs,
+    /// What the shell makes of a glob without quotes; refused with that remedy.
+    #[arg(hide = true, value_name = "FILE", value_parser = refuse_stray)]
+    stray: Vec<Infallible>,
+}
+
+fn refuse_stray(_: &str) -> Result<Infallible, &'static str> {
+    Err("name the frames with one --input, and put a glob in quotes: --input 'night/*.fits'")
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
@@ -58,23 +67,26 @@ pub fn run(args: &Args) -> Result<Outcome> {
         interrupted = STOP.load(Ordering::Relaxed);
         !interrupted
     });
-    let progress = logging::progress_bar(files.len() as u64);
+    let mut progress = Progress::start(files.len() as u64);
     let engine = Engine { images: output.wants_images(), ..Engine::new(&plan, &device) };
     let report = engine.run(frames, |event| match event {
         Event::Frame(record) => {
-            progress.inc(1);
+            progress.frame();
             output.frame(record)
         }
         Event::Track(track) => {
-            progress.set_message(format!("({} tracks)", track.id));
+            progress.tracks(track.id);
             output.track(&track)
         }
     });
-    progress.finish_and_clear();
+    drop(progress);
 
     let mut summary = report?.summary;
     summary.interrupted = interrupted;
     output.finish(&summary)?;
+    if let Some(reason) = summary.why_nothing_was_processed() {
+        warn!("no frame could be processed: {reason}");
+    }
     print(&summary)?;
     Ok(match (interrupted, summary.skipped_input()) {
         (true, _) => Outcome::Interrupted,

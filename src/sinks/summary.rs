@@ -51,6 +51,18 @@ impl Summary {
         self.statuses.contains_key(Status::Unreadable.as_str())
     }
 
+    /// The chief cause, if there were frames and none is `ok`. Such a run must not pass for an empty sky.
+    pub fn why_nothing_was_processed(&self) -> Option<&'static str> {
+        let count = |status: Status| self.statuses.get(status.as_str());
+        let causes = [
+            (Status::Short, "whitening needs at least 3 frames of one field"),
+            (Status::Blind, "the frames are blank or flat, or the field can't be seen"),
+            (Status::Unreadable, "the files are unreadable"),
+        ];
+        let counted = causes.into_iter().filter_map(|(status, cause)| Some((count(status)?, cause)));
+        counted.max().filter(|_| count(Status::Ok).is_none()).map(|(_, cause)| cause)
+    }
+
     fn frames_per_second(&self) -> f64 {
         if self.seconds > 0.0 { self.frames() as f64 / self.seconds } else { 0.0 }
     }
