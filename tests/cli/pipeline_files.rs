@@ -2,22 +2,15 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::{Command, Output};
+use std::process::Output;
 
 use tempfile::TempDir;
 use toml::{Table, Value};
 
+use crate::common::skysift;
+
 /// Five lines, so that whatever is appended starts on line 6, among the options of `whiten`.
 const BASE: &str = "[[stage]]\ntype = \"shift\"\n\n[[stage]]\ntype = \"whiten\"\n";
-
-fn skysift(arguments: &[&str]) -> Command {
-    let mut command = Command::new(env!("CARGO_BIN_EXE_skysift"));
-    for (name, _) in std::env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("SKYSIFT_")) {
-        command.env_remove(name);
-    }
-    command.args(arguments);
-    command
-}
 
 /// Checks `text` as the file `site/p.toml`.
 fn check(text: impl AsRef<[u8]>, flags: &[&str], variables: &[(&str, &str)]) -> Output {

@@ -1,0 +1,112 @@
+//! What `run` reports, the choice of device, and `demo`, `bench`, `doctor` and `inspect`.
+
+use serde_json::{Value, json};
+use tempfile::TempDir;
+
+use crate::common::{
+    CPU, CUDA, Device, Exit, Score, TESTDATA, Table, list, on_each_device, skysift, snapshot,
+};
+
+on_each_device! {
+    the_first_run_of_the_guide_finds_its_movers,
+    demo_finds_its_movers_and_draws_them,
+    bench_prints_its_figures_as_json,
+    doctor_passes,
+}
+
+fn the_first_run_of_the_guide_finds_its_movers(device: Device) {
+    let results = device.run("satellites", TESTDATA);
+    Score::new("testdata/night", &results).assert_good(0);
+    assert!(results.exit.stdout.contains("frames      12 (12 ok)\n"), "{}", results.exit.stdout);
+    assert!(results.exit.stdout.contains("tracks      2\n"), "{}", results.exit.stdout);
+    assert_eq!(results.exit.log, "", "no warning, and no progress bar off a terminal");
+    assert_eq!(results.table("frames.csv").column::<String>("time")[1], "2026-01-17T22:00:00.750000Z");
+
+    let run = results.run_file();
+    let detections = results.table("detections.csv").len();
+    let counts = json!({ "frames": 12, "statuses": { "ok": 12 }, "sequences": 1, "detections": detections, "tracks": 2 });
+    assert_eq!((&run["state"], &run["counts"]), (&json!("finished"), &counts));
+    assert!(run["device"].as_str().unwrap().starts_with(device.0));
+}
+
+fn demo_finds_its_movers_and_draws_them(device: Device) {
+    let folder = TempDir::new().unwrap();
+    let demo = || Exit::expect(0, skysift(&["demo", "--device", device.0]).current_dir(&folder)).stdout;
+    let printed = demo();
+    assert!(printed.contains("Found 8 of 8 movers, with 0 false tracks."), "{printed}");
+    let output = folder.path().join("skysift-demo");
+    assert_eq!(Table::read(output.join("tracks.csv")).len(), 8);
+    let picture = image::open(output.join("before-after.png")).unwrap();
+    assert!(picture.width() > 2 * picture.height());
+    // A second `make demo` must work too.
+    demo();
+}
+
+fn bench_prints_its_figures_as_json(device: Device) {
+    let mut command =
+        skysift(&["bench", "--json", "--size", "160x128", "--frames", "20", "--device", device.0]);
+    let figures: Value = serde_json::from_str(&Exit::expect(0, &mut command).stdout).unwrap();
+    assert_eq!([&figures["width"], &figures["height"], &figures["frames"]], [160, 128, 20]);
+    let is_measured = |key: &str| figures[key].as_f64().is_some_and(|figure| figure > 0.0);
+    assert!(is_measured("frames_per_second") && is_measured("compute_ms"), "{figures}");
+    for key in ["upload_ms", "download_ms", "single_stream_frames_per_second"] {
+        assert_eq!(is_measured(key), device == CUDA, "{key}: {figures}");
+    }
+}
+
+fn doctor_passes(device: Device) {
+    let report = Exit::expect(0, &mut skysift(&["doctor", "--device", device.0])).stdout;
+    assert!(report.contains("  ok ") && !report.contains("FAILED"), "{report}");
+    assert_eq!(report.contains("CUDA checks skipped"), device == CPU, "{report}");
+    assert_eq!(report.contains("whiten median"), device == CUDA, "{report}");
+}
+
+#[test]
+fn demo_keeps_a_real_run() {
+    let results = CPU.run("satellites", TESTDATA);
+    let before = snapshot(results.path());
+    Exit::expect(1, skysift(&["demo", "--output"]).arg(results.path())).assert_logged_once("--overwrite");
+    assert!(snapshot(results.path()) == before);
+}
+
+#[test]
+fn without_a_gpu_only_auto_falls_back_and_it_says_why() {
+    let output = TempDir::new().unwrap();
+    let run = |status, device: Device| {
+        Exit::expect(
+            status,
+            device.command("satellites", TESTDATA, output.path()).env("CUDA_VISIBLE_DEVICES", "-1"),
+        )
+    };
+    run(1, CUDA).assert_logged_once("can't use cuda:0");
+    run(2, Device("gpu")).assert_logged_once("expected auto, cpu, cuda or cuda:N");
+    assert!(list(output.path()).is_empty());
+    run(0, Device("auto")).assert_logged_once("using cpu");
+}
+
+#[test]
+fn a_json_log_is_one_object_per_line() {
+    let results = Device("auto").run("satellites --log-format json -v", TESTDATA);
+    let events: Vec<Value> =
+        results.exit.log.lines().map(|line| serde_json::from_str(line).unwrap()).collect();
+    assert!(events.iter().all(|event| event["timestamp"].is_string() && event["message"].is_string()));
+    assert!(["INFO", "DEBUG"].iter().all(|level| events.iter().any(|event| event["level"] == *level)));
+}
+
+#[test]
+fn a_scene_that_cannot_be_simulated_is_bad_usage() {
+    let folder = TempDir::new().unwrap();
+    for command in [&["bench", "--device", "cpu"][..], &["simulate", "--output", "night"]] {
+        let exit = Exit::expect(2, skysift(command).args(["--size", "0x5"]).current_dir(&folder));
+        exit.assert_logged_once("at least 16x16");
+    }
+}
+
+#[test]
+fn inspect_shows_size_and_times() {
+    let exit = Exit::expect(0, skysift(&["inspect", "--json"]).arg(&list(TESTDATA)[0]));
+    let shown: Value = serde_json::from_str(&exit.stdout).unwrap();
+    assert_eq!([&shown["frames"], &shown["width"], &shown["height"], &shown["blank"]], [1, 128, 112, 0]);
+    assert_eq!(shown["exposure"], 0.5);
+    assert!(shown["time"].as_str().unwrap().starts_with("2026-01-17T22:00:00.25"), "{shown}");
+}

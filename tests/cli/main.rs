@@ -1,0 +1,20 @@
+//! Tests that drive the real binary, from the repository's root.
+//!
+//! Those with `cuda` in their names need a GPU, and those with `real_data` need `SKYSIFT_REAL_DATA`. Both
+//! are ignored unless asked for: see the Makefile. `SKYSIFT_BIN` names another binary to test, so that
+//! this executable can be copied to another machine.
+
+mod common;
+
+mod accuracy;
+mod bad_input;
+mod commands;
+mod determinism;
+mod file_formats;
+#[cfg(target_os = "linux")]
+mod memory;
+mod odd_frames;
+mod output_folder;
+mod pipeline_files;
+mod real_data;
+mod sequences;

@@ -1,0 +1,35 @@
+//! Memory does not grow with the number of frames.
+
+use std::process::Stdio;
+use std::time::Duration;
+use std::{fs, thread};
+
+use tempfile::TempDir;
+
+use crate::common::{Device, Exit, Night, on_each_device};
+
+on_each_device!(a_long_run_needs_no_more_than_a_short_one);
+
+fn a_long_run_needs_no_more_than_a_short_one(device: Device) {
+    /// Room for the list of file names, and for queues that happen to be fuller. One frame is 40 KiB.
+    const ALLOWANCE_KIB: u64 = 4096;
+    let [short, long] = [400, 4000].map(|frames| peak_kib(device, &Night::long(frames)));
+    println!("{short} KiB, then {long} KiB");
+    assert!(short > 0 && long < short + ALLOWANCE_KIB);
+}
+
+/// The last high-water mark of resident memory that the kernel showed for a run.
+fn peak_kib(device: Device, night: &Night) -> u64 {
+    let output = TempDir::new().unwrap();
+    let mut command = device.command("satellites --quiet --threads 2", night.frames(), output.path());
+    let mut child = command.stdout(Stdio::null()).spawn().unwrap();
+    let mut peak = 0;
+    while child.try_wait().unwrap().is_none() {
+        let status = fs::read_to_string(format!("/proc/{}/status", child.id())).unwrap_or_default();
+        let mark = status.lines().find_map(|line| line.strip_prefix("VmHWM:")?.strip_suffix("kB"));
+        peak = mark.map_or(peak, |kib| kib.trim().parse().unwrap());
+        thread::sleep(Duration::from_millis(5));
+    }
+    Exit::of(0, child.wait_with_output().unwrap());
+    peak
+}
