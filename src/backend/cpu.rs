@@ -1,7 +1,7 @@
 //! The CPU back end: planes of memory, and bands of rows spread over the cores.
 //!
-//! Hot loops are plain Rust under `#[multiversion]`, which compiles them once per instruction set
-//! and picks one at run time. They never fuse or reorder arithmetic, so every choice gives the same
+//! Hot loops are plain Rust under `#[multiversion]`, which compiles them for AVX2 and for the
+//! baseline (SSE2, or NEON on Arm) and picks one at run time. They never fuse or reorder arithmetic, so every choice gives the same
 //! bits.
 
 use anyhow::Result;
@@ -38,7 +38,8 @@ impl Arena {
     }
 }
 
-fn free_memory() -> usize {
+/// Bytes that can be had without swapping.
+pub fn free_memory() -> usize {
     let Ok(mut system) = System::new() else { return usize::MAX };
     system.refresh_memory();
     // A container's own use is mostly page cache, which gives way, so only its limit counts.
@@ -97,12 +98,11 @@ pub fn describe() -> String {
     format!("{threads} thread{}, {}", if threads == 1 { "" } else { "s" }, instruction_set())
 }
 
-#[multiversion(targets = "simd")]
+#[multiversion(targets("x86_64+avx2"))]
 fn instruction_set() -> &'static str {
     let sets = [
-        (target_cfg_f!(target_feature = "avx512f"), "AVX-512"),
         (target_cfg_f!(target_feature = "avx2"), "AVX2"),
-        (target_cfg_f!(target_feature = "sse2"), "SSE"),
+        (target_cfg_f!(target_feature = "sse2"), "SSE2"),
         (target_cfg_f!(target_feature = "neon"), "NEON"),
     ];
     sets.iter().find(|(present, _)| *present).map_or("no SIMD", |(_, name)| name)

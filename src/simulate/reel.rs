@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
 use super::Night;
+use crate::backend::cpu::free_memory;
 use crate::buffer::Pool;
 use crate::engine::Arrival;
 use crate::frame::{Encoding, RawImage, Sample};
@@ -31,6 +32,12 @@ impl<'a> Reel<'a> {
     fn render_with(night: &'a Night, pool: &Pool, dead: impl Fn(usize) -> bool + Sync) -> Result<Self> {
         let (shape, encoding) =
             (night.scene().shape, Encoding { blank: Some(0), ..Encoding::plain(Sample::U16) });
+        let (needed, free) =
+            ((2 * shape.pixels() as u64 * night.scene().frames) >> 20, free_memory() as u64 >> 20);
+        ensure!(
+            needed <= free,
+            "the simulated frames need {needed} MiB of memory, but only {free} MiB is free"
+        );
         let render = |frame| {
             let mut bytes = pool.take(2 * shape.pixels())?;
             let samples = bytemuck::cast_slice_mut::<u8, u16>(&mut bytes).iter_mut();

@@ -4,6 +4,8 @@ pub mod calibrate;
 pub mod common;
 pub mod detect;
 pub mod shift;
+#[cfg(test)]
+mod tests;
 pub mod track;
 pub mod whiten;
 

@@ -64,7 +64,7 @@ impl CpuLine {
     }
 }
 
-#[multiversion(targets = "simd")]
+#[multiversion(targets("x86_64+avx2"))]
 fn decode(encoding: &Encoding, stored: &[u8], values: &mut [f32]) {
     encoding.decode(stored, values);
 }

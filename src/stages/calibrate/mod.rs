@@ -146,7 +146,7 @@ impl CpuStage for Cpu {
     }
 }
 
-#[multiversion(targets = "simd")]
+#[multiversion(targets("x86_64+avx2"))]
 fn correct(dark: &[f32], response: &[f32], row: &mut [f32]) {
     for ((value, dark), response) in row.iter_mut().zip(dark).zip(response) {
         let corrected = (*value - dark) / response;

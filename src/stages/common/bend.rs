@@ -108,7 +108,7 @@ pub fn sample(shape: Shape, read: impl Fn(i32, i32) -> f32, [x, y]: [f32; 2]) ->
 }
 
 /// Row `y` of `image`, resampled.
-#[multiversion(targets = "simd")]
+#[multiversion(targets("x86_64+avx2"))]
 pub fn resample_row(image: Plane, bend: &Bend, way: Way, y: usize, row: &mut [f32]) {
     const RUN: usize = 64;
     let (taps, shape) = (&*TAPS, image.shape);

@@ -237,7 +237,7 @@ fn sampled_cell(index: usize, count: usize, cells: usize) -> usize {
 type Square = [[f32; CELL]; CELL];
 
 /// Copies a row of cells, reading the image in its own order, which the cache can foresee.
-#[multiversion(targets = "simd")]
+#[multiversion(targets("x86_64+avx2"))]
 fn cut_squares(image: Plane, across: Axis, top: usize, squares: &mut [Square]) {
     for (row, y) in (top..image.shape.height).take(CELL).enumerate() {
         let pixels = image.row(y as i32);
@@ -252,7 +252,7 @@ fn cut_squares(image: Plane, across: Axis, top: usize, squares: &mut [Square]) {
 }
 
 /// A first guess from the median and spread of 32 samples, then two rounds of clipping.
-#[multiversion(targets = "simd")]
+#[multiversion(targets("x86_64+avx2"))]
 fn measure_cell(pixels: &Square, shape: Shape, floor: f32) -> Cell {
     // One sample from every row and every column, unless the image is smaller than a cell.
     let (columns, rows) = (shape.width.min(CELL), shape.height.min(CELL));

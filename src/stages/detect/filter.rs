@@ -77,13 +77,13 @@ pub fn score(frame: &CpuFrame, profile: &Profile, score: &mut [f32]) {
     );
 }
 
-#[multiversion(targets = "simd")]
+#[multiversion(targets("x86_64+avx2"))]
 fn multiply(residual: &[f32], per_sigma: f32, weight: &mut [f32]) {
     weight.iter_mut().zip(residual).for_each(|(weight, &value)| *weight *= or_zero(value) * per_sigma);
 }
 
 /// A symmetric filter along the values that lie `step` apart; `source` starts one radius early.
-#[multiversion(targets = "simd")]
+#[multiversion(targets("x86_64+avx2"))]
 fn smooth(source: &[f32], step: usize, taps: &[f32], smoothed: &mut [f32]) {
     let centre = (taps.len() - 1) * step;
     for (run, smoothed) in smoothed.chunks_mut(LANES).enumerate() {
@@ -101,7 +101,7 @@ fn smooth(source: &[f32], step: usize, taps: &[f32], smoothed: &mut [f32]) {
     }
 }
 
-#[multiversion(targets = "simd")]
+#[multiversion(targets("x86_64+avx2"))]
 fn normalise(information: &[f32], signal: &mut [f32]) {
     for (signal, &information) in signal.iter_mut().zip(information) {
         *signal = if information > 0.0 { *signal / information.sqrt() } else { f32::NAN };

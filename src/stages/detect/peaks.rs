@@ -112,7 +112,7 @@ impl Picker<'_> {
     }
 }
 
-#[multiversion(targets = "simd")]
+#[multiversion(targets("x86_64+avx2"))]
 fn columns_above(row: &[f32], least: f32) -> Vec<usize> {
     let mut columns = Vec::new();
     for (run, values) in row.chunks(64).enumerate() {

@@ -29,7 +29,7 @@ const LEAST_GAIN: f32 = 0.05;
 type Window = [[f32; WINDOW]; WINDOW];
 
 /// Looks for `anchor` where the state expects it.
-#[multiversion(targets = "simd")]
+#[multiversion(targets("x86_64+avx2"))]
 pub fn follow(anchor: &Anchor, image: Plane, state: &State) -> Sighting {
     let pose = expected_pose(state);
     let shift: [f32; 2] = from_fn(|axis| (pose[axis] - state.cue.reference.pose[axis]) as f32);

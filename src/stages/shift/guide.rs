@@ -9,8 +9,10 @@ use crate::frame::{Pose, Shape};
 use crate::stages::common::plane::{Plane, median};
 use crate::stages::common::state::{Anchor, Reference, State};
 
-/// Fewer anchors than this may be the movers themselves, and are not followed.
-const LEAST_ANCHORS: usize = 4;
+/// A lone anchor may be the mover itself, and is not followed.
+const LEAST_ANCHORS: usize = 2;
+/// Fewer than this may be too, and are dropped as soon as they disagree.
+const DOUBTFUL_ANCHORS: usize = 4;
 /// This many are a field beyond doubt.
 const SURE_ANCHORS: usize = 8;
 /// Frames in a row that must show some other texture before it is taken for a new field, not cloud.
@@ -51,6 +53,8 @@ pub struct Guide {
     /// The index of the frame that the reference was last taken from, or looked for in.
     taken_at: u64,
     anchors: Vec<Anchor>,
+    /// The fewest that make a reference; more once a few have proved to be movers.
+    least_anchors: usize,
     thumbnail: Option<Thumbnail>,
     /// How many frames in a row showed an unknown texture, and the last one's index.
     strangers: (u32, u64),
@@ -65,6 +69,7 @@ impl Guide {
             reference: Reference { transparency: 1.0, saturation: f32::INFINITY, ..Reference::default() },
             taken_at: 0,
             anchors: Vec::new(),
+            least_anchors: LEAST_ANCHORS,
             thumbnail: None,
             strangers: (0, 0),
         }
@@ -104,13 +109,14 @@ impl Guide {
 
     /// Judges a frame in which the field was found nowhere.
     pub fn give_up(&mut self, image: Plane, state: &State, index: u64) -> Advice {
-        if self.reference(index).age <= 1 && self.anchors.len() < SURE_ANCHORS {
-            self.taken_at = index;
-            return self.adopt(Vec::new(), image, state);
-        }
         let choices = self.choose(image, state);
         if choices.len() < LEAST_ANCHORS {
             return Advice::Blind;
+        }
+        let trusted = if self.reference(index).age <= 1 { SURE_ANCHORS } else { DOUBTFUL_ANCHORS };
+        if self.anchors.len().max(choices.len()) < trusted {
+            (self.taken_at, self.least_anchors) = (index, SURE_ANCHORS);
+            return self.adopt(Vec::new(), image, state);
         }
         let (count, last) = self.strangers;
         self.strangers = (if last + 1 == index { count + 1 } else { 1 }, index);
@@ -137,7 +143,7 @@ impl Guide {
             // The history holds no stars, and could not explain these.
             return Advice::NewField;
         }
-        if choices.len() >= LEAST_ANCHORS {
+        if choices.len() >= self.least_anchors {
             return self.adopt(choices, image, state);
         }
         if first { self.adopt(Vec::new(), image, state) } else { Advice::Retry }

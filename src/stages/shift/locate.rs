@@ -8,8 +8,8 @@ use crate::stages::common::bend::Bend;
 use crate::stages::common::plane::median;
 use crate::stages::common::state::{Anchor, Sighting, State, Verdict};
 
-/// The fewest agreeing anchors that place a frame; the host's hint counts as one.
-const QUORUM: usize = 3;
+/// This many agreeing anchors are no accident, even if most others are hidden.
+const QUORUM: usize = 6;
 /// A reference serves at least this many frames.
 const LEAST_AGE: u32 = 4;
 /// Frames between looks for anchors, when there are none or few still match.
@@ -71,7 +71,8 @@ fn place(shape: Shape, anchors: &[Anchor], sightings: &mut [Sighting], state: &m
     let found = || sightings.iter().filter(|sighting| sighting.found());
     let (agreeing, in_view) =
         (found().count(), sightings.iter().filter(|sighting| sighting.in_view != 0).count());
-    if agreeing + usize::from(state.cue.hinted != 0) < QUORUM || 4 * agreeing < in_view {
+    let share = if agreeing >= QUORUM { 4 } else { 2 };
+    if agreeing < 2 || share * agreeing <= in_view {
         return Verdict::LOST;
     }
 

@@ -68,7 +68,7 @@ pub fn rebase(frame: &CpuFrame, ring: &mut Ring, recipe: &Recipe, scratch: &mut 
     }
 }
 
-#[multiversion(targets = "simd")]
+#[multiversion(targets("x86_64+avx2"))]
 fn subtract_sky(input: Plane, y: usize, sky: MeshRow, row: &mut [f32]) {
     for ((value, pixel), level) in row.iter_mut().zip(input.row(y as i32)).zip(sky.levels()) {
         *value = pixel - level;
@@ -83,7 +83,7 @@ fn subtract_sky(input: Plane, y: usize, sky: MeshRow, row: &mut [f32]) {
     }
 }
 
-#[multiversion(targets = "simd")]
+#[multiversion(targets("x86_64+avx2"))]
 fn subtract_excluded(excluded: &[u8], residual: &[f32], row: &mut [f32]) {
     for ((excluded, residual), values) in
         excluded.chunks(RUN).zip(residual.chunks(RUN)).zip(row.chunks_mut(RUN))

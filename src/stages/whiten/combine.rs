@@ -35,7 +35,7 @@ pub fn combine(method: Method, ring: &Ring, recipe: &Recipe, quantum: f32, shape
     }
 }
 
-#[multiversion(targets = "simd")]
+#[multiversion(targets("x86_64+avx2"))]
 fn mean_row(ring: &Ring, recipe: &Recipe, y: usize, quantum: f32, row: &mut [f32]) {
     for (columns, cells) in ring.runs(recipe, y) {
         for ((mean, &sum), &count) in
@@ -48,7 +48,7 @@ fn mean_row(ring: &Ring, recipe: &Recipe, y: usize, quantum: f32, row: &mut [f32
 }
 
 /// A slot that is blank at a pixel takes the others' mean there.
-#[multiversion(targets = "simd")]
+#[multiversion(targets("x86_64+avx2"))]
 fn weighted_row(ring: &Ring, recipe: &Recipe, y: usize, quantum: f32, mean: &[f32], row: &mut [f32]) {
     row.iter_mut().zip(mean).for_each(|(sum, mean)| *sum = 0.0 * mean);
     for (slot, _) in recipe.filled() {
@@ -64,7 +64,7 @@ fn weighted_row(ring: &Ring, recipe: &Recipe, y: usize, quantum: f32, mean: &[f3
 }
 
 /// One slot moved onto the frame, in quanta. Blank neighbours count as sky.
-#[multiversion(targets = "simd")]
+#[multiversion(targets("x86_64+avx2"))]
 fn resample_row(
     ring: &Ring,
     recipe: &Recipe,
@@ -94,7 +94,7 @@ fn resample_row(
 }
 
 /// The median down each column of `aligned`, by counting ranks, which vectorises.
-#[multiversion(targets = "simd")]
+#[multiversion(targets("x86_64+avx2"))]
 fn median_row(aligned: &[f32], quantum: f32, row: &mut [f32]) {
     const LANES: usize = 32;
     let width = row.len();

@@ -87,7 +87,7 @@ pub fn fit(config: &Config, frame: &CpuFrame, ring: &Ring, mean: Plane, recipe: 
 
 /// One stamp's share of the normal equations: the upper triangle, with the right-hand side last.
 /// `None` when its model is incomplete.
-#[multiversion(targets = "simd")]
+#[multiversion(targets("x86_64+avx2"))]
 fn stamp_sums(
     config: &Config,
     frame: &CpuFrame,

@@ -30,13 +30,13 @@ pub fn subtract(frame: &CpuFrame, model: Plane, kernel: &[[f32; TAPS]; TAPS], re
     );
 }
 
-#[multiversion(targets = "simd")]
+#[multiversion(targets("x86_64+avx2"))]
 fn pad_row(source: &[f32], padded: &mut [f32]) {
     padded[RADIUS..].iter_mut().zip(source).for_each(|(padded, &value)| *padded = or_zero(value));
     repeat_edges(padded, RADIUS);
 }
 
-#[multiversion(targets = "simd")]
+#[multiversion(targets("x86_64+avx2"))]
 fn convolve_row(padded: &[f32], stride: usize, kernel: &[[f32; TAPS]; TAPS], prediction: &mut [f32]) {
     for (run, prediction) in prediction.chunks_mut(LANES).enumerate() {
         let mut sums = [0.0; LANES];
@@ -51,7 +51,7 @@ fn convolve_row(padded: &[f32], stride: usize, kernel: &[[f32; TAPS]; TAPS], pre
 }
 
 /// Turns `prediction` into the residual.
-#[multiversion(targets = "simd")]
+#[multiversion(targets("x86_64+avx2"))]
 fn subtract_row(pixels: &[f32], sky: MeshRow, model: &[f32], prediction: &mut [f32]) {
     for (((value, pixel), level), model) in prediction.iter_mut().zip(pixels).zip(sky.levels()).zip(model) {
         *value = if model.is_nan() { f32::NAN } else { pixel - level - *value };

@@ -101,7 +101,7 @@ fn sample(
     samples
 }
 
-#[multiversion(targets = "simd")]
+#[multiversion(targets("x86_64+avx2"))]
 fn normal_sums(stamp: &Samples, photon: f32, mismatch: f32) -> [f32; 5] {
     let [mut light, mut glare, mut excess] = [[0.0; STAMP_PIXELS]; 3];
     for pixel in 0..STAMP_PIXELS {
@@ -154,7 +154,7 @@ pub fn finish(
     );
 }
 
-#[multiversion(targets = "simd")]
+#[multiversion(targets("x86_64+avx2"))]
 fn sky_variance_row(
     state: &State,
     ring: &Ring,
@@ -179,7 +179,7 @@ fn sky_variance_row(
 }
 
 /// Turns `weight` from the sky's variance into the pixel's weight.
-#[multiversion(targets = "simd")]
+#[multiversion(targets("x86_64+avx2"))]
 fn weigh_row(
     state: &State,
     recipe: &Recipe,
