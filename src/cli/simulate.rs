@@ -1,6 +1,8 @@
 //! `skysift simulate`: writes a sequence with its truth.
 
+use std::ops::Range;
 use std::path::PathBuf;
+use std::str::FromStr;
 
 use anyhow::Result;
 
@@ -45,9 +47,33 @@ pub struct Args {
     /// The stars' steady motion, in pixels per frame
     #[arg(long, value_name = "PIXELS")]
     drift: Option<f64>,
+    /// The field's turn about its centre, per frame
+    #[arg(long, value_name = "DEGREES", allow_negative_numbers = true)]
+    rotation: Option<f64>,
+    /// Use a fixed, distorted 60-degree lens; --drift is that at its centre
+    #[arg(long)]
+    wide: bool,
+    /// Trail movers and stars over this share, 0 to 1, of the time between frames
+    #[arg(long, value_name = "SHARE")]
+    trail: Option<f64>,
+    /// Keep the movers in place on the sensor while the stars drift
+    #[arg(long)]
+    geostationary: bool,
+    /// Show another field from this frame on
+    #[arg(long, value_name = "FRAME")]
+    slew: Option<u64>,
+    /// Hide these frames behind thick cloud
+    #[arg(long, value_name = "FIRST[..LAST]", value_parser = parse_frames)]
+    overcast: Option<Range<u64>>,
+    /// Flood these frames with light
+    #[arg(long, value_name = "FIRST[..LAST]", value_parser = parse_frames)]
+    flooded: Option<Range<u64>>,
+    /// Add vignetting, dust, a bias and an overscan strip
+    #[arg(long)]
+    uncalibrated: bool,
     /// Standard deviation of each frame's pointing
-    #[arg(long, value_name = "PIXELS", default_value_t = Scene::default().jitter)]
-    jitter: f64,
+    #[arg(long, value_name = "PIXELS")]
+    jitter: Option<f64>,
     /// A jump half-way through the night
     #[arg(long, value_name = "PIXELS")]
     knock: Option<f64>,
@@ -77,7 +103,15 @@ impl Args {
             speeds: self.speed.unwrap_or(preset.speeds),
             first_mover: self.first_mover,
             drift: self.drift.unwrap_or(preset.drift),
-            jitter: self.jitter,
+            rotation: self.rotation.unwrap_or(preset.rotation),
+            wide: self.wide || preset.wide,
+            trail: self.trail.unwrap_or(preset.trail),
+            geostationary: self.geostationary || preset.geostationary,
+            slew: self.slew,
+            overcast: self.overcast.clone().unwrap_or_default(),
+            flooded: self.flooded.clone().unwrap_or_default(),
+            uncalibrated: self.uncalibrated,
+            jitter: self.jitter.unwrap_or(preset.jitter),
             knock: self.knock.unwrap_or(preset.knock),
             weather: self.weather || preset.weather,
             defects: self.defects || preset.defects,
@@ -103,10 +137,17 @@ pub fn parse_size(text: &str) -> Result<Shape, &'static str> {
 }
 
 fn parse_speeds(text: &str) -> Result<[f64; 2], &'static str> {
-    let (min, max) = text.split_once("..").unwrap_or((text, text));
-    min.parse()
-        .ok()
-        .zip(max.parse().ok())
-        .map(Into::into)
-        .ok_or("expected a number, or a range such as 0.5..3")
+    parse_range(text).ok_or("expected a number, or a range such as 0.5..3")
+}
+
+fn parse_frames(text: &str) -> Result<Range<u64>, &'static str> {
+    let frames = parse_range::<u64>(text).filter(|[first, last]| first <= last);
+    frames
+        .map(|[first, last]| first..last.saturating_add(1))
+        .ok_or("expected a frame, or a range such as 40..55")
+}
+
+fn parse_range<T: FromStr>(text: &str) -> Option<[T; 2]> {
+    let (first, last) = text.split_once("..").unwrap_or((text, text));
+    Some([first.parse().ok()?, last.parse().ok()?])
 }

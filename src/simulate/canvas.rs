@@ -1,4 +1,4 @@
-//! Draws point sources, and reads the result out as a camera does. One count is one electron.
+//! Draws points and trails, and reads the result out as a camera does. One count is one electron.
 
 use std::f64::consts::TAU;
 use std::ops::Range;
@@ -17,13 +17,31 @@ const FAINTEST: f64 = 0.05;
 /// No source is drawn farther than this many core sigmas.
 pub const REACH: f64 = 20.0;
 
-/// The flux at which a source stands `snr` sigma above a `sky`, to a filter matched to it.
-pub fn flux_for(snr: f64, sky: f64, sigma: f64) -> f64 {
+/// The flux at which a source that trails by `length` pixels stands `snr` sigma above a `sky`, to a matched filter.
+pub fn flux_for(snr: f64, sky: f64, sigma: f64, length: f64) -> f64 {
+    let steps = steps_for(length, sigma);
+    // The mean overlap of two of the trail's sources, which are `apart` steps apart.
+    let dilution = |variance: f64| -> f64 {
+        let overlap = |apart: usize| {
+            let pairs = (steps - apart) * if apart == 0 { 1 } else { 2 };
+            pairs as f64 * (-0.5 * (length * apart as f64 / steps as f64).powi(2) / variance).exp()
+        };
+        (0..steps).map(overlap).sum::<f64>() / (steps * steps) as f64
+    };
     let overlap = |(share, variance): (f64, f64)| -> f64 {
-        components(sigma).map(|(other_share, other)| share * other_share / (TAU * (variance + other))).sum()
+        let with = |(other_share, other): (f64, f64)| {
+            share * other_share / (TAU * (variance + other)) * dilution(variance + other)
+        };
+        components(sigma).map(with).sum()
     };
     let profile_squared: f64 = components(sigma).map(overlap).sum();
     snr * ((sky + f64::from(READ_NOISE).powi(2)) / profile_squared).sqrt()
+}
+
+/// How many point sources make a smooth trail.
+fn steps_for(length: f64, sigma: f64) -> usize {
+    const MOST: usize = 4096;
+    ((length / sigma).ceil() as usize).clamp(1, MOST)
 }
 
 /// Each Gaussian's share and variance. A pixel's own width adds 1/12.
@@ -51,8 +69,26 @@ impl Canvas {
         Self { shape, light, across: Vec::new() }
     }
 
-    /// Adds a point source, which may lie partly or wholly outside.
-    pub fn add_source(&mut self, [x, y]: [f64; 2], flux: f64, sigma: f64) {
+    /// Adds a source that moves from one place to another. It may lie partly or wholly outside.
+    pub fn add_trail(&mut self, [from, to]: [[f64; 2]; 2], flux: f64, sigma: f64) {
+        let steps = steps_for((to[0] - from[0]).hypot(to[1] - from[1]), sigma);
+        for step in 0..steps {
+            let share = (step as f64 + 0.5) / steps as f64;
+            let at = [0, 1].map(|axis| from[axis] + share * (to[axis] - from[axis]));
+            self.add_source(at, flux / steps as f64, sigma);
+        }
+    }
+
+    /// Replaces each pixel's light by a function of its place and its light.
+    pub fn change(&mut self, change: impl Fn([f64; 2], f64) -> f64) {
+        for (y, row) in self.light.chunks_mut(self.shape.width).enumerate() {
+            for (x, light) in row.iter_mut().enumerate() {
+                *light = change([x as f64, y as f64], f64::from(*light)) as f32;
+            }
+        }
+    }
+
+    fn add_source(&mut self, [x, y]: [f64; 2], flux: f64, sigma: f64) {
         for (share, variance) in components(sigma) {
             let peak = share * flux / (TAU * variance);
             let reach = (2.0 * variance * (peak / FAINTEST).ln().max(0.0)).sqrt().min(REACH * sigma);

@@ -3,6 +3,7 @@
 //! A [`Scene`] says what is wanted, a [`Night`] renders it, and [`score`] compares tracks with its truth.
 
 mod canvas;
+mod flaws;
 mod mover;
 mod night;
 mod picture;
@@ -11,6 +12,7 @@ mod scene;
 mod score;
 #[cfg(test)]
 mod tests;
+mod view;
 mod write;
 
 pub use self::mover::Mover;

@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 use rand::{Rng, RngExt};
 
 use super::Scene;
-use crate::frame::Pose;
+use super::view::View;
 
 /// The most frames in which a mover shines.
 const LONGEST_LIFE: u64 = 60;
@@ -21,15 +21,22 @@ pub struct Mover {
     pub life: u64,
     /// Against the stars, in pixels per frame.
     pub velocity: [f64; 2],
-    /// Where it appears, among the stars of frame 0.
+    /// Where it appears: among the stars as its `Night` lays them out, or on the sensor if it is geostationary.
     pub(super) start: [f64; 2],
 }
 
 impl Mover {
-    /// A mover whose whole path fits the field as it lies, by `shift`, in the middle of its life.
-    pub(super) fn random(scene: &Scene, shift: impl Fn(u64) -> Pose, random: &mut impl Rng) -> Self {
+    /// A mover whose whole path fits the field as it lies in the middle of its life, by that frame's `view`.
+    ///
+    /// `drift` is the stars' motion, in pixels per frame.
+    pub(super) fn random(
+        scene: &Scene,
+        drift: [f64; 2],
+        view: impl Fn(u64) -> View,
+        random: &mut impl Rng,
+    ) -> Self {
         let speed = random.random_range(scene.speeds[0]..=scene.speeds[1]);
-        let velocity = toward(random, speed);
+        let velocity = toward(random, if scene.geostationary { 0.0 } else { speed });
         let sides = [scene.shape.width as f64, scene.shape.height as f64];
         let margin = MARGIN * sides[0].min(sides[1]);
         let room = sides.map(|side| side - 1.0 - 2.0 * margin);
@@ -38,12 +45,23 @@ impl Mover {
         let life = (frames_to_cross as u64).clamp(1, LONGEST_LIFE).min(scene.frames - scene.first_mover);
         let latest = if scene.looped { scene.frames - 1 } else { scene.frames - life };
         let first_frame = random.random_range(scene.first_mover..=latest);
+        let life =
+            scene.slew.filter(|&slew| slew > first_frame).map_or(life, |slew| life.min(slew - first_frame));
 
         let [x, y] = [0, 1].map(|axis| {
             let travel = velocity[axis] * (life - 1) as f64;
             margin + (room[axis] - travel.abs()) * random.random::<f64>() - travel.min(0.0)
         });
-        Self { first_frame, life, velocity, start: shift(first_frame + life / 2).to_stars(x, y) }
+        let mover = Self { first_frame, life, velocity, start: [x, y] };
+        if scene.geostationary {
+            return Self { velocity: drift.map(|pixels| -pixels), ..mover };
+        }
+        Self { start: view(mover.middle_frame()).to_stars([x, y]), ..mover }
+    }
+
+    /// The frame half-way through its life.
+    pub(super) fn middle_frame(&self) -> u64 {
+        self.first_frame + self.life / 2
     }
 }
 

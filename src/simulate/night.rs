@@ -1,6 +1,7 @@
 //! Renders a scene. Every random number is keyed by the seed and by what it is for, so frames are independent.
 
 use std::f64::consts::TAU;
+use std::ops::RangeInclusive;
 
 use anyhow::Result;
 use jiff::{SignedDuration, Timestamp};
@@ -10,13 +11,15 @@ use rand_pcg::Pcg64Mcg;
 
 use super::Scene;
 use super::canvas::{Canvas, REACH, flux_for};
+use super::flaws;
 use super::mover::{Mover, toward};
+use super::view::{Lens, View};
 use crate::frame::{Origin, Pose};
 
 /// Electrons per pixel on a clear, dark sky.
 const SKY: f64 = 900.0;
-/// Seconds. Each exposure begins as the last one ends.
-pub(super) const EXPOSURE: f64 = 0.5;
+/// Seconds from frame to frame.
+const CADENCE: f64 = 0.5;
 /// 2026-01-17T22:00:00Z, as Unix time.
 const START_SECONDS: f64 = 1_768_687_200.0;
 
@@ -42,6 +45,8 @@ enum Purpose {
     HotPixels,
     CosmicRays,
     Noise,
+    Dust,
+    StarsAfterSlew,
 }
 
 /// The air in one frame.
@@ -63,9 +68,9 @@ impl Night {
         scene.validate()?;
         let mut night = Self { scene: scene.clone(), movers: Vec::new() };
         let mut random = night.random(Purpose::Movers, [0; 2]);
-        night.movers = (0..scene.movers)
-            .map(|_| Mover::random(scene, |frame| night.shift(frame), &mut random))
-            .collect();
+        let drift = toward(&mut night.random(Purpose::Mount, [0; 2]), scene.drift);
+        let view = |frame| night.view_from(frame, frame, 0.0);
+        night.movers = (0..scene.movers).map(|_| Mover::random(scene, drift, view, &mut random)).collect();
         night.movers.sort_by_key(|mover| mover.first_frame);
         Ok(night)
     }
@@ -85,10 +90,15 @@ impl Night {
         let frame = self.wrap(frame);
         let air = self.air(frame);
         let mut canvas = Canvas::new(self.scene.shape, air.sky);
-        self.add_stars(&mut canvas, self.shift(frame), &air);
-        let flux = flux_for(self.scene.snr, SKY, self.scene.star_sigma) * air.transparency;
-        for at in self.movers.iter().filter_map(|mover| self.position(mover, frame)) {
-            canvas.add_source(at, flux, air.star_sigma);
+        self.add_stars(&mut canvas, frame, &air);
+        for mover in self.movers.iter().filter(|mover| self.position(mover, frame).is_some()) {
+            let Some([from, to]) = self.ends(mover, frame) else { continue };
+            let length = (to[0] - from[0]).hypot(to[1] - from[1]);
+            let flux = flux_for(self.scene.snr, SKY, self.scene.star_sigma, length) * air.transparency;
+            canvas.add_trail([from, to], flux, air.star_sigma);
+        }
+        if self.scene.uncalibrated {
+            flaws::apply(&mut canvas, self.scene.shape, &mut self.random(Purpose::Dust, [0; 2]));
         }
         if self.scene.defects {
             self.add_defects(&mut canvas, frame);
@@ -104,37 +114,39 @@ impl Night {
             source: format!("{name}.fits"),
             name,
             time: time_at(frame as f64 + 0.5),
-            exposure: Some(EXPOSURE),
+            exposure: Some(self.exposure()),
             ..Origin::default()
         }
     }
 
-    /// How far the stars have moved since frame 0.
-    pub fn shift(&self, frame: u64) -> Pose {
-        let frame = self.wrap(frame);
-        let mut mount = self.random(Purpose::Mount, [0; 2]);
-        let drift = toward(&mut mount, self.scene.drift * frame as f64);
-        let knocked = frame >= self.scene.frames.div_ceil(2);
-        let knock = toward(&mut mount, if knocked { self.scene.knock } else { 0.0 });
-        let [mut now, mut first] = [frame, 0].map(|frame| self.random(Purpose::Jitter, [frame, 0]));
-        let [dx, dy] = [0, 1].map(|axis| {
-            drift[axis] + knock[axis] + self.scene.jitter * (normal(&mut now) - normal(&mut first))
-        });
-        Pose::shifted(dx, dy)
+    /// When a frame's exposure begins, unless that is beyond the calendar.
+    pub(super) fn start(&self, frame: u64) -> Option<Timestamp> {
+        time_at(frame as f64 + 0.5 * (1.0 - self.exposure() / CADENCE))
     }
 
-    /// Where a mover is in a frame, if it shines then and is on the sensor.
+    /// Seconds.
+    pub(super) fn exposure(&self) -> f64 {
+        if self.scene.trail > 0.0 { self.scene.trail * CADENCE } else { CADENCE }
+    }
+
+    /// How the stars have moved since frame 0, or since the slew.
+    pub fn shift(&self, frame: u64) -> Pose {
+        self.view(self.wrap(frame), 0.0).pose()
+    }
+
+    /// Where a mover is at mid-exposure, if it shines then and is on the sensor.
     pub fn position(&self, mover: &Mover, frame: u64) -> Option<[f64; 2]> {
-        let lap = if self.scene.looped { self.scene.frames } else { 0 };
-        let age = self.wrap(frame.saturating_add(lap).checked_sub(mover.first_frame)?);
-        if age >= mover.life {
-            return None;
-        }
-        let Pose { dx, dy, .. } = self.shift(frame);
-        let [x, y] = [(0, dx), (1, dy)]
-            .map(|(axis, shift)| mover.start[axis] + mover.velocity[axis] * age as f64 + shift);
+        let [x, y] = self.place(mover, frame, 0.0)?;
+        let Scene { shape, uncalibrated, .. } = self.scene;
+        let columns = if uncalibrated { flaws::lit_columns(shape) } else { shape.width };
         let inside = |coordinate: f64, side: usize| (0.0..=(side - 1) as f64).contains(&coordinate);
-        (inside(x, self.scene.shape.width) && inside(y, self.scene.shape.height)).then_some([x, y])
+        (inside(x, columns) && inside(y, shape.height)).then_some([x, y])
+    }
+
+    /// Where a mover is as the exposure begins and as it ends, if it shines then.
+    pub fn ends(&self, mover: &Mover, frame: u64) -> Option<[[f64; 2]; 2]> {
+        let [from, to] = self.shutter().map(|moment| self.place(mover, frame, moment));
+        Some([from?, to?])
     }
 
     /// The frames that show a mover, in order, and where. Of a looped night, the first lap.
@@ -146,11 +158,84 @@ impl Night {
         path
     }
 
+    /// When the shutter opens and closes, in frames from mid-exposure.
+    fn shutter(&self) -> [f64; 2] {
+        [-0.5, 0.5].map(|way| way * self.scene.trail)
+    }
+
+    /// Where a mover is, `moment` frames after mid-exposure.
+    fn place(&self, mover: &Mover, frame: u64, moment: f64) -> Option<[f64; 2]> {
+        let lap = if self.scene.looped { self.scene.frames } else { 0 };
+        let age = self.wrap(frame.saturating_add(lap).checked_sub(mover.first_frame)?);
+        if age >= mover.life {
+            return None;
+        }
+        let frame = self.wrap(frame);
+        if self.scene.geostationary {
+            let shake = self.shake(frame);
+            return Some([0, 1].map(|axis| mover.start[axis] + shake[axis]));
+        }
+        let among_stars = [0, 1].map(|axis| mover.start[axis] + mover.velocity[axis] * (age as f64 + moment));
+        Some(self.view_from(mover.middle_frame(), frame, moment).to_sensor(among_stars))
+    }
+
+    /// The first frame that shows the same field.
+    fn field_start(&self, frame: u64) -> u64 {
+        self.scene.slew.filter(|&slew| slew <= frame).unwrap_or(0)
+    }
+
+    /// How the stars of the field's first frame lie, `moment` frames after mid-exposure.
+    fn view(&self, frame: u64, moment: f64) -> View {
+        self.view_from(self.field_start(frame), frame, moment)
+    }
+
+    /// The same, but a wide lens's sky is laid out as in frame `epoch`: far from there, its pixels are bent.
+    fn view_from(&self, epoch: u64, frame: u64, moment: f64) -> View {
+        let Scene { shape, drift, rotation, wide, .. } = self.scene;
+        let since = |first: u64| frame as f64 - first as f64 + moment;
+        let age = since(self.field_start(frame));
+        let course = toward(&mut self.random(Purpose::Mount, [0; 2]), 1.0);
+        let lens = wide.then(|| Lens::new(shape, course));
+        let (travel, shake) = (if wide { 0.0 } else { drift * age }, self.shake(frame));
+        View {
+            shape,
+            lens: lens.map(|lens| (lens, lens.turn_for(drift * since(epoch)))),
+            rotation: rotation.to_radians() * age,
+            shift: [0, 1].map(|axis| travel * course[axis] + shake[axis]),
+        }
+    }
+
+    /// How far jitter and the knock have moved the telescope since the field's first frame, in pixels.
+    fn shake(&self, frame: u64) -> [f64; 2] {
+        let first = self.field_start(frame);
+        let knocked = (first + 1..=frame).contains(&self.scene.frames.div_ceil(2));
+        let mut mount = self.random(Purpose::Mount, [0; 2]);
+        let [_drift, knock] =
+            [0.0, if knocked { self.scene.knock } else { 0.0 }].map(|by| toward(&mut mount, by));
+        let [mut now, mut first] = [frame, first].map(|frame| self.random(Purpose::Jitter, [frame, 0]));
+        knock.map(|knock| knock + self.scene.jitter * (normal(&mut now) - normal(&mut first)))
+    }
+
     fn wrap(&self, frame: u64) -> u64 {
         if self.scene.looped { frame % self.scene.frames } else { frame }
     }
 
     fn air(&self, frame: u64) -> Air {
+        /// How much brighter the sky is under thick cloud, and in a flood, which saturates part of the frame.
+        const OVERCAST: f64 = 1.6;
+        const FLOOD: f64 = 72.0;
+
+        let air = self.weather(frame);
+        if self.scene.flooded.contains(&frame) {
+            Air { sky: FLOOD * SKY, ..air }
+        } else if self.scene.overcast.contains(&frame) {
+            Air { sky: OVERCAST * air.sky, transparency: 0.0, ..air }
+        } else {
+            air
+        }
+    }
+
+    fn weather(&self, frame: u64) -> Air {
         /// About this many frames pass from one cloud to the next.
         const CLOUD_FRAMES: u64 = 50;
         const THICKEST_CLOUD: f64 = 0.25;
@@ -176,20 +261,36 @@ impl Night {
         }
     }
 
-    fn add_stars(&self, canvas: &mut Canvas, shift: Pose, air: &Air) {
-        let reach = REACH * air.star_sigma;
-        let tiles = |shift: f64, side: usize| {
-            ((-shift - reach) / TILE).floor() as i64..=((side as f64 - shift + reach) / TILE).floor() as i64
+    fn add_stars(&self, canvas: &mut Canvas, frame: u64, air: &Air) {
+        let purpose = if self.field_start(frame) == 0 { Purpose::Stars } else { Purpose::StarsAfterSlew };
+        let (view, shutter) = (self.view(frame, 0.0), self.shutter().map(|moment| self.view(frame, moment)));
+        let reach = REACH * air.star_sigma + self.scene.drift * self.scene.trail;
+        let sides = [view.shape.width as f64, view.shape.height as f64];
+        let mut add = |star: [f64; 2], random: &mut Pcg64Mcg| {
+            let flux =
+                (STAR_FLUXES[0] * random.random::<f64>().powf(-1.0 / PARETO_INDEX)).min(STAR_FLUXES[1]);
+            let at = view.to_sensor(star);
+            if (0..2).all(|axis| (-reach..sides[axis] + reach).contains(&at[axis])) {
+                canvas.add_trail(
+                    shutter.map(|view| view.to_sensor(star)),
+                    flux * air.transparency,
+                    air.star_sigma,
+                );
+            }
         };
-        for row in tiles(shift.dy, self.scene.shape.height) {
-            for column in tiles(shift.dx, self.scene.shape.width) {
-                let mut random = self.random(Purpose::Stars, [column as u64, row as u64]);
-                for _ in 0..STARS_PER_TILE {
-                    let [x, y] = [column, row].map(|tile| (tile as f64 + random.random::<f64>()) * TILE);
-                    let flux = (STAR_FLUXES[0] * random.random::<f64>().powf(-1.0 / PARETO_INDEX))
-                        .min(STAR_FLUXES[1]);
-                    canvas.add_source([x + shift.dx, y + shift.dy], flux * air.transparency, air.star_sigma);
-                }
+        if let Some((lens, _)) = view.lens {
+            let (mut random, centre) = (self.random(purpose, [0; 2]), view.centre());
+            for _ in 0..(lens.sky_area() / (TILE * TILE)) as usize * STARS_PER_TILE {
+                let [x, y] = lens.anywhere(&mut random);
+                add([centre[0] + x, centre[1] + y], &mut random);
+            }
+            return;
+        }
+        let [columns, rows] = tiles_in(view, reach);
+        for (column, row) in rows.flat_map(|row| columns.clone().map(move |column| (column, row))) {
+            let mut random = self.random(purpose, [column as u64, row as u64]);
+            for _ in 0..STARS_PER_TILE {
+                add([column, row].map(|tile| (tile as f64 + random.random::<f64>()) * TILE), &mut random);
             }
         }
     }
@@ -212,10 +313,20 @@ impl Night {
     }
 }
 
-/// The time so many exposures into the night, unless that is beyond the calendar.
-pub(super) fn time_at(exposures: f64) -> Option<Timestamp> {
-    Timestamp::from_duration(SignedDuration::try_from_secs_f64(START_SECONDS + exposures * EXPOSURE).ok()?)
-        .ok()
+/// The columns and rows of the tiles that a view shows, or that lie within `reach` pixels of it.
+fn tiles_in(view: View, reach: f64) -> [RangeInclusive<i64>; 2] {
+    let [right, bottom] = [view.shape.width, view.shape.height].map(|side| side as f64 + reach);
+    let corners = [[-reach, -reach], [right, -reach], [-reach, bottom], [right, bottom]];
+    [0, 1].map(|axis| {
+        let mut tiles = corners.map(|corner| (view.to_stars(corner)[axis] / TILE).floor() as i64);
+        tiles.sort_unstable();
+        tiles[0]..=tiles[3]
+    })
+}
+
+/// The time so many frames into the night, unless that is beyond the calendar.
+fn time_at(frames: f64) -> Option<Timestamp> {
+    Timestamp::from_duration(SignedDuration::try_from_secs_f64(START_SECONDS + frames * CADENCE).ok()?).ok()
 }
 
 fn normal(random: &mut Pcg64Mcg) -> f64 {

@@ -1,5 +1,7 @@
 //! What a simulated night holds.
 
+use std::ops::Range;
+
 use anyhow::{Result, ensure};
 
 use crate::frame::{MAX_PIXELS, Shape};
@@ -7,6 +9,8 @@ use crate::frame::{MAX_PIXELS, Shape};
 const MIN_SIDE: usize = 16;
 const MAX_FRAMES: u64 = 100_000_000;
 const MAX_MOVERS: usize = 100_000;
+/// The longest side over the shortest, where the sky turns: the stars drawn grow with its square.
+const MAX_TURNING_ASPECT: usize = 32;
 
 /// A named scene.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
@@ -21,6 +25,14 @@ pub enum Preset {
     Slow,
     /// Drift and weather together
     All,
+    /// The field turns, as on an alt-azimuth mount
+    Rotate,
+    /// Movers of 8 to 20 pixels per frame, which trail
+    Streaks,
+    /// The drive is off: stars drift and trail, and the movers are geostationary
+    Geo,
+    /// A fixed camera with a distorted 60-degree lens
+    Wide,
 }
 
 /// The options of a simulated night. The default is [`Preset::Steady`].
@@ -42,6 +54,22 @@ pub struct Scene {
     pub first_mover: u64,
     /// The stars' steady motion over the sensor, in pixels per frame.
     pub drift: f64,
+    /// The field's turn about the frame's centre, in degrees per frame from x toward y.
+    pub rotation: f64,
+    /// A fixed lens of 60 degrees, with the sky turning about a pole outside it. `drift` is that at its centre.
+    pub wide: bool,
+    /// The share of the time from frame to frame in which movers and stars trail; 0 for none.
+    pub trail: f64,
+    /// The movers stay on the sensor, but for its shaking, whatever `speeds` says.
+    pub geostationary: bool,
+    /// From this frame on, the telescope shows another field.
+    pub slew: Option<u64>,
+    /// The frames in which cloud hides everything.
+    pub overcast: Range<u64>,
+    /// The frames that stray light floods.
+    pub flooded: Range<u64>,
+    /// Vignetting, dust, a bias and an overscan strip.
+    pub uncalibrated: bool,
     /// Standard deviation of each frame's pointing, in pixels per axis.
     pub jitter: f64,
     /// A jump half-way through the night, in pixels.
@@ -67,6 +95,14 @@ impl Default for Scene {
             speeds: [1.0, 4.0],
             first_mover: 0,
             drift: 0.0,
+            rotation: 0.0,
+            wide: false,
+            trail: 0.0,
+            geostationary: false,
+            slew: None,
+            overcast: 0..0,
+            flooded: 0..0,
+            uncalibrated: false,
             jitter: 0.25,
             knock: 0.0,
             weather: false,
@@ -85,6 +121,12 @@ impl From<Preset> for Scene {
             Preset::Weather => Self { weather: true, defects: true, ..Self::default() },
             Preset::Slow => Self { speeds: [0.15, 0.5], ..Self::default() },
             Preset::All => Self { weather: true, defects: true, ..Preset::Drift.into() },
+            Preset::Rotate => Self { rotation: 0.03, drift: 0.1, ..Self::default() },
+            Preset::Streaks => Self { speeds: [8.0, 20.0], trail: 1.0, ..Self::default() },
+            Preset::Geo => {
+                Self { drift: 2.0, trail: 1.0, geostationary: true, defects: true, ..Self::default() }
+            }
+            Preset::Wide => Self { wide: true, drift: 0.5, jitter: 0.0, ..Self::default() },
         }
     }
 }
@@ -106,6 +148,8 @@ impl Scene {
             ("the slowest speed", self.speeds[0], 0.0..=1e3),
             ("the fastest speed", self.speeds[1], self.speeds[0]..=1e3),
             ("the drift", self.drift, 0.0..=100.0),
+            ("the rotation", self.rotation, -10.0..=10.0),
+            ("the trail", self.trail, 0.0..=1.0),
             ("the jitter", self.jitter, 0.0..=100.0),
             ("the knock", self.knock, 0.0..=1e5),
             ("the stars' sigma", self.star_sigma, 0.5..=8.0),
@@ -124,8 +168,13 @@ impl Scene {
             self.frames
         );
         ensure!(
-            !self.looped || (self.drift == 0.0 && self.knock == 0.0),
-            "a looped night must end where it began, so it can have no drift and no knock"
+            !self.looped || ([self.drift, self.knock, self.rotation] == [0.0; 3] && self.slew.is_none()),
+            "a looped night must end where it began, so it can have no drift, knock, rotation or slew"
+        );
+        ensure!(
+            (!self.wide && self.rotation == 0.0)
+                || width.max(height) <= MAX_TURNING_ASPECT * width.min(height),
+            "with rotation or a wide lens, one side can be at most {MAX_TURNING_ASPECT} times the other"
         );
         Ok(())
     }

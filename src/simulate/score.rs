@@ -3,7 +3,7 @@
 use super::{Mover, Night};
 use crate::frame::{Point, Track};
 
-/// A point this close to a mover is on it. Pixels.
+/// A point this close to a mover, or to an end of its trail, is on it. Pixels.
 const MATCH_RADIUS: f64 = 3.0;
 
 /// What became of one mover.
@@ -50,5 +50,6 @@ pub fn score<'a>(night: &'a Night, tracks: &'a [Track]) -> Score<'a> {
 fn is_on(night: &Night, mover: &Mover, point: &Point) -> bool {
     let offset =
         |[x, y]: [f64; 2]| (x - f64::from(point.detection.x)).hypot(y - f64::from(point.detection.y));
-    night.position(mover, point.frame).is_some_and(|at| offset(at) < MATCH_RADIUS)
+    let ends = night.ends(mover, point.frame).into_iter().flatten();
+    night.position(mover, point.frame).into_iter().chain(ends).any(|at| offset(at) < MATCH_RADIUS)
 }

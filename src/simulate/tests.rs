@@ -45,17 +45,23 @@ fn movers_are_drawn_where_the_truth_says() {
 
 #[test]
 fn movers_have_the_stated_significance() {
-    let scene = Scene { snr: 100.0, jitter: 0.0, ..small(Preset::Steady) };
-    let night = night(&scene);
+    for preset in [Preset::Steady, Preset::Streaks] {
+        assert_significance(&Scene { snr: 100.0, jitter: 0.0, ..small(preset) });
+    }
+}
+
+#[track_caller]
+fn assert_significance(scene: &Scene) {
+    let night = night(scene);
     let (first, second) = (night.render(0), night.render(1));
     let mut steps: Vec<u16> =
         first.iter().zip(second).map(|(first, second)| first.abs_diff(second)).collect();
     steps.sort_unstable();
     // The median of a Gaussian's magnitude is 0.6745 sigma.
     let noise = f64::from(steps[steps.len() / 2]) / 0.6745 / 2.0_f64.sqrt();
-    let light = movers_light(&scene, night.movers()[0].first_frame);
+    let light = movers_light(scene, night.movers()[0].first_frame);
     let snr = light.iter().map(|light| light * light).sum::<f64>().sqrt() / noise;
-    assert!((snr - 100.0).abs() < 7.0, "{snr}");
+    assert!((snr / scene.snr - 1.0).abs() < 0.07, "{snr}");
 }
 
 #[test]
@@ -74,6 +80,104 @@ fn stars_move_by_the_stated_shift() {
         "{dx},{dy} for {shift:?}"
     );
     assert_eq!(night.shift(0), Default::default());
+}
+
+#[test]
+fn a_trail_is_as_long_as_the_exposure() {
+    let scene = Scene { snr: 500.0, speeds: [20.0; 2], trail: 0.6, ..small(Preset::Streaks) };
+    let night = night(&scene);
+    let (frame, [x, y]) = night.path(&night.movers()[0])[2];
+    let spread = |scene: &Scene| {
+        let light = movers_light(scene, frame);
+        let offset = |pixel: usize| ((pixel % 161) as f64 - x).powi(2) + ((pixel / 161) as f64 - y).powi(2);
+        light.iter().enumerate().map(|(pixel, light)| light * offset(pixel)).sum::<f64>()
+            / light.iter().sum::<f64>()
+    };
+    // A line of length L has the variance L^2 / 12.
+    let length = (12.0 * (spread(&scene) - spread(&Scene { trail: 0.0, ..scene.clone() }))).sqrt();
+    assert!((length - 12.0).abs() < 0.5, "{length}");
+    assert_eq!(night.origin(0).exposure, Some(0.3));
+}
+
+/// How many of the bright pixels of `frame` are, by its pose, on the stars of frame `first`; and how many are tested.
+fn stars_in_place(night: &Night, first: u64, frame: u64) -> (usize, usize) {
+    let (Shape { width, height }, pose) = (night.scene().shape, night.shift(frame));
+    let (before, now) = (night.render(first), night.render(frame));
+    let places = (0..now.len()).filter(|&pixel| now[pixel] > 1800).filter_map(|pixel| {
+        let [x, y] = pose.to_stars((pixel % width) as f64, (pixel / width) as f64).map(f64::round);
+        ((0.0..width as f64).contains(&x) && (0.0..height as f64).contains(&y))
+            .then(|| y as usize * width + x as usize)
+    });
+    places.fold((0, 0), |(lit, all), pixel| (lit + usize::from(before[pixel] > 1200), all + 1))
+}
+
+#[test]
+fn stars_follow_the_pose_through_rotation_and_a_wide_lens() {
+    let large = |preset: Preset| Scene { movers: 0, ..preset.into() };
+    for scene in [Scene { rotation: -0.5, ..large(Preset::Rotate) }, large(Preset::Wide)] {
+        let night = night(&scene);
+        let (lit, all) = stars_in_place(&night, 0, 100);
+        assert!(all > 100 && lit * 100 >= all * 98, "{lit} of {all}");
+        let pose = night.shift(100);
+        assert!((pose.dx.hypot(pose.dy) - 100.0 * scene.drift).abs() < 1.5, "{pose:?}");
+        let [x, y] = pose.to_stars(20.0, 20.0);
+        assert!((x + pose.dx - 20.0).hypot(y + pose.dy - 20.0) > 10.0, "the field has only shifted");
+    }
+}
+
+#[test]
+fn a_wide_lens_has_stars_and_movers_all_night() {
+    let night = night(&Scene { frames: 3000, movers: 30, ..Preset::Wide.into() });
+    for frame in [1000, 2000, 2999] {
+        assert!(night.render(frame).iter().filter(|&&count| count > 1800).count() > 100);
+    }
+    for mover in night.movers() {
+        let path = night.path(mover);
+        let ([x, y], [u, v]) = (path[path.len() / 2].1, path[path.len() / 2 + 1].1);
+        assert!(((u - x) - mover.velocity[0]).hypot((v - y) - mover.velocity[1]) < 0.8);
+    }
+}
+
+#[test]
+fn geostationary_movers_stay_while_the_stars_go() {
+    let night = night(&Scene { jitter: 0.0, ..small(Preset::Geo) });
+    let (mover, shift) = (&night.movers()[0], night.shift(1));
+    let path = night.path(mover);
+    assert!(path.len() == 40 && path.iter().all(|(_, at)| *at == path[0].1));
+    assert_eq!(mover.velocity, [-shift.dx, -shift.dy]);
+}
+
+#[test]
+fn a_slew_shows_another_field_and_ends_every_mover() {
+    let night = night(&Scene { slew: Some(70), snr: 0.0, ..Preset::Drift.into() });
+    assert_eq!(night.shift(70), Default::default());
+    let [(across, all), (after, all_after)] = [0, 70].map(|first| stars_in_place(&night, first, 90));
+    assert!(across * 5 < all && after * 100 >= all_after * 98);
+    assert!(
+        night.movers().iter().all(|mover| mover.first_frame >= 70 || mover.first_frame + mover.life <= 70)
+    );
+}
+
+#[test]
+fn cloud_and_floods_last_their_spell() {
+    let clear = small(Preset::Steady);
+    let bad = night(&Scene { overcast: 3..5, flooded: 8..9, ..clear.clone() });
+    let changed: Vec<u64> =
+        (0..10).filter(|&frame| bad.render(frame) != night(&clear).render(frame)).collect();
+    assert_eq!(changed, [3, 4, 8]);
+    assert!(bad.render(3).iter().all(|count| (1100..1800).contains(count)));
+    assert!(bad.render(8).iter().all(|&count| count > 55_000));
+}
+
+#[test]
+fn uncalibrated_frames_have_dark_corners_and_an_overscan() {
+    let frame = night(&Scene { uncalibrated: true, ..Scene::default() }).render(0);
+    let level = |x: usize, y: usize| {
+        let mut column: Vec<u16> = (y..y + 61).map(|y| frame[y * 512 + x]).collect();
+        *column.select_nth_unstable(30).1
+    };
+    assert!(level(256, 226) > level(0, 0) + 150 && level(0, 0) > 700);
+    assert!(level(505, 226).abs_diff(300) < 15);
 }
 
 #[test]
@@ -117,6 +221,8 @@ fn impossible_scenes_are_refused() {
         (Scene { snr: f64::NAN, ..Scene::default() }, "SNR"),
         (Scene { speeds: [2.0, 1.0], ..Scene::default() }, "fastest"),
         (Scene { first_mover: 120, ..Scene::default() }, "first mover"),
+        (Scene { trail: 1.5, ..Scene::default() }, "trail"),
+        (Scene { shape: Shape { width: 16, height: 9999 }, ..Preset::Wide.into() }, "one side"),
         (Scene { looped: true, ..Preset::Drift.into() }, "looped"),
     ] {
         let message = Night::new(&scene).err().unwrap().to_string();

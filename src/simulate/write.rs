@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 
-use super::night::{EXPOSURE, Night, time_at};
+use super::night::Night;
 use crate::formats::fits;
 
 const TRUTH: &str = "truth.csv";
@@ -25,9 +25,9 @@ impl Night {
             fs::remove_file(&path).with_context(|| format!("can't remove {}", path.display()))?;
         }
         (0..self.scene().frames).into_par_iter().try_for_each(|frame| {
-            let start = time_at(frame as f64).context("the night runs beyond the calendar")?;
+            let start = self.start(frame).context("the night runs beyond the calendar")?;
             let path = frames.join(self.origin(frame).source);
-            fits::write_u16(&path, self.scene().shape, &self.render(frame), start, EXPOSURE)
+            fits::write_u16(&path, self.scene().shape, &self.render(frame), start, self.exposure())
         })?;
         let truth = self.movers().iter().enumerate().flat_map(|(number, mover)| {
             self.path(mover).into_iter().map(move |(frame, [x, y])| format!("{number},{frame},{x:.3},{y:.3}"))

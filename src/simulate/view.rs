@@ -1,0 +1,129 @@
+//! How the sky lies on the sensor at one moment.
+
+use std::array::from_fn;
+use std::f64::consts::{PI, TAU};
+
+use rand::{Rng, RngExt};
+
+use crate::frame::{Pose, Shape};
+
+/// The angle that the wide lens puts on the frame's longer side. Radians.
+const WIDE_FIELD: f64 = PI / 3.0;
+/// The celestial pole is this far from the lens's axis, beyond the frame's corners. Radians.
+const POLE_DISTANCE: f64 = 50.0 * PI / 180.0;
+
+/// A unit vector: along the columns, along the rows, and along the lens's axis.
+type Direction = [f64; 3];
+
+/// A fixed wide-angle lens. Distance from the centre is in proportion to angle, a barrel distortion of 9% at the edge.
+#[derive(Clone, Copy)]
+pub struct Lens {
+    /// Pixels per radian.
+    focal_length: f64,
+    pole: Direction,
+}
+
+impl Lens {
+    /// A lens under which the stars cross the centre on this `course`, a unit vector.
+    pub fn new(shape: Shape, course: [f64; 2]) -> Self {
+        let (sin, cos) = POLE_DISTANCE.sin_cos();
+        let focal_length = shape.width.max(shape.height) as f64 / WIDE_FIELD;
+        Self { focal_length, pole: [-sin * course[1], sin * course[0], cos] }
+    }
+
+    /// The angle by which the sky turns while the stars at the centre move this many pixels.
+    pub fn turn_for(&self, pixels: f64) -> f64 {
+        pixels / (self.focal_length * POLE_DISTANCE.sin())
+    }
+
+    /// The area of the whole sky, in pixels of the frame's centre.
+    pub fn sky_area(&self) -> f64 {
+        2.0 * TAU * self.focal_length.powi(2)
+    }
+
+    /// A place anywhere on the sphere, in pixels from the centre.
+    pub fn anywhere(&self, random: &mut impl Rng) -> [f64; 2] {
+        let radius = self.focal_length * random.random_range(-1.0..1.0f64).acos();
+        let (sin, cos) = random.random_range(0.0..TAU).sin_cos();
+        [radius * cos, radius * sin]
+    }
+
+    /// Where a star goes, in pixels from the centre, when the sky turns by `angle` about the pole.
+    fn carry(&self, [x, y]: [f64; 2], angle: f64) -> [f64; 2] {
+        let radius = x.hypot(y).max(f64::EPSILON);
+        let (outward, forward) = (radius / self.focal_length).sin_cos();
+        let (star, pole) = ([outward * x / radius, outward * y / radius, forward], self.pole);
+
+        // Rodrigues' rotation.
+        let (sin, cos) = angle.sin_cos();
+        let height: f64 = (0..3).map(|axis| pole[axis] * star[axis]).sum();
+        let [x, y, z]: Direction = from_fn(|axis| {
+            let (next, last) = ((axis + 1) % 3, (axis + 2) % 3);
+            let sideways = pole[next] * star[last] - pole[last] * star[next];
+            star[axis] * cos + sideways * sin + pole[axis] * height * (1.0 - cos)
+        });
+        let outward = x.hypot(y).max(f64::EPSILON);
+        [x, y].map(|part| part / outward * self.focal_length * outward.atan2(z))
+    }
+}
+
+/// The map between the sky, given as the pixels of an earlier view, and the sensor.
+#[derive(Clone, Copy)]
+pub struct View {
+    /// The sensor's size.
+    pub shape: Shape,
+    /// A wide lens, and the angle by which the sky has turned about its pole.
+    pub lens: Option<(Lens, f64)>,
+    /// Then the field turns about the centre by this many radians, from x toward y,
+    pub rotation: f64,
+    /// and moves by this many pixels.
+    pub shift: [f64; 2],
+}
+
+impl View {
+    /// The middle of the sensor.
+    pub fn centre(&self) -> [f64; 2] {
+        [self.shape.width, self.shape.height].map(|side| 0.5 * (side - 1) as f64)
+    }
+
+    /// Where a star is seen.
+    pub fn to_sensor(self, star: [f64; 2]) -> [f64; 2] {
+        let [x, y] = self.rotated(self.carried(star, 1.0), 1.0);
+        [x + self.shift[0], y + self.shift[1]]
+    }
+
+    /// Which star a pixel sees.
+    pub fn to_stars(self, [x, y]: [f64; 2]) -> [f64; 2] {
+        self.carried(self.rotated([x - self.shift[0], y - self.shift[1]], -1.0), -1.0)
+    }
+
+    /// The nearest pose. Its `dx` and `dy` are exact.
+    pub fn pose(&self) -> Pose {
+        if self.lens.is_none() && self.rotation == 0.0 {
+            return Pose::shifted(self.shift[0], self.shift[1]);
+        }
+        let mut pose = Pose::fitted(self.shape, |pixel| self.to_stars(pixel));
+        let (before, now) = (self.centre(), self.to_sensor(self.centre()));
+        (pose.dx, pose.dy) = (now[0] - before[0], now[1] - before[1]);
+        pose
+    }
+
+    fn carried(&self, point: [f64; 2], way: f64) -> [f64; 2] {
+        self.lens
+            .map_or(point, |(lens, angle)| self.about_centre(point, |offset| lens.carry(offset, way * angle)))
+    }
+
+    fn rotated(&self, point: [f64; 2], way: f64) -> [f64; 2] {
+        if self.rotation == 0.0 {
+            return point;
+        }
+        let (sin, cos) = (way * self.rotation).sin_cos();
+        self.about_centre(point, |[x, y]| [cos * x - sin * y, sin * x + cos * y])
+    }
+
+    fn about_centre(&self, point: [f64; 2], map: impl Fn([f64; 2]) -> [f64; 2]) -> [f64; 2] {
+        let centre = self.centre();
+        let offset = map(from_fn(|axis| point[axis] - centre[axis]));
+        from_fn(|axis| centre[axis] + offset[axis])
+    }
+}
