@@ -179,8 +179,11 @@ pub struct Origin {
 
 impl Origin {
     /// Mid-exposure of the row `y`.
-    #[cfg_attr(not(test), expect(dead_code, reason = "detections don't use it yet"))]
+    #[inline]
     pub fn time_at_row(&self, y: f64) -> Option<Timestamp> {
+        if self.row_time == 0.0 {
+            return self.time;
+        }
         self.time?.checked_add(SignedDuration::try_from_secs_f64(y * self.row_time).ok()?).ok()
     }
 }
@@ -283,7 +286,7 @@ pub struct Record {
 pub struct Point {
     /// The frame's index.
     pub frame: u64,
-    /// The frame's mid-exposure time.
+    /// Mid-exposure of the detection's row.
     pub time: Option<Timestamp>,
     /// What was seen there.
     pub detection: Detection,
@@ -294,12 +297,12 @@ pub struct Point {
 pub struct Track {
     /// From 1, in the order that tracks close.
     pub id: u64,
-    /// At most one per frame, in frame order; never empty.
+    /// At most one per frame, in frame order; never empty. Of a lone streak, its two ends in the one frame.
     pub points: Vec<Point>,
-    /// Against the stars, in pixels per frame at the median cadence.
+    /// Against the stars, in pixels per frame at the median cadence. NaN for a lone streak.
     pub velocity: [f64; 2],
     /// Significance of all points together, in sigma.
     pub snr: f64,
-    /// How it was found.
+    /// How it was found: "link", or "streak" for a lone streak.
     pub method: &'static str,
 }

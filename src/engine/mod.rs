@@ -143,6 +143,7 @@ fn link(plan: &Plan, records: &Receiver<Record>, to_writer: &Sender<Event>) -> R
     if let Some(linker) = &mut linker {
         linker.finish()?.into_iter().map(Event::Track).try_for_each(&mut send)?;
         (summary.tracks, summary.speeds) = (Some(tracks), linker.searched_speeds());
+        summary.streak_speed = linker.searched_streak_speed();
     }
     Ok(summary)
 }

@@ -21,6 +21,8 @@ pub struct Summary {
     pub tracks: Option<u64>,
     /// The lowest and highest speed searched, in pixels per frame.
     pub speeds: Option<[f64; 2]>,
+    /// The fastest speed searched for among streaks, in pixels per frame.
+    pub streak_speed: Option<f64>,
     /// Wall-clock time.
     pub seconds: f64,
     /// What did the work.
@@ -75,8 +77,13 @@ impl fmt::Display for Summary {
             writeln!(out, "tracks      {tracks}")?;
         }
         if let Some(speeds) = self.speeds {
-            let [slowest, fastest] = speeds.map(|speed| (speed * 1e3).round() / 1e3);
-            writeln!(out, "searched    {slowest} to {fastest} px/frame")?;
+            let rounded = |speed: f64| (speed * 1e3).round() / 1e3;
+            let [slowest, fastest] = speeds.map(rounded);
+            write!(out, "searched    {slowest} to {fastest} px/frame")?;
+            if let Some(streaks) = self.streak_speed.filter(|&streaks| streaks != speeds[1]) {
+                write!(out, ", streaks to {}", rounded(streaks))?;
+            }
+            writeln!(out)?;
         }
         writeln!(out, "time        {:.2} s, {:.1} frames/s", self.seconds, self.frames_per_second())?;
         write!(out, "device      {}", self.device)
@@ -94,6 +101,7 @@ impl Serialize for Summary {
                 "tracks": self.tracks,
             },
             "searched_px_per_frame": self.speeds,
+            "searched_streak_px_per_frame": self.streak_speed,
             "timings": { "seconds": self.seconds, "frames_per_second": self.frames_per_second() },
         })
         .serialize(serializer)

@@ -52,7 +52,7 @@ impl Tables {
             |name, header| names.contains(&name).then(|| Table::create(folder, name, header)).transpose();
         Ok(Self {
             frames,
-            detections: optional(DETECTIONS, "frame,time,x,y,flux,snr")?,
+            detections: optional(DETECTIONS, "frame,time,x,y,flux,snr,x1,y1,x2,y2")?,
             tracks: optional(TRACKS, "track,first_frame,last_frame,points,vx,vy,snr,method")?,
             points: optional(POINTS, "track,frame,time,x,y,flux,snr,ra,dec")?,
         })
@@ -60,11 +60,11 @@ impl Tables {
 
     pub fn frame(&mut self, record: &Record) -> Result<()> {
         let Record { origin, pose, conditions, detections, .. } = record;
-        let time = time(origin.time);
+        let frame_time = time(origin.time);
         self.frames.row(&[
             Count(origin.index),
             Count(record.sequence.into()),
-            Text(&time),
+            Text(&frame_time),
             Text(&file_name(&origin.source)),
             Text(record.status.as_str()),
             pose.map_or(Empty, |pose| Fixed(pose.dx, MOTION_DECIMALS)),
@@ -77,7 +77,11 @@ impl Tables {
         let Some(table) = &mut self.detections else { return Ok(()) };
         for detection in detections.iter().flatten() {
             let [x, y, flux, snr] = cells(detection);
-            table.row(&[Count(origin.index), Text(&time), x, y, flux, snr])?;
+            let [[x1, y1], [x2, y2]] =
+                detection.ends().map_or([[Empty; 2]; 2], |ends| ends.map(|end| end.map(position)));
+            let row_time = (origin.row_time != 0.0).then(|| time(origin.time_at_row(detection.y.into())));
+            let time = Text(row_time.as_ref().unwrap_or(&frame_time));
+            table.row(&[Count(origin.index), time, x, y, flux, snr, x1, y1, x2, y2])?;
         }
         Ok(())
     }
@@ -111,8 +115,11 @@ impl Tables {
 }
 
 fn cells(&Detection { x, y, flux, snr, .. }: &Detection) -> [Cell<'static>; 4] {
-    let position = |pixels: f32| Fixed(pixels.into(), POSITION_DECIMALS);
     [position(x), position(y), Measure(flux), Fixed(snr.into(), SNR_DECIMALS)]
+}
+
+fn position(pixels: f32) -> Cell<'static> {
+    Fixed(pixels.into(), POSITION_DECIMALS)
 }
 
 struct Table {

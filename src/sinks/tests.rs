@@ -100,6 +100,19 @@ fn assert_refused<T>(result: Result<T>, reason: &str) {
 }
 
 #[test]
+fn a_streak_has_its_ends_and_the_time_of_its_row() {
+    let site = Site::new();
+    let mut output = site.open(false).unwrap();
+    let mut record = record(0, "a");
+    record.origin.row_time = 0.002;
+    record.detections = Some(vec![Detection { reach: [3.0, -0.5], ..PEAK }]);
+    output.frame(record).unwrap();
+    output.finish(&Summary::default()).unwrap();
+    let table = site.read("out/detections.csv");
+    assert!(table.ends_with("05.251000Z,10.250,0.500,1234.50,6.00,7.250,1.000,13.250,0.000\n"), "{table}");
+}
+
+#[test]
 fn writes_the_tables_and_the_run_file() {
     let site = Site::new();
     let mut output = site.open(false).unwrap();
@@ -122,7 +135,7 @@ fn writes_the_tables_and_the_run_file() {
     );
     assert_eq!(
         site.read("out/detections.csv"),
-        "frame,time,x,y,flux,snr\n0,2026-03-01T21:14:05.250000Z,10.250,0.500,1234.50,6.00\n"
+        "frame,time,x,y,flux,snr,x1,y1,x2,y2\n0,2026-03-01T21:14:05.250000Z,10.250,0.500,1234.50,6.00,,,,\n"
     );
     assert_eq!(
         site.read("out/tracks.csv"),

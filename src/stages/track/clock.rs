@@ -4,7 +4,9 @@
 
 use std::collections::VecDeque;
 
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
+
+use crate::frame::Origin;
 
 /// The cadence is the median of this many of the latest steps.
 const STEPS: usize = 255;
@@ -107,6 +109,12 @@ impl Clock {
     fn mean_step(&self) -> f64 {
         self.steps.iter().sum::<f64>() / self.steps.len() as f64
     }
+}
+
+/// What a frame is timed by: its time, or else its place in a video of unknown start.
+pub fn stamp(origin: &Origin) -> Option<Timestamp> {
+    let elapsed = || Timestamp::from_duration(SignedDuration::try_from_secs_f64(origin.elapsed?).ok()?).ok();
+    origin.time.or_else(elapsed)
 }
 
 fn seconds_between(earlier: Timestamp, later: Timestamp) -> f64 {

@@ -5,19 +5,26 @@ use std::fmt;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+/// Pixels per frame, when `max_speed` is not given.
+const USUAL_MAX_SPEED: Speed = Speed::Number(40.0);
+
 /// Links detections that move steadily against the stars into tracks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     /// The slowest track, in pixels per frame at the median cadence, or with a unit: "3 px/s", "15 arcsec/s".
     pub min_speed: Speed,
-    /// The fastest track, in the same terms as `min_speed`.
-    pub max_speed: Speed,
+    /// The fastest track, in the same terms as `min_speed`. Without it, 40 for points and any for streaks.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_speed: Option<Speed>,
+    /// The fastest track of streaks, if that is to differ from `max_speed`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub max_streak_speed: Option<Speed>,
     /// Arcseconds per pixel. Needed only for speeds given as angles.
     #[schemars(range(min = 1e-6, max = 1e6))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pixel_scale: Option<f64>,
-    /// The fewest detections in a track.
+    /// The fewest detections in a track. A streak counts as two, but a track needs three frames.
     #[schemars(range(min = 3, max = 64))]
     pub min_points: u32,
     /// The least share of a track's searched frames that hold a detection of it.
@@ -29,18 +36,30 @@ pub struct Config {
     /// Roughly how many tracks noise may form in a sequence. Lower is stricter.
     #[schemars(range(min = 1e-30, max = 100.0))]
     pub false_tracks: f64,
+    /// Whether a streak that joins no track is reported on its own, by its two ends.
+    pub lone_streaks: bool,
+    /// The least significance of such a streak, in sigma.
+    #[schemars(range(min = 0.0, max = 1e6))]
+    pub lone_streak_snr: f64,
+    /// Its least length, in star sigmas.
+    #[schemars(range(min = 0.0, max = 1e6))]
+    pub lone_streak_length: f64,
 }
 
 impl Default for Config {
     fn default() -> Self {
         Self {
             min_speed: Speed::Number(0.5),
-            max_speed: Speed::Number(40.0),
+            max_speed: None,
+            max_streak_speed: None,
             pixel_scale: None,
             min_points: 5,
             min_fill: 0.25,
             max_gap: 40,
             false_tracks: 1e-4,
+            lone_streaks: true,
+            lone_streak_snr: 8.0,
+            lone_streak_length: 12.0,
         }
     }
 }
@@ -48,19 +67,19 @@ impl Default for Config {
 impl Config {
     /// Checks what the schema can't: units, and the rules that join two options.
     pub fn validate(&self) -> Result<(), String> {
-        let [min, max] = self.rates()?;
-        if max.pixels == 0.0 {
-            return Err("max_speed must be above 0".into());
+        let ([min, max], streak) = self.rates()?;
+        if let Some(limit) = [max].into_iter().chain(streak).find(|limit| limit.pixels == 0.0) {
+            return Err(format!("{} must be above 0", limit.option));
         }
         // Pixels per frame and pixels per second compare only once the cadence is known.
-        if min.per_second == max.per_second {
+        if [max].into_iter().chain(streak).all(|limit| limit.per_second == min.per_second) {
             self.speeds(Some(1.0))?;
         }
         Ok(())
     }
 
-    /// The slowest and fastest speed in pixels per frame, given the seconds from frame to frame.
-    pub(super) fn speeds(&self, cadence: Option<f64>) -> Result<[f64; 2], String> {
+    /// The speeds in pixels per frame, given the seconds from frame to frame.
+    pub(super) fn speeds(&self, cadence: Option<f64>) -> Result<Speeds, String> {
         let per_frame = |rate: Rate| match (rate.per_second, cadence) {
             (false, _) => Ok(rate.pixels),
             (true, Some(seconds)) => Ok(rate.pixels * seconds),
@@ -69,19 +88,49 @@ impl Config {
                 rate.option
             )),
         };
-        let [min, max] = self.rates()?;
-        let (min, max) = (per_frame(min)?, per_frame(max)?);
-        if min > max {
-            return Err(format!("min_speed ({}) is above max_speed ({})", self.min_speed, self.max_speed));
-        }
-        Ok([min, max])
+        let ([min, max], streak) = self.rates()?;
+        let slowest = per_frame(min)?;
+        let limit = |rate: Rate| match per_frame(rate)? {
+            fastest if fastest >= slowest => Ok(fastest),
+            fastest => {
+                Err(format!("min_speed ({}) is above {} ({fastest} px/frame)", self.min_speed, rate.option))
+            }
+        };
+        Ok(Speeds { slowest, fastest: limit(max)?, fastest_streak: streak.map_or(Ok(f64::INFINITY), limit)? })
     }
 
-    fn rates(&self) -> Result<[Rate; 2], String> {
+    /// The range for points, and the limit for streaks if there is one.
+    fn rates(&self) -> Result<([Rate; 2], Option<Rate>), String> {
         let rate = |option, speed: &Speed| {
             Rate::parse(option, speed, self.pixel_scale).map_err(|why| format!("{option} ({speed}) {why}"))
         };
-        Ok([rate("min_speed", &self.min_speed)?, rate("max_speed", &self.max_speed)?])
+        let min = rate("min_speed", &self.min_speed)?;
+        let max = rate("max_speed", self.max_speed.as_ref().unwrap_or(&USUAL_MAX_SPEED))?;
+        let streak =
+            self.max_streak_speed.as_ref().map(|speed| rate("max_streak_speed", speed)).transpose()?;
+        Ok(([min, max], streak.or(self.max_speed.is_some().then_some(max))))
+    }
+}
+
+/// The speeds that are searched for.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Speeds {
+    /// Of any track.
+    pub slowest: f64,
+    /// Of a track of points.
+    pub fastest: f64,
+    /// Of a track of streaks.
+    pub fastest_streak: f64,
+}
+
+impl Speeds {
+    /// Pixels per frame as pixels per tick, with `pace` ticks to a frame.
+    pub fn per_tick(self, pace: f64) -> Self {
+        Self {
+            slowest: self.slowest / pace,
+            fastest: self.fastest / pace,
+            fastest_streak: self.fastest_streak / pace,
+        }
     }
 }
 
@@ -159,8 +208,12 @@ mod tests {
     #[test]
     fn units_become_pixels_per_frame() {
         let angles = config("min_speed = '90 arcsec/min'\nmax_speed = '0.01 deg/s'\npixel_scale = 3");
-        assert_eq!(angles.speeds(Some(2.0)), Ok([1.0, 24.0]));
-        assert_eq!(config("min_speed = 2\nmax_speed = '7'").speeds(None), Ok([2.0, 7.0]));
+        assert_eq!(
+            angles.speeds(Some(2.0)),
+            Ok(Speeds { slowest: 1.0, fastest: 24.0, fastest_streak: 24.0 })
+        );
+        let plain = config("min_speed = 2\nmax_speed = '7'\nmax_streak_speed = 90");
+        assert_eq!(plain.speeds(None), Ok(Speeds { slowest: 2.0, fastest: 7.0, fastest_streak: 90.0 }));
     }
 
     #[test]
@@ -172,6 +225,7 @@ mod tests {
             ("min_speed = -1", "not negative"),
             ("max_speed = nan", "finite"),
             ("min_speed = 0\nmax_speed = 0", "above 0"),
+            ("max_streak_speed = 0.1", "is above max_streak_speed"),
             ("min_speed = 50", "is above max_speed"),
             ("min_speed = '2 px/s'\nmax_speed = '60 px/min'", "is above max_speed"),
         ] {

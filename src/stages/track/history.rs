@@ -6,13 +6,18 @@ use std::ops::RangeInclusive;
 
 use jiff::Timestamp;
 
-use super::grid::{Grid, Vector, advance, distance_squared};
-use crate::frame::{Detection, Point, Record};
+use super::clock::stamp;
+use super::grid::{Grid, Vector, advance, distance_squared, length};
+use super::link::{Link, bloom};
+use super::segment::Segment;
+use crate::frame::{Detection, Origin, Point, Pose, Record, Shape};
 
 /// Frames kept. A new track reaches back this far, and a slow one must show its motion within them.
 const FRAMES: usize = 128;
 /// Of a flooded frame, only this many of the most significant detections are kept.
 const MAX_SPOTS: usize = 16384;
+/// Only this many of a frame's most significant streaks are paired as streaks.
+const MAX_STREAKS: usize = 64;
 /// Brightness classes, each a factor of √2 in significance.
 const CLASSES: usize = 32;
 /// Pixels, for frames whose stars were not measured.
@@ -22,6 +27,8 @@ const ERROR_FLOOR: f64 = 0.15;
 /// A peak within this many star sigmas of one `GLARE_CONTRAST` times as significant is part of it.
 const GLARE_RADIUS: f64 = 5.0;
 const GLARE_CONTRAST: f32 = 8.0;
+/// So is any lesser peak within this many star sigmas of a streak.
+const STREAK_RADIUS: f64 = 2.5;
 
 /// Clutter at a place is measured over this many frames before and after.
 pub const CLUTTER_FRAMES: u64 = 16;
@@ -33,103 +40,140 @@ const CLUTTER_SHARE: f64 = 0.2;
 #[derive(Clone, Copy)]
 struct Spot {
     at: Vector,
+    /// Among the stars.
+    reach: [f32; 2],
     detection: Detection,
     class: u8,
     /// It belongs to a track, or to a brighter detection.
     claimed: bool,
 }
 
-/// A detection with all that is needed to weigh it as part of a track, even after its frame is gone.
-#[derive(Clone, Copy)]
-pub struct Link {
-    /// What is reported.
-    pub point: Point,
-    /// Among the stars, in pixels.
-    pub at: Vector,
-    /// Ticks.
-    pub time: f64,
-    /// Its frame's number among the searched frames of the sequence.
-    pub serial: u64,
-    /// Its place in that frame.
-    slot: usize,
-    /// Of `at`, in square pixels per axis.
-    pub variance: f64,
-    /// Pixels.
-    pub star_sigma: f64,
-    /// Its brightness class.
-    pub class: f64,
-    /// Detections of that class per pixel, over its whole frame.
-    pub density: f64,
-    /// Further detections per pixel and frame around this place; 0 until measured.
-    pub clutter: f64,
+impl Spot {
+    /// `None` for a detection with absurd numbers.
+    fn new(detection: Detection, pose: &Pose) -> Option<Self> {
+        let Segment { middle, reach } = Segment::on_sensor(&detection);
+        let at = pose.to_stars(middle[0], middle[1]);
+        let reach = if reach == [0.0; 2] {
+            [0.0; 2]
+        } else {
+            let [from, to] =
+                [-1.0, 1.0].map(|way| advance(middle, reach, way)).map(|[x, y]| pose.to_stars(x, y));
+            advance(to, from, -1.0).map(|span| (0.5 * span) as f32)
+        };
+        let class = ((2.0 * detection.snr.log2()) as u8).min(CLASSES as u8 - 1);
+        let sum = at[0] + at[1] + f64::from(detection.snr + reach[0] + reach[1]);
+        (sum.is_finite() && detection.snr > 0.0).then_some(Self {
+            at,
+            reach,
+            detection,
+            class,
+            claimed: false,
+        })
+    }
+
+    fn is_streak(&self) -> bool {
+        self.reach != [0.0; 2]
+    }
+
+    fn segment(&self) -> Segment {
+        Segment { middle: self.at, reach: self.reach.map(f64::from) }
+    }
 }
 
 /// One searched frame.
 pub struct Frame {
-    /// Position in the input.
-    pub index: u64,
-    /// Mid-exposure, as the file states it.
+    /// Its place in the input and its time; the rest is left out.
+    pub origin: Origin,
+    /// What the clock goes by.
     pub stamp: Option<Timestamp>,
     /// Ticks; set once the clock has placed the frame.
     pub time: f64,
     /// Pixels.
     pub star_sigma: f64,
+    /// Its size.
+    pub shape: Shape,
     serial: u64,
     pixels: f64,
-    class_counts: [u32; CLASSES],
+    /// Of points, and of streaks.
+    class_counts: [[u32; CLASSES]; 2],
     grid: Grid,
     spots: Vec<Spot>,
+    /// The slots of the streaks, the most significant first.
+    streaks: Vec<usize>,
 }
 
 impl Frame {
     fn new(record: &Record, detections: &[Detection], serial: u64) -> Self {
         let pose = record.pose.unwrap_or_default();
         let mut spots = Vec::with_capacity(detections.len());
-        spots.extend(detections.iter().filter_map(|&detection| {
-            let at = pose.to_stars(detection.x.into(), detection.y.into());
-            let class = ((2.0 * detection.snr.log2()) as u8).min(CLASSES as u8 - 1);
-            let usable = (at[0] + at[1] + f64::from(detection.snr)).is_finite() && detection.snr > 0.0;
-            usable.then_some(Spot { at, detection, class, claimed: false })
-        }));
-        let mut class_counts = [0; CLASSES];
+        spots.extend(detections.iter().filter_map(|&detection| Spot::new(detection, &pose)));
+        let mut class_counts = [[0; CLASSES]; 2];
         for spot in &spots {
-            class_counts[usize::from(spot.class)] += 1;
+            class_counts[usize::from(spot.is_streak())][usize::from(spot.class)] += 1;
         }
         if spots.len() > MAX_SPOTS {
             spots.sort_by(|a, b| b.detection.snr.total_cmp(&a.detection.snr));
             spots.truncate(MAX_SPOTS);
         }
         let (grid, spots) = Grid::sort(&spots, |spot| spot.at);
+        let mut streaks: Vec<usize> = (0..spots.len()).filter(|&slot| spots[slot].is_streak()).collect();
+        streaks.sort_by(|&a, &b| spots[b].detection.snr.total_cmp(&spots[a].detection.snr));
+        streaks.truncate(MAX_STREAKS);
+        let Origin { index, time, row_time, .. } = record.origin;
+        let shape = record.shape.unwrap_or(Shape { width: 1, height: 1 });
         let measured = record.conditions.map(|conditions| f64::from(conditions.star_sigma));
         Self {
-            index: record.origin.index,
-            stamp: record.origin.time,
+            origin: Origin { index, time, row_time, ..Origin::default() },
+            stamp: stamp(&record.origin),
             time: 0.0,
             star_sigma: measured.filter(|sigma| (0.1..100.0).contains(sigma)).unwrap_or(USUAL_STAR_SIGMA),
+            shape,
             serial,
-            pixels: record.shape.map_or(1, |shape| shape.pixels().max(1)) as f64,
+            pixels: shape.pixels().max(1) as f64,
             class_counts,
             grid,
             spots,
+            streaks,
         }
     }
 
-    /// Claims the lesser peaks beside bright detections, which would follow a bright object as its ghosts.
-    fn claim_glare(&mut self) {
+    /// Claims the lesser peaks beside bright detections and along streaks, which would follow them as ghosts.
+    fn claim_ghosts(&mut self) {
         let faintest = self.spots.iter().map(|spot| spot.detection.snr).fold(f32::MAX, f32::min);
         for slot in 0..self.spots.len() {
-            let Spot { at, detection, .. } = self.spots[slot];
-            let glare = detection.snr / GLARE_CONTRAST;
-            if glare <= faintest {
-                continue;
+            let spot = self.spots[slot];
+            let (snr, bloom) = (spot.detection.snr, bloom(spot.class.into()));
+            if snr / GLARE_CONTRAST > faintest {
+                self.claim_along(spot.segment(), GLARE_RADIUS * bloom, snr / GLARE_CONTRAST);
             }
-            let radius = GLARE_RADIUS * self.star_sigma;
-            self.grid.visit(at, radius, |other| {
-                let other = &mut self.spots[other];
-                other.claimed |=
-                    other.detection.snr < glare && distance_squared(other.at, at) <= radius * radius;
-            });
+            // A saturated image has several peaks of much the same height.
+            let body = if spot.is_streak() { bloom } else { bloom - 1.0 };
+            if body > 0.0 {
+                self.claim_along(spot.segment(), STREAK_RADIUS * body, snr);
+            }
         }
+    }
+
+    /// Claims what lies within so many star sigmas of `segment`, and is no longer, if it is below `snr`.
+    fn claim_along(&mut self, segment: Segment, sigmas: f64, snr: f32) {
+        let radius = sigmas * self.star_sigma;
+        let extent = segment.half() + radius;
+        self.grid.visit(segment.middle, extent, |slot| {
+            let spot = &mut self.spots[slot];
+            spot.claimed |= spot.detection.snr < snr
+                && segment.distance(spot.at) <= radius
+                && spot.segment().half() <= extent;
+        });
+    }
+
+    /// The streaks, the most significant first.
+    pub fn streaks(&self) -> impl Iterator<Item = Link> {
+        self.streaks.iter().map(|&slot| self.link(slot))
+    }
+
+    /// Those of them that are not claimed.
+    pub fn free_streaks(&self) -> impl Iterator<Item = Link> {
+        self.streaks.iter().filter_map(|&slot| self.free_link(slot))
     }
 
     /// The slots of all detections, the most significant first.
@@ -160,19 +204,30 @@ impl Frame {
     /// The detection in `slot`.
     #[inline]
     pub fn link(&self, slot: usize) -> Link {
-        let Spot { at, detection, class, .. } = self.spots[slot];
+        let spot = &self.spots[slot];
+        let Spot { at, detection, class, .. } = *spot;
+        let reach = spot.reach.map(f64::from);
         Link {
-            point: Point { frame: self.index, time: self.stamp, detection },
+            point: self.point(detection),
             at,
+            reach,
+            half: length(reach),
             time: self.time,
             serial: self.serial,
             slot,
             variance: (SQRT_2 * self.star_sigma / f64::from(detection.snr)).powi(2) + ERROR_FLOOR.powi(2),
             star_sigma: self.star_sigma,
             class: class.into(),
-            density: f64::from(self.class_counts[usize::from(class)]) / self.pixels,
+            density: f64::from(self.class_counts[usize::from(spot.is_streak())][usize::from(class)])
+                / self.pixels,
             clutter: 0.0,
         }
+    }
+
+    /// A detection of this frame, as it is reported.
+    #[inline]
+    pub fn point(&self, detection: Detection) -> Point {
+        Point { frame: self.origin.index, time: self.origin.time_at_row(detection.y.into()), detection }
     }
 }
 
@@ -191,7 +246,7 @@ impl History {
             self.oldest += 1;
         }
         let mut frame = Frame::new(record, detections, self.searched());
-        frame.claim_glare();
+        frame.claim_ghosts();
         self.frames.push_back(frame);
     }
 
@@ -215,10 +270,16 @@ impl History {
         serials.filter_map(|serial| self.frame(serial))
     }
 
-    /// Keeps a detection from other tracks.
-    pub fn claim(&mut self, link: &Link) {
-        if let Some(frame) = self.frame_mut(link.serial) {
-            frame.spots[link.slot].claimed = true;
+    /// Keeps a detection from other tracks, with any other piece of an object whose whole streak has this `reach`.
+    pub fn claim(&mut self, link: &Link, reach: Vector) {
+        let Some(frame) = self.frame_mut(link.serial) else { return };
+        frame.spots[link.slot].claimed = true;
+        let half = length(reach);
+        if half > link.star_sigma {
+            // A piece may be either end of the whole.
+            let stretch = (2.0 - link.half / half).max(1.0);
+            let trail = Segment { middle: link.at, reach: reach.map(|part| part * stretch) };
+            frame.claim_along(trail, STREAK_RADIUS, f32::INFINITY);
         }
     }
 
@@ -227,7 +288,7 @@ impl History {
     pub fn clutter(&self, link: &Link, velocity: Vector) -> f64 {
         let radius = CLUTTER_RADIUS * link.star_sigma;
         let area = PI * radius * radius;
-        let own_radius_squared = 9.0 * link.variance + (0.5 * link.star_sigma).powi(2);
+        let own_radius_squared = 9.0 * (link.variance + link.slack(0.0)) + (0.5 * link.width()).powi(2);
         // One bystander is no pattern.
         let (mut excess, mut frames) = (-1.0, 0.0);
         for frame in self.frames(link.serial.saturating_sub(CLUTTER_FRAMES)..=link.serial + CLUTTER_FRAMES) {

@@ -1,9 +1,10 @@
 //! Judges a whole chain of detections: where it ends, whether it moves, and whether it is in the sky.
 
 use super::clock::Timing;
+use super::config::Speeds;
 use super::follower::Follower;
 use super::grid::{Vector, advance, distance_squared, length};
-use super::history::Link;
+use super::link::Link;
 
 /// A track must travel this many star sigmas, since the residue of a star can creep by less,
 const MIN_TRAVEL: f64 = 2.5;
@@ -13,9 +14,9 @@ const MIN_SPEED_SIGMAS: f64 = 6.0;
 /// What a track must meet at present.
 #[derive(Clone, Copy)]
 pub struct Rules {
-    /// The slowest and fastest, in pixels per tick.
-    pub speeds: [f64; 2],
-    /// The fewest links.
+    /// Pixels per tick.
+    pub speeds: Speeds,
+    /// The fewest links, with a streak counted as two.
     pub min_points: usize,
     /// The least share of searched frames with a link.
     pub min_fill: f64,
@@ -30,13 +31,15 @@ impl Rules {
     pub fn admit(&self, links: &[Link]) -> bool {
         let [first, _, .., last] = links else { return false };
         let frames = (last.serial - first.serial + 1) as f64;
-        if links.len() < self.min_points || (links.len() as f64) < self.min_fill * frames {
+        let streaks = links.iter().filter(|link| link.is_streak()).count();
+        if links.len() + streaks < self.min_points || (links.len() as f64) < self.min_fill * frames {
             return false;
         }
         let line = Line::fit(links);
         let speed = length(line.velocity);
         let star_sigma = mean(links, |link| link.star_sigma);
-        (self.speeds[0]..=self.speeds[1]).contains(&speed)
+        let fastest = if streaks >= 2 { self.speeds.fastest_streak } else { self.speeds.fastest };
+        (self.speeds.slowest..=fastest).contains(&speed)
             && speed * (last.time - first.time) >= MIN_TRAVEL * star_sigma
             && speed >= MIN_SPEED_SIGMAS * line.speed_error
     }
@@ -55,8 +58,10 @@ pub struct Line {
 impl Line {
     /// Fits three or more links.
     pub fn fit(links: &[Link]) -> Self {
-        let weighted =
-            |value: &dyn Fn(&Link) -> f64| links.iter().map(|link| value(link) / link.variance).sum();
+        let half = median(links, |link| link.half);
+        let weighted = |value: &dyn Fn(&Link) -> f64| {
+            links.iter().map(|link| value(link) / (link.variance + link.slack(half))).sum()
+        };
         let weight: f64 = weighted(&|_| 1.0);
         let time = weighted(&|link| link.time) / weight;
         let at = [0, 1].map(|axis| weighted(&|link| link.at[axis]) / weight);

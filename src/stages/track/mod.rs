@@ -3,6 +3,7 @@
 //! Every pair of detections close enough in space and time is grown into a chain (`search`) by a filter that
 //! weighs each further detection against chance (`follower`). A chain with more evidence than all the pairs
 //! tried could muster by luck, and that moves as an object does (`judge`), becomes a track (`sequence`).
+//! A clear streak that is left over is a track of its own (`lone`).
 
 mod clock;
 mod config;
@@ -10,7 +11,10 @@ mod follower;
 mod grid;
 mod history;
 mod judge;
+mod link;
+mod lone;
 mod search;
+mod segment;
 mod sequence;
 #[cfg(test)]
 mod tests;
@@ -20,6 +24,7 @@ use std::mem;
 use anyhow::Result;
 
 pub use self::config::Config;
+use self::config::Speeds;
 use self::sequence::Sequence;
 use crate::frame::{Record, Track};
 
@@ -29,7 +34,7 @@ pub struct Linker {
     sequence: Sequence,
     sequence_number: Option<u32>,
     /// Those of the last sequence that was searched, in pixels per frame.
-    finished_speeds: Option<[f64; 2]>,
+    finished_speeds: Option<Speeds>,
     reported: u64,
 }
 
@@ -66,6 +71,15 @@ impl Linker {
 
     /// The slowest and fastest speed searched for of late, in pixels per frame; `None` before any search.
     pub fn searched_speeds(&self) -> Option<[f64; 2]> {
+        self.speeds().map(|speeds| [speeds.slowest, speeds.fastest])
+    }
+
+    /// The fastest speed searched for among streaks, in the same terms.
+    pub fn searched_streak_speed(&self) -> Option<f64> {
+        self.speeds().map(|speeds| speeds.fastest_streak)
+    }
+
+    fn speeds(&self) -> Option<Speeds> {
         self.sequence.speeds.or(self.finished_speeds)
     }
 

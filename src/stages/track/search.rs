@@ -1,8 +1,9 @@
 //! Grows a pair of detections into a chain, forward and then backward through the history.
 
 use super::follower::Follower;
-use super::history::{Frame, History, Link};
+use super::history::{Frame, History};
 use super::judge::{Rules, trim_end};
+use super::link::Link;
 
 /// A chain is given up when its evidence falls below this.
 const HOPELESS: f64 = -6.0;
@@ -33,13 +34,15 @@ pub struct Search<'a> {
 pub struct Chain {
     /// In frame order, once a search has succeeded.
     pub links: Vec<Link>,
+    /// The evidence of the first pair.
+    seed: f64,
     /// The serial of each link after the first pair, and the evidence that it brought.
     gains: Vec<(u64, f64)>,
 }
 
 impl Chain {
     fn evidence(&self) -> f64 {
-        self.gains.iter().map(|(_, gain)| gain).sum()
+        self.seed + self.gains.iter().map(|(_, gain)| gain).sum::<f64>()
     }
 
     /// Drops chance detections from the end, with their evidence, and turns the chain around.
@@ -59,6 +62,8 @@ impl Search<'_> {
         chain.links.clear();
         chain.gains.clear();
         chain.links.extend([*first, *second]);
+        // A saturated blob may pass for a streak of any direction, so a mismatch is not held against a pair.
+        chain.seed = Follower::pair_evidence(first, second, self.rules.timing).max(0.0);
         for direction in [1, -1] {
             if !self.grow(chain, direction, proof) || chain.gains.is_empty() {
                 return false;
@@ -111,7 +116,7 @@ impl Search<'_> {
             follower.absorb(&link);
             chain.links.push(link);
             chain.gains.push((serial, gain));
-            if follower.top_speed() < self.rules.speeds[0] {
+            if follower.top_speed() < self.rules.speeds.slowest {
                 return false;
             }
         }

@@ -5,11 +5,14 @@ use std::cmp::Reverse;
 use anyhow::{Result, anyhow};
 
 use super::Config;
-use super::clock::Clock;
+use super::clock::{Clock, stamp};
+use super::config::Speeds;
 use super::follower::Follower;
-use super::grid::distance_squared;
-use super::history::{CLUTTER_FRAMES, History, Link};
+use super::grid::{distance_squared, length};
+use super::history::{CLUTTER_FRAMES, History};
 use super::judge::{Line, Rules, is_sensor_defect, trim_end};
+use super::link::{BRIGHT_CLASS, Link};
+use super::lone::{self, Bar, EXPLAINED_FRAMES};
 use super::search::{Care, Chain, Search};
 use crate::frame::{Record, Track};
 
@@ -17,12 +20,18 @@ use crate::frame::{Record, Track};
 const LOOKAHEAD: u64 = CLUTTER_FRAMES;
 /// This many of a frame's brightest detections are also paired across a missed frame, at five times the cost.
 const SKIPPING_SEEDS: usize = 48;
-/// A pair's detections are at most this many brightness classes apart.
+/// A pair's detections are at most this many brightness classes apart, unless the later one is bright.
 const PAIR_CLASSES: f64 = 2.0;
 /// The most pairs tried per frame. In a flood the brightest detections get them.
 const MAX_PAIRS: u64 = 4096;
 /// The first pairs of a sequence are charged as if this many had been tried.
 const FEWEST_TRIALS: u64 = 1000;
+/// Pairs of streaks are far fewer, and are charged apart.
+const FEWEST_STREAK_TRIALS: u64 = 30;
+/// An object is taken to move at most this many lengths of its streak from frame to frame.
+const LENGTHS_PER_STEP: f64 = 50.0;
+/// A streak is lone once the pairs of this many later frames have not reached back for it.
+const LONE_DELAY: u64 = 8;
 /// An object that never leaves is reported in pieces of this many points.
 const MAX_POINTS: usize = 10_000;
 
@@ -41,18 +50,21 @@ pub struct Sequence {
     placed: u64,
     /// How many frames have had their pairs tried.
     seeded: u64,
+    /// How many frames have had their lone streaks reported.
+    swept: u64,
     /// Pairs tried.
     trials: u64,
+    streak_trials: u64,
     open: Vec<Open>,
     chain: Chain,
     /// The latest range of speeds, in pixels per frame.
-    pub speeds: Option<[f64; 2]>,
+    pub speeds: Option<Speeds>,
 }
 
 impl Sequence {
     /// Takes the next frame, and returns the tracks that it closes, not yet numbered.
     pub fn push(&mut self, record: &Record, config: &Config) -> Result<Vec<Track>> {
-        self.clock.observe(record.origin.index, record.origin.time, record.origin.exposure);
+        self.clock.observe(record.origin.index, stamp(&record.origin), record.origin.exposure);
         let Some(detections) = &record.detections else { return Ok(Vec::new()) };
         self.history.push(record, detections);
         let searched = self.history.searched();
@@ -60,9 +72,12 @@ impl Sequence {
             return Ok(Vec::new());
         }
         let rules = self.link(searched - LOOKAHEAD, config)?;
-        // A lost track waits until no new one could turn out to be its continuation.
-        let lost = |open: &Open| open.follower.misses_before(searched) > rules.max_gap + LOOKAHEAD;
-        Ok(self.close(&rules, |open| lost(open) || open.links.len() >= MAX_POINTS))
+        let mut tracks = self.sweep(self.seeded.saturating_sub(LONE_DELAY), &rules, config);
+        // A lost track waits until no new one could be its continuation, and no lone streak a piece of it.
+        let patience = LOOKAHEAD + rules.max_gap.max(LONE_DELAY + EXPLAINED_FRAMES);
+        let lost = |open: &Open| open.follower.misses_before(searched) > patience;
+        tracks.extend(self.close(&rules, |open| lost(open) || open.links.len() >= MAX_POINTS));
+        Ok(tracks)
     }
 
     /// Links the frames that were waiting for later ones, and returns all remaining tracks.
@@ -71,27 +86,34 @@ impl Sequence {
             return Ok(Vec::new());
         }
         let rules = self.link(self.history.searched(), config)?;
-        Ok(self.close(&rules, |_| true))
+        let mut tracks = self.sweep(self.seeded, &rules, config);
+        tracks.extend(self.close(&rules, |_| true));
+        Ok(tracks)
     }
 
     /// Extends the open tracks to the newest frame, and starts new ones in the frames before `seed_end`.
     fn link(&mut self, seed_end: u64, config: &Config) -> Result<Rules> {
         let timing = self.clock.calibrate();
-        let speeds = config.speeds(self.clock.cadence()).map_err(|why| anyhow!("track: {why}"))?;
+        let mut speeds = config.speeds(self.clock.cadence()).map_err(|why| anyhow!("track: {why}"))?;
+        if let Some(frame) = self.history.frame(self.seeded) {
+            let diagonal = length([frame.shape.width as f64, frame.shape.height as f64]);
+            speeds.fastest_streak = speeds.fastest_streak.min(diagonal.ceil().max(speeds.fastest));
+        }
         self.speeds = Some(speeds);
         let rules = Rules {
-            speeds: speeds.map(|speed| speed / timing.pace),
+            speeds: speeds.per_tick(timing.pace),
             min_points: config.min_points as usize,
             min_fill: config.min_fill,
             max_gap: config.max_gap.into(),
             timing,
         };
         while let Some(frame) = self.history.frame_mut(self.placed) {
-            frame.time = self.clock.place(frame.index, frame.stamp, timing);
+            frame.time = self.clock.place(frame.origin.index, frame.stamp, timing);
             self.extend(self.placed, &rules);
             self.placed += 1;
         }
         while self.seeded < seed_end {
+            self.seed_streaks(self.seeded, &rules, config.false_tracks);
             self.seed(self.seeded, &rules, config.false_tracks);
             self.seeded += 1;
         }
@@ -107,11 +129,46 @@ impl Sequence {
             let search = Search { history: &self.history, rules, care: Care::Full };
             let frame = self.history.frame(serial);
             if let Some(link) = frame.and_then(|frame| search.next_link(&open.follower, frame)) {
-                self.history.claim(&link);
                 open.follower.absorb(&link);
+                self.history.claim(&link, open.follower.reach());
                 open.links.push(link);
             }
         }
+    }
+
+    /// Tries to start a track from each free streak of a frame, with a later one that it points at.
+    fn seed_streaks(&mut self, serial: u64, rules: &Rules, false_tracks: f64) {
+        let slots: Vec<usize> = self
+            .history
+            .frame(serial)
+            .iter()
+            .flat_map(|frame| frame.streaks())
+            .map(|link| link.slot)
+            .collect();
+        let proof = (self.streak_trials.max(FEWEST_STREAK_TRIALS) as f64 / false_tracks).ln();
+        for slot in slots {
+            let first = self.history.frame(serial).and_then(|frame| frame.free_link(slot));
+            if first.is_some_and(|first| self.trace_from_streak(&first, rules, proof)) {
+                self.open_chain(rules);
+            }
+        }
+    }
+
+    /// Pairs a streak with those of the next two frames, until a pair grows into a track in `chain`.
+    fn trace_from_streak(&mut self, first: &Link, rules: &Rules, proof: f64) -> bool {
+        let Self { history, chain, streak_trials, .. } = self;
+        let fastest =
+            rules.speeds.fastest_streak.min(LENGTHS_PER_STEP * 2.0 * first.half / rules.timing.pace);
+        let later = history.frames(first.serial + 1..=first.serial + 1 + rules.max_gap.min(1));
+        later.flat_map(|frame| frame.free_streaks()).any(|second| {
+            let reach = fastest * (second.time - first.time + rules.timing.error) + first.half;
+            if distance_squared(first.at, second.at) > reach * reach {
+                return false;
+            }
+            *streak_trials += 1;
+            Follower::pair_evidence(first, &second, rules.timing) > 0.0
+                && Search { history, rules, care: Care::Full }.trace(first, &second, proof, chain)
+        })
     }
 
     /// Tries to start a track from each free detection of a frame.
@@ -139,10 +196,12 @@ impl Sequence {
         let Self { history, chain, trials, .. } = self;
         let mut found = false;
         for later in history.frames(first.serial + 1..=first.serial + frames.min(rules.max_gap + 1)) {
-            let reach = rules.speeds[1] * (later.time - first.time + rules.timing.error) + first.star_sigma;
+            let reach =
+                rules.speeds.fastest * (later.time - first.time + rules.timing.error) + first.star_sigma;
             later.visit_near(first.at, reach, |slot| {
                 let second = later.link(slot);
-                if !found && (second.class - first.class).abs() <= PAIR_CLASSES {
+                let flares = second.class >= BRIGHT_CLASS.max(first.class);
+                if !found && (flares || (second.class - first.class).abs() <= PAIR_CLASSES) {
                     *trials += 1;
                     let mut trace =
                         |care| Search { history, rules, care }.trace(first, &second, proof, chain);
@@ -156,7 +215,13 @@ impl Sequence {
     /// Makes the chain an open track, or the continuation of one that lost its object.
     fn open_chain(&mut self, rules: &Rules) {
         let mut links = self.chain.links.clone();
-        links.iter().for_each(|link| self.history.claim(link));
+        let mut follower = Follower::new(&links[0], &links[1], rules.timing);
+        for (count, link) in links.iter().enumerate() {
+            if count >= 2 {
+                follower.absorb(link);
+            }
+            self.history.claim(link, follower.reach());
+        }
         if let Some(earlier) = self.predecessor(&links, rules) {
             let mut joined = self.open.remove(earlier).links;
             joined.retain(|link| link.serial < links[0].serial);
@@ -198,6 +263,22 @@ impl Sequence {
             .filter_map(|(index, open)| Some((Reverse(agreement(open)?), index)))
             .min()
             .map(|(_, index)| index)
+    }
+
+    /// The lone streaks of the frames before `end`.
+    fn sweep(&mut self, end: u64, rules: &Rules, config: &Config) -> Vec<Track> {
+        let serials = std::mem::replace(&mut self.swept, end)..end;
+        if !config.lone_streaks {
+            return Vec::new();
+        }
+        let bar = Bar {
+            min_snr: config.lone_streak_snr,
+            min_length: config.lone_streak_length,
+            max_length: rules.speeds.fastest_streak * rules.timing.pace,
+        };
+        let tracks: Vec<&[Link]> = self.open.iter().map(|open| &open.links[..]).collect();
+        let frames = serials.filter_map(|serial| self.history.frame(serial));
+        frames.flat_map(|frame| lone::report(&self.history, frame, &tracks, &bar)).collect()
     }
 
     /// Closes the open tracks that are `done`, and returns those that still hold as a whole.

@@ -1,5 +1,6 @@
 //! The linker against synthetic streams of detections, over many seeds.
 
+mod streaks;
 mod stream;
 
 use self::stream::{Score, Sky, Stream};
@@ -10,7 +11,7 @@ use crate::frame::{Detection, Record};
 const SEEDS: u64 = 20;
 
 fn slow_config() -> Config {
-    Config { min_speed: Speed::Number(0.05), max_speed: Speed::Number(10.0), ..Config::default() }
+    Config { min_speed: Speed::Number(0.05), max_speed: Some(Speed::Number(10.0)), ..Config::default() }
 }
 
 fn score_edited(sky: &Sky, config: &Config, edit: impl Fn(&mut Record)) -> Score {
@@ -175,7 +176,7 @@ fn reports_velocity_and_keeps_to_the_speed_range() {
     let link = |min: &str, max: &str| {
         let config = Config {
             min_speed: Speed::Text(min.into()),
-            max_speed: Speed::Text(max.into()),
+            max_speed: Some(Speed::Text(max.into())),
             ..Config::default()
         };
         Stream::new(&sky, 1).link(&config, |_| ())
@@ -189,7 +190,7 @@ fn reports_velocity_and_keeps_to_the_speed_range() {
 
 #[test]
 fn a_speed_per_second_needs_times() {
-    let config = Config { max_speed: Speed::Text("8 px/s".into()), ..Config::default() };
+    let config = Config { max_speed: Some(Speed::Text("8 px/s".into())), ..Config::default() };
     let run = |stamp| {
         let (mut stream, mut linker) =
             (Stream::new(&Sky { stamp, ..Sky::default() }, 1), Linker::new(&config));
@@ -197,6 +198,25 @@ fn a_speed_per_second_needs_times() {
     };
     assert_eq!(run(|time| Some(0.5 * time)).unwrap(), Some([0.5, 4.0]));
     assert!(run(|_| None).unwrap_err().to_string().contains("max_speed needs frame times"));
+}
+
+#[test]
+fn video_without_a_start_is_linked_by_its_elapsed_time() {
+    let uneven = |frame: u64| frame as f64 + 0.4 * (frame as f64 * 2.4).sin() + (frame / 25 * 9) as f64;
+    let config = Config { max_speed: Some(Speed::Text("40 px/s".into())), ..Config::default() };
+    assert_clean(score_edited(&Sky { time: uneven, ..Sky::default() }, &config, |record| {
+        record.origin.elapsed = record.origin.time.take().map(|time| time.as_duration().as_secs_f64());
+    }));
+}
+
+#[test]
+fn points_have_the_time_of_their_row() {
+    let sky = Sky { snr: 20.0, movers: 1, ..Sky::default() };
+    let tracks = Stream::new(&sky, 1).link(&Config::default(), |record| record.origin.row_time = 1e-4);
+    for point in &tracks[0].points {
+        let delay = point.time.unwrap().as_duration().as_secs_f64() - 0.5 * point.frame as f64;
+        assert!((delay - 1e-4 * f64::from(point.detection.y)).abs() < 1e-6, "{point:?}");
+    }
 }
 
 #[test]
@@ -226,7 +246,11 @@ fn absurd_detections_are_ignored() {
     assert_clean(score_edited(&Sky::default(), &Config::default(), |record| {
         for value in [f32::NAN, f32::INFINITY, f32::MAX, -1.0, 0.0] {
             let sound = Detection { x: 9.0, y: 9.0, flux: 1.0, snr: 5.0, reach: [0.0; 2] };
-            let absurd = [Detection { x: value, ..sound }, Detection { snr: value, ..sound }];
+            let absurd = [
+                Detection { x: value, ..sound },
+                Detection { snr: value, ..sound },
+                Detection { reach: [value, 0.0], ..sound },
+            ];
             record.detections.as_mut().unwrap().extend(absurd);
         }
     }));
