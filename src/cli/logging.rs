@@ -54,13 +54,16 @@ pub(super) fn start(args: &Args) {
     }
 }
 
-/// A bar that counts frames up to `total`; end it with `finish_and_clear`.
+/// A bar that counts frames up to `total`, if that is known; end it with `finish_and_clear`.
 ///
 /// It is hidden when standard error is no terminal, and under `--quiet` or `--log-format json`.
-pub fn progress_bar(total: u64) -> ProgressBar {
-    let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} frames, {eta} left {msg}");
+pub fn progress_bar(total: Option<u64>) -> ProgressBar {
+    let style = ProgressStyle::with_template(match total {
+        Some(_) => "{wide_bar} {pos}/{len} frames, {eta} left {msg}",
+        None => "{spinner} {pos} frames {msg}",
+    });
     BAR.set_style(style.unwrap_or_else(|_| ProgressStyle::default_bar()));
-    BAR.set_length(total);
+    BAR.set_length(total.unwrap_or(u64::MAX));
     BAR.reset();
     if SHOWS_PROGRESS.get() == Some(&true) {
         BAR.set_draw_target(ProgressDrawTarget::stderr());

@@ -18,7 +18,7 @@ const MOST_READERS: usize = 12;
 
 static STOP: AtomicBool = AtomicBool::new(false);
 
-/// Process one sequence: a folder, a glob or a multi-frame file
+/// Process one sequence: a folder, a glob, a multi-frame file or a video
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -58,7 +58,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
         interrupted = STOP.load(Ordering::Relaxed);
         !interrupted
     });
-    let progress = logging::progress_bar(files.len() as u64);
+    let progress = logging::progress_bar(files.expected_frames());
     let engine = Engine { images: output.wants_images(), ..Engine::new(&plan, &device) };
     let report = engine.run(frames, |event| match event {
         Event::Frame(record) => {

@@ -12,6 +12,7 @@ mod still;
 pub mod stretch;
 pub mod tiff;
 pub mod time;
+pub mod video;
 
 #[cfg(test)]
 pub(crate) mod fixtures;
@@ -23,7 +24,7 @@ use std::io::{Read, Seek};
 use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 
-use anyhow::{Result, anyhow, bail, ensure};
+use anyhow::{Result, anyhow, ensure};
 
 use self::fits::Hdu;
 use self::ser::ByteOrder;
@@ -32,13 +33,14 @@ use crate::buffer::Pool;
 use crate::frame::{MAX_PIXELS, RawImage, Shape};
 
 /// The formats, as messages list them.
-pub const FORMATS: &str = "FITS, TIFF, SER, PNG or JPEG";
+pub const FORMATS: &str = "FITS, TIFF, SER, PNG, JPEG or video";
 
 /// The endings, in any letter case, that mark a file among others as an image.
 const EXTENSIONS: &[(Grade, &[&str])] = &[
     (Grade::Raw, &[".fits", ".fit", ".fts", ".fits.gz", ".fit.gz", ".fts.gz"]),
     (Grade::Raw, &[".fits.fz", ".fit.fz", ".fts.fz", ".fz"]),
     (Grade::Raw, &[".tif", ".tiff", ".ser"]),
+    (Grade::Video, video::EXTENSIONS),
     (Grade::Picture, &[".png"]),
     (Grade::Lossy, &[".jpg", ".jpeg"]),
 ];
@@ -49,6 +51,8 @@ const MAX_DEFLATE_RATIO: u64 = 1032;
 /// How much of what the camera measured a format keeps, in rising order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Grade {
+    /// Usual for time-lapses of the frames beside it.
+    Video,
     /// Usual for thumbnails.
     Lossy,
     /// Usual for previews.
@@ -106,6 +110,11 @@ trait Reader {
     /// How many frames the file claims to hold; `None` if only reading them all would tell.
     fn frames(&self) -> Option<u64>;
 
+    /// About how many frames there are, for showing progress.
+    fn expected_frames(&self) -> Option<u64> {
+        self.frames()
+    }
+
     /// Whether the file holds darks, flats or biases, if it says.
     fn is_calibration(&self) -> Option<bool> {
         None
@@ -146,6 +155,11 @@ impl ImageFile {
     /// How many frames the file claims to hold, if it says. A damaged one may deliver fewer.
     pub fn frames(&self) -> Option<u64> {
         self.reader.frames()
+    }
+
+    /// About how many frames there are, for showing progress.
+    pub fn expected_frames(&self) -> Option<u64> {
+        self.reader.expected_frames()
     }
 
     /// Whether the file holds darks, flats or biases, if it says.
@@ -192,6 +206,7 @@ fn open_by_signature(path: &Path, mut file: File, length: u64, options: &Options
     let mut signature = Vec::with_capacity(8);
     (&file).take(8).read_to_end(&mut signature)?;
     file.rewind()?;
+    let is_named_as_video = matches!(split_image_name(&path.to_string_lossy()), Some((_, Grade::Video)));
     Ok(match signature[..] {
         [b'S', b'I', b'M', b'P', b'L', b'E', ..] => Box::new(fits::FitsReader::plain(file, length, options)?),
         [0x1f, 0x8b, ..] => Box::new(fits::FitsReader::gzipped(file, length, options)?),
@@ -199,18 +214,16 @@ fn open_by_signature(path: &Path, mut file: File, length: u64, options: &Options
             Box::new(tiff::TiffReader::open(file, length)?)
         }
         [0x89, b'P', b'N', b'G', ..] => Box::new(png::open(file, length)?),
-        [0xff, 0xd8, 0xff, ..] => Box::new(jpeg::open(file, length)?),
+        // Motion JPEG starts in the same way.
+        [0xff, 0xd8, 0xff, ..] if !is_named_as_video => Box::new(jpeg::open(file, length)?),
         [b'L', b'U', b'C', b'A', b'M', ..] => Box::new(ser::SerReader::open(file, length, options)?),
-        [_, _, _, _, b'f', b't', b'y', b'p']
-        | [0x1a, 0x45, 0xdf, 0xa3, ..]
-        | [b'R', b'I', b'F', b'F', ..] => {
-            bail!("video is not supported; export its frames as PNG")
-        }
+        _ if is_named_as_video || video::has_signature(&signature) => video::open(file)?,
         // Some programs put their own name in place of SER's signature.
         _ if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("ser")) => {
             Box::new(ser::SerReader::open(file, length, options)?)
         }
-        _ => bail!("not a {FORMATS} file"),
+        // FFmpeg knows many more containers.
+        _ => video::open(file).map_err(|_| anyhow!("not a {FORMATS} file"))?,
     })
 }
 

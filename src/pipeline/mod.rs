@@ -105,8 +105,9 @@ impl Plan {
                 self.stages.push(stage);
             }
             Role::Sink => {
-                let sink = section.build()?;
-                if self.sinks.contains(&sink) {
+                let sink: sinks::Config = section.build()?;
+                sink.validate().map_err(|problem| PlanError::new(&section.place, problem.to_string()))?;
+                if self.sinks.iter().any(|earlier| earlier.clashes_with(&sink)) {
                     let problem = "this sink would write the same files as an earlier one; remove it";
                     return Err(PlanError::new(&section.place, problem));
                 }

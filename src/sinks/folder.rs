@@ -103,16 +103,21 @@ impl Folder {
 
     /// Writes a file so that it is whole, old or new, at every moment.
     pub fn replace(&mut self, name: &str, bytes: &[u8]) -> Result<()> {
+        self.replace_with(name, |file| Ok(file.write_all(bytes)?))
+    }
+
+    /// The same, for what `fill` writes into an empty file.
+    pub fn replace_with(&mut self, name: &str, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
         self.enter(name)?;
         let (partial, path) = (self.path_of(PARTIAL), self.path_of(name));
-        let write = || {
+        let write = || -> Result<()> {
             remove(&partial)?;
             let mut file = File::create_new(&partial)?;
-            file.write_all(bytes)?;
+            fill(&mut file)?;
             file.sync_all()?;
-            fs::rename(&partial, &path)
+            Ok(fs::rename(&partial, &path)?)
         };
-        write().with_context(|| cannot_write(&path))?;
+        write().inspect_err(|_| drop(remove(&partial))).with_context(|| cannot_write(&path))?;
         // Makes the rename durable where a folder can be synced, which is not everywhere.
         let _ = File::open(&self.path).and_then(|folder| folder.sync_all());
         Ok(())

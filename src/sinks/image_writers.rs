@@ -26,7 +26,7 @@ pub struct ImageWriters {
 impl ImageWriters {
     /// `None` if no sink wants images.
     pub fn start(folder: &Folder, sinks: &[Config]) -> Result<Option<Self>> {
-        let sinks: Vec<frames::Config> = sinks.iter().map(|Config::Frames(sink)| sink.clone()).collect();
+        let sinks: Vec<frames::Config> = sinks.iter().filter_map(Config::as_frames).cloned().collect();
         if sinks.is_empty() {
             return Ok(None);
         }

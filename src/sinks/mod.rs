@@ -7,6 +7,7 @@ mod image_writers;
 mod run_file;
 mod summary;
 mod tables;
+mod video;
 
 use std::path::{Path, PathBuf};
 
@@ -19,6 +20,8 @@ use self::image_writers::ImageWriters;
 use self::run_file::RunFile;
 pub use self::summary::Summary;
 use self::tables::Tables;
+use self::video::Movie;
+use crate::formats;
 use crate::frame::{Record, Track};
 
 /// A `[[sink]]` of a pipeline file.
@@ -26,6 +29,27 @@ use crate::frame::{Record, Track};
 #[serde(tag = "type", rename_all = "lowercase")]
 pub enum Config {
     Frames(frames::Config),
+    Video(video::Config),
+}
+
+impl Config {
+    /// Fails if this build can't write it.
+    pub fn validate(&self) -> Result<()> {
+        self.as_video().map_or(Ok(()), |_| formats::video::ensure_available())
+    }
+
+    /// Whether both would write the same files.
+    pub fn clashes_with(&self, other: &Self) -> bool {
+        self == other || matches!((self, other), (Self::Video(_), Self::Video(_)))
+    }
+
+    fn as_frames(&self) -> Option<&frames::Config> {
+        if let Self::Frames(config) = self { Some(config) } else { None }
+    }
+
+    fn as_video(&self) -> Option<&video::Config> {
+        if let Self::Video(config) = self { Some(config) } else { None }
+    }
 }
 
 /// What a run puts in its output folder.
@@ -51,6 +75,7 @@ pub struct Contents {
 pub struct Output {
     tables: Tables,
     images: Option<ImageWriters>,
+    movie: Option<Movie>,
     run_file: RunFile,
     // Last, so that the lock is released after everything is written.
     folder: Folder,
@@ -69,7 +94,8 @@ impl Output {
         }
         let resumes = !overwrite && earlier.is_some_and(|earlier| run_file.resumes(&earlier));
         let names = Tables::names(contents);
-        for name in names.iter().chain(&[run_file::NAME]) {
+        let video = contents.sinks.iter().find_map(Config::as_video);
+        for name in names.iter().chain(&[run_file::NAME]).chain(video.map(|_| &video::NAME)) {
             folder.ensure_ours(name)?;
         }
         ensure!(
@@ -89,17 +115,21 @@ impl Output {
         folder.clear_except(run_file::NAME)?;
         let tables = Tables::create(&mut folder, contents)?;
         let images = ImageWriters::start(&folder, &contents.sinks)?;
-        Ok(Self { tables, images, run_file, folder })
+        let movie = video.map(|config| Movie::start(path, config)).transpose()?;
+        Ok(Self { tables, images, movie, run_file, folder })
     }
 
     /// Whether records should carry their image.
     pub fn wants_images(&self) -> bool {
-        self.images.is_some()
+        self.images.is_some() || self.movie.is_some()
     }
 
     /// Writes a frame's rows and queues its image. The error may be that of an earlier frame's image.
     pub fn frame(&mut self, record: Record) -> Result<()> {
         self.tables.frame(&record)?;
+        if let Some(movie) = &mut self.movie {
+            movie.frame(&record)?;
+        }
         match (&self.images, record.image) {
             (Some(writers), Some(image)) => writers.submit(&mut self.folder, record.origin, image),
             _ => Ok(()),
@@ -108,6 +138,9 @@ impl Output {
 
     /// Writes a closed track and its points.
     pub fn track(&mut self, track: &Track) -> Result<()> {
+        if let Some(movie) = &mut self.movie {
+            movie.track(track)?;
+        }
         self.tables.track(track)
     }
 
@@ -123,6 +156,9 @@ impl Output {
             writers.finish()?;
         }
         self.tables.finish()?;
+        if let Some(movie) = self.movie.take() {
+            movie.finish(&mut self.folder)?;
+        }
         self.folder.replace(run_file::NAME, &self.run_file.to_bytes(Some(summary))?)
     }
 }

@@ -64,9 +64,16 @@ impl Files {
             .any(|path| !ImageFile::open(path, &options).is_ok_and(|file| is_calibration(&file, path)))
     }
 
-    /// The number of files. A file may hold several frames, or be a dark that is skipped.
-    pub fn len(&self) -> usize {
-        self.paths.len()
+    /// About how many frames there are, if the headers tell.
+    pub fn expected_frames(&self) -> Option<u64> {
+        let options = self.config.options();
+        let frames_in =
+            |path: &PathBuf| ImageFile::open(path, &options).map_or(Some(1), |file| file.expected_frames());
+        // Single frames come by the thousand, and opening them all would hold up the start.
+        if self.paths.first().and_then(frames_in) == Some(1) {
+            return Some(self.paths.len() as u64);
+        }
+        self.paths.iter().try_fold(0, |total: u64, path| Some(total.saturating_add(frames_in(path)?)))
     }
 
     /// The files, in order.

@@ -12,6 +12,11 @@ pub fn split_off_others(files: Vec<PathBuf>) -> (Vec<PathBuf>, Vec<PathBuf>) {
     let grade = |file: &PathBuf| split_image_name(&file.to_string_lossy()).map(|(_, grade)| grade);
     let grades: Vec<Grade> = files.iter().filter_map(grade).collect();
     let count = |wanted| grades.iter().filter(|&&grade| grade == wanted).count();
+    // A video holds many frames, so it outranks a thumbnail or two.
+    let stills = grades.len() - count(Grade::Video);
+    if count(Grade::Raw) == 0 && stills <= count(Grade::Video) * MAX_PREVIEWS_PER_FRAME {
+        return files.into_iter().partition(|file| grade(file) == Some(Grade::Video));
+    }
     // The best grade that is more than a stray file or two among many.
     let ranked = [Grade::Raw, Grade::Picture, Grade::Lossy];
     let most = ranked.map(count).into_iter().max().unwrap_or(0);

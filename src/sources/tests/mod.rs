@@ -56,7 +56,7 @@ fn a_folder_gives_its_visible_images_in_natural_order() {
     ]);
     assert_eq!(sources(folder.path()), ["f1.fits.gz", "f 2.FIT", "f2.FIT", "f10.fits"]);
     let files = Files::list(folder.path(), &Config::default()).unwrap();
-    assert_eq!((files.len(), &files.paths()[3]), (4, &folder.path().join("f10.fits")));
+    assert_eq!((files.paths().len(), &files.paths()[3]), (4, &folder.path().join("f10.fits")));
 }
 
 #[test]
@@ -85,7 +85,7 @@ fn a_single_file_needs_no_known_extension() {
 fn an_input_without_images_is_an_error() {
     let folder = folder_of(&["logs/a.txt", "logs/b.txt", "empty/.hidden.fits"]);
     for (input, cause) in [
-        ("empty", "no FITS, TIFF, SER, PNG or JPEG files"),
+        ("empty", "no FITS, TIFF, SER, PNG, JPEG or video files"),
         ("logs", "only a.txt and 1 more"),
         ("*.fits", "no file matches"),
         ("a[.fits", "can't expand"),

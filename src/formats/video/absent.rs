@@ -1,0 +1,36 @@
+//! Takes FFmpeg's place in a build without it, and says how to get it.
+
+use std::fs::File;
+
+use anyhow::{Result, bail};
+
+use crate::formats::Reader;
+use crate::frame::Shape;
+
+const REMEDY: &str = "this skysift was built without video; in its source folder, run \
+    `scripts/install-ffmpeg.sh` and then `cargo install --locked --path . --features video`";
+
+pub fn ensure_available() -> Result<()> {
+    bail!(REMEDY)
+}
+
+pub(in crate::formats) fn open(_: File) -> Result<Box<dyn Reader>> {
+    bail!(REMEDY)
+}
+
+/// There can be none.
+pub enum Encoder {}
+
+impl Encoder {
+    pub fn create(_: File, _: Shape, _: u16) -> Result<Self> {
+        bail!(REMEDY)
+    }
+
+    pub fn write(&mut self, _: [&[u8]; 3]) -> Result<()> {
+        match *self {}
+    }
+
+    pub fn finish(self) -> Result<()> {
+        match self {}
+    }
+}

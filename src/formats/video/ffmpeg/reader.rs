@@ -1,0 +1,188 @@
+//! Decodes a video's frames, in the order that they are shown.
+//!
+//! A frame is coded as changes to others, so damage spoils every frame up to the next key frame.
+//! FFmpeg would paint over it, and the paint would be detected. Here, those frames are unreadable.
+
+use std::fs::File;
+
+use anyhow::{Context, Result, anyhow};
+use ffmpeg_next::{Dictionary, Error, Packet, codec, decoder, ffi, frame};
+
+use super::demuxer::{Demuxer, Piece};
+use super::{ensure_available, pixels};
+use crate::buffer::Pool;
+use crate::formats::time::Timing;
+use crate::formats::{Frame, Metadata, Reader, checked_shape};
+use crate::frame::MAX_PIXELS;
+
+const DAMAGED: &str = "the video is damaged here";
+const AFTER_DAMAGE: &str = "it builds on a damaged frame";
+
+/// Opens the first video stream in a file.
+pub(in crate::formats) fn open(file: File) -> Result<Box<dyn Reader>> {
+    ensure_available()?;
+    let demuxer = Demuxer::open(file)?;
+    let stream = demuxer.stream()?;
+    let name = stream.parameters().id().name();
+    let codec = decoder::find(stream.parameters().id())
+        .with_context(|| format!("this FFmpeg has no decoder for the video's codec ({name})"))?;
+    let mut options = Dictionary::new();
+    options.set("max_pixels", &MAX_PIXELS.to_string());
+    // With more threads, what is made of damage depends on their timing.
+    options.set("threads", "1");
+    let mut decoder = codec::Context::from_parameters(stream.parameters())?.decoder();
+    decoder.set_packet_time_base(stream.time_base());
+    let decoder = (decoder.open_as_with(codec, options).and_then(decoder::Opened::video))
+        .with_context(|| format!("can't decode the {name} video"))?;
+    checked_shape(decoder.width().into(), decoder.height().into())
+        .context("the video's frame size is missing or too large")?;
+    let timeline = demuxer.has_timestamps().then(|| Timeline {
+        tick: stream.time_base().into(),
+        start: Some(stream.start_time()).filter(|&start| start != ffi::AV_NOPTS_VALUE),
+        ..Timeline::default()
+    });
+    let state = State::Decoding;
+    Ok(Box::new(VideoReader { demuxer, decoder, timeline, state, is_spoiled: false, is_first: true }))
+}
+
+struct VideoReader {
+    demuxer: Demuxer,
+    decoder: decoder::Video,
+    timeline: Option<Timeline>,
+    state: State,
+    /// Whether the decoder has painted over damage since the last key frame.
+    is_spoiled: bool,
+    /// Whether no frame has been delivered yet.
+    is_first: bool,
+}
+
+enum State {
+    Decoding,
+    /// Collecting the frames that the decoder held back, before a loss is reported or the video ends.
+    Draining {
+        loss: Option<anyhow::Error>,
+        is_last: bool,
+    },
+    AwaitingKeyFrame,
+    Ended,
+}
+
+impl VideoReader {
+    /// The next picture, or why one is lost.
+    fn next_picture(&mut self) -> Option<Result<frame::Video>> {
+        let mut picture = frame::Video::empty();
+        while !matches!(self.state, State::Ended) {
+            let loss = match (self.decoder.receive_frame(&mut picture), &mut self.state) {
+                (Ok(()), _) => return Some(Ok(picture)),
+                (Err(_), State::Draining { loss, is_last }) => {
+                    let loss = loss.take();
+                    self.state = if *is_last { State::Ended } else { State::AwaitingKeyFrame };
+                    self.decoder.flush();
+                    loss
+                }
+                (Err(Error::Other { errno: ffmpeg_next::error::EAGAIN }), _) => self.feed(),
+                (Err(error), _) => self.drain(Some(anyhow!("{DAMAGED}: {error}")), error == Error::Eof),
+            };
+            if let Some(loss) = loss {
+                return Some(Err(loss));
+            }
+        }
+        None
+    }
+
+    /// Takes one piece from the file. The result is the cause, if that is a frame to report as lost now.
+    fn feed(&mut self) -> Option<anyhow::Error> {
+        match self.demuxer.next_piece() {
+            Piece::Packet(packet) => self.send(&packet),
+            Piece::Damage => self.drain(Some(anyhow!(DAMAGED)), false),
+            Piece::End(cause) => self.drain(cause, true),
+        }
+    }
+
+    fn send(&mut self, packet: &Packet) -> Option<anyhow::Error> {
+        if matches!(self.state, State::AwaitingKeyFrame) && !packet.is_key() {
+            return Some(anyhow!(AFTER_DAMAGE));
+        }
+        self.state = State::Decoding;
+        let error = self.decoder.send_packet(packet).err()?;
+        self.drain(Some(anyhow!("{DAMAGED}: {error}")), false)
+    }
+
+    /// Puts a loss off until the frames before it are out.
+    fn drain(&mut self, loss: Option<anyhow::Error>, is_last: bool) -> Option<anyhow::Error> {
+        self.state = State::Draining { loss, is_last };
+        // A decoder that refuses gives no more frames, which ends the draining too.
+        let _ = self.decoder.send_eof();
+        None
+    }
+
+    fn frame_of(&mut self, picture: &frame::Video, pool: &Pool) -> Frame {
+        let is_damaged = picture.is_corrupt() || picture.has_decode_errors();
+        self.is_spoiled = is_damaged || self.is_spoiled && !picture.is_key();
+        let image = match (is_damaged, self.is_spoiled) {
+            (true, _) => Err(anyhow!(DAMAGED)),
+            (false, true) => Err(anyhow!(AFTER_DAMAGE)),
+            (false, false) => pixels::brightness(picture, pool),
+        };
+        let elapsed =
+            self.timeline.as_mut().and_then(|line| line.elapsed(picture.timestamp(), self.is_first));
+        let timing = Timing { elapsed, ..Timing::default() };
+        Frame { metadata: Metadata { timing, ..Metadata::default() }, image }
+    }
+}
+
+impl Reader for VideoReader {
+    fn format(&self) -> &'static str {
+        "video"
+    }
+
+    /// Headers count dropped frames, fields and frames that were edited out, or nothing at all.
+    fn frames(&self) -> Option<u64> {
+        None
+    }
+
+    fn expected_frames(&self) -> Option<u64> {
+        self.demuxer.expected_frames()
+    }
+
+    fn is_mosaic(&self) -> bool {
+        pixels::mosaic_as_grey(self.decoder.format()).is_some()
+    }
+
+    fn next_frame(&mut self, pool: &Pool) -> Option<Frame> {
+        let frame = match self.next_picture() {
+            Some(Ok(picture)) => self.frame_of(&picture, pool),
+            Some(Err(cause)) => Frame::unreadable(cause),
+            None if self.is_first => {
+                Frame::unreadable(anyhow!("the video holds no frame that can be decoded"))
+            }
+            None => return None,
+        };
+        self.is_first = false;
+        Some(frame)
+    }
+}
+
+/// Turns timestamps, which count ticks, into seconds since the first frame.
+#[derive(Default)]
+struct Timeline {
+    /// Seconds.
+    tick: f64,
+    /// The first frame's timestamp, or the container's word for it if that frame is lost.
+    start: Option<i64>,
+    last: Option<i64>,
+    /// From the frame before `last`.
+    step: Option<i64>,
+}
+
+impl Timeline {
+    fn elapsed(&mut self, stamp: Option<i64>, is_first: bool) -> Option<f64> {
+        // In an AVI with B-frames, the last frames have no stamp.
+        let stamp = stamp.or_else(|| self.last?.checked_add(self.step?))?;
+        self.step = self.last.replace(stamp).and_then(|last| stamp.checked_sub(last));
+        if is_first {
+            self.start = Some(stamp);
+        }
+        Some(stamp.checked_sub(*self.start.get_or_insert(stamp))? as f64 * self.tick)
+    }
+}

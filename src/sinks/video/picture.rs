@@ -1,0 +1,70 @@
+//! A frame as the movie shows it: binned, and stretched to greys.
+
+use std::io::{self, Read, Write};
+
+use crate::formats::stretch::Stretch;
+use crate::frame::{Image, Shape};
+
+pub struct Picture {
+    pub shape: Shape,
+    /// The frame's pixels along each side of one of these.
+    pub bin: usize,
+    pub greys: Vec<u8>,
+}
+
+impl Picture {
+    /// Stands for a frame with no image.
+    pub const NONE: Self = Self { shape: Shape { width: 0, height: 0 }, bin: 1, greys: Vec::new() };
+
+    /// A picture with no side longer than `max_size`.
+    pub fn of(image: &Image, max_size: usize) -> Self {
+        let Shape { width, height } = image.shape;
+        let bin = width.max(height).div_ceil(max_size);
+        let shape = Shape { width: width.div_ceil(bin), height: height.div_ceil(bin) };
+        // Binning comes first, so that the stretch fits the noise that is left.
+        let means = binned(image.pixels(), width, bin);
+        Self { shape, bin, greys: Stretch::fit(&means).apply(&means) }
+    }
+
+    pub fn store(&self, spool: &mut impl Write) -> io::Result<()> {
+        spool.write_all(bytemuck::bytes_of(&[self.shape.width, self.shape.height, self.bin]))?;
+        spool.write_all(&self.greys)
+    }
+
+    pub fn load(spool: &mut impl Read) -> io::Result<Self> {
+        let mut header = [0usize; 3];
+        spool.read_exact(bytemuck::bytes_of_mut(&mut header))?;
+        let [width, height, bin] = header;
+        let mut greys = vec![0; width * height];
+        spool.read_exact(&mut greys)?;
+        Ok(Self { shape: Shape { width, height }, bin, greys })
+    }
+}
+
+/// The mean of what is not blank in each square of `bin` by `bin` pixels.
+fn binned(pixels: &[f32], width: usize, bin: usize) -> Vec<f32> {
+    let mut means = Vec::new();
+    for band in pixels.chunks(width * bin) {
+        let mut cells = vec![(0.0, 0.0); width.div_ceil(bin)];
+        for row in band.chunks(width) {
+            for ((sum, count), run) in cells.iter_mut().zip(row.chunks(bin)) {
+                for value in run.iter().filter(|value| !value.is_nan()) {
+                    (*sum, *count) = (*sum + value, *count + 1.0);
+                }
+            }
+        }
+        means.extend(cells.iter().map(|(sum, count)| sum / count));
+    }
+    means
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn binning_keeps_the_edges_and_leaves_out_blanks() {
+        let pixels = [1.0, 2.0, 5.0, 3.0, f32::NAN, 7.0, 8.0, 10.0, 4.0];
+        assert_eq!(binned(&pixels, 3, 2), [2.0, 6.0, 9.0, 4.0]);
+    }
+}
