@@ -55,11 +55,11 @@ impl Demuxer {
         self.input.stream(self.index).context("the video stream has gone")
     }
 
-    /// False for a bare stream, whose timestamps FFmpeg makes up.
+    /// False for a bare stream or a run of pictures, whose timestamps FFmpeg makes up.
     pub fn has_timestamps(&self) -> bool {
         // SAFETY: an open input has a format, which is a static of FFmpeg's.
         let flags = unsafe { (*self.input.format().as_ptr()).flags };
-        flags & ffi::AVFMT_NOTIMESTAMPS == 0
+        flags & ffi::AVFMT_NOTIMESTAMPS == 0 && !self.input.format().name().ends_with("_pipe")
     }
 
     /// About how many frames the header promises.
