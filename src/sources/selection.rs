@@ -40,3 +40,20 @@ fn is_named_as_calibration(path: &Path) -> bool {
     names_calibration(first.trim_end_matches(|letter: char| letter.is_ascii_digit()))
         && !words.next().is_some_and(is_word)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn videos_outrank_their_thumbnails_but_not_the_frames_that_they_were_made_from() {
+        for (files, frames) in [
+            ("a.mp4 a.jpg b.MKV b.png log.txt", "a.mp4 b.MKV"),
+            ("1.png 2.png 3.png night.mp4", "1.png 2.png 3.png"),
+            ("cube.fits night.mp4", "cube.fits"),
+        ] {
+            let paths = |names: &str| Vec::from_iter(names.split(' ').map(PathBuf::from));
+            assert_eq!(split_off_others(paths(files)).0, paths(frames));
+        }
+    }
+}
