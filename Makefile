@@ -1,6 +1,10 @@
 # `demo`, `test`, `test-gpu` and `bench` need Rust and a C compiler.
 # The other targets also need Python 3.9 or later.
+# `demo`, `test` and `lint` install FFmpeg if it is missing. With `FEATURES=` they go without video.
 
+FEATURES ?= video
+CARGO_FLAGS := --locked --features "$(FEATURES)"
+INSTALL_FFMPEG := $(if $(findstring video,$(FEATURES)),scripts/install-ffmpeg.sh,@true)
 PYTHON ?= python3
 VENV := target/venv
 TOOLS := $(VENV)/installed
@@ -9,14 +13,19 @@ TOOLS := $(VENV)/installed
 
 # Simulate a short night, process it, and print the tracks beside the truth.
 demo:
-	cargo run --release --locked -- demo
+	$(INSTALL_FFMPEG)
+	cargo run --release $(CARGO_FLAGS) -- demo
 
-# Tests that need a GPU or real frames are listed as ignored. The latter run afterwards when
-# SKYSIFT_REAL_DATA names their folder.
+# Tests that need a GPU, fitsverify or real frames are listed as ignored. The last two run afterwards,
+# when fitsverify is installed and when SKYSIFT_REAL_DATA names the frames' folder.
 test:
-	cargo test --locked
+	$(INSTALL_FFMPEG) --for-tests
+	cargo test $(CARGO_FLAGS)
+ifneq ($(shell command -v fitsverify),)
+	cargo test $(CARGO_FLAGS) --test fitsverify -- --ignored
+endif
 ifneq ($(SKYSIFT_REAL_DATA),)
-	cargo test --locked --tests -- --ignored real_data --skip cuda
+	cargo test $(CARGO_FLAGS) --tests -- --ignored real_data --skip cuda
 endif
 
 # The same accuracy and determinism tests on the first GPU. They fail if there is none.
@@ -27,10 +36,12 @@ bench:
 	cargo run --release --locked -- bench
 
 lint: $(TOOLS)
+	$(INSTALL_FFMPEG)
 	cargo fmt --check
+	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
 	cargo clippy --locked --all-targets -- -D warnings
 	RUSTDOCFLAGS="-D warnings -A rustdoc::private_intra_doc_links" \
-		cargo doc --locked --no-deps --document-private-items
+		cargo doc $(CARGO_FLAGS) --no-deps --document-private-items
 	$(VENV)/bin/ruff check --no-cache scripts
 	$(VENV)/bin/ruff format --no-cache --check scripts
 	$(VENV)/bin/mypy --strict --cache-dir target/mypy scripts

@@ -20,7 +20,7 @@ const MOST_READERS: usize = 12;
 
 static STOP: AtomicBool = AtomicBool::new(false);
 
-/// Process one sequence: a folder, a glob or a multi-frame file
+/// Process one sequence: a folder, a glob, a multi-frame file or a video
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
@@ -67,7 +67,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
         interrupted = STOP.load(Ordering::Relaxed);
         !interrupted
     });
-    let mut progress = Progress::start(files.len() as u64);
+    let mut progress = Progress::start(files.expected_frames());
     let engine = Engine { images: output.wants_images(), ..Engine::new(&plan, &device) };
     let report = engine.run(frames, |event| match event {
         Event::Frame(record) => {

@@ -12,6 +12,11 @@ pub fn split_off_others(files: Vec<PathBuf>) -> (Vec<PathBuf>, Vec<PathBuf>) {
     let grade = |file: &PathBuf| split_image_name(&file.to_string_lossy()).map(|(_, grade)| grade);
     let grades: Vec<Grade> = files.iter().filter_map(grade).collect();
     let count = |wanted| grades.iter().filter(|&&grade| grade == wanted).count();
+    // A video holds many frames, so it outranks a thumbnail or two.
+    let stills = grades.len() - count(Grade::Video);
+    if count(Grade::Raw) == 0 && stills <= count(Grade::Video) * MAX_PREVIEWS_PER_FRAME {
+        return files.into_iter().partition(|file| grade(file) == Some(Grade::Video));
+    }
     // The best grade that is more than a stray file or two among many.
     let ranked = [Grade::Raw, Grade::Picture, Grade::Lossy];
     let most = ranked.map(count).into_iter().max().unwrap_or(0);
@@ -34,4 +39,21 @@ fn is_named_as_calibration(path: &Path) -> bool {
         |next: &str| next.len() > 2 && next.chars().all(char::is_alphabetic) && !names_calibration(next);
     names_calibration(first.trim_end_matches(|letter: char| letter.is_ascii_digit()))
         && !words.next().is_some_and(is_word)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn videos_outrank_their_thumbnails_but_not_the_frames_that_they_were_made_from() {
+        for (files, frames) in [
+            ("a.mp4 a.jpg b.MKV b.png log.txt", "a.mp4 b.MKV"),
+            ("1.png 2.png 3.png night.mp4", "1.png 2.png 3.png"),
+            ("cube.fits night.mp4", "cube.fits"),
+        ] {
+            let paths = |names: &str| Vec::from_iter(names.split(' ').map(PathBuf::from));
+            assert_eq!(split_off_others(paths(files)).0, paths(frames));
+        }
+    }
 }
