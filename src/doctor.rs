@@ -1,7 +1,7 @@
-//! Holds a device to the truth of a simulated night, and to the CPU, stage by stage.
+//! Holds a device to the truth of simulated nights, and to the CPU, stage by stage.
 //!
-//! The night has an odd size, drift, a knock, weather, hot pixels, cosmic rays and blank pixels, so
-//! that edges, halts and the ring's wrap-around are all on the way.
+//! The nights have an odd size, drift, a knock, weather, hot pixels, cosmic rays and blank pixels, so
+//! that edges, halts and the ring's wrap-around are all on the way. One also turns, and has streaks.
 
 use std::fmt;
 
@@ -12,7 +12,7 @@ use crate::engine::{Engine, Event};
 use crate::frame::{Detection, Record, Shape, Track};
 use crate::pipeline::Plan;
 use crate::simulate::{Night, Preset, Reel, Scene, score};
-use crate::stages::{Config, detect, shift, track, whiten};
+use crate::stages::{Config, calibrate, detect, shift, track, whiten};
 
 const FRAMES: u64 = 48;
 
@@ -43,8 +43,10 @@ impl fmt::Display for Check {
     }
 }
 
-/// The simulated night.
+/// A simulated night.
 pub struct Trial {
+    /// What sets it apart.
+    pub name: &'static str,
     night: Night,
 }
 
@@ -54,11 +56,23 @@ struct Results {
 }
 
 impl Trial {
-    /// Lays out the night.
-    pub fn new() -> Result<Self> {
+    /// Lays out the nights.
+    pub fn all() -> Result<[Self; 2]> {
         let shape = Shape { width: 333, height: 251 };
-        let scene = Scene { shape, frames: FRAMES, movers: 4, snr: 15.0, drift: 0.9, ..Preset::All.into() };
-        Ok(Self { night: Night::new(&scene)? })
+        let drifting =
+            Scene { shape, frames: FRAMES, movers: 4, snr: 15.0, drift: 0.9, ..Preset::All.into() };
+        let turning = Scene {
+            rotation: 0.08,
+            speeds: [7.0, 9.0],
+            trail: 1.0,
+            snr: 25.0,
+            drift: 0.3,
+            ..drifting.clone()
+        };
+        Ok([
+            Self { name: "a drifting field", night: Night::new(&drifting)? },
+            Self { name: "a turning field with streaks", night: Night::new(&turning)? },
+        ])
     }
 
     /// Runs the whole search, and compares it with what was simulated.
@@ -91,6 +105,11 @@ impl Trial {
             });
         let mut checks = vec![Check::new("shift", "from the CPU, px RMS", rms(poses), 0.001)];
         checks.extend(compare_images("shift", &ours, &theirs));
+
+        let mut calibrate = calibrate::Config::default();
+        (calibrate.crop, calibrate.bin) = (Some([7, 5, 301, 231]), 2);
+        let (ours, theirs) = both(vec![Config::Calibrate(calibrate), shift()])?;
+        checks.extend(compare_images("calibrate", &ours, &theirs));
 
         use whiten::Method::{Matched, Median, Polynomial, Regression};
         for method in [Matched, Polynomial, Regression, Median] {

@@ -8,6 +8,7 @@ use bytemuck::{Pod, Zeroable};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::buffer::{Buffer, zeroed};
+use crate::layout::Layout;
 pub use crate::pose::Pose;
 
 /// The most pixels a frame may have: 2^29, twice 16384x16384. Every pixel index fits an `i32`.
@@ -267,8 +268,8 @@ pub struct Record {
     pub origin: Origin,
     /// Its sequence, from 0. Nothing is linked across sequences.
     pub sequence: u32,
-    /// The size of its sequence's frames; `None` before the first readable one.
-    pub shape: Option<Shape>,
+    /// The size of its sequence's frames, and the part that is used; `None` before the first readable one.
+    pub layout: Option<Layout>,
     /// What became of it.
     pub status: Status,
     /// Present when `shift` placed it.

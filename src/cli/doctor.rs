@@ -29,15 +29,20 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let gpus = ordinals.clone().into_iter().flatten().map(|ordinal| Device::open(Request::Cuda(ordinal)));
     let gpus = gpus.collect::<Result<Vec<_>>>()?;
 
-    let trial = Trial::new()?;
-    print(format_args!("\n{}", Device::Cpu))?;
-    let mut failures = show(&trial.against_truth(&Device::Cpu)?)?;
-    for device in &gpus {
+    let (trials, mut failures) = (Trial::all()?, 0);
+    for device in [&Device::Cpu].into_iter().chain(&gpus) {
+        print(format_args!("\n{device}"))?;
         if let Device::Cuda(gpu) = device {
             let (free, total) = gpu.memory()?;
-            print(format_args!("\n{gpu}, {} of {} MiB free", free >> 20, total >> 20))?;
+            print(format_args!("  {} of {} MiB free", free >> 20, total >> 20))?;
         }
-        failures += show(&trial.against_truth(device)?)? + show(&trial.against_cpu(device)?)?;
+        for trial in &trials {
+            print(format_args!("  On {}:", trial.name))?;
+            failures += show(&trial.against_truth(device)?)?;
+            if matches!(device, Device::Cuda(_)) {
+                failures += show(&trial.against_cpu(device)?)?;
+            }
+        }
     }
     if let Err(reason) = ordinals {
         print(format_args!("\nCUDA checks skipped: {reason}"))?;

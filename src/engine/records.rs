@@ -22,7 +22,7 @@ impl Recorder {
 
     /// A frame that gave nothing.
     pub fn skipped(&self, origin: Origin, status: Status) -> Record {
-        Record { sequence: self.sequence, shape: Some(self.layout.covered()), status, ..unreadable(origin) }
+        Record { sequence: self.sequence, layout: Some(self.layout), status, ..unreadable(origin) }
     }
 
     /// A frame that was placed, if there is a `shift` to give it a pose.
@@ -65,7 +65,7 @@ pub fn unreadable(origin: Origin) -> Record {
     Record {
         origin,
         sequence: 0,
-        shape: None,
+        layout: None,
         status,
         pose: None,
         conditions: None,

@@ -35,7 +35,7 @@ impl Summary {
     /// Adds a frame to `statuses`, `sequences` and `detections`.
     pub fn count(&mut self, record: &Record) {
         *self.statuses.entry(record.status.as_str()).or_default() += 1;
-        if record.shape.is_some() {
+        if record.layout.is_some() {
             self.sequences = self.sequences.max(record.sequence.saturating_add(1));
         }
         if let Some(detections) = &record.detections {

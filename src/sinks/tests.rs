@@ -78,7 +78,7 @@ fn record(index: u64, name: &str) -> Record {
             ..Origin::default()
         },
         sequence: 0,
-        shape: Some(SHAPE),
+        layout: Some(crate::layout::Layout::whole(SHAPE)),
         status: Status::Ok,
         pose: Some(Pose::shifted(-0.5, 2.0)),
         conditions: Some(Conditions { sky: 800.0, noise: 12.5, star_sigma: 1.5 }),

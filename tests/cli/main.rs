@@ -18,3 +18,4 @@ mod output_folder;
 mod pipeline_files;
 mod real_data;
 mod sequences;
+mod skies;

@@ -20,7 +20,7 @@ fn both_bright_asteroids_are_one_track_each(device: Device) {
 
 fn a_jumping_mount_is_followed(device: Device) {
     let night = night("drifting");
-    let results = device.run("satellites", night.join("frames"));
+    let results = device.run("asteroids", night.join("frames"));
     let (error, tracks) = (shift_rms(&night, &results), results.table("tracks.csv").len());
     assert!(error <= 0.25 && tracks <= 1, "{error} px, {tracks} tracks");
 }

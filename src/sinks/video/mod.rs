@@ -20,7 +20,8 @@ use self::marks::Marks;
 use self::picture::Picture;
 use super::folder::Folder;
 use crate::formats::video::Encoder;
-use crate::frame::{Record, Shape, Track};
+use crate::frame::{Point, Record, Shape, Track};
+use crate::layout::Layout;
 
 /// The movie's file.
 pub const NAME: &str = "movie.mp4";
@@ -55,13 +56,22 @@ pub struct Movie {
     frames: u64,
     /// Room for each picture so far; `None` until there is one.
     shape: Option<Shape>,
+    /// Tracks are in the input's pixels, and pictures in the cropped and binned ones.
+    layout: Layout,
 }
 
 impl Movie {
     pub fn start(folder: &Path, config: &Config) -> Result<Self> {
         let spool = || tempfile::tempfile_in(folder).context(CANNOT_SPOOL);
         let marks = Marks::new(spool()?, spool()?);
-        Ok(Self { config: config.clone(), pictures: spool()?, marks, frames: 0, shape: None })
+        Ok(Self {
+            config: config.clone(),
+            pictures: spool()?,
+            marks,
+            frames: 0,
+            shape: None,
+            layout: Layout::whole(SMALLEST),
+        })
     }
 
     /// Adds the next frame. One with no image stays black, so that the movie's frames keep their numbers.
@@ -77,11 +87,18 @@ impl Movie {
             });
         }
         self.frames += 1;
+        self.layout = record.layout.unwrap_or(self.layout);
         picture.store(&mut self.pictures).context(CANNOT_SPOOL)
     }
 
     pub fn track(&mut self, track: &Track) -> Result<()> {
-        self.marks.add(track).context(CANNOT_SPOOL)
+        let mut track = track.clone();
+        for Point { detection, .. } in &mut track.points {
+            [detection.x, detection.y] =
+                self.layout.to_working([detection.x.into(), detection.y.into()]).map(|place| place as f32);
+            detection.reach = detection.reach.map(|part| part / self.layout.bin as f32);
+        }
+        self.marks.add(&track).context(CANNOT_SPOOL)
     }
 
     /// Draws and encodes every frame. The file appears whole or not at all.

@@ -55,14 +55,13 @@ pub fn choose(image: Plane, sky: f32, noise: f32, saturation: f32, most: usize) 
         });
         0.5 * (xx + yy) - (0.5 * (xx - yy)).hypot(xy)
     };
-    // The typical candidate is noise on a star field, whatever the noise's colour; on a texture it is not.
     let typical =
         median((0..rows - 1).flat_map(|row| (0..columns - 1).map(move |column| strength(column, row))));
     let pixel_noise = (pixel_noise(image) / noise).max(0.01);
-    let least = LEAST_CONTRAST * typical.min(4.0 * NOISE_STRENGTH * pixel_noise * pixel_noise).max(1e-3);
     let ceiling = sky + HEADROOM * (saturation - sky);
 
-    let best_in = |[left, right, top, bottom]: [usize; 4]| {
+    let best_in = |[left, right, top, bottom]: [usize; 4], floor: f32| {
+        let least = LEAST_CONTRAST * floor.max(1e-3);
         let places = (top..bottom)
             .flat_map(|row| (left..right).map(move |column| (strength(column, row), column, row)));
         let mut candidates: Vec<_> = places.filter(|candidate| candidate.0 > least).collect();
@@ -76,17 +75,34 @@ pub fn choose(image: Plane, sky: f32, noise: f32, saturation: f32, most: usize) 
             .chain(corners().take(1))
             .find_map(|corner| fit(image, corner, noise * pixel_noise))
     };
-    let mut chosen: Vec<Choice> = Vec::new();
-    for choice in regions(columns - 1, rows - 1, most).into_par_iter().filter_map(best_in).collect::<Vec<_>>()
-    {
+    let above = |floor: f32| {
+        let best =
+            regions(columns - 1, rows - 1, most).into_par_iter().filter_map(|region| best_in(region, floor));
+        without_overlaps(best.collect())
+    };
+    // On a star field the typical candidate is noise, of whatever colour. On a texture it is not, and
+    // the bar is the noise from pixel to pixel.
+    let (chosen, white) = (above(typical), NOISE_STRENGTH * pixel_noise * pixel_noise);
+    if typical > 1.5 * white && !are_stars(&chosen) { above(white) } else { chosen }
+}
+
+/// Whether most of these are stars.
+pub fn are_stars(choices: &[Choice]) -> bool {
+    2 * choices.iter().filter(|choice| choice.star_sigma.is_some()).count() > choices.len()
+}
+
+/// Neighbouring regions may choose the same star.
+fn without_overlaps(choices: Vec<Choice>) -> Vec<Choice> {
+    let mut kept: Vec<Choice> = Vec::new();
+    for choice in choices {
         let overlaps = |other: &Choice| {
             (0..2).all(|axis| other.anchor.corner[axis].abs_diff(choice.anchor.corner[axis]) < BLOCK as u32)
         };
-        if !chosen.iter().any(overlaps) {
-            chosen.push(choice);
+        if !kept.iter().any(overlaps) {
+            kept.push(choice);
         }
     }
-    chosen
+    kept
 }
 
 /// At most `most` near-square ranges of candidates: left, right, top, bottom.

@@ -3,7 +3,7 @@
 use tracing::{debug, warn};
 
 use super::Config;
-use super::anchors::{self, Choice};
+use super::anchors::{self, Choice, are_stars};
 use super::correlate::Thumbnail;
 use crate::frame::{Pose, Shape};
 use crate::stages::common::plane::{Plane, median};
@@ -53,8 +53,10 @@ pub struct Guide {
     /// The index of the frame that the reference was last taken from, or looked for in.
     taken_at: u64,
     anchors: Vec<Anchor>,
-    /// The fewest that make a reference; more once a few have proved to be movers.
-    least_anchors: usize,
+    /// Whether they are stars, and enough to be sure of it.
+    on_stars: bool,
+    /// Once anchors have proved to be movers or noise, only a star field is followed.
+    wary: bool,
     thumbnail: Option<Thumbnail>,
     /// How many frames in a row showed an unknown texture, and the last one's index.
     strangers: (u32, u64),
@@ -69,7 +71,8 @@ impl Guide {
             reference: Reference { transparency: 1.0, saturation: f32::INFINITY, ..Reference::default() },
             taken_at: 0,
             anchors: Vec::new(),
-            least_anchors: LEAST_ANCHORS,
+            on_stars: false,
+            wary: false,
             thumbnail: None,
             strangers: (0, 0),
         }
@@ -113,9 +116,9 @@ impl Guide {
         if choices.len() < LEAST_ANCHORS {
             return Advice::Blind;
         }
-        let trusted = if self.reference(index).age <= 1 { SURE_ANCHORS } else { DOUBTFUL_ANCHORS };
-        if self.anchors.len().max(choices.len()) < trusted {
-            (self.taken_at, self.least_anchors) = (index, SURE_ANCHORS);
+        let never_found = self.reference(index).age <= 1 && !self.on_stars;
+        if (never_found || self.anchors.len() < DOUBTFUL_ANCHORS) && !is_star_field(&choices) {
+            (self.taken_at, self.wary) = (index, true);
             return self.adopt(Vec::new(), image, state);
         }
         let (count, last) = self.strangers;
@@ -143,7 +146,7 @@ impl Guide {
             // The history holds no stars, and could not explain these.
             return Advice::NewField;
         }
-        if choices.len() >= self.least_anchors {
+        if is_star_field(&choices) || (!self.wary && choices.len() >= LEAST_ANCHORS) {
             return self.adopt(choices, image, state);
         }
         if first { self.adopt(Vec::new(), image, state) } else { Advice::Retry }
@@ -160,10 +163,10 @@ impl Guide {
     }
 
     fn adopt(&mut self, mut choices: Vec<Choice>, image: Plane, state: &State) -> Advice {
-        let widths: Vec<f32> = choices.iter().filter_map(|choice| choice.star_sigma).collect();
-        if 2 * widths.len() > choices.len() {
-            self.reference.star_sigma = median(widths);
+        if are_stars(&choices) {
+            self.reference.star_sigma = median(choices.iter().filter_map(|choice| choice.star_sigma));
         }
+        self.on_stars = is_star_field(&choices);
         if !self.anchors.is_empty() && state.transparency > 0.0 {
             self.reference.transparency = state.transparency;
         }
@@ -200,8 +203,7 @@ impl Guide {
 }
 
 fn is_star_field(choices: &[Choice]) -> bool {
-    let stars = choices.iter().filter(|choice| choice.star_sigma.is_some()).count();
-    stars >= SURE_ANCHORS && 2 * stars > choices.len()
+    choices.len() >= SURE_ANCHORS && are_stars(choices)
 }
 
 /// A unit far below the noise, of which the history's 24 bits still span the brightest star.

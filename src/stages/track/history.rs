@@ -120,7 +120,7 @@ impl Frame {
         streaks.sort_by(|&a, &b| spots[b].detection.snr.total_cmp(&spots[a].detection.snr));
         streaks.truncate(MAX_STREAKS);
         let Origin { index, time, row_time, .. } = record.origin;
-        let shape = record.shape.unwrap_or(Shape { width: 1, height: 1 });
+        let shape = record.layout.map_or(Shape { width: 1, height: 1 }, |layout| layout.covered());
         let measured = record.conditions.map(|conditions| f64::from(conditions.star_sigma));
         Self {
             origin: Origin { index, time, row_time, ..Origin::default() },

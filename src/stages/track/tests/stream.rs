@@ -136,7 +136,7 @@ impl Stream {
         Record {
             origin: Origin { index, time, ..Origin::default() },
             sequence: 0,
-            shape: Some(Shape { width: self.sky.side, height: self.sky.side }),
+            layout: Some(crate::layout::Layout::whole(Shape { width: self.sky.side, height: self.sky.side })),
             status: Status::Ok,
             pose: Some(Pose::shifted(dx, dy)),
             conditions: Some(Conditions { sky: 800.0, noise: 30.0, star_sigma: STAR_SIGMA as f32 }),

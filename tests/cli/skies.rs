@@ -1,0 +1,84 @@
+//! Real skies: rotation, wide lenses, streaks, a drive that is off, and bad nights.
+
+use crate::common::{Device, Night, Score, on_each_device, shift_rms};
+
+on_each_device! {
+    a_turning_field_is_followed,
+    a_wide_lens_is_followed_beyond_its_own_width,
+    geostationary_satellites_are_no_hot_pixels,
+    streaks_are_linked,
+    five_frames_are_searched_from_the_first,
+    cloud_and_stray_light_are_blind_and_end_nothing,
+    a_slew_starts_afresh_with_no_false_track,
+    uncalibrated_frames_work,
+    results_are_in_the_inputs_pixels_after_a_crop_and_binning,
+}
+
+fn a_turning_field_is_followed(device: Device) {
+    let night = Night::simulate("--scene rotate --rotation 0.1 --size 384x320 --frames 70 --movers 6");
+    let results = device.run("satellites", night.frames());
+    assert!(shift_rms(night.path(), &results) <= 0.02);
+    Score::new(night.path(), &results).assert_good(0);
+}
+
+fn a_wide_lens_is_followed_beyond_its_own_width(device: Device) {
+    let night = Night::simulate("--scene wide --drift 2.5 --size 384x288 --frames 180 --movers 8 --snr 12");
+    let results = device.run("satellites", night.frames());
+    assert_eq!(results.statuses(), ["ok"; 180]);
+    assert_eq!(results.run_file()["counts"]["sequences"], 1);
+    Score::new(night.path(), &results).assert_good(1);
+}
+
+fn geostationary_satellites_are_no_hot_pixels(device: Device) {
+    let night = Night::simulate("--scene geo --size 384x320 --frames 60 --movers 6");
+    Score::new(night.path(), &device.run("satellites", night.frames())).assert_good(0);
+}
+
+fn streaks_are_linked(device: Device) {
+    let night = Night::simulate("--scene streaks --size 384x320 --frames 60 --movers 8 --snr 20");
+    let results = device.run("satellites", night.frames());
+    let score = Score::new(night.path(), &results);
+    assert!(score.missed.is_empty() && score.false_tracks <= 1, "{score:?}");
+}
+
+fn five_frames_are_searched_from_the_first(device: Device) {
+    let night = Night::simulate("--size 384x320 --frames 5 --movers 6 --snr 15 --speed 3..5");
+    let results = device.run("asteroids", night.frames());
+    Score::new(night.path(), &results).assert_good(1);
+    assert!(results.table("tracks.csv").column::<u64>("first_frame").contains(&0));
+}
+
+fn cloud_and_stray_light_are_blind_and_end_nothing(device: Device) {
+    let night = Night::simulate(
+        "--scene drift --size 384x320 --frames 60 --movers 6 --overcast 12..24 --flooded 40..43",
+    );
+    let results = device.run("satellites", night.frames());
+    let status = |frame| if (12..24).contains(&frame) || (40..43).contains(&frame) { "blind" } else { "ok" };
+    assert_eq!(results.statuses(), (0..60).map(status).collect::<Vec<_>>());
+    Score::new(night.path(), &results).assert_good(0);
+}
+
+fn a_slew_starts_afresh_with_no_false_track(device: Device) {
+    let night = Night::simulate("--size 384x320 --frames 50 --movers 0 --slew 27");
+    let results = device.run("satellites", night.frames());
+    let expected: Vec<u32> = (0..50).map(|frame| u32::from(frame >= 27)).collect();
+    assert_eq!(results.table("frames.csv").column::<u32>("sequence"), expected);
+    assert_eq!((results.statuses(), results.table("tracks.csv").len()), (vec!["ok".to_owned(); 50], 0));
+}
+
+fn uncalibrated_frames_work(device: Device) {
+    let night = Night::simulate("--scene all --uncalibrated --size 384x320 --frames 60 --movers 6 --snr 12");
+    Score::new(night.path(), &device.run("satellites", night.frames())).assert_good(0);
+}
+
+fn results_are_in_the_inputs_pixels_after_a_crop_and_binning(device: Device) {
+    let night =
+        Night::simulate("--scene drift --star-sigma 2.5 --size 512x448 --frames 40 --movers 5 --snr 15");
+    let pipeline = night.path().join("binned.toml");
+    let others = r#"{ type = "shift" }, { type = "whiten" }, { type = "detect" }, { type = "track" }"#;
+    let text = format!(r#"stage = [{{ type = "calibrate", crop = [13, 9, 490, 430], bin = 2 }}, {others}]"#);
+    std::fs::write(&pipeline, text).unwrap();
+    let results = device.run(pipeline.to_str().unwrap(), night.frames());
+    assert!(shift_rms(night.path(), &results) <= 0.05);
+    Score::new(night.path(), &results).assert_good(0);
+}
