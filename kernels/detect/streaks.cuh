@@ -8,6 +8,8 @@ constexpr float FIRST_STRIDE = 1.5f;
 constexpr float PROMISING = 5.0f;
 constexpr float LEAST_STREAK = 6.0f;
 constexpr float ELONGATION = 1.12f;
+constexpr float FLANK = 4.0f;
+constexpr float FLANK_SHARE = 0.4f;
 constexpr int NUDGES = 5;
 constexpr float COARSE_NUDGE = 0.5f;
 constexpr float FINE_NUDGE = 0.2f;
@@ -69,6 +71,14 @@ struct Tracer {
         return most_significant(best_stretch(line.x - line.dy * aside, line.y + line.dx * aside, dx, dy, steps, 1));
     }
 
+    // The significance of the same segment, moved sideways by this many filter sigmas.
+    DEVICE float flank(Segment line, float aside) const {
+        float x = line.x - aside * sigma * line.dy, y = line.y + aside * sigma * line.dx, sum = 0;
+        int samples = int(2 * line.reach) + 1;
+        for (int step = lane(); step < samples; step += WARP) sum += sample(x + (step - line.reach) * line.dx, y + (step - line.reach) * line.dy);
+        return warp_sum(sum) / samples * sqrtf(stretch(2 * line.reach));
+    }
+
     // The streak through a peak; its significance is 0 if there is none.
     DEVICE Segment trace(float x, float y, float scatter) const {
         float turn = float(lane() % ANGLES) / ANGLES;
@@ -82,6 +92,7 @@ struct Tracer {
             if (best.reach < 1.2f * before + 1) break;
         }
         best = refined(best, FINE_NUDGE);
-        return best.significance >= fmaxf(LEAST_STREAK * scatter, ELONGATION * worst) ? best : Segment{};
+        float beside = fmaxf(flank(best, -FLANK), flank(best, FLANK));
+        return best.significance >= fmaxf(fmaxf(LEAST_STREAK * scatter, ELONGATION * worst), beside / FLANK_SHARE) ? best : Segment{};
     }
 };

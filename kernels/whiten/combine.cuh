@@ -6,18 +6,23 @@
 // For a bent frame it passes through the residual's plane, which is still free, and `whiten_bend`.
 DEVICE float* combined(const Frame& frame, const Whiten& stage) { return frame.bent() ? stage.residual : stage.model; }
 
+// In quanta, without the resting slots.
+DEVICE float mean_awake(const Whiten& stage, const Ring& ring, usize cell) {
+    int sum = stage.sum[cell], count = stage.count[cell];
+    for (int slot : stage.recipe->resting) {
+        int value = slot >= 0 ? stage.slots[slot * ring.cells() + cell] : 0;
+        sum -= value, count -= value != 0;
+    }
+    return count > 0 ? __fdividef(sum, count) : blank();
+}
+
 // Tiled. Reads 5 bytes per pixel and writes 4, whatever the history's length.
 KERNEL whiten_mean(Frame frame, Whiten stage) {
     Tile tile(frame.width);
     if (frame.halted() || tile.x >= frame.width) return;
     Ring ring(frame, stage);
     float quantum = frame.state->cue.reference.quantum, means[STRIP];
-    for (int j = 0; j < STRIP; j++) {
-        usize cell = ring.cell(tile.x, tile.y + j);
-        int count = stage.count[cell];
-        float sum = quantum * stage.sum[cell];
-        means[j] = count > 0 ? __fdividef(sum, count) : blank();
-    }
+    for (int j = 0; j < STRIP; j++) means[j] = quantum * mean_awake(stage, ring, ring.cell(tile.x, tile.y + j));
     float* model = combined(frame, stage);
     for (int j = 0; j < STRIP && tile.y + j < frame.height; j++) model[(tile.y + j) * frame.width + tile.x] = means[j];
 }
@@ -29,11 +34,11 @@ KERNEL whiten_weighted(Frame frame, Whiten stage) {
     Ring ring(frame, stage);
     for (int y = tile.y; y < min(tile.y + STRIP, frame.height); y++) {
         usize cell = ring.cell(tile.x, y);
-        float mean = float(stage.sum[cell]) / stage.count[cell], sum = 0;
+        float mean = mean_awake(stage, ring, cell), sum = 0;
 #pragma unroll 8
         for (int slot = 0; slot < stage.history; slot++) {
             int value = stage.slots[slot * ring.cells() + cell];
-            if (stage.recipe->filled(slot)) sum += stage.recipe->weights[slot] * (value == 0 ? mean : value);
+            if (stage.recipe->uses(slot)) sum += stage.recipe->weights[slot] * (value == 0 ? mean : value);
         }
         combined(frame, stage)[y * frame.width + tile.x] = isnan(mean) ? blank() : frame.state->cue.reference.quantum * sum;
     }
@@ -67,7 +72,7 @@ KERNEL whiten_median(Frame frame, Whiten stage) {
     float aligned[STRIP][MAX_HISTORY];
     int frames = 0;
     for (int slot = 0; slot < stage.history; slot++) {
-        if (!recipe.filled(slot)) continue;
+        if (!recipe.uses(slot)) continue;
         __syncthreads();
         for_each_in_square<SIDE>([&](int i, int j) {
             int x = clamp(tile.left + i - RADIUS, 0, frame.width - 1), y = clamp(tile.top + j - RADIUS, 0, frame.height - 1);

@@ -83,7 +83,7 @@ KERNEL whiten_stamp_sums(Frame frame, Whiten stage) {
                     return stored == 0 ? blank() : stored;
                 };
                 float stored = frame.bent() ? sample(frame, read, source_of(frame, BEND, x, y)) : read(x, y);
-                float term = !recipe.filled(slot) ? 0 : isnan(stored) ? mean : stored * state.cue.reference.quantum * per_sigma;
+                float term = !recipe.uses(slot) ? 0 : isnan(stored) ? mean : stored * state.cue.reference.quantum * per_sigma;
                 target -= priors[slot] * (columns[slot][me] = term);
             }
         }

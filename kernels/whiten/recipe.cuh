@@ -6,6 +6,7 @@ constexpr int MAX_HISTORY = 64;
 constexpr int RADIUS = 3;
 constexpr int TAPS = 2 * RADIUS + 1;
 constexpr int SLACK = 32;
+constexpr int LEAST_AWAKE = 2;
 // The monomials of two variables up to the fourth degree.
 constexpr int MOST_MONOMIALS = 15;
 
@@ -23,10 +24,12 @@ struct Recipe {
     int first_cell[2];
     float fraction[2];
     int window[2], last_window[2];
-    u32 slot, head, frames;
+    u32 slot, head;
+    int resting[2];
+    u32 frames;
     float gain, photon, mismatch;
 
-    DEVICE bool filled(int index) const { return entries[index].transparency > 0; }
+    DEVICE bool uses(int index) const { return entries[index].transparency > 0 && index != resting[0] && index != resting[1]; }
     DEVICE float lag(int index, int axis) const { return entries[index].fraction[axis] - fraction[axis]; }
 };
 
@@ -98,6 +101,10 @@ KERNEL whiten_begin(Frame frame, Whiten stage) {
     int me = threadIdx.x;
     Entry entry = me < MAX_HISTORY ? recipe.entries[me] : Entry{};
     if (me == state.cue.opening) entry.transparency = recipe.entries[me].transparency = 0;
+    int opening = state.cue.opening;
+    bool neighbour = opening >= 0 && abs(me - opening) == 1;
+    bool rests = __syncthreads_count(entry.transparency > 0 && !neighbour) >= LEAST_AWAKE && opening >= 0;
+    if (rests && neighbour) entry.transparency = 0;
     float lag[2];
     for (int axis = 0; axis < 2; axis++) {
         int offset = __double2int_rn(state.pose[axis]);
@@ -125,6 +132,7 @@ KERNEL whiten_begin(Frame frame, Whiten stage) {
     if (me < MAX_HISTORY) recipe.weights[me] = weight;
     if (me == 0) {
         recipe.slot = state.cue.opening >= 0 ? state.cue.opening : recipe.head;
+        recipe.resting[0] = rests ? opening - 1 : -1, recipe.resting[1] = rests && opening + 1 < stage.history ? opening + 1 : -1;
         recipe.frames = frames, recipe.gain = gain;
     }
 }

@@ -58,6 +58,8 @@ pub struct Sequence<'a> {
     history: Option<usize>,
     /// The index of its first frame.
     first: u64,
+    /// The bends that new references have taken up. An opening frame may be primed before one and searched after.
+    rebased: Bend,
     halted: bool,
     emit: Emit<'a>,
 }
@@ -84,6 +86,7 @@ impl<'a> Sequence<'a> {
             follows: shift.is_some(),
             history,
             first: 0,
+            rebased: Bend::default(),
             halted: false,
             emit,
         })
@@ -127,12 +130,13 @@ impl<'a> Sequence<'a> {
             let outcome = self.run_alone(job.clone())?;
             match self.settle(job, &item.origin, outcome)? {
                 Ending::Placed(Outcome { state, .. }) => {
+                    let (pose, bend) = (self.pose(&state), state.bend.plus(1.0, &self.rebased));
                     opened.push(Opened::Primed {
                         origin: item.origin,
                         image,
                         slot,
-                        state,
-                        pose: self.pose(&state),
+                        state: State { bend, ..state },
+                        pose,
                     });
                     slot += 1;
                 }
@@ -155,7 +159,7 @@ impl<'a> Sequence<'a> {
                 job.cue = Cue {
                     opening: slot as i32,
                     hint: state.pose,
-                    bend_hint: state.bend,
+                    bend_hint: state.bend.plus(-1.0, &self.rebased),
                     hinted: 1,
                     ..job.cue
                 };
@@ -229,6 +233,7 @@ impl<'a> Sequence<'a> {
                 Advice::Retry => state.bend,
                 Advice::Rebase => {
                     self.run_alone(self.job(&job.image, Pass::Rebase, origin.index))?;
+                    self.rebased = self.rebased.plus(1.0, &state.bend);
                     Bend::default()
                 }
             };

@@ -208,7 +208,7 @@ fn whiten_subtracts_the_last_frames_and_no_others(device: &Device) {
         );
         for (frame, record) in run(device, None, &stages, &frames).iter().enumerate() {
             let others: Vec<usize> = if frame < 5 {
-                (0..5).filter(|&other| other != frame).collect()
+                (0..5).filter(|other| frame.abs_diff(*other) > 1).collect()
             } else {
                 (frame - 5..frame).collect()
             };

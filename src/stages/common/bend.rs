@@ -58,6 +58,14 @@ impl Bend {
         [along(0), along(1)]
     }
 
+    /// This bend plus `factor` times another. Near enough, that is one after the other.
+    pub fn plus(&self, factor: f32, other: &Self) -> Self {
+        let sum = |axis: usize| {
+            from_fn(|term| self.coefficients[axis][term] + factor * other.coefficients[axis][term])
+        };
+        Self { degree: self.degree.max(other.degree), coefficients: from_fn(sum) }
+    }
+
     /// Where a pixel of the resampled image is found in the original.
     #[inline(always)]
     pub fn source(&self, shape: Shape, way: Way, [x, y]: [f32; 2]) -> [f32; 2] {

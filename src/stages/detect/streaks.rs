@@ -20,6 +20,9 @@ const PROMISING: f32 = 5.0;
 const LEAST_STREAK: f32 = 6.0;
 /// A streak is this many times as significant as the worst line through its peak, which a blob is not.
 const ELONGATION: f32 = 1.12;
+/// This many filter sigmas to either side, a streak has faded to below this share; a cloud's edge has not.
+const FLANK: f32 = 4.0;
+const FLANK_SHARE: f32 = 0.4;
 /// Each end is tried at this many places across the line, these many filter sigmas apart.
 const NUDGES: usize = 5;
 const COARSE_NUDGE: f32 = 0.5;
@@ -68,8 +71,20 @@ impl Tracer<'_> {
                 break;
             }
         }
-        self.refined(best, FINE_NUDGE)
-            .filter(|line| line.significance >= (LEAST_STREAK * scatter).max(ELONGATION * worst))
+        let line = self.refined(best, FINE_NUDGE)?;
+        let beside = self.flank(line, -FLANK).max(self.flank(line, FLANK));
+        let least = (LEAST_STREAK * scatter).max(ELONGATION * worst).max(beside / FLANK_SHARE);
+        (line.significance >= least).then_some(line)
+    }
+
+    /// The significance of the same segment, moved sideways by this many filter sigmas.
+    fn flank(&self, line: Segment, aside: f32) -> f32 {
+        let ([x, y], [dx, dy], aside) = (line.centre, line.direction, aside * self.sigma);
+        let samples = (2.0 * line.reach) as usize + 1;
+        let places = (0..samples).map(|step| step as f32 - line.reach);
+        let sum: f32 =
+            places.map(|along| self.sample([x + along * dx - aside * dy, y + along * dy + aside * dx])).sum();
+        sum / samples as f32 * self.stretch(2.0 * line.reach).sqrt()
     }
 
     /// How many times more light a streak holds than a point with the same mean significance.

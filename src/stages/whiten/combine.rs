@@ -38,6 +38,13 @@ pub fn combine(method: Method, ring: &Ring, recipe: &Recipe, quantum: f32, shape
 #[multiversion(targets("x86_64+avx2"))]
 fn mean_row(ring: &Ring, recipe: &Recipe, y: usize, quantum: f32, row: &mut [f32]) {
     for (columns, cells) in ring.runs(recipe, y) {
+        if recipe.resting != [-1; 2] {
+            row[columns]
+                .iter_mut()
+                .zip(cells)
+                .for_each(|(mean, cell)| *mean = quantum * mean_awake(ring, recipe, cell));
+            continue;
+        }
         for ((mean, &sum), &count) in
             row[columns].iter_mut().zip(&ring.sum[cells.clone()]).zip(&ring.count[cells])
         {
@@ -45,6 +52,12 @@ fn mean_row(ring: &Ring, recipe: &Recipe, y: usize, quantum: f32, row: &mut [f32
             *mean = quantum * sum as f32 / f32::from(count);
         }
     }
+}
+
+fn mean_awake(ring: &Ring, recipe: &Recipe, cell: usize) -> f32 {
+    let resting = recipe.resting.map(|slot| usize::try_from(slot).map_or(0, |slot| ring.slots[slot][cell]));
+    let count = ring.count[cell] - u8::from(resting[0] != 0) - u8::from(resting[1] != 0);
+    (ring.sum[cell] - resting[0] - resting[1]) as f32 / f32::from(count)
 }
 
 /// A slot that is blank at a pixel takes the others' mean there.

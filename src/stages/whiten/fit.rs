@@ -142,7 +142,7 @@ fn stamp_sums(
             let bent =
                 || sample(frame.shape, read, state.bend.source(frame.shape, Way::Bend, [x as f32, y as f32]));
             match if state.bend.degree > 0 { bent() } else { read(x, y) } {
-                _ if recipe.entries[slot].transparency == 0.0 => 0.0,
+                _ if !recipe.uses(slot) => 0.0,
                 value if value.is_nan() => mean[pixel],
                 value => value,
             }

@@ -19,6 +19,9 @@ pub const TAPS: usize = 2 * RADIUS + 1;
 /// Pixels by which the ring is wider and higher than a frame, so that jitter costs no history.
 pub const SLACK: usize = 32;
 
+/// An opening frame's neighbours rest only if this many other frames are left to predict it.
+const LEAST_AWAKE: usize = 2;
+
 /// One frame of the history.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
@@ -51,6 +54,9 @@ pub struct Recipe {
     pub slot: u32,
     /// The slot after the newest.
     pub head: u32,
+    /// The slots just before and after an opening frame's, or -1. They are left out of its prediction:
+    /// nothing has been masked in them yet, and a slow object in them would cancel itself.
+    pub resting: [i32; 2],
     /// Slots in use.
     pub frames: u32,
     /// The stars' brightness relative to the model's.
@@ -65,8 +71,14 @@ impl Recipe {
     /// Places the frame in the ring, and predicts it from poses and transparencies alone.
     pub fn begin(&mut self, config: &Config, shape: Shape, state: &State) {
         self.slot = u32::try_from(state.cue.opening).unwrap_or(self.head);
+        self.resting = [-1; 2];
         if state.cue.opening >= 0 {
             self.entries[self.slot as usize].transparency = 0.0;
+            let neighbours = [state.cue.opening - 1, state.cue.opening + 1];
+            if self.filled().filter(|(slot, _)| !neighbours.contains(&(*slot as i32))).count() >= LEAST_AWAKE
+            {
+                self.resting = neighbours.map(|slot| if slot < config.history as i32 { slot } else { -1 });
+            }
         }
         let offset = state.pose.map(|shift| shift.round_ties_even() as i32);
         let lengths = [shape.width, shape.height].map(|length| (length + SLACK) as i32);
@@ -77,7 +89,7 @@ impl Recipe {
 
         self.frames = self.filled().count() as u32;
         let frames = self.frames.max(1) as f32;
-        self.weights = self.entries.map(|entry| if entry.transparency > 0.0 { 1.0 / frames } else { 0.0 });
+        self.weights = from_fn(|slot| if self.uses(slot) { 1.0 / frames } else { 0.0 });
         let light: f32 = self.filled().map(|(_, entry)| entry.transparency).sum();
         let (mut gain, mut lag) = (1.0, [0.0; 2]);
         if config.method == Method::Matched && light > 0.0 {
@@ -102,9 +114,14 @@ impl Recipe {
         self.head = (self.slot + 1) % config.history;
     }
 
+    /// Whether a slot holds a frame that is not resting.
+    pub fn uses(&self, slot: usize) -> bool {
+        self.entries[slot].transparency > 0.0 && !self.resting.contains(&(slot as i32))
+    }
+
     /// The slots in use.
     pub fn filled(&self) -> impl Iterator<Item = (usize, &Entry)> {
-        self.entries.iter().enumerate().filter(|(_, entry)| entry.transparency > 0.0)
+        self.entries.iter().enumerate().filter(|(slot, _)| self.uses(*slot))
     }
 
     /// Where an entry's stars lie relative to the current frame's, within a pixel.
