@@ -9,6 +9,7 @@ constexpr float SHARPNESS_MARGIN = 1.25f;
 constexpr float SHARPNESS_NOISE = 2.0f;
 constexpr float TROUGH_SHARE = 0.9f;
 constexpr float TROUGH_SIGMA = 4.0f;
+constexpr float STAR_WEIGHT = 0.6f;
 constexpr float MASK_MARGIN = 1.4f;
 constexpr float LARGEST_MASK = 16.0f;
 
@@ -41,7 +42,8 @@ struct Peak {
         near(profile.radius, [&](int dx, int dy, int pixel) {
             float other = stage.score[pixel];
             bool higher = other > height || (other == height && pixel < y * frame.width + x);
-            refuted |= other < -depth || (higher && max(abs(dx), abs(dy)) <= SEPARATION);
+            bool trough = other < -depth && fminf(frame.weight[pixel], frame.weight[y * frame.width + x]) < STAR_WEIGHT;
+            refuted |= trough || (higher && max(abs(dx), abs(dy)) <= SEPARATION);
         });
         float sharpest = fmaxf(SHARPNESS_MARGIN / (sqrtf(PI) * profile.sigma), 1) * height + SHARPNESS_NOISE;
         near(1, [&](int, int, int pixel) { refuted |= frame.image[pixel] / frame.state->noise * sqrtf(frame.weight[pixel]) > sharpest; });

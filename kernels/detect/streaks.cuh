@@ -10,6 +10,7 @@ constexpr float LEAST_STREAK = 6.0f;
 constexpr float ELONGATION = 1.12f;
 constexpr float FLANK = 4.0f;
 constexpr float FLANK_SHARE = 0.4f;
+constexpr float MIDDLE_SHARE = 0.5f;
 constexpr int NUDGES = 5;
 constexpr float COARSE_NUDGE = 0.5f;
 constexpr float FINE_NUDGE = 0.2f;
@@ -71,12 +72,12 @@ struct Tracer {
         return most_significant(best_stretch(line.x - line.dy * aside, line.y + line.dx * aside, dx, dy, steps, 1));
     }
 
-    // The significance of the same segment, moved sideways by this many filter sigmas.
-    DEVICE float flank(Segment line, float aside) const {
+    // The image's mean over this share of a segment, moved sideways by this many filter sigmas.
+    DEVICE float mean_along(Segment line, float aside, float share) const {
         float x = line.x - aside * sigma * line.dy, y = line.y + aside * sigma * line.dx, sum = 0;
-        int samples = int(2 * line.reach) + 1;
-        for (int step = lane(); step < samples; step += WARP) sum += sample(x + (step - line.reach) * line.dx, y + (step - line.reach) * line.dy);
-        return warp_sum(sum) / samples * sqrtf(stretch(2 * line.reach));
+        int steps = share * line.reach + 0.25f;
+        for (int step = lane() - steps; step <= steps; step += WARP) sum += sample(x + step * line.dx, y + step * line.dy);
+        return warp_sum(sum) / (2 * steps + 1);
     }
 
     // The streak through a peak; its significance is 0 if there is none.
@@ -92,7 +93,10 @@ struct Tracer {
             if (best.reach < 1.2f * before + 1) break;
         }
         best = refined(best, FINE_NUDGE);
-        float beside = fmaxf(flank(best, -FLANK), flank(best, FLANK));
-        return best.significance >= fmaxf(fmaxf(LEAST_STREAK * scatter, ELONGATION * worst), beside / FLANK_SHARE) ? best : Segment{};
+        float mean = mean_along(best, 0, 1);
+        bool narrow = fmaxf(mean_along(best, -FLANK, 1), mean_along(best, FLANK, 1)) < FLANK_SHARE * mean;
+        bool unbroken = mean_along(best, 0, 1.f / 3) > MIDDLE_SHARE * mean;
+        bool significant = best.significance >= fmaxf(LEAST_STREAK * scatter, ELONGATION * worst);
+        return significant && narrow && unbroken ? best : Segment{};
     }
 };

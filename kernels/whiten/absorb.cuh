@@ -19,7 +19,8 @@ struct Intake {
         float value = (isnan(pixel) ? frame.plane(stage.input).estimate(x, y) : pixel) - sky;
         if (stage.pass != SEARCH_PASS || !(masked | held)) return value;
         int now_held = stage.held[ring.cell(x, y)] = masked ? min(held + 1, 255) : 0;
-        return masked && now_held <= stage.hold ? value - or_zero(frame.image[y * frame.width + x]) : value;
+        float least = frame.state->cue.opening >= 0 ? 0 : -infinity();
+        return masked && now_held <= stage.hold ? value - fmaxf(or_zero(frame.image[y * frame.width + x]), least) : value;
     }
 };
 

@@ -21,6 +21,8 @@ const SHARPNESS_NOISE: f32 = 2.0;
 /// A peak beside a trough of this share of its height, and of this many sigma, is a badly subtracted star.
 const TROUGH_SHARE: f32 = 0.9;
 const TROUGH_SIGMA: f32 = 4.0;
+/// That is so only where star light has brought a weight below this. On the sky, a trough is a mover's own ghost.
+const STAR_WEIGHT: f32 = 0.6;
 /// The mask reaches this many times as far as a Gaussian stands above the noise, for the wings.
 const MASK_MARGIN: f32 = 1.4;
 const LARGEST_MASK: f32 = 16.0;
@@ -80,7 +82,11 @@ impl Picker<'_> {
 
     fn has_trough(&self, x: i32, y: i32, peak: f32, scatter: f32) -> bool {
         let depth = (TROUGH_SHARE * peak).max(TROUGH_SIGMA * scatter);
-        self.near(x, y, self.profile.radius as i32).any(|(_, _, pixel)| self.score.pixels[pixel] < -depth)
+        let (weight, own) = (&self.frame.weight, y as usize * self.frame.shape.width + x as usize);
+        let mut reach = self.near(x, y, self.profile.radius as i32);
+        reach.any(|(_, _, pixel)| {
+            self.score.pixels[pixel] < -depth && weight[pixel].min(weight[own]) < STAR_WEIGHT
+        })
     }
 
     fn measure(&self, x: i32, y: i32, peak: f32, scatter: f32) -> Detection {

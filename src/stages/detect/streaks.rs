@@ -23,6 +23,8 @@ const ELONGATION: f32 = 1.12;
 /// This many filter sigmas to either side, a streak has faded to below this share; a cloud's edge has not.
 const FLANK: f32 = 4.0;
 const FLANK_SHARE: f32 = 0.4;
+/// A streak's middle third has at least this share of its mean brightness; two points in a row don't.
+const MIDDLE_SHARE: f32 = 0.5;
 /// Each end is tried at this many places across the line, these many filter sigmas apart.
 const NUDGES: usize = 5;
 const COARSE_NUDGE: f32 = 0.5;
@@ -72,19 +74,20 @@ impl Tracer<'_> {
             }
         }
         let line = self.refined(best, FINE_NUDGE)?;
-        let beside = self.flank(line, -FLANK).max(self.flank(line, FLANK));
-        let least = (LEAST_STREAK * scatter).max(ELONGATION * worst).max(beside / FLANK_SHARE);
-        (line.significance >= least).then_some(line)
+        let mean = self.mean_along(line, 0.0, 1.0);
+        let narrow =
+            [-FLANK, FLANK].iter().all(|&aside| self.mean_along(line, aside, 1.0) < FLANK_SHARE * mean);
+        let unbroken = self.mean_along(line, 0.0, 1.0 / 3.0) > MIDDLE_SHARE * mean;
+        let significant = line.significance >= (LEAST_STREAK * scatter).max(ELONGATION * worst);
+        (significant && narrow && unbroken).then_some(line)
     }
 
-    /// The significance of the same segment, moved sideways by this many filter sigmas.
-    fn flank(&self, line: Segment, aside: f32) -> f32 {
+    /// The image's mean over this share of a segment, moved sideways by this many filter sigmas.
+    fn mean_along(&self, line: Segment, aside: f32, share: f32) -> f32 {
         let ([x, y], [dx, dy], aside) = (line.centre, line.direction, aside * self.sigma);
-        let samples = (2.0 * line.reach) as usize + 1;
-        let places = (0..samples).map(|step| step as f32 - line.reach);
-        let sum: f32 =
-            places.map(|along| self.sample([x + along * dx - aside * dy, y + along * dy + aside * dx])).sum();
-        sum / samples as f32 * self.stretch(2.0 * line.reach).sqrt()
+        let steps = (share * line.reach + 0.25) as i32;
+        let at = |along: f32| self.sample([x + along * dx - aside * dy, y + along * dy + aside * dx]);
+        (-steps..=steps).map(|step| at(step as f32)).sum::<f32>() / (2 * steps + 1) as f32
     }
 
     /// How many times more light a streak holds than a point with the same mean significance.

@@ -46,7 +46,9 @@ impl Intake<'_> {
     fn clean_row(&self, y: usize, excluded: &[u8], row: &mut [f32]) {
         subtract_sky(self.input, y, self.frame.sky.row(y), row);
         if self.hold.is_some() {
-            subtract_excluded(excluded, self.frame.plane().row(y as i32), row);
+            // In the opening, the prediction holds the mover's later places: it may darken a pixel, not brighten it.
+            let least = if self.frame.state.cue.opening >= 0 { 0.0 } else { f32::NEG_INFINITY };
+            subtract_excluded(excluded, self.frame.plane().row(y as i32), least, row);
         }
     }
 }
@@ -84,13 +86,13 @@ fn subtract_sky(input: Plane, y: usize, sky: MeshRow, row: &mut [f32]) {
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn subtract_excluded(excluded: &[u8], residual: &[f32], row: &mut [f32]) {
+fn subtract_excluded(excluded: &[u8], residual: &[f32], least: f32, row: &mut [f32]) {
     for ((excluded, residual), values) in
         excluded.chunks(RUN).zip(residual.chunks(RUN)).zip(row.chunks_mut(RUN))
     {
         if excluded.iter().fold(0, |any, excluded| any | excluded) != 0 {
             for ((value, residual), &excluded) in values.iter_mut().zip(residual).zip(excluded) {
-                *value -= if excluded != 0 && !residual.is_nan() { *residual } else { 0.0 };
+                *value -= if excluded != 0 && !residual.is_nan() { residual.max(least) } else { 0.0 };
             }
         }
     }
