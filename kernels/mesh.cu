@@ -27,18 +27,20 @@ DEVICE float warp_ranked(float value, int rank) {
     return warp_max(below <= rank ? value : blank());
 }
 
-// One warp per cell, each lane with one column in registers. Reads each pixel once.
+// One warp per cell, each lane with one column in registers. Reads each pixel at most once.
 KERNEL mesh_measure(Frame frame, Measurement job) {
     const Mesh& mesh = job.mesh;
     int cell = global_thread() / WARP;
     if (frame.halted() || cell >= mesh.across.cells * mesh.down.cells) return;
     int left = mesh.across.first_pixel(cell % mesh.across.cells), top = mesh.down.first_pixel(cell / mesh.across.cells);
     Plane image = frame.plane(job.image);
+    // Every second row is plenty for a rough sky, and for significances, which are smooth.
+    int step = job.subject == RESIDUAL ? 1 : 2;
     float pixels[CELL];
 #pragma unroll
-    for (int row = 0; row < CELL; row++) pixels[row] = image.at_or_blank(left + lane(), top + row);
+    for (int row = 0; row < CELL; row++) pixels[row] = row & (step - 1) ? blank() : image.at_or_blank(left + lane(), top + row);
 
-    float sample = image.at(left + lane() % min(frame.width, CELL), top + lane() * 13 % CELL % min(frame.height, CELL));
+    float sample = image.at(left + lane() % min(frame.width, CELL), top + lane() * 13 % CELL % min(frame.height, CELL) / step * step);
     int known = __popc(__ballot_sync(ALL_LANES, !isnan(sample)));
     float level = warp_ranked(sample, known / 2);
     float floor = fmaxf(job.floor(frame), RESOLUTION * fabsf(level));

@@ -241,7 +241,7 @@ pub struct Detection {
 impl Detection {
     /// From end to end, in pixels; 0 for a point.
     pub fn length(&self) -> f32 {
-        2.0 * self.reach[0].hypot(self.reach[1])
+        2.0 * (self.reach[0].powi(2) + self.reach[1].powi(2)).sqrt()
     }
 
     /// The two ends of a streak. Which came first, one frame can't tell.

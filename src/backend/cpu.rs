@@ -64,6 +64,23 @@ pub fn rows<T: Send>(
     plane.par_chunks_mut(width).enumerate().with_min_len(BAND)
 }
 
+/// The indices of the rare values that are `wanted`. Runs that hold none are passed over with SIMD.
+#[inline(always)]
+pub fn positions<T: Copy>(values: &[T], wanted: impl Fn(T) -> bool) -> std::vec::IntoIter<usize> {
+    const RUN: usize = 64;
+    let (mut found, (runs, rest)) = (Vec::new(), values.as_chunks::<RUN>());
+    let mut collect = |first: usize, run: &[T]| {
+        found.extend((first..).zip(run).filter(|(_, value)| wanted(**value)).map(|(index, _)| index))
+    };
+    for (number, run) in runs.iter().enumerate() {
+        if run.iter().fold(false, |any, &value| any | wanted(value)) {
+            collect(number * RUN, run);
+        }
+    }
+    collect(runs.len() * RUN, rest);
+    found.into_iter()
+}
+
 /// The sum of products, in an order that does not depend on the SIMD width.
 #[inline(always)]
 pub fn dot<const N: usize>(left: &[f32; N], right: &[f32; N]) -> f32 {

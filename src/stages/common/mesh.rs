@@ -53,6 +53,13 @@ pub enum Subject {
     Score = 2,
 }
 
+impl Subject {
+    /// Every second row is plenty for a rough sky, and for significances, which are smooth.
+    fn row_step(self) -> usize {
+        if self == Self::Residual { 1 } else { 2 }
+    }
+}
+
 /// The cells along one side of an image.
 #[repr(C)]
 #[derive(Clone, Copy)]
@@ -135,13 +142,13 @@ impl CpuMesh {
     /// Measures an image. No cell's noise is taken to be below `noise_floor`.
     pub fn measure(&mut self, image: Plane, subject: Subject, noise_floor: f32) {
         let floor = if subject == Subject::Score { LEAST_SCORE_NOISE } else { noise_floor };
-        let (across, down) = (self.across, self.down);
+        let (across, down, step) = (self.across, self.down, subject.row_step());
         self.cells.par_chunks_mut(across.cells as usize).enumerate().for_each_init(
             || vec![[[f32::NAN; CELL]; CELL]; across.cells as usize],
             |squares, (row, cells)| {
-                cut_squares(image, across, down.first_pixel(row), squares);
+                cut_squares(image, across, down.first_pixel(row), step, squares);
                 for (cell, square) in cells.iter_mut().zip(squares) {
-                    *cell = measure_cell(square, image.shape, floor);
+                    *cell = measure_cell(&square[..CELL / step], image.shape, step, floor);
                 }
             },
         );
@@ -236,10 +243,10 @@ fn sampled_cell(index: usize, count: usize, cells: usize) -> usize {
 /// The pixels of a cell; blank beyond an image that is smaller.
 type Square = [[f32; CELL]; CELL];
 
-/// Copies a row of cells, reading the image in its own order, which the cache can foresee.
+/// Copies every `step`th row of a row of cells, reading the image in its own order, which the cache can foresee.
 #[multiversion(targets("x86_64+avx2"))]
-fn cut_squares(image: Plane, across: Axis, top: usize, squares: &mut [Square]) {
-    for (row, y) in (top..image.shape.height).take(CELL).enumerate() {
+fn cut_squares(image: Plane, across: Axis, top: usize, step: usize, squares: &mut [Square]) {
+    for (row, y) in (top..image.shape.height).take(CELL).step_by(step).enumerate() {
         let pixels = image.row(y as i32);
         for (column, square) in squares.iter_mut().enumerate() {
             let source = &pixels[across.first_pixel(column)..];
@@ -253,13 +260,13 @@ fn cut_squares(image: Plane, across: Axis, top: usize, squares: &mut [Square]) {
 
 /// A first guess from the median and spread of 32 samples, then two rounds of clipping.
 #[multiversion(targets("x86_64+avx2"))]
-fn measure_cell(pixels: &Square, shape: Shape, floor: f32) -> Cell {
+fn measure_cell(pixels: &[[f32; CELL]], shape: Shape, step: usize, floor: f32) -> Cell {
     // One sample from every row and every column, unless the image is smaller than a cell.
     let (columns, rows) = (shape.width.min(CELL), shape.height.min(CELL));
     let samples: [f32; CELL] = if (columns, rows) == (CELL, CELL) {
-        from_fn(|n| pixels[n * 13 % CELL][n])
+        from_fn(|n| pixels[(n * 13 % CELL) >> (step - 1)][n])
     } else {
-        from_fn(|n| pixels[n * 13 % CELL % rows][n % columns])
+        from_fn(|n| pixels[n * 13 % CELL % rows / step][n % columns])
     };
     let known = samples.iter().filter(|sample| !sample.is_nan()).count();
     if known < LEAST_SAMPLES {
@@ -289,17 +296,18 @@ fn measure_cell(pixels: &Square, shape: Shape, floor: f32) -> Cell {
     Cell { level, noise }
 }
 
-/// The value that has `rank` others below it. Counting is branch-free, and blanks rank nowhere.
+/// The value that has `rank` others below it; blanks rank nowhere. Counting vectorises, and sorting does not.
 #[inline(always)]
 fn ranked<const N: usize>(values: [f32; N], rank: usize) -> f32 {
-    let mut below = [0u32; N];
-    for other in values {
-        for lane in 0..N {
-            below[lane] += u32::from(other < values[lane]);
+    let mut best = f32::NEG_INFINITY;
+    for value in values {
+        let below = values.iter().map(|&other| u32::from(other < value)).sum::<u32>() as usize;
+        best = at_least(if below <= rank { value } else { f32::NAN }, best);
+        if below == rank && best == value {
+            break;
         }
     }
-    let eligible = |lane: usize| if below[lane] <= rank as u32 { values[lane] } else { f32::NAN };
-    (0..N).fold(f32::NEG_INFINITY, |best, lane| at_least(eligible(lane), best))
+    best
 }
 
 fn median_of<const N: usize>(values: [f32; N]) -> f32 {

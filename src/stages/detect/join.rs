@@ -96,9 +96,9 @@ fn along_and_across(streak: &Detection, [x, y]: [f32; 2]) -> [f32; 2] {
 }
 
 /// From a point to the nearest part of a detection.
-pub fn distance_from(detection: &Detection, point: [f32; 2]) -> f32 {
+fn distance_from(detection: &Detection, point: [f32; 2]) -> f32 {
     let [along, across] = along_and_across(detection, point);
-    (along.abs() - 0.5 * detection.length()).max(0.0).hypot(across)
+    ((along.abs() - 0.5 * detection.length()).max(0.0).powi(2) + across * across).sqrt()
 }
 
 #[cfg(test)]

@@ -75,7 +75,14 @@ impl CpuStage for Cpu {
         let score = Plane::new(&self.score, frame.shape);
         self.scatter.measure(score, Subject::Score, 0.0);
 
-        let picker = Picker { frame, profile: &profile, score, scatter: &self.scatter, config: &self.config };
+        let picker = Picker {
+            frame,
+            profile: &profile,
+            score,
+            scatter: &self.scatter,
+            tracer: streaks::Tracer::new(score, profile.sigma),
+            config: &self.config,
+        };
         let rows = (0..frame.shape.height).into_par_iter().with_min_len(cpu::BAND);
         let mut found: Vec<_> = rows.flat_map_iter(|y| picker.pick_row(y)).collect();
         frame.state.peaks = found.len() as u32;

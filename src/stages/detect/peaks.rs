@@ -4,8 +4,8 @@ use multiversion::multiversion;
 
 use super::Config;
 use super::filter::Profile;
-use super::join::distance_from;
 use super::streaks::{Segment, Tracer};
+use crate::backend::cpu;
 use crate::frame::{Detection, Shape};
 use crate::stages::common::mesh::CpuMesh;
 use crate::stages::common::plane::{Plane, at_least, or_zero};
@@ -33,6 +33,7 @@ pub struct Picker<'a> {
     pub profile: &'a Profile,
     pub score: Plane<'a>,
     pub scatter: &'a CpuMesh,
+    pub tracer: Tracer<'a>,
     pub config: &'a Config,
 }
 
@@ -50,7 +51,7 @@ impl Picker<'_> {
                 && !self.has_trough(x, y, peak, scatter);
             real.then(|| self.measure(x, y, peak, scatter))
         };
-        columns_above(self.score.row(y as i32), threshold * typical).into_iter().filter_map(pick).collect()
+        columns_above(self.score.row(y as i32), threshold * typical).filter_map(pick).collect()
     }
 
     /// The pixels within `radius` along both axes, clipped to the frame.
@@ -98,10 +99,9 @@ impl Picker<'_> {
         let (dy, rise_y) = vertex(self.score.at(x, y - 1), peak, self.score.at(x, y + 1));
         let (place, per_score) =
             ([x as f32 + dx, y as f32 + dy], self.frame.state.noise / information.sqrt());
-        let tracer = Tracer { score: self.score, sigma: self.profile.sigma };
-        match self.config.streaks.then(|| tracer.trace(place, scatter)).flatten() {
+        match self.config.streaks.then(|| self.tracer.trace(place, scatter)).flatten() {
             Some(Segment { centre: [x, y], direction, reach, significance }) => {
-                let flux = significance * tracer.stretch(2.0 * reach).sqrt() * per_score;
+                let flux = significance * self.tracer.stretch(2.0 * reach).sqrt() * per_score;
                 Detection {
                     x,
                     y,
@@ -119,14 +119,8 @@ impl Picker<'_> {
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn columns_above(row: &[f32], least: f32) -> Vec<usize> {
-    let mut columns = Vec::new();
-    for (run, values) in row.chunks(64).enumerate() {
-        if values.iter().fold(false, |any, &value| any | (value >= least)) {
-            columns.extend((64 * run..).zip(values).filter(|(_, value)| **value >= least).map(|(x, _)| x));
-        }
-    }
-    columns
+fn columns_above(row: &[f32], least: f32) -> std::vec::IntoIter<usize> {
+    cpu::positions(row, |value| value >= least)
 }
 
 /// Where a parabola through three values peaks, and by how much that exceeds the middle one.
@@ -145,7 +139,9 @@ pub fn mask(detection: &Detection, profile: &Profile, shape: Shape, mask: &mut [
     };
     for y in span(detection.y, detection.reach[1], shape.height) {
         for x in span(detection.x, detection.reach[0], shape.width) {
-            if distance_from(detection, [x as f32, y as f32]) <= radius {
+            let ([dx, dy], [rx, ry]) = ([x as f32 - detection.x, y as f32 - detection.y], detection.reach);
+            let along = or_zero((dx * rx + dy * ry) / (rx * rx + ry * ry)).clamp(-1.0, 1.0);
+            if (dx - along * rx).powi(2) + (dy - along * ry).powi(2) <= radius * radius {
                 mask[y * shape.width + x] = 1;
             }
         }

@@ -46,20 +46,49 @@ pub struct Segment {
     pub significance: f32,
 }
 
+/// The most samples of a stretch, past its first.
+const MOST_STEPS: usize = 2 * LONGEST_REACH as usize;
+
 /// Searches one significance image.
 pub struct Tracer<'a> {
-    /// The image.
-    pub score: Plane<'a>,
+    score: Plane<'a>,
     /// The sigma of the filter that made it, in pixels.
-    pub sigma: f32,
+    sigma: f32,
+    /// For the first look, and for refining.
+    coarse: Sampling,
+    fine: Sampling,
 }
 
-impl Tracer<'_> {
+/// How closely a line is sampled.
+struct Sampling {
+    /// Pixels.
+    stride: f32,
+    /// By the number of steps: what turns the samples' sum into their significance.
+    scales: [f32; MOST_STEPS + 1],
+}
+
+fn stretch(length: f32, sigma: f32) -> f32 {
+    let correlation_length = 2.0 * PI.sqrt() * sigma;
+    (1.0 + (length / correlation_length).powi(2)).sqrt()
+}
+
+impl<'a> Tracer<'a> {
+    /// For an image that a filter of this sigma has made.
+    pub fn new(score: Plane<'a>, sigma: f32) -> Self {
+        let sampling = |stride: f32| Sampling {
+            stride,
+            scales: std::array::from_fn(|steps| {
+                stretch(steps as f32 * stride, sigma).sqrt() / (steps + 1) as f32
+            }),
+        };
+        Self { score, sigma, coarse: sampling(FIRST_STRIDE * sigma), fine: sampling(1.0) }
+    }
+
     /// The streak through a peak, if there is one. `scatter` is the image's noise there.
     pub fn trace(&self, peak: [f32; 2], scatter: f32) -> Option<Segment> {
         let fan: [Segment; ANGLES] = std::array::from_fn(|angle| {
             let (sin, cos) = (PI * angle as f32 / ANGLES as f32).sin_cos();
-            self.best_stretch(peak, [cos, sin], FIRST_STEPS, FIRST_STRIDE * self.sigma)
+            self.best_stretch(peak, [cos, sin], FIRST_STEPS, &self.coarse)
         });
         let worst = fan.iter().fold(f32::INFINITY, |worst, line| worst.min(line.significance));
         let mut best = most_significant(fan)?;
@@ -92,8 +121,7 @@ impl Tracer<'_> {
 
     /// How many times more light a streak holds than a point with the same mean significance.
     pub fn stretch(&self, length: f32) -> f32 {
-        let correlation_length = 2.0 * PI.sqrt() * self.sigma;
-        (1.0 + (length / correlation_length).powi(2)).sqrt()
+        stretch(length, self.sigma)
     }
 
     /// The best of the lines whose ends lie a little to either side, each free to grow.
@@ -104,47 +132,48 @@ impl Tracer<'_> {
             let [back, front] = [trial % NUDGES, trial / NUDGES]
                 .map(|n| (n as f32 - (NUDGES / 2) as f32) * nudge * self.sigma);
             let (aside, turn) = (0.5 * (front + back), 0.5 * (front - back) / lever);
-            let direction = [dx - dy * turn, dy + dx * turn].map(|part| part / turn.hypot(1.0));
-            self.best_stretch([x - dy * aside, y + dx * aside], direction, steps, 1.0)
+            let direction = [dx - dy * turn, dy + dx * turn].map(|part| part / (1.0 + turn * turn).sqrt());
+            self.best_stretch([x - dy * aside, y + dx * aside], direction, steps, &self.fine)
         }))
     }
 
     /// The most significant stretch of a line that holds `origin`: each end in turn is put where it does best.
-    fn best_stretch(&self, origin: [f32; 2], direction: [f32; 2], steps: usize, stride: f32) -> Segment {
-        let at = |distance: f32| [0, 1].map(|axis| origin[axis] + distance * direction[axis]);
-        let significance =
-            |sum: f32, steps: usize| sum / (steps + 1) as f32 * self.stretch(steps as f32 * stride).sqrt();
-        let (middle, mut ends, mut sums, mut best) = (self.sample(origin), [0; 2], [0.0; 2], 0.0);
-        for side in [0, 1, 0] {
-            let (other_sum, other_end, way) =
-                (middle + sums[1 - side], ends[1 - side], [stride, -stride][side]);
-            (ends[side], sums[side], best) = (0, 0.0, significance(other_sum, other_end));
-            let mut sum = 0.0;
-            for step in 1..=steps {
-                sum += self.sample(at(step as f32 * way));
-                let trial = significance(other_sum + sum, other_end + step);
-                if trial > best {
-                    (ends[side], sums[side], best) = (step, sum, trial);
-                }
-            }
+    fn best_stretch(
+        &self,
+        origin: [f32; 2],
+        direction: [f32; 2],
+        steps: usize,
+        sampling: &Sampling,
+    ) -> Segment {
+        let at = |distance: f32| [origin[0] + distance * direction[0], origin[1] + distance * direction[1]];
+        let mut sums = [[0.0; MOST_STEPS / 2 + 1]; 2];
+        for (sums, way) in sums.iter_mut().zip([sampling.stride, -sampling.stride]) {
+            (1..steps + 1).for_each(|step| sums[step] = sums[step - 1] + self.sample(at(step as f32 * way)));
         }
-        let [ahead, behind] = ends.map(|end| 0.5 * end as f32 * stride);
+        let (middle, mut ends, mut best) = (self.sample(origin), [0; 2], 0.0);
+        for side in [0, 1, 0] {
+            let (rest, scales) =
+                (middle + sums[1 - side][ends[1 - side]], &sampling.scales[ends[1 - side]..]);
+            let trials = sums[side][..=steps].iter().zip(scales).map(|(sum, scale)| (rest + sum) * scale);
+            let better =
+                |best: (usize, f32), trial: (usize, f32)| if trial.1 > best.1 { trial } else { best };
+            (ends[side], best) = trials.enumerate().fold((0, f32::NEG_INFINITY), better);
+        }
+        let [ahead, behind] = ends.map(|end| 0.5 * end as f32 * sampling.stride);
         Segment { centre: at(ahead - behind), direction, reach: ahead + behind, significance: best }
     }
 
     /// Bilinear; 0 where the image is blank or ends.
     #[inline(always)]
     fn sample(&self, [x, y]: [f32; 2]) -> f32 {
-        let (left, top) = ((x + 1.0) as i32 - 1, (y + 1.0) as i32 - 1);
+        let (left, top, width) = ((x + 1.0) as i32 - 1, (y + 1.0) as i32 - 1, self.score.shape.width);
         if !self.score.holds([left, top], 2) {
             return 0.0;
         }
+        let pixels = &self.score.pixels[top as usize * width + left as usize..][..width + 2];
         let blend = |from: f32, to: f32, share: f32| from + share * (to - from);
-        let along = |y: i32| {
-            let row = &self.score.row(y)[left as usize..];
-            blend(row[0], row[1], x - left as f32)
-        };
-        or_zero(blend(along(top), along(top + 1), y - top as f32))
+        let along = |first: usize| blend(pixels[first], pixels[first + 1], x - left as f32);
+        or_zero(blend(along(0), along(width), y - top as f32))
     }
 }
 

@@ -11,9 +11,6 @@ use crate::stages::common::mesh::MeshRow;
 use crate::stages::common::plane::Plane;
 use crate::stages::common::workspace::CpuFrame;
 
-/// Pixels that are checked together for something rare.
-const RUN: usize = 32;
-
 /// A frame on its way into the history.
 pub struct Intake<'a> {
     /// As the later stages left it.
@@ -76,24 +73,14 @@ fn subtract_sky(input: Plane, y: usize, sky: MeshRow, row: &mut [f32]) {
         *value = pixel - level;
     }
     // A hot pixel stays put while the stars do, and would leave a hole for good.
-    for (first, values) in (0..).step_by(RUN).zip(row.chunks_mut(RUN)) {
-        if values.iter().fold(false, |blank, value| blank | value.is_nan()) {
-            for (x, value) in (first..).zip(values).filter(|(_, value)| value.is_nan()) {
-                *value = input.estimate(x as i32, y as i32) - sky.level(x);
-            }
-        }
+    for x in cpu::positions(input.row(y as i32), f32::is_nan) {
+        row[x] = input.estimate(x as i32, y as i32) - sky.level(x);
     }
 }
 
 #[multiversion(targets("x86_64+avx2"))]
 fn subtract_excluded(excluded: &[u8], residual: &[f32], least: f32, row: &mut [f32]) {
-    for ((excluded, residual), values) in
-        excluded.chunks(RUN).zip(residual.chunks(RUN)).zip(row.chunks_mut(RUN))
-    {
-        if excluded.iter().fold(0, |any, excluded| any | excluded) != 0 {
-            for ((value, residual), &excluded) in values.iter_mut().zip(residual).zip(excluded) {
-                *value -= if excluded != 0 && !residual.is_nan() { residual.max(least) } else { 0.0 };
-            }
-        }
+    for x in cpu::positions(excluded, |excluded| excluded != 0).filter(|&x| !residual[x].is_nan()) {
+        row[x] -= residual[x].max(least);
     }
 }

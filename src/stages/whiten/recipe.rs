@@ -160,7 +160,7 @@ impl Recipe {
 pub fn lanczos(offset: f32) -> [f32; TAPS] {
     let tap = |distance: f32| match distance.abs() {
         ..1e-4 => 1.0,
-        3.0.. => 0.0,
+        distance if distance >= 3.0 || distance.fract() == 0.0 => 0.0,
         _ => 3.0 * (PI * distance).sin() * (PI * distance / 3.0).sin() / (PI * distance).powi(2),
     };
     let taps: [f32; TAPS] = from_fn(|index| tap(index as f32 - RADIUS as f32 - offset));

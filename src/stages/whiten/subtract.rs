@@ -15,6 +15,15 @@ const LANES: usize = 64;
 /// Fills `residual`, which is blank where the frame or the model is. Blank neighbours count as sky.
 pub fn subtract(frame: &CpuFrame, model: Plane, kernel: &[[f32; TAPS]; TAPS], residual: &mut [f32]) {
     let width = frame.shape.width;
+    // So it is unless `matched` has stars to fit.
+    let is_identity =
+        (0..TAPS * TAPS).all(|tap| kernel[tap / TAPS][tap % TAPS] == f32::from(tap == TAPS * TAPS / 2));
+    if is_identity {
+        return cpu::rows(residual, width).for_each(|(y, residual)| {
+            residual.copy_from_slice(model.row(y as i32));
+            subtract_row(frame.plane().row(y as i32), frame.sky.row(y), model.row(y as i32), residual);
+        });
+    }
     let stride = width.next_multiple_of(LANES) + 2 * RADIUS;
     cpu::bands(residual, width).for_each_init(
         || vec![0.0; (BAND + 2 * RADIUS) * stride],
@@ -46,7 +55,10 @@ fn convolve_row(padded: &[f32], stride: usize, kernel: &[[f32; TAPS]; TAPS], pre
                 (0..LANES).for_each(|lane| sums[lane] += tap * window[lane]);
             }
         }
-        prediction.copy_from_slice(&{ sums }[..prediction.len()]);
+        match prediction.as_mut_array() {
+            Some(whole) => *whole = sums,
+            None => prediction.copy_from_slice(&{ sums }[..prediction.len()]),
+        }
     }
 }
 

@@ -136,22 +136,19 @@ pub fn finish(
 ) {
     let (state, width) = (&frame.state, frame.shape.width);
     let outputs = frame.weight.par_chunks_mut(width).zip(frame.mask.par_chunks_mut(width));
-    cpu::rows(residual, width).zip(outputs).for_each_init(
-        || vec![f32::NAN; 2 * (width + 2 * GLARE_REACH)],
-        |padded, ((y, residual), (weight, mask))| {
-            sky_variance_row(state, ring, leftover, recipe, y, residual, weight);
-            let (above, below) = padded.split_at_mut(width + 2 * GLARE_REACH);
-            for (padded, y) in [(&mut *above, y.wrapping_sub(GLARE_REACH)), (&mut *below, y + GLARE_REACH)] {
-                let row = &mut padded[GLARE_REACH..][..width];
-                if y < model.shape.height {
-                    row.copy_from_slice(model.row(y as i32))
-                } else {
-                    row.fill(f32::NAN)
-                }
-            }
-            weigh_row(state, recipe, [above, model.row(y as i32), below], residual, weight, mask);
-        },
-    );
+    let beyond = vec![f32::NAN; width];
+    let row_or_blank = |y: usize| if y < model.shape.height { model.row(y as i32) } else { &beyond[..] };
+    cpu::rows(residual, width).zip(outputs).for_each(|((y, residual), (weight, mask))| {
+        sky_variance_row(state, ring, leftover, recipe, y, residual, weight);
+        weigh_row(
+            state,
+            recipe,
+            [y.wrapping_sub(GLARE_REACH), y, y + GLARE_REACH].map(row_or_blank),
+            residual,
+            weight,
+            mask,
+        );
+    });
 }
 
 #[multiversion(targets("x86_64+avx2"))]
@@ -193,16 +190,36 @@ fn weigh_row(
     let mismatch = (MISMATCH_MARGIN * recipe.mismatch).max(LEAST_MISMATCH);
     let edge_mismatch = mismatch.max(EDGE_MISMATCH);
     let [above, centre, below] = model;
-    let (nw, ne) = (&above[..width], &above[2 * GLARE_REACH..][..width]);
-    let (sw, se) = (&below[..width], &below[2 * GLARE_REACH..][..width]);
-    let (centre, weight, mask) = (&centre[..width], &mut weight[..width], &mut mask[..width]);
-    for x in 0..width {
-        let ([light, glare], whole) = star_light(centre[x], [nw[x], ne[x], sw[x], se[x]], scale);
+    let weigh = |centre: f32, diagonals: [f32; 4], residual: &mut f32, weight: &mut f32, mask: &mut u8| {
+        let ([light, glare], whole) = star_light(centre, diagonals, scale);
         let error = glare * if whole { mismatch } else { edge_mismatch };
-        let inverse = 1.0 / (weight[x] + photon * light + error * error);
-        residual[x] = if light < ceiling { residual[x] } else { f32::NAN };
-        weight[x] = if residual[x].is_nan() { 0.0 } else { inverse };
-        let excess = at_least(residual[x] * per_sigma, 0.0);
-        mask[x] = u8::from(excess * excess * inverse > OUTLIER_SIGMA * OUTLIER_SIGMA);
+        let inverse = 1.0 / (*weight + photon * light + error * error);
+        *residual = if light < ceiling { *residual } else { f32::NAN };
+        *weight = if residual.is_nan() { 0.0 } else { inverse };
+        let excess = at_least(*residual * per_sigma, 0.0);
+        *mask = u8::from(excess * excess * inverse > OUTLIER_SIGMA * OUTLIER_SIGMA);
+    };
+    let (first, inner) = (GLARE_REACH.min(width), width.saturating_sub(2 * GLARE_REACH));
+    for x in (0..first).chain(first + inner..width) {
+        let [left, right] = [x.wrapping_sub(GLARE_REACH), x + GLARE_REACH];
+        let diagonals = [above.get(left), above.get(right), below.get(left), below.get(right)];
+        weigh(
+            centre[x],
+            diagonals.map(|value| value.copied().unwrap_or(f32::NAN)),
+            &mut residual[x],
+            &mut weight[x],
+            &mut mask[x],
+        );
+    }
+    let (nw, ne, sw, se) = (
+        &above[..inner],
+        &above[width - inner..][..inner],
+        &below[..inner],
+        &below[width - inner..][..inner],
+    );
+    let (centre, residual) = (&centre[first..][..inner], &mut residual[first..][..inner]);
+    let (weight, mask) = (&mut weight[first..][..inner], &mut mask[first..][..inner]);
+    for x in 0..inner {
+        weigh(centre[x], [nw[x], ne[x], sw[x], se[x]], &mut residual[x], &mut weight[x], &mut mask[x]);
     }
 }
