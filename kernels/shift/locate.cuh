@@ -39,7 +39,8 @@ DEVICE Verdict place(const Frame& frame, State& state, const Reference& referenc
     agree(frame, anchors, mine, motion);
     if (me < anchors) frame.sightings[me].gain = mine.gain;
     int in_view = __syncthreads_count(mine.in_view), agreeing = __syncthreads_count(mine.found());
-    if (agreeing < 2 || (agreeing >= QUORUM ? 4 : 2) * agreeing <= in_view) return LOST;
+    int share = agreeing >= QUORUM ? 4 : agreeing >= 3 && !state.cue.hinted ? 3 : 2;
+    if (agreeing < 2 || share * agreeing <= in_view) return LOST;
     float gain = block_median(mine.found() ? mine.gain : blank()), blur = block_median(mine.found() ? mine.blur : blank());
     float2 corner = bend_at(frame, motion.bend, {float(me % 2 * frame.width), float(me / 2 % 2 * frame.height)});
     bool bent = __syncthreads_or(hypotf(corner.x, corner.y) > MOST_BEND);

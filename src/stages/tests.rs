@@ -149,8 +149,15 @@ fn shift_follows_stars_that_turn_and_jump(device: &Device) {
         let (x, y) = (x - 101.0 - dx, y - 78.0 - dy);
         [101.0 + cos * x + sin * y, 78.0 - sin * x + cos * y]
     };
-    let render =
-        |frame| noisy(frame, image(|x, y| (|[u, v]: [f64; 2]| stars(u, v))(to_stars(frame as f64, x, y))));
+    let render = |frame| {
+        noisy(
+            frame,
+            image(|x, y| {
+                let [u, v] = to_stars(frame as f64, x, y);
+                stars(u, v)
+            }),
+        )
+    };
     let records = run(
         device,
         None,

@@ -53,7 +53,7 @@ fn cloud_and_stray_light_are_blind_and_end_nothing(device: Device) {
         "--scene drift --size 384x320 --frames 60 --movers 6 --overcast 12..24 --flooded 40..43",
     );
     let results = device.run("satellites", night.frames());
-    let status = |frame| if (12..24).contains(&frame) || (40..43).contains(&frame) { "blind" } else { "ok" };
+    let status = |frame| if (12..=24).contains(&frame) || (40..=43).contains(&frame) { "blind" } else { "ok" };
     assert_eq!(results.statuses(), (0..60).map(status).collect::<Vec<_>>());
     Score::new(night.path(), &results).assert_good(0);
 }

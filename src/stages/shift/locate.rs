@@ -71,7 +71,12 @@ fn place(shape: Shape, anchors: &[Anchor], sightings: &mut [Sighting], state: &m
     let found = || sightings.iter().filter(|sighting| sighting.found());
     let (agreeing, in_view) =
         (found().count(), sightings.iter().filter(|sighting| sighting.in_view != 0).count());
-    let share = if agreeing >= QUORUM { 4 } else { 2 };
+    // A few that agree are less likely to be an accident where the field was expected than where it was sought.
+    let share = match agreeing {
+        QUORUM.. => 4,
+        3.. if state.cue.hinted == 0 => 3,
+        _ => 2,
+    };
     if agreeing < 2 || share * agreeing <= in_view {
         return Verdict::LOST;
     }
