@@ -42,6 +42,7 @@ lint: $(TOOLS)
 	cargo clippy --locked --all-targets -- -D warnings
 	RUSTDOCFLAGS="-D warnings -A rustdoc::private_intra_doc_links" \
 		cargo doc $(CARGO_FLAGS) --no-deps --document-private-items
+	$(VENV)/bin/clang-format --dry-run --Werror kernels/*.cu kernels/*.cuh kernels/*/*.cuh
 	$(VENV)/bin/ruff check --no-cache scripts
 	$(VENV)/bin/ruff format --no-cache --check scripts
 	$(VENV)/bin/mypy --strict --cache-dir target/mypy scripts

@@ -10,7 +10,8 @@ constexpr float SINC_WINDOW = 4.5f;
 enum Way { BEND, STRAIGHTEN };
 
 DEVICE void terms_at(const Frame& frame, float2 pixel, float (&terms)[TERMS]) {
-    float x = (pixel.x + 0.5f) * __fdividef(2, frame.width) - 1, y = (pixel.y + 0.5f) * __fdividef(2, frame.height) - 1;
+    float x = (pixel.x + 0.5f) * __fdividef(2, frame.width) - 1,
+          y = (pixel.y + 0.5f) * __fdividef(2, frame.height) - 1;
     float all[] = {1, x, y, x * x, x * y, y * y, x * x * x, x * x * y, x * y * y, y * y * y};
     for (int term = 0; term < TERMS; term++) terms[term] = all[term];
 }
@@ -55,12 +56,14 @@ DEVICE float sample(const Frame& frame, Read read, float2 place) {
     for (int j = 0; j < SINC_TAPS; j++) {
         float along = 0;
         int y = clamp(top + j, 0, frame.height - 1);
-        for (int i = 0; i < SINC_TAPS; i++) along += across[i] * or_zero(read(clamp(left + i, 0, frame.width - 1), y));
+        for (int i = 0; i < SINC_TAPS; i++)
+            along += across[i] * or_zero(read(clamp(left + i, 0, frame.width - 1), y));
         sum += down[j] * along;
     }
     return sum;
 }
 
 DEVICE float resampled(const Frame& frame, const float* image, Way way, int x, int y) {
-    return sample(frame, [&](int u, int v) { return __ldg(image + v * frame.width + u); }, source_of(frame, way, x, y));
+    return sample(
+        frame, [&](int u, int v) { return __ldg(image + v * frame.width + u); }, source_of(frame, way, x, y));
 }

@@ -10,7 +10,8 @@ struct Calibrate {
 KERNEL calibrate(Frame frame, Calibrate stage) {
     int pixel = global_thread();
     if (frame.halted() || pixel >= frame.width * frame.height) return;
-    int left = stage.left + pixel % frame.width * stage.bin, top = stage.top + pixel / frame.width * stage.bin;
+    int left = stage.left + pixel % frame.width * stage.bin,
+        top = stage.top + pixel / frame.width * stage.bin;
     float sum = 0, known = 0;
     for (int y = top; y < top + stage.bin; y++) {
         for (int x = left; x < left + stage.bin; x++) {

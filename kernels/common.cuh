@@ -159,7 +159,9 @@ struct Plane {
         return __ldg(pixels + clamp(y, 0, height - 1) * width + clamp(x, 0, width - 1));
     }
 
-    DEVICE float at_or_blank(int x, int y) const { return holds(x, y) ? __ldg(pixels + y * width + x) : blank(); }
+    DEVICE float at_or_blank(int x, int y) const {
+        return holds(x, y) ? __ldg(pixels + y * width + x) : blank();
+    }
 
     // What a pixel's neighbours say that it should be.
     DEVICE float estimate(int x, int y) const {
@@ -230,7 +232,8 @@ struct MeshStrip {
     int top, first;
     Cell rows[3];
 
-    DEVICE MeshStrip(const Mesh& mesh, int x, int top) : down(mesh.down), top(top), first(down.locate(top).before) {
+    DEVICE MeshStrip(const Mesh& mesh, int x, int top)
+        : down(mesh.down), top(top), first(down.locate(top).before) {
         Between column = mesh.across.locate(x);
         for (int n = 0; n < 3; n++) rows[n] = mesh.along(column, min(first + n, down.cells - 1));
     }
@@ -254,13 +257,15 @@ DEVICE void for_each_in_square(Visit visit) {
 // Every lane gets the sum.
 template <class T>
 DEVICE T warp_sum(T value) {
-    for (int distance = WARP / 2; distance > 0; distance /= 2) value += __shfl_xor_sync(ALL_LANES, value, distance);
+    for (int distance = WARP / 2; distance > 0; distance /= 2)
+        value += __shfl_xor_sync(ALL_LANES, value, distance);
     return value;
 }
 
 // Every lane gets the largest; blanks don't count.
 DEVICE float warp_max(float value) {
-    for (int distance = WARP / 2; distance > 0; distance /= 2) value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, distance));
+    for (int distance = WARP / 2; distance > 0; distance /= 2)
+        value = fmaxf(value, __shfl_xor_sync(ALL_LANES, value, distance));
     return value;
 }
 
@@ -283,7 +288,11 @@ DEVICE void block_sums(float (&values)[N]) {
 // It is settled bit by bit, with one counting barrier each. Every thread must call it, and gets it.
 DEVICE float block_median(float value) {
     constexpr u32 SIGN = 0x80000000;
-    u32 bits = __float_as_uint(value), ordered = isnan(value) ? ~0u : bits & SIGN ? ~bits : bits | SIGN, median = 0;
+    u32 bits = __float_as_uint(value),
+        ordered = isnan(value)  ? ~0u
+                  : bits & SIGN ? ~bits
+                                : bits | SIGN,
+        median = 0;
     int rank = __syncthreads_count(!isnan(value)) / 2;
 #pragma unroll
     for (u32 bit = SIGN; bit; bit >>= 1) {
@@ -323,7 +332,8 @@ DEVICE bool solve(double* rows, int n) {
     bool finite = true;
     for (int k = 0; k < ROWS; k++) {
         int row = first + k;
-        if (column == n && row < n) finite &= isfinite(rows[row * stride + n] = mine[k] / rows[row * stride + row]);
+        if (column == n && row < n)
+            finite &= isfinite(rows[row * stride + n] = mine[k] / rows[row * stride + row]);
     }
     return __syncthreads_and(finite);
 }

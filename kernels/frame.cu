@@ -44,9 +44,12 @@ DEVICE float4 convert(const Arrival& arrival, int group) {
     switch (arrival.sample) {
         case U8: return convert<uchar4>(arrival, group, widen);
         case U16: return convert<ushort4>(arrival, group, widen);
-        case I16_BIG_ENDIAN: return convert<ushort4>(arrival, group, [](u16 s) { return int(short(s << 8 | s >> 8)); });
+        case I16_BIG_ENDIAN:
+            return convert<ushort4>(arrival, group, [](u16 s) { return int(short(s << 8 | s >> 8)); });
         case F32: return convert<float4>(arrival, group, [](float sample) { return sample; });
-        default: return convert<uint4>(arrival, group, [](u32 s) { return __uint_as_float(__byte_perm(s, 0, 0x0123)); });
+        default:
+            return convert<uint4>(arrival, group,
+                                  [](u32 s) { return __uint_as_float(__byte_perm(s, 0, 0x0123)); });
     }
 }
 
@@ -75,9 +78,11 @@ KERNEL frame_arrive(Frame frame, Arrival arrival) {
 // are downloaded.
 KERNEL frame_depart(Frame frame, Departure departure) {
     u32 me = global_thread(), threads = gridDim.x * blockDim.x;
-    if (me < sizeof(State) / 4) reinterpret_cast<u32*>(departure.state)[me] = reinterpret_cast<u32*>(frame.state)[me];
+    if (me < sizeof(State) / 4)
+        reinterpret_cast<u32*>(departure.state)[me] = reinterpret_cast<u32*>(frame.state)[me];
     Detection* list = reinterpret_cast<Detection*>(departure.state + 1);
-    for (u32 n = me; n < min(frame.state->peaks, departure.limit); n += threads) list[n] = frame.detections[n];
+    for (u32 n = me; n < min(frame.state->peaks, departure.limit); n += threads)
+        list[n] = frame.detections[n];
     u32 groups = departure.pixels / SAMPLES;
     for (u32 n = me; n < groups; n += threads) {
         reinterpret_cast<float4*>(departure.image)[n] = reinterpret_cast<float4*>(frame.image)[n];

@@ -32,15 +32,18 @@ KERNEL mesh_measure(Frame frame, Measurement job) {
     const Mesh& mesh = job.mesh;
     int cell = global_thread() / WARP;
     if (frame.halted() || cell >= mesh.across.cells * mesh.down.cells) return;
-    int left = mesh.across.first_pixel(cell % mesh.across.cells), top = mesh.down.first_pixel(cell / mesh.across.cells);
+    int left = mesh.across.first_pixel(cell % mesh.across.cells),
+        top = mesh.down.first_pixel(cell / mesh.across.cells);
     Plane image = frame.plane(job.image);
     // Every second row is plenty for a rough sky, and for significances, which are smooth.
     int step = job.subject == RESIDUAL ? 1 : 2;
     float pixels[CELL];
 #pragma unroll
-    for (int row = 0; row < CELL; row++) pixels[row] = row & (step - 1) ? blank() : image.at_or_blank(left + lane(), top + row);
+    for (int row = 0; row < CELL; row++)
+        pixels[row] = row & (step - 1) ? blank() : image.at_or_blank(left + lane(), top + row);
 
-    float sample = image.at(left + lane() % min(frame.width, CELL), top + lane() * 13 % CELL % min(frame.height, CELL) / step * step);
+    float sample = image.at(left + lane() % min(frame.width, CELL),
+                            top + lane() * 13 % CELL % min(frame.height, CELL) / step * step);
     int known = __popc(__ballot_sync(ALL_LANES, !isnan(sample)));
     float level = warp_ranked(sample, known / 2);
     float floor = fmaxf(job.floor(frame), RESOLUTION * fabsf(level));
@@ -57,14 +60,16 @@ KERNEL mesh_measure(Frame frame, Measurement job) {
         level += mean * noise;
         noise = fmaxf(noise * sqrtf(warp_sum(squares) / count - mean * mean) / CLIPPED_SIGMA, floor);
     }
-    if (lane() == 0) mesh.measured[cell] = known < LEAST_SAMPLES ? Cell{blank(), blank()} : Cell{level, noise};
+    if (lane() == 0)
+        mesh.measured[cell] = known < LEAST_SAMPLES ? Cell{blank(), blank()} : Cell{level, noise};
 }
 
 DEVICE float median_level_around(const Mesh& mesh, int column, int row) {
     float levels[9], median = blank();
     int known = 0;
     for (int n = 0; n < 9; n++) {
-        int i = clamp(column + n % 3 - 1, 0, mesh.across.cells - 1), j = clamp(row + n / 3 - 1, 0, mesh.down.cells - 1);
+        int i = clamp(column + n % 3 - 1, 0, mesh.across.cells - 1),
+            j = clamp(row + n / 3 - 1, 0, mesh.down.cells - 1);
         levels[n] = mesh.measured[j * mesh.across.cells + i].level;
         known += !isnan(levels[n]);
     }
@@ -81,7 +86,8 @@ KERNEL mesh_finish(Frame frame, Measurement job) {
     if (frame.halted()) return;
     const Mesh& mesh = job.mesh;
     int cells = mesh.across.cells * mesh.down.cells, count = min(cells, SUMMARY_CELLS), me = threadIdx.x;
-    Cell sample = me < count ? mesh.measured[usize(me) * cells / count + me * 7 % (cells / count)] : Cell{blank(), blank()};
+    Cell sample = me < count ? mesh.measured[usize(me) * cells / count + me * 7 % (cells / count)]
+                             : Cell{blank(), blank()};
     Cell typical = {block_median(sample.level), block_median(sample.noise)};
     if (isnan(typical.level)) typical = {0, job.floor(frame)};
 
@@ -91,7 +97,8 @@ KERNEL mesh_finish(Frame frame, Measurement job) {
     if (job.subject == SKY || isnan(cell.level)) {
         cell.level = median_level_around(mesh, index % mesh.across.cells, index / mesh.across.cells);
     }
-    mesh.cells[index] = {isnan(cell.level) ? typical.level : cell.level, isnan(cell.noise) ? typical.noise : cell.noise};
+    mesh.cells[index] = {isnan(cell.level) ? typical.level : cell.level,
+                         isnan(cell.noise) ? typical.noise : cell.noise};
     if (index == 0) {
         *mesh.typical = typical;
         if (job.subject == SKY) frame.state->sky = typical.level;

@@ -28,7 +28,9 @@ struct Profile {
         scale = __fdividef(1, warp_sum(lane() <= 2 * radius ? tap(lane() - radius) : 0));
     }
 
-    DEVICE float tap(int distance) const { return scale * __expf(__fdividef(-0.5f * distance * distance, sigma * sigma)); }
+    DEVICE float tap(int distance) const {
+        return scale * __expf(__fdividef(-0.5f * distance * distance, sigma * sigma));
+    }
 };
 
 // Residual times weight, and weight: the two planes that are filtered side by side.
@@ -44,7 +46,8 @@ DEVICE void smooth_strip(const float (&taps)[REACH + 1], Read read, Pair (&sums)
 #pragma unroll
         for (int j = 0; j < STRIP; j++) {
             int distance = abs(n - REACH - j);
-            if (distance <= REACH) sums[j].x += taps[distance] * value.x, sums[j].y += square(taps[distance]) * value.y;
+            if (distance <= REACH)
+                sums[j].x += taps[distance] * value.x, sums[j].y += square(taps[distance]) * value.y;
         }
     }
 }
@@ -61,7 +64,8 @@ DEVICE void score_tile(const Frame& frame, const Detect& stage, const Profile& p
     for_each_in_square<SIDE>([&](int i, int j) {
         int x = tile.left + i - REACH, y = tile.top + j - REACH;
         float weight = or_zero(frame.plane(frame.weight).at_or_blank(x, y));
-        input[j * STRIDE + i] = {weight * or_zero(frame.plane(frame.image).at_or_blank(x, y)) * per_sigma, weight};
+        input[j * STRIDE + i] = {weight * or_zero(frame.plane(frame.image).at_or_blank(x, y)) * per_sigma,
+                                 weight};
     });
     __syncthreads();
     for (int item = threadIdx.x; item < SIDE * (TILE / STRIP); item += THREADS) {
@@ -74,7 +78,8 @@ DEVICE void score_tile(const Frame& frame, const Detect& stage, const Profile& p
     smooth_strip<REACH>(taps, [&](int n) { return smoothed[lane() * STRIDE + warp() * STRIP + n]; }, sums);
     float* scores = reinterpret_cast<float*>(input);
     for (int i = 0; i < STRIP; i++) {
-        scores[lane() * STRIDE + warp() * STRIP + i] = sums[i].y > 0 ? sums[i].x * rsqrtf(sums[i].y) : blank();
+        scores[lane() * STRIDE + warp() * STRIP + i] =
+            sums[i].y > 0 ? sums[i].x * rsqrtf(sums[i].y) : blank();
     }
     __syncthreads();
     for (int j = 0; j < STRIP && tile.x < frame.width && tile.y + j < frame.height; j++) {

@@ -22,7 +22,12 @@ struct Peak {
     float height, scatter;
 
     DEVICE Peak(const Frame& frame, const Detect& stage, int x, int y)
-        : frame(frame), stage(stage), profile(frame.state->star_sigma), x(x), y(y), height(score(0, 0)),
+        : frame(frame),
+          stage(stage),
+          profile(frame.state->star_sigma),
+          x(x),
+          y(y),
+          height(score(0, 0)),
           scatter(fmaxf(stage.scatter.typical->noise, LOCAL_SHARE * stage.scatter.at(x, y).noise)) {}
 
     DEVICE float score(int dx, int dy) const { return frame.plane(stage.score).at(x + dx, y + dy); }
@@ -42,11 +47,14 @@ struct Peak {
         near(profile.radius, [&](int dx, int dy, int pixel) {
             float other = stage.score[pixel];
             bool higher = other > height || (other == height && pixel < y * frame.width + x);
-            bool trough = other < -depth && fminf(frame.weight[pixel], frame.weight[y * frame.width + x]) < STAR_WEIGHT;
+            bool trough =
+                other < -depth && fminf(frame.weight[pixel], frame.weight[y * frame.width + x]) < STAR_WEIGHT;
             refuted |= trough || (higher && max(abs(dx), abs(dy)) <= SEPARATION);
         });
         float sharpest = fmaxf(SHARPNESS_MARGIN / (sqrtf(PI) * profile.sigma), 1) * height + SHARPNESS_NOISE;
-        near(1, [&](int, int, int pixel) { refuted |= frame.image[pixel] / frame.state->noise * sqrtf(frame.weight[pixel]) > sharpest; });
+        near(1, [&](int, int, int pixel) {
+            refuted |= frame.image[pixel] / frame.state->noise * sqrtf(frame.weight[pixel]) > sharpest;
+        });
         return !__any_sync(ALL_LANES, refuted);
     }
 
@@ -59,25 +67,31 @@ struct Peak {
 
     DEVICE Detection measure() const {
         float information = 0;
-        near(profile.radius, [&](int dx, int dy, int pixel) { information += square(profile.tap(dx) * profile.tap(dy)) * frame.weight[pixel]; });
+        near(profile.radius, [&](int dx, int dy, int pixel) {
+            information += square(profile.tap(dx) * profile.tap(dy)) * frame.weight[pixel];
+        });
         float2 across = vertex(score(-1, 0), score(1, 0)), down = vertex(score(0, -1), score(0, 1));
         float per_score = frame.state->noise * rsqrtf(warp_sum(information));
         Tracer tracer = {frame.plane(stage.score), profile.sigma};
         Segment line = stage.streaks ? tracer.trace(x + across.x, y + down.x, scatter) : Segment{};
-        if (line.significance == 0) return {x + across.x, y + down.x, (height + across.y + down.y) * per_score, height / scatter};
+        if (line.significance == 0)
+            return {x + across.x, y + down.x, (height + across.y + down.y) * per_score, height / scatter};
         float flux = line.significance * sqrtf(tracer.stretch(2 * line.reach)) * per_score;
-        return {line.x, line.y, flux, line.significance / scatter, {line.reach * line.dx, line.reach * line.dy}};
+        return {
+            line.x, line.y, flux, line.significance / scatter, {line.reach * line.dx, line.reach * line.dy}};
     }
 
     // Overlapping masks store the same byte, so their order does not matter.
     DEVICE void mask(const Detection& found) const {
         float radius = fminf(1 + MASK_MARGIN * profile.sigma * sqrtf(2 * logf(found.snr)), LARGEST_MASK);
         auto [rx, ry] = found.reach;
-        int left = ceilf(found.x - fabsf(rx) - radius), columns = int(found.x + fabsf(rx) + radius) - left + 1;
+        int left = ceilf(found.x - fabsf(rx) - radius),
+            columns = int(found.x + fabsf(rx) + radius) - left + 1;
         int top = ceilf(found.y - fabsf(ry) - radius), rows = int(found.y + fabsf(ry) + radius) - top + 1;
         for (int n = lane(); n < columns * rows; n += WARP) {
             int u = left + n % columns, v = top + n / columns;
-            float dx = u - found.x, dy = v - found.y, along = clamp(or_zero((dx * rx + dy * ry) / (rx * rx + ry * ry)), -1.f, 1.f);
+            float dx = u - found.x, dy = v - found.y,
+                  along = clamp(or_zero((dx * rx + dy * ry) / (rx * rx + ry * ry)), -1.f, 1.f);
             bool lit = square(dx - along * rx) + square(dy - along * ry) <= radius * radius;
             if (lit && frame.plane(nullptr).holds(u, v)) frame.mask[v * frame.width + u] = 1;
         }
@@ -96,10 +110,12 @@ KERNEL detect_peaks(Frame frame, Detect stage) {
     for (int j = 0; j < STRIP; j++) {
         int y = tile.y + j;
         // Only the highest of a run of bright pixels can be a peak.
-        bool beaten = __shfl_up_sync(ALL_LANES, scores[j], 1) > scores[j] | __shfl_down_sync(ALL_LANES, scores[j], 1) > scores[j];
+        bool beaten = __shfl_up_sync(ALL_LANES, scores[j], 1) > scores[j] |
+                      __shfl_down_sync(ALL_LANES, scores[j], 1) > scores[j];
         u32 peaks = __ballot_sync(ALL_LANES, scores[j] >= least && !beaten);
         for (u32 left = peaks; left; left &= left - 1) {
-            if (!Peak(frame, stage, tile.left + lowest_bit(left), y).is_real()) peaks ^= 1u << lowest_bit(left);
+            if (!Peak(frame, stage, tile.left + lowest_bit(left), y).is_real())
+                peaks ^= 1u << lowest_bit(left);
         }
         if (lane() > 0 || y >= frame.height) continue;
         stage.peak_bits[y * words_per_row(frame) + tile.left / WARP] = peaks;
@@ -123,7 +139,9 @@ KERNEL detect_list(Frame frame, Detect stage) {
         for (u32 lanes = __ballot_sync(ALL_LANES, mine); lanes; lanes &= lanes - 1) {
             u32 bits = __shfl_sync(ALL_LANES, mine, lowest_bit(lanes));
             for (; bits && place < stage.limit; bits &= bits - 1, place++) {
-                if (lane() == 0) stage.places[place] = y * frame.width + (first + lowest_bit(lanes)) * WARP + lowest_bit(bits);
+                if (lane() == 0)
+                    stage.places[place] =
+                        y * frame.width + (first + lowest_bit(lanes)) * WARP + lowest_bit(bits);
             }
         }
     }
@@ -132,7 +150,8 @@ KERNEL detect_list(Frame frame, Detect stage) {
 // Any grid; a warp takes one detection at a time.
 KERNEL detect_measure(Frame frame, Detect stage) {
     if (frame.halted()) return;
-    for (u32 n = global_thread() / WARP; n < min(frame.state->peaks, stage.limit); n += gridDim.x * blockDim.x / WARP) {
+    for (u32 n = global_thread() / WARP; n < min(frame.state->peaks, stage.limit);
+         n += gridDim.x * blockDim.x / WARP) {
         Peak peak(frame, stage, stage.places[n] % frame.width, stage.places[n] / frame.width);
         Detection found = peak.measure();
         if (lane() == 0) frame.detections[n] = found;

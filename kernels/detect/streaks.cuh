@@ -25,7 +25,8 @@ struct Segment {
 DEVICE Segment most_significant(Segment mine) {
     u32 winners = __ballot_sync(ALL_LANES, mine.significance == warp_max(mine.significance));
     auto winning = [&](float value) { return __shfl_sync(ALL_LANES, value, max(lowest_bit(winners), 0)); };
-    return {winning(mine.x), winning(mine.y), winning(mine.dx), winning(mine.dy), winning(mine.reach), winning(mine.significance)};
+    return {winning(mine.x),  winning(mine.y),     winning(mine.dx),
+            winning(mine.dy), winning(mine.reach), winning(mine.significance)};
 }
 
 struct Tracer {
@@ -40,10 +41,14 @@ struct Tracer {
         return score.holds(left, top, 2) ? or_zero(value) : 0;
     }
 
-    DEVICE float stretch(float length) const { return sqrtf(1 + square(__fdividef(length, 2 * sqrtf(PI) * sigma))); }
+    DEVICE float stretch(float length) const {
+        return sqrtf(1 + square(__fdividef(length, 2 * sqrtf(PI) * sigma)));
+    }
 
     DEVICE Segment best_stretch(float x, float y, float dx, float dy, int steps, float stride) const {
-        auto significance = [&](float sum, int count) { return __fdividef(sum, count + 1) * sqrtf(stretch(count * stride)); };
+        auto significance = [&](float sum, int count) {
+            return __fdividef(sum, count + 1) * sqrtf(stretch(count * stride));
+        };
         float middle = sample(x, y), sums[2] = {}, best = 0;
         int ends[2] = {};
 #pragma unroll
@@ -65,18 +70,21 @@ struct Tracer {
     DEVICE Segment refined(Segment line, float nudge) const {
         int trial = min(lane(), NUDGES * NUDGES - 1);
         float lever = fmaxf(line.reach, 2 * sigma);
-        float back = (trial % NUDGES - NUDGES / 2) * nudge * sigma, front = (trial / NUDGES - NUDGES / 2) * nudge * sigma;
+        float back = (trial % NUDGES - NUDGES / 2) * nudge * sigma,
+              front = (trial / NUDGES - NUDGES / 2) * nudge * sigma;
         float aside = 0.5f * (front + back), turn = 0.5f * (front - back) / lever, length = hypotf(turn, 1);
         float dx = (line.dx - line.dy * turn) / length, dy = (line.dy + line.dx * turn) / length;
         int steps = fminf(2 * lever + 4, LONGEST_REACH);
-        return most_significant(best_stretch(line.x - line.dy * aside, line.y + line.dx * aside, dx, dy, steps, 1));
+        return most_significant(
+            best_stretch(line.x - line.dy * aside, line.y + line.dx * aside, dx, dy, steps, 1));
     }
 
     // The image's mean over this share of a segment, moved sideways by this many filter sigmas.
     DEVICE float mean_along(Segment line, float aside, float share) const {
         float x = line.x - aside * sigma * line.dy, y = line.y + aside * sigma * line.dx, sum = 0;
         int steps = share * line.reach + 0.25f;
-        for (int step = lane() - steps; step <= steps; step += WARP) sum += sample(x + step * line.dx, y + step * line.dy);
+        for (int step = lane() - steps; step <= steps; step += WARP)
+            sum += sample(x + step * line.dx, y + step * line.dy);
         return warp_sum(sum) / (2 * steps + 1);
     }
 

@@ -24,15 +24,18 @@ DEVICE constexpr int terms_of(int degree) { return (degree + 1) * (degree + 2) /
 // For one thread. Every loop has fixed bounds, so the matrix stays in registers.
 DEVICE void solve_nested(const float (&shared_sums)[COLUMNS][COLUMNS], int anchors, Motion& motion) {
     float sums[TERMS][COLUMNS], inverses[TERMS], explained[TERMS + 1] = {};
-    float total_weight = shared_sums[0][0], squares = shared_sums[TERMS][TERMS] + shared_sums[TERMS + 1][TERMS + 1];
+    float total_weight = shared_sums[0][0],
+          squares = shared_sums[TERMS][TERMS] + shared_sums[TERMS + 1][TERMS + 1];
 #pragma unroll
     for (int term = 0; term < TERMS; term++) {
 #pragma unroll
         for (int column = term; column < COLUMNS; column++) {
             sums[term][column] = shared_sums[term][column];
 #pragma unroll
-            for (int above = 0; above < term; above++) sums[term][column] -= sums[above][term] * sums[above][column];
-            if (column == term) inverses[term] = rsqrtf(fmaxf(sums[term][term] + (term > 0 ? BEND_STIFFNESS : 0), 1e-37f));
+            for (int above = 0; above < term; above++)
+                sums[term][column] -= sums[above][term] * sums[above][column];
+            if (column == term)
+                inverses[term] = rsqrtf(fmaxf(sums[term][term] + (term > 0 ? BEND_STIFFNESS : 0), 1e-37f));
             sums[term][column] *= inverses[term];
         }
         explained[term + 1] = explained[term] + square(sums[term][TERMS]) + square(sums[term][TERMS + 1]);
@@ -44,7 +47,8 @@ DEVICE void solve_nested(const float (&shared_sums)[COLUMNS][COLUMNS], int ancho
     for (int degree = 1; degree <= 3; degree++) {
         int more = terms_of(degree);
         float gained = explained[more] - so_far, left = squares - explained[more];
-        bool needed = gained > square(LEAST_BEND) * total_weight && gained * (anchors - more) > LEAST_BEND_RATIO * left * (more - terms);
+        bool needed = gained > square(LEAST_BEND) * total_weight &&
+                      gained * (anchors - more) > LEAST_BEND_RATIO * left * (more - terms);
         if (anchors >= 2 * more + 2 && (needed || degree <= motion.bend.degree)) {
             terms = more, so_far = explained[more], motion.bend.degree = max(int(motion.bend.degree), degree);
         }
@@ -69,10 +73,13 @@ DEVICE void fit_motion(const Frame& frame, int anchors, Sighting& mine, Motion& 
     __shared__ float rows[MAX_ANCHORS][COLUMNS + 1], sums[COLUMNS][COLUMNS];
     int me = threadIdx.x;
     const Anchor& anchor = frame.anchors[me];
-    float2 place = {anchor.corner[0] + PATCH / 2 + mine.offset[0], anchor.corner[1] + PATCH / 2 + mine.offset[1]};
-    float2 bent = bend_at(frame, motion.bend, place), shift = {mine.offset[0] - bent.x, mine.offset[1] - bent.y};
+    float2 place = {anchor.corner[0] + PATCH / 2 + mine.offset[0],
+                    anchor.corner[1] + PATCH / 2 + mine.offset[1]};
+    float2 bent = bend_at(frame, motion.bend, place),
+           shift = {mine.offset[0] - bent.x, mine.offset[1] - bent.y};
     auto median_found = [&](float value) { return block_median(mine.found() ? value : blank()); };
-    float2 centre = {median_found(shift.x), median_found(shift.y)}, away = {shift.x - centre.x, shift.y - centre.y};
+    float2 centre = {median_found(shift.x), median_found(shift.y)},
+           away = {shift.x - centre.x, shift.y - centre.y};
     float distance = hypotf(away.x, away.y);
     if (distance > clamp(AGREEMENT * median_found(distance), LEAST_TOLERANCE, MOST_TOLERANCE)) mine.gain = 0;
 
@@ -97,5 +104,6 @@ DEVICE void fit_motion(const Frame& frame, int anchors, Sighting& mine, Motion& 
 
 DEVICE void agree(const Frame& frame, int anchors, Sighting& mine, Motion& motion) {
 #pragma unroll 1
-    for (int round = 0; round == 0 || (round == 1 && motion.bend.degree > 0); round++) fit_motion(frame, anchors, mine, motion);
+    for (int round = 0; round == 0 || (round == 1 && motion.bend.degree > 0); round++)
+        fit_motion(frame, anchors, mine, motion);
 }

@@ -20,7 +20,8 @@ DEVICE float spline(float t, int tap) {
 
 // This thread's pixel of the patch at an offset.
 DEVICE float smoothed(const Window& window, float dx, float dy) {
-    int left = BORDER - 1 + int(floorf(dx)) + threadIdx.x % PATCH, top = BORDER - 1 + int(floorf(dy)) + threadIdx.x / PATCH;
+    int left = BORDER - 1 + int(floorf(dx)) + threadIdx.x % PATCH,
+        top = BORDER - 1 + int(floorf(dy)) + threadIdx.x / PATCH;
     float sum = 0;
     for (int j = 0; j < 4; j++) {
         float row = 0;
@@ -37,7 +38,8 @@ DEVICE float likeness(float product, float sum, float squares) {
 // All threads see the same sums, so they all take the same branches.
 DEVICE Sighting refine(const Anchor& anchor, const Window& window, float dx, float dy, float noise) {
     int me = threadIdx.x;
-    float probes[] = {anchor.gain[me], anchor.offset[0][me], anchor.offset[1][me], anchor.blur[me], anchor.shape[me]};
+    float probes[] = {anchor.gain[me], anchor.offset[0][me], anchor.offset[1][me], anchor.blur[me],
+                      anchor.shape[me]};
     for (int step = 0; step < MOST_STEPS; step++) {
         float pixel = smoothed(window, dx, dy), sums[7];
         for (int n = 0; n < 5; n++) sums[n] = probes[n] * pixel;
@@ -48,7 +50,8 @@ DEVICE Sighting refine(const Anchor& anchor, const Window& window, float dx, flo
         dx = clamp(dx + clamp(along_x / gain, -1.f, 1.f), -REACH, REACH);
         dy = clamp(dy + clamp(along_y / gain, -1.f, 1.f), -REACH, REACH);
         if (fabsf(along_x / gain) < SETTLED && fabsf(along_y / gain) < SETTLED) {
-            if (likeness(product, sum, squares) > LEAST_LIKENESS) return {{dx, dy}, gain * noise, blur / gain, 1};
+            if (likeness(product, sum, squares) > LEAST_LIKENESS)
+                return {{dx, dy}, gain * noise, blur / gain, 1};
             break;
         }
     }
@@ -68,11 +71,13 @@ DEVICE int2 best_match(const Anchor& anchor, const Window& window) {
         float product = 0, sum = 0, squares = 0;
 #pragma unroll 16
         for (int n = 0; n < PATCH * PATCH; n++) {
-            float pixel = window[BORDER - SEARCH + me / SIDE + n / PATCH][BORDER - SEARCH + me % SIDE + n % PATCH];
+            float pixel =
+                window[BORDER - SEARCH + me / SIDE + n / PATCH][BORDER - SEARCH + me % SIDE + n % PATCH];
             product += shape[n] * pixel, sum += pixel, squares += pixel * pixel;
         }
         // Positive floats order as their bits do, and the low word breaks ties toward the first place.
-        atomicMax(&best, usize(__float_as_uint(fmaxf(likeness(product, sum, squares), 0))) << 32 | (THREADS - me));
+        atomicMax(&best,
+                  usize(__float_as_uint(fmaxf(likeness(product, sum, squares), 0))) << 32 | (THREADS - me));
     }
     __syncthreads();
     int winner = THREADS - u32(best);
@@ -84,8 +89,10 @@ KERNEL shift_follow(Frame frame, Shift) {
     const State& state = *frame.state;
     if (frame.halted() || blockIdx.x >= state.cue.reference.anchors) return;
     const Anchor& anchor = frame.anchors[blockIdx.x];
-    float dx = expected_pose(state, 0) - state.cue.reference.pose[0], dy = expected_pose(state, 1) - state.cue.reference.pose[1];
-    float2 bent = bend_at(frame, expected_bend(state), {anchor.corner[0] + PATCH / 2 + dx, anchor.corner[1] + PATCH / 2 + dy});
+    float dx = expected_pose(state, 0) - state.cue.reference.pose[0],
+          dy = expected_pose(state, 1) - state.cue.reference.pose[1];
+    float2 bent = bend_at(frame, expected_bend(state),
+                          {anchor.corner[0] + PATCH / 2 + dx, anchor.corner[1] + PATCH / 2 + dy});
     dx += bent.x, dy += bent.y;
     int left = anchor.corner[0] + __float2int_rn(dx), top = anchor.corner[1] + __float2int_rn(dy);
     Plane image = frame.plane(frame.image);

@@ -24,14 +24,16 @@ KERNEL shift_hot_pixels(Frame frame, Shift stage) {
     for (int j = 0; j < STRIP + 2; j++) {
         for (int i = 0; i < 3; i++) near[j][i] = frame.plane(frame.image).at(tile.x + i - 1, tile.y + j - 1);
     }
-    for (int j = 0; j < STRIP; j++) evidence[j] = stage.evidence[min(tile.y + j, frame.height - 1) * frame.width + tile.x];
+    for (int j = 0; j < STRIP; j++)
+        evidence[j] = stage.evidence[min(tile.y + j, frame.height - 1) * frame.width + tile.x];
 #pragma unroll
     for (int j = 0; j < STRIP; j++) {
         const float *above = near[j], *row = near[j + 1], *below = near[j + 2];
         float centre = row[1], side = middle_two(above[1], row[0], row[2], below[1]);
         float corner = middle_two(above[0], above[2], below[0], below[2]);
         bool summit = centre >= above[1] && centre >= row[0] && centre >= row[2] && centre >= below[1];
-        bool spike = summit && side - corner < most_spread * (centre - corner) && centre - side > least_height;
+        bool spike =
+            summit && side - corner < most_spread * (centre - corner) && centre - side > least_height;
         bool hidden = evidence[j] > HOT && fabsf(side - corner) > least_height;
         u32 after = (evidence[j] * (256 - lesson) + (spike ? 255 : hidden ? evidence[j] : 0) * lesson) >> 8;
         if (tile.y + j >= frame.height) break;

@@ -22,7 +22,9 @@ DEVICE double expected_pose(const State& state, int axis) {
     return state.pose[axis] + fmaxf(fminf(a, b), fminf(fmaxf(a, b), c));
 }
 
-DEVICE const Bend& expected_bend(const State& state) { return state.cue.hinted ? state.cue.bend_hint : state.bend; }
+DEVICE const Bend& expected_bend(const State& state) {
+    return state.cue.hinted ? state.cue.bend_hint : state.bend;
+}
 
 DEVICE float adapted(float usual, float now, bool blind) {
     float limit = blind ? BLIND_RATE * usual : infinity();
@@ -41,8 +43,10 @@ DEVICE Verdict place(const Frame& frame, State& state, const Reference& referenc
     int in_view = __syncthreads_count(mine.in_view), agreeing = __syncthreads_count(mine.found());
     int share = agreeing >= QUORUM ? 4 : agreeing >= 3 && !state.cue.hinted ? 3 : 2;
     if (agreeing < 2 || share * agreeing <= in_view) return LOST;
-    float gain = block_median(mine.found() ? mine.gain : blank()), blur = block_median(mine.found() ? mine.blur : blank());
-    float2 corner = bend_at(frame, motion.bend, {float(me % 2 * frame.width), float(me / 2 % 2 * frame.height)});
+    float gain = block_median(mine.found() ? mine.gain : blank()),
+          blur = block_median(mine.found() ? mine.blur : blank());
+    float2 corner =
+        bend_at(frame, motion.bend, {float(me % 2 * frame.width), float(me / 2 % 2 * frame.height)});
     bool bent = __syncthreads_or(hypotf(corner.x, corner.y) > MOST_BEND);
     if (me > 0) return CLEAR;
 

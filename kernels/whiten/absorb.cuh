@@ -11,22 +11,27 @@ struct Intake {
 
     DEVICE static Intake load(const Frame& frame, const Whiten& stage, const Ring& ring, int x, int y) {
         x = min(x, frame.width - 1), y = min(y, frame.height - 1);
-        return {__ldg(stage.input + y * frame.width + x), __ldg(frame.mask + y * frame.width + x), stage.held[ring.cell(x, y)]};
+        return {__ldg(stage.input + y * frame.width + x), __ldg(frame.mask + y * frame.width + x),
+                stage.held[ring.cell(x, y)]};
     }
 
     // The pixel less its sky, with the prediction in its place if it is excluded.
-    DEVICE float clean(const Frame& frame, const Whiten& stage, const Ring& ring, int x, int y, float sky) const {
+    DEVICE float clean(const Frame& frame, const Whiten& stage, const Ring& ring, int x, int y,
+                       float sky) const {
         float value = (isnan(pixel) ? frame.plane(stage.input).estimate(x, y) : pixel) - sky;
         if (stage.pass != SEARCH_PASS || !(masked | held)) return value;
         int now_held = stage.held[ring.cell(x, y)] = masked ? min(held + 1, 255) : 0;
         float least = frame.state->cue.opening >= 0 ? 0 : -infinity();
-        return masked && now_held <= stage.hold ? value - fmaxf(or_zero(frame.image[y * frame.width + x]), least) : value;
+        return masked && now_held <= stage.hold
+                   ? value - fmaxf(or_zero(frame.image[y * frame.width + x]), least)
+                   : value;
     }
 };
 
 // Calls `store(j, value)` for the pixels of a thread's strip that lie within the frame.
 template <class Store>
-DEVICE void clean_strip(const Frame& frame, const Whiten& stage, const Ring& ring, const Tile& tile, Store store) {
+DEVICE void clean_strip(const Frame& frame, const Whiten& stage, const Ring& ring, const Tile& tile,
+                        Store store) {
     Intake intakes[STRIP];
     for (int j = 0; j < STRIP; j++) intakes[j] = Intake::load(frame, stage, ring, tile.x, tile.y + j);
     MeshStrip sky(frame.sky, tile.x, tile.y);
@@ -65,12 +70,13 @@ DEVICE void replace_slot(const Frame& frame, const Whiten& stage, int slot, int 
 
 DEVICE void replace_slot_resampled(const Frame& frame, const Whiten& stage, int slot, Way way, float scale) {
     for_each_tile(frame.width + SLACK, frame.height + SLACK, [&](int tile_index) {
-        replace_slot(frame, stage, slot, tile_index, [&](const Tile& tile, const Ring&, float (&quanta)[STRIP]) {
-            for (int j = 0; j < STRIP; j++) {
-                if (tile.x >= frame.width || tile.y + j >= frame.height) break;
-                quanta[j] = scale * resampled(frame, stage.model, way, tile.x, tile.y + j);
-            }
-        });
+        replace_slot(frame, stage, slot, tile_index,
+                     [&](const Tile& tile, const Ring&, float (&quanta)[STRIP]) {
+                         for (int j = 0; j < STRIP; j++) {
+                             if (tile.x >= frame.width || tile.y + j >= frame.height) break;
+                             quanta[j] = scale * resampled(frame, stage.model, way, tile.x, tile.y + j);
+                         }
+                     });
     });
 }
 
@@ -86,19 +92,23 @@ KERNEL whiten_absorb(Frame frame, Whiten stage) {
     if (frame.bent()) {
         Ring ring(frame, stage);
         Tile tile(ring.width);
-        clean_strip(frame, stage, ring, tile, [&](int j, float value) { stage.model[(tile.y + j) * frame.width + tile.x] = value; });
+        clean_strip(frame, stage, ring, tile,
+                    [&](int j, float value) { stage.model[(tile.y + j) * frame.width + tile.x] = value; });
         return;
     }
     float per_quantum = 1 / frame.state->cue.reference.quantum;
-    replace_slot(frame, stage, recipe.slot, blockIdx.x, [&](const Tile& tile, const Ring& ring, float (&quanta)[STRIP]) {
-        clean_strip(frame, stage, ring, tile, [&](int j, float value) { quanta[j] = value * per_quantum; });
-    });
+    replace_slot(frame, stage, recipe.slot, blockIdx.x,
+                 [&](const Tile& tile, const Ring& ring, float (&quanta)[STRIP]) {
+                     clean_strip(frame, stage, ring, tile,
+                                 [&](int j, float value) { quanta[j] = value * per_quantum; });
+                 });
 }
 
 // Any grid.
 KERNEL whiten_absorb_bent(Frame frame, Whiten stage) {
     if (frame.halted() || !frame.bent()) return;
-    replace_slot_resampled(frame, stage, stage.recipe->slot, STRAIGHTEN, 1 / frame.state->cue.reference.quantum);
+    replace_slot_resampled(frame, stage, stage.recipe->slot, STRAIGHTEN,
+                           1 / frame.state->cue.reference.quantum);
 }
 
 // Tiled. With the next kernel, moves one slot onto the frame that is about to become the reference.
@@ -112,4 +122,6 @@ KERNEL whiten_lift_slot(Frame frame, Whiten stage) {
 }
 
 // Any grid.
-KERNEL whiten_rebase_slot(Frame frame, Whiten stage) { replace_slot_resampled(frame, stage, stage.moved_slot, BEND, 1); }
+KERNEL whiten_rebase_slot(Frame frame, Whiten stage) {
+    replace_slot_resampled(frame, stage, stage.moved_slot, BEND, 1);
+}

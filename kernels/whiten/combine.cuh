@@ -4,7 +4,9 @@
 #include "whiten/ring.cuh"
 
 // For a bent frame it passes through the residual's plane, which is still free, and `whiten_bend`.
-DEVICE float* combined(const Frame& frame, const Whiten& stage) { return frame.bent() ? stage.residual : stage.model; }
+DEVICE float* combined(const Frame& frame, const Whiten& stage) {
+    return frame.bent() ? stage.residual : stage.model;
+}
 
 // In quanta, without the resting slots.
 DEVICE float mean_awake(const Whiten& stage, const Ring& ring, usize cell) {
@@ -22,9 +24,11 @@ KERNEL whiten_mean(Frame frame, Whiten stage) {
     if (frame.halted() || tile.x >= frame.width) return;
     Ring ring(frame, stage);
     float quantum = frame.state->cue.reference.quantum, means[STRIP];
-    for (int j = 0; j < STRIP; j++) means[j] = quantum * mean_awake(stage, ring, ring.cell(tile.x, tile.y + j));
+    for (int j = 0; j < STRIP; j++)
+        means[j] = quantum * mean_awake(stage, ring, ring.cell(tile.x, tile.y + j));
     float* model = combined(frame, stage);
-    for (int j = 0; j < STRIP && tile.y + j < frame.height; j++) model[(tile.y + j) * frame.width + tile.x] = means[j];
+    for (int j = 0; j < STRIP && tile.y + j < frame.height; j++)
+        model[(tile.y + j) * frame.width + tile.x] = means[j];
 }
 
 // Tiled. Reads every slot. One that is blank at a pixel takes the others' mean there.
@@ -40,7 +44,8 @@ KERNEL whiten_weighted(Frame frame, Whiten stage) {
             int value = stage.slots[slot * ring.cells() + cell];
             if (stage.recipe->uses(slot)) sum += stage.recipe->weights[slot] * (value == 0 ? mean : value);
         }
-        combined(frame, stage)[y * frame.width + tile.x] = isnan(mean) ? blank() : frame.state->cue.reference.quantum * sum;
+        combined(frame, stage)[y * frame.width + tile.x] =
+            isnan(mean) ? blank() : frame.state->cue.reference.quantum * sum;
     }
 }
 
@@ -75,13 +80,15 @@ KERNEL whiten_median(Frame frame, Whiten stage) {
         if (!recipe.uses(slot)) continue;
         __syncthreads();
         for_each_in_square<SIDE>([&](int i, int j) {
-            int x = clamp(tile.left + i - RADIUS, 0, frame.width - 1), y = clamp(tile.top + j - RADIUS, 0, frame.height - 1);
+            int x = clamp(tile.left + i - RADIUS, 0, frame.width - 1),
+                y = clamp(tile.top + j - RADIUS, 0, frame.height - 1);
             stored[j][i] = stage.slots[slot * ring.cells() + ring.cell(x, y)];
         });
         __syncthreads();
         float rows[STRIP + 2 * RADIUS] = {};
         for (int j = 0; j < STRIP + 2 * RADIUS; j++) {
-            for (int tap = 0; tap < TAPS; tap++) rows[j] += taps[slot][0][tap] * stored[warp() * STRIP + j][lane() + tap];
+            for (int tap = 0; tap < TAPS; tap++)
+                rows[j] += taps[slot][0][tap] * stored[warp() * STRIP + j][lane() + tap];
         }
         for (int j = 0; j < STRIP; j++) {
             float sum = 0;
@@ -91,7 +98,8 @@ KERNEL whiten_median(Frame frame, Whiten stage) {
         frames++;
     }
     for (int j = 0; j < STRIP && tile.x < frame.width && tile.y + j < frame.height; j++) {
-        combined(frame, stage)[(tile.y + j) * frame.width + tile.x] = frame.state->cue.reference.quantum * median_of(aligned[j], frames);
+        combined(frame, stage)[(tile.y + j) * frame.width + tile.x] =
+            frame.state->cue.reference.quantum * median_of(aligned[j], frames);
     }
 }
 

@@ -34,7 +34,8 @@ DEVICE float dot(const Column& left, const Column& right) {
     float4 sum = {};
 #pragma unroll 6
     for (int n = 0; n < STAMP_PIXELS; n += 4) {
-        float4 a = *reinterpret_cast<const float4*>(left + n), b = *reinterpret_cast<const float4*>(right + n);
+        float4 a = *reinterpret_cast<const float4*>(left + n),
+               b = *reinterpret_cast<const float4*>(right + n);
         sum.x += a.x * b.x, sum.y += a.y * b.y, sum.z += a.z * b.z, sum.w += a.w * b.w;
     }
     return (sum.x + sum.y) + (sum.z + sum.w);
@@ -49,14 +50,17 @@ KERNEL whiten_stamp_sums(Frame frame, Whiten stage) {
     const Recipe& recipe = *stage.recipe;
     Stamp stamp(frame, blockIdx.x);
     int me = threadIdx.x, n = stage.unknowns;
-    float per_sigma = 1 / state.noise, ceiling = LINEAR_RANGE * (state.cue.reference.saturation - state.sky) * per_sigma;
+    float per_sigma = 1 / state.noise,
+          ceiling = LINEAR_RANGE * (state.cue.reference.saturation - state.sky) * per_sigma;
 
     bool linear = stamp.usable;
     for_each_in_square<SURROUND>([&](int i, int j) {
-        model[j][i] = frame.plane(stage.model).at(stamp.left - RADIUS + i, stamp.top - RADIUS + j) * per_sigma;
+        model[j][i] =
+            frame.plane(stage.model).at(stamp.left - RADIUS + i, stamp.top - RADIUS + j) * per_sigma;
         linear &= model[j][i] < ceiling;
     });
-    if (me < n) priors[me] = stage.method == MATCHED ? recipe.kernel[me / TAPS][me % TAPS] : recipe.weights[me];
+    if (me < n)
+        priors[me] = stage.method == MATCHED ? recipe.kernel[me / TAPS][me % TAPS] : recipe.weights[me];
     linear = __syncthreads_and(linear);
     if (me == 0) stage.stamp_used[blockIdx.x] = linear;
     if (!linear) return;
@@ -66,15 +70,18 @@ KERNEL whiten_stamp_sums(Frame frame, Whiten stage) {
         int i = me % STAMP, j = me / STAMP, x = stamp.left + i, y = stamp.top + j;
         float value = (stage.input[y * frame.width + x] - frame.sky.at(x, y).level) * per_sigma;
         float mean = model[j + RADIUS][i + RADIUS], light = recipe.gain * fmaxf(mean, 0), near = 0;
-        for (int k = 0; k < 9; k++) near = fmaxf(near, recipe.gain * model[j + RADIUS - 1 + k / 3][i + RADIUS - 1 + k % 3]);
+        for (int k = 0; k < 9; k++)
+            near = fmaxf(near, recipe.gain * model[j + RADIUS - 1 + k / 3][i + RADIUS - 1 + k % 3]);
         float variance = 1 + recipe.photon * light + square(recipe.mismatch * near);
-        bool ordinary = value < ceiling && value - light < INTRUDER_SIGMA * sqrtf(variance) + INTRUDER_SHARE * near;
+        bool ordinary =
+            value < ceiling && value - light < INTRUDER_SIGMA * sqrtf(variance) + INTRUDER_SHARE * near;
         weights[me] = total[0] = ordinary ? 1 / variance : 0;
 
         float target = or_zero(value);
         if (stage.method == MATCHED) {
 #pragma unroll
-            for (int tap = 0; tap < TAPS * TAPS; tap++) target -= priors[tap] * (columns[tap][me] = model[j + tap / TAPS][i + tap % TAPS]);
+            for (int tap = 0; tap < TAPS * TAPS; tap++)
+                target -= priors[tap] * (columns[tap][me] = model[j + tap / TAPS][i + tap % TAPS]);
         } else {
             Ring ring(frame, stage);
             for (int slot = 0; slot < n; slot++) {
@@ -83,7 +90,9 @@ KERNEL whiten_stamp_sums(Frame frame, Whiten stage) {
                     return stored == 0 ? blank() : stored;
                 };
                 float stored = frame.bent() ? sample(frame, read, source_of(frame, BEND, x, y)) : read(x, y);
-                float term = !recipe.uses(slot) ? 0 : isnan(stored) ? mean : stored * state.cue.reference.quantum * per_sigma;
+                float term = !recipe.uses(slot) ? 0
+                             : isnan(stored)    ? mean
+                                                : stored * state.cue.reference.quantum * per_sigma;
                 target -= priors[slot] * (columns[slot][me] = term);
             }
         }
@@ -122,7 +131,9 @@ KERNEL whiten_add_stamps(Frame frame, Whiten stage) {
         if (stage.stamp_used[stamp]) sum += share, used++;
     }
     sum = warp_sum(sum), used = warp_sum(used);
-    if (i == j) sum += ROUNDING_RIDGE * sum + (stage.method == MATCHED ? KERNEL_STIFFNESS : stage.ridge * max(used, 1) * STAMP_PIXELS);
+    if (i == j)
+        sum += ROUNDING_RIDGE * sum +
+               (stage.method == MATCHED ? KERNEL_STIFFNESS : stage.ridge * max(used, 1) * STAMP_PIXELS);
     if (lane() > 0) return;
     stage.system[entry] = sum;
     if (j < n) stage.system[j * (n + 1) + i] = sum;
@@ -135,6 +146,7 @@ KERNEL __launch_bounds__(SOLVER_THREADS) whiten_solve(Frame frame, Whiten stage)
     int me = threadIdx.x, n = stage.unknowns;
     for (int entry = me; entry < n * (n + 1); entry += SOLVER_THREADS) system[entry] = stage.system[entry];
     if (!solve<SOLVER_ROWS>(system, n) || me >= n) return;
-    float* fitted = stage.method == MATCHED ? &stage.recipe->kernel[me / TAPS][me % TAPS] : &stage.recipe->weights[me];
+    float* fitted =
+        stage.method == MATCHED ? &stage.recipe->kernel[me / TAPS][me % TAPS] : &stage.recipe->weights[me];
     *fitted += float(system[me * (n + 1) + n]);
 }

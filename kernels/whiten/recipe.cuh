@@ -29,7 +29,9 @@ struct Recipe {
     u32 frames;
     float gain, photon, mismatch;
 
-    DEVICE bool uses(int index) const { return entries[index].transparency > 0 && index != resting[0] && index != resting[1]; }
+    DEVICE bool uses(int index) const {
+        return entries[index].transparency > 0 && index != resting[0] && index != resting[1];
+    }
     DEVICE float lag(int index, int axis) const { return entries[index].fraction[axis] - fraction[axis]; }
 };
 
@@ -76,7 +78,8 @@ DEVICE float polynomial_weight(const Whiten& stage, bool filled, const float (&l
         double* row = rows[me];
         row[0] = filled;
         for (int order = 1, first = 1; order <= stage.degree; first += ++order) {
-            for (int power = 0; power < order; power++) row[first + power] = row[first - order + power] * lag[0];
+            for (int power = 0; power < order; power++)
+                row[first + power] = row[first - order + power] * lag[0];
             row[first + order] = row[first - 1] * lag[1];
         }
     }
@@ -118,13 +121,15 @@ KERNEL whiten_begin(Frame frame, Whiten stage) {
     }
 
     bool filled = entry.transparency > 0;
-    float sums[] = {float(filled), entry.transparency, entry.transparency * lag[0], entry.transparency * lag[1]};
+    float sums[] = {float(filled), entry.transparency, entry.transparency * lag[0],
+                    entry.transparency * lag[1]};
     block_sums(sums);
     auto [frames, light, lag_x, lag_y] = sums;
     bool matched = stage.method == MATCHED && light > 0;
     float gain = matched ? state.transparency * frames / light : 1;
     if (me < TAPS * TAPS) {
-        float across = lanczos(matched ? lag_x / light : 0, me % TAPS), down = lanczos(matched ? lag_y / light : 0, me / TAPS);
+        float across = lanczos(matched ? lag_x / light : 0, me % TAPS),
+              down = lanczos(matched ? lag_y / light : 0, me / TAPS);
         recipe.kernel[me / TAPS][me % TAPS] = gain * down * across;
     }
     float weight = filled ? 1 / frames : 0;
@@ -132,7 +137,8 @@ KERNEL whiten_begin(Frame frame, Whiten stage) {
     if (me < MAX_HISTORY) recipe.weights[me] = weight;
     if (me == 0) {
         recipe.slot = state.cue.opening >= 0 ? state.cue.opening : recipe.head;
-        recipe.resting[0] = rests ? opening - 1 : -1, recipe.resting[1] = rests && opening + 1 < stage.history ? opening + 1 : -1;
+        recipe.resting[0] = rests ? opening - 1 : -1,
+        recipe.resting[1] = rests && opening + 1 < stage.history ? opening + 1 : -1;
         recipe.frames = frames, recipe.gain = gain;
     }
 }

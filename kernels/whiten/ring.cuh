@@ -10,8 +10,10 @@ struct Ring {
     int left, top;  // the cell of the frame's first pixel
 
     DEVICE Ring(const Frame& frame, const Whiten& stage)
-        : width(frame.width + SLACK), height(frame.height + SLACK),
-          left(stage.recipe->first_cell[0]), top(stage.recipe->first_cell[1]) {}
+        : width(frame.width + SLACK),
+          height(frame.height + SLACK),
+          left(stage.recipe->first_cell[0]),
+          top(stage.recipe->first_cell[1]) {}
 
     DEVICE usize cells() const { return usize(width) * height; }
 
@@ -50,7 +52,9 @@ KERNEL whiten_uncover(Frame frame, Whiten stage) {
         for (usize cell = global_thread(); cell < ring.cells(); cell += threads) {
             int column = cell % ring.width, row = cell / ring.width;
             stage.sum[cell] -= own[cell], stage.count[cell] -= own[cell] != 0, own[cell] = 0;
-            if (modulo(column - first[0], ring.width) < entering[0] || modulo(row - first[1], ring.height) < entering[1]) wipe(cell);
+            if (modulo(column - first[0], ring.width) < entering[0] ||
+                modulo(row - first[1], ring.height) < entering[1])
+                wipe(cell);
         }
         return;
     }

@@ -17,7 +17,9 @@ KERNEL whiten_subtract(Frame frame, Whiten stage) {
         float pixel = frame.plane(stage.input).at(tile.x, tile.y + j);
         pixels[j] = modelled ? pixel : blank();
     }
-    for_each_in_square<SIDE>([&](int i, int j) { model[j][i] = or_zero(source.at(tile.left + i - RADIUS, tile.top + j - RADIUS)); });
+    for_each_in_square<SIDE>([&](int i, int j) {
+        model[j][i] = or_zero(source.at(tile.left + i - RADIUS, tile.top + j - RADIUS));
+    });
     for_each_in_square<TAPS>([&](int i, int j) { kernel[i][j] = stage.recipe->kernel[j][i]; });
     __syncthreads();
 
@@ -34,6 +36,7 @@ KERNEL whiten_subtract(Frame frame, Whiten stage) {
 #pragma unroll
     for (int j = 0; j < STRIP; j++) {
         int x = tile.x, y = tile.y + j;
-        if (source.holds(x, y)) stage.residual[y * frame.width + x] = pixels[j] - sky.at(j).level - predictions[j];
+        if (source.holds(x, y))
+            stage.residual[y * frame.width + x] = pixels[j] - sky.at(j).level - predictions[j];
     }
 }

@@ -20,7 +20,8 @@ struct StarLight {
     DEVICE static StarLight at(Plane model, int x, int y, float scale) {
         float light = fmaxf(model.at(x, y), 0), glare = light, sum = 0;
         for (int n = 0; n < 4; n++) {
-            float value = model.at_or_blank(x + (n % 2 ? GLARE_REACH : -GLARE_REACH), y + (n / 2 ? GLARE_REACH : -GLARE_REACH));
+            float value = model.at_or_blank(x + (n % 2 ? GLARE_REACH : -GLARE_REACH),
+                                            y + (n / 2 ? GLARE_REACH : -GLARE_REACH));
             glare = fmaxf(glare, value), sum += value;
         }
         return {scale * light, scale * glare, !isnan(sum)};
@@ -48,7 +49,8 @@ KERNEL whiten_sample_variance(Frame frame, Whiten stage) {
         float per_sigma = 1 / state.noise;
         StarLight star = StarLight::at(frame.plane(stage.model), x, y, stage.recipe->gain * per_sigma);
         Cell leftover = stage.leftover.at(x, y);
-        float error = (stage.residual[y * frame.width + x] - leftover.level) * per_sigma, sky = square(leftover.noise * per_sigma);
+        float error = (stage.residual[y * frame.width + x] - leftover.level) * per_sigma,
+              sky = square(leftover.noise * per_sigma);
         if (star.whole && star.glare < linear_ceiling(state, *stage.recipe) && !isnan(error)) {
             sample = {error * error - sky, sky, star.light, square(star.glare)};
         }
@@ -66,7 +68,8 @@ KERNEL __launch_bounds__(SOLVER_THREADS) whiten_fit_variance(Frame frame, Whiten
 #pragma unroll 3
         for (int n = threadIdx.x; n < count; n += SOLVER_THREADS) {
             Sample sample = stage.samples[n];
-            float weight = __fdividef(1, sample.sky + photon * sample.light + mismatch * sample.glare_squared);
+            float weight =
+                __fdividef(1, sample.sky + photon * sample.light + mismatch * sample.glare_squared);
             float light = sample.light * weight, glare = sample.glare_squared * weight;
             float excess = fminf(sample.excess * weight, FIT_CLIP);
             sums[0] += light * light, sums[1] += light * glare, sums[2] += glare * glare;
@@ -100,7 +103,8 @@ KERNEL whiten_finish(Frame frame, Whiten stage) {
         int x = tile.x, y = min(tile.y + j, frame.height - 1);
         StarLight star = StarLight::at(frame.plane(stage.model), x, y, recipe.gain * per_sigma);
         Cell leftover = leftovers.at(j);
-        float sky = usual * square(leftover.noise * per_sigma) * (1 + __fdividef(1, max(stage.count[ring.cell(x, y)], 1)));
+        float sky = usual * square(leftover.noise * per_sigma) *
+                    (1 + __fdividef(1, max(stage.count[ring.cell(x, y)], 1)));
         float error = star.glare * (star.whole ? mismatch : fmaxf(mismatch, EDGE_MISMATCH));
         float residual = stage.residual[y * frame.width + x] - leftover.level;
         inverses[j] = __fdividef(1, sky + photon * star.light + error * error);
