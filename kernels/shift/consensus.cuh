@@ -81,7 +81,8 @@ DEVICE void fit_motion(const Frame& frame, int anchors, Sighting& mine, Motion& 
     float2 centre = {median_found(shift.x), median_found(shift.y)},
            away = {shift.x - centre.x, shift.y - centre.y};
     float distance = hypotf(away.x, away.y);
-    if (distance > clamp(AGREEMENT * median_found(distance), LEAST_TOLERANCE, MOST_TOLERANCE)) mine.gain = 0;
+    float tolerance = clamp(AGREEMENT * median_found(distance), LEAST_TOLERANCE, MOST_TOLERANCE);
+    if (distance > fmaxf(tolerance, AGREEMENT * sqrtf(anchor.variance))) mine.gain = 0;
 
     float terms[TERMS], root = mine.found() ? rsqrtf(anchor.variance + VARIANCE_FLOOR) : 0;
     terms_at(frame, place, terms);

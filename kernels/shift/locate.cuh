@@ -80,8 +80,8 @@ KERNEL shift_locate(Frame frame, Shift) {
     if (threadIdx.x > 0) return;
     if (!blind && reference.anchors == 0) {
         state.star_sigma = reference.star_sigma, state.transparency = reference.transparency, state.bend = {};
-        if (reference.quantum == 0 || reference.age >= RETRY_AGE) verdict = STALE;
+        if (reference.quantum == 0 || reference.age >= LEAST_AGE) verdict = STALE;
     }
-    state.usual_noise = adapted(state.usual_noise, state.noise, flooded);
+    if (reference.quantum > 0) state.usual_noise = adapted(state.usual_noise, state.noise, flooded);
     state.verdict = verdict;
 }

@@ -50,6 +50,7 @@ struct Measurement {
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
+    args.device.start_threads()?;
     let plan = Plan::load(&args.pipeline, &args.overrides)?;
     let device = args.device.open()?;
     let on_gpu = matches!(device, Device::Cuda(_));

@@ -28,6 +28,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
+    args.device.start_threads()?;
     let plan = Plan::load("satellites", &[])?;
     let device = args.device.open()?;
     let overwrite = args.overwrite || args.output.join(PICTURE).exists();

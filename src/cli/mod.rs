@@ -114,13 +114,13 @@ struct DeviceArgs {
 }
 
 impl DeviceArgs {
+    /// Before anything else: loading a pipeline may already use them.
     fn start_threads(&self) -> Result<()> {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(self.threads.map_or(0, usize::from));
         pool.thread_name(|index| format!("pixels-{index}")).build_global().context("can't start the threads")
     }
 
     fn open(&self) -> Result<Device> {
-        self.start_threads()?;
         Device::open(self.device)
     }
 }

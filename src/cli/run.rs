@@ -46,6 +46,7 @@ fn refuse_stray(_: &str) -> Result<Infallible, &'static str> {
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
+    args.device.start_threads()?;
     let plan = args.pipeline.load()?;
     let missing = |flag: &str, table: &str| {
         PlanError::new(

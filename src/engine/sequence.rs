@@ -214,12 +214,11 @@ impl<'a> Sequence<'a> {
             self.halted = true;
             let state = outcome.state;
             debug!(frame = origin.index, verdict = ?state.verdict, "the line has halted");
-            if state.verdict == Verdict::BLIND {
-                return Ok(Ending::Blind);
-            }
             let range = self.range(&job.image.encoding);
             let image = Plane::new(self.line.halted_image()?, self.layout.shape);
-            let (advice, hint) = if state.verdict == Verdict::STALE {
+            let (advice, hint) = if state.verdict == Verdict::BLIND {
+                (self.guide.reconsider(image, &state, origin.index), state.pose)
+            } else if state.verdict == Verdict::STALE {
                 (self.guide.renew(image, &state, range, origin.index), state.pose)
             } else {
                 match guesses.get_or_insert_with(|| self.guide.search(image, &state).into_iter()).next() {
@@ -288,7 +287,7 @@ impl<'a> Sequence<'a> {
 fn cut(queue: &mut Queue, item: Item) {
     info!(
         frame = item.origin.index,
-        "a new sequence starts at {}: it shows another field", item.origin.source
+        "a new sequence starts at {}: it shows another field, or another sky", item.origin.source
     );
     queue.cut_before(item);
 }

@@ -1,6 +1,6 @@
 //! Real skies: rotation, wide lenses, streaks, a drive that is off, and bad nights.
 
-use crate::common::{Device, Night, Score, on_each_device, shift_rms};
+use crate::common::{Device, Image, Night, Score, on_each_device, shift_rms};
 
 on_each_device! {
     a_turning_field_is_followed,
@@ -11,6 +11,8 @@ on_each_device! {
     cloud_and_stray_light_are_blind_and_end_nothing,
     a_slew_starts_afresh_with_no_false_track,
     uncalibrated_frames_work,
+    a_bad_first_frame_spoils_nothing_after_it,
+    a_streak_in_one_frame_is_reported_with_its_ends,
     results_are_in_the_inputs_pixels_after_a_crop_and_binning,
 }
 
@@ -53,7 +55,8 @@ fn cloud_and_stray_light_are_blind_and_end_nothing(device: Device) {
         "--scene drift --size 384x320 --frames 60 --movers 6 --overcast 12..24 --flooded 40..43",
     );
     let results = device.run("satellites", night.frames());
-    let status = |frame| if (12..=24).contains(&frame) || (40..=43).contains(&frame) { "blind" } else { "ok" };
+    let status =
+        |frame| if (12..=24).contains(&frame) || (40..=43).contains(&frame) { "blind" } else { "ok" };
     assert_eq!(results.statuses(), (0..60).map(status).collect::<Vec<_>>());
     Score::new(night.path(), &results).assert_good(0);
 }
@@ -66,6 +69,36 @@ fn a_slew_starts_afresh_with_no_false_track(device: Device) {
     assert_eq!((results.statuses(), results.table("tracks.csv").len()), (vec!["ok".to_owned(); 50], 0));
 }
 
+fn a_bad_first_frame_spoils_nothing_after_it(device: Device) {
+    let images = Night::simulate("--size 256x224 --frames 14 --movers 0").images();
+    let noise_only =
+        Night::simulate("--size 256x224 --frames 1 --movers 0 --overcast 0..0").images().remove(0);
+    let mut wild = images[0].clone();
+    wild.pixels[999] = 1e12;
+    for first in [
+        Image::filled(256, 224, f32::NAN),
+        Image::filled(256, 224, 65535.0),
+        noise_only.mapped(|pixel| pixel / 20.0),
+        wild,
+    ] {
+        let night = Night::of([first].into_iter().chain(images[1..].iter().cloned()));
+        assert_eq!(device.run("satellites", night.frames()).statuses()[1..], ["ok"; 13]);
+    }
+}
+
+fn a_streak_in_one_frame_is_reported_with_its_ends(device: Device) {
+    let mut images = Night::simulate("--size 256x224 --frames 16 --movers 0").images();
+    for (row, light) in (98..).zip([40.0, 110.0, 150.0, 110.0, 40.0]) {
+        images[11].pixels[row * 256..][30..=220].iter_mut().for_each(|pixel| *pixel += light);
+    }
+    let results = device.run("satellites", Night::of(images).frames());
+    assert_eq!(results.table("tracks.csv").column::<String>("method"), ["streak"]);
+    let ends = results.table("points.csv").numbers(["frame", "x", "y"]);
+    let has_end =
+        |column: f64| ends.iter().any(|&[frame, x, y]| frame == 11.0 && (x - column).hypot(y - 100.0) < 3.0);
+    assert!(ends.len() == 2 && has_end(30.0) && has_end(220.0), "{ends:?}");
+}
+
 fn uncalibrated_frames_work(device: Device) {
     let night = Night::simulate("--scene all --uncalibrated --size 384x320 --frames 60 --movers 6 --snr 12");
     Score::new(night.path(), &device.run("satellites", night.frames())).assert_good(0);
@@ -76,7 +109,10 @@ fn results_are_in_the_inputs_pixels_after_a_crop_and_binning(device: Device) {
         Night::simulate("--scene drift --star-sigma 2.5 --size 512x448 --frames 40 --movers 5 --snr 15");
     let pipeline = night.path().join("binned.toml");
     let others = r#"{ type = "shift" }, { type = "whiten" }, { type = "detect" }, { type = "track" }"#;
-    let text = format!(r#"stage = [{{ type = "calibrate", crop = [13, 9, 490, 430], bin = 2 }}, {others}]"#);
+    Image::filled(512, 448, 50.0).write(night.path().join("dark.fits"));
+    let text = format!(
+        r#"stage = [{{ type = "calibrate", dark = "dark.fits", crop = [13, 9, 490, 430], bin = 2 }}, {others}]"#
+    );
     std::fs::write(&pipeline, text).unwrap();
     let results = device.run(pipeline.to_str().unwrap(), night.frames());
     assert!(shift_rms(night.path(), &results) <= 0.05);

@@ -21,7 +21,7 @@ pub type Patch = [f32; PATCH * PATCH];
 pub struct Anchor {
     /// Its top left pixel in the reference frame.
     pub corner: [i32; 2],
-    /// Of the position that it measures, per axis, in square pixels.
+    /// Of the position that it measures, both axes together, in square pixels.
     pub variance: f32,
     /// The patch itself, with zero mean and unit length.
     pub shape: Patch,

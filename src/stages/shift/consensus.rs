@@ -9,7 +9,8 @@ use crate::stages::common::bend::{Bend, terms_at};
 use crate::stages::common::plane::median;
 use crate::stages::common::state::{Anchor, PATCH, Sighting};
 
-/// An anchor agrees when it lies within this many times the median distance from the median.
+/// An anchor agrees when it lies within this many times the median distance from the median, or
+/// within this many times its own error.
 const AGREEMENT: f32 = 3.0;
 /// The limits of that distance, in pixels.
 const LEAST_TOLERANCE: f32 = 0.05;
@@ -49,7 +50,7 @@ fn fit(shape: Shape, anchors: &[Anchor], sightings: &mut [Sighting], bend: &mut 
 
     let (mut sums, mut agreeing) = ([[0.0; TERMS + 2]; TERMS + 2], 0);
     for (n, place, shift) in found {
-        if distance(shift) > tolerance {
+        if distance(shift) > tolerance.max(AGREEMENT * anchors[n].variance.sqrt()) {
             sightings[n].gain = 0.0;
             continue;
         }

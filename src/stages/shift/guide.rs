@@ -15,7 +15,7 @@ const LEAST_ANCHORS: usize = 2;
 const DOUBTFUL_ANCHORS: usize = 4;
 /// This many are a field beyond doubt.
 const SURE_ANCHORS: usize = 8;
-/// Frames in a row that must show some other texture before it is taken for a new field, not cloud.
+/// Frames in a row that must show some other texture, or stars under another sky, to start a sequence.
 const PATIENCE: u32 = 10;
 /// The star sigma of a field without stars, in pixels.
 const DEFAULT_STAR_SIGMA: f32 = 1.4;
@@ -44,6 +44,24 @@ pub struct Range {
     pub largest: f32,
 }
 
+/// Frames in a row that have something in common.
+#[derive(Default)]
+struct Spell {
+    length: u32,
+    next: u64,
+}
+
+impl Spell {
+    /// Adds the frame with this index, or starts again with it, and returns the length.
+    fn extend(&mut self, index: u64) -> u32 {
+        *self = Self {
+            length: if index == self.next { self.length.saturating_add(1) } else { 1 },
+            next: index + 1,
+        };
+        self.length
+    }
+}
+
 /// The reference of one sequence.
 pub struct Guide {
     config: Config,
@@ -58,8 +76,10 @@ pub struct Guide {
     /// Once anchors have proved to be movers or noise, only a star field is followed.
     wary: bool,
     thumbnail: Option<Thumbnail>,
-    /// How many frames in a row showed an unknown texture, and the last one's index.
-    strangers: (u32, u64),
+    /// Frames that showed an unknown texture.
+    strangers: Spell,
+    /// Frames that were clouded or flooded.
+    blinded: Spell,
 }
 
 impl Guide {
@@ -74,7 +94,8 @@ impl Guide {
             on_stars: false,
             wary: false,
             thumbnail: None,
-            strangers: (0, 0),
+            strangers: Spell::default(),
+            blinded: Spell::default(),
         }
     }
 
@@ -121,10 +142,20 @@ impl Guide {
             (self.taken_at, self.wary) = (index, true);
             return self.adopt(Vec::new(), image, state);
         }
-        let (count, last) = self.strangers;
-        self.strangers = (if last + 1 == index { count + 1 } else { 1 }, index);
         let starry = is_star_field(&choices) && 3 * choices.len() >= self.anchors.len();
-        if starry || self.strangers.0 >= PATIENCE { Advice::NewField } else { Advice::Blind }
+        if starry || self.strangers.extend(index) >= PATIENCE { Advice::NewField } else { Advice::Blind }
+    }
+
+    /// Judges a frame that is much dimmer or noisier than those before it. If it shows stars all the
+    /// same, and the change has lasted or those frames showed none, it is they that don't belong.
+    pub fn reconsider(&mut self, image: Plane, state: &State, index: u64) -> Advice {
+        let lasting = self.blinded.extend(index).is_multiple_of(PATIENCE);
+        let had_no_stars = self.anchors.is_empty() && !self.config.hold_still && self.reference.quantum > 0.0;
+        if (lasting || had_no_stars) && is_star_field(&self.choose(image, state)) {
+            Advice::NewField
+        } else {
+            Advice::Blind
+        }
     }
 
     /// Takes a placed frame as the new reference, if it has anchors to offer.
@@ -136,7 +167,8 @@ impl Guide {
             if top <= bottom {
                 return Advice::Blind;
             }
-            self.reference.quantum = quantum(range.step, state.noise, top - bottom);
+            self.reference.quantum =
+                quantum(range.step, state.noise, (top - bottom).min(plausible_range(image, state)));
             self.reference.star_sigma = DEFAULT_STAR_SIGMA;
         }
         self.learn_saturation(image, state, range, top);
@@ -204,6 +236,18 @@ impl Guide {
 
 fn is_star_field(choices: &[Choice]) -> bool {
     choices.len() >= SURE_ANCHORS && are_stars(choices)
+}
+
+/// A bound on the brightest star that one wild pixel does not move.
+fn plausible_range(image: Plane, state: &State) -> f32 {
+    let known =
+        image.pixels.iter().step_by((image.pixels.len() / 100_000) | 1).filter(|pixel| !pixel.is_nan());
+    let mut deviations: Vec<f32> = known.map(|pixel| (pixel - state.sky).abs()).collect();
+    deviations.sort_unstable_by(|a, b| b.total_cmp(a));
+    match deviations.get(deviations.len() / 1000 + 1) {
+        Some(&bright) if bright > 0.0 => (64.0 * bright).max(1e5 * state.noise),
+        _ => f32::INFINITY,
+    }
 }
 
 /// A unit far below the noise, of which the history's 24 bits still span the brightest star.

@@ -2,6 +2,8 @@
 
 use std::array::from_fn;
 
+use tracing::trace;
+
 use super::consensus::agree;
 use crate::frame::Shape;
 use crate::stages::common::bend::Bend;
@@ -10,9 +12,9 @@ use crate::stages::common::state::{Anchor, Sighting, State, Verdict};
 
 /// This many agreeing anchors are no accident, even if most others are hidden.
 const QUORUM: usize = 6;
-/// A reference serves at least this many frames.
+/// A reference serves at least this many frames, even one without anchors.
 const LEAST_AGE: u32 = 4;
-/// Frames between looks for anchors, when there are none or few still match.
+/// Frames between looks for anchors, when few still match.
 const RETRY_AGE: u32 = 16;
 /// A reference serves until the bend at a corner is this many pixels.
 const MOST_BEND: f32 = 8.0;
@@ -53,13 +55,16 @@ pub fn expected_bend(state: &State) -> Bend {
 pub fn locate(shape: Shape, anchors: &[Anchor], sightings: &mut [Sighting], state: &mut State) {
     let reference = state.cue.reference;
     let flooded = state.usual_noise > 0.0 && state.noise > FLOODED * state.usual_noise;
-    state.usual_noise = adapted(state.usual_noise, state.noise, flooded);
+    // Frames before the first reference are blank or flat, and no measure of what is usual.
+    if reference.quantum > 0.0 {
+        state.usual_noise = adapted(state.usual_noise, state.noise, flooded);
+    }
     state.verdict = if flooded || state.sky > WASHED_OUT * reference.saturation {
         Verdict::BLIND
     } else if anchors.is_empty() {
         (state.star_sigma, state.transparency) = (reference.star_sigma, reference.transparency);
         state.bend = Bend::default();
-        if reference.quantum == 0.0 || reference.age >= RETRY_AGE { Verdict::STALE } else { Verdict::CLEAR }
+        if reference.quantum == 0.0 || reference.age >= LEAST_AGE { Verdict::STALE } else { Verdict::CLEAR }
     } else {
         place(shape, anchors, sightings, state)
     };
@@ -78,6 +83,7 @@ fn place(shape: Shape, anchors: &[Anchor], sightings: &mut [Sighting], state: &m
         _ => 2,
     };
     if agreeing < 2 || share * agreeing <= in_view {
+        trace!(?sightings, "the anchors do not agree");
         return Verdict::LOST;
     }
 

@@ -11,6 +11,9 @@ use crate::frame::{Detection, Point, Shape, Track};
 pub const EXPLAINED_FRAMES: u64 = 4;
 /// More lone streaks than this in one frame are trailed stars or the edges of clouds.
 const MOST_PER_FRAME: usize = 4;
+/// A lone streak is this many times as significant as the best stray one of a usual frame. Gaussian noise
+/// leaves none, but clipped or heavily compressed noise leaves some in every frame.
+const ABOVE_STRAYS: f32 = 2.5;
 /// Streaks within this many of their own widths are on the same line.
 const SAME_LINE: f64 = 3.0;
 
@@ -18,7 +21,7 @@ const SAME_LINE: f64 = 3.0;
 pub struct Bar {
     /// Sigma.
     pub min_snr: f64,
-    /// Star sigmas.
+    /// Star sigmas, of at least a pixel each.
     pub min_length: f64,
     /// Pixels. Anything longer is too fast to be wanted.
     pub max_length: f64,
@@ -27,7 +30,7 @@ pub struct Bar {
 impl Bar {
     fn admits(&self, streak: &Link) -> bool {
         f64::from(streak.point.detection.snr) >= self.min_snr
-            && (self.min_length * streak.star_sigma..=self.max_length).contains(&(2.0 * streak.half))
+            && (self.min_length * streak.star_sigma.max(1.0)..=self.max_length).contains(&(2.0 * streak.half))
     }
 }
 
@@ -40,7 +43,8 @@ pub fn report(history: &History, frame: &Frame, tracks: &[&[Link]], bar: &Bar) -
         if !(fills_row_or_column(&streak.point.detection, frame.shape)
             || lone.iter().any(is_whole_of)
             || tracks.iter().any(|links| explains(links, &streak))
-            || recurs(history, &streak))
+            || recurs(history, &streak)
+            || streak.point.detection.snr < ABOVE_STRAYS * usual_stray(history, streak.serial))
         {
             lone.push(streak);
         }
@@ -51,9 +55,21 @@ pub fn report(history: &History, frame: &Frame, tracks: &[&[Link]], bar: &Bar) -
     lone.iter().map(|streak| from_end_to_end(frame, streak.point.detection)).collect()
 }
 
+/// The median, over the frames nearby, of each one's most significant streak that belongs to no track.
+fn usual_stray(history: &History, serial: u64) -> f32 {
+    let others = (serial.saturating_sub(CLUTTER_FRAMES)..=serial + CLUTTER_FRAMES)
+        .filter(|&other| other != serial)
+        .filter_map(|other| history.frame(other));
+    let mut best: Vec<f32> = others
+        .map(|frame| frame.free_streaks().next().map_or(0.0, |streak| streak.point.detection.snr))
+        .collect();
+    best.sort_by(f32::total_cmp);
+    best.get(best.len().saturating_sub(1) / 2).copied().unwrap_or(0.0)
+}
+
 fn fills_row_or_column(streak: &Detection, shape: Shape) -> bool {
     let [columns, rows] = streak.reach.map(|reach| 2.0 * reach.abs());
-    let fills = |along: f32, side: usize, across: f32| along >= 0.5 * side as f32 && across <= 2.0;
+    let fills = |along: f32, side: usize, across: f32| along >= 0.9 * side as f32 && across <= 2.0;
     fills(columns, shape.width, rows) || fills(rows, shape.height, columns)
 }
 

@@ -161,8 +161,8 @@ fn a_meteor_that_flares_is_one_track() {
 
 #[test]
 fn a_lone_streak_is_reported_by_its_ends() {
-    let streak = Detection { x: 200.0, y: 300.0, flux: 1.0, snr: 9.0, reach: [80.0, -30.0] };
-    let piece = Detection { x: 320.0, y: 255.0, snr: 8.5, reach: [16.0, -6.0], ..streak };
+    let streak = Detection { x: 200.0, y: 300.0, flux: 1.0, snr: 30.0, reach: [80.0, -30.0] };
+    let piece = Detection { x: 320.0, y: 255.0, snr: 25.0, reach: [16.0, -6.0], ..streak };
     let link = |config: Config| Pass::new(1, 512, 0.0, 1).link(&config, |_, _| vec![piece, streak]);
     let [track] = &link(Config::default())[..] else { panic!("expected one track") };
     let ends: Vec<_> = track.points.iter().map(|end| (end.frame, end.detection.x, end.detection.y)).collect();
@@ -176,7 +176,7 @@ fn flaws_are_no_lone_streaks() {
     let streak = Detection { x: 256.0, y: 256.0, flux: 1.0, snr: 30.0, reach: [20.0, 10.0] };
     let trailed_stars = (0..9).map(|star| Detection { y: 50.0 * star as f32, ..streak }).collect();
     for (flaw, life, seen) in [
-        ("faint", 1, vec![Detection { snr: 7.5, ..streak }]),
+        ("little above the chance streaks", 1, vec![Detection { snr: 12.0, ..streak }]),
         ("short", 1, vec![Detection { reach: [6.0, 3.0], ..streak }]),
         ("a column", 1, vec![Detection { reach: [0.2, 250.0], ..streak }]),
         ("recurring", 2, vec![streak]),
