@@ -117,10 +117,15 @@ impl<'a> Sequence<'a> {
 
     /// Puts up to `wanted` frames into the history.
     fn prime(&mut self, queue: &mut Queue, wanted: usize) -> Result<Vec<Opened>> {
-        let (mut opened, mut slot) = (Vec::new(), 0);
+        let (mut opened, mut slot, mut fresh) = (Vec::new(), 0, true);
         while slot < wanted
             && let Some(item) = queue.next_in_sequence()
         {
+            if slot == 0 {
+                // Nothing comes before these, so a night that starts blind is reported as it goes.
+                opened.drain(..).try_for_each(|frame| self.revisit(frame, false))?;
+            }
+            let is_first = std::mem::take(&mut fresh);
             let Some(image) = item.image.clone() else {
                 opened.push(Opened::Skipped(item.origin, Status::Unreadable));
                 continue;
@@ -140,7 +145,7 @@ impl<'a> Sequence<'a> {
                     });
                     slot += 1;
                 }
-                Ending::NewField if !opened.is_empty() => cut(queue, item),
+                Ending::NewField if !is_first => cut(queue, item),
                 Ending::NewField | Ending::Blind => opened.push(Opened::Skipped(item.origin, Status::Blind)),
             }
         }

@@ -55,7 +55,8 @@ impl Arena {
         let built = build(&mut arena).with_context(|| {
             format!("can't allocate the {} MiB that the pipeline needs", count.bytes >> 20)
         })?;
-        gpu.context.synchronize().explain()?;
+        // Not the whole context: another pipeline may be recording a graph on it.
+        gpu.context.default_stream().synchronize().explain()?;
         Ok((arena, built))
     }
 
