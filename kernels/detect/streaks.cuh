@@ -10,7 +10,9 @@ constexpr float LEAST_STREAK = 6.0f;
 constexpr float ELONGATION = 1.12f;
 constexpr float FLANK = 4.0f;
 constexpr float FLANK_SHARE = 0.4f;
-constexpr float MIDDLE_SHARE = 0.5f;
+constexpr float MIDDLE_SHARE = 0.75f;
+constexpr float MOST_UNEVEN = 2.0f;
+constexpr float UNEVEN_SIGMA = 3.0f;
 constexpr int NUDGES = 5;
 constexpr float COARSE_NUDGE = 0.5f;
 constexpr float FINE_NUDGE = 0.2f;
@@ -28,6 +30,10 @@ DEVICE Segment most_significant(Segment mine) {
     return {winning(mine.x),  winning(mine.y),     winning(mine.dx),
             winning(mine.dy), winning(mine.reach), winning(mine.significance)};
 }
+
+struct Survey {
+    float mean, highest;
+};
 
 struct Tracer {
     Plane score;
@@ -79,13 +85,16 @@ struct Tracer {
             best_stretch(line.x - line.dy * aside, line.y + line.dx * aside, dx, dy, steps, 1));
     }
 
-    // The image's mean over this share of a segment, moved sideways by this many filter sigmas.
-    DEVICE float mean_along(Segment line, float aside, float share) const {
-        float x = line.x - aside * sigma * line.dy, y = line.y + aside * sigma * line.dx, sum = 0;
+    // The image over this share of a segment, moved sideways by this many filter sigmas.
+    DEVICE Survey survey(Segment line, float aside, float share) const {
+        float x = line.x - aside * sigma * line.dy, y = line.y + aside * sigma * line.dx, sum = 0,
+              highest = 0;
         int steps = share * line.reach + 0.25f;
-        for (int step = lane() - steps; step <= steps; step += WARP)
-            sum += sample(x + step * line.dx, y + step * line.dy);
-        return warp_sum(sum) / (2 * steps + 1);
+        for (int step = lane() - steps; step <= steps; step += WARP) {
+            float value = sample(x + step * line.dx, y + step * line.dy);
+            sum += value, highest = fmaxf(highest, value);
+        }
+        return {warp_sum(sum) / (2 * steps + 1), warp_max(highest)};
     }
 
     // The streak through a peak; its significance is 0 if there is none.
@@ -101,10 +110,11 @@ struct Tracer {
             if (best.reach < 1.2f * before + 1) break;
         }
         best = refined(best, FINE_NUDGE);
-        float mean = mean_along(best, 0, 1);
-        bool narrow = fmaxf(mean_along(best, -FLANK, 1), mean_along(best, FLANK, 1)) < FLANK_SHARE * mean;
-        bool unbroken = mean_along(best, 0, 1.f / 3) > MIDDLE_SHARE * mean;
+        auto [mean, highest] = survey(best, 0, 1);
+        bool narrow = fmaxf(survey(best, -FLANK, 1).mean, survey(best, FLANK, 1).mean) < FLANK_SHARE * mean;
+        bool unbroken = survey(best, 0, 1.f / 3).mean > MIDDLE_SHARE * mean;
+        bool even = highest < MOST_UNEVEN * mean + UNEVEN_SIGMA * scatter;
         bool significant = best.significance >= fmaxf(LEAST_STREAK * scatter, ELONGATION * worst);
-        return significant && narrow && unbroken ? best : Segment{};
+        return significant && narrow && unbroken && even ? best : Segment{};
     }
 };

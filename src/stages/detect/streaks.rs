@@ -24,7 +24,10 @@ const ELONGATION: f32 = 1.12;
 const FLANK: f32 = 4.0;
 const FLANK_SHARE: f32 = 0.4;
 /// A streak's middle third has at least this share of its mean brightness; two points in a row don't.
-const MIDDLE_SHARE: f32 = 0.5;
+const MIDDLE_SHARE: f32 = 0.75;
+/// No place on it is brighter than this many times its mean plus some sigma, as a cosmic ray would be.
+const MOST_UNEVEN: f32 = 2.0;
+const UNEVEN_SIGMA: f32 = 3.0;
 /// Each end is tried at this many places across the line, these many filter sigmas apart.
 const NUDGES: usize = 5;
 const COARSE_NUDGE: f32 = 0.5;
@@ -103,20 +106,24 @@ impl<'a> Tracer<'a> {
             }
         }
         let line = self.refined(best, FINE_NUDGE)?;
-        let mean = self.mean_along(line, 0.0, 1.0);
+        let (mean, highest) = self.survey(line, 0.0, 1.0);
         let narrow =
-            [-FLANK, FLANK].iter().all(|&aside| self.mean_along(line, aside, 1.0) < FLANK_SHARE * mean);
-        let unbroken = self.mean_along(line, 0.0, 1.0 / 3.0) > MIDDLE_SHARE * mean;
+            [-FLANK, FLANK].iter().all(|&aside| self.survey(line, aside, 1.0).0 < FLANK_SHARE * mean);
+        let unbroken = self.survey(line, 0.0, 1.0 / 3.0).0 > MIDDLE_SHARE * mean;
+        let even = highest < MOST_UNEVEN * mean + UNEVEN_SIGMA * scatter;
         let significant = line.significance >= (LEAST_STREAK * scatter).max(ELONGATION * worst);
-        (significant && narrow && unbroken).then_some(line)
+        (significant && narrow && unbroken && even).then_some(line)
     }
 
-    /// The image's mean over this share of a segment, moved sideways by this many filter sigmas.
-    fn mean_along(&self, line: Segment, aside: f32, share: f32) -> f32 {
+    /// The image's mean and maximum over this share of a segment, moved sideways by this many filter sigmas.
+    fn survey(&self, line: Segment, aside: f32, share: f32) -> (f32, f32) {
         let ([x, y], [dx, dy], aside) = (line.centre, line.direction, aside * self.sigma);
         let steps = (share * line.reach + 0.25) as i32;
         let at = |along: f32| self.sample([x + along * dx - aside * dy, y + along * dy + aside * dx]);
-        (-steps..=steps).map(|step| at(step as f32)).sum::<f32>() / (2 * steps + 1) as f32
+        let samples = (-steps..=steps).map(|step| at(step as f32));
+        let (sum, highest) =
+            samples.fold((0.0, 0.0), |(sum, highest), value| (sum + value, value.max(highest)));
+        (sum / (2 * steps + 1) as f32, highest)
     }
 
     /// How many times more light a streak holds than a point with the same mean significance.
