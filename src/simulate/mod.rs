@@ -1,6 +1,6 @@
 //! Simulated nights with known truth, for the demo, the benchmarks and the tests.
 //!
-//! A [`Scene`] says what is wanted, a [`Night`] renders it, and [`score`] compares tracks with its truth.
+//! A [`Scene`] says what is wanted, a [`Night`] renders it, and [`score()`] compares tracks with its truth.
 
 mod canvas;
 mod flaws;
