@@ -10,7 +10,7 @@ use crate::formats::time::parse_timestamp;
 /// The time in each file's name, or none at all if the names don't seem to time their own files.
 pub fn times_in_names(paths: &[PathBuf]) -> Vec<Option<Timestamp>> {
     let times: Vec<_> = paths.iter().map(|path| time_in(&path.file_name()?.to_string_lossy())).collect();
-    // Names that share a time tell when the session began, or are coarser than the cadence.
+    // Names that share a time tell when the capture began, or are coarser than the cadence.
     let mut seen = HashSet::new();
     let repeats = !times.iter().flatten().all(|time| seen.insert(time));
     // A date and a six-digit counter look like the first seconds of the day.
