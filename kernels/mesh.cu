@@ -1,4 +1,4 @@
-// Robust level and noise of 32x32 cells. Mirrors src/stages/common/mesh.rs.
+// Robust level and noise of 32x32 cells. Mirrors mesh.rs and cell.rs in src/stages/common.
 #include "common.cuh"
 
 constexpr int LEAST_SAMPLES = 6;

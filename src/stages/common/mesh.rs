@@ -6,40 +6,19 @@
 use std::array::from_fn;
 
 use anyhow::Result;
-use bytemuck::{Pod, Zeroable};
-use multiversion::multiversion;
 use rayon::prelude::*;
 
-use super::plane::{Plane, at_least, median};
+use super::cell::{CELL, Cell, Gauge, median_of};
+use super::plane::{Plane, median};
 use super::workspace::CudaFrame;
-use crate::backend::cpu::{self, total};
+use crate::backend::cpu;
 use crate::backend::cuda::{self, Grid, Launcher, Pointer};
 use crate::frame::Shape;
 
-/// Side of a cell, in pixels.
-const CELL: usize = 32;
-/// A cell needs this many of its 32 first samples to be known.
-const LEAST_SAMPLES: usize = 6;
-/// Pixels further than this many sigma from a cell's level are ignored.
-const CLIP: f32 = 3.0;
-/// What is left of a Gaussian's sigma after that clipping.
-const CLIPPED_SIGMA: f32 = 0.985;
 /// The most cells that the whole image's medians look at.
 const SUMMARY_CELLS: usize = 256;
-/// Noise below this share of the level is rounding.
-const RESOLUTION: f32 = 1e-6;
 /// The least noise of a significance image, which should have 1.
 const LEAST_SCORE_NOISE: f32 = 0.7;
-
-/// The level and the noise of a part of an image.
-#[repr(C)]
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Cell {
-    /// Clipped mean.
-    pub level: f32,
-    /// Clipped standard deviation.
-    pub noise: f32,
-}
 
 /// What an image holds, which decides how its mesh is finished.
 #[repr(i32)]
@@ -115,7 +94,8 @@ pub struct CpuMesh {
     across: Axis,
     down: Axis,
     columns: Vec<Between>,
-    cells: Vec<Cell>,
+    /// As they were measured, row after row; blank where too little is known.
+    pub cells: Vec<Cell>,
     /// Each row of cells, interpolated to the image's width.
     levels: Vec<f32>,
     noises: Vec<f32>,
@@ -142,16 +122,13 @@ impl CpuMesh {
     /// Measures an image. No cell's noise is taken to be below `noise_floor`.
     pub fn measure(&mut self, image: Plane, subject: Subject, noise_floor: f32) {
         let floor = if subject == Subject::Score { LEAST_SCORE_NOISE } else { noise_floor };
-        let (across, down, step) = (self.across, self.down, subject.row_step());
-        self.cells.par_chunks_mut(across.cells as usize).enumerate().for_each_init(
-            || vec![[[f32::NAN; CELL]; CELL]; across.cells as usize],
-            |squares, (row, cells)| {
-                cut_squares(image, across, down.first_pixel(row), step, squares);
-                for (cell, square) in cells.iter_mut().zip(squares) {
-                    *cell = measure_cell(&square[..CELL / step], image.shape, step, floor);
-                }
-            },
-        );
+        let (across, down) = (self.across, self.down);
+        let gauge = Gauge::new(image, subject.row_step(), floor);
+        self.cells.par_chunks_mut(across.cells as usize).enumerate().for_each(|(row, cells)| {
+            for (column, cell) in cells.iter_mut().enumerate() {
+                *cell = gauge.measure([across.first_pixel(column), down.first_pixel(row)]);
+            }
+        });
 
         let count = self.cells.len().min(SUMMARY_CELLS);
         let sample = || (0..count).map(|index| self.cells[sampled_cell(index, count, self.cells.len())]);
@@ -238,83 +215,6 @@ impl MeshRow<'_> {
 /// One cell from each of `count` equal runs, at a varying place so that no column is favoured.
 fn sampled_cell(index: usize, count: usize, cells: usize) -> usize {
     index * cells / count + index * 7 % (cells / count)
-}
-
-/// The pixels of a cell; blank beyond an image that is smaller.
-type Square = [[f32; CELL]; CELL];
-
-/// Copies every `step`th row of a row of cells, reading the image in its own order, which the cache can foresee.
-#[multiversion(targets("x86_64+avx2"))]
-fn cut_squares(image: Plane, across: Axis, top: usize, step: usize, squares: &mut [Square]) {
-    for (row, y) in (top..image.shape.height).take(CELL).step_by(step).enumerate() {
-        let pixels = image.row(y as i32);
-        for (column, square) in squares.iter_mut().enumerate() {
-            let source = &pixels[across.first_pixel(column)..];
-            match source.first_chunk() {
-                Some(whole) => square[row] = *whole,
-                None => square[row][..source.len()].copy_from_slice(source),
-            }
-        }
-    }
-}
-
-/// A first guess from the median and spread of 32 samples, then two rounds of clipping.
-#[multiversion(targets("x86_64+avx2"))]
-fn measure_cell(pixels: &[[f32; CELL]], shape: Shape, step: usize, floor: f32) -> Cell {
-    // One sample from every row and every column, unless the image is smaller than a cell.
-    let (columns, rows) = (shape.width.min(CELL), shape.height.min(CELL));
-    let samples: [f32; CELL] = if (columns, rows) == (CELL, CELL) {
-        from_fn(|n| pixels[(n * 13 % CELL) >> (step - 1)][n])
-    } else {
-        from_fn(|n| pixels[n * 13 % CELL % rows / step][n % columns])
-    };
-    let known = samples.iter().filter(|sample| !sample.is_nan()).count();
-    if known < LEAST_SAMPLES {
-        return Cell { level: f32::NAN, noise: f32::NAN };
-    }
-    let mut level = ranked(samples, known / 2);
-    let floor = floor.max(RESOLUTION * level.abs());
-    let mut noise = ranked(samples.map(|sample| (sample - level).abs()), known * 2 / 3).max(2.0 * floor);
-    for _ in 0..2 {
-        let (mut count, mut sum, mut squares) = ([0.0; 16], [0.0; 16], [0.0; 16]);
-        let per_sigma = 1.0 / noise;
-        for values in pixels.as_flattened().as_chunks::<16>().0 {
-            for lane in 0..16 {
-                let deviation = (values[lane] - level) * per_sigma;
-                let inside = deviation.abs() <= CLIP;
-                let deviation = if inside { deviation } else { 0.0 };
-                count[lane] += if inside { 1.0 } else { 0.0 };
-                sum[lane] += deviation;
-                squares[lane] += deviation * deviation;
-            }
-        }
-        let count = total(count).max(1.0);
-        let mean = total(sum) / count;
-        level += mean * noise;
-        noise = at_least(noise * (total(squares) / count - mean * mean).sqrt() / CLIPPED_SIGMA, floor);
-    }
-    Cell { level, noise }
-}
-
-/// The value that has `rank` others below it; blanks rank nowhere. Counting vectorises, and sorting does not.
-#[inline(always)]
-fn ranked<const N: usize>(values: [f32; N], rank: usize) -> f32 {
-    let mut best = f32::NEG_INFINITY;
-    for value in values {
-        let below = values.iter().map(|&other| u32::from(other < value)).sum::<u32>() as usize;
-        best = at_least(if below <= rank { value } else { f32::NAN }, best);
-        if below == rank && best == value {
-            break;
-        }
-    }
-    best
-}
-
-fn median_of<const N: usize>(values: [f32; N]) -> f32 {
-    match values.iter().filter(|value| !value.is_nan()).count() {
-        0 => f32::NAN,
-        known => ranked(values, known / 2),
-    }
 }
 
 /// A mesh in device memory. Mirrors `Mesh` in `kernels/common.cuh`.

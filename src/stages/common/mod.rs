@@ -1,6 +1,7 @@
 //! What the pixel stages share: their interface, the frame they work on, and small tools.
 
 pub mod bend;
+pub mod cell;
 pub mod mesh;
 pub mod plane;
 pub mod state;

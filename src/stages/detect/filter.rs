@@ -5,7 +5,7 @@ use std::array::from_fn;
 use multiversion::multiversion;
 use rayon::prelude::*;
 
-use crate::backend::cpu::{self, BAND};
+use crate::backend::cpu;
 use crate::stages::common::plane::or_zero;
 use crate::stages::common::workspace::CpuFrame;
 
@@ -16,8 +16,9 @@ const WIDEST: f32 = 4.0;
 const NARROW_RADIUS: usize = 4;
 const WIDE_RADIUS: usize = 8;
 const NARROW_SIGMA: f32 = 1.9;
-/// Pixels whose sums stay in registers through all the taps.
-const LANES: usize = 32;
+
+/// From the centre outward.
+type Taps = [f32; WIDE_RADIUS + 1];
 
 /// A star's profile along one axis: a Gaussian that adds up to one.
 pub struct Profile {
@@ -26,7 +27,7 @@ pub struct Profile {
     /// How far it reaches.
     pub radius: usize,
     /// From the centre outward.
-    pub taps: [f32; WIDE_RADIUS + 1],
+    pub taps: Taps,
 }
 
 impl Profile {
@@ -34,7 +35,7 @@ impl Profile {
     pub fn new(star_sigma: f32) -> Self {
         let sigma = star_sigma.clamp(NARROWEST, WIDEST);
         let radius = if sigma <= NARROW_SIGMA { NARROW_RADIUS } else { WIDE_RADIUS };
-        let heights: [f32; WIDE_RADIUS + 1] =
+        let heights: Taps =
             from_fn(
                 |distance| {
                     if distance <= radius { (-0.5 * (distance as f32 / sigma).powi(2)).exp() } else { 0.0 }
@@ -47,63 +48,133 @@ impl Profile {
 
 /// Fills `score` with each pixel's significance; blank where no pixel in reach is known.
 pub fn score(frame: &CpuFrame, profile: &Profile, score: &mut [f32]) {
-    let (width, height, radius) = (frame.shape.width, frame.shape.height, profile.radius);
-    let stride = width.next_multiple_of(LANES);
-    let (taps, squares) = (profile.taps, profile.taps.map(|tap| tap * tap));
-    let (taps, squares) = (&taps[..=radius], &squares[..=radius]);
-    let band = || vec![0.0; (BAND + 2 * radius) * stride];
+    match profile.radius {
+        NARROW_RADIUS => score_within::<NARROW_RADIUS>(frame, profile, score),
+        _ => score_within::<WIDE_RADIUS>(frame, profile, score),
+    }
+}
+
+fn score_within<const RADIUS: usize>(frame: &CpuFrame, profile: &Profile, score: &mut [f32]) {
+    let width = frame.shape.width;
     cpu::bands(score, width).for_each_init(
-        || (vec![0.0; stride + 2 * radius], vec![0.0; stride], band(), band()),
-        |(padded, information, signals, weights), (top, scores)| {
-            let rows = signals.chunks_exact_mut(stride).zip(weights.chunks_exact_mut(stride));
-            for (y, (signal, weight)) in (top..).map(|y| y.wrapping_sub(radius)).zip(rows) {
-                if y >= height {
-                    signal.fill(0.0);
-                    weight.fill(0.0);
-                    continue;
-                }
-                let pixels = y * width..(y + 1) * width;
-                padded[radius..][..width].copy_from_slice(&frame.weight[pixels.clone()]);
-                smooth(padded, 1, squares, weight);
-                multiply(&frame.image[pixels], 1.0 / frame.state.noise, &mut padded[radius..]);
-                smooth(padded, 1, taps, signal);
-            }
-            for (row, score) in scores.chunks_exact_mut(width).enumerate() {
-                smooth(&signals[row * stride..], stride, taps, score);
-                smooth(&weights[row * stride..], stride, squares, information);
-                normalise(information, score);
+        || Window::<RADIUS>::new(profile, width),
+        |window, (top, scores)| {
+            window.move_to(frame, top);
+            for (y, score) in (top..).zip(scores.chunks_exact_mut(width)) {
+                window.score_row(frame, y, score);
             }
         },
     );
 }
 
-#[multiversion(targets("x86_64+avx2"))]
-fn multiply(residual: &[f32], per_sigma: f32, weight: &mut [f32]) {
-    weight.iter_mut().zip(residual).for_each(|(weight, &value)| *weight *= or_zero(value) * per_sigma);
+/// The two sums of the significance: `sum(g r w)` and `sum(g^2 w)`.
+#[derive(Clone)]
+struct Sums {
+    signal: Vec<f32>,
+    information: Vec<f32>,
 }
 
-/// A symmetric filter along the values that lie `step` apart; `source` starts one radius early.
-#[multiversion(targets("x86_64+avx2"))]
-fn smooth(source: &[f32], step: usize, taps: &[f32], smoothed: &mut [f32]) {
-    let centre = (taps.len() - 1) * step;
-    for (run, smoothed) in smoothed.chunks_mut(LANES).enumerate() {
-        let at = |start: usize| &source[run * LANES + start..][..LANES];
-        let (mut sums, middle) = ([0.0; LANES], at(centre));
-        (0..LANES).for_each(|lane| sums[lane] = taps[0] * middle[lane]);
-        for (distance, tap) in taps.iter().enumerate().skip(1) {
-            let (before, after) = (at(centre - distance * step), at(centre + distance * step));
-            (0..LANES).for_each(|lane| sums[lane] += tap * (before[lane] + after[lane]));
+/// The rows within reach of one row, each filtered along itself. It slides down the frame, and stays in the cache.
+struct Window<const RADIUS: usize> {
+    taps: Taps,
+    squares: Taps,
+    /// One row of `r w` and of `w`, with zeros to either side.
+    padded: Sums,
+    /// From the top.
+    rows: Vec<Sums>,
+    /// The row that it is ready to score.
+    next: Option<usize>,
+}
+
+impl<const RADIUS: usize> Window<RADIUS> {
+    fn new(profile: &Profile, width: usize) -> Self {
+        let zeros = |length| Sums { signal: vec![0.0; length], information: vec![0.0; length] };
+        Self {
+            taps: profile.taps,
+            squares: profile.taps.map(|tap| tap * tap),
+            padded: zeros(width + 2 * RADIUS),
+            rows: vec![zeros(width); 2 * RADIUS + 1],
+            next: None,
         }
-        match smoothed.as_mut_array() {
-            Some(whole) => *whole = sums,
-            None => smoothed.copy_from_slice(&{ sums }[..smoothed.len()]),
+    }
+
+    fn move_to(&mut self, frame: &CpuFrame, y: usize) {
+        if self.next != Some(y) {
+            (y..y + 2 * RADIUS).for_each(|row| self.take_in(frame, row.wrapping_sub(RADIUS)));
         }
+    }
+
+    fn score_row(&mut self, frame: &CpuFrame, y: usize, score: &mut [f32]) {
+        self.take_in(frame, y + RADIUS);
+        self.next = Some(y + 1);
+        score_down::<RADIUS>(&self.rows, &self.taps, &self.squares, score);
+    }
+
+    /// Drops the top row, and adds the frame's row `y` at the bottom.
+    fn take_in(&mut self, frame: &CpuFrame, y: usize) {
+        self.rows.rotate_left(1);
+        let (Sums { signal, information }, width) = (&mut self.rows[2 * RADIUS], frame.shape.width);
+        if y >= frame.shape.height {
+            signal.fill(0.0);
+            return information.fill(0.0);
+        }
+        let [residual, weight] = [&frame.image, &frame.weight].map(|plane| &plane[y * width..][..width]);
+        let Sums { signal: products, information: weights } = &mut self.padded;
+        weigh(residual, weight, 1.0 / frame.state.noise, &mut products[RADIUS..], &mut weights[RADIUS..]);
+        smooth_across::<RADIUS>(products, &self.taps, signal);
+        smooth_across::<RADIUS>(weights, &self.squares, information);
     }
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn normalise(information: &[f32], signal: &mut [f32]) {
-    for (signal, &information) in signal.iter_mut().zip(information) {
-        *signal = if information > 0.0 { *signal / information.sqrt() } else { f32::NAN };
+fn weigh(residual: &[f32], weight: &[f32], per_sigma: f32, products: &mut [f32], weights: &mut [f32]) {
+    for (((&value, &weight), product), copy) in residual.iter().zip(weight).zip(products).zip(weights) {
+        (*product, *copy) = (weight * (or_zero(value) * per_sigma), weight);
+    }
+}
+
+/// `padded` starts one radius early.
+#[multiversion(targets("x86_64+avx2"))]
+fn smooth_across<const RADIUS: usize>(padded: &[f32], taps: &Taps, smoothed: &mut [f32]) {
+    let lines = Lines::<RADIUS>::new(smoothed.len(), |tap| &padded[tap..]);
+    (0..smoothed.len()).for_each(|x| smoothed[x] = lines.smoothed(taps, x));
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn score_down<const RADIUS: usize>(rows: &[Sums], taps: &Taps, squares: &Taps, score: &mut [f32]) {
+    let lines = Lines::<RADIUS>::new(score.len(), |tap| &rows[tap].information);
+    (0..score.len()).for_each(|x| score[x] = lines.smoothed(squares, x));
+    let lines = Lines::<RADIUS>::new(score.len(), |tap| &rows[tap].signal);
+    (0..score.len()).for_each(|x| {
+        let (signal, information) = (lines.smoothed(taps, x), score[x]);
+        score[x] = if information > 0.0 { signal / information.sqrt() } else { f32::NAN };
+    });
+}
+
+/// The values that each tap of a symmetric filter meets, all cut to one length so that no index needs a check.
+struct Lines<'a, const RADIUS: usize> {
+    centre: &'a [f32],
+    /// From the centre outward.
+    pairs: [[&'a [f32]; 2]; RADIUS],
+}
+
+impl<'a, const RADIUS: usize> Lines<'a, RADIUS> {
+    #[inline(always)]
+    fn new(length: usize, line: impl Fn(usize) -> &'a [f32]) -> Self {
+        let centre = &line(RADIUS)[..length];
+        let mut pairs = [[centre; 2]; RADIUS];
+        for (distance, pair) in (1..).zip(&mut pairs) {
+            *pair = [&line(RADIUS - distance)[..length], &line(RADIUS + distance)[..length]];
+        }
+        Self { centre, pairs }
+    }
+
+    #[inline(always)]
+    fn smoothed(&self, taps: &Taps, x: usize) -> f32 {
+        let mut sum = taps[0] * self.centre[x];
+        for (index, [before, after]) in self.pairs.iter().enumerate() {
+            sum += taps[index + 1] * (before[x] + after[x]);
+        }
+        sum
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! Every peak along a streak reports it, or a piece of it, and some report only themselves.
 
-use super::streaks::LONGEST_REACH;
+use super::lines::LONGEST_REACH;
 use crate::frame::Detection;
 
 /// Only this many pieces, the most significant, are joined; more would be a flood.

@@ -8,6 +8,7 @@
 
 mod filter;
 mod join;
+mod lines;
 mod peaks;
 mod streaks;
 

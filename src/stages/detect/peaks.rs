@@ -4,7 +4,8 @@ use multiversion::multiversion;
 
 use super::Config;
 use super::filter::Profile;
-use super::streaks::{Segment, Tracer};
+use super::lines::Segment;
+use super::streaks::Tracer;
 use crate::backend::cpu;
 use crate::frame::{Detection, Shape};
 use crate::stages::common::mesh::CpuMesh;

@@ -5,9 +5,11 @@
 //! cost more than all other stages together; but a streak that can be found at all has peaks of its
 //! own, so lines are tried through those only.
 
+use std::array::from_fn;
 use std::f32::consts::PI;
 
-use crate::stages::common::plane::{Plane, or_zero};
+use super::lines::{LONGEST_REACH, Line, Sampling, Segment, best_stretches, sample, stretch};
+use crate::stages::common::plane::Plane;
 
 /// Directions that are tried through every peak...
 const ANGLES: usize = 16;
@@ -33,66 +35,38 @@ const NUDGES: usize = 5;
 const COARSE_NUDGE: f32 = 0.5;
 const FINE_NUDGE: f32 = 0.2;
 const MOST_ROUNDS: usize = 5;
-/// The longest half of a piece, in pixels. Longer streaks are joined from pieces.
-pub const LONGEST_REACH: f32 = 64.0;
-
-/// A stretch of a line, and the significance of the image along it.
-#[derive(Clone, Copy)]
-pub struct Segment {
-    /// Its middle.
-    pub centre: [f32; 2],
-    /// A unit vector.
-    pub direction: [f32; 2],
-    /// Half its length, in pixels.
-    pub reach: f32,
-    /// In the image's units.
-    pub significance: f32,
-}
-
-/// The most samples of a stretch, past its first.
-const MOST_STEPS: usize = 2 * LONGEST_REACH as usize;
 
 /// Searches one significance image.
 pub struct Tracer<'a> {
     score: Plane<'a>,
     /// The sigma of the filter that made it, in pixels.
     sigma: f32,
+    directions: [[f32; 2]; ANGLES],
     /// For the first look, and for refining.
     coarse: Sampling,
     fine: Sampling,
 }
 
-/// How closely a line is sampled.
-struct Sampling {
-    /// Pixels.
-    stride: f32,
-    /// By the number of steps: what turns the samples' sum into their significance.
-    scales: [f32; MOST_STEPS + 1],
-}
-
-fn stretch(length: f32, sigma: f32) -> f32 {
-    let correlation_length = 2.0 * PI.sqrt() * sigma;
-    (1.0 + (length / correlation_length).powi(2)).sqrt()
-}
-
 impl<'a> Tracer<'a> {
     /// For an image that a filter of this sigma has made.
     pub fn new(score: Plane<'a>, sigma: f32) -> Self {
-        let sampling = |stride: f32| Sampling {
-            stride,
-            scales: std::array::from_fn(|steps| {
-                stretch(steps as f32 * stride, sigma).sqrt() / (steps + 1) as f32
-            }),
-        };
-        Self { score, sigma, coarse: sampling(FIRST_STRIDE * sigma), fine: sampling(1.0) }
+        let directions = from_fn(|angle| {
+            let (sin, cos) = (PI * angle as f32 / ANGLES as f32).sin_cos();
+            [cos, sin]
+        });
+        Self {
+            score,
+            sigma,
+            directions,
+            coarse: Sampling::new(FIRST_STRIDE * sigma, sigma),
+            fine: Sampling::new(1.0, sigma),
+        }
     }
 
     /// The streak through a peak, if there is one. `scatter` is the image's noise there.
     pub fn trace(&self, peak: [f32; 2], scatter: f32) -> Option<Segment> {
-        let fan: [Segment; ANGLES] = std::array::from_fn(|angle| {
-            let (sin, cos) = (PI * angle as f32 / ANGLES as f32).sin_cos();
-            self.best_stretch(peak, [cos, sin], FIRST_STEPS, &self.coarse)
-        });
+        let fan: [Line; ANGLES] = from_fn(|angle| Line { origin: peak, direction: self.directions[angle] });
+        let fan = best_stretches(self.score, &fan, FIRST_STEPS, &self.coarse);
         let worst = fan.iter().fold(f32::INFINITY, |worst, line| worst.min(line.significance));
         let mut best = most_significant(fan)?;
         if best.significance < (PROMISING * scatter).max(ELONGATION.sqrt() * worst) {
@@ -119,7 +93,9 @@ impl<'a> Tracer<'a> {
     fn survey(&self, line: Segment, aside: f32, share: f32) -> (f32, f32) {
         let ([x, y], [dx, dy], aside) = (line.centre, line.direction, aside * self.sigma);
         let steps = (share * line.reach + 0.25) as i32;
-        let at = |along: f32| self.sample([x + along * dx - aside * dy, y + along * dy + aside * dx]);
+        let at = |along: f32| {
+            sample(self.score, &[x + along * dx - aside * dy], &[y + along * dy + aside * dx])[0]
+        };
         let samples = (-steps..=steps).map(|step| at(step as f32));
         let (sum, highest) =
             samples.fold((0.0, 0.0), |(sum, highest), value| (sum + value, value.max(highest)));
@@ -135,52 +111,14 @@ impl<'a> Tracer<'a> {
     fn refined(&self, line: Segment, nudge: f32) -> Option<Segment> {
         let ([x, y], [dx, dy], lever) = (line.centre, line.direction, line.reach.max(2.0 * self.sigma));
         let steps = (2.0 * lever + 4.0).min(LONGEST_REACH) as usize;
-        most_significant((0..NUDGES * NUDGES).map(|trial| {
+        let trials: [Line; NUDGES * NUDGES] = from_fn(|trial| {
             let [back, front] = [trial % NUDGES, trial / NUDGES]
                 .map(|n| (n as f32 - (NUDGES / 2) as f32) * nudge * self.sigma);
             let (aside, turn) = (0.5 * (front + back), 0.5 * (front - back) / lever);
             let direction = [dx - dy * turn, dy + dx * turn].map(|part| part / (1.0 + turn * turn).sqrt());
-            self.best_stretch([x - dy * aside, y + dx * aside], direction, steps, &self.fine)
-        }))
-    }
-
-    /// The most significant stretch of a line that holds `origin`: each end in turn is put where it does best.
-    fn best_stretch(
-        &self,
-        origin: [f32; 2],
-        direction: [f32; 2],
-        steps: usize,
-        sampling: &Sampling,
-    ) -> Segment {
-        let at = |distance: f32| [origin[0] + distance * direction[0], origin[1] + distance * direction[1]];
-        let mut sums = [[0.0; MOST_STEPS / 2 + 1]; 2];
-        for (sums, way) in sums.iter_mut().zip([sampling.stride, -sampling.stride]) {
-            (1..steps + 1).for_each(|step| sums[step] = sums[step - 1] + self.sample(at(step as f32 * way)));
-        }
-        let (middle, mut ends, mut best) = (self.sample(origin), [0; 2], 0.0);
-        for side in [0, 1, 0] {
-            let (rest, scales) =
-                (middle + sums[1 - side][ends[1 - side]], &sampling.scales[ends[1 - side]..]);
-            let trials = sums[side][..=steps].iter().zip(scales).map(|(sum, scale)| (rest + sum) * scale);
-            let better =
-                |best: (usize, f32), trial: (usize, f32)| if trial.1 > best.1 { trial } else { best };
-            (ends[side], best) = trials.enumerate().fold((0, f32::NEG_INFINITY), better);
-        }
-        let [ahead, behind] = ends.map(|end| 0.5 * end as f32 * sampling.stride);
-        Segment { centre: at(ahead - behind), direction, reach: ahead + behind, significance: best }
-    }
-
-    /// Bilinear; 0 where the image is blank or ends.
-    #[inline(always)]
-    fn sample(&self, [x, y]: [f32; 2]) -> f32 {
-        let (left, top, width) = ((x + 1.0) as i32 - 1, (y + 1.0) as i32 - 1, self.score.shape.width);
-        if !self.score.holds([left, top], 2) {
-            return 0.0;
-        }
-        let pixels = &self.score.pixels[top as usize * width + left as usize..][..width + 2];
-        let blend = |from: f32, to: f32, share: f32| from + share * (to - from);
-        let along = |first: usize| blend(pixels[first], pixels[first + 1], x - left as f32);
-        or_zero(blend(along(0), along(width), y - top as f32))
+            Line { origin: [x - dy * aside, y + dx * aside], direction }
+        });
+        most_significant(best_stretches(self.score, &trials, steps, &self.fine))
     }
 }
 

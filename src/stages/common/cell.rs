@@ -1,0 +1,128 @@
+//! The level and the noise of one cell of a mesh. Mirrors `mesh_measure` in `kernels/mesh.cu`.
+
+use std::array::from_fn;
+use std::borrow::Cow;
+
+use bytemuck::{Pod, Zeroable};
+use multiversion::multiversion;
+
+use super::plane::{Plane, at_least};
+use crate::backend::cpu::total;
+
+/// Side of a cell, in pixels.
+pub const CELL: usize = 32;
+/// A cell needs this many of its 32 first samples to be known.
+const LEAST_SAMPLES: usize = 6;
+/// Pixels further than this many sigma from a cell's level are ignored.
+const CLIP: f32 = 3.0;
+/// What is left of a Gaussian's sigma after that clipping.
+const CLIPPED_SIGMA: f32 = 0.985;
+/// Noise below this share of the level is rounding.
+const RESOLUTION: f32 = 1e-6;
+
+/// The level and the noise of a part of an image.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct Cell {
+    /// Clipped mean.
+    pub level: f32,
+    /// Clipped standard deviation.
+    pub noise: f32,
+}
+
+/// Measures the cells of one image.
+pub struct Gauge<'a> {
+    /// The image, with blanks added if it is narrower than a cell.
+    pixels: Cow<'a, [f32]>,
+    width: usize,
+    /// Rows that are looked at in each cell, and pixels from one to the next.
+    rows: usize,
+    stride: usize,
+    /// From a cell's first pixel to its first samples: one from every row and every column.
+    samples: [usize; CELL],
+    floor: f32,
+}
+
+impl<'a> Gauge<'a> {
+    /// It looks at every `step`th row, and takes no noise to be below `floor`.
+    pub fn new(image: Plane<'a>, step: usize, floor: f32) -> Self {
+        let (columns, rows) = (image.shape.width.min(CELL), image.shape.height.min(CELL));
+        let widened = |row: &'a [f32]| row.iter().copied().chain([f32::NAN; CELL]).take(CELL);
+        let pixels = match columns {
+            CELL => Cow::Borrowed(image.pixels),
+            _ => image.pixels.chunks(columns).flat_map(widened).collect(),
+        };
+        let width = image.shape.width.max(CELL);
+        let stride = step * width;
+        let samples = from_fn(|n| n * 13 % CELL % rows / step * stride + n % columns);
+        Self { pixels, width, rows: rows.div_ceil(step), stride, samples, floor }
+    }
+
+    /// The cell with this top left pixel.
+    pub fn measure(&self, [left, top]: [usize; 2]) -> Cell {
+        measure(self, &self.pixels[top * self.width + left..])
+    }
+}
+
+/// A first guess from the median and spread of 32 samples, then two rounds of clipping.
+#[multiversion(targets("x86_64+avx2"))]
+fn measure(gauge: &Gauge, pixels: &[f32]) -> Cell {
+    let mut samples = [0.0; CELL];
+    samples.iter_mut().zip(&gauge.samples).for_each(|(sample, &offset)| *sample = pixels[offset]);
+    let known = count_known(&samples);
+    if known < LEAST_SAMPLES {
+        return Cell { level: f32::NAN, noise: f32::NAN };
+    }
+    let mut level = ranked(&samples, known / 2);
+    let floor = gauge.floor.max(RESOLUTION * level.abs());
+    samples.iter_mut().for_each(|sample| *sample = (*sample - level).abs());
+    let mut noise = ranked(&samples, known * 2 / 3).max(2.0 * floor);
+    for _ in 0..2 {
+        let (mut count, mut sum, mut squares) = ([0.0; 16], [0.0; 16], [0.0; 16]);
+        let per_sigma = 1.0 / noise;
+        for row in 0..gauge.rows {
+            for values in pixels[row * gauge.stride..][..CELL].as_chunks::<16>().0 {
+                for lane in 0..16 {
+                    let deviation = (values[lane] - level) * per_sigma;
+                    let inside = deviation.abs() <= CLIP;
+                    let deviation = if inside { deviation } else { 0.0 };
+                    count[lane] += if inside { 1.0 } else { 0.0 };
+                    sum[lane] += deviation;
+                    squares[lane] += deviation * deviation;
+                }
+            }
+        }
+        let count = total(count).max(1.0);
+        let mean = total(sum) / count;
+        level += mean * noise;
+        noise = at_least(noise * (total(squares) / count - mean * mean).sqrt() / CLIPPED_SIGMA, floor);
+    }
+    Cell { level, noise }
+}
+
+/// The median of a few values, blanks aside.
+#[inline(always)]
+pub fn median_of<const N: usize>(values: [f32; N]) -> f32 {
+    match count_known(&values) {
+        0 => f32::NAN,
+        known => ranked(&values, known / 2),
+    }
+}
+
+#[inline(always)]
+fn count_known(values: &[f32]) -> usize {
+    values.iter().map(|value| u32::from(!value.is_nan())).sum::<u32>() as usize
+}
+
+/// The value that has `rank` others below it; blanks rank nowhere. Counting vectorises, and sorting does not.
+#[inline(always)]
+fn ranked<const N: usize>(values: &[f32; N], rank: usize) -> f32 {
+    let mut below = [0; N];
+    // Knowing the count, the optimiser would vectorise across the others, at several times the cost.
+    for other in std::hint::black_box(&values[..]) {
+        (0..N).for_each(|lane| below[lane] += i32::from(*other < values[lane]));
+    }
+    let low_enough =
+        values.iter().zip(below).map(|(&value, below)| if below <= rank as i32 { value } else { f32::NAN });
+    low_enough.fold(f32::NEG_INFINITY, |best, value| at_least(value, best))
+}
