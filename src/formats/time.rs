@@ -30,7 +30,7 @@ pub enum Moment {
 }
 
 /// A time that a file states.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct StatedTime {
     /// The time.
     pub utc: Timestamp,

@@ -3,6 +3,7 @@
 use std::path::PathBuf;
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use super::Config;
 use super::name_time::times_in_names;
@@ -23,49 +24,72 @@ pub struct Clock {
     config: Config,
     /// For each file.
     name_times: Vec<Option<Timestamp>>,
-    /// The frames so far.
-    count: u64,
-    /// The file of the input's first frame, and that frame's own time.
-    first: Option<(usize, Option<Timestamp>)>,
-    /// The time of the current file's first frame.
-    file_start: Option<StatedTime>,
+    state: State,
     /// Each of these is said only once.
     remarks: Vec<&'static str>,
+}
+
+/// What a clock remembers of the frames so far.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct State {
+    frames: u64,
+    files: u64,
+    /// The first frame's own time.
+    first: Option<Timestamp>,
+    /// The time of the current file's first frame.
+    file_start: Option<StatedTime>,
 }
 
 impl Clock {
     /// For an input of the given files.
     pub fn new(paths: &[PathBuf], config: &Config) -> Self {
-        let name_times = if config.time_in_name { times_in_names(paths) } else { vec![None; paths.len()] };
-        Self {
-            config: config.clone(),
-            name_times,
-            count: 0,
-            first: None,
-            file_start: None,
-            remarks: Vec::new(),
-        }
+        let name_times = if config.time_in_name { times_in_names(paths) } else { Vec::new() };
+        Self { name_times, ..Self::resume(config, State::default()) }
+    }
+
+    pub(super) fn resume(config: &Config, state: State) -> Self {
+        Self { config: config.clone(), name_times: Vec::new(), state, remarks: Vec::new() }
+    }
+
+    pub(super) fn state(&self) -> &State {
+        &self.state
     }
 
     /// Times the next frame, which is in the file numbered `file`, at `position` if that has several.
     pub fn read(&mut self, timing: &Timing, file: usize, position: Option<u64>) -> Reading {
+        self.time(timing, self.name_times.get(file).copied().flatten(), position)
+    }
+
+    /// Times the next frame, whose file has `name_time` in its name.
+    pub(super) fn time(
+        &mut self,
+        timing: &Timing,
+        name_time: Option<Timestamp>,
+        position: Option<u64>,
+    ) -> Reading {
         let is_first_of_file = position.unwrap_or(0) == 0;
         if is_first_of_file {
-            self.file_start = timing.stated.clone().or_else(|| self.time_from_name(file));
+            self.state.files += 1;
+            self.state.file_start = timing.stated.clone().or_else(|| self.time_from_name(name_time));
         }
         let elapsed = position.and_then(|position| self.elapsed(timing, position));
         let own = match &timing.stated {
-            _ if is_first_of_file => self.file_start.clone(),
+            _ if is_first_of_file => self.state.file_start.clone(),
             Some(stated) => Some(stated.clone()),
-            None => self.file_start.clone().zip(elapsed).and_then(|(start, elapsed)| later(start, elapsed)),
+            None => {
+                self.state.file_start.clone().zip(elapsed).and_then(|(start, elapsed)| later(start, elapsed))
+            }
         };
+        if self.state.frames == 0 {
+            self.state.first = own.as_ref().map(|own| own.utc);
+        }
         let stated = match self.config.start {
             Some(start) => self
-                .since_first(own.map(|own| own.utc), file, elapsed)
+                .since_first(own.map(|own| own.utc), elapsed)
                 .and_then(|seconds| later(StatedTime::start(start, "source.start"), seconds)),
             None => own,
         };
-        self.count += 1;
+        self.state.frames += 1;
         let stated = stated.and_then(|stated| {
             let marks = self.config.time_marks.unwrap_or(stated.marks);
             later(StatedTime { marks, ..stated }, self.config.time_offset)
@@ -77,11 +101,11 @@ impl Clock {
         }
     }
 
-    fn time_from_name(&mut self, file: usize) -> Option<StatedTime> {
+    fn time_from_name(&mut self, time: Option<Timestamp>) -> Option<StatedTime> {
         if self.config.time_keyword.is_some() {
             self.remark("a file has no time in the card that `source.time_keyword` names");
         }
-        let time = self.name_times.get(file).copied().flatten()?;
+        let time = time?;
         if self.config.start.is_none() && self.config.time_offset == 0.0 {
             self.remark("taking the times in file names as UTC; for local times, set `source.time_offset`");
         }
@@ -89,21 +113,20 @@ impl Clock {
     }
 
     fn elapsed(&self, timing: &Timing, position: u64) -> Option<f64> {
-        let measured = timing.stated.as_ref().zip(self.file_start.as_ref());
+        let measured = timing.stated.as_ref().zip(self.state.file_start.as_ref());
         let measured = measured.map(|(stated, start)| stated.utc.duration_since(start.utc).as_secs_f64());
         measured.or(self.config.interval.map(|interval| interval * position as f64)).or(timing.elapsed)
     }
 
     /// Seconds since the input's first frame, for a frame whose file gives it the time `own`.
-    fn since_first(&mut self, own: Option<Timestamp>, file: usize, elapsed: Option<f64>) -> Option<f64> {
-        let (first_file, first_time) = *self.first.get_or_insert((file, own));
-        let measured = own.zip(first_time).map(|(own, first)| own.duration_since(first).as_secs_f64());
-        let counted = self.config.interval.map(|interval| interval * self.count as f64);
-        let seconds = measured.or(counted).or(elapsed.filter(|_| file == first_file));
-        if self.count > 0 && seconds.is_none() {
+    fn since_first(&mut self, own: Option<Timestamp>, elapsed: Option<f64>) -> Option<f64> {
+        let measured = own.zip(self.state.first).map(|(own, first)| own.duration_since(first).as_secs_f64());
+        let counted = self.config.interval.map(|interval| interval * self.state.frames as f64);
+        let seconds = measured.or(counted).or(elapsed.filter(|_| self.state.files == 1));
+        if self.state.frames > 0 && seconds.is_none() {
             self.remark("`source.start` dates only the first frame; set `source.interval` for the others");
         }
-        seconds.or((self.count == 0).then_some(0.0))
+        seconds.or((self.state.frames == 0).then_some(0.0))
     }
 
     fn remark(&mut self, remark: &'static str) {

@@ -1,5 +1,6 @@
 //! Which files an input names, and in what order.
 
+use std::cmp::Ordering;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Component, Path, PathBuf};
@@ -7,9 +8,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 
-use super::Config;
-use super::readers::Readers;
+use super::bookmark::identity;
+use super::listed::Listed;
 use super::selection::{is_calibration, split_off_others};
+use super::{Bookmark, Config, Feed};
 use crate::buffer::Pool;
 use crate::formats::{FORMATS, ImageFile};
 use crate::frame::Input;
@@ -19,8 +21,10 @@ use crate::frame::Input;
 pub struct Files {
     /// The folder that every path starts with.
     root: PathBuf,
-    paths: Arc<[PathBuf]>,
-    config: Config,
+    /// Of the input, for bookmarks.
+    pub(super) identity: String,
+    pub(super) paths: Arc<[PathBuf]>,
+    pub(super) config: Config,
 }
 
 impl Files {
@@ -48,7 +52,7 @@ impl Files {
             Err(error) => return Err(error).with_context(|| format!("can't read {}", input.display())),
         };
         let paths = files.iter().map(|file| root.join(file)).collect();
-        let mut files = Self { root: root.into(), paths, config: config.clone() };
+        let mut files = Self { root: root.into(), identity: identity(input), paths, config: config.clone() };
         if config.lights_only && !files.has_lights() {
             tracing::warn!("{} holds only darks, flats or biases; reading them", input.display());
             files.config.lights_only = false;
@@ -81,19 +85,34 @@ impl Files {
         &self.paths
     }
 
-    /// Every frame in order, decoded ahead by up to `threads` threads into buffers from `pool`.
+    /// The frames after `bookmark`, decoded ahead by up to `threads` threads into buffers from `pool`.
     ///
-    /// Each thread holds two frames, or three of a multi-frame file. Dropping the iterator stops them.
-    pub fn read(&self, pool: Pool, threads: usize) -> impl Iterator<Item = Input> + Send + use<> {
-        Readers::start(&self.root, Arc::clone(&self.paths), &self.config, &pool, threads)
+    /// Each thread holds two frames, or three of a multi-frame file. Dropping the feed stops them.
+    pub fn feed(&self, pool: Pool, threads: usize, bookmark: &Bookmark) -> impl Feed + Send + use<> {
+        Listed::start(self.clone(), &pool, threads, bookmark)
     }
+
+    /// Every frame in order, decoded as for [`Self::feed`].
+    pub fn read(&self, pool: Pool, threads: usize) -> impl Iterator<Item = Input> + Send + use<> {
+        let mut listed = Listed::start(self.clone(), &pool, threads, &Bookmark::default());
+        std::iter::from_fn(move || Some(listed.next_input()?.0))
+    }
+
+    pub(super) fn relative<'a>(&self, path: &'a Path) -> &'a Path {
+        path.strip_prefix(&self.root).unwrap_or(path)
+    }
+}
+
+/// `frame2` before `frame10`.
+pub(super) fn natural_order(a: &Path, b: &Path) -> Ordering {
+    // It ignores spaces, so it needs a tie-break.
+    natord::compare(&a.to_string_lossy(), &b.to_string_lossy()).then_with(|| a.cmp(b))
 }
 
 /// The visible images among the `files` of `input`, in order.
 fn images_among(input: &Path, mut files: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
     files.retain(|file| !is_hidden(file));
-    // Natural order ignores spaces, so it needs a tie-break.
-    files.sort_by(|a, b| natord::compare(&a.to_string_lossy(), &b.to_string_lossy()).then_with(|| a.cmp(b)));
+    files.sort_by(|a, b| natural_order(a, b));
     let (images, others) = split_off_others(files);
     let others = match &others[..] {
         [] => None,

@@ -1,8 +1,12 @@
 //! Where frames come from.
 
+mod bookmark;
 mod clock;
 mod config;
+mod feed;
 mod files;
+mod label;
+mod listed;
 mod mosaic;
 mod name_time;
 mod names;
@@ -16,8 +20,10 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
+pub use self::bookmark::Bookmark;
 pub use self::clock::Clock;
 pub use self::config::Config;
+pub use self::feed::{Arrival, Dropped, Feed, Next};
 pub use self::files::Files;
 use crate::buffer::Pool;
 use crate::frame::{Input, Shape};

@@ -4,23 +4,24 @@
 //! queues in the order of the deal restores the order of the files, with nothing to sort or to hold back.
 
 use std::path::{Path, PathBuf};
-use std::sync::Arc;
 use std::thread::{self, JoinHandle};
+use std::time::Instant;
 
 use anyhow::anyhow;
-use crossbeam_channel::{Receiver, Sender};
+use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
-use super::names::Names;
 use super::selection::is_calibration;
-use super::{Clock, Config, mosaic};
+use super::{Config, mosaic};
 use crate::buffer::Pool;
 use crate::formats::{Frame, ImageFile};
-use crate::frame::{Input, Origin};
 
 /// Room for a frame and the end of its file, while the thread decodes the next.
 const QUEUE_LENGTH: usize = 2;
+/// Enough for a thread never to wait for its next file.
+const FILES_PER_THREAD: usize = 3;
 
-enum Message {
+/// What the readers make of the oldest file that they have.
+pub enum Message {
     /// With its position, if its file has several.
     Frame(Box<Frame>, Option<u64>),
     /// In place of the frames of a dark, a flat or a bias.
@@ -28,28 +29,31 @@ enum Message {
     EndOfFile,
 }
 
-/// The frames of a list of files.
+/// The threads. Dropping this stops them.
 pub struct Readers {
-    root: PathBuf,
-    paths: Arc<[PathBuf]>,
-    names: Names,
-    clock: Clock,
-    row_time: f64,
-    has_skipped: bool,
-    queues: Vec<Receiver<Message>>,
+    hands: Vec<Hand>,
     threads: Vec<JoinHandle<()>>,
-    next_file: usize,
-    next_index: u64,
+    dealt: usize,
+    finished: usize,
+    /// Whether the oldest file has been reported as lost with its thread.
+    is_lost: bool,
+}
+
+/// The way to one thread and back.
+struct Hand {
+    /// Each with the position of the first frame that is wanted.
+    files: Sender<(PathBuf, u64)>,
+    queue: Receiver<Message>,
 }
 
 impl Readers {
-    /// Starts on `paths`, which lie under `root`.
-    pub fn start(root: &Path, paths: Arc<[PathBuf]>, config: &Config, pool: &Pool, threads: usize) -> Self {
-        let count = threads.min(paths.len()).max(1);
-        let (mut queues, mut threads) = (Vec::new(), Vec::new());
-        for number in 0..count {
-            let (sender, receiver) = crossbeam_channel::bounded(QUEUE_LENGTH);
-            let paths = Arc::clone(&paths);
+    /// Starts `threads` threads, or one, which decode into buffers from `pool`.
+    pub fn start(config: &Config, pool: &Pool, threads: usize) -> Self {
+        let mut readers =
+            Self { hands: Vec::new(), threads: Vec::new(), dealt: 0, finished: 0, is_lost: false };
+        for number in 0..threads.max(1) {
+            let (files, dealt) = crossbeam_channel::unbounded::<(PathBuf, u64)>();
+            let (sender, queue) = crossbeam_channel::bounded(QUEUE_LENGTH);
             let worker = Worker {
                 config: config.clone(),
                 pool: pool.clone(),
@@ -57,80 +61,63 @@ impl Readers {
                 queue: sender,
             };
             let work = move || {
-                paths.iter().skip(number).step_by(count).try_for_each(|path| worker.send_file(path));
+                dealt.iter().try_for_each(|(path, first)| worker.send_file(&path, first));
             };
-            // A thread that can't start leaves its queue closed, which `next` reports.
-            threads.extend(thread::Builder::new().name(format!("reader-{number}")).spawn(work));
-            queues.push(receiver);
+            // A thread that can't start leaves its queue closed, which `receive` reports.
+            readers.threads.extend(thread::Builder::new().name(format!("reader-{number}")).spawn(work));
+            readers.hands.push(Hand { files, queue });
         }
-        let names = Names::new(paths.iter().map(|path| relative(path, root)));
-        Self {
-            root: root.into(),
-            clock: Clock::new(&paths, config),
-            row_time: config.row_time,
-            has_skipped: false,
-            paths,
-            names,
-            queues,
-            threads,
-            next_file: 0,
-            next_index: 0,
-        }
+        readers
     }
 
-    fn label(&mut self, frame: Frame, file: usize, position: Option<u64>) -> Input {
-        let Frame { metadata, image } = frame;
-        let reading = self.clock.read(&metadata.timing, file, position);
-        let origin = Origin {
-            index: self.next_index,
-            source: relative(&self.paths[file], &self.root).to_string_lossy().into_owned(),
-            name: self.names.of(file, position),
-            time: reading.time,
-            exposure: metadata.timing.exposure,
-            elapsed: reading.elapsed,
-            row_time: self.row_time,
-            cards: metadata.cards,
+    /// Whether another file would keep the threads busier.
+    pub fn has_room(&self) -> bool {
+        self.dealt - self.finished < self.hands.len() * FILES_PER_THREAD
+    }
+
+    /// Adds a file, to be read from its frame at the position `first`.
+    pub fn deal(&mut self, path: PathBuf, first: u64) {
+        let _ = self.hands[self.dealt % self.hands.len()].files.send((path, first));
+        self.dealt += 1;
+    }
+
+    /// The next message, unless every file is finished or the `deadline` passes.
+    pub fn receive(&mut self, deadline: Option<Instant>) -> Option<Message> {
+        if self.finished == self.dealt {
+            return None;
+        }
+        let queue = &self.hands[self.finished % self.hands.len()].queue;
+        let received = match deadline {
+            Some(deadline) => queue.recv_deadline(deadline),
+            None => queue.recv().map_err(RecvTimeoutError::from),
         };
-        self.next_index += 1;
-        Input { origin, image }
-    }
-
-    fn report_skipped(&mut self, file: usize) {
-        if !std::mem::replace(&mut self.has_skipped, true) {
-            let first = relative(&self.paths[file], &self.root).display();
-            tracing::info!("skipping darks, flats and biases, of which {first} is the first");
-        }
-    }
-}
-
-impl Iterator for Readers {
-    type Item = Input;
-
-    fn next(&mut self) -> Option<Input> {
-        while self.next_file < self.paths.len() {
-            let file = self.next_file;
-            match self.queues[file % self.queues.len()].recv() {
-                Ok(Message::Frame(frame, position)) => return Some(self.label(*frame, file, position)),
-                Ok(Message::Skipped) => self.report_skipped(file),
-                Ok(Message::EndOfFile) => self.next_file += 1,
-                Err(_) => {
-                    self.next_file += 1;
-                    let frame = Frame::unreadable(anyhow!("its reader thread is not running"));
-                    return Some(self.label(frame, file, None));
-                }
+        let message = match received {
+            Ok(message) => message,
+            Err(RecvTimeoutError::Timeout) => return None,
+            Err(RecvTimeoutError::Disconnected) if std::mem::take(&mut self.is_lost) => Message::EndOfFile,
+            Err(RecvTimeoutError::Disconnected) => {
+                self.is_lost = true;
+                Message::unreadable(anyhow!("its reader thread is not running"))
             }
-        }
-        None
+        };
+        self.finished += usize::from(matches!(message, Message::EndOfFile));
+        Some(message)
     }
 }
 
 impl Drop for Readers {
     fn drop(&mut self) {
         // Each thread stops when it finds its queue closed.
-        self.queues.clear();
+        self.hands.clear();
         for thread in self.threads.drain(..) {
             let _ = thread.join();
         }
+    }
+}
+
+impl Message {
+    fn unreadable(cause: anyhow::Error) -> Self {
+        Self::Frame(Box::new(Frame::unreadable(cause)), None)
     }
 }
 
@@ -144,20 +131,21 @@ struct Worker {
 }
 
 impl Worker {
-    fn send_file(&self, path: &Path) -> Option<()> {
+    fn send_file(&self, path: &Path, first: u64) -> Option<()> {
         match ImageFile::open(path, &self.config.options()) {
             Ok(file) if self.config.lights_only && is_calibration(&file, path) => self.send(Message::Skipped),
-            Ok(file) => self.send_frames(file),
-            Err(cause) => self.send(Message::Frame(Box::new(Frame::unreadable(cause)), None)),
+            Ok(file) => self.send_frames(file, first),
+            Err(cause) => self.send(Message::unreadable(cause)),
         }?;
         self.send(Message::EndOfFile)
     }
 
-    fn send_frames(&self, mut file: ImageFile) -> Option<()> {
+    fn send_frames(&self, mut file: ImageFile, first: u64) -> Option<()> {
         let has_several = file.frames() != Some(1);
         let is_mosaic = self.config.bayer.unwrap_or(file.is_mosaic());
         let pool = if is_mosaic { &self.mosaics } else { &self.pool };
-        for (position, mut frame) in (0..).zip(std::iter::from_fn(|| file.next_frame(pool))) {
+        let frames = (0..).zip(std::iter::from_fn(|| file.next_frame(pool)));
+        for (position, mut frame) in frames.skip_while(|&(position, _)| position < first) {
             if is_mosaic {
                 frame.image = frame.image.and_then(|image| mosaic::blend(&image, &self.pool));
             }
@@ -169,8 +157,4 @@ impl Worker {
     fn send(&self, message: Message) -> Option<()> {
         self.queue.send(message).ok()
     }
-}
-
-fn relative<'a>(path: &'a Path, root: &Path) -> &'a Path {
-    path.strip_prefix(root).unwrap_or(path)
 }

@@ -1,3 +1,4 @@
+mod resume;
 mod times;
 
 use std::fs;
