@@ -16,11 +16,19 @@ struct Arrival {
     int blank;
 };
 
+// Mirrors `src/cutout.rs`.
+constexpr int CUTOUT_SIDE = 16;
+constexpr float CUTOUT_LEVELS = 8.0f;
+struct Cutout {
+    signed char levels[CUTOUT_SIDE][CUTOUT_SIDE];
+};
+
 struct Departure {
-    State* state;  // followed by the detections
+    State* state;  // followed by `limit` detections and `cutouts` cut-outs
     float* image;
     u32 limit;
     u32 pixels;  // 0 when the image is not wanted
+    u32 cutouts;
 };
 
 DEVICE float physical(const Arrival& arrival, float stored) {
@@ -74,6 +82,15 @@ KERNEL frame_arrive(Frame frame, Arrival arrival) {
     }
 }
 
+DEVICE void cut_out_row(const Frame& frame, const Detection& found, int row, Cutout& cutout) {
+    int left = floorf(found.x + 0.5f) - CUTOUT_SIDE / 2, top = floorf(found.y + 0.5f) - CUTOUT_SIDE / 2;
+    for (int column = 0; column < CUTOUT_SIDE; column++) {
+        float sigmas = frame.plane(frame.image).at_or_blank(left + column, top + row) / frame.state->noise;
+        cutout.levels[row][column] =
+            isnan(sigmas) ? -128 : rintf(clamp(CUTOUT_LEVELS * sigmas, -127.f, 127.f));
+    }
+}
+
 // Any grid. Copies the results to the frame's slot, so that the next frame can start while they
 // are downloaded.
 KERNEL frame_depart(Frame frame, Departure departure) {
@@ -83,6 +100,9 @@ KERNEL frame_depart(Frame frame, Departure departure) {
     Detection* list = reinterpret_cast<Detection*>(departure.state + 1);
     for (u32 n = me; n < min(frame.state->peaks, departure.limit); n += threads)
         list[n] = frame.detections[n];
+    Cutout* cutouts = reinterpret_cast<Cutout*>(list + departure.limit);
+    for (u32 n = me; n < min(frame.state->peaks, departure.cutouts) * CUTOUT_SIDE; n += threads)
+        cut_out_row(frame, frame.detections[n / CUTOUT_SIDE], n % CUTOUT_SIDE, cutouts[n / CUTOUT_SIDE]);
     u32 groups = departure.pixels / SAMPLES;
     for (u32 n = me; n < groups; n += threads) {
         reinterpret_cast<float4*>(departure.image)[n] = reinterpret_cast<float4*>(frame.image)[n];

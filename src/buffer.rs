@@ -3,7 +3,7 @@
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use crossbeam_channel::{Receiver, Sender};
 
 /// A block of host memory, as words so that it can be viewed as floats.
@@ -79,7 +79,12 @@ impl Drop for Buffer {
 /// A vector of zeros, or an error instead of an abort when memory runs out.
 pub fn zeroed<T: bytemuck::Zeroable>(length: usize) -> Result<Vec<T>> {
     let mebibytes = length.saturating_mul(size_of::<T>()).div_ceil(1 << 20);
-    bytemuck::allocation::try_zeroed_vec(length)
-        .ok()
-        .with_context(|| format!("can't allocate {mebibytes} MiB"))
+    Ok(bytemuck::allocation::try_zeroed_vec(length).map_err(|()| OutOfMemory { mebibytes })?)
+}
+
+/// The host has refused an allocation.
+#[derive(Debug, thiserror::Error)]
+#[error("can't allocate {mebibytes} MiB")]
+pub struct OutOfMemory {
+    mebibytes: usize,
 }

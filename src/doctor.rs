@@ -144,6 +144,7 @@ impl Trial {
             match event {
                 Event::Frame(record) => results.records.push(record),
                 Event::Track(track) => results.tracks.push(track),
+                Event::Idle | Event::Snapshot(_) => {}
             }
             Ok(())
         })?;

@@ -3,11 +3,14 @@
 //! `x` is the column and `y` the row, from 0, with pixel centres at integers. A blank pixel is NaN.
 
 use std::fmt;
+use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
 use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
 
 use crate::buffer::{Buffer, zeroed};
+use crate::cutout::Cutout;
 use crate::layout::Layout;
 pub use crate::pose::Pose;
 
@@ -15,7 +18,7 @@ pub use crate::pose::Pose;
 pub const MAX_PIXELS: usize = 1 << 29;
 
 /// A frame's size in pixels.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Shape {
     /// Columns.
     pub width: usize,
@@ -158,7 +161,7 @@ impl Image {
 }
 
 /// Where a frame came from and when it was taken.
-#[derive(Clone, Debug, Default, PartialEq)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Origin {
     /// Position in the input, from 0, skipped frames included.
     pub index: u64,
@@ -175,6 +178,7 @@ pub struct Origin {
     /// Seconds by which a rolling shutter exposes each row after the one above it; otherwise 0.
     pub row_time: f64,
     /// The FITS cards that still hold for a processed copy of the frame (time, pointing, WCS).
+    #[serde(with = "crate::packed")]
     pub cards: Vec<[u8; 80]>,
 }
 
@@ -208,6 +212,8 @@ pub enum Status {
     Blind,
     /// It is truncated, corrupt or of the wrong size.
     Unreadable,
+    /// It came too fast or too late to be processed.
+    Dropped,
 }
 
 impl Status {
@@ -218,13 +224,14 @@ impl Status {
             Self::Short => "short",
             Self::Blind => "blind",
             Self::Unreadable => "unreadable",
+            Self::Dropped => "dropped",
         }
     }
 }
 
 /// A point or a streak in one whitened frame. Mirrors `Detection` in `kernels/common.cuh`.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable, Serialize, Deserialize)]
 pub struct Detection {
     /// Column in the input frame.
     pub x: f32,
@@ -280,10 +287,14 @@ pub struct Record {
     pub detections: Option<Vec<Detection>>,
     /// The last image stage's output, when a sink asked for it and there is one.
     pub image: Option<Image>,
+    /// The frame as it came, when it was picked for a preview.
+    pub raw: Option<Arc<RawImage>>,
+    /// One for each detection, when the engine takes them.
+    pub cutouts: Option<Vec<Cutout>>,
 }
 
 /// A detection that belongs to a track.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Point {
     /// The frame's index.
     pub frame: u64,
@@ -294,9 +305,9 @@ pub struct Point {
 }
 
 /// One moving object.
-#[derive(Clone, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Track {
-    /// From 1, in the order that tracks close.
+    /// From 1, in the order that tracks close. The engine numbers them.
     pub id: u64,
     /// At most one per frame, in frame order; never empty. Of a lone streak, its two ends in the one frame.
     pub points: Vec<Point>,
@@ -304,6 +315,29 @@ pub struct Track {
     pub velocity: [f64; 2],
     /// Significance of all points together, in sigma.
     pub snr: f64,
-    /// How it was found: "link", or "streak" for a lone streak.
-    pub method: &'static str,
+    /// How it was found.
+    pub method: Method,
+    /// One for each point, or none if the engine takes none.
+    #[serde(with = "crate::packed")]
+    pub cutouts: Vec<Cutout>,
+}
+
+/// How a track was found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Method {
+    /// By linking detections from frame to frame.
+    Link,
+    /// As a streak in a single frame.
+    Streak,
+}
+
+impl Method {
+    /// The word in `tracks.csv`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Link => "link",
+            Self::Streak => "streak",
+        }
+    }
 }

@@ -25,8 +25,10 @@ mod backend;
 
 // What flows between them all.
 mod buffer;
+mod cutout;
 mod frame;
 mod layout;
+mod packed;
 mod pose;
 mod solve;
 

@@ -4,6 +4,8 @@ use std::array::from_fn;
 use std::ops::Mul;
 use std::sync::LazyLock;
 
+use serde::{Deserialize, Serialize};
+
 use crate::frame::Shape;
 use crate::solve::solve;
 
@@ -22,7 +24,7 @@ pub fn monomials<T: Copy + Mul<Output = T> + From<u8>>([x, y]: [T; 2]) -> [T; TE
 }
 
 /// The map from a frame's pixels to the stars of its sequence's first frame.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Pose {
     /// How far the star at the first frame's centre has moved toward higher columns, in pixels.
     pub dx: f64,

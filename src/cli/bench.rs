@@ -111,6 +111,7 @@ fn measure(engine: &Engine, reel: &Reel, frames: u64) -> Result<Measurement> {
             Ok(())
         }
         Event::Track(track) => output.track(&track),
+        Event::Idle | Event::Snapshot(_) => Ok(()),
     })?;
     Ok(Measurement {
         frames_per_second: frames as f64 / (ended - started).as_secs_f64(),

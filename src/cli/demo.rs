@@ -46,6 +46,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
             output.frame(record)
         }
         Event::Track(track) => output.track(tracks.push_mut(track)),
+        Event::Idle | Event::Snapshot(_) => Ok(()),
     })?;
     output.attach(PICTURE, &picture.to_png(&tracks)?)?;
     output.finish(&report.summary)?;

@@ -10,15 +10,23 @@ use tracing::{info, warn};
 use super::logging::Progress;
 use super::{DeviceArgs, Outcome, PipelineArgs, print};
 use crate::backend::Device;
-use crate::engine::{Arrival, Engine, Event};
+use crate::engine::{Driver, Engine, Event, Start, Stop};
 use crate::pipeline::PlanError;
 use crate::sinks::Output;
-use crate::sources::Files;
+use crate::sources::{Bookmark, Files};
 
 /// More readers than this gain nothing, and each holds a few frames.
 const MOST_READERS: usize = 12;
 
 static STOP: AtomicBool = AtomicBool::new(false);
+
+struct CtrlC;
+
+impl Driver for CtrlC {
+    fn stop(&self) -> Option<Stop> {
+        STOP.load(Ordering::Relaxed).then_some(Stop::Pause)
+    }
+}
 
 /// Process one sequence: a folder, a glob, a multi-frame file or a video
 #[derive(clap::Args)]
@@ -63,14 +71,10 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let mut output =
         Output::create(folder, &plan.contents(&device.to_string())?, files.paths(), args.overwrite)?;
 
-    let mut interrupted = false;
-    let frames = files.read(device.pool(), readers(&device)).map(Arrival::from).take_while(|_| {
-        interrupted = STOP.load(Ordering::Relaxed);
-        !interrupted
-    });
+    let mut feed = files.feed(device.pool(), readers(&device), &Bookmark::default());
     let mut progress = Progress::start(files.expected_frames());
     let engine = Engine { images: output.wants_images(), ..Engine::new(&plan, &device) };
-    let report = engine.run(frames, |event| match event {
+    let report = engine.drive(&mut feed, &CtrlC, Start::default(), |event| match event {
         Event::Frame(record) => {
             progress.frame();
             output.frame(record)
@@ -79,10 +83,11 @@ pub fn run(args: &Args) -> Result<Outcome> {
             progress.tracks(track.id);
             output.track(&track)
         }
+        Event::Idle | Event::Snapshot(_) => Ok(()),
     });
     drop(progress);
 
-    let mut summary = report?.summary;
+    let (mut summary, interrupted) = (report?.summary, CtrlC.stop().is_some());
     summary.interrupted = interrupted;
     output.finish(&summary)?;
     if let Some(reason) = summary.why_nothing_was_processed() {

@@ -2,76 +2,140 @@
 //! (The third way for a sequence to end, a lost field, is found by `shift`.)
 
 use std::collections::VecDeque;
+use std::mem;
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Result, anyhow};
 use jiff::Timestamp;
-use tracing::{info, warn};
+use serde::{Deserialize, Serialize};
+use tracing::{debug, info, warn};
 
-use super::Arrival;
-use crate::frame::{Origin, RawImage, Shape};
+use crate::frame::{Origin, RawImage, Shape, Status};
+use crate::sources::{Arrival, Bookmark, Dropped, Feed, Next};
 
 /// A step in time is a jump when it is this many times the one before, and also this many seconds.
 const JUMP_RATIO: f64 = 50.0;
 const JUMP_SECONDS: f64 = 600.0;
-/// How many frames ahead a change of size is checked, unreadable ones included.
+/// How many frames ahead a change is checked, unreadable ones included.
 const LOOK_AHEAD: usize = 64;
 
 /// A frame whose place among the sequences is settled.
 pub struct Item {
     pub origin: Origin,
-    /// `None` when it is unreadable, which has been logged.
-    pub image: Option<Arc<RawImage>>,
+    /// Or why there is none, which has been logged.
+    pub image: Result<Arc<RawImage>, Status>,
     starts_sequence: bool,
+    before: (Bookmark, Rhythm),
 }
 
-/// The frames still to be processed. Frames that were taken too early can be put back.
-pub struct Queue<'a> {
-    source: &'a mut dyn Iterator<Item = Arrival>,
-    ahead: VecDeque<Arrival>,
-    settled: VecDeque<Item>,
+/// What the queue has for the current sequence.
+#[expect(clippy::large_enum_variant, reason = "it is nearly always ready")]
+pub enum Poll {
+    Ready(Item),
+    Waiting,
+    Ended,
+}
+
+/// What the frames so far lead one to expect of the next.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct Rhythm {
     shape: Option<Shape>,
     last_time: Option<Timestamp>,
     /// Seconds.
     last_step: Option<f64>,
 }
 
+impl Rhythm {
+    fn step_to(&self, time: Option<Timestamp>) -> Option<f64> {
+        seconds_between(self.last_time?, time?).into()
+    }
+
+    /// Whether `time` is far off, if steps have been `usual` seconds long.
+    fn jumps_to(&self, time: Option<Timestamp>, usual: f64) -> bool {
+        self.step_to(time).is_some_and(|step| step > JUMP_SECONDS.max(JUMP_RATIO * usual))
+    }
+
+    /// How many readable frames must follow a frame, to tell whether it is a lone exception.
+    fn witnesses(&self, arrival: &Arrival) -> usize {
+        match (&arrival.image, self.shape) {
+            (Err(_), _) => 0,
+            (Ok(_), None) => 2,
+            (Ok(image), Some(shape)) => usize::from(
+                image.shape != shape || self.jumps_to(arrival.origin.time, self.last_step.unwrap_or(0.0)),
+            ),
+        }
+    }
+}
+
+fn seconds_between(first: Timestamp, second: Timestamp) -> f64 {
+    second.duration_since(first).as_secs_f64().abs()
+}
+
+/// The frames still to be processed. Frames that were taken too early can be put back.
+pub struct Queue<'a> {
+    /// `None` once it has ended, or is no longer listened to.
+    feed: Option<&'a mut dyn Feed>,
+    ahead: VecDeque<Arrival>,
+    settled: VecDeque<Item>,
+    /// After the last settled frame.
+    bookmark: Bookmark,
+    rhythm: Rhythm,
+    /// Whether the next readable frame opens the current sequence, whatever it is like.
+    opens: bool,
+}
+
 impl<'a> Queue<'a> {
-    pub fn new(source: &'a mut dyn Iterator<Item = Arrival>) -> Self {
+    pub fn new(feed: &'a mut dyn Feed, bookmark: Bookmark, rhythm: Rhythm) -> Self {
         Self {
-            source,
+            feed: Some(feed),
             ahead: VecDeque::new(),
             settled: VecDeque::new(),
-            shape: None,
-            last_time: None,
-            last_step: None,
+            bookmark,
+            rhythm,
+            opens: false,
         }
     }
 
-    /// Moves on to the next readable frame, reporting those before it, and returns its shape.
-    pub fn start_sequence(
-        &mut self,
-        unreadable: &mut dyn FnMut(Origin) -> Result<()>,
-    ) -> Result<Option<Shape>> {
-        while let Some(item) = self.pop() {
-            let Some(shape) = item.image.as_ref().map(|image| image.shape) else {
-                unreadable(item.origin)?;
-                continue;
-            };
-            self.settled.push_front(Item { starts_sequence: false, ..item });
-            return Ok(Some(shape));
-        }
-        Ok(None)
+    /// Lets the next readable frame through.
+    pub fn start_sequence(&mut self) {
+        self.opens = true;
     }
 
-    /// The next frame, unless the sequence has ended.
-    pub fn next_in_sequence(&mut self) -> Option<Item> {
-        let item = self.pop()?;
-        if item.starts_sequence {
-            self.settled.push_front(item);
-            return None;
+    /// Whether the next frame is known to belong to another sequence.
+    pub fn is_between_sequences(&self) -> bool {
+        !self.opens && self.settled.front().is_some_and(|item| item.starts_sequence)
+    }
+
+    /// The sequence's next frame, for which the feed is given this long.
+    pub fn poll(&mut self, patience: Duration) -> Result<Poll> {
+        while self.settled.is_empty() {
+            if self.can_settle()
+                && let Some(arrival) = self.ahead.pop_front()
+            {
+                let item = self.settle(arrival);
+                self.settled.push_back(item);
+                break;
+            }
+            let Some(feed) = &mut self.feed else { break };
+            match feed.next(patience)? {
+                Next::Frame(arrival) => self.ahead.push_back(arrival),
+                Next::Idle => return Ok(Poll::Waiting),
+                Next::End => self.close(),
+            }
         }
-        Some(item)
+        if self.is_between_sequences() {
+            return Ok(Poll::Ended);
+        }
+        Ok(self.settled.pop_front().map_or(Poll::Ended, |item| {
+            self.opens &= item.image.is_err();
+            Poll::Ready(Item { starts_sequence: false, ..item })
+        }))
+    }
+
+    /// Takes no more from the feed.
+    pub fn close(&mut self) {
+        self.feed = None;
     }
 
     /// Returns frames, given in input order, to the front.
@@ -84,60 +148,82 @@ impl<'a> Queue<'a> {
         self.settled.push_front(Item { starts_sequence: true, ..item });
     }
 
-    fn pop(&mut self) -> Option<Item> {
-        self.settled.pop_front().or_else(|| {
-            let arrival = self.ahead.pop_front().or_else(|| self.source.next())?;
-            Some(self.settle(arrival))
-        })
+    /// What makes a new queue that goes on with the next frame.
+    pub fn place(&self) -> (Bookmark, Rhythm) {
+        self.settled.front().map_or_else(|| (self.bookmark.clone(), self.rhythm), |item| item.before.clone())
     }
 
-    fn settle(&mut self, Arrival { origin, image }: Arrival) -> Item {
+    fn can_settle(&self) -> bool {
+        let Some(first) = self.ahead.front() else { return false };
+        let readable = self.ahead.iter().skip(1).filter(|arrival| arrival.image.is_ok());
+        self.feed.is_none()
+            || self.ahead.len() > LOOK_AHEAD
+            || readable.count() >= self.rhythm.witnesses(first)
+    }
+
+    fn settle(&mut self, Arrival { mut origin, image, bookmark }: Arrival) -> Item {
+        let before = (mem::replace(&mut self.bookmark, bookmark), self.rhythm);
         let image = image.and_then(|image| match self.expected_instead_of(image.shape) {
             Some(expected) => Err(anyhow!("it is {}, but the frames around it are {expected}", image.shape)),
             None => Ok(image),
         });
         let image = match image {
             Ok(image) => image,
-            Err(error) => {
-                warn!(frame = origin.index, "{} is unreadable: {error:#}", origin.source);
-                return Item { origin, image: None, starts_sequence: false };
+            Err(cause) => {
+                return Item { image: Err(excuse(&origin, &cause)), origin, starts_sequence: false, before };
             }
         };
-        let resized = self.shape.replace(image.shape).is_some_and(|before| before != image.shape);
-        let jumped = origin.time.is_some_and(|time| self.jumps_to(time));
+        let resized = self.rhythm.shape.replace(image.shape).is_some_and(|before| before != image.shape);
+        let jumped = self.keep_time(&mut origin);
         if resized || jumped {
             let reason = if resized { "the frame size has changed" } else { "the time jumps" };
             info!(frame = origin.index, "a new sequence starts at {}: {reason}", origin.source);
         }
-        Item { origin, image: Some(image), starts_sequence: resized || jumped }
+        Item { origin, image: Ok(image), starts_sequence: resized || jumped, before }
+    }
+
+    /// The readable frames that follow the one being settled.
+    fn witnesses(&self) -> impl Iterator<Item = (Shape, Option<Timestamp>)> {
+        self.ahead
+            .iter()
+            .filter_map(|arrival| Some((arrival.image.as_ref().ok()?.shape, arrival.origin.time)))
     }
 
     /// The size that a frame should have, when `shape` is a lone exception to it.
-    fn expected_instead_of(&mut self, shape: Shape) -> Option<Shape> {
-        match self.shape {
+    fn expected_instead_of(&self, shape: Shape) -> Option<Shape> {
+        let mut ahead = self.witnesses().map(|(shape, _)| shape);
+        match self.rhythm.shape {
             Some(current) if current == shape => None,
-            Some(current) => (self.shape_ahead(0) != Some(shape)).then_some(current),
-            None => self.shape_ahead(0).filter(|&next| next != shape && self.shape_ahead(1) == Some(next)),
+            Some(current) => (ahead.next() != Some(shape)).then_some(current),
+            None => ahead.next().filter(|&next| next != shape && ahead.next() == Some(next)),
         }
     }
 
-    /// The shape of the readable frame that comes after `skip` others.
-    fn shape_ahead(&mut self, skip: usize) -> Option<Shape> {
-        loop {
-            let found =
-                self.ahead.iter().filter_map(|arrival| Some(arrival.image.as_ref().ok()?.shape)).nth(skip);
-            if found.is_some() || self.ahead.len() >= LOOK_AHEAD {
-                return found;
-            }
-            self.ahead.push_back(self.source.next()?);
+    /// Whether the time jumps at this frame. If the next frame jumps back, this one loses its time instead.
+    fn keep_time(&mut self, origin: &mut Origin) -> bool {
+        let Some(time) = origin.time else { return false };
+        let next = self.witnesses().next().and_then(|(_, time)| time);
+        // The first step can only be compared with the second.
+        let usual = self.rhythm.last_step.or(next.map(|next| seconds_between(time, next)));
+        let jumped = usual.is_some_and(|usual| self.rhythm.jumps_to(Some(time), usual));
+        if jumped && next.is_some() && usual.is_some_and(|usual| !self.rhythm.jumps_to(next, usual)) {
+            warn!("{} is dated {time}, far from the frames around it; its time is left out", origin.source);
+            origin.time = None;
+            return false;
         }
-    }
-
-    fn jumps_to(&mut self, time: Timestamp) -> bool {
-        let Some(last) = self.last_time.replace(time) else { return false };
-        let step = time.duration_since(last).as_secs_f64().abs();
-        let jumped = self.last_step.is_some_and(|usual| step > JUMP_SECONDS.max(JUMP_RATIO * usual));
-        self.last_step = (!jumped).then_some(step);
+        self.rhythm.last_step = self.rhythm.step_to(Some(time)).filter(|_| !jumped);
+        self.rhythm.last_time = Some(time);
         jumped
     }
+}
+
+/// Logs why a frame has no pixels, and returns its status.
+fn excuse(origin: &Origin, cause: &anyhow::Error) -> Status {
+    if cause.is::<Dropped>() {
+        // They may come by the thousand, and the feed sums them up.
+        debug!(frame = origin.index, "{} is dropped: {cause:#}", origin.source);
+        return Status::Dropped;
+    }
+    warn!(frame = origin.index, "{} is unreadable: {cause:#}", origin.source);
+    Status::Unreadable
 }

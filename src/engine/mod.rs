@@ -1,52 +1,44 @@
-//! Runs a plan on a stream of frames.
+//! Runs a plan on a feed of frames.
 //!
 //! ```text
-//! readers -> pixel stages (this thread) -> linker -> writer
+//! feed -> pixel stages (this thread) -> linker -> writer
 //! ```
 //!
 //! Every arrow is a bounded channel, so a slow step holds the others back and memory stays flat.
-//! Nothing flows backward, so results do not depend on timing.
+//! Nothing flows backward, so results do not depend on timing. A [`Snapshot`] travels down the same
+//! channels, and so reaches the writer just after the results that it accounts for.
 
 mod boundaries;
+mod conveyor;
 mod line;
+mod linking;
 mod records;
 mod sequence;
+mod snapshot;
 
-use std::sync::Arc;
 use std::thread::{self, Scope, ScopedJoinHandle};
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
-use crossbeam_channel::{Receiver, Sender, bounded};
+use crossbeam_channel::bounded;
+use tracing::warn;
 
 use crate::backend::Device;
 use crate::backend::cuda::{Streams, Timings};
-use crate::frame::{Input, Origin, RawImage, Record, Track};
+use crate::frame::{Record, Shape, Status, Track};
 use crate::pipeline::Plan;
 use crate::sinks::Summary;
-use crate::stages;
-use crate::stages::track::Linker;
-use boundaries::Queue;
+use crate::sources::{Arrival, Feed, Next};
+use conveyor::Conveyor;
+use linking::Linking;
 use sequence::Sequence;
+use snapshot::Saved;
+pub use snapshot::{Progress, STATE_VERSION, Snapshot, Start, State};
 
 /// Records that may wait between two threads: few when each holds an image, and otherwise enough
 /// to ride out a hiccup at thousands of frames a second.
 const BACKLOG_WITH_IMAGES: usize = 2;
 const BACKLOG: usize = 256;
-
-/// A frame for the engine. Its pixels are shared, so that a frame in memory can be fed many times.
-pub struct Arrival {
-    /// Where it came from.
-    pub origin: Origin,
-    /// Its pixels, or why they can't be read.
-    pub image: Result<Arc<RawImage>>,
-}
-
-impl From<Input> for Arrival {
-    fn from(input: Input) -> Self {
-        Self { origin: input.origin, image: input.image.map(Arc::new) }
-    }
-}
 
 /// One result. Frames come in input order, and a track some time after its last frame.
 #[expect(clippy::large_enum_variant, reason = "nearly every event is a frame")]
@@ -55,6 +47,42 @@ pub enum Event {
     Frame(Record),
     /// A track has closed.
     Track(Track),
+    /// The feed has had nothing for a moment.
+    Idle,
+    /// The work can be taken up again from here.
+    Snapshot(Box<Snapshot>),
+}
+
+/// How to stop before the feed ends. Either way, every frame that was taken from it is processed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Stop {
+    /// Take a snapshot, and then end the sequence: a resumed run takes that ending back.
+    Pause,
+    /// End the sequence, and then take a snapshot.
+    Close,
+}
+
+/// Steers a running engine, which asks between frames. The defaults let it run to the feed's end.
+pub trait Driver {
+    /// Whether to stop. Once it says so, it must keep saying so.
+    fn stop(&self) -> Option<Stop> {
+        None
+    }
+
+    /// Whether to take a snapshot of about this many bytes. Once it says so, it must until it gets one.
+    fn wants_snapshot(&self, _bytes: usize) -> bool {
+        false
+    }
+
+    /// Hears that a snapshot is being taken, and says whether it should hold the stages' [`State`].
+    fn begin_snapshot(&self) -> bool {
+        false
+    }
+
+    /// Whether the next record should carry its raw and processed images.
+    fn wants_preview(&self) -> bool {
+        false
+    }
 }
 
 /// What a run took and found.
@@ -72,82 +100,94 @@ pub struct Engine<'a> {
     pub plan: &'a Plan,
     /// Where.
     pub device: &'a Device,
-    /// Whether records carry the last stage's image.
+    /// Whether every record carries the last stage's image.
     pub images: bool,
+    /// Whether the driver may ask for previews.
+    pub previews: bool,
+    /// Whether records and tracks carry cut-outs.
+    pub cutouts: bool,
     /// How a GPU's copies and kernels are arranged.
     pub streams: Streams,
 }
 
 impl<'a> Engine<'a> {
-    /// An engine that overlaps its streams and keeps no images.
+    /// An engine that overlaps its streams and keeps no pixels.
     pub fn new(plan: &'a Plan, device: &'a Device) -> Self {
-        Self { plan, device, images: false, streams: Streams::Overlapped }
+        Self { plan, device, images: false, previews: false, cutouts: false, streams: Streams::Overlapped }
     }
 
     /// Processes `frames` to their end, and hands every result to `write` on a thread of its own.
     pub fn run(
         &self,
-        mut frames: impl Iterator<Item = Arrival>,
+        frames: impl Iterator<Item = Arrival>,
+        write: impl FnMut(Event) -> Result<()> + Send,
+    ) -> Result<Report> {
+        struct ToTheEnd;
+        impl Driver for ToTheEnd {}
+        self.drive(&mut AtHand(frames), &ToTheEnd, Start::default(), write)
+    }
+
+    /// The same from `start`, whose bookmark `feed` was opened with, until it ends or `driver` stops it.
+    pub fn drive(
+        &self,
+        feed: &mut dyn Feed,
+        driver: &dyn Driver,
+        start: Start,
         write: impl FnMut(Event) -> Result<()> + Send,
     ) -> Result<Report> {
         let started = Instant::now();
         let backlog = if self.images { BACKLOG_WITH_IMAGES } else { BACKLOG };
-        let ((to_linker, records), (to_writer, events)) = (bounded(backlog), bounded(backlog));
+        let ((to_linker, parcels), (to_writer, events)) = (bounded(backlog), bounded(backlog));
+        let Start { progress, place, linker, saved } = start;
+        let mut conveyor = Conveyor::new(feed, driver, place, to_linker);
+        let linking = Linking::new(self.plan, linker, progress.summary, started, to_writer);
         thread::scope(|scope| {
             let writer = spawn(scope, "writer", move || events.into_iter().try_for_each(write))?;
-            let linker = spawn(scope, "linker", move || link(self.plan, &records, &to_writer))?;
-            let computed = self.compute(&mut Queue::new(&mut frames), to_linker);
+            let linker = spawn(scope, "linker", move || linking.run(progress.open_tracks, &parcels))?;
+            let computed = self.compute(&mut conveyor, saved).and_then(|()| conveyor.finish());
+            drop(conveyor);
             // A thread that fails hangs up on those before it, so the last failure is the cause.
             let linked = join(linker);
             join(writer)?;
-            let (mut summary, timings) = (linked?, computed?);
-            (summary.device, summary.seconds) = (self.device.to_string(), started.elapsed().as_secs_f64());
-            Ok(Report { summary, timings })
+            let (summary, timings) = (linked?, computed?);
+            Ok(Report { summary: Summary { device: self.device.to_string(), ..summary }, timings })
         })
     }
 
-    fn compute(&self, queue: &mut Queue, to_linker: Sender<Record>) -> Result<Option<Timings>> {
-        let (mut total, mut timed) = (Timings::default(), 0.0);
-        let mut emit = |record, timings: Option<Timings>| {
-            if let Some(timings) = timings {
-                (total, timed) = (total.plus(timings), timed + 1.0);
-            }
-            to_linker.send(record).ok().context("the linker has stopped")
-        };
-        for number in 0.. {
-            let Some(shape) = queue.start_sequence(&mut |origin| emit(records::unreadable(origin), None))?
-            else {
-                break;
-            };
-            Sequence::new(self, number, shape, &mut emit)?.run(queue)?;
+    fn compute(&self, conveyor: &mut Conveyor, saved: Option<Saved>) -> Result<()> {
+        if let Some(saved) = saved {
+            let layout = sequence::layout(self.plan, saved.shape)?;
+            Sequence::new(self, layout, conveyor)?.resume(saved)?;
+            conveyor.end_sequence();
         }
-        Ok((timed > 0.0).then(|| total.times(1.0 / timed)))
+        while let Some(shape) = conveyor.start_sequence()? {
+            match sequence::layout(self.plan, shape) {
+                Ok(layout) => Sequence::new(self, layout, conveyor)?.run()?,
+                Err(cause) => refuse_sequence(conveyor, shape, &cause)?,
+            }
+            conveyor.end_sequence();
+        }
+        Ok(())
     }
 }
 
-/// Passes the records on, with the tracks that each one closes, and counts both.
-fn link(plan: &Plan, records: &Receiver<Record>, to_writer: &Sender<Event>) -> Result<Summary> {
-    let mut linker = plan.stages.iter().find_map(|stage| match stage {
-        stages::Config::Track(config) => Some(Linker::new(config)),
-        _ => None,
-    });
-    let (mut summary, mut tracks) = (Summary::default(), 0);
-    let mut send = |event| {
-        tracks += u64::from(matches!(event, Event::Track(_)));
-        to_writer.send(event).ok().context("the writer has stopped")
-    };
-    for record in records {
-        summary.count(&record);
-        let closed = linker.as_mut().map(|linker| linker.push(&record)).transpose()?;
-        send(Event::Frame(record))?;
-        closed.into_iter().flatten().map(Event::Track).try_for_each(&mut send)?;
+/// Frames that don't fit the pipeline must not end a night that may go on with others.
+fn refuse_sequence(conveyor: &mut Conveyor, shape: Shape, cause: &anyhow::Error) -> Result<()> {
+    warn!("frames of {shape} count as unreadable: {cause:#}");
+    while let Some(item) = conveyor.next_at_rest(0, &mut || Ok(None))? {
+        let status = item.image.err().unwrap_or(Status::Unreadable);
+        conveyor.deliver(records::bare(item.origin, conveyor.sequence(), status), None)?;
     }
-    if let Some(linker) = &mut linker {
-        linker.finish()?.into_iter().map(Event::Track).try_for_each(&mut send)?;
-        (summary.tracks, summary.speeds) = (Some(tracks), linker.searched_speeds());
-        summary.streak_speed = linker.searched_streak_speed();
+    Ok(())
+}
+
+/// Frames that need no waiting for.
+struct AtHand<I>(I);
+
+impl<I: Iterator<Item = Arrival>> Feed for AtHand<I> {
+    fn next(&mut self, _patience: Duration) -> Result<Next> {
+        Ok(self.0.next().map_or(Next::End, Next::Frame))
     }
-    Ok(summary)
 }
 
 fn spawn<'scope, T: Send + 'scope>(

@@ -3,7 +3,8 @@
 use tracing::warn;
 
 use super::line::Outcome;
-use crate::frame::{Conditions, Origin, Pose, Record, Status};
+use crate::cutout::Cutout;
+use crate::frame::{Conditions, Detection, Origin, Pose, Record, Status};
 use crate::layout::Layout;
 use crate::stages::common::state::State;
 use crate::stages::detect::join_streaks;
@@ -22,7 +23,7 @@ impl Recorder {
 
     /// A frame that gave nothing.
     pub fn skipped(&self, origin: Origin, status: Status) -> Record {
-        Record { sequence: self.sequence, layout: Some(self.layout), status, ..unreadable(origin) }
+        Record { layout: Some(self.layout), ..bare(origin, self.sequence, status) }
     }
 
     /// A frame that was placed, if there is a `shift` to give it a pose.
@@ -37,7 +38,7 @@ impl Recorder {
 
     /// A frame that went through every stage.
     pub fn searched(&mut self, origin: Origin, outcome: Outcome, pose: Option<Pose>) -> Record {
-        let Outcome { state, mut detections, image, .. } = outcome;
+        let Outcome { state, mut detections, mut cutouts, image, .. } = outcome;
         if let Some(found) = &mut detections {
             if state.peaks as usize > found.len() && !std::mem::replace(&mut self.warned_of_overflow, true) {
                 warn!(
@@ -47,10 +48,13 @@ impl Recorder {
                     found.len()
                 );
             }
+            let peaks = cutouts.is_some().then(|| found.clone());
             join_streaks(found, state.star_sigma);
+            cutouts = peaks.zip(cutouts).map(|(peaks, cutouts)| cutouts_of(found, &peaks, &cutouts));
             found.iter_mut().for_each(|detection| *detection = self.layout.detection(*detection));
         }
-        let mut record = Record { detections, image, ..self.placed(origin, Status::Ok, &state, pose) };
+        let mut record =
+            Record { detections, cutouts, image, ..self.placed(origin, Status::Ok, &state, pose) };
         if !self.layout.is_whole() {
             // They would describe another grid of pixels.
             record.origin.cards.retain(|card| !crate::formats::fits::is_wcs(card));
@@ -59,17 +63,34 @@ impl Recorder {
     }
 }
 
-/// The record of an unreadable frame that comes before any readable one.
-pub fn unreadable(origin: Origin) -> Record {
-    let status = Status::Unreadable;
+/// The cut-out of each detection, from those of the first `peaks`. A joined streak takes the nearest.
+fn cutouts_of(detections: &[Detection], peaks: &[Detection], cutouts: &[Cutout]) -> Vec<Cutout> {
+    let mut next = 0;
+    let mut slot_of = |found: &Detection| {
+        let distance = |slot: &usize| (peaks[*slot].x - found.x).hypot(peaks[*slot].y - found.y);
+        // Points keep their order, so the search for them goes on from the last.
+        let same = peaks[next..].iter().position(|peak| peak == found).map(|skipped| next + skipped);
+        next = same.map_or(next, |slot| slot + 1);
+        same.or_else(|| (0..peaks.len()).min_by(|a, b| distance(a).total_cmp(&distance(b))))
+    };
+    detections
+        .iter()
+        .map(|found| *slot_of(found).and_then(|slot| cutouts.get(slot)).unwrap_or(&Cutout::BLANK))
+        .collect()
+}
+
+/// The record of a frame that no stage has seen.
+pub fn bare(origin: Origin, sequence: u32, status: Status) -> Record {
     Record {
         origin,
-        sequence: 0,
+        sequence,
         layout: None,
         status,
         pose: None,
         conditions: None,
         detections: None,
         image: None,
+        raw: None,
+        cutouts: None,
     }
 }

@@ -4,15 +4,18 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use anyhow::Result;
+use serde::{Deserialize, Serialize};
 use tracing::{debug, info};
 
 use super::Engine;
-use super::boundaries::{Item, Queue};
+use super::boundaries::Item;
+use super::conveyor::Conveyor;
 use super::line::{self, Job, Line, Outcome};
 use super::records::Recorder;
-use crate::backend::cuda::Timings;
+use super::snapshot::Saved;
 use crate::frame::{Encoding, Origin, Pose, RawImage, Record, Shape, Status};
 use crate::layout::Layout;
+use crate::pipeline::Plan;
 use crate::stages::common::Pass;
 use crate::stages::common::bend::Bend;
 use crate::stages::common::plane::Plane;
@@ -22,13 +25,12 @@ use crate::stages::{Config, calibrate, shift};
 
 /// Frames that fill the history before any is searched.
 const OPENING: usize = 8;
+/// An opening that cloud or lost frames have drawn out to this many makes do with what it has.
+const LONGEST_OPENING: usize = 256;
 /// With fewer frames than this, there is nothing to whiten against.
 const SHORTEST: usize = 3;
 /// The noise of rounding to whole steps: one over the root of 12.
 const ROUNDING_NOISE: f32 = 0.29;
-
-/// Takes each record, with the device's time for it if that was measured.
-pub type Emit<'a> = &'a mut dyn FnMut(Record, Option<Timings>) -> Result<()>;
 
 /// How a frame's passage ended.
 #[expect(clippy::large_enum_variant, reason = "nearly every frame is placed")]
@@ -45,28 +47,45 @@ enum Opened {
     Skipped(Origin, Status),
 }
 
+/// What the host remembers of a sequence from frame to frame.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Course {
+    guide: Guide,
+    /// The index of its first frame.
+    first: u64,
+    /// Whether its opening is over.
+    flowing: bool,
+    /// The bends that new references have taken up. An opening frame may be primed before one and searched after.
+    rebased: Bend,
+    halted: bool,
+}
+
 /// The stages and the history of one sequence.
-pub struct Sequence<'a> {
+pub struct Sequence<'a, 'feed> {
+    conveyor: &'a mut Conveyor<'feed>,
     layout: Layout,
     line: Box<dyn Line>,
-    guide: Guide,
     recorder: Recorder,
+    course: Course,
     calibration: Option<&'a calibrate::Config>,
     /// Whether there is a `shift`.
     follows: bool,
     /// `whiten.history`, if there is that stage.
     history: Option<usize>,
-    /// The index of its first frame.
-    first: u64,
-    /// The bends that new references have taken up. An opening frame may be primed before one and searched after.
-    rebased: Bend,
-    halted: bool,
-    emit: Emit<'a>,
+    keeps_images: bool,
 }
 
-impl<'a> Sequence<'a> {
+/// How the stages see frames of this shape, or why they can't.
+pub fn layout(plan: &Plan, shape: Shape) -> Result<Layout> {
+    match plan.stages.first() {
+        Some(Config::Calibrate(config)) => config.layout(shape),
+        _ => Ok(Layout::whole(shape)),
+    }
+}
+
+impl<'a, 'feed> Sequence<'a, 'feed> {
     /// Allocates the stages.
-    pub fn new(engine: &Engine<'a>, number: u32, shape: Shape, emit: Emit<'a>) -> Result<Self> {
+    pub fn new(engine: &Engine<'a>, layout: Layout, conveyor: &'a mut Conveyor<'feed>) -> Result<Self> {
         let (mut calibration, mut shift, mut history) = (None, None, None);
         for stage in &engine.plan.stages {
             match stage {
@@ -76,139 +95,172 @@ impl<'a> Sequence<'a> {
                 _ => {}
             }
         }
-        let layout = calibration.map_or(Ok(Layout::whole(shape)), |config| config.layout(shape))?;
+        let guide = Guide::new(shift.unwrap_or(&shift::Config::default()));
         Ok(Self {
             layout,
             line: line::build(engine, &layout)?,
-            guide: Guide::new(shift.unwrap_or(&shift::Config::default())),
-            recorder: Recorder::new(number, layout),
+            recorder: Recorder::new(conveyor.sequence(), layout),
+            conveyor,
+            course: Course { guide, first: 0, flowing: false, rebased: Bend::default(), halted: false },
             calibration,
             follows: shift.is_some(),
             history,
-            first: 0,
-            rebased: Bend::default(),
-            halted: false,
-            emit,
+            keeps_images: engine.images,
         })
     }
 
     /// Processes frames until the sequence ends.
-    pub fn run(mut self, queue: &mut Queue) -> Result<()> {
-        let opening = self.history.map_or(OPENING, |history| history.min(OPENING));
-        self.survey(queue)?;
-        let opened = self.prime(queue, opening)?;
-        let primed = opened.iter().filter(|frame| matches!(frame, Opened::Primed { .. })).count();
-        let short = self.history.is_some() && primed < SHORTEST.min(opening);
-        opened.into_iter().try_for_each(|frame| self.revisit(frame, short))?;
-        self.flow(queue)
+    pub fn run(mut self) -> Result<()> {
+        self.survey()?;
+        self.open()?;
+        self.flow()
+    }
+
+    /// The same, from where it was saved.
+    pub fn resume(mut self, Saved { course, line, .. }: Saved) -> Result<()> {
+        self.line.restore(line)?;
+        self.line.set_anchors(course.guide.anchors())?;
+        self.course = course;
+        if !self.course.flowing {
+            self.open()?;
+        }
+        self.flow()
+    }
+
+    fn next_at_rest(&mut self) -> Result<Option<Item>> {
+        let Self { conveyor, line, course, layout, .. } = self;
+        conveyor.next_at_rest(line.kept_bytes(), &mut || {
+            Ok(Some(Saved { shape: layout.input, course: course.clone(), line: line.save()? }))
+        })
     }
 
     /// Shows the stages the first frames, and leaves those in the queue.
-    fn survey(&mut self, queue: &mut Queue) -> Result<()> {
-        let items: Vec<Item> = std::iter::from_fn(|| queue.next_in_sequence()).take(OPENING).collect();
-        self.first = items.first().map_or(0, |item| item.origin.index);
-        for (earlier, image) in (0..).zip(items.iter().filter_map(|item| item.image.as_ref())) {
-            let job = self.job(image, Pass::Survey, self.first);
+    fn survey(&mut self) -> Result<()> {
+        let items: Vec<Item> =
+            std::iter::from_fn(|| self.conveyor.next().transpose()).take(OPENING).collect::<Result<_>>()?;
+        self.course.first = items.first().map_or(0, |item| item.origin.index);
+        for (earlier, image) in (0..).zip(items.iter().flat_map(|item| &item.image)) {
+            let job = self.job(image, Pass::Survey, self.course.first);
             self.run_alone(Job { cue: Cue { lesson: lesson(earlier), ..job.cue }, ..job })?;
         }
-        queue.put_back(items.into_iter());
+        self.conveyor.queue.put_back(items.into_iter());
         Ok(())
     }
 
-    /// Puts up to `wanted` frames into the history.
-    fn prime(&mut self, queue: &mut Queue, wanted: usize) -> Result<Vec<Opened>> {
-        let (mut opened, mut slot, mut fresh) = (Vec::new(), 0, true);
-        while slot < wanted
-            && let Some(item) = queue.next_in_sequence()
+    /// Puts the first frames into the history, and then searches each against the others.
+    fn open(&mut self) -> Result<()> {
+        let wanted = self.history.map_or(OPENING, |history| history.min(OPENING));
+        let (mut opened, mut primed) = (Vec::new(), 0);
+        while primed < wanted
+            && opened.len() < LONGEST_OPENING
+            && let Some(item) = if primed == 0 { self.next_at_rest()? } else { self.conveyor.next()? }
         {
-            if slot == 0 {
-                // Nothing comes before these, so a night that starts blind is reported as it goes.
-                opened.drain(..).try_for_each(|frame| self.revisit(frame, false))?;
-            }
-            let is_first = std::mem::take(&mut fresh);
-            let Some(image) = item.image.clone() else {
-                opened.push(Opened::Skipped(item.origin, Status::Unreadable));
-                continue;
-            };
-            let mut job = self.job(&image, Pass::Prime, item.origin.index);
-            job.cue.opening = slot as i32;
-            let outcome = self.run_alone(job.clone())?;
-            match self.settle(job, &item.origin, outcome)? {
-                Ending::Placed(Outcome { state, .. }) => {
-                    let (pose, bend) = (self.pose(&state), state.bend.plus(1.0, &self.rebased));
-                    opened.push(Opened::Primed {
-                        origin: item.origin,
-                        image,
-                        slot,
-                        state: State { bend, ..state },
-                        pose,
-                    });
-                    slot += 1;
+            match self.prime(item, primed)? {
+                // Nothing comes before it, so a night that starts blind is reported as it goes.
+                Some(Opened::Skipped(origin, status)) if primed == 0 => self.skip(origin, status, None)?,
+                Some(frame) => {
+                    primed += usize::from(matches!(frame, Opened::Primed { .. }));
+                    opened.push(frame);
                 }
-                Ending::NewField if !is_first => cut(queue, item),
-                Ending::NewField | Ending::Blind => opened.push(Opened::Skipped(item.origin, Status::Blind)),
+                None => {}
             }
         }
-        Ok(opened)
+        let short = self.history.is_some() && primed < SHORTEST.min(wanted);
+        self.course.flowing = true;
+        opened.into_iter().try_for_each(|frame| self.revisit(frame, short))
+    }
+
+    /// Puts a frame into the history, unless it ends the sequence.
+    fn prime(&mut self, item: Item, slot: usize) -> Result<Option<Opened>> {
+        let image = match &item.image {
+            Ok(image) => Arc::clone(image),
+            Err(status) => return Ok(Some(Opened::Skipped(item.origin, *status))),
+        };
+        let mut job = self.job(&image, Pass::Prime, item.origin.index);
+        job.cue.opening = slot as i32;
+        let outcome = self.run_alone(job.clone())?;
+        Ok(Some(match self.settle(job, &item.origin, outcome)? {
+            Ending::Placed(Outcome { state, .. }) => {
+                let (pose, bend) = (self.pose(&state), state.bend.plus(1.0, &self.course.rebased));
+                Opened::Primed { origin: item.origin, image, slot, state: State { bend, ..state }, pose }
+            }
+            Ending::NewField if item.origin.index > self.course.first => {
+                self.cut_before(item);
+                return Ok(None);
+            }
+            Ending::NewField | Ending::Blind => Opened::Skipped(item.origin, Status::Blind),
+        }))
     }
 
     /// Searches a frame of the opening, against the others.
     fn revisit(&mut self, frame: Opened, short: bool) -> Result<()> {
         match frame {
-            Opened::Skipped(origin, status) => self.skip(origin, status),
+            Opened::Skipped(origin, status) => self.skip(origin, status, None),
             Opened::Primed { origin, state, pose, .. } if short => {
-                (self.emit)(self.recorder.placed(origin, Status::Short, &state, pose), None)
+                self.conveyor.deliver(self.recorder.placed(origin, Status::Short, &state, pose), None)
             }
             Opened::Primed { origin, image, slot, state, .. } => {
-                let mut job = self.job(&image, Pass::Search, origin.index);
+                let mut job = self.search(&image, origin.index);
                 job.cue = Cue {
                     opening: slot as i32,
                     hint: state.pose,
-                    bend_hint: state.bend.plus(-1.0, &self.rebased),
+                    bend_hint: state.bend.plus(-1.0, &self.course.rebased),
                     hinted: 1,
                     ..job.cue
                 };
-                let outcome = self.run_alone(job.clone())?;
+                let (outcome, raw) = (self.run_alone(job.clone())?, job.preview());
                 match self.settle(job, &origin, outcome)? {
-                    Ending::Placed(outcome) => self.deliver(origin, Outcome { timings: None, ..outcome }),
-                    Ending::Blind | Ending::NewField => self.skip(origin, Status::Blind),
+                    Ending::Placed(outcome) => {
+                        self.deliver(origin, Outcome { timings: None, ..outcome }, raw)
+                    }
+                    Ending::Blind | Ending::NewField => self.skip(origin, Status::Blind, raw),
                 }
             }
         }
     }
 
     /// Keeps the line full. When a frame halts it, those behind did nothing, and are fed again.
-    fn flow(&mut self, queue: &mut Queue) -> Result<()> {
-        let mut in_flight: VecDeque<(Item, Option<Job>)> = VecDeque::new();
+    fn flow(&mut self) -> Result<()> {
+        let mut in_flight: VecDeque<(Item, Result<Job, Status>)> = VecDeque::new();
         loop {
-            while in_flight.len() < self.line.depth()
-                && let Some(item) = queue.next_in_sequence()
-            {
-                let job = item.image.as_ref().map(|image| {
-                    let job = self.job(image, Pass::Search, item.origin.index);
-                    Job { cue: Cue { lesson: lesson(item.origin.index - self.first), ..job.cue }, ..job }
+            while let Some(item) = self.next_behind(in_flight.len())? {
+                let job = item.image.as_ref().map_err(|status| *status).map(|image| {
+                    let job = self.search(image, item.origin.index);
+                    Job {
+                        cue: Cue { lesson: lesson(item.origin.index - self.course.first), ..job.cue },
+                        ..job
+                    }
                 });
-                job.clone().map(|job| self.submit(job)).transpose()?;
+                job.iter().try_for_each(|job| self.submit(job.clone()))?;
                 in_flight.push_back((item, job));
             }
-            let Some((item, job)) = in_flight.pop_front() else { return Ok(()) };
-            let Some(job) = job else {
-                self.skip(item.origin, Status::Unreadable)?;
-                continue;
+            let (item, job) = match in_flight.pop_front() {
+                Some((item, Ok(job))) => (item, job),
+                Some((item, Err(status))) => {
+                    self.skip(item.origin, status, None)?;
+                    continue;
+                }
+                None => return Ok(()),
             };
-            let outcome = self.line.collect()?;
+            let (outcome, raw) = (self.line.collect()?, job.preview());
             if outcome.state.halted() {
-                in_flight
-                    .iter()
-                    .filter(|(_, job)| job.is_some())
-                    .try_for_each(|_| self.line.collect().map(drop))?;
-                queue.put_back(in_flight.drain(..).map(|(item, _)| item));
+                in_flight.iter().flat_map(|(_, job)| job).try_for_each(|_| self.line.collect().map(drop))?;
+                self.conveyor.queue.put_back(in_flight.drain(..).map(|(item, _)| item));
             }
             match self.settle(job, &item.origin, outcome)? {
-                Ending::Placed(outcome) => self.deliver(item.origin, outcome)?,
-                Ending::Blind => self.skip(item.origin, Status::Blind)?,
-                Ending::NewField => cut(queue, item),
+                Ending::Placed(outcome) => self.deliver(item.origin, outcome, raw)?,
+                Ending::Blind => self.skip(item.origin, Status::Blind, raw)?,
+                Ending::NewField => self.cut_before(item),
             }
+        }
+    }
+
+    /// The frame to follow those in flight. Only an empty line waits for one.
+    fn next_behind(&mut self, in_flight: usize) -> Result<Option<Item>> {
+        match in_flight {
+            0 => self.next_at_rest(),
+            _ if in_flight < self.line.depth() => self.conveyor.next_in_passing(self.line.kept_bytes()),
+            _ => Ok(None),
         }
     }
 
@@ -216,19 +268,20 @@ impl<'a> Sequence<'a> {
     fn settle(&mut self, mut job: Job, origin: &Origin, mut outcome: Outcome) -> Result<Ending> {
         let mut guesses = None;
         while outcome.state.halted() {
-            self.halted = true;
+            self.course.halted = true;
             let state = outcome.state;
             debug!(frame = origin.index, verdict = ?state.verdict, "the line has halted");
             let range = self.range(&job.image.encoding);
-            let image = Plane::new(self.line.halted_image()?, self.layout.shape);
+            let (image, guide) =
+                (Plane::new(self.line.halted_image()?, self.layout.shape), &mut self.course.guide);
             let (advice, hint) = if state.verdict == Verdict::BLIND {
-                (self.guide.reconsider(image, &state, origin.index), state.pose)
+                (guide.reconsider(image, &state, origin.index), state.pose)
             } else if state.verdict == Verdict::STALE {
-                (self.guide.renew(image, &state, range, origin.index), state.pose)
+                (guide.renew(image, &state, range, origin.index), state.pose)
             } else {
-                match guesses.get_or_insert_with(|| self.guide.search(image, &state).into_iter()).next() {
+                match guesses.get_or_insert_with(|| guide.search(image, &state).into_iter()).next() {
                     Some(guess) => (Advice::Retry, guess),
-                    None => (self.guide.give_up(image, &state, origin.index), state.pose),
+                    None => (guide.give_up(image, &state, origin.index), state.pose),
                 }
             };
             let bend_hint = match advice {
@@ -237,11 +290,11 @@ impl<'a> Sequence<'a> {
                 Advice::Retry => state.bend,
                 Advice::Rebase => {
                     self.run_alone(self.job(&job.image, Pass::Rebase, origin.index))?;
-                    self.rebased = self.rebased.plus(1.0, &state.bend);
+                    self.course.rebased = self.course.rebased.plus(1.0, &state.bend);
                     Bend::default()
                 }
             };
-            self.line.set_anchors(self.guide.anchors())?;
+            self.line.set_anchors(self.course.guide.anchors())?;
             let fresh = self.job(&job.image, job.pass, origin.index).cue;
             job.cue = Cue { opening: job.cue.opening, hint, bend_hint, hinted: 1, ..fresh };
             outcome = self.run_alone(job.clone())?;
@@ -256,17 +309,24 @@ impl<'a> Sequence<'a> {
     }
 
     fn job(&self, image: &Arc<RawImage>, pass: Pass, index: u64) -> Job {
-        let (reference, rounding) = (self.guide.reference(index), ROUNDING_NOISE * image.encoding.step());
+        let (reference, rounding) =
+            (self.course.guide.reference(index), ROUNDING_NOISE * image.encoding.step());
         let noise_floor = (rounding / self.layout.bin as f32).max(4.0 * reference.quantum).max(1e-30);
+        let cue = Cue { reference, opening: -1, noise_floor, ..Cue::default() };
+        Job { image: Arc::clone(image), pass, cue, keeps_image: false, is_previewed: false }
+    }
+
+    fn search(&self, image: &Arc<RawImage>, index: u64) -> Job {
+        let is_previewed = self.conveyor.wants_preview();
         Job {
-            image: Arc::clone(image),
-            pass,
-            cue: Cue { reference, opening: -1, noise_floor, ..Cue::default() },
+            keeps_image: self.keeps_images || is_previewed,
+            is_previewed,
+            ..self.job(image, Pass::Search, index)
         }
     }
 
     fn submit(&mut self, mut job: Job) -> Result<()> {
-        job.cue.resume = std::mem::take(&mut self.halted).into();
+        job.cue.resume = std::mem::take(&mut self.course.halted).into();
         self.line.submit(&job)
     }
 
@@ -275,24 +335,24 @@ impl<'a> Sequence<'a> {
         self.line.collect()
     }
 
-    fn deliver(&mut self, origin: Origin, outcome: Outcome) -> Result<()> {
+    fn deliver(&mut self, origin: Origin, outcome: Outcome, raw: Option<Arc<RawImage>>) -> Result<()> {
         let (pose, timings) = (self.pose(&outcome.state), outcome.timings);
-        (self.emit)(self.recorder.searched(origin, outcome, pose), timings)
+        self.conveyor.deliver(Record { raw, ..self.recorder.searched(origin, outcome, pose) }, timings)
     }
 
-    fn skip(&mut self, origin: Origin, status: Status) -> Result<()> {
-        (self.emit)(self.recorder.skipped(origin, status), None)
+    fn skip(&mut self, origin: Origin, status: Status, raw: Option<Arc<RawImage>>) -> Result<()> {
+        self.conveyor.deliver(Record { raw, ..self.recorder.skipped(origin, status) }, None)
     }
 
     fn pose(&self, state: &State) -> Option<Pose> {
-        self.follows.then(|| self.guide.pose(self.layout.shape, state))
+        self.follows.then(|| self.course.guide.pose(self.layout.shape, state))
     }
-}
 
-fn cut(queue: &mut Queue, item: Item) {
-    info!(
-        frame = item.origin.index,
-        "a new sequence starts at {}: it shows another field, or another sky", item.origin.source
-    );
-    queue.cut_before(item);
+    fn cut_before(&mut self, item: Item) {
+        info!(
+            frame = item.origin.index,
+            "a new sequence starts at {}: it shows another field, or another sky", item.origin.source
+        );
+        self.conveyor.queue.cut_before(item);
+    }
 }

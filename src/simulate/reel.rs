@@ -8,8 +8,8 @@ use rayon::prelude::*;
 use super::Night;
 use crate::backend::cpu::free_memory;
 use crate::buffer::Pool;
-use crate::engine::Arrival;
 use crate::frame::{Encoding, RawImage, Sample};
+use crate::sources::{Arrival, Bookmark};
 
 /// Every frame of a night, as a 16-bit camera delivers them.
 pub struct Reel<'a> {
@@ -60,6 +60,7 @@ impl<'a> Reel<'a> {
     /// This many frames, for the engine.
     pub fn play(&self, frames: u64) -> impl Iterator<Item = Arrival> {
         (0..frames).map(|index| Arrival {
+            bookmark: Bookmark::default(),
             origin: self.night.origin(index),
             image: Ok(Arc::clone(self.frame(index))),
         })

@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::{Night, Preset, Scene, score};
-use crate::frame::{Detection, Point, Shape, Track};
+use crate::frame::{Detection, Method, Point, Shape, Track};
 
 fn small(preset: Preset) -> Scene {
     Scene { shape: Shape { width: 161, height: 120 }, frames: 40, movers: 1, ..preset.into() }
@@ -256,7 +256,7 @@ fn tracks_are_given_to_their_movers() {
             detection: Detection { x: x as f32 + offset, y: y as f32, flux: 1.0, snr: 8.0, reach: [0.0; 2] },
         };
         let points = night.path(&night.movers()[mover]).into_iter().map(point).collect();
-        Track { id, points, velocity: [0.0; 2], snr: 8.0, method: "link" }
+        Track { id, points, velocity: [0.0; 2], snr: 8.0, method: Method::Link, cutouts: Vec::new() }
     };
     let tracks = [track(1, 2, 1.0), track(2, 0, 4.0), track(3, 2, 0.0)];
     let score = score(&night, &tracks);

@@ -74,19 +74,21 @@ impl RunFile {
     /// The file at the start of a run, or with a summary at its end.
     pub fn to_bytes(&self, summary: Option<&Summary>) -> serde_json::Result<Vec<u8>> {
         #[derive(Serialize)]
-        struct Whole<'a> {
+        struct Whole {
             #[serde(flatten)]
             start: RunFile,
             #[serde(flatten)]
-            end: Option<&'a Summary>,
+            end: Option<serde_json::Value>,
         }
         let state = match summary {
             None => State::Running,
             Some(summary) if summary.interrupted => State::Interrupted,
             Some(_) => State::Finished,
         };
-        let mut bytes =
-            serde_json::to_vec_pretty(&Whole { start: Self { state, ..self.clone() }, end: summary })?;
+        let mut bytes = serde_json::to_vec_pretty(&Whole {
+            start: Self { state, ..self.clone() },
+            end: summary.map(Summary::to_json),
+        })?;
         bytes.push(b'\n');
         Ok(bytes)
     }

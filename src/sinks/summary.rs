@@ -3,16 +3,17 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::{Serialize, Serializer};
-use serde_json::json;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
 use crate::frame::{Record, Status};
 
-/// How a run went. Displays as the closing summary, and serialises as the end of `run.json`.
-#[derive(Clone, Debug, Default, PartialEq)]
+/// How a run went. Displays as the closing summary.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Summary {
     /// Frames, by the word for their status.
-    pub statuses: BTreeMap<&'static str, u64>,
+    pub statuses: BTreeMap<String, u64>,
     /// Sequences.
     pub sequences: u32,
     /// Detections, or `None` if no frame was searched.
@@ -34,7 +35,7 @@ pub struct Summary {
 impl Summary {
     /// Adds a frame to `statuses`, `sequences` and `detections`.
     pub fn count(&mut self, record: &Record) {
-        *self.statuses.entry(record.status.as_str()).or_default() += 1;
+        *self.statuses.entry(record.status.as_str().to_owned()).or_default() += 1;
         if record.layout.is_some() {
             self.sequences = self.sequences.max(record.sequence.saturating_add(1));
         }
@@ -102,8 +103,9 @@ impl fmt::Display for Summary {
     }
 }
 
-impl Serialize for Summary {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+impl Summary {
+    /// The end of `run.json`.
+    pub(super) fn to_json(&self) -> Value {
         json!({
             "counts": {
                 "frames": self.frames(),
@@ -116,6 +118,5 @@ impl Serialize for Summary {
             "searched_streak_px_per_frame": self.streak_speed,
             "timings": { "seconds": self.seconds, "frames_per_second": self.frames_per_second() },
         })
-        .serialize(serializer)
     }
 }

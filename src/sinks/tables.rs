@@ -97,7 +97,7 @@ impl Tables {
             Fixed(vx, MOTION_DECIMALS),
             Fixed(vy, MOTION_DECIMALS),
             Fixed(track.snr, SNR_DECIMALS),
-            Text(track.method),
+            Text(track.method.as_str()),
         ])?;
         for point in &track.points {
             let [x, y, flux, snr] = cells(&point.detection);

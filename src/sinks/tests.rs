@@ -5,7 +5,7 @@ use tempfile::TempDir;
 
 use super::*;
 use crate::buffer::Pool;
-use crate::frame::{Conditions, Detection, Image, Origin, Point, Pose, Shape, Status};
+use crate::frame::{Conditions, Detection, Image, Method, Origin, Point, Pose, Shape, Status};
 
 const SHAPE: Shape = Shape { width: 3, height: 2 };
 const PEAK: Detection = Detection { x: 10.25, y: 0.5, flux: 1234.5, snr: 6.0, reach: [0.0; 2] };
@@ -70,6 +70,8 @@ fn record(index: u64, name: &str) -> Record {
     bytes.fill(0);
     let time = "2026-03-01T21:14:05.25Z".parse().ok();
     Record {
+        raw: None,
+        cutouts: None,
         origin: Origin {
             index,
             source: format!("{name}.fits"),
@@ -124,7 +126,16 @@ fn writes_the_tables_and_the_run_file() {
         output.frame(record).unwrap();
     }
     let points = [0, 7].map(|frame| Point { frame, time: None, detection: PEAK }).to_vec();
-    output.track(&Track { id: 1, points, velocity: [1.5, -0.25], snr: 8.5, method: "link" }).unwrap();
+    output
+        .track(&Track {
+            id: 1,
+            points,
+            velocity: [1.5, -0.25],
+            snr: 8.5,
+            method: Method::Link,
+            cutouts: Vec::new(),
+        })
+        .unwrap();
     output.finish(&summary).unwrap();
 
     assert_eq!(

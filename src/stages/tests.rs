@@ -11,10 +11,11 @@ use rand_distr::{Distribution, StandardNormal, Uniform};
 use rand_pcg::Pcg64;
 
 use crate::backend::{Device, Request};
-use crate::engine::{Arrival, Engine, Event};
+use crate::engine::{Engine, Event};
 use crate::formats::fits::write_f32;
-use crate::frame::{Encoding, Input, Origin, RawImage, Record, Sample, Shape, Status};
+use crate::frame::{Encoding, Origin, RawImage, Record, Sample, Shape, Status};
 use crate::pipeline::Plan;
+use crate::sources::{Arrival, Bookmark};
 
 const SHAPE: Shape = Shape { width: 203, height: 157 };
 const NOISE: f64 = 10.0;
@@ -88,7 +89,11 @@ fn run(device: &Device, folder: Option<&Path>, stages: &str, frames: &[Pixels]) 
             .zip(pixels)
             .for_each(|(stored, &pixel)| *stored = pixel as f32);
         let image = Ok(RawImage { shape: SHAPE, encoding: Encoding::plain(Sample::F32), bytes });
-        Arrival::from(Input { origin: Origin { index, ..Origin::default() }, image })
+        Arrival {
+            origin: Origin { index, ..Origin::default() },
+            image: image.map(Into::into),
+            bookmark: Bookmark::default(),
+        }
     });
     let mut records = Vec::new();
     let keep = |event| {

@@ -36,6 +36,8 @@ impl<T> Pointer<T> {
 pub struct Arena {
     context: Arc<CudaContext>,
     allocations: Vec<sys::CUdeviceptr>,
+    /// Those of them that checkpoints hold, with their lengths.
+    kept: Vec<(Pointer<u8>, usize)>,
     bytes: usize,
     counting: bool,
 }
@@ -46,6 +48,7 @@ impl Arena {
         let new = |counting| Self {
             context: Arc::clone(&gpu.context),
             allocations: Vec::new(),
+            kept: Vec::new(),
             bytes: 0,
             counting,
         };
@@ -74,6 +77,18 @@ impl Arena {
             unsafe { result::memset_d8_sync(address, 0, bytes) }.explain()?;
         }
         Ok(Pointer { address, target: PhantomData })
+    }
+
+    /// The same, for memory that is carried from one frame to the next.
+    pub fn kept<T>(&mut self, length: usize) -> Result<Pointer<T>> {
+        let pointer = self.zeros(length)?;
+        self.kept.extend((length > 0).then_some((pointer.bytes(), length * size_of::<T>())));
+        Ok(pointer)
+    }
+
+    /// What `kept` has handed out, with its length in bytes.
+    pub fn kept_ranges(&self) -> &[(Pointer<u8>, usize)] {
+        &self.kept
     }
 
     /// A copy of `values`.

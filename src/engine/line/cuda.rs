@@ -3,9 +3,10 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Engine, Job, Line, Outcome, detection_limit};
+use super::{Engine, Job, Line, Outcome, cutout_limit, detection_limit, ensure_fits};
 use crate::backend::cuda::{Arena, Download, Gpu, Graph, Grid, Launcher, Pointer, Transfer};
 use crate::buffer::{Pool, zeroed};
+use crate::cutout::Cutout;
 use crate::frame::{Detection, Image, Shape};
 use crate::layout::Layout;
 use crate::stages::common::state::{Anchor, Cue, MAX_ANCHORS, State};
@@ -32,12 +33,19 @@ struct Arrival {
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct Departure {
-    /// The state, and then the detections.
+    /// The state, then `limit` detections, and then `cutouts` cut-outs.
     results: Pointer<u8>,
     image: Pointer<f32>,
     limit: u32,
     /// 0 when the image is not wanted.
     pixels: u32,
+    cutouts: u32,
+}
+
+impl Departure {
+    fn results_bytes(limit: usize, cutouts: usize) -> usize {
+        size_of::<State>() + limit * size_of::<Detection>() + cutouts * size_of::<Cutout>()
+    }
 }
 
 /// The device memory of one frame in flight.
@@ -64,24 +72,32 @@ pub struct CudaLine {
     slots: Vec<Slot>,
     limit: Option<usize>,
     results: Pool,
-    /// Memory for the images, if they are kept.
-    images: Option<Pool>,
+    cutout_limit: Option<usize>,
+    /// Memory for the images that are kept.
+    images: Pool,
     halted_image: Vec<f32>,
-    _arena: Arena,
+    arena: Arena,
 }
 
 impl CudaLine {
     pub fn new(engine: &Engine, gpu: &Gpu, layout: &Layout) -> Result<Self> {
         let shape = layout.shape;
         let limit = detection_limit(engine.plan);
-        let (room, kept_pixels) = (limit.unwrap_or(0), if engine.images { shape.pixels() } else { 0 });
+        let cutout_limit = cutout_limit(engine, shape);
+        let (room, cutouts) = (limit.unwrap_or(0), cutout_limit.unwrap_or(0));
+        let kept_pixels = if engine.images || engine.previews { shape.pixels() } else { 0 };
         let (arena, (frame, stages, slots)) = Arena::build(gpu, |arena| {
             let stages =
                 engine.plan.stages.iter().filter_map(|stage| stage.on_cuda(layout, arena).transpose());
             let stages = stages.collect::<Result<Vec<_>>>()?;
             let slot = |_| {
-                let (results, image) = (arena.zeros(results_bytes(room))?, arena.zeros(kept_pixels)?);
-                let departure = Departure { results, image, limit: room as u32, pixels: kept_pixels as u32 };
+                let departure = Departure {
+                    results: arena.zeros(Departure::results_bytes(room, cutouts))?,
+                    image: arena.zeros(kept_pixels)?,
+                    limit: room as u32,
+                    pixels: kept_pixels as u32,
+                    cutouts: cutouts as u32,
+                };
                 Ok(Slot { raw: arena.zeros(layout.input.pixels().next_multiple_of(SAMPLES))?, departure })
             };
             let slots = (0..Transfer::SLOTS).map(slot).collect::<Result<Vec<_>>>()?;
@@ -97,15 +113,12 @@ impl CudaLine {
             slots,
             limit,
             results: gpu.pinned_pool(),
-            images: engine.images.then(|| gpu.pinned_pool()),
+            cutout_limit,
+            images: gpu.pinned_pool(),
             halted_image: zeroed(shape.pixels())?,
-            _arena: arena,
+            arena,
         })
     }
-}
-
-fn results_bytes(detections: usize) -> usize {
-    size_of::<State>() + detections * size_of::<Detection>()
 }
 
 fn record(
@@ -126,7 +139,7 @@ impl Line for CudaLine {
         Transfer::SLOTS
     }
 
-    fn submit(&mut self, Job { image, pass, cue }: &Job) -> Result<()> {
+    fn submit(&mut self, Job { image, pass, cue, keeps_image, .. }: &Job) -> Result<()> {
         let (shape, encoding) = (self.input, image.encoding);
         ensure!(image.bytes.len() == shape.pixels() * encoding.sample.bytes(), "the frame is not {shape}");
         let Slot { raw, mut departure } = self.slots[self.transfer.next_slot()];
@@ -141,14 +154,15 @@ impl Line for CudaLine {
             blank,
         };
 
-        let results = self.results.take(results_bytes(departure.limit as usize))?;
+        let results = self
+            .results
+            .take(Departure::results_bytes(departure.limit as usize, departure.cutouts as usize))?;
         let mut downloads = vec![Download { from: departure.results, into: results }];
-        match self.images.as_ref().filter(|_| *pass == Pass::Search) {
-            Some(pool) => downloads.push(Download {
-                from: departure.image.bytes(),
-                into: pool.take(4 * departure.pixels as usize)?,
-            }),
-            None => departure.pixels = 0,
+        if *keeps_image && departure.pixels > 0 {
+            let into = self.images.take(size_of::<f32>() * departure.pixels as usize)?;
+            downloads.push(Download { from: departure.image.bytes(), into });
+        } else {
+            departure.pixels = 0;
         }
         let (recording, frame) = (&self.recordings[*pass as usize], self.frame);
         let compute = |gpu: &Launcher| {
@@ -156,7 +170,9 @@ impl Line for CudaLine {
             unsafe {
                 gpu.launch("frame_arrive", Grid::threads(shape.pixels().div_ceil(SAMPLES)), frame, arrival)?;
                 recording.graph.replay()?;
-                let copies = (departure.pixels as usize / SAMPLES).max(Grid::THREADS * 4);
+                let copies = (departure.pixels as usize / SAMPLES)
+                    .max(departure.cutouts as usize * Cutout::SIDE)
+                    .max(Grid::THREADS * 4);
                 gpu.launch("frame_depart", Grid::threads(copies), recording.frame, departure)
             }
         };
@@ -168,12 +184,16 @@ impl Line for CudaLine {
         let (downloads, timings) = self.transfer.collect()?;
         let mut buffers = downloads.into_iter().map(|download| download.into);
         let results = buffers.next().context("the frame left no results")?;
-        let (state, list) = results.split_at(size_of::<State>());
+        let (state, lists) = results.split_at(size_of::<State>());
+        let (detections, cutouts) = lists.split_at(self.limit.unwrap_or(0) * size_of::<Detection>());
         let state: State = bytemuck::pod_read_unaligned(state);
+        let found = state.peaks as usize;
         let detections =
-            self.limit.map(|limit| bytemuck::cast_slice(list)[..limit.min(state.peaks as usize)].to_vec());
+            self.limit.map(|limit| bytemuck::cast_slice(detections)[..limit.min(found)].to_vec());
+        let cutouts =
+            self.cutout_limit.map(|limit| bytemuck::cast_slice(cutouts)[..limit.min(found)].to_vec());
         let image = buffers.next().map(|bytes| Image { shape: self.frame.shape(), bytes });
-        Ok(Outcome { state, detections, image, timings })
+        Ok(Outcome { state, detections, cutouts, image, timings })
     }
 
     fn halted_image(&mut self) -> Result<&[f32]> {
@@ -187,5 +207,30 @@ impl Line for CudaLine {
         ensure!(anchors.len() <= MAX_ANCHORS, "there are too many anchors");
         // SAFETY: the frame has room for that many.
         unsafe { self.transfer.write(anchors, self.frame.anchors) }
+    }
+
+    fn kept_bytes(&self) -> usize {
+        self.arena.kept_ranges().iter().map(|(_, length)| length).sum()
+    }
+
+    fn save(&mut self) -> Result<Vec<u8>> {
+        let (mut saved, mut start) = (zeroed(self.kept_bytes())?, 0);
+        for &(pointer, length) in self.arena.kept_ranges() {
+            // SAFETY: the arena allocated that length.
+            unsafe { self.transfer.read(pointer, &mut saved[start..][..length]) }?;
+            start += length;
+        }
+        Ok(saved)
+    }
+
+    fn restore(&mut self, saved: Vec<u8>) -> Result<()> {
+        ensure_fits(&saved, self)?;
+        let mut start = 0;
+        for &(pointer, length) in self.arena.kept_ranges() {
+            // SAFETY: the arena allocated that length.
+            unsafe { self.transfer.write(&saved[start..][..length], pointer) }?;
+            start += length;
+        }
+        Ok(())
     }
 }

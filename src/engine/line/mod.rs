@@ -5,12 +5,13 @@ mod cuda;
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::Engine;
 use crate::backend::Device;
 use crate::backend::cuda::Timings;
-use crate::frame::{Detection, Image, RawImage};
+use crate::cutout::Cutout;
+use crate::frame::{Detection, Image, RawImage, Shape};
 use crate::layout::Layout;
 use crate::pipeline::Plan;
 use crate::stages::Config;
@@ -23,6 +24,16 @@ pub struct Job {
     pub image: Arc<RawImage>,
     pub pass: Pass,
     pub cue: Cue,
+    /// Whether the outcome has the last stage's image.
+    pub keeps_image: bool,
+    pub is_previewed: bool,
+}
+
+impl Job {
+    /// The frame as it came, if it was picked for a preview.
+    pub fn preview(&self) -> Option<Arc<RawImage>> {
+        self.is_previewed.then(|| Arc::clone(&self.image))
+    }
 }
 
 /// What a passage gave. Only the state counts if it is halted.
@@ -30,7 +41,9 @@ pub struct Outcome {
     pub state: State,
     /// With a `detect` stage.
     pub detections: Option<Vec<Detection>>,
-    /// When the engine keeps images.
+    /// When the engine takes them: of the first detections, up to `cutout_limit`.
+    pub cutouts: Option<Vec<Cutout>>,
+    /// When the job keeps it.
     pub image: Option<Image>,
     pub timings: Option<Timings>,
 }
@@ -50,6 +63,15 @@ pub trait Line {
 
     /// Only while the line is empty.
     fn set_anchors(&mut self, anchors: &[Anchor]) -> Result<()>;
+
+    /// How much the stages carry from one frame to the next.
+    fn kept_bytes(&self) -> usize;
+
+    /// A copy of that. Only while the line is empty.
+    fn save(&mut self) -> Result<Vec<u8>>;
+
+    /// Puts back what a line of the same plan, layout and device saved.
+    fn restore(&mut self, saved: Vec<u8>) -> Result<()>;
 }
 
 /// Allocates a line, or says how much memory it would need.
@@ -66,4 +88,15 @@ fn detection_limit(plan: &Plan) -> Option<usize> {
         Config::Detect(config) => Some(config.limit as usize),
         _ => None,
     })
+}
+
+/// The most cut-outs of a frame: ten times what noise alone gives, since a GPU downloads the whole list.
+fn cutout_limit(engine: &Engine, shape: Shape) -> Option<usize> {
+    let detections = detection_limit(engine.plan).filter(|_| engine.cutouts)?;
+    Some(detections.min((shape.pixels() / 2048).max(1024)))
+}
+
+fn ensure_fits(saved: &[u8], line: &dyn Line) -> Result<()> {
+    ensure!(saved.len() == line.kept_bytes(), "the checkpoint's history does not fit this pipeline");
+    Ok(())
 }

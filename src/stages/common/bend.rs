@@ -7,6 +7,7 @@ use std::sync::LazyLock;
 
 use bytemuck::{Pod, Zeroable};
 use multiversion::multiversion;
+use serde::{Deserialize, Serialize};
 
 use super::plane::{Plane, or_zero};
 use crate::frame::Shape;
@@ -25,7 +26,7 @@ const PHASES: usize = 512;
 ///
 /// The star at pixel `p` would be at `p - bend(p)` if the field had only shifted since the reference.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable, Serialize, Deserialize)]
 pub struct Bend {
     /// 0 while a shift explains everything, which lets `whiten` skip all resampling.
     pub degree: u32,

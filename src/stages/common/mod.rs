@@ -40,6 +40,12 @@ pub trait CpuStage: Send {
 
     /// Updates the stage's history, knowing what the later stages found in this same frame.
     fn absorb(&mut self, _pass: Pass, _frame: &CpuFrame) {}
+
+    /// The memory that it carries from one frame to the next, for checkpoints to save and restore.
+    /// A GPU's stage allocates the same with `Arena::kept`.
+    fn kept(&mut self) -> Vec<&mut [u8]> {
+        Vec::new()
+    }
 }
 
 /// A pixel stage on a GPU. Its launches are recorded once per pass and replayed, so whatever varies

@@ -1,6 +1,7 @@
 //! The small blocks of numbers that steer the pixel stages. Each mirrors `kernels/common.cuh`.
 
 use bytemuck::{Pod, Zeroable};
+use serde::{Deserialize, Serialize};
 
 use super::bend::Bend;
 
@@ -35,7 +36,7 @@ pub struct Anchor {
 
 /// What the host measured on the frame that the anchors come from.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable, Serialize, Deserialize)]
 pub struct Reference {
     /// That frame's shift.
     pub pose: [f64; 2],

@@ -86,7 +86,7 @@ impl CudaFrame {
         Ok(Self {
             width: i32::try_from(shape.width)?,
             height: i32::try_from(shape.height)?,
-            state: arena.zeros(1)?,
+            state: arena.kept(1)?,
             arrived: if layout.calibrated { arena.zeros(layout.input.pixels())? } else { image },
             image,
             guide_image: image,

@@ -3,6 +3,7 @@
 use rayon::prelude::*;
 use rustfft::num_complex::Complex32;
 use rustfft::{FftDirection, FftPlanner};
+use serde::{Deserialize, Serialize};
 
 use crate::frame::Shape;
 use crate::stages::common::plane::{Plane, or_zero};
@@ -19,9 +20,11 @@ const LEAST_PEAK: f32 = 5.5;
 const PEAKS: usize = 3;
 
 /// A frame's small-scale structure, binned, with its bright stars toned down.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Thumbnail {
     bin: usize,
     shape: Shape,
+    #[serde(with = "crate::packed")]
     pixels: Vec<f32>,
 }
 

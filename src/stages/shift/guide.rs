@@ -1,5 +1,6 @@
 //! The host's half of `shift`: keeps the reference, and decides what to do when the line halts.
 
+use serde::{Deserialize, Serialize};
 use tracing::{debug, warn};
 
 use super::Config;
@@ -45,7 +46,7 @@ pub struct Range {
 }
 
 /// Frames in a row that have something in common.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Spell {
     length: u32,
     next: u64,
@@ -63,6 +64,7 @@ impl Spell {
 }
 
 /// The reference of one sequence.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Guide {
     config: Config,
     reference: Reference,
@@ -70,6 +72,7 @@ pub struct Guide {
     base: Option<Pose>,
     /// The index of the frame that the reference was last taken from, or looked for in.
     taken_at: u64,
+    #[serde(with = "crate::packed")]
     anchors: Vec<Anchor>,
     /// Whether they are stars, and enough to be sure of it.
     on_stars: bool,

@@ -86,6 +86,10 @@ impl CpuStage for Cpu {
             locate::locate(frame.shape, &frame.anchors, &mut frame.sightings, &mut frame.state);
         }
     }
+
+    fn kept(&mut self) -> Vec<&mut [u8]> {
+        vec![&mut self.evidence]
+    }
 }
 
 /// The stage on a GPU. Mirrors `Shift` in `kernels/shift/stage.cuh`.
@@ -103,7 +107,7 @@ impl Cuda {
     pub fn new(config: &Config, shape: Shape, arena: &mut cuda::Arena) -> Result<Self> {
         let pixels = if config.mask_hot_pixels { shape.pixels() } else { 0 };
         Ok(Self {
-            evidence: arena.zeros(pixels)?,
+            evidence: arena.kept(pixels)?,
             masked: arena.zeros(pixels)?,
             anchors: config.anchors,
             mask_hot_pixels: config.mask_hot_pixels.into(),

@@ -5,6 +5,7 @@
 use std::collections::VecDeque;
 
 use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
 
 use crate::frame::Origin;
 
@@ -18,7 +19,7 @@ const ROUNDING_SECONDS: f64 = 0.29;
 const SMEAR_FRAMES: f64 = 0.02;
 
 /// What the clock says about the frames of late.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Timing {
     /// Ticks per frame at the median cadence.
     pub pace: f64,
@@ -27,7 +28,7 @@ pub struct Timing {
 }
 
 /// The clock of one sequence. It observes frames ahead of placing them, to learn what their stamps are worth.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Clock {
     /// Seconds per frame between stamped frames.
     steps: VecDeque<f64>,

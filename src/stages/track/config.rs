@@ -113,7 +113,7 @@ impl Config {
 }
 
 /// The speeds that are searched for.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Speeds {
     /// Of any track.
     pub slowest: f64,

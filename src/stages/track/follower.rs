@@ -5,6 +5,8 @@
 use std::array::from_fn;
 use std::f64::consts::{PI, TAU};
 
+use serde::{Deserialize, Serialize};
+
 use super::clock::Timing;
 use super::grid::{Vector, advance, distance_squared, length};
 use super::link::{BRIGHT_CLASS, Link, bloom};
@@ -28,7 +30,7 @@ const RESPONSE: f64 = 0.3;
 const CHANGE_OF_KIND: f64 = 0.3;
 
 /// The uncertainty of position and velocity along one axis.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Spread {
     position: f64,
     covariance: f64,
@@ -57,7 +59,7 @@ impl Spread {
 }
 
 /// A constant-velocity Kalman filter that runs forward or backward in time.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Follower {
     /// Among the stars, in pixels.
     pub at: Vector,

@@ -1,5 +1,7 @@
 //! A spatial index over one frame's points.
 
+use serde::{Deserialize, Serialize};
+
 /// A position in pixels, or a velocity.
 pub type Vector = [f64; 2];
 
@@ -22,6 +24,7 @@ pub fn length(vector: Vector) -> f64 {
 }
 
 /// A square of cells over the points' bounding box, with the points sorted by cell.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Grid {
     corner: Vector,
     cells_per_pixel: Vector,

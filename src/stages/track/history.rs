@@ -5,6 +5,7 @@ use std::f64::consts::{PI, SQRT_2};
 use std::ops::RangeInclusive;
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use super::clock::stamp;
 use super::grid::{Grid, Vector, advance, distance_squared, length};
@@ -13,7 +14,7 @@ use super::segment::Segment;
 use crate::frame::{Detection, Origin, Point, Pose, Record, Shape};
 
 /// Frames kept. A new track reaches back this far, and a slow one must show its motion within them.
-const FRAMES: usize = 128;
+pub const FRAMES: usize = 128;
 /// Of a flooded frame, only this many of the most significant detections are kept.
 const MAX_SPOTS: usize = 16384;
 /// Only this many of a frame's most significant streaks are paired as streaks.
@@ -37,7 +38,7 @@ const CLUTTER_RADIUS: f64 = 4.5;
 /// and taken to fill only this share of that circle, since it gathers on stars.
 const CLUTTER_SHARE: f64 = 0.2;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Spot {
     at: Vector,
     /// Among the stars.
@@ -81,6 +82,7 @@ impl Spot {
 }
 
 /// One searched frame.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Frame {
     /// Its place in the input and its time; the rest is left out.
     pub origin: Origin,
@@ -232,7 +234,7 @@ impl Frame {
 }
 
 /// The latest searched frames of a sequence, found by their serial numbers.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct History {
     frames: VecDeque<Frame>,
     oldest: u64,

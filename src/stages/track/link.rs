@@ -1,5 +1,7 @@
 //! A detection as the linker sees it, and how far its place can be trusted.
 
+use serde::{Deserialize, Serialize};
+
 use super::grid::Vector;
 use super::segment::Segment;
 use crate::frame::Point;
@@ -8,7 +10,7 @@ use crate::frame::Point;
 pub const BRIGHT_CLASS: f64 = 8.0;
 
 /// A detection with all that is needed to weigh it as part of a track, even after its frame is gone.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Link {
     /// What is reported.
     pub point: Point,

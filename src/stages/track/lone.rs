@@ -5,7 +5,7 @@ use super::history::{CLUTTER_FRAMES, Frame, History};
 use super::judge::Line;
 use super::link::Link;
 use super::segment::Segment;
-use crate::frame::{Detection, Point, Shape, Track};
+use crate::frame::{Detection, Method, Point, Shape, Track};
 
 /// A track explains streaks up to this many frames from one of its detections.
 pub const EXPLAINED_FRAMES: u64 = 4;
@@ -115,6 +115,7 @@ fn from_end_to_end(frame: &Frame, streak: Detection) -> Track {
         points: streak.ends().into_iter().flatten().map(end).collect(),
         velocity: [f64::NAN; 2],
         snr: streak.snr.into(),
-        method: "streak",
+        method: Method::Streak,
+        cutouts: Vec::new(),
     }
 }

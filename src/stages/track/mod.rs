@@ -8,6 +8,7 @@
 mod clock;
 mod config;
 mod follower;
+mod gallery;
 mod grid;
 mod history;
 mod judge;
@@ -25,17 +26,21 @@ use anyhow::Result;
 
 pub use self::config::Config;
 use self::config::Speeds;
+use self::gallery::Gallery;
 use self::sequence::Sequence;
+use serde::{Deserialize, Serialize};
+
 use crate::frame::{Record, Track};
 
 /// Turns a stream of records into a stream of tracks, in bounded memory.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Linker {
     config: Config,
     sequence: Sequence,
     sequence_number: Option<u32>,
     /// Those of the last sequence that was searched, in pixels per frame.
     finished_speeds: Option<Speeds>,
-    reported: u64,
+    gallery: Gallery,
 }
 
 impl Linker {
@@ -46,27 +51,31 @@ impl Linker {
             sequence: Sequence::default(),
             sequence_number: None,
             finished_speeds: None,
-            reported: 0,
+            gallery: Gallery::default(),
         }
     }
 
-    /// Takes every record, in frame order, and returns the tracks that have ended.
+    /// Takes every record, in frame order, and returns the tracks that have ended, not yet numbered.
     ///
     /// Fails if a speed is given per second and the frames have no times.
     pub fn push(&mut self, record: &Record) -> Result<Vec<Track>> {
         let same_sequence = self.sequence_number.replace(record.sequence) == Some(record.sequence);
         let mut tracks = if same_sequence { Vec::new() } else { self.finish()? };
-        let closed = self.sequence.push(record, &self.config)?;
-        tracks.extend(self.number(closed));
+        self.gallery.add(record);
+        let mut closed = self.sequence.push(record, &self.config)?;
+        closed.iter_mut().for_each(|track| self.gallery.illustrate(track));
+        self.gallery.forget(|frame| self.sequence.open_points_in(frame));
+        tracks.append(&mut closed);
         Ok(tracks)
     }
 
     /// Ends the sequence, and returns its remaining tracks.
     pub fn finish(&mut self) -> Result<Vec<Track>> {
-        let mut sequence = mem::take(&mut self.sequence);
-        let closed = sequence.finish(&self.config)?;
+        let (mut sequence, gallery) = (mem::take(&mut self.sequence), mem::take(&mut self.gallery));
+        let mut closed = sequence.finish(&self.config)?;
+        closed.iter_mut().for_each(|track| gallery.illustrate(track));
         self.finished_speeds = sequence.speeds.or(self.finished_speeds);
-        Ok(self.number(closed))
+        Ok(closed)
     }
 
     /// The slowest and fastest speed searched for of late, in pixels per frame; `None` before any search.
@@ -81,13 +90,5 @@ impl Linker {
 
     fn speeds(&self) -> Option<Speeds> {
         self.sequence.speeds.or(self.finished_speeds)
-    }
-
-    fn number(&mut self, mut tracks: Vec<Track>) -> Vec<Track> {
-        for track in &mut tracks {
-            self.reported += 1;
-            track.id = self.reported;
-        }
-        tracks
     }
 }

@@ -3,6 +3,7 @@
 use std::cmp::Reverse;
 
 use anyhow::{Result, anyhow};
+use serde::{Deserialize, Serialize};
 
 use super::Config;
 use super::clock::{Clock, stamp};
@@ -14,7 +15,7 @@ use super::judge::{Line, Rules, is_sensor_defect, trim_end};
 use super::link::{BRIGHT_CLASS, Link};
 use super::lone::{self, Bar, EXPLAINED_FRAMES};
 use super::search::{Care, Chain, Search};
-use crate::frame::{Record, Track};
+use crate::frame::{Detection, Method, Record, Track};
 
 /// Tracks start this many frames behind the newest, so that what follows a pair is known.
 const LOOKAHEAD: u64 = CLUTTER_FRAMES;
@@ -36,13 +37,14 @@ const LONE_DELAY: u64 = 8;
 const MAX_POINTS: usize = 10_000;
 
 /// A proven track that may yet grow.
+#[derive(Clone, Serialize, Deserialize)]
 struct Open {
     links: Vec<Link>,
     follower: Follower,
 }
 
 /// The linker's state within one sequence.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Sequence {
     clock: Clock,
     history: History,
@@ -89,6 +91,15 @@ impl Sequence {
         let mut tracks = self.sweep(self.seeded, &rules, config);
         tracks.extend(self.close(&rules, |_| true));
         Ok(tracks)
+    }
+
+    /// What the open tracks hold of the frame with this index.
+    pub fn open_points_in(&self, frame: u64) -> Vec<Detection> {
+        let point_of = |open: &Open| {
+            let slot = open.links.binary_search_by_key(&frame, |link| link.point.frame).ok()?;
+            Some(open.links[slot].point.detection)
+        };
+        self.open.iter().filter_map(point_of).collect()
     }
 
     /// Extends the open tracks to the newest frame, and starts new ones in the frames before `seed_end`.
@@ -301,6 +312,7 @@ fn report(mut links: Vec<Link>, rules: &Rules) -> Option<Track> {
         points: links.iter().map(|link| link.point).collect(),
         velocity: Line::fit(&links).velocity.map(|per_tick| per_tick * rules.timing.pace),
         snr: total_snr / (links.len() as f64).sqrt(),
-        method: "link",
+        method: Method::Link,
+        cutouts: Vec::new(),
     })
 }

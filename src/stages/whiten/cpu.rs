@@ -98,4 +98,8 @@ impl CpuStage for Cpu {
         Intake { frame, input, hold }.absorb(&mut self.ring, &self.recipe, &mut self.model);
         self.recipe.commit(&self.config, &frame.state);
     }
+
+    fn kept(&mut self) -> Vec<&mut [u8]> {
+        self.ring.planes().chain([bytemuck::bytes_of_mut(&mut self.recipe)]).collect()
+    }
 }

@@ -56,11 +56,11 @@ impl Cuda {
         let (cells, unknowns) = (ring_shape(shape).pixels(), fit::unknowns(config));
         let residual = arena.zeros(shape.pixels())?;
         let arguments = Arguments {
-            recipe: arena.zeros(1)?,
-            slots: arena.zeros(cells * config.history as usize)?,
-            sum: arena.zeros(cells)?,
-            count: arena.zeros(cells)?,
-            held: arena.zeros(cells)?,
+            recipe: arena.kept(1)?,
+            slots: arena.kept(cells * config.history as usize)?,
+            sum: arena.kept(cells)?,
+            count: arena.kept(cells)?,
+            held: arena.kept(cells)?,
             input: residual,
             model: arena.zeros(shape.pixels())?,
             residual,

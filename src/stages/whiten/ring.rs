@@ -56,6 +56,12 @@ impl Ring {
         })
     }
 
+    /// All that it remembers.
+    pub fn planes(&mut self) -> impl Iterator<Item = &mut [u8]> {
+        let wide = self.slots.iter_mut().chain([&mut self.sum]).map(|plane| bytemuck::cast_slice_mut(plane));
+        wide.chain([&mut self.count[..], &mut self.held])
+    }
+
     /// Pairs of the frame's columns and the cells that hold them, for its row `y`.
     #[inline(always)]
     pub fn runs(&self, recipe: &Recipe, y: usize) -> Runs {

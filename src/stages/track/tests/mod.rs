@@ -224,13 +224,9 @@ fn nothing_is_linked_across_sequences() {
     let sky = Sky { snr: 10.0, movers: 3, frames: 64, ..Sky::default() };
     let tracks = Stream::new(&sky, 1)
         .link(&Config::default(), |record| record.sequence = record.origin.index as u32 / 32);
-    let halves = tracks
-        .iter()
-        .map(|track| (track.id, track.points[0].frame / 32, track.points.last().unwrap().frame / 32));
-    assert_eq!(
-        halves.collect::<Vec<_>>(),
-        [(1, 0, 0), (2, 0, 0), (3, 0, 0), (4, 1, 1), (5, 1, 1), (6, 1, 1)]
-    );
+    let halves =
+        tracks.iter().map(|track| (track.points[0].frame / 32, track.points.last().unwrap().frame / 32));
+    assert_eq!(halves.collect::<Vec<_>>(), [(0, 0), (0, 0), (0, 0), (1, 1), (1, 1), (1, 1)]);
 }
 
 #[test]

@@ -95,7 +95,7 @@ fn assert_whole(side: usize, speed: f64, life: u64, seen: impl Fn(&mut Pass, u64
     let mut whole = 0;
     for seed in 0..SEEDS {
         let tracks = Pass::new(seed, side, speed, life).link(&Config::default(), &seen);
-        if tracks.iter().all(|track| track.method == "streak") {
+        if tracks.iter().all(|track| track.method.as_str() == "streak") {
             continue;
         }
         let sizes: Vec<usize> = tracks.iter().map(|track| track.points.len()).collect();
@@ -167,7 +167,7 @@ fn a_lone_streak_is_reported_by_its_ends() {
     let [track] = &link(Config::default())[..] else { panic!("expected one track") };
     let ends: Vec<_> = track.points.iter().map(|end| (end.frame, end.detection.x, end.detection.y)).collect();
     assert_eq!(ends, [(FIRST_FRAME, 120.0, 330.0), (FIRST_FRAME, 280.0, 270.0)]);
-    assert!(track.method == "streak" && track.velocity[0].is_nan());
+    assert!(track.method.as_str() == "streak" && track.velocity[0].is_nan());
     assert!(link(Config { lone_streaks: false, ..Config::default() }).is_empty());
 }
 

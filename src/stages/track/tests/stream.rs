@@ -142,6 +142,8 @@ impl Stream {
             conditions: Some(Conditions { sky: 800.0, noise: 30.0, star_sigma: STAR_SIGMA as f32 }),
             detections: Some(peaks.iter().map(detection).collect()),
             image: None,
+            raw: None,
+            cutouts: None,
         }
     }
 

@@ -1,0 +1,42 @@
+//! The few pixels around a detection, kept because the frame is gone by the time its track closes.
+
+use std::array::from_fn;
+
+use bytemuck::{Pod, Zeroable};
+
+/// Levels per sigma of the noise.
+const CUTOUT_LEVELS: f32 = 8.0;
+const BLANK: i8 = i8::MIN;
+
+/// A square of the whitened frame, in the working image's pixels. The detection lies in the pixel
+/// (`SIDE / 2`, `SIDE / 2`). Mirrors `Cutout` in `kernels/frame.cu`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+pub struct Cutout([i8; Cutout::PIXELS]);
+
+impl Cutout {
+    /// Pixels each way.
+    pub const SIDE: usize = 16;
+    /// In all.
+    pub const PIXELS: usize = Self::SIDE * Self::SIDE;
+    /// Stands in for one that was not taken.
+    pub const BLANK: Self = Self([BLANK; Self::PIXELS]);
+
+    /// Takes the square around `place` from `sigmas`, which gives any pixel over the noise, or NaN.
+    pub fn around(place: [f32; 2], sigmas: impl Fn(i32, i32) -> f32) -> Self {
+        let [left, top] = place.map(|part| (part + 0.5).floor() as i32 - Self::SIDE as i32 / 2);
+        Self(from_fn(|index| {
+            let value = sigmas(left + (index % Self::SIDE) as i32, top + (index / Self::SIDE) as i32);
+            if value.is_nan() {
+                BLANK
+            } else {
+                ((CUTOUT_LEVELS * value).round_ties_even() as i8).max(-i8::MAX)
+            }
+        }))
+    }
+
+    /// The pixels over the noise, row after row, clipped at 16 either way; NaN where blank.
+    pub fn sigmas(&self) -> [f32; Self::PIXELS] {
+        self.0.map(|level| if level == BLANK { f32::NAN } else { f32::from(level) / CUTOUT_LEVELS })
+    }
+}

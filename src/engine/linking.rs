@@ -1,0 +1,111 @@
+//! The linker's thread: passes the records on with the tracks that each one closes, and counts both.
+
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use crossbeam_channel::{Receiver, Sender};
+
+use super::Event;
+use super::snapshot::{Place, Progress, Saved, Snapshot, State};
+use crate::frame::{Record, Track};
+use crate::pipeline::Plan;
+use crate::sinks::Summary;
+use crate::stages::Config;
+use crate::stages::track::Linker;
+
+/// What the pixel stages' thread sends.
+#[expect(clippy::large_enum_variant, reason = "nearly every parcel is a record")]
+pub enum Parcel {
+    Record(Record),
+    Idle,
+    /// The start of a snapshot without a state.
+    Progress(Place),
+    /// The start of one with it.
+    State(Place, Option<Box<Saved>>),
+    /// The last sequence has ended. If the thread fails, there is none of these.
+    End,
+}
+
+pub struct Linking {
+    linker: Option<Linker>,
+    summary: Summary,
+    /// When `summary.seconds` was brought up to date.
+    timed: Instant,
+    to_writer: Sender<Event>,
+}
+
+impl Linking {
+    /// Goes on with a `restored` linker, or else makes the plan's.
+    pub fn new(
+        plan: &Plan,
+        restored: Option<Linker>,
+        mut summary: Summary,
+        started: Instant,
+        to_writer: Sender<Event>,
+    ) -> Self {
+        let fresh = plan.stages.iter().find_map(|stage| match stage {
+            Config::Track(config) => Some(Linker::new(config)),
+            _ => None,
+        });
+        summary.tracks = summary.tracks.or(fresh.is_some().then_some(0));
+        Self { linker: restored.or(fresh), summary, timed: started, to_writer }
+    }
+
+    /// Reports the tracks `left_open` by an earlier sequence, and then takes parcels until they end.
+    pub fn run(mut self, left_open: Vec<Track>, parcels: &Receiver<Parcel>) -> Result<Summary> {
+        self.report(left_open)?;
+        for parcel in parcels {
+            match parcel {
+                Parcel::Record(record) => self.link(record),
+                Parcel::Idle => self.send(Event::Idle),
+                Parcel::Progress(place) => self.snapshot(place, None),
+                Parcel::State(place, saved) => {
+                    let state = State::new(&place, self.linker.as_ref(), saved.map(|saved| *saved))?;
+                    self.snapshot(place, Some(state))
+                }
+                Parcel::End => {
+                    let closed = self.linker.as_mut().map(Linker::finish).transpose()?;
+                    self.report(closed.unwrap_or_default())
+                }
+            }?;
+        }
+        Ok(self.summary())
+    }
+
+    fn link(&mut self, record: Record) -> Result<()> {
+        self.summary.count(&record);
+        let closed = self.linker.as_mut().map(|linker| linker.push(&record)).transpose()?;
+        self.send(Event::Frame(record))?;
+        self.report(closed.unwrap_or_default())
+    }
+
+    /// Numbers the tracks, and sends them on.
+    fn report(&mut self, tracks: Vec<Track>) -> Result<()> {
+        tracks.into_iter().try_for_each(|track| {
+            let count = self.summary.tracks.get_or_insert(0);
+            *count += 1;
+            let id = *count;
+            self.send(Event::Track(Track { id, ..track }))
+        })
+    }
+
+    fn snapshot(&mut self, Place { bookmark, .. }: Place, state: Option<State>) -> Result<()> {
+        let open_tracks = self.linker.clone().map(|mut copy| copy.finish()).transpose()?.unwrap_or_default();
+        let progress = Progress { bookmark, summary: self.summary(), open_tracks };
+        self.send(Event::Snapshot(Box::new(Snapshot { progress, state })))
+    }
+
+    fn summary(&mut self) -> Summary {
+        let now = Instant::now();
+        self.summary.seconds += (now - std::mem::replace(&mut self.timed, now)).as_secs_f64();
+        if let Some(linker) = &self.linker {
+            self.summary.speeds = linker.searched_speeds().or(self.summary.speeds);
+            self.summary.streak_speed = linker.searched_streak_speed().or(self.summary.streak_speed);
+        }
+        self.summary.clone()
+    }
+
+    fn send(&self, event: Event) -> Result<()> {
+        self.to_writer.send(event).ok().context("the writer has stopped")
+    }
+}
