@@ -251,11 +251,24 @@ impl Detection {
         2.0 * (self.reach[0].powi(2) + self.reach[1].powi(2)).sqrt()
     }
 
+    /// From a point to its nearest part, in pixels.
+    #[inline]
+    pub fn distance_to(&self, [x, y]: [f32; 2]) -> f32 {
+        distance_to_segment([x - self.x, y - self.y].map(f64::from), self.reach.map(f64::from)) as f32
+    }
+
     /// The two ends of a streak. Which came first, one frame can't tell.
     pub fn ends(&self) -> Option<[[f32; 2]; 2]> {
         (self.length() > 0.0)
             .then(|| [-1.0, 1.0].map(|way| [self.x + way * self.reach[0], self.y + way * self.reach[1]]))
     }
+}
+
+/// From a point to the nearest one on the segment that runs from `-reach` to `reach`.
+#[inline]
+pub fn distance_to_segment([x, y]: [f64; 2], [dx, dy]: [f64; 2]) -> f64 {
+    let share = ((x * dx + y * dy) / (dx * dx + dy * dy).max(f64::MIN_POSITIVE)).clamp(-1.0, 1.0);
+    ((x - share * dx).powi(2) + (y - share * dy).powi(2)).sqrt()
 }
 
 /// What the stages measured on a whole frame.

@@ -31,5 +31,6 @@ mod layout;
 mod packed;
 mod pose;
 mod solve;
+mod statistics;
 
 pub use cli::main;

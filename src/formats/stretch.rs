@@ -1,5 +1,7 @@
 //! Maps physical values to 8-bit greys in which the sky's noise and faint objects show.
 
+use crate::statistics::{median, sampled};
+
 /// Enough pixels to place the sky to a hundredth of its noise.
 const SAMPLES: usize = 1 << 15;
 /// Where black and white lie, in sigmas from the sky.
@@ -39,17 +41,9 @@ impl Stretch {
 }
 
 fn sky_and_sigma(pixels: &[f32]) -> Option<(f32, f32)> {
-    // An odd step does not keep to the same few columns of a frame whose width is a power of two.
-    let step = (pixels.len() / SAMPLES) | 1;
-    let mut values: Vec<f32> =
-        pixels.iter().step_by(step).copied().filter(|value| value.is_finite()).collect();
-    let sky = median(&mut values)?;
-    values.iter_mut().for_each(|value| *value = (*value - sky).abs());
-    Some((sky, SIGMA_PER_DEVIATION * median(&mut values)?))
-}
-
-fn median(values: &mut [f32]) -> Option<f32> {
-    (!values.is_empty()).then(|| *values.select_nth_unstable_by(values.len() / 2, f32::total_cmp).1)
+    let values = || sampled(pixels.iter().copied(), SAMPLES).filter(|value| value.is_finite());
+    let sky = median(values())?;
+    Some((sky, SIGMA_PER_DEVIATION * median(values().map(|value| (value - sky).abs()))?))
 }
 
 #[cfg(test)]

@@ -8,6 +8,7 @@ use anyhow::Result;
 
 use crate::buffer::Pool;
 use crate::frame::{Encoding, RawImage, Sample, Shape};
+use crate::statistics::{median, sampled};
 
 /// A spike stands this many times higher than the typical excess: about 6 sigma.
 const SPIKE_HEIGHT: f32 = 9.0;
@@ -40,11 +41,11 @@ fn find_spikes(values: &[f32], Shape { width, height }: Shape) -> Vec<(usize, f3
         |pixel: usize| values[pixel] - around(pixel, 2).map(|other| values[other]).iter().sum::<f32>() / 4.0;
     let inner = |length: usize| MARGIN..length.saturating_sub(MARGIN);
     let pixels = || inner(height).flat_map(|row| inner(width).map(move |column| row * width + column));
-    let mut sample: Vec<f32> =
-        pixels().step_by((values.len() / SAMPLES) | 1).map(|pixel| excess(pixel).abs()).collect();
-    sample.retain(|excess| excess.is_finite());
-    sample.sort_unstable_by(f32::total_cmp);
-    let threshold = SPIKE_HEIGHT * sample.get(sample.len() / 2).unwrap_or(&f32::INFINITY);
+    let is_inner =
+        |pixel: &usize| inner(height).contains(&(pixel / width)) && inner(width).contains(&(pixel % width));
+    let sample = sampled(0..values.len(), SAMPLES).filter(is_inner).map(|pixel| excess(pixel).abs());
+    let threshold =
+        SPIKE_HEIGHT * median(sample.filter(|excess| excess.is_finite())).unwrap_or(f32::INFINITY);
     let mut spikes = Vec::new();
     pixels().for_each(|pixel| {
         let own = excess(pixel);

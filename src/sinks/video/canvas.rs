@@ -2,7 +2,7 @@
 
 use super::marks::Mark;
 use super::picture::Picture;
-use crate::frame::Shape;
+use crate::frame::{Detection, Shape};
 
 /// Luma in the limited range.
 const BLACK: u8 = 16;
@@ -48,15 +48,16 @@ impl Canvas {
 
     /// Outlines a point or a streak, leaving the object itself clear, and writes its track's number beside it.
     pub fn draw(&mut self, Mark { track, detection }: &Mark) {
-        let ends = detection.ends().unwrap_or([[detection.x, detection.y]; 2]);
-        let [from, to] = ends.map(|end| end.map(|place| (place + 0.5) / self.bin - 0.5));
+        let [x, y] = [detection.x, detection.y].map(|place| (place + 0.5) / self.bin - 0.5);
+        let shown = Detection { x, y, reach: detection.reach.map(|part| part / self.bin), ..*detection };
+        let [from, to] = shown.ends().unwrap_or([[x, y]; 2]);
         let span = |axis: usize, length: usize| {
             let (low, high) = (from[axis].min(to[axis]), from[axis].max(to[axis]));
             (low - RADIUS - 1.0) as usize..((high + RADIUS + 2.0) as usize).min(length)
         };
         for y in span(1, self.shape.height) {
             for x in span(0, self.shape.width) {
-                if (distance([x as f32, y as f32], from, to) - RADIUS).abs() <= HALF_STROKE {
+                if (shown.distance_to([x as f32, y as f32]) - RADIUS).abs() <= HALF_STROKE {
                     self.ink(x, y);
                 }
             }
@@ -89,17 +90,9 @@ impl Canvas {
     }
 }
 
-/// From a point to the nearest one on a segment.
-fn distance(point: [f32; 2], from: [f32; 2], to: [f32; 2]) -> f32 {
-    let [[x, y], [dx, dy]] = [point, to].map(|place| [place[0] - from[0], place[1] - from[1]]);
-    let share = ((x * dx + y * dy) / (dx * dx + dy * dy).max(f32::MIN_POSITIVE)).clamp(0.0, 1.0);
-    (x - share * dx).hypot(y - share * dy)
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::frame::Detection;
 
     fn marked(x: f32, y: f32, reach: [f32; 2]) -> Canvas {
         let mut canvas =

@@ -1,6 +1,7 @@
 //! Reading an image in host memory, at its edges and across its blanks too.
 
 use crate::frame::Shape;
+use crate::statistics;
 
 /// Offsets of the four pixels that share a side with a pixel.
 pub const SIDES: [[i32; 2]; 4] = [[0, -1], [-1, 0], [1, 0], [0, 1]];
@@ -87,7 +88,5 @@ pub fn or_zero(value: f32) -> f32 {
 
 /// The middle of the values that are not blank (the upper one of an even count), or blank.
 pub fn median(values: impl IntoIterator<Item = f32>) -> f32 {
-    let mut known: Vec<f32> = values.into_iter().filter(|value| !value.is_nan()).collect();
-    let middle = known.len() / 2;
-    if known.is_empty() { f32::NAN } else { *known.select_nth_unstable_by(middle, f32::total_cmp).1 }
+    statistics::median(values).unwrap_or(f32::NAN)
 }

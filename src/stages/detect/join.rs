@@ -42,7 +42,7 @@ pub fn join_streaks(detections: &mut Vec<Detection>, star_sigma: f32) {
     let width = WIDTH * star_sigma + 1.0;
     let is_free_point = |detection: &Detection| {
         detection.length() == 0.0
-            && streaks.iter().all(|(_, streak)| distance_from(streak, [detection.x, detection.y]) > width)
+            && streaks.iter().all(|(_, streak)| streak.distance_to([detection.x, detection.y]) > width)
     };
     let mut kept: Vec<_> =
         detections.iter().copied().enumerate().filter(|(_, detection)| is_free_point(detection)).collect();
@@ -62,7 +62,7 @@ fn take_in(streak: &mut Detection, piece: &Detection, star_sigma: f32) -> bool {
     let [first, last] = if places[0][0] < places[1][0] { [0, 1] } else { [1, 0] };
     let gap = (places[first][0] - half).max(-half - places[last][0]);
     if !in_line || gap > (0.5 * half.min(piece.length())).min(LONGEST_REACH) {
-        return distance_from(streak, [piece.x, piece.y]) <= width && piece.length() <= streak.length();
+        return streak.distance_to([piece.x, piece.y]) <= width && piece.length() <= streak.length();
     }
 
     // A piece of the longest kind was cut short, so its ends are no ends.
@@ -93,12 +93,6 @@ fn along_and_across(streak: &Detection, [x, y]: [f32; 2]) -> [f32; 2] {
     let (half, [dx, dy]) = (0.5 * streak.length(), [x - streak.x, y - streak.y]);
     let [cos, sin] = if half > 0.0 { streak.reach.map(|part| part / half) } else { [1.0, 0.0] };
     [dx * cos + dy * sin, dy * cos - dx * sin]
-}
-
-/// From a point to the nearest part of a detection.
-fn distance_from(detection: &Detection, point: [f32; 2]) -> f32 {
-    let [along, across] = along_and_across(detection, point);
-    ((along.abs() - 0.5 * detection.length()).max(0.0).powi(2) + across * across).sqrt()
 }
 
 #[cfg(test)]

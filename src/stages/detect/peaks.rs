@@ -140,9 +140,7 @@ pub fn mask(detection: &Detection, profile: &Profile, shape: Shape, mask: &mut [
     };
     for y in span(detection.y, detection.reach[1], shape.height) {
         for x in span(detection.x, detection.reach[0], shape.width) {
-            let ([dx, dy], [rx, ry]) = ([x as f32 - detection.x, y as f32 - detection.y], detection.reach);
-            let along = or_zero((dx * rx + dy * ry) / (rx * rx + ry * ry)).clamp(-1.0, 1.0);
-            if (dx - along * rx).powi(2) + (dy - along * ry).powi(2) <= radius * radius {
+            if detection.distance_to([x as f32, y as f32]) <= radius {
                 mask[y * shape.width + x] = 1;
             }
         }

@@ -11,6 +11,7 @@ use crate::backend::cpu::dot;
 use crate::solve::solve;
 use crate::stages::common::plane::{CORNERS, Plane, SIDES, median};
 use crate::stages::common::state::{Anchor, PATCH, Patch};
+use crate::statistics::sampled;
 
 /// Gradients are summed over blocks of this side; a candidate is 2x2 of them.
 const BLOCK: usize = PATCH / 2;
@@ -138,7 +139,7 @@ fn block_row(image: Plane, row: usize, noise: f32) -> Vec<Tensor> {
 /// The noise from pixel to pixel, which a smooth texture does not raise.
 fn pixel_noise(image: Plane) -> f32 {
     let (width, pixels) = (image.shape.width, image.shape.pixels());
-    let roughness = (0..pixels).step_by((pixels / 10_000) | 1).map(|index| {
+    let roughness = sampled(0..pixels, 10_000).map(|index| {
         let (x, y) = ((index % width) as i32, (index / width) as i32);
         (image.at(x, y) - image.estimate(x, y)).abs()
     });

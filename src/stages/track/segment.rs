@@ -1,7 +1,7 @@
 //! The geometry of streaks.
 
 use super::grid::{Vector, advance, length};
-use crate::frame::Detection;
+use crate::frame::{Detection, distance_to_segment};
 
 /// A straight piece of line. One of no length is a point.
 #[derive(Clone, Copy)]
@@ -30,8 +30,7 @@ impl Segment {
 
     /// How far a point is from the nearest part of the segment.
     pub fn distance(&self, point: Vector) -> f64 {
-        let [along, across] = self.offsets(point);
-        length([(along - self.half()).max(0.0), across])
+        distance_to_segment(advance(point, self.middle, -1.0), self.reach)
     }
 
     /// Whether both ends of `other` are within `width` pixels of this segment's line, however far along it.
