@@ -35,8 +35,8 @@ KERNEL mesh_measure(Frame frame, Measurement job) {
     int left = mesh.across.first_pixel(cell % mesh.across.cells),
         top = mesh.down.first_pixel(cell / mesh.across.cells);
     Plane image = frame.plane(job.image);
-    // Every second row is plenty for a rough sky, and for significances, which are smooth.
-    int step = job.subject == RESIDUAL ? 1 : 2;
+    // Every fourth row is plenty for a rough sky, and for significances, which are smooth.
+    int step = job.subject == RESIDUAL ? 1 : 4;
     float pixels[CELL];
 #pragma unroll
     for (int row = 0; row < CELL; row++)

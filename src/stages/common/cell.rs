@@ -58,6 +58,15 @@ impl<'a> Gauge<'a> {
         Self { pixels, width, rows: rows.div_ceil(step), stride, samples, floor }
     }
 
+    /// Brings a row of cells into the cache. That is faster in the image's own order than cell by cell.
+    pub fn fetch(&self, top: usize) {
+        const CACHE_LINE: usize = 16;
+        for row in self.pixels[top * self.width..].chunks(self.stride).take(self.rows) {
+            let lines = row[..self.width].as_chunks::<CACHE_LINE>().0;
+            std::hint::black_box(lines.iter().fold(0, |bits, line| bits | line[0].to_bits()));
+        }
+    }
+
     /// The cell with this top left pixel.
     pub fn measure(&self, [left, top]: [usize; 2]) -> Cell {
         measure(self, &self.pixels[top * self.width + left..])
@@ -68,36 +77,47 @@ impl<'a> Gauge<'a> {
 #[multiversion(targets("x86_64+avx2"))]
 fn measure(gauge: &Gauge, pixels: &[f32]) -> Cell {
     let mut samples = [0.0; CELL];
-    samples.iter_mut().zip(&gauge.samples).for_each(|(sample, &offset)| *sample = pixels[offset]);
+    for (sample, &offset) in samples.iter_mut().zip(&gauge.samples) {
+        *sample = pixels[offset];
+    }
     let known = count_known(&samples);
     if known < LEAST_SAMPLES {
         return Cell { level: f32::NAN, noise: f32::NAN };
     }
     let mut level = ranked(&samples, known / 2);
     let floor = gauge.floor.max(RESOLUTION * level.abs());
-    samples.iter_mut().for_each(|sample| *sample = (*sample - level).abs());
+    for sample in &mut samples {
+        *sample = (*sample - level).abs();
+    }
     let mut noise = ranked(&samples, known * 2 / 3).max(2.0 * floor);
     for _ in 0..2 {
-        let (mut count, mut sum, mut squares) = ([0.0; 16], [0.0; 16], [0.0; 16]);
-        let per_sigma = 1.0 / noise;
-        for row in 0..gauge.rows {
-            for values in pixels[row * gauge.stride..][..CELL].as_chunks::<16>().0 {
-                for lane in 0..16 {
-                    let deviation = (values[lane] - level) * per_sigma;
-                    let inside = deviation.abs() <= CLIP;
-                    let deviation = if inside { deviation } else { 0.0 };
-                    count[lane] += if inside { 1.0 } else { 0.0 };
-                    sum[lane] += deviation;
-                    squares[lane] += deviation * deviation;
-                }
-            }
-        }
-        let count = total(count).max(1.0);
-        let mean = total(sum) / count;
+        let [count, sum, squares] = clipped_sums(gauge, pixels, level, 1.0 / noise);
+        let count = count.max(1.0);
+        let mean = sum / count;
         level += mean * noise;
-        noise = at_least(noise * (total(squares) / count - mean * mean).sqrt() / CLIPPED_SIGMA, floor);
+        noise = at_least(noise * (squares / count - mean * mean).sqrt() / CLIPPED_SIGMA, floor);
     }
     Cell { level, noise }
+}
+
+/// How many pixels are within `CLIP` sigma of `level`, and the sums of their deviations and of the squares.
+#[inline(always)]
+fn clipped_sums(gauge: &Gauge, pixels: &[f32], level: f32, per_sigma: f32) -> [f32; 3] {
+    const LANES: usize = 8;
+    let (mut count, mut sum, mut squares) = ([0u32; LANES], [0.0; LANES], [0.0; LANES]);
+    for row in 0..gauge.rows {
+        for values in pixels[row * gauge.stride..][..CELL].as_chunks::<LANES>().0 {
+            for lane in 0..LANES {
+                let deviation = (values[lane] - level) * per_sigma;
+                let inside = deviation.abs() <= CLIP;
+                let deviation = if inside { deviation } else { 0.0 };
+                count[lane] += u32::from(inside);
+                sum[lane] += deviation;
+                squares[lane] += deviation * deviation;
+            }
+        }
+    }
+    [total(count.map(|count| count as f32)), total(sum), total(squares)]
 }
 
 /// The median of a few values, blanks aside.
@@ -118,11 +138,23 @@ fn count_known(values: &[f32]) -> usize {
 #[inline(always)]
 fn ranked<const N: usize>(values: &[f32; N], rank: usize) -> f32 {
     let mut below = [0; N];
-    // Knowing the count, the optimiser would vectorise across the others, at several times the cost.
-    for other in std::hint::black_box(&values[..]) {
-        (0..N).for_each(|lane| below[lane] += i32::from(*other < values[lane]));
+    for &other in values {
+        // Seeing where it comes from, the optimiser would vectorise the outer loop, at several times the cost.
+        let other = std::hint::black_box(other);
+        for lane in 0..N {
+            below[lane] += i32::from(other < values[lane]);
+        }
     }
-    let low_enough =
-        values.iter().zip(below).map(|(&value, below)| if below <= rank as i32 { value } else { f32::NAN });
-    low_enough.fold(f32::NEG_INFINITY, |best, value| at_least(value, best))
+    let mut best = i32::MIN;
+    for lane in 0..N {
+        let is_low_enough = (below[lane] <= rank as i32) & !values[lane].is_nan();
+        best = best.max(if is_low_enough { ordered(values[lane].to_bits() as i32) } else { i32::MIN });
+    }
+    f32::from_bits(ordered(best) as u32)
+}
+
+/// From a float's bits to an integer that sorts as it does, and back. Only the maximum of integers vectorises.
+#[inline(always)]
+fn ordered(bits: i32) -> i32 {
+    bits ^ (bits >> 31 & i32::MAX)
 }

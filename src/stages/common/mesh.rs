@@ -4,6 +4,7 @@
 //! of 32, and the map is bilinear between their centres. Mirrors `kernels/mesh.cu`.
 
 use std::array::from_fn;
+use std::ops::Range;
 
 use anyhow::Result;
 use rayon::prelude::*;
@@ -33,9 +34,9 @@ pub enum Subject {
 }
 
 impl Subject {
-    /// Every second row is plenty for a rough sky, and for significances, which are smooth.
+    /// Every fourth row is plenty for a rough sky, and for significances, which are smooth.
     fn row_step(self) -> usize {
-        if self == Self::Residual { 1 } else { 2 }
+        if self == Self::Residual { 1 } else { 4 }
     }
 }
 
@@ -93,7 +94,8 @@ pub struct CpuMesh {
     width: usize,
     across: Axis,
     down: Axis,
-    columns: Vec<Between>,
+    /// The runs of columns that lie between the same two cells, with each column's share.
+    spans: Vec<([usize; 2], Vec<f32>)>,
     /// As they were measured, row after row; blank where too little is known.
     pub cells: Vec<Cell>,
     /// Each row of cells, interpolated to the image's width.
@@ -107,11 +109,13 @@ impl CpuMesh {
     /// Allocates a mesh for images of this shape.
     pub fn new(shape: Shape, arena: &mut cpu::Arena) -> Result<Self> {
         let (across, down) = (Axis::new(shape.width), Axis::new(shape.height));
+        let columns: Vec<Between> = (0..shape.width).map(|x| across.locate(x)).collect();
+        let span = |run: &[Between]| (run[0].cells, run.iter().map(|place| place.share).collect());
         Ok(Self {
             width: shape.width,
             across,
             down,
-            columns: (0..shape.width).map(|x| across.locate(x)).collect(),
+            spans: columns.chunk_by(|a, b| a.cells == b.cells).map(span).collect(),
             cells: arena.zeros(across.cells as usize * down.cells as usize)?,
             levels: arena.zeros(shape.width * down.cells as usize)?,
             noises: arena.zeros(shape.width * down.cells as usize)?,
@@ -125,6 +129,7 @@ impl CpuMesh {
         let (across, down) = (self.across, self.down);
         let gauge = Gauge::new(image, subject.row_step(), floor);
         self.cells.par_chunks_mut(across.cells as usize).enumerate().for_each(|(row, cells)| {
+            gauge.fetch(down.first_pixel(row));
             for (column, cell) in cells.iter_mut().enumerate() {
                 *cell = gauge.measure([across.first_pixel(column), down.first_pixel(row)]);
             }
@@ -159,10 +164,17 @@ impl CpuMesh {
         let rows = self.levels.par_chunks_mut(self.width).zip(self.noises.par_chunks_mut(self.width));
         rows.enumerate().with_min_len(8).for_each(|(row, (levels, noises))| {
             let cells: Vec<Cell> = (0..across).map(|column| finished(column, row as i32)).collect();
-            for ((level, noise), place) in levels.iter_mut().zip(noises).zip(&self.columns) {
-                let [before, after] = place.cells.map(|cell| cells[cell]);
-                *level = place.level(before.level, after.level);
-                *noise = place.noise(before.noise, after.noise);
+            let mut start = 0;
+            for (pair, shares) in &self.spans {
+                let ([before, after], columns) = (pair.map(|cell| cells[cell]), start..start + shares.len());
+                start = columns.end;
+                for ((level, noise), &share) in
+                    levels[columns.clone()].iter_mut().zip(&mut noises[columns]).zip(shares)
+                {
+                    let place = Between { cells: *pair, share };
+                    *level = place.level(before.level, after.level);
+                    *noise = place.noise(before.noise, after.noise);
+                }
             }
         });
     }
@@ -185,6 +197,15 @@ pub struct MeshRow<'a> {
 }
 
 impl MeshRow<'_> {
+    /// The same along some of the columns, which count from 0 again.
+    #[inline(always)]
+    pub fn part(self, columns: Range<usize>) -> Self {
+        let (start, length) = (columns.start, columns.len());
+        let ([level_0, level_1], [noise_0, noise_1]) = (self.levels, self.noises);
+        let levels = [&level_0[start..][..length], &level_1[start..][..length]];
+        Self { levels, noises: [&noise_0[start..][..length], &noise_1[start..][..length]], ..self }
+    }
+
     /// The level at column `x`.
     #[inline(always)]
     pub fn level(&self, x: usize) -> f32 {

@@ -129,7 +129,8 @@ impl<const RADIUS: usize> Window<RADIUS> {
 #[multiversion(targets("x86_64+avx2"))]
 fn weigh(residual: &[f32], weight: &[f32], per_sigma: f32, products: &mut [f32], weights: &mut [f32]) {
     for (((&value, &weight), product), copy) in residual.iter().zip(weight).zip(products).zip(weights) {
-        (*product, *copy) = (weight * (or_zero(value) * per_sigma), weight);
+        // A plain copy would be split off as a call, and wait for memory by itself.
+        (*product, *copy) = (weight * (or_zero(value) * per_sigma), or_zero(weight));
     }
 }
 
@@ -137,18 +138,16 @@ fn weigh(residual: &[f32], weight: &[f32], per_sigma: f32, products: &mut [f32],
 #[multiversion(targets("x86_64+avx2"))]
 fn smooth_across<const RADIUS: usize>(padded: &[f32], taps: &Taps, smoothed: &mut [f32]) {
     let lines = Lines::<RADIUS>::new(smoothed.len(), |tap| &padded[tap..]);
-    (0..smoothed.len()).for_each(|x| smoothed[x] = lines.smoothed(taps, x));
+    lines.apply(taps, smoothed, |_, sum| sum);
 }
 
 #[multiversion(targets("x86_64+avx2"))]
 fn score_down<const RADIUS: usize>(rows: &[Sums], taps: &Taps, squares: &Taps, score: &mut [f32]) {
-    let lines = Lines::<RADIUS>::new(score.len(), |tap| &rows[tap].information);
-    (0..score.len()).for_each(|x| score[x] = lines.smoothed(squares, x));
-    let lines = Lines::<RADIUS>::new(score.len(), |tap| &rows[tap].signal);
-    (0..score.len()).for_each(|x| {
-        let (signal, information) = (lines.smoothed(taps, x), score[x]);
-        score[x] = if information > 0.0 { signal / information.sqrt() } else { f32::NAN };
-    });
+    Lines::<RADIUS>::new(score.len(), |tap| &rows[tap].information).apply(squares, score, |_, sum| sum);
+    let normalised = |information: f32, signal: f32| {
+        if information > 0.0 { signal / information.sqrt() } else { f32::NAN }
+    };
+    Lines::<RADIUS>::new(score.len(), |tap| &rows[tap].signal).apply(taps, score, normalised);
 }
 
 /// The values that each tap of a symmetric filter meets, all cut to one length so that no index needs a check.
@@ -169,12 +168,15 @@ impl<'a, const RADIUS: usize> Lines<'a, RADIUS> {
         Self { centre, pairs }
     }
 
+    /// Replaces each of `values` by `merge(value, filtered)`.
     #[inline(always)]
-    fn smoothed(&self, taps: &Taps, x: usize) -> f32 {
-        let mut sum = taps[0] * self.centre[x];
-        for (index, [before, after]) in self.pairs.iter().enumerate() {
-            sum += taps[index + 1] * (before[x] + after[x]);
+    fn apply(&self, taps: &Taps, values: &mut [f32], merge: impl Fn(f32, f32) -> f32) {
+        for x in 0..values.len() {
+            let mut sum = taps[0] * self.centre[x];
+            for (index, [before, after]) in self.pairs.iter().enumerate() {
+                sum += taps[index + 1] * (before[x] + after[x]);
+            }
+            values[x] = merge(values[x], sum);
         }
-        sum
     }
 }

@@ -82,8 +82,9 @@ pub fn best_stretches<const N: usize>(
             }
             for lane in 0..N {
                 let trial = (rest[lane] + sums[lane]) * scales[lane];
-                end[lane] = if trial > best[lane] { step } else { end[lane] };
-                best[lane] = if trial > best[lane] { trial } else { best[lane] };
+                // Steps rise, so a maximum can stand in for a store under a mask, which is slow.
+                end[lane] = end[lane].max(if trial > best[lane] { step } else { 0 });
+                best[lane] = best[lane].max(trial);
             }
         }
         ends[side] = end;
@@ -109,7 +110,9 @@ fn running_sums<const N: usize>(score: Plane, lines: &[Line; N], steps: usize, w
             rows[lane] += distance * dy[lane];
         }
         let (samples, before) = (sample(score, &columns, &rows), sums[step - 1]);
-        (0..N).for_each(|lane| sums[step][lane] = before[lane] + samples[lane]);
+        for lane in 0..N {
+            sums[step][lane] = before[lane] + samples[lane];
+        }
     }
     sums
 }
@@ -129,8 +132,7 @@ pub fn sample<const N: usize>(image: Plane, x: &[f32; N], y: &[f32; N]) -> [f32;
     for lane in 0..N {
         let corner = corners[lane] as usize;
         if let Some(pixels) = image.pixels.get(corner..corner + width + 2) {
-            upper[lane].copy_from_slice(&pixels[..2]);
-            lower[lane].copy_from_slice(&pixels[width..]);
+            (upper[lane], lower[lane]) = ([pixels[0], pixels[1]], [pixels[width], pixels[width + 1]]);
         }
     }
     let blend = |[from, to]: [f32; 2], place: f32| from + (place - place.floor()) * (to - from);

@@ -8,7 +8,7 @@ use super::ring::Ring;
 use crate::backend::cpu;
 use crate::stages::common::bend::{Way, resample_row};
 use crate::stages::common::mesh::MeshRow;
-use crate::stages::common::plane::Plane;
+use crate::stages::common::plane::{Plane, at_least};
 use crate::stages::common::workspace::CpuFrame;
 
 /// A frame on its way into the history.
@@ -69,8 +69,13 @@ pub fn rebase(frame: &CpuFrame, ring: &mut Ring, recipe: &Recipe, scratch: &mut 
 
 #[multiversion(targets("x86_64+avx2"))]
 fn subtract_sky(input: Plane, y: usize, sky: MeshRow, row: &mut [f32]) {
+    let mut blanks = 0;
     for ((value, pixel), level) in row.iter_mut().zip(input.row(y as i32)).zip(sky.levels()) {
         *value = pixel - level;
+        blanks += u32::from(pixel.is_nan());
+    }
+    if blanks == 0 {
+        return;
     }
     // A hot pixel stays put while the stars do, and would leave a hole for good.
     for x in cpu::positions(input.row(y as i32), f32::is_nan) {
@@ -80,7 +85,15 @@ fn subtract_sky(input: Plane, y: usize, sky: MeshRow, row: &mut [f32]) {
 
 #[multiversion(targets("x86_64+avx2"))]
 fn subtract_excluded(excluded: &[u8], residual: &[f32], least: f32, row: &mut [f32]) {
-    for x in cpu::positions(excluded, |excluded| excluded != 0).filter(|&x| !residual[x].is_nan()) {
-        row[x] -= residual[x].max(least);
+    const RUN: usize = 32;
+    for ((excluded, residual), row) in excluded.chunks(RUN).zip(residual.chunks(RUN)).zip(row.chunks_mut(RUN))
+    {
+        // Few pixels are excluded, so most of the residual is never read.
+        if excluded.as_array() == Some(&[0; RUN]) {
+            continue;
+        }
+        for ((value, &excluded), &residual) in row.iter_mut().zip(excluded).zip(residual) {
+            *value -= if (excluded != 0) & !residual.is_nan() { at_least(residual, least) } else { 0.0 };
+        }
     }
 }

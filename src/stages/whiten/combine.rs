@@ -1,6 +1,8 @@
 //! Makes one image of the history, in the frame's own pixel grid: the model.
 //! It is blank where the history is.
 
+use std::ops::Range;
+
 use multiversion::multiversion;
 use rayon::prelude::*;
 
@@ -35,29 +37,37 @@ pub fn combine(method: Method, ring: &Ring, recipe: &Recipe, quantum: f32, shape
     }
 }
 
+/// Row `y` of the history's mean.
 #[multiversion(targets("x86_64+avx2"))]
-fn mean_row(ring: &Ring, recipe: &Recipe, y: usize, quantum: f32, row: &mut [f32]) {
+pub fn mean_row(ring: &Ring, recipe: &Recipe, y: usize, quantum: f32, row: &mut [f32]) {
     for (columns, cells) in ring.runs(recipe, y) {
-        if recipe.resting != [-1; 2] {
-            row[columns]
-                .iter_mut()
-                .zip(cells)
-                .for_each(|(mean, cell)| *mean = quantum * mean_awake(ring, recipe, cell));
-            continue;
-        }
-        for ((mean, &sum), &count) in
-            row[columns].iter_mut().zip(&ring.sum[cells.clone()]).zip(&ring.count[cells])
-        {
-            // An empty cell gives 0 / 0, which is blank.
-            *mean = quantum * sum as f32 / f32::from(count);
+        if recipe.resting == [-1; 2] {
+            divide(&ring.sum[cells.clone()], &ring.count[cells], quantum, &mut row[columns]);
+        } else {
+            mean_awake(ring, recipe, cells, quantum, &mut row[columns]);
         }
     }
 }
 
-fn mean_awake(ring: &Ring, recipe: &Recipe, cell: usize) -> f32 {
-    let resting = recipe.resting.map(|slot| usize::try_from(slot).map_or(0, |slot| ring.slots[slot][cell]));
-    let count = ring.count[cell] - u8::from(resting[0] != 0) - u8::from(resting[1] != 0);
-    (ring.sum[cell] - resting[0] - resting[1]) as f32 / f32::from(count)
+/// The mean of a run of cells, without the resting slots.
+#[inline(always)]
+fn mean_awake(ring: &Ring, recipe: &Recipe, cells: Range<usize>, quantum: f32, means: &mut [f32]) {
+    let (mut sums, mut counts) = (ring.sum[cells.clone()].to_vec(), ring.count[cells.clone()].to_vec());
+    for slot in recipe.resting.into_iter().filter_map(|slot| usize::try_from(slot).ok()) {
+        for ((sum, count), &value) in sums.iter_mut().zip(&mut counts).zip(&ring.slots[slot][cells.clone()]) {
+            *sum -= value;
+            *count -= u8::from(value != 0);
+        }
+    }
+    divide(&sums, &counts, quantum, means);
+}
+
+#[inline(always)]
+fn divide(sums: &[i32], counts: &[u8], quantum: f32, means: &mut [f32]) {
+    for ((mean, &sum), &count) in means.iter_mut().zip(sums).zip(counts) {
+        // An empty cell gives 0 / 0, which is blank.
+        *mean = quantum * sum as f32 / f32::from(count);
+    }
 }
 
 /// A slot that is blank at a pixel takes the others' mean there.

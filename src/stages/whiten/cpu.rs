@@ -5,10 +5,10 @@ use bytemuck::Zeroable;
 use rayon::prelude::*;
 
 use super::absorb::{Intake, rebase};
-use super::combine::combine;
+use super::combine::{combine, mean_row};
 use super::recipe::Recipe;
 use super::ring::Ring;
-use super::subtract::subtract;
+use super::subtract::{is_identity, subtract, subtract_model};
 use super::{Config, Method, fit, variance};
 use crate::backend::cpu::{self, Arena};
 use crate::frame::Shape;
@@ -43,7 +43,35 @@ impl Cpu {
     }
 
     fn whiten(&mut self, frame: &mut CpuFrame) {
-        let Self { config, recipe, ring, model, other_image: residual, leftover } = self;
+        let is_plain = self.config.method == Method::Matched
+            && frame.anchors.is_empty()
+            && is_identity(&self.recipe.kernel);
+        if is_plain {
+            self.subtract_mean(frame);
+        } else {
+            self.subtract_prediction(frame);
+        }
+        let Self { recipe, ring, model, other_image: residual, leftover, .. } = self;
+        let (shape, model) = (frame.shape, Plane::new(model, frame.shape));
+        leftover.measure(Plane::new(residual, shape), Subject::Residual, frame.state.cue.noise_floor);
+        frame.state.noise = leftover.typical.noise;
+        variance::measure(frame, model, Plane::new(residual, shape), leftover, recipe);
+        variance::finish(frame, ring, model, leftover, recipe, residual);
+        std::mem::swap(&mut frame.image, residual);
+    }
+
+    /// With nothing to fit, resample or bend, the model and the residual are made in one pass.
+    fn subtract_mean(&mut self, frame: &CpuFrame) {
+        let (width, quantum) = (frame.shape.width, frame.state.cue.reference.quantum);
+        let rows = cpu::rows(&mut self.model, width).zip(self.other_image.par_chunks_mut(width));
+        rows.for_each(|((y, model), residual)| {
+            mean_row(&self.ring, &self.recipe, y, quantum, model);
+            subtract_model(frame, y, model, residual);
+        });
+    }
+
+    fn subtract_prediction(&mut self, frame: &CpuFrame) {
+        let Self { config, recipe, ring, model, other_image: residual, .. } = self;
         let (shape, cue) = (frame.shape, frame.state.cue);
         let mut build_model = |method: Method, recipe: &Recipe, model: &mut [f32]| {
             if frame.state.bend.degree == 0 {
@@ -61,13 +89,7 @@ impl Cpu {
         if config.method != Method::Matched {
             build_model(config.method, recipe, model);
         }
-        let model = Plane::new(model, shape);
-        subtract(frame, model, &recipe.kernel, residual);
-        leftover.measure(Plane::new(residual, shape), Subject::Residual, cue.noise_floor);
-        frame.state.noise = leftover.typical.noise;
-        variance::measure(frame, model, Plane::new(residual, shape), leftover, recipe);
-        variance::finish(frame, ring, model, leftover, recipe, residual);
-        std::mem::swap(&mut frame.image, residual);
+        subtract(frame, Plane::new(model, shape), &recipe.kernel, residual);
     }
 }
 

@@ -15,14 +15,9 @@ const LANES: usize = 64;
 /// Fills `residual`, which is blank where the frame or the model is. Blank neighbours count as sky.
 pub fn subtract(frame: &CpuFrame, model: Plane, kernel: &[[f32; TAPS]; TAPS], residual: &mut [f32]) {
     let width = frame.shape.width;
-    // So it is unless `matched` has stars to fit.
-    let is_identity =
-        (0..TAPS * TAPS).all(|tap| kernel[tap / TAPS][tap % TAPS] == f32::from(tap == TAPS * TAPS / 2));
-    if is_identity {
-        return cpu::rows(residual, width).for_each(|(y, residual)| {
-            residual.copy_from_slice(model.row(y as i32));
-            subtract_row(frame.plane().row(y as i32), frame.sky.row(y), model.row(y as i32), residual);
-        });
+    if is_identity(kernel) {
+        return cpu::rows(residual, width)
+            .for_each(|(y, row)| subtract_model(frame, y, model.row(y as i32), row));
     }
     let stride = width.next_multiple_of(LANES) + 2 * RADIUS;
     cpu::bands(residual, width).for_each_init(
@@ -37,6 +32,20 @@ pub fn subtract(frame: &CpuFrame, model: Plane, kernel: &[[f32; TAPS]; TAPS], re
             }
         },
     );
+}
+
+/// Whether the model is the prediction. So it is unless `matched` has stars to fit.
+pub fn is_identity(kernel: &[[f32; TAPS]; TAPS]) -> bool {
+    (0..TAPS * TAPS).all(|tap| kernel[tap / TAPS][tap % TAPS] == f32::from(tap == TAPS * TAPS / 2))
+}
+
+/// Row `y` of the residual, when the model is the prediction.
+#[multiversion(targets("x86_64+avx2"))]
+pub fn subtract_model(frame: &CpuFrame, y: usize, model: &[f32], residual: &mut [f32]) {
+    let (pixels, sky) = (frame.plane().row(y as i32), frame.sky.row(y));
+    for (((value, pixel), level), model) in residual.iter_mut().zip(pixels).zip(sky.levels()).zip(model) {
+        *value = pixel - level - model;
+    }
 }
 
 #[multiversion(targets("x86_64+avx2"))]

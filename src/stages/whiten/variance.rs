@@ -15,7 +15,7 @@ use super::fit::{LINEAR_RANGE, STAMP, STAMP_PIXELS, stamps};
 use super::recipe::Recipe;
 use super::ring::Ring;
 use crate::backend::cpu::{self, dot};
-use crate::stages::common::mesh::CpuMesh;
+use crate::stages::common::mesh::{CpuMesh, MeshRow};
 use crate::stages::common::plane::{Plane, at_least};
 use crate::stages::common::state::State;
 use crate::stages::common::workspace::CpuFrame;
@@ -42,7 +42,10 @@ const OUTLIER_SIGMA: f32 = 5.0;
 fn star_light(centre: f32, diagonals: [f32; 4], scale: f32) -> ([f32; 2], bool) {
     let light = at_least(centre, 0.0);
     let glare = diagonals.iter().fold(light, |glare, &value| at_least(value, glare));
-    ([scale * light, scale * glare], !diagonals.iter().sum::<f32>().is_nan())
+    (
+        [scale * light, scale * glare],
+        !((diagonals[0] + diagonals[1]).is_nan() | (diagonals[2] + diagonals[3]).is_nan()),
+    )
 }
 
 /// One stamp's squared residuals less the sky's share, and the two terms that should explain them.
@@ -138,88 +141,105 @@ pub fn finish(
     let outputs = frame.weight.par_chunks_mut(width).zip(frame.mask.par_chunks_mut(width));
     let beyond = vec![f32::NAN; width];
     let row_or_blank = |y: usize| if y < model.shape.height { model.row(y as i32) } else { &beyond[..] };
-    cpu::rows(residual, width).zip(outputs).for_each(|((y, residual), (weight, mask))| {
-        sky_variance_row(state, ring, leftover, recipe, y, residual, weight);
-        weigh_row(
-            state,
-            recipe,
-            [y.wrapping_sub(GLARE_REACH), y, y + GLARE_REACH].map(row_or_blank),
-            residual,
-            weight,
-            mask,
-        );
-    });
+    cpu::rows(residual, width).zip(outputs).for_each_init(
+        || vec![0.0; width],
+        |sky, ((y, residual), (weight, mask))| {
+            let (mesh, model) =
+                (leftover.row(y), [y.wrapping_sub(GLARE_REACH), y, y + GLARE_REACH].map(row_or_blank));
+            sky_variance_row(state, ring, mesh, recipe, y, sky);
+            weigh_row(&Weigher::new(state, recipe), model, mesh, sky, residual, weight, mask);
+        },
+    );
 }
 
 #[multiversion(targets("x86_64+avx2"))]
 fn sky_variance_row(
     state: &State,
     ring: &Ring,
-    leftover: &CpuMesh,
+    leftover: MeshRow,
     recipe: &Recipe,
     y: usize,
-    residual: &mut [f32],
-    variance: &mut [f32],
+    row: &mut [f32],
 ) {
-    let (mesh, per_sigma, usual) =
-        (leftover.row(y), 1.0 / state.noise, recipe.frames as f32 / (recipe.frames + 1) as f32);
-    residual.iter_mut().zip(mesh.levels()).for_each(|(value, level)| *value -= level);
-    variance
-        .iter_mut()
-        .zip(mesh.noises())
-        .for_each(|(variance, noise)| *variance = usual * (noise * per_sigma).powi(2));
+    let (per_sigma, usual) = (1.0 / state.noise, recipe.frames as f32 / (recipe.frames + 1) as f32);
     for (columns, cells) in ring.runs(recipe, y) {
-        for (variance, &count) in variance[columns].iter_mut().zip(&ring.count[cells]) {
-            *variance += *variance / f32::from(count.max(1));
+        let noises = leftover.part(columns.clone());
+        for ((variance, noise), &count) in
+            row[columns].iter_mut().zip(noises.noises()).zip(&ring.count[cells])
+        {
+            let local = usual * (noise * per_sigma).powi(2);
+            *variance = local + local / f32::from(count.max(1));
         }
     }
 }
 
-/// Turns `weight` from the sky's variance into the pixel's weight.
+/// What is the same for every pixel of a frame.
+#[derive(Clone, Copy)]
+struct Weigher {
+    per_sigma: f32,
+    /// From the model to star light in sigma.
+    scale: f32,
+    ceiling: f32,
+    photon: f32,
+    mismatch: f32,
+    edge_mismatch: f32,
+}
+
+impl Weigher {
+    fn new(state: &State, recipe: &Recipe) -> Self {
+        let (per_sigma, mismatch) =
+            (1.0 / state.noise, (MISMATCH_MARGIN * recipe.mismatch).max(LEAST_MISMATCH));
+        Self {
+            per_sigma,
+            scale: recipe.gain * per_sigma,
+            ceiling: ceiling(state, recipe),
+            photon: recipe.photon,
+            mismatch,
+            edge_mismatch: mismatch.max(EDGE_MISMATCH),
+        }
+    }
+
+    /// A pixel's residual, weight and mask, from the model there and around it and the sky's variance.
+    #[inline(always)]
+    fn weigh(self, residual: f32, centre: f32, diagonals: [f32; 4], sky: f32) -> (f32, f32, u8) {
+        let ([light, glare], whole) = star_light(centre, diagonals, self.scale);
+        let error = glare * if whole { self.mismatch } else { self.edge_mismatch };
+        let inverse = 1.0 / (sky + self.photon * light + error * error);
+        let residual = if light < self.ceiling { residual } else { f32::NAN };
+        let excess = at_least(residual * self.per_sigma, 0.0);
+        let is_outlier = excess * excess * inverse > OUTLIER_SIGMA * OUTLIER_SIGMA;
+        (residual, if residual.is_nan() { 0.0 } else { inverse }, is_outlier.into())
+    }
+}
+
+/// One loop reads and writes every plane, so that memory works while the core does.
 #[multiversion(targets("x86_64+avx2"))]
 fn weigh_row(
-    state: &State,
-    recipe: &Recipe,
+    weigher: &Weigher,
     model: [&[f32]; 3],
+    leftover: MeshRow,
+    sky: &[f32],
     residual: &mut [f32],
     weight: &mut [f32],
     mask: &mut [u8],
 ) {
-    let (per_sigma, ceiling, width) = (1.0 / state.noise, ceiling(state, recipe), residual.len());
-    let (scale, photon) = (recipe.gain * per_sigma, recipe.photon);
-    let mismatch = (MISMATCH_MARGIN * recipe.mismatch).max(LEAST_MISMATCH);
-    let edge_mismatch = mismatch.max(EDGE_MISMATCH);
-    let [above, centre, below] = model;
-    let weigh = |centre: f32, diagonals: [f32; 4], residual: &mut f32, weight: &mut f32, mask: &mut u8| {
-        let ([light, glare], whole) = star_light(centre, diagonals, scale);
-        let error = glare * if whole { mismatch } else { edge_mismatch };
-        let inverse = 1.0 / (*weight + photon * light + error * error);
-        *residual = if light < ceiling { *residual } else { f32::NAN };
-        *weight = if residual.is_nan() { 0.0 } else { inverse };
-        let excess = at_least(*residual * per_sigma, 0.0);
-        *mask = u8::from(excess * excess * inverse > OUTLIER_SIGMA * OUTLIER_SIGMA);
-    };
+    let ([above, centre, below], width) = (model, residual.len());
     let (first, inner) = (GLARE_REACH.min(width), width.saturating_sub(2 * GLARE_REACH));
     for x in (0..first).chain(first + inner..width) {
         let [left, right] = [x.wrapping_sub(GLARE_REACH), x + GLARE_REACH];
         let diagonals = [above.get(left), above.get(right), below.get(left), below.get(right)];
-        weigh(
-            centre[x],
-            diagonals.map(|value| value.copied().unwrap_or(f32::NAN)),
-            &mut residual[x],
-            &mut weight[x],
-            &mut mask[x],
-        );
+        let diagonals = diagonals.map(|value| value.copied().unwrap_or(f32::NAN));
+        (residual[x], weight[x], mask[x]) =
+            weigher.weigh(residual[x] - leftover.level(x), centre[x], diagonals, sky[x]);
     }
-    let (nw, ne, sw, se) = (
-        &above[..inner],
-        &above[width - inner..][..inner],
-        &below[..inner],
-        &below[width - inner..][..inner],
-    );
-    let (centre, residual) = (&centre[first..][..inner], &mut residual[first..][..inner]);
-    let (weight, mask) = (&mut weight[first..][..inner], &mut mask[first..][..inner]);
+    let (nw, ne) = (&above[..inner], &above[width - inner..][..inner]);
+    let (sw, se) = (&below[..inner], &below[width - inner..][..inner]);
+    let (centre, sky, leftover) =
+        (&centre[first..][..inner], &sky[first..][..inner], leftover.part(first..first + inner));
+    let (residual, weight, mask) =
+        (&mut residual[first..][..inner], &mut weight[first..][..inner], &mut mask[first..][..inner]);
     for x in 0..inner {
-        weigh(centre[x], [nw[x], ne[x], sw[x], se[x]], &mut residual[x], &mut weight[x], &mut mask[x]);
+        (residual[x], weight[x], mask[x]) =
+            weigher.weigh(residual[x] - leftover.level(x), centre[x], [nw[x], ne[x], sw[x], se[x]], sky[x]);
     }
 }
