@@ -30,6 +30,9 @@ pub struct Config {
     /// The least share of a track's searched frames that hold a detection of it.
     #[schemars(range(min = 0.0, max = 1.0))]
     pub min_fill: f64,
+    /// How far a slow object must travel, in star sigmas. Stars' residues and a codec's flaws creep a little too.
+    #[schemars(range(min = 0.0, max = 1e3))]
+    pub min_travel: f64,
     /// The most searched frames in a row in which an object may go unseen.
     #[schemars(range(min = 0, max = 100))]
     pub max_gap: u32,
@@ -55,6 +58,7 @@ impl Default for Config {
             pixel_scale: None,
             min_points: 5,
             min_fill: 0.25,
+            min_travel: 2.5,
             max_gap: 40,
             false_tracks: 1e-4,
             lone_streaks: true,

@@ -92,8 +92,10 @@ pub struct Frame {
     pub time: f64,
     /// Pixels.
     pub star_sigma: f64,
-    /// Its size.
+    /// The size of the part that was searched.
     pub shape: Shape,
+    /// The size of the input frame.
+    pub sensor: Shape,
     serial: u64,
     pixels: f64,
     /// Of points, and of streaks.
@@ -130,6 +132,7 @@ impl Frame {
             time: 0.0,
             star_sigma: measured.filter(|sigma| (0.1..100.0).contains(sigma)).unwrap_or(USUAL_STAR_SIGMA),
             shape,
+            sensor: record.layout.map_or(shape, |layout| layout.input),
             serial,
             pixels: shape.pixels().max(1) as f64,
             class_counts,

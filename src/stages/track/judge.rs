@@ -5,11 +5,15 @@ use super::config::Speeds;
 use super::follower::Follower;
 use super::grid::{Vector, advance, distance_squared, length};
 use super::link::Link;
+use crate::frame::{Method, Shape, Track};
+use crate::statistics;
 
-/// A track must travel this many star sigmas, since the residue of a star can creep by less,
-const MIN_TRAVEL: f64 = 2.5;
-/// and its speed must be this many standard errors.
+/// An object that moves less than this many star sigmas in a frame overlaps its last image.
+const OVERLAP: f64 = 1.5;
+/// A track's speed must be this many standard errors.
 const MIN_SPEED_SIGMAS: f64 = 6.0;
+/// An object is taken to move at most this many lengths of its streak from frame to frame.
+const LENGTHS_PER_STEP: f64 = 50.0;
 
 /// What a track must meet at present.
 #[derive(Clone, Copy)]
@@ -20,13 +24,24 @@ pub struct Rules {
     pub min_points: usize,
     /// The least share of searched frames with a link.
     pub min_fill: f64,
+    /// Star sigmas, for an object whose images overlap.
+    pub min_travel: f64,
     /// The most misses in a row.
     pub max_gap: u64,
+    /// The size of the input frames.
+    pub sensor: Option<Shape>,
     /// The cadence, and how well times are known.
     pub timing: Timing,
 }
 
 impl Rules {
+    /// Whether the object that left one streak could have left a later one.
+    pub fn is_within_reach(&self, first: &Link, second: &Link) -> bool {
+        let fastest = self.speeds.fastest_streak.min(LENGTHS_PER_STEP * 2.0 * first.half / self.timing.pace);
+        let reach = fastest * (second.time - first.time + self.timing.error) + first.half;
+        distance_squared(first.at, second.at) <= reach * reach
+    }
+
     /// Whether `links`, in frame order, are many and dense enough and truly move at a wanted speed.
     pub fn admit(&self, links: &[Link]) -> bool {
         let [first, _, .., last] = links else { return false };
@@ -39,10 +54,23 @@ impl Rules {
         let speed = length(line.velocity);
         let star_sigma = mean(links, |link| link.star_sigma);
         let fastest = if streaks >= 2 { self.speeds.fastest_streak } else { self.speeds.fastest };
+        let creeps = speed * self.timing.pace < OVERLAP * star_sigma;
         (self.speeds.slowest..=fastest).contains(&speed)
-            && speed * (last.time - first.time) >= MIN_TRAVEL * star_sigma
+            && (!creeps || speed * (last.time - first.time) >= self.min_travel * star_sigma)
             && speed >= MIN_SPEED_SIGMAS * line.speed_error
+            && !self.sensor.is_some_and(|sensor| hugs_an_edge(links, sensor))
     }
+}
+
+/// Whether `links` never leave the outermost pixels of one side, along which a codec smears what it pads a frame with.
+fn hugs_an_edge(links: &[Link], sensor: Shape) -> bool {
+    /// Pixels.
+    const RIM: f32 = 2.0;
+    let edges = [(0, 0), (0, sensor.width - 1), (1, 0), (1, sensor.height - 1)];
+    edges.into_iter().any(|(axis, edge)| {
+        let mut places = links.iter().map(|link| [link.point.detection.x, link.point.detection.y][axis]);
+        places.all(|place| (place - edge as f32).abs() < RIM)
+    })
 }
 
 /// Steady motion, fitted by weighted least squares.
@@ -56,7 +84,7 @@ pub struct Line {
 }
 
 impl Line {
-    /// Fits three or more links.
+    /// Fits two or more links. The error of the speed takes three.
     pub fn fit(links: &[Link]) -> Self {
         let half = median(links, |link| link.half);
         let weighted = |value: &dyn Fn(&Link) -> f64| {
@@ -75,6 +103,19 @@ impl Line {
 
     fn offset_squared(&self, link: &Link) -> f64 {
         distance_squared(link.at, advance(self.at, self.velocity, link.time - self.time))
+    }
+}
+
+/// The track that two or more links make, not yet numbered.
+pub fn linked(links: &[Link], timing: Timing) -> Track {
+    let total_snr: f64 = links.iter().map(|link| f64::from(link.point.detection.snr)).sum();
+    Track {
+        id: 0,
+        points: links.iter().map(|link| link.point).collect(),
+        velocity: Line::fit(links).velocity.map(|per_tick| per_tick * timing.pace),
+        snr: total_snr / (links.len() as f64).sqrt(),
+        method: Method::Link,
+        cutouts: Vec::new(),
     }
 }
 
@@ -141,6 +182,5 @@ fn mean(links: &[Link], value: impl Fn(&Link) -> f64) -> f64 {
 }
 
 fn median(links: &[Link], value: impl Fn(&Link) -> f64) -> f64 {
-    let mut values: Vec<f64> = links.iter().map(value).collect();
-    *values.select_nth_unstable_by(links.len() / 2, f64::total_cmp).1
+    statistics::median(links.iter().map(value)).unwrap_or(f64::NAN)
 }

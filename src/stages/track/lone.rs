@@ -1,19 +1,32 @@
 //! Streaks that joined no track: objects that crossed the field within a frame or two.
 
+use tracing::info;
+
+use super::follower::Follower;
 use super::grid::{advance, distance_squared};
 use super::history::{CLUTTER_FRAMES, Frame, History};
-use super::judge::Line;
+use super::judge::{Line, Rules, linked};
 use super::link::Link;
-use super::segment::Segment;
+use super::segment::{Segment, heading, resolve};
 use crate::frame::{Detection, Method, Point, Shape, Track};
+use crate::statistics::{median, quantile};
 
 /// A track explains streaks up to this many frames from one of its detections.
 pub const EXPLAINED_FRAMES: u64 = 4;
-/// More lone streaks than this in one frame are trailed stars or the edges of clouds.
+/// More lone streaks than this in one frame are trailed stars or the edges of clouds, unless they are a train.
 const MOST_PER_FRAME: usize = 4;
+/// A train's streaks are at least this many star sigmas long, and parallel to within this many radians.
+const TRAIN_LENGTH: f64 = 50.0;
+const TRAIN_ANGLE: f64 = 0.1;
+/// Its best streak is at most this many times as significant as its median one. Stars differ far more.
+const TRAIN_CONTRAST: f32 = 2.5;
 /// A lone streak is this many times as significant as the best stray one of a usual frame. Gaussian noise
 /// leaves none, but clipped or heavily compressed noise leaves some in every frame.
 const ABOVE_STRAYS: f32 = 2.5;
+/// Where this many frames nearby have a streak that only just fails, a lone one is this many times as significant
+/// as those. The contours of a sky with few grey levels leave them.
+const NEAR_MISSES: usize = 3;
+const ABOVE_NEAR_MISSES: f32 = 1.5;
 /// Streaks within this many of their own widths are on the same line.
 const SAME_LINE: f64 = 3.0;
 
@@ -28,43 +41,112 @@ pub struct Bar {
 }
 
 impl Bar {
-    fn admits(&self, streak: &Link) -> bool {
-        f64::from(streak.point.detection.snr) >= self.min_snr
-            && (self.min_length * streak.star_sigma.max(1.0)..=self.max_length).contains(&(2.0 * streak.half))
+    fn admits_snr(&self, streak: &Link) -> bool {
+        f64::from(snr(streak)) >= self.min_snr
+    }
+
+    fn admits_length(&self, streak: &Link) -> bool {
+        (self.min_length * streak.star_sigma.max(1.0)..=self.max_length).contains(&(2.0 * streak.half))
     }
 }
 
-/// The lone streaks of `frame`, each as a track of its two ends. `tracks` are those alive around that time.
-pub fn report(history: &History, frame: &Frame, tracks: &[&[Link]], bar: &Bar) -> Vec<Track> {
+fn snr(link: &Link) -> f32 {
+    link.point.detection.snr
+}
+
+/// The tracks that the lone streaks of a frame make. `tracks` are those alive around that time.
+///
+/// One that goes on in the next frame is linked to that streak. Any other is a track of its two ends.
+pub fn report(
+    history: &mut History,
+    serial: u64,
+    tracks: &[&[Link]],
+    bar: &Bar,
+    rules: &Rules,
+) -> Vec<Track> {
+    let (lone, discarded) = thinned(lone_streaks(history, serial, tracks, bar));
+    if let Some(frame) = history.frame(serial).filter(|_| discarded > 0) {
+        info!(
+            frame = frame.origin.index,
+            "{discarded} streaks are taken for trailed stars or cloud, and not reported"
+        );
+    }
+    if lone.is_empty() {
+        return Vec::new();
+    }
+    let (mut later, _) = thinned(lone_streaks(history, serial + 1, tracks, bar));
+    let mut track_of = |first: &Link| match later.iter().position(|second| continues(first, second, rules)) {
+        Some(place) => {
+            let second = later.remove(place);
+            history.claim(&second, second.reach);
+            Some(linked(&[*first, second], rules.timing))
+        }
+        None => history.frame(serial).map(|frame| from_end_to_end(frame, first.point.detection)),
+    };
+    lone.iter().filter_map(&mut track_of).collect()
+}
+
+/// The streaks of a frame that are clear and that nothing explains, the most significant first.
+fn lone_streaks(history: &History, serial: u64, tracks: &[&[Link]], bar: &Bar) -> Vec<Link> {
     let mut lone: Vec<Link> = Vec::new();
-    for streak in frame.free_streaks().filter(|streak| bar.admits(streak)) {
+    let Some(frame) = history.frame(serial) else { return lone };
+    for streak in frame.free_streaks().filter(|streak| bar.admits_snr(streak) && bar.admits_length(streak)) {
         let is_whole_of =
             |other: &Link| other.segment().is_in_line_with(&streak.segment(), SAME_LINE * other.width());
         if !(fills_row_or_column(&streak.point.detection, frame.shape)
             || lone.iter().any(is_whole_of)
             || tracks.iter().any(|links| explains(links, &streak))
             || recurs(history, &streak)
-            || streak.point.detection.snr < ABOVE_STRAYS * usual_stray(history, streak.serial))
+            || snr(&streak) < stray_level(history, serial, bar))
         {
             lone.push(streak);
         }
     }
-    if lone.len() > MOST_PER_FRAME {
-        return Vec::new();
-    }
-    lone.iter().map(|streak| from_end_to_end(frame, streak.point.detection)).collect()
+    lone
 }
 
-/// The median, over the frames nearby, of each one's most significant streak that belongs to no track.
-fn usual_stray(history: &History, serial: u64) -> f32 {
-    let others = (serial.saturating_sub(CLUTTER_FRAMES)..=serial + CLUTTER_FRAMES)
-        .filter(|&other| other != serial)
-        .filter_map(|other| history.frame(other));
-    let mut best: Vec<f32> = others
-        .map(|frame| frame.free_streaks().next().map_or(0.0, |streak| streak.point.detection.snr))
-        .collect();
-    best.sort_by(f32::total_cmp);
-    best.get(best.len().saturating_sub(1) / 2).copied().unwrap_or(0.0)
+/// Of a crowd of streaks, keeps only a train of satellites. Also tells how many were discarded.
+fn thinned(mut streaks: Vec<Link>) -> (Vec<Link>, usize) {
+    let count = streaks.len();
+    if count > MOST_PER_FRAME {
+        let leader = streaks[0];
+        streaks.retain(|streak| {
+            let [_, across] = resolve(heading(streak.reach), heading(leader.reach));
+            across.abs() <= TRAIN_ANGLE && 2.0 * streak.half >= TRAIN_LENGTH * streak.star_sigma
+        });
+        let is_even =
+            median(streaks.iter().map(snr)).is_some_and(|usual| snr(&leader) <= TRAIN_CONTRAST * usual);
+        if !is_even || 2 * streaks.len() <= count {
+            streaks.clear();
+        }
+    }
+    let discarded = count - streaks.len();
+    (streaks, discarded)
+}
+
+/// Whether `second` lies where the object that left `first` was heading.
+fn continues(first: &Link, second: &Link, rules: &Rules) -> bool {
+    let (longer, shorter) = if first.half > second.half { (first, second) } else { (second, first) };
+    rules.is_within_reach(first, second)
+        && longer.segment().is_in_line_with(&shorter.segment(), SAME_LINE * longer.width())
+        && Follower::pair_evidence(first, second, rules.timing) > 0.0
+}
+
+/// The significance that noise reaches, to judge by the streaks of the frames nearby that belong to no track.
+fn stray_level(history: &History, serial: u64, bar: &Bar) -> f32 {
+    let others = || {
+        let serials = serial.saturating_sub(CLUTTER_FRAMES)..=serial + CLUTTER_FRAMES;
+        serials.filter(|&other| other != serial).filter_map(|other| history.frame(other))
+    };
+    let best = others().map(|frame| frame.free_streaks().next().map_or(0.0, |streak| snr(&streak)));
+    let near_miss = |frame: &Frame| {
+        frame.free_streaks().find(|streak| bar.admits_length(streak) && !bar.admits_snr(streak))
+    };
+    let mut near_misses: Vec<f32> = others().filter_map(near_miss).map(|streak| snr(&streak)).collect();
+    near_misses.sort_by(|a, b| b.total_cmp(a));
+    // The lower of two middle values, so that one other object in a short sequence is no pattern.
+    let usual = quantile(best, 0.49).unwrap_or(0.0);
+    (ABOVE_STRAYS * usual).max(ABOVE_NEAR_MISSES * near_misses.get(NEAR_MISSES - 1).unwrap_or(&0.0))
 }
 
 fn fills_row_or_column(streak: &Detection, shape: Shape) -> bool {

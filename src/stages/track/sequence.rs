@@ -11,11 +11,11 @@ use super::config::Speeds;
 use super::follower::Follower;
 use super::grid::{distance_squared, length};
 use super::history::{CLUTTER_FRAMES, History};
-use super::judge::{Line, Rules, is_sensor_defect, trim_end};
+use super::judge::{Rules, is_sensor_defect, linked, trim_end};
 use super::link::{BRIGHT_CLASS, Link};
 use super::lone::{self, Bar, EXPLAINED_FRAMES};
 use super::search::{Care, Chain, Search};
-use crate::frame::{Detection, Method, Record, Track};
+use crate::frame::{Detection, Record, Track};
 
 /// Tracks start this many frames behind the newest, so that what follows a pair is known.
 const LOOKAHEAD: u64 = CLUTTER_FRAMES;
@@ -29,8 +29,6 @@ const MAX_PAIRS: u64 = 4096;
 const FEWEST_TRIALS: u64 = 1000;
 /// Pairs of streaks are far fewer, and are charged apart.
 const FEWEST_STREAK_TRIALS: u64 = 30;
-/// An object is taken to move at most this many lengths of its streak from frame to frame.
-const LENGTHS_PER_STEP: f64 = 50.0;
 /// A streak is lone once the pairs of this many later frames have not reached back for it.
 const LONE_DELAY: u64 = 8;
 /// An object that never leaves is reported in pieces of this many points.
@@ -115,6 +113,8 @@ impl Sequence {
             speeds: speeds.per_tick(timing.pace),
             min_points: config.min_points as usize,
             min_fill: config.min_fill,
+            min_travel: config.min_travel,
+            sensor: self.history.frame(self.seeded).map(|frame| frame.sensor),
             max_gap: config.max_gap.into(),
             timing,
         };
@@ -168,12 +168,9 @@ impl Sequence {
     /// Pairs a streak with those of the next two frames, until a pair grows into a track in `chain`.
     fn trace_from_streak(&mut self, first: &Link, rules: &Rules, proof: f64) -> bool {
         let Self { history, chain, streak_trials, .. } = self;
-        let fastest =
-            rules.speeds.fastest_streak.min(LENGTHS_PER_STEP * 2.0 * first.half / rules.timing.pace);
         let later = history.frames(first.serial + 1..=first.serial + 1 + rules.max_gap.min(1));
         later.flat_map(|frame| frame.free_streaks()).any(|second| {
-            let reach = fastest * (second.time - first.time + rules.timing.error) + first.half;
-            if distance_squared(first.at, second.at) > reach * reach {
+            if !rules.is_within_reach(first, &second) {
                 return false;
             }
             *streak_trials += 1;
@@ -288,8 +285,7 @@ impl Sequence {
             max_length: rules.speeds.fastest_streak * rules.timing.pace,
         };
         let tracks: Vec<&[Link]> = self.open.iter().map(|open| &open.links[..]).collect();
-        let frames = serials.filter_map(|serial| self.history.frame(serial));
-        frames.flat_map(|frame| lone::report(&self.history, frame, &tracks, &bar)).collect()
+        serials.flat_map(|serial| lone::report(&mut self.history, serial, &tracks, &bar, rules)).collect()
     }
 
     /// Closes the open tracks that are `done`, and returns those that still hold as a whole.
@@ -303,16 +299,5 @@ impl Sequence {
 
 fn report(mut links: Vec<Link>, rules: &Rules) -> Option<Track> {
     trim_end(&mut links, rules.timing);
-    if !rules.admit(&links) || is_sensor_defect(&links) {
-        return None;
-    }
-    let total_snr: f64 = links.iter().map(|link| f64::from(link.point.detection.snr)).sum();
-    Some(Track {
-        id: 0,
-        points: links.iter().map(|link| link.point).collect(),
-        velocity: Line::fit(&links).velocity.map(|per_tick| per_tick * rules.timing.pace),
-        snr: total_snr / (links.len() as f64).sqrt(),
-        method: Method::Link,
-        cutouts: Vec::new(),
-    })
+    (rules.admit(&links) && !is_sensor_defect(&links)).then(|| linked(&links, rules.timing))
 }

@@ -237,6 +237,31 @@ fn an_endless_object_is_reported_in_pieces_as_it_goes() {
     assert!(matches!(lengths[..], [9990..=10_000, 400..=500]), "{lengths:?}");
 }
 
+/// How many tracks an object makes that is seen in 12 frames, with this start and step in pixels.
+fn tracks_of_a_brief_object(config: &Config, [x, y]: [f32; 2], step: f32) -> usize {
+    let sky = Sky { movers: 0, drift: 0.0, jitter: 0.0, ..Sky::default() };
+    let tracks = Stream::new(&sky, 1).link(config, |record| {
+        let age = record.origin.index.checked_sub(20).filter(|&age| age < 12);
+        let seen = |age| Detection { x: x + step * age as f32, y, flux: 1.0, snr: 12.0, reach: [0.0; 2] };
+        record.detections.as_mut().unwrap().extend(age.map(seen));
+    });
+    tracks.len()
+}
+
+#[test]
+fn only_an_object_that_creeps_must_travel_far() {
+    let far = Config { min_travel: 40.0, ..Config::default() };
+    let count = |config, step| tracks_of_a_brief_object(config, [100.0, 100.0], step);
+    assert_eq!([count(&Config::default(), 1.0), count(&far, 1.0), count(&far, 3.0)], [1, 0, 1]);
+}
+
+#[test]
+fn what_slides_along_an_edge_is_no_track() {
+    let bottom = (Sky::default().side - 1) as f32;
+    let count = |y| tracks_of_a_brief_object(&Config::default(), [100.0, y], 2.0);
+    assert_eq!([0.9, 4.0, bottom - 4.0, bottom - 0.1].map(count), [0, 1, 1, 0]);
+}
+
 #[test]
 fn absurd_detections_are_ignored() {
     assert_clean(score_edited(&Sky::default(), &Config::default(), |record| {

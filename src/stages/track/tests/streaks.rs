@@ -195,3 +195,48 @@ fn the_wake_of_a_tracked_object_is_no_lone_streak() {
         seen
     });
 }
+
+#[test]
+fn streaks_in_two_frames_are_one_track() {
+    for seed in 0..SEEDS {
+        let tracks = Pass::new(seed, 512, 60.0, 2)
+            .link(&Config::default(), |pass, age| vec![pass.streak(age, [-28.0, 28.0], 40.0)]);
+        let [track] = &tracks[..] else { panic!("seed {seed}: {tracks:?}") };
+        let speed = track.velocity[0].hypot(track.velocity[1]);
+        assert!(track.method == Method::Link && (speed - 60.0).abs() < 8.0, "{track:?}");
+    }
+}
+
+#[test]
+fn unrelated_streaks_in_two_frames_stay_apart() {
+    let streak = |y| Detection { x: 200.0, y, flux: 1.0, snr: 40.0, reach: [30.0, 0.0] };
+    let tracks =
+        Pass::new(1, 512, 0.0, 2).link(&Config::default(), |_, age| vec![streak(100.0 + 60.0 * age as f32)]);
+    assert_eq!(tracks.iter().map(|track| track.method).collect::<Vec<_>>(), [Method::Streak; 2]);
+}
+
+#[test]
+fn a_train_is_reported_and_long_star_trails_are_not() {
+    let count = |snr: fn(f32) -> f32| {
+        let member =
+            |n: f32| Detection { x: 256.0, y: 50.0 + 40.0 * n, flux: 1.0, snr: snr(n), reach: [90.0, 20.0] };
+        let crowd: Vec<_> = (0..9).map(|n| member(n as f32)).collect();
+        Pass::new(1, 512, 0.0, 1).link(&Config::default(), |_, _| crowd.clone()).len()
+    };
+    assert_eq!([count(|n| 60.0 - 3.0 * n), count(|n| 300.0 / (n + 1.0))], [9, 0]);
+}
+
+#[test]
+fn a_streak_little_above_several_near_misses_is_noise() {
+    let count = |near_misses: &[u64]| {
+        let streak = |x, snr| Detection { x, y: 200.0, flux: 1.0, snr, reach: [3.0, 20.0] };
+        let mut stream = Stream::new(&Sky { side: 512, movers: 0, ..Sky::default() }, 1);
+        let tracks = stream.link(&Config::default(), |record| {
+            let (frame, detections) = (record.origin.index, record.detections.as_mut().unwrap());
+            detections.extend(near_misses.contains(&frame).then(|| streak(10.0 * frame as f32, 7.0)));
+            detections.extend((frame == 30).then(|| streak(50.0, 9.0)));
+        });
+        tracks.len()
+    };
+    assert_eq!([count(&[]), count(&[20, 27, 35, 41])], [1, 0]);
+}
