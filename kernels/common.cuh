@@ -68,7 +68,7 @@ struct State {
     float usual_noise, usual_transparency;
     u32 peaks;
     Bend bend;
-    u32 padding;
+    float usual_clear;
 };
 
 struct Sighting {

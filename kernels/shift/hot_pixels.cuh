@@ -5,6 +5,7 @@
 constexpr float SPIKE_SIGMA = 3.0f;
 constexpr float SPREAD_SHARE = 0.5f;
 constexpr float SHARPEST_STAR = 0.6f;
+constexpr float PIT_SIGMA = 25.0f;
 constexpr u32 HOT = 128;
 
 DEVICE float middle_two(float a, float b, float c, float d) {
@@ -18,6 +19,7 @@ KERNEL shift_hot_pixels(Frame frame, Shift stage) {
     const State& state = *frame.state;
     float fall = __expf(-0.5f / square(fmaxf(state.cue.reference.star_sigma, SHARPEST_STAR)));
     float most_spread = SPREAD_SHARE * fall / (1 + fall), least_height = SPIKE_SIGMA * state.noise;
+    float sky = state.sky, least_depth = PIT_SIGMA * state.noise;
     u32 lesson = state.cue.lesson, evidence[STRIP];
 
     float near[STRIP + 2][3];
@@ -39,6 +41,7 @@ KERNEL shift_hot_pixels(Frame frame, Shift stage) {
         if (tile.y + j >= frame.height) break;
         int pixel = (tile.y + j) * frame.width + tile.x;
         if (after != evidence[j]) stage.evidence[pixel] = after;
-        stage.masked[pixel] = after > HOT ? blank() : centre;
+        bool pit = side - centre > least_depth && sky - centre > least_depth;
+        stage.masked[pixel] = after > HOT || pit ? blank() : centre;
     }
 }

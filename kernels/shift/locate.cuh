@@ -13,6 +13,8 @@ constexpr float MOST_BLUR = 3.0f;
 constexpr float CLOUDED = 0.3f;
 constexpr float FLOODED = 3.0f;
 constexpr float WASHED_OUT = 0.9f;
+constexpr float GLOW_SIGMA = 20.0f;
+constexpr float MOSTLY_CLEAR = 0.8f;
 constexpr float USUAL_RATE = 0.0625f;
 constexpr float BLIND_RATE = 0.01f;
 
@@ -29,6 +31,21 @@ DEVICE const Bend& expected_bend(const State& state) {
 DEVICE float adapted(float usual, float now, bool blind) {
     float limit = blind ? BLIND_RATE * usual : infinity();
     return usual > 0 ? usual + clamp(USUAL_RATE * (now - usual), -limit, limit) : now;
+}
+
+DEVICE bool is_flooded(Cell cell, const State& state) {
+    return cell.level > WASHED_OUT * state.cue.reference.saturation ||
+           (cell.noise > FLOODED * state.noise && cell.level > state.sky + GLOW_SIGMA * state.noise);
+}
+
+// The share of the sky's cells that are not flooded. Every thread must call it, and gets it.
+DEVICE float clear_share(const Mesh& sky, const State& state) {
+    int cells = sky.across.cells * sky.down.cells;
+    float clear[1] = {};
+#pragma unroll 4
+    for (int n = threadIdx.x; n < cells; n += blockDim.x) clear[0] += !is_flooded(sky.measured[n], state);
+    block_sums(clear);
+    return clear[0] / cells;
 }
 
 // Every thread takes part; thread 0 updates the state, and only its verdict counts.
@@ -73,15 +90,21 @@ KERNEL shift_locate(Frame frame, Shift) {
     State& state = *frame.state;
     const Reference reference = state.cue.reference;
     bool flooded = state.usual_noise > 0 && state.noise > FLOODED * state.usual_noise;
+    float clear = clear_share(frame.sky, state);
+    bool partly_flooded = clear < MOSTLY_CLEAR * state.usual_clear;
     // The barrier keeps a slow thread from reading what this kernel writes.
     if (__syncthreads_or(frame.halted())) return;
-    bool blind = flooded || state.sky > WASHED_OUT * reference.saturation;
+    bool blind = flooded || partly_flooded || state.sky > WASHED_OUT * reference.saturation;
     Verdict verdict = blind ? BLIND : reference.anchors > 0 ? place(frame, state, reference) : CLEAR;
     if (threadIdx.x > 0) return;
     if (!blind && reference.anchors == 0) {
         state.star_sigma = reference.star_sigma, state.transparency = reference.transparency, state.bend = {};
-        if (reference.quantum == 0 || reference.age >= LEAST_AGE) verdict = STALE;
+        // Any frame may be the one in which the cloud lifts.
+        if (reference.quantum == 0 || reference.age > 0) verdict = STALE;
     }
-    if (reference.quantum > 0) state.usual_noise = adapted(state.usual_noise, state.noise, flooded);
+    if (reference.quantum > 0) {
+        state.usual_noise = adapted(state.usual_noise, state.noise, flooded);
+        state.usual_clear = adapted(state.usual_clear, clear, partly_flooded);
+    }
     state.verdict = verdict;
 }

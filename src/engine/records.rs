@@ -4,21 +4,24 @@ use tracing::warn;
 
 use super::line::Outcome;
 use crate::cutout::Cutout;
+use crate::formats::fits;
 use crate::frame::{Conditions, Detection, Origin, Pose, Record, Status};
 use crate::layout::Layout;
 use crate::stages::common::state::State;
 use crate::stages::detect::join_streaks;
+use crate::stages::shift::SHARPEST_STAR;
 
 /// Writes the records of one sequence.
 pub struct Recorder {
     sequence: u32,
     layout: Layout,
     warned_of_overflow: bool,
+    warned_of_binning: bool,
 }
 
 impl Recorder {
     pub fn new(sequence: u32, layout: Layout) -> Self {
-        Self { sequence, layout, warned_of_overflow: false }
+        Self { sequence, layout, warned_of_overflow: false, warned_of_binning: false }
     }
 
     /// A frame that gave nothing.
@@ -39,6 +42,7 @@ impl Recorder {
     /// A frame that went through every stage.
     pub fn searched(&mut self, origin: Origin, outcome: Outcome, pose: Option<Pose>) -> Record {
         let Outcome { state, mut detections, mut cutouts, image, .. } = outcome;
+        self.check_binning(&state);
         if let Some(found) = &mut detections {
             if state.peaks as usize > found.len() && !std::mem::replace(&mut self.warned_of_overflow, true) {
                 warn!(
@@ -56,10 +60,18 @@ impl Recorder {
         let mut record =
             Record { detections, cutouts, image, ..self.placed(origin, Status::Ok, &state, pose) };
         if !self.layout.is_whole() {
-            // They would describe another grid of pixels.
-            record.origin.cards.retain(|card| !crate::formats::fits::is_wcs(card));
+            record.origin.cards = fits::regridded(&record.origin.cards, &self.layout);
         }
         record
+    }
+
+    fn check_binning(&mut self, state: &State) {
+        let is_too_coarse = self.layout.bin > 1 && state.star_sigma > 0.0 && state.star_sigma < SHARPEST_STAR;
+        if is_too_coarse && !std::mem::replace(&mut self.warned_of_binning, true) {
+            warn!(
+                "binned stars have a sigma below {SHARPEST_STAR} pixels, and may pass for hot pixels: lower calibrate.bin"
+            );
+        }
     }
 }
 

@@ -47,6 +47,15 @@ enum Opened {
     Skipped(Origin, Status),
 }
 
+impl Opened {
+    fn clouded(self) -> Self {
+        match self {
+            Self::Primed { origin, .. } => Self::Skipped(origin, Status::Blind),
+            skipped => skipped,
+        }
+    }
+}
+
 /// What the host remembers of a sequence from frame to frame.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Course {
@@ -149,9 +158,8 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
 
     /// Puts the first frames into the history, and then searches each against the others.
     fn open(&mut self) -> Result<()> {
-        let wanted = self.history.map_or(OPENING, |history| history.min(OPENING));
         let (mut opened, mut primed) = (Vec::new(), 0);
-        while primed < wanted
+        while primed < self.opening()
             && opened.len() < LONGEST_OPENING
             && let Some(item) = if primed == 0 { self.next_at_rest()? } else { self.conveyor.next()? }
         {
@@ -162,12 +170,22 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
                     primed += usize::from(matches!(frame, Opened::Primed { .. }));
                     opened.push(frame);
                 }
+                // Stars have come out, so it was cloud that hid them.
+                None if self.course.guide.is_adrift() => {
+                    opened = opened.into_iter().map(Opened::clouded).collect()
+                }
                 None => {}
             }
         }
-        let short = self.history.is_some() && primed < SHORTEST.min(wanted);
+        let short = self.history.is_some() && primed < SHORTEST.min(self.opening());
         self.course.flowing = true;
         opened.into_iter().try_for_each(|frame| self.revisit(frame, short))
+    }
+
+    /// How many frames the opening takes. One that shows nothing waits for stars as long as the history has room.
+    fn opening(&self) -> usize {
+        let longest = self.history.unwrap_or(OPENING);
+        if self.course.guide.is_adrift() { longest } else { longest.min(OPENING) }
     }
 
     /// Puts a frame into the history, unless it ends the sequence.
@@ -275,7 +293,7 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
             let (image, guide) =
                 (Plane::new(self.line.halted_image()?, self.layout.shape), &mut self.course.guide);
             let (advice, hint) = if state.verdict == Verdict::BLIND {
-                (guide.reconsider(image, &state, origin.index), state.pose)
+                (guide.reconsider(image, &state), state.pose)
             } else if state.verdict == Verdict::STALE {
                 (guide.renew(image, &state, range, origin.index), state.pose)
             } else {
@@ -299,6 +317,7 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
             job.cue = Cue { opening: job.cue.opening, hint, bend_hint, hinted: 1, ..fresh };
             outcome = self.run_alone(job.clone())?;
         }
+        self.course.guide.end_spell();
         Ok(Ending::Placed(outcome))
     }
 

@@ -8,6 +8,7 @@ mod common;
 
 mod accuracy;
 mod bad_input;
+mod bad_nights;
 mod commands;
 mod determinism;
 mod file_formats;

@@ -55,15 +55,8 @@ pub fn lasting_cards(header: &Header, keep_times: bool) -> Vec<[u8; 80]> {
         .collect()
 }
 
-/// Whether a card ties the sky to the grid of pixels.
-pub fn is_wcs(card: &[u8; 80]) -> bool {
-    let keyword = String::from_utf8_lossy(&card[..8]);
-    let family = family(keyword.trim_end());
-    PER_AXIS.contains(&family) || matches!(family.trim_end_matches("_ORDER"), "A" | "B" | "AP" | "BP")
-}
-
 /// A keyword without the numbers at its end.
-fn family(keyword: &str) -> &str {
+pub(super) fn family(keyword: &str) -> &str {
     keyword.trim_end_matches(|letter: char| letter.is_ascii_digit() || letter == '_')
 }
 

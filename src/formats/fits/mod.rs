@@ -9,6 +9,7 @@ mod pixels;
 mod stream;
 mod tiled;
 mod timing;
+mod wcs;
 mod write;
 
 #[cfg(test)]
@@ -18,12 +19,12 @@ use std::fs::File;
 
 use anyhow::{Result, bail};
 
-pub use self::carry::is_wcs;
 pub use self::hdu::Hdu;
 use self::header::Header;
 use self::pixels::Storage;
 use self::stream::Stream;
 use self::tiled::Tiles;
+pub use self::wcs::regridded;
 pub use self::write::{write_f32, write_u16};
 use super::time::Timing;
 use super::{Frame, Metadata, Options, Reader, checked_shape, ensure_room};

@@ -2,13 +2,15 @@
 
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, ensure};
 use rayon::prelude::*;
+use tracing::warn;
 
 use super::Config;
 use crate::frame::Shape;
 use crate::sources;
 use crate::stages::common::plane::median;
+use crate::statistics::{quantile, sampled};
 
 /// Frames in memory at once. A larger set is the mean of its groups' medians.
 const GROUP: usize = 15;
@@ -40,7 +42,7 @@ impl Masters {
         );
         let flat = reader.master("flat", config.flat.as_deref(), |flat| {
             flat.iter_mut().zip(flat_dark.iter().flatten()).for_each(|(value, dark)| *value -= dark);
-            let level = median(sampled(flat));
+            let level = median(sampled(flat.iter().copied(), SAMPLES));
             ensure!(level > 0.0, "a flat's median is {level}, so it holds no light");
             flat.iter_mut().for_each(|value| *value /= level);
             Ok(())
@@ -62,17 +64,9 @@ impl Masters {
 
     /// The least that a pixel with the raw value `largest` becomes, on nine tenths of the sensor.
     pub fn ceiling(&self, largest: f32) -> f32 {
-        let corrected = sampled(&self.dark)
-            .zip(sampled(&self.response))
-            .map(|(dark, response)| (largest - dark) / response);
-        let mut known: Vec<f32> = corrected.filter(|value| !value.is_nan()).collect();
-        known.sort_by(f32::total_cmp);
-        known.get(known.len() / 10).copied().unwrap_or(largest)
+        let pixels = sampled(self.dark.iter().zip(&self.response), SAMPLES);
+        quantile(pixels.map(|(dark, response)| (largest - dark) / response), 0.1).unwrap_or(largest)
     }
-}
-
-fn sampled(image: &[f32]) -> impl Iterator<Item = f32> {
-    image.iter().copied().step_by((image.len() / SAMPLES) | 1)
 }
 
 /// Reads sets of frames that must all have one shape.
@@ -94,17 +88,11 @@ impl Reader<'_> {
     }
 
     fn combine(&mut self, path: &Path, prepare: impl Fn(&mut [f32]) -> Result<()>) -> Result<Vec<f32>> {
-        let mut frames = sources::read_all(path, self.source)?.peekable();
+        let mut frames = self.usable_frames(path)?.peekable();
         let (mut master, mut count) = (Vec::new(), 0.0);
         while frames.peek().is_some() {
             let mut group = Vec::new();
-            for frame in frames.by_ref().take(GROUP) {
-                let (shape, mut values) = frame?;
-                let expected = *self.shape.get_or_insert(shape);
-                ensure!(
-                    shape == expected,
-                    "it has a frame of {shape}, but other calibration frames are {expected}"
-                );
+            for mut values in frames.by_ref().take(GROUP) {
                 prepare(&mut values)?;
                 group.push(values);
             }
@@ -120,10 +108,33 @@ impl Reader<'_> {
                 .enumerate()
                 .for_each(|(pixel, mean)| *mean += share * (middle(&group, pixel) - *mean));
         }
-        if master.is_empty() {
-            bail!("it holds no frame");
-        }
         Ok(master)
+    }
+
+    /// The frames that can be read and have the set's usual shape. There is at least one.
+    fn usable_frames<'p>(&mut self, path: &'p Path) -> Result<impl Iterator<Item = Vec<f32>> + use<'p>> {
+        let mut frames = sources::read_all(path, self.source)?;
+        let first: Vec<_> = frames.by_ref().take(GROUP).collect();
+        let shapes = || first.iter().flatten().map(|(shape, _)| *shape);
+        let Some(usual) =
+            shapes().rev().max_by_key(|&shape| shapes().filter(|&other| other == shape).count())
+        else {
+            return Err(first
+                .into_iter()
+                .find_map(Result::err)
+                .unwrap_or_else(|| anyhow!("it holds no frame")));
+        };
+        let expected = *self.shape.get_or_insert(usual);
+        ensure!(usual == expected, "it has frames of {usual}, but other calibration frames are {expected}");
+        Ok((1..).zip(first.into_iter().chain(frames)).filter_map(move |(number, frame)| {
+            let cause = match frame {
+                Ok((shape, values)) if shape == usual => return Some(values),
+                Ok((shape, _)) => anyhow!("it is {shape}, and the others are {usual}"),
+                Err(cause) => cause,
+            };
+            warn!("frame {number} of {} is left out of the master: {cause:#}", path.display());
+            None
+        }))
     }
 }
 

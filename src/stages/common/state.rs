@@ -120,8 +120,8 @@ pub struct State {
     pub peaks: u32,
     /// What is more than a shift in the motion since the reference.
     pub bend: Bend,
-    /// Keeps the size a multiple of 8.
-    pub padding: u32,
+    /// The share of the raw frames that stray light has left clear, of late; 0 before the first.
+    pub usual_clear: f32,
 }
 
 impl State {

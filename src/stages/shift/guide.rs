@@ -9,6 +9,7 @@ use super::correlate::Thumbnail;
 use crate::frame::{Pose, Shape};
 use crate::stages::common::plane::{Plane, median};
 use crate::stages::common::state::{Anchor, Reference, State};
+use crate::statistics::{quantile, sampled};
 
 /// A lone anchor may be the mover itself, and is not followed.
 const LEAST_ANCHORS: usize = 2;
@@ -45,22 +46,32 @@ pub struct Range {
     pub largest: f32,
 }
 
-/// Frames in a row that have something in common.
-#[derive(Clone, Default, Serialize, Deserialize)]
-struct Spell {
-    length: u32,
-    next: u64,
+/// What the frames are placed by.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+enum Lock {
+    /// No frame has been fit for a reference yet.
+    Awaited,
+    /// Stars, and enough to be sure of it.
+    Stars,
+    /// Any other anchors. They may yet prove to be movers or noise.
+    Texture,
+    /// Nothing so far, so the field is taken to hold still.
+    Adrift,
+    /// The same, after anchors proved to be movers or noise. Only a star field will do now.
+    Wary,
+    /// Nothing, since the field is known to hold still.
+    Held,
 }
 
-impl Spell {
-    /// Adds the frame with this index, or starts again with it, and returns the length.
-    fn extend(&mut self, index: u64) -> u32 {
-        *self = Self {
-            length: if index == self.next { self.length.saturating_add(1) } else { 1 },
-            next: index + 1,
-        };
-        self.length
-    }
+/// Why a frame was not placed.
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
+enum Trouble {
+    /// It is much dimmer or noisier than those before it.
+    Blinded,
+    /// It shows nothing.
+    Featureless,
+    /// It shows an unknown texture.
+    Strange,
 }
 
 /// The reference of one sequence.
@@ -74,15 +85,10 @@ pub struct Guide {
     taken_at: u64,
     #[serde(with = "crate::packed")]
     anchors: Vec<Anchor>,
-    /// Whether they are stars, and enough to be sure of it.
-    on_stars: bool,
-    /// Once anchors have proved to be movers or noise, only a star field is followed.
-    wary: bool,
+    lock: Lock,
     thumbnail: Option<Thumbnail>,
-    /// Frames that showed an unknown texture.
-    strangers: Spell,
-    /// Frames that were clouded or flooded.
-    blinded: Spell,
+    /// The latest frames' trouble, and how many in a row have had it. Frames that never arrive break no spell.
+    spell: Option<(Trouble, u32)>,
 }
 
 impl Guide {
@@ -94,17 +100,15 @@ impl Guide {
             reference: Reference { transparency: 1.0, saturation: f32::INFINITY, ..Reference::default() },
             taken_at: 0,
             anchors: Vec::new(),
-            on_stars: false,
-            wary: false,
+            lock: Lock::Awaited,
             thumbnail: None,
-            strangers: Spell::default(),
-            blinded: Spell::default(),
+            spell: None,
         }
     }
 
     /// The reference as the frame with this index sees it.
     pub fn reference(&self, index: u64) -> Reference {
-        let age = if self.config.hold_still { 0 } else { index.saturating_sub(self.taken_at) };
+        let age = if self.lock == Lock::Held { 0 } else { index.saturating_sub(self.taken_at) };
         Reference { age: u32::try_from(age).unwrap_or(u32::MAX), ..self.reference }
     }
 
@@ -126,6 +130,22 @@ impl Guide {
         &self.anchors
     }
 
+    /// Whether there is nothing to lock on, as under cloud.
+    pub fn is_adrift(&self) -> bool {
+        matches!(self.lock, Lock::Adrift | Lock::Wary)
+    }
+
+    /// Notes that a frame was placed.
+    pub fn end_spell(&mut self) {
+        self.spell = None;
+    }
+
+    /// Notes that a frame was not, and returns how many in a row have had this trouble.
+    fn extend_spell(&mut self, trouble: Trouble) -> u32 {
+        let before = self.spell.filter(|spell| spell.0 == trouble).map_or(0, |spell| spell.1);
+        self.spell.insert((trouble, before.saturating_add(1))).1
+    }
+
     /// Poses worth trying for a frame whose anchors were not where they were expected.
     pub fn search(&self, image: Plane, state: &State) -> Vec<[f64; 2]> {
         let Some(thumbnail) = &self.thumbnail else { return Vec::new() };
@@ -138,23 +158,27 @@ impl Guide {
     pub fn give_up(&mut self, image: Plane, state: &State, index: u64) -> Advice {
         let choices = self.choose(image, state);
         if choices.len() < LEAST_ANCHORS {
+            self.extend_spell(Trouble::Featureless);
             return Advice::Blind;
         }
-        let never_found = self.reference(index).age <= 1 && !self.on_stars;
+        let never_found = self.reference(index).age <= 1 && self.lock != Lock::Stars;
         if (never_found || self.anchors.len() < DOUBTFUL_ANCHORS) && !is_star_field(&choices) {
-            (self.taken_at, self.wary) = (index, true);
-            return self.adopt(Vec::new(), image, state);
+            self.taken_at = index;
+            return self.adopt(Lock::Wary, Vec::new(), image, state);
         }
         let starry = is_star_field(&choices) && 3 * choices.len() >= self.anchors.len();
-        if starry || self.strangers.extend(index) >= PATIENCE { Advice::NewField } else { Advice::Blind }
+        if starry || self.extend_spell(Trouble::Strange) >= PATIENCE {
+            Advice::NewField
+        } else {
+            Advice::Blind
+        }
     }
 
     /// Judges a frame that is much dimmer or noisier than those before it. If it shows stars all the
     /// same, and the change has lasted or those frames showed none, it is they that don't belong.
-    pub fn reconsider(&mut self, image: Plane, state: &State, index: u64) -> Advice {
-        let lasting = self.blinded.extend(index).is_multiple_of(PATIENCE);
-        let had_no_stars = self.anchors.is_empty() && !self.config.hold_still && self.reference.quantum > 0.0;
-        if (lasting || had_no_stars) && is_star_field(&self.choose(image, state)) {
+    pub fn reconsider(&mut self, image: Plane, state: &State) -> Advice {
+        let lasting = self.extend_spell(Trouble::Blinded).is_multiple_of(PATIENCE);
+        if (lasting || self.is_adrift()) && is_star_field(&self.choose(image, state)) {
             Advice::NewField
         } else {
             Advice::Blind
@@ -163,28 +187,40 @@ impl Guide {
 
     /// Takes a placed frame as the new reference, if it has anchors to offer.
     pub fn renew(&mut self, image: Plane, state: &State, range: Range, index: u64) -> Advice {
-        let first = self.reference.quantum == 0.0;
+        if !self.is_adrift() && !self.learn_range(image, state, range) {
+            return Advice::Blind;
+        }
+        self.taken_at = index;
+        let choices = self.choose(image, state);
+        let (starry, enough) = (is_star_field(&choices), choices.len() >= LEAST_ANCHORS);
+        match self.lock {
+            Lock::Awaited if self.config.hold_still => {
+                self.adopt(Lock::Held, if enough { choices } else { Vec::new() }, image, state)
+            }
+            // The history holds no stars, and could not explain these.
+            Lock::Adrift | Lock::Wary if starry => Advice::NewField,
+            Lock::Wary | Lock::Held => Advice::Retry,
+            _ if starry => self.adopt(Lock::Stars, choices, image, state),
+            _ if enough => self.adopt(Lock::Texture, choices, image, state),
+            Lock::Awaited => self.adopt(Lock::Adrift, Vec::new(), image, state),
+            _ => Advice::Retry,
+        }
+    }
+
+    /// Learns where the sensor clips and, from a first reference, the history's unit. A flat frame can't be that.
+    fn learn_range(&mut self, image: Plane, state: &State, range: Range) -> bool {
         let (bottom, top) =
             image.pixels.iter().fold((f32::MAX, f32::MIN), |(low, high), &v| (low.min(v), high.max(v)));
-        if first {
+        if self.lock == Lock::Awaited {
             if top <= bottom {
-                return Advice::Blind;
+                return false;
             }
             self.reference.quantum =
                 quantum(range.step, state.noise, (top - bottom).min(plausible_range(image, state)));
             self.reference.star_sigma = DEFAULT_STAR_SIGMA;
         }
         self.learn_saturation(image, state, range, top);
-        self.taken_at = index;
-        let choices = self.choose(image, state);
-        if !first && self.anchors.is_empty() && is_star_field(&choices) {
-            // The history holds no stars, and could not explain these.
-            return Advice::NewField;
-        }
-        if is_star_field(&choices) || (!self.wary && choices.len() >= LEAST_ANCHORS) {
-            return self.adopt(choices, image, state);
-        }
-        if first { self.adopt(Vec::new(), image, state) } else { Advice::Retry }
+        true
     }
 
     fn choose(&self, image: Plane, state: &State) -> Vec<Choice> {
@@ -197,15 +233,15 @@ impl Guide {
         )
     }
 
-    fn adopt(&mut self, mut choices: Vec<Choice>, image: Plane, state: &State) -> Advice {
+    fn adopt(&mut self, lock: Lock, mut choices: Vec<Choice>, image: Plane, state: &State) -> Advice {
         if are_stars(&choices) {
             self.reference.star_sigma = median(choices.iter().filter_map(|choice| choice.star_sigma));
         }
-        self.on_stars = is_star_field(&choices);
+        self.lock = lock;
         if !self.anchors.is_empty() && state.transparency > 0.0 {
             self.reference.transparency = state.transparency;
         }
-        if self.config.hold_still {
+        if lock == Lock::Held {
             choices.clear();
         }
         if self.base.is_some() || state.bend.degree > 0 {
@@ -215,7 +251,7 @@ impl Guide {
         self.reference.anchors = self.anchors.len() as u32;
         self.reference.pose = state.pose;
         if self.anchors.is_empty() {
-            if !self.config.hold_still {
+            if self.is_adrift() {
                 warn!("there is nothing to lock on, so the field is taken to hold still");
             }
             self.thumbnail = None;
@@ -243,12 +279,11 @@ fn is_star_field(choices: &[Choice]) -> bool {
 
 /// A bound on the brightest star that one wild pixel does not move.
 fn plausible_range(image: Plane, state: &State) -> f32 {
-    let known =
-        image.pixels.iter().step_by((image.pixels.len() / 100_000) | 1).filter(|pixel| !pixel.is_nan());
-    let mut deviations: Vec<f32> = known.map(|pixel| (pixel - state.sky).abs()).collect();
-    deviations.sort_unstable_by(|a, b| b.total_cmp(a));
-    match deviations.get(deviations.len() / 1000 + 1) {
-        Some(&bright) if bright > 0.0 => (64.0 * bright).max(1e5 * state.noise),
+    let deviations = sampled(image.pixels.iter(), 100_000).map(|pixel| (pixel - state.sky).abs());
+    // In a small image the brightest thousandth is a single pixel.
+    let share = 0.999 - 2.0 / image.pixels.len() as f64;
+    match quantile(deviations, share) {
+        Some(bright) if bright > 0.0 => (64.0 * bright).max(1e5 * state.noise),
         _ => f32::INFINITY,
     }
 }

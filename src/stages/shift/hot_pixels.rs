@@ -16,8 +16,10 @@ use crate::stages::common::state::State;
 const SPIKE_SIGMA: f32 = 3.0;
 /// A spike spreads less than this share of what a star does.
 const SPREAD_SHARE: f32 = 0.5;
-/// The star sigma that is assumed until one is measured, in pixels.
-const SHARPEST_STAR: f32 = 0.6;
+/// The least star sigma that tells stars from hot pixels, in pixels. It is assumed until one is measured.
+pub const SHARPEST_STAR: f32 = 0.6;
+/// A pixel this many sigma below both its neighbours and the sky is dead or corrupt, and is blank at once.
+const PIT_SIGMA: f32 = 25.0;
 /// Evidence, out of 255, above which a pixel is hot.
 const HOT: u32 = 128;
 /// Frames that the evidence remembers.
@@ -32,6 +34,8 @@ pub fn lesson(earlier: u64) -> u32 {
 struct Judge {
     least_height: f32,
     most_spread: f32,
+    sky: f32,
+    least_depth: f32,
     lesson: u32,
 }
 
@@ -40,7 +44,13 @@ impl Judge {
         let sigma = state.cue.reference.star_sigma.max(SHARPEST_STAR);
         let fall = (-0.5 / (sigma * sigma)).exp();
         let most_spread = SPREAD_SHARE * fall / (1.0 + fall);
-        Self { least_height: SPIKE_SIGMA * state.noise, most_spread, lesson: state.cue.lesson }
+        Self {
+            least_height: SPIKE_SIGMA * state.noise,
+            most_spread,
+            sky: state.sky,
+            least_depth: PIT_SIGMA * state.noise,
+            lesson: state.cue.lesson,
+        }
     }
 
     /// Updates a pixel's evidence, and returns the pixel or a blank.
@@ -63,7 +73,8 @@ impl Judge {
         };
         let after = (before * (256 - self.lesson) + target * self.lesson) >> 8;
         *evidence = after as u8;
-        if after > HOT { f32::NAN } else { centre }
+        let pit = (side - centre > self.least_depth) & (self.sky - centre > self.least_depth);
+        if (after > HOT) | pit { f32::NAN } else { centre }
     }
 }
 

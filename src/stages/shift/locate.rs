@@ -7,12 +7,13 @@ use tracing::trace;
 use super::consensus::agree;
 use crate::frame::Shape;
 use crate::stages::common::bend::Bend;
+use crate::stages::common::cell::Cell;
 use crate::stages::common::plane::median;
 use crate::stages::common::state::{Anchor, Sighting, State, Verdict};
 
 /// This many agreeing anchors are no accident, even if most others are hidden.
 const QUORUM: usize = 6;
-/// A reference serves at least this many frames, even one without anchors.
+/// A reference serves at least this many frames.
 const LEAST_AGE: u32 = 4;
 /// Frames between looks for anchors, when few still match.
 const RETRY_AGE: u32 = 16;
@@ -28,6 +29,10 @@ const CLOUDED: f32 = 0.3;
 /// It is flooded above this many times the usual noise, or with its sky at this share of saturation.
 const FLOODED: f32 = 3.0;
 const WASHED_OUT: f32 = 0.9;
+/// So is a cell with that much more noise than the frame, if it is also this many sigma above the frame's sky.
+const GLOW_SIGMA: f32 = 20.0;
+/// A frame is flooded in part when its clear cells are fewer than this share of the usual ones.
+const MOSTLY_CLEAR: f32 = 0.8;
 /// The usual values move this share of the way to each frame's...
 const USUAL_RATE: f32 = 0.0625;
 /// ...but by at most this share of themselves while it is blind, so that a lasting change is accepted in the end.
@@ -52,22 +57,31 @@ pub fn expected_bend(state: &State) -> Bend {
 }
 
 /// Sets the state's pose, bend, seeing, transparency and verdict.
-pub fn locate(shape: Shape, anchors: &[Anchor], sightings: &mut [Sighting], state: &mut State) {
+pub fn locate(shape: Shape, sky: &[Cell], anchors: &[Anchor], sightings: &mut [Sighting], state: &mut State) {
     let reference = state.cue.reference;
     let flooded = state.usual_noise > 0.0 && state.noise > FLOODED * state.usual_noise;
+    let clear = sky.iter().filter(|cell| !is_flooded(cell, state)).count() as f32 / sky.len() as f32;
+    let partly_flooded = clear < MOSTLY_CLEAR * state.usual_clear;
     // Frames before the first reference are blank or flat, and no measure of what is usual.
     if reference.quantum > 0.0 {
         state.usual_noise = adapted(state.usual_noise, state.noise, flooded);
+        state.usual_clear = adapted(state.usual_clear, clear, partly_flooded);
     }
-    state.verdict = if flooded || state.sky > WASHED_OUT * reference.saturation {
+    state.verdict = if flooded || partly_flooded || state.sky > WASHED_OUT * reference.saturation {
         Verdict::BLIND
     } else if anchors.is_empty() {
         (state.star_sigma, state.transparency) = (reference.star_sigma, reference.transparency);
         state.bend = Bend::default();
-        if reference.quantum == 0.0 || reference.age >= LEAST_AGE { Verdict::STALE } else { Verdict::CLEAR }
+        // Any frame may be the one in which the cloud lifts.
+        if reference.quantum == 0.0 || reference.age > 0 { Verdict::STALE } else { Verdict::CLEAR }
     } else {
         place(shape, anchors, sightings, state)
     };
+}
+
+fn is_flooded(cell: &Cell, state: &State) -> bool {
+    cell.level > WASHED_OUT * state.cue.reference.saturation
+        || (cell.noise > FLOODED * state.noise && cell.level > state.sky + GLOW_SIGMA * state.noise)
 }
 
 fn place(shape: Shape, anchors: &[Anchor], sightings: &mut [Sighting], state: &mut State) -> Verdict {

@@ -26,7 +26,7 @@ use crate::backend::cuda::{Grid, Launcher, Pointer};
 use crate::backend::{cpu, cuda};
 use crate::frame::Shape;
 pub use guide::{Advice, Guide, Range};
-pub use hot_pixels::lesson;
+pub use hot_pixels::{SHARPEST_STAR, lesson};
 
 /// Follows the field through shifts, rotation and lens distortion, and blanks hot pixels.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -83,7 +83,13 @@ impl CpuStage for Cpu {
             anchors
                 .map(|anchor| follow::follow(anchor, image, &frame.state))
                 .collect_into_vec(&mut frame.sightings);
-            locate::locate(frame.shape, &frame.anchors, &mut frame.sightings, &mut frame.state);
+            locate::locate(
+                frame.shape,
+                &frame.sky.cells,
+                &frame.anchors,
+                &mut frame.sightings,
+                &mut frame.state,
+            );
         }
     }
 
