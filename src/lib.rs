@@ -11,6 +11,7 @@ mod simulate;
 // From a TOML file to a checked plan, and from a plan to results.
 mod engine;
 mod pipeline;
+mod runner;
 
 // The parts of a pipeline.
 mod sinks;

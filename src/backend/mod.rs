@@ -12,6 +12,9 @@ use tracing::info;
 use crate::buffer::Pool;
 use cuda::Gpu;
 
+/// More readers than this gain nothing, and each holds a few frames.
+const MOST_READERS: usize = 12;
+
 /// What `--device` asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Request {
@@ -63,6 +66,16 @@ impl Device {
                 Ok(device)
             }
         }
+    }
+
+    /// How many threads should read frames. A GPU needs many to keep it fed; the CPU needs its cores.
+    pub fn readers(&self) -> usize {
+        let cores = rayon::current_num_threads();
+        let share = match self {
+            Self::Cpu => cores / 4,
+            Self::Cuda(_) => cores * 3 / 4,
+        };
+        share.clamp(1, MOST_READERS)
     }
 
     /// Host memory for frames on their way to this device.

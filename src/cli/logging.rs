@@ -58,30 +58,30 @@ pub(super) fn start(args: &Args) {
 ///
 /// It is hidden when standard error is no terminal, and under `--quiet` or `--log-format json`.
 pub struct Progress {
-    frames: u64,
     expected: u64,
 }
 
 impl Progress {
-    /// With a bar, if there is a number of frames to expect.
-    pub fn start(expected: Option<u64>) -> Self {
+    /// With a bar, if there is a number of frames to expect, of which some may be `done`.
+    pub fn start(done: u64, expected: Option<u64>) -> Self {
         let expected = expected.unwrap_or(0);
         set_template("{wide_bar} {pos}/{len} frames, {eta} left{msg}");
         BAR.set_length(expected);
         BAR.reset();
+        BAR.set_position(done);
+        BAR.reset_eta();
         if SHOWS_PROGRESS.get() == Some(&true) {
             BAR.set_draw_target(ProgressDrawTarget::stderr());
         }
-        Self { frames: 0, expected }
+        Self { expected }
     }
 
     /// Counts a frame.
-    pub fn frame(&mut self) {
-        if self.frames == self.expected {
+    pub fn frame(&self) {
+        if BAR.position() == self.expected {
             // There are more frames than the headers told of, so the total is unknown.
             set_template("{pos} frames in {elapsed}{msg}");
         }
-        self.frames += 1;
         BAR.inc(1);
     }
 

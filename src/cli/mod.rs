@@ -7,6 +7,7 @@ mod doctor;
 mod inspect;
 mod logging;
 mod run;
+mod signals;
 mod simulate;
 mod stages;
 
@@ -20,7 +21,7 @@ use clap::{Parser, Subcommand};
 use crate::backend::{Device, Request};
 use crate::pipeline::{BUILT_IN, Plan, PlanError};
 
-const EXIT_STATUS: &str = "Exit status: 0 done; 1 failed; 2 bad usage or pipeline; 3 done, but some input was skipped; 130 stopped by Ctrl-C.";
+const EXIT_STATUS: &str = "Exit status: 0 done; 1 failed; 2 bad usage or pipeline; 3 done, but some input was skipped; 130 stopped by Ctrl-C or SIGTERM.";
 
 /// Finds faint moving objects in telescope frames.
 #[derive(Parser)]
@@ -51,7 +52,7 @@ pub enum Outcome {
     Done = 0,
     /// Done, but some input was skipped.
     Skipped = 3,
-    /// Stopped by Ctrl-C, with whole files.
+    /// Stopped by a signal, with whole files.
     Interrupted = 130,
 }
 

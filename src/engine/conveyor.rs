@@ -29,7 +29,7 @@ pub struct Conveyor<'a> {
     driver: &'a dyn Driver,
     to_linker: Sender<Parcel>,
     sequence: u32,
-    stopped: Option<Stop>,
+    pub stopped: Option<Stop>,
     /// Whether there are records that no snapshot accounts for.
     unsaved: bool,
     /// The sum of the frames' timings, and how many there were.

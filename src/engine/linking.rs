@@ -31,6 +31,7 @@ pub struct Linking {
     summary: Summary,
     /// When `summary.seconds` was brought up to date.
     timed: Instant,
+    has_ended: bool,
     to_writer: Sender<Event>,
 }
 
@@ -48,7 +49,7 @@ impl Linking {
             _ => None,
         });
         summary.tracks = summary.tracks.or(fresh.is_some().then_some(0));
-        Self { linker: restored.or(fresh), summary, timed: started, to_writer }
+        Self { linker: restored.or(fresh), summary, timed: started, has_ended: false, to_writer }
     }
 
     /// Reports the tracks `left_open` by an earlier sequence, and then takes parcels until they end.
@@ -64,6 +65,7 @@ impl Linking {
                     self.snapshot(place, Some(state))
                 }
                 Parcel::End => {
+                    self.has_ended = true;
                     let closed = self.linker.as_mut().map(Linker::finish).transpose()?;
                     self.report(closed.unwrap_or_default())
                 }
@@ -92,7 +94,7 @@ impl Linking {
     fn snapshot(&mut self, Place { bookmark, .. }: Place, state: Option<State>) -> Result<()> {
         let open_tracks = self.linker.clone().map(|mut copy| copy.finish()).transpose()?.unwrap_or_default();
         let progress = Progress { bookmark, summary: self.summary(), open_tracks };
-        self.send(Event::Snapshot(Box::new(Snapshot { progress, state })))
+        self.send(Event::Snapshot(Box::new(Snapshot { progress, state, is_last: self.has_ended })))
     }
 
     fn summary(&mut self) -> Summary {

@@ -91,6 +91,8 @@ pub struct Report {
     pub summary: Summary,
     /// The mean time per frame of each step, past the sequences' openings, where it was measured.
     pub timings: Option<Timings>,
+    /// How it was stopped, if the feed did not end.
+    pub stopped: Option<Stop>,
 }
 
 /// A plan, and where and how to run it.
@@ -145,12 +147,14 @@ impl<'a> Engine<'a> {
             let writer = spawn(scope, "writer", move || events.into_iter().try_for_each(write))?;
             let linker = spawn(scope, "linker", move || linking.run(progress.open_tracks, &parcels))?;
             let computed = self.compute(&mut conveyor, saved).and_then(|()| conveyor.finish());
+            let stopped = conveyor.stopped;
             drop(conveyor);
             // A thread that fails hangs up on those before it, so the last failure is the cause.
             let linked = join(linker);
             join(writer)?;
             let (summary, timings) = (linked?, computed?);
-            Ok(Report { summary: Summary { device: self.device.to_string(), ..summary }, timings })
+            let (device, interrupted) = (self.device.to_string(), stopped.is_some());
+            Ok(Report { summary: Summary { device, interrupted, ..summary }, timings, stopped })
         })
     }
 

@@ -22,6 +22,8 @@ pub struct Snapshot {
     pub progress: Progress,
     /// Absent once the sequence is closed, or when the driver does without.
     pub state: Option<State>,
+    /// Whether it follows [`Stop::Close`](super::Stop::Close), so that nothing comes after it.
+    pub is_last: bool,
 }
 
 /// How far a run has come.

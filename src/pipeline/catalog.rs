@@ -11,18 +11,19 @@ use schemars::generate::SchemaSettings;
 use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
-use super::OutputConfig;
 use super::error::{PlanError, suggest};
 use super::rule::{Rule, description};
+use super::{OutputConfig, Station};
 use crate::{sinks, sources, stages};
 
-/// The source, every stage, every sink and the output, in that order.
+/// The source, every stage, every sink, the output and the daemon, in that order.
 pub static CATALOG: LazyLock<Vec<Component>> = LazyLock::new(|| {
     [
         components::<sources::Config>(Role::Source),
         components::<stages::Config>(Role::Stage),
         components::<sinks::Config>(Role::Sink),
         components::<OutputConfig>(Role::Output),
+        components::<Station>(Role::Daemon),
     ]
     .concat()
 });
@@ -38,10 +39,12 @@ pub enum Role {
     Sink,
     /// `[output]`
     Output,
+    /// `[daemon]`
+    Daemon,
 }
 
 impl Role {
-    pub(super) const ALL: [Self; 4] = [Self::Source, Self::Stage, Self::Sink, Self::Output];
+    pub(super) const ALL: [Self; 5] = [Self::Source, Self::Stage, Self::Sink, Self::Output, Self::Daemon];
 
     /// The table's name.
     pub fn key(self) -> &'static str {
@@ -50,6 +53,7 @@ impl Role {
             Self::Stage => "stage",
             Self::Sink => "sink",
             Self::Output => "output",
+            Self::Daemon => "daemon",
         }
     }
 

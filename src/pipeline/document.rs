@@ -45,7 +45,7 @@ impl Document {
         })
     }
 
-    /// Every table, with stages and sinks in the file's order. `[source]` and `[output]` are always there.
+    /// Every table, with stages and sinks in the file's order. The others are always there.
     pub fn sections(&self) -> Result<Vec<Section>, PlanError> {
         let root = DeTable::parse(&self.text).map_err(|error| self.syntax_error(&error))?;
         let mut sections = Vec::new();
@@ -61,7 +61,7 @@ impl Document {
                 sections.push(self.section(role, item)?);
             }
         }
-        for component in Role::Source.components().chain(Role::Output.components()) {
+        for component in Role::ALL.into_iter().filter(|role| !role.repeats()).flat_map(Role::components) {
             if !root.get_ref().contains_key(component.role.key()) {
                 sections.push(Section::new(component, self.label.clone()));
             }

@@ -9,17 +9,19 @@ mod error;
 mod overrides;
 mod rule;
 mod section;
+mod station;
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 use self::catalog::Role;
 pub use self::catalog::{CATALOG, Component, Field};
 use self::document::Document;
 pub use self::error::PlanError;
 use self::section::Section;
+pub use self::station::Station;
 use crate::{sinks, sources, stages};
 
 /// The name and text of each pipeline that is built in.
@@ -40,9 +42,12 @@ pub struct Plan {
     pub name: String,
     /// What to read.
     pub source: sources::Config,
-    /// The output folder.
-    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_output_table")]
-    pub output: Option<PathBuf>,
+    /// Where to write.
+    #[serde(skip_serializing_if = "OutputConfig::is_default")]
+    pub output: OutputConfig,
+    /// How to run unattended.
+    #[serde(skip_serializing_if = "Station::is_default")]
+    pub daemon: Station,
     /// In order; never empty, and no type twice.
     #[serde(rename = "stage")]
     pub stages: Vec<stages::Config>,
@@ -52,15 +57,20 @@ pub struct Plan {
 }
 
 /// Where the results go.
-#[derive(Default, Serialize, Deserialize, JsonSchema)]
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-struct OutputConfig {
+pub struct OutputConfig {
     /// The output folder. `--output` overrides it.
-    path: Option<PathBuf>,
+    pub path: Option<PathBuf>,
+    /// Seconds between checkpoints. By default 30, or more if that keeps their cost near 1%; for a stream, 2.
+    #[schemars(range(min = 0, max = 1e9))]
+    pub checkpoint_every: Option<f64>,
 }
 
-fn as_output_table<S: Serializer>(path: &Option<PathBuf>, serializer: S) -> Result<S::Ok, S::Error> {
-    OutputConfig { path: path.clone() }.serialize(serializer)
+impl OutputConfig {
+    fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
 }
 
 impl Plan {
@@ -85,14 +95,25 @@ impl Plan {
         Ok(plan)
     }
 
+    /// The input that a flag names, or else the pipeline.
+    pub fn input<'a>(&'a self, flag: Option<&'a Path>) -> Result<&'a Path, PlanError> {
+        flag.or(self.source.path.as_deref()).ok_or_else(|| self.lacks("input", Role::Source))
+    }
+
+    /// The output folder that a flag names, or else the pipeline.
+    pub fn output<'a>(&'a self, flag: Option<&'a Path>) -> Result<&'a Path, PlanError> {
+        flag.or(self.output.path.as_deref()).ok_or_else(|| self.lacks("output", Role::Output))
+    }
+
+    fn lacks(&self, flag: &str, table: Role) -> PlanError {
+        PlanError::new(&self.name, format!("there is no {flag}; pass --{flag}, or set `path` under {table}"))
+    }
+
     /// What a run of this plan on `device` puts in its output folder.
     pub fn contents(&self, device: &str) -> serde_json::Result<sinks::Contents> {
-        // The same pipeline stays the same however its input and output are spelled.
-        let mut placeless = Self { output: None, ..self.clone() };
-        placeless.source.path = None;
         Ok(sinks::Contents {
             name: self.name.clone(),
-            pipeline: serde_json::to_value(placeless)?,
+            pipeline: self.essence()?,
             device: device.to_owned(),
             detections: self.stages.iter().any(|stage| matches!(stage, stages::Config::Detect(_))),
             tracks: self.stages.iter().any(|stage| matches!(stage, stages::Config::Track(_))),
@@ -100,10 +121,37 @@ impl Plan {
         })
     }
 
+    /// Text that changes whenever the same frames would give other results: with an option, or a stage's file.
+    pub fn fingerprint(&self) -> serde_json::Result<String> {
+        let essence = self.essence()?;
+        let files = essence["stage"].as_array().into_iter().flatten().flat_map(|stage| {
+            let fields =
+                stage["type"].as_str().and_then(Component::find).into_iter().flat_map(|stage| &stage.fields);
+            fields.filter(|field| field.rule.is_path()).filter_map(|field| stage[&field.key].as_str())
+        });
+        let stamp = |path: &str| {
+            let file = std::fs::metadata(path).ok()?;
+            Some((file.len(), file.modified().ok()?))
+        };
+        serde_json::to_string(&(&essence, Vec::from_iter(files.map(stamp))))
+    }
+
+    /// What stays the same however the input and the output are spelled, and however it is run.
+    fn essence(&self) -> serde_json::Result<serde_json::Value> {
+        let mut placeless =
+            Self { output: OutputConfig::default(), daemon: Station::default(), ..self.clone() };
+        placeless.source.path = None;
+        serde_json::to_value(placeless)
+    }
+
     fn add(&mut self, section: &Section) -> Result<(), PlanError> {
         match section.component.role {
             Role::Source => self.source = section.build()?,
-            Role::Output => self.output = section.build::<OutputConfig>()?.path,
+            Role::Output => self.output = section.build()?,
+            Role::Daemon => {
+                self.daemon = section.build()?;
+                self.daemon.validate().map_err(|problem| section.refuse(problem))?;
+            }
             Role::Stage => {
                 let stage: stages::Config = section.build()?;
                 stage.validate().map_err(|problem| section.refuse(&problem))?;

@@ -1,43 +1,41 @@
-//! The output folder: its lock, and the ledger of the files in it that are skysift's.
-//!
-//! A name enters the ledger before its file is made, so the ledger is complete even after `kill -9`.
-//! Nothing outside the ledger is ever removed or replaced.
+//! The output folder and its lock. Nothing outside its [`ledger`] is ever removed or replaced.
 
-use std::collections::BTreeSet;
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Read, Write};
+use std::io::{self, Write};
 use std::path::{Component, Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 
+use super::ledger;
+
 /// The subfolder for images.
 pub const FRAMES: &str = "frames";
-/// One JSON string per line. It also carries the lock.
-const LEDGER: &str = ".skysift-files";
-/// A file on its way to replacing another.
-const PARTIAL: &str = ".skysift-partial";
+/// How the names of checkpoints start.
+pub const CHECKPOINT: &str = "skysift.checkpoint";
+/// How the names of all other bookkeeping start.
+pub const BOOKKEEPING: &str = ".skysift-";
 
-/// A folder that no other skysift writes to. Names are relative to it, with forward slashes.
-pub struct Folder {
+/// A folder that no other skysift writes to, while any clone of this lives.
+///
+/// Names are relative to it, with forward slashes.
+#[derive(Clone)]
+pub struct Folder(Arc<Locked>);
+
+struct Locked {
     path: PathBuf,
     ledger: File,
-    /// What earlier runs wrote, until it is cleared. This run's names are only on disk.
-    inherited: BTreeSet<String>,
 }
 
 impl Folder {
-    /// Makes the folder if need be, and locks it until this is dropped.
+    /// Makes the folder if need be, and locks it.
     pub fn lock(path: &Path) -> Result<Self> {
         let failure = || format!("can't use {} as the output folder", path.display());
         ensure!(!path.as_os_str().is_empty(), "the output folder's name is empty");
         ensure!(!path.is_file(), "{}: it is a file", failure());
         fs::create_dir_all(path).with_context(failure)?;
-        let mut ledger = File::options()
-            .read(true)
-            .append(true)
-            .create(true)
-            .open(path.join(LEDGER))
-            .with_context(failure)?;
+        let ledger =
+            File::options().append(true).create(true).open(path.join(ledger::NAME)).with_context(failure)?;
         match ledger.try_lock() {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => bail!("another skysift is writing to {}", path.display()),
@@ -46,97 +44,118 @@ impl Folder {
                 tracing::warn!("can't lock {} against a second skysift: {error}", path.display());
             }
         }
-        let mut bytes = Vec::new();
-        ledger.read_to_end(&mut bytes).with_context(failure)?;
-        let names = bytes.split(|&byte| byte == b'\n').filter_map(|line| serde_json::from_slice(line).ok());
-        let inherited = names.filter(|name: &String| stays_inside(name)).collect();
-        Ok(Self { path: path.to_owned(), ledger, inherited })
+        Ok(Self(Arc::new(Locked { path: path.to_owned(), ledger })))
     }
 
+    /// Where it is.
+    pub fn path(&self) -> &Path {
+        &self.0.path
+    }
+
+    /// Where a file in it is.
     pub fn path_of(&self, name: &str) -> PathBuf {
-        self.path.join(name)
+        self.0.path.join(name)
     }
 
-    /// Whether it holds nothing but this module's own bookkeeping.
-    pub fn is_empty(&self) -> Result<bool> {
-        let mut entries =
-            fs::read_dir(&self.path).with_context(|| format!("can't list {}", self.path.display()))?;
-        Ok(entries.all(|entry| {
-            entry.is_ok_and(|entry| entry.file_name() == LEDGER || entry.file_name() == PARTIAL)
-        }))
+    /// Whether it holds nothing but bookkeeping.
+    pub(super) fn is_empty(&self) -> Result<bool> {
+        Ok(self.names()?.iter().all(|name| name.starts_with(BOOKKEEPING)))
     }
 
-    /// Stops counting any earlier file as skysift's.
-    pub fn disown(&mut self) {
-        self.inherited.clear();
+    /// What lies directly in it.
+    pub(super) fn names(&self) -> Result<Vec<String>> {
+        let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
+        let names = fs::read_dir(self.path()).and_then(|entries| entries.map(name).collect());
+        names.with_context(|| format!("can't list {}", self.path().display()))
     }
 
-    /// Fails if there is something at `name` that no earlier run wrote.
-    pub fn ensure_ours(&self, name: &str) -> Result<()> {
+    /// Fails if there is something at `name` that skysift did not write.
+    pub(super) fn ensure_ours(&self, name: &str) -> Result<()> {
         let path = self.path_of(name);
         ensure!(
-            self.inherited.contains(name) || path.symlink_metadata().is_err(),
+            path.symlink_metadata().is_err() || self.entries(0)?.any(|entry| entry.name == name),
             "{} is in the way, and skysift has no record of writing it; move it, or choose another output folder",
             path.display()
         );
         Ok(())
     }
 
-    /// Removes what earlier runs wrote, and starts the ledger again with `kept`.
-    pub fn clear_except(&mut self, kept: &str) -> Result<()> {
-        for name in std::mem::take(&mut self.inherited).iter().filter(|name| *name != kept) {
-            let path = self.path_of(name);
-            remove(&path).with_context(|| format!("can't remove {}", path.display()))?;
-        }
-        // It stays if the user keeps something in it.
-        let _ = fs::remove_dir(self.path_of(FRAMES));
-        self.ledger.set_len(0).with_context(|| cannot_write(&self.path_of(LEDGER)))?;
-        self.enter(kept)
-    }
-
-    /// Reserves `name` for a new file, and returns its path.
-    pub fn claim(&mut self, name: &str) -> Result<PathBuf> {
+    /// Reserves `name` for a file, and returns its path.
+    pub(super) fn claim(&self, name: &str) -> Result<PathBuf> {
         self.ensure_ours(name)?;
-        self.enter(name)?;
-        Ok(self.path_of(name))
+        let path = self.path_of(name);
+        if path.symlink_metadata().is_err() {
+            ledger::enter(&self.0.ledger, name).with_context(|| cannot_write(&self.path_of(ledger::NAME)))?;
+        }
+        Ok(path)
     }
 
     /// Writes a file so that it is whole, old or new, at every moment.
-    pub fn replace(&mut self, name: &str, bytes: &[u8]) -> Result<()> {
-        self.replace_with(name, |file| Ok(file.write_all(bytes)?))
+    pub(super) fn replace(&self, name: &str, bytes: &[u8]) -> Result<()> {
+        write_whole(&self.claim(name)?, |file| Ok(file.write_all(bytes)?))
     }
 
-    /// The same, for what `fill` writes into an empty file.
-    pub fn replace_with(&mut self, name: &str, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
-        self.enter(name)?;
-        let (partial, path) = (self.path_of(PARTIAL), self.path_of(name));
-        let write = || -> Result<()> {
-            remove(&partial)?;
-            let mut file = File::create_new(&partial)?;
-            fill(&mut file)?;
-            file.sync_all()?;
-            Ok(fs::rename(&partial, &path)?)
-        };
-        write().inspect_err(|_| drop(remove(&partial))).with_context(|| cannot_write(&path))?;
-        // Makes the rename durable where a folder can be synced, which is not everywhere.
-        let _ = File::open(&self.path).and_then(|folder| folder.sync_all());
-        Ok(())
+    pub(super) fn entries(&self, start: u64) -> Result<impl Iterator<Item = ledger::Entry> + use<>> {
+        ledger::entries(self.path(), start).with_context(|| format!("can't read {}", self.path().display()))
     }
 
-    fn enter(&mut self, name: &str) -> Result<()> {
-        // The newline comes first, so that a line torn by a full disk can't swallow the next.
-        let line = format!("\n{}", serde_json::Value::from(name));
-        self.ledger.write_all(line.as_bytes()).with_context(|| cannot_write(&self.path_of(LEDGER)))
+    /// Removes the files that were claimed since the ledger was `length` long, except the one `kept`.
+    pub(super) fn cut_back(&self, length: u64, kept: &str) -> Result<()> {
+        for entry in self.entries(length)?.filter(|entry| entry.name != kept) {
+            let path = self.path_of(&entry.name);
+            remove(&partial_of(&path)).and_then(|()| remove(&path))?;
+        }
+        // It stays if there is something in it.
+        let _ = fs::remove_dir(self.path_of(FRAMES));
+        self.disown(length)
+    }
+
+    /// Stops counting the files that were claimed since then as skysift's.
+    pub(super) fn disown(&self, length: u64) -> Result<()> {
+        self.0.ledger.set_len(length).with_context(|| cannot_write(&self.path_of(ledger::NAME)))
+    }
+
+    /// Enters a file that is known to be skysift's.
+    pub(super) fn own(&self, name: &str) -> Result<()> {
+        ledger::enter(&self.0.ledger, name).with_context(|| cannot_write(&self.path_of(ledger::NAME)))
+    }
+
+    /// Removes the files whose names start with `prefix`, but never the ledger.
+    pub fn remove_all(&self, prefix: &str) -> Result<()> {
+        let names = self.names()?.into_iter().filter(|name| name.starts_with(prefix) && name != ledger::NAME);
+        names.map(|name| self.path_of(&name)).try_for_each(|path| remove(&path))
     }
 }
 
-impl Drop for Folder {
+impl Drop for Locked {
     /// Leaves no trace in a folder that was refused.
     fn drop(&mut self) {
         if self.ledger.metadata().is_ok_and(|metadata| metadata.len() == 0) {
-            let _ = fs::remove_file(self.path_of(LEDGER));
+            let _ = fs::remove_file(self.path.join(ledger::NAME));
         }
     }
+}
+
+/// Writes what `fill` puts into an empty file, so that `path` is whole, old or new, even after a power cut.
+pub fn write_whole(path: &Path, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
+    let partial = partial_of(path);
+    let write = || -> Result<()> {
+        remove(&partial)?;
+        let mut file = File::create_new(&partial)?;
+        fill(&mut file)?;
+        file.sync_all()?;
+        Ok(fs::rename(&partial, path)?)
+    };
+    write().inspect_err(|_| drop(remove(&partial))).with_context(|| cannot_write(path))?;
+    // Makes the rename durable where a folder can be synced, which is not everywhere.
+    let _ = path.parent().map(|folder| File::open(folder).and_then(|folder| folder.sync_all()));
+    Ok(())
+}
+
+/// What a file is called until it is whole.
+pub fn partial_of(path: &Path) -> PathBuf {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    path.with_file_name(format!("{BOOKKEEPING}{name}.part"))
 }
 
 /// Fails if results in `output` would land on or among `inputs`, through links too.
@@ -169,13 +188,10 @@ pub fn cannot_write(path: &Path) -> String {
     format!("can't write {}", path.display())
 }
 
-fn stays_inside(name: &str) -> bool {
-    Path::new(name).components().all(|part| matches!(part, Component::Normal(_)))
-}
-
-fn remove(path: &Path) -> io::Result<()> {
+/// Removes a file, if it is there.
+pub fn remove(path: &Path) -> Result<()> {
     match fs::remove_file(path) {
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        result => result,
+        result => result.with_context(|| format!("can't remove {}", path.display())),
     }
 }

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::folder::{cannot_write, partial_of};
 use crate::formats::stretch::Stretch;
 use crate::formats::{fits, png, tiff};
 use crate::frame::{Image, Origin};
@@ -43,17 +44,18 @@ pub fn file_name(config: &Config, origin: &Origin) -> String {
 }
 
 /// Writes a frame into `folder`, creating that if need be. The file appears whole or not at all.
-pub fn write(folder: &Path, config: &Config, origin: &Origin, image: &Image) -> Result<()> {
+/// Returns its size.
+pub fn write(folder: &Path, config: &Config, origin: &Origin, image: &Image) -> Result<u64> {
     fs::create_dir_all(folder).with_context(|| format!("can't create {}", folder.display()))?;
-    let name = file_name(config, origin);
-    let (partial, path) = (folder.join(format!(".{name}.part")), folder.join(name));
+    let path = folder.join(file_name(config, origin));
+    let partial = partial_of(&path);
     let result =
         encode(&partial, config.format, origin, image).and_then(|()| Ok(fs::rename(&partial, &path)?));
     if result.is_err() {
         // The first error is the one to report.
         let _ = fs::remove_file(&partial);
     }
-    result.with_context(|| format!("can't write {}", path.display()))
+    result.and_then(|()| Ok(path.metadata()?.len())).with_context(|| cannot_write(&path))
 }
 
 fn encode(path: &Path, format: Format, origin: &Origin, image: &Image) -> Result<()> {
@@ -74,7 +76,7 @@ mod tests {
 
     const PIXELS: [f32; 6] = [0.0, 0.0, 0.0, 0.25, f32::NAN, 1.25];
 
-    fn write_into(folder: &Path, format: Format) -> Result<()> {
+    fn write_into(folder: &Path, format: Format) -> Result<u64> {
         let mut bytes = Pool::on_heap().take(size_of_val(&PIXELS)).unwrap();
         bytes.copy_from_slice(bytemuck::cast_slice(&PIXELS));
         let image = Image { shape: Shape { width: 3, height: 2 }, bytes };

@@ -1,25 +1,27 @@
 //! Threads that encode and write the images of the `frames` sinks.
 
+use std::iter;
 use std::num::NonZero;
 use std::thread::{self, JoinHandle};
-use std::{fs, iter};
 
-use anyhow::{Context, Error, Result, anyhow};
+use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, Sender};
 
-use super::folder::{FRAMES, Folder, cannot_write};
+use super::folder::{FRAMES, Folder};
 use super::{Config, frames};
 use crate::frame::{Image, Origin};
 
 /// Each holds one image, and more would only wait for the disk.
 const MAX_THREADS: usize = 4;
+const STOPPED: &str = "a thread that writes images has stopped";
 
 pub struct ImageWriters {
     sinks: Vec<frames::Config>,
     /// `None` once the threads have been told to end.
     queue: Option<Sender<(Origin, Image)>>,
-    /// A thread ends at its first failure.
-    failures: Receiver<Error>,
+    /// For each frame, the bytes that were written.
+    results: Receiver<Result<u64>>,
+    unanswered: usize,
     threads: Vec<JoinHandle<()>>,
 }
 
@@ -30,20 +32,15 @@ impl ImageWriters {
         if sinks.is_empty() {
             return Ok(None);
         }
-        let path = folder.path_of(FRAMES);
-        fs::create_dir_all(&path).with_context(|| cannot_write(&path))?;
-
         let count = thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS);
-        let (queue, jobs) = crossbeam_channel::bounded(1);
-        let (report, failures) = crossbeam_channel::bounded(count);
+        let ((queue, jobs), (answer, results)) =
+            (crossbeam_channel::bounded(1), crossbeam_channel::unbounded());
         let work = {
-            let sinks = sinks.clone();
+            let (sinks, path) = (sinks.clone(), folder.path_of(FRAMES));
             move || {
-                let write = |(origin, image): (Origin, Image)| {
-                    sinks.iter().try_for_each(|sink| frames::write(&path, sink, &origin, &image))
-                };
-                if let Err(error) = jobs.iter().try_for_each(write) {
-                    let _ = report.send(error);
+                for (origin, image) in jobs {
+                    let _ = answer
+                        .send(sinks.iter().map(|sink| frames::write(&path, sink, &origin, &image)).sum());
                 }
             }
         };
@@ -52,37 +49,33 @@ impl ImageWriters {
             .map(spawn)
             .collect::<Result<_, _>>()
             .context("can't start a thread")?;
-        Ok(Some(Self { sinks, queue: Some(queue), failures, threads }))
+        Ok(Some(Self { sinks, queue: Some(queue), results, unanswered: 0, threads }))
     }
 
     /// Waits while every thread is busy.
-    pub fn submit(&self, folder: &mut Folder, origin: Origin, image: Image) -> Result<()> {
+    pub fn submit(&mut self, folder: &Folder, origin: Origin, image: Image) -> Result<()> {
         for sink in &self.sinks {
             folder.claim(&format!("{FRAMES}/{}", frames::file_name(sink, &origin)))?;
         }
-        let queued = self.queue.as_ref().is_some_and(|queue| queue.send((origin, image)).is_ok());
-        self.verdict(queued)
+        self.queue.as_ref().and_then(|queue| queue.send((origin, image)).ok()).context(STOPPED)?;
+        self.unanswered += 1;
+        Ok(())
     }
 
-    /// Waits until every image is written.
-    pub fn finish(&mut self) -> Result<()> {
-        self.queue = None;
-        let panics = self.threads.drain(..).filter_map(|thread| thread.join().err()).count();
-        self.verdict(panics == 0)
-    }
-
-    fn verdict(&self, threads_are_sound: bool) -> Result<()> {
-        match self.failures.try_recv() {
-            Ok(failure) => Err(failure),
-            Err(_) if threads_are_sound => Ok(()),
-            Err(_) => Err(anyhow!("a thread that writes images has stopped")),
-        }
+    /// How many bytes an earlier frame took, if one is done, or with `wait` if one is under way.
+    pub fn next_result(&mut self, wait: bool) -> Option<Result<u64>> {
+        let result = match wait && self.unanswered > 0 {
+            true => self.results.recv().context(STOPPED).flatten(),
+            false => self.results.try_recv().ok()?,
+        };
+        self.unanswered -= 1;
+        Some(result)
     }
 }
 
 impl Drop for ImageWriters {
     fn drop(&mut self) {
-        // Threads are left only when the run is failing, and it has its own error to report.
-        let _ = self.finish();
+        self.queue = None;
+        self.threads.drain(..).for_each(|thread| drop(thread.join()));
     }
 }

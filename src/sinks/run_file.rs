@@ -4,9 +4,11 @@ use std::fs::File;
 use std::io::BufReader;
 use std::path::{Path, PathBuf};
 
+use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::folder::Folder;
 use super::{Contents, Summary, cell};
 
 pub const NAME: &str = "run.json";
@@ -23,7 +25,7 @@ pub struct RunFile {
     device: String,
     pipeline_name: String,
     pipeline: serde_json::Value,
-    input: InputFiles,
+    input: Input,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -35,15 +37,30 @@ enum State {
 }
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
-struct InputFiles {
-    files: usize,
-    first: Option<String>,
-    last: Option<String>,
+#[serde(untagged)]
+enum Input {
+    Files { files: usize, first: Option<String>, last: Option<String> },
+    Followed { follows: String },
 }
 
 impl RunFile {
     pub fn new(contents: &Contents, inputs: &[PathBuf]) -> Self {
         let full = |path: &PathBuf| path.canonicalize().as_ref().unwrap_or(path).display().to_string();
+        let (first, last) = (inputs.first().map(full), inputs.last().map(full));
+        Self::starting(contents, Input::Files { files: inputs.len(), first, last })
+    }
+
+    /// That of a daemon.
+    pub fn following(contents: &Contents, input: &str) -> Self {
+        Self::starting(contents, Input::Followed { follows: input.to_owned() })
+    }
+
+    /// The same, as the continuation of an `earlier` one.
+    pub fn continuing(self, earlier: Option<&Self>) -> Self {
+        Self { started: earlier.map_or(self.started, |earlier| earlier.started.clone()), ..self }
+    }
+
+    fn starting(contents: &Contents, input: Input) -> Self {
         Self {
             format_version: FORMAT_VERSION,
             product_version: env!("CARGO_PKG_VERSION").to_owned(),
@@ -52,11 +69,7 @@ impl RunFile {
             device: contents.device.clone(),
             pipeline_name: contents.name.clone(),
             pipeline: contents.pipeline.clone(),
-            input: InputFiles {
-                files: inputs.len(),
-                first: inputs.first().map(full),
-                last: inputs.last().map(full),
-            },
+            input,
         }
     }
 
@@ -68,11 +81,19 @@ impl RunFile {
 
     /// Whether `earlier` is this same run, cut short.
     pub fn resumes(&self, earlier: &Self) -> bool {
-        earlier.state != State::Finished && earlier.pipeline == self.pipeline && earlier.input == self.input
+        !earlier.is_finished() && earlier.pipeline == self.pipeline && earlier.input == self.input
     }
 
-    /// The file at the start of a run, or with a summary at its end.
-    pub fn to_bytes(&self, summary: Option<&Summary>) -> serde_json::Result<Vec<u8>> {
+    pub fn is_following(&self) -> bool {
+        matches!(self.input, Input::Followed { .. })
+    }
+
+    pub fn is_finished(&self) -> bool {
+        self.state == State::Finished
+    }
+
+    /// Writes the file at the start of a run, or with a summary at its end.
+    pub fn write(&self, folder: &Folder, summary: Option<&Summary>) -> Result<()> {
         #[derive(Serialize)]
         struct Whole {
             #[serde(flatten)]
@@ -90,6 +111,6 @@ impl RunFile {
             end: summary.map(Summary::to_json),
         })?;
         bytes.push(b'\n');
-        Ok(bytes)
+        folder.replace(NAME, &bytes)
     }
 }

@@ -28,7 +28,7 @@ pub struct Summary {
     pub seconds: f64,
     /// What did the work.
     pub device: String,
-    /// Whether it was stopped before the end of its input.
+    /// Whether it was stopped before the end of its input, or of its night.
     pub interrupted: bool,
 }
 

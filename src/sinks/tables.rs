@@ -1,116 +1,127 @@
-//! The CSV tables.
+//! The CSV tables: their columns and their rows.
 
-use std::fs::File;
-use std::path::PathBuf;
+use std::collections::BTreeMap;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 
 use super::Contents;
 use super::cell::Cell::{self, Count, Empty, Fixed, Measure, Text};
 use super::cell::{file_name, time};
-use super::folder::{Folder, cannot_write};
+use super::folder::Folder;
+use super::table::Table;
 use crate::frame::{Detection, Record, Track};
 
-const FRAMES: &str = "frames.csv";
-const DETECTIONS: &str = "detections.csv";
-const TRACKS: &str = "tracks.csv";
-const POINTS: &str = "points.csv";
+/// A table's file and columns.
+struct Kind {
+    name: &'static str,
+    header: &'static str,
+}
+
+const FRAMES: Kind = Kind {
+    name: "frames.csv",
+    header: "frame,sequence,time,source,status,dx,dy,noise,detections,sky,star_sigma",
+};
+const DETECTIONS: Kind = Kind { name: "detections.csv", header: "frame,time,x,y,flux,snr,x1,y1,x2,y2" };
+const TRACKS: Kind =
+    Kind { name: "tracks.csv", header: "track,first_frame,last_frame,points,vx,vy,snr,method" };
+const POINTS: Kind = Kind { name: "points.csv", header: "track,frame,time,x,y,flux,snr,ra,dec" };
 
 const POSITION_DECIMALS: usize = 3;
 const MOTION_DECIMALS: usize = 4;
 const SNR_DECIMALS: usize = 2;
-const BUFFER_BYTES: usize = 1 << 16;
 
-/// The tables whose stages are in the pipeline.
-pub struct Tables {
-    frames: Table,
-    detections: Option<Table>,
-    tracks: Option<Table>,
-    points: Option<Table>,
+/// Every table, and whether these contents have it.
+fn kinds(contents: &Contents) -> impl Iterator<Item = (Kind, bool)> {
+    [(FRAMES, true), (DETECTIONS, contents.detections), (TRACKS, contents.tracks), (POINTS, contents.tracks)]
+        .into_iter()
 }
 
+/// The tables whose stages are in the pipeline, and those that an earlier pipeline left.
+pub struct Tables(Vec<(&'static str, Table)>);
+
 impl Tables {
-    /// The files that `create` makes.
+    /// The files that these contents have.
     pub fn names(contents: &Contents) -> Vec<&'static str> {
-        let all = [
-            (FRAMES, true),
-            (DETECTIONS, contents.detections),
-            (TRACKS, contents.tracks),
-            (POINTS, contents.tracks),
-        ];
-        all.into_iter().filter_map(|(name, wanted)| wanted.then_some(name)).collect()
+        kinds(contents).filter_map(|(kind, wanted)| wanted.then_some(kind.name)).collect()
     }
 
-    pub fn create(folder: &mut Folder, contents: &Contents) -> Result<Self> {
-        let frames = Table::create(
-            folder,
-            FRAMES,
-            "frame,sequence,time,source,status,dx,dy,noise,detections,sky,star_sigma",
-        )?;
-        let names = Self::names(contents);
-        let mut optional =
-            |name, header| names.contains(&name).then(|| Table::create(folder, name, header)).transpose();
-        Ok(Self {
-            frames,
-            detections: optional(DETECTIONS, "frame,time,x,y,flux,snr,x1,y1,x2,y2")?,
-            tracks: optional(TRACKS, "track,first_frame,last_frame,points,vx,vy,snr,method")?,
-            points: optional(POINTS, "track,frame,time,x,y,flux,snr,ra,dec")?,
-        })
+    /// Whether a frame has been recorded in the folder.
+    pub fn have_rows(folder: &Folder) -> bool {
+        folder.path_of(FRAMES.name).metadata().is_ok_and(|file| file.len() > FRAMES.header.len() as u64 + 1)
+    }
+
+    /// Opens them at the `lengths` that `flush` once gave.
+    pub fn open(folder: &Folder, contents: &Contents, lengths: &BTreeMap<String, u64>) -> Result<Self> {
+        let kinds = kinds(contents).filter(|(kind, wanted)| *wanted || lengths.contains_key(kind.name));
+        let open = |(Kind { name, header }, _)| {
+            Ok((name, Table::open(folder.claim(name)?, header, lengths.get(name).copied().unwrap_or(0))?))
+        };
+        kinds.map(open).collect::<Result<_>>().map(Self)
     }
 
     pub fn frame(&mut self, record: &Record) -> Result<()> {
         let Record { origin, pose, conditions, detections, .. } = record;
         let frame_time = time(origin.time);
-        self.frames.row(&[
-            Count(origin.index),
-            Count(record.sequence.into()),
-            Text(&frame_time),
-            Text(&file_name(&origin.source)),
-            Text(record.status.as_str()),
-            pose.map_or(Empty, |pose| Fixed(pose.dx, MOTION_DECIMALS)),
-            pose.map_or(Empty, |pose| Fixed(pose.dy, MOTION_DECIMALS)),
-            conditions.map_or(Empty, |conditions| Measure(conditions.noise)),
-            detections.as_ref().map_or(Empty, |detections| Count(detections.len() as u64)),
-            conditions.map_or(Empty, |conditions| Measure(conditions.sky)),
-            conditions.map_or(Empty, |conditions| Fixed(conditions.star_sigma.into(), POSITION_DECIMALS)),
-        ])?;
-        let Some(table) = &mut self.detections else { return Ok(()) };
+        self.row(
+            &FRAMES,
+            &[
+                Count(origin.index),
+                Count(record.sequence.into()),
+                Text(&frame_time),
+                Text(&file_name(&origin.source)),
+                Text(record.status.as_str()),
+                pose.map_or(Empty, |pose| Fixed(pose.dx, MOTION_DECIMALS)),
+                pose.map_or(Empty, |pose| Fixed(pose.dy, MOTION_DECIMALS)),
+                conditions.map_or(Empty, |conditions| Measure(conditions.noise)),
+                detections.as_ref().map_or(Empty, |detections| Count(detections.len() as u64)),
+                conditions.map_or(Empty, |conditions| Measure(conditions.sky)),
+                conditions.map_or(Empty, |conditions| Fixed(conditions.star_sigma.into(), POSITION_DECIMALS)),
+            ],
+        )?;
         for detection in detections.iter().flatten() {
             let [x, y, flux, snr] = cells(detection);
             let [[x1, y1], [x2, y2]] =
                 detection.ends().map_or([[Empty; 2]; 2], |ends| ends.map(|end| end.map(position)));
             let row_time = (origin.row_time != 0.0).then(|| time(origin.time_at_row(detection.y.into())));
             let time = Text(row_time.as_ref().unwrap_or(&frame_time));
-            table.row(&[Count(origin.index), time, x, y, flux, snr, x1, y1, x2, y2])?;
+            self.row(&DETECTIONS, &[Count(origin.index), time, x, y, flux, snr, x1, y1, x2, y2])?;
         }
         Ok(())
     }
 
     pub fn track(&mut self, track: &Track) -> Result<()> {
-        let (Some(tracks), Some(points)) = (&mut self.tracks, &mut self.points) else { return Ok(()) };
         let [vx, vy] = track.velocity;
-        tracks.row(&[
-            Count(track.id),
-            track.points.first().map_or(Empty, |point| Count(point.frame)),
-            track.points.last().map_or(Empty, |point| Count(point.frame)),
-            Count(track.points.len() as u64),
-            Fixed(vx, MOTION_DECIMALS),
-            Fixed(vy, MOTION_DECIMALS),
-            Fixed(track.snr, SNR_DECIMALS),
-            Text(track.method.as_str()),
-        ])?;
+        self.row(
+            &TRACKS,
+            &[
+                Count(track.id),
+                track.points.first().map_or(Empty, |point| Count(point.frame)),
+                track.points.last().map_or(Empty, |point| Count(point.frame)),
+                Count(track.points.len() as u64),
+                Fixed(vx, MOTION_DECIMALS),
+                Fixed(vy, MOTION_DECIMALS),
+                Fixed(track.snr, SNR_DECIMALS),
+                Text(track.method.as_str()),
+            ],
+        )?;
         for point in &track.points {
             let [x, y, flux, snr] = cells(&point.detection);
             let time = time(point.time);
-            points.row(&[Count(track.id), Count(point.frame), Text(&time), x, y, flux, snr, Empty, Empty])?;
+            self.row(
+                &POINTS,
+                &[Count(track.id), Count(point.frame), Text(&time), x, y, flux, snr, Empty, Empty],
+            )?;
         }
         Ok(())
     }
 
-    /// Puts every row on the disk. A full disk may show only now.
-    pub fn finish(&mut self) -> Result<()> {
-        let optional = [&mut self.detections, &mut self.tracks, &mut self.points];
-        optional.into_iter().flatten().chain([&mut self.frames]).try_for_each(Table::sync)
+    /// Hands every row to the system, and returns the files' lengths. A full disk may show only now.
+    pub fn flush(&mut self) -> Result<BTreeMap<String, u64>> {
+        self.0.iter_mut().map(|(name, table)| Ok((name.to_string(), table.flush()?))).collect()
+    }
+
+    fn row(&mut self, kind: &Kind, cells: &[Cell]) -> Result<()> {
+        self.0.iter_mut().find(|(name, _)| *name == kind.name).map_or(Ok(()), |(_, table)| table.row(cells))
     }
 }
 
@@ -120,58 +131,4 @@ fn cells(&Detection { x, y, flux, snr, .. }: &Detection) -> [Cell<'static>; 4] {
 
 fn position(pixels: f32) -> Cell<'static> {
     Fixed(pixels.into(), POSITION_DECIMALS)
-}
-
-struct Table {
-    path: PathBuf,
-    writer: csv::Writer<File>,
-    scratch: Vec<u8>,
-}
-
-impl Table {
-    fn create(folder: &mut Folder, name: &str, header: &str) -> Result<Self> {
-        let path = folder.claim(name)?;
-        let file = File::create_new(&path).with_context(|| cannot_write(&path))?;
-        let mut table = Self::new(path, file);
-        table.row(&header.split(',').map(Text).collect::<Vec<_>>())?;
-        Ok(table)
-    }
-
-    fn new(path: PathBuf, file: File) -> Self {
-        let writer = csv::WriterBuilder::new().buffer_capacity(BUFFER_BYTES).from_writer(file);
-        Self { path, writer, scratch: Vec::new() }
-    }
-
-    fn row(&mut self, cells: &[Cell]) -> Result<()> {
-        let mut write = || {
-            for cell in cells {
-                self.scratch.clear();
-                cell.write(&mut self.scratch)?;
-                self.writer.write_field(&self.scratch)?;
-            }
-            self.writer.write_record(None::<&[u8]>)
-        };
-        write().with_context(|| cannot_write(&self.path))
-    }
-
-    fn sync(&mut self) -> Result<()> {
-        self.writer
-            .flush()
-            .and_then(|()| self.writer.get_ref().sync_all())
-            .with_context(|| cannot_write(&self.path))
-    }
-}
-
-#[cfg(all(test, target_os = "linux"))]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_full_disk_is_reported_with_the_files_name() {
-        let always_full = File::options().write(true).open("/dev/full").unwrap();
-        let mut table = Table::new(FRAMES.into(), always_full);
-        table.row(&[Count(1)]).unwrap();
-        let message = format!("{:#}", table.sync().unwrap_err());
-        assert!(message.starts_with("can't write frames.csv: No space left"), "{message}");
-    }
 }

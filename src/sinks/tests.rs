@@ -1,11 +1,12 @@
 use std::fs;
+use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::*;
 use crate::buffer::Pool;
-use crate::frame::{Conditions, Detection, Image, Method, Origin, Point, Pose, Shape, Status};
+use crate::frame::{Conditions, Detection, Image, Method, Origin, Point, Pose, Record, Shape, Status, Track};
 
 const SHAPE: Shape = Shape { width: 3, height: 2 };
 const PEAK: Detection = Detection { x: 10.25, y: 0.5, flux: 1234.5, snr: 6.0, reach: [0.0; 2] };

@@ -1,6 +1,6 @@
 //! One frame of the movie, in the planes that an encoder takes, and the drawing of marks on it.
 
-use super::marks::Mark;
+use super::part::Mark;
 use super::picture::Picture;
 use crate::frame::Shape;
 
@@ -47,7 +47,7 @@ impl Canvas {
     }
 
     /// Outlines a point or a streak, leaving the object itself clear, and writes its track's number beside it.
-    pub fn draw(&mut self, Mark { track, detection }: &Mark) {
+    pub fn draw(&mut self, Mark { track, detection, .. }: &Mark) {
         let ends = detection.ends().unwrap_or([[detection.x, detection.y]; 2]);
         let [from, to] = ends.map(|end| end.map(|place| (place + 0.5) / self.bin - 0.5));
         let span = |axis: usize, length: usize| {
@@ -104,7 +104,11 @@ mod tests {
     fn marked(x: f32, y: f32, reach: [f32; 2]) -> Canvas {
         let mut canvas =
             Canvas::showing(&Picture { bin: 2, ..Picture::NONE }, Shape { width: 100, height: 60 });
-        canvas.draw(&Mark { track: 1234, detection: Detection { x, y, reach, ..Detection::default() } });
+        canvas.draw(&Mark {
+            frame: 0,
+            track: 1234,
+            detection: Detection { x, y, reach, ..Detection::default() },
+        });
         canvas
     }
 

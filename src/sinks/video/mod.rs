@@ -1,33 +1,27 @@
 //! The `video` sink: a movie of the processed frames, with the tracks marked.
 //!
 //! A track closes long after its first frame has passed. So pictures and marks wait on disk, and are
-//! put together when the run ends.
+//! put together when the run ends. A daemon never ends, and cuts its movie into parts.
 
 mod canvas;
-mod marks;
+mod part;
 mod picture;
 
-use std::fs::File;
-use std::io::{BufReader, Seek};
-use std::path::Path;
+use std::thread::{self, JoinHandle};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, anyhow};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use self::canvas::Canvas;
-use self::marks::Marks;
+use self::part::Mark;
+pub use self::part::Part;
 use self::picture::Picture;
 use super::folder::Folder;
-use crate::formats::video::Encoder;
-use crate::frame::{Point, Record, Shape, Track};
+use crate::frame::{Detection, Point, Record, Track};
 use crate::layout::Layout;
 
-/// The movie's file.
+/// The movie's file, or that of its first part.
 pub const NAME: &str = "movie.mp4";
-/// Some players refuse anything smaller.
-const SMALLEST: Shape = Shape { width: 16, height: 16 };
-const CANNOT_SPOOL: &str = "can't write the movie's temporary files in the output folder";
 
 /// Writes `movie.mp4`: the last image stage's output, stretched, with the tracks marked. Needs a build
 /// with the `video` feature.
@@ -48,79 +42,120 @@ impl Default for Config {
     }
 }
 
-/// A movie in the making. Its temporary files have no names, so even a kill leaves none behind.
+/// Whether a file that skysift wrote is a movie or a part of one.
+pub fn is_movie(name: &str) -> bool {
+    name.starts_with("movie") && name.ends_with(".mp4")
+}
+
+/// A movie in the making.
 pub struct Movie {
-    config: Config,
-    pictures: File,
-    marks: Marks,
-    frames: u64,
-    /// Room for each picture so far; `None` until there is one.
-    shape: Option<Shape>,
+    folder: Folder,
+    /// `None` if the pipeline has no such sink, though an earlier one may have left parts.
+    config: Option<Config>,
+    /// The part that grows.
+    open: Option<Part>,
+    /// Parts that are cut off, oldest first.
+    closed: Vec<Part>,
+    /// Works on the first of them.
+    encoder: Option<JoinHandle<Result<u64>>>,
     /// Tracks are in the input's pixels, and pictures in the cropped and binned ones.
-    layout: Layout,
+    layout: Option<Layout>,
 }
 
 impl Movie {
-    pub fn start(folder: &Path, config: &Config) -> Result<Self> {
-        let spool = || tempfile::tempfile_in(folder).context(CANNOT_SPOOL);
-        let marks = Marks::new(spool()?, spool()?);
-        Ok(Self {
-            config: config.clone(),
-            pictures: spool()?,
-            marks,
-            frames: 0,
-            shape: None,
-            layout: Layout::whole(SMALLEST),
-        })
+    /// Goes on with the `parts` that `parts()` once gave.
+    pub fn open(folder: &Folder, config: Option<&Config>, parts: &[Part]) -> Self {
+        let mut closed: Vec<Part> = parts.iter().filter(|part| part.is_on_disk(folder)).cloned().collect();
+        let open = closed.pop_if(|last| !last.is_cut && Some(&last.config) == config);
+        Self { folder: folder.clone(), config: config.cloned(), open, closed, encoder: None, layout: None }
+    }
+
+    pub fn wants_images(&self) -> bool {
+        self.config.is_some()
+    }
+
+    /// What a checkpoint must hold.
+    pub fn parts(&self) -> Vec<Part> {
+        self.closed.iter().chain(&self.open).cloned().collect()
     }
 
     /// Adds the next frame. One with no image stays black, so that the movie's frames keep their numbers.
     pub fn frame(&mut self, record: &Record) -> Result<()> {
+        let Some(config) = &self.config else { return Ok(()) };
         // The movie's sides are rounded up to even numbers, which must not pass the limit.
-        let max_size = usize::from(self.config.max_size) / 2 * 2;
+        let max_size = usize::from(config.max_size) / 2 * 2;
         let picture = record.image.as_ref().map_or(Picture::NONE, |image| Picture::of(image, max_size));
-        if record.image.is_some() {
-            let Shape { width, height } = self.shape.unwrap_or(SMALLEST);
-            self.shape = Some(Shape {
-                width: width.max(picture.shape.width).next_multiple_of(2),
-                height: height.max(picture.shape.height).next_multiple_of(2),
-            });
-        }
-        self.frames += 1;
-        self.layout = record.layout.unwrap_or(self.layout);
-        picture.store(&mut self.pictures).context(CANNOT_SPOOL)
+        self.layout = record.layout.or(self.layout);
+        let part = self.open.get_or_insert_with(|| Part::new(config, record.origin.index));
+        part.add_picture(&self.folder, record.origin.index, &picture)
     }
 
     pub fn track(&mut self, track: &Track) -> Result<()> {
-        let mut track = track.clone();
-        for Point { detection, .. } in &mut track.points {
-            [detection.x, detection.y] =
-                self.layout.to_working([detection.x.into(), detection.y.into()]).map(|place| place as f32);
-            detection.reach = detection.reach.map(|part| part / self.layout.bin as f32);
-        }
-        self.marks.add(&track).context(CANNOT_SPOOL)
-    }
-
-    /// Draws and encodes every frame. The file appears whole or not at all.
-    pub fn finish(self, folder: &mut Folder) -> Result<()> {
-        let Some(shape) = self.shape else {
-            tracing::warn!("there is no {NAME}, because no frame was processed");
-            return Ok(());
+        let Some(part) = &mut self.open else { return Ok(()) };
+        let mark = |&Point { frame, detection, .. }: &Point| {
+            let detection = self.layout.map_or(detection, |layout| in_working_pixels(detection, layout));
+            Mark { frame, track: track.id, detection }
         };
-        tracing::info!("encoding {} frames as {NAME}", self.frames);
-        folder.ensure_ours(NAME)?;
-        folder.replace_with(NAME, |file| self.encode(file.try_clone()?, shape))
+        part.add_marks(&self.folder, &Vec::from_iter(track.points.iter().map(mark)))
     }
 
-    fn encode(mut self, file: File, shape: Shape) -> Result<()> {
-        let mut encoder = Encoder::create(file, shape, self.config.fps)?;
-        self.pictures.rewind()?;
-        let mut pictures = BufReader::new(self.pictures);
-        for frame in 0..self.frames {
-            let mut canvas = Canvas::showing(&Picture::load(&mut pictures)?, shape);
-            self.marks.of_frame(frame)?.iter().for_each(|mark| canvas.draw(mark));
-            encoder.write(canvas.planes())?;
+    /// Cuts the open part off if it holds at least so many bytes.
+    pub fn cut_at(&mut self, bytes: u64) -> Result<()> {
+        if let Some(part) = self.open.as_mut().filter(|part| part.has_pictures() && part.bytes() >= bytes) {
+            // Now, so that resuming from the next checkpoint does not remove the file.
+            self.folder.claim(&part.name())?;
+            part.is_cut = true;
+            self.closed.extend(self.open.take());
         }
-        encoder.finish()
+        Ok(())
     }
+
+    /// Keeps the cut parts encoding in the background. Returns the size of one that is done.
+    pub fn tend(&mut self) -> Result<u64> {
+        let size = self
+            .encoder
+            .take_if(|encoder| encoder.is_finished())
+            .map(|done| self.retire(done))
+            .transpose()?;
+        if let Some(part) = self.closed.first().filter(|_| self.encoder.is_none()).cloned() {
+            let (folder, thread) = (self.folder.clone(), thread::Builder::new().name("movie".to_owned()));
+            folder.claim(&part.name())?;
+            self.encoder = Some(thread.spawn(move || part.encode(&folder)).context("can't start a thread")?);
+        }
+        Ok(size.unwrap_or(0))
+    }
+
+    /// Encodes all that is left. The open part stays on disk too if the run `goes_on` later.
+    pub fn finish(&mut self, goes_on: bool) -> Result<()> {
+        while !self.closed.is_empty() {
+            self.tend()?;
+            self.encoder.take().map(|encoder| self.retire(encoder)).transpose()?;
+        }
+        let Some(part) = self.open.take() else { return Ok(()) };
+        if part.has_pictures() {
+            self.folder.claim(&part.name())?;
+            part.encode(&self.folder)?;
+        } else {
+            tracing::warn!("there is no {}, because no frame was processed", part.name());
+        }
+        if goes_on { Ok(()) } else { part.discard(&self.folder) }
+    }
+
+    fn retire(&mut self, encoder: JoinHandle<Result<u64>>) -> Result<u64> {
+        let size = encoder.join().map_err(|_| anyhow!("the movie's encoder crashed"))??;
+        self.closed.remove(0).discard(&self.folder)?;
+        Ok(size)
+    }
+}
+
+impl Drop for Movie {
+    fn drop(&mut self) {
+        // It must not write on after the folder has been given up.
+        drop(self.encoder.take().map(JoinHandle::join));
+    }
+}
+
+fn in_working_pixels(detection: Detection, layout: Layout) -> Detection {
+    let [x, y] = layout.to_working([detection.x.into(), detection.y.into()]).map(|place| place as f32);
+    Detection { x, y, reach: detection.reach.map(|part| part / layout.bin as f32), ..detection }
 }

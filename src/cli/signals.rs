@@ -1,0 +1,37 @@
+//! What the signals ask for.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Context, Result};
+use signal_hook::consts::{SIGHUP, SIGTERM, SIGXFSZ};
+use signal_hook::flag;
+use tracing::info;
+
+use super::Outcome;
+
+/// A flag that Ctrl-C and SIGTERM raise. A second Ctrl-C quits at once, which is as safe as `kill -9`.
+pub fn stop_flag() -> Result<Arc<AtomicBool>> {
+    let stop = Arc::new(AtomicBool::new(false));
+    let (raised, mut presses) = (Arc::clone(&stop), 0);
+    let on_ctrl_c = move || {
+        presses += 1;
+        if presses > 1 {
+            std::process::exit(Outcome::Interrupted as i32);
+        }
+        raised.store(true, Ordering::Relaxed);
+        info!("finishing the frames in flight; press Ctrl-C again to quit at once");
+    };
+    ctrlc::set_handler(on_ctrl_c).context("can't catch Ctrl-C")?;
+    flag::register(SIGTERM, Arc::clone(&stop)).context("can't catch SIGTERM")?;
+    // A limit on file sizes then gives an error, as a full disk does, and does not kill.
+    flag::register(SIGXFSZ, Arc::default()).context("can't catch SIGXFSZ")?;
+    Ok(stop)
+}
+
+/// A flag that SIGHUP raises.
+pub fn reload_flag() -> Result<Arc<AtomicBool>> {
+    let reload = Arc::default();
+    flag::register(SIGHUP, Arc::clone(&reload)).context("can't catch SIGHUP")?;
+    Ok(reload)
+}

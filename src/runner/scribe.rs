@@ -1,0 +1,100 @@
+//! The writer's thread: puts the engine's events into the output, and commits its snapshots.
+
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+
+use super::Attendant;
+use super::checkpoint::{Checkpoint, Head};
+use super::pace::Pace;
+use crate::engine::{Event, Snapshot};
+use crate::sinks::Output;
+
+/// However busy it is, rows reach the files this often.
+const HOUSEKEEPING: Duration = Duration::from_secs(1);
+
+pub struct Scribe {
+    pub output: Output,
+    pub pace: Arc<Pace>,
+    by_daemon: bool,
+    fingerprint: String,
+    /// Writes a checkpoint, and says how long that took.
+    committing: Option<JoinHandle<Result<Duration>>>,
+    kept_house: Instant,
+}
+
+impl Scribe {
+    pub fn new(output: Output, pace: Pace, by_daemon: bool, fingerprint: String) -> Self {
+        Self {
+            output,
+            pace: pace.into(),
+            by_daemon,
+            fingerprint,
+            committing: None,
+            kept_house: Instant::now(),
+        }
+    }
+
+    pub fn take(&mut self, event: Event, attendant: &dyn Attendant) -> Result<()> {
+        attendant.sees(&event);
+        let is_idle = matches!(event, Event::Idle);
+        match event {
+            Event::Frame(record) => self.output.frame(record)?,
+            Event::Track(track) => self.output.track(&track)?,
+            Event::Idle => {}
+            Event::Snapshot(snapshot) => {
+                self.await_commit(attendant).unwrap_or_else(|cause| self.bear(cause));
+                let is_last = snapshot.is_last;
+                match attendant.prepare_commit().and_then(|()| self.commit(*snapshot)) {
+                    // Whatever comes next relies on this one.
+                    started if is_last => started.and_then(|()| self.await_commit(attendant))?,
+                    Ok(()) => {}
+                    Err(cause) => {
+                        self.pace.end(Duration::ZERO);
+                        self.bear(cause);
+                    }
+                }
+            }
+        }
+        if self.committing.as_ref().is_some_and(JoinHandle::is_finished) {
+            self.await_commit(attendant).unwrap_or_else(|cause| self.bear(cause));
+        }
+        if is_idle || self.kept_house.elapsed() > HOUSEKEEPING {
+            attendant.hears(self.output.keep_house()?);
+            self.kept_house = Instant::now();
+        }
+        Ok(())
+    }
+
+    /// Starts to write a checkpoint in the background.
+    pub fn commit(&mut self, Snapshot { progress, state, is_last }: Snapshot) -> Result<()> {
+        let marks = self.output.mark(is_last)?;
+        let head = Head { by_daemon: self.by_daemon, fingerprint: self.fingerprint.clone(), progress, marks };
+        let (folder, pace) = (self.output.folder().clone(), Arc::clone(&self.pace));
+        let store = move || {
+            let started = Instant::now();
+            let stored = Checkpoint { head, state }.store(&folder);
+            pace.end(started.elapsed());
+            stored.map(|()| started.elapsed())
+        };
+        let thread = thread::Builder::new().name("checkpoint".to_owned()).spawn(store);
+        self.committing = Some(thread.context("can't start a thread")?);
+        Ok(())
+    }
+
+    pub fn await_commit(&mut self, attendant: &dyn Attendant) -> Result<()> {
+        if let Some(thread) = self.committing.take() {
+            attendant.committed(thread.join().map_err(|_| anyhow!("the checkpoint's thread crashed"))??);
+        }
+        Ok(())
+    }
+
+    /// The results are worth having without a checkpoint, and the one before still holds.
+    fn bear(&mut self, cause: anyhow::Error) {
+        if let Err(cause) = self.output.bear::<()>(Err(cause)) {
+            tracing::warn!("going on without a new checkpoint: {cause:#}");
+        }
+    }
+}

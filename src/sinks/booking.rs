@@ -1,0 +1,110 @@
+//! Taking an output folder: what may be in it, and whether that is carried on, removed or set aside.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+
+use super::folder::{self, BOOKKEEPING, CHECKPOINT, Folder};
+use super::run_file::{self, RunFile};
+use super::tables::Tables;
+use super::{Config, Contents, Marks, Output, ledger, video};
+
+/// A locked folder in which nothing has been changed yet.
+pub struct Booking<'a> {
+    folder: Folder,
+    contents: &'a Contents,
+    run_file: RunFile,
+    earlier: Option<RunFile>,
+}
+
+impl<'a> Booking<'a> {
+    /// Takes the folder at `path` for a run on the files `inputs`.
+    pub fn for_run(path: &Path, contents: &'a Contents, inputs: &[PathBuf], overwrite: bool) -> Result<Self> {
+        folder::keep_apart(path, inputs)?;
+        let mut booking = Self::new(Folder::lock(path)?, contents, RunFile::new(contents, inputs))?;
+        booking.earlier.take_if(|earlier| overwrite || !booking.run_file.resumes(earlier));
+        ensure!(
+            overwrite || booking.earlier.is_some() || booking.folder.is_empty()?,
+            "{} is not empty; choose another output folder, or pass --overwrite to replace skysift's files in it",
+            path.display()
+        );
+        Ok(booking)
+    }
+
+    /// Takes a folder for a daemon that follows `input`.
+    pub fn for_daemon(folder: Folder, contents: &'a Contents, input: &str) -> Result<Self> {
+        Self::new(folder, contents, RunFile::following(contents, input))
+    }
+
+    fn new(folder: Folder, contents: &'a Contents, run_file: RunFile) -> Result<Self> {
+        let earlier = RunFile::read(folder.path());
+        if earlier.is_none() && !folder.path_of(CHECKPOINT).exists() {
+            // The results were deleted, so a file that has one of their names is somebody else's.
+            folder.disown(0)?;
+        }
+        let movie = contents.sinks.iter().find_map(Config::as_video).map(|_| video::NAME);
+        let mut names = Tables::names(contents).into_iter().chain([run_file::NAME]).chain(movie);
+        names.try_for_each(|name| folder.ensure_ours(name))?;
+        Ok(Self { folder, contents, run_file, earlier })
+    }
+
+    /// The folder.
+    pub fn folder(&self) -> &Folder {
+        &self.folder
+    }
+
+    /// Whether the folder holds results to be carried on: for a run, those of the same run, cut short.
+    pub fn has_results(&self) -> bool {
+        self.earlier.is_some()
+    }
+
+    /// Whether those results were brought to their end.
+    pub fn is_finished(&self) -> bool {
+        self.earlier.as_ref().is_some_and(RunFile::is_finished)
+    }
+
+    /// Cuts the results back to `marks`, and goes on from there.
+    pub fn carry_on(self, marks: &Marks) -> Result<Output> {
+        let run_file = self.run_file.continuing(self.earlier.as_ref());
+        self.folder.cut_back(marks.ledger, run_file::NAME)?;
+        run_file.write(&self.folder, None)?;
+        Output::open(self.folder, self.contents, run_file, marks)
+    }
+
+    /// Removes all that skysift wrote, and starts from nothing.
+    pub fn start_afresh(self) -> Result<Output> {
+        // First, so that the old results never pass for whole once their removal has begun.
+        self.folder.remove_all(CHECKPOINT)?;
+        self.run_file.write(&self.folder, None)?;
+        if !self.run_file.is_following() {
+            // A daemon's tells of more than this folder's results.
+            self.folder.remove_all(BOOKKEEPING)?;
+        }
+        self.folder.cut_back(0, run_file::NAME)?;
+        self.folder.own(run_file::NAME)?;
+        Output::open(self.folder, self.contents, self.run_file, &Marks::default())
+    }
+
+    /// Moves any results into a new subfolder, which it returns, so that starting afresh loses nothing.
+    pub fn set_aside(&self) -> Result<Option<PathBuf>> {
+        if !Tables::have_rows(&self.folder) {
+            return Ok(None);
+        }
+        let mut unused = (1..).map(|number| self.folder.path_of(&format!("earlier-{number}")));
+        let aside = unused.find(|path| !path.exists()).context("no name is left")?;
+        let entries = self.folder.entries(0)?;
+        let moved = || {
+            fs::create_dir(&aside)?;
+            fs::copy(self.folder.path_of(ledger::NAME), aside.join(ledger::NAME))?;
+            for entry in entries.filter(|entry| self.folder.path_of(&entry.name).exists()) {
+                let to = aside.join(&entry.name);
+                to.parent().map(fs::create_dir_all).transpose()?;
+                fs::rename(self.folder.path_of(&entry.name), to)?;
+            }
+            std::io::Result::Ok(())
+        };
+        moved().with_context(|| format!("can't move the earlier results to {}", aside.display()))?;
+        Ok(Some(aside))
+    }
+}
