@@ -6,6 +6,7 @@
 // Ways to drive a pipeline.
 mod cli;
 mod doctor;
+mod monitor;
 mod simulate;
 
 // From a TOML file to a checked plan, and from a plan to results.

@@ -70,6 +70,22 @@ impl Pose {
         [x + added[0], y + added[1]]
     }
 
+    /// Where a place among the stars lies in this frame; `None` if it is too far outside to tell.
+    pub fn to_frame(self, star: [f64; 2]) -> Option<[f64; 2]> {
+        let [[a, b], [c, d]] = self.jacobian([0.0; 2]);
+        let [mut x, mut y] = self.half;
+        // The map is nearly linear, so Newton's method needs only the derivatives at the centre.
+        for _ in 0..32 {
+            let [u, v] = self.to_stars(x, y);
+            let (u, v) = (star[0] - u, star[1] - v);
+            if u.hypot(v) < 1e-3 {
+                return Some([x, y]);
+            }
+            (x, y) = (x + (d * u - b * v) / (a * d - b * c), y + (a * v - c * u) / (a * d - b * c));
+        }
+        None
+    }
+
     /// This pose, or only its shift and rotation once it stretches too much to measure speeds by.
     ///
     /// The sky does not stay flat: over hours, a wide lens would stretch the first frame's plane without limit.
@@ -139,6 +155,8 @@ mod tests {
         let ([x, y], [u, v]) = (pose.to_stars(7.0, 190.0), to_stars([7.0, 190.0]));
         assert!((x - u).hypot(y - v) < 1e-9);
         assert_eq!(pose.tamed(SHAPE), pose);
+        let [x, y] = pose.to_frame([u, v]).unwrap();
+        assert!((x - 7.0).hypot(y - 190.0) < 1e-2);
     }
 
     #[test]

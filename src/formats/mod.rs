@@ -5,6 +5,7 @@
 
 pub mod fits;
 mod jpeg;
+pub mod picture;
 pub mod png;
 mod raster;
 pub mod ser;

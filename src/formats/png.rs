@@ -26,8 +26,12 @@ pub(super) fn open(file: File, length: u64) -> Result<impl Reader> {
 
 /// Writes one grey per pixel, with row 0 at the top.
 pub fn write_grey(path: &Path, shape: Shape, greys: &[u8]) -> Result<()> {
+    encode_grey(BufWriter::new(File::create(path)?), shape, greys)
+}
+
+/// The same, to any writer.
+pub fn encode_grey(mut file: impl Write, shape: Shape, greys: &[u8]) -> Result<()> {
     ensure!(greys.len() == shape.pixels(), "{} pixels don't make a {shape} image", greys.len());
-    let mut file = BufWriter::new(File::create(path)?);
     // Noise hardly compresses, whatever the effort.
     let encoder = PngEncoder::new_with_quality(&mut file, CompressionType::Fast, FilterType::Sub);
     encoder.write_image(greys, shape.width.try_into()?, shape.height.try_into()?, ExtendedColorType::L8)?;

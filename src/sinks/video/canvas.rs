@@ -1,7 +1,7 @@
 //! One frame of the movie, in the planes that an encoder takes, and the drawing of marks on it.
 
 use super::marks::Mark;
-use super::picture::Picture;
+use crate::formats::picture::Picture;
 use crate::frame::Shape;
 
 /// Luma in the limited range.

@@ -5,7 +5,6 @@
 
 mod canvas;
 mod marks;
-mod picture;
 
 use std::fs::File;
 use std::io::{BufReader, Seek};
@@ -17,8 +16,8 @@ use serde::{Deserialize, Serialize};
 
 use self::canvas::Canvas;
 use self::marks::Marks;
-use self::picture::Picture;
 use super::folder::Folder;
+use crate::formats::picture::Picture;
 use crate::formats::video::Encoder;
 use crate::frame::{Point, Record, Shape, Track};
 use crate::layout::Layout;

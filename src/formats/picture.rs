@@ -1,9 +1,9 @@
-//! A frame as the movie shows it: binned, and stretched to greys.
+//! A frame as the movie and the live page show it: binned, and stretched to greys.
 
 use std::io::{self, Read, Write};
 
-use crate::formats::stretch::Stretch;
-use crate::frame::{Image, Shape};
+use super::stretch::Stretch;
+use crate::frame::{Image, RawImage, Shape};
 
 pub struct Picture {
     pub shape: Shape,
@@ -18,11 +18,32 @@ impl Picture {
 
     /// A picture with no side longer than `max_size`.
     pub fn of(image: &Image, max_size: usize) -> Self {
-        let Shape { width, height } = image.shape;
+        Self::from_bins(image.shape, max_size, |bin| binned(image.pixels(), image.shape.width, bin))
+    }
+
+    /// The same of stored samples, which are converted a band at a time.
+    pub fn of_raw(raw: &RawImage, max_size: usize) -> Self {
+        let (width, sample_bytes, mut values) = (raw.shape.width, raw.encoding.sample.bytes(), Vec::new());
+        Self::from_bins(raw.shape, max_size, |bin| {
+            let means = raw.bytes.chunks(width * bin * sample_bytes).flat_map(|band| {
+                values.resize(band.len() / sample_bytes, 0.0);
+                raw.encoding.decode(band, &mut values);
+                binned(&values, width, bin)
+            });
+            means.collect()
+        })
+    }
+
+    /// `means` is given the side of a bin, and gives the mean of each.
+    fn from_bins(
+        Shape { width, height }: Shape,
+        max_size: usize,
+        means: impl FnOnce(usize) -> Vec<f32>,
+    ) -> Self {
         let bin = width.max(height).div_ceil(max_size);
         let shape = Shape { width: width.div_ceil(bin), height: height.div_ceil(bin) };
         // Binning comes first, so that the stretch fits the noise that is left.
-        let means = binned(image.pixels(), width, bin);
+        let means = means(bin);
         Self { shape, bin, greys: Stretch::fit(&means).apply(&means) }
     }
 

@@ -1,0 +1,90 @@
+//! The one thing that somebody at the telescope should know first, in plain words.
+
+use std::time::Instant;
+
+use super::state::State;
+use super::{Activity, Trouble};
+use crate::frame::Status;
+use crate::sinks::Summary;
+
+pub struct Condition {
+    /// For programs.
+    pub word: &'static str,
+    /// For people.
+    pub title: &'static str,
+    /// What more there is to say; may be empty.
+    pub detail: String,
+}
+
+impl Condition {
+    pub fn of(state: &State, now: Instant) -> Self {
+        if let Some((trouble, cause)) = state.illness() {
+            return Self::new("trouble", title_of(trouble), cause);
+        }
+        match state.activity {
+            Activity::Starting => Self::new("starting", "Starting", ""),
+            Activity::Stopping => Self::new("stopping", "Stopping", ""),
+            Activity::Resting { until } => {
+                let until = until.map(|time| time.strftime("until %H:%M UTC on %Y-%m-%d").to_string());
+                Self::new("resting", "Resting", until.as_deref().unwrap_or("until the Sun is low enough"))
+            }
+            Activity::Watching => Self::of_watch(state, now),
+        }
+    }
+
+    fn of_watch(State { cadence, run, .. }: &State, now: Instant) -> Self {
+        let quiet = span(cadence.quiet(now));
+        if !cadence.has_frame() {
+            return Self::new("waiting", "Waiting for the camera", format!("no frame yet, after {quiet}"));
+        }
+        if cadence.is_silent(now) {
+            let usual = cadence.usual().map(|step| format!("; the usual wait is {}", span(step)));
+            let detail = format!("no frame for {quiet}{}", usual.unwrap_or_default());
+            return Self::new("silent", "The camera is silent", detail);
+        }
+        match *run {
+            Some((Status::Blind, length)) => {
+                let detail = format!("the field can't be seen in {}", the_last(length));
+                Self::new("blind", "The sky is blind", detail)
+            }
+            Some((Status::Unreadable, length)) => {
+                Self::new("unreadable", "Frames are unreadable", format!("skipped {}", the_last(length)))
+            }
+            _ => Self::new("watching", "Watching", ""),
+        }
+    }
+
+    fn new(word: &'static str, title: &'static str, detail: impl Into<String>) -> Self {
+        Self { word, title, detail: detail.into() }
+    }
+
+    /// With the counts, and no line break, which would end the field in a message to systemd.
+    pub fn headline(&self, summary: &Summary) -> String {
+        let colon = if self.detail.is_empty() { "" } else { ": " };
+        let tracks = summary.tracks.map(|tracks| format!(", tracks {tracks}")).unwrap_or_default();
+        format!("{}{colon}{} (frames {}{tracks})", self.title, self.detail, summary.frames())
+            .replace(char::is_control, " ")
+    }
+}
+
+pub fn title_of(trouble: Trouble) -> &'static str {
+    match trouble {
+        Trouble::Stalled => "The pipeline has stalled",
+        Trouble::Disk => "The output can't be written",
+        Trouble::Source => "The input can't be read",
+        Trouble::Pipeline => "The new pipeline was refused",
+    }
+}
+
+fn the_last(frames: u64) -> String {
+    if frames == 1 { "the last frame".into() } else { format!("the last {frames} frames") }
+}
+
+fn span(seconds: f64) -> String {
+    match seconds {
+        ..1.0 => format!("{:.0} ms", seconds * 1e3),
+        ..120.0 => format!("{seconds:.0} s"),
+        ..7200.0 => format!("{:.0} min", seconds / 60.0),
+        _ => format!("{:.1} h", seconds / 3600.0),
+    }
+}

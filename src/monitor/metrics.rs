@@ -1,0 +1,104 @@
+//! The state in Prometheus's text format.
+
+use std::fmt;
+use std::time::Instant;
+
+use jiff::Timestamp;
+use prometheus_client::encoding::prometheus_text;
+use prometheus_client::metrics::counter::{ConstCounter, Counter};
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
+use prometheus_client::registry::Registry;
+
+use super::condition::Condition;
+use super::state::{Latest, State, Tally};
+use super::{Activity, Trouble};
+use crate::frame::Status;
+
+pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
+
+pub fn encode(state: &State, now: Instant) -> Result<String, fmt::Error> {
+    let mut metrics = Metrics(Registry::with_prefix("skysift"));
+    metrics.health(state, now);
+    metrics.work(state, now);
+    metrics.upkeep(&state.tally);
+    if let Some(latest) = &state.latest {
+        metrics.latest_frame(latest);
+    }
+    let mut text = String::new();
+    prometheus_text::encode(&mut text, &metrics.0)?;
+    Ok(text)
+}
+
+/// Filled anew for each request, so that nothing is counted in two places.
+struct Metrics(Registry);
+
+impl Metrics {
+    fn health(&mut self, state: &State, now: Instant) {
+        let word = Condition::of(state, now).word;
+        let is_resting = matches!(state.activity, Activity::Resting { .. });
+        self.gauge("healthy", "Whether the health check passes", state.illness().is_none());
+        self.gauge("resting", "Whether the daemon waits for the dark", is_resting);
+        self.gauge("silent", "Whether frames have stopped coming", word == "silent");
+        self.gauge("blind", "Whether the field can't be seen", word == "blind");
+        self.gauge("start_time_seconds", "When the process started", unix(state.started));
+        let troubles = Family::<_, Gauge>::default();
+        for trouble in Trouble::ALL {
+            let is_present = state.troubles.contains_key(&trouble);
+            troubles.get_or_create(&[("kind", trouble.as_str())]).set(is_present.into());
+        }
+        self.0.register("trouble", "Whether there is trouble of this kind", troubles);
+    }
+
+    fn work(&mut self, State { summary, cadence, .. }: &State, now: Instant) {
+        let frames = Family::<_, Counter>::default();
+        // A series that starts at 0 shows its first rise, which an alert on drops needs.
+        let always = [Status::Ok, Status::Short, Status::Blind, Status::Unreadable, Status::Dropped];
+        let counted = summary.statuses.iter().map(|(word, &count)| (word.to_string(), count));
+        for (word, count) in always.map(|status| (status.as_str().to_owned(), 0)).into_iter().chain(counted) {
+            frames.get_or_create(&[("status", word)]).inc_by(count);
+        }
+        self.0.register("frames", "Frames, by what became of them", frames);
+        self.counter("sequences", "Sequences", summary.sequences.into());
+        self.counter("detections", "Detections", summary.detections.unwrap_or(0));
+        self.counter("tracks", "Closed tracks", summary.tracks.unwrap_or(0));
+        self.gauge("frames_per_second", "Frames processed per second, of late", cadence.rate(now));
+    }
+
+    fn upkeep(&mut self, tally: &Tally) {
+        self.counter("checkpoints", "Checkpoints written", tally.checkpoints);
+        let seconds = ConstCounter::new(tally.checkpoint_seconds);
+        self.0.register("checkpoint_seconds", "Time spent on checkpoints", seconds);
+        self.counter("reloads", "Pipelines taken up", tally.reloads);
+        self.counter("refused_reloads", "Pipelines refused", tally.refused_reloads);
+        self.counter("images_skipped", "Images not written, for want of room", tally.images_skipped);
+        self.counter("images_removed", "Images removed to keep within the quota", tally.images_removed);
+        self.counter("reconnections", "Reconnections to the stream", tally.reconnections);
+        self.gauge("waiting_files", "Files that wait their turn", tally.waiting_files as f64);
+    }
+
+    fn latest_frame(&mut self, frame: &Latest) {
+        self.gauge("last_frame_time_seconds", "When the latest frame was processed", unix(frame.processed));
+        if let Some([dx, dy]) = frame.shift {
+            self.gauge("shift_x_pixels", "How far the stars have moved toward higher columns", dx);
+            self.gauge("shift_y_pixels", "How far the stars have moved toward higher rows", dy);
+        }
+        if let Some(conditions) = frame.conditions {
+            self.gauge("sky", "Median sky level, in the input's units", conditions.sky);
+            self.gauge("noise", "Noise per pixel, in the input's units", conditions.noise);
+            self.gauge("star_sigma_pixels", "Gaussian sigma of a star", conditions.star_sigma);
+        }
+    }
+
+    fn counter(&mut self, name: &str, help: &str, count: u64) {
+        self.0.register(name, help, ConstCounter::new(count));
+    }
+
+    fn gauge(&mut self, name: &str, help: &str, value: impl Into<f64>) {
+        self.0.register(name, help, ConstGauge::new(value.into()));
+    }
+}
+
+fn unix(time: Timestamp) -> f64 {
+    time.as_duration().as_secs_f64()
+}

@@ -1,0 +1,205 @@
+//! What the daemon shows of itself: a live page, a health check, metrics and JSON.
+//!
+//! The daemon tells a [`Monitor`] what happens, and a [`Server`] answers from it. A request copies what
+//! it needs and lets go of the locks before it formats or sends anything, so no client delays a frame.
+
+mod api;
+mod cadence;
+mod condition;
+mod history;
+mod http;
+mod metrics;
+mod previews;
+mod routes;
+mod server;
+mod state;
+mod tracks;
+
+use std::sync::Arc;
+use std::time::Instant;
+
+use jiff::Timestamp;
+use parking_lot::Mutex;
+use serde::Serialize;
+
+use self::condition::Condition;
+use self::history::History;
+use self::previews::Previews;
+pub use self::server::{Server, parse_address};
+use self::state::{Latest, State};
+use self::tracks::Tracks;
+use crate::frame::{Record, Track};
+use crate::sinks::Summary;
+
+/// What the daemon is working on. Every client can read it.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct About {
+    /// The pipeline's name.
+    pub pipeline: String,
+    /// What does the work.
+    pub device: String,
+    /// The folder or stream, with no password in it.
+    pub input: String,
+    /// The output folder.
+    pub output: String,
+    /// The night's name, when each has a folder of its own.
+    pub night: Option<String>,
+}
+
+/// What the daemon means to be doing.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum Activity {
+    /// Opening the device and the checkpoint.
+    #[default]
+    Starting,
+    /// Taking frames as they come.
+    Watching,
+    /// Waiting for the dark.
+    Resting {
+        /// When that will be, if it is known.
+        until: Option<Timestamp>,
+    },
+    /// Draining, and writing the open tracks.
+    Stopping,
+}
+
+/// Something that is wrong until it is cleared, the gravest first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum Trouble {
+    /// Frames wait, and the pipeline does not move.
+    Stalled,
+    /// The output can't be written.
+    Disk,
+    /// The input can't be read.
+    Source,
+    /// A reload was refused, and the old pipeline runs on.
+    Pipeline,
+}
+
+impl Trouble {
+    const ALL: [Self; 4] = [Self::Stalled, Self::Disk, Self::Source, Self::Pipeline];
+
+    fn as_str(self) -> &'static str {
+        match self {
+            Self::Stalled => "stalled",
+            Self::Disk => "disk",
+            Self::Source => "source",
+            Self::Pipeline => "pipeline",
+        }
+    }
+
+    /// Whether it fails the health check.
+    fn is_illness(self) -> bool {
+        self != Self::Pipeline
+    }
+}
+
+/// Something that is counted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Happening {
+    /// A checkpoint was written.
+    Checkpoint {
+        /// How long that took.
+        seconds: f64,
+    },
+    /// A new pipeline was taken up.
+    Reload,
+    /// A bad pipeline was not.
+    RefusedReload,
+    /// An image was not written, for want of room.
+    ImageSkipped,
+    /// An old image was removed, to keep within the quota.
+    ImageRemoved,
+}
+
+/// The daemon's recent past, in bounded memory. Clones share it.
+#[derive(Clone, Default)]
+pub struct Monitor(Arc<Shared>);
+
+#[derive(Default)]
+struct Shared {
+    state: Mutex<State>,
+    history: Mutex<History>,
+    tracks: Mutex<Tracks>,
+    previews: Previews,
+}
+
+impl Monitor {
+    /// A monitor of a daemon that is starting.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Says what the daemon works on. A new night starts with empty plots and no tracks.
+    pub fn describe(&self, about: About) {
+        let night = about.night.clone();
+        let before = std::mem::replace(&mut self.0.state.lock().about, about);
+        if before.night != night {
+            *self.0.history.lock() = History::default();
+            self.0.tracks.lock().clear();
+        }
+    }
+
+    /// Counts on from these frames, detections and tracks.
+    pub fn resume(&self, so_far: &Summary) {
+        self.0.state.lock().summary = so_far.clone();
+    }
+
+    /// Takes note of a frame, and makes a preview of it if it has its raw pixels.
+    pub fn frame(&self, record: &Record) {
+        let (now, latest) = (Instant::now(), Arc::new(Latest::of(record)));
+        let view = self.0.tracks.lock().frame(record);
+        self.0.previews.offer(record, view, now);
+        self.0.history.lock().add(record, now);
+        self.0.state.lock().frame(record, latest, now);
+    }
+
+    /// Takes note of a closed track, after the frames that it lies in.
+    pub fn track(&self, track: &Track) {
+        self.0.tracks.lock().add(track);
+        *self.0.state.lock().summary.tracks.get_or_insert(0) += 1;
+    }
+
+    /// Whether the next frame's record should have its `raw` and its `image`. Never without a [`Server`].
+    pub fn wants_preview(&self) -> bool {
+        self.0.previews.is_due(Instant::now())
+    }
+
+    /// Says what the daemon means to be doing.
+    pub fn set_activity(&self, activity: Activity) {
+        self.0.state.lock().set_activity(activity, Instant::now());
+    }
+
+    /// Reports a trouble with its cause, or with `None` that it is over.
+    pub fn set_trouble(&self, trouble: Trouble, cause: Option<String>) {
+        let troubles = &mut self.0.state.lock().troubles;
+        match cause {
+            Some(cause) => troubles.insert(trouble, cause),
+            None => troubles.remove(&trouble),
+        };
+    }
+
+    /// Counts one more.
+    pub fn count(&self, happening: Happening) {
+        self.0.state.lock().tally.count(happening);
+    }
+
+    /// Says how often the source has reconnected so far, and how many files wait their turn.
+    pub fn set_source(&self, reconnections: u64, waiting_files: u64) {
+        let tally = &mut self.0.state.lock().tally;
+        (tally.reconnections, tally.waiting_files) = (reconnections, waiting_files);
+    }
+
+    /// How things stand, in one line.
+    pub fn headline(&self) -> String {
+        let state = self.state();
+        Condition::of(&state, Instant::now()).headline(&state.summary)
+    }
+
+    fn state(&self) -> State {
+        self.0.state.lock().clone()
+    }
+}
+
+#[cfg(test)]
+mod tests;

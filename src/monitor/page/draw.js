@@ -1,0 +1,153 @@
+// Draws fields, tracks and plots. Each function takes plain data and returns an element, and none
+// knows where the data came from. Strings only ever become text nodes.
+"use strict";
+
+const draw = (() => {
+  const UNKNOWN = "–";
+
+  function filled(node, attributes, children) {
+    for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
+    node.append(...children);
+    return node;
+  }
+  const html = (tag, attributes = {}, ...children) => filled(document.createElement(tag), attributes, children);
+  const svg = (tag, attributes = {}, ...children) =>
+    filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
+
+  /** A whole number with its thousands set apart. */
+  const count = (value) => value?.toLocaleString("en-US") ?? UNKNOWN;
+
+  /** A number of any scale, to a few significant digits. */
+  function number(value, digits = 3) {
+    if (!Number.isFinite(value)) return UNKNOWN;
+    const size = Math.abs(value);
+    if (size !== 0 && (size < 1e-3 || size >= 1e7)) return value.toExponential(digits - 1);
+    return size >= 10 ** (digits - 1) ? value.toFixed(0) : value.toPrecision(digits);
+  }
+
+  /** The time of day in an ISO 8601 time, or nothing. */
+  const clock = (time) => time?.slice(11, 19) ?? "";
+
+  /** Terms and their values, for a `dl`. */
+  const facts = (pairs) =>
+    pairs.map(([term, value]) => html("div", {}, html("dt", {}, term), html("dd", {}, value)));
+
+  // Fields
+
+  /**
+   * An image with tracks on it. `area` is the {x, y, width, height} that it covers, and each of `paths`
+   * is a {track, method, path}, the newest first. All places are in the input's pixels.
+   */
+  function field(image, area, paths) {
+    const place = ([x, y]) => [(100 * (x + 0.5 - area.x)) / area.width, (100 * (y + 0.5 - area.y)) / area.height];
+    const marks = paths.map((track, age) => mark(track, track.path.map(place), age));
+    const node = html("div", { class: "picture" }, image, svg("svg", { "aria-hidden": true }, ...marks.reverse()));
+    node.style.setProperty("--aspect", area.width / area.height);
+    return node;
+  }
+
+  /** `places` are in hundredths of the picture, so that lines and labels keep their size on any screen. */
+  function mark({ track, method }, places, age) {
+    const group = svg("g", { class: age < 12 ? "mark" : "mark old", "data-track": track });
+    const last = places.findLast((place) => place.every((part) => part >= 0 && part <= 100));
+    const line = svg("polyline", { points: places.join(" ") });
+    group.append(svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" }, line));
+    if (!last) return group;
+    const [x, y] = last;
+    // A lone streak has no known direction, so neither end gets the ring.
+    if (method !== "streak") group.append(svg("circle", { cx: `${x}%`, cy: `${y}%`, r: 6 }));
+    const side = x > 88 ? { dx: -10, "text-anchor": "end" } : { dx: 10 };
+    group.append(svg("text", { x: `${x}%`, y: `${y}%`, dy: y < 8 ? 16 : -7, ...side }, `${track}`));
+    return group;
+  }
+
+  // Tracks
+
+  /** A square of whitened pixels, in sigmas; null is blank. */
+  function cutout(sigmas, title) {
+    const side = Math.sqrt(sigmas.length);
+    const canvas = html("canvas", { class: "cutout", width: side, height: side, title });
+    const white = Math.max(4, ...sigmas);
+    const black = -Math.max(1.5, 0.1 * white);
+    const pixels = new ImageData(side, side);
+    sigmas.forEach((value, index) => {
+      const grey = (255 * ((value ?? black) - black)) / (white - black);
+      pixels.data.set([grey, grey, grey, 255], 4 * index);
+    });
+    canvas.getContext("2d").putImageData(pixels, 0, 0);
+    return canvas;
+  }
+
+  /** A list item with a track's stacked cut-out, its numbers, and the cut-outs of some of its points. */
+  function track({ track, first_frame, last_frame, points, vx, vy, snr, method, stack, samples }) {
+    const frames = first_frame === last_frame ? `frame ${first_frame}` : `frames ${first_frame}–${last_frame}`;
+    const motion = method === "streak" ? "lone streak" : `${points} points · ${number(Math.hypot(vx, vy))} px/frame`;
+    const strip = samples.filter((point) => point.cutout).map((point) => cutout(point.cutout, `frame ${point.frame}`));
+    const heading = html("h4", {}, `#${track}`, html("span", {}, `${number(snr)} σ`));
+    heading.append(html("time", {}, clock(samples[0]?.time)));
+    return html("li", { class: "card track", "data-track": track },
+      ...(stack ? [cutout(stack, "Its points, stacked")] : []),
+      html("div", {}, heading, html("p", {}, motion), html("p", {}, frames), html("div", { class: "strip" }, ...strip)));
+  }
+
+  // Plots
+
+  /**
+   * A figure of one or two `series`, each a {name, values} with a value or null for each entry of
+   * `frame` and `time`. `shade` darkens each entry by a share from 0 to 1. Pointing reads the values.
+   */
+  function plot({ title, unit = "", frame, time, series, shade = [], fromZero = false, digits = 3 }) {
+    const [low, high] = range(series.flatMap(({ values }) => values), fromZero);
+    const height = (value) => (100 * (high - value)) / (high - low);
+    const bands = shade.flatMap((share, x) =>
+      share > 0 ? [svg("rect", { x: x - 0.5, y: -10, width: 1, height: 120, "fill-opacity": share })] : []);
+    const lines = series.map(({ values }, index) => svg("path", { class: `series${index}`, d: curve(values, height) }));
+    const cursor = svg("line", { y1: 0, y2: 100 });
+    const last = frame.length - 1;
+    const box = { viewBox: `0 -6 ${Math.max(last, 1)} 112`, preserveAspectRatio: "none" };
+    const chart = svg("svg", box, ...bands, cursor, ...lines);
+
+    const label = (index) => clock(time[index]) || (index in frame ? `frame ${frame[index]}` : "");
+    const [readout, moment] = [html("span", { class: "readout" }), html("span")];
+    function read(index, isPointed) {
+      const reading = ({ name = "", values }, which) =>
+        html("b", { class: `series${which}` }, html("i", {}, name), number(values[index], digits));
+      readout.replaceChildren(...series.map(reading), unit);
+      moment.textContent = label(index);
+      filled(cursor, { x1: index, x2: index, visibility: isPointed ? "visible" : "hidden" }, []);
+    }
+    chart.addEventListener("pointermove", ({ clientX }) => {
+      const { left, width } = chart.getBoundingClientRect();
+      read(Math.round(((clientX - left) / width) * last), true);
+    });
+    chart.addEventListener("pointerleave", () => read(last, false));
+    read(last, false);
+
+    const scale = [high, low].map((value) => html("span", {}, value === 0 ? "0" : number(value, digits)));
+    return html("figure", { class: "card plot" },
+      html("figcaption", {}, html("h3", {}, title), readout),
+      html("div", { class: "scale" }, ...scale), chart,
+      html("div", { class: "axis" }, html("span", {}, label(0)), moment));
+  }
+
+  /** The lowest and the highest value, never equal; NaN if there is none. */
+  function range(values, fromZero) {
+    const known = values.filter(Number.isFinite);
+    if (known.length === 0) return [NaN, NaN];
+    const [low, high] = [fromZero ? 0 : Math.min(...known), Math.max(...known)];
+    const margin = low < high ? 0 : 0.01 * Math.abs(high) || 1;
+    return [low - margin, high + margin];
+  }
+
+  /** An SVG path that breaks where a value is missing. A value that stands alone is a dot. */
+  function curve(values, height) {
+    const step = (value, x) => {
+      if (!Number.isFinite(value)) return "";
+      const place = `${x} ${height(value).toFixed(2)}`;
+      return Number.isFinite(values[x - 1]) ? `L${place}` : `M${place}h0`;
+    };
+    return values.map(step).join("");
+  }
+
+  return { html, count, number, clock, facts, field, cutout, track, plot };
+})();

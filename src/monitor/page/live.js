@@ -1,0 +1,170 @@
+// Keeps the page up to date: asks the daemon, and hands the answers to `draw`.
+"use strict";
+
+const PAUSE_MS = 1000;
+const PATIENCE_MS = 8000;
+/** The frame rate is plotted as a mean over this many entries, as frames come in bursts. */
+const RATE_ENTRIES = 8;
+
+const part = (id) => document.getElementById(id);
+const empty = (words, tag = "p") => draw.html(tag, { class: "empty" }, words);
+
+async function ask(path) {
+  const response = await fetch(path, { signal: AbortSignal.timeout(PATIENCE_MS) });
+  if (!response.ok) throw new Error(`${path}: ${response.status}`);
+  return response.json();
+}
+
+/** Runs `update` unless it has already succeeded for this part with an equal `key`. */
+const shown = new Map();
+async function whenChanged(name, key, update) {
+  const text = JSON.stringify(key);
+  if (shown.get(name) === text) return;
+  await update();
+  shown.set(name, text);
+}
+
+// The condition
+
+function showCondition({ state, title, detail }) {
+  document.body.dataset.state = state;
+  document.title = `${title} · skysift`;
+  // A screen reader announces each change.
+  if (part("title").textContent !== title) part("title").textContent = title;
+  part("detail").textContent = detail.charAt(0).toUpperCase() + detail.slice(1);
+}
+
+function showStatus(status) {
+  const { about, latest, process } = status;
+  const lastFrame = latest ? `frame ${latest.frame} · ${latest.source}` : "";
+  showCondition({ ...status, detail: status.detail || lastFrame });
+  part("subject").textContent = [about.pipeline, about.night, about.device].filter(Boolean).join(" · ");
+  part("clock").textContent = `${draw.clock(status.now)} UTC`;
+
+  const mishaps = Object.entries({ ...status.statuses, waiting: process.waiting_files })
+    .filter(([word, frames]) => word !== "ok" && frames > 0);
+  part("counts").replaceChildren(...draw.facts([
+    ["frames", draw.count(status.frames)],
+    ...mishaps.map(([word, frames]) => [word, draw.count(frames)]),
+    ["frames/s", status.frames_per_second ? draw.number(status.frames_per_second, 2) : "0"],
+    ["star FWHM", latest?.star_sigma ? `${draw.number(2.355 * latest.star_sigma, 2)} px` : draw.number(null)],
+    ["tracks", draw.count(status.tracks)],
+  ]));
+
+  // These are left alone while they hold, so that their text can be selected.
+  const notices = status.troubles.filter(({ title }) => title !== status.title);
+  whenChanged("notices", notices, () => part("notices").replaceChildren(...notices.map(({ title, detail }) =>
+    draw.html("li", { class: "card" }, draw.html("b", {}, title), detail))));
+  const started = `${status.started.slice(0, 10)} ${draw.clock(status.started)} UTC`;
+  const facts = Object.entries({ input: about.input, output: about.output, started, version: status.version });
+  whenChanged("about", facts, () => part("about").replaceChildren(...draw.facts(facts)));
+}
+
+let lastHeard = null;
+async function refreshStatus() {
+  let status;
+  try {
+    status = await ask("api/status");
+  } catch {
+    const since = lastHeard ? ` since ${draw.clock(lastHeard)} UTC` : "";
+    const detail = `no answer${since}, so what is shown is old. Trying again.`;
+    return showCondition({ state: "lost", title: "This page has lost the daemon", detail });
+  }
+  lastHeard = status.now;
+  showStatus(status);
+  const isBeingRead = matchMedia("(hover: hover)").matches && part("plots").querySelector("svg:hover");
+  if (isBeingRead) return;
+  await whenChanged("plots", [status.started, status.about.night, status.frames], async () =>
+    showPlots(await ask("api/history")));
+}
+
+// The plots
+
+function showPlots({ frame, time, frames, missed, wait, dx, dy, sky, noise }) {
+  const rate = wait.map((_, index) => {
+    const waits = wait.slice(Math.max(0, index + 1 - RATE_ENTRIES), index + 1).filter(Number.isFinite);
+    return waits.length / waits.reduce((sum, seconds) => sum + seconds, 0);
+  });
+  const shade = missed.map((count, index) => count / frames[index]);
+  part("plots").replaceChildren(...[
+    { title: "Shift", unit: "px", series: [{ name: "x", values: dx }, { name: "y", values: dy }] },
+    { title: "Sky", series: [{ values: sky }], digits: 4 },
+    { title: "Noise", series: [{ values: noise }] },
+    { title: "Frame rate", unit: "/s", series: [{ values: rate }], fromZero: true },
+  ].map((plot) => draw.plot({ frame, time, shade, ...plot })));
+}
+
+// The pictures and the tracks
+
+/** An image that is ready to be shown without a flicker. */
+function load(url, alt) {
+  return new Promise((resolve, reject) => {
+    const image = Object.assign(new Image(), { alt, src: url, onload: () => resolve(image), onerror: reject });
+  });
+}
+
+async function showPreview(preview) {
+  if (!preview) {
+    for (const name of ["raw", "whitened"]) {
+      part(name).replaceChildren(empty("No frame yet"));
+      part(`${name}-caption`).textContent = "";
+    }
+    return;
+  }
+  const { raw, whitened, paths, frame, time, source, status } = preview;
+  const field = async (panel, name) => draw.field(await load(panel.url, `The ${name} frame`), panel, paths);
+  const reason = status === "ok" ? "This pipeline makes no image" : `Not whitened: the frame is ${status}`;
+  const fields = await Promise.all([field(raw, "raw"), whitened ? field(whitened, "whitened") : empty(reason)]);
+  part("raw").replaceChildren(fields[0]);
+  part("whitened").replaceChildren(fields[1]);
+  part("raw-caption").textContent = source;
+  part("whitened-caption").textContent = `frame ${frame}${time ? ` · ${draw.clock(time)} UTC` : ""}`;
+  highlight(pointedTrack);
+}
+
+function showTracks({ tracks }) {
+  const none = empty("None yet. A track is shown once it has ended.", "li");
+  part("tracks").replaceChildren(...(tracks.length ? tracks.map(draw.track) : [none]));
+}
+
+async function refreshPictures() {
+  const { preview, tracks_revision } = await ask("api/preview");
+  await Promise.all([
+    whenChanged("preview", preview, () => showPreview(preview)),
+    whenChanged("tracks", tracks_revision, async () => showTracks(await ask("api/tracks"))),
+  ]);
+}
+
+/** Pointing at a track, in the list or on a picture, lights it up in both. */
+let pointedTrack;
+function highlight(track) {
+  pointedTrack = track;
+  for (const node of document.querySelectorAll("[data-track]")) {
+    node.classList.toggle("lit", node.dataset.track === track);
+  }
+}
+
+// Starting
+
+/** Never has two rounds under way, so a slow link gets fewer of them. A hidden page asks for nothing. */
+async function repeat(refresh) {
+  if (!document.hidden) await refresh().catch(console.warn);
+  setTimeout(repeat, PAUSE_MS, refresh);
+}
+
+/** The choice is kept in the address, so that a bookmark opens red. */
+function followRedLight() {
+  const isRed = location.hash === "#red";
+  document.documentElement.classList.toggle("red", isRed);
+  part("red").setAttribute("aria-pressed", isRed);
+}
+
+part("red").addEventListener("click", () => {
+  history.replaceState(null, "", location.hash === "#red" ? location.pathname : "#red");
+  followRedLight();
+});
+addEventListener("hashchange", followRedLight);
+addEventListener("pointerover", ({ target }) => highlight(target.closest("[data-track]")?.dataset.track));
+followRedLight();
+repeat(refreshStatus);
+repeat(refreshPictures);

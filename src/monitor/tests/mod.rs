@@ -1,0 +1,78 @@
+//! A monitor is told of made-up frames, and asked over loopback.
+
+mod documents;
+mod serving;
+
+use std::io::{Read, Write};
+use std::net::TcpStream;
+use std::time::Duration;
+
+use serde_json::Value;
+
+use super::{Activity, Monitor, Server, parse_address};
+use crate::frame::{Conditions, Origin, Pose, Record, Shape, Status};
+use crate::layout::Layout;
+
+const SHAPE: Shape = Shape { width: 2100, height: 60 };
+/// Only a test that would otherwise hang waits this long.
+const FOR_EVER: Duration = Duration::from_secs(60);
+
+/// A frame of a field that drifts along the rows by a pixel a frame.
+pub fn record(index: u64) -> Record {
+    Record {
+        origin: Origin { index, source: format!("f{index}.fits"), ..Origin::default() },
+        sequence: 0,
+        layout: Some(Layout::whole(SHAPE)),
+        status: Status::Ok,
+        pose: Some(Pose::shifted(index as f64, 0.0)),
+        conditions: Some(Conditions { sky: 100.0, noise: 0.1, star_sigma: 1.5 }),
+        detections: Some(Vec::new()),
+        image: None,
+        raw: None,
+    }
+}
+
+fn skipped(index: u64, status: Status) -> Record {
+    Record { status, pose: None, conditions: None, detections: None, ..record(index) }
+}
+
+fn watching() -> (Monitor, Server) {
+    let monitor = Monitor::new();
+    monitor.set_activity(Activity::Watching);
+    (monitor.clone(), Server::start(parse_address("0").unwrap(), monitor).unwrap())
+}
+
+struct Reply {
+    code: u16,
+    head: String,
+    body: Vec<u8>,
+}
+
+impl Reply {
+    fn text(&self) -> &str {
+        str::from_utf8(&self.body).unwrap()
+    }
+}
+
+fn connect(server: &Server) -> TcpStream {
+    let stream = TcpStream::connect(server.local_address()).unwrap();
+    stream.set_read_timeout(Some(FOR_EVER)).unwrap();
+    stream
+}
+
+fn send(server: &Server, request: &str) -> Reply {
+    let (mut stream, mut bytes) = (connect(server), Vec::new());
+    stream.write_all(request.as_bytes()).unwrap();
+    stream.read_to_end(&mut bytes).unwrap();
+    let body = bytes.split_off(bytes.windows(4).position(|four| four == b"\r\n\r\n").unwrap() + 4);
+    let head = String::from_utf8(bytes).unwrap();
+    Reply { code: head["HTTP/1.1 ".len()..][..3].parse().unwrap(), head, body }
+}
+
+fn get(server: &Server, target: &str) -> Reply {
+    send(server, &format!("GET {target} HTTP/1.1\r\nHost: localhost\r\n\r\n"))
+}
+
+fn json(server: &Server, target: &str) -> Value {
+    serde_json::from_slice(&get(server, target).body).unwrap()
+}

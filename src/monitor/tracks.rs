@@ -1,0 +1,124 @@
+//! The latest tracks, fixed to the stars so that they can be drawn on any later frame of their field.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+
+use crate::frame::{Cutout, Point, Pose, Record, Status, Track};
+
+const MOST_TRACKS: usize = 48;
+/// Of a track that is longer than this many frames, only the end is drawn.
+const MOST_POSES: usize = 2048;
+/// A path and a stack are made from at most this many of a track's points.
+const MOST_POINTS: usize = 64;
+/// The points that are kept with their own cut-outs.
+const MOST_SAMPLES: usize = 5;
+
+/// Where the camera points.
+#[derive(Clone, Copy, Default)]
+pub struct View {
+    /// Changes whenever the stars' coordinates start anew.
+    pub field: u64,
+    pub pose: Pose,
+}
+
+#[derive(Default)]
+pub struct Tracks {
+    /// The newest first.
+    pub recent: VecDeque<Arc<Sighting>>,
+    /// Rises with each change to `recent`.
+    pub revision: u64,
+    view: View,
+    sequence: u32,
+    /// By frame.
+    poses: VecDeque<(u64, View)>,
+}
+
+/// What is kept of a track.
+pub struct Sighting {
+    /// With a few of its points, the first and the last among them.
+    pub track: Track,
+    /// How many points it had.
+    pub points: usize,
+    /// Its cut-outs added up, in sigmas of the sum's noise.
+    pub stack: Option<Vec<f32>>,
+    field: Option<u64>,
+    /// Among the stars of `field`.
+    path: Vec<[f64; 2]>,
+}
+
+impl Tracks {
+    /// Remembers where the frame lay. For one that was not placed, gives the view last known.
+    pub fn frame(&mut self, record: &Record) -> View {
+        let index = record.origin.index;
+        let starts_again = self.poses.back().is_some_and(|&(last, _)| index <= last);
+        if record.status != Status::Ok && record.pose.is_none() && record.sequence == self.sequence {
+            return self.view;
+        }
+        if starts_again {
+            self.poses.clear();
+        }
+        self.view.field += u64::from(starts_again || record.sequence != self.sequence);
+        (self.sequence, self.view.pose) = (record.sequence, record.pose.unwrap_or_default());
+        if self.poses.len() == MOST_POSES {
+            self.poses.pop_front();
+        }
+        self.poses.push_back((index, self.view));
+        self.view
+    }
+
+    pub fn add(&mut self, track: &Track) {
+        let remembered = self.poses.front().map_or(0, |&(oldest, _)| oldest);
+        let placeable = &track.points[track.points.partition_point(|point| point.frame < remembered)..];
+        let place = |Point { frame, detection, .. }: &Point| {
+            Some(self.view_of(*frame)?.pose.to_stars(detection.x.into(), detection.y.into()))
+        };
+        let sighting = Sighting {
+            track: Track { points: spread(&track.points, MOST_SAMPLES).cloned().collect(), ..*track },
+            points: track.points.len(),
+            stack: stack(spread(&track.points, MOST_POINTS)),
+            field: placeable.last().and_then(|point| self.view_of(point.frame)).map(|view| view.field),
+            path: spread(placeable, MOST_POINTS).filter_map(place).collect(),
+        };
+        self.recent.truncate(MOST_TRACKS - 1);
+        self.recent.push_front(Arc::new(sighting));
+        self.revision += 1;
+    }
+
+    pub fn clear(&mut self) {
+        self.recent.clear();
+        self.revision += 1;
+    }
+
+    fn view_of(&self, frame: u64) -> Option<&View> {
+        let slot = self.poses.binary_search_by_key(&frame, |&(index, _)| index).ok()?;
+        Some(&self.poses[slot].1)
+    }
+}
+
+impl Sighting {
+    /// Its path in the input's pixels of a frame with this view; `None` if that shows another field.
+    pub fn path_in(&self, view: View) -> Option<Vec<[f64; 2]>> {
+        let path = self.path.iter().filter_map(|&star| view.pose.to_frame(star));
+        (self.field == Some(view.field)).then(|| path.collect())
+    }
+}
+
+/// At most `most` items, evenly spaced from the first to the last.
+fn spread<T>(items: &[T], most: usize) -> impl Iterator<Item = &T> {
+    let count = items.len().min(most);
+    (0..count).map(move |n| &items[n * (items.len() - 1) / (count - 1).max(1)])
+}
+
+fn stack<'a>(points: impl Iterator<Item = &'a Point>) -> Option<Vec<f32>> {
+    let mut cutouts = points.filter_map(|point| point.cutout.as_ref()).peekable();
+    cutouts.peek()?;
+    let mut cells = [(0.0, 0.0f32); Cutout::SIDE * Cutout::SIDE];
+    for cutout in cutouts {
+        for ((sum, count), sigmas) in cells.iter_mut().zip(cutout.sigmas()) {
+            if !sigmas.is_nan() {
+                (*sum, *count) = (*sum + sigmas, *count + 1.0);
+            }
+        }
+    }
+    Some(cells.iter().map(|(sum, count)| sum / count.sqrt()).collect())
+}
