@@ -286,7 +286,7 @@ pub struct Record {
     /// Present when `detect` searched it.
     pub detections: Option<Vec<Detection>>,
     /// The last image stage's output, when a sink asked for it and there is one.
-    pub image: Option<Image>,
+    pub image: Option<Arc<Image>>,
     /// The frame as it came, when it was picked for a preview.
     pub raw: Option<Arc<RawImage>>,
     /// One for each detection, when the engine takes them.

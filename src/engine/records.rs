@@ -1,5 +1,7 @@
 //! Turns what the line measured into records, in the input's own pixels.
 
+use std::sync::Arc;
+
 use tracing::warn;
 
 use super::line::Outcome;
@@ -53,6 +55,7 @@ impl Recorder {
             cutouts = peaks.zip(cutouts).map(|(peaks, cutouts)| cutouts_of(found, &peaks, &cutouts));
             found.iter_mut().for_each(|detection| *detection = self.layout.detection(*detection));
         }
+        let image = image.map(Arc::new);
         let mut record =
             Record { detections, cutouts, image, ..self.placed(origin, Status::Ok, &state, pose) };
         if !self.layout.is_whole() {

@@ -11,6 +11,7 @@ use super::history::Span;
 use super::previews::Panel;
 use super::state::Latest;
 use super::tracks::Sighting;
+use crate::cutout::Cutout;
 use crate::frame::{Detection, Point};
 
 /// Of a frame's detections, only the strongest are listed.
@@ -81,11 +82,11 @@ pub fn tracks(monitor: &Monitor) -> Value {
 }
 
 fn track(Sighting { track, points, stack, .. }: &Sighting) -> Value {
-    let sample = |point: &Point| {
+    let sample = |(index, point): (usize, &Point)| {
         let mut sample = detection(&point.detection);
         sample["frame"] = point.frame.into();
         sample["time"] = time(point.time).into();
-        sample["cutout"] = point.cutout.as_ref().map(|cutout| sigmas(&cutout.sigmas())).into();
+        sample["cutout"] = track.cutouts.get(index).map(|cutout| sigmas(cutout.sigmas())).into();
         sample
     };
     json!({
@@ -97,8 +98,8 @@ fn track(Sighting { track, points, stack, .. }: &Sighting) -> Value {
         "vy": rounded(track.velocity[1], 4),
         "snr": rounded(track.snr, 2),
         "method": track.method,
-        "stack": stack.as_deref().map(sigmas),
-        "samples": Vec::from_iter(track.points.iter().map(sample)),
+        "stack": stack.map(sigmas),
+        "samples": Vec::from_iter(track.points.iter().enumerate().map(sample)),
     })
 }
 
@@ -152,7 +153,7 @@ fn time(time: Option<Timestamp>) -> Option<String> {
     time.map(|time| format!("{time:.6}"))
 }
 
-fn sigmas(pixels: &[f32]) -> Value {
+fn sigmas(pixels: [f32; Cutout::PIXELS]) -> Value {
     pixels.iter().map(|&pixel| rounded(pixel, 1)).collect()
 }
 

@@ -54,7 +54,7 @@ impl Metrics {
         let frames = Family::<_, Counter>::default();
         // A series that starts at 0 shows its first rise, which an alert on drops needs.
         let always = [Status::Ok, Status::Short, Status::Blind, Status::Unreadable, Status::Dropped];
-        let counted = summary.statuses.iter().map(|(word, &count)| (word.to_string(), count));
+        let counted = summary.statuses.iter().map(|(word, &count)| (word.clone(), count));
         for (word, count) in always.map(|status| (status.as_str().to_owned(), 0)).into_iter().chain(counted) {
             frames.get_or_create(&[("status", word)]).inc_by(count);
         }

@@ -3,7 +3,8 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::frame::{Cutout, Point, Pose, Record, Status, Track};
+use crate::cutout::Cutout;
+use crate::frame::{Point, Pose, Record, Status, Track};
 
 const MOST_TRACKS: usize = 48;
 /// Of a track that is longer than this many frames, only the end is drawn.
@@ -40,7 +41,7 @@ pub struct Sighting {
     /// How many points it had.
     pub points: usize,
     /// Its cut-outs added up, in sigmas of the sum's noise.
-    pub stack: Option<Vec<f32>>,
+    pub stack: Option<[f32; Cutout::PIXELS]>,
     field: Option<u64>,
     /// Among the stars of `field`.
     path: Vec<[f64; 2]>,
@@ -72,10 +73,12 @@ impl Tracks {
         let place = |Point { frame, detection, .. }: &Point| {
             Some(self.view_of(*frame)?.pose.to_stars(detection.x.into(), detection.y.into()))
         };
+        let points = spread(&track.points, MOST_SAMPLES).copied().collect();
+        let cutouts = spread(&track.cutouts, MOST_SAMPLES).copied().collect();
         let sighting = Sighting {
-            track: Track { points: spread(&track.points, MOST_SAMPLES).cloned().collect(), ..*track },
+            track: Track { points, cutouts, ..*track },
             points: track.points.len(),
-            stack: stack(spread(&track.points, MOST_POINTS)),
+            stack: (!track.cutouts.is_empty()).then(|| stack(&track.cutouts)),
             field: placeable.last().and_then(|point| self.view_of(point.frame)).map(|view| view.field),
             path: spread(placeable, MOST_POINTS).filter_map(place).collect(),
         };
@@ -109,16 +112,14 @@ fn spread<T>(items: &[T], most: usize) -> impl Iterator<Item = &T> {
     (0..count).map(move |n| &items[n * (items.len() - 1) / (count - 1).max(1)])
 }
 
-fn stack<'a>(points: impl Iterator<Item = &'a Point>) -> Option<Vec<f32>> {
-    let mut cutouts = points.filter_map(|point| point.cutout.as_ref()).peekable();
-    cutouts.peek()?;
-    let mut cells = [(0.0, 0.0f32); Cutout::SIDE * Cutout::SIDE];
-    for cutout in cutouts {
+fn stack(cutouts: &[Cutout]) -> [f32; Cutout::PIXELS] {
+    let mut cells = [(0.0, 0.0f32); Cutout::PIXELS];
+    for cutout in spread(cutouts, MOST_POINTS) {
         for ((sum, count), sigmas) in cells.iter_mut().zip(cutout.sigmas()) {
             if !sigmas.is_nan() {
                 (*sum, *count) = (*sum + sigmas, *count + 1.0);
             }
         }
     }
-    Some(cells.iter().map(|(sum, count)| sum / count.sqrt()).collect())
+    cells.map(|(sum, count)| sum / count.sqrt())
 }

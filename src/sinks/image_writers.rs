@@ -1,6 +1,7 @@
 //! Threads that encode and write the images of the `frames` sinks.
 
 use std::num::NonZero;
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::{fs, iter};
 
@@ -17,7 +18,7 @@ const MAX_THREADS: usize = 4;
 pub struct ImageWriters {
     sinks: Vec<frames::Config>,
     /// `None` once the threads have been told to end.
-    queue: Option<Sender<(Origin, Image)>>,
+    queue: Option<Sender<(Origin, Arc<Image>)>>,
     /// A thread ends at its first failure.
     failures: Receiver<Error>,
     threads: Vec<JoinHandle<()>>,
@@ -39,7 +40,7 @@ impl ImageWriters {
         let work = {
             let sinks = sinks.clone();
             move || {
-                let write = |(origin, image): (Origin, Image)| {
+                let write = |(origin, image): (Origin, Arc<Image>)| {
                     sinks.iter().try_for_each(|sink| frames::write(&path, sink, &origin, &image))
                 };
                 if let Err(error) = jobs.iter().try_for_each(write) {
@@ -56,7 +57,7 @@ impl ImageWriters {
     }
 
     /// Waits while every thread is busy.
-    pub fn submit(&self, folder: &mut Folder, origin: Origin, image: Image) -> Result<()> {
+    pub fn submit(&self, folder: &mut Folder, origin: Origin, image: Arc<Image>) -> Result<()> {
         for sink in &self.sinks {
             folder.claim(&format!("{FRAMES}/{}", frames::file_name(sink, &origin)))?;
         }

@@ -85,7 +85,7 @@ fn record(index: u64, name: &str) -> Record {
         pose: Some(Pose::shifted(-0.5, 2.0)),
         conditions: Some(Conditions { sky: 800.0, noise: 12.5, star_sigma: 1.5 }),
         detections: Some(vec![PEAK]),
-        image: Some(Image { shape: SHAPE, bytes }),
+        image: Some(Image { shape: SHAPE, bytes }.into()),
     }
 }
 

@@ -6,8 +6,9 @@ use serde_json::{Value, json};
 
 use super::{FOR_EVER, SHAPE, get, json, record, skipped, watching};
 use crate::buffer::Pool;
+use crate::cutout::Cutout;
 use crate::frame::{
-    Cutout, Detection, Encoding, Image, Point, RawImage, Record, Sample, Shape, Status, Track,
+    Detection, Encoding, Image, Method, Point, RawImage, Record, Sample, Shape, Status, Track,
 };
 use crate::layout::Layout;
 use crate::monitor::{About, Activity, Happening, Monitor, Server, Trouble, api};
@@ -19,9 +20,16 @@ fn track(id: u64, frames: std::ops::Range<u64>) -> Track {
         frame,
         time: None,
         detection: Detection { x: 50.0, y: frame as f32, ..Detection::default() },
-        cutout: Some(Arc::new(Cutout { pixels: [16; 256] })),
     };
-    Track { id, points: frames.map(point).collect(), velocity: [-1.0, 1.0], snr: 9.0, method: "link" }
+    let cutouts = frames.clone().map(|_| Cutout::around([0.0; 2], |_, _| 2.0)).collect();
+    Track {
+        id,
+        points: frames.map(point).collect(),
+        velocity: [-1.0, 1.0],
+        snr: 9.0,
+        method: Method::Link,
+        cutouts,
+    }
 }
 
 /// Gives the monitor this record with pixels, cropped and binned, and waits for its preview.

@@ -29,6 +29,7 @@ pub fn record(index: u64) -> Record {
         detections: Some(Vec::new()),
         image: None,
         raw: None,
+        cutouts: None,
     }
 }
 
