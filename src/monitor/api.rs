@@ -1,5 +1,7 @@
 //! The JSON documents. A value that is not known is `null`, and names follow the tables' columns.
 
+use std::collections::VecDeque;
+use std::sync::Arc;
 use std::time::Instant;
 
 use jiff::Timestamp;
@@ -8,7 +10,7 @@ use serde_json::{Value, json};
 use super::Monitor;
 use super::condition::{Condition, title_of};
 use super::history::Span;
-use super::previews::Panel;
+use super::previews::{Panel, Preview};
 use super::state::Latest;
 use super::tracks::Sighting;
 use crate::cutout::Cutout;
@@ -16,6 +18,9 @@ use crate::frame::{Detection, Point};
 
 /// Of a frame's detections, only the strongest are listed.
 const MOST_DETECTIONS: usize = 100;
+/// Fewer are ringed on a preview, and only those that noise hardly ever reaches.
+const MOST_RINGS: usize = 20;
+const RINGED_SNR: f32 = 5.5;
 
 pub fn status(monitor: &Monitor, now: Instant) -> Value {
     let state = monitor.state();
@@ -45,10 +50,7 @@ pub fn status(monitor: &Monitor, now: Instant) -> Value {
 }
 
 fn latest(frame: &Latest) -> Value {
-    let strongest = frame.detections.clone().map(|mut detections| {
-        detections.sort_by(|one, other| other.snr.total_cmp(&one.snr));
-        Vec::from_iter(detections.iter().take(MOST_DETECTIONS).map(detection))
-    });
+    let listed = |detections| Value::from_iter(strongest(detections).take(MOST_DETECTIONS).map(detection));
     json!({
         "frame": frame.frame,
         "sequence": frame.sequence,
@@ -62,8 +64,14 @@ fn latest(frame: &Latest) -> Value {
         "noise": frame.conditions.map(|conditions| measure(conditions.noise)),
         "star_sigma": frame.conditions.map(|conditions| rounded(conditions.star_sigma, 3)),
         "detection_count": frame.detections.as_ref().map(Vec::len),
-        "detections": strongest,
+        "detections": frame.detections.as_deref().map(listed),
     })
+}
+
+fn strongest(detections: &[Detection]) -> impl Iterator<Item = &Detection> {
+    let mut sorted = Vec::from_iter(detections);
+    sorted.sort_by(|one, other| other.snr.total_cmp(&one.snr));
+    sorted.into_iter()
 }
 
 fn detection(found: &Detection) -> Value {
@@ -109,27 +117,31 @@ pub fn preview(monitor: &Monitor, now: Instant) -> Value {
         let tracks = monitor.0.tracks.lock();
         (tracks.recent.clone(), tracks.revision)
     };
-    let preview = monitor.0.previews.look(None, now).map(|preview| {
-        let panel = |name: &str, Panel { corner, covered, .. }: &Panel| {
-            let url = format!("{name}.png?{}", preview.id);
-            json!({ "url": url, "x": corner[0], "y": corner[1], "width": covered.width, "height": covered.height })
-        };
-        let paths = recent.iter().filter_map(|sighting| {
-            let path = sighting.path_in(preview.view)?;
-            let path = Vec::from_iter(path.iter().map(|place| place.map(|part| rounded(part, 1))));
-            Some(json!({ "track": sighting.track.id, "method": sighting.track.method, "path": path }))
-        });
-        json!({
-            "frame": preview.origin.index,
-            "time": time(preview.origin.time),
-            "source": preview.origin.source,
-            "status": preview.status.as_str(),
-            "raw": panel("raw", &preview.raw),
-            "whitened": preview.whitened.as_ref().map(|whitened| panel("whitened", whitened)),
-            "paths": Vec::from_iter(paths),
-        })
-    });
+    let preview = monitor.0.previews.look(None, now).map(|preview| marked(&preview, &recent));
     json!({ "preview": preview, "tracks_revision": revision })
+}
+
+fn marked(preview: &Preview, recent: &VecDeque<Arc<Sighting>>) -> Value {
+    let panel = |name: &str, Panel { corner, covered, .. }: &Panel| {
+        let url = format!("{name}.png?{}", preview.id);
+        json!({ "url": url, "x": corner[0], "y": corner[1], "width": covered.width, "height": covered.height })
+    };
+    let paths = recent.iter().filter_map(|sighting| {
+        let path = sighting.path_in(preview.view)?;
+        let path = Vec::from_iter(path.iter().map(|place| place.map(|part| rounded(part, 1))));
+        Some(json!({ "track": sighting.track.id, "method": sighting.track.method, "path": path }))
+    });
+    let ringed = strongest(&preview.detections).take(MOST_RINGS).filter(|found| found.snr >= RINGED_SNR);
+    json!({
+        "frame": preview.origin.index,
+        "time": time(preview.origin.time),
+        "source": preview.origin.source,
+        "status": preview.status.as_str(),
+        "raw": panel("raw", &preview.raw),
+        "whitened": preview.whitened.as_ref().map(|whitened| panel("whitened", whitened)),
+        "paths": Vec::from_iter(paths),
+        "detections": Value::from_iter(ringed.map(detection)),
+    })
 }
 
 /// One array for each quantity, with an entry for each span of frames.

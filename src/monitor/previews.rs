@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use super::tracks::View;
 use crate::formats::picture::Picture;
 use crate::formats::png;
-use crate::frame::{Image, Origin, RawImage, Record, Shape, Status};
+use crate::frame::{Detection, Image, Origin, RawImage, Record, Shape, Status};
 use crate::layout::Layout;
 
 /// The longest side of a picture.
@@ -45,6 +45,7 @@ pub struct Preview {
     pub origin: Origin,
     pub status: Status,
     pub view: View,
+    pub detections: Vec<Detection>,
     pub raw: Panel,
     pub whitened: Option<Panel>,
 }
@@ -81,6 +82,7 @@ impl Previews {
             status: record.status,
             layout: record.layout.unwrap_or(Layout::whole(raw.shape)),
             view,
+            detections: record.detections.clone().unwrap_or_default(),
             raw: raw.clone(),
             image: record.image.clone(),
         };
@@ -128,6 +130,7 @@ struct Job {
     status: Status,
     layout: Layout,
     view: View,
+    detections: Vec<Detection>,
     raw: Arc<RawImage>,
     image: Option<Arc<Image>>,
 }
@@ -145,13 +148,13 @@ impl Job {
     }
 
     fn paint(self) -> Result<Preview> {
-        let Self { origin, status, layout, view, raw, image } = self;
+        let Self { origin, status, layout, view, detections, raw, image } = self;
         let whitened = image.map(|image| Picture::of(&image, MAX_SIZE));
         let (whole, small) = (Layout::whole(raw.shape), Picture::of_raw(&raw, MAX_SIZE));
         drop(raw);
         let raw = Panel::of(&small, whole)?;
         let whitened = whitened.map(|picture| Panel::of(&picture, layout)).transpose()?;
-        Ok(Preview { id: Timestamp::now().as_microsecond(), origin, status, view, raw, whitened })
+        Ok(Preview { id: Timestamp::now().as_microsecond(), origin, status, view, detections, raw, whitened })
     }
 }
 

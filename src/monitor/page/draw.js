@@ -4,13 +4,16 @@
 
 const draw = (() => {
   const UNKNOWN = "–";
+  /** Older tracks are drawn fainter. */
+  const FRESH_TRACKS = 12;
 
   function filled(node, attributes, children) {
     for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
     node.append(...children);
     return node;
   }
-  const html = (tag, attributes = {}, ...children) => filled(document.createElement(tag), attributes, children);
+  const html = (tag, attributes = {}, ...children) =>
+    filled(document.createElement(tag), attributes, children);
   const svg = (tag, attributes = {}, ...children) =>
     filled(document.createElementNS("http://www.w3.org/2000/svg", tag), attributes, children);
 
@@ -35,29 +38,49 @@ const draw = (() => {
   // Fields
 
   /**
-   * An image with tracks on it. `area` is the {x, y, width, height} that it covers, and each of `paths`
-   * is a {track, method, path}, the newest first. All places are in the input's pixels.
+   * An image with marks on it. `area` is the {x, y, width, height} that it covers. Each of `paths` is a
+   * {track, method, path}, the newest first, and each of `detections` an {x, y, snr}. All places are
+   * in the input's pixels.
    */
-  function field(image, area, paths) {
-    const place = ([x, y]) => [(100 * (x + 0.5 - area.x)) / area.width, (100 * (y + 0.5 - area.y)) / area.height];
-    const marks = paths.map((track, age) => mark(track, track.path.map(place), age));
-    const node = html("div", { class: "picture" }, image, svg("svg", { "aria-hidden": true }, ...marks.reverse()));
-    node.style.setProperty("--aspect", area.width / area.height);
+  function field(image, area, paths, detections = []) {
+    const aspect = area.width / area.height;
+    // In hundredths of the picture, so that lines and labels keep their size on any screen.
+    const place = ([x, y]) => [
+      (100 * (x + 0.5 - area.x)) / area.width,
+      (100 * (y + 0.5 - area.y)) / area.height,
+    ];
+    const marks = paths.map((track, age) => mark(track, track.path.map(place), aspect, age >= FRESH_TRACKS));
+    const rings = detections.map(({ x, y, snr }) =>
+      pinned(place([x, y]), svg("circle", { class: "ring", r: 8 }, svg("title", {}, `${number(snr)} σ`))),
+    );
+    const node = html("div", { class: "picture" }, image, svg("svg", {}, ...marks.reverse(), ...rings));
+    node.style.setProperty("--aspect", aspect);
     return node;
   }
 
-  /** `places` are in hundredths of the picture, so that lines and labels keep their size on any screen. */
-  function mark({ track, method }, places, age) {
-    const group = svg("g", { class: age < 12 ? "mark" : "mark old", "data-track": track });
-    const last = places.findLast((place) => place.every((part) => part >= 0 && part <= 100));
+  /** Shapes whose origin is at a place in the picture. */
+  const pinned = ([x, y], ...shapes) => svg("svg", { class: "pin", x: `${x}%`, y: `${y}%` }, ...shapes);
+
+  /** A track's line, with its number and an arrow where it was last within the picture. */
+  function mark({ track, method }, places, aspect, isOld) {
     const line = svg("polyline", { points: places.join(" ") });
-    group.append(svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" }, line));
-    if (!last) return group;
-    const [x, y] = last;
-    // A lone streak has no known direction, so neither end gets the ring.
-    if (method !== "streak") group.append(svg("circle", { cx: `${x}%`, cy: `${y}%`, r: 6 }));
-    const side = x > 88 ? { dx: -10, "text-anchor": "end" } : { dx: 10 };
-    group.append(svg("text", { x: `${x}%`, y: `${y}%`, dy: y < 8 ? 16 : -7, ...side }, `${track}`));
+    const group = svg(
+      "g",
+      { class: isOld ? "mark old" : "mark", "data-track": track },
+      svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" }, line),
+    );
+    const end = places.findLastIndex((place) => place.every((part) => part >= 0 && part <= 100));
+    if (end < 0) return group;
+
+    const [[x, y], [fromX, fromY]] = [places[end], places[Math.floor(0.7 * end)]];
+    const heading = (180 / Math.PI) * Math.atan2(y - fromY, (x - fromX) * aspect);
+    const arrow = svg("path", { d: "M-6 -4L0 0L-6 4", transform: `rotate(${heading})` });
+    const isLeft = x > 92 || (x > 8 && x < fromX);
+    const isBelow = y < 8 || (y < 92 && y > fromY);
+    const offset = { x: isLeft ? -5 : 5, y: isBelow ? 12 : -4, "text-anchor": isLeft ? "end" : "start" };
+    // Which way a lone streak went is not known.
+    const hasDirection = method !== "streak" && end > 0;
+    group.append(pinned(places[end], svg("text", offset, `${track}`), ...(hasDirection ? [arrow] : [])));
     return group;
   }
 
@@ -67,7 +90,7 @@ const draw = (() => {
   function cutout(sigmas, title) {
     const side = Math.sqrt(sigmas.length);
     const canvas = html("canvas", { class: "cutout", width: side, height: side, title });
-    const white = Math.max(4, ...sigmas);
+    const white = Math.max(5, ...sigmas);
     const black = -Math.max(1.5, 0.1 * white);
     const pixels = new ImageData(side, side);
     sigmas.forEach((value, index) => {
@@ -78,16 +101,46 @@ const draw = (() => {
     return canvas;
   }
 
+  /** Blurred by about a star's width, in sigmas of the noise that is left, so that a faint point shows. */
+  function smoothed(sigmas) {
+    const side = Math.sqrt(sigmas.length);
+    const blur = (values, step, position) =>
+      values.map((value, index) => {
+        const before = position(index) > 0 ? values[index - step] : 0;
+        const after = position(index) < side - 1 ? values[index + step] : 0;
+        return (before + 2 * value + after) / Math.sqrt(6);
+      });
+    return blur(
+      blur(sigmas, 1, (index) => index % side),
+      side,
+      (index) => Math.floor(index / side),
+    );
+  }
+
   /** A list item with a track's stacked cut-out, its numbers, and the cut-outs of some of its points. */
   function track({ track, first_frame, last_frame, points, vx, vy, snr, method, stack, samples }) {
-    const frames = first_frame === last_frame ? `frame ${first_frame}` : `frames ${first_frame}–${last_frame}`;
-    const motion = method === "streak" ? "lone streak" : `${points} points · ${number(Math.hypot(vx, vy))} px/frame`;
-    const strip = samples.filter((point) => point.cutout).map((point) => cutout(point.cutout, `frame ${point.frame}`));
+    const frames =
+      first_frame === last_frame ? `frame ${first_frame}` : `frames ${first_frame}–${last_frame}`;
+    const motion =
+      method === "streak" ? "lone streak" : `${points} points · ${number(Math.hypot(vx, vy))} px/frame`;
+    const strip = samples
+      .filter((point) => point.cutout)
+      .map((point) => cutout(smoothed(point.cutout), `Frame ${point.frame}: ${number(point.snr)} σ`));
     const heading = html("h4", {}, `#${track}`, html("span", {}, `${number(snr)} σ`));
     heading.append(html("time", {}, clock(samples[0]?.time)));
-    return html("li", { class: "card track", "data-track": track },
+    return html(
+      "li",
+      { class: "card track", "data-track": track },
       ...(stack ? [cutout(stack, "Its points, stacked")] : []),
-      html("div", {}, heading, html("p", {}, motion), html("p", {}, frames), html("div", { class: "strip" }, ...strip)));
+      html(
+        "div",
+        {},
+        heading,
+        html("p", {}, motion),
+        html("p", {}, frames),
+        html("div", { class: "strip" }, ...strip),
+      ),
+    );
   }
 
   // Plots
@@ -97,11 +150,17 @@ const draw = (() => {
    * `frame` and `time`. `shade` darkens each entry by a share from 0 to 1. Pointing reads the values.
    */
   function plot({ title, unit = "", frame, time, series, shade = [], fromZero = false, digits = 3 }) {
-    const [low, high] = range(series.flatMap(({ values }) => values), fromZero);
+    const [low, high] = range(
+      series.flatMap(({ values }) => values),
+      fromZero,
+    );
     const height = (value) => (100 * (high - value)) / (high - low);
     const bands = shade.flatMap((share, x) =>
-      share > 0 ? [svg("rect", { x: x - 0.5, y: -10, width: 1, height: 120, "fill-opacity": share })] : []);
-    const lines = series.map(({ values }, index) => svg("path", { class: `series${index}`, d: curve(values, height) }));
+      share > 0 ? [svg("rect", { x: x - 0.5, y: -10, width: 1, height: 120, "fill-opacity": share })] : [],
+    );
+    const lines = series.map(({ values }, index) =>
+      svg("path", { class: `series${index}`, d: curve(values, height) }),
+    );
     const cursor = svg("line", { y1: 0, y2: 100 });
     const last = frame.length - 1;
     const box = { viewBox: `0 -6 ${Math.max(last, 1)} 112`, preserveAspectRatio: "none" };
@@ -124,10 +183,14 @@ const draw = (() => {
     read(last, false);
 
     const scale = [high, low].map((value) => html("span", {}, value === 0 ? "0" : number(value, digits)));
-    return html("figure", { class: "card plot" },
+    return html(
+      "figure",
+      { class: "card plot" },
       html("figcaption", {}, html("h3", {}, title), readout),
-      html("div", { class: "scale" }, ...scale), chart,
-      html("div", { class: "axis" }, html("span", {}, label(0)), moment));
+      html("div", { class: "scale" }, ...scale),
+      chart,
+      html("div", { class: "axis" }, html("span", {}, label(0)), moment),
+    );
   }
 
   /** The lowest and the highest value, never equal; NaN if there is none. */

@@ -3,6 +3,7 @@
 
 const PAUSE_MS = 1000;
 const PATIENCE_MS = 8000;
+const PICTURE_PATIENCE_MS = 30000;
 /** The frame rate is plotted as a mean over this many entries, as frames come in bursts. */
 const RATE_ENTRIES = 8;
 
@@ -41,22 +42,38 @@ function showStatus(status) {
   part("subject").textContent = [about.pipeline, about.night, about.device].filter(Boolean).join(" · ");
   part("clock").textContent = `${draw.clock(status.now)} UTC`;
 
-  const mishaps = Object.entries({ ...status.statuses, waiting: process.waiting_files })
-    .filter(([word, frames]) => word !== "ok" && frames > 0);
-  part("counts").replaceChildren(...draw.facts([
-    ["frames", draw.count(status.frames)],
-    ...mishaps.map(([word, frames]) => [word, draw.count(frames)]),
-    ["frames/s", status.frames_per_second ? draw.number(status.frames_per_second, 2) : "0"],
-    ["star FWHM", latest?.star_sigma ? `${draw.number(2.355 * latest.star_sigma, 2)} px` : draw.number(null)],
-    ["tracks", draw.count(status.tracks)],
-  ]));
+  const mishaps = Object.entries({ ...status.statuses, waiting: process.waiting_files }).filter(
+    ([word, frames]) => word !== "ok" && frames > 0,
+  );
+  part("counts").replaceChildren(
+    ...draw.facts([
+      ["frames", draw.count(status.frames)],
+      ...mishaps.map(([word, frames]) => [word, draw.count(frames)]),
+      ["frames/s", status.frames_per_second ? draw.number(status.frames_per_second, 2) : "0"],
+      [
+        "star FWHM",
+        latest?.star_sigma ? `${draw.number(2.355 * latest.star_sigma, 2)} px` : draw.number(null),
+      ],
+      ["tracks", draw.count(status.tracks)],
+    ]),
+  );
 
   // These are left alone while they hold, so that their text can be selected.
   const notices = status.troubles.filter(({ title }) => title !== status.title);
-  whenChanged("notices", notices, () => part("notices").replaceChildren(...notices.map(({ title, detail }) =>
-    draw.html("li", { class: "card" }, draw.html("b", {}, title), detail))));
+  whenChanged("notices", notices, () =>
+    part("notices").replaceChildren(
+      ...notices.map(({ title, detail }) =>
+        draw.html("li", { class: "card" }, draw.html("b", {}, title), detail),
+      ),
+    ),
+  );
   const started = `${status.started.slice(0, 10)} ${draw.clock(status.started)} UTC`;
-  const facts = Object.entries({ input: about.input, output: about.output, started, version: status.version });
+  const facts = Object.entries({
+    input: about.input,
+    output: about.output,
+    started,
+    version: status.version,
+  });
   whenChanged("about", facts, () => part("about").replaceChildren(...draw.facts(facts)));
 }
 
@@ -66,16 +83,19 @@ async function refreshStatus() {
   try {
     status = await ask("api/status");
   } catch {
-    const since = lastHeard ? ` since ${draw.clock(lastHeard)} UTC` : "";
+    const since = lastHeard ? ` since ${draw.clock(lastHeard.now)} UTC` : "";
     const detail = `no answer${since}, so what is shown is old. Trying again.`;
     return showCondition({ state: "lost", title: "This page has lost the daemon", detail });
   }
-  lastHeard = status.now;
+  // A daemon that has restarted counts its revisions anew.
+  if (status.started !== lastHeard?.started) shown.clear();
+  lastHeard = status;
   showStatus(status);
   const isBeingRead = matchMedia("(hover: hover)").matches && part("plots").querySelector("svg:hover");
   if (isBeingRead) return;
-  await whenChanged("plots", [status.started, status.about.night, status.frames], async () =>
-    showPlots(await ask("api/history")));
+  await whenChanged("plots", [status.about.night, status.frames], async () =>
+    showPlots(await ask("api/history")),
+  );
 }
 
 // The plots
@@ -86,12 +106,21 @@ function showPlots({ frame, time, frames, missed, wait, dx, dy, sky, noise }) {
     return waits.length / waits.reduce((sum, seconds) => sum + seconds, 0);
   });
   const shade = missed.map((count, index) => count / frames[index]);
-  part("plots").replaceChildren(...[
-    { title: "Shift", unit: "px", series: [{ name: "x", values: dx }, { name: "y", values: dy }] },
-    { title: "Sky", series: [{ values: sky }], digits: 4 },
-    { title: "Noise", series: [{ values: noise }] },
-    { title: "Frame rate", unit: "/s", series: [{ values: rate }], fromZero: true },
-  ].map((plot) => draw.plot({ frame, time, shade, ...plot })));
+  part("plots").replaceChildren(
+    ...[
+      {
+        title: "Shift",
+        unit: "px",
+        series: [
+          { name: "x", values: dx },
+          { name: "y", values: dy },
+        ],
+      },
+      { title: "Sky", series: [{ values: sky }], digits: 4 },
+      { title: "Noise", series: [{ values: noise }] },
+      { title: "Frame rate", unit: "/s", series: [{ values: rate }], fromZero: true },
+    ].map((plot) => draw.plot({ frame, time, shade, ...plot })),
+  );
 }
 
 // The pictures and the tracks
@@ -99,7 +128,13 @@ function showPlots({ frame, time, frames, missed, wait, dx, dy, sky, noise }) {
 /** An image that is ready to be shown without a flicker. */
 function load(url, alt) {
   return new Promise((resolve, reject) => {
-    const image = Object.assign(new Image(), { alt, src: url, onload: () => resolve(image), onerror: reject });
+    const image = Object.assign(new Image(), {
+      alt,
+      src: url,
+      onload: () => resolve(image),
+      onerror: reject,
+    });
+    setTimeout(reject, PICTURE_PATIENCE_MS, new Error(`${url} is late`));
   });
 }
 
@@ -111,10 +146,13 @@ async function showPreview(preview) {
     }
     return;
   }
-  const { raw, whitened, paths, frame, time, source, status } = preview;
-  const field = async (panel, name) => draw.field(await load(panel.url, `The ${name} frame`), panel, paths);
+  const { raw, whitened, paths, detections, frame, time, source, status } = preview;
+  const field = async (panel, alt, rings) => draw.field(await load(panel.url, alt), panel, paths, rings);
   const reason = status === "ok" ? "This pipeline makes no image" : `Not whitened: the frame is ${status}`;
-  const fields = await Promise.all([field(raw, "raw"), whitened ? field(whitened, "whitened") : empty(reason)]);
+  const fields = await Promise.all([
+    field(raw, "The raw frame"),
+    whitened ? field(whitened, "The whitened frame", detections) : empty(reason),
+  ]);
   part("raw").replaceChildren(fields[0]);
   part("whitened").replaceChildren(fields[1]);
   part("raw-caption").textContent = source;
