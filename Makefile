@@ -9,24 +9,33 @@ PYTHON ?= python3
 VENV := target/venv
 TOOLS := $(VENV)/installed
 
-.PHONY: demo test test-gpu bench lint ptx check-ptx
+.PHONY: demo test soak test-gpu bench lint ptx check-ptx
 
 # Simulate a short night, process it, and print the tracks beside the truth.
 demo:
 	$(INSTALL_FFMPEG)
 	cargo run --release $(CARGO_FLAGS) -- demo
 
-# Tests that need a GPU, fitsverify or real frames are listed as ignored. The last two run afterwards,
-# when fitsverify is installed and when SKYSIFT_REAL_DATA names the frames' folder.
+# Tests that need a GPU, another program, a mount namespace or real frames are listed as ignored.
+# All but the first run afterwards, if the machine has what they need. SKYSIFT_REAL_DATA names the frames' folder.
 test:
 	$(INSTALL_FFMPEG) --for-tests
 	cargo test $(CARGO_FLAGS)
 ifneq ($(shell command -v fitsverify),)
 	cargo test $(CARGO_FLAGS) --test fitsverify -- --ignored
 endif
+ifneq ($(shell command -v systemd-analyze),)
+	cargo test $(CARGO_FLAGS) --test cli -- --ignored systemd::
+endif
+ifneq ($(shell unshare --map-root-user --mount echo yes 2>/dev/null),)
+	cargo test $(CARGO_FLAGS) --test cli -- --ignored disk::
+endif
 ifneq ($(SKYSIFT_REAL_DATA),)
 	cargo test $(CARGO_FLAGS) --tests -- --ignored real_data --skip cuda
 endif
+
+soak:
+	cargo test --release --locked --test cli -- --ignored --nocapture soak::
 
 # The same accuracy and determinism tests on the first GPU. They fail if there is none.
 test-gpu:

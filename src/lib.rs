@@ -5,6 +5,7 @@
 
 // Ways to drive a pipeline.
 mod cli;
+mod daemon;
 mod doctor;
 mod monitor;
 mod simulate;

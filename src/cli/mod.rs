@@ -2,6 +2,7 @@
 
 mod bench;
 mod check;
+mod daemon;
 mod demo;
 mod doctor;
 mod inspect;
@@ -36,6 +37,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Args),
+    Daemon(daemon::Args),
     Demo(demo::Args),
     Check(check::Args),
     Stages(stages::Args),
@@ -62,6 +64,7 @@ pub fn main() -> ExitCode {
     logging::start(&cli.logging);
     let result = match &cli.command {
         Command::Run(args) => run::run(args),
+        Command::Daemon(args) => daemon::run(args),
         Command::Demo(args) => demo::run(args),
         Command::Check(args) => check::run(args),
         Command::Stages(args) => stages::run(args),

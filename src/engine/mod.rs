@@ -32,6 +32,7 @@ use crate::sources::{Arrival, Feed, Next};
 use conveyor::Conveyor;
 use linking::Linking;
 use sequence::Sequence;
+pub use sequence::layout;
 use snapshot::Saved;
 pub use snapshot::{Progress, STATE_VERSION, Snapshot, Start, State};
 

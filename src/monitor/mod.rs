@@ -79,7 +79,8 @@ pub enum Trouble {
 impl Trouble {
     const ALL: [Self; 4] = [Self::Stalled, Self::Disk, Self::Source, Self::Pipeline];
 
-    fn as_str(self) -> &'static str {
+    /// Its name in logs, JSON and metrics.
+    pub fn as_str(self) -> &'static str {
         match self {
             Self::Stalled => "stalled",
             Self::Disk => "disk",

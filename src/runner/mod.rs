@@ -105,7 +105,6 @@ impl<'a> Runner<'a> {
         device: &'a Device,
         booking: Booking,
         earliest: &Bookmark,
-        attendant: &dyn Attendant,
     ) -> Result<Self> {
         let fingerprint = fingerprint(plan, device)?;
         let (output, progress, state) = match Checkpoint::load(booking.folder())? {
@@ -135,7 +134,7 @@ impl<'a> Runner<'a> {
             _ => {
                 let progress = Progress { bookmark: earliest.clone(), ..progress.unwrap_or_default() };
                 scribe.commit(Snapshot { progress: progress.clone(), state: None, is_last: true })?;
-                scribe.await_commit(attendant)?;
+                scribe.await_commit()?;
                 Start::after(progress)
             }
         };
@@ -161,9 +160,7 @@ impl<'a> Runner<'a> {
         let pace = Arc::clone(&scribe.pace);
         let report = engine
             .drive(feed, &Reins { attendant, pace: &pace }, start, |event| scribe.take(event, attendant));
-        scribe
-            .await_commit(attendant)
-            .unwrap_or_else(|cause| warn!("the last checkpoint is missing: {cause:#}"));
+        if let Err(cause) = scribe.await_commit() { warn!("the last checkpoint is missing: {cause:#}"); }
         let report = report?;
         Ok(Ended { summary: report.summary, stopped: report.stopped, output: scribe.output })
     }

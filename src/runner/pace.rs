@@ -1,7 +1,9 @@
 //! When the next checkpoint is due.
 
-use std::sync::{Mutex, MutexGuard, PoisonError};
+
 use std::time::{Duration, Instant};
+
+use parking_lot::Mutex;
 
 /// Checkpoints are this many times further apart than one takes to write.
 const SPACING: f64 = 100.0;
@@ -32,7 +34,7 @@ impl Pace {
 
     /// For a checkpoint with this much history.
     pub fn is_due(&self, bytes: usize) -> bool {
-        let last = self.last();
+        let last = self.last.lock();
         let interval = self.interval.unwrap_or_else(|| match bytes {
             0 => WITHOUT,
             _ => WITH_HISTORY.max(SPACING * last.took.as_secs_f64().max(bytes as f64 / DISK_SPEED)),
@@ -41,14 +43,10 @@ impl Pace {
     }
 
     pub fn begin(&self) {
-        self.last().ended = None;
+        self.last.lock().ended = None;
     }
 
     pub fn end(&self, took: Duration) {
-        *self.last() = Last { ended: Some(Instant::now()), took };
-    }
-
-    fn last(&self) -> MutexGuard<'_, Last> {
-        self.last.lock().unwrap_or_else(PoisonError::into_inner)
+        *self.last.lock() = Last { ended: Some(Instant::now()), took };
     }
 }

@@ -45,11 +45,11 @@ impl Scribe {
             Event::Track(track) => self.output.track(&track)?,
             Event::Idle => {}
             Event::Snapshot(snapshot) => {
-                self.await_commit(attendant).unwrap_or_else(|cause| self.bear(cause));
+                self.report_commit(attendant);
                 let is_last = snapshot.is_last;
                 match attendant.prepare_commit().and_then(|()| self.commit(*snapshot)) {
                     // Whatever comes next relies on this one.
-                    started if is_last => started.and_then(|()| self.await_commit(attendant))?,
+                    started if is_last => started.and_then(|()| self.await_commit())?.into_iter().for_each(|took| attendant.committed(took)),
                     Ok(()) => {}
                     Err(cause) => {
                         self.pace.end(Duration::ZERO);
@@ -59,7 +59,7 @@ impl Scribe {
             }
         }
         if self.committing.as_ref().is_some_and(JoinHandle::is_finished) {
-            self.await_commit(attendant).unwrap_or_else(|cause| self.bear(cause));
+            self.report_commit(attendant);
         }
         if is_idle || self.kept_house.elapsed() > HOUSEKEEPING {
             attendant.hears(self.output.keep_house()?);
@@ -84,11 +84,17 @@ impl Scribe {
         Ok(())
     }
 
-    pub fn await_commit(&mut self, attendant: &dyn Attendant) -> Result<()> {
-        if let Some(thread) = self.committing.take() {
-            attendant.committed(thread.join().map_err(|_| anyhow!("the checkpoint's thread crashed"))??);
+    /// Waits for the checkpoint that is being written, if one is, and says how long it took.
+    pub fn await_commit(&mut self) -> Result<Option<Duration>> {
+        let join = |thread: JoinHandle<_>| thread.join().map_err(|_| anyhow!("the checkpoint's thread crashed"))?;
+        self.committing.take().map(join).transpose()
+    }
+
+    fn report_commit(&mut self, attendant: &dyn Attendant) {
+        match self.await_commit() {
+            Ok(took) => took.into_iter().for_each(|took| attendant.committed(took)),
+            Err(cause) => self.bear(cause),
         }
-        Ok(())
     }
 
     /// The results are worth having without a checkpoint, and the one before still holds.

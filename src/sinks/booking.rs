@@ -59,11 +59,6 @@ impl<'a> Booking<'a> {
         self.earlier.is_some()
     }
 
-    /// Whether those results were brought to their end.
-    pub fn is_finished(&self) -> bool {
-        self.earlier.as_ref().is_some_and(RunFile::is_finished)
-    }
-
     /// Cuts the results back to `marks`, and goes on from there.
     pub fn carry_on(self, marks: &Marks) -> Result<Output> {
         let run_file = self.run_file.continuing(self.earlier.as_ref());

@@ -81,15 +81,11 @@ impl RunFile {
 
     /// Whether `earlier` is this same run, cut short.
     pub fn resumes(&self, earlier: &Self) -> bool {
-        !earlier.is_finished() && earlier.pipeline == self.pipeline && earlier.input == self.input
+        earlier.state != State::Finished && earlier.pipeline == self.pipeline && earlier.input == self.input
     }
 
     pub fn is_following(&self) -> bool {
         matches!(self.input, Input::Followed { .. })
-    }
-
-    pub fn is_finished(&self) -> bool {
-        self.state == State::Finished
     }
 
     /// Writes the file at the start of a run, or with a summary at its end.

@@ -9,13 +9,20 @@ mod common;
 mod accuracy;
 mod bad_input;
 mod commands;
+mod crashes;
+mod daemon;
 mod determinism;
+mod disk;
 mod file_formats;
 #[cfg(target_os = "linux")]
 mod memory;
+mod nights;
 mod odd_frames;
 mod output_folder;
 mod pipeline_files;
 mod real_data;
 mod sequences;
 mod skies;
+#[cfg(target_os = "linux")]
+mod soak;
+mod systemd;

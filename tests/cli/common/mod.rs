@@ -1,19 +1,23 @@
 //! Starts the binary, makes its input, and reads what it wrote.
 
+mod daemon;
 mod fits;
 mod night;
 mod results;
 mod score;
+mod station;
 
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
+pub use self::daemon::{Daemon, wait_for};
 pub use self::fits::{Image, header};
 pub use self::night::Night;
 pub use self::results::{Exit, Results, Table};
 pub use self::score::{Score, shift_rms};
+pub use self::station::{SEARCH, Station};
 
 /// The tiny sequence in the repository.
 pub const TESTDATA: &str = "testdata/night/frames";

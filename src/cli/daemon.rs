@@ -1,0 +1,47 @@
+//! `skysift daemon`.
+
+use std::net::SocketAddr;
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::{DeviceArgs, Outcome, PipelineArgs, print, signals};
+use crate::daemon::{self, Orders};
+use crate::monitor::parse_address;
+use crate::sinks::Summary;
+
+/// Follow a folder or a stream until stopped; SIGHUP reloads the pipeline
+#[derive(clap::Args)]
+pub struct Args {
+    #[command(flatten)]
+    pipeline: PipelineArgs,
+    /// The folder, glob or stream to follow; overrides the pipeline's source.path
+    #[arg(long, short, value_name = "PATH_OR_URL")]
+    input: Option<PathBuf>,
+    /// The folder for the results, whose contents are carried on; overrides the pipeline's output.path
+    #[arg(long, short, value_name = "DIR")]
+    output: Option<PathBuf>,
+    /// Serve a live page, a health check and metrics; a bare port means this machine only
+    #[arg(long, value_name = "ADDR", value_parser = parse_address)]
+    listen: Option<SocketAddr>,
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+pub fn run(args: &Args) -> Result<Outcome> {
+    let orders = Orders {
+        load: &|| args.pipeline.load(),
+        input: args.input.as_deref(),
+        output: args.output.as_deref(),
+        listen: args.listen,
+        stop: signals::stop_flag()?,
+        reload: signals::reload_flag()?,
+    };
+    args.device.start_threads()?;
+    let plan = args.pipeline.load()?;
+    if let Some(summary) = daemon::run(plan, &args.device.open()?, &orders)? {
+        // Being stopped is how a daemon ends.
+        print(Summary { interrupted: false, ..summary })?;
+    }
+    Ok(Outcome::Done)
+}

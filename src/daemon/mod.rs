@@ -1,0 +1,222 @@
+//! Follows a folder or a stream, night after night, until it is stopped.
+//!
+//! Each [`Vigil`] opens a folder at its checkpoint, runs the engine, and leaves a checkpoint. So a restart,
+//! a reload, a new night and the end of a disk's trouble all take the same path.
+
+mod calendar;
+mod desk;
+mod intake;
+mod sun;
+mod supervisor;
+mod vigil;
+mod whereabouts;
+
+use std::io::{self, ErrorKind};
+use std::net::SocketAddr;
+use std::path::Path;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use tracing::info;
+
+use self::calendar::Calendar;
+use self::desk::Desk;
+use self::intake::Intake;
+use self::supervisor::Supervisor;
+use self::vigil::Vigil;
+use self::whereabouts::Whereabouts;
+use crate::backend::Device;
+use crate::formats::video;
+use crate::monitor::{About, Activity, Monitor, Server, Trouble};
+use crate::pipeline::{Plan, PlanError};
+use crate::runner::Runner;
+use crate::sinks::folder::{self, Folder};
+use crate::sinks::{Booking, Summary};
+use crate::sources::{Bookmark, redact};
+
+/// How long it sleeps at a time, when it has nothing to do.
+const NAP: Duration = Duration::from_millis(200);
+/// How long a disk that is too full even for the tables is left alone.
+const DISK_RETRY: Duration = Duration::from_secs(2);
+
+/// What the command line and the signals say.
+pub struct Orders<'a> {
+    /// Reads the pipeline anew.
+    pub load: &'a (dyn Fn() -> Result<Plan, PlanError> + Sync),
+    /// In place of the pipeline's.
+    pub input: Option<&'a Path>,
+    /// In place of the pipeline's.
+    pub output: Option<&'a Path>,
+    /// Where to serve the live page.
+    pub listen: Option<SocketAddr>,
+    /// Raised to stop.
+    pub stop: Arc<AtomicBool>,
+    /// Raised to read the pipeline again.
+    pub reload: Arc<AtomicBool>,
+}
+
+impl Orders<'_> {
+    /// Refuses an input that could never work with this plan. One that is merely absent is waited for.
+    fn check(&self, plan: &Plan) -> Result<()> {
+        let (input, output) = (plan.input(self.input)?, plan.output(self.output)?);
+        if intake::url(input).is_some() {
+            return video::ensure_available();
+        }
+        ensure!(!input.is_file(), "{} is one file; give the daemon its folder, or use `skysift run`", input.display());
+        folder::keep_apart(output, &[input.join("frame")])
+    }
+}
+
+/// Runs until it is told to stop, and returns the counts of the last night, if there was one.
+pub fn run(plan: Plan, device: &Device, orders: &Orders) -> Result<Option<Summary>> {
+    orders.check(&plan)?;
+    let root = Folder::lock(plan.output(orders.output)?)?;
+    let whereabouts = Whereabouts::read(&root)?;
+    let desk = Desk::new(plan, Monitor::new(), Arc::clone(&orders.stop));
+    let _server = orders.listen.map(|address| Server::start(address, desk.monitor.clone())).transpose()?;
+    let (running, done) = crossbeam_channel::bounded(0);
+    thread::scope(|scope| {
+        let _running = running;
+        let supervisor = Supervisor::new(orders, &desk);
+        let thread = thread::Builder::new().name("supervisor".to_owned());
+        thread.spawn_scoped(scope, move || supervisor.run(&done)).context("can't start a thread")?;
+        Daemon { orders, device, desk: &desk, root, whereabouts, intake: None, proven: None, summary: None }.run()
+    })
+}
+
+struct Daemon<'a> {
+    orders: &'a Orders<'a>,
+    device: &'a Device,
+    desk: &'a Desk,
+    root: Folder,
+    whereabouts: Whereabouts,
+    intake: Option<Intake>,
+    /// The last pipeline to have come to an orderly end, to go back to if its successor fails.
+    proven: Option<Arc<Plan>>,
+    summary: Option<Summary>,
+}
+
+impl Daemon<'_> {
+    fn run(mut self) -> Result<Option<Summary>> {
+        while !self.desk.is_stopping() {
+            self.desk.beat();
+            let plan = self.desk.wanted.lock().clone();
+            match self.step(&plan) {
+                Ok(()) => {}
+                Err(cause) if self.desk.is_stopping() => return Err(cause),
+                Err(cause) if is_out_of_room(&cause) => {
+                    self.desk.set_trouble(Trouble::Disk, Some(format!("{cause:#}")));
+                    self.sleep(DISK_RETRY);
+                }
+                Err(cause) => match self.proven.take().filter(|proven| !Arc::ptr_eq(proven, &plan)) {
+                    Some(proven) => {
+                        self.desk.refuse_reload(&cause);
+                        *self.desk.wanted.lock() = proven;
+                    }
+                    None => return Err(cause),
+                },
+            }
+        }
+        Ok(self.summary)
+    }
+
+    /// Rests, or waits a moment for a night's first frame, or keeps a vigil.
+    fn step(&mut self, plan: &Arc<Plan>) -> Result<()> {
+        let calendar = Calendar::new(&plan.daemon);
+        if let Some(folder) = self.whereabouts.open.clone() {
+            return self.keep_vigil(plan, &folder);
+        }
+        self.describe(plan, None)?;
+        if calendar.is_day(Timestamp::now()) {
+            self.rest(plan, &calendar);
+            return Ok(());
+        }
+        self.desk.monitor.set_activity(Activity::Watching);
+        let bookmark = self.whereabouts.bookmark.clone();
+        let folder = if plan.daemon.nightly {
+            let Some(first) = self.intake(plan, &bookmark)?.peek(NAP)? else { return Ok(()) };
+            calendar.folder(first.origin.time.unwrap_or_else(Timestamp::now))
+        } else {
+            String::new()
+        };
+        self.whereabouts.move_to(&self.root, Whereabouts { open: Some(folder), bookmark })
+    }
+
+    /// Until dusk, a reload or a stop. A camera is let go of, and files wait.
+    fn rest(&mut self, plan: &Arc<Plan>, calendar: &Calendar) {
+        (self.intake, *self.desk.feed.lock()) = (None, None);
+        let until = calendar.dusk(Timestamp::now());
+        self.desk.monitor.set_activity(Activity::Resting { until });
+        info!("resting while the Sun is up{}", until.map_or(String::new(), |dusk| format!(", until {dusk:.0}")));
+        while calendar.is_day(Timestamp::now()) && Arc::ptr_eq(plan, &self.desk.wanted.lock()) && !self.desk.is_stopping() {
+            self.sleep(NAP);
+        }
+    }
+
+    fn keep_vigil(&mut self, plan: &Arc<Plan>, name: &str) -> Result<()> {
+        let folder = if name.is_empty() { self.root.clone() } else { Folder::lock(&self.root.path_of(name))? };
+        let about = self.describe(plan, Some(name).filter(|name| !name.is_empty()))?;
+        let contents = plan.contents(&about.device)?;
+        let booking = Booking::for_daemon(folder.clone(), &contents, &about.input)?;
+        let mut runner = Runner::for_daemon(plan, self.device, booking, &self.whereabouts.bookmark)?;
+        runner.output().leave_unattended(self.root.path(), plan.daemon.quota.map(|quota| quota.as_u64()));
+
+        let (desk, is_listened_to, progress) = (self.desk, self.orders.listen.is_some(), runner.progress());
+        desk.monitor.resume(&progress.summary);
+        desk.monitor.set_activity(Activity::Watching);
+        info!("following {} into {}, from frame {}", about.input, folder.path().display(), progress.summary.frames());
+        let intake = self.intake(plan, &progress.bookmark)?;
+        let summary = Vigil::new(desk, plan, intake.ledger.clone(), is_listened_to).keep(runner, intake, name)?;
+
+        if !summary.interrupted {
+            info!("the night in {} is finished", folder.path().display());
+            let bookmark = intake.bookmark().clone();
+            self.whereabouts.move_to(&self.root, Whereabouts { open: None, bookmark })?;
+        }
+        (self.proven, self.summary) = (Some(Arc::clone(plan)), Some(summary));
+        Ok(())
+    }
+
+    /// The feed at this bookmark. One that is there already stays open, so that a camera loses no frame.
+    fn intake(&mut self, plan: &Plan, bookmark: &Bookmark) -> Result<&mut Intake> {
+        let input = plan.input(self.orders.input)?;
+        let intake = match self.intake.take().filter(|open| open.is(input, &plan.source, bookmark)) {
+            Some(open) => open,
+            None => Intake::open(input, &plan.source, self.root.path(), bookmark, self.device)?,
+        };
+        *self.desk.feed.lock() = Some(intake.status.clone());
+        Ok(self.intake.insert(intake))
+    }
+
+    fn describe(&self, plan: &Plan, night: Option<&str>) -> Result<About> {
+        let about = About {
+            pipeline: plan.name.clone(),
+            device: self.device.to_string(),
+            input: redact(&plan.input(self.orders.input)?.to_string_lossy()),
+            output: self.root.path().display().to_string(),
+            night: night.map(str::to_owned),
+        };
+        // A finished night stays on the page until the next begins.
+        if self.summary.is_none() || self.whereabouts.open.is_some() {
+            self.desk.monitor.describe(about.clone());
+        }
+        Ok(about)
+    }
+
+    fn sleep(&self, duration: Duration) {
+        let started = Instant::now();
+        while started.elapsed() < duration && !self.desk.is_stopping() {
+            thread::sleep(NAP);
+            self.desk.beat();
+        }
+    }
+}
+
+fn is_out_of_room(cause: &anyhow::Error) -> bool {
+    let mut kinds = cause.chain().filter_map(|link| link.downcast_ref::<io::Error>()).map(io::Error::kind);
+    kinds.any(|kind| matches!(kind, ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge))
+}
