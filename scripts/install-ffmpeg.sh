@@ -15,7 +15,7 @@ has_libclang() {
 }
 
 has_libraries() {
-    [[ -n ${FFMPEG_DIR:-} ]] || pkg-config --exists libavcodec libavformat libavutil 2>/dev/null
+    [[ -n ${FFMPEG_DIR:-} ]] || pkg-config --exists libavcodec libavdevice libavformat libavutil 2>/dev/null
 }
 
 as_root() {
@@ -27,10 +27,10 @@ install_packages() {
         # One unreachable source fails the update, though the others may have all that is needed.
         as_root apt-get update || true
         as_root env DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends \
-            libavcodec-dev libavformat-dev libavutil-dev libclang-dev pkg-config ${for_tests:+ffmpeg}
+            libavcodec-dev libavdevice-dev libavformat-dev libavutil-dev libclang-dev pkg-config ${for_tests:+ffmpeg}
     elif has dnf; then
         as_root dnf install --assumeyes 'pkgconfig(libavcodec)' 'pkgconfig(libavformat)' 'pkgconfig(libavutil)' \
-            clang-devel pkgconf-pkg-config ${for_tests:+/usr/bin/ffmpeg}
+            'pkgconfig(libavdevice)' clang-devel pkgconf-pkg-config ${for_tests:+/usr/bin/ffmpeg}
     elif has pacman; then
         as_root pacman --sync --needed --noconfirm ffmpeg clang pkgconf
     elif has brew; then
@@ -46,6 +46,6 @@ fi
 echo "Installing FFmpeg, which skysift needs for video." >&2
 if ! install_packages; then
     echo "Can't install FFmpeg. Install pkg-config, libclang and the development files of libavcodec," \
-        "libavformat and libavutil${for_tests:+, and the ffmpeg command}. Or go without video: make demo FEATURES=" >&2
+        "libavdevice, libavformat and libavutil${for_tests:+, and the ffmpeg command}. Or go without video: make demo FEATURES=" >&2
     exit 1
 fi

@@ -13,6 +13,7 @@ use super::BUILT_IN;
 use super::catalog::{Component, Role};
 use super::error::{PlanError, suggest};
 use super::section::{BACKSLASH_REMEDY, Section};
+use crate::sources::redact;
 
 /// Keeps a frame or a video, given by mistake, from being read whole.
 const MAX_BYTES: u64 = 1 << 18;
@@ -122,7 +123,7 @@ impl Document {
         } else {
             String::new()
         };
-        let line = line.replace(char::is_control, " ");
+        let line = redact(&line.replace(char::is_control, " "));
         let problem = format!("`{line:.100}` is not valid TOML: {}{remedy}", error.message());
         PlanError::new(format!("{}:{number}", self.label), problem)
     }

@@ -2,6 +2,8 @@
 
 use std::fmt::Display;
 
+use crate::sources::redact;
+
 /// A fault in a pipeline or in an override of it.
 #[derive(Debug, thiserror::Error)]
 #[error("{place}: {problem}")]
@@ -14,7 +16,8 @@ pub struct PlanError {
 
 impl PlanError {
     pub fn new(place: impl Display, problem: impl Display) -> Self {
-        Self { place: place.to_string(), problem: problem.to_string() }
+        // Either may quote a camera's URL.
+        Self { place: redact(&place.to_string()), problem: redact(&problem.to_string()) }
     }
 }
 

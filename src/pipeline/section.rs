@@ -9,6 +9,7 @@ use toml::Value;
 
 use super::catalog::Component;
 use super::error::PlanError;
+use crate::sources::is_stream;
 
 /// The source, the output, a stage or a sink, on its way to becoming a `Config`.
 pub struct Section {
@@ -50,6 +51,7 @@ impl Section {
         if let Value::String(path) = &mut value
             && rule.is_path()
             && !path.is_empty()
+            && !is_stream(path)
         {
             *path = locate(path, folder).map_err(refuse)?;
         }

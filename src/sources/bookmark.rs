@@ -1,10 +1,11 @@
 //! How far a feed has come.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::clock;
+use super::{clock, watch};
 
 /// A place between two frames of an input. The default is the start.
 ///
@@ -27,6 +28,9 @@ pub(super) enum Place {
         file: String,
         progress: Progress,
     },
+    Watch(watch::Mark),
+    /// With the time of the last frame that had one.
+    Stream(Option<Timestamp>),
 }
 
 /// How far the reading of a file has come.
@@ -52,11 +56,11 @@ impl Bookmark {
     }
 }
 
-/// The same text for every spelling of a path, of which only the start need exist.
-pub(super) fn identity(input: &Path) -> String {
-    let input = Path::new(".").join(input);
-    let resolved = input
+/// The same path for every spelling of one, of which only the start need exist.
+pub(super) fn resolve(path: &Path) -> PathBuf {
+    let path = Path::new(".").join(path);
+    let resolved = path
         .ancestors()
-        .find_map(|start| Some(start.canonicalize().ok()?.join(input.strip_prefix(start).ok()?)));
-    resolved.as_ref().unwrap_or(&input).components().as_path().to_string_lossy().into_owned()
+        .find_map(|start| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?)));
+    resolved.as_ref().unwrap_or(&path).components().collect()
 }

@@ -6,6 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
+use super::redact;
 use crate::formats::Options;
 use crate::formats::fits::Hdu;
 use crate::formats::ser::ByteOrder;
@@ -15,8 +16,8 @@ use crate::formats::time::{Moment, parse_timestamp};
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
-    /// A folder, a glob or one file, relative to the pipeline file. `--input` overrides it.
-    #[serde(skip_serializing_if = "Option::is_none")]
+    /// A folder, a glob or one file, relative to the pipeline file, or a stream's URL. `--input` overrides it.
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "write_path")]
     pub path: Option<PathBuf>,
     /// Skip the darks, flats and biases that lie among the lights.
     pub lights_only: bool,
@@ -60,6 +61,24 @@ pub struct Config {
     /// Seconds by which a rolling shutter exposes each row after the one above it. A frame's time is row 0's.
     #[schemars(range(min = -1, max = 1))]
     pub row_time: f64,
+    /// Seconds between searches of a watched folder for files that the system did not report, as on a share.
+    #[schemars(range(min = 0.01, max = 86_400))]
+    pub rescan: f64,
+    /// Seconds for which an incomplete file in a watched folder may stay unchanged before it is `unreadable`.
+    #[schemars(range(min = 0.1, max = 86_400))]
+    pub file_timeout: f64,
+    /// Seconds without a frame after which a stream is opened anew.
+    #[schemars(range(min = 0.1, max = 86_400))]
+    pub stream_timeout: f64,
+    /// Seconds from the middle of an exposure until a stream brings its frame, at the quickest.
+    #[schemars(range(min = 0, max = 86_400))]
+    pub latency: f64,
+    /// Frames of a stream that may wait to be processed. Beyond that, the oldest is dropped.
+    #[schemars(range(min = 1, max = 10_000))]
+    pub stream_queue: usize,
+    /// FFmpeg's options for a stream, between spaces, as in "video_size=1280x720 framerate=25".
+    #[serde(skip_serializing_if = "Option::is_none", serialize_with = "write_options")]
+    pub stream_options: Option<String>,
 }
 
 impl Default for Config {
@@ -79,6 +98,12 @@ impl Default for Config {
             start: None,
             interval: None,
             row_time: 0.0,
+            rescan: 2.0,
+            file_timeout: 30.0,
+            stream_timeout: 10.0,
+            latency: 0.0,
+            stream_queue: 50,
+            stream_options: None,
         }
     }
 }
@@ -89,6 +114,17 @@ impl Config {
         let Self { hdu, rgb, time_keyword, ser_byte_order, ser_depth, .. } = self.clone();
         Options { hdu, rgb, time_keyword, ser_byte_order, ser_depth }
     }
+}
+
+fn write_path<S: Serializer>(path: &Option<PathBuf>, serializer: S) -> Result<S::Ok, S::Error> {
+    match path.as_ref().and_then(|path| path.to_str()) {
+        Some(text) => serializer.serialize_some(&redact(text)),
+        None => path.serialize(serializer),
+    }
+}
+
+fn write_options<S: Serializer>(options: &Option<String>, serializer: S) -> Result<S::Ok, S::Error> {
+    options.as_deref().map(redact).serialize(serializer)
 }
 
 fn write_time<S: Serializer>(time: &Option<Timestamp>, serializer: S) -> Result<S::Ok, S::Error> {

@@ -1,7 +1,7 @@
 //! What every source of frames offers to the engine.
 
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
@@ -12,6 +12,12 @@ use crate::frame::{Origin, RawImage};
 pub trait Feed {
     /// Waits up to `patience` for a frame; with zero it does not wait. A finite feed may take longer.
     fn next(&mut self, patience: Duration) -> Result<Next>;
+}
+
+/// When `patience` runs out, which may be too long to add to a time.
+pub(super) fn deadline(patience: Duration) -> Instant {
+    const YEAR: Duration = Duration::from_secs(365 * 86_400);
+    Instant::now() + patience.min(YEAR)
 }
 
 /// A feed's answer.

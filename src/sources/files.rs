@@ -8,10 +8,10 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, bail};
 
-use super::bookmark::identity;
+use super::bookmark::resolve;
 use super::listed::Listed;
 use super::selection::{is_calibration, split_off_others};
-use super::{Bookmark, Config, Feed};
+use super::{Bookmark, Config, Feed, is_stream, redact};
 use crate::buffer::Pool;
 use crate::formats::{FORMATS, ImageFile};
 use crate::frame::Input;
@@ -30,6 +30,9 @@ pub struct Files {
 impl Files {
     /// Lists a folder, a glob or one file, to be read as `config` says. A path that exists is never a glob.
     pub fn list(input: &Path, config: &Config) -> Result<Self> {
+        if let Some(url) = input.to_str().filter(|input| is_stream(input)) {
+            bail!("{} is a stream, which has no end; follow it with `skysift daemon`", redact(url));
+        }
         let (root, files) = match fs::metadata(input) {
             Ok(status) if status.is_dir() => {
                 let names = list_folder(input).with_context(|| format!("can't list {}", input.display()))?;
@@ -38,7 +41,7 @@ impl Files {
             Ok(_) => {
                 (input.parent().unwrap_or(input), input.file_name().into_iter().map(PathBuf::from).collect())
             }
-            Err(_) if input.to_string_lossy().contains(['*', '?', '[']) => {
+            Err(_) if is_glob(input) => {
                 let (root, matches) =
                     expand_glob(input).with_context(|| format!("can't expand {}", input.display()))?;
                 if matches.is_empty() {
@@ -52,7 +55,12 @@ impl Files {
             Err(error) => return Err(error).with_context(|| format!("can't read {}", input.display())),
         };
         let paths = files.iter().map(|file| root.join(file)).collect();
-        let mut files = Self { root: root.into(), identity: identity(input), paths, config: config.clone() };
+        let mut files = Self {
+            root: root.into(),
+            identity: resolve(input).to_string_lossy().into(),
+            paths,
+            config: config.clone(),
+        };
         if config.lights_only && !files.has_lights() {
             tracing::warn!("{} holds only darks, flats or biases; reading them", input.display());
             files.config.lights_only = false;
@@ -133,8 +141,7 @@ fn list_folder(folder: &Path) -> Result<Vec<PathBuf>> {
     let mut names = Vec::new();
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
-        // The listing itself gives the type of all but links, which saves a call per file.
-        if entry.file_type().is_ok_and(|kind| kind.is_file()) || !entry.path().is_dir() {
+        if !is_folder(&entry) {
             names.push(entry.file_name().into());
         }
     }
@@ -158,7 +165,16 @@ fn expand_glob(pattern: &Path) -> Result<(&Path, Vec<PathBuf>)> {
     Ok((root, files))
 }
 
-fn is_hidden(file: &Path) -> bool {
+pub(super) fn is_folder(entry: &fs::DirEntry) -> bool {
+    // The listing itself gives the type of all but links, which saves a call per file.
+    !entry.file_type().is_ok_and(|kind| kind.is_file()) && entry.path().is_dir()
+}
+
+pub(super) fn is_glob(path: &Path) -> bool {
+    path.to_string_lossy().contains(['*', '?', '['])
+}
+
+pub(super) fn is_hidden(file: &Path) -> bool {
     file.components()
         .any(|part| matches!(part, Component::Normal(name) if name.as_encoded_bytes().starts_with(b".")))
 }

@@ -95,7 +95,7 @@ impl Feed for Listed {
 
 /// The number of the file to carry on with, and how far into it. Files may have come and gone meanwhile.
 fn resume(files: &Files, bookmark: &Bookmark) -> Option<(usize, Progress)> {
-    let Place::Files { input, number, file, progress } = bookmark.place()?;
+    let Place::Files { input, number, file, progress } = bookmark.place()? else { return None };
     if *input != files.identity {
         return None;
     }

@@ -12,6 +12,9 @@ mod name_time;
 mod names;
 mod readers;
 mod selection;
+mod status;
+mod stream;
+mod watch;
 
 #[cfg(test)]
 mod tests;
@@ -25,6 +28,9 @@ pub use self::clock::Clock;
 pub use self::config::Config;
 pub use self::feed::{Arrival, Dropped, Feed, Next};
 pub use self::files::Files;
+pub use self::status::{FeedState, FeedStatus};
+pub use self::stream::{Stream, is_stream, redact};
+pub use self::watch::{Ledger, Watch};
 use crate::buffer::Pool;
 use crate::frame::{Input, Shape};
 

@@ -1,21 +1,55 @@
 //! Times in file names, such as `cam_20260301_211405.png` and `2026-03-01T21-14-05.250Z.tif`.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
 
 use crate::formats::time::parse_timestamp;
 
 /// The time in each file's name, or none at all if the names don't seem to time their own files.
 pub fn times_in_names(paths: &[PathBuf]) -> Vec<Option<Timestamp>> {
-    let times: Vec<_> = paths.iter().map(|path| time_in(&path.file_name()?.to_string_lossy())).collect();
+    let times: Vec<_> = paths.iter().map(|path| time_of(path)).collect();
+    if are_credible(times.iter().copied().flatten()) { times } else { vec![None; paths.len()] }
+}
+
+/// The same for files that come one by one. Once their names lose its trust, they never regain it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct NameTimes {
+    first: Option<Timestamp>,
+    /// Unless it is the first.
+    last: Option<Timestamp>,
+    are_refuted: bool,
+}
+
+impl NameTimes {
+    /// The time in the name of the next file, judged beside some of those `ahead` of it.
+    pub fn read<'a>(&mut self, file: &Path, ahead: impl Iterator<Item = &'a Path>) -> Option<Timestamp> {
+        let time = time_of(file)?;
+        let known = [self.first, self.last, Some(time)].into_iter().flatten();
+        self.are_refuted = self.are_refuted || !are_credible(known.chain(ahead.filter_map(time_of)));
+        *(if self.first.is_none() { &mut self.first } else { &mut self.last }) = Some(time);
+        (!self.are_refuted).then_some(time)
+    }
+
+    /// Whether `file` would be the first with a time in its name.
+    pub fn would_start_with(&self, file: &Path) -> bool {
+        self.first.is_none() && time_of(file).is_some()
+    }
+}
+
+fn are_credible(mut times: impl Iterator<Item = Timestamp>) -> bool {
     // Names that share a time tell when the capture began, or are coarser than the cadence.
     let mut seen = HashSet::new();
-    let repeats = !times.iter().flatten().all(|time| seen.insert(time));
+    let repeats = !times.all(|time| seen.insert(time));
     // A date and a six-digit counter look like the first seconds of the day.
     let counts = seen.len() > 1 && seen.iter().min().is_some_and(|first| first.as_second() % 86_400 <= 1);
-    if repeats || counts { vec![None; paths.len()] } else { times }
+    !repeats && !counts
+}
+
+fn time_of(path: &Path) -> Option<Timestamp> {
+    time_in(&path.file_name()?.to_string_lossy())
 }
 
 fn time_in(name: &str) -> Option<Timestamp> {

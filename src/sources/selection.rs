@@ -7,21 +7,51 @@ use crate::formats::{Grade, ImageFile, names_calibration, split_image_name};
 /// A program saves at most this many previews of one grade for each frame.
 const MAX_PREVIEWS_PER_FRAME: usize = 2;
 
+/// How many files there are of each grade.
+#[derive(Clone, Copy, Default)]
+pub struct Census([usize; 4]);
+
+/// Which grades are frames: this one and those above it, or videos alone.
+#[derive(Clone, Copy, PartialEq, PartialOrd)]
+pub struct Choice(Grade);
+
+impl Census {
+    pub fn add(&mut self, grade: Grade) {
+        self.0[grade as usize] += 1;
+    }
+
+    /// There is none without files.
+    pub fn choice(&self) -> Option<Choice> {
+        let count = |grade: Grade| self.0[grade as usize];
+        let ranked = [Grade::Raw, Grade::Picture, Grade::Lossy];
+        // A video holds many frames, so it outranks a thumbnail or two.
+        let stills: usize = ranked.map(count).iter().sum();
+        if count(Grade::Raw) == 0 && stills <= count(Grade::Video) * MAX_PREVIEWS_PER_FRAME {
+            return (count(Grade::Video) > 0).then_some(Choice(Grade::Video));
+        }
+        // The best grade that is more than a stray file or two among many.
+        let most = ranked.map(count).into_iter().max()?;
+        ranked.into_iter().find(|&grade| count(grade) * MAX_PREVIEWS_PER_FRAME >= most).map(Choice)
+    }
+}
+
+impl Choice {
+    pub const BEST: Self = Self(Grade::Raw);
+
+    pub fn takes(self, grade: Grade) -> bool {
+        if self.0 == Grade::Video { grade == Grade::Video } else { grade >= self.0 }
+    }
+}
+
 /// Splits `files` into frames and others: logs, and the previews of frames in a better format.
 pub fn split_off_others(files: Vec<PathBuf>) -> (Vec<PathBuf>, Vec<PathBuf>) {
     let grade = |file: &PathBuf| split_image_name(&file.to_string_lossy()).map(|(_, grade)| grade);
-    let grades: Vec<Grade> = files.iter().filter_map(grade).collect();
-    let count = |wanted| grades.iter().filter(|&&grade| grade == wanted).count();
-    // A video holds many frames, so it outranks a thumbnail or two.
-    let stills = grades.len() - count(Grade::Video);
-    if count(Grade::Raw) == 0 && stills <= count(Grade::Video) * MAX_PREVIEWS_PER_FRAME {
-        return files.into_iter().partition(|file| grade(file) == Some(Grade::Video));
-    }
-    // The best grade that is more than a stray file or two among many.
-    let ranked = [Grade::Raw, Grade::Picture, Grade::Lossy];
-    let most = ranked.map(count).into_iter().max().unwrap_or(0);
-    let chosen = ranked.into_iter().find(|&grade| count(grade) * MAX_PREVIEWS_PER_FRAME >= most);
-    files.into_iter().partition(|file| grade(file) >= chosen)
+    let mut census = Census::default();
+    files.iter().filter_map(grade).for_each(|grade| census.add(grade));
+    let choice = census.choice();
+    files
+        .into_iter()
+        .partition(|file| choice.zip(grade(file)).is_some_and(|(choice, grade)| choice.takes(grade)))
 }
 
 /// Whether a file holds darks, flats or biases. Its header decides, or else its name.

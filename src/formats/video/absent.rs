@@ -4,7 +4,8 @@ use std::fs::File;
 
 use anyhow::{Result, bail};
 
-use crate::formats::Reader;
+use crate::buffer::Pool;
+use crate::formats::{Frame, Reader};
 use crate::frame::Shape;
 
 const REMEDY: &str = "this skysift was built without video; in its source folder, run \
@@ -16,6 +17,31 @@ pub fn ensure_available() -> Result<()> {
 
 pub(in crate::formats) fn open(_: File) -> Result<Box<dyn Reader>> {
     bail!(REMEDY)
+}
+
+/// There can be none.
+pub enum Connection {}
+
+impl Connection {
+    pub fn open(
+        _: &str,
+        _: &[(String, String)],
+        _: impl Fn() -> bool + Clone + Send + 'static,
+    ) -> Result<Self> {
+        bail!(REMEDY)
+    }
+
+    pub fn is_mosaic(&self) -> bool {
+        match *self {}
+    }
+
+    pub fn has_timestamps(&self) -> bool {
+        match *self {}
+    }
+
+    pub fn next_frame(&mut self, _: &Pool) -> Result<Frame> {
+        match *self {}
+    }
 }
 
 /// There can be none.

@@ -1,4 +1,5 @@
-mod resume;
+pub mod live;
+pub mod resume;
 mod times;
 
 use std::fs;

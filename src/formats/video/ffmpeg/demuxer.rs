@@ -1,8 +1,11 @@
 //! Takes the packets of one video stream out of a container, and notices when some are missing.
 
 use std::fs::File;
+use std::thread;
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow, ensure};
+use ffmpeg_next::error::EAGAIN;
 use ffmpeg_next::format::context::{Input, StreamIo};
 use ffmpeg_next::format::stream::Disposition;
 use ffmpeg_next::{Dictionary, Error, Packet, Stream, ffi, format, media};
@@ -13,6 +16,8 @@ use super::log;
 const GUESSED: i32 = 24;
 /// A whole file's packets end within this many frames of the length that its header states.
 const SLACK_FRAMES: f64 = 1.5;
+/// How often a device that has no frame yet is asked again.
+const POLL: Duration = Duration::from_millis(2);
 
 /// What comes next in a stream.
 pub enum Piece {
@@ -33,6 +38,10 @@ pub struct Demuxer {
     reached: f64,
     /// The packet that follows damage which has just been reported.
     held: Option<Packet>,
+    /// Only a live input has this.
+    gives_up: Option<Box<dyn Fn() -> bool>>,
+    /// What ended a live input.
+    pub failure: Option<Error>,
 }
 
 impl Demuxer {
@@ -43,12 +52,21 @@ impl Demuxer {
         let input = format::input_from_stream(StreamIo::from_read_seek(file)?, None, Some(options))
             .context("the video is damaged, cut short or of a kind that FFmpeg can't open")?;
         ensure!(input.probe_score() > GUESSED, "FFmpeg does not recognise the video's container");
+        Self::of(input, None)
+    }
+
+    /// For a live input, which is waited for until `gives_up`.
+    pub fn live(input: Input, gives_up: Box<dyn Fn() -> bool>) -> Result<Self> {
+        Self::of(input, Some(gives_up))
+    }
+
+    fn of(input: Input, gives_up: Option<Box<dyn Fn() -> bool>>) -> Result<Self> {
         let is_video = |stream: &Stream| {
             stream.parameters().medium() == media::Type::Video
                 && !stream.disposition().contains(Disposition::ATTACHED_PIC)
         };
         let index = input.streams().find(is_video).context("the file holds no video")?.index();
-        Ok(Self { input, index, packets: 0, reached: 0.0, held: None })
+        Ok(Self { input, index, packets: 0, reached: 0.0, held: None, gives_up, failure: None })
     }
 
     pub fn stream(&self) -> Result<Stream<'_>> {
@@ -79,8 +97,15 @@ impl Demuxer {
             let context = unsafe { self.input.as_ptr() }.cast();
             let (result, complained) = log::watching(context, || packet.read(&mut self.input));
             has_skipped |= complained;
-            match result {
+            let gives_up = self.gives_up.as_ref().map(|gives_up| gives_up());
+            match if gives_up == Some(true) { Err(Error::Exit) } else { result } {
                 Ok(()) => self.count(&packet),
+                Err(Error::Other { errno: EAGAIN }) if gives_up.is_some() => thread::sleep(POLL),
+                // No frame is lost where a live input breaks off.
+                Err(error) if gives_up.is_some() => {
+                    self.failure = Some(error);
+                    return Piece::End(None);
+                }
                 Err(Error::Eof) if has_skipped || self.is_short() => {
                     return Piece::End(Some(anyhow!("truncated: the video breaks off")));
                 }

@@ -1,7 +1,9 @@
 //! The wrapper around FFmpeg.
 //!
 //! FFmpeg is handed open files and never their names, so no name can pass for a URL or a pattern.
+//! Only a [`Connection`] takes an address.
 
+mod connection;
 mod demuxer;
 mod encoder;
 mod log;
@@ -12,6 +14,7 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
 
+pub use self::connection::Connection;
 pub use self::encoder::Encoder;
 pub(in crate::formats) use self::reader::open;
 
@@ -19,6 +22,7 @@ pub(in crate::formats) use self::reader::open;
 pub fn ensure_available() -> Result<()> {
     static STARTED: LazyLock<Result<(), ffmpeg_next::Error>> = LazyLock::new(|| {
         log::capture();
+        ffmpeg_next::format::network::init();
         ffmpeg_next::init()
     });
     STARTED.context("can't start FFmpeg")

@@ -21,32 +21,11 @@ const AFTER_DAMAGE: &str = "it builds on a damaged frame";
 /// Opens the first video stream in a file.
 pub(in crate::formats) fn open(file: File) -> Result<Box<dyn Reader>> {
     ensure_available()?;
-    let demuxer = Demuxer::open(file)?;
-    let stream = demuxer.stream()?;
-    let name = stream.parameters().id().name();
-    let codec = decoder::find(stream.parameters().id())
-        .with_context(|| format!("this FFmpeg has no decoder for the video's codec ({name})"))?;
-    let mut options = Dictionary::new();
-    options.set("max_pixels", &MAX_PIXELS.to_string());
-    // With more threads, what is made of damage depends on their timing.
-    options.set("threads", "1");
-    let mut decoder = codec::Context::from_parameters(stream.parameters())?.decoder();
-    decoder.set_packet_time_base(stream.time_base());
-    let decoder = (decoder.open_as_with(codec, options).and_then(decoder::Opened::video))
-        .with_context(|| format!("can't decode the {name} video"))?;
-    checked_shape(decoder.width().into(), decoder.height().into())
-        .context("the video's frame size is missing or too large")?;
-    let timeline = demuxer.has_timestamps().then(|| Timeline {
-        tick: stream.time_base().into(),
-        start: Some(stream.start_time()).filter(|&start| start != ffi::AV_NOPTS_VALUE),
-        ..Timeline::default()
-    });
-    let state = State::Decoding;
-    Ok(Box::new(VideoReader { demuxer, decoder, timeline, state, is_spoiled: false, is_first: true }))
+    Ok(Box::new(VideoReader::new(Demuxer::open(file)?)?))
 }
 
-struct VideoReader {
-    demuxer: Demuxer,
+pub(super) struct VideoReader {
+    pub demuxer: Demuxer,
     decoder: decoder::Video,
     timeline: Option<Timeline>,
     state: State,
@@ -68,6 +47,38 @@ enum State {
 }
 
 impl VideoReader {
+    pub fn new(demuxer: Demuxer) -> Result<Self> {
+        let stream = demuxer.stream()?;
+        let name = stream.parameters().id().name();
+        let codec = decoder::find(stream.parameters().id())
+            .with_context(|| format!("this FFmpeg has no decoder for the video's codec ({name})"))?;
+        let mut options = Dictionary::new();
+        options.set("max_pixels", &MAX_PIXELS.to_string());
+        // With more threads, what is made of damage depends on their timing.
+        options.set("threads", "1");
+        let mut decoder = codec::Context::from_parameters(stream.parameters())?.decoder();
+        decoder.set_packet_time_base(stream.time_base());
+        let decoder = (decoder.open_as_with(codec, options).and_then(decoder::Opened::video))
+            .with_context(|| format!("can't decode the {name} video"))?;
+        checked_shape(decoder.width().into(), decoder.height().into())
+            .context("the video's frame size is missing or too large")?;
+        let timeline = demuxer.has_timestamps().then(|| Timeline {
+            tick: stream.time_base().into(),
+            start: Some(stream.start_time()).filter(|&start| start != ffi::AV_NOPTS_VALUE),
+            ..Timeline::default()
+        });
+        let state = State::Decoding;
+        Ok(Self { demuxer, decoder, timeline, state, is_spoiled: false, is_first: true })
+    }
+
+    /// The next frame, if the video has one.
+    pub fn decode(&mut self, pool: &Pool) -> Option<Frame> {
+        let frame =
+            self.next_picture()?.map_or_else(Frame::unreadable, |picture| self.frame_of(&picture, pool));
+        self.is_first = false;
+        Some(frame)
+    }
+
     /// The next picture, or why one is lost.
     fn next_picture(&mut self) -> Option<Result<frame::Video>> {
         let mut picture = frame::Video::empty();
@@ -150,16 +161,11 @@ impl Reader for VideoReader {
     }
 
     fn next_frame(&mut self, pool: &Pool) -> Option<Frame> {
-        let frame = match self.next_picture() {
-            Some(Ok(picture)) => self.frame_of(&picture, pool),
-            Some(Err(cause)) => Frame::unreadable(cause),
-            None if self.is_first => {
-                Frame::unreadable(anyhow!("the video holds no frame that can be decoded"))
-            }
-            None => return None,
-        };
-        self.is_first = false;
-        Some(frame)
+        let frame = self.decode(pool);
+        let is_empty = std::mem::take(&mut self.is_first);
+        frame.or_else(|| {
+            is_empty.then(|| Frame::unreadable(anyhow!("the video holds no frame that can be decoded")))
+        })
     }
 }
 

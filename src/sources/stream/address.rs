@@ -1,0 +1,89 @@
+//! Tells a stream's address from a path, and hides the passwords in one.
+
+use std::ops::Range;
+
+use crate::formats::video::split_device;
+
+const HIDDEN: &str = "***";
+/// A parameter is a secret if its name, in any letter case, holds one of the first or is one of the second.
+const SECRET_PARTS: [&str; 9] =
+    ["pass", "pwd", "pswd", "secret", "token", "auth", "credential", "streamid", "headers"];
+const SECRET_NAMES: [&str; 8] = ["p", "pw", "pas", "key", "apikey", "sig", "signature", "cookies"];
+
+/// Whether an input is a URL or a video device, and not a path to files.
+pub fn is_stream(input: &str) -> bool {
+    // One letter is a drive.
+    let is_scheme = |scheme: &str| {
+        scheme.len() > 1 && scheme.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '+')
+    };
+    input.split_once("://").is_some_and(|(scheme, _)| is_scheme(scheme)) || split_device(input).is_some()
+}
+
+/// `text` without the user and password of any URL in it, and cut off at the value of any secret parameter.
+///
+/// Passwords are often written unescaped, so no character is trusted to end one.
+pub fn redact(text: &str) -> String {
+    let secret = first_secret(text);
+    let shown = &text[..secret.unwrap_or(text.len())];
+    let tail = if secret.is_some() { HIDDEN } else { "" };
+    match user_info(text).filter(|user| user.start < shown.len()) {
+        Some(user) if user.end >= shown.len() => format!("{}{HIDDEN}", &text[..user.start]),
+        Some(user) => format!("{}{HIDDEN}{}{tail}", &text[..user.start], &shown[user.end..]),
+        None => format!("{shown}{tail}"),
+    }
+}
+
+fn user_info(text: &str) -> Option<Range<usize>> {
+    let start = text.find("://")? + "://".len();
+    Some(start..start + text[start..].rfind('@')?)
+}
+
+/// Where the value of the first secret parameter starts.
+fn first_secret(text: &str) -> Option<usize> {
+    text.match_indices('=').find_map(|(equals, _)| {
+        let name = text[..equals]
+            .rsplit(|letter: char| !letter.is_ascii_alphanumeric())
+            .next()?
+            .to_ascii_lowercase();
+        let is_secret = SECRET_PARTS.iter().any(|part| name.contains(part)) || SECRET_NAMES.contains(&&*name);
+        is_secret.then_some(equals + 1)
+    })
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn tells_streams_from_paths() {
+        for input in ["rtsp://camera/1", "RTSPS://camera", "udp://@:5000", "/dev/video0", "avfoundation:0"] {
+            assert!(is_stream(input), "{input}");
+        }
+        for input in ["night/*.fits", "D://night", "21:14:05/frames", "/dev/shm/frames", "a/b://c", "://"] {
+            assert!(!is_stream(input), "{input}");
+        }
+    }
+
+    #[test]
+    fn hides_every_spelling_of_a_password() {
+        for (text, shown) in [
+            ("rtsp://admin:hunter2@camera:554/live?channel=1", "rtsp://***@camera:554/live?channel=1"),
+            ("rtsp://admin:h@n/t?e#r é@camera/live", "rtsp://***@camera/live"),
+            ("rtsp://admin:hunterpass=2@camera/live", "rtsp://***"),
+            ("http://camera/video?user=me&PWD=hun&ter2", "http://camera/video?user=me&PWD=***"),
+            ("http://camera/video?password=hun@ter2", "http://***"),
+            (
+                "rtsp://me:a@camera/user=admin_password=hunter2_channel=1",
+                "rtsp://***@camera/user=admin_password=***",
+            ),
+            (
+                "--set source.path=srt://camera?passphrase=hunter2",
+                "--set source.path=srt://camera?passphrase=***",
+            ),
+            ("frames/me@home/gain=1", "frames/me@home/gain=1"),
+        ] {
+            assert_eq!(redact(text), shown);
+            assert_eq!(redact(shown), shown);
+        }
+    }
+}

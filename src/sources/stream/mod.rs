@@ -1,0 +1,125 @@
+//! Follows a live stream: RTSP, or any other input of FFmpeg's.
+
+mod address;
+mod backlog;
+mod pace;
+mod receiver;
+
+#[cfg(all(test, feature = "video"))]
+#[path = "../../../tests/cli/common/camera.rs"]
+mod camera;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use crossbeam_channel::{Sender, TryRecvError, bounded};
+use jiff::Timestamp;
+
+pub use self::address::{is_stream, redact};
+use self::backlog::{Backlog, Shot};
+use self::receiver::Receiver;
+use super::bookmark::Place;
+use super::{Arrival, Bookmark, Config, Feed, FeedStatus, Next};
+use crate::buffer::Pool;
+use crate::formats::video;
+use crate::frame::Origin;
+
+/// FFmpeg notices a stop within this time, unless it is looking up a name. Then it is left behind.
+const STOPPING: Duration = Duration::from_secs(1);
+/// A bookmark that is more seconds ahead of the clock was made when that was wrong, and is not kept to.
+const MOST_LEAD: f64 = 60.0;
+
+/// The feed of a live stream. It never ends.
+pub struct Stream {
+    /// The address, without its password.
+    source: String,
+    row_time: f64,
+    frames: u64,
+    last_time: Option<Timestamp>,
+    backlog: Arc<Backlog>,
+    status: FeedStatus,
+    /// Dropping this stops the receiver, which then closes `stopped`.
+    stop: Option<Sender<()>>,
+    stopped: crossbeam_channel::Receiver<()>,
+}
+
+impl Stream {
+    /// Starts to receive from `address`, which need not answer yet, into buffers from `pool`.
+    pub fn open(address: &str, config: &Config, bookmark: &Bookmark, pool: Pool) -> Result<Self> {
+        let source = redact(address);
+        video::ensure_available().with_context(|| format!("can't read {source}"))?;
+        let is_credible = |time: &Timestamp| {
+            Timestamp::now().duration_until(*time).as_secs_f64() < MOST_LEAD + config.time_offset
+        };
+        let last_time =
+            if let Some(Place::Stream(time)) = bookmark.place() { time.filter(is_credible) } else { None };
+        let status = FeedStatus::default();
+        let backlog = Arc::new(Backlog::new(config.stream_queue, status.clone()));
+        let ((stop, stopping), (running, stopped)) = (bounded(0), bounded::<()>(0));
+        let receiver = Receiver {
+            address: address.into(),
+            options: options(config)?,
+            config: config.clone(),
+            pool,
+            backlog: Arc::clone(&backlog),
+            status: status.clone(),
+            stop: stopping,
+            last_time,
+        };
+        let receive = move || {
+            receiver.run();
+            drop(running);
+        };
+        thread::Builder::new()
+            .name("receiver".into())
+            .spawn(receive)
+            .context("can't start the receiver thread")?;
+        let (row_time, frames) = (config.row_time, bookmark.frames());
+        Ok(Self { source, row_time, frames, last_time, backlog, status, stop: Some(stop), stopped })
+    }
+
+    /// A handle on how it is doing.
+    pub fn status(&self) -> FeedStatus {
+        self.status.clone()
+    }
+}
+
+impl Feed for Stream {
+    fn next(&mut self, patience: Duration) -> Result<Next> {
+        ensure!(
+            self.stopped.try_recv() == Err(TryRecvError::Empty),
+            "the receiver of {} crashed",
+            self.source
+        );
+        let Some(Shot { time, image }) = self.backlog.pop(patience) else { return Ok(Next::Idle) };
+        let origin = Origin {
+            index: self.frames,
+            source: self.source.clone(),
+            name: format!("stream_{:08}", self.frames),
+            time,
+            row_time: self.row_time,
+            ..Origin::default()
+        };
+        self.frames += 1;
+        self.last_time = time.or(self.last_time);
+        let bookmark = Bookmark::new(self.frames, Place::Stream(self.last_time));
+        Ok(Next::Frame(Arrival { origin, image: image.map(Arc::new), bookmark }))
+    }
+}
+
+impl Drop for Stream {
+    fn drop(&mut self) {
+        self.stop = None;
+        let _ = self.stopped.recv_timeout(STOPPING);
+    }
+}
+
+fn options(config: &Config) -> Result<Vec<(String, String)>> {
+    let words = config.stream_options.iter().flat_map(|options| options.split_whitespace());
+    let options = words.map(|word| word.split_once('=').map(|(key, value)| (key.into(), value.into())));
+    options.collect::<Option<_>>().context("write `source.stream_options` as KEY=VALUE, between spaces")
+}
