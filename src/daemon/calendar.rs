@@ -19,13 +19,15 @@ pub struct Calendar<'a> {
 
 impl<'a> Calendar<'a> {
     pub fn new(station: &'a Station) -> Self {
-        let solar = station.longitude.and_then(|east| Offset::from_seconds((east * SECONDS_PER_DEGREE) as i32).ok());
+        let solar =
+            station.longitude.and_then(|east| Offset::from_seconds((east * SECONDS_PER_DEGREE) as i32).ok());
         Self { station, zone: solar.map_or_else(TimeZone::system, TimeZone::fixed) }
     }
 
     /// Whether the station should rest.
     pub fn is_day(&self, time: Timestamp) -> bool {
-        let Station { latitude: Some(north), longitude: Some(east), sun_altitude: Some(limit), .. } = *self.station
+        let Station { latitude: Some(north), longitude: Some(east), sun_altitude: Some(limit), .. } =
+            *self.station
         else {
             return false;
         };
@@ -34,7 +36,8 @@ impl<'a> Calendar<'a> {
 
     /// When the rest will end, to a minute.
     pub fn dusk(&self, now: Timestamp) -> Option<Timestamp> {
-        let minutes = (0..HORIZON_MINUTES).filter_map(|minute| now.checked_add(SignedDuration::from_mins(minute)).ok());
+        let minutes =
+            (0..HORIZON_MINUTES).filter_map(|minute| now.checked_add(SignedDuration::from_mins(minute)).ok());
         minutes.into_iter().find(|&time| !self.is_day(time))
     }
 
@@ -66,8 +69,13 @@ mod tests {
     use super::*;
 
     /// In Chile, where mean noon is at 16:43 UTC.
-    const STATION: Station =
-        Station { latitude: Some(-30.2), longitude: Some(-70.7), sun_altitude: Some(-6.0), nightly: true, quota: None };
+    const STATION: Station = Station {
+        latitude: Some(-30.2),
+        longitude: Some(-70.7),
+        sun_altitude: Some(-6.0),
+        nightly: true,
+        quota: None,
+    };
 
     fn at(time: &str) -> Timestamp {
         format!("2026-03-{time}:00Z").parse().unwrap()
@@ -75,7 +83,8 @@ mod tests {
 
     #[test]
     fn a_night_runs_from_noon_to_noon() {
-        let folders = ["01T16:40", "01T16:45", "02T05:00", "02T16:40"].map(|time| Calendar::new(&STATION).folder(at(time)));
+        let folders = ["01T16:40", "01T16:45", "02T05:00", "02T16:40"]
+            .map(|time| Calendar::new(&STATION).folder(at(time)));
         assert_eq!(folders, ["2026-02-28", "2026-03-01", "2026-03-01", "2026-03-01"]);
     }
 

@@ -66,7 +66,11 @@ impl Orders<'_> {
         if intake::url(input).is_some() {
             return video::ensure_available();
         }
-        ensure!(!input.is_file(), "{} is one file; give the daemon its folder, or use `skysift run`", input.display());
+        ensure!(
+            !input.is_file(),
+            "{} is one file; give the daemon its folder, or use `skysift run`",
+            input.display()
+        );
         folder::keep_apart(output, &[input.join("frame")])
     }
 }
@@ -84,7 +88,8 @@ pub fn run(plan: Plan, device: &Device, orders: &Orders) -> Result<Option<Summar
         let supervisor = Supervisor::new(orders, &desk);
         let thread = thread::Builder::new().name("supervisor".to_owned());
         thread.spawn_scoped(scope, move || supervisor.run(&done)).context("can't start a thread")?;
-        Daemon { orders, device, desk: &desk, root, whereabouts, intake: None, proven: None, summary: None }.run()
+        Daemon { orders, device, desk: &desk, root, whereabouts, intake: None, proven: None, summary: None }
+            .run()
     })
 }
 
@@ -151,14 +156,21 @@ impl Daemon<'_> {
         (self.intake, *self.desk.feed.lock()) = (None, None);
         let until = calendar.dusk(Timestamp::now());
         self.desk.monitor.set_activity(Activity::Resting { until });
-        info!("resting while the Sun is up{}", until.map_or(String::new(), |dusk| format!(", until {dusk:.0}")));
-        while calendar.is_day(Timestamp::now()) && Arc::ptr_eq(plan, &self.desk.wanted.lock()) && !self.desk.is_stopping() {
+        info!(
+            "resting while the Sun is up{}",
+            until.map_or(String::new(), |dusk| format!(", until {dusk:.0}"))
+        );
+        while calendar.is_day(Timestamp::now())
+            && Arc::ptr_eq(plan, &self.desk.wanted.lock())
+            && !self.desk.is_stopping()
+        {
             self.sleep(NAP);
         }
     }
 
     fn keep_vigil(&mut self, plan: &Arc<Plan>, name: &str) -> Result<()> {
-        let folder = if name.is_empty() { self.root.clone() } else { Folder::lock(&self.root.path_of(name))? };
+        let folder =
+            if name.is_empty() { self.root.clone() } else { Folder::lock(&self.root.path_of(name))? };
         let about = self.describe(plan, Some(name).filter(|name| !name.is_empty()))?;
         let contents = plan.contents(&about.device)?;
         let booking = Booking::for_daemon(folder.clone(), &contents, &about.input)?;
@@ -168,9 +180,15 @@ impl Daemon<'_> {
         let (desk, is_listened_to, progress) = (self.desk, self.orders.listen.is_some(), runner.progress());
         desk.monitor.resume(&progress.summary);
         desk.monitor.set_activity(Activity::Watching);
-        info!("following {} into {}, from frame {}", about.input, folder.path().display(), progress.summary.frames());
+        info!(
+            "following {} into {}, from frame {}",
+            about.input,
+            folder.path().display(),
+            progress.summary.frames()
+        );
         let intake = self.intake(plan, &progress.bookmark)?;
-        let summary = Vigil::new(desk, plan, intake.ledger.clone(), is_listened_to).keep(runner, intake, name)?;
+        let summary =
+            Vigil::new(desk, plan, intake.ledger.clone(), is_listened_to).keep(runner, intake, name)?;
 
         if !summary.interrupted {
             info!("the night in {} is finished", folder.path().display());
@@ -218,5 +236,7 @@ impl Daemon<'_> {
 
 fn is_out_of_room(cause: &anyhow::Error) -> bool {
     let mut kinds = cause.chain().filter_map(|link| link.downcast_ref::<io::Error>()).map(io::Error::kind);
-    kinds.any(|kind| matches!(kind, ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge))
+    kinds.any(|kind| {
+        matches!(kind, ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge)
+    })
 }

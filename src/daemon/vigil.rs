@@ -43,7 +43,8 @@ impl<'a> Vigil<'a> {
             is_over: &self.night_is_over,
         };
         let mut ended = runner.run(&mut frames, self)?;
-        ended.summary.interrupted = ended.stopped != Some(Stop::Close) || !self.night_is_over.load(Ordering::Relaxed);
+        ended.summary.interrupted =
+            ended.stopped != Some(Stop::Close) || !self.night_is_over.load(Ordering::Relaxed);
         ended.finish()
     }
 }

@@ -7,7 +7,9 @@ use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 use tempfile::TempDir;
 
-use crate::common::{CPU, Daemon, Device, Exit, Night, Station, assert_same_results, list, on_each_device, wait_for};
+use crate::common::{
+    CPU, Daemon, Device, Exit, Night, Station, assert_same_results, list, on_each_device, wait_for,
+};
 
 on_each_device!(a_daemon_outlives_twenty_kills, a_run_outlives_kills, a_stop_after_any_frame_changes_nothing);
 
@@ -56,12 +58,18 @@ fn a_daemon_outlives_twenty_kills(device: Device) {
 }
 
 fn a_run_outlives_kills(device: Device) {
-    let station = Station::new(device, eventful_night(), "output = { checkpoint_every = 0 }\nsink = [{ type = 'frames' }]");
+    let station = Station::new(
+        device,
+        eventful_night(),
+        "output = { checkpoint_every = 0 }\nsink = [{ type = 'frames' }]",
+    );
     station.expose(0..160);
     let command = || device.command(&station.pipeline(), station.input(), &station.output);
     for frame in [20, 45, 68, 75, 100] {
         let run = Daemon::start(&mut command());
-        wait_for("an image", || station.output.join(format!("frames/sky_{frame:05}.fits")).exists().then_some(()));
+        wait_for("an image", || {
+            station.output.join(format!("frames/sky_{frame:05}.fits")).exists().then_some(())
+        });
         assert!(run.kill(), "it finished too soon");
     }
     Exit::expect(0, &mut command()).assert_logged_once("resuming it at frame");

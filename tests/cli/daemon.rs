@@ -47,10 +47,13 @@ fn a_bad_or_unchanged_reload_changes_nothing() {
     let dark = station.input().with_file_name("dark.fits");
     Image::filled(8, 8, 1.0).write(dark);
     let misfit = SEARCH.replace("[{", "[{ type = 'calibrate', dark = 'dark.fits' }, {");
-    for (refusals, (pipeline, cause)) in (1..).zip([("stage = [{ type = 'shfit' }]", "shfit"), (&misfit, "8x8")]) {
+    for (refusals, (pipeline, cause)) in
+        (1..).zip([("stage = [{ type = 'shfit' }]", "shfit"), (&misfit, "8x8")])
+    {
         station.edit(pipeline);
         daemon.signal("HUP");
-        let status = daemon.wait_for_status("a refusal", |status| status["process"]["refused_reloads"] == refusals);
+        let status =
+            daemon.wait_for_status("a refusal", |status| status["process"]["refused_reloads"] == refusals);
         assert!(status["healthy"] == true && daemon.log().contains(cause), "{status}");
     }
     station.edit(SEARCH);
@@ -106,8 +109,10 @@ fn what_could_never_work_is_refused_at_once() {
     station.expose(0..1);
     let file = &list(station.input())[0];
     Exit::expect(1, &mut CPU.daemon("satellites", file, &station.output)).assert_logged_once("skysift run");
-    Exit::expect(1, &mut CPU.daemon("satellites", station.input(), &station.input())).assert_logged_once("among the input");
-    let mut siteless = CPU.daemon("satellites --set daemon.sun_altitude=-6", station.input(), &station.output);
+    Exit::expect(1, &mut CPU.daemon("satellites", station.input(), &station.input()))
+        .assert_logged_once("among the input");
+    let mut siteless =
+        CPU.daemon("satellites --set daemon.sun_altitude=-6", station.input(), &station.output);
     Exit::expect(2, &mut siteless).assert_logged_once("latitude and longitude");
     assert!(!station.output.exists());
 }

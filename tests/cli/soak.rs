@@ -11,7 +11,8 @@ const ROUNDS: usize = 40;
 fn footprint(daemon: &Daemon) -> [f64; 2] {
     let status = fs::read_to_string(format!("/proc/{}/status", daemon.id())).unwrap();
     let resident = status.lines().find_map(|line| line.strip_prefix("VmRSS:")).unwrap();
-    let files = list(format!("/proc/{}/fd", daemon.id())).into_iter().filter_map(|path| fs::read_link(path).ok());
+    let files =
+        list(format!("/proc/{}/fd", daemon.id())).into_iter().filter_map(|path| fs::read_link(path).ok());
     // The test's own requests come and go.
     let files = files.filter(|target| !target.to_string_lossy().starts_with("socket:"));
     [resident.trim_end_matches("kB").trim().parse().unwrap(), files.count() as f64]

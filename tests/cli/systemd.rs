@@ -22,7 +22,10 @@ impl Manager {
         let socket = UnixDatagram::bind(&path).unwrap();
         // As systemd does, it names the process that the watchdog is meant for.
         let mut shell = Command::new("sh");
-        shell.args(["-c", "WATCHDOG_PID=$$ exec \"$@\"", "sh"]).arg(command.get_program()).args(command.get_args());
+        shell
+            .args(["-c", "WATCHDOG_PID=$$ exec \"$@\"", "sh"])
+            .arg(command.get_program())
+            .args(command.get_args());
         let daemon = Daemon::start(shell.env("NOTIFY_SOCKET", path).env("WATCHDOG_USEC", "2000000"));
         (Self { socket, _folder: folder }, daemon)
     }
@@ -76,11 +79,18 @@ fn a_pipeline_that_hangs_starves_the_watchdog() {
 fn systemd_analyze_accepts_the_unit() {
     // It insists on finding the programs, and looks only in the system's own folders.
     let (folder, binary) = (TempDir::new().unwrap(), skysift(&[]).get_program().to_str().unwrap().to_owned());
-    let unit = fs::read_to_string("systemd/skysift@.service").unwrap().replace("=skysift check", &format!("={binary} check"));
+    let unit = fs::read_to_string("systemd/skysift@.service")
+        .unwrap()
+        .replace("=skysift check", &format!("={binary} check"));
     let verifies = |unit: &str| {
         let path = folder.path().join("skysift@north.service");
         fs::write(&path, unit.replace("=skysift daemon", &format!("={binary} daemon"))).unwrap();
-        Command::new("systemd-analyze").args(["verify", "--recursive-errors=no"]).arg(path).status().unwrap().success()
+        Command::new("systemd-analyze")
+            .args(["verify", "--recursive-errors=no"])
+            .arg(path)
+            .status()
+            .unwrap()
+            .success()
     };
     assert!(verifies(&unit));
     assert!(!verifies(&unit.replace("WatchdogSec", "Watchdog")));

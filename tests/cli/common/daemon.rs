@@ -96,12 +96,20 @@ impl Daemon {
     /// Until it has processed at least so many.
     #[track_caller]
     pub fn wait_for_frames(&self, frames: usize) -> Value {
-        self.wait_for_status(&format!("{frames} frames"), |status| status["frames"].as_u64() >= Some(frames as u64))
+        self.wait_for_status(&format!("{frames} frames"), |status| {
+            status["frames"].as_u64() >= Some(frames as u64)
+        })
     }
 
     /// By its name, as in "HUP".
     pub fn signal(&self, name: &str) {
-        assert!(Command::new("sh").args(["-c", &format!("kill -{name} {}", self.id())]).status().unwrap().success());
+        assert!(
+            Command::new("sh")
+                .args(["-c", &format!("kill -{name} {}", self.id())])
+                .status()
+                .unwrap()
+                .success()
+        );
     }
 
     pub fn wait(&mut self) -> ExitStatus {
