@@ -5,12 +5,15 @@
 
 // Ways to drive a pipeline.
 mod cli;
+mod daemon;
 mod doctor;
+mod monitor;
 mod simulate;
 
 // From a TOML file to a checked plan, and from a plan to results.
 mod engine;
 mod pipeline;
+mod runner;
 
 // The parts of a pipeline.
 mod sinks;

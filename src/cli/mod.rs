@@ -2,11 +2,13 @@
 
 mod bench;
 mod check;
+mod daemon;
 mod demo;
 mod doctor;
 mod inspect;
 mod logging;
 mod run;
+mod signals;
 mod simulate;
 mod stages;
 
@@ -20,7 +22,7 @@ use clap::{Parser, Subcommand};
 use crate::backend::{Device, Request};
 use crate::pipeline::{BUILT_IN, Plan, PlanError};
 
-const EXIT_STATUS: &str = "Exit status: 0 done; 1 failed; 2 bad usage or pipeline; 3 done, but some input was skipped; 130 stopped by Ctrl-C.";
+const EXIT_STATUS: &str = "Exit status: 0 done; 1 failed; 2 bad usage or pipeline; 3 done, but some input was skipped; 130 stopped by Ctrl-C or SIGTERM.";
 
 /// Finds faint moving objects in telescope frames.
 #[derive(Parser)]
@@ -35,6 +37,7 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Args),
+    Daemon(daemon::Args),
     Demo(demo::Args),
     Check(check::Args),
     Stages(stages::Args),
@@ -51,7 +54,7 @@ pub enum Outcome {
     Done = 0,
     /// Done, but some input was skipped.
     Skipped = 3,
-    /// Stopped by Ctrl-C, with whole files.
+    /// Stopped by a signal, with whole files.
     Interrupted = 130,
 }
 
@@ -61,6 +64,7 @@ pub fn main() -> ExitCode {
     logging::start(&cli.logging);
     let result = match &cli.command {
         Command::Run(args) => run::run(args),
+        Command::Daemon(args) => daemon::run(args),
         Command::Demo(args) => demo::run(args),
         Command::Check(args) => check::run(args),
         Command::Stages(args) => stages::run(args),

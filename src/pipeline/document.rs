@@ -13,6 +13,7 @@ use super::BUILT_IN;
 use super::catalog::{Component, Role};
 use super::error::{PlanError, suggest};
 use super::section::{BACKSLASH_REMEDY, Section};
+use crate::sources::redact;
 
 /// Keeps a frame or a video, given by mistake, from being read whole.
 const MAX_BYTES: u64 = 1 << 18;
@@ -45,7 +46,7 @@ impl Document {
         })
     }
 
-    /// Every table, with stages and sinks in the file's order. `[source]` and `[output]` are always there.
+    /// Every table, with stages and sinks in the file's order. The others are always there.
     pub fn sections(&self) -> Result<Vec<Section>, PlanError> {
         let root = DeTable::parse(&self.text).map_err(|error| self.syntax_error(&error))?;
         let mut sections = Vec::new();
@@ -61,7 +62,7 @@ impl Document {
                 sections.push(self.section(role, item)?);
             }
         }
-        for component in Role::Source.components().chain(Role::Output.components()) {
+        for component in Role::ALL.into_iter().filter(|role| !role.repeats()).flat_map(Role::components) {
             if !root.get_ref().contains_key(component.role.key()) {
                 sections.push(Section::new(component, self.label.clone()));
             }
@@ -122,7 +123,7 @@ impl Document {
         } else {
             String::new()
         };
-        let line = line.replace(char::is_control, " ");
+        let line = redact(&line.replace(char::is_control, " "));
         let problem = format!("`{line:.100}` is not valid TOML: {}{remedy}", error.message());
         PlanError::new(format!("{}:{number}", self.label), problem)
     }

@@ -1,11 +1,12 @@
 use std::fs;
+use std::path::PathBuf;
 
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::*;
 use crate::buffer::Pool;
-use crate::frame::{Conditions, Detection, Image, Method, Origin, Point, Pose, Shape, Status};
+use crate::frame::{Conditions, Detection, Image, Method, Origin, Point, Pose, Record, Shape, Status, Track};
 
 const SHAPE: Shape = Shape { width: 3, height: 2 };
 const PEAK: Detection = Detection { x: 10.25, y: 0.5, flux: 1234.5, snr: 6.0, reach: [0.0; 2] };
@@ -85,7 +86,7 @@ fn record(index: u64, name: &str) -> Record {
         pose: Some(Pose::shifted(-0.5, 2.0)),
         conditions: Some(Conditions { sky: 800.0, noise: 12.5, star_sigma: 1.5 }),
         detections: Some(vec![PEAK]),
-        image: Some(Image { shape: SHAPE, bytes }),
+        image: Some(Image { shape: SHAPE, bytes }.into()),
     }
 }
 

@@ -1,7 +1,7 @@
 //! One frame of the movie, in the planes that an encoder takes, and the drawing of marks on it.
 
-use super::marks::Mark;
-use super::picture::Picture;
+use super::part::Mark;
+use crate::formats::picture::Picture;
 use crate::frame::{Detection, Shape};
 
 /// Luma in the limited range.
@@ -47,7 +47,7 @@ impl Canvas {
     }
 
     /// Outlines a point or a streak, leaving the object itself clear, and writes its track's number beside it.
-    pub fn draw(&mut self, Mark { track, detection }: &Mark) {
+    pub fn draw(&mut self, Mark { track, detection, .. }: &Mark) {
         let [x, y] = [detection.x, detection.y].map(|place| (place + 0.5) / self.bin - 0.5);
         let shown = Detection { x, y, reach: detection.reach.map(|part| part / self.bin), ..*detection };
         let [from, to] = shown.ends().unwrap_or([[x, y]; 2]);
@@ -97,7 +97,11 @@ mod tests {
     fn marked(x: f32, y: f32, reach: [f32; 2]) -> Canvas {
         let mut canvas =
             Canvas::showing(&Picture { bin: 2, ..Picture::NONE }, Shape { width: 100, height: 60 });
-        canvas.draw(&Mark { track: 1234, detection: Detection { x, y, reach, ..Detection::default() } });
+        canvas.draw(&Mark {
+            frame: 0,
+            track: 1234,
+            detection: Detection { x, y, reach, ..Detection::default() },
+        });
         canvas
     }
 
