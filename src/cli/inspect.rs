@@ -17,7 +17,7 @@ use crate::sources::{Clock, Config};
 /// Show how a file will be read
 #[derive(clap::Args)]
 pub struct Args {
-    /// A FITS, TIFF, SER, PNG, JPEG or video file
+    /// A FITS, TIFF, SER, NumPy, PNG, JPEG or video file
     file: PathBuf,
     /// Print JSON
     #[arg(long)]

@@ -5,6 +5,7 @@
 
 pub mod fits;
 mod jpeg;
+pub mod npy;
 pub mod png;
 mod raster;
 pub mod ser;
@@ -33,13 +34,13 @@ use crate::buffer::Pool;
 use crate::frame::{MAX_PIXELS, RawImage, Shape};
 
 /// The formats, as messages list them.
-pub const FORMATS: &str = "FITS, TIFF, SER, PNG, JPEG or video";
+pub const FORMATS: &str = "FITS, TIFF, SER, NumPy, PNG, JPEG or video";
 
 /// The endings, in any letter case, that mark a file among others as an image.
 const EXTENSIONS: &[(Grade, &[&str])] = &[
     (Grade::Raw, &[".fits", ".fit", ".fts", ".fits.gz", ".fit.gz", ".fts.gz"]),
     (Grade::Raw, &[".fits.fz", ".fit.fz", ".fts.fz", ".fz"]),
-    (Grade::Raw, &[".tif", ".tiff", ".ser"]),
+    (Grade::Raw, &[".tif", ".tiff", ".ser", ".npy"]),
     (Grade::Video, video::EXTENSIONS),
     (Grade::Picture, &[".png"]),
     (Grade::Lossy, &[".jpg", ".jpeg"]),
@@ -214,6 +215,7 @@ fn open_by_signature(path: &Path, mut file: File, length: u64, options: &Options
             Box::new(tiff::TiffReader::open(file, length)?)
         }
         [0x89, b'P', b'N', b'G', ..] => Box::new(png::open(file, length)?),
+        [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => Box::new(npy::NpyReader::open(file, length)?),
         // Motion JPEG starts in the same way.
         [0xff, 0xd8, 0xff, ..] if !is_named_as_video => Box::new(jpeg::open(file, length)?),
         [b'L', b'U', b'C', b'A', b'M', ..] => Box::new(ser::SerReader::open(file, length, options)?),

@@ -8,14 +8,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::formats::stretch::Stretch;
-use crate::formats::{fits, png, tiff};
+use crate::formats::{fits, npy, png, tiff};
 use crate::frame::{Image, Origin};
 
 /// Writes the last image stage's output to `frames/`, with each file named after its input.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
-    /// `fits` and `tiff` hold 32-bit floats, `fits` with the input's header; `png` is stretched to 8 bits.
+    /// `fits`, `tiff` and `npy` hold 32-bit floats, `fits` with the input's header; `png` is stretched to 8 bits.
     pub format: Format,
 }
 
@@ -28,6 +28,8 @@ pub enum Format {
     Fits,
     /// 32-bit floats.
     Tiff,
+    /// 32-bit floats, as a NumPy array.
+    Npy,
     /// 8-bit greys, stretched for viewing.
     Png,
 }
@@ -37,6 +39,7 @@ pub fn file_name(config: &Config, origin: &Origin) -> String {
     let extension = match config.format {
         Format::Fits => "fits",
         Format::Tiff => "tiff",
+        Format::Npy => "npy",
         Format::Png => "png",
     };
     format!("{}.{extension}", origin.name)
@@ -61,6 +64,7 @@ fn encode(path: &Path, format: Format, origin: &Origin, image: &Image) -> Result
     match format {
         Format::Fits => fits::write_f32(path, image.shape, pixels, origin),
         Format::Tiff => tiff::write_f32(path, image.shape, pixels),
+        Format::Npy => npy::write_f32(path, image.shape, pixels),
         Format::Png => png::write_grey(path, image.shape, &Stretch::fit(pixels).apply(pixels)),
     }
 }
@@ -86,6 +90,7 @@ mod tests {
         for (format, name, expected) in [
             (Format::Fits, "sky.1.fits", PIXELS),
             (Format::Tiff, "sky.1.tiff", PIXELS),
+            (Format::Npy, "sky.1.npy", PIXELS),
             (Format::Png, "sky.1.png", [0.0, 0.0, 0.0, 51.0, 0.0, 255.0]),
         ] {
             let output = tempfile::tempdir().unwrap();

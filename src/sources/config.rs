@@ -11,7 +11,7 @@ use crate::formats::fits::Hdu;
 use crate::formats::ser::ByteOrder;
 use crate::formats::time::{Moment, parse_timestamp};
 
-/// Reads FITS, TIFF, SER, PNG, JPEG and video files in natural order: frame2 before frame10.
+/// Reads FITS, TIFF, SER, NumPy, PNG, JPEG and video files in natural order: frame2 before frame10.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {

@@ -23,6 +23,8 @@ fn samples() -> Vec<(Vec<u8>, bool)> {
         (jpeg(), false),
         (ser_file([8, 0, 8, 4, 16, 4], &data, &[0.0, 1.0, 2.0, 3.0]), true),
         (ser_file([100, 1, 5, 2, 8, 3], &data[..90], &[]), true),
+        (npy::file("<u2", false, &[4, 4, 8], &data), true),
+        (npy::file(">i4", true, &[2, 4, 8], &data), true),
     ];
     for file in specimens::all() {
         let is_fits = file.starts_with(b"SIMPLE");

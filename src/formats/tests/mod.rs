@@ -1,4 +1,5 @@
 mod damage;
+mod npy;
 mod ser;
 mod specimens;
 
@@ -200,7 +201,7 @@ fn refusals_name_their_cause() {
     assert_refused(b"\xff\xd8\xff\xe0 JFIF", "JPEG file has no end");
     assert_refused(b"LUCAM-RECORDER", "SER");
     assert_refused(b"\0\0\0\x20ftypisom", "video");
-    assert_refused(b"notes", "not a FITS, TIFF, SER, PNG, JPEG or video");
+    assert_refused(b"notes", "not a FITS, TIFF, SER, NumPy, PNG, JPEG or video");
     assert_refused(b"", "empty");
 }
 
