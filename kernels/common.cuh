@@ -48,6 +48,8 @@ struct Reference {
 
 struct Cue {
     Reference reference;
+    usize index;
+    double moment;
     double hint[2];
     u32 hinted, resume;
     int opening;
@@ -85,7 +87,7 @@ struct Detection {
 };
 
 static_assert(sizeof(Anchor) == 5132);
-static_assert(sizeof(State) == 320);
+static_assert(sizeof(State) == 336);
 static_assert(sizeof(Sighting) == 20);
 
 // Numbers

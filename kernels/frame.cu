@@ -1,5 +1,5 @@
 // The two ends of a frame's passage: from a slot's raw samples, and back to its results.
-// They run outside the graph, since their arguments change with every frame.
+// Those run outside the graph, since their arguments change with every frame.
 #include "common.cuh"
 
 enum Sample : int { U8, U16, I16_BIG_ENDIAN, F32, F32_BIG_ENDIAN };
@@ -25,6 +25,7 @@ struct Cutout {
 
 struct Departure {
     State* state;  // followed by `limit` detections and `cutouts` cut-outs
+    const float* last;
     float* image;
     u32 limit;
     u32 pixels;  // 0 when the image is not wanted
@@ -92,7 +93,7 @@ DEVICE void cut_out_row(const Frame& frame, const Detection& found, int row, Cut
 }
 
 // Any grid. Copies the results to the frame's slot, so that the next frame can start while they
-// are downloaded.
+// are downloaded. The frame is as `detect` left it.
 KERNEL frame_depart(Frame frame, Departure departure) {
     u32 me = global_thread(), threads = gridDim.x * blockDim.x;
     if (me < sizeof(State) / 4)
@@ -105,7 +106,19 @@ KERNEL frame_depart(Frame frame, Departure departure) {
         cut_out_row(frame, frame.detections[n / CUTOUT_SIDE], n % CUTOUT_SIDE, cutouts[n / CUTOUT_SIDE]);
     u32 groups = departure.pixels / SAMPLES;
     for (u32 n = me; n < groups; n += threads) {
-        reinterpret_cast<float4*>(departure.image)[n] = reinterpret_cast<float4*>(frame.image)[n];
+        reinterpret_cast<float4*>(departure.image)[n] = reinterpret_cast<const float4*>(departure.last)[n];
     }
-    if (u32 n = groups * SAMPLES + me; n < departure.pixels) departure.image[n] = frame.image[n];
+    if (u32 n = groups * SAMPLES + me; n < departure.pixels) departure.image[n] = departure.last[n];
+}
+
+struct Copy {
+    const uint4* from;
+    uint4* into;
+    usize words;
+};
+
+// One thread per four words. Reads and writes each once.
+KERNEL frame_copy(Frame frame, Copy copy) {
+    usize group = global_thread();
+    if (4 * group < copy.words) copy.into[group] = copy.from[group];
 }

@@ -3,8 +3,6 @@
 //! The nights have an odd size, drift, a knock, weather, hot pixels, cosmic rays and blank pixels, so
 //! that edges, halts and the ring's wrap-around are all on the way. One also turns, and has streaks.
 
-use std::fmt;
-
 use anyhow::Result;
 
 use crate::backend::Device;
@@ -13,35 +11,9 @@ use crate::frame::{Detection, Record, Shape, Track};
 use crate::pipeline::Plan;
 use crate::simulate::{Night, Preset, Reel, Scene, score};
 use crate::stages::{Config, calibrate, detect, shift, track, whiten};
+use crate::trials::Check;
 
 const FRAMES: u64 = 48;
-
-/// One measured disagreement, and the most that is allowed.
-pub struct Check {
-    stage: String,
-    what: &'static str,
-    error: f64,
-    limit: f64,
-}
-
-impl Check {
-    fn new(stage: &str, what: &'static str, error: f64, limit: f64) -> Self {
-        Self { stage: stage.to_owned(), what, error, limit }
-    }
-
-    /// Whether it is within its limit. A blank never is.
-    pub fn passed(&self) -> bool {
-        self.error <= self.limit
-    }
-}
-
-impl fmt::Display for Check {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { stage, what, error, limit } = self;
-        let verdict = if self.passed() { "ok" } else { "FAILED" };
-        write!(out, "{verdict:<7}{stage:<19}{what:<44}{error:>9.6} (at most {limit})")
-    }
-}
 
 /// A simulated night.
 pub struct Trial {

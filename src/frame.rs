@@ -3,6 +3,7 @@
 //! `x` is the column and `y` the row, from 0, with pixel centres at integers. A blank pixel is NaN.
 
 use std::fmt;
+use std::ops::Add;
 use std::sync::Arc;
 
 use bytemuck::{Pod, Zeroable};
@@ -13,6 +14,7 @@ use crate::buffer::{Buffer, zeroed};
 use crate::cutout::Cutout;
 use crate::layout::Layout;
 pub use crate::pose::Pose;
+use crate::table::{Findings, Rows};
 
 /// The most pixels a frame may have: 2^29, twice 16384x16384. Every pixel index fits an `i32`.
 pub const MAX_PIXELS: usize = 1 << 29;
@@ -291,6 +293,10 @@ pub struct Record {
     pub raw: Option<Arc<RawImage>>,
     /// One for each detection, when the engine takes them.
     pub cutouts: Option<Vec<Cutout>>,
+    /// From the stages that have tables, until their scribes have read them.
+    pub findings: Vec<Findings>,
+    /// What the scribes made of those.
+    pub rows: Vec<Rows>,
 }
 
 /// A detection that belongs to a track.
@@ -339,5 +345,22 @@ impl Method {
             Self::Link => "link",
             Self::Streak => "streak",
         }
+    }
+}
+
+/// How many simulated movers a search was given, and how many it found.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Recovery {
+    /// Those that were in view for long enough to count.
+    pub injected: u64,
+    /// Those of them that have a track.
+    pub recovered: u64,
+}
+
+impl Add for Recovery {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { injected: self.injected + other.injected, recovered: self.recovered + other.recovered }
     }
 }

@@ -1,5 +1,7 @@
 //! How the image that the stages work on lies within the input frame.
 
+use anyhow::{Result, ensure};
+
 use crate::frame::{Detection, Pose, Shape};
 
 /// A crop and a binning, with the way back: every result is given in the input's own pixels.
@@ -13,19 +15,42 @@ pub struct Layout {
     pub corner: [usize; 2],
     /// Input pixels per working pixel, along each axis.
     pub bin: usize,
-    /// Whether `calibrate` stands between the two.
-    pub calibrated: bool,
+    /// Whether there is a way back. Without one, `corner` and `bin` mean nothing.
+    pub traceable: bool,
+    /// Whether `shift` has measured the frame by now.
+    pub placed: bool,
 }
 
 impl Layout {
     /// The layout of frames that are worked on as they come.
     pub fn whole(shape: Shape) -> Self {
-        Self { input: shape, shape, corner: [0; 2], bin: 1, calibrated: false }
+        Self { input: shape, shape, corner: [0; 2], bin: 1, traceable: true, placed: false }
+    }
+
+    /// The layout of the means of squares of `bin` working pixels a side, from `corner` on.
+    pub fn binned(self, corner: [usize; 2], bin: usize, shape: Shape) -> Self {
+        let corner = [0, 1].map(|axis| self.corner[axis] + corner[axis] * self.bin);
+        Self { shape, corner, bin: self.bin * bin, ..self }
+    }
+
+    /// The layout of an image whose pixels have no places in the input, such as a transform.
+    pub fn scrambled(self, shape: Shape) -> Self {
+        Self { shape, traceable: false, ..self }
+    }
+
+    /// Itself, for a stage that reports positions, if it has the way back.
+    pub fn with_positions(self) -> Result<Self> {
+        ensure!(
+            self.traceable,
+            "it works in the input's pixels, and an earlier stage that neither bins nor crops has lost them; \
+             move that stage further down"
+        );
+        Ok(self)
     }
 
     /// Whether the working image has the input's own pixel grid.
     pub fn is_whole(&self) -> bool {
-        self.shape == self.input
+        self.traceable && self.shape == self.input
     }
 
     /// The size of the part of the input that is used.
@@ -64,5 +89,36 @@ impl Layout {
             let [x, y] = self.to_working(place);
             self.to_input(pose.to_stars(x, y))
         })
+    }
+}
+
+/// The layout before each stage of a plan, and after the last.
+#[derive(Clone, Debug)]
+pub struct Layouts(Vec<Layout>);
+
+impl Layouts {
+    /// Those of a plan with no stages.
+    pub fn new(first: Layout) -> Self {
+        Self(vec![first])
+    }
+
+    /// Adds what one more stage leaves.
+    pub fn push(&mut self, layout: Layout) {
+        self.0.push(layout);
+    }
+
+    /// What the stage at this place in the plan is given.
+    pub fn before(&self, stage: usize) -> Layout {
+        self.0[stage]
+    }
+
+    /// That of the image that sinks get.
+    pub fn last(&self) -> Layout {
+        self.before(self.0.len() - 1)
+    }
+
+    /// That in which poses and detections are measured; without `shift`, the last.
+    pub fn searched(&self) -> Layout {
+        self.0.iter().copied().find(|layout| layout.placed).unwrap_or(self.last())
     }
 }

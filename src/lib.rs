@@ -7,6 +7,7 @@
 mod cli;
 mod doctor;
 mod simulate;
+mod trials;
 
 // From a TOML file to a checked plan, and from a plan to results.
 mod engine;
@@ -31,5 +32,6 @@ mod layout;
 mod packed;
 mod pose;
 mod solve;
+mod table;
 
 pub use cli::main;

@@ -16,24 +16,24 @@ use crate::frame::Shape;
 use crate::pipeline::{Plan, PlanError};
 use crate::simulate::{Night, Preset, Reel, Scene};
 use crate::sinks::Output;
+use crate::trials::{self, Entry, Figure};
 
 /// Different frames that are played in a loop: more than any history, so that none is its own past.
 const LOOP: u64 = 72;
 /// Frames before the clock starts, in which the history fills.
 const WARM_UP: u64 = LOOP;
 
-/// Time a pipeline on simulated 16-bit frames held in memory, with its tables written
+/// Time a pipeline on simulated 16-bit frames held in memory, with its tables written, or one stage alone
 #[derive(clap::Args)]
 pub struct Args {
-    /// A TOML file, or a built-in pipeline
-    #[arg(default_value = "satellites")]
+    #[arg(default_value = "satellites", help = subject_help())]
     pipeline: String,
     /// Override an option, as in whiten.history=30; may be repeated
     #[arg(long = "set", value_name = "TYPE.KEY=VALUE")]
     overrides: Vec<String>,
-    /// The frames' size in pixels
-    #[arg(long, value_name = "WxH", value_parser = parse_size, default_value = "2048x2048")]
-    size: Shape,
+    /// The frames' size in pixels [default: 2048x2048 for a pipeline; a stage has its own]
+    #[arg(long, value_name = "WxH", value_parser = parse_size)]
+    size: Option<Shape>,
     /// How many frames to time [default: 4000 on a GPU, 200 on the CPU]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=1_000_000_000))]
     frames: Option<u64>,
@@ -49,15 +49,48 @@ struct Measurement {
     timings: Option<Timings>,
 }
 
+fn subject_help() -> String {
+    let names: Vec<&str> = trials::ALL.iter().map(|entry| entry.name).collect();
+    format!("A TOML file, a built-in pipeline, or one of the stages {}", names.join(", "))
+}
+
 pub fn run(args: &Args) -> Result<Outcome> {
     args.device.start_threads()?;
+    match trials::ALL.iter().find(|entry| entry.name == args.pipeline) {
+        Some(entry) => time_stage(entry, args),
+        None => time_pipeline(args),
+    }
+}
+
+/// Prints a line `NAME VALUE UNIT` for each figure.
+fn time_stage(entry: &Entry, args: &Args) -> Result<Outcome> {
+    if !args.overrides.is_empty() || args.frames.is_some() {
+        return Err(
+            PlanError::new(entry.name, "a stage is timed on set work; leave out --set and --frames").into()
+        );
+    }
+    let device = args.device.open()?;
+    let figures = (entry.time)(&device, args.size)?;
+    if args.json {
+        print(json!({ "stage": entry.name, "device": device.to_string(), "figures": figures }))?;
+    } else {
+        for Figure { name, value, unit } in figures {
+            print(format_args!("{name:<44} {value:>12.3} {unit}"))?;
+        }
+    }
+    Ok(Outcome::Done)
+}
+
+fn time_pipeline(args: &Args) -> Result<Outcome> {
+    let size = args.size.unwrap_or(Shape { width: 2048, height: 2048 });
     let plan = Plan::load(&args.pipeline, &args.overrides)?;
+    plan.layouts(size).map_err(|cause| PlanError::new("--size", format!("{cause:#}")))?;
     let device = args.device.open()?;
     let on_gpu = matches!(device, Device::Cuda(_));
     let frames = args.frames.unwrap_or(if on_gpu { 4000 } else { 200 });
-    let scene = Scene { shape: args.size, frames: LOOP, looped: true, ..Preset::Weather.into() };
+    let scene = Scene { shape: size, frames: LOOP, looped: true, ..Preset::Weather.into() };
     let night = Night::new(&scene).map_err(|error| PlanError::new("--size", error))?;
-    info!("simulating {LOOP} frames of {}", args.size);
+    info!("simulating {LOOP} frames of {size}");
     let reel = Reel::render(&night, &device.pool())?;
 
     // Images are fetched if a sink wants them, but not written: that would time the disk.
@@ -71,15 +104,14 @@ pub fn run(args: &Args) -> Result<Outcome> {
 
     if args.json {
         print(json!({
-            "pipeline": plan.name, "width": args.size.width, "height": args.size.height, "frames": frames,
+            "pipeline": plan.name, "width": size.width, "height": size.height, "frames": frames,
             "device": device.to_string(), "upload_ms": upload, "compute_ms": compute, "download_ms": download,
             "frames_per_second": rate, "single_stream_frames_per_second": on_gpu.then_some(single.frames_per_second),
             "period_over_slowest_step": period_over_slowest,
         }))?;
         return Ok(Outcome::Done);
     }
-    let mut text =
-        format!("{}, {} 16-bit, {frames} frames from host memory, on {device}\n\n", plan.name, args.size);
+    let mut text = format!("{}, {size} 16-bit, {frames} frames from host memory, on {device}\n\n", plan.name);
     if on_gpu {
         for (step, milliseconds) in [("upload", upload), ("compute", compute), ("download", download)] {
             writeln!(text, "{step:<14}{milliseconds:>9.3} ms per frame")?;

@@ -5,7 +5,8 @@ use anyhow::{Result, ensure};
 use super::{DeviceArgs, Outcome, print};
 use crate::backend::cuda::Gpu;
 use crate::backend::{Device, Request};
-use crate::doctor::{Check, Trial};
+use crate::doctor::Trial;
+use crate::trials::{self, Check};
 
 /// List the devices, and check that each finds simulated movers and that CUDA and CPU agree on every stage
 #[derive(clap::Args)]
@@ -41,6 +42,12 @@ pub fn run(args: &Args) -> Result<Outcome> {
             failures += show(&trial.against_truth(device)?)?;
             if matches!(device, Device::Cuda(_)) {
                 failures += show(&trial.against_cpu(device)?)?;
+            }
+        }
+        if matches!(device, Device::Cuda(_)) {
+            print("  On random frames:")?;
+            for entry in trials::ALL {
+                failures += show(&(entry.compare)(device)?)?;
             }
         }
     }

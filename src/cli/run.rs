@@ -66,6 +66,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
         args.input.as_ref().or(plan.source.path.as_ref()).ok_or_else(|| missing("input", "source"))?;
     let folder = args.output.as_ref().or(plan.output.as_ref()).ok_or_else(|| missing("output", "output"))?;
     let files = Files::list(input, &plan.source)?;
+    plan.admit(&files)?;
     let device = args.device.open()?;
     stop_on_ctrl_c()?;
     let mut output =

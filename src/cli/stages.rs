@@ -57,6 +57,7 @@ fn as_markdown(component: &Component) -> String {
 fn about(component: &Component) -> String {
     match &component.needs {
         Some(needed) => format!("{} Needs `{needed}` before it.", component.about),
+        None if component.repeats => format!("{} May appear more than once.", component.about),
         None => component.about.clone(),
     }
 }

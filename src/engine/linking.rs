@@ -6,6 +6,7 @@ use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, Sender};
 
 use super::Event;
+use super::scribes::Scribes;
 use super::snapshot::{Place, Progress, Saved, Snapshot, State};
 use crate::frame::{Record, Track};
 use crate::pipeline::Plan;
@@ -28,6 +29,7 @@ pub enum Parcel {
 
 pub struct Linking {
     linker: Option<Linker>,
+    scribes: Scribes,
     summary: Summary,
     /// When `summary.seconds` was brought up to date.
     timed: Instant,
@@ -35,10 +37,11 @@ pub struct Linking {
 }
 
 impl Linking {
-    /// Goes on with a `restored` linker, or else makes the plan's.
+    /// Goes on with a `restored` linker and `scribes`, or else makes the plan's.
     pub fn new(
         plan: &Plan,
         restored: Option<Linker>,
+        scribes: Option<Scribes>,
         mut summary: Summary,
         started: Instant,
         to_writer: Sender<Event>,
@@ -48,7 +51,8 @@ impl Linking {
             _ => None,
         });
         summary.tracks = summary.tracks.or(fresh.is_some().then_some(0));
-        Self { linker: restored.or(fresh), summary, timed: started, to_writer }
+        let scribes = scribes.unwrap_or_else(|| Scribes::new(plan, &summary));
+        Self { linker: restored.or(fresh), scribes, summary, timed: started, to_writer }
     }
 
     /// Reports the tracks `left_open` by an earlier sequence, and then takes parcels until they end.
@@ -60,7 +64,8 @@ impl Linking {
                 Parcel::Idle => self.send(Event::Idle),
                 Parcel::Progress(place) => self.snapshot(place, None),
                 Parcel::State(place, saved) => {
-                    let state = State::new(&place, self.linker.as_ref(), saved.map(|saved| *saved))?;
+                    let state =
+                        State::new(&place, self.linker.as_ref(), &self.scribes, saved.map(|saved| *saved))?;
                     self.snapshot(place, Some(state))
                 }
                 Parcel::End => {
@@ -72,7 +77,8 @@ impl Linking {
         Ok(self.summary())
     }
 
-    fn link(&mut self, record: Record) -> Result<()> {
+    fn link(&mut self, mut record: Record) -> Result<()> {
+        self.scribes.write(&mut record, &self.summary)?;
         self.summary.count(&record);
         let closed = self.linker.as_mut().map(|linker| linker.push(&record)).transpose()?;
         self.send(Event::Frame(record))?;
@@ -81,6 +87,7 @@ impl Linking {
 
     /// Numbers the tracks, and sends them on.
     fn report(&mut self, tracks: Vec<Track>) -> Result<()> {
+        self.scribes.credit(&tracks);
         tracks.into_iter().try_for_each(|track| {
             let count = self.summary.tracks.get_or_insert(0);
             *count += 1;
@@ -91,7 +98,11 @@ impl Linking {
 
     fn snapshot(&mut self, Place { bookmark, .. }: Place, state: Option<State>) -> Result<()> {
         let open_tracks = self.linker.clone().map(|mut copy| copy.finish()).transpose()?.unwrap_or_default();
-        let progress = Progress { bookmark, summary: self.summary(), open_tracks };
+        // Whoever carries on without the state can no longer match those tracks.
+        let mut scribes = self.scribes.clone();
+        scribes.credit(&open_tracks);
+        let summary = Summary { injections: scribes.injections(), ..self.summary() };
+        let progress = Progress { bookmark, summary, open_tracks };
         self.send(Event::Snapshot(Box::new(Snapshot { progress, state })))
     }
 
@@ -102,6 +113,7 @@ impl Linking {
             self.summary.speeds = linker.searched_speeds().or(self.summary.speeds);
             self.summary.streak_speed = linker.searched_streak_speed().or(self.summary.streak_speed);
         }
+        self.summary.injections = self.scribes.injections();
         self.summary.clone()
     }
 

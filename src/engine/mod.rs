@@ -13,9 +13,12 @@ mod conveyor;
 mod line;
 mod linking;
 mod records;
+mod scribes;
 mod sequence;
 mod snapshot;
+mod tempo;
 
+use std::sync::Arc;
 use std::thread::{self, Scope, ScopedJoinHandle};
 use std::time::{Duration, Instant};
 
@@ -25,7 +28,7 @@ use tracing::warn;
 
 use crate::backend::Device;
 use crate::backend::cuda::{Streams, Timings};
-use crate::frame::{Record, Shape, Status, Track};
+use crate::frame::{RawImage, Record, Shape, Status, Track};
 use crate::pipeline::Plan;
 use crate::sinks::Summary;
 use crate::sources::{Arrival, Feed, Next};
@@ -35,7 +38,7 @@ use sequence::Sequence;
 use snapshot::Saved;
 pub use snapshot::{Progress, STATE_VERSION, Snapshot, Start, State};
 
-/// Records that may wait between two threads: few when each holds an image, and otherwise enough
+/// Records that may wait between two threads: few when each holds an image or findings, and otherwise enough
 /// to ride out a hiccup at thousands of frames a second.
 const BACKLOG_WITH_IMAGES: usize = 2;
 const BACKLOG: usize = 256;
@@ -136,11 +139,12 @@ impl<'a> Engine<'a> {
         write: impl FnMut(Event) -> Result<()> + Send,
     ) -> Result<Report> {
         let started = Instant::now();
-        let backlog = if self.images { BACKLOG_WITH_IMAGES } else { BACKLOG };
+        let has_tables = self.plan.stages.iter().any(|stage| stage.scribe().is_some());
+        let backlog = if self.images || has_tables { BACKLOG_WITH_IMAGES } else { BACKLOG };
         let ((to_linker, parcels), (to_writer, events)) = (bounded(backlog), bounded(backlog));
-        let Start { progress, place, linker, saved } = start;
+        let Start { progress, place, linker, scribes, saved } = start;
         let mut conveyor = Conveyor::new(feed, driver, place, to_linker);
-        let linking = Linking::new(self.plan, linker, progress.summary, started, to_writer);
+        let linking = Linking::new(self.plan, linker, scribes, progress.summary, started, to_writer);
         thread::scope(|scope| {
             let writer = spawn(scope, "writer", move || events.into_iter().try_for_each(write))?;
             let linker = spawn(scope, "linker", move || linking.run(progress.open_tracks, &parcels))?;
@@ -154,15 +158,20 @@ impl<'a> Engine<'a> {
         })
     }
 
+    /// Each call of it passes the frame, and gives the seconds that the stages alone took. Not for `shift`.
+    pub fn timer(&self, image: &Arc<RawImage>) -> Result<impl FnMut() -> Result<f64> + use<>> {
+        let (mut line, job) = (line::build(self, &self.plan.layouts(image.shape)?)?, line::Job::plain(image));
+        Ok(move || line.time(&job))
+    }
+
     fn compute(&self, conveyor: &mut Conveyor, saved: Option<Saved>) -> Result<()> {
         if let Some(saved) = saved {
-            let layout = sequence::layout(self.plan, saved.shape)?;
-            Sequence::new(self, layout, conveyor)?.resume(saved)?;
+            Sequence::new(self, &self.plan.layouts(saved.shape)?, conveyor)?.resume(saved)?;
             conveyor.end_sequence();
         }
         while let Some(shape) = conveyor.start_sequence()? {
-            match sequence::layout(self.plan, shape) {
-                Ok(layout) => Sequence::new(self, layout, conveyor)?.run()?,
+            match self.plan.layouts(shape) {
+                Ok(layouts) => Sequence::new(self, &layouts, conveyor)?.run()?,
                 Err(cause) => refuse_sequence(conveyor, shape, &cause)?,
             }
             conveyor.end_sequence();

@@ -5,7 +5,7 @@ use tracing::warn;
 use super::line::Outcome;
 use crate::cutout::Cutout;
 use crate::frame::{Conditions, Detection, Origin, Pose, Record, Status};
-use crate::layout::Layout;
+use crate::layout::{Layout, Layouts};
 use crate::stages::common::state::State;
 use crate::stages::detect::join_streaks;
 
@@ -13,12 +13,19 @@ use crate::stages::detect::join_streaks;
 pub struct Recorder {
     sequence: u32,
     layout: Layout,
+    /// Whether the last image has the input's grid of pixels.
+    keeps_grid: bool,
     warned_of_overflow: bool,
 }
 
 impl Recorder {
-    pub fn new(sequence: u32, layout: Layout) -> Self {
-        Self { sequence, layout, warned_of_overflow: false }
+    pub fn new(sequence: u32, layouts: &Layouts) -> Self {
+        Self {
+            sequence,
+            layout: layouts.searched(),
+            keeps_grid: layouts.last().is_whole(),
+            warned_of_overflow: false,
+        }
     }
 
     /// A frame that gave nothing.
@@ -38,7 +45,7 @@ impl Recorder {
 
     /// A frame that went through every stage.
     pub fn searched(&mut self, origin: Origin, outcome: Outcome, pose: Option<Pose>) -> Record {
-        let Outcome { state, mut detections, mut cutouts, image, .. } = outcome;
+        let Outcome { state, mut detections, mut cutouts, image, findings, .. } = outcome;
         if let Some(found) = &mut detections {
             if state.peaks as usize > found.len() && !std::mem::replace(&mut self.warned_of_overflow, true) {
                 warn!(
@@ -54,8 +61,8 @@ impl Recorder {
             found.iter_mut().for_each(|detection| *detection = self.layout.detection(*detection));
         }
         let mut record =
-            Record { detections, cutouts, image, ..self.placed(origin, Status::Ok, &state, pose) };
-        if !self.layout.is_whole() {
+            Record { detections, cutouts, image, findings, ..self.placed(origin, Status::Ok, &state, pose) };
+        if !self.keeps_grid {
             // They would describe another grid of pixels.
             record.origin.cards.retain(|card| !crate::formats::fits::is_wcs(card));
         }
@@ -92,5 +99,7 @@ pub fn bare(origin: Origin, sequence: u32, status: Status) -> Record {
         image: None,
         raw: None,
         cutouts: None,
+        findings: Vec::new(),
+        rows: Vec::new(),
     }
 }

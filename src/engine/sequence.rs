@@ -13,13 +13,13 @@ use super::conveyor::Conveyor;
 use super::line::{self, Job, Line, Outcome};
 use super::records::Recorder;
 use super::snapshot::Saved;
-use crate::frame::{Encoding, Origin, Pose, RawImage, Record, Shape, Status};
-use crate::layout::Layout;
-use crate::pipeline::Plan;
-use crate::stages::common::Pass;
+use super::tempo::Tempo;
+use crate::frame::{Encoding, Origin, Pose, RawImage, Record, Sample, Status};
+use crate::layout::{Layout, Layouts};
 use crate::stages::common::bend::Bend;
 use crate::stages::common::plane::Plane;
 use crate::stages::common::state::{Cue, State, Verdict};
+use crate::stages::common::{Effect, Pass};
 use crate::stages::shift::{Advice, Guide, Range, lesson};
 use crate::stages::{Config, calibrate, shift};
 
@@ -53,6 +53,7 @@ pub struct Course {
     guide: Guide,
     /// The index of its first frame.
     first: u64,
+    tempo: Tempo,
     /// Whether its opening is over.
     flowing: bool,
     /// The bends that new references have taken up. An opening frame may be primed before one and searched after.
@@ -68,6 +69,8 @@ pub struct Sequence<'a, 'feed> {
     recorder: Recorder,
     course: Course,
     calibration: Option<&'a calibrate::Config>,
+    /// Whether a stage between `calibrate` and `shift` gives the pixels another range of values.
+    is_rescaled: bool,
     /// Whether there is a `shift`.
     follows: bool,
     /// `whiten.history`, if there is that stage.
@@ -75,44 +78,48 @@ pub struct Sequence<'a, 'feed> {
     keeps_images: bool,
 }
 
-/// How the stages see frames of this shape, or why they can't.
-pub fn layout(plan: &Plan, shape: Shape) -> Result<Layout> {
-    match plan.stages.first() {
-        Some(Config::Calibrate(config)) => config.layout(shape),
-        _ => Ok(Layout::whole(shape)),
-    }
-}
-
 impl<'a, 'feed> Sequence<'a, 'feed> {
     /// Allocates the stages.
-    pub fn new(engine: &Engine<'a>, layout: Layout, conveyor: &'a mut Conveyor<'feed>) -> Result<Self> {
+    pub fn new(engine: &Engine<'a>, layouts: &Layouts, conveyor: &'a mut Conveyor<'feed>) -> Result<Self> {
         let (mut calibration, mut shift, mut history) = (None, None, None);
+        let mut is_rescaled = false;
         for stage in &engine.plan.stages {
             match stage {
                 Config::Calibrate(config) => calibration = Some(config),
                 Config::Shift(config) => shift = Some(config),
                 Config::Whiten(config) => history = Some(config.history as usize),
-                _ => {}
+                Config::Inject(_) => {}
+                other => is_rescaled |= shift.is_none() && other.effect() != Effect::Reads,
             }
         }
         let guide = Guide::new(shift.unwrap_or(&shift::Config::default()));
         Ok(Self {
-            layout,
-            line: line::build(engine, &layout)?,
-            recorder: Recorder::new(conveyor.sequence(), layout),
+            layout: layouts.searched(),
+            line: line::build(engine, layouts)?,
+            recorder: Recorder::new(conveyor.sequence(), layouts),
             conveyor,
-            course: Course { guide, first: 0, flowing: false, rebased: Bend::default(), halted: false },
+            course: Course {
+                guide,
+                first: 0,
+                tempo: Tempo::default(),
+                flowing: shift.is_none(),
+                rebased: Bend::default(),
+                halted: false,
+            },
             calibration,
+            is_rescaled,
             follows: shift.is_some(),
             history,
             keeps_images: engine.images,
         })
     }
 
-    /// Processes frames until the sequence ends.
+    /// Processes frames until the sequence ends. Without `shift`, no stage needs an opening.
     pub fn run(mut self) -> Result<()> {
-        self.survey()?;
-        self.open()?;
+        if self.follows {
+            self.survey()?;
+            self.open()?;
+        }
         self.flow()
     }
 
@@ -139,8 +146,10 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
         let items: Vec<Item> =
             std::iter::from_fn(|| self.conveyor.next().transpose()).take(OPENING).collect::<Result<_>>()?;
         self.course.first = items.first().map_or(0, |item| item.origin.index);
-        for (earlier, image) in (0..).zip(items.iter().flat_map(|item| &item.image)) {
-            let job = self.job(image, Pass::Survey, self.course.first);
+        self.course.tempo = Tempo::of(items.iter().map(|item| &item.origin));
+        let readable = items.iter().filter_map(|item| Some((item.image.as_ref().ok()?, &item.origin)));
+        for (earlier, (image, origin)) in (0..).zip(readable) {
+            let job = self.job(image, Pass::Survey, origin);
             self.run_alone(Job { cue: Cue { lesson: lesson(earlier), ..job.cue }, ..job })?;
         }
         self.conveyor.queue.put_back(items.into_iter());
@@ -176,7 +185,7 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
             Ok(image) => Arc::clone(image),
             Err(status) => return Ok(Some(Opened::Skipped(item.origin, *status))),
         };
-        let mut job = self.job(&image, Pass::Prime, item.origin.index);
+        let mut job = self.job(&image, Pass::Prime, &item.origin);
         job.cue.opening = slot as i32;
         let outcome = self.run_alone(job.clone())?;
         Ok(Some(match self.settle(job, &item.origin, outcome)? {
@@ -200,7 +209,7 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
                 self.conveyor.deliver(self.recorder.placed(origin, Status::Short, &state, pose), None)
             }
             Opened::Primed { origin, image, slot, state, .. } => {
-                let mut job = self.search(&image, origin.index);
+                let mut job = self.search(&image, &origin);
                 job.cue = Cue {
                     opening: slot as i32,
                     hint: state.pose,
@@ -225,7 +234,7 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
         loop {
             while let Some(item) = self.next_behind(in_flight.len())? {
                 let job = item.image.as_ref().map_err(|status| *status).map(|image| {
-                    let job = self.search(image, item.origin.index);
+                    let job = self.search(image, &item.origin);
                     Job {
                         cue: Cue { lesson: lesson(item.origin.index - self.course.first), ..job.cue },
                         ..job
@@ -271,7 +280,7 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
             self.course.halted = true;
             let state = outcome.state;
             debug!(frame = origin.index, verdict = ?state.verdict, "the line has halted");
-            let range = self.range(&job.image.encoding);
+            let range = self.range(&job.image);
             let (image, guide) =
                 (Plane::new(self.line.halted_image()?, self.layout.shape), &mut self.course.guide);
             let (advice, hint) = if state.verdict == Verdict::BLIND {
@@ -289,39 +298,46 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
                 Advice::NewField => return Ok(Ending::NewField),
                 Advice::Retry => state.bend,
                 Advice::Rebase => {
-                    self.run_alone(self.job(&job.image, Pass::Rebase, origin.index))?;
+                    self.run_alone(self.job(&job.image, Pass::Rebase, origin))?;
                     self.course.rebased = self.course.rebased.plus(1.0, &state.bend);
                     Bend::default()
                 }
             };
             self.line.set_anchors(self.course.guide.anchors())?;
-            let fresh = self.job(&job.image, job.pass, origin.index).cue;
+            let fresh = self.job(&job.image, job.pass, origin).cue;
             job.cue = Cue { opening: job.cue.opening, hint, bend_hint, hinted: 1, ..fresh };
             outcome = self.run_alone(job.clone())?;
         }
         Ok(Ending::Placed(outcome))
     }
 
-    fn range(&self, encoding: &Encoding) -> Range {
+    /// The frame's encoding, as far as it says anything of the values that reach `shift`.
+    fn encoding(&self, image: &RawImage) -> Encoding {
+        if self.is_rescaled { Encoding::plain(Sample::F32) } else { image.encoding }
+    }
+
+    fn range(&self, image: &RawImage) -> Range {
+        let encoding = self.encoding(image);
         let largest =
             self.calibration.map_or(encoding.largest(), |config| config.ceiling(encoding.largest()));
         Range { step: encoding.step(), largest }
     }
 
-    fn job(&self, image: &Arc<RawImage>, pass: Pass, index: u64) -> Job {
+    fn job(&self, image: &Arc<RawImage>, pass: Pass, origin: &Origin) -> Job {
+        let (index, moment) = (origin.index, self.course.tempo.moment(origin));
         let (reference, rounding) =
-            (self.course.guide.reference(index), ROUNDING_NOISE * image.encoding.step());
+            (self.course.guide.reference(index), ROUNDING_NOISE * self.encoding(image).step());
         let noise_floor = (rounding / self.layout.bin as f32).max(4.0 * reference.quantum).max(1e-30);
-        let cue = Cue { reference, opening: -1, noise_floor, ..Cue::default() };
-        Job { image: Arc::clone(image), pass, cue, keeps_image: false, is_previewed: false }
+        let cue = Cue { reference, index, moment, opening: -1, noise_floor, ..Cue::default() };
+        Job { pass, cue, ..Job::plain(image) }
     }
 
-    fn search(&self, image: &Arc<RawImage>, index: u64) -> Job {
+    fn search(&self, image: &Arc<RawImage>, origin: &Origin) -> Job {
         let is_previewed = self.conveyor.wants_preview();
         Job {
             keeps_image: self.keeps_images || is_previewed,
             is_previewed,
-            ..self.job(image, Pass::Search, index)
+            ..self.job(image, Pass::Search, origin)
         }
     }
 

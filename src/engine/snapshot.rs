@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use super::boundaries::Rhythm;
+use super::scribes::Scribes;
 use super::sequence::Course;
 use crate::frame::{Shape, Track};
 use crate::sinks::Summary;
@@ -65,8 +66,14 @@ pub struct Saved {
 }
 
 impl State {
-    pub(super) fn new(place: &Place, linker: Option<&Linker>, saved: Option<Saved>) -> Result<Self> {
-        let host = rmp_serde::to_vec(&(place, linker, &saved)).context("can't save the stages' state")?;
+    pub(super) fn new(
+        place: &Place,
+        linker: Option<&Linker>,
+        scribes: &Scribes,
+        saved: Option<Saved>,
+    ) -> Result<Self> {
+        let host =
+            rmp_serde::to_vec(&(place, linker, scribes, &saved)).context("can't save the stages' state")?;
         Ok(Self { host, line: saved.map(|saved| saved.line).unwrap_or_default() })
     }
 }
@@ -77,6 +84,7 @@ pub struct Start {
     pub(super) progress: Progress,
     pub(super) place: Place,
     pub(super) linker: Option<Linker>,
+    pub(super) scribes: Option<Scribes>,
     pub(super) saved: Option<Saved>,
 }
 
@@ -89,10 +97,16 @@ impl Start {
 
     /// Goes on within the sequence. `state` must come from the same pipeline, device and [`STATE_VERSION`].
     pub fn within(progress: Progress, state: State) -> Result<Self> {
-        let (place, linker, saved): (_, _, Option<Saved>) =
+        let (place, linker, scribes, saved): (_, _, Scribes, Option<Saved>) =
             rmp_serde::from_slice(&state.host).context("can't read the stages' state")?;
         let saved = saved.map(|saved| Saved { line: state.line, ..saved });
-        Ok(Self { progress: Progress { open_tracks: Vec::new(), ..progress }, place, linker, saved })
+        Ok(Self {
+            progress: Progress { open_tracks: Vec::new(), ..progress },
+            place,
+            linker,
+            scribes: Some(scribes),
+            saved,
+        })
     }
 
     /// How far the run had come.

@@ -55,7 +55,16 @@ impl NpyReader {
         };
         let raster = Raster { shape: checked_shape(width, height)?, number, channels: 1, planar: false };
         let data = file.stream_position()?..length;
-        Ok(Self { file, data, raster, swapped, fortran_order, frames, next_frame: 0, gathered: (0..0, vec![]) })
+        Ok(Self {
+            file,
+            data,
+            raster,
+            swapped,
+            fortran_order,
+            frames,
+            next_frame: 0,
+            gathered: (0..0, vec![]),
+        })
     }
 
     fn sample_bytes(&self) -> usize {
@@ -73,7 +82,9 @@ impl NpyReader {
         raster.load(pool, |bytes| {
             if self.fortran_order {
                 let (frames, samples) = &self.gathered;
-                bytes.copy_from_slice(&samples[(position - frames.start) as usize * bytes.len()..][..bytes.len()]);
+                bytes.copy_from_slice(
+                    &samples[(position - frames.start) as usize * bytes.len()..][..bytes.len()],
+                );
             } else {
                 self.file.read_exact(bytes)?;
             }
@@ -125,7 +136,8 @@ impl Reader for NpyReader {
 
 /// The dictionary, without spaces and with one kind of quote.
 fn read_header(file: &mut impl Read) -> Result<String> {
-    let mut read = |bytes: &mut [u8]| file.read_exact(bytes).context("truncated: the file ends in the .npy header");
+    let mut read =
+        |bytes: &mut [u8]| file.read_exact(bytes).context("truncated: the file ends in the .npy header");
     let (mut start, mut length) = ([0; SIGNATURE.len() + 2], [0; 4]);
     read(&mut start)?;
     match start[SIGNATURE.len()] {

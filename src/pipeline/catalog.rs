@@ -81,6 +81,8 @@ pub struct Component {
     pub about: String,
     /// A stage that must come earlier.
     pub needs: Option<String>,
+    /// Whether a pipeline may have this stage more than once.
+    pub repeats: bool,
     /// Its options.
     pub fields: Vec<Field>,
     /// Tries to build its `Config`, which is the last word on strings, lists and tables.
@@ -139,6 +141,7 @@ fn components<T: JsonSchema + DeserializeOwned>(role: Role) -> Vec<Component> {
         name: schema["properties"]["type"]["const"].as_str().unwrap_or(role.key()).to_owned(),
         about: description(schema),
         needs: schema["needs"].as_str().map(str::to_owned),
+        repeats: schema["repeats"] == true,
         fields: fields(schema),
         try_build: |options| T::deserialize(options).map(drop),
     };

@@ -6,6 +6,7 @@
 mod catalog;
 mod document;
 mod error;
+mod fit;
 mod overrides;
 mod rule;
 mod section;
@@ -20,6 +21,7 @@ pub use self::catalog::{CATALOG, Component, Field};
 use self::document::Document;
 pub use self::error::PlanError;
 use self::section::Section;
+use crate::table::Author;
 use crate::{sinks, sources, stages};
 
 /// The name and text of each pipeline that is built in.
@@ -43,9 +45,12 @@ pub struct Plan {
     /// The output folder.
     #[serde(skip_serializing_if = "Option::is_none", serialize_with = "as_output_table")]
     pub output: Option<PathBuf>,
-    /// In order; never empty, and no type twice.
+    /// In order; never empty.
     #[serde(rename = "stage")]
     pub stages: Vec<stages::Config>,
+    /// What results call each stage: its `name`, or else its type.
+    #[serde(skip)]
+    pub labels: Vec<String>,
     /// What to write besides the tables.
     #[serde(rename = "sink", skip_serializing_if = "Vec::is_empty")]
     pub sinks: Vec<sinks::Config>,
@@ -69,6 +74,7 @@ impl Plan {
         let document = Document::open(name_or_path)?;
         let mut sections = document.sections()?;
         check_names(&sections)?;
+        overrides::add_calibration(&mut sections, overrides);
         check_stages(&sections, &document.label)?;
         overrides::apply_environment(&mut sections)?;
         for flag in overrides {
@@ -78,11 +84,17 @@ impl Plan {
         for section in &sections {
             plan.add(section)?;
         }
-        if let Some(stages::Config::Calibrate(calibrate)) = plan.stages.first_mut() {
-            let refuse = |error| PlanError::new(&document.label, format!("calibrate: {error:#}"));
-            calibrate.load(&plan.source).map_err(refuse)?;
+        let stage_sections = sections.iter().filter(|section| section.component.role == Role::Stage);
+        for (stage, section) in plan.stages.iter_mut().zip(stage_sections) {
+            let refuse = |error| section.refuse(&format!("{}: {error:#}", section.component.name));
+            stage.load(&plan.source).map_err(refuse)?;
         }
         Ok(plan)
+    }
+
+    /// What results call the stage at this place.
+    pub fn label(&self, stage: usize) -> String {
+        self.labels.get(stage).cloned().unwrap_or_else(|| format!("stage {}", stage + 1))
     }
 
     /// What a run of this plan on `device` puts in its output folder.
@@ -90,12 +102,16 @@ impl Plan {
         // The same pipeline stays the same however its input and output are spelled.
         let mut placeless = Self { output: None, ..self.clone() };
         placeless.source.path = None;
+        let author = |(stage, config): (usize, &stages::Config)| {
+            Some(Author { stage, label: self.label(stage), table: config.scribe()?.table() })
+        };
         Ok(sinks::Contents {
             name: self.name.clone(),
             pipeline: serde_json::to_value(placeless)?,
             device: device.to_owned(),
             detections: self.stages.iter().any(|stage| matches!(stage, stages::Config::Detect(_))),
             tracks: self.stages.iter().any(|stage| matches!(stage, stages::Config::Track(_))),
+            authors: self.stages.iter().enumerate().filter_map(author).collect(),
             sinks: self.sinks.clone(),
         })
     }
@@ -106,7 +122,12 @@ impl Plan {
             Role::Output => self.output = section.build::<OutputConfig>()?.path,
             Role::Stage => {
                 let stage: stages::Config = section.build()?;
-                stage.validate().map_err(|problem| section.refuse(&problem))?;
+                stage.validate(&self.stages).map_err(|problem| section.refuse(&problem))?;
+                let label = section.name.as_ref().unwrap_or(&section.component.name);
+                // No name can hold a space.
+                let numbered = (2..).map(|count| format!("{label} {count}"));
+                let mut labels = [label.clone()].into_iter().chain(numbered);
+                self.labels.extend(labels.find(|label| !self.labels.contains(label)));
                 self.stages.push(stage);
             }
             Role::Sink => {
@@ -149,13 +170,10 @@ fn check_stages(sections: &[Section], label: &str) -> Result<(), PlanError> {
     }
     let position = |name: &str| stages.iter().position(|stage| stage.component.name == name);
     for (index, stage) in stages.iter().enumerate() {
-        let Component { name, needs, .. } = stage.component;
+        let Component { name, needs, repeats, .. } = stage.component;
         let refuse = |problem| Err(PlanError::new(&stage.place, problem));
-        if position(name) != Some(index) {
+        if !repeats && position(name) != Some(index) {
             return refuse(format!("`{name}` appears twice; keep one"));
-        }
-        if name == "calibrate" && index > 0 {
-            return refuse("`calibrate` works on the frames as they come; move it to the top".to_owned());
         }
         let Some(needed) = needs else { continue };
         let remedy = match position(needed) {

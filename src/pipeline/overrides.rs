@@ -30,6 +30,16 @@ pub fn apply_environment(sections: &mut [Section]) -> Result<(), PlanError> {
     Ok(())
 }
 
+/// Puts `calibrate` at the top if a flag sets one of its options, so that any pipeline can be given a dark.
+pub fn add_calibration(sections: &mut Vec<Section>, flags: &[String]) {
+    let flag = flags.iter().find(|flag| flag.trim_start().to_ascii_lowercase().starts_with("calibrate."));
+    if let Some((flag, component)) = flag.zip(Component::find("calibrate"))
+        && !sections.iter().any(|section| answers_to(section, &component.name))
+    {
+        sections.insert(0, Section::new(component, format!("--set {flag}")));
+    }
+}
+
 /// Applies one `TYPE.KEY=VALUE`.
 pub fn apply_flag(sections: &mut [Section], flag: &str) -> Result<(), PlanError> {
     let place = format!("--set {flag}");

@@ -65,6 +65,8 @@ pub struct Contents {
     pub detections: bool,
     /// Whether there are `tracks.csv` and `points.csv`.
     pub tracks: bool,
+    /// The stages that have tables of their own.
+    pub authors: Vec<crate::table::Author>,
     /// What is written besides the tables.
     pub sinks: Vec<Config>,
 }

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::frame::{Record, Status};
+use crate::frame::{Record, Recovery, Status};
 
 /// How a run went. Displays as the closing summary.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,6 +20,8 @@ pub struct Summary {
     pub detections: Option<u64>,
     /// Tracks, or `None` if the pipeline has no `track`.
     pub tracks: Option<u64>,
+    /// The count of each `inject` stage, by its label.
+    pub injections: BTreeMap<String, Recovery>,
     /// The lowest and highest speed searched, in pixels per frame.
     pub speeds: Option<[f64; 2]>,
     /// The fastest speed searched for among streaks, in pixels per frame.
@@ -89,6 +91,11 @@ impl fmt::Display for Summary {
         if let Some(tracks) = self.tracks {
             writeln!(out, "tracks      {tracks}")?;
         }
+        for (label, Recovery { injected, recovered }) in &self.injections {
+            let found = self.tracks.map(|_| format!(", {recovered} recovered")).unwrap_or_default();
+            let by = if self.injections.len() > 1 { format!(" ({label})") } else { String::new() };
+            writeln!(out, "injected    {injected} movers{found}{by}")?;
+        }
         if let Some(speeds) = self.speeds {
             let rounded = |speed: f64| (speed * 1e3).round() / 1e3;
             let [slowest, fastest] = speeds.map(rounded);
@@ -106,6 +113,7 @@ impl fmt::Display for Summary {
 impl Summary {
     /// The end of `run.json`.
     pub(super) fn to_json(&self) -> Value {
+        let injection = |(stage, count): (&String, &Recovery)| json!({ "stage": stage, "injected": count.injected, "recovered": self.tracks.and(Some(count.recovered)) });
         json!({
             "counts": {
                 "frames": self.frames(),
@@ -114,6 +122,7 @@ impl Summary {
                 "detections": self.detections,
                 "tracks": self.tracks,
             },
+            "injections": self.injections.iter().map(injection).collect::<Value>(),
             "searched_px_per_frame": self.speeds,
             "searched_streak_px_per_frame": self.streak_speed,
             "timings": { "seconds": self.seconds, "frames_per_second": self.frames_per_second() },

@@ -1,5 +1,6 @@
 //! The CSV tables.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::path::PathBuf;
 
@@ -10,6 +11,7 @@ use super::cell::Cell::{self, Count, Empty, Fixed, Measure, Text};
 use super::cell::{file_name, time};
 use super::folder::{Folder, cannot_write};
 use crate::frame::{Detection, Record, Track};
+use crate::table::{Author, Format, Rows};
 
 const FRAMES: &str = "frames.csv";
 const DETECTIONS: &str = "detections.csv";
@@ -27,6 +29,9 @@ pub struct Tables {
     detections: Option<Table>,
     tracks: Option<Table>,
     points: Option<Table>,
+    authors: Vec<Author>,
+    /// The tables of those, by file.
+    authored: BTreeMap<&'static str, Table>,
 }
 
 impl Tables {
@@ -38,7 +43,10 @@ impl Tables {
             (TRACKS, contents.tracks),
             (POINTS, contents.tracks),
         ];
-        all.into_iter().filter_map(|(name, wanted)| wanted.then_some(name)).collect()
+        all.into_iter()
+            .filter_map(|(name, wanted)| wanted.then_some(name))
+            .chain(authored(contents).into_keys())
+            .collect()
     }
 
     pub fn create(folder: &mut Folder, contents: &Contents) -> Result<Self> {
@@ -48,10 +56,14 @@ impl Tables {
             "frame,sequence,time,source,status,dx,dy,noise,detections,sky,star_sigma",
         )?;
         let names = Self::names(contents);
+        let create = |(name, header): (_, String)| Ok((name, Table::create(folder, name, &header)?));
+        let authored = authored(contents).into_iter().map(create).collect::<Result<_>>()?;
         let mut optional =
             |name, header| names.contains(&name).then(|| Table::create(folder, name, header)).transpose();
         Ok(Self {
             frames,
+            authors: contents.authors.clone(),
+            authored,
             detections: optional(DETECTIONS, "frame,time,x,y,flux,snr,x1,y1,x2,y2")?,
             tracks: optional(TRACKS, "track,first_frame,last_frame,points,vx,vy,snr,method")?,
             points: optional(POINTS, "track,frame,time,x,y,flux,snr,ra,dec")?,
@@ -74,6 +86,7 @@ impl Tables {
             conditions.map_or(Empty, |conditions| Measure(conditions.sky)),
             conditions.map_or(Empty, |conditions| Fixed(conditions.star_sigma.into(), POSITION_DECIMALS)),
         ])?;
+        record.rows.iter().try_for_each(|rows| self.rows(origin.index, rows))?;
         let Some(table) = &mut self.detections else { return Ok(()) };
         for detection in detections.iter().flatten() {
             let [x, y, flux, snr] = cells(detection);
@@ -84,6 +97,23 @@ impl Tables {
             table.row(&[Count(origin.index), time, x, y, flux, snr, x1, y1, x2, y2])?;
         }
         Ok(())
+    }
+
+    fn rows(&mut self, frame: u64, Rows { stage, cells }: &Rows) -> Result<()> {
+        let Some(author) = self.authors.iter().find(|author| author.stage == *stage) else { return Ok(()) };
+        let Some(table) = self.authored.get_mut(author.table.file) else { return Ok(()) };
+        let mut row = Vec::new();
+        cells.chunks(author.table.columns.len()).try_for_each(|numbers| {
+            row.clear();
+            row.push(Count(frame));
+            row.extend(numbers.iter().zip(author.table.columns).map(|(&number, (_, format))| match format {
+                Format::Whole => Fixed(number, 0),
+                Format::Fixed(decimals) => Fixed(number, *decimals),
+                Format::Measure => Measure(number as f32),
+            }));
+            row.push(Text(&author.label));
+            table.row(&row)
+        })
     }
 
     pub fn track(&mut self, track: &Track) -> Result<()> {
@@ -110,8 +140,22 @@ impl Tables {
     /// Puts every row on the disk. A full disk may show only now.
     pub fn finish(&mut self) -> Result<()> {
         let optional = [&mut self.detections, &mut self.tracks, &mut self.points];
-        optional.into_iter().flatten().chain([&mut self.frames]).try_for_each(Table::sync)
+        optional
+            .into_iter()
+            .flatten()
+            .chain(self.authored.values_mut())
+            .chain([&mut self.frames])
+            .try_for_each(Table::sync)
     }
+}
+
+/// The header of each table that a stage of the pipeline has for itself.
+fn authored(contents: &Contents) -> BTreeMap<&'static str, String> {
+    let file_and_header = |Author { table, .. }: &Author| {
+        let names: Vec<&str> = table.columns.iter().map(|(name, _)| *name).collect();
+        (table.file, format!("frame,{},stage", names.join(",")))
+    };
+    contents.authors.iter().map(file_and_header).collect()
 }
 
 fn cells(&Detection { x, y, flux, snr, .. }: &Detection) -> [Cell<'static>; 4] {

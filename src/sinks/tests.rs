@@ -21,6 +21,7 @@ impl Site {
     fn new() -> Self {
         let root = TempDir::new().unwrap();
         let contents = Contents {
+            authors: Vec::new(),
             pipeline: json!({ "ridge": 0.1 + 0.2 }),
             device: "cpu".to_owned(),
             detections: true,
@@ -72,6 +73,8 @@ fn record(index: u64, name: &str) -> Record {
     Record {
         raw: None,
         cutouts: None,
+        findings: Vec::new(),
+        rows: Vec::new(),
         origin: Origin {
             index,
             source: format!("{name}.fits"),

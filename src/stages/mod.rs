@@ -1,8 +1,11 @@
 //! The stages, one folder each. Stages never import each other.
 
+pub mod add;
 pub mod calibrate;
 pub mod common;
 pub mod detect;
+pub mod inject;
+pub mod noise;
 pub mod shift;
 #[cfg(test)]
 mod tests;
@@ -14,10 +17,14 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::backend::{cpu, cuda};
+use crate::frame::Record;
 use crate::layout::Layout;
-use common::{CpuStage, CudaStage};
+use crate::sources;
+use crate::table::{Findings, Table};
+use common::{CpuStage, CudaStage, Effect};
 
-/// A `[[stage]]` of a pipeline file. `needs` names a stage that must come earlier.
+/// A `[[stage]]` of a pipeline file. `needs` names a stage that must come earlier, and one that
+/// `repeats` may appear more than once.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(tag = "type", rename_all = "lowercase")]
 pub enum Config {
@@ -29,25 +36,83 @@ pub enum Config {
     Detect(detect::Config),
     #[schemars(extend("needs" = "detect"))]
     Track(track::Config),
+    #[schemars(extend("repeats" = true))]
+    Inject(inject::Config),
+    #[schemars(extend("repeats" = true))]
+    Add(add::Config),
+    #[schemars(extend("repeats" = true))]
+    Noise(noise::Config),
 }
 
 impl Config {
-    /// Checks what the range of a single option can't say.
-    pub fn validate(&self) -> Result<(), String> {
+    /// Checks what the range of a single option can't say, and what its options ask of `earlier` stages.
+    pub fn validate(&self, earlier: &[Self]) -> Result<(), String> {
         match self {
+            Self::Calibrate(_) if !earlier.is_empty() => {
+                Err("`calibrate` works on the frames as they come; move it to the top".to_owned())
+            }
             Self::Calibrate(config) => config.validate(),
             Self::Track(config) => config.validate(),
+            Self::Inject(config) => config.validate(),
+            Self::Add(config) => config.validate(),
             _ => Ok(()),
         }
     }
 
-    /// Builds the stage for the CPU; `None` if it works on records and not on pixels.
+    /// Reads the files that it names, as `source` reads the frames.
+    pub fn load(&mut self, source: &sources::Config) -> Result<()> {
+        match self {
+            Self::Calibrate(config) => config.load(source),
+            Self::Add(config) => config.load(source),
+            _ => Ok(()),
+        }
+    }
+
+    /// What it makes of an image with this layout, if it fits that.
+    pub fn layout(&self, given: Layout) -> Result<Layout> {
+        match self {
+            Self::Calibrate(config) => config.layout(given.input),
+            Self::Shift(_) => Ok(Layout { placed: true, ..given.with_positions()? }),
+            Self::Inject(_) => given.with_positions(),
+            Self::Add(config) => config.layout(given),
+            _ => Ok(given),
+        }
+    }
+
+    /// Whether it uses what `shift` has measured, and so needs the same grid of pixels.
+    pub fn builds_on_shift(&self) -> bool {
+        matches!(self, Self::Whiten(_) | Self::Detect(_) | Self::Inject(_))
+    }
+
+    /// What it does to the image.
+    pub fn effect(&self) -> Effect {
+        match self {
+            Self::Calibrate(_) => Effect::Rewrites,
+            Self::Shift(_) | Self::Whiten(_) | Self::Inject(_) | Self::Add(_) | Self::Noise(_) => {
+                Effect::Alters
+            }
+            Self::Detect(_) | Self::Track(_) => Effect::Reads,
+        }
+    }
+
+    /// What writes its table, if it has one.
+    pub fn scribe(&self) -> Option<Scribe> {
+        match self {
+            Self::Inject(_) => Some(Scribe::Inject(inject::Scribe::default())),
+            _ => None,
+        }
+    }
+
+    /// Builds the stage for the CPU and the layout that it is given; `None` if it works on records and not on pixels.
     pub fn on_cpu(&self, layout: &Layout, arena: &mut cpu::Arena) -> Result<Option<Box<dyn CpuStage>>> {
         Ok(Some(match self {
-            Self::Calibrate(config) => Box::new(calibrate::Cpu::new(config, layout)),
+            Self::Calibrate(config) => Box::new(calibrate::Cpu::new(config, &config.layout(layout.input)?)),
             Self::Shift(config) => Box::new(shift::Cpu::new(config, layout.shape, arena)?),
             Self::Whiten(config) => Box::new(whiten::Cpu::new(config, layout.shape, arena)?),
             Self::Detect(config) => Box::new(detect::Cpu::new(config, layout.shape, arena)?),
+            Self::Inject(config) => Box::new(inject::Cpu::new(config, layout, arena)?),
+            Self::Add(config) => Box::new(config.clone()),
+            Self::Noise(config) => Box::new(noise::Noise::new(config)),
             Self::Track(_) => return Ok(None),
         }))
     }
@@ -55,11 +120,45 @@ impl Config {
     /// The same for a GPU.
     pub fn on_cuda(&self, layout: &Layout, arena: &mut cuda::Arena) -> Result<Option<Box<dyn CudaStage>>> {
         Ok(Some(match self {
-            Self::Calibrate(config) => Box::new(calibrate::Cuda::new(config, layout, arena)?),
+            Self::Calibrate(config) => {
+                Box::new(calibrate::Cuda::new(config, &config.layout(layout.input)?, arena)?)
+            }
             Self::Shift(config) => Box::new(shift::Cuda::new(config, layout.shape, arena)?),
             Self::Whiten(config) => Box::new(whiten::Cuda::new(config, layout.shape, arena)?),
             Self::Detect(config) => Box::new(detect::Cuda::new(config, layout.shape, arena)?),
+            Self::Inject(config) => Box::new(inject::Cuda::new(config, layout, arena)?),
+            Self::Add(config) => Box::new(add::Cuda::new(config, arena)?),
+            Self::Noise(config) => Box::new(noise::Noise::new(config)),
             Self::Track(_) => return Ok(None),
         }))
+    }
+}
+
+/// The host's part of a stage that has a table. It runs on the linker's thread, and checkpoints hold it.
+#[derive(Clone, Serialize, Deserialize)]
+pub enum Scribe {
+    Inject(inject::Scribe),
+}
+
+impl Scribe {
+    /// What it writes.
+    pub fn table(&self) -> &'static Table {
+        match self {
+            Self::Inject(_) => &inject::TABLE,
+        }
+    }
+
+    /// Takes every record in order, with the stage's findings if the frame was searched and the number
+    /// of detections in earlier frames, and gives the cells of the frame's rows.
+    pub fn write(
+        &mut self,
+        record: &Record,
+        findings: Option<&Findings>,
+        _detected: u64,
+    ) -> Result<Vec<f64>> {
+        Ok(match (self, findings) {
+            (Self::Inject(scribe), Some(findings)) => scribe.write(record.origin.index, findings),
+            (_, None) => Vec::new(),
+        })
     }
 }

@@ -10,32 +10,16 @@ use rand::SeedableRng;
 use rand_distr::{Distribution, StandardNormal, Uniform};
 use rand_pcg::Pcg64;
 
-use crate::backend::{Device, Request};
+use crate::backend::Device;
 use crate::engine::{Engine, Event};
 use crate::formats::fits::write_f32;
 use crate::frame::{Encoding, Origin, RawImage, Record, Sample, Shape, Status};
 use crate::pipeline::Plan;
 use crate::sources::{Arrival, Bookmark};
+use crate::trials::testing::on_both_back_ends;
 
 const SHAPE: Shape = Shape { width: 203, height: 157 };
 const NOISE: f64 = 10.0;
-
-macro_rules! on_both_back_ends {
-    ($($test:ident),* $(,)?) => {$(
-        mod $test {
-            #[test]
-            fn cpu() {
-                super::$test(&super::Device::Cpu);
-            }
-
-            #[test]
-            #[ignore = "needs a GPU"]
-            fn cuda() {
-                super::$test(&super::Device::open(super::Request::Cuda(0)).unwrap());
-            }
-        }
-    )*};
-}
 
 on_both_back_ends!(
     calibrate_follows_its_formula,

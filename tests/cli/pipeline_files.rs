@@ -7,7 +7,7 @@ use std::process::Output;
 use tempfile::TempDir;
 use toml::{Table, Value};
 
-use crate::common::skysift;
+use crate::common::{list, skysift};
 
 /// Five lines, so that whatever is appended starts on line 6, among the options of `whiten`.
 const BASE: &str = "[[stage]]\ntype = \"shift\"\n\n[[stage]]\ntype = \"whiten\"\n";
@@ -46,8 +46,8 @@ fn assert_refused(output: Output, place: &str, remedy: &str) {
 
 #[test]
 fn every_shipped_pipeline_is_valid_and_so_is_its_resolved_form() {
-    for file in fs::read_dir("pipelines").unwrap() {
-        let text = printed(skysift(&["check"]).arg(file.unwrap().path()).output().unwrap());
+    for file in list("pipelines").iter().filter(|path| path.is_file()) {
+        let text = printed(skysift(&["check"]).arg(file).output().unwrap());
         assert_eq!(resolved(check(&text, &[], &[])), text.parse().unwrap());
     }
     for name in ["satellites", "asteroids", "whiten"] {

@@ -11,10 +11,13 @@ use super::Explain;
 use crate::frame::Shape;
 
 /// `make ptx` writes these from `kernels/*.cu`.
-const MODULES: [&str; 6] = [
+const MODULES: &[&str] = &[
     include_str!("../../../kernels/ptx/frame.ptx"),
     include_str!("../../../kernels/ptx/mesh.ptx"),
     include_str!("../../../kernels/ptx/calibrate.ptx"),
+    include_str!("../../../kernels/ptx/add.ptx"),
+    include_str!("../../../kernels/ptx/noise.ptx"),
+    include_str!("../../../kernels/ptx/inject.ptx"),
     include_str!("../../../kernels/ptx/shift.ptx"),
     include_str!("../../../kernels/ptx/whiten.ptx"),
     include_str!("../../../kernels/ptx/detect.ptx"),
@@ -26,7 +29,7 @@ pub struct Kernels(HashMap<&'static str, CudaFunction>);
 impl Kernels {
     pub fn load(context: &Arc<CudaContext>) -> Result<Self> {
         let mut functions = HashMap::new();
-        for ptx in MODULES {
+        for &ptx in MODULES {
             let module = context.load_module(Ptx::from_src(ptx)).explain()?;
             for name in
                 ptx.lines().filter_map(|line| line.strip_prefix(".visible .entry ")?.strip_suffix('('))
@@ -96,6 +99,11 @@ struct ByValue<T>(T);
 unsafe impl<T: Copy> DeviceRepr for ByValue<T> {}
 
 impl Launcher<'_> {
+    /// Waits for all that is queued. Not while a graph is being recorded.
+    pub fn wait(&self) -> Result<()> {
+        self.stream.synchronize().explain()
+    }
+
     /// Queues a kernel. Every kernel takes two structs by value: the frame, and its stage's own.
     ///
     /// # Safety

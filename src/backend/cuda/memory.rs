@@ -26,9 +26,14 @@ impl<T> Clone for Pointer<T> {
 impl<T> Copy for Pointer<T> {}
 
 impl<T> Pointer<T> {
+    /// The same address, as another type.
+    pub fn cast<U>(self) -> Pointer<U> {
+        Pointer { address: self.address, target: PhantomData }
+    }
+
     /// The same address, as bytes.
     pub fn bytes(self) -> Pointer<u8> {
-        Pointer { address: self.address, target: PhantomData }
+        self.cast()
     }
 }
 
@@ -63,9 +68,9 @@ impl Arena {
         Ok((arena, built))
     }
 
-    /// `length` zeros.
+    /// `length` zeros, padded so that a kernel may take the last of them in a 16-byte load or store.
     pub fn zeros<T>(&mut self, length: usize) -> Result<Pointer<T>> {
-        let bytes = length.max(1) * size_of::<T>();
+        let bytes = (length.max(1) * size_of::<T>()).next_multiple_of(16);
         self.bytes += bytes;
         let mut address = 0;
         if !self.counting {

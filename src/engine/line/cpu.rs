@@ -1,26 +1,71 @@
 //! The line on the CPU. One frame at a time, each stage spread over the cores.
 
 use std::io::{Read, Write};
+use std::mem;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
 use multiversion::multiversion;
 use rayon::prelude::*;
 
+use super::route::{Canvas, Leg, route};
 use super::{Engine, Job, Line, Outcome, cutout_limit, detection_limit, ensure_fits};
 use crate::backend::cpu::{self, Arena};
 use crate::backend::cuda::Timings;
 use crate::buffer::{Pool, zeroed};
 use crate::cutout::Cutout;
 use crate::frame::{Detection, Encoding, Image};
-use crate::layout::Layout;
-use crate::stages::common::CpuStage;
+use crate::layout::Layouts;
 use crate::stages::common::state::{Anchor, Verdict};
 use crate::stages::common::workspace::CpuFrame;
+use crate::stages::common::{CpuStage, Pass};
+use crate::table::Findings;
+
+/// A stage in its place.
+struct Step {
+    leg: Leg,
+    stage: Box<dyn CpuStage>,
+    /// The leg's own plane, if it has one; while the frame has that, the image that it was given.
+    plane: Vec<f32>,
+}
+
+impl Step {
+    fn enter(&mut self, pass: Pass, frame: &mut CpuFrame) {
+        match self.leg.canvas {
+            Canvas::Same => self.stage.process(pass, frame),
+            Canvas::Copy => {
+                self.plane.copy_from_slice(&frame.image);
+                mem::swap(&mut frame.image, &mut self.plane);
+                self.stage.process(pass, frame);
+            }
+            Canvas::New(shape) => {
+                frame.arrived = mem::replace(&mut frame.image, mem::take(&mut self.plane));
+                frame.shape = shape;
+                self.stage.process(pass, frame);
+                self.plane = mem::take(&mut frame.arrived);
+            }
+        }
+    }
+
+    /// Gives the frame back the image that it came with.
+    fn leave(&mut self, frame: &mut CpuFrame) {
+        if self.leg.canvas != Canvas::Same {
+            mem::swap(&mut frame.image, &mut self.plane);
+            frame.shape = self.leg.layout.shape;
+        }
+    }
+
+    fn findings(&self) -> Option<Findings> {
+        let Leg { stage, layout, .. } = self.leg;
+        Some(Findings { stage, layout, words: self.stage.findings()?.to_vec() })
+    }
+}
 
 pub struct CpuLine {
     frame: CpuFrame,
-    stages: Vec<Box<dyn CpuStage>>,
+    steps: Vec<Step>,
+    /// How many of them the frame has entered and not left. A halted one stays, for the host to look at.
+    entered: usize,
     detects: bool,
     cutout_limit: Option<usize>,
     kept_bytes: usize,
@@ -30,15 +75,20 @@ pub struct CpuLine {
 }
 
 impl CpuLine {
-    pub fn new(engine: &Engine, layout: &Layout) -> Result<Self> {
+    pub fn new(engine: &Engine, layouts: &Layouts) -> Result<Self> {
         let mut line = Arena::build(|arena| {
-            let stages =
-                engine.plan.stages.iter().filter_map(|stage| stage.on_cpu(layout, arena).transpose());
+            let mut steps = Vec::new();
+            for (leg, config) in route(engine.plan, layouts) {
+                let Some(stage) = config.on_cpu(&leg.layout, arena)? else { continue };
+                let plane = arena.zeros(leg.own_plane().map_or(0, |shape| shape.pixels()))?;
+                steps.push(Step { leg, stage, plane });
+            }
             Ok(Self {
-                stages: stages.collect::<Result<_>>()?,
-                frame: CpuFrame::new(layout, arena)?,
+                steps,
+                entered: 0,
+                frame: CpuFrame::new(layouts, arena)?,
                 detects: detection_limit(engine.plan).is_some(),
-                cutout_limit: cutout_limit(engine, layout.shape),
+                cutout_limit: cutout_limit(engine, layouts.searched().shape),
                 kept_bytes: 0,
                 images: Pool::on_heap(),
                 done: None,
@@ -50,29 +100,61 @@ impl CpuLine {
 
     fn kept(&mut self) -> impl Iterator<Item = &mut [u8]> {
         let state = bytemuck::bytes_of_mut(&mut self.frame.state);
-        self.stages.iter_mut().flat_map(|stage| stage.kept()).chain([state])
+        self.steps.iter_mut().flat_map(|step| step.stage.kept()).chain([state])
     }
 
-    fn cutout(&self, detection: &Detection) -> Cutout {
-        let (image, noise) = (self.frame.plane(), self.frame.state.noise);
-        let sigmas = |x, y| if image.holds([x, y], 1) { image.at(x, y) / noise } else { f32::NAN };
-        Cutout::around([detection.x, detection.y], sigmas)
-    }
-
-    fn process(&mut self, Job { image, pass, cue, .. }: &Job) {
+    fn arrive(&mut self, Job { image, cue, .. }: &Job) {
+        self.unwind(|_, _| {});
         let frame = &mut self.frame;
         (frame.state.cue, frame.state.verdict, frame.state.peaks) = (*cue, Verdict::CLEAR, 0);
-        let arrived = if frame.arrived.is_empty() { &mut frame.image } else { &mut frame.arrived };
         let stored_rows = image.bytes.par_chunks(image.shape.width * image.encoding.sample.bytes());
-        (cpu::rows(arrived, image.shape.width).zip(stored_rows))
+        (cpu::rows(&mut frame.image, image.shape.width).zip(stored_rows))
             .for_each(|((_, row), stored)| decode(&image.encoding, stored, row));
-        for stage in &mut self.stages {
-            stage.process(*pass, frame);
+    }
+
+    /// Runs down the line, to its end or to a halt, and returns the cut-outs that were taken on the way.
+    fn process(&mut self, pass: Pass) -> Option<Vec<Cutout>> {
+        let (frame, mut cutouts) = (&mut self.frame, None);
+        for step in self.steps.iter_mut().take_while(|step| step.leg.takes(pass)) {
+            step.enter(pass, frame);
+            self.entered += 1;
             if frame.state.halted() {
-                return;
+                break;
+            }
+            if let Some(limit) = self.cutout_limit.filter(|_| step.leg.detects) {
+                cutouts =
+                    Some(frame.detections.iter().take(limit).map(|found| cutout(frame, found)).collect());
             }
         }
-        self.stages.iter_mut().for_each(|stage| stage.absorb(*pass, frame));
+        cutouts
+    }
+
+    /// Goes back up the line, and shows each stage the frame as it left it.
+    fn unwind(&mut self, visit: impl Fn(&mut dyn CpuStage, &CpuFrame)) {
+        for step in self.steps[..mem::take(&mut self.entered)].iter_mut().rev() {
+            visit(&mut *step.stage, &self.frame);
+            step.leave(&mut self.frame);
+        }
+    }
+
+    fn pass(&mut self, job: &Job) -> Result<Outcome> {
+        let started = Instant::now();
+        self.arrive(job);
+        let cutouts = self.process(job.pass);
+        let is_clear = !self.frame.state.halted();
+        let image = (is_clear && job.keeps_image).then(|| self.copy_image()).transpose()?;
+        if is_clear {
+            self.unwind(|stage, frame| stage.absorb(job.pass, frame));
+        }
+        let searched = if is_clear && job.pass == Pass::Search { &self.steps[..] } else { &[] };
+        Ok(Outcome {
+            state: self.frame.state,
+            image,
+            cutouts,
+            findings: searched.iter().filter_map(Step::findings).collect(),
+            detections: self.detects.then(|| mem::take(&mut self.frame.detections)),
+            timings: Some(Timings { compute: started.elapsed().as_secs_f64(), ..Timings::default() }),
+        })
     }
 
     fn copy_image(&self) -> Result<Image> {
@@ -81,6 +163,12 @@ impl CpuLine {
         bytes.copy_from_slice(pixels);
         Ok(Image { shape: self.frame.shape, bytes })
     }
+}
+
+fn cutout(frame: &CpuFrame, detection: &Detection) -> Cutout {
+    let (image, noise) = (frame.plane(), frame.state.noise);
+    let sigmas = |x, y| if image.holds([x, y], 1) { image.at(x, y) / noise } else { f32::NAN };
+    Cutout::around([detection.x, detection.y], sigmas)
 }
 
 #[multiversion(targets("x86_64+avx2"))]
@@ -94,20 +182,16 @@ impl Line for CpuLine {
     }
 
     fn submit(&mut self, job: &Job) -> Result<()> {
-        let started = Instant::now();
         // On one of the pool's own threads, each parallel step starts without a thread being woken.
-        rayon::scope(|_| self.process(job));
-        let timings = Some(Timings { compute: started.elapsed().as_secs_f64(), ..Timings::default() });
-        let cutouts =
-            |limit| self.frame.detections.iter().take(limit).map(|found| self.cutout(found)).collect();
-        self.done = Some(Outcome {
-            state: self.frame.state,
-            image: job.keeps_image.then(|| self.copy_image()).transpose()?,
-            cutouts: self.cutout_limit.map(cutouts),
-            detections: self.detects.then(|| std::mem::take(&mut self.frame.detections)),
-            timings,
-        });
+        self.done = Some(rayon::scope(|_| self.pass(job))?);
         Ok(())
+    }
+
+    fn time(&mut self, job: &Job) -> Result<f64> {
+        self.arrive(job);
+        let started = Instant::now();
+        rayon::scope(|_| self.process(job.pass));
+        Ok(started.elapsed().as_secs_f64())
     }
 
     fn collect(&mut self) -> Result<Outcome> {

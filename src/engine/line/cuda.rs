@@ -1,17 +1,22 @@
 //! The line on a GPU. Each pass is recorded once as a graph; a frame then costs the host three
 //! launches, two or three copies and one wait.
 
+use std::time::Instant;
+
 use anyhow::{Context, Result, ensure};
 
+use super::recording::{Recording, Step, Words};
+use super::route::Leg;
 use super::{Engine, Job, Line, Outcome, cutout_limit, detection_limit, ensure_fits};
 use crate::backend::cuda::{Arena, Download, Gpu, Graph, Grid, Launcher, Pointer, Transfer};
 use crate::buffer::{Pool, zeroed};
 use crate::cutout::Cutout;
 use crate::frame::{Detection, Image, Shape};
-use crate::layout::Layout;
+use crate::layout::Layouts;
+use crate::stages::common::Pass;
 use crate::stages::common::state::{Anchor, Cue, MAX_ANCHORS, State};
 use crate::stages::common::workspace::CudaFrame;
-use crate::stages::common::{CudaStage, Pass};
+use crate::table::Findings;
 
 /// Samples per thread of `frame_arrive`.
 const SAMPLES: usize = 4;
@@ -35,6 +40,8 @@ struct Arrival {
 struct Departure {
     /// The state, then `limit` detections, and then `cutouts` cut-outs.
     results: Pointer<u8>,
+    /// The last stage's image, and where it goes.
+    last: Pointer<f32>,
     image: Pointer<f32>,
     limit: u32,
     /// 0 when the image is not wanted.
@@ -56,20 +63,32 @@ struct Slot {
     departure: Departure,
 }
 
-/// A pass through all stages, and the frame as it leaves them.
-struct Recording {
-    graph: Graph,
-    frame: CudaFrame,
+/// A stage's findings on their way to the host.
+struct Outbox {
+    leg: Leg,
+    /// By slot.
+    copies: Vec<Words>,
+    pool: Pool,
+}
+
+impl Outbox {
+    fn new(step: &Step, gpu: &Gpu, arena: &mut Arena) -> Result<Option<Self>> {
+        let Some((from, count)) = step.stage.findings() else { return Ok(None) };
+        let copies = (0..Transfer::SLOTS).map(|_| Ok(Words { from, into: arena.zeros(count)?, count }));
+        Ok(Some(Self { leg: step.leg, copies: copies.collect::<Result<_>>()?, pool: gpu.pinned_pool() }))
+    }
 }
 
 pub struct CudaLine {
     // First, so that the device is idle before anything that it uses is dropped.
     transfer: Transfer,
-    /// By `Pass`.
-    recordings: Vec<Recording>,
+    /// By `Pass`, of those that the plan needs.
+    recordings: Vec<Option<Recording>>,
+    /// As it arrives.
     frame: CudaFrame,
-    input: Shape,
+    last_shape: Shape,
     slots: Vec<Slot>,
+    outboxes: Vec<Outbox>,
     limit: Option<usize>,
     results: Pool,
     cutout_limit: Option<usize>,
@@ -80,58 +99,102 @@ pub struct CudaLine {
 }
 
 impl CudaLine {
-    pub fn new(engine: &Engine, gpu: &Gpu, layout: &Layout) -> Result<Self> {
-        let shape = layout.shape;
+    pub fn new(engine: &Engine, gpu: &Gpu, layouts: &Layouts) -> Result<Self> {
+        let (searched, last_shape) = (layouts.searched(), layouts.last().shape);
         let limit = detection_limit(engine.plan);
-        let cutout_limit = cutout_limit(engine, shape);
+        let cutout_limit = cutout_limit(engine, searched.shape);
         let (room, cutouts) = (limit.unwrap_or(0), cutout_limit.unwrap_or(0));
-        let kept_pixels = if engine.images || engine.previews { shape.pixels() } else { 0 };
-        let (arena, (frame, stages, slots)) = Arena::build(gpu, |arena| {
-            let stages =
-                engine.plan.stages.iter().filter_map(|stage| stage.on_cuda(layout, arena).transpose());
-            let stages = stages.collect::<Result<Vec<_>>>()?;
+        let kept_pixels = if engine.images || engine.previews { last_shape.pixels() } else { 0 };
+        let (arena, (frame, steps, slots, outboxes)) = Arena::build(gpu, |arena| {
+            let (steps, frame) =
+                (Step::all(engine.plan, layouts, arena)?, CudaFrame::new(layouts, room, arena)?);
             let slot = |_| {
                 let departure = Departure {
                     results: arena.zeros(Departure::results_bytes(room, cutouts))?,
+                    last: frame.image,
                     image: arena.zeros(kept_pixels)?,
                     limit: room as u32,
                     pixels: kept_pixels as u32,
                     cutouts: cutouts as u32,
                 };
-                Ok(Slot { raw: arena.zeros(layout.input.pixels().next_multiple_of(SAMPLES))?, departure })
+                Ok(Slot { raw: arena.zeros(searched.input.pixels())?, departure })
             };
             let slots = (0..Transfer::SLOTS).map(slot).collect::<Result<Vec<_>>>()?;
-            Ok((CudaFrame::new(layout, room, arena)?, stages, slots))
+            let outboxes = steps.iter().filter_map(|step| Outbox::new(step, gpu, arena).transpose());
+            let outboxes = outboxes.collect::<Result<_>>()?;
+            Ok((frame, steps, slots, outboxes))
         })?;
         let transfer = Transfer::new(gpu, engine.streams)?;
-        let recordings = Pass::ALL.map(|pass| record(&transfer, &stages, pass, frame));
+        let recordings = Pass::ALL.map(|pass| {
+            let is_needed = searched.placed || pass == Pass::Search;
+            is_needed.then(|| Recording::new(&transfer, &steps, pass, frame)).transpose()
+        });
         Ok(Self {
             recordings: recordings.into_iter().collect::<Result<_>>()?,
             transfer,
             frame,
-            input: layout.input,
+            last_shape,
             slots,
+            outboxes,
             limit,
             results: gpu.pinned_pool(),
             cutout_limit,
             images: gpu.pinned_pool(),
-            halted_image: zeroed(shape.pixels())?,
+            halted_image: zeroed(if searched.placed { searched.shape.pixels() } else { 0 })?,
             arena,
         })
     }
-}
 
-fn record(
-    transfer: &Transfer,
-    stages: &[Box<dyn CudaStage>],
-    pass: Pass,
-    mut frame: CudaFrame,
-) -> Result<Recording> {
-    let graph = transfer.capture(|gpu| {
-        stages.iter().try_for_each(|stage| stage.process(pass, &mut frame, gpu))?;
-        stages.iter().try_for_each(|stage| stage.absorb(pass, &frame, gpu))
-    })?;
-    Ok(Recording { graph, frame })
+    /// What is fetched of a frame: its results, every outbox, and then perhaps its image.
+    fn downloads(&self, slot: usize, departure: &Departure) -> Result<Vec<Download>> {
+        let results = Departure::results_bytes(departure.limit as usize, departure.cutouts as usize);
+        let mut downloads = vec![Download { from: departure.results, into: self.results.take(results)? }];
+        for Outbox { copies, pool, .. } in &self.outboxes {
+            let Words { into, count, .. } = copies[slot];
+            downloads.push(Download { from: into.bytes(), into: pool.take(size_of::<u32>() * count)? });
+        }
+        if departure.pixels > 0 {
+            let into = self.images.take(size_of::<f32>() * departure.pixels as usize)?;
+            downloads.push(Download { from: departure.image.bytes(), into });
+        }
+        Ok(downloads)
+    }
+
+    /// Queues a frame, whose pass through the stages is started by `replay`.
+    fn enqueue(&mut self, job: &Job, replay: impl FnOnce(&Graph, &Launcher) -> Result<()>) -> Result<()> {
+        let Job { image, pass, cue, keeps_image, .. } = job;
+        let (frame, shape, encoding) = (self.frame, self.frame.shape(), image.encoding);
+        ensure!(image.bytes.len() == shape.pixels() * encoding.sample.bytes(), "the frame is not {shape}");
+        let recording = self.recordings[*pass as usize].as_ref().context("the plan has no such pass")?;
+        let slot = self.transfer.next_slot();
+        let Slot { raw, departure } = self.slots[slot];
+        let arrival = Arrival {
+            cue: *cue,
+            raw,
+            pixels: shape.pixels() as i32,
+            sample: encoding.sample as i32,
+            scale: encoding.scale,
+            zero: encoding.zero,
+            blank: encoding.blank.unwrap_or(i32::MIN),
+        };
+        let pixels = if *keeps_image { departure.pixels } else { 0 };
+        let departure = Departure { last: recording.last.image, pixels, ..departure };
+        let downloads = self.downloads(slot, &departure)?;
+        let compute = |gpu: &Launcher| {
+            let copies = (pixels as usize / SAMPLES)
+                .max(departure.cutouts as usize * Cutout::SIDE)
+                .max(Grid::THREADS * 4);
+            // SAFETY: both structs mirror kernels/frame.cu, and the slot was sized for this frame.
+            unsafe {
+                gpu.launch("frame_arrive", Grid::threads(shape.pixels().div_ceil(SAMPLES)), frame, arrival)?;
+                replay(&recording.graph, gpu)?;
+                self.outboxes.iter().try_for_each(|outbox| outbox.copies[slot].copy(&frame, gpu))?;
+                gpu.launch("frame_depart", Grid::threads(copies), recording.searched, departure)
+            }
+        };
+        // SAFETY: the slot is this frame's alone, and has the lengths checked and taken above.
+        unsafe { self.transfer.submit(image, raw.bytes(), compute, downloads) }
+    }
 }
 
 impl Line for CudaLine {
@@ -139,45 +202,19 @@ impl Line for CudaLine {
         Transfer::SLOTS
     }
 
-    fn submit(&mut self, Job { image, pass, cue, keeps_image, .. }: &Job) -> Result<()> {
-        let (shape, encoding) = (self.input, image.encoding);
-        ensure!(image.bytes.len() == shape.pixels() * encoding.sample.bytes(), "the frame is not {shape}");
-        let Slot { raw, mut departure } = self.slots[self.transfer.next_slot()];
-        let (sample, blank) = (encoding.sample as i32, encoding.blank.unwrap_or(i32::MIN));
-        let arrival = Arrival {
-            cue: *cue,
-            raw,
-            pixels: shape.pixels() as i32,
-            sample,
-            scale: encoding.scale,
-            zero: encoding.zero,
-            blank,
-        };
+    fn submit(&mut self, job: &Job) -> Result<()> {
+        self.enqueue(job, |graph, _| graph.replay())
+    }
 
-        let results = self
-            .results
-            .take(Departure::results_bytes(departure.limit as usize, departure.cutouts as usize))?;
-        let mut downloads = vec![Download { from: departure.results, into: results }];
-        if *keeps_image && departure.pixels > 0 {
-            let into = self.images.take(size_of::<f32>() * departure.pixels as usize)?;
-            downloads.push(Download { from: departure.image.bytes(), into });
-        } else {
-            departure.pixels = 0;
-        }
-        let (recording, frame) = (&self.recordings[*pass as usize], self.frame);
-        let compute = |gpu: &Launcher| {
-            // SAFETY: both structs mirror kernels/frame.cu, and the slot was sized for this frame.
-            unsafe {
-                gpu.launch("frame_arrive", Grid::threads(shape.pixels().div_ceil(SAMPLES)), frame, arrival)?;
-                recording.graph.replay()?;
-                let copies = (departure.pixels as usize / SAMPLES)
-                    .max(departure.cutouts as usize * Cutout::SIDE)
-                    .max(Grid::THREADS * 4);
-                gpu.launch("frame_depart", Grid::threads(copies), recording.frame, departure)
-            }
-        };
-        // SAFETY: the slot is this frame's alone, and has the lengths checked and taken above.
-        unsafe { self.transfer.submit(image, raw.bytes(), compute, downloads) }
+    fn time(&mut self, job: &Job) -> Result<f64> {
+        let mut seconds = 0.0;
+        self.enqueue(job, |graph, gpu| {
+            gpu.wait()?;
+            let started = Instant::now();
+            graph.replay()?;
+            gpu.wait().map(|()| seconds = started.elapsed().as_secs_f64())
+        })?;
+        self.collect().map(|_| seconds)
     }
 
     fn collect(&mut self) -> Result<Outcome> {
@@ -192,14 +229,20 @@ impl Line for CudaLine {
             self.limit.map(|limit| bytemuck::cast_slice(detections)[..limit.min(found)].to_vec());
         let cutouts =
             self.cutout_limit.map(|limit| bytemuck::cast_slice(cutouts)[..limit.min(found)].to_vec());
-        let image = buffers.next().map(|bytes| Image { shape: self.frame.shape(), bytes });
-        Ok(Outcome { state, detections, cutouts, image, timings })
+        let findings = self.outboxes.iter().zip(&mut buffers).map(|(Outbox { leg, .. }, bytes)| Findings {
+            stage: leg.stage,
+            layout: leg.layout,
+            words: bytemuck::cast_slice(&bytes).to_vec(),
+        });
+        let findings = findings.collect();
+        let image = buffers.next().map(|bytes| Image { shape: self.last_shape, bytes });
+        Ok(Outcome { state, detections, cutouts, image, findings, timings })
     }
 
     fn halted_image(&mut self) -> Result<&[f32]> {
-        let image = self.recordings[Pass::Search as usize].frame.guide_image;
-        // SAFETY: both are planes of the frame's shape.
-        unsafe { self.transfer.read(image, &mut self.halted_image) }?;
+        let search = self.recordings[Pass::Search as usize].as_ref().context("the plan has no search")?;
+        // SAFETY: both are planes of the shape that `shift` sees.
+        unsafe { self.transfer.read(search.last.guide_image, &mut self.halted_image) }?;
         Ok(&self.halted_image)
     }
 

@@ -2,6 +2,8 @@
 
 mod cpu;
 mod cuda;
+mod recording;
+mod route;
 
 use std::sync::Arc;
 
@@ -12,11 +14,12 @@ use crate::backend::Device;
 use crate::backend::cuda::Timings;
 use crate::cutout::Cutout;
 use crate::frame::{Detection, Image, RawImage, Shape};
-use crate::layout::Layout;
+use crate::layout::Layouts;
 use crate::pipeline::Plan;
 use crate::stages::Config;
 use crate::stages::common::Pass;
 use crate::stages::common::state::{Anchor, Cue, State};
+use crate::table::Findings;
 
 /// One passage of a frame.
 #[derive(Clone)]
@@ -30,6 +33,12 @@ pub struct Job {
 }
 
 impl Job {
+    /// A search with no cue, that keeps nothing.
+    pub fn plain(image: &Arc<RawImage>) -> Self {
+        let (image, cue) = (Arc::clone(image), Cue::default());
+        Self { image, pass: Pass::Search, cue, keeps_image: false, is_previewed: false }
+    }
+
     /// The frame as it came, if it was picked for a preview.
     pub fn preview(&self) -> Option<Arc<RawImage>> {
         self.is_previewed.then(|| Arc::clone(&self.image))
@@ -45,6 +54,8 @@ pub struct Outcome {
     pub cutouts: Option<Vec<Cutout>>,
     /// When the job keeps it.
     pub image: Option<Image>,
+    /// Of a search, from each stage that has any.
+    pub findings: Vec<Findings>,
     pub timings: Option<Timings>,
 }
 
@@ -57,6 +68,9 @@ pub trait Line {
 
     /// Waits for the oldest frame.
     fn collect(&mut self) -> Result<Outcome>;
+
+    /// Passes a frame, and gives the seconds that the stages took. Only while the line is empty.
+    fn time(&mut self, job: &Job) -> Result<f64>;
 
     /// The frame that halted the line, as `shift` saw it. Only while the line is empty.
     fn halted_image(&mut self) -> Result<&[f32]>;
@@ -75,10 +89,10 @@ pub trait Line {
 }
 
 /// Allocates a line, or says how much memory it would need.
-pub fn build(engine: &Engine, layout: &Layout) -> Result<Box<dyn Line>> {
+pub fn build(engine: &Engine, layouts: &Layouts) -> Result<Box<dyn Line>> {
     Ok(match engine.device {
-        Device::Cpu => Box::new(cpu::CpuLine::new(engine, layout)?),
-        Device::Cuda(gpu) => Box::new(cuda::CudaLine::new(engine, gpu, layout)?),
+        Device::Cpu => Box::new(cpu::CpuLine::new(engine, layouts)?),
+        Device::Cuda(gpu) => Box::new(cuda::CudaLine::new(engine, gpu, layouts)?),
     })
 }
 

@@ -93,13 +93,7 @@ impl Config {
         );
         let bin = self.bin as usize;
         ensure!(width.min(height) >= bin, "calibrate.bin is {bin}, more than the frames' {input}");
-        Ok(Layout {
-            input,
-            shape: Shape { width: width / bin, height: height / bin },
-            corner: [left, top],
-            bin,
-            calibrated: true,
-        })
+        Ok(Layout::whole(input).binned([left, top], bin, Shape { width: width / bin, height: height / bin }))
     }
 
     /// The least that a pixel with the raw value `largest` becomes, on most of the sensor.

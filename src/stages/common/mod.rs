@@ -2,13 +2,15 @@
 
 pub mod bend;
 pub mod mesh;
+pub mod operand;
 pub mod plane;
+pub mod random;
 pub mod state;
 pub mod workspace;
 
 use anyhow::Result;
 
-use crate::backend::cuda::Launcher;
+use crate::backend::cuda::{Launcher, Pointer};
 use workspace::{CpuFrame, CudaFrame};
 
 /// Why a frame is going through the stages.
@@ -33,6 +35,17 @@ impl Pass {
     pub const ALL: [Self; 4] = [Self::Survey, Self::Prime, Self::Search, Self::Rebase];
 }
 
+/// What a stage does to the frame's image, which tells the line what planes to give it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Effect {
+    /// It leaves the values as they are.
+    Reads,
+    /// It changes them: in place, or by putting a plane of its own, of the same size, in their place.
+    Alters,
+    /// It reads `frame.arrived`, and fills a new `frame.image` of the shape that its layout has.
+    Rewrites,
+}
+
 /// A pixel stage on the CPU.
 pub trait CpuStage: Send {
     /// Works on the frame. Runs down the line, and stops at a stage that halts.
@@ -46,6 +59,11 @@ pub trait CpuStage: Send {
     fn kept(&mut self) -> Vec<&mut [u8]> {
         Vec::new()
     }
+
+    /// What it found in the frame that it has just searched, if it has a scribe to read that.
+    fn findings(&self) -> Option<&[u32]> {
+        None
+    }
 }
 
 /// A pixel stage on a GPU. Its launches are recorded once per pass and replayed, so whatever varies
@@ -57,5 +75,10 @@ pub trait CudaStage {
     /// As [`CpuStage::absorb`].
     fn absorb(&self, _pass: Pass, _frame: &CudaFrame, _gpu: &Launcher) -> Result<()> {
         Ok(())
+    }
+
+    /// As [`CpuStage::findings`]: where they are, and the most words that there can be.
+    fn findings(&self) -> Option<(Pointer<u32>, usize)> {
+        None
     }
 }

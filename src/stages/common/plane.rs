@@ -85,6 +85,12 @@ pub fn or_zero(value: f32) -> f32 {
     if value.is_nan() { 0.0 } else { value }
 }
 
+/// The value, or blank when it has overflowed.
+#[inline(always)]
+pub fn finite_or_blank(value: f32) -> f32 {
+    if value.is_finite() { value } else { f32::NAN }
+}
+
 /// The middle of the values that are not blank (the upper one of an even count), or blank.
 pub fn median(values: impl IntoIterator<Item = f32>) -> f32 {
     let mut known: Vec<f32> = values.into_iter().filter(|value| !value.is_nan()).collect();

@@ -60,6 +60,10 @@ pub struct Reference {
 pub struct Cue {
     /// The current reference.
     pub reference: Reference,
+    /// The frame's place in the input.
+    pub index: u64,
+    /// Its time, in frames at the cadence of the sequence's opening.
+    pub moment: f64,
     /// Where to look for the field, if `hinted`.
     pub hint: [f64; 2],
     /// Nonzero when `hint` replaces the prediction from earlier frames.

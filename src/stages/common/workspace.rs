@@ -8,15 +8,21 @@ use super::state::{Anchor, MAX_ANCHORS, Sighting, State};
 use crate::backend::cuda::Pointer;
 use crate::backend::{cpu, cuda};
 use crate::frame::{Detection, Shape};
-use crate::layout::Layout;
+use crate::layout::Layouts;
+
+/// The size of the planes that only `shift` and the stages that build on it use: a token one without it.
+fn searched_shape(layouts: &Layouts) -> Shape {
+    let searched = layouts.searched();
+    if searched.placed { searched.shape } else { Shape { width: 1, height: 1 } }
+}
 
 /// The frame in host memory. Planes have one value per pixel.
 pub struct CpuFrame {
-    /// The size of every plane.
+    /// The size of the image.
     pub shape: Shape,
     /// What is known of the frame so far.
     pub state: State,
-    /// The frame as it came, in the input's shape, when `calibrate` makes the first image; else empty.
+    /// For a stage that rewrites the image: the one that it is given. Empty for any other.
     pub arrived: Vec<f32>,
     /// The latest stage's output.
     pub image: Vec<f32>,
@@ -36,13 +42,13 @@ pub struct CpuFrame {
 
 impl CpuFrame {
     /// Allocates it.
-    pub fn new(layout: &Layout, arena: &mut cpu::Arena) -> Result<Self> {
-        let shape = layout.shape;
+    pub fn new(layouts: &Layouts, arena: &mut cpu::Arena) -> Result<Self> {
+        let (input, shape) = (layouts.last().input, searched_shape(layouts));
         Ok(Self {
-            shape,
+            shape: input,
             state: State::default(),
-            arrived: arena.zeros(if layout.calibrated { layout.input.pixels() } else { 0 })?,
-            image: arena.zeros(shape.pixels())?,
+            arrived: Vec::new(),
+            image: arena.zeros(input.pixels())?,
             sky: CpuMesh::new(shape, arena)?,
             anchors: Vec::new(),
             sightings: Vec::new(),
@@ -65,8 +71,7 @@ pub struct CudaFrame {
     width: i32,
     height: i32,
     pub state: Pointer<State>,
-    /// The first image itself, without `calibrate`.
-    arrived: Pointer<f32>,
+    pub arrived: Pointer<f32>,
     pub image: Pointer<f32>,
     /// The image on which `shift` halts the line.
     pub guide_image: Pointer<f32>,
@@ -80,14 +85,14 @@ pub struct CudaFrame {
 
 impl CudaFrame {
     /// Allocates it, with room for `detections`.
-    pub fn new(layout: &Layout, detections: usize, arena: &mut cuda::Arena) -> Result<Self> {
-        let shape = layout.shape;
-        let image = arena.zeros(shape.pixels())?;
+    pub fn new(layouts: &Layouts, detections: usize, arena: &mut cuda::Arena) -> Result<Self> {
+        let (input, shape) = (layouts.last().input, searched_shape(layouts));
+        let image = arena.zeros(input.pixels())?;
         Ok(Self {
-            width: i32::try_from(shape.width)?,
-            height: i32::try_from(shape.height)?,
+            width: i32::try_from(input.width)?,
+            height: i32::try_from(input.height)?,
             state: arena.kept(1)?,
-            arrived: if layout.calibrated { arena.zeros(layout.input.pixels())? } else { image },
+            arrived: image,
             image,
             guide_image: image,
             sky: CudaMesh::new(shape, arena)?,
@@ -99,7 +104,13 @@ impl CudaFrame {
         })
     }
 
-    /// The size of every plane.
+    /// Moves on to another image, and leaves the present one as `arrived`.
+    pub fn move_to(&mut self, image: Pointer<f32>, shape: Shape) {
+        (self.arrived, self.image) = (self.image, image);
+        (self.width, self.height) = (shape.width as i32, shape.height as i32);
+    }
+
+    /// The size of the image.
     pub fn shape(&self) -> Shape {
         Shape { width: self.width as usize, height: self.height as usize }
     }

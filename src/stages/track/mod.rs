@@ -24,6 +24,7 @@ use std::mem;
 
 use anyhow::Result;
 
+pub use self::clock::stamp;
 pub use self::config::Config;
 use self::config::Speeds;
 use self::gallery::Gallery;

@@ -144,6 +144,8 @@ impl Stream {
             image: None,
             raw: None,
             cutouts: None,
+            findings: Vec::new(),
+            rows: Vec::new(),
         }
     }
 

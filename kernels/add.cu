@@ -1,0 +1,16 @@
+// The frame plus a multiple of another image. Mirrors src/stages/add.
+#include "elementwise.cuh"
+
+struct Add {
+    const float4* with;
+    float scale;
+};
+
+// One thread per four pixels. Reads 8 bytes and writes 4 per pixel.
+KERNEL add(Frame frame, Add stage) {
+    add_to_four(frame, [&](int group) -> float4 {
+        float4 other = __ldg(stage.with + group);
+        auto scaled = [&](float value) { return __fmul_rn(stage.scale, value); };
+        return {scaled(other.x), scaled(other.y), scaled(other.z), scaled(other.w)};
+    });
+}

@@ -1,0 +1,81 @@
+// Uniform and normal noise, and Poisson counts. Mirrors src/stages/noise.
+#include "elementwise.cuh"
+#include "random.cuh"
+
+enum Distribution : u32 { UNIFORM, NORMAL, POISSON };
+
+constexpr double LARGE_MEAN = 10;
+constexpr int MOST_ROUNDS = 32;
+
+struct Noise {
+    usize seed;
+    float sigma;
+    Distribution distribution;
+
+    DEVICE uint4 words(const Frame& frame, u32 place, u32 round = 0) const {
+        usize index = frame.state->cue.index;
+        return philox(seed, {place, round << 2 | distribution, u32(index), u32(index >> 32)});
+    }
+};
+
+// The quick sine is good to 5e-7, but the quick logarithm would spoil the smallest radii.
+DEVICE float2 normal_pair(u32 radial, u32 angular, float sigma) {
+    float radius = sigma * sqrtf(-2 * logf((float(radial >> 1) + 0.5f) * 0x1p-31f)), sin, cos;
+    __sincosf(2 * PI * (unit(angular) - 0.5f), &sin, &cos);
+    return {radius * cos, radius * sin};
+}
+
+// One thread per four pixels. Reads and writes 4 bytes per pixel, which takes longer than the arithmetic.
+KERNEL noise_add(Frame frame, Noise stage) {
+    add_to_four(frame, [&](int group) -> float4 {
+        uint4 words = stage.words(frame, group);
+        if (stage.distribution == UNIFORM)
+            return {unit(words.x), unit(words.y), unit(words.z), unit(words.w)};
+        float2 first = normal_pair(words.x, words.y, stage.sigma),
+               second = normal_pair(words.z, words.w, stage.sigma);
+        return {first.x, first.y, second.x, second.y};
+    });
+}
+
+DEVICE double open_unit(u32 word) { return (word + 0.5) * 0x1p-32; }
+
+DEVICE double by_inversion(double mean, double share) {
+    double count = 0;
+    for (double probability = exp(-mean); share > probability; probability *= mean / ++count)
+        share -= probability;
+    return count;
+}
+
+DEVICE double probability(double count, double mean) {
+    double next = count + 1, excess = next - mean, small = 1 / (next * next);
+    double correction = (1. / 12 - (1. / 360 - small / 1260) * small) / next;
+    return exp(excess - count * log1p(excess / mean) - correction) * rsqrt(6.283185307179586 * next);
+}
+
+// Negative when the attempt fails.
+DEVICE double attempt(double mean, u32 first, u32 second) {
+    double b = 0.931 + 2.53 * sqrt(mean), a = -0.059 + 0.02483 * b;
+    double u = open_unit(first) - 0.5, v = open_unit(second), us = 0.5 - fabs(u);
+    double count = floor((2 * a / us + b) * u + mean + 0.43);
+    if (count < 0 || (us >= 0.07 && v <= 0.9277 - 3.6224 / (b - 2))) return count;
+    double height = v * (1.1239 + 1.1328 / (b - 3.4)) / (a / (us * us) + b);
+    return height <= probability(count, mean) ? count : -1;
+}
+
+// One thread per pixel. Bound by arithmetic in f64.
+KERNEL noise_poisson(Frame frame, Noise stage) {
+    int pixel = global_thread();
+    if (frame.halted() || pixel >= frame.width * frame.height) return;
+    double mean = frame.image[pixel], count = -1;
+    if (!isfinite(mean)) {
+        count = blank();
+    } else if (mean < LARGE_MEAN) {
+        count = by_inversion(fmax(mean, 0.), open_unit(stage.words(frame, pixel).x));
+    }
+    for (int round = 0; count < 0 && round < MOST_ROUNDS; round++) {
+        uint4 words = stage.words(frame, pixel, round);
+        count = attempt(mean, words.x, words.y);
+        if (count < 0) count = attempt(mean, words.z, words.w);
+    }
+    frame.image[pixel] = count < 0 ? mean : count;
+}

@@ -1,0 +1,63 @@
+//! The scribes of a plan's stages, which turn findings into the rows of their tables.
+
+use std::collections::BTreeMap;
+use std::mem;
+
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
+
+use crate::frame::{Record, Recovery, Track};
+use crate::pipeline::Plan;
+use crate::sinks::Summary;
+use crate::stages::Scribe;
+use crate::table::Rows;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Scribes {
+    /// Each with its stage's place in the plan, and its label.
+    all: Vec<(usize, String, Scribe)>,
+    /// What the run had counted before these took over.
+    earlier: BTreeMap<String, Recovery>,
+}
+
+impl Scribes {
+    pub fn new(plan: &Plan, so_far: &Summary) -> Self {
+        let stages = plan.stages.iter().enumerate();
+        let all = stages.filter_map(|(stage, config)| Some((stage, plan.label(stage), config.scribe()?)));
+        Self { all: all.collect(), earlier: so_far.injections.clone() }
+    }
+
+    /// Replaces the record's findings by rows.
+    pub fn write(&mut self, record: &mut Record, so_far: &Summary) -> Result<()> {
+        let findings = mem::take(&mut record.findings);
+        for (stage, label, scribe) in &mut self.all {
+            let found = findings.iter().find(|found| found.stage == *stage);
+            let cells = scribe
+                .write(record, found, so_far.detections.unwrap_or(0))
+                .with_context(|| format!("`{label}` can't use {}", record.origin.source))?;
+            record.rows.push(Rows { stage: *stage, cells });
+        }
+        Ok(())
+    }
+
+    /// Holds tracks against the injected movers.
+    pub fn credit(&mut self, tracks: &[Track]) {
+        for (_, _, scribe) in &mut self.all {
+            if let Scribe::Inject(scribe) = scribe {
+                tracks.iter().for_each(|track| scribe.credit(track));
+            }
+        }
+    }
+
+    /// The count of each `inject` stage, by its label.
+    pub fn injections(&self) -> BTreeMap<String, Recovery> {
+        let mut counts = self.earlier.clone();
+        for (_, label, scribe) in &self.all {
+            if let Scribe::Inject(scribe) = scribe {
+                let count = counts.entry(label.clone()).or_default();
+                *count = *count + scribe.recovery();
+            }
+        }
+        counts
+    }
+}
