@@ -12,6 +12,7 @@ mod trials;
 // From a TOML file to a checked plan, and from a plan to results.
 mod engine;
 mod pipeline;
+mod runner;
 
 // The parts of a pipeline.
 mod sinks;

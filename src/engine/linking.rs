@@ -33,6 +33,7 @@ pub struct Linking {
     summary: Summary,
     /// When `summary.seconds` was brought up to date.
     timed: Instant,
+    has_ended: bool,
     to_writer: Sender<Event>,
 }
 
@@ -52,7 +53,7 @@ impl Linking {
         });
         summary.tracks = summary.tracks.or(fresh.is_some().then_some(0));
         let scribes = scribes.unwrap_or_else(|| Scribes::new(plan, &summary));
-        Self { linker: restored.or(fresh), scribes, summary, timed: started, to_writer }
+        Self { linker: restored.or(fresh), scribes, summary, timed: started, has_ended: false, to_writer }
     }
 
     /// Reports the tracks `left_open` by an earlier sequence, and then takes parcels until they end.
@@ -69,6 +70,7 @@ impl Linking {
                     self.snapshot(place, Some(state))
                 }
                 Parcel::End => {
+                    self.has_ended = true;
                     let closed = self.linker.as_mut().map(Linker::finish).transpose()?;
                     self.report(closed.unwrap_or_default())
                 }
@@ -103,7 +105,7 @@ impl Linking {
         scribes.credit(&open_tracks);
         let summary = Summary { injections: scribes.injections(), ..self.summary() };
         let progress = Progress { bookmark, summary, open_tracks };
-        self.send(Event::Snapshot(Box::new(Snapshot { progress, state })))
+        self.send(Event::Snapshot(Box::new(Snapshot { progress, state, is_last: self.has_ended })))
     }
 
     fn summary(&mut self) -> Summary {
