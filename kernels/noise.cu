@@ -18,14 +18,20 @@ struct Noise {
     }
 };
 
+// Good to the last bit or two.
+DEVICE float quick_root(float value) {
+    asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+}
+
 // The quick sine is good to 5e-7, but the quick logarithm would spoil the smallest radii.
 DEVICE float2 normal_pair(u32 radial, u32 angular, float sigma) {
-    float radius = sigma * sqrtf(-2 * logf((float(radial >> 1) + 0.5f) * 0x1p-31f)), sin, cos;
+    float radius = sigma * quick_root(-2 * logf((float(radial >> 1) + 0.5f) * 0x1p-31f)), sin, cos;
     __sincosf(2 * PI * (unit(angular) - 0.5f), &sin, &cos);
     return {radius * cos, radius * sin};
 }
 
-// One thread per four pixels. Reads and writes 4 bytes per pixel, which takes longer than the arithmetic.
+// One thread per four pixels. Reads and writes 4 bytes per pixel.
 KERNEL noise_add(Frame frame, Noise stage) {
     add_to_four(frame, [&](int group) -> float4 {
         uint4 words = stage.words(frame, group);

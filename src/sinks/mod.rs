@@ -25,6 +25,7 @@ pub use self::marks::Marks;
 pub use self::output::{Housekeeping, Output};
 pub use self::summary::Summary;
 use crate::formats;
+use crate::table::Author;
 
 /// A `[[sink]]` of a pipeline file.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -68,7 +69,7 @@ pub struct Contents {
     /// Whether there are `tracks.csv` and `points.csv`.
     pub tracks: bool,
     /// The stages that have tables of their own.
-    pub authors: Vec<crate::table::Author>,
+    pub authors: Vec<Author>,
     /// What is written besides the tables.
     pub sinks: Vec<Config>,
 }
