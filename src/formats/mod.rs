@@ -6,6 +6,7 @@
 pub mod fits;
 mod jpeg;
 pub mod npy;
+pub mod picture;
 pub mod png;
 mod raster;
 pub mod ser;

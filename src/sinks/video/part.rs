@@ -10,8 +10,8 @@ use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
 use super::canvas::Canvas;
-use super::picture::Picture;
 use super::{Config, NAME};
+use crate::formats::picture::Picture;
 use crate::formats::video::Encoder;
 use crate::frame::{Detection, Shape};
 use crate::sinks::folder::{BOOKKEEPING, Folder, cannot_write, remove, write_whole};
