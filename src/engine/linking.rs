@@ -15,7 +15,6 @@ use crate::stages::Config;
 use crate::stages::track::Linker;
 
 /// What the pixel stages' thread sends.
-#[expect(clippy::large_enum_variant, reason = "nearly every parcel is a record")]
 pub enum Parcel {
     Record(Record),
     Idle,
