@@ -6,11 +6,13 @@
 // Ways to drive a pipeline.
 mod cli;
 mod doctor;
+mod monitor;
 mod simulate;
 
 // From a TOML file to a checked plan, and from a plan to results.
 mod engine;
 mod pipeline;
+mod runner;
 
 // The parts of a pipeline.
 mod sinks;
@@ -25,8 +27,10 @@ mod backend;
 
 // What flows between them all.
 mod buffer;
+mod cutout;
 mod frame;
 mod layout;
+mod packed;
 mod pose;
 mod solve;
 
