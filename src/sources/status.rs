@@ -1,7 +1,8 @@
 //! How a live feed is doing, for those who look on from another thread.
 
-use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use serde::Serialize;
 
 /// A live feed at one moment.
@@ -32,22 +33,22 @@ pub struct FeedStatus(Arc<Mutex<Shared>>);
 impl FeedStatus {
     /// The state now.
     pub fn get(&self) -> FeedState {
-        let shared = lock(&self.0);
+        let shared = self.0.lock();
         FeedState { waiting: shared.state.waiting + shared.under_way, ..shared.state.clone() }
     }
 
     pub(super) fn set_waiting(&self, waiting: u64) {
-        lock(&self.0).state.waiting = waiting;
+        self.0.lock().state.waiting = waiting;
     }
 
     pub(super) fn add_under_way(&self, files: i64) {
-        let mut shared = lock(&self.0);
+        let mut shared = self.0.lock();
         shared.under_way = shared.under_way.saturating_add_signed(files);
     }
 
     /// Notes that `input` is there, and says so if it was not.
     pub(super) fn connect(&self, input: &str) {
-        let mut shared = lock(&self.0);
+        let mut shared = self.0.lock();
         if !std::mem::replace(&mut shared.state.connected, true) {
             shared.state.reconnections += u64::from(std::mem::replace(&mut shared.was_connected, true));
             drop(shared);
@@ -58,7 +59,7 @@ impl FeedStatus {
     /// Notes a failure, and warns of it unless it only repeats the last one.
     pub(super) fn fail(&self, error: &anyhow::Error) {
         let error = format!("{error:#}");
-        let mut shared = lock(&self.0);
+        let mut shared = self.0.lock();
         let is_news =
             std::mem::take(&mut shared.state.connected) || shared.state.last_error.as_ref() != Some(&error);
         shared.state.last_error = Some(error.clone());
@@ -67,9 +68,4 @@ impl FeedStatus {
             tracing::warn!("{error}; trying again until it works");
         }
     }
-}
-
-/// For values that are sound between any two statements, so that another thread's panic can't spoil them.
-pub(super) fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }

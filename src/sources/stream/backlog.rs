@@ -1,14 +1,13 @@
 //! The frames between the receiver and the pipeline. When they are too many, the oldest lose their pixels.
 
 use std::collections::VecDeque;
-use std::sync::{Condvar, Mutex, PoisonError};
 use std::time::Duration;
 
 use anyhow::Result;
 use jiff::Timestamp;
+use parking_lot::{Condvar, Mutex};
 
 use crate::frame::RawImage;
-use crate::sources::status::lock;
 use crate::sources::{Dropped, FeedStatus};
 
 /// Of the frames that were dropped, so many of the newest keep their times. The rest are only counted.
@@ -42,7 +41,7 @@ impl Backlog {
     }
 
     pub fn push(&self, shot: Shot) {
-        let line = &mut *lock(&self.line);
+        let line = &mut *self.line.lock();
         line.shots.push_back(shot);
         if line.shots.len() > self.capacity {
             if line.dropped.len() == MOST_TIMES {
@@ -58,8 +57,8 @@ impl Backlog {
     /// The oldest frame, dropped or not, if there is one within `patience`.
     pub fn pop(&self, patience: Duration) -> Option<Shot> {
         let is_empty = |line: &mut Line| line.shots.is_empty() && line.dropped.is_empty();
-        let waited = self.has_grown.wait_timeout_while(lock(&self.line), patience, is_empty);
-        let (mut line, _) = waited.unwrap_or_else(PoisonError::into_inner);
+        let mut line = self.line.lock();
+        self.has_grown.wait_while_for(&mut line, is_empty, patience);
         let dropped = |time| Shot { time, image: Err(Dropped::Overload.into()) };
         if line.forgotten > 0 {
             line.forgotten -= 1;

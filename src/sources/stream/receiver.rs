@@ -1,12 +1,13 @@
 //! The thread that keeps a stream open, for ever, and dates its frames.
 
 use std::convert::Infallible;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, anyhow};
 use crossbeam_channel::{Receiver as Channel, RecvTimeoutError, TryRecvError};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 
 use super::backlog::{Backlog, Shot};
 use super::pace::Pace;
@@ -15,7 +16,6 @@ use crate::buffer::Pool;
 use crate::formats::Frame;
 use crate::formats::time::add_seconds;
 use crate::formats::video::Connection;
-use crate::sources::status::lock;
 use crate::sources::{Config, FeedStatus, mosaic};
 
 /// The pause between two attempts starts at the first, and doubles up to the second.
@@ -119,11 +119,11 @@ impl Fuse {
     }
 
     fn renew(&self) {
-        *lock(&self.renewed) = Instant::now();
+        *self.renewed.lock() = Instant::now();
     }
 
     fn has_run_out(&self) -> bool {
-        lock(&self.renewed).elapsed() > self.timeout
+        self.renewed.lock().elapsed() > self.timeout
     }
 
     fn is_stopped(&self) -> bool {

@@ -4,14 +4,14 @@ use std::borrow::Cow;
 use std::fs::{self, Metadata};
 use std::io;
 use std::path::Path;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::index::Index;
 use crate::sources::names;
-use crate::sources::status::lock;
 
 /// A file's length and the time of its last change, in one number that is never 0.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -58,7 +58,7 @@ impl Known {
     }
 
     pub fn standing(&self, file: &str) -> io::Result<Standing> {
-        Ok(match lock(&self.0).get(Key::File(file))? {
+        Ok(match self.0.lock().get(Key::File(file))? {
             None => Standing::New,
             Some(0) => Standing::Seen,
             Some(stamp) => Standing::Taken(Stamp(stamp)),
@@ -66,15 +66,15 @@ impl Known {
     }
 
     pub fn see(&self, file: &str) {
-        lock(&self.0).set(Key::File(file), 0);
+        self.0.lock().set(Key::File(file), 0);
     }
 
     pub fn take(&self, file: &str, stamp: Stamp) {
-        lock(&self.0).set(Key::File(file), stamp.0);
+        self.0.lock().set(Key::File(file), stamp.0);
     }
 
     pub fn claim(&self, stem: &str, has_several: bool) {
-        lock(&self.0).set(Key::Stem(&stem.to_lowercase()), has_several.into());
+        self.0.lock().set(Key::Stem(&stem.to_lowercase()), has_several.into());
     }
 
     /// The first name like `wanted` that neither a file has, nor a frame of one.
@@ -90,7 +90,7 @@ impl Known {
 
     /// A disk that can't be read stops the search for files, which reports it.
     fn stem(&self, name: &str) -> Option<u64> {
-        lock(&self.0).get(Key::Stem(name)).ok()?
+        self.0.lock().get(Key::Stem(name)).ok()?
     }
 }
 

@@ -3,14 +3,14 @@
 use std::fs::File;
 use std::io::{self, BufReader, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
+use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use super::known::Stamp;
-use crate::sources::status::lock;
 
 /// Lines are written once so many bytes have gathered.
 const BUFFER_BYTES: usize = 1 << 13;
@@ -81,7 +81,7 @@ impl Ledger {
 
     /// Adds a line, and gives the list's new length.
     pub(super) fn add(&self, line: &Line) -> Result<u64> {
-        let mut tail = lock(&self.0.tail);
+        let mut tail = self.0.tail.lock();
         serde_json::to_writer(&mut tail.bytes, line)?;
         tail.bytes.push(b'\n');
         if tail.bytes.len() >= BUFFER_BYTES {
@@ -94,13 +94,13 @@ impl Ledger {
     /// Makes every bookmark so far safe to save. If this fails they are not, and it may be tried again.
     pub fn sync(&self) -> Result<()> {
         let Journal { path, file, tail } = &*self.0;
-        let written = lock(tail).write_to(file);
+        let written = tail.lock().write_to(file);
         written.and_then(|()| file.sync_data()).with_context(|| format!("can't write {}", path.display()))
     }
 
     /// Writes what is waiting, for a feed that is opened next with a bookmark that was never saved.
     pub(super) fn close(&self) {
-        let _ = lock(&self.0.tail).write_to(&self.0.file);
+        let _ = self.0.tail.lock().write_to(&self.0.file);
     }
 }
 
