@@ -22,7 +22,13 @@ pub struct Intake {
 }
 
 impl Intake {
-    pub fn open(input: &Path, config: &sources::Config, root: &Path, bookmark: &Bookmark, device: &Device) -> Result<Self> {
+    pub fn open(
+        input: &Path,
+        config: &sources::Config,
+        root: &Path,
+        bookmark: &Bookmark,
+        device: &Device,
+    ) -> Result<Self> {
         let (status, ledger, feed): (_, _, Box<dyn Feed>) = match url(input) {
             Some(url) => {
                 let stream = Stream::open(url, config, bookmark, device.pool())?;
@@ -33,7 +39,15 @@ impl Intake {
                 (watch.status(), Some(watch.ledger()), Box::new(watch))
             }
         };
-        Ok(Self { feed, status, ledger, input: input.into(), config: config.clone(), next: None, bookmark: bookmark.clone() })
+        Ok(Self {
+            feed,
+            status,
+            ledger,
+            input: input.into(),
+            config: config.clone(),
+            next: None,
+            bookmark: bookmark.clone(),
+        })
     }
 
     /// Whether opening it anew would give the same.

@@ -33,7 +33,14 @@ pub struct Supervisor<'a> {
 impl<'a> Supervisor<'a> {
     pub fn new(orders: &'a Orders, desk: &'a Desk) -> Self {
         let known = fingerprinted(desk.wanted.lock().clone());
-        Self { orders, desk, known, pulse: (0, Instant::now()), status: String::new(), has_said_stopping: false }
+        Self {
+            orders,
+            desk,
+            known,
+            pulse: (0, Instant::now()),
+            status: String::new(),
+            has_said_stopping: false,
+        }
     }
 
     /// Runs until the other end of `done` is dropped.
@@ -59,7 +66,9 @@ impl<'a> Supervisor<'a> {
     }
 
     fn reload(&mut self) {
-        notify(&Vec::from_iter([NotifyState::Reloading].into_iter().chain(NotifyState::monotonic_usec_now())));
+        notify(&Vec::from_iter(
+            [NotifyState::Reloading].into_iter().chain(NotifyState::monotonic_usec_now()),
+        ));
         match self.load() {
             Ok(plan) => self.adopt(plan),
             Err(cause) => self.desk.refuse_reload(&cause),
@@ -111,7 +120,10 @@ impl<'a> Supervisor<'a> {
         let feed = self.desk.feed.lock().as_ref().map(|feed| feed.get());
         feed.iter().for_each(|feed| monitor.set_source(feed.reconnections, feed.waiting));
         // The feed logs its own troubles.
-        monitor.set_trouble(Trouble::Source, feed.filter(|feed| !feed.connected).and_then(|feed| feed.last_error));
+        monitor.set_trouble(
+            Trouble::Source,
+            feed.filter(|feed| !feed.connected).and_then(|feed| feed.last_error),
+        );
         let status = monitor.headline();
         if status != self.status {
             notify(&[NotifyState::Status(&status)]);

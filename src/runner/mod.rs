@@ -160,7 +160,9 @@ impl<'a> Runner<'a> {
         let pace = Arc::clone(&scribe.pace);
         let report = engine
             .drive(feed, &Reins { attendant, pace: &pace }, start, |event| scribe.take(event, attendant));
-        if let Err(cause) = scribe.await_commit() { warn!("the last checkpoint is missing: {cause:#}"); }
+        if let Err(cause) = scribe.await_commit() {
+            warn!("the last checkpoint is missing: {cause:#}");
+        }
         let report = report?;
         Ok(Ended { summary: report.summary, stopped: report.stopped, output: scribe.output })
     }

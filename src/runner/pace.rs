@@ -1,6 +1,5 @@
 //! When the next checkpoint is due.
 
-
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;

@@ -49,7 +49,10 @@ impl Scribe {
                 let is_last = snapshot.is_last;
                 match attendant.prepare_commit().and_then(|()| self.commit(*snapshot)) {
                     // Whatever comes next relies on this one.
-                    started if is_last => started.and_then(|()| self.await_commit())?.into_iter().for_each(|took| attendant.committed(took)),
+                    started if is_last => started
+                        .and_then(|()| self.await_commit())?
+                        .into_iter()
+                        .for_each(|took| attendant.committed(took)),
                     Ok(()) => {}
                     Err(cause) => {
                         self.pace.end(Duration::ZERO);
@@ -86,7 +89,8 @@ impl Scribe {
 
     /// Waits for the checkpoint that is being written, if one is, and says how long it took.
     pub fn await_commit(&mut self) -> Result<Option<Duration>> {
-        let join = |thread: JoinHandle<_>| thread.join().map_err(|_| anyhow!("the checkpoint's thread crashed"))?;
+        let join =
+            |thread: JoinHandle<_>| thread.join().map_err(|_| anyhow!("the checkpoint's thread crashed"))?;
         self.committing.take().map(join).transpose()
     }
 

@@ -34,8 +34,8 @@ impl ImageWriters {
             return Ok(None);
         }
         let count = thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS);
-        let ((queue, jobs), (answer, results)) =
-            (crossbeam_channel::bounded(1), crossbeam_channel::unbounded());
+        let (queue, jobs) = crossbeam_channel::bounded::<(Origin, Arc<Image>)>(1);
+        let (answer, results) = crossbeam_channel::unbounded();
         let work = {
             let (sinks, path) = (sinks.clone(), folder.path_of(FRAMES));
             move || {

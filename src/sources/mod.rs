@@ -28,7 +28,7 @@ pub use self::clock::Clock;
 pub use self::config::Config;
 pub use self::feed::{Arrival, Dropped, Feed, Next};
 pub use self::files::Files;
-pub use self::status::{FeedState, FeedStatus};
+pub use self::status::FeedStatus;
 pub use self::stream::{Stream, is_stream, redact};
 pub use self::watch::{Ledger, Watch};
 use crate::buffer::Pool;

@@ -21,7 +21,8 @@ fn the_quota_takes_the_oldest_images_and_nothing_else() {
     let images = list(station.output.join("frames"));
     let bytes: u64 = images.iter().map(|path| path.metadata().unwrap().len()).sum();
     assert!((1_000_000..2_000_000).contains(&bytes), "{bytes}");
-    let newest = (121 - images.len()..120).map(|index| station.output.join(format!("frames/sky_{index:05}.fits")));
+    let newest =
+        (121 - images.len()..120).map(|index| station.output.join(format!("frames/sky_{index:05}.fits")));
     assert_eq!(images, Vec::from_iter([mine].into_iter().chain(newest)));
     assert_eq!(list(station.input()).len(), 120);
     station.assert_equals_run();
@@ -49,7 +50,8 @@ impl SmallDisk {
     }
 
     fn fill(&self) {
-        let filled = io::copy(&mut io::repeat(1).take(1 << 30), &mut File::create(self.path("ballast")).unwrap());
+        let filled =
+            io::copy(&mut io::repeat(1).take(1 << 30), &mut File::create(self.path("ballast")).unwrap());
         assert_eq!(filled.unwrap_err().kind(), io::ErrorKind::StorageFull);
     }
 
@@ -69,11 +71,13 @@ impl Drop for SmallDisk {
 #[ignore = "needs a mount namespace"]
 fn a_full_disk_costs_only_images() {
     let disk = SmallDisk::mount();
-    let mut station = Station::new(CPU, Night::long(120), &format!("{IMAGES}output = {{ checkpoint_every = 0.1 }}"));
+    let mut station =
+        Station::new(CPU, Night::long(120), &format!("{IMAGES}output = {{ checkpoint_every = 0.1 }}"));
     station.output = disk.path("out");
     station.expose(0..30);
     let daemon = station.start();
-    let wait_for_health = |code| wait_for("the health check", || Some(daemon.get("/healthz")).filter(|reply| reply.0 == code));
+    let wait_for_health =
+        |code| wait_for("the health check", || Some(daemon.get("/healthz")).filter(|reply| reply.0 == code));
     wait_for("an image", || station.output.join("frames/sky_00029.fits").exists().then_some(()));
 
     disk.fill();

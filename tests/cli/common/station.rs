@@ -9,7 +9,8 @@ use tempfile::TempDir;
 use super::{Daemon, Device, Night, Table, list};
 
 /// The four stages of a search, for pipeline files.
-pub const SEARCH: &str = "stage = [{ type = 'shift' }, { type = 'whiten' }, { type = 'detect' }, { type = 'track' }]\n";
+pub const SEARCH: &str =
+    "stage = [{ type = 'shift' }, { type = 'whiten' }, { type = 'detect' }, { type = 'track' }]\n";
 
 pub struct Station {
     root: TempDir,
@@ -73,7 +74,8 @@ impl Station {
     pub fn assert_equals_run(&self) {
         let run = self.device.run(&self.pipeline(), self.input());
         for name in ["frames.csv", "detections.csv", "tracks.csv", "points.csv"] {
-            let [daemons, runs] = [&*self.output, run.path()].map(|folder| fs::read(folder.join(name)).unwrap());
+            let [daemons, runs] =
+                [&*self.output, run.path()].map(|folder| fs::read(folder.join(name)).unwrap());
             assert!(daemons == runs, "{name} differs");
         }
     }
@@ -83,7 +85,10 @@ impl Station {
     pub fn assert_whole(&self, frames: usize) {
         let rows = self.table("frames.csv");
         assert_eq!(rows.column::<usize>("frame"), Vec::from_iter(0..frames));
-        assert_eq!(self.table("detections.csv").len(), rows.column::<usize>("detections").iter().sum::<usize>());
+        assert_eq!(
+            self.table("detections.csv").len(),
+            rows.column::<usize>("detections").iter().sum::<usize>()
+        );
         let tracks = self.table("tracks.csv");
         assert_eq!(tracks.column::<usize>("track"), Vec::from_iter(1..=tracks.len()));
         assert_eq!(self.table("points.csv").len(), tracks.column::<usize>("points").iter().sum::<usize>());
