@@ -25,4 +25,6 @@ mod sequences;
 mod skies;
 #[cfg(target_os = "linux")]
 mod soak;
+mod stream;
 mod systemd;
+mod watch;

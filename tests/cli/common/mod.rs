@@ -1,5 +1,7 @@
 //! Starts the binary, makes its input, and reads what it wrote.
 
+#[cfg(feature = "video")]
+mod camera;
 mod daemon;
 mod fits;
 mod night;
@@ -12,6 +14,8 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
+#[cfg(feature = "video")]
+pub use self::camera::{Camera, PASSWORD, RATE};
 pub use self::daemon::{Daemon, wait_for};
 pub use self::fits::{Image, header};
 pub use self::night::Night;
