@@ -18,6 +18,8 @@ const SHORTEST_SILENCE: f64 = 10.0;
 pub struct Cadence {
     /// When the latest frame came; before the first, when the watch began.
     heard: Instant,
+    /// When one last entered the pipeline, which holds back those that open a sequence.
+    entered: Option<Instant>,
     /// The latest frame's own time.
     stamp: Option<Timestamp>,
     has_frame: bool,
@@ -34,11 +36,24 @@ pub struct Cadence {
 impl Cadence {
     pub fn starting(now: Instant) -> Self {
         let (waits, steps) = Default::default();
-        Self { heard: now, stamp: None, has_frame: false, exposure: 0.0, waits, steps, batch: None }
+        Self {
+            heard: now,
+            entered: None,
+            stamp: None,
+            has_frame: false,
+            exposure: 0.0,
+            waits,
+            steps,
+            batch: None,
+        }
+    }
+
+    pub fn arrival(&mut self, now: Instant) {
+        self.entered = Some(now);
     }
 
     pub fn frame(&mut self, origin: &Origin, now: Instant) {
-        let wait = self.quiet(now);
+        let wait = now.duration_since(self.heard).as_secs_f64();
         if self.has_frame {
             remember(&mut self.waits, wait);
         }
@@ -60,9 +75,14 @@ impl Cadence {
         self.has_frame
     }
 
+    /// Whether one has entered the pipeline since then.
+    pub fn has_arrival(&self) -> bool {
+        self.entered.is_some()
+    }
+
     /// Seconds without a frame.
     pub fn quiet(&self, now: Instant) -> f64 {
-        now.duration_since(self.heard).as_secs_f64()
+        now.duration_since(self.entered.unwrap_or(self.heard).max(self.heard)).as_secs_f64()
     }
 
     /// The usual seconds from one frame to the next, once that is known.
@@ -118,6 +138,15 @@ mod tests {
     fn silence_is_judged_by_the_usual_step() {
         assert_eq!(patience((0..50).map(|n| (f64::from(n) * 0.04, None))), 10);
         assert_eq!(patience((0..50).map(|n| (f64::from(n) * 60.0, None))), 180);
+    }
+
+    #[test]
+    fn frames_that_are_held_back_are_no_silence() {
+        let start = Instant::now();
+        let (mut cadence, after) = (Cadence::starting(start), |seconds| start + Duration::from_secs(seconds));
+        cadence.frame(&Origin::default(), start);
+        cadence.arrival(after(60));
+        assert!(!cadence.is_silent(after(65)) && cadence.is_silent(after(75)));
     }
 
     #[test]

@@ -34,6 +34,11 @@ impl Condition {
 
     fn of_watch(State { cadence, run, .. }: &State, now: Instant) -> Self {
         let quiet = span(cadence.quiet(now));
+        if !cadence.has_frame() && cadence.has_arrival() {
+            let detail =
+                format!("a sequence's first results come with its 8th frame; the last came {quiet} ago");
+            return Self::new("waiting", "Gathering frames", detail);
+        }
         if !cadence.has_frame() {
             return Self::new("waiting", "Waiting for the camera", format!("no frame yet, after {quiet}"));
         }

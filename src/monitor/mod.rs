@@ -146,6 +146,11 @@ impl Monitor {
         self.0.state.lock().summary = so_far.clone();
     }
 
+    /// Takes note that the camera has delivered a frame, whose record may be some frames off.
+    pub fn arrival(&self) {
+        self.0.state.lock().cadence.arrival(Instant::now());
+    }
+
     /// Takes note of a frame, and makes a preview of it if it has its raw pixels.
     pub fn frame(&self, record: &Record) {
         let (now, latest) = (Instant::now(), Arc::new(Latest::of(record)));

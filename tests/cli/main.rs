@@ -16,6 +16,7 @@ mod disk;
 mod file_formats;
 #[cfg(target_os = "linux")]
 mod memory;
+mod monitor;
 mod nights;
 mod odd_frames;
 mod output_folder;

@@ -104,6 +104,8 @@ fn the_state_tells_a_blind_sky_from_a_silent_camera_and_a_rest() {
     let (monitor, _server) = watching();
     let after = |seconds| api::status(&monitor, Instant::now() + Duration::from_secs(seconds));
     assert_eq!(after(0)["state"], "waiting");
+    monitor.arrival();
+    assert_eq!(after(0)["title"], "Gathering frames");
     monitor.frame(&record(0));
     assert_eq!(after(0)["state"], "watching");
     for (index, status) in (1..).zip([Status::Blind, Status::Dropped, Status::Blind]) {
