@@ -17,6 +17,7 @@ mod examples;
 mod file_formats;
 #[cfg(target_os = "linux")]
 mod memory;
+mod monitor;
 mod nights;
 mod odd_frames;
 mod other_stages;
