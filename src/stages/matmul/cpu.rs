@@ -1,0 +1,61 @@
+//! The stage on the CPU.
+
+use std::ops::Range;
+
+use anyhow::Result;
+
+use super::Config;
+use super::factor::{Factor, PANEL, Side};
+use super::multiply::multiply;
+use crate::backend::cpu::Arena;
+use crate::frame::Shape;
+use crate::stages::common::workspace::CpuFrame;
+use crate::stages::common::{CpuStage, Pass};
+
+/// The stage on the CPU.
+pub struct Cpu {
+    products: Vec<Product>,
+    /// `left x frame`, when `right` is still to come.
+    halfway: Vec<f32>,
+}
+
+struct Product {
+    weights: Factor,
+    /// For each panel of the weights.
+    spans: Vec<Range<usize>>,
+    pixels: Factor,
+}
+
+impl Cpu {
+    /// For images of this shape.
+    pub fn new(config: &Config, shape: Shape, arena: &mut Arena) -> Result<Self> {
+        let planned = config.products(shape);
+        let halfway = arena.zeros(if let [first, _] = &planned[..] { first.result().pixels() } else { 0 })?;
+        let mut products = Vec::new();
+        for product in planned {
+            let (weights, pixels) = (product.packed_weights()?, Factor::new(product.pixels(), arena)?);
+            products.push(Product { spans: weights.spans(PANEL), weights, pixels });
+        }
+        Ok(Self { products, halfway })
+    }
+}
+
+impl Product {
+    fn apply(&mut self, image: &[f32], result: &mut [f32]) {
+        self.pixels.pack(image, f32::is_nan);
+        let side = self.weights.extent.side;
+        let span = |[down, across]: [usize; 2]| self.spans[if side == Side::Left { down } else { across }].clone();
+        multiply(side.arrange(&self.weights, &self.pixels), span, result);
+    }
+}
+
+impl CpuStage for Cpu {
+    fn process(&mut self, _pass: Pass, frame: &mut CpuFrame) {
+        if let [first, second] = &mut self.products[..] {
+            first.apply(&frame.arrived, &mut self.halfway);
+            second.apply(&self.halfway, &mut frame.image);
+        } else if let [only] = &mut self.products[..] {
+            only.apply(&frame.arrived, &mut frame.image);
+        }
+    }
+}
