@@ -1,5 +1,5 @@
 // The two ends of a frame's passage: from a slot's raw samples, and back to its results.
-// They run outside the graph, since their arguments change with every frame.
+// Those run outside the graph, since their arguments change with every frame.
 #include "common.cuh"
 
 enum Sample : int { U8, U16, I16_BIG_ENDIAN, F32, F32_BIG_ENDIAN };
@@ -16,11 +16,20 @@ struct Arrival {
     int blank;
 };
 
+// Mirrors `src/cutout.rs`.
+constexpr int CUTOUT_SIDE = 16;
+constexpr float CUTOUT_LEVELS = 8.0f;
+struct Cutout {
+    signed char levels[CUTOUT_SIDE][CUTOUT_SIDE];
+};
+
 struct Departure {
-    State* state;  // followed by the detections
+    State* state;  // followed by `limit` detections and `cutouts` cut-outs
+    const float* last;
     float* image;
     u32 limit;
     u32 pixels;  // 0 when the image is not wanted
+    u32 cutouts;
 };
 
 DEVICE float physical(const Arrival& arrival, float stored) {
@@ -74,8 +83,17 @@ KERNEL frame_arrive(Frame frame, Arrival arrival) {
     }
 }
 
+DEVICE void cut_out_row(const Frame& frame, const Detection& found, int row, Cutout& cutout) {
+    int left = floorf(found.x + 0.5f) - CUTOUT_SIDE / 2, top = floorf(found.y + 0.5f) - CUTOUT_SIDE / 2;
+    for (int column = 0; column < CUTOUT_SIDE; column++) {
+        float sigmas = frame.plane(frame.image).at_or_blank(left + column, top + row) / frame.state->noise;
+        cutout.levels[row][column] =
+            isnan(sigmas) ? -128 : rintf(clamp(CUTOUT_LEVELS * sigmas, -127.f, 127.f));
+    }
+}
+
 // Any grid. Copies the results to the frame's slot, so that the next frame can start while they
-// are downloaded.
+// are downloaded. The frame is as `detect` left it.
 KERNEL frame_depart(Frame frame, Departure departure) {
     u32 me = global_thread(), threads = gridDim.x * blockDim.x;
     if (me < sizeof(State) / 4)
@@ -83,9 +101,24 @@ KERNEL frame_depart(Frame frame, Departure departure) {
     Detection* list = reinterpret_cast<Detection*>(departure.state + 1);
     for (u32 n = me; n < min(frame.state->peaks, departure.limit); n += threads)
         list[n] = frame.detections[n];
+    Cutout* cutouts = reinterpret_cast<Cutout*>(list + departure.limit);
+    for (u32 n = me; n < min(frame.state->peaks, departure.cutouts) * CUTOUT_SIDE; n += threads)
+        cut_out_row(frame, frame.detections[n / CUTOUT_SIDE], n % CUTOUT_SIDE, cutouts[n / CUTOUT_SIDE]);
     u32 groups = departure.pixels / SAMPLES;
     for (u32 n = me; n < groups; n += threads) {
-        reinterpret_cast<float4*>(departure.image)[n] = reinterpret_cast<float4*>(frame.image)[n];
+        reinterpret_cast<float4*>(departure.image)[n] = reinterpret_cast<const float4*>(departure.last)[n];
     }
-    if (u32 n = groups * SAMPLES + me; n < departure.pixels) departure.image[n] = frame.image[n];
+    if (u32 n = groups * SAMPLES + me; n < departure.pixels) departure.image[n] = departure.last[n];
+}
+
+struct Copy {
+    const uint4* from;
+    uint4* into;
+    usize words;
+};
+
+// One thread per four words. Reads and writes each once.
+KERNEL frame_copy(Frame frame, Copy copy) {
+    usize group = global_thread();
+    if (4 * group < copy.words) copy.into[group] = copy.from[group];
 }

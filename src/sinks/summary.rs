@@ -3,22 +3,25 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use serde::{Serialize, Serializer};
-use serde_json::json;
+use serde::{Deserialize, Serialize};
+use serde_json::{Value, json};
 
-use crate::frame::{Record, Status};
+use crate::frame::{Record, Recovery, Status};
 
-/// How a run went. Displays as the closing summary, and serialises as the end of `run.json`.
-#[derive(Clone, Debug, Default, PartialEq)]
+/// How a run went. Displays as the closing summary.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)]
 pub struct Summary {
     /// Frames, by the word for their status.
-    pub statuses: BTreeMap<&'static str, u64>,
+    pub statuses: BTreeMap<String, u64>,
     /// Sequences.
     pub sequences: u32,
     /// Detections, or `None` if no frame was searched.
     pub detections: Option<u64>,
     /// Tracks, or `None` if the pipeline has no `track`.
     pub tracks: Option<u64>,
+    /// The count of each `inject` stage, by its label.
+    pub injections: BTreeMap<String, Recovery>,
     /// The lowest and highest speed searched, in pixels per frame.
     pub speeds: Option<[f64; 2]>,
     /// The fastest speed searched for among streaks, in pixels per frame.
@@ -34,7 +37,7 @@ pub struct Summary {
 impl Summary {
     /// Adds a frame to `statuses`, `sequences` and `detections`.
     pub fn count(&mut self, record: &Record) {
-        *self.statuses.entry(record.status.as_str()).or_default() += 1;
+        *self.statuses.entry(record.status.as_str().to_owned()).or_default() += 1;
         if record.layout.is_some() {
             self.sequences = self.sequences.max(record.sequence.saturating_add(1));
         }
@@ -88,6 +91,11 @@ impl fmt::Display for Summary {
         if let Some(tracks) = self.tracks {
             writeln!(out, "tracks      {tracks}")?;
         }
+        for (label, Recovery { injected, recovered }) in &self.injections {
+            let found = self.tracks.map(|_| format!(", {recovered} recovered")).unwrap_or_default();
+            let by = if self.injections.len() > 1 { format!(" ({label})") } else { String::new() };
+            writeln!(out, "injected    {injected} movers{found}{by}")?;
+        }
         if let Some(speeds) = self.speeds {
             let rounded = |speed: f64| (speed * 1e3).round() / 1e3;
             let [slowest, fastest] = speeds.map(rounded);
@@ -102,8 +110,10 @@ impl fmt::Display for Summary {
     }
 }
 
-impl Serialize for Summary {
-    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+impl Summary {
+    /// The end of `run.json`.
+    pub(super) fn to_json(&self) -> Value {
+        let injection = |(stage, count): (&String, &Recovery)| json!({ "stage": stage, "injected": count.injected, "recovered": self.tracks.and(Some(count.recovered)) });
         json!({
             "counts": {
                 "frames": self.frames(),
@@ -112,10 +122,10 @@ impl Serialize for Summary {
                 "detections": self.detections,
                 "tracks": self.tracks,
             },
+            "injections": self.injections.iter().map(injection).collect::<Value>(),
             "searched_px_per_frame": self.speeds,
             "searched_streak_px_per_frame": self.streak_speed,
             "timings": { "seconds": self.seconds, "frames_per_second": self.frames_per_second() },
         })
-        .serialize(serializer)
     }
 }

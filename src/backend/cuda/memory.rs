@@ -26,9 +26,14 @@ impl<T> Clone for Pointer<T> {
 impl<T> Copy for Pointer<T> {}
 
 impl<T> Pointer<T> {
+    /// The same address, as another type.
+    pub fn cast<U>(self) -> Pointer<U> {
+        Pointer { address: self.address, target: PhantomData }
+    }
+
     /// The same address, as bytes.
     pub fn bytes(self) -> Pointer<u8> {
-        Pointer { address: self.address, target: PhantomData }
+        self.cast()
     }
 }
 
@@ -36,6 +41,8 @@ impl<T> Pointer<T> {
 pub struct Arena {
     context: Arc<CudaContext>,
     allocations: Vec<sys::CUdeviceptr>,
+    /// Those of them that checkpoints hold, with their lengths.
+    kept: Vec<(Pointer<u8>, usize)>,
     bytes: usize,
     counting: bool,
 }
@@ -46,6 +53,7 @@ impl Arena {
         let new = |counting| Self {
             context: Arc::clone(&gpu.context),
             allocations: Vec::new(),
+            kept: Vec::new(),
             bytes: 0,
             counting,
         };
@@ -60,9 +68,9 @@ impl Arena {
         Ok((arena, built))
     }
 
-    /// `length` zeros.
+    /// `length` zeros, padded so that a kernel may take the last of them in a 16-byte load or store.
     pub fn zeros<T>(&mut self, length: usize) -> Result<Pointer<T>> {
-        let bytes = length.max(1) * size_of::<T>();
+        let bytes = (length.max(1) * size_of::<T>()).next_multiple_of(16);
         self.bytes += bytes;
         let mut address = 0;
         if !self.counting {
@@ -74,6 +82,18 @@ impl Arena {
             unsafe { result::memset_d8_sync(address, 0, bytes) }.explain()?;
         }
         Ok(Pointer { address, target: PhantomData })
+    }
+
+    /// The same, for memory that is carried from one frame to the next.
+    pub fn kept<T>(&mut self, length: usize) -> Result<Pointer<T>> {
+        let pointer = self.zeros(length)?;
+        self.kept.extend((length > 0).then_some((pointer.bytes(), length * size_of::<T>())));
+        Ok(pointer)
+    }
+
+    /// What `kept` has handed out, with its length in bytes.
+    pub fn kept_ranges(&self) -> &[(Pointer<u8>, usize)] {
+        &self.kept
     }
 
     /// A copy of `values`.

@@ -2,20 +2,24 @@
 
 mod cpu;
 mod cuda;
+mod recording;
+mod route;
 
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::Engine;
 use crate::backend::Device;
 use crate::backend::cuda::Timings;
-use crate::frame::{Detection, Image, RawImage};
-use crate::layout::Layout;
+use crate::cutout::Cutout;
+use crate::frame::{Detection, Image, RawImage, Shape};
+use crate::layout::Layouts;
 use crate::pipeline::Plan;
 use crate::stages::Config;
 use crate::stages::common::Pass;
 use crate::stages::common::state::{Anchor, Cue, State};
+use crate::table::Findings;
 
 /// One passage of a frame.
 #[derive(Clone)]
@@ -23,6 +27,22 @@ pub struct Job {
     pub image: Arc<RawImage>,
     pub pass: Pass,
     pub cue: Cue,
+    /// Whether the outcome has the last stage's image.
+    pub keeps_image: bool,
+    pub is_previewed: bool,
+}
+
+impl Job {
+    /// A search with no cue, that keeps nothing.
+    pub fn plain(image: &Arc<RawImage>) -> Self {
+        let (image, cue) = (Arc::clone(image), Cue::default());
+        Self { image, pass: Pass::Search, cue, keeps_image: false, is_previewed: false }
+    }
+
+    /// The frame as it came, if it was picked for a preview.
+    pub fn preview(&self) -> Option<Arc<RawImage>> {
+        self.is_previewed.then(|| Arc::clone(&self.image))
+    }
 }
 
 /// What a passage gave. Only the state counts if it is halted.
@@ -30,8 +50,12 @@ pub struct Outcome {
     pub state: State,
     /// With a `detect` stage.
     pub detections: Option<Vec<Detection>>,
-    /// When the engine keeps images.
+    /// When the engine takes them: of the first detections, up to `cutout_limit`.
+    pub cutouts: Option<Vec<Cutout>>,
+    /// When the job keeps it.
     pub image: Option<Image>,
+    /// Of a search, from each stage that has any.
+    pub findings: Vec<Findings>,
     pub timings: Option<Timings>,
 }
 
@@ -45,18 +69,30 @@ pub trait Line {
     /// Waits for the oldest frame.
     fn collect(&mut self) -> Result<Outcome>;
 
+    /// Passes a frame, and gives the seconds that the stages took. Only while the line is empty.
+    fn time(&mut self, job: &Job) -> Result<f64>;
+
     /// The frame that halted the line, as `shift` saw it. Only while the line is empty.
     fn halted_image(&mut self) -> Result<&[f32]>;
 
     /// Only while the line is empty.
     fn set_anchors(&mut self, anchors: &[Anchor]) -> Result<()>;
+
+    /// How much the stages carry from one frame to the next.
+    fn kept_bytes(&self) -> usize;
+
+    /// A copy of that. Only while the line is empty.
+    fn save(&mut self) -> Result<Vec<u8>>;
+
+    /// Puts back what a line of the same plan, layout and device saved.
+    fn restore(&mut self, saved: Vec<u8>) -> Result<()>;
 }
 
 /// Allocates a line, or says how much memory it would need.
-pub fn build(engine: &Engine, layout: &Layout) -> Result<Box<dyn Line>> {
+pub fn build(engine: &Engine, layouts: &Layouts) -> Result<Box<dyn Line>> {
     Ok(match engine.device {
-        Device::Cpu => Box::new(cpu::CpuLine::new(engine, layout)?),
-        Device::Cuda(gpu) => Box::new(cuda::CudaLine::new(engine, gpu, layout)?),
+        Device::Cpu => Box::new(cpu::CpuLine::new(engine, layouts)?),
+        Device::Cuda(gpu) => Box::new(cuda::CudaLine::new(engine, gpu, layouts)?),
     })
 }
 
@@ -66,4 +102,15 @@ fn detection_limit(plan: &Plan) -> Option<usize> {
         Config::Detect(config) => Some(config.limit as usize),
         _ => None,
     })
+}
+
+/// The most cut-outs of a frame: ten times what noise alone gives, since a GPU downloads the whole list.
+fn cutout_limit(engine: &Engine, shape: Shape) -> Option<usize> {
+    let detections = detection_limit(engine.plan).filter(|_| engine.cutouts)?;
+    Some(detections.min((shape.pixels() / 2048).max(1024)))
+}
+
+fn ensure_fits(saved: &[u8], line: &dyn Line) -> Result<()> {
+    ensure!(saved.len() == line.kept_bytes(), "the checkpoint's history does not fit this pipeline");
+    Ok(())
 }

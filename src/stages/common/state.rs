@@ -1,6 +1,7 @@
 //! The small blocks of numbers that steer the pixel stages. Each mirrors `kernels/common.cuh`.
 
 use bytemuck::{Pod, Zeroable};
+use serde::{Deserialize, Serialize};
 
 use super::bend::Bend;
 
@@ -35,7 +36,7 @@ pub struct Anchor {
 
 /// What the host measured on the frame that the anchors come from.
 #[repr(C)]
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable, Serialize, Deserialize)]
 pub struct Reference {
     /// That frame's shift.
     pub pose: [f64; 2],
@@ -59,6 +60,10 @@ pub struct Reference {
 pub struct Cue {
     /// The current reference.
     pub reference: Reference,
+    /// The frame's place in the input.
+    pub index: u64,
+    /// Its time, in frames at the cadence of the sequence's opening.
+    pub moment: f64,
     /// Where to look for the field, if `hinted`.
     pub hint: [f64; 2],
     /// Nonzero when `hint` replaces the prediction from earlier frames.
