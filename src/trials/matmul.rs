@@ -1,0 +1,147 @@
+//! The trials of `matmul`.
+
+use anyhow::Result;
+
+use super::{Case, Check, Entry, Figure, ODD};
+use crate::backend::Device;
+use crate::frame::Shape;
+use crate::stages::common::operand::Operand;
+use crate::stages::{Config, matmul};
+
+pub const ENTRY: Entry = Entry { name: "matmul", compare, time };
+
+const USUAL: Shape = Shape { width: 4096, height: 4096 };
+
+/// Weights from -1 to 1 within `reach` of the diagonal, and 0 beyond it.
+fn banded(height: usize, width: usize, reach: usize) -> Result<Operand> {
+    let shape = Shape { width, height };
+    let mut weights = Case::random(shape, 3)?;
+    for (index, weight) in weights.iter_mut().enumerate() {
+        let is_near = (index % width).abs_diff(index / width * width / height) <= reach;
+        *weight = if is_near { 2.0 * *weight - 1.0 } else { 0.0 };
+    }
+    Ok(Operand::new(shape, weights))
+}
+
+fn stage(left: Option<Operand>, right: Option<Operand>) -> Config {
+    Config::Matmul(matmul::Config { left, right })
+}
+
+fn compare(device: &Device) -> Result<Vec<Check>> {
+    let both = |reach| anyhow::Ok(stage(Some(banded(141, ODD.height, reach)?), Some(banded(ODD.width, 263, reach)?)));
+    let dense = Case::new(both(usize::MAX)?, ODD, Case::random(ODD, 1)?);
+    let banded = Case::new(both(5)?, ODD, Case::random_with_blanks(ODD, 1)?);
+    let mut checks = dense.against_cpu("matmul dense", device, 2e-4)?;
+    checks.extend(banded.against_cpu("matmul banded", device, 1e-5)?);
+    Ok(checks)
+}
+
+/// A square matrix with no zeros, on each side in turn.
+fn time(device: &Device, size: Option<Shape>) -> Result<Vec<Figure>> {
+    let shape = size.unwrap_or(USUAL);
+    let figure = |key, terms: usize| {
+        let mut operands = [Some(banded(terms, terms, usize::MAX)?), None];
+        operands.rotate_left(usize::from(key == "right"));
+        let [left, right] = operands;
+        let seconds = Case::new(stage(left, right), shape, Case::random(shape, 1)?).seconds(device)?;
+        let value = 2.0 * terms as f64 * shape.pixels() as f64 / seconds / 1e12;
+        anyhow::Ok(Figure { name: format!("matmul.{key}.{shape}"), value, unit: "TFLOP/s" })
+    };
+    Ok(vec![figure("left", shape.height)?, figure("right", shape.width)?])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::layout::Layout;
+    use crate::trials::case::pixels;
+    use crate::trials::testing::{assert_pixels, on_both_back_ends};
+
+    on_both_back_ends!(follows_its_formula, keeps_every_bit_and_blanks_what_overflows);
+
+    type Matrix = (Shape, Vec<f64>);
+
+    fn widened(shape: Shape, values: &[f32]) -> Matrix {
+        (shape, values.iter().map(|&value| value.into()).collect())
+    }
+
+    /// Terms for which `counts` is false are left out, blank or not.
+    fn product((first, left): &Matrix, (second, right): &Matrix, counts: fn(&(f64, f64)) -> bool) -> Matrix {
+        let shape = Shape { width: second.width, height: first.height };
+        let pixel = |at: usize| {
+            let (x, y) = (at % shape.width, at / shape.width);
+            let terms = (0..first.width).map(|k| (left[y * first.width + k], right[k * second.width + x]));
+            terms.filter(counts).map(|(left, right)| left * right).sum()
+        };
+        (shape, (0..shape.pixels()).map(pixel).collect())
+    }
+
+    fn reference(left: Option<&Operand>, mut frame: Matrix, right: Option<&Operand>) -> Vec<f64> {
+        if let Some(left) = left.map(Operand::plane) {
+            frame = product(&widened(left.shape, left.pixels), &frame, |&(weight, _)| weight != 0.0);
+        }
+        if let Some(right) = right.map(Operand::plane) {
+            frame = product(&frame, &widened(right.shape, right.pixels), |&(_, weight)| weight != 0.0);
+        }
+        frame.1
+    }
+
+    fn follows_its_formula(device: &Device) {
+        let sizes = [[1, 1, 1, 1], [1, 301, 7, 1], [50, 1, 1, 33], [128, 96, 192, 384], [397, 271, 203, 211]];
+        for ([rows, height, width, columns], reach) in sizes.into_iter().flat_map(|size| [(size, 4), (size, 999)]) {
+            let shape = Shape { width, height };
+            let (left, right) = (banded(rows, height, reach).unwrap(), banded(width, columns, reach).unwrap());
+            // The second frame shows that the first one's blanks are forgotten.
+            let frames = vec![Case::random_with_blanks(shape, 1).unwrap(), Case::random(shape, 2).unwrap()];
+            for (left, right) in [(Some(&left), None), (None, Some(&right)), (Some(&left), Some(&right))] {
+                let expected = frames.iter().flat_map(|frame| reference(left, widened(shape, frame), right));
+                let case = Case { stages: vec![stage(left.cloned(), right.cloned())], shape, frames: frames.clone() };
+                assert_pixels(&case.run(device).unwrap(), expected, 2e-4);
+            }
+        }
+    }
+
+    fn keeps_every_bit_and_blanks_what_overflows(device: &Device) {
+        let (shape, exact) = (Shape { width: 2, height: 2 }, 1.0 + f32::EPSILON);
+        let left = Operand::new(shape, vec![0.0, 2.0, 0.0, 0.0]);
+        let records = Case::new(stage(Some(left), None), shape, vec![f32::NAN, 5.0, exact, 3e38]).run(device).unwrap();
+        assert_pixels(&records, [2.0 * f64::from(exact), f64::NAN, 0.0, 0.0], 0.0);
+    }
+
+    #[test]
+    fn the_number_of_threads_changes_no_bit() {
+        let shape = Shape { width: 411, height: 397 };
+        let stage = stage(Some(banded(401, 397, 999).unwrap()), None);
+        let frame = Case::random(shape, 1).unwrap();
+        let (left, image) = (banded(401, 397, 999).unwrap(), &frame);
+        let weights = left.plane().pixels;
+        let in_order = |at: usize| {
+            let term = |sum, k: usize| weights[at / 411 * 397 + k].mul_add(image[k * 411 + at % 411], sum);
+            f64::from((0..397).fold(0.0, term))
+        };
+        let expected: Vec<f64> = (0..401 * 411).map(in_order).collect();
+        assert!(pixels(&Case::new(stage, shape, frame).run(&Device::Cpu).unwrap()) == expected);
+    }
+
+    /// Means of `bin` pixels from `start` on, for the left side or the right.
+    fn binning(lines: usize, terms: usize, start: usize, bin: usize, is_left: bool) -> Option<Operand> {
+        let shape = if is_left { Shape { width: terms, height: lines } } else { Shape { width: lines, height: terms } };
+        let weight = |at: usize| {
+            let (line, term) = if is_left { (at / terms, at % terms) } else { (at % lines, at / lines) };
+            f32::from(term >= start && (term - start) / bin == line) / bin as f32
+        };
+        Some(Operand::new(shape, (0..shape.pixels()).map(weight).collect()))
+    }
+
+    #[test]
+    fn only_cropping_and_square_bins_keep_the_way_back_to_the_input() {
+        let whole = Layout::whole(ODD);
+        let layout = |left, right| stage(left, right).layout(whole).unwrap();
+        let (down, across) = (binning(50, ODD.height, 4, 3, true), binning(60, ODD.width, 7, 3, false));
+        assert_eq!(layout(down.clone(), across), whole.binned([7, 4], 3, Shape { width: 60, height: 50 }));
+        let cropped = whole.binned([0, 9], 1, Shape { height: 20, ..ODD });
+        assert_eq!(layout(binning(20, ODD.height, 9, 1, true), None), cropped);
+        assert!(!layout(down, None).traceable);
+        assert!(!layout(banded(ODD.height, ODD.height, 1).ok(), None).traceable);
+    }
+}
