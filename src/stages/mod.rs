@@ -4,7 +4,9 @@ pub mod add;
 pub mod calibrate;
 pub mod common;
 pub mod detect;
+pub mod diffuse;
 pub mod inject;
+pub mod matmul;
 pub mod noise;
 pub mod shift;
 #[cfg(test)]
@@ -42,6 +44,10 @@ pub enum Config {
     Add(add::Config),
     #[schemars(extend("repeats" = true))]
     Noise(noise::Config),
+    #[schemars(extend("repeats" = true))]
+    Diffuse(diffuse::Config),
+    #[schemars(extend("repeats" = true))]
+    Matmul(matmul::Config),
 }
 
 impl Config {
@@ -55,6 +61,8 @@ impl Config {
             Self::Track(config) => config.validate(),
             Self::Inject(config) => config.validate(),
             Self::Add(config) => config.validate(),
+            Self::Diffuse(config) => config.validate(),
+            Self::Matmul(config) => config.validate(),
             _ => Ok(()),
         }
     }
@@ -64,6 +72,7 @@ impl Config {
         match self {
             Self::Calibrate(config) => config.load(source),
             Self::Add(config) => config.load(source),
+            Self::Matmul(config) => config.load(source),
             _ => Ok(()),
         }
     }
@@ -75,6 +84,7 @@ impl Config {
             Self::Shift(_) => Ok(Layout { placed: true, ..given.with_positions()? }),
             Self::Inject(_) => given.with_positions(),
             Self::Add(config) => config.layout(given),
+            Self::Matmul(config) => config.layout(given),
             _ => Ok(given),
         }
     }
@@ -87,7 +97,8 @@ impl Config {
     /// What it does to the image.
     pub fn effect(&self) -> Effect {
         match self {
-            Self::Calibrate(_) => Effect::Rewrites,
+            Self::Calibrate(_) | Self::Matmul(_) => Effect::Rewrites,
+            Self::Diffuse(_) => Effect::Alters,
             Self::Shift(_) | Self::Whiten(_) | Self::Inject(_) | Self::Add(_) | Self::Noise(_) => {
                 Effect::Alters
             }
@@ -112,6 +123,8 @@ impl Config {
             Self::Detect(config) => Box::new(detect::Cpu::new(config, layout.shape, arena)?),
             Self::Inject(config) => Box::new(inject::Cpu::new(config, layout, arena)?),
             Self::Add(config) => Box::new(config.clone()),
+            Self::Diffuse(config) => config.on_cpu(layout.shape, arena)?,
+            Self::Matmul(config) => Box::new(matmul::Cpu::new(config, layout.shape, arena)?),
             Self::Noise(config) => Box::new(noise::Noise::new(config)),
             Self::Track(_) => return Ok(None),
         }))
@@ -128,6 +141,8 @@ impl Config {
             Self::Detect(config) => Box::new(detect::Cuda::new(config, layout.shape, arena)?),
             Self::Inject(config) => Box::new(inject::Cuda::new(config, layout, arena)?),
             Self::Add(config) => Box::new(add::Cuda::new(config, arena)?),
+            Self::Diffuse(config) => Box::new(diffuse::Cuda::new(config, layout.shape, arena)?),
+            Self::Matmul(config) => Box::new(matmul::Cuda::new(config, layout.shape, arena)?),
             Self::Noise(config) => Box::new(noise::Noise::new(config)),
             Self::Track(_) => return Ok(None),
         }))

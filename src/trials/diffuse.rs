@@ -38,7 +38,10 @@ fn variants(steps: u32) -> Vec<diffuse::Config> {
 
 fn compare(device: &Device) -> Result<Vec<Check>> {
     let mut checks = Vec::new();
-    for config in variants(13).into_iter().filter(|config| (config.boundary == FIXED) == (config.precision == Precision::F64)) {
+    for config in variants(13)
+        .into_iter()
+        .filter(|config| (config.boundary == FIXED) == (config.precision == Precision::F64))
+    {
         let job = if config.only == Only::Blank { "fill" } else { "smooth" };
         let name = format!("diffuse {job} {:?}", config.precision).to_lowercase();
         checks.extend(Case::new(Config::Diffuse(config), ODD, holed(ODD)?).against_cpu(&name, device, 2e-6)?);
@@ -58,8 +61,13 @@ fn time(device: &Device, size: Option<Shape>) -> Result<Vec<Figure>> {
     for (label, precision) in [("f64", Precision::F64), ("f32", Precision::F32)] {
         let config = diffuse::Config { steps, rate: 0.1, precision, boundary, only: Only::Known };
         for &shape in &shapes {
-            let seconds = Case::new(Config::Diffuse(config.clone()), shape, Case::random(shape, 1)?).seconds(device)?;
-            figures.push(Figure { name: format!("diffuse.{label}.{steps}_steps.{shape}"), value: 1e3 * seconds, unit: "ms" });
+            let seconds =
+                Case::new(Config::Diffuse(config.clone()), shape, Case::random(shape, 1)?).seconds(device)?;
+            figures.push(Figure {
+                name: format!("diffuse.{label}.{steps}_steps.{shape}"),
+                value: 1e3 * seconds,
+                unit: "ms",
+            });
         }
     }
     Ok(figures)
@@ -103,7 +111,8 @@ mod tests {
                 // With f64, the one rounding is that of the result.
                 let limit = if config.precision == Precision::F64 { 6e-8 } else { 1e-6 };
                 let once = reference(&config, shape, &frame);
-                let case = Case { stages: vec![Config::Diffuse(config)], shape, frames: vec![frame.clone(); 2] };
+                let case =
+                    Case { stages: vec![Config::Diffuse(config)], shape, frames: vec![frame.clone(); 2] };
                 assert_pixels(&case.run(device).unwrap(), once.repeat(2), limit);
             }
         }
@@ -116,7 +125,10 @@ mod tests {
         let case = Case::new(stage("type = 'diffuse', steps = 45, rate = 0.1"), ODD, frame);
         let spread = pixels(&case.run(device).unwrap());
         let moment = |power| -> f64 {
-            (0..).zip(&spread).map(|(at, value): (usize, _)| value * ((at % ODD.width) as f64 - 96.0).powi(power)).sum()
+            (0..)
+                .zip(&spread)
+                .map(|(at, value): (usize, _)| value * ((at % ODD.width) as f64 - 96.0).powi(power))
+                .sum()
         };
         assert!((moment(0) - 1.0).abs() < 1e-5 && (moment(2) - 9.0).abs() < 1e-4);
     }

@@ -28,7 +28,9 @@ fn stage(left: Option<Operand>, right: Option<Operand>) -> Config {
 }
 
 fn compare(device: &Device) -> Result<Vec<Check>> {
-    let both = |reach| anyhow::Ok(stage(Some(banded(141, ODD.height, reach)?), Some(banded(ODD.width, 263, reach)?)));
+    let both = |reach| {
+        anyhow::Ok(stage(Some(banded(141, ODD.height, reach)?), Some(banded(ODD.width, 263, reach)?)))
+    };
     let dense = Case::new(both(usize::MAX)?, ODD, Case::random(ODD, 1)?);
     let banded = Case::new(both(5)?, ODD, Case::random_with_blanks(ODD, 1)?);
     let mut checks = dense.against_cpu("matmul dense", device, 2e-4)?;
@@ -54,10 +56,13 @@ fn time(device: &Device, size: Option<Shape>) -> Result<Vec<Figure>> {
 mod tests {
     use super::*;
     use crate::layout::Layout;
-    use crate::trials::case::pixels;
     use crate::trials::testing::{assert_pixels, on_both_back_ends};
 
-    on_both_back_ends!(follows_its_formula, keeps_every_bit_and_blanks_what_overflows);
+    on_both_back_ends!(
+        follows_its_formula,
+        adds_its_terms_in_order,
+        keeps_every_bit_and_blanks_what_overflows
+    );
 
     type Matrix = (Shape, Vec<f64>);
 
@@ -88,14 +93,21 @@ mod tests {
 
     fn follows_its_formula(device: &Device) {
         let sizes = [[1, 1, 1, 1], [1, 301, 7, 1], [50, 1, 1, 33], [128, 96, 192, 384], [397, 271, 203, 211]];
-        for ([rows, height, width, columns], reach) in sizes.into_iter().flat_map(|size| [(size, 4), (size, 999)]) {
+        for ([rows, height, width, columns], reach) in
+            sizes.into_iter().flat_map(|size| [(size, 4), (size, 999)])
+        {
             let shape = Shape { width, height };
-            let (left, right) = (banded(rows, height, reach).unwrap(), banded(width, columns, reach).unwrap());
+            let (left, right) =
+                (banded(rows, height, reach).unwrap(), banded(width, columns, reach).unwrap());
             // The second frame shows that the first one's blanks are forgotten.
             let frames = vec![Case::random_with_blanks(shape, 1).unwrap(), Case::random(shape, 2).unwrap()];
             for (left, right) in [(Some(&left), None), (None, Some(&right)), (Some(&left), Some(&right))] {
                 let expected = frames.iter().flat_map(|frame| reference(left, widened(shape, frame), right));
-                let case = Case { stages: vec![stage(left.cloned(), right.cloned())], shape, frames: frames.clone() };
+                let case = Case {
+                    stages: vec![stage(left.cloned(), right.cloned())],
+                    shape,
+                    frames: frames.clone(),
+                };
                 assert_pixels(&case.run(device).unwrap(), expected, 2e-4);
             }
         }
@@ -104,28 +116,31 @@ mod tests {
     fn keeps_every_bit_and_blanks_what_overflows(device: &Device) {
         let (shape, exact) = (Shape { width: 2, height: 2 }, 1.0 + f32::EPSILON);
         let left = Operand::new(shape, vec![0.0, 2.0, 0.0, 0.0]);
-        let records = Case::new(stage(Some(left), None), shape, vec![f32::NAN, 5.0, exact, 3e38]).run(device).unwrap();
+        let records =
+            Case::new(stage(Some(left), None), shape, vec![f32::NAN, 5.0, exact, 3e38]).run(device).unwrap();
         assert_pixels(&records, [2.0 * f64::from(exact), f64::NAN, 0.0, 0.0], 0.0);
     }
 
-    #[test]
-    fn the_number_of_threads_changes_no_bit() {
+    /// So nothing that shares out the work can change a bit of it.
+    fn adds_its_terms_in_order(device: &Device) {
         let shape = Shape { width: 411, height: 397 };
-        let stage = stage(Some(banded(401, 397, 999).unwrap()), None);
-        let frame = Case::random(shape, 1).unwrap();
-        let (left, image) = (banded(401, 397, 999).unwrap(), &frame);
+        let (left, frame) = (banded(401, 397, 999).unwrap(), Case::random(shape, 1).unwrap());
         let weights = left.plane().pixels;
         let in_order = |at: usize| {
-            let term = |sum, k: usize| weights[at / 411 * 397 + k].mul_add(image[k * 411 + at % 411], sum);
+            let term = |sum, k: usize| weights[at / 411 * 397 + k].mul_add(frame[k * 411 + at % 411], sum);
             f64::from((0..397).fold(0.0, term))
         };
         let expected: Vec<f64> = (0..401 * 411).map(in_order).collect();
-        assert!(pixels(&Case::new(stage, shape, frame).run(&Device::Cpu).unwrap()) == expected);
+        assert_pixels(&Case::new(stage(Some(left), None), shape, frame).run(device).unwrap(), expected, 0.0);
     }
 
     /// Means of `bin` pixels from `start` on, for the left side or the right.
     fn binning(lines: usize, terms: usize, start: usize, bin: usize, is_left: bool) -> Option<Operand> {
-        let shape = if is_left { Shape { width: terms, height: lines } } else { Shape { width: lines, height: terms } };
+        let shape = if is_left {
+            Shape { width: terms, height: lines }
+        } else {
+            Shape { width: lines, height: terms }
+        };
         let weight = |at: usize| {
             let (line, term) = if is_left { (at / terms, at % terms) } else { (at % lines, at / lines) };
             f32::from(term >= start && (term - start) / bin == line) / bin as f32

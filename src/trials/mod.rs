@@ -4,9 +4,11 @@
 mod add;
 mod case;
 mod check;
+mod diffuse;
 mod inject;
 #[cfg(test)]
 mod line;
+mod matmul;
 mod noise;
 #[cfg(test)]
 pub mod testing;
@@ -20,7 +22,7 @@ use crate::backend::Device;
 use crate::frame::Shape;
 
 /// In the order that `doctor` runs them.
-pub const ALL: &[Entry] = &[add::ENTRY, noise::ENTRY, inject::ENTRY];
+pub const ALL: &[Entry] = &[add::ENTRY, noise::ENTRY, inject::ENTRY, diffuse::ENTRY, matmul::ENTRY];
 
 /// The trials of one stage.
 pub struct Entry {

@@ -50,13 +50,17 @@ fn hot_plate(device: Device) {
         let [x, y] = [at % PLATE_SIDE, at / PLATE_SIDE].map(|pixel| pixel as f64 + 1.0);
         let expected = temperature(x / side, y / side, 5000.0 * 0.1 / (side * side));
         let is_at_a_corner = x.min(side - x).hypot(y) < 10.0;
-        assert!(is_at_a_corner || (f64::from(found) - expected).abs() < 1e-3, "({x}, {y}): {found}, {expected}");
+        assert!(
+            is_at_a_corner || (f64::from(found) - expected).abs() < 1e-3,
+            "({x}, {y}): {found}, {expected}"
+        );
     }
 }
 
 fn fill_bad_pixels(device: Device) {
     let sky = |x, y| 1000.0 + 2.0 * x as f32 + y as f32;
-    let is_bad = |x: usize, y: usize| (x == 40 && (5..45).contains(&y)) || (x.abs_diff(12) < 4 && y.abs_diff(20) < 4);
+    let is_bad =
+        |x: usize, y: usize| (x == 40 && (5..45).contains(&y)) || (x.abs_diff(12) < 4 && y.abs_diff(20) < 4);
     let night = Night::of([image(61, 53, |x, y| if is_bad(x, y) { 65535.0 } else { sky(x, y) })]);
     image(61, 53, |x, y| is_bad(x, y).into()).write(night.path().join("mask.fits"));
     let filled = Image::read(run_example(device, "fill-bad-pixels", &night).path().join("frames/f0.fits"));
@@ -90,8 +94,13 @@ fn binning_by_matrices_finds_what_calibrate_does(device: Device) {
     image(320, 160, |x, y| 0.5 * f32::from(x / 2 == y)).write(night.path().join("rows.fits"));
     image(192, 384, |x, y| 0.5 * f32::from(y / 2 == x)).write(night.path().join("columns.fits"));
     let places = |first: &str| {
-        let stages = format!("{{ {first} }}, {{ type = 'shift' }}, {{ type = 'whiten' }}, {{ type = 'detect', threshold = 8 }}");
-        device.run(&pipeline(&night, &stages), night.frames()).table("detections.csv").numbers(["frame", "x", "y"])
+        let stages = format!(
+            "{{ {first} }}, {{ type = 'shift' }}, {{ type = 'whiten' }}, {{ type = 'detect', threshold = 8 }}"
+        );
+        device
+            .run(&pipeline(&night, &stages), night.frames())
+            .table("detections.csv")
+            .numbers(["frame", "x", "y"])
     };
     let found = places("type = 'matmul', left = 'rows.fits', right = 'columns.fits'");
     let expected = places("type = 'calibrate', bin = 2");
@@ -113,8 +122,14 @@ fn mistakes_are_refused_before_anything_is_written() {
         ("type = 'matmul'", "name `left`, `right` or both"),
         ("type = 'matmul', left = 'absent.fits'", "absent.fits"),
         ("type = 'matmul', left = 'blank.fits'", "`left` has 42 blank"),
-        ("type = 'matmul', left = 'ones.fits'", "`left` has 37 columns, but the frames that reach it have 21 rows"),
-        ("type = 'matmul', right = 'ones.fits'", "`right` has 21 rows, but the frames that reach it have 37 columns"),
+        (
+            "type = 'matmul', left = 'ones.fits'",
+            "`left` has 37 columns, but the frames that reach it have 21 rows",
+        ),
+        (
+            "type = 'matmul', right = 'ones.fits'",
+            "`right` has 21 rows, but the frames that reach it have 37 columns",
+        ),
     ] {
         let results = CPU.run_expecting(2, &pipeline(&night, &format!("{{ {stage} }}")), night.frames());
         assert!(results.exit.log.contains(complaint), "{stage}: {}", results.exit.log);

@@ -10,6 +10,7 @@ mod accuracy;
 mod bad_input;
 mod commands;
 mod determinism;
+mod diffuse_and_matmul;
 mod examples;
 mod file_formats;
 #[cfg(target_os = "linux")]

@@ -21,6 +21,8 @@ const MODULES: &[&str] = &[
     include_str!("../../../kernels/ptx/shift.ptx"),
     include_str!("../../../kernels/ptx/whiten.ptx"),
     include_str!("../../../kernels/ptx/detect.ptx"),
+    include_str!("../../../kernels/ptx/diffuse.ptx"),
+    include_str!("../../../kernels/ptx/matmul.ptx"),
 ];
 
 /// Every kernel, by name.

@@ -116,7 +116,8 @@ fn fill<T: Real>(rate: T, holes: &[usize], [above, row, below]: [&[T]; 3], next:
 
 fn known_mean<T: Real>(values: [T; 4]) -> T {
     let known = values.into_iter().filter(|value| !value.is_nan());
-    let (sum, count) = known.fold((T::zero(), T::zero()), |(sum, count), value| (sum + value, count + T::one()));
+    let (sum, count) =
+        known.fold((T::zero(), T::zero()), |(sum, count), value| (sum + value, count + T::one()));
     sum / count
 }
 

@@ -44,7 +44,10 @@ impl Cuda {
     pub fn new(config: &Config, shape: Shape, arena: &mut Arena) -> Result<Self> {
         let cores = [shape.width, shape.height].map(|side| side.div_ceil(CORE));
         let [pitch, rows] = cores.map(|cores| cores * CORE + 2 * HALO);
-        ensure!(pitch * rows <= MAX_PLACES, "frames of {shape} are too thin to diffuse on a GPU; use the CPU");
+        ensure!(
+            pitch * rows <= MAX_PLACES,
+            "frames of {shape} are too thin to diffuse on a GPU; use the CPU"
+        );
         let wide = config.precision == Precision::F64;
         let bytes = pitch * rows * if wide { size_of::<f64>() } else { size_of::<f32>() };
         let fields = Fields {

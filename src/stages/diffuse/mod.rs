@@ -64,7 +64,10 @@ pub enum Only {
 
 /// What lies outside the frame.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "boundary is \"reflect\", or a table of numbers for top, bottom, left and right")]
+#[serde(
+    untagged,
+    expecting = "boundary is \"reflect\", or a table of numbers for top, bottom, left and right"
+)]
 #[schemars(inline)]
 pub enum Boundary {
     Named(Named),

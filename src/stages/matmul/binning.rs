@@ -25,7 +25,8 @@ impl Binning {
         let is_a_bin = |line: usize| {
             let own = start + line * bin..start + (line + 1) * bin;
             own.end <= extent.terms
-                && (0..extent.terms).all(|term| weight(line, term) == if own.contains(&term) { share } else { 0.0 })
+                && (0..extent.terms)
+                    .all(|term| weight(line, term) == if own.contains(&term) { share } else { 0.0 })
         };
         (0..extent.lines).all(is_a_bin).then_some(Self { start, bin })
     }

@@ -44,7 +44,8 @@ impl Product {
     fn apply(&mut self, image: &[f32], result: &mut [f32]) {
         self.pixels.pack(image, f32::is_nan);
         let side = self.weights.extent.side;
-        let span = |[down, across]: [usize; 2]| self.spans[if side == Side::Left { down } else { across }].clone();
+        let span =
+            |[down, across]: [usize; 2]| self.spans[if side == Side::Left { down } else { across }].clone();
         multiply(side.arrange(&self.weights, &self.pixels), span, result);
     }
 }

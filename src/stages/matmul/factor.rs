@@ -98,7 +98,11 @@ pub struct Factor {
 impl Factor {
     /// All zeros.
     pub fn new(extent: Extent, arena: &mut Arena) -> Result<Self> {
-        Ok(Self { extent, values: arena.zeros(extent.stored_terms())?, marks: arena.zeros(extent.stored_marks())? })
+        Ok(Self {
+            extent,
+            values: arena.zeros(extent.stored_terms())?,
+            marks: arena.zeros(extent.stored_marks())?,
+        })
     }
 
     /// Takes the values of an image, with zeros for blanks, and marks those that are `marked`.
