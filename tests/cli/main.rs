@@ -13,6 +13,7 @@ mod crashes;
 mod daemon;
 mod determinism;
 mod disk;
+mod diffuse_and_matmul;
 mod examples;
 mod file_formats;
 #[cfg(target_os = "linux")]
