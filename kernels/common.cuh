@@ -99,6 +99,14 @@ DEVICE float square(float value) { return value * value; }
 DEVICE float clamp(float value, float low, float high) { return fminf(fmaxf(value, low), high); }
 DEVICE int clamp(int value, int low, int high) { return min(max(value, low), high); }
 
+// A float's bits, changed so that they sort as the floats do, and the way back.
+constexpr u32 SIGN = 0x80000000;
+DEVICE u32 to_ordered(float value) {
+    u32 bits = __float_as_uint(value);
+    return bits & SIGN ? ~bits : bits | SIGN;
+}
+DEVICE float from_ordered(u32 bits) { return __uint_as_float(bits & SIGN ? bits ^ SIGN : ~bits); }
+
 // src/stages/common/mesh.rs
 
 struct __align__(8) Cell {
@@ -271,6 +279,36 @@ DEVICE float warp_max(float value) {
     return value;
 }
 
+// Every lane gets the least.
+DEVICE double warp_min(double value) {
+    for (int distance = WARP / 2; distance > 0; distance /= 2)
+        value = fmin(value, __shfl_xor_sync(ALL_LANES, value, distance));
+    return value;
+}
+
+// Each lane gets the sum up to and including its own.
+template <class T>
+DEVICE T warp_running_sum(T value) {
+    for (int distance = 1; distance < WARP; distance *= 2) {
+        T below = __shfl_up_sync(ALL_LANES, value, distance);
+        if (lane() >= distance) value += below;
+    }
+    return value;
+}
+
+// Waits for every thread of a resident launch, and shows each what the others wrote. `arrivals`
+// starts at 0. The blocks' shares add up to its top bit, which so flips once per barrier.
+DEVICE void grid_barrier(u32* arrivals) {
+    __syncthreads();
+    if (threadIdx.x == 0) {
+        __threadfence();
+        u32 before = atomicAdd(arrivals, blockIdx.x == 0 ? SIGN - (gridDim.x - 1) : 1);
+        while (!((before ^ *static_cast<volatile u32*>(arrivals)) & SIGN)) continue;
+        __threadfence();
+    }
+    __syncthreads();
+}
+
 DEVICE int lowest_bit(u32 bits) { return __ffs(bits) - 1; }
 
 // Replaces each of a thread's values by its sum over the block. Every thread must call it.
@@ -289,18 +327,13 @@ DEVICE void block_sums(float (&values)[N]) {
 // The median of the threads' values, blanks aside: the upper one of an even number, or blank.
 // It is settled bit by bit, with one counting barrier each. Every thread must call it, and gets it.
 DEVICE float block_median(float value) {
-    constexpr u32 SIGN = 0x80000000;
-    u32 bits = __float_as_uint(value),
-        ordered = isnan(value)  ? ~0u
-                  : bits & SIGN ? ~bits
-                                : bits | SIGN,
-        median = 0;
+    u32 ordered = isnan(value) ? ~0u : to_ordered(value), median = 0;
     int rank = __syncthreads_count(!isnan(value)) / 2;
 #pragma unroll
     for (u32 bit = SIGN; bit; bit >>= 1) {
         if (__syncthreads_count(ordered < (median | bit)) <= rank) median |= bit;
     }
-    return __uint_as_float(median & SIGN ? median ^ SIGN : ~median);
+    return from_ordered(median);
 }
 
 // Solves `n` symmetric positive-definite equations in shared memory, each a row of n + 1 numbers,

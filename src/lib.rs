@@ -22,6 +22,9 @@ mod stages;
 // Bytes in, values out.
 mod formats;
 
+// Shortest paths, for a stage and for a command.
+mod graph;
+
 // Memory and launching.
 mod backend;
 

@@ -6,6 +6,7 @@ mod demo;
 mod doctor;
 mod inspect;
 mod logging;
+mod paths;
 mod run;
 mod signals;
 mod simulate;
@@ -40,6 +41,7 @@ enum Command {
     Check(check::Args),
     Stages(stages::Args),
     Inspect(inspect::Args),
+    Paths(paths::Args),
     Simulate(simulate::Args),
     Bench(bench::Args),
     Doctor(doctor::Args),
@@ -66,6 +68,7 @@ pub fn main() -> ExitCode {
         Command::Check(args) => check::run(args),
         Command::Stages(args) => stages::run(args),
         Command::Inspect(args) => inspect::run(args),
+        Command::Paths(args) => paths::run(args),
         Command::Simulate(args) => simulate::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Doctor(args) => doctor::run(args),
@@ -79,9 +82,14 @@ pub fn main() -> ExitCode {
     }
 }
 
-/// Writes a result and a newline to standard output. A reader that has left, as `head` does, is no error.
+/// Writes a result and a newline to standard output.
 fn print(result: impl Display) -> Result<()> {
-    match writeln!(io::stdout().lock(), "{result}") {
+    printed(writeln!(io::stdout().lock(), "{result}"))
+}
+
+/// Judges a write to standard output. A reader that has left, as `head` does, is no error.
+fn printed(written: io::Result<()>) -> Result<()> {
+    match written {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written.context("can't write to standard output"),
     }

@@ -118,7 +118,8 @@ pub struct Engine<'a> {
 impl<'a> Engine<'a> {
     /// An engine that overlaps its streams and keeps no pixels.
     pub fn new(plan: &'a Plan, device: &'a Device) -> Self {
-        Self { plan, device, images: false, previews: false, cutouts: false, streams: Streams::Overlapped }
+        let cutouts = plan.stages.iter().any(|stage| stage.needs_cutouts());
+        Self { plan, device, images: false, previews: false, cutouts, streams: Streams::Overlapped }
     }
 
     /// Processes `frames` to their end, and hands every result to `write` on a thread of its own.

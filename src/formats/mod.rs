@@ -4,6 +4,7 @@
 //! extensions in [`EXTENSIONS`].
 
 pub mod fits;
+pub mod graph;
 mod jpeg;
 pub mod npy;
 pub mod png;

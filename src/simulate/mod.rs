@@ -8,6 +8,7 @@ mod mover;
 mod night;
 mod picture;
 mod reel;
+mod rmat;
 mod scene;
 mod score;
 #[cfg(test)]
@@ -19,5 +20,6 @@ pub use self::mover::Mover;
 pub use self::night::Night;
 pub use self::picture::BeforeAndAfter;
 pub use self::reel::Reel;
+pub use self::rmat::rmat;
 pub use self::scene::{Preset, Scene};
 pub use self::score::{Score, score};

@@ -6,7 +6,9 @@ pub mod common;
 pub mod detect;
 pub mod inject;
 pub mod noise;
+pub mod paths;
 pub mod shift;
+pub mod similar;
 #[cfg(test)]
 mod tests;
 pub mod track;
@@ -42,6 +44,10 @@ pub enum Config {
     Add(add::Config),
     #[schemars(extend("repeats" = true))]
     Noise(noise::Config),
+    #[schemars(extend("repeats" = true))]
+    Similar(similar::Config),
+    #[schemars(extend("repeats" = true))]
+    Paths(paths::Config),
 }
 
 impl Config {
@@ -55,6 +61,9 @@ impl Config {
             Self::Track(config) => config.validate(),
             Self::Inject(config) => config.validate(),
             Self::Add(config) => config.validate(),
+            Self::Similar(config) => {
+                config.validate(earlier.iter().any(|stage| matches!(stage, Self::Detect(_))))
+            }
             _ => Ok(()),
         }
     }
@@ -75,6 +84,8 @@ impl Config {
             Self::Shift(_) => Ok(Layout { placed: true, ..given.with_positions()? }),
             Self::Inject(_) => given.with_positions(),
             Self::Add(config) => config.layout(given),
+            Self::Similar(config) => config.layout(given),
+            Self::Paths(config) => config.layout(given),
             _ => Ok(given),
         }
     }
@@ -84,14 +95,22 @@ impl Config {
         matches!(self, Self::Whiten(_) | Self::Detect(_) | Self::Inject(_))
     }
 
+    /// Whether it reads the cut-outs of the detections.
+    pub fn needs_cutouts(&self) -> bool {
+        matches!(self, Self::Similar(config) if config.over == similar::Over::Detections)
+    }
+
     /// What it does to the image.
     pub fn effect(&self) -> Effect {
         match self {
             Self::Calibrate(_) => Effect::Rewrites,
-            Self::Shift(_) | Self::Whiten(_) | Self::Inject(_) | Self::Add(_) | Self::Noise(_) => {
-                Effect::Alters
-            }
-            Self::Detect(_) | Self::Track(_) => Effect::Reads,
+            Self::Shift(_)
+            | Self::Whiten(_)
+            | Self::Inject(_)
+            | Self::Add(_)
+            | Self::Noise(_)
+            | Self::Paths(_) => Effect::Alters,
+            Self::Detect(_) | Self::Track(_) | Self::Similar(_) => Effect::Reads,
         }
     }
 
@@ -99,6 +118,8 @@ impl Config {
     pub fn scribe(&self) -> Option<Scribe> {
         match self {
             Self::Inject(_) => Some(Scribe::Inject(inject::Scribe::default())),
+            Self::Similar(config) => Some(Scribe::Similar(similar::Scribe::new(config))),
+            Self::Paths(config) => Some(Scribe::Paths(paths::Scribe::new(config))),
             _ => None,
         }
     }
@@ -112,6 +133,8 @@ impl Config {
             Self::Detect(config) => Box::new(detect::Cpu::new(config, layout.shape, arena)?),
             Self::Inject(config) => Box::new(inject::Cpu::new(config, layout, arena)?),
             Self::Add(config) => Box::new(config.clone()),
+            Self::Similar(config) => return config.on_cpu(layout.shape, arena),
+            Self::Paths(config) => Box::new(paths::Cpu::new(config, layout, arena)?),
             Self::Noise(config) => Box::new(noise::Noise::new(config)),
             Self::Track(_) => return Ok(None),
         }))
@@ -128,6 +151,8 @@ impl Config {
             Self::Detect(config) => Box::new(detect::Cuda::new(config, layout.shape, arena)?),
             Self::Inject(config) => Box::new(inject::Cuda::new(config, layout, arena)?),
             Self::Add(config) => Box::new(add::Cuda::new(config, arena)?),
+            Self::Similar(config) => return config.on_cuda(layout.shape, arena),
+            Self::Paths(config) => Box::new(paths::Cuda::new(config, layout, arena)?),
             Self::Noise(config) => Box::new(noise::Noise::new(config)),
             Self::Track(_) => return Ok(None),
         }))
@@ -141,6 +166,8 @@ pub const TABLES: &[Table] = &[inject::TABLE];
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Scribe {
     Inject(inject::Scribe),
+    Similar(similar::Scribe),
+    Paths(paths::Scribe),
 }
 
 impl Scribe {
@@ -148,19 +175,18 @@ impl Scribe {
     pub fn table(&self) -> &'static Table {
         match self {
             Self::Inject(_) => &inject::TABLE,
+            Self::Similar(_) => &similar::TABLE,
+            Self::Paths(_) => &paths::TABLE,
         }
     }
 
     /// Takes every record in order, with the stage's findings if the frame was searched and the number
     /// of detections in earlier frames, and gives the cells of the frame's rows.
-    pub fn write(
-        &mut self,
-        record: &Record,
-        findings: Option<&Findings>,
-        _detected: u64,
-    ) -> Result<Vec<f64>> {
+    pub fn write(&mut self, record: &Record, findings: Option<&Findings>, detected: u64) -> Result<Vec<f64>> {
         Ok(match (self, findings) {
             (Self::Inject(scribe), Some(findings)) => scribe.write(record.origin.index, findings),
+            (Self::Similar(scribe), _) => scribe.write(record, findings, detected)?,
+            (Self::Paths(scribe), Some(findings)) => scribe.write(&record.origin, findings)?,
             (_, None) => Vec::new(),
         })
     }

@@ -8,6 +8,8 @@ mod inject;
 #[cfg(test)]
 mod line;
 mod noise;
+mod paths;
+mod similar;
 #[cfg(test)]
 pub mod testing;
 
@@ -20,7 +22,7 @@ use crate::backend::Device;
 use crate::frame::Shape;
 
 /// In the order that `doctor` runs them.
-pub const ALL: &[Entry] = &[add::ENTRY, noise::ENTRY, inject::ENTRY];
+pub const ALL: &[Entry] = &[add::ENTRY, noise::ENTRY, inject::ENTRY, similar::ENTRY, paths::ENTRY];
 
 /// The trials of one stage.
 pub struct Entry {

@@ -12,6 +12,8 @@ mod commands;
 mod determinism;
 mod examples;
 mod file_formats;
+mod graphs;
+mod likeness;
 #[cfg(target_os = "linux")]
 mod memory;
 mod odd_frames;

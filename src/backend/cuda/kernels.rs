@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
+use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
 use cudarc::driver::{CudaContext, CudaFunction, CudaStream, DeviceRepr, LaunchConfig, PushKernelArg};
 use cudarc::nvrtc::Ptx;
 
@@ -21,6 +22,8 @@ const MODULES: &[&str] = &[
     include_str!("../../../kernels/ptx/shift.ptx"),
     include_str!("../../../kernels/ptx/whiten.ptx"),
     include_str!("../../../kernels/ptx/detect.ptx"),
+    include_str!("../../../kernels/ptx/similar.ptx"),
+    include_str!("../../../kernels/ptx/paths.ptx"),
 ];
 
 /// Every kernel, by name.
@@ -44,7 +47,8 @@ impl Kernels {
 /// How many blocks a launch has, and how many threads each.
 #[derive(Clone, Copy)]
 pub struct Grid {
-    blocks: usize,
+    /// `None` for as many as run at once.
+    blocks: Option<usize>,
     threads: usize,
 }
 
@@ -56,12 +60,18 @@ impl Grid {
 
     /// This many blocks.
     pub fn blocks(blocks: usize) -> Self {
-        Self { blocks, threads: Self::THREADS }
+        Self { blocks: Some(blocks), threads: Self::THREADS }
     }
 
     /// One block of this many threads.
     pub fn single(threads: usize) -> Self {
-        Self { blocks: 1, threads }
+        Self { blocks: Some(1), threads }
+    }
+
+    /// As many blocks of this many threads as the GPU runs at once. They start together, so they may
+    /// wait for each other at a `grid_barrier`.
+    pub const fn resident(threads: usize) -> Self {
+        Self { blocks: None, threads }
     }
 
     /// At least this many threads.
@@ -111,14 +121,28 @@ impl Launcher<'_> {
     /// while it can run, and `grid` must be the one that the kernel's comment asks for.
     pub unsafe fn launch(&self, name: &str, grid: Grid, frame: impl Copy, stage: impl Copy) -> Result<()> {
         let function = self.kernels.0.get(name).with_context(|| format!("there is no kernel {name}"))?;
-        let config = LaunchConfig {
-            grid_dim: (u32::try_from(grid.blocks)?, 1, 1),
-            block_dim: (u32::try_from(grid.threads)?, 1, 1),
-            shared_mem_bytes: 0,
+        let threads = u32::try_from(grid.threads)?;
+        let blocks = match grid.blocks {
+            Some(blocks) => u32::try_from(blocks)?,
+            None => self.resident_blocks(function, threads)?,
         };
+        let config =
+            LaunchConfig { grid_dim: (blocks, 1, 1), block_dim: (threads, 1, 1), shared_mem_bytes: 0 };
         let (frame, stage) = (ByValue(frame), ByValue(stage));
+        let mut launch = self.stream.launch_builder(function);
+        launch.arg(&frame).arg(&stage);
         // SAFETY: the caller's promise.
-        let launched = unsafe { self.stream.launch_builder(function).arg(&frame).arg(&stage).launch(config) };
+        let launched = unsafe {
+            if grid.blocks.is_some() { launch.launch(config) } else { launch.launch_cooperative(config) }
+        };
         launched.map(drop).explain().with_context(|| format!("can't launch {name}"))
+    }
+
+    fn resident_blocks(&self, function: &CudaFunction, threads: u32) -> Result<u32> {
+        let context = self.stream.context();
+        context.bind_to_thread().explain()?;
+        let processors = context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT).explain()?;
+        let each = function.occupancy_max_active_blocks_per_multiprocessor(threads, 0, None).explain()?;
+        Ok(each * u32::try_from(processors)?)
     }
 }

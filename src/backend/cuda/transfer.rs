@@ -142,6 +142,12 @@ impl Transfer {
         graph?.map(Graph).context("the driver recorded no graph")
     }
 
+    /// Runs the launches that `launch` makes, apart from any frame, and waits for them.
+    pub fn run(&self, launch: impl FnOnce(&Launcher) -> Result<()>) -> Result<()> {
+        launch(&self.launcher())?;
+        self.launcher().wait().context("the GPU failed")
+    }
+
     /// The slot that the next frame will use.
     pub fn next_slot(&self) -> usize {
         self.next_slot

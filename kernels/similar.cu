@@ -1,0 +1,3 @@
+// Mirrors src/stages/similar.
+#include "similar/rows.cuh"
+#include "similar/thumbnail.cuh"

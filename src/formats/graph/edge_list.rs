@@ -1,0 +1,35 @@
+//! `FROM TO WEIGHT` on each line, or `FROM TO` on each for weights of 1. The vertices are the numbers
+//! that occur. The first line may name the columns.
+
+use anyhow::{Result, ensure};
+use rayon::prelude::*;
+
+use super::{Edge, GraphFile, Lines, Numbering, push};
+
+const COMMENTS: &[u8] = b"#%";
+
+pub fn parse(lines: &mut Lines) -> Result<GraphFile> {
+    let (mut listed, mut columns) = (Vec::new(), None);
+    while let Some(mut fields) = lines.next(COMMENTS)? {
+        let names_columns = columns.is_none() && fields.clone().all(is_name);
+        let weighted = *columns.get_or_insert_with(|| fields.clone().count()) > 2;
+        if !names_columns {
+            let numbers = [fields.whole("a vertex")?, fields.whole("a second vertex")?];
+            push(&mut listed, (numbers, if weighted { fields.weight()? } else { 1.0 }))?;
+            fields.end()?;
+        }
+    }
+    ensure!(!listed.is_empty(), "there are no edges");
+
+    let mut numbers: Vec<u64> = listed.iter().flat_map(|(numbers, _)| *numbers).collect();
+    numbers.par_sort_unstable();
+    numbers.dedup();
+    numbers.shrink_to_fit();
+    let vertex = |number| numbers.partition_point(|&other| other < number) as u32;
+    let edges = listed.par_iter().map(|&(ends, weight)| Edge { ends: ends.map(vertex), weight }).collect();
+    Ok(GraphFile { numbering: Numbering::Listed(numbers), edges, undirected: false })
+}
+
+fn is_name(field: &[u8]) -> bool {
+    field.first().is_some_and(|first| first.is_ascii_alphabetic() || *first == b'"')
+}

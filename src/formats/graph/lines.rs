@@ -1,0 +1,105 @@
+//! Lines of text, and the fields in them.
+
+use std::io::{BufRead, Read};
+use std::str::FromStr;
+
+use anyhow::{Result, anyhow, bail, ensure};
+
+/// Bytes. Anything longer is not a line of a graph.
+const LONGEST_LINE: u64 = 1 << 20;
+/// Bytes of a field that a message shows.
+const SHOWN: usize = 40;
+
+pub struct Lines<'a> {
+    text: &'a mut dyn BufRead,
+    line: Vec<u8>,
+    number: u64,
+}
+
+impl<'a> Lines<'a> {
+    pub fn new(text: &'a mut dyn BufRead) -> Self {
+        Self { text, line: Vec::new(), number: 0 }
+    }
+
+    /// The next line that is not empty and does not start with one of `comments`.
+    pub fn next(&mut self, comments: &[u8]) -> Result<Option<Fields<'_>>> {
+        loop {
+            self.line.clear();
+            self.number += 1;
+            let length = self.text.take(LONGEST_LINE).read_until(b'\n', &mut self.line)?;
+            ensure!((length as u64) < LONGEST_LINE, "the line is too long; is this a text file?");
+            if length == 0 {
+                return Ok(None);
+            }
+            if self.line.trim_ascii_start().first().is_some_and(|first| !comments.contains(first)) {
+                return Ok(Some(Fields(&self.line)));
+            }
+        }
+    }
+
+    /// How far the reading has come, for messages.
+    pub fn place(&self) -> String {
+        if self.line.is_empty() { "at its end".to_owned() } else { format!("line {}", self.number) }
+    }
+}
+
+/// What is left of a line. Spaces, tabs or a comma part its fields.
+#[derive(Clone)]
+pub struct Fields<'a>(&'a [u8]);
+
+impl<'a> Iterator for Fields<'a> {
+    type Item = &'a [u8];
+
+    fn next(&mut self) -> Option<&'a [u8]> {
+        let text = self.0.trim_ascii_start();
+        let length = text.iter().position(|byte| byte.is_ascii_whitespace() || *byte == b',');
+        let (field, rest) = text.split_at(length.unwrap_or(text.len()));
+        let rest = rest.trim_ascii_start();
+        self.0 = rest.strip_prefix(b",").unwrap_or(rest);
+        (!text.is_empty()).then_some(field)
+    }
+}
+
+impl Fields<'_> {
+    /// A number from 0 up.
+    pub fn whole(&mut self, what: &str) -> Result<u64> {
+        self.parsed()
+            .map_err(|found| anyhow!("expected {what}, as a whole number from 0 up, but found {found}"))
+    }
+
+    /// A finite number from 0 up.
+    pub fn weight(&mut self) -> Result<f64> {
+        let weight: f64 = self.parsed().map_err(|found| anyhow!("expected a weight, but found {found}"))?;
+        ensure!(weight.is_finite(), "the weight {weight} is not finite; leave the edge out");
+        ensure!(weight >= 0.0, "the weight {weight} is negative, and weights must be 0 or more");
+        Ok(weight.abs())
+    }
+
+    /// Which of `words` comes next, in any letter case.
+    pub fn word<'w>(&mut self, words: &[&'w str]) -> Result<&'w str> {
+        let field = self.next();
+        let found =
+            words.iter().find(|word| field.is_some_and(|field| field.eq_ignore_ascii_case(word.as_bytes())));
+        found
+            .copied()
+            .ok_or_else(|| anyhow!("expected `{}`, but found {}", words.join("` or `"), shown(field)))
+    }
+
+    /// Refuses anything more.
+    pub fn end(mut self) -> Result<()> {
+        match self.next() {
+            None => Ok(()),
+            more => bail!("expected the end of the line, but found {}", shown(more)),
+        }
+    }
+
+    fn parsed<T: FromStr>(&mut self) -> Result<T, String> {
+        let field = self.next();
+        field.and_then(|field| str::from_utf8(field).ok()?.parse().ok()).ok_or_else(|| shown(field))
+    }
+}
+
+fn shown(field: Option<&[u8]>) -> String {
+    field
+        .map_or("nothing".to_owned(), |field| format!("`{}`", field[..field.len().min(SHOWN)].escape_ascii()))
+}

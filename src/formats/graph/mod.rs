@@ -1,0 +1,140 @@
+//! Graphs as text: DIMACS shortest-path files, Matrix Market files and edge lists, gzipped or not.
+
+mod dimacs;
+mod edge_list;
+mod lines;
+mod matrix_market;
+#[cfg(test)]
+mod tests;
+
+use std::fs::File;
+use std::io::{BufRead, BufReader};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use flate2::bufread::MultiGzDecoder;
+
+use crate::backend::cpu::free_memory;
+use crate::graph::{Edge, MAX_ARCS, ensure_room};
+use lines::{Fields, Lines};
+
+const GZIP_SIGNATURE: &[u8] = b"\x1f\x8b";
+const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
+
+/// What a file holds.
+#[derive(Debug, PartialEq)]
+pub struct GraphFile {
+    /// What the file calls its vertices.
+    pub numbering: Numbering,
+    /// In the file's order.
+    pub edges: Vec<Edge>,
+    /// Whether the file says that its edges go both ways.
+    pub undirected: bool,
+}
+
+/// The file's numbers for the vertices 0, 1, 2 and so on.
+#[derive(Debug, PartialEq)]
+pub enum Numbering {
+    /// From 1 up to this.
+    FromOne(usize),
+    /// These, in rising order.
+    Listed(Vec<u64>),
+}
+
+impl Numbering {
+    /// How many vertices there are.
+    pub fn vertices(&self) -> usize {
+        match self {
+            Self::FromOne(count) => *count,
+            Self::Listed(numbers) => numbers.len(),
+        }
+    }
+
+    /// The file's number for a vertex.
+    pub fn number(&self, vertex: usize) -> u64 {
+        match self {
+            Self::FromOne(_) => vertex as u64 + 1,
+            Self::Listed(numbers) => numbers[vertex],
+        }
+    }
+
+    /// The vertex with a number of the file's, or what is wrong with the number.
+    pub fn vertex(&self, number: u64) -> Result<u32> {
+        let found = match self {
+            Self::FromOne(count) => (1..=*count as u64).contains(&number).then(|| number as usize - 1),
+            Self::Listed(numbers) => numbers.binary_search(&number).ok(),
+        };
+        found.map(|vertex| vertex as u32).with_context(|| {
+            let (first, last) = (self.number(0), self.number(self.vertices() - 1));
+            format!("there is no vertex {number}: the graph has {}, from {first} to {last}", self.vertices())
+        })
+    }
+
+    fn from_one(count: u64) -> Result<Self> {
+        ensure!(
+            (1..=MAX_ARCS as u64).contains(&count),
+            "a graph has from 1 to {MAX_ARCS} vertices, not {count}"
+        );
+        Ok(Self::FromOne(count as usize))
+    }
+
+    /// Reads the two ends of an edge.
+    fn ends(&self, fields: &mut Fields) -> Result<[u32; 2]> {
+        Ok([self.vertex(fields.whole("a vertex")?)?, self.vertex(fields.whole("a second vertex")?)?])
+    }
+}
+
+/// Reads a file. Its name or its first line tells its format.
+pub fn read(path: &Path) -> Result<GraphFile> {
+    let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
+    let read = || parse(&name, BufReader::new(File::open(path)?));
+    read().with_context(|| format!("can't read {}", path.display()))
+}
+
+fn parse(name: &str, mut file: impl BufRead) -> Result<GraphFile> {
+    if file.fill_buf()?.starts_with(GZIP_SIGNATURE) {
+        parse_text(name.trim_end_matches(".gz"), &mut BufReader::new(MultiGzDecoder::new(file)))
+    } else {
+        parse_text(name, &mut file)
+    }
+}
+
+fn parse_text(name: &str, text: &mut dyn BufRead) -> Result<GraphFile> {
+    if text.fill_buf()?.starts_with(BYTE_ORDER_MARK) {
+        text.consume(BYTE_ORDER_MARK.len());
+    }
+    let first_word =
+        text.fill_buf()?.trim_ascii_start().split(u8::is_ascii_whitespace).next().unwrap_or_default();
+    let format = if name.ends_with(".mtx") || first_word.eq_ignore_ascii_case(b"%%MatrixMarket") {
+        matrix_market::parse
+    } else if name.ends_with(".gr") || matches!(first_word, b"c" | b"p") {
+        dimacs::parse
+    } else {
+        edge_list::parse
+    };
+    let mut lines = Lines::new(text);
+    format(&mut lines).with_context(|| lines.place())
+}
+
+/// Adds an edge. A header's count is never trusted with an allocation.
+fn push<T>(edges: &mut Vec<T>, edge: T) -> Result<()> {
+    // Below this many, asking how much is free takes longer than the whole file.
+    const FEW: usize = 1 << 20;
+    ensure!(edges.len() < MAX_ARCS / 2, "there are more than {} edges", MAX_ARCS / 2);
+    if edges.len() == edges.capacity() && edges.len() >= FEW {
+        ensure_room(2 * size_of_val(&edges[..]), free_memory(), "memory")?;
+    }
+    edges.try_reserve(1).context("the edges don't fit in memory")?;
+    edges.push(edge);
+    Ok(())
+}
+
+/// Catches a file that was cut short.
+fn ensure_count(edges: &[Edge], stated: u64) -> Result<()> {
+    ensure!(
+        edges.len() as u64 == stated,
+        "the header promises {stated} edges, but there are {}",
+        edges.len()
+    );
+    Ok(())
+}

@@ -1,0 +1,147 @@
+//! Weighted graphs, and the shortest paths from one vertex to all others.
+//!
+//! A vertex is *pending* from when its distance falls until its arcs are followed. Each round takes
+//! the pending vertices within some *width* of the nearest, and follows their arcs in parallel. A
+//! width of 0 is Dijkstra's method, which wastes no work, and an infinite one is Bellman and Ford's,
+//! which needs the fewest rounds. The width is steered so that a round has just enough to do.
+//!
+//! Rounded addition is monotonic, so every order of work ends in the same distances, bit for bit.
+
+pub mod cpu;
+pub mod cuda;
+
+use std::ops::Range;
+
+use anyhow::{Result, ensure};
+use bytemuck::Zeroable;
+
+use crate::backend::Device;
+use crate::backend::cpu::{Arena, free_memory};
+use crate::buffer::zeroed;
+
+/// The most vertices of a graph, and the most arcs.
+pub const MAX_ARCS: usize = 1 << 31;
+
+/// What the CPU's search needs to know of a graph.
+pub trait Arcs: Sync {
+    /// Calls `visit` with each vertex that an arc of `vertex` leads to, and its distance that way.
+    /// That must not be below `distance`; NaN is no way at all.
+    fn follow(&self, vertex: u32, distance: f64, visit: impl FnMut(u32, f64));
+}
+
+/// A link between two vertices, which are numbered from 0.
+#[derive(Clone, Copy, Debug, PartialEq, Zeroable)]
+pub struct Edge {
+    /// From and to.
+    pub ends: [u32; 2],
+    /// Finite, and not negative.
+    pub weight: f64,
+}
+
+/// A graph as compressed rows: the arcs of each vertex lie together.
+pub struct Graph {
+    /// By vertex, and then the number of arcs.
+    first_arcs: Vec<u32>,
+    heads: Vec<u32>,
+    weights: Vec<f64>,
+}
+
+impl Graph {
+    /// Bytes that a graph and its search take, on either device.
+    fn bytes(vertices: usize, arcs: usize) -> usize {
+        32 * vertices + 12 * arcs
+    }
+
+    /// Each edge is one arc, or two if `undirected`. Their ends must be below `vertices`.
+    pub fn new(vertices: usize, edges: &[Edge], undirected: bool) -> Result<Self> {
+        let ways = 1 + usize::from(undirected);
+        let count = ways * edges.len();
+        ensure!(
+            vertices.max(count) <= MAX_ARCS,
+            "the graph has {vertices} vertices and {count} arcs, and the limit of each is {MAX_ARCS}"
+        );
+        ensure_room(Self::bytes(vertices, count), free_memory(), "memory")?;
+        let arcs = || edges.iter().flat_map(|edge| (0..ways).map(move |way| (edge, way)));
+
+        // Each vertex's entry first marks the end of its arcs, and moves back as they are filled in.
+        let mut first_arcs = zeroed::<u32>(vertices + 1)?;
+        arcs().for_each(|(edge, way)| first_arcs[edge.ends[way] as usize] += 1);
+        (0..vertices).for_each(|vertex| first_arcs[vertex + 1] += first_arcs[vertex]);
+        let (mut heads, mut weights) = (zeroed(count)?, zeroed(count)?);
+        for (edge, way) in arcs() {
+            let arc = &mut first_arcs[edge.ends[way] as usize];
+            *arc -= 1;
+            (heads[*arc as usize], weights[*arc as usize]) = (edge.ends[1 - way], edge.weight);
+        }
+        Ok(Self { first_arcs, heads, weights })
+    }
+
+    /// How many vertices it has.
+    pub fn vertices(&self) -> usize {
+        self.first_arcs.len() - 1
+    }
+
+    /// How many arcs it has.
+    pub fn arcs(&self) -> usize {
+        self.heads.len()
+    }
+
+    /// The numbers of a vertex's arcs.
+    pub fn arcs_of(&self, vertex: u32) -> Range<usize> {
+        self.first_arcs[vertex as usize] as usize..self.first_arcs[vertex as usize + 1] as usize
+    }
+}
+
+impl Arcs for Graph {
+    #[inline(always)]
+    fn follow(&self, vertex: u32, distance: f64, mut visit: impl FnMut(u32, f64)) {
+        let arcs = self.arcs_of(vertex);
+        for (&head, weight) in self.heads[arcs.clone()].iter().zip(&self.weights[arcs]) {
+            visit(head, distance + weight);
+        }
+    }
+}
+
+/// Searches one graph on one device, from any number of sources in turn.
+pub enum Solver<'a> {
+    /// On the CPU.
+    Cpu(&'a Graph, cpu::Search),
+    /// On a GPU, which holds a copy of the graph.
+    Cuda(Box<cuda::Solver>),
+}
+
+impl<'a> Solver<'a> {
+    /// Allocates what a search needs.
+    pub fn new(graph: &'a Graph, device: &Device) -> Result<Self> {
+        Ok(match device {
+            Device::Cpu => Self::Cpu(graph, Arena::build(|arena| cpu::Search::new(graph.vertices(), arena))?),
+            Device::Cuda(gpu) => Self::Cuda(Box::new(cuda::Solver::new(graph, gpu)?)),
+        })
+    }
+
+    /// Finds the distances from `source`, which must be a vertex, and leaves them on the device.
+    pub fn search(&mut self, source: u32) -> Result<()> {
+        match self {
+            Self::Cpu(graph, search) => search.run(*graph, source),
+            Self::Cuda(solver) => solver.search(source)?,
+        }
+        Ok(())
+    }
+
+    /// Those of the last search, by vertex; infinite where there is no path.
+    pub fn distances(&self) -> Result<Vec<f64>> {
+        match self {
+            Self::Cpu(graph, search) => {
+                Ok((0..graph.vertices() as u32).map(|vertex| search.distance(vertex)).collect())
+            }
+            Self::Cuda(solver) => solver.distances(),
+        }
+    }
+}
+
+/// Refuses a graph that needs more bytes than `memory` has free.
+pub fn ensure_room(needed: usize, free: usize, memory: &str) -> Result<()> {
+    let (needed_mib, free_mib) = (needed.div_ceil(1 << 20), free >> 20);
+    ensure!(needed <= free, "the graph needs {needed_mib} MiB of {memory}, but only {free_mib} MiB is free");
+    Ok(())
+}

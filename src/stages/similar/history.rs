@@ -1,0 +1,76 @@
+//! The latest vectors, which new ones are compared with.
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::ranking::{Match, Ranking};
+use super::units::Units;
+use crate::buffer::zeroed;
+
+/// A ring that grows until it holds `capacity` vectors.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct History {
+    capacity: usize,
+    units: Units,
+    /// What the vector in each place is called.
+    #[serde(with = "crate::packed")]
+    numbers: Vec<u64>,
+    /// The place of the oldest.
+    oldest: usize,
+}
+
+impl History {
+    pub fn new(capacity: usize, length: usize) -> Self {
+        Self { capacity, units: Units::none(length), numbers: Vec::new(), oldest: 0 }
+    }
+
+    /// Finds the `k` best matches of `vectors`, which lie end to end and are numbered from `first`,
+    /// and then keeps them.
+    pub fn compare_and_keep(&mut self, first: u64, vectors: &[f32], k: usize) -> Result<Vec<Match>> {
+        let (length, held) = (self.units.length(), self.numbers.len());
+        let count = vectors.len() / length;
+        let (mut items, mut ranking) = (Units::new(count, length, zeroed)?, Ranking::new(count, k, zeroed)?);
+        items.set_all(vectors);
+        // Indices go by age, so that a tie goes to the lower number.
+        ranking.against(&items, &self.units, |place| ((place + held - self.oldest) % held) as u32);
+        let number = |index: u32| self.numbers[(self.oldest + index as usize) % held];
+        let matches = Match::all(ranking.keys(), k, first, number).collect();
+        (first..).zip(vectors.chunks(length)).for_each(|(number, vector)| self.keep(number, vector));
+        Ok(matches)
+    }
+
+    fn keep(&mut self, number: u64, vector: &[f32]) {
+        if self.numbers.len() < self.capacity {
+            self.units.set(self.numbers.len(), vector);
+            self.numbers.push(number);
+        } else {
+            self.units.set(self.oldest, vector);
+            self.numbers[self.oldest] = number;
+            self.oldest = (self.oldest + 1) % self.capacity;
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_restored_history_carries_on_alike() {
+        let feed = |history: &mut History, first: u64| {
+            let vectors: Vec<f32> = (5 * first..5 * (first + 40)).map(|n| ((n * n) as f32).sin()).collect();
+            history.compare_and_keep(first, &vectors, 3).unwrap()
+        };
+        let mut history = History::new(30, 5);
+        feed(&mut history, 0);
+        let mut restored = rmp_serde::from_slice(&rmp_serde::to_vec(&history).unwrap()).unwrap();
+        for first in [40, 80] {
+            let expected = feed(&mut history, first);
+            assert!(
+                expected.len() == 120
+                    && expected.iter().all(|found| (first - 30..first).contains(&found.other))
+            );
+            assert_eq!(feed(&mut restored, first), expected);
+        }
+    }
+}

@@ -1,0 +1,70 @@
+//! Turns matches into the rows of `similar.csv`.
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::history::History;
+use super::ranking::{Key, Match};
+use super::{Config, Over, thumbnail};
+use crate::cutout::Cutout;
+use crate::frame::Record;
+use crate::stages::common::plane::or_zero;
+use crate::table::Format::{Fixed, Whole};
+use crate::table::{Findings, Table};
+
+/// A row for each match.
+pub const TABLE: Table = Table {
+    file: "similar.csv",
+    columns: &[("item", Whole), ("rank", Whole), ("match", Whole), ("cosine", Fixed(7))],
+};
+
+/// Side of the middle of a cut-out, which is what is compared.
+const CORE_SIDE: usize = 8;
+
+/// The options, and the history of frames or detections.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Scribe {
+    config: Config,
+    history: History,
+}
+
+impl Scribe {
+    /// With an empty history.
+    pub fn new(config: &Config) -> Self {
+        let length = if config.over == Over::Frames { thumbnail::CELLS } else { CORE_SIDE * CORE_SIDE };
+        Self { config: config.clone(), history: History::new(config.history as usize, length) }
+    }
+
+    /// The rows of a frame, before which there were `detected` detections.
+    pub fn write(&mut self, record: &Record, findings: Option<&Findings>, detected: u64) -> Result<Vec<f64>> {
+        let k = self.config.k as usize;
+        let matches = match (self.config.over, findings, &record.cutouts) {
+            (Over::Rows, Some(Findings { words, .. }), _) => {
+                let keys = words.as_chunks::<{ Key::WORDS }>().0.iter().map(|&key| bytemuck::cast(key));
+                Match::all(keys, k, 0, u64::from).collect()
+            }
+            (Over::Frames, Some(Findings { words, .. }), _) => {
+                let detail = thumbnail::detail(bytemuck::cast_slice(words));
+                self.history.compare_and_keep(record.origin.index, &detail, k)?
+            }
+            (Over::Detections, _, Some(cutouts)) => {
+                let cores: Vec<f32> = cutouts.iter().flat_map(core).collect();
+                self.history.compare_and_keep(detected, &cores, k)?
+            }
+            _ => Vec::new(),
+        };
+        let rows = matches.into_iter().map(|Match { item, rank, other, cosine }| {
+            [item as f64, rank as f64, other as f64, f64::from(cosine).clamp(-1.0, 1.0)]
+        });
+        Ok(rows.filter(|[.., cosine]| *cosine >= self.config.min_cosine).flatten().collect())
+    }
+}
+
+/// A blank pixel counts as sky, so that a detection at an edge or beside a mask is compared too.
+fn core(cutout: &Cutout) -> [f32; CORE_SIDE * CORE_SIDE] {
+    const MARGIN: usize = (Cutout::SIDE - CORE_SIDE) / 2;
+    let sigmas = cutout.sigmas();
+    std::array::from_fn(|pixel| {
+        or_zero(sigmas[(MARGIN + pixel / CORE_SIDE) * Cutout::SIDE + MARGIN + pixel % CORE_SIDE])
+    })
+}
