@@ -5,7 +5,9 @@
 
 // Ways to drive a pipeline.
 mod cli;
+mod daemon;
 mod doctor;
+mod monitor;
 mod simulate;
 mod trials;
 

@@ -7,6 +7,7 @@ pub mod fits;
 pub mod graph;
 mod jpeg;
 pub mod npy;
+pub mod picture;
 pub mod png;
 mod raster;
 pub mod ser;

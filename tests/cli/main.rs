@@ -9,16 +9,24 @@ mod common;
 mod accuracy;
 mod bad_input;
 mod commands;
+mod crashes;
+mod daemon;
 mod determinism;
+mod disk;
 mod examples;
 mod file_formats;
 mod graphs;
 mod likeness;
 #[cfg(target_os = "linux")]
 mod memory;
+mod nights;
 mod odd_frames;
+mod other_stages;
 mod output_folder;
 mod pipeline_files;
 mod real_data;
 mod sequences;
 mod skies;
+#[cfg(target_os = "linux")]
+mod soak;
+mod systemd;

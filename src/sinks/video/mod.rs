@@ -5,7 +5,6 @@
 
 mod canvas;
 mod part;
-mod picture;
 
 use std::thread::{self, JoinHandle};
 
@@ -15,8 +14,8 @@ use serde::{Deserialize, Serialize};
 
 use self::part::Mark;
 pub use self::part::Part;
-use self::picture::Picture;
 use super::folder::Folder;
+use crate::formats::picture::Picture;
 use crate::frame::{Detection, Point, Record, Track};
 use crate::layout::Layout;
 
