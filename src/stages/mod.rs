@@ -160,7 +160,7 @@ impl Config {
 }
 
 /// Every table that a scribe may write.
-pub const TABLES: &[Table] = &[inject::TABLE];
+pub const TABLES: &[Table] = &[inject::TABLE, similar::TABLE, paths::TABLE];
 
 /// The host's part of a stage that has a table. It runs on the linker's thread, and checkpoints hold it.
 #[derive(Clone, Serialize, Deserialize)]

@@ -1,9 +1,11 @@
-//! The examples of `similar` do their jobs.
+//! `similar`: its examples do their jobs, and its history outlives a restart.
 
-use crate::common::{Device, Image, Night, on_each_device};
+use std::fs;
+
+use crate::common::{Device, Image, Night, Station, on_each_device};
 use crate::examples::run_example;
 
-on_each_device!(artefacts, frozen, neighbours);
+on_each_device!(artefacts, frozen, neighbours, a_restart_keeps_the_history);
 
 fn artefacts(device: Device) {
     // A doughnut that lights up in one place in every seventh frame.
@@ -51,4 +53,23 @@ fn neighbours(device: Device) {
     for [item, other, cosine] in rows.numbers(["item", "match", "cosine"]) {
         assert!(item != other && item % 25.0 == other % 25.0 && cosine > 0.999999, "{item} {other} {cosine}");
     }
+}
+
+fn a_restart_keeps_the_history(device: Device) {
+    let station = Station::new(device, Night::simulate("--size 160x128 --frames 40 --movers 3"), "");
+    station.edit(
+        "stage = [{ type = 'similar', name = 'views', over = 'frames', history = 7 }, { type = 'shift' },
+            { type = 'whiten' }, { type = 'detect' }, { type = 'similar', over = 'detections', history = 30 }]",
+    );
+    for frames in [0..17, 17..29, 29..40] {
+        station.observe(frames);
+    }
+    let run = device.run(&station.pipeline(), station.input());
+    let [daemons, runs] =
+        [&*station.output, run.path()].map(|folder| fs::read(folder.join("similar.csv")).unwrap());
+    assert!(daemons == runs);
+    let stages = run.table("similar.csv").column::<String>("stage");
+    assert!(
+        ["views", "similar"].iter().all(|name| stages.iter().filter(|stage| stage == name).count() > 100)
+    );
 }
