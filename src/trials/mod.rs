@@ -10,6 +10,8 @@ mod inject;
 mod line;
 mod matmul;
 mod noise;
+mod paths;
+mod similar;
 #[cfg(test)]
 pub mod testing;
 
@@ -22,7 +24,8 @@ use crate::backend::Device;
 use crate::frame::Shape;
 
 /// In the order that `doctor` runs them.
-pub const ALL: &[Entry] = &[add::ENTRY, noise::ENTRY, inject::ENTRY, diffuse::ENTRY, matmul::ENTRY];
+pub const ALL: &[Entry] =
+    &[add::ENTRY, noise::ENTRY, inject::ENTRY, diffuse::ENTRY, matmul::ENTRY, similar::ENTRY, paths::ENTRY];
 
 /// The trials of one stage.
 pub struct Entry {

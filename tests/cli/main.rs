@@ -12,10 +12,12 @@ mod commands;
 mod crashes;
 mod daemon;
 mod determinism;
-mod disk;
 mod diffuse_and_matmul;
+mod disk;
 mod examples;
 mod file_formats;
+mod graphs;
+mod likeness;
 #[cfg(target_os = "linux")]
 mod memory;
 mod monitor;
