@@ -38,6 +38,7 @@ mod layout;
 mod packed;
 mod pose;
 mod solve;
+mod statistics;
 mod table;
 
 pub use cli::main;
