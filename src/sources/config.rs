@@ -6,7 +6,7 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::redact;
+use super::stream::{redact, redact_options};
 use crate::formats::Options;
 use crate::formats::fits::Hdu;
 use crate::formats::ser::ByteOrder;
@@ -124,7 +124,7 @@ fn write_path<S: Serializer>(path: &Option<PathBuf>, serializer: S) -> Result<S:
 }
 
 fn write_options<S: Serializer>(options: &Option<String>, serializer: S) -> Result<S::Ok, S::Error> {
-    options.as_deref().map(redact).serialize(serializer)
+    options.as_deref().map(redact_options).serialize(serializer)
 }
 
 fn write_time<S: Serializer>(time: &Option<Timestamp>, serializer: S) -> Result<S::Ok, S::Error> {

@@ -52,7 +52,7 @@ impl FeedStatus {
         if !std::mem::replace(&mut shared.state.connected, true) {
             shared.state.reconnections += u64::from(std::mem::replace(&mut shared.was_connected, true));
             drop(shared);
-            tracing::info!("following {input}");
+            tracing::info!("reading {input}");
         }
     }
 

@@ -19,11 +19,13 @@ pub fn is_stream(input: &str) -> bool {
     input.split_once("://").is_some_and(|(scheme, _)| is_scheme(scheme)) || split_device(input).is_some()
 }
 
-/// `text` without the user and password of any URL in it, and cut off at the value of any secret parameter.
+/// `text` without the user and password of any URL in it, and cut off at the value of a secret parameter
+/// of that, or of `stream_options`.
 ///
 /// Passwords are often written unescaped, so no character is trusted to end one.
 pub fn redact(text: &str) -> String {
-    let secret = first_secret(text);
+    let start = ["://", "stream_options"].iter().filter_map(|mark| text.find(mark)).min();
+    let secret = start.and_then(|start| Some(start + first_secret(&text[start..])?));
     let shown = &text[..secret.unwrap_or(text.len())];
     let tail = if secret.is_some() { HIDDEN } else { "" };
     match user_info(text).filter(|user| user.start < shown.len()) {
@@ -31,6 +33,11 @@ pub fn redact(text: &str) -> String {
         Some(user) => format!("{}{HIDDEN}{}{tail}", &text[..user.start], &shown[user.end..]),
         None => format!("{shown}{tail}"),
     }
+}
+
+/// FFmpeg's options, cut off at the value of the first that is secret.
+pub fn redact_options(options: &str) -> String {
+    redact(&first_secret(options).map_or(options.into(), |start| format!("{}{HIDDEN}", &options[..start])))
 }
 
 fn user_info(text: &str) -> Option<Range<usize>> {
@@ -80,7 +87,9 @@ mod tests {
                 "--set source.path=srt://camera?passphrase=hunter2",
                 "--set source.path=srt://camera?passphrase=***",
             ),
-            ("frames/me@home/gain=1", "frames/me@home/gain=1"),
+            ("--set source.stream_options=passphrase=hunter2", "--set source.stream_options=passphrase=***"),
+            ("frames/me@home/pass=1", "frames/me@home/pass=1"),
+            ("write TYPE.KEY=VALUE", "write TYPE.KEY=VALUE"),
         ] {
             assert_eq!(redact(text), shown);
             assert_eq!(redact(shown), shown);

@@ -19,7 +19,7 @@ use anyhow::{Context, Result, ensure};
 use crossbeam_channel::{Sender, TryRecvError, bounded};
 use jiff::Timestamp;
 
-pub use self::address::{is_stream, redact};
+pub use self::address::{is_stream, redact, redact_options};
 use self::backlog::{Backlog, Shot};
 use self::receiver::Receiver;
 use super::bookmark::Place;
