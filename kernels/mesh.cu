@@ -1,4 +1,4 @@
-// Robust level and noise of 32x32 cells. Mirrors src/stages/common/mesh.rs.
+// Robust level and noise of 32x32 cells. Mirrors mesh.rs and cell.rs in src/stages/common.
 #include "common.cuh"
 
 constexpr int LEAST_SAMPLES = 6;
@@ -35,8 +35,8 @@ KERNEL mesh_measure(Frame frame, Measurement job) {
     int left = mesh.across.first_pixel(cell % mesh.across.cells),
         top = mesh.down.first_pixel(cell / mesh.across.cells);
     Plane image = frame.plane(job.image);
-    // Every second row is plenty for a rough sky, and for significances, which are smooth.
-    int step = job.subject == RESIDUAL ? 1 : 2;
+    // Every fourth row is plenty for a rough sky, and for significances, which are smooth.
+    int step = job.subject == RESIDUAL ? 1 : 4;
     float pixels[CELL];
 #pragma unroll
     for (int row = 0; row < CELL; row++)

@@ -5,7 +5,9 @@
 
 // Ways to drive a pipeline.
 mod cli;
+mod daemon;
 mod doctor;
+mod monitor;
 mod simulate;
 mod trials;
 
@@ -22,6 +24,9 @@ mod stages;
 // Bytes in, values out.
 mod formats;
 
+// Shortest paths, for a stage and for a command.
+mod graph;
+
 // Memory and launching.
 mod backend;
 
@@ -33,6 +38,7 @@ mod layout;
 mod packed;
 mod pose;
 mod solve;
+mod statistics;
 mod table;
 
 pub use cli::main;

@@ -2,10 +2,12 @@
 
 mod bench;
 mod check;
+mod daemon;
 mod demo;
 mod doctor;
 mod inspect;
 mod logging;
+mod paths;
 mod run;
 mod signals;
 mod simulate;
@@ -36,10 +38,12 @@ struct Cli {
 #[derive(Subcommand)]
 enum Command {
     Run(run::Args),
+    Daemon(daemon::Args),
     Demo(demo::Args),
     Check(check::Args),
     Stages(stages::Args),
     Inspect(inspect::Args),
+    Paths(paths::Args),
     Simulate(simulate::Args),
     Bench(bench::Args),
     Doctor(doctor::Args),
@@ -62,10 +66,12 @@ pub fn main() -> ExitCode {
     logging::start(&cli.logging);
     let result = match &cli.command {
         Command::Run(args) => run::run(args),
+        Command::Daemon(args) => daemon::run(args),
         Command::Demo(args) => demo::run(args),
         Command::Check(args) => check::run(args),
         Command::Stages(args) => stages::run(args),
         Command::Inspect(args) => inspect::run(args),
+        Command::Paths(args) => paths::run(args),
         Command::Simulate(args) => simulate::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Doctor(args) => doctor::run(args),
@@ -79,9 +85,14 @@ pub fn main() -> ExitCode {
     }
 }
 
-/// Writes a result and a newline to standard output. A reader that has left, as `head` does, is no error.
+/// Writes a result and a newline to standard output.
 fn print(result: impl Display) -> Result<()> {
-    match writeln!(io::stdout().lock(), "{result}") {
+    printed(writeln!(io::stdout().lock(), "{result}"))
+}
+
+/// Judges a write to standard output. A reader that has left, as `head` does, is no error.
+fn printed(written: io::Result<()>) -> Result<()> {
+    match written {
         Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
         written => written.context("can't write to standard output"),
     }

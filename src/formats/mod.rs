@@ -4,8 +4,10 @@
 //! extensions in [`EXTENSIONS`].
 
 pub mod fits;
+pub mod graph;
 mod jpeg;
 pub mod npy;
+pub mod picture;
 pub mod png;
 mod raster;
 pub mod ser;

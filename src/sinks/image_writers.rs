@@ -2,6 +2,7 @@
 
 use std::iter;
 use std::num::NonZero;
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 
 use anyhow::{Context, Result};
@@ -18,7 +19,7 @@ const STOPPED: &str = "a thread that writes images has stopped";
 pub struct ImageWriters {
     sinks: Vec<frames::Config>,
     /// `None` once the threads have been told to end.
-    queue: Option<Sender<(Origin, Image)>>,
+    queue: Option<Sender<(Origin, Arc<Image>)>>,
     /// For each frame, the bytes that were written.
     results: Receiver<Result<u64>>,
     unanswered: usize,
@@ -33,8 +34,8 @@ impl ImageWriters {
             return Ok(None);
         }
         let count = thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS);
-        let ((queue, jobs), (answer, results)) =
-            (crossbeam_channel::bounded(1), crossbeam_channel::unbounded());
+        let (queue, jobs) = crossbeam_channel::bounded::<(Origin, Arc<Image>)>(1);
+        let (answer, results) = crossbeam_channel::unbounded();
         let work = {
             let (sinks, path) = (sinks.clone(), folder.path_of(FRAMES));
             move || {
@@ -53,7 +54,7 @@ impl ImageWriters {
     }
 
     /// Waits while every thread is busy.
-    pub fn submit(&mut self, folder: &Folder, origin: Origin, image: Image) -> Result<()> {
+    pub fn submit(&mut self, folder: &Folder, origin: Origin, image: Arc<Image>) -> Result<()> {
         for sink in &self.sinks {
             folder.claim(&format!("{FRAMES}/{}", frames::file_name(sink, &origin)))?;
         }

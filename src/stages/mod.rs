@@ -8,7 +8,9 @@ pub mod diffuse;
 pub mod inject;
 pub mod matmul;
 pub mod noise;
+pub mod paths;
 pub mod shift;
+pub mod similar;
 #[cfg(test)]
 mod tests;
 pub mod track;
@@ -48,6 +50,10 @@ pub enum Config {
     Diffuse(diffuse::Config),
     #[schemars(extend("repeats" = true))]
     Matmul(matmul::Config),
+    #[schemars(extend("repeats" = true))]
+    Similar(similar::Config),
+    #[schemars(extend("repeats" = true))]
+    Paths(paths::Config),
 }
 
 impl Config {
@@ -63,6 +69,9 @@ impl Config {
             Self::Add(config) => config.validate(),
             Self::Diffuse(config) => config.validate(),
             Self::Matmul(config) => config.validate(),
+            Self::Similar(config) => {
+                config.validate(earlier.iter().any(|stage| matches!(stage, Self::Detect(_))))
+            }
             _ => Ok(()),
         }
     }
@@ -85,6 +94,8 @@ impl Config {
             Self::Inject(_) => given.with_positions(),
             Self::Add(config) => config.layout(given),
             Self::Matmul(config) => config.layout(given),
+            Self::Similar(config) => config.layout(given),
+            Self::Paths(config) => config.layout(given),
             _ => Ok(given),
         }
     }
@@ -94,15 +105,23 @@ impl Config {
         matches!(self, Self::Whiten(_) | Self::Detect(_) | Self::Inject(_))
     }
 
+    /// Whether it reads the cut-outs of the detections.
+    pub fn needs_cutouts(&self) -> bool {
+        matches!(self, Self::Similar(config) if config.over == similar::Over::Detections)
+    }
+
     /// What it does to the image.
     pub fn effect(&self) -> Effect {
         match self {
             Self::Calibrate(_) | Self::Matmul(_) => Effect::Rewrites,
-            Self::Diffuse(_) => Effect::Alters,
-            Self::Shift(_) | Self::Whiten(_) | Self::Inject(_) | Self::Add(_) | Self::Noise(_) => {
-                Effect::Alters
-            }
-            Self::Detect(_) | Self::Track(_) => Effect::Reads,
+            Self::Shift(_)
+            | Self::Whiten(_)
+            | Self::Inject(_)
+            | Self::Add(_)
+            | Self::Noise(_)
+            | Self::Diffuse(_)
+            | Self::Paths(_) => Effect::Alters,
+            Self::Detect(_) | Self::Track(_) | Self::Similar(_) => Effect::Reads,
         }
     }
 
@@ -110,6 +129,8 @@ impl Config {
     pub fn scribe(&self) -> Option<Scribe> {
         match self {
             Self::Inject(_) => Some(Scribe::Inject(inject::Scribe::default())),
+            Self::Similar(config) => Some(Scribe::Similar(similar::Scribe::new(config))),
+            Self::Paths(config) => Some(Scribe::Paths(paths::Scribe::new(config))),
             _ => None,
         }
     }
@@ -125,6 +146,8 @@ impl Config {
             Self::Add(config) => Box::new(config.clone()),
             Self::Diffuse(config) => config.on_cpu(layout.shape, arena)?,
             Self::Matmul(config) => Box::new(matmul::Cpu::new(config, layout.shape, arena)?),
+            Self::Similar(config) => return config.on_cpu(layout.shape, arena),
+            Self::Paths(config) => Box::new(paths::Cpu::new(config, layout, arena)?),
             Self::Noise(config) => Box::new(noise::Noise::new(config)),
             Self::Track(_) => return Ok(None),
         }))
@@ -143,6 +166,8 @@ impl Config {
             Self::Add(config) => Box::new(add::Cuda::new(config, arena)?),
             Self::Diffuse(config) => Box::new(diffuse::Cuda::new(config, layout.shape, arena)?),
             Self::Matmul(config) => Box::new(matmul::Cuda::new(config, layout.shape, arena)?),
+            Self::Similar(config) => return config.on_cuda(layout.shape, arena),
+            Self::Paths(config) => Box::new(paths::Cuda::new(config, layout, arena)?),
             Self::Noise(config) => Box::new(noise::Noise::new(config)),
             Self::Track(_) => return Ok(None),
         }))
@@ -150,12 +175,14 @@ impl Config {
 }
 
 /// Every table that a scribe may write.
-pub const TABLES: &[Table] = &[inject::TABLE];
+pub const TABLES: &[Table] = &[inject::TABLE, similar::TABLE, paths::TABLE];
 
 /// The host's part of a stage that has a table. It runs on the linker's thread, and checkpoints hold it.
 #[derive(Clone, Serialize, Deserialize)]
 pub enum Scribe {
     Inject(inject::Scribe),
+    Similar(similar::Scribe),
+    Paths(paths::Scribe),
 }
 
 impl Scribe {
@@ -163,19 +190,18 @@ impl Scribe {
     pub fn table(&self) -> &'static Table {
         match self {
             Self::Inject(_) => &inject::TABLE,
+            Self::Similar(_) => &similar::TABLE,
+            Self::Paths(_) => &paths::TABLE,
         }
     }
 
     /// Takes every record in order, with the stage's findings if the frame was searched and the number
     /// of detections in earlier frames, and gives the cells of the frame's rows.
-    pub fn write(
-        &mut self,
-        record: &Record,
-        findings: Option<&Findings>,
-        _detected: u64,
-    ) -> Result<Vec<f64>> {
+    pub fn write(&mut self, record: &Record, findings: Option<&Findings>, detected: u64) -> Result<Vec<f64>> {
         Ok(match (self, findings) {
             (Self::Inject(scribe), Some(findings)) => scribe.write(record.origin.index, findings),
+            (Self::Similar(scribe), _) => scribe.write(record, findings, detected)?,
+            (Self::Paths(scribe), Some(findings)) => scribe.write(&record.origin, findings)?,
             (_, None) => Vec::new(),
         })
     }
