@@ -6,18 +6,21 @@ use tracing::warn;
 
 use super::line::Outcome;
 use crate::cutout::Cutout;
+use crate::formats::fits;
 use crate::frame::{Conditions, Detection, Origin, Pose, Record, Status};
 use crate::layout::{Layout, Layouts};
 use crate::stages::common::state::State;
 use crate::stages::detect::join_streaks;
+use crate::stages::shift::SHARPEST_STAR;
 
 /// Writes the records of one sequence.
 pub struct Recorder {
     sequence: u32,
     layout: Layout,
-    /// Whether the last image has the input's grid of pixels.
-    keeps_grid: bool,
+    /// That of the last stage's image.
+    image_layout: Layout,
     warned_of_overflow: bool,
+    warned_of_binning: bool,
 }
 
 impl Recorder {
@@ -25,7 +28,8 @@ impl Recorder {
         Self {
             sequence,
             layout: layouts.searched(),
-            keeps_grid: layouts.last().is_whole(),
+            image_layout: layouts.last(),
+            warned_of_binning: false,
             warned_of_overflow: false,
         }
     }
@@ -48,6 +52,7 @@ impl Recorder {
     /// A frame that went through every stage.
     pub fn searched(&mut self, origin: Origin, outcome: Outcome, pose: Option<Pose>) -> Record {
         let Outcome { state, mut detections, mut cutouts, image, findings, .. } = outcome;
+        self.check_binning(&state);
         if let Some(found) = &mut detections {
             if state.peaks as usize > found.len() && !std::mem::replace(&mut self.warned_of_overflow, true) {
                 warn!(
@@ -65,11 +70,19 @@ impl Recorder {
         let image = image.map(Arc::new);
         let mut record =
             Record { detections, cutouts, image, findings, ..self.placed(origin, Status::Ok, &state, pose) };
-        if !self.keeps_grid {
-            // They would describe another grid of pixels.
-            record.origin.cards.retain(|card| !crate::formats::fits::is_wcs(card));
+        if !self.image_layout.is_whole() {
+            record.origin.cards = fits::regridded(&record.origin.cards, &self.image_layout);
         }
         record
+    }
+
+    fn check_binning(&mut self, state: &State) {
+        let is_too_coarse = self.layout.bin > 1 && state.star_sigma > 0.0 && state.star_sigma < SHARPEST_STAR;
+        if is_too_coarse && !std::mem::replace(&mut self.warned_of_binning, true) {
+            warn!(
+                "binned stars have a sigma below {SHARPEST_STAR} pixels, and may pass for hot pixels: lower calibrate.bin"
+            );
+        }
     }
 }
 

@@ -4,7 +4,9 @@ pub mod add;
 pub mod calibrate;
 pub mod common;
 pub mod detect;
+pub mod diffuse;
 pub mod inject;
+pub mod matmul;
 pub mod noise;
 pub mod paths;
 pub mod shift;
@@ -45,6 +47,10 @@ pub enum Config {
     #[schemars(extend("repeats" = true))]
     Noise(noise::Config),
     #[schemars(extend("repeats" = true))]
+    Diffuse(diffuse::Config),
+    #[schemars(extend("repeats" = true))]
+    Matmul(matmul::Config),
+    #[schemars(extend("repeats" = true))]
     Similar(similar::Config),
     #[schemars(extend("repeats" = true))]
     Paths(paths::Config),
@@ -61,6 +67,8 @@ impl Config {
             Self::Track(config) => config.validate(),
             Self::Inject(config) => config.validate(),
             Self::Add(config) => config.validate(),
+            Self::Diffuse(config) => config.validate(),
+            Self::Matmul(config) => config.validate(),
             Self::Similar(config) => {
                 config.validate(earlier.iter().any(|stage| matches!(stage, Self::Detect(_))))
             }
@@ -73,6 +81,7 @@ impl Config {
         match self {
             Self::Calibrate(config) => config.load(source),
             Self::Add(config) => config.load(source),
+            Self::Matmul(config) => config.load(source),
             _ => Ok(()),
         }
     }
@@ -84,6 +93,7 @@ impl Config {
             Self::Shift(_) => Ok(Layout { placed: true, ..given.with_positions()? }),
             Self::Inject(_) => given.with_positions(),
             Self::Add(config) => config.layout(given),
+            Self::Matmul(config) => config.layout(given),
             Self::Similar(config) => config.layout(given),
             Self::Paths(config) => config.layout(given),
             _ => Ok(given),
@@ -103,12 +113,13 @@ impl Config {
     /// What it does to the image.
     pub fn effect(&self) -> Effect {
         match self {
-            Self::Calibrate(_) => Effect::Rewrites,
+            Self::Calibrate(_) | Self::Matmul(_) => Effect::Rewrites,
             Self::Shift(_)
             | Self::Whiten(_)
             | Self::Inject(_)
             | Self::Add(_)
             | Self::Noise(_)
+            | Self::Diffuse(_)
             | Self::Paths(_) => Effect::Alters,
             Self::Detect(_) | Self::Track(_) | Self::Similar(_) => Effect::Reads,
         }
@@ -133,6 +144,8 @@ impl Config {
             Self::Detect(config) => Box::new(detect::Cpu::new(config, layout.shape, arena)?),
             Self::Inject(config) => Box::new(inject::Cpu::new(config, layout, arena)?),
             Self::Add(config) => Box::new(config.clone()),
+            Self::Diffuse(config) => config.on_cpu(layout.shape, arena)?,
+            Self::Matmul(config) => Box::new(matmul::Cpu::new(config, layout.shape, arena)?),
             Self::Similar(config) => return config.on_cpu(layout.shape, arena),
             Self::Paths(config) => Box::new(paths::Cpu::new(config, layout, arena)?),
             Self::Noise(config) => Box::new(noise::Noise::new(config)),
@@ -151,6 +164,8 @@ impl Config {
             Self::Detect(config) => Box::new(detect::Cuda::new(config, layout.shape, arena)?),
             Self::Inject(config) => Box::new(inject::Cuda::new(config, layout, arena)?),
             Self::Add(config) => Box::new(add::Cuda::new(config, arena)?),
+            Self::Diffuse(config) => Box::new(diffuse::Cuda::new(config, layout.shape, arena)?),
+            Self::Matmul(config) => Box::new(matmul::Cuda::new(config, layout.shape, arena)?),
             Self::Similar(config) => return config.on_cuda(layout.shape, arena),
             Self::Paths(config) => Box::new(paths::Cuda::new(config, layout, arena)?),
             Self::Noise(config) => Box::new(noise::Noise::new(config)),

@@ -4,9 +4,11 @@
 mod add;
 mod case;
 mod check;
+mod diffuse;
 mod inject;
 #[cfg(test)]
 mod line;
+mod matmul;
 mod noise;
 mod paths;
 mod similar;
@@ -22,7 +24,8 @@ use crate::backend::Device;
 use crate::frame::Shape;
 
 /// In the order that `doctor` runs them.
-pub const ALL: &[Entry] = &[add::ENTRY, noise::ENTRY, inject::ENTRY, similar::ENTRY, paths::ENTRY];
+pub const ALL: &[Entry] =
+    &[add::ENTRY, noise::ENTRY, inject::ENTRY, diffuse::ENTRY, matmul::ENTRY, similar::ENTRY, paths::ENTRY];
 
 /// The trials of one stage.
 pub struct Entry {

@@ -8,10 +8,12 @@ mod common;
 
 mod accuracy;
 mod bad_input;
+mod bad_nights;
 mod commands;
 mod crashes;
 mod daemon;
 mod determinism;
+mod diffuse_and_matmul;
 mod disk;
 mod examples;
 mod file_formats;
@@ -19,6 +21,7 @@ mod graphs;
 mod likeness;
 #[cfg(target_os = "linux")]
 mod memory;
+mod monitor;
 mod nights;
 mod odd_frames;
 mod other_stages;
@@ -29,4 +32,6 @@ mod sequences;
 mod skies;
 #[cfg(target_os = "linux")]
 mod soak;
+mod stream;
 mod systemd;
+mod watch;
