@@ -74,8 +74,8 @@ impl State {
         scribes: &Scribes,
         saved: Option<Saved>,
     ) -> Result<Self> {
-        let host =
-            rmp_serde::to_vec(&(place, linker, scribes, &saved)).context("can't save the stages' state")?;
+        let host = rmp_serde::to_vec_named(&(place, linker, scribes, &saved))
+            .context("can't save the stages' state")?;
         Ok(Self { host, line: saved.map(|saved| saved.line).unwrap_or_default() })
     }
 }
