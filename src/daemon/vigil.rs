@@ -11,7 +11,7 @@ use super::calendar::Calendar;
 use super::desk::Desk;
 use super::intake::Intake;
 use crate::engine::{Event, Stop};
-use crate::monitor::{Happening, Trouble};
+use crate::monitor::{Happening, Monitor, Trouble};
 use crate::pipeline::Plan;
 use crate::runner::{Attendant, Runner};
 use crate::sinks::{Housekeeping, Summary};
@@ -37,6 +37,7 @@ impl<'a> Vigil<'a> {
         let mut frames = NightFrames {
             earlier: progress.bookmark.frames().saturating_sub(progress.summary.frames()),
             intake,
+            monitor: &self.desk.monitor,
             calendar: Calendar::new(&self.plan.daemon),
             folder,
             opened: Timestamp::now(),
@@ -101,6 +102,7 @@ impl Attendant for Vigil<'_> {
 /// The frames of one night, numbered from 0. The first that lies beyond it stays in the intake.
 struct NightFrames<'a> {
     intake: &'a mut Intake,
+    monitor: &'a Monitor,
     calendar: Calendar<'a>,
     folder: &'a str,
     opened: Timestamp,
@@ -121,6 +123,7 @@ impl Feed for NightFrames<'_> {
             return Ok(Next::Idle);
         }
         Ok(self.intake.take().map_or(Next::Idle, |mut arrival| {
+            self.monitor.arrival();
             arrival.origin.index -= self.earlier;
             Next::Frame(arrival)
         }))

@@ -10,7 +10,7 @@ use super::super::config::Speed;
 use super::super::{Config, Linker};
 use super::SEEDS;
 use super::stream::{Sky, Stream};
-use crate::frame::{Detection, Track};
+use crate::frame::{Detection, Method, Track};
 
 const FIRST_FRAME: u64 = 10;
 
