@@ -9,6 +9,7 @@ mod daemon;
 mod doctor;
 mod monitor;
 mod simulate;
+mod trials;
 
 // From a TOML file to a checked plan, and from a plan to results.
 mod engine;
@@ -23,6 +24,9 @@ mod stages;
 // Bytes in, values out.
 mod formats;
 
+// Shortest paths, for a stage and for a command.
+mod graph;
+
 // Memory and launching.
 mod backend;
 
@@ -35,5 +39,6 @@ mod packed;
 mod pose;
 mod solve;
 mod statistics;
+mod table;
 
 pub use cli::main;

@@ -44,6 +44,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let plan = args.pipeline.load()?;
     let (input, folder) = (plan.input(args.input.as_deref())?, plan.output(args.output.as_deref())?);
     let files = Files::list(input, &plan.source)?;
+    plan.admit(&files)?;
     let device = args.device.open()?;
     let stop = signals::stop_flag()?;
     let contents = plan.contents(&device.to_string())?;

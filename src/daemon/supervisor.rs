@@ -11,7 +11,6 @@ use tracing::{debug, info};
 
 use super::Orders;
 use super::desk::Desk;
-use crate::engine;
 use crate::monitor::{Activity, Happening, Trouble};
 use crate::pipeline::Plan;
 
@@ -81,7 +80,7 @@ impl<'a> Supervisor<'a> {
         self.orders.check(&plan)?;
         let output = self.orders.output;
         ensure!(plan.output(output)? == running.output(output)?, "another output folder takes a restart");
-        self.desk.shape.lock().map(|shape| engine::layout(&plan, shape)).transpose()?;
+        self.desk.shape.lock().map(|shape| plan.layouts(shape)).transpose()?;
         Ok(plan)
     }
 

@@ -8,7 +8,7 @@ use super::line::Outcome;
 use crate::cutout::Cutout;
 use crate::formats::fits;
 use crate::frame::{Conditions, Detection, Origin, Pose, Record, Status};
-use crate::layout::Layout;
+use crate::layout::{Layout, Layouts};
 use crate::stages::common::state::State;
 use crate::stages::detect::join_streaks;
 use crate::stages::shift::SHARPEST_STAR;
@@ -17,13 +17,21 @@ use crate::stages::shift::SHARPEST_STAR;
 pub struct Recorder {
     sequence: u32,
     layout: Layout,
+    /// That of the last stage's image.
+    image_layout: Layout,
     warned_of_overflow: bool,
     warned_of_binning: bool,
 }
 
 impl Recorder {
-    pub fn new(sequence: u32, layout: Layout) -> Self {
-        Self { sequence, layout, warned_of_overflow: false, warned_of_binning: false }
+    pub fn new(sequence: u32, layouts: &Layouts) -> Self {
+        Self {
+            sequence,
+            layout: layouts.searched(),
+            image_layout: layouts.last(),
+            warned_of_binning: false,
+            warned_of_overflow: false,
+        }
     }
 
     /// A frame that gave nothing.
@@ -43,7 +51,7 @@ impl Recorder {
 
     /// A frame that went through every stage.
     pub fn searched(&mut self, origin: Origin, outcome: Outcome, pose: Option<Pose>) -> Record {
-        let Outcome { state, mut detections, mut cutouts, image, .. } = outcome;
+        let Outcome { state, mut detections, mut cutouts, image, findings, .. } = outcome;
         self.check_binning(&state);
         if let Some(found) = &mut detections {
             if state.peaks as usize > found.len() && !std::mem::replace(&mut self.warned_of_overflow, true) {
@@ -61,9 +69,9 @@ impl Recorder {
         }
         let image = image.map(Arc::new);
         let mut record =
-            Record { detections, cutouts, image, ..self.placed(origin, Status::Ok, &state, pose) };
-        if !self.layout.is_whole() {
-            record.origin.cards = fits::regridded(&record.origin.cards, &self.layout);
+            Record { detections, cutouts, image, findings, ..self.placed(origin, Status::Ok, &state, pose) };
+        if !self.image_layout.is_whole() {
+            record.origin.cards = fits::regridded(&record.origin.cards, &self.image_layout);
         }
         record
     }
@@ -107,5 +115,7 @@ pub fn bare(origin: Origin, sequence: u32, status: Status) -> Record {
         image: None,
         raw: None,
         cutouts: None,
+        findings: Vec::new(),
+        rows: Vec::new(),
     }
 }

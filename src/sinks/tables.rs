@@ -10,6 +10,8 @@ use super::cell::{file_name, time};
 use super::folder::Folder;
 use super::table::Table;
 use crate::frame::{Detection, Record, Track};
+use crate::stages;
+use crate::table::{self, Author, Format, Rows};
 
 /// A table's file and columns.
 struct Kind {
@@ -30,19 +32,31 @@ const POSITION_DECIMALS: usize = 3;
 const MOTION_DECIMALS: usize = 4;
 const SNR_DECIMALS: usize = 2;
 
-/// Every table, and whether these contents have it.
-fn kinds(contents: &Contents) -> impl Iterator<Item = (Kind, bool)> {
-    [(FRAMES, true), (DETECTIONS, contents.detections), (TRACKS, contents.tracks), (POINTS, contents.tracks)]
-        .into_iter()
+/// Every table's file and header, and whether these contents have it.
+fn kinds(contents: &Contents) -> impl Iterator<Item = (&'static str, String, bool)> {
+    let Contents { detections, tracks, ref authors, .. } = *contents;
+    let general = [(FRAMES, true), (DETECTIONS, detections), (TRACKS, tracks), (POINTS, tracks)];
+    let authored = stages::TABLES.iter().map(|&table::Table { file, columns }| {
+        let names: Vec<&str> = columns.iter().map(|(name, _)| *name).collect();
+        (
+            file,
+            format!("frame,{},stage", names.join(",")),
+            authors.iter().any(|author| author.table.file == file),
+        )
+    });
+    general.into_iter().map(|(kind, wanted)| (kind.name, kind.header.to_owned(), wanted)).chain(authored)
 }
 
 /// The tables whose stages are in the pipeline, and those that an earlier pipeline left.
-pub struct Tables(Vec<(&'static str, Table)>);
+pub struct Tables {
+    files: BTreeMap<&'static str, Table>,
+    authors: Vec<Author>,
+}
 
 impl Tables {
     /// The files that these contents have.
     pub fn names(contents: &Contents) -> Vec<&'static str> {
-        kinds(contents).filter_map(|(kind, wanted)| wanted.then_some(kind.name)).collect()
+        kinds(contents).filter_map(|(name, _, wanted)| wanted.then_some(name)).collect()
     }
 
     /// Whether a frame has been recorded in the folder.
@@ -52,11 +66,11 @@ impl Tables {
 
     /// Opens them at the `lengths` that `flush` once gave.
     pub fn open(folder: &Folder, contents: &Contents, lengths: &BTreeMap<String, u64>) -> Result<Self> {
-        let kinds = kinds(contents).filter(|(kind, wanted)| *wanted || lengths.contains_key(kind.name));
-        let open = |(Kind { name, header }, _)| {
-            Ok((name, Table::open(folder.claim(name)?, header, lengths.get(name).copied().unwrap_or(0))?))
+        let kinds = kinds(contents).filter(|(name, _, wanted)| *wanted || lengths.contains_key(*name));
+        let open = |(name, header, _): (_, String, _)| {
+            Ok((name, Table::open(folder.claim(name)?, &header, lengths.get(name).copied().unwrap_or(0))?))
         };
-        kinds.map(open).collect::<Result<_>>().map(Self)
+        Ok(Self { files: kinds.map(open).collect::<Result<_>>()?, authors: contents.authors.clone() })
     }
 
     pub fn frame(&mut self, record: &Record) -> Result<()> {
@@ -86,7 +100,24 @@ impl Tables {
             let time = Text(row_time.as_ref().unwrap_or(&frame_time));
             self.row(&DETECTIONS, &[Count(origin.index), time, x, y, flux, snr, x1, y1, x2, y2])?;
         }
-        Ok(())
+        record.rows.iter().try_for_each(|rows| self.authored(origin.index, rows))
+    }
+
+    fn authored(&mut self, frame: u64, Rows { stage, cells }: &Rows) -> Result<()> {
+        let Some(author) = self.authors.iter().find(|author| author.stage == *stage) else { return Ok(()) };
+        let Some(table) = self.files.get_mut(author.table.file) else { return Ok(()) };
+        let mut row = Vec::new();
+        cells.chunks(author.table.columns.len()).try_for_each(|numbers| {
+            row.clear();
+            row.push(Count(frame));
+            row.extend(numbers.iter().zip(author.table.columns).map(|(&number, (_, format))| match format {
+                Format::Whole => Fixed(number, 0),
+                Format::Fixed(decimals) => Fixed(number, *decimals),
+                Format::Measure => Measure(number as f32),
+            }));
+            row.push(Text(&author.label));
+            table.row(&row)
+        })
     }
 
     pub fn track(&mut self, track: &Track) -> Result<()> {
@@ -117,11 +148,11 @@ impl Tables {
 
     /// Hands every row to the system, and returns the files' lengths. A full disk may show only now.
     pub fn flush(&mut self) -> Result<BTreeMap<String, u64>> {
-        self.0.iter_mut().map(|(name, table)| Ok((name.to_string(), table.flush()?))).collect()
+        self.files.iter_mut().map(|(name, table)| Ok((name.to_string(), table.flush()?))).collect()
     }
 
     fn row(&mut self, kind: &Kind, cells: &[Cell]) -> Result<()> {
-        self.0.iter_mut().find(|(name, _)| *name == kind.name).map_or(Ok(()), |(_, table)| table.row(cells))
+        self.files.get_mut(kind.name).map_or(Ok(()), |table| table.row(cells))
     }
 }
 

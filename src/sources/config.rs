@@ -6,13 +6,13 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
-use super::redact;
+use super::stream::{redact, redact_options};
 use crate::formats::Options;
 use crate::formats::fits::Hdu;
 use crate::formats::ser::ByteOrder;
 use crate::formats::time::{Moment, parse_timestamp};
 
-/// Reads FITS, TIFF, SER, PNG, JPEG and video files in natural order: frame2 before frame10.
+/// Reads FITS, TIFF, SER, NumPy, PNG, JPEG and video files in natural order: frame2 before frame10.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
@@ -124,7 +124,7 @@ fn write_path<S: Serializer>(path: &Option<PathBuf>, serializer: S) -> Result<S:
 }
 
 fn write_options<S: Serializer>(options: &Option<String>, serializer: S) -> Result<S::Ok, S::Error> {
-    options.as_deref().map(redact).serialize(serializer)
+    options.as_deref().map(redact_options).serialize(serializer)
 }
 
 fn write_time<S: Serializer>(time: &Option<Timestamp>, serializer: S) -> Result<S::Ok, S::Error> {

@@ -55,6 +55,12 @@ pub fn lasting_cards(header: &Header, keep_times: bool) -> Vec<[u8; 80]> {
         .collect()
 }
 
+/// Whether a keyword ties the sky to the grid of pixels.
+pub(super) fn is_wcs(keyword: &str) -> bool {
+    let family = family(keyword);
+    PER_AXIS.contains(&family) || matches!(family.trim_end_matches("_ORDER"), "A" | "B" | "AP" | "BP")
+}
+
 /// A keyword without the numbers at its end.
 pub(super) fn family(keyword: &str) -> &str {
     keyword.trim_end_matches(|letter: char| letter.is_ascii_digit() || letter == '_')

@@ -1,7 +1,7 @@
 //! Moves a header's world coordinates onto a cropped or binned image.
 
 use super::card::Card;
-use super::carry::family;
+use super::carry::{family, is_wcs};
 use crate::layout::Layout;
 
 /// Other ties to the old grid of pixels: IRAF's sections and offsets, and the Digitized Sky Survey's plate solution.
@@ -13,6 +13,7 @@ pub fn regridded(lines: &[[u8; 80]], layout: &Layout) -> Vec<[u8; 80]> {
     let mut cards: Vec<Card> = lines.iter().filter_map(Card::parse).collect();
     cards.extend(implied(&cards));
     cards.retain(|card| !UNMOVABLE.contains(&family(&card.keyword)));
+    cards.retain(|card| layout.traceable || !is_wcs(&card.keyword));
     for card in &mut cards {
         if let Some(value) = card.number().and_then(|value| moved(&card.keyword, value, layout)) {
             card.value = format!("{value:.13E}");

@@ -30,6 +30,8 @@ pub fn record(index: u64) -> Record {
         image: None,
         raw: None,
         cutouts: None,
+        findings: Vec::new(),
+        rows: Vec::new(),
     }
 }
 
