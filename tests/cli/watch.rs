@@ -88,8 +88,8 @@ fn a_late_file_is_recorded_once_and_a_new_subfolder_is_followed() {
     let daemon = station.start();
     daemon.wait_for_frames(30);
     daemon.stop();
-    station.assert_whole(30);
     let frames = station.table("frames.csv");
+    assert_eq!(frames.column::<usize>("frame"), Vec::from_iter(0..30));
     let [sources, statuses] = ["source", "status"].map(|name| frames.column::<String>(name));
     assert_eq!([&sources[19], &sources[29]], ["sky_00005.fits", "another/target/sky_00029.fits"]);
     assert!(statuses.iter().enumerate().all(|(index, status)| (status == "dropped") == (index == 19)));
