@@ -172,7 +172,10 @@ mod tests {
         let stages = vec![stage("type = 'similar', over = 'frames', history = 4")];
         let records =
             Case { stages, shape: ODD, frames: vec![vectors(ODD, 1).unwrap(); 7] }.run(device).unwrap();
-        assert_eq!(Vec::from_iter(rows(&records[6..]).iter().map(|row| row[2])), [2.0, 3.0, 4.0]);
+        assert_eq!(
+            Vec::from_iter(rows(&records[6..]).iter().map(|row| [row[2], row[3]])),
+            [[2.0, 1.0], [3.0, 1.0], [4.0, 1.0]]
+        );
     }
 
     fn detections_are_compared_with_those_of_earlier_frames(device: &Device) {

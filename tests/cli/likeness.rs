@@ -38,7 +38,7 @@ fn frozen(device: Device) {
         run_example(device, "frozen", &night).table("similar.csv").numbers(["item", "match", "cosine"]);
     assert_eq!(rows.len(), 10);
     for [frame, other, cosine] in rows {
-        assert_eq!(cosine >= 0.999999, (frame, other) == (3.0, 2.0), "{frame} {other} {cosine}");
+        assert_eq!(cosine == 1.0, (frame, other) == (3.0, 2.0), "{frame} {other} {cosine}");
         assert_eq!(cosine < 0.5, frame == 6.0, "{frame} {other} {cosine}");
         assert!(frame != 10.0 || other < 6.0);
     }

@@ -33,8 +33,16 @@ impl History {
         items.set_all(vectors);
         // Indices go by age, so that a tie goes to the lower number.
         ranking.against(&items, &self.units, |place| ((place + held - self.oldest) % held) as u32);
-        let number = |index: u32| self.numbers[(self.oldest + index as usize) % held];
-        let matches = Match::all(ranking.keys(), k, first, number).collect();
+        // Scored again in f64, so that only a true repeat has a cosine of 1.
+        let rescored = Match::all(ranking.keys(), k).map(|Match { item, other, .. }| {
+            let place = (self.oldest + other as usize) % held;
+            let cosine = items.precise_cosine(item as usize, &self.units, place);
+            Match { item: first + item, other: self.numbers[place], cosine }
+        });
+        let mut matches: Vec<Match> = rescored.collect();
+        matches.sort_by(|a, b| {
+            a.item.cmp(&b.item).then(b.cosine.total_cmp(&a.cosine)).then(a.other.cmp(&b.other))
+        });
         (first..).zip(vectors.chunks(length)).for_each(|(number, vector)| self.keep(number, vector));
         Ok(matches)
     }

@@ -38,26 +38,20 @@ impl Key {
     }
 }
 
-/// An item's match of some rank, from 1.
+/// An item and one of its matches.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Match {
     pub item: u64,
-    pub rank: usize,
     pub other: u64,
-    pub cosine: f32,
+    pub cosine: f64,
 }
 
 impl Match {
-    /// Those of `k` keys for each item from `first` on. `number` tells what an index stands for.
-    pub fn all(
-        keys: impl Iterator<Item = Key>,
-        k: usize,
-        first: u64,
-        number: impl Fn(u32) -> u64,
-    ) -> impl Iterator<Item = Self> {
+    /// Those of `k` keys for each item, in their order.
+    pub fn all(keys: impl Iterator<Item = Key>, k: usize) -> impl Iterator<Item = Self> {
         keys.enumerate().filter_map(move |(place, key)| {
             let (index, cosine) = key.found()?;
-            Some(Self { item: first + (place / k) as u64, rank: place % k + 1, other: number(index), cosine })
+            Some(Self { item: (place / k) as u64, other: index.into(), cosine: cosine.into() })
         })
     }
 }

@@ -38,10 +38,10 @@ impl Scribe {
     /// The rows of a frame, before which there were `detected` detections.
     pub fn write(&mut self, record: &Record, findings: Option<&Findings>, detected: u64) -> Result<Vec<f64>> {
         let k = self.config.k as usize;
-        let matches = match (self.config.over, findings, &record.cutouts) {
+        let matches: Vec<Match> = match (self.config.over, findings, &record.cutouts) {
             (Over::Rows, Some(Findings { words, .. }), _) => {
                 let keys = words.as_chunks::<{ Key::WORDS }>().0.iter().map(|&key| bytemuck::cast(key));
-                Match::all(keys, k, 0, u64::from).collect()
+                Match::all(keys, k).collect()
             }
             (Over::Frames, Some(Findings { words, .. }), _) => {
                 let detail = thumbnail::detail(bytemuck::cast_slice(words));
@@ -53,8 +53,9 @@ impl Scribe {
             }
             _ => Vec::new(),
         };
-        let rows = matches.into_iter().map(|Match { item, rank, other, cosine }| {
-            [item as f64, rank as f64, other as f64, f64::from(cosine).clamp(-1.0, 1.0)]
+        let ranked = matches.chunk_by(|a, b| a.item == b.item).flat_map(|matches| matches.iter().zip(1..));
+        let rows = ranked.map(|(&Match { item, other, cosine }, rank)| {
+            [item as f64, f64::from(rank), other as f64, cosine.clamp(-1.0, 1.0)]
         });
         Ok(rows.filter(|[.., cosine]| *cosine >= self.config.min_cosine).flatten().collect())
     }

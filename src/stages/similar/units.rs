@@ -80,6 +80,17 @@ impl Units {
         cosines
     }
 
+    /// That of one of its places with one of `others`, without the rounding of a long sum in `f32`.
+    pub fn precise_cosine(&self, place: usize, others: &Self, other_place: usize) -> f64 {
+        let pairs = self.vector(place).zip(others.vector(other_place));
+        let [ab, aa, bb] = pairs.fold([0.0; 3], |[ab, aa, bb], (a, b)| [ab + a * b, aa + a * a, bb + b * b]);
+        ab / (aa * bb).sqrt()
+    }
+
+    fn vector(&self, place: usize) -> impl Iterator<Item = f64> {
+        self.panel(place / PANEL).iter().map(move |element| element[place % PANEL].into())
+    }
+
     fn panel(&self, number: usize) -> &Panel {
         &self.elements[number * self.length..][..self.length]
     }
