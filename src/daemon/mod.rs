@@ -135,7 +135,10 @@ impl Daemon<'_> {
         if let Some(folder) = self.whereabouts.open.clone() {
             return self.keep_vigil(plan, &folder);
         }
-        self.describe(plan, None)?;
+        // A finished night stays on the page until the next begins.
+        if self.summary.is_none() {
+            self.desk.monitor.describe(self.about(plan, "")?);
+        }
         if calendar.is_day(Timestamp::now()) {
             self.rest(plan, &calendar);
             return Ok(());
@@ -171,14 +174,16 @@ impl Daemon<'_> {
     fn keep_vigil(&mut self, plan: &Arc<Plan>, name: &str) -> Result<()> {
         let folder =
             if name.is_empty() { self.root.clone() } else { Folder::lock(&self.root.path_of(name))? };
-        let about = self.describe(plan, Some(name).filter(|name| !name.is_empty()))?;
+        let about = self.about(plan, name)?;
         let contents = plan.contents(&about.device)?;
         let booking = Booking::for_daemon(folder.clone(), &contents, &about.input)?;
         let mut runner = Runner::for_daemon(plan, self.device, booking, &self.whereabouts.bookmark)?;
         runner.output().leave_unattended(self.root.path(), plan.daemon.quota.map(|quota| quota.as_u64()));
 
         let (desk, is_listened_to, progress) = (self.desk, self.orders.listen.is_some(), runner.progress());
-        desk.monitor.resume(&progress.summary);
+        let tracks = progress.summary.tracks.or(contents.tracks.then_some(0));
+        desk.monitor.resume(&Summary { tracks, ..progress.summary.clone() });
+        desk.monitor.describe(about.clone());
         desk.monitor.set_activity(Activity::Watching);
         info!(
             "following {} into {}, from frame {}",
@@ -210,19 +215,14 @@ impl Daemon<'_> {
         Ok(self.intake.insert(intake))
     }
 
-    fn describe(&self, plan: &Plan, night: Option<&str>) -> Result<About> {
-        let about = About {
+    fn about(&self, plan: &Plan, night: &str) -> Result<About> {
+        Ok(About {
             pipeline: plan.name.clone(),
             device: self.device.to_string(),
             input: redact(&plan.input(self.orders.input)?.to_string_lossy()),
             output: self.root.path().display().to_string(),
-            night: night.map(str::to_owned),
-        };
-        // A finished night stays on the page until the next begins.
-        if self.summary.is_none() || self.whereabouts.open.is_some() {
-            self.desk.monitor.describe(about.clone());
-        }
-        Ok(about)
+            night: (!night.is_empty()).then(|| night.to_owned()),
+        })
     }
 
     fn sleep(&self, duration: Duration) {

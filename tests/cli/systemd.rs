@@ -51,7 +51,7 @@ fn it_reports_its_start_its_pulse_a_reload_and_its_stop() {
     // With no frame at all.
     (0..5).for_each(|_| drop(manager.expect("WATCHDOG=1")));
     station.expose(0..40);
-    assert!(manager.expect("40 frames").starts_with("STATUS="));
+    assert!(manager.expect("(frames 40").starts_with("STATUS="));
     daemon.signal("HUP");
     assert!(manager.expect("RELOADING=1").contains("MONOTONIC_USEC="));
     manager.expect("READY=1");
