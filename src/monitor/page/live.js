@@ -118,7 +118,7 @@ function showPlots({ frame, time, frames, missed, wait, dx, dy, sky, noise }) {
       },
       { title: "Sky", series: [{ values: sky }], digits: 4 },
       { title: "Noise", series: [{ values: noise }] },
-      { title: "Frame rate", unit: "/s", series: [{ values: rate }], fromZero: true },
+      { title: "Frame rate", unit: "/s", series: [{ values: rate }], fromZero: true, digits: 2 },
     ].map((plot) => draw.plot({ frame, time, shade, ...plot })),
   );
 }
