@@ -1,10 +1,10 @@
 //! The trials of `matmul`.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::{Case, Check, Entry, Figure, ODD};
 use crate::backend::Device;
-use crate::frame::Shape;
+use crate::frame::{MAX_PIXELS, Shape};
 use crate::stages::common::operand::Operand;
 use crate::stages::{Config, matmul};
 
@@ -41,15 +41,22 @@ fn compare(device: &Device) -> Result<Vec<Check>> {
 /// A square matrix with no zeros, on each side in turn.
 fn time(device: &Device, size: Option<Shape>) -> Result<Vec<Figure>> {
     let shape = size.unwrap_or(USUAL);
-    let figure = |key, terms: usize| {
-        let mut operands = [Some(banded(terms, terms, usize::MAX)?), None];
-        operands.rotate_left(usize::from(key == "right"));
-        let [left, right] = operands;
-        let seconds = Case::new(stage(left, right), shape, Case::random(shape, 1)?).seconds(device)?;
+    let square = |side: usize| {
+        ensure!(
+            side.saturating_mul(side) <= MAX_PIXELS,
+            "a matrix of {side}x{side} is too large; lower --size"
+        );
+        banded(side, side, usize::MAX).map(Some)
+    };
+    let figure = |key, stage, terms: usize| {
+        let seconds = Case::new(stage, shape, Case::random(shape, 1)?).seconds(device)?;
         let value = 2.0 * terms as f64 * shape.pixels() as f64 / seconds / 1e12;
         anyhow::Ok(Figure { name: format!("matmul.{key}.{shape}"), value, unit: "TFLOP/s" })
     };
-    Ok(vec![figure("left", shape.height)?, figure("right", shape.width)?])
+    Ok(vec![
+        figure("left", stage(square(shape.height)?, None), shape.height)?,
+        figure("right", stage(None, square(shape.width)?), shape.width)?,
+    ])
 }
 
 #[cfg(test)]

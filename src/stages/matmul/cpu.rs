@@ -4,9 +4,9 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use super::Config;
 use super::factor::{Factor, PANEL, Side};
 use super::multiply::multiply;
+use super::{Config, halfway_pixels};
 use crate::backend::cpu::Arena;
 use crate::frame::Shape;
 use crate::stages::common::workspace::CpuFrame;
@@ -30,7 +30,7 @@ impl Cpu {
     /// For images of this shape.
     pub fn new(config: &Config, shape: Shape, arena: &mut Arena) -> Result<Self> {
         let planned = config.products(shape);
-        let halfway = arena.zeros(if let [first, _] = &planned[..] { first.result().pixels() } else { 0 })?;
+        let halfway = arena.zeros(halfway_pixels(&planned))?;
         let mut products = Vec::new();
         for product in planned {
             let (weights, pixels) = (product.packed_weights()?, Factor::new(product.pixels(), arena)?);

@@ -2,8 +2,8 @@
 
 use anyhow::Result;
 
-use super::Config;
 use super::factor::{BLOCK_LINES, Marks, Side, Term};
+use super::{Config, halfway_pixels};
 use crate::backend::cuda::{Arena, Grid, Launcher, Pointer};
 use crate::frame::Shape;
 use crate::stages::common::workspace::CudaFrame;
@@ -40,7 +40,7 @@ impl Cuda {
     /// Uploads the matrices, for images of this shape.
     pub fn new(config: &Config, shape: Shape, arena: &mut Arena) -> Result<Self> {
         let planned = config.products(shape);
-        let halfway = arena.zeros(if let [first, _] = &planned[..] { first.result().pixels() } else { 0 })?;
+        let halfway = arena.zeros(halfway_pixels(&planned))?;
         let mut products = Vec::new();
         for product in planned {
             let (weights, pixels) = (product.weights(), product.pixels());

@@ -61,7 +61,10 @@ impl Config {
         for product in self.products(given.shape) {
             product.check()?;
             shape = product.result();
-            *(if product.side == Side::Left { &mut down } else { &mut across }) = Binning::of(&product);
+            match product.side {
+                Side::Left => down = Binning::of(&product),
+                Side::Right => across = Binning::of(&product),
+            }
         }
         Ok(match across.zip(down) {
             Some((across, down)) if across.bin == down.bin => {
@@ -82,6 +85,11 @@ impl Config {
         }
         products
     }
+}
+
+/// The size of `left x frame` when `right` is still to come; else 0.
+fn halfway_pixels(products: &[Product]) -> usize {
+    if let [first, _] = products { first.result().pixels() } else { 0 }
 }
 
 /// One matrix, on one side of an image.
