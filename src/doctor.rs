@@ -14,6 +14,8 @@ use crate::stages::{Config, calibrate, detect, shift, track, whiten};
 use crate::trials::Check;
 
 const FRAMES: u64 = 48;
+/// How far the back ends' pixels may differ, in sigma RMS.
+const ROUNDING: f64 = 0.02;
 
 /// A simulated night.
 pub struct Trial {
@@ -76,18 +78,25 @@ impl Trial {
                 _ => [f64::NAN; 2],
             });
         let mut checks = vec![Check::new("shift", "from the CPU, px RMS", rms(poses), 0.001)];
-        checks.extend(compare_images("shift", &ours, &theirs));
+        checks.extend(compare_images("shift", &ours, &theirs, ROUNDING));
 
         let mut calibrate = calibrate::Config::default();
         (calibrate.crop, calibrate.bin) = (Some([7, 5, 301, 231]), 2);
-        let (ours, theirs) = both(vec![Config::Calibrate(calibrate), shift()])?;
-        checks.extend(compare_images("calibrate", &ours, &theirs));
+        let (ours, theirs) = both(vec![Config::Calibrate(calibrate)])?;
+        checks.extend(compare_images("calibrate", &ours, &theirs, ROUNDING));
 
         use whiten::Method::{Matched, Median, Polynomial, Regression};
         for method in [Matched, Polynomial, Regression, Median] {
             let whiten = Config::Whiten(whiten::Config { method, history: 13, ..Default::default() });
             let (ours, theirs) = both(vec![shift(), whiten])?;
-            checks.extend(compare_images(&format!("whiten {method:?}").to_lowercase(), &ours, &theirs));
+            // Its weights are large and of either sign, and magnify what resampling a turning field rounds.
+            let limit = if method == Polynomial { 4.0 * ROUNDING } else { ROUNDING };
+            checks.extend(compare_images(
+                &format!("whiten {method:?}").to_lowercase(),
+                &ours,
+                &theirs,
+                limit,
+            ));
         }
 
         let (ours, theirs) = both(search())?;
@@ -139,25 +148,25 @@ fn rms(errors: impl Iterator<Item = f64>) -> f64 {
     f64::sqrt(squares / count)
 }
 
-fn compare_images(stage: &str, ours: &Results, theirs: &Results) -> [Check; 2] {
+fn compare_images(stage: &str, ours: &Results, theirs: &Results, limit: f64) -> [Check; 2] {
     let (mut pixels, mut unlike, mut errors) = (0.0, 0.0, Vec::new());
     for (ours, theirs) in ours.records.iter().zip(&theirs.records) {
-        let (Some(our_image), Some(their_image), Some(conditions)) =
-            (&ours.image, &theirs.image, theirs.conditions)
-        else {
+        // Without `shift`, the noise is unknown, and more than one input unit.
+        let noise = theirs.conditions.map_or(1.0, |conditions| conditions.noise);
+        let (Some(our_image), Some(their_image)) = (&ours.image, &theirs.image) else {
             errors.push(f64::NAN);
             continue;
         };
         for (our_pixel, their_pixel) in our_image.pixels().iter().zip(their_image.pixels()) {
             pixels += 1.0;
             match (our_pixel.is_nan(), their_pixel.is_nan()) {
-                (false, false) => errors.push(f64::from((our_pixel - their_pixel) / conditions.noise)),
+                (false, false) => errors.push(f64::from((our_pixel - their_pixel) / noise)),
                 (ours, theirs) => unlike += f64::from(ours != theirs),
             }
         }
     }
     [
-        Check::new(stage, "pixels from the CPU's, sigma RMS", rms(errors.into_iter()), 0.02),
+        Check::new(stage, "pixels from the CPU's, sigma RMS", rms(errors.into_iter()), limit),
         Check::new(stage, "pixels blank on one side only, share", unlike / pixels, 0.0001),
     ]
 }

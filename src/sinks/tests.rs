@@ -275,7 +275,6 @@ fn a_link_does_not_hide_that_the_input_is_an_earlier_result() {
 fn a_failed_image_leaves_the_run_unfinished() {
     let site = Site::new();
     let mut output = site.open(false).unwrap();
-    fs::remove_dir(site.path("out/frames")).unwrap();
     site.put("out/frames");
     assert_refused(output.frame(record(0, "a")).and_then(|()| output.finish(&Summary::default())), "frames");
     assert_eq!(site.run_file()["state"], "running");
