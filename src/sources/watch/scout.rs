@@ -114,7 +114,7 @@ impl Scout {
         let unfinished = self.unfinished.take()?;
         let entry = Entry { file: unfinished.file.clone().into(), name_time: unfinished.name_time };
         let exists = self.finder.intake.root.join(&entry.file).exists();
-        exists.then(|| Ticket { entry, name_times: self.name_times, visit: Visit::Resumed(unfinished) })
+        exists.then_some(Ticket { entry, name_times: self.name_times, visit: Visit::Resumed(unfinished) })
     }
 
     /// Whether the queue holds the grades that the census asks for. A preview may come before its frame,
