@@ -27,6 +27,12 @@ endif
 ifneq ($(shell command -v systemd-analyze),)
 	cargo test $(CARGO_FLAGS) --test cli -- --ignored systemd::
 endif
+ifneq ($(shell command -v chromium),)
+	cargo test $(CARGO_FLAGS) --test cli -- --ignored chromium
+endif
+ifneq ($(and $(findstring video,$(FEATURES)),$(shell command -v mediamtx || command -v target/mediamtx/bin/mediamtx)),)
+	cargo test $(CARGO_FLAGS) --tests -- --ignored rtsp
+endif
 ifneq ($(shell unshare --map-root-user --mount echo yes 2>/dev/null),)
 	cargo test $(CARGO_FLAGS) --test cli -- --ignored disk::
 endif

@@ -35,7 +35,7 @@ use crate::monitor::{About, Activity, Monitor, Server, Trouble};
 use crate::pipeline::{Plan, PlanError};
 use crate::runner::Runner;
 use crate::sinks::folder::{self, Folder};
-use crate::sinks::{Booking, Summary};
+use crate::sinks::{Booking, Summary, shortage};
 use crate::sources::{Bookmark, redact};
 
 /// How long it sleeps at a time, when it has nothing to do.
@@ -113,7 +113,8 @@ impl Daemon<'_> {
             match self.step(&plan) {
                 Ok(()) => {}
                 Err(cause) if self.desk.is_stopping() => return Err(cause),
-                Err(cause) if is_out_of_room(&cause) => {
+                // FFmpeg has errors of its own.
+                Err(cause) if is_out_of_room(&cause) || shortage(self.root.path()).is_some() => {
                     self.desk.set_trouble(Trouble::Disk, Some(format!("{cause:#}")));
                     self.sleep(DISK_RETRY);
                 }
@@ -139,6 +140,7 @@ impl Daemon<'_> {
         if self.summary.is_none() {
             self.desk.monitor.describe(self.about(plan, "")?);
         }
+        self.look_at_disk();
         if calendar.is_day(Timestamp::now()) {
             self.rest(plan, &calendar);
             return Ok(());
@@ -168,7 +170,13 @@ impl Daemon<'_> {
             && !self.desk.is_stopping()
         {
             self.sleep(NAP);
+            self.look_at_disk();
         }
+    }
+
+    /// Between nights. During one, the output does it.
+    fn look_at_disk(&self) {
+        self.desk.set_trouble(Trouble::Disk, shortage(self.root.path()));
     }
 
     fn keep_vigil(&mut self, plan: &Arc<Plan>, name: &str) -> Result<()> {

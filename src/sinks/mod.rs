@@ -23,6 +23,7 @@ use serde::{Deserialize, Serialize};
 pub use self::booking::Booking;
 pub use self::marks::Marks;
 pub use self::output::{Housekeeping, Output};
+pub use self::room::shortage;
 pub use self::summary::Summary;
 use crate::formats;
 use crate::table::Author;

@@ -30,7 +30,8 @@ impl Room {
     }
 }
 
-fn shortage(folder: &Path) -> Option<String> {
+/// Says so if the disk of `folder` is as good as full.
+pub fn shortage(folder: &Path) -> Option<String> {
     let disk = rustix::fs::statvfs(folder).ok()?;
     let [free, total] = [disk.f_bavail, disk.f_blocks].map(|blocks| blocks.saturating_mul(disk.f_frsize));
     let is_short = free < (total / RESERVE_SHARE).min(LARGEST_RESERVE);

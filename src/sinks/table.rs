@@ -42,9 +42,9 @@ impl Table {
             for cell in cells {
                 self.scratch.clear();
                 cell.write(&mut self.scratch)?;
-                self.writer.write_field(&self.scratch)?;
+                self.writer.write_field(&self.scratch).map_err(as_it_came)?;
             }
-            self.writer.write_record(None::<&[u8]>).map_err(io::Error::from)
+            self.writer.write_record(None::<&[u8]>).map_err(as_it_came)
         };
         write().with_context(|| cannot_write(&self.path))
     }
@@ -53,6 +53,14 @@ impl Table {
     pub fn flush(&mut self) -> Result<u64> {
         self.writer.flush().with_context(|| cannot_write(&self.path))?;
         Ok(self.writer.get_ref().length)
+    }
+}
+
+/// Unwraps the system's error, by which a full disk is recognised.
+fn as_it_came(error: csv::Error) -> io::Error {
+    match error.into_kind() {
+        csv::ErrorKind::Io(error) => error,
+        other => io::Error::other(format!("{other:?}")),
     }
 }
 
@@ -101,5 +109,15 @@ mod tests {
         table.row(&[Cell::Count(1)]).unwrap();
         let message = format!("{:#}", table.flush().unwrap_err());
         assert!(message.starts_with("can't write frames.csv: No space left"), "{message}");
+    }
+
+    #[test]
+    fn rows_wait_for_a_full_disk_only_up_to_a_limit() {
+        let mut table = Table::new(File::options().write(true).open("/dev/full").unwrap(), "a.csv".into(), 0);
+        let mebibyte = "x".repeat(1 << 20);
+        let mut results = (0..64).map(|_| table.row(&[Cell::Text(&mebibyte)])).enumerate();
+        let (rows, error) = results.find_map(|(rows, result)| Some((rows, result.err()?))).unwrap();
+        assert_eq!(rows, BACKLOG_BYTES >> 20);
+        assert_eq!(error.downcast_ref::<io::Error>().unwrap().kind(), io::ErrorKind::StorageFull);
     }
 }
