@@ -35,7 +35,7 @@ use crate::monitor::{About, Activity, Monitor, Server, Trouble};
 use crate::pipeline::{Plan, PlanError};
 use crate::runner::Runner;
 use crate::sinks::folder::{self, Folder};
-use crate::sinks::{Booking, Summary};
+use crate::sinks::{Booking, Summary, shortage};
 use crate::sources::{Bookmark, redact};
 
 /// How long it sleeps at a time, when it has nothing to do.
@@ -113,7 +113,8 @@ impl Daemon<'_> {
             match self.step(&plan) {
                 Ok(()) => {}
                 Err(cause) if self.desk.is_stopping() => return Err(cause),
-                Err(cause) if is_out_of_room(&cause) => {
+                // FFmpeg has errors of its own.
+                Err(cause) if is_out_of_room(&cause) || shortage(self.root.path()).is_some() => {
                     self.desk.set_trouble(Trouble::Disk, Some(format!("{cause:#}")));
                     self.sleep(DISK_RETRY);
                 }
@@ -135,7 +136,11 @@ impl Daemon<'_> {
         if let Some(folder) = self.whereabouts.open.clone() {
             return self.keep_vigil(plan, &folder);
         }
-        self.describe(plan, None)?;
+        // A finished night stays on the page until the next begins.
+        if self.summary.is_none() {
+            self.desk.monitor.describe(self.about(plan, "")?);
+        }
+        self.look_at_disk();
         if calendar.is_day(Timestamp::now()) {
             self.rest(plan, &calendar);
             return Ok(());
@@ -165,20 +170,28 @@ impl Daemon<'_> {
             && !self.desk.is_stopping()
         {
             self.sleep(NAP);
+            self.look_at_disk();
         }
+    }
+
+    /// Between nights. During one, the output does it.
+    fn look_at_disk(&self) {
+        self.desk.set_trouble(Trouble::Disk, shortage(self.root.path()));
     }
 
     fn keep_vigil(&mut self, plan: &Arc<Plan>, name: &str) -> Result<()> {
         let folder =
             if name.is_empty() { self.root.clone() } else { Folder::lock(&self.root.path_of(name))? };
-        let about = self.describe(plan, Some(name).filter(|name| !name.is_empty()))?;
+        let about = self.about(plan, name)?;
         let contents = plan.contents(&about.device)?;
         let booking = Booking::for_daemon(folder.clone(), &contents, &about.input)?;
         let mut runner = Runner::for_daemon(plan, self.device, booking, &self.whereabouts.bookmark)?;
         runner.output().leave_unattended(self.root.path(), plan.daemon.quota.map(|quota| quota.as_u64()));
 
         let (desk, is_listened_to, progress) = (self.desk, self.orders.listen.is_some(), runner.progress());
-        desk.monitor.resume(&progress.summary);
+        let tracks = progress.summary.tracks.or(contents.tracks.then_some(0));
+        desk.monitor.resume(&Summary { tracks, ..progress.summary.clone() });
+        desk.monitor.describe(about.clone());
         desk.monitor.set_activity(Activity::Watching);
         info!(
             "following {} into {}, from frame {}",
@@ -210,19 +223,14 @@ impl Daemon<'_> {
         Ok(self.intake.insert(intake))
     }
 
-    fn describe(&self, plan: &Plan, night: Option<&str>) -> Result<About> {
-        let about = About {
+    fn about(&self, plan: &Plan, night: &str) -> Result<About> {
+        Ok(About {
             pipeline: plan.name.clone(),
             device: self.device.to_string(),
             input: redact(&plan.input(self.orders.input)?.to_string_lossy()),
             output: self.root.path().display().to_string(),
-            night: night.map(str::to_owned),
-        };
-        // A finished night stays on the page until the next begins.
-        if self.summary.is_none() || self.whereabouts.open.is_some() {
-            self.desk.monitor.describe(about.clone());
-        }
-        Ok(about)
+            night: (!night.is_empty()).then(|| night.to_owned()),
+        })
     }
 
     fn sleep(&self, duration: Duration) {
