@@ -147,13 +147,11 @@ const draw = (() => {
 
   /**
    * A figure of one or two `series`, each a {name, values} with a value or null for each entry of
-   * `frame` and `time`. `shade` darkens each entry by a share from 0 to 1. Pointing reads the values.
+   * `frame` and `time`. `shade` darkens each entry by a share from 0 to 1. The scale spans the
+   * values, or else those of `scaleTo`. Pointing reads them.
    */
-  function plot({ title, unit = "", frame, time, series, shade = [], fromZero = false, digits = 3 }) {
-    const [low, high] = range(
-      series.flatMap(({ values }) => values),
-      fromZero,
-    );
+  function plot({ title, unit = "", frame, time, series, shade = [], scaleTo, digits = 3 }) {
+    const [low, high] = range(scaleTo ?? series.flatMap(({ values }) => values));
     const height = (value) => (100 * (high - value)) / (high - low);
     const bands = shade.flatMap((share, x) =>
       share > 0 ? [svg("rect", { x: x - 0.5, y: -10, width: 1, height: 120, "fill-opacity": share })] : [],
@@ -194,10 +192,10 @@ const draw = (() => {
   }
 
   /** The lowest and the highest value, never equal; NaN if there is none. */
-  function range(values, fromZero) {
+  function range(values) {
     const known = values.filter(Number.isFinite);
     if (known.length === 0) return [NaN, NaN];
-    const [low, high] = [fromZero ? 0 : Math.min(...known), Math.max(...known)];
+    const [low, high] = [Math.min(...known), Math.max(...known)];
     const margin = low < high ? 0 : 0.01 * Math.abs(high) || 1;
     return [low - margin, high + margin];
   }

@@ -118,9 +118,16 @@ function showPlots({ frame, time, frames, missed, wait, dx, dy, sky, noise }) {
       },
       { title: "Sky", series: [{ values: sky }], digits: 4 },
       { title: "Noise", series: [{ values: noise }] },
-      { title: "Frame rate", unit: "/s", series: [{ values: rate }], fromZero: true, digits: 2 },
+      { title: "Frame rate", unit: "/s", series: [{ values: rate }], scaleTo: rateScale(rate), digits: 2 },
     ].map((plot) => draw.plot({ frame, time, shade, ...plot })),
   );
+}
+
+/** From zero, and without the bursts in which held frames come out, which would flatten all the rest. */
+function rateScale(rate) {
+  const sorted = rate.filter(Number.isFinite).sort((one, other) => one - other);
+  const usual = sorted[Math.floor(sorted.length / 2)];
+  return usual ? [0, Math.max(Math.min(sorted.at(-1), 3 * usual), rate.at(-1) || 0)] : [];
 }
 
 // The pictures and the tracks
