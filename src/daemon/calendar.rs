@@ -4,7 +4,6 @@ use jiff::tz::{Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
 
 use super::sun;
-use crate::frame::Origin;
 use crate::pipeline::Station;
 
 const SECONDS_PER_DEGREE: f64 = 240.0;
@@ -50,17 +49,15 @@ impl<'a> Calendar<'a> {
         self.zone.to_datetime(time).saturating_sub(half_a_day).date().to_string()
     }
 
-    /// Whether the night in `folder`, which was `opened` then, is over by `now`. `next` is the frame at hand.
-    ///
-    /// Files of the night that still wait at dawn are part of it, and so is an archive that is fed in later.
-    pub fn is_over(&self, folder: &str, opened: Timestamp, now: Timestamp, next: Option<&Origin>) -> bool {
-        match next.and_then(|origin| origin.time) {
-            Some(time) => self.folder(time) != folder || (self.is_day(now) && self.is_day(time)),
-            None => {
-                let is_misfiled = self.station.nightly == folder.is_empty();
-                is_misfiled || self.is_day(now) || self.folder(now) != self.folder(opened)
-            }
-        }
+    /// Whether the clock has passed the end of the night in `folder`, which was `opened` then.
+    pub fn has_ended(&self, folder: &str, opened: Timestamp, now: Timestamp) -> bool {
+        let is_misfiled = self.station.nightly == folder.is_empty();
+        is_misfiled || self.is_day(now) || self.folder(now) != self.folder(opened)
+    }
+
+    /// Whether a frame of this `time` is part of that night. One that still waits at dawn is.
+    pub fn belongs(&self, folder: &str, time: Timestamp, now: Timestamp) -> bool {
+        self.folder(time) == folder && !(self.is_day(now) && self.is_day(time))
     }
 }
 
@@ -97,17 +94,18 @@ mod tests {
     }
 
     #[test]
-    fn dawn_ends_a_night_once_its_frames_are_done() {
-        let is_over = |station: &Station, now: &str, next: Option<&str>| {
-            let next = next.map(|time| Origin { time: Some(at(time)), ..Origin::default() });
-            Calendar::new(station).is_over("2026-03-01", at("02T00:00"), at(now), next.as_ref())
-        };
-        assert!(!is_over(&STATION, "02T08:00", None));
-        assert!(!is_over(&STATION, "02T12:00", Some("02T08:00")));
-        assert!(is_over(&STATION, "02T12:00", Some("02T11:59")));
-        assert!(is_over(&STATION, "02T12:00", None));
-        assert!(is_over(&STATION, "03T01:00", Some("03T01:00")));
+    fn dawn_or_else_noon_ends_a_night() {
+        let has_ended =
+            |station: &Station, now| Calendar::new(station).has_ended("2026-03-01", at("02T00:00"), at(now));
+        assert!(!has_ended(&STATION, "02T08:00") && has_ended(&STATION, "02T12:00"));
         let restless = Station { sun_altitude: None, ..STATION };
-        assert!(!is_over(&restless, "02T16:40", None) && is_over(&restless, "02T16:45", None));
+        assert!(!has_ended(&restless, "02T16:40") && has_ended(&restless, "02T16:45"));
+    }
+
+    #[test]
+    fn frames_of_the_night_belong_to_it_after_dawn_too() {
+        let belongs = |time, now| Calendar::new(&STATION).belongs("2026-03-01", at(time), at(now));
+        assert!(belongs("02T08:00", "02T12:00"));
+        assert!(!belongs("02T11:59", "02T12:00") && !belongs("03T01:00", "03T01:00"));
     }
 }

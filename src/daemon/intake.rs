@@ -1,5 +1,6 @@
 //! The daemon's feed, which lasts from one night or pipeline to the next.
 
+use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -8,7 +9,7 @@ use anyhow::Result;
 use crate::backend::Device;
 use crate::sources::{self, Arrival, Bookmark, Feed, FeedStatus, Ledger, Next, Stream, Watch};
 
-/// A watched folder or a stream, whose next frame can be looked at before it is taken.
+/// A watched folder or a stream, whose next frames can be looked at before they are taken.
 pub struct Intake {
     feed: Box<dyn Feed>,
     pub status: FeedStatus,
@@ -16,7 +17,7 @@ pub struct Intake {
     pub ledger: Option<Ledger>,
     input: PathBuf,
     config: sources::Config,
-    next: Option<Arrival>,
+    ahead: VecDeque<Arrival>,
     /// That of the last frame taken.
     bookmark: Bookmark,
 }
@@ -45,7 +46,7 @@ impl Intake {
             ledger,
             input: input.into(),
             config: config.clone(),
-            next: None,
+            ahead: VecDeque::new(),
             bookmark: bookmark.clone(),
         })
     }
@@ -55,19 +56,21 @@ impl Intake {
         self.input == input && self.config == *config && self.bookmark == *bookmark
     }
 
-    /// The next frame, if it comes within `patience`.
-    pub fn peek(&mut self, patience: Duration) -> Result<Option<&Arrival>> {
-        if self.next.is_none()
+    /// The frame after `skipped` others that have been shown, if it comes within `patience`.
+    pub fn peek(&mut self, skipped: usize, patience: Duration) -> Result<Option<&Arrival>> {
+        if self.ahead.len() == skipped
             && let Next::Frame(arrival) = self.feed.next(patience)?
         {
-            self.next = Some(arrival);
+            self.ahead.push_back(arrival);
         }
-        Ok(self.next.as_ref())
+        Ok(self.ahead.get(skipped))
     }
 
-    /// The frame that `peek` showed.
+    /// The first frame that `peek` showed.
     pub fn take(&mut self) -> Option<Arrival> {
-        self.next.take().inspect(|arrival| self.bookmark = arrival.bookmark.clone())
+        let arrival = self.ahead.pop_front()?;
+        self.bookmark = arrival.bookmark.after(&self.bookmark);
+        Some(Arrival { bookmark: self.bookmark.clone(), ..arrival })
     }
 
     /// Where the frames that were taken end.

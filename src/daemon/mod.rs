@@ -6,6 +6,7 @@
 mod calendar;
 mod desk;
 mod intake;
+mod night;
 mod sun;
 mod supervisor;
 mod vigil;
@@ -26,6 +27,7 @@ use tracing::info;
 use self::calendar::Calendar;
 use self::desk::Desk;
 use self::intake::Intake;
+use self::night::Night;
 use self::supervisor::Supervisor;
 use self::vigil::Vigil;
 use self::whereabouts::Whereabouts;
@@ -34,7 +36,7 @@ use crate::formats::video;
 use crate::monitor::{About, Activity, Monitor, Server, Trouble};
 use crate::pipeline::{Plan, PlanError};
 use crate::runner::Runner;
-use crate::sinks::folder::{self, Folder};
+use crate::sinks::folder::{self, CannotWrite, Folder};
 use crate::sinks::{Booking, Summary, shortage};
 use crate::sources::{Bookmark, redact};
 
@@ -100,7 +102,7 @@ struct Daemon<'a> {
     root: Folder,
     whereabouts: Whereabouts,
     intake: Option<Intake>,
-    /// The last pipeline to have come to an orderly end, to go back to if its successor fails.
+    /// The last pipeline to have shown that it works, to go back to if its successor fails.
     proven: Option<Arc<Plan>>,
     summary: Option<Summary>,
 }
@@ -113,8 +115,7 @@ impl Daemon<'_> {
             match self.step(&plan) {
                 Ok(()) => {}
                 Err(cause) if self.desk.is_stopping() => return Err(cause),
-                // FFmpeg has errors of its own.
-                Err(cause) if is_out_of_room(&cause) || shortage(self.root.path()).is_some() => {
+                Err(cause) if is_out_of_room(&cause, self.root.path()) => {
                     self.desk.set_trouble(Trouble::Disk, Some(format!("{cause:#}")));
                     self.sleep(DISK_RETRY);
                 }
@@ -133,8 +134,8 @@ impl Daemon<'_> {
     /// Rests, or waits a moment for a night's first frame, or keeps a vigil.
     fn step(&mut self, plan: &Arc<Plan>) -> Result<()> {
         let calendar = Calendar::new(&plan.daemon);
-        if let Some(folder) = self.whereabouts.open.clone() {
-            return self.keep_vigil(plan, &folder);
+        if let Some(night) = self.whereabouts.open.clone() {
+            return self.keep_vigil(plan, &night);
         }
         // A finished night stays on the page until the next begins.
         if self.summary.is_none() {
@@ -148,12 +149,15 @@ impl Daemon<'_> {
         self.desk.monitor.set_activity(Activity::Watching);
         let bookmark = self.whereabouts.bookmark.clone();
         let folder = if plan.daemon.nightly {
-            let Some(first) = self.intake(plan, &bookmark)?.peek(NAP)? else { return Ok(()) };
+            let Some(first) = self.intake(plan, &bookmark)?.peek(0, NAP)? else { return Ok(()) };
             calendar.folder(first.origin.time.unwrap_or_else(Timestamp::now))
         } else {
             String::new()
         };
-        self.whereabouts.move_to(&self.root, Whereabouts { open: Some(folder), bookmark })
+        self.whereabouts.move_to(
+            &self.root,
+            Whereabouts { open: Some(Night { folder, opened: Timestamp::now() }), bookmark },
+        )
     }
 
     /// Until dusk, a reload or a stop. A camera is let go of, and files wait.
@@ -179,7 +183,8 @@ impl Daemon<'_> {
         self.desk.set_trouble(Trouble::Disk, shortage(self.root.path()));
     }
 
-    fn keep_vigil(&mut self, plan: &Arc<Plan>, name: &str) -> Result<()> {
+    fn keep_vigil(&mut self, plan: &Arc<Plan>, night: &Night) -> Result<()> {
+        let name = &night.folder;
         let folder =
             if name.is_empty() { self.root.clone() } else { Folder::lock(&self.root.path_of(name))? };
         let about = self.about(plan, name)?;
@@ -200,15 +205,18 @@ impl Daemon<'_> {
             progress.summary.frames()
         );
         let intake = self.intake(plan, &progress.bookmark)?;
-        let summary =
-            Vigil::new(desk, plan, intake.ledger.clone(), is_listened_to).keep(runner, intake, name)?;
+        let vigil = Vigil::new(desk, plan, intake.ledger.clone(), is_listened_to);
+        let (kept, bookmark) = (vigil.keep(runner, intake, night), intake.bookmark().clone());
+        if kept.is_ok() || vigil.has_proved_itself() {
+            self.proven = Some(Arc::clone(plan));
+        }
+        let summary = kept?;
 
         if !summary.interrupted {
             info!("the night in {} is finished", folder.path().display());
-            let bookmark = intake.bookmark().clone();
             self.whereabouts.move_to(&self.root, Whereabouts { open: None, bookmark })?;
         }
-        (self.proven, self.summary) = (Some(Arc::clone(plan)), Some(summary));
+        self.summary = Some(summary);
         Ok(())
     }
 
@@ -242,7 +250,11 @@ impl Daemon<'_> {
     }
 }
 
-fn is_out_of_room(cause: &anyhow::Error) -> bool {
+fn is_out_of_room(cause: &anyhow::Error, folder: &Path) -> bool {
+    // FFmpeg has errors of its own.
+    if cause.is::<CannotWrite>() && shortage(folder).is_some() {
+        return true;
+    }
     let mut kinds = cause.chain().filter_map(|link| link.downcast_ref::<io::Error>()).map(io::Error::kind);
     kinds.any(|kind| {
         matches!(kind, ErrorKind::StorageFull | ErrorKind::QuotaExceeded | ErrorKind::FileTooLarge)

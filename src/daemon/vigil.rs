@@ -1,21 +1,25 @@
 //! One run of the engine: one pipeline on one night's frames, until either changes or the daemon stops.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use jiff::Timestamp;
 
 use super::calendar::Calendar;
 use super::desk::Desk;
 use super::intake::Intake;
+use super::night::{Frames, Night};
 use crate::engine::{Event, Stop};
-use crate::monitor::{Happening, Monitor, Trouble};
+use crate::frame::Status;
+use crate::monitor::{Happening, Trouble};
 use crate::pipeline::Plan;
 use crate::runner::{Attendant, Runner};
 use crate::sinks::{Housekeeping, Summary};
-use crate::sources::{Feed, Ledger, Next};
+use crate::sources::Ledger;
+
+/// By this many searched frames, every stage has been at work.
+const PROOF: u64 = 64;
 
 /// Looks after the run.
 pub struct Vigil<'a> {
@@ -24,29 +28,36 @@ pub struct Vigil<'a> {
     ledger: Option<Ledger>,
     is_listened_to: bool,
     night_is_over: AtomicBool,
+    searched: AtomicU64,
 }
 
 impl<'a> Vigil<'a> {
     pub fn new(desk: &'a Desk, plan: &'a Arc<Plan>, ledger: Option<Ledger>, is_listened_to: bool) -> Self {
-        Self { desk, plan, ledger, is_listened_to, night_is_over: false.into() }
+        Self { desk, plan, ledger, is_listened_to, night_is_over: false.into(), searched: 0.into() }
     }
 
-    /// Runs on the frames that belong in `folder`. Unless the summary is `interrupted`, that night is finished.
-    pub fn keep(&self, runner: Runner, intake: &mut Intake, folder: &str) -> Result<Summary> {
+    /// Runs on the frames of a night. Unless the summary is `interrupted`, that night is finished.
+    pub fn keep(&self, runner: Runner, intake: &mut Intake, night: &Night) -> Result<Summary> {
         let progress = runner.progress();
-        let mut frames = NightFrames {
+        let mut frames = Frames {
             earlier: progress.bookmark.frames().saturating_sub(progress.summary.frames()),
             intake,
             monitor: &self.desk.monitor,
             calendar: Calendar::new(&self.plan.daemon),
-            folder,
-            opened: Timestamp::now(),
+            night,
+            started: Instant::now(),
+            last_frame: Instant::now(),
             is_over: &self.night_is_over,
         };
         let mut ended = runner.run(&mut frames, self)?;
         ended.summary.interrupted =
             ended.stopped != Some(Stop::Close) || !self.night_is_over.load(Ordering::Relaxed);
         ended.finish()
+    }
+
+    /// Whether the pipeline has shown that it works, so that a failure is not its fault.
+    pub fn has_proved_itself(&self) -> bool {
+        self.searched.load(Ordering::Relaxed) >= PROOF
     }
 }
 
@@ -63,6 +74,7 @@ impl Attendant for Vigil<'_> {
         match event {
             Event::Frame(record) => {
                 self.desk.monitor.frame(record);
+                self.searched.fetch_add((record.status == Status::Ok).into(), Ordering::Relaxed);
                 if let Some(layout) = record.layout {
                     *self.desk.shape.lock() = Some(layout.input);
                 }
@@ -96,36 +108,5 @@ impl Attendant for Vigil<'_> {
         self.desk.set_trouble(Trouble::Disk, trouble);
         (0..skipped).for_each(|_| self.desk.monitor.count(Happening::ImageSkipped));
         (0..removed).for_each(|_| self.desk.monitor.count(Happening::ImageRemoved));
-    }
-}
-
-/// The frames of one night, numbered from 0. The first that lies beyond it stays in the intake.
-struct NightFrames<'a> {
-    intake: &'a mut Intake,
-    monitor: &'a Monitor,
-    calendar: Calendar<'a>,
-    folder: &'a str,
-    opened: Timestamp,
-    /// How many frames went to other folders.
-    earlier: u64,
-    is_over: &'a AtomicBool,
-}
-
-impl Feed for NightFrames<'_> {
-    fn next(&mut self, patience: Duration) -> Result<Next> {
-        let next = self.intake.peek(patience)?.map(|arrival| &arrival.origin);
-        // A feed that was given no time may well have more.
-        if next.is_none() && patience.is_zero() {
-            return Ok(Next::Idle);
-        }
-        if self.calendar.is_over(self.folder, self.opened, Timestamp::now(), next) {
-            self.is_over.store(true, Ordering::Relaxed);
-            return Ok(Next::Idle);
-        }
-        Ok(self.intake.take().map_or(Next::Idle, |mut arrival| {
-            self.monitor.arrival();
-            arrival.origin.index -= self.earlier;
-            Next::Frame(arrival)
-        }))
     }
 }

@@ -6,6 +6,7 @@ use std::path::{Component, Path};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
+use super::night::Night;
 use crate::sinks::folder::{Folder, write_whole};
 use crate::sources::Bookmark;
 
@@ -14,8 +15,7 @@ const NAME: &str = ".skysift-night";
 /// Kept in the output folder itself, and changed only between nights.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Whereabouts {
-    /// The night that is unfinished: its subfolder, or empty for the output folder itself.
-    pub open: Option<String>,
+    pub open: Option<Night>,
     /// Where the nights before it ended.
     pub bookmark: Bookmark,
 }
@@ -25,7 +25,7 @@ impl Whereabouts {
         let path = root.path_of(NAME);
         let parse = |bytes: Vec<u8>| {
             let found: Self = serde_json::from_slice(&bytes)?;
-            let mut parts = found.open.iter().flat_map(|open| Path::new(open).components());
+            let mut parts = found.open.iter().flat_map(|open| Path::new(&open.folder).components());
             ensure!(parts.all(|part| matches!(part, Component::Normal(_))), "it names another folder");
             Ok(found)
         };

@@ -77,6 +77,11 @@ pub trait Driver {
         false
     }
 
+    /// Whether to take one before every sequence, since none can be taken during its opening.
+    fn saves_before_sequences(&self) -> bool {
+        false
+    }
+
     /// Hears that a snapshot is being taken, and says whether it should hold the stages' [`State`].
     fn begin_snapshot(&self) -> bool {
         false

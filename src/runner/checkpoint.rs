@@ -61,7 +61,10 @@ impl Checkpoint {
                     return Err(cause.context(format!("can't carry on from {}", path.display())));
                 }
                 Err(cause) => {
-                    warn!("the checkpoint {} is damaged, and is passed over: {cause:#}", path.display())
+                    warn!(
+                        "the checkpoint {} is damaged or outdated, and is passed over: {cause:#}",
+                        path.display()
+                    )
                 }
             }
             remove(&path)?;

@@ -157,9 +157,10 @@ impl<'a> Runner<'a> {
         let (engine, pictures) = (Engine::new(plan, device), attendant.shows_pictures());
         let images = scribe.output.wants_images();
         let engine = Engine { images, previews: pictures, cutouts: engine.cutouts || pictures, ..engine };
-        let pace = Arc::clone(&scribe.pace);
-        let report = engine
-            .drive(feed, &Reins { attendant, pace: &pace }, start, |event| scribe.take(event, attendant));
+        let (pace, by_daemon) = (Arc::clone(&scribe.pace), scribe.by_daemon);
+        let report = engine.drive(feed, &Reins { attendant, pace: &pace, by_daemon }, start, |event| {
+            scribe.take(event, attendant)
+        });
         if let Err(cause) = scribe.await_commit() {
             warn!("the last checkpoint is missing: {cause:#}");
         }
@@ -198,6 +199,7 @@ fn fingerprint(plan: &Plan, device: &Device) -> Result<String> {
 struct Reins<'a> {
     attendant: &'a dyn Attendant,
     pace: &'a Pace,
+    by_daemon: bool,
 }
 
 impl Driver for Reins<'_> {
@@ -207,6 +209,11 @@ impl Driver for Reins<'_> {
 
     fn wants_snapshot(&self, bytes: usize) -> bool {
         self.pace.is_due(if self.attendant.can_replay() { bytes } else { 0 })
+    }
+
+    /// A daemon may wait in an opening for hours, and its input may be cleared away meanwhile.
+    fn saves_before_sequences(&self) -> bool {
+        self.by_daemon
     }
 
     fn begin_snapshot(&self) -> bool {

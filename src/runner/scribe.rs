@@ -18,7 +18,7 @@ const HOUSEKEEPING: Duration = Duration::from_secs(1);
 pub struct Scribe {
     pub output: Output,
     pub pace: Arc<Pace>,
-    by_daemon: bool,
+    pub by_daemon: bool,
     fingerprint: String,
     /// Writes a checkpoint, and says how long that took.
     committing: Option<JoinHandle<Result<Duration>>>,

@@ -62,7 +62,10 @@ impl<'a> Booking<'a> {
     /// Cuts the results back to `marks`, and goes on from there.
     pub fn carry_on(self, marks: &Marks) -> Result<Output> {
         let run_file = self.run_file.continuing(self.earlier.as_ref());
-        self.folder.cut_back(marks.ledger, run_file::NAME)?;
+        // A movie's pictures may be gone. If they are not, it is encoded again.
+        if !self.folder.remove_since(marks.ledger, video::is_movie)? {
+            self.folder.disown(marks.ledger)?;
+        }
         run_file.write(&self.folder, None)?;
         Output::open(self.folder, self.contents, run_file, marks)
     }
@@ -76,7 +79,8 @@ impl<'a> Booking<'a> {
             // A daemon's tells of more than this folder's results.
             self.folder.remove_all(BOOKKEEPING)?;
         }
-        self.folder.cut_back(0, run_file::NAME)?;
+        self.folder.remove_since(0, |name| name == run_file::NAME)?;
+        self.folder.disown(0)?;
         self.folder.own(run_file::NAME)?;
         Output::open(self.folder, self.contents, self.run_file, &Marks::default())
     }

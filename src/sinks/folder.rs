@@ -99,15 +99,21 @@ impl Folder {
         ledger::entries(self.path(), start).with_context(|| format!("can't read {}", self.path().display()))
     }
 
-    /// Removes the files that were claimed since the ledger was `length` long, except the one `kept`.
-    pub(super) fn cut_back(&self, length: u64, kept: &str) -> Result<()> {
-        for entry in self.entries(length)?.filter(|entry| entry.name != kept) {
+    /// Removes the files that were claimed since the ledger was `length` long, and says if any was `spared`.
+    pub(super) fn remove_since(&self, length: u64, spared: impl Fn(&str) -> bool) -> Result<bool> {
+        let mut has_spared = false;
+        for entry in self.entries(length)? {
             let path = self.path_of(&entry.name);
-            remove(&partial_of(&path)).and_then(|()| remove(&path))?;
+            remove(&partial_of(&path))?;
+            if spared(&entry.name) && path.exists() {
+                has_spared = true;
+            } else {
+                remove(&path)?;
+            }
         }
         // It stays if there is something in it.
         let _ = fs::remove_dir(self.path_of(FRAMES));
-        self.disown(length)
+        Ok(has_spared)
     }
 
     /// Stops counting the files that were claimed since then as skysift's.
@@ -184,9 +190,14 @@ pub fn keep_apart(output: &Path, inputs: &[PathBuf]) -> Result<()> {
 }
 
 /// The context of a failed write.
-pub fn cannot_write(path: &Path) -> String {
-    format!("can't write {}", path.display())
+pub fn cannot_write(path: &Path) -> CannotWrite {
+    CannotWrite(path.to_owned())
 }
+
+/// Tells a failed write from other failures, whoever reported it.
+#[derive(Debug, thiserror::Error)]
+#[error("can't write {}", .0.display())]
+pub struct CannotWrite(PathBuf);
 
 /// Removes a file, if it is there.
 pub fn remove(path: &Path) -> Result<()> {

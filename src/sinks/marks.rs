@@ -2,12 +2,15 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::os::unix::fs::FileExt;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::folder::{Folder, cannot_write};
 use super::{ledger, video};
+
+const END_BYTES: u64 = 256;
 
 /// Lengths to cut the files back to. The default is an empty output.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -17,6 +20,8 @@ pub struct Marks {
     pub(super) ledger: u64,
     /// Bytes of each table, those of earlier pipelines included.
     pub(super) tables: BTreeMap<String, u64>,
+    /// The checksum of each table's last bytes, which shows an edit that has moved the rows.
+    pub(super) ends: BTreeMap<String, u32>,
     /// The parts of the movie that are still to be encoded.
     pub(super) movie: Vec<video::Part>,
     /// Whether there is more to sync than the tables.
@@ -25,13 +30,34 @@ pub struct Marks {
 }
 
 impl Marks {
-    /// Fails if a file no longer reaches its mark.
+    /// Notes how the tables end.
+    pub(super) fn with_ends(mut self, folder: &Folder) -> Self {
+        self.ends = self.read_ends(folder);
+        self
+    }
+
+    /// Fails if a file no longer reaches its mark, or has been edited.
     pub fn verify(&self, folder: &Folder) -> Result<()> {
         self.lengths().try_for_each(|(name, length)| {
             let found = folder.path_of(name).metadata().map_or(0, |metadata| metadata.len());
             ensure!(found >= length, "{name} has been removed or shortened since");
             Ok(())
-        })
+        })?;
+        let found = self.read_ends(folder);
+        let edited = self.ends.iter().find(|(name, end)| found.get(*name) != Some(end));
+        edited.map_or(Ok(()), |(name, _)| bail!("{name} has been edited since"))
+    }
+
+    fn read_ends(&self, folder: &Folder) -> BTreeMap<String, u32> {
+        let end = |(name, &length): (&String, &u64)| {
+            let mut bytes = vec![0; length.min(END_BYTES) as usize];
+            File::open(folder.path_of(name))
+                .ok()?
+                .read_exact_at(&mut bytes, length.saturating_sub(END_BYTES))
+                .ok()?;
+            Some((name.clone(), crc32fast::hash(&bytes)))
+        };
+        self.tables.iter().filter_map(end).collect()
     }
 
     /// Puts everything up to the marks on the disk itself.

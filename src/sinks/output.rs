@@ -152,7 +152,8 @@ impl Output {
         }
         let ledger = self.folder.path_of(ledger::NAME).metadata().context("the output folder is gone")?.len();
         let (movie, has_images) = (self.movie.parts(), self.wants_images());
-        Ok(Marks { ledger, tables: self.tables.flush()?, movie, has_images })
+        Ok(Marks { ledger, tables: self.tables.flush()?, movie, has_images, ..Marks::default() }
+            .with_ends(&self.folder))
     }
 
     /// Passes a result on. An unattended output keeps a failure as its trouble instead, and gives `None`.

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 
 use super::folder::{FRAMES, remove};
+use super::run_file::RunFile;
 use super::{ledger, video};
 
 /// Removal goes on to this many tenths of the limit, so that it is seldom needed.
@@ -36,7 +37,8 @@ impl Quota {
             fs::read_dir(root).into_iter().flatten().flatten().map(|entry| entry.path()).collect();
         folders.push(root.to_owned());
         folders.retain(|folder| !folder.is_symlink() || folder == root);
-        folders.retain(|folder| folder.join(ledger::NAME).is_file());
+        // What `run` wrote here may be somebody's input.
+        folders.retain(|folder| RunFile::read(folder).is_some_and(|run| run.is_following()));
         let written =
             |folder: &Path| folder.join(ledger::NAME).metadata().and_then(|file| file.modified()).ok();
         folders.sort_by_cached_key(|folder| (folder == current, written(folder)));
@@ -53,10 +55,14 @@ impl Quota {
     /// Removes what is too much, and returns the number of files. No image may be on its way to the disk.
     pub fn enforce(&mut self) -> Result<u64> {
         let used: u64 = self.shelves.iter().map(Shelf::size).sum();
+        if used <= self.limit {
+            self.used = used;
+            return Ok(0);
+        }
         let (goal, mut removed) = (self.limit / 10 * TENTHS_LEFT, 0);
         let mut excess = used.saturating_sub(goal);
         // If the tables alone are too much, another count would show nothing new.
-        self.used = used.min(goal);
+        self.used = goal;
         for shelf in &mut self.shelves {
             removed += shelf.free(&mut excess)?;
         }

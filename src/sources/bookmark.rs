@@ -1,5 +1,6 @@
 //! How far a feed has come.
 
+use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
 use jiff::Timestamp;
@@ -14,6 +15,9 @@ use super::{clock, watch};
 pub struct Bookmark {
     frames: u64,
     place: Option<Place>,
+    /// How long the ledgers of other watched folders were, when the input last left them.
+    #[serde(default)]
+    ledgers: BTreeMap<String, u64>,
 }
 
 /// What one kind of feed needs to carry on. `input` tells inputs apart.
@@ -43,12 +47,28 @@ pub(super) struct Progress {
 
 impl Bookmark {
     pub(super) fn new(frames: u64, place: Place) -> Self {
-        Self { frames, place: Some(place) }
+        Self { frames, place: Some(place), ledgers: BTreeMap::new() }
     }
 
     /// How many frames lie before it, which is the index of the next.
     pub fn frames(&self) -> u64 {
         self.frames
+    }
+
+    /// The same, remembering the folders that were followed up to `earlier`, so that none is read twice.
+    pub fn after(mut self, earlier: &Self) -> Self {
+        self.ledgers.clone_from(&earlier.ledgers);
+        if let Some(Place::Watch(mark)) = &earlier.place
+            && !matches!(&self.place, Some(Place::Watch(own)) if own.input == mark.input)
+        {
+            self.ledgers.insert(mark.input.clone(), mark.ledger);
+        }
+        self
+    }
+
+    /// The length of the ledger of a folder that was followed before the current input.
+    pub(super) fn ledger_of(&self, input: &str) -> u64 {
+        self.ledgers.get(input).copied().unwrap_or(0)
     }
 
     pub(super) fn place(&self) -> Option<&Place> {

@@ -132,3 +132,57 @@ fn a_second_process_is_refused() {
     }
     first.stop();
 }
+
+#[test]
+fn a_stop_in_an_opening_keeps_the_sequences_before_it() {
+    let station = Station::new(CPU, eventful_night(), "");
+    station.expose(100..133);
+    let daemon = station.start();
+    daemon.wait_for_frames(30);
+    daemon.stop();
+    list(station.input()).iter().for_each(|path| fs::remove_file(path).unwrap());
+    station.start().wait_for_log("from frame 30");
+}
+
+#[test]
+fn no_file_is_read_twice_when_the_input_is_named_anew() {
+    let (station, elsewhere) = (Station::new(CPU, Night::long(60), ""), Night::long(40));
+    station.observe(0..30);
+    for (input, exposed, frames) in
+        [(station.input().join("*.fits"), 30..45, 45), (elsewhere.frames(), 0..0, 85)]
+    {
+        station.expose(exposed);
+        let daemon = Daemon::start(&mut CPU.daemon(&station.pipeline(), input, &station.output));
+        daemon.wait_for_frames(frames);
+        daemon.stop();
+    }
+    station.expose(45..60);
+    let daemon = station.start();
+    daemon.wait_for_status("the last file", |status| status["latest"]["source"] == "sky_00059.fits");
+    daemon.stop();
+    station.assert_whole(100);
+}
+
+#[test]
+fn an_edited_table_is_set_aside_and_not_cut() {
+    let station = Station::new(CPU, Night::long(60), "");
+    station.observe(0..30);
+    let edited = fs::read_to_string(station.output.join("frames.csv")).unwrap().replace('\n', ",note\n");
+    fs::write(station.output.join("frames.csv"), &edited).unwrap();
+    assert!(station.observe(30..60).contains("frames.csv has been edited"));
+    assert_eq!(fs::read_to_string(station.output.join("earlier-1/frames.csv")).unwrap(), edited);
+}
+
+#[cfg(feature = "video")]
+#[test]
+fn a_movie_outlives_restarts_with_other_pipelines() {
+    let station = Station::new(CPU, Night::long(40), "sink = [{ type = 'video' }]");
+    station.observe(0..30);
+    station.edit(crate::common::SEARCH);
+    for _ in 0..2 {
+        let daemon = station.start();
+        daemon.wait_for_log("following");
+        daemon.stop();
+        assert!(station.output.join("movie.mp4").exists());
+    }
+}

@@ -7,7 +7,7 @@ use std::process::{Child, Command, Stdio};
 
 use tempfile::TempDir;
 
-use crate::common::{CPU, Night, Station, list, wait_for};
+use crate::common::{CPU, Daemon, Exit, Night, Station, list, wait_for};
 
 const IMAGES: &str = "sink = [{ type = 'frames' }]\n";
 
@@ -111,4 +111,17 @@ fn a_full_disk_at_the_start_is_waited_out() {
     daemon.wait_for_status("recovery", |status| status["frames"] == 60 && status["healthy"] == true);
     daemon.stop();
     station.assert_equals_run();
+}
+
+#[test]
+fn the_quota_leaves_the_results_of_a_run_alone() {
+    let (night, output) = (Night::long(40), TempDir::new().unwrap());
+    let whitened = output.path().join("whitened");
+    Exit::expect(0, &mut CPU.command("whiten", night.frames(), &whitened));
+    let daemon =
+        Daemon::start(&mut CPU.daemon("whiten --set daemon.quota=200kB", night.frames(), output.path()));
+    daemon.wait_for_frames(40);
+    daemon.stop();
+    assert!(list(output.path().join("frames")).len() < 3);
+    assert_eq!(list(whitened.join("frames")).len(), 40);
 }

@@ -85,3 +85,32 @@ fn each_night_gets_its_movie() {
     assert_eq!(serde_json::from_slice::<serde_json::Value>(&inspected.stdout).unwrap()["frames"], 20);
     assert!(crate::common::list(night).iter().all(|path| !path.to_string_lossy().contains(".skysift-movie")));
 }
+
+#[test]
+fn a_restart_by_day_finishes_the_night_with_its_backlog() {
+    let limit =
+        |degrees: i32| format!("daemon = {{ latitude = 51, longitude = 0, sun_altitude = {degrees} }}");
+    let untimed = Night::of([]);
+    for (index, image) in Night::long(60).images().iter().enumerate() {
+        Image { date: None, ..image.clone() }.write(untimed.frame(index));
+    }
+    let station = Station::new(CPU, untimed, &limit(90));
+    station.expose(0..20);
+    let daemon = station.start();
+    daemon.wait_for_frames(20);
+    assert!(daemon.kill());
+    station.expose(20..60);
+    station.edit(&format!("{SEARCH}{}", limit(-90)));
+    station.start().wait_for_log("resting");
+    assert_eq!(state(&station, ""), "finished");
+    station.assert_equals_run();
+}
+
+#[test]
+fn one_misdated_frame_does_not_end_a_night() {
+    let night = Night::long(40);
+    let misdated = Image { date: Some("2000-01-01T00:00:00".to_owned()), ..Image::read(night.frame(20)) };
+    misdated.write(night.frame(20));
+    let station = Station::new(CPU, night, "daemon = { nightly = true, latitude = 51, longitude = 0 }");
+    assert!(!station.observe(0..40).contains("is finished"));
+}

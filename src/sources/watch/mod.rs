@@ -72,9 +72,9 @@ pub struct Watch {
 /// A watch's part of a bookmark.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct Mark {
-    input: String,
+    pub input: String,
     /// The ledger's length in bytes.
-    ledger: u64,
+    pub ledger: u64,
     clock: clock::State,
     name_times: NameTimes,
     unfinished: Option<Unfinished>,
@@ -136,7 +136,11 @@ impl Watch {
             .with_context(|| format!("can't create {}", state_folder.display()))?;
         let mark = match bookmark.place() {
             Some(Place::Watch(mark)) if mark.input == scope.identity => mark.clone(),
-            _ => Mark { input: scope.identity.clone(), ..Mark::default() },
+            _ => Mark {
+                input: scope.identity.clone(),
+                ledger: bookmark.ledger_of(&scope.identity),
+                ..Mark::default()
+            },
         };
         let (root, known, status) = (scope.root.clone(), Known::new(state_folder), FeedStatus::default());
         let labeller = Labeller::new(config, bookmark.frames(), mark.clock.clone());

@@ -49,7 +49,7 @@ impl Scope {
         );
         // The last part stays as it is, since it may be a link that leads to another folder each night.
         let place = root.parent().zip(root.file_name()).map(|(parent, name)| resolve(parent).join(name));
-        let identity = place.unwrap_or_else(|| resolve(root)).join(rest).to_string_lossy().into_owned();
+        let identity = place.unwrap_or_else(|| resolve(root)).to_string_lossy().into_owned();
         Ok(Self { root: root.into(), identity, glob, output })
     }
 

@@ -47,9 +47,13 @@ impl Series {
         })
     }
 
-    /// Whether `time` shows `file` to be newer than the last of its series.
+    /// Whether `time` shows `file` to be newer than the last of its series. If that had the same name, any
+    /// other time does, or one wrong date would silence a camera that has one name for every frame.
     pub fn is_newer(&self, file: &str, time: Option<Timestamp>) -> bool {
-        self.end(file).and_then(|end| time.zip(end.time)).is_some_and(|(time, last)| time > last)
+        let is_after = |end: &End| {
+            time.zip(end.time).is_some_and(|(time, last)| time > last || end.file == file && time != last)
+        };
+        self.end(file).is_some_and(is_after)
     }
 
     fn end(&self, file: &str) -> Option<&End> {
