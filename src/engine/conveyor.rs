@@ -62,7 +62,7 @@ impl<'a> Conveyor<'a> {
     /// Moves on to the next readable frame, reporting those before it, and returns its shape.
     pub fn start_sequence(&mut self) -> Result<Option<Shape>> {
         self.queue.start_sequence();
-        if self.unsaved && self.stopped.is_none() && self.driver.saves_before_sequences() {
+        if self.unsaved && self.stopped.is_none() && self.driver.is_unattended() {
             self.snapshot(&mut || Ok(None))?;
         }
         while let Some(item) = self.next_at_rest(0, &mut || Ok(None))? {

@@ -33,6 +33,7 @@ pub struct Linking {
     /// When `summary.seconds` was brought up to date.
     timed: Instant,
     has_ended: bool,
+    is_unattended: bool,
     to_writer: Sender<Event>,
 }
 
@@ -43,7 +44,7 @@ impl Linking {
         restored: Option<Linker>,
         scribes: Option<Scribes>,
         mut summary: Summary,
-        started: Instant,
+        is_unattended: bool,
         to_writer: Sender<Event>,
     ) -> Self {
         let fresh = plan.stages.iter().find_map(|stage| match stage {
@@ -52,7 +53,15 @@ impl Linking {
         });
         summary.tracks = summary.tracks.or(fresh.is_some().then_some(0));
         let scribes = scribes.unwrap_or_else(|| Scribes::new(plan, &summary));
-        Self { linker: restored.or(fresh), scribes, summary, timed: started, has_ended: false, to_writer }
+        Self {
+            linker: restored.or(fresh),
+            scribes,
+            summary,
+            timed: Instant::now(),
+            has_ended: false,
+            is_unattended,
+            to_writer,
+        }
     }
 
     /// Reports the tracks `left_open` by an earlier sequence, and then takes parcels until they end.
@@ -79,7 +88,7 @@ impl Linking {
     }
 
     fn link(&mut self, mut record: Record) -> Result<()> {
-        self.scribes.write(&mut record, &self.summary)?;
+        self.scribes.write(&mut record, &self.summary, self.is_unattended)?;
         self.summary.count(&record);
         let closed = self.linker.as_mut().map(|linker| linker.push(&record)).transpose()?;
         self.send(Event::Frame(record))?;

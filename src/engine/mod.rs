@@ -20,7 +20,7 @@ mod tempo;
 
 use std::sync::Arc;
 use std::thread::{self, Scope, ScopedJoinHandle};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
 use crossbeam_channel::bounded;
@@ -77,8 +77,9 @@ pub trait Driver {
         false
     }
 
-    /// Whether to take one before every sequence, since none can be taken during its opening.
-    fn saves_before_sequences(&self) -> bool {
+    /// Whether nobody is there to help. The engine then takes a snapshot before every sequence, since none
+    /// can be taken during an opening, and goes on past a frame that a stage refuses.
+    fn is_unattended(&self) -> bool {
         false
     }
 
@@ -146,13 +147,13 @@ impl<'a> Engine<'a> {
         start: Start,
         write: impl FnMut(Event) -> Result<()> + Send,
     ) -> Result<Report> {
-        let started = Instant::now();
         let has_tables = self.plan.stages.iter().any(|stage| stage.scribe().is_some());
         let backlog = if self.images || has_tables { BACKLOG_WITH_IMAGES } else { BACKLOG };
         let ((to_linker, parcels), (to_writer, events)) = (bounded(backlog), bounded(backlog));
         let Start { progress, place, linker, scribes, saved } = start;
         let mut conveyor = Conveyor::new(feed, driver, place, to_linker);
-        let linking = Linking::new(self.plan, linker, scribes, progress.summary, started, to_writer);
+        let linking =
+            Linking::new(self.plan, linker, scribes, progress.summary, driver.is_unattended(), to_writer);
         thread::scope(|scope| {
             let writer = spawn(scope, "writer", move || events.into_iter().try_for_each(write))?;
             let linker = spawn(scope, "linker", move || linking.run(progress.open_tracks, &parcels))?;

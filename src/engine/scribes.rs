@@ -27,15 +27,22 @@ impl Scribes {
         Self { all: all.collect(), earlier: so_far.injections.clone() }
     }
 
-    /// Replaces the record's findings by rows.
-    pub fn write(&mut self, record: &mut Record, so_far: &Summary) -> Result<()> {
+    /// Replaces the record's findings by rows. If it is `lenient`, a frame that is refused only loses its image.
+    pub fn write(&mut self, record: &mut Record, so_far: &Summary, lenient: bool) -> Result<()> {
         let findings = mem::take(&mut record.findings);
         for (stage, label, scribe) in &mut self.all {
             let found = findings.iter().find(|found| found.stage == *stage);
             let cells = scribe
                 .write(record, found, so_far.detections.unwrap_or(0))
-                .with_context(|| format!("`{label}` can't use {}", record.origin.source))?;
-            record.rows.push(Rows { stage: *stage, cells });
+                .with_context(|| format!("`{label}` can't use {}", record.origin.source));
+            match cells {
+                Ok(cells) => record.rows.push(Rows { stage: *stage, cells }),
+                Err(cause) if lenient => {
+                    tracing::warn!("{cause:#}");
+                    record.image = None;
+                }
+                Err(cause) => return Err(cause),
+            }
         }
         Ok(())
     }

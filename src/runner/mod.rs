@@ -211,8 +211,7 @@ impl Driver for Reins<'_> {
         self.pace.is_due(if self.attendant.can_replay() { bytes } else { 0 })
     }
 
-    /// A daemon may wait in an opening for hours, and its input may be cleared away meanwhile.
-    fn saves_before_sequences(&self) -> bool {
+    fn is_unattended(&self) -> bool {
         self.by_daemon
     }
 

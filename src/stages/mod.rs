@@ -19,6 +19,7 @@ pub mod whiten;
 use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tracing::warn;
 
 use crate::backend::{cpu, cuda};
 use crate::frame::Record;
@@ -59,13 +60,16 @@ pub enum Config {
 impl Config {
     /// Checks what the range of a single option can't say, and what its options ask of `earlier` stages.
     pub fn validate(&self, earlier: &[Self]) -> Result<(), String> {
+        if earlier.iter().any(|other| self.draws_as(other)) {
+            warn!("two stages have the same seed, and so draw the same numbers; give one another `seed`");
+        }
         match self {
             Self::Calibrate(_) if !earlier.is_empty() => {
                 Err("`calibrate` works on the frames as they come; move it to the top".to_owned())
             }
             Self::Calibrate(config) => config.validate(),
             Self::Track(config) => config.validate(),
-            Self::Inject(config) => config.validate(),
+            Self::Inject(config) => config.validate().and_then(|()| place_injection(earlier)),
             Self::Add(config) => config.validate(),
             Self::Diffuse(config) => config.validate(),
             Self::Matmul(config) => config.validate(),
@@ -76,12 +80,22 @@ impl Config {
         }
     }
 
+    fn draws_as(&self, other: &Self) -> bool {
+        match (self, other) {
+            (Self::Inject(one), Self::Inject(other)) => one.seed == other.seed,
+            (Self::Noise(one), Self::Noise(other)) => {
+                (one.seed, one.distribution) == (other.seed, other.distribution)
+            }
+            _ => false,
+        }
+    }
+
     /// Reads the files that it names, as `source` reads the frames.
     pub fn load(&mut self, source: &sources::Config) -> Result<()> {
         match self {
             Self::Calibrate(config) => config.load(source),
             Self::Add(config) => config.load(source),
-            Self::Matmul(config) => config.load(source),
+            Self::Matmul(config) => config.load(),
             _ => Ok(()),
         }
     }
@@ -172,6 +186,19 @@ impl Config {
             Self::Track(_) => return Ok(None),
         }))
     }
+}
+
+/// Refuses a place for `inject` in which its count of recovered movers would mislead.
+fn place_injection(earlier: &[Config]) -> Result<(), String> {
+    let mut since_shift = earlier.iter().skip_while(|stage| !matches!(stage, Config::Shift(_)));
+    let problem = since_shift.find_map(|stage| match stage {
+        Config::Detect(_) => Some("`inject` comes too late to be detected; move it above `detect`"),
+        Config::Noise(_) | Config::Diffuse(_) | Config::Paths(_) => {
+            Some("`inject` goes by the noise that `shift` measured, which a stage between them changes; move that stage above `shift`")
+        }
+        _ => None,
+    });
+    problem.map_or(Ok(()), |problem| Err(problem.to_owned()))
 }
 
 /// Every table that a scribe may write.

@@ -117,3 +117,23 @@ fn injected_movers_and_their_count_outlive_a_restart(device: Device) {
     // The times start again with each of the 15 laps, and so do the movers: two batches of two in each.
     assert!(count[0]["injected"] == 60 && count[0]["recovered"].as_u64() > Some(54), "{count}");
 }
+
+#[test]
+fn inject_is_refused_where_its_count_would_mislead() {
+    let station = Station::new(CPU, Night::of([]), "");
+    for (between, remedy) in [
+        ("{ type = 'noise' }", "above `shift`"),
+        ("{ type = 'whiten' }, { type = 'detect' }", "above `detect`"),
+    ] {
+        station.edit(&format!("stage = [{{ type = 'shift' }}, {between}, {{ type = 'inject' }}]"));
+        Exit::expect(2, &mut skysift(&["check", &station.pipeline()])).assert_logged_once(remedy);
+    }
+}
+
+#[test]
+fn a_daemon_goes_on_past_a_frame_that_a_stage_refuses() {
+    let station = Station::new(CPU, Night::of([1.0, -1.0, 1.0].map(|cost| Image::filled(16, 16, cost))), "");
+    station.edit("stage = [{ type = 'paths', from = [0, 0], to = [3, 0], cost = 'value' }]");
+    assert!(station.observe(0..3).contains("is negative"));
+    assert_eq!(station.table("path.csv").column::<u32>("frame"), [[0; 4], [2; 4]].concat());
+}

@@ -7,6 +7,8 @@ use anyhow::{Result, anyhow, bail, ensure};
 
 /// Bytes. Anything longer is not a line of a graph.
 const LONGEST_LINE: u64 = 1 << 20;
+/// Up to this, an f64 holds every whole number.
+const LARGEST_EXACT: f64 = (1u64 << 53) as f64;
 /// Bytes of a field that a message shows.
 const SHOWN: usize = 40;
 
@@ -65,6 +67,20 @@ impl Fields<'_> {
     pub fn whole(&mut self, what: &str) -> Result<u64> {
         self.parsed()
             .map_err(|found| anyhow!("expected {what}, as a whole number from 0 up, but found {found}"))
+    }
+
+    /// The same, which may be written as a float, as NumPy's `savetxt` does.
+    pub fn whole_or_float(&mut self, what: &str) -> Result<u64> {
+        let mut as_float = self.clone();
+        self.whole(what).or_else(|refusal| {
+            let is_whole = |number: &f64| number.fract() == 0.0 && (0.0..=LARGEST_EXACT).contains(number);
+            as_float.parsed().ok().filter(is_whole).map(|number| number as u64).ok_or(refusal)
+        })
+    }
+
+    /// Leaves out a comment at the line's end.
+    pub fn before(self, comments: &[u8]) -> Self {
+        Self(self.0.split(|byte| comments.contains(byte)).next().unwrap_or_default())
     }
 
     /// A finite number from 0 up.

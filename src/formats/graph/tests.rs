@@ -26,6 +26,7 @@ fn each_format_is_told_by_its_content_gzipped_or_not() {
         (PATTERN, file(Numbering::FromOne(3), &[(1, 0, 1.0), (2, 2, 1.0)], true)),
         (LIST, file(Numbering::Listed(vec![0, 7, 90_000_000_000]), &[(0, 2, 1.5), (1, 0, 0.0)], false)),
         (CSV, file(Numbering::Listed(vec![3, 4, 5]), &[(2, 0, 1.0), (0, 1, 1.0)], false)),
+        ("1.0e+00 2.0 0.5 # from savetxt", file(Numbering::Listed(vec![1, 2]), &[(0, 1, 0.5)], false)),
     ] {
         assert_eq!(parse("", text.as_bytes()).unwrap(), expected);
         assert_eq!(parse("", &gzipped(text.as_bytes())[..]).unwrap(), expected);
@@ -44,6 +45,7 @@ fn a_fault_is_named_with_its_line() {
             "at its end: the header promises 99999999999 edges, but there are 1",
         ),
         ("", "p sp 99999999999 0", "line 1: a graph has from 1 to"),
+        ("", "weight,from,to\n5,1,2", "line 1: the columns must be in the order"),
         ("", "p max 2 1", "line 1: expected `sp`, but found `max`"),
         ("roads.gr", "a 1 2 3", "line 1: expected `p`"),
         ("roads.mtx", "2 2 1\n1 2 3", "line 1: expected `%%MatrixMarket`"),

@@ -45,7 +45,11 @@ impl Config {
 
     /// Reads the image.
     pub fn load(&mut self, source: &sources::Config) -> Result<()> {
-        self.with.iter_mut().try_for_each(|with| with.load("with", source))
+        // An image that was made from the frames seldom has their extensions.
+        let plain = sources::Config { hdu: None, ..source.clone() };
+        self.with
+            .iter_mut()
+            .try_for_each(|with| with.load("with", source).or_else(|_| with.load("with", &plain)))
     }
 
     /// The layout that it is given, if the image fits that.

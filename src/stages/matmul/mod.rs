@@ -45,7 +45,9 @@ impl Config {
     }
 
     /// Reads the matrices.
-    pub fn load(&mut self, source: &sources::Config) -> Result<()> {
+    pub fn load(&mut self) -> Result<()> {
+        // They did not come from the camera.
+        let source = &sources::Config { bayer: Some(false), ..sources::Config::default() };
         for (key, operand) in [("left", &mut self.left), ("right", &mut self.right)] {
             let Some(operand) = operand else { continue };
             operand.load(key, source)?;
