@@ -1,5 +1,6 @@
 //! `kill -9`, stops and damaged checkpoints: whatever happens, the tables end up as those of one `run`.
 
+use std::path::Path;
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -8,7 +9,7 @@ use rand_pcg::Pcg64;
 use tempfile::TempDir;
 
 use crate::common::{
-    CPU, Daemon, Device, Exit, Night, Station, assert_same_results, list, on_each_device, wait_for,
+    CPU, Daemon, Device, Exit, Night, Station, assert_same_results, list, on_each_device, snapshot, wait_for,
 };
 
 on_each_device!(a_daemon_outlives_twenty_kills, a_run_outlives_kills, a_stop_after_any_frame_changes_nothing);
@@ -184,5 +185,20 @@ fn a_movie_outlives_restarts_with_other_pipelines() {
         daemon.wait_for_log("following");
         daemon.stop();
         assert!(station.output.join("movie.mp4").exists());
+    }
+}
+
+#[test]
+fn a_stored_checkpoint_of_version_1_is_carried_on() {
+    let (station, stored) = (Station::new(CPU, Night::long(40), ""), snapshot("testdata/stopped-v1"));
+    fs::create_dir(&station.output).unwrap();
+    stored.iter().for_each(|(name, bytes)| fs::write(station.output.join(name), bytes).unwrap());
+    station.expose(0..20);
+    let daemon = station.start();
+    daemon.wait_for_frames(50);
+    daemon.stop();
+    station.assert_whole(50);
+    for name in ["frames.csv", "detections.csv", "tracks.csv", "points.csv"] {
+        assert!(fs::read(station.output.join(name)).unwrap().starts_with(&stored[Path::new(name)]), "{name}");
     }
 }

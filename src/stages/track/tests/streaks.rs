@@ -20,13 +20,15 @@ struct Pass {
     speed: f64,
     life: u64,
     course: f64,
+    /// In each frame.
+    chance_streaks: usize,
     random: Pcg64Mcg,
 }
 
 impl Pass {
     fn new(seed: u64, side: usize, speed: f64, life: u64) -> Self {
         let mut random = Pcg64Mcg::seed_from_u64(seed);
-        Self { side, speed, life, course: random.random_range(0.0..TAU), random }
+        Self { side, speed, life, course: random.random_range(0.0..TAU), chance_streaks: 3, random }
     }
 
     fn normal(&mut self) -> f64 {
@@ -65,7 +67,7 @@ impl Pass {
         for frame in 0..FIRST_FRAME + self.life + 30 {
             let mut record = stream.record();
             let detections = record.detections.as_mut().unwrap();
-            detections.extend((0..3).map(|_| self.chance_streak()));
+            detections.extend((0..self.chance_streaks).map(|_| self.chance_streak()));
             if (FIRST_FRAME..FIRST_FRAME + self.life).contains(&frame) {
                 detections.extend(seen(self, frame - FIRST_FRAME));
             }
@@ -198,16 +200,14 @@ fn the_wake_of_a_tracked_object_is_no_lone_streak() {
 
 #[test]
 fn streaks_in_two_frames_are_one_track() {
-    let is_linked = |&seed: &u64| {
-        let tracks = Pass::new(seed, 512, 60.0, 2)
+    for seed in 0..SEEDS {
+        // A chance streak that lay on one of the two would make it pass for a recurring flaw.
+        let tracks = Pass { chance_streaks: 0, ..Pass::new(seed, 512, 60.0, 2) }
             .link(&Config::default(), |pass, age| vec![pass.streak(age, [-28.0, 28.0], 40.0)]);
         let [track] = &tracks[..] else { panic!("seed {seed}: {tracks:?}") };
         let speed = track.velocity[0].hypot(track.velocity[1]);
-        track.method == Method::Link && (speed - 60.0).abs() < 8.0
-    };
-    // Now and then a chance streak lies on one of the two, which then passes for a recurring flaw.
-    let linked = (0..SEEDS).filter(is_linked).count() as u64;
-    assert!(10 * linked >= 9 * SEEDS, "{linked} of {SEEDS}");
+        assert!(track.method == Method::Link && (speed - 60.0).abs() < 8.0, "{track:?}");
+    }
 }
 
 #[test]
