@@ -1,12 +1,16 @@
 //! One sequence: its opening, its steady flow, and the halts in between.
 
+mod halts;
+mod opening;
+
 use std::collections::VecDeque;
 use std::sync::Arc;
 
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
-use tracing::{debug, info};
+use tracing::info;
 
+use self::halts::Ending;
 use super::Engine;
 use super::boundaries::Item;
 use super::conveyor::Conveyor;
@@ -17,44 +21,13 @@ use super::tempo::Tempo;
 use crate::frame::{Encoding, Origin, Pose, RawImage, Record, Sample, Status};
 use crate::layout::{Layout, Layouts};
 use crate::stages::common::bend::Bend;
-use crate::stages::common::plane::Plane;
-use crate::stages::common::state::{Cue, State, Verdict};
+use crate::stages::common::state::{Cue, State};
 use crate::stages::common::{Effect, Pass};
-use crate::stages::shift::{Advice, Guide, Range, lesson};
+use crate::stages::shift::{Guide, lesson};
 use crate::stages::{Config, calibrate, shift};
 
-/// Frames that fill the history before any is searched.
-const OPENING: usize = 8;
-/// An opening that cloud or lost frames have drawn out to this many makes do with what it has.
-const LONGEST_OPENING: usize = 256;
-/// With fewer frames than this, there is nothing to whiten against.
-const SHORTEST: usize = 3;
 /// The noise of rounding to whole steps: one over the root of 12.
 const ROUNDING_NOISE: f32 = 0.29;
-
-/// How a frame's passage ended.
-#[expect(clippy::large_enum_variant, reason = "nearly every frame is placed")]
-enum Ending {
-    Placed(Outcome),
-    Blind,
-    NewField,
-}
-
-/// A frame of the opening, waiting for its turn.
-#[expect(clippy::large_enum_variant, reason = "there are only a handful")]
-enum Opened {
-    Primed { origin: Origin, image: Arc<RawImage>, slot: usize, state: State, pose: Option<Pose> },
-    Skipped(Origin, Status),
-}
-
-impl Opened {
-    fn clouded(self) -> Self {
-        match self {
-            Self::Primed { origin, .. } => Self::Skipped(origin, Status::Blind),
-            skipped => skipped,
-        }
-    }
-}
 
 /// What the host remembers of a sequence from frame to frame.
 #[derive(Clone, Serialize, Deserialize)]
@@ -150,102 +123,6 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
         })
     }
 
-    /// Shows the stages the first frames, and leaves those in the queue.
-    fn survey(&mut self) -> Result<()> {
-        let items: Vec<Item> =
-            std::iter::from_fn(|| self.conveyor.next().transpose()).take(OPENING).collect::<Result<_>>()?;
-        self.course.first = items.first().map_or(0, |item| item.origin.index);
-        self.course.tempo = Tempo::of(items.iter().map(|item| &item.origin));
-        let readable = items.iter().filter_map(|item| Some((item.image.as_ref().ok()?, &item.origin)));
-        for (earlier, (image, origin)) in (0..).zip(readable) {
-            let job = self.job(image, Pass::Survey, origin);
-            self.run_alone(Job { cue: Cue { lesson: lesson(earlier), ..job.cue }, ..job })?;
-        }
-        self.conveyor.queue.put_back(items.into_iter());
-        Ok(())
-    }
-
-    /// Puts the first frames into the history, and then searches each against the others.
-    fn open(&mut self) -> Result<()> {
-        let (mut opened, mut primed) = (Vec::new(), 0);
-        while primed < self.opening()
-            && opened.len() < LONGEST_OPENING
-            && let Some(item) = if primed == 0 { self.next_at_rest()? } else { self.conveyor.next()? }
-        {
-            match self.prime(item, primed)? {
-                // Nothing comes before it, so a night that starts blind is reported as it goes.
-                Some(Opened::Skipped(origin, status)) if primed == 0 => self.skip(origin, status, None)?,
-                Some(frame) => {
-                    primed += usize::from(matches!(frame, Opened::Primed { .. }));
-                    opened.push(frame);
-                }
-                // Stars have come out, so it was cloud that hid them.
-                None if self.course.guide.is_adrift() => {
-                    opened = opened.into_iter().map(Opened::clouded).collect()
-                }
-                None => {}
-            }
-        }
-        let short = self.history.is_some() && primed < SHORTEST.min(self.opening());
-        self.course.flowing = true;
-        opened.into_iter().try_for_each(|frame| self.revisit(frame, short))
-    }
-
-    /// How many frames the opening takes. One that shows nothing waits for stars as long as the history has room.
-    fn opening(&self) -> usize {
-        let longest = self.history.unwrap_or(OPENING);
-        if self.course.guide.is_adrift() { longest } else { longest.min(OPENING) }
-    }
-
-    /// Puts a frame into the history, unless it ends the sequence.
-    fn prime(&mut self, item: Item, slot: usize) -> Result<Option<Opened>> {
-        let image = match &item.image {
-            Ok(image) => Arc::clone(image),
-            Err(status) => return Ok(Some(Opened::Skipped(item.origin, *status))),
-        };
-        let mut job = self.job(&image, Pass::Prime, &item.origin);
-        job.cue.opening = slot as i32;
-        let outcome = self.run_alone(job.clone())?;
-        Ok(Some(match self.settle(job, &item.origin, outcome)? {
-            Ending::Placed(Outcome { state, .. }) => {
-                let (pose, bend) = (self.pose(&state), state.bend.plus(1.0, &self.course.rebased));
-                Opened::Primed { origin: item.origin, image, slot, state: State { bend, ..state }, pose }
-            }
-            Ending::NewField if item.origin.index > self.course.first => {
-                self.cut_before(item);
-                return Ok(None);
-            }
-            Ending::NewField | Ending::Blind => Opened::Skipped(item.origin, Status::Blind),
-        }))
-    }
-
-    /// Searches a frame of the opening, against the others.
-    fn revisit(&mut self, frame: Opened, short: bool) -> Result<()> {
-        match frame {
-            Opened::Skipped(origin, status) => self.skip(origin, status, None),
-            Opened::Primed { origin, state, pose, .. } if short => {
-                self.conveyor.deliver(self.recorder.placed(origin, Status::Short, &state, pose), None)
-            }
-            Opened::Primed { origin, image, slot, state, .. } => {
-                let mut job = self.search(&image, &origin);
-                job.cue = Cue {
-                    opening: slot as i32,
-                    hint: state.pose,
-                    bend_hint: state.bend.plus(-1.0, &self.course.rebased),
-                    hinted: 1,
-                    ..job.cue
-                };
-                let (outcome, raw) = (self.run_alone(job.clone())?, job.preview());
-                match self.settle(job, &origin, outcome)? {
-                    Ending::Placed(outcome) => {
-                        self.deliver(origin, Outcome { timings: None, ..outcome }, raw)
-                    }
-                    Ending::Blind | Ending::NewField => self.skip(origin, Status::Blind, raw),
-                }
-            }
-        }
-    }
-
     /// Keeps the line full. When a frame halts it, those behind did nothing, and are fed again.
     fn flow(&mut self) -> Result<()> {
         let mut in_flight: VecDeque<(Item, Result<Job, Status>)> = VecDeque::new();
@@ -291,55 +168,9 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
         }
     }
 
-    /// Runs a frame again, as the guide advises, until it no longer halts the line.
-    fn settle(&mut self, mut job: Job, origin: &Origin, mut outcome: Outcome) -> Result<Ending> {
-        let mut guesses = None;
-        while outcome.state.halted() {
-            self.course.halted = true;
-            let state = outcome.state;
-            debug!(frame = origin.index, verdict = ?state.verdict, "the line has halted");
-            let range = self.range(&job.image);
-            let (image, guide) =
-                (Plane::new(self.line.halted_image()?, self.layout.shape), &mut self.course.guide);
-            let (advice, hint) = if state.verdict == Verdict::BLIND {
-                (guide.reconsider(image, &state), state.pose)
-            } else if state.verdict == Verdict::STALE {
-                (guide.renew(image, &state, range, origin.index), state.pose)
-            } else {
-                match guesses.get_or_insert_with(|| guide.search(image, &state).into_iter()).next() {
-                    Some(guess) => (Advice::Retry, guess),
-                    None => (guide.give_up(image, &state, origin.index), state.pose),
-                }
-            };
-            let bend_hint = match advice {
-                Advice::Blind => return Ok(Ending::Blind),
-                Advice::NewField => return Ok(Ending::NewField),
-                Advice::Retry => state.bend,
-                Advice::Rebase => {
-                    self.run_alone(self.job(&job.image, Pass::Rebase, origin))?;
-                    self.course.rebased = self.course.rebased.plus(1.0, &state.bend);
-                    Bend::default()
-                }
-            };
-            self.line.set_anchors(self.course.guide.anchors())?;
-            let fresh = self.job(&job.image, job.pass, origin).cue;
-            job.cue = Cue { opening: job.cue.opening, hint, bend_hint, hinted: 1, ..fresh };
-            outcome = self.run_alone(job.clone())?;
-        }
-        self.course.guide.end_spell();
-        Ok(Ending::Placed(outcome))
-    }
-
     /// The frame's encoding, as far as it says anything of the values that reach `shift`.
     fn encoding(&self, image: &RawImage) -> Encoding {
         if self.is_rescaled { Encoding::plain(Sample::F32) } else { image.encoding }
-    }
-
-    fn range(&self, image: &RawImage) -> Range {
-        let encoding = self.encoding(image);
-        let largest =
-            self.calibration.map_or(encoding.largest(), |config| config.ceiling(encoding.largest()));
-        Range { step: encoding.step(), largest }
     }
 
     fn job(&self, image: &Arc<RawImage>, pass: Pass, origin: &Origin) -> Job {
