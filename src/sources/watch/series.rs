@@ -112,4 +112,11 @@ mod tests {
             assert_eq!(series.is_late(file, time), is_late, "{file} after {last}");
         }
     }
+
+    #[test]
+    fn one_wrong_date_does_not_silence_a_camera_with_one_file_name() {
+        let (at, mut series) = (|second| Timestamp::from_second(second).ok(), Series::default());
+        series.extend("latest.fits", at(1_000_000));
+        assert!(series.is_newer("latest.fits", at(11)) && !series.is_newer("latest.fits", at(1_000_000)));
+    }
 }
