@@ -85,7 +85,7 @@ impl Folder {
         self.ensure_ours(name)?;
         let path = self.path_of(name);
         if path.symlink_metadata().is_err() {
-            ledger::enter(&self.0.ledger, name).with_context(|| cannot_write(&self.path_of(ledger::NAME)))?;
+            self.own(name)?;
         }
         Ok(path)
     }
@@ -121,7 +121,7 @@ impl Folder {
         self.0.ledger.set_len(length).with_context(|| cannot_write(&self.path_of(ledger::NAME)))
     }
 
-    /// Enters a file that is known to be skysift's.
+    /// Enters a name in the ledger, whether or not its file is there.
     pub(super) fn own(&self, name: &str) -> Result<()> {
         ledger::enter(&self.0.ledger, name).with_context(|| cannot_write(&self.path_of(ledger::NAME)))
     }

@@ -55,9 +55,7 @@ impl Ledger {
         mut replay: impl FnMut(Line) -> io::Result<()>,
     ) -> Result<Self> {
         // A list for each input, so that a start on the wrong folder destroys nothing.
-        let mut checksum = flate2::Crc::new();
-        checksum.update(input.as_bytes());
-        let path = folder.join(format!(".skysift-taken-{:08x}", checksum.sum()));
+        let path = folder.join(format!(".skysift-taken-{:08x}", crc32fast::hash(input.as_bytes())));
         let mut open = || -> Result<File> {
             let file = File::options().read(true).write(true).create(true).truncate(false).open(&path)?;
             ensure!(file.metadata()?.len() >= length, "it is shorter than at the last checkpoint");
