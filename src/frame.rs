@@ -321,6 +321,20 @@ pub struct Point {
     pub time: Option<Timestamp>,
     /// What was seen there.
     pub detection: Detection,
+    /// Where that is on the sky, if the frame has a solution. The engine fills it in as it reports the track.
+    #[serde(default)]
+    pub sky: Option<SkyPosition>,
+}
+
+/// A measured direction in the ICRS.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct SkyPosition {
+    /// Right ascension in degrees, from 0 up to 360.
+    pub ra: f64,
+    /// Declination in degrees.
+    pub dec: f64,
+    /// The standard errors toward the east and toward the north, in arcseconds on the sky.
+    pub errors: [f32; 2],
 }
 
 /// One moving object.

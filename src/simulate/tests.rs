@@ -254,6 +254,7 @@ fn tracks_are_given_to_their_movers() {
             frame,
             time: None,
             detection: Detection { x: x as f32 + offset, y: y as f32, flux: 1.0, snr: 8.0, reach: [0.0; 2] },
+            sky: None,
         };
         let points = night.path(&night.movers()[mover]).into_iter().map(point).collect();
         Track { id, points, velocity: [0.0; 2], snr: 8.0, method: Method::Link, cutouts: Vec::new() }

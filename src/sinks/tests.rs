@@ -129,7 +129,7 @@ fn writes_the_tables_and_the_run_file() {
         summary.count(&record);
         output.frame(record).unwrap();
     }
-    let points = [0, 7].map(|frame| Point { frame, time: None, detection: PEAK }).to_vec();
+    let points = [0, 7].map(|frame| Point { frame, time: None, detection: PEAK, sky: None }).to_vec();
     output
         .track(&Track {
             id: 1,

@@ -20,6 +20,7 @@ fn track(id: u64, frames: std::ops::Range<u64>) -> Track {
         frame,
         time: None,
         detection: Detection { x: 50.0, y: frame as f32, ..Detection::default() },
+        sky: None,
     };
     let cutouts = frames.clone().map(|_| Cutout::around([0.0; 2], |_, _| 2.0)).collect();
     Track {

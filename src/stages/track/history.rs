@@ -232,7 +232,8 @@ impl Frame {
     /// A detection of this frame, as it is reported.
     #[inline]
     pub fn point(&self, detection: Detection) -> Point {
-        Point { frame: self.origin.index, time: self.origin.time_at_row(detection.y.into()), detection }
+        let time = self.origin.time_at_row(detection.y.into());
+        Point { frame: self.origin.index, time, detection, sky: None }
     }
 }
 
