@@ -40,5 +40,6 @@ mod pose;
 mod solve;
 mod statistics;
 mod table;
+mod timeline;
 
 pub use cli::main;

@@ -42,6 +42,6 @@ KERNEL shift_hot_pixels(Frame frame, Shift stage) {
         int pixel = (tile.y + j) * frame.width + tile.x;
         if (after != evidence[j]) stage.evidence[pixel] = after;
         bool pit = side - centre > least_depth && sky - centre > least_depth;
-        stage.masked[pixel] = after > HOT || pit ? blank() : centre;
+        frame.guide_image[pixel] = after > HOT || pit ? blank() : centre;
     }
 }

@@ -4,6 +4,5 @@
 
 struct Shift {
     u8* evidence;
-    float* masked;
     u32 anchors, mask_hot_pixels;
 };

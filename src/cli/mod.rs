@@ -15,6 +15,7 @@ mod stages;
 
 use std::fmt::Display;
 use std::io::{self, Write};
+use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
@@ -22,6 +23,7 @@ use clap::{Parser, Subcommand};
 
 use crate::backend::{Device, Request};
 use crate::pipeline::{BUILT_IN, Plan, PlanError};
+use crate::timeline;
 
 const EXIT_STATUS: &str = "Exit status: 0 done; 1 failed; 2 bad usage or pipeline; 3 done, but some input was skipped; 130 stopped by Ctrl-C or SIGTERM.";
 
@@ -33,6 +35,9 @@ struct Cli {
     command: Command,
     #[command(flatten)]
     logging: logging::Args,
+    /// Write a timeline of the threads and the GPU's streams, which Perfetto opens
+    #[arg(long, global = true, value_name = "FILE")]
+    trace: Option<PathBuf>,
 }
 
 #[derive(Subcommand)]
@@ -64,7 +69,8 @@ pub enum Outcome {
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     logging::start(&cli.logging);
-    let result = match &cli.command {
+    let started = cli.trace.as_deref().map_or(Ok(()), timeline::start);
+    let result = started.and_then(|()| match &cli.command {
         Command::Run(args) => run::run(args),
         Command::Daemon(args) => daemon::run(args),
         Command::Demo(args) => demo::run(args),
@@ -75,8 +81,9 @@ pub fn main() -> ExitCode {
         Command::Simulate(args) => simulate::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Doctor(args) => doctor::run(args),
-    };
-    match result {
+    });
+    let traced = timeline::finish();
+    match result.and_then(|outcome| traced.map(|()| outcome)) {
         Ok(outcome) => ExitCode::from(outcome as u8),
         Err(error) => {
             tracing::error!("{error:#}");

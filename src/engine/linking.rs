@@ -13,6 +13,7 @@ use crate::pipeline::Plan;
 use crate::sinks::Summary;
 use crate::stages::Config;
 use crate::stages::track::Linker;
+use crate::timeline;
 
 /// What the pixel stages' thread sends.
 pub enum Parcel {
@@ -69,7 +70,9 @@ impl Linking {
         self.report(left_open)?;
         for parcel in parcels {
             match parcel {
-                Parcel::Record(record) => self.link(record),
+                Parcel::Record(record) => {
+                    timeline::during("link", Some(record.origin.index), || self.link(record))
+                }
                 Parcel::Idle => self.send(Event::Idle),
                 Parcel::Progress(place) => self.snapshot(place, None),
                 Parcel::State(place, saved) => {

@@ -32,6 +32,7 @@ use crate::frame::{RawImage, Record, Shape, Status, Track};
 use crate::pipeline::Plan;
 use crate::sinks::Summary;
 use crate::sources::{Arrival, Feed, Next};
+use crate::timeline;
 use conveyor::Conveyor;
 use linking::Linking;
 use sequence::Sequence;
@@ -145,8 +146,9 @@ impl<'a> Engine<'a> {
         feed: &mut dyn Feed,
         driver: &dyn Driver,
         start: Start,
-        write: impl FnMut(Event) -> Result<()> + Send,
+        mut write: impl FnMut(Event) -> Result<()> + Send,
     ) -> Result<Report> {
+        let write = move |event| timeline::during("write", None, || write(event));
         let has_tables = self.plan.stages.iter().any(|stage| stage.scribe().is_some());
         let backlog = if self.images || has_tables { BACKLOG_WITH_IMAGES } else { BACKLOG };
         let ((to_linker, parcels), (to_writer, events)) = (bounded(backlog), bounded(backlog));

@@ -14,6 +14,7 @@ use super::selection::is_calibration;
 use super::{Config, mosaic};
 use crate::buffer::Pool;
 use crate::formats::{Frame, ImageFile};
+use crate::timeline;
 
 /// Room for a frame and the end of its file, while the thread decodes the next.
 const QUEUE_LENGTH: usize = 2;
@@ -144,7 +145,8 @@ impl Worker {
         let has_several = file.frames() != Some(1);
         let is_mosaic = self.config.bayer.unwrap_or(file.is_mosaic());
         let pool = if is_mosaic { &self.mosaics } else { &self.pool };
-        let frames = (0..).zip(std::iter::from_fn(|| file.next_frame(pool)));
+        let frames =
+            (0..).zip(std::iter::from_fn(|| timeline::during("read", None, || file.next_frame(pool))));
         for (position, mut frame) in frames.skip_while(|&(position, _)| position < first) {
             if is_mosaic {
                 frame.image = frame.image.and_then(|image| mosaic::blend(&image, &self.pool));

@@ -98,7 +98,7 @@ impl Grid {
     }
 }
 
-/// Queues kernels on the compute stream.
+/// Queues kernels on a stream.
 pub struct Launcher<'a> {
     pub(super) kernels: &'a Kernels,
     pub(super) stream: &'a CudaStream,

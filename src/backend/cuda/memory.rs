@@ -25,7 +25,18 @@ impl<T> Clone for Pointer<T> {
 
 impl<T> Copy for Pointer<T> {}
 
+impl<T> PartialEq for Pointer<T> {
+    fn eq(&self, other: &Self) -> bool {
+        self.address == other.address
+    }
+}
+
 impl<T> Pointer<T> {
+    /// The address of what follows `count` values.
+    pub fn after<U>(self, count: usize) -> Pointer<U> {
+        Pointer { address: self.address + (count * size_of::<T>()) as u64, target: PhantomData }
+    }
+
     /// The same address, as another type.
     pub fn cast<U>(self) -> Pointer<U> {
         Pointer { address: self.address, target: PhantomData }

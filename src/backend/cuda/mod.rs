@@ -2,6 +2,7 @@
 
 mod kernels;
 mod memory;
+mod timing;
 mod transfer;
 
 use std::fmt;
@@ -14,7 +15,8 @@ use crate::buffer::Pool;
 use kernels::Kernels;
 pub use kernels::{Grid, Launcher};
 pub use memory::{Arena, Pointer};
-pub use transfer::{Download, Graph, Streams, Timings, Transfer};
+pub use timing::Timings;
+pub use transfer::{Collected, Download, Graph, Half, Streams, Transfer};
 
 /// The oldest GPUs that the embedded PTX runs on: Turing.
 const OLDEST_CAPABILITY: (i32, i32) = (7, 5);

@@ -1,8 +1,10 @@
-//! Streams and events: while one frame is computed, the next goes up and the last comes down.
+//! Streams and events. A frame takes four steps, each on a stream of its own, so four frames are
+//! worked on at once:
 //!
 //! ```text
-//! upload    | n+1 | n+2 |
-//! compute   |  n  | n+1 |
+//! upload    | n+2 | n+3 |
+//! front     | n+1 | n+2 |
+//! back      |  n  | n+1 |
 //! download  | n-1 |  n  |
 //! ```
 
@@ -14,11 +16,30 @@ use bytemuck::Pod;
 use cudarc::driver::sys::{CUevent_flags, CUgraphInstantiate_flags, CUstreamCaptureMode};
 use cudarc::driver::{CudaEvent, CudaGraph, CudaStream, result};
 
-use super::{Explain, Gpu, Launcher, Pointer};
+use super::timing::Clock;
+use super::{Explain, Gpu, Launcher, Pointer, Timings};
 use crate::buffer::Buffer;
 use crate::frame::RawImage;
+use crate::timeline;
 
-/// How the three steps of a frame share the GPU.
+/// A frame's steps in their order, as the timeline names them.
+const STEPS: [&str; 4] = ["upload", "front", "back", "download"];
+const UPLOAD: usize = 0;
+const DOWNLOAD: usize = 3;
+/// Above the default. The back half is the longer, so its kernels never wait for those of the front.
+const BACK_PRIORITY: i32 = -1;
+
+/// The kernels of a frame run in two halves. One frame's front runs beside the back of the frame before,
+/// and fills the GPU while that solves its small problems.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Half {
+    /// It must touch nothing that the back half of another slot does.
+    Front = 1,
+    /// It starts when the frame's front has ended.
+    Back = 2,
+}
+
+/// How the steps of a frame share the GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Streams {
     /// Each on a stream of its own.
@@ -27,42 +48,11 @@ pub enum Streams {
     Single,
 }
 
-/// Seconds that the device spent on one frame.
-#[derive(Clone, Copy, Debug, Default)]
-pub struct Timings {
-    /// Host to device.
-    pub upload: f64,
-    /// Every kernel.
-    pub compute: f64,
-    /// Device to host.
-    pub download: f64,
-}
-
-impl Timings {
-    /// The sums, step by step.
-    pub fn plus(self, other: Self) -> Self {
-        Self {
-            upload: self.upload + other.upload,
-            compute: self.compute + other.compute,
-            download: self.download + other.download,
-        }
-    }
-
-    /// Each step times `factor`.
-    pub fn times(self, factor: f64) -> Self {
-        Self {
-            upload: self.upload * factor,
-            compute: self.compute * factor,
-            download: self.download * factor,
-        }
-    }
-}
-
 /// A recorded series of launches, replayed at the cost of one.
 pub struct Graph(CudaGraph);
 
 impl Graph {
-    /// Queues it on the compute stream.
+    /// Queues it on the stream that it was recorded on.
     pub fn replay(&self) -> Result<()> {
         self.0.launch().explain()
     }
@@ -76,76 +66,88 @@ pub struct Download {
     pub into: Buffer,
 }
 
-/// The moments of one frame's passage.
+/// The moments of one step of a frame.
 struct Events {
+    /// Recorded only where there is a clock.
     began: CudaEvent,
-    uploaded: CudaEvent,
-    computed: CudaEvent,
-    downloaded: CudaEvent,
+    ended: CudaEvent,
 }
 
 /// Holds host memory that the device may still be reading or writing.
 struct InFlight {
     slot: usize,
+    index: u64,
     _image: Arc<RawImage>,
     downloads: Vec<Download>,
+}
+
+/// A frame that has been through every step.
+pub struct Collected {
+    /// The slot that it took.
+    pub slot: usize,
+    /// Filled.
+    pub downloads: Vec<Download>,
+    /// With a single stream, or with a timeline.
+    pub timings: Option<Timings>,
 }
 
 /// Moves frames through a fixed number of slots.
 pub struct Transfer {
     gpu: Gpu,
-    streams: Streams,
-    upload: Arc<CudaStream>,
-    compute: Arc<CudaStream>,
-    download: Arc<CudaStream>,
-    events: Vec<Events>,
+    /// By step.
+    streams: [Arc<CudaStream>; STEPS.len()],
+    /// By slot, and then by step.
+    events: Vec<Vec<Events>>,
+    clock: Option<Clock>,
     in_flight: VecDeque<InFlight>,
     next_slot: usize,
 }
 
 impl Transfer {
-    /// Frames in flight: one per stream, and one to hide the host's turn-around.
-    pub const SLOTS: usize = 4;
+    /// Frames in flight: one per stream.
+    pub const SLOTS: usize = STEPS.len();
 
     /// Makes the streams and events.
     pub fn new(gpu: &Gpu, streams: Streams) -> Result<Self> {
-        let compute = gpu.context.new_stream().explain()?;
+        let back = gpu.context.new_stream_with_priority(BACK_PRIORITY).explain()?;
         let stream = || match streams {
             Streams::Overlapped => gpu.context.new_stream().explain(),
-            Streams::Single => Ok(Arc::clone(&compute)),
+            Streams::Single => Ok(Arc::clone(&back)),
         };
-        let flags = match streams {
-            Streams::Overlapped => CUevent_flags::CU_EVENT_DISABLE_TIMING,
-            Streams::Single => CUevent_flags::CU_EVENT_DEFAULT,
-        };
+        let is_timed = streams == Streams::Single || timeline::is_on();
+        let flags =
+            if is_timed { CUevent_flags::CU_EVENT_DEFAULT } else { CUevent_flags::CU_EVENT_DISABLE_TIMING };
         let event = || gpu.context.new_event(Some(flags)).explain();
-        let events = (0..Self::SLOTS)
-            .map(|_| {
-                Ok(Events { began: event()?, uploaded: event()?, computed: event()?, downloaded: event()? })
-            })
-            .collect::<Result<_>>()?;
-        let (upload, download) = (stream()?, stream()?);
-        let in_flight = VecDeque::new();
-        Ok(Self { gpu: gpu.clone(), streams, upload, compute, download, events, in_flight, next_slot: 0 })
+        let slot = |_| STEPS.iter().map(|_| Ok(Events { began: event()?, ended: event()? })).collect();
+        Ok(Self {
+            gpu: gpu.clone(),
+            streams: [stream()?, stream()?, Arc::clone(&back), stream()?],
+            events: (0..Self::SLOTS).map(slot).collect::<Result<_>>()?,
+            clock: is_timed.then(|| Clock::new(&gpu.context)).transpose()?,
+            in_flight: VecDeque::new(),
+            next_slot: 0,
+        })
     }
 
-    fn launcher(&self) -> Launcher<'_> {
-        Launcher { kernels: &self.gpu.kernels, stream: &self.compute }
+    fn launcher(&self, half: Half) -> Launcher<'_> {
+        Launcher { kernels: &self.gpu.kernels, stream: &self.streams[half as usize] }
     }
 
     /// Records the launches that `record` makes, without running them.
-    pub fn capture(&self, record: impl FnOnce(&Launcher) -> Result<()>) -> Result<Graph> {
-        self.compute.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL).explain()?;
-        let recorded = record(&self.launcher());
-        let graph = self.compute.end_capture(CUgraphInstantiate_flags(0)).explain();
+    pub fn capture(&self, half: Half, record: impl FnOnce(&Launcher) -> Result<()>) -> Result<Graph> {
+        let gpu = self.launcher(half);
+        gpu.stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL).explain()?;
+        let recorded = record(&gpu);
+        let graph = self.streams[half as usize].end_capture(CUgraphInstantiate_flags(0)).explain();
         recorded?;
         graph?.map(Graph).context("the driver recorded no graph")
     }
 
-    /// Runs the launches that `launch` makes, apart from any frame, and waits for them.
+    /// Runs the launches that `launch` makes after all queued kernels, and waits for them.
     pub fn run(&self, launch: impl FnOnce(&Launcher) -> Result<()>) -> Result<()> {
-        launch(&self.launcher())?;
-        self.launcher().wait().context("the GPU failed")
+        let gpu = self.launcher(Half::Back);
+        launch(&gpu)?;
+        gpu.wait().context("the GPU failed")
     }
 
     /// The slot that the next frame will use.
@@ -153,55 +155,59 @@ impl Transfer {
         self.next_slot
     }
 
-    /// Queues a frame's upload, then what `compute` launches, then the downloads.
+    /// Queues the upload of the frame with this index, then what `compute` launches for each half, then
+    /// the downloads.
     ///
     /// # Safety
     /// `raw` must have room for the image, each download's source must be as long as its buffer, and
     /// no other slot may use that memory.
     pub unsafe fn submit(
         &mut self,
+        index: u64,
         image: &Arc<RawImage>,
         raw: Pointer<u8>,
-        compute: impl FnOnce(&Launcher) -> Result<()>,
+        mut compute: impl FnMut(Half, &Launcher) -> Result<()>,
         downloads: Vec<Download>,
     ) -> Result<()> {
         ensure!(self.in_flight.len() < Self::SLOTS, "every slot is in flight");
-        let slot = self.next_slot;
-        self.next_slot = (slot + 1) % Self::SLOTS;
-        let frame = self.in_flight.push_back_mut(InFlight { slot, _image: Arc::clone(image), downloads });
-        let events = &self.events[slot];
+        let Self { gpu, streams, events, clock, in_flight, next_slot } = self;
+        let slot = *next_slot;
+        *next_slot = (slot + 1) % Self::SLOTS;
+        let frame = in_flight.push_back_mut(InFlight { slot, index, _image: Arc::clone(image), downloads });
+        let queue = |step: usize, work: &mut dyn FnMut(&CudaStream) -> Result<()>| {
+            let (stream, events) = (&streams[step], &events[slot]);
+            if step != UPLOAD {
+                stream.wait(&events[step - 1].ended).explain()?;
+            }
+            if clock.is_some() {
+                events[step].began.record(stream).explain()?;
+            }
+            work(stream)?;
+            events[step].ended.record(stream).explain()
+        };
 
-        events.began.record(&self.upload).explain()?;
-        // SAFETY: the caller vouches for `raw`, and `in_flight` keeps the image alive.
-        unsafe { result::memcpy_htod_async(raw.address, &image.bytes, self.upload.cu_stream()) }.explain()?;
-        events.uploaded.record(&self.upload).explain()?;
-
-        self.compute.wait(&events.uploaded).explain()?;
-        compute(&Launcher { kernels: &self.gpu.kernels, stream: &self.compute })?;
-        events.computed.record(&self.compute).explain()?;
-
-        self.download.wait(&events.computed).explain()?;
-        for Download { from, into } in &mut frame.downloads {
-            // SAFETY: the caller vouches for `from`, and `in_flight` hides the buffer until it is full.
-            unsafe { result::memcpy_dtoh_async(into, from.address, self.download.cu_stream()) }.explain()?;
+        queue(UPLOAD, &mut |stream| {
+            // SAFETY: the caller vouches for `raw`, and `in_flight` keeps the image alive.
+            unsafe { result::memcpy_htod_async(raw.address, &image.bytes, stream.cu_stream()) }.explain()
+        })?;
+        for half in [Half::Front, Half::Back] {
+            queue(half as usize, &mut |stream| compute(half, &Launcher { kernels: &gpu.kernels, stream }))?;
         }
-        events.downloaded.record(&self.download).explain()
+        queue(DOWNLOAD, &mut |stream| {
+            frame.downloads.iter_mut().try_for_each(|Download { from, into }| {
+                // SAFETY: the caller vouches for `from`, and `in_flight` hides the buffer until it is full.
+                unsafe { result::memcpy_dtoh_async(into, from.address, stream.cu_stream()) }.explain()
+            })
+        })
     }
 
-    /// Waits for the oldest frame: the host's one wait per frame. Timings come with a single stream.
-    pub fn collect(&mut self) -> Result<(Vec<Download>, Option<Timings>)> {
-        let events = &self.events[self.in_flight.front().context("no frame is in flight")?.slot];
-        events.downloaded.synchronize().explain().context("the GPU failed")?;
-        let seconds = |from: &CudaEvent, to| from.elapsed_ms(to).explain().map(|ms| f64::from(ms) / 1e3);
-        let timings = match self.streams {
-            Streams::Overlapped => None,
-            Streams::Single => Some(Timings {
-                upload: seconds(&events.began, &events.uploaded)?,
-                compute: seconds(&events.uploaded, &events.computed)?,
-                download: seconds(&events.computed, &events.downloaded)?,
-            }),
-        };
-        Ok((self.in_flight.pop_front().map(|frame| frame.downloads).unwrap_or_default(), timings))
+    /// Waits for the oldest frame: the host's one wait per frame.
+    pub fn collect(&mut self) -> Result<Collected> {
+        let &InFlight { slot, index, .. } = self.in_flight.front().context("no frame is in flight")?;
+        self.events[slot][DOWNLOAD].ended.synchronize().explain().context("the GPU failed")?;
+        let timings = self.clock.as_mut().map(|clock| time(clock, &self.events[slot], index)).transpose()?;
+        let downloads = self.in_flight.pop_front().map(|frame| frame.downloads).unwrap_or_default();
+        Ok(Collected { slot, downloads, timings })
     }
 
     /// Reads device memory after all queued kernels, and waits for it.
@@ -210,8 +216,9 @@ impl Transfer {
     /// `from` must be as long as `into`.
     pub unsafe fn read<T: Pod>(&self, from: Pointer<T>, into: &mut [T]) -> Result<()> {
         // SAFETY: the caller vouches for `from`, and the copy ends before the borrow does.
-        unsafe { result::memcpy_dtoh_async(into, from.address, self.compute.cu_stream()) }.explain()?;
-        self.compute.synchronize().explain()
+        self.run(|gpu| {
+            unsafe { result::memcpy_dtoh_async(into, from.address, gpu.stream.cu_stream()) }.explain()
+        })
     }
 
     /// Writes device memory after all queued kernels, and waits for it.
@@ -220,15 +227,28 @@ impl Transfer {
     /// `into` must be as long as `from`.
     pub unsafe fn write<T: Pod>(&self, from: &[T], into: Pointer<T>) -> Result<()> {
         // SAFETY: the caller vouches for `into`, and the copy ends before the borrow does.
-        unsafe { result::memcpy_htod_async(into.address, from, self.compute.cu_stream()) }.explain()?;
-        self.compute.synchronize().explain()
+        self.run(|gpu| {
+            unsafe { result::memcpy_htod_async(into.address, from, gpu.stream.cu_stream()) }.explain()
+        })
     }
+}
+
+/// How long a frame's steps took, which the timeline hears too.
+fn time(clock: &mut Clock, events: &[Events], index: u64) -> Result<Timings> {
+    let mut seconds = [0.0; STEPS.len()];
+    for ((step, Events { began, ended }), seconds) in STEPS.iter().zip(events).zip(&mut seconds) {
+        let time = clock.between(began, ended)?;
+        timeline::note(&format!("GPU {step}"), step, Some(index), &time);
+        *seconds = (time.end - time.start).as_secs_f64();
+    }
+    let [upload, front, back, download] = seconds;
+    Ok(Timings { upload, compute: front + back, download })
 }
 
 impl Drop for Transfer {
     fn drop(&mut self) {
         // The buffers in flight are about to be recycled. A failed device copies no more.
-        for stream in [&self.upload, &self.compute, &self.download] {
+        for stream in &self.streams {
             let _ = stream.synchronize();
         }
     }

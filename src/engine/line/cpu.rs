@@ -20,6 +20,7 @@ use crate::stages::common::state::{Anchor, Verdict};
 use crate::stages::common::workspace::CpuFrame;
 use crate::stages::common::{CpuStage, Pass};
 use crate::table::Findings;
+use crate::timeline;
 
 /// A stage in its place.
 struct Step {
@@ -183,7 +184,8 @@ impl Line for CpuLine {
 
     fn submit(&mut self, job: &Job) -> Result<()> {
         // On one of the pool's own threads, each parallel step starts without a thread being woken.
-        self.done = Some(rayon::scope(|_| self.pass(job))?);
+        self.done =
+            Some(timeline::during("compute", Some(job.cue.index), || rayon::scope(|_| self.pass(job)))?);
         Ok(())
     }
 

@@ -1,25 +1,26 @@
-//! The line on a GPU. Each pass is recorded once as a graph; a frame then costs the host three
-//! launches, two or three copies and one wait.
+//! The line on a GPU. Each pass is recorded once; a frame then costs the host three launches, two or
+//! three copies and one wait.
 
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
 use super::recording::{Recording, Step, Words};
+use super::results::Results;
 use super::route::Leg;
 use super::{Engine, Job, Line, Outcome, cutout_limit, detection_limit, ensure_fits};
-use crate::backend::cuda::{Arena, Download, Gpu, Graph, Grid, Launcher, Pointer, Transfer};
+use crate::backend::cuda::{Arena, Collected, Download, Gpu, Graph, Grid, Half, Launcher, Pointer, Transfer};
 use crate::buffer::{Pool, zeroed};
-use crate::cutout::Cutout;
-use crate::frame::{Detection, Image, Shape};
+use crate::frame::{Image, Shape};
 use crate::layout::Layouts;
 use crate::stages::common::Pass;
-use crate::stages::common::state::{Anchor, Cue, MAX_ANCHORS, State};
+use crate::stages::common::state::{Anchor, Cue, MAX_ANCHORS};
 use crate::stages::common::workspace::CudaFrame;
 use crate::table::Findings;
+use crate::timeline;
 
-/// Samples per thread of `frame_arrive`.
-const SAMPLES: usize = 4;
+/// Pixels per thread of `frame_arrive`.
+const ARRIVING: usize = 16;
 
 /// Mirrors `Arrival` in `kernels/frame.cu`.
 #[repr(C)]
@@ -34,38 +35,46 @@ struct Arrival {
     blank: i32,
 }
 
-/// Mirrors `Departure` in `kernels/frame.cu`.
-#[repr(C)]
-#[derive(Clone, Copy)]
-struct Departure {
-    /// The state, then `limit` detections, and then `cutouts` cut-outs.
-    results: Pointer<u8>,
-    /// The last stage's image, and where it goes.
-    last: Pointer<f32>,
-    image: Pointer<f32>,
-    limit: u32,
-    /// 0 when the image is not wanted.
-    pixels: u32,
-    cutouts: u32,
-}
-
-impl Departure {
-    fn results_bytes(limit: usize, cutouts: usize) -> usize {
-        size_of::<State>() + limit * size_of::<Detection>() + cutouts * size_of::<Cutout>()
-    }
-}
-
 /// The device memory of one frame in flight.
-#[derive(Clone, Copy)]
 struct Slot {
     /// Room for the widest samples.
     raw: Pointer<f32>,
-    departure: Departure,
+    /// As it arrives.
+    frame: CudaFrame,
+    results: Results,
+    /// For the last stage's image, if that may be wanted.
+    image: Option<Pointer<f32>>,
+    /// By `Pass`, of those that the plan needs.
+    recordings: Vec<Option<Recording>>,
+}
+
+impl Slot {
+    /// Allocates them, with nothing recorded yet.
+    fn all(engine: &Engine, layouts: &Layouts, arena: &mut Arena) -> Result<Vec<Self>> {
+        let searched = layouts.searched();
+        let (detections, cutouts) = (detection_limit(engine.plan), cutout_limit(engine, searched.shape));
+        let results = (0..Transfer::SLOTS).map(|_| Results::new(detections, cutouts, arena));
+        let results = results.collect::<Result<Vec<_>>>()?;
+        let frames = CudaFrame::for_slots(layouts, results.iter().map(|block| block.detections()), arena)?;
+        let keeps_images = engine.images || engine.previews;
+        let slot = |(frame, results)| {
+            let image = keeps_images.then(|| arena.zeros(layouts.last().shape.pixels())).transpose()?;
+            Ok(Self {
+                raw: arena.zeros(searched.input.pixels())?,
+                frame,
+                results,
+                image,
+                recordings: Vec::new(),
+            })
+        };
+        frames.into_iter().zip(results).map(slot).collect()
+    }
 }
 
 /// A stage's findings on their way to the host.
 struct Outbox {
     leg: Leg,
+    half: Half,
     /// By slot.
     copies: Vec<Words>,
     pool: Pool,
@@ -75,125 +84,107 @@ impl Outbox {
     fn new(step: &Step, gpu: &Gpu, arena: &mut Arena) -> Result<Option<Self>> {
         let Some((from, count)) = step.stage.findings() else { return Ok(None) };
         let copies = (0..Transfer::SLOTS).map(|_| Ok(Words { from, into: arena.zeros(count)?, count }));
-        Ok(Some(Self { leg: step.leg, copies: copies.collect::<Result<_>>()?, pool: gpu.pinned_pool() }))
+        let copies = copies.collect::<Result<_>>()?;
+        Ok(Some(Self { leg: step.leg, half: step.half(), copies, pool: gpu.pinned_pool() }))
     }
 }
 
 pub struct CudaLine {
     // First, so that the device is idle before anything that it uses is dropped.
     transfer: Transfer,
-    /// By `Pass`, of those that the plan needs.
-    recordings: Vec<Option<Recording>>,
-    /// As it arrives.
-    frame: CudaFrame,
-    last_shape: Shape,
     slots: Vec<Slot>,
     outboxes: Vec<Outbox>,
-    limit: Option<usize>,
+    last_shape: Shape,
     results: Pool,
-    cutout_limit: Option<usize>,
     /// Memory for the images that are kept.
     images: Pool,
+    /// That of the frame that halted the line, until it resumes.
+    halted_slot: Option<usize>,
     halted_image: Vec<f32>,
     arena: Arena,
 }
 
 impl CudaLine {
     pub fn new(engine: &Engine, gpu: &Gpu, layouts: &Layouts) -> Result<Self> {
-        let (searched, last_shape) = (layouts.searched(), layouts.last().shape);
-        let limit = detection_limit(engine.plan);
-        let cutout_limit = cutout_limit(engine, searched.shape);
-        let (room, cutouts) = (limit.unwrap_or(0), cutout_limit.unwrap_or(0));
-        let kept_pixels = if engine.images || engine.previews { last_shape.pixels() } else { 0 };
-        let (arena, (frame, steps, slots, outboxes)) = Arena::build(gpu, |arena| {
-            let (steps, frame) =
-                (Step::all(engine.plan, layouts, arena)?, CudaFrame::new(layouts, room, arena)?);
-            let slot = |_| {
-                let departure = Departure {
-                    results: arena.zeros(Departure::results_bytes(room, cutouts))?,
-                    last: frame.image,
-                    image: arena.zeros(kept_pixels)?,
-                    limit: room as u32,
-                    pixels: kept_pixels as u32,
-                    cutouts: cutouts as u32,
-                };
-                Ok(Slot { raw: arena.zeros(searched.input.pixels())?, departure })
-            };
-            let slots = (0..Transfer::SLOTS).map(slot).collect::<Result<Vec<_>>>()?;
+        let searched = layouts.searched();
+        let (arena, (steps, mut slots, outboxes)) = Arena::build(gpu, |arena| {
+            let (steps, slots) =
+                (Step::all(engine.plan, layouts, arena)?, Slot::all(engine, layouts, arena)?);
             let outboxes = steps.iter().filter_map(|step| Outbox::new(step, gpu, arena).transpose());
             let outboxes = outboxes.collect::<Result<_>>()?;
-            Ok((frame, steps, slots, outboxes))
+            Ok((steps, slots, outboxes))
         })?;
         let transfer = Transfer::new(gpu, engine.streams)?;
-        let recordings = Pass::ALL.map(|pass| {
-            let is_needed = searched.placed || pass == Pass::Search;
-            is_needed.then(|| Recording::new(&transfer, &steps, pass, frame)).transpose()
-        });
+        for Slot { frame, results, recordings, .. } in &mut slots {
+            for pass in Pass::ALL {
+                let record = || Recording::new(&transfer, &steps, pass, *frame, *results);
+                recordings.push((searched.placed || pass == Pass::Search).then(record).transpose()?);
+            }
+        }
         Ok(Self {
-            recordings: recordings.into_iter().collect::<Result<_>>()?,
             transfer,
-            frame,
-            last_shape,
             slots,
             outboxes,
-            limit,
+            last_shape: layouts.last().shape,
             results: gpu.pinned_pool(),
-            cutout_limit,
             images: gpu.pinned_pool(),
+            halted_slot: None,
             halted_image: zeroed(if searched.placed { searched.shape.pixels() } else { 0 })?,
             arena,
         })
     }
 
     /// What is fetched of a frame: its results, every outbox, and then perhaps its image.
-    fn downloads(&self, slot: usize, departure: &Departure) -> Result<Vec<Download>> {
-        let results = Departure::results_bytes(departure.limit as usize, departure.cutouts as usize);
-        let mut downloads = vec![Download { from: departure.results, into: self.results.take(results)? }];
-        for Outbox { copies, pool, .. } in &self.outboxes {
-            let Words { into, count, .. } = copies[slot];
+    fn downloads(&self, slot: usize, image: Option<Words>) -> Result<Vec<Download>> {
+        let outboxes = self.outboxes.iter().map(|outbox| (outbox.copies[slot], &outbox.pool));
+        let mut downloads = vec![self.slots[slot].results.download(&self.results)?];
+        for (Words { into, count, .. }, pool) in outboxes.chain(image.map(|copy| (copy, &self.images))) {
             downloads.push(Download { from: into.bytes(), into: pool.take(size_of::<u32>() * count)? });
-        }
-        if departure.pixels > 0 {
-            let into = self.images.take(size_of::<f32>() * departure.pixels as usize)?;
-            downloads.push(Download { from: departure.image.bytes(), into });
         }
         Ok(downloads)
     }
 
-    /// Queues a frame, whose pass through the stages is started by `replay`.
-    fn enqueue(&mut self, job: &Job, replay: impl FnOnce(&Graph, &Launcher) -> Result<()>) -> Result<()> {
+    /// Queues a frame, whose pass through the back half is started by `replay`.
+    fn enqueue(&mut self, job: &Job, mut replay: impl FnMut(&Graph, &Launcher) -> Result<()>) -> Result<()> {
         let Job { image, pass, cue, keeps_image, .. } = job;
-        let (frame, shape, encoding) = (self.frame, self.frame.shape(), image.encoding);
-        ensure!(image.bytes.len() == shape.pixels() * encoding.sample.bytes(), "the frame is not {shape}");
-        let recording = self.recordings[*pass as usize].as_ref().context("the plan has no such pass")?;
         let slot = self.transfer.next_slot();
-        let Slot { raw, departure } = self.slots[slot];
+        let Slot { raw, frame, image: kept_image, recordings, .. } = &self.slots[slot];
+        let (shape, encoding) = (frame.shape(), image.encoding);
+        ensure!(image.bytes.len() == shape.pixels() * encoding.sample.bytes(), "the frame is not {shape}");
+        let recording = recordings[*pass as usize].as_ref().context("the plan has no such pass")?;
         let arrival = Arrival {
             cue: *cue,
-            raw,
+            raw: *raw,
             pixels: shape.pixels() as i32,
             sample: encoding.sample as i32,
             scale: encoding.scale,
             zero: encoding.zero,
             blank: encoding.blank.unwrap_or(i32::MIN),
         };
-        let pixels = if *keeps_image { departure.pixels } else { 0 };
-        let departure = Departure { last: recording.last.image, pixels, ..departure };
-        let downloads = self.downloads(slot, &departure)?;
-        let compute = |gpu: &Launcher| {
-            let copies = (pixels as usize / SAMPLES)
-                .max(departure.cutouts as usize * Cutout::SIDE)
-                .max(Grid::THREADS * 4);
-            // SAFETY: both structs mirror kernels/frame.cu, and the slot was sized for this frame.
-            unsafe {
-                gpu.launch("frame_arrive", Grid::threads(shape.pixels().div_ceil(SAMPLES)), frame, arrival)?;
-                replay(&recording.graph, gpu)?;
-                self.outboxes.iter().try_for_each(|outbox| outbox.copies[slot].copy(&frame, gpu))?;
-                gpu.launch("frame_depart", Grid::threads(copies), recording.searched, departure)
+        let image_copy = kept_image
+            .filter(|_| *keeps_image)
+            .map(|into| Words::of(recording.last, into, self.last_shape.pixels()));
+        let downloads = self.downloads(slot, image_copy)?;
+        let compute = |half, gpu: &Launcher| {
+            match half {
+                Half::Front => {
+                    let grid = Grid::threads(shape.pixels().div_ceil(ARRIVING));
+                    // SAFETY: `Arrival` mirrors the kernel's struct, and the slot was sized for this frame.
+                    unsafe { gpu.launch("frame_arrive", grid, *frame, arrival) }?;
+                    recording.front.replay()?;
+                }
+                Half::Back => replay(&recording.back, gpu)?,
             }
+            let outboxes = self.outboxes.iter().filter(|outbox| outbox.half == half);
+            let copies = outboxes.map(|outbox| outbox.copies[slot]);
+            // SAFETY: each copy's ends were allocated for it.
+            copies
+                .chain(image_copy.filter(|_| half == Half::Back))
+                .try_for_each(|copy| unsafe { copy.copy(frame, gpu) })
         };
+        self.halted_slot.take_if(|_| cue.resume != 0);
         // SAFETY: the slot is this frame's alone, and has the lengths checked and taken above.
-        unsafe { self.transfer.submit(image, raw.bytes(), compute, downloads) }
+        unsafe { self.transfer.submit(cue.index, image, raw.bytes(), compute, downloads) }
     }
 }
 
@@ -203,7 +194,7 @@ impl Line for CudaLine {
     }
 
     fn submit(&mut self, job: &Job) -> Result<()> {
-        self.enqueue(job, |graph, _| graph.replay())
+        timeline::during("submit", Some(job.cue.index), || self.enqueue(job, |graph, _| graph.replay()))
     }
 
     fn time(&mut self, job: &Job) -> Result<f64> {
@@ -218,17 +209,13 @@ impl Line for CudaLine {
     }
 
     fn collect(&mut self) -> Result<Outcome> {
-        let (downloads, timings) = self.transfer.collect()?;
+        let Collected { slot, downloads, timings } = self.transfer.collect()?;
         let mut buffers = downloads.into_iter().map(|download| download.into);
         let results = buffers.next().context("the frame left no results")?;
-        let (state, lists) = results.split_at(size_of::<State>());
-        let (detections, cutouts) = lists.split_at(self.limit.unwrap_or(0) * size_of::<Detection>());
-        let state: State = bytemuck::pod_read_unaligned(state);
-        let found = state.peaks as usize;
-        let detections =
-            self.limit.map(|limit| bytemuck::cast_slice(detections)[..limit.min(found)].to_vec());
-        let cutouts =
-            self.cutout_limit.map(|limit| bytemuck::cast_slice(cutouts)[..limit.min(found)].to_vec());
+        let (state, detections, cutouts) = self.slots[slot].results.read(&results);
+        if state.halted() {
+            self.halted_slot.get_or_insert(slot);
+        }
         let findings = self.outboxes.iter().zip(&mut buffers).map(|(Outbox { leg, .. }, bytes)| Findings {
             stage: leg.stage,
             layout: leg.layout,
@@ -240,16 +227,16 @@ impl Line for CudaLine {
     }
 
     fn halted_image(&mut self) -> Result<&[f32]> {
-        let search = self.recordings[Pass::Search as usize].as_ref().context("the plan has no search")?;
+        let slot = &self.slots[self.halted_slot.context("the line is not halted")?];
         // SAFETY: both are planes of the shape that `shift` sees.
-        unsafe { self.transfer.read(search.last.guide_image, &mut self.halted_image) }?;
+        unsafe { self.transfer.read(slot.frame.guide_image, &mut self.halted_image) }?;
         Ok(&self.halted_image)
     }
 
     fn set_anchors(&mut self, anchors: &[Anchor]) -> Result<()> {
         ensure!(anchors.len() <= MAX_ANCHORS, "there are too many anchors");
-        // SAFETY: the frame has room for that many.
-        unsafe { self.transfer.write(anchors, self.frame.anchors) }
+        // SAFETY: the slots share room for that many.
+        unsafe { self.transfer.write(anchors, self.slots[0].frame.anchors) }
     }
 
     fn kept_bytes(&self) -> usize {

@@ -3,6 +3,7 @@
 mod cpu;
 mod cuda;
 mod recording;
+mod results;
 mod route;
 
 use std::sync::Arc;

@@ -1,11 +1,16 @@
-//! The stages on a GPU, and each pass through them recorded as a graph.
+//! The stages on a GPU, and each pass through them recorded as two graphs.
+//!
+//! The front half ends with `shift`. It needs nothing from the later stages, so it may run some frames
+//! ahead of them. Each slot therefore has its own copy of what passes between the halves.
 
 use anyhow::Result;
 
+use super::results::Results;
 use super::route::{Canvas, Leg, route};
-use crate::backend::cuda::{Arena, Graph, Grid, Launcher, Pointer, Transfer};
+use crate::backend::cuda::{Arena, Graph, Grid, Half, Launcher, Pointer, Transfer};
 use crate::layout::Layouts;
 use crate::pipeline::Plan;
+use crate::stages::common::state::State;
 use crate::stages::common::workspace::CudaFrame;
 use crate::stages::common::{CudaStage, Pass};
 
@@ -19,6 +24,11 @@ pub struct Words {
 }
 
 impl Words {
+    /// Those of `count` values.
+    pub fn of<T>(from: Pointer<T>, into: Pointer<T>, count: usize) -> Self {
+        Self { from: from.cast(), into: into.cast(), count: count * size_of::<T>() / size_of::<u32>() }
+    }
+
     /// Queues the copy.
     ///
     /// # Safety
@@ -49,39 +59,68 @@ impl Step {
         Ok(steps)
     }
 
+    /// Where it runs.
+    pub fn half(&self) -> Half {
+        if self.leg.surveys { Half::Front } else { Half::Back }
+    }
+
     fn enter(&self, pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
         if let Some(shape) = self.leg.own_plane() {
             frame.move_to(self.plane, shape);
         }
         if self.leg.canvas == Canvas::Copy {
-            let (from, into) = (frame.arrived.cast(), frame.image.cast());
             // SAFETY: both are planes of the frame's shape.
-            unsafe { Words { from, into, count: frame.shape().pixels() }.copy(frame, gpu) }?;
+            unsafe { Words::of(frame.arrived, frame.image, frame.shape().pixels()).copy(frame, gpu) }?;
         }
         self.stage.process(pass, frame, gpu)
     }
 }
 
-/// A pass through the stages that take it.
+/// A slot's pass through the stages that take it.
 pub struct Recording {
-    pub graph: Graph,
-    /// The frame as it leaves the last of them.
-    pub last: CudaFrame,
-    /// The frame as it leaves `detect`, if there is one.
-    pub searched: CudaFrame,
+    pub front: Graph,
+    pub back: Graph,
+    /// The image as it leaves the last of them.
+    pub last: Pointer<f32>,
 }
 
 impl Recording {
-    pub fn new(transfer: &Transfer, steps: &[Step], pass: Pass, mut frame: CudaFrame) -> Result<Self> {
-        let mut left = Vec::new();
-        let graph = transfer.capture(|gpu| {
-            for step in steps.iter().take_while(|step| step.leg.takes(pass)) {
-                step.enter(pass, &mut frame, gpu)?;
-                left.push((step, frame));
+    pub fn new(
+        transfer: &Transfer,
+        steps: &[Step],
+        pass: Pass,
+        mut frame: CudaFrame,
+        results: Results,
+    ) -> Result<Self> {
+        let walk = |half: Half, frame: &mut CudaFrame, gpu: &Launcher| {
+            let mut left = Vec::new();
+            for step in steps.iter().filter(|step| step.half() == half && step.leg.takes(pass)) {
+                step.enter(pass, frame, gpu)?;
+                if step.leg.detects {
+                    results.cut_out(frame, gpu)?;
+                }
+                left.push((step, *frame));
             }
             left.iter().rev().try_for_each(|(step, frame)| step.stage.absorb(pass, frame, gpu))
+        };
+        let front = transfer.capture(Half::Front, |gpu| {
+            walk(Half::Front, &mut frame, gpu)?;
+            hand_over(&mut frame, results.state(), gpu)
         })?;
-        let searched = left.iter().find(|(step, _)| step.leg.detects).map_or(frame, |&(_, frame)| frame);
-        Ok(Self { graph, last: frame, searched })
+        let back = transfer.capture(Half::Back, |gpu| walk(Half::Back, &mut frame, gpu))?;
+        Ok(Self { front, back, last: frame.image })
     }
+}
+
+/// Moves the frame out of the front half's own memory, which the next frame is about to take.
+fn hand_over(frame: &mut CudaFrame, state: Pointer<State>, gpu: &Launcher) -> Result<()> {
+    // SAFETY: each end is a state, or a plane of the frame's shape.
+    unsafe {
+        Words::of(frame.state, state, 1).copy(frame, gpu)?;
+        if frame.image != frame.guide_image {
+            Words::of(frame.image, frame.guide_image, frame.shape().pixels()).copy(frame, gpu)?;
+        }
+    }
+    (frame.state, frame.image) = (state, frame.guide_image);
+    Ok(())
 }

@@ -27,7 +27,8 @@ pub struct Leg {
     pub canvas: Canvas,
     /// Whether cut-outs are taken from the frame as it leaves.
     pub detects: bool,
-    surveys: bool,
+    /// Whether it is `shift`, or comes before that.
+    pub surveys: bool,
     primes: bool,
 }
 

@@ -73,7 +73,7 @@ pub struct CudaFrame {
     pub state: Pointer<State>,
     pub arrived: Pointer<f32>,
     pub image: Pointer<f32>,
-    /// The image on which `shift` halts the line.
+    /// Where `shift` leaves the image: for the later stages or, if it halts the line, for the host.
     pub guide_image: Pointer<f32>,
     pub sky: CudaMesh,
     pub anchors: Pointer<Anchor>,
@@ -84,24 +84,38 @@ pub struct CudaFrame {
 }
 
 impl CudaFrame {
-    /// Allocates it, with room for `detections`.
-    pub fn new(layouts: &Layouts, detections: usize, arena: &mut cuda::Arena) -> Result<Self> {
-        let (input, shape) = (layouts.last().input, searched_shape(layouts));
-        let image = arena.zeros(input.pixels())?;
-        Ok(Self {
-            width: i32::try_from(input.width)?,
-            height: i32::try_from(input.height)?,
-            state: arena.kept(1)?,
-            arrived: image,
-            image,
-            guide_image: image,
-            sky: CudaMesh::new(shape, arena)?,
-            anchors: arena.zeros(MAX_ANCHORS)?,
-            sightings: arena.zeros(MAX_ANCHORS)?,
-            weight: arena.zeros(shape.pixels())?,
-            mask: arena.zeros(shape.pixels())?,
-            detections: arena.zeros(detections)?,
-        })
+    /// Allocates one for each frame in flight, from the room for its detections. They share all that
+    /// only one half of the line touches.
+    pub fn for_slots(
+        layouts: &Layouts,
+        detections: impl Iterator<Item = Pointer<Detection>>,
+        arena: &mut cuda::Arena,
+    ) -> Result<Vec<Self>> {
+        let (input, shape, placed) =
+            (layouts.last().input, searched_shape(layouts), layouts.searched().placed);
+        let (state, anchors) = (arena.kept(1)?, arena.zeros(MAX_ANCHORS)?);
+        let (weight, mask) = (arena.zeros(shape.pixels())?, arena.zeros(shape.pixels())?);
+        // Without `shift`, it is the image as it arrives that passes from one half to the other.
+        let shared = placed.then(|| arena.zeros(input.pixels())).transpose()?;
+        let frame = |detections| {
+            let guide_image = arena.zeros(if placed { shape } else { input }.pixels())?;
+            let image = shared.unwrap_or(guide_image);
+            Ok(Self {
+                width: i32::try_from(input.width)?,
+                height: i32::try_from(input.height)?,
+                state,
+                arrived: image,
+                image,
+                guide_image,
+                sky: CudaMesh::new(shape, arena)?,
+                anchors,
+                sightings: arena.zeros(MAX_ANCHORS)?,
+                weight,
+                mask,
+                detections,
+            })
+        };
+        detections.map(frame).collect()
     }
 
     /// Moves on to another image, and leaves the present one as `arrived`.

@@ -103,7 +103,6 @@ impl CpuStage for Cpu {
 #[derive(Clone, Copy)]
 pub struct Cuda {
     evidence: Pointer<u8>,
-    masked: Pointer<f32>,
     anchors: u32,
     mask_hot_pixels: u32,
 }
@@ -114,7 +113,6 @@ impl Cuda {
         let pixels = if config.mask_hot_pixels { shape.pixels() } else { 0 };
         Ok(Self {
             evidence: arena.kept(pixels)?,
-            masked: arena.zeros(pixels)?,
             anchors: config.anchors,
             mask_hot_pixels: config.mask_hot_pixels.into(),
         })
@@ -130,9 +128,8 @@ impl CudaStage for Cuda {
         if self.mask_hot_pixels != 0 {
             // SAFETY: `Self` mirrors the kernels' struct, and its planes have the frame's shape.
             unsafe { gpu.launch("shift_hot_pixels", Grid::tiles(frame.shape()), *frame, *self) }?;
-            frame.image = self.masked;
+            frame.image = frame.guide_image;
         }
-        frame.guide_image = frame.image;
         if pass != Pass::Survey {
             // SAFETY: as above; there are at most `MAX_ANCHORS` anchors.
             unsafe {

@@ -1,0 +1,122 @@
+//! What `--trace` writes: when each thread and each of the GPU's streams worked on each frame.
+//!
+//! Like the log, there is one for the process. The file has the Trace Event format, which Perfetto
+//! opens even when a kill has cut it short.
+
+use std::fs::File;
+use std::io::{self, BufWriter, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
+use std::{process, thread};
+
+use anyhow::{Context, Result};
+use parking_lot::Mutex;
+use serde_json::{Value, json};
+use tracing::warn;
+
+/// About 100 MB. A daemon must not fill its disk with them.
+const MOST_SPANS: usize = 1_000_000;
+
+static TIMELINE: Mutex<Option<Timeline>> = Mutex::new(None);
+static IS_ON: AtomicBool = AtomicBool::new(false);
+
+/// Starts the file.
+pub fn start(path: &Path) -> Result<()> {
+    let mut timeline = Timeline {
+        file: BufWriter::new(File::create(path).with_context(|| trouble_with(path))?),
+        path: path.to_owned(),
+        origin: Instant::now(),
+        lanes: Vec::new(),
+        spans: 0,
+        written: Ok(()),
+    };
+    let args = json!({ "name": "skysift" });
+    timeline.write('[', &json!({ "ph": "M", "name": "process_name", "pid": process::id(), "args": args }));
+    *TIMELINE.lock() = Some(timeline);
+    IS_ON.store(true, Ordering::Relaxed);
+    Ok(())
+}
+
+/// Ends the file, if there is one, and says whether all of it was written.
+pub fn finish() -> Result<()> {
+    IS_ON.store(false, Ordering::Relaxed);
+    let Some(Timeline { mut file, path, written, .. }) = TIMELINE.lock().take() else { return Ok(()) };
+    written
+        .and_then(|()| writeln!(file, "]"))
+        .and_then(|()| file.flush())
+        .with_context(|| trouble_with(&path))
+}
+
+/// Whether anything that is noted will be written.
+pub fn is_on() -> bool {
+    IS_ON.load(Ordering::Relaxed)
+}
+
+/// Notes that a lane was busy with a step.
+pub fn note(lane: &str, step: &str, frame: Option<u64>, time: &Range<Instant>) {
+    if is_on()
+        && let Some(timeline) = &mut *TIMELINE.lock()
+    {
+        timeline.add(lane, step, frame, time);
+    }
+}
+
+/// Takes a step, and notes it in this thread's lane.
+pub fn during<T>(step: &str, frame: Option<u64>, work: impl FnOnce() -> T) -> T {
+    let started = is_on().then(Instant::now);
+    let result = work();
+    if let Some(started) = started {
+        note(thread::current().name().unwrap_or("unnamed"), step, frame, &(started..Instant::now()));
+    }
+    result
+}
+
+fn trouble_with(path: &Path) -> String {
+    format!("can't write the trace {}", path.display())
+}
+
+struct Timeline {
+    file: BufWriter<File>,
+    path: PathBuf,
+    origin: Instant,
+    /// In the order in which they were first seen.
+    lanes: Vec<String>,
+    spans: usize,
+    /// The first failure waits for the end, so that it stops no search.
+    written: io::Result<()>,
+}
+
+impl Timeline {
+    fn add(&mut self, lane: &str, step: &str, frame: Option<u64>, time: &Range<Instant>) {
+        let known = self.lanes.iter().position(|known| known == lane);
+        let (process, number) = (process::id(), known.unwrap_or(self.lanes.len()) + 1);
+        if known.is_none() {
+            self.lanes.push(lane.to_owned());
+            let args = json!({ "name": lane });
+            self.write(
+                ',',
+                &json!({ "ph": "M", "name": "thread_name", "pid": process, "tid": number, "args": args }),
+            );
+        }
+        let microseconds = |from, to: Instant| to.duration_since(from).as_nanos() as f64 / 1e3;
+        let span = json!({
+            "ph": "X", "name": step, "pid": process, "tid": number,
+            "ts": microseconds(self.origin, time.start), "dur": microseconds(time.start, time.end),
+            "args": frame.map_or(json!({}), |frame| json!({ "frame": frame })),
+        });
+        self.write(',', &span);
+        self.spans += 1;
+        if self.spans == MOST_SPANS {
+            warn!("the trace ends here, after {MOST_SPANS} steps");
+            IS_ON.store(false, Ordering::Relaxed);
+        }
+    }
+
+    fn write(&mut self, separator: char, event: &Value) {
+        if self.written.is_ok() {
+            self.written = writeln!(self.file, "{separator}{event}");
+        }
+    }
+}
