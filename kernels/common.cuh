@@ -23,6 +23,29 @@ constexpr int CELL = 32;
 constexpr int TERMS = 10;
 constexpr float PI = 3.14159265f;
 
+// Numbers
+
+DEVICE float blank() { return __int_as_float(0x7fc00000); }
+DEVICE float infinity() { return __int_as_float(0x7f800000); }
+DEVICE float or_zero(float value) { return isnan(value) ? 0 : value; }
+DEVICE float square(float value) { return value * value; }
+DEVICE float clamp(float value, float low, float high) { return fminf(fmaxf(value, low), high); }
+DEVICE int clamp(int value, int low, int high) { return min(max(value, low), high); }
+
+// One instruction, for a value that is far from the ends of the floats' range.
+DEVICE float reciprocal(float value) {
+    asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+}
+
+// A float's bits, changed so that they sort as the floats do, and the way back.
+constexpr u32 SIGN = 0x80000000;
+DEVICE u32 to_ordered(float value) {
+    u32 bits = __float_as_uint(value);
+    return bits & SIGN ? ~bits : bits | SIGN;
+}
+DEVICE float from_ordered(u32 bits) { return __uint_as_float(bits & SIGN ? bits ^ SIGN : ~bits); }
+
 // src/stages/common/state.rs
 
 struct Anchor {
@@ -79,6 +102,7 @@ struct Sighting {
     u32 in_view;
 
     DEVICE bool found() const { return gain > 0; }
+    DEVICE float if_found(float value) const { return found() ? value : blank(); }
 };
 
 struct Detection {
@@ -89,23 +113,6 @@ struct Detection {
 static_assert(sizeof(Anchor) == 5132);
 static_assert(sizeof(State) == 336);
 static_assert(sizeof(Sighting) == 20);
-
-// Numbers
-
-DEVICE float blank() { return __int_as_float(0x7fc00000); }
-DEVICE float infinity() { return __int_as_float(0x7f800000); }
-DEVICE float or_zero(float value) { return isnan(value) ? 0 : value; }
-DEVICE float square(float value) { return value * value; }
-DEVICE float clamp(float value, float low, float high) { return fminf(fmaxf(value, low), high); }
-DEVICE int clamp(int value, int low, int high) { return min(max(value, low), high); }
-
-// A float's bits, changed so that they sort as the floats do, and the way back.
-constexpr u32 SIGN = 0x80000000;
-DEVICE u32 to_ordered(float value) {
-    u32 bits = __float_as_uint(value);
-    return bits & SIGN ? ~bits : bits | SIGN;
-}
-DEVICE float from_ordered(u32 bits) { return __uint_as_float(bits & SIGN ? bits ^ SIGN : ~bits); }
 
 // src/stages/common/mesh.rs
 
@@ -131,8 +138,11 @@ struct Axis {
     // Unfused, so that a tie rounds as it does on the CPU.
     DEVICE int first_pixel(int cell) const { return __fmul_rn(cell, spacing) + 0.5f; }
 
+    // In cells from the first one's centre.
+    DEVICE float position(int pixel) const { return (pixel - 0.5f * (CELL - 1)) * reciprocal(spacing); }
+
     DEVICE Between locate(int pixel) const {
-        float position = __fdividef(pixel - 0.5f * (CELL - 1), spacing);
+        float position = this->position(pixel);
         int before = clamp(int(position), 0, max(cells - 2, 0));
         return {before, min(before + 1, cells - 1), position - before};
     }
@@ -166,11 +176,11 @@ struct Plane {
     }
 
     DEVICE float at(int x, int y) const {
-        return __ldg(pixels + clamp(y, 0, height - 1) * width + clamp(x, 0, width - 1));
+        return __ldg(&pixels[clamp(y, 0, height - 1) * width + clamp(x, 0, width - 1)]);
     }
 
     DEVICE float at_or_blank(int x, int y) const {
-        return holds(x, y) ? __ldg(pixels + y * width + x) : blank();
+        return u32(x) < width && u32(y) < height ? __ldg(&pixels[y * width + x]) : blank();
     }
 
     // What a pixel's neighbours say that it should be.
@@ -200,6 +210,8 @@ struct Frame {
     Sighting* sightings;
     float* weight;
     u8* mask;
+    float* score;
+    Mesh scatter;
     Detection* detections;
 
     DEVICE bool halted() const { return state->verdict != CLEAR; }
@@ -228,32 +240,6 @@ struct Tile {
     }
 };
 
-// Shares a plane's tiles among however many blocks there are. A kernel that is seldom needed can
-// then be launched with few, and costs little when it returns at once.
-template <class Visit>
-DEVICE void for_each_tile(int width, int height, Visit visit) {
-    int tiles = (width + TILE - 1) / TILE * ((height + TILE - 1) / TILE);
-    for (int index = blockIdx.x; index < tiles; index += gridDim.x) visit(index);
-}
-
-// A mesh down a thread's strip. Cells are taller than strips, so three rows of them cover it.
-struct MeshStrip {
-    Axis down;
-    int top, first;
-    Cell rows[3];
-
-    DEVICE MeshStrip(const Mesh& mesh, int x, int top)
-        : down(mesh.down), top(top), first(down.locate(top).before) {
-        Between column = mesh.across.locate(x);
-        for (int n = 0; n < 3; n++) rows[n] = mesh.along(column, min(first + n, down.cells - 1));
-    }
-
-    DEVICE Cell at(int j) const {
-        Between row = down.locate(top + j);
-        return row.before == first ? row.blend(rows[0], rows[1]) : row.blend(rows[1], rows[2]);
-    }
-};
-
 // Calls `visit(i, j)` once for each place of a SIDE x SIDE square, shared among a block's threads.
 template <int SIDE, class Visit>
 DEVICE void for_each_in_square(Visit visit) {
@@ -264,10 +250,10 @@ DEVICE void for_each_in_square(Visit visit) {
     }
 }
 
-// Every lane gets the sum.
-template <class T>
+// Every lane gets the sum: of the warp, or of the LANES in a row that it is one of.
+template <int LANES = WARP, class T>
 DEVICE T warp_sum(T value) {
-    for (int distance = WARP / 2; distance > 0; distance /= 2)
+    for (int distance = LANES / 2; distance > 0; distance /= 2)
         value += __shfl_xor_sync(ALL_LANES, value, distance);
     return value;
 }
@@ -312,63 +298,14 @@ DEVICE void grid_barrier(u32* arrivals) {
 DEVICE int lowest_bit(u32 bits) { return __ffs(bits) - 1; }
 
 // Replaces each of a thread's values by its sum over the block. Every thread must call it.
-template <int N>
-DEVICE void block_sums(float (&values)[N]) {
-    __shared__ float partial[N][WARP];
+template <int N, class T>
+DEVICE void block_sums(T (&values)[N]) {
+    __shared__ T partial[N][WARP];
     __syncthreads();
     for (int n = 0; n < N; n++) {
-        float sum = warp_sum(values[n]);
+        T sum = warp_sum(values[n]);
         if (lane() == 0) partial[n][warp()] = sum;
     }
     __syncthreads();
     for (int n = 0; n < N; n++) values[n] = warp_sum(lane() < blockDim.x / WARP ? partial[n][lane()] : 0);
-}
-
-// The median of the threads' values, blanks aside: the upper one of an even number, or blank.
-// It is settled bit by bit, with one counting barrier each. Every thread must call it, and gets it.
-DEVICE float block_median(float value) {
-    u32 ordered = isnan(value) ? ~0u : to_ordered(value), median = 0;
-    int rank = __syncthreads_count(!isnan(value)) / 2;
-#pragma unroll
-    for (u32 bit = SIGN; bit; bit >>= 1) {
-        if (__syncthreads_count(ordered < (median | bit)) <= rank) median |= bit;
-    }
-    return from_ordered(median);
-}
-
-// Solves `n` symmetric positive-definite equations in shared memory, each a row of n + 1 numbers,
-// and leaves the solution in the last column. False when they are singular. Every thread must call
-// it. Each keeps one column of up to ROWS rows in registers; per step, only the pivot's row and
-// column go through shared memory. The block needs (n + 1) * n / ROWS threads.
-template <int ROWS>
-DEVICE bool solve(double* rows, int n) {
-    int stride = n + 1, column = threadIdx.x % stride, first = threadIdx.x / stride * ROWS;
-    double mine[ROWS];
-    __syncthreads();
-    for (int k = 0; k < ROWS; k++) mine[k] = first + k < n ? rows[(first + k) * stride + column] : 0;
-    for (int step = 0; step < n; step++) {
-        double pivot = rows[step * stride + step];
-        if (!(pivot > 0)) return false;
-        if (column > step && first < n) {
-            // Newton's steps are several times quicker than a division.
-            double inverse = __frcp_rn(float(pivot));
-            for (int round = 0; round < 2; round++) inverse += inverse * (1 - pivot * inverse);
-            double scaled = rows[step * stride + column] * inverse, factors[ROWS];
-            for (int k = 0; k < ROWS; k++) factors[k] = rows[min(first + k, n - 1) * stride + step];
-            for (int k = 0; k < ROWS; k++) {
-                int row = first + k;
-                if (row == step || row >= n) continue;
-                mine[k] -= factors[k] * scaled;
-                if (row == step + 1 || column == step + 1) rows[row * stride + column] = mine[k];
-            }
-        }
-        __syncthreads();
-    }
-    bool finite = true;
-    for (int k = 0; k < ROWS; k++) {
-        int row = first + k;
-        if (column == n && row < n)
-            finite &= isfinite(rows[row * stride + n] = mine[k] / rows[row * stride + row]);
-    }
-    return __syncthreads_and(finite);
 }

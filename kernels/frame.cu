@@ -57,7 +57,8 @@ DEVICE void convert(const Frame& frame, const Arrival& arrival, Decode decode) {
 #pragma unroll
     for (int n = 0; n < GROUPS; n++) {
         if (first + n * THREADS > last) break;
-        reinterpret_cast<float4*>(frame.arrived)[first + n * THREADS] = {value(stored[n].x), value(stored[n].y), value(stored[n].z), value(stored[n].w)};
+        reinterpret_cast<float4*>(frame.arrived)[first + n * THREADS] = {
+            value(stored[n].x), value(stored[n].y), value(stored[n].z), value(stored[n].w)};
     }
 }
 
@@ -72,7 +73,8 @@ KERNEL frame_arrive(Frame frame, Arrival arrival) {
             return convert<ushort4>(frame, arrival, [](u16 s) { return int(short(s << 8 | s >> 8)); });
         case F32: return convert<float4>(frame, arrival, same);
         default:
-            return convert<uint4>(frame, arrival, [](u32 s) { return __uint_as_float(__byte_perm(s, 0, 0x0123)); });
+            return convert<uint4>(frame, arrival,
+                                  [](u32 s) { return __uint_as_float(__byte_perm(s, 0, 0x0123)); });
     }
 }
 

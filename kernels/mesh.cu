@@ -1,5 +1,5 @@
 // Robust level and noise of 32x32 cells. Mirrors mesh.rs and cell.rs in src/stages/common.
-#include "common.cuh"
+#include "median.cuh"
 
 constexpr int LEAST_SAMPLES = 6;
 constexpr float CLIP = 3.0f;
@@ -27,27 +27,24 @@ DEVICE float warp_ranked(float value, int rank) {
     return warp_max(below <= rank ? value : blank());
 }
 
-// One warp per cell, each lane with one column in registers. Reads each pixel at most once.
-KERNEL mesh_measure(Frame frame, Measurement job) {
+// Looks at every STEP-th row of a cell. Each lane has one column in registers.
+template <int STEP>
+DEVICE void measure_cell(const Frame& frame, const Measurement& job, int cell) {
     const Mesh& mesh = job.mesh;
-    int cell = global_thread() / WARP;
-    if (frame.halted() || cell >= mesh.across.cells * mesh.down.cells) return;
     int left = mesh.across.first_pixel(cell % mesh.across.cells),
         top = mesh.down.first_pixel(cell / mesh.across.cells);
     Plane image = frame.plane(job.image);
-    // Every fourth row is plenty for a rough sky, and for significances, which are smooth.
-    int step = job.subject == RESIDUAL ? 1 : 4;
-    float pixels[CELL];
-#pragma unroll
-    for (int row = 0; row < CELL; row++)
-        pixels[row] = row & (step - 1) ? blank() : image.at_or_blank(left + lane(), top + row);
-
     float sample = image.at(left + lane() % min(frame.width, CELL),
-                            top + lane() * 13 % CELL % min(frame.height, CELL) / step * step);
+                            top + lane() * 13 % CELL % min(frame.height, CELL) / STEP * STEP);
+    float pixels[CELL / STEP];
+    for (int n = 0; n < CELL / STEP; n++) pixels[n] = image.at_or_blank(left + lane(), top + n * STEP);
+    if (frame.halted()) return;
+
     int known = __popc(__ballot_sync(ALL_LANES, !isnan(sample)));
     float level = warp_ranked(sample, known / 2);
     float floor = fmaxf(job.floor(frame), RESOLUTION * fabsf(level));
     float noise = fmaxf(warp_ranked(fabsf(sample - level), known * 2 / 3), 2 * floor);
+#pragma unroll 1
     for (int round = 0; round < 2; round++) {
         float count = 0, sum = 0, squares = 0, per_sigma = 1 / noise;
 #pragma unroll
@@ -62,6 +59,14 @@ KERNEL mesh_measure(Frame frame, Measurement job) {
     }
     if (lane() == 0)
         mesh.measured[cell] = known < LEAST_SAMPLES ? Cell{blank(), blank()} : Cell{level, noise};
+}
+
+// One warp per cell. Reads each pixel at most once.
+KERNEL mesh_measure(Frame frame, Measurement job) {
+    int cell = global_thread() / WARP;
+    if (cell >= job.mesh.across.cells * job.mesh.down.cells) return;
+    // Every fourth row is plenty for a rough sky, and for significances, which are smooth.
+    job.subject == RESIDUAL ? measure_cell<1>(frame, job, cell) : measure_cell<4>(frame, job, cell);
 }
 
 DEVICE float median_level_around(const Mesh& mesh, int column, int row) {
@@ -83,17 +88,18 @@ DEVICE float median_level_around(const Mesh& mesh, int column, int row) {
 
 // One thread per cell. Every block works out the image's medians for itself, which saves a launch.
 KERNEL mesh_finish(Frame frame, Measurement job) {
-    if (frame.halted()) return;
     const Mesh& mesh = job.mesh;
     int cells = mesh.across.cells * mesh.down.cells, count = min(cells, SUMMARY_CELLS), me = threadIdx.x;
-    Cell sample = me < count ? mesh.measured[usize(me) * cells / count + me * 7 % (cells / count)]
-                             : Cell{blank(), blank()};
-    Cell typical = {block_median(sample.level), block_median(sample.noise)};
-    if (isnan(typical.level)) typical = {0, job.floor(frame)};
+    // This is me * cells / count, which might overflow.
+    int run = cells / count, first = me * run + me * (cells % count) / count, index = global_thread();
+    Cell sample = me < count ? mesh.measured[first + me * 7 % run] : Cell{blank(), blank()};
+    Cell cell = mesh.measured[min(index, cells - 1)];
+    if (frame.halted()) return;
+    float medians[] = {sample.level, sample.noise};
+    block_medians(medians);
+    Cell typical = isnan(medians[0]) ? Cell{0, job.floor(frame)} : Cell{medians[0], medians[1]};
 
-    int index = global_thread();
     if (index >= cells) return;
-    Cell cell = mesh.measured[index];
     if (job.subject == SKY || isnan(cell.level)) {
         cell.level = median_level_around(mesh, index % mesh.across.cells, index / mesh.across.cells);
     }

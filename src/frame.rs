@@ -363,6 +363,8 @@ pub enum Method {
     Link,
     /// As a streak in a single frame.
     Streak,
+    /// By summing frames along its path.
+    Stack,
 }
 
 impl Method {
@@ -371,6 +373,7 @@ impl Method {
         match self {
             Self::Link => "link",
             Self::Streak => "streak",
+            Self::Stack => "stack",
         }
     }
 }

@@ -1,11 +1,10 @@
 // The matched filter.
 #pragma once
-#include "common.cuh"
+#include "pane.cuh"
 
 struct Detect {
-    float* score;
     u32 *peak_bits, *row_peaks, *places;
-    Mesh scatter;
+    float* summits;
     float threshold;
     u32 limit, streaks;
 };
@@ -16,87 +15,101 @@ constexpr int NARROW_RADIUS = 4;
 constexpr int WIDE_RADIUS = 8;
 constexpr float NARROW_SIGMA = 1.9f;
 
-// A star's profile along one axis. A whole warp must build it.
+// A star's profile along one axis, with a height of one.
 struct Profile {
-    float sigma, scale;
+    float sigma;
     int radius;
 
-    DEVICE explicit Profile(float star_sigma) {
-        sigma = clamp(star_sigma, NARROWEST, WIDEST);
-        radius = sigma <= NARROW_SIGMA ? NARROW_RADIUS : WIDE_RADIUS;
-        scale = 1;
-        scale = __fdividef(1, warp_sum(lane() <= 2 * radius ? tap(lane() - radius) : 0));
-    }
+    DEVICE explicit Profile(float star_sigma)
+        : sigma(clamp(star_sigma, NARROWEST, WIDEST)),
+          radius(sigma <= NARROW_SIGMA ? NARROW_RADIUS : WIDE_RADIUS) {}
 
     DEVICE float tap(int distance) const {
-        return scale * __expf(__fdividef(-0.5f * distance * distance, sigma * sigma));
+        return __expf(-0.5f * distance * distance * reciprocal(sigma * sigma));
     }
 };
+
+DEVICE int words_per_row(const Frame& frame) { return (frame.width + WARP - 1) / WARP; }
+
+// The highest score among the pixels that this warp has in a pane.
+DEVICE float& summit_of(const Detect& stage, const Pane& pane) {
+    return stage.summits[pane.index * (THREADS / WARP) + warp()];
+}
 
 // Residual times weight, and weight: the two planes that are filtered side by side.
 using Pair = float2;
 
-// Filters `STRIP` neighbouring places from one run of values.
-template <int REACH, class Read>
-DEVICE void smooth_strip(const float (&taps)[REACH + 1], Read read, Pair (&sums)[STRIP]) {
+// Filters neighbouring places from one run of values.
+template <int REACH, int PLACES, class Read>
+DEVICE void smooth_run(const Pair (&taps)[REACH + 1], Read read, Pair (&sums)[PLACES]) {
     for (Pair& sum : sums) sum = {0, 0};
 #pragma unroll
-    for (int n = 0; n < STRIP + 2 * REACH; n++) {
+    for (int n = 0; n < PLACES + 2 * REACH; n++) {
         Pair value = read(n);
 #pragma unroll
-        for (int j = 0; j < STRIP; j++) {
+        for (int j = 0; j < PLACES; j++) {
             int distance = abs(n - REACH - j);
             if (distance <= REACH)
-                sums[j].x += taps[distance] * value.x, sums[j].y += square(taps[distance]) * value.y;
+                sums[j].x += taps[distance].x * value.x, sums[j].y += taps[distance].y * value.y;
         }
     }
 }
 
-template <int REACH>
-DEVICE void score_tile(const Frame& frame, const Detect& stage, const Profile& profile, Pair* shared) {
-    // An odd stride lets lanes that read down a column fall into different banks.
-    constexpr int SIDE = TILE + 2 * REACH, STRIDE = SIDE + 1;
-    Pair *input = shared, *smoothed = shared + SIDE * STRIDE, sums[STRIP];
-    Tile tile(frame.width);
-    float taps[REACH + 1], per_sigma = 1 / frame.state->noise;
-    for (int distance = 0; distance <= REACH; distance++) taps[distance] = profile.tap(distance);
+// With the rim, three runs of this many rows are as near to one per thread as a pane's columns get.
+constexpr int RUN_ROWS = 11;
+constexpr int RUNS_DOWN = 3;
 
-    for_each_in_square<SIDE>([&](int i, int j) {
-        int x = tile.left + i - REACH, y = tile.top + j - REACH;
-        float weight = or_zero(frame.plane(frame.weight).at_or_blank(x, y));
-        input[j * STRIDE + i] = {weight * or_zero(frame.plane(frame.image).at_or_blank(x, y)) * per_sigma,
-                                 weight};
-    });
-    __syncthreads();
-    for (int item = threadIdx.x; item < SIDE * (TILE / STRIP); item += THREADS) {
-        int i = item % SIDE, first = item / SIDE * STRIP;
-        smooth_strip<REACH>(taps, [&](int n) { return input[(first + n) * STRIDE + i]; }, sums);
-        for (int j = 0; j < STRIP; j++) smoothed[(first + j) * STRIDE + i] = sums[j];
+// Odd strides let lanes that read down a column fall into different banks.
+struct ScoreMemory {
+    Pair smoothed[RUNS_DOWN * RUN_ROWS][PANE_WIDTH + 2 * WIDE_RADIUS + 1];
+    float scores[PANE_HEIGHT][PANE_WIDTH + 1];
+};
+
+template <int REACH>
+DEVICE void score_pane(const Frame& frame, const Pane& pane, const Profile& profile, ScoreMemory& shared) {
+    constexpr int COLUMNS = PANE_WIDTH + 2 * REACH;
+    static_assert(RUNS_DOWN * COLUMNS <= THREADS && RUNS_DOWN * RUN_ROWS >= PANE_HEIGHT &&
+                  PANE_HEIGHT == WARP);
+    Pair taps[REACH + 1];
+    for (int distance = 0; distance <= REACH; distance++)
+        taps[distance] = {profile.tap(distance), square(profile.tap(distance))};
+
+    if (threadIdx.x < RUNS_DOWN * COLUMNS) {
+        int column = threadIdx.x % COLUMNS, first = threadIdx.x / COLUMNS * RUN_ROWS;
+        float per_sigma = 1 / frame.state->noise;
+        Pair sums[RUN_ROWS];
+        auto read = [&](int n) -> Pair {
+            int x = pane.left + column - REACH, y = pane.top + first + n - REACH;
+            float weight = fmaxf(frame.plane(frame.weight).at_or_blank(x, y), 0);
+            return {weight * or_zero(frame.plane(frame.image).at_or_blank(x, y)) * per_sigma, weight};
+        };
+        smooth_run<REACH>(taps, read, sums);
+        for (int j = 0; j < RUN_ROWS; j++) shared.smoothed[first + j][column] = sums[j];
     }
     __syncthreads();
-    // Here a lane takes a row, and its strip lies across.
-    smooth_strip<REACH>(taps, [&](int n) { return smoothed[lane() * STRIDE + warp() * STRIP + n]; }, sums);
-    float* scores = reinterpret_cast<float*>(input);
-    for (int i = 0; i < STRIP; i++) {
-        scores[lane() * STRIDE + warp() * STRIP + i] =
+    // Here a lane takes a row, and its run lies across.
+    Pair sums[OWN_ROWS];
+    smooth_run<REACH>(taps, [&](int n) { return shared.smoothed[lane()][warp() * OWN_ROWS + n]; }, sums);
+    for (int i = 0; i < OWN_ROWS; i++)
+        shared.scores[lane()][warp() * OWN_ROWS + i] =
             sums[i].y > 0 ? sums[i].x * rsqrtf(sums[i].y) : blank();
-    }
     __syncthreads();
-    for (int j = 0; j < STRIP && tile.x < frame.width && tile.y + j < frame.height; j++) {
-        stage.score[(tile.y + j) * frame.width + tile.x] = scores[(warp() * STRIP + j) * STRIDE + lane()];
-    }
 }
 
-// Tiled. Reads 8 bytes per pixel and writes 4.
-KERNEL detect_score(Frame frame, Detect stage) {
-    if (frame.halted()) return;
-    constexpr int SIDE = TILE + 2 * WIDE_RADIUS;
-    __shared__ Pair shared[(SIDE + TILE) * (SIDE + 1)];
-    for (int row = global_thread(); row < frame.height; row += gridDim.x * THREADS) stage.row_peaks[row] = 0;
+// In panes. Reads 8 bytes per pixel and writes 4. It also clears the last frame's peaks.
+KERNEL __launch_bounds__(THREADS, 4) detect_score(Frame frame, Detect stage) {
+    __shared__ ScoreMemory shared;
+    Pane pane = Pane::downward(frame.width);
     Profile profile(frame.state->star_sigma);
-    if (profile.radius == NARROW_RADIUS) {
-        score_tile<NARROW_RADIUS>(frame, stage, profile, shared);
-    } else {
-        score_tile<WIDE_RADIUS>(frame, stage, profile, shared);
-    }
+    if (frame.halted()) return;
+    profile.radius == NARROW_RADIUS ? score_pane<NARROW_RADIUS>(frame, pane, profile, shared)
+                                    : score_pane<WIDE_RADIUS>(frame, pane, profile, shared);
+    float summit = blank();
+    pane.for_each_own(frame.width, frame.height, [&](int j, int pixel) {
+        summit = fmaxf(summit, frame.score[pixel] = shared.scores[pane.row + j][pane.column]);
+    });
+    summit = warp_max(summit);
+    if (lane() == 0) summit_of(stage, pane) = summit;
+    if (global_thread() < frame.height) stage.row_peaks[global_thread()] = 0;
+    if (global_thread() < frame.height * words_per_row(frame)) stage.peak_bits[global_thread()] = 0;
 }

@@ -28,32 +28,45 @@ struct Peak {
           x(x),
           y(y),
           height(score(0, 0)),
-          scatter(fmaxf(stage.scatter.typical->noise, LOCAL_SHARE * stage.scatter.at(x, y).noise)) {}
+          scatter(fmaxf(frame.scatter.typical->noise, LOCAL_SHARE * frame.scatter.at(x, y).noise)) {}
 
-    DEVICE float score(int dx, int dy) const { return frame.plane(stage.score).at(x + dx, y + dy); }
+    DEVICE float score(int dx, int dy) const { return frame.plane(frame.score).at(x + dx, y + dy); }
 
-    // Shares the frame's pixels within `radius` among the lanes: `visit(dx, dy, pixel)`.
-    template <class Visit>
-    DEVICE void near(int radius, Visit visit) const {
-        for (int side = 2 * radius + 1, n = lane(); n < side * side; n += WARP) {
-            int dx = n % side - radius, dy = n / side - radius;
-            if (frame.plane(nullptr).holds(x + dx, y + dy)) visit(dx, dy, (y + dy) * frame.width + x + dx);
+    // Shares the pixels within RADIUS among the lanes: `visit(dx, dy, counts)`. Lanes that are left over
+    // get a pixel that does not count, so that no branch keeps the loads from being in flight together.
+    template <int RADIUS, class Visit>
+    DEVICE void near(Visit visit) const {
+        constexpr u32 SIDE = 2 * RADIUS + 1;
+#pragma unroll 3
+        for (u32 first = 0; first < SIDE * SIDE; first += WARP) {
+            u32 n = first + lane();
+            visit(int(n % SIDE) - RADIUS, int(n / SIDE) - RADIUS, n < SIDE * SIDE);
         }
+    }
+
+    template <class Visit>
+    DEVICE void within_profile(Visit visit) const {
+        profile.radius == NARROW_RADIUS ? near<NARROW_RADIUS>(visit) : near<WIDE_RADIUS>(visit);
+    }
+
+    DEVICE float beside(const float* plane, int dx, int dy) const {
+        return frame.plane(plane).at_or_blank(x + dx, y + dy);
     }
 
     DEVICE bool is_real() const {
         bool refuted = !(height >= stage.threshold * scatter);
-        float depth = fmaxf(TROUGH_SHARE * height, TROUGH_SIGMA * scatter);
-        near(profile.radius, [&](int dx, int dy, int pixel) {
-            float other = stage.score[pixel];
-            bool higher = other > height || (other == height && pixel < y * frame.width + x);
-            bool trough =
-                other < -depth && fminf(frame.weight[pixel], frame.weight[y * frame.width + x]) < STAR_WEIGHT;
-            refuted |= trough || (higher && max(abs(dx), abs(dy)) <= SEPARATION);
-        });
+        float depth = fmaxf(TROUGH_SHARE * height, TROUGH_SIGMA * scatter),
+              own_weight = beside(frame.weight, 0, 0);
         float sharpest = fmaxf(SHARPNESS_MARGIN / (sqrtf(PI) * profile.sigma), 1) * height + SHARPNESS_NOISE;
-        near(1, [&](int, int, int pixel) {
-            refuted |= frame.image[pixel] / frame.state->noise * sqrtf(frame.weight[pixel]) > sharpest;
+        near<1>([&](int dx, int dy, bool counts) {
+            float significance = beside(frame.image, dx, dy) * sqrtf(beside(frame.weight, dx, dy));
+            refuted |= counts & (significance > sharpest * frame.state->noise);
+        });
+        within_profile([&](int dx, int dy, bool counts) {
+            float other = beside(frame.score, dx, dy), weight = beside(frame.weight, dx, dy);
+            bool higher = other > height || (other == height && (dy < 0 || (dy == 0 && dx < 0)));
+            bool trough = (other < -depth) & (fminf(weight, own_weight) < STAR_WEIGHT);
+            refuted |= counts & (trough | (higher && max(abs(dx), abs(dy)) <= SEPARATION));
         });
         return !__any_sync(ALL_LANES, refuted);
     }
@@ -65,14 +78,16 @@ struct Peak {
         return {offset, 0.5f * slope * offset};
     }
 
+    // Every thread of the block must call it, and gets it.
     DEVICE Detection measure() const {
-        float information = 0;
-        near(profile.radius, [&](int dx, int dy, int pixel) {
-            information += square(profile.tap(dx) * profile.tap(dy)) * frame.weight[pixel];
+        float information = 0, volume = 0;
+        within_profile([&](int dx, int dy, bool counts) {
+            float tap = counts ? profile.tap(dx) * profile.tap(dy) : 0;
+            information += square(tap) * or_zero(beside(frame.weight, dx, dy)), volume += tap;
         });
         float2 across = vertex(score(-1, 0), score(1, 0)), down = vertex(score(0, -1), score(0, 1));
-        float per_score = frame.state->noise * rsqrtf(warp_sum(information));
-        Tracer tracer = {frame.plane(stage.score), profile.sigma};
+        float per_score = frame.state->noise * warp_sum(volume) * rsqrtf(warp_sum(information));
+        Tracer tracer = {frame.plane(frame.score), profile.sigma};
         Segment line = stage.streaks ? tracer.trace(x + across.x, y + down.x, scatter) : Segment{};
         if (line.significance == 0)
             return {x + across.x, y + down.x, (height + across.y + down.y) * per_score, height / scatter};
@@ -81,14 +96,14 @@ struct Peak {
             line.x, line.y, flux, line.significance / scatter, {line.reach * line.dx, line.reach * line.dy}};
     }
 
-    // Overlapping masks store the same byte, so their order does not matter.
+    // Shared among the block. Overlapping masks store the same byte, so their order does not matter.
     DEVICE void mask(const Detection& found) const {
         float radius = fminf(1 + MASK_MARGIN * profile.sigma * sqrtf(2 * logf(found.snr)), LARGEST_MASK);
         auto [rx, ry] = found.reach;
         int left = ceilf(found.x - fabsf(rx) - radius),
             columns = int(found.x + fabsf(rx) + radius) - left + 1;
         int top = ceilf(found.y - fabsf(ry) - radius), rows = int(found.y + fabsf(ry) + radius) - top + 1;
-        for (int n = lane(); n < columns * rows; n += WARP) {
+        for (int n = threadIdx.x; n < columns * rows; n += THREADS) {
             int u = left + n % columns, v = top + n / columns;
             float dx = u - found.x, dy = v - found.y,
                   along = clamp(or_zero((dx * rx + dy * ry) / (rx * rx + ry * ry)), -1.f, 1.f);
@@ -98,63 +113,54 @@ struct Peak {
     }
 };
 
-DEVICE int words_per_row(const Frame& frame) { return (frame.width + WARP - 1) / WARP; }
-
-// Tiled. Reads 4 bytes per pixel and writes one bit.
-KERNEL detect_peaks(Frame frame, Detect stage) {
-    if (frame.halted()) return;
-    Tile tile(frame.width);
-    float least = stage.threshold * stage.scatter.typical->noise, scores[STRIP];
-    for (int j = 0; j < STRIP; j++) scores[j] = frame.plane(stage.score).at_or_blank(tile.x, tile.y + j);
-#pragma unroll
-    for (int j = 0; j < STRIP; j++) {
-        int y = tile.y + j;
-        // Only the highest of a run of bright pixels can be a peak.
-        bool beaten = __shfl_up_sync(ALL_LANES, scores[j], 1) > scores[j] |
-                      __shfl_down_sync(ALL_LANES, scores[j], 1) > scores[j];
-        u32 peaks = __ballot_sync(ALL_LANES, scores[j] >= least && !beaten);
-        for (u32 left = peaks; left; left &= left - 1) {
-            if (!Peak(frame, stage, tile.left + lowest_bit(left), y).is_real())
-                peaks ^= 1u << lowest_bit(left);
-        }
-        if (lane() > 0 || y >= frame.height) continue;
-        stage.peak_bits[y * words_per_row(frame) + tile.left / WARP] = peaks;
-        if (peaks) atomicAdd(stage.row_peaks + y, __popc(peaks));
+// In panes. Lists the peaks in any order, and marks them. It reads only the few parts of the
+// significance image whose summit passes the threshold.
+KERNEL __launch_bounds__(THREADS, 6) detect_peaks(Frame frame, Detect stage) {
+    Pane pane = Pane::upward(frame.width);
+    float least = stage.threshold * frame.scatter.typical->noise;
+    if (frame.halted() | !(summit_of(stage, pane) >= least)) return;
+    float scores[OWN_ROWS + 2];
+    for (int j = 0; j < OWN_ROWS + 2; j++)
+        scores[j] = frame.plane(frame.score).at_or_blank(pane.x, pane.y + j - 1);
+    u32 candidates = 0;
+    for (int j = 0; j < OWN_ROWS; j++) {
+        float score = scores[j + 1];
+        float beside = fmaxf(__shfl_up_sync(ALL_LANES, score, 1), __shfl_down_sync(ALL_LANES, score, 1));
+        candidates |= (score >= least && !(fmaxf(beside, fmaxf(scores[j], scores[j + 2])) > score)) << j;
+    }
+    while (u32 lanes = __ballot_sync(ALL_LANES, candidates)) {
+        int owner = lowest_bit(lanes), x = pane.x - lane() + owner;
+        int y = pane.y + lowest_bit(__shfl_sync(ALL_LANES, candidates, owner));
+        bool is_real = Peak(frame, stage, x, y).is_real();
+        if (lane() != owner) continue;
+        candidates &= candidates - 1;
+        if (!is_real) continue;
+        atomicOr(&stage.peak_bits[y * words_per_row(frame) + x / WARP], 1u << owner);
+        atomicAdd(&stage.row_peaks[y], 1);
+        stage.places[atomicAdd(&frame.state->peaks, 1)] = y * frame.width + x;
     }
 }
 
-// One warp per row. The rows above say where its detections go, so the list is in raster order.
-KERNEL detect_list(Frame frame, Detect stage) {
-    int y = global_thread() / WARP, words = words_per_row(frame);
-    if (frame.halted() || y >= frame.height) return;
-    u32 own = stage.row_peaks[y], place = 0;
-    if (own == 0 && y + 1 < frame.height) return;
-#pragma unroll 16
-    for (int above = lane(); above < y; above += WARP) place += stage.row_peaks[above];
-    place = warp_sum(place);
-    if (y + 1 == frame.height && lane() == 0) frame.state->peaks = place + own;
-
-    for (int first = 0; first < words; first += WARP) {
-        u32 mine = first + lane() < words ? stage.peak_bits[y * words + first + lane()] : 0;
-        for (u32 lanes = __ballot_sync(ALL_LANES, mine); lanes; lanes &= lanes - 1) {
-            u32 bits = __shfl_sync(ALL_LANES, mine, lowest_bit(lanes));
-            for (; bits && place < stage.limit; bits &= bits - 1, place++) {
-                if (lane() == 0)
-                    stage.places[place] =
-                        y * frame.width + (first + lowest_bit(lanes)) * WARP + lowest_bit(bits);
-            }
-        }
-    }
+// How many peaks come before this one in raster order. Every thread must call it, and gets it.
+DEVICE u32 peaks_before(const Frame& frame, const Detect& stage, int x, int y) {
+    u32 count[] = {0};
+#pragma unroll 4
+    for (int above = threadIdx.x; above < y; above += THREADS) count[0] += stage.row_peaks[above];
+    for (int word = threadIdx.x; word <= x / WARP; word += THREADS)
+        count[0] += __popc(stage.peak_bits[y * words_per_row(frame) + word] &
+                           (word < x / WARP ? ~0u : (1u << x % WARP) - 1));
+    block_sums(count);
+    return count[0];
 }
 
-// Any grid; a warp takes one detection at a time.
-KERNEL detect_measure(Frame frame, Detect stage) {
-    if (frame.halted()) return;
-    for (u32 n = global_thread() / WARP; n < min(frame.state->peaks, stage.limit);
-         n += gridDim.x * blockDim.x / WARP) {
+// Any grid; a block takes one peak at a time, and puts it in its place in the list.
+KERNEL __launch_bounds__(THREADS, 4) detect_measure(Frame frame, Detect stage) {
+    for (u32 n = blockIdx.x; n < frame.state->peaks; n += gridDim.x) {
         Peak peak(frame, stage, stage.places[n] % frame.width, stage.places[n] / frame.width);
+        u32 place = peaks_before(frame, stage, peak.x, peak.y);
+        if (place >= stage.limit) continue;
         Detection found = peak.measure();
-        if (lane() == 0) frame.detections[n] = found;
+        if (threadIdx.x == 0) frame.detections[place] = found;
         peak.mask(found);
     }
 }

@@ -1,4 +1,5 @@
-// Line filters through a peak. A whole warp works on one peak, each lane on a line of its own.
+// Line filters through a peak. A whole block works on one peak, each lane on a line of its own. The
+// warps share the sampling of those lines, and otherwise all do the same.
 #pragma once
 #include "common.cuh"
 
@@ -52,20 +53,28 @@ struct Tracer {
     }
 
     DEVICE Segment best_stretch(float x, float y, float dx, float dy, int steps, float stride) const {
-        auto significance = [&](float sum, int count) {
-            return __fdividef(sum, count + 1) * sqrtf(stretch(count * stride));
-        };
-        float middle = sample(x, y), sums[2] = {}, best = 0;
+        constexpr int MOST_SAMPLES = 2 * int(LONGEST_REACH) + 1;
+        // `worth` turns the sum over a number of steps into a significance.
+        __shared__ float samples[MOST_SAMPLES][WARP], worth[MOST_SAMPLES];
+        __syncthreads();
+#pragma unroll 2
+        for (int step = warp() - steps; step <= steps; step += THREADS / WARP)
+            samples[steps + step][lane()] = sample(x + step * stride * dx, y + step * stride * dy);
+        if (int count = threadIdx.x; count <= 2 * steps)
+            worth[count] = __fdividef(sqrtf(stretch(count * stride)), count + 1);
+        __syncthreads();
+
+        float middle = samples[steps][lane()], sums[2] = {}, best = 0;
         int ends[2] = {};
 #pragma unroll
         for (int turn = 0; turn < 3; turn++) {
             int side = turn % 2, other_end = ends[1 - side];
-            float other_sum = middle + sums[1 - side], way = side ? -stride : stride, sum = 0;
-            ends[side] = 0, sums[side] = 0, best = significance(other_sum, other_end);
-#pragma unroll 6
+            float other_sum = middle + sums[1 - side], sum = 0;
+            ends[side] = 0, sums[side] = 0, best = other_sum * worth[other_end];
+#pragma unroll 3
             for (int step = 1; step <= steps; step++) {
-                sum += sample(x + step * way * dx, y + step * way * dy);
-                float trial = significance(other_sum + sum, other_end + step);
+                sum += samples[steps + (side ? -step : step)][lane()];
+                float trial = (other_sum + sum) * worth[other_end + step];
                 if (trial > best) ends[side] = step, sums[side] = sum, best = trial;
             }
         }
@@ -104,17 +113,18 @@ struct Tracer {
         float worst = -warp_max(-mine.significance);
         Segment best = most_significant(mine);
         if (!(best.significance >= fmaxf(PROMISING * scatter, sqrtf(ELONGATION) * worst))) return {};
-        for (int round = 0; round < MOST_ROUNDS; round++) {
+        // Coarse rounds until it stops growing, and then a fine one.
+#pragma unroll 1
+        for (int coarse = MOST_ROUNDS; coarse >= 0; coarse--) {
             float before = best.reach;
-            best = refined(best, COARSE_NUDGE);
-            if (best.reach < 1.2f * before + 1) break;
+            best = refined(best, coarse > 0 ? COARSE_NUDGE : FINE_NUDGE);
+            if (best.reach < 1.2f * before + 1) coarse = min(coarse, 1);
         }
-        best = refined(best, FINE_NUDGE);
+        if (!(best.significance >= fmaxf(LEAST_STREAK * scatter, ELONGATION * worst))) return {};
         auto [mean, highest] = survey(best, 0, 1);
         bool narrow = fmaxf(survey(best, -FLANK, 1).mean, survey(best, FLANK, 1).mean) < FLANK_SHARE * mean;
         bool unbroken = survey(best, 0, 1.f / 3).mean > MIDDLE_SHARE * mean;
         bool even = highest < MOST_UNEVEN * mean + UNEVEN_SIGMA * scatter;
-        bool significant = best.significance >= fmaxf(LEAST_STREAK * scatter, ELONGATION * worst);
-        return significant && narrow && unbroken && even ? best : Segment{};
+        return narrow && unbroken && even ? best : Segment{};
     }
 };

@@ -1,7 +1,7 @@
 // From pixels to what they cost. Mirrors src/stages/paths/costs.rs, bit for bit.
 #pragma once
 
-#include "common.cuh"
+#include "median.cuh"
 
 constexpr int LATTICE = 32;
 constexpr float SIGMAS_PER_MAD = 1.4826f;
@@ -14,8 +14,8 @@ struct Sky {
         auto along = [](int n, int length) { return usize(2 * n + 1) * length / (2 * LATTICE); };
         int x = along(threadIdx.x % LATTICE, frame.width), y = along(threadIdx.x / LATTICE, frame.height);
         float value = frame.image[y * frame.width + x];
-        level = or_zero(block_median(value));
-        float spread = block_median(fabsf(value - level));
+        level = or_zero(block_median<LATTICE * LATTICE>(value));
+        float spread = block_median<LATTICE * LATTICE>(fabsf(value - level));
         noise = spread > 0 ? SIGMAS_PER_MAD * spread : 1;
     }
 

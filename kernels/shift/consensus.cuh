@@ -1,6 +1,7 @@
 // The motion that the anchors agree on. One block, one thread per anchor.
 #pragma once
 #include "bend.cuh"
+#include "median.cuh"
 
 constexpr float AGREEMENT = 3.0f;
 constexpr float LEAST_TOLERANCE = 0.05f;
@@ -77,11 +78,12 @@ DEVICE void fit_motion(const Frame& frame, int anchors, Sighting& mine, Motion& 
                     anchor.corner[1] + PATCH / 2 + mine.offset[1]};
     float2 bent = bend_at(frame, motion.bend, place),
            shift = {mine.offset[0] - bent.x, mine.offset[1] - bent.y};
-    auto median_found = [&](float value) { return block_median(mine.found() ? value : blank()); };
-    float2 centre = {median_found(shift.x), median_found(shift.y)},
-           away = {shift.x - centre.x, shift.y - centre.y};
+    float centre[] = {mine.if_found(shift.x), mine.if_found(shift.y)};
+    block_medians(centre);
+    float2 away = {shift.x - centre[0], shift.y - centre[1]};
     float distance = hypotf(away.x, away.y);
-    float tolerance = clamp(AGREEMENT * median_found(distance), LEAST_TOLERANCE, MOST_TOLERANCE);
+    float tolerance =
+        clamp(AGREEMENT * block_median(mine.if_found(distance)), LEAST_TOLERANCE, MOST_TOLERANCE);
     if (distance > fmaxf(tolerance, AGREEMENT * sqrtf(anchor.variance))) mine.gain = 0;
 
     float terms[TERMS], root = mine.found() ? rsqrtf(anchor.variance + VARIANCE_FLOOR) : 0;
@@ -97,7 +99,7 @@ DEVICE void fit_motion(const Frame& frame, int anchors, Sighting& mine, Motion& 
     }
     __syncthreads();
     if (me == 0 && agreeing > 0) {
-        motion.shift[0] = centre.x, motion.shift[1] = centre.y;
+        motion.shift[0] = centre[0], motion.shift[1] = centre[1];
         solve_nested(sums, agreeing, motion);
     }
     __syncthreads();

@@ -42,7 +42,7 @@ DEVICE bool is_flooded(Cell cell, const State& state) {
 DEVICE float clear_share(const Mesh& sky, const State& state) {
     int cells = sky.across.cells * sky.down.cells;
     float clear[1] = {};
-#pragma unroll 4
+#pragma unroll 16
     for (int n = threadIdx.x; n < cells; n += blockDim.x) clear[0] += !is_flooded(sky.measured[n], state);
     block_sums(clear);
     return clear[0] / cells;
@@ -60,8 +60,9 @@ DEVICE Verdict place(const Frame& frame, State& state, const Reference& referenc
     int in_view = __syncthreads_count(mine.in_view), agreeing = __syncthreads_count(mine.found());
     int share = agreeing >= QUORUM ? 4 : agreeing >= 3 && !state.cue.hinted ? 3 : 2;
     if (agreeing < 2 || share * agreeing <= in_view) return LOST;
-    float gain = block_median(mine.found() ? mine.gain : blank()),
-          blur = block_median(mine.found() ? mine.blur : blank());
+    float medians[] = {mine.if_found(mine.gain), mine.if_found(mine.blur)};
+    block_medians(medians);
+    auto [gain, blur] = medians;
     float2 corner =
         bend_at(frame, motion.bend, {float(me % 2 * frame.width), float(me / 2 % 2 * frame.height)});
     bool bent = __syncthreads_or(hypotf(corner.x, corner.y) > MOST_BEND);

@@ -1,107 +1,91 @@
 // Puts a frame into the history.
 #pragma once
 #include "bend.cuh"
+#include "pane.cuh"
 #include "whiten/ring.cuh"
 
-// A pixel of the frame on its way into the history. Loading and cleaning are apart, so that a
-// thread can have a whole strip's loads in flight.
-struct Intake {
-    float pixel;
-    int masked, held;
+// A pane of the ring's columns, so that what is written is aligned, but of the frame's rows.
+DEVICE Pane in_frame(Pane pane, const Ring& ring) {
+    if (pane.x < ring.width) pane.x = ring.frame_column(pane.x);
+    return pane;
+}
 
-    DEVICE static Intake load(const Frame& frame, const Whiten& stage, const Ring& ring, int x, int y) {
-        x = min(x, frame.width - 1), y = min(y, frame.height - 1);
-        return {__ldg(stage.input + y * frame.width + x), __ldg(frame.mask + y * frame.width + x),
-                stage.held[ring.cell(x, y)]};
-    }
-
-    // The pixel less its sky, with the prediction in its place if it is excluded.
-    DEVICE float clean(const Frame& frame, const Whiten& stage, const Ring& ring, int x, int y,
-                       float sky) const {
-        float value = (isnan(pixel) ? frame.plane(stage.input).estimate(x, y) : pixel) - sky;
-        if (stage.pass != SEARCH_PASS || !(masked | held)) return value;
-        int now_held = stage.held[ring.cell(x, y)] = masked ? min(held + 1, 255) : 0;
+// Gives a thread's pixels less their sky, each with the prediction in its place if it is excluded.
+// Those beyond the frame are left alone.
+DEVICE void clean(const Frame& frame, const Whiten& stage, const Ring& ring, const Pane& pane,
+                  float (&values)[OWN_ROWS]) {
+    u32 masked[OWN_ROWS] = {}, held[OWN_ROWS] = {};
+    pane.for_each_own(frame.width, frame.height, [&](int j, int pixel) {
+        values[j] = __ldcs(stage.input + pixel), masked[j] = __ldg(frame.mask + pixel);
+        held[j] = stage.held[ring.cell(pane.x, pane.y + j)];
+    });
+    MeshColumn sky(frame.sky, pane.x, pane.y);
+    pane.for_each_own(frame.width, frame.height, [&](int j, int pixel) {
+        if (isnan(values[j])) values[j] = frame.plane(stage.input).estimate(pane.x, pane.y + j);
+        values[j] -= sky.at(j).level;
+        if (stage.pass != SEARCH_PASS || !(masked[j] | held[j])) return;
+        u32 now_held = stage.held[ring.cell(pane.x, pane.y + j)] = masked[j] ? min(held[j] + 1, 255u) : 0;
         float least = frame.state->cue.opening >= 0 ? 0 : -infinity();
-        return masked && now_held <= stage.hold
-                   ? value - fmaxf(or_zero(frame.image[y * frame.width + x]), least)
-                   : value;
-    }
-};
-
-// Calls `store(j, value)` for the pixels of a thread's strip that lie within the frame.
-template <class Store>
-DEVICE void clean_strip(const Frame& frame, const Whiten& stage, const Ring& ring, const Tile& tile,
-                        Store store) {
-    Intake intakes[STRIP];
-    for (int j = 0; j < STRIP; j++) intakes[j] = Intake::load(frame, stage, ring, tile.x, tile.y + j);
-    MeshStrip sky(frame.sky, tile.x, tile.y);
-#pragma unroll
-    for (int j = 0; j < STRIP; j++) {
-        if (tile.x < frame.width && tile.y + j < frame.height) {
-            store(j, intakes[j].clean(frame, stage, ring, tile.x, tile.y + j, sky.at(j).level));
-        }
-    }
-}
-
-// Tiled over the ring's shape, in the frame's coordinates. `fill(tile, ring, quanta)` gives the
-// strip's new values, and leaves alone those beyond the frame. Reads and writes 8 bytes per cell.
-template <class Fill>
-DEVICE void replace_slot(const Frame& frame, const Whiten& stage, int slot, int tile_index, Fill fill) {
-    Ring ring(frame, stage);
-    Tile tile(ring.width, tile_index);
-    if (tile.x >= ring.width) return;
-    int* stored = stage.slots + slot * ring.cells();
-    int old[STRIP], sum[STRIP];
-    float quanta[STRIP];
-    for (int j = 0; j < STRIP; j++) {
-        usize cell = ring.cell(tile.x, min(tile.y + j, ring.height - 1));
-        old[j] = stored[cell], sum[j] = stage.sum[cell], quanta[j] = blank();
-    }
-    fill(tile, ring, quanta);
-#pragma unroll
-    for (int j = 0; j < STRIP; j++) {
-        if (tile.y + j >= ring.height) break;
-        usize cell = ring.cell(tile.x, tile.y + j);
-        int value = quantise(quanta[j]);
-        stored[cell] = value, stage.sum[cell] = sum[j] + (value - old[j]);
-        if ((value != 0) != (old[j] != 0)) stage.count[cell] += value != 0 ? 1 : -1;
-    }
-}
-
-DEVICE void replace_slot_resampled(const Frame& frame, const Whiten& stage, int slot, Way way, float scale) {
-    for_each_tile(frame.width + SLACK, frame.height + SLACK, [&](int tile_index) {
-        replace_slot(frame, stage, slot, tile_index,
-                     [&](const Tile& tile, const Ring&, float (&quanta)[STRIP]) {
-                         for (int j = 0; j < STRIP; j++) {
-                             if (tile.x >= frame.width || tile.y + j >= frame.height) break;
-                             quanta[j] = scale * resampled(frame, stage.model, way, tile.x, tile.y + j);
-                         }
-                     });
+        if (masked[j] && now_held <= stage.hold) values[j] -= fmaxf(or_zero(frame.image[pixel]), least);
     });
 }
 
-// Tiled over the ring's shape. Reads 14 bytes per cell and writes 8. A bent frame is only cleaned,
+// Replaces a thread's cells of one slot by `scale` times what `fill(values)` gives, which leaves alone
+// those beyond the frame. Reads and writes 8 bytes per cell.
+template <class Fill>
+DEVICE void replace_slot(const Whiten& stage, const Ring& ring, const Pane& pane, int slot, float scale,
+                         Fill fill) {
+    int *stored = stage.slots + slot * ring.cells(), old[OWN_ROWS] = {}, sums[OWN_ROWS] = {};
+    pane.for_each_own(ring.width, ring.height, [&](int j, int) {
+        int cell = ring.cell(pane.x, pane.y + j);
+        // A slot is not needed again for many frames, so it need not stay in the cache.
+        old[j] = __ldcs(stored + cell), sums[j] = stage.sum[cell];
+    });
+    float values[OWN_ROWS];
+    for (float& value : values) value = blank();
+    fill(values);
+    pane.for_each_own(ring.width, ring.height, [&](int j, int) {
+        int cell = ring.cell(pane.x, pane.y + j), value = quantise(scale * values[j]);
+        __stcs(stored + cell, value), stage.sum[cell] = sums[j] + (value - old[j]);
+        if ((value != 0) != (old[j] != 0)) stage.count[cell] += value != 0 ? 1 : -1;
+    });
+}
+
+DEVICE void replace_slot_resampled(const Frame& frame, const Whiten& stage, int slot, Way way, float scale) {
+    Ring ring(frame, stage);
+    for_each_pane(ring.width, ring.height, [&](int index) {
+        Pane pane = in_frame(Pane(ring.width, index), ring);
+        replace_slot(stage, ring, pane, slot, scale, [&](float (&values)[OWN_ROWS]) {
+#pragma unroll 1
+            for (int j = 0; j < min(OWN_ROWS, frame.height - pane.y) && pane.x < frame.width; j++)
+                values[j] = resampled(frame, stage.model, way, pane.x, pane.y + j);
+        });
+    });
+}
+
+// In panes of the ring's shape. Reads 14 bytes per cell and writes 8. A bent frame is only cleaned,
 // into the model's plane, for `whiten_absorb_bent`.
-KERNEL whiten_absorb(Frame frame, Whiten stage) {
-    if (frame.halted()) return;
+KERNEL __launch_bounds__(THREADS, 4) whiten_absorb(Frame frame, Whiten stage) {
     Recipe& recipe = *stage.recipe;
+    Ring ring(frame, stage);
+    Pane pane = in_frame(Pane::upward(ring.width), ring);
+    int slot = recipe.slot;
+    float quantum = frame.state->cue.reference.quantum;
+    bool bent = frame.bent();
+    if (frame.halted()) return;
+    auto fill = [&](float (&values)[OWN_ROWS]) { clean(frame, stage, ring, pane, values); };
+    if (bent) {
+        float values[OWN_ROWS] = {};
+        fill(values);
+        pane.for_each_own(frame.width, frame.height,
+                          [&](int j, int pixel) { stage.model[pixel] = values[j]; });
+    } else {
+        replace_slot(stage, ring, pane, slot, 1 / quantum, fill);
+    }
     if (global_thread() == 0) {
-        recipe.entries[recipe.slot] = {{recipe.fraction[0], recipe.fraction[1]}, frame.state->transparency};
-        recipe.head = (recipe.slot + 1) % stage.history;
+        recipe.entries[slot] = {{recipe.fraction[0], recipe.fraction[1]}, frame.state->transparency};
+        recipe.head = (slot + 1) % stage.history;
     }
-    if (frame.bent()) {
-        Ring ring(frame, stage);
-        Tile tile(ring.width);
-        clean_strip(frame, stage, ring, tile,
-                    [&](int j, float value) { stage.model[(tile.y + j) * frame.width + tile.x] = value; });
-        return;
-    }
-    float per_quantum = 1 / frame.state->cue.reference.quantum;
-    replace_slot(frame, stage, recipe.slot, blockIdx.x,
-                 [&](const Tile& tile, const Ring& ring, float (&quanta)[STRIP]) {
-                     clean_strip(frame, stage, ring, tile,
-                                 [&](int j, float value) { quanta[j] = value * per_quantum; });
-                 });
 }
 
 // Any grid.

@@ -1,6 +1,7 @@
 // One image of the history, in the frame's own pixel grid.
 #pragma once
 #include "bend.cuh"
+#include "pane.cuh"
 #include "whiten/ring.cuh"
 
 // For a bent frame it passes through the residual's plane, which is still free, and `whiten_bend`.
@@ -8,27 +9,41 @@ DEVICE float* combined(const Frame& frame, const Whiten& stage) {
     return frame.bent() ? stage.residual : stage.model;
 }
 
-// In quanta, without the resting slots.
-DEVICE float mean_awake(const Whiten& stage, const Ring& ring, usize cell) {
-    int sum = stage.sum[cell], count = stage.count[cell];
-    for (int slot : stage.recipe->resting) {
-        int value = slot >= 0 ? stage.slots[slot * ring.cells() + cell] : 0;
-        sum -= value, count -= value != 0;
-    }
-    return count > 0 ? __fdividef(sum, count) : blank();
-}
+// The history at one cell.
+struct Total {
+    int sum, count;
 
-// Tiled. Reads 5 bytes per pixel and writes 4, whatever the history's length.
-KERNEL whiten_mean(Frame frame, Whiten stage) {
-    Tile tile(frame.width);
-    if (frame.halted() || tile.x >= frame.width) return;
+    DEVICE static Total load(const Whiten& stage, int cell) {
+        return {__ldg(stage.sum + cell), __ldg(stage.count + cell)};
+    }
+
+    // Takes the resting slots out.
+    DEVICE Total awake(const Whiten& stage, const Ring& ring, int cell) const {
+        Total rest = *this;
+        for (int slot : stage.recipe->resting) {
+            int value = slot >= 0 ? stage.slots[slot * ring.cells() + cell] : 0;
+            rest.sum -= value, rest.count -= value != 0;
+        }
+        return rest;
+    }
+
+    // In quanta.
+    DEVICE float mean() const { return count > 0 ? sum * reciprocal(float(count)) : blank(); }
+};
+
+// In panes. Reads 5 bytes per pixel and writes 4, whatever the history's length.
+KERNEL __launch_bounds__(THREADS, 6) whiten_mean(Frame frame, Whiten stage) {
+    Pane pane = Pane::downward(frame.width);
     Ring ring(frame, stage);
-    float quantum = frame.state->cue.reference.quantum, means[STRIP];
-    for (int j = 0; j < STRIP; j++)
-        means[j] = quantum * mean_awake(stage, ring, ring.cell(tile.x, tile.y + j));
-    float* model = combined(frame, stage);
-    for (int j = 0; j < STRIP && tile.y + j < frame.height; j++)
-        model[(tile.y + j) * frame.width + tile.x] = means[j];
+    float quantum = frame.state->cue.reference.quantum, *model = combined(frame, stage);
+    bool rests = max(stage.recipe->resting[0], stage.recipe->resting[1]) >= 0;
+    Total totals[OWN_ROWS] = {};
+    auto each = [&](auto visit) { pane.for_each_own(frame.width, frame.height, visit); };
+    each([&](int j, int) { totals[j] = Total::load(stage, ring.cell(pane.x, pane.y + j)); });
+    if (frame.halted()) return;
+    if (rests)
+        each([&](int j, int) { totals[j] = totals[j].awake(stage, ring, ring.cell(pane.x, pane.y + j)); });
+    each([&](int j, int pixel) { model[pixel] = quantum * totals[j].mean(); });
 }
 
 // Tiled. Reads every slot. One that is blank at a pixel takes the others' mean there.
@@ -37,8 +52,8 @@ KERNEL whiten_weighted(Frame frame, Whiten stage) {
     if (frame.halted() || tile.x >= frame.width) return;
     Ring ring(frame, stage);
     for (int y = tile.y; y < min(tile.y + STRIP, frame.height); y++) {
-        usize cell = ring.cell(tile.x, y);
-        float mean = mean_awake(stage, ring, cell), sum = 0;
+        int cell = ring.cell(tile.x, y);
+        float mean = Total::load(stage, cell).awake(stage, ring, cell).mean(), sum = 0;
 #pragma unroll 8
         for (int slot = 0; slot < stage.history; slot++) {
             int value = stage.slots[slot * ring.cells() + cell];
@@ -66,13 +81,13 @@ DEVICE float median_of(const float* values, int length) {
 KERNEL whiten_median(Frame frame, Whiten stage) {
     if (frame.halted()) return;
     constexpr int SIDE = TILE + 2 * RADIUS;
-    __shared__ float stored[SIDE][SIDE], taps[MAX_HISTORY][2][TAPS];
+    __shared__ float stored[SIDE][SIDE], taps[MAX_HISTORY][2][TAPS + 1];
     const Recipe& recipe = *stage.recipe;
     Tile tile(frame.width);
     Ring ring(frame, stage);
-    for (int n = threadIdx.x; n < stage.history * 2 * TAPS; n += THREADS) {
-        int slot = n / (2 * TAPS), axis = n / TAPS % 2;
-        taps[slot][axis][n % TAPS] = lanczos(recipe.lag(slot, axis), n % TAPS);
+    for (int n = threadIdx.x; n < MAX_HISTORY * 2 * (TAPS + 1); n += THREADS) {
+        int slot = n / (TAPS + 1) / 2, axis = n / (TAPS + 1) % 2;
+        taps[slot][axis][n % (TAPS + 1)] = lanczos(recipe.lag(slot, axis));
     }
     float aligned[STRIP][MAX_HISTORY];
     int frames = 0;
@@ -106,10 +121,9 @@ KERNEL whiten_median(Frame frame, Whiten stage) {
 // Any grid.
 KERNEL whiten_bend(Frame frame, Whiten stage) {
     if (frame.halted() || !frame.bent()) return;
-    for_each_tile(frame.width, frame.height, [&](int index) {
-        Tile tile(frame.width, index);
-        for (int y = tile.y; y < min(tile.y + STRIP, frame.height) && tile.x < frame.width; y++) {
-            stage.model[y * frame.width + tile.x] = resampled(frame, stage.residual, BEND, tile.x, y);
-        }
+    for_each_pane(frame.width, frame.height, [&](int index) {
+        Pane pane(frame.width, index);
+        for (int y = pane.y; y < min(pane.y + OWN_ROWS, frame.height) && pane.x < frame.width; y++)
+            stage.model[y * frame.width + pane.x] = resampled(frame, stage.residual, BEND, pane.x, y);
     });
 }

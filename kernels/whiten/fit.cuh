@@ -11,8 +11,6 @@ constexpr double ROUNDING_RIDGE = 1e-6;
 constexpr float LINEAR_RANGE = 0.9f;
 constexpr float INTRUDER_SIGMA = 6.0f;
 constexpr float INTRUDER_SHARE = 0.75f;
-constexpr int SOLVER_THREADS = 1024;
-constexpr int SOLVER_ROWS = 5;
 
 // The square that is fitted around an anchor.
 struct Stamp {
@@ -27,31 +25,85 @@ struct Stamp {
     }
 };
 
-// Padded so that 16-byte reads of neighbouring columns fall into different banks.
-using Column = float[STAMP_PIXELS + 4];
+// One term of the fit, at each pixel of a stamp.
+using Column = float[STAMP_PIXELS];
 
-DEVICE float dot(const Column& left, const Column& right) {
-    float4 sum = {};
-#pragma unroll 6
-    for (int n = 0; n < STAMP_PIXELS; n += 4) {
-        float4 a = *reinterpret_cast<const float4*>(left + n),
-               b = *reinterpret_cast<const float4*>(right + n);
-        sum.x += a.x * b.x, sum.y += a.y * b.y, sum.z += a.z * b.z, sum.w += a.w * b.w;
+// Lanes that share a column, each with every fourth group of four pixels.
+constexpr int SHARERS = 4;
+constexpr int SHARED_GROUPS = STAMP_PIXELS / 4 / SHARERS;
+
+DEVICE float4& own_group(Column& column, int n) {
+    return reinterpret_cast<float4*>(column)[n * SHARERS + lane() % SHARERS];
+}
+DEVICE float4 times(float4 a, float4 b) { return {a.x * b.x, a.y * b.y, a.z * b.z, a.w * b.w}; }
+DEVICE float plus_dot(float sum, float4 a, float4 b) {
+    return sum + a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;
+}
+
+// Takes out each column's weighted mean, which gives the stamp a sky level of its own, and applies
+// the roots of the weights.
+DEVICE void centre_columns(Column* columns, int count, Column& roots) {
+    for (int first = 0; first < count; first += THREADS / SHARERS) {
+        int term = first + threadIdx.x / SHARERS;
+        float4 values[SHARED_GROUPS], root[SHARED_GROUPS];
+        float sum = 0, total = 0;
+        for (int n = 0; n < SHARED_GROUPS; n++) {
+            values[n] = term < count ? own_group(columns[term], n) : float4{}, root[n] = own_group(roots, n);
+            sum = plus_dot(sum, values[n], times(root[n], root[n])),
+            total = plus_dot(total, root[n], root[n]);
+        }
+        float level = warp_sum<SHARERS>(sum) / fmaxf(warp_sum<SHARERS>(total), 1e-37f);
+        for (int n = 0; n < SHARED_GROUPS; n++) {
+            auto [x, y, z, w] = values[n];
+            if (term < count)
+                own_group(columns[term], n) = times({x - level, y - level, z - level, w - level}, root[n]);
+        }
     }
-    return (sum.x + sum.y) + (sum.z + sum.w);
+}
+
+// The products of `n` columns with each other and with the next: the upper triangle of n rows of
+// n + 1. They are taken in squares, so that a read of shared memory feeds several.
+DEVICE void multiply_columns(Column* columns, int n, float* sums) {
+    constexpr int SIDE = 5;
+    static_assert((MAX_HISTORY + 1) % SIDE == 0);
+    int across = n / SIDE + 1, squares = across * (across + 1) / 2;
+    for (int first = 0; first < squares; first += THREADS / SHARERS) {
+        int square = first + threadIdx.x / SHARERS, top = 0, left = min(square, squares - 1);
+        while (left >= across) left -= across - ++top;
+        top *= SIDE, left *= SIDE;
+        float products[SIDE][SIDE] = {};
+#pragma unroll 1
+        for (int group = 0; group < SHARED_GROUPS; group++) {
+            float4 down[SIDE], along[SIDE];
+            for (int k = 0; k < SIDE; k++)
+                down[k] = own_group(columns[top + k], group), along[k] = own_group(columns[left + k], group);
+            for (int k = 0; k < SIDE * SIDE; k++)
+                products[k / SIDE][k % SIDE] =
+                    plus_dot(products[k / SIDE][k % SIDE], down[k / SIDE], along[k % SIDE]);
+        }
+#pragma unroll
+        for (int k = 0; k < SIDE * SIDE; k++) {
+            int i = top + k / SIDE, j = left + k % SIDE;
+            float sum = warp_sum<SHARERS>(products[k / SIDE][k % SIDE]);
+            if (lane() % SHARERS == k % SHARERS && square < squares && i < n && j <= n)
+                sums[i * (n + 1) + j] = sum;
+        }
+    }
 }
 
 // MAX_ANCHORS blocks, one per stamp. Writes the upper triangle of its normal equations.
 KERNEL whiten_stamp_sums(Frame frame, Whiten stage) {
     const State& state = *frame.state;
-    if (frame.halted() || blockIdx.x >= state.cue.reference.anchors) return;
-    __shared__ __align__(16) Column columns[MAX_HISTORY + 1], weights;
-    __shared__ float model[SURROUND][SURROUND], priors[MAX_HISTORY], levels[MAX_HISTORY + 1];
-    const Recipe& recipe = *stage.recipe;
     Stamp stamp(frame, blockIdx.x);
+    if (frame.halted() | (blockIdx.x >= state.cue.reference.anchors)) return;
+    __shared__ __align__(16) Column columns[MAX_HISTORY + 1], roots;
+    __shared__ float model[SURROUND][SURROUND], priors[MAX_HISTORY];
+    const Recipe& recipe = *stage.recipe;
     int me = threadIdx.x, n = stage.unknowns;
+    int i = me % STAMP, j = me / STAMP, x = stamp.left + i, y = stamp.top + j;
     float per_sigma = 1 / state.noise,
           ceiling = LINEAR_RANGE * (state.cue.reference.saturation - state.sky) * per_sigma;
+    float value = (frame.plane(stage.input).at(x, y) - frame.sky.at(x, y).level) * per_sigma;
 
     bool linear = stamp.usable;
     for_each_in_square<SURROUND>([&](int i, int j) {
@@ -65,17 +117,14 @@ KERNEL whiten_stamp_sums(Frame frame, Whiten stage) {
     if (me == 0) stage.stamp_used[blockIdx.x] = linear;
     if (!linear) return;
 
-    float total[] = {0};
     if (me < STAMP_PIXELS) {
-        int i = me % STAMP, j = me / STAMP, x = stamp.left + i, y = stamp.top + j;
-        float value = (stage.input[y * frame.width + x] - frame.sky.at(x, y).level) * per_sigma;
         float mean = model[j + RADIUS][i + RADIUS], light = recipe.gain * fmaxf(mean, 0), near = 0;
         for (int k = 0; k < 9; k++)
             near = fmaxf(near, recipe.gain * model[j + RADIUS - 1 + k / 3][i + RADIUS - 1 + k % 3]);
         float variance = 1 + recipe.photon * light + square(recipe.mismatch * near);
         bool ordinary =
             value < ceiling && value - light < INTRUDER_SIGMA * sqrtf(variance) + INTRUDER_SHARE * near;
-        weights[me] = total[0] = ordinary ? 1 / variance : 0;
+        roots[me] = ordinary ? rsqrtf(variance) : 0;
 
         float target = or_zero(value);
         if (stage.method == MATCHED) {
@@ -98,26 +147,10 @@ KERNEL whiten_stamp_sums(Frame frame, Whiten stage) {
         }
         columns[n][me] = target;
     }
-    block_sums(total);
-
-    // Taking out each column's weighted mean gives the stamp a sky level of its own.
-    if (me <= n) levels[me] = dot(columns[me], weights) / fmaxf(total[0], 1e-37f);
     __syncthreads();
-    if (me < STAMP_PIXELS) {
-        float root = sqrtf(weights[me]);
-#pragma unroll 10
-        for (int term = 0; term <= n; term++) columns[term][me] = (columns[term][me] - levels[term]) * root;
-    }
+    centre_columns(columns, n + 1, roots);
     __syncthreads();
-
-    // Row i of the triangle and row n - 1 - i are together n + 3 long, so the work is even.
-    float* sums = stage.stamp_sums + blockIdx.x * n * (n + 1);
-    for (int item = me; item < (n + 1) / 2 * (n + 3); item += THREADS) {
-        int i = item / (n + 3), j = i + item % (n + 3);
-        if (j > n && 2 * i + 1 == n) continue;
-        if (j > n) j -= i + 2, i = n - 1 - i;
-        sums[i * (n + 1) + j] = dot(columns[i], columns[j]);
-    }
+    multiply_columns(columns, n, stage.stamp_sums + blockIdx.x * n * (n + 1));
 }
 
 // One warp per entry of the system.
@@ -126,6 +159,7 @@ KERNEL whiten_add_stamps(Frame frame, Whiten stage) {
     if (frame.halted() || i >= n || j < i) return;
     double sum = 0;
     int used = 0;
+#pragma unroll 2
     for (int stamp = lane(); stamp < frame.state->cue.reference.anchors; stamp += WARP) {
         float share = stage.stamp_sums[stamp * n * (n + 1) + entry];
         if (stage.stamp_used[stamp]) sum += share, used++;
@@ -139,14 +173,12 @@ KERNEL whiten_add_stamps(Frame frame, Whiten stage) {
     if (j < n) stage.system[j * (n + 1) + i] = sum;
 }
 
-// One block of SOLVER_THREADS.
-KERNEL __launch_bounds__(SOLVER_THREADS) whiten_solve(Frame frame, Whiten stage) {
-    if (frame.halted()) return;
-    __shared__ double system[MAX_HISTORY * (MAX_HISTORY + 1)];
+// One block.
+KERNEL whiten_solve(Frame frame, Whiten stage) {
     int me = threadIdx.x, n = stage.unknowns;
-    for (int entry = me; entry < n * (n + 1); entry += SOLVER_THREADS) system[entry] = stage.system[entry];
-    if (!solve<SOLVER_ROWS>(system, n) || me >= n) return;
-    float* fitted =
-        stage.method == MATCHED ? &stage.recipe->kernel[me / TAPS][me % TAPS] : &stage.recipe->weights[me];
-    *fitted += float(system[me * (n + 1) + n]);
+    float* fitted = stage.method == MATCHED ? stage.recipe->kernel[0] : stage.recipe->weights;
+    float prior = fitted[min(me, n - 1)];
+    bool halted = frame.halted();
+    double change;
+    if (solve(stage.system, n, change) && !halted && me < n) fitted[me] = prior + float(change);
 }

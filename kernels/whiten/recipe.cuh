@@ -1,8 +1,9 @@
 // How the current frame is to be predicted.
 #pragma once
-#include "common.cuh"
+#include "solve.cuh"
 
 constexpr int MAX_HISTORY = 64;
+static_assert(MAX_HISTORY <= MOST_UNKNOWNS);
 constexpr int RADIUS = 3;
 constexpr int TAPS = 2 * RADIUS + 1;
 constexpr int SLACK = 32;
@@ -42,7 +43,7 @@ struct Whiten {
     const float* input;
     float *model, *residual;
     float* stamp_sums;
-    u32* stamp_used;
+    u32 *stamp_used, *begun;
     double* system;
     struct Sample* samples;
     Mesh leftover;
@@ -58,16 +59,14 @@ DEVICE int modulo(int value, int length) {
     return rest < 0 ? rest + length : rest;
 }
 
-// One of the taps that sample a row `offset` pixels to the right of their centre.
-DEVICE float lanczos(float offset, int wanted) {
-    float sum = 0, kept = 0;
-    for (int tap = 0; tap < TAPS; tap++) {
-        float distance = fabsf(tap - RADIUS - offset);
-        float lobes = 3 * sinpif(distance) * sinpif(distance / 3) / square(PI * distance);
-        float value = distance < 1e-4f ? 1 : distance < 3 ? lobes : 0;
-        sum += value, kept = tap == wanted ? value : kept;
-    }
-    return kept / sum;
+// The taps that sample a row `offset` pixels to the right of their centre. A whole warp must call
+// it: each TAPS + 1 lanes in a row share an offset, and get one tap each.
+DEVICE float lanczos(float offset) {
+    int tap = lane() % (TAPS + 1);
+    float distance = fabsf(tap - RADIUS - offset);
+    float lobes = 3 * sinpif(distance) * sinpif(distance * (1.f / 3)) * reciprocal(square(PI * distance));
+    float value = tap == TAPS ? 0 : distance < 1e-4f ? 1 : distance < 3 ? lobes : 0;
+    return value / warp_sum<TAPS + 1>(value);
 }
 
 // Thread k, whose slot has this lag, gets its weight; `otherwise` if the system is singular.
@@ -90,15 +89,16 @@ DEVICE float polynomial_weight(const Whiten& stage, bool filled, const float (&l
         for (int slot = 0; slot < stage.history && j < terms; slot++) sum += rows[slot][i] * rows[slot][j];
         system[me] = sum;
     }
-    if (!solve<1>(system, terms) || me >= MAX_HISTORY) return otherwise;
-    double weight = 0;
-    for (int term = 0; term < terms; term++) weight += rows[me][term] * system[term * (terms + 1) + terms];
+    double unknown, weight = 0;
+    if (!solve(system, terms, unknown)) return otherwise;
+    if (me < terms) system[me] = unknown;
+    __syncthreads();
+    for (int term = 0; term < terms && me < MAX_HISTORY; term++) weight += rows[me][term] * system[term];
     return weight;
 }
 
-// One block; thread k looks after slot k, and after tap k of the kernel.
-KERNEL whiten_begin(Frame frame, Whiten stage) {
-    if (frame.halted()) return;
+// For one block. Thread k looks after slot k, and after tap k of the kernel.
+DEVICE void write_recipe(const Frame& frame, const Whiten& stage) {
     const State& state = *frame.state;
     Recipe& recipe = *stage.recipe;
     int me = threadIdx.x;
@@ -116,8 +116,6 @@ KERNEL whiten_begin(Frame frame, Whiten stage) {
         if (me > 0) continue;
         recipe.first_cell[axis] = modulo(-offset, (axis ? frame.height : frame.width) + SLACK);
         recipe.fraction[axis] = fraction;
-        recipe.last_window[axis] = recipe.window[axis];
-        recipe.window[axis] = clamp(recipe.window[axis], -offset - SLACK, -offset);
     }
 
     bool filled = entry.transparency > 0;
@@ -127,11 +125,10 @@ KERNEL whiten_begin(Frame frame, Whiten stage) {
     auto [frames, light, lag_x, lag_y] = sums;
     bool matched = stage.method == MATCHED && light > 0;
     float gain = matched ? state.transparency * frames / light : 1;
-    if (me < TAPS * TAPS) {
-        float across = lanczos(matched ? lag_x / light : 0, me % TAPS),
-              down = lanczos(matched ? lag_y / light : 0, me / TAPS);
-        recipe.kernel[me / TAPS][me % TAPS] = gain * down * across;
-    }
+    float tap = lanczos(matched ? (lane() <= TAPS ? lag_x : lag_y) / light : 0);
+    float across = __shfl_sync(ALL_LANES, tap, me % TAPS),
+          down = __shfl_sync(ALL_LANES, tap, TAPS + 1 + me / TAPS);
+    if (me < TAPS * TAPS) recipe.kernel[me / TAPS][me % TAPS] = gain * down * across;
     float weight = filled ? 1 / frames : 0;
     if (stage.method == POLYNOMIAL) weight = polynomial_weight(stage, filled, lag, weight);
     if (me < MAX_HISTORY) recipe.weights[me] = weight;

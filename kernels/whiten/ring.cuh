@@ -18,10 +18,15 @@ struct Ring {
     DEVICE usize cells() const { return usize(width) * height; }
 
     // For 0 <= x < width and 0 <= y < height.
-    DEVICE usize cell(int x, int y) const {
-        x += left, y += top;
-        return usize(y < height ? y : y - height) * width + (x < width ? x : x - width);
+    DEVICE int cell(int x, int y) const {
+        return wrapped(y + top, height) * width + wrapped(x + left, width);
     }
+
+    // The frame's column that one of the ring's holds. It may lie beyond the frame.
+    DEVICE int frame_column(int column) const { return wrapped(column + width - left, width); }
+
+    // For less than twice the length. Below the length, the unsigned difference is huge.
+    DEVICE static int wrapped(u32 place, u32 length) { return min(place, place - length); }
 };
 
 // Only a blank gives 0.
@@ -30,38 +35,56 @@ DEVICE int quantise(float quanta) {
     return isnan(quanta) ? 0 : rounded == 0 ? 1 : rounded;
 }
 
-// Any grid. Wipes the cells that have come into view, and takes an opening frame's own share out.
-// One thread does both for a cell, so that they can't race.
-KERNEL whiten_uncover(Frame frame, Whiten stage) {
-    if (frame.halted()) return;
-    const Recipe& recipe = *stage.recipe;
-    Ring ring(frame, stage);
-    int lengths[] = {ring.width, ring.height}, first[2], entering[2];
-    for (int axis = 0; axis < 2; axis++) {
-        first[axis] = modulo(min(recipe.window[axis], recipe.last_window[axis]), lengths[axis]);
-        entering[axis] = min(abs(recipe.window[axis] - recipe.last_window[axis]), lengths[axis]);
+// The star coordinates of the ring's first column or row, before and with this frame.
+struct Window {
+    int before, now, length;
+
+    DEVICE Window(const Frame& frame, const Recipe& recipe, int axis) {
+        int offset = __double2int_rn(frame.state->pose[axis]);
+        before = recipe.window[axis], now = clamp(before, -offset - SLACK, -offset);
+        length = (axis ? frame.height : frame.width) + SLACK;
     }
-    auto wipe = [&](usize cell) {
-        for (int slot = 0; slot < stage.history; slot++) stage.slots[slot * ring.cells() + cell] = 0;
+
+    // The columns or rows that it moves onto.
+    DEVICE int first() const { return modulo(min(before, now), length); }
+    DEVICE int entering() const { return min(abs(now - before), length); }
+    DEVICE bool enters(int line) const { return modulo(line - first(), length) < entering(); }
+};
+
+// For the whole grid. Wipes the cells that have come into view, and takes the slot `own` out if there
+// is one. One thread does both for a cell, so that they can't race.
+DEVICE void uncover(const Whiten& stage, const Window& across, const Window& down, int own) {
+    u32 width = across.length, height = down.length, threads = gridDim.x * blockDim.x;
+    usize cells = width * height;
+    auto wipe = [&](u32 cell) {
+        for (int slot = 0; slot < stage.history; slot++) stage.slots[slot * cells + cell] = 0;
         stage.sum[cell] = stage.count[cell] = stage.held[cell] = 0;
     };
-    usize threads = gridDim.x * blockDim.x;
-
-    if (stage.pass == SEARCH_PASS && frame.state->cue.opening >= 0) {
-        int* own = stage.slots + recipe.slot * ring.cells();
-        for (usize cell = global_thread(); cell < ring.cells(); cell += threads) {
-            int column = cell % ring.width, row = cell / ring.width;
-            stage.sum[cell] -= own[cell], stage.count[cell] -= own[cell] != 0, own[cell] = 0;
-            if (modulo(column - first[0], ring.width) < entering[0] ||
-                modulo(row - first[1], ring.height) < entering[1])
-                wipe(cell);
+    if (own >= 0) {
+        int* stored = stage.slots + own * cells;
+        for (u32 cell = global_thread(); cell < cells; cell += threads) {
+            stage.sum[cell] -= stored[cell], stage.count[cell] -= stored[cell] != 0, stored[cell] = 0;
+            if (across.enters(cell % width) || down.enters(cell / width)) wipe(cell);
         }
         return;
     }
-    for (usize n = global_thread(); n < usize(entering[0]) * ring.height; n += threads) {
-        wipe(n / entering[0] * ring.width + (first[0] + n % entering[0]) % ring.width);
-    }
-    for (usize n = global_thread(); n < usize(entering[1]) * ring.width; n += threads) {
-        wipe((first[1] + n / ring.width) % ring.height * ring.width + n % ring.width);
-    }
+    for (u32 n = global_thread(); n < across.entering() * height; n += threads)
+        wipe(n / across.entering() * width + (across.first() + n % across.entering()) % width);
+    for (u32 n = global_thread(); n < down.entering() * width; n += threads)
+        wipe((down.first() + n / width) % height * width + n % width);
+}
+
+// Any grid. Places the frame in the ring.
+KERNEL whiten_begin(Frame frame, Whiten stage) {
+    Recipe& recipe = *stage.recipe;
+    Window across(frame, recipe, 0), down(frame, recipe, 1);
+    int own = stage.pass == SEARCH_PASS ? frame.state->cue.opening : -1;
+    if (frame.halted()) return;
+    if (blockIdx.x == 0) write_recipe(frame, stage);
+    if (own < 0 && across.now == across.before && down.now == down.before) return;
+    uncover(stage, across, down, own);
+    // The window is moved by the last block, when all have seen where it was.
+    __syncthreads();
+    if (threadIdx.x == 0 && atomicInc(stage.begun, gridDim.x - 1) == gridDim.x - 1)
+        recipe.window[0] = across.now, recipe.window[1] = down.now;
 }

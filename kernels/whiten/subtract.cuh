@@ -1,42 +1,59 @@
 // residual = frame - sky - kernel * model
 #pragma once
+#include "pane.cuh"
 #include "whiten/recipe.cuh"
 
-// Tiled. Reads 8 bytes per pixel and writes 4. A thread's strip shares its reads of shared memory:
-// 70 of them feed 196 multiply-adds.
-KERNEL whiten_subtract(Frame frame, Whiten stage) {
-    if (frame.halted()) return;
-    constexpr int SIDE = TILE + 2 * RADIUS;
-    __shared__ float model[SIDE][SIDE];
-    __shared__ __align__(16) float kernel[TAPS][TAPS + 1];
-    Tile tile(frame.width);
-    Plane source = frame.plane(stage.model);
-    float pixels[STRIP];
-    for (int j = 0; j < STRIP; j++) {
-        bool modelled = !isnan(source.at(tile.x, tile.y + j));
-        float pixel = frame.plane(stage.input).at(tile.x, tile.y + j);
-        pixels[j] = modelled ? pixel : blank();
-    }
-    for_each_in_square<SIDE>([&](int i, int j) {
-        model[j][i] = or_zero(source.at(tile.left + i - RADIUS, tile.top + j - RADIUS));
-    });
-    for_each_in_square<TAPS>([&](int i, int j) { kernel[i][j] = stage.recipe->kernel[j][i]; });
-    __syncthreads();
+constexpr int RIMMED_WIDTH = PANE_WIDTH + 2 * RADIUS;
+constexpr int RIMMED_HEIGHT = PANE_HEIGHT + 2 * RADIUS;
+constexpr int RIM = RIMMED_WIDTH * RIMMED_HEIGHT - PANE_WIDTH * PANE_HEIGHT;
 
-    float predictions[STRIP] = {};
+// Where the n-th pixel of the rim around a pane is: first those above and below it, then those beside.
+DEVICE int2 rim_place(u32 n) {
+    constexpr u32 ACROSS = 2 * RADIUS * PANE_WIDTH;
+    auto past = [](int place, int length) { return place < RADIUS ? place : place + length; };
+    if (n < ACROSS) return {int(RADIUS + n % PANE_WIDTH), past(n / PANE_WIDTH, PANE_HEIGHT)};
+    return {past((n - ACROSS) % (2 * RADIUS), PANE_WIDTH), int((n - ACROSS) / (2 * RADIUS))};
+}
+
+// In panes. Reads 8 bytes per pixel and writes 4. A thread's rows share their reads of shared memory:
+// 98 of them feed 392 multiply-adds.
+KERNEL __launch_bounds__(THREADS, 5) whiten_subtract(Frame frame, Whiten stage) {
+    constexpr int RIM_ROUNDS = (RIM + THREADS - 1) / THREADS;
+    __shared__ float model[RIMMED_HEIGHT][RIMMED_WIDTH];
+    __shared__ __align__(16) float kernel[TAPS][TAPS + 1];
+    Pane pane = Pane::upward(frame.width);
+    Plane source = frame.plane(stage.model);
+    float residuals[OWN_ROWS], own[OWN_ROWS], rim[RIM_ROUNDS];
+    for (int j = 0; j < OWN_ROWS; j++)
+        own[j] = source.at(pane.x, pane.y + j),
+        residuals[j] = frame.plane(stage.input).at(pane.x, pane.y + j);
+    for (int round = 0; round < RIM_ROUNDS; round++) {
+        int2 place = rim_place(min(round * THREADS + threadIdx.x, RIM - 1));
+        rim[round] = source.at(pane.left - RADIUS + place.x, pane.top - RADIUS + place.y);
+    }
+    MeshColumn sky(frame.sky, pane.x, pane.y);
+    bool halted = frame.halted();
+
+    for_each_in_square<TAPS>([&](int i, int j) { kernel[i][j] = stage.recipe->kernel[j][i]; });
+    for (int j = 0; j < OWN_ROWS; j++) {
+        model[RADIUS + pane.row + j][RADIUS + pane.column] = or_zero(own[j]);
+        residuals[j] = isnan(own[j]) ? blank() : residuals[j] - sky.at(j).level;
+    }
+    for (int round = 0; round < RIM_ROUNDS; round++) {
+        int2 place = rim_place(round * THREADS + threadIdx.x);
+        if (round * THREADS + threadIdx.x < RIM) model[place.y][place.x] = or_zero(rim[round]);
+    }
+    __syncthreads();
+    if (halted) return;
+
 #pragma unroll
     for (int across = 0; across < TAPS; across++) {
-        float column[STRIP + 2 * RADIUS];
-        for (int j = 0; j < STRIP + 2 * RADIUS; j++) column[j] = model[warp() * STRIP + j][lane() + across];
+        float column[OWN_ROWS + 2 * RADIUS];
+        for (int j = 0; j < OWN_ROWS + 2 * RADIUS; j++) column[j] = model[pane.row + j][pane.column + across];
         for (int down = 0; down < TAPS; down++) {
-            for (int j = 0; j < STRIP; j++) predictions[j] += kernel[across][down] * column[j + down];
+            for (int j = 0; j < OWN_ROWS; j++) residuals[j] -= kernel[across][down] * column[j + down];
         }
     }
-    MeshStrip sky(frame.sky, tile.x, tile.y);
-#pragma unroll
-    for (int j = 0; j < STRIP; j++) {
-        int x = tile.x, y = tile.y + j;
-        if (source.holds(x, y))
-            stage.residual[y * frame.width + x] = pixels[j] - sky.at(j).level - predictions[j];
-    }
+    pane.for_each_own(frame.width, frame.height,
+                      [&](int j, int pixel) { stage.residual[pixel] = residuals[j]; });
 }

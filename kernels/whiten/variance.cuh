@@ -1,5 +1,6 @@
 // How far each pixel of the residual can be trusted.
 #pragma once
+#include "pane.cuh"
 #include "whiten/fit.cuh"
 
 constexpr float FIRST_PHOTON = 0.2f;
@@ -11,21 +12,28 @@ constexpr float LEAST_MISMATCH = 0.01f;
 constexpr float EDGE_MISMATCH = 0.3f;
 constexpr int GLARE_REACH = 2;
 constexpr float OUTLIER_SIGMA = 5.0f;
+constexpr int FITTER_THREADS = 256;
+
+// The model at GLARE_REACH to either side of a pixel.
+struct Flanks {
+    float brighter, sum;
+
+    DEVICE static Flanks at(Plane model, int x, int y) {
+        float left = model.at_or_blank(x - GLARE_REACH, y), right = model.at_or_blank(x + GLARE_REACH, y);
+        return {fmaxf(left, right), left + right};
+    }
+};
 
 // The model at a pixel and its brightest nearby, in units of the noise.
 struct StarLight {
     float light, glare;
     bool whole;
 
-    DEVICE static StarLight at(Plane model, int x, int y, float scale) {
-        float light = fmaxf(model.at(x, y), 0), glare = light, sum = 0;
-        for (int n = 0; n < 4; n++) {
-            float value = model.at_or_blank(x + (n % 2 ? GLARE_REACH : -GLARE_REACH),
-                                            y + (n / 2 ? GLARE_REACH : -GLARE_REACH));
-            glare = fmaxf(glare, value), sum += value;
-        }
-        return {scale * light, scale * glare, !isnan(sum)};
-    }
+    // From the flanks at GLARE_REACH above and below the pixel.
+    DEVICE StarLight(float model, Flanks above, Flanks below, float scale)
+        : light(scale * fmaxf(model, 0)),
+          glare(scale * fmaxf(fmaxf(model, 0), fmaxf(above.brighter, below.brighter))),
+          whole(!isnan(above.sum + below.sum)) {}
 };
 
 DEVICE float linear_ceiling(const State& state, const Recipe& recipe) {
@@ -36,18 +44,21 @@ DEVICE float linear_ceiling(const State& state, const Recipe& recipe) {
 struct __align__(16) Sample {
     float excess, sky, light, glare_squared;
 };
+constexpr Sample NO_SAMPLE = {0, 1, 0, 0};
 
 // MAX_ANCHORS blocks, one per stamp.
 KERNEL whiten_sample_variance(Frame frame, Whiten stage) {
     const State& state = *frame.state;
     int me = threadIdx.x;
-    if (frame.halted() || blockIdx.x >= state.cue.reference.anchors || me >= STAMP_PIXELS) return;
     Stamp stamp(frame, blockIdx.x);
-    Sample sample = {0, 1, 0, 0};
+    if (frame.halted() | (blockIdx.x >= state.cue.reference.anchors) | (me >= STAMP_PIXELS)) return;
+    Sample sample = NO_SAMPLE;
     if (stamp.usable) {
         int x = stamp.left + me % STAMP, y = stamp.top + me / STAMP;
         float per_sigma = 1 / state.noise;
-        StarLight star = StarLight::at(frame.plane(stage.model), x, y, stage.recipe->gain * per_sigma);
+        Plane model = frame.plane(stage.model);
+        StarLight star(model.at(x, y), Flanks::at(model, x, y - GLARE_REACH),
+                       Flanks::at(model, x, y + GLARE_REACH), stage.recipe->gain * per_sigma);
         Cell leftover = stage.leftover.at(x, y);
         float error = (stage.residual[y * frame.width + x] - leftover.level) * per_sigma,
               sky = square(leftover.noise * per_sigma);
@@ -58,23 +69,31 @@ KERNEL whiten_sample_variance(Frame frame, Whiten stage) {
     stage.samples[blockIdx.x * STAMP_PIXELS + me] = sample;
 }
 
-// One block of SOLVER_THREADS.
-KERNEL __launch_bounds__(SOLVER_THREADS) whiten_fit_variance(Frame frame, Whiten stage) {
-    if (frame.halted()) return;
+// One block. It keeps the first samples in registers for all rounds: as many as 64 anchors give.
+KERNEL __launch_bounds__(FITTER_THREADS) whiten_fit_variance(Frame frame, Whiten stage) {
+    constexpr int KEPT = 64 * STAMP_PIXELS / FITTER_THREADS;
     int count = frame.state->cue.reference.anchors * STAMP_PIXELS;
+    if (frame.halted()) return;
+    Sample kept[KEPT];
+    for (int k = 0, n = threadIdx.x; k < KEPT; k++, n += FITTER_THREADS)
+        kept[k] = n < count ? stage.samples[n] : NO_SAMPLE;
+
     float photon = FIRST_PHOTON, mismatch = square(FIRST_MISMATCH);
+#pragma unroll 1
     for (int round = 0; round < FIT_ROUNDS; round++) {
         float sums[5] = {};
-#pragma unroll 3
-        for (int n = threadIdx.x; n < count; n += SOLVER_THREADS) {
-            Sample sample = stage.samples[n];
-            float weight =
-                __fdividef(1, sample.sky + photon * sample.light + mismatch * sample.glare_squared);
+        auto add = [&](Sample sample) {
+            float weight = reciprocal(sample.sky + photon * sample.light + mismatch * sample.glare_squared);
             float light = sample.light * weight, glare = sample.glare_squared * weight;
             float excess = fminf(sample.excess * weight, FIT_CLIP);
             sums[0] += light * light, sums[1] += light * glare, sums[2] += glare * glare;
             sums[3] += light * excess, sums[4] += glare * excess;
-        }
+        };
+#pragma unroll
+        for (Sample sample : kept) add(sample);
+#pragma unroll 3
+        for (int n = KEPT * FITTER_THREADS + threadIdx.x; n < count; n += FITTER_THREADS)
+            add(stage.samples[n]);
         block_sums(sums);
         auto [ll, lg, gg, le, ge] = sums;
         float determinant = ll * gg - lg * lg;
@@ -86,36 +105,36 @@ KERNEL __launch_bounds__(SOLVER_THREADS) whiten_fit_variance(Frame frame, Whiten
     if (threadIdx.x == 0) stage.recipe->photon = photon, stage.recipe->mismatch = sqrtf(mismatch);
 }
 
-// Tiled. Reads 9 bytes per pixel and writes 9.
-KERNEL whiten_finish(Frame frame, Whiten stage) {
-    Tile tile(frame.width);
-    if (frame.halted() || tile.x >= frame.width) return;
+// In panes. Reads 9 bytes per pixel and writes 9.
+KERNEL __launch_bounds__(THREADS, 4) whiten_finish(Frame frame, Whiten stage) {
+    Pane pane = Pane::upward(frame.width);
     const Recipe& recipe = *stage.recipe;
     Ring ring(frame, stage);
-    float per_sigma = 1 / frame.state->noise, ceiling = linear_ceiling(*frame.state, recipe);
-    float usual = recipe.frames / (recipe.frames + 1.f), photon = recipe.photon;
-    float mismatch = fmaxf(MISMATCH_MARGIN * recipe.mismatch, LEAST_MISMATCH);
+    float residuals[OWN_ROWS] = {}, models[OWN_ROWS] = {};
+    u32 counts[OWN_ROWS] = {};
+    pane.for_each_own(frame.width, frame.height, [&](int j, int pixel) {
+        residuals[j] = stage.residual[pixel], models[j] = __ldg(stage.model + pixel);
+        counts[j] = __ldg(stage.count + ring.cell(pane.x, pane.y + j));
+    });
+    Flanks flanks[OWN_ROWS + 2 * GLARE_REACH];
+    for (int j = 0; j < OWN_ROWS + 2 * GLARE_REACH; j++)
+        flanks[j] = Flanks::at(frame.plane(stage.model), pane.x, pane.y + j - GLARE_REACH);
+    MeshColumn leftovers(stage.leftover, pane.x, pane.y);
 
-    float residuals[STRIP], inverses[STRIP];
-    MeshStrip leftovers(stage.leftover, tile.x, tile.y);
-#pragma unroll
-    for (int j = 0; j < STRIP; j++) {
-        int x = tile.x, y = min(tile.y + j, frame.height - 1);
-        StarLight star = StarLight::at(frame.plane(stage.model), x, y, recipe.gain * per_sigma);
+    float per_sigma = 1 / frame.state->noise, ceiling = linear_ceiling(*frame.state, recipe);
+    float usual = recipe.frames * reciprocal(recipe.frames + 1.f), photon = recipe.photon,
+          scale = recipe.gain * per_sigma;
+    float mismatch = fmaxf(MISMATCH_MARGIN * recipe.mismatch, LEAST_MISMATCH);
+    if (frame.halted()) return;
+    pane.for_each_own(frame.width, frame.height, [&](int j, int pixel) {
+        StarLight star(models[j], flanks[j], flanks[j + 2 * GLARE_REACH], scale);
         Cell leftover = leftovers.at(j);
-        float sky = usual * square(leftover.noise * per_sigma) *
-                    (1 + __fdividef(1, max(stage.count[ring.cell(x, y)], 1)));
+        float sky = usual * square(leftover.noise * per_sigma) * (1 + reciprocal(float(max(counts[j], 1u))));
         float error = star.glare * (star.whole ? mismatch : fmaxf(mismatch, EDGE_MISMATCH));
-        float residual = stage.residual[y * frame.width + x] - leftover.level;
-        inverses[j] = __fdividef(1, sky + photon * star.light + error * error);
-        residuals[j] = star.light < ceiling ? residual : blank();
-    }
-#pragma unroll
-    for (int j = 0; j < STRIP; j++) {
-        if (tile.y + j >= frame.height) break;
-        int pixel = (tile.y + j) * frame.width + tile.x;
-        stage.residual[pixel] = residuals[j];
-        frame.weight[pixel] = isnan(residuals[j]) ? 0 : inverses[j];
-        frame.mask[pixel] = square(fmaxf(residuals[j] * per_sigma, 0)) * inverses[j] > square(OUTLIER_SIGMA);
-    }
+        float weight = reciprocal(sky + photon * star.light + error * error);
+        float residual = star.light < ceiling ? residuals[j] - leftover.level : blank();
+        stage.residual[pixel] = residual;
+        frame.weight[pixel] = isnan(residual) ? 0 : weight;
+        frame.mask[pixel] = square(fmaxf(residual * per_sigma, 0)) * weight > square(OUTLIER_SIGMA);
+    });
 }

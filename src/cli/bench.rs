@@ -1,7 +1,8 @@
 //! `skysift bench`.
 
 use std::fmt::Write;
-use std::time::Instant;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use serde_json::json;
@@ -11,11 +12,13 @@ use super::simulate::parse_size;
 use super::{DeviceArgs, Outcome, print};
 use crate::backend::Device;
 use crate::backend::cuda::{Streams, Timings};
-use crate::engine::{Engine, Event};
+use crate::engine::{Driver, Engine, Event, Start};
 use crate::frame::Shape;
 use crate::pipeline::{Plan, PlanError};
 use crate::simulate::{Night, Preset, Reel, Scene};
 use crate::sinks::Output;
+use crate::sources::{Arrival, Feed, Next};
+use crate::statistics::quantile;
 use crate::trials::{self, Entry, Figure};
 
 /// Different frames that are played in a loop: more than any history, so that none is its own past.
@@ -100,6 +103,8 @@ fn time_pipeline(args: &Args) -> Result<Outcome> {
     let rate = overlapped.as_ref().unwrap_or(&single).frames_per_second;
     let Timings { upload, compute, download } =
         single.timings.context("no frame could be searched")?.times(1e3);
+    let delays = on_gpu.then(|| delays(&engine, &reel, frames)).transpose()?.unwrap_or_default();
+    let [median, p99] = [0.5, 0.99].map(|share| quantile(delays.iter().copied(), share));
     let period_over_slowest = 1e3 / rate / upload.max(compute).max(download);
 
     if args.json {
@@ -107,20 +112,18 @@ fn time_pipeline(args: &Args) -> Result<Outcome> {
             "pipeline": plan.name, "width": size.width, "height": size.height, "frames": frames,
             "device": device.to_string(), "upload_ms": upload, "compute_ms": compute, "download_ms": download,
             "frames_per_second": rate, "single_stream_frames_per_second": on_gpu.then_some(single.frames_per_second),
-            "period_over_slowest_step": period_over_slowest,
+            "period_over_slowest_step": period_over_slowest, "median_latency_ms": median, "p99_latency_ms": p99,
         }))?;
         return Ok(Outcome::Done);
     }
     let mut text = format!("{}, {size} 16-bit, {frames} frames from host memory, on {device}\n\n", plan.name);
-    if on_gpu {
+    if let Some((median, p99)) = median.zip(p99) {
         for (step, milliseconds) in [("upload", upload), ("compute", compute), ("download", download)] {
             writeln!(text, "{step:<14}{milliseconds:>9.3} ms per frame")?;
         }
         writeln!(text, "one stream    {:>9.0} frames/s", single.frames_per_second)?;
-        write!(
-            text,
-            "three streams {rate:>9.0} frames/s, a period of {period_over_slowest:.2} times the slowest step"
-        )?;
+        writeln!(text, "four streams  {rate:>9.0} frames/s")?;
+        write!(text, "one frame     {median:>9.3} ms from host memory to its record; p99 {p99:.3} ms")?;
     } else {
         writeln!(text, "compute       {compute:>9.3} ms per frame, with nothing to upload or download")?;
         write!(text, "rate          {rate:>9.1} frames/s")?;
@@ -149,4 +152,43 @@ fn measure(engine: &Engine, reel: &Reel, frames: u64) -> Result<Measurement> {
         frames_per_second: frames as f64 / (ended - started).as_secs_f64(),
         timings: report.timings,
     })
+}
+
+/// The milliseconds that each frame takes to reach the writer, when it has the engine to itself.
+fn delays(engine: &Engine, reel: &Reel, frames: u64) -> Result<Vec<f32>> {
+    struct ToTheEnd;
+    impl Driver for ToTheEnd {}
+    let (written, mut ended) = (AtomicU64::new(0), Vec::new());
+    let mut feed = OneByOne { frames: reel.play(WARM_UP + frames), started: Vec::new(), written: &written };
+    engine.drive(&mut feed, &ToTheEnd, Start::default(), |event| {
+        if let Event::Frame(_) = event {
+            ended.push(Instant::now());
+            written.fetch_add(1, Ordering::Relaxed);
+        }
+        Ok(())
+    })?;
+    let passages = feed.started.into_iter().zip(ended).skip(WARM_UP as usize);
+    Ok(passages.map(|(started, ended)| 1e3 * (ended - started).as_secs_f32()).collect())
+}
+
+/// Past the warm-up, it holds each frame back until the one before is written.
+struct OneByOne<'a, I> {
+    frames: I,
+    started: Vec<Instant>,
+    written: &'a AtomicU64,
+}
+
+impl<I: Iterator<Item = Arrival>> Feed for OneByOne<'_, I> {
+    fn next(&mut self, patience: Duration) -> Result<Next> {
+        let (asked, fed) = (Instant::now(), self.started.len() as u64);
+        while fed >= WARM_UP && self.written.load(Ordering::Relaxed) < fed {
+            if asked.elapsed() >= patience {
+                return Ok(Next::Idle);
+            }
+            std::thread::yield_now();
+        }
+        let Some(frame) = self.frames.next() else { return Ok(Next::End) };
+        self.started.push(Instant::now());
+        Ok(Next::Frame(frame))
+    }
 }

@@ -92,6 +92,18 @@ impl Grid {
         Self::blocks(528)
     }
 
+    /// One block per pane of a plane. Mirrors `kernels/pane.cuh`.
+    pub fn panes(shape: Shape) -> Self {
+        const PANE_WIDTH: usize = 64;
+        const PANE_HEIGHT: usize = 32;
+        Self::blocks(shape.width.div_ceil(PANE_WIDTH) * shape.height.div_ceil(PANE_HEIGHT))
+    }
+
+    /// How many warps it has, unless it is resident.
+    pub fn warp_count(self) -> usize {
+        self.blocks.unwrap_or(0) * self.threads / 32
+    }
+
     /// One block per tile of a plane.
     pub fn tiles(shape: Shape) -> Self {
         Self::blocks(shape.width.div_ceil(Self::TILE) * shape.height.div_ceil(Self::TILE))

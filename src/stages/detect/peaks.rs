@@ -15,7 +15,7 @@ use crate::stages::common::workspace::CpuFrame;
 /// A cell's own scatter is a rough figure, so only this share of it can raise the bar.
 const LOCAL_SHARE: f32 = 0.8;
 /// A peak is the highest within this many pixels.
-const SEPARATION: i32 = 2;
+pub const SEPARATION: i32 = 2;
 /// A star's brightest pixel may be this many times what its profile gives, plus some sigma of noise.
 const SHARPNESS_MARGIN: f32 = 1.25;
 const SHARPNESS_NOISE: f32 = 2.0;

@@ -127,7 +127,7 @@ impl CudaStage for Cuda {
         frame.sky.measure(frame.image, Subject::Sky, frame, gpu)?;
         if self.mask_hot_pixels != 0 {
             // SAFETY: `Self` mirrors the kernels' struct, and its planes have the frame's shape.
-            unsafe { gpu.launch("shift_hot_pixels", Grid::tiles(frame.shape()), *frame, *self) }?;
+            unsafe { gpu.launch("shift_hot_pixels", Grid::panes(frame.shape()), *frame, *self) }?;
             frame.image = frame.guide_image;
         }
         if pass != Pass::Survey {

@@ -2,7 +2,7 @@
 
 use std::cell::Cell;
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 
 use super::recipe::Recipe;
 use super::ring::ring_shape;
@@ -14,8 +14,8 @@ use crate::stages::common::state::MAX_ANCHORS;
 use crate::stages::common::workspace::CudaFrame;
 use crate::stages::common::{CudaStage, Pass};
 
-/// Threads of the kernels that do a small solve in one block.
-const SOLVER_THREADS: usize = 1024;
+/// Threads of the block that fits the variance.
+const FITTER_THREADS: usize = 256;
 
 /// Mirrors `Whiten` in `kernels/whiten/recipe.cuh`.
 #[repr(C)]
@@ -31,6 +31,8 @@ struct Arguments {
     residual: Pointer<f32>,
     stamp_sums: Pointer<f32>,
     stamp_used: Pointer<u32>,
+    /// How many blocks of `whiten_begin` are done.
+    begun: Pointer<u32>,
     system: Pointer<f64>,
     samples: Pointer<[f32; 4]>,
     leftover: CudaMesh,
@@ -54,6 +56,7 @@ impl Cuda {
     /// Allocates it.
     pub fn new(config: &Config, shape: Shape, arena: &mut Arena) -> Result<Self> {
         let (cells, unknowns) = (ring_shape(shape).pixels(), fit::unknowns(config));
+        ensure!(i32::try_from(cells).is_ok(), "frames of {shape} are too long and narrow for a GPU");
         let residual = arena.zeros(shape.pixels())?;
         let arguments = Arguments {
             recipe: arena.kept(1)?,
@@ -66,6 +69,7 @@ impl Cuda {
             residual,
             stamp_sums: arena.zeros(MAX_ANCHORS * unknowns * (unknowns + 1))?,
             stamp_used: arena.zeros(MAX_ANCHORS)?,
+            begun: arena.zeros(1)?,
             system: arena.zeros(unknowns * (unknowns + 1))?,
             samples: arena.zeros(MAX_ANCHORS * fit::STAMP_PIXELS)?,
             leftover: CudaMesh::new(shape, arena)?,
@@ -97,27 +101,28 @@ impl Cuda {
 
     fn whiten(&self, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
         let Arguments { method, residual, leftover, unknowns, .. } = self.arguments.get();
-        let (tiles, unknowns) = (Grid::tiles(frame.shape()), unknowns as usize);
-        let build_model = |kernel| {
-            self.launch(kernel, tiles, frame, gpu)?;
+        let (tiles, panes) = (Grid::tiles(frame.shape()), Grid::panes(frame.shape()));
+        let unknowns = unknowns as usize;
+        let build_model = |kernel, grid| {
+            self.launch(kernel, grid, frame, gpu)?;
             self.launch("whiten_bend", Grid::any(), frame, gpu)
         };
         if unknowns > 0 {
-            build_model("whiten_mean")?;
+            build_model("whiten_mean", panes)?;
             self.launch("whiten_stamp_sums", Grid::blocks(MAX_ANCHORS), frame, gpu)?;
             self.launch("whiten_add_stamps", Grid::warps(unknowns * (unknowns + 1)), frame, gpu)?;
-            self.launch("whiten_solve", Grid::single(SOLVER_THREADS), frame, gpu)?;
+            self.launch("whiten_solve", Grid::blocks(1), frame, gpu)?;
         }
         match method {
             Method::Matched => {}
-            Method::Polynomial | Method::Regression => build_model("whiten_weighted")?,
-            Method::Median => build_model("whiten_median")?,
+            Method::Polynomial | Method::Regression => build_model("whiten_weighted", tiles)?,
+            Method::Median => build_model("whiten_median", tiles)?,
         }
-        self.launch("whiten_subtract", tiles, frame, gpu)?;
+        self.launch("whiten_subtract", panes, frame, gpu)?;
         leftover.measure(residual, Subject::Residual, frame, gpu)?;
         self.launch("whiten_sample_variance", Grid::blocks(MAX_ANCHORS), frame, gpu)?;
-        self.launch("whiten_fit_variance", Grid::single(SOLVER_THREADS), frame, gpu)?;
-        self.launch("whiten_finish", tiles, frame, gpu)?;
+        self.launch("whiten_fit_variance", Grid::single(FITTER_THREADS), frame, gpu)?;
+        self.launch("whiten_finish", panes, frame, gpu)?;
         frame.image = residual;
         Ok(())
     }
@@ -129,8 +134,7 @@ impl CudaStage for Cuda {
             return Ok(());
         }
         self.arguments.update(|old| Arguments { input: frame.image, pass, ..old });
-        self.launch("whiten_begin", Grid::blocks(1), frame, gpu)?;
-        self.launch("whiten_uncover", Grid::any(), frame, gpu)?;
+        self.launch("whiten_begin", Grid::any(), frame, gpu)?;
         match pass {
             Pass::Search => self.whiten(frame, gpu),
             Pass::Rebase => self.rebase(frame, gpu),
@@ -142,7 +146,7 @@ impl CudaStage for Cuda {
         if matches!(pass, Pass::Survey | Pass::Rebase) {
             return Ok(());
         }
-        self.launch("whiten_absorb", Grid::tiles(ring_shape(frame.shape())), frame, gpu)?;
+        self.launch("whiten_absorb", Grid::panes(ring_shape(frame.shape())), frame, gpu)?;
         self.launch("whiten_absorb_bent", Grid::any(), frame, gpu)
     }
 }

@@ -1,0 +1,47 @@
+// Small linear systems, solved by one block.
+#pragma once
+#include "common.cuh"
+
+constexpr int MOST_UNKNOWNS = 64;
+
+// Several times quicker than a division.
+DEVICE double reciprocal(double value) {
+    double guess;
+    asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(guess) : "d"(value));
+    double error = 1 - value * guess;
+    return guess + guess * (error + error * error);
+}
+
+// Solves `n` symmetric positive-definite equations, each a row of n + 1 numbers, and gives thread k
+// the k-th unknown. False when they are singular. Every thread must call it.
+//
+// Gauss-Jordan steps, from the last column to the first. A thread keeps every fourth number of one
+// row in registers. The pivot's row equals its column, so that is all that a step has to share.
+DEVICE bool solve(const double* system, int n, double& unknown) {
+    constexpr int OWNERS = THREADS / MOST_UNKNOWNS, OWNED = MOST_UNKNOWNS / OWNERS;
+    // In turn, so that one barrier per step is enough. The last number is the pivot's right side.
+    __shared__ double columns[2][MOST_UNKNOWNS + 1];
+    int row = threadIdx.x % MOST_UNKNOWNS, me = threadIdx.x / MOST_UNKNOWNS;
+    __syncthreads();
+    double mine[OWNED], right = row < n ? system[row * (n + 1) + n] : 0, scale = 0;
+    for (int k = 0; k < OWNED; k++)
+        mine[k] = max(row, k * OWNERS + me) < n ? system[(k * OWNERS + me) * (n + 1) + row] : 0;
+
+    bool definite = true;
+#pragma unroll
+    for (int k = OWNED - 1; k >= 0; k--) {
+#pragma unroll 1
+        for (int step = min((k + 1) * OWNERS, n) - 1; step >= k * OWNERS; step--) {
+            double* column = columns[step & 1];
+            if (me == step - k * OWNERS) column[row] = mine[k];
+            if (threadIdx.x == step) column[MOST_UNKNOWNS] = right;
+            __syncthreads();
+            double inverse = reciprocal(column[step]), factor = (row == step ? 0 : column[row]) * inverse;
+            for (int left = k; left >= 0; left--) mine[left] -= factor * column[left * OWNERS + me];
+            right -= factor * column[MOST_UNKNOWNS];
+            definite &= column[step] > 0, scale = row == step ? inverse : scale;
+        }
+    }
+    unknown = right * scale;
+    return __syncthreads_and(definite && isfinite(unknown));
+}
