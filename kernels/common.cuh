@@ -200,6 +200,8 @@ struct Frame {
     Sighting* sightings;
     float* weight;
     u8* mask;
+    float* score;
+    Mesh scatter;
     Detection* detections;
 
     DEVICE bool halted() const { return state->verdict != CLEAR; }

@@ -349,6 +349,8 @@ pub enum Method {
     Link,
     /// As a streak in a single frame.
     Streak,
+    /// By summing frames along its path.
+    Stack,
 }
 
 impl Method {
@@ -357,6 +359,7 @@ impl Method {
         match self {
             Self::Link => "link",
             Self::Streak => "streak",
+            Self::Stack => "stack",
         }
     }
 }

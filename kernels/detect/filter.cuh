@@ -3,9 +3,7 @@
 #include "common.cuh"
 
 struct Detect {
-    float* score;
     u32 *peak_bits, *row_peaks, *places;
-    Mesh scatter;
     float threshold;
     u32 limit, streaks;
 };
@@ -83,7 +81,7 @@ DEVICE void score_tile(const Frame& frame, const Detect& stage, const Profile& p
     }
     __syncthreads();
     for (int j = 0; j < STRIP && tile.x < frame.width && tile.y + j < frame.height; j++) {
-        stage.score[(tile.y + j) * frame.width + tile.x] = scores[(warp() * STRIP + j) * STRIDE + lane()];
+        frame.score[(tile.y + j) * frame.width + tile.x] = scores[(warp() * STRIP + j) * STRIDE + lane()];
     }
 }
 

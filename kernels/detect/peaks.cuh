@@ -28,9 +28,9 @@ struct Peak {
           x(x),
           y(y),
           height(score(0, 0)),
-          scatter(fmaxf(stage.scatter.typical->noise, LOCAL_SHARE * stage.scatter.at(x, y).noise)) {}
+          scatter(fmaxf(frame.scatter.typical->noise, LOCAL_SHARE * frame.scatter.at(x, y).noise)) {}
 
-    DEVICE float score(int dx, int dy) const { return frame.plane(stage.score).at(x + dx, y + dy); }
+    DEVICE float score(int dx, int dy) const { return frame.plane(frame.score).at(x + dx, y + dy); }
 
     // Shares the frame's pixels within `radius` among the lanes: `visit(dx, dy, pixel)`.
     template <class Visit>
@@ -45,7 +45,7 @@ struct Peak {
         bool refuted = !(height >= stage.threshold * scatter);
         float depth = fmaxf(TROUGH_SHARE * height, TROUGH_SIGMA * scatter);
         near(profile.radius, [&](int dx, int dy, int pixel) {
-            float other = stage.score[pixel];
+            float other = frame.score[pixel];
             bool higher = other > height || (other == height && pixel < y * frame.width + x);
             bool trough =
                 other < -depth && fminf(frame.weight[pixel], frame.weight[y * frame.width + x]) < STAR_WEIGHT;
@@ -72,7 +72,7 @@ struct Peak {
         });
         float2 across = vertex(score(-1, 0), score(1, 0)), down = vertex(score(0, -1), score(0, 1));
         float per_score = frame.state->noise * rsqrtf(warp_sum(information));
-        Tracer tracer = {frame.plane(stage.score), profile.sigma};
+        Tracer tracer = {frame.plane(frame.score), profile.sigma};
         Segment line = stage.streaks ? tracer.trace(x + across.x, y + down.x, scatter) : Segment{};
         if (line.significance == 0)
             return {x + across.x, y + down.x, (height + across.y + down.y) * per_score, height / scatter};
@@ -104,8 +104,8 @@ DEVICE int words_per_row(const Frame& frame) { return (frame.width + WARP - 1) /
 KERNEL detect_peaks(Frame frame, Detect stage) {
     if (frame.halted()) return;
     Tile tile(frame.width);
-    float least = stage.threshold * stage.scatter.typical->noise, scores[STRIP];
-    for (int j = 0; j < STRIP; j++) scores[j] = frame.plane(stage.score).at_or_blank(tile.x, tile.y + j);
+    float least = stage.threshold * frame.scatter.typical->noise, scores[STRIP];
+    for (int j = 0; j < STRIP; j++) scores[j] = frame.plane(frame.score).at_or_blank(tile.x, tile.y + j);
 #pragma unroll
     for (int j = 0; j < STRIP; j++) {
         int y = tile.y + j;

@@ -155,7 +155,7 @@ impl Config {
             Self::Calibrate(config) => Box::new(calibrate::Cpu::new(config, &config.layout(layout.input)?)),
             Self::Shift(config) => Box::new(shift::Cpu::new(config, layout.shape, arena)?),
             Self::Whiten(config) => Box::new(whiten::Cpu::new(config, layout.shape, arena)?),
-            Self::Detect(config) => Box::new(detect::Cpu::new(config, layout.shape, arena)?),
+            Self::Detect(config) => Box::new(config.clone()),
             Self::Inject(config) => Box::new(inject::Cpu::new(config, layout, arena)?),
             Self::Add(config) => Box::new(config.clone()),
             Self::Diffuse(config) => config.on_cpu(layout.shape, arena)?,

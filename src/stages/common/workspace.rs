@@ -36,6 +36,10 @@ pub struct CpuFrame {
     pub weight: Vec<f32>,
     /// From `whiten` and `detect`: nonzero where a pixel is to stay out of the history.
     pub mask: Vec<u8>,
+    /// From `detect`: each pixel's significance to the matched filter.
+    pub score: Vec<f32>,
+    /// From `detect`: the real noise of that.
+    pub scatter: CpuMesh,
     /// From `detect`, in raster order.
     pub detections: Vec<Detection>,
 }
@@ -54,6 +58,8 @@ impl CpuFrame {
             sightings: Vec::new(),
             weight: arena.zeros(shape.pixels())?,
             mask: arena.zeros(shape.pixels())?,
+            score: arena.zeros(shape.pixels())?,
+            scatter: CpuMesh::new(shape, arena)?,
             detections: Vec::new(),
         })
     }
@@ -80,6 +86,8 @@ pub struct CudaFrame {
     sightings: Pointer<Sighting>,
     weight: Pointer<f32>,
     mask: Pointer<u8>,
+    pub score: Pointer<f32>,
+    pub scatter: CudaMesh,
     detections: Pointer<Detection>,
 }
 
@@ -100,6 +108,8 @@ impl CudaFrame {
             sightings: arena.zeros(MAX_ANCHORS)?,
             weight: arena.zeros(shape.pixels())?,
             mask: arena.zeros(shape.pixels())?,
+            score: arena.zeros(shape.pixels())?,
+            scatter: CudaMesh::new(shape, arena)?,
             detections: arena.zeros(detections)?,
         })
     }

@@ -17,7 +17,7 @@ use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::common::mesh::{CpuMesh, CudaMesh, Subject};
+use super::common::mesh::Subject;
 use super::common::plane::Plane;
 use super::common::workspace::{CpuFrame, CudaFrame};
 use super::common::{CpuStage, CudaStage, Pass};
@@ -48,46 +48,30 @@ impl Default for Config {
     }
 }
 
-/// The stage on the CPU.
-pub struct Cpu {
-    config: Config,
-    score: Vec<f32>,
-    scatter: CpuMesh,
-}
-
-impl Cpu {
-    /// Allocates it.
-    pub fn new(config: &Config, shape: Shape, arena: &mut cpu::Arena) -> Result<Self> {
-        Ok(Self {
-            config: config.clone(),
-            score: arena.zeros(shape.pixels())?,
-            scatter: CpuMesh::new(shape, arena)?,
-        })
-    }
-}
-
-impl CpuStage for Cpu {
+impl CpuStage for Config {
     fn process(&mut self, pass: Pass, frame: &mut CpuFrame) {
         if pass != Pass::Search {
             return;
         }
         let profile = Profile::new(frame.state.star_sigma);
-        filter::score(frame, &profile, &mut self.score);
-        let score = Plane::new(&self.score, frame.shape);
-        self.scatter.measure(score, Subject::Score, 0.0);
+        let mut score = std::mem::take(&mut frame.score);
+        filter::score(frame, &profile, &mut score);
+        frame.score = score;
+        let score = Plane::new(&frame.score, frame.shape);
+        frame.scatter.measure(score, Subject::Score, 0.0);
 
         let picker = Picker {
             frame,
             profile: &profile,
             score,
-            scatter: &self.scatter,
+            scatter: &frame.scatter,
             tracer: streaks::Tracer::new(score, profile.sigma),
-            config: &self.config,
+            config: self,
         };
         let rows = (0..frame.shape.height).into_par_iter().with_min_len(cpu::BAND);
         let mut found: Vec<_> = rows.flat_map_iter(|y| picker.pick_row(y)).collect();
         frame.state.peaks = found.len() as u32;
-        found.truncate(self.config.limit as usize);
+        found.truncate(self.limit as usize);
         found.iter().for_each(|detection| peaks::mask(detection, &profile, frame.shape, &mut frame.mask));
         frame.detections = found;
     }
@@ -97,13 +81,11 @@ impl CpuStage for Cpu {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Cuda {
-    score: Pointer<f32>,
     /// One bit per pixel, with rows padded to whole words.
     peak_bits: Pointer<u32>,
     row_peaks: Pointer<u32>,
     /// The pixel of each detection's peak.
     places: Pointer<u32>,
-    scatter: CudaMesh,
     threshold: f32,
     limit: u32,
     streaks: u32,
@@ -113,10 +95,8 @@ impl Cuda {
     /// Allocates it.
     pub fn new(config: &Config, shape: Shape, arena: &mut cuda::Arena) -> Result<Self> {
         Ok(Self {
-            score: arena.zeros(shape.pixels())?,
             peak_bits: arena.zeros(shape.width.div_ceil(32) * shape.height)?,
             row_peaks: arena.zeros(shape.height)?,
-            scatter: CudaMesh::new(shape, arena)?,
             threshold: config.threshold as f32,
             limit: config.limit,
             streaks: config.streaks.into(),
@@ -135,7 +115,7 @@ impl CudaStage for Cuda {
         // has room for `limit` detections.
         unsafe {
             gpu.launch("detect_score", Grid::tiles(shape), *frame, *self)?;
-            self.scatter.measure(self.score, Subject::Score, frame, gpu)?;
+            frame.scatter.measure(frame.score, Subject::Score, frame, gpu)?;
             gpu.launch("detect_peaks", Grid::tiles(shape), *frame, *self)?;
             gpu.launch("detect_list", Grid::warps(shape.height), *frame, *self)?;
             gpu.launch("detect_measure", Grid::any(), *frame, *self)
