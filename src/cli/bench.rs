@@ -40,6 +40,12 @@ pub struct Args {
     /// How many frames to time [default: 4000 on a GPU, 200 on the CPU]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=1_000_000_000))]
     frames: Option<u64>,
+    /// How many times the usual number of stars
+    #[arg(long, value_name = "N", default_value_t = Scene::default().crowding)]
+    crowding: usize,
+    /// How many moving objects
+    #[arg(long, value_name = "N", default_value_t = Scene::default().movers)]
+    movers: usize,
     /// Print the figures as JSON
     #[arg(long)]
     json: bool,
@@ -49,6 +55,7 @@ pub struct Args {
 
 struct Measurement {
     frames_per_second: f64,
+    detections_per_frame: f64,
     timings: Option<Timings>,
 }
 
@@ -91,8 +98,9 @@ fn time_pipeline(args: &Args) -> Result<Outcome> {
     let device = args.device.open()?;
     let on_gpu = matches!(device, Device::Cuda(_));
     let frames = args.frames.unwrap_or(if on_gpu { 4000 } else { 200 });
-    let scene = Scene { shape: size, frames: LOOP, looped: true, ..Preset::Weather.into() };
-    let night = Night::new(&scene).map_err(|error| PlanError::new("--size", error))?;
+    let Args { crowding, movers, .. } = *args;
+    let scene = Scene { shape: size, frames: LOOP, crowding, movers, looped: true, ..Preset::Weather.into() };
+    let night = Night::new(&scene).map_err(|error| PlanError::new("bench", error))?;
     info!("simulating {LOOP} frames of {size}");
     let reel = Reel::render(&night, &device.pool())?;
 
@@ -113,6 +121,7 @@ fn time_pipeline(args: &Args) -> Result<Outcome> {
             "device": device.to_string(), "upload_ms": upload, "compute_ms": compute, "download_ms": download,
             "frames_per_second": rate, "single_stream_frames_per_second": on_gpu.then_some(single.frames_per_second),
             "period_over_slowest_step": period_over_slowest, "median_latency_ms": median, "p99_latency_ms": p99,
+            "detections_per_frame": single.detections_per_frame,
         }))?;
         return Ok(Outcome::Done);
     }
@@ -137,10 +146,11 @@ fn measure(engine: &Engine, reel: &Reel, frames: u64) -> Result<Measurement> {
     let mut contents = engine.plan.contents(&engine.device.to_string())?;
     contents.sinks.clear();
     let mut output = Output::create(folder.path(), &contents, &[], false)?;
-    let (mut started, mut ended) = (Instant::now(), Instant::now());
+    let (mut started, mut ended, mut detections) = (Instant::now(), Instant::now(), 0);
     let report = engine.run(reel.play(WARM_UP + frames), |event| match event {
         Event::Frame(record) => {
             let warm = record.origin.index >= WARM_UP;
+            detections += record.detections.as_ref().filter(|_| warm).map_or(0, Vec::len);
             output.frame(record)?;
             *(if warm { &mut ended } else { &mut started }) = Instant::now();
             Ok(())
@@ -150,6 +160,7 @@ fn measure(engine: &Engine, reel: &Reel, frames: u64) -> Result<Measurement> {
     })?;
     Ok(Measurement {
         frames_per_second: frames as f64 / (ended - started).as_secs_f64(),
+        detections_per_frame: detections as f64 / frames as f64,
         timings: report.timings,
     })
 }

@@ -32,6 +32,9 @@ pub struct Args {
     /// The same seed gives the same files
     #[arg(long, value_name = "N", default_value_t = Scene::default().seed)]
     seed: u64,
+    /// How many times the usual number of stars, which is one in 550 pixels
+    #[arg(long, value_name = "N", default_value_t = Scene::default().crowding)]
+    crowding: usize,
     /// How many moving objects
     #[arg(long, value_name = "N", default_value_t = Scene::default().movers)]
     movers: usize,
@@ -98,6 +101,7 @@ impl Args {
             shape: self.size,
             frames: self.frames,
             seed: self.seed,
+            crowding: self.crowding,
             movers: self.movers,
             snr: self.snr,
             speeds: self.speed.unwrap_or(preset.speeds),

@@ -266,6 +266,7 @@ impl Night {
         let (view, shutter) = (self.view(frame, 0.0), self.shutter().map(|moment| self.view(frame, moment)));
         let reach = REACH * air.star_sigma + self.scene.drift * self.scene.trail;
         let sides = [view.shape.width as f64, view.shape.height as f64];
+        let per_tile = STARS_PER_TILE * self.scene.crowding;
         let mut add = |star: [f64; 2], random: &mut Pcg64Mcg| {
             let flux =
                 (STAR_FLUXES[0] * random.random::<f64>().powf(-1.0 / PARETO_INDEX)).min(STAR_FLUXES[1]);
@@ -280,7 +281,7 @@ impl Night {
         };
         if let Some((lens, _)) = view.lens {
             let (mut random, centre) = (self.random(purpose, [0; 2]), view.centre());
-            for _ in 0..(lens.sky_area() / (TILE * TILE)) as usize * STARS_PER_TILE {
+            for _ in 0..(lens.sky_area() / (TILE * TILE)) as usize * per_tile {
                 let [x, y] = lens.anywhere(&mut random);
                 add([centre[0] + x, centre[1] + y], &mut random);
             }
@@ -289,7 +290,7 @@ impl Night {
         let [columns, rows] = tiles_in(view, reach);
         for (column, row) in rows.flat_map(|row| columns.clone().map(move |column| (column, row))) {
             let mut random = self.random(purpose, [column as u64, row as u64]);
-            for _ in 0..STARS_PER_TILE {
+            for _ in 0..per_tile {
                 add([column, row].map(|tile| (tile as f64 + random.random::<f64>()) * TILE), &mut random);
             }
         }

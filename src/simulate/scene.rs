@@ -44,6 +44,8 @@ pub struct Scene {
     pub frames: u64,
     /// The same scene and seed give the same pixels.
     pub seed: u64,
+    /// How many times the usual number of stars there are.
+    pub crowding: usize,
     /// How many moving objects.
     pub movers: usize,
     /// Their significance in one clear frame, to a perfect filter on a known background.
@@ -90,6 +92,7 @@ impl Default for Scene {
             shape: Shape { width: 512, height: 512 },
             frames: 120,
             seed: 1,
+            crowding: 1,
             movers: 10,
             snr: 8.0,
             speeds: [1.0, 4.0],
@@ -144,6 +147,7 @@ impl Scene {
         ensure!((1..=MAX_FRAMES).contains(&self.frames), "there must be 1 to {MAX_FRAMES} frames");
         ensure!(self.movers <= MAX_MOVERS, "there can be at most {MAX_MOVERS} movers");
         for (name, value, range) in [
+            ("the crowding", self.crowding as f64, 1.0..=100.0),
             ("the movers' SNR", self.snr, 0.0..=1e4),
             ("the slowest speed", self.speeds[0], 0.0..=1e3),
             ("the fastest speed", self.speeds[1], self.speeds[0]..=1e3),
