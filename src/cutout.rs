@@ -39,4 +39,17 @@ impl Cutout {
     pub fn sigmas(&self) -> [f32; Self::PIXELS] {
         self.0.map(|level| if level == BLANK { f32::NAN } else { f32::from(level) / CUTOUT_LEVELS })
     }
+
+    /// The sum of some, in sigmas of the sum's noise; NaN where all are blank.
+    pub fn stacked<'a>(cutouts: impl Iterator<Item = &'a Self>) -> [f32; Self::PIXELS] {
+        let mut cells = [(0.0, 0.0f32); Self::PIXELS];
+        for cutout in cutouts {
+            for ((sum, count), sigmas) in cells.iter_mut().zip(cutout.sigmas()) {
+                if !sigmas.is_nan() {
+                    (*sum, *count) = (*sum + sigmas, *count + 1.0);
+                }
+            }
+        }
+        cells.map(|(sum, count)| sum / count.sqrt())
+    }
 }

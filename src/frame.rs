@@ -302,7 +302,7 @@ pub struct Record {
     pub detections: Option<Vec<Detection>>,
     /// The last image stage's output, when a sink asked for it and there is one.
     pub image: Option<Arc<Image>>,
-    /// The frame as it came, when it was picked for a preview.
+    /// The frame as it came, when it was picked for a preview or for the report.
     pub raw: Option<Arc<RawImage>>,
     /// One for each detection, when the engine takes them.
     pub cutouts: Option<Vec<Cutout>>,

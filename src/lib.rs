@@ -21,6 +21,9 @@ mod sinks;
 mod sources;
 mod stages;
 
+// What the live page and the report share.
+mod page;
+
 // Bytes in, values out.
 mod formats;
 

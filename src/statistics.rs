@@ -1,6 +1,38 @@
-//! Medians, quantiles and samples of many values.
+//! Means, medians, quantiles and samples of many values.
 
 use std::cmp::Ordering;
+
+use serde::{Serialize, Serializer};
+
+/// The mean of the values that are known. It serialises as its value, in single precision.
+#[derive(Clone, Copy, Default)]
+pub struct Mean {
+    sum: f64,
+    count: f64,
+}
+
+impl Mean {
+    /// Of one value, or of none.
+    pub fn of(value: Option<f64>) -> Self {
+        value.filter(|value| value.is_finite()).map_or_else(Self::default, |sum| Self { sum, count: 1.0 })
+    }
+
+    /// Of the values of both.
+    pub fn with(self, other: Self) -> Self {
+        Self { sum: self.sum + other.sum, count: self.count + other.count }
+    }
+
+    /// NaN if none is known.
+    pub fn value(self) -> f64 {
+        self.sum / self.count
+    }
+}
+
+impl Serialize for Mean {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        serializer.serialize_f32(self.value() as f32)
+    }
+}
 
 /// The value that has this share of the others below it, blanks aside.
 pub fn quantile<T: Copy + PartialOrd>(values: impl IntoIterator<Item = T>, share: f64) -> Option<T> {
@@ -19,6 +51,12 @@ pub fn sampled<I: ExactSizeIterator>(pixels: I, count: usize) -> std::iter::Step
     // An odd step does not keep to the same few columns of a frame whose width is a power of two.
     let step = (pixels.len() / count) | 1;
     pixels.step_by(step)
+}
+
+/// At most `most` items, evenly spaced from the first to the last.
+pub fn spread<T>(items: &[T], most: usize) -> impl Iterator<Item = &T> {
+    let count = items.len().min(most);
+    (0..count).map(move |n| &items[n * (items.len() - 1) / (count - 1).max(1)])
 }
 
 #[cfg(test)]

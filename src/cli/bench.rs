@@ -94,7 +94,8 @@ fn time_pipeline(args: &Args) -> Result<Outcome> {
     let reel = Reel::render(&night, &device.pool())?;
 
     // Images are fetched if a sink wants them, but not written: that would time the disk.
-    let engine = Engine { images: !plan.sinks.is_empty(), ..Engine::new(&plan, &device) };
+    let engine =
+        Engine { images: plan.sinks.iter().any(|sink| sink.takes_images()), ..Engine::new(&plan, &device) };
     let single = measure(&Engine { streams: Streams::Single, ..engine }, &reel, frames)?;
     let overlapped = on_gpu.then(|| measure(&engine, &reel, frames)).transpose()?;
     let rate = overlapped.as_ref().unwrap_or(&single).frames_per_second;
@@ -132,7 +133,7 @@ fn time_pipeline(args: &Args) -> Result<Outcome> {
 fn measure(engine: &Engine, reel: &Reel, frames: u64) -> Result<Measurement> {
     let folder = tempfile::tempdir().context("can't make a temporary folder")?;
     let mut contents = engine.plan.contents(&engine.device.to_string())?;
-    contents.sinks.clear();
+    contents.sinks.retain(|sink| !sink.takes_images());
     let mut output = Output::create(folder.path(), &contents, &[], false)?;
     let (mut started, mut ended) = (Instant::now(), Instant::now());
     let report = engine.run(reel.play(WARM_UP + frames), |event| match event {

@@ -10,14 +10,14 @@ use crate::engine::{Engine, Event};
 use crate::frame::Shape;
 use crate::pipeline::Plan;
 use crate::simulate::{BeforeAndAfter, Night, Preset, Reel, Scene, Score, score};
-use crate::sinks::Output;
+use crate::sinks::{Output, report};
 
 const PICTURE: &str = "before-after.png";
 
 /// Simulate a short night, process it, and print the tracks beside the truth
 #[derive(clap::Args)]
 pub struct Args {
-    /// The folder for the tables and a picture; an earlier demo in it is replaced
+    /// The folder for the tables, the report and a picture; an earlier demo in it is replaced
     #[arg(long, short, value_name = "DIR", default_value = "skysift-demo")]
     output: PathBuf,
     /// Also replace a run that is no demo; only files that skysift wrote are removed
@@ -53,11 +53,12 @@ pub fn run(args: &Args) -> Result<Outcome> {
 
     print(format_args!(
         "A simulated night: {} frames of {shape}, with changing seeing, thin cloud, hot pixels and cosmic rays.\n\n\
-         {}\n\n{}\n\nThe tables and {PICTURE} are in {}",
+         {}\n\n{}\n\nThe tables and {PICTURE} are in {}. To review the night, open {}",
         scene.frames,
         table(&score(&night, &tracks))?,
         report.summary,
-        args.output.display()
+        args.output.display(),
+        args.output.join(report::NAME).display()
     ))?;
     Ok(Outcome::Done)
 }

@@ -89,7 +89,8 @@ impl<'a> Supervisor<'a> {
         self.desk.monitor.count(Happening::Reload);
         let (new, mut wanted) = (fingerprinted(plan.into()), self.desk.wanted.lock());
         let settings = |(plan, fingerprint): &(Arc<Plan>, Option<String>)| {
-            (plan.source.clone(), plan.output.clone(), plan.daemon.clone(), fingerprint.clone())
+            let Plan { source, output, daemon, sinks, .. } = Plan::clone(plan);
+            (source, output, daemon, sinks, fingerprint.clone())
         };
         if Arc::ptr_eq(&wanted, &self.known.0) && settings(&new) == settings(&self.known) {
             info!("reloaded the pipeline, which has not changed");

@@ -124,7 +124,7 @@ pub struct Engine<'a> {
 impl<'a> Engine<'a> {
     /// An engine that overlaps its streams and keeps no pixels.
     pub fn new(plan: &'a Plan, device: &'a Device) -> Self {
-        let cutouts = plan.stages.iter().any(|stage| stage.needs_cutouts());
+        let cutouts = plan.has_report() || plan.stages.iter().any(|stage| stage.needs_cutouts());
         Self { plan, device, images: false, previews: false, cutouts, streams: Streams::Overlapped }
     }
 

@@ -6,6 +6,7 @@ use std::time::Instant;
 use jiff::Timestamp;
 
 use crate::frame::Origin;
+use crate::statistics::median;
 
 /// The usual step is the median of this many.
 const STEPS: usize = 31;
@@ -88,7 +89,9 @@ impl Cadence {
     /// The usual seconds from one frame to the next, once that is known.
     pub fn usual(&self) -> Option<f64> {
         let batch = self.batch.map_or(0.0, |(_, pause)| pause);
-        let longest = median(&self.waits).max(median(&self.steps)).max(self.exposure).max(batch);
+        let usual =
+            [&self.waits, &self.steps].into_iter().filter_map(|recent| median(recent.iter().copied()));
+        let longest = usual.fold(self.exposure.max(batch), f64::max);
         (longest > 0.0).then_some(longest)
     }
 
@@ -108,13 +111,6 @@ fn remember(recent: &mut VecDeque<f64>, seconds: f64) {
         recent.pop_front();
     }
     recent.push_back(seconds);
-}
-
-/// Zero of nothing.
-fn median(values: &VecDeque<f64>) -> f64 {
-    let mut sorted = Vec::from(values.clone());
-    sorted.sort_by(f64::total_cmp);
-    sorted.get(sorted.len() / 2).copied().unwrap_or(0.0)
 }
 
 #[cfg(test)]

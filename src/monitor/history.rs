@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 
 use crate::frame::{Record, Status};
+use crate::statistics::Mean;
 
 /// About one for each pixel of a plot's width.
 const MOST_SPANS: usize = 400;
@@ -90,28 +91,6 @@ impl Span {
             noise: self.noise.with(later.noise),
             ended: later.ended,
         }
-    }
-}
-
-/// The mean of the values that are known.
-#[derive(Clone, Copy, Default)]
-pub struct Mean {
-    sum: f64,
-    count: f64,
-}
-
-impl Mean {
-    fn of(value: Option<f64>) -> Self {
-        value.filter(|value| value.is_finite()).map_or_else(Self::default, |sum| Self { sum, count: 1.0 })
-    }
-
-    fn with(self, other: Self) -> Self {
-        Self { sum: self.sum + other.sum, count: self.count + other.count }
-    }
-
-    /// NaN if none is.
-    pub fn value(self) -> f64 {
-        self.sum / self.count
     }
 }
 

@@ -77,6 +77,10 @@ impl Previews {
     /// Passes on a record that has its raw pixels, without waiting.
     pub fn offer(&self, record: &Record, view: View, now: Instant) {
         let (Some(painter), Some(raw)) = (self.painter.get(), &record.raw) else { return };
+        // It was picked for the report alone.
+        if record.status == Status::Ok && record.image.is_none() {
+            return;
+        }
         let job = Job {
             origin: record.origin.clone(),
             status: record.status,

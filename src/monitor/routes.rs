@@ -8,6 +8,7 @@ use super::condition::title_of;
 use super::http::{Code, Response};
 use super::previews::{Panel, Preview};
 use super::{Monitor, api, metrics};
+use crate::page;
 
 const SCRIPT: &str = "text/javascript; charset=utf-8";
 
@@ -17,10 +18,12 @@ pub fn answer(monitor: &Monitor, target: &str) -> Response {
     let now = Instant::now();
     match path {
         "/" => asset("text/html; charset=utf-8", include_str!("page/index.html")),
-        "/style.css" => asset("text/css; charset=utf-8", include_str!("page/style.css")),
-        "/draw.js" => asset(SCRIPT, include_str!("page/draw.js")),
+        "/style.css" => {
+            asset("text/css; charset=utf-8", &[page::STYLE, include_str!("page/live.css")].concat())
+        }
+        "/draw.js" => asset(SCRIPT, page::SCRIPT),
         "/live.js" => asset(SCRIPT, include_str!("page/live.js")),
-        "/icon.svg" => asset("image/svg+xml", include_str!("page/icon.svg")),
+        "/icon.svg" => asset("image/svg+xml", page::ICON),
         "/healthz" => health(monitor),
         "/metrics" => match metrics::encode(&monitor.state(), now) {
             Ok(text) => Response::ok(metrics::CONTENT_TYPE, text.into_bytes()),

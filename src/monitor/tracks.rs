@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use crate::cutout::Cutout;
 use crate::frame::{Point, Pose, Record, Status, Track};
+use crate::statistics::spread;
 
 const MOST_TRACKS: usize = 48;
 /// Of a track that is longer than this many frames, only the end is drawn.
@@ -78,7 +79,7 @@ impl Tracks {
         let sighting = Sighting {
             track: Track { points, cutouts, ..*track },
             points: track.points.len(),
-            stack: (!track.cutouts.is_empty()).then(|| stack(&track.cutouts)),
+            stack: (!track.cutouts.is_empty()).then(|| Cutout::stacked(spread(&track.cutouts, MOST_POINTS))),
             field: placeable.last().and_then(|point| self.view_of(point.frame)).map(|view| view.field),
             path: spread(placeable, MOST_POINTS).filter_map(place).collect(),
         };
@@ -104,22 +105,4 @@ impl Sighting {
         let path = self.path.iter().filter_map(|&star| view.pose.to_frame(star));
         (self.field == Some(view.field)).then(|| path.collect())
     }
-}
-
-/// At most `most` items, evenly spaced from the first to the last.
-fn spread<T>(items: &[T], most: usize) -> impl Iterator<Item = &T> {
-    let count = items.len().min(most);
-    (0..count).map(move |n| &items[n * (items.len() - 1) / (count - 1).max(1)])
-}
-
-fn stack(cutouts: &[Cutout]) -> [f32; Cutout::PIXELS] {
-    let mut cells = [(0.0, 0.0f32); Cutout::PIXELS];
-    for cutout in spread(cutouts, MOST_POINTS) {
-        for ((sum, count), sigmas) in cells.iter_mut().zip(cutout.sigmas()) {
-            if !sigmas.is_nan() {
-                (*sum, *count) = (*sum + sigmas, *count + 1.0);
-            }
-        }
-    }
-    cells.map(|(sum, count)| sum / count.sqrt())
 }

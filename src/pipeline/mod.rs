@@ -121,6 +121,11 @@ impl Plan {
         PlanError::new(&self.name, format!("there is no {flag}; pass --{flag}, or set `path` under {table}"))
     }
 
+    /// Whether it has the `report` sink, which needs cut-outs and a few raw frames.
+    pub fn has_report(&self) -> bool {
+        self.sinks.iter().any(|sink| sink.as_report().is_some())
+    }
+
     /// What a run of this plan on `device` puts in its output folder.
     pub fn contents(&self, device: &str) -> serde_json::Result<sinks::Contents> {
         let author = |(stage, config): (usize, &stages::Config)| {
@@ -139,7 +144,7 @@ impl Plan {
 
     /// Text that changes whenever the same frames would give other results: with an option, or a stage's file.
     pub fn fingerprint(&self) -> serde_json::Result<String> {
-        let essence = self.essence()?;
+        let essence = sinks::report::left_out_of(&self.essence()?);
         let files = essence["stage"].as_array().into_iter().flatten().flat_map(|stage| {
             let fields =
                 stage["type"].as_str().and_then(Component::find).into_iter().flat_map(|stage| &stage.fields);

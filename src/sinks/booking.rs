@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use super::folder::{self, BOOKKEEPING, CHECKPOINT, Folder};
 use super::run_file::{self, RunFile};
 use super::tables::Tables;
-use super::{Config, Contents, Marks, Output, ledger, video};
+use super::{Config, Contents, Marks, Output, ledger, report, video};
 
 /// A locked folder in which nothing has been changed yet.
 pub struct Booking<'a> {
@@ -44,7 +44,10 @@ impl<'a> Booking<'a> {
             folder.disown(0)?;
         }
         let movie = contents.sinks.iter().find_map(Config::as_video).map(|_| video::NAME);
-        let mut names = Tables::names(contents).into_iter().chain([run_file::NAME]).chain(movie);
+        // Results that began without a report are worth carrying on without one.
+        let report = contents.sinks.iter().find_map(Config::as_report).filter(|_| earlier.is_none());
+        let others = [Some(run_file::NAME), movie, report.map(|_| report::NAME)];
+        let mut names = Tables::names(contents).into_iter().chain(others.into_iter().flatten());
         names.try_for_each(|name| folder.ensure_ours(name))?;
         Ok(Self { folder, contents, run_file, earlier })
     }

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::folder::{Folder, cannot_write};
-use super::{ledger, video};
+use super::{ledger, report, video};
 
 const END_BYTES: u64 = 256;
 
@@ -24,6 +24,8 @@ pub struct Marks {
     pub(super) ends: BTreeMap<String, u32>,
     /// The parts of the movie that are still to be encoded.
     pub(super) movie: Vec<video::Part>,
+    /// Bytes of the report's journal. The results can be carried on without it.
+    pub(super) report: u64,
     /// Whether there is more to sync than the tables.
     #[serde(skip)]
     pub(super) has_images: bool,
@@ -62,7 +64,8 @@ impl Marks {
 
     /// Puts everything up to the marks on the disk itself.
     pub fn sync(&self, folder: &Folder) -> Result<()> {
-        for path in self.lengths().map(|(name, _)| folder.path_of(name)) {
+        let journal = Some(folder.path_of(report::JOURNAL)).filter(|path| path.exists());
+        for path in self.lengths().map(|(name, _)| folder.path_of(name)).chain(journal) {
             File::open(&path).and_then(|file| file.sync_all()).with_context(|| cannot_write(&path))?;
         }
         // One call for thousands of images.

@@ -9,11 +9,13 @@ mod ledger;
 mod marks;
 mod output;
 mod quota;
+pub mod report;
 mod room;
 mod run_file;
 mod summary;
 mod table;
 mod tables;
+mod upkeep;
 mod video;
 
 use anyhow::Result;
@@ -22,9 +24,10 @@ use serde::{Deserialize, Serialize};
 
 pub use self::booking::Booking;
 pub use self::marks::Marks;
-pub use self::output::{Housekeeping, Output};
+pub use self::output::Output;
 pub use self::room::shortage;
 pub use self::summary::Summary;
+pub use self::upkeep::Housekeeping;
 use crate::formats;
 use crate::table::Author;
 
@@ -34,6 +37,7 @@ use crate::table::Author;
 pub enum Config {
     Frames(frames::Config),
     Video(video::Config),
+    Report(report::Config),
 }
 
 impl Config {
@@ -44,7 +48,18 @@ impl Config {
 
     /// Whether both would write the same files.
     pub fn clashes_with(&self, other: &Self) -> bool {
-        self == other || matches!((self, other), (Self::Video(_), Self::Video(_)))
+        self == other
+            || matches!((self, other), (Self::Video(_), Self::Video(_)) | (Self::Report(_), Self::Report(_)))
+    }
+
+    /// Whether it needs every frame's image.
+    pub fn takes_images(&self) -> bool {
+        matches!(self, Self::Frames(_) | Self::Video(_))
+    }
+
+    /// Its options, if it is a report.
+    pub fn as_report(&self) -> Option<&report::Config> {
+        if let Self::Report(config) = self { Some(config) } else { None }
     }
 
     fn as_frames(&self) -> Option<&frames::Config> {

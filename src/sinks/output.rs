@@ -1,22 +1,19 @@
 //! An open output folder, which hands each result to the tables and the sinks.
 
-use std::mem;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
+use tracing::warn;
 
 use super::folder::Folder;
 use super::image_writers::ImageWriters;
-use super::quota::Quota;
-use super::room::Room;
+use super::report::Report;
 use super::run_file::RunFile;
 use super::tables::Tables;
+use super::upkeep::{Housekeeping, Upkeep};
 use super::video::Movie;
 use super::{Booking, Config, Contents, Marks, Summary, ledger};
 use crate::frame::{Record, Track};
-
-/// The most pictures of a daemon's movie that wait to be encoded, in bytes.
-const LARGEST_PART: u64 = 1 << 30;
 
 /// An output folder, locked for one run.
 ///
@@ -25,31 +22,11 @@ pub struct Output {
     tables: Tables,
     images: Option<ImageWriters>,
     movie: Movie,
+    report: Report,
     run_file: RunFile,
-    unattended: Option<Unattended>,
+    upkeep: Upkeep,
     // Last, so that the lock is released after everything is written.
     folder: Folder,
-}
-
-/// What only a daemon's output has.
-struct Unattended {
-    room: Room,
-    quota: Option<Quota>,
-    part_bytes: u64,
-    /// Of all tables, when they were last flushed.
-    table_bytes: u64,
-    news: Housekeeping,
-}
-
-/// What an unattended output has to tell.
-#[derive(Default)]
-pub struct Housekeeping {
-    /// Why images are not being written.
-    pub trouble: Option<String>,
-    /// Frames that were left without their images.
-    pub skipped: u64,
-    /// Files that the quota took.
-    pub removed: u64,
 }
 
 impl Output {
@@ -68,8 +45,9 @@ impl Output {
             tables: Tables::open(&folder, contents, &marks.tables)?,
             images: ImageWriters::start(&folder, &contents.sinks)?,
             movie: Movie::open(&folder, contents.sinks.iter().find_map(Config::as_video), &marks.movie),
+            report: Report::open(&folder, contents, marks.report)?,
             run_file,
-            unattended: None,
+            upkeep: Upkeep::default(),
             folder,
         })
     }
@@ -77,13 +55,7 @@ impl Output {
     /// From now on it does without images when the disk is full, cuts its movie into parts, and keeps the
     /// results under `root` within `quota` bytes.
     pub fn leave_unattended(&mut self, root: &Path, quota: Option<u64>) {
-        self.unattended = Some(Unattended {
-            room: Room::default(),
-            quota: quota.map(|limit| Quota::new(limit, root, self.folder.path())),
-            part_bytes: quota.map_or(LARGEST_PART, |limit| LARGEST_PART.min(limit / 4)),
-            table_bytes: 0,
-            news: Housekeeping::default(),
-        });
+        self.upkeep = Upkeep::unattended(self.folder.path(), root, quota);
     }
 
     /// The folder.
@@ -99,13 +71,15 @@ impl Output {
     /// Writes a frame's rows and queues its image. The error may be that of an earlier frame's image.
     pub fn frame(&mut self, record: Record) -> Result<()> {
         self.tables.frame(&record)?;
+        let noted = self.report.frame(&record, || self.upkeep.has_room());
+        self.bear(noted)?;
         if !self.wants_images() {
             return Ok(());
         }
-        if let Some(unattended) = &mut self.unattended
-            && unattended.room.trouble(self.folder.path()).is_some()
-        {
-            unattended.news.skipped += u64::from(record.image.is_some());
+        if !self.upkeep.has_room() {
+            if record.image.is_some() {
+                self.upkeep.skip_image();
+            }
             return Ok(());
         }
         let queued = self.movie.frame(&record).and_then(|()| match (&mut self.images, record.image) {
@@ -120,6 +94,8 @@ impl Output {
     pub fn track(&mut self, track: &Track) -> Result<()> {
         let drawn = self.movie.track(track);
         self.bear(drawn)?;
+        let kept = self.report.track(track, || self.upkeep.has_room());
+        self.bear(kept)?;
         self.tables.track(track)
     }
 
@@ -131,77 +107,88 @@ impl Output {
     /// Brings the files up to date for whoever reads them, looks after the disk, and says what has happened.
     pub fn keep_house(&mut self) -> Result<Housekeeping> {
         let flushed = self.tables.flush();
-        let table_bytes = self.bear(flushed)?.map(|lengths| lengths.values().sum());
+        let tables = self.bear(flushed)?;
         self.collect_images(false)?;
-        let Some(unattended) = &mut self.unattended else { return Ok(Housekeeping::default()) };
-        let grown = table_bytes.map_or(0, |now: u64| now - mem::replace(&mut unattended.table_bytes, now));
-        let trouble = unattended.room.trouble(self.folder.path());
-        let encoded = if trouble.is_none() { self.movie.tend() } else { Ok(0) };
-        let encoded = self.bear(encoded)?.unwrap_or(0);
-        self.count(grown + encoded)?;
-        let news = self.unattended.as_mut().map(|unattended| mem::take(&mut unattended.news));
-        Ok(Housekeeping { trouble, ..news.unwrap_or_default() })
+        if let Some(tables) = tables.filter(|_| self.upkeep.is_unattended()) {
+            let mut bytes = self.upkeep.growth(tables.values().sum::<u64>() + self.report.mark());
+            if self.upkeep.has_room() {
+                for written in [self.movie.tend(), self.report.refresh(&tables)] {
+                    bytes += self.bear(written)?.unwrap_or(0);
+                }
+            }
+            self.count(bytes)?;
+        }
+        Ok(self.upkeep.news())
     }
 
     /// Writes out all that has been given to it, and says how far that goes. If a sequence has been closed,
     /// an unattended movie's part ends too.
     pub fn mark(&mut self, closed: bool) -> Result<Marks> {
         self.collect_images(true)?;
-        if let Some(unattended) = &self.unattended {
-            self.movie.cut_at(if closed { 0 } else { unattended.part_bytes })?;
+        if self.upkeep.is_unattended() {
+            self.movie.cut_at(if closed { 0 } else { self.upkeep.part_bytes() })?;
         }
         let ledger = self.folder.path_of(ledger::NAME).metadata().context("the output folder is gone")?.len();
-        let (movie, has_images) = (self.movie.parts(), self.wants_images());
-        Ok(Marks { ledger, tables: self.tables.flush()?, movie, has_images, ..Marks::default() }
+        let (movie, report, has_images) = (self.movie.parts(), self.report.mark(), self.wants_images());
+        Ok(Marks { ledger, tables: self.tables.flush()?, movie, report, has_images, ..Marks::default() }
             .with_ends(&self.folder))
     }
 
     /// Passes a result on. An unattended output keeps a failure as its trouble instead, and gives `None`.
     pub fn bear<T>(&mut self, result: Result<T>) -> Result<Option<T>> {
-        match (result, &mut self.unattended) {
-            (Err(failure), Some(unattended)) => {
-                unattended.room.note(&failure);
-                Ok(None)
-            }
-            (result, _) => result.map(Some),
-        }
+        self.upkeep.bear(result)
     }
 
     /// Waits for every file, and then marks the run as finished or interrupted.
     pub fn finish(mut self, summary: &Summary) -> Result<()> {
         self.collect_images(true)?;
         let tables = self.tables.flush()?;
-        Marks { tables, ..Marks::default() }.sync(&self.folder)?;
+        let marks = Marks { tables, report: self.report.mark(), ..Marks::default() };
+        marks.sync(&self.folder)?;
         self.movie.finish(summary.interrupted)?;
+        match self.report.finish(&marks.tables, summary) {
+            Err(cause) if self.upkeep.is_unattended() => warn!("the report is not up to date: {cause:#}"),
+            written => written?,
+        }
         self.count(u64::MAX)?;
-        self.run_file.write(&self.folder, Some(summary))
+        self.run_file.write(&self.folder, Some(summary))?;
+        // A late file may open a daemon's night again.
+        if summary.interrupted || self.run_file.is_following() {
+            Ok(())
+        } else {
+            self.report.close_for_good()
+        }
     }
 
     /// Hears from the image writers: from all that are busy, if it may `wait`.
     fn collect_images(&mut self, wait: bool) -> Result<()> {
-        while let Some(result) = self.images.as_mut().and_then(|writers| writers.next_result(wait)) {
-            self.bear_with_image(result)?;
+        while let Some(written) = self.next_image(wait) {
+            let bytes = self.bear_with_image(written)?;
+            self.count(bytes)?;
         }
         Ok(())
     }
 
-    fn bear_with_image(&mut self, written: Result<u64>) -> Result<()> {
-        if let Some(unattended) = &mut self.unattended {
-            unattended.news.skipped += u64::from(written.is_err());
+    fn next_image(&mut self, wait: bool) -> Option<Result<u64>> {
+        self.images.as_mut()?.next_result(wait)
+    }
+
+    /// The bytes that were written.
+    fn bear_with_image(&mut self, written: Result<u64>) -> Result<u64> {
+        if written.is_err() {
+            self.upkeep.skip_image();
         }
-        self.bear(written)?.map_or(Ok(()), |bytes| self.count(bytes))
+        Ok(self.bear(written)?.unwrap_or(0))
     }
 
     /// Counts bytes against the quota, and enforces it.
     fn count(&mut self, bytes: u64) -> Result<()> {
-        let full = |unattended: &mut Unattended| unattended.quota.take_if(|quota| quota.add(bytes));
-        let Some(mut quota) = self.unattended.as_mut().and_then(full) else { return Ok(()) };
-        self.collect_images(true)?;
-        let removed = quota.enforce();
-        let removed = self.bear(removed)?.unwrap_or(0);
-        if let Some(unattended) = &mut self.unattended {
-            unattended.quota = Some(quota);
-            unattended.news.removed += removed;
+        if self.upkeep.count(bytes) {
+            // The quota counts them itself.
+            while let Some(written) = self.next_image(true) {
+                self.bear_with_image(written)?;
+            }
+            self.upkeep.enforce()?;
         }
         Ok(())
     }

@@ -46,6 +46,10 @@ impl Quota {
         Self { limit, shelves: shelves.collect(), used: u64::MAX }
     }
 
+    pub fn limit(&self) -> u64 {
+        self.limit
+    }
+
     /// Notes that more was written, and says whether it is time to `enforce`.
     pub fn add(&mut self, bytes: u64) -> bool {
         self.used = self.used.saturating_add(bytes);

@@ -9,7 +9,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::folder::Folder;
-use super::{Contents, Summary, cell};
+use super::{Contents, Summary, cell, report};
 
 pub const NAME: &str = "run.json";
 /// Rises when a key or a column changes its meaning or goes away.
@@ -81,7 +81,8 @@ impl RunFile {
 
     /// Whether `earlier` is this same run, cut short.
     pub fn resumes(&self, earlier: &Self) -> bool {
-        earlier.state != State::Finished && earlier.pipeline == self.pipeline && earlier.input == self.input
+        let is_same_work = report::left_out_of(&earlier.pipeline) == report::left_out_of(&self.pipeline);
+        earlier.state != State::Finished && is_same_work && earlier.input == self.input
     }
 
     pub fn is_following(&self) -> bool {

@@ -67,7 +67,7 @@ impl Site {
     }
 }
 
-fn record(index: u64, name: &str) -> Record {
+pub(super) fn record(index: u64, name: &str) -> Record {
     let mut bytes = Pool::on_heap().take(4 * SHAPE.pixels()).unwrap();
     bytes.fill(0);
     let time = "2026-03-01T21:14:05.25Z".parse().ok();

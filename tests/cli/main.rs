@@ -28,6 +28,8 @@ mod other_stages;
 mod output_folder;
 mod pipeline_files;
 mod real_data;
+mod report;
+mod report_page;
 mod sequences;
 mod skies;
 #[cfg(target_os = "linux")]

@@ -3,11 +3,12 @@
 use std::collections::BTreeMap;
 use std::fs;
 use std::net::TcpListener;
-use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::common::{CPU, Daemon, Device, Exit, Night, Station, list, on_each_device, skysift, wait_for};
+use crate::common::{
+    CPU, Daemon, Device, Exit, Night, Station, list, on_each_device, rendered, skysift, wait_for,
+};
 
 on_each_device!(the_routes_agree_with_the_tables);
 
@@ -82,21 +83,8 @@ fn a_port_in_use_stops_the_start() {
         .assert_logged_once(&format!("can't listen on {address}"));
 }
 
-/// The page's markup, once its scripts have run. Fails if the browser's console has anything to say.
-fn rendered(daemon: &Daemon) -> String {
-    let profile = tempfile::tempdir().unwrap();
-    let output = Command::new("chromium")
-        .args(["--headless", "--dump-dom", "--virtual-time-budget=3000", "--enable-logging=stderr"])
-        // Its sandbox refuses root, which containers run as. It gets to see no host but ours.
-        .args(["--no-sandbox", "--no-proxy-server", "--disable-background-networking"])
-        .arg("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
-        .arg(format!("--user-data-dir={}", profile.path().display()))
-        .arg(format!("http://{}/", daemon.address()))
-        .output()
-        .expect("chromium must be installed");
-    let log = String::from_utf8_lossy(&output.stderr);
-    assert!(output.status.success() && !log.contains(":CONSOLE"), "{log}");
-    String::from_utf8(output.stdout).unwrap()
+fn page_of(daemon: &Daemon) -> String {
+    rendered(&format!("http://{}/", daemon.address()))
 }
 
 #[test]
@@ -107,7 +95,7 @@ fn chromium_draws_the_night_and_says_that_the_camera_is_silent() {
     let daemon = station.start();
     daemon.wait_for_frames(FRAMES);
     let status = daemon.wait_for_status("silence", |status| status["state"] == "silent");
-    let (page, tracks) = (rendered(&daemon), status["tracks"].as_u64().unwrap() as usize);
+    let (page, tracks) = (page_of(&daemon), status["tracks"].as_u64().unwrap() as usize);
 
     assert!(tracks > 0);
     for (markup, count) in [
@@ -142,7 +130,7 @@ fn chromium_shows_a_file_name_and_an_error_as_text() {
     daemon.signal("HUP");
     daemon.wait_for_status("the refusal", |status| status["troubles"][0]["kind"] == "pipeline");
 
-    let page = rendered(&daemon);
+    let page = page_of(&daemon);
     assert!(page.contains(&format!("id=\"raw-caption\">{TEXT}")), "{page}");
     let notice = page.split_once("The new pipeline was refused").unwrap().1.split_once("</li>").unwrap().0;
     assert!(notice.contains(TEXT) && !page.contains("<img src=\"x\""), "{page}");

@@ -20,6 +20,7 @@ use super::snapshot::Saved;
 use super::tempo::Tempo;
 use crate::frame::{Encoding, Origin, Pose, RawImage, Record, Sample, Status};
 use crate::layout::{Layout, Layouts};
+use crate::sinks::report;
 use crate::stages::common::bend::Bend;
 use crate::stages::common::state::{Cue, State};
 use crate::stages::common::{Effect, Pass};
@@ -58,6 +59,9 @@ pub struct Sequence<'a, 'feed> {
     /// `whiten.history`, if there is that stage.
     history: Option<usize>,
     keeps_images: bool,
+    /// Whether there is a report, which takes its picture of the field from one of a few raw frames.
+    is_reported: bool,
+    has_searched: bool,
 }
 
 impl<'a, 'feed> Sequence<'a, 'feed> {
@@ -93,6 +97,8 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
             follows: shift.is_some(),
             history,
             keeps_images: engine.images,
+            is_reported: engine.plan.has_report(),
+            has_searched: false,
         })
     }
 
@@ -183,10 +189,11 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
     }
 
     fn search(&self, image: &Arc<RawImage>, origin: &Origin) -> Job {
-        let is_previewed = self.conveyor.wants_preview();
+        let is_watched = self.conveyor.wants_preview();
+        let is_pictured = self.is_reported && (!self.has_searched || report::considers(origin.index));
         Job {
-            keeps_image: self.keeps_images || is_previewed,
-            is_previewed,
+            keeps_image: self.keeps_images || is_watched,
+            is_previewed: is_watched || is_pictured,
             ..self.job(image, Pass::Search, origin)
         }
     }
@@ -203,6 +210,7 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
 
     fn deliver(&mut self, origin: Origin, outcome: Outcome, raw: Option<Arc<RawImage>>) -> Result<()> {
         let (pose, timings) = (self.pose(&outcome.state), outcome.timings);
+        self.has_searched = true;
         self.conveyor.deliver(Record { raw, ..self.recorder.searched(origin, outcome, pose) }, timings)
     }
 

@@ -6,6 +6,8 @@ const PATIENCE_MS = 8000;
 const PICTURE_PATIENCE_MS = 30000;
 /** The frame rate is plotted as a mean over this many entries, as frames come in bursts. */
 const RATE_ENTRIES = 8;
+/** Older tracks are drawn fainter. */
+const FRESH_TRACKS = 12;
 
 const part = (id) => document.getElementById(id);
 const empty = (words, tag = "p") => draw.html(tag, { class: "empty" }, words);
@@ -125,9 +127,8 @@ function showPlots({ frame, time, frames, missed, wait, dx, dy, sky, noise }) {
 
 /** From zero, and without the bursts in which held frames come out, which would flatten all the rest. */
 function rateScale(rate) {
-  const sorted = rate.filter(Number.isFinite).sort((one, other) => one - other);
-  const usual = sorted[Math.floor(sorted.length / 2)];
-  return usual ? [0, Math.max(Math.min(sorted.at(-1), 3 * usual), rate.at(-1) || 0)] : [];
+  const [usual, highest] = [draw.median(rate), Math.max(...rate.filter(Number.isFinite))];
+  return usual ? [0, Math.max(Math.min(highest, 3 * usual), rate.at(-1) || 0)] : [];
 }
 
 // The pictures and the tracks
@@ -153,7 +154,8 @@ async function showPreview(preview) {
     }
     return;
   }
-  const { raw, whitened, paths, detections, frame, time, source, status } = preview;
+  const { raw, whitened, detections, frame, time, source, status } = preview;
+  const paths = preview.paths.map((path, age) => ({ ...path, isFaint: age >= FRESH_TRACKS }));
   const field = async (panel, alt, rings) => draw.field(await load(panel.url, alt), panel, paths, rings);
   const reason = status === "ok" ? "This pipeline makes no image" : `Not whitened: the frame is ${status}`;
   const fields = await Promise.all([

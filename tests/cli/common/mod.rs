@@ -1,5 +1,6 @@
 //! Starts the binary, makes its input, and reads what it wrote.
 
+mod browser;
 #[cfg(feature = "video")]
 mod camera;
 mod daemon;
@@ -14,6 +15,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::{env, fs};
 
+pub use self::browser::rendered;
 #[cfg(feature = "video")]
 pub use self::camera::{Camera, PASSWORD, RATE};
 pub use self::daemon::{Daemon, wait_for};

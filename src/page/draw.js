@@ -4,8 +4,6 @@
 
 const draw = (() => {
   const UNKNOWN = "–";
-  /** Older tracks are drawn fainter. */
-  const FRESH_TRACKS = 12;
 
   function filled(node, attributes, children) {
     for (const [name, value] of Object.entries(attributes)) node.setAttribute(name, value);
@@ -39,8 +37,8 @@ const draw = (() => {
 
   /**
    * An image with marks on it. `area` is the {x, y, width, height} that it covers. Each of `paths` is a
-   * {track, method, path}, the newest first, and each of `detections` an {x, y, snr}. All places are
-   * in the input's pixels.
+   * {track, method, path, isFaint}, the topmost first, and each of `detections` an {x, y, snr}. All
+   * places are in the input's pixels.
    */
   function field(image, area, paths, detections = []) {
     const aspect = area.width / area.height;
@@ -49,7 +47,7 @@ const draw = (() => {
       (100 * (x + 0.5 - area.x)) / area.width,
       (100 * (y + 0.5 - area.y)) / area.height,
     ];
-    const marks = paths.map((track, age) => mark(track, track.path.map(place), aspect, age >= FRESH_TRACKS));
+    const marks = paths.map((track) => mark(track, track.path.map(place), aspect));
     const rings = detections.map(({ x, y, snr }) =>
       pinned(place([x, y]), svg("circle", { class: "ring", r: 8 }, svg("title", {}, `${number(snr)} σ`))),
     );
@@ -62,11 +60,11 @@ const draw = (() => {
   const pinned = ([x, y], ...shapes) => svg("svg", { class: "pin", x: `${x}%`, y: `${y}%` }, ...shapes);
 
   /** A track's line, with its number and an arrow where it was last within the picture. */
-  function mark({ track, method }, places, aspect, isOld) {
+  function mark({ track, method, isFaint }, places, aspect) {
     const line = svg("polyline", { points: places.join(" ") });
     const group = svg(
       "g",
-      { class: isOld ? "mark old" : "mark", "data-track": track },
+      { class: isFaint ? "mark faint" : "mark", "data-track": track },
       svg("svg", { viewBox: "0 0 100 100", preserveAspectRatio: "none" }, line),
     );
     const end = places.findLastIndex((place) => place.every((part) => part >= 0 && part <= 100));
@@ -87,10 +85,10 @@ const draw = (() => {
   // Tracks
 
   /** A square of whitened pixels, in sigmas; null is blank. */
-  function cutout(sigmas, title) {
+  function cutout(sigmas, title, brightest = Math.max(...sigmas)) {
     const side = Math.sqrt(sigmas.length);
     const canvas = html("canvas", { class: "cutout", width: side, height: side, title });
-    const white = Math.max(5, ...sigmas);
+    const white = Math.max(5, brightest);
     const black = -Math.max(1.5, 0.1 * white);
     const pixels = new ImageData(side, side);
     sigmas.forEach((value, index) => {
@@ -148,40 +146,52 @@ const draw = (() => {
   /**
    * A figure of one or two `series`, each a {name, values} with a value or null for each entry of
    * `frame` and `time`. `shade` darkens each entry by a share from 0 to 1. The scale spans the
-   * values, or else those of `scaleTo`. Pointing reads them.
+   * values, or else those of `scaleTo`. Entries are evenly spaced, or else at their `places`, with a dot
+   * each. Pointing reads them, and so does the figure's `read(index)`. Otherwise it shows the last entry,
+   * or with `showsMedian` the median.
    */
-  function plot({ title, unit = "", frame, time, series, shade = [], scaleTo, digits = 3 }) {
+  function plot(options) {
+    const { title, unit = "", frame, time, series, shade = [], scaleTo, digits = 3, showsMedian } = options;
     const [low, high] = range(scaleTo ?? series.flatMap(({ values }) => values));
-    const height = (value) => (100 * (high - value)) / (high - low);
+    const last = frame.length - 1;
+    const places = options.places ?? frame.map((_, index) => index);
+    const width = places[last] || 1;
+    const spot = (value, index) => `${places[index]} ${((100 * (high - value)) / (high - low)).toFixed(2)}`;
     const bands = shade.flatMap((share, x) =>
       share > 0 ? [svg("rect", { x: x - 0.5, y: -10, width: 1, height: 120, "fill-opacity": share })] : [],
     );
-    const lines = series.map(({ values }, index) =>
-      svg("path", { class: `series${index}`, d: curve(values, height) }),
-    );
-    const cursor = svg("line", { y1: 0, y2: 100 });
-    const last = frame.length - 1;
-    const box = { viewBox: `0 -6 ${Math.max(last, 1)} 112`, preserveAspectRatio: "none" };
+    const lines = series.flatMap(({ values }, index) => [
+      svg("path", { class: `series${index}`, d: curve(values, spot, true) }),
+      ...(options.places ? [svg("path", { class: `series${index} dots`, d: curve(values, spot) })] : []),
+    ]);
+    const cursor = svg("line", { y1: 0, y2: 100, visibility: "hidden" });
+    const box = { viewBox: `0 -6 ${width} 112`, preserveAspectRatio: "none" };
     const chart = svg("svg", box, ...bands, cursor, ...lines);
 
     const label = (index) => clock(time[index]) || (index in frame ? `frame ${frame[index]}` : "");
     const [readout, moment] = [html("span", { class: "readout" }), html("span")];
-    function read(index, isPointed) {
-      const reading = ({ name = "", values }, which) =>
-        html("b", { class: `series${which}` }, html("i", {}, name), number(values[index], digits));
-      readout.replaceChildren(...series.map(reading), unit);
-      moment.textContent = label(index);
-      filled(cursor, { x1: index, x2: index, visibility: isPointed ? "visible" : "hidden" }, []);
+    function read(pointed) {
+      const [isPointed, index] = [pointed !== undefined, pointed ?? last];
+      const isMedian = showsMedian && !isPointed;
+      const reading = ({ name = "", values }, which) => {
+        const value = number(isMedian ? median(values) : values[index], digits);
+        return html("b", { class: `series${which}` }, html("i", {}, name), value);
+      };
+      readout.replaceChildren(isMedian ? "median" : "", ...series.map(reading), unit);
+      moment.textContent = label(options.places ? last : index);
+      const x = places[index] ?? 0;
+      filled(cursor, { x1: x, x2: x, visibility: isPointed ? "visible" : "hidden" }, []);
     }
     chart.addEventListener("pointermove", ({ clientX }) => {
-      const { left, width } = chart.getBoundingClientRect();
-      read(Math.round(((clientX - left) / width) * last), true);
+      const bounds = chart.getBoundingClientRect();
+      const distances = places.map((x) => Math.abs(x / width - (clientX - bounds.left) / bounds.width));
+      read(distances.indexOf(Math.min(...distances)));
     });
-    chart.addEventListener("pointerleave", () => read(last, false));
-    read(last, false);
+    chart.addEventListener("pointerleave", () => read());
+    read();
 
     const scale = [high, low].map((value) => html("span", {}, value === 0 ? "0" : number(value, digits)));
-    return html(
+    const figure = html(
       "figure",
       { class: "card plot" },
       html("figcaption", {}, html("h3", {}, title), readout),
@@ -189,6 +199,13 @@ const draw = (() => {
       chart,
       html("div", { class: "axis" }, html("span", {}, label(0)), moment),
     );
+    return Object.assign(figure, { read });
+  }
+
+  /** The middle of the values that are known. */
+  function median(values) {
+    const sorted = values.filter(Number.isFinite).sort((one, other) => one - other);
+    return sorted[Math.floor(sorted.length / 2)];
   }
 
   /** The lowest and the highest value, never equal; NaN if there is none. */
@@ -201,14 +218,14 @@ const draw = (() => {
   }
 
   /** An SVG path that breaks where a value is missing. A value that stands alone is a dot. */
-  function curve(values, height) {
-    const step = (value, x) => {
+  function curve(values, spot, isJoined) {
+    const step = (value, index) => {
       if (!Number.isFinite(value)) return "";
-      const place = `${x} ${height(value).toFixed(2)}`;
-      return Number.isFinite(values[x - 1]) ? `L${place}` : `M${place}h0`;
+      const place = spot(value, index);
+      return isJoined && Number.isFinite(values[index - 1]) ? `L${place}` : `M${place}h0`;
     };
     return values.map(step).join("");
   }
 
-  return { html, count, number, clock, facts, field, cutout, track, plot };
+  return { html, svg, count, number, clock, facts, field, cutout, smoothed, track, plot, median };
 })();

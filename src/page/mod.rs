@@ -1,0 +1,7 @@
+//! What the live page and the report have in common: their look, and the drawing of fields and plots.
+
+/// Defines `draw`.
+pub const SCRIPT: &str = include_str!("draw.js");
+pub const STYLE: &str = include_str!("style.css");
+/// SVG.
+pub const ICON: &str = include_str!("icon.svg");

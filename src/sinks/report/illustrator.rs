@@ -1,0 +1,130 @@
+//! Chooses what goes into the journal. Of nearly every frame, that is nothing.
+
+use anyhow::Result;
+use image::ExtendedColorType;
+use image::codecs::jpeg::JpegEncoder;
+
+use super::journal::{Bearing, Entry, Field, Journal, Likeness, Tile};
+use crate::cutout::Cutout;
+use crate::formats::picture::Picture;
+use crate::frame::{Pose, RawImage, Record, Shape, Status, Track};
+use crate::layout::Layout;
+use crate::sinks::folder::Folder;
+use crate::statistics::spread;
+
+/// One frame in this many may replace its sequence's picture.
+const CANDIDATE_EVERY: u64 = 128;
+/// It does if its noise is below this share of the picture's, as when twilight is over.
+const CLEARER: f32 = 0.8;
+/// The longest side of a picture. Later sequences get less, so that a survey's hundreds fit on the page.
+const PICTURE_SIZES: [(u32, usize); 3] = [(0, 1024), (16, 512), (64, 256)];
+const JPEG_QUALITY: u8 = 70;
+/// A bearing holds until it is wrong by this share of the frame, and by a pixel.
+const BEARING_ERROR: f64 = 1.0 / 512.0;
+/// The cut-outs of a track that are shown one by one.
+const BLINKS: usize = 8;
+/// In sigmas. Finer levels would show nothing more.
+const FINEST_STEP: f32 = 0.125;
+
+/// Whether a frame should come with its raw pixels, besides the first that is searched of each sequence.
+pub fn considers(frame: u64) -> bool {
+    frame.is_multiple_of(CANDIDATE_EVERY)
+}
+
+pub struct Illustrator {
+    journal: Journal,
+    latest: Latest,
+}
+
+/// What the journal says last.
+#[derive(Default)]
+struct Latest {
+    /// Its sequence and its noise.
+    picture: Option<(u32, f32)>,
+    bearing: Bearing,
+}
+
+impl Latest {
+    fn note(&mut self, entry: &Entry) {
+        match entry {
+            Entry::Field(field) => self.picture = Some((field.sequence, field.noise)),
+            Entry::Bearing(bearing) => self.bearing = *bearing,
+            Entry::Track(..) => {}
+        }
+    }
+}
+
+impl Illustrator {
+    pub fn open(folder: &Folder, mark: u64) -> Result<Self> {
+        let mut latest = Latest::default();
+        Ok(Self { journal: Journal::open(folder, mark, |entry| latest.note(&entry))?, latest })
+    }
+
+    pub fn mark(&self) -> u64 {
+        self.journal.length()
+    }
+
+    pub fn frame(&mut self, record: &Record, has_room: impl FnOnce() -> bool) -> Result<()> {
+        let (Status::Ok, Some(layout)) = (record.status, record.layout) else { return Ok(()) };
+        let (frame, sequence, pose) = (record.origin.index, record.sequence, record.pose.unwrap_or_default());
+        if self.has_turned(pose, layout.input) {
+            self.enter(&Entry::Bearing(Bearing { frame, pose }))?;
+        }
+        let Some(raw) = &record.raw else { return Ok(()) };
+        let noise = record.conditions.map_or(f32::NAN, |conditions| conditions.noise);
+        // Other frames have their pixels too when somebody watches, and must make no difference.
+        let is_better = match self.latest.picture {
+            Some((pictured, before)) if pictured == sequence => considers(frame) && noise < CLEARER * before,
+            _ => true,
+        };
+        if is_better && has_room() {
+            let (covered, jpeg) = picture(raw, sequence)?;
+            self.enter(&Entry::Field(Field { sequence, frame, pose, noise, covered, jpeg }))?;
+        }
+        Ok(())
+    }
+
+    pub fn track(&mut self, track: &Track) -> Result<()> {
+        let pairs = track.points.iter().map(|point| point.frame).zip(&track.cutouts);
+        let mut taken: Vec<(u64, &Cutout)> = pairs.filter(|(_, cutout)| **cutout != Cutout::BLANK).collect();
+        // The two ends of a lone streak share one.
+        taken.dedup_by_key(|(frame, _)| *frame);
+        if taken.is_empty() {
+            return Ok(());
+        }
+        let stack = tile(Cutout::stacked(taken.iter().map(|(_, cutout)| *cutout)));
+        let blinks = spread(&taken, BLINKS).map(|(frame, cutout)| (*frame, tile(cutout.sigmas()))).collect();
+        self.enter(&Entry::Track(track.id, Likeness { stack, blinks }))
+    }
+
+    /// Whether the last bearing would misplace a corner of a frame with this pose.
+    fn has_turned(&self, pose: Pose, shape: Shape) -> bool {
+        let [width, height] = [shape.width as f64, shape.height as f64];
+        let allowed = (BEARING_ERROR * width.max(height)).max(1.0);
+        [[0.0, 0.0], [width, 0.0], [0.0, height], [width, height]].into_iter().any(|[x, y]| {
+            let [u, v] = self.latest.bearing.to_stars([x, y], [pose.dx, pose.dy]);
+            let [true_u, true_v] = pose.to_stars(x, y);
+            (u - true_u).abs().max((v - true_v).abs()) > allowed
+        })
+    }
+
+    fn enter(&mut self, entry: &Entry) -> Result<()> {
+        self.journal.append(entry).map(|()| self.latest.note(entry))
+    }
+}
+
+/// What it covers, and its file.
+fn picture(raw: &RawImage, sequence: u32) -> Result<(Shape, Vec<u8>)> {
+    let size = PICTURE_SIZES.iter().rfind(|(first, _)| sequence >= *first).unwrap_or(&PICTURE_SIZES[0]).1;
+    let (Picture { shape, bin, greys }, mut jpeg) = (Picture::of_raw(raw, size), Vec::new());
+    let mut encoder = JpegEncoder::new_with_quality(&mut jpeg, JPEG_QUALITY);
+    encoder.encode(&greys, shape.width.try_into()?, shape.height.try_into()?, ExtendedColorType::L8)?;
+    Ok((Layout::whole(raw.shape).binned([0; 2], bin, shape).covered(), jpeg))
+}
+
+fn tile(sigmas: [f32; Cutout::PIXELS]) -> Tile {
+    let largest = sigmas.iter().fold(0.0, |largest: f32, value| largest.max(value.abs()));
+    let step = (largest / f32::from(i8::MAX)).max(FINEST_STEP);
+    let level = |value: f32| if value.is_nan() { i8::MIN } else { (value / step).round() as i8 };
+    Tile { step, levels: sigmas.map(|value| level(value).cast_unsigned()).to_vec() }
+}

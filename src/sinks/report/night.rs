@@ -1,0 +1,240 @@
+//! What `frames.csv` says of the night: its conditions, its sequences, and the spells that were not searched.
+
+use std::collections::BTreeMap;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::journal::Field;
+use super::rows::{Best, FrameRow};
+use crate::frame::{Pose, Shape, Status};
+use crate::statistics::Mean;
+
+/// About one for each pixel of a plot's width.
+const MOST_SPANS: usize = 600;
+/// The longest are listed.
+const MOST_SPELLS: usize = 200;
+/// Past this many, only sequences with tracks on the page are listed.
+const MOST_SEQUENCES: usize = 1000;
+/// Bytes of all pictures. Sequences with no tracks may fill only half of it.
+const PICTURE_BYTES: usize = 16 << 20;
+/// Once the stars have moved by this share of the frame, the picture no longer shows the tracks' stars.
+const MOST_DRIFT: f64 = 0.5;
+
+#[derive(Default, Serialize)]
+pub struct Night {
+    /// All of it.
+    extent: Option<Extent>,
+    statuses: BTreeMap<String, u64>,
+    spans: Vec<Span>,
+    spells: Vec<Spell>,
+    spell_count: u64,
+    sequences: Vec<Sequence>,
+    sequence_count: u64,
+}
+
+/// Consecutive frames.
+#[derive(Clone, Serialize)]
+struct Extent {
+    first_frame: u64,
+    last_frame: u64,
+    /// The first and the last time that are known.
+    start: Option<Timestamp>,
+    end: Option<Timestamp>,
+    frames: u64,
+    /// Those that are not `ok`.
+    missed: u64,
+}
+
+/// An entry of the plots.
+#[derive(Serialize)]
+struct Span {
+    #[serde(flatten)]
+    extent: Extent,
+    /// Of dx, dy, the sky, the noise and a star's sigma.
+    means: [Mean; 5],
+}
+
+/// Frames that were not searched, all for one reason.
+#[derive(Serialize)]
+struct Spell {
+    #[serde(flatten)]
+    extent: Extent,
+    status: String,
+    /// The first one's.
+    source: String,
+}
+
+#[derive(Serialize)]
+struct Sequence {
+    sequence: u32,
+    #[serde(flatten)]
+    extent: Extent,
+    /// The first frame's.
+    source: String,
+    picture: Option<Picture>,
+    /// Whether its tracks are drawn where they were on the sensor, and not among the stars.
+    has_drifted: bool,
+    #[serde(skip)]
+    has_tracks: bool,
+    /// The lowest and the highest shift along each axis.
+    #[serde(skip)]
+    shifts: [[f64; 2]; 2],
+}
+
+#[derive(Serialize)]
+struct Picture {
+    frame: u64,
+    #[serde(flatten)]
+    covered: Shape,
+    #[serde(with = "serde_bytes")]
+    jpeg: Vec<u8>,
+    #[serde(skip)]
+    pose: Pose,
+}
+
+/// Sums up a night, row by row.
+pub struct Chronicler {
+    night: Night,
+    frames_per_span: u64,
+    spell: Option<Spell>,
+    spells: Best<Spell>,
+}
+
+impl Chronicler {
+    pub fn new() -> Self {
+        let spells = Best::new(MOST_SPELLS, |spell: &Spell| spell.extent.frames as f64);
+        Self { night: Night::default(), frames_per_span: 1, spell: None, spells }
+    }
+
+    /// `has_tracks` if one that is on the page has a point in this frame.
+    pub fn add(&mut self, row: FrameRow, has_tracks: bool) {
+        let frame = Extent {
+            first_frame: row.frame,
+            last_frame: row.frame,
+            start: row.time,
+            end: row.time,
+            frames: 1,
+            missed: (row.status != Status::Ok.as_str()).into(),
+        };
+        self.add_to_spans(&row, &frame);
+        self.add_to_spells(&row, &frame);
+        self.night.add_to_sequences(&row, &frame, has_tracks);
+        match &mut self.night.extent {
+            Some(extent) => extent.extend(&frame),
+            None => self.night.extent = Some(frame),
+        }
+        *self.night.statuses.entry(row.status).or_default() += 1;
+    }
+
+    pub fn finish(mut self) -> Night {
+        self.spell.into_iter().for_each(|spell| self.spells.offer(spell));
+        let (mut spells, spell_count) = self.spells.finish();
+        spells.sort_by_key(|spell| spell.extent.first_frame);
+        Night { spells, spell_count, ..self.night }
+    }
+
+    fn add_to_spans(&mut self, row: &FrameRow, frame: &Extent) {
+        let means = [row.dx, row.dy, row.sky, row.noise, row.star_sigma].map(Mean::of);
+        let (span, spans) = (Span { extent: frame.clone(), means }, &mut self.night.spans);
+        match spans.last_mut() {
+            Some(last) if last.extent.frames < self.frames_per_span => last.extend(&span),
+            _ => spans.push(span),
+        }
+        if spans.len() > MOST_SPANS {
+            self.frames_per_span *= 2;
+            spans.dedup_by(|later, earlier| {
+                (earlier.extent.frames < self.frames_per_span).then(|| earlier.extend(later)).is_some()
+            });
+        }
+    }
+
+    fn add_to_spells(&mut self, row: &FrameRow, frame: &Extent) {
+        self.spell
+            .take_if(|spell| spell.status != row.status)
+            .into_iter()
+            .for_each(|over| self.spells.offer(over));
+        match &mut self.spell {
+            Some(spell) => spell.extent.extend(frame),
+            None if frame.missed > 0 => {
+                let (status, source) = (row.status.clone(), row.source.clone());
+                self.spell = Some(Spell { extent: frame.clone(), status, source });
+            }
+            None => {}
+        }
+    }
+}
+
+impl Night {
+    fn add_to_sequences(&mut self, row: &FrameRow, frame: &Extent, has_tracks: bool) {
+        let is_crowded = self.sequences.len() > MOST_SEQUENCES;
+        match self.sequences.last_mut() {
+            Some(last) if last.sequence == row.sequence => {
+                last.extent.extend(frame);
+                last.has_tracks |= has_tracks;
+                for ([low, high], shift) in last.shifts.iter_mut().zip([row.dx, row.dy]) {
+                    (*low, *high) = (low.min(shift.unwrap_or(*low)), high.max(shift.unwrap_or(*high)));
+                }
+            }
+            _ => {
+                self.sequences.pop_if(|last| is_crowded && !last.has_tracks);
+                self.sequence_count += 1;
+                self.sequences.push(Sequence {
+                    sequence: row.sequence,
+                    extent: frame.clone(),
+                    source: row.source.clone(),
+                    picture: None,
+                    has_drifted: false,
+                    has_tracks,
+                    shifts: [[0.0; 2]; 2],
+                });
+            }
+        }
+    }
+
+    /// Gives the sequences their pictures, as far as there is room.
+    pub fn illustrate(&mut self, fields: impl Iterator<Item = Field>) {
+        let mut bytes = 0;
+        for Field { sequence, frame, pose, covered, jpeg, .. } in fields {
+            let Some(sequence) = self.slot_of(sequence).map(|slot| &mut self.sequences[slot]) else {
+                continue;
+            };
+            let after =
+                bytes + jpeg.len() - sequence.picture.as_ref().map_or(0, |picture| picture.jpeg.len());
+            if after <= if sequence.has_tracks { PICTURE_BYTES } else { PICTURE_BYTES / 2 } {
+                (sequence.picture, bytes) = (Some(Picture { frame, covered, jpeg, pose }), after);
+            }
+            let mut axes = sequence.shifts.iter().zip([covered.width, covered.height]);
+            sequence.has_drifted = axes.any(|([low, high], length)| high - low > MOST_DRIFT * length as f64);
+        }
+    }
+
+    /// Where a place among a sequence's stars is drawn; `None` if its tracks are not drawn among them.
+    pub fn to_picture(&self, sequence: u32) -> impl Fn([f64; 2]) -> Option<[f64; 2]> {
+        let sequence = self.slot_of(sequence).map(|slot| &self.sequences[slot]);
+        move |star| {
+            let picture = &sequence.filter(|sequence| !sequence.has_drifted)?.picture;
+            picture.as_ref().map_or(Some(star), |picture| picture.pose.to_frame(star))
+        }
+    }
+
+    fn slot_of(&self, sequence: u32) -> Option<usize> {
+        self.sequences.binary_search_by_key(&sequence, |listed| listed.sequence).ok()
+    }
+}
+
+impl Extent {
+    fn extend(&mut self, later: &Self) {
+        (self.last_frame, self.start, self.end) =
+            (later.last_frame, self.start.or(later.start), later.end.or(self.end));
+        self.frames += later.frames;
+        self.missed += later.missed;
+    }
+}
+
+impl Span {
+    fn extend(&mut self, later: &Self) {
+        self.extent.extend(&later.extent);
+        self.means = std::array::from_fn(|slot| self.means[slot].with(later.means[slot]));
+    }
+}

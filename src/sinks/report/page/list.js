@@ -1,0 +1,87 @@
+// The list of tracks. Only the rows in view exist, so its length costs nothing.
+
+const list = (() => {
+  const ROW_PIXELS = 54;
+  /** Each gives a rank, the lowest first. */
+  const ORDERS = {
+    "Most significant": ({ snr }) => -snr,
+    "Least significant": ({ snr }) => snr,
+    Earliest: ({ first_frame }) => first_frame,
+    Fastest: (track) => -(speedOf(track) ?? Number.MAX_VALUE),
+    Slowest: (track) => speedOf(track) ?? Number.MAX_VALUE,
+    "Most points": ({ points }) => -points,
+    "Kept first": (track) => ["keep", undefined, "reject"].indexOf(verdicts.of(track)),
+  };
+  const [box, rows, order] = ["list", "rows", "order"].map(part);
+  let [sorted, chosen] = [[], undefined];
+
+  function sort() {
+    const ranked = tracks.map((track) => [ORDERS[order.value](track), track]);
+    sorted = ranked.sort(([one], [other]) => one - other).map(([, track]) => track);
+  }
+
+  function row(track, index) {
+    const verdict = verdicts.of(track) ?? "";
+    const motion = isLoneStreak(track) ? "lone streak" : `${draw.number(speedOf(track))} px/frame`;
+    const when = draw.clock(track.ends[0].time) || `frame ${track.first_frame}`;
+    return html(
+      "div",
+      {
+        id: `row-${track.track}`,
+        class: `row ${verdict}`,
+        style: `top: ${index * ROW_PIXELS}px; height: ${ROW_PIXELS}px`,
+        role: "option",
+        "aria-selected": track === chosen,
+        "aria-posinset": index + 1,
+        "aria-setsize": sorted.length,
+      },
+      track.stack ? draw.cutout(sigmasOf(track.stack), "") : html("span", { class: "cutout" }),
+      html(
+        "div",
+        {},
+        html("b", {}, `#${track.track}`),
+        `${draw.number(track.snr)} σ`,
+        html("p", {}, words.joined(when, motion)),
+      ),
+      html("span", { class: "verdict", title: verdict }, { keep: "✓", reject: "✕" }[verdict] ?? ""),
+    );
+  }
+
+  function fill() {
+    const first = Math.max(0, Math.floor(box.scrollTop / ROW_PIXELS) - 2);
+    const inView = sorted.slice(first, first + Math.ceil(box.clientHeight / ROW_PIXELS) + 5);
+    rows.replaceChildren(...inView.map((track, offset) => row(track, first + offset)));
+  }
+
+  /** Marks a track, and scrolls no further than it takes to show it. */
+  function show(track) {
+    chosen = track;
+    const top = sorted.indexOf(track) * ROW_PIXELS;
+    box.scrollTop = Math.min(top, Math.max(box.scrollTop, top + ROW_PIXELS - box.clientHeight));
+    box.setAttribute("aria-activedescendant", `row-${track.track}`);
+    fill();
+  }
+
+  /** The track so many rows from the chosen one, or else that at the list's end. */
+  const after = (steps) => sorted[Math.max(0, Math.min(sorted.length - 1, sorted.indexOf(chosen) + steps))];
+
+  const firstIn = (sequence) => sorted.find((track) => track.sequence === sequence);
+
+  /** `choose` hears of the track that the reader asks for. */
+  function start(choose) {
+    order.append(...Object.keys(ORDERS).map((name) => html("option", {}, name)));
+    order.addEventListener("change", () => {
+      sort();
+      choose(sorted[0]);
+    });
+    rows.style.height = `${tracks.length * ROW_PIXELS}px`;
+    rows.addEventListener("click", ({ clientY }) =>
+      choose(sorted[Math.floor((clientY - rows.getBoundingClientRect().top) / ROW_PIXELS)]),
+    );
+    box.addEventListener("scroll", fill);
+    new ResizeObserver(fill).observe(box);
+    sort();
+  }
+
+  return { start, show, after, firstIn };
+})();

@@ -1,0 +1,179 @@
+// The night as a whole: its headline, its timeline, its conditions, its sequences and its blind spells.
+
+const overview = (() => {
+  const FWHM_PER_SIGMA = 2.355;
+  const { count, clock } = draw;
+  const { extent, spans, statuses } = night;
+  const STATES = { running: "The night so far", interrupted: "Stopped before its end" };
+  const lit = svg("path", { class: "lit" });
+  const highest = tracks.reduce((most, { snr }) => Math.max(most, snr), 10);
+  const lowest = tracks.reduce((least, { snr }) => Math.min(least, snr || least), highest / 2);
+
+  /** An empty sky and an unseen one must not look alike. */
+  function headline() {
+    if (!extent) return "No frames";
+    if (!statuses.ok) return "No frame could be searched";
+    if (report.track_count === null) return words.several(extent.frames, "frame");
+    return report.track_count ? words.several(report.track_count, "track") : "No tracks";
+  }
+
+  const lengthOf = ({ start, end }) =>
+    start && start !== end ? words.duration(words.secondsBetween(start, end)) : "";
+
+  function showSummary() {
+    const { title, pipeline, track_count, speeds, version } = report;
+    const when =
+      extent && (extent.start ? words.period(extent.start, extent.end) : "The frames have no times");
+    const left = track_count > tracks.length && `the ${count(tracks.length)} most significant are shown`;
+    document.title = words.joined(headline(), title, extent?.start?.slice(0, 10), "skysift");
+    document.body.classList.toggle("unsearched", !statuses.ok);
+    document.body.classList.toggle("trackless", tracks.length === 0);
+    part("subject").append(...(title ? [html("b", {}, title)] : []), pipeline);
+    part("title").textContent = headline();
+    part("detail").textContent = words.joined(STATES[report.state], when, extent && lengthOf(extent), left);
+    const mishaps = Object.entries(statuses).filter(([word]) => word !== "ok");
+    part("counts").append(
+      ...draw.facts([
+        ["frames", count(extent?.frames ?? 0)],
+        ["searched", count(statuses.ok ?? 0)],
+        ...mishaps.map(([word, frames]) => [word, count(frames)]),
+        ["sequences", count(night.sequence_count)],
+      ]),
+    );
+    const searched = speeds?.map((speed) => Number(speed.toPrecision(3))).join(" to ");
+    const about = [...(speeds ? [["speeds searched", `${searched} px/frame`]] : []), ["version", version]];
+    part("about").append(...draw.facts(about));
+  }
+
+  /** A track's two ends on the timeline, which is 100 by 100. */
+  function barOf({ first_frame, last_frame, snr }) {
+    const y = 88 - (76 * Math.log(Math.max(snr, lowest) / lowest)) / Math.log(highest / lowest);
+    return [first_frame, last_frame].map((frame) => [across(frame + 0.5), y]);
+  }
+  const across = (frame) =>
+    (100 * (frame - extent.first_frame)) / (extent.last_frame + 1 - extent.first_frame);
+  const stroke = (track) =>
+    `M${barOf(track)
+      .map((end) => end.map((part) => part.toFixed(2)))
+      .join("L")}`;
+
+  function showTimeline(choose) {
+    const bands = spans
+      .filter(({ missed }) => missed > 0)
+      .map(({ first_frame, last_frame, missed, frames }) => {
+        const [x, right] = [across(first_frame), across(last_frame + 1)];
+        return svg("rect", {
+          x,
+          width: right - x,
+          height: 100,
+          "fill-opacity": Math.max(0.4, missed / frames),
+        });
+      });
+    const borders = night.sequences.slice(1).map(({ first_frame }) => `M${across(first_frame)} 0V100`);
+    const opacity = Math.max(0.3, Math.min(1, 10 / Math.sqrt(tracks.length)));
+    const chart = svg(
+      "svg",
+      { viewBox: "0 0 100 100", preserveAspectRatio: "none" },
+      ...bands,
+      svg("path", { class: "borders", d: borders.join("") }),
+      svg("path", { d: tracks.map(stroke).join(""), "stroke-opacity": opacity }),
+      lit,
+    );
+    chart.addEventListener("click", ({ clientX, clientY }) => {
+      const { left, top, width, height } = chart.getBoundingClientRect();
+      const onScreen = (track) => barOf(track).map(([x, y]) => [(x * width) / 100, (y * height) / 100]);
+      choose(nearestTrack(tracks, onScreen, [clientX - left, clientY - top]));
+    });
+    const marks = [0, 0.25, 0.5, 0.75].map((share) => spans[Math.floor(share * spans.length)]);
+    const labels = marks.map(({ start, first_frame }) => clock(start) || `frame ${first_frame}`);
+    labels.push(clock(extent.end) || `frame ${extent.last_frame}`);
+    part("night").append(
+      chart,
+      html("div", { class: "axis" }, ...labels.map((text) => html("span", {}, text))),
+    );
+  }
+
+  function showPlots() {
+    const [dx, dy, sky, noise, sigma] = spans[0].means.map((_, slot) =>
+      spans.map(({ means }) => means[slot]),
+    );
+    const axis = {
+      frame: spans.map(({ first_frame }) => first_frame),
+      time: spans.map(({ start }) => start),
+      shade: spans.map(({ missed, frames }) => missed / frames),
+      showsMedian: true,
+    };
+    const shifts = [
+      { name: "x", values: dx },
+      { name: "y", values: dy },
+    ];
+    const plots = [
+      { title: "Shift", unit: "px", series: shifts, showsMedian: false },
+      { title: "Sky", series: [{ values: sky }], digits: 4 },
+      { title: "Noise", series: [{ values: noise }] },
+      {
+        title: "Star FWHM",
+        unit: "px",
+        series: [{ values: sigma.map((value) => value && FWHM_PER_SIGMA * value) }],
+      },
+    ];
+    part("plots").append(...plots.map((plot) => draw.plot({ ...axis, ...plot })));
+  }
+
+  /** `rows` are some or all of `total`. */
+  function table(title, headings, rows, total, note, none) {
+    const line = (tag, cells) => html("tr", {}, ...cells.map((cell) => html(tag, { title: cell }, cell)));
+    const body = html("table", {}, line("th", headings), ...rows.map((cells) => line("td", cells)));
+    const part = rows.length < total ? `${count(rows.length)} of ${count(total)}: ${note}` : "";
+    return html(
+      "figure",
+      { class: "card" },
+      html("figcaption", {}, html("h3", {}, title), html("span", {}, part)),
+      rows.length ? html("div", { class: "scroll", tabindex: 0 }, body) : html("p", { class: "empty" }, none),
+    );
+  }
+
+  function showTables() {
+    const when = (spell) => [
+      words.range(spell.first_frame, spell.last_frame),
+      clock(spell.start),
+      lengthOf(spell),
+    ];
+    const sequences = night.sequences.map((one) => {
+      const found = count(tracksOfSequence.get(one.sequence).length);
+      return [`${one.sequence}`, ...when(one), found, one.source];
+    });
+    const spells = night.spells.map((spell) => [spell.status, ...when(spell), spell.source]);
+    const times = ["Frames", "From", "For"];
+    part("tables").append(
+      table(
+        "Sequences",
+        ["", ...times, "Tracks", "First file"],
+        sequences,
+        night.sequence_count,
+        "the first, and those with tracks",
+      ),
+      table(
+        "Not searched",
+        ["", ...times, "First file"],
+        spells,
+        night.spell_count,
+        "the longest",
+        "Every frame was searched.",
+      ),
+    );
+  }
+
+  /** `choose` hears of the track that the reader points at. */
+  function start(choose) {
+    showSummary();
+    if (!extent) return ["review", "night"].forEach((id) => (part(id).hidden = true));
+    showTimeline(choose);
+    showPlots();
+    showTables();
+  }
+
+  const light = (track) => lit.setAttribute("d", track ? stroke(track) : "");
+
+  return { start, light };
+})();
