@@ -13,7 +13,7 @@ use crate::sinks::folder::Folder;
 use crate::statistics::spread;
 
 /// One frame in this many may replace its sequence's picture.
-const CANDIDATE_EVERY: u64 = 128;
+const CANDIDATE_EVERY: u64 = 32;
 /// It does if its noise is below this share of the picture's, as when twilight is over.
 const CLEARER: f32 = 0.8;
 /// The longest side of a picture. Later sequences get less, so that a survey's hundreds fit on the page.
@@ -27,6 +27,7 @@ const BLINKS: usize = 8;
 const FINEST_STEP: f32 = 0.125;
 
 /// Whether a frame should come with its raw pixels, besides the first that is searched of each sequence.
+/// Those are still on the host, so nothing is downloaded.
 pub fn considers(frame: u64) -> bool {
     frame.is_multiple_of(CANDIDATE_EVERY)
 }

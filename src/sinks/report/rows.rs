@@ -62,6 +62,8 @@ pub struct PointRow {
     pub snr: Option<f32>,
     pub ra: Option<f64>,
     pub dec: Option<f64>,
+    pub ra_error: Option<f32>,
+    pub dec_error: Option<f32>,
 }
 
 impl Row for PointRow {

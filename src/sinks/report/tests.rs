@@ -106,7 +106,7 @@ fn the_picture_is_taken_again_once_twilight_is_over() {
         }
     });
     let picture = &data["night"]["sequences"][0]["picture"];
-    assert_eq!(picture["frame"], 256);
+    assert_eq!(picture["frame"], 224);
     let jpeg = BASE64_STANDARD.decode(picture["jpeg"].as_str().unwrap()).unwrap();
     assert_eq!(image::load_from_memory(&jpeg).unwrap().into_luma8().dimensions(), (101, 61));
 }
