@@ -1,5 +1,5 @@
 # `demo`, `test`, `test-gpu` and `bench` need Rust and a C compiler.
-# The other targets also need Python 3.9 or later.
+# The other targets also need Python 3.9 or later, but for those on installing: see docs/install.md.
 # `demo`, `test` and `lint` install FFmpeg if it is missing. With `FEATURES=` they go without video.
 
 FEATURES ?= video
@@ -9,7 +9,7 @@ PYTHON ?= python3
 VENV := target/venv
 TOOLS := $(VENV)/installed
 
-.PHONY: demo test soak test-gpu bench lint ptx check-ptx
+.PHONY: demo test soak test-gpu bench lint ptx check-ptx deb test-deb test-install
 
 # Simulate a short night, process it, and print the tracks beside the truth.
 demo:
@@ -49,6 +49,19 @@ test-gpu:
 
 bench:
 	cargo run --release --locked -- bench
+
+# Build target/skysift.deb, always with video. BINARY names a skysift to pack in place of a release build.
+deb:
+	packaging/build-deb.sh $(BINARY)
+
+# Install that package on this machine, try it, and purge it.
+test-deb: deb
+	$(if $(filter 0,$(shell id -u)),,sudo) packaging/check-deb.sh
+
+# `cargo install` from the crate and from a git URL, and try both binaries.
+test-install:
+	$(INSTALL_FFMPEG)
+	packaging/check-cargo-install.sh "$(FEATURES)"
 
 lint: $(TOOLS)
 	$(INSTALL_FFMPEG)

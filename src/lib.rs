@@ -1,9 +1,34 @@
 //! skysift finds faint moving objects in telescope frames.
 //!
-//! The crate's product is its command, [`main`]. The modules below are its map, and imports point
-//! down the list.
+//! The `skysift` command, which is [`main`], searches files and streams. To search frames that are in
+//! memory, make a [`Pipeline`], start a [`Search`], push each [`Frame`] and take the [`Event`]s:
+//!
+//! ```
+//! use skysift::{Event, Frame, Pipeline};
+//!
+//! # let camera = vec![vec![0_u16; 64 * 48]; 3];
+//! let mut search = Pipeline::built_in("satellites", &["detect.threshold=4"])?.start()?;
+//! let report = |event| {
+//!     if let Event::Track(track) = event {
+//!         println!("track {} has {} points", track.id, track.points.len());
+//!     }
+//! };
+//! for pixels in camera {
+//!     search.push(Frame::from_u16(64, 48, &pixels))?;
+//!     search.events().for_each(report);
+//! }
+//! search.finish()?;
+//! search.events().for_each(report);
+//! # Ok::<(), skysift::Error>(())
+//! ```
+//!
+//! The results are those of `skysift run` on the same frames and device. Nothing is written to the disk.
+//! Warnings go to the `tracing` crate's subscriber, if there is one.
+
+// The modules are the crate's map, and imports point down the list.
 
 // Ways to drive a pipeline.
+mod api;
 mod cli;
 mod daemon;
 mod doctor;
@@ -41,4 +66,13 @@ mod solve;
 mod statistics;
 mod table;
 
+pub use api::{
+    Detection, Device, Error, Event, Frame, FrameResult, Image, Method, Pipeline, Point, Search, Status,
+    Track,
+};
 pub use cli::main;
+
+/// Keeps the code on the library's page compiling.
+#[cfg(doctest)]
+#[doc = include_str!("../docs/library.md")]
+struct LibraryPage;

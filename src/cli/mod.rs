@@ -2,11 +2,14 @@
 
 mod bench;
 mod check;
+mod completions;
 mod daemon;
 mod demo;
 mod doctor;
+mod init;
 mod inspect;
 mod logging;
+mod manual;
 mod paths;
 mod run;
 mod signals;
@@ -23,11 +26,11 @@ use clap::{Parser, Subcommand};
 use crate::backend::{Device, Request};
 use crate::pipeline::{BUILT_IN, Plan, PlanError};
 
-const EXIT_STATUS: &str = "Exit status: 0 done; 1 failed; 2 bad usage or pipeline; 3 done, but some input was skipped; 130 stopped by Ctrl-C or SIGTERM.";
+const EXIT_STATUSES: &str = "0 done; 1 failed; 2 bad usage or pipeline; 3 done, but some input was skipped; 130 stopped by Ctrl-C or SIGTERM.";
 
 /// Finds faint moving objects in telescope frames.
 #[derive(Parser)]
-#[command(version, after_help = EXIT_STATUS)]
+#[command(version, after_help = format!("Exit status: {EXIT_STATUSES}"))]
 struct Cli {
     #[command(subcommand)]
     command: Command,
@@ -40,6 +43,7 @@ enum Command {
     Run(run::Args),
     Daemon(daemon::Args),
     Demo(demo::Args),
+    Init(init::Args),
     Check(check::Args),
     Stages(stages::Args),
     Inspect(inspect::Args),
@@ -47,6 +51,8 @@ enum Command {
     Simulate(simulate::Args),
     Bench(bench::Args),
     Doctor(doctor::Args),
+    Completions(completions::Args),
+    Manual(manual::Args),
 }
 
 /// How a command ended, short of failing.
@@ -68,6 +74,7 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::run(args),
         Command::Daemon(args) => daemon::run(args),
         Command::Demo(args) => demo::run(args),
+        Command::Init(args) => init::run(args),
         Command::Check(args) => check::run(args),
         Command::Stages(args) => stages::run(args),
         Command::Inspect(args) => inspect::run(args),
@@ -75,6 +82,8 @@ pub fn main() -> ExitCode {
         Command::Simulate(args) => simulate::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Doctor(args) => doctor::run(args),
+        Command::Completions(args) => completions::run(args),
+        Command::Manual(args) => manual::run(args),
     };
     match result {
         Ok(outcome) => ExitCode::from(outcome as u8),

@@ -33,9 +33,8 @@ pub struct Document {
 
 impl Document {
     pub fn open(name_or_path: &str) -> Result<Self, PlanError> {
-        if let Some(&(name, text)) = BUILT_IN.iter().find(|(name, _)| *name == name_or_path) {
-            let label = format!("built-in pipeline {name}");
-            return Ok(Self { name: name.to_owned(), label, folder: PathBuf::new(), text: text.to_owned() });
+        if let Ok(built_in) = Self::built_in(name_or_path) {
+            return Ok(built_in);
         }
         let path = Path::new(name_or_path);
         Ok(Self {
@@ -44,6 +43,17 @@ impl Document {
             folder: path.parent().map(Path::to_owned).unwrap_or_default(),
             text: read(path).map_err(|problem| PlanError::new(name_or_path, problem))?,
         })
+    }
+
+    pub fn built_in(name: &str) -> Result<Self, PlanError> {
+        let label = format!("built-in pipeline {name}");
+        Ok(Self { name: name.to_owned(), label, ..Self::from_text(built_in_text(name)?) })
+    }
+
+    /// A pipeline that has no file, so that its paths are relative to the working folder.
+    pub fn from_text(text: &str) -> Self {
+        let name = "pipeline".to_owned();
+        Self { label: name.clone(), name, folder: PathBuf::new(), text: text.to_owned() }
     }
 
     /// Every table, with stages and sinks in the file's order. The others are always there.
@@ -135,6 +145,14 @@ impl Document {
     fn line_number(&self, offset: usize) -> usize {
         1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
     }
+}
+
+/// The file that a built-in pipeline was made from.
+pub fn built_in_text(name: &str) -> Result<&'static str, PlanError> {
+    BUILT_IN.iter().find_map(|&(known, text)| (known == name).then_some(text)).ok_or_else(|| {
+        let remedy = suggest(name, BUILT_IN.iter().map(|(name, _)| *name));
+        PlanError::new(name, format!("there is no such built-in pipeline; {remedy}"))
+    })
 }
 
 fn read(path: &Path) -> Result<String, String> {

@@ -11,6 +11,7 @@ mod overrides;
 mod rule;
 mod section;
 mod station;
+mod template;
 
 use std::path::{Path, PathBuf};
 
@@ -20,9 +21,11 @@ use serde::{Deserialize, Serialize};
 use self::catalog::Role;
 pub use self::catalog::{CATALOG, Component, Field};
 use self::document::Document;
+pub use self::document::built_in_text;
 pub use self::error::PlanError;
 use self::section::Section;
 pub use self::station::Station;
+pub use self::template::template;
 use crate::table::Author;
 use crate::{sinks, sources, stages};
 
@@ -81,12 +84,30 @@ impl OutputConfig {
 impl Plan {
     /// Reads a built-in pipeline or a file, then applies the environment, then each `TYPE.KEY=VALUE`.
     pub fn load(name_or_path: &str, overrides: &[String]) -> Result<Self, PlanError> {
-        let document = Document::open(name_or_path)?;
+        Self::from_document(Document::open(name_or_path)?, overrides::apply_environment, overrides)
+    }
+
+    /// A built-in pipeline with these overrides, whatever the environment says.
+    pub fn built_in(name: &str, overrides: &[&str]) -> Result<Self, PlanError> {
+        Self::from_document(Document::built_in(name)?, |_| Ok(()), overrides)
+    }
+
+    /// The same for the text of a pipeline file.
+    pub fn parse(text: &str, overrides: &[&str]) -> Result<Self, PlanError> {
+        Self::from_document(Document::from_text(text), |_| Ok(()), overrides)
+    }
+
+    fn from_document(
+        document: Document,
+        apply_environment: fn(&mut [Section]) -> Result<(), PlanError>,
+        overrides: &[impl AsRef<str>],
+    ) -> Result<Self, PlanError> {
+        let overrides = &Vec::from_iter(overrides.iter().map(|flag| flag.as_ref().to_owned()));
         let mut sections = document.sections()?;
         check_names(&sections)?;
         overrides::add_calibration(&mut sections, overrides);
         check_stages(&sections, &document.label)?;
-        overrides::apply_environment(&mut sections)?;
+        apply_environment(&mut sections)?;
         for flag in overrides {
             overrides::apply_flag(&mut sections, flag)?;
         }

@@ -18,7 +18,10 @@ mod disk;
 mod examples;
 mod file_formats;
 mod graphs;
+mod init;
+mod library;
 mod likeness;
+mod manual;
 #[cfg(target_os = "linux")]
 mod memory;
 mod monitor;
