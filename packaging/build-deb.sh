@@ -20,8 +20,10 @@ fi
 work=$PWD/target/deb
 root=$work/debian/skysift
 docs=$root/usr/share/doc/skysift
-maintainer="${DEBFULLNAME:-$(git log -1 --format=%an)} <${DEBEMAIL:-$(git log -1 --format=%ae)}>"
-SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(git log -1 --format=%ct 2>/dev/null || date +%s)}
+# Prints one field of the last commit or, outside a clone, the second argument.
+of_last_commit() { git log -1 --format="$1" 2>/dev/null || echo "$2"; }
+maintainer="${DEBFULLNAME:-$(of_last_commit %an "$(id -un)")} <${DEBEMAIL:-$(of_last_commit %ae "$(id -un)@localhost")}>"
+SOURCE_DATE_EPOCH=${SOURCE_DATE_EPOCH:-$(of_last_commit %ct "$(date +%s)")}
 export SOURCE_DATE_EPOCH
 
 # Writes standard input to a file of the package, with the mode 644 or the one given.

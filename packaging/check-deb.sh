@@ -8,14 +8,18 @@ results=/var/lib/skysift
 enabled=/etc/systemd/system/multi-user.target.wants/skysift@example.service
 export DEBIAN_FRONTEND=noninteractive
 
-if [[ -e /usr/bin/skysift || -e /etc/skysift || -e $results ]]; then
-    echo "This check would remove the skysift, its settings or its results that are on this machine." >&2
+if [[ -e /usr/bin/skysift || -e /etc/skysift || -e $results ]] || getent passwd skysift >/dev/null; then
+    echo "This machine has skysift, its settings, its results or its user, which this check would remove." >&2
     exit 1
 fi
 trap 'echo "Failed at line $LINENO: $BASH_COMMAND" >&2' ERR
-trap 'dpkg --purge skysift 2>/dev/null; rm -rf "$results"' EXIT
+trap '{ dpkg --purge skysift; rm -rf "$results" /etc/skysift; userdel skysift; } 2>/dev/null || true' EXIT
 
-lintian --allow-root --fail-on error "$package"
+if hash lintian 2>/dev/null; then
+    lintian --allow-root --fail-on error "$package"
+else
+    echo "Skipped: lintian is not installed." >&2
+fi
 apt-get install --yes --no-install-recommends "$package"
 packaging/check-binary.sh /usr/bin/skysift video
 

@@ -46,8 +46,15 @@ impl Document {
     }
 
     pub fn built_in(name: &str) -> Result<Self, PlanError> {
-        let label = format!("built-in pipeline {name}");
-        Ok(Self { name: name.to_owned(), label, ..Self::from_text(built_in_text(name)?) })
+        let Some((_, text)) = BUILT_IN.iter().find(|(known, _)| *known == name) else {
+            let remedy = suggest(name, BUILT_IN.iter().map(|(name, _)| *name));
+            return Err(PlanError::new(name, format!("there is no such built-in pipeline; {remedy}")));
+        };
+        Ok(Self {
+            name: name.to_owned(),
+            label: format!("built-in pipeline {name}"),
+            ..Self::from_text(text)
+        })
     }
 
     /// A pipeline that has no file, so that its paths are relative to the working folder.
@@ -145,14 +152,6 @@ impl Document {
     fn line_number(&self, offset: usize) -> usize {
         1 + self.text.bytes().take(offset).filter(|&byte| byte == b'\n').count()
     }
-}
-
-/// The file that a built-in pipeline was made from.
-pub fn built_in_text(name: &str) -> Result<&'static str, PlanError> {
-    BUILT_IN.iter().find_map(|&(known, text)| (known == name).then_some(text)).ok_or_else(|| {
-        let remedy = suggest(name, BUILT_IN.iter().map(|(name, _)| *name));
-        PlanError::new(name, format!("there is no such built-in pipeline; {remedy}"))
-    })
 }
 
 fn read(path: &Path) -> Result<String, String> {

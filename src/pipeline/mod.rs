@@ -21,11 +21,10 @@ use serde::{Deserialize, Serialize};
 use self::catalog::Role;
 pub use self::catalog::{CATALOG, Component, Field};
 use self::document::Document;
-pub use self::document::built_in_text;
 pub use self::error::PlanError;
 use self::section::Section;
 pub use self::station::Station;
-pub use self::template::template;
+pub use self::template::Template;
 use crate::table::Author;
 use crate::{sinks, sources, stages};
 

@@ -1,25 +1,50 @@
-//! A pipeline to edit: a built-in one, with every option explained and those that it leaves out as comments.
+//! Pipelines to edit: those that are shipped, with every option explained and the unset ones as comments.
 
 use std::mem;
 
 use super::catalog::{CATALOG, Component, Field, Role};
 
+/// The name and text of every `pipelines/*.toml`: the built-in ones, and those that need a user's own details.
+const FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/pipelines.rs"));
 const WIDTH: usize = 110;
 const HOW_TO_EDIT: &str =
-    "To set an option, remove the `#` right before its name. The value shown is its default.";
+    "To set an option, remove the `#` right before its name. A value that is shown there is its default.";
 
-/// The `text` of a built-in pipeline, made into a file that means the same.
-pub fn template(text: &str) -> String {
+/// A file of `pipelines/`. It opens with a paragraph of comment, and each setting has one line.
+#[derive(Clone, Copy)]
+pub struct Template {
+    /// Without the extension.
+    pub name: &'static str,
+    text: &'static str,
+}
+
+impl Template {
+    /// In order of name.
+    pub fn all() -> impl Iterator<Item = Self> {
+        FILES.iter().map(|&(name, text)| Self { name, text })
+    }
+
+    /// The first sentence of its heading.
+    pub fn purpose(self) -> String {
+        let lines = Vec::from_iter(self.text.lines().map_while(|line| line.strip_prefix("# "))).join(" ");
+        lines.split(". ").next().unwrap_or_default().trim_end_matches('.').to_owned()
+    }
+
+    /// A pipeline that means the same, for a file that is `called` so on the command line.
+    pub fn copy(self, called: &str) -> String {
+        let command = |pipeline: &str| format!("skysift run {pipeline} ");
+        let own_names = [format!("{}.toml", self.name), self.name.to_owned()];
+        own_names.iter().fold(annotated(self.text), |text, own| text.replace(&command(own), &command(called)))
+    }
+}
+
+fn annotated(text: &str) -> String {
     let (heading, rest) = text.split_once("\n\n").unwrap_or(("#", text));
     let mut paragraphs = vec![format!("{heading}\n#\n{}", comment(HOW_TO_EDIT))];
     let tables = tables(rest);
     for table in &tables {
-        paragraphs.extend(
-            CATALOG
-                .iter()
-                .filter(|component| table.is(component))
-                .map(|component| table.annotated(component)),
-        );
+        let component = CATALOG.iter().find(|component| table.is(component));
+        paragraphs.extend(component.map(|component| table.annotated(component)));
     }
     for role in Role::ALL {
         let absent = role.components().filter(|component| !tables.iter().any(|table| table.is(component)));
@@ -32,23 +57,29 @@ pub fn template(text: &str) -> String {
     paragraphs.join("\n\n") + "\n"
 }
 
-/// The text of one table. Each part includes the comments above it.
+/// The text of one table. Each part includes the comments right above it.
+#[derive(Default)]
 struct Table {
     header: String,
     /// Each with its key.
     settings: Vec<(String, String)>,
+    /// Comments that have nothing right below them.
+    remarks: Vec<String>,
 }
 
 fn tables(text: &str) -> Vec<Table> {
-    let (mut tables, mut part) = (Vec::<Table>::new(), Vec::new());
-    for line in text.lines().filter(|line| !line.is_empty()) {
-        part.push(line);
-        if line.starts_with('[') {
-            tables.push(Table { header: mem::take(&mut part).join("\n"), settings: Vec::new() });
-        } else if let Some((table, (key, _))) = tables.last_mut().zip(line.split_once(" = "))
-            && !key.starts_with('#')
-        {
-            table.settings.push((key.to_owned(), mem::take(&mut part).join("\n")));
+    let (mut tables, mut comments) = (Vec::<Table>::new(), String::new());
+    for line in text.lines().chain([""]) {
+        if line.starts_with('#') {
+            comments.extend([line, "\n"]);
+        } else if line.starts_with('[') {
+            tables.push(Table { header: mem::take(&mut comments) + line, ..Table::default() });
+        } else if let Some(table) = tables.last_mut() {
+            let part = mem::take(&mut comments) + line;
+            match line.split_once('=') {
+                Some((key, _)) => table.settings.push((key.trim().to_owned(), part)),
+                None => table.remarks.extend(part.lines().map(str::to_owned)),
+            }
         }
     }
     tables
@@ -56,7 +87,7 @@ fn tables(text: &str) -> Vec<Table> {
 
 impl Table {
     fn empty(Component { about, role, .. }: &Component) -> Self {
-        Self { header: format!("{}\n{role}", comment(about)), settings: Vec::new() }
+        Self { header: format!("{}\n{role}", comment(about)), ..Self::default() }
     }
 
     fn setting(&self, key: &str) -> Option<&str> {
@@ -70,12 +101,12 @@ impl Table {
 
     fn annotated(&self, component: &Component) -> String {
         let head = [Some(self.header.as_str()), self.setting("type"), self.setting("name")];
+        let head = head.into_iter().flatten().chain(self.remarks.iter().map(String::as_str));
         let option = |field: &Field| {
             let unset = format!("#{} = {}", field.key, field.default.as_deref().unwrap_or_default());
             format!("\n\n{}\n{}", explanation(field), self.setting(&field.key).unwrap_or(unset.trim_end()))
         };
-        Vec::from_iter(head.into_iter().flatten()).join("\n")
-            + &String::from_iter(component.fields.iter().map(option))
+        Vec::from_iter(head).join("\n") + &String::from_iter(component.fields.iter().map(option))
     }
 }
 

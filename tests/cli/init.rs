@@ -19,34 +19,36 @@ fn unset_option(line: &str) -> Option<(&str, &str)> {
 }
 
 #[test]
-fn each_copy_means_the_same_as_its_built_in_and_shows_the_true_defaults() {
+fn each_copy_means_the_same_as_its_original_and_shows_the_true_defaults() {
     let folder = TempDir::new().unwrap();
     let resolved =
         |pipeline: &str| skysift_in(&folder, 0, &["check", pipeline]).stdout.parse::<Table>().unwrap();
-    let names = skysift_in(&folder, 0, &["init", "--list"]).stdout;
-    assert!(names.lines().count() >= 4, "{names}");
-    for name in names.lines() {
-        let (file, built_in) = (format!("{name}.toml"), resolved(name));
-        skysift_in(&folder, 0, &["init", name]);
-        assert_eq!(resolved(&file), built_in, "{name}");
+    let mut originals = list("pipelines");
+    originals.retain(|path| path.extension() == Some("toml".as_ref()));
+    assert!(originals.len() >= 5, "{originals:?}");
+    for original in originals {
+        let (name, file) = (original.file_stem().unwrap().to_str().unwrap(), "mine.toml");
+        let meaning = resolved(original.canonicalize().unwrap().to_str().unwrap());
+        skysift_in(&folder, 0, &["init", name, "--output", file, "--overwrite"]);
+        assert_eq!(resolved(file), meaning, "{name}");
 
-        let text = fs::read_to_string(folder.path().join(&file)).unwrap();
-        assert!(text.contains(&format!("skysift run {file} ")), "{text}");
-        let original = fs::read_to_string(format!("pipelines/{name}.toml")).unwrap();
-        let mut kept = original.lines().filter(|line| !line.contains("skysift run"));
+        let text = fs::read_to_string(folder.path().join(file)).unwrap();
+        assert_eq!(text.matches("skysift run ").count(), text.matches("skysift run mine.toml ").count());
+        let original = fs::read_to_string(&original).unwrap();
+        let mut kept = original.lines().filter(|line| !line.contains("skysift run "));
         assert_eq!(kept.find(|line| !text.contains(line)), None, "{name}");
 
         let has_default = |line: &str| unset_option(line).is_some_and(|(_, default)| !default.is_empty());
         let lines = text.lines().map(|line| if has_default(line) { &line[1..] } else { line });
         let uncommented = Vec::from_iter(lines).join("\n");
-        fs::write(folder.path().join(&file), &uncommented).unwrap();
-        assert_eq!(resolved(&file), built_in, "{name}");
+        fs::write(folder.path().join(file), &uncommented).unwrap();
+        assert_eq!(resolved(file), meaning, "{name}");
         let written: Table = uncommented.parse().unwrap();
         let keys = |pipeline: &Table| {
             let stages = pipeline["stage"].as_array().unwrap().iter();
             Vec::from_iter(stages.map(|stage| stage.as_table().unwrap().len()))
         };
-        assert_eq!(keys(&written), keys(&built_in), "{name} leaves an option out");
+        assert_eq!(keys(&written), keys(&meaning), "{name} leaves an option out");
     }
 }
 
