@@ -31,5 +31,6 @@ if [[ $features == *video* ]]; then
     "$skysift" inspect --json movie/movie.mp4 | grep -E '"frames": ?12\b'
 else
     # A build without video must say how to get it.
-    { ! "$skysift" check movie.toml 2>&1; } | grep -F -- '--features video'
+    "$skysift" check movie.toml 2>refusal.txt && exit 1
+    grep -F -- '--features video' refusal.txt
 fi
