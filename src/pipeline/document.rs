@@ -33,9 +33,8 @@ pub struct Document {
 
 impl Document {
     pub fn open(name_or_path: &str) -> Result<Self, PlanError> {
-        if let Some(&(name, text)) = BUILT_IN.iter().find(|(name, _)| *name == name_or_path) {
-            let label = format!("built-in pipeline {name}");
-            return Ok(Self { name: name.to_owned(), label, folder: PathBuf::new(), text: text.to_owned() });
+        if let Ok(built_in) = Self::built_in(name_or_path) {
+            return Ok(built_in);
         }
         let path = Path::new(name_or_path);
         Ok(Self {
@@ -44,6 +43,24 @@ impl Document {
             folder: path.parent().map(Path::to_owned).unwrap_or_default(),
             text: read(path).map_err(|problem| PlanError::new(name_or_path, problem))?,
         })
+    }
+
+    pub fn built_in(name: &str) -> Result<Self, PlanError> {
+        let Some((_, text)) = BUILT_IN.iter().find(|(known, _)| *known == name) else {
+            let remedy = suggest(name, BUILT_IN.iter().map(|(name, _)| *name));
+            return Err(PlanError::new(name, format!("there is no such built-in pipeline; {remedy}")));
+        };
+        Ok(Self {
+            name: name.to_owned(),
+            label: format!("built-in pipeline {name}"),
+            ..Self::from_text(text)
+        })
+    }
+
+    /// A pipeline that has no file, so that its paths are relative to the working folder.
+    pub fn from_text(text: &str) -> Self {
+        let name = "pipeline".to_owned();
+        Self { label: name.clone(), name, folder: PathBuf::new(), text: text.to_owned() }
     }
 
     /// Every table, with stages and sinks in the file's order. The others are always there.
