@@ -84,7 +84,8 @@ fn a_daemons_is_that_of_a_run_after_kills_and_stops(device: Device) {
 
 #[test]
 fn a_daemon_writes_it_as_it_goes_and_takes_up_a_new_title() {
-    let station = Station::new(CPU, Night::simulate(NIGHT), &format!("{REPORT}daemon.nightly = true"));
+    let night = Night::simulate("--size 160x128 --frames 24 --movers 2 --snr 15");
+    let station = Station::new(CPU, night, &format!("{REPORT}daemon.nightly = true"));
     station.expose(0..12);
     let (daemon, night) = (station.start(), station.output.join("2026-01-17"));
     wait_for("a report", || night.join("report.html").exists().then_some(()));

@@ -96,7 +96,7 @@ fn chromium_gives_positions_that_carry_and_the_rate_on_the_sky() {
 #[ignore = "needs chromium"]
 fn chromium_tells_an_empty_sky_from_an_unseen_one_without_times() {
     let undated = |flags: &str| {
-        let images = Night::simulate(&format!("--size 96x96 --frames 12 {flags}")).images();
+        let images = Night::simulate(&format!("--size 160x128 --frames 12 {flags}")).images();
         Vec::from_iter(images.into_iter().map(|image| Image { date: None, ..image }))
     };
     let page_of = |images: Vec<Image>, keys| {
