@@ -144,11 +144,11 @@ const draw = (() => {
   // Plots
 
   /**
-   * A figure of one or two `series`, each a {name, values} with a value or null for each entry of
-   * `frame` and `time`. `shade` darkens each entry by a share from 0 to 1. The scale spans the
-   * values, or else those of `scaleTo`. Entries are evenly spaced, or else at their `places`, with a dot
-   * each. Pointing reads them, and so does the figure's `read(index)`. Otherwise it shows the last entry,
-   * or with `showsMedian` the median.
+   * A figure of one or two `series`, each a {name, values, errors} with a value or null for each entry of
+   * `frame` and `time`; `errors` may be left out. `shade` darkens each entry by a share from 0 to 1. The
+   * scale spans the values, or else those of `scaleTo`. Entries are evenly spaced, or else at their `places`,
+   * with a dot each. Pointing reads them, and so does the figure's `read(index)`. Otherwise it shows the last
+   * entry, or with `showsMedian` the median.
    */
   function plot(options) {
     const { title, unit = "", frame, time, series, shade = [], scaleTo, digits = 3, showsMedian } = options;
@@ -160,7 +160,8 @@ const draw = (() => {
     const bands = shade.flatMap((share, x) =>
       share > 0 ? [svg("rect", { x: x - 0.5, y: -10, width: 1, height: 120, "fill-opacity": share })] : [],
     );
-    const lines = series.flatMap(({ values }, index) => [
+    const lines = series.flatMap(({ values, errors }, index) => [
+      ...(errors ? [svg("path", { class: `series${index} errors`, d: bars(values, errors, spot) })] : []),
       svg("path", { class: `series${index}`, d: curve(values, spot, true) }),
       ...(options.places ? [svg("path", { class: `series${index} dots`, d: curve(values, spot) })] : []),
     ]);
@@ -173,9 +174,10 @@ const draw = (() => {
     function read(pointed) {
       const [isPointed, index] = [pointed !== undefined, pointed ?? last];
       const isMedian = showsMedian && !isPointed;
-      const reading = ({ name = "", values }, which) => {
+      const reading = ({ name = "", values, errors }, which) => {
         const value = number(isMedian ? median(values) : values[index], digits);
-        return html("b", { class: `series${which}` }, html("i", {}, name), value);
+        const error = !isMedian && errors?.[index] ? ` ± ${number(errors[index], 2)}` : "";
+        return html("b", { class: `series${which}` }, html("i", {}, name), value + error);
       };
       readout.replaceChildren(isMedian ? "median" : "", ...series.map(reading), unit);
       moment.textContent = label(options.places ? last : index);
@@ -225,6 +227,12 @@ const draw = (() => {
       return isJoined && Number.isFinite(values[index - 1]) ? `L${place}` : `M${place}h0`;
     };
     return values.map(step).join("");
+  }
+
+  /** An SVG path with a bar for each value that has an error. */
+  function bars(values, errors, spot) {
+    const bar = (value, index) => `M${spot(value - errors[index], index)}L${spot(value + errors[index], index)}`;
+    return values.map((value, index) => (errors[index] ? bar(value, index) : "")).join("");
   }
 
   return { html, svg, count, number, clock, facts, field, cutout, smoothed, track, plot, median };

@@ -88,7 +88,7 @@ fn chromium_gives_positions_that_carry_and_the_rate_on_the_sky() {
     };
     // Half a degree in 5.5 s.
     let expected =
-        [("00 00 00.00  −00 30 00.0\n00 00 00.00  −01 00 00.0", 1), ("327″/s toward PA 180.0°", 1)];
+        [("00 00 00.00  −00 30 00.0", 1), ("00 00 00.00  −01 00 00.0", 1), ("327″/s toward PA 180.0°", 1)];
     assert_holds(&shown(results.path(), place, &[]), &expected);
 }
 

@@ -41,6 +41,7 @@ const list = (() => {
         {},
         html("b", {}, `#${track.track}`),
         `${draw.number(track.snr)} σ`,
+        track.method === "stack" ? html("i", { title: "Found by adding up frames" }, "stack") : "",
         html("p", {}, words.joined(when, motion)),
       ),
       html("span", { class: "verdict", title: verdict }, { keep: "✓", reject: "✕" }[verdict] ?? ""),

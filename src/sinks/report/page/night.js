@@ -6,8 +6,8 @@ const overview = (() => {
   const { extent, spans, statuses } = night;
   const STATES = { running: "The night so far", interrupted: "Stopped before its end" };
   const lit = svg("path", { class: "lit" });
-  const highest = tracks.reduce((most, { snr }) => Math.max(most, snr), 10);
-  const lowest = tracks.reduce((least, { snr }) => Math.min(least, snr || least), highest / 2);
+  /** By significance, from 0 for the highest. Tracks that are alike get a height each on the timeline. */
+  const ranks = new Map([...tracks].sort((one, other) => other.snr - one.snr).map((one, rank) => [one, rank]));
 
   /** An empty sky and an unseen one must not look alike. */
   function headline() {
@@ -46,9 +46,9 @@ const overview = (() => {
   }
 
   /** A track's two ends on the timeline, which is 100 by 100. */
-  function barOf({ first_frame, last_frame, snr }) {
-    const y = 88 - (76 * Math.log(Math.max(snr, lowest) / lowest)) / Math.log(highest / lowest);
-    return [first_frame, last_frame].map((frame) => [across(frame + 0.5), y]);
+  function barOf(track) {
+    const y = 4 + (92 * (ranks.get(track) + 0.5)) / tracks.length;
+    return [track.first_frame, track.last_frame].map((frame) => [across(frame + 0.5), y]);
   }
   const across = (frame) =>
     (100 * (frame - extent.first_frame)) / (extent.last_frame + 1 - extent.first_frame);
@@ -124,11 +124,11 @@ const overview = (() => {
   function table(title, headings, rows, total, note, none) {
     const line = (tag, cells) => html("tr", {}, ...cells.map((cell) => html(tag, { title: cell }, cell)));
     const body = html("table", {}, line("th", headings), ...rows.map((cells) => line("td", cells)));
-    const part = rows.length < total ? `${count(rows.length)} of ${count(total)}: ${note}` : "";
+    const share = rows.length < total ? `${count(rows.length)} of ${count(total)}: ${note}` : "";
     return html(
       "figure",
       { class: "card" },
-      html("figcaption", {}, html("h3", {}, title), html("span", {}, part)),
+      html("figcaption", {}, html("h3", {}, title), html("span", {}, share)),
       rows.length ? html("div", { class: "scroll", tabindex: 0 }, body) : html("p", { class: "empty" }, none),
     );
   }

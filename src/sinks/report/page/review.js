@@ -85,7 +85,7 @@ part("find").addEventListener("input", ({ target }) => chooseNumber(target.value
 part("zoom").addEventListener("click", toggleZoom);
 part("save").addEventListener("click", verdicts.save);
 part("sequence").addEventListener("change", ({ target }) => chooseSequence(target.selectedIndex));
-part("sequence").hidden = night.sequences.length < 2;
+part("sequence").hidden = part("sequence-keys").hidden = night.sequences.length < 2;
 for (const [sequence, { length }] of tracksOfSequence) {
   const label = `Sequence ${sequence} · ${words.several(length, "track")}`;
   part("sequence").append(html("option", { value: sequence }, label));

@@ -2,52 +2,67 @@
 
 const card = (() => {
   const BLINK_MS = 350;
-  const METHODS = { link: "linked", streak: "lone streak", stack: "found by stacking" };
   const { number } = draw;
   /** Shows the blink so many from the one on show. */
   let step = () => {};
   let isBlinking = !matchMedia("(prefers-reduced-motion: reduce)").matches;
 
+  /** What each of its points was measured on. */
+  const unitOf = ({ method }) => (method === "stack" ? "sub-stack" : "point");
+
   function motion(track) {
     const [arc, seconds] = [arcOf(track), track.samples.at(-1)[SECONDS]];
     if (isLoneStreak(track)) {
-      return [["Length", words.joined(`${number(track.travel)} px`, arc && words.angle(arc.arcseconds))]];
+      return [
+        ["Length", words.joined(`${number(track.travel)} px`, arc && words.angle(arc.arcseconds))],
+        ["Flux", number(track.samples[0][FLUX])],
+      ];
     }
-    const perSecond = seconds > 0 && `${number(track.travel / seconds)} px/s`;
-    const rows = [["Rate", words.joined(`${number(speedOf(track))} px/frame`, perSecond)]];
+    const inTime = seconds > 0 && words.pixelRate(track.travel / seconds);
+    const rows = [["Rate", words.joined(`${number(speedOf(track))} px/frame`, inTime)]];
     if (!arc) return rows;
     const perFrame = `${words.angle(arc.arcseconds / (track.last_frame - track.first_frame))}/frame`;
     const rate = seconds > 0 ? words.angularRate(arc.arcseconds / seconds) : perFrame;
     return [...rows, ["On the sky", `${rate} toward PA ${arc.positionAngle.toFixed(1)}°`]];
   }
 
+  /** When and where one of its ends was, in a few lines. */
+  function whereabouts(end) {
+    const { frame, time, x, y, ra, dec, ra_error, dec_error } = end;
+    const error = Math.max(ra_error, dec_error);
+    const lines = [
+      time && `${words.moment(time, 3)} UTC`,
+      ra !== null && dec !== null && words.position(end) + (error ? `  ± ${number(error, 2)}″` : ""),
+      `x ${x.toFixed(1)}  y ${y.toFixed(1)} in frame ${frame}`,
+    ];
+    return lines.filter(Boolean).join("\n");
+  }
+
   function facts(track) {
-    const [first, last] = track.ends;
-    const seconds = track.samples.at(-1)[SECONDS];
-    const frames = `${track.first_frame === track.last_frame ? "frame" : "frames"} ${words.range(track.first_frame, track.last_frame)}`;
-    const each = `${number(draw.median(track.samples.map((sample) => sample[SNR])))} σ a point`;
-    const place = ({ x, y }) => `${x.toFixed(1)}, ${y.toFixed(1)}`;
-    const positions = track.ends.filter(({ ra }) => ra !== null).map(words.position);
+    const { snr, samples, ends } = track;
+    const each = `${number(draw.median(samples.map((sample) => sample[SNR])))} σ per ${unitOf(track)}`;
+    // Which way a lone streak went is not known.
+    const names = isLoneStreak(track) ? ["One end", "Other end"] : ["First", "Last"];
     return [
-      ["Significance", words.joined(`${number(track.snr)} σ`, !isLoneStreak(track) && each)],
+      ["Significance", words.joined(`${number(snr)} σ`, !isLoneStreak(track) && each)],
       ...motion(track),
-      ["Seen in", words.joined(frames, seconds > 0 && words.duration(seconds))],
-      ...(first.time ? [["From", `${words.moment(first.time, 3)} UTC`]] : []),
-      ["x, y", `${place(first)} ${isLoneStreak(track) ? "and" : "→"} ${place(last)}`],
-      ...(positions.length ? [["RA, Dec", positions.join("\n")]] : []),
+      ...ends.map((end, index) => [names[index], whereabouts(end)]),
     ];
   }
 
-  function lightCurve({ samples, points, first_frame }) {
+  function lightCurve({ samples, points, first_frame, ends }) {
     const isTimed = samples.every((sample) => sample[SECONDS] !== null) && samples.at(-1)[SECONDS] > 0;
     const values = samples.map((sample) => sample[FLUX]);
+    const errors = samples.map((sample) => (sample[SNR] ? Math.abs(sample[FLUX] / sample[SNR]) : 0));
+    const share = samples.length < points && `${samples.length} of ${draw.count(points)}`;
     return draw.plot({
-      title: samples.length < points ? `Flux · ${samples.length} of ${draw.count(points)} points` : "Flux",
+      title: words.joined("Light curve", share),
       frame: samples.map((sample) => sample[FRAME]),
-      time: [],
+      // Only the ends are labelled.
+      time: Object.assign([], { 0: ends[0].time, [samples.length - 1]: ends[1].time }),
       places: samples.map((sample) => (isTimed ? sample[SECONDS] : sample[FRAME] - first_frame)),
-      series: [{ values }],
-      scaleTo: [0, ...values],
+      series: [{ values, errors }],
+      scaleTo: [0, ...values.flatMap((value, index) => [value - errors[index], value + errors[index]])],
       showsMedian: true,
     });
   }
@@ -55,28 +70,32 @@ const card = (() => {
   const titled = (title, note, picture) =>
     html("figure", {}, html("figcaption", {}, html("h3", {}, title), note), picture);
 
+  const sighted = (attributes, ...children) => html("div", { class: "sights", ...attributes }, ...children);
+
   /** The stack, the blinking cut-out and the strip. `onBlink` hears which sample is on show. */
-  function pictures({ stack, blinks, samples }, onBlink) {
+  function pictures(track, onBlink) {
+    const { stack, blinks, samples } = track;
     if (!stack) return [html("p", { class: "empty" }, "No cut-outs of this track were kept")];
     const images = blinks.map(([, tile]) => draw.smoothed(sigmasOf(tile)));
     // One scale for all, so that a flash shows as one.
     const brightest = draw.median(images.map((sigmas) => Math.max(...sigmas)));
     const cutout = (index) => draw.cutout(images[index], `Frame ${blinks[index][0]}`, brightest);
     const buttons = blinks.map((_, index) => html("button", { type: "button", tabindex: -1 }, cutout(index)));
-    const [screen, note] = [html("div", { id: "blink" }), html("span")];
+    const [screen, note] = [sighted({ id: "blink" }), html("span")];
     let current = 0;
     step = (steps) => {
       current = (current + steps + blinks.length) % blinks.length;
       const [frame] = blinks[current];
       const sample = samples.findIndex((sample) => sample[FRAME] === frame);
       screen.replaceChildren(cutout(current));
-      note.textContent = words.joined(`frame ${frame}`, `${number(samples[sample]?.[SNR], 2)} σ`);
+      const when = `${track.method === "stack" ? "near frame" : "frame"} ${frame}`;
+      note.textContent = words.joined(when, `${number(samples[sample]?.[SNR], 2)} σ`);
       buttons.forEach((button, index) => button.setAttribute("aria-pressed", index === current));
       if (sample >= 0) onBlink(sample);
     };
     buttons.forEach((button, index) => button.addEventListener("click", () => stepAndHold(index - current)));
     screen.addEventListener("click", toggleBlinking);
-    const stacked = titled("Stack", "", draw.cutout(sigmasOf(stack), "Its points, added up"));
+    const stacked = titled("Stack", "", sighted({}, draw.cutout(sigmasOf(stack), "Its points, added up")));
     return [
       html("div", { class: "pair" }, stacked, titled("Blink", note, screen)),
       html("div", { class: "strip" }, ...buttons),
@@ -91,27 +110,25 @@ const card = (() => {
       button.addEventListener("click", () => judge(verdict));
       return button;
     };
-    const kind = words.joined(
-      METHODS[track.method] ?? track.method,
-      !isLoneStreak(track) && words.several(track.points, "point"),
-    );
-    const curve = lightCurve(track);
+    const kind = isLoneStreak(track) ? "lone streak" : words.several(track.points, unitOf(track));
+    const seconds = track.samples.at(-1)[SECONDS];
+    const curve = isLoneStreak(track) ? undefined : lightCurve(track);
     step = () => {};
     const onBlink = (sample) => {
       field.point(track.samples[sample]);
-      if (!curve.querySelector("svg:hover")) curve.read(sample);
+      if (curve && !curve.querySelector("svg:hover")) curve.read(sample);
     };
     part("track").replaceChildren(
       html(
         "div",
         { class: "bar" },
         html("h2", {}, `#${track.track}`),
-        html("span", {}, kind),
+        html("span", {}, kind, seconds > 0 && curve ? ` in ${words.duration(seconds)}` : ""),
         verdictButton("keep", "Keep"),
         verdictButton("reject", "Reject"),
       ),
       ...pictures(track, onBlink),
-      curve,
+      curve ?? "",
       html("dl", {}, ...draw.facts(facts(track))),
     );
     step(0);

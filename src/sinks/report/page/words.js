@@ -54,5 +54,11 @@ const words = (() => {
     return `${angle(arcsecondsPerSecond)}/s`;
   }
 
-  return { several, range, joined, duration, secondsBetween, moment, period, position, angle, angularRate };
+  const pixelRate = (perSecond) =>
+    perSecond < 0.1 ? `${number(3600 * perSecond)} px/h` : `${number(perSecond)} px/s`;
+
+  return {
+    ...{ several, range, joined, duration, secondsBetween, moment, period },
+    ...{ position, angle, angularRate, pixelRate },
+  };
 })();
