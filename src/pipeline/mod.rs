@@ -11,6 +11,7 @@ mod overrides;
 mod rule;
 mod section;
 mod station;
+mod template;
 
 use std::path::{Path, PathBuf};
 
@@ -23,6 +24,7 @@ use self::document::Document;
 pub use self::error::PlanError;
 use self::section::Section;
 pub use self::station::Station;
+pub use self::template::Template;
 use crate::table::Author;
 use crate::{sinks, sources, stages};
 
@@ -81,12 +83,30 @@ impl OutputConfig {
 impl Plan {
     /// Reads a built-in pipeline or a file, then applies the environment, then each `TYPE.KEY=VALUE`.
     pub fn load(name_or_path: &str, overrides: &[String]) -> Result<Self, PlanError> {
-        let document = Document::open(name_or_path)?;
+        Self::from_document(Document::open(name_or_path)?, overrides::apply_environment, overrides)
+    }
+
+    /// A built-in pipeline with these overrides, whatever the environment says.
+    pub fn built_in(name: &str, overrides: &[&str]) -> Result<Self, PlanError> {
+        Self::from_document(Document::built_in(name)?, |_| Ok(()), overrides)
+    }
+
+    /// The same for the text of a pipeline file.
+    pub fn parse(text: &str, overrides: &[&str]) -> Result<Self, PlanError> {
+        Self::from_document(Document::from_text(text), |_| Ok(()), overrides)
+    }
+
+    fn from_document(
+        document: Document,
+        apply_environment: fn(&mut [Section]) -> Result<(), PlanError>,
+        overrides: &[impl AsRef<str>],
+    ) -> Result<Self, PlanError> {
+        let overrides = &Vec::from_iter(overrides.iter().map(|flag| flag.as_ref().to_owned()));
         let mut sections = document.sections()?;
         check_names(&sections)?;
         overrides::add_calibration(&mut sections, overrides);
         check_stages(&sections, &document.label)?;
-        overrides::apply_environment(&mut sections)?;
+        apply_environment(&mut sections)?;
         for flag in overrides {
             overrides::apply_flag(&mut sections, flag)?;
         }
@@ -121,6 +141,11 @@ impl Plan {
         PlanError::new(&self.name, format!("there is no {flag}; pass --{flag}, or set `path` under {table}"))
     }
 
+    /// Whether it has the `report` sink, which needs cut-outs and a few raw frames.
+    pub fn has_report(&self) -> bool {
+        self.sinks.iter().any(|sink| sink.as_report().is_some())
+    }
+
     /// What a run of this plan on `device` puts in its output folder.
     pub fn contents(&self, device: &str) -> serde_json::Result<sinks::Contents> {
         let author = |(stage, config): (usize, &stages::Config)| {
@@ -139,7 +164,7 @@ impl Plan {
 
     /// Text that changes whenever the same frames would give other results: with an option, or a stage's file.
     pub fn fingerprint(&self) -> serde_json::Result<String> {
-        let essence = self.essence()?;
+        let essence = sinks::report::left_out_of(&self.essence()?);
         let files = essence["stage"].as_array().into_iter().flatten().flat_map(|stage| {
             let fields =
                 stage["type"].as_str().and_then(Component::find).into_iter().flat_map(|stage| &stage.fields);

@@ -18,7 +18,10 @@ mod disk;
 mod examples;
 mod file_formats;
 mod graphs;
+mod init;
+mod library;
 mod likeness;
+mod manual;
 #[cfg(target_os = "linux")]
 mod memory;
 mod monitor;
@@ -28,6 +31,8 @@ mod other_stages;
 mod output_folder;
 mod pipeline_files;
 mod real_data;
+mod report;
+mod report_page;
 mod sequences;
 mod skies;
 #[cfg(target_os = "linux")]
