@@ -65,5 +65,5 @@ DEVICE float sample(const Frame& frame, Read read, float2 place) {
 
 DEVICE float resampled(const Frame& frame, const float* image, Way way, int x, int y) {
     return sample(
-        frame, [&](int u, int v) { return __ldg(image + v * frame.width + u); }, source_of(frame, way, x, y));
+        frame, [&](int u, int v) { return image[v * frame.width + u]; }, source_of(frame, way, x, y));
 }

@@ -9,6 +9,7 @@ using u8 = unsigned char;
 using u16 = unsigned short;
 using u32 = unsigned int;
 using usize = unsigned long long;
+using isize = long long;
 
 #define KERNEL extern "C" __global__ void
 #define DEVICE __device__ __forceinline__

@@ -1,72 +1,23 @@
-// Robust level and noise of 32x32 cells. Mirrors mesh.rs and cell.rs in src/stages/common.
+// Robust level and noise of 32x32 cells. Mirrors src/stages/common/mesh.rs.
+#include "cell.cuh"
 #include "median.cuh"
 
-constexpr int LEAST_SAMPLES = 6;
-constexpr float CLIP = 3.0f;
-constexpr float CLIPPED_SIGMA = 0.985f;
 constexpr int SUMMARY_CELLS = 256;
-constexpr float RESOLUTION = 1e-6f;
-constexpr float LEAST_SCORE_NOISE = 0.7f;
-
-enum Subject : int { SKY, RESIDUAL, SCORE };
 
 struct Measurement {
     Mesh mesh;
-    const float* image;
     Subject subject;
-
-    DEVICE float floor(const Frame& frame) const {
-        return subject == SCORE ? LEAST_SCORE_NOISE : frame.state->cue.noise_floor;
-    }
 };
 
-// Of the warp's values, the one that has `rank` others below it. Blanks rank nowhere.
-DEVICE float warp_ranked(float value, int rank) {
-    int below = 0;
-    for (int other = 0; other < WARP; other++) below += __shfl_sync(ALL_LANES, value, other) < value;
-    return warp_max(below <= rank ? value : blank());
-}
-
-// Looks at every STEP-th row of a cell. Each lane has one column in registers.
-template <int STEP>
-DEVICE void measure_cell(const Frame& frame, const Measurement& job, int cell) {
-    const Mesh& mesh = job.mesh;
-    int left = mesh.across.first_pixel(cell % mesh.across.cells),
-        top = mesh.down.first_pixel(cell / mesh.across.cells);
-    Plane image = frame.plane(job.image);
-    float sample = image.at(left + lane() % min(frame.width, CELL),
-                            top + lane() * 13 % CELL % min(frame.height, CELL) / STEP * STEP);
-    float pixels[CELL / STEP];
-    for (int n = 0; n < CELL / STEP; n++) pixels[n] = image.at_or_blank(left + lane(), top + n * STEP);
-    if (frame.halted()) return;
-
-    int known = __popc(__ballot_sync(ALL_LANES, !isnan(sample)));
-    float level = warp_ranked(sample, known / 2);
-    float floor = fmaxf(job.floor(frame), RESOLUTION * fabsf(level));
-    float noise = fmaxf(warp_ranked(fabsf(sample - level), known * 2 / 3), 2 * floor);
-#pragma unroll 1
-    for (int round = 0; round < 2; round++) {
-        float count = 0, sum = 0, squares = 0, per_sigma = 1 / noise;
-#pragma unroll
-        for (float pixel : pixels) {
-            float deviation = (pixel - level) * per_sigma;
-            if (fabsf(deviation) <= CLIP) count += 1, sum += deviation, squares += deviation * deviation;
-        }
-        count = fmaxf(warp_sum(count), 1);
-        float mean = warp_sum(sum) / count;
-        level += mean * noise;
-        noise = fmaxf(noise * sqrtf(warp_sum(squares) / count - mean * mean) / CLIPPED_SIGMA, floor);
-    }
-    if (lane() == 0)
-        mesh.measured[cell] = known < LEAST_SAMPLES ? Cell{blank(), blank()} : Cell{level, noise};
-}
-
-// One warp per cell. Reads each pixel at most once.
-KERNEL mesh_measure(Frame frame, Measurement job) {
-    int cell = global_thread() / WARP;
-    if (cell >= job.mesh.across.cells * job.mesh.down.cells) return;
-    // Every fourth row is plenty for a rough sky, and for significances, which are smooth.
-    job.subject == RESIDUAL ? measure_cell<1>(frame, job, cell) : measure_cell<4>(frame, job, cell);
+// One warp per cell. Reads 1 byte per pixel.
+KERNEL mesh_measure_sky(Frame frame, Mesh mesh) {
+    u32 index = global_thread() / WARP;
+    if (index >= mesh.across.cells * mesh.down.cells) return;
+    int left = mesh.across.first_pixel(index % mesh.across.cells),
+        top = mesh.down.first_pixel(index / mesh.across.cells);
+    bool halted = frame.halted();
+    Cell cell = measure_cell<SKY>(frame, [&](int i, int j) { return frame.plane(frame.image).at(left + i, top + j); });
+    if (lane() == 0 && !halted) mesh.measured[index] = cell;
 }
 
 DEVICE float median_level_around(const Mesh& mesh, int column, int row) {
@@ -97,7 +48,7 @@ KERNEL mesh_finish(Frame frame, Measurement job) {
     if (frame.halted()) return;
     float medians[] = {sample.level, sample.noise};
     block_medians(medians);
-    Cell typical = isnan(medians[0]) ? Cell{0, job.floor(frame)} : Cell{medians[0], medians[1]};
+    Cell typical = isnan(medians[0]) ? Cell{0, least_noise(frame, job.subject)} : Cell{medians[0], medians[1]};
 
     if (index >= cells) return;
     if (job.subject == SKY || isnan(cell.level)) {

@@ -1,6 +1,6 @@
 // The matched filter.
 #pragma once
-#include "pane.cuh"
+#include "cell.cuh"
 
 struct Detect {
     u32 *peak_bits, *row_peaks, *places;
@@ -62,7 +62,7 @@ constexpr int RUNS_DOWN = 3;
 // Odd strides let lanes that read down a column fall into different banks.
 struct ScoreMemory {
     Pair smoothed[RUNS_DOWN * RUN_ROWS][PANE_WIDTH + 2 * WIDE_RADIUS + 1];
-    float scores[PANE_HEIGHT][PANE_WIDTH + 1];
+    PanePixels scores;
 };
 
 template <int REACH>
@@ -76,14 +76,16 @@ DEVICE void score_pane(const Frame& frame, const Pane& pane, const Profile& prof
 
     if (threadIdx.x < RUNS_DOWN * COLUMNS) {
         int column = threadIdx.x % COLUMNS, first = threadIdx.x / COLUMNS * RUN_ROWS;
-        float per_sigma = 1 / frame.state->noise;
+        float per_sigma = reciprocal(frame.state->noise);
         Pair sums[RUN_ROWS];
-        auto read = [&](int n) -> Pair {
-            int x = pane.left + column - REACH, y = pane.top + first + n - REACH;
-            float weight = fmaxf(frame.plane(frame.weight).at_or_blank(x, y), 0);
-            return {weight * or_zero(frame.plane(frame.image).at_or_blank(x, y)) * per_sigma, weight};
-        };
-        smooth_run<REACH>(taps, read, sums);
+        pane.reading(REACH + RUNS_DOWN * RUN_ROWS - PANE_HEIGHT, [&](auto reader) {
+            reader.x = pane.left + column - REACH, reader.y = pane.top + first - REACH;
+            auto read = [&](int n) -> Pair {
+                float weight = fmaxf(reader.at_or_blank(frame.weight, 0, n), 0);
+                return {weight * or_zero(reader.at_or_blank(frame.image, 0, n)) * per_sigma, weight};
+            };
+            smooth_run<REACH>(taps, read, sums);
+        });
         for (int j = 0; j < RUN_ROWS; j++) shared.smoothed[first + j][column] = sums[j];
     }
     __syncthreads();
@@ -96,20 +98,23 @@ DEVICE void score_pane(const Frame& frame, const Pane& pane, const Profile& prof
     __syncthreads();
 }
 
-// In panes. Reads 8 bytes per pixel and writes 4. It also clears the last frame's peaks.
+// In panes. Reads 8 bytes per pixel and writes 4, and measures the cells. It also clears the last
+// frame's peaks.
 KERNEL __launch_bounds__(THREADS, 4) detect_score(Frame frame, Detect stage) {
     __shared__ ScoreMemory shared;
-    Pane pane = Pane::downward(frame.width);
+    Pane pane = pane_on_cells(frame, downward());
     Profile profile(frame.state->star_sigma);
     if (frame.halted()) return;
     profile.radius == NARROW_RADIUS ? score_pane<NARROW_RADIUS>(frame, pane, profile, shared)
                                     : score_pane<WIDE_RADIUS>(frame, pane, profile, shared);
     float summit = blank();
-    pane.for_each_own(frame.width, frame.height, [&](int j, int pixel) {
-        summit = fmaxf(summit, frame.score[pixel] = shared.scores[pane.row + j][pane.column]);
-    });
+    for (int j = 0; j < OWN_ROWS; j++) {
+        float score = shared.scores[pane.row + j][pane.column];
+        pane.write(frame.score, j, score), summit = fmaxf(summit, score);
+    }
     summit = warp_max(summit);
     if (lane() == 0) summit_of(stage, pane) = summit;
     if (global_thread() < frame.height) stage.row_peaks[global_thread()] = 0;
     if (global_thread() < frame.height * words_per_row(frame)) stage.peak_bits[global_thread()] = 0;
+    measure_pane<SCORE>(frame, frame.scatter, pane, shared.scores);
 }

@@ -116,7 +116,7 @@ struct Peak {
 // In panes. Lists the peaks in any order, and marks them. It reads only the few parts of the
 // significance image whose summit passes the threshold.
 KERNEL __launch_bounds__(THREADS, 6) detect_peaks(Frame frame, Detect stage) {
-    Pane pane = Pane::upward(frame.width);
+    Pane pane = pane_on_cells(frame, upward());
     float least = stage.threshold * frame.scatter.typical->noise;
     if (frame.halted() | !(summit_of(stage, pane) >= least)) return;
     float scores[OWN_ROWS + 2];
@@ -126,7 +126,7 @@ KERNEL __launch_bounds__(THREADS, 6) detect_peaks(Frame frame, Detect stage) {
     for (int j = 0; j < OWN_ROWS; j++) {
         float score = scores[j + 1];
         float beside = fmaxf(__shfl_up_sync(ALL_LANES, score, 1), __shfl_down_sync(ALL_LANES, score, 1));
-        candidates |= (score >= least && !(fmaxf(beside, fmaxf(scores[j], scores[j + 2])) > score)) << j;
+        candidates |= (j < pane.rows && score >= least && !(fmaxf(beside, fmaxf(scores[j], scores[j + 2])) > score)) << j;
     }
     while (u32 lanes = __ballot_sync(ALL_LANES, candidates)) {
         int owner = lowest_bit(lanes), x = pane.x - lane() + owner;
@@ -135,7 +135,7 @@ KERNEL __launch_bounds__(THREADS, 6) detect_peaks(Frame frame, Detect stage) {
         if (lane() != owner) continue;
         candidates &= candidates - 1;
         if (!is_real) continue;
-        atomicOr(&stage.peak_bits[y * words_per_row(frame) + x / WARP], 1u << owner);
+        atomicOr(&stage.peak_bits[y * words_per_row(frame) + x / WARP], 1u << x % WARP);
         atomicAdd(&stage.row_peaks[y], 1);
         stage.places[atomicAdd(&frame.state->peaks, 1)] = y * frame.width + x;
     }

@@ -15,14 +15,15 @@ DEVICE float middle_two(float a, float b, float c, float d) {
 
 // In panes. Reads 5 bytes per pixel and writes 4; the neighbours come from the cache.
 KERNEL __launch_bounds__(THREADS, 4) shift_hot_pixels(Frame frame, Shift stage) {
-    Pane pane = Pane::upward(frame.width);
+    Pane pane(frame, upward());
     float near[OWN_ROWS + 2][3];
-    for (int j = 0; j < OWN_ROWS + 2; j++) {
-        for (int i = 0; i < 3; i++) near[j][i] = frame.plane(frame.image).at(pane.x + i - 1, pane.y + j - 1);
-    }
-    u32 evidence[OWN_ROWS] = {};
-    pane.for_each_own(frame.width, frame.height,
-                      [&](int j, int pixel) { evidence[j] = stage.evidence[pixel]; });
+    u32 evidence[OWN_ROWS];
+    pane.reading(1, [&](auto reader) {
+        for (int j = 0; j < OWN_ROWS + 2; j++) {
+            for (int i = 0; i < 3; i++) near[j][i] = reader.at(frame.image, i - 1, j - 1);
+        }
+        for (int j = 0; j < OWN_ROWS; j++) evidence[j] = reader.at(stage.evidence, 0, j);
+    });
     if (frame.halted()) return;
 
     const State& state = *frame.state;
@@ -30,7 +31,8 @@ KERNEL __launch_bounds__(THREADS, 4) shift_hot_pixels(Frame frame, Shift stage) 
     float most_spread = SPREAD_SHARE * fall * reciprocal(1 + fall), least_height = SPIKE_SIGMA * state.noise;
     float sky = state.sky, least_depth = PIT_SIGMA * state.noise;
     u32 lesson = state.cue.lesson;
-    pane.for_each_own(frame.width, frame.height, [&](int j, int pixel) {
+#pragma unroll
+    for (int j = 0; j < OWN_ROWS; j++) {
         const float *above = near[j], *row = near[j + 1], *below = near[j + 2];
         float centre = row[1], side = middle_two(above[1], row[0], row[2], below[1]);
         u32 before = evidence[j], shown = 0;
@@ -43,8 +45,8 @@ KERNEL __launch_bounds__(THREADS, 4) shift_hot_pixels(Frame frame, Shift stage) 
             shown = spike ? 255 : hidden ? before : 0;
         }
         u32 after = (before * (256 - lesson) + shown * lesson) >> 8;
-        if (after != before) stage.evidence[pixel] = after;
-        bool pit = side - centre > least_depth && sky - centre > least_depth;
-        frame.guide_image[pixel] = after > HOT || pit ? blank() : centre;
-    });
+        if (after != before) pane.write(stage.evidence, j, u8(after));
+        bool pit = (side - centre > least_depth) & (sky - centre > least_depth);
+        pane.write(frame.guide_image, j, after > HOT || pit ? blank() : centre);
+    }
 }

@@ -33,17 +33,17 @@ DEVICE float adapted(float usual, float now, bool blind) {
     return usual > 0 ? usual + clamp(USUAL_RATE * (now - usual), -limit, limit) : now;
 }
 
-DEVICE bool is_flooded(Cell cell, const State& state) {
-    return cell.level > WASHED_OUT * state.cue.reference.saturation ||
-           (cell.noise > FLOODED * state.noise && cell.level > state.sky + GLOW_SIGMA * state.noise);
-}
-
 // The share of the sky's cells that are not flooded. Every thread must call it, and gets it.
 DEVICE float clear_share(const Mesh& sky, const State& state) {
     int cells = sky.across.cells * sky.down.cells;
+    float washed_out = WASHED_OUT * state.cue.reference.saturation;
+    Cell glow = {state.sky + GLOW_SIGMA * state.noise, FLOODED * state.noise};
     float clear[1] = {};
 #pragma unroll 16
-    for (int n = threadIdx.x; n < cells; n += blockDim.x) clear[0] += !is_flooded(sky.measured[n], state);
+    for (int n = threadIdx.x; n < cells; n += THREADS) {
+        auto [level, noise] = reinterpret_cast<const float2*>(sky.measured)[n];
+        clear[0] += !((level > washed_out) | ((noise > glow.noise) & (level > glow.level)));
+    }
     block_sums(clear);
     return clear[0] / cells;
 }

@@ -4,7 +4,7 @@
 #include "pane.cuh"
 #include "whiten/ring.cuh"
 
-// For a bent frame it passes through the residual's plane, which is still free, and `whiten_bend`.
+// For a bent frame it passes through the residual's plane, which is still free, and `bend_model`.
 DEVICE float* combined(const Frame& frame, const Whiten& stage) {
     return frame.bent() ? stage.residual : stage.model;
 }
@@ -31,19 +31,44 @@ struct Total {
     DEVICE float mean() const { return count > 0 ? sum * reciprocal(float(count)) : blank(); }
 };
 
-// In panes. Reads 5 bytes per pixel and writes 4, whatever the history's length.
-KERNEL __launch_bounds__(THREADS, 6) whiten_mean(Frame frame, Whiten stage) {
-    Pane pane = Pane::downward(frame.width);
+// Whether the mean needs no plane of its own, but can be read from the ring. So it is for most frames.
+DEVICE bool is_mean_in_ring(const Frame& frame, const Whiten& stage) {
+    return !frame.bent() & (max(stage.recipe->resting[0], stage.recipe->resting[1]) < 0);
+}
+
+// Calls `read(model)` with a function that gives the model at a pixel, or at the nearest in the frame.
+template <class Read>
+DEVICE void reading_model(const Frame& frame, const Whiten& stage, bool is_in_ring, Read read) {
     Ring ring(frame, stage);
-    float quantum = frame.state->cue.reference.quantum, *model = combined(frame, stage);
-    bool rests = max(stage.recipe->resting[0], stage.recipe->resting[1]) >= 0;
-    Total totals[OWN_ROWS] = {};
-    auto each = [&](auto visit) { pane.for_each_own(frame.width, frame.height, visit); };
-    each([&](int j, int) { totals[j] = Total::load(stage, ring.cell(pane.x, pane.y + j)); });
-    if (frame.halted()) return;
-    if (rests)
-        each([&](int j, int) { totals[j] = totals[j].awake(stage, ring, ring.cell(pane.x, pane.y + j)); });
-    each([&](int j, int pixel) { model[pixel] = quantum * totals[j].mean(); });
+    float quantum = frame.state->cue.reference.quantum;
+    if (!is_in_ring) return read([&](int x, int y) { return frame.plane(stage.model).at(x, y); });
+    read([&](int x, int y) {
+        int cell = ring.cell(clamp(x, 0, frame.width - 1), clamp(y, 0, frame.height - 1));
+        return quantum * Total::load(stage, cell).mean();
+    });
+}
+
+DEVICE void bend_model(const Frame& frame, const Whiten& stage) {
+    for_each_pane(frame.width, frame.height, [&](const Pane& pane) {
+        for_each_own(pane, [&](int x, int y) {
+            stage.model[y * frame.width + x] = resampled(frame, stage.residual, BEND, x, y);
+        });
+    });
+}
+
+// Any grid. Its cost does not depend on the history's length.
+KERNEL __launch_bounds__(THREADS, 4) whiten_mean(Frame frame, Whiten stage) {
+    if (frame.halted() | is_mean_in_ring(frame, stage)) return;
+    Ring ring(frame, stage);
+    finish_each_pane(frame, stage.tallies->combined, [&](const Pane& pane) {
+        float means[OWN_ROWS];
+        for (int j = 0; j < OWN_ROWS; j++) {
+            int cell = ring.below(ring.cell(pane.x, pane.y), j);
+            means[j] = frame.state->cue.reference.quantum * Total::load(stage, cell).awake(stage, ring, cell).mean();
+        }
+        for (int j = 0; j < OWN_ROWS; j++) pane.write(combined(frame, stage), j, means[j]);
+    });
+    if (frame.bent()) bend_model(frame, stage);
 }
 
 // Tiled. Reads every slot. One that is blank at a pixel takes the others' mean there.
@@ -120,10 +145,5 @@ KERNEL whiten_median(Frame frame, Whiten stage) {
 
 // Any grid.
 KERNEL whiten_bend(Frame frame, Whiten stage) {
-    if (frame.halted() || !frame.bent()) return;
-    for_each_pane(frame.width, frame.height, [&](int index) {
-        Pane pane(frame.width, index);
-        for (int y = pane.y; y < min(pane.y + OWN_ROWS, frame.height) && pane.x < frame.width; y++)
-            stage.model[y * frame.width + pane.x] = resampled(frame, stage.residual, BEND, pane.x, y);
-    });
+    if (!frame.halted() && frame.bent()) bend_model(frame, stage);
 }

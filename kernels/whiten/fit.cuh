@@ -1,7 +1,7 @@
 // Weighted least squares for the kernel's taps, or the slots' weights, on the anchors' stamps.
 #pragma once
 #include "bend.cuh"
-#include "whiten/ring.cuh"
+#include "whiten/combine.cuh"
 
 constexpr int STAMP = 12;
 constexpr int STAMP_PIXELS = STAMP * STAMP;
@@ -95,6 +95,7 @@ DEVICE void multiply_columns(Column* columns, int n, float* sums) {
 KERNEL whiten_stamp_sums(Frame frame, Whiten stage) {
     const State& state = *frame.state;
     Stamp stamp(frame, blockIdx.x);
+    bool is_in_ring = is_mean_in_ring(frame, stage);
     if (frame.halted() | (blockIdx.x >= state.cue.reference.anchors)) return;
     __shared__ __align__(16) Column columns[MAX_HISTORY + 1], roots;
     __shared__ float model[SURROUND][SURROUND], priors[MAX_HISTORY];
@@ -106,10 +107,11 @@ KERNEL whiten_stamp_sums(Frame frame, Whiten stage) {
     float value = (frame.plane(stage.input).at(x, y) - frame.sky.at(x, y).level) * per_sigma;
 
     bool linear = stamp.usable;
-    for_each_in_square<SURROUND>([&](int i, int j) {
-        model[j][i] =
-            frame.plane(stage.model).at(stamp.left - RADIUS + i, stamp.top - RADIUS + j) * per_sigma;
-        linear &= model[j][i] < ceiling;
+    reading_model(frame, stage, is_in_ring, [&](auto mean) {
+        for_each_in_square<SURROUND>([&](int i, int j) {
+            model[j][i] = mean(stamp.left - RADIUS + i, stamp.top - RADIUS + j) * per_sigma;
+            linear &= model[j][i] < ceiling;
+        });
     });
     if (me < n)
         priors[me] = stage.method == MATCHED ? recipe.kernel[me / TAPS][me % TAPS] : recipe.weights[me];

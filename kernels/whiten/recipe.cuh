@@ -1,5 +1,6 @@
 // How the current frame is to be predicted.
 #pragma once
+#include "pane.cuh"
 #include "solve.cuh"
 
 constexpr int MAX_HISTORY = 64;
@@ -36,6 +37,12 @@ struct Recipe {
     DEVICE float lag(int index, int axis) const { return entries[index].fraction[axis] - fraction[axis]; }
 };
 
+// How far the blocks of a kernel have got.
+struct Tallies {
+    u32 begun;
+    Tally combined, cleaned;
+};
+
 struct Whiten {
     Recipe* recipe;
     int *slots, *sum;
@@ -43,7 +50,8 @@ struct Whiten {
     const float* input;
     float *model, *residual;
     float* stamp_sums;
-    u32 *stamp_used, *begun;
+    u32* stamp_used;
+    Tallies* tallies;
     double* system;
     struct Sample* samples;
     Mesh leftover;

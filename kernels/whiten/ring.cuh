@@ -22,6 +22,9 @@ struct Ring {
         return wrapped(y + top, height) * width + wrapped(x + left, width);
     }
 
+    // The cell some rows below another.
+    DEVICE int below(int cell, int rows) const { return wrapped(cell + rows * width, width * height); }
+
     // The frame's column that one of the ring's holds. It may lie beyond the frame.
     DEVICE int frame_column(int column) const { return wrapped(column + width - left, width); }
 
@@ -80,11 +83,12 @@ KERNEL whiten_begin(Frame frame, Whiten stage) {
     Window across(frame, recipe, 0), down(frame, recipe, 1);
     int own = stage.pass == SEARCH_PASS ? frame.state->cue.opening : -1;
     if (frame.halted()) return;
+    if (global_thread() == 0) stage.tallies->combined = stage.tallies->cleaned = {};
     if (blockIdx.x == 0) write_recipe(frame, stage);
     if (own < 0 && across.now == across.before && down.now == down.before) return;
     uncover(stage, across, down, own);
     // The window is moved by the last block, when all have seen where it was.
     __syncthreads();
-    if (threadIdx.x == 0 && atomicInc(stage.begun, gridDim.x - 1) == gridDim.x - 1)
+    if (threadIdx.x == 0 && atomicInc(&stage.tallies->begun, gridDim.x - 1) == gridDim.x - 1)
         recipe.window[0] = across.now, recipe.window[1] = down.now;
 }

@@ -1,7 +1,7 @@
 // residual = frame - sky - kernel * model
 #pragma once
-#include "pane.cuh"
-#include "whiten/recipe.cuh"
+#include "cell.cuh"
+#include "whiten/combine.cuh"
 
 constexpr int RIMMED_WIDTH = PANE_WIDTH + 2 * RADIUS;
 constexpr int RIMMED_HEIGHT = PANE_HEIGHT + 2 * RADIUS;
@@ -15,36 +15,40 @@ DEVICE int2 rim_place(u32 n) {
     return {past((n - ACROSS) % (2 * RADIUS), PANE_WIDTH), int((n - ACROSS) / (2 * RADIUS))};
 }
 
-// In panes. Reads 8 bytes per pixel and writes 4. A thread's rows share their reads of shared memory:
-// 98 of them feed 392 multiply-adds.
+// In panes. Reads 9 bytes per pixel and writes 8, the model among them, and measures the residual's cells.
+// A thread's rows share their reads of shared memory: 98 of them feed 392 multiply-adds.
 KERNEL __launch_bounds__(THREADS, 5) whiten_subtract(Frame frame, Whiten stage) {
     constexpr int RIM_ROUNDS = (RIM + THREADS - 1) / THREADS;
     __shared__ float model[RIMMED_HEIGHT][RIMMED_WIDTH];
     __shared__ __align__(16) float kernel[TAPS][TAPS + 1];
-    Pane pane = Pane::upward(frame.width);
-    Plane source = frame.plane(stage.model);
+    __shared__ PanePixels pixels;
+    Pane pane = pane_on_cells(frame, downward());
     float residuals[OWN_ROWS], own[OWN_ROWS], rim[RIM_ROUNDS];
-    for (int j = 0; j < OWN_ROWS; j++)
-        own[j] = source.at(pane.x, pane.y + j),
-        residuals[j] = frame.plane(stage.input).at(pane.x, pane.y + j);
-    for (int round = 0; round < RIM_ROUNDS; round++) {
-        int2 place = rim_place(min(round * THREADS + threadIdx.x, RIM - 1));
-        rim[round] = source.at(pane.left - RADIUS + place.x, pane.top - RADIUS + place.y);
-    }
+    pane.reading(0, [&](auto reader) {
+        for (int j = 0; j < OWN_ROWS; j++) residuals[j] = reader.at(stage.input, 0, j);
+    });
+    bool is_in_ring = (stage.method == MATCHED) & is_mean_in_ring(frame, stage);
+    reading_model(frame, stage, is_in_ring, [&](auto model) {
+        for (int j = 0; j < OWN_ROWS; j++) own[j] = model(pane.x, pane.y + j);
+        for (int round = 0; round < RIM_ROUNDS; round++) {
+            int2 place = rim_place(min(round * THREADS + threadIdx.x, RIM - 1));
+            rim[round] = model(pane.left - RADIUS + place.x, pane.top - RADIUS + place.y);
+        }
+    });
     MeshColumn sky(frame.sky, pane.x, pane.y);
-    bool halted = frame.halted();
+    if (frame.halted()) return;
 
     for_each_in_square<TAPS>([&](int i, int j) { kernel[i][j] = stage.recipe->kernel[j][i]; });
     for (int j = 0; j < OWN_ROWS; j++) {
         model[RADIUS + pane.row + j][RADIUS + pane.column] = or_zero(own[j]);
         residuals[j] = isnan(own[j]) ? blank() : residuals[j] - sky.at(j).level;
+        if (is_in_ring) pane.write(stage.model, j, own[j]);
     }
     for (int round = 0; round < RIM_ROUNDS; round++) {
         int2 place = rim_place(round * THREADS + threadIdx.x);
         if (round * THREADS + threadIdx.x < RIM) model[place.y][place.x] = or_zero(rim[round]);
     }
     __syncthreads();
-    if (halted) return;
 
 #pragma unroll
     for (int across = 0; across < TAPS; across++) {
@@ -54,6 +58,8 @@ KERNEL __launch_bounds__(THREADS, 5) whiten_subtract(Frame frame, Whiten stage) 
             for (int j = 0; j < OWN_ROWS; j++) residuals[j] -= kernel[across][down] * column[j + down];
         }
     }
-    pane.for_each_own(frame.width, frame.height,
-                      [&](int j, int pixel) { stage.residual[pixel] = residuals[j]; });
+    for (int j = 0; j < OWN_ROWS; j++)
+        pane.write(stage.residual, j, pixels[pane.row + j][pane.column] = residuals[j]);
+    __syncthreads();
+    measure_pane<RESIDUAL>(frame, stage.leftover, pane, pixels);
 }

@@ -18,8 +18,9 @@ constexpr int FITTER_THREADS = 256;
 struct Flanks {
     float brighter, sum;
 
-    DEVICE static Flanks at(Plane model, int x, int y) {
-        float left = model.at_or_blank(x - GLARE_REACH, y), right = model.at_or_blank(x + GLARE_REACH, y);
+    template <class Reader>
+    DEVICE static Flanks at(Reader reader, const float* model, int dy) {
+        float left = reader.at_or_blank(model, -GLARE_REACH, dy), right = reader.at_or_blank(model, GLARE_REACH, dy);
         return {fmaxf(left, right), left + right};
     }
 };
@@ -37,7 +38,7 @@ struct StarLight {
 };
 
 DEVICE float linear_ceiling(const State& state, const Recipe& recipe) {
-    return LINEAR_RANGE * (state.cue.reference.saturation - state.sky) * fminf(recipe.gain, 1) / state.noise;
+    return LINEAR_RANGE * (state.cue.reference.saturation - state.sky) * fminf(recipe.gain, 1) * reciprocal(state.noise);
 }
 
 // One pixel of a stamp, as the variance fit sees it.
@@ -55,10 +56,10 @@ KERNEL whiten_sample_variance(Frame frame, Whiten stage) {
     Sample sample = NO_SAMPLE;
     if (stamp.usable) {
         int x = stamp.left + me % STAMP, y = stamp.top + me / STAMP;
-        float per_sigma = 1 / state.noise;
-        Plane model = frame.plane(stage.model);
-        StarLight star(model.at(x, y), Flanks::at(model, x, y - GLARE_REACH),
-                       Flanks::at(model, x, y + GLARE_REACH), stage.recipe->gain * per_sigma);
+        float per_sigma = reciprocal(state.noise);
+        Reader<true> reader = {frame.width, frame.height, x, y};
+        StarLight star(reader.at(stage.model, 0, 0), Flanks::at(reader, stage.model, -GLARE_REACH),
+                       Flanks::at(reader, stage.model, GLARE_REACH), stage.recipe->gain * per_sigma);
         Cell leftover = stage.leftover.at(x, y);
         float error = (stage.residual[y * frame.width + x] - leftover.level) * per_sigma,
               sky = square(leftover.noise * per_sigma);
@@ -107,34 +108,35 @@ KERNEL __launch_bounds__(FITTER_THREADS) whiten_fit_variance(Frame frame, Whiten
 
 // In panes. Reads 9 bytes per pixel and writes 9.
 KERNEL __launch_bounds__(THREADS, 4) whiten_finish(Frame frame, Whiten stage) {
-    Pane pane = Pane::upward(frame.width);
+    Pane pane(frame, upward());
     const Recipe& recipe = *stage.recipe;
     Ring ring(frame, stage);
-    float residuals[OWN_ROWS] = {}, models[OWN_ROWS] = {};
-    u32 counts[OWN_ROWS] = {};
-    pane.for_each_own(frame.width, frame.height, [&](int j, int pixel) {
-        residuals[j] = stage.residual[pixel], models[j] = __ldg(stage.model + pixel);
-        counts[j] = __ldg(stage.count + ring.cell(pane.x, pane.y + j));
-    });
+    float residuals[OWN_ROWS], models[OWN_ROWS];
     Flanks flanks[OWN_ROWS + 2 * GLARE_REACH];
-    for (int j = 0; j < OWN_ROWS + 2 * GLARE_REACH; j++)
-        flanks[j] = Flanks::at(frame.plane(stage.model), pane.x, pane.y + j - GLARE_REACH);
+    pane.reading(GLARE_REACH, [&](auto reader) {
+        for (int j = 0; j < OWN_ROWS; j++)
+            residuals[j] = reader.at(stage.residual, 0, j), models[j] = reader.at(stage.model, 0, j);
+        for (int j = 0; j < OWN_ROWS + 2 * GLARE_REACH; j++) flanks[j] = Flanks::at(reader, stage.model, j - GLARE_REACH);
+    });
+    u32 counts[OWN_ROWS];
+    for (int j = 0; j < OWN_ROWS; j++) counts[j] = stage.count[ring.below(ring.cell(pane.x, pane.y), j)];
     MeshColumn leftovers(stage.leftover, pane.x, pane.y);
 
-    float per_sigma = 1 / frame.state->noise, ceiling = linear_ceiling(*frame.state, recipe);
+    float per_sigma = reciprocal(frame.state->noise), ceiling = linear_ceiling(*frame.state, recipe);
     float usual = recipe.frames * reciprocal(recipe.frames + 1.f), photon = recipe.photon,
           scale = recipe.gain * per_sigma;
     float mismatch = fmaxf(MISMATCH_MARGIN * recipe.mismatch, LEAST_MISMATCH);
     if (frame.halted()) return;
-    pane.for_each_own(frame.width, frame.height, [&](int j, int pixel) {
+#pragma unroll
+    for (int j = 0; j < OWN_ROWS; j++) {
         StarLight star(models[j], flanks[j], flanks[j + 2 * GLARE_REACH], scale);
         Cell leftover = leftovers.at(j);
         float sky = usual * square(leftover.noise * per_sigma) * (1 + reciprocal(float(max(counts[j], 1u))));
         float error = star.glare * (star.whole ? mismatch : fmaxf(mismatch, EDGE_MISMATCH));
         float weight = reciprocal(sky + photon * star.light + error * error);
         float residual = star.light < ceiling ? residuals[j] - leftover.level : blank();
-        stage.residual[pixel] = residual;
-        frame.weight[pixel] = isnan(residual) ? 0 : weight;
-        frame.mask[pixel] = square(fmaxf(residual * per_sigma, 0)) * weight > square(OUTLIER_SIGMA);
-    });
+        pane.write(stage.residual, j, residual);
+        pane.write(frame.weight, j, isnan(residual) ? 0 : weight);
+        pane.write(frame.mask, j, u8(square(fmaxf(residual * per_sigma, 0)) * weight > square(OUTLIER_SIGMA)));
+    }
 }

@@ -115,9 +115,10 @@ pub fn describe() -> String {
     format!("{threads} thread{}, {}", if threads == 1 { "" } else { "s" }, instruction_set())
 }
 
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn instruction_set() -> &'static str {
     let sets = [
+        (target_cfg_f!(target_feature = "avx512bw"), "AVX-512"),
         (target_cfg_f!(target_feature = "avx2"), "AVX2"),
         (target_cfg_f!(target_feature = "sse2"), "SSE2"),
         (target_cfg_f!(target_feature = "neon"), "NEON"),

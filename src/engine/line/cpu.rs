@@ -172,7 +172,7 @@ fn cutout(frame: &CpuFrame, detection: &Detection) -> Cutout {
     Cutout::around([detection.x, detection.y], sigmas)
 }
 
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn decode(encoding: &Encoding, stored: &[u8], values: &mut [f32]) {
     encoding.decode(stored, values);
 }

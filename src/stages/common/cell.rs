@@ -1,4 +1,4 @@
-//! The level and the noise of one cell of a mesh. Mirrors `mesh_measure` in `kernels/mesh.cu`.
+//! The level and the noise of one cell of a mesh. Mirrors `kernels/cell.cuh`.
 
 use std::array::from_fn;
 use std::borrow::Cow;
@@ -74,7 +74,7 @@ impl<'a> Gauge<'a> {
 }
 
 /// A first guess from the median and spread of 32 samples, then two rounds of clipping.
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn measure(gauge: &Gauge, pixels: &[f32]) -> Cell {
     let mut samples = [0.0; CELL];
     for (sample, &offset) in samples.iter_mut().zip(&gauge.samples) {

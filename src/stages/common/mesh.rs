@@ -253,7 +253,6 @@ pub struct CudaMesh {
 #[derive(Clone, Copy)]
 struct Measurement {
     mesh: CudaMesh,
-    image: Pointer<f32>,
     subject: Subject,
 }
 
@@ -271,20 +270,22 @@ impl CudaMesh {
         })
     }
 
-    /// Measures a plane of the frame. `Sky` and `Residual` also set the state's sky and noise.
-    pub fn measure(
-        self,
-        image: Pointer<f32>,
-        subject: Subject,
-        frame: &CudaFrame,
-        gpu: &Launcher,
-    ) -> Result<()> {
-        let cells = self.across.cells as usize * self.down.cells as usize;
-        let measurement = Measurement { mesh: self, image, subject };
-        // SAFETY: `Measurement` mirrors kernels/mesh.cu, and all planes have the frame's shape.
-        unsafe {
-            gpu.launch("mesh_measure", Grid::warps(cells), *frame, measurement)?;
-            gpu.launch("mesh_finish", Grid::threads(cells), *frame, measurement)
-        }
+    /// Measures and finishes the mesh of the frame's sky.
+    pub fn measure_sky(self, frame: &CudaFrame, gpu: &Launcher) -> Result<()> {
+        // SAFETY: `Self` mirrors the kernel's struct, and was made for the frame's shape.
+        unsafe { gpu.launch("mesh_measure_sky", Grid::warps(self.cell_count()), *frame, self) }?;
+        self.finish(Subject::Sky, frame, gpu)
+    }
+
+    /// Fills in and sums up the cells that a kernel has measured. `Sky` and `Residual` also set the
+    /// state's sky and noise.
+    pub fn finish(self, subject: Subject, frame: &CudaFrame, gpu: &Launcher) -> Result<()> {
+        let measurement = Measurement { mesh: self, subject };
+        // SAFETY: `Measurement` mirrors the kernel's struct.
+        unsafe { gpu.launch("mesh_finish", Grid::threads(self.cell_count()), *frame, measurement) }
+    }
+
+    fn cell_count(self) -> usize {
+        self.across.cells as usize * self.down.cells as usize
     }
 }

@@ -126,7 +126,7 @@ impl<const RADIUS: usize> Window<RADIUS> {
     }
 }
 
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn weigh(residual: &[f32], weight: &[f32], per_sigma: f32, products: &mut [f32], weights: &mut [f32]) {
     for (((&value, &weight), product), copy) in residual.iter().zip(weight).zip(products).zip(weights) {
         // A plain copy would be split off as a call, and wait for memory by itself.
@@ -135,13 +135,13 @@ fn weigh(residual: &[f32], weight: &[f32], per_sigma: f32, products: &mut [f32],
 }
 
 /// `padded` starts one radius early.
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn smooth_across<const RADIUS: usize>(padded: &[f32], taps: &Taps, smoothed: &mut [f32]) {
     let lines = Lines::<RADIUS>::new(smoothed.len(), |tap| &padded[tap..]);
     lines.apply(taps, smoothed, |_, sum| sum);
 }
 
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn score_down<const RADIUS: usize>(rows: &[Sums], taps: &Taps, squares: &Taps, score: &mut [f32]) {
     Lines::<RADIUS>::new(score.len(), |tap| &rows[tap].information).apply(squares, score, |_, sum| sum);
     let normalised = |information: f32, signal: f32| {

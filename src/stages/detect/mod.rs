@@ -120,7 +120,7 @@ impl CudaStage for Cuda {
         // has room for `limit` detections.
         unsafe {
             gpu.launch("detect_score", Grid::panes(shape), *frame, *self)?;
-            frame.scatter.measure(frame.score, Subject::Score, frame, gpu)?;
+            frame.scatter.finish(Subject::Score, frame, gpu)?;
             gpu.launch("detect_peaks", Grid::panes(shape), *frame, *self)?;
             gpu.launch("detect_measure", Grid::any(), *frame, *self)
         }

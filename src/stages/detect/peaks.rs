@@ -119,7 +119,7 @@ impl Picker<'_> {
     }
 }
 
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn columns_above(row: &[f32], least: f32) -> std::vec::IntoIter<usize> {
     cpu::positions(row, |value| value >= least)
 }

@@ -149,7 +149,7 @@ impl CudaStage for Cuda {
             return launch("inject_rebase", Grid::threads(count));
         }
         if let Some(sky) = self.sky {
-            sky.measure(frame.image, Subject::Sky, frame, gpu)?;
+            sky.measure_sky(frame, gpu)?;
         }
         launch("inject_advance", Grid::threads(count))?;
         launch("inject_draw", Grid::blocks(count))

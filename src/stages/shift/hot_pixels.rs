@@ -94,7 +94,7 @@ pub fn mask(image: Plane, state: &State, evidence: &mut [u8], masked: &mut [f32]
         .for_each(|((y, masked), evidence)| mask_row(image, y as i32, judge, evidence, masked));
 }
 
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn mask_row(image: Plane, y: i32, judge: Judge, evidence: &mut [u8], masked: &mut [f32]) {
     let width = image.shape.width;
     for x in [0, width - 1].into_iter().take(width) {

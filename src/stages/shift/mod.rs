@@ -124,7 +124,7 @@ impl CudaStage for Cuda {
         if pass == Pass::Rebase {
             return Ok(());
         }
-        frame.sky.measure(frame.image, Subject::Sky, frame, gpu)?;
+        frame.sky.measure_sky(frame, gpu)?;
         if self.mask_hot_pixels != 0 {
             // SAFETY: `Self` mirrors the kernels' struct, and its planes have the frame's shape.
             unsafe { gpu.launch("shift_hot_pixels", Grid::panes(frame.shape()), *frame, *self) }?;

@@ -67,7 +67,7 @@ pub fn rebase(frame: &CpuFrame, ring: &mut Ring, recipe: &Recipe, scratch: &mut 
     }
 }
 
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn subtract_sky(input: Plane, y: usize, sky: MeshRow, row: &mut [f32]) {
     let mut blanks = 0;
     for ((value, pixel), level) in row.iter_mut().zip(input.row(y as i32)).zip(sky.levels()) {
@@ -83,7 +83,7 @@ fn subtract_sky(input: Plane, y: usize, sky: MeshRow, row: &mut [f32]) {
     }
 }
 
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn subtract_excluded(excluded: &[u8], residual: &[f32], least: f32, row: &mut [f32]) {
     const RUN: usize = 32;
     for ((excluded, residual), row) in excluded.chunks(RUN).zip(residual.chunks(RUN)).zip(row.chunks_mut(RUN))

@@ -38,7 +38,7 @@ pub fn combine(method: Method, ring: &Ring, recipe: &Recipe, quantum: f32, shape
 }
 
 /// Row `y` of the history's mean.
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 pub fn mean_row(ring: &Ring, recipe: &Recipe, y: usize, quantum: f32, row: &mut [f32]) {
     for (columns, cells) in ring.runs(recipe, y) {
         if recipe.resting == [-1; 2] {

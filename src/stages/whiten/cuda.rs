@@ -31,8 +31,8 @@ struct Arguments {
     residual: Pointer<f32>,
     stamp_sums: Pointer<f32>,
     stamp_used: Pointer<u32>,
-    /// How many blocks of `whiten_begin` are done.
-    begun: Pointer<u32>,
+    /// Mirrors `Tallies`.
+    tallies: Pointer<[u32; 5]>,
     system: Pointer<f64>,
     samples: Pointer<[f32; 4]>,
     leftover: CudaMesh,
@@ -69,7 +69,7 @@ impl Cuda {
             residual,
             stamp_sums: arena.zeros(MAX_ANCHORS * unknowns * (unknowns + 1))?,
             stamp_used: arena.zeros(MAX_ANCHORS)?,
-            begun: arena.zeros(1)?,
+            tallies: arena.zeros(1)?,
             system: arena.zeros(unknowns * (unknowns + 1))?,
             samples: arena.zeros(MAX_ANCHORS * fit::STAMP_PIXELS)?,
             leftover: CudaMesh::new(shape, arena)?,
@@ -103,23 +103,23 @@ impl Cuda {
         let Arguments { method, residual, leftover, unknowns, .. } = self.arguments.get();
         let (tiles, panes) = (Grid::tiles(frame.shape()), Grid::panes(frame.shape()));
         let unknowns = unknowns as usize;
-        let build_model = |kernel, grid| {
-            self.launch(kernel, grid, frame, gpu)?;
+        let build_model = |kernel| {
+            self.launch(kernel, tiles, frame, gpu)?;
             self.launch("whiten_bend", Grid::any(), frame, gpu)
         };
         if unknowns > 0 {
-            build_model("whiten_mean", panes)?;
+            self.launch("whiten_mean", Grid::any(), frame, gpu)?;
             self.launch("whiten_stamp_sums", Grid::blocks(MAX_ANCHORS), frame, gpu)?;
             self.launch("whiten_add_stamps", Grid::warps(unknowns * (unknowns + 1)), frame, gpu)?;
             self.launch("whiten_solve", Grid::blocks(1), frame, gpu)?;
         }
         match method {
             Method::Matched => {}
-            Method::Polynomial | Method::Regression => build_model("whiten_weighted", tiles)?,
-            Method::Median => build_model("whiten_median", tiles)?,
+            Method::Polynomial | Method::Regression => build_model("whiten_weighted")?,
+            Method::Median => build_model("whiten_median")?,
         }
         self.launch("whiten_subtract", panes, frame, gpu)?;
-        leftover.measure(residual, Subject::Residual, frame, gpu)?;
+        leftover.finish(Subject::Residual, frame, gpu)?;
         self.launch("whiten_sample_variance", Grid::blocks(MAX_ANCHORS), frame, gpu)?;
         self.launch("whiten_fit_variance", Grid::single(FITTER_THREADS), frame, gpu)?;
         self.launch("whiten_finish", panes, frame, gpu)?;
@@ -146,7 +146,6 @@ impl CudaStage for Cuda {
         if matches!(pass, Pass::Survey | Pass::Rebase) {
             return Ok(());
         }
-        self.launch("whiten_absorb", Grid::panes(ring_shape(frame.shape())), frame, gpu)?;
-        self.launch("whiten_absorb_bent", Grid::any(), frame, gpu)
+        self.launch("whiten_absorb", Grid::panes(ring_shape(frame.shape())), frame, gpu)
     }
 }

@@ -174,7 +174,7 @@ fn quantise(quanta: f32) -> i32 {
 }
 
 /// `held` is a row of the ring, whose cell `left` holds the frame's first column.
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn count_masks_row(mask: &[u8], hold: u8, left: usize, held: &mut [u8], excluded: &mut [u8]) {
     let (wrapped, straight) = held.split_at_mut(left);
     let split = straight.len().min(mask.len());
@@ -188,7 +188,7 @@ fn count_masks_row(mask: &[u8], hold: u8, left: usize, held: &mut [u8], excluded
     }
 }
 
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn replace_run(values: &[f32], per_quantum: f32, stored: &mut [i32], sum: &mut [i32], count: &mut [u8]) {
     for (((value, old), sum), count) in values.iter().zip(stored).zip(sum).zip(count) {
         let new = quantise(value * per_quantum);

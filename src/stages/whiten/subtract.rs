@@ -40,7 +40,7 @@ pub fn is_identity(kernel: &[[f32; TAPS]; TAPS]) -> bool {
 }
 
 /// Row `y` of the residual, when the model is the prediction.
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 pub fn subtract_model(frame: &CpuFrame, y: usize, model: &[f32], residual: &mut [f32]) {
     let (pixels, sky) = (frame.plane().row(y as i32), frame.sky.row(y));
     for (((value, pixel), level), model) in residual.iter_mut().zip(pixels).zip(sky.levels()).zip(model) {
@@ -48,13 +48,13 @@ pub fn subtract_model(frame: &CpuFrame, y: usize, model: &[f32], residual: &mut 
     }
 }
 
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn pad_row(source: &[f32], padded: &mut [f32]) {
     padded[RADIUS..].iter_mut().zip(source).for_each(|(padded, &value)| *padded = or_zero(value));
     repeat_edges(padded, RADIUS);
 }
 
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn convolve_row(padded: &[f32], stride: usize, kernel: &[[f32; TAPS]; TAPS], prediction: &mut [f32]) {
     for (run, prediction) in prediction.chunks_mut(LANES).enumerate() {
         let mut sums = [0.0; LANES];
@@ -72,7 +72,7 @@ fn convolve_row(padded: &[f32], stride: usize, kernel: &[[f32; TAPS]; TAPS], pre
 }
 
 /// Turns `prediction` into the residual.
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn subtract_row(pixels: &[f32], sky: MeshRow, model: &[f32], prediction: &mut [f32]) {
     for (((value, pixel), level), model) in prediction.iter_mut().zip(pixels).zip(sky.levels()).zip(model) {
         *value = if model.is_nan() { f32::NAN } else { pixel - level - *value };

@@ -104,7 +104,7 @@ fn sample(
     samples
 }
 
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn normal_sums(stamp: &Samples, photon: f32, mismatch: f32) -> [f32; 5] {
     let [mut light, mut glare, mut excess] = [[0.0; STAMP_PIXELS]; 3];
     for pixel in 0..STAMP_PIXELS {
@@ -152,7 +152,7 @@ pub fn finish(
     );
 }
 
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn sky_variance_row(
     state: &State,
     ring: &Ring,
@@ -213,7 +213,7 @@ impl Weigher {
 }
 
 /// One loop reads and writes every plane, so that memory works while the core does.
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn weigh_row(
     weigher: &Weigher,
     model: [&[f32]; 3],
