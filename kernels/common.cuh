@@ -84,6 +84,23 @@ struct Sighting {
 struct Detection {
     float x, y, flux, snr;
     float reach[2];
+
+    // Calls `visit(x, y)` for the pixels within `radius` of it. `threads` share them, and this is `thread`.
+    template <class Visit>
+    DEVICE void for_each_pixel_within(float radius, int width, int height, int thread, int threads,
+                                      Visit visit) const {
+        auto [rx, ry] = reach;
+        int left = ceilf(x - fabsf(rx) - radius), columns = int(x + fabsf(rx) + radius) - left + 1;
+        int top = ceilf(y - fabsf(ry) - radius), rows = int(y + fabsf(ry) + radius) - top + 1;
+        for (int n = thread; n < columns * rows; n += threads) {
+            int u = left + n % columns, v = top + n / columns;
+            float dx = u - x, dy = v - y, along = (dx * rx + dy * ry) / (rx * rx + ry * ry);
+            along = isnan(along) ? 0 : fminf(fmaxf(along, -1), 1);
+            dx -= along * rx, dy -= along * ry;
+            if (dx * dx + dy * dy <= radius * radius && u >= 0 && v >= 0 && u < width && v < height)
+                visit(u, v);
+        }
+    }
 };
 
 static_assert(sizeof(Anchor) == 5132);
@@ -203,6 +220,7 @@ struct Frame {
     float* score;
     Mesh scatter;
     Detection* detections;
+    u32 listed;
 
     DEVICE bool halted() const { return state->verdict != CLEAR; }
     DEVICE bool bent() const { return state->bend.degree > 0; }

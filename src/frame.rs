@@ -259,6 +259,17 @@ impl Detection {
         distance_to_segment([x - self.x, y - self.y].map(f64::from), self.reach.map(f64::from)) as f32
     }
 
+    /// The pixels of a frame that are no further from it than `radius`.
+    pub fn pixels_within(&self, radius: f32, shape: Shape) -> impl Iterator<Item = [usize; 2]> {
+        let span = move |centre: f32, reach: f32, length: usize| {
+            let half = reach.abs() + radius;
+            (centre - half).ceil() as usize..((centre + half) as usize + 1).min(length)
+        };
+        let row = move |y| span(self.x, self.reach[0], shape.width).map(move |x| [x, y]);
+        let rectangle = span(self.y, self.reach[1], shape.height).flat_map(row);
+        rectangle.filter(move |pixel| self.distance_to(pixel.map(|part| part as f32)) <= radius)
+    }
+
     /// The two ends of a streak. Which came first, one frame can't tell.
     pub fn ends(&self) -> Option<[[f32; 2]; 2]> {
         (self.length() > 0.0)

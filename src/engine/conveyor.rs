@@ -17,6 +17,7 @@ use crate::backend::cuda::Timings;
 use crate::buffer::OutOfMemory;
 use crate::frame::{Record, Shape};
 use crate::sources::Feed;
+use crate::stages::common::trail::Stacked;
 
 /// How long the feed is waited for, before the driver is asked again.
 const PATIENCE: Duration = Duration::from_millis(200);
@@ -114,6 +115,11 @@ impl<'a> Conveyor<'a> {
         }
         self.unsaved = true;
         self.send(Parcel::Record(record))
+    }
+
+    /// Sends on what `stack` found in the frames so far.
+    pub fn deliver_stacked(&self, stacked: Stacked) -> Result<()> {
+        self.send(Parcel::Stacked(stacked))
     }
 
     /// Closes the last sequence, and returns the mean time per frame.

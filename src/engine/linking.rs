@@ -12,11 +12,13 @@ use crate::frame::{Record, Track};
 use crate::pipeline::Plan;
 use crate::sinks::Summary;
 use crate::stages::Config;
+use crate::stages::common::trail::Stacked;
 use crate::stages::track::Linker;
 
 /// What the pixel stages' thread sends.
 pub enum Parcel {
     Record(Record),
+    Stacked(Stacked),
     Idle,
     /// The start of a snapshot without a state.
     Progress(Place),
@@ -47,7 +49,9 @@ impl Linking {
         is_unattended: bool,
         to_writer: Sender<Event>,
     ) -> Self {
+        let stacks = plan.stages.iter().any(|stage| matches!(stage, Config::Stack(_)));
         let fresh = plan.stages.iter().find_map(|stage| match stage {
+            Config::Track(config) if stacks => Some(Linker::merging(config)),
             Config::Track(config) => Some(Linker::new(config)),
             _ => None,
         });
@@ -70,6 +74,11 @@ impl Linking {
         for parcel in parcels {
             match parcel {
                 Parcel::Record(record) => self.link(record),
+                Parcel::Stacked(stacked) => {
+                    self.summary.stacked_speed = Some(stacked.speed);
+                    let whole = self.linker.as_mut().map(|linker| linker.merge(stacked));
+                    self.report(whole.unwrap_or_default())
+                }
                 Parcel::Idle => self.send(Event::Idle),
                 Parcel::Progress(place) => self.snapshot(place, None),
                 Parcel::State(place, saved) => {

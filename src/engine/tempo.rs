@@ -4,7 +4,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::frame::Origin;
-use crate::stages::track::stamp;
+use crate::stages::common::clock::stamp;
 
 /// By default, a frame's moment is its index.
 #[derive(Clone, Default, Serialize, Deserialize)]

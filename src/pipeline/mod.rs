@@ -33,6 +33,7 @@ pub const BUILT_IN: &[(&str, &str)] = &[
     ("satellites", include_str!("../../pipelines/satellites.toml")),
     ("asteroids", include_str!("../../pipelines/asteroids.toml")),
     ("meteors", include_str!("../../pipelines/meteors.toml")),
+    ("faint", include_str!("../../pipelines/faint.toml")),
     ("whiten", include_str!("../../pipelines/whiten.toml")),
 ];
 
@@ -255,6 +256,10 @@ fn check_stages(sections: &[Section], label: &str) -> Result<(), PlanError> {
             None => format!("add a [[stage]] with `type = \"{needed}\"` above it"),
         };
         return refuse(format!("`{name}` needs `{needed}` before it; {remedy}"));
+    }
+    if let (Some(stack), None) = (position("stack"), position("track")) {
+        let problem = "`stack` reports through `track`; add a [[stage]] with `type = \"track\"`";
+        return Err(PlanError::new(&stages[stack].place, problem));
     }
     Ok(())
 }

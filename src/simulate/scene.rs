@@ -23,6 +23,8 @@ pub enum Preset {
     Weather,
     /// Movers of 0.15 to 0.5 pixels per frame
     Slow,
+    /// Movers of 0.3 to 0.9 pixels per frame that no single frame shows
+    Faint,
     /// Drift and weather together
     All,
     /// The field turns, as on an alt-azimuth mount
@@ -120,6 +122,7 @@ impl From<Preset> for Scene {
             Preset::Drift => Self { drift: 0.2, knock: 18.0, ..Self::default() },
             Preset::Weather => Self { weather: true, defects: true, ..Self::default() },
             Preset::Slow => Self { speeds: [0.15, 0.5], ..Self::default() },
+            Preset::Faint => Self { speeds: [0.3, 0.9], snr: 2.0, ..Self::default() },
             Preset::All => Self { weather: true, defects: true, ..Preset::Drift.into() },
             Preset::Rotate => Self { rotation: 0.03, drift: 0.1, ..Self::default() },
             Preset::Streaks => Self { speeds: [8.0, 20.0], trail: 1.0, ..Self::default() },

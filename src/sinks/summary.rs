@@ -26,6 +26,8 @@ pub struct Summary {
     pub speeds: Option<[f64; 2]>,
     /// The fastest speed searched for among streaks, in pixels per frame.
     pub streak_speed: Option<f64>,
+    /// The fastest speed that `stack` searched for, in pixels per frame.
+    pub stacked_speed: Option<f64>,
     /// Wall-clock time.
     pub seconds: f64,
     /// What did the work.
@@ -103,6 +105,9 @@ impl fmt::Display for Summary {
             if let Some(streaks) = self.streak_speed.filter(|&streaks| streaks != speeds[1]) {
                 write!(out, ", streaks to {}", rounded(streaks))?;
             }
+            if let Some(stacked) = self.stacked_speed {
+                write!(out, ", stacked to {}", rounded(stacked))?;
+            }
             writeln!(out)?;
         }
         writeln!(out, "time        {:.2} s, {:.1} frames/s", self.seconds, self.frames_per_second())?;
@@ -125,6 +130,7 @@ impl Summary {
             "injections": self.injections.iter().map(injection).collect::<Value>(),
             "searched_px_per_frame": self.speeds,
             "searched_streak_px_per_frame": self.streak_speed,
+            "searched_stacked_px_per_frame": self.stacked_speed,
             "timings": { "seconds": self.seconds, "frames_per_second": self.frames_per_second() },
         })
     }

@@ -11,6 +11,7 @@ pub mod noise;
 pub mod paths;
 pub mod shift;
 pub mod similar;
+pub mod stack;
 #[cfg(test)]
 mod tests;
 pub mod track;
@@ -41,6 +42,8 @@ pub enum Config {
     Detect(detect::Config),
     #[schemars(extend("needs" = "detect"))]
     Track(track::Config),
+    #[schemars(extend("needs" = "detect"))]
+    Stack(stack::Config),
     #[schemars(extend("repeats" = true))]
     Inject(inject::Config),
     #[schemars(extend("repeats" = true))]
@@ -69,6 +72,7 @@ impl Config {
             }
             Self::Calibrate(config) => config.validate(),
             Self::Track(config) => config.validate(),
+            Self::Stack(config) => config.validate(),
             Self::Inject(config) => config.validate().and_then(|()| place_injection(earlier)),
             Self::Add(config) => config.validate(),
             Self::Diffuse(config) => config.validate(),
@@ -116,7 +120,7 @@ impl Config {
 
     /// Whether it uses what `shift` has measured, and so needs the same grid of pixels.
     pub fn builds_on_shift(&self) -> bool {
-        matches!(self, Self::Whiten(_) | Self::Detect(_) | Self::Inject(_))
+        matches!(self, Self::Whiten(_) | Self::Detect(_) | Self::Stack(_) | Self::Inject(_))
     }
 
     /// Whether it reads the cut-outs of the detections.
@@ -135,7 +139,7 @@ impl Config {
             | Self::Noise(_)
             | Self::Diffuse(_)
             | Self::Paths(_) => Effect::Alters,
-            Self::Detect(_) | Self::Track(_) | Self::Similar(_) => Effect::Reads,
+            Self::Detect(_) | Self::Track(_) | Self::Stack(_) | Self::Similar(_) => Effect::Reads,
         }
     }
 
@@ -156,6 +160,7 @@ impl Config {
             Self::Shift(config) => Box::new(shift::Cpu::new(config, layout.shape, arena)?),
             Self::Whiten(config) => Box::new(whiten::Cpu::new(config, layout.shape, arena)?),
             Self::Detect(config) => Box::new(config.clone()),
+            Self::Stack(config) => Box::new(stack::Cpu::new(config, layout.shape, arena)?),
             Self::Inject(config) => Box::new(inject::Cpu::new(config, layout, arena)?),
             Self::Add(config) => Box::new(config.clone()),
             Self::Diffuse(config) => config.on_cpu(layout.shape, arena)?,
@@ -176,6 +181,7 @@ impl Config {
             Self::Shift(config) => Box::new(shift::Cuda::new(config, layout.shape, arena)?),
             Self::Whiten(config) => Box::new(whiten::Cuda::new(config, layout.shape, arena)?),
             Self::Detect(config) => Box::new(detect::Cuda::new(config, layout.shape, arena)?),
+            Self::Stack(config) => Box::new(stack::Cuda::new(config, layout.shape, arena)?),
             Self::Inject(config) => Box::new(inject::Cuda::new(config, layout, arena)?),
             Self::Add(config) => Box::new(add::Cuda::new(config, arena)?),
             Self::Diffuse(config) => Box::new(diffuse::Cuda::new(config, layout.shape, arena)?),

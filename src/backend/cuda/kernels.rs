@@ -22,6 +22,7 @@ const MODULES: &[&str] = &[
     include_str!("../../../kernels/ptx/shift.ptx"),
     include_str!("../../../kernels/ptx/whiten.ptx"),
     include_str!("../../../kernels/ptx/detect.ptx"),
+    include_str!("../../../kernels/ptx/stack.ptx"),
     include_str!("../../../kernels/ptx/diffuse.ptx"),
     include_str!("../../../kernels/ptx/matmul.ptx"),
     include_str!("../../../kernels/ptx/similar.ptx"),

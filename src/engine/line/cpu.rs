@@ -16,6 +16,7 @@ use crate::buffer::{Pool, zeroed};
 use crate::cutout::Cutout;
 use crate::frame::{Detection, Encoding, Image};
 use crate::layout::Layouts;
+use crate::stages::common::shelf::Shelf;
 use crate::stages::common::state::{Anchor, Verdict};
 use crate::stages::common::workspace::CpuFrame;
 use crate::stages::common::{CpuStage, Pass};
@@ -205,6 +206,10 @@ impl Line for CpuLine {
     fn set_anchors(&mut self, anchors: &[Anchor]) -> Result<()> {
         self.frame.anchors = anchors.to_vec();
         Ok(())
+    }
+
+    fn shelf(&self) -> Option<Box<dyn Shelf + '_>> {
+        self.steps.iter().find_map(|step| step.stage.shelf())
     }
 
     fn kept_bytes(&self) -> usize {

@@ -14,6 +14,7 @@ use crate::cutout::Cutout;
 use crate::frame::{Detection, Image, Shape};
 use crate::layout::Layouts;
 use crate::stages::common::Pass;
+use crate::stages::common::shelf::Shelf;
 use crate::stages::common::state::{Anchor, Cue, MAX_ANCHORS, State};
 use crate::stages::common::workspace::CudaFrame;
 use crate::table::Findings;
@@ -82,6 +83,7 @@ impl Outbox {
 pub struct CudaLine {
     // First, so that the device is idle before anything that it uses is dropped.
     transfer: Transfer,
+    steps: Vec<Step>,
     /// By `Pass`, of those that the plan needs.
     recordings: Vec<Option<Recording>>,
     /// As it arrives.
@@ -132,6 +134,7 @@ impl CudaLine {
         Ok(Self {
             recordings: recordings.into_iter().collect::<Result<_>>()?,
             transfer,
+            steps,
             frame,
             last_shape,
             slots,
@@ -250,6 +253,10 @@ impl Line for CudaLine {
         ensure!(anchors.len() <= MAX_ANCHORS, "there are too many anchors");
         // SAFETY: the frame has room for that many.
         unsafe { self.transfer.write(anchors, self.frame.anchors) }
+    }
+
+    fn shelf(&self) -> Option<Box<dyn Shelf + '_>> {
+        self.steps.iter().find_map(|step| step.stage.shelf(&self.transfer))
     }
 
     fn kept_bytes(&self) -> usize {

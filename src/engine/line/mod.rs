@@ -18,6 +18,7 @@ use crate::layout::Layouts;
 use crate::pipeline::Plan;
 use crate::stages::Config;
 use crate::stages::common::Pass;
+use crate::stages::common::shelf::Shelf;
 use crate::stages::common::state::{Anchor, Cue, State};
 use crate::table::Findings;
 
@@ -77,6 +78,9 @@ pub trait Line {
 
     /// Only while the line is empty.
     fn set_anchors(&mut self, anchors: &[Anchor]) -> Result<()>;
+
+    /// The frames that a stage keeps to be searched, if one does. Only while the line is empty.
+    fn shelf(&self) -> Option<Box<dyn Shelf + '_>>;
 
     /// How much the stages carry from one frame to the next.
     fn kept_bytes(&self) -> usize;

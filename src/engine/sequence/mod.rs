@@ -2,6 +2,7 @@
 
 mod halts;
 mod opening;
+mod stacking;
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -25,6 +26,7 @@ use crate::stages::common::bend::Bend;
 use crate::stages::common::state::{Cue, State};
 use crate::stages::common::{Effect, Pass};
 use crate::stages::shift::{Guide, lesson};
+use crate::stages::stack::Stacker;
 use crate::stages::{Config, calibrate, shift};
 
 /// The noise of rounding to whole steps: one over the root of 12.
@@ -42,6 +44,8 @@ pub struct Course {
     /// The bends that new references have taken up. An opening frame may be primed before one and searched after.
     rebased: Bend,
     halted: bool,
+    #[serde(default)]
+    stacker: Option<Stacker>,
 }
 
 /// The stages and the history of one sequence.
@@ -58,6 +62,8 @@ pub struct Sequence<'a, 'feed> {
     follows: bool,
     /// `whiten.history`, if there is that stage.
     history: Option<usize>,
+    /// The place of `stack` in the plan.
+    stack: Option<usize>,
     keeps_images: bool,
     /// Whether there is a report, which takes its picture of the field from one of a few raw frames.
     is_reported: bool,
@@ -68,12 +74,13 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
     /// Allocates the stages.
     pub fn new(engine: &Engine<'a>, layouts: &Layouts, conveyor: &'a mut Conveyor<'feed>) -> Result<Self> {
         let (mut calibration, mut shift, mut history) = (None, None, None);
-        let mut is_rescaled = false;
-        for stage in &engine.plan.stages {
+        let (mut is_rescaled, mut stack) = (false, None);
+        for (place, stage) in engine.plan.stages.iter().enumerate() {
             match stage {
                 Config::Calibrate(config) => calibration = Some(config),
                 Config::Shift(config) => shift = Some(config),
                 Config::Whiten(config) => history = Some(config.history as usize),
+                Config::Stack(config) => stack = Some((place, config)),
                 Config::Inject(_) => {}
                 other => is_rescaled |= shift.is_none() && other.effect() != Effect::Reads,
             }
@@ -91,11 +98,13 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
                 flowing: shift.is_none(),
                 rebased: Bend::default(),
                 halted: false,
+                stacker: stack.map(|(_, config)| Stacker::new(config)),
             },
             calibration,
             is_rescaled,
             follows: shift.is_some(),
             history,
+            stack: stack.map(|(place, _)| place),
             keeps_images: engine.images,
             is_reported: engine.plan.has_report(),
             has_searched: false,
@@ -150,7 +159,7 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
                     self.skip(item.origin, status, None)?;
                     continue;
                 }
-                None => return Ok(()),
+                None => return self.search_stack(true),
             };
             let (outcome, raw) = (self.line.collect()?, job.preview());
             if outcome.state.halted() {
@@ -169,7 +178,9 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
     fn next_behind(&mut self, in_flight: usize) -> Result<Option<Item>> {
         match in_flight {
             0 => self.next_at_rest(),
-            _ if in_flight < self.line.depth() => self.conveyor.next_in_passing(self.line.kept_bytes()),
+            _ if in_flight < self.line.depth().min(self.room_on_shelf()) => {
+                self.conveyor.next_in_passing(self.line.kept_bytes())
+            }
             _ => Ok(None),
         }
     }
@@ -211,7 +222,9 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
     fn deliver(&mut self, origin: Origin, outcome: Outcome, raw: Option<Arc<RawImage>>) -> Result<()> {
         let (pose, timings) = (self.pose(&outcome.state), outcome.timings);
         self.has_searched = true;
-        self.conveyor.deliver(Record { raw, ..self.recorder.searched(origin, outcome, pose) }, timings)
+        self.note_shelved(&origin, &outcome, pose)?;
+        self.conveyor.deliver(Record { raw, ..self.recorder.searched(origin, outcome, pose) }, timings)?;
+        if self.room_on_shelf() == 0 { self.search_stack(false) } else { Ok(()) }
     }
 
     fn skip(&mut self, origin: Origin, status: Status, raw: Option<Arc<RawImage>>) -> Result<()> {

@@ -2,16 +2,22 @@
 
 pub mod bend;
 pub mod cell;
+pub mod clock;
 pub mod mesh;
 pub mod operand;
 pub mod plane;
 pub mod random;
+pub mod shelf;
+pub mod speed;
 pub mod state;
+pub mod trail;
+pub mod vector;
 pub mod workspace;
 
 use anyhow::Result;
 
-use crate::backend::cuda::{Launcher, Pointer};
+use crate::backend::cuda::{Launcher, Pointer, Transfer};
+use shelf::Shelf;
 use workspace::{CpuFrame, CudaFrame};
 
 /// Why a frame is going through the stages.
@@ -65,6 +71,11 @@ pub trait CpuStage: Send {
     fn findings(&self) -> Option<&[u32]> {
         None
     }
+
+    /// The frames that it keeps for the host to search, if it does.
+    fn shelf(&self) -> Option<Box<dyn Shelf + '_>> {
+        None
+    }
 }
 
 /// A pixel stage on a GPU. Its launches are recorded once per pass and replayed, so whatever varies
@@ -80,6 +91,11 @@ pub trait CudaStage {
 
     /// As [`CpuStage::findings`]: where they are, and the most words that there can be.
     fn findings(&self) -> Option<(Pointer<u32>, usize)> {
+        None
+    }
+
+    /// As [`CpuStage::shelf`], with the work done through `transfer`.
+    fn shelf<'a>(&self, _transfer: &'a Transfer) -> Option<Box<dyn Shelf + 'a>> {
         None
     }
 }

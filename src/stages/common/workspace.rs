@@ -89,6 +89,8 @@ pub struct CudaFrame {
     pub score: Pointer<f32>,
     pub scatter: CudaMesh,
     detections: Pointer<Detection>,
+    /// From `detect`: the most of those that it lists.
+    pub listed: u32,
 }
 
 impl CudaFrame {
@@ -111,6 +113,7 @@ impl CudaFrame {
             score: arena.zeros(shape.pixels())?,
             scatter: CudaMesh::new(shape, arena)?,
             detections: arena.zeros(detections)?,
+            listed: 0,
         })
     }
 

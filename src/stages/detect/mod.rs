@@ -111,6 +111,7 @@ impl CudaStage for Cuda {
             return Ok(());
         }
         let shape = frame.shape();
+        frame.listed = self.limit;
         // SAFETY: `Self` mirrors the kernels' struct, its planes have the frame's shape, and the frame
         // has room for `limit` detections.
         unsafe {

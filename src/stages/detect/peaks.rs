@@ -134,15 +134,5 @@ fn vertex(before: f32, peak: f32, after: f32) -> (f32, f32) {
 /// Marks the pixels that a detection lights up, to keep it out of the history.
 pub fn mask(detection: &Detection, profile: &Profile, shape: Shape, mask: &mut [u8]) {
     let radius = (1.0 + MASK_MARGIN * profile.sigma * (2.0 * detection.snr.ln()).sqrt()).min(LARGEST_MASK);
-    let span = |centre: f32, reach: f32, length: usize| {
-        let half = reach.abs() + radius;
-        (centre - half).ceil() as usize..((centre + half) as usize + 1).min(length)
-    };
-    for y in span(detection.y, detection.reach[1], shape.height) {
-        for x in span(detection.x, detection.reach[0], shape.width) {
-            if detection.distance_to([x as f32, y as f32]) <= radius {
-                mask[y * shape.width + x] = 1;
-            }
-        }
-    }
+    detection.pixels_within(radius, shape).for_each(|[x, y]| mask[y * shape.width + x] = 1);
 }

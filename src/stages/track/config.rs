@@ -1,9 +1,9 @@
-//! The stage's options, and speeds with units.
-
-use std::fmt;
+//! The stage's options.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+
+use crate::stages::common::speed::{Rate, Speed};
 
 /// Pixels per frame, when `max_speed` is not given.
 const USUAL_MAX_SPEED: Speed = Speed::Number(40.0);
@@ -84,17 +84,9 @@ impl Config {
 
     /// The speeds in pixels per frame, given the seconds from frame to frame.
     pub(super) fn speeds(&self, cadence: Option<f64>) -> Result<Speeds, String> {
-        let per_frame = |rate: Rate| match (rate.per_second, cadence) {
-            (false, _) => Ok(rate.pixels),
-            (true, Some(seconds)) => Ok(rate.pixels * seconds),
-            (true, None) => Err(format!(
-                "{} needs frame times, and these frames have none that advance: give it in pixels per frame",
-                rate.option
-            )),
-        };
         let ([min, max], streak) = self.rates()?;
-        let slowest = per_frame(min)?;
-        let limit = |rate: Rate| match per_frame(rate)? {
+        let slowest = min.per_frame(cadence)?;
+        let limit = |rate: Rate| match rate.per_frame(cadence)? {
             fastest if fastest >= slowest => Ok(fastest),
             fastest => {
                 Err(format!("min_speed ({}) is above {} ({fastest} px/frame)", self.min_speed, rate.option))
@@ -105,9 +97,7 @@ impl Config {
 
     /// The range for points, and the limit for streaks if there is one.
     fn rates(&self) -> Result<([Rate; 2], Option<Rate>), String> {
-        let rate = |option, speed: &Speed| {
-            Rate::parse(option, speed, self.pixel_scale).map_err(|why| format!("{option} ({speed}) {why}"))
-        };
+        let rate = |option, speed: &Speed| Rate::new(option, speed, self.pixel_scale);
         let min = rate("min_speed", &self.min_speed)?;
         let max = rate("max_speed", self.max_speed.as_ref().unwrap_or(&USUAL_MAX_SPEED))?;
         let streak =
@@ -135,69 +125,6 @@ impl Speeds {
             fastest: self.fastest / pace,
             fastest_streak: self.fastest_streak / pace,
         }
-    }
-}
-
-/// A speed against the stars.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(untagged, expecting = "expected pixels per frame, or a string such as \"3 px/s\"")]
-#[schemars(inline)]
-pub enum Speed {
-    /// Pixels per frame at the median cadence.
-    Number(f64),
-    /// A number, then px, arcsec, arcmin or deg per frame, s, min or h.
-    Text(String),
-}
-
-impl fmt::Display for Speed {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Number(pixels) => write!(formatter, "{pixels} px/frame"),
-            Self::Text(text) => formatter.write_str(text),
-        }
-    }
-}
-
-/// A speed in pixels per second or per frame.
-#[derive(Clone, Copy)]
-struct Rate {
-    option: &'static str,
-    pixels: f64,
-    per_second: bool,
-}
-
-impl Rate {
-    fn parse(option: &'static str, speed: &Speed, pixel_scale: Option<f64>) -> Result<Self, &'static str> {
-        const UNKNOWN_UNIT: &str = "has an unknown unit: use px, arcsec, arcmin or deg per frame, s, min or h, \
-                                    as in \"15 arcsec/s\"";
-        let (number, unit) = match speed {
-            Speed::Number(pixels) => (*pixels, "px/frame"),
-            Speed::Text(text) => {
-                let (number, unit) = text.trim().split_once(' ').unwrap_or((text.trim(), "px/frame"));
-                (number.parse().map_err(|_| "must be a number, a space and a unit, as in \"3 px/s\"")?, unit)
-            }
-        };
-        let (length, time) = unit.split_once('/').ok_or(UNKNOWN_UNIT)?;
-        let scale = pixel_scale.ok_or("is an angle, so set pixel_scale, in arcseconds per pixel");
-        let length = match length.trim() {
-            "px" => 1.0,
-            "arcsec" => 1.0 / scale?,
-            "arcmin" => 60.0 / scale?,
-            "deg" => 3600.0 / scale?,
-            _ => return Err(UNKNOWN_UNIT),
-        };
-        let seconds = match time.trim() {
-            "frame" => None,
-            "s" => Some(1.0),
-            "min" => Some(60.0),
-            "h" => Some(3600.0),
-            _ => return Err(UNKNOWN_UNIT),
-        };
-        let pixels = number * length / seconds.unwrap_or(1.0);
-        if !(0.0..f64::INFINITY).contains(&pixels) {
-            return Err("must be finite and not negative");
-        }
-        Ok(Self { option, pixels, per_second: seconds.is_some() })
     }
 }
 

@@ -7,10 +7,10 @@ use std::f64::consts::{PI, TAU};
 
 use serde::{Deserialize, Serialize};
 
-use super::clock::Timing;
-use super::grid::{Vector, advance, distance_squared, length};
 use super::link::{BRIGHT_CLASS, Link, bloom};
 use super::segment::{heading, resolve};
+use crate::stages::common::clock::Timing;
+use crate::stages::common::vector::{Vector, advance, distance_squared, length};
 
 /// The share of its velocity by which an object may wander in a frame, which lets tracks curve.
 const WANDER: f64 = 0.007;

@@ -7,11 +7,12 @@ use std::ops::RangeInclusive;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::clock::stamp;
-use super::grid::{Grid, Vector, advance, distance_squared, length};
+use super::grid::Grid;
 use super::link::{Link, bloom};
 use super::segment::Segment;
 use crate::frame::{Detection, Origin, Point, Pose, Record, Shape};
+use crate::stages::common::clock::stamp;
+use crate::stages::common::vector::{Vector, advance, distance_squared, length};
 
 /// Frames kept. A new track reaches back this far, and a slow one must show its motion within them.
 pub const FRAMES: usize = 128;

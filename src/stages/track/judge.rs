@@ -1,11 +1,11 @@
 //! Judges a whole chain of detections: where it ends, whether it moves, and whether it is in the sky.
 
-use super::clock::Timing;
 use super::config::Speeds;
 use super::follower::Follower;
-use super::grid::{Vector, advance, distance_squared, length};
 use super::link::Link;
 use crate::frame::{Method, Shape, Track};
+use crate::stages::common::clock::Timing;
+use crate::stages::common::vector::{Vector, advance, distance_squared, length};
 use crate::statistics;
 
 /// An object that moves less than this many star sigmas in a frame overlaps its last image.

@@ -2,9 +2,9 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::grid::Vector;
 use super::segment::Segment;
 use crate::frame::Point;
+use crate::stages::common::vector::Vector;
 
 /// From this brightness class on (16 sigma), a detection may be an object that flares or fades at any rate.
 pub const BRIGHT_CLASS: f64 = 8.0;

@@ -3,12 +3,12 @@
 use tracing::info;
 
 use super::follower::Follower;
-use super::grid::{advance, distance_squared};
 use super::history::{CLUTTER_FRAMES, Frame, History};
 use super::judge::{Line, Rules, linked};
 use super::link::Link;
 use super::segment::{Segment, heading, resolve};
 use crate::frame::{Detection, Method, Point, Shape, Track};
+use crate::stages::common::vector::{advance, distance_squared};
 use crate::statistics::{median, quantile};
 
 /// A track explains streaks up to this many frames from one of its detections.

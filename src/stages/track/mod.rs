@@ -3,9 +3,8 @@
 //! Every pair of detections close enough in space and time is grown into a chain (`search`) by a filter that
 //! weighs each further detection against chance (`follower`). A chain with more evidence than all the pairs
 //! tried could muster by luck, and that moves as an object does (`judge`), becomes a track (`sequence`).
-//! A clear streak that is left over is a track of its own (`lone`).
+//! A clear streak that is left over is a track of its own (`lone`). What `stack` finds joins them last (`merge`).
 
-mod clock;
 mod config;
 mod follower;
 mod gallery;
@@ -14,6 +13,7 @@ mod history;
 mod judge;
 mod link;
 mod lone;
+mod merge;
 mod search;
 mod segment;
 mod sequence;
@@ -24,14 +24,15 @@ use std::mem;
 
 use anyhow::Result;
 
-pub use self::clock::stamp;
 pub use self::config::Config;
 use self::config::Speeds;
 use self::gallery::Gallery;
+use self::merge::Merger;
 use self::sequence::Sequence;
 use serde::{Deserialize, Serialize};
 
 use crate::frame::{Record, Track};
+use crate::stages::common::trail::Stacked;
 
 /// Turns a stream of records into a stream of tracks, in bounded memory.
 #[derive(Clone, Serialize, Deserialize)]
@@ -42,6 +43,9 @@ pub struct Linker {
     /// Those of the last sequence that was searched, in pixels per frame.
     finished_speeds: Option<Speeds>,
     gallery: Gallery,
+    /// With a `stack` stage.
+    #[serde(default)]
+    merger: Option<Merger>,
 }
 
 impl Linker {
@@ -53,7 +57,13 @@ impl Linker {
             sequence_number: None,
             finished_speeds: None,
             gallery: Gallery::default(),
+            merger: None,
         }
+    }
+
+    /// One that holds each track back until [`merge`](Self::merge) has been told of its frames.
+    pub fn merging(config: &Config) -> Self {
+        Self { merger: Some(Merger::default()), ..Self::new(config) }
     }
 
     /// Takes every record, in frame order, and returns the tracks that have ended, not yet numbered.
@@ -66,8 +76,20 @@ impl Linker {
         let mut closed = self.sequence.push(record, &self.config)?;
         closed.iter_mut().for_each(|track| self.gallery.illustrate(track));
         self.gallery.forget(|frame| self.sequence.open_points_in(frame));
-        tracks.append(&mut closed);
+        match &mut self.merger {
+            Some(merger) => {
+                merger.illustrates |= record.cutouts.is_some();
+                merger.hold(closed);
+            }
+            None => tracks.append(&mut closed),
+        }
         Ok(tracks)
+    }
+
+    /// Takes what `stack` found in the records so far, and returns the tracks that nothing more can join.
+    pub fn merge(&mut self, stacked: Stacked) -> Vec<Track> {
+        let Some(merger) = &mut self.merger else { return Vec::new() };
+        merger.update(stacked, |trail| self.sequence.open_tracks().any(|points| trail.runs_through(points)))
     }
 
     /// Ends the sequence, and returns its remaining tracks.
@@ -76,7 +98,9 @@ impl Linker {
         let mut closed = sequence.finish(&self.config)?;
         closed.iter_mut().for_each(|track| gallery.illustrate(track));
         self.finished_speeds = sequence.speeds.or(self.finished_speeds);
-        Ok(closed)
+        let Some(merger) = &mut self.merger else { return Ok(closed) };
+        merger.hold(closed);
+        Ok(merger.finish())
     }
 
     /// The slowest and fastest speed searched for of late, in pixels per frame; `None` before any search.

@@ -1,7 +1,7 @@
 //! The geometry of streaks.
 
-use super::grid::{Vector, advance, length};
 use crate::frame::{Detection, distance_to_segment};
+use crate::stages::common::vector::{Vector, advance, length};
 
 /// A straight piece of line. One of no length is a point.
 #[derive(Clone, Copy)]

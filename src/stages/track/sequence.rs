@@ -6,16 +6,16 @@ use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize};
 
 use super::Config;
-use super::clock::{Clock, stamp};
 use super::config::Speeds;
 use super::follower::Follower;
-use super::grid::{distance_squared, length};
 use super::history::{CLUTTER_FRAMES, History};
 use super::judge::{Rules, is_sensor_defect, linked, trim_end};
 use super::link::{BRIGHT_CLASS, Link};
 use super::lone::{self, Bar, EXPLAINED_FRAMES};
 use super::search::{Care, Chain, Search};
-use crate::frame::{Detection, Record, Track};
+use crate::frame::{Detection, Point, Record, Track};
+use crate::stages::common::clock::{Clock, stamp};
+use crate::stages::common::vector::{distance_squared, length};
 
 /// Tracks start this many frames behind the newest, so that what follows a pair is known.
 const LOOKAHEAD: u64 = CLUTTER_FRAMES;
@@ -89,6 +89,11 @@ impl Sequence {
         let mut tracks = self.sweep(self.seeded, &rules, config);
         tracks.extend(self.close(&rules, |_| true));
         Ok(tracks)
+    }
+
+    /// The points of each open track.
+    pub fn open_tracks(&self) -> impl Iterator<Item = impl Iterator<Item = &Point>> {
+        self.open.iter().map(|open| open.links.iter().map(|link| &link.point))
     }
 
     /// What the open tracks hold of the frame with this index.

@@ -4,9 +4,9 @@ mod streaks;
 mod stream;
 
 use self::stream::{Score, Sky, Stream};
-use super::config::Speed;
 use super::{Config, Linker};
 use crate::frame::{Detection, Record};
+use crate::stages::common::speed::Speed;
 
 const SEEDS: u64 = 20;
 

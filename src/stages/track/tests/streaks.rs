@@ -6,11 +6,11 @@ use rand::{RngExt, SeedableRng};
 use rand_distr::{Distribution, StandardNormal};
 use rand_pcg::Pcg64Mcg;
 
-use super::super::config::Speed;
 use super::super::{Config, Linker};
 use super::SEEDS;
 use super::stream::{Sky, Stream};
 use crate::frame::{Detection, Method, Track};
+use crate::stages::common::speed::Speed;
 
 const FIRST_FRAME: u64 = 10;
 

@@ -8,9 +8,9 @@ use rand::{RngExt, SeedableRng};
 use rand_distr::{Distribution, Exp1, Poisson, StandardNormal};
 use rand_pcg::Pcg64Mcg;
 
-use super::super::grid::{Vector, advance, distance_squared};
 use super::super::{Config, Linker};
 use crate::frame::{Conditions, Detection, Origin, Pose, Record, Shape, Status, Track};
+use crate::stages::common::vector::{Vector, advance, distance_squared};
 
 const STAR_SIGMA: f64 = 1.3;
 const THRESHOLD: f64 = 3.8;

@@ -1,0 +1,129 @@
+//! The shelf in host memory. Mirrors `kernels/stack.cu`.
+
+use anyhow::Result;
+use bytemuck::Zeroable;
+use multiversion::multiversion;
+use rayon::prelude::*;
+
+use super::shelving::{BEST_QUALITY, STACK_CLIP, Shelving, WIDEST_WIPE, WING_SIGMAS, WIPED_SNR};
+use super::{Config, sweep};
+use crate::backend::cpu::{self, Arena};
+use crate::frame::{Detection, Shape};
+use crate::stages::common::plane::or_zero;
+use crate::stages::common::shelf::{
+    Best, Corner, Receipt, SIGNAL_UNIT, STAMP, Shelf, Stamp, Sweep, WEIGHT_UNIT,
+};
+use crate::stages::common::workspace::CpuFrame;
+use crate::stages::common::{CpuStage, Pass};
+
+/// The stage on the CPU.
+pub struct Cpu {
+    shelving: Shelving,
+    signal: Vec<i8>,
+    weight: Vec<u8>,
+    /// That of the latest frame.
+    receipt: Receipt,
+}
+
+impl Cpu {
+    /// Allocates it.
+    pub fn new(config: &Config, shape: Shape, arena: &mut Arena) -> Result<Self> {
+        let shelving = Shelving::new(shape, config.slots());
+        let (signal, weight) = (arena.zeros(shelving.length())?, arena.zeros(shelving.length())?);
+        Ok(Self { shelving, signal, weight, receipt: Receipt::default() })
+    }
+
+    fn next_receipt(&self, CpuFrame { state, scatter, .. }: &CpuFrame) -> Receipt {
+        let depth = state.transparency / state.usual_transparency * state.usual_noise / state.noise;
+        let quality = if depth > 0.0 && depth.is_finite() { (depth * depth).min(BEST_QUALITY) } else { 1.0 };
+        Receipt {
+            slot: (self.receipt.slot + 1) % self.shelving.slots,
+            per_sigma: 1.0 / scatter.typical.noise,
+            quality,
+            noise: state.noise * scatter.typical.noise * quality.sqrt(),
+        }
+    }
+
+    fn shelve(&mut self, frame: &CpuFrame) {
+        let (Self { shelving, signal, weight, receipt }, Shape { width, height }) = (&mut *self, frame.shape);
+        let (start, pitch) = (shelving.start(Corner { slot: receipt.slot, at: [0; 2] }), shelving.pitch());
+        let signals = cpu::rows(&mut signal[start..][..height * pitch], pitch);
+        let weights = cpu::rows(&mut weight[start..][..height * pitch], pitch);
+        signals.zip(weights).for_each(|((y, signal), (_, weight))| {
+            let [score, known] = [&frame.score, &frame.weight].map(|plane| &plane[y * width..][..width]);
+            quantise(receipt, score, known, signal, weight);
+        });
+    }
+
+    fn wipe(&mut self, bright: &Detection, star_sigma: f32) {
+        let radius = (WING_SIGMAS * star_sigma * (2.0 * bright.snr.ln()).sqrt()).min(WIDEST_WIPE);
+        for [x, y] in bright.pixels_within(radius, self.shelving.shape()) {
+            let pixel = self.shelving.start(Corner { slot: self.receipt.slot, at: [x as i32, y as i32] });
+            (self.signal[pixel], self.weight[pixel]) = (0, 0);
+        }
+    }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn quantise(receipt: &Receipt, scores: &[f32], weights: &[f32], signals: &mut [i8], stored: &mut [u8]) {
+    /// Adding it leaves a small float's nearest whole number in the low bits, which SIMD can take.
+    const ROUNDER: f32 = 12_582_912.0;
+    for (((&score, &weight), signal), stored) in scores.iter().zip(weights).zip(signals).zip(stored) {
+        let weight = or_zero(weight * receipt.quality).clamp(0.0, f32::from(u8::MAX) / WEIGHT_UNIT);
+        let sigmas = or_zero(score * receipt.per_sigma).clamp(-STACK_CLIP, STACK_CLIP);
+        *signal = (SIGNAL_UNIT * sigmas * weight.sqrt() + ROUNDER).to_bits() as i8;
+        *stored = (WEIGHT_UNIT * weight + ROUNDER).to_bits() as u8;
+    }
+}
+
+impl CpuStage for Cpu {
+    fn process(&mut self, pass: Pass, frame: &mut CpuFrame) {
+        if pass != Pass::Search {
+            return;
+        }
+        self.receipt = self.next_receipt(frame);
+        self.shelve(frame);
+        for bright in frame.detections.iter().filter(|found| found.snr >= WIPED_SNR) {
+            self.wipe(bright, frame.state.star_sigma);
+        }
+    }
+
+    fn kept(&mut self) -> Vec<&mut [u8]> {
+        let receipt = bytemuck::bytes_of_mut(&mut self.receipt);
+        vec![bytemuck::cast_slice_mut(&mut self.signal), &mut self.weight, receipt]
+    }
+
+    fn findings(&self) -> Option<&[u32]> {
+        Some(bytemuck::cast_slice(std::slice::from_ref(&self.receipt)))
+    }
+
+    fn shelf(&self) -> Option<Box<dyn Shelf + '_>> {
+        Some(Box::new(self))
+    }
+}
+
+impl Shelf for &Cpu {
+    fn sweep(&self, plan: &Sweep) -> Result<Vec<Best>> {
+        Ok(sweep::sweep(&self.shelving, &self.signal, plan))
+    }
+
+    fn add_up(&self, piles: &[&[Corner]]) -> Result<Vec<Stamp>> {
+        Ok(piles.par_iter().with_min_len(16).map(|pile| add_up(self, pile)).collect())
+    }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn add_up(shelf: &Cpu, pile: &[Corner]) -> Stamp {
+    let mut stamp = Stamp::zeroed();
+    for &corner in pile {
+        let starts = (shelf.shelving.start(corner)..).step_by(shelf.shelving.pitch());
+        for ((signals, weights), start) in stamp.signal.iter_mut().zip(&mut stamp.weight).zip(starts) {
+            let (signal, weight) = (&shelf.signal[start..][..STAMP], &shelf.weight[start..][..STAMP]);
+            for x in 0..STAMP {
+                signals[x] = signals[x].wrapping_add(signal[x].into());
+                weights[x] = weights[x].wrapping_add(weight[x].into());
+            }
+        }
+    }
+    stamp
+}

@@ -1,0 +1,229 @@
+//! An object from its discovery on: its line of late, and its points, each measured on a sum of a few frames.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+
+use super::candidate::{Block, Candidate, Lead};
+use super::exposure::{Exposure, Line, split};
+use super::judge::Proven;
+use super::view::{Layer, Light, Pile, climb, look};
+use super::window::Window;
+use crate::cutout::Cutout;
+use crate::frame::{Detection, Method, Point, Track};
+use crate::layout::Layout;
+use crate::stages::common::shelf::Shelf;
+use crate::stages::common::trail::Trail;
+use crate::stages::common::vector::{Vector, advance, distance_squared, length};
+
+/// A point is measured on enough frames to have about this many sigma,
+const POINT_SNR: f64 = 5.0;
+/// and is left out with less than this,
+const FAINTEST_POINT: f64 = 2.5;
+/// or further than this many star sigmas from the line.
+const POINT_REACH: f64 = 2.0;
+/// The fewest points of a track.
+const FEWEST_POINTS: usize = 3;
+/// A fit of a known object needs this many sigma to carry it on.
+const FOLLOWED_SNR: f64 = 5.0;
+/// Within this many star sigmas, the object's light would pass for another's.
+const GLOW: f64 = 4.0;
+/// Within this many, another's path is its own.
+const SAME_PATH: f64 = 2.5;
+
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Followed {
+    /// Of the frames in which it was last seen.
+    line: Line,
+    /// Its time and place among the stars where its points begin.
+    start: (f64, Vector),
+    /// The times of the first and the last frame in which it was seen.
+    seen: [f64; 2],
+    /// The time of the last frame that went into a point.
+    measured: f64,
+    frames_per_point: usize,
+    /// The real noise of its sums.
+    scatter: f64,
+    /// Of all the frames that went into points.
+    light: Light,
+    /// With neither a velocity nor a significance, until it is reported.
+    trail: Trail,
+}
+
+impl Followed {
+    pub fn new(Proven { candidate, scatter }: &Proven, window: &Window, layout: &Layout) -> Self {
+        let first = window.exposures[candidate.frames.start].time;
+        let track = Track {
+            id: 0,
+            points: vec![],
+            velocity: [0.0; 2],
+            snr: 0.0,
+            method: Method::Stack,
+            cutouts: vec![],
+        };
+        let radius = (SAME_PATH * window.star_sigma() * layout.bin as f64) as f32;
+        let mut followed = Self {
+            line: candidate.line,
+            start: (first, candidate.line.at_time(first)),
+            seen: [first, f64::NEG_INFINITY],
+            measured: f64::NEG_INFINITY,
+            frames_per_point: 1,
+            scatter: *scatter,
+            light: Light::default(),
+            trail: Trail { track, path: Vec::new(), radius },
+        };
+        followed.adopt(candidate, window.exposures, layout);
+        followed
+    }
+
+    /// Where to look for it again, unless it has been missing for a whole window.
+    pub fn lead(&self, window: &Window) -> Option<Lead> {
+        let (seen, around) = (self.frames(window.exposures), window.surroundings());
+        let frames = seen.start.max(around.start)..around.end;
+        (seen.end > window.frames.start).then_some(Lead { line: self.line, frames, is_anchored: true })
+    }
+
+    /// Takes a fit of its lead, if that shows it in later frames.
+    pub fn carry_on(&mut self, fit: &Candidate, exposures: &[Exposure], layout: &Layout) {
+        if fit.light().significance() >= FOLLOWED_SNR * self.scatter {
+            self.adopt(fit, exposures, layout);
+        }
+    }
+
+    /// Goes on as a candidate does, if that is seen later than itself.
+    pub fn adopt(&mut self, candidate: &Candidate, exposures: &[Exposure], layout: &Layout) {
+        let (last, frames) = (exposures[candidate.frames.end - 1].time, candidate.frames.len());
+        if last <= self.seen[1] {
+            return;
+        }
+        let points = (candidate.light().significance() / (POINT_SNR * self.scatter)).powi(2);
+        self.frames_per_point = (frames / (points as usize).max(FEWEST_POINTS)).max(1);
+        self.line = candidate.line;
+        let unseen = &exposures[self.frames(exposures).end..];
+        self.trail.path.retain(|(frame, _)| *frame < unseen[0].origin.index);
+        let place = |exposure| layout.to_input(candidate.line.on(exposure)).map(|part| part as f32);
+        self.trail.path.extend(unseen.iter().map(|exposure| (exposure.origin.index, place(exposure))));
+        self.seen[1] = last;
+        // Frames in which it was hidden go into no point.
+        self.measured = self.measured.max(exposures[candidate.frames.start].time.next_down());
+    }
+
+    /// The shelved frames from the first to the last in which it was seen.
+    pub fn frames(&self, exposures: &[Exposure]) -> Range<usize> {
+        let end = exposures.partition_point(|exposure| exposure.time <= self.seen[1]);
+        exposures.partition_point(|exposure| exposure.time < self.seen[0]).min(end)..end
+    }
+
+    /// Whether a block of a candidate passes close enough to have its light.
+    pub fn lights(&self, candidate: &Candidate, block: &Block, window: &Window) -> bool {
+        let (seen, own) = (self.frames(window.exposures), &window.exposures[block.frames.clone()]);
+        let is_close = |exposure: &Exposure| self.is_within(GLOW, &candidate.line, exposure.time, window);
+        let margin = block.frames.len();
+        block.frames.start < seen.end + margin
+            && block.frames.end + margin > seen.start
+            && own.iter().any(is_close)
+    }
+
+    /// Whether a candidate is the same object, seen again after it was hidden.
+    pub fn continues_as(&self, candidate: &Candidate, window: &Window) -> bool {
+        let times = [self.seen[1], window.exposures[candidate.frames.start].time.max(self.seen[1])];
+        let parting =
+            distance_squared(self.line.velocity, candidate.line.velocity).sqrt() * window.duration();
+        parting < GLOW * window.star_sigma()
+            && self.is_within(GLOW, &candidate.line, times[0].midpoint(times[1]), window)
+    }
+
+    fn is_within(&self, sigmas: f64, other: &Line, time: f64, window: &Window) -> bool {
+        distance_squared(self.line.at_time(time), other.at_time(time))
+            < (sigmas * window.star_sigma()).powi(2)
+    }
+
+    /// Pixels per tick, of late.
+    pub fn speed(&self) -> f64 {
+        length(self.line.velocity)
+    }
+
+    /// How many frames its path has.
+    pub fn age(&self) -> usize {
+        self.trail.path.len()
+    }
+
+    /// What it amounts to so far, with `pace` ticks to a frame, if it has enough points.
+    pub fn report(&self, pace: f64, layout: &Layout) -> Option<Trail> {
+        let mut trail = (self.trail.track.points.len() >= FEWEST_POINTS).then(|| self.trail.clone())?;
+        let overall = Line::through(self.start, (self.seen[1], self.line.at_time(self.seen[1])));
+        trail.track.velocity = overall.velocity.map(|per_tick| per_tick * pace * layout.bin as f64);
+        trail.track.snr = self.light.significance() / self.scatter;
+        Some(trail)
+    }
+
+    /// Forgets what has been reported, and goes on as a new track.
+    pub fn start_anew(&mut self) {
+        let Trail { track, path, .. } = &mut self.trail;
+        let last = track.points.last().map_or(0, |point| point.frame);
+        path.retain(|(frame, _)| *frame > last);
+        (track.points, track.cutouts, self.light) = (Vec::new(), Vec::new(), Light::default());
+        self.start = (self.measured, self.line.at_time(self.measured));
+    }
+
+    /// The sums on which its next points can be measured.
+    fn piles(&self, exposures: &[Exposure]) -> Vec<Pile> {
+        let waiting =
+            exposures.partition_point(|exposure| exposure.time <= self.measured)..self.frames(exposures).end;
+        let runs = split(waiting.clone(), waiting.len() / self.frames_per_point);
+        runs.map(|frames| Pile::new(exposures, frames, |exposure| self.line.on(exposure))).collect()
+    }
+
+    /// The summit of a sum, as a point of the frame in its middle.
+    fn point(&self, layer: &Layer, exposures: &[Exposure], layout: &Layout) -> Option<(Point, Cutout)> {
+        let own = &exposures[layer.pile.frames.clone()];
+        let remoteness = |exposure: &Exposure| (exposure.time - layer.pile.time).abs();
+        let middle = own.iter().min_by(|a, b| remoteness(a).total_cmp(&remoteness(b)))?;
+        let sigmas = |offset| layer.at(offset).significance() / self.scatter;
+        let offset = climb(sigmas);
+        let (light, [x, y]) = (layer.at(offset), advance(self.line.on(middle), offset, 1.0));
+        let holds = |part: f64, side: usize| (-0.5..side as f64 - 0.5).contains(&part);
+        let is_sound = sigmas(offset) >= FAINTEST_POINT && length(offset) <= POINT_REACH * middle.star_sigma;
+        if !(is_sound && holds(x, layout.shape.width) && holds(y, layout.shape.height)) {
+            return None;
+        }
+        let flux_unit = own.iter().map(|exposure| exposure.flux_unit).sum::<f64>() / own.len() as f64;
+        let [x, y, flux, snr] =
+            [x, y, flux_unit * light.signal / light.weight, sigmas(offset)].map(|part| part as f32);
+        let detection = layout.detection(Detection { x, y, flux, snr, reach: [0.0; 2] });
+        let time = middle.origin.time_at_row(detection.y.into());
+        let cutout =
+            Cutout::around([0.0; 2], |x, y| sigmas(advance(offset, [x.into(), y.into()], 1.0)) as f32);
+        Some((Point { frame: middle.origin.index, time, detection, sky: None }, cutout))
+    }
+}
+
+/// Gives each object the points of the frames in which it has been seen since its last.
+pub fn measure(
+    shelf: &dyn Shelf,
+    all: &mut [Followed],
+    exposures: &[Exposure],
+    layout: &Layout,
+) -> Result<()> {
+    let read = |followed: &Followed, layers: &[Layer]| -> Vec<_> {
+        let reading = |layer: &Layer| {
+            (
+                exposures[layer.pile.frames.end - 1].time,
+                layer.at([0.0; 2]),
+                followed.point(layer, exposures, layout),
+            )
+        };
+        layers.iter().map(reading).collect()
+    };
+    let readings = look(shelf, all, |followed| followed.piles(exposures), read)?;
+    for (followed, readings) in all.iter_mut().zip(readings) {
+        for (time, light, point) in readings {
+            (followed.measured, followed.light) = (time, followed.light + light);
+            let track = &mut followed.trail.track;
+            track.points.extend(point.map(|(point, _)| point));
+            track.cutouts.extend(point.map(|(_, cutout)| cutout));
+        }
+    }
+    Ok(())
+}
