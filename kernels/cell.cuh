@@ -58,7 +58,9 @@ static_assert(PANE_HEIGHT == CELL);
 // cells, such panes overlap a little.
 DEVICE Pane pane_on_cells(const Frame& frame, int index) {
     Pane pane(frame, index);
-    auto start = [](Axis axis, int cell, int end) { return cell < axis.cells ? axis.first_pixel(cell) : end; };
+    auto start = [](Axis axis, int cell, int end) {
+        return cell < axis.cells ? axis.first_pixel(cell) : end;
+    };
     auto [across, down] = pane.place;
     pane.cover(frame.sky.across.first_pixel(PANE_CELLS * across), frame.sky.down.first_pixel(down),
                start(frame.sky.across, PANE_CELLS * (across + 1), frame.width),

@@ -16,7 +16,8 @@ KERNEL mesh_measure_sky(Frame frame, Mesh mesh) {
     int left = mesh.across.first_pixel(index % mesh.across.cells),
         top = mesh.down.first_pixel(index / mesh.across.cells);
     bool halted = frame.halted();
-    Cell cell = measure_cell<SKY>(frame, [&](int i, int j) { return frame.plane(frame.image).at(left + i, top + j); });
+    Cell cell = measure_cell<SKY>(
+        frame, [&](int i, int j) { return frame.plane(frame.image).at(left + i, top + j); });
     if (lane() == 0 && !halted) mesh.measured[index] = cell;
 }
 
@@ -48,7 +49,8 @@ KERNEL mesh_finish(Frame frame, Measurement job) {
     if (frame.halted()) return;
     float medians[] = {sample.level, sample.noise};
     block_medians(medians);
-    Cell typical = isnan(medians[0]) ? Cell{0, least_noise(frame, job.subject)} : Cell{medians[0], medians[1]};
+    Cell typical =
+        isnan(medians[0]) ? Cell{0, least_noise(frame, job.subject)} : Cell{medians[0], medians[1]};
 
     if (index >= cells) return;
     if (job.subject == SKY || isnan(cell.level)) {

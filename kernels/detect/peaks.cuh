@@ -99,17 +99,8 @@ struct Peak {
     // Shared among the block. Overlapping masks store the same byte, so their order does not matter.
     DEVICE void mask(const Detection& found) const {
         float radius = fminf(1 + MASK_MARGIN * profile.sigma * sqrtf(2 * logf(found.snr)), LARGEST_MASK);
-        auto [rx, ry] = found.reach;
-        int left = ceilf(found.x - fabsf(rx) - radius),
-            columns = int(found.x + fabsf(rx) + radius) - left + 1;
-        int top = ceilf(found.y - fabsf(ry) - radius), rows = int(found.y + fabsf(ry) + radius) - top + 1;
-        for (int n = threadIdx.x; n < columns * rows; n += THREADS) {
-            int u = left + n % columns, v = top + n / columns;
-            float dx = u - found.x, dy = v - found.y,
-                  along = clamp(or_zero((dx * rx + dy * ry) / (rx * rx + ry * ry)), -1.f, 1.f);
-            bool lit = square(dx - along * rx) + square(dy - along * ry) <= radius * radius;
-            if (lit && frame.plane(nullptr).holds(u, v)) frame.mask[v * frame.width + u] = 1;
-        }
+        found.for_each_pixel_within(radius, frame.width, frame.height, threadIdx.x, THREADS,
+                                    [&](int x, int y) { frame.mask[y * frame.width + x] = 1; });
     }
 };
 
@@ -126,7 +117,9 @@ KERNEL __launch_bounds__(THREADS, 6) detect_peaks(Frame frame, Detect stage) {
     for (int j = 0; j < OWN_ROWS; j++) {
         float score = scores[j + 1];
         float beside = fmaxf(__shfl_up_sync(ALL_LANES, score, 1), __shfl_down_sync(ALL_LANES, score, 1));
-        candidates |= (j < pane.rows && score >= least && !(fmaxf(beside, fmaxf(scores[j], scores[j + 2])) > score)) << j;
+        candidates |=
+            (j < pane.rows && score >= least && !(fmaxf(beside, fmaxf(scores[j], scores[j + 2])) > score))
+            << j;
     }
     while (u32 lanes = __ballot_sync(ALL_LANES, candidates)) {
         int owner = lowest_bit(lanes), x = pane.x - lane() + owner;

@@ -39,18 +39,19 @@ struct Stored {
 };
 
 // Fills a pane of a slot with `scale` times the model's plane, resampled.
-DEVICE void store_resampled(const Frame& frame, const Whiten& stage, const Ring& ring, const Pane& pane, int* slot,
-                            Way way, float scale) {
+DEVICE void store_resampled(const Frame& frame, const Whiten& stage, const Ring& ring, const Pane& pane,
+                            int* slot, Way way, float scale) {
     for_each_own(pane, [&](int x, int y) {
         Stored stored = Stored::load(stage, slot, ring.cell(x, y));
         bool is_seen = x < frame.width && y < frame.height;
-        stored.replace(stage, slot, ring.cell(x, y), is_seen ? scale * resampled(frame, stage.model, way, x, y) : blank());
+        stored.replace(stage, slot, ring.cell(x, y),
+                       is_seen ? scale * resampled(frame, stage.model, way, x, y) : blank());
     });
 }
 
 // The same with the frame itself. The few pixels that are blank or masked are left for last.
-DEVICE void store_frame(const Frame& frame, const Whiten& stage, const Ring& ring, const Pane& pane, int* slot,
-                        float scale) {
+DEVICE void store_frame(const Frame& frame, const Whiten& stage, const Ring& ring, const Pane& pane,
+                        int* slot, float scale) {
     int first = ring.cell(pane.x, pane.y), seen = pane.x < frame.width ? frame.height - pane.y : 0;
     Reader<false> reader = {frame.width, frame.height, pane.x, pane.y};
     Stored stored[OWN_ROWS];
@@ -70,7 +71,8 @@ DEVICE void store_frame(const Frame& frame, const Whiten& stage, const Ring& rin
     }
     for (; rare; rare &= rare - 1) {
         int y = pane.y + lowest_bit(rare), cell = ring.cell(pane.x, y);
-        Stored::load(stage, slot, cell).replace(stage, slot, cell, scale * clean(frame, stage, ring, pane.x, y));
+        Stored::load(stage, slot, cell)
+            .replace(stage, slot, cell, scale * clean(frame, stage, ring, pane.x, y));
     }
 }
 
@@ -90,7 +92,8 @@ KERNEL __launch_bounds__(THREADS, 4) whiten_absorb(Frame frame, Whiten stage) {
     }
     if (!bent) return store_frame(frame, stage, ring, pane, slot, scale);
     finish_each_pane(frame, stage.tallies->cleaned, [&](const Pane& part) {
-        for_each_own(part, [&](int x, int y) { stage.model[y * frame.width + x] = clean(frame, stage, ring, x, y); });
+        for_each_own(
+            part, [&](int x, int y) { stage.model[y * frame.width + x] = clean(frame, stage, ring, x, y); });
     });
     store_resampled(frame, stage, ring, pane, slot, STRAIGHTEN, scale);
 }
@@ -109,6 +112,7 @@ KERNEL whiten_lift_slot(Frame frame, Whiten stage) {
 KERNEL whiten_rebase_slot(Frame frame, Whiten stage) {
     Ring ring(frame, stage);
     for_each_pane(ring.width, ring.height, [&](const Pane& pane) {
-        store_resampled(frame, stage, ring, in_frame(pane, ring), stage.slots + stage.moved_slot * ring.cells(), BEND, 1);
+        store_resampled(frame, stage, ring, in_frame(pane, ring),
+                        stage.slots + stage.moved_slot * ring.cells(), BEND, 1);
     });
 }

@@ -64,7 +64,8 @@ KERNEL __launch_bounds__(THREADS, 4) whiten_mean(Frame frame, Whiten stage) {
         float means[OWN_ROWS];
         for (int j = 0; j < OWN_ROWS; j++) {
             int cell = ring.below(ring.cell(pane.x, pane.y), j);
-            means[j] = frame.state->cue.reference.quantum * Total::load(stage, cell).awake(stage, ring, cell).mean();
+            means[j] =
+                frame.state->cue.reference.quantum * Total::load(stage, cell).awake(stage, ring, cell).mean();
         }
         for (int j = 0; j < OWN_ROWS; j++) pane.write(combined(frame, stage), j, means[j]);
     });

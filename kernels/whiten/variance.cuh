@@ -20,7 +20,8 @@ struct Flanks {
 
     template <class Reader>
     DEVICE static Flanks at(Reader reader, const float* model, int dy) {
-        float left = reader.at_or_blank(model, -GLARE_REACH, dy), right = reader.at_or_blank(model, GLARE_REACH, dy);
+        float left = reader.at_or_blank(model, -GLARE_REACH, dy),
+              right = reader.at_or_blank(model, GLARE_REACH, dy);
         return {fmaxf(left, right), left + right};
     }
 };
@@ -38,7 +39,8 @@ struct StarLight {
 };
 
 DEVICE float linear_ceiling(const State& state, const Recipe& recipe) {
-    return LINEAR_RANGE * (state.cue.reference.saturation - state.sky) * fminf(recipe.gain, 1) * reciprocal(state.noise);
+    return LINEAR_RANGE * (state.cue.reference.saturation - state.sky) * fminf(recipe.gain, 1) *
+           reciprocal(state.noise);
 }
 
 // One pixel of a stamp, as the variance fit sees it.
@@ -116,7 +118,8 @@ KERNEL __launch_bounds__(THREADS, 4) whiten_finish(Frame frame, Whiten stage) {
     pane.reading(GLARE_REACH, [&](auto reader) {
         for (int j = 0; j < OWN_ROWS; j++)
             residuals[j] = reader.at(stage.residual, 0, j), models[j] = reader.at(stage.model, 0, j);
-        for (int j = 0; j < OWN_ROWS + 2 * GLARE_REACH; j++) flanks[j] = Flanks::at(reader, stage.model, j - GLARE_REACH);
+        for (int j = 0; j < OWN_ROWS + 2 * GLARE_REACH; j++)
+            flanks[j] = Flanks::at(reader, stage.model, j - GLARE_REACH);
     });
     u32 counts[OWN_ROWS];
     for (int j = 0; j < OWN_ROWS; j++) counts[j] = stage.count[ring.below(ring.cell(pane.x, pane.y), j)];
@@ -137,6 +140,7 @@ KERNEL __launch_bounds__(THREADS, 4) whiten_finish(Frame frame, Whiten stage) {
         float residual = star.light < ceiling ? residuals[j] - leftover.level : blank();
         pane.write(stage.residual, j, residual);
         pane.write(frame.weight, j, isnan(residual) ? 0 : weight);
-        pane.write(frame.mask, j, u8(square(fmaxf(residual * per_sigma, 0)) * weight > square(OUTLIER_SIGMA)));
+        pane.write(frame.mask, j,
+                   u8(square(fmaxf(residual * per_sigma, 0)) * weight > square(OUTLIER_SIGMA)));
     }
 }

@@ -12,12 +12,14 @@ use crate::frame::{Record, Track};
 use crate::pipeline::Plan;
 use crate::sinks::Summary;
 use crate::stages::Config;
+use crate::stages::common::trail::Stacked;
 use crate::stages::track::Linker;
 use crate::timeline;
 
 /// What the pixel stages' thread sends.
 pub enum Parcel {
     Record(Record),
+    Stacked(Stacked),
     Idle,
     /// The start of a snapshot without a state.
     Progress(Place),
@@ -48,7 +50,9 @@ impl Linking {
         is_unattended: bool,
         to_writer: Sender<Event>,
     ) -> Self {
+        let stacks = plan.stages.iter().any(|stage| matches!(stage, Config::Stack(_)));
         let fresh = plan.stages.iter().find_map(|stage| match stage {
+            Config::Track(config) if stacks => Some(Linker::merging(config)),
             Config::Track(config) => Some(Linker::new(config)),
             _ => None,
         });
@@ -72,6 +76,11 @@ impl Linking {
             match parcel {
                 Parcel::Record(record) => {
                     timeline::during("link", Some(record.origin.index), || self.link(record))
+                }
+                Parcel::Stacked(stacked) => {
+                    self.summary.stacked_speed = Some(stacked.speed);
+                    let whole = self.linker.as_mut().map(|linker| linker.merge(stacked));
+                    self.report(whole.unwrap_or_default())
                 }
                 Parcel::Idle => self.send(Event::Idle),
                 Parcel::Progress(place) => self.snapshot(place, None),

@@ -14,6 +14,7 @@ use crate::buffer::{Pool, zeroed};
 use crate::frame::{Image, Shape};
 use crate::layout::Layouts;
 use crate::stages::common::Pass;
+use crate::stages::common::shelf::Shelf;
 use crate::stages::common::state::{Anchor, Cue, MAX_ANCHORS};
 use crate::stages::common::workspace::CudaFrame;
 use crate::table::Findings;
@@ -92,6 +93,7 @@ impl Outbox {
 pub struct CudaLine {
     // First, so that the device is idle before anything that it uses is dropped.
     transfer: Transfer,
+    steps: Vec<Step>,
     slots: Vec<Slot>,
     outboxes: Vec<Outbox>,
     last_shape: Shape,
@@ -123,6 +125,7 @@ impl CudaLine {
         }
         Ok(Self {
             transfer,
+            steps,
             slots,
             outboxes,
             last_shape: layouts.last().shape,
@@ -237,6 +240,10 @@ impl Line for CudaLine {
         ensure!(anchors.len() <= MAX_ANCHORS, "there are too many anchors");
         // SAFETY: the slots share room for that many.
         unsafe { self.transfer.write(anchors, self.slots[0].frame.anchors) }
+    }
+
+    fn shelf(&self) -> Option<Box<dyn Shelf + '_>> {
+        self.steps.iter().find_map(|step| step.stage.shelf(&self.transfer))
     }
 
     fn kept_bytes(&self) -> usize {

@@ -89,6 +89,8 @@ pub struct CudaFrame {
     pub score: Pointer<f32>,
     pub scatter: CudaMesh,
     detections: Pointer<Detection>,
+    /// From `detect`: the most of those that it lists.
+    pub listed: u32,
 }
 
 impl CudaFrame {
@@ -124,6 +126,7 @@ impl CudaFrame {
                 score,
                 scatter,
                 detections,
+                listed: 0,
             })
         };
         detections.map(frame).collect()
