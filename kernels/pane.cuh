@@ -7,6 +7,22 @@ constexpr int PANE_HEIGHT = 32;
 // The rows that one thread takes. Their loads are in flight together, and share their set-up.
 constexpr int OWN_ROWS = PANE_WIDTH * PANE_HEIGHT / THREADS;
 
+// A load that the compiler leaves where it is written. It would otherwise put it off until its value
+// is needed, and a thread would wait for its loads one after another.
+DEVICE float fetch(const float* address) {
+    float value;
+    asm volatile("ld.global.f32 %0, [%1];" : "=f"(value) : "l"(address));
+    return value;
+}
+DEVICE int fetch(const int* address) {
+    return __float_as_int(fetch(reinterpret_cast<const float*>(address)));
+}
+DEVICE u32 fetch(const u8* address) {
+    u32 value;
+    asm volatile("ld.global.u8 %0, [%1];" : "=r"(value) : "l"(address));
+    return value;
+}
+
 // Reads planes at places that count from a thread's first pixel, as `Plane` does. WITHIN promises that
 // they all lie within the frame, which saves most of the instructions.
 template <bool WITHIN>
@@ -14,13 +30,14 @@ struct Reader {
     int width, height, x, y;
 
     template <class T>
-    DEVICE T at(const T* plane, int dx, int dy) const {
-        if constexpr (WITHIN) return (plane + (y * width + x))[isize(dy) * width + dx];
-        return plane[clamp(y + dy, 0, height - 1) * width + clamp(x + dx, 0, width - 1)];
+    DEVICE auto at(const T* plane, int dx, int dy) const {
+        if constexpr (WITHIN) return fetch(plane + ((y + dy) * width + x) + dx);
+        return fetch(plane + (clamp(y + dy, 0, height - 1) * width + clamp(x + dx, 0, width - 1)));
     }
 
     DEVICE float at_or_blank(const float* plane, int dx, int dy) const {
-        return WITHIN ? at(plane, dx, dy) : Plane{plane, width, height}.at_or_blank(x + dx, y + dy);
+        float nearest = at(plane, dx, dy);
+        return WITHIN || (u32(x + dx) < width && u32(y + dy) < height) ? nearest : blank();
     }
 };
 
@@ -66,7 +83,7 @@ struct Pane {
 
     template <class T>
     DEVICE void write(T* plane, int j, T value) const {
-        if (j < rows) (plane + (y * width + x))[isize(j) * width] = value;
+        if (j < rows) plane[(y + j) * width + x] = value;
     }
 };
 

@@ -28,7 +28,7 @@ struct Stored {
 
     // A slot is not needed again for many frames, so it need not stay in the cache.
     DEVICE static Stored load(const Whiten& stage, const int* slot, int cell) {
-        return {__ldcs(slot + cell), stage.sum[cell]};
+        return {__ldcs(slot + cell), fetch(stage.sum + cell)};
     }
 
     DEVICE void replace(const Whiten& stage, int* slot, int cell, float quanta) const {
@@ -59,7 +59,7 @@ DEVICE void store_frame(const Frame& frame, const Whiten& stage, const Ring& rin
     u32 marks[OWN_ROWS], rare = 0;
     for (int j = 0; j < OWN_ROWS; j++) {
         stored[j] = Stored::load(stage, slot, ring.below(first, j)), values[j] = reader.at(stage.input, 0, j);
-        marks[j] = reader.at(frame.mask, 0, j) | stage.held[ring.below(first, j)];
+        marks[j] = reader.at(frame.mask, 0, j) | fetch(stage.held + ring.below(first, j));
     }
     MeshColumn sky(frame.sky, pane.x, pane.y);
 #pragma unroll

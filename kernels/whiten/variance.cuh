@@ -122,7 +122,8 @@ KERNEL __launch_bounds__(THREADS, 4) whiten_finish(Frame frame, Whiten stage) {
             flanks[j] = Flanks::at(reader, stage.model, j - GLARE_REACH);
     });
     u32 counts[OWN_ROWS];
-    for (int j = 0; j < OWN_ROWS; j++) counts[j] = stage.count[ring.below(ring.cell(pane.x, pane.y), j)];
+    for (int j = 0; j < OWN_ROWS; j++)
+        counts[j] = fetch(stage.count + ring.below(ring.cell(pane.x, pane.y), j));
     MeshColumn leftovers(stage.leftover, pane.x, pane.y);
 
     float per_sigma = reciprocal(frame.state->noise), ceiling = linear_ceiling(*frame.state, recipe);
