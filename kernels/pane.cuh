@@ -7,20 +7,23 @@ constexpr int PANE_HEIGHT = 32;
 // The rows that one thread takes. Their loads are in flight together, and share their set-up.
 constexpr int OWN_ROWS = PANE_WIDTH * PANE_HEIGHT / THREADS;
 
-// A load that the compiler leaves where it is written. It would otherwise put it off until its value
-// is needed, and a thread would wait for its loads one after another.
-DEVICE float fetch(const float* address) {
-    float value;
-    asm volatile("ld.global.f32 %0, [%1];" : "=f"(value) : "l"(address));
-    return value;
-}
-DEVICE int fetch(const int* address) {
-    return __float_as_int(fetch(reinterpret_cast<const float*>(address)));
-}
-DEVICE u32 fetch(const u8* address) {
-    u32 value;
-    asm volatile("ld.global.u8 %0, [%1];" : "=r"(value) : "l"(address));
-    return value;
+// Loads `plane[index + next]`, in a way that the compiler can't see into. It would otherwise put loads
+// off until their values are needed, and so wait for each in turn; or keep their addresses for later
+// stores, and run out of registers.
+template <class T>
+DEVICE auto fetch(const T* plane, int index, int next = 0) {
+    static_assert(sizeof(T) == 1 || sizeof(T) == 4);
+    const T* address;
+    asm volatile("mad.wide.s32 %0, %1, %2, %3;" : "=l"(address) : "r"(index), "n"(sizeof(T)), "l"(plane));
+    if constexpr (sizeof(T) == 1) {
+        u32 value;
+        asm volatile("ld.global.u8 %0, [%1];" : "=r"(value) : "l"(address + next));
+        return value;
+    } else {
+        T value;
+        asm volatile("ld.global.b32 %0, [%1];" : "=r"(reinterpret_cast<u32&>(value)) : "l"(address + next));
+        return value;
+    }
 }
 
 // Reads planes at places that count from a thread's first pixel, as `Plane` does. WITHIN promises that
@@ -31,13 +34,13 @@ struct Reader {
 
     template <class T>
     DEVICE auto at(const T* plane, int dx, int dy) const {
-        if constexpr (WITHIN) return fetch(plane + ((y + dy) * width + x) + dx);
-        return fetch(plane + (clamp(y + dy, 0, height - 1) * width + clamp(x + dx, 0, width - 1)));
+        if constexpr (WITHIN) return fetch(plane, (y + dy) * width + x, dx);
+        return fetch(plane, clamp(y + dy, 0, height - 1) * width + clamp(x + dx, 0, width - 1));
     }
 
     DEVICE float at_or_blank(const float* plane, int dx, int dy) const {
         float nearest = at(plane, dx, dy);
-        return WITHIN || (u32(x + dx) < width && u32(y + dy) < height) ? nearest : blank();
+        return WITHIN | ((u32(x + dx) < width) & (u32(y + dy) < height)) ? nearest : blank();
     }
 };
 

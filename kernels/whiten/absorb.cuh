@@ -10,69 +10,70 @@ DEVICE Pane in_frame(Pane pane, const Ring& ring) {
     return pane;
 }
 
-// A pixel less its sky, with the prediction in its place if it is excluded. Once per pixel and frame.
-DEVICE float clean(const Frame& frame, const Whiten& stage, const Ring& ring, int x, int y) {
-    int pixel = y * frame.width + x;
-    u8& held = stage.held[ring.cell(x, y)];
-    u32 now_held = frame.mask[pixel] ? min(held + 1, 255) : 0;
-    float excess = fmaxf(or_zero(frame.image[pixel]), frame.state->cue.opening >= 0 ? 0 : -infinity());
-    float value = frame.plane(stage.input).patched(x, y) - frame.sky.at(x, y).level;
-    if (stage.pass != SEARCH_PASS) return value;
-    held = now_held;
-    return now_held > 0 && now_held <= stage.hold ? value - excess : value;
+// A thread's pixels less their sky, with the prediction in place of those that are excluded, and blank
+// beyond the frame. Once per pixel and frame.
+DEVICE void clean(const Frame& frame, const Whiten& stage, const Ring& ring, const Pane& pane,
+                  float (&values)[OWN_ROWS]) {
+    int first = ring.cell(pane.x, pane.y), seen = pane.x < frame.width ? frame.height - pane.y : 0;
+    Reader<false> reader = {frame.width, frame.height, pane.x, pane.y};
+    u32 marks = 0, blanks = 0, excluded = 0;
+    for (int j = 0; j < OWN_ROWS; j++) {
+        values[j] = reader.at(stage.input, 0, j);
+        marks |= reader.at(frame.mask, 0, j) | fetch(stage.held, ring.below(first, j));
+    }
+    MeshColumn sky(frame.sky, pane.x, pane.y);
+    for (int j = 0; j < OWN_ROWS; j++) blanks |= ((j < seen) & isnan(values[j])) << j;
+
+    int marked_rows = marks && stage.pass == SEARCH_PASS ? min(seen, OWN_ROWS) : 0;
+#pragma unroll 1
+    for (int j = 0; j < marked_rows; j++) {
+        u8& held = stage.held[ring.below(first, j)];
+        u32 frames = held = reader.at(frame.mask, 0, j) ? min(held + 1, 255) : 0;
+        excluded |= (frames > 0 && frames <= stage.hold) << j;
+    }
+    for (; blanks; blanks &= blanks - 1) {
+        float estimate = frame.plane(stage.input).estimate(pane.x, pane.y + lowest_bit(blanks));
+        for (int j = 0; j < OWN_ROWS; j++) values[j] = j == lowest_bit(blanks) ? estimate : values[j];
+    }
+    for (int j = 0; j < OWN_ROWS; j++) values[j] = j < seen ? values[j] - sky.at(j).level : blank();
+    if (!excluded) return;
+    float least = frame.state->cue.opening >= 0 ? 0 : -infinity();
+    for (int j = 0; j < OWN_ROWS; j++) {
+        float excess = fmaxf(or_zero(reader.at(frame.image, 0, j)), least);
+        if (excluded >> j & 1) values[j] -= excess;
+    }
 }
 
-// One cell of one slot, as it was when this was made.
-struct Stored {
-    int old, sum;
-
-    // A slot is not needed again for many frames, so it need not stay in the cache.
-    DEVICE static Stored load(const Whiten& stage, const int* slot, int cell) {
-        return {__ldcs(slot + cell), fetch(stage.sum + cell)};
-    }
-
-    DEVICE void replace(const Whiten& stage, int* slot, int cell, float quanta) const {
-        int value = quantise(quanta);
-        __stcs(slot + cell, value), stage.sum[cell] = sum + (value - old);
-        if ((value != 0) != (old != 0)) stage.count[cell] += value != 0 ? 1 : -1;
-    }
-};
+// Replaces the `old` value of a slot's cell. A slot is not needed again for many frames, so it need not
+// stay in the cache. No other thread has this cell: the sum is atomic only so as not to wait for it.
+DEVICE void store(const Whiten& stage, int* slot, int cell, int old, float quanta) {
+    int value = quantise(quanta);
+    __stcs(slot + cell, value);
+    asm volatile("red.global.add.s32 [%0], %1;" ::"l"(stage.sum + cell), "r"(value - old) : "memory");
+    if ((value != 0) != (old != 0)) stage.count[cell] += value != 0 ? 1 : -1;
+}
 
 // Fills a pane of a slot with `scale` times the model's plane, resampled.
 DEVICE void store_resampled(const Frame& frame, const Whiten& stage, const Ring& ring, const Pane& pane,
                             int* slot, Way way, float scale) {
     for_each_own(pane, [&](int x, int y) {
-        Stored stored = Stored::load(stage, slot, ring.cell(x, y));
+        int cell = ring.cell(x, y);
         bool is_seen = x < frame.width && y < frame.height;
-        stored.replace(stage, slot, ring.cell(x, y),
-                       is_seen ? scale * resampled(frame, stage.model, way, x, y) : blank());
+        store(stage, slot, cell, slot[cell],
+              is_seen ? scale * resampled(frame, stage.model, way, x, y) : blank());
     });
 }
 
-// The same with the frame itself. The few pixels that are blank or masked are left for last.
+// The same with the frame itself.
 DEVICE void store_frame(const Frame& frame, const Whiten& stage, const Ring& ring, const Pane& pane,
                         int* slot, float scale) {
-    int first = ring.cell(pane.x, pane.y), seen = pane.x < frame.width ? frame.height - pane.y : 0;
-    Reader<false> reader = {frame.width, frame.height, pane.x, pane.y};
-    Stored stored[OWN_ROWS];
+    int first = ring.cell(pane.x, pane.y), old[OWN_ROWS];
+    for (int j = 0; j < OWN_ROWS; j++) old[j] = fetch(slot, ring.below(first, j));
     float values[OWN_ROWS];
-    u32 marks[OWN_ROWS], rare = 0;
-    for (int j = 0; j < OWN_ROWS; j++) {
-        stored[j] = Stored::load(stage, slot, ring.below(first, j)), values[j] = reader.at(stage.input, 0, j);
-        marks[j] = reader.at(frame.mask, 0, j) | fetch(stage.held + ring.below(first, j));
-    }
-    MeshColumn sky(frame.sky, pane.x, pane.y);
+    clean(frame, stage, ring, pane, values);
 #pragma unroll
     for (int j = 0; j < OWN_ROWS; j++) {
-        bool is_rare = (j < seen) & (isnan(values[j]) | (marks[j] != 0));
-        float value = j < seen ? values[j] - sky.at(j).level : blank();
-        if (j < pane.rows && !is_rare) stored[j].replace(stage, slot, ring.below(first, j), scale * value);
-        rare |= is_rare << j;
-    }
-    for (; rare; rare &= rare - 1) {
-        int y = pane.y + lowest_bit(rare), cell = ring.cell(pane.x, y);
-        Stored::load(stage, slot, cell)
-            .replace(stage, slot, cell, scale * clean(frame, stage, ring, pane.x, y));
+        if (j < pane.rows) store(stage, slot, ring.below(first, j), old[j], scale * values[j]);
     }
 }
 
@@ -92,8 +93,9 @@ KERNEL __launch_bounds__(THREADS, 4) whiten_absorb(Frame frame, Whiten stage) {
     }
     if (!bent) return store_frame(frame, stage, ring, pane, slot, scale);
     finish_each_pane(frame, stage.tallies->cleaned, [&](const Pane& part) {
-        for_each_own(
-            part, [&](int x, int y) { stage.model[y * frame.width + x] = clean(frame, stage, ring, x, y); });
+        float values[OWN_ROWS];
+        clean(frame, stage, ring, part, values);
+        for (int j = 0; j < OWN_ROWS; j++) part.write(stage.model, j, values[j]);
     });
     store_resampled(frame, stage, ring, pane, slot, STRAIGHTEN, scale);
 }

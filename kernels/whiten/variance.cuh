@@ -109,7 +109,7 @@ KERNEL __launch_bounds__(FITTER_THREADS) whiten_fit_variance(Frame frame, Whiten
 }
 
 // In panes. Reads 9 bytes per pixel and writes 9.
-KERNEL __launch_bounds__(THREADS, 4) whiten_finish(Frame frame, Whiten stage) {
+KERNEL __launch_bounds__(THREADS, 3) whiten_finish(Frame frame, Whiten stage) {
     Pane pane(frame, upward());
     const Recipe& recipe = *stage.recipe;
     Ring ring(frame, stage);
@@ -123,7 +123,7 @@ KERNEL __launch_bounds__(THREADS, 4) whiten_finish(Frame frame, Whiten stage) {
     });
     u32 counts[OWN_ROWS];
     for (int j = 0; j < OWN_ROWS; j++)
-        counts[j] = fetch(stage.count + ring.below(ring.cell(pane.x, pane.y), j));
+        counts[j] = fetch(stage.count, ring.below(ring.cell(pane.x, pane.y), j));
     MeshColumn leftovers(stage.leftover, pane.x, pane.y);
 
     float per_sigma = reciprocal(frame.state->noise), ceiling = linear_ceiling(*frame.state, recipe);
