@@ -15,6 +15,7 @@ use crate::cutout::Cutout;
 use crate::layout::Layout;
 pub use crate::pose::Pose;
 use crate::table::{Findings, Rows};
+use crate::wcs::Wcs;
 
 /// The most pixels a frame may have: 2^29, twice 16384x16384. Every pixel index fits an `i32`.
 pub const MAX_PIXELS: usize = 1 << 29;
@@ -182,6 +183,9 @@ pub struct Origin {
     /// The FITS cards that still hold for a processed copy of the frame (time, pointing, WCS).
     #[serde(with = "crate::packed")]
     pub cards: Vec<[u8; 80]>,
+    /// Its solution on the sky, in the input's own pixels, or why the one that it has can't be used.
+    #[serde(skip)]
+    pub wcs: Option<Result<Arc<Wcs>, String>>,
 }
 
 impl Origin {
@@ -335,6 +339,14 @@ pub struct SkyPosition {
     pub dec: f64,
     /// The standard errors toward the east and toward the north, in arcseconds on the sky.
     pub errors: [f32; 2],
+}
+
+impl SkyPosition {
+    /// Right ascension and declination to 7 decimals, which give neither 360 nor -0.
+    pub fn rounded(&self) -> [f64; 2] {
+        let [ra, dec] = [self.ra, self.dec].map(|angle| (angle * 1e7).round() / 1e7 + 0.0);
+        [ra % 360.0, dec]
+    }
 }
 
 /// One moving object.

@@ -18,6 +18,7 @@ mod runner;
 
 // The parts of a pipeline.
 mod sinks;
+mod sky;
 mod sources;
 mod stages;
 
@@ -40,5 +41,6 @@ mod pose;
 mod solve;
 mod statistics;
 mod table;
+mod wcs;
 
 pub use cli::main;

@@ -11,6 +11,7 @@ use super::snapshot::{Place, Progress, Saved, Snapshot, State};
 use crate::frame::{Record, Track};
 use crate::pipeline::Plan;
 use crate::sinks::Summary;
+use crate::sky::Astrometer;
 use crate::stages::Config;
 use crate::stages::track::Linker;
 
@@ -28,6 +29,7 @@ pub enum Parcel {
 
 pub struct Linking {
     linker: Option<Linker>,
+    astrometer: Astrometer,
     scribes: Scribes,
     summary: Summary,
     /// When `summary.seconds` was brought up to date.
@@ -42,6 +44,7 @@ impl Linking {
     pub fn new(
         plan: &Plan,
         restored: Option<Linker>,
+        astrometer: Astrometer,
         scribes: Option<Scribes>,
         mut summary: Summary,
         is_unattended: bool,
@@ -55,6 +58,7 @@ impl Linking {
         let scribes = scribes.unwrap_or_else(|| Scribes::new(plan, &summary));
         Self {
             linker: restored.or(fresh),
+            astrometer: astrometer.with(&plan.sky),
             scribes,
             summary,
             timed: Instant::now(),
@@ -73,8 +77,13 @@ impl Linking {
                 Parcel::Idle => self.send(Event::Idle),
                 Parcel::Progress(place) => self.snapshot(place, None),
                 Parcel::State(place, saved) => {
-                    let state =
-                        State::new(&place, self.linker.as_ref(), &self.scribes, saved.map(|saved| *saved))?;
+                    let state = State::new(
+                        &place,
+                        self.linker.as_ref(),
+                        &self.astrometer,
+                        &self.scribes,
+                        saved.map(|saved| *saved),
+                    )?;
                     self.snapshot(place, Some(state))
                 }
                 Parcel::End => {
@@ -90,15 +99,20 @@ impl Linking {
     fn link(&mut self, mut record: Record) -> Result<()> {
         self.scribes.write(&mut record, &self.summary, self.is_unattended)?;
         self.summary.count(&record);
-        let closed = self.linker.as_mut().map(|linker| linker.push(&record)).transpose()?;
+        let Some(linker) = &mut self.linker else { return self.send(Event::Frame(record)) };
+        self.astrometer.observe(&record);
+        let (closed, horizon) = (linker.push(&record)?, linker.horizon());
         self.send(Event::Frame(record))?;
-        self.report(closed.unwrap_or_default())
+        self.report(closed)?;
+        self.astrometer.forget(horizon);
+        Ok(())
     }
 
-    /// Numbers the tracks, and sends them on.
+    /// Numbers the tracks, puts them on the sky, and sends them on.
     fn report(&mut self, tracks: Vec<Track>) -> Result<()> {
         self.scribes.credit(&tracks);
-        tracks.into_iter().try_for_each(|track| {
+        tracks.into_iter().try_for_each(|mut track| {
+            self.astrometer.report(&mut track);
             let count = self.summary.tracks.get_or_insert(0);
             *count += 1;
             let id = *count;
@@ -107,7 +121,11 @@ impl Linking {
     }
 
     fn snapshot(&mut self, Place { bookmark, .. }: Place, state: Option<State>) -> Result<()> {
-        let open_tracks = self.linker.clone().map(|mut copy| copy.finish()).transpose()?.unwrap_or_default();
+        let mut open_tracks =
+            self.linker.clone().map(|mut copy| copy.finish()).transpose()?.unwrap_or_default();
+        for track in &mut open_tracks {
+            self.astrometer.locate(track);
+        }
         // Whoever carries on without the state can no longer match those tracks.
         let mut scribes = self.scribes.clone();
         scribes.credit(&open_tracks);

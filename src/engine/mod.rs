@@ -150,10 +150,17 @@ impl<'a> Engine<'a> {
         let has_tables = self.plan.stages.iter().any(|stage| stage.scribe().is_some());
         let backlog = if self.images || has_tables { BACKLOG_WITH_IMAGES } else { BACKLOG };
         let ((to_linker, parcels), (to_writer, events)) = (bounded(backlog), bounded(backlog));
-        let Start { progress, place, linker, scribes, saved } = start;
+        let Start { progress, place, linker, astrometer, scribes, saved } = start;
         let mut conveyor = Conveyor::new(feed, driver, place, to_linker);
-        let linking =
-            Linking::new(self.plan, linker, scribes, progress.summary, driver.is_unattended(), to_writer);
+        let linking = Linking::new(
+            self.plan,
+            linker,
+            astrometer,
+            scribes,
+            progress.summary,
+            driver.is_unattended(),
+            to_writer,
+        );
         thread::scope(|scope| {
             let writer = spawn(scope, "writer", move || events.into_iter().try_for_each(write))?;
             let linker = spawn(scope, "linker", move || linking.run(progress.open_tracks, &parcels))?;

@@ -11,11 +11,12 @@ use super::scribes::Scribes;
 use super::sequence::Course;
 use crate::frame::{Shape, Track};
 use crate::sinks::Summary;
+use crate::sky::Astrometer;
 use crate::sources::Bookmark;
 use crate::stages::track::Linker;
 
 /// Rises with every change to what a [`State`] holds or means.
-pub const STATE_VERSION: u32 = 1;
+pub const STATE_VERSION: u32 = 2;
 
 /// The engine between two frames.
 pub struct Snapshot {
@@ -71,10 +72,11 @@ impl State {
     pub(super) fn new(
         place: &Place,
         linker: Option<&Linker>,
+        astrometer: &Astrometer,
         scribes: &Scribes,
         saved: Option<Saved>,
     ) -> Result<Self> {
-        let host = rmp_serde::to_vec_named(&(place, linker, scribes, &saved))
+        let host = rmp_serde::to_vec_named(&(place, linker, astrometer, scribes, &saved))
             .context("can't save the stages' state")?;
         Ok(Self { host, line: saved.map(|saved| saved.line).unwrap_or_default() })
     }
@@ -86,6 +88,7 @@ pub struct Start {
     pub(super) progress: Progress,
     pub(super) place: Place,
     pub(super) linker: Option<Linker>,
+    pub(super) astrometer: Astrometer,
     pub(super) scribes: Option<Scribes>,
     pub(super) saved: Option<Saved>,
 }
@@ -99,13 +102,14 @@ impl Start {
 
     /// Goes on within the sequence. `state` must come from the same pipeline, device and [`STATE_VERSION`].
     pub fn within(progress: Progress, state: State) -> Result<Self> {
-        let (place, linker, scribes, saved): (_, _, Scribes, Option<Saved>) =
+        let (place, linker, astrometer, scribes, saved): (_, _, _, Scribes, Option<Saved>) =
             rmp_serde::from_slice(&state.host).context("can't read the stages' state")?;
         let saved = saved.map(|saved| Saved { line: state.line, ..saved });
         Ok(Self {
             progress: Progress { open_tracks: Vec::new(), ..progress },
             place,
             linker,
+            astrometer,
             scribes: Some(scribes),
             saved,
         })

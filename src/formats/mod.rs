@@ -26,6 +26,7 @@ use std::fs::{self, File};
 use std::io::{Read, Seek};
 use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
 
@@ -34,6 +35,7 @@ use self::ser::ByteOrder;
 use self::time::Timing;
 use crate::buffer::Pool;
 use crate::frame::{MAX_PIXELS, RawImage, Shape};
+use crate::wcs::Wcs;
 
 /// The formats, as messages list them.
 pub const FORMATS: &str = "FITS, TIFF, SER, NumPy, PNG, JPEG or video";
@@ -86,6 +88,8 @@ pub struct Metadata {
     pub timing: Timing,
     /// Whether it maps pixels to right ascension and declination.
     pub has_wcs: bool,
+    /// That map, or why it can't be used.
+    pub wcs: Option<Result<Arc<Wcs>, String>>,
     /// The FITS cards that still hold for a processed copy, in strictly standard form.
     pub cards: Vec<[u8; 80]>,
 }

@@ -4,7 +4,7 @@ use jiff::civil::{Date, Time};
 use jiff::tz::Offset;
 use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// When a frame was taken, as far as its file says.
 #[derive(Clone, Debug, Default, PartialEq)]
@@ -150,6 +150,18 @@ pub(super) fn from_modified_julian(days: f64) -> Option<Timestamp> {
     }
     let ticks = ((days - UNIX_EPOCH) * 86_400e6 / TICK_MICROSECONDS as f64).round();
     Timestamp::from_microsecond(ticks as i64 * TICK_MICROSECONDS).ok()
+}
+
+/// Serialises an option of a pipeline that is a time.
+pub fn write_time<S: Serializer>(time: &Option<Timestamp>, serializer: S) -> Result<S::Ok, S::Error> {
+    time.map(|time| time.to_string()).serialize(serializer)
+}
+
+/// Reads one as leniently as a header's.
+pub fn read_time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Timestamp>, D::Error> {
+    let Some(text) = Option::<String>::deserialize(deserializer)? else { return Ok(None) };
+    let problem = || de::Error::custom(format!("{text:?} is not a time such as \"2026-03-01T21:14:05.25Z\""));
+    parse_timestamp(&text).ok_or_else(problem).map(Some)
 }
 
 #[cfg(test)]

@@ -14,14 +14,15 @@ use serde_json::Value as Json;
 use super::error::{PlanError, suggest};
 use super::rule::{Rule, description};
 use super::{OutputConfig, Station};
-use crate::{sinks, sources, stages};
+use crate::{sinks, sky, sources, stages};
 
-/// The source, every stage, every sink, the output and the daemon, in that order.
+/// The source, every stage, every sink, the sky, the output and the daemon, in that order.
 pub static CATALOG: LazyLock<Vec<Component>> = LazyLock::new(|| {
     [
         components::<sources::Config>(Role::Source),
         components::<stages::Config>(Role::Stage),
         components::<sinks::Config>(Role::Sink),
+        components::<sky::Config>(Role::Sky),
         components::<OutputConfig>(Role::Output),
         components::<Station>(Role::Daemon),
     ]
@@ -37,6 +38,8 @@ pub enum Role {
     Stage,
     /// `[[sink]]`
     Sink,
+    /// `[sky]`
+    Sky,
     /// `[output]`
     Output,
     /// `[daemon]`
@@ -44,7 +47,8 @@ pub enum Role {
 }
 
 impl Role {
-    pub(super) const ALL: [Self; 5] = [Self::Source, Self::Stage, Self::Sink, Self::Output, Self::Daemon];
+    pub(super) const ALL: [Self; 6] =
+        [Self::Source, Self::Stage, Self::Sink, Self::Sky, Self::Output, Self::Daemon];
 
     /// The table's name.
     pub fn key(self) -> &'static str {
@@ -52,6 +56,7 @@ impl Role {
             Self::Source => "source",
             Self::Stage => "stage",
             Self::Sink => "sink",
+            Self::Sky => "sky",
             Self::Output => "output",
             Self::Daemon => "daemon",
         }

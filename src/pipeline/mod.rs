@@ -11,6 +11,7 @@ mod overrides;
 mod rule;
 mod section;
 mod station;
+mod submission;
 
 use std::path::{Path, PathBuf};
 
@@ -24,7 +25,7 @@ pub use self::error::PlanError;
 use self::section::Section;
 pub use self::station::Station;
 use crate::table::Author;
-use crate::{sinks, sources, stages};
+use crate::{sinks, sky, sources, stages};
 
 /// The name and text of each pipeline that is built in.
 pub const BUILT_IN: &[(&str, &str)] = &[
@@ -44,6 +45,9 @@ pub struct Plan {
     pub name: String,
     /// What to read.
     pub source: sources::Config,
+    /// Where sky positions come from.
+    #[serde(skip_serializing_if = "sky::Config::is_default")]
+    pub sky: sky::Config,
     /// Where to write.
     #[serde(skip_serializing_if = "OutputConfig::is_default")]
     pub output: OutputConfig,
@@ -99,6 +103,7 @@ impl Plan {
             let refuse = |error| section.refuse(&format!("{}: {error:#}", section.component.name));
             stage.load(&plan.source).map_err(refuse)?;
         }
+        plan.load_sky(&sections)?;
         Ok(plan)
     }
 
@@ -134,6 +139,7 @@ impl Plan {
             tracks: self.stages.iter().any(|stage| matches!(stage, stages::Config::Track(_))),
             authors: self.stages.iter().enumerate().filter_map(author).collect(),
             sinks: self.sinks.clone(),
+            provenance: self.sky.provenance().ok(),
         })
     }
 
@@ -145,6 +151,7 @@ impl Plan {
                 stage["type"].as_str().and_then(Component::find).into_iter().flat_map(|stage| &stage.fields);
             fields.filter(|field| field.rule.is_path()).filter_map(|field| stage[&field.key].as_str())
         });
+        let files = files.chain(essence["sky"]["solution"].as_str());
         let stamp = |path: &str| {
             let file = std::fs::metadata(path).ok()?;
             Some((file.len(), file.modified().ok()?))
@@ -163,6 +170,7 @@ impl Plan {
     fn add(&mut self, section: &Section) -> Result<(), PlanError> {
         match section.component.role {
             Role::Source => self.source = section.build()?,
+            Role::Sky => self.sky = section.build()?,
             Role::Output => self.output = section.build()?,
             Role::Daemon => {
                 self.daemon = section.build()?;

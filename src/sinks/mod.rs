@@ -1,5 +1,6 @@
 //! Where results go: the output folder, its tables, and the sinks that a pipeline asks for.
 
+mod appender;
 mod booking;
 mod cell;
 pub mod folder;
@@ -11,10 +12,13 @@ mod output;
 mod quota;
 mod room;
 mod run_file;
+mod submission;
 mod summary;
 mod table;
 mod tables;
 mod video;
+
+use std::mem::discriminant;
 
 use anyhow::Result;
 use schemars::JsonSchema;
@@ -24,8 +28,10 @@ pub use self::booking::Booking;
 pub use self::marks::Marks;
 pub use self::output::{Housekeeping, Output};
 pub use self::room::shortage;
+use self::submission::{Format, ades, iod, tdm};
 pub use self::summary::Summary;
 use crate::formats;
+use crate::sky::Provenance;
 use crate::table::Author;
 
 /// A `[[sink]]` of a pipeline file.
@@ -34,17 +40,35 @@ use crate::table::Author;
 pub enum Config {
     Frames(frames::Config),
     Video(video::Config),
+    Iod(iod::Config),
+    Tdm(tdm::Config),
+    Ades(ades::Config),
 }
 
 impl Config {
-    /// Fails if this build can't write it.
+    /// Fails if this build can't write it, or its options won't do.
     pub fn validate(&self) -> Result<()> {
+        self.as_submission().map_or(Ok(()), Format::validate)?;
         self.as_video().map_or(Ok(()), |_| formats::video::ensure_available())
     }
 
     /// Whether both would write the same files.
     pub fn clashes_with(&self, other: &Self) -> bool {
-        self == other || matches!((self, other), (Self::Video(_), Self::Video(_)))
+        self == other || self.as_frames().is_none() && discriminant(self) == discriminant(other)
+    }
+
+    /// Whether it writes positions for others to use.
+    pub fn is_submission(&self) -> bool {
+        self.as_submission().is_some()
+    }
+
+    fn as_submission(&self) -> Option<&dyn Format> {
+        match self {
+            Self::Iod(config) => Some(config),
+            Self::Tdm(config) => Some(config),
+            Self::Ades(config) => Some(config),
+            _ => None,
+        }
     }
 
     fn as_frames(&self) -> Option<&frames::Config> {
@@ -73,6 +97,8 @@ pub struct Contents {
     pub authors: Vec<Author>,
     /// What is written besides the tables.
     pub sinks: Vec<Config>,
+    /// What submissions say of their positions.
+    pub provenance: Option<Provenance>,
 }
 
 #[cfg(test)]

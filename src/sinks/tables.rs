@@ -1,4 +1,4 @@
-//! The CSV tables: their columns and their rows.
+//! The CSV tables: their columns and their rows. The files to submit grow in step with them.
 
 use std::collections::BTreeMap;
 
@@ -8,6 +8,7 @@ use super::Contents;
 use super::cell::Cell::{self, Count, Empty, Fixed, Measure, Text};
 use super::cell::{file_name, time};
 use super::folder::Folder;
+use super::submission::Submissions;
 use super::table::Table;
 use crate::frame::{Detection, Record, Track};
 use crate::stages;
@@ -26,11 +27,14 @@ const FRAMES: Kind = Kind {
 const DETECTIONS: Kind = Kind { name: "detections.csv", header: "frame,time,x,y,flux,snr,x1,y1,x2,y2" };
 const TRACKS: Kind =
     Kind { name: "tracks.csv", header: "track,first_frame,last_frame,points,vx,vy,snr,method" };
-const POINTS: Kind = Kind { name: "points.csv", header: "track,frame,time,x,y,flux,snr,ra,dec" };
+const POINTS: Kind =
+    Kind { name: "points.csv", header: "track,frame,time,x,y,flux,snr,ra,dec,ra_error,dec_error" };
 
 const POSITION_DECIMALS: usize = 3;
 const MOTION_DECIMALS: usize = 4;
 const SNR_DECIMALS: usize = 2;
+const DEGREE_DECIMALS: usize = 7;
+const ARCSECOND_DECIMALS: usize = 3;
 
 /// Every table's file and header, and whether these contents have it.
 fn kinds(contents: &Contents) -> impl Iterator<Item = (&'static str, String, bool)> {
@@ -51,12 +55,16 @@ fn kinds(contents: &Contents) -> impl Iterator<Item = (&'static str, String, boo
 pub struct Tables {
     files: BTreeMap<&'static str, Table>,
     authors: Vec<Author>,
+    submissions: Submissions,
 }
 
 impl Tables {
     /// The files that these contents have.
     pub fn names(contents: &Contents) -> Vec<&'static str> {
-        kinds(contents).filter_map(|(name, _, wanted)| wanted.then_some(name)).collect()
+        kinds(contents)
+            .filter_map(|(name, _, wanted)| wanted.then_some(name))
+            .chain(Submissions::names(contents))
+            .collect()
     }
 
     /// Whether a frame has been recorded in the folder.
@@ -70,7 +78,11 @@ impl Tables {
         let open = |(name, header, _): (_, String, _)| {
             Ok((name, Table::open(folder.claim(name)?, &header, lengths.get(name).copied().unwrap_or(0))?))
         };
-        Ok(Self { files: kinds.map(open).collect::<Result<_>>()?, authors: contents.authors.clone() })
+        Ok(Self {
+            files: kinds.map(open).collect::<Result<_>>()?,
+            authors: contents.authors.clone(),
+            submissions: Submissions::open(folder, contents, lengths)?,
+        })
     }
 
     pub fn frame(&mut self, record: &Record) -> Result<()> {
@@ -138,17 +150,26 @@ impl Tables {
         for point in &track.points {
             let [x, y, flux, snr] = cells(&point.detection);
             let time = time(point.time);
+            let [ra, dec] =
+                point.sky.map_or([Empty; 2], |sky| sky.rounded().map(|angle| Fixed(angle, DEGREE_DECIMALS)));
+            let [east, north] = point
+                .sky
+                .map_or([Empty; 2], |sky| sky.errors.map(|error| Fixed(error.into(), ARCSECOND_DECIMALS)));
             self.row(
                 &POINTS,
-                &[Count(track.id), Count(point.frame), Text(&time), x, y, flux, snr, Empty, Empty],
+                &[Count(track.id), Count(point.frame), Text(&time), x, y, flux, snr, ra, dec, east, north],
             )?;
         }
-        Ok(())
+        self.submissions.track(track)
     }
 
     /// Hands every row to the system, and returns the files' lengths. A full disk may show only now.
     pub fn flush(&mut self) -> Result<BTreeMap<String, u64>> {
-        self.files.iter_mut().map(|(name, table)| Ok((name.to_string(), table.flush()?))).collect()
+        self.files
+            .iter_mut()
+            .map(|(name, table)| Ok((name.to_string(), table.flush()?)))
+            .chain(self.submissions.flush())
+            .collect()
     }
 
     fn row(&mut self, kind: &Kind, cells: &[Cell]) -> Result<()> {

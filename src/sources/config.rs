@@ -4,13 +4,13 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 use schemars::JsonSchema;
-use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+use serde::{Deserialize, Serialize, Serializer};
 
 use super::stream::{redact, redact_options};
 use crate::formats::Options;
 use crate::formats::fits::Hdu;
 use crate::formats::ser::ByteOrder;
-use crate::formats::time::{Moment, parse_timestamp};
+use crate::formats::time::{Moment, read_time, write_time};
 
 /// Reads FITS, TIFF, SER, NumPy, PNG, JPEG and video files in natural order: frame2 before frame10.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -125,14 +125,4 @@ fn write_path<S: Serializer>(path: &Option<PathBuf>, serializer: S) -> Result<S:
 
 fn write_options<S: Serializer>(options: &Option<String>, serializer: S) -> Result<S::Ok, S::Error> {
     options.as_deref().map(redact_options).serialize(serializer)
-}
-
-fn write_time<S: Serializer>(time: &Option<Timestamp>, serializer: S) -> Result<S::Ok, S::Error> {
-    time.map(|time| time.to_string()).serialize(serializer)
-}
-
-fn read_time<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Option<Timestamp>, D::Error> {
-    let Some(text) = Option::<String>::deserialize(deserializer)? else { return Ok(None) };
-    let problem = || de::Error::custom(format!("{text:?} is not a time such as \"2026-03-01T21:14:05.25Z\""));
-    parse_timestamp(&text).ok_or_else(problem).map(Some)
 }

@@ -55,6 +55,7 @@ impl Labeller {
             elapsed: reading.elapsed,
             row_time: self.row_time,
             cards: metadata.cards,
+            wcs: metadata.wcs,
         };
         self.frames += 1;
         (origin, Progress { next: position.map(|position| position + 1), clock: self.clock.state().clone() })

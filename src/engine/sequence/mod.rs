@@ -20,6 +20,7 @@ use super::snapshot::Saved;
 use super::tempo::Tempo;
 use crate::frame::{Encoding, Origin, Pose, RawImage, Record, Sample, Status};
 use crate::layout::{Layout, Layouts};
+use crate::sky::{self, Solver};
 use crate::stages::common::bend::Bend;
 use crate::stages::common::state::{Cue, State};
 use crate::stages::common::{Effect, Pass};
@@ -41,6 +42,7 @@ pub struct Course {
     /// The bends that new references have taken up. An opening frame may be primed before one and searched after.
     rebased: Bend,
     halted: bool,
+    solver: Solver,
 }
 
 /// The stages and the history of one sequence.
@@ -58,6 +60,7 @@ pub struct Sequence<'a, 'feed> {
     /// `whiten.history`, if there is that stage.
     history: Option<usize>,
     keeps_images: bool,
+    sky: &'a sky::Config,
 }
 
 impl<'a, 'feed> Sequence<'a, 'feed> {
@@ -87,12 +90,14 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
                 flowing: shift.is_none(),
                 rebased: Bend::default(),
                 halted: false,
+                solver: Solver::default(),
             },
             calibration,
             is_rescaled,
             follows: shift.is_some(),
             history,
             keeps_images: engine.images,
+            sky: &engine.plan.sky,
         })
     }
 
@@ -146,13 +151,13 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
                 }
                 None => return Ok(()),
             };
-            let (outcome, raw) = (self.line.collect()?, job.preview());
+            let (outcome, raw, image) = (self.line.collect()?, job.preview(), Arc::clone(&job.image));
             if outcome.state.halted() {
                 in_flight.iter().flat_map(|(_, job)| job).try_for_each(|_| self.line.collect().map(drop))?;
                 self.conveyor.queue.put_back(in_flight.drain(..).map(|(item, _)| item));
             }
             match self.settle(job, &item.origin, outcome)? {
-                Ending::Placed(outcome) => self.deliver(item.origin, outcome, raw)?,
+                Ending::Placed(outcome) => self.deliver(item.origin, &image, outcome, raw)?,
                 Ending::Blind => self.skip(item.origin, Status::Blind, raw)?,
                 Ending::NewField => self.cut_before(item),
             }
@@ -201,8 +206,15 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
         self.line.collect()
     }
 
-    fn deliver(&mut self, origin: Origin, outcome: Outcome, raw: Option<Arc<RawImage>>) -> Result<()> {
+    fn deliver(
+        &mut self,
+        mut origin: Origin,
+        image: &RawImage,
+        outcome: Outcome,
+        raw: Option<Arc<RawImage>>,
+    ) -> Result<()> {
         let (pose, timings) = (self.pose(&outcome.state), outcome.timings);
+        self.course.solver.attend(self.sky, &mut origin, image, pose);
         self.conveyor.deliver(Record { raw, ..self.recorder.searched(origin, outcome, pose) }, timings)
     }
 

@@ -126,7 +126,7 @@ impl Sequence<'_, '_> {
                 let (outcome, raw) = (self.run_alone(job.clone())?, job.preview());
                 match self.settle(job, &origin, outcome)? {
                     Ending::Placed(outcome) => {
-                        self.deliver(origin, Outcome { timings: None, ..outcome }, raw)
+                        self.deliver(origin, &image, Outcome { timings: None, ..outcome }, raw)
                     }
                     Ending::Blind | Ending::NewField => self.skip(origin, Status::Blind, raw),
                 }

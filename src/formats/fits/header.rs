@@ -32,13 +32,22 @@ impl Header {
             }
             ensure!(block.len() == BLOCK, "truncated: the file ends in the FITS header");
             for line in block.as_chunks::<80>().0 {
-                if line.starts_with(b"END") && line[3..9].iter().all(|&byte| byte <= b' ') {
+                if is_end(line) {
                     return Ok(Some(Self { cards }));
                 }
                 cards.extend(Card::parse(line));
             }
         }
         bail!("the FITS header has no END")
+    }
+
+    /// The header that these lines make, whatever their lengths.
+    pub fn of_lines<'a>(lines: impl Iterator<Item = &'a [u8]>) -> Self {
+        let padded =
+            lines.map(|line| std::array::from_fn(|column| line.get(column).copied().unwrap_or(b' ')));
+        Self {
+            cards: padded.take_while(|line| !is_end(line)).filter_map(|line| Card::parse(&line)).collect(),
+        }
     }
 
     /// Falls back on the cards of `primary`.
@@ -105,4 +114,8 @@ impl Header {
         let count = self.integer(keyword).and_then(|number| number.try_into().ok());
         count.with_context(|| format!("the FITS header has no valid {keyword}"))
     }
+}
+
+fn is_end(line: &[u8; 80]) -> bool {
+    line.starts_with(b"END") && line[3..9].iter().all(|&byte| byte <= b' ')
 }

@@ -6,6 +6,7 @@ mod content;
 mod hdu;
 mod header;
 mod pixels;
+mod solution;
 mod stream;
 mod tiled;
 mod timing;
@@ -16,12 +17,14 @@ mod write;
 mod tests;
 
 use std::fs::File;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
 pub use self::hdu::Hdu;
 use self::header::Header;
 use self::pixels::Storage;
+pub use self::solution::SolutionFile;
 use self::stream::Stream;
 use self::tiled::Tiles;
 pub use self::wcs::regridded;
@@ -30,6 +33,7 @@ use super::time::Timing;
 use super::{Frame, Metadata, Options, Reader, checked_shape, ensure_room};
 use crate::buffer::Pool;
 use crate::frame::{Encoding, RawImage, Sample, Shape};
+use crate::wcs::Wcs;
 
 /// Headers and data are padded to a multiple of this many bytes.
 const BLOCK: usize = 2880;
@@ -46,6 +50,7 @@ pub(super) struct FitsReader {
     is_colour: bool,
     /// Of the first frame.
     timing: Timing,
+    wcs: Option<Result<Arc<Wcs>, String>>,
     /// Seconds from each frame of a cube to the next.
     interval: Option<f64>,
     frames: u64,
@@ -74,13 +79,22 @@ impl FitsReader {
         let is_colour =
             higher.first() == Some(&COLOURS) && options.rgb.unwrap_or_else(|| content::is_colour(&header));
         let frames = higher.iter().copied().skip(is_colour.into()).fold(1, u64::saturating_mul);
-        let timing = Timing {
-            stated: timing::stated(&header, options.time_keyword.as_deref()),
-            exposure: timing::exposure(&header),
-            elapsed: None,
-        };
+        let timing = timing::of(&header, options);
+        let wcs = solution::read(&header).map(|read| read.map(Arc::new).map_err(|reason| reason.to_string()));
         let interval = if frames > 1 { timing::interval(&header, 3 + u8::from(is_colour)) } else { None };
-        Ok(Self { stream, header, storage, tiles, shape, is_colour, timing, interval, frames, next_frame: 0 })
+        Ok(Self {
+            stream,
+            header,
+            storage,
+            tiles,
+            shape,
+            is_colour,
+            timing,
+            wcs,
+            interval,
+            frames,
+            next_frame: 0,
+        })
     }
 
     fn metadata(&self, position: u64) -> Metadata {
@@ -93,6 +107,7 @@ impl FitsReader {
                 elapsed: self.interval.map(|interval| interval * position as f64),
             },
             has_wcs: content::has_wcs(&self.header),
+            wcs: self.wcs.clone(),
             cards: carry::lasting_cards(&self.header, is_first && timing::is_utc(&self.header)),
         }
     }

@@ -3,7 +3,8 @@
 use jiff::Timestamp;
 
 use super::header::Header;
-use crate::formats::time::{self, Moment, StatedTime};
+use crate::formats::Options;
+use crate::formats::time::{self, Moment, StatedTime, Timing};
 
 /// Cards with the date, and perhaps the time, in order of preference.
 const DATES: [&str; 3] = ["DATE-OBS", "DATE_OBS", "DATE-BEG"];
@@ -20,8 +21,17 @@ const MAX_EXPOSURE: f64 = 1e7;
 /// The start of 2017, since when atomic time has been 37 s ahead of UTC.
 const LAST_LEAP_SECOND: Timestamp = Timestamp::constant(1_483_228_800, 0);
 
+/// When the first frame was taken, and for how long.
+pub fn of(header: &Header, options: &Options) -> Timing {
+    Timing {
+        stated: stated(header, options.time_keyword.as_deref()),
+        exposure: exposure(header),
+        elapsed: None,
+    }
+}
+
 /// The time in the `chosen` card, or else in the best one.
-pub fn stated(header: &Header, chosen: Option<&str>) -> Option<StatedTime> {
+fn stated(header: &Header, chosen: Option<&str>) -> Option<StatedTime> {
     let read = |keyword: &str| {
         let (utc, source) = from_calendar(header, keyword)
             .or_else(|| from_day_count(header, keyword))
@@ -68,7 +78,7 @@ pub fn is_utc(header: &Header) -> bool {
 }
 
 /// The length of the exposure, in seconds.
-pub fn exposure(header: &Header) -> Option<f64> {
+fn exposure(header: &Header) -> Option<f64> {
     EXPOSURES.iter().find_map(|keyword| seconds(header, keyword))
 }
 

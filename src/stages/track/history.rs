@@ -261,6 +261,11 @@ impl History {
         self.oldest + self.frames.len() as u64
     }
 
+    /// The first frame that is still kept.
+    pub fn oldest(&self) -> Option<&Frame> {
+        self.frames.front()
+    }
+
     /// A frame, if it is still kept.
     pub fn frame(&self, serial: u64) -> Option<&Frame> {
         self.frames.get(serial.checked_sub(self.oldest)? as usize)

@@ -79,6 +79,11 @@ impl Linker {
         Ok(closed)
     }
 
+    /// The earliest frame that a track which is not yet reported may hold.
+    pub fn horizon(&self) -> u64 {
+        self.sequence.horizon()
+    }
+
     /// The slowest and fastest speed searched for of late, in pixels per frame; `None` before any search.
     pub fn searched_speeds(&self) -> Option<[f64; 2]> {
         self.speeds().map(|speeds| [speeds.slowest, speeds.fastest])

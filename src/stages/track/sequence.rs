@@ -91,6 +91,12 @@ impl Sequence {
         Ok(tracks)
     }
 
+    /// The index of the earliest frame that is kept, or that an open track holds.
+    pub fn horizon(&self) -> u64 {
+        let held = self.open.iter().map(|open| open.links[0].point.frame);
+        held.chain(self.history.oldest().map(|frame| frame.origin.index)).min().unwrap_or(u64::MAX)
+    }
+
     /// What the open tracks hold of the frame with this index.
     pub fn open_points_in(&self, frame: u64) -> Vec<Detection> {
         let point_of = |open: &Open| {

@@ -1,0 +1,110 @@
+//! The IOD format of satellite observers: one line of fixed columns for each position.
+
+use anyhow::Result;
+use jiff::Unit;
+use jiff::tz::Offset;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::Format;
+use super::observation::{Observation, ceiling};
+use crate::sky::Provenance;
+use crate::statistics::quantile;
+
+pub const NAME: &str = "tracks.iod";
+
+/// Unknown objects are numbered from here to 99999,
+const FIRST_UNKNOWN: u64 = 90_000;
+/// and take the day of the year plus this for a launch.
+const UNKNOWN_LAUNCH: i16 = 500;
+/// Thousandths of a minute of time in a turn, and hundredths of an arcminute in a degree.
+const RA_STEPS: f64 = 24.0 * 60.0 * 1000.0;
+const DEC_STEPS: f64 = 60.0 * 100.0;
+/// An object is steady unless its significance varies by this factor: a magnitude.
+const STEADY: f32 = 2.5;
+
+/// Writes tracks.iod, the format of satellite observers. Needs `catalogue` and `time_uncertainty` under `[sky]`.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// The station's number; 9999 until it has one.
+    #[schemars(range(max = 9999))]
+    pub station: u16,
+    /// How good the sky was.
+    pub conditions: Conditions,
+    /// The most positions of one track, evenly spaced. By default, all.
+    #[schemars(range(min = 2, max = 100_000))]
+    pub positions: Option<usize>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(rename_all = "lowercase")]
+#[repr(u8)]
+pub enum Conditions {
+    Excellent = b'E',
+    Good = b'G',
+    Fair = b'F',
+    Poor = b'P',
+    Bad = b'B',
+    Terrible = b'T',
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { station: 9999, conditions: Conditions::Good, positions: None }
+    }
+}
+
+impl Format for Config {
+    fn file(&self) -> &'static str {
+        NAME
+    }
+
+    fn validate(&self) -> Result<()> {
+        Ok(())
+    }
+
+    fn positions(&self) -> Option<usize> {
+        self.positions
+    }
+
+    fn track(&self, id: u64, observations: &[Observation], provenance: &Provenance) -> String {
+        let Some(first) = observations.first().map(|first| Offset::UTC.to_datetime(first.time)) else {
+            return String::new();
+        };
+        let (number, year) = (FIRST_UNKNOWN + id % 10_000, first.year().rem_euclid(100));
+        let object = format!("{number} {year:02} {}A  ", UNKNOWN_LAUNCH + first.day_of_year());
+        let station = format!("{:04} {}", self.station, char::from(self.conditions as u8));
+        // Neither uncertainty is below the last digit of its value.
+        let clock = uncertainty(provenance.time_uncertainty.max(1e-3));
+        let behaviour = behaviour(observations);
+        let line = |observation: &Observation| {
+            let time = observation.time.round(Unit::Millisecond).unwrap_or(observation.time);
+            let time = time.strftime("%Y%m%d%H%M%S%3f");
+            let (angles, error) = (angles(observation), uncertainty((observation.error() / 60.0).max(0.01)));
+            format!("{object} {station} {time} {clock} 25 {angles} {error} {behaviour}\n")
+        };
+        observations.iter().map(line).collect()
+    }
+}
+
+/// `HHMMmmm+DDMMmm`. Each angle is rounded as a whole, so that no part reaches 60 or 24.
+fn angles(Observation { sky, .. }: &Observation) -> String {
+    let ra = ((sky.ra / 360.0 * RA_STEPS).round() % RA_STEPS) as u32;
+    let dec = (sky.dec.abs() * DEC_STEPS).round() as u32;
+    let sign = if sky.dec < 0.0 && dec > 0 { '-' } else { '+' };
+    format!("{:02}{:05}{sign}{:02}{:04}", ra / 60_000, ra % 60_000, dec / 6000, dec % 6000)
+}
+
+/// The least `MX` for which M times 10 to the X - 8 covers the value, or else the most there is.
+fn uncertainty(value: f64) -> String {
+    let mut codes = (0..=9).map(|exponent| (ceiling(value / 10f64.powi(exponent - 8)), exponent));
+    let (mantissa, exponent) = codes.find(|&(mantissa, _)| mantissa <= 9.0).unwrap_or((9.0, 9));
+    format!("{mantissa}{exponent}")
+}
+
+/// Steady or irregular.
+fn behaviour(observations: &[Observation]) -> char {
+    let [low, high] = [0.1, 0.9].map(|share| quantile(observations.iter().map(|one| one.snr), share));
+    if low.zip(high).is_some_and(|(low, high)| high > STEADY * low) { 'I' } else { 'S' }
+}

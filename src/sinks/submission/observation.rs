@@ -1,0 +1,89 @@
+//! Which points of a track are fit to submit, and how their numbers are rounded.
+
+use jiff::{SignedDuration, Timestamp};
+
+use crate::frame::{Method, SkyPosition, Track};
+
+/// IOD can't tell closer times apart.
+const LEAST_STEP: SignedDuration = SignedDuration::from_millis(1);
+
+/// A position with its time.
+#[derive(Clone, Copy)]
+pub struct Observation {
+    pub time: Timestamp,
+    pub sky: SkyPosition,
+    pub snr: f32,
+}
+
+/// Why a point is none.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum Omission {
+    #[error("a lone streak does not show when the object was at either end")]
+    LoneStreak,
+    #[error("the frames have no time; `skysift inspect` shows what is read, and `source.start` can give one")]
+    NoTime,
+    #[error("the frames have no usable WCS; set `sky.solution` or `sky.solve`")]
+    NoPosition,
+    #[error("the frames' times do not rise")]
+    Unordered,
+}
+
+impl Observation {
+    /// The standard error of the position as a whole, in arcseconds.
+    pub fn error(&self) -> f64 {
+        self.sky.errors[0].hypot(self.sky.errors[1]).into()
+    }
+}
+
+/// A track's observations in rising time, and why some points are not among them.
+pub fn of(track: &Track) -> (Vec<Observation>, Option<Omission>) {
+    let (mut observations, mut omission) = (Vec::<Observation>::new(), None);
+    for point in &track.points {
+        let is_later = |time: Timestamp| {
+            observations.last().is_none_or(|last| time.duration_since(last.time) >= LEAST_STEP)
+        };
+        let reason = match (point.time, point.sky) {
+            _ if track.method == Method::Streak => Omission::LoneStreak,
+            (None, _) => Omission::NoTime,
+            (_, None) => Omission::NoPosition,
+            (Some(time), _) if !is_later(time) => Omission::Unordered,
+            (Some(time), Some(sky)) => {
+                observations.push(Observation { time, sky, snr: point.detection.snr });
+                continue;
+            }
+        };
+        omission = omission.or(Some(reason));
+    }
+    // One time for every frame is that of none of them.
+    if omission == Some(Omission::Unordered) && observations.len() == 1 {
+        observations.clear();
+    }
+    (observations, omission)
+}
+
+/// At most `count`, evenly spaced from the first to the last. Each is the best one near its place.
+pub fn spaced(observations: &[Observation], count: Option<usize>) -> Vec<Observation> {
+    let Some(count) = count.filter(|&count| (2..observations.len()).contains(&count)) else {
+        return observations.to_vec();
+    };
+    let (last, steps) = (observations.len() - 1, count - 1);
+    let leeway = last / (4 * steps);
+    let best_near = |step: usize| {
+        let place = step * last / steps;
+        let near = &observations[place.saturating_sub(leeway)..=last.min(place + leeway)];
+        near.iter().copied().min_by(|a, b| a.error().total_cmp(&b.error()))
+    };
+    (0..count).filter_map(best_near).collect()
+}
+
+/// An uncertainty from 0.000001 to 99999, rounded up to two digits or to a whole number.
+pub fn rounded_up(uncertainty: f64, most_decimals: usize) -> String {
+    let decimals = ((1.0 - uncertainty.log10().floor()) as usize).min(most_decimals);
+    let scale = 10f64.powi(decimals as i32);
+    format!("{:.decimals$}", (ceiling(uncertainty * scale).max(1.0) / scale).min(99_999.0))
+}
+
+/// The next whole number, unless only the error of binary fractions lifts it above one.
+pub fn ceiling(value: f64) -> f64 {
+    (value * (1.0 - 1e-6)).ceil()
+}

@@ -1,0 +1,166 @@
+//! The `[sky]` table.
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result, ensure};
+use jiff::Timestamp;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use super::solver;
+use crate::formats::fits::SolutionFile;
+use crate::formats::time::{read_time, write_time};
+use crate::frame::Shape;
+use crate::sources::{self, Clock};
+use crate::wcs::Wcs;
+
+/// The longest name of a catalogue that ADES takes.
+const LONGEST_CATALOGUE: usize = 8;
+
+/// Where RA and Dec come from, and how far they can be trusted. By default, from each frame's own WCS.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// The solution of one frame, in place of the frames' own: a FITS file, or a solver's .wcs file.
+    #[schemars(extend("format" = "path"))]
+    pub solution: Option<PathBuf>,
+    /// The frame that `solution` is of. By default the one taken at its time, or else frame 0.
+    pub frame: Option<u64>,
+    /// Mid-exposure of `solution`, as in "2026-03-01T21:14:05.25Z". By default, what its file says.
+    #[schemars(with = "Option<String>")]
+    #[serde(serialize_with = "write_time", deserialize_with = "read_time")]
+    pub time: Option<Timestamp>,
+    /// Solve a frame of each sequence with astrometry.net's `solve-field`, in place of the frames' own WCS.
+    pub solve: bool,
+    /// More arguments for `solve-field`, between spaces, as in "--scale-low 8 --scale-high 12".
+    pub solve_options: Option<String>,
+    /// Seconds after which `solve-field` is stopped. The search waits for it.
+    #[schemars(range(min = 0.1, max = 240))]
+    pub solve_timeout: f64,
+    /// Carry a solution by the Earth's rotation, and not by the stars' measured motion. By default, `shift.hold_still`.
+    pub fixed: Option<bool>,
+    /// Take a WCS that frame after frame repeats as that of the first of them, and carry it along.
+    pub carry_repeats: bool,
+    /// The solution's own standard error per axis, in arcseconds. By default what its header states, or else 0.
+    #[schemars(range(min = 0, max = 36000))]
+    pub solution_error: Option<f64>,
+    /// The star catalogue that the solution was fitted to, by its ADES code, as in "Gaia3". The sinks `iod`, `tdm` and `ades` need it.
+    pub catalogue: Option<String>,
+    /// How far the frames' times may be off, in seconds. The sinks `iod`, `tdm` and `ades` need it.
+    #[schemars(range(min = 1e-6, max = 90))]
+    pub time_uncertainty: Option<f64>,
+    /// What `solution` holds.
+    #[serde(skip)]
+    pub(super) given: Option<Given>,
+}
+
+/// A solution from a file.
+#[derive(Clone, Debug, PartialEq)]
+pub struct Given {
+    pub wcs: Wcs,
+    pub shape: Option<Shape>,
+    pub owner: Owner,
+}
+
+/// How to know the frame that was solved.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum Owner {
+    Frame(u64),
+    Time(Timestamp),
+}
+
+/// What only the observer can know of the positions.
+#[derive(Clone, Debug)]
+pub struct Provenance {
+    /// The star catalogue.
+    pub catalogue: String,
+    /// Seconds.
+    pub time_uncertainty: f64,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            solution: None,
+            frame: None,
+            time: None,
+            solve: false,
+            solve_options: None,
+            solve_timeout: 30.0,
+            fixed: None,
+            carry_repeats: false,
+            solution_error: None,
+            catalogue: None,
+            time_uncertainty: None,
+            given: None,
+        }
+    }
+}
+
+impl Config {
+    /// Checks the options against each other, and reads the solution as a frame of `source` would be.
+    pub fn load(&mut self, source: &sources::Config, holds_still: bool) -> Result<()> {
+        self.validate()?;
+        if self.solve {
+            solver::ensure_installed()?;
+        }
+        // Spelled out only where it matters, so that a pipeline without this table stays what it was.
+        if holds_still && !self.is_default() {
+            self.fixed.get_or_insert(true);
+        }
+        let Some(path) = &self.solution else { return Ok(()) };
+        let SolutionFile { wcs, shape, timing } = SolutionFile::read(path, &source.options())
+            .with_context(|| format!("can't use the solution {}", path.display()))?;
+        let stated =
+            Clock::new(&[], &sources::Config { start: None, ..source.clone() }).read(&timing, 0, None);
+        let owner = self.frame.map(Owner::Frame).or(self.time.or(stated.time).map(Owner::Time));
+        ensure!(
+            owner.is_some() || !self.is_fixed(),
+            "the solution of a fixed camera holds for one moment, which {} does not state; set `sky.time` or `sky.frame`",
+            path.display()
+        );
+        self.given = Some(Given { wcs, shape, owner: owner.unwrap_or(Owner::Frame(0)) });
+        Ok(())
+    }
+
+    fn validate(&self) -> Result<()> {
+        ensure!(!(self.solve && self.solution.is_some()), "give a `solution` or ask to `solve`, not both");
+        ensure!(self.frame.is_none() || self.time.is_none(), "set `frame` or `time`, not both");
+        ensure!(
+            self.solution.is_some() || self.frame.is_none() && self.time.is_none(),
+            "`frame` and `time` tell of a `solution`, and there is none"
+        );
+        let is_code = |name: &str| {
+            (1..=LONGEST_CATALOGUE).contains(&name.len())
+                && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._".contains(&byte))
+        };
+        ensure!(
+            self.catalogue.as_deref().is_none_or(is_code),
+            "`catalogue` must be a code of up to {LONGEST_CATALOGUE} letters and digits, such as Gaia3, UCAC4 or Tyc2"
+        );
+        Ok(())
+    }
+
+    /// Whether nothing is set.
+    pub fn is_default(&self) -> bool {
+        *self == Self::default()
+    }
+
+    /// Fails with the option that is missing.
+    pub fn provenance(&self) -> Result<Provenance, &'static str> {
+        Ok(Provenance {
+            catalogue: self.catalogue.clone().ok_or(
+                "`catalogue` under [sky], since a WCS may be only the mount's pointing: \
+                 name the star catalogue that it was fitted to",
+            )?,
+            time_uncertainty: self.time_uncertainty.ok_or(
+                "`time_uncertainty` under [sky], since a clock's error can't be seen in the pixels: \
+                 give it in seconds",
+            )?,
+        })
+    }
+
+    pub(super) fn is_fixed(&self) -> bool {
+        self.fixed == Some(true)
+    }
+}

@@ -1,0 +1,19 @@
+//! Right ascension and declination for the points of tracks. `docs/sky.md` gives the method.
+//!
+//! A solution comes with a frame, from its header or from the [`Solver`], or else from a file. The
+//! [`Astrometer`] carries it to the frames that have none, by the stars' motion or the Earth's (`earth`), and
+//! measures how far each position can be trusted (`scatter`).
+
+mod astrometer;
+mod config;
+mod earth;
+mod remark;
+mod scatter;
+mod solver;
+#[cfg(test)]
+mod tests;
+mod view;
+
+pub use self::astrometer::Astrometer;
+pub use self::config::{Config, Provenance};
+pub use self::solver::Solver;

@@ -1,0 +1,93 @@
+//! The uncertainty of a position: what its significance allows, and what the track's own scatter adds.
+
+use std::array::from_fn;
+use std::f64::consts::SQRT_2;
+
+use sofars::consts::DR2AS;
+use sofars::vm::{pdp, pmp};
+
+use crate::frame::{Detection, Point, SkyPosition};
+use crate::statistics::quantile;
+use crate::wcs::{Direction, angles, compass};
+
+/// So many points in a row leave one residual about a parabola, which follows a track that curves or speeds up.
+const WINDOW: usize = 4;
+/// Until a track has shown its scatter, this many pixels are assumed,
+const USUAL_SCATTER: f64 = 0.15;
+/// with the weight of so many windows.
+const USUAL_WINDOWS: f64 = 2.0;
+
+/// A point on the sky. Pairs are east and north, and angles are arcseconds.
+pub struct Fix {
+    /// Its place among the track's points.
+    pub slot: usize,
+    pub direction: Direction,
+    /// East and north, per column and per row.
+    pub scale: [[f64; 2]; 2],
+    /// What noise alone would give.
+    pub variances: [f64; 2],
+    /// An error that its neighbours share, so that no scatter shows it.
+    pub bias: f64,
+}
+
+/// The length of a track's streaks where nothing cuts them short, in pixels.
+pub fn whole_streak(points: &[Point]) -> f64 {
+    quantile(points.iter().map(|point| point.detection.length()), 0.75).unwrap_or(0.0).into()
+}
+
+/// The variances that noise gives a detection, if the object's streaks are `whole_streak` long.
+pub fn expected(found: &Detection, star_sigma: f64, whole_streak: f64, scale: [[f64; 2]; 2]) -> [f64; 2] {
+    let (snr, length) = (f64::from(found.snr).max(1.0), f64::from(found.length()));
+    let centroid = SQRT_2 * star_sigma / snr;
+    // Each end of a streak is found apart, and one that is cut short has its middle elsewhere.
+    let (ends, cut) = (length / snr / SQRT_2, 0.5 * (whole_streak - length).max(0.0));
+    scale.map(|[x, y]| {
+        let [along_x, along_y] = found.reach.map(|reach| 2.0 * f64::from(reach) / length);
+        let along = if length > 0.0 { x * along_x + y * along_y } else { x.hypot(y) };
+        (centroid * x.hypot(y)).powi(2) + (along * ends.hypot(cut)).powi(2)
+    })
+}
+
+/// Gives each of the `points` that has a fix its position.
+pub fn place(fixes: &[Fix], points: &mut [Point]) {
+    let excess = [0, 1].map(|axis| excess(fixes, points, axis));
+    for fix in fixes {
+        let [ra, dec] = angles(&fix.direction);
+        let errors = from_fn(|axis| (fix.variances[axis] + excess[axis] + fix.bias.powi(2)).sqrt() as f32);
+        points[fix.slot].sky = Some(SkyPosition { ra, dec, errors });
+    }
+}
+
+/// The variance beyond what noise explains: seeing, registration, blends with stars and unsteady timestamps.
+fn excess(fixes: &[Fix], points: &[Point], axis: usize) -> f64 {
+    let Some(first) = fixes.first() else { return 0.0 };
+    let usual = (USUAL_SCATTER * first.scale[axis][0].hypot(first.scale[axis][1])).powi(2);
+    let (mut sum, mut weights, mut count) = (0.0, 0.0, 0.0);
+    for (residual, expected) in fixes.array_windows().filter_map(|window| residual(window, points, axis)) {
+        let weight = (expected + usual).powi(-2);
+        sum += weight * (residual.powi(2) - expected);
+        weights += weight;
+        count += 1.0;
+    }
+    let measured = if count > 0.0 { (sum / weights).max(0.0) } else { 0.0 };
+    (count * measured + USUAL_WINDOWS * usual) / (count + USUAL_WINDOWS)
+}
+
+/// The third divided difference, scaled to the error of one point, and the variance that noise would give it.
+fn residual(window: &[Fix; WINDOW], points: &[Point], axis: usize) -> Option<(f64, f64)> {
+    let points = window.each_ref().map(|fix| &points[fix.slot]);
+    let apart = |one: &Point, other: &Point| match one.time.zip(other.time) {
+        Some((one, other)) => one.duration_since(other).as_secs_f64(),
+        None => one.frame as f64 - other.frame as f64,
+    };
+    let (mut sum, mut variance, mut norm) = (0.0, 0.0, 0.0);
+    let way = compass(angles(&window[1].direction))[axis];
+    for (index, fix) in window.iter().enumerate() {
+        let others = (0..WINDOW).filter(|&other| other != index);
+        let weight = others.map(|other| apart(points[index], points[other])).product::<f64>().recip();
+        sum += weight * DR2AS * pdp(&way, &pmp(&fix.direction, &window[1].direction));
+        variance += weight * weight * fix.variances[axis];
+        norm += weight * weight;
+    }
+    norm.is_normal().then(|| (sum / norm.sqrt(), variance / norm))
+}

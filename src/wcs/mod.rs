@@ -1,0 +1,43 @@
+//! A plate solution: the map from a frame's pixels to directions on the sky.
+
+mod polynomial;
+mod sphere;
+
+use serde::{Deserialize, Serialize};
+use sofars::vm::{pn, ppsp};
+
+pub use self::polynomial::{Polynomial, Term};
+pub use self::sphere::{Direction, angles, compass, turned, unturned};
+
+/// A gnomonic projection with its distortions, in the order that they apply.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Wcs {
+    /// The column and row of the reference point, from 0.
+    pub reference: [f64; 2],
+    /// What SIP adds to the pixels from there.
+    pub sip: [Polynomial; 2],
+    /// From those pixels to degrees.
+    pub matrix: [[f64; 2]; 2],
+    /// TPV, which maps those degrees onto the tangent plane. Each takes its own axis first.
+    pub tpv: Option<[Polynomial; 2]>,
+    /// Where the plane touches the sky.
+    pub centre: Direction,
+    /// Along each axis of the plane.
+    pub axes: [Direction; 2],
+    /// Its own standard error along each axis, in arcseconds; 0 if that is not stated.
+    pub error: f64,
+}
+
+impl Wcs {
+    /// What a place in the frame looks at.
+    pub fn direction(&self, [x, y]: [f64; 2]) -> Direction {
+        let offset = [x - self.reference[0], y - self.reference[1]];
+        let [u, v] = [0, 1].map(|axis| offset[axis] + self.sip[axis].at(offset));
+        let [x, y] = self.matrix.map(|row| row[0] * u + row[1] * v);
+        let [x, y] =
+            self.tpv.as_ref().map_or([x, y], |[first, second]| [first.at([x, y]), second.at([y, x])]);
+        let on_plane =
+            ppsp(&ppsp(&self.centre, x.to_radians(), &self.axes[0]), y.to_radians(), &self.axes[1]);
+        pn(&on_plane).1
+    }
+}
