@@ -1,1 +1,243 @@
+use std::fs;
+use std::path::PathBuf;
+use std::sync::Arc;
 
+use jiff::{SignedDuration, Timestamp};
+use rand::{RngExt, SeedableRng};
+use rand_distr::StandardNormal;
+use serde::Deserialize;
+use sofars::consts::DR2AS;
+use sofars::vm::{s2c, sepp};
+
+use super::config::{Given, Owner};
+use super::earth::Earth;
+use super::remark::Remark;
+use super::{Astrometer, Config};
+use crate::formats::Options;
+use crate::formats::fits::{Hdu, SolutionFile};
+use crate::formats::fixtures::{fits_image, frames};
+use crate::frame::{Conditions, Detection, Method, Origin, Point, Pose, Record, Shape, Status, Track};
+use crate::layout::Layout;
+use crate::wcs::{Direction, Wcs, compass};
+
+const SHAPE: Shape = Shape { width: 400, height: 300 };
+/// Arcseconds per pixel.
+const SCALE: f64 = 2.0;
+const STAR_SIGMA: f32 = 1.5;
+
+/// What `testdata/generate_sky.py` writes.
+#[derive(Deserialize)]
+struct Reference {
+    headers: Vec<Made>,
+    files: Vec<Real>,
+    cameras: Vec<Camera>,
+}
+
+#[derive(Deserialize)]
+struct Made {
+    cards: Vec<String>,
+    points: Vec<[f64; 4]>,
+}
+
+#[derive(Deserialize)]
+struct Real {
+    file: PathBuf,
+    hdu: u32,
+    points: Vec<[f64; 4]>,
+}
+
+#[derive(Deserialize)]
+struct Camera {
+    times: [Timestamp; 2],
+    stars: [[f64; 2]; 2],
+}
+
+fn reference() -> Reference {
+    let path = std::env::var_os("SKYSIFT_SKY").unwrap_or("testdata/sky.json".into());
+    serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
+}
+
+fn toward([ra, dec]: [f64; 2]) -> Direction {
+    s2c(ra.to_radians(), dec.to_radians())
+}
+
+fn arcseconds(direction: Direction, angles: [f64; 2]) -> f64 {
+    DR2AS * sepp(&direction, &toward(angles))
+}
+
+/// Fails unless there are cases, and the worst is within `limit` arcseconds.
+#[track_caller]
+fn assert_within(limit: f64, cases: impl Iterator<Item = (f64, String)>) {
+    let cases: Vec<_> = cases.collect();
+    let (worst, name) = cases.iter().max_by(|a, b| a.0.abs().total_cmp(&b.0.abs())).unwrap();
+    println!("the worst of {} is off by {worst:.1e} arcseconds", cases.len());
+    assert!(*worst < limit, "{name}");
+}
+
+#[test]
+fn headers_agree_with_astropy() {
+    let worst = |wcs: &Wcs, points: &[[f64; 4]]| {
+        let errors = points.iter().map(|&[x, y, ra, dec]| arcseconds(wcs.direction([x, y]), [ra, dec]));
+        errors.max_by(|a, b| a.abs().total_cmp(&b.abs())).unwrap()
+    };
+    let Reference { headers, files, .. } = reference();
+    let made = headers.iter().map(|Made { cards, points }| {
+        let file = fits_image(8, &[1, 1], &Vec::from_iter(cards.iter().map(String::as_str)), &[0]);
+        (worst(&frames(&file).remove(0).metadata.wcs.unwrap().unwrap(), points), cards.join("\n"))
+    });
+    assert_within(1e-3, made);
+    let real = files.iter().map(|Real { file, hdu, points }| {
+        let options = Options { hdu: Some(Hdu::Number(*hdu)), ..Options::default() };
+        (worst(&SolutionFile::read(file, &options).unwrap().wcs, points), file.display().to_string())
+    });
+    if !files.is_empty() {
+        assert_within(1e-3, real);
+    }
+}
+
+#[test]
+fn a_fixed_camera_turns_as_astropy_has_it() {
+    let cameras = reference().cameras.into_iter().map(|Camera { times, stars }| {
+        let [then, later] = times.map(|time| Earth::at(time).unwrap());
+        (arcseconds(then.carry(&toward(stars[0]), &later), stars[1]), format!("{times:?}"))
+    });
+    assert_within(0.01, cameras);
+}
+
+/// A plain solution whose reference point is at `reference`, with east along the columns.
+fn wcs(reference: [f64; 2]) -> Wcs {
+    let (centre, step) = ([0.01, 60.0], SCALE / 3600.0);
+    Wcs {
+        reference,
+        sip: Default::default(),
+        matrix: [[step, 0.0], [0.0, step]],
+        tpv: None,
+        centre: toward(centre),
+        axes: compass(centre),
+        error: 0.0,
+    }
+}
+
+fn time_of(frame: u64) -> Timestamp {
+    Timestamp::constant(1_700_000_000, 0) + SignedDuration::from_secs(frame as i64)
+}
+
+/// A frame of a field that drifts one column each second.
+fn record(index: u64, wcs: Option<Wcs>) -> Record {
+    let wcs = wcs.map(|wcs| Ok(Arc::new(wcs)));
+    Record {
+        origin: Origin { index, time: Some(time_of(index)), wcs, ..Origin::default() },
+        sequence: 0,
+        layout: Some(Layout::whole(SHAPE)),
+        status: Status::Ok,
+        pose: Some(Pose::shifted(index as f64, 0.0)),
+        conditions: Some(Conditions { star_sigma: STAR_SIGMA, ..Conditions::default() }),
+        detections: None,
+        image: None,
+        raw: None,
+        cutouts: None,
+        findings: Vec::new(),
+        rows: Vec::new(),
+    }
+}
+
+/// The true solution of that frame.
+fn solution(frame: u64) -> Wcs {
+    wcs([200.0 + frame as f64, 150.0])
+}
+
+fn after(config: &Config, records: impl IntoIterator<Item = Record>) -> Astrometer {
+    let mut astrometer = Astrometer::default().with(config);
+    records.into_iter().for_each(|record| astrometer.observe(&record));
+    astrometer
+}
+
+fn track(snr: f32, places: impl IntoIterator<Item = (u64, [f32; 2])>) -> Track {
+    let point = |(frame, [x, y])| {
+        let detection = Detection { x, y, snr, ..Detection::default() };
+        Point { frame, time: Some(time_of(frame)), detection, sky: None }
+    };
+    let points = places.into_iter().map(point).collect();
+    Track { id: 1, points, velocity: [0.0; 2], snr: 9.0, method: Method::Link, cutouts: Vec::new() }
+}
+
+/// How far a point of this frame is from the truth, and its stated error toward the east, in arcseconds.
+fn errors(astrometer: &Astrometer, frame: u64) -> Result<[f64; 2], Option<Remark>> {
+    let mut track = track(1e3, [(frame, [100.0, 50.0])]);
+    let remark = astrometer.locate(&mut track);
+    let sky = track.points[0].sky.ok_or(remark)?;
+    Ok([arcseconds(solution(frame).direction([100.0, 50.0]), [sky.ra, sky.dec]), sky.errors[0].into()])
+}
+
+#[track_caller]
+fn assert_true(astrometer: &Astrometer, frame: u64) {
+    let [actual, stated] = errors(astrometer, frame).unwrap();
+    assert!(actual < 1e-4 && stated < 0.5, "{actual}, {stated}");
+}
+
+#[test]
+fn a_solution_serves_the_frames_of_its_sequence_and_no_others() {
+    let frames = (0..20).map(|index| Record {
+        sequence: (index / 10) as u32,
+        ..record(index, (index == 4).then(|| solution(4)))
+    });
+    let astrometer = after(&Config::default(), frames);
+    (0..10).for_each(|frame| assert_true(&astrometer, frame));
+    assert_eq!(errors(&astrometer, 10), Err(Some(Remark::OtherSequence)));
+}
+
+#[test]
+fn a_repeated_wcs_has_the_drift_for_its_error_unless_it_is_carried() {
+    let frames = || (0..10).map(|index| record(index, Some(solution(0))));
+    let [actual, stated] = errors(&after(&Config::default(), frames()), 9).unwrap();
+    assert!((actual - 9.0 * SCALE).abs() < 1e-3 && (stated - actual).abs() < 0.01, "{actual}, {stated}");
+    assert_true(&after(&Config { carry_repeats: true, ..Config::default() }, frames()), 9);
+}
+
+#[test]
+fn a_given_solution_waits_for_its_frame_and_reaches_only_so_far() {
+    let given = |owner, shape| Config { given: Some(Given { wcs: solution(5), shape, owner }), ..Config::default() };
+    let frames = || (0..400).map(|index| record(index, Some(wcs([0.0; 2]))));
+    for owner in [Owner::Frame(5), Owner::Time(time_of(5))] {
+        let astrometer = after(&given(owner, None), frames());
+        [0, 5, 300].into_iter().for_each(|frame| assert_true(&astrometer, frame));
+        assert_eq!(errors(&astrometer, 399), Err(Some(Remark::TooFar)));
+    }
+    let unseen = after(&given(Owner::Time(time_of(999)), None), frames());
+    assert_eq!(errors(&unseen, 0), Err(Some(Remark::OwnerUnseen)));
+    let binned = after(&given(Owner::Frame(5), Some(Shape { width: 200, height: 150 })), frames());
+    assert_eq!(errors(&binned, 0), Err(Some(Remark::OtherShape)));
+}
+
+#[test]
+fn it_keeps_only_what_lies_past_the_horizon_and_the_solution_for_that() {
+    for solved in [1, 1000] {
+        let mut astrometer = Astrometer::default();
+        for index in 0..200 {
+            astrometer.observe(&record(index, (index % solved == 0).then(|| solution(index))));
+            astrometer.forget(index.saturating_sub(10));
+            assert!(astrometer.kept() <= 22);
+        }
+        assert_true(&rmp_serde::from_slice(&rmp_serde::to_vec_named(&astrometer).unwrap()).unwrap(), 189);
+    }
+}
+
+#[test]
+fn the_stated_errors_are_the_true_ones_on_a_curved_track() {
+    let astrometer = after(&Config::default(), (0..300).map(|index| record(index, Some(solution(index)))));
+    let mut random = rand_pcg::Pcg64::seed_from_u64(1);
+    // The second shakes along the columns far more than its significance explains.
+    for (snr, noise) in [(5.0, [0.424; 2]), (50.0, [0.6, 0.042])] {
+        let place = |frame: u64| {
+            let time = frame as f32;
+            let [x, y] = noise.map(|noise: f32| noise * random.sample::<f32, _>(StandardNormal));
+            (frame, [0.004 * time * time + x, 0.9 * time + y])
+        };
+        let mut track = track(snr, (0..300).filter(|frame| frame % 7 != 3).map(place));
+        astrometer.locate(&mut track);
+        let stated = track.points[100].sky.unwrap().errors;
+        for (stated, noise) in stated.into_iter().zip(noise) {
+            assert!((stated / (noise * SCALE as f32) - 1.0).abs() < 0.2, "{stated} for {noise} px");
+        }
+    }
+}

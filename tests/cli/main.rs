@@ -30,6 +30,7 @@ mod pipeline_files;
 mod real_data;
 mod sequences;
 mod skies;
+mod sky;
 #[cfg(target_os = "linux")]
 mod soak;
 mod stream;

@@ -1,0 +1,98 @@
+//! RA and Dec in points.csv.
+
+use super::*;
+use crate::common::{CPU, Exit, rms, skysift};
+
+#[test]
+fn each_frames_wcs_holds_whatever_is_cropped_or_binned() {
+    let night = solved_night();
+    for flags in ["", "--set calibrate.crop=[6,4,120,104]", "--set calibrate.bin=2"] {
+        let results = CPU.run(&format!("satellites {flags}"), night.frames());
+        assert!(worst_error(&night, &results.table("points.csv")) < 0.001, "{flags}");
+        assert!(!results.exit.log.contains("RA and Dec"), "{}", results.exit.log);
+    }
+}
+
+#[test]
+fn the_stated_errors_are_about_the_true_ones() {
+    let night = solved_night();
+    let (shifts, truth) = (shifts(&night), Table::read(night.path().join("truth.csv")).numbers(["frame", "x", "y"]));
+    let points = CPU.run("satellites", night.frames()).table("points.csv");
+    let in_sigmas = |[frame, ra, dec, ra_error, dec_error]: [f64; 5]| {
+        let movers = truth.iter().filter(|row| row[0] == frame);
+        let offsets = movers.map(|&[_, x, y]| offsets([x, y], shifts[frame as usize], [ra, dec]));
+        let [east, north] = offsets.min_by(|a, b| a[0].hypot(a[1]).total_cmp(&b[0].hypot(b[1]))).unwrap();
+        [east / ra_error, north / dec_error]
+    };
+    let ratio = rms(points.numbers(["frame", "ra", "dec", "ra_error", "dec_error"]).into_iter().flat_map(in_sigmas));
+    assert!((0.6..1.4).contains(&ratio), "{ratio}");
+}
+
+#[test]
+fn one_solution_is_carried_by_the_stars() {
+    let night = drifting_night();
+    let (bare, frame) = (night.path().join("first.wcs"), night.path().join("ninth.fits"));
+    fs::write(&bare, solution(shifts(&night)[0]).join("\n")).unwrap();
+    fs::copy(night.frame(9), &frame).unwrap();
+    edit_header(&frame, |header| header.extend(solution(shifts(&night)[9])));
+    for file in [bare, frame] {
+        let results = CPU.run(&format!("satellites --set sky.solution={}", file.display()), night.frames());
+        assert!(worst_error(&night, &results.table("points.csv")) < 0.5);
+    }
+}
+
+#[test]
+fn a_fixed_camera_turns_with_the_earth() {
+    let night = drifting_night();
+    edit_header(&night.frame(0), |header| header.extend(solution([0.0; 2])));
+    let flags = format!("--set sky.fixed=true --set sky.solution={}", night.frame(0).display());
+    let results = CPU.run(&format!("satellites {flags}"), night.frames());
+    let times = results.table("frames.csv").column::<jiff::Timestamp>("time");
+    let points = results.table("points.csv").numbers(["frame", "x", "y", "ra", "dec"]);
+    assert!(points.len() > 20);
+    for [frame, x, y, ra, dec] in points {
+        let turn = 15.041_067 * times[frame as usize].duration_since(times[0]).as_secs_f64();
+        let [east, north] = offsets([x, y], [0.0; 2], [ra, dec]);
+        // At 0 hours the pole of date leans along the meridian, so the equator's slope is that of J2000.
+        assert!((east - turn).hypot(north) < 0.002 + 2e-4 * turn, "{east}, {north} after {turn}");
+    }
+}
+
+#[test]
+fn a_stale_wcs_is_pointed_out_and_can_be_carried() {
+    let night = drifting_night();
+    let first = shifts(&night)[0];
+    stamp(&night, |_| solution(first));
+    let trusted = CPU.run("satellites", night.frames());
+    trusted.exit.assert_logged_once("sky.carry_repeats");
+    assert!(trusted.table("points.csv").column::<f64>("ra_error").iter().any(|&error| error > 10.0));
+    let carried = CPU.run("satellites --set sky.carry_repeats=true", night.frames());
+    assert!(worst_error(&night, &carried.table("points.csv")) < 0.5);
+}
+
+#[test]
+fn an_unsupported_projection_leaves_the_columns_empty() {
+    let night = drifting_night();
+    stamp(&night, |shift| solution(shift).iter().map(|card| card.replace("TAN", "ZPN")).collect());
+    let results = CPU.run("satellites", night.frames());
+    results.exit.assert_logged_once("RA---ZPN");
+    assert_no_positions(&results.table("points.csv"));
+}
+
+#[test]
+fn a_solution_that_cannot_serve_is_refused_before_any_work() {
+    let folder = tempfile::tempdir().unwrap();
+    fs::write(folder.path().join("a.wcs"), solution([0.0; 2]).join("\n")).unwrap();
+    fs::write(folder.path().join("notes.txt"), "clear\nat last").unwrap();
+    for (pipeline, setting, reason) in [
+        ("satellites", "sky.solution=missing.wcs", "missing.wcs: No such file"),
+        ("satellites", "sky.solution=notes.txt", "holds no WCS"),
+        ("satellites", "sky.frame=3", "there is none"),
+        ("satellites", "sky.catalogue=Gaia DR3", "such as Gaia3"),
+        ("satellites", "sky.solve=true", "install astrometry.net"),
+        ("meteors", "sky.solution=a.wcs", "set `sky.time`"),
+    ] {
+        let mut check = skysift(&["check", pipeline, "--set", setting]);
+        Exit::expect(2, check.current_dir(&folder).env("PATH", folder.path())).assert_logged_once(reason);
+    }
+}

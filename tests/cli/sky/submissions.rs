@@ -1,0 +1,123 @@
+//! The sinks `iod`, `tdm` and `ades`.
+
+use std::process::Command;
+
+use super::*;
+use crate::common::{CPU, Exit, SEARCH, Station, skysift};
+
+const SUBMIT: &str = "pipelines/submit.toml";
+const FILES: [&str; 3] = ["tracks.iod", "tracks.tdm", "tracks.psv"];
+
+fn texts(folder: &Path) -> [String; 3] {
+    FILES.map(|name| fs::read_to_string(folder.join(name)).unwrap())
+}
+
+/// A station whose clock jumps, so that tracks close half-way.
+fn submitting_station() -> (Station, String) {
+    let night = Night::simulate("--size 128x112 --frames 40 --movers 3 --snr 20 --speed 1..2 --drift 0.3");
+    stamp(&night, solution);
+    for frame in 20..40 {
+        edit_header(&night.frame(frame), |cards| {
+            cards.iter_mut().for_each(|card| *card = card.replace("DATE-OBS= '20", "DATE-OBS= '21"));
+        });
+    }
+    let (station, pipeline) = (Station::new(CPU, night, ""), fs::read_to_string(SUBMIT).unwrap());
+    station.edit(&pipeline);
+    (station, pipeline)
+}
+
+#[test]
+fn the_files_hold_the_positions_of_points_csv_and_go_with_overwrite() {
+    let night = solved_night();
+    let results = CPU.run(SUBMIT, night.frames());
+    let ([iod, tdm, psv], points) = (texts(results.path()), results.table("points.csv"));
+    let [times, ras, decs] = ["time", "ra", "dec"].map(|name| points.column::<String>(name));
+    assert!(points.len() > 20 && iod.lines().count() == points.len());
+    let mut in_ades = 0;
+    for (((time, ra), dec), line) in times.iter().zip(&ras).zip(&decs).zip(iod.lines()) {
+        let epoch = time.trim_end_matches('Z');
+        assert!(tdm.contains(&format!("ANGLE_1 = {epoch} {ra}\nANGLE_2 = {epoch} {dec}\n")));
+        in_ades += usize::from(psv.contains(&format!("|{time}|1.0|{ra}|{dec}|")));
+        let arcminutes = format!("{}{}", &line[54..55], &line[57..61]).parse::<f64>().unwrap() / 100.0;
+        assert!((arcminutes - 60.0 * dec.parse::<f64>().unwrap()).abs() <= 0.0051, "{line}");
+    }
+    assert_eq!(in_ades, 3 * results.table("tracks.csv").len());
+    Exit::expect(0, &mut CPU.command("satellites --overwrite", night.frames(), results.path()));
+    assert!(FILES.iter().all(|name| !results.path().join(name).exists()));
+}
+
+#[test]
+fn without_a_wcs_or_a_time_they_stay_empty_and_say_why() {
+    let (unsolved, undated) = (drifting_night(), solved_night());
+    for path in list(undated.frames()) {
+        edit_header(&path, |cards| cards.retain(|card| !card.starts_with("DATE-OBS")));
+    }
+    for (night, reason) in [(unsolved, "have no usable WCS"), (undated, "have no time")] {
+        let results = CPU.run(SUBMIT, night.frames());
+        results.exit.assert_logged_once(reason);
+        assert_eq!(texts(results.path()), ["", "", ""]);
+    }
+}
+
+#[test]
+fn what_only_the_observer_knows_has_no_default_and_text_stays_text() {
+    let (pipeline, file) = (fs::read_to_string(SUBMIT).unwrap(), tempfile::NamedTempFile::new().unwrap());
+    for (old, new, reason) in [
+        ("\ncatalogue", "\n#", "`iod` needs `catalogue`"),
+        ("\ntime_uncertainty", "\n#", "`iod` needs `time_uncertainty`"),
+        ("\naperture", "\n#", "requires `aperture`"),
+        ("YOUR NAME", "A\\n# telescope", "`submitter` must be one line"),
+        ("YOUR-STATION", "Troms\u{f8}", "`station` must be ASCII"),
+        ("\"XXX\"", "\"5|0\"", "observatory code"),
+        ("\"shift\"", "\"inject\"\n[[stage]]\ntype = \"shift\"", "simulated"),
+        ("= 9999", "= 1\n[[sink]]\ntype = \"iod\"", "the same files"),
+    ] {
+        fs::write(&file, pipeline.replace(old, new)).unwrap();
+        Exit::expect(2, skysift(&["check"]).arg(file.path())).assert_logged_once(reason);
+    }
+}
+
+#[test]
+fn a_daemon_that_is_stopped_and_killed_writes_the_bytes_of_one_run() {
+    let (station, _) = submitting_station();
+    station.observe(0..12);
+    station.observe(12..30);
+    station.expose(30..36);
+    let daemon = station.start();
+    daemon.wait_for_frames(36);
+    assert!(daemon.kill());
+    station.observe(36..40);
+    station.assert_equals_run();
+    let written = texts(&station.output);
+    assert!(written[1].contains("ANGLE_1 = 20") && written[1].contains("ANGLE_1 = 21"));
+    assert_eq!(written, texts(CPU.run(SUBMIT, station.input()).path()));
+}
+
+#[test]
+fn tracks_that_were_open_keep_their_positions_when_the_pipeline_changes() {
+    let (station, pipeline) = submitting_station();
+    station.observe(0..16);
+    station.edit(&pipeline.replace("YOUR NAME", "ANOTHER NAME"));
+    station.observe(16..40);
+    assert!(station.table("points.csv").column::<u64>("frame").contains(&10));
+    assert!(station.table("points.csv").column::<String>("ra").iter().all(|ra| !ra.is_empty()));
+    let before = texts(&station.output);
+    station.edit(SEARCH);
+    station.observe(40..40);
+    assert!(before.iter().zip(texts(&station.output)).all(|(before, now)| !now.is_empty() && before.starts_with(&now)));
+}
+
+#[test]
+#[ignore = "needs ccsds-ndm-py and iau-ades: make test-formats"]
+fn the_validators_accept_the_files() {
+    let (station, pipeline) = submitting_station();
+    station.observe(0..24);
+    let details = "observers = ['B. \u{c5}', 'C']\ncomment = 'Long. 5.1 E # roof'\n";
+    station.edit(&(pipeline.replace("= 1.0", "= 0.000001") + details));
+    station.observe(24..40);
+    assert_eq!(texts(&station.output)[2].matches("# observatory").count(), 2);
+    let mut validate = Command::new(std::env::var_os("SKYSIFT_PYTHON").unwrap_or("python3".into()));
+    let read = Exit::expect(0, validate.arg("scripts/validate_submission.py").arg(&station.output)).stdout;
+    let (points, tracks) = (station.table("points.csv").len(), station.table("tracks.csv").len());
+    assert_eq!(read, format!("tdm {points}, ades {}\n", 3 * tracks));
+}
