@@ -158,8 +158,8 @@ fn writes_the_tables_and_the_run_file() {
     );
     assert_eq!(
         site.read("out/points.csv"),
-        "track,frame,time,x,y,flux,snr,ra,dec\n\
-         1,0,,10.250,0.500,1234.50,6.00,,\n1,7,,10.250,0.500,1234.50,6.00,,\n"
+        "track,frame,time,x,y,flux,snr,ra,dec,ra_error,dec_error\n\
+         1,0,,10.250,0.500,1234.50,6.00,,,,\n1,7,,10.250,0.500,1234.50,6.00,,,,\n"
     );
     assert!(site.path("out/frames/a.fits").is_file());
 

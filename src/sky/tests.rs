@@ -196,7 +196,8 @@ fn a_repeated_wcs_has_the_drift_for_its_error_unless_it_is_carried() {
 
 #[test]
 fn a_given_solution_waits_for_its_frame_and_reaches_only_so_far() {
-    let given = |owner, shape| Config { given: Some(Given { wcs: solution(5), shape, owner }), ..Config::default() };
+    let given =
+        |owner, shape| Config { given: Some(Given { wcs: solution(5), shape, owner }), ..Config::default() };
     let frames = || (0..400).map(|index| record(index, Some(wcs([0.0; 2]))));
     for owner in [Owner::Frame(5), Owner::Time(time_of(5))] {
         let astrometer = after(&given(owner, None), frames());

@@ -14,7 +14,8 @@ fn written(format: &dyn Format, observation: Observation) -> String {
 
 #[test]
 fn an_iod_line_has_its_columns() {
-    let line = written(&iod::Config::default(), observation("2026-03-01T21:14:05.25Z", 150.123456, -5.654321));
+    let line =
+        written(&iod::Config::default(), observation("2026-03-01T21:14:05.25Z", 150.123456, -5.654321));
     assert_eq!(line, "90001 26 560A   9999 G 20260301211405250 16 25 1000494-053926 17 S\n");
 }
 
@@ -32,7 +33,9 @@ fn rounding_carries_and_a_small_declination_keeps_its_sign() {
     let edge = observation("2026-03-01T23:59:59.9999996Z", 359.99999999, -0.00000001);
     let row = written(&ades::Config::default(), edge);
     assert!(row.contains("|2026-03-02T00:00:00.000000Z|0.010|0.0000000|0.0000000|4.0|4.2|Gaia3|"), "{row}");
-    assert!(written(&tdm::Config::default(), edge).contains("ANGLE_1 = 2026-03-02T00:00:00.000000 0.0000000\n"));
+    assert!(
+        written(&tdm::Config::default(), edge).contains("ANGLE_1 = 2026-03-02T00:00:00.000000 0.0000000\n")
+    );
 }
 
 #[test]

@@ -74,11 +74,12 @@ fn offsets([x, y]: [f64; 2], [dx, dy]: [f64; 2], [ra, dec]: [f64; 2]) -> [f64; 2
 fn worst_error(night: &Night, points: &Table) -> f64 {
     let shifts = shifts(night);
     assert!(points.len() > 20);
-    let errors = points.numbers(["frame", "x", "y", "ra", "dec"]).into_iter().map(|[frame, x, y, ra, dec]| {
-        assert!((0.0..360.0).contains(&ra));
-        let [east, north] = offsets([x, y], shifts[frame as usize], [ra, dec]);
-        east.hypot(north)
-    });
+    let errors =
+        points.numbers(["frame", "x", "y", "ra", "dec"]).into_iter().map(|[frame, x, y, ra, dec]| {
+            assert!((0.0..360.0).contains(&ra));
+            let [east, north] = offsets([x, y], shifts[frame as usize], [ra, dec]);
+            east.hypot(north)
+        });
     errors.fold(0.0, f64::max)
 }
 

@@ -16,7 +16,8 @@ fn each_frames_wcs_holds_whatever_is_cropped_or_binned() {
 #[test]
 fn the_stated_errors_are_about_the_true_ones() {
     let night = solved_night();
-    let (shifts, truth) = (shifts(&night), Table::read(night.path().join("truth.csv")).numbers(["frame", "x", "y"]));
+    let (shifts, truth) =
+        (shifts(&night), Table::read(night.path().join("truth.csv")).numbers(["frame", "x", "y"]));
     let points = CPU.run("satellites", night.frames()).table("points.csv");
     let in_sigmas = |[frame, ra, dec, ra_error, dec_error]: [f64; 5]| {
         let movers = truth.iter().filter(|row| row[0] == frame);
@@ -24,7 +25,8 @@ fn the_stated_errors_are_about_the_true_ones() {
         let [east, north] = offsets.min_by(|a, b| a[0].hypot(a[1]).total_cmp(&b[0].hypot(b[1]))).unwrap();
         [east / ra_error, north / dec_error]
     };
-    let ratio = rms(points.numbers(["frame", "ra", "dec", "ra_error", "dec_error"]).into_iter().flat_map(in_sigmas));
+    let ratio =
+        rms(points.numbers(["frame", "ra", "dec", "ra_error", "dec_error"]).into_iter().flat_map(in_sigmas));
     assert!((0.6..1.4).contains(&ratio), "{ratio}");
 }
 

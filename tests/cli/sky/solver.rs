@@ -12,12 +12,14 @@ use crate::common::{CPU, Exit, Image, Results, wait_for};
 /// Runs with a `solve-field` that is this shell script, in which `$wcs` is the file to write.
 fn solving_with(script: &str, flags: &str, night: &Night) -> Results {
     let (program, folder) = (night.path().join("solve-field"), TempDir::new().unwrap());
-    let start = "#!/bin/sh\n[ \"$1\" = --version ] && exit\ncd \"${0%/*}\"\nfor last; do wcs=${last%.fits}.wcs; done";
+    let start =
+        "#!/bin/sh\n[ \"$1\" = --version ] && exit\ncd \"${0%/*}\"\nfor last; do wcs=${last%.fits}.wcs; done";
     fs::write(night.path().join("script"), format!("{start}\n{script}\n")).unwrap();
     // Copied by another process: a file that this one had open for writing may be busy when it is run.
     assert!(Command::new("cp").arg(night.path().join("script")).arg(&program).status().unwrap().success());
     fs::set_permissions(&program, fs::Permissions::from_mode(0o755)).unwrap();
-    let mut run = CPU.command(&format!("satellites --set sky.solve=true {flags}"), night.frames(), folder.path());
+    let mut run =
+        CPU.command(&format!("satellites --set sky.solve=true {flags}"), night.frames(), folder.path());
     run.env("PATH", format!("{}:{}", night.path().display(), std::env::var("PATH").unwrap()));
     Results { exit: Exit::expect(0, &mut run), folder }
 }
@@ -57,10 +59,12 @@ fn solve_field_places_a_mover_in_orion() {
         let (ra, dec) = ((ra - CENTRE[0]).to_radians(), dec.to_radians());
         [-ra.tan(), dec.tan() / ra.cos()].map(|part| 0.5 * SIDE as f64 + FOCAL_LENGTH * part)
     };
-    let index = list("/usr/share/astrometry").into_iter().find(|path| path.to_string_lossy().contains("tycho2-15"));
+    let index =
+        list("/usr/share/astrometry").into_iter().find(|path| path.to_string_lossy().contains("tycho2-15"));
     let mut query = Command::new("query-starkd");
     let listed = Exit::expect(0, query.args("-r 83 -d 0 -R 8".split(' ')).arg(index.unwrap())).stdout;
-    let star = |line: &str| line.split_once(", ").and_then(|(ra, dec)| Some([ra.parse().ok()?, dec.parse().ok()?]));
+    let star =
+        |line: &str| line.split_once(", ").and_then(|(ra, dec)| Some([ra.parse().ok()?, dec.parse().ok()?]));
     let stars: Vec<[f64; 2]> = listed.lines().filter_map(star).map(project).collect();
     let mover = |frame: f64| [81.0 + 0.1 * frame, 1.0 + 0.05 * frame];
     let mut random = rand_pcg::Pcg64::seed_from_u64(1);
@@ -73,7 +77,8 @@ fn solve_field_places_a_mover_in_orion() {
                 let squared = ((index % SIDE) as f64 - x).powi(2) + ((index / SIDE) as f64 - y).powi(2);
                 if squared < 64.0 { peak * (-squared / 3.0).exp() } else { 0.0 }
             });
-            *pixel = (500.0 + light.sum::<f64>() + 10.0 * random.sample::<f64, _>(rand_distr::StandardNormal)) as f32;
+            *pixel = (500.0 + light.sum::<f64>() + 10.0 * random.sample::<f64, _>(rand_distr::StandardNormal))
+                as f32;
         }
         image
     }));

@@ -104,7 +104,12 @@ fn tracks_that_were_open_keep_their_positions_when_the_pipeline_changes() {
     let before = texts(&station.output);
     station.edit(SEARCH);
     station.observe(40..40);
-    assert!(before.iter().zip(texts(&station.output)).all(|(before, now)| !now.is_empty() && before.starts_with(&now)));
+    assert!(
+        before
+            .iter()
+            .zip(texts(&station.output))
+            .all(|(before, now)| !now.is_empty() && before.starts_with(&now))
+    );
 }
 
 #[test]

@@ -65,9 +65,14 @@ fn other_spellings_of_a_solution_give_the_same_sky() {
 fn a_solution_is_read_from_a_frame_a_bare_header_and_text() {
     let bare = [&PLAIN[..], &["IMAGEW  = 3", "IMAGEH  = 2"]].concat();
     let file = tempfile::NamedTempFile::new().unwrap();
-    for bytes in [fits_image(8, &[3, 2], &PLAIN, &[0; 6]), fits_image(8, &[], &bare, &[]), bare.join("\r\n").into()] {
+    for bytes in
+        [fits_image(8, &[3, 2], &PLAIN, &[0; 6]), fits_image(8, &[], &bare, &[]), bare.join("\r\n").into()]
+    {
         std::fs::write(&file, bytes).unwrap();
         let read = SolutionFile::read(file.path(), &Options::default()).unwrap();
-        assert_eq!((read.wcs, read.shape), (with(&[]).unwrap().unwrap(), Some(Shape { width: 3, height: 2 })));
+        assert_eq!(
+            (read.wcs, read.shape),
+            (with(&[]).unwrap().unwrap(), Some(Shape { width: 3, height: 2 }))
+        );
     }
 }
