@@ -36,9 +36,17 @@ endif
 ifneq ($(shell unshare --map-root-user --mount echo yes 2>/dev/null),)
 	cargo test $(CARGO_FLAGS) --test cli -- --ignored disk::
 endif
+ifneq ($(and $(shell command -v solve-field),$(wildcard /usr/share/astrometry/index-tycho2-15*)),)
+	cargo test $(CARGO_FLAGS) --test cli -- --ignored solve_field
+endif
 ifneq ($(SKYSIFT_REAL_DATA),)
 	cargo test $(CARGO_FLAGS) --tests -- --ignored real_data --skip cuda
 endif
+
+# Pass the files of the sinks `tdm` and `ades` through their formats' own validators.
+.PHONY: test-formats
+test-formats: $(TOOLS)
+	SKYSIFT_PYTHON=$(VENV)/bin/python cargo test $(CARGO_FLAGS) --test cli -- --ignored the_validators
 
 soak:
 	cargo test --release --locked --test cli -- --ignored --nocapture soak::

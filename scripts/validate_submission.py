@@ -10,21 +10,26 @@ import tempfile
 from pathlib import Path
 from xml.etree import ElementTree
 
-import ccsds_ndm
+import ccsds_ndm  # type: ignore[import-untyped]
 
 
 def tdm_positions(path: Path) -> int:
     message = ccsds_ndm.Tdm.from_file(str(path))
     message.validate()
-    return sum(angle.keyword == "ANGLE_1" for segment in message.segments for angle in segment.data.observations)
+    angles = [angle for segment in message.segments for angle in segment.data.observations]
+    return sum(angle.keyword == "ANGLE_1" for angle in angles)
+
+
+def ades_tool(name: str, *files: Path, folder: str) -> str:
+    command = [sys.executable, "-m", f"ades.{name}", *map(str, files)]
+    return subprocess.check_output(command, cwd=folder, text=True)
 
 
 def ades_positions(path: Path) -> int:
     with tempfile.TemporaryDirectory() as folder:
         converted = Path(folder, "tracks.xml")
-        for tool, *arguments in [["psvtoxml", path.resolve(), converted], ["valsubmit", converted]]:
-            command = [sys.executable, "-m", f"ades.{tool}", *map(str, arguments)]
-            verdict = subprocess.run(command, cwd=folder, check=True, stdout=subprocess.PIPE, text=True).stdout
+        ades_tool("psvtoxml", path.resolve(), converted, folder=folder)
+        verdict = ades_tool("valsubmit", converted, folder=folder)
         # It exits with 0 whatever it finds.
         if "submit is OK" not in verdict:
             sys.exit(verdict + Path(folder, "valsubmit.file").read_text())

@@ -97,7 +97,9 @@ def looked_at(header: fits.Header, width: int, height: int) -> list[list[float]]
 def made(count: int) -> Iterator[Cards]:
     for number in range(count):
         cards = random_header(number)
-        cards = {key: value if isinstance(value, str) else float(f"{value:.12g}") for key, value in cards.items()}
+        cards = {
+            key: value if isinstance(value, str) else float(f"{value:.12g}") for key, value in cards.items()
+        }
         cards |= {key: int(value) for key, value in cards.items() if key.endswith("ORDER")}
         # Astropy takes no numbers in quotes.
         quote = "'" if number % 9 == 3 else ""
@@ -149,7 +151,9 @@ def main() -> None:
         "cameras": list(fixed_cameras(max(12, arguments.count // 10))),
     }
     rows = {name: ",\n".join(json.dumps(case) for case in cases) for name, cases in groups.items()}
-    arguments.output.write_text("{" + ",\n".join(f'"{name}": [\n{text}]' for name, text in rows.items()) + "}\n")
+    arguments.output.write_text(
+        "{" + ",\n".join(f'"{name}": [\n{text}]' for name, text in rows.items()) + "}\n"
+    )
 
 
 if __name__ == "__main__":

@@ -44,6 +44,8 @@ struct Report {
     time: Option<String>,
     exposure: Option<f64>,
     wcs: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    wcs_problem: Option<String>,
     bayer: bool,
 }
 
@@ -79,12 +81,14 @@ impl Report {
             time: reading.time.map(to_the_millisecond),
             exposure: timing.exposure,
             wcs: metadata.has_wcs,
+            wcs_problem: metadata.wcs.and_then(Result::err),
             bayer: config.bayer.unwrap_or(file.is_mosaic()),
         })
     }
 
     fn to_text(&self) -> String {
         let yes_or_no = |is_so| Some(if is_so { "yes" } else { "no" }.to_owned());
+        let unusable = self.wcs_problem.as_ref().map(|problem| format!("unusable: {problem}"));
         let rows = [
             ("format", Some(self.format.to_owned())),
             ("frames", Some(self.frames.to_string())),
@@ -95,7 +99,7 @@ impl Report {
             ("time from", self.time_source.clone()),
             ("mid-exposure", self.time.clone()),
             ("exposure", self.exposure.map(|seconds| format!("{seconds} s"))),
-            ("WCS", yes_or_no(self.wcs)),
+            ("WCS", unusable.or(yes_or_no(self.wcs))),
             ("Bayer mosaic", yes_or_no(self.bayer)),
         ];
         rows.map(|(label, value)| format!("{label:<14}{}", value.as_deref().unwrap_or("unknown"))).join("\n")
@@ -146,6 +150,13 @@ mod tests {
                 .to_text()
                 .contains("header time   2026-03-01T23:59:59.500Z\ntime from     DATE-OBS and UT\n")
         );
+    }
+
+    #[test]
+    fn says_why_a_wcs_gives_no_positions() {
+        let file = saved(&fits_image(8, &[1, 1], &["CTYPE1  = 'RA---SIN'", "CTYPE2  = 'DEC--SIN'"], &[0]));
+        let text = Report::of(file.path(), &Config::default()).unwrap().to_text();
+        assert!(text.contains("WCS           unusable: its axes are RA---SIN and DEC--SIN"), "{text}");
     }
 
     #[test]

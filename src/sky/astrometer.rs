@@ -17,8 +17,6 @@ use crate::wcs::{Direction, Wcs, angles, compass};
 
 /// Times that differ by less than this are those of one frame.
 const SAME_TIME: SignedDuration = SignedDuration::from_millis(1);
-/// A repeated WCS is worth a warning once the field has moved this many pixels.
-const STALE_PIXELS: f64 = 1.0;
 
 /// Sees every record, and gives the points of tracks their sky positions.
 #[derive(Default, Serialize, Deserialize)]
@@ -95,16 +93,11 @@ impl Astrometer {
     /// Takes in a frame's own solution. Capture programs may go on writing one that no longer holds.
     fn hear(&mut self, wcs: &Wcs, view: View) -> Claim {
         if let Some(earlier) = self.solutions.back().filter(|earlier| earlier.wcs == *wcs) {
-            if self.config.carry_repeats || self.config.is_fixed() {
+            if self.config.carries_repeats() {
                 return Claim::Silent;
             }
             if earlier.view.sequence == view.sequence {
-                let [x, y] = [view.shape.width, view.shape.height].map(|side| side as f64);
-                let has_moved = |place: [f64; 2]| {
-                    let before = earlier.place_of(&view, place);
-                    before.is_none_or(|[x, y]| (x - place[0]).hypot(y - place[1]) > STALE_PIXELS)
-                };
-                if !self.said.contains(&Remark::Stale) && [[0.0; 2], [x, y]].into_iter().any(has_moved) {
+                if self.config.is_fixed() || earlier.has_moved_in(&view) {
                     self.say(Remark::Stale);
                 }
                 return Claim::Latest;
@@ -139,19 +132,15 @@ impl Astrometer {
         let place =
             [point.detection.x, point.detection.y].map(|pixels| (f64::from(pixels) * 1e3).round() / 1e3);
         let places = [[0.0, 0.0], [1.0, 0.0], [0.0, 1.0]].map(|[x, y]| [place[0] + x, place[1] + y]);
-        let mut doubt = 0.0;
-        let [direction, beside @ ..]: [Direction; 3] = if view.claim == Claim::Latest {
-            let stated = places.map(|place| solved.wcs.direction(place));
-            if solved.view.frame != view.frame {
-                let before = solved.place_of(view, place).ok_or(Remark::TooFar)?;
-                doubt = DR2AS * sepp(&stated[0], &solved.wcs.direction(before));
+        let stated = || places.map(|place| solved.wcs.direction(place));
+        let ([direction, beside @ ..], doubt) = match view.claim {
+            Claim::Latest if solved.view.frame == view.frame => (stated(), 0.0),
+            // A repeated one may be stale, by as much as carrying would change it.
+            Claim::Latest => {
+                let (stated, carried) = (stated(), self.carried(solved, view, places)?);
+                (stated, DR2AS * sepp(&stated[0], &carried[0]))
             }
-            stated
-        } else if self.config.is_fixed() {
-            places.map(solved.by_the_earth(view)?)
-        } else {
-            let [here, right, below] = places.map(|place| solved.by_the_stars(view, place));
-            [here?, right?, below?]
+            _ => (self.carried(solved, view, places)?, 0.0),
         };
         let steps = beside.map(|beside| pmp(&beside, &direction));
         let scale = compass(angles(&direction)).map(|way| steps.map(|step| DR2AS * pdp(&way, &step)));
@@ -159,9 +148,17 @@ impl Astrometer {
         if !scale.as_flattened().iter().map(|part| part.abs()).sum::<f64>().is_normal() {
             return Err(Some(Remark::Unsupported));
         }
-        let bias = doubt.hypot(self.config.solution_error.unwrap_or(solved.wcs.error));
+        let bias = f64::hypot(doubt, self.config.solution_error.unwrap_or(solved.wcs.error));
         let variances = scatter::expected(&point.detection, view.star_sigma.into(), whole_streak, scale);
         Ok(Fix { slot, direction, scale, variances, bias })
+    }
+
+    fn carried(&self, solved: &Solved, view: &View, places: [[f64; 2]; 3]) -> Result<[Direction; 3], Remark> {
+        if self.config.is_fixed() {
+            return Ok(places.map(solved.by_the_earth(view)?));
+        }
+        let [first, second, third] = places.map(|place| solved.by_the_stars(view, place));
+        Ok([first?, second?, third?])
     }
 
     fn is_news(&mut self, remark: Remark) -> bool {

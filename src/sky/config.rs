@@ -39,7 +39,7 @@ pub struct Config {
     pub solve_timeout: f64,
     /// Carry a solution by the Earth's rotation, and not by the stars' measured motion. By default, `shift.hold_still`.
     pub fixed: Option<bool>,
-    /// Take a WCS that frame after frame repeats as that of the first of them, and carry it along.
+    /// Take a WCS that frame after frame repeats as that of the first of them, and carry it along. Setting `fixed` implies it.
     pub carry_repeats: bool,
     /// The solution's own standard error per axis, in arcseconds. By default what its header states, or else 0.
     #[schemars(range(min = 0, max = 36000))]
@@ -52,6 +52,9 @@ pub struct Config {
     /// What `solution` holds.
     #[serde(skip)]
     pub(super) given: Option<Given>,
+    /// `shift.hold_still`.
+    #[serde(skip)]
+    pub(super) holds_still: bool,
 }
 
 /// A solution from a file.
@@ -93,6 +96,7 @@ impl Default for Config {
             catalogue: None,
             time_uncertainty: None,
             given: None,
+            holds_still: false,
         }
     }
 }
@@ -104,10 +108,7 @@ impl Config {
         if self.solve {
             solver::ensure_installed()?;
         }
-        // Spelled out only where it matters, so that a pipeline without this table stays what it was.
-        if holds_still && !self.is_default() {
-            self.fixed.get_or_insert(true);
-        }
+        self.holds_still = holds_still;
         let Some(path) = &self.solution else { return Ok(()) };
         let SolutionFile { wcs, shape, timing } = SolutionFile::read(path, &source.options())
             .with_context(|| format!("can't use the solution {}", path.display()))?;
@@ -143,7 +144,7 @@ impl Config {
 
     /// Whether nothing is set.
     pub fn is_default(&self) -> bool {
-        *self == Self::default()
+        *self == Self { holds_still: self.holds_still, ..Self::default() }
     }
 
     /// Fails with the option that is missing.
@@ -161,6 +162,11 @@ impl Config {
     }
 
     pub(super) fn is_fixed(&self) -> bool {
-        self.fixed == Some(true)
+        self.fixed.unwrap_or(self.holds_still)
+    }
+
+    /// Only the user's own word overrules what a header says.
+    pub(super) fn carries_repeats(&self) -> bool {
+        self.carry_repeats || self.fixed == Some(true)
     }
 }

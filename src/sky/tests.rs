@@ -195,6 +195,20 @@ fn a_repeated_wcs_has_the_drift_for_its_error_unless_it_is_carried() {
 }
 
 #[test]
+fn a_camera_that_holds_still_overrules_its_headers_only_when_told_to() {
+    let frames =
+        || (0..10).map(|index| Record { pose: Some(Pose::default()), ..record(index, Some(solution(9))) });
+    // At 60 degrees the sky turns by half of 15 arcseconds in a second.
+    let is_the_turn = |arcseconds: f64| (arcseconds / (9.0 * 7.52) - 1.0).abs() < 0.01;
+    let [moved, stated] =
+        errors(&after(&Config { holds_still: true, ..Config::default() }, frames()), 9).unwrap();
+    assert!(moved < 1e-4 && is_the_turn(stated), "{moved}, {stated}");
+    let [moved, stated] =
+        errors(&after(&Config { fixed: Some(true), ..Config::default() }, frames()), 9).unwrap();
+    assert!(is_the_turn(moved) && stated < 0.5, "{moved}, {stated}");
+}
+
+#[test]
 fn a_given_solution_waits_for_its_frame_and_reaches_only_so_far() {
     let given =
         |owner, shape| Config { given: Some(Given { wcs: solution(5), shape, owner }), ..Config::default() };

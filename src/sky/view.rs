@@ -10,6 +10,8 @@ use crate::wcs::{Direction, Wcs};
 
 /// A solution is trusted up to this share of its frame's size beyond the edges.
 const REACH: f64 = 0.5;
+/// It no longer holds as it stands once the field has moved this many pixels.
+const STALE_PIXELS: f64 = 1.0;
 
 /// A frame that was searched.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -61,8 +63,16 @@ impl View {
 
 impl Solved {
     /// Where the stars at a place of `view` lie in the solved frame.
-    pub fn place_of(&self, view: &View, [x, y]: [f64; 2]) -> Option<[f64; 2]> {
+    fn place_of(&self, view: &View, [x, y]: [f64; 2]) -> Option<[f64; 2]> {
         self.view.pose.to_frame(view.pose.to_stars(x, y))
+    }
+
+    /// Whether the stars at a corner of `view` are no longer where they were.
+    pub fn has_moved_in(&self, view: &View) -> bool {
+        [[0.0; 2], [view.shape.width as f64, view.shape.height as f64]].into_iter().any(|corner| {
+            self.place_of(view, corner)
+                .is_none_or(|[x, y]| (x - corner[0]).hypot(y - corner[1]) > STALE_PIXELS)
+        })
     }
 
     /// What a place of `view` looks at, by the measured motion.

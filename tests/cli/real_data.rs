@@ -5,7 +5,7 @@
 
 use std::path::PathBuf;
 
-use crate::common::{CPU, CUDA, Device, Score, shift_rms};
+use crate::common::{CPU, CUDA, Device, Score, list, rms, shift_rms};
 
 fn night(name: &str) -> PathBuf {
     PathBuf::from(std::env::var_os("SKYSIFT_REAL_DATA").expect("SKYSIFT_REAL_DATA is not set")).join(name)
@@ -29,6 +29,20 @@ fn a_jumping_mount_is_followed(device: Device) {
 #[ignore = "needs SKYSIFT_REAL_DATA"]
 fn asteroids() {
     both_bright_asteroids_are_one_track_each(CPU);
+}
+
+#[test]
+#[ignore = "needs SKYSIFT_REAL_DATA"]
+fn one_frames_solution_agrees_with_those_of_the_others() {
+    let frames = night("asteroids").join("frames");
+    let carried = format!("asteroids --set sky.solution={}", list(&frames)[30].display());
+    let [own, carried] = ["asteroids", &carried]
+        .map(|flags| CPU.run(flags, &frames).table("points.csv").numbers(["ra", "dec"]));
+    let apart = |(&[ra, dec], other): (&[f64; 2], &[f64; 2])| {
+        3600.0 * ((ra - other[0]) * dec.to_radians().cos()).hypot(dec - other[1])
+    };
+    let arcseconds = rms(own.iter().zip(&carried).map(apart));
+    assert!(own.len() > 100 && arcseconds < 0.25, "{arcseconds} over {} points", own.len());
 }
 
 #[test]
