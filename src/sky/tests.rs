@@ -153,7 +153,7 @@ fn after(config: &Config, records: impl IntoIterator<Item = Record>) -> Astromet
 }
 
 fn track(snr: f32, places: impl IntoIterator<Item = (u64, [f32; 2])>) -> Track {
-    let point = |(frame, [x, y])| {
+    let point = |(frame, [x, y]): (u64, [f32; 2])| {
         let detection = Detection { x, y, snr, ..Detection::default() };
         Point { frame, time: Some(time_of(frame)), detection, sky: None }
     };
