@@ -8,6 +8,7 @@ mod header;
 mod pixels;
 mod solution;
 mod stream;
+mod text;
 mod tiled;
 mod timing;
 mod wcs;
@@ -26,6 +27,7 @@ use self::header::Header;
 use self::pixels::Storage;
 pub use self::solution::SolutionFile;
 use self::stream::Stream;
+pub use self::text::wcs_in_text;
 use self::tiled::Tiles;
 pub use self::wcs::regridded;
 pub use self::write::{write_f32, write_u16};
@@ -80,7 +82,7 @@ impl FitsReader {
             higher.first() == Some(&COLOURS) && options.rgb.unwrap_or_else(|| content::is_colour(&header));
         let frames = higher.iter().copied().skip(is_colour.into()).fold(1, u64::saturating_mul);
         let timing = timing::of(&header, options);
-        let wcs = solution::read(&header).map(|read| read.map(Arc::new).map_err(|reason| reason.to_string()));
+        let wcs = solution::of_frame(&header);
         let interval = if frames > 1 { timing::interval(&header, 3 + u8::from(is_colour)) } else { None };
         Ok(Self {
             stream,

@@ -6,6 +6,7 @@ mod file;
 mod tests;
 
 use std::array::from_fn;
+use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
 use sofars::vm::{ppsp, s2c, sxp};
@@ -16,8 +17,13 @@ use crate::wcs::{Direction, Wcs, compass, unturned};
 
 type Matrix = [[f64; 2]; 2];
 
+/// The solution as a frame carries it, or why it can't be used.
+pub fn of_frame(header: &Header) -> Option<Result<Arc<Wcs>, String>> {
+    read(header).map(|read| read.map(Arc::new).map_err(|reason| reason.to_string()))
+}
+
 /// `None` if the header ties its pixels to no sky at all.
-pub fn read(header: &Header) -> Option<Result<Wcs>> {
+fn read(header: &Header) -> Option<Result<Wcs>> {
     let types = ["CTYPE1", "CTYPE2"].map(|keyword| header.text(keyword).unwrap_or("").to_ascii_uppercase());
     let is_longitude =
         |name: &str| name == "RA" || name.len() == 4 && (name.ends_with("LON") || name.ends_with("LN"));
