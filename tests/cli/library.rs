@@ -198,6 +198,24 @@ fn a_bad_frame_is_refused_and_the_search_goes_on() {
 }
 
 #[test]
+fn a_frames_wcs_puts_its_points_on_the_sky() {
+    let header = "CTYPE1  = 'RA---TAN'\nCTYPE2  = 'DEC--TAN'\nCRVAL1  = 80\nCRVAL2  = 0\n\
+                  CRPIX1  = 1\nCRPIX2  = 1\nCDELT1  = 0.0001\nCDELT2  = 0.0002";
+    let images = testdata();
+    let frames = images.iter().map(|image| undated(image).wcs(header));
+    let (_, tracks) = results(on_cpu("satellites", &[]).start().unwrap(), frames);
+    assert_eq!(tracks.len(), 2);
+    for point in tracks.iter().flat_map(|track| &track.points) {
+        let ([ra, dec], [x, y]) =
+            (point.ra_dec.unwrap(), [point.detection.x, point.detection.y].map(f64::from));
+        assert!(
+            (ra - 80.0 - 1e-4 * x).hypot(dec - 2e-4 * y) < 1e-6 && point.ra_dec_errors.is_some(),
+            "{point:?}"
+        );
+    }
+}
+
+#[test]
 fn frames_with_nothing_to_see_get_a_status() {
     for (side, value) in [(1, 1.0), (3, f32::MAX), (40, f32::NAN), (40, f32::INFINITY)] {
         let image = Image::filled(side, side, value);

@@ -37,8 +37,9 @@ fn one_solution_is_carried_by_the_stars() {
     fs::write(&bare, solution(shifts(&night)[0]).join("\n")).unwrap();
     fs::copy(night.frame(9), &frame).unwrap();
     edit_header(&frame, |header| header.extend(solution(shifts(&night)[9])));
-    for file in [bare, frame] {
-        let results = CPU.run(&format!("satellites --set sky.solution={}", file.display()), night.frames());
+    for (file, flags) in [(&bare, ""), (&frame, ""), (&frame, "--set calibrate.crop=[6,4,120,104]")] {
+        let results =
+            CPU.run(&format!("satellites --set sky.solution={} {flags}", file.display()), night.frames());
         assert!(worst_error(&night, &results.table("points.csv")) < 0.5);
     }
 }
