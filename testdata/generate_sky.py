@@ -71,13 +71,15 @@ def random_header(number: int) -> Cards:
     form, distortion = FORMS[number % 3], DISTORTIONS[number % 4]
     anywhere = (RANDOM.uniform(0, 360), np.degrees(np.arcsin(RANDOM.uniform(-1, 1))))
     ra, dec = CENTRES[number // 2 % len(CENTRES)] if RANDOM.random() < 0.5 else anywhere
-    ra_axis, dec_axis = (2, 1) if number % 5 == 0 else (1, 2)
+    ra_axis, dec_axis = (2, 1) if number % 5 == 0 and "PV" not in distortion else (1, 2)
     scale, code = 10 ** RANDOM.uniform(-1, 2) / 3600, distortion.split()[0]
     cards: Cards = {f"CTYPE{ra_axis}": f"RA---{code}", f"CTYPE{dec_axis}": f"DEC--{code}"}
     cards |= {f"CRVAL{ra_axis}": ra, f"CRVAL{dec_axis}": dec}
     cards |= {f"CRPIX{axis}": RANDOM.uniform(0, SIDE) for axis in (1, 2)}
     cards |= linear(form, scale, dec_axis)
-    cards |= sip() if "SIP" in distortion else tpv(scale * SIDE) if "PV" in distortion else {}
+    # Astropy applies TPV before CDELT.
+    field = scale * SIDE if form == "CD" else SIDE
+    cards |= sip() if "SIP" in distortion else tpv(field) if "PV" in distortion else {}
     if number % 7 == 1:
         cards["LONPOLE"] = RANDOM.uniform(0, 360)
     if number % 11 == 2:

@@ -110,8 +110,9 @@ fn wcs(reference: [f64; 2]) -> Wcs {
     Wcs {
         reference,
         sip: Default::default(),
-        matrix: [[step, 0.0], [0.0, step]],
+        matrix: [[1.0, 0.0], [0.0, 1.0]],
         tpv: None,
+        scales: [step; 2],
         centre: toward(centre),
         axes: compass(centre),
         error: 0.0,

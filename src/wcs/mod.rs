@@ -16,10 +16,12 @@ pub struct Wcs {
     pub reference: [f64; 2],
     /// What SIP adds to the pixels from there.
     pub sip: [Polynomial; 2],
-    /// From those pixels to degrees.
+    /// From those pixels to the axes of the tangent plane: CD or PC.
     pub matrix: [[f64; 2]; 2],
-    /// TPV, which maps those degrees onto the tangent plane. Each takes its own axis first.
+    /// TPV. Each takes its own axis first.
     pub tpv: Option<[Polynomial; 2]>,
+    /// From there to degrees: CDELT, or 1 with CD. It comes after TPV, as in Astropy.
+    pub scales: [f64; 2],
     /// Where the plane touches the sky.
     pub centre: Direction,
     /// Along each axis of the plane.
@@ -36,6 +38,7 @@ impl Wcs {
         let [x, y] = self.matrix.map(|row| row[0] * u + row[1] * v);
         let [x, y] =
             self.tpv.as_ref().map_or([x, y], |[first, second]| [first.at([x, y]), second.at([y, x])]);
+        let [x, y] = [x * self.scales[0], y * self.scales[1]];
         let on_plane =
             ppsp(&ppsp(&self.centre, x.to_radians(), &self.axes[0]), y.to_radians(), &self.axes[1]);
         pn(&on_plane).1

@@ -14,7 +14,8 @@ fn texts(folder: &Path) -> [String; 3] {
 
 /// A station whose clock jumps, so that tracks close half-way.
 fn submitting_station() -> (Station, String) {
-    let night = Night::simulate("--size 128x112 --frames 40 --movers 3 --snr 20 --speed 1..2 --drift 0.3");
+    let night =
+        Night::simulate("--size 128x112 --frames 40 --movers 3 --snr 20 --speed 1..2 --drift 0.3 --seed 2");
     stamp(&night, solution);
     for frame in 20..40 {
         edit_header(&night.frame(frame), |cards| {

@@ -25,6 +25,7 @@ pub fn read(header: &Header, projection: &str, dec_axis: usize) -> Result<(Pair,
     let has_tpv = header.cards().iter().any(|card| card.keyword.starts_with(&prefix));
     let has_sip = header.card("A_ORDER").or(header.card("B_ORDER")).is_some();
     if projection == "TPV" || has_tpv && !(has_sip && projection == "TAN-SIP") {
+        ensure!(dec_axis == 1, "it has TPV with DEC as its first axis, which readers take in different ways");
         return Ok((Pair::default(), Some([tpv(header, 1)?, tpv(header, 2)?])));
     }
     Ok((if has_sip { [sip(header, 'A')?, sip(header, 'B')?] } else { Pair::default() }, None))

@@ -49,9 +49,9 @@ fn read_celestial(header: &Header, types: &[String; 2]) -> Result<Wcs> {
     let units = [degrees_in(header, "CUNIT1")?, degrees_in(header, "CUNIT2")?];
     let centre = [required("CRVAL", ra)? * units[ra], required("CRVAL", dec)? * units[dec]];
     ensure!(centre[1].abs() <= 90.0, "its declination is {} degrees", centre[1]);
-    let matrix = matrix(header, [ra, dec])?;
+    let (matrix, scales) = linear(header, [ra, dec], units)?;
     let [[a, b], [c, d]] = matrix;
-    ensure!((a * d - b * c).is_normal(), "its matrix is singular");
+    ensure!(((a * d - b * c) * scales[0] * scales[1]).is_normal(), "its matrix is singular");
     let (sip, tpv) = distortion::read(header, projection, dec)?;
     let pole = pole(header, centre[1], tpv.is_none().then_some(ra))?;
     let ((sin, cos), [east, north]) = (pole.to_radians().sin_cos(), compass(centre));
@@ -61,8 +61,9 @@ fn read_celestial(header: &Header, types: &[String; 2]) -> Result<Wcs> {
         // FITS counts pixels from 1.
         reference: [required("CRPIX", 0)? - 1.0, required("CRPIX", 1)? - 1.0],
         sip,
-        matrix: from_fn(|axis| matrix[axis].map(|element| element * units[axis])),
+        matrix,
         tpv,
+        scales,
         centre: to_icrs(s2c(centre[0].to_radians(), centre[1].to_radians())),
         axes: [axes[ra], axes[dec]].map(to_icrs),
         error: stated_error(header, units),
@@ -85,19 +86,20 @@ fn degrees_in(header: &Header, keyword: &str) -> Result<f64> {
     })
 }
 
-/// Of several forms, PC counts before CD, and CD before CROTA.
-fn matrix(header: &Header, [ra, dec]: [usize; 2]) -> Result<Matrix> {
-    let scales = [number(header, "CDELT1")?, number(header, "CDELT2")?];
+/// The matrix, and the degrees per unit of each row. Of several forms, PC counts before CD, and CD before CROTA.
+fn linear(header: &Header, [ra, dec]: [usize; 2], units: [f64; 2]) -> Result<(Matrix, [f64; 2])> {
+    let steps = [number(header, "CDELT1")?, number(header, "CDELT2")?];
+    let scales: [f64; 2] = from_fn(|axis| steps[axis].unwrap_or(1.0) * units[axis]);
     if let Some(turn) = elements(header, "PC", 1.0)? {
-        return Ok(from_fn(|row| turn[row].map(|element| element * scales[row].unwrap_or(1.0))));
+        return Ok((turn, scales));
     }
     if let Some(matrix) = elements(header, "CD", 0.0)? {
-        return Ok(matrix);
+        return Ok((from_fn(|axis| matrix[axis].map(|element| element * units[axis])), [1.0; 2]));
     }
-    let [Some(first), Some(second)] = scales else { bail!("it has no scale: no CD, PC or CDELT") };
+    ensure!(steps.iter().all(Option::is_some), "it has no scale: no CD, PC or CDELT");
     let (sin, cos) = number(header, &format!("CROTA{}", dec + 1))?.unwrap_or(0.0).to_radians().sin_cos();
-    let sin = if ra == 0 { sin } else { -sin };
-    Ok([[first * cos, -second * sin], [first * sin, second * cos]])
+    let (sin, aspect) = (if ra == 0 { sin } else { -sin }, scales[1] / scales[0]);
+    Ok(([[cos, -sin * aspect], [sin / aspect, cos]], scales))
 }
 
 /// The matrix of this name, in today's spelling or the early one, if any of it is there.

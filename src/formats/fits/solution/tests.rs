@@ -27,6 +27,8 @@ fn what_would_give_a_wrong_position_is_refused() {
         (&["CTYPE1  = 'GLON-TAN'", "CTYPE2  = 'GLAT-TAN'"], "GLON-TAN"),
         (&["CTYPE1  = 'HPLN-TAN'", "CTYPE2  = 'HPLT-TAN'"], "HPLN-TAN"),
         (&["CTYPE2  = 'DEC--TPV'"], "DEC--TPV"),
+        (&["CTYPE1  = 'DEC--TPV'", "CTYPE2  = 'RA---TPV'", "CRVAL1  = 5"], "first axis"),
+        (&["CDELT1  = 0"], "singular"),
         (&["EQUINOX = 1950"], "FK4"),
         (&["EQUINOX = 'B1950'"], "FK4"),
         (&["EQUINOX = 'JNow'"], "equinox is JNow"),
