@@ -47,6 +47,9 @@ mod sky;
 mod sources;
 mod stages;
 
+// What the live page and the report share.
+mod page;
+
 // Bytes in, values out.
 mod formats;
 

@@ -10,12 +10,14 @@ mod ledger;
 mod marks;
 mod output;
 mod quota;
+pub mod report;
 mod room;
 mod run_file;
 mod submission;
 mod summary;
 mod table;
 mod tables;
+mod upkeep;
 mod video;
 
 use std::mem::discriminant;
@@ -26,10 +28,11 @@ use serde::{Deserialize, Serialize};
 
 pub use self::booking::Booking;
 pub use self::marks::Marks;
-pub use self::output::{Housekeeping, Output};
+pub use self::output::Output;
 pub use self::room::shortage;
 use self::submission::{Format, ades, iod, tdm};
 pub use self::summary::Summary;
+pub use self::upkeep::Housekeeping;
 use crate::formats;
 use crate::sky::Provenance;
 use crate::table::Author;
@@ -40,6 +43,7 @@ use crate::table::Author;
 pub enum Config {
     Frames(frames::Config),
     Video(video::Config),
+    Report(report::Config),
     Iod(iod::Config),
     Tdm(tdm::Config),
     Ades(ades::Config),
@@ -69,6 +73,16 @@ impl Config {
             Self::Ades(config) => Some(config),
             _ => None,
         }
+    }
+
+    /// Whether it needs every frame's image.
+    pub fn takes_images(&self) -> bool {
+        matches!(self, Self::Frames(_) | Self::Video(_))
+    }
+
+    /// Its options, if it is a report.
+    pub fn as_report(&self) -> Option<&report::Config> {
+        if let Self::Report(config) = self { Some(config) } else { None }
     }
 
     fn as_frames(&self) -> Option<&frames::Config> {

@@ -20,6 +20,7 @@ use super::snapshot::Saved;
 use super::tempo::Tempo;
 use crate::frame::{Encoding, Origin, Pose, RawImage, Record, Sample, Status};
 use crate::layout::{Layout, Layouts};
+use crate::sinks::report;
 use crate::sky::{self, Solver};
 use crate::stages::common::bend::Bend;
 use crate::stages::common::state::{Cue, State};
@@ -60,6 +61,9 @@ pub struct Sequence<'a, 'feed> {
     /// `whiten.history`, if there is that stage.
     history: Option<usize>,
     keeps_images: bool,
+    /// Whether there is a report, which takes its picture of the field from one of a few raw frames.
+    is_reported: bool,
+    has_searched: bool,
     sky: &'a sky::Config,
 }
 
@@ -97,6 +101,8 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
             follows: shift.is_some(),
             history,
             keeps_images: engine.images,
+            is_reported: engine.plan.has_report(),
+            has_searched: false,
             sky: &engine.plan.sky,
         })
     }
@@ -188,10 +194,11 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
     }
 
     fn search(&self, image: &Arc<RawImage>, origin: &Origin) -> Job {
-        let is_previewed = self.conveyor.wants_preview();
+        let is_watched = self.conveyor.wants_preview();
+        let is_pictured = self.is_reported && (!self.has_searched || report::considers(origin.index));
         Job {
-            keeps_image: self.keeps_images || is_previewed,
-            is_previewed,
+            keeps_image: self.keeps_images || is_watched,
+            is_previewed: is_watched || is_pictured,
             ..self.job(image, Pass::Search, origin)
         }
     }
@@ -214,6 +221,7 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
         raw: Option<Arc<RawImage>>,
     ) -> Result<()> {
         let (pose, timings) = (self.pose(&outcome.state), outcome.timings);
+        self.has_searched = true;
         self.course.solver.attend(self.sky, &mut origin, image, pose);
         self.conveyor.deliver(Record { raw, ..self.recorder.searched(origin, outcome, pose) }, timings)
     }
