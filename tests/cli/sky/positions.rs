@@ -1,7 +1,7 @@
 //! RA and Dec in points.csv.
 
 use super::*;
-use crate::common::{CPU, Exit, rms, skysift};
+use crate::common::{CPU, Exit, Station, rms, skysift, snapshot};
 
 #[test]
 fn each_frames_wcs_holds_whatever_is_cropped_or_binned() {
@@ -28,6 +28,39 @@ fn the_stated_errors_are_about_the_true_ones() {
     let ratio =
         rms(points.numbers(["frame", "ra", "dec", "ra_error", "dec_error"]).into_iter().flat_map(in_sigmas));
     assert!((0.6..1.4).contains(&ratio), "{ratio}");
+}
+
+#[test]
+fn a_track_that_stack_reports_long_after_its_frames_is_placed_too() {
+    let night =
+        Night::simulate("--size 96x80 --frames 240 --movers 3 --snr 2.5 --speed 0.3..0.4 --drift 0.05");
+    stamp(&night, solution);
+    let results = CPU.run("faint --set stack.frames=64 --set stack.max_speed=0.5", night.frames());
+    let tracks = results.table("tracks.csv");
+    let mut starts = tracks.column::<String>("method").into_iter().zip(tracks.column::<u64>("first_frame"));
+    // The linker itself remembers 128 frames.
+    assert!(starts.any(|(method, first)| method == "stack" && first + 128 < 240));
+    assert!(worst_error(&night, &results.table("points.csv")) < 0.001);
+}
+
+#[test]
+fn a_table_without_the_columns_of_errors_is_carried_on_with_positions() {
+    let station = Station::new(CPU, solved_night(), "");
+    fs::create_dir(&station.output).unwrap();
+    for (name, bytes) in snapshot("testdata/stopped-v1") {
+        fs::write(station.output.join(name), bytes).unwrap();
+    }
+    let stored = station.table("frames.csv").len();
+    station.expose(0..24);
+    let daemon = station.start();
+    daemon.wait_for_frames(stored + 24);
+    daemon.stop();
+    let text = fs::read_to_string(station.output.join("points.csv")).unwrap();
+    assert!(text.lines().all(|line| line.split(',').count() == 9), "{text}");
+    let points = station.table("points.csv");
+    let rows = Vec::from_iter(points.column::<usize>("frame").into_iter().zip(points.column::<String>("ra")));
+    assert!(rows.iter().any(|(frame, _)| *frame >= stored));
+    assert!(rows.iter().all(|(frame, ra)| ra.is_empty() == (*frame < stored)));
 }
 
 #[test]
