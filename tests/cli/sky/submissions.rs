@@ -117,10 +117,10 @@ fn tracks_that_were_open_keep_their_positions_when_the_pipeline_changes() {
 #[ignore = "needs ccsds-ndm-py and iau-ades: make test-formats"]
 fn the_validators_accept_the_files() {
     let (station, pipeline) = submitting_station();
-    station.observe(0..24);
+    station.observe(0..30);
     let details = "observers = ['B. \u{c5}', 'C']\ncomment = 'Long. 5.1 E # roof'\n";
     station.edit(&(pipeline.replace("= 1.0", "= 0.000001") + details));
-    station.observe(24..40);
+    station.observe(30..40);
     assert_eq!(texts(&station.output)[2].matches("# observatory").count(), 2);
     let mut validate = Command::new(std::env::var_os("SKYSIFT_PYTHON").unwrap_or("python3".into()));
     let read = Exit::expect(0, validate.arg("scripts/validate_submission.py").arg(&station.output)).stdout;
