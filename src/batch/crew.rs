@@ -1,0 +1,160 @@
+//! Runs sequences side by side, each on a thread with a device of its own.
+
+use std::cmp::Reverse;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::thread;
+
+use anyhow::{Context, Result};
+use bytesize::ByteSize;
+use indicatif::HumanDuration;
+use parking_lot::Mutex;
+use tracing::{error, error_span, info};
+
+use super::budget::Budget;
+use super::job::Job;
+use super::progress::{Meter, Progress};
+use super::{Batch, Tally, Task, Work, slurm};
+use crate::backend::cpu::free_memory;
+use crate::backend::{Device, Request};
+use crate::sinks::Summary;
+
+/// While one opens a sequence or waits for the host, the other keeps the GPU busy.
+const JOBS_PER_GPU: usize = 2;
+/// Of the free memory. The rest is for the system's cache of files, and for errors of the estimates.
+const USABLE_SHARE: f64 = 0.8;
+
+/// The jobs of one process, and what they share.
+pub struct Crew {
+    seats: Vec<Arc<Seat>>,
+    pub(super) memory: Budget,
+    /// Held while a job gets ready and waits for memory, so that small sequences can't starve a large one.
+    pub(super) turn: Mutex<()>,
+}
+
+/// A device that jobs run on.
+pub(super) struct Seat {
+    request: Request,
+    pub device: Device,
+    /// A GPU's own.
+    pub memory: Option<Budget>,
+}
+
+/// How a sequence ended. There is no summary if it was interrupted.
+type Ending = Result<Option<Summary>>;
+
+impl Crew {
+    /// Opens the devices. By default there are enough jobs to fill them, within most of the free memory.
+    pub fn new(requests: &[Request], jobs: Option<usize>, memory: Option<ByteSize>) -> Result<Self> {
+        let usable = |free: usize| Budget::new((free as f64 * USABLE_SHARE) as usize);
+        let mut devices: Vec<Arc<Seat>> = Vec::new();
+        for &request in requests {
+            if devices.iter().all(|seat| seat.request != request) {
+                let device = Device::open(request)?;
+                let memory = if let Device::Cuda(gpu) = &device { Some(usable(gpu.memory()?.0)) } else { None };
+                devices.push(Arc::new(Seat { request, device, memory }));
+            }
+        }
+        let appetite = |seat: &Arc<Seat>| match seat.device {
+            Device::Cpu => rayon::current_num_threads(),
+            Device::Cuda(_) => JOBS_PER_GPU,
+        };
+        let seats = assign(&Vec::from_iter(devices.iter().map(appetite)), jobs);
+        let memory = match memory {
+            Some(ByteSize(bytes)) => Budget::new(usize::try_from(bytes).unwrap_or(usize::MAX)),
+            None => usable(free_memory().min(slurm::granted_memory().unwrap_or(usize::MAX))),
+        };
+        let seats = seats.into_iter().map(|device| Arc::clone(&devices[device])).collect();
+        Ok(Self { seats, memory, turn: Mutex::default() })
+    }
+
+    /// Does what is left of the work, or as much as comes before `stop` is raised.
+    pub fn run(
+        &self,
+        batch: &Batch,
+        work: &Work,
+        stop: &AtomicBool,
+        show: &(dyn Fn(&Progress) + Sync),
+    ) -> Result<Tally> {
+        let endings: Vec<OnceLock<Ending>> = work.tasks.iter().map(|_| OnceLock::new()).collect();
+        let mut waiting = Vec::from_iter(work.tasks.iter().zip(&endings));
+        waiting.retain(|(task, _)| task.finished.is_none());
+        // The largest first, so that none is left to run alone at the end.
+        waiting.sort_by_key(|(task, _)| Reverse(task.sequence.bytes));
+        let meter = Meter::new(waiting.len(), waiting.iter().map(|(task, _)| task.sequence.bytes).sum(), show);
+        let seats = &self.seats[..self.seats.len().min(waiting.len())];
+        info!("sequences to process: {}; at a time: up to {}", waiting.len(), seats.len());
+        let queue = Mutex::new(waiting.into_iter());
+        let next = || queue.lock().next().filter(|_| !stop.load(Ordering::Relaxed));
+        let serve = |seat: &Seat| {
+            let readers = seat.device.readers().div_ceil(seats.len());
+            while let Some((task, ending)) = next() {
+                // At the highest level, so that --quiet still says which sequence a warning is about.
+                let _span = error_span!("sequence", name = ?task.sequence.name()).entered();
+                let dial = meter.dial(task.sequence.bytes);
+                let ended = Job { batch, task, crew: self, seat, readers, stop, dial: &dial }.run();
+                match &ended {
+                    Ok(Some(summary)) => log_end(summary, &dial.end()),
+                    Ok(None) => {}
+                    Err(cause) => {
+                        error!("{cause:#}");
+                        dial.leap(u64::MAX);
+                        dial.end();
+                    }
+                }
+                ending.get_or_init(|| ended);
+            }
+        };
+        thread::scope(|scope| {
+            seats.iter().enumerate().try_for_each(|(number, seat)| {
+                let thread = thread::Builder::new().name(format!("job-{number}"));
+                thread.spawn_scoped(scope, || serve(seat)).map(drop).context("can't start a job's thread")
+            })
+        })?;
+        Ok(tally(work, &endings))
+    }
+}
+
+/// The device of each job. They take turns, each until it has the jobs that fill it, and then start again.
+fn assign(appetites: &[usize], jobs: Option<usize>) -> Vec<usize> {
+    let rounds = 0..appetites.iter().copied().max().unwrap_or(0);
+    let full = rounds.flat_map(|round| (0..appetites.len()).filter(move |&device| round < appetites[device]));
+    full.cycle().take(jobs.unwrap_or(appetites.iter().sum())).collect()
+}
+
+fn log_end(summary: &Summary, progress: &Progress) {
+    let tracks = summary.tracks.map(|tracks| format!(", tracks: {tracks}")).unwrap_or_default();
+    let left = progress.time_left().filter(|_| progress.ended < progress.sequences);
+    let left = left.map(|left| format!(", about {} left", HumanDuration(left))).unwrap_or_default();
+    info!("frames: {}{tracks}; {} of {} done{left}", summary.frames(), progress.ended, progress.sequences);
+}
+
+fn tally(work: &Work, endings: &[OnceLock<Ending>]) -> Tally {
+    let mut tally = Tally::default();
+    for (Task { sequence, finished, .. }, ending) in work.tasks.iter().zip(endings) {
+        match (finished, ending.get()) {
+            (Some(summary), _) => tally.add_results("up to date", sequence.name(), summary),
+            (_, Some(Ok(Some(summary)))) => tally.add_results("processed", sequence.name(), summary),
+            (_, Some(Err(cause))) => tally.add_trouble("failed", sequence.name(), &format!("{cause:#}")),
+            (_, Some(Ok(None)) | None) => {
+                tally.add("left to do");
+                tally.interrupted = true;
+            }
+        }
+    }
+    work.unreadable.iter().for_each(|(folder, cause)| tally.add_unreadable_folder(folder, cause));
+    tally
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_device_gets_a_job_before_any_gets_a_second() {
+        assert_eq!(assign(&[2, 2, 2], None), [0, 1, 2, 0, 1, 2]);
+        assert_eq!(assign(&[2, 2, 2], Some(4)), [0, 1, 2, 0]);
+        assert_eq!(assign(&[2, 4], None), [0, 1, 0, 1, 1, 1]);
+        assert_eq!(assign(&[2, 2], Some(6)), [0, 1, 0, 1, 0, 1]);
+    }
+}

@@ -1,0 +1,127 @@
+//! Takes one sequence from its files to its published results.
+
+use std::panic::{self, AssertUnwindSafe};
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use anyhow::{Result, anyhow, bail, ensure};
+use bytesize::ByteSize;
+use tracing::{debug, warn};
+
+use super::budget::Loan;
+use super::crew::{Crew, Seat};
+use super::progress::Dial;
+use super::store::Workplace;
+use super::{Batch, Task};
+use crate::engine::{Engine, Event, Stop};
+use crate::frame::Shape;
+use crate::pipeline::Plan;
+use crate::runner::{Attendant, Runner};
+use crate::sinks::{Booking, Summary};
+use crate::sources::{Files, resolve};
+
+pub struct Job<'a> {
+    pub batch: &'a Batch,
+    pub task: &'a Task,
+    pub crew: &'a Crew,
+    pub seat: &'a Seat,
+    /// Threads that decode its frames.
+    pub readers: usize,
+    pub stop: &'a AtomicBool,
+    pub dial: &'a Dial<'a>,
+}
+
+impl Job<'_> {
+    /// Gives no summary if it was stopped first. A failure is also recorded for `merge`.
+    pub fn run(&self) -> Result<Option<Summary>> {
+        let (store, Task { sequence, basis, .. }) = (&self.batch.store, self.task);
+        let mut workplace = Workplace::take(store, sequence.name(), *basis)?;
+        let ended = match store.finished(sequence.name(), basis.stamp) {
+            // By another batch, since this one looked.
+            Some(summary) => Ok(Some(summary)),
+            None => panic::catch_unwind(AssertUnwindSafe(|| self.complete(&mut workplace)))
+                .unwrap_or_else(|_| Err(anyhow!("the pipeline crashed"))),
+        };
+        match &ended {
+            Ok(Some(_)) => workplace.vacate(),
+            Ok(None) => {}
+            Err(cause) => workplace.fail(&format!("{cause:#}")).unwrap_or_else(|cause| warn!("{cause:#}")),
+        }
+        ended
+    }
+
+    fn complete(&self, workplace: &mut Workplace) -> Result<Option<Summary>> {
+        let Batch { archive, store, overwrite, .. } = self.batch;
+        ensure!(
+            !resolve(workplace.destination()).starts_with(archive) || resolve(store.root()).starts_with(archive),
+            "its results would land in the archive; choose another output folder"
+        );
+        let summary = match workplace.begin(*overwrite)? {
+            Some(summary) => Some(summary),
+            None => self.process(workplace)?,
+        };
+        summary.iter().try_for_each(|summary| workplace.publish(summary))?;
+        Ok(summary)
+    }
+
+    fn process(&self, workplace: &Workplace) -> Result<Option<Summary>> {
+        let (sequence, device) = (&self.task.sequence, &self.seat.device);
+        let (folder, turn) = (self.batch.folder(sequence), self.crew.turn.lock());
+        let plan = self.batch.blueprint.plan_for(&folder)?;
+        let files = Files::within(&folder, &sequence.files, &plan.source);
+        let _loans = plan.admit(&files)?.map(|shape| self.borrow_memory(&plan, shape)).transpose()?;
+        drop(turn);
+        if self.stop.load(Ordering::Relaxed) {
+            return Ok(None);
+        }
+
+        let contents = plan.contents(&device.to_string())?;
+        let book = |overwrite| Booking::for_run(&workplace.draft(), &contents, files.paths(), overwrite);
+        // A draft that can't be resumed is of no use.
+        let runner = Runner::for_run(&plan, device, book(false).or_else(|_| book(true))?)?;
+        let frame_bytes = files.expected_frames().map_or(0, |frames| sequence.bytes / frames.max(1));
+        let bookmark = &runner.progress().bookmark;
+        self.dial.leap(frame_bytes.saturating_mul(bookmark.frames()));
+        let mut feed = files.feed(device.pool(), self.readers, bookmark);
+        let summary = runner.run(&mut feed, &Watcher { job: self, frame_bytes })?.finish()?;
+        if summary.interrupted {
+            return Ok(None);
+        }
+        if summary.sequences == 0 && (summary.skipped_input() || summary.frames() == 0) {
+            let first = files.read(device.pool(), 1).next().and_then(|input| input.image.err());
+            bail!("no frame can be read{}", first.map(|cause| format!(": {cause:#}")).unwrap_or_default());
+        }
+        if let Some(reason) = summary.why_nothing_was_processed() {
+            warn!("no frame could be processed: {reason}");
+        }
+        Ok(Some(summary))
+    }
+
+    /// Waits until the host and the device have room for frames of this shape.
+    fn borrow_memory(&self, plan: &Plan, shape: Shape) -> Result<(Loan<'_>, Option<Loan<'_>>)> {
+        let needed = Engine::new(plan, &self.seat.device).footprint(shape, self.readers)?;
+        let [host, budget] = [needed.host, self.crew.memory.limit()].map(|bytes| ByteSize(bytes as u64));
+        debug!("it needs about {host} of memory on {}", self.seat.device);
+        if host > budget {
+            warn!("it may need {host} of memory, and the budget is {budget}; running it alone");
+        }
+        let on_device = self.seat.memory.as_ref().map(|memory| memory.borrow(needed.device));
+        Ok((self.crew.memory.borrow(needed.host), on_device))
+    }
+}
+
+struct Watcher<'a> {
+    job: &'a Job<'a>,
+    frame_bytes: u64,
+}
+
+impl Attendant for Watcher<'_> {
+    fn stop(&self) -> Option<Stop> {
+        self.job.stop.load(Ordering::Relaxed).then_some(Stop::Pause)
+    }
+
+    fn sees(&self, event: &Event) {
+        if let Event::Frame(_) = event {
+            self.job.dial.advance(self.frame_bytes);
+        }
+    }
+}

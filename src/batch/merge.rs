@@ -1,0 +1,73 @@
+//! Joins the results of a batch's sequences. What it writes depends on them alone, not on where or when.
+
+use std::io::Write;
+use std::path::Path;
+
+use anyhow::{Context, Result};
+use csv::ByteRecord;
+
+use super::Tally;
+use super::index::{self, Row};
+use super::list::List;
+use super::store::{Standing, Store};
+use crate::sinks::folder::{Folder, write_whole};
+use crate::sinks::{TRACK_COLUMNS, TRACKS_TABLE, file_name};
+
+/// Writes `tracks.csv` and `index.html` in a batch's output folder.
+pub fn merge(output: &Path) -> Result<Tally> {
+    let store = Store::new(output);
+    let list = List::latest(&store)?.with_context(|| {
+        format!("{} holds no batch; name the folder that `skysift batch` had as --output", output.display())
+    })?;
+    let folder = Folder::lock(output)?;
+    let (page, table) = (folder.claim(index::NAME)?, folder.claim(TRACKS_TABLE)?);
+    let (mut tally, mut rows, mut is_done) = (Tally::default(), Vec::new(), true);
+    write_whole(&table, |file| {
+        let mut table = csv::Writer::from_writer(file);
+        table.write_record(["sequence"].into_iter().chain(TRACK_COLUMNS.split(',')))?;
+        for entry in &list.entries {
+            let name = entry.sequence.name();
+            match store.standing(entry) {
+                Standing::Finished(summary) => match summary.tracks.map(|_| tracks(output, name)).transpose() {
+                    Ok(tracks) => {
+                        tracks.iter().flatten().try_for_each(|track| table.write_byte_record(track))?;
+                        tally.add_results("merged", name, &summary);
+                        rows.push(Row::new(output, name, summary));
+                    }
+                    Err(cause) => tally.add_trouble("failed", name, &format!("{cause:#}")),
+                },
+                Standing::Failed(cause) => tally.add_trouble("failed", name, &cause),
+                Standing::Missing => {
+                    tally.add_trouble("missing", name, "no batch has finished it with this input and pipeline");
+                    is_done = false;
+                }
+            }
+        }
+        Ok(table.flush()?)
+    })?;
+    list.unreadable.iter().for_each(|(folder, cause)| tally.add_unreadable_folder(folder.as_ref(), cause));
+    write_whole(&page, |file| Ok(file.write_all(index::page(&list.pipeline, &tally, &rows).as_bytes())?))?;
+    if is_done {
+        List::thaw(&store)?;
+    }
+    Ok(tally)
+}
+
+/// A sequence's rows of the merged table. Columns go by name, in case somebody has added one.
+fn tracks(output: &Path, name: &Path) -> Result<Vec<ByteRecord>> {
+    let read = || -> Result<_> {
+        let mut table = csv::Reader::from_path(output.join(name).join(TRACKS_TABLE))?;
+        let header = table.headers()?;
+        let place = |column| {
+            header.iter().position(|found| found == column).with_context(|| format!("it has no column `{column}`"))
+        };
+        let places = TRACK_COLUMNS.split(',').map(place).collect::<Result<Vec<_>>>()?;
+        let name = name.to_string_lossy();
+        let sequence = file_name(&name);
+        let row = |row: ByteRecord| {
+            [sequence.as_bytes()].into_iter().chain(places.iter().map(|&place| &row[place])).collect()
+        };
+        Ok(table.into_byte_records().map(|read| read.map(row)).collect::<Result<_, _>>()?)
+    };
+    read().with_context(|| format!("can't read its {TRACKS_TABLE} (remove it to have the sequence redone)"))
+}

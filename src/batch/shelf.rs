@@ -1,0 +1,170 @@
+//! The sequences in one folder of an archive.
+
+use std::collections::HashSet;
+use std::ffi::{OsStr, OsString};
+use std::path::{Path, PathBuf};
+
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::fields::sort_apart;
+use super::stamp::Stamp;
+use super::walk::Contents;
+use crate::formats::{Grade, ImageFile, Pointing, names_calibration, split_image_name};
+use crate::sources::{self, is_calibration, split_off_others, unused};
+
+/// The results of frames that lie directly in the archive go here, as the merged files take their place.
+const TOP_LEVEL: &str = "top-level";
+
+/// Files that are processed as one run. Paths are `OsString`s so that any name can be stored.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Sequence {
+    /// Of its results, relative to the output folder.
+    pub name: OsString,
+    /// Relative to the archive.
+    pub folder: OsString,
+    /// In that folder, in order.
+    pub files: Vec<OsString>,
+    pub bytes: u64,
+    /// Of the files, when they were listed.
+    pub input: Stamp,
+}
+
+impl Sequence {
+    pub fn name(&self) -> &Path {
+        self.name.as_ref()
+    }
+}
+
+/// A folder's sequences, which hold for as long as its stamp does.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Shelf {
+    /// `None` if a header could not be read, which may be different next time.
+    pub stamp: Option<Stamp>,
+    pub sequences: Vec<Sequence>,
+}
+
+/// A folder's images, before any is opened.
+pub struct Images<'a> {
+    archive: &'a Path,
+    folder: &'a Path,
+    subfolders: Vec<OsString>,
+    images: Vec<Image>,
+}
+
+struct Image {
+    name: OsString,
+    stamp: Stamp,
+    bytes: u64,
+}
+
+/// What a file is to its folder.
+#[derive(PartialEq)]
+enum Kind {
+    /// A video, a SER file or a cube.
+    Sequence,
+    Frame(Pointing),
+    /// A dark, a flat or a bias.
+    Calibration,
+    /// Or several frames of those.
+    CalibrationSet,
+    Unreadable,
+}
+
+impl<'a> Images<'a> {
+    /// Those that `run` would read, and the videos that it would pass over.
+    pub fn among(contents: Contents, archive: &'a Path, folder: &'a Path) -> Self {
+        let (mut names, others) = split_off_others(contents.files.into_iter().map(PathBuf::from).collect());
+        names.extend(others.into_iter().filter(|name| is_video(name.as_ref())));
+        let path = archive.join(folder);
+        let images = names.into_par_iter().map(|name| {
+            let (stamp, bytes) = Stamp::of_file(&path.join(&name));
+            Image { name: name.into(), stamp, bytes }
+        });
+        Self { archive, folder, subfolders: contents.folders, images: images.collect() }
+    }
+
+    /// Of all that the sequences depend on, if `reading` stands for the way that files are read.
+    pub fn stamp(&self, reading: Stamp) -> Stamp {
+        let names = self.subfolders.iter().map(OsString::as_os_str).chain([self.folder.as_os_str()]);
+        let names = names.map(|name| Stamp::of(name.as_encoded_bytes()));
+        self.images.iter().map(|image| image.stamp).chain(names).chain([reading]).collect()
+    }
+
+    /// Reads the headers.
+    pub fn sort(&self, source: &sources::Config, stamp: Stamp) -> Shelf {
+        let kinds: Vec<Kind> = self.images.par_iter().map(|image| self.kind(&image.name, source)).collect();
+        let (mut sequences, mut frames) = (Vec::new(), Vec::new());
+        for (image, kind) in self.images.iter().zip(&kinds) {
+            match kind {
+                Kind::Sequence => sequences.push(self.sequence(self.folder.join(&image.name), &[image])),
+                Kind::Frame(pointing) => frames.push((image, Some(pointing))),
+                // They stay among the frames, so that the tables are those of `run`.
+                Kind::Calibration | Kind::Unreadable => frames.push((image, None)),
+                Kind::CalibrationSet => {}
+            }
+        }
+        let has_lights = kinds.iter().any(|kind| matches!(kind, Kind::Frame(_)));
+        let has_unreadable = kinds.contains(&Kind::Unreadable);
+        if has_lights || (has_unreadable && !kinds.contains(&Kind::Calibration)) {
+            sequences.extend(self.fields(&frames));
+        }
+        Shelf { stamp: (!has_unreadable).then_some(stamp), sequences }
+    }
+
+    fn kind(&self, name: &OsStr, source: &sources::Config) -> Kind {
+        let path = self.archive.join(self.folder).join(name);
+        let is_ser = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("ser"));
+        let is_movie = is_ser || is_video(name);
+        let file = ImageFile::open(&path, &source.options()).ok();
+        let has_several = is_movie || file.as_ref().is_some_and(|file| file.frames() != Some(1));
+        // As in `darks/`, where the header does not say.
+        let by_folder = self.folder.file_name().and_then(OsStr::to_str).is_some_and(names_calibration);
+        let is_calibration = source.lights_only
+            && file.as_ref().map_or(by_folder, |file| {
+                is_calibration(file, &path) || file.is_calibration().unwrap_or(by_folder)
+            });
+        match (is_calibration, has_several) {
+            (true, true) => Kind::CalibrationSet,
+            (true, false) => Kind::Calibration,
+            (false, true) => Kind::Sequence,
+            (false, false) => file.map_or(Kind::Unreadable, |file| Kind::Frame(file.pointing())),
+        }
+    }
+
+    /// One field takes the folder's name. Several each get a name of their own in it.
+    fn fields(&self, frames: &[(&Image, Option<&Pointing>)]) -> Vec<Sequence> {
+        let (images, pointings): (Vec<_>, Vec<_>) = frames.iter().copied().unzip();
+        let fields = sort_apart(&pointings);
+        let neighbours = self.subfolders.iter().chain(self.images.iter().map(|image| &image.name));
+        let mut taken: HashSet<String> = neighbours.map(|name| name.to_string_lossy().to_lowercase()).collect();
+        let mut own_name = |wanted: &str| {
+            let name = unused(wanted, |name| taken.contains(name));
+            taken.insert(name.to_lowercase());
+            self.folder.join(name)
+        };
+        if fields.len() <= 1 {
+            let name = if self.folder.as_os_str().is_empty() { own_name(TOP_LEVEL) } else { self.folder.into() };
+            return vec![self.sequence(name, &images)];
+        }
+        let sequences = fields.iter().map(|field| {
+            let members = Vec::from_iter(field.members.iter().map(|&member| images[member]));
+            self.sequence(own_name(&field.name()), &members)
+        });
+        sequences.collect()
+    }
+
+    fn sequence(&self, name: PathBuf, images: &[&Image]) -> Sequence {
+        Sequence {
+            name: name.into(),
+            folder: self.folder.into(),
+            files: images.iter().map(|image| image.name.clone()).collect(),
+            bytes: images.iter().map(|image| image.bytes).sum(),
+            input: images.iter().map(|image| image.stamp).collect(),
+        }
+    }
+}
+
+fn is_video(name: &OsStr) -> bool {
+    matches!(split_image_name(&name.to_string_lossy()), Some((_, Grade::Video)))
+}

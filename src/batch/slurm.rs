@@ -1,0 +1,144 @@
+//! Hands a batch to Slurm: an array with a task for each shard, and a merge that waits for it.
+
+use std::ffi::{OsStr, OsString};
+use std::io::{Seek, Write};
+use std::os::unix::ffi::OsStringExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::{env, fs};
+
+use anyhow::{Context, Result, ensure};
+
+use super::store::Store;
+use crate::sinks::folder::cannot_write;
+
+/// What to ask of Slurm.
+pub struct Slurm<'a> {
+    /// How many shards.
+    pub tasks: u32,
+    /// Of `skysift batch`, but for `--shard`.
+    pub arguments: Vec<OsString>,
+    /// The batch's output folder.
+    pub output: &'a Path,
+    /// For each task, as sbatch's `--gpus` takes it.
+    pub gpus: Option<&'a str>,
+    /// Of sbatch, for both jobs.
+    pub options: Vec<OsString>,
+}
+
+/// One call of sbatch.
+struct Submission {
+    options: Vec<OsString>,
+    /// The lines that do the work.
+    commands: Vec<u8>,
+}
+
+impl Slurm<'_> {
+    /// Both scripts, each with the command that submits it.
+    pub fn scripts(&self) -> Result<Vec<u8>> {
+        Ok([self.array()?.script()?, self.merge("ARRAY_ID")?.script()?].join(&b'\n'))
+    }
+
+    /// Submits both jobs, and says what to look for.
+    pub fn submit(&self) -> Result<String> {
+        let logs = self.logs();
+        fs::create_dir_all(&logs).with_context(|| cannot_write(&logs))?;
+        let array = self.array()?.submit().context("can't submit the job array")?;
+        let merge = self.merge(&array)?.submit().with_context(|| {
+            format!("job {array} is submitted, but its merge is not; run `skysift merge` when it has ended")
+        })?;
+        Ok(format!("array       job {array}\nmerge       job {merge}\nlogs        {}", logs.display()))
+    }
+
+    fn array(&self) -> Result<Submission> {
+        let mut options = vec![format!("--array=0-{}", self.tasks - 1)];
+        options.extend(self.gpus.map(|gpus| format!("--gpus={gpus}")));
+        let shard = format!(" --shard \"$SLURM_ARRAY_TASK_ID/{}\"", self.tasks);
+        self.submission("batch", &self.arguments, &shard, &options, "%A_%a")
+    }
+
+    fn merge(&self, array: &str) -> Result<Submission> {
+        // However the tasks end: it is the merge that names what is missing.
+        let options = [format!("--dependency=afterany:{array}")];
+        self.submission("merge", &["--".into(), self.output.into()], "", &options, "%j")
+    }
+
+    fn submission(
+        &self,
+        command: &str,
+        arguments: &[OsString],
+        unquoted: &str,
+        own_options: &[String],
+        log_pattern: &str,
+    ) -> Result<Submission> {
+        let here = env::current_dir().context("can't tell the working folder")?;
+        let program = env::current_exe().context("can't tell where skysift is")?;
+        let mut log = OsString::from("--output=");
+        log.push(log_path(&here.join(self.logs()), &format!("{command}-{log_pattern}.log")));
+        let common = [&format!("--job-name=skysift-{command}"), "--nodes=1", "--requeue", "--open-mode=append"];
+        let options = common.into_iter().chain(own_options.iter().map(String::as_str)).map(OsString::from);
+        // With `exec`, Slurm's SIGTERM ends the job only once a checkpoint is written.
+        let commands = [
+            &b"cd "[..],
+            &quoted([here])?,
+            b" || exit\nexec ",
+            &quoted([program.into(), command.into()].iter().chain(arguments))?,
+            unquoted.as_bytes(),
+            b"\n",
+        ];
+        let options = options.chain([log]).chain(self.options.iter().cloned()).collect();
+        Ok(Submission { options, commands: commands.concat() })
+    }
+
+    fn logs(&self) -> PathBuf {
+        Store::new(self.output).bookkeeping("logs")
+    }
+}
+
+impl Submission {
+    fn script(&self) -> Result<Vec<u8>> {
+        // A line break would end the comment.
+        let options = String::from_utf8_lossy(&quoted(&self.options)?).replace(char::is_control, "?");
+        Ok([format!("#!/bin/sh\n# sbatch {options}\n").as_bytes(), &self.commands].concat())
+    }
+
+    /// Gives the job's number. What sbatch has to say goes to standard error.
+    fn submit(&self) -> Result<String> {
+        let mut script = tempfile::tempfile().context("can't make a temporary file")?;
+        script.write_all(&self.script()?).and_then(|()| script.rewind())?;
+        let mut sbatch = Command::new("sbatch");
+        sbatch.arg("--parsable").args(&self.options).stdin(script).stderr(Stdio::inherit());
+        let answer = sbatch.output().context("can't run sbatch; is Slurm's client on the PATH?")?;
+        ensure!(answer.status.success(), "sbatch refused it ({})", answer.status);
+        // A site's wrapper may greet first, and a cluster's name may follow.
+        let text = String::from_utf8_lossy(&answer.stdout);
+        let job = text.lines().rev().find_map(|line| line.split(';').next()?.trim().parse::<u64>().ok());
+        job.map(|job| job.to_string()).with_context(|| format!("sbatch gave no job number, but {text:?}"))
+    }
+}
+
+/// Words that a shell takes as they are.
+fn quoted(words: impl IntoIterator<Item = impl AsRef<OsStr>>) -> Result<Vec<u8>> {
+    let words = Vec::from_iter(words);
+    Ok(shlex::bytes::try_join(words.iter().map(|word| word.as_ref().as_encoded_bytes()))?)
+}
+
+/// Slurm takes `%` in a log's path for a pattern, unless there is a backslash, which it takes for an escape.
+fn log_path(folder: &Path, pattern: &str) -> PathBuf {
+    let bytes = folder.as_os_str().as_encoded_bytes();
+    let (special, name) = if bytes.contains(&b'\\') { (b'\\', "all.log") } else { (b'%', pattern) };
+    let doubled = bytes.iter().flat_map(|&byte| std::iter::repeat_n(byte, 1 + usize::from(byte == special)));
+    Path::new(&OsString::from_vec(doubled.collect())).join(name)
+}
+
+/// How many GPUs `2` or `a100:2` asks for.
+pub fn gpu_count(gpus: &str) -> Option<u8> {
+    gpus.rsplit(':').next()?.parse().ok().filter(|count| *count > 0)
+}
+
+/// The bytes that Slurm allows this job, if it is one. The machine may have far more.
+pub fn granted_memory() -> Option<usize> {
+    let number = |name| env::var(name).ok()?.parse::<usize>().ok().filter(|number| *number > 0);
+    let by_cpu = || number("SLURM_MEM_PER_CPU")?.checked_mul(number("SLURM_CPUS_ON_NODE")?);
+    number("SLURM_MEM_PER_NODE").or_else(by_cpu)?.checked_mul(1 << 20)
+}

@@ -1,0 +1,182 @@
+//! A batch's output folder.
+//!
+//! ```text
+//! NAME/                          a sequence's results, as `run` writes them
+//! NAME/.skysift-receipt          what they were made from; it comes last, and is empty while they change
+//! .skysift-batch/                the list of sequences, and Slurm's logs
+//! .skysift-batch/work/DIGEST/    a sequence's results until they are whole, or why they failed
+//! ```
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result, ensure};
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::list::Entry;
+use super::stamp::Stamp;
+use crate::sinks::folder::{Folder, cannot_write, remove, write_whole};
+use crate::sinks::handover::{hand_over, holds_run};
+use crate::sinks::{FRAMES_TABLE, Summary, TRACKS_TABLE};
+
+const BOOKKEEPING: &str = ".skysift-batch";
+const RECEIPT: &str = ".skysift-receipt";
+const ATTEMPT: &str = "attempt.json";
+
+/// The output folder. Nothing is made until it is written to.
+pub struct Store {
+    root: PathBuf,
+}
+
+/// What results are made from.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct Basis {
+    /// When the work began.
+    pub stamp: Stamp,
+    /// The list's, which is older if a file has changed since the list was frozen.
+    pub listed: Stamp,
+}
+
+/// Vouches for whole results.
+#[derive(Serialize, Deserialize)]
+pub struct Receipt {
+    pub basis: Basis,
+    pub summary: Summary,
+}
+
+#[derive(Serialize, Deserialize)]
+struct Attempt {
+    basis: Basis,
+    failure: Option<String>,
+}
+
+/// What has become of a listed sequence.
+pub enum Standing {
+    Finished(Summary),
+    Failed(String),
+    Missing,
+}
+
+impl Store {
+    pub fn new(root: &Path) -> Self {
+        Self { root: root.to_owned() }
+    }
+
+    pub fn root(&self) -> &Path {
+        &self.root
+    }
+
+    pub fn bookkeeping(&self, name: &str) -> PathBuf {
+        self.root.join(BOOKKEEPING).join(name)
+    }
+
+    /// The receipt of a sequence whose tables are still there.
+    pub fn receipt(&self, name: &Path) -> Option<Receipt> {
+        let folder = self.root.join(name);
+        let receipt: Receipt = read(&folder.join(RECEIPT))?;
+        let tables = [Some(FRAMES_TABLE), receipt.summary.tracks.map(|_| TRACKS_TABLE)];
+        tables.into_iter().flatten().all(|table| folder.join(table).is_file()).then_some(receipt)
+    }
+
+    /// The counts of a sequence whose results have this stamp.
+    pub fn finished(&self, name: &Path, stamp: Stamp) -> Option<Summary> {
+        self.receipt(name).filter(|receipt| receipt.basis.stamp == stamp).map(|receipt| receipt.summary)
+    }
+
+    /// Results from before the list was made count for nothing, unless they still hold.
+    pub fn standing(&self, Entry { sequence, stamp, .. }: &Entry) -> Standing {
+        let holds = |basis: Basis| basis.stamp == *stamp || basis.listed == *stamp;
+        if let Some(receipt) = self.receipt(sequence.name()).filter(|receipt| holds(receipt.basis)) {
+            return Standing::Finished(receipt.summary);
+        }
+        let attempt = read::<Attempt>(&self.workplace(sequence.name()).join(ATTEMPT));
+        let failure = attempt.filter(|attempt| holds(attempt.basis)).and_then(|attempt| attempt.failure);
+        failure.map_or(Standing::Missing, Standing::Failed)
+    }
+
+    fn workplace(&self, name: &Path) -> PathBuf {
+        self.bookkeeping("work").join(Stamp::of(name.as_os_str().as_encoded_bytes()).to_string())
+    }
+}
+
+/// Where one sequence is worked on, locked against other batches.
+pub struct Workplace {
+    folder: Folder,
+    destination: PathBuf,
+    basis: Basis,
+    /// Whether what lies here was made from the same.
+    is_resumable: bool,
+}
+
+impl Workplace {
+    pub fn take(store: &Store, name: &Path, basis: Basis) -> Result<Self> {
+        let folder = Folder::lock(&store.workplace(name))?;
+        let earlier = read::<Attempt>(&folder.path_of(ATTEMPT));
+        let is_resumable = earlier.is_some_and(|earlier| earlier.basis.stamp == basis.stamp);
+        Ok(Self { folder, destination: store.root.join(name), basis, is_resumable })
+    }
+
+    /// Where the results will go.
+    pub fn destination(&self) -> &Path {
+        &self.destination
+    }
+
+    /// Where they are made.
+    pub fn draft(&self) -> PathBuf {
+        self.folder.path_of("results")
+    }
+
+    /// Clears away work on other input. Gives the counts if whole results only wait to be published.
+    pub fn begin(&mut self, overwrite: bool) -> Result<Option<Summary>> {
+        ensure!(
+            overwrite || !holds_run(&self.destination) || self.destination.join(RECEIPT).exists(),
+            "{} holds results that no batch made; pass --overwrite to replace them",
+            self.destination.display()
+        );
+        self.note(None)?;
+        Ok(read::<Receipt>(&self.draft().join(RECEIPT)).map(|receipt| receipt.summary))
+    }
+
+    /// Records why it failed, for `merge`.
+    pub fn fail(&mut self, cause: &str) -> Result<()> {
+        self.note(Some(cause.to_owned()))
+    }
+
+    /// Puts the draft in place of the old results.
+    pub fn publish(&self, summary: &Summary) -> Result<()> {
+        let (draft, destination) = (Folder::lock(&self.draft())?, Folder::lock(&self.destination)?);
+        let receipt = destination.path_of(RECEIPT);
+        write(&draft.path_of(RECEIPT), &Receipt { basis: self.basis, summary: summary.clone() })?;
+        hand_over(&draft, &destination, || write_whole(&receipt, |_| Ok(())))?;
+        fs::rename(draft.path_of(RECEIPT), &receipt).with_context(|| cannot_write(&receipt))
+    }
+
+    /// Leaves nothing behind.
+    pub fn vacate(self) {
+        let path = self.folder.path().to_owned();
+        // NFS keeps a folder in which a file is open.
+        drop(self);
+        let _ = fs::remove_dir_all(path);
+    }
+
+    fn note(&mut self, failure: Option<String>) -> Result<()> {
+        let draft = self.draft();
+        if !self.is_resumable && draft.exists() {
+            remove(&self.folder.path_of(ATTEMPT))?;
+            fs::remove_dir_all(&draft).with_context(|| format!("can't remove {}", draft.display()))?;
+        }
+        self.is_resumable = true;
+        write(&self.folder.path_of(ATTEMPT), &Attempt { basis: self.basis, failure })
+    }
+}
+
+/// A note that is damaged counts as absent, which only costs the work that it stood for.
+fn read<T: DeserializeOwned>(path: &Path) -> Option<T> {
+    serde_json::from_slice(&fs::read(path).ok()?).ok()
+}
+
+fn write(path: &Path, note: &impl Serialize) -> Result<()> {
+    write_whole(path, |file| Ok(file.write_all(&serde_json::to_vec(note)?)?))
+}

@@ -1,0 +1,21 @@
+//! `skysift merge`.
+
+use std::path::PathBuf;
+
+use anyhow::Result;
+
+use super::Outcome;
+use super::batch::conclude;
+use crate::batch::merge;
+
+/// Join a batch's results into DIR/tracks.csv and DIR/index.html
+#[derive(clap::Args)]
+pub struct Args {
+    /// The batch's output folder
+    #[arg(value_name = "DIR")]
+    output: PathBuf,
+}
+
+pub fn run(args: &Args) -> Result<Outcome> {
+    conclude(&merge(&args.output)?)
+}
