@@ -29,6 +29,7 @@
 
 // Ways to drive a pipeline.
 mod api;
+mod batch;
 mod cli;
 mod daemon;
 mod doctor;

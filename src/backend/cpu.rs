@@ -25,10 +25,15 @@ pub struct Arena {
 impl Arena {
     /// Runs `build` twice: once to learn how much memory it needs and, if that is free, for real.
     pub fn build<T>(build: impl Fn(&mut Self) -> Result<T>) -> Result<T> {
+        super::ensure_room(Self::count(&build)?, free_memory(), "memory")?;
+        build(&mut Self { bytes: 0, counting: false })
+    }
+
+    /// The bytes that `build` would take.
+    pub fn count<T>(build: impl Fn(&mut Self) -> Result<T>) -> Result<usize> {
         let mut count = Self { bytes: 0, counting: true };
         build(&mut count)?;
-        super::ensure_room(count.bytes, free_memory(), "memory")?;
-        build(&mut Self { bytes: 0, counting: false })
+        Ok(count.bytes)
     }
 
     /// `length` zeros.

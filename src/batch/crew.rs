@@ -51,7 +51,8 @@ impl Crew {
         for &request in requests {
             if devices.iter().all(|seat| seat.request != request) {
                 let device = Device::open(request)?;
-                let memory = if let Device::Cuda(gpu) = &device { Some(usable(gpu.memory()?.0)) } else { None };
+                let memory =
+                    if let Device::Cuda(gpu) = &device { Some(usable(gpu.memory()?.0)) } else { None };
                 devices.push(Arc::new(Seat { request, device, memory }));
             }
         }
@@ -81,7 +82,8 @@ impl Crew {
         waiting.retain(|(task, _)| task.finished.is_none());
         // The largest first, so that none is left to run alone at the end.
         waiting.sort_by_key(|(task, _)| Reverse(task.sequence.bytes));
-        let meter = Meter::new(waiting.len(), waiting.iter().map(|(task, _)| task.sequence.bytes).sum(), show);
+        let meter =
+            Meter::new(waiting.len(), waiting.iter().map(|(task, _)| task.sequence.bytes).sum(), show);
         let seats = &self.seats[..self.seats.len().min(waiting.len())];
         info!("sequences to process: {}; at a time: up to {}", waiting.len(), seats.len());
         let queue = Mutex::new(waiting.into_iter());

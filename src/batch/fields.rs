@@ -36,7 +36,8 @@ fn sort<'a>(frames: &[Option<&'a Pointing>], sorting: Sorting) -> Vec<Field<'a>>
     let mut fields: Vec<Field> = Vec::new();
     for (place, frame) in frames.iter().enumerate() {
         pointing = frame.unwrap_or(pointing);
-        let candidates = fields.iter_mut().filter_map(|field| Some((field.step_to(pointing, sorting)?, field)));
+        let candidates =
+            fields.iter_mut().filter_map(|field| Some((field.step_to(pointing, sorting)?, field)));
         // Of equals, the one that was observed last.
         let nearest = candidates.min_by(|(one_step, one), (other_step, other)| {
             one_step.total_cmp(other_step).then(other.members.last().cmp(&one.members.last()))
@@ -134,7 +135,10 @@ mod tests {
     #[test]
     fn a_pointing_that_moves_all_the_time_is_one_field() {
         for step in [0.05, 3.0] {
-            assert_eq!(members(&Vec::from_iter((0..50).map(|frame| at(step * f64::from(frame), 0.0)))).len(), 1);
+            assert_eq!(
+                members(&Vec::from_iter((0..50).map(|frame| at(step * f64::from(frame), 0.0)))).len(),
+                1
+            );
         }
     }
 

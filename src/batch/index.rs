@@ -29,7 +29,8 @@ impl<'a> Row<'a> {
     fn html(&self) -> String {
         let Self { name, summary, files } = self;
         let folder = percent_encode(name.as_os_str().as_encoded_bytes(), ENCODED);
-        let links = Vec::from_iter(files.iter().map(|file| format!("<a href=\"{folder}/{file}\">{file}</a>")));
+        let links =
+            Vec::from_iter(files.iter().map(|file| format!("<a href=\"{folder}/{file}\">{file}</a>")));
         let others = summary.statuses.iter().filter(|(word, _)| *word != Status::Ok.as_str());
         let others = Vec::from_iter(others.map(|(word, count)| format!("{count} {word}")));
         format!(

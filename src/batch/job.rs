@@ -52,7 +52,8 @@ impl Job<'_> {
     fn complete(&self, workplace: &mut Workplace) -> Result<Option<Summary>> {
         let Batch { archive, store, overwrite, .. } = self.batch;
         ensure!(
-            !resolve(workplace.destination()).starts_with(archive) || resolve(store.root()).starts_with(archive),
+            !resolve(workplace.destination()).starts_with(archive)
+                || resolve(store.root()).starts_with(archive),
             "its results would land in the archive; choose another output folder"
         );
         let summary = match workplace.begin(*overwrite)? {

@@ -106,7 +106,8 @@ impl List {
             let folder = path.parent().unwrap_or(&path);
             fs::create_dir_all(folder)?;
             // As for any other file, so that colleagues can merge.
-            let mut file = tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
+            let mut file =
+                tempfile::Builder::new().permissions(Permissions::from_mode(0o666)).tempfile_in(folder)?;
             file.write_all(&bytes)?;
             file.as_file().sync_all()?;
             name(file, &path)?;

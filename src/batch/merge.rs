@@ -28,7 +28,8 @@ pub fn merge(output: &Path) -> Result<Tally> {
         for entry in &list.entries {
             let name = entry.sequence.name();
             match store.standing(entry) {
-                Standing::Finished(summary) => match summary.tracks.map(|_| tracks(output, name)).transpose() {
+                Standing::Finished(summary) => match summary.tracks.map(|_| tracks(output, name)).transpose()
+                {
                     Ok(tracks) => {
                         tracks.iter().flatten().try_for_each(|track| table.write_byte_record(track))?;
                         tally.add_results("merged", name, &summary);
@@ -38,7 +39,11 @@ pub fn merge(output: &Path) -> Result<Tally> {
                 },
                 Standing::Failed(cause) => tally.add_trouble("failed", name, &cause),
                 Standing::Missing => {
-                    tally.add_trouble("missing", name, "no batch has finished it with this input and pipeline");
+                    tally.add_trouble(
+                        "missing",
+                        name,
+                        "no batch has finished it with this input and pipeline",
+                    );
                     is_done = false;
                 }
             }
@@ -59,7 +64,10 @@ fn tracks(output: &Path, name: &Path) -> Result<Vec<ByteRecord>> {
         let mut table = csv::Reader::from_path(output.join(name).join(TRACKS_TABLE))?;
         let header = table.headers()?;
         let place = |column| {
-            header.iter().position(|found| found == column).with_context(|| format!("it has no column `{column}`"))
+            header
+                .iter()
+                .position(|found| found == column)
+                .with_context(|| format!("it has no column `{column}`"))
         };
         let places = TRACK_COLUMNS.split(',').map(place).collect::<Result<Vec<_>>>()?;
         let name = name.to_string_lossy();

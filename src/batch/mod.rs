@@ -107,7 +107,9 @@ impl Batch {
     /// Takes up a frozen list. If the pipeline has changed, `merge` must not accept the earlier results.
     fn adopt(&self, mut list: List, is_dry_run: bool) -> Result<List> {
         self.ensure_same_archive(&list)?;
-        info!("keeping to the frozen list of sequences; new files count once `skysift merge` has found it done");
+        info!(
+            "keeping to the frozen list of sequences; new files count once `skysift merge` has found it done"
+        );
         if list.recipe != self.recipe {
             let mut operands = Operands::new(self);
             for entry in &mut list.entries {
@@ -133,7 +135,11 @@ impl Batch {
     }
 
     fn task(&self, stamp: Stamp, Entry { sequence, stamp: listed, .. }: Entry) -> Task {
-        Task { finished: self.store.finished(sequence.name(), stamp), sequence, basis: Basis { stamp, listed } }
+        Task {
+            finished: self.store.finished(sequence.name(), stamp),
+            sequence,
+            basis: Basis { stamp, listed },
+        }
     }
 
     /// Two archives may have folders of one name, whose results would replace each other. One may move.

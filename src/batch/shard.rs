@@ -17,7 +17,8 @@ impl FromStr for Shard {
     type Err = &'static str;
 
     fn from_str(text: &str) -> Result<Self, Self::Err> {
-        let numbers = text.split_once('/').and_then(|(index, count)| index.parse().ok().zip(count.parse().ok()));
+        let numbers =
+            text.split_once('/').and_then(|(index, count)| index.parse().ok().zip(count.parse().ok()));
         let shard = numbers.map(|(index, count)| Self { index, count });
         shard.filter(|shard| shard.index < shard.count).ok_or("expected I/N, with I from 0 to N-1, as in 0/4")
     }
@@ -40,7 +41,8 @@ impl Shard {
     /// Deals out places with sizes, largest first, each to the shard that has the least so far.
     fn share(self, mut sizes: Vec<(usize, u64)>) -> Vec<usize> {
         sizes.sort_by_key(|&(_, bytes)| Reverse(bytes));
-        let mut loads: BinaryHeap<_> = (0..self.count.min(sizes.len())).map(|shard| Reverse((0, shard))).collect();
+        let mut loads: BinaryHeap<_> =
+            (0..self.count.min(sizes.len())).map(|shard| Reverse((0, shard))).collect();
         let deal = |(place, bytes): (usize, u64)| {
             let Reverse((load, shard)) = &mut *loads.peek_mut()?;
             *load += u128::from(bytes.max(1));

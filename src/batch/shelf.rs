@@ -137,14 +137,16 @@ impl<'a> Images<'a> {
         let (images, pointings): (Vec<_>, Vec<_>) = frames.iter().copied().unzip();
         let fields = sort_apart(&pointings);
         let neighbours = self.subfolders.iter().chain(self.images.iter().map(|image| &image.name));
-        let mut taken: HashSet<String> = neighbours.map(|name| name.to_string_lossy().to_lowercase()).collect();
+        let mut taken: HashSet<String> =
+            neighbours.map(|name| name.to_string_lossy().to_lowercase()).collect();
         let mut own_name = |wanted: &str| {
             let name = unused(wanted, |name| taken.contains(name));
             taken.insert(name.to_lowercase());
             self.folder.join(name)
         };
         if fields.len() <= 1 {
-            let name = if self.folder.as_os_str().is_empty() { own_name(TOP_LEVEL) } else { self.folder.into() };
+            let name =
+                if self.folder.as_os_str().is_empty() { own_name(TOP_LEVEL) } else { self.folder.into() };
             return vec![self.sequence(name, &images)];
         }
         let sequences = fields.iter().map(|field| {

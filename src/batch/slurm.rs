@@ -75,7 +75,8 @@ impl Slurm<'_> {
         let program = env::current_exe().context("can't tell where skysift is")?;
         let mut log = OsString::from("--output=");
         log.push(log_path(&here.join(self.logs()), &format!("{command}-{log_pattern}.log")));
-        let common = [&format!("--job-name=skysift-{command}"), "--nodes=1", "--requeue", "--open-mode=append"];
+        let common =
+            [&format!("--job-name=skysift-{command}"), "--nodes=1", "--requeue", "--open-mode=append"];
         let options = common.into_iter().chain(own_options.iter().map(String::as_str)).map(OsString::from);
         // With `exec`, Slurm's SIGTERM ends the job only once a checkpoint is written.
         let commands = [

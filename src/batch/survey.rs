@@ -71,7 +71,10 @@ impl Batch {
             all.into_iter().partition(|entry| operands.hold_all_of(&entry.sequence));
         // The list no longer tells all that is in their folders.
         let partial: HashSet<_> = masters.iter().map(|entry| entry.shelf).collect();
-        entries.iter_mut().filter(|entry| partial.contains(&entry.shelf)).for_each(|entry| entry.shelf = None);
+        entries
+            .iter_mut()
+            .filter(|entry| partial.contains(&entry.shelf))
+            .for_each(|entry| entry.shelf = None);
         entries.sort_by(|a, b| natural_order(a.sequence.name(), b.sequence.name()));
         entries
     }
@@ -109,6 +112,7 @@ impl<'a> Operands<'a> {
     }
 
     fn hold_all_of(&self, sequence: &Sequence) -> bool {
-        !self.files.is_empty() && self.batch.paths(sequence).iter().all(|path| self.files.contains(&resolve(path)))
+        !self.files.is_empty()
+            && self.batch.paths(sequence).iter().all(|path| self.files.contains(&resolve(path)))
     }
 }

@@ -85,7 +85,8 @@ impl fmt::Display for Tally {
         if self.interrupted {
             writeln!(out, "Interrupted; the same command carries on from here.")?;
         }
-        let trouble = |Trouble { word, name, cause }: &Trouble| (*word, format!("{}: {cause}", name.display()));
+        let trouble =
+            |Trouble { word, name, cause }: &Trouble| (*word, format!("{}: {cause}", name.display()));
         let lines = self.totals().into_iter().chain(self.troubles.iter().map(trouble));
         let lines = lines.map(|(label, text)| format!("{label:<12}{}", text.replace(char::is_control, "?")));
         out.write_str(&Vec::from_iter(lines).join("\n"))

@@ -129,7 +129,10 @@ fn option(name: &str, value: impl Into<OsString>) -> OsString {
 
 fn parse_memory(text: &str) -> Result<ByteSize, &'static str> {
     // Less is a number whose unit was forgotten.
-    text.parse().ok().filter(|size| *size >= ByteSize::mb(1)).ok_or("expected a size with its unit, as in 16GiB")
+    text.parse()
+        .ok()
+        .filter(|size| *size >= ByteSize::mb(1))
+        .ok_or("expected a size with its unit, as in 16GiB")
 }
 
 fn parse_gpus(text: &str) -> Result<String, &'static str> {

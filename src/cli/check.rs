@@ -12,8 +12,9 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<Outcome> {
-    let plan = args.pipeline.load()?;
-    let resolved = toml::to_string(&plan)?;
+    let blueprint = args.pipeline.blueprint()?;
+    let plan = blueprint.outline();
+    let resolved = toml::to_string(plan)?;
     print(format_args!("# The pipeline {:?} is valid.\n\n{}", plan.name, resolved.trim_end()))?;
     Ok(Outcome::Done)
 }

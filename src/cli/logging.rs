@@ -3,8 +3,10 @@
 use std::io::{self, IsTerminal, Write};
 use std::sync::{LazyLock, OnceLock};
 
-use indicatif::{ProgressBar, ProgressDrawTarget, ProgressStyle};
+use indicatif::{HumanDuration, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use tracing::Level;
+
+use crate::batch;
 
 /// The one progress bar, which the log steps around. Hidden until it is asked for.
 static BAR: LazyLock<ProgressBar> = LazyLock::new(ProgressBar::hidden);
@@ -70,9 +72,7 @@ impl Progress {
         BAR.reset();
         BAR.set_position(done);
         BAR.reset_eta();
-        if SHOWS_PROGRESS.get() == Some(&true) {
-            BAR.set_draw_target(ProgressDrawTarget::stderr());
-        }
+        reveal();
         Self { expected }
     }
 
@@ -94,6 +94,43 @@ impl Progress {
 impl Drop for Progress {
     fn drop(&mut self) {
         BAR.finish_and_clear();
+    }
+}
+
+/// The same for all the sequences of a batch.
+pub struct BatchProgress(());
+
+impl BatchProgress {
+    const STEPS: u64 = 10_000;
+
+    pub fn start() -> Self {
+        set_template("{wide_bar} {percent}%{msg}");
+        BAR.set_length(Self::STEPS);
+        reveal();
+        Self(())
+    }
+
+    pub fn show(&self, progress: &batch::Progress) {
+        let left = progress.time_left().map(|left| format!(", {} left", HumanDuration(left)));
+        BAR.set_position((progress.share() * Self::STEPS as f64) as u64);
+        BAR.set_message(format!(
+            ", {}/{} sequences{}",
+            progress.ended,
+            progress.sequences,
+            left.unwrap_or_default()
+        ));
+    }
+}
+
+impl Drop for BatchProgress {
+    fn drop(&mut self) {
+        BAR.finish_and_clear();
+    }
+}
+
+fn reveal() {
+    if SHOWS_PROGRESS.get() == Some(&true) {
+        BAR.set_draw_target(ProgressDrawTarget::stderr());
     }
 }
 

@@ -1,5 +1,6 @@
 //! The commands, one file each.
 
+mod batch;
 mod bench;
 mod check;
 mod completions;
@@ -10,6 +11,7 @@ mod init;
 mod inspect;
 mod logging;
 mod manual;
+mod merge;
 mod paths;
 mod run;
 mod signals;
@@ -24,7 +26,7 @@ use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 
 use crate::backend::{Device, Request};
-use crate::pipeline::{BUILT_IN, Plan, PlanError};
+use crate::pipeline::{BUILT_IN, Blueprint, Plan, PlanError};
 
 const EXIT_STATUSES: &str = "0 done; 1 failed; 2 bad usage or pipeline; 3 done, but some input was skipped; 130 stopped by Ctrl-C or SIGTERM.";
 
@@ -42,6 +44,8 @@ struct Cli {
 enum Command {
     Run(run::Args),
     Daemon(daemon::Args),
+    Batch(batch::Args),
+    Merge(merge::Args),
     Demo(demo::Args),
     Init(init::Args),
     Check(check::Args),
@@ -66,6 +70,16 @@ pub enum Outcome {
     Interrupted = 130,
 }
 
+impl Outcome {
+    fn of(interrupted: bool, skipped_input: bool) -> Self {
+        match (interrupted, skipped_input) {
+            (true, _) => Self::Interrupted,
+            (false, true) => Self::Skipped,
+            (false, false) => Self::Done,
+        }
+    }
+}
+
 /// Runs the command on the command line.
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
@@ -73,6 +87,8 @@ pub fn main() -> ExitCode {
     let result = match &cli.command {
         Command::Run(args) => run::run(args),
         Command::Daemon(args) => daemon::run(args),
+        Command::Batch(args) => batch::run(args),
+        Command::Merge(args) => merge::run(args),
         Command::Demo(args) => demo::run(args),
         Command::Init(args) => init::run(args),
         Command::Check(args) => check::run(args),
@@ -121,6 +137,10 @@ impl PipelineArgs {
     fn load(&self) -> Result<Plan, PlanError> {
         Plan::load(&self.pipeline, &self.overrides)
     }
+
+    fn blueprint(&self) -> Result<Blueprint, PlanError> {
+        Blueprint::load(&self.pipeline, &self.overrides)
+    }
 }
 
 /// The arguments of every command that processes frames.
@@ -129,20 +149,32 @@ struct DeviceArgs {
     /// Where pixels are processed: auto, cpu, cuda or cuda:N
     #[arg(long, value_name = "DEVICE", default_value = "auto")]
     device: Request,
+    #[command(flatten)]
+    threads: ThreadArgs,
+}
+
+impl DeviceArgs {
+    fn start_threads(&self) -> Result<()> {
+        self.threads.start()
+    }
+
+    fn open(&self) -> Result<Device> {
+        Device::open(self.device)
+    }
+}
+
+#[derive(clap::Args)]
+struct ThreadArgs {
     /// Threads of the CPU back end [default: one per core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
 }
 
-impl DeviceArgs {
+impl ThreadArgs {
     /// Before anything else: loading a pipeline may already use them.
-    fn start_threads(&self) -> Result<()> {
+    fn start(&self) -> Result<()> {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(self.threads.map_or(0, usize::from));
         pool.thread_name(|index| format!("pixels-{index}")).build_global().context("can't start the threads")
-    }
-
-    fn open(&self) -> Result<Device> {
-        Device::open(self.device)
     }
 }
 

@@ -41,9 +41,11 @@ fn refuse_stray(_: &str) -> Result<Infallible, &'static str> {
 
 pub fn run(args: &Args) -> Result<Outcome> {
     args.device.start_threads()?;
-    let plan = args.pipeline.load()?;
-    let (input, folder) = (plan.input(args.input.as_deref())?, plan.output(args.output.as_deref())?);
-    let files = Files::list(input, &plan.source)?;
+    let blueprint = args.pipeline.blueprint()?;
+    let outline = blueprint.outline();
+    let (input, folder) = (outline.input(args.input.as_deref())?, outline.output(args.output.as_deref())?);
+    let files = Files::list(input, &outline.source)?;
+    let plan = blueprint.plan_for(files.folder())?;
     plan.admit(&files)?;
     let device = args.device.open()?;
     let stop = signals::stop_flag()?;
@@ -63,11 +65,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
         warn!("no frame could be processed: {reason}");
     }
     print(&summary)?;
-    Ok(match (summary.interrupted, summary.skipped_input()) {
-        (true, _) => Outcome::Interrupted,
-        (false, true) => Outcome::Skipped,
-        (false, false) => Outcome::Done,
-    })
+    Ok(Outcome::of(summary.interrupted, summary.skipped_input()))
 }
 
 /// The person at the terminal, who watches the progress and may lose patience.

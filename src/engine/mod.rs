@@ -10,6 +10,7 @@
 
 mod boundaries;
 mod conveyor;
+mod footprint;
 mod line;
 mod linking;
 mod records;
@@ -215,7 +216,10 @@ fn spawn<'scope, T: Send + 'scope>(
     name: &str,
     work: impl FnOnce() -> Result<T> + Send + 'scope,
 ) -> Result<ScopedJoinHandle<'scope, Result<T>>> {
-    let spawned = thread::Builder::new().name(name.to_owned()).spawn_scoped(scope, work);
+    // In a batch, the span tells which sequence a message is about.
+    let span = tracing::Span::current();
+    let spawned =
+        thread::Builder::new().name(name.to_owned()).spawn_scoped(scope, move || span.in_scope(work));
     spawned.with_context(|| format!("can't start the {name} thread"))
 }
 

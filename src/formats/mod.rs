@@ -90,6 +90,19 @@ pub struct Metadata {
     pub cards: Vec<[u8; 80]>,
 }
 
+/// What a file says that the telescope was looking at.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pointing {
+    /// Right ascension and declination, in degrees.
+    pub position: Option<[f64; 2]>,
+    /// Degrees along the frame's shorter side.
+    pub width: Option<f64>,
+    /// The target's name.
+    pub object: Option<String>,
+    /// The filter's.
+    pub filter: Option<String>,
+}
+
 /// One frame of a file.
 pub struct Frame {
     /// What is known of it, even when its pixels are lost.
@@ -126,6 +139,11 @@ trait Reader {
     /// Whether its pixels lie under a 2x2 pattern of colour filters.
     fn is_mosaic(&self) -> bool {
         false
+    }
+
+    /// What the telescope was looking at.
+    fn pointing(&self) -> Pointing {
+        Pointing::default()
     }
 
     /// The next frame, with its pixels in a buffer from `pool`.
@@ -173,6 +191,11 @@ impl ImageFile {
     /// Whether its pixels lie under a 2x2 pattern of colour filters.
     pub fn is_mosaic(&self) -> bool {
         self.reader.is_mosaic()
+    }
+
+    /// What the telescope was looking at, as far as the file says.
+    pub fn pointing(&self) -> Pointing {
+        self.reader.pointing()
     }
 
     /// The next frame, with its pixels in a buffer from `pool`. The first call always gives one.

@@ -3,8 +3,9 @@
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
+use super::document::Document;
 use super::section::{SEQUENCE, Section};
-use super::{Plan, PlanError};
+use super::{Plan, PlanError, check_names, check_stages, overrides};
 
 /// A checked pipeline in which a path may start with `{sequence}`, the folder that holds the frames.
 pub struct Blueprint {
@@ -13,9 +14,26 @@ pub struct Blueprint {
 }
 
 impl Blueprint {
-    /// Files are read at once, unless any depends on the sequence.
-    pub(super) fn new(name: String, sections: Vec<Section>) -> Result<Self, PlanError> {
-        let mut blueprint = Self { outline: Plan::from_sections(name, &sections)?, sections };
+    /// As [`Plan::load`]. Files are read at once, unless any depends on the sequence.
+    pub fn load(name_or_path: &str, overrides: &[String]) -> Result<Self, PlanError> {
+        Self::from_document(Document::open(name_or_path)?, overrides::apply_environment, overrides)
+    }
+
+    pub(super) fn from_document(
+        document: Document,
+        apply_environment: fn(&mut [Section]) -> Result<(), PlanError>,
+        overrides: &[impl AsRef<str>],
+    ) -> Result<Self, PlanError> {
+        let overrides = &Vec::from_iter(overrides.iter().map(|flag| flag.as_ref().to_owned()));
+        let mut sections = document.sections()?;
+        check_names(&sections)?;
+        overrides::add_calibration(&mut sections, overrides);
+        check_stages(&sections, &document.label)?;
+        apply_environment(&mut sections)?;
+        for flag in overrides {
+            overrides::apply_flag(&mut sections, flag)?;
+        }
+        let mut blueprint = Self { outline: Plan::from_sections(document.name, &sections)?, sections };
         if blueprint.varying_section().is_none() {
             blueprint.outline.load_files(&blueprint.sections)?;
         }

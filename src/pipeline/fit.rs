@@ -44,15 +44,15 @@ impl Plan {
         Ok(layouts)
     }
 
-    /// Refuses an input whose first frames don't fit, so that nothing is written for it.
-    pub fn admit(&self, files: &Files) -> Result<(), PlanError> {
+    /// Refuses an input whose first frames don't fit, so that nothing is written for it. Gives their shape.
+    pub fn admit(&self, files: &Files) -> Result<Option<Shape>, PlanError> {
         let (options, pool) = (self.source.options(), Pool::on_heap());
         let shape_in =
             |path| Some(ImageFile::open(path, &options).ok()?.next_frame(&pool)?.image.ok()?.shape);
         let shapes = files.paths().iter().take(TRIED_FILES).filter_map(|path| shape_in(path));
-        let mut refusal = Ok(());
+        let mut refusal = Ok(None);
         for shape in shapes.take(TRIED_SHAPES) {
-            let Err(cause) = self.layouts(shape) else { return Ok(()) };
+            let Err(cause) = self.layouts(shape) else { return Ok(Some(shape)) };
             refusal = Err(PlanError::new(&self.name, format!("{cause:#}")));
         }
         refusal

@@ -3,6 +3,7 @@
 //! A document is read into sections, the environment and `--set` add their settings to those, and each
 //! section then becomes a typed `Config`. Every value is checked against the catalog on the way in.
 
+mod blueprint;
 mod catalog;
 mod document;
 mod error;
@@ -18,6 +19,7 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+pub use self::blueprint::Blueprint;
 use self::catalog::Role;
 pub use self::catalog::{CATALOG, Component, Field};
 use self::document::Document;
@@ -83,43 +85,33 @@ impl OutputConfig {
 impl Plan {
     /// Reads a built-in pipeline or a file, then applies the environment, then each `TYPE.KEY=VALUE`.
     pub fn load(name_or_path: &str, overrides: &[String]) -> Result<Self, PlanError> {
-        Self::from_document(Document::open(name_or_path)?, overrides::apply_environment, overrides)
+        Blueprint::load(name_or_path, overrides)?.into_plan()
     }
 
     /// A built-in pipeline with these overrides, whatever the environment says.
     pub fn built_in(name: &str, overrides: &[&str]) -> Result<Self, PlanError> {
-        Self::from_document(Document::built_in(name)?, |_| Ok(()), overrides)
+        Blueprint::from_document(Document::built_in(name)?, |_| Ok(()), overrides)?.into_plan()
     }
 
     /// The same for the text of a pipeline file.
     pub fn parse(text: &str, overrides: &[&str]) -> Result<Self, PlanError> {
-        Self::from_document(Document::from_text(text), |_| Ok(()), overrides)
+        Blueprint::from_document(Document::from_text(text), |_| Ok(()), overrides)?.into_plan()
     }
 
-    fn from_document(
-        document: Document,
-        apply_environment: fn(&mut [Section]) -> Result<(), PlanError>,
-        overrides: &[impl AsRef<str>],
-    ) -> Result<Self, PlanError> {
-        let overrides = &Vec::from_iter(overrides.iter().map(|flag| flag.as_ref().to_owned()));
-        let mut sections = document.sections()?;
-        check_names(&sections)?;
-        overrides::add_calibration(&mut sections, overrides);
-        check_stages(&sections, &document.label)?;
-        apply_environment(&mut sections)?;
-        for flag in overrides {
-            overrides::apply_flag(&mut sections, flag)?;
-        }
-        let mut plan = Self { name: document.name, ..Self::default() };
-        for section in &sections {
-            plan.add(section)?;
-        }
-        let stage_sections = sections.iter().filter(|section| section.component.role == Role::Stage);
-        for (stage, section) in plan.stages.iter_mut().zip(stage_sections) {
-            let refuse = |error| section.refuse(&format!("{}: {error:#}", section.component.name));
-            stage.load(&plan.source).map_err(refuse)?;
-        }
+    fn from_sections(name: String, sections: &[Section]) -> Result<Self, PlanError> {
+        let mut plan = Self { name, ..Self::default() };
+        sections.iter().try_for_each(|section| plan.add(section))?;
         Ok(plan)
+    }
+
+    /// Reads the files that its `sections` name.
+    fn load_files(&mut self, sections: &[Section]) -> Result<(), PlanError> {
+        let stage_sections = sections.iter().filter(|section| section.component.role == Role::Stage);
+        for (stage, section) in self.stages.iter_mut().zip(stage_sections) {
+            let refuse = |error| section.refuse(&format!("{}: {error:#}", section.component.name));
+            stage.load(&self.source).map_err(refuse)?;
+        }
+        Ok(())
     }
 
     /// What results call the stage at this place.

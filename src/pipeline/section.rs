@@ -2,16 +2,20 @@
 
 use std::path::{MAIN_SEPARATOR_STR, Path};
 
-use config::{ConfigError, Map, Source};
+use config::{ConfigError, Map, Source, ValueKind};
 use serde::de::DeserializeOwned;
 use serde_json::{Value as Json, json};
 use toml::Value;
 
-use super::catalog::Component;
+use super::catalog::{Component, Role};
 use super::error::PlanError;
 use crate::sources::is_stream;
 
+/// At the start of a path, the folder that holds the frames.
+pub const SEQUENCE: &str = "{sequence}";
+
 /// The source, the output, a stage or a sink, on its way to becoming a `Config`.
+#[derive(Clone)]
 pub struct Section {
     pub component: &'static Component,
     /// What overrides may call it in place of its type.
@@ -87,6 +91,34 @@ impl Section {
         T::deserialize(self.tagged(options)).map_err(|error| self.refuse(&error.to_string()))
     }
 
+    /// The paths of what it reads besides the frames, as the last layer sets them.
+    pub fn files(&self) -> impl Iterator<Item = &str> {
+        let last = |key: &str| self.settings.iter().rfind(|setting| setting.key == key);
+        self.file_keys().filter_map(move |key| match &last(key)?.value.kind {
+            ValueKind::String(path) => Some(path.as_str()),
+            _ => None,
+        })
+    }
+
+    /// A copy in which each of those is changed.
+    pub fn with_files(&self, change: impl Fn(&str) -> String) -> Self {
+        let mut changed = self.clone();
+        for Setting { key, value } in &mut changed.settings {
+            if let ValueKind::String(path) = &mut value.kind
+                && self.file_keys().any(|file_key| file_key == key)
+            {
+                *path = change(path);
+            }
+        }
+        changed
+    }
+
+    fn file_keys(&self) -> impl Iterator<Item = &str> {
+        let reads_files = !matches!(self.component.role, Role::Source | Role::Output);
+        let fields = self.component.fields.iter().filter(move |field| reads_files && field.rule.is_path());
+        fields.map(|field| field.key.as_str())
+    }
+
     /// Places a fault between options at the last setting that it names, or else at the table.
     pub fn refuse(&self, problem: &str) -> PlanError {
         let culprit = self.settings.iter().rfind(|setting| problem.contains(&setting.key));
@@ -116,6 +148,7 @@ fn locate(path: &str, folder: &Path) -> Result<String, String> {
     let path = path.replace(['\\', '/'], MAIN_SEPARATOR_STR);
     let located = match (Path::new(&path).strip_prefix("~"), std::env::home_dir()) {
         (Ok(rest), Some(home)) => home.join(rest),
+        _ if Path::new(&path).starts_with(SEQUENCE) => return Ok(path),
         _ => folder.join(&path),
     };
     located

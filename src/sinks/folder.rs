@@ -5,7 +5,7 @@ use std::io::{self, Write};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
 
 use super::ledger;
 
@@ -72,16 +72,12 @@ impl Folder {
     /// Fails if there is something at `name` that skysift did not write.
     pub(super) fn ensure_ours(&self, name: &str) -> Result<()> {
         let path = self.path_of(name);
-        ensure!(
-            path.symlink_metadata().is_err() || self.entries(0)?.any(|entry| entry.name == name),
-            "{} is in the way, and skysift has no record of writing it; move it, or choose another output folder",
-            path.display()
-        );
-        Ok(())
+        let is_ours = path.symlink_metadata().is_err() || self.entries(0)?.any(|entry| entry.name == name);
+        if is_ours { Ok(()) } else { Err(in_the_way(&path)) }
     }
 
     /// Reserves `name` for a file, and returns its path.
-    pub(super) fn claim(&self, name: &str) -> Result<PathBuf> {
+    pub fn claim(&self, name: &str) -> Result<PathBuf> {
         self.ensure_ours(name)?;
         let path = self.path_of(name);
         if path.symlink_metadata().is_err() {
@@ -187,6 +183,14 @@ pub fn keep_apart(output: &Path, inputs: &[PathBuf]) -> Result<()> {
         }
     }
     Ok(())
+}
+
+/// The refusal to replace somebody else's file.
+pub(super) fn in_the_way(path: &Path) -> anyhow::Error {
+    anyhow!(
+        "{} is in the way, and skysift has no record of writing it; move it, or choose another output folder",
+        path.display()
+    )
 }
 
 /// The context of a failed write.

@@ -4,6 +4,7 @@ mod booking;
 mod cell;
 pub mod folder;
 pub mod frames;
+pub mod handover;
 mod image_writers;
 mod ledger;
 mod marks;
@@ -21,10 +22,12 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::booking::Booking;
+pub use self::cell::file_name;
 pub use self::marks::Marks;
 pub use self::output::{Housekeeping, Output};
 pub use self::room::shortage;
 pub use self::summary::Summary;
+pub use self::tables::{FRAMES_TABLE, TRACK_COLUMNS, TRACKS_TABLE};
 use crate::formats;
 use crate::table::Author;
 

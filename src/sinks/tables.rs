@@ -28,6 +28,13 @@ const TRACKS: Kind =
     Kind { name: "tracks.csv", header: "track,first_frame,last_frame,points,vx,vy,snr,method" };
 const POINTS: Kind = Kind { name: "points.csv", header: "track,frame,time,x,y,flux,snr,ra,dec" };
 
+/// The file with a row for each frame.
+pub const FRAMES_TABLE: &str = FRAMES.name;
+/// The one with a row for each track.
+pub const TRACKS_TABLE: &str = TRACKS.name;
+/// Its header.
+pub const TRACK_COLUMNS: &str = TRACKS.header;
+
 const POSITION_DECIMALS: usize = 3;
 const MOTION_DECIMALS: usize = 4;
 const SNR_DECIMALS: usize = 2;

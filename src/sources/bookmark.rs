@@ -77,7 +77,7 @@ impl Bookmark {
 }
 
 /// The same path for every spelling of one, of which only the start need exist.
-pub(super) fn resolve(path: &Path) -> PathBuf {
+pub fn resolve(path: &Path) -> PathBuf {
     let path = Path::new(".").join(path);
     let resolved = path
         .ancestors()

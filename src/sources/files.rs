@@ -54,18 +54,31 @@ impl Files {
             }
             Err(error) => return Err(error).with_context(|| format!("can't read {}", input.display())),
         };
-        let paths = files.iter().map(|file| root.join(file)).collect();
-        let mut files = Self {
-            root: root.into(),
-            identity: resolve(input).to_string_lossy().into(),
-            paths,
-            config: config.clone(),
-        };
+        let mut files = Self::new(input, root, &files, config);
         if config.lights_only && !files.has_lights() {
             tracing::warn!("{} holds only darks, flats or biases; reading them", input.display());
             files.config.lights_only = false;
         }
         Ok(files)
+    }
+
+    /// Some of the files in a folder, which are in order already.
+    pub fn within(folder: &Path, names: &[impl AsRef<Path>], config: &Config) -> Self {
+        Self::new(folder, folder, names, config)
+    }
+
+    fn new(input: &Path, root: &Path, files: &[impl AsRef<Path>], config: &Config) -> Self {
+        Self {
+            root: root.into(),
+            identity: resolve(input).to_string_lossy().into(),
+            paths: files.iter().map(|file| root.join(file)).collect(),
+            config: config.clone(),
+        }
+    }
+
+    /// The folder that they lie in; for a glob, the deepest that it spells out.
+    pub fn folder(&self) -> &Path {
+        if self.root.as_os_str().is_empty() { Path::new(".") } else { &self.root }
     }
 
     /// Whether any file is not a dark, a flat or a bias. It reads headers until it finds one.
@@ -112,7 +125,7 @@ impl Files {
 }
 
 /// `frame2` before `frame10`.
-pub(super) fn natural_order(a: &Path, b: &Path) -> Ordering {
+pub fn natural_order(a: &Path, b: &Path) -> Ordering {
     // It ignores spaces, so it needs a tie-break.
     natord::compare(&a.to_string_lossy(), &b.to_string_lossy()).then_with(|| a.cmp(b))
 }
@@ -165,7 +178,8 @@ fn expand_glob(pattern: &Path) -> Result<(&Path, Vec<PathBuf>)> {
     Ok((root, files))
 }
 
-pub(super) fn is_folder(entry: &fs::DirEntry) -> bool {
+/// Whether it is a folder, or a link to one.
+pub fn is_folder(entry: &fs::DirEntry) -> bool {
     // The listing itself gives the type of all but links, which saves a call per file.
     !entry.file_type().is_ok_and(|kind| kind.is_file()) && entry.path().is_dir()
 }
@@ -174,7 +188,8 @@ pub(super) fn is_glob(path: &Path) -> bool {
     path.to_string_lossy().contains(['*', '?', '['])
 }
 
-pub(super) fn is_hidden(file: &Path) -> bool {
+/// Whether any part of it starts with a dot.
+pub fn is_hidden(file: &Path) -> bool {
     file.components()
         .any(|part| matches!(part, Component::Normal(name) if name.as_encoded_bytes().starts_with(b".")))
 }

@@ -24,12 +24,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 
-pub use self::bookmark::Bookmark;
+pub use self::bookmark::{Bookmark, resolve};
 pub use self::clock::Clock;
 pub use self::config::Config;
 pub use self::feed::{Arrival, Dropped, Feed, Next};
-pub use self::files::Files;
+pub use self::files::{Files, is_folder, is_hidden, natural_order};
 pub use self::memory::Handed;
+pub use self::names::unused;
+pub use self::selection::{is_calibration, split_off_others};
 pub use self::status::FeedStatus;
 pub use self::stream::{Stream, is_stream, redact};
 pub use self::watch::{Ledger, Watch};

@@ -60,7 +60,9 @@ impl Readers {
                 mosaics: Pool::on_heap(),
                 queue: sender,
             };
+            let span = tracing::Span::current();
             let work = move || {
+                let _entered = span.enter();
                 dealt.iter().try_for_each(|(path, first)| worker.send_file(&path, first));
             };
             // A thread that can't start leaves its queue closed, which `receive` reports.

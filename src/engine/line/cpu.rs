@@ -76,26 +76,28 @@ pub struct CpuLine {
 
 impl CpuLine {
     pub fn new(engine: &Engine, layouts: &Layouts) -> Result<Self> {
-        let mut line = Arena::build(|arena| {
-            let mut steps = Vec::new();
-            for (leg, config) in route(engine.plan, layouts) {
-                let Some(stage) = config.on_cpu(&leg.layout, arena)? else { continue };
-                let plane = arena.zeros(leg.own_plane().map_or(0, |shape| shape.pixels()))?;
-                steps.push(Step { leg, stage, plane });
-            }
-            Ok(Self {
-                steps,
-                entered: 0,
-                frame: CpuFrame::new(layouts, arena)?,
-                detects: detection_limit(engine.plan).is_some(),
-                cutout_limit: cutout_limit(engine, layouts.searched().shape),
-                kept_bytes: 0,
-                images: Pool::on_heap(),
-                done: None,
-            })
-        })?;
+        let mut line = Arena::build(|arena| Self::allocate(engine, layouts, arena))?;
         line.kept_bytes = line.kept().map(|part| part.len()).sum();
         Ok(line)
+    }
+
+    pub fn allocate(engine: &Engine, layouts: &Layouts, arena: &mut Arena) -> Result<Self> {
+        let mut steps = Vec::new();
+        for (leg, config) in route(engine.plan, layouts) {
+            let Some(stage) = config.on_cpu(&leg.layout, arena)? else { continue };
+            let plane = arena.zeros(leg.own_plane().map_or(0, |shape| shape.pixels()))?;
+            steps.push(Step { leg, stage, plane });
+        }
+        Ok(Self {
+            steps,
+            entered: 0,
+            frame: CpuFrame::new(layouts, arena)?,
+            detects: detection_limit(engine.plan).is_some(),
+            cutout_limit: cutout_limit(engine, layouts.searched().shape),
+            kept_bytes: 0,
+            images: Pool::on_heap(),
+            done: None,
+        })
     }
 
     fn kept(&mut self) -> impl Iterator<Item = &mut [u8]> {

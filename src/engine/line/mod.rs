@@ -96,6 +96,11 @@ pub fn build(engine: &Engine, layouts: &Layouts) -> Result<Box<dyn Line>> {
     })
 }
 
+/// What a line would allocate on the CPU.
+pub fn host_bytes(engine: &Engine, layouts: &Layouts) -> Result<usize> {
+    crate::backend::cpu::Arena::count(|arena| cpu::CpuLine::allocate(engine, layouts, arena))
+}
+
 /// The most detections of a frame, if the plan looks for any.
 fn detection_limit(plan: &Plan) -> Option<usize> {
     plan.stages.iter().find_map(|stage| match stage {

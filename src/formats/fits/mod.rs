@@ -6,6 +6,7 @@ mod content;
 mod hdu;
 mod header;
 mod pixels;
+mod pointing;
 mod stream;
 mod text;
 mod tiled;
@@ -29,7 +30,7 @@ use self::tiled::Tiles;
 pub use self::wcs::regridded;
 pub use self::write::{write_f32, write_u16};
 use super::time::Timing;
-use super::{Frame, Metadata, Options, Reader, checked_shape, ensure_room};
+use super::{Frame, Metadata, Options, Pointing, Reader, checked_shape, ensure_room};
 use crate::buffer::Pool;
 use crate::frame::{Encoding, RawImage, Sample, Shape};
 
@@ -146,6 +147,10 @@ impl Reader for FitsReader {
 
     fn is_mosaic(&self) -> bool {
         !self.is_colour && content::is_mosaic(&self.header)
+    }
+
+    fn pointing(&self) -> Pointing {
+        pointing::pointing(&self.header, self.shape.width.min(self.shape.height))
     }
 
     fn next_frame(&mut self, pool: &Pool) -> Option<Frame> {

@@ -4,13 +4,8 @@ use super::header::Header;
 use crate::formats::Pointing;
 
 /// The mount's own cards come first: a plate solution is missing from every clouded frame.
-const POSITIONS: [[&str; 2]; 5] = [
-    ["RA", "DEC"],
-    ["OBJCTRA", "OBJCTDEC"],
-    ["TELRA", "TELDEC"],
-    ["RA_DEG", "DEC_DEG"],
-    ["OBJRA", "OBJDEC"],
-];
+const POSITIONS: [[&str; 2]; 5] =
+    [["RA", "DEC"], ["OBJCTRA", "OBJCTDEC"], ["TELRA", "TELDEC"], ["RA_DEG", "DEC_DEG"], ["OBJRA", "OBJDEC"]];
 const FILTERS: [&str; 5] = ["FILTER", "FILTNAM", "FILTNAME", "FILTER1", "FILTER2"];
 const DEGREES_PER_HOUR: f64 = 15.0;
 
