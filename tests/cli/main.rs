@@ -9,6 +9,7 @@ mod common;
 mod accuracy;
 mod bad_input;
 mod bad_nights;
+mod batch;
 mod commands;
 mod crashes;
 mod daemon;
