@@ -205,7 +205,8 @@ fn a_small_memory_budget_runs_one_sequence_at_a_time() {
         let run: serde_json::Value =
             serde_json::from_slice(&fs::read(folder.join("run.json")).unwrap()).unwrap();
         let started: jiff::Timestamp = run["started"].as_str().unwrap().parse().unwrap();
-        (started.into(), folder.join("run.json").metadata().unwrap().modified().unwrap())
+        let last_write = folder.join("run.json").metadata().unwrap();
+        (started, jiff::Timestamp::new(last_write.mtime(), last_write.mtime_nsec() as i32).unwrap())
     });
     spans.sort();
     assert!(spans.windows(2).all(|pair| pair[0].1 <= pair[1].0), "{spans:?}");
