@@ -9,7 +9,7 @@ PYTHON ?= python3
 VENV := target/venv
 TOOLS := $(VENV)/installed
 
-.PHONY: demo test soak test-gpu bench lint ptx check-ptx deb test-deb test-install
+.PHONY: demo test soak test-slurm test-gpu bench lint ptx check-ptx deb test-deb test-install
 
 # Simulate a short night, process it, and print the tracks beside the truth.
 demo:
@@ -42,6 +42,10 @@ endif
 
 soak:
 	cargo test --release --locked --test cli -- --ignored --nocapture soak::
+
+# A batch on a Slurm of its own, with a task killed and requeued.
+test-slurm:
+	scripts/with-slurm.sh cargo test $(CARGO_FLAGS) --test cli -- --ignored batch::slurm
 
 # The same accuracy and determinism tests on the first GPU. They fail if there is none.
 test-gpu:

@@ -6,11 +6,12 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use super::tally::{Tally, Trouble};
 use crate::frame::Status;
-use crate::sinks::{FRAMES_TABLE, Summary, TRACKS_TABLE};
+use crate::page::STYLE;
+use crate::sinks::{FRAMES_TABLE, Summary, TRACKS_TABLE, report};
 
 pub const NAME: &str = "index.html";
 /// What a row links to, where it is there.
-const FILES: [&str; 3] = ["report.html", TRACKS_TABLE, FRAMES_TABLE];
+const FILES: [&str; 3] = [report::NAME, TRACKS_TABLE, FRAMES_TABLE];
 const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
 /// A sequence that has results.
@@ -51,7 +52,7 @@ pub fn page(pipeline: &str, tally: &Tally, rows: &[Row]) -> String {
     };
     format!(
         include_str!("index.html"),
-        style = include_str!("index.css"),
+        style = [STYLE, include_str!("index.css")].concat(),
         pipeline = escape(pipeline),
         totals = String::from_iter(tally.totals().iter().map(total)),
         troubles = table("Needs attention", "<th>State<th>Cause", tally.troubles().iter().map(trouble)),

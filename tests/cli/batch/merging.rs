@@ -41,7 +41,7 @@ fn names_stay_text_and_links_lead_to_their_files() {
     assert_says(&page, "&lt;i&gt;#?&amp;%");
     assert_says(&page, "&lt;u&gt;.ser<td class=bad>failed<td>no frame can be read");
     let links = Vec::from_iter(page.split("href=\"").skip(1).map(|rest| rest.split_once('"').unwrap().0));
-    assert_eq!(links.iter().filter(|link| link.ends_with("/frames.csv")).count(), 3);
+    assert_eq!(links.iter().filter(|link| link.ends_with("/report.html")).count(), 3);
     for link in links {
         let path = Vec::from_iter(percent_encoding::percent_decode_str(link));
         assert!(
