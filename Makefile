@@ -1,5 +1,5 @@
 # `demo`, `test`, `test-gpu` and `bench` need Rust and a C compiler.
-# The other targets also need Python 3.9 or later, but for those on installing: see docs/install.md.
+# `lint`, `ptx` and `check-ptx` also need Python 3.9 or later. For `deb` and its checks, see docs/install.md.
 # `demo`, `test` and `lint` install FFmpeg if it is missing. With `FEATURES=` they go without video.
 
 FEATURES ?= video

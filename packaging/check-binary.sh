@@ -12,7 +12,7 @@ cd "$folder"
 
 "$skysift" demo --quiet | grep -E '^Found ([1-9][0-9]*) of \1 movers'
 
-"$skysift" simulate --quiet --output night --size 96x80 --frames 12 --movers 1 --snr 20 --speed 2 >/dev/null
+"$skysift" simulate --quiet --output night --size 128x112 --frames 12 --movers 1 --snr 20 --speed 2 >/dev/null
 for file in "$pipelines"/*.toml; do
     name=$(basename "$file" .toml)
     "$skysift" init "$name" >/dev/null
