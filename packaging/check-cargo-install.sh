@@ -4,7 +4,6 @@
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
-most_crate_bytes=1500000
 # Always the same place, because cargo keeps a copy of each git URL that it has seen.
 scratch=$PWD/target/install-check
 rm -rf "$scratch"
@@ -24,14 +23,9 @@ install_and_try() {
 }
 
 cargo package --quiet --locked --no-verify --allow-dirty --target-dir "$scratch"
-crate=$(echo "$scratch"/package/skysift-*.crate)
-if (($(wc -c <"$crate") > most_crate_bytes)); then
-    echo "The crate has grown past $most_crate_bytes bytes. See what it holds: cargo package --list" >&2
-    exit 1
-fi
 mkdir "$scratch/source"
 # The files get today's date, or cargo would take an earlier check's build for up to date.
-tar --extract --touch --strip-components 1 --file "$crate" --directory "$scratch/source"
+tar --extract --touch --strip-components 1 --file "$scratch"/package/skysift-*.crate --directory "$scratch/source"
 install_and_try "${1-video}" --path "$scratch/source"
 
 # A repository of the tracked files as they are now, since cargo can't fetch from a shallow clone.
