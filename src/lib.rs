@@ -46,6 +46,9 @@ mod sinks;
 mod sources;
 mod stages;
 
+// What the live page and the report share.
+mod page;
+
 // Bytes in, values out.
 mod formats;
 
