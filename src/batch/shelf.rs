@@ -11,7 +11,7 @@ use super::fields::sort_apart;
 use super::stamp::Stamp;
 use super::walk::Contents;
 use crate::formats::{Grade, ImageFile, Pointing, names_calibration, split_image_name};
-use crate::sources::{self, is_calibration, split_off_others, unused};
+use crate::sources::{self, is_named_as_calibration, split_off_others, unused};
 
 /// The results of frames that lie directly in the archive go here, as the merged files take their place.
 const TOP_LEVEL: &str = "top-level";
@@ -116,14 +116,15 @@ impl<'a> Images<'a> {
         let path = self.archive.join(self.folder).join(name);
         let is_ser = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("ser"));
         let is_movie = is_ser || is_video(name);
-        let file = ImageFile::open(&path, &source.options()).ok();
+        // A movie's header would add nothing, and opening a video decodes part of it.
+        let file = if is_movie { None } else { ImageFile::open(&path, &source.options()).ok() };
         let has_several = is_movie || file.as_ref().is_some_and(|file| file.frames() != Some(1));
-        // As in `darks/`, where the header does not say.
-        let by_folder = self.folder.file_name().and_then(OsStr::to_str).is_some_and(names_calibration);
-        let is_calibration = source.lights_only
-            && file.as_ref().map_or(by_folder, |file| {
-                is_calibration(file, &path) || file.is_calibration().unwrap_or(by_folder)
-            });
+        let by_name = || {
+            let folder = self.folder.file_name().and_then(OsStr::to_str);
+            is_named_as_calibration(&path) || folder.is_some_and(names_calibration)
+        };
+        let is_calibration =
+            source.lights_only && file.as_ref().and_then(ImageFile::is_calibration).unwrap_or_else(by_name);
         match (is_calibration, has_several) {
             (true, true) => Kind::CalibrationSet,
             (true, false) => Kind::Calibration,

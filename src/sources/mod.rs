@@ -31,7 +31,7 @@ pub use self::feed::{Arrival, Dropped, Feed, Next};
 pub use self::files::{Files, is_folder, is_hidden, natural_order};
 pub use self::memory::Handed;
 pub use self::names::unused;
-pub use self::selection::{is_calibration, split_off_others};
+pub use self::selection::{is_named_as_calibration, split_off_others};
 pub use self::status::FeedStatus;
 pub use self::stream::{Stream, is_stream, redact};
 pub use self::watch::{Ledger, Watch};

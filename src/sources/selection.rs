@@ -60,7 +60,7 @@ pub fn is_calibration(file: &ImageFile, path: &Path) -> bool {
 }
 
 /// True of `dark_001.tif` and `Master flat 2s.png`, but not of `dark_sky_001.tif`.
-fn is_named_as_calibration(path: &Path) -> bool {
+pub fn is_named_as_calibration(path: &Path) -> bool {
     let name = path.file_name().unwrap_or_default().to_string_lossy().to_lowercase();
     let stem = split_image_name(&name).map_or(&*name, |(stem, _)| stem);
     let mut words = stem.split(|letter: char| !letter.is_alphabetic() && !letter.is_ascii_digit());
