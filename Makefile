@@ -1,5 +1,5 @@
 # `demo`, `test`, `test-gpu` and `bench` need Rust and a C compiler.
-# The other targets also need Python 3.9 or later, but for those on installing: see docs/install.md.
+# `lint`, `ptx` and `check-ptx` also need Python 3.9 or later. For `deb` and its checks, see docs/install.md.
 # `demo`, `test` and `lint` install FFmpeg if it is missing. With `FEATURES=` they go without video.
 
 FEATURES ?= video
@@ -9,7 +9,7 @@ PYTHON ?= python3
 VENV := target/venv
 TOOLS := $(VENV)/installed
 
-.PHONY: demo test soak test-gpu bench lint ptx check-ptx deb test-deb test-install
+.PHONY: demo test soak test-slurm test-gpu bench lint ptx check-ptx deb test-deb test-install
 
 # Simulate a short night, process it, and print the tracks beside the truth.
 demo:
@@ -50,6 +50,10 @@ test-formats: $(TOOLS)
 
 soak:
 	cargo test --release --locked --test cli -- --ignored --nocapture soak::
+
+# A batch on a Slurm of its own, with a task killed and requeued.
+test-slurm:
+	scripts/with-slurm.sh cargo test $(CARGO_FLAGS) --test cli -- --ignored batch::slurm
 
 # The same accuracy and determinism tests on the first GPU. They fail if there is none.
 test-gpu:
