@@ -1,5 +1,5 @@
 # `demo`, `test`, `test-gpu` and `bench` need Rust and a C compiler.
-# The other targets also need Python 3.9 or later, but for those on installing: see docs/install.md.
+# `lint`, `ptx` and `check-ptx` also need Python 3.9 or later. For `deb` and its checks, see docs/install.md.
 # `demo`, `test` and `lint` install FFmpeg if it is missing. With `FEATURES=` they go without video.
 
 FEATURES ?= video
@@ -9,7 +9,7 @@ PYTHON ?= python3
 VENV := target/venv
 TOOLS := $(VENV)/installed
 
-.PHONY: demo test soak test-gpu bench lint ptx check-ptx deb test-deb test-install
+.PHONY: demo test soak test-slurm test-gpu bench lint ptx check-ptx deb test-deb test-install
 
 # Simulate a short night, process it, and print the tracks beside the truth.
 demo:
@@ -36,12 +36,24 @@ endif
 ifneq ($(shell unshare --map-root-user --mount echo yes 2>/dev/null),)
 	cargo test $(CARGO_FLAGS) --test cli -- --ignored disk::
 endif
+ifneq ($(and $(shell command -v solve-field),$(wildcard /usr/share/astrometry/index-tycho2-15*)),)
+	cargo test $(CARGO_FLAGS) --test cli -- --ignored solve_field
+endif
 ifneq ($(SKYSIFT_REAL_DATA),)
 	cargo test $(CARGO_FLAGS) --tests -- --ignored real_data --skip cuda
 endif
 
+# Pass the files of the sinks `tdm` and `ades` through their formats' own validators.
+.PHONY: test-formats
+test-formats: $(TOOLS)
+	SKYSIFT_PYTHON=$(VENV)/bin/python cargo test $(CARGO_FLAGS) --test cli -- --ignored the_validators
+
 soak:
 	cargo test --release --locked --test cli -- --ignored --nocapture soak::
+
+# A batch on a Slurm of its own, with a task killed and requeued.
+test-slurm:
+	scripts/with-slurm.sh cargo test $(CARGO_FLAGS) --test cli -- --ignored batch::slurm
 
 # The same accuracy and determinism tests on the first GPU. They fail if there is none.
 test-gpu:

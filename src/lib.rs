@@ -29,6 +29,7 @@
 
 // Ways to drive a pipeline.
 mod api;
+mod batch;
 mod cli;
 mod daemon;
 mod doctor;
@@ -43,6 +44,7 @@ mod runner;
 
 // The parts of a pipeline.
 mod sinks;
+mod sky;
 mod sources;
 mod stages;
 
@@ -69,6 +71,7 @@ mod solve;
 mod statistics;
 mod table;
 mod timeline;
+mod wcs;
 
 pub use api::{
     Detection, Device, Error, Event, Frame, FrameResult, Image, Method, Pipeline, Point, Search, Status,

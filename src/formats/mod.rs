@@ -26,6 +26,7 @@ use std::fs::{self, File};
 use std::io::{Read, Seek};
 use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
+use std::sync::Arc;
 
 use anyhow::{Result, anyhow, ensure};
 
@@ -34,6 +35,7 @@ use self::ser::ByteOrder;
 use self::time::Timing;
 use crate::buffer::Pool;
 use crate::frame::{MAX_PIXELS, RawImage, Shape};
+use crate::wcs::Wcs;
 
 /// The formats, as messages list them.
 pub const FORMATS: &str = "FITS, TIFF, SER, NumPy, PNG, JPEG or video";
@@ -86,8 +88,23 @@ pub struct Metadata {
     pub timing: Timing,
     /// Whether it maps pixels to right ascension and declination.
     pub has_wcs: bool,
+    /// That map, or why it can't be used.
+    pub wcs: Option<Result<Arc<Wcs>, String>>,
     /// The FITS cards that still hold for a processed copy, in strictly standard form.
     pub cards: Vec<[u8; 80]>,
+}
+
+/// What a file says that the telescope was looking at.
+#[derive(Clone, Debug, Default, PartialEq)]
+pub struct Pointing {
+    /// Right ascension and declination, in degrees.
+    pub position: Option<[f64; 2]>,
+    /// Degrees along the frame's shorter side.
+    pub width: Option<f64>,
+    /// The target's name.
+    pub object: Option<String>,
+    /// The filter's.
+    pub filter: Option<String>,
 }
 
 /// One frame of a file.
@@ -126,6 +143,11 @@ trait Reader {
     /// Whether its pixels lie under a 2x2 pattern of colour filters.
     fn is_mosaic(&self) -> bool {
         false
+    }
+
+    /// What the telescope was looking at.
+    fn pointing(&self) -> Pointing {
+        Pointing::default()
     }
 
     /// The next frame, with its pixels in a buffer from `pool`.
@@ -173,6 +195,11 @@ impl ImageFile {
     /// Whether its pixels lie under a 2x2 pattern of colour filters.
     pub fn is_mosaic(&self) -> bool {
         self.reader.is_mosaic()
+    }
+
+    /// What the telescope was looking at, as far as the file says.
+    pub fn pointing(&self) -> Pointing {
+        self.reader.pointing()
     }
 
     /// The next frame, with its pixels in a buffer from `pool`. The first call always gives one.

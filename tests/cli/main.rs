@@ -9,6 +9,7 @@ mod common;
 mod accuracy;
 mod bad_input;
 mod bad_nights;
+mod batch;
 mod commands;
 mod crashes;
 mod daemon;
@@ -35,6 +36,7 @@ mod report;
 mod report_page;
 mod sequences;
 mod skies;
+mod sky;
 #[cfg(target_os = "linux")]
 mod soak;
 mod stream;

@@ -22,6 +22,7 @@ use super::tempo::Tempo;
 use crate::frame::{Encoding, Origin, Pose, RawImage, Record, Sample, Status};
 use crate::layout::{Layout, Layouts};
 use crate::sinks::report;
+use crate::sky::{self, Solver};
 use crate::stages::common::bend::Bend;
 use crate::stages::common::state::{Cue, State};
 use crate::stages::common::{Effect, Pass};
@@ -44,6 +45,7 @@ pub struct Course {
     /// The bends that new references have taken up. An opening frame may be primed before one and searched after.
     rebased: Bend,
     halted: bool,
+    solver: Solver,
     #[serde(default)]
     stacker: Option<Stacker>,
 }
@@ -68,6 +70,7 @@ pub struct Sequence<'a, 'feed> {
     /// Whether there is a report, which takes its picture of the field from one of a few raw frames.
     is_reported: bool,
     has_searched: bool,
+    sky: &'a sky::Config,
 }
 
 impl<'a, 'feed> Sequence<'a, 'feed> {
@@ -98,6 +101,7 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
                 flowing: shift.is_none(),
                 rebased: Bend::default(),
                 halted: false,
+                solver: Solver::default(),
                 stacker: stack.map(|(_, config)| Stacker::new(config)),
             },
             calibration,
@@ -108,6 +112,7 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
             keeps_images: engine.images,
             is_reported: engine.plan.has_report(),
             has_searched: false,
+            sky: &engine.plan.sky,
         })
     }
 
@@ -161,13 +166,13 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
                 }
                 None => return self.search_stack(true),
             };
-            let (outcome, raw) = (self.line.collect()?, job.preview());
+            let (outcome, raw, image) = (self.line.collect()?, job.preview(), Arc::clone(&job.image));
             if outcome.state.halted() {
                 in_flight.iter().flat_map(|(_, job)| job).try_for_each(|_| self.line.collect().map(drop))?;
                 self.conveyor.queue.put_back(in_flight.drain(..).map(|(item, _)| item));
             }
             match self.settle(job, &item.origin, outcome)? {
-                Ending::Placed(outcome) => self.deliver(item.origin, outcome, raw)?,
+                Ending::Placed(outcome) => self.deliver(item.origin, &image, outcome, raw)?,
                 Ending::Blind => self.skip(item.origin, Status::Blind, raw)?,
                 Ending::NewField => self.cut_before(item),
             }
@@ -219,9 +224,16 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
         self.line.collect()
     }
 
-    fn deliver(&mut self, origin: Origin, outcome: Outcome, raw: Option<Arc<RawImage>>) -> Result<()> {
+    fn deliver(
+        &mut self,
+        mut origin: Origin,
+        image: &RawImage,
+        outcome: Outcome,
+        raw: Option<Arc<RawImage>>,
+    ) -> Result<()> {
         let (pose, timings) = (self.pose(&outcome.state), outcome.timings);
         self.has_searched = true;
+        self.course.solver.attend(self.sky, &mut origin, image, pose);
         self.note_shelved(&origin, &outcome, pose)?;
         self.conveyor.deliver(Record { raw, ..self.recorder.searched(origin, outcome, pose) }, timings)?;
         if self.room_on_shelf() == 0 { self.search_stack(false) } else { Ok(()) }

@@ -6,6 +6,8 @@ mod content;
 mod hdu;
 mod header;
 mod pixels;
+mod pointing;
+mod solution;
 mod stream;
 mod text;
 mod tiled;
@@ -17,21 +19,24 @@ mod write;
 mod tests;
 
 use std::fs::File;
+use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
 pub use self::hdu::Hdu;
 use self::header::Header;
 use self::pixels::Storage;
+pub use self::solution::SolutionFile;
 use self::stream::Stream;
 pub use self::text::wcs_in_text;
 use self::tiled::Tiles;
 pub use self::wcs::regridded;
 pub use self::write::{write_f32, write_u16};
 use super::time::Timing;
-use super::{Frame, Metadata, Options, Reader, checked_shape, ensure_room};
+use super::{Frame, Metadata, Options, Pointing, Reader, checked_shape, ensure_room};
 use crate::buffer::Pool;
 use crate::frame::{Encoding, RawImage, Sample, Shape};
+use crate::wcs::Wcs;
 
 /// Headers and data are padded to a multiple of this many bytes.
 const BLOCK: usize = 2880;
@@ -48,6 +53,7 @@ pub(super) struct FitsReader {
     is_colour: bool,
     /// Of the first frame.
     timing: Timing,
+    wcs: Option<Result<Arc<Wcs>, String>>,
     /// Seconds from each frame of a cube to the next.
     interval: Option<f64>,
     frames: u64,
@@ -76,13 +82,22 @@ impl FitsReader {
         let is_colour =
             higher.first() == Some(&COLOURS) && options.rgb.unwrap_or_else(|| content::is_colour(&header));
         let frames = higher.iter().copied().skip(is_colour.into()).fold(1, u64::saturating_mul);
-        let timing = Timing {
-            stated: timing::stated(&header, options.time_keyword.as_deref()),
-            exposure: timing::exposure(&header),
-            elapsed: None,
-        };
+        let timing = timing::of(&header, options);
+        let wcs = solution::of_frame(&header);
         let interval = if frames > 1 { timing::interval(&header, 3 + u8::from(is_colour)) } else { None };
-        Ok(Self { stream, header, storage, tiles, shape, is_colour, timing, interval, frames, next_frame: 0 })
+        Ok(Self {
+            stream,
+            header,
+            storage,
+            tiles,
+            shape,
+            is_colour,
+            timing,
+            wcs,
+            interval,
+            frames,
+            next_frame: 0,
+        })
     }
 
     fn metadata(&self, position: u64) -> Metadata {
@@ -95,6 +110,7 @@ impl FitsReader {
                 elapsed: self.interval.map(|interval| interval * position as f64),
             },
             has_wcs: content::has_wcs(&self.header),
+            wcs: self.wcs.clone(),
             cards: carry::lasting_cards(&self.header, is_first && timing::is_utc(&self.header)),
         }
     }
@@ -146,6 +162,10 @@ impl Reader for FitsReader {
 
     fn is_mosaic(&self) -> bool {
         !self.is_colour && content::is_mosaic(&self.header)
+    }
+
+    fn pointing(&self) -> Pointing {
+        pointing::pointing(&self.header, self.shape.width.min(self.shape.height))
     }
 
     fn next_frame(&mut self, pool: &Pool) -> Option<Frame> {
