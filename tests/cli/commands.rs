@@ -6,6 +6,7 @@ use tempfile::TempDir;
 use crate::common::{
     CPU, CUDA, Device, Exit, Score, TESTDATA, Table, list, on_each_device, skysift, snapshot,
 };
+use crate::report::assert_whole;
 
 on_each_device! {
     the_first_run_of_the_guide_finds_its_movers,
@@ -38,6 +39,7 @@ fn demo_finds_its_movers_and_draws_them(device: Device) {
     assert_eq!(Table::read(output.join("tracks.csv")).len(), 8);
     let picture = image::open(output.join("before-after.png")).unwrap();
     assert!(picture.width() > 2 * picture.height());
+    assert_eq!(assert_whole(&output).len(), 8);
     // A second `make demo` must work too.
     demo();
 }

@@ -62,7 +62,7 @@ fn a_run_outlives_kills(device: Device) {
     let station = Station::new(
         device,
         eventful_night(),
-        "output = { checkpoint_every = 0 }\nsink = [{ type = 'frames' }]",
+        "output = { checkpoint_every = 0 }\nsink = [{ type = 'frames' }, { type = 'report' }]",
     );
     station.expose(0..160);
     let command = || device.command(&station.pipeline(), station.input(), &station.output);

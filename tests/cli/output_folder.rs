@@ -49,7 +49,7 @@ mod ctrl_c {
 
     const FRAMES: usize = 800;
     const PIPELINE: &str = "stage = [{ type = 'shift' }, { type = 'whiten' }, { type = 'detect' }, { type = 'track' }]\n\
-                            sink = [{ type = 'frames' }]";
+                            sink = [{ type = 'frames' }, { type = 'report' }]";
 
     /// Starts the command, and presses Ctrl-C once its thirtieth frame is being written.
     fn interrupt(mut command: Command, folder: TempDir) -> Results {

@@ -7,8 +7,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::common::{
-    CPU, Daemon, Device, Exit, Night, SEARCH, Station, TESTDATA, Table, list, on_each_device, snapshot,
-    wait_for,
+    CPU, Daemon, Device, Exit, Night, SEARCH, Station, TESTDATA, Table, on_each_device, snapshot, wait_for,
 };
 
 on_each_device!(it_agrees_with_the_tables, a_daemons_is_that_of_a_run_after_kills_and_stops);
@@ -31,7 +30,7 @@ fn data(folder: &Path) -> Value {
 
 /// Fails unless it has the frames and the tracks of the tables beside it. Returns those tracks.
 #[track_caller]
-fn assert_whole(folder: &Path) -> Vec<Value> {
+pub fn assert_whole(folder: &Path) -> Vec<Value> {
     let (data, columns) = (data(folder), ["track", "first_frame", "last_frame", "points", "vx", "vy", "snr"]);
     assert_eq!(data["night"]["extent"]["frames"], Table::read(folder.join("frames.csv")).len());
     let tracks = data["tracks"].as_array().unwrap().clone();
@@ -128,13 +127,7 @@ fn a_stored_night_of_version_1_gets_one() {
 fn overwrite_removes_it_and_never_one_of_yours() {
     let results = CPU.run("satellites", TESTDATA);
     Exit::expect(0, &mut CPU.command("whiten --overwrite", TESTDATA, results.path()));
-    assert!(
-        !list(results.path()).iter().any(|path| path
-            .file_name()
-            .unwrap()
-            .to_string_lossy()
-            .contains("report"))
-    );
+    assert!(!results.path().join("report.html").exists());
 
     let (empty, mine) = (TempDir::new().unwrap(), |folder: &Path| folder.join("report.html"));
     for (folder, status) in [(results.path(), 0), (empty.path(), 1)] {

@@ -84,12 +84,37 @@ fn chromium_gives_positions_that_carry_and_the_rate_on_the_sky() {
         for (end, [ra, dec]) in [[359.999_999, -0.5], [0.0, -0.999_999]].into_iter().enumerate() {
             let point = &mut data["tracks"][0]["ends"][end];
             (point["ra"], point["dec"]) = (json!(ra), json!(dec));
+            (point["ra_error"], point["dec_error"]) = (json!(0.25), json!(0.5 * end as f64));
         }
     };
     // Half a degree in 5.5 s.
-    let expected =
-        [("00 00 00.00  −00 30 00.0", 1), ("00 00 00.00  −01 00 00.0", 1), ("327″/s toward PA 180.0°", 1)];
+    let expected = [
+        ("00 00 00.00  −00 30 00.0  ± 0.25″", 1),
+        ("00 00 00.00  −01 00 00.0  ± 0.50″", 1),
+        ("327″/s toward PA 180.0°", 1),
+    ];
     assert_holds(&shown(results.path(), place, &[]), &expected);
+}
+
+#[test]
+#[ignore = "needs chromium"]
+fn chromium_shows_a_stack_of_three_points_and_a_lone_streak() {
+    let results = CPU.run("satellites", TESTDATA);
+    let recast = |data: &mut Value| {
+        for (slot, method, points) in [(0, "stack", 3), (1, "streak", 2)] {
+            let track = &mut data["tracks"][slot];
+            (track["method"], track["points"]) = (method.into(), points.into());
+            track["samples"].as_array_mut().unwrap().truncate(points);
+            track["blinks"].as_array_mut().unwrap().truncate(points - 1);
+        }
+    };
+    let expected = [(">stack</i>", 1), (">3 sub-stacks in 1.00 s<", 1), (" σ per sub-stack<", 1)];
+    let stack = shown(results.path(), recast, &[]);
+    assert_holds(&stack, &expected);
+    let error_bars = stack.split_once("errors\" d=\"").unwrap().1.split_once('"').unwrap().0;
+    assert_eq!(error_bars.matches('L').count(), 3);
+    let expected = [("<h2>#2</h2><span>lone streak<", 1), (">Other end<", 1), ("Light curve", 0)];
+    assert_holds(&shown(results.path(), recast, &["j"]), &expected);
 }
 
 #[test]

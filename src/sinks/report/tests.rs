@@ -139,6 +139,24 @@ fn a_long_night_is_summed_up_within_bounds() {
 }
 
 #[test]
+fn a_track_takes_about_five_kilobytes_of_a_crowded_page() {
+    const TRACKS: u64 = 5000;
+    let data = data_of(10_000, |output| {
+        (0..40).for_each(|index| output.frame(frame(index, Pose::default())).unwrap());
+        for id in 1..=TRACKS {
+            let (sin, cos) = (id as f64).sin_cos();
+            let place = |step: u8| {
+                [(id % 101) as f64 + cos * f64::from(step), (id % 61) as f64 + sin * f64::from(step)]
+            };
+            output.track(&track(id, (0..40).map(place))).unwrap();
+        }
+    });
+    assert_eq!(column(&data["tracks"], "track").len() as u64, TRACKS);
+    let bytes = data.to_string().len() as u64 / TRACKS;
+    assert!((4000..5500).contains(&bytes), "{bytes}");
+}
+
+#[test]
 fn a_stack_counts_each_cutout_that_was_taken_once() {
     let data = data_of(2, |output| {
         (0..101).for_each(|index| output.frame(frame(index, Pose::default())).unwrap());
