@@ -303,6 +303,8 @@ pub struct Record {
     pub sequence: u32,
     /// The size of its sequence's frames, and the part that is used; `None` before the first readable one.
     pub layout: Option<Layout>,
+    /// The same for `image`, which a stage after the search may have put on another grid.
+    pub image_layout: Option<Layout>,
     /// What became of it.
     pub status: Status,
     /// Present when `shift` placed it.

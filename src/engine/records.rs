@@ -36,7 +36,8 @@ impl Recorder {
 
     /// A frame that gave nothing.
     pub fn skipped(&self, origin: Origin, status: Status) -> Record {
-        Record { layout: Some(self.layout), ..bare(origin, self.sequence, status) }
+        let (layout, image_layout) = (Some(self.layout), Some(self.image_layout));
+        Record { layout, image_layout, ..bare(origin, self.sequence, status) }
     }
 
     /// A frame that was placed, if there is a `shift` to give it a pose.
@@ -108,6 +109,7 @@ pub fn bare(origin: Origin, sequence: u32, status: Status) -> Record {
         origin,
         sequence,
         layout: None,
+        image_layout: None,
         status,
         pose: None,
         conditions: None,

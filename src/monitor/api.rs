@@ -124,7 +124,8 @@ pub fn preview(monitor: &Monitor, now: Instant) -> Value {
 fn marked(preview: &Preview, recent: &VecDeque<Arc<Sighting>>) -> Value {
     let panel = |name: &str, Panel { corner, covered, .. }: &Panel| {
         let url = format!("{name}.png?{}", preview.id);
-        json!({ "url": url, "x": corner[0], "y": corner[1], "width": covered.width, "height": covered.height })
+        let [x, y] = [0, 1].map(|axis| corner.map(|corner| corner[axis]));
+        json!({ "url": url, "x": x, "y": y, "width": covered.width, "height": covered.height })
     };
     let paths = recent.iter().filter_map(|sighting| {
         let path = sighting.path_in(preview.view)?;

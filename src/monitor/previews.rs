@@ -52,9 +52,9 @@ pub struct Preview {
 
 pub struct Panel {
     pub png: Arc<[u8]>,
-    /// The input's column and row at which it starts.
-    pub corner: [usize; 2],
-    /// What it covers, in the input's pixels.
+    /// The input's column and row at which it starts; `None` if its pixels have no places in the input.
+    pub corner: Option<[usize; 2]>,
+    /// What it covers, in the input's pixels if it has a corner.
     pub covered: Shape,
 }
 
@@ -84,7 +84,7 @@ impl Previews {
         let job = Job {
             origin: record.origin.clone(),
             status: record.status,
-            layout: record.layout.unwrap_or(Layout::whole(raw.shape)),
+            layout: record.image_layout.unwrap_or(Layout::whole(raw.shape)),
             view,
             detections: record.detections.clone().unwrap_or_default(),
             raw: raw.clone(),
@@ -168,7 +168,7 @@ impl Panel {
         let mut bytes = Vec::new();
         png::encode_grey(&mut bytes, picture.shape, &picture.greys)?;
         let covered = Layout { shape: picture.shape, bin: picture.bin * layout.bin, ..layout }.covered();
-        Ok(Self { png: bytes.into(), corner: layout.corner, covered })
+        Ok(Self { png: bytes.into(), corner: layout.traceable.then_some(layout.corner), covered })
     }
 }
 

@@ -115,6 +115,9 @@ const draw = (() => {
     );
   }
 
+  /** The pixels of one point of a track. Those of a sub-stack have been filtered already. */
+  const glimpse = ({ method }, sigmas) => (method === "stack" ? sigmas : smoothed(sigmas));
+
   /** A list item with a track's stacked cut-out, its numbers, and the cut-outs of some of its points. */
   function track({ track, first_frame, last_frame, points, vx, vy, snr, method, stack, samples }) {
     const frames =
@@ -123,7 +126,9 @@ const draw = (() => {
       method === "streak" ? "lone streak" : `${points} points · ${number(Math.hypot(vx, vy))} px/frame`;
     const strip = samples
       .filter((point) => point.cutout)
-      .map((point) => cutout(smoothed(point.cutout), `Frame ${point.frame}: ${number(point.snr)} σ`));
+      .map((point) =>
+        cutout(glimpse({ method }, point.cutout), `Frame ${point.frame}: ${number(point.snr)} σ`),
+      );
     const heading = html("h4", {}, `#${track}`, html("span", {}, `${number(snr)} σ`));
     heading.append(html("time", {}, clock(samples[0]?.time)));
     return html(
@@ -231,9 +236,10 @@ const draw = (() => {
 
   /** An SVG path with a bar for each value that has an error. */
   function bars(values, errors, spot) {
-    const bar = (value, index) => `M${spot(value - errors[index], index)}L${spot(value + errors[index], index)}`;
+    const bar = (value, index) =>
+      `M${spot(value - errors[index], index)}L${spot(value + errors[index], index)}`;
     return values.map((value, index) => (errors[index] ? bar(value, index) : "")).join("");
   }
 
-  return { html, svg, count, number, clock, facts, field, cutout, smoothed, track, plot, median };
+  return { html, svg, count, number, clock, facts, field, cutout, glimpse, track, plot, median };
 })();

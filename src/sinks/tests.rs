@@ -74,6 +74,7 @@ pub(super) fn record(index: u64, name: &str) -> Record {
     Record {
         raw: None,
         cutouts: None,
+        image_layout: None,
         findings: Vec::new(),
         rows: Vec::new(),
         origin: Origin {

@@ -7,7 +7,7 @@ use std::net::TcpListener;
 use serde_json::{Value, json};
 
 use crate::common::{
-    CPU, Daemon, Device, Exit, Night, Station, list, on_each_device, rendered, skysift, wait_for,
+    CPU, Daemon, Device, Exit, Image, Night, Station, list, on_each_device, rendered, skysift, wait_for,
 };
 
 on_each_device!(the_routes_agree_with_the_tables);
@@ -71,6 +71,19 @@ fn the_count_of_frames_outlives_a_restart() {
     assert_eq!(daemon.wait_for_status("the watch", |status| status["state"] != "starting")["frames"], 25);
     station.expose(25..40);
     assert_eq!(daemon.wait_for_frames(40)["latest"]["frame"], 39);
+}
+
+#[test]
+fn the_whitened_picture_lies_where_a_later_stage_has_cropped_it() {
+    let station = Station::new(CPU, Night::simulate("--size 96x96 --frames 12 --movers 0"), "");
+    let mut lower_half = Image::filled(96, 48, 0.0);
+    (0..48).for_each(|row| lower_half.pixels[96 * row + 48 + row] = 1.0);
+    lower_half.write(station.input().with_file_name("half.fits"));
+    station
+        .edit("stage = [{ type = 'shift' }, { type = 'whiten' }, { type = 'matmul', left = 'half.fits' }]");
+    station.expose(0..12);
+    let whitened = wait_for_preview(&station.start())["whitened"].take();
+    assert_eq!(json!(["x", "y", "width", "height"].map(|key| &whitened[key])), json!([0, 48, 96, 48]));
 }
 
 #[test]

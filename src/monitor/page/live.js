@@ -156,7 +156,10 @@ async function showPreview(preview) {
   }
   const { raw, whitened, detections, frame, time, source, status } = preview;
   const paths = preview.paths.map((path, age) => ({ ...path, isFaint: age >= FRESH_TRACKS }));
-  const field = async (panel, alt, rings) => draw.field(await load(panel.url, alt), panel, paths, rings);
+  const field = async (panel, alt, rings) => {
+    const image = await load(panel.url, alt);
+    return panel.x === null ? draw.field(image, panel, []) : draw.field(image, panel, paths, rings);
+  };
   const reason = status === "ok" ? "This pipeline makes no image" : `Not whitened: the frame is ${status}`;
   const fields = await Promise.all([
     field(raw, "The raw frame"),

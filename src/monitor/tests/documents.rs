@@ -39,9 +39,9 @@ fn preview_of(record: Record, monitor: &Monitor, server: &Server) -> Value {
     let bytes = pool.take(2 * SHAPE.pixels()).unwrap();
     let raw = Arc::new(RawImage { shape: SHAPE, encoding: Encoding::plain(Sample::U16), bytes });
     let image = Some(Image { shape, bytes: pool.take(4 * shape.pixels()).unwrap() }.into());
-    let layout = Some(Layout { shape, corner: [30, 10], bin: 2, ..Layout::whole(SHAPE) });
+    let image_layout = record.image_layout.or(Some(Layout::whole(SHAPE).binned([30, 10], 2, shape)));
     let (index, start) = (record.origin.index, Instant::now());
-    monitor.frame(&Record { raw: Some(raw.clone()), image, layout, ..record });
+    monitor.frame(&Record { raw: Some(raw.clone()), image, image_layout, ..record });
     while start.elapsed() < FOR_EVER {
         let preview = json(server, "/api/preview")["preview"].take();
         if preview["frame"] == index {
@@ -137,6 +137,9 @@ fn pictures_say_which_of_the_inputs_pixels_they_cover() {
         let png = get(&server, &format!("/{}", preview[name]["url"].as_str().unwrap())).body;
         assert_eq!(image::load_from_memory(&png).unwrap().into_luma8().dimensions(), size);
     }
+    let image_layout = Some(Layout::whole(SHAPE).scrambled(Shape { width: 100, height: 20 }));
+    let preview = preview_of(Record { image_layout, ..record(1) }, &monitor, &server);
+    assert_eq!(json!([preview["raw"]["x"], preview["whitened"]["x"]]), json!([0, null]));
 }
 
 #[test]

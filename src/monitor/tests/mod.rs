@@ -30,6 +30,7 @@ pub fn record(index: u64) -> Record {
         image: None,
         raw: None,
         cutouts: None,
+        image_layout: None,
         findings: Vec::new(),
         rows: Vec::new(),
     }

@@ -60,6 +60,7 @@ struct Document<'a> {
     /// As in `run.json`.
     state: &'static str,
     speeds: Option<[f64; 2]>,
+    stacked_speed: Option<f64>,
     night: Night,
     /// `None` if the pipeline looks for none.
     track_count: Option<u64>,
@@ -95,6 +96,7 @@ impl Edition {
                 Some(_) => "finished",
             },
             speeds: self.summary.as_ref().and_then(|summary| summary.speeds),
+            stacked_speed: self.summary.as_ref().and_then(|summary| summary.stacked_speed),
             night,
             track_count: self.tables.contains_key(TrackRow::TABLE).then_some(count),
             tracks,

@@ -7,7 +7,9 @@ const overview = (() => {
   const STATES = { running: "The night so far", interrupted: "Stopped before its end" };
   const lit = svg("path", { class: "lit" });
   /** By significance, from 0 for the highest. Tracks that are alike get a height each on the timeline. */
-  const ranks = new Map([...tracks].sort((one, other) => other.snr - one.snr).map((one, rank) => [one, rank]));
+  const ranks = new Map(
+    [...tracks].sort((one, other) => other.snr - one.snr).map((one, rank) => [one, rank]),
+  );
 
   /** An empty sky and an unseen one must not look alike. */
   function headline() {
@@ -21,7 +23,7 @@ const overview = (() => {
     start && start !== end ? words.duration(words.secondsBetween(start, end)) : "";
 
   function showSummary() {
-    const { title, pipeline, track_count, speeds, version } = report;
+    const { title, pipeline, track_count, speeds, stacked_speed, version } = report;
     const when =
       extent && (extent.start ? words.period(extent.start, extent.end) : "The frames have no times");
     const left = track_count > tracks.length && `the ${count(tracks.length)} most significant are shown`;
@@ -40,9 +42,13 @@ const overview = (() => {
         ["sequences", count(night.sequence_count)],
       ]),
     );
-    const searched = speeds?.map((speed) => Number(speed.toPrecision(3))).join(" to ");
-    const about = [...(speeds ? [["speeds searched", `${searched} px/frame`]] : []), ["version", version]];
-    part("about").append(...draw.facts(about));
+    const between = (ends) => `${ends.map((speed) => Number(speed.toPrecision(3))).join(" to ")} px/frame`;
+    const about = [
+      speeds && ["speeds searched", between(speeds)],
+      stacked_speed && ["stacked up to", between([stacked_speed])],
+      ["version", version],
+    ];
+    part("about").append(...draw.facts(about.filter(Boolean)));
   }
 
   /** A track's two ends on the timeline, which is 100 by 100. */

@@ -76,7 +76,7 @@ const card = (() => {
   function pictures(track, onBlink) {
     const { stack, blinks, samples } = track;
     if (!stack) return [html("p", { class: "empty" }, "No cut-outs of this track were kept")];
-    const images = blinks.map(([, tile]) => draw.smoothed(sigmasOf(tile)));
+    const images = blinks.map(([, tile]) => draw.glimpse(track, sigmasOf(tile)));
     // One scale for all, so that a flash shows as one.
     const brightest = draw.median(images.map((sigmas) => Math.max(...sigmas)));
     const cutout = (index) => draw.cutout(images[index], `Frame ${blinks[index][0]}`, brightest);

@@ -144,6 +144,7 @@ impl Stream {
             image: None,
             raw: None,
             cutouts: None,
+            image_layout: None,
             findings: Vec::new(),
             rows: Vec::new(),
         }
