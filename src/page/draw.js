@@ -99,8 +99,11 @@ const draw = (() => {
     return canvas;
   }
 
-  /** Blurred by about a star's width, in sigmas of the noise that is left, so that a faint point shows. */
-  function smoothed(sigmas) {
+  /**
+   * A point's cut-out, blurred by about a star's width so that a faint one shows, in sigmas of the noise that
+   * is left. A sub-stack's is smooth already and would come out too bright, so the middle is held to `snr`.
+   */
+  function smoothed(sigmas, snr) {
     const side = Math.sqrt(sigmas.length);
     const blur = (values, step, position) =>
       values.map((value, index) => {
@@ -108,15 +111,11 @@ const draw = (() => {
         const after = position(index) < side - 1 ? values[index + step] : 0;
         return (before + 2 * value + after) / Math.sqrt(6);
       });
-    return blur(
-      blur(sigmas, 1, (index) => index % side),
-      side,
-      (index) => Math.floor(index / side),
-    );
+    const across = blur(sigmas, 1, (index) => index % side);
+    const blurred = blur(across, side, (index) => Math.floor(index / side));
+    const excess = Math.max(1, blurred[(side + 1) * (side / 2)] / (snr || Infinity));
+    return blurred.map((value) => value / excess);
   }
-
-  /** The pixels of one point of a track. Those of a sub-stack have been filtered already. */
-  const glimpse = ({ method }, sigmas) => (method === "stack" ? sigmas : smoothed(sigmas));
 
   /** A list item with a track's stacked cut-out, its numbers, and the cut-outs of some of its points. */
   function track({ track, first_frame, last_frame, points, vx, vy, snr, method, stack, samples }) {
@@ -127,7 +126,7 @@ const draw = (() => {
     const strip = samples
       .filter((point) => point.cutout)
       .map((point) =>
-        cutout(glimpse({ method }, point.cutout), `Frame ${point.frame}: ${number(point.snr)} σ`),
+        cutout(smoothed(point.cutout, point.snr), `Frame ${point.frame}: ${number(point.snr)} σ`),
       );
     const heading = html("h4", {}, `#${track}`, html("span", {}, `${number(snr)} σ`));
     heading.append(html("time", {}, clock(samples[0]?.time)));
@@ -241,5 +240,5 @@ const draw = (() => {
     return values.map((value, index) => (errors[index] ? bar(value, index) : "")).join("");
   }
 
-  return { html, svg, count, number, clock, facts, field, cutout, glimpse, track, plot, median };
+  return { html, svg, count, number, clock, facts, field, cutout, smoothed, track, plot, median };
 })();

@@ -3,6 +3,7 @@
 use std::fs;
 use std::path::Path;
 
+use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
@@ -10,7 +11,11 @@ use crate::common::{
     CPU, Daemon, Device, Exit, Night, SEARCH, Station, TESTDATA, Table, on_each_device, snapshot, wait_for,
 };
 
-on_each_device!(it_agrees_with_the_tables, a_daemons_is_that_of_a_run_after_kills_and_stops);
+on_each_device! {
+    it_agrees_with_the_tables,
+    what_no_frame_shows_stands_out_in_its_stack,
+    a_daemons_is_that_of_a_run_after_kills_and_stops,
+}
 
 const REPORT: &str = "sink = [{ type = 'report' }]\n";
 const NIGHT: &str = "--size 96x96 --frames 48 --movers 2 --snr 15 --speed 1..2";
@@ -58,6 +63,21 @@ fn it_agrees_with_the_tables(device: Device) {
     let picture = &data(results.path())["night"]["sequences"][0]["picture"];
     assert_eq!(json!([picture["frame"], picture["width"], picture["height"]]), json!([0, 128, 112]));
     assert!(!results.path().join(".skysift-report").exists());
+}
+
+fn what_no_frame_shows_stands_out_in_its_stack(device: Device) {
+    let night = Night::simulate("--scene faint --size 128x112 --frames 64 --movers 3");
+    let tracks = assert_whole(device.run("faint", night.frames()).path());
+    assert!(tracks.iter().any(|track| track["method"] == "stack"));
+    for track in tracks {
+        let levels = BASE64_STANDARD.decode(track["stack"]["levels"].as_str().unwrap()).unwrap();
+        let middle = f64::from(levels[8 * 16 + 8].cast_signed()) * track["stack"]["step"].as_f64().unwrap();
+        assert!(middle > 0.5 * track["snr"].as_f64().unwrap(), "{track}");
+        assert_eq!(
+            track["blinks"].as_array().unwrap().len() as u64,
+            track["points"].as_u64().unwrap().min(8)
+        );
+    }
 }
 
 fn a_daemons_is_that_of_a_run_after_kills_and_stops(device: Device) {

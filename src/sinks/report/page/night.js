@@ -54,7 +54,7 @@ const overview = (() => {
   /** A track's two ends on the timeline, which is 100 by 100. */
   function barOf(track) {
     const y = 4 + (92 * (ranks.get(track) + 0.5)) / tracks.length;
-    return [track.first_frame, track.last_frame].map((frame) => [across(frame + 0.5), y]);
+    return [track.first_frame, track.last_frame + 1].map((frame) => [across(frame), y]);
   }
   const across = (frame) =>
     (100 * (frame - extent.first_frame)) / (extent.last_frame + 1 - extent.first_frame);

@@ -76,7 +76,9 @@ const card = (() => {
   function pictures(track, onBlink) {
     const { stack, blinks, samples } = track;
     if (!stack) return [html("p", { class: "empty" }, "No cut-outs of this track were kept")];
-    const images = blinks.map(([, tile]) => draw.glimpse(track, sigmasOf(tile)));
+    const slots = blinks.map(([frame]) => samples.findIndex((sample) => sample[FRAME] === frame));
+    const snrs = slots.map((slot) => samples[slot]?.[SNR]);
+    const images = blinks.map(([, tile], index) => draw.smoothed(sigmasOf(tile), snrs[index]));
     // One scale for all, so that a flash shows as one.
     const brightest = draw.median(images.map((sigmas) => Math.max(...sigmas)));
     const cutout = (index) => draw.cutout(images[index], `Frame ${blinks[index][0]}`, brightest);
@@ -86,12 +88,11 @@ const card = (() => {
     step = (steps) => {
       current = (current + steps + blinks.length) % blinks.length;
       const [frame] = blinks[current];
-      const sample = samples.findIndex((sample) => sample[FRAME] === frame);
       screen.replaceChildren(cutout(current));
       const when = `${track.method === "stack" ? "near frame" : "frame"} ${frame}`;
-      note.textContent = words.joined(when, `${number(samples[sample]?.[SNR], 2)} σ`);
+      note.textContent = words.joined(when, `${number(snrs[current], 2)} σ`);
       buttons.forEach((button, index) => button.setAttribute("aria-pressed", index === current));
-      if (sample >= 0) onBlink(sample);
+      if (slots[current] >= 0) onBlink(slots[current]);
     };
     buttons.forEach((button, index) => button.addEventListener("click", () => stepAndHold(index - current)));
     screen.addEventListener("click", toggleBlinking);
