@@ -4,6 +4,7 @@ const verdicts = (() => {
   const place = `skysift ${location.pathname}`;
   // A track's number may go to another when a night is carried on or run again.
   const keyOf = ({ track, ends: [{ frame, time, x, y }] }) => [track, frame, time, x, y].join();
+  const keys = new Map(tracks.map((track) => [track, keyOf(track)]));
   let given = {};
   try {
     given = JSON.parse(localStorage.getItem(place)) ?? {};
@@ -12,12 +13,12 @@ const verdicts = (() => {
   }
 
   /** "keep", "reject" or nothing. */
-  const of = (track) => given[keyOf(track)];
+  const of = (track) => given[keys.get(track)];
   const judged = () => tracks.filter(of);
 
   /** Gives a verdict, or takes back the same one. */
   function toggle(track, verdict) {
-    given[keyOf(track)] = of(track) === verdict ? undefined : verdict;
+    given[keys.get(track)] = of(track) === verdict ? undefined : verdict;
     try {
       localStorage.setItem(place, JSON.stringify(given));
     } catch {
