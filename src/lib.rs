@@ -44,6 +44,7 @@ mod runner;
 
 // The parts of a pipeline.
 mod sinks;
+mod sky;
 mod sources;
 mod stages;
 
@@ -69,6 +70,7 @@ mod pose;
 mod solve;
 mod statistics;
 mod table;
+mod wcs;
 
 pub use api::{
     Detection, Device, Error, Event, Frame, FrameResult, Image, Method, Pipeline, Point, Search, Status,

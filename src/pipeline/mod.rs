@@ -12,6 +12,7 @@ mod overrides;
 mod rule;
 mod section;
 mod station;
+mod submission;
 mod template;
 
 use std::path::{Path, PathBuf};
@@ -28,7 +29,7 @@ use self::section::Section;
 pub use self::station::Station;
 pub use self::template::Template;
 use crate::table::Author;
-use crate::{sinks, sources, stages};
+use crate::{sinks, sky, sources, stages};
 
 /// The name and text of each pipeline that is built in.
 pub const BUILT_IN: &[(&str, &str)] = &[
@@ -49,6 +50,9 @@ pub struct Plan {
     pub name: String,
     /// What to read.
     pub source: sources::Config,
+    /// Where sky positions come from.
+    #[serde(skip_serializing_if = "sky::Config::is_default")]
+    pub sky: sky::Config,
     /// Where to write.
     #[serde(skip_serializing_if = "OutputConfig::is_default")]
     pub output: OutputConfig,
@@ -112,7 +116,7 @@ impl Plan {
             let refuse = |error| section.refuse(&format!("{}: {error:#}", section.component.name));
             stage.load(&self.source).map_err(refuse)?;
         }
-        Ok(())
+        self.load_sky(sections)
     }
 
     /// What results call the stage at this place.
@@ -152,6 +156,7 @@ impl Plan {
             tracks: self.stages.iter().any(|stage| matches!(stage, stages::Config::Track(_))),
             authors: self.stages.iter().enumerate().filter_map(author).collect(),
             sinks: self.sinks.clone(),
+            provenance: self.sky.provenance().ok(),
         })
     }
 
@@ -163,6 +168,7 @@ impl Plan {
                 stage["type"].as_str().and_then(Component::find).into_iter().flat_map(|stage| &stage.fields);
             fields.filter(|field| field.rule.is_path()).filter_map(|field| stage[&field.key].as_str())
         });
+        let files = files.chain(essence["sky"]["solution"].as_str());
         let stamp = |path: &str| {
             let file = std::fs::metadata(path).ok()?;
             Some((file.len(), file.modified().ok()?))
@@ -181,6 +187,7 @@ impl Plan {
     fn add(&mut self, section: &Section) -> Result<(), PlanError> {
         match section.component.role {
             Role::Source => self.source = section.build()?,
+            Role::Sky => self.sky = section.build()?,
             Role::Output => self.output = section.build()?,
             Role::Daemon => {
                 self.daemon = section.build()?;

@@ -91,6 +91,12 @@ impl Sequence {
         Ok(tracks)
     }
 
+    /// The index of the earliest frame that is kept, or that an open track holds.
+    pub fn horizon(&self) -> u64 {
+        let held = self.open.iter().map(|open| open.links[0].point.frame);
+        held.chain(self.history.oldest().map(|frame| frame.origin.index)).min().unwrap_or(u64::MAX)
+    }
+
     /// The points of each open track.
     pub fn open_tracks(&self) -> impl Iterator<Item = impl Iterator<Item = &Point>> {
         self.open.iter().map(|open| open.links.iter().map(|link| &link.point))
