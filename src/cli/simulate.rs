@@ -35,9 +35,9 @@ pub struct Args {
     /// How many moving objects
     #[arg(long, value_name = "N", default_value_t = Scene::default().movers)]
     movers: usize,
-    /// Their significance in one clear frame
-    #[arg(long, value_name = "SIGMA", default_value_t = Scene::default().snr)]
-    snr: f64,
+    /// Their significance in one clear frame; without it 8, or 2 in the scene `faint`
+    #[arg(long, value_name = "SIGMA")]
+    snr: Option<f64>,
     /// Their speed, or range of speeds, in pixels per frame
     #[arg(long, value_name = "MIN[..MAX]", value_parser = parse_speeds)]
     speed: Option<[f64; 2]>,
@@ -99,7 +99,7 @@ impl Args {
             frames: self.frames,
             seed: self.seed,
             movers: self.movers,
-            snr: self.snr,
+            snr: self.snr.unwrap_or(preset.snr),
             speeds: self.speed.unwrap_or(preset.speeds),
             first_mover: self.first_mover,
             drift: self.drift.unwrap_or(preset.drift),
