@@ -75,15 +75,15 @@ fn the_count_of_frames_outlives_a_restart() {
 
 #[test]
 fn the_whitened_picture_lies_where_a_later_stage_has_cropped_it() {
-    let station = Station::new(CPU, Night::simulate("--size 96x96 --frames 12 --movers 0"), "");
-    let mut lower_half = Image::filled(96, 48, 0.0);
-    (0..48).for_each(|row| lower_half.pixels[96 * row + 48 + row] = 1.0);
+    let station = Station::new(CPU, Night::simulate("--size 160x128 --frames 12 --movers 0"), "");
+    let mut lower_half = Image::filled(128, 64, 0.0);
+    (0..64).for_each(|row| lower_half.pixels[128 * row + 64 + row] = 1.0);
     lower_half.write(station.input().with_file_name("half.fits"));
     station
         .edit("stage = [{ type = 'shift' }, { type = 'whiten' }, { type = 'matmul', left = 'half.fits' }]");
     station.expose(0..12);
     let whitened = wait_for_preview(&station.start())["whitened"].take();
-    assert_eq!(json!(["x", "y", "width", "height"].map(|key| &whitened[key])), json!([0, 48, 96, 48]));
+    assert_eq!(json!(["x", "y", "width", "height"].map(|key| &whitened[key])), json!([0, 64, 160, 64]));
 }
 
 #[test]

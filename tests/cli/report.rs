@@ -67,8 +67,9 @@ fn it_agrees_with_the_tables(device: Device) {
 
 fn what_no_frame_shows_stands_out_in_its_stack(device: Device) {
     let night = Night::simulate("--scene faint --size 128x112 --frames 64 --movers 3");
-    let tracks = assert_whole(device.run("faint", night.frames()).path());
-    assert!(tracks.iter().any(|track| track["method"] == "stack"));
+    let mut tracks = assert_whole(device.run("faint", night.frames()).path());
+    tracks.retain(|track| track["method"] == "stack");
+    assert!(!tracks.is_empty());
     for track in tracks {
         let levels = BASE64_STANDARD.decode(track["stack"]["levels"].as_str().unwrap()).unwrap();
         let middle = f64::from(levels[8 * 16 + 8].cast_signed()) * track["stack"]["step"].as_f64().unwrap();

@@ -14,6 +14,17 @@ fn each_frames_wcs_holds_whatever_is_cropped_or_binned() {
 }
 
 #[test]
+fn the_report_has_the_positions_of_the_table() {
+    let (results, columns) =
+        (CPU.run("satellites", solved_night().frames()), ["ra", "dec", "ra_error", "dec_error"]);
+    let first = &crate::report::assert_whole(results.path())[0]["ends"][0];
+    assert_eq!(
+        columns.map(|name| first[name].as_f64().unwrap()),
+        results.table("points.csv").numbers(columns)[0]
+    );
+}
+
+#[test]
 fn the_stated_errors_are_about_the_true_ones() {
     let night = solved_night();
     let (shifts, truth) =
