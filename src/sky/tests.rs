@@ -137,6 +137,7 @@ fn record(index: u64, wcs: Option<Wcs>) -> Record {
         image: None,
         raw: None,
         cutouts: None,
+        image_layout: None,
         findings: Vec::new(),
         rows: Vec::new(),
     }
