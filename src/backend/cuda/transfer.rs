@@ -215,8 +215,8 @@ impl Transfer {
     /// # Safety
     /// `from` must be as long as `into`.
     pub unsafe fn read<T: Pod>(&self, from: Pointer<T>, into: &mut [T]) -> Result<()> {
-        // SAFETY: the caller vouches for `from`, and the copy ends before the borrow does.
         self.run(|gpu| {
+            // SAFETY: the caller vouches for `from`, and the copy ends before the borrow does.
             unsafe { result::memcpy_dtoh_async(into, from.address, gpu.stream.cu_stream()) }.explain()
         })
     }
@@ -226,8 +226,8 @@ impl Transfer {
     /// # Safety
     /// `into` must be as long as `from`.
     pub unsafe fn write<T: Pod>(&self, from: &[T], into: Pointer<T>) -> Result<()> {
-        // SAFETY: the caller vouches for `into`, and the copy ends before the borrow does.
         self.run(|gpu| {
+            // SAFETY: the caller vouches for `into`, and the copy ends before the borrow does.
             unsafe { result::memcpy_htod_async(into.address, from, gpu.stream.cu_stream()) }.explain()
         })
     }
