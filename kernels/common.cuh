@@ -33,9 +33,17 @@ DEVICE float square(float value) { return value * value; }
 DEVICE float clamp(float value, float low, float high) { return fminf(fmaxf(value, low), high); }
 DEVICE int clamp(int value, int low, int high) { return min(max(value, low), high); }
 
-// One instruction, for a value that is far from the ends of the floats' range.
+// One instruction each, for a value that is far from the ends of the floats' range.
 DEVICE float reciprocal(float value) {
     asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+}
+DEVICE float reciprocal_root(float value) {
+    asm("rsqrt.approx.ftz.f32 %0, %0;" : "+f"(value));
+    return value;
+}
+DEVICE float two_to_the(float value) {
+    asm("ex2.approx.ftz.f32 %0, %0;" : "+f"(value));
     return value;
 }
 
@@ -170,15 +178,23 @@ struct Mesh {
     Axis across, down;
     Cell *measured, *cells, *typical;
 
-    DEVICE Cell along(Between column, int row) const {
-        const float2* cell = reinterpret_cast<const float2*>(cells) + row * across.cells;
-        float2 before = __ldg(cell + column.before), after = __ldg(cell + column.after);
-        return column.blend({before.x, before.y}, {after.x, after.y});
+    DEVICE int count() const { return across.cells * down.cells; }
+
+    DEVICE Cell cell(int column, int row) const {
+        float2 both = __ldg(reinterpret_cast<const float2*>(cells) + (row * across.cells + column));
+        return {both.x, both.y};
+    }
+
+    // Between the cells that `read(column, row)` gives.
+    template <class Read>
+    DEVICE Cell at(int x, int y, Read read) const {
+        Between column = across.locate(x), row = down.locate(y);
+        auto along = [&](int row) { return column.blend(read(column.before, row), read(column.after, row)); };
+        return row.blend(along(row.before), along(row.after));
     }
 
     DEVICE Cell at(int x, int y) const {
-        Between column = across.locate(x), row = down.locate(y);
-        return row.blend(along(column, row.before), along(column, row.after));
+        return at(x, y, [&](int column, int row) { return cell(column, row); });
     }
 };
 
@@ -231,7 +247,8 @@ struct Frame {
     float* score;
     Mesh scatter;
     Detection* detections;
-    u32 listed;
+    struct Cutout* cutouts;
+    u32 most_cutouts, listed;
 
     DEVICE bool halted() const { return state->verdict != CLEAR; }
     DEVICE bool bent() const { return state->bend.degree > 0; }

@@ -17,18 +17,6 @@ struct Arrival {
     int blank;
 };
 
-// Mirrors `src/cutout.rs`.
-constexpr int CUTOUT_SIDE = 16;
-constexpr float CUTOUT_LEVELS = 8.0f;
-struct Cutout {
-    signed char levels[CUTOUT_SIDE][CUTOUT_SIDE];
-};
-
-struct Cutouts {
-    Cutout* list;
-    u32 limit;
-};
-
 DEVICE float physical(const Arrival& arrival, float stored) {
     float value = __fadd_rn(arrival.zero, __fmul_rn(arrival.scale, stored));
     return isfinite(value) ? value : blank();
@@ -75,19 +63,6 @@ KERNEL frame_arrive(Frame frame, Arrival arrival) {
         default:
             return convert<uint4>(frame, arrival,
                                   [](u32 s) { return __uint_as_float(__byte_perm(s, 0, 0x0123)); });
-    }
-}
-
-// Any grid; a block takes one detection at a time, and each thread one pixel.
-KERNEL frame_cut_out(Frame frame, Cutouts cutouts) {
-    static_assert(CUTOUT_SIDE * CUTOUT_SIDE == THREADS);
-    int column = threadIdx.x % CUTOUT_SIDE, row = threadIdx.x / CUTOUT_SIDE;
-    for (u32 n = blockIdx.x; n < min(frame.state->peaks, cutouts.limit); n += gridDim.x) {
-        const Detection& found = frame.detections[n];
-        int left = floorf(found.x + 0.5f) - CUTOUT_SIDE / 2, top = floorf(found.y + 0.5f) - CUTOUT_SIDE / 2;
-        float sigmas = frame.plane(frame.image).at_or_blank(left + column, top + row) / frame.state->noise;
-        cutouts.list[n].levels[row][column] =
-            isnan(sigmas) ? -128 : rintf(clamp(CUTOUT_LEVELS * sigmas, -127.f, 127.f));
     }
 }
 

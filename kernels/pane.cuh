@@ -7,23 +7,29 @@ constexpr int PANE_HEIGHT = 32;
 // The rows that one thread takes. Their loads are in flight together, and share their set-up.
 constexpr int OWN_ROWS = PANE_WIDTH * PANE_HEIGHT / THREADS;
 
-// Loads `plane[index + next]`, in a way that the compiler can't see into. It would otherwise put loads
-// off until their values are needed, and so wait for each in turn; or keep their addresses for later
-// stores, and run out of registers.
+// A load that stays where it is written. The compiler would put it off until its value is needed, and
+// a thread would wait for each of its loads in turn.
 template <class T>
-DEVICE auto fetch(const T* plane, int index, int next = 0) {
+DEVICE auto fetch(const T* address) {
     static_assert(sizeof(T) == 1 || sizeof(T) == 4);
-    const T* address;
-    asm volatile("mad.wide.s32 %0, %1, %2, %3;" : "=l"(address) : "r"(index), "n"(sizeof(T)), "l"(plane));
+    u32 bits;
     if constexpr (sizeof(T) == 1) {
-        u32 value;
-        asm volatile("ld.global.u8 %0, [%1];" : "=r"(value) : "l"(address + next));
-        return value;
+        asm volatile("ld.global.u8 %0, [%1];" : "=r"(bits) : "l"(address));
+        return bits;
     } else {
-        T value;
-        asm volatile("ld.global.b32 %0, [%1];" : "=r"(reinterpret_cast<u32&>(value)) : "l"(address + next));
-        return value;
+        asm volatile("ld.global.b32 %0, [%1];" : "=r"(bits) : "l"(address));
+        return reinterpret_cast<T&>(bits);
     }
+}
+
+// A store with no branch around it, into which the compiler would move the work that leads up to it.
+DEVICE void store_if(bool is_wanted, float* address, float value) {
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.f32 [%1], %2; }" ::"r"(u32(is_wanted)),
+                 "l"(address), "f"(value));
+}
+DEVICE void store_if(bool is_wanted, u8* address, u32 value) {
+    asm volatile("{ .reg .pred p; setp.ne.u32 p, %0, 0; @p st.global.u8 [%1], %2; }" ::"r"(u32(is_wanted)),
+                 "l"(address), "r"(value));
 }
 
 // Reads planes at places that count from a thread's first pixel, as `Plane` does. WITHIN promises that
@@ -34,13 +40,13 @@ struct Reader {
 
     template <class T>
     DEVICE auto at(const T* plane, int dx, int dy) const {
-        if constexpr (WITHIN) return fetch(plane, (y + dy) * width + x, dx);
-        return fetch(plane, clamp(y + dy, 0, height - 1) * width + clamp(x + dx, 0, width - 1));
+        if constexpr (WITHIN) return fetch(plane + (y * width + x) + isize(dy) * width + dx);
+        return fetch(plane + u32(clamp(y + dy, 0, height - 1) * width + clamp(x + dx, 0, width - 1)));
     }
 
-    DEVICE float at_or_blank(const float* plane, int dx, int dy) const {
+    DEVICE float at_or(float beyond, const float* plane, int dx, int dy) const {
         float nearest = at(plane, dx, dy);
-        return WITHIN | ((u32(x + dx) < width) & (u32(y + dy) < height)) ? nearest : blank();
+        return WITHIN | ((u32(x + dx) < width) & (u32(y + dy) < height)) ? nearest : beyond;
     }
 };
 
@@ -84,9 +90,10 @@ struct Pane {
         is_within ? read(Reader<true>{width, height, x, y}) : read(Reader<false>{width, height, x, y});
     }
 
-    template <class T>
-    DEVICE void write(T* plane, int j, T value) const {
-        if (j < rows) plane[(y + j) * width + x] = value;
+    // Its index is not a reader's, or the compiler would keep each load's address until the store.
+    template <class T, class Value>
+    DEVICE void write(T* plane, int j, Value value, bool is_wanted = true) const {
+        store_if(is_wanted & (j < rows), plane + u32((y + j) * width + x), value);
     }
 };
 
@@ -140,9 +147,11 @@ struct MeshColumn {
         Between column = mesh.across.locate(x), row = mesh.down.locate(top);
         start = row.share, step = reciprocal(mesh.down.spacing);
         highest = max(mesh.down.cells - 1, 1) - row.before + 0.5f;
-        first = mesh.along(column, row.before);
-        Cell second = mesh.along(column, row.after),
-             third = mesh.along(column, min(row.after + 1, mesh.down.cells - 1));
+        auto along = [&](int row) {
+            return column.blend(mesh.cell(column.before, row), mesh.cell(column.after, row));
+        };
+        first = along(row.before);
+        Cell second = along(row.after), third = along(min(row.after + 1, mesh.down.cells - 1));
         slope = {second.level - first.level, second.noise - first.noise};
         // Beyond the last centre, the level follows its slope and the noise stays.
         kink = {row.after + 1 < mesh.down.cells ? third.level - second.level - slope.level : 0,

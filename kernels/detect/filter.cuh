@@ -14,6 +14,7 @@ constexpr float WIDEST = 4.0f;
 constexpr int NARROW_RADIUS = 4;
 constexpr int WIDE_RADIUS = 8;
 constexpr float NARROW_SIGMA = 1.9f;
+constexpr float LOG2_E = 1.44269504f;
 
 // A star's profile along one axis, with a height of one.
 struct Profile {
@@ -25,7 +26,8 @@ struct Profile {
           radius(sigma <= NARROW_SIGMA ? NARROW_RADIUS : WIDE_RADIUS) {}
 
     DEVICE float tap(int distance) const {
-        return __expf(-0.5f * distance * distance * reciprocal(sigma * sigma));
+        return distance == 0 ? 1
+                             : two_to_the(-0.5f * LOG2_E * distance * distance * reciprocal(sigma * sigma));
     }
 };
 
@@ -70,19 +72,19 @@ DEVICE void score_pane(const Frame& frame, const Pane& pane, const Profile& prof
     constexpr int COLUMNS = PANE_WIDTH + 2 * REACH;
     static_assert(RUNS_DOWN * COLUMNS <= THREADS && RUNS_DOWN * RUN_ROWS >= PANE_HEIGHT &&
                   PANE_HEIGHT == WARP);
+    float per_sigma = reciprocal(frame.state->noise);
     Pair taps[REACH + 1];
     for (int distance = 0; distance <= REACH; distance++)
         taps[distance] = {profile.tap(distance), square(profile.tap(distance))};
 
     if (threadIdx.x < RUNS_DOWN * COLUMNS) {
         int column = threadIdx.x % COLUMNS, first = threadIdx.x / COLUMNS * RUN_ROWS;
-        float per_sigma = reciprocal(frame.state->noise);
         Pair sums[RUN_ROWS];
         pane.reading(REACH + RUNS_DOWN * RUN_ROWS - PANE_HEIGHT, [&](auto reader) {
             reader.x = pane.left + column - REACH, reader.y = pane.top + first - REACH;
             auto read = [&](int n) -> Pair {
-                float weight = fmaxf(reader.at_or_blank(frame.weight, 0, n), 0);
-                return {weight * or_zero(reader.at_or_blank(frame.image, 0, n)) * per_sigma, weight};
+                float weight = reader.at_or(0, frame.weight, 0, n);
+                return {weight * or_zero(reader.at(frame.image, 0, n)), weight};
             };
             smooth_run<REACH>(taps, read, sums);
         });
@@ -94,7 +96,7 @@ DEVICE void score_pane(const Frame& frame, const Pane& pane, const Profile& prof
     smooth_run<REACH>(taps, [&](int n) { return shared.smoothed[lane()][warp() * OWN_ROWS + n]; }, sums);
     for (int i = 0; i < OWN_ROWS; i++)
         shared.scores[lane()][warp() * OWN_ROWS + i] =
-            sums[i].y > 0 ? sums[i].x * rsqrtf(sums[i].y) : blank();
+            sums[i].y > 1e-37f ? sums[i].x * per_sigma * reciprocal_root(sums[i].y) : blank();
     __syncthreads();
 }
 

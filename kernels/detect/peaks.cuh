@@ -1,5 +1,6 @@
 // Picks, vets and measures the peaks of the significance image.
 #pragma once
+#include "detect/cutout.cuh"
 #include "detect/filter.cuh"
 #include "detect/streaks.cuh"
 
@@ -154,6 +155,7 @@ KERNEL __launch_bounds__(THREADS, 4) detect_measure(Frame frame, Detect stage) {
         if (place >= stage.limit) continue;
         Detection found = peak.measure();
         if (threadIdx.x == 0) frame.detections[place] = found;
+        if (place < frame.most_cutouts) cut_out(frame, found, frame.cutouts[place]);
         peak.mask(found);
     }
 }

@@ -45,7 +45,7 @@ KERNEL __launch_bounds__(THREADS, 4) shift_hot_pixels(Frame frame, Shift stage) 
             shown = spike ? 255 : hidden ? before : 0;
         }
         u32 after = (before * (256 - lesson) + shown * lesson) >> 8;
-        if (after != before) pane.write(stage.evidence, j, u8(after));
+        pane.write(stage.evidence, j, after, after != before);
         bool pit = (side - centre > least_depth) & (sky - centre > least_depth);
         pane.write(frame.guide_image, j, after > HOT || pit ? blank() : centre);
     }

@@ -35,7 +35,7 @@ DEVICE float adapted(float usual, float now, bool blind) {
 
 // The share of the sky's cells that are not flooded. Every thread must call it, and gets it.
 DEVICE float clear_share(const Mesh& sky, const State& state) {
-    int cells = sky.across.cells * sky.down.cells;
+    int cells = sky.count();
     float washed_out = WASHED_OUT * state.cue.reference.saturation;
     Cell glow = {state.sky + GLOW_SIGMA * state.noise, FLOODED * state.noise};
     float clear[1] = {};

@@ -19,7 +19,7 @@ DEVICE void clean(const Frame& frame, const Whiten& stage, const Ring& ring, con
     u32 marks = 0, blanks = 0, excluded = 0;
     for (int j = 0; j < OWN_ROWS; j++) {
         values[j] = reader.at(stage.input, 0, j);
-        marks |= reader.at(frame.mask, 0, j) | fetch(stage.held, ring.below(first, j));
+        marks |= reader.at(frame.mask, 0, j) | fetch(stage.held + ring.below(first, j));
     }
     MeshColumn sky(frame.sky, pane.x, pane.y);
     for (int j = 0; j < OWN_ROWS; j++) blanks |= ((j < seen) & isnan(values[j])) << j;
@@ -39,14 +39,14 @@ DEVICE void clean(const Frame& frame, const Whiten& stage, const Ring& ring, con
     if (!excluded) return;
     float least = frame.state->cue.opening >= 0 ? 0 : -infinity();
     for (int j = 0; j < OWN_ROWS; j++) {
-        float excess = fmaxf(or_zero(reader.at(frame.image, 0, j)), least);
+        float excess = fmaxf(or_zero(frame.plane(frame.image).at(pane.x, pane.y + j)), least);
         if (excluded >> j & 1) values[j] -= excess;
     }
 }
 
 // Replaces the `old` value of a slot's cell. A slot is not needed again for many frames, so it need not
 // stay in the cache. No other thread has this cell: the sum is atomic only so as not to wait for it.
-DEVICE void store(const Whiten& stage, int* slot, int cell, int old, float quanta) {
+DEVICE void store(const Whiten& stage, int* slot, u32 cell, int old, float quanta) {
     int value = quantise(quanta);
     __stcs(slot + cell, value);
     asm volatile("red.global.add.s32 [%0], %1;" ::"l"(stage.sum + cell), "r"(value - old) : "memory");
@@ -68,7 +68,7 @@ DEVICE void store_resampled(const Frame& frame, const Whiten& stage, const Ring&
 DEVICE void store_frame(const Frame& frame, const Whiten& stage, const Ring& ring, const Pane& pane,
                         int* slot, float scale) {
     int first = ring.cell(pane.x, pane.y), old[OWN_ROWS];
-    for (int j = 0; j < OWN_ROWS; j++) old[j] = fetch(slot, ring.below(first, j));
+    for (int j = 0; j < OWN_ROWS; j++) old[j] = fetch(slot + ring.below(first, j));
     float values[OWN_ROWS];
     clean(frame, stage, ring, pane, values);
 #pragma unroll

@@ -27,8 +27,8 @@ struct Total {
         return rest;
     }
 
-    // In quanta.
-    DEVICE float mean() const { return count > 0 ? sum * reciprocal(float(count)) : blank(); }
+    // In quanta. An empty cell gives 0 times infinity, which is blank.
+    DEVICE float mean() const { return sum * reciprocal(float(count)); }
 };
 
 // Whether the mean needs no plane of its own, but can be read from the ring. So it is for most frames.

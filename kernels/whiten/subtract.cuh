@@ -42,7 +42,7 @@ KERNEL __launch_bounds__(THREADS, 5) whiten_subtract(Frame frame, Whiten stage) 
     for (int j = 0; j < OWN_ROWS; j++) {
         model[RADIUS + pane.row + j][RADIUS + pane.column] = or_zero(own[j]);
         residuals[j] = isnan(own[j]) ? blank() : residuals[j] - sky.at(j).level;
-        if (is_in_ring) pane.write(stage.model, j, own[j]);
+        pane.write(stage.model, j, own[j], is_in_ring);
     }
     for (int round = 0; round < RIM_ROUNDS; round++) {
         int2 place = rim_place(round * THREADS + threadIdx.x);

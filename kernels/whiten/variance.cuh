@@ -1,6 +1,6 @@
 // How far each pixel of the residual can be trusted.
 #pragma once
-#include "pane.cuh"
+#include "mesh.cuh"
 #include "whiten/fit.cuh"
 
 constexpr float FIRST_PHOTON = 0.2f;
@@ -20,8 +20,8 @@ struct Flanks {
 
     template <class Reader>
     DEVICE static Flanks at(Reader reader, const float* model, int dy) {
-        float left = reader.at_or_blank(model, -GLARE_REACH, dy),
-              right = reader.at_or_blank(model, GLARE_REACH, dy);
+        float left = reader.at_or(blank(), model, -GLARE_REACH, dy),
+              right = reader.at_or(blank(), model, GLARE_REACH, dy);
         return {fmaxf(left, right), left + right};
     }
 };
@@ -38,9 +38,9 @@ struct StarLight {
           whole(!isnan(above.sum + below.sum)) {}
 };
 
+// The star light at which either the frame or the history is no longer linear.
 DEVICE float linear_ceiling(const State& state, const Recipe& recipe) {
-    return LINEAR_RANGE * (state.cue.reference.saturation - state.sky) * fminf(recipe.gain, 1) *
-           reciprocal(state.noise);
+    return LINEAR_RANGE * (state.cue.reference.saturation - state.sky) * fminf(recipe.gain, 1);
 }
 
 // One pixel of a stamp, as the variance fit sees it.
@@ -49,27 +49,30 @@ struct __align__(16) Sample {
 };
 constexpr Sample NO_SAMPLE = {0, 1, 0, 0};
 
-// MAX_ANCHORS blocks, one per stamp.
+// MAX_ANCHORS blocks, one per stamp. It also finishes the residual's mesh, which saves a launch.
 KERNEL whiten_sample_variance(Frame frame, Whiten stage) {
-    const State& state = *frame.state;
-    int me = threadIdx.x;
+    State& state = *frame.state;
     Stamp stamp(frame, blockIdx.x);
-    if (frame.halted() | (blockIdx.x >= state.cue.reference.anchors) | (me >= STAMP_PIXELS)) return;
+    bool has_stamp = blockIdx.x < state.cue.reference.anchors;
+    if (frame.halted() | (!has_stamp & (blockIdx.x * THREADS >= stage.leftover.count()))) return;
+    int me = threadIdx.x % STAMP_PIXELS, x = stamp.left + me % STAMP, y = stamp.top + me / STAMP;
+    Reader<false> reader = {frame.width, frame.height, x, y};
+    float residual = reader.at(stage.residual, 0, 0), model = reader.at(stage.model, 0, 0);
+    Flanks above = Flanks::at(reader, stage.model, -GLARE_REACH),
+           below = Flanks::at(reader, stage.model, GLARE_REACH);
+    MeshFinisher leftovers(frame, stage.leftover, RESIDUAL);
+
+    float per_sigma = reciprocal(leftovers.typical.noise);
     Sample sample = NO_SAMPLE;
-    if (stamp.usable) {
-        int x = stamp.left + me % STAMP, y = stamp.top + me / STAMP;
-        float per_sigma = reciprocal(state.noise);
-        Reader<true> reader = {frame.width, frame.height, x, y};
-        StarLight star(reader.at(stage.model, 0, 0), Flanks::at(reader, stage.model, -GLARE_REACH),
-                       Flanks::at(reader, stage.model, GLARE_REACH), stage.recipe->gain * per_sigma);
-        Cell leftover = stage.leftover.at(x, y);
-        float error = (stage.residual[y * frame.width + x] - leftover.level) * per_sigma,
-              sky = square(leftover.noise * per_sigma);
-        if (star.whole && star.glare < linear_ceiling(state, *stage.recipe) && !isnan(error)) {
+    if (has_stamp && stamp.usable) {
+        StarLight star(model, above, below, stage.recipe->gain * per_sigma);
+        Cell leftover = leftovers.at(x, y);
+        float error = (residual - leftover.level) * per_sigma, sky = square(leftover.noise * per_sigma);
+        if (star.whole && star.glare < linear_ceiling(state, *stage.recipe) * per_sigma && !isnan(error))
             sample = {error * error - sky, sky, star.light, square(star.glare)};
-        }
     }
-    stage.samples[blockIdx.x * STAMP_PIXELS + me] = sample;
+    if (threadIdx.x < STAMP_PIXELS) stage.samples[blockIdx.x * STAMP_PIXELS + me] = sample;
+    leftovers.write(state);
 }
 
 // One block. It keeps the first samples in registers for all rounds: as many as 64 anchors give.
@@ -123,10 +126,11 @@ KERNEL __launch_bounds__(THREADS, 3) whiten_finish(Frame frame, Whiten stage) {
     });
     u32 counts[OWN_ROWS];
     for (int j = 0; j < OWN_ROWS; j++)
-        counts[j] = fetch(stage.count, ring.below(ring.cell(pane.x, pane.y), j));
+        counts[j] = fetch(stage.count + ring.below(ring.cell(pane.x, pane.y), j));
     MeshColumn leftovers(stage.leftover, pane.x, pane.y);
 
-    float per_sigma = reciprocal(frame.state->noise), ceiling = linear_ceiling(*frame.state, recipe);
+    float per_sigma = reciprocal(frame.state->noise),
+          ceiling = linear_ceiling(*frame.state, recipe) * per_sigma;
     float usual = recipe.frames * reciprocal(recipe.frames + 1.f), photon = recipe.photon,
           scale = recipe.gain * per_sigma;
     float mismatch = fmaxf(MISMATCH_MARGIN * recipe.mismatch, LEAST_MISMATCH);

@@ -56,7 +56,7 @@ impl Slot {
         let (detections, cutouts) = (detection_limit(engine.plan), cutout_limit(engine, searched.shape));
         let results = (0..Transfer::SLOTS).map(|_| Results::new(detections, cutouts, arena));
         let results = results.collect::<Result<Vec<_>>>()?;
-        let frames = CudaFrame::for_slots(layouts, results.iter().map(|block| block.detections()), arena)?;
+        let frames = CudaFrame::for_slots(layouts, results.iter().map(|block| block.lists()), arena)?;
         let keeps_images = engine.images || engine.previews;
         let slot = |(frame, results)| {
             let image = keeps_images.then(|| arena.zeros(layouts.last().shape.pixels())).transpose()?;
@@ -119,7 +119,7 @@ impl CudaLine {
         let transfer = Transfer::new(gpu, engine.streams)?;
         for Slot { frame, results, recordings, .. } in &mut slots {
             for pass in Pass::ALL {
-                let record = || Recording::new(&transfer, &steps, pass, *frame, *results);
+                let record = || Recording::new(&transfer, &steps, pass, *frame, results.state());
                 recordings.push((searched.placed || pass == Pass::Search).then(record).transpose()?);
             }
         }

@@ -5,7 +5,6 @@
 
 use anyhow::Result;
 
-use super::results::Results;
 use super::route::{Canvas, Leg, route};
 use crate::backend::cuda::{Arena, Graph, Grid, Half, Launcher, Pointer, Transfer};
 use crate::layout::Layouts;
@@ -85,27 +84,25 @@ pub struct Recording {
 }
 
 impl Recording {
+    /// `state` is the slot's own copy of the frame's.
     pub fn new(
         transfer: &Transfer,
         steps: &[Step],
         pass: Pass,
         mut frame: CudaFrame,
-        results: Results,
+        state: Pointer<State>,
     ) -> Result<Self> {
         let walk = |half: Half, frame: &mut CudaFrame, gpu: &Launcher| {
             let mut left = Vec::new();
             for step in steps.iter().filter(|step| step.half() == half && step.leg.takes(pass)) {
                 step.enter(pass, frame, gpu)?;
-                if step.leg.detects {
-                    results.cut_out(frame, gpu)?;
-                }
                 left.push((step, *frame));
             }
             left.iter().rev().try_for_each(|(step, frame)| step.stage.absorb(pass, frame, gpu))
         };
         let front = transfer.capture(Half::Front, |gpu| {
             walk(Half::Front, &mut frame, gpu)?;
-            hand_over(&mut frame, results.state(), gpu)
+            hand_over(&mut frame, state, gpu)
         })?;
         let back = transfer.capture(Half::Back, |gpu| walk(Half::Back, &mut frame, gpu))?;
         Ok(Self { front, back, last: frame.image })

@@ -2,12 +2,12 @@
 
 use anyhow::Result;
 
-use crate::backend::cuda::{Arena, Download, Grid, Launcher, Pointer};
+use crate::backend::cuda::{Arena, Download, Pointer};
 use crate::buffer::Pool;
 use crate::cutout::Cutout;
 use crate::frame::Detection;
 use crate::stages::common::state::State;
-use crate::stages::common::workspace::CudaFrame;
+use crate::stages::common::workspace::Lists;
 
 /// The state, then room for the detections, and then for their cut-outs.
 #[derive(Clone, Copy)]
@@ -16,14 +16,6 @@ pub struct Results {
     /// The most of each, if they are wanted.
     detections: Option<usize>,
     cutouts: Option<usize>,
-}
-
-/// Mirrors `Cutouts` in `kernels/frame.cu`.
-#[repr(C)]
-#[derive(Clone, Copy)]
-struct Cutouts {
-    list: Pointer<Cutout>,
-    limit: u32,
 }
 
 impl Results {
@@ -41,17 +33,10 @@ impl Results {
         self.start.cast()
     }
 
-    pub fn detections(self) -> Pointer<Detection> {
-        self.state().after(1)
-    }
-
-    /// Queues the taking of cut-outs from a frame that has just left `detect`.
-    pub fn cut_out(self, frame: &CudaFrame, gpu: &Launcher) -> Result<()> {
-        let Some(limit) = self.cutouts else { return Ok(()) };
-        let cutouts =
-            Cutouts { list: self.detections().after(self.detections.unwrap_or(0)), limit: limit as u32 };
-        // SAFETY: `Cutouts` mirrors the kernel's struct, and the block has room for `limit` of them.
-        unsafe { gpu.launch("frame_cut_out", Grid::any(), *frame, cutouts) }
+    pub fn lists(self) -> Lists {
+        let detections = self.state().after(1);
+        let cutouts = detections.after(self.detections.unwrap_or(0));
+        Lists { detections, cutouts, most_cutouts: self.cutouts.unwrap_or(0) as u32 }
     }
 
     pub fn download(self, pool: &Pool) -> Result<Download> {

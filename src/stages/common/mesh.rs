@@ -277,8 +277,7 @@ impl CudaMesh {
         self.finish(Subject::Sky, frame, gpu)
     }
 
-    /// Fills in and sums up the cells that a kernel has measured. `Sky` and `Residual` also set the
-    /// state's sky and noise.
+    /// Fills in and sums up the cells that a kernel has measured. `Sky` also sets the state's sky and noise.
     pub fn finish(self, subject: Subject, frame: &CudaFrame, gpu: &Launcher) -> Result<()> {
         let measurement = Measurement { mesh: self, subject };
         // SAFETY: `Measurement` mirrors the kernel's struct.

@@ -7,6 +7,7 @@ use super::plane::Plane;
 use super::state::{Anchor, MAX_ANCHORS, Sighting, State};
 use crate::backend::cuda::Pointer;
 use crate::backend::{cpu, cuda};
+use crate::cutout::Cutout;
 use crate::frame::{Detection, Shape};
 use crate::layout::Layouts;
 
@@ -70,7 +71,18 @@ impl CpuFrame {
     }
 }
 
-/// The same in device memory. Mirrors `Frame` in `kernels/common.cuh`.
+/// Where on a GPU `detect` lists what it finds in one frame.
+#[derive(Clone, Copy)]
+pub struct Lists {
+    /// With room for the stage's limit.
+    pub detections: Pointer<Detection>,
+    /// Those of the first detections.
+    pub cutouts: Pointer<Cutout>,
+    /// How many of those there is room for.
+    pub most_cutouts: u32,
+}
+
+/// The frame in device memory. Mirrors `Frame` in `kernels/common.cuh`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct CudaFrame {
@@ -89,16 +101,18 @@ pub struct CudaFrame {
     pub score: Pointer<f32>,
     pub scatter: CudaMesh,
     detections: Pointer<Detection>,
-    /// From `detect`: the most of those that it lists.
+    cutouts: Pointer<Cutout>,
+    most_cutouts: u32,
+    /// From `detect`: the most detections that it lists.
     pub listed: u32,
 }
 
 impl CudaFrame {
-    /// Allocates one for each frame in flight, from the room for its detections. They share all that
+    /// Allocates one for each frame in flight, from its lists. They share all that
     /// only one half of the line touches.
     pub fn for_slots(
         layouts: &Layouts,
-        detections: impl Iterator<Item = Pointer<Detection>>,
+        lists: impl Iterator<Item = Lists>,
         arena: &mut cuda::Arena,
     ) -> Result<Vec<Self>> {
         let (input, shape, placed) =
@@ -108,7 +122,7 @@ impl CudaFrame {
         let (score, scatter) = (arena.zeros(shape.pixels())?, CudaMesh::new(shape, arena)?);
         // Without `shift`, it is the image as it arrives that passes from one half to the other.
         let shared = placed.then(|| arena.zeros(input.pixels())).transpose()?;
-        let frame = |detections| {
+        let frame = |Lists { detections, cutouts, most_cutouts }| {
             let guide_image = arena.zeros(if placed { shape } else { input }.pixels())?;
             let image = shared.unwrap_or(guide_image);
             Ok(Self {
@@ -126,10 +140,12 @@ impl CudaFrame {
                 score,
                 scatter,
                 detections,
+                cutouts,
+                most_cutouts,
                 listed: 0,
             })
         };
-        detections.map(frame).collect()
+        lists.map(frame).collect()
     }
 
     /// Moves on to another image, and leaves the present one as `arrived`.

@@ -9,7 +9,7 @@ use super::ring::ring_shape;
 use super::{Config, Method, fit};
 use crate::backend::cuda::{Arena, Grid, Launcher, Pointer};
 use crate::frame::Shape;
-use crate::stages::common::mesh::{CudaMesh, Subject};
+use crate::stages::common::mesh::CudaMesh;
 use crate::stages::common::state::MAX_ANCHORS;
 use crate::stages::common::workspace::CudaFrame;
 use crate::stages::common::{CudaStage, Pass};
@@ -100,7 +100,7 @@ impl Cuda {
     }
 
     fn whiten(&self, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
-        let Arguments { method, residual, leftover, unknowns, .. } = self.arguments.get();
+        let Arguments { method, residual, unknowns, .. } = self.arguments.get();
         let (tiles, panes) = (Grid::tiles(frame.shape()), Grid::panes(frame.shape()));
         let unknowns = unknowns as usize;
         let build_model = |kernel| {
@@ -119,7 +119,6 @@ impl Cuda {
             Method::Median => build_model("whiten_median")?,
         }
         self.launch("whiten_subtract", panes, frame, gpu)?;
-        leftover.finish(Subject::Residual, frame, gpu)?;
         self.launch("whiten_sample_variance", Grid::blocks(MAX_ANCHORS), frame, gpu)?;
         self.launch("whiten_fit_variance", Grid::single(FITTER_THREADS), frame, gpu)?;
         self.launch("whiten_finish", panes, frame, gpu)?;
