@@ -84,14 +84,13 @@ impl Movie {
         // The movie's sides are rounded up to even numbers, which must not pass the limit.
         let max_size = usize::from(config.max_size) / 2 * 2;
         let picture = record.image.as_ref().map_or(Picture::NONE, |image| Picture::of(image, max_size));
-        self.layout = record.image_layout.or(self.layout);
+        self.layout = record.layout.or(self.layout);
         let part = self.open.get_or_insert_with(|| Part::new(config, record.origin.index));
         part.add_picture(&self.folder, record.origin.index, &picture)
     }
 
     pub fn track(&mut self, track: &Track) -> Result<()> {
-        let has_places = self.layout.is_none_or(|layout| layout.traceable);
-        let Some(part) = self.open.as_mut().filter(|_| has_places) else { return Ok(()) };
+        let Some(part) = &mut self.open else { return Ok(()) };
         let mark = |&Point { frame, detection, .. }: &Point| {
             let detection = self.layout.map_or(detection, |layout| in_working_pixels(detection, layout));
             Mark { frame, track: track.id, detection }
