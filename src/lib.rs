@@ -70,6 +70,7 @@ mod pose;
 mod solve;
 mod statistics;
 mod table;
+mod timeline;
 mod wcs;
 
 pub use api::{

@@ -1,114 +1,103 @@
 // Puts a frame into the history.
 #pragma once
 #include "bend.cuh"
+#include "pane.cuh"
 #include "whiten/ring.cuh"
 
-// A pixel of the frame on its way into the history. Loading and cleaning are apart, so that a
-// thread can have a whole strip's loads in flight.
-struct Intake {
-    float pixel;
-    int masked, held;
+// A pane of the ring's columns, so that what is written is aligned, but of the frame's rows.
+DEVICE Pane in_frame(Pane pane, const Ring& ring) {
+    if (pane.x < ring.width) pane.x = ring.frame_column(pane.x);
+    return pane;
+}
 
-    DEVICE static Intake load(const Frame& frame, const Whiten& stage, const Ring& ring, int x, int y) {
-        x = min(x, frame.width - 1), y = min(y, frame.height - 1);
-        return {__ldg(stage.input + y * frame.width + x), __ldg(frame.mask + y * frame.width + x),
-                stage.held[ring.cell(x, y)]};
+// A thread's pixels less their sky, with the prediction in place of those that are excluded, and blank
+// beyond the frame. Once per pixel and frame.
+DEVICE void clean(const Frame& frame, const Whiten& stage, const Ring& ring, const Pane& pane,
+                  float (&values)[OWN_ROWS]) {
+    int first = ring.cell(pane.x, pane.y), seen = pane.x < frame.width ? frame.height - pane.y : 0;
+    Reader<false> reader = {frame.width, frame.height, pane.x, pane.y};
+    u32 marks = 0, blanks = 0, excluded = 0;
+    for (int j = 0; j < OWN_ROWS; j++) {
+        values[j] = reader.at(stage.input, 0, j);
+        marks |= reader.at(frame.mask, 0, j) | fetch(stage.held, ring.below(first, j));
     }
+    MeshColumn sky(frame.sky, pane.x, pane.y);
+    for (int j = 0; j < OWN_ROWS; j++) blanks |= ((j < seen) & isnan(values[j])) << j;
 
-    // The pixel less its sky, with the prediction in its place if it is excluded.
-    DEVICE float clean(const Frame& frame, const Whiten& stage, const Ring& ring, int x, int y,
-                       float sky) const {
-        float value = (isnan(pixel) ? frame.plane(stage.input).estimate(x, y) : pixel) - sky;
-        if (stage.pass != SEARCH_PASS || !(masked | held)) return value;
-        int now_held = stage.held[ring.cell(x, y)] = masked ? min(held + 1, 255) : 0;
-        float least = frame.state->cue.opening >= 0 ? 0 : -infinity();
-        return masked && now_held <= stage.hold
-                   ? value - fmaxf(or_zero(frame.image[y * frame.width + x]), least)
-                   : value;
+    int marked_rows = marks && stage.pass == SEARCH_PASS ? min(seen, OWN_ROWS) : 0;
+#pragma unroll 1
+    for (int j = 0; j < marked_rows; j++) {
+        u8& held = stage.held[ring.below(first, j)];
+        u32 frames = held = reader.at(frame.mask, 0, j) ? min(held + 1, 255) : 0;
+        excluded |= (frames > 0 && frames <= stage.hold) << j;
     }
-};
-
-// Calls `store(j, value)` for the pixels of a thread's strip that lie within the frame.
-template <class Store>
-DEVICE void clean_strip(const Frame& frame, const Whiten& stage, const Ring& ring, const Tile& tile,
-                        Store store) {
-    Intake intakes[STRIP];
-    for (int j = 0; j < STRIP; j++) intakes[j] = Intake::load(frame, stage, ring, tile.x, tile.y + j);
-    MeshStrip sky(frame.sky, tile.x, tile.y);
-#pragma unroll
-    for (int j = 0; j < STRIP; j++) {
-        if (tile.x < frame.width && tile.y + j < frame.height) {
-            store(j, intakes[j].clean(frame, stage, ring, tile.x, tile.y + j, sky.at(j).level));
-        }
+    for (; blanks; blanks &= blanks - 1) {
+        float estimate = frame.plane(stage.input).estimate(pane.x, pane.y + lowest_bit(blanks));
+        for (int j = 0; j < OWN_ROWS; j++) values[j] = j == lowest_bit(blanks) ? estimate : values[j];
+    }
+    for (int j = 0; j < OWN_ROWS; j++) values[j] = j < seen ? values[j] - sky.at(j).level : blank();
+    if (!excluded) return;
+    float least = frame.state->cue.opening >= 0 ? 0 : -infinity();
+    for (int j = 0; j < OWN_ROWS; j++) {
+        float excess = fmaxf(or_zero(reader.at(frame.image, 0, j)), least);
+        if (excluded >> j & 1) values[j] -= excess;
     }
 }
 
-// Tiled over the ring's shape, in the frame's coordinates. `fill(tile, ring, quanta)` gives the
-// strip's new values, and leaves alone those beyond the frame. Reads and writes 8 bytes per cell.
-template <class Fill>
-DEVICE void replace_slot(const Frame& frame, const Whiten& stage, int slot, int tile_index, Fill fill) {
-    Ring ring(frame, stage);
-    Tile tile(ring.width, tile_index);
-    if (tile.x >= ring.width) return;
-    int* stored = stage.slots + slot * ring.cells();
-    int old[STRIP], sum[STRIP];
-    float quanta[STRIP];
-    for (int j = 0; j < STRIP; j++) {
-        usize cell = ring.cell(tile.x, min(tile.y + j, ring.height - 1));
-        old[j] = stored[cell], sum[j] = stage.sum[cell], quanta[j] = blank();
-    }
-    fill(tile, ring, quanta);
-#pragma unroll
-    for (int j = 0; j < STRIP; j++) {
-        if (tile.y + j >= ring.height) break;
-        usize cell = ring.cell(tile.x, tile.y + j);
-        int value = quantise(quanta[j]);
-        stored[cell] = value, stage.sum[cell] = sum[j] + (value - old[j]);
-        if ((value != 0) != (old[j] != 0)) stage.count[cell] += value != 0 ? 1 : -1;
-    }
+// Replaces the `old` value of a slot's cell. A slot is not needed again for many frames, so it need not
+// stay in the cache. No other thread has this cell: the sum is atomic only so as not to wait for it.
+DEVICE void store(const Whiten& stage, int* slot, int cell, int old, float quanta) {
+    int value = quantise(quanta);
+    __stcs(slot + cell, value);
+    asm volatile("red.global.add.s32 [%0], %1;" ::"l"(stage.sum + cell), "r"(value - old) : "memory");
+    if ((value != 0) != (old != 0)) stage.count[cell] += value != 0 ? 1 : -1;
 }
 
-DEVICE void replace_slot_resampled(const Frame& frame, const Whiten& stage, int slot, Way way, float scale) {
-    for_each_tile(frame.width + SLACK, frame.height + SLACK, [&](int tile_index) {
-        replace_slot(frame, stage, slot, tile_index,
-                     [&](const Tile& tile, const Ring&, float (&quanta)[STRIP]) {
-                         for (int j = 0; j < STRIP; j++) {
-                             if (tile.x >= frame.width || tile.y + j >= frame.height) break;
-                             quanta[j] = scale * resampled(frame, stage.model, way, tile.x, tile.y + j);
-                         }
-                     });
+// Fills a pane of a slot with `scale` times the model's plane, resampled.
+DEVICE void store_resampled(const Frame& frame, const Whiten& stage, const Ring& ring, const Pane& pane,
+                            int* slot, Way way, float scale) {
+    for_each_own(pane, [&](int x, int y) {
+        int cell = ring.cell(x, y);
+        bool is_seen = x < frame.width && y < frame.height;
+        store(stage, slot, cell, slot[cell],
+              is_seen ? scale * resampled(frame, stage.model, way, x, y) : blank());
     });
 }
 
-// Tiled over the ring's shape. Reads 14 bytes per cell and writes 8. A bent frame is only cleaned,
-// into the model's plane, for `whiten_absorb_bent`.
-KERNEL whiten_absorb(Frame frame, Whiten stage) {
-    if (frame.halted()) return;
+// The same with the frame itself.
+DEVICE void store_frame(const Frame& frame, const Whiten& stage, const Ring& ring, const Pane& pane,
+                        int* slot, float scale) {
+    int first = ring.cell(pane.x, pane.y), old[OWN_ROWS];
+    for (int j = 0; j < OWN_ROWS; j++) old[j] = fetch(slot, ring.below(first, j));
+    float values[OWN_ROWS];
+    clean(frame, stage, ring, pane, values);
+#pragma unroll
+    for (int j = 0; j < OWN_ROWS; j++) {
+        if (j < pane.rows) store(stage, slot, ring.below(first, j), old[j], scale * values[j]);
+    }
+}
+
+// In panes of the ring's shape. Reads 14 bytes per cell and writes 8. A bent frame passes through the
+// model's plane.
+KERNEL __launch_bounds__(THREADS, 4) whiten_absorb(Frame frame, Whiten stage) {
     Recipe& recipe = *stage.recipe;
+    Ring ring(frame, stage);
+    Pane pane = in_frame(Pane(ring.width, ring.height, upward()), ring);
+    int* slot = stage.slots + recipe.slot * ring.cells();
+    float scale = 1 / frame.state->cue.reference.quantum;
+    bool bent = frame.bent();
+    if (frame.halted()) return;
     if (global_thread() == 0) {
         recipe.entries[recipe.slot] = {{recipe.fraction[0], recipe.fraction[1]}, frame.state->transparency};
         recipe.head = (recipe.slot + 1) % stage.history;
     }
-    if (frame.bent()) {
-        Ring ring(frame, stage);
-        Tile tile(ring.width);
-        clean_strip(frame, stage, ring, tile,
-                    [&](int j, float value) { stage.model[(tile.y + j) * frame.width + tile.x] = value; });
-        return;
-    }
-    float per_quantum = 1 / frame.state->cue.reference.quantum;
-    replace_slot(frame, stage, recipe.slot, blockIdx.x,
-                 [&](const Tile& tile, const Ring& ring, float (&quanta)[STRIP]) {
-                     clean_strip(frame, stage, ring, tile,
-                                 [&](int j, float value) { quanta[j] = value * per_quantum; });
-                 });
-}
-
-// Any grid.
-KERNEL whiten_absorb_bent(Frame frame, Whiten stage) {
-    if (frame.halted() || !frame.bent()) return;
-    replace_slot_resampled(frame, stage, stage.recipe->slot, STRAIGHTEN,
-                           1 / frame.state->cue.reference.quantum);
+    if (!bent) return store_frame(frame, stage, ring, pane, slot, scale);
+    finish_each_pane(frame, stage.tallies->cleaned, [&](const Pane& part) {
+        float values[OWN_ROWS];
+        clean(frame, stage, ring, part, values);
+        for (int j = 0; j < OWN_ROWS; j++) part.write(stage.model, j, values[j]);
+    });
+    store_resampled(frame, stage, ring, pane, slot, STRAIGHTEN, scale);
 }
 
 // Tiled. With the next kernel, moves one slot onto the frame that is about to become the reference.
@@ -123,5 +112,9 @@ KERNEL whiten_lift_slot(Frame frame, Whiten stage) {
 
 // Any grid.
 KERNEL whiten_rebase_slot(Frame frame, Whiten stage) {
-    replace_slot_resampled(frame, stage, stage.moved_slot, BEND, 1);
+    Ring ring(frame, stage);
+    for_each_pane(ring.width, ring.height, [&](const Pane& pane) {
+        store_resampled(frame, stage, ring, in_frame(pane, ring),
+                        stage.slots + stage.moved_slot * ring.cells(), BEND, 1);
+    });
 }

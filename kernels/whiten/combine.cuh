@@ -1,34 +1,75 @@
 // One image of the history, in the frame's own pixel grid.
 #pragma once
 #include "bend.cuh"
+#include "pane.cuh"
 #include "whiten/ring.cuh"
 
-// For a bent frame it passes through the residual's plane, which is still free, and `whiten_bend`.
+// For a bent frame it passes through the residual's plane, which is still free, and `bend_model`.
 DEVICE float* combined(const Frame& frame, const Whiten& stage) {
     return frame.bent() ? stage.residual : stage.model;
 }
 
-// In quanta, without the resting slots.
-DEVICE float mean_awake(const Whiten& stage, const Ring& ring, usize cell) {
-    int sum = stage.sum[cell], count = stage.count[cell];
-    for (int slot : stage.recipe->resting) {
-        int value = slot >= 0 ? stage.slots[slot * ring.cells() + cell] : 0;
-        sum -= value, count -= value != 0;
+// The history at one cell.
+struct Total {
+    int sum, count;
+
+    DEVICE static Total load(const Whiten& stage, int cell) {
+        return {__ldg(stage.sum + cell), __ldg(stage.count + cell)};
     }
-    return count > 0 ? __fdividef(sum, count) : blank();
+
+    // Takes the resting slots out.
+    DEVICE Total awake(const Whiten& stage, const Ring& ring, int cell) const {
+        Total rest = *this;
+        for (int slot : stage.recipe->resting) {
+            int value = slot >= 0 ? stage.slots[slot * ring.cells() + cell] : 0;
+            rest.sum -= value, rest.count -= value != 0;
+        }
+        return rest;
+    }
+
+    // In quanta.
+    DEVICE float mean() const { return count > 0 ? sum * reciprocal(float(count)) : blank(); }
+};
+
+// Whether the mean needs no plane of its own, but can be read from the ring. So it is for most frames.
+DEVICE bool is_mean_in_ring(const Frame& frame, const Whiten& stage) {
+    return !frame.bent() & (max(stage.recipe->resting[0], stage.recipe->resting[1]) < 0);
 }
 
-// Tiled. Reads 5 bytes per pixel and writes 4, whatever the history's length.
-KERNEL whiten_mean(Frame frame, Whiten stage) {
-    Tile tile(frame.width);
-    if (frame.halted() || tile.x >= frame.width) return;
+// Calls `read(model)` with a function that gives the model at a pixel, or at the nearest in the frame.
+template <class Read>
+DEVICE void reading_model(const Frame& frame, const Whiten& stage, bool is_in_ring, Read read) {
     Ring ring(frame, stage);
-    float quantum = frame.state->cue.reference.quantum, means[STRIP];
-    for (int j = 0; j < STRIP; j++)
-        means[j] = quantum * mean_awake(stage, ring, ring.cell(tile.x, tile.y + j));
-    float* model = combined(frame, stage);
-    for (int j = 0; j < STRIP && tile.y + j < frame.height; j++)
-        model[(tile.y + j) * frame.width + tile.x] = means[j];
+    float quantum = frame.state->cue.reference.quantum;
+    if (!is_in_ring) return read([&](int x, int y) { return frame.plane(stage.model).at(x, y); });
+    read([&](int x, int y) {
+        int cell = ring.cell(clamp(x, 0, frame.width - 1), clamp(y, 0, frame.height - 1));
+        return quantum * Total::load(stage, cell).mean();
+    });
+}
+
+DEVICE void bend_model(const Frame& frame, const Whiten& stage) {
+    for_each_pane(frame.width, frame.height, [&](const Pane& pane) {
+        for_each_own(pane, [&](int x, int y) {
+            stage.model[y * frame.width + x] = resampled(frame, stage.residual, BEND, x, y);
+        });
+    });
+}
+
+// Any grid. Its cost does not depend on the history's length.
+KERNEL __launch_bounds__(THREADS, 4) whiten_mean(Frame frame, Whiten stage) {
+    if (frame.halted() | is_mean_in_ring(frame, stage)) return;
+    Ring ring(frame, stage);
+    finish_each_pane(frame, stage.tallies->combined, [&](const Pane& pane) {
+        float means[OWN_ROWS];
+        for (int j = 0; j < OWN_ROWS; j++) {
+            int cell = ring.below(ring.cell(pane.x, pane.y), j);
+            means[j] =
+                frame.state->cue.reference.quantum * Total::load(stage, cell).awake(stage, ring, cell).mean();
+        }
+        for (int j = 0; j < OWN_ROWS; j++) pane.write(combined(frame, stage), j, means[j]);
+    });
+    if (frame.bent()) bend_model(frame, stage);
 }
 
 // Tiled. Reads every slot. One that is blank at a pixel takes the others' mean there.
@@ -37,8 +78,8 @@ KERNEL whiten_weighted(Frame frame, Whiten stage) {
     if (frame.halted() || tile.x >= frame.width) return;
     Ring ring(frame, stage);
     for (int y = tile.y; y < min(tile.y + STRIP, frame.height); y++) {
-        usize cell = ring.cell(tile.x, y);
-        float mean = mean_awake(stage, ring, cell), sum = 0;
+        int cell = ring.cell(tile.x, y);
+        float mean = Total::load(stage, cell).awake(stage, ring, cell).mean(), sum = 0;
 #pragma unroll 8
         for (int slot = 0; slot < stage.history; slot++) {
             int value = stage.slots[slot * ring.cells() + cell];
@@ -66,13 +107,13 @@ DEVICE float median_of(const float* values, int length) {
 KERNEL whiten_median(Frame frame, Whiten stage) {
     if (frame.halted()) return;
     constexpr int SIDE = TILE + 2 * RADIUS;
-    __shared__ float stored[SIDE][SIDE], taps[MAX_HISTORY][2][TAPS];
+    __shared__ float stored[SIDE][SIDE], taps[MAX_HISTORY][2][TAPS + 1];
     const Recipe& recipe = *stage.recipe;
     Tile tile(frame.width);
     Ring ring(frame, stage);
-    for (int n = threadIdx.x; n < stage.history * 2 * TAPS; n += THREADS) {
-        int slot = n / (2 * TAPS), axis = n / TAPS % 2;
-        taps[slot][axis][n % TAPS] = lanczos(recipe.lag(slot, axis), n % TAPS);
+    for (int n = threadIdx.x; n < MAX_HISTORY * 2 * (TAPS + 1); n += THREADS) {
+        int slot = n / (TAPS + 1) / 2, axis = n / (TAPS + 1) % 2;
+        taps[slot][axis][n % (TAPS + 1)] = lanczos(recipe.lag(slot, axis));
     }
     float aligned[STRIP][MAX_HISTORY];
     int frames = 0;
@@ -105,11 +146,5 @@ KERNEL whiten_median(Frame frame, Whiten stage) {
 
 // Any grid.
 KERNEL whiten_bend(Frame frame, Whiten stage) {
-    if (frame.halted() || !frame.bent()) return;
-    for_each_tile(frame.width, frame.height, [&](int index) {
-        Tile tile(frame.width, index);
-        for (int y = tile.y; y < min(tile.y + STRIP, frame.height) && tile.x < frame.width; y++) {
-            stage.model[y * frame.width + tile.x] = resampled(frame, stage.residual, BEND, tile.x, y);
-        }
-    });
+    if (!frame.halted() && frame.bent()) bend_model(frame, stage);
 }
