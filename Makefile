@@ -1,5 +1,5 @@
-# `demo`, `test`, `test-gpu` and `bench` need Rust and a C compiler.
-# `lint`, `ptx` and `check-ptx` also need Python 3.9 or later. For `deb` and its checks, see docs/install.md.
+# `demo`, `test` and `test-gpu` need Rust and a C compiler.
+# `bench`, `lint`, `ptx` and `check-ptx` also need Python 3.9 or later. For `deb` and its checks, see docs/install.md.
 # `demo`, `test` and `lint` install FFmpeg if it is missing. With `FEATURES=` they go without video.
 
 FEATURES ?= video
@@ -59,8 +59,10 @@ test-slurm:
 test-gpu:
 	cargo test --locked --tests -- --ignored cuda $(if $(SKYSIFT_REAL_DATA),,--skip real_data)
 
+# The tables of docs/performance.md, or those that PARTS names. A peer runs if Python has its packages.
 bench:
-	cargo run --release --locked -- bench
+	cargo build --release --locked
+	$(PYTHON) scripts/bench.py target/release/skysift $(PARTS)
 
 # Build target/skysift.deb, always with video. BINARY names a skysift to pack in place of a release build.
 deb:

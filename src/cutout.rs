@@ -9,7 +9,7 @@ const CUTOUT_LEVELS: f32 = 8.0;
 const BLANK: i8 = i8::MIN;
 
 /// A square of the whitened frame, in the working image's pixels. The detection lies in the pixel
-/// (`SIDE / 2`, `SIDE / 2`). Mirrors `Cutout` in `kernels/frame.cu`.
+/// (`SIDE / 2`, `SIDE / 2`). Mirrors `Cutout` in `kernels/detect/cutout.cuh`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 pub struct Cutout([i8; Cutout::PIXELS]);

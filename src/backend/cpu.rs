@@ -1,8 +1,8 @@
 //! The CPU back end: planes of memory, and bands of rows spread over the cores.
 //!
-//! Hot loops are plain Rust under `#[multiversion]`, which compiles them for AVX2 and for the
-//! baseline (SSE2, or NEON on Arm) and picks one at run time. They never fuse or reorder arithmetic, so every choice gives the same
-//! bits.
+//! Hot loops are plain Rust under `#[multiversion]`, which compiles them for AVX-512, for AVX2 and for
+//! the baseline (SSE2, or NEON on Arm), and picks one at run time. They never fuse or reorder arithmetic,
+//! so every choice gives the same bits.
 
 use anyhow::Result;
 use bytemuck::Zeroable;
@@ -66,7 +66,7 @@ pub fn rows<T: Send>(
     plane: &mut [T],
     width: usize,
 ) -> impl IndexedParallelIterator<Item = (usize, &mut [T])> {
-    plane.par_chunks_mut(width).enumerate().with_min_len(BAND)
+    plane.par_chunks_mut(width).enumerate().with_min_len(BAND).with_max_len(2 * BAND - 1)
 }
 
 /// The indices of the rare values that are `wanted`. Runs that hold none are passed over with SIMD.

@@ -1,7 +1,6 @@
 //! `skysift bench`.
 
 use std::fmt::Write;
-use std::sync::atomic::{AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -133,7 +132,7 @@ fn time_pipeline(args: &Args) -> Result<Outcome> {
         }
         writeln!(text, "one stream    {:>9.0} frames/s", single.frames_per_second)?;
         writeln!(text, "four streams  {rate:>9.0} frames/s")?;
-        write!(text, "one frame     {median:>9.3} ms from host memory to its record; p99 {p99:.3} ms")?;
+        write!(text, "one frame     {median:>9.3} ms from host memory to its detections; p99 {p99:.3} ms")?;
     } else {
         writeln!(text, "compute       {compute:>9.3} ms per frame, with nothing to upload or download")?;
         write!(text, "rate          {rate:>9.1} frames/s")?;
@@ -166,41 +165,33 @@ fn measure(engine: &Engine, reel: &Reel, frames: u64) -> Result<Measurement> {
     })
 }
 
-/// The milliseconds that each frame takes to reach the writer, when it has the engine to itself.
+/// The milliseconds until the host has a frame's detections, when the frame has the engine to itself.
 fn delays(engine: &Engine, reel: &Reel, frames: u64) -> Result<Vec<f32>> {
     struct ToTheEnd;
     impl Driver for ToTheEnd {}
-    let (written, mut ended) = (AtomicU64::new(0), Vec::new());
-    let mut feed = OneByOne { frames: reel.play(WARM_UP + frames), started: Vec::new(), written: &written };
-    engine.drive(&mut feed, &ToTheEnd, Start::default(), |event| {
-        if let Event::Frame(_) = event {
-            ended.push(Instant::now());
-            written.fetch_add(1, Ordering::Relaxed);
-        }
-        Ok(())
-    })?;
-    let passages = feed.started.into_iter().zip(ended).skip(WARM_UP as usize);
-    Ok(passages.map(|(started, ended)| 1e3 * (ended - started).as_secs_f32()).collect())
+    let mut feed = OneByOne { frames: reel.play(WARM_UP + frames), fed: 0, since: None, delays: Vec::new() };
+    engine.drive(&mut feed, &ToTheEnd, Start::default(), |_| Ok(()))?;
+    Ok(feed.delays)
 }
 
-/// Past the warm-up, it holds each frame back until the one before is written.
-struct OneByOne<'a, I> {
+/// Past the warm-up, it has a frame only for an engine that will wait: one that has handed on all its results.
+struct OneByOne<I> {
     frames: I,
-    started: Vec<Instant>,
-    written: &'a AtomicU64,
+    fed: u64,
+    /// When the frame that is being timed was fed.
+    since: Option<Instant>,
+    delays: Vec<f32>,
 }
 
-impl<I: Iterator<Item = Arrival>> Feed for OneByOne<'_, I> {
+impl<I: Iterator<Item = Arrival>> Feed for OneByOne<I> {
     fn next(&mut self, patience: Duration) -> Result<Next> {
-        let (asked, fed) = (Instant::now(), self.started.len() as u64);
-        while fed >= WARM_UP && self.written.load(Ordering::Relaxed) < fed {
-            if asked.elapsed() >= patience {
-                return Ok(Next::Idle);
-            }
-            std::thread::yield_now();
+        let is_warm = self.fed >= WARM_UP;
+        if is_warm && patience.is_zero() {
+            return Ok(Next::Idle);
         }
+        self.delays.extend(self.since.take().map(|since| 1e3 * since.elapsed().as_secs_f32()));
         let Some(frame) = self.frames.next() else { return Ok(Next::End) };
-        self.started.push(Instant::now());
+        (self.fed, self.since) = (self.fed + 1, is_warm.then(Instant::now));
         Ok(Next::Frame(frame))
     }
 }

@@ -126,8 +126,8 @@ impl CpuLine {
                 break;
             }
             if let Some(limit) = self.cutout_limit.filter(|_| step.leg.detects) {
-                cutouts =
-                    Some(frame.detections.iter().take(limit).map(|found| cutout(frame, found)).collect());
+                let first = frame.detections.par_iter().take(limit).with_min_len(8);
+                cutouts = Some(first.map(|found| cutout(frame, found)).collect());
             }
         }
         cutouts

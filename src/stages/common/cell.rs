@@ -103,7 +103,7 @@ fn measure(gauge: &Gauge, pixels: &[f32]) -> Cell {
 /// How many pixels are within `CLIP` sigma of `level`, and the sums of their deviations and of the squares.
 #[inline(always)]
 fn clipped_sums(gauge: &Gauge, pixels: &[f32], level: f32, per_sigma: f32) -> [f32; 3] {
-    const LANES: usize = 8;
+    const LANES: usize = 16;
     let (mut count, mut sum, mut squares) = ([0u32; LANES], [0.0; LANES], [0.0; LANES]);
     for row in 0..gauge.rows {
         for values in pixels[row * gauge.stride..][..CELL].as_chunks::<LANES>().0 {

@@ -162,7 +162,7 @@ impl CpuMesh {
             Cell { level: known(level, self.typical.level), noise: known(noise, self.typical.noise) }
         };
         let rows = self.levels.par_chunks_mut(self.width).zip(self.noises.par_chunks_mut(self.width));
-        rows.enumerate().with_min_len(8).for_each(|(row, (levels, noises))| {
+        rows.enumerate().with_min_len(2).for_each(|(row, (levels, noises))| {
             let cells: Vec<Cell> = (0..across).map(|column| finished(column, row as i32)).collect();
             let mut start = 0;
             for (pair, shares) in &self.spans {

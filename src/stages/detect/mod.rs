@@ -72,7 +72,9 @@ impl CpuStage for Config {
         let mut found: Vec<_> = rows.flat_map_iter(|y| picker.pick_row(y)).collect();
         frame.state.peaks = found.len() as u32;
         found.truncate(self.limit as usize);
-        found.iter().for_each(|detection| peaks::mask(detection, &profile, frame.shape, &mut frame.mask));
+        let lit =
+            found.par_iter().with_min_len(8).flat_map_iter(|found| peaks::lit(found, &profile, frame.shape));
+        lit.collect::<Vec<_>>().into_iter().for_each(|pixel| frame.mask[pixel] = 1);
         frame.detections = found;
     }
 }

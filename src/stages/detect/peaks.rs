@@ -131,8 +131,8 @@ fn vertex(before: f32, peak: f32, after: f32) -> (f32, f32) {
     (offset, 0.5 * slope * offset)
 }
 
-/// Marks the pixels that a detection lights up, to keep it out of the history.
-pub fn mask(detection: &Detection, profile: &Profile, shape: Shape, mask: &mut [u8]) {
+/// The pixels that a detection lights up, which are to stay out of the history.
+pub fn lit(detection: &Detection, profile: &Profile, shape: Shape) -> impl Iterator<Item = usize> {
     let radius = (1.0 + MASK_MARGIN * profile.sigma * (2.0 * detection.snr.ln()).sqrt()).min(LARGEST_MASK);
-    detection.pixels_within(radius, shape).for_each(|[x, y]| mask[y * shape.width + x] = 1);
+    detection.pixels_within(radius, shape).map(move |[x, y]| y * shape.width + x)
 }

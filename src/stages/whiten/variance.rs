@@ -59,7 +59,7 @@ struct Samples {
 /// Sets the recipe's `photon` and `mismatch`, by reweighted least squares on the stamps.
 pub fn measure(frame: &CpuFrame, model: Plane, residual: Plane, leftover: &CpuMesh, recipe: &mut Recipe) {
     let sampled = |&corner: &[i32; 2]| sample(&frame.state, model, residual, leftover, recipe, corner);
-    let samples: Vec<Samples> = stamps(frame).iter().map(sampled).collect();
+    let samples: Vec<Samples> = stamps(frame).par_iter().with_min_len(8).map(sampled).collect();
     let (mut photon, mut mismatch) = (FIRST_PHOTON, FIRST_MISMATCH * FIRST_MISMATCH);
     for _ in 0..FIT_ROUNDS {
         let mut sums = [0.0; 5];
