@@ -126,8 +126,8 @@ class Bench:
     def cpu(self) -> Iterator[Row]:
         has_peer, cores = has_packages("cv2", "astropy"), len(os.sched_getaffinity(0))
         yield "Size", "Cores", "Frames/s", "OpenCV", "Ratio"
-        for side, frames_per_core in ((512, 600), (2048, 72)):
-            for used in sorted({1, min(2, cores), cores}):
+        for side, frames_per_core in ((512, 500), (2048, 100)):
+            for used in sorted({1, cores}):
                 frames = frames_per_core * min(used, 4)
                 ours, peer = frames / self.run(side, frames, "cpu", used), (NOT_MEASURED, "")
                 if has_peer:

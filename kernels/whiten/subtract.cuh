@@ -17,7 +17,7 @@ DEVICE int2 rim_place(u32 n) {
 
 // In panes. Reads 9 bytes per pixel and writes 8, the model among them, and measures the residual's cells.
 // A thread's rows share their reads of shared memory: 98 of them feed 392 multiply-adds.
-KERNEL __launch_bounds__(THREADS, 5) whiten_subtract(Frame frame, Whiten stage) {
+KERNEL __launch_bounds__(THREADS, 4) whiten_subtract(Frame frame, Whiten stage) {
     constexpr int RIM_ROUNDS = (RIM + THREADS - 1) / THREADS;
     __shared__ float model[RIMMED_HEIGHT][RIMMED_WIDTH];
     __shared__ __align__(16) float kernel[TAPS][TAPS + 1];
