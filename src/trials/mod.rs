@@ -12,6 +12,7 @@ mod matmul;
 mod noise;
 mod paths;
 mod similar;
+mod stack;
 #[cfg(test)]
 pub mod testing;
 
@@ -24,8 +25,16 @@ use crate::backend::Device;
 use crate::frame::Shape;
 
 /// In the order that `doctor` runs them.
-pub const ALL: &[Entry] =
-    &[add::ENTRY, noise::ENTRY, inject::ENTRY, diffuse::ENTRY, matmul::ENTRY, similar::ENTRY, paths::ENTRY];
+pub const ALL: &[Entry] = &[
+    add::ENTRY,
+    noise::ENTRY,
+    inject::ENTRY,
+    diffuse::ENTRY,
+    matmul::ENTRY,
+    similar::ENTRY,
+    paths::ENTRY,
+    stack::ENTRY,
+];
 
 /// The trials of one stage.
 pub struct Entry {

@@ -37,6 +37,7 @@ mod sequences;
 mod skies;
 #[cfg(target_os = "linux")]
 mod soak;
+mod stack;
 mod stream;
 mod systemd;
 mod watch;

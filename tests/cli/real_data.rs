@@ -18,6 +18,12 @@ fn both_bright_asteroids_are_one_track_each(device: Device) {
     assert!(whole(1) && whole(2) && score.false_tracks <= 2, "{score:?}");
 }
 
+fn stacking_finds_all_four_asteroids(device: Device) {
+    let night = night("asteroids");
+    let score = Score::new(&night, &device.run("faint", night.join("frames")));
+    assert!(score.missed.is_empty() && score.false_tracks <= 2, "{score:?}");
+}
+
 fn a_jumping_mount_is_followed(device: Device) {
     let night = night("drifting");
     let results = device.run("asteroids", night.join("frames"));
@@ -29,6 +35,7 @@ fn a_jumping_mount_is_followed(device: Device) {
 #[ignore = "needs SKYSIFT_REAL_DATA"]
 fn asteroids() {
     both_bright_asteroids_are_one_track_each(CPU);
+    stacking_finds_all_four_asteroids(CPU);
 }
 
 #[test]
@@ -41,6 +48,7 @@ fn drifting() {
 #[ignore = "needs a GPU and SKYSIFT_REAL_DATA"]
 fn asteroids_on_cuda() {
     both_bright_asteroids_are_one_track_each(CUDA);
+    stacking_finds_all_four_asteroids(CUDA);
 }
 
 #[test]

@@ -9,7 +9,7 @@ use super::exposure::{Exposure, Line};
 use super::view::{Layer, Light, Pile, along, look, polished, rough_line};
 use super::window::{TOO_FEW, Window};
 use crate::stages::common::shelf::Shelf;
-use crate::stages::common::vector::{advance, length};
+use crate::stages::common::vector::advance;
 use crate::statistics::median;
 
 /// A stretch holds at least this share of a full window's frames, if there are that many.
@@ -32,7 +32,6 @@ pub struct Lead {
 /// What a few frames show of a candidate.
 pub struct Block {
     pub frames: Range<usize>,
-    pub time: f64,
     /// Less the background.
     pub light: Light,
 }
@@ -51,11 +50,6 @@ pub struct Candidate {
 impl Candidate {
     pub fn light(&self) -> Light {
         self.blocks.iter().map(|block| block.light).sum()
-    }
-
-    /// Pixels per tick.
-    pub fn speed(&self) -> f64 {
-        length(self.line.velocity)
     }
 }
 
@@ -86,7 +80,7 @@ pub fn fit(shelf: &dyn Shelf, window: &Window, leads: &[Lead]) -> Result<Vec<Opt
         let block = |layer: &Layer| {
             let Light { signal, weight } = layer.along(&nudge);
             let light = Light { signal: signal - background * weight, weight };
-            Block { frames: layer.pile.frames.clone(), time: layer.pile.time, light }
+            Block { frames: layer.pile.frames.clone(), light }
         };
         let beside = |sample: u32| {
             let (sin, cos) = (TAU * f64::from(sample) / f64::from(RING_SAMPLES)).sin_cos();

@@ -18,9 +18,9 @@ use crate::stages::common::{CpuStage, Pass};
 
 /// The stage on the CPU.
 pub struct Cpu {
-    shelving: Shelving,
-    signal: Vec<i8>,
-    weight: Vec<u8>,
+    pub(super) shelving: Shelving,
+    pub(super) signal: Vec<i8>,
+    pub(super) weight: Vec<u8>,
     /// That of the latest frame.
     receipt: Receipt,
 }
@@ -44,14 +44,20 @@ impl Cpu {
         }
     }
 
+    /// The number, the signals and the weights of each row of a slot, with its margin.
+    pub(super) fn rows(&mut self, slot: u32) -> impl ParallelIterator<Item = (usize, &mut [i8], &mut [u8])> {
+        let (start, pitch) = (self.shelving.start(Corner { slot, at: [0; 2] }), self.shelving.pitch());
+        let length = self.shelving.shape().height * pitch;
+        let signals = cpu::rows(&mut self.signal[start..][..length], pitch);
+        let weights = cpu::rows(&mut self.weight[start..][..length], pitch);
+        signals.zip(weights).map(|((y, signals), (_, weights))| (y, signals, weights))
+    }
+
     fn shelve(&mut self, frame: &CpuFrame) {
-        let (Self { shelving, signal, weight, receipt }, Shape { width, height }) = (&mut *self, frame.shape);
-        let (start, pitch) = (shelving.start(Corner { slot: receipt.slot, at: [0; 2] }), shelving.pitch());
-        let signals = cpu::rows(&mut signal[start..][..height * pitch], pitch);
-        let weights = cpu::rows(&mut weight[start..][..height * pitch], pitch);
-        signals.zip(weights).for_each(|((y, signal), (_, weight))| {
+        let (receipt, width) = (self.receipt, frame.shape.width);
+        self.rows(receipt.slot).for_each(|(y, signal, weight)| {
             let [score, known] = [&frame.score, &frame.weight].map(|plane| &plane[y * width..][..width]);
-            quantise(receipt, score, known, signal, weight);
+            quantise(&receipt, score, known, signal, weight);
         });
     }
 

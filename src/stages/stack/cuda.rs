@@ -3,9 +3,9 @@
 use anyhow::{Result, ensure};
 use bytemuck::Zeroable;
 
-use super::Config;
 use super::shelving::Shelving;
 use super::window::{LONGEST_WINDOW, MOST_FANS};
+use super::{Config, Cpu};
 use crate::backend::cuda::{Arena, Grid, Launcher, Pointer, Transfer};
 use crate::frame::Shape;
 use crate::stages::common::shelf::{
@@ -87,6 +87,17 @@ impl Cuda {
                 stamps: arena.zeros(PILES)?,
             },
         })
+    }
+
+    /// The shelf, with a copy of the frames of another.
+    pub(super) fn stocked<'a>(self, with: &Cpu, transfer: &'a Transfer) -> Result<impl Shelf + 'a> {
+        ensure!(with.shelving.length() == self.planes.shelving.length(), "the shelves differ in size");
+        // SAFETY: all four planes have that length.
+        unsafe {
+            transfer.write(&with.signal, self.planes.signal)?;
+            transfer.write(&with.weight, self.planes.weight)?;
+        }
+        Ok(Remote { stage: self, transfer })
     }
 }
 

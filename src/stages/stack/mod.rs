@@ -13,6 +13,7 @@ mod follow;
 mod judge;
 mod shelving;
 mod stacker;
+mod stock;
 mod sweep;
 mod view;
 mod window;
@@ -23,6 +24,7 @@ use serde::{Deserialize, Serialize};
 pub use self::cpu::Cpu;
 pub use self::cuda::Cuda;
 pub use self::stacker::Stacker;
+pub use self::stock::Stock;
 use self::window::LONGEST_WINDOW;
 use super::common::speed::{Rate, Speed};
 

@@ -123,3 +123,65 @@ fn illustrated(track: &Track) -> impl Iterator<Item = (Point, Cutout)> {
 fn last_frame(track: &Track) -> u64 {
     track.points.last().map_or(0, |point| point.frame)
 }
+
+#[cfg(test)]
+mod tests {
+    use std::ops::Range;
+
+    use super::*;
+    use crate::frame::Detection;
+
+    /// Along a row, at a pixel per frame.
+    fn track(row: f32, frames: impl Iterator<Item = u64>, method: Method) -> Track {
+        let point = |frame| {
+            let detection = Detection { x: frame as f32, y: row, flux: 1.0, snr: 5.0, reach: [0.0; 2] };
+            Point { frame, time: None, detection, sky: None }
+        };
+        let points = frames.map(point).collect();
+        Track { id: 0, points, velocity: [1.0, 0.0], snr: 9.0, method, cutouts: Vec::new() }
+    }
+
+    fn trail(row: f32, frames: Range<u64>) -> Trail {
+        let path = frames.clone().map(|frame| (frame, [frame as f32, row])).collect();
+        Trail { track: track(row, frames.step_by(10), Method::Stack), path, radius: 3.0 }
+    }
+
+    fn search(closed: Vec<Trail>, open: Vec<Trail>, since: u64) -> Stacked {
+        Stacked { closed, open, since, speed: 2.0 }
+    }
+
+    fn frames(tracks: &[Track]) -> Vec<Vec<u64>> {
+        tracks.iter().map(|track| track.points.iter().map(|point| point.frame).collect()).collect()
+    }
+
+    #[test]
+    fn a_trail_joins_the_pieces_on_it_and_fills_in_between_them() {
+        let mut merger = Merger::default();
+        merger.hold(
+            [(5.0, 9..12), (6.0, 33..36), (20.0, 12..15)]
+                .map(|(row, frames)| track(row, frames, Method::Link))
+                .into(),
+        );
+        let tracks = merger.update(search(vec![trail(5.0, 0..45)], vec![], 50), |_| false);
+        assert_eq!(frames(&tracks), [vec![0, 9, 10, 11, 20, 30, 33, 34, 35, 40], vec![12, 13, 14]]);
+    }
+
+    #[test]
+    fn a_track_waits_while_anything_may_join_it() {
+        let mut merger = Merger::default();
+        merger.hold(vec![track(5.0, 9..14, Method::Link)]);
+        assert!(merger.update(search(vec![], vec![], 13), |_| false).is_empty());
+        assert!(merger.update(search(vec![], vec![trail(5.0, 0..30)], 20), |_| false).is_empty());
+        assert!(merger.update(search(vec![trail(5.0, 0..45)], vec![], 50), |_| true).is_empty());
+        assert_eq!(merger.horizon(), 0);
+        assert_eq!(merger.update(search(vec![], vec![], 60), |_| false).len(), 1);
+        assert_eq!((merger.horizon(), merger.finish().len()), (60, 0));
+    }
+
+    #[test]
+    fn an_open_trail_is_not_lost_at_the_end() {
+        let mut merger = Merger::default();
+        merger.update(search(vec![], vec![trail(5.0, 0..30)], 0), |_| false);
+        assert_eq!(frames(&merger.finish()), [[0, 10, 20]]);
+    }
+}

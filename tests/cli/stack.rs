@@ -1,0 +1,116 @@
+//! `faint` and its `stack` stage against the truth of simulated nights.
+
+use std::thread;
+use std::time::Duration;
+
+use crate::common::{CPU, Device, Night, Results, Score, Station, on_each_device};
+
+on_each_device! {
+    movers_that_no_frame_shows_are_found,
+    a_night_without_movers_has_no_track,
+    bright_movers_are_one_track_each_and_leave_no_ghosts,
+    a_night_shorter_than_a_window_is_searched,
+    lines_are_straight_in_time_and_not_in_frames,
+    a_daemon_that_is_stopped_and_killed_finds_the_same,
+}
+
+const FAINT: &str = "--scene faint --size 288x256 --frames 90 --movers 8";
+
+fn methods(results: &Results) -> Vec<String> {
+    results.table("tracks.csv").column("method")
+}
+
+fn movers_that_no_frame_shows_are_found(device: Device) {
+    let night = Night::simulate(FAINT);
+    let results = device.run("faint", night.frames());
+    let score = Score::new(night.path(), &results);
+    score.assert_good(1);
+    assert!(methods(&results).iter().all(|method| method == "stack"));
+    // Points that were read off a fitted line would be far closer than 5 sigma allows.
+    assert!(score.position_rms > 0.25, "{score:?}");
+    assert_eq!(Score::new(night.path(), &device.run("satellites", night.frames())).missed.len(), 8);
+}
+
+fn a_night_without_movers_has_no_track(device: Device) {
+    let night = Night::simulate("--scene all --size 288x256 --frames 90 --movers 0");
+    assert_eq!(device.run("faint", night.frames()).table("tracks.csv").len(), 0);
+}
+
+fn bright_movers_are_one_track_each_and_leave_no_ghosts(device: Device) {
+    for flags in ["--scene all --snr 4.5", "--scene slow --snr 200", "--scene streaks", "--scene rotate"] {
+        println!("{flags}");
+        let night = Night::simulate(&format!("{flags} --size 288x256 --frames 70 --movers 6"));
+        Score::new(night.path(), &device.run("faint", night.frames())).assert_good(1);
+    }
+}
+
+fn a_night_shorter_than_a_window_is_searched(device: Device) {
+    let night = Night::simulate("--size 256x256 --frames 27 --movers 6 --first-mover 0 --snr 3 --speed 1.5");
+    let results = device.run("faint --set stack.frames=64 --set detect.threshold=7", night.frames());
+    Score::new(night.path(), &results).assert_good(1);
+    assert!(methods(&results).iter().all(|method| method == "stack"));
+}
+
+/// Five frames of every twelve are never taken, so a line in frame numbers is off by pixels.
+fn lines_are_straight_in_time_and_not_in_frames(device: Device) {
+    let whole =
+        Night::simulate("--size 320x320 --frames 96 --movers 6 --first-mover 0 --snr 2.5 --speed 1.2");
+    let mut taken = Vec::new();
+    for (second, mut image) in whole.images().into_iter().enumerate().filter(|(second, _)| second % 12 < 7) {
+        image.date = Some(format!("2026-03-01T21:{:02}:{:02}", second / 60, second % 60));
+        taken.push(image);
+    }
+    let results = device.run("faint", Night::of(taken).frames());
+    let speeds = results.table("tracks.csv").numbers(["vx", "vy"]);
+    assert!(speeds.len() >= 4, "{speeds:?}");
+    assert!(speeds.iter().all(|[vx, vy]| (vx.hypot(*vy) - 1.2).abs() < 0.08), "{speeds:?}");
+}
+
+fn a_daemon_that_is_stopped_and_killed_finds_the_same(device: Device) {
+    let station = Station::new(device, Night::simulate(FAINT), "");
+    station.edit(&format!(
+        "output = {{ checkpoint_every = 0.02 }}\n{}",
+        include_str!("../../pipelines/faint.toml")
+    ));
+    let mut exposed = 0;
+    for (round, end) in [5, 16, 37, 48, 49, 70].into_iter().enumerate() {
+        station.expose(exposed..end);
+        exposed = end;
+        let daemon = station.start();
+        daemon.wait_for_log("following");
+        thread::sleep(Duration::from_millis(300));
+        if round % 2 == 0 {
+            daemon.stop();
+        } else {
+            assert!(daemon.kill());
+        }
+    }
+    station.observe(exposed..90);
+    station.assert_equals_run();
+    assert!(station.table("tracks.csv").len() >= 6);
+}
+
+#[test]
+fn more_false_tracks_are_allowed_and_come_when_asked_for() {
+    let night = Night::simulate("--size 384x384 --frames 120 --movers 0");
+    let tracks = |rate| {
+        CPU.run(&format!("faint --set stack.false_tracks={rate}"), night.frames()).table("tracks.csv").len()
+    };
+    assert_eq!(tracks(0.1), 0);
+    assert!((1..=60).contains(&tracks(500.0)));
+}
+
+#[test]
+fn settings_that_cannot_work_are_refused() {
+    let night = Night::simulate("--size 96x96 --frames 4");
+    for (setting, cause) in [
+        ("frames=4", "frames"),
+        ("frames=500", "frames"),
+        ("max_speed=0", "max_speed"),
+        ("max_speed=2arcsec/min", "pixel_scale"),
+        ("false_tracks=0", "false_tracks"),
+    ] {
+        let results = CPU.run_expecting(2, &format!("faint --set stack.{setting}"), night.frames());
+        assert!(results.exit.log.contains(cause), "{setting}: {}", results.exit.log);
+    }
+}
