@@ -98,20 +98,34 @@ KERNEL stack_shelve(Frame frame, Stack stage) {
     *reinterpret_cast<u32*>(stage.weight + start) = weights;
 }
 
+// Shared among `threads` threads.
+DEVICE void wipe(const Frame& frame, const Stack& stage, Detection bright, int thread, int threads) {
+    float radius = fminf(WING_SIGMAS * frame.state->star_sigma * sqrtf(2 * logf(bright.snr)), WIDEST_WIPE);
+    bright.for_each_pixel_within(radius, frame.width, frame.height, thread, threads, [&](int x, int y) {
+        usize pixel = stage.start({stage.receipt->slot, x, y});
+        stage.signal[pixel] = stage.weight[pixel] = 0;
+    });
+}
+
 // Any grid: a block per detection.
 KERNEL stack_wipe(Frame frame, Stack stage) {
     if (frame.halted()) return;
     for (u32 index = blockIdx.x; index < min(frame.state->peaks, frame.listed); index += gridDim.x) {
         Detection bright = frame.detections[index];
-        if (!(bright.snr >= WIPED_SNR)) continue;
-        float radius =
-            fminf(WING_SIGMAS * frame.state->star_sigma * sqrtf(2 * logf(bright.snr)), WIDEST_WIPE);
-        bright.for_each_pixel_within(radius, frame.width, frame.height, threadIdx.x, THREADS,
-                                     [&](int x, int y) {
-                                         usize pixel = stage.start({stage.receipt->slot, x, y});
-                                         stage.signal[pixel] = stage.weight[pixel] = 0;
-                                     });
+        if (bright.snr >= WIPED_SNR) wipe(frame, stage, bright, threadIdx.x, THREADS);
     }
+}
+
+// One thread per pixel. Wipes the bright summits: `detect` does not list those that are cosmic rays.
+KERNEL stack_wipe_spikes(Frame frame, Stack stage) {
+    int pixel = global_thread(), x = pixel % frame.width, y = pixel / frame.width;
+    if (frame.halted() || y >= frame.height) return;
+    float peak = frame.score[pixel], snr = peak * stage.receipt->per_sigma;
+    if (!(snr >= WIPED_SNR)) return;
+    auto is_higher = [&](bool is_inside, int step) { return is_inside && frame.score[pixel + step] > peak; };
+    bool is_lower = is_higher(x > 0, -1) || is_higher(x + 1 < frame.width, 1) ||
+                    is_higher(y > 0, -frame.width) || is_higher(y + 1 < frame.height, frame.width);
+    if (!is_lower) wipe(frame, stage, {float(x), float(y), 0, snr}, 0, 1);
 }
 
 // The sweep keeps two sums of 16 bits in each word. Every signal has 128 added, so that none is

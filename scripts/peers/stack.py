@@ -39,7 +39,8 @@ def best_sums(window: Image) -> Image:
     best, total = np.full_like(window[0], -np.inf), np.empty_like(window[0])
     for velocity in velocities():
         total.fill(0)
-        for frame, (left, top) in zip(padded, np.rint(np.outer(times, velocity)).astype(int) + MARGIN):
+        corners = np.rint(np.outer(times, velocity)).astype(int) + MARGIN
+        for frame, (left, top) in zip(padded, corners, strict=True):
             total += frame[top : top + height, left : left + width]
         np.maximum(best, total, out=best)
     return best

@@ -9,7 +9,7 @@ use super::shelving::{BEST_QUALITY, STACK_CLIP, Shelving, WIDEST_WIPE, WING_SIGM
 use super::{Config, sweep};
 use crate::backend::cpu::{self, Arena};
 use crate::frame::{Detection, Shape};
-use crate::stages::common::plane::or_zero;
+use crate::stages::common::plane::{Plane, or_zero};
 use crate::stages::common::shelf::{
     Best, Corner, Receipt, SIGNAL_UNIT, STAMP, Shelf, Stamp, Sweep, WEIGHT_UNIT,
 };
@@ -70,6 +70,22 @@ impl Cpu {
     }
 }
 
+/// The bright summits of the significance. `detect` does not list those that are cosmic rays.
+fn spikes(frame: &CpuFrame, per_sigma: f32) -> Vec<Detection> {
+    let score = Plane::new(&frame.score, frame.shape);
+    let spike = |x: i32, y: i32| {
+        let peak = score.at(x, y);
+        let is_lower = [[-1, 0], [1, 0], [0, -1], [0, 1]].iter().any(|[u, v]| score.at(x + u, y + v) > peak);
+        let snr = peak * per_sigma;
+        (!is_lower).then_some(Detection { x: x as f32, y: y as f32, flux: 0.0, snr, reach: [0.0; 2] })
+    };
+    let row = |y: i32| {
+        let bright = cpu::positions(score.row(y), |peak| peak * per_sigma >= WIPED_SNR);
+        bright.filter_map(move |x| spike(x as i32, y))
+    };
+    (0..frame.shape.height as i32).into_par_iter().with_min_len(32).flat_map_iter(row).collect()
+}
+
 #[multiversion(targets("x86_64+avx2"))]
 fn quantise(receipt: &Receipt, scores: &[f32], weights: &[f32], signals: &mut [i8], stored: &mut [u8]) {
     /// Adding it leaves a small float's nearest whole number in the low bits, which SIMD can take.
@@ -89,7 +105,8 @@ impl CpuStage for Cpu {
         }
         self.receipt = self.next_receipt(frame);
         self.shelve(frame);
-        for bright in frame.detections.iter().filter(|found| found.snr >= WIPED_SNR) {
+        let spikes = spikes(frame, self.receipt.per_sigma);
+        for bright in frame.detections.iter().filter(|found| found.snr >= WIPED_SNR).chain(&spikes) {
             self.wipe(bright, frame.state.star_sigma);
         }
     }

@@ -111,7 +111,8 @@ impl CudaStage for Cuda {
         unsafe {
             gpu.launch("stack_turn", Grid::single(1), *frame, self.planes)?;
             gpu.launch("stack_shelve", Grid::threads(width.div_ceil(4) * height), *frame, self.planes)?;
-            gpu.launch("stack_wipe", Grid::any(), *frame, self.planes)
+            gpu.launch("stack_wipe", Grid::any(), *frame, self.planes)?;
+            gpu.launch("stack_wipe_spikes", Grid::threads(width * height), *frame, self.planes)
         }
     }
 

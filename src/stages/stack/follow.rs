@@ -23,6 +23,8 @@ const POINT_SNR: f64 = 5.0;
 const FAINTEST_POINT: f64 = 2.5;
 /// or further than this many star sigmas from the line.
 const POINT_REACH: f64 = 2.0;
+/// A track does not begin or end on a point below this, which noise beyond the object's ends would give.
+const FAINTEST_END: f32 = 3.5;
 /// The fewest points of a track.
 const FEWEST_POINTS: usize = 3;
 /// A fit of a known object needs this many sigma to carry it on.
@@ -31,6 +33,8 @@ const FOLLOWED_SNR: f64 = 5.0;
 const GLOW: f64 = 4.0;
 /// Within this many, another's path is its own.
 const SAME_PATH: f64 = 2.5;
+/// Two fits of one object part by less than this many in a window, even if one has barely found it.
+const PARTING: f64 = 8.0;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Followed {
@@ -130,7 +134,7 @@ impl Followed {
         let times = [self.seen[1], window.exposures[candidate.frames.start].time.max(self.seen[1])];
         let parting =
             distance_squared(self.line.velocity, candidate.line.velocity).sqrt() * window.duration();
-        parting < GLOW * window.star_sigma()
+        parting < PARTING * window.star_sigma()
             && self.is_within(GLOW, &candidate.line, times[0].midpoint(times[1]), window)
     }
 
@@ -152,6 +156,7 @@ impl Followed {
     /// What it amounts to so far, with `pace` ticks to a frame, if it has enough points.
     pub fn report(&self, pace: f64, layout: &Layout) -> Option<Trail> {
         let mut trail = (self.trail.track.points.len() >= FEWEST_POINTS).then(|| self.trail.clone())?;
+        trim(&mut trail.track);
         let overall = Line::through(self.start, (self.seen[1], self.line.at_time(self.seen[1])));
         trail.track.velocity = overall.velocity.map(|per_tick| per_tick * pace * layout.bin as f64);
         trail.track.snr = self.light.significance() / self.scatter;
@@ -196,6 +201,19 @@ impl Followed {
         let cutout =
             Cutout::around([0.0; 2], |x, y| sigmas(advance(offset, [x.into(), y.into()], 1.0)) as f32);
         Some((Point { frame: middle.origin.index, time, detection, sky: None }, cutout))
+    }
+}
+
+fn trim(track: &mut Track) {
+    for is_start in [true, false] {
+        while track.points.len() > FEWEST_POINTS {
+            let end = if is_start { 0 } else { track.points.len() - 1 };
+            if track.points[end].detection.snr >= FAINTEST_END {
+                break;
+            }
+            track.points.remove(end);
+            track.cutouts.remove(end);
+        }
     }
 }
 

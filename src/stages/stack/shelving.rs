@@ -15,7 +15,7 @@ pub const MARGIN_HEIGHT: usize = SWATH_HEIGHT + 2 * FAN_REACH;
 pub const STACK_CLIP: f32 = 4.0;
 /// The most that a good frame's weights are raised by.
 pub const BEST_QUALITY: f32 = 1.5;
-/// A detection of this many sigma is left to `track`, and wiped from the shelf with its wings.
+/// A detection or a spike of this many sigma is wiped from the shelf with its wings. `track` has the former.
 pub const WIPED_SNR: f32 = 7.0;
 /// The sigma of those wings in a significance image, in star sigmas.
 pub const WING_SIGMAS: f32 = 2.4;
