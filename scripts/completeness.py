@@ -63,7 +63,7 @@ def measure(skysift: str, pipelines: dict[str, Path], snr: float) -> dict[str, C
     for seed in SEEDS:
         with tempfile.TemporaryDirectory() as folder:
             night = Path(folder, "night")
-            call("simulate", night, *NIGHT, "--snr", snr, "--seed", seed)
+            call("simulate", "--output", night, *NIGHT, "--snr", snr, "--seed", seed)
             for name, pipeline in pipelines.items():
                 call("run", pipeline, "--input", night / "frames", "--output", Path(folder, name))
                 totals[name] += score(night, Path(folder, name))

@@ -13,7 +13,7 @@ use crate::stages::common::vector::{Vector, advance, between};
 use crate::statistics::quantile;
 
 /// Choosing among stretches of frames gives noise about this many tries for one.
-const STRETCHES: f64 = 4.0;
+const STRETCHES: f64 = 10.0;
 /// However many false tracks are allowed, a candidate has this many sigma.
 const LOWEST_THRESHOLD: f64 = 4.0;
 /// The noise of a sum is taken to be no less than this share of what independent frames would give.
@@ -27,7 +27,7 @@ const REST_SHARE: f64 = 0.68;
 /// Nothing on the ring around it reaches this share of its own significance,
 const RING_SHARE: f64 = 0.6;
 /// and nothing that holds still on its path, this share.
-const STILL_SHARE: f64 = 0.8;
+const STILL_SHARE: f64 = 0.7;
 
 pub struct Judge<'a> {
     pub window: &'a Window<'a>,
