@@ -99,8 +99,11 @@ const draw = (() => {
     return canvas;
   }
 
-  /** Blurred by about a star's width, in sigmas of the noise that is left, so that a faint point shows. */
-  function smoothed(sigmas) {
+  /**
+   * A point's cut-out, blurred by about a star's width so that a faint one shows, in sigmas of the noise that
+   * is left. A sub-stack's is smooth already and would come out too bright, so the middle is held to `snr`.
+   */
+  function smoothed(sigmas, snr) {
     const side = Math.sqrt(sigmas.length);
     const blur = (values, step, position) =>
       values.map((value, index) => {
@@ -108,11 +111,10 @@ const draw = (() => {
         const after = position(index) < side - 1 ? values[index + step] : 0;
         return (before + 2 * value + after) / Math.sqrt(6);
       });
-    return blur(
-      blur(sigmas, 1, (index) => index % side),
-      side,
-      (index) => Math.floor(index / side),
-    );
+    const across = blur(sigmas, 1, (index) => index % side);
+    const blurred = blur(across, side, (index) => Math.floor(index / side));
+    const excess = Math.max(1, blurred[(side + 1) * (side / 2)] / (snr || Infinity));
+    return blurred.map((value) => value / excess);
   }
 
   /** A list item with a track's stacked cut-out, its numbers, and the cut-outs of some of its points. */
@@ -123,7 +125,9 @@ const draw = (() => {
       method === "streak" ? "lone streak" : `${points} points · ${number(Math.hypot(vx, vy))} px/frame`;
     const strip = samples
       .filter((point) => point.cutout)
-      .map((point) => cutout(smoothed(point.cutout), `Frame ${point.frame}: ${number(point.snr)} σ`));
+      .map((point) =>
+        cutout(smoothed(point.cutout, point.snr), `Frame ${point.frame}: ${number(point.snr)} σ`),
+      );
     const heading = html("h4", {}, `#${track}`, html("span", {}, `${number(snr)} σ`));
     heading.append(html("time", {}, clock(samples[0]?.time)));
     return html(
@@ -231,7 +235,8 @@ const draw = (() => {
 
   /** An SVG path with a bar for each value that has an error. */
   function bars(values, errors, spot) {
-    const bar = (value, index) => `M${spot(value - errors[index], index)}L${spot(value + errors[index], index)}`;
+    const bar = (value, index) =>
+      `M${spot(value - errors[index], index)}L${spot(value + errors[index], index)}`;
     return values.map((value, index) => (errors[index] ? bar(value, index) : "")).join("");
   }
 

@@ -36,6 +36,7 @@ mod report;
 mod report_page;
 mod sequences;
 mod skies;
+mod sky;
 #[cfg(target_os = "linux")]
 mod soak;
 mod stack;

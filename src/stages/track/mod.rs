@@ -103,6 +103,11 @@ impl Linker {
         Ok(merger.finish())
     }
 
+    /// The earliest frame that a track which is not yet reported may hold.
+    pub fn horizon(&self) -> u64 {
+        self.merger.iter().map(Merger::horizon).fold(self.sequence.horizon(), u64::min)
+    }
+
     /// The slowest and fastest speed searched for of late, in pixels per frame; `None` before any search.
     pub fn searched_speeds(&self) -> Option<[f64; 2]> {
         self.speeds().map(|speeds| [speeds.slowest, speeds.fastest])
