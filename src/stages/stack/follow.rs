@@ -33,6 +33,8 @@ const FOLLOWED_SNR: f64 = 5.0;
 const GLOW: f64 = 4.0;
 /// Within this many, another's path is its own.
 const SAME_PATH: f64 = 2.5;
+/// What has come fewer than this many is a star's residue, however it began.
+const SHORTEST_WAY: f64 = 4.0;
 /// Two fits of one object part by less than this many in a window, even if one has barely found it.
 const PARTING: f64 = 8.0;
 
@@ -49,6 +51,7 @@ pub struct Followed {
     frames_per_point: usize,
     /// The real noise of its sums.
     scatter: f64,
+    star_sigma: f64,
     /// Of all the frames that went into points.
     light: Light,
     /// With neither a velocity nor a significance, until it is reported.
@@ -74,6 +77,7 @@ impl Followed {
             measured: f64::NEG_INFINITY,
             frames_per_point: 1,
             scatter: *scatter,
+            star_sigma: window.star_sigma(),
             light: Light::default(),
             trail: Trail { track, path: Vec::new(), radius },
         };
@@ -153,11 +157,14 @@ impl Followed {
         self.trail.path.len()
     }
 
-    /// What it amounts to so far, with `pace` ticks to a frame, if it has enough points.
+    /// What it amounts to so far, with `pace` ticks to a frame, if it has moved and has enough points.
     pub fn report(&self, pace: f64, layout: &Layout) -> Option<Trail> {
-        let mut trail = (self.trail.track.points.len() >= FEWEST_POINTS).then(|| self.trail.clone())?;
+        let end = self.line.at_time(self.seen[1]);
+        let has_moved = distance_squared(self.start.1, end).sqrt() >= SHORTEST_WAY * self.star_sigma;
+        let mut trail =
+            (has_moved && self.trail.track.points.len() >= FEWEST_POINTS).then(|| self.trail.clone())?;
         trim(&mut trail.track);
-        let overall = Line::through(self.start, (self.seen[1], self.line.at_time(self.seen[1])));
+        let overall = Line::through(self.start, (self.seen[1], end));
         trail.track.velocity = overall.velocity.map(|per_tick| per_tick * pace * layout.bin as f64);
         trail.track.snr = self.light.significance() / self.scatter;
         Some(trail)

@@ -16,6 +16,7 @@ use super::window::{TOO_FEW, Window};
 use crate::frame::{Origin, Pose};
 use crate::layout::Layout;
 use crate::stages::common::clock::{Clock, stamp};
+use crate::stages::common::plane::or_zero;
 use crate::stages::common::shelf::{Receipt, Shelf};
 use crate::stages::common::trail::Stacked;
 
@@ -55,7 +56,7 @@ impl Stacker {
     pub fn add(&mut self, origin: &Origin, pose: Pose, star_sigma: f32, findings: &[u32]) -> Result<()> {
         let receipt: &Receipt =
             bytemuck::try_cast_slice(findings).ok().and_then(<[_]>::first).context("no receipt")?;
-        let star_sigma = f64::from(star_sigma).max(STAR_SIGMAS[0]).min(STAR_SIGMAS[1]);
+        let star_sigma = f64::from(or_zero(star_sigma)).clamp(STAR_SIGMAS[0], STAR_SIGMAS[1]);
         let Origin { index, time, row_time, .. } = *origin;
         self.clock.observe(index, stamp(origin), origin.exposure);
         self.exposures.retain(|exposure| exposure.slot != receipt.slot);
