@@ -15,6 +15,7 @@ use crate::sky::Astrometer;
 use crate::stages::Config;
 use crate::stages::common::trail::Stacked;
 use crate::stages::track::Linker;
+use crate::timeline;
 
 /// What the pixel stages' thread sends.
 pub enum Parcel {
@@ -77,7 +78,9 @@ impl Linking {
         self.report(left_open)?;
         for parcel in parcels {
             match parcel {
-                Parcel::Record(record) => self.link(record),
+                Parcel::Record(record) => {
+                    timeline::during("link", Some(record.origin.index), || self.link(record))
+                }
                 Parcel::Stacked(stacked) => {
                     self.summary.stacked_speed = Some(stacked.speed);
                     let whole = self.linker.as_mut().map(|linker| linker.merge(stacked));

@@ -21,6 +21,7 @@ use crate::stages::common::state::{Anchor, Verdict};
 use crate::stages::common::workspace::CpuFrame;
 use crate::stages::common::{CpuStage, Pass};
 use crate::table::Findings;
+use crate::timeline;
 
 /// A stage in its place.
 struct Step {
@@ -174,7 +175,7 @@ fn cutout(frame: &CpuFrame, detection: &Detection) -> Cutout {
     Cutout::around([detection.x, detection.y], sigmas)
 }
 
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn decode(encoding: &Encoding, stored: &[u8], values: &mut [f32]) {
     encoding.decode(stored, values);
 }
@@ -186,7 +187,8 @@ impl Line for CpuLine {
 
     fn submit(&mut self, job: &Job) -> Result<()> {
         // On one of the pool's own threads, each parallel step starts without a thread being woken.
-        self.done = Some(rayon::scope(|_| self.pass(job))?);
+        self.done =
+            Some(timeline::during("compute", Some(job.cue.index), || rayon::scope(|_| self.pass(job)))?);
         Ok(())
     }
 
