@@ -37,9 +37,10 @@ DEVICE void clean(const Frame& frame, const Whiten& stage, const Ring& ring, con
     }
     for (int j = 0; j < OWN_ROWS; j++) values[j] = j < seen ? values[j] - sky.at(j).level : blank();
     if (!excluded) return;
-    float least = frame.state->cue.opening >= 0 ? 0 : -infinity();
+    bool is_opening = frame.state->cue.opening >= 0;
     for (int j = 0; j < OWN_ROWS; j++) {
-        float excess = fmaxf(or_zero(reader.at(frame.image, 0, j)), least);
+        float excess = or_zero(reader.at(frame.image, 0, j));
+        if (is_opening) excess = fmaxf(fminf(excess, values[j]), 0);
         if (excluded >> j & 1) values[j] -= excess;
     }
 }

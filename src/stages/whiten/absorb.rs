@@ -43,9 +43,12 @@ impl Intake<'_> {
     fn clean_row(&self, y: usize, excluded: &[u8], row: &mut [f32]) {
         subtract_sky(self.input, y, self.frame.sky.row(y), row);
         if self.hold.is_some() {
-            // In the opening, the prediction holds the mover's later places: it may darken a pixel, not brighten it.
-            let least = if self.frame.state.cue.opening >= 0 { 0.0 } else { f32::NEG_INFINITY };
-            subtract_excluded(excluded, self.frame.plane().row(y as i32), least, row);
+            subtract_excluded(
+                excluded,
+                self.frame.plane().row(y as i32),
+                self.frame.state.cue.opening >= 0,
+                row,
+            );
         }
     }
 }
@@ -84,7 +87,7 @@ fn subtract_sky(input: Plane, y: usize, sky: MeshRow, row: &mut [f32]) {
 }
 
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
-fn subtract_excluded(excluded: &[u8], residual: &[f32], least: f32, row: &mut [f32]) {
+fn subtract_excluded(excluded: &[u8], residual: &[f32], is_opening: bool, row: &mut [f32]) {
     const RUN: usize = 32;
     for ((excluded, residual), row) in excluded.chunks(RUN).zip(residual.chunks(RUN)).zip(row.chunks_mut(RUN))
     {
@@ -93,7 +96,10 @@ fn subtract_excluded(excluded: &[u8], residual: &[f32], least: f32, row: &mut [f
             continue;
         }
         for ((value, &excluded), &residual) in row.iter_mut().zip(excluded).zip(residual) {
-            *value -= if (excluded != 0) & !residual.is_nan() { at_least(residual, least) } else { 0.0 };
+            // In the opening, the prediction holds the mover's later places, and rings around later cosmic rays.
+            // So it may darken a pixel, and no further than to the sky.
+            let excess = if is_opening { at_least(residual.min(*value), 0.0) } else { residual };
+            *value -= if (excluded != 0) & !residual.is_nan() { excess } else { 0.0 };
         }
     }
 }
