@@ -13,12 +13,15 @@ use rand_distr::StandardNormal;
 use rand_pcg::Pcg64;
 use skysift::{Device, Event, Frame, Pipeline, Search};
 
+/// Columns of a frame.
 pub const WIDTH: usize = 128;
+/// Its rows.
 pub const HEIGHT: usize = 96;
+/// How many are taken.
 pub const FRAMES: u32 = 16;
 const EXPOSURE: Duration = Duration::from_millis(500);
 
-pub fn main() -> Result<(), Box<dyn Error>> {
+fn main() -> Result<(), Box<dyn Error>> {
     observe(Device::Auto, &mut io::stdout())
 }
 

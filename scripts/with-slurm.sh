@@ -5,11 +5,18 @@ set -euo pipefail
 PATH=$PATH:/usr/sbin
 hash munged slurmctld slurmd sbatch
 
+user=$(id -un)
+host=$(hostname -s)
+# Slurm listens on every address, or else on that of the host's name.
+address=$(getent ahostsv4 "$(hostname)" | awk 'NR == 1 { print $1 }') || true
+if [[ $address != 127.* ]]; then
+    echo "Slurm would not be on loopback; give $(hostname) the address 127.0.1.1 in /etc/hosts." >&2
+    exit 1
+fi
+
 scratch=$(mktemp -d)
 daemons=()
 export SLURM_CONF=$scratch/slurm.conf
-user=$(id -un)
-host=$(hostname -s)
 
 # Polls a command for up to a minute.
 await() {
@@ -48,7 +55,7 @@ print(*(s.getsockname()[1] for s in [socket.create_server(("127.0.0.1", 0)) for 
 # A requeued job waits for cred_expire, which is two minutes by default.
 cat >"$SLURM_CONF" <<END
 ClusterName=loopback
-SlurmctldHost=$host(127.0.0.1)
+SlurmctldHost=$host($address)
 SlurmctldPort=$controller_port
 SlurmdPort=$node_port
 CommunicationParameters=NoCtldInAddrAny,NoInAddrAny
@@ -68,7 +75,7 @@ SchedulerParameters=sched_interval=1,batch_sched_delay=0
 SlurmdParameters=config_overrides
 MailProg=/bin/true
 ReturnToService=2
-NodeName=$host NodeAddr=127.0.0.1 CPUs=2
+NodeName=$host NodeAddr=$address CPUs=2
 PartitionName=day Nodes=ALL Default=YES
 PartitionName=night Nodes=ALL
 END

@@ -41,9 +41,9 @@ impl Archive {
         }
     }
 
-    /// A night that lasts long enough to be interrupted.
-    fn add_long(&self, name: &str) {
-        fs::rename(Night::long(400).frames(), self.folder(name)).unwrap();
+    /// A night that lasts long enough to be interrupted. A thousand frames take about a second.
+    fn add_long(&self, name: &str, frames: usize) {
+        fs::rename(Night::long(frames).frames(), self.folder(name)).unwrap();
     }
 
     /// Makes one in the archive.

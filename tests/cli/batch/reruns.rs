@@ -61,7 +61,7 @@ fn old_results_stay_through_a_stop_and_a_kill_and_the_work_is_resumed() {
     archive.batch(0, HASTY);
     let old = snapshot(archive.output.join("night"));
     fs::remove_dir_all(archive.input.join("night")).unwrap();
-    archive.add_long("night");
+    archive.add_long("night", 1000);
 
     let first = Daemon::start(&mut archive.command(HASTY));
     archive.await_checkpoint();
@@ -80,7 +80,7 @@ fn old_results_stay_through_a_stop_and_a_kill_and_the_work_is_resumed() {
 #[test]
 fn work_on_a_frame_that_has_changed_since_is_not_resumed() {
     let archive = Archive::of(&[]);
-    archive.add_long("night");
+    archive.add_long("night", 1000);
     let first = Daemon::start(&mut archive.command(HASTY));
     archive.await_checkpoint();
     assert!(first.kill());

@@ -30,7 +30,7 @@ fn jobs_side_by_side_give_the_tables_of_run(device: Device) {
 #[ignore = "needs a GPU"]
 fn cuda_and_the_cpu_share_a_batch() {
     let archive = Archive::of(&[]);
-    ["a", "b"].iter().for_each(|name| archive.add_long(name));
+    ["a", "b"].iter().for_each(|name| archive.add_long(name, 1000));
     archive.batch(0, "satellites --device cuda:0 --device cpu --jobs 2");
     let run_files =
         ["a", "b"].map(|name| fs::read_to_string(archive.output.join(name).join("run.json")).unwrap());

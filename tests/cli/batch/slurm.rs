@@ -67,7 +67,7 @@ fn a_task_that_is_killed_and_requeued_changes_nothing() {
     let own_cluster = env::var_os("SKYSIFT_TEST_SLURM");
     assert!(own_cluster.is_some() && own_cluster == env::var_os("SLURM_CONF"), "run `make test-slurm`");
     let mut archive = awkward_archive();
-    archive.add_long("long");
+    archive.add_long("long", 6000);
     let refused = archive.batch(1, "satellites --slurm 2 --partition none");
     assert_says(&refused.log, "invalid partition");
 
