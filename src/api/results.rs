@@ -118,6 +118,8 @@ pub struct Point {
     pub detection: Detection,
     /// Right ascension and declination in degrees (ICRS), if there is a [WCS](crate::Frame::wcs).
     pub ra_dec: Option<[f64; 2]>,
+    /// Their standard errors toward the east and the north, in arcseconds.
+    pub ra_dec_errors: Option<[f32; 2]>,
 }
 
 // These are not `From`, which would be public.
@@ -177,5 +179,6 @@ fn point(found: &frame::Point) -> Point {
         time: found.time.and_then(|time| time.try_into().ok()),
         detection: detection(&found.detection),
         ra_dec: found.sky.map(|sky| [sky.ra, sky.dec]),
+        ra_dec_errors: found.sky.map(|sky| sky.errors),
     }
 }

@@ -1,5 +1,6 @@
 //! Where results go: the output folder, its tables, and the sinks that a pipeline asks for.
 
+mod appender;
 mod booking;
 mod cell;
 pub mod folder;
@@ -13,11 +14,14 @@ mod quota;
 pub mod report;
 mod room;
 mod run_file;
+mod submission;
 mod summary;
 mod table;
 mod tables;
 mod upkeep;
 mod video;
+
+use std::mem::discriminant;
 
 use anyhow::Result;
 use schemars::JsonSchema;
@@ -28,10 +32,12 @@ pub use self::cell::file_name;
 pub use self::marks::Marks;
 pub use self::output::Output;
 pub use self::room::shortage;
+use self::submission::{Format, ades, iod, tdm};
 pub use self::summary::Summary;
 pub use self::tables::{FRAMES_TABLE, TRACK_COLUMNS, TRACKS_TABLE};
 pub use self::upkeep::Housekeeping;
 use crate::formats;
+use crate::sky::Provenance;
 use crate::table::Author;
 
 /// A `[[sink]]` of a pipeline file.
@@ -41,18 +47,35 @@ pub enum Config {
     Frames(frames::Config),
     Video(video::Config),
     Report(report::Config),
+    Iod(iod::Config),
+    Tdm(tdm::Config),
+    Ades(ades::Config),
 }
 
 impl Config {
-    /// Fails if this build can't write it.
+    /// Fails if this build can't write it, or its options won't do.
     pub fn validate(&self) -> Result<()> {
+        self.as_submission().map_or(Ok(()), Format::validate)?;
         self.as_video().map_or(Ok(()), |_| formats::video::ensure_available())
     }
 
     /// Whether both would write the same files.
     pub fn clashes_with(&self, other: &Self) -> bool {
-        self == other
-            || matches!((self, other), (Self::Video(_), Self::Video(_)) | (Self::Report(_), Self::Report(_)))
+        self == other || self.as_frames().is_none() && discriminant(self) == discriminant(other)
+    }
+
+    /// Whether it writes positions for others to use.
+    pub fn is_submission(&self) -> bool {
+        self.as_submission().is_some()
+    }
+
+    fn as_submission(&self) -> Option<&dyn Format> {
+        match self {
+            Self::Iod(config) => Some(config),
+            Self::Tdm(config) => Some(config),
+            Self::Ades(config) => Some(config),
+            _ => None,
+        }
     }
 
     /// Whether it needs every frame's image.
@@ -91,6 +114,8 @@ pub struct Contents {
     pub authors: Vec<Author>,
     /// What is written besides the tables.
     pub sinks: Vec<Config>,
+    /// What submissions say of their positions.
+    pub provenance: Option<Provenance>,
 }
 
 #[cfg(test)]
