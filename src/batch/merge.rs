@@ -11,7 +11,9 @@ use super::index::{self, Row};
 use super::list::List;
 use super::store::{Standing, Store};
 use crate::sinks::folder::{Folder, write_whole};
-use crate::sinks::{TRACK_COLUMNS, TRACKS_TABLE, file_name};
+use crate::sinks::{Summary, TRACK_COLUMNS, TRACKS_TABLE, file_name};
+
+const WHY_MISSING: &str = "no batch has finished it with this input and pipeline";
 
 /// Writes `tracks.csv` and `index.html` in a batch's output folder.
 pub fn merge(output: &Path) -> Result<Tally> {
@@ -28,10 +30,9 @@ pub fn merge(output: &Path) -> Result<Tally> {
         for entry in &list.entries {
             let name = entry.sequence.name();
             match store.standing(entry) {
-                Standing::Finished(summary) => match summary.tracks.map(|_| tracks(output, name)).transpose()
-                {
+                Standing::Finished(summary) => match tracks(output, name, &summary) {
                     Ok(tracks) => {
-                        tracks.iter().flatten().try_for_each(|track| table.write_byte_record(track))?;
+                        tracks.iter().try_for_each(|track| table.write_byte_record(track))?;
                         tally.add_results("merged", name, &summary);
                         rows.push(Row::new(output, name, summary));
                     }
@@ -39,11 +40,7 @@ pub fn merge(output: &Path) -> Result<Tally> {
                 },
                 Standing::Failed(cause) => tally.add_trouble("failed", name, &cause),
                 Standing::Missing => {
-                    tally.add_trouble(
-                        "missing",
-                        name,
-                        "no batch has finished it with this input and pipeline",
-                    );
+                    tally.add_trouble("missing", name, WHY_MISSING);
                     is_done = false;
                 }
             }
@@ -59,7 +56,10 @@ pub fn merge(output: &Path) -> Result<Tally> {
 }
 
 /// A sequence's rows of the merged table. Columns go by name, in case somebody has added one.
-fn tracks(output: &Path, name: &Path) -> Result<Vec<ByteRecord>> {
+fn tracks(output: &Path, name: &Path, summary: &Summary) -> Result<Vec<ByteRecord>> {
+    if summary.tracks.is_none() {
+        return Ok(Vec::new());
+    }
     let read = || -> Result<_> {
         let mut table = csv::Reader::from_path(output.join(name).join(TRACKS_TABLE))?;
         let header = table.headers()?;

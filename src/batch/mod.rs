@@ -77,6 +77,7 @@ impl Batch {
         ensure!(archive.is_dir(), "the archive {shown} is not a folder; `skysift run` takes one file");
         ensure!(!output.as_os_str().is_empty(), "the output folder's name is empty");
         ensure!(resolve(output) != archive, "{place} is the archive itself; choose another output folder");
+        ensure!(!output.is_file(), "can't use {place} as the output folder: it is a file");
         ensure!(!holds_run(output), "{place} holds the results of one run; choose another output folder");
         let recipe = Stamp::of(format!("{} {}", env!("CARGO_PKG_VERSION"), blueprint.recipe()?));
         Ok(Self { blueprint, recipe, archive, store: Store::new(output), overwrite })

@@ -37,6 +37,7 @@ impl Blueprint {
         if blueprint.varying_section().is_none() {
             blueprint.outline.load_files(&blueprint.sections)?;
         }
+        blueprint.outline.check_submissions(&blueprint.sections)?;
         Ok(blueprint)
     }
 

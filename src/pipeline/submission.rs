@@ -6,17 +6,21 @@ use super::{Plan, PlanError};
 use crate::stages::Config;
 
 impl Plan {
-    /// Reads the solution, and refuses a sink whose file could not be true.
+    /// Reads the solution.
     pub(super) fn load_sky(&mut self, sections: &[Section]) -> Result<(), PlanError> {
-        let with_role = |role| sections.iter().filter(move |section| section.component.role == role);
         let holds_still =
             self.stages.iter().any(|stage| matches!(stage, Config::Shift(shift) if shift.hold_still));
-        for section in with_role(Role::Sky) {
+        for section in with_role(sections, Role::Sky) {
             self.sky
                 .load(&self.source, holds_still)
                 .map_err(|error| section.refuse(&format!("{error:#}")))?;
         }
-        let mut sinks = self.sinks.iter().zip(with_role(Role::Sink));
+        Ok(())
+    }
+
+    /// Refuses a sink whose file could not be true.
+    pub(super) fn check_submissions(&self, sections: &[Section]) -> Result<(), PlanError> {
+        let mut sinks = self.sinks.iter().zip(with_role(sections, Role::Sink));
         match sinks.find(|(sink, _)| sink.is_submission()).zip(self.lack()) {
             Some(((_, section), lack)) => {
                 Err(PlanError::new(&section.place, format!("`{}` needs {lack}", section.component.name)))
@@ -34,4 +38,8 @@ impl Plan {
             self.sky.provenance().err()
         }
     }
+}
+
+fn with_role(sections: &[Section], role: Role) -> impl Iterator<Item = &Section> {
+    sections.iter().filter(move |section| section.component.role == role)
 }

@@ -125,6 +125,18 @@ fn calibration_may_lie_beside_each_sequence() {
 }
 
 #[test]
+fn a_pipeline_that_no_sequence_could_run_is_refused_at_once() {
+    let archive = Archive::of(&["night"]);
+    let flags = "pipelines/submit.toml --set sky.solution={sequence}/field.wcs";
+    assert_says(&archive.batch(3, flags).stdout, "archive/night/field.wcs");
+    let pipeline = archive.root.path().join("vague.toml");
+    let text = fs::read_to_string("pipelines/submit.toml").unwrap();
+    fs::write(&pipeline, text.replace("time_uncertainty =", "#")).unwrap();
+    let flags = flags.replace("pipelines/submit.toml", pipeline.to_str().unwrap());
+    assert_says(&archive.batch(2, &flags).log, "needs `time_uncertainty`");
+}
+
+#[test]
 fn loops_and_results_inside_the_archive_do_no_harm() {
     let mut archive = Archive::of(&["night"]);
     archive.output = archive.input.join("results");
