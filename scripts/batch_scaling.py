@@ -12,16 +12,21 @@ import time
 from pathlib import Path
 from typing import NamedTuple
 
-REPEATS = 3  # The quickest counts.
+REPEATS = 3
 FILES_PER_FOLDER = 1000
 
 
 class Cost(NamedTuple):
     seconds: float
+    cpu_seconds: float
     mebibytes: float
 
     def __str__(self) -> str:
-        return f"{self.seconds:.2f} s, {self.mebibytes:.0f} MiB"
+        return f"{self.seconds:.2f} s, {self.cpu_seconds:.2f} s of CPU, {self.mebibytes:.0f} MiB"
+
+
+def median(costs: list[Cost]) -> Cost:
+    return sorted(costs)[len(costs) // 2]
 
 
 class Bench:
@@ -32,7 +37,7 @@ class Bench:
         """Folders of links to the frames of one simulated night."""
         night, archive = self.scratch / f"{name}-night", self.scratch / name
         simulate = [self.skysift, "simulate", "--size", size, "--frames", str(frames), "--output", str(night)]
-        subprocess.run(simulate, check=True, stdout=subprocess.DEVNULL)
+        subprocess.run([*simulate, "--quiet"], check=True, stdout=subprocess.DEVNULL)
         for number in range(sequences):
             shutil.copytree(night / "frames", archive / f"night{number}", copy_function=os.link)
         return archive
@@ -40,18 +45,20 @@ class Bench:
     def once(self, archive: Path, *flags: str) -> Cost:
         command = [self.skysift, "batch", "satellites", "--device", "cpu", "--quiet", *flags]
         started = time.monotonic()
-        child = subprocess.Popen([*command, "-i", archive, "-o", self.output], stdout=subprocess.DEVNULL)
-        _, status, usage = os.wait4(child.pid, 0)
+        log = self.scratch / "log"
+        with log.open("w") as file:
+            child = subprocess.Popen([*command, "-i", archive, "-o", self.output], stdout=file, stderr=file)
+            _, status, usage = os.wait4(child.pid, 0)
         if status != 0:
-            raise SystemExit(f"skysift batch failed on {archive}")
-        return Cost(time.monotonic() - started, usage.ru_maxrss / 1024)
+            raise SystemExit(f"skysift batch failed on {archive}:\n{log.read_text()}")
+        return Cost(time.monotonic() - started, usage.ru_utime + usage.ru_stime, usage.ru_maxrss / 1024)
 
     def afresh(self, archive: Path, *flags: str) -> Cost:
         costs = []
         for _ in range(REPEATS):
             costs.append(self.once(archive, *flags))
             shutil.rmtree(self.output, ignore_errors=True)
-        return min(costs)
+        return median(costs)
 
 
 def main() -> None:
@@ -76,7 +83,7 @@ def main() -> None:
         many = bench.archive("many", args.files // FILES_PER_FOLDER, "32x32", FILES_PER_FOLDER)
         print(f"listing {args.files} files: {bench.afresh(many, '--dry-run')}")
         bench.once(many)
-        print(f"skipping them when finished: {min(bench.once(many) for _ in range(REPEATS))}")
+        print(f"skipping them when finished: {median([bench.once(many) for _ in range(REPEATS)])}")
 
 
 if __name__ == "__main__":
