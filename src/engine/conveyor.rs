@@ -114,7 +114,7 @@ impl<'a> Conveyor<'a> {
             self.timed = (self.timed.0.plus(timings), self.timed.1 + 1);
         }
         self.unsaved = true;
-        self.send(Parcel::Record(record))
+        self.send(Parcel::Record(Box::new(record)))
     }
 
     /// Sends on what `stack` found in the frames so far.

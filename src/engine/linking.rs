@@ -19,7 +19,7 @@ use crate::timeline;
 
 /// What the pixel stages' thread sends.
 pub enum Parcel {
-    Record(Record),
+    Record(Box<Record>),
     Stacked(Stacked),
     Idle,
     /// The start of a snapshot without a state.
@@ -79,7 +79,7 @@ impl Linking {
         for parcel in parcels {
             match parcel {
                 Parcel::Record(record) => {
-                    timeline::during("link", Some(record.origin.index), || self.link(record))
+                    timeline::during("link", Some(record.origin.index), || self.link(*record))
                 }
                 Parcel::Stacked(stacked) => {
                     self.summary.stacked_speed = Some(stacked.speed);

@@ -9,6 +9,7 @@ on_each_device! {
     slow_movers_are_found_by_asteroids,
     velocities_are_against_the_stars,
     a_night_without_movers_has_no_track,
+    a_cosmic_ray_in_the_opening_leaves_no_mark,
     every_method_finds_the_movers,
     every_method_leaves_about_the_noise,
     matched_leaves_the_noise_through_drift_and_weather,
@@ -51,6 +52,17 @@ fn a_night_without_movers_has_no_track(device: Device) {
         assert_eq!(results.statuses(), ["ok"; 100]);
         assert_eq!(results.table("tracks.csv").len(), 0, "{pipeline}");
     }
+}
+
+fn a_cosmic_ray_in_the_opening_leaves_no_mark(device: Device) {
+    let night = Night::simulate("--size 192x192 --frames 16 --movers 0");
+    let mut images = night.images();
+    (40..160).step_by(20).for_each(|place| images[7].pixels[place * 192 + place] += 9000.0);
+    let [plain, struck] = [night, Night::of(images)].map(|night| {
+        Image::read(&list(device.run("whiten", night.frames()).path().join("frames"))[10]).pixels
+    });
+    let brightest_mark = struck.iter().zip(&plain).map(|(struck, plain)| struck - plain).fold(0.0, f32::max);
+    assert!(brightest_mark < 20.0, "{brightest_mark}");
 }
 
 fn every_method_finds_the_movers(device: Device) {

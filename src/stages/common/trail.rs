@@ -1,8 +1,13 @@
 //! What `stack` finds, in the form in which `track` merges it with its own tracks.
 
+use std::collections::BTreeSet;
+
 use serde::{Deserialize, Serialize};
 
 use crate::frame::{Point, Track};
+
+/// Points of two tracks are compared up to this many frames apart.
+const NEARBY_FRAMES: u64 = 1;
 
 /// A track that was found by stacking, with its whole path.
 #[derive(Clone, Serialize, Deserialize)]
@@ -16,17 +21,26 @@ pub struct Trail {
 }
 
 impl Trail {
-    /// Whether these points of another track, as far as the path reaches, lie on it.
+    /// Whether these points of another track lie on the path as far as it reaches, or most of its own on them.
+    ///
+    /// The latter is a bright object's: what is left of it on the shelf gives a poor line.
     pub fn runs_through<'a>(&self, points: impl IntoIterator<Item = &'a Point>) -> bool {
-        let (mut on, mut off) = (0, 0);
+        let (own, mut on, mut off) = (&self.track.points, 0, 0);
+        let mut met = BTreeSet::new();
         for point in points {
+            let nearby = own.partition_point(|own| own.frame + NEARBY_FRAMES < point.frame);
+            let is_met = own.get(nearby).is_some_and(|Point { frame, detection, .. }| {
+                frame.abs_diff(point.frame) <= NEARBY_FRAMES
+                    && point.detection.distance_to([detection.x, detection.y]) <= self.radius
+            });
+            met.extend(is_met.then_some(nearby));
             let Ok(slot) = self.path.binary_search_by_key(&point.frame, |(frame, _)| *frame) else {
                 continue;
             };
             let is_near = point.detection.distance_to(self.path[slot].1) <= self.radius;
             *(if is_near { &mut on } else { &mut off }) += 1;
         }
-        on >= 3 && on >= 2 * off
+        (on >= 3 && on >= 2 * off) || 3 * met.len() >= 2 * own.len()
     }
 }
 

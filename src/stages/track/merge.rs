@@ -167,6 +167,14 @@ mod tests {
     }
 
     #[test]
+    fn a_trail_with_a_poor_line_joins_the_track_that_its_points_are_on() {
+        let (mut merger, mut poor) = (Merger::default(), trail(5.0, 0..30));
+        poor.path.iter_mut().for_each(|(frame, [_, y])| *y += *frame as f32);
+        merger.hold(vec![track(5.0, 0..40, Method::Link)]);
+        assert_eq!(merger.update(search(vec![poor], vec![], 50), |_| false).len(), 1);
+    }
+
+    #[test]
     fn a_track_waits_while_anything_may_join_it() {
         let mut merger = Merger::default();
         merger.hold(vec![track(5.0, 9..14, Method::Link)]);
