@@ -116,7 +116,7 @@ def real(folder: Path) -> Iterator[Cards]:
     for path in sorted(folder.resolve().rglob("*.fit*")):
         for hdu, unit in enumerate(fits.open(path)):
             header = unit.header
-            if header.get("CTYPE1", "").startswith("RA---T"):
+            if header.get("CTYPE1", "").startswith("RA---T") and "AMDX1" not in header:
                 for key in header["CR*"] + header["CD?_?"] + header["PV*"]:
                     if key != "CREATOR":
                         header[key] = float(header[key])

@@ -68,6 +68,9 @@ impl Job<'_> {
         let (sequence, device) = (&self.task.sequence, &self.seat.device);
         let (folder, turn) = (self.batch.folder(sequence), self.crew.turn.lock());
         let plan = self.batch.blueprint.plan_for(&folder)?;
+        if plan.sky.solution == self.batch.blueprint.outline().sky.solution {
+            plan.sky.ensure_dated("sequence")?;
+        }
         let files = Files::within(&folder, &sequence.files, &plan.source);
         let _loans = plan.admit(&files)?.map(|shape| self.borrow_memory(&plan, shape)).transpose()?;
         drop(turn);

@@ -12,9 +12,11 @@ impl Plan {
         let holds_still =
             self.stages.iter().any(|stage| matches!(stage, Config::Shift(shift) if shift.hold_still));
         for section in with_role(Role::Sky) {
-            self.sky
-                .load(&self.source, holds_still)
-                .map_err(|error| section.refuse(&format!("{error:#}")))?;
+            let refuse = |error| section.refuse(&format!("{error:#}"));
+            self.sky.load(&self.source, holds_still).map_err(refuse)?;
+            if self.daemon.nightly {
+                self.sky.ensure_dated("night").map_err(refuse)?;
+            }
         }
         let mut sinks = self.sinks.iter().zip(with_role(Role::Sink));
         match sinks.find(|(sink, _)| sink.is_submission()).zip(self.lack()) {

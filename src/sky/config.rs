@@ -142,6 +142,16 @@ impl Config {
         Ok(())
     }
 
+    /// Fails if the solution knows its frame only by number, which `each` of several runs counts anew.
+    pub fn ensure_dated(&self, each: &str) -> Result<()> {
+        ensure!(
+            !matches!(self.given, Some(Given { owner: Owner::Frame(_), .. })),
+            "each {each} numbers its frames anew, so `sky.solution` must know its frame by the time: \
+             set `sky.time`, and no `sky.frame`"
+        );
+        Ok(())
+    }
+
     /// Whether nothing is set.
     pub fn is_default(&self) -> bool {
         *self == Self { holds_still: self.holds_still, ..Self::default() }

@@ -1,10 +1,11 @@
-//! The Earth, which carries a fixed camera: it turns about the pole of date, and its motion displaces the stars.
+//! The Earth, which carries a fixed camera: it turns about the pole of date, and sees the stars displaced by
+//! its motion and by the Sun's gravity.
 //!
 //! Refraction and the wander of the pole on the ground turn with the camera, so the solution holds them already.
 
 use jiff::Timestamp;
 use sofars::consts::{DAYSEC, DC};
-use sofars::vm::{pdp, rz, sxp};
+use sofars::vm::{pdp, pmp, pn, ppp, rz, sxp};
 use sofars::{astro, eph, erst, pnp};
 
 use crate::wcs::{Direction, turned, unturned};
@@ -18,27 +19,35 @@ pub struct Earth {
     attitude: [[f64; 3]; 3],
     /// About the barycentre, as a share of the speed of light.
     velocity: [f64; 3],
+    /// From the Sun: the distance in astronomical units, and the direction.
+    place: (f64, Direction),
 }
 
 impl Earth {
     /// `None` outside the years 1900 to 2100. UTC serves for every time scale, since only differences count.
     pub fn at(time: Timestamp) -> Option<Self> {
         let days = time.as_duration().as_secs_f64() / DAYSEC;
-        let (_, [_, velocity]) = eph::epv00(UNIX_EPOCH, days)?;
+        let ([place, _], [_, velocity]) = eph::epv00(UNIX_EPOCH, days)?;
         let mut attitude = pnp::c2i00b(UNIX_EPOCH, days);
         rz(erst::era00(UNIX_EPOCH, days), &mut attitude);
-        Some(Self { attitude, velocity: sxp(1.0 / DC, &velocity) })
+        Some(Self { attitude, velocity: sxp(1.0 / DC, &velocity), place: pn(&place) })
     }
 
     /// What a camera that looks at `star` now will look at `later`.
     pub fn carry(&self, star: &Direction, later: &Self) -> Direction {
-        let from_the_ground = turned(&self.attitude, &aberrated(star, &self.velocity));
-        aberrated(&unturned(&later.attitude, &from_the_ground), &sxp(-1.0, &later.velocity))
+        let from_the_ground = turned(&self.attitude, &self.displaced(star));
+        later.restored(&unturned(&later.attitude, &from_the_ground))
     }
-}
 
-fn aberrated(star: &Direction, velocity: &[f64; 3]) -> Direction {
-    /// From the Sun, in astronomical units. It counts for less than a microarcsecond.
-    const DISTANCE: f64 = 1.0;
-    astro::ab(star, velocity, DISTANCE, (1.0 - pdp(velocity, velocity)).sqrt())
+    /// Where a star appears.
+    fn displaced(&self, star: &Direction) -> Direction {
+        let (distance, from_the_sun) = self.place;
+        let contraction = (1.0 - pdp(&self.velocity, &self.velocity)).sqrt();
+        astro::ab(&astro::ldsun(*star, from_the_sun, distance), &self.velocity, distance, contraction)
+    }
+
+    /// The way back. Each step leaves a ten-thousandth of the error.
+    fn restored(&self, apparent: &Direction) -> Direction {
+        (0..3).fold(*apparent, |star, _| pn(&ppp(&star, &pmp(apparent, &self.displaced(&star)))).1)
+    }
 }

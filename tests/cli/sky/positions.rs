@@ -78,6 +78,24 @@ fn one_solution_is_carried_by_the_stars() {
 }
 
 #[test]
+fn a_solution_without_a_time_serves_only_its_own_sequence_or_night() {
+    let (night, output) = (drifting_night(), tempfile::tempdir().unwrap());
+    let file = night.frames().join("first.wcs");
+    fs::write(&file, solution(shifts(&night)[0]).join("\n")).unwrap();
+    let shared = format!("sky.solution={}", file.display());
+    let batch = |setting: &str| {
+        let mut batch = skysift(&["batch", "satellites", "--device", "cpu", "--set", setting]);
+        batch.arg("--input").arg(night.frames()).arg("--output").arg(output.path());
+        batch
+    };
+    assert!(Exit::expect(3, &mut batch(&shared)).log.contains("each sequence numbers its frames anew"));
+    Exit::expect(0, &mut batch("sky.solution={sequence}/first.wcs"));
+    assert!(worst_error(&night, &Table::read(output.path().join("top-level/points.csv"))) < 0.5);
+    let mut nightly = skysift(&["check", "satellites", "--set", &shared, "--set", "daemon.nightly=true"]);
+    Exit::expect(2, &mut nightly).assert_logged_once("each night numbers its frames anew");
+}
+
+#[test]
 fn a_fixed_camera_turns_with_the_earth() {
     let night = drifting_night();
     edit_header(&night.frame(0), |header| header.extend(solution([0.0; 2])));

@@ -7,8 +7,8 @@ use crate::formats::fits::carry::family;
 use crate::formats::fits::header::Header;
 use crate::wcs::{Polynomial, Term};
 
-/// Keywords of distortions that lie in tables, or in records of their own.
-const UNSUPPORTED: [&str; 4] = ["CPDIS", "CQDIS", "D2IMDIS", "D2IMEXT"];
+/// Keywords of distortions that lie in tables or in records of their own, and of the Digitized Sky Survey's plates.
+const UNSUPPORTED: [&str; 5] = ["CPDIS", "CQDIS", "D2IMDIS", "D2IMEXT", "AMDX"];
 const HIGHEST_SIP_ORDER: f64 = 20.0;
 const TPV_ORDER: u8 = 7;
 

@@ -40,6 +40,7 @@ fn what_would_give_a_wrong_position_is_refused() {
         (&["A_ORDER = 2"], "B_ORDER"),
         (&["PV1_2   = 45"], "PV cards"),
         (&["CPDIS1  = 'Lookup'"], "CPDIS1"),
+        (&["AMDX1   = 67.2"], "AMDX1"),
     ] {
         let message = with(cards).unwrap().unwrap_err().to_string();
         assert!(message.contains(reason), "{cards:?}: {message}");
