@@ -84,8 +84,10 @@ pub struct Cuda {
     /// One bit per pixel, with rows padded to whole words.
     peak_bits: Pointer<u32>,
     row_peaks: Pointer<u32>,
-    /// The pixel of each detection's peak.
+    /// The pixel of each peak, in any order.
     places: Pointer<u32>,
+    /// For each warp of a pane.
+    summits: Pointer<f32>,
     threshold: f32,
     limit: u32,
     streaks: u32,
@@ -94,13 +96,16 @@ pub struct Cuda {
 impl Cuda {
     /// Allocates it.
     pub fn new(config: &Config, shape: Shape, arena: &mut cuda::Arena) -> Result<Self> {
+        // No two peaks are closer than this.
+        let spacing = peaks::SEPARATION as usize + 1;
         Ok(Self {
             peak_bits: arena.zeros(shape.width.div_ceil(32) * shape.height)?,
             row_peaks: arena.zeros(shape.height)?,
             threshold: config.threshold as f32,
             limit: config.limit,
             streaks: config.streaks.into(),
-            places: arena.zeros(config.limit as usize)?,
+            places: arena.zeros(shape.width.div_ceil(spacing) * shape.height.div_ceil(spacing))?,
+            summits: arena.zeros(Grid::panes(shape).warp_count())?,
         })
     }
 }
@@ -115,10 +120,9 @@ impl CudaStage for Cuda {
         // SAFETY: `Self` mirrors the kernels' struct, its planes have the frame's shape, and the frame
         // has room for `limit` detections.
         unsafe {
-            gpu.launch("detect_score", Grid::tiles(shape), *frame, *self)?;
-            frame.scatter.measure(frame.score, Subject::Score, frame, gpu)?;
-            gpu.launch("detect_peaks", Grid::tiles(shape), *frame, *self)?;
-            gpu.launch("detect_list", Grid::warps(shape.height), *frame, *self)?;
+            gpu.launch("detect_score", Grid::panes(shape), *frame, *self)?;
+            frame.scatter.finish(Subject::Score, frame, gpu)?;
+            gpu.launch("detect_peaks", Grid::panes(shape), *frame, *self)?;
             gpu.launch("detect_measure", Grid::any(), *frame, *self)
         }
     }
