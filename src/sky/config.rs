@@ -41,7 +41,7 @@ pub struct Config {
     pub fixed: Option<bool>,
     /// Take a WCS that frame after frame repeats as that of the first of them, and carry it along. Setting `fixed` implies it.
     pub carry_repeats: bool,
-    /// The solution's own standard error per axis, in arcseconds. By default what its header states, or else 0.
+    /// The solution's own standard error per axis, in arcseconds. By default what its header states or `solve-field` shows, or else 0.
     #[schemars(range(min = 0, max = 36000))]
     pub solution_error: Option<f64>,
     /// The star catalogue that the solution was fitted to, by its ADES code, as in "Gaia3". The sinks `iod`, `tdm` and `ades` need it.

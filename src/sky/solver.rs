@@ -86,7 +86,8 @@ pub fn ensure_installed() -> Result<()> {
 
 fn solve(config: &Config, image: &RawImage) -> Result<Wcs> {
     let folder = tempfile::tempdir().context("can't make a temporary folder")?;
-    let [frame, solution, log] = ["frame.fits", "frame.wcs", "log"].map(|name| folder.path().join(name));
+    let [frame, solution, matches, log] =
+        ["frame.fits", "frame.wcs", "frame.corr", "log"].map(|name| folder.path().join(name));
     fits::write_f32(&frame, image.shape, &image.values()?, &Origin::default())
         .with_context(|| format!("can't write {}", frame.display()))?;
     let output = File::create(&log)?;
@@ -106,7 +107,15 @@ fn solve(config: &Config, image: &RawImage) -> Result<Wcs> {
     };
     ensure!(status.success(), "{PROGRAM} failed: {}", complaint(&log));
     ensure!(solution.exists(), "{PROGRAM} found no match; are there index files for a field of this size?");
-    Ok(SolutionFile::read(&solution, &Options::default())?.wcs)
+    let mut wcs = SolutionFile::read(&solution, &Options::default())?.wcs;
+    match fits::scatter_of_matches(&matches) {
+        Ok(scatter) => wcs.error = scatter,
+        Err(cause) if config.solution_error.is_none() => {
+            warn!("can't read the stars that {PROGRAM} matched, so set `sky.solution_error`: {cause:#}");
+        }
+        Err(_) => {}
+    }
+    Ok(wcs)
 }
 
 /// `None` if it had to be stopped.

@@ -26,7 +26,7 @@ use anyhow::{Result, bail};
 pub use self::hdu::Hdu;
 use self::header::Header;
 use self::pixels::Storage;
-pub use self::solution::SolutionFile;
+pub use self::solution::{SolutionFile, scatter_of_matches};
 use self::stream::Stream;
 pub use self::text::wcs_in_text;
 use self::tiled::Tiles;

@@ -44,13 +44,13 @@ fn the_stated_errors_are_about_the_true_ones() {
 #[test]
 fn a_track_that_stack_reports_long_after_its_frames_is_placed_too() {
     let night =
-        Night::simulate("--size 96x80 --frames 240 --movers 3 --snr 2.5 --speed 0.3..0.4 --drift 0.05");
+        Night::simulate("--size 128x112 --frames 200 --movers 5 --snr 2.5 --speed 0.3..0.4 --drift 0.05");
     stamp(&night, solution);
     let results = CPU.run("faint --set stack.frames=64 --set stack.max_speed=0.5", night.frames());
     let tracks = results.table("tracks.csv");
     let mut starts = tracks.column::<String>("method").into_iter().zip(tracks.column::<u64>("first_frame"));
     // The linker itself remembers 128 frames.
-    assert!(starts.any(|(method, first)| method == "stack" && first + 128 < 240));
+    assert!(starts.any(|(method, first)| method == "stack" && first + 128 < 200));
     assert!(worst_error(&night, &results.table("points.csv")) < 0.001);
 }
 

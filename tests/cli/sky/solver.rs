@@ -32,6 +32,7 @@ fn a_failure_is_told_and_a_later_frame_serves_the_earlier_ones() {
     let results = solving_with(script, "", &night);
     results.exit.assert_logged_once("failed: Error: cloud");
     results.exit.assert_logged_once("sky_00004.fits is solved");
+    results.exit.assert_logged_once("set `sky.solution_error`");
     assert!(worst_error(&night, &results.table("points.csv")) < 0.5);
 }
 
@@ -84,6 +85,7 @@ fn solve_field_places_a_mover_in_orion() {
     }));
     let results = CPU.run("satellites --set sky.solve=true --set sky.solve_timeout=120", night.frames());
     results.exit.assert_logged_once("is solved");
+    assert!(!results.exit.log.contains("sky.solution_error"), "{}", results.exit.log);
     let points = results.table("points.csv").numbers(["frame", "ra", "dec"]);
     assert!(points.len() >= 10);
     for [frame, ra, dec] in points {

@@ -2,6 +2,7 @@
 
 mod distortion;
 mod file;
+mod matches;
 #[cfg(test)]
 mod tests;
 
@@ -12,6 +13,7 @@ use anyhow::{Context, Result, bail, ensure};
 use sofars::vm::{ppsp, s2c, sxp};
 
 pub use self::file::SolutionFile;
+pub use self::matches::scatter_of_matches;
 use super::header::Header;
 use crate::wcs::{Direction, Wcs, compass, unturned};
 

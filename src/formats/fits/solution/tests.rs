@@ -65,6 +65,26 @@ fn other_spellings_of_a_solution_give_the_same_sky() {
 }
 
 #[test]
+fn the_scatter_of_matched_stars_is_per_axis_and_on_the_sky() {
+    let names = ["field", "index"].map(|side| ["x", "y", "ra", "dec"].map(|part| format!("{side}_{part}")));
+    let columns = (1..).zip(names.as_flattened());
+    let columns =
+        columns.flat_map(|(at, name)| [format!("TTYPE{at}  = '{name}'"), format!("TFORM{at}  = '1D'")]);
+    let cards = ["XTENSION= 'BINTABLE'", "NAXIS1  = 64", "NAXIS2  = 2"].map(String::from).into_iter();
+    let header: String =
+        cards.chain(columns).chain(["END".into()]).map(|card| format!("{card:<80}")).collect();
+    // One star is 3.6 arcseconds off toward the east, and one toward the north.
+    let rows = [[0.0, 0.0, 359.999, 60.0, 0.0, 0.0, 0.001, 60.0], [0.0, 0.0, 9.0, 0.0, 0.0, 0.0, 9.0, 0.001]];
+    let mut bytes = [fits_image(8, &[], &[], &[]), format!("{header:<2880}").into()].concat();
+    bytes.extend(rows.as_flattened().iter().copied().flat_map(f64::to_be_bytes));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, &bytes).unwrap();
+    assert!((scatter_of_matches(file.path()).unwrap() - 3.6 / 2f64.sqrt()).abs() < 1e-4);
+    std::fs::write(&file, &bytes[..bytes.len() - 1]).unwrap();
+    assert!(scatter_of_matches(file.path()).is_err());
+}
+
+#[test]
 fn a_solution_is_read_from_a_frame_a_bare_header_and_text() {
     let bare = [&PLAIN[..], &["IMAGEW  = 3", "IMAGEH  = 2"]].concat();
     let file = tempfile::NamedTempFile::new().unwrap();
