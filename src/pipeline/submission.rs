@@ -11,9 +11,11 @@ impl Plan {
         let holds_still =
             self.stages.iter().any(|stage| matches!(stage, Config::Shift(shift) if shift.hold_still));
         for section in with_role(sections, Role::Sky) {
-            self.sky
-                .load(&self.source, holds_still)
-                .map_err(|error| section.refuse(&format!("{error:#}")))?;
+            let refuse = |error| section.refuse(&format!("{error:#}"));
+            self.sky.load(&self.source, holds_still).map_err(refuse)?;
+            if self.daemon.nightly {
+                self.sky.ensure_dated("night").map_err(refuse)?;
+            }
         }
         Ok(())
     }
