@@ -111,9 +111,12 @@ class Bench:
         yield "Size", "Field", "Detections a frame", "Frames/s", "Kernels, per million pixels"
         usual = [(side, "Usual", ()) for side in (1024, 2048, 4096, 8192)]
         crowded = (2048, "20 times the stars", ("--crowding", 20))
-        swarming = (2048, "A swarm of movers", ("--movers", 13_000))
-        for side, field, options in [*usual, crowded, swarming]:
-            ours = self.in_memory("satellites", side, "--frames", 300, *options)
+        noisy = (2048, "A threshold of 2.5 sigma", ("--set", "detect.threshold=2.5"))
+        swarming = (2048, "13,000 movers", ("--movers", 13_000))
+        for side, field, options in [*usual, crowded, noisy, swarming]:
+            ours = self.in_memory(
+                "satellites", side, "--frames", 30 if "--movers" in options else 300, *options
+            )
             found, cost = ours["detections_per_frame"], 1e3 * ours["compute_ms"] / (side * side / 1e6)
             yield f"{side}x{side}", field, f"{found:,.0f}", rate(ours["frames_per_second"]), f"{cost:.0f} µs"
 

@@ -56,17 +56,18 @@ DEVICE void bend_model(const Frame& frame, const Whiten& stage) {
     });
 }
 
-// Any grid. Its cost does not depend on the history's length.
-KERNEL __launch_bounds__(THREADS, 4) whiten_mean(Frame frame, Whiten stage) {
-    if (frame.halted() | is_mean_in_ring(frame, stage)) return;
+// The mean of the slots that are awake, before any bend.
+DEVICE float mean_at(const Frame& frame, const Whiten& stage, const Ring& ring, int cell) {
+    return frame.state->cue.reference.quantum * Total::load(stage, cell).awake(stage, ring, cell).mean();
+}
+
+// For the whole grid, of any size. Its cost does not depend on the history's length.
+DEVICE void write_mean(const Frame& frame, const Whiten& stage) {
     Ring ring(frame, stage);
     finish_each_pane(frame, stage.tallies->combined, [&](const Pane& pane) {
         float means[OWN_ROWS];
-        for (int j = 0; j < OWN_ROWS; j++) {
-            int cell = ring.below(ring.cell(pane.x, pane.y), j);
-            means[j] =
-                frame.state->cue.reference.quantum * Total::load(stage, cell).awake(stage, ring, cell).mean();
-        }
+        for (int j = 0; j < OWN_ROWS; j++)
+            means[j] = mean_at(frame, stage, ring, ring.below(ring.cell(pane.x, pane.y), j));
         for (int j = 0; j < OWN_ROWS; j++) pane.write(combined(frame, stage), j, means[j]);
     });
     if (frame.bent()) bend_model(frame, stage);

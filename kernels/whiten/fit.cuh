@@ -91,8 +91,15 @@ DEVICE void multiply_columns(Column* columns, int n, float* sums) {
     }
 }
 
+// What `write_mean` will give one pixel. It is seldom needed, and too long to repeat.
+__device__ __noinline__ float bent_mean_at(const Frame& frame, const Whiten& stage, int x, int y) {
+    Ring ring(frame, stage);
+    auto mean = [&](int u, int v) { return mean_at(frame, stage, ring, ring.cell(u, v)); };
+    return frame.bent() ? sample(frame, mean, source_of(frame, BEND, x, y)) : mean(x, y);
+}
+
 // MAX_ANCHORS blocks, one per stamp. Writes the upper triangle of its normal equations.
-KERNEL whiten_stamp_sums(Frame frame, Whiten stage) {
+KERNEL whiten_stamp_sums(const __grid_constant__ Frame frame, const __grid_constant__ Whiten stage) {
     const State& state = *frame.state;
     Stamp stamp(frame, blockIdx.x);
     bool is_in_ring = is_mean_in_ring(frame, stage);
@@ -107,12 +114,17 @@ KERNEL whiten_stamp_sums(Frame frame, Whiten stage) {
     float value = (frame.plane(stage.input).at(x, y) - frame.sky.at(x, y).level) * per_sigma;
 
     bool linear = stamp.usable;
-    reading_model(frame, stage, is_in_ring, [&](auto mean) {
+    auto cut_model = [&](auto mean) {
         for_each_in_square<SURROUND>([&](int i, int j) {
             model[j][i] = mean(stamp.left - RADIUS + i, stamp.top - RADIUS + j) * per_sigma;
             linear &= model[j][i] < ceiling;
         });
-    });
+    };
+    if (is_in_ring) {
+        reading_model(frame, stage, true, cut_model);
+    } else if (stamp.usable) {
+        cut_model([&](int x, int y) { return bent_mean_at(frame, stage, x, y); });
+    }
     if (me < n)
         priors[me] = stage.method == MATCHED ? recipe.kernel[me / TAPS][me % TAPS] : recipe.weights[me];
     linear = __syncthreads_and(linear);
@@ -175,12 +187,15 @@ KERNEL whiten_add_stamps(Frame frame, Whiten stage) {
     if (j < n) stage.system[j * (n + 1) + i] = sum;
 }
 
-// One block.
-KERNEL whiten_solve(Frame frame, Whiten stage) {
-    int me = threadIdx.x, n = stage.unknowns;
-    float* fitted = stage.method == MATCHED ? stage.recipe->kernel[0] : stage.recipe->weights;
-    float prior = fitted[min(me, n - 1)];
-    bool halted = frame.halted();
-    double change;
-    if (solve(stage.system, n, change) && !halted && me < n) fitted[me] = prior + float(change);
+// Any grid. The first block solves the system. If the mean needs a plane, the others make a start on that.
+KERNEL __launch_bounds__(THREADS, 4) whiten_solve(Frame frame, Whiten stage) {
+    bool halted = frame.halted(), needs_plane = (stage.method == MATCHED) & !is_mean_in_ring(frame, stage);
+    if (blockIdx.x == 0) {
+        int me = threadIdx.x, n = stage.unknowns;
+        float* fitted = stage.method == MATCHED ? stage.recipe->kernel[0] : stage.recipe->weights;
+        float prior = fitted[min(me, n - 1)];
+        double change;
+        if (solve(stage.system, n, change) && !halted && me < n) fitted[me] = prior + float(change);
+    }
+    if (needs_plane && !halted) write_mean(frame, stage);
 }

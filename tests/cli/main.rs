@@ -39,6 +39,7 @@ mod skies;
 mod sky;
 #[cfg(target_os = "linux")]
 mod soak;
+mod stack;
 mod stream;
 mod systemd;
 mod watch;

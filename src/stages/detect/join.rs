@@ -23,13 +23,15 @@ pub fn join_streaks(detections: &mut Vec<Detection>, star_sigma: f32) {
     }
     streaks.sort_by(|a, b| b.1.snr.total_cmp(&a.1.snr));
     streaks.truncate(MOST_PIECES);
-    let mut next = 0;
+    let (width, mut next) = (WIDTH * star_sigma + 1.0, 0);
     while next < streaks.len() {
         let (mut streak, mut rest) = (streaks[next].1, streaks.split_off(next + 1));
         // Each piece that is taken in may bring another within reach.
         loop {
             let before = rest.len();
-            rest.retain(|(_, piece)| !take_in(&mut streak, piece, star_sigma));
+            rest.retain(|(_, piece)| {
+                !(is_near(&streak, piece, width) && take_in(&mut streak, piece, star_sigma))
+            });
             if rest.len() == before {
                 break;
             }
@@ -39,16 +41,37 @@ pub fn join_streaks(detections: &mut Vec<Detection>, star_sigma: f32) {
         next += 1;
     }
 
-    let width = WIDTH * star_sigma + 1.0;
-    let is_free_point = |detection: &Detection| {
-        detection.length() == 0.0
-            && streaks.iter().all(|(_, streak)| streak.distance_to([detection.x, detection.y]) > width)
-    };
-    let mut kept: Vec<_> =
-        detections.iter().copied().enumerate().filter(|(_, detection)| is_free_point(detection)).collect();
+    let mut kept = free_points(detections, streaks.iter().map(|(_, streak)| streak), width);
     kept.extend(&streaks);
     kept.sort_by_key(|&(place, _)| place);
     *detections = kept.into_iter().map(|(_, detection)| detection).collect();
+}
+
+/// The points that are further than `width` from every streak, each with its place in the list.
+fn free_points<'a>(
+    detections: &[Detection],
+    streaks: impl Iterator<Item = &'a Detection>,
+    width: f32,
+) -> Vec<(usize, Detection)> {
+    let mut points: Vec<_> = detections.iter().copied().enumerate().collect();
+    points.sort_by(|a, b| a.1.y.total_cmp(&b.1.y));
+    let mut is_free: Vec<bool> = points.iter().map(|(_, point)| point.length() == 0.0).collect();
+    for streak in streaks {
+        let reach = streak.reach[1].abs() + width;
+        let first = points.partition_point(|(_, point)| point.y < streak.y - reach);
+        let level = points[first..].iter().take_while(|(_, point)| point.y <= streak.y + reach);
+        for ((_, point), is_free) in level.zip(&mut is_free[first..]) {
+            *is_free &= streak.distance_to([point.x, point.y]) > width;
+        }
+    }
+    points.into_iter().zip(is_free).filter_map(|(point, is_free)| is_free.then_some(point)).collect()
+}
+
+/// False for most of the pieces that `take_in` would refuse, at a small part of its cost.
+fn is_near(streak: &Detection, piece: &Detection, width: f32) -> bool {
+    let [half, piece_half] = [streak, piece].map(|line| 0.5 * line.length());
+    let distance = (piece.x - streak.x).abs().max((piece.y - streak.y).abs());
+    (distance - 1.5 * half - piece_half - width - TILT) * half <= TILT * piece_half
 }
 
 /// Whether `piece` belongs to `streak`, which it lengthens if it can.

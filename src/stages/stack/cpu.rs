@@ -9,7 +9,7 @@ use super::shelving::{BEST_QUALITY, STACK_CLIP, Shelving, WIDEST_WIPE, WING_SIGM
 use super::{Config, sweep};
 use crate::backend::cpu::{self, Arena};
 use crate::frame::{Detection, Shape};
-use crate::stages::common::plane::or_zero;
+use crate::stages::common::plane::{Plane, or_zero};
 use crate::stages::common::shelf::{
     Best, Corner, Receipt, SIGNAL_UNIT, STAMP, Shelf, Stamp, Sweep, WEIGHT_UNIT,
 };
@@ -18,9 +18,9 @@ use crate::stages::common::{CpuStage, Pass};
 
 /// The stage on the CPU.
 pub struct Cpu {
-    shelving: Shelving,
-    signal: Vec<i8>,
-    weight: Vec<u8>,
+    pub(super) shelving: Shelving,
+    pub(super) signal: Vec<i8>,
+    pub(super) weight: Vec<u8>,
     /// That of the latest frame.
     receipt: Receipt,
 }
@@ -44,14 +44,20 @@ impl Cpu {
         }
     }
 
+    /// The number, the signals and the weights of each row of a slot, with its margin.
+    pub(super) fn rows(&mut self, slot: u32) -> impl ParallelIterator<Item = (usize, &mut [i8], &mut [u8])> {
+        let (start, pitch) = (self.shelving.start(Corner { slot, at: [0; 2] }), self.shelving.pitch());
+        let length = self.shelving.shape().height * pitch;
+        let signals = cpu::rows(&mut self.signal[start..][..length], pitch);
+        let weights = cpu::rows(&mut self.weight[start..][..length], pitch);
+        signals.zip(weights).map(|((y, signals), (_, weights))| (y, signals, weights))
+    }
+
     fn shelve(&mut self, frame: &CpuFrame) {
-        let (Self { shelving, signal, weight, receipt }, Shape { width, height }) = (&mut *self, frame.shape);
-        let (start, pitch) = (shelving.start(Corner { slot: receipt.slot, at: [0; 2] }), shelving.pitch());
-        let signals = cpu::rows(&mut signal[start..][..height * pitch], pitch);
-        let weights = cpu::rows(&mut weight[start..][..height * pitch], pitch);
-        signals.zip(weights).for_each(|((y, signal), (_, weight))| {
+        let (receipt, width) = (self.receipt, frame.shape.width);
+        self.rows(receipt.slot).for_each(|(y, signal, weight)| {
             let [score, known] = [&frame.score, &frame.weight].map(|plane| &plane[y * width..][..width]);
-            quantise(receipt, score, known, signal, weight);
+            quantise(&receipt, score, known, signal, weight);
         });
     }
 
@@ -62,6 +68,22 @@ impl Cpu {
             (self.signal[pixel], self.weight[pixel]) = (0, 0);
         }
     }
+}
+
+/// The bright summits of the significance. `detect` does not list those that are cosmic rays.
+fn spikes(frame: &CpuFrame, per_sigma: f32) -> Vec<Detection> {
+    let score = Plane::new(&frame.score, frame.shape);
+    let spike = |x: i32, y: i32| {
+        let peak = score.at(x, y);
+        let is_lower = [[-1, 0], [1, 0], [0, -1], [0, 1]].iter().any(|[u, v]| score.at(x + u, y + v) > peak);
+        let snr = peak * per_sigma;
+        (!is_lower).then_some(Detection { x: x as f32, y: y as f32, flux: 0.0, snr, reach: [0.0; 2] })
+    };
+    let row = |y: i32| {
+        let bright = cpu::positions(score.row(y), |peak| peak * per_sigma >= WIPED_SNR);
+        bright.filter_map(move |x| spike(x as i32, y))
+    };
+    (0..frame.shape.height as i32).into_par_iter().with_min_len(32).flat_map_iter(row).collect()
 }
 
 #[multiversion(targets("x86_64+avx2"))]
@@ -83,7 +105,8 @@ impl CpuStage for Cpu {
         }
         self.receipt = self.next_receipt(frame);
         self.shelve(frame);
-        for bright in frame.detections.iter().filter(|found| found.snr >= WIPED_SNR) {
+        let spikes = spikes(frame, self.receipt.per_sigma);
+        for bright in frame.detections.iter().filter(|found| found.snr >= WIPED_SNR).chain(&spikes) {
             self.wipe(bright, frame.state.star_sigma);
         }
     }

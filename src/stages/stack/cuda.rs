@@ -3,9 +3,9 @@
 use anyhow::{Result, ensure};
 use bytemuck::Zeroable;
 
-use super::Config;
 use super::shelving::Shelving;
 use super::window::{LONGEST_WINDOW, MOST_FANS};
+use super::{Config, Cpu};
 use crate::backend::cuda::{Arena, Grid, Launcher, Pointer, Transfer};
 use crate::frame::Shape;
 use crate::stages::common::shelf::{
@@ -88,6 +88,17 @@ impl Cuda {
             },
         })
     }
+
+    /// The shelf, with a copy of the frames of another.
+    pub(super) fn stocked<'a>(self, with: &Cpu, transfer: &'a Transfer) -> Result<impl Shelf + 'a> {
+        ensure!(with.shelving.length() == self.planes.shelving.length(), "the shelves differ in size");
+        // SAFETY: all four planes have that length.
+        unsafe {
+            transfer.write(&with.signal, self.planes.signal)?;
+            transfer.write(&with.weight, self.planes.weight)?;
+        }
+        Ok(Remote { stage: self, transfer })
+    }
 }
 
 impl CudaStage for Cuda {
@@ -100,7 +111,8 @@ impl CudaStage for Cuda {
         unsafe {
             gpu.launch("stack_turn", Grid::single(1), *frame, self.planes)?;
             gpu.launch("stack_shelve", Grid::threads(width.div_ceil(4) * height), *frame, self.planes)?;
-            gpu.launch("stack_wipe", Grid::any(), *frame, self.planes)
+            gpu.launch("stack_wipe", Grid::any(), *frame, self.planes)?;
+            gpu.launch("stack_wipe_spikes", Grid::threads(width * height), *frame, self.planes)
         }
     }
 

@@ -108,10 +108,9 @@ impl Cuda {
             self.launch("whiten_bend", Grid::any(), frame, gpu)
         };
         if unknowns > 0 {
-            self.launch("whiten_mean", Grid::any(), frame, gpu)?;
             self.launch("whiten_stamp_sums", Grid::blocks(MAX_ANCHORS), frame, gpu)?;
             self.launch("whiten_add_stamps", Grid::warps(unknowns * (unknowns + 1)), frame, gpu)?;
-            self.launch("whiten_solve", Grid::blocks(1), frame, gpu)?;
+            self.launch("whiten_solve", Grid::any(), frame, gpu)?;
         }
         match method {
             Method::Matched => {}

@@ -30,7 +30,7 @@ fn jobs_side_by_side_give_the_tables_of_run(device: Device) {
 #[ignore = "needs a GPU"]
 fn cuda_and_the_cpu_share_a_batch() {
     let archive = Archive::of(&[]);
-    ["a", "b"].iter().for_each(|name| archive.add_long(name));
+    ["a", "b"].iter().for_each(|name| archive.add_long(name, 1000));
     archive.batch(0, "satellites --device cuda:0 --device cpu --jobs 2");
     let run_files =
         ["a", "b"].map(|name| fs::read_to_string(archive.output.join(name).join("run.json")).unwrap());
@@ -122,6 +122,18 @@ fn calibration_may_lie_beside_each_sequence() {
     assert_eq!(archive.listed("to do", pipeline), ["masked", "without"]);
     let daemon = Exit::expect(2, &mut CPU.daemon(pipeline, &archive.input, &archive.output));
     assert_says(&daemon.log, "only `run` and `batch` know");
+}
+
+#[test]
+fn a_pipeline_that_no_sequence_could_run_is_refused_at_once() {
+    let archive = Archive::of(&["night"]);
+    let flags = "pipelines/submit.toml --set sky.solution={sequence}/field.wcs";
+    assert_says(&archive.batch(3, flags).stdout, "archive/night/field.wcs");
+    let pipeline = archive.root.path().join("vague.toml");
+    let text = fs::read_to_string("pipelines/submit.toml").unwrap();
+    fs::write(&pipeline, text.replace("time_uncertainty =", "#")).unwrap();
+    let flags = flags.replace("pipelines/submit.toml", pipeline.to_str().unwrap());
+    assert_says(&archive.batch(2, &flags).log, "needs `time_uncertainty`");
 }
 
 #[test]

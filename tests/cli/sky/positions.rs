@@ -44,13 +44,13 @@ fn the_stated_errors_are_about_the_true_ones() {
 #[test]
 fn a_track_that_stack_reports_long_after_its_frames_is_placed_too() {
     let night =
-        Night::simulate("--size 96x80 --frames 240 --movers 3 --snr 2.5 --speed 0.3..0.4 --drift 0.05");
+        Night::simulate("--size 128x112 --frames 200 --movers 5 --snr 2.5 --speed 0.3..0.4 --drift 0.05");
     stamp(&night, solution);
     let results = CPU.run("faint --set stack.frames=64 --set stack.max_speed=0.5", night.frames());
     let tracks = results.table("tracks.csv");
     let mut starts = tracks.column::<String>("method").into_iter().zip(tracks.column::<u64>("first_frame"));
     // The linker itself remembers 128 frames.
-    assert!(starts.any(|(method, first)| method == "stack" && first + 128 < 240));
+    assert!(starts.any(|(method, first)| method == "stack" && first + 128 < 200));
     assert!(worst_error(&night, &results.table("points.csv")) < 0.001);
 }
 
@@ -86,6 +86,24 @@ fn one_solution_is_carried_by_the_stars() {
             CPU.run(&format!("satellites --set sky.solution={} {flags}", file.display()), night.frames());
         assert!(worst_error(&night, &results.table("points.csv")) < 0.5);
     }
+}
+
+#[test]
+fn a_solution_without_a_time_serves_only_its_own_sequence_or_night() {
+    let (night, output) = (drifting_night(), tempfile::tempdir().unwrap());
+    let file = night.frames().join("first.wcs");
+    fs::write(&file, solution(shifts(&night)[0]).join("\n")).unwrap();
+    let shared = format!("sky.solution={}", file.display());
+    let batch = |setting: &str| {
+        let mut batch = skysift(&["batch", "satellites", "--device", "cpu", "--set", setting]);
+        batch.arg("--input").arg(night.frames()).arg("--output").arg(output.path());
+        batch
+    };
+    assert!(Exit::expect(3, &mut batch(&shared)).log.contains("each sequence numbers its frames anew"));
+    Exit::expect(0, &mut batch("sky.solution={sequence}/first.wcs"));
+    assert!(worst_error(&night, &Table::read(output.path().join("top-level/points.csv"))) < 0.5);
+    let mut nightly = skysift(&["check", "satellites", "--set", &shared, "--set", "daemon.nightly=true"]);
+    Exit::expect(2, &mut nightly).assert_logged_once("each night numbers its frames anew");
 }
 
 #[test]

@@ -40,6 +40,7 @@ fn what_would_give_a_wrong_position_is_refused() {
         (&["A_ORDER = 2"], "B_ORDER"),
         (&["PV1_2   = 45"], "PV cards"),
         (&["CPDIS1  = 'Lookup'"], "CPDIS1"),
+        (&["AMDX1   = 67.2"], "AMDX1"),
     ] {
         let message = with(cards).unwrap().unwrap_err().to_string();
         assert!(message.contains(reason), "{cards:?}: {message}");
@@ -61,6 +62,26 @@ fn other_spellings_of_a_solution_give_the_same_sky() {
         let (found, plain) = (sky(cards), sky(&[]));
         assert!((found[0] - plain[0]).hypot(found[1] - plain[1]) < 1e-10, "{cards:?}");
     }
+}
+
+#[test]
+fn the_scatter_of_matched_stars_is_per_axis_and_on_the_sky() {
+    let names = ["field", "index"].map(|side| ["x", "y", "ra", "dec"].map(|part| format!("{side}_{part}")));
+    let columns = (1..).zip(names.as_flattened());
+    let columns =
+        columns.flat_map(|(at, name)| [format!("TTYPE{at}  = '{name}'"), format!("TFORM{at}  = '1D'")]);
+    let cards = ["XTENSION= 'BINTABLE'", "NAXIS1  = 64", "NAXIS2  = 2"].map(String::from).into_iter();
+    let header: String =
+        cards.chain(columns).chain(["END".into()]).map(|card| format!("{card:<80}")).collect();
+    // One star is 3.6 arcseconds off toward the east, and one toward the north.
+    let rows = [[0.0, 0.0, 359.999, 60.0, 0.0, 0.0, 0.001, 60.0], [0.0, 0.0, 9.0, 0.0, 0.0, 0.0, 9.0, 0.001]];
+    let mut bytes = [fits_image(8, &[], &[], &[]), format!("{header:<2880}").into()].concat();
+    bytes.extend(rows.as_flattened().iter().copied().flat_map(f64::to_be_bytes));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, &bytes).unwrap();
+    assert!((scatter_of_matches(file.path()).unwrap() - 3.6 / 2f64.sqrt()).abs() < 1e-4);
+    std::fs::write(&file, &bytes[..bytes.len() - 1]).unwrap();
+    assert!(scatter_of_matches(file.path()).is_err());
 }
 
 #[test]
