@@ -188,7 +188,7 @@ KERNEL whiten_add_stamps(Frame frame, Whiten stage) {
 }
 
 // Any grid. The first block solves the system. If the mean needs a plane, the others make a start on that.
-KERNEL __launch_bounds__(THREADS, 4) whiten_solve(Frame frame, Whiten stage) {
+KERNEL __launch_bounds__(THREADS, 3) whiten_solve(Frame frame, Whiten stage) {
     bool halted = frame.halted(), needs_plane = (stage.method == MATCHED) & !is_mean_in_ring(frame, stage);
     if (blockIdx.x == 0) {
         int me = threadIdx.x, n = stage.unknowns;
