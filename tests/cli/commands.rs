@@ -12,6 +12,7 @@ on_each_device! {
     the_first_run_of_the_guide_finds_its_movers,
     demo_finds_its_movers_and_draws_them,
     bench_prints_its_figures_as_json,
+    the_trace_shows_each_step_of_each_frame,
     doctor_passes,
 }
 
@@ -51,9 +52,35 @@ fn bench_prints_its_figures_as_json(device: Device) {
     assert_eq!([&figures["width"], &figures["height"], &figures["frames"]], [160, 128, 20]);
     let is_measured = |key: &str| figures[key].as_f64().is_some_and(|figure| figure > 0.0);
     assert!(is_measured("frames_per_second") && is_measured("compute_ms"), "{figures}");
-    for key in ["upload_ms", "download_ms", "single_stream_frames_per_second"] {
+    for key in ["upload_ms", "download_ms", "single_stream_frames_per_second", "p99_latency_ms"] {
         assert_eq!(is_measured(key), device == CUDA, "{key}: {figures}");
     }
+}
+
+fn the_trace_shows_each_step_of_each_frame(device: Device) {
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("trace.json");
+    let mut command = device.command("satellites", TESTDATA, &folder.path().join("results"));
+    Exit::expect(0, command.arg("--trace").arg(&path));
+    let events: Vec<Value> = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+    let steps: &[&str] = if device == CUDA { &["upload", "front", "back", "download"] } else { &["compute"] };
+    for frame in 0..list(TESTDATA).len() {
+        // The last of its passes.
+        let span = |step: &&str| {
+            let is_it = |event: &&Value| event["name"] == *step && event["args"]["frame"] == frame;
+            let event = events.iter().rfind(is_it).unwrap_or_else(|| panic!("frame {frame} has no {step}"));
+            (event["ts"].as_f64().unwrap(), event["tid"].as_u64().unwrap())
+        };
+        let spans: Vec<_> = steps.iter().chain(&["link"]).map(span).collect();
+        let is_in_order = spans.windows(2).all(|pair| pair[0].0 < pair[1].0 && pair[0].1 != pair[1].1);
+        assert!(is_in_order, "frame {frame}: {spans:?}");
+    }
+}
+
+#[test]
+fn a_trace_that_cannot_be_written_is_named() {
+    let exit = Exit::expect(1, &mut skysift(&["stages", "--trace", "no/such/folder/trace.json"]));
+    assert!(exit.log.contains("can't write the trace no/such/folder/trace.json"), "{}", exit.log);
 }
 
 fn doctor_passes(device: Device) {

@@ -120,6 +120,9 @@ fn along_and_across(streak: &Detection, [x, y]: [f32; 2]) -> [f32; 2] {
 
 #[cfg(test)]
 mod tests {
+    use rand::{RngExt, SeedableRng};
+    use rand_pcg::Pcg64Mcg;
+
     use super::*;
 
     fn piece(x: f32, y: f32, reach: f32, snr: f32) -> Detection {
@@ -134,6 +137,36 @@ mod tests {
         join_streaks(&mut detections, 1.3);
         assert_eq!(detections[0].ends(), Some([[36.0, 50.0], [364.0, 50.0]]));
         assert_eq!(detections[1..], [beside, parallel]);
+    }
+
+    #[test]
+    fn the_short_cuts_miss_nothing() {
+        let mut random = Pcg64Mcg::seed_from_u64(1);
+        let mut anywhere = |longest: f32| {
+            let [x, y] = [(); 2].map(|()| random.random_range(0.0..200.0));
+            let size = longest * random.random::<f32>().powi(3);
+            Detection {
+                reach: [(); 2].map(|()| size * random.random_range(-1.0..1.0)),
+                ..piece(x, y, 0.0, 9.0)
+            }
+        };
+        let streaks: Vec<_> = (0..500).map(|_| anywhere(LONGEST_REACH)).collect();
+        let points: Vec<_> = (0..500).map(|_| anywhere(0.0)).collect();
+        let width = WIDTH * 1.3 + 1.0;
+        for (streak, piece) in
+            streaks.iter().flat_map(|streak| streaks.iter().map(move |piece| (streak, piece)))
+        {
+            assert!(
+                is_near(streak, piece, width) || !take_in(&mut { *streak }, piece, 1.3),
+                "{streak:?} {piece:?}"
+            );
+        }
+        let is_free = |point: &&Detection| {
+            streaks[..50].iter().all(|streak| streak.distance_to([point.x, point.y]) > width)
+        };
+        let expected = points.iter().filter(is_free).count();
+        assert!(expected < 450, "{expected}");
+        assert_eq!(free_points(&points, streaks[..50].iter(), width).len(), expected);
     }
 
     #[test]
