@@ -130,7 +130,7 @@ KERNEL stack_wipe_spikes(Frame frame, Stack stage) {
 
 // The sweep keeps two sums of 16 bits in each word. Every signal has 128 added, so that none is
 // negative and no carry passes between the two.
-constexpr int BIAS = 128;
+constexpr int SIGNAL_BIAS = 128;
 // A row of a quarter's sum, in fours of pixels; and with padding, so that a plot's start is aligned.
 constexpr int FOURS = (SWATH_WIDTH + 2 * FAN_REACH) / 4;
 constexpr int PADDED_FOURS = FOURS + 1;
@@ -219,7 +219,7 @@ KERNEL __launch_bounds__(THREADS) stack_sweep(Stack stage, const __grid_constant
         best = max(best, (highest_sum(quarters, plot, y) & 0xffff0000) | number);
     }
     int plots_across = across * (SWATH_WIDTH / PLOT);
-    u32 rebias = u32(32768 - BIAS * frames) << 16;
+    u32 rebias = u32(32768 - SIGNAL_BIAS * frames) << 16;
     atomicMax(sweep.best + (top + y) / PLOT * plots_across + left / PLOT + plot, best + rebias);
 }
 

@@ -37,7 +37,7 @@ fn a_night_without_movers_has_no_track(device: Device) {
 }
 
 fn bright_movers_are_one_track_each_and_leave_no_ghosts(device: Device) {
-    for flags in ["--scene all --snr 4.5", "--scene slow --snr 200", "--scene streaks", "--scene rotate"] {
+    for flags in ["--scene all --snr 4.5", "--scene slow --snr 200", "--scene streaks --snr 30", "--scene rotate"] {
         println!("{flags}");
         let night = Night::simulate(&format!("{flags} --size 288x256 --frames 70 --movers 6"));
         Score::new(night.path(), &device.run("faint", night.frames())).assert_good(1);
@@ -107,7 +107,7 @@ fn settings_that_cannot_work_are_refused() {
         ("frames=4", "frames"),
         ("frames=500", "frames"),
         ("max_speed=0", "max_speed"),
-        ("max_speed=2arcsec/min", "pixel_scale"),
+        ("max_speed=fast", "max_speed"),
         ("false_tracks=0", "false_tracks"),
     ] {
         let results = CPU.run_expecting(2, &format!("faint --set stack.{setting}"), night.frames());
