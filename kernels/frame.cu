@@ -4,7 +4,7 @@
 enum Sample : int { U8, U16, I16_BIG_ENDIAN, F32, F32_BIG_ENDIAN };
 
 // Samples of a group: one load, and one 16-byte store.
-constexpr int GROUP = 4;
+constexpr int PACKED = 4;
 // Pixels per thread.
 constexpr int ARRIVING = 16;
 
@@ -29,8 +29,8 @@ DEVICE float physical(const Arrival& arrival, int stored) {
 // The arena pads both planes, so that the last group can be read and written whole.
 template <class Packed, class Decode>
 DEVICE void convert(const Frame& frame, const Arrival& arrival, Decode decode) {
-    constexpr int GROUPS = ARRIVING / GROUP;
-    int first = blockIdx.x * THREADS * GROUPS + threadIdx.x, last = (arrival.pixels - 1) / GROUP;
+    constexpr int GROUPS = ARRIVING / PACKED;
+    int first = blockIdx.x * THREADS * GROUPS + threadIdx.x, last = (arrival.pixels - 1) / PACKED;
     Packed stored[GROUPS];
     for (int n = 0; n < GROUPS; n++)
         stored[n] = __ldcs(static_cast<const Packed*>(arrival.raw) + min(first + n * THREADS, last));

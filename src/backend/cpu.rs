@@ -4,15 +4,10 @@
 //! the baseline (SSE2, or NEON on Arm), and picks one at run time. They never fuse or reorder arithmetic,
 //! so every choice gives the same bits.
 
-use std::sync::Arc;
-use std::thread;
-use std::time::{Duration, Instant};
-
 use anyhow::Result;
 use bytemuck::Zeroable;
 use multiversion::multiversion;
 use multiversion::target::target_cfg_f;
-use rayon::Yield;
 use rayon::prelude::*;
 use sysinfo::System;
 
@@ -20,8 +15,6 @@ use crate::buffer::zeroed;
 
 /// Rows per unit of parallel work.
 pub const BAND: usize = 32;
-/// How long a thread that has nothing to do is kept awake.
-const LONGEST_IDLING: Duration = Duration::from_millis(1);
 
 /// Hands out the memory of a pipeline.
 pub struct Arena {
@@ -60,29 +53,6 @@ pub fn free_memory() -> usize {
     usize::try_from(available.min(limit)).unwrap_or(usize::MAX)
 }
 
-/// Runs a series of short parallel steps on the pool, and keeps its threads awake from one to the next.
-/// In a virtual machine, waking them can take longer than a step.
-pub fn without_pause<T: Send>(steps: impl FnOnce() -> T + Send) -> T {
-    rayon::scope(|_| {
-        let running = Arc::new(());
-        let (watch, leader) = (Arc::downgrade(&running), rayon::current_thread_index());
-        rayon::spawn_broadcast(move |thread| {
-            let mut worked = Instant::now();
-            // The limit on idling also frees a thread that came here from within one of the steps.
-            while Some(thread.index()) != leader
-                && watch.strong_count() > 0
-                && worked.elapsed() < LONGEST_IDLING
-            {
-                match rayon::yield_now() {
-                    Some(Yield::Executed) => worked = Instant::now(),
-                    _ => thread::yield_now(),
-                }
-            }
-        });
-        steps()
-    })
-}
-
 /// The bands of a plane, each with its first row.
 pub fn bands<T: Send>(
     plane: &mut [T],
@@ -96,7 +66,7 @@ pub fn rows<T: Send>(
     plane: &mut [T],
     width: usize,
 ) -> impl IndexedParallelIterator<Item = (usize, &mut [T])> {
-    plane.par_chunks_mut(width).enumerate().with_min_len(BAND).with_max_len(2 * BAND - 1)
+    plane.par_chunks_mut(width).enumerate().with_min_len(BAND)
 }
 
 /// The indices of the rare values that are `wanted`. Runs that hold none are passed over with SIMD.

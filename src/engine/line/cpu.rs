@@ -186,8 +186,9 @@ impl Line for CpuLine {
     }
 
     fn submit(&mut self, job: &Job) -> Result<()> {
+        // On one of the pool's own threads, each parallel step starts without a thread being woken.
         self.done =
-            Some(timeline::during("compute", Some(job.cue.index), || cpu::without_pause(|| self.pass(job)))?);
+            Some(timeline::during("compute", Some(job.cue.index), || rayon::scope(|_| self.pass(job)))?);
         Ok(())
     }
 
