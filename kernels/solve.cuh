@@ -15,43 +15,33 @@ DEVICE double reciprocal(double value) {
 // Solves `n` symmetric positive-definite equations, each a row of n + 1 numbers, and gives thread k
 // the k-th unknown. False when they are singular. Every thread must call it.
 //
-// Gauss-Jordan steps, each on two columns, from the last to the first. A thread keeps every fourth number
-// of one row in registers. The pivots' rows equal their columns, so those are all that a step shares.
+// Gauss-Jordan steps, from the last column to the first. A thread keeps every fourth number of one
+// row in registers. The pivot's row equals its column, so that is all that a step has to share.
 DEVICE bool solve(const double* system, int n, double& unknown) {
     constexpr int OWNERS = THREADS / MOST_UNKNOWNS, OWNED = MOST_UNKNOWNS / OWNERS;
-    // In turn, so that one barrier per step is enough. The last row holds the pivots' right sides.
-    __shared__ __align__(16) double pairs[2][MOST_UNKNOWNS + 1][2];
+    // In turn, so that one barrier per step is enough. The last number is the pivot's right side.
+    __shared__ double columns[2][MOST_UNKNOWNS + 1];
     int row = threadIdx.x % MOST_UNKNOWNS, me = threadIdx.x / MOST_UNKNOWNS;
     __syncthreads();
-    double mine[OWNED], right = row < n ? system[row * (n + 1) + n] : 0;
-    for (int k = 0, column = me; k < OWNED; k++, column += OWNERS)
-        mine[k] = max(row, column) < n ? system[column * (n + 1) + row] : row == column;
+    double mine[OWNED], right = row < n ? system[row * (n + 1) + n] : 0, scale = 0;
+    for (int k = 0; k < OWNED; k++)
+        mine[k] = max(row, k * OWNERS + me) < n ? system[(k * OWNERS + me) * (n + 1) + row] : 0;
 
-    // This row of the inverse of the 2x2 block that is left on the diagonal.
-    double own_share = 0, partner_share = 0;
     bool definite = true;
 #pragma unroll
     for (int k = OWNED - 1; k >= 0; k--) {
 #pragma unroll 1
-        for (int step = min((k + 1) * OWNERS, n + n % 2) - 2; step >= k * OWNERS; step -= 2) {
-            auto& pair = pairs[step / 2 % 2];
-            bool is_pivot = (row & ~1) == step;
-            if (k * OWNERS + (me & ~1) == step) pair[row][me % 2] = mine[k];
-            if (is_pivot && me == 0) pair[MOST_UNKNOWNS][row % 2] = right;
+        for (int step = min((k + 1) * OWNERS, n) - 1; step >= k * OWNERS; step--) {
+            double* column = columns[step & 1];
+            if (me == step - k * OWNERS) column[row] = mine[k];
+            if (threadIdx.x == step) column[MOST_UNKNOWNS] = right;
             __syncthreads();
-            double first = pair[step][0], both = pair[step + 1][0], second = pair[step + 1][1];
-            double determinant = first * second - both * both, inverse = reciprocal(determinant);
-            double a = is_pivot ? 0 : pair[row][0], b = is_pivot ? 0 : pair[row][1];
-            double factors[] = {(a * second - b * both) * inverse, (b * first - a * both) * inverse};
-            auto eliminate = [&](double& value, int column) {
-                value = value - factors[0] * pair[column][0] - factors[1] * pair[column][1];
-            };
-            for (int left = k; left >= 0; left--) eliminate(mine[left], left * OWNERS + me);
-            eliminate(right, MOST_UNKNOWNS);
-            definite &= first > 0 && determinant > 0;
-            if (is_pivot) own_share = (row % 2 ? first : second) * inverse, partner_share = -both * inverse;
+            double inverse = reciprocal(column[step]), factor = (row == step ? 0 : column[row]) * inverse;
+            for (int left = k; left >= 0; left--) mine[left] -= factor * column[left * OWNERS + me];
+            right -= factor * column[MOST_UNKNOWNS];
+            definite &= column[step] > 0, scale = row == step ? inverse : scale;
         }
     }
-    unknown = own_share * right + partner_share * __shfl_xor_sync(ALL_LANES, right, 1);
+    unknown = right * scale;
     return __syncthreads_and(definite && isfinite(unknown));
 }

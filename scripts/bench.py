@@ -131,11 +131,11 @@ class Bench:
         yield "Size", "Cores", "Frames/s", "OpenCV", "Ratio"
         for side, frames_per_core in ((512, 500), (2048, 100)):
             for used in sorted({1, cores}):
-                frames = frames_per_core * min(used, 4)
+                frames = frames_per_core * min(used, 6)
                 ours, peer = frames / self.run(side, frames, "cpu", used), (NOT_MEASURED, "")
                 if has_peer:
-                    places = self.night(side, frames), self.scratch / "peer.csv"
-                    theirs = frames / seconds_of(sys.executable, PEERS / "cpu.py", *places, cores=used)
+                    places = self.night(side, frames_per_core), self.scratch / "peer.csv"
+                    theirs = float(output_of(sys.executable, PEERS / "cpu.py", *places, cores=used))
                     peer = rate(theirs), f"{ours / theirs:.1f}"
                 yield f"{side}x{side}", str(used), rate(ours), *peer
 

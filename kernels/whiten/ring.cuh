@@ -78,7 +78,7 @@ DEVICE void uncover(const Whiten& stage, const Window& across, const Window& dow
 }
 
 // Any grid. Places the frame in the ring.
-KERNEL __launch_bounds__(THREADS, 4) whiten_begin(Frame frame, Whiten stage) {
+KERNEL whiten_begin(Frame frame, Whiten stage) {
     Recipe& recipe = *stage.recipe;
     Window across(frame, recipe, 0), down(frame, recipe, 1);
     int own = stage.pass == SEARCH_PASS ? frame.state->cue.opening : -1;

@@ -4,11 +4,13 @@ Usage: cpu.py FRAMES OUTPUT.csv
 
 It registers the middle of each frame, subtracts the running mean of the aligned frames, and lists the peaks
 of a matched filter. It knows nothing of hot pixels, seeing, cloud, streaks or tracks.
+It prints its frames a second, not counting Python's start.
 """
 
 # mypy: disable-error-code="import-not-found, import-untyped"
 
 import sys
+import time
 from collections import deque
 from pathlib import Path
 from typing import Any
@@ -51,7 +53,7 @@ def peaks(residual: Image) -> list[tuple[int, int]]:
 
 
 def main(frames: Path, output: Path) -> None:
-    paths = sorted(frames.iterdir())
+    paths, started = sorted(frames.iterdir()), time.perf_counter()
     reference = middle(fits.getdata(paths[0]).astype(np.float32))
     history: deque[Image] = deque()
     total: Image = 0
@@ -67,6 +69,7 @@ def main(frames: Path, output: Path) -> None:
             total += aligned
             if len(history) > HISTORY:
                 total -= history.popleft()
+    print(len(paths) / (time.perf_counter() - started))
 
 
 if __name__ == "__main__":
