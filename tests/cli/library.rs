@@ -73,9 +73,12 @@ fn the_example_finds_the_tracks_that_run_finds(device: Device) {
         ..Image::filled(example::WIDTH, example::HEIGHT, 0.0)
     }));
     let tracks = device.run("satellites --set track.max_speed=10", night.frames()).table("tracks.csv");
-    let columns = ["track", "points", "vx", "vy", "snr"].map(|name| tracks.column::<String>(name));
-    let rows = (0..tracks.len()).map(|row| columns.each_ref().map(|column| &*column[row]).join(","));
-    assert_eq!(Vec::from_iter(str::from_utf8(&printed).unwrap().lines().skip(1)), Vec::from_iter(rows));
+    let expected = tracks.numbers(["track", "points", "vx", "vy", "snr"]).concat();
+    let cells = str::from_utf8(&printed).unwrap().lines().skip(1).flat_map(|line| line.split(','));
+    let found: Vec<f64> = cells.map(|cell| cell.parse().unwrap()).collect();
+    // The files hold floats, which the history rounds otherwise than the camera's whole numbers.
+    let agree = found.iter().zip(&expected).all(|(found, expected)| (found / expected - 1.0).abs() < 1e-3);
+    assert!(agree && found.len() == expected.len(), "{found:?} against {expected:?}");
     let mut velocities =
         Vec::from_iter(tracks.numbers(["vx", "vy"]).iter().map(|v| v.map(|v| (v * 2.0).round() / 2.0)));
     velocities.sort_by(|a, b| a[0].total_cmp(&b[0]));
