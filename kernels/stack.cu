@@ -6,7 +6,8 @@ constexpr float WEIGHT_UNIT = 160;
 constexpr float STACK_CLIP = 4;
 constexpr float BEST_QUALITY = 1.5f;
 constexpr float WIPED_SNR = 7;
-constexpr float WING_SIGMAS = 2.4f;
+constexpr float WING_SIGMAS = 4;
+constexpr float WING_POWER = 0.2f;
 constexpr float WIDEST_WIPE = 48;
 constexpr int SWATH_WIDTH = 64;
 constexpr int SWATH_HEIGHT = 32;
@@ -100,7 +101,7 @@ KERNEL stack_shelve(Frame frame, Stack stage) {
 
 // Shared among `threads` threads.
 DEVICE void wipe(const Frame& frame, const Stack& stage, Detection bright, int thread, int threads) {
-    float radius = fminf(WING_SIGMAS * frame.state->star_sigma * sqrtf(2 * logf(bright.snr)), WIDEST_WIPE);
+    float radius = fminf(WING_SIGMAS * frame.state->star_sigma * powf(bright.snr, WING_POWER), WIDEST_WIPE);
     bright.for_each_pixel_within(radius, frame.width, frame.height, thread, threads, [&](int x, int y) {
         usize pixel = stage.start({stage.receipt->slot, x, y});
         stage.signal[pixel] = stage.weight[pixel] = 0;

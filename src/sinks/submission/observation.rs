@@ -39,14 +39,10 @@ impl Observation {
 pub fn of(track: &Track) -> (Vec<Observation>, Option<Omission>) {
     let (mut observations, mut omission) = (Vec::<Observation>::new(), None);
     for point in &track.points {
-        let is_later = |time: Timestamp| {
-            observations.last().is_none_or(|last| time.duration_since(last.time) >= LEAST_STEP)
-        };
         let reason = match (point.time, point.sky) {
             _ if track.method == Method::Streak => Omission::LoneStreak,
             (None, _) => Omission::NoTime,
             (_, None) => Omission::NoPosition,
-            (Some(time), _) if !is_later(time) => Omission::Unordered,
             (Some(time), Some(sky)) => {
                 observations.push(Observation { time, sky, snr: point.detection.snr });
                 continue;
@@ -54,11 +50,34 @@ pub fn of(track: &Track) -> (Vec<Observation>, Option<Omission>) {
         };
         omission = omission.or(Some(reason));
     }
-    // One time for every frame is that of none of them.
-    if omission == Some(Omission::Unordered) && observations.len() == 1 {
-        observations.clear();
+    let mut rising = longest_rising(&observations);
+    if rising.len() < observations.len() {
+        omission = omission.or(Some(Omission::Unordered));
+        // One time for every frame is that of none of them.
+        if rising.len() == 1 {
+            rising.clear();
+        }
     }
-    (observations, omission)
+    (rising, omission)
+}
+
+/// As many as can be kept, so that one wrong time costs only its own point.
+fn longest_rising(observations: &[Observation]) -> Vec<Observation> {
+    // For each length, the earliest last one of a run that long; and for each one, the one before it.
+    let (mut lasts, mut before) = (Vec::<usize>::new(), Vec::new());
+    for (index, Observation { time, .. }) in observations.iter().enumerate() {
+        let length = lasts.partition_point(|&last| time.duration_since(observations[last].time) >= LEAST_STEP);
+        before.push(lasts[..length].last().copied());
+        match lasts.get_mut(length) {
+            Some(last) if *time < observations[*last].time => *last = index,
+            Some(_) => {}
+            None => lasts.push(index),
+        }
+    }
+    let run = std::iter::successors(lasts.last().copied(), |&index| before[index]);
+    let mut rising: Vec<Observation> = run.map(|index| observations[index]).collect();
+    rising.reverse();
+    rising
 }
 
 /// At most `count`, evenly spaced from the first to the last. Each is the best one near its place.
@@ -86,4 +105,21 @@ pub fn rounded_up(uncertainty: f64, most_decimals: usize) -> String {
 /// The next whole number, unless only the error of binary fractions lifts it above one.
 pub fn ceiling(value: f64) -> f64 {
     (value * (1.0 - 1e-6)).ceil()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_wrong_time_costs_only_its_own_point() {
+        let kept = |seconds: &[i64]| -> Vec<i64> {
+            let sky = SkyPosition { ra: 0.0, dec: 0.0, errors: [1.0; 2] };
+            let at = |&second| Observation { time: Timestamp::from_second(second).unwrap(), sky, snr: 5.0 };
+            let observations: Vec<Observation> = seconds.iter().map(at).collect();
+            longest_rising(&observations).iter().map(|one| one.time.as_second()).collect()
+        };
+        assert_eq!(kept(&[80, 2, 3, 4]), [2, 3, 4]);
+        assert_eq!(kept(&[1, 2, 80, 4, 5, 0, 7, 7]), [1, 2, 4, 5, 7]);
+    }
 }

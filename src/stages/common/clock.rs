@@ -33,6 +33,9 @@ pub struct Clock {
     /// Seconds per frame between stamped frames.
     steps: VecDeque<f64>,
     last_stamped: Option<(u64, Timestamp)>,
+    stamp_before: Option<Timestamp>,
+    /// The frames, not yet placed, whose stamps lie outside those of both their neighbours.
+    contradicted: Vec<u64>,
     exposure: Option<f64>,
     /// Seconds per frame.
     cadence: Option<f64>,
@@ -50,6 +53,10 @@ impl Clock {
         let Some(stamp) = stamp else { return };
         self.exposure = exposure.filter(|seconds| seconds.is_normal() && *seconds > 0.0);
         if let Some((earlier_index, earlier)) = self.last_stamped.replace((index, stamp)) {
+            let before = self.stamp_before.replace(earlier);
+            if before.is_some_and(|before| before < stamp && !(before..=stamp).contains(&earlier)) {
+                self.contradicted.push(earlier_index);
+            }
             if self.steps.len() == STEPS {
                 self.steps.pop_front();
             }
@@ -83,7 +90,8 @@ impl Clock {
 
     /// The time of the next frame, in ticks: by its stamp where that makes sense, else by its number.
     pub fn place(&mut self, index: u64, stamp: Option<Timestamp>, timing: Timing) -> f64 {
-        let stamp = stamp.filter(|_| self.trusted);
+        let stamp = stamp.filter(|_| self.trusted && !self.contradicted.contains(&index));
+        self.contradicted.retain(|&later| later > index);
         let time = self.last_placed.map_or(0.0, |(last_index, last_time)| {
             let stamped = stamp.and_then(|stamp| self.ticks_at(stamp)).filter(|&time| time > last_time);
             stamped.unwrap_or(last_time + frames_between(last_index, index) * timing.pace)

@@ -21,27 +21,45 @@ pub struct Trail {
 }
 
 impl Trail {
-    /// Whether these points of another track lie on the path as far as it reaches, or most of its own on them.
-    ///
-    /// The latter is a bright object's: what is left of it on the shelf gives a poor line.
-    pub fn runs_through<'a>(&self, points: impl IntoIterator<Item = &'a Point>) -> bool {
-        let (own, mut on, mut off) = (&self.track.points, 0, 0);
-        let mut met = BTreeSet::new();
-        for point in points {
-            let nearby = own.partition_point(|own| own.frame + NEARBY_FRAMES < point.frame);
-            let is_met = own.get(nearby).is_some_and(|Point { frame, detection, .. }| {
-                frame.abs_diff(point.frame) <= NEARBY_FRAMES
-                    && point.detection.distance_to([detection.x, detection.y]) <= self.radius
-            });
-            met.extend(is_met.then_some(nearby));
-            let Ok(slot) = self.path.binary_search_by_key(&point.frame, |(frame, _)| *frame) else {
-                continue;
-            };
-            let is_near = point.detection.distance_to(self.path[slot].1) <= self.radius;
-            *(if is_near { &mut on } else { &mut off }) += 1;
-        }
-        (on >= 3 && on >= 2 * off) || 3 * met.len() >= 2 * own.len()
+    /// Whether these points of another track are of the same object.
+    pub fn runs_through<'a>(&self, points: impl IntoIterator<Item = &'a Point> + Clone) -> bool {
+        let (on, off) = self.tally(points.clone().into_iter().map(place));
+        (on >= 3 && on >= 2 * off) || self.is_covered_by(points)
     }
+
+    /// Whether most of its own points lie on these. What a bright object leaves on the shelf gives a poor path.
+    pub fn is_covered_by<'a>(&self, points: impl IntoIterator<Item = &'a Point>) -> bool {
+        let own = &self.track.points;
+        let met = |point: &Point| {
+            let nearby = own.partition_point(|own| own.frame + NEARBY_FRAMES < point.frame);
+            let (frame, at) = place(own.get(nearby)?);
+            let is_near = point.detection.distance_to(at) <= self.radius;
+            (is_near && frame.abs_diff(point.frame) <= NEARBY_FRAMES).then_some(nearby)
+        };
+        3 * BTreeSet::from_iter(points.into_iter().filter_map(met)).len() >= 2 * own.len()
+    }
+
+    /// Whether both are seen at once in different places, as two objects that cross are.
+    pub fn parts_from(&self, other: &Self) -> bool {
+        let (on, off) = self.tally(other.path.iter().copied());
+        off >= 3 && 4 * off > on
+    }
+
+    /// Of the places in the frames that the path reaches, how many are on it and how many off.
+    fn tally(&self, places: impl Iterator<Item = (u64, [f32; 2])>) -> (usize, usize) {
+        let (mut on, mut off) = (0, 0);
+        for (frame, [x, y]) in places {
+            if let Ok(slot) = self.path.binary_search_by_key(&frame, |(frame, _)| *frame) {
+                let [own_x, own_y] = self.path[slot].1;
+                *(if (x - own_x).hypot(y - own_y) <= self.radius { &mut on } else { &mut off }) += 1;
+            }
+        }
+        (on, off)
+    }
+}
+
+fn place(point: &Point) -> (u64, [f32; 2]) {
+    (point.frame, [point.detection.x, point.detection.y])
 }
 
 /// The outcome of one search.

@@ -39,9 +39,11 @@ pub struct Block {
 pub struct Candidate {
     /// Among the stars.
     pub line: Line,
-    /// The frames in which it is seen.
+    /// The frames on which it is judged.
     pub frames: Range<usize>,
-    /// Those, in order.
+    /// The part of them that holds its light, which may be too short to prove it.
+    pub core: Range<usize>,
+    /// All of them, in order.
     pub blocks: Vec<Block>,
     /// The highest significance on a ring around it.
     pub surroundings: f64,
@@ -89,6 +91,7 @@ pub fn fit(shelf: &dyn Shelf, window: &Window, leads: &[Lead]) -> Result<Vec<Opt
         Some(Candidate {
             line: nudged(&lead.line, &nudge, &window.exposures[frames.clone()]),
             frames,
+            core: frames_of(best_stretch(seen, &nudge, shortest / 3, lead.is_anchored)?),
             blocks: seen.iter().map(block).collect(),
             surroundings: (0..RING_SAMPLES).map(beside).fold(0.0, f64::max),
         })

@@ -5,7 +5,7 @@ use bytemuck::Zeroable;
 use multiversion::multiversion;
 use rayon::prelude::*;
 
-use super::shelving::{BEST_QUALITY, STACK_CLIP, Shelving, WIDEST_WIPE, WING_SIGMAS, WIPED_SNR};
+use super::shelving::{BEST_QUALITY, STACK_CLIP, Shelving, WIDEST_WIPE, WING_POWER, WING_SIGMAS, WIPED_SNR};
 use super::{Config, sweep};
 use crate::backend::cpu::{self, Arena};
 use crate::frame::{Detection, Shape};
@@ -62,7 +62,7 @@ impl Cpu {
     }
 
     fn wipe(&mut self, bright: &Detection, star_sigma: f32) {
-        let radius = (WING_SIGMAS * star_sigma * (2.0 * bright.snr.ln()).sqrt()).min(WIDEST_WIPE);
+        let radius = (WING_SIGMAS * star_sigma * bright.snr.powf(WING_POWER)).min(WIDEST_WIPE);
         for [x, y] in bright.pixels_within(radius, self.shelving.shape()) {
             let pixel = self.shelving.start(Corner { slot: self.receipt.slot, at: [x as i32, y as i32] });
             (self.signal[pixel], self.weight[pixel]) = (0, 0);

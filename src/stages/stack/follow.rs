@@ -33,8 +33,8 @@ const FOLLOWED_SNR: f64 = 5.0;
 const GLOW: f64 = 4.0;
 /// Within this many, another's path is its own.
 const SAME_PATH: f64 = 2.5;
-/// What has come fewer than this many is a star's residue, however it began.
-const SHORTEST_WAY: f64 = 4.0;
+/// Points that span fewer than this many are a star's residue, whatever line was fitted to it.
+const SHORTEST_WAY: f64 = 3.0;
 /// Two fits of one object part by less than this many in a window, even if one has barely found it.
 const PARTING: f64 = 8.0;
 
@@ -54,13 +54,15 @@ pub struct Followed {
     star_sigma: f64,
     /// Of all the frames that went into points.
     light: Light,
+    /// Where its first and its latest point lie among the stars.
+    ends: Option<[Vector; 2]>,
     /// With neither a velocity nor a significance, until it is reported.
     trail: Trail,
 }
 
 impl Followed {
     pub fn new(Proven { candidate, scatter }: &Proven, window: &Window, layout: &Layout) -> Self {
-        let first = window.exposures[candidate.frames.start].time;
+        let first = window.exposures[candidate.core.start].time;
         let track = Track {
             id: 0,
             points: vec![],
@@ -79,6 +81,7 @@ impl Followed {
             scatter: *scatter,
             star_sigma: window.star_sigma(),
             light: Light::default(),
+            ends: None,
             trail: Trail { track, path: Vec::new(), radius },
         };
         followed.adopt(candidate, window.exposures, layout);
@@ -101,7 +104,7 @@ impl Followed {
 
     /// Goes on as a candidate does, if that is seen later than itself.
     pub fn adopt(&mut self, candidate: &Candidate, exposures: &[Exposure], layout: &Layout) {
-        let (last, frames) = (exposures[candidate.frames.end - 1].time, candidate.frames.len());
+        let (last, frames) = (exposures[candidate.core.end - 1].time, candidate.core.len());
         if last <= self.seen[1] {
             return;
         }
@@ -114,7 +117,7 @@ impl Followed {
         self.trail.path.extend(unseen.iter().map(|exposure| (exposure.origin.index, place(exposure))));
         self.seen[1] = last;
         // Frames in which it was hidden go into no point.
-        self.measured = self.measured.max(exposures[candidate.frames.start].time.next_down());
+        self.measured = self.measured.max(exposures[candidate.core.start].time.next_down());
     }
 
     /// The shelved frames from the first to the last in which it was seen.
@@ -135,7 +138,7 @@ impl Followed {
 
     /// Whether a candidate is the same object, seen again after it was hidden.
     pub fn continues_as(&self, candidate: &Candidate, window: &Window) -> bool {
-        let times = [self.seen[1], window.exposures[candidate.frames.start].time.max(self.seen[1])];
+        let times = [self.seen[1], window.exposures[candidate.core.start].time.max(self.seen[1])];
         let parting =
             distance_squared(self.line.velocity, candidate.line.velocity).sqrt() * window.duration();
         parting < PARTING * window.star_sigma()
@@ -159,12 +162,12 @@ impl Followed {
 
     /// What it amounts to so far, with `pace` ticks to a frame, if it has moved and has enough points.
     pub fn report(&self, pace: f64, layout: &Layout) -> Option<Trail> {
-        let end = self.line.at_time(self.seen[1]);
-        let has_moved = distance_squared(self.start.1, end).sqrt() >= SHORTEST_WAY * self.star_sigma;
+        let [first, latest] = self.ends?;
+        let has_moved = distance_squared(first, latest).sqrt() >= SHORTEST_WAY * self.star_sigma;
         let mut trail =
             (has_moved && self.trail.track.points.len() >= FEWEST_POINTS).then(|| self.trail.clone())?;
         trim(&mut trail.track);
-        let overall = Line::through(self.start, (self.seen[1], end));
+        let overall = Line::through(self.start, (self.seen[1], self.line.at_time(self.seen[1])));
         trail.track.velocity = overall.velocity.map(|per_tick| per_tick * pace * layout.bin as f64);
         trail.track.snr = self.light.significance() / self.scatter;
         Some(trail)
@@ -176,6 +179,7 @@ impl Followed {
         let last = track.points.last().map_or(0, |point| point.frame);
         path.retain(|(frame, _)| *frame > last);
         (track.points, track.cutouts, self.light) = (Vec::new(), Vec::new(), Light::default());
+        self.ends = None;
         self.start = (self.measured, self.line.at_time(self.measured));
     }
 
@@ -188,7 +192,7 @@ impl Followed {
     }
 
     /// The summit of a sum, as a point of the frame in its middle.
-    fn point(&self, layer: &Layer, exposures: &[Exposure], layout: &Layout) -> Option<(Point, Cutout)> {
+    fn point(&self, layer: &Layer, exposures: &[Exposure], layout: &Layout) -> Option<Summit> {
         let own = &exposures[layer.pile.frames.clone()];
         let remoteness = |exposure: &Exposure| (exposure.time - layer.pile.time).abs();
         let middle = own.iter().min_by(|a, b| remoteness(a).total_cmp(&remoteness(b)))?;
@@ -201,14 +205,27 @@ impl Followed {
             return None;
         }
         let flux_unit = own.iter().map(|exposure| exposure.flux_unit).sum::<f64>() / own.len() as f64;
+        let among_stars = middle.among_stars([x, y]);
         let [x, y, flux, snr] =
             [x, y, flux_unit * light.signal / light.weight, sigmas(offset)].map(|part| part as f32);
         let detection = layout.detection(Detection { x, y, flux, snr, reach: [0.0; 2] });
         let time = middle.origin.time_at_row(detection.y.into());
         let cutout =
             Cutout::around([0.0; 2], |x, y| sigmas(advance(offset, [x.into(), y.into()], 1.0)) as f32);
-        Some((Point { frame: middle.origin.index, time, detection, sky: None }, cutout))
+        Some(Summit { point: Point { frame: middle.origin.index, time, detection, sky: None }, cutout, among_stars })
     }
+
+    fn add(&mut self, Summit { point, cutout, among_stars }: Summit) {
+        self.trail.track.points.push(point);
+        self.trail.track.cutouts.push(cutout);
+        self.ends.get_or_insert([among_stars; 2])[1] = among_stars;
+    }
+}
+
+struct Summit {
+    point: Point,
+    cutout: Cutout,
+    among_stars: Vector,
 }
 
 fn trim(track: &mut Track) {
@@ -243,11 +260,11 @@ pub fn measure(
     };
     let readings = look(shelf, all, |followed| followed.piles(exposures), read)?;
     for (followed, readings) in all.iter_mut().zip(readings) {
-        for (time, light, point) in readings {
+        for (time, light, summit) in readings {
             (followed.measured, followed.light) = (time, followed.light + light);
-            let track = &mut followed.trail.track;
-            track.points.extend(point.map(|(point, _)| point));
-            track.cutouts.extend(point.map(|(_, cutout)| cutout));
+            if let Some(summit) = summit {
+                followed.add(summit);
+            }
         }
     }
     Ok(())

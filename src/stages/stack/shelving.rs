@@ -17,8 +17,10 @@ pub const STACK_CLIP: f32 = 4.0;
 pub const BEST_QUALITY: f32 = 1.5;
 /// A detection or a spike of this many sigma is wiped from the shelf with its wings. `track` has the former.
 pub const WIPED_SNR: f32 = 7.0;
-/// The sigma of those wings in a significance image, in star sigmas.
-pub const WING_SIGMAS: f32 = 2.4;
+/// Those reach this many star sigmas, times a power of its significance: real wings fall as a power, and
+/// stacking shows them far below the noise.
+pub const WING_SIGMAS: f32 = 4.0;
+pub const WING_POWER: f32 = 0.2;
 /// Pixels.
 pub const WIDEST_WIPE: f32 = 48.0;
 

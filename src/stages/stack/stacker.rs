@@ -37,6 +37,8 @@ pub struct Stacker {
     /// How many of the latest have no time yet, and have been in no window.
     fresh: usize,
     followed: Vec<Followed>,
+    /// The fastest that the latest search reached, in pixels per tick.
+    speed: f64,
     has_warned: bool,
 }
 
@@ -44,7 +46,7 @@ impl Stacker {
     /// One for an empty shelf.
     pub fn new(config: &Config) -> Self {
         let (config, clock) = (config.clone(), Clock::default());
-        Self { config, clock, exposures: Vec::new(), fresh: 0, followed: Vec::new(), has_warned: false }
+        Self { config, clock, exposures: Vec::new(), fresh: 0, followed: Vec::new(), speed: 0.0, has_warned: false }
     }
 
     /// How many more frames may be shelved before the next search.
@@ -88,7 +90,6 @@ impl Stacker {
         let rate = self.config.rate().and_then(|rate| rate.per_frame(self.clock.cadence()));
         let per_frame = timing.pace * layout.bin as f64;
         let wanted_speed = rate.map_err(|why| anyhow!("stack: {why}"))? / per_frame;
-        let mut speed = wanted_speed;
         for frames in self.windows(searched, timing.pace) {
             let (exposures, shape, full) = (&self.exposures[..], layout.shape, self.config.window());
             let window = Window { exposures, frames, shape, full, pace: timing.pace, wanted_speed };
@@ -96,9 +97,10 @@ impl Stacker {
             carry_on(shelf, &window, layout, &mut self.followed)?;
             discover(shelf, &Judge { window: &window, false_tracks }, layout, &mut self.followed)?;
             follow::measure(shelf, &mut self.followed, exposures, layout)?;
-            speed = speed.min(window.speed());
+            self.speed = window.speed();
         }
-        if speed < wanted_speed && !std::mem::replace(&mut self.has_warned, true) {
+        let speed = self.speed;
+        if speed > 0.0 && speed < wanted_speed * 0.99 && !std::mem::replace(&mut self.has_warned, true) {
             let fastest = speed * per_frame;
             warn!("stack reaches only {fastest:.1} px/frame with windows of this length; lower stack.frames");
         }

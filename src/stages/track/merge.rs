@@ -67,12 +67,14 @@ impl Merger {
     fn join(&mut self, mut new: Group) {
         let meets =
             |one: &Group, other: &Group| one.trails.iter().any(|trail| other.is_run_through_by(trail));
-        let met: Vec<Group> =
-            self.groups.extract_if(.., |old| meets(old, &new) || meets(&new, old)).collect();
-        for Group { linked, trails } in met {
-            new.linked.extend(linked);
-            new.trails.extend(trails);
-        }
+        self.groups.retain_mut(|old| {
+            let is_same = (meets(old, &new) || meets(&new, old)) && !old.contradicts(&new);
+            if is_same {
+                new.linked.append(&mut old.linked);
+                new.trails.append(&mut old.trails);
+            }
+            !is_same
+        });
         self.groups.push(new);
     }
 
@@ -94,6 +96,16 @@ impl Group {
 
     fn is_run_through_by(&self, trail: &Trail) -> bool {
         self.linked.iter().any(|track| trail.runs_through(&track.points))
+    }
+
+    /// Whether together they would be in two places at once. A piece near a crossing fits both objects.
+    fn contradicts(&self, other: &Self) -> bool {
+        let is_own_object = |trail: &&Trail| {
+            !self.linked.iter().chain(&other.linked).any(|track| trail.is_covered_by(&track.points))
+        };
+        let [ours, theirs] = [self, other].map(|group| group.trails.iter().filter(is_own_object));
+        ours.into_iter().any(|trail| theirs.clone().any(|other| trail.parts_from(other)))
+            || self.linked.iter().any(|track| other.linked.iter().any(|other| shared_frames(track, other) >= 3))
     }
 
     /// A single frame's detection is the better measurement, so stacked points only fill in beyond those.
@@ -118,6 +130,11 @@ impl Group {
 
 fn illustrated(track: &Track) -> impl Iterator<Item = (Point, Cutout)> {
     track.points.iter().copied().zip(track.cutouts.iter().copied().chain(std::iter::repeat(Cutout::BLANK)))
+}
+
+fn shared_frames(track: &Track, other: &Track) -> usize {
+    let is_shared = |point: &&Point| other.points.binary_search_by_key(&point.frame, |point| point.frame).is_ok();
+    track.points.iter().filter(is_shared).count()
 }
 
 fn last_frame(track: &Track) -> u64 {
@@ -172,6 +189,17 @@ mod tests {
         poor.path.iter_mut().for_each(|(frame, [_, y])| *y += *frame as f32);
         merger.hold(vec![track(5.0, 0..40, Method::Link)]);
         assert_eq!(merger.update(search(vec![poor], vec![], 50), |_| false).len(), 1);
+    }
+
+    #[test]
+    fn a_piece_near_a_crossing_does_not_make_one_object_of_two() {
+        let (mut merger, mut slanted) = (Merger::default(), trail(5.0, 0..61));
+        let row = |frame: u64| 5.0 + 0.3 * (frame as f32 - 35.0);
+        slanted.path.iter_mut().for_each(|(frame, [_, y])| *y = row(*frame));
+        slanted.track.points.iter_mut().for_each(|point| point.detection.y = row(point.frame));
+        merger.hold(vec![track(5.0, 33..38, Method::Link)]);
+        let tracks = merger.update(search(vec![trail(5.0, 0..61), slanted], vec![], 70), |_| false);
+        assert_eq!(Vec::from_iter(frames(&tracks).iter().map(Vec::len)), [12, 7]);
     }
 
     #[test]
