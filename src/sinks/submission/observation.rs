@@ -66,7 +66,8 @@ fn longest_rising(observations: &[Observation]) -> Vec<Observation> {
     // For each length, the earliest last one of a run that long; and for each one, the one before it.
     let (mut lasts, mut before) = (Vec::<usize>::new(), Vec::new());
     for (index, Observation { time, .. }) in observations.iter().enumerate() {
-        let length = lasts.partition_point(|&last| time.duration_since(observations[last].time) >= LEAST_STEP);
+        let length =
+            lasts.partition_point(|&last| time.duration_since(observations[last].time) >= LEAST_STEP);
         before.push(lasts[..length].last().copied());
         match lasts.get_mut(length) {
             Some(last) if *time < observations[*last].time => *last = index,

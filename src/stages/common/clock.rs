@@ -133,3 +133,19 @@ fn seconds_between(earlier: Timestamp, later: Timestamp) -> f64 {
 fn frames_between(earlier: u64, later: u64) -> f64 {
     later.saturating_sub(earlier).max(1) as f64
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stamp_that_both_neighbours_contradict_is_ignored() {
+        for wrong in [90, 22, 3] {
+            let stamp = |index| Timestamp::from_second(if index == 20 { wrong } else { index as i64 }).ok();
+            let mut clock = Clock::default();
+            (0..64).for_each(|index| clock.observe(index, stamp(index), None));
+            let timing = clock.calibrate();
+            assert!((0..64).all(|index| clock.place(index, stamp(index), timing) == index as f64), "{wrong}");
+        }
+    }
+}

@@ -212,7 +212,11 @@ impl Followed {
         let time = middle.origin.time_at_row(detection.y.into());
         let cutout =
             Cutout::around([0.0; 2], |x, y| sigmas(advance(offset, [x.into(), y.into()], 1.0)) as f32);
-        Some(Summit { point: Point { frame: middle.origin.index, time, detection, sky: None }, cutout, among_stars })
+        Some(Summit {
+            point: Point { frame: middle.origin.index, time, detection, sky: None },
+            cutout,
+            among_stars,
+        })
     }
 
     fn add(&mut self, Summit { point, cutout, among_stars }: Summit) {

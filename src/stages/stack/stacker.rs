@@ -46,7 +46,15 @@ impl Stacker {
     /// One for an empty shelf.
     pub fn new(config: &Config) -> Self {
         let (config, clock) = (config.clone(), Clock::default());
-        Self { config, clock, exposures: Vec::new(), fresh: 0, followed: Vec::new(), speed: 0.0, has_warned: false }
+        Self {
+            config,
+            clock,
+            exposures: Vec::new(),
+            fresh: 0,
+            followed: Vec::new(),
+            speed: 0.0,
+            has_warned: false,
+        }
     }
 
     /// How many more frames may be shelved before the next search.

@@ -105,7 +105,10 @@ impl Group {
         };
         let [ours, theirs] = [self, other].map(|group| group.trails.iter().filter(is_own_object));
         ours.into_iter().any(|trail| theirs.clone().any(|other| trail.parts_from(other)))
-            || self.linked.iter().any(|track| other.linked.iter().any(|other| shared_frames(track, other) >= 3))
+            || self
+                .linked
+                .iter()
+                .any(|track| other.linked.iter().any(|other| shared_frames(track, other) >= 3))
     }
 
     /// A single frame's detection is the better measurement, so stacked points only fill in beyond those.
@@ -133,7 +136,8 @@ fn illustrated(track: &Track) -> impl Iterator<Item = (Point, Cutout)> {
 }
 
 fn shared_frames(track: &Track, other: &Track) -> usize {
-    let is_shared = |point: &&Point| other.points.binary_search_by_key(&point.frame, |point| point.frame).is_ok();
+    let is_shared =
+        |point: &&Point| other.points.binary_search_by_key(&point.frame, |point| point.frame).is_ok();
     track.points.iter().filter(is_shared).count()
 }
 

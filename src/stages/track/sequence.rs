@@ -98,7 +98,7 @@ impl Sequence {
     }
 
     /// The points of each open track.
-    pub fn open_tracks(&self) -> impl Iterator<Item = impl Iterator<Item = &Point>> {
+    pub fn open_tracks(&self) -> impl Iterator<Item = impl Iterator<Item = &Point> + Clone> {
         self.open.iter().map(|open| open.links.iter().map(|link| &link.point))
     }
 
