@@ -24,11 +24,12 @@ impl Trail {
     /// Whether these points of another track are of the same object.
     pub fn runs_through<'a>(&self, points: impl IntoIterator<Item = &'a Point> + Clone) -> bool {
         let (on, off) = self.tally(points.clone().into_iter().map(place));
-        (on >= 3 && on >= 2 * off) || self.is_covered_by(points)
+        // What a bright object leaves on the shelf gives a poor path, but good points.
+        (on >= 3 && on >= 2 * off) || 3 * self.points_off(points) <= self.track.points.len()
     }
 
-    /// Whether most of its own points lie on these. What a bright object leaves on the shelf gives a poor path.
-    pub fn is_covered_by<'a>(&self, points: impl IntoIterator<Item = &'a Point>) -> bool {
+    /// How many of its own points lie on none of these.
+    pub fn points_off<'a>(&self, points: impl IntoIterator<Item = &'a Point>) -> usize {
         let own = &self.track.points;
         let met = |point: &Point| {
             let nearby = own.partition_point(|own| own.frame + NEARBY_FRAMES < point.frame);
@@ -36,7 +37,7 @@ impl Trail {
             let is_near = point.detection.distance_to(at) <= self.radius;
             (is_near && frame.abs_diff(point.frame) <= NEARBY_FRAMES).then_some(nearby)
         };
-        3 * BTreeSet::from_iter(points.into_iter().filter_map(met)).len() >= 2 * own.len()
+        own.len() - BTreeSet::from_iter(points.into_iter().filter_map(met)).len()
     }
 
     /// Whether both are seen at once in different places, as two objects that cross are.

@@ -101,7 +101,7 @@ impl Group {
     /// Whether together they would be in two places at once. A piece near a crossing fits both objects.
     fn contradicts(&self, other: &Self) -> bool {
         let is_own_object = |trail: &&Trail| {
-            !self.linked.iter().chain(&other.linked).any(|track| trail.is_covered_by(&track.points))
+            self.linked.iter().chain(&other.linked).all(|track| trail.points_off(&track.points) >= 3)
         };
         let [ours, theirs] = [self, other].map(|group| group.trails.iter().filter(is_own_object));
         ours.into_iter().any(|trail| theirs.clone().any(|other| trail.parts_from(other)))
