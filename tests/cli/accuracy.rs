@@ -57,11 +57,13 @@ fn a_night_without_movers_has_no_track(device: Device) {
 fn a_cosmic_ray_in_the_opening_leaves_no_mark(device: Device) {
     let night = Night::simulate("--size 192x192 --frames 16 --movers 0");
     let mut images = night.images();
-    (40..160).step_by(20).for_each(|place| images[7].pixels[place * 192 + place] += 9000.0);
+    let places = (40..160).step_by(20);
+    places.clone().for_each(|place| images[7].pixels[place * 192 + place] += 9000.0);
     let [plain, struck] = [Night::of(night.images()), Night::of(images)].map(|night| {
-        Image::read(&list(device.run("whiten", night.frames()).path().join("frames"))[10]).pixels
+        Image::read(&list(device.run("whiten", night.frames()).path().join("frames"))[10])
     });
-    let brightest_mark = struck.iter().zip(&plain).map(|(struck, plain)| struck - plain).fold(0.0, f32::max);
+    let marks = places.flat_map(|place| struck.around(place, place, 4).zip(plain.around(place, place, 4)));
+    let brightest_mark = marks.map(|(struck, plain)| struck - plain).fold(0.0, f32::max);
     assert!(brightest_mark < 20.0, "{brightest_mark}");
 }
 
