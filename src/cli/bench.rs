@@ -1,6 +1,7 @@
 //! `skysift bench`.
 
 use std::fmt::Write;
+use std::ops::Range;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -56,6 +57,23 @@ struct Measurement {
     frames_per_second: f64,
     detections_per_frame: f64,
     timings: Option<Timings>,
+}
+
+/// Times the frames that pass one place, from the last of the warm-up.
+struct Stopwatch(Range<Instant>);
+
+impl Stopwatch {
+    fn new() -> Self {
+        Self(Instant::now()..Instant::now())
+    }
+
+    fn sees(&mut self, index: u64) {
+        *(if index < WARM_UP { &mut self.0.start } else { &mut self.0.end }) = Instant::now();
+    }
+
+    fn seconds(&self) -> f64 {
+        (self.0.end - self.0.start).as_secs_f64()
+    }
 }
 
 fn subject_help() -> String {
@@ -146,20 +164,20 @@ fn measure(engine: &Engine, reel: &Reel, frames: u64) -> Result<Measurement> {
     let mut contents = engine.plan.contents(&engine.device.to_string())?;
     contents.sinks.retain(|sink| !sink.takes_images());
     let mut output = Output::create(folder.path(), &contents, &[], false)?;
-    let (mut started, mut ended, mut detections) = (Instant::now(), Instant::now(), 0);
-    let report = engine.run(reel.play(WARM_UP + frames), |event| match event {
+    let (mut fed, mut written, mut detections) = (Stopwatch::new(), Stopwatch::new(), 0);
+    let played = reel.play(WARM_UP + frames).inspect(|arrival| fed.sees(arrival.origin.index));
+    let report = engine.run(played, |event| match event {
         Event::Frame(record) => {
-            let warm = record.origin.index >= WARM_UP;
-            detections += record.detections.as_ref().filter(|_| warm).map_or(0, Vec::len);
-            output.frame(record)?;
-            *(if warm { &mut ended } else { &mut started }) = Instant::now();
-            Ok(())
+            let index = record.origin.index;
+            detections += record.detections.as_ref().filter(|_| index >= WARM_UP).map_or(0, Vec::len);
+            output.frame(record).map(|_| written.sees(index))
         }
         Event::Track(track) => output.track(&track),
         Event::Idle | Event::Snapshot(_) => Ok(()),
     })?;
     Ok(Measurement {
-        frames_per_second: frames as f64 / (ended - started).as_secs_f64(),
+        // The queues between the two ends flatter whichever is the faster.
+        frames_per_second: frames as f64 / fed.seconds().max(written.seconds()),
         detections_per_frame: detections as f64 / frames as f64,
         timings: report.timings,
     })
