@@ -16,19 +16,22 @@ pub struct Field<'a> {
     latest: &'a Pointing,
 }
 
-/// Whether frames are told apart by what they show, or by their filter alone.
+/// What tells frames apart, besides their filter.
 #[derive(Clone, Copy, PartialEq)]
 enum Sorting {
-    ByTarget,
+    ByPosition,
+    ByObject,
     ByFilter,
 }
 
 /// The fields, in the order of their first frames. A frame of which nothing is known joins the one before it.
 pub fn sort_apart<'a>(frames: &[Option<&'a Pointing>]) -> Vec<Field<'a>> {
-    let fields = sort(frames, Sorting::ByTarget);
-    let alone = fields.iter().filter(|field| field.members.len() == 1).count();
-    // Most frames point somewhere new: the mount follows an object, or the sky turns fast past it.
-    if 2 * alone > frames.len() { sort(frames, Sorting::ByFilter) } else { fields }
+    // Most frames point somewhere new if the mount follows an object, or the sky turns fast past it.
+    let is_plausible = |fields: &Vec<Field>| {
+        2 * fields.iter().filter(|field| field.members.len() == 1).count() <= frames.len()
+    };
+    let mut tries = [Sorting::ByPosition, Sorting::ByObject].into_iter().map(|sorting| sort(frames, sorting));
+    tries.find(is_plausible).unwrap_or_else(|| sort(frames, Sorting::ByFilter))
 }
 
 fn sort<'a>(frames: &[Option<&'a Pointing>], sorting: Sorting) -> Vec<Field<'a>> {
@@ -75,7 +78,10 @@ impl<'a> Field<'a> {
         }
         let most = frame.width.or(self.latest.width).map_or(USUAL_STEP, |width| width / 2.0);
         let objects = frame.object.as_ref().zip(self.latest.object.as_ref());
-        match frame.position.zip(self.latest.position) {
+        let positions = frame.position.zip(self.latest.position);
+        match positions
+            .filter(|both| sorting == Sorting::ByPosition && *both != (Pointing::UNSET, Pointing::UNSET))
+        {
             Some((here, there)) => Some(separation(here, there)).filter(|step| *step <= most),
             None => objects.is_none_or(|(one, other)| one == other).then_some(most),
         }
@@ -139,6 +145,17 @@ mod tests {
                 members(&Vec::from_iter((0..50).map(|frame| at(step * f64::from(frame), 0.0)))).len(),
                 1
             );
+        }
+    }
+
+    #[test]
+    fn objects_count_where_positions_never_repeat_or_are_unset() {
+        for step in [3.0, 0.0] {
+            let frame = |place: u8| {
+                let position = Some([step * f64::from(place), 0.0]);
+                Some(Pointing { position, ..named(["A", "B"][usize::from(place % 2)], "R").unwrap() })
+            };
+            assert_eq!(members(&[0, 1, 2, 3].map(frame)), [[0, 2], [1, 3]]);
         }
     }
 

@@ -4,7 +4,7 @@ use std::path::Path;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
-use super::tally::{Tally, Trouble};
+use super::tally::{Tally, Trouble, spelled};
 use crate::frame::Status;
 use crate::page::STYLE;
 use crate::sinks::{FRAMES_TABLE, Summary, TRACKS_TABLE, report};
@@ -36,7 +36,7 @@ impl<'a> Row<'a> {
         let others = Vec::from_iter(others.map(|(word, count)| format!("{count} {word}")));
         format!(
             "<tr><th>{}<td class=count>{}<td class=count>{}<td>{}<td>{}\n",
-            escape(&name.to_string_lossy()),
+            escape(&spelled(name)),
             summary.tracks.map(|tracks| tracks.to_string()).unwrap_or_default(),
             summary.frames(),
             escape(&others.join(", ")),
@@ -48,7 +48,7 @@ impl<'a> Row<'a> {
 pub fn page(pipeline: &str, tally: &Tally, rows: &[Row]) -> String {
     let total = |(label, text): &(&str, String)| format!("<div><dt>{label}<dd>{text}</div>");
     let trouble = |Trouble { word, name, cause }: &Trouble| {
-        format!("<tr><th>{}<td class=bad>{word}<td>{}\n", escape(&name.to_string_lossy()), escape(cause))
+        format!("<tr><th>{}<td class=bad>{word}<td>{}\n", escape(&spelled(name)), escape(cause))
     };
     format!(
         include_str!("index.html"),

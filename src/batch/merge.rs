@@ -6,10 +6,10 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use csv::ByteRecord;
 
-use super::Tally;
 use super::index::{self, Row};
 use super::list::List;
 use super::store::{Standing, Store};
+use super::tally::{Tally, spelled};
 use crate::sinks::folder::{Folder, write_whole};
 use crate::sinks::{Summary, TRACK_COLUMNS, TRACKS_TABLE, file_name};
 
@@ -30,9 +30,14 @@ pub fn merge(output: &Path) -> Result<Tally> {
         for entry in &list.entries {
             let name = entry.sequence.name();
             match store.standing(entry) {
-                Standing::Finished(summary) => match tracks(output, name, &summary) {
+                Standing::Finished(mut summary) => match tracks(output, name, &summary) {
                     Ok(tracks) => {
                         tracks.iter().try_for_each(|track| table.write_byte_record(track))?;
+                        let held = tracks.len() as u64;
+                        if let Some(found) = summary.tracks.filter(|found| *found != held) {
+                            tally.add_altered_table(name, held, found);
+                            summary.tracks = Some(held);
+                        }
                         tally.add_results("merged", name, &summary);
                         rows.push(Row::new(output, name, summary));
                     }
@@ -70,7 +75,7 @@ fn tracks(output: &Path, name: &Path, summary: &Summary) -> Result<Vec<ByteRecor
                 .with_context(|| format!("it has no column `{column}`"))
         };
         let places = TRACK_COLUMNS.split(',').map(place).collect::<Result<Vec<_>>>()?;
-        let name = name.to_string_lossy();
+        let name = spelled(name);
         let sequence = file_name(&name);
         let row = |row: ByteRecord| {
             [sequence.as_bytes()].into_iter().chain(places.iter().map(|&place| &row[place])).collect()

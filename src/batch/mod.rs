@@ -20,11 +20,12 @@ mod survey;
 mod tally;
 mod walk;
 
+use std::fs;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
-use tracing::info;
+use tracing::{info, warn};
 
 pub use self::crew::Crew;
 use self::list::{Entry, List};
@@ -36,7 +37,7 @@ pub use self::slurm::{Slurm, gpu_count};
 use self::stamp::Stamp;
 use self::store::{Basis, Store};
 use self::survey::Operands;
-pub use self::tally::Tally;
+pub use self::tally::{Tally, spelled};
 use crate::pipeline::Blueprint;
 use crate::sinks::Summary;
 use crate::sinks::handover::holds_run;
@@ -79,8 +80,13 @@ impl Batch {
         ensure!(resolve(output) != archive, "{place} is the archive itself; choose another output folder");
         ensure!(!output.is_file(), "can't use {place} as the output folder: it is a file");
         ensure!(!holds_run(output), "{place} holds the results of one run; choose another output folder");
+        let store = Store::new(output);
+        let is_foreign = !store.exists() && fs::read_dir(output).is_ok_and(|mut all| all.next().is_some());
+        if is_foreign && resolve(output).starts_with(&archive) {
+            warn!("{place} is the output folder, so what it holds already is not searched");
+        }
         let recipe = Stamp::of(format!("{} {}", env!("CARGO_PKG_VERSION"), blueprint.recipe()?));
-        Ok(Self { blueprint, recipe, archive, store: Store::new(output), overwrite })
+        Ok(Self { blueprint, recipe, archive, store, overwrite })
     }
 
     /// All that is in the archive now, or a shard's part of the frozen list. A dry run writes nothing.
@@ -92,10 +98,13 @@ impl Batch {
             None if shard.is_some() => self.survey()?.freeze_first(&self.store)?,
             None => self.survey().and_then(|list| list.save(&self.store).map(|()| list))?,
         };
-        let tasks = match shard {
+        let tasks: Vec<Task> = match shard {
             Some(shard) => self.look_again(shard.select(list.entries)),
             None => list.entries.into_par_iter().map(|entry| self.task(entry.stamp, entry)).collect(),
         };
+        for task in tasks.iter().filter(|task| task.finished.is_some() && !is_dry_run) {
+            self.store.withdraw_attempt(task.sequence.name(), task.basis.listed)?;
+        }
         let unreadable = list.unreadable.into_iter().map(|(folder, cause)| (folder.into(), cause));
         Ok(Work { tasks, unreadable: unreadable.collect() })
     }

@@ -6,6 +6,7 @@ use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
+use tracing::info;
 
 use super::fields::sort_apart;
 use super::stamp::Stamp;
@@ -108,6 +109,12 @@ impl<'a> Images<'a> {
         let has_unreadable = kinds.contains(&Kind::Unreadable);
         if has_lights || (has_unreadable && !kinds.contains(&Kind::Calibration)) {
             sequences.extend(self.fields(&frames));
+        }
+        if sequences.is_empty() && !kinds.is_empty() {
+            info!(
+                "passing over {}, taken for darks, flats or biases",
+                self.archive.join(self.folder).display()
+            );
         }
         Shelf { stamp: (!has_unreadable).then_some(stamp), sequences }
     }

@@ -12,6 +12,9 @@ use anyhow::{Context, Result, ensure};
 use super::store::Store;
 use crate::sinks::folder::cannot_write;
 
+/// Options that would multiply the merge, or take the place of its wait for the array. Each has a value.
+const ARRAY_ONLY: [&str; 4] = ["--array", "-a", "--dependency", "-d"];
+
 /// What to ask of Slurm.
 pub struct Slurm<'a> {
     /// How many shards.
@@ -22,7 +25,7 @@ pub struct Slurm<'a> {
     pub output: &'a Path,
     /// For each task, as sbatch's `--gpus` takes it.
     pub gpus: Option<&'a str>,
-    /// Of sbatch, for both jobs.
+    /// Of sbatch, for both jobs unless they are [`ARRAY_ONLY`].
     pub options: Vec<OsString>,
 }
 
@@ -51,16 +54,26 @@ impl Slurm<'_> {
     }
 
     fn array(&self) -> Result<Submission> {
-        let mut options = vec![format!("--array=0-{}", self.tasks - 1)];
-        options.extend(self.gpus.map(|gpus| format!("--gpus={gpus}")));
+        let mut options = vec![format!("--array=0-{}", self.tasks - 1).into()];
+        options.extend(self.gpus.map(|gpus| format!("--gpus={gpus}").into()));
+        options.extend_from_slice(&self.options);
         let shard = format!(" --shard \"$SLURM_ARRAY_TASK_ID/{}\"", self.tasks);
-        self.submission("batch", &self.arguments, &shard, &options, "%A_%a")
+        self.submission("batch", &self.arguments, &shard, options, "%A_%a")
     }
 
     fn merge(&self, array: &str) -> Result<Submission> {
         // However the tasks end: it is the merge that names what is missing.
-        let options = [format!("--dependency=afterany:{array}")];
-        self.submission("merge", &["--".into(), self.output.into()], "", &options, "%j")
+        let mut options = vec![format!("--dependency=afterany:{array}").into()];
+        let mut words = self.options.iter();
+        while let Some(word) = words.next() {
+            let text = word.to_string_lossy();
+            match ARRAY_ONLY.iter().find_map(|name| text.strip_prefix(name)) {
+                Some("") => _ = words.next(),
+                Some(_) => {}
+                None => options.push(word.clone()),
+            }
+        }
+        self.submission("merge", &["--".into(), self.output.into()], "", options, "%j")
     }
 
     fn submission(
@@ -68,7 +81,7 @@ impl Slurm<'_> {
         command: &str,
         arguments: &[OsString],
         unquoted: &str,
-        own_options: &[String],
+        own_options: Vec<OsString>,
         log_pattern: &str,
     ) -> Result<Submission> {
         let here = env::current_dir().context("can't tell the working folder")?;
@@ -77,7 +90,6 @@ impl Slurm<'_> {
         log.push(log_path(&here.join(self.logs()), &format!("{command}-{log_pattern}.log")));
         let common =
             [&format!("--job-name=skysift-{command}"), "--nodes=1", "--requeue", "--open-mode=append"];
-        let options = common.into_iter().chain(own_options.iter().map(String::as_str)).map(OsString::from);
         // With `exec`, Slurm's SIGTERM ends the job only once a checkpoint is written.
         let commands = [
             &b"cd "[..],
@@ -87,7 +99,7 @@ impl Slurm<'_> {
             unquoted.as_bytes(),
             b"\n",
         ];
-        let options = options.chain([log]).chain(self.options.iter().cloned()).collect();
+        let options = common.map(OsString::from).into_iter().chain([log]).chain(own_options).collect();
         Ok(Submission { options, commands: commands.concat() })
     }
 

@@ -39,6 +39,13 @@ pub struct Basis {
     pub listed: Stamp,
 }
 
+impl Basis {
+    /// Whether work on it counts for a list that has this stamp.
+    fn serves(self, listed: Stamp) -> bool {
+        self.stamp == listed || self.listed == listed
+    }
+}
+
 /// Vouches for whole results.
 #[derive(Serialize, Deserialize)]
 pub struct Receipt {
@@ -68,6 +75,11 @@ impl Store {
         &self.root
     }
 
+    /// Whether a batch has written to it.
+    pub fn exists(&self) -> bool {
+        self.root.join(BOOKKEEPING).exists()
+    }
+
     pub fn bookkeeping(&self, name: &str) -> PathBuf {
         self.root.join(BOOKKEEPING).join(name)
     }
@@ -87,13 +99,25 @@ impl Store {
 
     /// Results from before the list was made count for nothing, unless they still hold.
     pub fn standing(&self, Entry { sequence, stamp, .. }: &Entry) -> Standing {
-        let holds = |basis: Basis| basis.stamp == *stamp || basis.listed == *stamp;
-        if let Some(receipt) = self.receipt(sequence.name()).filter(|receipt| holds(receipt.basis)) {
-            return Standing::Finished(receipt.summary);
+        let attempt = self.attempt(sequence.name(), *stamp);
+        // A shard has found that its files changed after the list was frozen.
+        let is_outdated =
+            |basis: Basis| attempt.as_ref().is_some_and(|later| later.basis.stamp != basis.stamp);
+        match self.receipt(sequence.name()) {
+            Some(Receipt { basis, summary }) if basis.serves(*stamp) && !is_outdated(basis) => {
+                Standing::Finished(summary)
+            }
+            _ => attempt.and_then(|attempt| attempt.failure).map_or(Standing::Missing, Standing::Failed),
         }
-        let attempt = read::<Attempt>(&self.workplace(sequence.name()).join(ATTEMPT));
-        let failure = attempt.filter(|attempt| holds(attempt.basis)).and_then(|attempt| attempt.failure);
-        failure.map_or(Standing::Missing, Standing::Failed)
+    }
+
+    /// For a finished sequence: forgets any work on a change that has been undone.
+    pub fn withdraw_attempt(&self, name: &Path, listed: Stamp) -> Result<()> {
+        self.attempt(name, listed).map_or(Ok(()), |_| remove(&self.workplace(name).join(ATTEMPT)))
+    }
+
+    fn attempt(&self, name: &Path, listed: Stamp) -> Option<Attempt> {
+        read::<Attempt>(&self.workplace(name).join(ATTEMPT)).filter(|attempt| attempt.basis.serves(listed))
     }
 
     fn workplace(&self, name: &Path) -> PathBuf {

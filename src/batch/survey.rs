@@ -1,6 +1,6 @@
 //! Makes the list of an archive's sequences.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
@@ -39,9 +39,25 @@ impl Batch {
         }
         let entries = self.entries(found);
         ensure!(!entries.is_empty(), "no light frames in {FORMATS} files under {}", self.archive.display());
+        self.warn_of_superseded(&entries);
         info!("sequences in {}: {}", self.archive.display(), entries.len());
         let (archive, pipeline) = (self.archive.clone().into(), outline.name.clone());
         Ok(List { archive, pipeline, recipe: self.recipe, entries, unreadable })
+    }
+
+    /// Results of a folder as one sequence look current, though its fields now have folders of their own.
+    fn warn_of_superseded(&self, entries: &[Entry]) {
+        let names: HashSet<_> = entries.iter().map(|entry| &entry.sequence.name).collect();
+        let folders: BTreeSet<_> = entries.iter().map(|entry| &entry.sequence.folder).collect();
+        for folder in folders.into_iter().filter(|folder| !names.contains(folder)).map(Path::new) {
+            if self.store.receipt(folder).is_some() {
+                let place = self.store.root().join(folder);
+                warn!(
+                    "the tables directly in {} are out of date; its subfolders take their place",
+                    place.display()
+                );
+            }
+        }
     }
 
     /// The last list's sequences, by the stamps of their folders.

@@ -53,6 +53,12 @@ impl Tally {
         self.note(word, name, cause);
     }
 
+    pub(super) fn add_altered_table(&mut self, name: &Path, held: u64, found: u64) {
+        let cause =
+            format!("its tracks.csv has {held} tracks, not {found}; remove it to have the sequence redone");
+        self.note("altered", name, &cause);
+    }
+
     pub(super) fn add_unreadable_folder(&mut self, name: &Path, cause: &str) {
         self.note("unreadable", name, &format!("can't list the folder: {cause}"));
     }
@@ -80,13 +86,19 @@ impl Tally {
     }
 }
 
+/// A name as text. Bytes that are not UTF-8 are written as `\xe9`, so that two names stay two.
+pub fn spelled(name: &Path) -> String {
+    let chunks = name.as_os_str().as_encoded_bytes().utf8_chunks();
+    chunks.map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
+}
+
 impl fmt::Display for Tally {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.interrupted {
             writeln!(out, "Interrupted; the same command carries on from here.")?;
         }
         let trouble =
-            |Trouble { word, name, cause }: &Trouble| (*word, format!("{}: {cause}", name.display()));
+            |Trouble { word, name, cause }: &Trouble| (*word, format!("{}: {cause}", spelled(name)));
         let lines = self.totals().into_iter().chain(self.troubles.iter().map(trouble));
         let lines = lines.map(|(label, text)| format!("{label:<12}{}", text.replace(char::is_control, "?")));
         out.write_str(&Vec::from_iter(lines).join("\n"))

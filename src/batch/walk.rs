@@ -7,6 +7,7 @@ use std::{fs, io};
 
 use tracing::{debug, warn};
 
+use crate::formats::split_image_name;
 use crate::sinks::folder::FRAMES;
 use crate::sinks::handover::{holds_run, written_in};
 use crate::sources::{is_folder, is_hidden, natural_order};
@@ -46,7 +47,7 @@ impl<'a> Walk<'a> {
             debug!("passing over {}, which is {}", folder.display(), path.display());
             return Ok(None);
         }
-        let contents = read(&path)?;
+        let contents = read(&path, &self.output.join(folder))?;
         let subfolders = contents.folders.iter().map(|name| folder.join(name));
         let (links, own): (Vec<_>, Vec<_>) = subfolders.partition(|sub| self.archive.join(sub).is_symlink());
         self.waiting.extend(own.into_iter().rev());
@@ -68,7 +69,8 @@ impl Iterator for Walk<'_> {
     }
 }
 
-fn read(folder: &Path) -> io::Result<Contents> {
+/// `mirror` is where the folder's results go.
+fn read(folder: &Path, mirror: &Path) -> io::Result<Contents> {
     let results = if holds_run(folder) { written_in(folder) } else { HashSet::new() };
     let has_frames = results.iter().any(|name| Path::new(name).starts_with(FRAMES));
     let is_other =
@@ -80,10 +82,14 @@ fn read(folder: &Path) -> io::Result<Contents> {
         if is_hidden(name.as_ref()) || name.to_str().is_some_and(is_other) {
             continue;
         }
-        if entry.file_type().is_ok_and(|kind| kind.is_symlink()) && !entry.path().exists() {
+        let is_dangling = entry.file_type().is_ok_and(|kind| kind.is_symlink()) && !entry.path().exists();
+        if is_dangling {
             warn!("the link {} leads nowhere", entry.path().display());
         }
-        if is_folder(&entry) { &mut contents.folders } else { &mut contents.files }.push(name);
+        // Its results must not drop out of the merge unnoticed because a disk is not mounted.
+        let was_folder =
+            is_dangling && split_image_name(&name.to_string_lossy()).is_none() && mirror.join(&name).is_dir();
+        if was_folder || is_folder(&entry) { &mut contents.folders } else { &mut contents.files }.push(name);
     }
     for names in [&mut contents.files, &mut contents.folders] {
         names.sort_by(|a, b| natural_order(a.as_ref(), b.as_ref()));

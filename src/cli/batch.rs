@@ -10,7 +10,7 @@ use bytesize::ByteSize;
 use super::logging::BatchProgress;
 use super::{Outcome, PipelineArgs, ThreadArgs, print, printed, signals};
 use crate::backend::Request;
-use crate::batch::{Batch, Crew, Shard, Slurm, Tally, Task, Work, gpu_count};
+use crate::batch::{Batch, Crew, Shard, Slurm, Tally, Task, Work, gpu_count, spelled};
 
 /// Process every sequence in a tree of folders, skipping those that are up to date
 #[derive(clap::Args)]
@@ -53,7 +53,7 @@ pub struct Args {
     /// GPUs for each shard, which uses them all
     #[arg(long, value_name = "[TYPE:]N", help_heading = "Cluster", requires = "slurm", value_parser = parse_gpus)]
     gpus: Option<String>,
-    /// More options for both jobs, as in -- --time=4:00:00 --account=sky
+    /// More options for sbatch, as in -- --time=4:00:00 --account=sky
     #[arg(last = true, value_name = "SBATCH_OPTION", help_heading = "Cluster", requires = "slurm")]
     sbatch: Vec<OsString>,
 }
@@ -95,7 +95,7 @@ fn listing(work: &Work) -> String {
     let lines = work.tasks.iter().map(|Task { sequence, finished, .. }| {
         let state = if finished.is_some() { "up to date" } else { "to do" };
         let (files, size) = (sequence.files.len().to_string(), ByteSize(sequence.bytes).to_string());
-        line(state, &files, &size, &sequence.name.to_string_lossy())
+        line(state, &files, &size, &spelled(sequence.name()))
     });
     Vec::from_iter([line("state", "files", "size", "sequence")].into_iter().chain(lines)).join("\n")
 }

@@ -107,6 +107,11 @@ pub struct Pointing {
     pub filter: Option<String>,
 }
 
+impl Pointing {
+    /// The position that capture programs write when they know none.
+    pub const UNSET: [f64; 2] = [0.0, 0.0];
+}
+
 /// One frame of a file.
 pub struct Frame {
     /// What is known of it, even when its pixels are lost.

@@ -37,7 +37,9 @@ fn a_night_without_movers_has_no_track(device: Device) {
 }
 
 fn bright_movers_are_one_track_each_and_leave_no_ghosts(device: Device) {
-    for flags in ["--scene all --snr 4.5", "--scene slow --snr 200", "--scene streaks --snr 30", "--scene rotate"] {
+    for flags in
+        ["--scene all --snr 4.5", "--scene slow --snr 200", "--scene streaks --snr 30", "--scene rotate"]
+    {
         println!("{flags}");
         let night = Night::simulate(&format!("{flags} --size 288x256 --frames 70 --movers 6"));
         Score::new(night.path(), &device.run("faint", night.frames())).assert_good(1);

@@ -12,8 +12,9 @@ const DEGREES_PER_HOUR: f64 = 15.0;
 /// `pixels` is the length of the frame's shorter side.
 pub fn pointing(header: &Header, pixels: usize) -> Pointing {
     let filters: Vec<&str> = FILTERS.iter().filter_map(|keyword| header.text(keyword)).collect();
+    let positions = POSITIONS.iter().filter_map(|pair| position(header, pair)).chain(solved(header));
     Pointing {
-        position: POSITIONS.iter().find_map(|pair| position(header, pair)).or_else(|| solved(header)),
+        position: positions.min_by_key(|position| *position == Pointing::UNSET),
         width: degrees_per_pixel(header).map(|scale| scale * pixels as f64),
         object: header.text("OBJECT").map(str::to_owned),
         filter: (!filters.is_empty()).then(|| filters.join("+")),
@@ -49,12 +50,16 @@ fn sexagesimal(text: &str) -> Option<f64> {
 fn degrees_per_pixel(header: &Header) -> Option<f64> {
     let number = |keyword: &str| header.number(keyword);
     let from_matrix = || Some(number("CD1_1")?.hypot(number("CD2_1").unwrap_or(0.0)));
+    let from_steps = || {
+        let turned = number("PC1_1").unwrap_or(1.0).hypot(number("PC1_2").unwrap_or(0.0));
+        Some(number("CDELT1").unwrap_or(1.0).abs() * turned)
+    };
     let from_arcseconds = || Some(["PIXSCALE", "SECPIX", "SECPIX1"].into_iter().find_map(number)? / 3600.0);
     // Micrometres over millimetres.
     let from_optics = || Some((1e-3 * number("XPIXSZ")? / number("FOCALLEN")?).to_degrees());
-    let scales = [from_matrix(), number("CDELT1").map(f64::abs), from_arcseconds(), from_optics()];
-    // A CDELT of 1 leaves the scale to another card.
-    scales.into_iter().flatten().find(|scale| *scale > 0.0 && *scale < 1.0)
+    let scales = [from_matrix(), from_steps(), from_arcseconds(), from_optics()];
+    // A CDELT of 1 leaves the scale to another card, even if a rounded PC matrix makes it 0.99999.
+    scales.into_iter().flatten().find(|scale| *scale > 0.0 && *scale < 0.99)
 }
 
 #[cfg(test)]
@@ -74,6 +79,7 @@ mod tests {
             &["RA      = 12.5 / [hours]", "DEC     = '-0.5'"],
             &["RA      = '12:30:00.0'", "DEC     = '-00:30:00'", "CRVAL1  = 1", "CRVAL2  = 2"],
             &["RA      = 'unknown'", "DEC     = ''", "OBJCTRA = '12 30 00'", "OBJCTDEC= '-00 30'"],
+            &["OBJCTRA = '00 00 00'", "OBJCTDEC= '+00 00 00'", "CRVAL1  = 187.5", "CRVAL2  = -0.5"],
             &["RA      = -999", "DEC     = -999", "CRVAL1  = 187.5", "CRVAL2  = -0.5"],
         ] {
             assert_eq!(read(cards).position, Some([187.5, -0.5]), "{cards:?}");
@@ -86,6 +92,7 @@ mod tests {
         for cards in [
             &["CD1_1   = 0.0003", "CD2_1   = -0.0004"][..],
             &["CDELT1  = 1", "PIXSCALE= 1.8"],
+            &["CDELT1  = 1", "PC1_1   = 0.0003", "PC1_2   = -0.0004"],
             &["XPIXSZ  = 8.727", "FOCALLEN= 1000"],
         ] {
             assert!((read(cards).width.unwrap() - 0.5).abs() < 1e-3, "{cards:?}");

@@ -23,6 +23,8 @@ fn the_table_has_every_track_under_its_sequence() {
         format!("sequence,{header}\n{}{}", under("night2"), under("night10"))
     );
 
+    fs::write(archive.output.join("night2/tracks.csv"), header).unwrap();
+    assert_says(&archive.merge(3).stdout, "altered     night2: its tracks.csv has 0 tracks");
     fs::write(archive.output.join("night2/tracks.csv"), own.replace(',', ";")).unwrap();
     assert_says(&archive.merge(3).stdout, "failed      night2: can't read its tracks.csv");
     assert_eq!(archive.merged(), ["night10"]);
@@ -31,17 +33,17 @@ fn the_table_has_every_track_under_its_sequence() {
 #[test]
 fn names_stay_text_and_links_lead_to_their_files() {
     let archive = Archive::of(&["=1+1", "a,\"b\" <i>#?&%"]);
-    archive.add(OsStr::from_bytes(b"caf\xe9"));
+    [b"caf\xe8", b"caf\xe9"].iter().for_each(|name| archive.add(OsStr::from_bytes(*name)));
     fs::write(archive.folder("").join("<u>.ser"), "cut short").unwrap();
     archive.batch(3, "satellites");
     archive.merge(3);
-    assert_eq!(archive.merged(), ["./=1+1", "a,\"b\" <i>#?&%", "caf\u{fffd}"]);
+    assert_eq!(archive.merged(), ["./=1+1", "a,\"b\" <i>#?&%", r"caf\xe8", r"caf\xe9"]);
     let [_, page] = archive.merged_files();
     assert!(!page.contains("<i>") && !page.contains("<u>"));
     assert_says(&page, "&lt;i&gt;#?&amp;%");
     assert_says(&page, "&lt;u&gt;.ser<td class=bad>failed<td>no frame can be read");
     let links = Vec::from_iter(page.split("href=\"").skip(1).map(|rest| rest.split_once('"').unwrap().0));
-    assert_eq!(links.iter().filter(|link| link.ends_with("/report.html")).count(), 3);
+    assert_eq!(links.iter().filter(|link| link.ends_with("/report.html")).count(), 4);
     for link in links {
         let path = Vec::from_iter(percent_encoding::percent_decode_str(link));
         assert!(

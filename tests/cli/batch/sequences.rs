@@ -155,6 +155,39 @@ fn loops_and_results_inside_the_archive_do_no_harm() {
 }
 
 #[test]
+fn a_night_on_a_disk_that_is_gone_is_named() {
+    let (archive, disk) = (Archive::of(&["night"]), Archive::of(&["other"]));
+    symlink(&disk.input, archive.input.join("disk2")).unwrap();
+    archive.batch(0, "satellites");
+    drop(disk);
+    assert_says(&archive.batch(3, "satellites").stdout, "unreadable  disk2");
+    assert_says(&archive.merge(3).stdout, "unreadable  disk2");
+    fs::remove_file(archive.input.join("disk2")).unwrap();
+    archive.batch(0, "satellites");
+}
+
+#[test]
+fn frames_that_are_passed_over_are_logged() {
+    let mut archive = Archive::of(&["night", "offset", "taken"]);
+    archive.output = archive.input.join("taken");
+    let exit = archive.batch(0, "satellites");
+    exit.assert_logged_once("offset, taken for darks, flats or biases");
+    exit.assert_logged_once("what it holds already is not searched");
+    assert!(!archive.batch(0, "satellites").log.contains("is not searched"));
+}
+
+#[test]
+fn tables_from_before_a_second_field_arrived_are_called_out_of_date() {
+    let archive = Archive::of(&["night"]);
+    archive.batch(0, "satellites");
+    let frame = |name: &str| archive.input.join("night").join(name);
+    copy_with_cards(&frame("sky_00000.fits"), &frame("v.fits"), &["FILTER  = 'V'"]);
+    archive.batch(0, "satellites").assert_logged_once("night are out of date");
+    archive.merge(0);
+    assert_eq!(archive.merged(), ["night/field"]);
+}
+
+#[test]
 fn an_unreadable_folder_is_named_and_the_rest_is_done() {
     const NOBODY: u32 = 65534;
     let archive = Archive::of(&["locked", "open"]);

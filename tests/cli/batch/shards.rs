@@ -58,3 +58,18 @@ fn a_frozen_list_mixes_no_pipelines_and_misses_no_change() {
     assert_says(&archive.batch(0, &format!("{other} --shard 0/2")).stdout, "1 (1 processed)");
     archive.merge(0);
 }
+
+#[test]
+fn a_failure_after_the_freeze_outweighs_earlier_results_until_its_cause_is_gone() {
+    let archive = Archive::of(&["night"]);
+    archive.batch(0, "satellites");
+    archive.batch(0, "satellites --shard 1/2");
+    let (night, away) = (archive.input.join("night"), archive.root.path().join("away"));
+    fs::rename(&night, &away).unwrap();
+    archive.batch(3, "satellites --shard 0/2");
+    assert_says(&archive.merge(3).stdout, "failed      night");
+
+    fs::rename(&away, &night).unwrap();
+    assert_says(&archive.batch(0, "satellites --shard 0/2").stdout, "1 (1 up to date)");
+    archive.merge(0);
+}

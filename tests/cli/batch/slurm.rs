@@ -32,6 +32,20 @@ fn the_printed_scripts_do_the_work() {
 }
 
 #[test]
+fn the_merge_stays_one_job_that_waits_for_the_array() {
+    let archive = Archive::of(&["night"]);
+    for options in ["--array=0-2%1 --dependency=afterok:77", "-a 0-2%1 -dafterok:77"] {
+        let printed =
+            archive.batch(0, &format!("satellites --slurm 3 --dry-run -- {options} --account=sky")).stdout;
+        let (shard, merge) = printed.split_once("\n#!/bin/sh").unwrap();
+        for word in ["0-2%1", "afterok:77"] {
+            assert!(shard.contains(word) && !merge.contains(word), "{word} in {printed}");
+        }
+        assert_says(merge, "'--dependency=afterany:ARRAY_ID' '--account=sky'\n");
+    }
+}
+
+#[test]
 fn gpus_go_to_the_shards_and_other_options_to_both_jobs() {
     let archive = Archive::of(&["night"]);
     let flags = "satellites --device auto --slurm 3 --partition big --gpus a100:2";
