@@ -19,9 +19,9 @@ pub struct Field<'a> {
 /// What tells frames apart, besides their filter.
 #[derive(Clone, Copy, PartialEq)]
 enum Sorting {
-    ByPosition,
-    ByObject,
-    ByFilter,
+    Position,
+    Object,
+    Filter,
 }
 
 /// The fields, in the order of their first frames. A frame of which nothing is known joins the one before it.
@@ -30,8 +30,8 @@ pub fn sort_apart<'a>(frames: &[Option<&'a Pointing>]) -> Vec<Field<'a>> {
     let is_plausible = |fields: &Vec<Field>| {
         2 * fields.iter().filter(|field| field.members.len() == 1).count() <= frames.len()
     };
-    let mut tries = [Sorting::ByPosition, Sorting::ByObject].into_iter().map(|sorting| sort(frames, sorting));
-    tries.find(is_plausible).unwrap_or_else(|| sort(frames, Sorting::ByFilter))
+    let mut tries = [Sorting::Position, Sorting::Object].into_iter().map(|sorting| sort(frames, sorting));
+    tries.find(is_plausible).unwrap_or_else(|| sort(frames, Sorting::Filter))
 }
 
 fn sort<'a>(frames: &[Option<&'a Pointing>], sorting: Sorting) -> Vec<Field<'a>> {
@@ -73,14 +73,14 @@ impl<'a> Field<'a> {
         if frame.filter != self.latest.filter {
             return None;
         }
-        if sorting == Sorting::ByFilter {
+        if sorting == Sorting::Filter {
             return Some(0.0);
         }
         let most = frame.width.or(self.latest.width).map_or(USUAL_STEP, |width| width / 2.0);
         let objects = frame.object.as_ref().zip(self.latest.object.as_ref());
         let positions = frame.position.zip(self.latest.position);
         match positions
-            .filter(|both| sorting == Sorting::ByPosition && *both != (Pointing::UNSET, Pointing::UNSET))
+            .filter(|both| sorting == Sorting::Position && *both != (Pointing::UNSET, Pointing::UNSET))
         {
             Some((here, there)) => Some(separation(here, there)).filter(|step| *step <= most),
             None => objects.is_none_or(|(one, other)| one == other).then_some(most),
