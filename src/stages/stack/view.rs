@@ -156,23 +156,23 @@ pub fn rough_line(layers: &[Layer], time: f64, duration: f64) -> Line {
     /// The travels over the window that are tried along each axis, in pixels.
     const TRAVELS: [f64; 7] = [-6.0, -4.0, -2.0, 0.0, 2.0, 4.0, 6.0];
     /// The side of the square of places: a plot and a margin.
-    const SIDE: usize = 12;
+    const PLACES: usize = 12;
     let mut best = (i32::MIN, Line::default());
     for velocity in TRAVELS.into_iter().flat_map(|y| TRAVELS.map(|x| [x / duration, y / duration])) {
-        let mut sums = [[0; SIDE]; SIDE];
+        let mut sums = [[0; PLACES]; PLACES];
         for Layer { pile, stamp } in layers {
             let place = advance(pile.origin, velocity, pile.time - time);
             let [left, top] =
-                place.map(|part| ((part + 0.5) as usize).saturating_sub(SIDE / 2).min(STAMP - SIDE));
+                place.map(|part| ((part + 0.5) as usize).saturating_sub(PLACES / 2).min(STAMP - PLACES));
             for (sums, row) in sums.iter_mut().zip(&stamp.signal[top..]) {
                 sums.iter_mut()
-                    .zip(&row[left..left + SIDE])
+                    .zip(&row[left..left + PLACES])
                     .for_each(|(sum, &signal)| *sum += i32::from(signal));
             }
         }
         for (pixel, &sum) in sums.as_flattened().iter().enumerate() {
             if sum > best.0 {
-                let at = [pixel % SIDE, pixel / SIDE].map(|part| part as f64 - (SIDE / 2) as f64);
+                let at = [pixel % PLACES, pixel / PLACES].map(|part| part as f64 - (PLACES / 2) as f64);
                 best = (sum, Line { time, at, velocity });
             }
         }
