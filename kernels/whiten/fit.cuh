@@ -64,27 +64,27 @@ DEVICE void centre_columns(Column* columns, int count, Column& roots) {
 // The products of `n` columns with each other and with the next: the upper triangle of n rows of
 // n + 1. They are taken in squares, so that a read of shared memory feeds several.
 DEVICE void multiply_columns(Column* columns, int n, float* sums) {
-    constexpr int SIDE = 5;
-    static_assert((MAX_HISTORY + 1) % SIDE == 0);
-    int across = n / SIDE + 1, squares = across * (across + 1) / 2;
+    constexpr int EDGE = 5;
+    static_assert((MAX_HISTORY + 1) % EDGE == 0);
+    int across = n / EDGE + 1, squares = across * (across + 1) / 2;
     for (int first = 0; first < squares; first += THREADS / SHARERS) {
         int square = first + threadIdx.x / SHARERS, top = 0, left = min(square, squares - 1);
         while (left >= across) left -= across - ++top;
-        top *= SIDE, left *= SIDE;
-        float products[SIDE][SIDE] = {};
+        top *= EDGE, left *= EDGE;
+        float products[EDGE][EDGE] = {};
 #pragma unroll 1
         for (int group = 0; group < SHARED_GROUPS; group++) {
-            float4 down[SIDE], along[SIDE];
-            for (int k = 0; k < SIDE; k++)
+            float4 down[EDGE], along[EDGE];
+            for (int k = 0; k < EDGE; k++)
                 down[k] = own_group(columns[top + k], group), along[k] = own_group(columns[left + k], group);
-            for (int k = 0; k < SIDE * SIDE; k++)
-                products[k / SIDE][k % SIDE] =
-                    plus_dot(products[k / SIDE][k % SIDE], down[k / SIDE], along[k % SIDE]);
+            for (int k = 0; k < EDGE * EDGE; k++)
+                products[k / EDGE][k % EDGE] =
+                    plus_dot(products[k / EDGE][k % EDGE], down[k / EDGE], along[k % EDGE]);
         }
 #pragma unroll
-        for (int k = 0; k < SIDE * SIDE; k++) {
-            int i = top + k / SIDE, j = left + k % SIDE;
-            float sum = warp_sum<SHARERS>(products[k / SIDE][k % SIDE]);
+        for (int k = 0; k < EDGE * EDGE; k++) {
+            int i = top + k / EDGE, j = left + k % EDGE;
+            float sum = warp_sum<SHARERS>(products[k / EDGE][k % EDGE]);
             if (lane() % SHARERS == k % SHARERS && square < squares && i < n && j <= n)
                 sums[i * (n + 1) + j] = sum;
         }
