@@ -123,6 +123,10 @@ impl Attendant for Watcher<'_> {
         self.job.stop.load(Ordering::Relaxed).then_some(Stop::Pause)
     }
 
+    fn shares_cores(&self) -> bool {
+        true
+    }
+
     fn sees(&self, event: &Event) {
         if let Event::Frame(_) = event {
             self.job.dial.advance(self.frame_bytes);

@@ -119,6 +119,8 @@ pub struct Engine<'a> {
     pub previews: bool,
     /// Whether records and tracks carry cut-outs.
     pub cutouts: bool,
+    /// Whether other engines run beside it on the same threads, and keep busy those that it can't.
+    pub shares_cores: bool,
     /// How a GPU's copies and kernels are arranged.
     pub streams: Streams,
 }
@@ -127,7 +129,15 @@ impl<'a> Engine<'a> {
     /// An engine that overlaps its streams and keeps no pixels.
     pub fn new(plan: &'a Plan, device: &'a Device) -> Self {
         let cutouts = plan.has_report() || plan.stages.iter().any(|stage| stage.needs_cutouts());
-        Self { plan, device, images: false, previews: false, cutouts, streams: Streams::Overlapped }
+        Self {
+            plan,
+            device,
+            images: false,
+            previews: false,
+            cutouts,
+            shares_cores: false,
+            streams: Streams::Overlapped,
+        }
     }
 
     /// Processes `frames` to their end, and hands every result to `write` on a thread of its own.

@@ -2,11 +2,13 @@
 
 use std::io::{Read, Write};
 use std::mem;
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
 use multiversion::multiversion;
 use rayon::prelude::*;
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::route::{Canvas, Leg, route};
 use super::{Engine, Job, Line, Outcome, cutout_limit, detection_limit, ensure_fits};
@@ -16,12 +18,17 @@ use crate::buffer::{Pool, zeroed};
 use crate::cutout::Cutout;
 use crate::frame::{Detection, Encoding, Image};
 use crate::layout::Layouts;
+use crate::pipeline::Plan;
+use crate::stages::Config;
 use crate::stages::common::shelf::Shelf;
 use crate::stages::common::state::{Anchor, Verdict};
 use crate::stages::common::workspace::CpuFrame;
 use crate::stages::common::{CpuStage, Pass};
 use crate::table::Findings;
 use crate::timeline;
+
+/// A thread that gets fewer rows of a frame costs more to wake than it saves.
+const ROWS_PER_THREAD: usize = 2 * cpu::BAND;
 
 /// A stage in its place.
 struct Step {
@@ -73,6 +80,8 @@ pub struct CpuLine {
     kept_bytes: usize,
     /// Memory for the images that are kept.
     images: Pool,
+    /// For frames that are too small for all the threads.
+    few_threads: Option<Arc<ThreadPool>>,
     done: Option<Outcome>,
 }
 
@@ -80,6 +89,12 @@ impl CpuLine {
     pub fn new(engine: &Engine, layouts: &Layouts) -> Result<Self> {
         let mut line = Arena::build(|arena| Self::allocate(engine, layouts, arena))?;
         line.kept_bytes = line.kept().map(|part| part.len()).sum();
+        let useful = layouts.searched().shape.height.div_ceil(ROWS_PER_THREAD);
+        if useful < rayon::current_num_threads() && is_only_a_search(engine.plan) && !engine.shares_cores {
+            let pool =
+                ThreadPoolBuilder::new().num_threads(useful).thread_name(|index| format!("few-{index}"));
+            line.few_threads = Some(Arc::new(pool.build().context("can't start the threads")?));
+        }
         Ok(line)
     }
 
@@ -98,6 +113,7 @@ impl CpuLine {
             cutout_limit: cutout_limit(engine, layouts.searched().shape),
             kept_bytes: 0,
             images: Pool::on_heap(),
+            few_threads: None,
             done: None,
         })
     }
@@ -169,6 +185,15 @@ impl CpuLine {
     }
 }
 
+/// Stages such as `similar` have far more work than their frames' size says.
+fn is_only_a_search(plan: &Plan) -> bool {
+    use Config::{Calibrate, Detect, Shift, Stack, Track, Whiten};
+    let is_light = |stage: &Config| {
+        matches!(stage, Calibrate(_) | Shift(_) | Whiten(_) | Detect(_) | Track(_) | Stack(_))
+    };
+    plan.stages.iter().all(is_light)
+}
+
 fn cutout(frame: &CpuFrame, detection: &Detection) -> Cutout {
     let (image, noise) = (frame.plane(), frame.state.noise);
     let sigmas = |x, y| if image.holds([x, y], 1) { image.at(x, y) / noise } else { f32::NAN };
@@ -187,8 +212,11 @@ impl Line for CpuLine {
 
     fn submit(&mut self, job: &Job) -> Result<()> {
         // On one of the pool's own threads, each parallel step starts without a thread being woken.
-        self.done =
-            Some(timeline::during("compute", Some(job.cue.index), || rayon::scope(|_| self.pass(job)))?);
+        let pass = || match self.few_threads.clone() {
+            Some(pool) => pool.install(|| self.pass(job)),
+            None => rayon::scope(|_| self.pass(job)),
+        };
+        self.done = Some(timeline::during("compute", Some(job.cue.index), pass)?);
         Ok(())
     }
 
