@@ -60,7 +60,7 @@ fn a_cosmic_ray_in_the_opening_leaves_no_mark(device: Device) {
     let places = (40..160).step_by(20);
     places.clone().for_each(|place| images[7].pixels[place * 192 + place] += 9000.0);
     let [plain, struck] = [Night::of(night.images()), Night::of(images)]
-        .map(|night| Image::read(&device.run("whiten", night.frames()).path().join("frames/f10.fits")));
+        .map(|night| Image::read(device.run("whiten", night.frames()).path().join("frames/f10.fits")));
     let marks = places.flat_map(|place| struck.around(place, place, 4).zip(plain.around(place, place, 4)));
     let brightest_mark = marks.map(|(struck, plain)| struck - plain).fold(0.0, f32::max);
     assert!(brightest_mark < 20.0, "{brightest_mark}");
