@@ -1,7 +1,7 @@
 //! Processes every sequence of an archive, on one machine or on many.
 //!
 //! A [`Batch`] makes a [`List`] of the archive, and takes its [`Work`] from that. A [`Crew`] does the work,
-//! and [`merge`] joins the results.
+//! and [`merge()`] joins the results.
 
 mod budget;
 mod crew;
