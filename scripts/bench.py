@@ -1,7 +1,5 @@
 """Measures the tables of docs/performance.md on this machine, with the peers beside them.
 
-Usage: bench.py SKYSIFT [PART...]
-
 The parts are `gpu`, `scaling`, `files` and `cpu`. By default it takes all that the machine allows.
 """
 
@@ -11,6 +9,7 @@ import argparse
 import importlib.util
 import json
 import os
+import shutil
 import subprocess
 import sys
 import tempfile
@@ -165,6 +164,8 @@ def main() -> None:
     parser.add_argument("skysift")
     parser.add_argument("parts", nargs="*", metavar="PART")
     args = parser.parse_args()
+    if not shutil.which(args.skysift):
+        parser.error(f"can't run {args.skysift}")
     if unknown := set(args.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}")
     with tempfile.TemporaryDirectory() as scratch:

@@ -3,32 +3,43 @@
 //! Like the log, there is one for the process. The file has the Trace Event format, which Perfetto
 //! opens even when a kill has cut it short.
 
+use std::collections::HashMap;
 use std::fs::File;
-use std::io::{self, BufWriter, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::thread::ThreadId;
 use std::time::Instant;
 use std::{process, thread};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tracing::warn;
 
 /// About 100 MB. A daemon must not fill its disk with them.
 const MOST_SPANS: usize = 1_000_000;
+/// How the file begins.
+const OPENING: &[u8] = br#"[{"ph":"#;
 
 static TIMELINE: Mutex<Option<Timeline>> = Mutex::new(None);
 static IS_ON: AtomicBool = AtomicBool::new(false);
 
-/// Starts the file.
+/// Starts the file. It may replace an earlier trace, and nothing else.
 pub fn start(path: &Path) -> Result<()> {
+    if path.is_file() {
+        let mut opening = Vec::new();
+        let read =
+            File::open(path).and_then(|file| file.take(OPENING.len() as u64).read_to_end(&mut opening));
+        read.with_context(|| trouble_with(path))?;
+        ensure!(OPENING.starts_with(&opening), "{}: that file exists, and is no trace", trouble_with(path));
+    }
     let mut timeline = Timeline {
         file: BufWriter::new(File::create(path).with_context(|| trouble_with(path))?),
         path: path.to_owned(),
         origin: Instant::now(),
-        lanes: Vec::new(),
+        lanes: HashMap::new(),
         spans: 0,
         written: Ok(()),
     };
@@ -81,8 +92,8 @@ struct Timeline {
     file: BufWriter<File>,
     path: PathBuf,
     origin: Instant,
-    /// In the order in which they were first seen.
-    lanes: Vec<String>,
+    /// Numbered as they are first seen. The jobs of a batch have threads of the same names.
+    lanes: HashMap<(ThreadId, String), usize>,
     spans: usize,
     /// The first failure waits for the end, so that it stops no search.
     written: io::Result<()>,
@@ -90,10 +101,9 @@ struct Timeline {
 
 impl Timeline {
     fn add(&mut self, lane: &str, step: &str, frame: Option<u64>, time: &Range<Instant>) {
-        let known = self.lanes.iter().position(|known| known == lane);
-        let (process, number) = (process::id(), known.unwrap_or(self.lanes.len()) + 1);
-        if known.is_none() {
-            self.lanes.push(lane.to_owned());
+        let (process, unused) = (process::id(), self.lanes.len() + 1);
+        let number = *self.lanes.entry((thread::current().id(), lane.to_owned())).or_insert(unused);
+        if number == unused {
             let args = json!({ "name": lane });
             self.write(
                 ',',

@@ -91,10 +91,10 @@ pub fn run(args: &Args) -> Result<Outcome> {
 
 /// Prints a line `NAME VALUE UNIT` for each figure.
 fn time_stage(entry: &Entry, args: &Args) -> Result<Outcome> {
-    if !args.overrides.is_empty() || args.frames.is_some() {
-        return Err(
-            PlanError::new(entry.name, "a stage is timed on set work; leave out --set and --frames").into()
-        );
+    let is_usual_scene = (args.crowding, args.movers) == (Scene::default().crowding, Scene::default().movers);
+    if !args.overrides.is_empty() || args.frames.is_some() || !is_usual_scene {
+        let why = "a stage is timed on set work; leave out --set and --frames, --crowding and --movers";
+        return Err(PlanError::new(entry.name, why).into());
     }
     let device = args.device.open()?;
     let figures = (entry.time)(&device, args.size)?;

@@ -83,6 +83,18 @@ fn a_trace_that_cannot_be_written_is_named() {
     assert!(exit.log.contains("can't write the trace no/such/folder/trace.json"), "{}", exit.log);
 }
 
+#[test]
+fn a_trace_replaces_only_a_trace() {
+    let folder = TempDir::new().unwrap();
+    let path = folder.path().join("file");
+    let trace = |status| Exit::expect(status, skysift(&["stages", "--trace"]).arg(&path));
+    trace(0);
+    trace(0);
+    std::fs::write(&path, "SIMPLE  = T").unwrap();
+    trace(1).assert_logged_once("is no trace");
+    assert_eq!(std::fs::read(&path).unwrap(), b"SIMPLE  = T");
+}
+
 fn doctor_passes(device: Device) {
     let report = Exit::expect(0, &mut skysift(&["doctor", "--device", device.0])).stdout;
     assert!(report.contains("  ok ") && !report.contains("FAILED"), "{report}");

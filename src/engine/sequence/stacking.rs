@@ -6,6 +6,7 @@ use super::Sequence;
 use crate::engine::line::Outcome;
 use crate::frame::{Origin, Pose};
 use crate::stages::stack::Stacker;
+use crate::timeline;
 
 impl Sequence<'_, '_> {
     /// How many frames may go in before the next search.
@@ -32,7 +33,7 @@ impl Sequence<'_, '_> {
         let (Some(stacker), Some(shelf)) = (&mut self.course.stacker, self.line.shelf()) else {
             return Ok(());
         };
-        let stacked = stacker.search(&*shelf, &self.layout, is_last)?;
+        let stacked = timeline::during("stack", None, || stacker.search(&*shelf, &self.layout, is_last))?;
         stacked.map_or(Ok(()), |stacked| self.conveyor.deliver_stacked(stacked))
     }
 }
