@@ -4,6 +4,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, Sender};
+use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::Event;
 use super::scribes::Scribes;
@@ -16,6 +17,16 @@ use crate::stages::Config;
 use crate::stages::common::trail::Stacked;
 use crate::stages::track::Linker;
 use crate::timeline;
+
+/// More gain little, since what the searches find is claimed in turn.
+const MOST_THREADS: usize = 8;
+
+/// The threads for [`Linking::run`]. They wait on channels, which would starve the pixel stages' pool.
+pub fn pool(shares_cores: bool) -> Result<ThreadPool> {
+    let threads = if shares_cores { 1 } else { rayon::current_num_threads().min(MOST_THREADS) };
+    let pool = ThreadPoolBuilder::new().num_threads(threads).thread_name(|_| "linker".to_owned());
+    pool.build().context("can't start the linker's threads")
+}
 
 /// What the pixel stages' thread sends.
 pub enum Parcel {

@@ -174,9 +174,13 @@ impl<'a> Engine<'a> {
             driver.is_unattended(),
             to_writer,
         );
+        let linkers = linking::pool(self.shares_cores)?;
         thread::scope(|scope| {
             let writer = spawn(scope, "writer", move || events.into_iter().try_for_each(write))?;
-            let linker = spawn(scope, "linker", move || linking.run(progress.open_tracks, &parcels))?;
+            let linker = spawn(scope, "linker", move || {
+                let span = tracing::Span::current();
+                linkers.install(|| span.in_scope(|| linking.run(progress.open_tracks, &parcels)))
+            })?;
             let computed = self.compute(&mut conveyor, saved).and_then(|()| conveyor.finish());
             let stopped = conveyor.stopped;
             drop(conveyor);

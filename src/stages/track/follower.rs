@@ -71,7 +71,8 @@ pub struct Follower {
     spreads: [Spread; 2],
     /// Half the length of the object's whole streak, in pixels.
     half: f64,
-    time: f64,
+    /// Ticks.
+    pub time: f64,
     /// The frame of the latest detection.
     serial: u64,
     class: f64,
@@ -139,7 +140,12 @@ impl Follower {
     pub fn gate(&self, star_sigma: f64) -> f64 {
         let width = star_sigma * bloom(self.class);
         let variance = self.spreads[0].position + self.smear() + width.powi(2) + self.half.powi(2) / 3.0;
-        (GATE_SIGMAS * variance.sqrt()).min(WIDEST_GATE * star_sigma + 2.0 * self.half)
+        (GATE_SIGMAS * variance.sqrt()).min(self.widest_gate(star_sigma))
+    }
+
+    /// The most that [`gate`](Self::gate) becomes, however long the object goes unseen.
+    pub fn widest_gate(&self, star_sigma: f64) -> f64 {
+        WIDEST_GATE * star_sigma + 2.0 * self.half
     }
 
     /// From the middle of the object's whole streak to either end.

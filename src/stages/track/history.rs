@@ -97,7 +97,8 @@ pub struct Frame {
     pub shape: Shape,
     /// The size of the input frame.
     pub sensor: Shape,
-    serial: u64,
+    /// Its number among the searched frames of the sequence.
+    pub serial: u64,
     pixels: f64,
     /// Of points, and of streaks.
     class_counts: [[u32; CLASSES]; 2],
@@ -191,6 +192,17 @@ impl Frame {
         keys.into_iter().map(|key| key as u32 as usize).collect()
     }
 
+    /// The place and the brightness class of the detection in `slot`, unless it is claimed.
+    pub fn free_spot(&self, slot: usize) -> Option<(Vector, u8)> {
+        let Spot { at, class, claimed, .. } = self.spots[slot];
+        (!claimed).then_some((at, class))
+    }
+
+    /// The brightness class of the detection in `slot`.
+    pub fn class(&self, slot: usize) -> u8 {
+        self.spots[slot].class
+    }
+
     /// The detection in `slot`, unless it is claimed.
     pub fn free_link(&self, slot: usize) -> Option<Link> {
         (!self.spots[slot].claimed).then(|| self.link(slot))
@@ -280,6 +292,11 @@ impl History {
     /// Those of `serials` that are kept.
     pub fn frames(&self, serials: RangeInclusive<u64>) -> impl Iterator<Item = &Frame> {
         serials.filter_map(|serial| self.frame(serial))
+    }
+
+    /// Whether a detection is still kept, and belongs to no track.
+    pub fn is_free(&self, link: &Link) -> bool {
+        self.frame(link.serial).is_some_and(|frame| !frame.spots[link.slot].claimed)
     }
 
     /// Keeps a detection from other tracks, with any other piece of an object whose whole streak has this `reach`.

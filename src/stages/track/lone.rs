@@ -1,5 +1,7 @@
 //! Streaks that joined no track: objects that crossed the field within a frame or two.
 
+use std::cell::LazyCell;
+
 use tracing::info;
 
 use super::follower::Follower;
@@ -90,14 +92,18 @@ pub fn report(
 fn lone_streaks(history: &History, serial: u64, tracks: &[&[Link]], bar: &Bar) -> Vec<Link> {
     let mut lone: Vec<Link> = Vec::new();
     let Some(frame) = history.frame(serial) else { return lone };
+    let stray_level = LazyCell::new(|| stray_level(history, serial, bar));
+    let paths = LazyCell::new(|| {
+        Vec::from_iter(tracks.iter().filter_map(|links| Path::in_frame(links, serial, frame.time)))
+    });
     for streak in frame.free_streaks().filter(|streak| bar.admits_snr(streak) && bar.admits_length(streak)) {
         let is_whole_of =
             |other: &Link| other.segment().is_in_line_with(&streak.segment(), SAME_LINE * other.width());
         if !(fills_row_or_column(&streak.point.detection, frame.shape)
             || lone.iter().any(is_whole_of)
-            || tracks.iter().any(|links| explains(links, &streak))
+            || snr(&streak) < *stray_level
             || recurs(history, &streak)
-            || snr(&streak) < stray_level(history, serial, bar))
+            || paths.iter().any(|path| path.explains(&streak)))
         {
             lone.push(streak);
         }
@@ -155,19 +161,33 @@ fn fills_row_or_column(streak: &Detection, shape: Shape) -> bool {
     fills(columns, shape.width, rows) || fills(rows, shape.height, columns)
 }
 
-/// Whether `streak` is a piece of a tracked object, of its wake, or of its glare.
-fn explains(links: &[Link], streak: &Link) -> bool {
-    let next = links.partition_point(|link| link.serial < streak.serial);
-    let nearby = &links[next.saturating_sub(6)..links.len().min(next + 6)];
-    let nearest = nearby.iter().min_by_key(|link| link.serial.abs_diff(streak.serial));
-    let Some(nearest) = nearest.filter(|link| link.serial.abs_diff(streak.serial) <= EXPLAINED_FRAMES) else {
-        return false;
-    };
-    let velocity = Line::fit(nearby).velocity;
-    let path = Segment { middle: advance(nearest.at, velocity, streak.time - nearest.time), reach: velocity };
-    let width = SAME_LINE * nearest.width().max(streak.width());
-    path.is_in_line_with(&streak.segment(), width)
-        || distance_squared(path.middle, streak.at) <= (2.0 * width).powi(2)
+/// Where a tracked object is in one frame, and where it is heading.
+struct Path {
+    line: Segment,
+    /// Of its image, in pixels.
+    width: f64,
+}
+
+impl Path {
+    /// `None` if the object was not detected around then.
+    fn in_frame(links: &[Link], serial: u64, time: f64) -> Option<Self> {
+        let next = links.partition_point(|link| link.serial < serial);
+        let nearby = &links[next.saturating_sub(6)..links.len().min(next + 6)];
+        let nearest = nearby.iter().min_by_key(|link| link.serial.abs_diff(serial))?;
+        (nearest.serial.abs_diff(serial) <= EXPLAINED_FRAMES).then(|| {
+            let velocity = Line::fit(nearby).velocity;
+            let line =
+                Segment { middle: advance(nearest.at, velocity, time - nearest.time), reach: velocity };
+            Self { line, width: nearest.width() }
+        })
+    }
+
+    /// Whether `streak` is a piece of the object, of its wake, or of its glare.
+    fn explains(&self, streak: &Link) -> bool {
+        let width = SAME_LINE * self.width.max(streak.width());
+        self.line.is_in_line_with(&streak.segment(), width)
+            || distance_squared(self.line.middle, streak.at) <= (2.0 * width).powi(2)
+    }
 }
 
 /// Whether a nearby frame has a streak in the same place, on the sensor or among the stars.

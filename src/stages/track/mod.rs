@@ -1,9 +1,13 @@
 //! `track`: links detections into tracks, on the host. `docs/tracking.md` gives the method.
 //!
-//! Every pair of detections close enough in space and time is grown into a chain (`search`) by a filter that
-//! weighs each further detection against chance (`follower`). A chain with more evidence than all the pairs
-//! tried could muster by luck, and that moves as an object does (`judge`), becomes a track (`sequence`).
+//! Every pair of detections close enough in space and time (`seed`) is grown into a chain (`search`) by a
+//! filter that weighs each further detection against chance (`follower`). A chain with more evidence than all the
+//! pairs tried could muster by luck, and that moves as an object does (`judge`), becomes a track (`open`) or
+//! continues a lost one (`succession`).
 //! A clear streak that is left over is a track of its own (`lone`). What `stack` finds joins them last (`merge`).
+//!
+//! Searches only read the history, so many run at once. What they find is then claimed in a fixed order, and a
+//! search that has lost a detection to an earlier one is repeated. The number of threads changes no result.
 
 mod config;
 mod follower;
@@ -14,9 +18,12 @@ mod judge;
 mod link;
 mod lone;
 mod merge;
+mod open;
 mod search;
+mod seed;
 mod segment;
 mod sequence;
+mod succession;
 #[cfg(test)]
 mod tests;
 
@@ -74,8 +81,8 @@ impl Linker {
         let mut tracks = if same_sequence { Vec::new() } else { self.finish()? };
         self.gallery.add(record);
         let mut closed = self.sequence.push(record, &self.config)?;
-        closed.iter_mut().for_each(|track| self.gallery.illustrate(track));
-        self.gallery.forget(|frame| self.sequence.open_points_in(frame));
+        self.gallery.illustrate(&mut closed);
+        self.gallery.forget(|frame| self.sequence.open.points_in(frame));
         match &mut self.merger {
             Some(merger) => {
                 merger.illustrates |= record.cutouts.is_some();
@@ -89,14 +96,15 @@ impl Linker {
     /// Takes what `stack` found in the records so far, and returns the tracks that nothing more can join.
     pub fn merge(&mut self, stacked: Stacked) -> Vec<Track> {
         let Some(merger) = &mut self.merger else { return Vec::new() };
-        merger.update(stacked, |trail| self.sequence.open_tracks().any(|points| trail.runs_through(points)))
+        merger
+            .update(stacked, |trail| self.sequence.open.iter().any(|open| trail.runs_through(open.points())))
     }
 
     /// Ends the sequence, and returns its remaining tracks.
     pub fn finish(&mut self) -> Result<Vec<Track>> {
         let (mut sequence, gallery) = (mem::take(&mut self.sequence), mem::take(&mut self.gallery));
         let mut closed = sequence.finish(&self.config)?;
-        closed.iter_mut().for_each(|track| gallery.illustrate(track));
+        gallery.illustrate(&mut closed);
         self.finished_speeds = sequence.speeds.or(self.finished_speeds);
         let Some(merger) = &mut self.merger else { return Ok(closed) };
         merger.hold(closed);

@@ -1,7 +1,5 @@
 //! Grows a pair of detections into a chain, forward and then backward through the history.
 
-use serde::{Deserialize, Serialize};
-
 use super::follower::Follower;
 use super::history::{Frame, History};
 use super::judge::{Rules, trim_end};
@@ -32,7 +30,7 @@ pub struct Search<'a> {
 }
 
 /// Scratch space for one chain at a time.
-#[derive(Clone, Default, Serialize, Deserialize)]
+#[derive(Default)]
 pub struct Chain {
     /// In frame order, once a search has succeeded.
     pub links: Vec<Link>,

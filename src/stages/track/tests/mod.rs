@@ -123,6 +123,20 @@ fn a_flood_hides_no_bright_mover() {
 }
 
 #[test]
+fn a_swarm_is_linked_alike_on_any_number_of_threads() {
+    let sky = Sky { side: 2048, movers: 1500, snr: 12.0, frames: 70, ..Sky::default() };
+    let [alone, shared] = [1, 5].map(|threads| {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+        let (mut stream, mut score) = (Stream::new(&sky, 1), Score::default());
+        let tracks = pool.install(|| stream.link(&Config::default(), |_| ()));
+        stream.score(&tracks, &mut score);
+        assert_clean(score);
+        format!("{tracks:?}")
+    });
+    assert!(alone == shared);
+}
+
+#[test]
 fn geostationary_objects_are_told_from_hot_pixels() {
     let course = std::f64::consts::PI;
     let fixed =
