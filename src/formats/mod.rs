@@ -159,6 +159,23 @@ trait Reader {
     fn next_frame(&mut self, pool: &Pool) -> Option<Frame>;
 }
 
+/// How far a reader has got with a file's frames.
+#[derive(Default)]
+struct Playhead(u64);
+
+impl Playhead {
+    /// The position of the next of so many `frames`.
+    fn advance(&mut self, frames: u64) -> Option<u64> {
+        let position = self.0;
+        (position < frames).then(|| self.0 += 1).map(|()| position)
+    }
+
+    /// Nothing follows the place where a file breaks off.
+    fn break_off(&mut self) {
+        self.0 = u64::MAX;
+    }
+}
+
 /// An open file of any supported format.
 pub struct ImageFile {
     reader: Box<dyn Reader>,

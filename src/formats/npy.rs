@@ -10,7 +10,7 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::raster::{Number, Raster};
-use super::{Frame, Metadata, Reader, checked_shape, ensure_room};
+use super::{Frame, Metadata, Playhead, Reader, checked_shape, ensure_room};
 use crate::buffer::{Pool, zeroed};
 use crate::frame::{RawImage, Shape};
 
@@ -31,7 +31,7 @@ pub(super) struct NpyReader {
     swapped: bool,
     fortran_order: bool,
     frames: u64,
-    next_frame: u64,
+    playhead: Playhead,
     /// In Fortran order: some frames, and their samples in C order.
     gathered: (Range<u64>, Vec<u8>),
 }
@@ -62,7 +62,7 @@ impl NpyReader {
             swapped,
             fortran_order,
             frames,
-            next_frame: 0,
+            playhead: Playhead::default(),
             gathered: (0..0, vec![]),
         })
     }
@@ -124,12 +124,8 @@ impl Reader for NpyReader {
     }
 
     fn next_frame(&mut self, pool: &Pool) -> Option<Frame> {
-        let position = self.next_frame;
-        if position == self.frames {
-            return None;
-        }
-        let image = self.read_frame(position, pool);
-        self.next_frame = if image.is_ok() { position + 1 } else { self.frames };
+        let position = self.playhead.advance(self.frames)?;
+        let image = self.read_frame(position, pool).inspect_err(|_| self.playhead.break_off());
         Some(Frame { metadata: Metadata::default(), image })
     }
 }

@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::raster::{Number, Raster};
 use super::time::{StatedTime, Timing};
-use super::{Frame, Metadata, Options, Reader, checked_shape, ensure_room};
+use super::{Frame, Metadata, Options, Playhead, Reader, checked_shape, ensure_room};
 use crate::buffer::Pool;
 use crate::frame::RawImage;
 
@@ -42,7 +42,7 @@ pub(super) struct SerReader {
     /// Settled by the first frame, unless it was chosen.
     order: Option<ByteOrder>,
     frames: u64,
-    next_frame: u64,
+    playhead: Playhead,
 }
 
 impl SerReader {
@@ -68,7 +68,8 @@ impl SerReader {
         // The specification says the opposite, but this is what the common programs do.
         let claimed = (if flag == 0 { ByteOrder::Little } else { ByteOrder::Big }, depth);
         let order = options.ser_byte_order;
-        let mut reader = Self { file, length, raster, is_mosaic, claimed, order, frames, next_frame: 0 };
+        let mut reader =
+            Self { file, length, raster, is_mosaic, claimed, order, frames, playhead: Playhead::default() };
         if options.ser_depth.is_none() && count > 0 {
             reader.correct_depth();
         }
@@ -152,12 +153,8 @@ impl Reader for SerReader {
     }
 
     fn next_frame(&mut self, pool: &Pool) -> Option<Frame> {
-        let position = self.next_frame;
-        if position == self.frames {
-            return None;
-        }
-        let image = self.read_frame(position, pool);
-        self.next_frame = if image.is_ok() { position + 1 } else { self.frames };
+        let position = self.playhead.advance(self.frames)?;
+        let image = self.read_frame(position, pool).inspect_err(|_| self.playhead.break_off());
         let timing = Timing { stated: self.stated_time(position), ..Timing::default() };
         Some(Frame { metadata: Metadata { timing, ..Metadata::default() }, image })
     }

@@ -123,6 +123,12 @@ impl Config {
         matches!(self, Self::Whiten(_) | Self::Detect(_) | Self::Stack(_) | Self::Inject(_))
     }
 
+    /// Whether a small frame gives it little work. One such as `similar` has far more than the size says.
+    pub fn is_light(&self) -> bool {
+        use Config::{Calibrate, Detect, Shift, Stack, Track, Whiten};
+        matches!(self, Calibrate(_) | Shift(_) | Whiten(_) | Detect(_) | Track(_) | Stack(_))
+    }
+
     /// Whether it reads the cut-outs of the detections.
     pub fn needs_cutouts(&self) -> bool {
         matches!(self, Self::Similar(config) if config.over == similar::Over::Detections)

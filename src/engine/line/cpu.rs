@@ -18,7 +18,6 @@ use crate::buffer::{Pool, zeroed};
 use crate::cutout::Cutout;
 use crate::frame::{Detection, Encoding, Image};
 use crate::layout::Layouts;
-use crate::pipeline::Plan;
 use crate::stages::Config;
 use crate::stages::common::shelf::Shelf;
 use crate::stages::common::state::{Anchor, Verdict};
@@ -90,7 +89,8 @@ impl CpuLine {
         let mut line = Arena::build(|arena| Self::allocate(engine, layouts, arena))?;
         line.kept_bytes = line.kept().map(|part| part.len()).sum();
         let useful = layouts.searched().shape.height.div_ceil(ROWS_PER_THREAD);
-        if useful < rayon::current_num_threads() && is_only_a_search(engine.plan) && !engine.shares_cores {
+        let is_light = engine.plan.stages.iter().all(Config::is_light);
+        if useful < rayon::current_num_threads() && is_light && !engine.shares_cores {
             let pool =
                 ThreadPoolBuilder::new().num_threads(useful).thread_name(|index| format!("few-{index}"));
             line.few_threads = Some(Arc::new(pool.build().context("can't start the threads")?));
@@ -183,15 +183,6 @@ impl CpuLine {
         bytes.copy_from_slice(pixels);
         Ok(Image { shape: self.frame.shape, bytes })
     }
-}
-
-/// Stages such as `similar` have far more work than their frames' size says.
-fn is_only_a_search(plan: &Plan) -> bool {
-    use Config::{Calibrate, Detect, Shift, Stack, Track, Whiten};
-    let is_light = |stage: &Config| {
-        matches!(stage, Calibrate(_) | Shift(_) | Whiten(_) | Detect(_) | Track(_) | Stack(_))
-    };
-    plan.stages.iter().all(is_light)
 }
 
 fn cutout(frame: &CpuFrame, detection: &Detection) -> Cutout {

@@ -33,7 +33,7 @@ use self::tiled::Tiles;
 pub use self::wcs::regridded;
 pub use self::write::{write_f32, write_u16};
 use super::time::Timing;
-use super::{Frame, Metadata, Options, Pointing, Reader, checked_shape, ensure_room};
+use super::{Frame, Metadata, Options, Playhead, Pointing, Reader, checked_shape, ensure_room};
 use crate::buffer::Pool;
 use crate::frame::{Encoding, RawImage, Sample, Shape};
 use crate::wcs::Wcs;
@@ -57,7 +57,7 @@ pub(super) struct FitsReader {
     /// Seconds from each frame of a cube to the next.
     interval: Option<f64>,
     frames: u64,
-    next_frame: u64,
+    playhead: Playhead,
 }
 
 impl FitsReader {
@@ -96,7 +96,7 @@ impl FitsReader {
             wcs,
             interval,
             frames,
-            next_frame: 0,
+            playhead: Playhead::default(),
         })
     }
 
@@ -169,13 +169,9 @@ impl Reader for FitsReader {
     }
 
     fn next_frame(&mut self, pool: &Pool) -> Option<Frame> {
-        let position = self.next_frame;
-        if position == self.frames {
-            return None;
-        }
-        let image = self.read_frame(position + 1 == self.frames, pool);
-        // Nothing follows the place where a file breaks off.
-        self.next_frame = if image.is_ok() { position + 1 } else { self.frames };
+        let position = self.playhead.advance(self.frames)?;
+        let image =
+            self.read_frame(position + 1 == self.frames, pool).inspect_err(|_| self.playhead.break_off());
         Some(Frame { metadata: self.metadata(position), image })
     }
 }

@@ -17,7 +17,7 @@ use self::chunks::Chunks;
 use self::stack::Stack;
 use super::raster::{Number, Raster};
 use super::time::Timing;
-use super::{Frame, Metadata, Reader, checked_shape, ensure_room};
+use super::{Frame, Metadata, Playhead, Reader, checked_shape, ensure_room};
 use crate::buffer::Pool;
 use crate::frame::{RawImage, Shape};
 
@@ -64,7 +64,7 @@ pub(super) struct TiffReader {
     /// Seconds from each frame to the next.
     interval: Option<f64>,
     frames: u64,
-    next_frame: u64,
+    playhead: Playhead,
 }
 
 impl TiffReader {
@@ -90,7 +90,7 @@ impl TiffReader {
             }
         };
         let interval = stack.interval.filter(|_| frames > 1);
-        Ok(Self { decoder, length, layout, interval, frames, next_frame: 0 })
+        Ok(Self { decoder, length, layout, interval, frames, playhead: Playhead::default() })
     }
 
     /// Reads the page in `directory`, or the one like it that lies `later` pages further on.
@@ -126,16 +126,11 @@ impl Reader for TiffReader {
     }
 
     fn next_frame(&mut self, pool: &Pool) -> Option<Frame> {
-        let position = self.next_frame;
-        if position == self.frames {
-            return None;
-        }
-        self.next_frame += 1;
+        let position = self.playhead.advance(self.frames)?;
         let image = match &mut self.layout {
             Layout::Pages(pages) => pages.next()?.and_then(|directory| self.read_page(directory, 0, pool)),
-            // Nothing follows the place where a stack breaks off.
             Layout::Contiguous => {
-                self.read_page(0, position, pool).inspect_err(|_| self.next_frame = self.frames)
+                self.read_page(0, position, pool).inspect_err(|_| self.playhead.break_off())
             }
         };
         // The DateTime tag has no zone and tells when the file was saved, so it is no frame's time.

@@ -9,7 +9,7 @@ use super::shelving::{BEST_QUALITY, STACK_CLIP, Shelving, WIDEST_WIPE, WING_POWE
 use super::{Config, sweep};
 use crate::backend::cpu::{self, Arena};
 use crate::frame::{Detection, Shape};
-use crate::stages::common::plane::{Plane, or_zero};
+use crate::stages::common::plane::{Plane, SIDES, or_zero};
 use crate::stages::common::shelf::{
     Best, Corner, Receipt, SIGNAL_UNIT, STAMP, Shelf, Stamp, Sweep, WEIGHT_UNIT,
 };
@@ -75,7 +75,7 @@ fn spikes(frame: &CpuFrame, per_sigma: f32) -> Vec<Detection> {
     let score = Plane::new(&frame.score, frame.shape);
     let spike = |x: i32, y: i32| {
         let peak = score.at(x, y);
-        let is_lower = [[-1, 0], [1, 0], [0, -1], [0, 1]].iter().any(|[u, v]| score.at(x + u, y + v) > peak);
+        let is_lower = score.around(x, y, SIDES).iter().any(|&side| side > peak);
         let snr = peak * per_sigma;
         (!is_lower).then_some(Detection { x: x as f32, y: y as f32, flux: 0.0, snr, reach: [0.0; 2] })
     };
@@ -83,7 +83,7 @@ fn spikes(frame: &CpuFrame, per_sigma: f32) -> Vec<Detection> {
         let bright = cpu::positions(score.row(y), |peak| peak * per_sigma >= WIPED_SNR);
         bright.filter_map(move |x| spike(x as i32, y))
     };
-    (0..frame.shape.height as i32).into_par_iter().with_min_len(32).flat_map_iter(row).collect()
+    (0..frame.shape.height as i32).into_par_iter().with_min_len(cpu::BAND).flat_map_iter(row).collect()
 }
 
 #[multiversion(targets("x86_64+avx2"))]

@@ -70,6 +70,21 @@ pub fn mean_time(exposures: &[Exposure]) -> f64 {
     exposures.iter().map(|exposure| exposure.time).sum::<f64>() / exposures.len() as f64
 }
 
+/// Cuts `frames` into runs of `size`, from the last one back. A pause ends a run early, and the first
+/// may begin before `frames` do.
+pub fn runs(exposures: &[Exposure], frames: Range<usize>, size: usize, pace: f64) -> Vec<Range<usize>> {
+    let (mut runs, mut end) = (Vec::new(), frames.end);
+    while end > frames.start {
+        let earliest = exposures[end - 1].time - 2.0 * size as f64 * pace;
+        let in_time = exposures.partition_point(|exposure| exposure.time < earliest);
+        let start = end.saturating_sub(size).max(in_time).min(end - 1);
+        runs.push(start..end);
+        end = start;
+    }
+    runs.reverse();
+    runs
+}
+
 /// Cuts `frames` into `count` runs that are as alike in length as can be.
 pub fn split(frames: Range<usize>, count: usize) -> impl Iterator<Item = Range<usize>> {
     let edge = move |run| frames.start + run * frames.len() / count;

@@ -9,7 +9,7 @@ use tracing::{debug, warn};
 
 use super::Config;
 use super::candidate::{self, Block, Candidate};
-use super::exposure::Exposure;
+use super::exposure::{Exposure, runs};
 use super::follow::{self, Followed};
 use super::judge::Judge;
 use super::window::{TOO_FEW, Window};
@@ -117,15 +117,8 @@ impl Stacker {
 
     /// The latest window, and before it as many as pauses make necessary to hold every frame from `first` on.
     fn windows(&self, first: usize, pace: f64) -> Vec<Range<usize>> {
-        let (mut windows, mut end) = (Vec::new(), self.exposures.len());
-        while end > first {
-            let earliest = self.exposures[end - 1].time - 2.0 * self.config.window() as f64 * pace;
-            let in_time = self.exposures.partition_point(|exposure| exposure.time < earliest);
-            let start = end.saturating_sub(self.config.window()).max(in_time).min(end - 1);
-            windows.extend((end - start > TOO_FEW).then_some(start..end));
-            end = start;
-        }
-        windows.reverse();
+        let mut windows = runs(&self.exposures, first..self.exposures.len(), self.config.window(), pace);
+        windows.retain(|window| window.len() > TOO_FEW);
         windows
     }
 

@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::exposure::{Exposure, Line};
+use super::exposure::{Exposure, Line, runs};
 use super::sweep::FAN_STEP;
 use crate::frame::{Pose, Shape};
 use crate::stages::common::shelf::{
@@ -84,18 +84,10 @@ impl Window<'_> {
         before(time - reach)..before(time + reach)
     }
 
-    /// Cuts frames into blocks, from the last one back. A pause ends a block early.
+    /// Cuts frames into blocks.
     pub fn blocks(&self, frames: Range<usize>) -> Vec<Range<usize>> {
-        let (size, mut blocks, mut end) = ((self.full / BLOCKS).max(1), Vec::new(), frames.end);
-        while end > frames.start {
-            let earliest = self.exposures[end - 1].time - 2.0 * size as f64 * self.pace;
-            let in_time = self.exposures.partition_point(|exposure| exposure.time < earliest);
-            let start = end.saturating_sub(size).max(frames.start).max(in_time).min(end - 1);
-            blocks.push(start..end);
-            end = start;
-        }
-        blocks.reverse();
-        blocks
+        let blocks = runs(self.exposures, frames.clone(), (self.full / BLOCKS).max(1), self.pace);
+        blocks.into_iter().map(|block| block.start.max(frames.start)..block.end).collect()
     }
 
     pub fn sweep(&self) -> Sweep {
