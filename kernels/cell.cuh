@@ -1,5 +1,6 @@
 // The level and the noise of one cell of a mesh. Mirrors src/stages/common/cell.rs.
 #pragma once
+#include "median.cuh"
 #include "pane.cuh"
 
 constexpr int LEAST_SAMPLES = 6;
@@ -12,13 +13,6 @@ enum Subject : int { SKY, RESIDUAL, SCORE };
 
 DEVICE float least_noise(const Frame& frame, Subject subject) {
     return subject == SCORE ? LEAST_SCORE_NOISE : frame.state->cue.noise_floor;
-}
-
-// Of the warp's values, the one that has `rank` others below it. Blanks rank nowhere.
-DEVICE float warp_ranked(float value, int rank) {
-    int below = 0;
-    for (int other = 0; other < WARP; other++) below += __shfl_sync(ALL_LANES, value, other) < value;
-    return warp_max(below <= rank ? value : blank());
 }
 
 // For a warp, whose lanes each take a column. `read(i, j)` gives a pixel of the cell.

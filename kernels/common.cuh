@@ -238,6 +238,7 @@ struct Plane {
 struct Frame {
     int width, height;
     State* state;
+    struct Samples* stored;
     float *arrived, *image, *guide_image;
     Mesh sky;
     const Anchor* anchors;

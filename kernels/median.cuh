@@ -1,4 +1,4 @@
-// Medians over a block's threads.
+// Medians over a warp's or a block's threads.
 #pragma once
 #include "common.cuh"
 
@@ -18,6 +18,16 @@ DEVICE void warp_sort(u32 (&values)[N]) {
     }
 }
 
+// Blanks sort last.
+DEVICE u32 sort_key(float value) { return isnan(value) ? ~0u : to_ordered(value); }
+
+// Of the warp's values, the one that has `rank` others below it.
+DEVICE float warp_ranked(float value, int rank) {
+    u32 keys[] = {sort_key(value)};
+    warp_sort(keys);
+    return from_ordered(__shfl_sync(ALL_LANES, keys[0], rank));
+}
+
 // Replaces each of a thread's values by its median over the block, blanks aside: the upper one of an
 // even number, or blank. Each warp sorts its values, and each value is then ranked in every warp's
 // list. All SIZE threads must call it.
@@ -26,7 +36,7 @@ DEVICE void block_medians(float (&values)[N]) {
     __shared__ u32 lists[N][SIZE], medians[N];
     u32 keys[N], ranks[N] = {}, middles[N];
     for (int n = 0; n < N; n++) {
-        keys[n] = isnan(values[n]) ? ~0u : to_ordered(values[n]);
+        keys[n] = sort_key(values[n]);
         middles[n] = __syncthreads_count(!isnan(values[n])) / 2;
     }
     warp_sort(keys);

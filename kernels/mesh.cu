@@ -1,20 +1,24 @@
 // Robust level and noise of 32x32 cells. Mirrors src/stages/common/mesh.rs.
 #include "mesh.cuh"
+#include "samples.cuh"
 
 struct Measurement {
     Mesh mesh;
     Subject subject;
 };
 
-// One warp per cell. Reads 1 byte per pixel.
+// One warp per cell. Reads every fourth row.
 KERNEL mesh_measure_sky(Frame frame, Mesh mesh) {
     u32 index = global_thread() / WARP;
     if (index >= mesh.count()) return;
     int left = mesh.across.first_pixel(index % mesh.across.cells),
         top = mesh.down.first_pixel(index / mesh.across.cells);
     bool halted = frame.halted();
-    Cell cell = measure_cell<SKY>(
-        frame, [&](int i, int j) { return frame.plane(frame.image).at(left + i, top + j); });
+    Samples samples = Samples::of(frame);
+    Reader<false> reader = {frame.width, frame.height, left, top};
+    Cell cell = samples.reading([&](auto plane) {
+        return measure_cell<SKY>(frame, [&](int i, int j) { return samples.at(reader, plane, i, j); });
+    });
     if (lane() == 0 && !halted) mesh.measured[index] = cell;
 }
 

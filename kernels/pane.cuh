@@ -11,12 +11,15 @@ constexpr int OWN_ROWS = PANE_WIDTH * PANE_HEIGHT / THREADS;
 // a thread would wait for each of its loads in turn.
 template <class T>
 DEVICE auto fetch(const T* address) {
-    static_assert(sizeof(T) == 1 || sizeof(T) == 4);
     u32 bits;
     if constexpr (sizeof(T) == 1) {
         asm volatile("ld.global.u8 %0, [%1];" : "=r"(bits) : "l"(address));
         return bits;
+    } else if constexpr (sizeof(T) == 2) {
+        asm volatile("ld.global.u16 %0, [%1];" : "=r"(bits) : "l"(address));
+        return bits;
     } else {
+        static_assert(sizeof(T) == 4);
         asm volatile("ld.global.b32 %0, [%1];" : "=r"(bits) : "l"(address));
         return reinterpret_cast<T&>(bits);
     }
@@ -64,13 +67,15 @@ struct Pane {
     int x, y;         // the same within the plane
     int rows;         // how many of its pixels are its to write
 
-    DEVICE static int across(int width) { return (width + PANE_WIDTH - 1) / PANE_WIDTH; }
+    DEVICE static int across(int width) { return u32(width + PANE_WIDTH - 1) / PANE_WIDTH; }
     DEVICE static int count(int width, int height) {
         return across(width) * ((height + PANE_HEIGHT - 1) / PANE_HEIGHT);
     }
 
     DEVICE Pane(int width, int height, int index) : width(width), height(height), index(index) {
-        place = {int(u32(index) % across(width)), int(u32(index) / across(width))};
+        // Exact for any plane that fits, and a fifth of a division's work.
+        place.y = (index + 0.5f) * reciprocal(float(across(width))),
+        place.x = index - place.y * across(width);
         column = threadIdx.x % PANE_WIDTH, row = threadIdx.x / PANE_WIDTH * OWN_ROWS;
         cover(place.x * PANE_WIDTH, place.y * PANE_HEIGHT, width, height);
     }
@@ -97,6 +102,26 @@ struct Pane {
     }
 };
 
+// The pixels within REACH around a pane. A thread takes one in each round.
+template <int REACH>
+struct Rim {
+    // The pane with its rim.
+    using Pixels = float[PANE_HEIGHT + 2 * REACH][PANE_WIDTH + 2 * REACH];
+    static constexpr u32 COUNT = sizeof(Pixels) / sizeof(float) - PANE_WIDTH * PANE_HEIGHT;
+    static constexpr int ROUNDS = (COUNT + THREADS - 1) / THREADS;
+
+    DEVICE static bool has(int round) { return round * THREADS + threadIdx.x < COUNT; }
+
+    // Within `Pixels`: first those above and below the pane, then those beside. Spare threads get the last.
+    DEVICE static int2 place(int round) {
+        constexpr u32 ACROSS = 2 * REACH * PANE_WIDTH;
+        u32 n = has(round) ? round * THREADS + threadIdx.x : COUNT - 1;
+        auto past = [](int place, int length) { return place < REACH ? place : place + length; };
+        if (n < ACROSS) return {int(REACH + n % PANE_WIDTH), past(n / PANE_WIDTH, PANE_HEIGHT)};
+        return {past((n - ACROSS) % (2 * REACH), PANE_WIDTH), int((n - ACROSS) / (2 * REACH))};
+    }
+};
+
 // Calls `visit(x, y)` for each of a thread's pixels in turn: for work that is too long to unroll.
 template <class Visit>
 DEVICE void for_each_own(const Pane& pane, Visit visit) {
@@ -112,27 +137,26 @@ DEVICE void for_each_pane(int width, int height, Visit visit) {
         visit(Pane(width, height, index));
 }
 
-// Panes that have been taken and finished. It starts at zero.
+// Tasks that have been taken and finished. It starts at zero.
 struct Tally {
     u32 taken, finished;
 };
 
-// The same, and it returns when every pane is done, so that the kernel can go on with the result. Only
-// running blocks take panes, so none waits for one that has no room to start.
+// Shares `visit(task)` among the blocks, and returns when every task is done, so that the kernel can go on
+// with the result. Only running blocks take tasks, so none waits for one that has no room to start.
 template <class Visit>
-DEVICE void finish_each_pane(const Frame& frame, Tally& tally, Visit visit) {
+DEVICE void finish_each(u32 tasks, Tally& tally, Visit visit) {
     __shared__ u32 next;
-    u32 panes = Pane::count(frame.width, frame.height);
     while (true) {
         if (threadIdx.x == 0) next = atomicAdd(&tally.taken, 1);
         __syncthreads();
-        if (next >= panes) break;
-        visit(Pane(frame, next));
+        if (next >= tasks) break;
+        visit(next);
         __syncthreads();
         if (threadIdx.x == 0) __threadfence(), atomicAdd(&tally.finished, 1);
     }
     if (threadIdx.x == 0) {
-        while (*static_cast<volatile u32*>(&tally.finished) < panes) continue;
+        while (*static_cast<volatile u32*>(&tally.finished) < tasks) continue;
         __threadfence();
     }
     __syncthreads();

@@ -7,3 +7,4 @@
 #include "whiten/subtract.cuh"
 #include "whiten/variance.cuh"
 #include "whiten/absorb.cuh"
+#include "whiten/amend.cuh"

@@ -1,6 +1,7 @@
 // Learns and blanks hot pixels.
 #pragma once
 #include "pane.cuh"
+#include "samples.cuh"
 #include "shift/stage.cuh"
 
 constexpr float SPIKE_SIGMA = 3.0f;
@@ -13,17 +14,26 @@ DEVICE float middle_two(float a, float b, float c, float d) {
     return 0.5f * (fmaxf(fminf(a, b), fminf(c, d)) + fminf(fmaxf(a, b), fmaxf(c, d)));
 }
 
-// In panes. Reads 5 bytes per pixel and writes 4; the neighbours come from the cache.
-KERNEL __launch_bounds__(THREADS, 4) shift_hot_pixels(Frame frame, Shift stage) {
+// In panes. It decodes the frame on the way: of 16-bit samples, it reads 3 bytes per pixel and writes 4.
+KERNEL __launch_bounds__(THREADS, 6) shift_hot_pixels(Frame frame, Shift stage) {
+    using Around = Rim<1>;
+    static_assert(Around::ROUNDS == 1);
+    __shared__ Around::Pixels pixels;
     Pane pane(frame, upward());
-    float near[OWN_ROWS + 2][3];
+    Samples samples = Samples::of(frame);
     u32 evidence[OWN_ROWS];
+    int2 place = Around::place(0);
+    float own[OWN_ROWS], rim;
     pane.reading(1, [&](auto reader) {
-        for (int j = 0; j < OWN_ROWS + 2; j++) {
-            for (int i = 0; i < 3; i++) near[j][i] = reader.at(frame.image, i - 1, j - 1);
-        }
         for (int j = 0; j < OWN_ROWS; j++) evidence[j] = reader.at(stage.evidence, 0, j);
+        samples.reading([&](auto plane) {
+            rim = samples.at(reader, plane, place.x - 1 - pane.column, place.y - 1 - pane.row);
+            for (int j = 0; j < OWN_ROWS; j++) own[j] = samples.at(reader, plane, 0, j);
+        });
     });
+    for (int j = 0; j < OWN_ROWS; j++) pixels[1 + pane.row + j][1 + pane.column] = own[j];
+    if (Around::has(0)) pixels[place.y][place.x] = rim;
+    __syncthreads();
     if (frame.halted()) return;
 
     const State& state = *frame.state;
@@ -33,7 +43,8 @@ KERNEL __launch_bounds__(THREADS, 4) shift_hot_pixels(Frame frame, Shift stage) 
     u32 lesson = state.cue.lesson;
 #pragma unroll
     for (int j = 0; j < OWN_ROWS; j++) {
-        const float *above = near[j], *row = near[j + 1], *below = near[j + 2];
+        auto near = [&](int down) { return &pixels[pane.row + j + down][pane.column]; };
+        const float *above = near(0), *row = near(1), *below = near(2);
         float centre = row[1], side = middle_two(above[1], row[0], row[2], below[1]);
         u32 before = evidence[j], shown = 0;
         if (centre - side > least_height || before > HOT) {

@@ -10,39 +10,19 @@ DEVICE Pane in_frame(Pane pane, const Ring& ring) {
     return pane;
 }
 
-// A thread's pixels less their sky, with the prediction in place of those that are excluded, and blank
-// beyond the frame. Once per pixel and frame.
-DEVICE void clean(const Frame& frame, const Whiten& stage, const Ring& ring, const Pane& pane,
-                  float (&values)[OWN_ROWS]) {
-    int first = ring.cell(pane.x, pane.y), seen = pane.x < frame.width ? frame.height - pane.y : 0;
+// A thread's pixels less their sky, and blank beyond the frame.
+DEVICE void clean(const Frame& frame, const Whiten& stage, const Pane& pane, float (&values)[OWN_ROWS]) {
+    int seen = pane.x < frame.width ? frame.height - pane.y : 0;
     Reader<false> reader = {frame.width, frame.height, pane.x, pane.y};
-    u32 marks = 0, blanks = 0, excluded = 0;
-    for (int j = 0; j < OWN_ROWS; j++) {
-        values[j] = reader.at(stage.input, 0, j);
-        marks |= reader.at(frame.mask, 0, j) | fetch(stage.held + ring.below(first, j));
-    }
+    for (int j = 0; j < OWN_ROWS; j++) values[j] = reader.at(stage.input, 0, j);
     MeshColumn sky(frame.sky, pane.x, pane.y);
+    u32 blanks = 0;
     for (int j = 0; j < OWN_ROWS; j++) blanks |= ((j < seen) & isnan(values[j])) << j;
-
-    int marked_rows = marks && stage.pass == SEARCH_PASS ? min(seen, OWN_ROWS) : 0;
-#pragma unroll 1
-    for (int j = 0; j < marked_rows; j++) {
-        u8& held = stage.held[ring.below(first, j)];
-        u32 frames = held = reader.at(frame.mask, 0, j) ? min(held + 1, 255) : 0;
-        excluded |= (frames > 0 && frames <= stage.hold) << j;
-    }
     for (; blanks; blanks &= blanks - 1) {
         float estimate = frame.plane(stage.input).estimate(pane.x, pane.y + lowest_bit(blanks));
         for (int j = 0; j < OWN_ROWS; j++) values[j] = j == lowest_bit(blanks) ? estimate : values[j];
     }
     for (int j = 0; j < OWN_ROWS; j++) values[j] = j < seen ? values[j] - sky.at(j).level : blank();
-    if (!excluded) return;
-    bool is_opening = frame.state->cue.opening >= 0;
-    for (int j = 0; j < OWN_ROWS; j++) {
-        float excess = or_zero(frame.plane(frame.image).at(pane.x, pane.y + j));
-        if (is_opening) excess = fmaxf(fminf(excess, values[j]), 0);
-        if (excluded >> j & 1) values[j] -= excess;
-    }
 }
 
 // Replaces the `old` value of a slot's cell. A slot is not needed again for many frames, so it need not
@@ -54,51 +34,58 @@ DEVICE void store(const Whiten& stage, int* slot, u32 cell, int old, float quant
     if ((value != 0) != (old != 0)) stage.count[cell] += value != 0 ? 1 : -1;
 }
 
-// Fills a pane of a slot with `scale` times the model's plane, resampled.
-DEVICE void store_resampled(const Frame& frame, const Whiten& stage, const Ring& ring, const Pane& pane,
-                            int* slot, Way way, float scale) {
-    for_each_own(pane, [&](int x, int y) {
-        int cell = ring.cell(x, y);
-        bool is_seen = x < frame.width && y < frame.height;
-        store(stage, slot, cell, slot[cell],
-              is_seen ? scale * resampled(frame, stage.model, way, x, y) : blank());
+// For the whole grid, of any size. Fills a slot with `scale` times the model's plane, resampled.
+DEVICE void store_resampled(const Frame& frame, const Whiten& stage, int* slot, Way way, float scale) {
+    Ring ring(frame, stage);
+    for_each_pane(ring.width, ring.height, [&](const Pane& pane) {
+        for_each_own(in_frame(pane, ring), [&](int x, int y) {
+            int cell = ring.cell(x, y);
+            bool is_seen = x < frame.width && y < frame.height;
+            store(stage, slot, cell, slot[cell],
+                  is_seen ? scale * resampled(frame, stage.model, way, x, y) : blank());
+        });
     });
 }
 
-// The same with the frame itself.
-DEVICE void store_frame(const Frame& frame, const Whiten& stage, const Ring& ring, const Pane& pane,
-                        int* slot, float scale) {
-    int first = ring.cell(pane.x, pane.y), old[OWN_ROWS];
-    for (int j = 0; j < OWN_ROWS; j++) old[j] = fetch(slot + ring.below(first, j));
-    float values[OWN_ROWS];
-    clean(frame, stage, ring, pane, values);
-#pragma unroll
-    for (int j = 0; j < OWN_ROWS; j++) {
-        if (j < pane.rows) store(stage, slot, ring.below(first, j), old[j], scale * values[j]);
-    }
-}
+// The frame's way into its slot.
+struct Intake {
+    Ring ring;
+    int* slot;
+    float scale;  // to quanta
 
-// In panes of the ring's shape. Reads 14 bytes per cell and writes 8. A bent frame passes through the
-// model's plane.
+    DEVICE Intake(const Frame& frame, const Whiten& stage)
+        : ring(frame, stage),
+          slot(stage.slots + stage.recipe->slot * ring.cells()),
+          scale(1 / frame.state->cue.reference.quantum) {}
+};
+
+// In panes of the ring's shape. Reads 12 bytes per cell and writes 8. It ignores the mask, so that it can run
+// beside the later stages; `whiten_amend` follows them. A bent frame waits for that in the model's plane.
 KERNEL __launch_bounds__(THREADS, 4) whiten_absorb(Frame frame, Whiten stage) {
     Recipe& recipe = *stage.recipe;
-    Ring ring(frame, stage);
+    auto [ring, slot, scale] = Intake(frame, stage);
     Pane pane = in_frame(Pane(ring.width, ring.height, upward()), ring);
-    int* slot = stage.slots + recipe.slot * ring.cells();
-    float scale = 1 / frame.state->cue.reference.quantum;
     bool bent = frame.bent();
     if (frame.halted()) return;
     if (global_thread() == 0) {
         recipe.entries[recipe.slot] = {{recipe.fraction[0], recipe.fraction[1]}, frame.state->transparency};
         recipe.head = (recipe.slot + 1) % stage.history;
     }
-    if (!bent) return store_frame(frame, stage, ring, pane, slot, scale);
-    finish_each_pane(frame, stage.tallies->cleaned, [&](const Pane& part) {
-        float values[OWN_ROWS];
-        clean(frame, stage, ring, part, values);
-        for (int j = 0; j < OWN_ROWS; j++) part.write(stage.model, j, values[j]);
-    });
-    store_resampled(frame, stage, ring, pane, slot, STRAIGHTEN, scale);
+    int first = ring.cell(pane.x, pane.y), old[OWN_ROWS];
+    for (int j = 0; j < OWN_ROWS; j++) old[j] = fetch(slot + ring.below(first, j));
+    float values[OWN_ROWS];
+    clean(frame, stage, pane, values);
+    if (bent) {
+        for (int j = 0; j < OWN_ROWS; j++) {
+            if (j < pane.rows && pane.x < frame.width && pane.y + j < frame.height)
+                stage.model[(pane.y + j) * frame.width + pane.x] = values[j];
+        }
+        return;
+    }
+#pragma unroll
+    for (int j = 0; j < OWN_ROWS; j++) {
+        if (j < pane.rows) store(stage, slot, ring.below(first, j), old[j], scale * values[j]);
+    }
 }
 
 // Tiled. With the next kernel, moves one slot onto the frame that is about to become the reference.
@@ -113,9 +100,5 @@ KERNEL whiten_lift_slot(Frame frame, Whiten stage) {
 
 // Any grid.
 KERNEL whiten_rebase_slot(Frame frame, Whiten stage) {
-    Ring ring(frame, stage);
-    for_each_pane(ring.width, ring.height, [&](const Pane& pane) {
-        store_resampled(frame, stage, ring, in_frame(pane, ring),
-                        stage.slots + stage.moved_slot * ring.cells(), BEND, 1);
-    });
+    store_resampled(frame, stage, stage.slots + stage.moved_slot * Ring(frame, stage).cells(), BEND, 1);
 }

@@ -64,7 +64,8 @@ DEVICE float mean_at(const Frame& frame, const Whiten& stage, const Ring& ring, 
 // For the whole grid, of any size. Its cost does not depend on the history's length.
 DEVICE void write_mean(const Frame& frame, const Whiten& stage) {
     Ring ring(frame, stage);
-    finish_each_pane(frame, stage.tallies->combined, [&](const Pane& pane) {
+    finish_each(Pane::count(frame.width, frame.height), stage.tallies->combined, [&](int index) {
+        Pane pane(frame, index);
         float means[OWN_ROWS];
         for (int j = 0; j < OWN_ROWS; j++)
             means[j] = mean_at(frame, stage, ring, ring.below(ring.cell(pane.x, pane.y), j));

@@ -40,7 +40,7 @@ struct Recipe {
 // How far the blocks of a kernel have got.
 struct Tallies {
     u32 begun;
-    Tally combined, cleaned;
+    Tally combined, amended;
 };
 
 struct Whiten {

@@ -27,6 +27,7 @@ struct Ring {
 
     // The frame's column that one of the ring's holds. It may lie beyond the frame.
     DEVICE int frame_column(int column) const { return wrapped(column + width - left, width); }
+    DEVICE int frame_row(int row) const { return wrapped(row + height - top, height); }
 
     // For less than twice the length. Below the length, the unsigned difference is huge.
     DEVICE static int wrapped(u32 place, u32 length) { return min(place, place - length); }
@@ -83,7 +84,7 @@ KERNEL whiten_begin(Frame frame, Whiten stage) {
     Window across(frame, recipe, 0), down(frame, recipe, 1);
     int own = stage.pass == SEARCH_PASS ? frame.state->cue.opening : -1;
     if (frame.halted()) return;
-    if (global_thread() == 0) stage.tallies->combined = stage.tallies->cleaned = {};
+    if (global_thread() == 0) stage.tallies->combined = stage.tallies->amended = {};
     if (blockIdx.x == 0) write_recipe(frame, stage);
     if (own < 0 && across.now == across.before && down.now == down.before) return;
     uncover(stage, across, down, own);

@@ -3,35 +3,23 @@
 #include "cell.cuh"
 #include "whiten/combine.cuh"
 
-constexpr int RIMMED_WIDTH = PANE_WIDTH + 2 * RADIUS;
-constexpr int RIMMED_HEIGHT = PANE_HEIGHT + 2 * RADIUS;
-constexpr int RIM = RIMMED_WIDTH * RIMMED_HEIGHT - PANE_WIDTH * PANE_HEIGHT;
-
-// Where the n-th pixel of the rim around a pane is: first those above and below it, then those beside.
-DEVICE int2 rim_place(u32 n) {
-    constexpr u32 ACROSS = 2 * RADIUS * PANE_WIDTH;
-    auto past = [](int place, int length) { return place < RADIUS ? place : place + length; };
-    if (n < ACROSS) return {int(RADIUS + n % PANE_WIDTH), past(n / PANE_WIDTH, PANE_HEIGHT)};
-    return {past((n - ACROSS) % (2 * RADIUS), PANE_WIDTH), int((n - ACROSS) / (2 * RADIUS))};
-}
-
 // In panes. Reads 9 bytes per pixel and writes 8, the model among them, and measures the residual's cells.
 // A thread's rows share their reads of shared memory: 98 of them feed 392 multiply-adds.
 KERNEL __launch_bounds__(THREADS, 4) whiten_subtract(Frame frame, Whiten stage) {
-    constexpr int RIM_ROUNDS = (RIM + THREADS - 1) / THREADS;
-    __shared__ float model[RIMMED_HEIGHT][RIMMED_WIDTH];
+    using Around = Rim<RADIUS>;
+    __shared__ Around::Pixels model;
     __shared__ __align__(16) float kernel[TAPS][TAPS + 1];
     __shared__ PanePixels pixels;
     Pane pane = pane_on_cells(frame, downward());
-    float residuals[OWN_ROWS], own[OWN_ROWS], rim[RIM_ROUNDS];
+    float residuals[OWN_ROWS], own[OWN_ROWS], rim[Around::ROUNDS];
     pane.reading(0, [&](auto reader) {
         for (int j = 0; j < OWN_ROWS; j++) residuals[j] = reader.at(stage.input, 0, j);
     });
     bool is_in_ring = (stage.method == MATCHED) & is_mean_in_ring(frame, stage);
     reading_model(frame, stage, is_in_ring, [&](auto model) {
         for (int j = 0; j < OWN_ROWS; j++) own[j] = model(pane.x, pane.y + j);
-        for (int round = 0; round < RIM_ROUNDS; round++) {
-            int2 place = rim_place(min(round * THREADS + threadIdx.x, RIM - 1));
+        for (int round = 0; round < Around::ROUNDS; round++) {
+            int2 place = Around::place(round);
             rim[round] = model(pane.left - RADIUS + place.x, pane.top - RADIUS + place.y);
         }
     });
@@ -44,9 +32,9 @@ KERNEL __launch_bounds__(THREADS, 4) whiten_subtract(Frame frame, Whiten stage) 
         residuals[j] = isnan(own[j]) ? blank() : residuals[j] - sky.at(j).level;
         pane.write(stage.model, j, own[j], is_in_ring);
     }
-    for (int round = 0; round < RIM_ROUNDS; round++) {
-        int2 place = rim_place(round * THREADS + threadIdx.x);
-        if (round * THREADS + threadIdx.x < RIM) model[place.y][place.x] = or_zero(rim[round]);
+    for (int round = 0; round < Around::ROUNDS; round++) {
+        int2 place = Around::place(round);
+        if (Around::has(round)) model[place.y][place.x] = or_zero(rim[round]);
     }
     __syncthreads();
 

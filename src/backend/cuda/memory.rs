@@ -32,6 +32,9 @@ impl<T> PartialEq for Pointer<T> {
 }
 
 impl<T> Pointer<T> {
+    /// No address.
+    pub const NULL: Self = Self { address: 0, target: PhantomData };
+
     /// The address of what follows `count` values.
     pub fn after<U>(self, count: usize) -> Pointer<U> {
         Pointer { address: self.address + (count * size_of::<T>()) as u64, target: PhantomData }

@@ -1,5 +1,6 @@
 //! The CUDA back end. The kernels are embedded as PTX, so it needs only the NVIDIA driver.
 
+mod chain;
 mod kernels;
 mod memory;
 mod timing;
@@ -36,10 +37,10 @@ impl Gpu {
     pub fn count() -> Result<usize> {
         // SAFETY: this only tries to load the driver's library. Any other call panics without it.
         ensure!(unsafe { sys::is_culib_present() }, "no NVIDIA driver is installed");
-        let mut version = 0;
-        // SAFETY: the pointer is to a live integer.
-        unsafe { sys::cuDriverGetVersion(&raw mut version) }.result().explain()?;
-        ensure!(version >= OLDEST_DRIVER, "the NVIDIA driver is too old: version 525 or later is needed");
+        ensure!(
+            driver_version()? >= OLDEST_DRIVER,
+            "the NVIDIA driver is too old: version 525 or later is needed"
+        );
         Ok(usize::try_from(
             CudaContext::device_count().explain().context("the NVIDIA driver did not start")?,
         )?)
@@ -58,7 +59,8 @@ impl Gpu {
         );
         // SAFETY: `Transfer` orders all work between streams with events of its own.
         unsafe { context.disable_event_tracking() };
-        let kernels = Arc::new(Kernels::load(&context).context("can't load the kernels")?);
+        let chains = chain::is_possible((major, minor), driver_version()?);
+        let kernels = Arc::new(Kernels::load(&context, chains).context("can't load the kernels")?);
         Ok(Self { context, kernels, name })
     }
 
@@ -78,6 +80,12 @@ impl fmt::Display for Gpu {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(formatter, "cuda:{} ({})", self.context.ordinal(), self.name)
     }
+}
+
+fn driver_version() -> Result<i32> {
+    let mut version = 0;
+    // SAFETY: the pointer is to a live integer.
+    unsafe { sys::cuDriverGetVersion(&raw mut version) }.result().explain().map(|()| version)
 }
 
 /// Turns the driver's error codes into its own sentences.

@@ -27,7 +27,9 @@ const STEPS: [&str; 4] = ["upload", "front", "back", "download"];
 const UPLOAD: usize = 0;
 const DOWNLOAD: usize = 3;
 /// Above the default. The back half is the longer, so its kernels never wait for those of the front.
-const BACK_PRIORITY: i32 = -1;
+const BACK_PRIORITY: i32 = -2;
+/// Between the two, for [`Launcher::aside`].
+const SIDE_PRIORITY: i32 = -1;
 
 /// The kernels of a frame run in two halves. One frame's front runs beside the back of the frame before,
 /// and fills the GPU while that solves its small problems.
@@ -96,6 +98,8 @@ pub struct Transfer {
     gpu: Gpu,
     /// By step.
     streams: [Arc<CudaStream>; STEPS.len()],
+    /// Only for recording a graph's branch.
+    side: Arc<CudaStream>,
     /// By slot, and then by step.
     events: Vec<Vec<Events>>,
     clock: Option<Clock>,
@@ -122,6 +126,7 @@ impl Transfer {
         Ok(Self {
             gpu: gpu.clone(),
             streams: [stream()?, stream()?, Arc::clone(&back), stream()?],
+            side: gpu.context.new_stream_with_priority(SIDE_PRIORITY).explain()?,
             events: (0..Self::SLOTS).map(slot).collect::<Result<_>>()?,
             clock: is_timed.then(|| Clock::new(&gpu.context)).transpose()?,
             in_flight: VecDeque::new(),
@@ -130,15 +135,16 @@ impl Transfer {
     }
 
     fn launcher(&self, half: Half) -> Launcher<'_> {
-        Launcher { kernels: &self.gpu.kernels, stream: &self.streams[half as usize] }
+        Launcher::new(&self.gpu.kernels, &self.streams[half as usize])
     }
 
     /// Records the launches that `record` makes, without running them.
     pub fn capture(&self, half: Half, record: impl FnOnce(&Launcher) -> Result<()>) -> Result<Graph> {
-        let gpu = self.launcher(half);
+        let gpu = self.launcher(half).recording(&self.side);
         gpu.stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL).explain()?;
         let recorded = record(&gpu);
-        let graph = self.streams[half as usize].end_capture(CUgraphInstantiate_flags(0)).explain();
+        let flags = CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
+        let graph = self.streams[half as usize].end_capture(flags).explain();
         recorded?;
         graph?.map(Graph).context("the driver recorded no graph")
     }
@@ -170,7 +176,7 @@ impl Transfer {
         downloads: Vec<Download>,
     ) -> Result<()> {
         ensure!(self.in_flight.len() < Self::SLOTS, "every slot is in flight");
-        let Self { gpu, streams, events, clock, in_flight, next_slot } = self;
+        let Self { gpu, streams, events, clock, in_flight, next_slot, .. } = self;
         let slot = *next_slot;
         *next_slot = (slot + 1) % Self::SLOTS;
         let frame = in_flight.push_back_mut(InFlight { slot, index, _image: Arc::clone(image), downloads });
@@ -191,7 +197,7 @@ impl Transfer {
             unsafe { result::memcpy_htod_async(raw.address, &image.bytes, stream.cu_stream()) }.explain()
         })?;
         for half in [Half::Front, Half::Back] {
-            queue(half as usize, &mut |stream| compute(half, &Launcher { kernels: &gpu.kernels, stream }))?;
+            queue(half as usize, &mut |stream| compute(half, &Launcher::new(&gpu.kernels, stream)))?;
         }
         queue(DOWNLOAD, &mut |stream| {
             frame.downloads.iter_mut().try_for_each(|Download { from, into }| {

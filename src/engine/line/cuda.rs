@@ -14,32 +14,25 @@ use crate::buffer::{Pool, zeroed};
 use crate::frame::{Image, Shape};
 use crate::layout::Layouts;
 use crate::stages::common::Pass;
+use crate::stages::common::samples::Samples;
 use crate::stages::common::shelf::Shelf;
 use crate::stages::common::state::{Anchor, Cue, MAX_ANCHORS};
 use crate::stages::common::workspace::CudaFrame;
 use crate::table::Findings;
 use crate::timeline;
 
-/// Pixels per thread of `frame_arrive`.
-const ARRIVING: usize = 16;
-
 /// Mirrors `Arrival` in `kernels/frame.cu`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct Arrival {
     cue: Cue,
-    raw: Pointer<f32>,
-    pixels: i32,
-    sample: i32,
-    scale: f32,
-    zero: f32,
-    blank: i32,
+    samples: Samples,
 }
 
 /// The device memory of one frame in flight.
 struct Slot {
     /// Room for the widest samples.
-    raw: Pointer<f32>,
+    raw: Pointer<u32>,
     /// As it arrives.
     frame: CudaFrame,
     results: Results,
@@ -155,15 +148,7 @@ impl CudaLine {
         let (shape, encoding) = (frame.shape(), image.encoding);
         ensure!(image.bytes.len() == shape.pixels() * encoding.sample.bytes(), "the frame is not {shape}");
         let recording = recordings[*pass as usize].as_ref().context("the plan has no such pass")?;
-        let arrival = Arrival {
-            cue: *cue,
-            raw: *raw,
-            pixels: shape.pixels() as i32,
-            sample: encoding.sample as i32,
-            scale: encoding.scale,
-            zero: encoding.zero,
-            blank: encoding.blank.unwrap_or(i32::MIN),
-        };
+        let arrival = Arrival { cue: *cue, samples: Samples::new(*raw, encoding) };
         let image_copy = kept_image
             .filter(|_| *keeps_image)
             .map(|into| Words::of(recording.last, into, self.last_shape.pixels()));
@@ -171,9 +156,8 @@ impl CudaLine {
         let compute = |half, gpu: &Launcher| {
             match half {
                 Half::Front => {
-                    let grid = Grid::threads(shape.pixels().div_ceil(ARRIVING));
                     // SAFETY: `Arrival` mirrors the kernel's struct, and the slot was sized for this frame.
-                    unsafe { gpu.launch("frame_arrive", grid, *frame, arrival) }?;
+                    unsafe { gpu.launch("frame_arrive", Grid::single(1), *frame, arrival) }?;
                     recording.front.replay()?;
                 }
                 Half::Back => replay(&recording.back, gpu)?,

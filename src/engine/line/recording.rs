@@ -64,6 +64,9 @@ impl Step {
     }
 
     fn enter(&self, pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
+        if !self.stage.decodes(pass) {
+            frame.decode(gpu)?;
+        }
         if let Some(shape) = self.leg.own_plane() {
             frame.move_to(self.plane, shape);
         }
@@ -111,6 +114,7 @@ impl Recording {
 
 /// Moves the frame out of the front half's own memory, which the next frame is about to take.
 fn hand_over(frame: &mut CudaFrame, state: Pointer<State>, gpu: &Launcher) -> Result<()> {
+    frame.decode(gpu)?;
     // SAFETY: each end is a state, or a plane of the frame's shape.
     unsafe {
         Words::of(frame.state, state, 1).copy(frame, gpu)?;

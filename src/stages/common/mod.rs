@@ -7,6 +7,7 @@ pub mod mesh;
 pub mod operand;
 pub mod plane;
 pub mod random;
+pub mod samples;
 pub mod shelf;
 pub mod speed;
 pub mod state;
@@ -83,6 +84,11 @@ pub trait CpuStage: Send {
 pub trait CudaStage {
     /// As [`CpuStage::process`]. Its kernels return at once while the line is halted.
     fn process(&self, pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()>;
+
+    /// Whether it reads the file's own samples, so that a frame need not be decoded for it.
+    fn decodes(&self, _pass: Pass) -> bool {
+        false
+    }
 
     /// As [`CpuStage::absorb`].
     fn absorb(&self, _pass: Pass, _frame: &CudaFrame, _gpu: &Launcher) -> Result<()> {

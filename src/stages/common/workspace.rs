@@ -4,8 +4,9 @@ use anyhow::Result;
 
 use super::mesh::{CpuMesh, CudaMesh};
 use super::plane::Plane;
+use super::samples::Samples;
 use super::state::{Anchor, MAX_ANCHORS, Sighting, State};
-use crate::backend::cuda::Pointer;
+use crate::backend::cuda::{Grid, Launcher, Pointer};
 use crate::backend::{cpu, cuda};
 use crate::cutout::Cutout;
 use crate::frame::{Detection, Shape};
@@ -89,6 +90,8 @@ pub struct CudaFrame {
     width: i32,
     height: i32,
     pub state: Pointer<State>,
+    /// Null once the frame has been decoded.
+    stored: Pointer<Samples>,
     pub arrived: Pointer<f32>,
     pub image: Pointer<f32>,
     /// Where `shift` leaves the image: for the later stages or, if it halts the line, for the host.
@@ -117,7 +120,7 @@ impl CudaFrame {
     ) -> Result<Vec<Self>> {
         let (input, shape, placed) =
             (layouts.last().input, searched_shape(layouts), layouts.searched().placed);
-        let (state, anchors) = (arena.kept(1)?, arena.zeros(MAX_ANCHORS)?);
+        let (state, stored, anchors) = (arena.kept(1)?, arena.zeros(1)?, arena.zeros(MAX_ANCHORS)?);
         let (weight, mask) = (arena.zeros(shape.pixels())?, arena.zeros(shape.pixels())?);
         let (score, scatter) = (arena.zeros(shape.pixels())?, CudaMesh::new(shape, arena)?);
         // Without `shift`, it is the image as it arrives that passes from one half to the other.
@@ -129,6 +132,7 @@ impl CudaFrame {
                 width: i32::try_from(input.width)?,
                 height: i32::try_from(input.height)?,
                 state,
+                stored,
                 arrived: image,
                 image,
                 guide_image,
@@ -146,6 +150,21 @@ impl CudaFrame {
             })
         };
         lists.map(frame).collect()
+    }
+
+    /// Fills the image from the file's samples, unless that has been done.
+    pub fn decode(&mut self, gpu: &Launcher) -> Result<()> {
+        if self.stored != Pointer::NULL {
+            // SAFETY: `frame_arrive` has described samples of the frame's shape there.
+            unsafe { gpu.launch("frame_decode", Grid::panes(self.shape()), *self, self.stored) }?;
+            self.decoded_into(self.image);
+        }
+        Ok(())
+    }
+
+    /// Notes that a kernel has decoded the frame.
+    pub fn decoded_into(&mut self, image: Pointer<f32>) {
+        (self.stored, self.image) = (Pointer::NULL, image);
     }
 
     /// Moves on to another image, and leaves the present one as `arrived`.

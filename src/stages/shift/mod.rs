@@ -120,6 +120,10 @@ impl Cuda {
 }
 
 impl CudaStage for Cuda {
+    fn decodes(&self, pass: Pass) -> bool {
+        self.mask_hot_pixels != 0 && pass != Pass::Rebase
+    }
+
     fn process(&self, pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
         if pass == Pass::Rebase {
             return Ok(());
@@ -128,7 +132,7 @@ impl CudaStage for Cuda {
         if self.mask_hot_pixels != 0 {
             // SAFETY: `Self` mirrors the kernels' struct, and its planes have the frame's shape.
             unsafe { gpu.launch("shift_hot_pixels", Grid::panes(frame.shape()), *frame, *self) }?;
-            frame.image = frame.guide_image;
+            frame.decoded_into(frame.guide_image);
         }
         if pass != Pass::Survey {
             // SAFETY: as above; there are at most `MAX_ANCHORS` anchors.

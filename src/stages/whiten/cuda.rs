@@ -16,6 +16,8 @@ use crate::stages::common::{CudaStage, Pass};
 
 /// Threads of the block that fits the variance.
 const FITTER_THREADS: usize = 256;
+/// Cells that a block of `whiten_amend` scans.
+const STRETCH: usize = 12288;
 
 /// Mirrors `Whiten` in `kernels/whiten/recipe.cuh`.
 #[repr(C)]
@@ -122,7 +124,11 @@ impl Cuda {
         self.launch("whiten_fit_variance", Grid::single(FITTER_THREADS), frame, gpu)?;
         self.launch("whiten_finish", panes, frame, gpu)?;
         frame.image = residual;
-        Ok(())
+        gpu.aside(|gpu| self.absorb_unmasked(frame, gpu))
+    }
+
+    fn absorb_unmasked(&self, frame: &CudaFrame, gpu: &Launcher) -> Result<()> {
+        self.launch("whiten_absorb", Grid::panes(ring_shape(frame.shape())), frame, gpu)
     }
 }
 
@@ -141,9 +147,12 @@ impl CudaStage for Cuda {
     }
 
     fn absorb(&self, pass: Pass, frame: &CudaFrame, gpu: &Launcher) -> Result<()> {
-        if matches!(pass, Pass::Survey | Pass::Rebase) {
-            return Ok(());
+        match pass {
+            Pass::Survey | Pass::Rebase => return Ok(()),
+            Pass::Prime => self.absorb_unmasked(frame, gpu)?,
+            Pass::Search => gpu.rejoin()?,
         }
-        self.launch("whiten_absorb", Grid::panes(ring_shape(frame.shape())), frame, gpu)
+        let stretches = ring_shape(frame.shape()).pixels().div_ceil(STRETCH);
+        self.launch("whiten_amend", Grid::blocks(stretches.max(Grid::ANY_BLOCKS)), frame, gpu)
     }
 }
