@@ -50,8 +50,8 @@ static_assert(PANE_HEIGHT == CELL);
 
 // A pane that holds whole cells, so that the kernel that makes an image can measure it too. Like the
 // cells, such panes overlap a little.
-DEVICE Pane pane_on_cells(const Frame& frame, int index) {
-    Pane pane(frame, index);
+DEVICE Pane pane_on_cells(const Frame& frame, int index, u32 thread = threadIdx.x) {
+    Pane pane(frame.width, frame.height, index, thread);
     auto start = [](Axis axis, int cell, int end) {
         return cell < axis.cells ? axis.first_pixel(cell) : end;
     };

@@ -17,6 +17,7 @@ using isize = long long;
 constexpr int WARP = 32;
 constexpr u32 ALL_LANES = 0xffffffff;
 constexpr int THREADS = 256;
+constexpr int WARPS = THREADS / WARP;
 constexpr int TILE = 32;
 constexpr int PATCH = 16;
 constexpr int MAX_ANCHORS = 256;

@@ -6,7 +6,6 @@
 constexpr int PATCH_WIDTH = 2;
 constexpr int PATCH_HEIGHT = 8;
 constexpr int HALO = 8;
-constexpr int WARPS = THREADS / WARP;
 constexpr int CORE = 48;
 static_assert(CORE + 2 * HALO == WARP * PATCH_WIDTH && CORE + 2 * HALO == WARPS * PATCH_HEIGHT);
 static_assert(HALO % PATCH_WIDTH == 0);

@@ -170,8 +170,7 @@ KERNEL matmul_spread_blanks(Frame frame, Product stage) {
     int2 span = stage.span(tile.left, tile.top);
     int line = (stage.weights_are_left ? tile.left : tile.top) + lane();
     u32 blanks = 0;
-    for (int word = span.x + warp(); word < span.y; word += THREADS / WARP)
-        blanks |= stage.pixels().mark(line, word);
+    for (int word = span.x + warp(); word < span.y; word += WARPS) blanks |= stage.pixels().mark(line, word);
     if (!__syncthreads_or(blanks)) return;
 
     u32 met[STRIP] = {};

@@ -1,11 +1,6 @@
-// Robust level and noise of 32x32 cells. Mirrors src/stages/common/mesh.rs.
+// The sky's level and noise, in 32x32 cells. Mirrors src/stages/common/mesh.rs.
 #include "mesh.cuh"
 #include "samples.cuh"
-
-struct Measurement {
-    Mesh mesh;
-    Subject subject;
-};
 
 // One warp per cell. Reads every fourth row.
 KERNEL mesh_measure_sky(Frame frame, Mesh mesh) {
@@ -23,8 +18,8 @@ KERNEL mesh_measure_sky(Frame frame, Mesh mesh) {
 }
 
 // One thread per cell.
-KERNEL mesh_finish(Frame frame, Measurement job) {
+KERNEL mesh_finish_sky(Frame frame, Mesh mesh) {
     bool halted = frame.halted();
-    MeshFinisher finisher(frame, job.mesh, job.subject);
+    MeshFinisher finisher(frame, mesh, SKY);
     if (!halted) finisher.write(*frame.state);
 }

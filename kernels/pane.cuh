@@ -72,11 +72,12 @@ struct Pane {
         return across(width) * ((height + PANE_HEIGHT - 1) / PANE_HEIGHT);
     }
 
-    DEVICE Pane(int width, int height, int index) : width(width), height(height), index(index) {
+    DEVICE Pane(int width, int height, int index, u32 thread = threadIdx.x)
+        : width(width), height(height), index(index) {
         // Exact for any plane that fits, and a fifth of a division's work.
         place.y = (index + 0.5f) * reciprocal(float(across(width))),
         place.x = index - place.y * across(width);
-        column = threadIdx.x % PANE_WIDTH, row = threadIdx.x / PANE_WIDTH * OWN_ROWS;
+        column = thread % PANE_WIDTH, row = thread / PANE_WIDTH * OWN_ROWS;
         cover(place.x * PANE_WIDTH, place.y * PANE_HEIGHT, width, height);
     }
 

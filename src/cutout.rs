@@ -1,7 +1,5 @@
 //! The few pixels around a detection, kept because the frame is gone by the time its track closes.
 
-use std::array::from_fn;
-
 use bytemuck::{Pod, Zeroable};
 
 /// Levels per sigma of the noise.
@@ -23,16 +21,19 @@ impl Cutout {
     pub const BLANK: Self = Self([BLANK; Self::PIXELS]);
 
     /// Takes the square around `place` from `sigmas`, which gives any pixel over the noise, or NaN.
+    #[inline(always)]
     pub fn around(place: [f32; 2], sigmas: impl Fn(i32, i32) -> f32) -> Self {
         let [left, top] = place.map(|part| (part + 0.5).floor() as i32 - Self::SIDE as i32 / 2);
-        Self(from_fn(|index| {
-            let value = sigmas(left + (index % Self::SIDE) as i32, top + (index / Self::SIDE) as i32);
-            if value.is_nan() {
-                BLANK
-            } else {
-                ((CUTOUT_LEVELS * value).round_ties_even() as i8).max(-i8::MAX)
+        let mut cutout = Self::BLANK;
+        for (y, row) in (top..).zip(cutout.0.as_chunks_mut::<{ Self::SIDE }>().0) {
+            for (x, level) in (left..).zip(row) {
+                let value = sigmas(x, y);
+                if !value.is_nan() {
+                    *level = ((CUTOUT_LEVELS * value).round_ties_even() as i8).max(-i8::MAX);
+                }
             }
-        }))
+        }
+        cutout
     }
 
     /// The pixels over the noise, row after row, clipped at 16 either way; NaN where blank.

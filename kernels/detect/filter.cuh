@@ -4,7 +4,7 @@
 
 struct Detect {
     u32 *peak_bits, *row_peaks, *places;
-    float* summits;
+    float* summits;  // the highest score of each warp of each pane
     float threshold;
     u32 limit, streaks;
 };
@@ -32,11 +32,6 @@ struct Profile {
 };
 
 DEVICE int words_per_row(const Frame& frame) { return (frame.width + WARP - 1) / WARP; }
-
-// The highest score among the pixels that this warp has in a pane.
-DEVICE float& summit_of(const Detect& stage, const Pane& pane) {
-    return stage.summits[pane.index * (THREADS / WARP) + warp()];
-}
 
 // Residual times weight, and weight: the two planes that are filtered side by side.
 using Pair = float2;
@@ -115,7 +110,7 @@ KERNEL __launch_bounds__(THREADS, 4) detect_score(Frame frame, Detect stage) {
         pane.write(frame.score, j, score), summit = fmaxf(summit, score);
     }
     summit = warp_max(summit);
-    if (lane() == 0) summit_of(stage, pane) = summit;
+    if (lane() == 0) stage.summits[pane.index * WARPS + warp()] = summit;
     if (global_thread() < frame.height) stage.row_peaks[global_thread()] = 0;
     if (global_thread() < frame.height * words_per_row(frame)) stage.peak_bits[global_thread()] = 0;
     measure_pane<SCORE>(frame, frame.scatter, pane, shared.scores);

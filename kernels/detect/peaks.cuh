@@ -3,6 +3,7 @@
 #include "detect/cutout.cuh"
 #include "detect/filter.cuh"
 #include "detect/streaks.cuh"
+#include "mesh.cuh"
 
 constexpr float LOCAL_SHARE = 0.8f;
 constexpr int SEPARATION = 2;
@@ -22,14 +23,14 @@ struct Peak {
     int x, y;
     float height, scatter;
 
-    DEVICE Peak(const Frame& frame, const Detect& stage, int x, int y)
+    DEVICE Peak(const Frame& frame, const Detect& stage, int x, int y, float typical_noise, Cell local)
         : frame(frame),
           stage(stage),
           profile(frame.state->star_sigma),
           x(x),
           y(y),
           height(score(0, 0)),
-          scatter(fmaxf(frame.scatter.typical->noise, LOCAL_SHARE * frame.scatter.at(x, y).noise)) {}
+          scatter(fmaxf(typical_noise, LOCAL_SHARE * local.noise)) {}
 
     DEVICE float score(int dx, int dy) const { return frame.plane(frame.score).at(x + dx, y + dy); }
 
@@ -105,12 +106,10 @@ struct Peak {
     }
 };
 
-// In panes. Lists the peaks in any order, and marks them. It reads only the few parts of the
-// significance image whose summit passes the threshold.
-KERNEL __launch_bounds__(THREADS, 6) detect_peaks(Frame frame, Detect stage) {
-    Pane pane = pane_on_cells(frame, upward());
-    float least = stage.threshold * frame.scatter.typical->noise;
-    if (frame.halted() | !(summit_of(stage, pane) >= least)) return;
+// For a warp. Lists the peaks of its part of a pane in any order, and marks them.
+DEVICE void pick_peaks(const Frame& frame, const Detect& stage, const MeshFinisher& scatter,
+                       const Pane& pane) {
+    float least = stage.threshold * scatter.typical.noise;
     float scores[OWN_ROWS + 2];
     for (int j = 0; j < OWN_ROWS + 2; j++)
         scores[j] = frame.plane(frame.score).at_or_blank(pane.x, pane.y + j - 1);
@@ -125,7 +124,7 @@ KERNEL __launch_bounds__(THREADS, 6) detect_peaks(Frame frame, Detect stage) {
     while (u32 lanes = __ballot_sync(ALL_LANES, candidates)) {
         int owner = lowest_bit(lanes), x = pane.x - lane() + owner;
         int y = pane.y + lowest_bit(__shfl_sync(ALL_LANES, candidates, owner));
-        bool is_real = Peak(frame, stage, x, y).is_real();
+        bool is_real = Peak(frame, stage, x, y, scatter.typical.noise, scatter.at(x, y)).is_real();
         if (lane() != owner) continue;
         candidates &= candidates - 1;
         if (!is_real) continue;
@@ -133,6 +132,24 @@ KERNEL __launch_bounds__(THREADS, 6) detect_peaks(Frame frame, Detect stage) {
         atomicAdd(&stage.row_peaks[y], 1);
         stage.places[atomicAdd(&frame.state->peaks, 1)] = y * frame.width + x;
     }
+}
+
+// One block per WARP summits. Its warps share the few parts of the significance image whose summit passes the
+// threshold. It also finishes that image's mesh, which saves a launch.
+KERNEL __launch_bounds__(THREADS, 4) detect_peaks(Frame frame, Detect stage) {
+    u32 first = upward() * WARP, parts = Pane::count(frame.width, frame.height) * WARPS;
+    float summit = first + lane() < parts ? fetch(stage.summits + first + lane()) : blank();
+    bool halted = frame.halted();
+    MeshFinisher scatter(frame, frame.scatter, SCORE);
+    if (halted) return;
+    u32 high = __ballot_sync(ALL_LANES, summit >= stage.threshold * scatter.typical.noise);
+    for (int rank = 0; high; high &= high - 1, rank++) {
+        u32 part = first + lowest_bit(high);
+        if (rank % WARPS == warp())
+            pick_peaks(frame, stage, scatter,
+                       pane_on_cells(frame, part / WARPS, part % WARPS * WARP + lane()));
+    }
+    scatter.write(*frame.state);
 }
 
 // How many peaks come before this one in raster order. Every thread must call it, and gets it.
@@ -150,8 +167,9 @@ DEVICE u32 peaks_before(const Frame& frame, const Detect& stage, int x, int y) {
 // Any grid; a block takes one peak at a time, and puts it in its place in the list.
 KERNEL __launch_bounds__(THREADS, 4) detect_measure(Frame frame, Detect stage) {
     for (u32 n = blockIdx.x; n < frame.state->peaks; n += gridDim.x) {
-        Peak peak(frame, stage, stage.places[n] % frame.width, stage.places[n] / frame.width);
-        u32 place = peaks_before(frame, stage, peak.x, peak.y);
+        int x = stage.places[n] % frame.width, y = stage.places[n] / frame.width;
+        Peak peak(frame, stage, x, y, frame.scatter.typical->noise, frame.scatter.at(x, y));
+        u32 place = peaks_before(frame, stage, x, y);
         if (place >= stage.limit) continue;
         Detection found = peak.measure();
         if (threadIdx.x == 0) frame.detections[place] = found;

@@ -58,7 +58,7 @@ struct Tracer {
         __shared__ float samples[MOST_SAMPLES][WARP], worth[MOST_SAMPLES];
         __syncthreads();
 #pragma unroll 2
-        for (int step = warp() - steps; step <= steps; step += THREADS / WARP)
+        for (int step = warp() - steps; step <= steps; step += WARPS)
             samples[steps + step][lane()] = sample(x + step * stride * dx, y + step * stride * dy);
         if (int count = threadIdx.x; count <= 2 * steps)
             worth[count] = __fdividef(sqrtf(stretch(count * stride)), count + 1);

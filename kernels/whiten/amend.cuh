@@ -2,38 +2,44 @@
 #pragma once
 #include "whiten/absorb.cuh"
 
-// Bytes that one load scans, and that a block does.
-constexpr int RUN = sizeof(uint4);
+// Bytes of a plane that a block scans.
 constexpr int STRETCH = 12288;
-constexpr int RUNS_EACH = STRETCH / RUN / THREADS;
-static_assert(STRETCH % (RUN * THREADS) == 0);
+constexpr int LOADS = STRETCH / sizeof(uint4) / THREADS;
+static_assert(LOADS * sizeof(uint4) * THREADS == STRETCH);
 
-// For a block. Lists the runs that hold a mark, within one stretch of a plane. The arena pads its last run.
-struct MarkedRuns {
-    u32 count, runs[RUNS_EACH * THREADS];
+// A thread's share of a stretch. The arena pads the plane, so that its end can be read whole.
+struct Scan {
+    uint4 loaded[LOADS];
 
-    DEVICE static u32 run(u32 stretch, int n) { return (stretch * RUNS_EACH + n) * THREADS + threadIdx.x; }
-
-    // A bit for each of the thread's runs.
-    DEVICE static u32 scan(const u8* plane, u32 length, u32 stretch) {
-        u32 marked = 0, last = (length - 1) / RUN;
-        for (int n = 0; n < RUNS_EACH; n++) {
-            auto [a, b, c, d] = reinterpret_cast<const uint4*>(plane)[min(run(stretch, n), last)];
-            marked |= ((run(stretch, n) <= last) & ((a | b | c | d) != 0)) << n;
+    DEVICE Scan(const u8* plane, u32 length, u32 stretch) {
+        for (int n = 0; n < LOADS; n++) {
+            u32 place = stretch * STRETCH + (n * THREADS + threadIdx.x) * sizeof(uint4);
+            loaded[n] = place < length ? *reinterpret_cast<const uint4*>(plane + place) : uint4{};
         }
-        return marked;
+    }
+};
+
+// For a block: the words of a stretch that are not zero.
+struct MarkedWords {
+    u32 count;
+    u16 words[STRETCH / 4];
+
+    DEVICE void add(const Scan& scan) {
+        u32 marked = 0;
+        for (int n = 0; n < LOADS; n++) {
+            auto [a, b, c, d] = scan.loaded[n];
+            marked |= ((a != 0) | (b != 0) << 1 | (c != 0) << 2 | (d != 0) << 3) << 4 * n;
+        }
+        for (; marked; marked &= marked - 1) {
+            u32 bit = lowest_bit(marked);
+            words[atomicAdd(&count, 1)] = (bit / 4 * THREADS + threadIdx.x) * 4 + bit % 4;
+        }
     }
 
-    DEVICE void add(u32 marked, u32 stretch) {
-        for (; marked; marked &= marked - 1) runs[atomicAdd(&count, 1)] = run(stretch, lowest_bit(marked));
-    }
-
-    // Shares their places among the threads, in no fixed order.
+    // Shares their bytes among the threads, in no fixed order.
     template <class Visit>
-    DEVICE void for_each_place(u32 length, u32 thread, Visit visit) const {
-        for (u32 n = thread; n < count * RUN; n += THREADS) {
-            if (u32 place = runs[n / RUN] * RUN + n % RUN; place < length) visit(place);
-        }
+    DEVICE void for_each_place(u32 stretch, u32 thread, Visit visit) const {
+        for (u32 n = thread; n < 4 * count; n += THREADS) visit(stretch * STRETCH + 4 * words[n / 4] + n % 4);
     }
 };
 
@@ -42,11 +48,13 @@ DEVICE void exclude(const Frame& frame, const Whiten& stage, const Intake& intak
     int x = pixel % frame.width, y = pixel / frame.width, cell = intake.ring.cell(x, y);
     u32 is_masked = fetch(frame.mask + pixel), frames = min(fetch(stage.held + cell) + 1, 255u);
     int old = fetch(intake.slot + cell);
-    float excess = fetch(frame.image + pixel), level = frame.sky.at(x, y).level;
-    float value = frame.plane(stage.input).patched(x, y) - level;
+    float excess = fetch(frame.image + pixel), input = fetch(stage.input + pixel),
+          level = frame.sky.at(x, y).level;
     if (!is_masked) return;
     stage.held[cell] = frames;
     if (frames > stage.hold || isnan(excess)) return;
+    // Where the residual is known, so is the input.
+    float value = input - level;
     value -= frame.state->cue.opening >= 0 ? fmaxf(fminf(excess, value), 0) : excess;
     if (frame.bent()) {
         stage.model[pixel] = value;
@@ -62,32 +70,34 @@ DEVICE void release(const Frame& frame, const Whiten& stage, const Ring& ring, u
 }
 
 // Few pixels are masked or were, so a block first finds those of a stretch, and then shares them out.
-DEVICE void amend(const Frame& frame, const Whiten& stage, const Intake& intake, u32 stretch) {
-    __shared__ MarkedRuns masked, held;
-    u32 pixels = frame.width * frame.height, cells = intake.ring.cells();
-    u32 marks[] = {MarkedRuns::scan(frame.mask, pixels, stretch),
-                   MarkedRuns::scan(stage.held, cells, stretch)};
+DEVICE void amend(const Frame& frame, const Whiten& stage, const Intake& intake, u32 stretch,
+                  bool is_wanted) {
+    __shared__ MarkedWords masked, held;
+    u32 pixels = frame.width * frame.height;
+    Scan masks(frame.mask, pixels, stretch), holds(stage.held, intake.ring.cells(), stretch);
     if (threadIdx.x == 0) masked.count = held.count = 0;
     __syncthreads();
-    masked.add(marks[0], stretch), held.add(marks[1], stretch);
+    masked.add(masks), held.add(holds);
     __syncthreads();
-    masked.for_each_place(pixels, threadIdx.x, [&](u32 pixel) { exclude(frame, stage, intake, pixel); });
+    if (!is_wanted) return;
+    masked.for_each_place(stretch, threadIdx.x, [&](u32 pixel) {
+        if (pixel < pixels) exclude(frame, stage, intake, pixel);
+    });
     // From the other end of the block, so that the two are usually done at once.
-    held.for_each_place(cells, THREADS - 1 - threadIdx.x,
-                        [&](u32 cell) { release(frame, stage, intake.ring, cell); });
+    held.for_each_place(stretch, THREADS - 1 - threadIdx.x, [&](u32 cell) {
+        if (cell < intake.ring.cells()) release(frame, stage, intake.ring, cell);
+    });
 }
 
 // At least one block per STRETCH of the ring's cells. Reads 2 bytes per cell. It also stores a bent frame.
 KERNEL __launch_bounds__(THREADS, 4) whiten_amend(Frame frame, Whiten stage) {
     Intake intake(frame, stage);
     u32 stretches = stage.pass == SEARCH_PASS ? (intake.ring.cells() + STRETCH - 1) / STRETCH : 0;
-    bool bent = frame.bent();
-    if (frame.halted()) return;
-    if (!bent) {
-        if (blockIdx.x < stretches) amend(frame, stage, intake, blockIdx.x);
-        return;
-    }
+    bool bent = frame.bent(), halted = frame.halted();
+    // The scan need not wait to hear whether it is wanted.
+    if (blockIdx.x < stretches) amend(frame, stage, intake, blockIdx.x, !(halted | bent));
+    if (halted | !bent) return;
     finish_each(stretches, stage.tallies->amended,
-                [&](u32 stretch) { amend(frame, stage, intake, stretch); });
+                [&](u32 stretch) { amend(frame, stage, intake, stretch, true); });
     store_resampled(frame, stage, intake.slot, STRAIGHTEN, intake.scale);
 }

@@ -69,6 +69,17 @@ pub fn rows<T: Send>(
     plane.par_chunks_mut(width).enumerate().with_min_len(BAND)
 }
 
+/// Asks for the cache line of `values[index]`, without waiting. The index may lie beyond the end.
+#[inline(always)]
+pub fn prefetch(values: &[f32], index: usize) {
+    let _address = values.as_ptr().wrapping_add(index);
+    #[cfg(target_arch = "x86_64")]
+    // SAFETY: every x86-64 has SSE, and a prefetch can't fault.
+    unsafe {
+        std::arch::x86_64::_mm_prefetch::<{ std::arch::x86_64::_MM_HINT_T1 }>(_address.cast());
+    }
+}
+
 /// The indices of the rare values that are `wanted`. Runs that hold none are passed over with SIMD.
 #[inline(always)]
 pub fn positions<T: Copy>(values: &[T], wanted: impl Fn(T) -> bool) -> std::vec::IntoIter<usize> {

@@ -185,6 +185,7 @@ impl CpuLine {
     }
 }
 
+#[multiversion(targets("x86_64+avx2"))]
 fn cutout(frame: &CpuFrame, detection: &Detection) -> Cutout {
     let (image, noise) = (frame.plane(), frame.state.noise);
     let sigmas = |x, y| if image.holds([x, y], 1) { image.at(x, y) / noise } else { f32::NAN };

@@ -22,15 +22,14 @@ const SUMMARY_CELLS: usize = 256;
 const LEAST_SCORE_NOISE: f32 = 0.7;
 
 /// What an image holds, which decides how its mesh is finished.
-#[repr(i32)]
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Subject {
     /// Stars and sky. Levels are medians of 3x3 cells, so that a bright star's halo is not sky.
-    Sky = 0,
+    Sky,
     /// What is left after whitening.
-    Residual = 1,
+    Residual,
     /// Significances.
-    Score = 2,
+    Score,
 }
 
 impl Subject {
@@ -249,13 +248,6 @@ pub struct CudaMesh {
     typical: Pointer<Cell>,
 }
 
-#[repr(C)]
-#[derive(Clone, Copy)]
-struct Measurement {
-    mesh: CudaMesh,
-    subject: Subject,
-}
-
 impl CudaMesh {
     /// Allocates a mesh for images of this shape.
     pub fn new(shape: Shape, arena: &mut cuda::Arena) -> Result<Self> {
@@ -270,21 +262,13 @@ impl CudaMesh {
         })
     }
 
-    /// Measures and finishes the mesh of the frame's sky.
+    /// Measures the frame's sky, and sets the state's sky and noise. The kernels that make the other images measure those.
     pub fn measure_sky(self, frame: &CudaFrame, gpu: &Launcher) -> Result<()> {
-        // SAFETY: `Self` mirrors the kernel's struct, and was made for the frame's shape.
-        unsafe { gpu.launch("mesh_measure_sky", Grid::warps(self.cell_count()), *frame, self) }?;
-        self.finish(Subject::Sky, frame, gpu)
-    }
-
-    /// Fills in and sums up the cells that a kernel has measured. `Sky` also sets the state's sky and noise.
-    pub fn finish(self, subject: Subject, frame: &CudaFrame, gpu: &Launcher) -> Result<()> {
-        let measurement = Measurement { mesh: self, subject };
-        // SAFETY: `Measurement` mirrors the kernel's struct.
-        unsafe { gpu.launch("mesh_finish", Grid::threads(self.cell_count()), *frame, measurement) }
-    }
-
-    fn cell_count(self) -> usize {
-        self.across.cells as usize * self.down.cells as usize
+        let cells = self.across.cells as usize * self.down.cells as usize;
+        // SAFETY: `Self` mirrors the kernels' struct, and was made for the frame's shape.
+        unsafe {
+            gpu.launch("mesh_measure_sky", Grid::warps(cells), *frame, self)?;
+            gpu.launch("mesh_finish_sky", Grid::threads(cells), *frame, self)
+        }
     }
 }

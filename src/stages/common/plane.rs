@@ -45,7 +45,12 @@ impl<'a> Plane<'a> {
     /// The pixels at these offsets from one.
     #[inline(always)]
     pub fn around<const N: usize>(self, x: i32, y: i32, offsets: [[i32; 2]; N]) -> [f32; N] {
-        offsets.map(|[dx, dy]| self.at(x + dx, y + dy))
+        // `map` would not be inlined.
+        let mut pixels = [0.0; N];
+        for (pixel, [dx, dy]) in pixels.iter_mut().zip(offsets) {
+            *pixel = self.at(x + dx, y + dy);
+        }
+        pixels
     }
 
     /// One pixel, or if it is blank an estimate from its neighbours; blank only when they are too.

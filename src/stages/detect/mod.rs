@@ -123,8 +123,12 @@ impl CudaStage for Cuda {
         // has room for `limit` detections.
         unsafe {
             gpu.launch("detect_score", Grid::panes(shape), *frame, *self)?;
-            frame.scatter.finish(Subject::Score, frame, gpu)?;
-            gpu.launch("detect_peaks", Grid::panes(shape), *frame, *self)?;
+            gpu.launch(
+                "detect_peaks",
+                Grid::blocks(Grid::panes(shape).warp_count().div_ceil(32)),
+                *frame,
+                *self,
+            )?;
             gpu.launch("detect_measure", Grid::any(), *frame, *self)
         }
     }

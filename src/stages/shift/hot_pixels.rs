@@ -9,6 +9,7 @@ use multiversion::multiversion;
 use rayon::prelude::*;
 
 use crate::backend::cpu;
+use crate::frame::Shape;
 use crate::stages::common::plane::{CORNERS, Plane, SIDES};
 use crate::stages::common::state::State;
 
@@ -53,9 +54,9 @@ impl Judge {
         }
     }
 
-    /// Updates a pixel's evidence, and returns the pixel or a blank.
+    /// Updates a pixel's evidence, and returns whether it is to be blank.
     #[inline(always)]
-    fn judge(self, centre: f32, sides: [f32; 4], corners: [f32; 4], evidence: &mut u8) -> f32 {
+    fn judge(self, centre: f32, sides: [f32; 4], corners: [f32; 4], evidence: &mut u8) -> bool {
         let (side, corner) = (middle_two(sides), middle_two(corners));
         // On a star's flank the ratio means nothing, so only a summit can be a spike.
         let summit = sides.iter().fold(true, |summit, &side| summit & (centre >= side));
@@ -74,7 +75,7 @@ impl Judge {
         let after = (before * (256 - self.lesson) + target * self.lesson) >> 8;
         *evidence = after as u8;
         let pit = (side - centre > self.least_depth) & (self.sky - centre > self.least_depth);
-        if (after > HOT) | pit { f32::NAN } else { centre }
+        (after > HOT) | pit
     }
 }
 
@@ -86,30 +87,41 @@ fn middle_two([a, b, c, d]: [f32; 4]) -> f32 {
     0.5 * (high(low(a, b), low(c, d)) + low(high(a, b), high(c, d)))
 }
 
-/// Learns from `image`, and copies it to `masked` with the hot pixels blank.
-pub fn mask(image: Plane, state: &State, evidence: &mut [u8], masked: &mut [f32]) {
-    let (judge, width) = (Judge::new(state), image.shape.width);
-    cpu::rows(masked, width)
-        .zip(evidence.par_chunks_mut(width))
-        .for_each(|((y, masked), evidence)| mask_row(image, y as i32, judge, evidence, masked));
+/// Learns from an image, and blanks its hot pixels.
+pub fn mask(image: &mut [f32], shape: Shape, state: &State, evidence: &mut [u8]) {
+    let (judge, plane) = (Judge::new(state), Plane::new(image, shape));
+    let judged = |verdicts: &mut Vec<bool>, (y, evidence)| {
+        judge_row(plane, y as i32, judge, evidence, verdicts).map(move |x| y * shape.width + x)
+    };
+    // They are blanked afterwards, since each is its neighbours' neighbour.
+    let rows = cpu::rows(evidence, shape.width).map_init(|| vec![false; shape.width], judged);
+    rows.flatten_iter().collect::<Vec<_>>().into_iter().for_each(|pixel| image[pixel] = f32::NAN);
 }
 
+/// Returns the columns that are to be blank.
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
-fn mask_row(image: Plane, y: i32, judge: Judge, evidence: &mut [u8], masked: &mut [f32]) {
+fn judge_row(
+    image: Plane,
+    y: i32,
+    judge: Judge,
+    evidence: &mut [u8],
+    verdicts: &mut [bool],
+) -> std::vec::IntoIter<usize> {
     let width = image.shape.width;
     for x in [0, width - 1].into_iter().take(width) {
         let column = x as i32;
         let (sides, corners) = (image.around(column, y, SIDES), image.around(column, y, CORNERS));
-        masked[x] = judge.judge(image.at(column, y), sides, corners, &mut evidence[x]);
+        verdicts[x] = judge.judge(image.at(column, y), sides, corners, &mut evidence[x]);
     }
     let rows = image
         .row(y - 1)
         .array_windows()
         .zip(image.row(y).array_windows())
         .zip(image.row(y + 1).array_windows());
-    for (((&[nw, n, ne], &[w, centre, e]), &[sw, s, se]), (masked, evidence)) in
-        rows.zip(masked[1..].iter_mut().zip(&mut evidence[1..]))
+    for (((&[nw, n, ne], &[w, centre, e]), &[sw, s, se]), (verdict, evidence)) in
+        rows.zip(verdicts[1..].iter_mut().zip(&mut evidence[1..]))
     {
-        *masked = judge.judge(centre, [n, w, e, s], [nw, ne, sw, se], evidence);
+        *verdict = judge.judge(centre, [n, w, e, s], [nw, ne, sw, se], evidence);
     }
+    cpu::positions(verdicts, |is_blank| is_blank)
 }

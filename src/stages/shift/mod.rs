@@ -51,18 +51,13 @@ impl Default for Config {
 pub struct Cpu {
     mask_hot_pixels: bool,
     evidence: Vec<u8>,
-    masked: Vec<f32>,
 }
 
 impl Cpu {
     /// Allocates it.
     pub fn new(config: &Config, shape: Shape, arena: &mut cpu::Arena) -> Result<Self> {
         let pixels = if config.mask_hot_pixels { shape.pixels() } else { 0 };
-        Ok(Self {
-            mask_hot_pixels: config.mask_hot_pixels,
-            evidence: arena.zeros(pixels)?,
-            masked: arena.zeros(pixels)?,
-        })
+        Ok(Self { mask_hot_pixels: config.mask_hot_pixels, evidence: arena.zeros(pixels)? })
     }
 }
 
@@ -74,8 +69,7 @@ impl CpuStage for Cpu {
         frame.sky.measure(Plane::new(&frame.image, frame.shape), Subject::Sky, frame.state.cue.noise_floor);
         (frame.state.sky, frame.state.noise) = (frame.sky.typical.level, frame.sky.typical.noise);
         if self.mask_hot_pixels {
-            hot_pixels::mask(frame.plane(), &frame.state, &mut self.evidence, &mut self.masked);
-            std::mem::swap(&mut frame.image, &mut self.masked);
+            hot_pixels::mask(&mut frame.image, frame.shape, &frame.state, &mut self.evidence);
         }
         if pass != Pass::Survey {
             let image = Plane::new(&frame.image, frame.shape);

@@ -1,4 +1,4 @@
-//! Puts a frame into the history. Mirrors `kernels/whiten/absorb.cuh`.
+//! Puts a frame into the history. Mirrors `kernels/whiten/absorb.cuh` and `amend.cuh`.
 
 use multiversion::multiversion;
 use rayon::prelude::*;
@@ -25,30 +25,29 @@ impl Intake<'_> {
     /// Replaces the recipe's slot. `scratch` is a plane that a bent frame passes through.
     pub fn absorb(&self, ring: &mut Ring, recipe: &Recipe, scratch: &mut [f32]) {
         let (shape, state) = (self.frame.shape, &self.frame.state);
-        if let Some(hold) = self.hold {
-            ring.count_masks(recipe, &self.frame.mask, hold);
-        }
+        let excluded = self.hold.map(|hold| ring.count_masks(recipe, &self.frame.mask, hold));
+        let clean = |y: usize, row: &mut [f32]| {
+            self.clean_row(y, excluded.as_ref().map_or(&[], |rows| &rows[y]), row)
+        };
         let (slot, quantum) = (recipe.slot as usize, state.cue.reference.quantum);
         if state.bend.degree == 0 {
-            return ring.replace(recipe, slot, quantum, |y, excluded, row| self.clean_row(y, excluded, row));
+            return ring.replace(recipe, slot, quantum, clean);
         }
-        cpu::rows(scratch, shape.width).for_each(|(y, row)| self.clean_row(y, ring.excluded_row(y), row));
+        cpu::rows(scratch, shape.width).for_each(|(y, row)| clean(y, row));
         let cleaned = Plane::new(scratch, shape);
-        ring.replace(recipe, slot, quantum, |y, _, row| {
+        ring.replace(recipe, slot, quantum, |y, row| {
             resample_row(cleaned, &state.bend, Way::Straighten, y, row)
         });
     }
 
-    /// A row less its sky, with the prediction in place of whatever is excluded.
-    fn clean_row(&self, y: usize, excluded: &[u8], row: &mut [f32]) {
+    /// A row less its sky, with the prediction in the `excluded` columns.
+    fn clean_row(&self, y: usize, excluded: &[usize], row: &mut [f32]) {
         subtract_sky(self.input, y, self.frame.sky.row(y), row);
-        if self.hold.is_some() {
-            subtract_excluded(
-                excluded,
-                self.frame.plane().row(y as i32),
-                self.frame.state.cue.opening >= 0,
-                row,
-            );
+        let (residual, is_opening) = (self.frame.plane().row(y as i32), self.frame.state.cue.opening >= 0);
+        for &x in excluded.iter().filter(|&&x| !residual[x].is_nan()) {
+            // In the opening, the prediction holds the mover's later places, and rings around later cosmic rays.
+            // So it may darken a pixel, and no further than to the sky.
+            row[x] -= if is_opening { at_least(residual[x].min(row[x]), 0.0) } else { residual[x] };
         }
     }
 }
@@ -64,9 +63,7 @@ pub fn rebase(frame: &CpuFrame, ring: &mut Ring, recipe: &Recipe, scratch: &mut 
             }
         });
         let stored = Plane::new(scratch, frame.shape);
-        ring.replace(recipe, slot, 1.0, |y, _, row| {
-            resample_row(stored, &frame.state.bend, Way::Bend, y, row)
-        });
+        ring.replace(recipe, slot, 1.0, |y, row| resample_row(stored, &frame.state.bend, Way::Bend, y, row));
     }
 }
 
@@ -83,23 +80,5 @@ fn subtract_sky(input: Plane, y: usize, sky: MeshRow, row: &mut [f32]) {
     // A hot pixel stays put while the stars do, and would leave a hole for good.
     for x in cpu::positions(input.row(y as i32), f32::is_nan) {
         row[x] = input.estimate(x as i32, y as i32) - sky.level(x);
-    }
-}
-
-#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
-fn subtract_excluded(excluded: &[u8], residual: &[f32], is_opening: bool, row: &mut [f32]) {
-    const RUN: usize = 32;
-    for ((excluded, residual), row) in excluded.chunks(RUN).zip(residual.chunks(RUN)).zip(row.chunks_mut(RUN))
-    {
-        // Few pixels are excluded, so most of the residual is never read.
-        if excluded.as_array() == Some(&[0; RUN]) {
-            continue;
-        }
-        for ((value, &excluded), &residual) in row.iter_mut().zip(excluded).zip(residual) {
-            // In the opening, the prediction holds the mover's later places, and rings around later cosmic rays.
-            // So it may darken a pixel, and no further than to the sky.
-            let excess = if is_opening { at_least(residual.min(*value), 0.0) } else { residual };
-            *value -= if (excluded != 0) & !residual.is_nan() { excess } else { 0.0 };
-        }
     }
 }

@@ -104,8 +104,7 @@ impl CpuStage for Cpu {
             rebase(frame, &mut self.ring, &self.recipe, &mut self.model);
         } else if pass == Pass::Search {
             if frame.state.cue.opening >= 0 {
-                self.ring
-                    .replace(&self.recipe, self.recipe.slot as usize, 1.0, |_, _, row| row.fill(f32::NAN));
+                self.ring.replace(&self.recipe, self.recipe.slot as usize, 1.0, |_, row| row.fill(f32::NAN));
             }
             self.whiten(frame);
         }

@@ -34,8 +34,6 @@ pub struct Ring {
     pub count: Vec<u8>,
     /// For how many frames in a row a cell has been masked.
     held: Vec<u8>,
-    /// In the frame's shape: nonzero where its mask is obeyed.
-    excluded: Vec<u8>,
 }
 
 /// Where a row of the frame lies in the ring's planes: a run of cells, and a second where it wraps.
@@ -52,7 +50,6 @@ impl Ring {
             sum: arena.zeros(shape.pixels())?,
             count: arena.zeros(shape.pixels())?,
             held: arena.zeros(shape.pixels())?,
-            excluded: arena.zeros(frame.pixels())?,
         })
     }
 
@@ -108,31 +105,25 @@ impl Ring {
         [&mut self.count, &mut self.held].into_iter().for_each(|plane| wipe(plane, width, &columns, &rows));
     }
 
-    /// Counts for how long each cell has been masked, and excludes those within `hold` frames.
-    pub fn count_masks(&mut self, recipe: &Recipe, mask: &[u8], hold: u8) {
+    /// Counts for how long each cell has been masked. Returns, for each row of the frame, the columns where that
+    /// is at most `hold` frames.
+    pub fn count_masks(&mut self, recipe: &Recipe, mask: &[u8], hold: u8) -> Vec<Vec<usize>> {
         let (width, [left, top]) = (self.shape.width, recipe.first_cell.map(|first| first as usize));
         let (wrapped, held) = self.held.split_at_mut(top * width);
         let held = held.par_chunks_mut(width).chain(wrapped.par_chunks_mut(width));
-        let pixels = cpu::rows(&mut self.excluded, self.frame.width).zip(mask.par_chunks(self.frame.width));
-        pixels
-            .zip(held)
-            .for_each(|(((_, excluded), mask), held)| count_masks_row(mask, hold, left, held, excluded));
+        let rows = mask.par_chunks(self.frame.width).zip(held).with_min_len(cpu::BAND);
+        rows.map(|(mask, held)| count_masks_row(mask, hold, left, held)).collect()
     }
 
-    /// Row `y` of what `count_masks` excluded.
-    pub fn excluded_row(&self, y: usize) -> &[u8] {
-        &self.excluded[y * self.frame.width..][..self.frame.width]
-    }
-
-    /// Replaces a slot by the frame-sized image that `fill(y, excluded, row)` writes; the rest is blank.
+    /// Replaces a slot by the frame-sized image that `fill(y, row)` writes; the rest is blank.
     pub fn replace(
         &mut self,
         recipe: &Recipe,
         slot: usize,
         quantum: f32,
-        fill: impl Fn(usize, &[u8], &mut [f32]) + Sync,
+        fill: impl Fn(usize, &mut [f32]) + Sync,
     ) {
-        let (Shape { width, height }, frame, excluded) = (self.shape, self.frame, &self.excluded);
+        let (Shape { width, height }, frame) = (self.shape, self.frame);
         let [left, top] = recipe.first_cell.map(|first| first as usize);
         let totals = self.sum.par_chunks_mut(width).zip(self.count.par_chunks_mut(width));
         cpu::rows(&mut self.slots[slot], width).zip(totals).for_each_init(
@@ -142,7 +133,7 @@ impl Ring {
                 let known = if y < frame.height { frame.width } else { 0 };
                 values[known..].fill(f32::NAN);
                 if known > 0 {
-                    fill(y, &excluded[y * known..][..known], &mut values[..known]);
+                    fill(y, &mut values[..known]);
                 }
                 let (straight, wrapped) = values.split_at(width - left);
                 replace_run(
@@ -175,17 +166,19 @@ fn quantise(quanta: f32) -> i32 {
 
 /// `held` is a row of the ring, whose cell `left` holds the frame's first column.
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
-fn count_masks_row(mask: &[u8], hold: u8, left: usize, held: &mut [u8], excluded: &mut [u8]) {
-    let (wrapped, straight) = held.split_at_mut(left);
-    let split = straight.len().min(mask.len());
-    for (columns, held) in [(0..split, straight), (split..mask.len(), wrapped)] {
-        for ((held, &masked), excluded) in
-            held.iter_mut().zip(&mask[columns.clone()]).zip(&mut excluded[columns])
-        {
-            *held = if masked != 0 { held.saturating_add(1) } else { 0 };
-            *excluded = u8::from((masked != 0) & (*held <= hold));
+fn count_masks_row(mask: &[u8], hold: u8, left: usize, held: &mut [u8]) -> Vec<usize> {
+    let width = held.len();
+    for cell in cpu::positions(held, |frames| frames != 0) {
+        if mask.get((cell + width - left) % width) == Some(&0) {
+            held[cell] = 0;
         }
     }
+    let is_obeyed = |x: &usize| {
+        let frames = &mut held[(x + left) % width];
+        *frames = frames.saturating_add(1);
+        *frames <= hold
+    };
+    cpu::positions(mask, |masked| masked != 0).filter(is_obeyed).collect()
 }
 
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
