@@ -1,8 +1,8 @@
 //! The CPU back end: planes of memory, and bands of rows spread over the cores.
 //!
 //! Hot loops are plain Rust under `#[multiversion]`, which compiles them for AVX-512, for AVX2 and for
-//! the baseline (SSE2, or NEON on Arm), and picks one at run time. They never fuse or reorder arithmetic,
-//! so every choice gives the same bits.
+//! the baseline (SSE2, or NEON on Arm), and picks one at run time; `pulp` does the same for the few that
+//! are written in vectors. They never fuse or reorder arithmetic, so every choice gives the same bits.
 
 use anyhow::Result;
 use bytemuck::Zeroable;

@@ -35,15 +35,15 @@ impl fmt::Display for Shape {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Sample {
     /// Unsigned bytes.
-    U8 = 0,
+    U8,
     /// Unsigned 16-bit, in the host's byte order.
-    U16 = 1,
+    U16,
     /// Signed 16-bit, as FITS stores it.
-    I16BigEndian = 2,
+    I16BigEndian,
     /// 32-bit float, in the host's byte order.
-    F32 = 3,
+    F32,
     /// 32-bit float, as FITS stores it.
-    F32BigEndian = 4,
+    F32BigEndian,
 }
 
 impl Sample {

@@ -262,7 +262,7 @@ impl CudaMesh {
         })
     }
 
-    /// Measures the frame's sky, and sets the state's sky and noise. The kernels that make the other images measure those.
+    /// Measures the frame's sky, and sets the state's sky and noise. Other images are measured as they are made.
     pub fn measure_sky(self, frame: &CudaFrame, gpu: &Launcher) -> Result<()> {
         let cells = self.across.cells as usize * self.down.cells as usize;
         // SAFETY: `Self` mirrors the kernels' struct, and was made for the frame's shape.

@@ -117,18 +117,13 @@ impl CudaStage for Cuda {
         if pass != Pass::Search {
             return Ok(());
         }
-        let shape = frame.shape();
+        let panes = Grid::panes(frame.shape());
         frame.listed = self.limit;
         // SAFETY: `Self` mirrors the kernels' struct, its planes have the frame's shape, and the frame
         // has room for `limit` detections.
         unsafe {
-            gpu.launch("detect_score", Grid::panes(shape), *frame, *self)?;
-            gpu.launch(
-                "detect_peaks",
-                Grid::blocks(Grid::panes(shape).warp_count().div_ceil(32)),
-                *frame,
-                *self,
-            )?;
+            gpu.launch("detect_score", panes, *frame, *self)?;
+            gpu.launch("detect_peaks", Grid::blocks(panes.warp_count().div_ceil(32)), *frame, *self)?;
             gpu.launch("detect_measure", Grid::any(), *frame, *self)
         }
     }

@@ -168,13 +168,15 @@ fn quantise(quanta: f32) -> i32 {
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn count_masks_row(mask: &[u8], hold: u8, left: usize, held: &mut [u8]) -> Vec<usize> {
     let width = held.len();
+    // A remainder would take a division for each.
+    let wrapped = |index: usize| if index < width { index } else { index - width };
     for cell in cpu::positions(held, |frames| frames != 0) {
-        if mask.get((cell + width - left) % width) == Some(&0) {
+        if mask.get(wrapped(cell + width - left)) == Some(&0) {
             held[cell] = 0;
         }
     }
     let is_obeyed = |x: &usize| {
-        let frames = &mut held[(x + left) % width];
+        let frames = &mut held[wrapped(x + left)];
         *frames = frames.saturating_add(1);
         *frames <= hold
     };

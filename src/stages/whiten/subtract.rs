@@ -90,7 +90,8 @@ impl WithSimd for Convolution<'_> {
             for across in 0..TAPS {
                 let mut column = [simd.splat_f32s(0.0); STRIP + 2 * RADIUS];
                 for (row, values) in column.iter_mut().enumerate() {
-                    // SAFETY: it ends within its row, and the rows were counted above. Checks would double the time.
+                    // SAFETY: it ends within its row, and the rows were counted above.
+                    // Checks would double the time.
                     *values = unsafe {
                         padded.as_ptr().add(row * stride + x + across).cast::<S::f32s>().read_unaligned()
                     };
