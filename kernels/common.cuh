@@ -28,6 +28,7 @@ constexpr float PI = 3.14159265f;
 // Numbers
 
 DEVICE float blank() { return __int_as_float(0x7fc00000); }
+DEVICE float finite_or_blank(float value) { return isfinite(value) ? value : blank(); }
 DEVICE float infinity() { return __int_as_float(0x7f800000); }
 DEVICE float or_zero(float value) { return isnan(value) ? 0 : value; }
 DEVICE float square(float value) { return value * value; }

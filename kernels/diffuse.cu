@@ -47,7 +47,7 @@ KERNEL diffuse_leave(Frame frame, Diffuse stage) {
     int place = (pixel / frame.width + HALO) * stage.pitch + pixel % frame.width + HALO;
     float value =
         stage.wide ? static_cast<double*>(stage.from)[place] : static_cast<float*>(stage.from)[place];
-    frame.image[pixel] = isfinite(value) ? value : blank();
+    frame.image[pixel] = finite_or_blank(value);
 }
 
 template <class T>

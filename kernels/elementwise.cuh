@@ -2,8 +2,6 @@
 #pragma once
 #include "common.cuh"
 
-DEVICE float finite_or_blank(float value) { return isfinite(value) ? value : blank(); }
-
 // One thread per group of four pixels, to which it adds `terms(group)`. The last group may be short;
 // the arena pads every plane, so that it can be read and written whole.
 template <class Terms>

@@ -157,7 +157,7 @@ KERNEL __launch_bounds__(THREADS, 2) matmul_multiply(Frame frame, Product stage)
         for (int i = 0; i < OWN_LINES; i++) {
             int x = column + right.line(i), y = row + left.line(j);
             if (x < stage.right.lines && y < stage.left.lines)
-                stage.result[y * stage.right.lines + x] = isfinite(sums[j][i]) ? sums[j][i] : blank();
+                stage.result[y * stage.right.lines + x] = finite_or_blank(sums[j][i]);
         }
     }
 }

@@ -26,7 +26,7 @@ const USABLE_SHARE: f64 = 0.8;
 
 /// The jobs of one process, and what they share.
 pub struct Crew {
-    seats: Vec<Arc<Seat>>,
+    pub(super) seats: Vec<Arc<Seat>>,
     pub(super) memory: Budget,
     /// Held while a job gets ready and waits for memory, so that small sequences can't starve a large one.
     pub(super) turn: Mutex<()>,

@@ -123,8 +123,8 @@ impl Attendant for Watcher<'_> {
         self.job.stop.load(Ordering::Relaxed).then_some(Stop::Pause)
     }
 
-    fn shares_cores(&self) -> bool {
-        true
+    fn jobs(&self) -> usize {
+        self.job.crew.seats.len()
     }
 
     fn sees(&self, event: &Event) {

@@ -40,7 +40,8 @@ struct Cli {
     command: Command,
     #[command(flatten)]
     logging: logging::Args,
-    /// Write a timeline of the threads and the GPU's streams, which Perfetto opens
+    /// Write a timeline of the threads and the GPU's streams, which Perfetto opens. Keep it outside the output
+    /// folder
     #[arg(long, global = true, value_name = "FILE")]
     trace: Option<PathBuf>,
 }
@@ -172,7 +173,7 @@ impl DeviceArgs {
 
 #[derive(clap::Args)]
 struct ThreadArgs {
-    /// Threads of the CPU back end [default: one per core]
+    /// Threads of the CPU back end and of tracking [default: one per core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     threads: Option<u16>,
 }

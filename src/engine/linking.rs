@@ -22,8 +22,8 @@ use crate::timeline;
 const MOST_THREADS: usize = 8;
 
 /// The threads for [`Linking::run`]. They wait on channels, which would starve the pixel stages' pool.
-pub fn pool(shares_cores: bool) -> Result<ThreadPool> {
-    let threads = if shares_cores { 1 } else { rayon::current_num_threads().min(MOST_THREADS) };
+pub fn pool(jobs: usize) -> Result<ThreadPool> {
+    let threads = (rayon::current_num_threads() / jobs).clamp(1, MOST_THREADS);
     let pool = ThreadPoolBuilder::new().num_threads(threads).thread_name(|_| "linker".to_owned());
     pool.build().context("can't start the linker's threads")
 }

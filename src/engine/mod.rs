@@ -119,8 +119,8 @@ pub struct Engine<'a> {
     pub previews: bool,
     /// Whether records and tracks carry cut-outs.
     pub cutouts: bool,
-    /// Whether other engines run beside it on the same threads, and keep busy those that it can't.
-    pub shares_cores: bool,
+    /// How many engines share the cores, itself included. The others keep busy those that it can't.
+    pub jobs: usize,
     /// How a GPU's copies and kernels are arranged.
     pub streams: Streams,
 }
@@ -129,15 +129,7 @@ impl<'a> Engine<'a> {
     /// An engine that overlaps its streams and keeps no pixels.
     pub fn new(plan: &'a Plan, device: &'a Device) -> Self {
         let cutouts = plan.has_report() || plan.stages.iter().any(|stage| stage.needs_cutouts());
-        Self {
-            plan,
-            device,
-            images: false,
-            previews: false,
-            cutouts,
-            shares_cores: false,
-            streams: Streams::Overlapped,
-        }
+        Self { plan, device, images: false, previews: false, cutouts, jobs: 1, streams: Streams::Overlapped }
     }
 
     /// Processes `frames` to their end, and hands every result to `write` on a thread of its own.
@@ -159,7 +151,10 @@ impl<'a> Engine<'a> {
         start: Start,
         mut write: impl FnMut(Event) -> Result<()> + Send,
     ) -> Result<Report> {
-        let write = move |event| timeline::during("write", None, || write(event));
+        let write = move |event| {
+            let frame = if let Event::Frame(record) = &event { Some(record.origin.index) } else { None };
+            timeline::during("write", frame, || write(event))
+        };
         let has_tables = self.plan.stages.iter().any(|stage| stage.scribe().is_some());
         let backlog = if self.images || has_tables { BACKLOG_WITH_IMAGES } else { BACKLOG };
         let ((to_linker, parcels), (to_writer, events)) = (bounded(backlog), bounded(backlog));
@@ -174,7 +169,7 @@ impl<'a> Engine<'a> {
             driver.is_unattended(),
             to_writer,
         );
-        let linkers = linking::pool(self.shares_cores)?;
+        let linkers = linking::pool(self.jobs)?;
         thread::scope(|scope| {
             let writer = spawn(scope, "writer", move || events.into_iter().try_for_each(write))?;
             let linker = spawn(scope, "linker", move || {

@@ -15,7 +15,7 @@ use crate::sky::Astrometer;
 use crate::sources::Bookmark;
 use crate::stages::track::Linker;
 
-/// Rises with every change to what a [`State`] holds or means.
+/// Rises with every change after which an earlier [`State`] would be misread.
 pub const STATE_VERSION: u32 = 2;
 
 /// The engine between two frames.

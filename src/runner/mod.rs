@@ -42,9 +42,9 @@ pub trait Attendant: Sync {
         false
     }
 
-    /// As [`Engine::shares_cores`].
-    fn shares_cores(&self) -> bool {
-        false
+    /// As [`Engine::jobs`].
+    fn jobs(&self) -> usize {
+        1
     }
 
     /// Whether the feed can deliver frames a second time. If not, there is no use in saving the history.
@@ -160,9 +160,9 @@ impl<'a> Runner<'a> {
     pub fn run(self, feed: &mut dyn Feed, attendant: &dyn Attendant) -> Result<Ended> {
         let Self { plan, device, start, mut scribe } = self;
         let (engine, pictures) = (Engine::new(plan, device), attendant.shows_pictures());
-        let (images, shares_cores) = (scribe.output.wants_images(), attendant.shares_cores());
+        let (images, jobs) = (scribe.output.wants_images(), attendant.jobs());
         let cutouts = engine.cutouts || pictures;
-        let engine = Engine { images, previews: pictures, cutouts, shares_cores, ..engine };
+        let engine = Engine { images, previews: pictures, cutouts, jobs, ..engine };
         let (pace, by_daemon) = (Arc::clone(&scribe.pace), scribe.by_daemon);
         let report = engine.drive(feed, &Reins { attendant, pace: &pace, by_daemon }, start, |event| {
             scribe.take(event, attendant)

@@ -64,6 +64,8 @@ pub struct Grid {
 impl Grid {
     /// Threads per block, unless a kernel asks for another number. Mirrors `kernels/common.cuh`.
     pub const THREADS: usize = 256;
+    /// Threads per warp.
+    pub const WARP: usize = 32;
     /// Side of the square of pixels that a block of a tiled kernel covers.
     pub const TILE: usize = 32;
     /// The blocks of [`Self::any`].
@@ -92,7 +94,7 @@ impl Grid {
 
     /// At least this many warps.
     pub fn warps(warps: usize) -> Self {
-        Self::threads(32 * warps)
+        Self::threads(Self::WARP * warps)
     }
 
     /// For a kernel that takes any grid: enough blocks to fill a large GPU, and few enough to cost
@@ -110,7 +112,7 @@ impl Grid {
 
     /// How many warps it has, unless it is resident.
     pub fn warp_count(self) -> usize {
-        self.blocks.unwrap_or(0) * self.threads / 32
+        self.blocks.unwrap_or(0) * self.threads / Self::WARP
     }
 
     /// One block per tile of a plane.

@@ -90,7 +90,7 @@ impl CpuLine {
         line.kept_bytes = line.kept().map(|part| part.len()).sum();
         let useful = layouts.searched().shape.height.div_ceil(ROWS_PER_THREAD);
         let is_light = engine.plan.stages.iter().all(Config::is_light);
-        if useful < rayon::current_num_threads() && is_light && !engine.shares_cores {
+        if useful < rayon::current_num_threads() && is_light && engine.jobs == 1 {
             let pool =
                 ThreadPoolBuilder::new().num_threads(useful).thread_name(|index| format!("few-{index}"));
             line.few_threads = Some(Arc::new(pool.build().context("can't start the threads")?));

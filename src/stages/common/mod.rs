@@ -82,7 +82,8 @@ pub trait CpuStage: Send {
 /// A pixel stage on a GPU. Its launches are recorded once per pass and replayed, so whatever varies
 /// from frame to frame lives in device memory.
 pub trait CudaStage {
-    /// As [`CpuStage::process`]. Its kernels return at once while the line is halted.
+    /// As [`CpuStage::process`]. Its kernels return at once while the line is halted. After `shift` they must
+    /// leave alone the sky and what `shift` put in the state, which `whiten` may be reading on a side branch.
     fn process(&self, pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()>;
 
     /// Whether it reads the file's own samples, so that a frame need not be decoded for it.

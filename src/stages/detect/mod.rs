@@ -101,7 +101,7 @@ impl Cuda {
         // No two peaks are closer than this.
         let spacing = peaks::SEPARATION as usize + 1;
         Ok(Self {
-            peak_bits: arena.zeros(shape.width.div_ceil(32) * shape.height)?,
+            peak_bits: arena.zeros(shape.width.div_ceil(Grid::WARP) * shape.height)?,
             row_peaks: arena.zeros(shape.height)?,
             threshold: config.threshold as f32,
             limit: config.limit,
@@ -123,7 +123,7 @@ impl CudaStage for Cuda {
         // has room for `limit` detections.
         unsafe {
             gpu.launch("detect_score", panes, *frame, *self)?;
-            gpu.launch("detect_peaks", Grid::blocks(panes.warp_count().div_ceil(32)), *frame, *self)?;
+            gpu.launch("detect_peaks", Grid::blocks(panes.warp_count().div_ceil(Grid::WARP)), *frame, *self)?;
             gpu.launch("detect_measure", Grid::any(), *frame, *self)
         }
     }

@@ -13,7 +13,7 @@ use crate::stages::common::workspace::CpuFrame;
 
 /// A frame on its way into the history.
 pub struct Intake<'a> {
-    /// As the later stages left it.
+    /// Its image is the residual, and its mask holds the later stages' marks too.
     pub frame: &'a CpuFrame,
     /// As `whiten` received it.
     pub input: Plane<'a>,

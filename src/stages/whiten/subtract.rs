@@ -13,6 +13,7 @@ use crate::stages::common::workspace::CpuFrame;
 const STRIP: usize = 8;
 /// Pixels of the widest vector, and of a cache line.
 const LANES: usize = 16;
+const _: () = assert!(2 * RADIUS <= LANES, "a row's spare vector must hold its padding");
 
 /// Fills `residual`, which is blank where the frame or the model is. Blank neighbours count as sky.
 pub fn subtract(frame: &CpuFrame, model: Plane, kernel: &[[f32; TAPS]; TAPS], residual: &mut [f32]) {
