@@ -1,6 +1,6 @@
 """Measures the tables of docs/performance.md on this machine, with the peers beside them.
 
-The parts are `gpu`, `scaling`, `files` and `cpu`. By default it takes all that the machine allows.
+The parts are `gpu`, `scaling`, `files`, `cpu` and `threads`. By default it takes all that the machine allows.
 """
 
 from __future__ import annotations
@@ -65,8 +65,8 @@ class Bench:
         command = [self.skysift, "bench", "add", "--size", "16x16", "--device", "cuda"]
         return subprocess.run(command, capture_output=True).returncode == 0
 
-    def in_memory(self, pipeline: str, side: int, *options: object) -> Any:
-        command = [self.skysift, "bench", pipeline, "--size", f"{side}x{side}", "--device", "cuda", "--json"]
+    def in_memory(self, pipeline: str, side: int, *options: object, device: str = "cuda") -> Any:
+        command = [self.skysift, "bench", pipeline, "--size", f"{side}x{side}", "--device", device, "--json"]
         return json.loads(output_of(*command, *options))
 
     def night(self, side: int, frames: int) -> Path:
@@ -138,12 +138,22 @@ class Bench:
                     peer = rate(theirs), f"{ours / theirs:.1f}"
                 yield f"{side}x{side}", str(used), rate(ours), *peer
 
+    def threads(self) -> Iterator[Row]:
+        cores, alone = len(os.sched_getaffinity(0)), 0.0
+        yield "Threads", "Frames/s", "Over one thread"
+        for used in sorted({1, max(cores // 2, 1), cores}):
+            options = "--threads", used, "--frames", 100 * min(used, 6)
+            ours = self.in_memory("satellites", 2048, *options, device="cpu")["frames_per_second"]
+            alone = alone or ours
+            yield str(used), rate(ours), f"{ours / alone:.1f}"
+
 
 PARTS: dict[str, Callable[[Bench], Iterator[Row]]] = {
     "gpu": Bench.gpu,
     "scaling": Bench.scaling,
     "files": Bench.files,
     "cpu": Bench.cpu,
+    "threads": Bench.threads,
 }
 
 
@@ -172,7 +182,7 @@ def main() -> None:
         bench, parts = Bench(args.skysift, Path(scratch)), args.parts or list(PARTS)
         if not args.parts and not bench.has_gpu():
             print("No GPU can be used, so its parts are skipped.", file=sys.stderr)
-            parts = ["cpu"]
+            parts = ["cpu", "threads"]
         for part in parts:
             print_table(PARTS[part](bench))
 
