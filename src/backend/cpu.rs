@@ -3,6 +3,7 @@
 //! Hot loops are plain Rust under `#[multiversion]`, which compiles them for AVX-512, for AVX2 and for
 //! the baseline (SSE2, or NEON on Arm), and picks one at run time; `pulp` does the same for the few that
 //! are written in vectors. They never fuse or reorder arithmetic, so every choice gives the same bits.
+//! `multiversion` takes AVX2 on the first processors with AVX-512, those before Ice Lake.
 
 use anyhow::Result;
 use bytemuck::Zeroable;

@@ -182,20 +182,17 @@ struct Weigher {
     ceiling: f32,
     photon: f32,
     mismatch: f32,
-    edge_mismatch: f32,
 }
 
 impl Weigher {
     fn new(state: &State, recipe: &Recipe) -> Self {
-        let (per_sigma, mismatch) =
-            (1.0 / state.noise, (MISMATCH_MARGIN * recipe.mismatch).max(LEAST_MISMATCH));
+        let per_sigma = 1.0 / state.noise;
         Self {
             per_sigma,
             scale: recipe.gain * per_sigma,
             ceiling: ceiling(state, recipe),
             photon: recipe.photon,
-            mismatch,
-            edge_mismatch: mismatch.max(EDGE_MISMATCH),
+            mismatch: (MISMATCH_MARGIN * recipe.mismatch).max(LEAST_MISMATCH),
         }
     }
 
@@ -203,7 +200,8 @@ impl Weigher {
     #[inline(always)]
     fn weigh(self, residual: f32, centre: f32, diagonals: [f32; 4], sky: f32) -> (f32, f32, u8) {
         let ([light, glare], whole) = star_light(centre, diagonals, self.scale);
-        let error = glare * if whole { self.mismatch } else { self.edge_mismatch };
+        // A choice between two fields would compile to a gather.
+        let error = glare * at_least(self.mismatch, if whole { 0.0 } else { EDGE_MISMATCH });
         let inverse = 1.0 / (sky + self.photon * light + error * error);
         let residual = if light < self.ceiling { residual } else { f32::NAN };
         let excess = at_least(residual * self.per_sigma, 0.0);
