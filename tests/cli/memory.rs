@@ -22,6 +22,8 @@ fn a_long_run_needs_no_more_than_a_short_one(device: Device) {
 fn peak_kib(device: Device, night: &Night) -> u64 {
     let output = TempDir::new().unwrap();
     let mut command = device.command("satellites --quiet --threads 2", night.frames(), output.path());
+    // With huge pages, the peaks of two equal runs differ by more than the allowance.
+    command.env("MIMALLOC_ALLOW_THP", "0");
     let mut child = command.stdout(Stdio::null()).spawn().unwrap();
     let mut peak = 0;
     while child.try_wait().unwrap().is_none() {
