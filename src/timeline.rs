@@ -35,25 +35,32 @@ pub fn start(path: &Path) -> Result<()> {
         read.with_context(|| trouble_with(path))?;
         ensure!(OPENING.starts_with(&opening), "{}: that file exists, and is no trace", trouble_with(path));
     }
-    let mut timeline = Timeline {
-        file: BufWriter::new(File::create(path).with_context(|| trouble_with(path))?),
+    // An earlier trace stays whole until there is something to put in its place.
+    let file = File::options().write(true).create(true).truncate(false).open(path);
+    *TIMELINE.lock() = Some(Timeline {
+        file: BufWriter::new(file.with_context(|| trouble_with(path))?),
         path: path.to_owned(),
         origin: Instant::now(),
         lanes: HashMap::new(),
         spans: 0,
         written: Ok(()),
-    };
-    let args = json!({ "name": "skysift" });
-    timeline.write('[', &json!({ "ph": "M", "name": "process_name", "pid": process::id(), "args": args }));
-    *TIMELINE.lock() = Some(timeline);
+    });
     IS_ON.store(true, Ordering::Relaxed);
     Ok(())
 }
 
-/// Ends the file, if there is one, and says whether all of it was written.
-pub fn finish() -> Result<()> {
+/// Ends the file, if there is one, and says whether all of it was written. A command that `has_failed`
+/// before its first step writes nothing.
+pub fn finish(has_failed: bool) -> Result<()> {
     IS_ON.store(false, Ordering::Relaxed);
-    let Some(Timeline { mut file, path, written, .. }) = TIMELINE.lock().take() else { return Ok(()) };
+    let Some(mut timeline) = TIMELINE.lock().take() else { return Ok(()) };
+    if timeline.spans == 0 {
+        if has_failed {
+            return Ok(());
+        }
+        timeline.begin();
+    }
+    let Timeline { mut file, path, written, .. } = timeline;
     written
         .and_then(|()| writeln!(file, "]"))
         .and_then(|()| file.flush())
@@ -100,7 +107,19 @@ struct Timeline {
 }
 
 impl Timeline {
+    fn begin(&mut self) {
+        // A pipe has no length to cut.
+        if self.file.get_ref().metadata().is_ok_and(|status| status.is_file()) {
+            self.written = self.file.get_ref().set_len(0);
+        }
+        let args = json!({ "name": "skysift" });
+        self.write('[', &json!({ "ph": "M", "name": "process_name", "pid": process::id(), "args": args }));
+    }
+
     fn add(&mut self, lane: &str, step: &str, frame: Option<u64>, time: &Range<Instant>) {
+        if self.spans == 0 {
+            self.begin();
+        }
         let (process, unused) = (process::id(), self.lanes.len() + 1);
         let number = *self.lanes.entry((thread::current().id(), lane.to_owned())).or_insert(unused);
         if number == unused {

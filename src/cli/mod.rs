@@ -108,7 +108,7 @@ pub fn main() -> ExitCode {
         Command::Completions(args) => completions::run(args),
         Command::Manual(args) => manual::run(args),
     });
-    let traced = timeline::finish();
+    let traced = timeline::finish(result.is_err());
     match result.and_then(|outcome| traced.map(|()| outcome)) {
         Ok(outcome) => ExitCode::from(outcome as u8),
         Err(error) => {
