@@ -62,7 +62,7 @@ test-gpu:
 # The tables of docs/performance.md, or those that PARTS names. A peer runs if Python has its packages.
 bench:
 	cargo build --release --locked
-	$(PYTHON) scripts/bench.py target/release/skysift $(PARTS)
+	$(PYTHON) scripts/bench.py target/release/skysift $(PARTS) $(if $(SEED),--seed $(SEED))
 
 # Build target/skysift.deb, always with video. BINARY names a skysift to pack in place of a release build.
 deb:

@@ -57,9 +57,10 @@ def rate(frames_per_second: float) -> str:
 class Bench:
     """Each part gives a table, its heading first."""
 
-    def __init__(self, skysift: str, scratch: Path) -> None:
+    def __init__(self, skysift: str, scratch: Path, seed: int) -> None:
         self.skysift = skysift
         self.scratch = scratch
+        self.seed = seed
 
     def has_gpu(self) -> bool:
         command = [self.skysift, "bench", "add", "--size", "16x16", "--device", "cuda"]
@@ -67,14 +68,14 @@ class Bench:
 
     def in_memory(self, pipeline: str, side: int, *options: object, device: str = "cuda") -> Any:
         command = [self.skysift, "bench", pipeline, "--size", f"{side}x{side}", "--device", device, "--json"]
-        return json.loads(output_of(*command, *options))
+        return json.loads(output_of(*command, "--seed", self.seed, *options))
 
     def night(self, side: int, frames: int) -> Path:
         """A folder of this many FITS files, all in the page cache."""
         lap, folder = self.scratch / f"lap-{side}", self.scratch / f"night-{side}-{frames}"
         if not lap.exists():
             scene = ["--scene", "weather", "--size", f"{side}x{side}", "--frames", LAP, "--loop"]
-            output_of(self.skysift, "simulate", *scene, "--output", lap)
+            output_of(self.skysift, "simulate", *scene, "--seed", self.seed, "--output", lap)
         if not folder.exists():
             folder.mkdir()
             files = sorted((lap / "frames").iterdir())
@@ -110,9 +111,10 @@ class Bench:
         yield "Size", "Field", "Detections a frame", "Frames/s", "Kernels, per million pixels"
         usual = [(side, "Usual", ()) for side in (1024, 2048, 4096, 8192)]
         crowded = (2048, "20 times the stars", ("--crowding", 20))
-        noisy = (2048, "A threshold of 2.5 sigma", ("--set", "detect.threshold=2.5"))
+        low_threshold = ("--set", "detect.threshold=2.5")
+        noisy = [(side, "A threshold of 2.5 sigma", low_threshold) for side in (2048, 2560)]
         swarming = (2048, "13,000 movers", ("--movers", 13_000))
-        for side, field, options in [*usual, crowded, noisy, swarming]:
+        for side, field, options in [*usual, crowded, *noisy, swarming]:
             ours = self.in_memory(
                 "satellites", side, "--frames", 30 if "--movers" in options else 300, *options
             )
@@ -173,13 +175,14 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("skysift")
     parser.add_argument("parts", nargs="*", metavar="PART")
+    parser.add_argument("--seed", type=int, default=1, help="of the simulated frames")
     args = parser.parse_args()
     if not shutil.which(args.skysift):
         parser.error(f"can't run {args.skysift}")
     if unknown := set(args.parts) - set(PARTS):
         parser.error(f"there is no part {unknown.pop()}")
     with tempfile.TemporaryDirectory() as scratch:
-        bench, parts = Bench(args.skysift, Path(scratch)), args.parts or list(PARTS)
+        bench, parts = Bench(args.skysift, Path(scratch), args.seed), args.parts or list(PARTS)
         if not args.parts and not bench.has_gpu():
             print("No GPU can be used, so its parts are skipped.", file=sys.stderr)
             parts = ["cpu", "threads"]

@@ -40,17 +40,39 @@ pub struct Args {
     /// How many frames to time [default: 4000 on a GPU, 200 on the CPU]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=1_000_000_000))]
     frames: Option<u64>,
+    #[command(flatten)]
+    field: FieldArgs,
+    /// Print the figures as JSON
+    #[arg(long)]
+    json: bool,
+    #[command(flatten)]
+    device: DeviceArgs,
+}
+
+/// What the simulated frames show.
+#[derive(clap::Args)]
+struct FieldArgs {
+    /// The same seed gives the same frames
+    #[arg(long, value_name = "N", default_value_t = Scene::default().seed)]
+    seed: u64,
     /// How many times the usual number of stars
     #[arg(long, value_name = "N", default_value_t = Scene::default().crowding)]
     crowding: usize,
     /// How many moving objects
     #[arg(long, value_name = "N", default_value_t = Scene::default().movers)]
     movers: usize,
-    /// Print the figures as JSON
-    #[arg(long)]
-    json: bool,
-    #[command(flatten)]
-    device: DeviceArgs,
+}
+
+impl FieldArgs {
+    fn is_usual(&self) -> bool {
+        let Scene { seed, crowding, movers, .. } = Scene::default();
+        (self.seed, self.crowding, self.movers) == (seed, crowding, movers)
+    }
+
+    fn scene(&self, shape: Shape) -> Scene {
+        let Self { seed, crowding, movers } = *self;
+        Scene { shape, frames: LOOP, seed, crowding, movers, looped: true, ..Preset::Weather.into() }
+    }
 }
 
 struct Measurement {
@@ -91,9 +113,8 @@ pub fn run(args: &Args) -> Result<Outcome> {
 
 /// Prints a line `NAME VALUE UNIT` for each figure.
 fn time_stage(entry: &Entry, args: &Args) -> Result<Outcome> {
-    let is_usual_scene = (args.crowding, args.movers) == (Scene::default().crowding, Scene::default().movers);
-    if !args.overrides.is_empty() || args.frames.is_some() || !is_usual_scene {
-        let why = "a stage is timed on set work; leave out --set and --frames, --crowding and --movers";
+    if !args.overrides.is_empty() || args.frames.is_some() || !args.field.is_usual() {
+        let why = "a stage is timed on set work; leave out --set, --frames, --seed, --crowding and --movers";
         return Err(PlanError::new(entry.name, why).into());
     }
     let device = args.device.open()?;
@@ -115,9 +136,7 @@ fn time_pipeline(args: &Args) -> Result<Outcome> {
     let device = args.device.open()?;
     let on_gpu = matches!(device, Device::Cuda(_));
     let frames = args.frames.unwrap_or(if on_gpu { 4000 } else { 200 });
-    let Args { crowding, movers, .. } = *args;
-    let scene = Scene { shape: size, frames: LOOP, crowding, movers, looped: true, ..Preset::Weather.into() };
-    let night = Night::new(&scene).map_err(|error| PlanError::new("bench", error))?;
+    let night = Night::new(&args.field.scene(size)).map_err(|error| PlanError::new("bench", error))?;
     info!("simulating {LOOP} frames of {size}");
     let reel = Reel::render(&night, &device.pool())?;
 

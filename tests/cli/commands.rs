@@ -57,6 +57,18 @@ fn bench_prints_its_figures_as_json(device: Device) {
     }
 }
 
+#[test]
+fn the_seed_chooses_the_scene_of_a_bench() {
+    let detections = |seed| {
+        let mut command = skysift(&["bench", "--json", "--size", "160x128", "--frames", "20"]);
+        command.args(["--device", "cpu", "--set", "detect.threshold=2.5", "--seed", seed]);
+        let figures: Value = serde_json::from_str(&Exit::expect(0, &mut command).stdout).unwrap();
+        figures["detections_per_frame"].as_f64().unwrap()
+    };
+    let [first, again, other] = ["1", "1", "2"].map(detections);
+    assert!(first == again && first != other, "{first}, {again}, {other}");
+}
+
 fn the_trace_shows_each_step_of_each_frame(device: Device) {
     let folder = TempDir::new().unwrap();
     let path = folder.path().join("trace.json");
@@ -93,6 +105,19 @@ fn a_trace_replaces_only_a_trace() {
     std::fs::write(&path, "SIMPLE  = T").unwrap();
     trace(1).assert_logged_once("is no trace");
     assert_eq!(std::fs::read(&path).unwrap(), b"SIMPLE  = T");
+}
+
+#[test]
+fn a_mistaken_command_leaves_the_earlier_trace_and_a_good_one_replaces_all_of_it() {
+    let folder = TempDir::new().unwrap();
+    let (path, results) = (folder.path().join("trace.json"), folder.path().join("results"));
+    let trace = |status, command: &mut std::process::Command| {
+        Exit::expect(status, command.arg("--trace").arg(&path));
+        serde_json::from_slice::<Vec<Value>>(&std::fs::read(&path).unwrap()).unwrap()
+    };
+    let earlier = trace(0, &mut CPU.command("satellites", TESTDATA, &results));
+    assert_eq!(trace(2, &mut CPU.command("satelites", TESTDATA, &results)), earlier);
+    assert!(trace(0, &mut skysift(&["stages"])).len() < earlier.len());
 }
 
 fn doctor_passes(device: Device) {
