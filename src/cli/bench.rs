@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use serde_json::json;
 use tracing::info;
 
-use super::simulate::parse_size;
+use super::simulate::{FieldArgs, parse_size};
 use super::{DeviceArgs, Outcome, print};
 use crate::backend::Device;
 use crate::backend::cuda::{Streams, Timings};
@@ -49,28 +49,14 @@ pub struct Args {
     device: DeviceArgs,
 }
 
-/// What the simulated frames show.
-#[derive(clap::Args)]
-struct FieldArgs {
-    /// The same seed gives the same frames
-    #[arg(long, value_name = "N", default_value_t = Scene::default().seed)]
-    seed: u64,
-    /// How many times the usual number of stars
-    #[arg(long, value_name = "N", default_value_t = Scene::default().crowding)]
-    crowding: usize,
-    /// How many moving objects
-    #[arg(long, value_name = "N", default_value_t = Scene::default().movers)]
-    movers: usize,
-}
-
-impl FieldArgs {
-    fn is_usual(&self) -> bool {
+impl Args {
+    fn has_usual_field(&self) -> bool {
         let Scene { seed, crowding, movers, .. } = Scene::default();
-        (self.seed, self.crowding, self.movers) == (seed, crowding, movers)
+        (self.field.seed, self.field.crowding, self.field.movers) == (seed, crowding, movers)
     }
 
     fn scene(&self, shape: Shape) -> Scene {
-        let Self { seed, crowding, movers } = *self;
+        let FieldArgs { seed, crowding, movers } = self.field;
         Scene { shape, frames: LOOP, seed, crowding, movers, looped: true, ..Preset::Weather.into() }
     }
 }
@@ -113,7 +99,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
 
 /// Prints a line `NAME VALUE UNIT` for each figure.
 fn time_stage(entry: &Entry, args: &Args) -> Result<Outcome> {
-    if !args.overrides.is_empty() || args.frames.is_some() || !args.field.is_usual() {
+    if !args.overrides.is_empty() || args.frames.is_some() || !args.has_usual_field() {
         let why = "a stage is timed on set work; leave out --set, --frames, --seed, --crowding and --movers";
         return Err(PlanError::new(entry.name, why).into());
     }
@@ -136,7 +122,7 @@ fn time_pipeline(args: &Args) -> Result<Outcome> {
     let device = args.device.open()?;
     let on_gpu = matches!(device, Device::Cuda(_));
     let frames = args.frames.unwrap_or(if on_gpu { 4000 } else { 200 });
-    let night = Night::new(&args.field.scene(size)).map_err(|error| PlanError::new("bench", error))?;
+    let night = Night::new(&args.scene(size)).map_err(|error| PlanError::new("bench", error))?;
     info!("simulating {LOOP} frames of {size}");
     let reel = Reel::render(&night, &device.pool())?;
 

@@ -29,15 +29,8 @@ pub struct Args {
     /// How many frames
     #[arg(long, value_name = "N", default_value_t = Scene::default().frames)]
     frames: u64,
-    /// The same seed gives the same files
-    #[arg(long, value_name = "N", default_value_t = Scene::default().seed)]
-    seed: u64,
-    /// How many times the usual number of stars, which is one in 550 pixels
-    #[arg(long, value_name = "N", default_value_t = Scene::default().crowding)]
-    crowding: usize,
-    /// How many moving objects
-    #[arg(long, value_name = "N", default_value_t = Scene::default().movers)]
-    movers: usize,
+    #[command(flatten)]
+    field: FieldArgs,
     /// Their significance in one clear frame; without it 8, or 2 in the scene `faint`
     #[arg(long, value_name = "SIGMA")]
     snr: Option<f64>,
@@ -94,15 +87,29 @@ pub struct Args {
     looped: bool,
 }
 
+/// What the simulated frames show.
+#[derive(Debug, clap::Args)]
+pub struct FieldArgs {
+    /// The same seed gives the same frames
+    #[arg(long, value_name = "N", default_value_t = Scene::default().seed)]
+    pub seed: u64,
+    /// How many times the usual number of stars, which is one in 550 pixels
+    #[arg(long, value_name = "N", default_value_t = Scene::default().crowding)]
+    pub crowding: usize,
+    /// How many moving objects
+    #[arg(long, value_name = "N", default_value_t = Scene::default().movers)]
+    pub movers: usize,
+}
+
 impl Args {
     fn scene(&self) -> Scene {
         let preset = Scene::from(self.scene);
         Scene {
             shape: self.size,
             frames: self.frames,
-            seed: self.seed,
-            crowding: self.crowding,
-            movers: self.movers,
+            seed: self.field.seed,
+            crowding: self.field.crowding,
+            movers: self.field.movers,
             snr: self.snr.unwrap_or(preset.snr),
             speeds: self.speed.unwrap_or(preset.speeds),
             first_mover: self.first_mover,
@@ -128,7 +135,7 @@ impl Args {
 pub fn run(args: &Args) -> Result<Outcome> {
     let night = Night::new(&args.scene()).map_err(|error| PlanError::new("simulate", error.to_string()))?;
     night.write(&args.output, args.overwrite)?;
-    let Args { frames, size, movers, output, .. } = args;
+    let Args { frames, size, field: FieldArgs { movers, .. }, output, .. } = args;
     print(format_args!("Wrote {}: size {size}, frames {frames}, movers {movers}", output.display()))?;
     Ok(Outcome::Done)
 }
