@@ -11,7 +11,7 @@ use crate::common::{Device, Exit, Night, on_each_device};
 on_each_device!(a_long_run_needs_no_more_than_a_short_one);
 
 fn a_long_run_needs_no_more_than_a_short_one(device: Device) {
-    /// Room for the list of file names, and for queues that happen to be fuller. One frame is 40 KiB.
+    /// The file names take 1 MiB of it, and queues may happen to be fuller. One frame is 40 KiB.
     const ALLOWANCE_KIB: u64 = 4096;
     let [short, long] = [400, 4000].map(|frames| peak_kib(device, &Night::long(frames)));
     println!("{short} KiB, then {long} KiB");
@@ -22,8 +22,12 @@ fn a_long_run_needs_no_more_than_a_short_one(device: Device) {
 fn peak_kib(device: Device, night: &Night) -> u64 {
     let output = TempDir::new().unwrap();
     let mut command = device.command("satellites --quiet --threads 2", night.frames(), output.path());
-    // With huge pages, the peaks of two equal runs differ by more than the allowance.
-    command.env("MIMALLOC_ALLOW_THP", "0");
+    // The report grows with its tracks up to a limit, which both runs must reach.
+    command.args(["--set", "report.max_tracks=10"]);
+    // On a slow machine the longer run alone would copy its history for a checkpoint.
+    command.args(["--set", "output.checkpoint_every=3600"]);
+    // Huge pages, and freed ones that the allocator keeps for a while, make the peaks of equal runs differ.
+    command.env("MIMALLOC_ALLOW_THP", "0").env("MIMALLOC_PURGE_DELAY", "0");
     let mut child = command.stdout(Stdio::null()).spawn().unwrap();
     let mut peak = 0;
     while child.try_wait().unwrap().is_none() {
