@@ -4,7 +4,7 @@
 //! opens even when a kill has cut it short.
 
 use std::collections::HashMap;
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, BufWriter, Read, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
@@ -35,11 +35,13 @@ pub fn start(path: &Path) -> Result<()> {
         read.with_context(|| trouble_with(path))?;
         ensure!(OPENING.starts_with(&opening), "{}: that file exists, and is no trace", trouble_with(path));
     }
+    let is_new = path.symlink_metadata().is_err();
     // An earlier trace stays whole until there is something to put in its place.
     let file = File::options().write(true).create(true).truncate(false).open(path);
     *TIMELINE.lock() = Some(Timeline {
         file: BufWriter::new(file.with_context(|| trouble_with(path))?),
         path: path.to_owned(),
+        is_new,
         origin: Instant::now(),
         lanes: HashMap::new(),
         spans: 0,
@@ -56,6 +58,9 @@ pub fn finish(has_failed: bool) -> Result<()> {
     let Some(mut timeline) = TIMELINE.lock().take() else { return Ok(()) };
     if timeline.spans == 0 {
         if has_failed {
+            if timeline.is_new {
+                let _ = fs::remove_file(&timeline.path);
+            }
             return Ok(());
         }
         timeline.begin();
@@ -98,6 +103,8 @@ fn trouble_with(path: &Path) -> String {
 struct Timeline {
     file: BufWriter<File>,
     path: PathBuf,
+    /// Whether nothing had that path before.
+    is_new: bool,
     origin: Instant,
     /// Numbered as they are first seen. The jobs of a batch have threads of the same names.
     lanes: HashMap<(ThreadId, String), usize>,

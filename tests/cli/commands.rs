@@ -108,6 +108,14 @@ fn a_trace_replaces_only_a_trace() {
 }
 
 #[test]
+fn a_mistaken_command_starts_no_trace() {
+    let folder = TempDir::new().unwrap();
+    let mut command = CPU.command("satelites", TESTDATA, &folder.path().join("results"));
+    Exit::expect(2, command.arg("--trace").arg(folder.path().join("trace.json")));
+    assert!(list(folder.path()).is_empty());
+}
+
+#[test]
 fn a_mistaken_command_leaves_the_earlier_trace_and_a_good_one_replaces_all_of_it() {
     let folder = TempDir::new().unwrap();
     let (path, results) = (folder.path().join("trace.json"), folder.path().join("results"));
