@@ -12,6 +12,9 @@ constexpr float ELONGATION = 1.12f;
 constexpr float FLANK = 4.0f;
 constexpr float FLANK_SHARE = 0.4f;
 constexpr float MIDDLE_SHARE = 0.75f;
+constexpr float PAIR_GAP = 1.5f;
+constexpr float PAIR_ADVANTAGE = 1.1f;
+constexpr float PAIR_DIP = 0.8f;
 constexpr float MOST_UNEVEN = 2.0f;
 constexpr float UNEVEN_SIGMA = 3.0f;
 constexpr int NUDGES = 5;
@@ -106,6 +109,18 @@ struct Tracer {
         return {warp_sum(sum) / (2 * steps + 1), warp_max(highest)};
     }
 
+    // Whether two points, one to either side of a segment's middle, explain it better.
+    DEVICE bool is_pair(Segment line) const {
+        float gap = PAIR_GAP * sigma, reach = 0.5f * fmaxf(line.reach - gap, 0);
+        auto highest = [&](float along) {
+            Segment side = {line.x + along * line.dx, line.y + along * line.dy, line.dx, line.dy, reach};
+            return survey(side, 0, 1).highest;
+        };
+        float behind = highest(-(gap + reach)), ahead = highest(gap + reach), middle = sample(line.x, line.y);
+        return hypotf(behind, ahead) > PAIR_ADVANTAGE * line.significance &&
+               middle < PAIR_DIP * 0.5f * (behind + ahead);
+    }
+
     // The streak through a peak; its significance is 0 if there is none.
     DEVICE Segment trace(float x, float y, float scatter) const {
         float turn = float(lane() % ANGLES) / ANGLES;
@@ -125,6 +140,6 @@ struct Tracer {
         bool narrow = fmaxf(survey(best, -FLANK, 1).mean, survey(best, FLANK, 1).mean) < FLANK_SHARE * mean;
         bool unbroken = survey(best, 0, 1.f / 3).mean > MIDDLE_SHARE * mean;
         bool even = highest < MOST_UNEVEN * mean + UNEVEN_SIGMA * scatter;
-        return narrow && unbroken && even ? best : Segment{};
+        return narrow && unbroken && even && !is_pair(best) ? best : Segment{};
     }
 };

@@ -7,6 +7,7 @@ on_each_device! {
     a_wide_lens_is_followed_beyond_its_own_width,
     geostationary_satellites_are_no_hot_pixels,
     streaks_are_linked,
+    a_close_pair_is_two_tracks_and_no_streak,
     five_frames_are_searched_from_the_first,
     cloud_and_stray_light_are_blind_and_end_nothing,
     a_slew_starts_afresh_with_no_false_track,
@@ -41,6 +42,23 @@ fn streaks_are_linked(device: Device) {
     let results = device.run("satellites", night.frames());
     let score = Score::new(night.path(), &results);
     assert!(score.missed.is_empty() && score.false_tracks <= 1, "{score:?}");
+}
+
+fn a_close_pair_is_two_tracks_and_no_streak(device: Device) {
+    const ROWS: [f32; 2] = [100.0, 107.0];
+    let mut images = Night::simulate("--size 256x224 --frames 50 --movers 0").images();
+    for (image, column) in images[10..].iter_mut().zip((30..).step_by(5)) {
+        for (index, pixel) in image.pixels.iter_mut().enumerate() {
+            let [x, y] = [index % 256, index / 256].map(|place| place as f32);
+            let light = |row: f32| 100.0 * (-0.5 * ((x - column as f32).hypot(y - row) / 1.4).powi(2)).exp();
+            *pixel += ROWS.map(light).iter().sum::<f32>();
+        }
+    }
+    let results = device.run("satellites", Night::of(images).frames());
+    let points = results.table("points.csv").numbers(["y"]);
+    let seen = ROWS.map(|row| points.iter().filter(|[y]| (y - f64::from(row)).abs() < 1.5).count());
+    assert!(seen.iter().all(|&frames| frames >= 30), "{seen:?} of 40 frames");
+    assert_eq!(results.table("tracks.csv").len(), 2);
 }
 
 fn five_frames_are_searched_from_the_first(device: Device) {

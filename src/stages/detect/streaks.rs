@@ -27,6 +27,11 @@ const FLANK: f32 = 4.0;
 const FLANK_SHARE: f32 = 0.4;
 /// A streak's middle third has at least this share of its mean brightness; two points in a row don't.
 const MIDDLE_SHARE: f32 = 0.75;
+/// Close points fill that third. They are told by a peak at least this many filter sigmas to either side of the
+/// middle: together this many times as significant as the streak, with less than this share of their height between.
+const PAIR_GAP: f32 = 1.5;
+const PAIR_ADVANTAGE: f32 = 1.1;
+const PAIR_DIP: f32 = 0.8;
 /// No place on it is brighter than this many times its mean plus some sigma, as a cosmic ray would be.
 const MOST_UNEVEN: f32 = 2.0;
 const UNEVEN_SIGMA: f32 = 3.0;
@@ -86,7 +91,19 @@ impl<'a> Tracer<'a> {
         let unbroken = self.survey(line, 0.0, 1.0 / 3.0).0 > MIDDLE_SHARE * mean;
         let even = highest < MOST_UNEVEN * mean + UNEVEN_SIGMA * scatter;
         let significant = line.significance >= (LEAST_STREAK * scatter).max(ELONGATION * worst);
-        (significant && narrow && unbroken && even).then_some(line)
+        (significant && narrow && unbroken && even && !self.is_pair(line)).then_some(line)
+    }
+
+    /// Whether two points, one to either side of a segment's middle, explain it better.
+    fn is_pair(&self, line: Segment) -> bool {
+        let gap = PAIR_GAP * self.sigma;
+        let reach = 0.5 * (line.reach - gap).max(0.0);
+        let [behind, ahead] = [-(gap + reach), gap + reach].map(|along| {
+            let centre = from_fn(|axis| line.centre[axis] + along * line.direction[axis]);
+            self.survey(Segment { centre, reach, ..line }, 0.0, 1.0).1
+        });
+        let (middle, _) = self.survey(line, 0.0, 0.0);
+        behind.hypot(ahead) > PAIR_ADVANTAGE * line.significance && middle < PAIR_DIP * 0.5 * (behind + ahead)
     }
 
     /// The image's mean and maximum over this share of a segment, moved sideways by this many filter sigmas.
