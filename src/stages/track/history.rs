@@ -294,6 +294,11 @@ impl History {
         serials.filter_map(|serial| self.frame(serial))
     }
 
+    /// Those over which the clutter of the frame `serial` is measured, with that frame itself.
+    pub fn frames_around(&self, serial: u64) -> impl Iterator<Item = &Frame> {
+        self.frames(serial.saturating_sub(CLUTTER_FRAMES)..=serial + CLUTTER_FRAMES)
+    }
+
     /// Whether a detection is still kept, and belongs to no track.
     pub fn is_free(&self, link: &Link) -> bool {
         self.frame(link.serial).is_some_and(|frame| !frame.spots[link.slot].claimed)
@@ -320,7 +325,7 @@ impl History {
         let own_radius_squared = 9.0 * (link.variance + link.slack(0.0)) + (0.5 * link.width()).powi(2);
         // One bystander is no pattern.
         let (mut excess, mut frames) = (-1.0, 0.0);
-        for frame in self.frames(link.serial.saturating_sub(CLUTTER_FRAMES)..=link.serial + CLUTTER_FRAMES) {
+        for frame in self.frames_around(link.serial) {
             let object = advance(link.at, velocity, frame.time - link.time);
             frame.visit_near(link.at, radius, |slot| {
                 excess += f64::from(distance_squared(frame.spots[slot].at, object) > own_radius_squared);

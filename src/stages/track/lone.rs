@@ -5,7 +5,7 @@ use std::cell::LazyCell;
 use tracing::info;
 
 use super::follower::Follower;
-use super::history::{CLUTTER_FRAMES, Frame, History};
+use super::history::{Frame, History};
 use super::judge::{Line, Rules, linked};
 use super::link::Link;
 use super::segment::{Segment, heading, resolve};
@@ -29,6 +29,10 @@ const ABOVE_STRAYS: f32 = 2.5;
 /// as those. The contours of a sky with few grey levels leave them.
 const NEAR_MISSES: usize = 3;
 const ABOVE_NEAR_MISSES: f32 = 1.5;
+/// The glare of a badly subtracted star can pass for a streak of up to this many star sigmas.
+const GLARE_LENGTH: f64 = 25.0;
+/// In most frames, such a star leaves a peak of at least this share of that streak's significance.
+const GLARE_SHARE: f32 = 0.5;
 /// Streaks within this many of their own widths are on the same line.
 const SAME_LINE: f64 = 3.0;
 
@@ -103,6 +107,7 @@ fn lone_streaks(history: &History, serial: u64, tracks: &[&[Link]], bar: &Bar) -
             || lone.iter().any(is_whole_of)
             || snr(&streak) < *stray_level
             || recurs(history, &streak)
+            || is_glare(history, &streak)
             || paths.iter().any(|path| path.explains(&streak)))
         {
             lone.push(streak);
@@ -140,10 +145,7 @@ fn continues(first: &Link, second: &Link, rules: &Rules) -> bool {
 
 /// The significance that noise reaches, to judge by the streaks of the frames nearby that belong to no track.
 fn stray_level(history: &History, serial: u64, bar: &Bar) -> f32 {
-    let others = || {
-        let serials = serial.saturating_sub(CLUTTER_FRAMES)..=serial + CLUTTER_FRAMES;
-        serials.filter(|&other| other != serial).filter_map(|other| history.frame(other))
-    };
+    let others = || history.frames_around(serial).filter(|frame| frame.serial != serial);
     let best = others().map(|frame| frame.free_streaks().next().map_or(0.0, |streak| snr(&streak)));
     let near_miss = |frame: &Frame| {
         frame.free_streaks().find(|streak| bar.admits_length(streak) && !bar.admits_snr(streak))
@@ -203,11 +205,26 @@ fn recurs(history: &History, streak: &Link) -> bool {
         covers(longer, shorter) && shorter.half() >= 0.25 * longer.half()
     };
     let on_sensor = |link: &Link| Segment::on_sensor(&link.point.detection);
-    let frames =
-        history.frames(streak.serial.saturating_sub(CLUTTER_FRAMES)..=streak.serial + CLUTTER_FRAMES);
+    let frames = history.frames_around(streak.serial);
     frames.flat_map(Frame::streaks).filter(|other| other.serial != streak.serial).any(|other| {
         coincide(streak.segment(), other.segment()) || coincide(on_sensor(streak), on_sensor(&other))
     })
+}
+
+/// Whether a short streak lies on a star that leaves a strong peak in most of the frames nearby.
+fn is_glare(history: &History, streak: &Link) -> bool {
+    let width = SAME_LINE * streak.star_sigma;
+    let has_peak = |frame: &&Frame| {
+        let mut found = false;
+        frame.visit_near(streak.at, streak.half + width, |slot| {
+            let peak = frame.link(slot);
+            found |= snr(&peak) >= GLARE_SHARE * snr(streak) && streak.segment().distance(peak.at) <= width;
+        });
+        found && frame.serial != streak.serial
+    };
+    let frames = || history.frames_around(streak.serial);
+    2.0 * streak.half <= GLARE_LENGTH * streak.star_sigma
+        && 2 * frames().filter(has_peak).count() > frames().count()
 }
 
 fn from_end_to_end(frame: &Frame, streak: Detection) -> Track {

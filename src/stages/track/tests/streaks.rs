@@ -190,6 +190,22 @@ fn flaws_are_no_lone_streaks() {
 }
 
 #[test]
+fn a_bright_stars_glare_is_no_lone_streak_but_what_outshines_or_outreaches_it_is() {
+    let count = |star_x: f32, snr: f32, half: f32| {
+        let star = Detection { x: star_x, y: 200.0, flux: 1.0, snr: 12.0, reach: [0.0; 2] };
+        let streak = Detection { x: 200.0, snr, reach: [half, 0.0], ..star };
+        let sky = Sky { side: 512, movers: 0, drift: 0.0, jitter: 0.0, ..Sky::default() };
+        let tracks = Stream::new(&sky, 1).link(&Config::default(), |record| {
+            let seen = if record.origin.index == 30 { streak } else { star };
+            record.detections.as_mut().unwrap().push(seen);
+        });
+        tracks.len()
+    };
+    assert_eq!(count(205.0, 12.0, 11.0), 0);
+    assert_eq!([count(230.0, 12.0, 11.0), count(205.0, 30.0, 11.0), count(205.0, 12.0, 40.0)], [1; 3]);
+}
+
+#[test]
 fn the_wake_of_a_tracked_object_is_no_lone_streak() {
     assert_whole(512, 10.0, 20, |pass, age| {
         let mut seen = vec![pass.point(age, 0.0, 40.0, 0.2)];
