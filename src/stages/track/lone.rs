@@ -70,7 +70,7 @@ pub fn report(
     bar: &Bar,
     rules: &Rules,
 ) -> Vec<Track> {
-    let (lone, discarded) = thinned(lone_streaks(history, serial, tracks, bar));
+    let (lone, discarded) = reportable(history, serial, tracks, bar);
     if let Some(frame) = history.frame(serial).filter(|_| discarded > 0) {
         info!(
             frame = frame.origin.index,
@@ -80,7 +80,7 @@ pub fn report(
     if lone.is_empty() {
         return Vec::new();
     }
-    let (mut later, _) = thinned(lone_streaks(history, serial + 1, tracks, bar));
+    let (mut later, _) = reportable(history, serial + 1, tracks, bar);
     let mut track_of = |first: &Link| match later.iter().position(|second| continues(first, second, rules)) {
         Some(place) => {
             let second = later.remove(place);
@@ -90,6 +90,14 @@ pub fn report(
         None => history.frame(serial).map(|frame| from_end_to_end(frame, first.point.detection)),
     };
     lone.iter().filter_map(&mut track_of).collect()
+}
+
+/// The lone streaks of a frame that are worth a track, and how many were discarded as a crowd.
+fn reportable(history: &History, serial: u64, tracks: &[&[Link]], bar: &Bar) -> (Vec<Link>, usize) {
+    let (mut lone, discarded) = thinned(lone_streaks(history, serial, tracks, bar));
+    // Only now, since the stars that a gust trails must all count towards the crowd.
+    lone.retain(|streak| !is_glare(history, streak));
+    (lone, discarded)
 }
 
 /// The streaks of a frame that are clear and that nothing explains, the most significant first.
@@ -107,7 +115,6 @@ fn lone_streaks(history: &History, serial: u64, tracks: &[&[Link]], bar: &Bar) -
             || lone.iter().any(is_whole_of)
             || snr(&streak) < *stray_level
             || recurs(history, &streak)
-            || is_glare(history, &streak)
             || paths.iter().any(|path| path.explains(&streak)))
         {
             lone.push(streak);

@@ -206,6 +206,20 @@ fn a_bright_stars_glare_is_no_lone_streak_but_what_outshines_or_outreaches_it_is
 }
 
 #[test]
+fn stars_with_glare_count_among_those_that_a_gust_trails() {
+    let star = |n: u8| Detection { x: 200.0, y: 60.0 * f32::from(n), flux: 1.0, snr: 12.0, reach: [0.0; 2] };
+    let sky = Sky { side: 512, movers: 0, drift: 0.0, jitter: 0.0, ..Sky::default() };
+    let tracks = Stream::new(&sky, 1).link(&Config::default(), |record| {
+        let detections = record.detections.as_mut().unwrap();
+        match record.origin.index {
+            30 => detections.extend((1..=6).map(|n| Detection { reach: [11.0, 0.0], ..star(n) })),
+            _ => detections.extend((1..=3).map(star)),
+        }
+    });
+    assert!(tracks.is_empty(), "{tracks:?}");
+}
+
+#[test]
 fn the_wake_of_a_tracked_object_is_no_lone_streak() {
     assert_whole(512, 10.0, 20, |pass, age| {
         let mut seen = vec![pass.point(age, 0.0, 40.0, 0.2)];
