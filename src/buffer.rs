@@ -7,24 +7,24 @@ use anyhow::Result;
 use crossbeam_channel::{Receiver, Sender};
 
 /// A block of host memory, as words so that it can be viewed as floats.
-pub type Block = Box<dyn DerefMut<Target = [u32]> + Send + Sync>;
+pub type HostBlock = Box<dyn DerefMut<Target = [u32]> + Send + Sync>;
 
-type Allocator = dyn Fn(usize) -> Result<Block> + Send + Sync;
+type BlockAllocator = dyn Fn(usize) -> Result<HostBlock> + Send + Sync;
 
 /// Hands out buffers and takes them back when they are dropped.
 ///
 /// It allocates only when none is free. Every queue that holds frames is bounded, so the pool stops
 /// growing once the pipeline is full.
 #[derive(Clone)]
-pub struct Pool {
-    allocate: Arc<Allocator>,
-    free: Receiver<Block>,
-    home: Sender<Block>,
+pub struct BufferPool {
+    allocate: Arc<BlockAllocator>,
+    free: Receiver<HostBlock>,
+    home: Sender<HostBlock>,
 }
 
-impl Pool {
+impl BufferPool {
     /// A pool whose blocks come from `allocate`, which is given a count of words.
-    pub fn new(allocate: impl Fn(usize) -> Result<Block> + Send + Sync + 'static) -> Self {
+    pub fn new(allocate: impl Fn(usize) -> Result<HostBlock> + Send + Sync + 'static) -> Self {
         let (home, free) = crossbeam_channel::unbounded();
         Self { allocate: Arc::new(allocate), free, home }
     }
@@ -35,25 +35,25 @@ impl Pool {
     }
 
     /// A buffer of `length` bytes, with whatever its last user left in it.
-    pub fn take(&self, length: usize) -> Result<Buffer> {
+    pub fn take(&self, length: usize) -> Result<PooledBuffer> {
         let words = length.div_ceil(4).max(1);
         // Blocks of another size are left from before a change of frame size, and are freed here.
         let block = match self.free.try_iter().find(|block| block.len() == words) {
             Some(block) => block,
             None => (self.allocate)(words)?,
         };
-        Ok(Buffer { block: Some(block), length, home: self.home.clone() })
+        Ok(PooledBuffer { block: Some(block), length, home: self.home.clone() })
     }
 }
 
-/// Bytes on loan from a [`Pool`].
-pub struct Buffer {
-    block: Option<Block>,
+/// Bytes on loan from a [`BufferPool`].
+pub struct PooledBuffer {
+    block: Option<HostBlock>,
     length: usize,
-    home: Sender<Block>,
+    home: Sender<HostBlock>,
 }
 
-impl Deref for Buffer {
+impl Deref for PooledBuffer {
     type Target = [u8];
 
     fn deref(&self) -> &[u8] {
@@ -61,13 +61,13 @@ impl Deref for Buffer {
     }
 }
 
-impl DerefMut for Buffer {
+impl DerefMut for PooledBuffer {
     fn deref_mut(&mut self) -> &mut [u8] {
         self.block.as_mut().map_or(&mut [], |block| &mut bytemuck::cast_slice_mut(block)[..self.length])
     }
 }
 
-impl Drop for Buffer {
+impl Drop for PooledBuffer {
     fn drop(&mut self) {
         if let Some(block) = self.block.take() {
             // Without a pool to return to, the block is freed.

@@ -6,35 +6,35 @@
 use anyhow::Result;
 
 use crate::backend::Device;
-use crate::engine::{Engine, Event};
-use crate::frame::{Detection, Record, Shape, Track};
+use crate::engine::{Engine, EngineEvent};
+use crate::frame::{Detection, FrameRecord, Shape, Track};
 use crate::pipeline::Plan;
-use crate::simulate::{Night, Preset, Reel, Scene, score};
+use crate::simulate::{RenderedFrames, Scene, ScenePreset, SimulatedNight, score};
 use crate::stages::{Config, calibrate, detect, shift, track, whiten};
-use crate::trials::Check;
+use crate::trials::ToleranceCheck;
 
 const FRAMES: u64 = 48;
 /// How far the back ends' pixels may differ, in sigma RMS.
 const ROUNDING: f64 = 0.02;
 
 /// A simulated night.
-pub struct Trial {
+pub struct TestNight {
     /// What sets it apart.
     pub name: &'static str,
-    night: Night,
+    night: SimulatedNight,
 }
 
-struct Results {
-    records: Vec<Record>,
+struct TestNightResults {
+    records: Vec<FrameRecord>,
     tracks: Vec<Track>,
 }
 
-impl Trial {
+impl TestNight {
     /// Lays out the nights.
     pub fn all() -> Result<[Self; 2]> {
         let shape = Shape { width: 333, height: 251 };
         let drifting =
-            Scene { shape, frames: FRAMES, movers: 4, snr: 15.0, drift: 0.9, ..Preset::All.into() };
+            Scene { shape, frames: FRAMES, movers: 4, snr: 15.0, drift: 0.9, ..ScenePreset::All.into() };
         let turning = Scene {
             rotation: 0.08,
             speeds: [7.0, 9.0],
@@ -44,14 +44,14 @@ impl Trial {
             ..drifting.clone()
         };
         Ok([
-            Self { name: "a drifting field", night: Night::new(&drifting)? },
-            Self { name: "a turning field with streaks", night: Night::new(&turning)? },
+            Self { name: "a drifting field", night: SimulatedNight::new(&drifting)? },
+            Self { name: "a turning field with streaks", night: SimulatedNight::new(&turning)? },
         ])
     }
 
     /// Runs the whole search, and compares it with what was simulated.
-    pub fn against_truth(&self, device: &Device) -> Result<Vec<Check>> {
-        let Results { records, tracks } = self.run(device, search())?;
+    pub fn against_truth(&self, device: &Device) -> Result<Vec<ToleranceCheck>> {
+        let TestNightResults { records, tracks } = self.run(device, search())?;
         let errors = records.iter().flat_map(|record| {
             let truth = self.night.shift(record.origin.index);
             record.pose.map_or([f64::NAN; 2], |pose| [pose.dx - truth.dx, pose.dy - truth.dy])
@@ -59,13 +59,13 @@ impl Trial {
         let score = score(&self.night, &tracks);
         let wrong = score.outcomes.len() - score.found() + score.false_tracks.len();
         Ok(vec![
-            Check::new("shift", "from the truth, px RMS", rms(errors), 0.03),
-            Check::new("detect, track", "movers missed, and false tracks", wrong as f64, 0.0),
+            ToleranceCheck::new("shift", "from the truth, px RMS", rms(errors), 0.03),
+            ToleranceCheck::new("detect, track", "movers missed, and false tracks", wrong as f64, 0.0),
         ])
     }
 
     /// Runs each stage on `device` and on the CPU, and compares the two.
-    pub fn against_cpu(&self, device: &Device) -> Result<Vec<Check>> {
+    pub fn against_cpu(&self, device: &Device) -> Result<Vec<ToleranceCheck>> {
         let both = |stages: Vec<Config>| {
             Ok::<_, anyhow::Error>((self.run(device, stages.clone())?, self.run(&Device::Cpu, stages)?))
         };
@@ -77,7 +77,7 @@ impl Trial {
                 (Some(ours), Some(theirs)) => [ours.dx - theirs.dx, ours.dy - theirs.dy],
                 _ => [f64::NAN; 2],
             });
-        let mut checks = vec![Check::new("shift", "from the CPU, px RMS", rms(poses), 0.001)];
+        let mut checks = vec![ToleranceCheck::new("shift", "from the CPU, px RMS", rms(poses), 0.001)];
         checks.extend(compare_images("shift", &ours, &theirs, ROUNDING));
 
         let mut calibrate = calibrate::Config::default();
@@ -85,7 +85,7 @@ impl Trial {
         let (ours, theirs) = both(vec![Config::Calibrate(calibrate)])?;
         checks.extend(compare_images("calibrate", &ours, &theirs, ROUNDING));
 
-        use whiten::Method::{Matched, Median, Polynomial, Regression};
+        use whiten::TemplateMethod::{Matched, Median, Polynomial, Regression};
         for method in [Matched, Polynomial, Regression, Median] {
             let whiten = Config::Whiten(whiten::Config { method, history: 13, ..Default::default() });
             let (ours, theirs) = both(vec![shift(), whiten])?;
@@ -100,15 +100,16 @@ impl Trial {
         }
 
         let (ours, theirs) = both(search())?;
-        let points =
-            |results: &Results| results.tracks.iter().map(|track| track.points.len()).sum::<usize>() as f64;
-        checks.push(Check::new(
+        let points = |results: &TestNightResults| {
+            results.tracks.iter().map(|track| track.points.len()).sum::<usize>() as f64
+        };
+        checks.push(ToleranceCheck::new(
             "detect",
             "detections unlike the CPU's, share",
             unmatched_share(&ours, &theirs),
             0.02,
         ));
-        checks.push(Check::new(
+        checks.push(ToleranceCheck::new(
             "track",
             "points more or fewer, share",
             (points(&ours) / points(&theirs) - 1.0).abs(),
@@ -117,15 +118,15 @@ impl Trial {
         Ok(checks)
     }
 
-    fn run(&self, device: &Device, stages: Vec<Config>) -> Result<Results> {
+    fn run(&self, device: &Device, stages: Vec<Config>) -> Result<TestNightResults> {
         let plan = Plan { stages, ..Plan::default() };
-        let reel = Reel::render_with_blanks(&self.night, &device.pool())?;
-        let mut results = Results { records: Vec::new(), tracks: Vec::new() };
+        let reel = RenderedFrames::render_with_blanks(&self.night, &device.pool())?;
+        let mut results = TestNightResults { records: Vec::new(), tracks: Vec::new() };
         Engine { images: true, ..Engine::new(&plan, device) }.run(reel.play(FRAMES), |event| {
             match event {
-                Event::Frame(record) => results.records.push(record),
-                Event::Track(track) => results.tracks.push(track),
-                Event::Idle | Event::Snapshot(_) => {}
+                EngineEvent::Frame(record) => results.records.push(record),
+                EngineEvent::Track(track) => results.tracks.push(track),
+                EngineEvent::Idle | EngineEvent::Snapshot(_) => {}
             }
             Ok(())
         })?;
@@ -148,7 +149,12 @@ fn rms(errors: impl Iterator<Item = f64>) -> f64 {
     f64::sqrt(squares / count)
 }
 
-fn compare_images(stage: &str, ours: &Results, theirs: &Results, limit: f64) -> [Check; 2] {
+fn compare_images(
+    stage: &str,
+    ours: &TestNightResults,
+    theirs: &TestNightResults,
+    limit: f64,
+) -> [ToleranceCheck; 2] {
     let (mut pixels, mut unlike, mut errors) = (0.0, 0.0, Vec::new());
     for (ours, theirs) in ours.records.iter().zip(&theirs.records) {
         // Without `shift`, the noise is unknown, and more than one input unit.
@@ -166,13 +172,13 @@ fn compare_images(stage: &str, ours: &Results, theirs: &Results, limit: f64) -> 
         }
     }
     [
-        Check::new(stage, "pixels from the CPU's, sigma RMS", rms(errors.into_iter()), limit),
-        Check::new(stage, "pixels blank on one side only, share", unlike / pixels, 0.0001),
+        ToleranceCheck::new(stage, "pixels from the CPU's, sigma RMS", rms(errors.into_iter()), limit),
+        ToleranceCheck::new(stage, "pixels blank on one side only, share", unlike / pixels, 0.0001),
     ]
 }
 
 /// The share of either side's detections that the other lacks, in place, significance or flux.
-fn unmatched_share(ours: &Results, theirs: &Results) -> f64 {
+fn unmatched_share(ours: &TestNightResults, theirs: &TestNightResults) -> f64 {
     let alike = |a: &Detection, b: &Detection| {
         (a.x - b.x).hypot(a.y - b.y) < 0.05
             && (a.snr / b.snr - 1.0).abs() < 0.02

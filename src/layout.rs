@@ -6,7 +6,7 @@ use crate::frame::{Detection, Pose, Shape};
 
 /// A crop and a binning, with the way back: every result is given in the input's own pixels.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Layout {
+pub struct ImageLayout {
     /// The input frame's shape.
     pub input: Shape,
     /// The working image's shape.
@@ -21,7 +21,7 @@ pub struct Layout {
     pub placed: bool,
 }
 
-impl Layout {
+impl ImageLayout {
     /// The layout of frames that are worked on as they come.
     pub fn whole(shape: Shape) -> Self {
         Self { input: shape, shape, corner: [0; 2], bin: 1, traceable: true, placed: false }
@@ -94,31 +94,31 @@ impl Layout {
 
 /// The layout before each stage of a plan, and after the last.
 #[derive(Clone, Debug)]
-pub struct Layouts(Vec<Layout>);
+pub struct StageLayouts(Vec<ImageLayout>);
 
-impl Layouts {
+impl StageLayouts {
     /// Those of a plan with no stages.
-    pub fn new(first: Layout) -> Self {
+    pub fn new(first: ImageLayout) -> Self {
         Self(vec![first])
     }
 
     /// Adds what one more stage leaves.
-    pub fn push(&mut self, layout: Layout) {
+    pub fn push(&mut self, layout: ImageLayout) {
         self.0.push(layout);
     }
 
     /// What the stage at this place in the plan is given.
-    pub fn before(&self, stage: usize) -> Layout {
+    pub fn before(&self, stage: usize) -> ImageLayout {
         self.0[stage]
     }
 
     /// That of the image that sinks get.
-    pub fn last(&self) -> Layout {
+    pub fn last(&self) -> ImageLayout {
         self.before(self.0.len() - 1)
     }
 
     /// That in which poses and detections are measured; without `shift`, the last.
-    pub fn searched(&self) -> Layout {
+    pub fn searched(&self) -> ImageLayout {
         self.0.iter().copied().find(|layout| layout.placed).unwrap_or(self.last())
     }
 }

@@ -23,7 +23,7 @@ const MOST_SPANS: usize = 1_000_000;
 /// How the file begins.
 const OPENING: &[u8] = br#"[{"ph":"#;
 
-static TIMELINE: Mutex<Option<Timeline>> = Mutex::new(None);
+static TIMELINE: Mutex<Option<TraceWriter>> = Mutex::new(None);
 static IS_ON: AtomicBool = AtomicBool::new(false);
 
 /// Starts the file. It may replace an earlier trace, and nothing else.
@@ -38,7 +38,7 @@ pub fn start(path: &Path) -> Result<()> {
     let is_new = path.symlink_metadata().is_err();
     // An earlier trace stays whole until there is something to put in its place.
     let file = File::options().write(true).create(true).truncate(false).open(path);
-    *TIMELINE.lock() = Some(Timeline {
+    *TIMELINE.lock() = Some(TraceWriter {
         file: BufWriter::new(file.with_context(|| trouble_with(path))?),
         path: path.to_owned(),
         is_new,
@@ -65,7 +65,7 @@ pub fn finish(has_failed: bool) -> Result<()> {
         }
         timeline.begin();
     }
-    let Timeline { mut file, path, written, .. } = timeline;
+    let TraceWriter { mut file, path, written, .. } = timeline;
     written
         .and_then(|()| writeln!(file, "]"))
         .and_then(|()| file.flush())
@@ -100,7 +100,7 @@ fn trouble_with(path: &Path) -> String {
     format!("can't write the trace {}", path.display())
 }
 
-struct Timeline {
+struct TraceWriter {
     file: BufWriter<File>,
     path: PathBuf,
     /// Whether nothing had that path before.
@@ -113,7 +113,7 @@ struct Timeline {
     written: io::Result<()>,
 }
 
-impl Timeline {
+impl TraceWriter {
     fn begin(&mut self) {
         // A pipe has no length to cut.
         if self.file.get_ref().metadata().is_ok_and(|status| status.is_file()) {

@@ -6,10 +6,10 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 
-use crate::buffer::Pool;
-use crate::formats::time::{StatedTime, Timing};
-use crate::formats::{Metadata, fits};
-use crate::frame::{Encoding, RawImage, Sample, Shape};
+use crate::buffer::BufferPool;
+use crate::formats::time::{ExposureTiming, StatedTime};
+use crate::formats::{FrameMetadata, fits};
+use crate::frame::{RawImage, SampleEncoding, SampleType, Shape};
 
 /// One grey image for [`Search::push`](crate::Search::push), which checks and copies it.
 ///
@@ -18,7 +18,7 @@ use crate::frame::{Encoding, RawImage, Sample, Shape};
 #[must_use]
 pub struct Frame<'a> {
     shape: Shape,
-    sample: Sample,
+    sample: SampleType,
     bytes: &'a [u8],
     start: Option<SystemTime>,
     exposure: Option<Duration>,
@@ -28,12 +28,12 @@ pub struct Frame<'a> {
 impl<'a> Frame<'a> {
     /// A frame of 16-bit counts.
     pub fn from_u16(width: usize, height: usize, pixels: &'a [u16]) -> Self {
-        Self::new(Shape { width, height }, Sample::U16, bytemuck::cast_slice(pixels))
+        Self::new(Shape { width, height }, SampleType::U16, bytemuck::cast_slice(pixels))
     }
 
     /// A frame of floats. Those that are not finite are blank.
     pub fn from_f32(width: usize, height: usize, pixels: &'a [f32]) -> Self {
-        Self::new(Shape { width, height }, Sample::F32, bytemuck::cast_slice(pixels))
+        Self::new(Shape { width, height }, SampleType::F32, bytemuck::cast_slice(pixels))
     }
 
     /// Sets when the exposure began, or whichever moment of it `source.time_marks` names.
@@ -53,7 +53,7 @@ impl<'a> Frame<'a> {
         Self { header, ..self }
     }
 
-    fn new(shape: Shape, sample: Sample, bytes: &'a [u8]) -> Self {
+    fn new(shape: Shape, sample: SampleType, bytes: &'a [u8]) -> Self {
         Self { shape, sample, bytes, start: None, exposure: None, header: "" }
     }
 
@@ -68,24 +68,27 @@ impl<'a> Frame<'a> {
         Ok(shape)
     }
 
-    pub(super) fn image(&self, pool: &Pool) -> Result<RawImage> {
+    pub(super) fn image(&self, pool: &BufferPool) -> Result<RawImage> {
         let mut bytes = pool.take(self.bytes.len())?;
         bytes.copy_from_slice(self.bytes);
-        Ok(RawImage { shape: self.shape, encoding: Encoding::plain(self.sample), bytes })
+        Ok(RawImage { shape: self.shape, encoding: SampleEncoding::plain(self.sample), bytes })
     }
 
-    pub(super) fn metadata(&self) -> Result<Metadata> {
+    pub(super) fn metadata(&self) -> Result<FrameMetadata> {
         let start = self
             .start
             .map(Timestamp::try_from)
             .transpose()
             .context("the frame's time is off the calendar")?;
         let stated = start.map(|start| StatedTime::start(start, "the caller"));
-        let timing =
-            Timing { stated, exposure: self.exposure.map(|length| length.as_secs_f64()), elapsed: None };
+        let timing = ExposureTiming {
+            stated,
+            exposure: self.exposure.map(|length| length.as_secs_f64()),
+            elapsed: None,
+        };
         let described =
-            if self.header.is_empty() { Metadata::default() } else { fits::wcs_in_text(self.header)? };
-        Ok(Metadata { timing, ..described })
+            if self.header.is_empty() { FrameMetadata::default() } else { fits::wcs_in_text(self.header)? };
+        Ok(FrameMetadata { timing, ..described })
     }
 }
 

@@ -4,7 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::{Error, Search};
-use crate::backend::Request;
+use crate::backend::DeviceRequest;
 use crate::pipeline::{Plan, PlanError};
 
 /// Where pixels are processed.
@@ -28,7 +28,7 @@ pub enum Device {
 #[must_use]
 pub struct Pipeline {
     pub(super) plan: Arc<Plan>,
-    pub(super) device: Request,
+    pub(super) device: DeviceRequest,
     pub(super) threads: usize,
     pub(super) images: bool,
 }
@@ -47,9 +47,9 @@ impl Pipeline {
     /// Chooses the device, in place of [`Device::Auto`].
     pub fn device(self, device: Device) -> Self {
         let device = match device {
-            Device::Auto => Request::Auto,
-            Device::Cpu => Request::Cpu,
-            Device::Cuda(number) => Request::Cuda(number),
+            Device::Auto => DeviceRequest::Auto,
+            Device::Cpu => DeviceRequest::Cpu,
+            Device::Cuda(number) => DeviceRequest::Cuda(number),
         };
         Self { device, ..self }
     }
@@ -72,7 +72,7 @@ impl Pipeline {
     fn new(plan: Result<Plan, PlanError>) -> Result<Self, Error> {
         let plan = plan.map_err(|error| Error::Pipeline(error.to_string()))?;
         let plan = Arc::new(Plan { sinks: Vec::new(), ..plan });
-        Ok(Self { plan, device: Request::Auto, threads: 0, images: false })
+        Ok(Self { plan, device: DeviceRequest::Auto, threads: 0, images: false })
     }
 }
 

@@ -24,7 +24,7 @@ pub struct FrameResult {
     pub sequence: u32,
     /// Mid-exposure, if it is known.
     pub time: Option<SystemTime>,
-    /// What became of it. Only frames that are [`Status::Ok`] were searched.
+    /// What became of it. Only frames that are [`FrameStatus::Ok`] were searched.
     pub status: Status,
     /// How far the stars at its centre have moved since the sequence began, in columns and rows.
     pub shift: Option<[f64; 2]>,
@@ -124,25 +124,25 @@ pub struct Point {
 
 // These are not `From`, which would be public.
 impl Event {
-    pub(super) fn of(event: engine::Event) -> Option<Self> {
+    pub(super) fn of(event: engine::EngineEvent) -> Option<Self> {
         match event {
-            engine::Event::Frame(record) => Some(Self::Frame(frame_result(&record))),
-            engine::Event::Track(found) => Some(Self::Track(track(&found))),
-            engine::Event::Idle | engine::Event::Snapshot(_) => None,
+            engine::EngineEvent::Frame(record) => Some(Self::Frame(frame_result(&record))),
+            engine::EngineEvent::Track(found) => Some(Self::Track(track(&found))),
+            engine::EngineEvent::Idle | engine::EngineEvent::Snapshot(_) => None,
         }
     }
 }
 
-fn frame_result(record: &frame::Record) -> FrameResult {
+fn frame_result(record: &frame::FrameRecord) -> FrameResult {
     FrameResult {
         frame: record.origin.index,
         sequence: record.sequence,
         time: record.origin.time.and_then(|time| time.try_into().ok()),
         status: match record.status {
-            frame::Status::Ok => Status::Ok,
-            frame::Status::Short => Status::Short,
-            frame::Status::Blind => Status::Blind,
-            frame::Status::Unreadable | frame::Status::Dropped => Status::Unreadable,
+            frame::FrameStatus::Ok => Status::Ok,
+            frame::FrameStatus::Short => Status::Short,
+            frame::FrameStatus::Blind => Status::Blind,
+            frame::FrameStatus::Unreadable | frame::FrameStatus::Dropped => Status::Unreadable,
         },
         shift: record.pose.map(|pose| [pose.dx, pose.dy]),
         noise: record.conditions.map(|conditions| conditions.noise),
@@ -151,7 +151,7 @@ fn frame_result(record: &frame::Record) -> FrameResult {
     }
 }
 
-fn image(image: &frame::Image) -> Image {
+fn image(image: &frame::FloatImage) -> Image {
     Image { width: image.shape.width, height: image.shape.height, pixels: image.pixels().to_vec() }
 }
 
@@ -166,14 +166,14 @@ fn track(found: &frame::Track) -> Track {
         velocity: Some(found.velocity).filter(|velocity| velocity.iter().all(|speed| speed.is_finite())),
         snr: found.snr,
         method: match found.method {
-            frame::Method::Link => Method::Link,
-            frame::Method::Streak => Method::Streak,
-            frame::Method::Stack => Method::Stack,
+            frame::TrackMethod::Link => Method::Link,
+            frame::TrackMethod::Streak => Method::Streak,
+            frame::TrackMethod::Stack => Method::Stack,
         },
     }
 }
 
-fn point(found: &frame::Point) -> Point {
+fn point(found: &frame::TrackPoint) -> Point {
     Point {
         frame: found.frame,
         time: found.time.and_then(|time| time.try_into().ok()),

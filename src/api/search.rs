@@ -10,12 +10,12 @@ use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use super::error::message;
 use super::{Error, Event, Frame, Pipeline};
 use crate::backend::Device;
-use crate::buffer::Pool;
-use crate::engine::{Driver, Engine, Start};
-use crate::formats::Metadata;
+use crate::buffer::BufferPool;
+use crate::engine::{Engine, RunControl, StartPoint};
+use crate::formats::FrameMetadata;
 use crate::frame::{RawImage, Shape};
 use crate::pipeline::Plan;
-use crate::sources::Handed;
+use crate::sources::ChannelFeed;
 
 /// As for `--threads`.
 const MOST_THREADS: usize = 1024;
@@ -28,19 +28,19 @@ pub struct Search {
     plan: Arc<Plan>,
     /// The last size that was found to fit the plan.
     fitting: Option<Shape>,
-    state: State,
+    state: SearchState,
     events: Receiver<Event>,
 }
 
-enum State {
-    Running(Intake, JoinHandle<Result<()>>),
+enum SearchState {
+    Running(FrameSender, JoinHandle<Result<()>>),
     Ended(Result<(), Error>),
 }
 
 /// The way to the engine, which ends its last sequence when this is dropped.
-struct Intake {
-    pool: Pool,
-    frames: Sender<(Metadata, RawImage)>,
+struct FrameSender {
+    pool: BufferPool,
+    frames: Sender<(FrameMetadata, RawImage)>,
 }
 
 impl Search {
@@ -56,7 +56,9 @@ impl Search {
         });
         let thread = thread.map_err(|error| Error::Device(format!("can't start a thread: {error}")))?;
         match intake.recv() {
-            Ok(intake) => Ok(Self { plan, fitting: None, state: State::Running(intake, thread), events }),
+            Ok(intake) => {
+                Ok(Self { plan, fitting: None, state: SearchState::Running(intake, thread), events })
+            }
             Err(_) => Err(Error::Device(join(thread).err().unwrap_or_default())),
         }
     }
@@ -65,7 +67,7 @@ impl Search {
     ///
     /// Frames are numbered from 0. After [`Error::Frame`] the search goes on; after [`Error::Ended`] it does not.
     pub fn push(&mut self, frame: Frame<'_>) -> Result<(), Error> {
-        if let State::Running(intake, _) = &self.state {
+        if let SearchState::Running(intake, _) = &self.state {
             let admit = || -> Result<_> {
                 let shape = frame.shape()?;
                 if self.fitting != Some(shape) {
@@ -90,14 +92,14 @@ impl Search {
 
     /// Ends the input, and waits until every frame is done and every track closed. Take the last events after it.
     pub fn finish(&mut self) -> Result<(), Error> {
-        let outcome = match mem::replace(&mut self.state, State::Ended(Ok(()))) {
-            State::Running(intake, thread) => {
+        let outcome = match mem::replace(&mut self.state, SearchState::Ended(Ok(()))) {
+            SearchState::Running(intake, thread) => {
                 drop(intake);
                 join(thread).map_err(Error::Ended)
             }
-            State::Ended(outcome) => outcome,
+            SearchState::Ended(outcome) => outcome,
         };
-        self.state = State::Ended(outcome.clone());
+        self.state = SearchState::Ended(outcome.clone());
         outcome
     }
 }
@@ -111,22 +113,22 @@ impl Drop for Search {
 
 impl fmt::Debug for Search {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let is_running = matches!(self.state, State::Running(..));
+        let is_running = matches!(self.state, SearchState::Running(..));
         formatter.debug_struct("Search").field("is_running", &is_running).finish_non_exhaustive()
     }
 }
 
-fn work(pipeline: &Pipeline, ready: &Sender<Intake>, events: &Sender<Event>) -> Result<()> {
+fn work(pipeline: &Pipeline, ready: &Sender<FrameSender>, events: &Sender<Event>) -> Result<()> {
     struct UntilFinished;
-    impl Driver for UntilFinished {}
+    impl RunControl for UntilFinished {}
 
     let Pipeline { ref plan, device, images, .. } = *pipeline;
     let device = Device::open(device)?;
-    let (mut feed, frames) = Handed::new(&plan.source, device.pool());
-    ready.send(Intake { pool: device.pool(), frames }).ok().context("the search was dropped")?;
+    let (mut feed, frames) = ChannelFeed::new(&plan.source, device.pool());
+    ready.send(FrameSender { pool: device.pool(), frames }).ok().context("the search was dropped")?;
     let engine = Engine { images, ..Engine::new(plan, &device) };
     let pass_on = |event| Event::of(event).map_or(Ok(()), |event| Ok(events.send(event)?));
-    engine.drive(&mut feed, &UntilFinished, Start::default(), pass_on).map(drop)
+    engine.drive(&mut feed, &UntilFinished, StartPoint::default(), pass_on).map(drop)
 }
 
 fn join(thread: JoinHandle<Result<()>>) -> Result<(), String> {

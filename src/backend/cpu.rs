@@ -18,12 +18,12 @@ use crate::buffer::zeroed;
 pub const BAND: usize = 32;
 
 /// Hands out the memory of a pipeline.
-pub struct Arena {
+pub struct CpuArena {
     bytes: usize,
     counting: bool,
 }
 
-impl Arena {
+impl CpuArena {
     /// Runs `build` twice: once to learn how much memory it needs and, if that is free, for real.
     pub fn build<T>(build: impl Fn(&mut Self) -> Result<T>) -> Result<T> {
         super::ensure_room(Self::count(&build)?, free_memory(), "memory")?;
@@ -149,7 +149,7 @@ mod tests {
 
     #[test]
     fn a_pipeline_that_is_too_big_says_what_it_needs() {
-        let error = Arena::build(|arena| arena.zeros::<f32>(1 << 48)).unwrap_err().to_string();
+        let error = CpuArena::build(|arena| arena.zeros::<f32>(1 << 48)).unwrap_err().to_string();
         assert!(error.contains(&format!("needs {} MiB", 1u64 << 30)), "{error}");
     }
 }

@@ -9,7 +9,7 @@ use std::str::FromStr;
 use anyhow::{Context, Result, ensure};
 use tracing::info;
 
-use crate::buffer::Pool;
+use crate::buffer::BufferPool;
 use cuda::Gpu;
 
 /// More readers than this gain nothing, and each holds a few frames.
@@ -17,7 +17,7 @@ const MOST_READERS: usize = 12;
 
 /// What `--device` asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Request {
+pub enum DeviceRequest {
     /// The first GPU if there is one, or else the CPU.
     Auto,
     /// The CPU.
@@ -26,7 +26,7 @@ pub enum Request {
     Cuda(usize),
 }
 
-impl FromStr for Request {
+impl FromStr for DeviceRequest {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -40,7 +40,7 @@ impl FromStr for Request {
     }
 }
 
-impl fmt::Display for Request {
+impl fmt::Display for DeviceRequest {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Auto => write!(formatter, "auto"),
@@ -61,13 +61,13 @@ pub enum Device {
 
 impl Device {
     /// Opens the device. Only `Auto` falls back, and it says so.
-    pub fn open(request: Request) -> Result<Self> {
+    pub fn open(request: DeviceRequest) -> Result<Self> {
         match request {
-            Request::Cpu => Ok(Self::Cpu),
-            Request::Cuda(ordinal) => Gpu::open(ordinal)
+            DeviceRequest::Cpu => Ok(Self::Cpu),
+            DeviceRequest::Cuda(ordinal) => Gpu::open(ordinal)
                 .map(Self::Cuda)
                 .with_context(|| format!("can't use cuda:{ordinal} (--device cpu runs without a GPU)")),
-            Request::Auto => {
+            DeviceRequest::Auto => {
                 let (device, reason) = match Gpu::open(0) {
                     Ok(gpu) => (Self::Cuda(gpu), "it is the first GPU".to_owned()),
                     Err(error) => (Self::Cpu, format!("{error:#}")),
@@ -89,9 +89,9 @@ impl Device {
     }
 
     /// Host memory for frames on their way to this device.
-    pub fn pool(&self) -> Pool {
+    pub fn pool(&self) -> BufferPool {
         match self {
-            Self::Cpu => Pool::on_heap(),
+            Self::Cpu => BufferPool::on_heap(),
             Self::Cuda(gpu) => gpu.pinned_pool(),
         }
     }

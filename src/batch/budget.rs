@@ -3,19 +3,19 @@
 use parking_lot::{Condvar, Mutex};
 
 /// A number of bytes, lent out in parts.
-pub struct Budget {
+pub struct MemoryBudget {
     limit: usize,
     lent: Mutex<usize>,
     returned: Condvar,
 }
 
 /// Part of a budget, returned when it is dropped.
-pub struct Loan<'a> {
-    budget: &'a Budget,
+pub struct MemoryReservation<'a> {
+    budget: &'a MemoryBudget,
     bytes: usize,
 }
 
-impl Budget {
+impl MemoryBudget {
     pub fn new(limit: usize) -> Self {
         Self { limit, lent: Mutex::new(0), returned: Condvar::new() }
     }
@@ -25,16 +25,16 @@ impl Budget {
     }
 
     /// Waits until so much is free. Whoever needs more than there is gets all of it.
-    pub fn borrow(&self, bytes: usize) -> Loan<'_> {
+    pub fn borrow(&self, bytes: usize) -> MemoryReservation<'_> {
         let bytes = bytes.min(self.limit);
         let mut lent = self.lent.lock();
         self.returned.wait_while(&mut lent, |lent| bytes > self.limit - *lent);
         *lent += bytes;
-        Loan { budget: self, bytes }
+        MemoryReservation { budget: self, bytes }
     }
 }
 
-impl Drop for Loan<'_> {
+impl Drop for MemoryReservation<'_> {
     fn drop(&mut self) {
         *self.budget.lent.lock() -= self.bytes;
         self.budget.returned.notify_all();
@@ -50,7 +50,7 @@ mod tests {
 
     #[test]
     fn loans_never_exceed_the_limit_and_a_large_one_is_alone() {
-        let (budget, in_use) = (&Budget::new(10), &AtomicUsize::new(0));
+        let (budget, in_use) = (&MemoryBudget::new(10), &AtomicUsize::new(0));
         thread::scope(|scope| {
             for bytes in [3, 4, 5, 6, 25] {
                 scope.spawn(move || {

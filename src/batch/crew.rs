@@ -11,13 +11,13 @@ use indicatif::HumanDuration;
 use parking_lot::Mutex;
 use tracing::{error, error_span, info};
 
-use super::budget::Budget;
-use super::job::Job;
-use super::progress::{Meter, Progress};
-use super::{Batch, Tally, Task, Work, slurm};
+use super::budget::MemoryBudget;
+use super::job::SequenceJob;
+use super::progress::{BatchProgress, ProgressAggregator};
+use super::{Batch, BatchSummary, SequenceTask, ShardTasks, slurm};
 use crate::backend::cpu::free_memory;
-use crate::backend::{Device, Request};
-use crate::sinks::Summary;
+use crate::backend::{Device, DeviceRequest};
+use crate::sinks::RunSummary;
 
 /// While one opens a sequence or waits for the host, the other keeps the GPU busy.
 const JOBS_PER_GPU: usize = 2;
@@ -25,44 +25,44 @@ const JOBS_PER_GPU: usize = 2;
 const USABLE_SHARE: f64 = 0.8;
 
 /// The jobs of one process, and what they share.
-pub struct Crew {
-    pub(super) seats: Vec<Arc<Seat>>,
-    pub(super) memory: Budget,
+pub struct WorkerPool {
+    pub(super) seats: Vec<Arc<DeviceSlot>>,
+    pub(super) memory: MemoryBudget,
     /// Held while a job gets ready and waits for memory, so that small sequences can't starve a large one.
     pub(super) turn: Mutex<()>,
 }
 
 /// A device that jobs run on.
-pub(super) struct Seat {
-    request: Request,
+pub(super) struct DeviceSlot {
+    request: DeviceRequest,
     pub device: Device,
     /// A GPU's own.
-    pub memory: Option<Budget>,
+    pub memory: Option<MemoryBudget>,
 }
 
 /// How a sequence ended. There is no summary if it was interrupted.
-type Ending = Result<Option<Summary>>;
+type JobOutcome = Result<Option<RunSummary>>;
 
-impl Crew {
+impl WorkerPool {
     /// Opens the devices. By default there are enough jobs to fill them, within most of the free memory.
-    pub fn new(requests: &[Request], jobs: Option<usize>, memory: Option<ByteSize>) -> Result<Self> {
-        let usable = |free: usize| Budget::new((free as f64 * USABLE_SHARE) as usize);
-        let mut devices: Vec<Arc<Seat>> = Vec::new();
+    pub fn new(requests: &[DeviceRequest], jobs: Option<usize>, memory: Option<ByteSize>) -> Result<Self> {
+        let usable = |free: usize| MemoryBudget::new((free as f64 * USABLE_SHARE) as usize);
+        let mut devices: Vec<Arc<DeviceSlot>> = Vec::new();
         for &request in requests {
             if devices.iter().all(|seat| seat.request != request) {
                 let device = Device::open(request)?;
                 let memory =
                     if let Device::Cuda(gpu) = &device { Some(usable(gpu.memory()?.0)) } else { None };
-                devices.push(Arc::new(Seat { request, device, memory }));
+                devices.push(Arc::new(DeviceSlot { request, device, memory }));
             }
         }
-        let appetite = |seat: &Arc<Seat>| match seat.device {
+        let appetite = |seat: &Arc<DeviceSlot>| match seat.device {
             Device::Cpu => rayon::current_num_threads(),
             Device::Cuda(_) => JOBS_PER_GPU,
         };
         let seats = assign(&Vec::from_iter(devices.iter().map(appetite)), jobs);
         let memory = match memory {
-            Some(ByteSize(bytes)) => Budget::new(usize::try_from(bytes).unwrap_or(usize::MAX)),
+            Some(ByteSize(bytes)) => MemoryBudget::new(usize::try_from(bytes).unwrap_or(usize::MAX)),
             None => usable(free_memory().min(slurm::granted_memory().unwrap_or(usize::MAX))),
         };
         let seats = seats.into_iter().map(|device| Arc::clone(&devices[device])).collect();
@@ -73,28 +73,31 @@ impl Crew {
     pub fn run(
         &self,
         batch: &Batch,
-        work: &Work,
+        work: &ShardTasks,
         stop: &AtomicBool,
-        show: &(dyn Fn(&Progress) + Sync),
-    ) -> Result<Tally> {
-        let endings: Vec<OnceLock<Ending>> = work.tasks.iter().map(|_| OnceLock::new()).collect();
+        show: &(dyn Fn(&BatchProgress) + Sync),
+    ) -> Result<BatchSummary> {
+        let endings: Vec<OnceLock<JobOutcome>> = work.tasks.iter().map(|_| OnceLock::new()).collect();
         let mut waiting = Vec::from_iter(work.tasks.iter().zip(&endings));
         waiting.retain(|(task, _)| task.finished.is_none());
         // The largest first, so that none is left to run alone at the end.
         waiting.sort_by_key(|(task, _)| Reverse(task.sequence.bytes));
-        let meter =
-            Meter::new(waiting.len(), waiting.iter().map(|(task, _)| task.sequence.bytes).sum(), show);
+        let meter = ProgressAggregator::new(
+            waiting.len(),
+            waiting.iter().map(|(task, _)| task.sequence.bytes).sum(),
+            show,
+        );
         let seats = &self.seats[..self.seats.len().min(waiting.len())];
         info!("sequences to process: {}; at a time: up to {}", waiting.len(), seats.len());
         let queue = Mutex::new(waiting.into_iter());
         let next = || queue.lock().next().filter(|_| !stop.load(Ordering::Relaxed));
-        let serve = |seat: &Seat| {
+        let serve = |seat: &DeviceSlot| {
             let readers = seat.device.readers().div_ceil(seats.len());
             while let Some((task, ending)) = next() {
                 // At the highest level, so that --quiet still says which sequence a warning is about.
                 let _span = error_span!("sequence", name = ?task.sequence.name()).entered();
                 let dial = meter.dial(task.sequence.bytes);
-                let ended = Job { batch, task, crew: self, seat, readers, stop, dial: &dial }.run();
+                let ended = SequenceJob { batch, task, crew: self, seat, readers, stop, dial: &dial }.run();
                 match &ended {
                     Ok(Some(summary)) => log_end(summary, &dial.end()),
                     Ok(None) => {}
@@ -124,16 +127,16 @@ fn assign(appetites: &[usize], jobs: Option<usize>) -> Vec<usize> {
     full.cycle().take(jobs.unwrap_or(appetites.iter().sum())).collect()
 }
 
-fn log_end(summary: &Summary, progress: &Progress) {
+fn log_end(summary: &RunSummary, progress: &BatchProgress) {
     let tracks = summary.tracks.map(|tracks| format!(", tracks: {tracks}")).unwrap_or_default();
     let left = progress.time_left().filter(|_| progress.ended < progress.sequences);
     let left = left.map(|left| format!(", about {} left", HumanDuration(left))).unwrap_or_default();
     info!("frames: {}{tracks}; {} of {} done{left}", summary.frames(), progress.ended, progress.sequences);
 }
 
-fn tally(work: &Work, endings: &[OnceLock<Ending>]) -> Tally {
-    let mut tally = Tally::default();
-    for (Task { sequence, finished, .. }, ending) in work.tasks.iter().zip(endings) {
+fn tally(work: &ShardTasks, endings: &[OnceLock<JobOutcome>]) -> BatchSummary {
+    let mut tally = BatchSummary::default();
+    for (SequenceTask { sequence, finished, .. }, ending) in work.tasks.iter().zip(endings) {
         match (finished, ending.get()) {
             (Some(summary), _) => tally.add_results("up to date", sequence.name(), summary),
             (_, Some(Ok(Some(summary)))) => tally.add_results("processed", sequence.name(), summary),

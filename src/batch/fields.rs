@@ -8,7 +8,7 @@ const USUAL_STEP: f64 = 0.2;
 const MOST_LETTERS: usize = 60;
 
 /// Frames that show the same part of the sky through the same filter.
-pub struct Field<'a> {
+pub struct SkyField<'a> {
     /// Their places in the list, rising.
     pub members: Vec<usize>,
     /// Of those that tell their target, if any does.
@@ -18,25 +18,26 @@ pub struct Field<'a> {
 
 /// What tells frames apart, besides their filter.
 #[derive(Clone, Copy, PartialEq)]
-enum Sorting {
+enum FieldCriteria {
     Position,
     Object,
     Filter,
 }
 
 /// The fields, in the order of their first frames. A frame of which nothing is known joins the one before it.
-pub fn sort_apart<'a>(frames: &[Option<&'a Pointing>]) -> Vec<Field<'a>> {
+pub fn sort_apart<'a>(frames: &[Option<&'a Pointing>]) -> Vec<SkyField<'a>> {
     // Most frames point somewhere new if the mount follows an object, or the sky turns fast past it.
-    let is_plausible = |fields: &Vec<Field>| {
+    let is_plausible = |fields: &Vec<SkyField>| {
         2 * fields.iter().filter(|field| field.members.len() == 1).count() <= frames.len()
     };
-    let mut tries = [Sorting::Position, Sorting::Object].into_iter().map(|sorting| sort(frames, sorting));
-    tries.find(is_plausible).unwrap_or_else(|| sort(frames, Sorting::Filter))
+    let mut tries =
+        [FieldCriteria::Position, FieldCriteria::Object].into_iter().map(|sorting| sort(frames, sorting));
+    tries.find(is_plausible).unwrap_or_else(|| sort(frames, FieldCriteria::Filter))
 }
 
-fn sort<'a>(frames: &[Option<&'a Pointing>], sorting: Sorting) -> Vec<Field<'a>> {
+fn sort<'a>(frames: &[Option<&'a Pointing>], sorting: FieldCriteria) -> Vec<SkyField<'a>> {
     let Some(mut pointing) = frames.iter().find_map(|frame| *frame) else { return Vec::new() };
-    let mut fields: Vec<Field> = Vec::new();
+    let mut fields: Vec<SkyField> = Vec::new();
     for (place, frame) in frames.iter().enumerate() {
         pointing = frame.unwrap_or(pointing);
         let candidates =
@@ -47,13 +48,13 @@ fn sort<'a>(frames: &[Option<&'a Pointing>], sorting: Sorting) -> Vec<Field<'a>>
         });
         match nearest {
             Some((_, field)) => field.add(place, pointing),
-            None => fields.push(Field { members: vec![place], first: pointing, latest: pointing }),
+            None => fields.push(SkyField { members: vec![place], first: pointing, latest: pointing }),
         }
     }
     fields
 }
 
-impl<'a> Field<'a> {
+impl<'a> SkyField<'a> {
     /// A name for its folder, as in `M31_R` or `ra10.68_dec+41.27_R`.
     pub fn name(&self) -> String {
         let Pointing { position, object, filter, .. } = self.first;
@@ -69,18 +70,18 @@ impl<'a> Field<'a> {
     }
 
     /// How far a frame lies from its latest, if it can belong to it. That lets a field drift.
-    fn step_to(&self, frame: &Pointing, sorting: Sorting) -> Option<f64> {
+    fn step_to(&self, frame: &Pointing, sorting: FieldCriteria) -> Option<f64> {
         if frame.filter != self.latest.filter {
             return None;
         }
-        if sorting == Sorting::Filter {
+        if sorting == FieldCriteria::Filter {
             return Some(0.0);
         }
         let most = frame.width.or(self.latest.width).map_or(USUAL_STEP, |width| width / 2.0);
         let objects = frame.object.as_ref().zip(self.latest.object.as_ref());
         let positions = frame.position.zip(self.latest.position);
         match positions
-            .filter(|both| sorting == Sorting::Position && *both != (Pointing::UNSET, Pointing::UNSET))
+            .filter(|both| sorting == FieldCriteria::Position && *both != (Pointing::UNSET, Pointing::UNSET))
         {
             Some((here, there)) => Some(separation(here, there)).filter(|step| *step <= most),
             None => objects.is_none_or(|(one, other)| one == other).then_some(most),

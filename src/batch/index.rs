@@ -4,10 +4,10 @@ use std::path::Path;
 
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
-use super::tally::{Tally, Trouble, spelled};
-use crate::frame::Status;
+use super::tally::{BatchProblem, BatchSummary, spelled};
+use crate::frame::FrameStatus;
 use crate::page::STYLE;
-use crate::sinks::{FRAMES_TABLE, Summary, TRACKS_TABLE, report};
+use crate::sinks::{FRAMES_TABLE, RunSummary, TRACKS_TABLE, report};
 
 pub const NAME: &str = "index.html";
 /// What a row links to, where it is there.
@@ -15,14 +15,14 @@ const FILES: [&str; 3] = [report::NAME, TRACKS_TABLE, FRAMES_TABLE];
 const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
 /// A sequence that has results.
-pub struct Row<'a> {
+pub struct IndexRow<'a> {
     name: &'a Path,
-    summary: Summary,
+    summary: RunSummary,
     files: Vec<&'static str>,
 }
 
-impl<'a> Row<'a> {
-    pub fn new(output: &Path, name: &'a Path, summary: Summary) -> Self {
+impl<'a> IndexRow<'a> {
+    pub fn new(output: &Path, name: &'a Path, summary: RunSummary) -> Self {
         let files = FILES.into_iter().filter(|file| output.join(name).join(file).is_file()).collect();
         Self { name, summary, files }
     }
@@ -32,7 +32,7 @@ impl<'a> Row<'a> {
         let folder = percent_encode(name.as_os_str().as_encoded_bytes(), ENCODED);
         let links =
             Vec::from_iter(files.iter().map(|file| format!("<a href=\"{folder}/{file}\">{file}</a>")));
-        let others = summary.statuses.iter().filter(|(word, _)| *word != Status::Ok.as_str());
+        let others = summary.statuses.iter().filter(|(word, _)| *word != FrameStatus::Ok.as_str());
         let others = Vec::from_iter(others.map(|(word, count)| format!("{count} {word}")));
         format!(
             "<tr><th>{}<td class=count>{}<td class=count>{}<td>{}<td>{}\n",
@@ -45,9 +45,9 @@ impl<'a> Row<'a> {
     }
 }
 
-pub fn page(pipeline: &str, tally: &Tally, rows: &[Row]) -> String {
+pub fn page(pipeline: &str, tally: &BatchSummary, rows: &[IndexRow]) -> String {
     let total = |(label, text): &(&str, String)| format!("<div><dt>{label}<dd>{text}</div>");
-    let trouble = |Trouble { word, name, cause }: &Trouble| {
+    let trouble = |BatchProblem { word, name, cause }: &BatchProblem| {
         format!("<tr><th>{}<td class=bad>{word}<td>{}\n", escape(&spelled(name)), escape(cause))
     };
     format!(
@@ -59,7 +59,7 @@ pub fn page(pipeline: &str, tally: &Tally, rows: &[Row]) -> String {
         results = table(
             "Results",
             "<th class=count>Tracks<th class=count>Frames<th>Not searched<th>Files",
-            rows.iter().map(Row::html)
+            rows.iter().map(IndexRow::html)
         ),
     )
 }

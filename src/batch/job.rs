@@ -7,34 +7,34 @@ use anyhow::{Result, anyhow, bail, ensure};
 use bytesize::ByteSize;
 use tracing::{debug, warn};
 
-use super::budget::Loan;
-use super::crew::{Crew, Seat};
-use super::progress::Dial;
-use super::store::Workplace;
-use super::{Batch, Task};
-use crate::engine::{Engine, Event, Stop};
+use super::budget::MemoryReservation;
+use super::crew::{DeviceSlot, WorkerPool};
+use super::progress::JobProgress;
+use super::store::SequenceWorkFolder;
+use super::{Batch, SequenceTask};
+use crate::engine::{Engine, EngineEvent, StopMode};
 use crate::frame::Shape;
 use crate::pipeline::Plan;
-use crate::runner::{Attendant, Runner};
-use crate::sinks::{Booking, Summary};
-use crate::sources::{Files, resolve};
+use crate::runner::{RunObserver, Runner};
+use crate::sinks::{LockedOutput, RunSummary};
+use crate::sources::{InputFiles, resolve};
 
-pub struct Job<'a> {
+pub struct SequenceJob<'a> {
     pub batch: &'a Batch,
-    pub task: &'a Task,
-    pub crew: &'a Crew,
-    pub seat: &'a Seat,
+    pub task: &'a SequenceTask,
+    pub crew: &'a WorkerPool,
+    pub seat: &'a DeviceSlot,
     /// Threads that decode its frames.
     pub readers: usize,
     pub stop: &'a AtomicBool,
-    pub dial: &'a Dial<'a>,
+    pub dial: &'a JobProgress<'a>,
 }
 
-impl Job<'_> {
+impl SequenceJob<'_> {
     /// Gives no summary if it was stopped first. A failure is also recorded for `merge`.
-    pub fn run(&self) -> Result<Option<Summary>> {
-        let (store, Task { sequence, basis, .. }) = (&self.batch.store, self.task);
-        let mut workplace = Workplace::take(store, sequence.name(), *basis)?;
+    pub fn run(&self) -> Result<Option<RunSummary>> {
+        let (store, SequenceTask { sequence, basis, .. }) = (&self.batch.store, self.task);
+        let mut workplace = SequenceWorkFolder::take(store, sequence.name(), *basis)?;
         let ended = match store.finished(sequence.name(), basis.stamp) {
             // By another batch, since this one looked.
             Some(summary) => Ok(Some(summary)),
@@ -49,7 +49,7 @@ impl Job<'_> {
         ended
     }
 
-    fn complete(&self, workplace: &mut Workplace) -> Result<Option<Summary>> {
+    fn complete(&self, workplace: &mut SequenceWorkFolder) -> Result<Option<RunSummary>> {
         let Batch { archive, store, overwrite, .. } = self.batch;
         ensure!(
             !resolve(workplace.destination()).starts_with(archive)
@@ -64,14 +64,14 @@ impl Job<'_> {
         Ok(summary)
     }
 
-    fn process(&self, workplace: &Workplace) -> Result<Option<Summary>> {
+    fn process(&self, workplace: &SequenceWorkFolder) -> Result<Option<RunSummary>> {
         let (sequence, device) = (&self.task.sequence, &self.seat.device);
         let (folder, turn) = (self.batch.folder(sequence), self.crew.turn.lock());
         let plan = self.batch.blueprint.plan_for(&folder)?;
         if plan.sky.solution == self.batch.blueprint.outline().sky.solution {
             plan.sky.ensure_dated("sequence")?;
         }
-        let files = Files::within(&folder, &sequence.files, &plan.source);
+        let files = InputFiles::within(&folder, &sequence.files, &plan.source);
         let _loans = plan.admit(&files)?.map(|shape| self.borrow_memory(&plan, shape)).transpose()?;
         drop(turn);
         if self.stop.load(Ordering::Relaxed) {
@@ -79,14 +79,14 @@ impl Job<'_> {
         }
 
         let contents = plan.contents(&device.to_string())?;
-        let book = |overwrite| Booking::for_run(&workplace.draft(), &contents, files.paths(), overwrite);
+        let book = |overwrite| LockedOutput::for_run(&workplace.draft(), &contents, files.paths(), overwrite);
         // A draft that can't be resumed is of no use.
         let runner = Runner::for_run(&plan, device, book(false).or_else(|_| book(true))?)?;
         let frame_bytes = files.expected_frames().map_or(0, |frames| sequence.bytes / frames.max(1));
         let bookmark = &runner.progress().bookmark;
         self.dial.leap(frame_bytes.saturating_mul(bookmark.frames()));
         let mut feed = files.feed(device.pool(), self.readers, bookmark);
-        let summary = runner.run(&mut feed, &Watcher { job: self, frame_bytes })?.finish()?;
+        let summary = runner.run(&mut feed, &JobObserver { job: self, frame_bytes })?.finish()?;
         if summary.interrupted {
             return Ok(None);
         }
@@ -101,7 +101,11 @@ impl Job<'_> {
     }
 
     /// Waits until the host and the device have room for frames of this shape.
-    fn borrow_memory(&self, plan: &Plan, shape: Shape) -> Result<(Loan<'_>, Option<Loan<'_>>)> {
+    fn borrow_memory(
+        &self,
+        plan: &Plan,
+        shape: Shape,
+    ) -> Result<(MemoryReservation<'_>, Option<MemoryReservation<'_>>)> {
         let needed = Engine::new(plan, &self.seat.device).footprint(shape, self.readers)?;
         let [host, budget] = [needed.host, self.crew.memory.limit()].map(|bytes| ByteSize(bytes as u64));
         debug!("it needs about {host} of memory on {}", self.seat.device);
@@ -113,22 +117,22 @@ impl Job<'_> {
     }
 }
 
-struct Watcher<'a> {
-    job: &'a Job<'a>,
+struct JobObserver<'a> {
+    job: &'a SequenceJob<'a>,
     frame_bytes: u64,
 }
 
-impl Attendant for Watcher<'_> {
-    fn stop(&self) -> Option<Stop> {
-        self.job.stop.load(Ordering::Relaxed).then_some(Stop::Pause)
+impl RunObserver for JobObserver<'_> {
+    fn stop(&self) -> Option<StopMode> {
+        self.job.stop.load(Ordering::Relaxed).then_some(StopMode::Pause)
     }
 
     fn jobs(&self) -> usize {
         self.job.crew.seats.len()
     }
 
-    fn sees(&self, event: &Event) {
-        if let Event::Frame(_) = event {
+    fn sees(&self, event: &EngineEvent) {
+        if let EngineEvent::Frame(_) = event {
             self.job.dial.advance(self.frame_bytes);
         }
     }

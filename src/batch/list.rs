@@ -13,9 +13,9 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
-use super::shelf::Sequence;
-use super::stamp::Stamp;
-use super::store::Store;
+use super::shelf::SequenceFiles;
+use super::stamp::FileDigest;
+use super::store::BatchFolder;
 use crate::sinks::folder::{cannot_write, remove};
 
 const LATEST: &str = "list";
@@ -23,54 +23,54 @@ const FROZEN: &str = "frozen-list";
 
 /// What was in the archive at one moment.
 #[derive(Serialize, Deserialize)]
-pub struct List {
+pub struct SequenceList {
     /// Canonical.
     pub archive: OsString,
     /// The pipeline's name.
     pub pipeline: String,
     /// Of the pipeline's options and skysift's version.
-    pub recipe: Stamp,
+    pub recipe: FileDigest,
     /// In the natural order of their names.
-    pub entries: Vec<Entry>,
+    pub entries: Vec<SequenceListEntry>,
     /// The folders that could not be listed, each with the cause.
     pub unreadable: Vec<(OsString, String)>,
 }
 
 #[derive(Serialize, Deserialize)]
-pub struct Entry {
-    pub sequence: Sequence,
+pub struct SequenceListEntry {
+    pub sequence: SequenceFiles,
     /// Of its folder, if the next listing may rely on that.
-    pub shelf: Option<Stamp>,
+    pub shelf: Option<FileDigest>,
     /// Of all that its results depend on.
-    pub stamp: Stamp,
+    pub stamp: FileDigest,
     /// Whether it had such results when it was listed.
     pub was_finished: bool,
 }
 
-impl List {
+impl SequenceList {
     /// The frozen list, if there is one.
-    pub fn frozen(store: &Store) -> Result<Option<Self>> {
+    pub fn frozen(store: &BatchFolder) -> Result<Option<Self>> {
         Self::read(&store.bookkeeping(FROZEN))
     }
 
     /// The frozen list, or else the last that was made.
-    pub fn latest(store: &Store) -> Result<Option<Self>> {
+    pub fn latest(store: &BatchFolder) -> Result<Option<Self>> {
         Self::frozen(store)?.map_or_else(|| Self::read(&store.bookkeeping(LATEST)), |list| Ok(Some(list)))
     }
 
     /// Makes it the latest, with none frozen.
-    pub fn save(&self, store: &Store) -> Result<()> {
+    pub fn save(&self, store: &BatchFolder) -> Result<()> {
         self.write(store.bookkeeping(LATEST), |file, path| file.persist(path))?;
         remove(&store.bookkeeping(FROZEN))
     }
 
     /// Makes it the frozen one.
-    pub fn freeze(&self, store: &Store) -> Result<()> {
+    pub fn freeze(&self, store: &BatchFolder) -> Result<()> {
         self.write(store.bookkeeping(FROZEN), |file, path| file.persist(path))
     }
 
     /// Freezes it unless another shard was quicker, and gives the one that is frozen.
-    pub fn freeze_first(self, store: &Store) -> Result<Self> {
+    pub fn freeze_first(self, store: &BatchFolder) -> Result<Self> {
         match self.write(store.bookkeeping(FROZEN), |file, path| file.persist_noclobber(path)) {
             Ok(()) => Ok(self),
             Err(cause) => Self::frozen(store)?.ok_or(cause),
@@ -78,7 +78,7 @@ impl List {
     }
 
     /// Lets the next shard list the archive again.
-    pub fn thaw(store: &Store) -> Result<()> {
+    pub fn thaw(store: &BatchFolder) -> Result<()> {
         let latest = store.bookkeeping(LATEST);
         match fs::rename(store.bookkeeping(FROZEN), &latest) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),

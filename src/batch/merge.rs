@@ -6,31 +6,31 @@ use std::path::Path;
 use anyhow::{Context, Result};
 use csv::ByteRecord;
 
-use super::index::{self, Row};
-use super::list::List;
-use super::store::{Standing, Store};
-use super::tally::{Tally, spelled};
-use crate::sinks::folder::{Folder, write_whole};
-use crate::sinks::{Summary, TRACK_COLUMNS, TRACKS_TABLE, file_name};
+use super::index::{self, IndexRow};
+use super::list::SequenceList;
+use super::store::{BatchFolder, SequenceStatus};
+use super::tally::{BatchSummary, spelled};
+use crate::sinks::folder::{OutputFolder, write_whole};
+use crate::sinks::{RunSummary, TRACK_COLUMNS, TRACKS_TABLE, file_name};
 
 const WHY_MISSING: &str = "no batch has finished it with this input and pipeline";
 
 /// Writes `tracks.csv` and `index.html` in a batch's output folder.
-pub fn merge(output: &Path) -> Result<Tally> {
-    let store = Store::new(output);
-    let list = List::latest(&store)?.with_context(|| {
+pub fn merge(output: &Path) -> Result<BatchSummary> {
+    let store = BatchFolder::new(output);
+    let list = SequenceList::latest(&store)?.with_context(|| {
         format!("{} holds no batch; name the folder that `skysift batch` had as --output", output.display())
     })?;
-    let folder = Folder::lock(output)?;
+    let folder = OutputFolder::lock(output)?;
     let (page, table) = (folder.claim(index::NAME)?, folder.claim(TRACKS_TABLE)?);
-    let (mut tally, mut rows, mut is_done) = (Tally::default(), Vec::new(), true);
+    let (mut tally, mut rows, mut is_done) = (BatchSummary::default(), Vec::new(), true);
     write_whole(&table, |file| {
         let mut table = csv::Writer::from_writer(file);
         table.write_record(["sequence"].into_iter().chain(TRACK_COLUMNS.split(',')))?;
         for entry in &list.entries {
             let name = entry.sequence.name();
             match store.standing(entry) {
-                Standing::Finished(mut summary) => match tracks(output, name, &summary) {
+                SequenceStatus::Finished(mut summary) => match tracks(output, name, &summary) {
                     Ok(tracks) => {
                         tracks.iter().try_for_each(|track| table.write_byte_record(track))?;
                         let held = tracks.len() as u64;
@@ -39,12 +39,12 @@ pub fn merge(output: &Path) -> Result<Tally> {
                             summary.tracks = Some(held);
                         }
                         tally.add_results("merged", name, &summary);
-                        rows.push(Row::new(output, name, summary));
+                        rows.push(IndexRow::new(output, name, summary));
                     }
                     Err(cause) => tally.add_trouble("failed", name, &format!("{cause:#}")),
                 },
-                Standing::Failed(cause) => tally.add_trouble("failed", name, &cause),
-                Standing::Missing => {
+                SequenceStatus::Failed(cause) => tally.add_trouble("failed", name, &cause),
+                SequenceStatus::Missing => {
                     tally.add_trouble("missing", name, WHY_MISSING);
                     is_done = false;
                 }
@@ -55,13 +55,13 @@ pub fn merge(output: &Path) -> Result<Tally> {
     list.unreadable.iter().for_each(|(folder, cause)| tally.add_unreadable_folder(folder.as_ref(), cause));
     write_whole(&page, |file| Ok(file.write_all(index::page(&list.pipeline, &tally, &rows).as_bytes())?))?;
     if is_done {
-        List::thaw(&store)?;
+        SequenceList::thaw(&store)?;
     }
     Ok(tally)
 }
 
 /// A sequence's rows of the merged table. Columns go by name, in case somebody has added one.
-fn tracks(output: &Path, name: &Path, summary: &Summary) -> Result<Vec<ByteRecord>> {
+fn tracks(output: &Path, name: &Path, summary: &RunSummary) -> Result<Vec<ByteRecord>> {
     if summary.tracks.is_none() {
         return Ok(Vec::new());
     }

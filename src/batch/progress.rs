@@ -6,7 +6,7 @@ use parking_lot::Mutex;
 
 /// The state of the sequences that were left to do.
 #[derive(Clone, Copy)]
-pub struct Progress {
+pub struct BatchProgress {
     /// Those that have ended, for better or worse.
     pub ended: usize,
     /// All of them.
@@ -19,7 +19,7 @@ pub struct Progress {
     started: Instant,
 }
 
-impl Progress {
+impl BatchProgress {
     /// From 0 to 1.
     pub fn share(&self) -> f64 {
         self.done as f64 / self.total.max(1) as f64
@@ -33,29 +33,30 @@ impl Progress {
 }
 
 /// Gathers the progress of all jobs, and shows each change.
-pub struct Meter<'a> {
-    progress: Mutex<Progress>,
-    show: &'a (dyn Fn(&Progress) + Sync),
+pub struct ProgressAggregator<'a> {
+    progress: Mutex<BatchProgress>,
+    show: &'a (dyn Fn(&BatchProgress) + Sync),
 }
 
 /// One sequence's part of a meter.
-pub struct Dial<'a> {
-    meter: &'a Meter<'a>,
+pub struct JobProgress<'a> {
+    meter: &'a ProgressAggregator<'a>,
     bytes_left: Mutex<u64>,
 }
 
-impl<'a> Meter<'a> {
-    pub fn new(sequences: usize, total: u64, show: &'a (dyn Fn(&Progress) + Sync)) -> Self {
-        let progress = Progress { ended: 0, sequences, done: 0, leapt: 0, total, started: Instant::now() };
+impl<'a> ProgressAggregator<'a> {
+    pub fn new(sequences: usize, total: u64, show: &'a (dyn Fn(&BatchProgress) + Sync)) -> Self {
+        let progress =
+            BatchProgress { ended: 0, sequences, done: 0, leapt: 0, total, started: Instant::now() };
         Self { progress: Mutex::new(progress), show }
     }
 
-    pub fn dial(&self, bytes: u64) -> Dial<'_> {
-        Dial { meter: self, bytes_left: Mutex::new(bytes) }
+    pub fn dial(&self, bytes: u64) -> JobProgress<'_> {
+        JobProgress { meter: self, bytes_left: Mutex::new(bytes) }
     }
 }
 
-impl Dial<'_> {
+impl JobProgress<'_> {
     /// Counts bytes that were processed just now.
     pub fn advance(&self, bytes: u64) {
         self.turn(bytes, |_, _| {});
@@ -67,11 +68,11 @@ impl Dial<'_> {
     }
 
     /// Counts the rest of the sequence.
-    pub fn end(self) -> Progress {
+    pub fn end(self) -> BatchProgress {
         self.turn(u64::MAX, |progress, _| progress.ended += 1)
     }
 
-    fn turn(&self, bytes: u64, also: impl FnOnce(&mut Progress, u64)) -> Progress {
+    fn turn(&self, bytes: u64, also: impl FnOnce(&mut BatchProgress, u64)) -> BatchProgress {
         let (mut left, mut progress) = (self.bytes_left.lock(), self.meter.progress.lock());
         let bytes = bytes.min(*left);
         *left -= bytes;
@@ -88,7 +89,7 @@ mod tests {
 
     #[test]
     fn work_that_took_no_time_does_not_flatter_the_estimate() {
-        let meter = Meter::new(2, 1000, &|_| {});
+        let meter = ProgressAggregator::new(2, 1000, &|_| {});
         meter.progress.lock().started -= Duration::from_secs(10);
         let dial = meter.dial(600);
         dial.leap(500);

@@ -4,7 +4,7 @@ use std::cmp::Reverse;
 use std::collections::BinaryHeap;
 use std::str::FromStr;
 
-use super::list::Entry;
+use super::list::SequenceListEntry;
 
 /// One of several parts of a batch.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -26,7 +26,7 @@ impl FromStr for Shard {
 
 impl Shard {
     /// Its entries, in their order.
-    pub(super) fn select(self, entries: Vec<Entry>) -> Vec<Entry> {
+    pub(super) fn select(self, entries: Vec<SequenceListEntry>) -> Vec<SequenceListEntry> {
         let mut is_mine = vec![false; entries.len()];
         // Apart, so that the few new nights of a large archive are spread evenly too.
         for was_finished in [false, true] {

@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use tracing::info;
 
 use super::fields::sort_apart;
-use super::stamp::Stamp;
-use super::walk::Contents;
-use crate::formats::{Grade, ImageFile, Pointing, names_calibration, split_image_name};
+use super::stamp::FileDigest;
+use super::walk::FolderListing;
+use crate::formats::{FormatFidelity, ImageFile, Pointing, names_calibration, split_image_name};
 use crate::sources::{self, is_named_as_calibration, split_off_others, unused};
 
 /// The results of frames that lie directly in the archive go here, as the merged files take their place.
@@ -19,7 +19,7 @@ const TOP_LEVEL: &str = "top-level";
 
 /// Files that are processed as one run. Paths are `OsString`s so that any name can be stored.
 #[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct Sequence {
+pub struct SequenceFiles {
     /// Of its results, relative to the output folder.
     pub name: OsString,
     /// Relative to the archive.
@@ -28,10 +28,10 @@ pub struct Sequence {
     pub files: Vec<OsString>,
     pub bytes: u64,
     /// Of the files, when they were listed.
-    pub input: Stamp,
+    pub input: FileDigest,
 }
 
-impl Sequence {
+impl SequenceFiles {
     pub fn name(&self) -> &Path {
         self.name.as_ref()
     }
@@ -39,29 +39,29 @@ impl Sequence {
 
 /// A folder's sequences, which hold for as long as its stamp does.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Shelf {
+pub struct FolderIndex {
     /// `None` if a header could not be read, which may be different next time.
-    pub stamp: Option<Stamp>,
-    pub sequences: Vec<Sequence>,
+    pub stamp: Option<FileDigest>,
+    pub sequences: Vec<SequenceFiles>,
 }
 
 /// A folder's images, before any is opened.
-pub struct Images<'a> {
+pub struct FolderImages<'a> {
     archive: &'a Path,
     folder: &'a Path,
     subfolders: Vec<OsString>,
-    images: Vec<Image>,
+    images: Vec<ImageEntry>,
 }
 
-struct Image {
+struct ImageEntry {
     name: OsString,
-    stamp: Stamp,
+    stamp: FileDigest,
     bytes: u64,
 }
 
 /// What a file is to its folder.
 #[derive(PartialEq)]
-enum Kind {
+enum FileRole {
     /// A video, a SER file or a cube.
     Sequence,
     Frame(Pointing),
@@ -72,42 +72,43 @@ enum Kind {
     Unreadable,
 }
 
-impl<'a> Images<'a> {
+impl<'a> FolderImages<'a> {
     /// Those that `run` would read, and the videos that it would pass over.
-    pub fn among(contents: Contents, archive: &'a Path, folder: &'a Path) -> Self {
+    pub fn among(contents: FolderListing, archive: &'a Path, folder: &'a Path) -> Self {
         let (mut names, others) = split_off_others(contents.files.into_iter().map(PathBuf::from).collect());
         names.extend(others.into_iter().filter(|name| is_video(name.as_ref())));
         let path = archive.join(folder);
         let images = names.into_par_iter().map(|name| {
-            let (stamp, bytes) = Stamp::of_file(&path.join(&name));
-            Image { name: name.into(), stamp, bytes }
+            let (stamp, bytes) = FileDigest::of_file(&path.join(&name));
+            ImageEntry { name: name.into(), stamp, bytes }
         });
         Self { archive, folder, subfolders: contents.folders, images: images.collect() }
     }
 
     /// Of all that the sequences depend on, if `reading` stands for the way that files are read.
-    pub fn stamp(&self, reading: Stamp) -> Stamp {
+    pub fn stamp(&self, reading: FileDigest) -> FileDigest {
         let names = self.subfolders.iter().map(OsString::as_os_str).chain([self.folder.as_os_str()]);
-        let names = names.map(|name| Stamp::of(name.as_encoded_bytes()));
+        let names = names.map(|name| FileDigest::of(name.as_encoded_bytes()));
         self.images.iter().map(|image| image.stamp).chain(names).chain([reading]).collect()
     }
 
     /// Reads the headers.
-    pub fn sort(&self, source: &sources::Config, stamp: Stamp) -> Shelf {
-        let kinds: Vec<Kind> = self.images.par_iter().map(|image| self.kind(&image.name, source)).collect();
+    pub fn sort(&self, source: &sources::Config, stamp: FileDigest) -> FolderIndex {
+        let kinds: Vec<FileRole> =
+            self.images.par_iter().map(|image| self.kind(&image.name, source)).collect();
         let (mut sequences, mut frames) = (Vec::new(), Vec::new());
         for (image, kind) in self.images.iter().zip(&kinds) {
             match kind {
-                Kind::Sequence => sequences.push(self.sequence(self.folder.join(&image.name), &[image])),
-                Kind::Frame(pointing) => frames.push((image, Some(pointing))),
+                FileRole::Sequence => sequences.push(self.sequence(self.folder.join(&image.name), &[image])),
+                FileRole::Frame(pointing) => frames.push((image, Some(pointing))),
                 // They stay among the frames, so that the tables are those of `run`.
-                Kind::Calibration | Kind::Unreadable => frames.push((image, None)),
-                Kind::CalibrationSet => {}
+                FileRole::Calibration | FileRole::Unreadable => frames.push((image, None)),
+                FileRole::CalibrationSet => {}
             }
         }
-        let has_lights = kinds.iter().any(|kind| matches!(kind, Kind::Frame(_)));
-        let has_unreadable = kinds.contains(&Kind::Unreadable);
-        if has_lights || (has_unreadable && !kinds.contains(&Kind::Calibration)) {
+        let has_lights = kinds.iter().any(|kind| matches!(kind, FileRole::Frame(_)));
+        let has_unreadable = kinds.contains(&FileRole::Unreadable);
+        if has_lights || (has_unreadable && !kinds.contains(&FileRole::Calibration)) {
             sequences.extend(self.fields(&frames));
         }
         if sequences.is_empty() && !kinds.is_empty() {
@@ -116,10 +117,10 @@ impl<'a> Images<'a> {
                 self.archive.join(self.folder).display()
             );
         }
-        Shelf { stamp: (!has_unreadable).then_some(stamp), sequences }
+        FolderIndex { stamp: (!has_unreadable).then_some(stamp), sequences }
     }
 
-    fn kind(&self, name: &OsStr, source: &sources::Config) -> Kind {
+    fn kind(&self, name: &OsStr, source: &sources::Config) -> FileRole {
         let path = self.archive.join(self.folder).join(name);
         let is_ser = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("ser"));
         let is_movie = is_ser || is_video(name);
@@ -133,15 +134,15 @@ impl<'a> Images<'a> {
         let is_calibration =
             source.lights_only && file.as_ref().and_then(ImageFile::is_calibration).unwrap_or_else(by_name);
         match (is_calibration, has_several) {
-            (true, true) => Kind::CalibrationSet,
-            (true, false) => Kind::Calibration,
-            (false, true) => Kind::Sequence,
-            (false, false) => file.map_or(Kind::Unreadable, |file| Kind::Frame(file.pointing())),
+            (true, true) => FileRole::CalibrationSet,
+            (true, false) => FileRole::Calibration,
+            (false, true) => FileRole::Sequence,
+            (false, false) => file.map_or(FileRole::Unreadable, |file| FileRole::Frame(file.pointing())),
         }
     }
 
     /// One field takes the folder's name. Several each get a name of their own in it.
-    fn fields(&self, frames: &[(&Image, Option<&Pointing>)]) -> Vec<Sequence> {
+    fn fields(&self, frames: &[(&ImageEntry, Option<&Pointing>)]) -> Vec<SequenceFiles> {
         let (images, pointings): (Vec<_>, Vec<_>) = frames.iter().copied().unzip();
         let fields = sort_apart(&pointings);
         let neighbours = self.subfolders.iter().chain(self.images.iter().map(|image| &image.name));
@@ -164,8 +165,8 @@ impl<'a> Images<'a> {
         sequences.collect()
     }
 
-    fn sequence(&self, name: PathBuf, images: &[&Image]) -> Sequence {
-        Sequence {
+    fn sequence(&self, name: PathBuf, images: &[&ImageEntry]) -> SequenceFiles {
+        SequenceFiles {
             name: name.into(),
             folder: self.folder.into(),
             files: images.iter().map(|image| image.name.clone()).collect(),
@@ -176,5 +177,5 @@ impl<'a> Images<'a> {
 }
 
 fn is_video(name: &OsStr) -> bool {
-    matches!(split_image_name(&name.to_string_lossy()), Some((_, Grade::Video)))
+    matches!(split_image_name(&name.to_string_lossy()), Some((_, FormatFidelity::Video)))
 }

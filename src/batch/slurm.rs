@@ -9,14 +9,14 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
-use super::store::Store;
+use super::store::BatchFolder;
 use crate::sinks::folder::cannot_write;
 
 /// Options that would multiply the merge, or take the place of its wait for the array. Each has a value.
 const ARRAY_ONLY: [&str; 4] = ["--array", "-a", "--dependency", "-d"];
 
 /// What to ask of Slurm.
-pub struct Slurm<'a> {
+pub struct SlurmOptions<'a> {
     /// How many shards.
     pub tasks: u32,
     /// Of `skysift batch`, but for `--shard`.
@@ -30,13 +30,13 @@ pub struct Slurm<'a> {
 }
 
 /// One call of sbatch.
-struct Submission {
+struct SbatchCall {
     options: Vec<OsString>,
     /// The lines that do the work.
     commands: Vec<u8>,
 }
 
-impl Slurm<'_> {
+impl SlurmOptions<'_> {
     /// Both scripts, each with the command that submits it.
     pub fn scripts(&self) -> Result<Vec<u8>> {
         Ok([self.array()?.script()?, self.merge("ARRAY_ID")?.script()?].join(&b'\n'))
@@ -53,7 +53,7 @@ impl Slurm<'_> {
         Ok(format!("array       job {array}\nmerge       job {merge}\nlogs        {}", logs.display()))
     }
 
-    fn array(&self) -> Result<Submission> {
+    fn array(&self) -> Result<SbatchCall> {
         let mut options = vec![format!("--array=0-{}", self.tasks - 1).into()];
         options.extend(self.gpus.map(|gpus| format!("--gpus={gpus}").into()));
         options.extend_from_slice(&self.options);
@@ -61,7 +61,7 @@ impl Slurm<'_> {
         self.submission("batch", &self.arguments, &shard, options, "%A_%a")
     }
 
-    fn merge(&self, array: &str) -> Result<Submission> {
+    fn merge(&self, array: &str) -> Result<SbatchCall> {
         // However the tasks end: it is the merge that names what is missing.
         let mut options = vec![format!("--dependency=afterany:{array}").into()];
         let mut words = self.options.iter();
@@ -83,7 +83,7 @@ impl Slurm<'_> {
         unquoted: &str,
         own_options: Vec<OsString>,
         log_pattern: &str,
-    ) -> Result<Submission> {
+    ) -> Result<SbatchCall> {
         let here = env::current_dir().context("can't tell the working folder")?;
         let program = env::current_exe().context("can't tell where skysift is")?;
         let mut log = OsString::from("--output=");
@@ -100,15 +100,15 @@ impl Slurm<'_> {
             b"\n",
         ];
         let options = common.map(OsString::from).into_iter().chain([log]).chain(own_options).collect();
-        Ok(Submission { options, commands: commands.concat() })
+        Ok(SbatchCall { options, commands: commands.concat() })
     }
 
     fn logs(&self) -> PathBuf {
-        Store::new(self.output).bookkeeping("logs")
+        BatchFolder::new(self.output).bookkeeping("logs")
     }
 }
 
-impl Submission {
+impl SbatchCall {
     fn script(&self) -> Result<Vec<u8>> {
         // A line break would end the comment.
         let options = String::from_utf8_lossy(&quoted(&self.options)?).replace(char::is_control, "?");

@@ -10,9 +10,9 @@ use xxhash_rust::xxh3::xxh3_64;
 
 /// The same on every machine.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct Stamp(u64);
+pub struct FileDigest(u64);
 
-impl Stamp {
+impl FileDigest {
     pub fn of(bytes: impl AsRef<[u8]>) -> Self {
         Self(xxh3_64(bytes.as_ref()))
     }
@@ -28,13 +28,13 @@ impl Stamp {
     }
 }
 
-impl FromIterator<Self> for Stamp {
+impl FromIterator<Self> for FileDigest {
     fn from_iter<I: IntoIterator<Item = Self>>(stamps: I) -> Self {
         Self::of(Vec::from_iter(stamps.into_iter().flat_map(|stamp| stamp.0.to_le_bytes())))
     }
 }
 
-impl fmt::Display for Stamp {
+impl fmt::Display for FileDigest {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(out, "{:016x}", self.0)
     }

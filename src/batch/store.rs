@@ -15,58 +15,58 @@ use anyhow::{Context, Result, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::list::Entry;
-use super::stamp::Stamp;
-use crate::sinks::folder::{Folder, cannot_write, remove, write_whole};
+use super::list::SequenceListEntry;
+use super::stamp::FileDigest;
+use crate::sinks::folder::{OutputFolder, cannot_write, remove, write_whole};
 use crate::sinks::handover::{hand_over, holds_run};
-use crate::sinks::{FRAMES_TABLE, Summary, TRACKS_TABLE};
+use crate::sinks::{FRAMES_TABLE, RunSummary, TRACKS_TABLE};
 
 const BOOKKEEPING: &str = ".skysift-batch";
 const RECEIPT: &str = ".skysift-receipt";
 const ATTEMPT: &str = "attempt.json";
 
 /// The output folder. Nothing is made until it is written to.
-pub struct Store {
+pub struct BatchFolder {
     root: PathBuf,
 }
 
 /// What results are made from.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Basis {
+pub struct InputVersion {
     /// When the work began.
-    pub stamp: Stamp,
+    pub stamp: FileDigest,
     /// The list's, which is older if a file has changed since the list was frozen.
-    pub listed: Stamp,
+    pub listed: FileDigest,
 }
 
-impl Basis {
+impl InputVersion {
     /// Whether work on it counts for a list that has this stamp.
-    fn serves(self, listed: Stamp) -> bool {
+    fn serves(self, listed: FileDigest) -> bool {
         self.stamp == listed || self.listed == listed
     }
 }
 
 /// Vouches for whole results.
 #[derive(Serialize, Deserialize)]
-pub struct Receipt {
-    pub basis: Basis,
-    pub summary: Summary,
+pub struct CompletionRecord {
+    pub basis: InputVersion,
+    pub summary: RunSummary,
 }
 
 #[derive(Serialize, Deserialize)]
-struct Attempt {
-    basis: Basis,
+struct AttemptRecord {
+    basis: InputVersion,
     failure: Option<String>,
 }
 
 /// What has become of a listed sequence.
-pub enum Standing {
-    Finished(Summary),
+pub enum SequenceStatus {
+    Finished(RunSummary),
     Failed(String),
     Missing,
 }
 
-impl Store {
+impl BatchFolder {
     pub fn new(root: &Path) -> Self {
         Self { root: root.to_owned() }
     }
@@ -85,59 +85,62 @@ impl Store {
     }
 
     /// The receipt of a sequence whose tables are still there.
-    pub fn receipt(&self, name: &Path) -> Option<Receipt> {
+    pub fn receipt(&self, name: &Path) -> Option<CompletionRecord> {
         let folder = self.root.join(name);
-        let receipt: Receipt = read(&folder.join(RECEIPT))?;
+        let receipt: CompletionRecord = read(&folder.join(RECEIPT))?;
         let tables = [Some(FRAMES_TABLE), receipt.summary.tracks.map(|_| TRACKS_TABLE)];
         tables.into_iter().flatten().all(|table| folder.join(table).is_file()).then_some(receipt)
     }
 
     /// The counts of a sequence whose results have this stamp.
-    pub fn finished(&self, name: &Path, stamp: Stamp) -> Option<Summary> {
+    pub fn finished(&self, name: &Path, stamp: FileDigest) -> Option<RunSummary> {
         self.receipt(name).filter(|receipt| receipt.basis.stamp == stamp).map(|receipt| receipt.summary)
     }
 
     /// Results from before the list was made count for nothing, unless they still hold.
-    pub fn standing(&self, Entry { sequence, stamp, .. }: &Entry) -> Standing {
+    pub fn standing(&self, SequenceListEntry { sequence, stamp, .. }: &SequenceListEntry) -> SequenceStatus {
         let attempt = self.attempt(sequence.name(), *stamp);
         // A shard has found that its files changed after the list was frozen.
         let is_outdated =
-            |basis: Basis| attempt.as_ref().is_some_and(|later| later.basis.stamp != basis.stamp);
+            |basis: InputVersion| attempt.as_ref().is_some_and(|later| later.basis.stamp != basis.stamp);
         match self.receipt(sequence.name()) {
-            Some(Receipt { basis, summary }) if basis.serves(*stamp) && !is_outdated(basis) => {
-                Standing::Finished(summary)
+            Some(CompletionRecord { basis, summary }) if basis.serves(*stamp) && !is_outdated(basis) => {
+                SequenceStatus::Finished(summary)
             }
-            _ => attempt.and_then(|attempt| attempt.failure).map_or(Standing::Missing, Standing::Failed),
+            _ => attempt
+                .and_then(|attempt| attempt.failure)
+                .map_or(SequenceStatus::Missing, SequenceStatus::Failed),
         }
     }
 
     /// For a finished sequence: forgets any work on a change that has been undone.
-    pub fn withdraw_attempt(&self, name: &Path, listed: Stamp) -> Result<()> {
+    pub fn withdraw_attempt(&self, name: &Path, listed: FileDigest) -> Result<()> {
         self.attempt(name, listed).map_or(Ok(()), |_| remove(&self.workplace(name).join(ATTEMPT)))
     }
 
-    fn attempt(&self, name: &Path, listed: Stamp) -> Option<Attempt> {
-        read::<Attempt>(&self.workplace(name).join(ATTEMPT)).filter(|attempt| attempt.basis.serves(listed))
+    fn attempt(&self, name: &Path, listed: FileDigest) -> Option<AttemptRecord> {
+        read::<AttemptRecord>(&self.workplace(name).join(ATTEMPT))
+            .filter(|attempt| attempt.basis.serves(listed))
     }
 
     fn workplace(&self, name: &Path) -> PathBuf {
-        self.bookkeeping("work").join(Stamp::of(name.as_os_str().as_encoded_bytes()).to_string())
+        self.bookkeeping("work").join(FileDigest::of(name.as_os_str().as_encoded_bytes()).to_string())
     }
 }
 
 /// Where one sequence is worked on, locked against other batches.
-pub struct Workplace {
-    folder: Folder,
+pub struct SequenceWorkFolder {
+    folder: OutputFolder,
     destination: PathBuf,
-    basis: Basis,
+    basis: InputVersion,
     /// Whether what lies here was made from the same.
     is_resumable: bool,
 }
 
-impl Workplace {
-    pub fn take(store: &Store, name: &Path, basis: Basis) -> Result<Self> {
-        let folder = Folder::lock(&store.workplace(name))?;
-        let earlier = read::<Attempt>(&folder.path_of(ATTEMPT));
+impl SequenceWorkFolder {
+    pub fn take(store: &BatchFolder, name: &Path, basis: InputVersion) -> Result<Self> {
+        let folder = OutputFolder::lock(&store.workplace(name))?;
+        let earlier = read::<AttemptRecord>(&folder.path_of(ATTEMPT));
         let is_resumable = earlier.is_some_and(|earlier| earlier.basis.stamp == basis.stamp);
         Ok(Self { folder, destination: store.root.join(name), basis, is_resumable })
     }
@@ -153,14 +156,14 @@ impl Workplace {
     }
 
     /// Clears away work on other input. Gives the counts if whole results only wait to be published.
-    pub fn begin(&mut self, overwrite: bool) -> Result<Option<Summary>> {
+    pub fn begin(&mut self, overwrite: bool) -> Result<Option<RunSummary>> {
         ensure!(
             overwrite || !holds_run(&self.destination) || self.destination.join(RECEIPT).exists(),
             "{} holds results that no batch made; pass --overwrite to replace them",
             self.destination.display()
         );
         self.note(None)?;
-        Ok(read::<Receipt>(&self.draft().join(RECEIPT)).map(|receipt| receipt.summary))
+        Ok(read::<CompletionRecord>(&self.draft().join(RECEIPT)).map(|receipt| receipt.summary))
     }
 
     /// Records why it failed, for `merge`.
@@ -169,10 +172,11 @@ impl Workplace {
     }
 
     /// Puts the draft in place of the old results.
-    pub fn publish(&self, summary: &Summary) -> Result<()> {
-        let (draft, destination) = (Folder::lock(&self.draft())?, Folder::lock(&self.destination)?);
+    pub fn publish(&self, summary: &RunSummary) -> Result<()> {
+        let (draft, destination) =
+            (OutputFolder::lock(&self.draft())?, OutputFolder::lock(&self.destination)?);
         let receipt = destination.path_of(RECEIPT);
-        write(&draft.path_of(RECEIPT), &Receipt { basis: self.basis, summary: summary.clone() })?;
+        write(&draft.path_of(RECEIPT), &CompletionRecord { basis: self.basis, summary: summary.clone() })?;
         hand_over(&draft, &destination, || write_whole(&receipt, |_| Ok(())))?;
         fs::rename(draft.path_of(RECEIPT), &receipt).with_context(|| cannot_write(&receipt))
     }
@@ -192,7 +196,7 @@ impl Workplace {
             fs::remove_dir_all(&draft).with_context(|| format!("can't remove {}", draft.display()))?;
         }
         self.is_resumable = true;
-        write(&self.folder.path_of(ATTEMPT), &Attempt { basis: self.basis, failure })
+        write(&self.folder.path_of(ATTEMPT), &AttemptRecord { basis: self.basis, failure })
     }
 }
 

@@ -3,40 +3,40 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use crate::sinks::Summary;
+use crate::sinks::RunSummary;
 
 /// What became of the sequences.
 #[derive(Default)]
-pub struct Tally {
+pub struct BatchSummary {
     /// How many there are of each kind, by its word.
     kinds: Vec<(&'static str, usize)>,
     frames: u64,
     tracks: Option<u64>,
-    troubles: Vec<Trouble>,
+    troubles: Vec<BatchProblem>,
     /// Whether a signal ended the batch early.
     pub interrupted: bool,
 }
 
 /// A sequence or a folder that needs looking into.
-pub struct Trouble {
+pub struct BatchProblem {
     /// As in "failed".
     pub word: &'static str,
     pub name: PathBuf,
     pub cause: String,
 }
 
-impl Tally {
+impl BatchSummary {
     /// Whether any input has no results.
     pub fn skipped_input(&self) -> bool {
         !self.troubles.is_empty()
     }
 
-    pub(super) fn troubles(&self) -> &[Trouble] {
+    pub(super) fn troubles(&self) -> &[BatchProblem] {
         &self.troubles
     }
 
     /// Counts a sequence that has results.
-    pub(super) fn add_results(&mut self, word: &'static str, name: &Path, summary: &Summary) {
+    pub(super) fn add_results(&mut self, word: &'static str, name: &Path, summary: &RunSummary) {
         self.add(word);
         self.frames += summary.frames();
         if let Some(tracks) = summary.tracks {
@@ -72,7 +72,7 @@ impl Tally {
     }
 
     fn note(&mut self, word: &'static str, name: &Path, cause: &str) {
-        self.troubles.push(Trouble { word, name: name.into(), cause: cause.into() });
+        self.troubles.push(BatchProblem { word, name: name.into(), cause: cause.into() });
     }
 
     /// The counts, each with its label.
@@ -92,13 +92,14 @@ pub fn spelled(name: &Path) -> String {
     chunks.map(|chunk| format!("{}{}", chunk.valid(), chunk.invalid().escape_ascii())).collect()
 }
 
-impl fmt::Display for Tally {
+impl fmt::Display for BatchSummary {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.interrupted {
             writeln!(out, "Interrupted; the same command carries on from here.")?;
         }
-        let trouble =
-            |Trouble { word, name, cause }: &Trouble| (*word, format!("{}: {cause}", spelled(name)));
+        let trouble = |BatchProblem { word, name, cause }: &BatchProblem| {
+            (*word, format!("{}: {cause}", spelled(name)))
+        };
         let lines = self.totals().into_iter().chain(self.troubles.iter().map(trouble));
         let lines = lines.map(|(label, text)| format!("{label:<12}{}", text.replace(char::is_control, "?")));
         out.write_str(&Vec::from_iter(lines).join("\n"))

@@ -17,13 +17,13 @@ const NOT_DATA: [&str; 5] = ["lost+found", "@eaDir", "#recycle", "$RECYCLE.BIN",
 
 /// What lies directly in a folder, in natural order. Hidden names and skysift's results are left out.
 #[derive(Default)]
-pub struct Contents {
+pub struct FolderListing {
     pub files: Vec<OsString>,
     pub folders: Vec<OsString>,
 }
 
 /// Gives each folder's path, relative to the archive, with its contents.
-pub struct Walk<'a> {
+pub struct FolderWalk<'a> {
     archive: &'a Path,
     output: &'a Path,
     waiting: Vec<PathBuf>,
@@ -32,7 +32,7 @@ pub struct Walk<'a> {
     visited: HashSet<PathBuf>,
 }
 
-impl<'a> Walk<'a> {
+impl<'a> FolderWalk<'a> {
     /// Both paths are canonical. Nothing in `output` is visited, unless it is in the archive itself.
     pub fn new(archive: &'a Path, output: &'a Path) -> Self {
         // A link to a folder above the archive is a loop too.
@@ -40,7 +40,7 @@ impl<'a> Walk<'a> {
         Self { archive, output, waiting: vec![PathBuf::new()], links: VecDeque::new(), visited }
     }
 
-    fn visit(&mut self, folder: &Path) -> io::Result<Option<Contents>> {
+    fn visit(&mut self, folder: &Path) -> io::Result<Option<FolderListing>> {
         let path = self.archive.join(folder).canonicalize()?;
         let is_in_both = path.starts_with(self.archive) && self.archive.starts_with(self.output);
         if (path.starts_with(self.output) && !is_in_both) || !self.visited.insert(path.clone()) {
@@ -56,8 +56,8 @@ impl<'a> Walk<'a> {
     }
 }
 
-impl Iterator for Walk<'_> {
-    type Item = (PathBuf, io::Result<Contents>);
+impl Iterator for FolderWalk<'_> {
+    type Item = (PathBuf, io::Result<FolderListing>);
 
     fn next(&mut self) -> Option<Self::Item> {
         loop {
@@ -70,12 +70,12 @@ impl Iterator for Walk<'_> {
 }
 
 /// `mirror` is where the folder's results go.
-fn read(folder: &Path, mirror: &Path) -> io::Result<Contents> {
+fn read(folder: &Path, mirror: &Path) -> io::Result<FolderListing> {
     let results = if holds_run(folder) { written_in(folder) } else { HashSet::new() };
     let has_frames = results.iter().any(|name| Path::new(name).starts_with(FRAMES));
     let is_other =
         |name: &str| NOT_DATA.contains(&name) || results.contains(name) || (has_frames && name == FRAMES);
-    let mut contents = Contents::default();
+    let mut contents = FolderListing::default();
     for entry in fs::read_dir(folder)? {
         let entry = entry?;
         let name = entry.file_name();

@@ -7,10 +7,12 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use bytesize::ByteSize;
 
-use super::logging::BatchProgress;
-use super::{Outcome, PipelineArgs, ThreadArgs, print, printed, signals};
-use crate::backend::Request;
-use crate::batch::{Batch, Crew, Shard, Slurm, Tally, Task, Work, gpu_count, spelled};
+use super::logging::BatchProgressBar;
+use super::{CommandOutcome, PipelineArgs, ThreadArgs, print, printed, signals};
+use crate::backend::DeviceRequest;
+use crate::batch::{
+    Batch, BatchSummary, SequenceTask, Shard, ShardTasks, SlurmOptions, WorkerPool, gpu_count, spelled,
+};
 
 /// Process every sequence in a tree of folders, skipping those that are up to date
 #[derive(clap::Args)]
@@ -31,7 +33,7 @@ pub struct Args {
     overwrite: bool,
     /// Where pixels are processed: auto, cpu, cuda or cuda:N; may be repeated
     #[arg(long = "device", value_name = "DEVICE", default_value = "auto", value_delimiter = ',')]
-    devices: Vec<Request>,
+    devices: Vec<DeviceRequest>,
     /// Sequences at a time [default: one per core, or two per GPU]
     #[arg(long, short, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     jobs: Option<u16>,
@@ -58,7 +60,7 @@ pub struct Args {
     sbatch: Vec<OsString>,
 }
 
-pub fn run(args: &Args) -> Result<Outcome> {
+pub fn run(args: &Args) -> Result<CommandOutcome> {
     args.threads.start()?;
     let blueprint = args.pipeline.blueprint()?;
     let archive = blueprint.outline().input(args.input.as_deref())?.to_owned();
@@ -70,29 +72,29 @@ pub fn run(args: &Args) -> Result<Outcome> {
         (None, true) => print(listing(&batch.work(args.shard, true)?))?,
         (None, false) => return process(&batch, args),
     }
-    Ok(Outcome::Done)
+    Ok(CommandOutcome::Done)
 }
 
-fn process(batch: &Batch, args: &Args) -> Result<Outcome> {
-    let crew = Crew::new(&args.devices, args.jobs.map(usize::from), args.memory)?;
+fn process(batch: &Batch, args: &Args) -> Result<CommandOutcome> {
+    let crew = WorkerPool::new(&args.devices, args.jobs.map(usize::from), args.memory)?;
     let work = batch.work(args.shard, false)?;
-    let (stop, bar) = (signals::stop_flag()?, BatchProgress::start());
+    let (stop, bar) = (signals::stop_flag()?, BatchProgressBar::start());
     let tally = crew.run(batch, &work, &stop, &|progress| bar.show(progress));
     drop(bar);
     conclude(&tally?)
 }
 
 /// Prints the closing summary.
-pub(super) fn conclude(tally: &Tally) -> Result<Outcome> {
+pub(super) fn conclude(tally: &BatchSummary) -> Result<CommandOutcome> {
     print(tally)?;
-    Ok(Outcome::of(tally.interrupted, tally.skipped_input()))
+    Ok(CommandOutcome::of(tally.interrupted, tally.skipped_input()))
 }
 
-fn listing(work: &Work) -> String {
+fn listing(work: &ShardTasks) -> String {
     let line = |state: &str, files: &str, size: &str, name: &str| {
         format!("{state:<10} {files:>6} {size:>10}  {}", name.replace(char::is_control, "?"))
     };
-    let lines = work.tasks.iter().map(|Task { sequence, finished, .. }| {
+    let lines = work.tasks.iter().map(|SequenceTask { sequence, finished, .. }| {
         let state = if finished.is_some() { "up to date" } else { "to do" };
         let (files, size) = (sequence.files.len().to_string(), ByteSize(sequence.bytes).to_string());
         line(state, &files, &size, &spelled(sequence.name()))
@@ -102,10 +104,12 @@ fn listing(work: &Work) -> String {
 
 impl Args {
     /// The same batch, as Slurm's tasks are to run it.
-    fn slurm<'a>(&'a self, tasks: u32, archive: &Path, output: &'a Path) -> Slurm<'a> {
+    fn slurm<'a>(&'a self, tasks: u32, archive: &Path, output: &'a Path) -> SlurmOptions<'a> {
         let devices = match self.gpus.as_deref().and_then(gpu_count) {
             // By name, so that a task without its GPUs fails, and does not crawl on the CPU.
-            Some(count) if self.devices == [Request::Auto] => (0..count.into()).map(Request::Cuda).collect(),
+            Some(count) if self.devices == [DeviceRequest::Auto] => {
+                (0..count.into()).map(DeviceRequest::Cuda).collect()
+            }
             _ => self.devices.clone(),
         };
         let mut arguments =
@@ -118,7 +122,7 @@ impl Args {
         arguments.extend(self.overwrite.then(|| "--overwrite".into()));
         let partition = self.partition.iter().map(|name| option("partition", name));
         let options = partition.chain(self.sbatch.iter().cloned()).collect();
-        Slurm { tasks, arguments, output, gpus: self.gpus.as_deref(), options }
+        SlurmOptions { tasks, arguments, output, gpus: self.gpus.as_deref(), options }
     }
 }
 

@@ -9,17 +9,17 @@ use serde_json::json;
 use tracing::info;
 
 use super::simulate::{FieldArgs, parse_size};
-use super::{DeviceArgs, Outcome, print};
+use super::{CommandOutcome, DeviceArgs, print};
 use crate::backend::Device;
-use crate::backend::cuda::{Streams, Timings};
-use crate::engine::{Driver, Engine, Event, Start};
+use crate::backend::cuda::{GpuTimings, StreamMode};
+use crate::engine::{Engine, EngineEvent, RunControl, StartPoint};
 use crate::frame::Shape;
 use crate::pipeline::{Plan, PlanError};
-use crate::simulate::{Night, Preset, Reel, Scene};
-use crate::sinks::Output;
-use crate::sources::{Arrival, Feed, Next};
+use crate::simulate::{RenderedFrames, Scene, ScenePreset, SimulatedNight};
+use crate::sinks::RunOutput;
+use crate::sources::{Feed, FeedFrame, FeedPoll};
 use crate::statistics::quantile;
-use crate::trials::{self, Entry, Figure};
+use crate::trials::{self, SelfTest, SpeedFigure};
 
 /// Different frames that are played in a loop: more than any history, so that none is its own past.
 const LOOP: u64 = 72;
@@ -57,14 +57,14 @@ impl Args {
 
     fn scene(&self, shape: Shape) -> Scene {
         let FieldArgs { seed, crowding, movers } = self.field;
-        Scene { shape, frames: LOOP, seed, crowding, movers, looped: true, ..Preset::Weather.into() }
+        Scene { shape, frames: LOOP, seed, crowding, movers, looped: true, ..ScenePreset::Weather.into() }
     }
 }
 
-struct Measurement {
+struct SpeedMeasurement {
     frames_per_second: f64,
     detections_per_frame: f64,
-    timings: Option<Timings>,
+    timings: Option<GpuTimings>,
 }
 
 /// Times the frames that pass one place, from the last of the warm-up.
@@ -89,7 +89,7 @@ fn subject_help() -> String {
     format!("A TOML file, a built-in pipeline, or one of the stages {}", names.join(", "))
 }
 
-pub fn run(args: &Args) -> Result<Outcome> {
+pub fn run(args: &Args) -> Result<CommandOutcome> {
     args.device.start_threads()?;
     match trials::ALL.iter().find(|entry| entry.name == args.pipeline) {
         Some(entry) => time_stage(entry, args),
@@ -98,7 +98,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
 }
 
 /// Prints a line `NAME VALUE UNIT` for each figure.
-fn time_stage(entry: &Entry, args: &Args) -> Result<Outcome> {
+fn time_stage(entry: &SelfTest, args: &Args) -> Result<CommandOutcome> {
     if !args.overrides.is_empty() || args.frames.is_some() || !args.has_usual_field() {
         let why = "a stage is timed on set work; leave out --set, --frames, --seed, --crowding and --movers";
         return Err(PlanError::new(entry.name, why).into());
@@ -108,31 +108,31 @@ fn time_stage(entry: &Entry, args: &Args) -> Result<Outcome> {
     if args.json {
         print(json!({ "stage": entry.name, "device": device.to_string(), "figures": figures }))?;
     } else {
-        for Figure { name, value, unit } in figures {
+        for SpeedFigure { name, value, unit } in figures {
             print(format_args!("{name:<44} {value:>12.3} {unit}"))?;
         }
     }
-    Ok(Outcome::Done)
+    Ok(CommandOutcome::Done)
 }
 
-fn time_pipeline(args: &Args) -> Result<Outcome> {
+fn time_pipeline(args: &Args) -> Result<CommandOutcome> {
     let size = args.size.unwrap_or(Shape { width: 2048, height: 2048 });
     let plan = Plan::load(&args.pipeline, &args.overrides)?;
     plan.layouts(size).map_err(|cause| PlanError::new("--size", format!("{cause:#}")))?;
     let device = args.device.open()?;
     let on_gpu = matches!(device, Device::Cuda(_));
     let frames = args.frames.unwrap_or(if on_gpu { 4000 } else { 200 });
-    let night = Night::new(&args.scene(size)).map_err(|error| PlanError::new("bench", error))?;
+    let night = SimulatedNight::new(&args.scene(size)).map_err(|error| PlanError::new("bench", error))?;
     info!("simulating {LOOP} frames of {size}");
-    let reel = Reel::render(&night, &device.pool())?;
+    let reel = RenderedFrames::render(&night, &device.pool())?;
 
     // Images are fetched if a sink wants them, but not written: that would time the disk.
     let engine =
         Engine { images: plan.sinks.iter().any(|sink| sink.takes_images()), ..Engine::new(&plan, &device) };
-    let single = measure(&Engine { streams: Streams::Single, ..engine }, &reel, frames)?;
+    let single = measure(&Engine { streams: StreamMode::Single, ..engine }, &reel, frames)?;
     let overlapped = on_gpu.then(|| measure(&engine, &reel, frames)).transpose()?;
     let rate = overlapped.as_ref().unwrap_or(&single).frames_per_second;
-    let Timings { upload, compute, download } =
+    let GpuTimings { upload, compute, download } =
         single.timings.context("no frame could be searched")?.times(1e3);
     let delays = on_gpu.then(|| delays(&engine, &reel, frames)).transpose()?.unwrap_or_default();
     let [median, p99] = [0.5, 0.99].map(|share| quantile(delays.iter().copied(), share));
@@ -146,7 +146,7 @@ fn time_pipeline(args: &Args) -> Result<Outcome> {
             "period_over_slowest_step": period_over_slowest, "median_latency_ms": median, "p99_latency_ms": p99,
             "detections_per_frame": single.detections_per_frame,
         }))?;
-        return Ok(Outcome::Done);
+        return Ok(CommandOutcome::Done);
     }
     let mut text = format!("{}, {size} 16-bit, {frames} frames from host memory, on {device}\n\n", plan.name);
     if let Some((median, p99)) = median.zip(p99) {
@@ -161,26 +161,26 @@ fn time_pipeline(args: &Args) -> Result<Outcome> {
         write!(text, "rate          {rate:>9.1} frames/s")?;
     }
     print(text)?;
-    Ok(Outcome::Done)
+    Ok(CommandOutcome::Done)
 }
 
-fn measure(engine: &Engine, reel: &Reel, frames: u64) -> Result<Measurement> {
+fn measure(engine: &Engine, reel: &RenderedFrames, frames: u64) -> Result<SpeedMeasurement> {
     let folder = tempfile::tempdir().context("can't make a temporary folder")?;
     let mut contents = engine.plan.contents(&engine.device.to_string())?;
     contents.sinks.retain(|sink| !sink.takes_images());
-    let mut output = Output::create(folder.path(), &contents, &[], false)?;
+    let mut output = RunOutput::create(folder.path(), &contents, &[], false)?;
     let (mut fed, mut written, mut detections) = (Stopwatch::new(), Stopwatch::new(), 0);
     let played = reel.play(WARM_UP + frames).inspect(|arrival| fed.sees(arrival.origin.index));
     let report = engine.run(played, |event| match event {
-        Event::Frame(record) => {
+        EngineEvent::Frame(record) => {
             let index = record.origin.index;
             detections += record.detections.as_ref().filter(|_| index >= WARM_UP).map_or(0, Vec::len);
             output.frame(record).map(|_| written.sees(index))
         }
-        Event::Track(track) => output.track(&track),
-        Event::Idle | Event::Snapshot(_) => Ok(()),
+        EngineEvent::Track(track) => output.track(&track),
+        EngineEvent::Idle | EngineEvent::Snapshot(_) => Ok(()),
     })?;
-    Ok(Measurement {
+    Ok(SpeedMeasurement {
         // The queues between the two ends flatter whichever is the faster.
         frames_per_second: frames as f64 / fed.seconds().max(written.seconds()),
         detections_per_frame: detections as f64 / frames as f64,
@@ -189,16 +189,17 @@ fn measure(engine: &Engine, reel: &Reel, frames: u64) -> Result<Measurement> {
 }
 
 /// The milliseconds until the host has a frame's detections, when the frame has the engine to itself.
-fn delays(engine: &Engine, reel: &Reel, frames: u64) -> Result<Vec<f32>> {
+fn delays(engine: &Engine, reel: &RenderedFrames, frames: u64) -> Result<Vec<f32>> {
     struct ToTheEnd;
-    impl Driver for ToTheEnd {}
-    let mut feed = OneByOne { frames: reel.play(WARM_UP + frames), fed: 0, since: None, delays: Vec::new() };
-    engine.drive(&mut feed, &ToTheEnd, Start::default(), |_| Ok(()))?;
+    impl RunControl for ToTheEnd {}
+    let mut feed =
+        LatencyFeed { frames: reel.play(WARM_UP + frames), fed: 0, since: None, delays: Vec::new() };
+    engine.drive(&mut feed, &ToTheEnd, StartPoint::default(), |_| Ok(()))?;
     Ok(feed.delays)
 }
 
 /// Past the warm-up, it has a frame only for an engine that will wait: one that has handed on all its results.
-struct OneByOne<I> {
+struct LatencyFeed<I> {
     frames: I,
     fed: u64,
     /// When the frame that is being timed was fed.
@@ -206,15 +207,15 @@ struct OneByOne<I> {
     delays: Vec<f32>,
 }
 
-impl<I: Iterator<Item = Arrival>> Feed for OneByOne<I> {
-    fn next(&mut self, patience: Duration) -> Result<Next> {
+impl<I: Iterator<Item = FeedFrame>> Feed for LatencyFeed<I> {
+    fn next(&mut self, patience: Duration) -> Result<FeedPoll> {
         let is_warm = self.fed >= WARM_UP;
         if is_warm && patience.is_zero() {
-            return Ok(Next::Idle);
+            return Ok(FeedPoll::Idle);
         }
         self.delays.extend(self.since.take().map(|since| 1e3 * since.elapsed().as_secs_f32()));
-        let Some(frame) = self.frames.next() else { return Ok(Next::End) };
+        let Some(frame) = self.frames.next() else { return Ok(FeedPoll::End) };
         (self.fed, self.since) = (self.fed + 1, is_warm.then(Instant::now));
-        Ok(Next::Frame(frame))
+        Ok(FeedPoll::Frame(frame))
     }
 }

@@ -6,7 +6,7 @@ use anyhow::Result;
 use clap::CommandFactory;
 use clap_complete::Shell;
 
-use super::{Cli, Outcome, printed};
+use super::{Cli, CommandOutcome, printed};
 
 /// Print a script that completes commands and flags in a shell
 #[derive(clap::Args)]
@@ -15,10 +15,10 @@ pub struct Args {
     shell: Shell,
 }
 
-pub fn run(args: &Args) -> Result<Outcome> {
+pub fn run(args: &Args) -> Result<CommandOutcome> {
     // The generator panics if it can't write.
     let mut script = Vec::new();
     clap_complete::generate(args.shell, &mut Cli::command(), "skysift", &mut script);
     printed(io::stdout().write_all(&script))?;
-    Ok(Outcome::Done)
+    Ok(CommandOutcome::Done)
 }

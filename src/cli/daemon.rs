@@ -5,10 +5,10 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{DeviceArgs, Outcome, PipelineArgs, print, signals};
-use crate::daemon::{self, Orders};
+use super::{CommandOutcome, DeviceArgs, PipelineArgs, print, signals};
+use crate::daemon::{self, DaemonOptions};
 use crate::monitor::parse_address;
-use crate::sinks::Summary;
+use crate::sinks::RunSummary;
 
 /// Follow a folder or a stream until stopped; SIGHUP reloads the pipeline
 #[derive(clap::Args)]
@@ -28,8 +28,8 @@ pub struct Args {
     device: DeviceArgs,
 }
 
-pub fn run(args: &Args) -> Result<Outcome> {
-    let orders = Orders {
+pub fn run(args: &Args) -> Result<CommandOutcome> {
+    let orders = DaemonOptions {
         load: &|| args.pipeline.load(),
         input: args.input.as_deref(),
         output: args.output.as_deref(),
@@ -41,7 +41,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let plan = args.pipeline.load()?;
     if let Some(summary) = daemon::run(plan, &args.device.open()?, &orders)? {
         // Being stopped is how a daemon ends.
-        print(Summary { interrupted: false, ..summary })?;
+        print(RunSummary { interrupted: false, ..summary })?;
     }
-    Ok(Outcome::Done)
+    Ok(CommandOutcome::Done)
 }

@@ -5,12 +5,14 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{DeviceArgs, Outcome, print};
-use crate::engine::{Engine, Event};
+use super::{CommandOutcome, DeviceArgs, print};
+use crate::engine::{Engine, EngineEvent};
 use crate::frame::Shape;
 use crate::pipeline::Plan;
-use crate::simulate::{BeforeAndAfter, Night, Preset, Reel, Scene, Score, score};
-use crate::sinks::{Output, report};
+use crate::simulate::{
+    BeforeAndAfterPicture, RenderedFrames, Scene, ScenePreset, SimulatedNight, TruthScore, score,
+};
+use crate::sinks::{RunOutput, report};
 
 const PICTURE: &str = "before-after.png";
 
@@ -27,26 +29,26 @@ pub struct Args {
     device: DeviceArgs,
 }
 
-pub fn run(args: &Args) -> Result<Outcome> {
+pub fn run(args: &Args) -> Result<CommandOutcome> {
     args.device.start_threads()?;
     let plan = Plan::load("satellites", &[])?;
     let device = args.device.open()?;
     let overwrite = args.overwrite || args.output.join(PICTURE).exists();
-    let mut output = Output::create(&args.output, &plan.contents(&device.to_string())?, &[], overwrite)?;
+    let mut output = RunOutput::create(&args.output, &plan.contents(&device.to_string())?, &[], overwrite)?;
     let shape = Shape { width: 512, height: 384 };
-    let scene = Scene { shape, frames: 100, movers: 8, snr: 10.0, ..Preset::Weather.into() };
-    let night = Night::new(&scene)?;
-    let reel = Reel::render(&night, &device.pool())?;
+    let scene = Scene { shape, frames: 100, movers: 8, snr: 10.0, ..ScenePreset::Weather.into() };
+    let night = SimulatedNight::new(&scene)?;
+    let reel = RenderedFrames::render(&night, &device.pool())?;
 
-    let (mut tracks, mut picture) = (Vec::new(), BeforeAndAfter::new(&reel));
+    let (mut tracks, mut picture) = (Vec::new(), BeforeAndAfterPicture::new(&reel));
     let engine = Engine { images: true, ..Engine::new(&plan, &device) };
     let report = engine.run(reel.play(scene.frames), |event| match event {
-        Event::Frame(record) => {
+        EngineEvent::Frame(record) => {
             picture.add(&record);
             output.frame(record)
         }
-        Event::Track(track) => output.track(tracks.push_mut(track)),
-        Event::Idle | Event::Snapshot(_) => Ok(()),
+        EngineEvent::Track(track) => output.track(tracks.push_mut(track)),
+        EngineEvent::Idle | EngineEvent::Snapshot(_) => Ok(()),
     })?;
     output.attach(PICTURE, &picture.to_png(&tracks)?)?;
     output.finish(&report.summary)?;
@@ -60,10 +62,10 @@ pub fn run(args: &Args) -> Result<Outcome> {
         args.output.display(),
         args.output.join(report::NAME).display()
     ))?;
-    Ok(Outcome::Done)
+    Ok(CommandOutcome::Done)
 }
 
-fn table(score: &Score) -> Result<String> {
+fn table(score: &TruthScore) -> Result<String> {
     let row =
         |first: u64, last: u64, [vx, vy]: [f64; 2]| format!("{first:>4} -{last:>4} {vx:>7.2} {vy:>7.2}");
     let mut text = format!("{:<34}found\n", "truth");

@@ -2,11 +2,11 @@
 
 use anyhow::{Result, ensure};
 
-use super::{DeviceArgs, Outcome, print};
+use super::{CommandOutcome, DeviceArgs, print};
 use crate::backend::cuda::Gpu;
-use crate::backend::{Device, Request};
-use crate::doctor::Trial;
-use crate::trials::{self, Check};
+use crate::backend::{Device, DeviceRequest};
+use crate::doctor::TestNight;
+use crate::trials::{self, ToleranceCheck};
 
 /// List the devices, and check that each finds simulated movers and that CUDA and CPU agree on every stage
 #[derive(clap::Args)]
@@ -15,22 +15,23 @@ pub struct Args {
     device: DeviceArgs,
 }
 
-pub fn run(args: &Args) -> Result<Outcome> {
+pub fn run(args: &Args) -> Result<CommandOutcome> {
     args.device.start_threads()?;
     print(format_args!("skysift {}", env!("CARGO_PKG_VERSION")))?;
     let ordinals = match args.device.device {
-        Request::Cpu => Err("--device cpu was given".to_owned()),
-        Request::Cuda(ordinal) => Ok(ordinal..=ordinal),
-        Request::Auto => match Gpu::count() {
+        DeviceRequest::Cpu => Err("--device cpu was given".to_owned()),
+        DeviceRequest::Cuda(ordinal) => Ok(ordinal..=ordinal),
+        DeviceRequest::Auto => match Gpu::count() {
             Ok(0) => Err("the NVIDIA driver shows no GPU".to_owned()),
             Ok(count) => Ok(0..=count - 1),
             Err(error) => Err(format!("{error:#}")),
         },
     };
-    let gpus = ordinals.clone().into_iter().flatten().map(|ordinal| Device::open(Request::Cuda(ordinal)));
+    let gpus =
+        ordinals.clone().into_iter().flatten().map(|ordinal| Device::open(DeviceRequest::Cuda(ordinal)));
     let gpus = gpus.collect::<Result<Vec<_>>>()?;
 
-    let (trials, mut failures) = (Trial::all()?, 0);
+    let (trials, mut failures) = (TestNight::all()?, 0);
     for device in [&Device::Cpu].into_iter().chain(&gpus) {
         print(format_args!("\n{device}"))?;
         if let Device::Cuda(gpu) = device {
@@ -55,11 +56,11 @@ pub fn run(args: &Args) -> Result<Outcome> {
         print(format_args!("\nCUDA checks skipped: {reason}"))?;
     }
     ensure!(failures == 0, "{failures} check(s) failed");
-    Ok(Outcome::Done)
+    Ok(CommandOutcome::Done)
 }
 
 /// Prints the checks and counts those that failed.
-fn show(checks: &[Check]) -> Result<usize> {
+fn show(checks: &[ToleranceCheck]) -> Result<usize> {
     checks.iter().try_for_each(|check| print(format_args!("  {check}")))?;
     Ok(checks.iter().filter(|check| !check.passed()).count())
 }

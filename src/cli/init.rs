@@ -7,15 +7,15 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
-use super::{Outcome, print};
-use crate::pipeline::Template;
+use super::{CommandOutcome, print};
+use crate::pipeline::PipelineTemplate;
 
 /// Write a commented copy of a built-in pipeline, to edit
 #[derive(clap::Args)]
 pub struct Args {
     /// The pipeline to start from
     #[arg(value_name = "NAME", default_value = "satellites", value_parser = templates())]
-    template: Template,
+    template: PipelineTemplate,
     /// The file to write, or - for standard output [default: NAME.toml]
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -24,7 +24,7 @@ pub struct Args {
     overwrite: bool,
 }
 
-pub fn run(Args { template, output, overwrite }: &Args) -> Result<Outcome> {
+pub fn run(Args { template, output, overwrite }: &Args) -> Result<CommandOutcome> {
     let path = output.clone().unwrap_or_else(|| format!("{}.toml", template.name).into());
     let called = as_argument(&path);
     let text = template.copy(called);
@@ -37,13 +37,15 @@ pub fn run(Args { template, output, overwrite }: &Args) -> Result<Outcome> {
             path.display()
         ))?;
     }
-    Ok(Outcome::Done)
+    Ok(CommandOutcome::Done)
 }
 
-fn templates() -> impl TypedValueParser<Value = Template> {
-    let names = Template::all().map(|template| PossibleValue::new(template.name).help(template.purpose()));
-    PossibleValuesParser::new(names)
-        .try_map(|name| Template::all().find(|template| template.name == name).ok_or("no such pipeline"))
+fn templates() -> impl TypedValueParser<Value = PipelineTemplate> {
+    let names =
+        PipelineTemplate::all().map(|template| PossibleValue::new(template.name).help(template.purpose()));
+    PossibleValuesParser::new(names).try_map(|name| {
+        PipelineTemplate::all().find(|template| template.name == name).ok_or("no such pipeline")
+    })
 }
 
 /// The path, if it can be typed as it is and can't be taken for a flag or a built-in pipeline; or else a placeholder.

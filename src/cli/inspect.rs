@@ -7,12 +7,12 @@ use anyhow::{Context, Result};
 use jiff::{Timestamp, Unit};
 use serde::Serialize;
 
-use super::{Outcome, print};
-use crate::buffer::Pool;
-use crate::formats::{Frame, ImageFile};
+use super::{CommandOutcome, print};
+use crate::buffer::BufferPool;
+use crate::formats::{DecodedFrame, ImageFile};
 use crate::frame::RawImage;
 use crate::pipeline::Plan;
-use crate::sources::{Clock, Config};
+use crate::sources::{Config, Timestamper};
 
 /// Show how a file will be read
 #[derive(clap::Args)]
@@ -32,7 +32,7 @@ pub struct Args {
 
 /// The file, and from `width` on its first frame. The fields are the keys of the JSON.
 #[derive(Debug, Serialize)]
-struct Report {
+struct FileReport {
     format: &'static str,
     frames: u64,
     width: usize,
@@ -50,23 +50,23 @@ struct Report {
 }
 
 /// Prints the report to standard output.
-pub fn run(args: &Args) -> Result<Outcome> {
+pub fn run(args: &Args) -> Result<CommandOutcome> {
     let config = Plan::load(&args.pipeline, &args.overrides)?.source;
     let report =
-        Report::of(&args.file, &config).with_context(|| format!("can't read {}", args.file.display()))?;
+        FileReport::of(&args.file, &config).with_context(|| format!("can't read {}", args.file.display()))?;
     print(if args.json { serde_json::to_string_pretty(&report)? } else { report.to_text() })?;
-    Ok(Outcome::Done)
+    Ok(CommandOutcome::Done)
 }
 
-impl Report {
+impl FileReport {
     fn of(path: &Path, config: &Config) -> Result<Self> {
         let mut file = ImageFile::open(path, &config.options())?;
-        let pool = Pool::on_heap();
-        let Frame { metadata, image } = file.next_frame(&pool).context("it holds no frame")?;
+        let pool = BufferPool::on_heap();
+        let DecodedFrame { metadata, image } = file.next_frame(&pool).context("it holds no frame")?;
         let image = image?;
         let (mean, blank) = mean_and_blanks(&image);
         let timing = metadata.timing;
-        let reading = Clock::new(&[path.into()], config).read(&timing, 0, None);
+        let reading = Timestamper::new(&[path.into()], config).read(&timing, 0, None);
         Ok(Self {
             format: file.format(),
             frames: file
@@ -138,7 +138,7 @@ mod tests {
     fn reports_the_first_frame() {
         let cards = ["BLANK   = 9", "DATE-OBS= '2026-03-01'", "UT      = '23:59:59.4996'", "EXPTIME = 3"];
         let file = saved(&fits_image(8, &[3, 1, 2], &cards, &[1, 9, 4, 7, 7, 7]));
-        let report = Report::of(file.path(), &Config::default()).unwrap();
+        let report = FileReport::of(file.path(), &Config::default()).unwrap();
         let expected = json!({
             "format": "FITS", "frames": 2, "width": 3, "height": 1, "mean": 2.5, "blank": 1,
             "header_time": "2026-03-01T23:59:59.500Z", "time_source": "DATE-OBS and UT",
@@ -155,14 +155,14 @@ mod tests {
     #[test]
     fn says_why_a_wcs_gives_no_positions() {
         let file = saved(&fits_image(8, &[1, 1], &["CTYPE1  = 'RA---SIN'", "CTYPE2  = 'DEC--SIN'"], &[0]));
-        let text = Report::of(file.path(), &Config::default()).unwrap().to_text();
+        let text = FileReport::of(file.path(), &Config::default()).unwrap().to_text();
         assert!(text.contains("WCS           unusable: its axes are RA---SIN and DEC--SIN"), "{text}");
     }
 
     #[test]
     fn what_is_unknown_is_null() {
         let file = saved(&fits_image(-32, &[1, 1], &[], &f32::NAN.to_be_bytes()));
-        let report = json!(Report::of(file.path(), &Config::default()).unwrap());
+        let report = json!(FileReport::of(file.path(), &Config::default()).unwrap());
         for key in ["mean", "header_time", "time", "exposure"] {
             assert_eq!(report.get(key), Some(&json!(null)), "{key}");
         }

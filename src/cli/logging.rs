@@ -18,7 +18,7 @@ static SHOWS_PROGRESS: OnceLock<bool> = OnceLock::new();
 pub(super) struct Args {
     /// The form of the log on standard error
     #[arg(long, global = true, value_name = "FORMAT", default_value = "text")]
-    log_format: Format,
+    log_format: LogFormat,
     /// Log more; twice for everything
     #[arg(short, long, global = true, action = clap::ArgAction::Count)]
     verbose: u8,
@@ -28,7 +28,7 @@ pub(super) struct Args {
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
-enum Format {
+enum LogFormat {
     Text,
     Json,
 }
@@ -36,7 +36,7 @@ enum Format {
 /// Sends `tracing` events to standard error from now on.
 pub(super) fn start(args: &Args) {
     let on_terminal = io::stderr().is_terminal();
-    SHOWS_PROGRESS.get_or_init(|| on_terminal && args.log_format == Format::Text && !args.quiet);
+    SHOWS_PROGRESS.get_or_init(|| on_terminal && args.log_format == LogFormat::Text && !args.quiet);
     let level = match args.verbose {
         _ if args.quiet => Level::WARN,
         0 => Level::INFO,
@@ -45,25 +45,25 @@ pub(super) fn start(args: &Args) {
     };
     let colour = on_terminal && std::env::var_os("NO_COLOR").is_none_or(|value| value.is_empty());
     let log = tracing_subscriber::fmt()
-        .with_writer(|| AboveBar)
+        .with_writer(|| LogWriter)
         .with_max_level(level)
         .with_target(false)
         // It would report a closed standard error there too, and panic.
         .log_internal_errors(false);
     match args.log_format {
-        Format::Text => log.with_ansi(colour).without_time().init(),
-        Format::Json => log.json().flatten_event(true).init(),
+        LogFormat::Text => log.with_ansi(colour).without_time().init(),
+        LogFormat::Json => log.json().flatten_event(true).init(),
     }
 }
 
 /// The progress of a run, shown until this is dropped.
 ///
 /// It is hidden when standard error is no terminal, and under `--quiet` or `--log-format json`.
-pub struct Progress {
+pub struct RunProgressBar {
     expected: u64,
 }
 
-impl Progress {
+impl RunProgressBar {
     /// With a bar, if there is a number of frames to expect, of which some may be `done`.
     pub fn start(done: u64, expected: Option<u64>) -> Self {
         let expected = expected.unwrap_or(0);
@@ -91,16 +91,16 @@ impl Progress {
     }
 }
 
-impl Drop for Progress {
+impl Drop for RunProgressBar {
     fn drop(&mut self) {
         BAR.finish_and_clear();
     }
 }
 
 /// The same for all the sequences of a batch.
-pub struct BatchProgress(());
+pub struct BatchProgressBar(());
 
-impl BatchProgress {
+impl BatchProgressBar {
     const STEPS: u64 = 10_000;
 
     pub fn start() -> Self {
@@ -110,7 +110,7 @@ impl BatchProgress {
         Self(())
     }
 
-    pub fn show(&self, progress: &batch::Progress) {
+    pub fn show(&self, progress: &batch::BatchProgress) {
         let left = progress.time_left().map(|left| format!(", {} left", HumanDuration(left)));
         BAR.set_position((progress.share() * Self::STEPS as f64) as u64);
         BAR.set_message(format!(
@@ -122,7 +122,7 @@ impl BatchProgress {
     }
 }
 
-impl Drop for BatchProgress {
+impl Drop for BatchProgressBar {
     fn drop(&mut self) {
         BAR.finish_and_clear();
     }
@@ -139,9 +139,9 @@ fn set_template(template: &str) {
 }
 
 /// Standard error, with the bar out of the way for each line.
-struct AboveBar;
+struct LogWriter;
 
-impl Write for AboveBar {
+impl Write for LogWriter {
     fn write(&mut self, line: &[u8]) -> io::Result<usize> {
         BAR.suspend(|| io::stderr().write_all(line)).map(|()| line.len())
     }

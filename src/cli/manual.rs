@@ -8,7 +8,7 @@ use anyhow::{Context, Result};
 use clap::{Command, CommandFactory};
 use clap_mangen::Man;
 
-use super::{Cli, Outcome};
+use super::{Cli, CommandOutcome};
 
 /// What the first page has besides the help, in roff.
 const MORE_SECTIONS: &str = include_str!("manual.roff");
@@ -21,7 +21,7 @@ pub struct Args {
     output: PathBuf,
 }
 
-pub fn run(args: &Args) -> Result<Outcome> {
+pub fn run(args: &Args) -> Result<CommandOutcome> {
     let mut root = Cli::command().disable_help_subcommand(true);
     root.build();
     let page = |command: &Command| Man::new(command.clone()).source(root.render_version().trim());
@@ -33,7 +33,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
         fs::write(args.output.join(first.get_filename()), first_page(&first)?)
     };
     write().with_context(|| format!("can't write to {}", args.output.display()))?;
-    Ok(Outcome::Done)
+    Ok(CommandOutcome::Done)
 }
 
 fn first_page(page: &Man) -> io::Result<Vec<u8>> {

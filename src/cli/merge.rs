@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::Outcome;
+use super::CommandOutcome;
 use super::batch::conclude;
 use crate::batch::merge;
 
@@ -16,6 +16,6 @@ pub struct Args {
     output: PathBuf,
 }
 
-pub fn run(args: &Args) -> Result<Outcome> {
+pub fn run(args: &Args) -> Result<CommandOutcome> {
     conclude(&merge(&args.output)?)
 }

@@ -26,8 +26,8 @@ use std::process::ExitCode;
 use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 
-use crate::backend::{Device, Request};
-use crate::pipeline::{BUILT_IN, Blueprint, Plan, PlanError};
+use crate::backend::{Device, DeviceRequest};
+use crate::pipeline::{BUILT_IN, BatchPipeline, Plan, PlanError};
 use crate::timeline;
 
 const EXIT_STATUSES: &str = "0 done; 1 failed; 2 bad usage or pipeline; 3 done, but some input was skipped; 130 stopped by Ctrl-C or SIGTERM.";
@@ -67,7 +67,7 @@ enum Command {
 
 /// How a command ended, short of failing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Outcome {
+pub enum CommandOutcome {
     /// All is done.
     Done = 0,
     /// Done, but some input was skipped.
@@ -76,7 +76,7 @@ pub enum Outcome {
     Interrupted = 130,
 }
 
-impl Outcome {
+impl CommandOutcome {
     fn of(interrupted: bool, skipped_input: bool) -> Self {
         match (interrupted, skipped_input) {
             (true, _) => Self::Interrupted,
@@ -146,8 +146,8 @@ impl PipelineArgs {
         Plan::load(&self.pipeline, &self.overrides)
     }
 
-    fn blueprint(&self) -> Result<Blueprint, PlanError> {
-        Blueprint::load(&self.pipeline, &self.overrides)
+    fn blueprint(&self) -> Result<BatchPipeline, PlanError> {
+        BatchPipeline::load(&self.pipeline, &self.overrides)
     }
 }
 
@@ -156,7 +156,7 @@ impl PipelineArgs {
 struct DeviceArgs {
     /// Where pixels are processed: auto, cpu, cuda or cuda:N
     #[arg(long, value_name = "DEVICE", default_value = "auto")]
-    device: Request,
+    device: DeviceRequest,
     #[command(flatten)]
     threads: ThreadArgs,
 }

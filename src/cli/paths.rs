@@ -8,9 +8,9 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use tracing::info;
 
-use super::{DeviceArgs, Outcome};
-use crate::formats::graph::{self, GraphFile, Numbering};
-use crate::graph::{Graph, Solver};
+use super::{CommandOutcome, DeviceArgs};
+use crate::formats::graph::{self, GraphFile, VertexNumbering};
+use crate::graph::{PathSolver, WeightedGraph};
 use crate::pipeline::PlanError;
 
 /// Find the shortest distances from one vertex of a graph to all others
@@ -31,7 +31,7 @@ pub struct Args {
     device: DeviceArgs,
 }
 
-pub fn run(args: &Args) -> Result<Outcome> {
+pub fn run(args: &Args) -> Result<CommandOutcome> {
     if args.output.as_deref().is_some_and(|output| is_same_file(output, &args.graph)) {
         return Err(PlanError::new("--output", "that is the graph itself; name another file").into());
     }
@@ -39,10 +39,10 @@ pub fn run(args: &Args) -> Result<Outcome> {
     let device = args.device.open()?;
     let GraphFile { numbering, edges, undirected } = graph::read(&args.graph)?;
     let source = numbering.vertex(args.source).map_err(|error| PlanError::new("--source", error))?;
-    let graph = Graph::new(numbering.vertices(), &edges, undirected || args.undirected)?;
+    let graph = WeightedGraph::new(numbering.vertices(), &edges, undirected || args.undirected)?;
     drop(edges);
 
-    let mut solver = Solver::new(&graph, &device)?;
+    let mut solver = PathSolver::new(&graph, &device)?;
     let started = Instant::now();
     solver.search(source)?;
     let (elapsed, distances) = (started.elapsed(), solver.distances()?);
@@ -55,7 +55,7 @@ pub fn run(args: &Args) -> Result<Outcome> {
             .with_context(|| format!("can't write {}", path.display()))?,
         None => super::printed(write_table(io::stdout().lock(), &numbering, &distances))?,
     }
-    Ok(Outcome::Done)
+    Ok(CommandOutcome::Done)
 }
 
 fn is_same_file(one: &Path, other: &Path) -> bool {
@@ -63,7 +63,7 @@ fn is_same_file(one: &Path, other: &Path) -> bool {
 }
 
 /// Each distance has the fewest digits that read back as the same number.
-fn write_table(into: impl Write, numbering: &Numbering, distances: &[f64]) -> io::Result<()> {
+fn write_table(into: impl Write, numbering: &VertexNumbering, distances: &[f64]) -> io::Result<()> {
     let mut into = BufWriter::new(into);
     writeln!(into, "vertex,distance")?;
     for (vertex, distance) in distances.iter().enumerate() {

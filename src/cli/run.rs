@@ -7,12 +7,12 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::Result;
 use tracing::warn;
 
-use super::logging::Progress;
-use super::{DeviceArgs, Outcome, PipelineArgs, print, signals};
-use crate::engine::{Event, Stop};
-use crate::runner::{Attendant, Runner};
-use crate::sinks::Booking;
-use crate::sources::Files;
+use super::logging::RunProgressBar;
+use super::{CommandOutcome, DeviceArgs, PipelineArgs, print, signals};
+use crate::engine::{EngineEvent, StopMode};
+use crate::runner::{RunObserver, Runner};
+use crate::sinks::LockedOutput;
+use crate::sources::InputFiles;
 
 /// Process one sequence: a folder, a glob, a multi-frame file or a video
 #[derive(clap::Args)]
@@ -39,24 +39,29 @@ fn refuse_stray(_: &str) -> Result<Infallible, &'static str> {
     Err("name the frames with one --input, and put a glob in quotes: --input 'night/*.fits'")
 }
 
-pub fn run(args: &Args) -> Result<Outcome> {
+pub fn run(args: &Args) -> Result<CommandOutcome> {
     args.device.start_threads()?;
     let blueprint = args.pipeline.blueprint()?;
     let outline = blueprint.outline();
     let (input, folder) = (outline.input(args.input.as_deref())?, outline.output(args.output.as_deref())?);
-    let files = Files::list(input, &outline.source)?;
+    let files = InputFiles::list(input, &outline.source)?;
     let plan = blueprint.plan_for(files.folder())?;
     plan.admit(&files)?;
     let device = args.device.open()?;
     let stop = signals::stop_flag()?;
     let contents = plan.contents(&device.to_string())?;
-    let runner =
-        Runner::for_run(&plan, &device, Booking::for_run(folder, &contents, files.paths(), args.overwrite)?)?;
+    let runner = Runner::for_run(
+        &plan,
+        &device,
+        LockedOutput::for_run(folder, &contents, files.paths(), args.overwrite)?,
+    )?;
 
     let bookmark = &runner.progress().bookmark;
     let mut feed = files.feed(device.pool(), device.readers(), bookmark);
-    let onlooker =
-        Onlooker { stop: &stop, progress: Progress::start(bookmark.frames(), files.expected_frames()) };
+    let onlooker = CliObserver {
+        stop: &stop,
+        progress: RunProgressBar::start(bookmark.frames(), files.expected_frames()),
+    };
     let ended = runner.run(&mut feed, &onlooker);
     drop(onlooker);
 
@@ -65,25 +70,25 @@ pub fn run(args: &Args) -> Result<Outcome> {
         warn!("no frame could be processed: {reason}");
     }
     print(&summary)?;
-    Ok(Outcome::of(summary.interrupted, summary.skipped_input()))
+    Ok(CommandOutcome::of(summary.interrupted, summary.skipped_input()))
 }
 
 /// The person at the terminal, who watches the progress and may lose patience.
-struct Onlooker<'a> {
+struct CliObserver<'a> {
     stop: &'a AtomicBool,
-    progress: Progress,
+    progress: RunProgressBar,
 }
 
-impl Attendant for Onlooker<'_> {
-    fn stop(&self) -> Option<Stop> {
-        self.stop.load(Ordering::Relaxed).then_some(Stop::Pause)
+impl RunObserver for CliObserver<'_> {
+    fn stop(&self) -> Option<StopMode> {
+        self.stop.load(Ordering::Relaxed).then_some(StopMode::Pause)
     }
 
-    fn sees(&self, event: &Event) {
+    fn sees(&self, event: &EngineEvent) {
         match event {
-            Event::Frame(_) => self.progress.frame(),
-            Event::Track(track) => self.progress.tracks(track.id),
-            Event::Idle | Event::Snapshot(_) => {}
+            EngineEvent::Frame(_) => self.progress.frame(),
+            EngineEvent::Track(track) => self.progress.tracks(track.id),
+            EngineEvent::Idle | EngineEvent::Snapshot(_) => {}
         }
     }
 }

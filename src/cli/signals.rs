@@ -8,7 +8,7 @@ use signal_hook::consts::{SIGHUP, SIGTERM, SIGXFSZ};
 use signal_hook::flag;
 use tracing::info;
 
-use super::Outcome;
+use super::CommandOutcome;
 
 /// A flag that Ctrl-C and SIGTERM raise. A second Ctrl-C quits at once, which is as safe as `kill -9`.
 pub fn stop_flag() -> Result<Arc<AtomicBool>> {
@@ -17,7 +17,7 @@ pub fn stop_flag() -> Result<Arc<AtomicBool>> {
     let on_ctrl_c = move || {
         presses += 1;
         if presses > 1 {
-            std::process::exit(Outcome::Interrupted as i32);
+            std::process::exit(CommandOutcome::Interrupted as i32);
         }
         raised.store(true, Ordering::Relaxed);
         info!("finishing the frames in flight; press Ctrl-C again to quit at once");

@@ -6,10 +6,10 @@ use std::str::FromStr;
 
 use anyhow::Result;
 
-use super::{Outcome, print};
+use super::{CommandOutcome, print};
 use crate::frame::Shape;
 use crate::pipeline::PlanError;
-use crate::simulate::{Night, Preset, Scene};
+use crate::simulate::{Scene, ScenePreset, SimulatedNight};
 
 /// Write a simulated sequence, with the true tracks and shifts
 #[derive(Debug, clap::Args)]
@@ -21,8 +21,8 @@ pub struct Args {
     #[arg(long)]
     overwrite: bool,
     /// The kind of night; the options below change it
-    #[arg(long, value_enum, default_value_t = Preset::Steady)]
-    scene: Preset,
+    #[arg(long, value_enum, default_value_t = ScenePreset::Steady)]
+    scene: ScenePreset,
     /// The frames' size in pixels, from 16x16
     #[arg(long, value_name = "WxH", value_parser = parse_size, default_value_t = Scene::default().shape)]
     size: Shape,
@@ -132,12 +132,13 @@ impl Args {
     }
 }
 
-pub fn run(args: &Args) -> Result<Outcome> {
-    let night = Night::new(&args.scene()).map_err(|error| PlanError::new("simulate", error.to_string()))?;
+pub fn run(args: &Args) -> Result<CommandOutcome> {
+    let night =
+        SimulatedNight::new(&args.scene()).map_err(|error| PlanError::new("simulate", error.to_string()))?;
     night.write(&args.output, args.overwrite)?;
     let Args { frames, size, field: FieldArgs { movers, .. }, output, .. } = args;
     print(format_args!("Wrote {}: size {size}, frames {frames}, movers {movers}", output.display()))?;
-    Ok(Outcome::Done)
+    Ok(CommandOutcome::Done)
 }
 
 /// Reads a frame size such as `640x480`.

@@ -8,23 +8,23 @@ use parking_lot::Mutex;
 use tracing::{info, warn};
 
 use crate::frame::Shape;
-use crate::monitor::{Happening, Monitor, Trouble};
+use crate::monitor::{DaemonFault, MetricEvent, Monitor};
 use crate::pipeline::Plan;
-use crate::sources::FeedStatus;
+use crate::sources::FeedStatusHandle;
 
-pub struct Desk {
+pub struct DaemonState {
     pub monitor: Monitor,
     /// The pipeline that should be running.
     pub wanted: Mutex<Arc<Plan>>,
     /// That of the latest frames, which a new pipeline must fit.
     pub shape: Mutex<Option<Shape>>,
-    pub feed: Mutex<Option<FeedStatus>>,
+    pub feed: Mutex<Option<FeedStatusHandle>>,
     stop: Arc<AtomicBool>,
     pulse: AtomicU64,
-    troubles: Mutex<BTreeSet<Trouble>>,
+    troubles: Mutex<BTreeSet<DaemonFault>>,
 }
 
-impl Desk {
+impl DaemonState {
     pub fn new(plan: Plan, monitor: Monitor, stop: Arc<AtomicBool>) -> Self {
         let (shape, feed, pulse, troubles) = Default::default();
         Self { monitor, wanted: Mutex::new(plan.into()), shape, feed, stop, pulse, troubles }
@@ -45,7 +45,7 @@ impl Desk {
     }
 
     /// Shows a trouble or its end, and logs the change.
-    pub fn set_trouble(&self, trouble: Trouble, cause: Option<String>) {
+    pub fn set_trouble(&self, trouble: DaemonFault, cause: Option<String>) {
         let mut troubles = self.troubles.lock();
         match &cause {
             Some(cause) if troubles.insert(trouble) => warn!("{cause}"),
@@ -58,7 +58,7 @@ impl Desk {
     pub fn refuse_reload(&self, cause: &anyhow::Error) {
         let message = format!("the new pipeline is refused, and the old one keeps running: {cause:#}");
         tracing::error!("{message}");
-        self.monitor.count(Happening::RefusedReload);
-        self.monitor.set_trouble(Trouble::Pipeline, Some(message));
+        self.monitor.count(MetricEvent::RefusedReload);
+        self.monitor.set_trouble(DaemonFault::Pipeline, Some(message));
     }
 }

@@ -7,22 +7,24 @@ use std::time::Duration;
 use anyhow::Result;
 
 use crate::backend::Device;
-use crate::sources::{self, Arrival, Bookmark, Feed, FeedStatus, Ledger, Next, Stream, Watch};
+use crate::sources::{
+    self, Bookmark, Feed, FeedFrame, FeedPoll, FeedStatusHandle, IngestLog, StreamFeed, WatchFeed,
+};
 
 /// A watched folder or a stream, whose next frames can be looked at before they are taken.
-pub struct Intake {
+pub struct LiveFeed {
     feed: Box<dyn Feed>,
-    pub status: FeedStatus,
+    pub status: FeedStatusHandle,
     /// A folder's record of the files that it has delivered. A stream has none, and can deliver nothing twice.
-    pub ledger: Option<Ledger>,
+    pub ledger: Option<IngestLog>,
     input: PathBuf,
     config: sources::Config,
-    ahead: VecDeque<Arrival>,
+    ahead: VecDeque<FeedFrame>,
     /// That of the last frame taken.
     bookmark: Bookmark,
 }
 
-impl Intake {
+impl LiveFeed {
     pub fn open(
         input: &Path,
         config: &sources::Config,
@@ -32,11 +34,11 @@ impl Intake {
     ) -> Result<Self> {
         let (status, ledger, feed): (_, _, Box<dyn Feed>) = match url(input) {
             Some(url) => {
-                let stream = Stream::open(url, config, bookmark, device.pool())?;
+                let stream = StreamFeed::open(url, config, bookmark, device.pool())?;
                 (stream.status(), None, Box::new(stream))
             }
             None => {
-                let watch = Watch::open(input, config, root, bookmark, device.pool(), device.readers())?;
+                let watch = WatchFeed::open(input, config, root, bookmark, device.pool(), device.readers())?;
                 (watch.status(), Some(watch.ledger()), Box::new(watch))
             }
         };
@@ -57,9 +59,9 @@ impl Intake {
     }
 
     /// The frame after `skipped` others that have been shown, if it comes within `patience`.
-    pub fn peek(&mut self, skipped: usize, patience: Duration) -> Result<Option<&Arrival>> {
+    pub fn peek(&mut self, skipped: usize, patience: Duration) -> Result<Option<&FeedFrame>> {
         if self.ahead.len() == skipped
-            && let Next::Frame(arrival) = self.feed.next(patience)?
+            && let FeedPoll::Frame(arrival) = self.feed.next(patience)?
         {
             self.ahead.push_back(arrival);
         }
@@ -67,10 +69,10 @@ impl Intake {
     }
 
     /// The first frame that `peek` showed.
-    pub fn take(&mut self) -> Option<Arrival> {
+    pub fn take(&mut self) -> Option<FeedFrame> {
         let arrival = self.ahead.pop_front()?;
         self.bookmark = arrival.bookmark.after(&self.bookmark);
-        Some(Arrival { bookmark: self.bookmark.clone(), ..arrival })
+        Some(FeedFrame { bookmark: self.bookmark.clone(), ..arrival })
     }
 
     /// Where the frames that were taken end.

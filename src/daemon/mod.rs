@@ -1,6 +1,6 @@
 //! Follows a folder or a stream, night after night, until it is stopped.
 //!
-//! Each [`Vigil`] opens a folder at its checkpoint, runs the engine, and leaves a checkpoint. So a restart,
+//! Each [`NightRun`] opens a folder at its checkpoint, runs the engine, and leaves a checkpoint. So a restart,
 //! a reload, a new night and the end of a disk's trouble all take the same path.
 
 mod calendar;
@@ -24,20 +24,20 @@ use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use tracing::info;
 
-use self::calendar::Calendar;
-use self::desk::Desk;
-use self::intake::Intake;
-use self::night::Night;
+use self::calendar::NightCalendar;
+use self::desk::DaemonState;
+use self::intake::LiveFeed;
+use self::night::OpenNight;
 use self::supervisor::Supervisor;
-use self::vigil::Vigil;
-use self::whereabouts::Whereabouts;
+use self::vigil::NightRun;
+use self::whereabouts::NightCursor;
 use crate::backend::Device;
 use crate::formats::video;
-use crate::monitor::{About, Activity, Monitor, Server, Trouble};
+use crate::monitor::{DaemonActivity, DaemonFault, DaemonInfo, HttpServer, Monitor};
 use crate::pipeline::{Plan, PlanError};
 use crate::runner::Runner;
-use crate::sinks::folder::{self, CannotWrite, Folder};
-use crate::sinks::{Booking, Summary, shortage};
+use crate::sinks::folder::{self, CannotWrite, OutputFolder};
+use crate::sinks::{LockedOutput, RunSummary, shortage};
 use crate::sources::{Bookmark, redact};
 
 /// How long it sleeps at a time, when it has nothing to do.
@@ -46,7 +46,7 @@ const NAP: Duration = Duration::from_millis(200);
 const DISK_RETRY: Duration = Duration::from_secs(2);
 
 /// What the command line and the signals say.
-pub struct Orders<'a> {
+pub struct DaemonOptions<'a> {
     /// Reads the pipeline anew.
     pub load: &'a (dyn Fn() -> Result<Plan, PlanError> + Sync),
     /// In place of the pipeline's.
@@ -61,7 +61,7 @@ pub struct Orders<'a> {
     pub reload: Arc<AtomicBool>,
 }
 
-impl Orders<'_> {
+impl DaemonOptions<'_> {
     /// Refuses an input that could never work with this plan. One that is merely absent is waited for.
     fn check(&self, plan: &Plan) -> Result<()> {
         let (input, output) = (plan.input(self.input)?, plan.output(self.output)?);
@@ -78,12 +78,13 @@ impl Orders<'_> {
 }
 
 /// Runs until it is told to stop, and returns the counts of the last night, if there was one.
-pub fn run(plan: Plan, device: &Device, orders: &Orders) -> Result<Option<Summary>> {
+pub fn run(plan: Plan, device: &Device, orders: &DaemonOptions) -> Result<Option<RunSummary>> {
     orders.check(&plan)?;
-    let root = Folder::lock(plan.output(orders.output)?)?;
-    let whereabouts = Whereabouts::read(&root)?;
-    let desk = Desk::new(plan, Monitor::new(), Arc::clone(&orders.stop));
-    let _server = orders.listen.map(|address| Server::start(address, desk.monitor.clone())).transpose()?;
+    let root = OutputFolder::lock(plan.output(orders.output)?)?;
+    let whereabouts = NightCursor::read(&root)?;
+    let desk = DaemonState::new(plan, Monitor::new(), Arc::clone(&orders.stop));
+    let _server =
+        orders.listen.map(|address| HttpServer::start(address, desk.monitor.clone())).transpose()?;
     let (running, done) = crossbeam_channel::bounded(0);
     thread::scope(|scope| {
         let _running = running;
@@ -96,19 +97,19 @@ pub fn run(plan: Plan, device: &Device, orders: &Orders) -> Result<Option<Summar
 }
 
 struct Daemon<'a> {
-    orders: &'a Orders<'a>,
+    orders: &'a DaemonOptions<'a>,
     device: &'a Device,
-    desk: &'a Desk,
-    root: Folder,
-    whereabouts: Whereabouts,
-    intake: Option<Intake>,
+    desk: &'a DaemonState,
+    root: OutputFolder,
+    whereabouts: NightCursor,
+    intake: Option<LiveFeed>,
     /// The last pipeline to have shown that it works, to go back to if its successor fails.
     proven: Option<Arc<Plan>>,
-    summary: Option<Summary>,
+    summary: Option<RunSummary>,
 }
 
 impl Daemon<'_> {
-    fn run(mut self) -> Result<Option<Summary>> {
+    fn run(mut self) -> Result<Option<RunSummary>> {
         while !self.desk.is_stopping() {
             self.desk.beat();
             let plan = self.desk.wanted.lock().clone();
@@ -116,7 +117,7 @@ impl Daemon<'_> {
                 Ok(()) => {}
                 Err(cause) if self.desk.is_stopping() => return Err(cause),
                 Err(cause) if is_out_of_room(&cause, self.root.path()) => {
-                    self.desk.set_trouble(Trouble::Disk, Some(format!("{cause:#}")));
+                    self.desk.set_trouble(DaemonFault::Disk, Some(format!("{cause:#}")));
                     self.sleep(DISK_RETRY);
                 }
                 Err(cause) => match self.proven.take().filter(|proven| !Arc::ptr_eq(proven, &plan)) {
@@ -133,7 +134,7 @@ impl Daemon<'_> {
 
     /// Rests, or waits a moment for a night's first frame, or keeps a vigil.
     fn step(&mut self, plan: &Arc<Plan>) -> Result<()> {
-        let calendar = Calendar::new(&plan.daemon);
+        let calendar = NightCalendar::new(&plan.daemon);
         if let Some(night) = self.whereabouts.open.clone() {
             return self.keep_vigil(plan, &night);
         }
@@ -146,7 +147,7 @@ impl Daemon<'_> {
             self.rest(plan, &calendar);
             return Ok(());
         }
-        self.desk.monitor.set_activity(Activity::Watching);
+        self.desk.monitor.set_activity(DaemonActivity::Watching);
         let bookmark = self.whereabouts.bookmark.clone();
         let folder = if plan.daemon.nightly {
             let Some(first) = self.intake(plan, &bookmark)?.peek(0, NAP)? else { return Ok(()) };
@@ -156,15 +157,15 @@ impl Daemon<'_> {
         };
         self.whereabouts.move_to(
             &self.root,
-            Whereabouts { open: Some(Night { folder, opened: Timestamp::now() }), bookmark },
+            NightCursor { open: Some(OpenNight { folder, opened: Timestamp::now() }), bookmark },
         )
     }
 
     /// Until dusk, a reload or a stop. A camera is let go of, and files wait.
-    fn rest(&mut self, plan: &Arc<Plan>, calendar: &Calendar) {
+    fn rest(&mut self, plan: &Arc<Plan>, calendar: &NightCalendar) {
         (self.intake, *self.desk.feed.lock()) = (None, None);
         let until = calendar.dusk(Timestamp::now());
-        self.desk.monitor.set_activity(Activity::Resting { until });
+        self.desk.monitor.set_activity(DaemonActivity::Resting { until });
         info!(
             "resting while the Sun is up{}",
             until.map_or(String::new(), |dusk| format!(", until {dusk:.0}"))
@@ -180,24 +181,24 @@ impl Daemon<'_> {
 
     /// Between nights. During one, the output does it.
     fn look_at_disk(&self) {
-        self.desk.set_trouble(Trouble::Disk, shortage(self.root.path()));
+        self.desk.set_trouble(DaemonFault::Disk, shortage(self.root.path()));
     }
 
-    fn keep_vigil(&mut self, plan: &Arc<Plan>, night: &Night) -> Result<()> {
+    fn keep_vigil(&mut self, plan: &Arc<Plan>, night: &OpenNight) -> Result<()> {
         let name = &night.folder;
         let folder =
-            if name.is_empty() { self.root.clone() } else { Folder::lock(&self.root.path_of(name))? };
+            if name.is_empty() { self.root.clone() } else { OutputFolder::lock(&self.root.path_of(name))? };
         let about = self.about(plan, name)?;
         let contents = plan.contents(&about.device)?;
-        let booking = Booking::for_daemon(folder.clone(), &contents, &about.input)?;
+        let booking = LockedOutput::for_daemon(folder.clone(), &contents, &about.input)?;
         let mut runner = Runner::for_daemon(plan, self.device, booking, &self.whereabouts.bookmark)?;
         runner.output().leave_unattended(self.root.path(), plan.daemon.quota.map(|quota| quota.as_u64()));
 
         let (desk, is_listened_to, progress) = (self.desk, self.orders.listen.is_some(), runner.progress());
         let tracks = progress.summary.tracks.or(contents.tracks.then_some(0));
-        desk.monitor.resume(&Summary { tracks, ..progress.summary.clone() });
+        desk.monitor.resume(&RunSummary { tracks, ..progress.summary.clone() });
         desk.monitor.describe(about.clone());
-        desk.monitor.set_activity(Activity::Watching);
+        desk.monitor.set_activity(DaemonActivity::Watching);
         info!(
             "following {} into {}, from frame {}",
             about.input,
@@ -205,7 +206,7 @@ impl Daemon<'_> {
             progress.summary.frames()
         );
         let intake = self.intake(plan, &progress.bookmark)?;
-        let vigil = Vigil::new(desk, plan, intake.ledger.clone(), is_listened_to);
+        let vigil = NightRun::new(desk, plan, intake.ledger.clone(), is_listened_to);
         let (kept, bookmark) = (vigil.keep(runner, intake, night), intake.bookmark().clone());
         if kept.is_ok() || vigil.has_proved_itself() {
             self.proven = Some(Arc::clone(plan));
@@ -214,25 +215,25 @@ impl Daemon<'_> {
 
         if !summary.interrupted {
             info!("the night in {} is finished", folder.path().display());
-            self.whereabouts.move_to(&self.root, Whereabouts { open: None, bookmark })?;
+            self.whereabouts.move_to(&self.root, NightCursor { open: None, bookmark })?;
         }
         self.summary = Some(summary);
         Ok(())
     }
 
     /// The feed at this bookmark. One that is there already stays open, so that a camera loses no frame.
-    fn intake(&mut self, plan: &Plan, bookmark: &Bookmark) -> Result<&mut Intake> {
+    fn intake(&mut self, plan: &Plan, bookmark: &Bookmark) -> Result<&mut LiveFeed> {
         let input = plan.input(self.orders.input)?;
         let intake = match self.intake.take().filter(|open| open.is(input, &plan.source, bookmark)) {
             Some(open) => open,
-            None => Intake::open(input, &plan.source, self.root.path(), bookmark, self.device)?,
+            None => LiveFeed::open(input, &plan.source, self.root.path(), bookmark, self.device)?,
         };
         *self.desk.feed.lock() = Some(intake.status.clone());
         Ok(self.intake.insert(intake))
     }
 
-    fn about(&self, plan: &Plan, night: &str) -> Result<About> {
-        Ok(About {
+    fn about(&self, plan: &Plan, night: &str) -> Result<DaemonInfo> {
+        Ok(DaemonInfo {
             pipeline: plan.name.clone(),
             device: self.device.to_string(),
             input: redact(&plan.input(self.orders.input)?.to_string_lossy()),

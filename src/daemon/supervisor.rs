@@ -9,9 +9,9 @@ use crossbeam_channel::{Receiver, RecvTimeoutError};
 use sd_notify::NotifyState;
 use tracing::{debug, info};
 
-use super::Orders;
-use super::desk::Desk;
-use crate::monitor::{Activity, Happening, Trouble};
+use super::DaemonOptions;
+use super::desk::DaemonState;
+use crate::monitor::{DaemonActivity, DaemonFault, MetricEvent};
 use crate::pipeline::Plan;
 
 const TICK: Duration = Duration::from_millis(200);
@@ -19,8 +19,8 @@ const TICK: Duration = Duration::from_millis(200);
 const STALL: Duration = Duration::from_secs(120);
 
 pub struct Supervisor<'a> {
-    orders: &'a Orders<'a>,
-    desk: &'a Desk,
+    orders: &'a DaemonOptions<'a>,
+    desk: &'a DaemonState,
     /// The pipeline that was last wanted, with its fingerprint of that time.
     known: (Arc<Plan>, Option<String>),
     /// The latest pulse, and when it was first seen.
@@ -30,7 +30,7 @@ pub struct Supervisor<'a> {
 }
 
 impl<'a> Supervisor<'a> {
-    pub fn new(orders: &'a Orders, desk: &'a Desk) -> Self {
+    pub fn new(orders: &'a DaemonOptions, desk: &'a DaemonState) -> Self {
         let known = fingerprinted(desk.wanted.lock().clone());
         Self {
             orders,
@@ -58,7 +58,7 @@ impl<'a> Supervisor<'a> {
     }
 
     fn say_stopping(&mut self) {
-        self.desk.monitor.set_activity(Activity::Stopping);
+        self.desk.monitor.set_activity(DaemonActivity::Stopping);
         if !std::mem::replace(&mut self.has_said_stopping, true) {
             notify(&[NotifyState::Stopping]);
         }
@@ -85,8 +85,8 @@ impl<'a> Supervisor<'a> {
     }
 
     fn adopt(&mut self, plan: Plan) {
-        self.desk.monitor.set_trouble(Trouble::Pipeline, None);
-        self.desk.monitor.count(Happening::Reload);
+        self.desk.monitor.set_trouble(DaemonFault::Pipeline, None);
+        self.desk.monitor.count(MetricEvent::Reload);
         let (new, mut wanted) = (fingerprinted(plan.into()), self.desk.wanted.lock());
         let settings = |(plan, fingerprint): &(Arc<Plan>, Option<String>)| {
             let Plan { source, output, daemon, sinks, .. } = Plan::clone(plan);
@@ -112,7 +112,7 @@ impl<'a> Supervisor<'a> {
         }
         let stalled = self.pulse.1.elapsed() > STALL;
         let cause = || format!("the pipeline has not moved for {} s", self.pulse.1.elapsed().as_secs());
-        self.desk.set_trouble(Trouble::Stalled, stalled.then(cause));
+        self.desk.set_trouble(DaemonFault::Stalled, stalled.then(cause));
     }
 
     fn report(&mut self) {
@@ -121,7 +121,7 @@ impl<'a> Supervisor<'a> {
         feed.iter().for_each(|feed| monitor.set_source(feed.reconnections, feed.waiting));
         // The feed logs its own troubles.
         monitor.set_trouble(
-            Trouble::Source,
+            DaemonFault::Source,
             feed.filter(|feed| !feed.connected).and_then(|feed| feed.last_error),
         );
         let status = monitor.headline();

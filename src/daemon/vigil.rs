@@ -6,44 +6,49 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::calendar::Calendar;
-use super::desk::Desk;
-use super::intake::Intake;
-use super::night::{Frames, Night};
-use crate::engine::{Event, Stop};
-use crate::frame::Status;
-use crate::monitor::{Happening, Trouble};
+use super::calendar::NightCalendar;
+use super::desk::DaemonState;
+use super::intake::LiveFeed;
+use super::night::{NightFeed, OpenNight};
+use crate::engine::{EngineEvent, StopMode};
+use crate::frame::FrameStatus;
+use crate::monitor::{DaemonFault, MetricEvent};
 use crate::pipeline::Plan;
-use crate::runner::{Attendant, Runner};
-use crate::sinks::{Housekeeping, Summary};
-use crate::sources::Ledger;
+use crate::runner::{RunObserver, Runner};
+use crate::sinks::{DiskStatus, RunSummary};
+use crate::sources::IngestLog;
 
 /// By this many searched frames, every stage has been at work.
 const PROOF: u64 = 64;
 
 /// Looks after the run.
-pub struct Vigil<'a> {
-    desk: &'a Desk,
+pub struct NightRun<'a> {
+    desk: &'a DaemonState,
     plan: &'a Arc<Plan>,
-    ledger: Option<Ledger>,
+    ledger: Option<IngestLog>,
     is_listened_to: bool,
     night_is_over: AtomicBool,
     searched: AtomicU64,
 }
 
-impl<'a> Vigil<'a> {
-    pub fn new(desk: &'a Desk, plan: &'a Arc<Plan>, ledger: Option<Ledger>, is_listened_to: bool) -> Self {
+impl<'a> NightRun<'a> {
+    pub fn new(
+        desk: &'a DaemonState,
+        plan: &'a Arc<Plan>,
+        ledger: Option<IngestLog>,
+        is_listened_to: bool,
+    ) -> Self {
         Self { desk, plan, ledger, is_listened_to, night_is_over: false.into(), searched: 0.into() }
     }
 
     /// Runs on the frames of a night. Unless the summary is `interrupted`, that night is finished.
-    pub fn keep(&self, runner: Runner, intake: &mut Intake, night: &Night) -> Result<Summary> {
+    pub fn keep(&self, runner: Runner, intake: &mut LiveFeed, night: &OpenNight) -> Result<RunSummary> {
         let progress = runner.progress();
-        let mut frames = Frames {
+        let mut frames = NightFeed {
             earlier: progress.bookmark.frames().saturating_sub(progress.summary.frames()),
             intake,
             monitor: &self.desk.monitor,
-            calendar: Calendar::new(&self.plan.daemon),
+            calendar: NightCalendar::new(&self.plan.daemon),
             night,
             started: Instant::now(),
             last_frame: Instant::now(),
@@ -51,7 +56,7 @@ impl<'a> Vigil<'a> {
         };
         let mut ended = runner.run(&mut frames, self)?;
         ended.summary.interrupted =
-            ended.stopped != Some(Stop::Close) || !self.night_is_over.load(Ordering::Relaxed);
+            ended.stopped != Some(StopMode::Close) || !self.night_is_over.load(Ordering::Relaxed);
         ended.finish()
     }
 
@@ -61,26 +66,26 @@ impl<'a> Vigil<'a> {
     }
 }
 
-impl Attendant for Vigil<'_> {
-    fn stop(&self) -> Option<Stop> {
+impl RunObserver for NightRun<'_> {
+    fn stop(&self) -> Option<StopMode> {
         if self.night_is_over.load(Ordering::Relaxed) || !Arc::ptr_eq(self.plan, &self.desk.wanted.lock()) {
-            return Some(Stop::Close);
+            return Some(StopMode::Close);
         }
-        self.desk.is_stopping().then(|| if self.can_replay() { Stop::Pause } else { Stop::Close })
+        self.desk.is_stopping().then(|| if self.can_replay() { StopMode::Pause } else { StopMode::Close })
     }
 
-    fn sees(&self, event: &Event) {
+    fn sees(&self, event: &EngineEvent) {
         self.desk.beat();
         match event {
-            Event::Frame(record) => {
+            EngineEvent::Frame(record) => {
                 self.desk.monitor.frame(record);
-                self.searched.fetch_add((record.status == Status::Ok).into(), Ordering::Relaxed);
+                self.searched.fetch_add((record.status == FrameStatus::Ok).into(), Ordering::Relaxed);
                 if let Some(layout) = record.layout {
                     *self.desk.shape.lock() = Some(layout.input);
                 }
             }
-            Event::Track(track) => self.desk.monitor.track(track),
-            Event::Idle | Event::Snapshot(_) => {}
+            EngineEvent::Track(track) => self.desk.monitor.track(track),
+            EngineEvent::Idle | EngineEvent::Snapshot(_) => {}
         }
     }
 
@@ -97,16 +102,16 @@ impl Attendant for Vigil<'_> {
     }
 
     fn prepare_commit(&self) -> Result<()> {
-        self.ledger.as_ref().map_or(Ok(()), Ledger::sync)
+        self.ledger.as_ref().map_or(Ok(()), IngestLog::sync)
     }
 
     fn committed(&self, took: Duration) {
-        self.desk.monitor.count(Happening::Checkpoint { seconds: took.as_secs_f64() });
+        self.desk.monitor.count(MetricEvent::Checkpoint { seconds: took.as_secs_f64() });
     }
 
-    fn hears(&self, Housekeeping { trouble, skipped, removed }: Housekeeping) {
-        self.desk.set_trouble(Trouble::Disk, trouble);
-        (0..skipped).for_each(|_| self.desk.monitor.count(Happening::ImageSkipped));
-        (0..removed).for_each(|_| self.desk.monitor.count(Happening::ImageRemoved));
+    fn hears(&self, DiskStatus { trouble, skipped, removed }: DiskStatus) {
+        self.desk.set_trouble(DaemonFault::Disk, trouble);
+        (0..skipped).for_each(|_| self.desk.monitor.count(MetricEvent::ImageSkipped));
+        (0..removed).for_each(|_| self.desk.monitor.count(MetricEvent::ImageRemoved));
     }
 }

@@ -6,22 +6,22 @@ use std::path::{Component, Path};
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::night::Night;
-use crate::sinks::folder::{Folder, write_whole};
+use super::night::OpenNight;
+use crate::sinks::folder::{OutputFolder, write_whole};
 use crate::sources::Bookmark;
 
 const NAME: &str = ".skysift-night";
 
 /// Kept in the output folder itself, and changed only between nights.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Whereabouts {
-    pub open: Option<Night>,
+pub struct NightCursor {
+    pub open: Option<OpenNight>,
     /// Where the nights before it ended.
     pub bookmark: Bookmark,
 }
 
-impl Whereabouts {
-    pub fn read(root: &Folder) -> Result<Self> {
+impl NightCursor {
+    pub fn read(root: &OutputFolder) -> Result<Self> {
         let path = root.path_of(NAME);
         let parse = |bytes: Vec<u8>| {
             let found: Self = serde_json::from_slice(&bytes)?;
@@ -37,7 +37,7 @@ impl Whereabouts {
     }
 
     /// Changes only if the disk has taken it.
-    pub fn move_to(&mut self, root: &Folder, next: Self) -> Result<()> {
+    pub fn move_to(&mut self, root: &OutputFolder, next: Self) -> Result<()> {
         write_whole(&root.path_of(NAME), |file| Ok(file.write_all(&serde_json::to_vec(&next)?)?))?;
         *self = next;
         Ok(())

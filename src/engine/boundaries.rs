@@ -11,8 +11,8 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tracing::{debug, info, warn};
 
-use crate::frame::{Origin, RawImage, Shape, Status};
-use crate::sources::{Arrival, Bookmark, Dropped, Feed, Next};
+use crate::frame::{FrameOrigin, FrameStatus, RawImage, Shape};
+use crate::sources::{Bookmark, DropReason, Feed, FeedFrame, FeedPoll};
 
 /// A step in time is a jump when it is this many times the one before, and also this many seconds.
 const JUMP_RATIO: f64 = 50.0;
@@ -21,32 +21,32 @@ const JUMP_SECONDS: f64 = 600.0;
 const LOOK_AHEAD: usize = 64;
 
 /// A frame whose place among the sequences is settled.
-pub struct Item {
-    pub origin: Origin,
+pub struct QueuedFrame {
+    pub origin: FrameOrigin,
     /// Or why there is none, which has been logged.
-    pub image: Result<Arc<RawImage>, Status>,
+    pub image: Result<Arc<RawImage>, FrameStatus>,
     starts_sequence: bool,
-    before: (Bookmark, Rhythm),
+    before: (Bookmark, GapDetector),
 }
 
 /// What the queue has for the current sequence.
 #[expect(clippy::large_enum_variant, reason = "it is nearly always ready")]
-pub enum Poll {
-    Ready(Item),
+pub enum QueuePoll {
+    Ready(QueuedFrame),
     Waiting,
     Ended,
 }
 
 /// What the frames so far lead one to expect of the next.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Rhythm {
+pub struct GapDetector {
     shape: Option<Shape>,
     last_time: Option<Timestamp>,
     /// Seconds.
     last_step: Option<f64>,
 }
 
-impl Rhythm {
+impl GapDetector {
     fn step_to(&self, time: Option<Timestamp>) -> Option<f64> {
         seconds_between(self.last_time?, time?).into()
     }
@@ -57,7 +57,7 @@ impl Rhythm {
     }
 
     /// How many readable frames must follow a frame, to tell whether it is a lone exception.
-    fn witnesses(&self, arrival: &Arrival) -> usize {
+    fn witnesses(&self, arrival: &FeedFrame) -> usize {
         match (&arrival.image, self.shape) {
             (Err(_), _) => 0,
             (Ok(_), None) => 2,
@@ -73,20 +73,20 @@ fn seconds_between(first: Timestamp, second: Timestamp) -> f64 {
 }
 
 /// The frames still to be processed. Frames that were taken too early can be put back.
-pub struct Queue<'a> {
+pub struct FrameQueue<'a> {
     /// `None` once it has ended, or is no longer listened to.
     feed: Option<&'a mut dyn Feed>,
-    ahead: VecDeque<Arrival>,
-    settled: VecDeque<Item>,
+    ahead: VecDeque<FeedFrame>,
+    settled: VecDeque<QueuedFrame>,
     /// After the last settled frame.
     bookmark: Bookmark,
-    rhythm: Rhythm,
+    rhythm: GapDetector,
     /// Whether the next readable frame opens the current sequence, whatever it is like.
     opens: bool,
 }
 
-impl<'a> Queue<'a> {
-    pub fn new(feed: &'a mut dyn Feed, bookmark: Bookmark, rhythm: Rhythm) -> Self {
+impl<'a> FrameQueue<'a> {
+    pub fn new(feed: &'a mut dyn Feed, bookmark: Bookmark, rhythm: GapDetector) -> Self {
         Self {
             feed: Some(feed),
             ahead: VecDeque::new(),
@@ -108,7 +108,7 @@ impl<'a> Queue<'a> {
     }
 
     /// The sequence's next frame, for which the feed is given this long.
-    pub fn poll(&mut self, patience: Duration) -> Result<Poll> {
+    pub fn poll(&mut self, patience: Duration) -> Result<QueuePoll> {
         while self.settled.is_empty() {
             if self.can_settle()
                 && let Some(arrival) = self.ahead.pop_front()
@@ -119,17 +119,17 @@ impl<'a> Queue<'a> {
             }
             let Some(feed) = &mut self.feed else { break };
             match feed.next(patience)? {
-                Next::Frame(arrival) => self.ahead.push_back(arrival),
-                Next::Idle => return Ok(Poll::Waiting),
-                Next::End => self.close(),
+                FeedPoll::Frame(arrival) => self.ahead.push_back(arrival),
+                FeedPoll::Idle => return Ok(QueuePoll::Waiting),
+                FeedPoll::End => self.close(),
             }
         }
         if self.is_between_sequences() {
-            return Ok(Poll::Ended);
+            return Ok(QueuePoll::Ended);
         }
-        Ok(self.settled.pop_front().map_or(Poll::Ended, |item| {
+        Ok(self.settled.pop_front().map_or(QueuePoll::Ended, |item| {
             self.opens &= item.image.is_err();
-            Poll::Ready(Item { starts_sequence: false, ..item })
+            QueuePoll::Ready(QueuedFrame { starts_sequence: false, ..item })
         }))
     }
 
@@ -139,17 +139,17 @@ impl<'a> Queue<'a> {
     }
 
     /// Returns frames, given in input order, to the front.
-    pub fn put_back(&mut self, items: impl DoubleEndedIterator<Item = Item>) {
+    pub fn put_back(&mut self, items: impl DoubleEndedIterator<Item = QueuedFrame>) {
         items.rev().for_each(|item| self.settled.push_front(item));
     }
 
     /// Ends the sequence before this frame.
-    pub fn cut_before(&mut self, item: Item) {
-        self.settled.push_front(Item { starts_sequence: true, ..item });
+    pub fn cut_before(&mut self, item: QueuedFrame) {
+        self.settled.push_front(QueuedFrame { starts_sequence: true, ..item });
     }
 
     /// What makes a new queue that goes on with the next frame.
-    pub fn place(&self) -> (Bookmark, Rhythm) {
+    pub fn place(&self) -> (Bookmark, GapDetector) {
         self.settled.front().map_or_else(|| (self.bookmark.clone(), self.rhythm), |item| item.before.clone())
     }
 
@@ -161,7 +161,7 @@ impl<'a> Queue<'a> {
             || readable.count() >= self.rhythm.witnesses(first)
     }
 
-    fn settle(&mut self, Arrival { mut origin, image, bookmark }: Arrival) -> Item {
+    fn settle(&mut self, FeedFrame { mut origin, image, bookmark }: FeedFrame) -> QueuedFrame {
         let before = (mem::replace(&mut self.bookmark, bookmark), self.rhythm);
         let image = image.and_then(|image| match self.expected_instead_of(image.shape) {
             Some(expected) => Err(anyhow!("it is {}, but the frames around it are {expected}", image.shape)),
@@ -170,7 +170,12 @@ impl<'a> Queue<'a> {
         let image = match image {
             Ok(image) => image,
             Err(cause) => {
-                return Item { image: Err(excuse(&origin, &cause)), origin, starts_sequence: false, before };
+                return QueuedFrame {
+                    image: Err(excuse(&origin, &cause)),
+                    origin,
+                    starts_sequence: false,
+                    before,
+                };
             }
         };
         let resized = self.rhythm.shape.replace(image.shape).is_some_and(|before| before != image.shape);
@@ -179,7 +184,7 @@ impl<'a> Queue<'a> {
             let reason = if resized { "the frame size has changed" } else { "the time jumps" };
             info!(frame = origin.index, "a new sequence starts at {}: {reason}", origin.source);
         }
-        Item { origin, image: Ok(image), starts_sequence: resized || jumped, before }
+        QueuedFrame { origin, image: Ok(image), starts_sequence: resized || jumped, before }
     }
 
     /// The readable frames that follow the one being settled.
@@ -200,7 +205,7 @@ impl<'a> Queue<'a> {
     }
 
     /// Whether the time jumps at this frame. If the next frame jumps back, this one loses its time instead.
-    fn keep_time(&mut self, origin: &mut Origin) -> bool {
+    fn keep_time(&mut self, origin: &mut FrameOrigin) -> bool {
         let Some(time) = origin.time else { return false };
         let next = self.witnesses().next().and_then(|(_, time)| time);
         // The first step can only be compared with the second.
@@ -218,12 +223,12 @@ impl<'a> Queue<'a> {
 }
 
 /// Logs why a frame has no pixels, and returns its status.
-fn excuse(origin: &Origin, cause: &anyhow::Error) -> Status {
-    if cause.is::<Dropped>() {
+fn excuse(origin: &FrameOrigin, cause: &anyhow::Error) -> FrameStatus {
+    if cause.is::<DropReason>() {
         // They may come by the thousand, and the feed sums them up.
         debug!(frame = origin.index, "{} is dropped: {cause:#}", origin.source);
-        return Status::Dropped;
+        return FrameStatus::Dropped;
     }
     warn!(frame = origin.index, "{} is unreadable: {cause:#}", origin.source);
-    Status::Unreadable
+    FrameStatus::Unreadable
 }

@@ -9,43 +9,43 @@ use anyhow::{Context, Result};
 use crossbeam_channel::Sender;
 use tracing::warn;
 
-use super::boundaries::{Item, Poll, Queue};
-use super::linking::Parcel;
-use super::snapshot::{Place, Saved};
-use super::{Driver, Stop, records};
-use crate::backend::cuda::Timings;
+use super::boundaries::{FrameQueue, QueuePoll, QueuedFrame};
+use super::linking::LinkerMessage;
+use super::snapshot::{InputPosition, SavedSequence};
+use super::{RunControl, StopMode, records};
+use crate::backend::cuda::GpuTimings;
 use crate::buffer::OutOfMemory;
-use crate::frame::{Record, Shape};
+use crate::frame::{FrameRecord, Shape};
 use crate::sources::Feed;
-use crate::stages::common::trail::Stacked;
+use crate::stages::common::trail::StackResult;
 
 /// How long the feed is waited for, before the driver is asked again.
 const PATIENCE: Duration = Duration::from_millis(200);
 
 /// Saves the sequence that is under way, if there is one.
-pub type Save<'a> = &'a mut dyn FnMut() -> Result<Option<Saved>>;
+pub type SaveSequence<'a> = &'a mut dyn FnMut() -> Result<Option<SavedSequence>>;
 
-pub struct Conveyor<'a> {
-    pub queue: Queue<'a>,
-    driver: &'a dyn Driver,
-    to_linker: Sender<Parcel>,
+pub struct FrameScheduler<'a> {
+    pub queue: FrameQueue<'a>,
+    driver: &'a dyn RunControl,
+    to_linker: Sender<LinkerMessage>,
     sequence: u32,
-    pub stopped: Option<Stop>,
+    pub stopped: Option<StopMode>,
     /// Whether there are records that no snapshot accounts for.
     unsaved: bool,
     /// The sum of the frames' timings, and how many there were.
-    timed: (Timings, u64),
+    timed: (GpuTimings, u64),
 }
 
-impl<'a> Conveyor<'a> {
+impl<'a> FrameScheduler<'a> {
     pub fn new(
         feed: &'a mut dyn Feed,
-        driver: &'a dyn Driver,
-        from: Place,
-        to_linker: Sender<Parcel>,
+        driver: &'a dyn RunControl,
+        from: InputPosition,
+        to_linker: Sender<LinkerMessage>,
     ) -> Self {
         Self {
-            queue: Queue::new(feed, from.bookmark, from.rhythm),
+            queue: FrameQueue::new(feed, from.bookmark, from.rhythm),
             driver,
             to_linker,
             sequence: from.sequence,
@@ -84,7 +84,7 @@ impl<'a> Conveyor<'a> {
     }
 
     /// Waits for the sequence's next frame.
-    pub fn next(&mut self) -> Result<Option<Item>> {
+    pub fn next(&mut self) -> Result<Option<QueuedFrame>> {
         self.wait(|conveyor| {
             conveyor.obey(conveyor.driver.stop());
             Ok(())
@@ -92,16 +92,16 @@ impl<'a> Conveyor<'a> {
     }
 
     /// The same while the work is at rest, where a snapshot of about `bytes` may be taken.
-    pub fn next_at_rest(&mut self, bytes: usize, save: Save) -> Result<Option<Item>> {
+    pub fn next_at_rest(&mut self, bytes: usize, save: SaveSequence) -> Result<Option<QueuedFrame>> {
         self.wait(|conveyor| conveyor.rest(bytes, save))
     }
 
     /// The next frame if it is at hand, unless the driver would have the work come to rest.
-    pub fn next_in_passing(&mut self, bytes: usize) -> Result<Option<Item>> {
+    pub fn next_in_passing(&mut self, bytes: usize) -> Result<Option<QueuedFrame>> {
         if self.stopped.is_none() && (self.driver.stop().is_some() || self.driver.wants_snapshot(bytes)) {
             return Ok(None);
         }
-        Ok(if let Poll::Ready(item) = self.queue.poll(Duration::ZERO)? { Some(item) } else { None })
+        Ok(if let QueuePoll::Ready(item) = self.queue.poll(Duration::ZERO)? { Some(item) } else { None })
     }
 
     pub fn wants_preview(&self) -> bool {
@@ -109,31 +109,31 @@ impl<'a> Conveyor<'a> {
     }
 
     /// Sends a record on, with the device's time for it if that was measured.
-    pub fn deliver(&mut self, record: Record, timings: Option<Timings>) -> Result<()> {
+    pub fn deliver(&mut self, record: FrameRecord, timings: Option<GpuTimings>) -> Result<()> {
         if let Some(timings) = timings {
             self.timed = (self.timed.0.plus(timings), self.timed.1 + 1);
         }
         self.unsaved = true;
-        self.send(Parcel::Record(Box::new(record)))
+        self.send(LinkerMessage::Record(Box::new(record)))
     }
 
     /// Sends on what `stack` found in the frames so far.
-    pub fn deliver_stacked(&self, stacked: Stacked) -> Result<()> {
-        self.send(Parcel::Stacked(stacked))
+    pub fn deliver_stacked(&self, stacked: StackResult) -> Result<()> {
+        self.send(LinkerMessage::Stacked(stacked))
     }
 
     /// Closes the last sequence, and returns the mean time per frame.
-    pub fn finish(&mut self) -> Result<Option<Timings>> {
-        self.send(Parcel::End)?;
-        if self.stopped == Some(Stop::Close) {
+    pub fn finish(&mut self) -> Result<Option<GpuTimings>> {
+        self.send(LinkerMessage::End)?;
+        if self.stopped == Some(StopMode::Close) {
             self.driver.begin_snapshot();
-            self.send(Parcel::Progress(self.place()))?;
+            self.send(LinkerMessage::Progress(self.place()))?;
         }
         let (total, frames) = self.timed;
         Ok((frames > 0).then(|| total.times(1.0 / frames as f64)))
     }
 
-    fn wait(&mut self, mut meanwhile: impl FnMut(&mut Self) -> Result<()>) -> Result<Option<Item>> {
+    fn wait(&mut self, mut meanwhile: impl FnMut(&mut Self) -> Result<()>) -> Result<Option<QueuedFrame>> {
         loop {
             // A frame that ended the sequence has left its mark on the stages, but has no record yet.
             if self.queue.is_between_sequences() {
@@ -141,16 +141,16 @@ impl<'a> Conveyor<'a> {
             }
             meanwhile(self)?;
             match self.queue.poll(PATIENCE)? {
-                Poll::Ready(item) => return Ok(Some(item)),
-                Poll::Waiting => self.send(Parcel::Idle)?,
-                Poll::Ended => return Ok(None),
+                QueuePoll::Ready(item) => return Ok(Some(item)),
+                QueuePoll::Waiting => self.send(LinkerMessage::Idle)?,
+                QueuePoll::Ended => return Ok(None),
             }
         }
     }
 
-    fn rest(&mut self, bytes: usize, save: Save) -> Result<()> {
+    fn rest(&mut self, bytes: usize, save: SaveSequence) -> Result<()> {
         let stop = self.driver.stop();
-        let wanted = stop.map_or_else(|| self.driver.wants_snapshot(bytes), |stop| stop == Stop::Pause);
+        let wanted = stop.map_or_else(|| self.driver.wants_snapshot(bytes), |stop| stop == StopMode::Pause);
         if wanted && self.unsaved && self.stopped.is_none() {
             self.snapshot(save)?;
         }
@@ -158,33 +158,33 @@ impl<'a> Conveyor<'a> {
         Ok(())
     }
 
-    fn snapshot(&mut self, save: Save) -> Result<()> {
+    fn snapshot(&mut self, save: SaveSequence) -> Result<()> {
         self.unsaved = false;
         let parcel = match self.driver.begin_snapshot().then(save) {
-            Some(Ok(saved)) => Parcel::State(self.place(), saved.map(Box::new)),
+            Some(Ok(saved)) => LinkerMessage::State(self.place(), saved.map(Box::new)),
             Some(Err(cause)) if cause.is::<OutOfMemory>() => {
                 warn!("this checkpoint holds no history: {cause:#}");
-                Parcel::Progress(self.place())
+                LinkerMessage::Progress(self.place())
             }
             Some(Err(cause)) => return Err(cause),
-            None => Parcel::Progress(self.place()),
+            None => LinkerMessage::Progress(self.place()),
         };
         self.send(parcel)
     }
 
-    fn obey(&mut self, stop: Option<Stop>) {
+    fn obey(&mut self, stop: Option<StopMode>) {
         if self.stopped.is_none() && stop.is_some() {
             self.stopped = stop;
             self.queue.close();
         }
     }
 
-    fn place(&self) -> Place {
+    fn place(&self) -> InputPosition {
         let (bookmark, rhythm) = self.queue.place();
-        Place { bookmark, rhythm, sequence: self.sequence }
+        InputPosition { bookmark, rhythm, sequence: self.sequence }
     }
 
-    fn send(&self, parcel: Parcel) -> Result<()> {
+    fn send(&self, parcel: LinkerMessage) -> Result<()> {
         self.to_linker.send(parcel).ok().context("the linker has stopped")
     }
 }

@@ -15,7 +15,7 @@ const FRAMES_IN_FLIGHT: usize = 8;
 const FIXED_BYTES: usize = 32 << 20;
 
 /// Bytes at the peak, which is while a checkpoint is written.
-pub struct Footprint {
+pub struct MemoryFootprint {
     pub host: usize,
     /// Of a GPU.
     pub device: usize,
@@ -23,15 +23,15 @@ pub struct Footprint {
 
 impl Engine<'_> {
     /// For frames of this shape, decoded by so many threads.
-    pub fn footprint(&self, shape: Shape, readers: usize) -> Result<Footprint> {
+    pub fn footprint(&self, shape: Shape, readers: usize) -> Result<MemoryFootprint> {
         // A GPU's line has much the same planes as the CPU's.
         let line = line::host_bytes(self, &self.plan.layouts(shape)?)?;
         let frame = shape.pixels() * size_of::<f32>();
         // A checkpoint copies the history, which is most of the line.
         let beside = line + (HELD_FRAMES + FRAMES_PER_READER * readers) * frame + FIXED_BYTES;
         Ok(match self.device {
-            Device::Cpu => Footprint { host: line + beside, device: 0 },
-            Device::Cuda(_) => Footprint { host: beside, device: line + FRAMES_IN_FLIGHT * frame },
+            Device::Cpu => MemoryFootprint { host: line + beside, device: 0 },
+            Device::Cuda(_) => MemoryFootprint { host: beside, device: line + FRAMES_IN_FLIGHT * frame },
         })
     }
 }

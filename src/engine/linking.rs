@@ -6,22 +6,22 @@ use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, Sender};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use super::Event;
-use super::scribes::Scribes;
-use super::snapshot::{Place, Progress, Saved, Snapshot, State};
-use crate::frame::{Record, Track};
+use super::EngineEvent;
+use super::scribes::TableBuilders;
+use super::snapshot::{EngineState, InputPosition, RunProgress, SavedSequence, Snapshot};
+use crate::frame::{FrameRecord, Track};
 use crate::pipeline::Plan;
-use crate::sinks::Summary;
-use crate::sky::Astrometer;
+use crate::sinks::RunSummary;
+use crate::sky::Astrometry;
 use crate::stages::Config;
-use crate::stages::common::trail::Stacked;
+use crate::stages::common::trail::StackResult;
 use crate::stages::track::Linker;
 use crate::timeline;
 
 /// More gain little, since what the searches find is claimed in turn.
 const MOST_THREADS: usize = 8;
 
-/// The threads for [`Linking::run`]. They wait on channels, which would starve the pixel stages' pool.
+/// The threads for [`LinkerThread::run`]. They wait on channels, which would starve the pixel stages' pool.
 pub fn pool(jobs: usize) -> Result<ThreadPool> {
     let threads = (rayon::current_num_threads() / jobs).clamp(1, MOST_THREADS);
     let pool = ThreadPoolBuilder::new().num_threads(threads).thread_name(|_| "linker".to_owned());
@@ -29,40 +29,40 @@ pub fn pool(jobs: usize) -> Result<ThreadPool> {
 }
 
 /// What the pixel stages' thread sends.
-pub enum Parcel {
-    Record(Box<Record>),
-    Stacked(Stacked),
+pub enum LinkerMessage {
+    Record(Box<FrameRecord>),
+    Stacked(StackResult),
     Idle,
     /// The start of a snapshot without a state.
-    Progress(Place),
+    Progress(InputPosition),
     /// The start of one with it.
-    State(Place, Option<Box<Saved>>),
+    State(InputPosition, Option<Box<SavedSequence>>),
     /// The last sequence has ended. If the thread fails, there is none of these.
     End,
 }
 
-pub struct Linking {
+pub struct LinkerThread {
     linker: Option<Linker>,
-    astrometer: Astrometer,
-    scribes: Scribes,
-    summary: Summary,
+    astrometer: Astrometry,
+    scribes: TableBuilders,
+    summary: RunSummary,
     /// When `summary.seconds` was brought up to date.
     timed: Instant,
     has_ended: bool,
     is_unattended: bool,
-    to_writer: Sender<Event>,
+    to_writer: Sender<EngineEvent>,
 }
 
-impl Linking {
+impl LinkerThread {
     /// Goes on with a `restored` linker and `scribes`, or else makes the plan's.
     pub fn new(
         plan: &Plan,
         restored: Option<Linker>,
-        astrometer: Astrometer,
-        scribes: Option<Scribes>,
-        mut summary: Summary,
+        astrometer: Astrometry,
+        scribes: Option<TableBuilders>,
+        mut summary: RunSummary,
         is_unattended: bool,
-        to_writer: Sender<Event>,
+        to_writer: Sender<EngineEvent>,
     ) -> Self {
         let stacks = plan.stages.iter().any(|stage| matches!(stage, Config::Stack(_)));
         let fresh = plan.stages.iter().find_map(|stage| match stage {
@@ -71,7 +71,7 @@ impl Linking {
             _ => None,
         });
         summary.tracks = summary.tracks.or(fresh.is_some().then_some(0));
-        let scribes = scribes.unwrap_or_else(|| Scribes::new(plan, &summary));
+        let scribes = scribes.unwrap_or_else(|| TableBuilders::new(plan, &summary));
         Self {
             linker: restored.or(fresh),
             astrometer: astrometer.with(&plan.sky),
@@ -85,22 +85,22 @@ impl Linking {
     }
 
     /// Reports the tracks `left_open` by an earlier sequence, and then takes parcels until they end.
-    pub fn run(mut self, left_open: Vec<Track>, parcels: &Receiver<Parcel>) -> Result<Summary> {
+    pub fn run(mut self, left_open: Vec<Track>, parcels: &Receiver<LinkerMessage>) -> Result<RunSummary> {
         self.report(left_open)?;
         for parcel in parcels {
             match parcel {
-                Parcel::Record(record) => {
+                LinkerMessage::Record(record) => {
                     timeline::during("link", Some(record.origin.index), || self.link(*record))
                 }
-                Parcel::Stacked(stacked) => {
+                LinkerMessage::Stacked(stacked) => {
                     self.summary.stacked_speed = Some(stacked.speed);
                     let whole = self.linker.as_mut().map(|linker| linker.merge(stacked));
                     self.report(whole.unwrap_or_default())
                 }
-                Parcel::Idle => self.send(Event::Idle),
-                Parcel::Progress(place) => self.snapshot(place, None),
-                Parcel::State(place, saved) => {
-                    let state = State::new(
+                LinkerMessage::Idle => self.send(EngineEvent::Idle),
+                LinkerMessage::Progress(place) => self.snapshot(place, None),
+                LinkerMessage::State(place, saved) => {
+                    let state = EngineState::new(
                         &place,
                         self.linker.as_ref(),
                         &self.astrometer,
@@ -109,7 +109,7 @@ impl Linking {
                     )?;
                     self.snapshot(place, Some(state))
                 }
-                Parcel::End => {
+                LinkerMessage::End => {
                     self.has_ended = true;
                     let closed = self.linker.as_mut().map(Linker::finish).transpose()?;
                     self.report(closed.unwrap_or_default())
@@ -119,13 +119,13 @@ impl Linking {
         Ok(self.summary())
     }
 
-    fn link(&mut self, mut record: Record) -> Result<()> {
+    fn link(&mut self, mut record: FrameRecord) -> Result<()> {
         self.scribes.write(&mut record, &self.summary, self.is_unattended)?;
         self.summary.count(&record);
-        let Some(linker) = &mut self.linker else { return self.send(Event::Frame(record)) };
+        let Some(linker) = &mut self.linker else { return self.send(EngineEvent::Frame(record)) };
         self.astrometer.observe(&record);
         let (closed, horizon) = (linker.push(&record)?, linker.horizon());
-        self.send(Event::Frame(record))?;
+        self.send(EngineEvent::Frame(record))?;
         self.report(closed)?;
         self.astrometer.forget(horizon);
         Ok(())
@@ -139,11 +139,15 @@ impl Linking {
             let count = self.summary.tracks.get_or_insert(0);
             *count += 1;
             let id = *count;
-            self.send(Event::Track(Track { id, ..track }))
+            self.send(EngineEvent::Track(Track { id, ..track }))
         })
     }
 
-    fn snapshot(&mut self, Place { bookmark, .. }: Place, state: Option<State>) -> Result<()> {
+    fn snapshot(
+        &mut self,
+        InputPosition { bookmark, .. }: InputPosition,
+        state: Option<EngineState>,
+    ) -> Result<()> {
         let mut open_tracks =
             self.linker.clone().map(|mut copy| copy.finish()).transpose()?.unwrap_or_default();
         for track in &mut open_tracks {
@@ -152,12 +156,12 @@ impl Linking {
         // Whoever carries on without the state can no longer match those tracks.
         let mut scribes = self.scribes.clone();
         scribes.credit(&open_tracks);
-        let summary = Summary { injections: scribes.injections(), ..self.summary() };
-        let progress = Progress { bookmark, summary, open_tracks };
-        self.send(Event::Snapshot(Box::new(Snapshot { progress, state, is_last: self.has_ended })))
+        let summary = RunSummary { injections: scribes.injections(), ..self.summary() };
+        let progress = RunProgress { bookmark, summary, open_tracks };
+        self.send(EngineEvent::Snapshot(Box::new(Snapshot { progress, state, is_last: self.has_ended })))
     }
 
-    fn summary(&mut self) -> Summary {
+    fn summary(&mut self) -> RunSummary {
         let now = Instant::now();
         self.summary.seconds += (now - std::mem::replace(&mut self.timed, now)).as_secs_f64();
         if let Some(linker) = &self.linker {
@@ -168,7 +172,7 @@ impl Linking {
         self.summary.clone()
     }
 
-    fn send(&self, event: Event) -> Result<()> {
+    fn send(&self, event: EngineEvent) -> Result<()> {
         self.to_writer.send(event).ok().context("the writer has stopped")
     }
 }

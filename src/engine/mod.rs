@@ -28,17 +28,17 @@ use crossbeam_channel::bounded;
 use tracing::warn;
 
 use crate::backend::Device;
-use crate::backend::cuda::{Streams, Timings};
-use crate::frame::{RawImage, Record, Shape, Status, Track};
+use crate::backend::cuda::{GpuTimings, StreamMode};
+use crate::frame::{FrameRecord, FrameStatus, RawImage, Shape, Track};
 use crate::pipeline::Plan;
-use crate::sinks::Summary;
-use crate::sources::{Arrival, Feed, Next};
+use crate::sinks::RunSummary;
+use crate::sources::{Feed, FeedFrame, FeedPoll};
 use crate::timeline;
-use conveyor::Conveyor;
-use linking::Linking;
-use sequence::Sequence;
-use snapshot::Saved;
-pub use snapshot::{Progress, STATE_VERSION, Snapshot, Start, State};
+use conveyor::FrameScheduler;
+use linking::LinkerThread;
+use sequence::SequenceProcessor;
+use snapshot::SavedSequence;
+pub use snapshot::{EngineState, RunProgress, STATE_VERSION, Snapshot, StartPoint};
 
 /// Records that may wait between two threads: few when each holds an image or findings, and otherwise enough
 /// to ride out a hiccup at thousands of frames a second.
@@ -47,9 +47,9 @@ const BACKLOG: usize = 256;
 
 /// One result. Frames come in input order, and a track some time after its last frame.
 #[expect(clippy::large_enum_variant, reason = "nearly every event is a frame")]
-pub enum Event {
+pub enum EngineEvent {
     /// A frame has been through the pixel stages.
-    Frame(Record),
+    Frame(FrameRecord),
     /// A track has closed.
     Track(Track),
     /// The feed has had nothing for a moment.
@@ -60,7 +60,7 @@ pub enum Event {
 
 /// How to stop before the feed ends. Either way, every frame that was taken from it is processed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Stop {
+pub enum StopMode {
     /// Take a snapshot, and then end the sequence: a resumed run takes that ending back.
     Pause,
     /// End the sequence, and then take a snapshot.
@@ -68,9 +68,9 @@ pub enum Stop {
 }
 
 /// Steers a running engine, which asks between frames. The defaults let it run to the feed's end.
-pub trait Driver {
+pub trait RunControl {
     /// Whether to stop. Once it says so, it must keep saying so.
-    fn stop(&self) -> Option<Stop> {
+    fn stop(&self) -> Option<StopMode> {
         None
     }
 
@@ -85,7 +85,7 @@ pub trait Driver {
         false
     }
 
-    /// Hears that a snapshot is being taken, and says whether it should hold the stages' [`State`].
+    /// Hears that a snapshot is being taken, and says whether it should hold the stages' [`EngineState`].
     fn begin_snapshot(&self) -> bool {
         false
     }
@@ -97,13 +97,13 @@ pub trait Driver {
 }
 
 /// What a run took and found.
-pub struct Report {
+pub struct RunOutcome {
     /// Counts, for people and for `run.json`.
-    pub summary: Summary,
+    pub summary: RunSummary,
     /// The mean time per frame of each step, past the sequences' openings, where it was measured.
-    pub timings: Option<Timings>,
+    pub timings: Option<GpuTimings>,
     /// How it was stopped, if the feed did not end.
-    pub stopped: Option<Stop>,
+    pub stopped: Option<StopMode>,
 }
 
 /// A plan, and where and how to run it.
@@ -122,45 +122,54 @@ pub struct Engine<'a> {
     /// How many engines share the cores, itself included. The others keep busy those that it can't.
     pub jobs: usize,
     /// How a GPU's copies and kernels are arranged.
-    pub streams: Streams,
+    pub streams: StreamMode,
 }
 
 impl<'a> Engine<'a> {
     /// An engine that overlaps its streams and keeps no pixels.
     pub fn new(plan: &'a Plan, device: &'a Device) -> Self {
         let cutouts = plan.has_report() || plan.stages.iter().any(|stage| stage.needs_cutouts());
-        Self { plan, device, images: false, previews: false, cutouts, jobs: 1, streams: Streams::Overlapped }
+        Self {
+            plan,
+            device,
+            images: false,
+            previews: false,
+            cutouts,
+            jobs: 1,
+            streams: StreamMode::Overlapped,
+        }
     }
 
     /// Processes `frames` to their end, and hands every result to `write` on a thread of its own.
     pub fn run(
         &self,
-        frames: impl Iterator<Item = Arrival>,
-        write: impl FnMut(Event) -> Result<()> + Send,
-    ) -> Result<Report> {
+        frames: impl Iterator<Item = FeedFrame>,
+        write: impl FnMut(EngineEvent) -> Result<()> + Send,
+    ) -> Result<RunOutcome> {
         struct ToTheEnd;
-        impl Driver for ToTheEnd {}
-        self.drive(&mut AtHand(frames), &ToTheEnd, Start::default(), write)
+        impl RunControl for ToTheEnd {}
+        self.drive(&mut IteratorFeed(frames), &ToTheEnd, StartPoint::default(), write)
     }
 
     /// The same from `start`, whose bookmark `feed` was opened with, until it ends or `driver` stops it.
     pub fn drive(
         &self,
         feed: &mut dyn Feed,
-        driver: &dyn Driver,
-        start: Start,
-        mut write: impl FnMut(Event) -> Result<()> + Send,
-    ) -> Result<Report> {
+        driver: &dyn RunControl,
+        start: StartPoint,
+        mut write: impl FnMut(EngineEvent) -> Result<()> + Send,
+    ) -> Result<RunOutcome> {
         let write = move |event| {
-            let frame = if let Event::Frame(record) = &event { Some(record.origin.index) } else { None };
+            let frame =
+                if let EngineEvent::Frame(record) = &event { Some(record.origin.index) } else { None };
             timeline::during("write", frame, || write(event))
         };
         let has_tables = self.plan.stages.iter().any(|stage| stage.scribe().is_some());
         let backlog = if self.images || has_tables { BACKLOG_WITH_IMAGES } else { BACKLOG };
         let ((to_linker, parcels), (to_writer, events)) = (bounded(backlog), bounded(backlog));
-        let Start { progress, place, linker, astrometer, scribes, saved } = start;
-        let mut conveyor = Conveyor::new(feed, driver, place, to_linker);
-        let linking = Linking::new(
+        let StartPoint { progress, place, linker, astrometer, scribes, saved } = start;
+        let mut conveyor = FrameScheduler::new(feed, driver, place, to_linker);
+        let linking = LinkerThread::new(
             self.plan,
             linker,
             astrometer,
@@ -184,24 +193,25 @@ impl<'a> Engine<'a> {
             join(writer)?;
             let (summary, timings) = (linked?, computed?);
             let (device, interrupted) = (self.device.to_string(), stopped.is_some());
-            Ok(Report { summary: Summary { device, interrupted, ..summary }, timings, stopped })
+            Ok(RunOutcome { summary: RunSummary { device, interrupted, ..summary }, timings, stopped })
         })
     }
 
     /// Each call of it passes the frame, and gives the seconds that the stages alone took. Not for `shift`.
     pub fn timer(&self, image: &Arc<RawImage>) -> Result<impl FnMut() -> Result<f64> + use<>> {
-        let (mut line, job) = (line::build(self, &self.plan.layouts(image.shape)?)?, line::Job::plain(image));
+        let (mut line, job) =
+            (line::build(self, &self.plan.layouts(image.shape)?)?, line::FramePass::plain(image));
         Ok(move || line.time(&job))
     }
 
-    fn compute(&self, conveyor: &mut Conveyor, saved: Option<Saved>) -> Result<()> {
+    fn compute(&self, conveyor: &mut FrameScheduler, saved: Option<SavedSequence>) -> Result<()> {
         if let Some(saved) = saved {
-            Sequence::new(self, &self.plan.layouts(saved.shape)?, conveyor)?.resume(saved)?;
+            SequenceProcessor::new(self, &self.plan.layouts(saved.shape)?, conveyor)?.resume(saved)?;
             conveyor.end_sequence();
         }
         while let Some(shape) = conveyor.start_sequence()? {
             match self.plan.layouts(shape) {
-                Ok(layouts) => Sequence::new(self, &layouts, conveyor)?.run()?,
+                Ok(layouts) => SequenceProcessor::new(self, &layouts, conveyor)?.run()?,
                 Err(cause) => refuse_sequence(conveyor, shape, &cause)?,
             }
             conveyor.end_sequence();
@@ -211,21 +221,21 @@ impl<'a> Engine<'a> {
 }
 
 /// Frames that don't fit the pipeline must not end a night that may go on with others.
-fn refuse_sequence(conveyor: &mut Conveyor, shape: Shape, cause: &anyhow::Error) -> Result<()> {
+fn refuse_sequence(conveyor: &mut FrameScheduler, shape: Shape, cause: &anyhow::Error) -> Result<()> {
     warn!("frames of {shape} count as unreadable: {cause:#}");
     while let Some(item) = conveyor.next_at_rest(0, &mut || Ok(None))? {
-        let status = item.image.err().unwrap_or(Status::Unreadable);
+        let status = item.image.err().unwrap_or(FrameStatus::Unreadable);
         conveyor.deliver(records::bare(item.origin, conveyor.sequence(), status), None)?;
     }
     Ok(())
 }
 
 /// Frames that need no waiting for.
-struct AtHand<I>(I);
+struct IteratorFeed<I>(I);
 
-impl<I: Iterator<Item = Arrival>> Feed for AtHand<I> {
-    fn next(&mut self, _patience: Duration) -> Result<Next> {
-        Ok(self.0.next().map_or(Next::End, Next::Frame))
+impl<I: Iterator<Item = FeedFrame>> Feed for IteratorFeed<I> {
+    fn next(&mut self, _patience: Duration) -> Result<FeedPoll> {
+        Ok(self.0.next().map_or(FeedPoll::End, FeedPoll::Frame))
     }
 }
 

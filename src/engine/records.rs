@@ -4,27 +4,27 @@ use std::sync::Arc;
 
 use tracing::warn;
 
-use super::line::Outcome;
+use super::line::PassResult;
 use crate::cutout::Cutout;
 use crate::formats::fits;
-use crate::frame::{Conditions, Detection, Origin, Pose, Record, Status};
-use crate::layout::{Layout, Layouts};
-use crate::stages::common::state::State;
+use crate::frame::{Detection, FrameOrigin, FrameRecord, FrameStatus, Pose, SkyConditions};
+use crate::layout::{ImageLayout, StageLayouts};
+use crate::stages::common::state::FrameState;
 use crate::stages::detect::join_streaks;
 use crate::stages::shift::SHARPEST_STAR;
 
 /// Writes the records of one sequence.
-pub struct Recorder {
+pub struct RecordBuilder {
     sequence: u32,
-    layout: Layout,
+    layout: ImageLayout,
     /// That of the last stage's image.
-    image_layout: Layout,
+    image_layout: ImageLayout,
     warned_of_overflow: bool,
     warned_of_binning: bool,
 }
 
-impl Recorder {
-    pub fn new(sequence: u32, layouts: &Layouts) -> Self {
+impl RecordBuilder {
+    pub fn new(sequence: u32, layouts: &StageLayouts) -> Self {
         Self {
             sequence,
             layout: layouts.searched(),
@@ -35,24 +35,30 @@ impl Recorder {
     }
 
     /// A frame that gave nothing.
-    pub fn skipped(&self, origin: Origin, status: Status) -> Record {
+    pub fn skipped(&self, origin: FrameOrigin, status: FrameStatus) -> FrameRecord {
         let (layout, image_layout) = (Some(self.layout), Some(self.image_layout));
-        Record { layout, image_layout, ..bare(origin, self.sequence, status) }
+        FrameRecord { layout, image_layout, ..bare(origin, self.sequence, status) }
     }
 
     /// A frame that was placed, if there is a `shift` to give it a pose.
-    pub fn placed(&self, origin: Origin, status: Status, state: &State, pose: Option<Pose>) -> Record {
+    pub fn placed(
+        &self,
+        origin: FrameOrigin,
+        status: FrameStatus,
+        state: &FrameState,
+        pose: Option<Pose>,
+    ) -> FrameRecord {
         let star_sigma = state.star_sigma * self.layout.bin as f32;
-        Record {
+        FrameRecord {
             pose: pose.map(|pose| self.layout.pose(pose)),
-            conditions: pose.map(|_| Conditions { sky: state.sky, noise: state.noise, star_sigma }),
+            conditions: pose.map(|_| SkyConditions { sky: state.sky, noise: state.noise, star_sigma }),
             ..self.skipped(origin, status)
         }
     }
 
     /// A frame that went through every stage.
-    pub fn searched(&mut self, origin: Origin, outcome: Outcome, pose: Option<Pose>) -> Record {
-        let Outcome { state, mut detections, mut cutouts, image, findings, .. } = outcome;
+    pub fn searched(&mut self, origin: FrameOrigin, outcome: PassResult, pose: Option<Pose>) -> FrameRecord {
+        let PassResult { state, mut detections, mut cutouts, image, findings, .. } = outcome;
         self.check_binning(&state);
         if let Some(found) = &mut detections {
             if state.peaks as usize > found.len() && !std::mem::replace(&mut self.warned_of_overflow, true) {
@@ -69,15 +75,20 @@ impl Recorder {
             found.iter_mut().for_each(|detection| *detection = self.layout.detection(*detection));
         }
         let image = image.map(Arc::new);
-        let mut record =
-            Record { detections, cutouts, image, findings, ..self.placed(origin, Status::Ok, &state, pose) };
+        let mut record = FrameRecord {
+            detections,
+            cutouts,
+            image,
+            findings,
+            ..self.placed(origin, FrameStatus::Ok, &state, pose)
+        };
         if !self.image_layout.is_whole() {
             record.origin.cards = fits::regridded(&record.origin.cards, &self.image_layout);
         }
         record
     }
 
-    fn check_binning(&mut self, state: &State) {
+    fn check_binning(&mut self, state: &FrameState) {
         let is_too_coarse = self.layout.bin > 1 && state.star_sigma > 0.0 && state.star_sigma < SHARPEST_STAR;
         if is_too_coarse && !std::mem::replace(&mut self.warned_of_binning, true) {
             warn!(
@@ -104,8 +115,8 @@ fn cutouts_of(detections: &[Detection], peaks: &[Detection], cutouts: &[Cutout])
 }
 
 /// The record of a frame that no stage has seen.
-pub fn bare(origin: Origin, sequence: u32, status: Status) -> Record {
-    Record {
+pub fn bare(origin: FrameOrigin, sequence: u32, status: FrameStatus) -> FrameRecord {
+    FrameRecord {
         origin,
         sequence,
         layout: None,

@@ -6,29 +6,29 @@ use std::mem;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::frame::{Record, Recovery, Track};
+use crate::frame::{FrameRecord, InjectionRecovery, Track};
 use crate::pipeline::Plan;
-use crate::sinks::Summary;
-use crate::stages::Scribe;
-use crate::table::Rows;
+use crate::sinks::RunSummary;
+use crate::stages::TableBuilder;
+use crate::table::StageRows;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Scribes {
+pub struct TableBuilders {
     /// Each with its stage's place in the plan, and its label.
-    all: Vec<(usize, String, Scribe)>,
+    all: Vec<(usize, String, TableBuilder)>,
     /// What the run had counted before these took over.
-    earlier: BTreeMap<String, Recovery>,
+    earlier: BTreeMap<String, InjectionRecovery>,
 }
 
-impl Scribes {
-    pub fn new(plan: &Plan, so_far: &Summary) -> Self {
+impl TableBuilders {
+    pub fn new(plan: &Plan, so_far: &RunSummary) -> Self {
         let stages = plan.stages.iter().enumerate();
         let all = stages.filter_map(|(stage, config)| Some((stage, plan.label(stage), config.scribe()?)));
         Self { all: all.collect(), earlier: so_far.injections.clone() }
     }
 
     /// Replaces the record's findings by rows. If it is `lenient`, a frame that is refused only loses its image.
-    pub fn write(&mut self, record: &mut Record, so_far: &Summary, lenient: bool) -> Result<()> {
+    pub fn write(&mut self, record: &mut FrameRecord, so_far: &RunSummary, lenient: bool) -> Result<()> {
         let findings = mem::take(&mut record.findings);
         for (stage, label, scribe) in &mut self.all {
             let found = findings.iter().find(|found| found.stage == *stage);
@@ -36,7 +36,7 @@ impl Scribes {
                 .write(record, found, so_far.detections.unwrap_or(0))
                 .with_context(|| format!("`{label}` can't use {}", record.origin.source));
             match cells {
-                Ok(cells) => record.rows.push(Rows { stage: *stage, cells }),
+                Ok(cells) => record.rows.push(StageRows { stage: *stage, cells }),
                 Err(cause) if lenient => {
                     tracing::warn!("{cause:#}");
                     record.image = None;
@@ -50,17 +50,17 @@ impl Scribes {
     /// Holds tracks against the injected movers.
     pub fn credit(&mut self, tracks: &[Track]) {
         for (_, _, scribe) in &mut self.all {
-            if let Scribe::Inject(scribe) = scribe {
+            if let TableBuilder::Inject(scribe) = scribe {
                 tracks.iter().for_each(|track| scribe.credit(track));
             }
         }
     }
 
     /// The count of each `inject` stage, by its label.
-    pub fn injections(&self) -> BTreeMap<String, Recovery> {
+    pub fn injections(&self) -> BTreeMap<String, InjectionRecovery> {
         let mut counts = self.earlier.clone();
         for (_, label, scribe) in &self.all {
-            if let Scribe::Inject(scribe) = scribe {
+            if let TableBuilder::Inject(scribe) = scribe {
                 let count = counts.entry(label.clone()).or_default();
                 *count = *count + scribe.recovery();
             }

@@ -3,18 +3,18 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::frame::Origin;
+use crate::frame::FrameOrigin;
 use crate::stages::common::clock::stamp;
 
 /// By default, a frame's moment is its index.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Tempo {
+pub struct FrameTimebase {
     /// A time at the start, and the seconds per frame, if the opening's times rise.
     beat: Option<(Timestamp, f64)>,
 }
 
-impl Tempo {
-    pub fn of<'a>(opening: impl Iterator<Item = &'a Origin>) -> Self {
+impl FrameTimebase {
+    pub fn of<'a>(opening: impl Iterator<Item = &'a FrameOrigin>) -> Self {
         let stamped: Vec<_> = opening.filter_map(|origin| Some((origin.index, stamp(origin)?))).collect();
         let step = |[(from, earlier), (to, later)]: &[(u64, Timestamp); 2]| {
             later.duration_since(*earlier).as_secs_f64() / (to - from) as f64
@@ -26,7 +26,7 @@ impl Tempo {
     }
 
     /// Only differences between moments mean anything.
-    pub fn moment(&self, origin: &Origin) -> f64 {
+    pub fn moment(&self, origin: &FrameOrigin) -> f64 {
         match self.beat.zip(stamp(origin)) {
             Some(((start, cadence), time)) => time.duration_since(start).as_secs_f64() / cadence,
             None => origin.index as f64,

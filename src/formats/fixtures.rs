@@ -6,8 +6,8 @@ use flate2::Compression;
 use flate2::write::GzEncoder;
 use tempfile::NamedTempFile;
 
-use super::{Frame, ImageFile, Options};
-use crate::buffer::Pool;
+use super::{DecodedFrame, ImageFile, ReadOptions};
+use crate::buffer::BufferPool;
 use crate::frame::RawImage;
 
 /// A FITS header-and-data unit that opens with `first_card`.
@@ -54,19 +54,19 @@ pub fn saved(bytes: &[u8]) -> NamedTempFile {
 }
 
 /// Everything that a file with this content delivers.
-pub fn frames_with(bytes: &[u8], pool: &Pool) -> Vec<Frame> {
-    match ImageFile::open(saved(bytes).path(), &Options::default()) {
+pub fn frames_with(bytes: &[u8], pool: &BufferPool) -> Vec<DecodedFrame> {
+    match ImageFile::open(saved(bytes).path(), &ReadOptions::default()) {
         Ok(mut file) => std::iter::from_fn(|| file.next_frame(pool)).collect(),
-        Err(cause) => vec![Frame::unreadable(cause)],
+        Err(cause) => vec![DecodedFrame::unreadable(cause)],
     }
 }
 
-pub fn frames(bytes: &[u8]) -> Vec<Frame> {
-    frames_with(bytes, &Pool::on_heap())
+pub fn frames(bytes: &[u8]) -> Vec<DecodedFrame> {
+    frames_with(bytes, &BufferPool::on_heap())
 }
 
-pub fn first_frame(bytes: &[u8], options: &Options) -> anyhow::Result<RawImage> {
-    ImageFile::open(saved(bytes).path(), options)?.next_frame(&Pool::on_heap()).unwrap().image
+pub fn first_frame(bytes: &[u8], options: &ReadOptions) -> anyhow::Result<RawImage> {
+    ImageFile::open(saved(bytes).path(), options)?.next_frame(&BufferPool::on_heap()).unwrap().image
 }
 
 pub fn values(image: &RawImage) -> Vec<f32> {
@@ -91,7 +91,7 @@ pub fn only_frame(bytes: &[u8]) -> Vec<f32> {
 /// Checks that a file is refused for `cause`, before a buffer is taken for it.
 #[track_caller]
 pub fn assert_refused(bytes: &[u8], cause: &str) {
-    let mut frames = frames_with(bytes, &Pool::new(|_| anyhow::bail!("a buffer was taken")));
+    let mut frames = frames_with(bytes, &BufferPool::new(|_| anyhow::bail!("a buffer was taken")));
     assert_eq!(frames.len(), 1);
     let message = format!("{:#}", frames.remove(0).image.err().unwrap());
     assert!(message.contains(cause), "{message:?} does not say {cause:?}");

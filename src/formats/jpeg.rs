@@ -6,7 +6,7 @@ use std::io::{Cursor, Read};
 use anyhow::{Context, Result, ensure};
 use image::codecs::jpeg::JpegDecoder;
 
-use super::Reader;
+use super::FrameReader;
 use super::still::StillReader;
 
 /// The decoder holds the whole file in memory.
@@ -14,7 +14,7 @@ const MAX_FILE_BYTES: u64 = 1 << 30;
 /// Every block of 8x8 pixels takes at least one bit.
 const MAX_PIXELS_PER_BYTE: u64 = 512;
 
-pub(super) fn open(mut file: File, length: u64) -> Result<impl Reader> {
+pub(super) fn open(mut file: File, length: u64) -> Result<impl FrameReader> {
     ensure!(length <= MAX_FILE_BYTES, "a JPEG file may have at most {MAX_FILE_BYTES} bytes");
     let mut bytes = Vec::new();
     file.read_to_end(&mut bytes)?;

@@ -1,6 +1,6 @@
 //! File formats: bytes in, values out.
 //!
-//! A format is a file that implements [`Reader`], with a line in [`open_by_signature`] and its
+//! A format is a file that implements [`FrameReader`], with a line in [`open_by_signature`] and its
 //! extensions in [`EXTENSIONS`].
 
 pub mod fits;
@@ -32,8 +32,8 @@ use anyhow::{Result, anyhow, ensure};
 
 use self::fits::Hdu;
 use self::ser::ByteOrder;
-use self::time::Timing;
-use crate::buffer::Pool;
+use self::time::ExposureTiming;
+use crate::buffer::BufferPool;
 use crate::frame::{MAX_PIXELS, RawImage, Shape};
 use crate::wcs::Wcs;
 
@@ -41,13 +41,13 @@ use crate::wcs::Wcs;
 pub const FORMATS: &str = "FITS, TIFF, SER, NumPy, PNG, JPEG or video";
 
 /// The endings, in any letter case, that mark a file among others as an image.
-const EXTENSIONS: &[(Grade, &[&str])] = &[
-    (Grade::Raw, &[".fits", ".fit", ".fts", ".fits.gz", ".fit.gz", ".fts.gz"]),
-    (Grade::Raw, &[".fits.fz", ".fit.fz", ".fts.fz", ".fz"]),
-    (Grade::Raw, &[".tif", ".tiff", ".ser", ".npy"]),
-    (Grade::Video, video::EXTENSIONS),
-    (Grade::Picture, &[".png"]),
-    (Grade::Lossy, &[".jpg", ".jpeg"]),
+const EXTENSIONS: &[(FormatFidelity, &[&str])] = &[
+    (FormatFidelity::Raw, &[".fits", ".fit", ".fts", ".fits.gz", ".fit.gz", ".fts.gz"]),
+    (FormatFidelity::Raw, &[".fits.fz", ".fit.fz", ".fts.fz", ".fz"]),
+    (FormatFidelity::Raw, &[".tif", ".tiff", ".ser", ".npy"]),
+    (FormatFidelity::Video, video::EXTENSIONS),
+    (FormatFidelity::Picture, &[".png"]),
+    (FormatFidelity::Lossy, &[".jpg", ".jpeg"]),
 ];
 
 /// No deflate stream grows by more than this factor, so a file's length bounds what it can hold.
@@ -55,7 +55,7 @@ const MAX_DEFLATE_RATIO: u64 = 1032;
 
 /// How much of what the camera measured a format keeps, in rising order.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Grade {
+pub enum FormatFidelity {
     /// Usual for time-lapses of the frames beside it.
     Video,
     /// Usual for thumbnails.
@@ -68,7 +68,7 @@ pub enum Grade {
 
 /// What the user says about how to read files. Whatever is `None` is left to the file.
 #[derive(Clone, Debug, Default)]
-pub struct Options {
+pub struct ReadOptions {
     /// The FITS unit that holds the image.
     pub hdu: Option<Hdu>,
     /// Whether three FITS planes are the colours of one frame.
@@ -83,9 +83,9 @@ pub struct Options {
 
 /// What a file says about one of its frames.
 #[derive(Clone, Debug, Default)]
-pub struct Metadata {
+pub struct FrameMetadata {
     /// When it was taken.
-    pub timing: Timing,
+    pub timing: ExposureTiming,
     /// Whether it maps pixels to right ascension and declination.
     pub has_wcs: bool,
     /// That map, or why it can't be used.
@@ -113,22 +113,22 @@ impl Pointing {
 }
 
 /// One frame of a file.
-pub struct Frame {
+pub struct DecodedFrame {
     /// What is known of it, even when its pixels are lost.
-    pub metadata: Metadata,
+    pub metadata: FrameMetadata,
     /// Its pixels, or why they can't be read.
     pub image: Result<RawImage>,
 }
 
-impl Frame {
+impl DecodedFrame {
     /// A frame of which nothing is known but why it can't be read.
     pub fn unreadable(cause: anyhow::Error) -> Self {
-        Self { metadata: Metadata::default(), image: Err(cause) }
+        Self { metadata: FrameMetadata::default(), image: Err(cause) }
     }
 }
 
 /// Decodes the frames of one file, front to back.
-trait Reader {
+trait FrameReader {
     /// The format's name.
     fn format(&self) -> &'static str;
 
@@ -156,14 +156,14 @@ trait Reader {
     }
 
     /// The next frame, with its pixels in a buffer from `pool`.
-    fn next_frame(&mut self, pool: &Pool) -> Option<Frame>;
+    fn next_frame(&mut self, pool: &BufferPool) -> Option<DecodedFrame>;
 }
 
 /// How far a reader has got with a file's frames.
 #[derive(Default)]
-struct Playhead(u64);
+struct FrameCursor(u64);
 
-impl Playhead {
+impl FrameCursor {
     /// The position of the next of so many `frames`.
     fn advance(&mut self, frames: u64) -> Option<u64> {
         let position = self.0;
@@ -178,13 +178,13 @@ impl Playhead {
 
 /// An open file of any supported format.
 pub struct ImageFile {
-    reader: Box<dyn Reader>,
+    reader: Box<dyn FrameReader>,
     panicked: bool,
 }
 
 impl ImageFile {
     /// Opens a file and reads its header. Its first bytes decide the format, whatever its name.
-    pub fn open(path: &Path, options: &Options) -> Result<Self> {
+    pub fn open(path: &Path, options: &ReadOptions) -> Result<Self> {
         // Opening a FIFO would wait for a writer, perhaps for ever.
         let status = fs::metadata(path)?;
         ensure!(status.is_file(), "not a regular file");
@@ -225,19 +225,19 @@ impl ImageFile {
     }
 
     /// The next frame, with its pixels in a buffer from `pool`. The first call always gives one.
-    pub fn next_frame(&mut self, pool: &Pool) -> Option<Frame> {
+    pub fn next_frame(&mut self, pool: &BufferPool) -> Option<DecodedFrame> {
         if self.panicked {
             return None;
         }
         catch_panic(|| self.reader.next_frame(pool)).unwrap_or_else(|cause| {
             self.panicked = true;
-            Some(Frame::unreadable(cause))
+            Some(DecodedFrame::unreadable(cause))
         })
     }
 }
 
 /// A file's name without its image extension and the grade of that, or `None` if it has no such extension.
-pub fn split_image_name(name: &str) -> Option<(&str, Grade)> {
+pub fn split_image_name(name: &str) -> Option<(&str, FormatFidelity)> {
     let stem = |extension: &&str| {
         let (stem, ending) = name.split_at_checked(name.len().checked_sub(extension.len())?)?;
         ending.eq_ignore_ascii_case(extension).then_some(stem)
@@ -254,11 +254,17 @@ pub fn names_calibration(word: &str) -> bool {
     KINDS.iter().any(|kind| matches!(word.strip_prefix(kind), Some("" | "s" | "es" | "dark" | "frame")))
 }
 
-fn open_by_signature(path: &Path, mut file: File, length: u64, options: &Options) -> Result<Box<dyn Reader>> {
+fn open_by_signature(
+    path: &Path,
+    mut file: File,
+    length: u64,
+    options: &ReadOptions,
+) -> Result<Box<dyn FrameReader>> {
     let mut signature = Vec::with_capacity(8);
     (&file).take(8).read_to_end(&mut signature)?;
     file.rewind()?;
-    let is_named_as_video = matches!(split_image_name(&path.to_string_lossy()), Some((_, Grade::Video)));
+    let is_named_as_video =
+        matches!(split_image_name(&path.to_string_lossy()), Some((_, FormatFidelity::Video)));
     Ok(match signature[..] {
         [b'S', b'I', b'M', b'P', b'L', b'E', ..] => Box::new(fits::FitsReader::plain(file, length, options)?),
         [0x1f, 0x8b, ..] => Box::new(fits::FitsReader::gzipped(file, length, options)?),

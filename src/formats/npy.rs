@@ -9,9 +9,9 @@ use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::raster::{Number, Raster};
-use super::{Frame, Metadata, Playhead, Reader, checked_shape, ensure_room};
-use crate::buffer::{Pool, zeroed};
+use super::raster::{NumberType, RasterLayout};
+use super::{DecodedFrame, FrameCursor, FrameMetadata, FrameReader, checked_shape, ensure_room};
+use crate::buffer::{BufferPool, zeroed};
 use crate::frame::{RawImage, Shape};
 
 const SIGNATURE: &[u8] = b"\x93NUMPY";
@@ -26,12 +26,12 @@ pub(super) struct NpyReader {
     file: BufReader<File>,
     /// Where the numbers are in the file.
     data: Range<u64>,
-    raster: Raster,
+    raster: RasterLayout,
     /// Whether the byte order is not the host's.
     swapped: bool,
     fortran_order: bool,
     frames: u64,
-    playhead: Playhead,
+    playhead: FrameCursor,
     /// In Fortran order: some frames, and their samples in C order.
     gathered: (Range<u64>, Vec<u8>),
 }
@@ -53,7 +53,8 @@ impl NpyReader {
             Some(rest) if rest.starts_with("False") => false,
             _ => bail!("the .npy header has no valid fortran_order"),
         };
-        let raster = Raster { shape: checked_shape(width, height)?, number, channels: 1, planar: false };
+        let raster =
+            RasterLayout { shape: checked_shape(width, height)?, number, channels: 1, planar: false };
         let data = file.stream_position()?..length;
         Ok(Self {
             file,
@@ -62,7 +63,7 @@ impl NpyReader {
             swapped,
             fortran_order,
             frames,
-            playhead: Playhead::default(),
+            playhead: FrameCursor::default(),
             gathered: (0..0, vec![]),
         })
     }
@@ -71,7 +72,7 @@ impl NpyReader {
         self.raster.bytes() / self.raster.shape.pixels()
     }
 
-    fn read_frame(&mut self, position: u64, pool: &Pool) -> Result<RawImage> {
+    fn read_frame(&mut self, position: u64, pool: &BufferPool) -> Result<RawImage> {
         let raster = self.raster;
         let spanned = if self.fortran_order { self.frames } else { position + 1 };
         let room = self.data.end.saturating_sub(self.data.start);
@@ -114,7 +115,7 @@ impl NpyReader {
     }
 }
 
-impl Reader for NpyReader {
+impl FrameReader for NpyReader {
     fn format(&self) -> &'static str {
         "NumPy"
     }
@@ -123,10 +124,10 @@ impl Reader for NpyReader {
         Some(self.frames)
     }
 
-    fn next_frame(&mut self, pool: &Pool) -> Option<Frame> {
+    fn next_frame(&mut self, pool: &BufferPool) -> Option<DecodedFrame> {
         let position = self.playhead.advance(self.frames)?;
         let image = self.read_frame(position, pool).inspect_err(|_| self.playhead.break_off());
-        Some(Frame { metadata: Metadata::default(), image })
+        Some(DecodedFrame { metadata: FrameMetadata::default(), image })
     }
 }
 
@@ -160,22 +161,22 @@ fn axes(header: &str) -> Option<Vec<u64>> {
 }
 
 /// The type of the samples, and whether their bytes must be swapped.
-fn number_type(header: &str) -> Result<(Number, bool)> {
+fn number_type(header: &str) -> Result<(NumberType, bool)> {
     const REMEDY: &str = "save it with .astype('float32')";
     let quoted = entry(header, "descr").and_then(|rest| rest.strip_prefix('\'')?.split_once('\''));
     let (dtype, _) = quoted.with_context(|| format!("the array does not hold plain numbers; {REMEDY}"))?;
     let number = match dtype.trim_start_matches(['<', '>', '|', '=']) {
-        "b1" | "u1" => Number::U8,
-        "i1" => Number::I8,
-        "u2" => Number::U16,
-        "i2" => Number::I16,
-        "u4" => Number::U32,
-        "i4" => Number::I32,
-        "u8" => Number::U64,
-        "i8" => Number::I64,
-        "f2" => Number::F16,
-        "f4" => Number::F32,
-        "f8" => Number::F64,
+        "b1" | "u1" => NumberType::U8,
+        "i1" => NumberType::I8,
+        "u2" => NumberType::U16,
+        "i2" => NumberType::I16,
+        "u4" => NumberType::U32,
+        "i4" => NumberType::I32,
+        "u8" => NumberType::U64,
+        "i8" => NumberType::I64,
+        "f2" => NumberType::F16,
+        "f4" => NumberType::F32,
+        "f8" => NumberType::F64,
         _ => bail!("the dtype {dtype:?} is not supported; {REMEDY}"),
     };
     Ok((number, dtype.starts_with(if cfg!(target_endian = "little") { '>' } else { '<' })))

@@ -2,22 +2,22 @@
 
 use std::io::{self, Read, Write};
 
-use super::stretch::Stretch;
-use crate::frame::{Image, RawImage, Shape};
+use super::stretch::DisplayStretch;
+use crate::frame::{FloatImage, RawImage, Shape};
 
-pub struct Picture {
+pub struct GreyPicture {
     pub shape: Shape,
     /// The frame's pixels along each side of one of these.
     pub bin: usize,
     pub greys: Vec<u8>,
 }
 
-impl Picture {
+impl GreyPicture {
     /// Stands for a frame with no image.
     pub const NONE: Self = Self { shape: Shape { width: 0, height: 0 }, bin: 1, greys: Vec::new() };
 
     /// A picture with no side longer than `max_size`.
-    pub fn of(image: &Image, max_size: usize) -> Self {
+    pub fn of(image: &FloatImage, max_size: usize) -> Self {
         Self::from_bins(image.shape, max_size, |bin| binned(image.pixels(), image.shape.width, bin))
     }
 
@@ -44,7 +44,7 @@ impl Picture {
         let shape = Shape { width: width.div_ceil(bin), height: height.div_ceil(bin) };
         // Binning comes first, so that the stretch fits the noise that is left.
         let means = means(bin);
-        Self { shape, bin, greys: Stretch::fit(&means).apply(&means) }
+        Self { shape, bin, greys: DisplayStretch::fit(&means).apply(&means) }
     }
 
     pub fn store(&self, spool: &mut impl Write) -> io::Result<()> {

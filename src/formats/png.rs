@@ -9,13 +9,13 @@ use image::codecs::png::{CompressionType, FilterType, PngDecoder, PngEncoder};
 use image::{ExtendedColorType, ImageEncoder, Limits};
 
 use super::still::StillReader;
-use super::{MAX_DEFLATE_RATIO, Reader};
+use super::{FrameReader, MAX_DEFLATE_RATIO};
 use crate::frame::Shape;
 
 /// What the decoder may allocate for itself: rows, text and colour profiles.
 const MAX_DECODER_BYTES: u64 = 64 << 20;
 
-pub(super) fn open(file: File, length: u64) -> Result<impl Reader> {
+pub(super) fn open(file: File, length: u64) -> Result<impl FrameReader> {
     let mut limits = Limits::default();
     limits.max_alloc = Some(MAX_DECODER_BYTES);
     let decoder = PngDecoder::with_limits(BufReader::new(file), limits).context("bad PNG header")?;

@@ -4,12 +4,12 @@ use anyhow::Result;
 use bytemuck::Pod;
 use half::f16;
 
-use crate::buffer::{Pool, zeroed};
-use crate::frame::{Encoding, RawImage, Sample, Shape};
+use crate::buffer::{BufferPool, zeroed};
+use crate::frame::{RawImage, SampleEncoding, SampleType, Shape};
 
 /// The type of a decoded sample, in the host's byte order.
 #[derive(Clone, Copy, Debug)]
-pub enum Number {
+pub enum NumberType {
     U8,
     I8,
     U16,
@@ -25,41 +25,45 @@ pub enum Number {
 
 /// How a decoder lays out a picture.
 #[derive(Clone, Copy, Debug)]
-pub struct Raster {
+pub struct RasterLayout {
     pub shape: Shape,
-    pub number: Number,
+    pub number: NumberType,
     /// Grey, grey and alpha, RGB, or RGB and alpha: 1 to 4.
     pub channels: usize,
     /// Whether each channel is a whole plane, and not interleaved with the others.
     pub planar: bool,
 }
 
-impl Raster {
+impl RasterLayout {
     /// The size of the decoded picture.
     pub fn bytes(&self) -> usize {
         let sample_bytes = match self.number {
-            Number::U8 | Number::I8 => 1,
-            Number::U16 | Number::I16 | Number::F16 => 2,
-            Number::U32 | Number::I32 | Number::F32 => 4,
-            Number::U64 | Number::I64 | Number::F64 => 8,
+            NumberType::U8 | NumberType::I8 => 1,
+            NumberType::U16 | NumberType::I16 | NumberType::F16 => 2,
+            NumberType::U32 | NumberType::I32 | NumberType::F32 => 4,
+            NumberType::U64 | NumberType::I64 | NumberType::F64 => 8,
         };
         self.shape.pixels() * self.channels * sample_bytes
     }
 
     /// Has `decode` fill [`Self::bytes`] bytes: those of the frame itself, if a back end can take them.
-    pub fn load(&self, pool: &Pool, decode: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<RawImage> {
+    pub fn load(&self, pool: &BufferPool, decode: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<RawImage> {
         let sample = match (self.channels, self.number) {
-            (1, Number::U8) => Sample::U8,
-            (1, Number::U16) => Sample::U16,
-            (1, Number::F32) => Sample::F32,
+            (1, NumberType::U8) => SampleType::U8,
+            (1, NumberType::U16) => SampleType::U16,
+            (1, NumberType::F32) => SampleType::F32,
             _ => return self.load_as_floats(pool, decode),
         };
         let mut bytes = pool.take(self.bytes())?;
         decode(&mut bytes)?;
-        Ok(RawImage { shape: self.shape, encoding: Encoding::plain(sample), bytes })
+        Ok(RawImage { shape: self.shape, encoding: SampleEncoding::plain(sample), bytes })
     }
 
-    fn load_as_floats(&self, pool: &Pool, decode: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<RawImage> {
+    fn load_as_floats(
+        &self,
+        pool: &BufferPool,
+        decode: impl FnOnce(&mut [u8]) -> Result<()>,
+    ) -> Result<RawImage> {
         // Words, to be aligned for every number type.
         let mut scratch = zeroed::<u64>(self.bytes().div_ceil(8))?;
         let decoded = &mut bytemuck::cast_slice_mut(&mut scratch)[..self.bytes()];
@@ -67,19 +71,19 @@ impl Raster {
         let mut bytes = pool.take(self.shape.pixels() * size_of::<f32>())?;
         let grey = bytemuck::cast_slice_mut(&mut bytes);
         match self.number {
-            Number::U8 => self.average::<u8>(decoded, grey, f64::from),
-            Number::I8 => self.average::<i8>(decoded, grey, f64::from),
-            Number::U16 => self.average::<u16>(decoded, grey, f64::from),
-            Number::I16 => self.average::<i16>(decoded, grey, f64::from),
-            Number::U32 => self.average::<u32>(decoded, grey, f64::from),
-            Number::I32 => self.average::<i32>(decoded, grey, f64::from),
-            Number::U64 => self.average::<u64>(decoded, grey, |sample| sample as f64),
-            Number::I64 => self.average::<i64>(decoded, grey, |sample| sample as f64),
-            Number::F16 => self.average(decoded, grey, |bits| f16::from_bits(bits).to_f64()),
-            Number::F32 => self.average::<f32>(decoded, grey, f64::from),
-            Number::F64 => self.average::<f64>(decoded, grey, f64::from),
+            NumberType::U8 => self.average::<u8>(decoded, grey, f64::from),
+            NumberType::I8 => self.average::<i8>(decoded, grey, f64::from),
+            NumberType::U16 => self.average::<u16>(decoded, grey, f64::from),
+            NumberType::I16 => self.average::<i16>(decoded, grey, f64::from),
+            NumberType::U32 => self.average::<u32>(decoded, grey, f64::from),
+            NumberType::I32 => self.average::<i32>(decoded, grey, f64::from),
+            NumberType::U64 => self.average::<u64>(decoded, grey, |sample| sample as f64),
+            NumberType::I64 => self.average::<i64>(decoded, grey, |sample| sample as f64),
+            NumberType::F16 => self.average(decoded, grey, |bits| f16::from_bits(bits).to_f64()),
+            NumberType::F32 => self.average::<f32>(decoded, grey, f64::from),
+            NumberType::F64 => self.average::<f64>(decoded, grey, f64::from),
         }
-        Ok(RawImage { shape: self.shape, encoding: Encoding::plain(Sample::F32), bytes })
+        Ok(RawImage { shape: self.shape, encoding: SampleEncoding::plain(SampleType::F32), bytes })
     }
 
     /// The mean of each pixel's channels, alpha aside.

@@ -10,10 +10,10 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::raster::{Number, Raster};
-use super::time::{StatedTime, Timing};
-use super::{Frame, Metadata, Options, Playhead, Reader, checked_shape, ensure_room};
-use crate::buffer::Pool;
+use super::raster::{NumberType, RasterLayout};
+use super::time::{ExposureTiming, StatedTime};
+use super::{DecodedFrame, FrameCursor, FrameMetadata, FrameReader, ReadOptions, checked_shape, ensure_room};
+use crate::buffer::BufferPool;
 use crate::frame::RawImage;
 
 const HEADER_BYTES: u64 = 178;
@@ -35,18 +35,18 @@ pub(super) struct SerReader {
     file: File,
     /// Of the file, in bytes.
     length: u64,
-    raster: Raster,
+    raster: RasterLayout,
     is_mosaic: bool,
     /// The byte order and the bits in a sample, as the header has them.
     claimed: (ByteOrder, u32),
     /// Settled by the first frame, unless it was chosen.
     order: Option<ByteOrder>,
     frames: u64,
-    playhead: Playhead,
+    playhead: FrameCursor,
 }
 
 impl SerReader {
-    pub fn open(mut file: File, length: u64, options: &Options) -> Result<Self> {
+    pub fn open(mut file: File, length: u64, options: &ReadOptions) -> Result<Self> {
         ensure!(length >= HEADER_BYTES, "truncated: the file ends in the SER header");
         let mut fields = [[0; 4]; 6];
         read_at(&mut file, 18, fields.as_flattened_mut())?;
@@ -59,17 +59,29 @@ impl SerReader {
         };
         let depth = options.ser_depth.map_or(depth, u32::from);
         ensure!((1..=16).contains(&depth), "the SER header claims {depth} bits; set `source.ser_depth`");
-        let number = if depth <= 8 { Number::U8 } else { Number::U16 };
-        let raster =
-            Raster { shape: checked_shape(width.into(), height.into())?, number, channels, planar: false };
+        let number = if depth <= 8 { NumberType::U8 } else { NumberType::U16 };
+        let raster = RasterLayout {
+            shape: checked_shape(width.into(), height.into())?,
+            number,
+            channels,
+            planar: false,
+        };
         // A recording that was cut off never had its count filled in.
         let present = (length - HEADER_BYTES).div_ceil(raster.bytes() as u64).max(1);
         let frames = if count > 0 { count.into() } else { present };
         // The specification says the opposite, but this is what the common programs do.
         let claimed = (if flag == 0 { ByteOrder::Little } else { ByteOrder::Big }, depth);
         let order = options.ser_byte_order;
-        let mut reader =
-            Self { file, length, raster, is_mosaic, claimed, order, frames, playhead: Playhead::default() };
+        let mut reader = Self {
+            file,
+            length,
+            raster,
+            is_mosaic,
+            claimed,
+            order,
+            frames,
+            playhead: FrameCursor::default(),
+        };
         if options.ser_depth.is_none() && count > 0 {
             reader.correct_depth();
         }
@@ -82,8 +94,8 @@ impl SerReader {
             return;
         }
         let claimed = self.raster.number;
-        let widens = matches!(claimed, Number::U8);
-        self.raster.number = if widens { Number::U16 } else { Number::U8 };
+        let widens = matches!(claimed, NumberType::U8);
+        self.raster.number = if widens { NumberType::U16 } else { NumberType::U8 };
         // Half the length, with no times to prove it, may as well be a file that was cut in two.
         if !(self.ends_with_times() || widens && self.frame_offset(self.frames) == self.length) {
             self.raster.number = claimed;
@@ -124,12 +136,12 @@ impl SerReader {
         }
     }
 
-    fn read_frame(&mut self, position: u64, pool: &Pool) -> Result<RawImage> {
+    fn read_frame(&mut self, position: u64, pool: &BufferPool) -> Result<RawImage> {
         let (raster, offset) = (self.raster, self.frame_offset(position));
         ensure_room(raster.shape, raster.bytes() as u64, self.length.saturating_sub(offset))?;
         raster.load(pool, |bytes| {
             read_at(&mut self.file, offset, bytes)?;
-            if matches!(raster.number, Number::U16) {
+            if matches!(raster.number, NumberType::U16) {
                 let samples = bytes.as_chunks_mut().0;
                 let order = *self.order.get_or_insert_with(|| likely_order(samples, self.claimed));
                 samples.iter_mut().for_each(|sample| *sample = order.read(*sample).to_ne_bytes());
@@ -139,7 +151,7 @@ impl SerReader {
     }
 }
 
-impl Reader for SerReader {
+impl FrameReader for SerReader {
     fn format(&self) -> &'static str {
         "SER"
     }
@@ -152,11 +164,11 @@ impl Reader for SerReader {
         self.is_mosaic
     }
 
-    fn next_frame(&mut self, pool: &Pool) -> Option<Frame> {
+    fn next_frame(&mut self, pool: &BufferPool) -> Option<DecodedFrame> {
         let position = self.playhead.advance(self.frames)?;
         let image = self.read_frame(position, pool).inspect_err(|_| self.playhead.break_off());
-        let timing = Timing { stated: self.stated_time(position), ..Timing::default() };
-        Some(Frame { metadata: Metadata { timing, ..Metadata::default() }, image })
+        let timing = ExposureTiming { stated: self.stated_time(position), ..ExposureTiming::default() };
+        Some(DecodedFrame { metadata: FrameMetadata { timing, ..FrameMetadata::default() }, image })
     }
 }
 

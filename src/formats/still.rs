@@ -3,13 +3,13 @@
 use anyhow::{Context, Result};
 use image::ImageDecoder;
 
-use super::raster::{Number, Raster};
-use super::{Frame, Metadata, Reader, checked_shape, ensure_room};
-use crate::buffer::Pool;
+use super::raster::{NumberType, RasterLayout};
+use super::{DecodedFrame, FrameMetadata, FrameReader, checked_shape, ensure_room};
+use crate::buffer::BufferPool;
 
 pub(super) struct StillReader<D> {
     format: &'static str,
-    raster: Raster,
+    raster: RasterLayout,
     /// Decoding uses it up.
     decoder: Option<D>,
 }
@@ -22,13 +22,13 @@ impl<D: ImageDecoder> StillReader<D> {
         ensure_room(shape, shape.pixels() as u64, most_pixels)?;
         let colour = decoder.color_type();
         let number =
-            if colour.bytes_per_pixel() == colour.channel_count() { Number::U8 } else { Number::U16 };
-        let raster = Raster { shape, number, channels: colour.channel_count().into(), planar: false };
+            if colour.bytes_per_pixel() == colour.channel_count() { NumberType::U8 } else { NumberType::U16 };
+        let raster = RasterLayout { shape, number, channels: colour.channel_count().into(), planar: false };
         Ok(Self { format, raster, decoder: Some(decoder) })
     }
 }
 
-impl<D: ImageDecoder> Reader for StillReader<D> {
+impl<D: ImageDecoder> FrameReader for StillReader<D> {
     fn format(&self) -> &'static str {
         self.format
     }
@@ -37,11 +37,11 @@ impl<D: ImageDecoder> Reader for StillReader<D> {
         Some(1)
     }
 
-    fn next_frame(&mut self, pool: &Pool) -> Option<Frame> {
+    fn next_frame(&mut self, pool: &BufferPool) -> Option<DecodedFrame> {
         let decoder = self.decoder.take()?;
         let decode = |bytes: &mut [u8]| {
             decoder.read_image(bytes).with_context(|| format!("bad {} pixels", self.format))
         };
-        Some(Frame { metadata: Metadata::default(), image: self.raster.load(pool, decode) })
+        Some(DecodedFrame { metadata: FrameMetadata::default(), image: self.raster.load(pool, decode) })
     }
 }

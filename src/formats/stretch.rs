@@ -12,14 +12,14 @@ const SIGMA_PER_DEVIATION: f32 = 1.4826;
 
 /// A linear map from physical values to greys.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Stretch {
+pub struct DisplayStretch {
     /// The value shown as 0.
     pub black: f32,
     /// The value shown as 255.
     pub white: f32,
 }
 
-impl Stretch {
+impl DisplayStretch {
     /// Fits the sky of an image, or the whole range of one that has no noise.
     pub fn fit(pixels: &[f32]) -> Self {
         if let Some((sky, sigma)) = sky_and_sigma(pixels).filter(|&(_, sigma)| sigma > 0.0) {
@@ -51,7 +51,7 @@ mod tests {
     use super::*;
 
     fn stretched(pixels: &[f32]) -> Vec<u8> {
-        Stretch::fit(pixels).apply(pixels)
+        DisplayStretch::fit(pixels).apply(pixels)
     }
 
     #[test]

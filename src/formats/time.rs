@@ -8,7 +8,7 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 /// When a frame was taken, as far as its file says.
 #[derive(Clone, Debug, Default, PartialEq)]
-pub struct Timing {
+pub struct ExposureTiming {
     /// The frame's own time.
     pub stated: Option<StatedTime>,
     /// Seconds.
@@ -20,7 +20,7 @@ pub struct Timing {
 /// A moment of an exposure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Moment {
+pub enum ExposureMoment {
     /// When the shutter opens.
     Start,
     /// Halfway through.
@@ -37,21 +37,21 @@ pub struct StatedTime {
     /// Where the file states it, such as `DATE-OBS and TIME-OBS`.
     pub source: String,
     /// The moment that it is the time of.
-    pub marks: Moment,
+    pub marks: ExposureMoment,
 }
 
 impl StatedTime {
     /// The start of an exposure.
     pub fn start(utc: Timestamp, source: &str) -> Self {
-        Self { utc, source: source.into(), marks: Moment::Start }
+        Self { utc, source: source.into(), marks: ExposureMoment::Start }
     }
 
     /// The middle of an `exposure` in seconds; the stated time itself when that is unknown.
     pub fn middle(&self, exposure: Option<f64>) -> Option<Timestamp> {
         let share = match self.marks {
-            Moment::Start => 0.5,
-            Moment::Middle => 0.0,
-            Moment::End => -0.5,
+            ExposureMoment::Start => 0.5,
+            ExposureMoment::Middle => 0.0,
+            ExposureMoment::End => -0.5,
         };
         add_seconds(self.utc, share * exposure.unwrap_or(0.0))
     }

@@ -10,7 +10,7 @@ use crate::wcs::Wcs;
 
 /// Where a frame came from and when it was taken.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct Origin {
+pub struct FrameOrigin {
     /// Position in the input, from 0, skipped frames included.
     pub index: u64,
     /// The file, relative to the input.
@@ -33,7 +33,7 @@ pub struct Origin {
     pub wcs: Option<Result<Arc<Wcs>, String>>,
 }
 
-impl Origin {
+impl FrameOrigin {
     /// Mid-exposure of the row `y`.
     #[inline]
     pub fn time_at_row(&self, y: f64) -> Option<Timestamp> {
@@ -45,9 +45,9 @@ impl Origin {
 }
 
 /// One frame as a source delivers it.
-pub struct Input {
+pub struct InputFrame {
     /// Where it came from.
-    pub origin: Origin,
+    pub origin: FrameOrigin,
     /// Its pixels, or why they can't be read.
     pub image: anyhow::Result<RawImage>,
 }

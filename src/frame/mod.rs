@@ -9,8 +9,8 @@ mod record;
 mod track;
 
 pub use self::detection::{Detection, distance_to_segment};
-pub use self::input::{Input, Origin};
-pub use self::pixels::{Encoding, Image, MAX_PIXELS, RawImage, Sample, Shape};
-pub use self::record::{Conditions, Record, Status};
-pub use self::track::{Method, Point, Recovery, SkyPosition, Track};
+pub use self::input::{FrameOrigin, InputFrame};
+pub use self::pixels::{FloatImage, MAX_PIXELS, RawImage, SampleEncoding, SampleType, Shape};
+pub use self::record::{FrameRecord, FrameStatus, SkyConditions};
+pub use self::track::{InjectionRecovery, SkyPosition, Track, TrackMethod, TrackPoint};
 pub use crate::pose::Pose;

@@ -4,7 +4,7 @@ use std::fmt;
 
 use serde::{Deserialize, Serialize};
 
-use crate::buffer::{Buffer, zeroed};
+use crate::buffer::{PooledBuffer, zeroed};
 
 /// The most pixels a frame may have: 2^29, twice 16384x16384. Every pixel index fits an `i32`.
 pub const MAX_PIXELS: usize = 1 << 29;
@@ -33,7 +33,7 @@ impl fmt::Display for Shape {
 
 /// The sample types that a back end converts. Readers turn any other type into `F32`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Sample {
+pub enum SampleType {
     /// Unsigned bytes.
     U8,
     /// Unsigned 16-bit, in the host's byte order.
@@ -46,7 +46,7 @@ pub enum Sample {
     F32BigEndian,
 }
 
-impl Sample {
+impl SampleType {
     /// Bytes per sample.
     pub fn bytes(self) -> usize {
         match self {
@@ -59,9 +59,9 @@ impl Sample {
 
 /// How stored samples become physical values: `zero + scale * sample`.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub struct Encoding {
+pub struct SampleEncoding {
     /// The stored type.
-    pub sample: Sample,
+    pub sample: SampleType,
     /// FITS `BSCALE`.
     pub scale: f32,
     /// FITS `BZERO`.
@@ -70,9 +70,9 @@ pub struct Encoding {
     pub blank: Option<i32>,
 }
 
-impl Encoding {
+impl SampleEncoding {
     /// Samples that are their own physical values.
-    pub fn plain(sample: Sample) -> Self {
+    pub fn plain(sample: SampleType) -> Self {
         Self { sample, scale: 1.0, zero: 0.0, blank: None }
     }
 
@@ -84,10 +84,10 @@ impl Encoding {
     /// The largest physical value that the type can hold; infinite for floats.
     pub fn largest(&self) -> f32 {
         let (low, high) = match self.sample {
-            Sample::U8 => (0.0, 255.0),
-            Sample::U16 => (0.0, 65535.0),
-            Sample::I16BigEndian => (-32768.0, 32767.0),
-            Sample::F32 | Sample::F32BigEndian => return f32::INFINITY,
+            SampleType::U8 => (0.0, 255.0),
+            SampleType::U16 => (0.0, 65535.0),
+            SampleType::I16BigEndian => (-32768.0, 32767.0),
+            SampleType::F32 | SampleType::F32BigEndian => return f32::INFINITY,
         };
         self.zero + (self.scale * low).max(self.scale * high)
     }
@@ -109,11 +109,11 @@ impl Encoding {
         };
         let integer = |stored: i32| if stored == blank { f32::NAN } else { float(stored as f32) };
         match sample {
-            Sample::U8 => each(bytes, values, |[byte]| integer(byte.into())),
-            Sample::U16 => each(bytes, values, |pair| integer(u16::from_ne_bytes(pair).into())),
-            Sample::I16BigEndian => each(bytes, values, |pair| integer(i16::from_be_bytes(pair).into())),
-            Sample::F32 => each(bytes, values, |word| float(f32::from_ne_bytes(word))),
-            Sample::F32BigEndian => each(bytes, values, |word| float(f32::from_be_bytes(word))),
+            SampleType::U8 => each(bytes, values, |[byte]| integer(byte.into())),
+            SampleType::U16 => each(bytes, values, |pair| integer(u16::from_ne_bytes(pair).into())),
+            SampleType::I16BigEndian => each(bytes, values, |pair| integer(i16::from_be_bytes(pair).into())),
+            SampleType::F32 => each(bytes, values, |word| float(f32::from_ne_bytes(word))),
+            SampleType::F32BigEndian => each(bytes, values, |word| float(f32::from_be_bytes(word))),
         }
     }
 }
@@ -123,9 +123,9 @@ pub struct RawImage {
     /// The size.
     pub shape: Shape,
     /// How to read `bytes`.
-    pub encoding: Encoding,
+    pub encoding: SampleEncoding,
     /// Exactly one sample per pixel.
-    pub bytes: Buffer,
+    pub bytes: PooledBuffer,
 }
 
 impl RawImage {
@@ -138,14 +138,14 @@ impl RawImage {
 }
 
 /// Pixels as 32-bit floats, row after row.
-pub struct Image {
+pub struct FloatImage {
     /// The size.
     pub shape: Shape,
     /// Exactly one float per pixel.
-    pub bytes: Buffer,
+    pub bytes: PooledBuffer,
 }
 
-impl Image {
+impl FloatImage {
     /// The pixels.
     pub fn pixels(&self) -> &[f32] {
         bytemuck::cast_slice(&self.bytes)

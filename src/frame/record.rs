@@ -2,14 +2,14 @@
 
 use std::sync::Arc;
 
-use super::{Detection, Image, Origin, Pose, RawImage};
+use super::{Detection, FloatImage, FrameOrigin, Pose, RawImage};
 use crate::cutout::Cutout;
-use crate::layout::Layout;
-use crate::table::{Findings, Rows};
+use crate::layout::ImageLayout;
+use crate::table::{StageOutput, StageRows};
 
 /// What became of a frame.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Status {
+pub enum FrameStatus {
     /// Every stage processed it.
     Ok,
     /// Its sequence has too few frames to whiten.
@@ -22,7 +22,7 @@ pub enum Status {
     Dropped,
 }
 
-impl Status {
+impl FrameStatus {
     /// The word in `frames.csv`.
     pub fn as_str(self) -> &'static str {
         match self {
@@ -37,7 +37,7 @@ impl Status {
 
 /// What the stages measured on a whole frame.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub struct Conditions {
+pub struct SkyConditions {
     /// Median sky level, in input units.
     pub sky: f32,
     /// Noise per pixel on the sky, in input units; after `whiten`, that of the whitened frame.
@@ -47,31 +47,31 @@ pub struct Conditions {
 }
 
 /// One frame after the pixel stages.
-pub struct Record {
+pub struct FrameRecord {
     /// Where it came from.
-    pub origin: Origin,
+    pub origin: FrameOrigin,
     /// Its sequence, from 0. Nothing is linked across sequences.
     pub sequence: u32,
     /// The size of its sequence's frames, and the part that is used; `None` before the first readable one.
-    pub layout: Option<Layout>,
+    pub layout: Option<ImageLayout>,
     /// The same for `image`, which a stage after the search may have put on another grid.
-    pub image_layout: Option<Layout>,
+    pub image_layout: Option<ImageLayout>,
     /// What became of it.
-    pub status: Status,
+    pub status: FrameStatus,
     /// Present when `shift` placed it.
     pub pose: Option<Pose>,
     /// Present when `shift` saw it.
-    pub conditions: Option<Conditions>,
+    pub conditions: Option<SkyConditions>,
     /// Present when `detect` searched it.
     pub detections: Option<Vec<Detection>>,
     /// The last image stage's output, when a sink asked for it and there is one.
-    pub image: Option<Arc<Image>>,
+    pub image: Option<Arc<FloatImage>>,
     /// The frame as it came, when it was picked for a preview or for the report.
     pub raw: Option<Arc<RawImage>>,
     /// One for each detection, when the engine takes them.
     pub cutouts: Option<Vec<Cutout>>,
     /// From the stages that have tables, until their scribes have read them.
-    pub findings: Vec<Findings>,
+    pub findings: Vec<StageOutput>,
     /// What the scribes made of those.
-    pub rows: Vec<Rows>,
+    pub rows: Vec<StageRows>,
 }

@@ -10,7 +10,7 @@ use crate::cutout::Cutout;
 
 /// A detection that belongs to a track.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Point {
+pub struct TrackPoint {
     /// The frame's index.
     pub frame: u64,
     /// Mid-exposure of the detection's row.
@@ -47,13 +47,13 @@ pub struct Track {
     /// From 1, in the order that tracks close. The engine numbers them.
     pub id: u64,
     /// At most one per frame, in frame order; never empty. Of a lone streak, its two ends in the one frame.
-    pub points: Vec<Point>,
+    pub points: Vec<TrackPoint>,
     /// Against the stars, in pixels per frame at the median cadence. NaN for a lone streak.
     pub velocity: [f64; 2],
     /// Significance of all points together, in sigma.
     pub snr: f64,
     /// How it was found.
-    pub method: Method,
+    pub method: TrackMethod,
     /// One for each point, or none if the engine takes none.
     #[serde(with = "crate::packed")]
     pub cutouts: Vec<Cutout>,
@@ -62,7 +62,7 @@ pub struct Track {
 /// How a track was found.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-pub enum Method {
+pub enum TrackMethod {
     /// By linking detections from frame to frame.
     Link,
     /// As a streak in a single frame.
@@ -71,7 +71,7 @@ pub enum Method {
     Stack,
 }
 
-impl Method {
+impl TrackMethod {
     /// The word in `tracks.csv`.
     pub fn as_str(self) -> &'static str {
         match self {
@@ -84,14 +84,14 @@ impl Method {
 
 /// How many simulated movers a search was given, and how many it found.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Recovery {
+pub struct InjectionRecovery {
     /// Those that were in view for long enough to count.
     pub injected: u64,
     /// Those of them that have a track.
     pub recovered: u64,
 }
 
-impl Add for Recovery {
+impl Add for InjectionRecovery {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {

@@ -7,7 +7,7 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use super::Arcs;
-use crate::backend::cpu::Arena;
+use crate::backend::cpu::CpuArena;
 
 /// A round looks at every pending vertex, and is worth that if it follows this many arcs for each.
 const ARCS_PER_PENDING: f64 = 1.0;
@@ -21,7 +21,7 @@ const MOST_NARROWING: f64 = 0.125;
 const FIRST_WIDTH: f64 = 0.015625;
 
 /// The memory of a search, and its result.
-pub struct Search {
+pub struct CpuPathSearch {
     /// The bits of each distance. Distances are not negative, so their bits sort as they do.
     distances: Vec<AtomicU64>,
     /// All false between searches.
@@ -29,16 +29,16 @@ pub struct Search {
 }
 
 /// What a share of a round leaves behind.
-struct Share {
+struct RoundResult {
     pending: Vec<u32>,
     arcs: usize,
     nearest_left: f64,
     nearest_reached: f64,
 }
 
-impl Search {
+impl CpuPathSearch {
     /// For graphs of this many vertices.
-    pub fn new(vertices: usize, arena: &mut Arena) -> Result<Self> {
+    pub fn new(vertices: usize, arena: &mut CpuArena) -> Result<Self> {
         Ok(Self { distances: arena.zeros(vertices)?, is_pending: arena.zeros(vertices)? })
     }
 
@@ -60,9 +60,9 @@ impl Search {
     fn rounds(&self, graph: &impl Arcs, source: u32) {
         let (mut pending, mut nearest, mut width) = (vec![source], 0.0, 0.0);
         while !pending.is_empty() {
-            let shares: Vec<Share> =
+            let shares: Vec<RoundResult> =
                 pending.par_chunks(SHARE).map(|share| self.advance(graph, share, nearest + width)).collect();
-            let least = |of: fn(&Share) -> f64| shares.iter().map(of).fold(f64::INFINITY, f64::min);
+            let least = |of: fn(&RoundResult) -> f64| shares.iter().map(of).fold(f64::INFINITY, f64::min);
             let nearest_left = least(|share| share.nearest_left);
             let arcs: usize = shares.iter().map(|share| share.arcs).sum();
             let wanted = ARCS_PER_PENDING * pending.len() as f64;
@@ -74,7 +74,7 @@ impl Search {
     }
 
     /// Follows the arcs of those `vertices` that are no farther than `bound`.
-    fn advance(&self, graph: &impl Arcs, vertices: &[u32], bound: f64) -> Share {
+    fn advance(&self, graph: &impl Arcs, vertices: &[u32], bound: f64) -> RoundResult {
         let mut pending = Vec::with_capacity(2 * vertices.len());
         let (mut arcs, mut nearest_left, mut nearest_reached) = (0, f64::INFINITY, f64::INFINITY);
         for &vertex in vertices {
@@ -98,7 +98,7 @@ impl Search {
                 }
             });
         }
-        Share { pending, arcs, nearest_left, nearest_reached }
+        RoundResult { pending, arcs, nearest_left, nearest_reached }
     }
 }
 

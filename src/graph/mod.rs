@@ -16,7 +16,7 @@ use anyhow::{Result, ensure};
 use bytemuck::Zeroable;
 
 use crate::backend::Device;
-use crate::backend::cpu::{Arena, free_memory};
+use crate::backend::cpu::{CpuArena, free_memory};
 use crate::buffer::zeroed;
 
 /// The most vertices of a graph, and the most arcs.
@@ -39,14 +39,14 @@ pub struct Edge {
 }
 
 /// A graph as compressed rows: the arcs of each vertex lie together.
-pub struct Graph {
+pub struct WeightedGraph {
     /// By vertex, and then the number of arcs.
     first_arcs: Vec<u32>,
     heads: Vec<u32>,
     weights: Vec<f64>,
 }
 
-impl Graph {
+impl WeightedGraph {
     /// Bytes that a graph and its search take, on either device.
     fn bytes(vertices: usize, arcs: usize) -> usize {
         32 * vertices + 12 * arcs
@@ -92,7 +92,7 @@ impl Graph {
     }
 }
 
-impl Arcs for Graph {
+impl Arcs for WeightedGraph {
     #[inline(always)]
     fn follow(&self, vertex: u32, distance: f64, mut visit: impl FnMut(u32, f64)) {
         let arcs = self.arcs_of(vertex);
@@ -103,19 +103,21 @@ impl Arcs for Graph {
 }
 
 /// Searches one graph on one device, from any number of sources in turn.
-pub enum Solver<'a> {
+pub enum PathSolver<'a> {
     /// On the CPU.
-    Cpu(&'a Graph, cpu::Search),
+    Cpu(&'a WeightedGraph, cpu::CpuPathSearch),
     /// On a GPU, which holds a copy of the graph.
-    Cuda(Box<cuda::Solver>),
+    Cuda(Box<cuda::CudaPathSolver>),
 }
 
-impl<'a> Solver<'a> {
+impl<'a> PathSolver<'a> {
     /// Allocates what a search needs.
-    pub fn new(graph: &'a Graph, device: &Device) -> Result<Self> {
+    pub fn new(graph: &'a WeightedGraph, device: &Device) -> Result<Self> {
         Ok(match device {
-            Device::Cpu => Self::Cpu(graph, Arena::build(|arena| cpu::Search::new(graph.vertices(), arena))?),
-            Device::Cuda(gpu) => Self::Cuda(Box::new(cuda::Solver::new(graph, gpu)?)),
+            Device::Cpu => {
+                Self::Cpu(graph, CpuArena::build(|arena| cpu::CpuPathSearch::new(graph.vertices(), arena))?)
+            }
+            Device::Cuda(gpu) => Self::Cuda(Box::new(cuda::CudaPathSolver::new(graph, gpu)?)),
         })
     }
 

@@ -8,13 +8,13 @@ use jiff::Timestamp;
 use serde_json::{Value, json};
 
 use super::Monitor;
-use super::condition::{Condition, title_of};
-use super::history::Span;
-use super::previews::{Panel, Preview};
-use super::state::Latest;
-use super::tracks::Sighting;
+use super::condition::{StatusHeadline, title_of};
+use super::history::HistoryBin;
+use super::previews::{Preview, PreviewPanel};
+use super::state::LatestFrame;
+use super::tracks::LiveTrack;
 use crate::cutout::Cutout;
-use crate::frame::{Detection, Point};
+use crate::frame::{Detection, TrackPoint};
 
 /// Of a frame's detections, only the strongest are listed.
 const MOST_DETECTIONS: usize = 100;
@@ -24,7 +24,7 @@ const RINGED_SNR: f32 = 5.5;
 
 pub fn status(monitor: &Monitor, now: Instant) -> Value {
     let state = monitor.state();
-    let condition = Condition::of(&state, now);
+    let condition = StatusHeadline::of(&state, now);
     let troubles = state.troubles.iter().map(
         |(&trouble, cause)| json!({ "kind": trouble.as_str(), "title": title_of(trouble), "detail": cause }),
     );
@@ -49,7 +49,7 @@ pub fn status(monitor: &Monitor, now: Instant) -> Value {
     })
 }
 
-fn latest(frame: &Latest) -> Value {
+fn latest(frame: &LatestFrame) -> Value {
     let listed = |detections| Value::from_iter(strongest(detections).take(MOST_DETECTIONS).map(detection));
     json!({
         "frame": frame.frame,
@@ -89,8 +89,8 @@ pub fn tracks(monitor: &Monitor) -> Value {
     json!({ "tracks": Vec::from_iter(recent.iter().map(|sighting| track(sighting))) })
 }
 
-fn track(Sighting { track, points, stack, .. }: &Sighting) -> Value {
-    let sample = |(index, point): (usize, &Point)| {
+fn track(LiveTrack { track, points, stack, .. }: &LiveTrack) -> Value {
+    let sample = |(index, point): (usize, &TrackPoint)| {
         let mut sample = detection(&point.detection);
         sample["frame"] = point.frame.into();
         sample["time"] = time(point.time).into();
@@ -121,8 +121,8 @@ pub fn preview(monitor: &Monitor, now: Instant) -> Value {
     json!({ "preview": preview, "tracks_revision": revision })
 }
 
-fn marked(preview: &Preview, recent: &VecDeque<Arc<Sighting>>) -> Value {
-    let panel = |name: &str, Panel { corner, covered, .. }: &Panel| {
+fn marked(preview: &Preview, recent: &VecDeque<Arc<LiveTrack>>) -> Value {
+    let panel = |name: &str, PreviewPanel { corner, covered, .. }: &PreviewPanel| {
         let url = format!("{name}.png?{}", preview.id);
         let [x, y] = [0, 1].map(|axis| corner.map(|corner| corner[axis]));
         json!({ "url": url, "x": x, "y": y, "width": covered.width, "height": covered.height })
@@ -148,7 +148,7 @@ fn marked(preview: &Preview, recent: &VecDeque<Arc<Sighting>>) -> Value {
 /// One array for each quantity, with an entry for each span of frames.
 pub fn history(monitor: &Monitor) -> Value {
     let spans = monitor.0.history.lock().spans.clone();
-    let column = |value: fn(&Span) -> Value| Value::from_iter(spans.iter().map(value));
+    let column = |value: fn(&HistoryBin) -> Value| Value::from_iter(spans.iter().map(value));
     json!({
         "frame": column(|span| span.frame.into()),
         "time": column(|span| time(span.time).into()),

@@ -5,7 +5,7 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 
-use crate::frame::Origin;
+use crate::frame::FrameOrigin;
 use crate::statistics::median;
 
 /// The usual step is the median of this many.
@@ -16,7 +16,7 @@ const SILENT_STEPS: f64 = 3.0;
 const SHORTEST_SILENCE: f64 = 10.0;
 
 #[derive(Clone)]
-pub struct Cadence {
+pub struct FrameRateEstimator {
     /// When the latest frame came; before the first, when the watch began.
     heard: Instant,
     /// When one last entered the pipeline, which holds back those that open a sequence.
@@ -34,7 +34,7 @@ pub struct Cadence {
     batch: Option<(Instant, f64)>,
 }
 
-impl Cadence {
+impl FrameRateEstimator {
     pub fn starting(now: Instant) -> Self {
         let (waits, steps) = Default::default();
         Self {
@@ -53,7 +53,7 @@ impl Cadence {
         self.entered = Some(now);
     }
 
-    pub fn frame(&mut self, origin: &Origin, now: Instant) {
+    pub fn frame(&mut self, origin: &FrameOrigin, now: Instant) {
         let wait = now.duration_since(self.heard).as_secs_f64();
         if self.has_frame {
             remember(&mut self.waits, wait);
@@ -122,10 +122,13 @@ mod tests {
     /// The whole seconds of quiet that make a silence, after frames that (came, were taken) at these seconds.
     fn patience(frames: impl IntoIterator<Item = (f64, Option<i64>)>) -> u64 {
         let start = Instant::now();
-        let mut cadence = Cadence::starting(start);
+        let mut cadence = FrameRateEstimator::starting(start);
         for (came, taken) in frames {
             let time = taken.map(|second| Timestamp::from_second(second).unwrap());
-            cadence.frame(&Origin { time, ..Origin::default() }, start + Duration::from_secs_f64(came));
+            cadence.frame(
+                &FrameOrigin { time, ..FrameOrigin::default() },
+                start + Duration::from_secs_f64(came),
+            );
         }
         (0..).find(|&quiet| cadence.is_silent(cadence.heard + Duration::from_secs(quiet + 1))).unwrap()
     }
@@ -139,8 +142,9 @@ mod tests {
     #[test]
     fn frames_that_are_held_back_are_no_silence() {
         let start = Instant::now();
-        let (mut cadence, after) = (Cadence::starting(start), |seconds| start + Duration::from_secs(seconds));
-        cadence.frame(&Origin::default(), start);
+        let (mut cadence, after) =
+            (FrameRateEstimator::starting(start), |seconds| start + Duration::from_secs(seconds));
+        cadence.frame(&FrameOrigin::default(), start);
         cadence.arrival(after(60));
         assert!(!cadence.is_silent(after(65)) && cadence.is_silent(after(75)));
     }

@@ -2,12 +2,12 @@
 
 use std::time::Instant;
 
-use super::state::State;
-use super::{Activity, Trouble};
-use crate::frame::Status;
-use crate::sinks::Summary;
+use super::state::DaemonStatus;
+use super::{DaemonActivity, DaemonFault};
+use crate::frame::FrameStatus;
+use crate::sinks::RunSummary;
 
-pub struct Condition {
+pub struct StatusHeadline {
     /// For programs.
     pub word: &'static str,
     /// For people.
@@ -16,23 +16,23 @@ pub struct Condition {
     pub detail: String,
 }
 
-impl Condition {
-    pub fn of(state: &State, now: Instant) -> Self {
+impl StatusHeadline {
+    pub fn of(state: &DaemonStatus, now: Instant) -> Self {
         if let Some((trouble, cause)) = state.illness() {
             return Self::new("trouble", title_of(trouble), cause);
         }
         match state.activity {
-            Activity::Starting => Self::new("starting", "Starting", ""),
-            Activity::Stopping => Self::new("stopping", "Stopping", ""),
-            Activity::Resting { until } => {
+            DaemonActivity::Starting => Self::new("starting", "Starting", ""),
+            DaemonActivity::Stopping => Self::new("stopping", "Stopping", ""),
+            DaemonActivity::Resting { until } => {
                 let until = until.map(|time| time.strftime("until %H:%M UTC on %Y-%m-%d").to_string());
                 Self::new("resting", "Resting", until.as_deref().unwrap_or("until the Sun is low enough"))
             }
-            Activity::Watching => Self::of_watch(state, now),
+            DaemonActivity::Watching => Self::of_watch(state, now),
         }
     }
 
-    fn of_watch(State { cadence, run, .. }: &State, now: Instant) -> Self {
+    fn of_watch(DaemonStatus { cadence, run, .. }: &DaemonStatus, now: Instant) -> Self {
         let quiet = span(cadence.quiet(now));
         if !cadence.has_frame() && cadence.has_arrival() {
             let detail =
@@ -48,11 +48,11 @@ impl Condition {
             return Self::new("silent", "The camera is silent", detail);
         }
         match *run {
-            Some((Status::Blind, length)) => {
+            Some((FrameStatus::Blind, length)) => {
                 let detail = format!("the field can't be seen in {}", the_last(length));
                 Self::new("blind", "The sky is blind", detail)
             }
-            Some((Status::Unreadable, length)) => {
+            Some((FrameStatus::Unreadable, length)) => {
                 Self::new("unreadable", "Frames are unreadable", format!("skipped {}", the_last(length)))
             }
             _ => Self::new("watching", "Watching", ""),
@@ -64,7 +64,7 @@ impl Condition {
     }
 
     /// With the counts, and no line break, which would end the field in a message to systemd.
-    pub fn headline(&self, summary: &Summary) -> String {
+    pub fn headline(&self, summary: &RunSummary) -> String {
         let colon = if self.detail.is_empty() { "" } else { ": " };
         let tracks = summary.tracks.map(|tracks| format!(", tracks {tracks}")).unwrap_or_default();
         format!("{}{colon}{} (frames {}{tracks})", self.title, self.detail, summary.frames())
@@ -72,12 +72,12 @@ impl Condition {
     }
 }
 
-pub fn title_of(trouble: Trouble) -> &'static str {
+pub fn title_of(trouble: DaemonFault) -> &'static str {
     match trouble {
-        Trouble::Stalled => "The pipeline has stalled",
-        Trouble::Disk => "The output can't be written",
-        Trouble::Source => "The input can't be read",
-        Trouble::Pipeline => "The new pipeline was refused",
+        DaemonFault::Stalled => "The pipeline has stalled",
+        DaemonFault::Disk => "The output can't be written",
+        DaemonFault::Source => "The input can't be read",
+        DaemonFault::Pipeline => "The new pipeline was refused",
     }
 }
 

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use crate::frame::{Record, Status};
+use crate::frame::{FrameRecord, FrameStatus};
 use crate::statistics::Mean;
 
 /// About one for each pixel of a plot's width.
@@ -14,15 +14,15 @@ const MOST_SPANS: usize = 400;
 const KEPT: Duration = Duration::from_secs(12 * 3600);
 
 #[derive(Clone, Default)]
-pub struct History {
-    pub spans: VecDeque<Span>,
+pub struct NightHistory {
+    pub spans: VecDeque<HistoryBin>,
     /// How often the spans have been joined in pairs.
     doublings: u32,
 }
 
 /// Consecutive frames.
 #[derive(Clone, Copy)]
-pub struct Span {
+pub struct HistoryBin {
     /// The first one's index.
     pub frame: u64,
     /// The first one's time.
@@ -40,9 +40,9 @@ pub struct Span {
     ended: Instant,
 }
 
-impl History {
-    pub fn add(&mut self, record: &Record, now: Instant) {
-        let span = Span::of(record, self.spans.back(), now);
+impl NightHistory {
+    pub fn add(&mut self, record: &FrameRecord, now: Instant) {
+        let span = HistoryBin::of(record, self.spans.back(), now);
         match self.spans.back_mut() {
             Some(last) if last.frames < 1 << self.doublings => *last = last.joined(span),
             _ => self.spans.push_back(span),
@@ -56,19 +56,19 @@ impl History {
         self.spans.retain(|span| now.duration_since(span.ended) < KEPT);
         if self.spans.len() > MOST_SPANS {
             let pairs = self.spans.make_contiguous().chunks(2);
-            self.spans = pairs.filter_map(|pair| pair.iter().copied().reduce(Span::joined)).collect();
+            self.spans = pairs.filter_map(|pair| pair.iter().copied().reduce(HistoryBin::joined)).collect();
             self.doublings += 1;
         }
     }
 }
 
-impl Span {
-    fn of(record: &Record, before: Option<&Self>, now: Instant) -> Self {
+impl HistoryBin {
+    fn of(record: &FrameRecord, before: Option<&Self>, now: Instant) -> Self {
         Self {
             frame: record.origin.index,
             time: record.origin.time,
             frames: 1,
-            missed: (record.status != Status::Ok).into(),
+            missed: (record.status != FrameStatus::Ok).into(),
             wait: Mean::of(before.map(|before| now.duration_since(before.ended).as_secs_f64())),
             dx: Mean::of(record.pose.map(|pose| pose.dx)),
             dy: Mean::of(record.pose.map(|pose| pose.dy)),
@@ -99,15 +99,15 @@ mod tests {
     use super::*;
     use crate::monitor::tests::record;
 
-    fn history(frames: u64, step: Duration) -> History {
-        let (mut history, start) = (History::default(), Instant::now());
+    fn history(frames: u64, step: Duration) -> NightHistory {
+        let (mut history, start) = (NightHistory::default(), Instant::now());
         (0..frames).for_each(|index| history.add(&record(index), start + step * index as u32));
         history
     }
 
     #[test]
     fn a_long_night_is_kept_whole_as_means() {
-        let History { spans, .. } = history(10_000, Duration::from_millis(250));
+        let NightHistory { spans, .. } = history(10_000, Duration::from_millis(250));
         assert!((MOST_SPANS / 2..=MOST_SPANS).contains(&spans.len()));
         assert_eq!(spans.iter().map(|span| span.frames).sum::<u64>(), 10_000);
         for span in spans {
@@ -119,7 +119,7 @@ mod tests {
 
     #[test]
     fn earlier_days_make_way() {
-        let History { spans, .. } = history(20_000, Duration::from_secs(60));
+        let NightHistory { spans, .. } = history(20_000, Duration::from_secs(60));
         assert!(spans[0].frame > 19_000 && spans[0].frames == 2);
     }
 }

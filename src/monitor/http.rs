@@ -18,16 +18,16 @@ const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; i
 
 /// How long a client may take in all, however it spaces its bytes.
 #[derive(Clone, Copy)]
-pub struct Patience {
+pub struct HttpTimeouts {
     pub request: Duration,
     pub response: Duration,
 }
 
 /// A status line's code and reason.
 #[derive(Clone, Copy)]
-pub struct Code(&'static str);
+pub struct HttpStatus(&'static str);
 
-impl Code {
+impl HttpStatus {
     pub const OK: Self = Self("200 OK");
     pub const BAD_REQUEST: Self = Self("400 Bad Request");
     pub const NOT_FOUND: Self = Self("404 Not Found");
@@ -36,23 +36,23 @@ impl Code {
     pub const UNAVAILABLE: Self = Self("503 Service Unavailable");
 }
 
-pub struct Response {
-    code: Code,
+pub struct HttpResponse {
+    code: HttpStatus,
     content_type: &'static str,
     body: Arc<[u8]>,
 }
 
-impl Response {
+impl HttpResponse {
     pub fn ok(content_type: &'static str, body: impl Into<Arc<[u8]>>) -> Self {
-        Self { code: Code::OK, content_type, body: body.into() }
+        Self { code: HttpStatus::OK, content_type, body: body.into() }
     }
 
-    pub fn text(code: Code, line: &str) -> Self {
+    pub fn text(code: HttpStatus, line: &str) -> Self {
         Self { code, ..Self::ok("text/plain; charset=utf-8", format!("{line}\n").into_bytes()) }
     }
 
     fn head(&self) -> String {
-        let Self { code: Code(code), content_type, body } = self;
+        let Self { code: HttpStatus(code), content_type, body } = self;
         format!(
             "HTTP/1.1 {code}\r\n\
              Content-Type: {content_type}\r\n\
@@ -68,32 +68,37 @@ impl Response {
 }
 
 /// Reads a request, and sends what `answer` gives for its target.
-pub fn exchange(stream: &TcpStream, patience: Patience, answer: impl Fn(&str) -> Response) -> io::Result<()> {
-    let (response, wants_body) = match read_request(&mut Timed::new(stream, patience.request))? {
-        Ok(Request { method, target }) if method == "GET" || method == "HEAD" => {
+pub fn exchange(
+    stream: &TcpStream,
+    patience: HttpTimeouts,
+    answer: impl Fn(&str) -> HttpResponse,
+) -> io::Result<()> {
+    let (response, wants_body) = match read_request(&mut DeadlineSocket::new(stream, patience.request))? {
+        Ok(HttpRequest { method, target }) if method == "GET" || method == "HEAD" => {
             (answer(&target), method == "GET")
         }
-        Ok(_) => (Response::text(Code::NOT_ALLOWED, "the monitor is read-only"), true),
+        Ok(_) => (HttpResponse::text(HttpStatus::NOT_ALLOWED, "the monitor is read-only"), true),
         Err(refusal) => (refusal, true),
     };
     stream.set_nodelay(true)?;
-    let mut client = Timed::new(stream, patience.response);
+    let mut client = DeadlineSocket::new(stream, patience.response);
     client.write_all(response.head().as_bytes())?;
     if wants_body {
         client.write_all(&response.body)?;
     }
     // Closing on unread bytes would reset the connection, and the client might lose the response.
     stream.shutdown(Shutdown::Write)?;
-    io::copy(&mut Timed::new(stream, patience.request).take(MOST_LEFTOVER_BYTES), &mut io::sink()).map(drop)
+    io::copy(&mut DeadlineSocket::new(stream, patience.request).take(MOST_LEFTOVER_BYTES), &mut io::sink())
+        .map(drop)
 }
 
-struct Request {
+struct HttpRequest {
     method: String,
     target: String,
 }
 
 /// A request, or the response that refuses it.
-fn read_request(client: &mut impl Read) -> io::Result<Result<Request, Response>> {
+fn read_request(client: &mut impl Read) -> io::Result<Result<HttpRequest, HttpResponse>> {
     let (mut bytes, mut length) = (vec![0; MOST_REQUEST_BYTES], 0);
     while length < bytes.len() {
         match client.read(&mut bytes[length..]) {
@@ -107,22 +112,22 @@ fn read_request(client: &mut impl Read) -> io::Result<Result<Request, Response>>
             Ok(httparse::Status::Partial) => {}
             Ok(httparse::Status::Complete(_)) => {
                 let [method, target] = [request.method, request.path].map(|part| part.unwrap_or("").into());
-                return Ok(Ok(Request { method, target }));
+                return Ok(Ok(HttpRequest { method, target }));
             }
             Err(httparse::Error::TooManyHeaders) => break,
-            Err(error) => return Ok(Err(Response::text(Code::BAD_REQUEST, &error.to_string()))),
+            Err(error) => return Ok(Err(HttpResponse::text(HttpStatus::BAD_REQUEST, &error.to_string()))),
         }
     }
-    Ok(Err(Response::text(Code::TOO_LARGE, "the request is too large")))
+    Ok(Err(HttpResponse::text(HttpStatus::TOO_LARGE, "the request is too large")))
 }
 
 /// A socket with one deadline for all its reads and writes.
-struct Timed<'a> {
+struct DeadlineSocket<'a> {
     stream: &'a TcpStream,
     deadline: Instant,
 }
 
-impl<'a> Timed<'a> {
+impl<'a> DeadlineSocket<'a> {
     fn new(stream: &'a TcpStream, allowed: Duration) -> Self {
         Self { stream, deadline: Instant::now() + allowed }
     }
@@ -133,14 +138,14 @@ impl<'a> Timed<'a> {
     }
 }
 
-impl Read for Timed<'_> {
+impl Read for DeadlineSocket<'_> {
     fn read(&mut self, bytes: &mut [u8]) -> io::Result<usize> {
         self.stream.set_read_timeout(Some(self.left()?))?;
         self.stream.read(bytes)
     }
 }
 
-impl Write for Timed<'_> {
+impl Write for DeadlineSocket<'_> {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         self.stream.set_write_timeout(Some(self.left()?))?;
         self.stream.write(bytes)

@@ -10,14 +10,14 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 
-use super::condition::Condition;
-use super::state::{Latest, State, Tally};
-use super::{Activity, Trouble};
-use crate::frame::Status;
+use super::condition::StatusHeadline;
+use super::state::{DaemonCounters, DaemonStatus, LatestFrame};
+use super::{DaemonActivity, DaemonFault};
+use crate::frame::FrameStatus;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-pub fn encode(state: &State, now: Instant) -> Result<String, fmt::Error> {
+pub fn encode(state: &DaemonStatus, now: Instant) -> Result<String, fmt::Error> {
     let mut metrics = Metrics(Registry::with_prefix("skysift"));
     metrics.health(state, now);
     metrics.work(state, now);
@@ -34,26 +34,32 @@ pub fn encode(state: &State, now: Instant) -> Result<String, fmt::Error> {
 struct Metrics(Registry);
 
 impl Metrics {
-    fn health(&mut self, state: &State, now: Instant) {
-        let word = Condition::of(state, now).word;
-        let is_resting = matches!(state.activity, Activity::Resting { .. });
+    fn health(&mut self, state: &DaemonStatus, now: Instant) {
+        let word = StatusHeadline::of(state, now).word;
+        let is_resting = matches!(state.activity, DaemonActivity::Resting { .. });
         self.gauge("healthy", "Whether the health check passes", state.illness().is_none());
         self.gauge("resting", "Whether the daemon waits for the dark", is_resting);
         self.gauge("silent", "Whether frames have stopped coming", word == "silent");
         self.gauge("blind", "Whether the field can't be seen", word == "blind");
         self.gauge("start_time_seconds", "When the process started", unix(state.started));
         let troubles = Family::<_, Gauge>::default();
-        for trouble in Trouble::ALL {
+        for trouble in DaemonFault::ALL {
             let is_present = state.troubles.contains_key(&trouble);
             troubles.get_or_create(&[("kind", trouble.as_str())]).set(is_present.into());
         }
         self.0.register("trouble", "Whether there is trouble of this kind", troubles);
     }
 
-    fn work(&mut self, State { summary, cadence, .. }: &State, now: Instant) {
+    fn work(&mut self, DaemonStatus { summary, cadence, .. }: &DaemonStatus, now: Instant) {
         let frames = Family::<_, Counter>::default();
         // A series that starts at 0 shows its first rise, which an alert on drops needs.
-        let always = [Status::Ok, Status::Short, Status::Blind, Status::Unreadable, Status::Dropped];
+        let always = [
+            FrameStatus::Ok,
+            FrameStatus::Short,
+            FrameStatus::Blind,
+            FrameStatus::Unreadable,
+            FrameStatus::Dropped,
+        ];
         let counted = summary.statuses.iter().map(|(word, &count)| (word.clone(), count));
         for (word, count) in always.map(|status| (status.as_str().to_owned(), 0)).into_iter().chain(counted) {
             frames.get_or_create(&[("status", word)]).inc_by(count);
@@ -65,7 +71,7 @@ impl Metrics {
         self.gauge("frames_per_second", "Frames processed per second, of late", cadence.rate(now));
     }
 
-    fn upkeep(&mut self, tally: &Tally) {
+    fn upkeep(&mut self, tally: &DaemonCounters) {
         self.counter("checkpoints", "Checkpoints written", tally.checkpoints);
         let seconds = ConstCounter::new(tally.checkpoint_seconds);
         self.0.register("checkpoint_seconds", "Time spent on checkpoints", seconds);
@@ -77,7 +83,7 @@ impl Metrics {
         self.gauge("waiting_files", "Files that wait their turn", tally.waiting_files as f64);
     }
 
-    fn latest_frame(&mut self, frame: &Latest) {
+    fn latest_frame(&mut self, frame: &LatestFrame) {
         self.gauge("last_frame_time_seconds", "When the latest frame was processed", unix(frame.processed));
         if let Some([dx, dy]) = frame.shift {
             self.gauge("shift_x_pixels", "How far the stars have moved toward higher columns", dx);

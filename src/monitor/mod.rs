@@ -1,6 +1,6 @@
 //! What the daemon shows of itself: a live page, a health check, metrics and JSON.
 //!
-//! The daemon tells a [`Monitor`] what happens, and a [`Server`] answers from it. A request copies what
+//! The daemon tells a [`Monitor`] what happens, and a [`HttpServer`] answers from it. A request copies what
 //! it needs and lets go of the locks before it formats or sends anything, so no client delays a frame.
 
 mod api;
@@ -22,18 +22,18 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::Serialize;
 
-use self::condition::Condition;
-use self::history::History;
-use self::previews::Previews;
-pub use self::server::{Server, parse_address};
-use self::state::{Latest, State};
-use self::tracks::Tracks;
-use crate::frame::{Record, Track};
-use crate::sinks::Summary;
+use self::condition::StatusHeadline;
+use self::history::NightHistory;
+use self::previews::PreviewRenderer;
+pub use self::server::{HttpServer, parse_address};
+use self::state::{DaemonStatus, LatestFrame};
+use self::tracks::RecentTracks;
+use crate::frame::{FrameRecord, Track};
+use crate::sinks::RunSummary;
 
 /// What the daemon is working on. Every client can read it.
 #[derive(Clone, Debug, Default, Serialize)]
-pub struct About {
+pub struct DaemonInfo {
     /// The pipeline's name.
     pub pipeline: String,
     /// What does the work.
@@ -48,7 +48,7 @@ pub struct About {
 
 /// What the daemon means to be doing.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
-pub enum Activity {
+pub enum DaemonActivity {
     /// Opening the device and the checkpoint.
     #[default]
     Starting,
@@ -65,7 +65,7 @@ pub enum Activity {
 
 /// Something that is wrong until it is cleared, the gravest first.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub enum Trouble {
+pub enum DaemonFault {
     /// Frames wait, and the pipeline does not move.
     Stalled,
     /// The output can't be written.
@@ -76,7 +76,7 @@ pub enum Trouble {
     Pipeline,
 }
 
-impl Trouble {
+impl DaemonFault {
     const ALL: [Self; 4] = [Self::Stalled, Self::Disk, Self::Source, Self::Pipeline];
 
     /// Its name in logs, JSON and metrics.
@@ -97,7 +97,7 @@ impl Trouble {
 
 /// Something that is counted.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Happening {
+pub enum MetricEvent {
     /// A checkpoint was written.
     Checkpoint {
         /// How long that took.
@@ -115,14 +115,14 @@ pub enum Happening {
 
 /// The daemon's recent past, in bounded memory. Clones share it.
 #[derive(Clone, Default)]
-pub struct Monitor(Arc<Shared>);
+pub struct Monitor(Arc<MonitorData>);
 
 #[derive(Default)]
-struct Shared {
-    state: Mutex<State>,
-    history: Mutex<History>,
-    tracks: Mutex<Tracks>,
-    previews: Previews,
+struct MonitorData {
+    state: Mutex<DaemonStatus>,
+    history: Mutex<NightHistory>,
+    tracks: Mutex<RecentTracks>,
+    previews: PreviewRenderer,
 }
 
 impl Monitor {
@@ -132,17 +132,17 @@ impl Monitor {
     }
 
     /// Says what the daemon works on. A new night starts with empty plots and no tracks.
-    pub fn describe(&self, about: About) {
+    pub fn describe(&self, about: DaemonInfo) {
         let night = about.night.clone();
         let before = std::mem::replace(&mut self.0.state.lock().about, about);
         if before.night != night {
-            *self.0.history.lock() = History::default();
+            *self.0.history.lock() = NightHistory::default();
             self.0.tracks.lock().clear();
         }
     }
 
     /// Counts on from these frames, detections and tracks.
-    pub fn resume(&self, so_far: &Summary) {
+    pub fn resume(&self, so_far: &RunSummary) {
         self.0.state.lock().summary = so_far.clone();
     }
 
@@ -152,8 +152,8 @@ impl Monitor {
     }
 
     /// Takes note of a frame, and makes a preview of it if it has its raw pixels.
-    pub fn frame(&self, record: &Record) {
-        let (now, latest) = (Instant::now(), Arc::new(Latest::of(record)));
+    pub fn frame(&self, record: &FrameRecord) {
+        let (now, latest) = (Instant::now(), Arc::new(LatestFrame::of(record)));
         let view = self.0.tracks.lock().frame(record);
         self.0.previews.offer(record, view, now);
         self.0.history.lock().add(record, now);
@@ -166,18 +166,18 @@ impl Monitor {
         *self.0.state.lock().summary.tracks.get_or_insert(0) += 1;
     }
 
-    /// Whether the next frame's record should have its `raw` and its `image`. Never without a [`Server`].
+    /// Whether the next frame's record should have its `raw` and its `image`. Never without a [`HttpServer`].
     pub fn wants_preview(&self) -> bool {
         self.0.previews.is_due(Instant::now())
     }
 
     /// Says what the daemon means to be doing.
-    pub fn set_activity(&self, activity: Activity) {
+    pub fn set_activity(&self, activity: DaemonActivity) {
         self.0.state.lock().set_activity(activity, Instant::now());
     }
 
     /// Reports a trouble with its cause, or with `None` that it is over.
-    pub fn set_trouble(&self, trouble: Trouble, cause: Option<String>) {
+    pub fn set_trouble(&self, trouble: DaemonFault, cause: Option<String>) {
         let troubles = &mut self.0.state.lock().troubles;
         match cause {
             Some(cause) => troubles.insert(trouble, cause),
@@ -186,7 +186,7 @@ impl Monitor {
     }
 
     /// Counts one more.
-    pub fn count(&self, happening: Happening) {
+    pub fn count(&self, happening: MetricEvent) {
         self.0.state.lock().tally.count(happening);
     }
 
@@ -199,10 +199,10 @@ impl Monitor {
     /// How things stand, in one line.
     pub fn headline(&self) -> String {
         let state = self.state();
-        Condition::of(&state, Instant::now()).headline(&state.summary)
+        StatusHeadline::of(&state, Instant::now()).headline(&state.summary)
     }
 
-    fn state(&self) -> State {
+    fn state(&self) -> DaemonStatus {
         self.0.state.lock().clone()
     }
 }

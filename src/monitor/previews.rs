@@ -10,11 +10,11 @@ use crossbeam_channel::Sender;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::tracks::View;
-use crate::formats::picture::Picture;
+use super::tracks::CameraPose;
+use crate::formats::picture::GreyPicture;
 use crate::formats::png;
-use crate::frame::{Detection, Image, Origin, RawImage, Record, Shape, Status};
-use crate::layout::Layout;
+use crate::frame::{Detection, FloatImage, FrameOrigin, FrameRecord, FrameStatus, RawImage, Shape};
+use crate::layout::ImageLayout;
 
 /// The longest side of a picture.
 const MAX_SIZE: usize = 1024;
@@ -29,28 +29,28 @@ const ATTENTION: Duration = Duration::from_secs(10);
 const KEPT: usize = 2;
 
 /// The newest first.
-type Shelf = Mutex<VecDeque<Arc<Preview>>>;
+type RecentPreviews = Mutex<VecDeque<Arc<Preview>>>;
 
 #[derive(Default)]
-pub struct Previews {
-    schedule: Mutex<Schedule>,
-    shelf: Arc<Shelf>,
+pub struct PreviewRenderer {
+    schedule: Mutex<PreviewSchedule>,
+    shelf: Arc<RecentPreviews>,
     /// Set once there is a server to show them.
-    painter: OnceLock<Sender<Job>>,
+    painter: OnceLock<Sender<PreviewJob>>,
 }
 
 pub struct Preview {
     /// When it was made, in microseconds: a name that no restart gives again.
     pub id: i64,
-    pub origin: Origin,
-    pub status: Status,
-    pub view: View,
+    pub origin: FrameOrigin,
+    pub status: FrameStatus,
+    pub view: CameraPose,
     pub detections: Vec<Detection>,
-    pub raw: Panel,
-    pub whitened: Option<Panel>,
+    pub raw: PreviewPanel,
+    pub whitened: Option<PreviewPanel>,
 }
 
-pub struct Panel {
+pub struct PreviewPanel {
     pub png: Arc<[u8]>,
     /// The input's column and row at which it starts; `None` if its pixels have no places in the input.
     pub corner: Option<[usize; 2]>,
@@ -58,11 +58,11 @@ pub struct Panel {
     pub covered: Shape,
 }
 
-impl Previews {
+impl PreviewRenderer {
     /// Starts the thread, which ends when these are dropped.
     pub fn start(&self) -> Result<()> {
         // While it is busy, one frame may wait. Any more are passed over.
-        let (painter, jobs) = crossbeam_channel::bounded::<Job>(1);
+        let (painter, jobs) = crossbeam_channel::bounded::<PreviewJob>(1);
         let shelf = self.shelf.clone();
         let paint = move || jobs.iter().for_each(|job| job.paint_onto(&shelf));
         thread::Builder::new().name("previews".into()).spawn(paint).context("can't start a thread")?;
@@ -75,16 +75,16 @@ impl Previews {
     }
 
     /// Passes on a record that has its raw pixels, without waiting.
-    pub fn offer(&self, record: &Record, view: View, now: Instant) {
+    pub fn offer(&self, record: &FrameRecord, view: CameraPose, now: Instant) {
         let (Some(painter), Some(raw)) = (self.painter.get(), &record.raw) else { return };
         // It was picked for the report alone.
-        if record.status == Status::Ok && record.image.is_none() {
+        if record.status == FrameStatus::Ok && record.image.is_none() {
             return;
         }
-        let job = Job {
+        let job = PreviewJob {
             origin: record.origin.clone(),
             status: record.status,
-            layout: record.image_layout.unwrap_or(Layout::whole(raw.shape)),
+            layout: record.image_layout.unwrap_or(ImageLayout::whole(raw.shape)),
             view,
             detections: record.detections.clone().unwrap_or_default(),
             raw: raw.clone(),
@@ -104,7 +104,7 @@ impl Previews {
 }
 
 #[derive(Default)]
-struct Schedule {
+struct PreviewSchedule {
     /// No frame is asked for before this.
     next: Option<Instant>,
     /// Nor before this, unless somebody is looking. A frame that brought no pixels does not put it off.
@@ -112,7 +112,7 @@ struct Schedule {
     attended_until: Option<Instant>,
 }
 
-impl Schedule {
+impl PreviewSchedule {
     fn claim(&mut self, now: Instant) -> bool {
         let is_ahead = |moment: Option<Instant>| moment.is_some_and(|moment| now < moment);
         let is_due = !is_ahead(self.next) && (is_ahead(self.attended_until) || !is_ahead(self.next_unseen));
@@ -129,18 +129,18 @@ impl Schedule {
 }
 
 /// A frame to be made into a preview. It holds buffers of the pipeline's.
-struct Job {
-    origin: Origin,
-    status: Status,
-    layout: Layout,
-    view: View,
+struct PreviewJob {
+    origin: FrameOrigin,
+    status: FrameStatus,
+    layout: ImageLayout,
+    view: CameraPose,
     detections: Vec<Detection>,
     raw: Arc<RawImage>,
-    image: Option<Arc<Image>>,
+    image: Option<Arc<FloatImage>>,
 }
 
-impl Job {
-    fn paint_onto(self, shelf: &Shelf) {
+impl PreviewJob {
+    fn paint_onto(self, shelf: &RecentPreviews) {
         match self.paint() {
             Ok(preview) => {
                 let mut shelf = shelf.lock();
@@ -153,21 +153,21 @@ impl Job {
 
     fn paint(self) -> Result<Preview> {
         let Self { origin, status, layout, view, detections, raw, image } = self;
-        let whitened = image.map(|image| Picture::of(&image, MAX_SIZE));
-        let (whole, small) = (Layout::whole(raw.shape), Picture::of_raw(&raw, MAX_SIZE));
+        let whitened = image.map(|image| GreyPicture::of(&image, MAX_SIZE));
+        let (whole, small) = (ImageLayout::whole(raw.shape), GreyPicture::of_raw(&raw, MAX_SIZE));
         drop(raw);
-        let raw = Panel::of(&small, whole)?;
-        let whitened = whitened.map(|picture| Panel::of(&picture, layout)).transpose()?;
+        let raw = PreviewPanel::of(&small, whole)?;
+        let whitened = whitened.map(|picture| PreviewPanel::of(&picture, layout)).transpose()?;
         Ok(Preview { id: Timestamp::now().as_microsecond(), origin, status, view, detections, raw, whitened })
     }
 }
 
-impl Panel {
+impl PreviewPanel {
     /// Of a picture of the working image of `layout`.
-    fn of(picture: &Picture, layout: Layout) -> Result<Self> {
+    fn of(picture: &GreyPicture, layout: ImageLayout) -> Result<Self> {
         let mut bytes = Vec::new();
         png::encode_grey(&mut bytes, picture.shape, &picture.greys)?;
-        let covered = Layout { shape: picture.shape, bin: picture.bin * layout.bin, ..layout }.covered();
+        let covered = ImageLayout { shape: picture.shape, bin: picture.bin * layout.bin, ..layout }.covered();
         Ok(Self { png: bytes.into(), corner: layout.traceable.then_some(layout.corner), covered })
     }
 }
@@ -180,7 +180,7 @@ mod tests {
     fn asked_for(is_attended: bool, are_readable: bool) -> usize {
         let start = Instant::now();
         let attended_until = is_attended.then(|| start + Duration::from_secs(60));
-        let mut schedule = Schedule { attended_until, ..Schedule::default() };
+        let mut schedule = PreviewSchedule { attended_until, ..PreviewSchedule::default() };
         let ask = |&now: &Instant| {
             let is_due = schedule.claim(now);
             if is_due && are_readable {

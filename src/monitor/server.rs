@@ -10,12 +10,13 @@ use std::time::Duration;
 
 use anyhow::{Context, Result};
 
-use super::http::{self, Patience};
+use super::http::{self, HttpTimeouts};
 use super::{Monitor, routes};
 
 /// One more closes the oldest, so that no crowd of slow clients keeps a health check waiting.
 pub(super) const MOST_CONNECTIONS: usize = 32;
-const PATIENCE: Patience = Patience { request: Duration::from_secs(5), response: Duration::from_secs(30) };
+const PATIENCE: HttpTimeouts =
+    HttpTimeouts { request: Duration::from_secs(5), response: Duration::from_secs(30) };
 /// After a failure such as running out of descriptors, which would recur at once.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 
@@ -29,25 +30,29 @@ pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
 }
 
 /// Serves a [`Monitor`] over HTTP until it is dropped.
-pub struct Server {
+pub struct HttpServer {
     address: SocketAddr,
     is_stopping: Arc<AtomicBool>,
     listener: Option<JoinHandle<()>>,
 }
 
-impl Server {
+impl HttpServer {
     /// Listens at `address`. With port 0 the system chooses one, which the log gives.
     pub fn start(address: SocketAddr, monitor: Monitor) -> Result<Self> {
         Self::with_patience(address, monitor, PATIENCE)
     }
 
-    pub(super) fn with_patience(address: SocketAddr, monitor: Monitor, patience: Patience) -> Result<Self> {
+    pub(super) fn with_patience(
+        address: SocketAddr,
+        monitor: Monitor,
+        patience: HttpTimeouts,
+    ) -> Result<Self> {
         let listener = TcpListener::bind(address)
             .with_context(|| format!("can't listen on {address}; give --listen another address or port"))?;
         let address = listener.local_addr()?;
         monitor.0.previews.start()?;
         let is_stopping = Arc::new(AtomicBool::new(false));
-        let (flag, clients) = (is_stopping.clone(), Clients { monitor, patience, open: VecDeque::new() });
+        let (flag, clients) = (is_stopping.clone(), HttpClients { monitor, patience, open: VecDeque::new() });
         let thread = thread::Builder::new().name("monitor".into());
         let listener =
             thread.spawn(move || clients.serve(&listener, &flag)).context("can't start a thread")?;
@@ -65,7 +70,7 @@ impl Server {
     }
 }
 
-impl Drop for Server {
+impl Drop for HttpServer {
     fn drop(&mut self) {
         self.is_stopping.store(true, Ordering::SeqCst);
         // Only a connection wakes the listener. If none can be made, it ends with the process.
@@ -76,14 +81,14 @@ impl Drop for Server {
     }
 }
 
-struct Clients {
+struct HttpClients {
     monitor: Monitor,
-    patience: Patience,
+    patience: HttpTimeouts,
     /// The oldest first.
-    open: VecDeque<Connection>,
+    open: VecDeque<HttpConnection>,
 }
 
-impl Clients {
+impl HttpClients {
     fn serve(mut self, listener: &TcpListener, is_stopping: &AtomicBool) {
         for stream in listener.incoming().take_while(|_| !is_stopping.load(Ordering::SeqCst)) {
             if let Err(error) = stream.and_then(|stream| self.admit(stream)) {
@@ -91,7 +96,7 @@ impl Clients {
                 thread::sleep(PAUSE_AFTER_FAILURE);
             }
         }
-        self.open.into_iter().for_each(Connection::close);
+        self.open.into_iter().for_each(HttpConnection::close);
     }
 
     fn admit(&mut self, stream: TcpStream) -> io::Result<()> {
@@ -108,18 +113,18 @@ impl Clients {
                 tracing::debug!("the monitor lost a client: {error}");
             }
         })?;
-        self.open.push_back(Connection { socket, thread });
+        self.open.push_back(HttpConnection { socket, thread });
         Ok(())
     }
 }
 
-struct Connection {
+struct HttpConnection {
     /// Weak, so that the socket closes as soon as its thread is done.
     socket: Weak<TcpStream>,
     thread: JoinHandle<()>,
 }
 
-impl Connection {
+impl HttpConnection {
     /// Makes the thread's reads and writes fail, and waits for it to notice.
     fn close(self) {
         if let Some(socket) = self.socket.upgrade() {

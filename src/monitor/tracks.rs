@@ -4,7 +4,7 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 
 use crate::cutout::Cutout;
-use crate::frame::{Point, Pose, Record, Status, Track};
+use crate::frame::{FrameRecord, FrameStatus, Pose, Track, TrackPoint};
 use crate::statistics::spread;
 
 const MOST_TRACKS: usize = 48;
@@ -17,26 +17,26 @@ const MOST_SAMPLES: usize = 5;
 
 /// Where the camera points.
 #[derive(Clone, Copy, Default)]
-pub struct View {
+pub struct CameraPose {
     /// Changes whenever the stars' coordinates start anew.
     pub field: u64,
     pub pose: Pose,
 }
 
 #[derive(Default)]
-pub struct Tracks {
+pub struct RecentTracks {
     /// The newest first.
-    pub recent: VecDeque<Arc<Sighting>>,
+    pub recent: VecDeque<Arc<LiveTrack>>,
     /// Rises with each change to `recent`.
     pub revision: u64,
-    view: View,
+    view: CameraPose,
     sequence: u32,
     /// By frame.
-    poses: VecDeque<(u64, View)>,
+    poses: VecDeque<(u64, CameraPose)>,
 }
 
 /// What is kept of a track.
-pub struct Sighting {
+pub struct LiveTrack {
     /// With a few of its points, the first and the last among them.
     pub track: Track,
     /// How many points it had.
@@ -48,12 +48,12 @@ pub struct Sighting {
     path: Vec<[f64; 2]>,
 }
 
-impl Tracks {
+impl RecentTracks {
     /// Remembers where the frame lay. For one that was not placed, gives the view last known.
-    pub fn frame(&mut self, record: &Record) -> View {
+    pub fn frame(&mut self, record: &FrameRecord) -> CameraPose {
         let index = record.origin.index;
         let starts_again = self.poses.back().is_some_and(|&(last, _)| index <= last);
-        if record.status != Status::Ok && record.pose.is_none() && record.sequence == self.sequence {
+        if record.status != FrameStatus::Ok && record.pose.is_none() && record.sequence == self.sequence {
             return self.view;
         }
         if starts_again {
@@ -71,12 +71,12 @@ impl Tracks {
     pub fn add(&mut self, track: &Track) {
         let remembered = self.poses.front().map_or(0, |&(oldest, _)| oldest);
         let placeable = &track.points[track.points.partition_point(|point| point.frame < remembered)..];
-        let place = |Point { frame, detection, .. }: &Point| {
+        let place = |TrackPoint { frame, detection, .. }: &TrackPoint| {
             Some(self.view_of(*frame)?.pose.to_stars(detection.x.into(), detection.y.into()))
         };
         let points = spread(&track.points, MOST_SAMPLES).copied().collect();
         let cutouts = spread(&track.cutouts, MOST_SAMPLES).copied().collect();
-        let sighting = Sighting {
+        let sighting = LiveTrack {
             track: Track { points, cutouts, ..*track },
             points: track.points.len(),
             stack: (!track.cutouts.is_empty()).then(|| Cutout::stacked(spread(&track.cutouts, MOST_POINTS))),
@@ -93,15 +93,15 @@ impl Tracks {
         self.revision += 1;
     }
 
-    fn view_of(&self, frame: u64) -> Option<&View> {
+    fn view_of(&self, frame: u64) -> Option<&CameraPose> {
         let slot = self.poses.binary_search_by_key(&frame, |&(index, _)| index).ok()?;
         Some(&self.poses[slot].1)
     }
 }
 
-impl Sighting {
+impl LiveTrack {
     /// Its path in the input's pixels of a frame with this view; `None` if that shows another field.
-    pub fn path_in(&self, view: View) -> Option<Vec<[f64; 2]>> {
+    pub fn path_in(&self, view: CameraPose) -> Option<Vec<[f64; 2]>> {
         let path = self.path.iter().filter_map(|&star| view.pose.to_frame(star));
         (self.field == Some(view.field)).then(|| path.collect())
     }

@@ -3,25 +3,25 @@
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
-use super::document::Document;
-use super::section::{SEQUENCE, Section};
+use super::document::PipelineFile;
+use super::section::{PipelineSection, SEQUENCE};
 use super::{Plan, PlanError, check_names, check_stages, overrides};
 
 /// A checked pipeline in which a path may start with `{sequence}`, the folder that holds the frames.
-pub struct Blueprint {
-    sections: Vec<Section>,
+pub struct BatchPipeline {
+    sections: Vec<PipelineSection>,
     outline: Plan,
 }
 
-impl Blueprint {
+impl BatchPipeline {
     /// As [`Plan::load`]. Files are read at once, unless any depends on the sequence.
     pub fn load(name_or_path: &str, overrides: &[String]) -> Result<Self, PlanError> {
-        Self::from_document(Document::open(name_or_path)?, overrides::apply_environment, overrides)
+        Self::from_document(PipelineFile::open(name_or_path)?, overrides::apply_environment, overrides)
     }
 
     pub(super) fn from_document(
-        document: Document,
-        apply_environment: fn(&mut [Section]) -> Result<(), PlanError>,
+        document: PipelineFile,
+        apply_environment: fn(&mut [PipelineSection]) -> Result<(), PlanError>,
         overrides: &[impl AsRef<str>],
     ) -> Result<Self, PlanError> {
         let overrides = &Vec::from_iter(overrides.iter().map(|flag| flag.as_ref().to_owned()));
@@ -70,7 +70,7 @@ impl Blueprint {
 
     /// The files, folders and globs that the plan for `folder` reads besides the frames.
     pub fn files_for(&self, folder: &Path) -> Vec<PathBuf> {
-        self.sections.iter().flat_map(Section::files).map(|path| resolve(path, folder)).collect()
+        self.sections.iter().flat_map(PipelineSection::files).map(|path| resolve(path, folder)).collect()
     }
 
     /// Text that changes with every option that bears on the results, but not with where files lie.
@@ -79,11 +79,11 @@ impl Blueprint {
         Ok(serde_json::to_string(&(plan.essence()?, plan.labels))?)
     }
 
-    fn varying_section(&self) -> Option<&Section> {
+    fn varying_section(&self) -> Option<&PipelineSection> {
         self.sections.iter().find(|section| section.files().any(|path| Path::new(path).starts_with(SEQUENCE)))
     }
 
-    fn with_files(&self, change: impl Fn(&str) -> String) -> Vec<Section> {
+    fn with_files(&self, change: impl Fn(&str) -> String) -> Vec<PipelineSection> {
         self.sections.iter().map(|section| section.with_files(&change)).collect()
     }
 }

@@ -12,26 +12,26 @@ use serde::de::DeserializeOwned;
 use serde_json::Value as Json;
 
 use super::error::{PlanError, suggest};
-use super::rule::{Rule, description};
-use super::{OutputConfig, Station};
+use super::rule::{OptionRule, description};
+use super::{DaemonConfig, OutputConfig};
 use crate::{sinks, sky, sources, stages};
 
 /// The source, every stage, every sink, the sky, the output and the daemon, in that order.
-pub static CATALOG: LazyLock<Vec<Component>> = LazyLock::new(|| {
+pub static CATALOG: LazyLock<Vec<ComponentSchema>> = LazyLock::new(|| {
     [
-        components::<sources::Config>(Role::Source),
-        components::<stages::Config>(Role::Stage),
-        components::<sinks::Config>(Role::Sink),
-        components::<sky::Config>(Role::Sky),
-        components::<OutputConfig>(Role::Output),
-        components::<Station>(Role::Daemon),
+        components::<sources::Config>(SectionKind::Source),
+        components::<stages::Config>(SectionKind::Stage),
+        components::<sinks::Config>(SectionKind::Sink),
+        components::<sky::Config>(SectionKind::Sky),
+        components::<OutputConfig>(SectionKind::Output),
+        components::<DaemonConfig>(SectionKind::Daemon),
     ]
     .concat()
 });
 
 /// The kinds of table in a pipeline file. Displays as the table's header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Role {
+pub enum SectionKind {
     /// `[source]`
     Source,
     /// `[[stage]]`
@@ -46,7 +46,7 @@ pub enum Role {
     Daemon,
 }
 
-impl Role {
+impl SectionKind {
     pub(super) const ALL: [Self; 6] =
         [Self::Source, Self::Stage, Self::Sink, Self::Sky, Self::Output, Self::Daemon];
 
@@ -67,12 +67,12 @@ impl Role {
         matches!(self, Self::Stage | Self::Sink)
     }
 
-    pub(super) fn components(self) -> impl Iterator<Item = &'static Component> {
+    pub(super) fn components(self) -> impl Iterator<Item = &'static ComponentSchema> {
         CATALOG.iter().filter(move |component| component.role == self)
     }
 }
 
-impl fmt::Display for Role {
+impl fmt::Display for SectionKind {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         let (open, close) = if self.repeats() { ("[[", "]]") } else { ("[", "]") };
         write!(formatter, "{open}{}{close}", self.key())
@@ -81,9 +81,9 @@ impl fmt::Display for Role {
 
 /// The source, the output, or a type of stage or sink.
 #[derive(Clone, Debug)]
-pub struct Component {
+pub struct ComponentSchema {
     /// Its table in a file.
-    pub role: Role,
+    pub role: SectionKind,
     /// Its `type`, or the name of its table.
     pub name: String,
     /// What it does.
@@ -93,25 +93,25 @@ pub struct Component {
     /// Whether a pipeline may have this stage more than once.
     pub repeats: bool,
     /// Its options.
-    pub fields: Vec<Field>,
+    pub fields: Vec<OptionSchema>,
     /// Tries to build its `Config`, which is the last word on strings, lists and tables.
     pub(super) try_build: fn(Json) -> serde_json::Result<()>,
 }
 
 /// One option.
 #[derive(Clone, Debug)]
-pub struct Field {
+pub struct OptionSchema {
     /// As it is written in a file.
     pub key: String,
     /// What it means, with its unit.
     pub about: String,
     /// What it takes.
-    pub rule: Rule,
+    pub rule: OptionRule,
     /// As it would be written in a file.
     pub default: Option<String>,
 }
 
-impl Component {
+impl ComponentSchema {
     /// Looks up a name that a user typed at `place`.
     pub fn named(name: &str, place: &str) -> Result<&'static Self, PlanError> {
         Self::find(name).ok_or_else(|| {
@@ -124,7 +124,7 @@ impl Component {
         CATALOG.iter().find(|component| component.name == name)
     }
 
-    pub(super) fn field(&self, key: &str) -> Result<&Field, String> {
+    pub(super) fn field(&self, key: &str) -> Result<&OptionSchema, String> {
         self.fields.iter().find(|field| field.key == key).ok_or_else(|| {
             let remedy = match Self::owner_of(key) {
                 Some(owner) => format!("it belongs to `{}`", owner.name),
@@ -141,11 +141,11 @@ impl Component {
 }
 
 /// One component for a struct, or one for each variant of an enum that is tagged with `type`.
-fn components<T: JsonSchema + DeserializeOwned>(role: Role) -> Vec<Component> {
+fn components<T: JsonSchema + DeserializeOwned>(role: SectionKind) -> Vec<ComponentSchema> {
     let settings = SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
     let root = settings.into_generator().into_root_schema_for::<T>().to_value();
     let variants = root["oneOf"].as_array().map_or(std::slice::from_ref(&root), Vec::as_slice);
-    let component = |schema: &Json| Component {
+    let component = |schema: &Json| ComponentSchema {
         role,
         name: schema["properties"]["type"]["const"].as_str().unwrap_or(role.key()).to_owned(),
         about: description(schema),
@@ -157,11 +157,11 @@ fn components<T: JsonSchema + DeserializeOwned>(role: Role) -> Vec<Component> {
     variants.iter().map(component).collect()
 }
 
-fn fields(schema: &Json) -> Vec<Field> {
-    let field = |(key, schema): (&String, &Json)| Field {
+fn fields(schema: &Json) -> Vec<OptionSchema> {
+    let field = |(key, schema): (&String, &Json)| OptionSchema {
         key: key.clone(),
         about: description(schema),
-        rule: Rule::from_schema(key, schema),
+        rule: OptionRule::from_schema(key, schema),
         default: toml::Value::try_from(&schema["default"]).ok().map(|value| value.to_string()),
     };
     schema["properties"]
@@ -181,8 +181,8 @@ mod tests {
     fn everything_is_described_and_every_default_is_within_its_range() {
         for component in CATALOG.iter() {
             assert_ne!(component.about, "", "{} has no doc comment", component.name);
-            assert!(component.needs.as_deref().is_none_or(|name| Component::find(name).is_some()));
-            for Field { key, about, rule, default } in &component.fields {
+            assert!(component.needs.as_deref().is_none_or(|name| ComponentSchema::find(name).is_some()));
+            for OptionSchema { key, about, rule, default } in &component.fields {
                 assert_ne!(about, "", "{key} has no doc comment");
                 assert_ne!(rule.to_string(), "", "{key} has a schema that can't be read");
                 if let Some(default) = default {

@@ -10,18 +10,18 @@ use toml::de::{DeTable, DeValue};
 use toml::{Spanned, Value};
 
 use super::BUILT_IN;
-use super::catalog::{Component, Role};
+use super::catalog::{ComponentSchema, SectionKind};
 use super::error::{PlanError, suggest};
-use super::section::{BACKSLASH_REMEDY, Section};
+use super::section::{BACKSLASH_REMEDY, PipelineSection};
 use crate::sources::redact;
 
 /// Keeps a frame or a video, given by mistake, from being read whole.
 const MAX_BYTES: u64 = 1 << 18;
 
-type Item<'a> = Spanned<DeValue<'a>>;
+type TomlValue<'a> = Spanned<DeValue<'a>>;
 
 /// A pipeline file, or a built-in pipeline.
-pub struct Document {
+pub struct PipelineFile {
     /// The built-in's name, or the file's without its extension.
     pub name: String,
     /// What messages call it.
@@ -31,7 +31,7 @@ pub struct Document {
     text: String,
 }
 
-impl Document {
+impl PipelineFile {
     pub fn open(name_or_path: &str) -> Result<Self, PlanError> {
         if let Ok(built_in) = Self::built_in(name_or_path) {
             return Ok(built_in);
@@ -64,7 +64,7 @@ impl Document {
     }
 
     /// Every table, with stages and sinks in the file's order. The others are always there.
-    pub fn sections(&self) -> Result<Vec<Section>, PlanError> {
+    pub fn sections(&self) -> Result<Vec<PipelineSection>, PlanError> {
         let root = DeTable::parse(&self.text).map_err(|error| self.syntax_error(&error))?;
         let mut sections = Vec::new();
         for (key, item) in root.get_ref() {
@@ -79,18 +79,20 @@ impl Document {
                 sections.push(self.section(role, item)?);
             }
         }
-        for component in Role::ALL.into_iter().filter(|role| !role.repeats()).flat_map(Role::components) {
+        for component in
+            SectionKind::ALL.into_iter().filter(|role| !role.repeats()).flat_map(SectionKind::components)
+        {
             if !root.get_ref().contains_key(component.role.key()) {
-                sections.push(Section::new(component, self.label.clone()));
+                sections.push(PipelineSection::new(component, self.label.clone()));
             }
         }
         Ok(sections)
     }
 
-    fn section(&self, role: Role, item: &Item) -> Result<Section, PlanError> {
+    fn section(&self, role: SectionKind, item: &TomlValue) -> Result<PipelineSection, PlanError> {
         let place = self.place(item);
         let table = item.get_ref().as_table().ok_or_else(|| PlanError::new(&place, misshapen(role)))?;
-        let mut section = Section::new(self.component(role, table, &place)?, place);
+        let mut section = PipelineSection::new(self.component(role, table, &place)?, place);
         for (key, item) in table {
             let place = self.place(key);
             let value = Value::deserialize(item.clone().into_deserializer())
@@ -104,7 +106,12 @@ impl Document {
         Ok(section)
     }
 
-    fn component(&self, role: Role, table: &DeTable, place: &str) -> Result<&'static Component, PlanError> {
+    fn component(
+        &self,
+        role: SectionKind,
+        table: &DeTable,
+        place: &str,
+    ) -> Result<&'static ComponentSchema, PlanError> {
         let names = || role.components().map(|component| component.name.as_str());
         let (name, place) = match table.get("type") {
             _ if !role.repeats() => (role.key(), place.to_owned()),
@@ -117,7 +124,7 @@ impl Document {
                 return Err(PlanError::new(place, problem));
             }
         };
-        let remedy = match Component::find(name) {
+        let remedy = match ComponentSchema::find(name) {
             Some(component) if component.role == role => return Ok(component),
             Some(component) => format!("it belongs under {}", component.role),
             None => suggest(name, names()),
@@ -169,18 +176,18 @@ fn read(path: &Path) -> Result<String, String> {
     }
 }
 
-fn role_named(key: &str) -> Result<Role, String> {
-    Role::ALL.into_iter().find(|role| role.key() == key).ok_or_else(|| {
-        let remedy = match (Component::find(key), Component::owner_of(key)) {
+fn role_named(key: &str) -> Result<SectionKind, String> {
+    SectionKind::ALL.into_iter().find(|role| role.key() == key).ok_or_else(|| {
+        let remedy = match (ComponentSchema::find(key), ComponentSchema::owner_of(key)) {
             (Some(component), _) => format!("write {} and then `type = \"{key}\"`", component.role),
             (None, Some(owner)) => format!("move it into the table of `{}`", owner.name),
-            (None, None) => suggest(key, Role::ALL.map(Role::key)),
+            (None, None) => suggest(key, SectionKind::ALL.map(SectionKind::key)),
         };
         format!("a pipeline has no table or key `{key}`; {remedy}")
     })
 }
 
-fn misshapen(role: Role) -> String {
+fn misshapen(role: SectionKind) -> String {
     format!("write this as {role}, with its options on the lines below")
 }
 

@@ -3,11 +3,11 @@
 use anyhow::{Context, Result, ensure};
 
 use super::{Plan, PlanError};
-use crate::buffer::Pool;
+use crate::buffer::BufferPool;
 use crate::formats::ImageFile;
 use crate::frame::{MAX_PIXELS, Shape};
-use crate::layout::{Layout, Layouts};
-use crate::sources::Files;
+use crate::layout::{ImageLayout, StageLayouts};
+use crate::sources::InputFiles;
 use crate::{sinks, stages};
 
 /// Files that are tried before a run, in case the first are damaged.
@@ -20,8 +20,8 @@ const KEEP_THE_GRID: &str =
 
 impl Plan {
     /// How each stage sees frames of this shape, or why one can't.
-    pub fn layouts(&self, input: Shape) -> Result<Layouts> {
-        let mut layouts = Layouts::new(Layout::whole(input));
+    pub fn layouts(&self, input: Shape) -> Result<StageLayouts> {
+        let mut layouts = StageLayouts::new(ImageLayout::whole(input));
         for (index, stage) in self.stages.iter().enumerate() {
             let (label, given) = (self.label(index), layouts.last());
             ensure!(
@@ -45,8 +45,8 @@ impl Plan {
     }
 
     /// Refuses an input whose first frames don't fit, so that nothing is written for it. Gives their shape.
-    pub fn admit(&self, files: &Files) -> Result<Option<Shape>, PlanError> {
-        let (options, pool) = (self.source.options(), Pool::on_heap());
+    pub fn admit(&self, files: &InputFiles) -> Result<Option<Shape>, PlanError> {
+        let (options, pool) = (self.source.options(), BufferPool::on_heap());
         let shape_in =
             |path| Some(ImageFile::open(path, &options).ok()?.next_frame(&pool)?.image.ok()?.shape);
         let shapes = files.paths().iter().take(TRIED_FILES).filter_map(|path| shape_in(path));

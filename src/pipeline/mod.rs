@@ -20,15 +20,15 @@ use std::path::{Path, PathBuf};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::blueprint::Blueprint;
-use self::catalog::Role;
-pub use self::catalog::{CATALOG, Component, Field};
-use self::document::Document;
+pub use self::blueprint::BatchPipeline;
+use self::catalog::SectionKind;
+pub use self::catalog::{CATALOG, ComponentSchema, OptionSchema};
+use self::document::PipelineFile;
 pub use self::error::PlanError;
-use self::section::Section;
-pub use self::station::Station;
-pub use self::template::Template;
-use crate::table::Author;
+use self::section::PipelineSection;
+pub use self::station::DaemonConfig;
+pub use self::template::PipelineTemplate;
+use crate::table::TableSource;
 use crate::{sinks, sky, sources, stages};
 
 /// The name and text of each pipeline that is built in.
@@ -57,8 +57,8 @@ pub struct Plan {
     #[serde(skip_serializing_if = "OutputConfig::is_default")]
     pub output: OutputConfig,
     /// How to run unattended.
-    #[serde(skip_serializing_if = "Station::is_default")]
-    pub daemon: Station,
+    #[serde(skip_serializing_if = "DaemonConfig::is_default")]
+    pub daemon: DaemonConfig,
     /// In order; never empty.
     #[serde(rename = "stage")]
     pub stages: Vec<stages::Config>,
@@ -90,28 +90,28 @@ impl OutputConfig {
 impl Plan {
     /// Reads a built-in pipeline or a file, then applies the environment, then each `TYPE.KEY=VALUE`.
     pub fn load(name_or_path: &str, overrides: &[String]) -> Result<Self, PlanError> {
-        Blueprint::load(name_or_path, overrides)?.into_plan()
+        BatchPipeline::load(name_or_path, overrides)?.into_plan()
     }
 
     /// A built-in pipeline with these overrides, whatever the environment says.
     pub fn built_in(name: &str, overrides: &[&str]) -> Result<Self, PlanError> {
-        Blueprint::from_document(Document::built_in(name)?, |_| Ok(()), overrides)?.into_plan()
+        BatchPipeline::from_document(PipelineFile::built_in(name)?, |_| Ok(()), overrides)?.into_plan()
     }
 
     /// The same for the text of a pipeline file.
     pub fn parse(text: &str, overrides: &[&str]) -> Result<Self, PlanError> {
-        Blueprint::from_document(Document::from_text(text), |_| Ok(()), overrides)?.into_plan()
+        BatchPipeline::from_document(PipelineFile::from_text(text), |_| Ok(()), overrides)?.into_plan()
     }
 
-    fn from_sections(name: String, sections: &[Section]) -> Result<Self, PlanError> {
+    fn from_sections(name: String, sections: &[PipelineSection]) -> Result<Self, PlanError> {
         let mut plan = Self { name, ..Self::default() };
         sections.iter().try_for_each(|section| plan.add(section))?;
         Ok(plan)
     }
 
     /// Reads the files that its `sections` name.
-    fn load_files(&mut self, sections: &[Section]) -> Result<(), PlanError> {
-        let stage_sections = sections.iter().filter(|section| section.component.role == Role::Stage);
+    fn load_files(&mut self, sections: &[PipelineSection]) -> Result<(), PlanError> {
+        let stage_sections = sections.iter().filter(|section| section.component.role == SectionKind::Stage);
         for (stage, section) in self.stages.iter_mut().zip(stage_sections) {
             let refuse = |error| section.refuse(&format!("{}: {error:#}", section.component.name));
             stage.load(&self.source).map_err(refuse)?;
@@ -126,15 +126,15 @@ impl Plan {
 
     /// The input that a flag names, or else the pipeline.
     pub fn input<'a>(&'a self, flag: Option<&'a Path>) -> Result<&'a Path, PlanError> {
-        flag.or(self.source.path.as_deref()).ok_or_else(|| self.lacks("input", Role::Source))
+        flag.or(self.source.path.as_deref()).ok_or_else(|| self.lacks("input", SectionKind::Source))
     }
 
     /// The output folder that a flag names, or else the pipeline.
     pub fn output<'a>(&'a self, flag: Option<&'a Path>) -> Result<&'a Path, PlanError> {
-        flag.or(self.output.path.as_deref()).ok_or_else(|| self.lacks("output", Role::Output))
+        flag.or(self.output.path.as_deref()).ok_or_else(|| self.lacks("output", SectionKind::Output))
     }
 
-    fn lacks(&self, flag: &str, table: Role) -> PlanError {
+    fn lacks(&self, flag: &str, table: SectionKind) -> PlanError {
         PlanError::new(&self.name, format!("there is no {flag}; pass --{flag}, or set `path` under {table}"))
     }
 
@@ -144,11 +144,11 @@ impl Plan {
     }
 
     /// What a run of this plan on `device` puts in its output folder.
-    pub fn contents(&self, device: &str) -> serde_json::Result<sinks::Contents> {
+    pub fn contents(&self, device: &str) -> serde_json::Result<sinks::OutputSpec> {
         let author = |(stage, config): (usize, &stages::Config)| {
-            Some(Author { stage, label: self.label(stage), table: config.scribe()?.table() })
+            Some(TableSource { stage, label: self.label(stage), table: config.scribe()?.table() })
         };
-        Ok(sinks::Contents {
+        Ok(sinks::OutputSpec {
             name: self.name.clone(),
             pipeline: self.essence()?,
             device: device.to_owned(),
@@ -164,8 +164,11 @@ impl Plan {
     pub fn fingerprint(&self) -> serde_json::Result<String> {
         let essence = sinks::report::left_out_of(&self.essence()?);
         let files = essence["stage"].as_array().into_iter().flatten().flat_map(|stage| {
-            let fields =
-                stage["type"].as_str().and_then(Component::find).into_iter().flat_map(|stage| &stage.fields);
+            let fields = stage["type"]
+                .as_str()
+                .and_then(ComponentSchema::find)
+                .into_iter()
+                .flat_map(|stage| &stage.fields);
             fields.filter(|field| field.rule.is_path()).filter_map(|field| stage[&field.key].as_str())
         });
         let files = files.chain(essence["sky"]["solution"].as_str());
@@ -179,21 +182,21 @@ impl Plan {
     /// What stays the same however the input and the output are spelled, and however it is run.
     fn essence(&self) -> serde_json::Result<serde_json::Value> {
         let mut placeless =
-            Self { output: OutputConfig::default(), daemon: Station::default(), ..self.clone() };
+            Self { output: OutputConfig::default(), daemon: DaemonConfig::default(), ..self.clone() };
         placeless.source.path = None;
         serde_json::to_value(placeless)
     }
 
-    fn add(&mut self, section: &Section) -> Result<(), PlanError> {
+    fn add(&mut self, section: &PipelineSection) -> Result<(), PlanError> {
         match section.component.role {
-            Role::Source => self.source = section.build()?,
-            Role::Sky => self.sky = section.build()?,
-            Role::Output => self.output = section.build()?,
-            Role::Daemon => {
+            SectionKind::Source => self.source = section.build()?,
+            SectionKind::Sky => self.sky = section.build()?,
+            SectionKind::Output => self.output = section.build()?,
+            SectionKind::Daemon => {
                 self.daemon = section.build()?;
                 self.daemon.validate().map_err(|problem| section.refuse(problem))?;
             }
-            Role::Stage => {
+            SectionKind::Stage => {
                 let stage: stages::Config = section.build()?;
                 stage.validate(&self.stages).map_err(|problem| section.refuse(&problem))?;
                 let label = section.name.as_ref().unwrap_or(&section.component.name);
@@ -203,7 +206,7 @@ impl Plan {
                 self.labels.extend(labels.find(|label| !self.labels.contains(label)));
                 self.stages.push(stage);
             }
-            Role::Sink => {
+            SectionKind::Sink => {
                 let sink: sinks::Config = section.build()?;
                 sink.validate().map_err(|problem| PlanError::new(&section.place, problem.to_string()))?;
                 if self.sinks.iter().any(|earlier| earlier.clashes_with(&sink)) {
@@ -218,10 +221,10 @@ impl Plan {
 }
 
 /// A name must point at one section, or an override would be ambiguous.
-fn check_names(sections: &[Section]) -> Result<(), PlanError> {
+fn check_names(sections: &[PipelineSection]) -> Result<(), PlanError> {
     for (index, section) in sections.iter().enumerate() {
         let Some(name) = &section.name else { continue };
-        let is_other_type = *name != section.component.name && Component::find(name).is_some();
+        let is_other_type = *name != section.component.name && ComponentSchema::find(name).is_some();
         if is_other_type || sections[..index].iter().any(|earlier| earlier.name == section.name) {
             return Err(PlanError::new(
                 &section.place,
@@ -232,9 +235,9 @@ fn check_names(sections: &[Section]) -> Result<(), PlanError> {
     Ok(())
 }
 
-fn check_stages(sections: &[Section], label: &str) -> Result<(), PlanError> {
-    let stages: Vec<&Section> =
-        sections.iter().filter(|section| section.component.role == Role::Stage).collect();
+fn check_stages(sections: &[PipelineSection], label: &str) -> Result<(), PlanError> {
+    let stages: Vec<&PipelineSection> =
+        sections.iter().filter(|section| section.component.role == SectionKind::Stage).collect();
     if stages.is_empty() {
         return Err(PlanError::new(
             label,
@@ -243,7 +246,7 @@ fn check_stages(sections: &[Section], label: &str) -> Result<(), PlanError> {
     }
     let position = |name: &str| stages.iter().position(|stage| stage.component.name == name);
     for (index, stage) in stages.iter().enumerate() {
-        let Component { name, needs, repeats, .. } = stage.component;
+        let ComponentSchema { name, needs, repeats, .. } = stage.component;
         let refuse = |problem| Err(PlanError::new(&stage.place, problem));
         if !repeats && position(name) != Some(index) {
             return refuse(format!("`{name}` appears twice; keep one"));

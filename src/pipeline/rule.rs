@@ -9,20 +9,20 @@ use super::error::suggest;
 
 /// One form that an option's value may have. Most options have just one.
 #[derive(Clone, Debug)]
-enum Form {
+enum ValueForm {
     Boolean,
-    Integer(Bounds),
-    Number(Bounds),
+    Integer(ValueBounds),
+    Number(ValueBounds),
     Text,
     Path,
-    Word(Choice),
+    Word(OptionChoice),
     List,
     Table,
 }
 
 /// One of the words that an option takes.
 #[derive(Clone, Debug)]
-pub struct Choice {
+pub struct OptionChoice {
     /// As it is written in a file.
     pub word: String,
     /// What it does; may be empty.
@@ -31,27 +31,27 @@ pub struct Choice {
 
 /// The values that an option takes. Displays as a phrase, such as "a whole number from 2 to 64".
 #[derive(Clone, Debug)]
-pub struct Rule {
-    forms: Vec<Form>,
+pub struct OptionRule {
+    forms: Vec<ValueForm>,
 }
 
-impl Rule {
+impl OptionRule {
     /// An option is a path if it is called `path` or has `#[schemars(extend("format" = "path"))]`.
     pub(super) fn from_schema(key: &str, schema: &Json) -> Self {
         let is_path = key == "path" || schema["format"] == "path";
-        Self { forms: if is_path { vec![Form::Path] } else { forms(schema) } }
+        Self { forms: if is_path { vec![ValueForm::Path] } else { forms(schema) } }
     }
 
     /// The words that it takes, if any.
-    pub fn choices(&self) -> impl Iterator<Item = &Choice> {
+    pub fn choices(&self) -> impl Iterator<Item = &OptionChoice> {
         self.forms.iter().filter_map(|form| match form {
-            Form::Word(choice) => Some(choice),
+            ValueForm::Word(choice) => Some(choice),
             _ => None,
         })
     }
 
     pub(super) fn is_path(&self) -> bool {
-        matches!(self.forms[..], [Form::Path])
+        matches!(self.forms[..], [ValueForm::Path])
     }
 
     /// Reads a value from the command line or the environment, where text needs no quotes.
@@ -89,7 +89,7 @@ impl Rule {
     }
 }
 
-impl fmt::Display for Rule {
+impl fmt::Display for OptionRule {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         for (index, form) in self.forms.iter().enumerate() {
             let joint = match index {
@@ -108,8 +108,8 @@ pub(super) fn description(schema: &Json) -> String {
     schema["description"].as_str().unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-fn forms(schema: &Json) -> Vec<Form> {
-    let word = |word: &str, about| Form::Word(Choice { word: word.to_owned(), about });
+fn forms(schema: &Json) -> Vec<ValueForm> {
+    let word = |word: &str, about| ValueForm::Word(OptionChoice { word: word.to_owned(), about });
     if let Some(branches) = schema["oneOf"].as_array().or(schema["anyOf"].as_array()) {
         return branches.iter().flat_map(forms).collect();
     }
@@ -119,21 +119,21 @@ fn forms(schema: &Json) -> Vec<Form> {
     if let Some(words) = schema["enum"].as_array() {
         return words.iter().filter_map(Json::as_str).map(|text| word(text, String::new())).collect();
     }
-    let bounds = Bounds { min: schema["minimum"].as_f64(), max: schema["maximum"].as_f64() };
+    let bounds = ValueBounds { min: schema["minimum"].as_f64(), max: schema["maximum"].as_f64() };
     let types = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
     let form = |name: &Json| match name.as_str()? {
-        "boolean" => Some(Form::Boolean),
-        "integer" => Some(Form::Integer(bounds)),
-        "number" => Some(Form::Number(bounds)),
-        "string" => Some(Form::Text),
-        "array" => Some(Form::List),
-        "object" => Some(Form::Table),
+        "boolean" => Some(ValueForm::Boolean),
+        "integer" => Some(ValueForm::Integer(bounds)),
+        "number" => Some(ValueForm::Number(bounds)),
+        "string" => Some(ValueForm::Text),
+        "array" => Some(ValueForm::List),
+        "object" => Some(ValueForm::Table),
         _ => None,
     };
     types.iter().filter_map(form).collect()
 }
 
-impl Form {
+impl ValueForm {
     fn has_type_of(&self, value: &Value) -> bool {
         match self {
             Self::Boolean => value.is_bool(),
@@ -158,7 +158,7 @@ impl Form {
     }
 }
 
-impl fmt::Display for Form {
+impl fmt::Display for ValueForm {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Boolean => write!(formatter, "true or false"),
@@ -175,19 +175,19 @@ impl fmt::Display for Form {
 
 /// Inclusive limits.
 #[derive(Clone, Copy, Debug)]
-struct Bounds {
+struct ValueBounds {
     min: Option<f64>,
     max: Option<f64>,
 }
 
-impl Bounds {
+impl ValueBounds {
     /// Never true of NaN or infinity.
     fn contain(self, number: f64) -> bool {
         (self.min.unwrap_or(f64::MIN)..=self.max.unwrap_or(f64::MAX)).contains(&number)
     }
 }
 
-impl fmt::Display for Bounds {
+impl fmt::Display for ValueBounds {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         // `Debug` switches to an exponent for very small and very large numbers.
         let short = |limit: f64| format!("{limit:?}").trim_end_matches(".0").to_owned();
@@ -208,12 +208,14 @@ mod tests {
 
     #[test]
     fn bare_text_is_read_by_the_options_type() {
-        let path = Rule::from_schema("path", &json!({ "type": ["string", "null"] }));
+        let path = OptionRule::from_schema("path", &json!({ "type": ["string", "null"] }));
         assert_eq!(path.read("2026-03-01"), Value::from("2026-03-01"));
         assert_eq!(path.read("007"), Value::from("007"));
 
-        let either =
-            Rule::from_schema("speed", &json!({ "anyOf": [{ "type": "number" }, { "type": "string" }] }));
+        let either = OptionRule::from_schema(
+            "speed",
+            &json!({ "anyOf": [{ "type": "number" }, { "type": "string" }] }),
+        );
         assert_eq!(either.read(".5"), Value::from(0.5));
         assert_eq!(either.read("3 px/s"), Value::from("3 px/s"));
         assert_eq!(either.read("'3 px/s'"), Value::from("3 px/s"));
@@ -221,7 +223,7 @@ mod tests {
 
     #[test]
     fn limits_are_inclusive_and_no_number_may_be_infinite() {
-        let rule = Rule::from_schema("gain", &json!({ "type": "number", "minimum": 1e-9 }));
+        let rule = OptionRule::from_schema("gain", &json!({ "type": "number", "minimum": 1e-9 }));
         assert_eq!(rule.check(&Value::from(1e-9)), Ok(()));
         assert_eq!(rule.check(&Value::from(0)), Err("must be a number of at least 1e-9, not 0".to_owned()));
         assert!(rule.check(&Value::from(f64::INFINITY)).is_err());

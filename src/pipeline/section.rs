@@ -7,7 +7,7 @@ use serde::de::DeserializeOwned;
 use serde_json::{Value as Json, json};
 use toml::Value;
 
-use super::catalog::{Component, Role};
+use super::catalog::{ComponentSchema, SectionKind};
 use super::error::PlanError;
 use crate::sources::is_stream;
 
@@ -16,8 +16,8 @@ pub const SEQUENCE: &str = "{sequence}";
 
 /// The source, the output, a stage or a sink, on its way to becoming a `Config`.
 #[derive(Clone)]
-pub struct Section {
-    pub component: &'static Component,
+pub struct PipelineSection {
+    pub component: &'static ComponentSchema,
     /// What overrides may call it in place of its type.
     pub name: Option<String>,
     /// Where its table starts.
@@ -43,8 +43,8 @@ impl Source for Setting {
     }
 }
 
-impl Section {
-    pub fn new(component: &'static Component, place: String) -> Self {
+impl PipelineSection {
+    pub fn new(component: &'static ComponentSchema, place: String) -> Self {
         Self { component, name: None, place, settings: Vec::new() }
     }
 
@@ -114,7 +114,7 @@ impl Section {
     }
 
     fn file_keys(&self) -> impl Iterator<Item = &str> {
-        let reads_files = !matches!(self.component.role, Role::Source | Role::Output);
+        let reads_files = !matches!(self.component.role, SectionKind::Source | SectionKind::Output);
         let fields = self.component.fields.iter().filter(move |field| reads_files && field.rule.is_path());
         fields.map(|field| field.key.as_str())
     }

@@ -10,7 +10,7 @@ const SMALLEST_QUOTA: ByteSize = ByteSize::kb(100);
 /// How `skysift daemon` runs a station. Other commands ignore it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
-pub struct Station {
+pub struct DaemonConfig {
     /// The site's latitude, in degrees north.
     #[schemars(range(min = -90, max = 90))]
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -31,7 +31,7 @@ pub struct Station {
     pub quota: Option<ByteSize>,
 }
 
-impl Station {
+impl DaemonConfig {
     pub(super) fn validate(&self) -> Result<(), &'static str> {
         match (self.latitude.is_some(), self.longitude.is_some()) {
             (true, false) => Err("`latitude` needs a `longitude`"),

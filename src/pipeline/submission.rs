@@ -1,16 +1,16 @@
 //! What sky positions, and the sinks that submit them, need of the rest of a plan.
 
-use super::catalog::Role;
-use super::section::Section;
+use super::catalog::SectionKind;
+use super::section::PipelineSection;
 use super::{Plan, PlanError};
 use crate::stages::Config;
 
 impl Plan {
     /// Reads the solution.
-    pub(super) fn load_sky(&mut self, sections: &[Section]) -> Result<(), PlanError> {
+    pub(super) fn load_sky(&mut self, sections: &[PipelineSection]) -> Result<(), PlanError> {
         let holds_still =
             self.stages.iter().any(|stage| matches!(stage, Config::Shift(shift) if shift.hold_still));
-        for section in with_role(sections, Role::Sky) {
+        for section in with_role(sections, SectionKind::Sky) {
             let refuse = |error| section.refuse(&format!("{error:#}"));
             self.sky.load(&self.source, holds_still).map_err(refuse)?;
             if self.daemon.nightly {
@@ -21,8 +21,8 @@ impl Plan {
     }
 
     /// Refuses a sink whose file could not be true.
-    pub(super) fn check_submissions(&self, sections: &[Section]) -> Result<(), PlanError> {
-        let mut sinks = self.sinks.iter().zip(with_role(sections, Role::Sink));
+    pub(super) fn check_submissions(&self, sections: &[PipelineSection]) -> Result<(), PlanError> {
+        let mut sinks = self.sinks.iter().zip(with_role(sections, SectionKind::Sink));
         match sinks.find(|(sink, _)| sink.is_submission()).zip(self.lack()) {
             Some(((_, section), lack)) => {
                 Err(PlanError::new(&section.place, format!("`{}` needs {lack}", section.component.name)))
@@ -42,6 +42,6 @@ impl Plan {
     }
 }
 
-fn with_role(sections: &[Section], role: Role) -> impl Iterator<Item = &Section> {
+fn with_role(sections: &[PipelineSection], role: SectionKind) -> impl Iterator<Item = &PipelineSection> {
     sections.iter().filter(move |section| section.component.role == role)
 }

@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use super::catalog::{CATALOG, Component, Field, Role};
+use super::catalog::{CATALOG, ComponentSchema, OptionSchema, SectionKind};
 
 /// The name and text of every `pipelines/*.toml`: the built-in ones, and those that need a user's own details.
 const FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/pipelines.rs"));
@@ -12,13 +12,13 @@ const HOW_TO_EDIT: &str =
 
 /// A file of `pipelines/`. It opens with a paragraph of comment, and each setting has one line.
 #[derive(Clone, Copy)]
-pub struct Template {
+pub struct PipelineTemplate {
     /// Without the extension.
     pub name: &'static str,
     text: &'static str,
 }
 
-impl Template {
+impl PipelineTemplate {
     /// In order of name.
     pub fn all() -> impl Iterator<Item = Self> {
         FILES.iter().map(|&(name, text)| Self { name, text })
@@ -46,12 +46,12 @@ fn annotated(text: &str) -> String {
         let component = CATALOG.iter().find(|component| table.is(component));
         paragraphs.extend(component.map(|component| table.annotated(component)));
     }
-    for role in Role::ALL {
+    for role in SectionKind::ALL {
         let absent = role.components().filter(|component| !tables.iter().any(|table| table.is(component)));
         if role.repeats() {
             paragraphs.extend(others(role, absent));
         } else {
-            paragraphs.extend(absent.map(|component| Table::empty(component).annotated(component)));
+            paragraphs.extend(absent.map(|component| TemplateSection::empty(component).annotated(component)));
         }
     }
     paragraphs.join("\n\n") + "\n"
@@ -59,7 +59,7 @@ fn annotated(text: &str) -> String {
 
 /// The text of one table. Each part includes the comments right above it.
 #[derive(Default)]
-struct Table {
+struct TemplateSection {
     header: String,
     /// Each with its key.
     settings: Vec<(String, String)>,
@@ -67,13 +67,16 @@ struct Table {
     remarks: Vec<String>,
 }
 
-fn tables(text: &str) -> Vec<Table> {
-    let (mut tables, mut comments) = (Vec::<Table>::new(), String::new());
+fn tables(text: &str) -> Vec<TemplateSection> {
+    let (mut tables, mut comments) = (Vec::<TemplateSection>::new(), String::new());
     for line in text.lines().chain([""]) {
         if line.starts_with('#') {
             comments.extend([line, "\n"]);
         } else if line.starts_with('[') {
-            tables.push(Table { header: mem::take(&mut comments) + line, ..Table::default() });
+            tables.push(TemplateSection {
+                header: mem::take(&mut comments) + line,
+                ..TemplateSection::default()
+            });
         } else if let Some(table) = tables.last_mut() {
             let part = mem::take(&mut comments) + line;
             match line.split_once('=') {
@@ -85,8 +88,8 @@ fn tables(text: &str) -> Vec<Table> {
     tables
 }
 
-impl Table {
-    fn empty(Component { about, role, .. }: &Component) -> Self {
+impl TemplateSection {
+    fn empty(ComponentSchema { about, role, .. }: &ComponentSchema) -> Self {
         Self { header: format!("{}\n{role}", comment(about)), ..Self::default() }
     }
 
@@ -94,15 +97,15 @@ impl Table {
         self.settings.iter().find_map(|(own, text)| (own == key).then_some(text.as_str()))
     }
 
-    fn is(&self, Component { role, name, .. }: &Component) -> bool {
+    fn is(&self, ComponentSchema { role, name, .. }: &ComponentSchema) -> bool {
         self.header.ends_with(&role.to_string())
             && self.setting("type").is_none_or(|text| text.contains(&format!("\"{name}\"")))
     }
 
-    fn annotated(&self, component: &Component) -> String {
+    fn annotated(&self, component: &ComponentSchema) -> String {
         let head = [Some(self.header.as_str()), self.setting("type"), self.setting("name")];
         let head = head.into_iter().flatten().chain(self.remarks.iter().map(String::as_str));
-        let option = |field: &Field| {
+        let option = |field: &OptionSchema| {
             let unset = format!("#{} = {}", field.key, field.default.as_deref().unwrap_or_default());
             format!("\n\n{}\n{}", explanation(field), self.setting(&field.key).unwrap_or(unset.trim_end()))
         };
@@ -110,7 +113,7 @@ impl Table {
     }
 }
 
-fn explanation(Field { about, rule, .. }: &Field) -> String {
+fn explanation(OptionSchema { about, rule, .. }: &OptionSchema) -> String {
     let mut lines = vec![comment(about), comment(&format!("Takes {rule}."))];
     let explained = rule.choices().filter(|choice| !choice.about.is_empty());
     lines.extend(explained.map(|choice| comment(&format!("- {}: {}", choice.word, choice.about))));
@@ -118,7 +121,7 @@ fn explanation(Field { about, rule, .. }: &Field) -> String {
 }
 
 /// Names the stages or sinks that could be added.
-fn others<'a>(role: Role, absent: impl Iterator<Item = &'a Component>) -> Option<String> {
+fn others<'a>(role: SectionKind, absent: impl Iterator<Item = &'a ComponentSchema>) -> Option<String> {
     let names = Vec::from_iter(absent.map(|component| component.name.as_str())).join(", ");
     let text = format!("Types of {role} to add, each described by `skysift stages TYPE`: {names}.");
     (!names.is_empty()).then(|| comment(&text))

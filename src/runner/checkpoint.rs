@@ -18,9 +18,9 @@ use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use crate::buffer::{OutOfMemory, zeroed};
-use crate::engine::{Progress, State};
-use crate::sinks::Marks;
-use crate::sinks::folder::{CHECKPOINT, Folder, remove, write_whole};
+use crate::engine::{EngineState, RunProgress};
+use crate::sinks::FileOffsets;
+use crate::sinks::folder::{CHECKPOINT, OutputFolder, remove, write_whole};
 
 const MAGIC: &[u8; 19] = b"skysift checkpoint\n";
 /// Rises when an older release could no longer read the head rightly.
@@ -28,28 +28,28 @@ const FORMAT_VERSION: u32 = 1;
 
 /// What every release and every pipeline can carry on from.
 #[derive(Serialize, Deserialize)]
-pub struct Head {
+pub struct CheckpointHeader {
     /// Whether a daemon wrote it, and not `run`.
     pub by_daemon: bool,
     /// All that the state depends on.
     pub fingerprint: String,
-    pub progress: Progress,
-    pub marks: Marks,
+    pub progress: RunProgress,
+    pub marks: FileOffsets,
 }
 
 pub struct Checkpoint {
-    pub head: Head,
-    pub state: Option<State>,
+    pub head: CheckpointHeader,
+    pub state: Option<EngineState>,
 }
 
 /// A checkpoint that is sound, but not for this release to read or to replace.
 #[derive(Debug, thiserror::Error)]
 #[error("it has format version {0}, which takes a newer skysift")]
-struct FromTheFuture(u32);
+struct NewerCheckpointVersion(u32);
 
 impl Checkpoint {
     /// The newest one that is whole and fits the folder's files. Any newer one is removed.
-    pub fn load(folder: &Folder) -> Result<Option<Self>> {
+    pub fn load(folder: &OutputFolder) -> Result<Option<Self>> {
         for path in [CHECKPOINT, &previous()].map(|name| folder.path_of(name)) {
             let file = match File::open(&path) {
                 Err(error) if error.kind() == ErrorKind::NotFound => continue,
@@ -57,7 +57,7 @@ impl Checkpoint {
             };
             match Self::read(file).and_then(|found| found.head.marks.verify(folder).map(|()| found)) {
                 Ok(found) => return Ok(Some(found)),
-                Err(cause) if cause.is::<FromTheFuture>() || cause.is::<OutOfMemory>() => {
+                Err(cause) if cause.is::<NewerCheckpointVersion>() || cause.is::<OutOfMemory>() => {
                     return Err(cause.context(format!("can't carry on from {}", path.display())));
                 }
                 Err(cause) => {
@@ -73,7 +73,7 @@ impl Checkpoint {
     }
 
     /// Syncs the files that it describes, and then makes it the newest.
-    pub fn store(&self, folder: &Folder) -> Result<()> {
+    pub fn store(&self, folder: &OutputFolder) -> Result<()> {
         self.head.marks.sync(folder)?;
         let newest = folder.path_of(CHECKPOINT);
         write_whole(&newest, |file| {
@@ -103,14 +103,14 @@ impl Checkpoint {
 
     fn read(file: File) -> Result<Self> {
         let left = file.metadata()?.len();
-        let mut reader = Checked { file: BufReader::new(file), left, checksum: Hasher::new() };
+        let mut reader = ChecksumReader { file: BufReader::new(file), left, checksum: Hasher::new() };
         ensure!(reader.array()? == *MAGIC, "it does not start as one");
         let version = u32::from_le_bytes(reader.array()?);
         let (head, host, line) = (reader.section()?, reader.section()?, reader.section()?);
         let expected = reader.checksum.clone().finalize();
         ensure!(u32::from_le_bytes(reader.array()?) == expected && reader.left == 0, "its checksum is wrong");
-        ensure!(version <= FORMAT_VERSION, FromTheFuture(version));
-        let state = (!host.is_empty()).then_some(State { host, line });
+        ensure!(version <= FORMAT_VERSION, NewerCheckpointVersion(version));
+        let state = (!host.is_empty()).then_some(EngineState { host, line });
         Ok(Self { head: rmp_serde::from_slice(&head)?, state })
     }
 }
@@ -127,13 +127,13 @@ fn demote(newest: &Path, previous: &Path) -> Result<()> {
 }
 
 /// Reads no more than the file holds, and sums it up.
-struct Checked {
+struct ChecksumReader {
     file: BufReader<File>,
     left: u64,
     checksum: Hasher,
 }
 
-impl Checked {
+impl ChecksumReader {
     fn bytes(&mut self, length: u64) -> Result<Vec<u8>> {
         self.left = self.left.checked_sub(length).context("it is cut short")?;
         let mut bytes = zeroed(usize::try_from(length)?)?;
@@ -158,25 +158,32 @@ mod tests {
     use tempfile::TempDir;
 
     use super::*;
-    use crate::sinks::Summary;
+    use crate::sinks::RunSummary;
 
-    fn store(folder: &Folder, sequences: u32) {
-        let progress =
-            Progress { summary: Summary { sequences, ..Summary::default() }, ..Progress::default() };
-        let head = Head { by_daemon: true, fingerprint: String::new(), progress, marks: Marks::default() };
-        Checkpoint { head, state: Some(State { host: vec![1; 9], line: vec![2; 99] }) }
+    fn store(folder: &OutputFolder, sequences: u32) {
+        let progress = RunProgress {
+            summary: RunSummary { sequences, ..RunSummary::default() },
+            ..RunProgress::default()
+        };
+        let head = CheckpointHeader {
+            by_daemon: true,
+            fingerprint: String::new(),
+            progress,
+            marks: FileOffsets::default(),
+        };
+        Checkpoint { head, state: Some(EngineState { host: vec![1; 9], line: vec![2; 99] }) }
             .store(folder)
             .unwrap();
     }
 
-    fn loaded(folder: &Folder) -> Option<u32> {
+    fn loaded(folder: &OutputFolder) -> Option<u32> {
         Checkpoint::load(folder).unwrap().map(|found| found.head.progress.summary.sequences)
     }
 
     #[test]
     fn any_damage_falls_back_to_the_one_before() {
         let root = TempDir::new().unwrap();
-        let folder = Folder::lock(root.path()).unwrap();
+        let folder = OutputFolder::lock(root.path()).unwrap();
         assert_eq!(loaded(&folder), None);
         store(&folder, 1);
         store(&folder, 2);
@@ -196,7 +203,7 @@ mod tests {
     #[test]
     fn one_from_a_newer_release_is_refused_and_kept() {
         let root = TempDir::new().unwrap();
-        let folder = Folder::lock(root.path()).unwrap();
+        let folder = OutputFolder::lock(root.path()).unwrap();
         store(&folder, 1);
         let path = folder.path_of(CHECKPOINT);
         let mut bytes = fs::read(&path).unwrap();

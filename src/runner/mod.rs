@@ -15,29 +15,31 @@ use anyhow::Result;
 use tracing::{info, warn};
 
 use self::checkpoint::Checkpoint;
-use self::pace::Pace;
-use self::scribe::Scribe;
+use self::pace::CheckpointTimer;
+use self::scribe::ResultWriter;
 use crate::backend::Device;
-use crate::engine::{Driver, Engine, Event, Progress, STATE_VERSION, Snapshot, Start, Stop};
+use crate::engine::{
+    Engine, EngineEvent, RunControl, RunProgress, STATE_VERSION, Snapshot, StartPoint, StopMode,
+};
 use crate::pipeline::Plan;
 use crate::sinks::folder::CHECKPOINT;
-use crate::sinks::{Booking, Housekeeping, Output, Summary};
+use crate::sinks::{DiskStatus, LockedOutput, RunOutput, RunSummary};
 use crate::sources::{Bookmark, Feed};
 
 /// Whoever looks after a run. It is called from the engine's thread and from the writer's.
-pub trait Attendant: Sync {
-    /// As [`Driver::stop`].
-    fn stop(&self) -> Option<Stop>;
+pub trait RunObserver: Sync {
+    /// As [`RunControl::stop`].
+    fn stop(&self) -> Option<StopMode>;
 
     /// Sees each event before it is written.
-    fn sees(&self, event: &Event);
+    fn sees(&self, event: &EngineEvent);
 
     /// Whether it is told of previews and cut-outs.
     fn shows_pictures(&self) -> bool {
         false
     }
 
-    /// As [`Driver::wants_preview`].
+    /// As [`RunControl::wants_preview`].
     fn wants_preview(&self) -> bool {
         false
     }
@@ -61,20 +63,20 @@ pub trait Attendant: Sync {
     fn committed(&self, _took: Duration) {}
 
     /// Hears how the disk is doing.
-    fn hears(&self, _news: Housekeeping) {}
+    fn hears(&self, _news: DiskStatus) {}
 }
 
 /// A plan with its output folder, ready for frames.
 pub struct Runner<'a> {
     plan: &'a Plan,
     device: &'a Device,
-    start: Start,
-    scribe: Scribe,
+    start: StartPoint,
+    scribe: ResultWriter,
 }
 
 impl<'a> Runner<'a> {
     /// Resumes an unfinished run where that gives the very same results, and otherwise starts it afresh.
-    pub fn for_run(plan: &'a Plan, device: &'a Device, booking: Booking) -> Result<Self> {
+    pub fn for_run(plan: &'a Plan, device: &'a Device, booking: LockedOutput) -> Result<Self> {
         let (fingerprint, place) =
             (fingerprint(plan, device)?, booking.folder().path().display().to_string());
         let found = if booking.has_results() { Checkpoint::load(booking.folder())? } else { None };
@@ -82,7 +84,7 @@ impl<'a> Runner<'a> {
             Some(Checkpoint { head, state: Some(state) }) if head.fingerprint == fingerprint => {
                 let frame = head.progress.summary.frames();
                 info!("{place} holds an unfinished run of this pipeline; resuming it at frame {frame}");
-                let start = Start::within(head.progress, state)?;
+                let start = StartPoint::within(head.progress, state)?;
                 (booking.carry_on(&head.marks)?, start)
             }
             _ => {
@@ -91,14 +93,19 @@ impl<'a> Runner<'a> {
                         "{place} holds an unfinished run with no checkpoint to go by; redoing it from the start"
                     );
                 }
-                (booking.start_afresh()?, Start::default())
+                (booking.start_afresh()?, StartPoint::default())
             }
         };
         Ok(Self {
             plan,
             device,
             start,
-            scribe: Scribe::new(output, Pace::new(plan.output.checkpoint_every), false, fingerprint),
+            scribe: ResultWriter::new(
+                output,
+                CheckpointTimer::new(plan.output.checkpoint_every),
+                false,
+                fingerprint,
+            ),
         })
     }
 
@@ -108,7 +115,7 @@ impl<'a> Runner<'a> {
     pub fn for_daemon(
         plan: &'a Plan,
         device: &'a Device,
-        booking: Booking,
+        booking: LockedOutput,
         earliest: &Bookmark,
     ) -> Result<Self> {
         let fingerprint = fingerprint(plan, device)?;
@@ -130,34 +137,35 @@ impl<'a> Runner<'a> {
                 (booking.start_afresh()?, None, None)
             }
         };
-        let mut scribe = Scribe::new(output, Pace::new(plan.output.checkpoint_every), true, fingerprint);
+        let mut scribe =
+            ResultWriter::new(output, CheckpointTimer::new(plan.output.checkpoint_every), true, fingerprint);
         let start = match progress {
             Some(progress) if progress.bookmark.frames() >= earliest.frames() => match state {
-                Some(state) => Start::within(progress, state)?,
-                None => Start::after(progress),
+                Some(state) => StartPoint::within(progress, state)?,
+                None => StartPoint::after(progress),
             },
             _ => {
-                let progress = Progress { bookmark: earliest.clone(), ..progress.unwrap_or_default() };
+                let progress = RunProgress { bookmark: earliest.clone(), ..progress.unwrap_or_default() };
                 scribe.commit(Snapshot { progress: progress.clone(), state: None, is_last: true })?;
                 scribe.await_commit()?;
-                Start::after(progress)
+                StartPoint::after(progress)
             }
         };
         Ok(Self { plan, device, start, scribe })
     }
 
     /// How far the work had come. The feed is to be opened at its bookmark.
-    pub fn progress(&self) -> &Progress {
+    pub fn progress(&self) -> &RunProgress {
         self.start.progress()
     }
 
     /// Where the results go.
-    pub fn output(&mut self) -> &mut Output {
+    pub fn output(&mut self) -> &mut RunOutput {
         &mut self.scribe.output
     }
 
     /// Processes frames until the feed ends or `attendant` stops it. The output is still to be finished.
-    pub fn run(self, feed: &mut dyn Feed, attendant: &dyn Attendant) -> Result<Ended> {
+    pub fn run(self, feed: &mut dyn Feed, attendant: &dyn RunObserver) -> Result<CompletedRun> {
         let Self { plan, device, start, mut scribe } = self;
         let (engine, pictures) = (Engine::new(plan, device), attendant.shows_pictures());
         let (images, jobs) = (scribe.output.wants_images(), attendant.jobs());
@@ -171,22 +179,22 @@ impl<'a> Runner<'a> {
             warn!("the last checkpoint is missing: {cause:#}");
         }
         let report = report?;
-        Ok(Ended { summary: report.summary, stopped: report.stopped, output: scribe.output })
+        Ok(CompletedRun { summary: report.summary, stopped: report.stopped, output: scribe.output })
     }
 }
 
 /// A run whose frames are all processed.
-pub struct Ended {
+pub struct CompletedRun {
     /// Its counts.
-    pub summary: Summary,
+    pub summary: RunSummary,
     /// How it was stopped, if the feed did not end.
-    pub stopped: Option<Stop>,
-    output: Output,
+    pub stopped: Option<StopMode>,
+    output: RunOutput,
 }
 
-impl Ended {
+impl CompletedRun {
     /// Writes the last files. A feed that has ended needs no checkpoint any more.
-    pub fn finish(self) -> Result<Summary> {
+    pub fn finish(self) -> Result<RunSummary> {
         let folder = self.output.folder().clone();
         self.output.finish(&self.summary)?;
         if self.stopped.is_none() {
@@ -203,13 +211,13 @@ fn fingerprint(plan: &Plan, device: &Device) -> Result<String> {
 }
 
 struct Reins<'a> {
-    attendant: &'a dyn Attendant,
-    pace: &'a Pace,
+    attendant: &'a dyn RunObserver,
+    pace: &'a CheckpointTimer,
     by_daemon: bool,
 }
 
-impl Driver for Reins<'_> {
-    fn stop(&self) -> Option<Stop> {
+impl RunControl for Reins<'_> {
+    fn stop(&self) -> Option<StopMode> {
         self.attendant.stop()
     }
 

@@ -14,21 +14,24 @@ const WITH_HISTORY: f64 = 30.0;
 const WITHOUT: f64 = 2.0;
 
 /// Shared by the engine, which asks, and the thread that writes checkpoints.
-pub struct Pace {
+pub struct CheckpointTimer {
     /// Seconds, if the pipeline fixes them.
     interval: Option<f64>,
-    last: Mutex<Last>,
+    last: Mutex<LastCheckpoint>,
 }
 
-struct Last {
+struct LastCheckpoint {
     /// `None` while one is under way.
     ended: Option<Instant>,
     took: Duration,
 }
 
-impl Pace {
+impl CheckpointTimer {
     pub fn new(interval: Option<f64>) -> Self {
-        Self { interval, last: Mutex::new(Last { ended: Some(Instant::now()), took: Duration::ZERO }) }
+        Self {
+            interval,
+            last: Mutex::new(LastCheckpoint { ended: Some(Instant::now()), took: Duration::ZERO }),
+        }
     }
 
     /// For a checkpoint with this much history.
@@ -46,6 +49,6 @@ impl Pace {
     }
 
     pub fn end(&self, took: Duration) {
-        *self.last.lock() = Last { ended: Some(Instant::now()), took };
+        *self.last.lock() = LastCheckpoint { ended: Some(Instant::now()), took };
     }
 }

@@ -6,18 +6,18 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 
-use super::Attendant;
-use super::checkpoint::{Checkpoint, Head};
-use super::pace::Pace;
-use crate::engine::{Event, Snapshot};
-use crate::sinks::Output;
+use super::RunObserver;
+use super::checkpoint::{Checkpoint, CheckpointHeader};
+use super::pace::CheckpointTimer;
+use crate::engine::{EngineEvent, Snapshot};
+use crate::sinks::RunOutput;
 
 /// However busy it is, rows reach the files this often.
 const HOUSEKEEPING: Duration = Duration::from_secs(1);
 
-pub struct Scribe {
-    pub output: Output,
-    pub pace: Arc<Pace>,
+pub struct ResultWriter {
+    pub output: RunOutput,
+    pub pace: Arc<CheckpointTimer>,
     pub by_daemon: bool,
     fingerprint: String,
     /// Writes a checkpoint, and says how long that took.
@@ -25,8 +25,8 @@ pub struct Scribe {
     kept_house: Instant,
 }
 
-impl Scribe {
-    pub fn new(output: Output, pace: Pace, by_daemon: bool, fingerprint: String) -> Self {
+impl ResultWriter {
+    pub fn new(output: RunOutput, pace: CheckpointTimer, by_daemon: bool, fingerprint: String) -> Self {
         Self {
             output,
             pace: pace.into(),
@@ -37,14 +37,14 @@ impl Scribe {
         }
     }
 
-    pub fn take(&mut self, event: Event, attendant: &dyn Attendant) -> Result<()> {
+    pub fn take(&mut self, event: EngineEvent, attendant: &dyn RunObserver) -> Result<()> {
         attendant.sees(&event);
-        let is_idle = matches!(event, Event::Idle);
+        let is_idle = matches!(event, EngineEvent::Idle);
         match event {
-            Event::Frame(record) => self.output.frame(record)?,
-            Event::Track(track) => self.output.track(&track)?,
-            Event::Idle => {}
-            Event::Snapshot(snapshot) => {
+            EngineEvent::Frame(record) => self.output.frame(record)?,
+            EngineEvent::Track(track) => self.output.track(&track)?,
+            EngineEvent::Idle => {}
+            EngineEvent::Snapshot(snapshot) => {
                 self.report_commit(attendant);
                 let is_last = snapshot.is_last;
                 match attendant.prepare_commit().and_then(|()| self.commit(*snapshot)) {
@@ -74,7 +74,12 @@ impl Scribe {
     /// Starts to write a checkpoint in the background.
     pub fn commit(&mut self, Snapshot { progress, state, is_last }: Snapshot) -> Result<()> {
         let marks = self.output.mark(is_last)?;
-        let head = Head { by_daemon: self.by_daemon, fingerprint: self.fingerprint.clone(), progress, marks };
+        let head = CheckpointHeader {
+            by_daemon: self.by_daemon,
+            fingerprint: self.fingerprint.clone(),
+            progress,
+            marks,
+        };
         let (folder, pace) = (self.output.folder().clone(), Arc::clone(&self.pace));
         let store = move || {
             let started = Instant::now();
@@ -94,7 +99,7 @@ impl Scribe {
         self.committing.take().map(join).transpose()
     }
 
-    fn report_commit(&mut self, attendant: &dyn Attendant) {
+    fn report_commit(&mut self, attendant: &dyn RunObserver) {
         match self.await_commit() {
             Ok(took) => took.into_iter().for_each(|took| attendant.committed(took)),
             Err(cause) => self.bear(cause),

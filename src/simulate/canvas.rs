@@ -50,14 +50,14 @@ fn components(sigma: f64) -> impl Iterator<Item = (f64, f64)> {
 }
 
 /// The light that each pixel expects, in electrons.
-pub struct Canvas {
+pub struct ElectronImage {
     shape: Shape,
     light: Vec<f32>,
     /// Scratch space for one source's profile along a row.
     across: Vec<f32>,
 }
 
-impl Canvas {
+impl ElectronImage {
     /// An empty sky, a little brighter toward the last row.
     pub fn new(shape: Shape, sky: f64) -> Self {
         const SLOPE: f64 = 0.08;

@@ -2,7 +2,7 @@
 
 use rand::{Rng, RngExt};
 
-use super::canvas::Canvas;
+use super::canvas::ElectronImage;
 use crate::frame::Shape;
 
 /// The share of light lost in the corners.
@@ -14,13 +14,13 @@ const BIAS: f64 = 300.0;
 const COLUMNS_PER_OVERSCAN: usize = 32;
 
 /// The shadow of a grain of dust: a ring, since it is an image of the telescope's aperture.
-struct Shadow {
+struct DustShadow {
     centre: [f64; 2],
     radius: f64,
     depth: f64,
 }
 
-impl Shadow {
+impl DustShadow {
     fn transmission(&self, [x, y]: [f64; 2]) -> f64 {
         let radii = ((x - self.centre[0]).powi(2) + (y - self.centre[1]).powi(2)).sqrt() / self.radius;
         1.0 - self.depth * (1.0 - (2.5 * (radii - 1.0)).powi(2)).max(0.0)
@@ -33,9 +33,9 @@ pub fn lit_columns(shape: Shape) -> usize {
 }
 
 /// Passes the light through the optics, and adds the bias.
-pub fn apply(canvas: &mut Canvas, shape: Shape, random: &mut impl Rng) {
+pub fn apply(canvas: &mut ElectronImage, shape: Shape, random: &mut impl Rng) {
     let sides = [shape.width as f64, shape.height as f64];
-    let shadows = [(); DUST_GRAINS].map(|()| Shadow {
+    let shadows = [(); DUST_GRAINS].map(|()| DustShadow {
         centre: sides.map(|side| side * random.random::<f64>()),
         radius: random.random_range(6.0..20.0),
         depth: random.random_range(0.05..0.25),

@@ -1,6 +1,6 @@
 //! Simulated nights with known truth, for the demo, the benchmarks and the tests.
 //!
-//! A [`Scene`] says what is wanted, a [`Night`] renders it, and [`score()`] compares tracks with its truth.
+//! A [`Scene`] says what is wanted, a [`SimulatedNight`] renders it, and [`score()`] compares tracks with its truth.
 
 mod canvas;
 mod flaws;
@@ -16,10 +16,10 @@ mod tests;
 mod view;
 mod write;
 
-pub use self::mover::Mover;
-pub use self::night::Night;
-pub use self::picture::BeforeAndAfter;
-pub use self::reel::Reel;
+pub use self::mover::SimulatedMover;
+pub use self::night::SimulatedNight;
+pub use self::picture::BeforeAndAfterPicture;
+pub use self::reel::RenderedFrames;
 pub use self::rmat::rmat;
-pub use self::scene::{Preset, Scene};
-pub use self::score::{Score, score};
+pub use self::scene::{Scene, ScenePreset};
+pub use self::score::{TruthScore, score};

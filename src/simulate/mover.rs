@@ -5,7 +5,7 @@ use std::f64::consts::TAU;
 use rand::{Rng, RngExt};
 
 use super::Scene;
-use super::view::View;
+use super::view::SensorProjection;
 
 /// The most frames in which a mover shines.
 const LONGEST_LIFE: u64 = 60;
@@ -14,7 +14,7 @@ const MARGIN: f64 = 0.1;
 
 /// An object that moves steadily against the stars.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Mover {
+pub struct SimulatedMover {
     /// The frame in which it appears.
     pub first_frame: u64,
     /// How many frames it shines for. In a looped night they may go on past the last frame into the first.
@@ -25,14 +25,14 @@ pub struct Mover {
     pub(super) start: [f64; 2],
 }
 
-impl Mover {
+impl SimulatedMover {
     /// A mover whose whole path fits the field as it lies in the middle of its life, by that frame's `view`.
     ///
     /// `drift` is the stars' motion, in pixels per frame.
     pub(super) fn random(
         scene: &Scene,
         drift: [f64; 2],
-        view: impl Fn(u64) -> View,
+        view: impl Fn(u64) -> SensorProjection,
         random: &mut impl Rng,
     ) -> Self {
         let speed = random.random_range(scene.speeds[0]..=scene.speeds[1]);

@@ -10,11 +10,11 @@ use rand_distr::{Distribution, StandardNormal};
 use rand_pcg::Pcg64Mcg;
 
 use super::Scene;
-use super::canvas::{Canvas, REACH, flux_for};
+use super::canvas::{ElectronImage, REACH, flux_for};
 use super::flaws;
-use super::mover::{Mover, toward};
-use super::view::{Lens, View};
-use crate::frame::{Origin, Pose};
+use super::mover::{SimulatedMover, toward};
+use super::view::{SensorProjection, WideAngleLens};
+use crate::frame::{FrameOrigin, Pose};
 
 /// Electrons per pixel on a clear, dark sky.
 const SKY: f64 = 900.0;
@@ -35,7 +35,7 @@ const COSMIC_RAYS_PER_FRAME: usize = 5;
 
 /// What a stream of random numbers is for.
 #[derive(Clone, Copy)]
-enum Purpose {
+enum RandomStreamId {
     Mount,
     Jitter,
     Movers,
@@ -50,27 +50,28 @@ enum Purpose {
 }
 
 /// The air in one frame.
-struct Air {
+struct Atmosphere {
     star_sigma: f64,
     transparency: f64,
     sky: f64,
 }
 
 /// A simulated observation.
-pub struct Night {
+pub struct SimulatedNight {
     scene: Scene,
-    movers: Vec<Mover>,
+    movers: Vec<SimulatedMover>,
 }
 
-impl Night {
+impl SimulatedNight {
     /// Lays out the night, or says what is wrong with the scene.
     pub fn new(scene: &Scene) -> Result<Self> {
         scene.validate()?;
         let mut night = Self { scene: scene.clone(), movers: Vec::new() };
-        let mut random = night.random(Purpose::Movers, [0; 2]);
-        let drift = toward(&mut night.random(Purpose::Mount, [0; 2]), scene.drift);
+        let mut random = night.random(RandomStreamId::Movers, [0; 2]);
+        let drift = toward(&mut night.random(RandomStreamId::Mount, [0; 2]), scene.drift);
         let view = |frame| night.view_from(frame, frame, 0.0);
-        night.movers = (0..scene.movers).map(|_| Mover::random(scene, drift, view, &mut random)).collect();
+        night.movers =
+            (0..scene.movers).map(|_| SimulatedMover::random(scene, drift, view, &mut random)).collect();
         night.movers.sort_by_key(|mover| mover.first_frame);
         Ok(night)
     }
@@ -81,7 +82,7 @@ impl Night {
     }
 
     /// The movers, in order of appearance.
-    pub fn movers(&self) -> &[Mover] {
+    pub fn movers(&self) -> &[SimulatedMover] {
         &self.movers
     }
 
@@ -89,7 +90,7 @@ impl Night {
     pub fn render(&self, frame: u64) -> Vec<u16> {
         let frame = self.wrap(frame);
         let air = self.air(frame);
-        let mut canvas = Canvas::new(self.scene.shape, air.sky);
+        let mut canvas = ElectronImage::new(self.scene.shape, air.sky);
         self.add_stars(&mut canvas, frame, &air);
         for mover in self.movers.iter().filter(|mover| self.position(mover, frame).is_some()) {
             let Some([from, to]) = self.ends(mover, frame) else { continue };
@@ -98,24 +99,24 @@ impl Night {
             canvas.add_trail([from, to], flux, air.star_sigma);
         }
         if self.scene.uncalibrated {
-            flaws::apply(&mut canvas, self.scene.shape, &mut self.random(Purpose::Dust, [0; 2]));
+            flaws::apply(&mut canvas, self.scene.shape, &mut self.random(RandomStreamId::Dust, [0; 2]));
         }
         if self.scene.defects {
             self.add_defects(&mut canvas, frame);
         }
-        canvas.read_out(&mut self.random(Purpose::Noise, [frame, 0]))
+        canvas.read_out(&mut self.random(RandomStreamId::Noise, [frame, 0]))
     }
 
     /// A frame's name and time, as if it had been read from a file. Time goes on rising in a looped night.
-    pub fn origin(&self, frame: u64) -> Origin {
+    pub fn origin(&self, frame: u64) -> FrameOrigin {
         let name = format!("sky_{frame:05}");
-        Origin {
+        FrameOrigin {
             index: frame,
             source: format!("{name}.fits"),
             name,
             time: time_at(frame as f64 + 0.5),
             exposure: Some(self.exposure()),
-            ..Origin::default()
+            ..FrameOrigin::default()
         }
     }
 
@@ -135,7 +136,7 @@ impl Night {
     }
 
     /// Where a mover is at mid-exposure, if it shines then and is on the sensor.
-    pub fn position(&self, mover: &Mover, frame: u64) -> Option<[f64; 2]> {
+    pub fn position(&self, mover: &SimulatedMover, frame: u64) -> Option<[f64; 2]> {
         let [x, y] = self.place(mover, frame, 0.0)?;
         let Scene { shape, uncalibrated, .. } = self.scene;
         let columns = if uncalibrated { flaws::lit_columns(shape) } else { shape.width };
@@ -144,13 +145,13 @@ impl Night {
     }
 
     /// Where a mover is as the exposure begins and as it ends, if it shines then.
-    pub fn ends(&self, mover: &Mover, frame: u64) -> Option<[[f64; 2]; 2]> {
+    pub fn ends(&self, mover: &SimulatedMover, frame: u64) -> Option<[[f64; 2]; 2]> {
         let [from, to] = self.shutter().map(|moment| self.place(mover, frame, moment));
         Some([from?, to?])
     }
 
     /// The frames that show a mover, in order, and where. Of a looped night, the first lap.
-    pub fn path(&self, mover: &Mover) -> Vec<(u64, [f64; 2])> {
+    pub fn path(&self, mover: &SimulatedMover) -> Vec<(u64, [f64; 2])> {
         let frames = (mover.first_frame..mover.first_frame + mover.life).map(|frame| self.wrap(frame));
         let mut path: Vec<_> =
             frames.filter_map(|frame| Some((frame, self.position(mover, frame)?))).collect();
@@ -164,7 +165,7 @@ impl Night {
     }
 
     /// Where a mover is, `moment` frames after mid-exposure.
-    fn place(&self, mover: &Mover, frame: u64, moment: f64) -> Option<[f64; 2]> {
+    fn place(&self, mover: &SimulatedMover, frame: u64, moment: f64) -> Option<[f64; 2]> {
         let lap = if self.scene.looped { self.scene.frames } else { 0 };
         let age = self.wrap(frame.saturating_add(lap).checked_sub(mover.first_frame)?);
         if age >= mover.life {
@@ -185,19 +186,19 @@ impl Night {
     }
 
     /// How the stars of the field's first frame lie, `moment` frames after mid-exposure.
-    fn view(&self, frame: u64, moment: f64) -> View {
+    fn view(&self, frame: u64, moment: f64) -> SensorProjection {
         self.view_from(self.field_start(frame), frame, moment)
     }
 
     /// The same, but a wide lens's sky is laid out as in frame `epoch`: far from there, its pixels are bent.
-    fn view_from(&self, epoch: u64, frame: u64, moment: f64) -> View {
+    fn view_from(&self, epoch: u64, frame: u64, moment: f64) -> SensorProjection {
         let Scene { shape, drift, rotation, wide, .. } = self.scene;
         let since = |first: u64| frame as f64 - first as f64 + moment;
         let age = since(self.field_start(frame));
-        let course = toward(&mut self.random(Purpose::Mount, [0; 2]), 1.0);
-        let lens = wide.then(|| Lens::new(shape, course));
+        let course = toward(&mut self.random(RandomStreamId::Mount, [0; 2]), 1.0);
+        let lens = wide.then(|| WideAngleLens::new(shape, course));
         let (travel, shake) = (if wide { 0.0 } else { drift * age }, self.shake(frame));
-        View {
+        SensorProjection {
             shape,
             lens: lens.map(|lens| (lens, lens.turn_for(drift * since(epoch)))),
             rotation: rotation.to_radians() * age,
@@ -209,10 +210,11 @@ impl Night {
     fn shake(&self, frame: u64) -> [f64; 2] {
         let first = self.field_start(frame);
         let knocked = (first + 1..=frame).contains(&self.scene.frames.div_ceil(2));
-        let mut mount = self.random(Purpose::Mount, [0; 2]);
+        let mut mount = self.random(RandomStreamId::Mount, [0; 2]);
         let [_drift, knock] =
             [0.0, if knocked { self.scene.knock } else { 0.0 }].map(|by| toward(&mut mount, by));
-        let [mut now, mut first] = [frame, first].map(|frame| self.random(Purpose::Jitter, [frame, 0]));
+        let [mut now, mut first] =
+            [frame, first].map(|frame| self.random(RandomStreamId::Jitter, [frame, 0]));
         knock.map(|knock| knock + self.scene.jitter * (normal(&mut now) - normal(&mut first)))
     }
 
@@ -220,22 +222,22 @@ impl Night {
         if self.scene.looped { frame % self.scene.frames } else { frame }
     }
 
-    fn air(&self, frame: u64) -> Air {
+    fn air(&self, frame: u64) -> Atmosphere {
         /// How much brighter the sky is under thick cloud, and in a flood, which saturates part of the frame.
         const OVERCAST: f64 = 1.6;
         const FLOOD: f64 = 72.0;
 
         let air = self.weather(frame);
         if self.scene.flooded.contains(&frame) {
-            Air { sky: FLOOD * SKY, ..air }
+            Atmosphere { sky: FLOOD * SKY, ..air }
         } else if self.scene.overcast.contains(&frame) {
-            Air { sky: OVERCAST * air.sky, transparency: 0.0, ..air }
+            Atmosphere { sky: OVERCAST * air.sky, transparency: 0.0, ..air }
         } else {
             air
         }
     }
 
-    fn weather(&self, frame: u64) -> Air {
+    fn weather(&self, frame: u64) -> Atmosphere {
         /// About this many frames pass from one cloud to the next.
         const CLOUD_FRAMES: u64 = 50;
         const THICKEST_CLOUD: f64 = 0.25;
@@ -246,23 +248,25 @@ impl Night {
 
         let Scene { star_sigma, frames, weather, looped, .. } = self.scene;
         if !weather {
-            return Air { star_sigma, transparency: 1.0, sky: SKY };
+            return Atmosphere { star_sigma, transparency: 1.0, sky: SKY };
         }
         let progress = frame as f64 / frames as f64;
-        let phase = self.random(Purpose::Cloud, [0; 2]).random::<f64>()
+        let phase = self.random(RandomStreamId::Cloud, [0; 2]).random::<f64>()
             + progress * frames.div_ceil(CLOUD_FRAMES) as f64;
         let cloud = THICKEST_CLOUD * (0.5 + 0.5 * (TAU * phase).sin());
         let dawn = if looped { 0.0 } else { progress.min(1.0).powi(2) };
-        Air {
-            star_sigma: star_sigma * (SEEING * normal(&mut self.random(Purpose::Seeing, [frame, 0]))).exp(),
+        Atmosphere {
+            star_sigma: star_sigma
+                * (SEEING * normal(&mut self.random(RandomStreamId::Seeing, [frame, 0]))).exp(),
             transparency: 1.0 - cloud,
             // Cloud is lit from below.
             sky: SKY * (1.0 + TWILIGHT * dawn + 0.3 * cloud),
         }
     }
 
-    fn add_stars(&self, canvas: &mut Canvas, frame: u64, air: &Air) {
-        let purpose = if self.field_start(frame) == 0 { Purpose::Stars } else { Purpose::StarsAfterSlew };
+    fn add_stars(&self, canvas: &mut ElectronImage, frame: u64, air: &Atmosphere) {
+        let purpose =
+            if self.field_start(frame) == 0 { RandomStreamId::Stars } else { RandomStreamId::StarsAfterSlew };
         let (view, shutter) = (self.view(frame, 0.0), self.shutter().map(|moment| self.view(frame, moment)));
         let reach = REACH * air.star_sigma + self.scene.drift * self.scene.trail;
         let sides = [view.shape.width as f64, view.shape.height as f64];
@@ -296,7 +300,7 @@ impl Night {
         }
     }
 
-    fn add_defects(&self, canvas: &mut Canvas, frame: u64) {
+    fn add_defects(&self, canvas: &mut ElectronImage, frame: u64) {
         let pixels = self.scene.shape.pixels();
         let mut scatter = |mut random: Pcg64Mcg, count: usize, [least, most]: [f64; 2]| {
             for _ in 0..count {
@@ -304,18 +308,26 @@ impl Night {
                     .add_charge(random.random_range(0..pixels), least * (most / least).powf(random.random()));
             }
         };
-        scatter(self.random(Purpose::HotPixels, [0; 2]), pixels / PIXELS_PER_HOT_PIXEL, [250.0, 25_000.0]);
-        scatter(self.random(Purpose::CosmicRays, [frame, 0]), COSMIC_RAYS_PER_FRAME, [600.0, 12_000.0]);
+        scatter(
+            self.random(RandomStreamId::HotPixels, [0; 2]),
+            pixels / PIXELS_PER_HOT_PIXEL,
+            [250.0, 25_000.0],
+        );
+        scatter(
+            self.random(RandomStreamId::CosmicRays, [frame, 0]),
+            COSMIC_RAYS_PER_FRAME,
+            [600.0, 12_000.0],
+        );
     }
 
-    fn random(&self, purpose: Purpose, key: [u64; 2]) -> Pcg64Mcg {
+    fn random(&self, purpose: RandomStreamId, key: [u64; 2]) -> Pcg64Mcg {
         let mix = |mut random: Pcg64Mcg, word: u64| Pcg64Mcg::seed_from_u64(random.random::<u64>() ^ word);
         [purpose as u64, key[0], key[1]].into_iter().fold(Pcg64Mcg::seed_from_u64(self.scene.seed), mix)
     }
 }
 
 /// The columns and rows of the tiles that a view shows, or that lie within `reach` pixels of it.
-fn tiles_in(view: View, reach: f64) -> [RangeInclusive<i64>; 2] {
+fn tiles_in(view: SensorProjection, reach: f64) -> [RangeInclusive<i64>; 2] {
     let [right, bottom] = [view.shape.width, view.shape.height].map(|side| side as f64 + reach);
     let corners = [[-reach, -reach], [right, -reach], [-reach, bottom], [right, bottom]];
     [0, 1].map(|axis| {

@@ -4,15 +4,15 @@ use anyhow::Result;
 use image::codecs::png::{CompressionType, FilterType, PngEncoder};
 use image::{Rgb, RgbImage};
 
-use super::Reel;
-use crate::formats::stretch::Stretch;
-use crate::frame::{Detection, Record, Shape, Track};
-use crate::stages::common::plane::{Plane, or_zero};
+use super::RenderedFrames;
+use crate::formats::stretch::DisplayStretch;
+use crate::frame::{Detection, FrameRecord, Shape, Track};
+use crate::stages::common::plane::{ImageView, or_zero};
 
 /// Pixels between the two panels.
 const GUTTER: usize = 6;
 /// The significances that are drawn black and at full brightness on the right.
-const SHOWN_SIGMA: Stretch = Stretch { black: 2.6, white: 6.5 };
+const SHOWN_SIGMA: DisplayStretch = DisplayStretch { black: 2.6, white: 6.5 };
 /// The share of a star's light that is counted as noise, since no prediction of it is exact.
 const STAR_ERROR: f32 = 0.1;
 /// The colours of the night's first, middle and last frame.
@@ -21,31 +21,31 @@ const RING_RADIUS: f32 = 10.0;
 const RING_COLOUR: [f32; 3] = [90.0, 235.0, 140.0];
 
 /// Collects each pixel's highest significance over a night, and when it came.
-pub struct BeforeAndAfter<'a> {
-    reel: &'a Reel<'a>,
+pub struct BeforeAndAfterPicture<'a> {
+    reel: &'a RenderedFrames<'a>,
     shape: Shape,
     highest: Vec<f32>,
     highest_in: Vec<u64>,
     last_frame: u64,
 }
 
-impl<'a> BeforeAndAfter<'a> {
+impl<'a> BeforeAndAfterPicture<'a> {
     /// An empty picture of this reel.
-    pub fn new(reel: &'a Reel) -> Self {
+    pub fn new(reel: &'a RenderedFrames) -> Self {
         let shape = reel.frame(0).shape;
         let (highest, highest_in) = (vec![0.0; shape.pixels()], vec![0; shape.pixels()]);
         Self { reel, shape, highest, highest_in, last_frame: 0 }
     }
 
     /// Adds a whitened frame.
-    pub fn add(&mut self, record: &Record) {
+    pub fn add(&mut self, record: &FrameRecord) {
         let (Some(image), Some(conditions)) = (&record.image, record.conditions) else { return };
         self.last_frame = record.origin.index;
         // The simulator counts electrons, so a pixel's variance is about its value.
         let sigma = |raw: f32| (raw + (STAR_ERROR * (raw - conditions.sky)).powi(2)).sqrt();
         let pixels = image.pixels().iter().zip(self.raw(self.last_frame));
         let significances: Vec<f32> = pixels.map(|(residual, raw)| or_zero(residual / sigma(raw))).collect();
-        let plane = Plane::new(&significances, self.shape);
+        let plane = ImageView::new(&significances, self.shape);
         for (pixel, highest) in self.highest.iter_mut().enumerate() {
             let (x, y) = ((pixel % self.shape.width) as i32, (pixel / self.shape.width) as i32);
             // The clamp keeps a cosmic ray from spreading into a spot.
@@ -61,7 +61,7 @@ impl<'a> BeforeAndAfter<'a> {
         let Shape { width, height } = self.shape;
         let middle = self.last_frame / 2;
         let raw = self.raw(middle);
-        let (before, after) = (Stretch::fit(&raw).apply(&raw), SHOWN_SIGMA.apply(&self.highest));
+        let (before, after) = (DisplayStretch::fit(&raw).apply(&raw), SHOWN_SIGMA.apply(&self.highest));
         let points = tracks.iter().flat_map(|track| &track.points);
         let ringed: Vec<_> =
             points.filter(|point| point.frame == middle).map(|point| point.detection).collect();

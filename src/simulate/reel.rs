@@ -5,33 +5,39 @@ use std::sync::Arc;
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
-use super::Night;
+use super::SimulatedNight;
 use crate::backend::cpu::free_memory;
-use crate::buffer::Pool;
-use crate::frame::{Encoding, RawImage, Sample};
-use crate::sources::{Arrival, Bookmark};
+use crate::buffer::BufferPool;
+use crate::frame::{RawImage, SampleEncoding, SampleType};
+use crate::sources::{Bookmark, FeedFrame};
 
 /// Every frame of a night, as a 16-bit camera delivers them.
-pub struct Reel<'a> {
-    night: &'a Night,
+pub struct RenderedFrames<'a> {
+    night: &'a SimulatedNight,
     frames: Vec<Arc<RawImage>>,
 }
 
-impl<'a> Reel<'a> {
+impl<'a> RenderedFrames<'a> {
     /// Renders the night into buffers from `pool`.
-    pub fn render(night: &'a Night, pool: &Pool) -> Result<Self> {
+    pub fn render(night: &'a SimulatedNight, pool: &BufferPool) -> Result<Self> {
         Self::render_with(night, pool, |_| false)
     }
 
     /// The same, with a dead patch on the sensor and a sprinkling of dead pixels.
-    pub fn render_with_blanks(night: &'a Night, pool: &Pool) -> Result<Self> {
+    pub fn render_with_blanks(night: &'a SimulatedNight, pool: &BufferPool) -> Result<Self> {
         let width = night.scene().shape.width;
         Self::render_with(night, pool, |pixel| pixel % 997 == 0 || (pixel % width < 45 && pixel / width < 40))
     }
 
-    fn render_with(night: &'a Night, pool: &Pool, dead: impl Fn(usize) -> bool + Sync) -> Result<Self> {
-        let (shape, encoding) =
-            (night.scene().shape, Encoding { blank: Some(0), ..Encoding::plain(Sample::U16) });
+    fn render_with(
+        night: &'a SimulatedNight,
+        pool: &BufferPool,
+        dead: impl Fn(usize) -> bool + Sync,
+    ) -> Result<Self> {
+        let (shape, encoding) = (
+            night.scene().shape,
+            SampleEncoding { blank: Some(0), ..SampleEncoding::plain(SampleType::U16) },
+        );
         let (needed, free) =
             ((2 * shape.pixels() as u64 * night.scene().frames) >> 20, free_memory() as u64 >> 20);
         ensure!(
@@ -58,8 +64,8 @@ impl<'a> Reel<'a> {
     }
 
     /// This many frames, for the engine.
-    pub fn play(&self, frames: u64) -> impl Iterator<Item = Arrival> {
-        (0..frames).map(|index| Arrival {
+    pub fn play(&self, frames: u64) -> impl Iterator<Item = FeedFrame> {
+        (0..frames).map(|index| FeedFrame {
             bookmark: Bookmark::default(),
             origin: self.night.origin(index),
             image: Ok(Arc::clone(self.frame(index))),

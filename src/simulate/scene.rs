@@ -14,7 +14,7 @@ const MAX_TURNING_ASPECT: usize = 32;
 
 /// A named scene.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum Preset {
+pub enum ScenePreset {
     /// A clear night on a good mount
     Steady,
     /// Poor tracking, and a knock half-way
@@ -37,7 +37,7 @@ pub enum Preset {
     Wide,
 }
 
-/// The options of a simulated night. The default is [`Preset::Steady`].
+/// The options of a simulated night. The default is [`ScenePreset::Steady`].
 #[derive(Clone, Debug, PartialEq)]
 pub struct Scene {
     /// The frames' size, from 16x16.
@@ -118,21 +118,21 @@ impl Default for Scene {
     }
 }
 
-impl From<Preset> for Scene {
-    fn from(preset: Preset) -> Self {
+impl From<ScenePreset> for Scene {
+    fn from(preset: ScenePreset) -> Self {
         match preset {
-            Preset::Steady => Self::default(),
-            Preset::Drift => Self { drift: 0.2, knock: 18.0, ..Self::default() },
-            Preset::Weather => Self { weather: true, defects: true, ..Self::default() },
-            Preset::Slow => Self { speeds: [0.15, 0.5], ..Self::default() },
-            Preset::Faint => Self { speeds: [0.3, 0.9], snr: 2.0, ..Self::default() },
-            Preset::All => Self { weather: true, defects: true, ..Preset::Drift.into() },
-            Preset::Rotate => Self { rotation: 0.03, drift: 0.1, ..Self::default() },
-            Preset::Streaks => Self { speeds: [8.0, 20.0], trail: 1.0, ..Self::default() },
-            Preset::Geo => {
+            ScenePreset::Steady => Self::default(),
+            ScenePreset::Drift => Self { drift: 0.2, knock: 18.0, ..Self::default() },
+            ScenePreset::Weather => Self { weather: true, defects: true, ..Self::default() },
+            ScenePreset::Slow => Self { speeds: [0.15, 0.5], ..Self::default() },
+            ScenePreset::Faint => Self { speeds: [0.3, 0.9], snr: 2.0, ..Self::default() },
+            ScenePreset::All => Self { weather: true, defects: true, ..ScenePreset::Drift.into() },
+            ScenePreset::Rotate => Self { rotation: 0.03, drift: 0.1, ..Self::default() },
+            ScenePreset::Streaks => Self { speeds: [8.0, 20.0], trail: 1.0, ..Self::default() },
+            ScenePreset::Geo => {
                 Self { drift: 2.0, trail: 1.0, geostationary: true, defects: true, ..Self::default() }
             }
-            Preset::Wide => Self { wide: true, drift: 0.5, jitter: 0.0, ..Self::default() },
+            ScenePreset::Wide => Self { wide: true, drift: 0.5, jitter: 0.0, ..Self::default() },
         }
     }
 }

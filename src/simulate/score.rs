@@ -1,30 +1,30 @@
 //! Compares tracks with a night's truth.
 
-use super::{Mover, Night};
-use crate::frame::{Point, Track};
+use super::{SimulatedMover, SimulatedNight};
+use crate::frame::{Track, TrackPoint};
 
 /// A point this close to a mover, or to an end of its trail, is on it. Pixels.
 const MATCH_RADIUS: f64 = 3.0;
 
 /// What became of one mover.
 #[derive(Debug)]
-pub struct Outcome<'a> {
+pub struct MoverOutcome<'a> {
     /// The truth.
-    pub mover: &'a Mover,
+    pub mover: &'a SimulatedMover,
     /// The tracks that have at least half of their points on it. Ideally one.
     pub tracks: Vec<&'a Track>,
 }
 
 /// How a run did.
 #[derive(Debug)]
-pub struct Score<'a> {
+pub struct TruthScore<'a> {
     /// One for each mover, in the order of `truth.csv`.
-    pub outcomes: Vec<Outcome<'a>>,
+    pub outcomes: Vec<MoverOutcome<'a>>,
     /// The tracks that belong to no mover.
     pub false_tracks: Vec<&'a Track>,
 }
 
-impl Score<'_> {
+impl TruthScore<'_> {
     /// How many movers have a track.
     pub fn found(&self) -> usize {
         self.outcomes.iter().filter(|outcome| !outcome.tracks.is_empty()).count()
@@ -32,9 +32,9 @@ impl Score<'_> {
 }
 
 /// Gives each track to the mover that most of its points lie on.
-pub fn score<'a>(night: &'a Night, tracks: &'a [Track]) -> Score<'a> {
+pub fn score<'a>(night: &'a SimulatedNight, tracks: &'a [Track]) -> TruthScore<'a> {
     let mut outcomes: Vec<_> =
-        night.movers().iter().map(|mover| Outcome { mover, tracks: Vec::new() }).collect();
+        night.movers().iter().map(|mover| MoverOutcome { mover, tracks: Vec::new() }).collect();
     let mut false_tracks = Vec::new();
     for track in tracks {
         let points_on = |mover| track.points.iter().filter(|point| is_on(night, mover, point)).count();
@@ -44,10 +44,10 @@ pub fn score<'a>(night: &'a Night, tracks: &'a [Track]) -> Score<'a> {
             _ => false_tracks.push(track),
         }
     }
-    Score { outcomes, false_tracks }
+    TruthScore { outcomes, false_tracks }
 }
 
-fn is_on(night: &Night, mover: &Mover, point: &Point) -> bool {
+fn is_on(night: &SimulatedNight, mover: &SimulatedMover, point: &TrackPoint) -> bool {
     let offset =
         |[x, y]: [f64; 2]| (x - f64::from(point.detection.x)).hypot(y - f64::from(point.detection.y));
     let ends = night.ends(mover, point.frame).into_iter().flatten();

@@ -2,15 +2,15 @@
 
 use std::fs;
 
-use super::{Night, Preset, Scene, score};
-use crate::frame::{Detection, Method, Point, Shape, Track};
+use super::{Scene, ScenePreset, SimulatedNight, score};
+use crate::frame::{Detection, Shape, Track, TrackMethod, TrackPoint};
 
-fn small(preset: Preset) -> Scene {
+fn small(preset: ScenePreset) -> Scene {
     Scene { shape: Shape { width: 161, height: 120 }, frames: 40, movers: 1, ..preset.into() }
 }
 
-fn night(scene: &Scene) -> Night {
-    Night::new(scene).unwrap()
+fn night(scene: &Scene) -> SimulatedNight {
+    SimulatedNight::new(scene).unwrap()
 }
 
 /// The light that the movers add to a frame. The noise cancels, since it is keyed by frame and pixel.
@@ -26,7 +26,7 @@ fn movers_light(scene: &Scene, frame: u64) -> Vec<f64> {
 
 #[test]
 fn movers_are_drawn_where_the_truth_says() {
-    let scene = Scene { snr: 500.0, ..small(Preset::All) };
+    let scene = Scene { snr: 500.0, ..small(ScenePreset::All) };
     let night = night(&scene);
     let path = night.path(&night.movers()[0]);
     assert!(path.len() > 15);
@@ -45,7 +45,7 @@ fn movers_are_drawn_where_the_truth_says() {
 
 #[test]
 fn movers_have_the_stated_significance() {
-    for preset in [Preset::Steady, Preset::Streaks] {
+    for preset in [ScenePreset::Steady, ScenePreset::Streaks] {
         assert_significance(&Scene { snr: 100.0, jitter: 0.0, ..small(preset) });
     }
 }
@@ -66,7 +66,7 @@ fn assert_significance(scene: &Scene) {
 
 #[test]
 fn stars_move_by_the_stated_shift() {
-    let night = night(&Scene { movers: 0, drift: 0.5, ..small(Preset::Drift) });
+    let night = night(&Scene { movers: 0, drift: 0.5, ..small(ScenePreset::Drift) });
     let (first, last, shift) = (night.render(0), night.render(39), night.shift(39));
     let likeness = |[dx, dy]: [i64; 2]| -> i64 {
         let light = |frame: &[u16], x: i64, y: i64| i64::from(frame[(y * 161 + x) as usize].min(1500)) - 900;
@@ -84,7 +84,7 @@ fn stars_move_by_the_stated_shift() {
 
 #[test]
 fn a_trail_is_as_long_as_the_exposure() {
-    let scene = Scene { snr: 500.0, speeds: [20.0; 2], trail: 0.6, ..small(Preset::Streaks) };
+    let scene = Scene { snr: 500.0, speeds: [20.0; 2], trail: 0.6, ..small(ScenePreset::Streaks) };
     let night = night(&scene);
     let (frame, [x, y]) = night.path(&night.movers()[0])[2];
     let spread = |scene: &Scene| {
@@ -100,7 +100,7 @@ fn a_trail_is_as_long_as_the_exposure() {
 }
 
 /// How many of the bright pixels of `frame` are, by its pose, on the stars of frame `first`; and how many are tested.
-fn stars_in_place(night: &Night, first: u64, frame: u64) -> (usize, usize) {
+fn stars_in_place(night: &SimulatedNight, first: u64, frame: u64) -> (usize, usize) {
     let (Shape { width, height }, pose) = (night.scene().shape, night.shift(frame));
     let (before, now) = (night.render(first), night.render(frame));
     let places = (0..now.len()).filter(|&pixel| now[pixel] > 1800).filter_map(|pixel| {
@@ -113,8 +113,8 @@ fn stars_in_place(night: &Night, first: u64, frame: u64) -> (usize, usize) {
 
 #[test]
 fn stars_follow_the_pose_through_rotation_and_a_wide_lens() {
-    let large = |preset: Preset| Scene { movers: 0, ..preset.into() };
-    for scene in [Scene { rotation: -0.5, ..large(Preset::Rotate) }, large(Preset::Wide)] {
+    let large = |preset: ScenePreset| Scene { movers: 0, ..preset.into() };
+    for scene in [Scene { rotation: -0.5, ..large(ScenePreset::Rotate) }, large(ScenePreset::Wide)] {
         let night = night(&scene);
         let (lit, all) = stars_in_place(&night, 0, 100);
         assert!(all > 100 && lit * 100 >= all * 98, "{lit} of {all}");
@@ -127,7 +127,7 @@ fn stars_follow_the_pose_through_rotation_and_a_wide_lens() {
 
 #[test]
 fn a_wide_lens_has_stars_and_movers_all_night() {
-    let night = night(&Scene { frames: 3000, movers: 30, ..Preset::Wide.into() });
+    let night = night(&Scene { frames: 3000, movers: 30, ..ScenePreset::Wide.into() });
     for frame in [1000, 2000, 2999] {
         assert!(night.render(frame).iter().filter(|&&count| count > 1800).count() > 100);
     }
@@ -140,7 +140,7 @@ fn a_wide_lens_has_stars_and_movers_all_night() {
 
 #[test]
 fn geostationary_movers_stay_while_the_stars_go() {
-    let night = night(&Scene { jitter: 0.0, ..small(Preset::Geo) });
+    let night = night(&Scene { jitter: 0.0, ..small(ScenePreset::Geo) });
     let (mover, shift) = (&night.movers()[0], night.shift(1));
     let path = night.path(mover);
     assert!(path.len() == 40 && path.iter().all(|(_, at)| *at == path[0].1));
@@ -149,7 +149,7 @@ fn geostationary_movers_stay_while_the_stars_go() {
 
 #[test]
 fn a_slew_shows_another_field_and_ends_every_mover() {
-    let night = night(&Scene { slew: Some(70), snr: 0.0, ..Preset::Drift.into() });
+    let night = night(&Scene { slew: Some(70), snr: 0.0, ..ScenePreset::Drift.into() });
     assert_eq!(night.shift(70), Default::default());
     let [(across, all), (after, all_after)] = [0, 70].map(|first| stars_in_place(&night, first, 90));
     assert!(across * 5 < all && after * 100 >= all_after * 98);
@@ -160,7 +160,7 @@ fn a_slew_shows_another_field_and_ends_every_mover() {
 
 #[test]
 fn cloud_and_floods_last_their_spell() {
-    let clear = small(Preset::Steady);
+    let clear = small(ScenePreset::Steady);
     let bad = night(&Scene { overcast: 3..5, flooded: 8..9, ..clear.clone() });
     let changed: Vec<u64> =
         (0..10).filter(|&frame| bad.render(frame) != night(&clear).render(frame)).collect();
@@ -182,14 +182,14 @@ fn uncalibrated_frames_have_dark_corners_and_an_overscan() {
 
 #[test]
 fn pixels_depend_only_on_scene_seed_and_frame() {
-    let scene = small(Preset::All);
+    let scene = small(ScenePreset::All);
     assert_eq!(night(&scene).render(7), night(&scene).render(7));
     assert_ne!(night(&scene).render(7), night(&Scene { seed: 2, ..scene }).render(7));
 }
 
 #[test]
 fn a_looped_night_carries_its_movers_over_the_seam() {
-    let night = night(&Scene { looped: true, movers: 20, jitter: 0.0, ..small(Preset::Weather) });
+    let night = night(&Scene { looped: true, movers: 20, jitter: 0.0, ..small(ScenePreset::Weather) });
     assert_eq!(night.render(3), night.render(83));
     let crossing: Vec<_> =
         night.movers().iter().filter(|mover| mover.first_frame + mover.life > 40).collect();
@@ -205,7 +205,7 @@ fn any_small_scene_renders_and_shows_every_mover() {
     for (width, height, frames) in [(16, 16, 1), (16, 301, 2), (97, 16, 500)] {
         for speeds in [[0.0, 0.0], [1.0, 4.0], [900.0, 1000.0]] {
             let night =
-                night(&Scene { shape: Shape { width, height }, frames, speeds, ..Preset::All.into() });
+                night(&Scene { shape: Shape { width, height }, frames, speeds, ..ScenePreset::All.into() });
             assert_eq!(night.render(frames - 1).len(), width * height);
             assert!(night.movers().iter().all(|mover| !night.path(mover).is_empty()));
         }
@@ -222,10 +222,10 @@ fn impossible_scenes_are_refused() {
         (Scene { speeds: [2.0, 1.0], ..Scene::default() }, "fastest"),
         (Scene { first_mover: 120, ..Scene::default() }, "first mover"),
         (Scene { trail: 1.5, ..Scene::default() }, "trail"),
-        (Scene { shape: Shape { width: 16, height: 9999 }, ..Preset::Wide.into() }, "one side"),
-        (Scene { looped: true, ..Preset::Drift.into() }, "looped"),
+        (Scene { shape: Shape { width: 16, height: 9999 }, ..ScenePreset::Wide.into() }, "one side"),
+        (Scene { looped: true, ..ScenePreset::Drift.into() }, "looped"),
     ] {
-        let message = Night::new(&scene).err().unwrap().to_string();
+        let message = SimulatedNight::new(&scene).err().unwrap().to_string();
         assert!(message.contains(cause), "{message}");
     }
 }
@@ -233,8 +233,8 @@ fn impossible_scenes_are_refused() {
 #[test]
 fn an_earlier_night_is_replaced_only_on_request() {
     let folder = tempfile::tempdir().unwrap();
-    let (folder, shorter) = (folder.path(), night(&Scene { frames: 2, ..small(Preset::Steady) }));
-    night(&Scene { frames: 3, ..small(Preset::Steady) }).write(folder, false).unwrap();
+    let (folder, shorter) = (folder.path(), night(&Scene { frames: 2, ..small(ScenePreset::Steady) }));
+    night(&Scene { frames: 3, ..small(ScenePreset::Steady) }).write(folder, false).unwrap();
     fs::write(folder.join("frames/sky_flat.fits"), "mine").unwrap();
 
     assert!(shorter.write(folder, false).unwrap_err().to_string().contains("--overwrite"));
@@ -248,16 +248,16 @@ fn an_earlier_night_is_replaced_only_on_request() {
 
 #[test]
 fn tracks_are_given_to_their_movers() {
-    let night = night(&Scene { movers: 3, ..small(Preset::Drift) });
+    let night = night(&Scene { movers: 3, ..small(ScenePreset::Drift) });
     let track = |id, mover: usize, offset: f32| {
-        let point = |(frame, [x, y]): (u64, [f64; 2])| Point {
+        let point = |(frame, [x, y]): (u64, [f64; 2])| TrackPoint {
             frame,
             time: None,
             detection: Detection { x: x as f32 + offset, y: y as f32, flux: 1.0, snr: 8.0, reach: [0.0; 2] },
             sky: None,
         };
         let points = night.path(&night.movers()[mover]).into_iter().map(point).collect();
-        Track { id, points, velocity: [0.0; 2], snr: 8.0, method: Method::Link, cutouts: Vec::new() }
+        Track { id, points, velocity: [0.0; 2], snr: 8.0, method: TrackMethod::Link, cutouts: Vec::new() }
     };
     let tracks = [track(1, 2, 1.0), track(2, 0, 4.0), track(3, 2, 0.0)];
     let score = score(&night, &tracks);

@@ -13,17 +13,17 @@ const WIDE_FIELD: f64 = PI / 3.0;
 const POLE_DISTANCE: f64 = 50.0 * PI / 180.0;
 
 /// A unit vector: along the columns, along the rows, and along the lens's axis.
-type Direction = [f64; 3];
+type CameraRay = [f64; 3];
 
 /// A fixed wide-angle lens. Distance from the centre is in proportion to angle, a barrel distortion of 9% at the edge.
 #[derive(Clone, Copy)]
-pub struct Lens {
+pub struct WideAngleLens {
     /// Pixels per radian.
     focal_length: f64,
-    pole: Direction,
+    pole: CameraRay,
 }
 
-impl Lens {
+impl WideAngleLens {
     /// A lens under which the stars cross the centre on this `course`, a unit vector.
     pub fn new(shape: Shape, course: [f64; 2]) -> Self {
         let (sin, cos) = POLE_DISTANCE.sin_cos();
@@ -57,7 +57,7 @@ impl Lens {
         // Rodrigues' rotation.
         let (sin, cos) = angle.sin_cos();
         let height: f64 = (0..3).map(|axis| pole[axis] * star[axis]).sum();
-        let [x, y, z]: Direction = from_fn(|axis| {
+        let [x, y, z]: CameraRay = from_fn(|axis| {
             let (next, last) = ((axis + 1) % 3, (axis + 2) % 3);
             let sideways = pole[next] * star[last] - pole[last] * star[next];
             star[axis] * cos + sideways * sin + pole[axis] * height * (1.0 - cos)
@@ -69,18 +69,18 @@ impl Lens {
 
 /// The map between the sky, given as the pixels of an earlier view, and the sensor.
 #[derive(Clone, Copy)]
-pub struct View {
+pub struct SensorProjection {
     /// The sensor's size.
     pub shape: Shape,
     /// A wide lens, and the angle by which the sky has turned about its pole.
-    pub lens: Option<(Lens, f64)>,
+    pub lens: Option<(WideAngleLens, f64)>,
     /// Then the field turns about the centre by this many radians, from x toward y,
     pub rotation: f64,
     /// and moves by this many pixels.
     pub shift: [f64; 2],
 }
 
-impl View {
+impl SensorProjection {
     /// The middle of the sensor.
     pub fn centre(&self) -> [f64; 2] {
         [self.shape.width, self.shape.height].map(|side| 0.5 * (side - 1) as f64)

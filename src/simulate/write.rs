@@ -7,13 +7,13 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use rayon::prelude::*;
 
-use super::night::Night;
+use super::night::SimulatedNight;
 use crate::formats::fits;
 
 const TRUTH: &str = "truth.csv";
 const SHIFTS: &str = "shifts.csv";
 
-impl Night {
+impl SimulatedNight {
     /// Writes `frames/sky_00000.fits` and so on, `truth.csv` and `shifts.csv`.
     ///
     /// An earlier night in `folder` is an error, unless `overwrite` allows removing it. Other files stay.

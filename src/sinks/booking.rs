@@ -5,24 +5,29 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::folder::{self, BOOKKEEPING, CHECKPOINT, Folder};
+use super::folder::{self, BOOKKEEPING, CHECKPOINT, OutputFolder};
 use super::run_file::{self, RunFile};
-use super::tables::Tables;
-use super::{Config, Contents, Marks, Output, ledger, report, video};
+use super::tables::ResultTables;
+use super::{Config, FileOffsets, OutputSpec, RunOutput, ledger, report, video};
 
 /// A locked folder in which nothing has been changed yet.
-pub struct Booking<'a> {
-    folder: Folder,
-    contents: &'a Contents,
+pub struct LockedOutput<'a> {
+    folder: OutputFolder,
+    contents: &'a OutputSpec,
     run_file: RunFile,
     earlier: Option<RunFile>,
 }
 
-impl<'a> Booking<'a> {
+impl<'a> LockedOutput<'a> {
     /// Takes the folder at `path` for a run on the files `inputs`.
-    pub fn for_run(path: &Path, contents: &'a Contents, inputs: &[PathBuf], overwrite: bool) -> Result<Self> {
+    pub fn for_run(
+        path: &Path,
+        contents: &'a OutputSpec,
+        inputs: &[PathBuf],
+        overwrite: bool,
+    ) -> Result<Self> {
         folder::keep_apart(path, inputs)?;
-        let mut booking = Self::new(Folder::lock(path)?, contents, RunFile::new(contents, inputs))?;
+        let mut booking = Self::new(OutputFolder::lock(path)?, contents, RunFile::new(contents, inputs))?;
         booking.earlier.take_if(|earlier| overwrite || !booking.run_file.resumes(earlier));
         ensure!(
             overwrite || booking.earlier.is_some() || booking.folder.is_empty()?,
@@ -33,11 +38,11 @@ impl<'a> Booking<'a> {
     }
 
     /// Takes a folder for a daemon that follows `input`.
-    pub fn for_daemon(folder: Folder, contents: &'a Contents, input: &str) -> Result<Self> {
+    pub fn for_daemon(folder: OutputFolder, contents: &'a OutputSpec, input: &str) -> Result<Self> {
         Self::new(folder, contents, RunFile::following(contents, input))
     }
 
-    fn new(folder: Folder, contents: &'a Contents, run_file: RunFile) -> Result<Self> {
+    fn new(folder: OutputFolder, contents: &'a OutputSpec, run_file: RunFile) -> Result<Self> {
         let earlier = RunFile::read(folder.path());
         if earlier.is_none() && !folder.path_of(CHECKPOINT).exists() {
             // The results were deleted, so a file that has one of their names is somebody else's.
@@ -47,13 +52,13 @@ impl<'a> Booking<'a> {
         // Results that began without a report are worth carrying on without one.
         let report = contents.sinks.iter().find_map(Config::as_report).filter(|_| earlier.is_none());
         let others = [Some(run_file::NAME), movie, report.map(|_| report::NAME)];
-        let mut names = Tables::names(contents).into_iter().chain(others.into_iter().flatten());
+        let mut names = ResultTables::names(contents).into_iter().chain(others.into_iter().flatten());
         names.try_for_each(|name| folder.ensure_ours(name))?;
         Ok(Self { folder, contents, run_file, earlier })
     }
 
     /// The folder.
-    pub fn folder(&self) -> &Folder {
+    pub fn folder(&self) -> &OutputFolder {
         &self.folder
     }
 
@@ -63,18 +68,18 @@ impl<'a> Booking<'a> {
     }
 
     /// Cuts the results back to `marks`, and goes on from there.
-    pub fn carry_on(self, marks: &Marks) -> Result<Output> {
+    pub fn carry_on(self, marks: &FileOffsets) -> Result<RunOutput> {
         let run_file = self.run_file.continuing(self.earlier.as_ref());
         // A movie's pictures may be gone. If they are not, it is encoded again.
         if !self.folder.remove_since(marks.ledger, video::is_movie)? {
             self.folder.disown(marks.ledger)?;
         }
         run_file.write(&self.folder, None)?;
-        Output::open(self.folder, self.contents, run_file, marks)
+        RunOutput::open(self.folder, self.contents, run_file, marks)
     }
 
     /// Removes all that skysift wrote, and starts from nothing.
-    pub fn start_afresh(self) -> Result<Output> {
+    pub fn start_afresh(self) -> Result<RunOutput> {
         // First, so that the old results never pass for whole once their removal has begun.
         self.folder.remove_all(CHECKPOINT)?;
         self.run_file.write(&self.folder, None)?;
@@ -85,12 +90,12 @@ impl<'a> Booking<'a> {
         self.folder.remove_since(0, |name| name == run_file::NAME)?;
         self.folder.disown(0)?;
         self.folder.own(run_file::NAME)?;
-        Output::open(self.folder, self.contents, self.run_file, &Marks::default())
+        RunOutput::open(self.folder, self.contents, self.run_file, &FileOffsets::default())
     }
 
     /// Moves any results into a new subfolder, which it returns, so that starting afresh loses nothing.
     pub fn set_aside(&self) -> Result<Option<PathBuf>> {
-        if !Tables::have_rows(&self.folder) {
+        if !ResultTables::have_rows(&self.folder) {
             return Ok(None);
         }
         let mut unused = (1..).map(|number| self.folder.path_of(&format!("earlier-{number}")));

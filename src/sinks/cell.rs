@@ -16,7 +16,7 @@ const EXACT_INTEGERS: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
 
 /// A value in a table. A number that is not finite is unknown, and its cell is empty.
 #[derive(Clone, Copy)]
-pub enum Cell<'a> {
+pub enum TableCell<'a> {
     Empty,
     Text(&'a str),
     Count(u64),
@@ -26,7 +26,7 @@ pub enum Cell<'a> {
     Measure(f32),
 }
 
-impl Cell<'_> {
+impl TableCell<'_> {
     /// Appends the text, unquoted.
     pub fn write(self, out: &mut Vec<u8>) -> io::Result<()> {
         match self {
@@ -98,7 +98,7 @@ mod tests {
 
     use super::*;
 
-    fn text(cell: Cell) -> String {
+    fn text(cell: TableCell) -> String {
         let mut out = Vec::new();
         cell.write(&mut out).unwrap();
         String::from_utf8(out).unwrap()
@@ -107,17 +107,17 @@ mod tests {
     #[test]
     fn numbers_at_the_edges() {
         for (cell, expected) in [
-            (Cell::Count(0), "0"),
-            (Cell::Count(u64::MAX), "18446744073709551615"),
-            (Cell::Fixed(9.9996, 3), "10.000"),
-            (Cell::Fixed(-0.0004, 3), "0.000"),
-            (Cell::Fixed(-0.0006, 3), "-0.001"),
-            (Cell::Fixed(1e30, 2), "1.00000e30"),
-            (Cell::Fixed(f64::NAN, 2), ""),
-            (Cell::Measure(f32::INFINITY), ""),
-            (Cell::Measure(0.0), "0"),
-            (Cell::Measure(1234.5678), "1234.57"),
-            (Cell::Measure(-3e-17), "-3.00000e-17"),
+            (TableCell::Count(0), "0"),
+            (TableCell::Count(u64::MAX), "18446744073709551615"),
+            (TableCell::Fixed(9.9996, 3), "10.000"),
+            (TableCell::Fixed(-0.0004, 3), "0.000"),
+            (TableCell::Fixed(-0.0006, 3), "-0.001"),
+            (TableCell::Fixed(1e30, 2), "1.00000e30"),
+            (TableCell::Fixed(f64::NAN, 2), ""),
+            (TableCell::Measure(f32::INFINITY), ""),
+            (TableCell::Measure(0.0), "0"),
+            (TableCell::Measure(1234.5678), "1234.57"),
+            (TableCell::Measure(-3e-17), "-3.00000e-17"),
         ] {
             assert_eq!(text(cell), expected);
         }
@@ -128,7 +128,7 @@ mod tests {
         let mut random = rand_pcg::Pcg64::seed_from_u64(1);
         for _ in 0..10_000 {
             let value = random.random_range(-10.0..10.0) * 10f32.powi(random.random_range(-25..25));
-            let read: f64 = text(Cell::Measure(value)).parse().unwrap();
+            let read: f64 = text(TableCell::Measure(value)).parse().unwrap();
             assert!((read / f64::from(value) - 1.0).abs() <= 5.1e-6, "{value} became {read}");
         }
     }

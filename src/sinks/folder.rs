@@ -20,14 +20,14 @@ pub const BOOKKEEPING: &str = ".skysift-";
 ///
 /// Names are relative to it, with forward slashes.
 #[derive(Clone)]
-pub struct Folder(Arc<Locked>);
+pub struct OutputFolder(Arc<FolderLock>);
 
-struct Locked {
+struct FolderLock {
     path: PathBuf,
     ledger: File,
 }
 
-impl Folder {
+impl OutputFolder {
     /// Makes the folder if need be, and locks it.
     pub fn lock(path: &Path) -> Result<Self> {
         let failure = || format!("can't use {} as the output folder", path.display());
@@ -44,7 +44,7 @@ impl Folder {
                 tracing::warn!("can't lock {} against a second skysift: {error}", path.display());
             }
         }
-        Ok(Self(Arc::new(Locked { path: path.to_owned(), ledger })))
+        Ok(Self(Arc::new(FolderLock { path: path.to_owned(), ledger })))
     }
 
     /// Where it is.
@@ -91,7 +91,7 @@ impl Folder {
         write_whole(&self.claim(name)?, |file| Ok(file.write_all(bytes)?))
     }
 
-    pub(super) fn entries(&self, start: u64) -> Result<impl Iterator<Item = ledger::Entry> + use<>> {
+    pub(super) fn entries(&self, start: u64) -> Result<impl Iterator<Item = ledger::ManifestEntry> + use<>> {
         ledger::entries(self.path(), start).with_context(|| format!("can't read {}", self.path().display()))
     }
 
@@ -129,7 +129,7 @@ impl Folder {
     }
 }
 
-impl Drop for Locked {
+impl Drop for FolderLock {
     /// Leaves no trace in a folder that was refused.
     fn drop(&mut self) {
         if self.ledger.metadata().is_ok_and(|metadata| metadata.len() == 0) {

@@ -8,22 +8,22 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::folder::{cannot_write, partial_of};
-use crate::formats::stretch::Stretch;
+use crate::formats::stretch::DisplayStretch;
 use crate::formats::{fits, npy, png, tiff};
-use crate::frame::{Image, Origin};
+use crate::frame::{FloatImage, FrameOrigin};
 
 /// Writes the last image stage's output to `frames/`, with each file named after its input.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     /// `fits`, `tiff` and `npy` hold 32-bit floats, `fits` with the input's header; `png` is stretched to 8 bits.
-    pub format: Format,
+    pub format: ImageFormat,
 }
 
 /// The kind of file to write.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Format {
+pub enum ImageFormat {
     /// 32-bit floats, with the input's header cards.
     #[default]
     Fits,
@@ -36,19 +36,19 @@ pub enum Format {
 }
 
 /// What the file of a frame is called.
-pub fn file_name(config: &Config, origin: &Origin) -> String {
+pub fn file_name(config: &Config, origin: &FrameOrigin) -> String {
     let extension = match config.format {
-        Format::Fits => "fits",
-        Format::Tiff => "tiff",
-        Format::Npy => "npy",
-        Format::Png => "png",
+        ImageFormat::Fits => "fits",
+        ImageFormat::Tiff => "tiff",
+        ImageFormat::Npy => "npy",
+        ImageFormat::Png => "png",
     };
     format!("{}.{extension}", origin.name)
 }
 
 /// Writes a frame into `folder`, creating that if need be. The file appears whole or not at all.
 /// Returns its size.
-pub fn write(folder: &Path, config: &Config, origin: &Origin, image: &Image) -> Result<u64> {
+pub fn write(folder: &Path, config: &Config, origin: &FrameOrigin, image: &FloatImage) -> Result<u64> {
     fs::create_dir_all(folder).with_context(|| format!("can't create {}", folder.display()))?;
     let path = folder.join(file_name(config, origin));
     let partial = partial_of(&path);
@@ -61,39 +61,44 @@ pub fn write(folder: &Path, config: &Config, origin: &Origin, image: &Image) -> 
     result.and_then(|()| Ok(path.metadata()?.len())).with_context(|| cannot_write(&path))
 }
 
-fn encode(path: &Path, format: Format, origin: &Origin, image: &Image) -> Result<()> {
+fn encode(path: &Path, format: ImageFormat, origin: &FrameOrigin, image: &FloatImage) -> Result<()> {
     let pixels = image.pixels();
     match format {
-        Format::Fits => fits::write_f32(path, image.shape, pixels, origin),
-        Format::Tiff => tiff::write_f32(path, image.shape, pixels),
-        Format::Npy => npy::write_f32(path, image.shape, pixels),
-        Format::Png => png::write_grey(path, image.shape, &Stretch::fit(pixels).apply(pixels)),
+        ImageFormat::Fits => fits::write_f32(path, image.shape, pixels, origin),
+        ImageFormat::Tiff => tiff::write_f32(path, image.shape, pixels),
+        ImageFormat::Npy => npy::write_f32(path, image.shape, pixels),
+        ImageFormat::Png => png::write_grey(path, image.shape, &DisplayStretch::fit(pixels).apply(pixels)),
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::buffer::Pool;
+    use crate::buffer::BufferPool;
     use crate::formats::fixtures::{assert_same, only_frame};
     use crate::frame::Shape;
 
     const PIXELS: [f32; 6] = [0.0, 0.0, 0.0, 0.25, f32::NAN, 1.25];
 
-    fn write_into(folder: &Path, format: Format) -> Result<u64> {
-        let mut bytes = Pool::on_heap().take(size_of_val(&PIXELS)).unwrap();
+    fn write_into(folder: &Path, format: ImageFormat) -> Result<u64> {
+        let mut bytes = BufferPool::on_heap().take(size_of_val(&PIXELS)).unwrap();
         bytes.copy_from_slice(bytemuck::cast_slice(&PIXELS));
-        let image = Image { shape: Shape { width: 3, height: 2 }, bytes };
-        write(folder, &Config { format }, &Origin { name: "sky.1".into(), ..Origin::default() }, &image)
+        let image = FloatImage { shape: Shape { width: 3, height: 2 }, bytes };
+        write(
+            folder,
+            &Config { format },
+            &FrameOrigin { name: "sky.1".into(), ..FrameOrigin::default() },
+            &image,
+        )
     }
 
     #[test]
     fn every_format_reads_back() {
         for (format, name, expected) in [
-            (Format::Fits, "sky.1.fits", PIXELS),
-            (Format::Tiff, "sky.1.tiff", PIXELS),
-            (Format::Npy, "sky.1.npy", PIXELS),
-            (Format::Png, "sky.1.png", [0.0, 0.0, 0.0, 51.0, 0.0, 255.0]),
+            (ImageFormat::Fits, "sky.1.fits", PIXELS),
+            (ImageFormat::Tiff, "sky.1.tiff", PIXELS),
+            (ImageFormat::Npy, "sky.1.npy", PIXELS),
+            (ImageFormat::Png, "sky.1.png", [0.0, 0.0, 0.0, 51.0, 0.0, 255.0]),
         ] {
             let output = tempfile::tempdir().unwrap();
             let folder = output.path().join("frames");
@@ -107,7 +112,7 @@ mod tests {
     fn a_failure_names_the_file_and_leaves_nothing_behind() {
         let folder = tempfile::tempdir().unwrap();
         fs::create_dir(folder.path().join("sky.1.fits")).unwrap();
-        let error = write_into(folder.path(), Format::Fits).unwrap_err();
+        let error = write_into(folder.path(), ImageFormat::Fits).unwrap_err();
         assert!(error.to_string().contains("sky.1.fits"), "{error}");
         assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 1);
     }

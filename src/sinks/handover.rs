@@ -6,7 +6,7 @@ use std::{fs, io};
 
 use anyhow::{Context, Result};
 
-use super::folder::{CHECKPOINT, FRAMES, Folder, cannot_write, in_the_way, remove, write_whole};
+use super::folder::{CHECKPOINT, FRAMES, OutputFolder, cannot_write, in_the_way, remove, write_whole};
 use super::{ledger, run_file};
 
 /// Whether a run has written to `folder`.
@@ -22,8 +22,9 @@ pub fn written_in(folder: &Path) -> HashSet<String> {
 /// Replaces skysift's files in `to` by those in `from`. If that is cut short, a second call completes it.
 ///
 /// `begin` is called once nothing is in the way, and before anything changes.
-pub fn hand_over(from: &Folder, to: &Folder, begin: impl FnOnce() -> Result<()>) -> Result<()> {
-    let names = |folder: &Folder| anyhow::Ok(HashSet::from_iter(folder.entries(0)?.map(|entry| entry.name)));
+pub fn hand_over(from: &OutputFolder, to: &OutputFolder, begin: impl FnOnce() -> Result<()>) -> Result<()> {
+    let names =
+        |folder: &OutputFolder| anyhow::Ok(HashSet::from_iter(folder.entries(0)?.map(|entry| entry.name)));
     let (new, old): (HashSet<String>, HashSet<String>) = (names(from)?, names(to)?);
     let mut added = new.difference(&old).map(|name| to.path_of(name));
     if let Some(path) = added.find(|path| path.symlink_metadata().is_ok()) {

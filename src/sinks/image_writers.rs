@@ -8,9 +8,9 @@ use std::thread::{self, JoinHandle};
 use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, Sender};
 
-use super::folder::{FRAMES, Folder};
+use super::folder::{FRAMES, OutputFolder};
 use super::{Config, frames};
-use crate::frame::{Image, Origin};
+use crate::frame::{FloatImage, FrameOrigin};
 
 /// Each holds one image, and more would only wait for the disk.
 const MAX_THREADS: usize = 4;
@@ -19,7 +19,7 @@ const STOPPED: &str = "a thread that writes images has stopped";
 pub struct ImageWriters {
     sinks: Vec<frames::Config>,
     /// `None` once the threads have been told to end.
-    queue: Option<Sender<(Origin, Arc<Image>)>>,
+    queue: Option<Sender<(FrameOrigin, Arc<FloatImage>)>>,
     /// For each frame, the bytes that were written.
     results: Receiver<Result<u64>>,
     unanswered: usize,
@@ -28,13 +28,13 @@ pub struct ImageWriters {
 
 impl ImageWriters {
     /// `None` if no sink wants images.
-    pub fn start(folder: &Folder, sinks: &[Config]) -> Result<Option<Self>> {
+    pub fn start(folder: &OutputFolder, sinks: &[Config]) -> Result<Option<Self>> {
         let sinks: Vec<frames::Config> = sinks.iter().filter_map(Config::as_frames).cloned().collect();
         if sinks.is_empty() {
             return Ok(None);
         }
         let count = thread::available_parallelism().map_or(1, NonZero::get).min(MAX_THREADS);
-        let (queue, jobs) = crossbeam_channel::bounded::<(Origin, Arc<Image>)>(1);
+        let (queue, jobs) = crossbeam_channel::bounded::<(FrameOrigin, Arc<FloatImage>)>(1);
         let (answer, results) = crossbeam_channel::unbounded();
         let work = {
             let (sinks, path) = (sinks.clone(), folder.path_of(FRAMES));
@@ -54,7 +54,12 @@ impl ImageWriters {
     }
 
     /// Waits while every thread is busy.
-    pub fn submit(&mut self, folder: &Folder, origin: Origin, image: Arc<Image>) -> Result<()> {
+    pub fn submit(
+        &mut self,
+        folder: &OutputFolder,
+        origin: FrameOrigin,
+        image: Arc<FloatImage>,
+    ) -> Result<()> {
         for sink in &self.sinks {
             folder.claim(&format!("{FRAMES}/{}", frames::file_name(sink, &origin)))?;
         }

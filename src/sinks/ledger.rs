@@ -11,7 +11,7 @@ use std::path::{Component, Path};
 pub const NAME: &str = ".skysift-files";
 
 /// A file's name, relative to the folder and with forward slashes.
-pub struct Entry {
+pub struct ManifestEntry {
     pub name: String,
     /// Where the rest of the ledger starts.
     pub end: u64,
@@ -24,7 +24,7 @@ pub fn enter(mut ledger: &File, name: &str) -> io::Result<()> {
 }
 
 /// The entries of the ledger in `folder`, from the byte `start` on.
-pub fn entries(folder: &Path, start: u64) -> io::Result<impl Iterator<Item = Entry> + use<>> {
+pub fn entries(folder: &Path, start: u64) -> io::Result<impl Iterator<Item = ManifestEntry> + use<>> {
     let mut file = File::open(folder.join(NAME))?;
     file.seek(SeekFrom::Start(start))?;
     let mut next_line = start;
@@ -33,6 +33,6 @@ pub fn entries(folder: &Path, start: u64) -> io::Result<impl Iterator<Item = Ent
         next_line = end + 1;
         let name: String = serde_json::from_slice(&line).ok()?;
         let stays_inside = Path::new(&name).components().all(|part| matches!(part, Component::Normal(_)));
-        stays_inside.then_some(Entry { name, end })
+        stays_inside.then_some(ManifestEntry { name, end })
     }))
 }

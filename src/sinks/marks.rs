@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::folder::{Folder, cannot_write};
+use super::folder::{OutputFolder, cannot_write};
 use super::{ledger, report, video};
 
 const END_BYTES: u64 = 256;
@@ -15,7 +15,7 @@ const END_BYTES: u64 = 256;
 /// Lengths to cut the files back to. The default is an empty output.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Marks {
+pub struct FileOffsets {
     /// Bytes.
     pub(super) ledger: u64,
     /// Bytes of each table, those of earlier pipelines included.
@@ -23,7 +23,7 @@ pub struct Marks {
     /// The checksum of each table's last bytes, which shows an edit that has moved the rows.
     pub(super) ends: BTreeMap<String, u32>,
     /// The parts of the movie that are still to be encoded.
-    pub(super) movie: Vec<video::Part>,
+    pub(super) movie: Vec<video::MoviePart>,
     /// Bytes of the report's journal. The results can be carried on without it.
     pub(super) report: u64,
     /// Whether there is more to sync than the tables.
@@ -31,15 +31,15 @@ pub struct Marks {
     pub(super) has_images: bool,
 }
 
-impl Marks {
+impl FileOffsets {
     /// Notes how the tables end.
-    pub(super) fn with_ends(mut self, folder: &Folder) -> Self {
+    pub(super) fn with_ends(mut self, folder: &OutputFolder) -> Self {
         self.ends = self.read_ends(folder);
         self
     }
 
     /// Fails if a file no longer reaches its mark, or has been edited.
-    pub fn verify(&self, folder: &Folder) -> Result<()> {
+    pub fn verify(&self, folder: &OutputFolder) -> Result<()> {
         self.lengths().try_for_each(|(name, length)| {
             let found = folder.path_of(name).metadata().map_or(0, |metadata| metadata.len());
             ensure!(found >= length, "{name} has been removed or shortened since");
@@ -50,7 +50,7 @@ impl Marks {
         edited.map_or(Ok(()), |(name, _)| bail!("{name} has been edited since"))
     }
 
-    fn read_ends(&self, folder: &Folder) -> BTreeMap<String, u32> {
+    fn read_ends(&self, folder: &OutputFolder) -> BTreeMap<String, u32> {
         let end = |(name, &length): (&String, &u64)| {
             let mut bytes = vec![0; length.min(END_BYTES) as usize];
             File::open(folder.path_of(name))
@@ -63,7 +63,7 @@ impl Marks {
     }
 
     /// Puts everything up to the marks on the disk itself.
-    pub fn sync(&self, folder: &Folder) -> Result<()> {
+    pub fn sync(&self, folder: &OutputFolder) -> Result<()> {
         let journal = Some(folder.path_of(report::JOURNAL)).filter(|path| path.exists());
         for path in self.lengths().map(|(name, _)| folder.path_of(name)).chain(journal) {
             File::open(&path).and_then(|file| file.sync_all()).with_context(|| cannot_write(&path))?;

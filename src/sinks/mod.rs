@@ -27,18 +27,18 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-pub use self::booking::Booking;
+pub use self::booking::LockedOutput;
 pub use self::cell::file_name;
-pub use self::marks::Marks;
-pub use self::output::Output;
+pub use self::marks::FileOffsets;
+pub use self::output::RunOutput;
 pub use self::room::shortage;
-use self::submission::{Format, ades, iod, tdm};
-pub use self::summary::Summary;
+use self::submission::{SubmissionFormat, ades, iod, tdm};
+pub use self::summary::RunSummary;
 pub use self::tables::{FRAMES_TABLE, TRACK_COLUMNS, TRACKS_TABLE};
-pub use self::upkeep::Housekeeping;
+pub use self::upkeep::DiskStatus;
 use crate::formats;
-use crate::sky::Provenance;
-use crate::table::Author;
+use crate::sky::AstrometryProvenance;
+use crate::table::TableSource;
 
 /// A `[[sink]]` of a pipeline file.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -55,7 +55,7 @@ pub enum Config {
 impl Config {
     /// Fails if this build can't write it, or its options won't do.
     pub fn validate(&self) -> Result<()> {
-        self.as_submission().map_or(Ok(()), Format::validate)?;
+        self.as_submission().map_or(Ok(()), SubmissionFormat::validate)?;
         self.as_video().map_or(Ok(()), |_| formats::video::ensure_available())
     }
 
@@ -69,7 +69,7 @@ impl Config {
         self.as_submission().is_some()
     }
 
-    fn as_submission(&self) -> Option<&dyn Format> {
+    fn as_submission(&self) -> Option<&dyn SubmissionFormat> {
         match self {
             Self::Iod(config) => Some(config),
             Self::Tdm(config) => Some(config),
@@ -99,7 +99,7 @@ impl Config {
 
 /// What a run puts in its output folder.
 #[derive(Clone, Debug, Default)]
-pub struct Contents {
+pub struct OutputSpec {
     /// The pipeline's name.
     pub name: String,
     /// The resolved pipeline. An unfinished run is taken up again only if this is the same.
@@ -111,11 +111,11 @@ pub struct Contents {
     /// Whether there are `tracks.csv` and `points.csv`.
     pub tracks: bool,
     /// The stages that have tables of their own.
-    pub authors: Vec<Author>,
+    pub authors: Vec<TableSource>,
     /// What is written besides the tables.
     pub sinks: Vec<Config>,
     /// What submissions say of their positions.
-    pub provenance: Option<Provenance>,
+    pub provenance: Option<AstrometryProvenance>,
 }
 
 #[cfg(test)]

@@ -5,49 +5,49 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use tracing::warn;
 
-use super::folder::Folder;
+use super::folder::OutputFolder;
 use super::image_writers::ImageWriters;
-use super::report::Report;
+use super::report::ReportSink;
 use super::run_file::RunFile;
-use super::tables::Tables;
-use super::upkeep::{Housekeeping, Upkeep};
-use super::video::Movie;
-use super::{Booking, Config, Contents, Marks, Summary, ledger};
-use crate::frame::{Record, Track};
+use super::tables::ResultTables;
+use super::upkeep::{DiskPolicy, DiskStatus};
+use super::video::MovieSink;
+use super::{Config, FileOffsets, LockedOutput, OutputSpec, RunSummary, ledger};
+use crate::frame::{FrameRecord, Track};
 
 /// An output folder, locked for one run.
 ///
-/// Dropped without [`Output::finish`], it leaves whole files and a run that counts as unfinished.
-pub struct Output {
-    tables: Tables,
+/// Dropped without [`RunOutput::finish`], it leaves whole files and a run that counts as unfinished.
+pub struct RunOutput {
+    tables: ResultTables,
     images: Option<ImageWriters>,
-    movie: Movie,
-    report: Report,
+    movie: MovieSink,
+    report: ReportSink,
     run_file: RunFile,
-    upkeep: Upkeep,
+    upkeep: DiskPolicy,
     // Last, so that the lock is released after everything is written.
-    folder: Folder,
+    folder: OutputFolder,
 }
 
-impl Output {
+impl RunOutput {
     /// Takes the folder at `path` for a run on the files `inputs`, and clears away an earlier run's files.
-    pub fn create(path: &Path, contents: &Contents, inputs: &[PathBuf], overwrite: bool) -> Result<Self> {
-        Booking::for_run(path, contents, inputs, overwrite)?.start_afresh()
+    pub fn create(path: &Path, contents: &OutputSpec, inputs: &[PathBuf], overwrite: bool) -> Result<Self> {
+        LockedOutput::for_run(path, contents, inputs, overwrite)?.start_afresh()
     }
 
     pub(super) fn open(
-        folder: Folder,
-        contents: &Contents,
+        folder: OutputFolder,
+        contents: &OutputSpec,
         run_file: RunFile,
-        marks: &Marks,
+        marks: &FileOffsets,
     ) -> Result<Self> {
         Ok(Self {
-            tables: Tables::open(&folder, contents, &marks.tables)?,
+            tables: ResultTables::open(&folder, contents, &marks.tables)?,
             images: ImageWriters::start(&folder, &contents.sinks)?,
-            movie: Movie::open(&folder, contents.sinks.iter().find_map(Config::as_video), &marks.movie),
-            report: Report::open(&folder, contents, marks.report)?,
+            movie: MovieSink::open(&folder, contents.sinks.iter().find_map(Config::as_video), &marks.movie),
+            report: ReportSink::open(&folder, contents, marks.report)?,
             run_file,
-            upkeep: Upkeep::default(),
+            upkeep: DiskPolicy::default(),
             folder,
         })
     }
@@ -55,11 +55,11 @@ impl Output {
     /// From now on it does without images when the disk is full, cuts its movie into parts, and keeps the
     /// results under `root` within `quota` bytes.
     pub fn leave_unattended(&mut self, root: &Path, quota: Option<u64>) {
-        self.upkeep = Upkeep::unattended(self.folder.path(), root, quota);
+        self.upkeep = DiskPolicy::unattended(self.folder.path(), root, quota);
     }
 
     /// The folder.
-    pub fn folder(&self) -> &Folder {
+    pub fn folder(&self) -> &OutputFolder {
         &self.folder
     }
 
@@ -69,7 +69,7 @@ impl Output {
     }
 
     /// Writes a frame's rows and queues its image. The error may be that of an earlier frame's image.
-    pub fn frame(&mut self, record: Record) -> Result<()> {
+    pub fn frame(&mut self, record: FrameRecord) -> Result<()> {
         self.tables.frame(&record)?;
         let noted = self.report.frame(&record, || self.upkeep.has_room());
         self.bear(noted)?;
@@ -105,7 +105,7 @@ impl Output {
     }
 
     /// Brings the files up to date for whoever reads them, looks after the disk, and says what has happened.
-    pub fn keep_house(&mut self) -> Result<Housekeeping> {
+    pub fn keep_house(&mut self) -> Result<DiskStatus> {
         let flushed = self.tables.flush();
         let tables = self.bear(flushed)?;
         self.collect_images(false)?;
@@ -123,15 +123,22 @@ impl Output {
 
     /// Writes out all that has been given to it, and says how far that goes. If a sequence has been closed,
     /// an unattended movie's part ends too.
-    pub fn mark(&mut self, closed: bool) -> Result<Marks> {
+    pub fn mark(&mut self, closed: bool) -> Result<FileOffsets> {
         self.collect_images(true)?;
         if self.upkeep.is_unattended() {
             self.movie.cut_at(if closed { 0 } else { self.upkeep.part_bytes() })?;
         }
         let ledger = self.folder.path_of(ledger::NAME).metadata().context("the output folder is gone")?.len();
         let (movie, report, has_images) = (self.movie.parts(), self.report.mark(), self.wants_images());
-        Ok(Marks { ledger, tables: self.tables.flush()?, movie, report, has_images, ..Marks::default() }
-            .with_ends(&self.folder))
+        Ok(FileOffsets {
+            ledger,
+            tables: self.tables.flush()?,
+            movie,
+            report,
+            has_images,
+            ..FileOffsets::default()
+        }
+        .with_ends(&self.folder))
     }
 
     /// Passes a result on. An unattended output keeps a failure as its trouble instead, and gives `None`.
@@ -140,10 +147,10 @@ impl Output {
     }
 
     /// Waits for every file, and then marks the run as finished or interrupted.
-    pub fn finish(mut self, summary: &Summary) -> Result<()> {
+    pub fn finish(mut self, summary: &RunSummary) -> Result<()> {
         self.collect_images(true)?;
         let tables = self.tables.flush()?;
-        let marks = Marks { tables, report: self.report.mark(), ..Marks::default() };
+        let marks = FileOffsets { tables, report: self.report.mark(), ..FileOffsets::default() };
         marks.sync(&self.folder)?;
         self.movie.finish(summary.interrupted)?;
         match self.report.finish(&marks.tables, summary) {

@@ -13,16 +13,16 @@ use super::{ledger, video};
 const TENTHS_LEFT: u64 = 9;
 
 /// The limit on an output folder and the nights' folders in it.
-pub struct Quota {
+pub struct DiskQuota {
     limit: u64,
     /// Oldest first.
-    shelves: Vec<Shelf>,
+    shelves: Vec<EvictionQueue>,
     /// Bytes at the last count, and those written since.
     used: u64,
 }
 
 /// One folder's files, of which the oldest have been gone through.
-struct Shelf {
+struct EvictionQueue {
     folder: PathBuf,
     /// The part of its ledger that has been.
     passed: u64,
@@ -30,7 +30,7 @@ struct Shelf {
     spared: Vec<String>,
 }
 
-impl Quota {
+impl DiskQuota {
     /// For the results under `root`, where those in `current` are the newest. It counts them at first use.
     pub fn new(limit: u64, root: &Path, current: &Path) -> Self {
         let mut folders: Vec<PathBuf> =
@@ -42,7 +42,8 @@ impl Quota {
         let written =
             |folder: &Path| folder.join(ledger::NAME).metadata().and_then(|file| file.modified()).ok();
         folders.sort_by_cached_key(|folder| (folder == current, written(folder)));
-        let shelves = folders.into_iter().map(|folder| Shelf { folder, passed: 0, spared: Vec::new() });
+        let shelves =
+            folders.into_iter().map(|folder| EvictionQueue { folder, passed: 0, spared: Vec::new() });
         Self { limit, shelves: shelves.collect(), used: u64::MAX }
     }
 
@@ -58,7 +59,7 @@ impl Quota {
 
     /// Removes what is too much, and returns the number of files. No image may be on its way to the disk.
     pub fn enforce(&mut self) -> Result<u64> {
-        let used: u64 = self.shelves.iter().map(Shelf::size).sum();
+        let used: u64 = self.shelves.iter().map(EvictionQueue::size).sum();
         if used <= self.limit {
             self.used = used;
             return Ok(0);
@@ -74,8 +75,8 @@ impl Quota {
     }
 }
 
-impl Shelf {
-    fn rest(&self) -> impl Iterator<Item = ledger::Entry> + use<> {
+impl EvictionQueue {
+    fn rest(&self) -> impl Iterator<Item = ledger::ManifestEntry> + use<> {
         ledger::entries(&self.folder, self.passed).into_iter().flatten()
     }
 

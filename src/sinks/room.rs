@@ -14,11 +14,11 @@ const GRUDGE: Duration = Duration::from_secs(3);
 
 /// What is known of the disk.
 #[derive(Default)]
-pub struct Room {
+pub struct FreeSpace {
     failure: Option<(String, Instant)>,
 }
 
-impl Room {
+impl FreeSpace {
     pub fn note(&mut self, failure: &Error) {
         self.failure = Some((format!("{failure:#}"), Instant::now()));
     }

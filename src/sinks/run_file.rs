@@ -8,8 +8,8 @@ use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::folder::Folder;
-use super::{Contents, Summary, cell, report};
+use super::folder::OutputFolder;
+use super::{OutputSpec, RunSummary, cell, report};
 
 pub const NAME: &str = "run.json";
 /// Rises when a key or a column changes its meaning or goes away.
@@ -20,17 +20,17 @@ const FORMAT_VERSION: u32 = 1;
 pub struct RunFile {
     format_version: u32,
     product_version: String,
-    state: State,
+    state: RunStatus,
     started: String,
     device: String,
     pipeline_name: String,
     pipeline: serde_json::Value,
-    input: Input,
+    input: RunInput,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "lowercase")]
-enum State {
+enum RunStatus {
     Running,
     Finished,
     Interrupted,
@@ -38,21 +38,21 @@ enum State {
 
 #[derive(Clone, PartialEq, Serialize, Deserialize)]
 #[serde(untagged)]
-enum Input {
+enum RunInput {
     Files { files: usize, first: Option<String>, last: Option<String> },
     Followed { follows: String },
 }
 
 impl RunFile {
-    pub fn new(contents: &Contents, inputs: &[PathBuf]) -> Self {
+    pub fn new(contents: &OutputSpec, inputs: &[PathBuf]) -> Self {
         let full = |path: &PathBuf| path.canonicalize().as_ref().unwrap_or(path).display().to_string();
         let (first, last) = (inputs.first().map(full), inputs.last().map(full));
-        Self::starting(contents, Input::Files { files: inputs.len(), first, last })
+        Self::starting(contents, RunInput::Files { files: inputs.len(), first, last })
     }
 
     /// That of a daemon.
-    pub fn following(contents: &Contents, input: &str) -> Self {
-        Self::starting(contents, Input::Followed { follows: input.to_owned() })
+    pub fn following(contents: &OutputSpec, input: &str) -> Self {
+        Self::starting(contents, RunInput::Followed { follows: input.to_owned() })
     }
 
     /// The same, as the continuation of an `earlier` one.
@@ -60,11 +60,11 @@ impl RunFile {
         Self { started: earlier.map_or(self.started, |earlier| earlier.started.clone()), ..self }
     }
 
-    fn starting(contents: &Contents, input: Input) -> Self {
+    fn starting(contents: &OutputSpec, input: RunInput) -> Self {
         Self {
             format_version: FORMAT_VERSION,
             product_version: env!("CARGO_PKG_VERSION").to_owned(),
-            state: State::Running,
+            state: RunStatus::Running,
             started: cell::time(Some(Timestamp::now())),
             device: contents.device.clone(),
             pipeline_name: contents.name.clone(),
@@ -82,30 +82,30 @@ impl RunFile {
     /// Whether `earlier` is this same run, cut short.
     pub fn resumes(&self, earlier: &Self) -> bool {
         let is_same_work = report::left_out_of(&earlier.pipeline) == report::left_out_of(&self.pipeline);
-        earlier.state != State::Finished && is_same_work && earlier.input == self.input
+        earlier.state != RunStatus::Finished && is_same_work && earlier.input == self.input
     }
 
     pub fn is_following(&self) -> bool {
-        matches!(self.input, Input::Followed { .. })
+        matches!(self.input, RunInput::Followed { .. })
     }
 
     /// Writes the file at the start of a run, or with a summary at its end.
-    pub fn write(&self, folder: &Folder, summary: Option<&Summary>) -> Result<()> {
+    pub fn write(&self, folder: &OutputFolder, summary: Option<&RunSummary>) -> Result<()> {
         #[derive(Serialize)]
-        struct Whole {
+        struct RunFileContents {
             #[serde(flatten)]
             start: RunFile,
             #[serde(flatten)]
             end: Option<serde_json::Value>,
         }
         let state = match summary {
-            None => State::Running,
-            Some(summary) if summary.interrupted => State::Interrupted,
-            Some(_) => State::Finished,
+            None => RunStatus::Running,
+            Some(summary) if summary.interrupted => RunStatus::Interrupted,
+            Some(_) => RunStatus::Finished,
         };
-        let mut bytes = serde_json::to_vec_pretty(&Whole {
+        let mut bytes = serde_json::to_vec_pretty(&RunFileContents {
             start: Self { state, ..self.clone() },
-            end: summary.map(Summary::to_json),
+            end: summary.map(RunSummary::to_json),
         })?;
         bytes.push(b'\n');
         folder.replace(NAME, &bytes)

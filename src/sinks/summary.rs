@@ -6,12 +6,12 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::frame::{Record, Recovery, Status};
+use crate::frame::{FrameRecord, FrameStatus, InjectionRecovery};
 
 /// How a run went. Displays as the closing summary.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(default)]
-pub struct Summary {
+pub struct RunSummary {
     /// Frames, by the word for their status.
     pub statuses: BTreeMap<String, u64>,
     /// Sequences.
@@ -21,7 +21,7 @@ pub struct Summary {
     /// Tracks, or `None` if the pipeline has no `track`.
     pub tracks: Option<u64>,
     /// The count of each `inject` stage, by its label.
-    pub injections: BTreeMap<String, Recovery>,
+    pub injections: BTreeMap<String, InjectionRecovery>,
     /// The lowest and highest speed searched, in pixels per frame.
     pub speeds: Option<[f64; 2]>,
     /// The fastest speed searched for among streaks, in pixels per frame.
@@ -36,9 +36,9 @@ pub struct Summary {
     pub interrupted: bool,
 }
 
-impl Summary {
+impl RunSummary {
     /// Adds a frame to `statuses`, `sequences` and `detections`.
-    pub fn count(&mut self, record: &Record) {
+    pub fn count(&mut self, record: &FrameRecord) {
         *self.statuses.entry(record.status.as_str().to_owned()).or_default() += 1;
         if record.layout.is_some() {
             self.sequences = self.sequences.max(record.sequence.saturating_add(1));
@@ -55,19 +55,19 @@ impl Summary {
 
     /// Whether any frame was unreadable.
     pub fn skipped_input(&self) -> bool {
-        self.statuses.contains_key(Status::Unreadable.as_str())
+        self.statuses.contains_key(FrameStatus::Unreadable.as_str())
     }
 
     /// The chief cause, if there were frames and none is `ok`. Such a run must not pass for an empty sky.
     pub fn why_nothing_was_processed(&self) -> Option<&'static str> {
-        let count = |status: Status| self.statuses.get(status.as_str());
+        let count = |status: FrameStatus| self.statuses.get(status.as_str());
         let causes = [
-            (Status::Short, "whitening needs at least 3 frames of one field"),
-            (Status::Blind, "the frames are blank or flat, or the field can't be seen"),
-            (Status::Unreadable, "the files are unreadable"),
+            (FrameStatus::Short, "whitening needs at least 3 frames of one field"),
+            (FrameStatus::Blind, "the frames are blank or flat, or the field can't be seen"),
+            (FrameStatus::Unreadable, "the files are unreadable"),
         ];
         let counted = causes.into_iter().filter_map(|(status, cause)| Some((count(status)?, cause)));
-        counted.max().filter(|_| count(Status::Ok).is_none()).map(|(_, cause)| cause)
+        counted.max().filter(|_| count(FrameStatus::Ok).is_none()).map(|(_, cause)| cause)
     }
 
     fn frames_per_second(&self) -> f64 {
@@ -75,7 +75,7 @@ impl Summary {
     }
 }
 
-impl fmt::Display for Summary {
+impl fmt::Display for RunSummary {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         if self.interrupted {
             writeln!(out, "Interrupted; these are the results so far.")?;
@@ -93,7 +93,7 @@ impl fmt::Display for Summary {
         if let Some(tracks) = self.tracks {
             writeln!(out, "tracks      {tracks}")?;
         }
-        for (label, Recovery { injected, recovered }) in &self.injections {
+        for (label, InjectionRecovery { injected, recovered }) in &self.injections {
             let found = self.tracks.map(|_| format!(", {recovered} recovered")).unwrap_or_default();
             let by = if self.injections.len() > 1 { format!(" ({label})") } else { String::new() };
             writeln!(out, "injected    {injected} movers{found}{by}")?;
@@ -115,10 +115,10 @@ impl fmt::Display for Summary {
     }
 }
 
-impl Summary {
+impl RunSummary {
     /// The end of `run.json`.
     pub(super) fn to_json(&self) -> Value {
-        let injection = |(stage, count): (&String, &Recovery)| json!({ "stage": stage, "injected": count.injected, "recovered": self.tracks.and(Some(count.recovered)) });
+        let injection = |(stage, count): (&String, &InjectionRecovery)| json!({ "stage": stage, "injected": count.injected, "recovered": self.tracks.and(Some(count.recovered)) });
         json!({
             "counts": {
                 "frames": self.frames(),

@@ -7,10 +7,10 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 
 use super::appender::{Appender, BUFFER_BYTES};
-use super::cell::Cell;
+use super::cell::TableCell;
 use super::folder::cannot_write;
 
-pub struct Table {
+pub struct CsvFile {
     path: PathBuf,
     writer: csv::Writer<Appender>,
     /// One that an earlier release began lacks the columns that have been added at the end since.
@@ -18,12 +18,12 @@ pub struct Table {
     scratch: Vec<u8>,
 }
 
-impl Table {
+impl CsvFile {
     /// Opens the file and cuts it to `length` bytes. If that leaves nothing, it starts with the `header`.
     pub fn open(path: PathBuf, header: &str, length: u64) -> Result<Self> {
         let mut table = Self::new(Appender::open(&path, length)?, path);
         if length == 0 {
-            table.row(&header.split(',').map(Cell::Text).collect::<Vec<_>>())?;
+            table.row(&header.split(',').map(TableCell::Text).collect::<Vec<_>>())?;
         } else {
             let mut header = Vec::new();
             File::open(&table.path)
@@ -39,7 +39,7 @@ impl Table {
         Self { path, writer, columns: usize::MAX, scratch: Vec::new() }
     }
 
-    pub fn row(&mut self, cells: &[Cell]) -> Result<()> {
+    pub fn row(&mut self, cells: &[TableCell]) -> Result<()> {
         let mut write = || {
             for cell in cells.iter().take(self.columns) {
                 self.scratch.clear();
@@ -71,16 +71,16 @@ mod tests {
     use super::*;
     use crate::sinks::appender::BACKLOG_BYTES;
 
-    fn on_a_full_disk(name: &str) -> Table {
-        Table::new(Appender::new(File::options().write(true).open("/dev/full").unwrap(), 0), name.into())
+    fn on_a_full_disk(name: &str) -> CsvFile {
+        CsvFile::new(Appender::new(File::options().write(true).open("/dev/full").unwrap(), 0), name.into())
     }
 
     #[test]
     fn a_table_that_is_carried_on_keeps_its_columns() {
         let file = tempfile::NamedTempFile::new().unwrap();
         std::fs::write(&file, "a,b\n1,2\n").unwrap();
-        let mut table = Table::open(file.path().into(), "a,b,c", 8).unwrap();
-        table.row(&[3, 4, 5].map(Cell::Count)).unwrap();
+        let mut table = CsvFile::open(file.path().into(), "a,b,c", 8).unwrap();
+        table.row(&[3, 4, 5].map(TableCell::Count)).unwrap();
         table.flush().unwrap();
         assert_eq!(std::fs::read_to_string(&file).unwrap(), "a,b\n1,2\n3,4\n");
     }
@@ -88,7 +88,7 @@ mod tests {
     #[test]
     fn a_full_disk_is_reported_with_the_files_name() {
         let mut table = on_a_full_disk("frames.csv");
-        table.row(&[Cell::Count(1)]).unwrap();
+        table.row(&[TableCell::Count(1)]).unwrap();
         let message = format!("{:#}", table.flush().unwrap_err());
         assert!(message.starts_with("can't write frames.csv: No space left"), "{message}");
     }
@@ -97,7 +97,7 @@ mod tests {
     fn rows_wait_for_a_full_disk_only_up_to_a_limit() {
         let mut table = on_a_full_disk("a.csv");
         let mebibyte = "x".repeat(1 << 20);
-        let mut results = (0..64).map(|_| table.row(&[Cell::Text(&mebibyte)])).enumerate();
+        let mut results = (0..64).map(|_| table.row(&[TableCell::Text(&mebibyte)])).enumerate();
         let (rows, error) = results.find_map(|(rows, result)| Some((rows, result.err()?))).unwrap();
         assert_eq!(rows, BACKLOG_BYTES >> 20);
         assert_eq!(error.downcast_ref::<io::Error>().unwrap().kind(), io::ErrorKind::StorageFull);

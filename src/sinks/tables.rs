@@ -4,31 +4,32 @@ use std::collections::BTreeMap;
 
 use anyhow::Result;
 
-use super::Contents;
-use super::cell::Cell::{self, Count, Empty, Fixed, Measure, Text};
+use super::OutputSpec;
+use super::cell::TableCell::{self, Count, Empty, Fixed, Measure, Text};
 use super::cell::{file_name, time};
-use super::folder::Folder;
+use super::folder::OutputFolder;
 use super::submission::Submissions;
-use super::table::Table;
-use crate::frame::{Detection, Record, Track};
+use super::table::CsvFile;
+use crate::frame::{Detection, FrameRecord, Track};
 use crate::stages;
-use crate::table::{self, Author, Format, Rows};
+use crate::table::{self, NumberFormat, StageRows, TableSource};
 
 /// A table's file and columns.
-struct Kind {
+struct TableSchema {
     name: &'static str,
     header: &'static str,
 }
 
-const FRAMES: Kind = Kind {
+const FRAMES: TableSchema = TableSchema {
     name: "frames.csv",
     header: "frame,sequence,time,source,status,dx,dy,noise,detections,sky,star_sigma",
 };
-const DETECTIONS: Kind = Kind { name: "detections.csv", header: "frame,time,x,y,flux,snr,x1,y1,x2,y2" };
-const TRACKS: Kind =
-    Kind { name: "tracks.csv", header: "track,first_frame,last_frame,points,vx,vy,snr,method" };
-const POINTS: Kind =
-    Kind { name: "points.csv", header: "track,frame,time,x,y,flux,snr,ra,dec,ra_error,dec_error" };
+const DETECTIONS: TableSchema =
+    TableSchema { name: "detections.csv", header: "frame,time,x,y,flux,snr,x1,y1,x2,y2" };
+const TRACKS: TableSchema =
+    TableSchema { name: "tracks.csv", header: "track,first_frame,last_frame,points,vx,vy,snr,method" };
+const POINTS: TableSchema =
+    TableSchema { name: "points.csv", header: "track,frame,time,x,y,flux,snr,ra,dec,ra_error,dec_error" };
 
 /// The file with a row for each frame.
 pub const FRAMES_TABLE: &str = FRAMES.name;
@@ -44,10 +45,10 @@ const DEGREE_DECIMALS: usize = 7;
 const ARCSECOND_DECIMALS: usize = 3;
 
 /// Every table's file and header, and whether these contents have it.
-fn kinds(contents: &Contents) -> impl Iterator<Item = (&'static str, String, bool)> {
-    let Contents { detections, tracks, ref authors, .. } = *contents;
+fn kinds(contents: &OutputSpec) -> impl Iterator<Item = (&'static str, String, bool)> {
+    let OutputSpec { detections, tracks, ref authors, .. } = *contents;
     let general = [(FRAMES, true), (DETECTIONS, detections), (TRACKS, tracks), (POINTS, tracks)];
-    let authored = stages::TABLES.iter().map(|&table::Table { file, columns }| {
+    let authored = stages::TABLES.iter().map(|&table::StageTable { file, columns }| {
         let names: Vec<&str> = columns.iter().map(|(name, _)| *name).collect();
         (
             file,
@@ -59,15 +60,15 @@ fn kinds(contents: &Contents) -> impl Iterator<Item = (&'static str, String, boo
 }
 
 /// The tables whose stages are in the pipeline, and those that an earlier pipeline left.
-pub struct Tables {
-    files: BTreeMap<&'static str, Table>,
-    authors: Vec<Author>,
+pub struct ResultTables {
+    files: BTreeMap<&'static str, CsvFile>,
+    authors: Vec<TableSource>,
     submissions: Submissions,
 }
 
-impl Tables {
+impl ResultTables {
     /// The files that these contents have.
-    pub fn names(contents: &Contents) -> Vec<&'static str> {
+    pub fn names(contents: &OutputSpec) -> Vec<&'static str> {
         kinds(contents)
             .filter_map(|(name, _, wanted)| wanted.then_some(name))
             .chain(Submissions::names(contents))
@@ -75,15 +76,19 @@ impl Tables {
     }
 
     /// Whether a frame has been recorded in the folder.
-    pub fn have_rows(folder: &Folder) -> bool {
+    pub fn have_rows(folder: &OutputFolder) -> bool {
         folder.path_of(FRAMES.name).metadata().is_ok_and(|file| file.len() > FRAMES.header.len() as u64 + 1)
     }
 
     /// Opens them at the `lengths` that `flush` once gave.
-    pub fn open(folder: &Folder, contents: &Contents, lengths: &BTreeMap<String, u64>) -> Result<Self> {
+    pub fn open(
+        folder: &OutputFolder,
+        contents: &OutputSpec,
+        lengths: &BTreeMap<String, u64>,
+    ) -> Result<Self> {
         let kinds = kinds(contents).filter(|(name, _, wanted)| *wanted || lengths.contains_key(*name));
         let open = |(name, header, _): (_, String, _)| {
-            Ok((name, Table::open(folder.claim(name)?, &header, lengths.get(name).copied().unwrap_or(0))?))
+            Ok((name, CsvFile::open(folder.claim(name)?, &header, lengths.get(name).copied().unwrap_or(0))?))
         };
         Ok(Self {
             files: kinds.map(open).collect::<Result<_>>()?,
@@ -92,8 +97,8 @@ impl Tables {
         })
     }
 
-    pub fn frame(&mut self, record: &Record) -> Result<()> {
-        let Record { origin, pose, conditions, detections, .. } = record;
+    pub fn frame(&mut self, record: &FrameRecord) -> Result<()> {
+        let FrameRecord { origin, pose, conditions, detections, .. } = record;
         let frame_time = time(origin.time);
         self.row(
             &FRAMES,
@@ -122,7 +127,7 @@ impl Tables {
         record.rows.iter().try_for_each(|rows| self.authored(origin.index, rows))
     }
 
-    fn authored(&mut self, frame: u64, Rows { stage, cells }: &Rows) -> Result<()> {
+    fn authored(&mut self, frame: u64, StageRows { stage, cells }: &StageRows) -> Result<()> {
         let Some(author) = self.authors.iter().find(|author| author.stage == *stage) else { return Ok(()) };
         let Some(table) = self.files.get_mut(author.table.file) else { return Ok(()) };
         let mut row = Vec::new();
@@ -130,9 +135,9 @@ impl Tables {
             row.clear();
             row.push(Count(frame));
             row.extend(numbers.iter().zip(author.table.columns).map(|(&number, (_, format))| match format {
-                Format::Whole => Fixed(number, 0),
-                Format::Fixed(decimals) => Fixed(number, *decimals),
-                Format::Measure => Measure(number as f32),
+                NumberFormat::Whole => Fixed(number, 0),
+                NumberFormat::Fixed(decimals) => Fixed(number, *decimals),
+                NumberFormat::Measure => Measure(number as f32),
             }));
             row.push(Text(&author.label));
             table.row(&row)
@@ -179,15 +184,15 @@ impl Tables {
             .collect()
     }
 
-    fn row(&mut self, kind: &Kind, cells: &[Cell]) -> Result<()> {
+    fn row(&mut self, kind: &TableSchema, cells: &[TableCell]) -> Result<()> {
         self.files.get_mut(kind.name).map_or(Ok(()), |table| table.row(cells))
     }
 }
 
-fn cells(&Detection { x, y, flux, snr, .. }: &Detection) -> [Cell<'static>; 4] {
+fn cells(&Detection { x, y, flux, snr, .. }: &Detection) -> [TableCell<'static>; 4] {
     [position(x), position(y), Measure(flux), Fixed(snr.into(), SNR_DECIMALS)]
 }
 
-fn position(pixels: f32) -> Cell<'static> {
+fn position(pixels: f32) -> TableCell<'static> {
     Fixed(pixels.into(), POSITION_DECIMALS)
 }

@@ -5,30 +5,33 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::*;
-use crate::buffer::Pool;
-use crate::frame::{Conditions, Detection, Image, Method, Origin, Point, Pose, Record, Shape, Status, Track};
+use crate::buffer::BufferPool;
+use crate::frame::{
+    Detection, FloatImage, FrameOrigin, FrameRecord, FrameStatus, Pose, Shape, SkyConditions, Track,
+    TrackMethod, TrackPoint,
+};
 
 const SHAPE: Shape = Shape { width: 3, height: 2 };
 const PEAK: Detection = Detection { x: 10.25, y: 0.5, flux: 1234.5, snr: 6.0, reach: [0.0; 2] };
 
 /// A scratch folder with one input file, and results in `out`.
-struct Site {
+struct ScratchRun {
     root: TempDir,
     inputs: Vec<PathBuf>,
-    contents: Contents,
+    contents: OutputSpec,
 }
 
-impl Site {
+impl ScratchRun {
     fn new() -> Self {
         let root = TempDir::new().unwrap();
-        let contents = Contents {
+        let contents = OutputSpec {
             authors: Vec::new(),
             pipeline: json!({ "ridge": 0.1 + 0.2 }),
             device: "cpu".to_owned(),
             detections: true,
             tracks: true,
             sinks: vec![Config::Frames(frames::Config::default())],
-            ..Contents::default()
+            ..OutputSpec::default()
         };
         let mut site = Self { root, inputs: Vec::new(), contents };
         site.inputs.push(site.put("night/frames/a.fits"));
@@ -55,49 +58,57 @@ impl Site {
         serde_json::from_str(&self.read("out/run.json")).unwrap()
     }
 
-    fn open(&self, overwrite: bool) -> Result<Output> {
-        Output::create(&self.path("out"), &self.contents, &self.inputs, overwrite)
+    fn open(&self, overwrite: bool) -> Result<RunOutput> {
+        RunOutput::create(&self.path("out"), &self.contents, &self.inputs, overwrite)
     }
 
     /// A whole run of one frame.
     fn run(&self, frame: &str, overwrite: bool) -> Result<()> {
         let mut output = self.open(overwrite)?;
         output.frame(record(0, frame))?;
-        output.finish(&Summary::default())
+        output.finish(&RunSummary::default())
     }
 }
 
-pub(super) fn record(index: u64, name: &str) -> Record {
-    let mut bytes = Pool::on_heap().take(4 * SHAPE.pixels()).unwrap();
+pub(super) fn record(index: u64, name: &str) -> FrameRecord {
+    let mut bytes = BufferPool::on_heap().take(4 * SHAPE.pixels()).unwrap();
     bytes.fill(0);
     let time = "2026-03-01T21:14:05.25Z".parse().ok();
-    Record {
+    FrameRecord {
         raw: None,
         cutouts: None,
         image_layout: None,
         findings: Vec::new(),
         rows: Vec::new(),
-        origin: Origin {
+        origin: FrameOrigin {
             index,
             source: format!("{name}.fits"),
             name: name.to_owned(),
             time,
-            ..Origin::default()
+            ..FrameOrigin::default()
         },
         sequence: 0,
-        layout: Some(crate::layout::Layout::whole(SHAPE)),
-        status: Status::Ok,
+        layout: Some(crate::layout::ImageLayout::whole(SHAPE)),
+        status: FrameStatus::Ok,
         pose: Some(Pose::shifted(-0.5, 2.0)),
-        conditions: Some(Conditions { sky: 800.0, noise: 12.5, star_sigma: 1.5 }),
+        conditions: Some(SkyConditions { sky: 800.0, noise: 12.5, star_sigma: 1.5 }),
         detections: Some(vec![PEAK]),
-        image: Some(Image { shape: SHAPE, bytes }.into()),
+        image: Some(FloatImage { shape: SHAPE, bytes }.into()),
     }
 }
 
-fn unreadable(index: u64, source: &str) -> Record {
-    let origin = Origin { index, source: source.to_owned(), ..Origin::default() };
-    let status = Status::Unreadable;
-    Record { origin, status, pose: None, conditions: None, detections: None, image: None, ..record(0, "") }
+fn unreadable(index: u64, source: &str) -> FrameRecord {
+    let origin = FrameOrigin { index, source: source.to_owned(), ..FrameOrigin::default() };
+    let status = FrameStatus::Unreadable;
+    FrameRecord {
+        origin,
+        status,
+        pose: None,
+        conditions: None,
+        detections: None,
+        image: None,
+        ..record(0, "")
+    }
 }
 
 #[track_caller]
@@ -108,36 +119,36 @@ fn assert_refused<T>(result: Result<T>, reason: &str) {
 
 #[test]
 fn a_streak_has_its_ends_and_the_time_of_its_row() {
-    let site = Site::new();
+    let site = ScratchRun::new();
     let mut output = site.open(false).unwrap();
     let mut record = record(0, "a");
     record.origin.row_time = 0.002;
     record.detections = Some(vec![Detection { reach: [3.0, -0.5], ..PEAK }]);
     output.frame(record).unwrap();
-    output.finish(&Summary::default()).unwrap();
+    output.finish(&RunSummary::default()).unwrap();
     let table = site.read("out/detections.csv");
     assert!(table.ends_with("05.251000Z,10.250,0.500,1234.50,6.00,7.250,1.000,13.250,0.000\n"), "{table}");
 }
 
 #[test]
 fn writes_the_tables_and_the_run_file() {
-    let site = Site::new();
+    let site = ScratchRun::new();
     let mut output = site.open(false).unwrap();
     assert_eq!(site.run_file()["state"], "running");
     let mut summary =
-        Summary { seconds: 0.5, tracks: Some(1), speeds: Some([0.5, 20.0]), ..Summary::default() };
+        RunSummary { seconds: 0.5, tracks: Some(1), speeds: Some([0.5, 20.0]), ..RunSummary::default() };
     for record in [record(0, "a"), unreadable(1, "=1+1, \"b\".fits")] {
         summary.count(&record);
         output.frame(record).unwrap();
     }
-    let points = [0, 7].map(|frame| Point { frame, time: None, detection: PEAK, sky: None }).to_vec();
+    let points = [0, 7].map(|frame| TrackPoint { frame, time: None, detection: PEAK, sky: None }).to_vec();
     output
         .track(&Track {
             id: 1,
             points,
             velocity: [1.5, -0.25],
             snr: 8.5,
-            method: Method::Link,
+            method: TrackMethod::Link,
             cutouts: Vec::new(),
         })
         .unwrap();
@@ -178,14 +189,14 @@ fn writes_the_tables_and_the_run_file() {
 
 #[test]
 fn overwriting_removes_only_what_skysift_wrote() {
-    let mut site = Site::new();
+    let mut site = ScratchRun::new();
     site.run("a", false).unwrap();
     site.put("out/notes.txt");
     site.put("out/frames/b.fits");
     assert_refused(site.open(false), "--overwrite");
     assert!(site.path("out/frames/a.fits").exists());
 
-    site.contents = Contents::default();
+    site.contents = OutputSpec::default();
     assert!(!site.open(true).unwrap().wants_images());
     assert!(!site.path("out/frames/a.fits").exists() && !site.path("out/tracks.csv").exists());
     assert_eq!([site.read("out/notes.txt"), site.read("out/frames/b.fits")], ["mine", "mine"]);
@@ -194,7 +205,7 @@ fn overwriting_removes_only_what_skysift_wrote() {
 #[test]
 fn a_users_file_of_the_same_name_survives_repeated_overwriting() {
     for name in ["out/run.json", "out/tracks.csv", "out/frames/a.fits"] {
-        let site = Site::new();
+        let site = ScratchRun::new();
         site.put(name);
         for _ in 0..2 {
             assert_refused(site.run("a", true), "is in the way");
@@ -205,7 +216,7 @@ fn a_users_file_of_the_same_name_survives_repeated_overwriting() {
 
 #[test]
 fn names_are_forgotten_once_the_results_are_deleted() {
-    let site = Site::new();
+    let site = ScratchRun::new();
     site.run("a", false).unwrap();
     fs::remove_dir_all(site.path("out/frames")).unwrap();
     for name in ["run.json", "frames.csv", "detections.csv", "tracks.csv", "points.csv"] {
@@ -219,7 +230,7 @@ fn names_are_forgotten_once_the_results_are_deleted() {
 
 #[test]
 fn a_refused_folder_is_left_as_it_was() {
-    let site = Site::new();
+    let site = ScratchRun::new();
     site.put("out/notes.txt");
     assert_refused(site.open(false), "is not empty");
     assert_eq!(fs::read_dir(site.path("out")).unwrap().count(), 1);
@@ -227,9 +238,9 @@ fn a_refused_folder_is_left_as_it_was() {
 
 #[test]
 fn only_the_same_unfinished_run_is_taken_up_again() {
-    let mut site = Site::new();
+    let mut site = ScratchRun::new();
     site.open(false).unwrap().frame(record(0, "a")).unwrap();
-    site.open(false).unwrap().finish(&Summary { interrupted: true, ..Summary::default() }).unwrap();
+    site.open(false).unwrap().finish(&RunSummary { interrupted: true, ..RunSummary::default() }).unwrap();
     assert_eq!(site.run_file()["state"], "interrupted");
 
     let pipeline = std::mem::take(&mut site.contents.pipeline);
@@ -245,7 +256,7 @@ fn only_the_same_unfinished_run_is_taken_up_again() {
 
 #[test]
 fn a_folder_serves_one_run_at_a_time() {
-    let site = Site::new();
+    let site = ScratchRun::new();
     let first = site.open(false).unwrap();
     assert_refused(site.open(true), "another skysift");
     drop(first);
@@ -254,8 +265,8 @@ fn a_folder_serves_one_run_at_a_time() {
 
 #[test]
 fn results_never_land_among_the_input() {
-    let site = Site::new();
-    let open = |output| Output::create(&site.path(output), &site.contents, &site.inputs, true);
+    let site = ScratchRun::new();
+    let open = |output| RunOutput::create(&site.path(output), &site.contents, &site.inputs, true);
     for output in ["night", "night/frames", "night/new/.."] {
         assert_refused(open(output), "among the input");
     }
@@ -265,7 +276,7 @@ fn results_never_land_among_the_input() {
 #[cfg(unix)]
 #[test]
 fn a_link_does_not_hide_that_the_input_is_an_earlier_result() {
-    let mut site = Site::new();
+    let mut site = ScratchRun::new();
     site.run("a", false).unwrap();
     site.inputs = vec![site.path("night/link.fits")];
     std::os::unix::fs::symlink(site.path("out/frames/a.fits"), &site.inputs[0]).unwrap();
@@ -274,9 +285,12 @@ fn a_link_does_not_hide_that_the_input_is_an_earlier_result() {
 
 #[test]
 fn a_failed_image_leaves_the_run_unfinished() {
-    let site = Site::new();
+    let site = ScratchRun::new();
     let mut output = site.open(false).unwrap();
     site.put("out/frames");
-    assert_refused(output.frame(record(0, "a")).and_then(|()| output.finish(&Summary::default())), "frames");
+    assert_refused(
+        output.frame(record(0, "a")).and_then(|()| output.finish(&RunSummary::default())),
+        "frames",
+    );
     assert_eq!(site.run_file()["state"], "running");
 }

@@ -5,15 +5,15 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::quota::Quota;
-use super::room::Room;
+use super::quota::DiskQuota;
+use super::room::FreeSpace;
 
 /// The most pictures of a daemon's movie that wait to be encoded, in bytes.
 const LARGEST_PART: u64 = 1 << 30;
 
 /// What an unattended output has to tell.
 #[derive(Default)]
-pub struct Housekeeping {
+pub struct DiskStatus {
     /// Why images are not being written.
     pub trouble: Option<String>,
     /// Frames that were left without their images.
@@ -24,20 +24,20 @@ pub struct Housekeeping {
 
 /// The default is that of a run.
 #[derive(Default)]
-pub struct Upkeep {
+pub struct DiskPolicy {
     /// With the folder that is on that disk.
-    room: Option<(Room, PathBuf)>,
-    quota: Option<Quota>,
+    room: Option<(FreeSpace, PathBuf)>,
+    quota: Option<DiskQuota>,
     /// Of the files that only grow, when they were last counted.
     appended: u64,
-    news: Housekeeping,
+    news: DiskStatus,
 }
 
-impl Upkeep {
+impl DiskPolicy {
     /// For the results in `folder`, with those under `root` kept within `quota` bytes.
     pub fn unattended(folder: &Path, root: &Path, quota: Option<u64>) -> Self {
-        let quota = quota.map(|limit| Quota::new(limit, root, folder));
-        Self { room: Some((Room::default(), folder.to_owned())), quota, ..Self::default() }
+        let quota = quota.map(|limit| DiskQuota::new(limit, root, folder));
+        Self { room: Some((FreeSpace::default(), folder.to_owned())), quota, ..Self::default() }
     }
 
     pub fn is_unattended(&self) -> bool {
@@ -80,16 +80,16 @@ impl Upkeep {
         self.quota.as_mut().is_some_and(|quota| quota.add(bytes))
     }
 
-    /// As [`Quota::enforce`].
+    /// As [`DiskQuota::enforce`].
     pub fn enforce(&mut self) -> Result<()> {
-        let removed = self.quota.as_mut().map_or(Ok(0), Quota::enforce);
+        let removed = self.quota.as_mut().map_or(Ok(0), DiskQuota::enforce);
         self.news.removed += self.bear(removed)?.unwrap_or(0);
         Ok(())
     }
 
     /// What has happened since it was last asked.
-    pub fn news(&mut self) -> Housekeeping {
-        Housekeeping { trouble: self.trouble(), ..mem::take(&mut self.news) }
+    pub fn news(&mut self) -> DiskStatus {
+        DiskStatus { trouble: self.trouble(), ..mem::take(&mut self.news) }
     }
 
     fn trouble(&self) -> Option<String> {

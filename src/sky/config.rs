@@ -11,7 +11,7 @@ use super::solver;
 use crate::formats::fits::SolutionFile;
 use crate::formats::time::{read_time, write_time};
 use crate::frame::Shape;
-use crate::sources::{self, Clock};
+use crate::sources::{self, Timestamper};
 use crate::wcs::Wcs;
 
 /// The longest name of a catalogue that ADES takes.
@@ -51,7 +51,7 @@ pub struct Config {
     pub time_uncertainty: Option<f64>,
     /// What `solution` holds.
     #[serde(skip)]
-    pub(super) given: Option<Given>,
+    pub(super) given: Option<SuppliedSolution>,
     /// `shift.hold_still`.
     #[serde(skip)]
     pub(super) holds_still: bool,
@@ -59,22 +59,22 @@ pub struct Config {
 
 /// A solution from a file.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Given {
+pub struct SuppliedSolution {
     pub wcs: Wcs,
     pub shape: Option<Shape>,
-    pub owner: Owner,
+    pub owner: SolvedFrameId,
 }
 
 /// How to know the frame that was solved.
 #[derive(Clone, Copy, Debug, PartialEq)]
-pub enum Owner {
+pub enum SolvedFrameId {
     Frame(u64),
     Time(Timestamp),
 }
 
 /// What only the observer can know of the positions.
 #[derive(Clone, Debug)]
-pub struct Provenance {
+pub struct AstrometryProvenance {
     /// The star catalogue.
     pub catalogue: String,
     /// Seconds.
@@ -113,14 +113,15 @@ impl Config {
         let SolutionFile { wcs, shape, timing } = SolutionFile::read(path, &source.options())
             .with_context(|| format!("can't use the solution {}", path.display()))?;
         let stated =
-            Clock::new(&[], &sources::Config { start: None, ..source.clone() }).read(&timing, 0, None);
-        let owner = self.frame.map(Owner::Frame).or(self.time.or(stated.time).map(Owner::Time));
+            Timestamper::new(&[], &sources::Config { start: None, ..source.clone() }).read(&timing, 0, None);
+        let owner =
+            self.frame.map(SolvedFrameId::Frame).or(self.time.or(stated.time).map(SolvedFrameId::Time));
         ensure!(
             owner.is_some() || !self.is_fixed(),
             "the solution of a fixed camera holds for one moment, which {} does not state; set `sky.time` or `sky.frame`",
             path.display()
         );
-        self.given = Some(Given { wcs, shape, owner: owner.unwrap_or(Owner::Frame(0)) });
+        self.given = Some(SuppliedSolution { wcs, shape, owner: owner.unwrap_or(SolvedFrameId::Frame(0)) });
         Ok(())
     }
 
@@ -145,7 +146,7 @@ impl Config {
     /// Fails if the solution knows its frame only by number, which `each` of several runs counts anew.
     pub fn ensure_dated(&self, each: &str) -> Result<()> {
         ensure!(
-            !matches!(self.given, Some(Given { owner: Owner::Frame(_), .. })),
+            !matches!(self.given, Some(SuppliedSolution { owner: SolvedFrameId::Frame(_), .. })),
             "each {each} numbers its frames anew, so `sky.solution` must know its frame by the time: \
              set `sky.time`, and no `sky.frame`"
         );
@@ -158,8 +159,8 @@ impl Config {
     }
 
     /// Fails with the option that is missing.
-    pub fn provenance(&self) -> Result<Provenance, &'static str> {
-        Ok(Provenance {
+    pub fn provenance(&self) -> Result<AstrometryProvenance, &'static str> {
+        Ok(AstrometryProvenance {
             catalogue: self.catalogue.clone().ok_or(
                 "`catalogue` under [sky], since a WCS may be only the mount's pointing: \
                  name the star catalogue that it was fitted to",

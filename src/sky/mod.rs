@@ -1,7 +1,7 @@
 //! Right ascension and declination for the points of tracks. `docs/sky.md` gives the method.
 //!
-//! A solution comes with a frame, from its header or from the [`Solver`], or else from a file. The
-//! [`Astrometer`] carries it to the frames that have none, by the stars' motion or the Earth's (`earth`), and
+//! A solution comes with a frame, from its header or from the [`PlateSolver`], or else from a file. The
+//! [`Astrometry`] carries it to the frames that have none, by the stars' motion or the Earth's (`earth`), and
 //! measures how far each position can be trusted (`scatter`).
 
 mod astrometer;
@@ -14,6 +14,6 @@ mod solver;
 mod tests;
 mod view;
 
-pub use self::astrometer::Astrometer;
-pub use self::config::{Config, Provenance};
-pub use self::solver::Solver;
+pub use self::astrometer::Astrometry;
+pub use self::config::{AstrometryProvenance, Config};
+pub use self::solver::PlateSolver;

@@ -2,7 +2,7 @@
 
 /// Each is said once.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-pub enum Remark {
+pub enum AstrometryWarning {
     #[error("the WCS of a frame can't be used, so RA and Dec are left empty")]
     Unsupported,
     #[error(

@@ -6,9 +6,9 @@ use std::f64::consts::SQRT_2;
 use sofars::consts::DR2AS;
 use sofars::vm::{pdp, pmp};
 
-use crate::frame::{Detection, Point, SkyPosition};
+use crate::frame::{Detection, SkyPosition, TrackPoint};
 use crate::statistics::quantile;
-use crate::wcs::{Direction, angles, compass};
+use crate::wcs::{SkyDirection, angles, compass};
 
 /// So many points in a row leave one residual about a parabola, which follows a track that curves or speeds up.
 const WINDOW: usize = 4;
@@ -18,10 +18,10 @@ const USUAL_SCATTER: f64 = 0.15;
 const USUAL_WINDOWS: f64 = 2.0;
 
 /// A point on the sky. Pairs are east and north, and angles are arcseconds.
-pub struct Fix {
+pub struct SkyMeasurement {
     /// Its place among the track's points.
     pub slot: usize,
-    pub direction: Direction,
+    pub direction: SkyDirection,
     /// East and north, per column and per row.
     pub scale: [[f64; 2]; 2],
     /// What noise alone would give.
@@ -31,7 +31,7 @@ pub struct Fix {
 }
 
 /// The length of a track's streaks where nothing cuts them short, in pixels.
-pub fn whole_streak(points: &[Point]) -> f64 {
+pub fn whole_streak(points: &[TrackPoint]) -> f64 {
     quantile(points.iter().map(|point| point.detection.length()), 0.75).unwrap_or(0.0).into()
 }
 
@@ -49,7 +49,7 @@ pub fn expected(found: &Detection, star_sigma: f64, whole_streak: f64, scale: [[
 }
 
 /// Gives each of the `points` that has a fix its position.
-pub fn place(fixes: &[Fix], points: &mut [Point]) {
+pub fn place(fixes: &[SkyMeasurement], points: &mut [TrackPoint]) {
     let excess = [0, 1].map(|axis| excess(fixes, points, axis));
     for fix in fixes {
         let [ra, dec] = angles(&fix.direction);
@@ -59,7 +59,7 @@ pub fn place(fixes: &[Fix], points: &mut [Point]) {
 }
 
 /// The variance beyond what noise explains: seeing, registration, blends with stars and unsteady timestamps.
-fn excess(fixes: &[Fix], points: &[Point], axis: usize) -> f64 {
+fn excess(fixes: &[SkyMeasurement], points: &[TrackPoint], axis: usize) -> f64 {
     let Some(first) = fixes.first() else { return 0.0 };
     let usual = (USUAL_SCATTER * first.scale[axis][0].hypot(first.scale[axis][1])).powi(2);
     let (mut sum, mut weights, mut count) = (0.0, 0.0, 0.0);
@@ -74,9 +74,9 @@ fn excess(fixes: &[Fix], points: &[Point], axis: usize) -> f64 {
 }
 
 /// The third divided difference, scaled to the error of one point, and the variance that noise would give it.
-fn residual(window: &[Fix; WINDOW], points: &[Point], axis: usize) -> Option<(f64, f64)> {
+fn residual(window: &[SkyMeasurement; WINDOW], points: &[TrackPoint], axis: usize) -> Option<(f64, f64)> {
     let points = window.each_ref().map(|fix| &points[fix.slot]);
-    let apart = |one: &Point, other: &Point| match one.time.zip(other.time) {
+    let apart = |one: &TrackPoint, other: &TrackPoint| match one.time.zip(other.time) {
         Some((one, other)) => one.duration_since(other).as_secs_f64(),
         None => one.frame as f64 - other.frame as f64,
     };

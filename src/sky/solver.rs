@@ -15,9 +15,9 @@ use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
 use super::Config;
-use crate::formats::Options;
+use crate::formats::ReadOptions;
 use crate::formats::fits::{self, SolutionFile};
-use crate::frame::{Origin, Pose, RawImage};
+use crate::frame::{FrameOrigin, Pose, RawImage};
 use crate::wcs::{Wcs, angles};
 
 const PROGRAM: &str = "solve-field";
@@ -34,7 +34,7 @@ const POLL: Duration = Duration::from_millis(20);
 
 /// When to solve, within one sequence. It goes by frames and not by the clock, so that results repeat.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Solver {
+pub struct PlateSolver {
     /// The field's shift in the last frame that was solved.
     solved_at: Option<[f64; 2]>,
     next_try: u64,
@@ -42,9 +42,15 @@ pub struct Solver {
     wait: u64,
 }
 
-impl Solver {
+impl PlateSolver {
     /// If `config` asks for solving, replaces the WCS of a searched frame: by its solution if one is due.
-    pub fn attend(&mut self, config: &Config, origin: &mut Origin, image: &RawImage, pose: Option<Pose>) {
+    pub fn attend(
+        &mut self,
+        config: &Config,
+        origin: &mut FrameOrigin,
+        image: &RawImage,
+        pose: Option<Pose>,
+    ) {
         let Some(Pose { dx, dy, .. }) = pose.filter(|_| config.solve) else { return };
         origin.wcs = None;
         let has_drifted = |[x, y]: [f64; 2]| {
@@ -88,7 +94,7 @@ fn solve(config: &Config, image: &RawImage) -> Result<Wcs> {
     let folder = tempfile::tempdir().context("can't make a temporary folder")?;
     let [frame, solution, matches, log] =
         ["frame.fits", "frame.wcs", "frame.corr", "log"].map(|name| folder.path().join(name));
-    fits::write_f32(&frame, image.shape, &image.values()?, &Origin::default())
+    fits::write_f32(&frame, image.shape, &image.values()?, &FrameOrigin::default())
         .with_context(|| format!("can't write {}", frame.display()))?;
     let output = File::create(&log)?;
     let mut command = Command::new(PROGRAM);
@@ -107,7 +113,7 @@ fn solve(config: &Config, image: &RawImage) -> Result<Wcs> {
     };
     ensure!(status.success(), "{PROGRAM} failed: {}", complaint(&log));
     ensure!(solution.exists(), "{PROGRAM} found no match; are there index files for a field of this size?");
-    let mut wcs = SolutionFile::read(&solution, &Options::default())?.wcs;
+    let mut wcs = SolutionFile::read(&solution, &ReadOptions::default())?.wcs;
     match fits::scatter_of_matches(&matches) {
         Ok(scatter) => wcs.error = scatter,
         Err(cause) if config.solution_error.is_none() => {

@@ -9,16 +9,19 @@ use serde::Deserialize;
 use sofars::consts::DR2AS;
 use sofars::vm::{s2c, sepp};
 
-use super::config::{Given, Owner};
-use super::earth::Earth;
-use super::remark::Remark;
-use super::{Astrometer, Config};
-use crate::formats::Options;
+use super::config::{SolvedFrameId, SuppliedSolution};
+use super::earth::EarthState;
+use super::remark::AstrometryWarning;
+use super::{Astrometry, Config};
+use crate::formats::ReadOptions;
 use crate::formats::fits::{Hdu, SolutionFile};
 use crate::formats::fixtures::{fits_image, frames};
-use crate::frame::{Conditions, Detection, Method, Origin, Point, Pose, Record, Shape, Status, Track};
-use crate::layout::Layout;
-use crate::wcs::{Direction, Wcs, compass};
+use crate::frame::{
+    Detection, FrameOrigin, FrameRecord, FrameStatus, Pose, Shape, SkyConditions, Track, TrackMethod,
+    TrackPoint,
+};
+use crate::layout::ImageLayout;
+use crate::wcs::{SkyDirection, Wcs, compass};
 
 const SHAPE: Shape = Shape { width: 400, height: 300 };
 /// Arcseconds per pixel.
@@ -27,41 +30,41 @@ const STAR_SIGMA: f32 = 1.5;
 
 /// What `testdata/generate_sky.py` writes.
 #[derive(Deserialize)]
-struct Reference {
-    headers: Vec<Made>,
-    files: Vec<Real>,
-    cameras: Vec<Camera>,
+struct AstropyReference {
+    headers: Vec<SyntheticHeader>,
+    files: Vec<RealHeader>,
+    cameras: Vec<FixedCamera>,
 }
 
 #[derive(Deserialize)]
-struct Made {
+struct SyntheticHeader {
     cards: Vec<String>,
     points: Vec<[f64; 4]>,
 }
 
 #[derive(Deserialize)]
-struct Real {
+struct RealHeader {
     file: PathBuf,
     hdu: u32,
     points: Vec<[f64; 4]>,
 }
 
 #[derive(Deserialize)]
-struct Camera {
+struct FixedCamera {
     times: [Timestamp; 2],
     stars: [[f64; 2]; 2],
 }
 
-fn reference() -> Reference {
+fn reference() -> AstropyReference {
     let path = std::env::var_os("SKYSIFT_SKY").unwrap_or("testdata/sky.json".into());
     serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
 }
 
-fn toward([ra, dec]: [f64; 2]) -> Direction {
+fn toward([ra, dec]: [f64; 2]) -> SkyDirection {
     s2c(ra.to_radians(), dec.to_radians())
 }
 
-fn arcseconds(direction: Direction, angles: [f64; 2]) -> f64 {
+fn arcseconds(direction: SkyDirection, angles: [f64; 2]) -> f64 {
     DR2AS * sepp(&direction, &toward(angles))
 }
 
@@ -80,14 +83,14 @@ fn headers_agree_with_astropy() {
         let errors = points.iter().map(|&[x, y, ra, dec]| arcseconds(wcs.direction([x, y]), [ra, dec]));
         errors.max_by(|a, b| a.abs().total_cmp(&b.abs())).unwrap()
     };
-    let Reference { headers, files, .. } = reference();
-    let made = headers.iter().map(|Made { cards, points }| {
+    let AstropyReference { headers, files, .. } = reference();
+    let made = headers.iter().map(|SyntheticHeader { cards, points }| {
         let file = fits_image(8, &[1, 1], &Vec::from_iter(cards.iter().map(String::as_str)), &[0]);
         (worst(&frames(&file).remove(0).metadata.wcs.unwrap().unwrap(), points), cards.join("\n"))
     });
     assert_within(1e-3, made);
-    let real = files.iter().map(|Real { file, hdu, points }| {
-        let options = Options { hdu: Some(Hdu::Number(*hdu)), ..Options::default() };
+    let real = files.iter().map(|RealHeader { file, hdu, points }| {
+        let options = ReadOptions { hdu: Some(Hdu::Number(*hdu)), ..ReadOptions::default() };
         (worst(&SolutionFile::read(file, &options).unwrap().wcs, points), file.display().to_string())
     });
     if !files.is_empty() {
@@ -97,8 +100,8 @@ fn headers_agree_with_astropy() {
 
 #[test]
 fn a_fixed_camera_turns_as_astropy_has_it() {
-    let cameras = reference().cameras.into_iter().map(|Camera { times, stars }| {
-        let [then, later] = times.map(|time| Earth::at(time).unwrap());
+    let cameras = reference().cameras.into_iter().map(|FixedCamera { times, stars }| {
+        let [then, later] = times.map(|time| EarthState::at(time).unwrap());
         (arcseconds(then.carry(&toward(stars[0]), &later), stars[1]), format!("{times:?}"))
     });
     assert_within(0.01, cameras);
@@ -124,15 +127,15 @@ fn time_of(frame: u64) -> Timestamp {
 }
 
 /// A frame of a field that drifts one column each second.
-fn record(index: u64, wcs: Option<Wcs>) -> Record {
+fn record(index: u64, wcs: Option<Wcs>) -> FrameRecord {
     let wcs = wcs.map(|wcs| Ok(Arc::new(wcs)));
-    Record {
-        origin: Origin { index, time: Some(time_of(index)), wcs, ..Origin::default() },
+    FrameRecord {
+        origin: FrameOrigin { index, time: Some(time_of(index)), wcs, ..FrameOrigin::default() },
         sequence: 0,
-        layout: Some(Layout::whole(SHAPE)),
-        status: Status::Ok,
+        layout: Some(ImageLayout::whole(SHAPE)),
+        status: FrameStatus::Ok,
         pose: Some(Pose::shifted(index as f64, 0.0)),
-        conditions: Some(Conditions { star_sigma: STAR_SIGMA, ..Conditions::default() }),
+        conditions: Some(SkyConditions { star_sigma: STAR_SIGMA, ..SkyConditions::default() }),
         detections: None,
         image: None,
         raw: None,
@@ -148,8 +151,8 @@ fn solution(frame: u64) -> Wcs {
     wcs([200.0 + frame as f64, 150.0])
 }
 
-fn after(config: &Config, records: impl IntoIterator<Item = Record>) -> Astrometer {
-    let mut astrometer = Astrometer::default().with(config);
+fn after(config: &Config, records: impl IntoIterator<Item = FrameRecord>) -> Astrometry {
+    let mut astrometer = Astrometry::default().with(config);
     records.into_iter().for_each(|record| astrometer.observe(&record));
     astrometer
 }
@@ -157,14 +160,14 @@ fn after(config: &Config, records: impl IntoIterator<Item = Record>) -> Astromet
 fn track(snr: f32, places: impl IntoIterator<Item = (u64, [f32; 2])>) -> Track {
     let point = |(frame, [x, y]): (u64, [f32; 2])| {
         let detection = Detection { x, y, snr, ..Detection::default() };
-        Point { frame, time: Some(time_of(frame)), detection, sky: None }
+        TrackPoint { frame, time: Some(time_of(frame)), detection, sky: None }
     };
     let points = places.into_iter().map(point).collect();
-    Track { id: 1, points, velocity: [0.0; 2], snr: 9.0, method: Method::Link, cutouts: Vec::new() }
+    Track { id: 1, points, velocity: [0.0; 2], snr: 9.0, method: TrackMethod::Link, cutouts: Vec::new() }
 }
 
 /// How far a point of this frame is from the truth, and its stated error toward the east, in arcseconds.
-fn errors(astrometer: &Astrometer, frame: u64) -> Result<[f64; 2], Option<Remark>> {
+fn errors(astrometer: &Astrometry, frame: u64) -> Result<[f64; 2], Option<AstrometryWarning>> {
     let mut track = track(1e3, [(frame, [100.0, 50.0])]);
     let remark = astrometer.locate(&mut track);
     let sky = track.points[0].sky.ok_or(remark)?;
@@ -172,20 +175,20 @@ fn errors(astrometer: &Astrometer, frame: u64) -> Result<[f64; 2], Option<Remark
 }
 
 #[track_caller]
-fn assert_true(astrometer: &Astrometer, frame: u64) {
+fn assert_true(astrometer: &Astrometry, frame: u64) {
     let [actual, stated] = errors(astrometer, frame).unwrap();
     assert!(actual < 1e-4 && stated < 0.5, "{actual}, {stated}");
 }
 
 #[test]
 fn a_solution_serves_the_frames_of_its_sequence_and_no_others() {
-    let frames = (0..20).map(|index| Record {
+    let frames = (0..20).map(|index| FrameRecord {
         sequence: (index / 10) as u32,
         ..record(index, (index == 4).then(|| solution(4)))
     });
     let astrometer = after(&Config::default(), frames);
     (0..10).for_each(|frame| assert_true(&astrometer, frame));
-    assert_eq!(errors(&astrometer, 10), Err(Some(Remark::OtherSequence)));
+    assert_eq!(errors(&astrometer, 10), Err(Some(AstrometryWarning::OtherSequence)));
 }
 
 #[test]
@@ -198,8 +201,9 @@ fn a_repeated_wcs_has_the_drift_for_its_error_unless_it_is_carried() {
 
 #[test]
 fn a_camera_that_holds_still_overrules_its_headers_only_when_told_to() {
-    let frames =
-        || (0..10).map(|index| Record { pose: Some(Pose::default()), ..record(index, Some(solution(9))) });
+    let frames = || {
+        (0..10).map(|index| FrameRecord { pose: Some(Pose::default()), ..record(index, Some(solution(9))) })
+    };
     // At 60 degrees the sky turns by half of 15 arcseconds in a second.
     let is_the_turn = |arcseconds: f64| (arcseconds / (9.0 * 7.52) - 1.0).abs() < 0.01;
     let [moved, stated] =
@@ -212,24 +216,26 @@ fn a_camera_that_holds_still_overrules_its_headers_only_when_told_to() {
 
 #[test]
 fn a_given_solution_waits_for_its_frame_and_reaches_only_so_far() {
-    let given =
-        |owner, shape| Config { given: Some(Given { wcs: solution(5), shape, owner }), ..Config::default() };
+    let given = |owner, shape| Config {
+        given: Some(SuppliedSolution { wcs: solution(5), shape, owner }),
+        ..Config::default()
+    };
     let frames = || (0..400).map(|index| record(index, Some(wcs([0.0; 2]))));
-    for owner in [Owner::Frame(5), Owner::Time(time_of(5))] {
+    for owner in [SolvedFrameId::Frame(5), SolvedFrameId::Time(time_of(5))] {
         let astrometer = after(&given(owner, None), frames());
         [0, 5, 300].into_iter().for_each(|frame| assert_true(&astrometer, frame));
-        assert_eq!(errors(&astrometer, 399), Err(Some(Remark::TooFar)));
+        assert_eq!(errors(&astrometer, 399), Err(Some(AstrometryWarning::TooFar)));
     }
-    let unseen = after(&given(Owner::Time(time_of(999)), None), frames());
-    assert_eq!(errors(&unseen, 0), Err(Some(Remark::OwnerUnseen)));
-    let binned = after(&given(Owner::Frame(5), Some(Shape { width: 200, height: 150 })), frames());
-    assert_eq!(errors(&binned, 0), Err(Some(Remark::OtherShape)));
+    let unseen = after(&given(SolvedFrameId::Time(time_of(999)), None), frames());
+    assert_eq!(errors(&unseen, 0), Err(Some(AstrometryWarning::OwnerUnseen)));
+    let binned = after(&given(SolvedFrameId::Frame(5), Some(Shape { width: 200, height: 150 })), frames());
+    assert_eq!(errors(&binned, 0), Err(Some(AstrometryWarning::OtherShape)));
 }
 
 #[test]
 fn it_keeps_only_what_lies_past_the_horizon_and_the_solution_for_that() {
     for solved in [1, 1000] {
-        let mut astrometer = Astrometer::default();
+        let mut astrometer = Astrometry::default();
         for index in 0..200 {
             astrometer.observe(&record(index, (index % solved == 0).then(|| solution(index))));
             astrometer.forget(index.saturating_sub(10));

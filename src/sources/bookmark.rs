@@ -14,7 +14,7 @@ use super::{clock, watch};
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Bookmark {
     frames: u64,
-    place: Option<Place>,
+    place: Option<FeedPosition>,
     /// How long the ledgers of other watched folders were, when the input last left them.
     #[serde(default)]
     ledgers: BTreeMap<String, u64>,
@@ -23,30 +23,30 @@ pub struct Bookmark {
 /// What one kind of feed needs to carry on. `input` tells inputs apart.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
-pub(super) enum Place {
+pub(super) enum FeedPosition {
     Files {
         input: String,
         /// The file's place in the list, which only holds while no file is added or removed.
         number: usize,
         /// Relative to the input.
         file: String,
-        progress: Progress,
+        progress: FileProgress,
     },
-    Watch(watch::Mark),
+    Watch(watch::WatchCursor),
     /// With the time of the last frame that had one.
     Stream(Option<Timestamp>),
 }
 
 /// How far the reading of a file has come.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Progress {
+pub(super) struct FileProgress {
     /// The position of its next frame, if it may have more.
     pub next: Option<u64>,
-    pub clock: clock::State,
+    pub clock: clock::TimestamperState,
 }
 
 impl Bookmark {
-    pub(super) fn new(frames: u64, place: Place) -> Self {
+    pub(super) fn new(frames: u64, place: FeedPosition) -> Self {
         Self { frames, place: Some(place), ledgers: BTreeMap::new() }
     }
 
@@ -58,8 +58,8 @@ impl Bookmark {
     /// The same, remembering the folders that were followed up to `earlier`, so that none is read twice.
     pub fn after(mut self, earlier: &Self) -> Self {
         self.ledgers.clone_from(&earlier.ledgers);
-        if let Some(Place::Watch(mark)) = &earlier.place
-            && !matches!(&self.place, Some(Place::Watch(own)) if own.input == mark.input)
+        if let Some(FeedPosition::Watch(mark)) = &earlier.place
+            && !matches!(&self.place, Some(FeedPosition::Watch(own)) if own.input == mark.input)
         {
             self.ledgers.insert(mark.input.clone(), mark.ledger);
         }
@@ -71,7 +71,7 @@ impl Bookmark {
         self.ledgers.get(input).copied().unwrap_or(0)
     }
 
-    pub(super) fn place(&self) -> Option<&Place> {
+    pub(super) fn place(&self) -> Option<&FeedPosition> {
         self.place.as_ref()
     }
 }

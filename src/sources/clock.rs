@@ -7,10 +7,10 @@ use serde::{Deserialize, Serialize};
 
 use super::Config;
 use super::name_time::times_in_names;
-use crate::formats::time::{StatedTime, Timing, add_seconds};
+use crate::formats::time::{ExposureTiming, StatedTime, add_seconds};
 
 /// When one frame was taken.
-pub struct Reading {
+pub struct FrameTime {
     /// Mid-exposure.
     pub time: Option<Timestamp>,
     /// Where `time` came from.
@@ -20,18 +20,18 @@ pub struct Reading {
 }
 
 /// Times the frames of one input, which it must be shown in order.
-pub struct Clock {
+pub struct Timestamper {
     config: Config,
     /// For each file.
     name_times: Vec<Option<Timestamp>>,
-    state: State,
+    state: TimestamperState,
     /// Each of these is said only once.
     remarks: Vec<&'static str>,
 }
 
 /// What a clock remembers of the frames so far.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct State {
+pub struct TimestamperState {
     frames: u64,
     files: u64,
     /// The first frame's own time.
@@ -40,33 +40,33 @@ pub struct State {
     file_start: Option<StatedTime>,
 }
 
-impl Clock {
+impl Timestamper {
     /// For an input of the given files.
     pub fn new(paths: &[PathBuf], config: &Config) -> Self {
         let name_times = if config.time_in_name { times_in_names(paths) } else { Vec::new() };
-        Self { name_times, ..Self::resume(config, State::default()) }
+        Self { name_times, ..Self::resume(config, TimestamperState::default()) }
     }
 
-    pub(super) fn resume(config: &Config, state: State) -> Self {
+    pub(super) fn resume(config: &Config, state: TimestamperState) -> Self {
         Self { config: config.clone(), name_times: Vec::new(), state, remarks: Vec::new() }
     }
 
-    pub(super) fn state(&self) -> &State {
+    pub(super) fn state(&self) -> &TimestamperState {
         &self.state
     }
 
     /// Times the next frame, which is in the file numbered `file`, at `position` if that has several.
-    pub fn read(&mut self, timing: &Timing, file: usize, position: Option<u64>) -> Reading {
+    pub fn read(&mut self, timing: &ExposureTiming, file: usize, position: Option<u64>) -> FrameTime {
         self.time(timing, self.name_times.get(file).copied().flatten(), position)
     }
 
     /// Times the next frame, whose file has `name_time` in its name.
     pub(super) fn time(
         &mut self,
-        timing: &Timing,
+        timing: &ExposureTiming,
         name_time: Option<Timestamp>,
         position: Option<u64>,
-    ) -> Reading {
+    ) -> FrameTime {
         let is_first_of_file = position.unwrap_or(0) == 0;
         if is_first_of_file {
             self.state.files += 1;
@@ -94,7 +94,7 @@ impl Clock {
             let marks = self.config.time_marks.unwrap_or(stated.marks);
             later(StatedTime { marks, ..stated }, self.config.time_offset)
         });
-        Reading {
+        FrameTime {
             time: stated.as_ref().and_then(|stated| stated.middle(timing.exposure)),
             source: stated.map(|stated| stated.source),
             elapsed,
@@ -112,7 +112,7 @@ impl Clock {
         Some(StatedTime::start(time, "the file's name, taken as UTC"))
     }
 
-    fn elapsed(&self, timing: &Timing, position: u64) -> Option<f64> {
+    fn elapsed(&self, timing: &ExposureTiming, position: u64) -> Option<f64> {
         let measured = timing.stated.as_ref().zip(self.state.file_start.as_ref());
         let measured = measured.map(|(stated, start)| stated.utc.duration_since(start.utc).as_secs_f64());
         measured.or(self.config.interval.map(|interval| interval * position as f64)).or(timing.elapsed)

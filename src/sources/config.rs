@@ -7,10 +7,10 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
 use super::stream::{redact, redact_options};
-use crate::formats::Options;
+use crate::formats::ReadOptions;
 use crate::formats::fits::Hdu;
 use crate::formats::ser::ByteOrder;
-use crate::formats::time::{Moment, read_time, write_time};
+use crate::formats::time::{ExposureMoment, read_time, write_time};
 
 /// Reads FITS, TIFF, SER, NumPy, PNG, JPEG and video files in natural order: frame2 before frame10.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -43,7 +43,7 @@ pub struct Config {
     pub time_keyword: Option<String>,
     /// The moment of the exposure that a time marks. By default the start, unless its card's name says otherwise.
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub time_marks: Option<Moment>,
+    pub time_marks: Option<ExposureMoment>,
     /// Seconds to add to every time, for a clock that is wrong or not on UTC.
     #[schemars(range(min = -1e9, max = 1e9))]
     pub time_offset: f64,
@@ -110,9 +110,9 @@ impl Default for Config {
 
 impl Config {
     /// The part that decoders need.
-    pub fn options(&self) -> Options {
+    pub fn options(&self) -> ReadOptions {
         let Self { hdu, rgb, time_keyword, ser_byte_order, ser_depth, .. } = self.clone();
-        Options { hdu, rgb, time_keyword, ser_byte_order, ser_depth }
+        ReadOptions { hdu, rgb, time_keyword, ser_byte_order, ser_depth }
     }
 }
 

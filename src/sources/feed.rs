@@ -6,12 +6,12 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::Bookmark;
-use crate::frame::{Origin, RawImage};
+use crate::frame::{FrameOrigin, RawImage};
 
 /// A source of frames, in order.
 pub trait Feed {
     /// Waits up to `patience` for a frame; with zero it does not wait. A finite feed may take longer.
-    fn next(&mut self, patience: Duration) -> Result<Next>;
+    fn next(&mut self, patience: Duration) -> Result<FeedPoll>;
 }
 
 /// When `patience` runs out, which may be too long to add to a time.
@@ -22,9 +22,9 @@ pub(super) fn deadline(patience: Duration) -> Instant {
 
 /// A feed's answer.
 #[expect(clippy::large_enum_variant, reason = "nearly every answer is a frame")]
-pub enum Next {
+pub enum FeedPoll {
     /// The next frame.
-    Frame(Arrival),
+    Frame(FeedFrame),
     /// None has come yet.
     Idle,
     /// None will come.
@@ -32,10 +32,10 @@ pub enum Next {
 }
 
 /// A frame for the engine. Its pixels are shared, so that a frame in memory can be fed many times.
-pub struct Arrival {
+pub struct FeedFrame {
     /// Where it came from.
-    pub origin: Origin,
-    /// Its pixels, or why they can't be read, or why it was [`Dropped`].
+    pub origin: FrameOrigin,
+    /// Its pixels, or why they can't be read, or why it was [`DropReason`].
     pub image: Result<Arc<RawImage>>,
     /// A feed that is opened with this delivers the frames after this one.
     pub bookmark: Bookmark,
@@ -43,7 +43,7 @@ pub struct Arrival {
 
 /// Why a frame that may be sound is passed over.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum Dropped {
+pub enum DropReason {
     /// A live frame made room for a newer one.
     #[error("the stream brings frames faster than they are processed")]
     Overload,

@@ -9,16 +9,16 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail};
 
 use super::bookmark::resolve;
-use super::listed::Listed;
+use super::listed::FileListFeed;
 use super::selection::{is_calibration, split_off_others};
 use super::{Bookmark, Config, Feed, is_stream, redact};
-use crate::buffer::Pool;
+use crate::buffer::BufferPool;
 use crate::formats::{FORMATS, ImageFile};
-use crate::frame::Input;
+use crate::frame::InputFrame;
 
 /// The image files of one input, in natural order. There is at least one.
 #[derive(Clone, Debug)]
-pub struct Files {
+pub struct InputFiles {
     /// The folder that every path starts with.
     root: PathBuf,
     /// Of the input, for bookmarks.
@@ -27,7 +27,7 @@ pub struct Files {
     pub(super) config: Config,
 }
 
-impl Files {
+impl InputFiles {
     /// Lists a folder, a glob or one file, to be read as `config` says. A path that exists is never a glob.
     pub fn list(input: &Path, config: &Config) -> Result<Self> {
         if let Some(url) = input.to_str().filter(|input| is_stream(input)) {
@@ -109,13 +109,13 @@ impl Files {
     /// The frames after `bookmark`, decoded ahead by up to `threads` threads into buffers from `pool`.
     ///
     /// Each thread holds two frames, or three of a multi-frame file. Dropping the feed stops them.
-    pub fn feed(&self, pool: Pool, threads: usize, bookmark: &Bookmark) -> impl Feed + Send + use<> {
-        Listed::start(self.clone(), &pool, threads, bookmark)
+    pub fn feed(&self, pool: BufferPool, threads: usize, bookmark: &Bookmark) -> impl Feed + Send + use<> {
+        FileListFeed::start(self.clone(), &pool, threads, bookmark)
     }
 
     /// Every frame in order, decoded as for [`Self::feed`].
-    pub fn read(&self, pool: Pool, threads: usize) -> impl Iterator<Item = Input> + Send + use<> {
-        let mut listed = Listed::start(self.clone(), &pool, threads, &Bookmark::default());
+    pub fn read(&self, pool: BufferPool, threads: usize) -> impl Iterator<Item = InputFrame> + Send + use<> {
+        let mut listed = FileListFeed::start(self.clone(), &pool, threads, &Bookmark::default());
         std::iter::from_fn(move || Some(listed.next_input()?.0))
     }
 

@@ -4,14 +4,14 @@ use std::path::PathBuf;
 
 use jiff::Timestamp;
 
-use super::bookmark::Progress;
-use super::{Clock, Config, clock};
-use crate::formats::Metadata;
-use crate::frame::Origin;
+use super::bookmark::FileProgress;
+use super::{Config, Timestamper, clock};
+use crate::formats::FrameMetadata;
+use crate::frame::FrameOrigin;
 
 /// A file that has its place in the input.
 #[derive(Clone, Debug)]
-pub struct Entry {
+pub struct InputFile {
     /// Relative to the input.
     pub file: PathBuf,
     /// The time in its name, if names are to be believed.
@@ -19,17 +19,22 @@ pub struct Entry {
 }
 
 /// Labels the frames of one input, which it must be shown in order.
-pub struct Labeller {
-    clock: Clock,
+pub struct FrameLabeller {
+    clock: Timestamper,
     row_time: f64,
     has_skipped: bool,
     frames: u64,
 }
 
-impl Labeller {
+impl FrameLabeller {
     /// Carries on after so many `frames`.
-    pub fn new(config: &Config, frames: u64, clock: clock::State) -> Self {
-        Self { clock: Clock::resume(config, clock), row_time: config.row_time, has_skipped: false, frames }
+    pub fn new(config: &Config, frames: u64, clock: clock::TimestamperState) -> Self {
+        Self {
+            clock: Timestamper::resume(config, clock),
+            row_time: config.row_time,
+            has_skipped: false,
+            frames,
+        }
     }
 
     /// The frames so far.
@@ -40,13 +45,13 @@ impl Labeller {
     /// Labels the next frame, which is at `position` if its file has several.
     pub fn label(
         &mut self,
-        entry: &Entry,
+        entry: &InputFile,
         name: String,
-        metadata: Metadata,
+        metadata: FrameMetadata,
         position: Option<u64>,
-    ) -> (Origin, Progress) {
+    ) -> (FrameOrigin, FileProgress) {
         let reading = self.clock.time(&metadata.timing, entry.name_time, position);
-        let origin = Origin {
+        let origin = FrameOrigin {
             index: self.frames,
             source: entry.file.to_string_lossy().into_owned(),
             name,
@@ -58,11 +63,14 @@ impl Labeller {
             wcs: metadata.wcs,
         };
         self.frames += 1;
-        (origin, Progress { next: position.map(|position| position + 1), clock: self.clock.state().clone() })
+        (
+            origin,
+            FileProgress { next: position.map(|position| position + 1), clock: self.clock.state().clone() },
+        )
     }
 
     /// Passes over a dark, a flat or a bias.
-    pub fn skip(&mut self, entry: &Entry) {
+    pub fn skip(&mut self, entry: &InputFile) {
         if !std::mem::replace(&mut self.has_skipped, true) {
             let first = entry.file.display();
             tracing::info!("skipping darks, flats and biases, of which {first} is the first");

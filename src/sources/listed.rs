@@ -7,42 +7,42 @@ use std::time::Duration;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::bookmark::{Place, Progress};
+use super::bookmark::{FeedPosition, FileProgress};
 use super::files::natural_order;
-use super::label::{Entry, Labeller};
+use super::label::{FrameLabeller, InputFile};
 use super::name_time::times_in_names;
-use super::names::Names;
-use super::readers::{Message, Readers};
-use super::{Arrival, Bookmark, Feed, Files, Next};
-use crate::buffer::Pool;
-use crate::frame::Input;
+use super::names::OutputStems;
+use super::readers::{ReaderMessage, ReaderPool};
+use super::{Bookmark, Feed, FeedFrame, FeedPoll, InputFiles};
+use crate::buffer::BufferPool;
+use crate::frame::InputFrame;
 
-/// The frames of [`Files`].
-pub struct Listed {
-    files: Files,
-    names: Names,
+/// The frames of [`InputFiles`].
+pub struct FileListFeed {
+    files: InputFiles,
+    names: OutputStems,
     name_times: Vec<Option<Timestamp>>,
-    readers: Readers,
-    labeller: Labeller,
+    readers: ReaderPool,
+    labeller: FrameLabeller,
     /// The number of the file that the next frame is in, and of the first that the readers don't have.
     current: usize,
     undealt: usize,
 }
 
-impl Listed {
-    pub fn start(files: Files, pool: &Pool, threads: usize, bookmark: &Bookmark) -> Self {
-        let Files { paths, config, .. } = &files;
+impl FileListFeed {
+    pub fn start(files: InputFiles, pool: &BufferPool, threads: usize, bookmark: &Bookmark) -> Self {
+        let InputFiles { paths, config, .. } = &files;
         let (current, progress) = resume(&files, bookmark).unwrap_or_default();
-        let mut readers = Readers::start(config, pool, threads.min(paths.len()));
+        let mut readers = ReaderPool::start(config, pool, threads.min(paths.len()));
         let mut undealt = current;
         if let Some(position) = progress.next {
             readers.deal(paths[current].clone(), position);
             undealt += 1;
         }
         let mut listed = Self {
-            names: Names::new(paths.iter().map(|path| files.relative(path))),
+            names: OutputStems::new(paths.iter().map(|path| files.relative(path))),
             name_times: if config.time_in_name { times_in_names(paths) } else { Vec::new() },
-            labeller: Labeller::new(config, bookmark.frames(), progress.clock),
+            labeller: FrameLabeller::new(config, bookmark.frames(), progress.clock),
             files,
             readers,
             current,
@@ -53,23 +53,25 @@ impl Listed {
     }
 
     /// The next frame, and the place after it.
-    pub fn next_input(&mut self) -> Option<(Input, Bookmark)> {
+    pub fn next_input(&mut self) -> Option<(InputFrame, Bookmark)> {
         loop {
             let number = self.current;
             let file = self.files.relative(self.files.paths.get(number)?);
             let entry =
-                || Entry { file: file.into(), name_time: self.name_times.get(number).copied().flatten() };
+                || InputFile { file: file.into(), name_time: self.name_times.get(number).copied().flatten() };
             match self.readers.receive(None)? {
-                Message::Frame(frame, position) => {
+                ReaderMessage::Frame(frame, position) => {
                     let name = self.names.of(number, position);
                     let (origin, progress) = self.labeller.label(&entry(), name, frame.metadata, position);
                     let (input, file) = (self.files.identity.clone(), origin.source.clone());
-                    let bookmark =
-                        Bookmark::new(self.labeller.frames(), Place::Files { input, number, file, progress });
-                    return Some((Input { origin, image: frame.image }, bookmark));
+                    let bookmark = Bookmark::new(
+                        self.labeller.frames(),
+                        FeedPosition::Files { input, number, file, progress },
+                    );
+                    return Some((InputFrame { origin, image: frame.image }, bookmark));
                 }
-                Message::Skipped => self.labeller.skip(&entry()),
-                Message::EndOfFile => {
+                ReaderMessage::Skipped => self.labeller.skip(&entry()),
+                ReaderMessage::EndOfFile => {
                     self.current += 1;
                     self.deal();
                 }
@@ -85,17 +87,17 @@ impl Listed {
     }
 }
 
-impl Feed for Listed {
-    fn next(&mut self, _: Duration) -> Result<Next> {
-        Ok(self.next_input().map_or(Next::End, |(Input { origin, image }, bookmark)| {
-            Next::Frame(Arrival { origin, image: image.map(Arc::new), bookmark })
+impl Feed for FileListFeed {
+    fn next(&mut self, _: Duration) -> Result<FeedPoll> {
+        Ok(self.next_input().map_or(FeedPoll::End, |(InputFrame { origin, image }, bookmark)| {
+            FeedPoll::Frame(FeedFrame { origin, image: image.map(Arc::new), bookmark })
         }))
     }
 }
 
 /// The number of the file to carry on with, and how far into it. Files may have come and gone meanwhile.
-fn resume(files: &Files, bookmark: &Bookmark) -> Option<(usize, Progress)> {
-    let Place::Files { input, number, file, progress } = bookmark.place()? else { return None };
+fn resume(files: &InputFiles, bookmark: &Bookmark) -> Option<(usize, FileProgress)> {
+    let FeedPosition::Files { input, number, file, progress } = bookmark.place()? else { return None };
     if *input != files.identity {
         return None;
     }
@@ -106,5 +108,5 @@ fn resume(files: &Files, bookmark: &Bookmark) -> Option<(usize, Progress)> {
     let number = if is_it(*number) { *number } else { files.paths.partition_point(is_before) };
     let next = progress.next.filter(|_| is_it(number));
     let is_finished = is_it(number) && next.is_none();
-    Some((number + usize::from(is_finished), Progress { next, clock: progress.clock.clone() }))
+    Some((number + usize::from(is_finished), FileProgress { next, clock: progress.clock.clone() }))
 }

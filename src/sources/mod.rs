@@ -25,18 +25,18 @@ use std::path::Path;
 use anyhow::{Context, Result};
 
 pub use self::bookmark::{Bookmark, resolve};
-pub use self::clock::Clock;
+pub use self::clock::Timestamper;
 pub use self::config::Config;
-pub use self::feed::{Arrival, Dropped, Feed, Next};
-pub use self::files::{Files, is_folder, is_hidden, natural_order};
-pub use self::memory::Handed;
+pub use self::feed::{DropReason, Feed, FeedFrame, FeedPoll};
+pub use self::files::{InputFiles, is_folder, is_hidden, natural_order};
+pub use self::memory::ChannelFeed;
 pub use self::names::unused;
 pub use self::selection::{is_named_as_calibration, split_off_others};
-pub use self::status::FeedStatus;
-pub use self::stream::{Stream, is_stream, redact};
-pub use self::watch::{Ledger, Watch};
-use crate::buffer::Pool;
-use crate::frame::{Input, Shape};
+pub use self::status::FeedStatusHandle;
+pub use self::stream::{StreamFeed, is_stream, redact};
+pub use self::watch::{IngestLog, WatchFeed};
+use crate::buffer::BufferPool;
+use crate::frame::{InputFrame, Shape};
 
 /// The values of every frame in a file, a folder or a glob, one frame at a time, darks and flats included.
 pub fn read_all(
@@ -45,8 +45,10 @@ pub fn read_all(
 ) -> Result<impl Iterator<Item = Result<(Shape, Vec<f32>)>> + use<>> {
     // Their times are of no use, and so are messages about them.
     let config = Config { lights_only: false, time_in_name: false, time_keyword: None, ..config.clone() };
-    Ok(Files::list(input, &config)?.read(Pool::on_heap(), 1).map(|Input { origin, image }| {
-        let image = image.with_context(|| format!("can't read {}", origin.source))?;
-        Ok((image.shape, image.values()?))
-    }))
+    Ok(InputFiles::list(input, &config)?.read(BufferPool::on_heap(), 1).map(
+        |InputFrame { origin, image }| {
+            let image = image.with_context(|| format!("can't read {}", origin.source))?;
+            Ok((image.shape, image.values()?))
+        },
+    ))
 }

@@ -6,8 +6,8 @@
 
 use anyhow::Result;
 
-use crate::buffer::Pool;
-use crate::frame::{Encoding, RawImage, Sample, Shape};
+use crate::buffer::BufferPool;
+use crate::frame::{RawImage, SampleEncoding, SampleType, Shape};
 use crate::statistics::{median, sampled};
 
 /// A spike stands this many times higher than the typical excess: about 6 sigma.
@@ -21,7 +21,7 @@ const SAMPLES: usize = 4096;
 const MARGIN: usize = 3;
 
 /// The blended frame, in a buffer from `pool`.
-pub fn blend(mosaic: &RawImage, pool: &Pool) -> Result<RawImage> {
+pub fn blend(mosaic: &RawImage, pool: &BufferPool) -> Result<RawImage> {
     let shape = mosaic.shape;
     let mut values = mosaic.values()?;
     let spikes = find_spikes(&values, shape);
@@ -30,7 +30,7 @@ pub fn blend(mosaic: &RawImage, pool: &Pool) -> Result<RawImage> {
     let blended: &mut [f32] = bytemuck::cast_slice_mut(&mut bytes);
     smooth(&values, shape, blended);
     spikes.iter().for_each(|&(pixel, excess)| blended[pixel] += excess);
-    Ok(RawImage { shape, encoding: Encoding::plain(Sample::F32), bytes })
+    Ok(RawImage { shape, encoding: SampleEncoding::plain(SampleType::F32), bytes })
 }
 
 /// Each spike's index, and its excess over the nearest pixels of its own colour.
@@ -84,12 +84,12 @@ mod tests {
     const SIDE: usize = 21;
 
     fn blended(value: impl Fn(usize, usize) -> f32) -> Vec<f32> {
-        let pool = Pool::on_heap();
+        let pool = BufferPool::on_heap();
         let values: Vec<f32> = (0..SIDE * SIDE).map(|pixel| value(pixel % SIDE, pixel / SIDE)).collect();
         let mut bytes = pool.take(size_of_val(&values[..])).unwrap();
         bytes.copy_from_slice(bytemuck::cast_slice(&values));
         let shape = Shape { width: SIDE, height: SIDE };
-        blend(&RawImage { shape, encoding: Encoding::plain(Sample::F32), bytes }, &pool)
+        blend(&RawImage { shape, encoding: SampleEncoding::plain(SampleType::F32), bytes }, &pool)
             .unwrap()
             .values()
             .unwrap()

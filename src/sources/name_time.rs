@@ -16,14 +16,14 @@ pub fn times_in_names(paths: &[PathBuf]) -> Vec<Option<Timestamp>> {
 
 /// The same for files that come one by one. Once their names lose its trust, they never regain it.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub struct NameTimes {
+pub struct FileNameTimes {
     first: Option<Timestamp>,
     /// Unless it is the first.
     last: Option<Timestamp>,
     are_refuted: bool,
 }
 
-impl NameTimes {
+impl FileNameTimes {
     /// The time in the name of the next file, judged beside some of those `ahead` of it.
     pub fn read<'a>(&mut self, file: &Path, ahead: impl Iterator<Item = &'a Path>) -> Option<Timestamp> {
         let time = time_of(file)?;

@@ -6,13 +6,13 @@ use std::path::{Path, is_separator};
 use crate::formats::split_image_name;
 
 /// The names of an input's files.
-pub struct Names {
+pub struct OutputStems {
     stems: Vec<String>,
     /// In lower case, since some file systems don't tell the cases apart.
     taken: HashSet<String>,
 }
 
-impl Names {
+impl OutputStems {
     /// Names the `files`, which are relative to the input. Of two that clash, the later gets a number.
     pub fn new<'a>(files: impl Iterator<Item = &'a Path>) -> Self {
         let mut names = Self { stems: Vec::new(), taken: HashSet::new() };

@@ -12,8 +12,8 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
 use super::selection::is_calibration;
 use super::{Config, mosaic};
-use crate::buffer::Pool;
-use crate::formats::{Frame, ImageFile};
+use crate::buffer::BufferPool;
+use crate::formats::{DecodedFrame, ImageFile};
 use crate::timeline;
 
 /// Room for a frame and the end of its file, while the thread decodes the next.
@@ -22,17 +22,17 @@ const QUEUE_LENGTH: usize = 2;
 const FILES_PER_THREAD: usize = 3;
 
 /// What the readers make of the oldest file that they have.
-pub enum Message {
+pub enum ReaderMessage {
     /// With its position, if its file has several.
-    Frame(Box<Frame>, Option<u64>),
+    Frame(Box<DecodedFrame>, Option<u64>),
     /// In place of the frames of a dark, a flat or a bias.
     Skipped,
     EndOfFile,
 }
 
 /// The threads. Dropping this stops them.
-pub struct Readers {
-    hands: Vec<Hand>,
+pub struct ReaderPool {
+    hands: Vec<ReaderHandle>,
     threads: Vec<JoinHandle<()>>,
     dealt: usize,
     finished: usize,
@@ -41,24 +41,24 @@ pub struct Readers {
 }
 
 /// The way to one thread and back.
-struct Hand {
+struct ReaderHandle {
     /// Each with the position of the first frame that is wanted.
     files: Sender<(PathBuf, u64)>,
-    queue: Receiver<Message>,
+    queue: Receiver<ReaderMessage>,
 }
 
-impl Readers {
+impl ReaderPool {
     /// Starts `threads` threads, or one, which decode into buffers from `pool`.
-    pub fn start(config: &Config, pool: &Pool, threads: usize) -> Self {
+    pub fn start(config: &Config, pool: &BufferPool, threads: usize) -> Self {
         let mut readers =
             Self { hands: Vec::new(), threads: Vec::new(), dealt: 0, finished: 0, is_lost: false };
         for number in 0..threads.max(1) {
             let (files, dealt) = crossbeam_channel::unbounded::<(PathBuf, u64)>();
             let (sender, queue) = crossbeam_channel::bounded(QUEUE_LENGTH);
-            let worker = Worker {
+            let worker = ReaderThread {
                 config: config.clone(),
                 pool: pool.clone(),
-                mosaics: Pool::on_heap(),
+                mosaics: BufferPool::on_heap(),
                 queue: sender,
             };
             let span = tracing::Span::current();
@@ -68,7 +68,7 @@ impl Readers {
             };
             // A thread that can't start leaves its queue closed, which `receive` reports.
             readers.threads.extend(thread::Builder::new().name(format!("reader-{number}")).spawn(work));
-            readers.hands.push(Hand { files, queue });
+            readers.hands.push(ReaderHandle { files, queue });
         }
         readers
     }
@@ -85,7 +85,7 @@ impl Readers {
     }
 
     /// The next message, unless every file is finished or the `deadline` passes.
-    pub fn receive(&mut self, deadline: Option<Instant>) -> Option<Message> {
+    pub fn receive(&mut self, deadline: Option<Instant>) -> Option<ReaderMessage> {
         if self.finished == self.dealt {
             return None;
         }
@@ -97,18 +97,20 @@ impl Readers {
         let message = match received {
             Ok(message) => message,
             Err(RecvTimeoutError::Timeout) => return None,
-            Err(RecvTimeoutError::Disconnected) if std::mem::take(&mut self.is_lost) => Message::EndOfFile,
+            Err(RecvTimeoutError::Disconnected) if std::mem::take(&mut self.is_lost) => {
+                ReaderMessage::EndOfFile
+            }
             Err(RecvTimeoutError::Disconnected) => {
                 self.is_lost = true;
-                Message::unreadable(anyhow!("its reader thread is not running"))
+                ReaderMessage::unreadable(anyhow!("its reader thread is not running"))
             }
         };
-        self.finished += usize::from(matches!(message, Message::EndOfFile));
+        self.finished += usize::from(matches!(message, ReaderMessage::EndOfFile));
         Some(message)
     }
 }
 
-impl Drop for Readers {
+impl Drop for ReaderPool {
     fn drop(&mut self) {
         // Each thread stops when it finds its queue closed.
         self.hands.clear();
@@ -118,29 +120,31 @@ impl Drop for Readers {
     }
 }
 
-impl Message {
+impl ReaderMessage {
     fn unreadable(cause: anyhow::Error) -> Self {
-        Self::Frame(Box::new(Frame::unreadable(cause)), None)
+        Self::Frame(Box::new(DecodedFrame::unreadable(cause)), None)
     }
 }
 
 /// One thread's means of decoding. Its methods give `None` when nobody listens any more.
-struct Worker {
+struct ReaderThread {
     config: Config,
-    pool: Pool,
+    pool: BufferPool,
     /// For frames that are yet to be blended, so that the buffers of `pool` are all of one size.
-    mosaics: Pool,
-    queue: Sender<Message>,
+    mosaics: BufferPool,
+    queue: Sender<ReaderMessage>,
 }
 
-impl Worker {
+impl ReaderThread {
     fn send_file(&self, path: &Path, first: u64) -> Option<()> {
         match ImageFile::open(path, &self.config.options()) {
-            Ok(file) if self.config.lights_only && is_calibration(&file, path) => self.send(Message::Skipped),
+            Ok(file) if self.config.lights_only && is_calibration(&file, path) => {
+                self.send(ReaderMessage::Skipped)
+            }
             Ok(file) => self.send_frames(file, first),
-            Err(cause) => self.send(Message::unreadable(cause)),
+            Err(cause) => self.send(ReaderMessage::unreadable(cause)),
         }?;
-        self.send(Message::EndOfFile)
+        self.send(ReaderMessage::EndOfFile)
     }
 
     fn send_frames(&self, mut file: ImageFile, first: u64) -> Option<()> {
@@ -153,12 +157,12 @@ impl Worker {
             if is_mosaic {
                 frame.image = frame.image.and_then(|image| mosaic::blend(&image, &self.pool));
             }
-            self.send(Message::Frame(Box::new(frame), has_several.then_some(position)))?;
+            self.send(ReaderMessage::Frame(Box::new(frame), has_several.then_some(position)))?;
         }
         Some(())
     }
 
-    fn send(&self, message: Message) -> Option<()> {
+    fn send(&self, message: ReaderMessage) -> Option<()> {
         self.queue.send(message).ok()
     }
 }

@@ -2,51 +2,52 @@
 
 use std::path::{Path, PathBuf};
 
-use crate::formats::{Grade, ImageFile, names_calibration, split_image_name};
+use crate::formats::{FormatFidelity, ImageFile, names_calibration, split_image_name};
 
 /// A program saves at most this many previews of one grade for each frame.
 const MAX_PREVIEWS_PER_FRAME: usize = 2;
 
 /// How many files there are of each grade.
 #[derive(Clone, Copy, Default)]
-pub struct Census([usize; 4]);
+pub struct FormatCounts([usize; 4]);
 
 /// Which grades are frames: this one and those above it, or videos alone.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
-pub struct Choice(Grade);
+pub struct FormatSelection(FormatFidelity);
 
-impl Census {
-    pub fn add(&mut self, grade: Grade) {
+impl FormatCounts {
+    pub fn add(&mut self, grade: FormatFidelity) {
         self.0[grade as usize] += 1;
     }
 
     /// There is none without files.
-    pub fn choice(&self) -> Option<Choice> {
-        let count = |grade: Grade| self.0[grade as usize];
-        let ranked = [Grade::Raw, Grade::Picture, Grade::Lossy];
+    pub fn choice(&self) -> Option<FormatSelection> {
+        let count = |grade: FormatFidelity| self.0[grade as usize];
+        let ranked = [FormatFidelity::Raw, FormatFidelity::Picture, FormatFidelity::Lossy];
         // A video holds many frames, so it outranks a thumbnail or two.
         let stills: usize = ranked.map(count).iter().sum();
-        if count(Grade::Raw) == 0 && stills <= count(Grade::Video) * MAX_PREVIEWS_PER_FRAME {
-            return (count(Grade::Video) > 0).then_some(Choice(Grade::Video));
+        if count(FormatFidelity::Raw) == 0 && stills <= count(FormatFidelity::Video) * MAX_PREVIEWS_PER_FRAME
+        {
+            return (count(FormatFidelity::Video) > 0).then_some(FormatSelection(FormatFidelity::Video));
         }
         // The best grade that is more than a stray file or two among many.
         let most = ranked.map(count).into_iter().max()?;
-        ranked.into_iter().find(|&grade| count(grade) * MAX_PREVIEWS_PER_FRAME >= most).map(Choice)
+        ranked.into_iter().find(|&grade| count(grade) * MAX_PREVIEWS_PER_FRAME >= most).map(FormatSelection)
     }
 }
 
-impl Choice {
-    pub const BEST: Self = Self(Grade::Raw);
+impl FormatSelection {
+    pub const BEST: Self = Self(FormatFidelity::Raw);
 
-    pub fn takes(self, grade: Grade) -> bool {
-        if self.0 == Grade::Video { grade == Grade::Video } else { grade >= self.0 }
+    pub fn takes(self, grade: FormatFidelity) -> bool {
+        if self.0 == FormatFidelity::Video { grade == FormatFidelity::Video } else { grade >= self.0 }
     }
 }
 
 /// Splits `files` into frames and others: logs, and the previews of frames in a better format.
 pub fn split_off_others(files: Vec<PathBuf>) -> (Vec<PathBuf>, Vec<PathBuf>) {
     let grade = |file: &PathBuf| split_image_name(&file.to_string_lossy()).map(|(_, grade)| grade);
-    let mut census = Census::default();
+    let mut census = FormatCounts::default();
     files.iter().filter_map(grade).for_each(|grade| census.add(grade));
     let choice = census.choice();
     files

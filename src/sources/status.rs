@@ -7,7 +7,7 @@ use serde::Serialize;
 
 /// A live feed at one moment.
 #[derive(Clone, Debug, Default, PartialEq, Serialize)]
-pub struct FeedState {
+pub struct FeedStatus {
     /// Whether the folder is there, or the stream brings frames.
     pub connected: bool,
     /// Why it last was not. It never holds a password.
@@ -19,8 +19,8 @@ pub struct FeedState {
 }
 
 #[derive(Debug, Default)]
-struct Shared {
-    state: FeedState,
+struct FeedStatusData {
+    state: FeedStatus,
     was_connected: bool,
     /// Files that have left the count of those that wait, and have yet to be read.
     under_way: u64,
@@ -28,13 +28,13 @@ struct Shared {
 
 /// A handle on the state of a live feed.
 #[derive(Clone, Debug, Default)]
-pub struct FeedStatus(Arc<Mutex<Shared>>);
+pub struct FeedStatusHandle(Arc<Mutex<FeedStatusData>>);
 
-impl FeedStatus {
+impl FeedStatusHandle {
     /// The state now.
-    pub fn get(&self) -> FeedState {
+    pub fn get(&self) -> FeedStatus {
         let shared = self.0.lock();
-        FeedState { waiting: shared.state.waiting + shared.under_way, ..shared.state.clone() }
+        FeedStatus { waiting: shared.state.waiting + shared.under_way, ..shared.state.clone() }
     }
 
     pub(super) fn set_waiting(&self, waiting: u64) {

@@ -23,11 +23,11 @@ use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use crate::backend::{cpu, cuda};
-use crate::frame::Record;
-use crate::layout::Layout;
+use crate::frame::FrameRecord;
+use crate::layout::ImageLayout;
 use crate::sources;
-use crate::table::{Findings, Table};
-use common::{CpuStage, CudaStage, Effect};
+use crate::table::{StageOutput, StageTable};
+use common::{CpuStage, CudaStage, ImageAccess};
 
 /// A `[[stage]]` of a pipeline file. `needs` names a stage that must come earlier, and one that
 /// `repeats` may appear more than once.
@@ -105,10 +105,10 @@ impl Config {
     }
 
     /// What it makes of an image with this layout, if it fits that.
-    pub fn layout(&self, given: Layout) -> Result<Layout> {
+    pub fn layout(&self, given: ImageLayout) -> Result<ImageLayout> {
         match self {
             Self::Calibrate(config) => config.layout(given.input),
-            Self::Shift(_) => Ok(Layout { placed: true, ..given.with_positions()? }),
+            Self::Shift(_) => Ok(ImageLayout { placed: true, ..given.with_positions()? }),
             Self::Inject(_) => given.with_positions(),
             Self::Add(config) => config.layout(given),
             Self::Matmul(config) => config.layout(given),
@@ -131,36 +131,40 @@ impl Config {
 
     /// Whether it reads the cut-outs of the detections.
     pub fn needs_cutouts(&self) -> bool {
-        matches!(self, Self::Similar(config) if config.over == similar::Over::Detections)
+        matches!(self, Self::Similar(config) if config.over == similar::ComparedItems::Detections)
     }
 
     /// What it does to the image.
-    pub fn effect(&self) -> Effect {
+    pub fn effect(&self) -> ImageAccess {
         match self {
-            Self::Calibrate(_) | Self::Matmul(_) => Effect::Rewrites,
+            Self::Calibrate(_) | Self::Matmul(_) => ImageAccess::Rewrites,
             Self::Shift(_)
             | Self::Whiten(_)
             | Self::Inject(_)
             | Self::Add(_)
             | Self::Noise(_)
             | Self::Diffuse(_)
-            | Self::Paths(_) => Effect::Alters,
-            Self::Detect(_) | Self::Track(_) | Self::Stack(_) | Self::Similar(_) => Effect::Reads,
+            | Self::Paths(_) => ImageAccess::Alters,
+            Self::Detect(_) | Self::Track(_) | Self::Stack(_) | Self::Similar(_) => ImageAccess::Reads,
         }
     }
 
     /// What writes its table, if it has one.
-    pub fn scribe(&self) -> Option<Scribe> {
+    pub fn scribe(&self) -> Option<TableBuilder> {
         match self {
-            Self::Inject(_) => Some(Scribe::Inject(inject::Scribe::default())),
-            Self::Similar(config) => Some(Scribe::Similar(similar::Scribe::new(config))),
-            Self::Paths(config) => Some(Scribe::Paths(paths::Scribe::new(config))),
+            Self::Inject(_) => Some(TableBuilder::Inject(inject::InjectionTable::default())),
+            Self::Similar(config) => Some(TableBuilder::Similar(similar::SimilarityTable::new(config))),
+            Self::Paths(config) => Some(TableBuilder::Paths(paths::PathTable::new(config))),
             _ => None,
         }
     }
 
     /// Builds the stage for the CPU and the layout that it is given; `None` if it works on records and not on pixels.
-    pub fn on_cpu(&self, layout: &Layout, arena: &mut cpu::Arena) -> Result<Option<Box<dyn CpuStage>>> {
+    pub fn on_cpu(
+        &self,
+        layout: &ImageLayout,
+        arena: &mut cpu::CpuArena,
+    ) -> Result<Option<Box<dyn CpuStage>>> {
         Ok(Some(match self {
             Self::Calibrate(config) => Box::new(calibrate::Cpu::new(config, &config.layout(layout.input)?)),
             Self::Shift(config) => Box::new(shift::Cpu::new(config, layout.shape, arena)?),
@@ -173,13 +177,17 @@ impl Config {
             Self::Matmul(config) => Box::new(matmul::Cpu::new(config, layout.shape, arena)?),
             Self::Similar(config) => return config.on_cpu(layout.shape, arena),
             Self::Paths(config) => Box::new(paths::Cpu::new(config, layout, arena)?),
-            Self::Noise(config) => Box::new(noise::Noise::new(config)),
+            Self::Noise(config) => Box::new(noise::NoiseArgs::new(config)),
             Self::Track(_) => return Ok(None),
         }))
     }
 
     /// The same for a GPU.
-    pub fn on_cuda(&self, layout: &Layout, arena: &mut cuda::Arena) -> Result<Option<Box<dyn CudaStage>>> {
+    pub fn on_cuda(
+        &self,
+        layout: &ImageLayout,
+        arena: &mut cuda::CudaArena,
+    ) -> Result<Option<Box<dyn CudaStage>>> {
         Ok(Some(match self {
             Self::Calibrate(config) => {
                 Box::new(calibrate::Cuda::new(config, &config.layout(layout.input)?, arena)?)
@@ -194,7 +202,7 @@ impl Config {
             Self::Matmul(config) => Box::new(matmul::Cuda::new(config, layout.shape, arena)?),
             Self::Similar(config) => return config.on_cuda(layout.shape, arena),
             Self::Paths(config) => Box::new(paths::Cuda::new(config, layout, arena)?),
-            Self::Noise(config) => Box::new(noise::Noise::new(config)),
+            Self::Noise(config) => Box::new(noise::NoiseArgs::new(config)),
             Self::Track(_) => return Ok(None),
         }))
     }
@@ -214,19 +222,19 @@ fn place_injection(earlier: &[Config]) -> Result<(), String> {
 }
 
 /// Every table that a scribe may write.
-pub const TABLES: &[Table] = &[inject::TABLE, similar::TABLE, paths::TABLE];
+pub const TABLES: &[StageTable] = &[inject::TABLE, similar::TABLE, paths::TABLE];
 
 /// The host's part of a stage that has a table. It runs on the linker's thread, and checkpoints hold it.
 #[derive(Clone, Serialize, Deserialize)]
-pub enum Scribe {
-    Inject(inject::Scribe),
-    Similar(similar::Scribe),
-    Paths(paths::Scribe),
+pub enum TableBuilder {
+    Inject(inject::InjectionTable),
+    Similar(similar::SimilarityTable),
+    Paths(paths::PathTable),
 }
 
-impl Scribe {
+impl TableBuilder {
     /// What it writes.
-    pub fn table(&self) -> &'static Table {
+    pub fn table(&self) -> &'static StageTable {
         match self {
             Self::Inject(_) => &inject::TABLE,
             Self::Similar(_) => &similar::TABLE,
@@ -236,7 +244,12 @@ impl Scribe {
 
     /// Takes every record in order, with the stage's findings if the frame was searched and the number
     /// of detections in earlier frames, and gives the cells of the frame's rows.
-    pub fn write(&mut self, record: &Record, findings: Option<&Findings>, detected: u64) -> Result<Vec<f64>> {
+    pub fn write(
+        &mut self,
+        record: &FrameRecord,
+        findings: Option<&StageOutput>,
+        detected: u64,
+    ) -> Result<Vec<f64>> {
         Ok(match (self, findings) {
             (Self::Inject(scribe), Some(findings)) => scribe.write(record.origin.index, findings),
             (Self::Similar(scribe), _) => scribe.write(record, findings, detected)?,

@@ -11,11 +11,11 @@ use rand_distr::{Distribution, StandardNormal, Uniform};
 use rand_pcg::Pcg64;
 
 use crate::backend::Device;
-use crate::engine::{Engine, Event};
+use crate::engine::{Engine, EngineEvent};
 use crate::formats::fits::write_f32;
-use crate::frame::{Encoding, Origin, RawImage, Record, Sample, Shape, Status};
+use crate::frame::{FrameOrigin, FrameRecord, FrameStatus, RawImage, SampleEncoding, SampleType, Shape};
 use crate::pipeline::Plan;
-use crate::sources::{Arrival, Bookmark};
+use crate::sources::{Bookmark, FeedFrame};
 use crate::trials::testing::on_both_back_ends;
 
 const SHAPE: Shape = Shape { width: 203, height: 157 };
@@ -61,7 +61,7 @@ fn stars(x: f64, y: f64) -> f64 {
     (4e3 + 3e4 * hash(3.0)) * spot(x - u, y - v)
 }
 
-fn run(device: &Device, folder: Option<&Path>, stages: &str, frames: &[Pixels]) -> Vec<Record> {
+fn run(device: &Device, folder: Option<&Path>, stages: &str, frames: &[Pixels]) -> Vec<FrameRecord> {
     let temporary = tempfile::tempdir().unwrap();
     let file = folder.unwrap_or(temporary.path()).join("pipeline.toml");
     fs::write(&file, format!("stage = [{stages}]")).unwrap();
@@ -72,16 +72,16 @@ fn run(device: &Device, folder: Option<&Path>, stages: &str, frames: &[Pixels]) 
             .iter_mut()
             .zip(pixels)
             .for_each(|(stored, &pixel)| *stored = pixel as f32);
-        let image = Ok(RawImage { shape: SHAPE, encoding: Encoding::plain(Sample::F32), bytes });
-        Arrival {
-            origin: Origin { index, ..Origin::default() },
+        let image = Ok(RawImage { shape: SHAPE, encoding: SampleEncoding::plain(SampleType::F32), bytes });
+        FeedFrame {
+            origin: FrameOrigin { index, ..FrameOrigin::default() },
             image: image.map(Into::into),
             bookmark: Bookmark::default(),
         }
     });
     let mut records = Vec::new();
     let keep = |event| {
-        if let Event::Frame(record) = event {
+        if let EngineEvent::Frame(record) = event {
             records.push(record);
         }
         Ok(())
@@ -90,7 +90,7 @@ fn run(device: &Device, folder: Option<&Path>, stages: &str, frames: &[Pixels]) 
     records
 }
 
-fn pixels(record: &Record) -> Pixels {
+fn pixels(record: &FrameRecord) -> Pixels {
     record.image.as_ref().unwrap().pixels().iter().map(|&pixel| pixel.into()).collect()
 }
 
@@ -103,7 +103,7 @@ fn calibrate_follows_its_formula(device: &Device) {
     let folder = tempfile::tempdir().unwrap();
     let save = |name: &str, pixels: &Pixels| {
         let pixels: Vec<f32> = pixels.iter().map(|&pixel| pixel as f32).collect();
-        write_f32(&folder.path().join(name), SHAPE, &pixels, &Origin::default()).unwrap();
+        write_f32(&folder.path().join(name), SHAPE, &pixels, &FrameOrigin::default()).unwrap();
     };
     let (dark, flat) = (image(|x, y| 0.1 * x + 0.2 * y), image(|x, _| 1.0 + (x - 101.0) / 500.0));
     let mask = image(|x, y| f64::from(x < 22.0 && y < 30.0));
@@ -277,7 +277,7 @@ fn a_clouded_or_flooded_frame_is_blind_and_leaves_no_trace(device: &Device) {
     frames[12] = noisy(12, image(|x, y| stars(x, y) / 8.0)).into_iter().map(|pixel| 8.0 * pixel).collect();
     let stages = r#"{ type = "shift" }, { type = "whiten" }"#;
     let records = run(device, None, stages, &frames);
-    let blind = records.iter().filter(|record| record.status == Status::Blind);
+    let blind = records.iter().filter(|record| record.status == FrameStatus::Blind);
     assert_eq!(blind.map(|record| record.origin.index).collect::<Vec<_>>(), [10, 11, 12]);
     frames.drain(10..13);
     let without = pixels(&run(device, None, stages, &frames)[12]);

@@ -5,13 +5,13 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use rayon::prelude::*;
 
-use super::Check;
+use super::ToleranceCheck;
 use crate::backend::Device;
 use crate::buffer::zeroed;
-use crate::engine::{Engine, Event};
-use crate::frame::{Encoding, Origin, RawImage, Record, Sample, Shape};
+use crate::engine::{Engine, EngineEvent};
+use crate::frame::{FrameOrigin, FrameRecord, RawImage, SampleEncoding, SampleType, Shape};
 use crate::pipeline::Plan;
-use crate::sources::{Arrival, Bookmark};
+use crate::sources::{Bookmark, FeedFrame};
 use crate::stages::Config;
 use crate::stages::common::random::{philox, unit};
 
@@ -20,7 +20,7 @@ const REPEATS: usize = 7;
 
 /// A run that needs no files.
 #[derive(Clone)]
-pub struct Case {
+pub struct TestCase {
     /// In order.
     pub stages: Vec<Config>,
     /// Of every frame.
@@ -29,7 +29,7 @@ pub struct Case {
     pub frames: Vec<Vec<f32>>,
 }
 
-impl Case {
+impl TestCase {
     /// One stage and one frame.
     pub fn new(stage: Config, shape: Shape, frame: Vec<f32>) -> Self {
         Self { stages: vec![stage], shape, frames: vec![frame] }
@@ -52,16 +52,16 @@ impl Case {
     }
 
     /// The record of each frame, with its image and rows.
-    pub fn run(&self, device: &Device) -> Result<Vec<Record>> {
+    pub fn run(&self, device: &Device) -> Result<Vec<FrameRecord>> {
         let (plan, mut records) = (self.plan(), Vec::new());
         plan.layouts(self.shape)?;
-        let arrivals = (0..).zip(&self.frames).map(|(index, pixels)| Arrival {
-            origin: Origin { index, ..Origin::default() },
+        let arrivals = (0..).zip(&self.frames).map(|(index, pixels)| FeedFrame {
+            origin: FrameOrigin { index, ..FrameOrigin::default() },
             image: self.raw(pixels, device),
             bookmark: Bookmark::default(),
         });
         Engine { images: true, ..Engine::new(&plan, device) }.run(arrivals, |event| {
-            if let Event::Frame(record) = event {
+            if let EngineEvent::Frame(record) = event {
                 records.push(record);
             }
             Ok(())
@@ -71,14 +71,19 @@ impl Case {
 
     /// Runs on `device` and on the CPU, and compares the images, and the rows if there are any.
     /// `limit` is for the largest difference, which counts as relative in values above 1.
-    pub fn against_cpu(&self, name: &str, device: &Device, limit: f64) -> Result<Vec<Check>> {
+    pub fn against_cpu(&self, name: &str, device: &Device, limit: f64) -> Result<Vec<ToleranceCheck>> {
         let both = [self.run(device)?, self.run(&Device::Cpu)?];
         let [ours, theirs] = both.each_ref().map(|records| pixels(records));
         let mut checks =
-            vec![Check::new(name, "pixels from the CPU's, at most", worst(&ours, &theirs), limit)];
+            vec![ToleranceCheck::new(name, "pixels from the CPU's, at most", worst(&ours, &theirs), limit)];
         if self.stages.iter().any(|stage| stage.scribe().is_some()) {
             let [ours, theirs] = both.each_ref().map(|records| cells(records));
-            checks.push(Check::new(name, "table from the CPU's, at most", worst(&ours, &theirs), limit));
+            checks.push(ToleranceCheck::new(
+                name,
+                "table from the CPU's, at most",
+                worst(&ours, &theirs),
+                limit,
+            ));
         }
         Ok(checks)
     }
@@ -101,18 +106,18 @@ impl Case {
     fn raw(&self, pixels: &[f32], device: &Device) -> Result<Arc<RawImage>> {
         let mut bytes = device.pool().take(size_of_val(pixels))?;
         bytes.copy_from_slice(bytemuck::cast_slice(pixels));
-        Ok(Arc::new(RawImage { shape: self.shape, encoding: Encoding::plain(Sample::F32), bytes }))
+        Ok(Arc::new(RawImage { shape: self.shape, encoding: SampleEncoding::plain(SampleType::F32), bytes }))
     }
 }
 
 /// The pixels of all the records' images, one after the other.
-pub fn pixels(records: &[Record]) -> Vec<f64> {
+pub fn pixels(records: &[FrameRecord]) -> Vec<f64> {
     let images = records.iter().flat_map(|record| &record.image);
     images.flat_map(|image| image.pixels()).map(|&pixel| pixel.into()).collect()
 }
 
 /// The same for the cells of their rows.
-pub fn cells(records: &[Record]) -> Vec<f64> {
+pub fn cells(records: &[FrameRecord]) -> Vec<f64> {
     records.iter().flat_map(|record| &record.rows).flat_map(|rows| &rows.cells).copied().collect()
 }
 

@@ -3,14 +3,14 @@
 use std::fmt;
 
 /// One measured disagreement, and the most that is allowed.
-pub struct Check {
+pub struct ToleranceCheck {
     stage: String,
     what: &'static str,
     error: f64,
     limit: f64,
 }
 
-impl Check {
+impl ToleranceCheck {
     /// `what` names the error and its unit, in at most 43 letters.
     pub fn new(stage: &str, what: &'static str, error: f64, limit: f64) -> Self {
         Self { stage: stage.to_owned(), what, error, limit }
@@ -22,7 +22,7 @@ impl Check {
     }
 }
 
-impl fmt::Display for Check {
+impl fmt::Display for ToleranceCheck {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { stage, what, error, limit } = self;
         let verdict = if self.passed() { "ok" } else { "FAILED" };

@@ -2,19 +2,19 @@
 
 use anyhow::Result;
 
-use super::{Case, Check, Entry, Figure, ODD};
+use super::{ODD, SelfTest, SpeedFigure, TestCase, ToleranceCheck};
 use crate::backend::Device;
 use crate::frame::Shape;
 use crate::stages::Config;
-use crate::stages::diffuse::{self, Boundary, Edges, Only, Precision};
+use crate::stages::diffuse::{self, Boundary, EdgeValues, PixelSelection, Precision};
 
-pub const ENTRY: Entry = Entry { name: "diffuse", compare, time };
+pub const ENTRY: SelfTest = SelfTest { name: "diffuse", compare, time };
 
-const FIXED: Boundary = Boundary::Fixed(Edges { top: 1.0, bottom: -2.0, left: 0.5, right: 3.0 });
+const FIXED: Boundary = Boundary::Fixed(EdgeValues { top: 1.0, bottom: -2.0, left: 0.5, right: 3.0 });
 
 /// Random pixels with lone blanks and a hole near the top. The rest has none, which a GPU takes faster.
 fn holed(shape: Shape) -> Result<Vec<f32>> {
-    let mut pixels = Case::random(shape, 1)?;
+    let mut pixels = TestCase::random(shape, 1)?;
     for (index, pixel) in pixels.iter_mut().enumerate() {
         let (x, y) = (index % shape.width, index / shape.width);
         if y < 38 && (index % 97 == 5 || (x.abs_diff(50) < 25 && y > 2)) {
@@ -27,7 +27,7 @@ fn holed(shape: Shape) -> Result<Vec<f32>> {
 /// Every kernel, and each with both kinds of boundary.
 fn variants(steps: u32) -> Vec<diffuse::Config> {
     let mut configs = Vec::new();
-    for only in [Only::Known, Only::Blank] {
+    for only in [PixelSelection::Known, PixelSelection::Blank] {
         for precision in [Precision::F32, Precision::F64] {
             let reflecting = diffuse::Config { steps, rate: 0.23, precision, only, ..Default::default() };
             configs.extend([diffuse::Config { boundary: FIXED, ..reflecting }, reflecting]);
@@ -36,34 +36,36 @@ fn variants(steps: u32) -> Vec<diffuse::Config> {
     configs
 }
 
-fn compare(device: &Device) -> Result<Vec<Check>> {
+fn compare(device: &Device) -> Result<Vec<ToleranceCheck>> {
     let mut checks = Vec::new();
     for config in variants(13)
         .into_iter()
         .filter(|config| (config.boundary == FIXED) == (config.precision == Precision::F64))
     {
-        let job = if config.only == Only::Blank { "fill" } else { "smooth" };
+        let job = if config.only == PixelSelection::Blank { "fill" } else { "smooth" };
         let name = format!("diffuse {job} {:?}", config.precision).to_lowercase();
-        checks.extend(Case::new(Config::Diffuse(config), ODD, holed(ODD)?).against_cpu(&name, device, 2e-6)?);
+        checks.extend(
+            TestCase::new(Config::Diffuse(config), ODD, holed(ODD)?).against_cpu(&name, device, 2e-6)?,
+        );
     }
     Ok(checks)
 }
 
 /// A plate with one hot edge.
-fn time(device: &Device, size: Option<Shape>) -> Result<Vec<Figure>> {
+fn time(device: &Device, size: Option<Shape>) -> Result<Vec<SpeedFigure>> {
     let (sides, steps): (&[usize], _) = match device {
         Device::Cpu => (&[512, 2048], 200),
         Device::Cuda(_) => (&[512, 1024, 2048, 4096], 5000),
     };
     let usual = || sides.iter().map(|&side| Shape { width: side, height: side }).collect();
     let (shapes, mut figures) = (size.map_or_else(usual, |shape| vec![shape]), Vec::new());
-    let boundary = Boundary::Fixed(Edges { top: 1.0, ..Edges::default() });
+    let boundary = Boundary::Fixed(EdgeValues { top: 1.0, ..EdgeValues::default() });
     for (label, precision) in [("f64", Precision::F64), ("f32", Precision::F32)] {
-        let config = diffuse::Config { steps, rate: 0.1, precision, boundary, only: Only::Known };
+        let config = diffuse::Config { steps, rate: 0.1, precision, boundary, only: PixelSelection::Known };
         for &shape in &shapes {
-            let seconds =
-                Case::new(Config::Diffuse(config.clone()), shape, Case::random(shape, 1)?).seconds(device)?;
-            figures.push(Figure {
+            let seconds = TestCase::new(Config::Diffuse(config.clone()), shape, TestCase::random(shape, 1)?)
+                .seconds(device)?;
+            figures.push(SpeedFigure {
                 name: format!("diffuse.{label}.{steps}_steps.{shape}"),
                 value: 1e3 * seconds,
                 unit: "ms",
@@ -94,7 +96,7 @@ mod tests {
             let known = around.into_iter().flatten().filter(|value| !value.is_nan());
             let (sum, count) = (known.clone().sum::<f64>(), known.count() as f64);
             match field[at] {
-                here if frame[at].is_nan() != (config.only == Only::Blank) => here,
+                here if frame[at].is_nan() != (config.only == PixelSelection::Blank) => here,
                 here if here.is_nan() => sum / count,
                 here => here + config.rate * (sum - count * here),
             }
@@ -112,7 +114,7 @@ mod tests {
                 let limit = if config.precision == Precision::F64 { 6e-8 } else { 1e-6 };
                 let once = reference(&config, shape, &frame);
                 let case =
-                    Case { stages: vec![Config::Diffuse(config)], shape, frames: vec![frame.clone(); 2] };
+                    TestCase { stages: vec![Config::Diffuse(config)], shape, frames: vec![frame.clone(); 2] };
                 assert_pixels(&case.run(device).unwrap(), once.repeat(2), limit);
             }
         }
@@ -122,7 +124,7 @@ mod tests {
         let centre = 95 * ODD.width + 96;
         let mut frame = vec![0.0; ODD.pixels()];
         frame[centre] = 1.0;
-        let case = Case::new(stage("type = 'diffuse', steps = 45, rate = 0.1"), ODD, frame);
+        let case = TestCase::new(stage("type = 'diffuse', steps = 45, rate = 0.1"), ODD, frame);
         let spread = pixels(&case.run(device).unwrap());
         let moment = |power| -> f64 {
             (0..)
@@ -139,7 +141,7 @@ mod tests {
         let mut frame: Vec<f32> = slope.clone().collect();
         let is_hidden = |(x, y): (usize, usize)| x.abs_diff(96) < 9 && y.abs_diff(48) < 6;
         (0..ODD.pixels()).filter(|&at| is_hidden(place(at))).for_each(|at| frame[at] = f32::NAN);
-        let case = Case::new(stage("type = 'diffuse', only = 'blank', steps = 500"), ODD, frame);
+        let case = TestCase::new(stage("type = 'diffuse', only = 'blank', steps = 500"), ODD, frame);
         assert_pixels(&case.run(device).unwrap(), slope.map(f64::from), 1e-5);
     }
 }

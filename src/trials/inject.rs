@@ -2,28 +2,28 @@
 
 use anyhow::Result;
 
-use super::{Case, Check, Entry, Figure, ODD};
+use super::{ODD, SelfTest, SpeedFigure, TestCase, ToleranceCheck};
 use crate::backend::Device;
 use crate::frame::Shape;
 use crate::stages::{Config, inject};
 
-pub const ENTRY: Entry = Entry { name: "inject", compare, time };
+pub const ENTRY: SelfTest = SelfTest { name: "inject", compare, time };
 
 /// So many that some overlap, and so fast that some leave.
-fn crowded() -> Result<Case> {
+fn crowded() -> Result<TestCase> {
     let config = inject::Config { count: 90, life: 4, max_speed: 70.0, ..Default::default() };
-    let frames = (0..10).map(|seed| Case::random_with_blanks(ODD, seed)).collect::<Result<_>>()?;
-    Ok(Case { stages: vec![Config::Inject(config)], shape: ODD, frames })
+    let frames = (0..10).map(|seed| TestCase::random_with_blanks(ODD, seed)).collect::<Result<_>>()?;
+    Ok(TestCase { stages: vec![Config::Inject(config)], shape: ODD, frames })
 }
 
-fn compare(device: &Device) -> Result<Vec<Check>> {
+fn compare(device: &Device) -> Result<Vec<ToleranceCheck>> {
     crowded()?.against_cpu("inject", device, 1e-3)
 }
 
-fn time(device: &Device, size: Option<Shape>) -> Result<Vec<Figure>> {
+fn time(device: &Device, size: Option<Shape>) -> Result<Vec<SpeedFigure>> {
     let shape = size.unwrap_or(Shape { width: 2048, height: 2048 });
-    let case = Case::new(Config::Inject(inject::Config::default()), shape, Case::random(shape, 1)?);
-    Ok(vec![Figure { name: format!("inject.{shape}"), value: 1e3 * case.seconds(device)?, unit: "ms" }])
+    let case = TestCase::new(Config::Inject(inject::Config::default()), shape, TestCase::random(shape, 1)?);
+    Ok(vec![SpeedFigure { name: format!("inject.{shape}"), value: 1e3 * case.seconds(device)?, unit: "ms" }])
 }
 
 #[cfg(test)]
@@ -40,7 +40,7 @@ mod tests {
     fn draws_what_its_table_says(device: &Device) {
         // Slow enough to stay in view, so that the table has them all.
         let stages = vec![stage("type = 'inject', count = 90, life = 4, star_sigma = 2")];
-        let case = Case { stages, ..crowded().unwrap() };
+        let case = TestCase { stages, ..crowded().unwrap() };
         let records = case.run(device).unwrap();
         for (record, frame) in records.iter().zip(&case.frames) {
             let (cells, index) = (cells(from_ref(record)), record.origin.index);
@@ -63,7 +63,7 @@ mod tests {
     }
 
     fn gives_a_matched_filter_the_snr(device: &Device) {
-        let mut case = Case::new(stage("type = 'noise', sigma = 7"), ODD, vec![100.0; ODD.pixels()]);
+        let mut case = TestCase::new(stage("type = 'noise', sigma = 7"), ODD, vec![100.0; ODD.pixels()]);
         let sky = pixels(&case.run(device).unwrap());
         case.stages.push(stage("type = 'inject', count = 1, snr = 12"));
         let with_mover = pixels(&case.run(device).unwrap());

@@ -2,44 +2,44 @@
 
 use anyhow::{Result, ensure};
 
-use super::{Case, Check, Entry, Figure, ODD};
+use super::{ODD, SelfTest, SpeedFigure, TestCase, ToleranceCheck};
 use crate::backend::Device;
 use crate::frame::{MAX_PIXELS, Shape};
-use crate::stages::common::operand::Operand;
+use crate::stages::common::operand::ImageOperand;
 use crate::stages::{Config, matmul};
 
-pub const ENTRY: Entry = Entry { name: "matmul", compare, time };
+pub const ENTRY: SelfTest = SelfTest { name: "matmul", compare, time };
 
 const USUAL: Shape = Shape { width: 4096, height: 4096 };
 
 /// Weights from -1 to 1 within `reach` of the diagonal, and 0 beyond it.
-fn banded(height: usize, width: usize, reach: usize) -> Result<Operand> {
+fn banded(height: usize, width: usize, reach: usize) -> Result<ImageOperand> {
     let shape = Shape { width, height };
-    let mut weights = Case::random(shape, 3)?;
+    let mut weights = TestCase::random(shape, 3)?;
     for (index, weight) in weights.iter_mut().enumerate() {
         let is_near = (index % width).abs_diff(index / width * width / height) <= reach;
         *weight = if is_near { 2.0 * *weight - 1.0 } else { 0.0 };
     }
-    Ok(Operand::new(shape, weights))
+    Ok(ImageOperand::new(shape, weights))
 }
 
-fn stage(left: Option<Operand>, right: Option<Operand>) -> Config {
+fn stage(left: Option<ImageOperand>, right: Option<ImageOperand>) -> Config {
     Config::Matmul(matmul::Config { left, right })
 }
 
-fn compare(device: &Device) -> Result<Vec<Check>> {
+fn compare(device: &Device) -> Result<Vec<ToleranceCheck>> {
     let both = |reach| {
         anyhow::Ok(stage(Some(banded(141, ODD.height, reach)?), Some(banded(ODD.width, 263, reach)?)))
     };
-    let dense = Case::new(both(usize::MAX)?, ODD, Case::random(ODD, 1)?);
-    let banded = Case::new(both(5)?, ODD, Case::random_with_blanks(ODD, 1)?);
+    let dense = TestCase::new(both(usize::MAX)?, ODD, TestCase::random(ODD, 1)?);
+    let banded = TestCase::new(both(5)?, ODD, TestCase::random_with_blanks(ODD, 1)?);
     let mut checks = dense.against_cpu("matmul dense", device, 2e-4)?;
     checks.extend(banded.against_cpu("matmul banded", device, 1e-5)?);
     Ok(checks)
 }
 
 /// A square matrix with no zeros, on each side in turn.
-fn time(device: &Device, size: Option<Shape>) -> Result<Vec<Figure>> {
+fn time(device: &Device, size: Option<Shape>) -> Result<Vec<SpeedFigure>> {
     let shape = size.unwrap_or(USUAL);
     let square = |side: usize| {
         ensure!(
@@ -49,9 +49,9 @@ fn time(device: &Device, size: Option<Shape>) -> Result<Vec<Figure>> {
         banded(side, side, usize::MAX).map(Some)
     };
     let figure = |key, stage, terms: usize| {
-        let seconds = Case::new(stage, shape, Case::random(shape, 1)?).seconds(device)?;
+        let seconds = TestCase::new(stage, shape, TestCase::random(shape, 1)?).seconds(device)?;
         let value = 2.0 * terms as f64 * shape.pixels() as f64 / seconds / 1e12;
-        anyhow::Ok(Figure { name: format!("matmul.{key}.{shape}"), value, unit: "TFLOP/s" })
+        anyhow::Ok(SpeedFigure { name: format!("matmul.{key}.{shape}"), value, unit: "TFLOP/s" })
     };
     Ok(vec![
         figure("left", stage(square(shape.height)?, None), shape.height)?,
@@ -62,7 +62,7 @@ fn time(device: &Device, size: Option<Shape>) -> Result<Vec<Figure>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::layout::Layout;
+    use crate::layout::ImageLayout;
     use crate::trials::testing::{assert_pixels, on_both_back_ends};
 
     on_both_back_ends!(
@@ -71,14 +71,18 @@ mod tests {
         keeps_every_bit_and_blanks_what_overflows
     );
 
-    type Matrix = (Shape, Vec<f64>);
+    type TestMatrix = (Shape, Vec<f64>);
 
-    fn widened(shape: Shape, values: &[f32]) -> Matrix {
+    fn widened(shape: Shape, values: &[f32]) -> TestMatrix {
         (shape, values.iter().map(|&value| value.into()).collect())
     }
 
     /// Terms for which `counts` is false are left out, blank or not.
-    fn product((first, left): &Matrix, (second, right): &Matrix, counts: fn(&(f64, f64)) -> bool) -> Matrix {
+    fn product(
+        (first, left): &TestMatrix,
+        (second, right): &TestMatrix,
+        counts: fn(&(f64, f64)) -> bool,
+    ) -> TestMatrix {
         let shape = Shape { width: second.width, height: first.height };
         let pixel = |at: usize| {
             let (x, y) = (at % shape.width, at / shape.width);
@@ -88,11 +92,15 @@ mod tests {
         (shape, (0..shape.pixels()).map(pixel).collect())
     }
 
-    fn reference(left: Option<&Operand>, mut frame: Matrix, right: Option<&Operand>) -> Vec<f64> {
-        if let Some(left) = left.map(Operand::plane) {
+    fn reference(
+        left: Option<&ImageOperand>,
+        mut frame: TestMatrix,
+        right: Option<&ImageOperand>,
+    ) -> Vec<f64> {
+        if let Some(left) = left.map(ImageOperand::plane) {
             frame = product(&widened(left.shape, left.pixels), &frame, |&(weight, _)| weight != 0.0);
         }
-        if let Some(right) = right.map(Operand::plane) {
+        if let Some(right) = right.map(ImageOperand::plane) {
             frame = product(&frame, &widened(right.shape, right.pixels), |&(_, weight)| weight != 0.0);
         }
         frame.1
@@ -107,10 +115,11 @@ mod tests {
             let (left, right) =
                 (banded(rows, height, reach).unwrap(), banded(width, columns, reach).unwrap());
             // The second frame shows that the first one's blanks are forgotten.
-            let frames = vec![Case::random_with_blanks(shape, 1).unwrap(), Case::random(shape, 2).unwrap()];
+            let frames =
+                vec![TestCase::random_with_blanks(shape, 1).unwrap(), TestCase::random(shape, 2).unwrap()];
             for (left, right) in [(Some(&left), None), (None, Some(&right)), (Some(&left), Some(&right))] {
                 let expected = frames.iter().flat_map(|frame| reference(left, widened(shape, frame), right));
-                let case = Case {
+                let case = TestCase {
                     stages: vec![stage(left.cloned(), right.cloned())],
                     shape,
                     frames: frames.clone(),
@@ -122,27 +131,32 @@ mod tests {
 
     fn keeps_every_bit_and_blanks_what_overflows(device: &Device) {
         let (shape, exact) = (Shape { width: 2, height: 2 }, 1.0 + f32::EPSILON);
-        let left = Operand::new(shape, vec![0.0, 2.0, 0.0, 0.0]);
-        let records =
-            Case::new(stage(Some(left), None), shape, vec![f32::NAN, 5.0, exact, 3e38]).run(device).unwrap();
+        let left = ImageOperand::new(shape, vec![0.0, 2.0, 0.0, 0.0]);
+        let records = TestCase::new(stage(Some(left), None), shape, vec![f32::NAN, 5.0, exact, 3e38])
+            .run(device)
+            .unwrap();
         assert_pixels(&records, [2.0 * f64::from(exact), f64::NAN, 0.0, 0.0], 0.0);
     }
 
     /// So nothing that shares out the work can change a bit of it.
     fn adds_its_terms_in_order(device: &Device) {
         let shape = Shape { width: 411, height: 397 };
-        let (left, frame) = (banded(401, 397, 999).unwrap(), Case::random(shape, 1).unwrap());
+        let (left, frame) = (banded(401, 397, 999).unwrap(), TestCase::random(shape, 1).unwrap());
         let weights = left.plane().pixels;
         let in_order = |at: usize| {
             let term = |sum, k: usize| weights[at / 411 * 397 + k].mul_add(frame[k * 411 + at % 411], sum);
             f64::from((0..397).fold(0.0, term))
         };
         let expected: Vec<f64> = (0..401 * 411).map(in_order).collect();
-        assert_pixels(&Case::new(stage(Some(left), None), shape, frame).run(device).unwrap(), expected, 0.0);
+        assert_pixels(
+            &TestCase::new(stage(Some(left), None), shape, frame).run(device).unwrap(),
+            expected,
+            0.0,
+        );
     }
 
     /// Means of `bin` pixels from `start` on, for the left side or the right.
-    fn binning(lines: usize, terms: usize, start: usize, bin: usize, is_left: bool) -> Option<Operand> {
+    fn binning(lines: usize, terms: usize, start: usize, bin: usize, is_left: bool) -> Option<ImageOperand> {
         let shape = if is_left {
             Shape { width: terms, height: lines }
         } else {
@@ -152,12 +166,12 @@ mod tests {
             let (line, term) = if is_left { (at / terms, at % terms) } else { (at % lines, at / lines) };
             f32::from(term >= start && (term - start) / bin == line) / bin as f32
         };
-        Some(Operand::new(shape, (0..shape.pixels()).map(weight).collect()))
+        Some(ImageOperand::new(shape, (0..shape.pixels()).map(weight).collect()))
     }
 
     #[test]
     fn only_cropping_and_square_bins_keep_the_way_back_to_the_input() {
-        let whole = Layout::whole(ODD);
+        let whole = ImageLayout::whole(ODD);
         let layout = |left, right| stage(left, right).layout(whole).unwrap();
         let (down, across) = (binning(50, ODD.height, 4, 3, true), binning(60, ODD.width, 7, 3, false));
         assert_eq!(layout(down.clone(), across), whole.binned([7, 4], 3, Shape { width: 60, height: 50 }));

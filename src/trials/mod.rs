@@ -19,13 +19,13 @@ pub mod testing;
 use anyhow::Result;
 use serde::Serialize;
 
-pub use self::case::Case;
-pub use self::check::Check;
+pub use self::case::TestCase;
+pub use self::check::ToleranceCheck;
 use crate::backend::Device;
 use crate::frame::Shape;
 
 /// In the order that `doctor` runs them.
-pub const ALL: &[Entry] = &[
+pub const ALL: &[SelfTest] = &[
     add::ENTRY,
     noise::ENTRY,
     inject::ENTRY,
@@ -37,18 +37,18 @@ pub const ALL: &[Entry] = &[
 ];
 
 /// The trials of one stage.
-pub struct Entry {
+pub struct SelfTest {
     /// The stage's type.
     pub name: &'static str,
     /// Holds a GPU to the CPU, in a second or less.
-    pub compare: fn(&Device) -> Result<Vec<Check>>,
+    pub compare: fn(&Device) -> Result<Vec<ToleranceCheck>>,
     /// Times the stage alone: at the size that is asked for, or else at its usual ones.
-    pub time: fn(&Device, Option<Shape>) -> Result<Vec<Figure>>,
+    pub time: fn(&Device, Option<Shape>) -> Result<Vec<SpeedFigure>>,
 }
 
 /// One measured speed.
 #[derive(Serialize)]
-pub struct Figure {
+pub struct SpeedFigure {
     /// What was timed, with no spaces: `noise.normal.10000x10000`.
     pub name: String,
     /// The median of several runs.

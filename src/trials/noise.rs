@@ -2,13 +2,13 @@
 
 use anyhow::Result;
 
-use super::{Case, Check, Entry, Figure, LARGE, ODD};
+use super::{LARGE, ODD, SelfTest, SpeedFigure, TestCase, ToleranceCheck};
 use crate::backend::Device;
 use crate::frame::Shape;
 use crate::stages::Config;
 use crate::stages::noise::{self, Distribution};
 
-pub const ENTRY: Entry = Entry { name: "noise", compare, time };
+pub const ENTRY: SelfTest = SelfTest { name: "noise", compare, time };
 
 const DISTRIBUTIONS: [(&str, Distribution); 3] = [
     ("uniform", Distribution::Uniform),
@@ -20,26 +20,26 @@ fn stage(distribution: Distribution) -> Config {
     Config::Noise(noise::Config { distribution, sigma: 1.0, seed: 5 << 32 | 7 })
 }
 
-fn compare(device: &Device) -> Result<Vec<Check>> {
+fn compare(device: &Device) -> Result<Vec<ToleranceCheck>> {
     // From a thousandth to a million.
     let means: Vec<f32> =
-        Case::random_with_blanks(ODD, 1)?.iter().map(|share| 1e-3 * 1e9f32.powf(*share)).collect();
+        TestCase::random_with_blanks(ODD, 1)?.iter().map(|share| 1e-3 * 1e9f32.powf(*share)).collect();
     let mut checks = Vec::new();
     for (name, distribution) in DISTRIBUTIONS {
-        let case = Case { stages: vec![stage(distribution)], shape: ODD, frames: vec![means.clone(); 2] };
+        let case = TestCase { stages: vec![stage(distribution)], shape: ODD, frames: vec![means.clone(); 2] };
         checks.extend(case.against_cpu(&format!("noise {name}"), device, 1e-5)?);
     }
     Ok(checks)
 }
 
-fn time(device: &Device, size: Option<Shape>) -> Result<Vec<Figure>> {
+fn time(device: &Device, size: Option<Shape>) -> Result<Vec<SpeedFigure>> {
     let shape = size.unwrap_or(LARGE);
-    let mut case = Case::new(stage(Distribution::Normal), shape, Case::random(shape, 1)?);
+    let mut case = TestCase::new(stage(Distribution::Normal), shape, TestCase::random(shape, 1)?);
     case.frames[0].iter_mut().for_each(|mean| *mean *= 1000.0);
     let figure = |(name, distribution)| {
         case.stages = vec![stage(distribution)];
         let value = shape.pixels() as f64 / case.seconds(device)? / 1e9;
-        Ok(Figure { name: format!("noise.{name}.{shape}"), value, unit: "G samples/s" })
+        Ok(SpeedFigure { name: format!("noise.{name}.{shape}"), value, unit: "G samples/s" })
     };
     DISTRIBUTIONS.into_iter().map(figure).collect()
 }
@@ -65,7 +65,7 @@ mod tests {
 
     fn draws(device: &Device, options: &str, level: f32, frames: usize) -> Vec<f64> {
         let stages = vec![stage(&format!("type = 'noise', {options}"))];
-        let case = Case { stages, shape: SQUARE, frames: vec![vec![level; SQUARE.pixels()]; frames] };
+        let case = TestCase { stages, shape: SQUARE, frames: vec![vec![level; SQUARE.pixels()]; frames] };
         pixels(&case.run(device).unwrap())
     }
 
@@ -87,7 +87,7 @@ mod tests {
     }
 
     fn follows_its_formula(device: &Device) {
-        let frames = vec![Case::random_with_blanks(ODD, 1).unwrap(); 2];
+        let frames = vec![TestCase::random_with_blanks(ODD, 1).unwrap(); 2];
         for (stream, name) in [(0, "uniform"), (1, "normal")] {
             let term = |frame: usize, pixel: usize| {
                 let words = philox(9, [pixel as u32 / 4, stream, frame as u32, 0]);
@@ -101,7 +101,7 @@ mod tests {
                 .map(|n| f64::from(frames[0][n % ODD.pixels()]) + term(n / ODD.pixels(), n % ODD.pixels()));
             let stages =
                 vec![stage(&format!("type = 'noise', distribution = '{name}', sigma = 3, seed = 9"))];
-            let records = Case { stages, shape: ODD, frames: frames.clone() }.run(device).unwrap();
+            let records = TestCase { stages, shape: ODD, frames: frames.clone() }.run(device).unwrap();
             assert_pixels(&records, expected, 2e-5);
         }
     }
@@ -139,7 +139,7 @@ mod tests {
 
     fn counts_of_odd_means_are_blank_or_zero(device: &Device) {
         let (shape, means) = (Shape { width: 5, height: 1 }, vec![f32::NAN, -3.0, 0.0, 1e-30, 3e38]);
-        let case = Case::new(stage("type = 'noise', distribution = 'poisson'"), shape, means);
+        let case = TestCase::new(stage("type = 'noise', distribution = 'poisson'"), shape, means);
         assert_pixels(&case.run(device).unwrap(), [f64::NAN, 0.0, 0.0, 0.0, 3e38], 1e-7);
     }
 }

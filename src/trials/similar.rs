@@ -2,23 +2,23 @@
 
 use anyhow::Result;
 
-use super::{Case, Check, Entry, Figure, ODD};
+use super::{ODD, SelfTest, SpeedFigure, TestCase, ToleranceCheck};
 use crate::backend::Device;
 use crate::frame::Shape;
 use crate::stages::Config;
-use crate::stages::similar::{self, Over};
+use crate::stages::similar::{self, ComparedItems};
 
-pub const ENTRY: Entry = Entry { name: "similar", compare, time };
+pub const ENTRY: SelfTest = SelfTest { name: "similar", compare, time };
 
 const MANY_VECTORS: Shape = Shape { width: 64, height: 100_000 };
 
-fn stage(over: Over) -> Config {
+fn stage(over: ComparedItems) -> Config {
     Config::Similar(similar::Config { over, ..similar::Config::default() })
 }
 
 /// Rows that point every way.
 fn vectors(shape: Shape, seed: u64) -> Result<Vec<f32>> {
-    Ok(Case::random(shape, seed)?.into_iter().map(|value| value - 0.5).collect())
+    Ok(TestCase::random(shape, seed)?.into_iter().map(|value| value - 0.5).collect())
 }
 
 /// The same, with a zero row, a row with a blank, and some that are there three times.
@@ -36,20 +36,20 @@ fn awkward_vectors(shape: Shape) -> Result<Vec<f32>> {
     Ok(pixels)
 }
 
-fn compare(device: &Device) -> Result<Vec<Check>> {
+fn compare(device: &Device) -> Result<Vec<ToleranceCheck>> {
     let shape = Shape { width: 37, height: 777 };
-    let rows = Case::new(stage(Over::Rows), shape, awkward_vectors(shape)?);
-    let frames = (0..5).map(|seed| Case::random_with_blanks(ODD, seed)).collect::<Result<_>>()?;
-    let frames = Case { stages: vec![stage(Over::Frames)], shape: ODD, frames };
+    let rows = TestCase::new(stage(ComparedItems::Rows), shape, awkward_vectors(shape)?);
+    let frames = (0..5).map(|seed| TestCase::random_with_blanks(ODD, seed)).collect::<Result<_>>()?;
+    let frames = TestCase { stages: vec![stage(ComparedItems::Frames)], shape: ODD, frames };
     let mut checks = rows.against_cpu("similar rows", device, 0.0)?;
     checks.extend(frames.against_cpu("similar frames", device, 1e-6)?);
     Ok(checks)
 }
 
-fn time(device: &Device, size: Option<Shape>) -> Result<Vec<Figure>> {
+fn time(device: &Device, size: Option<Shape>) -> Result<Vec<SpeedFigure>> {
     let shape = size.unwrap_or(MANY_VECTORS);
-    let value = 1e3 * Case::new(stage(Over::Rows), shape, vectors(shape, 1)?).seconds(device)?;
-    Ok(vec![Figure { name: format!("similar.rows.{shape}"), value, unit: "ms" }])
+    let value = 1e3 * TestCase::new(stage(ComparedItems::Rows), shape, vectors(shape, 1)?).seconds(device)?;
+    Ok(vec![SpeedFigure { name: format!("similar.rows.{shape}"), value, unit: "ms" }])
 }
 
 #[cfg(test)]
@@ -58,7 +58,7 @@ mod tests {
     use std::ops::Range;
 
     use super::*;
-    use crate::frame::Record;
+    use crate::frame::FrameRecord;
     use crate::trials::case::cells;
     use crate::trials::testing::{on_both_back_ends, stage};
 
@@ -77,14 +77,14 @@ mod tests {
         dot(a, b) / (dot(a, a) * dot(b, b)).sqrt()
     }
 
-    fn rows(records: &[Record]) -> Vec<[f64; 4]> {
+    fn rows(records: &[FrameRecord]) -> Vec<[f64; 4]> {
         cells(records).as_chunks().0.to_vec()
     }
 
     /// Holds a table to a search of each item's `candidates`. Cosines within rounding may change places.
     #[track_caller]
     fn assert_best(
-        records: &[Record],
+        records: &[FrameRecord],
         vectors: &[Vec<f64>],
         k: usize,
         candidates: impl Fn(usize) -> Range<usize>,
@@ -119,7 +119,7 @@ mod tests {
                 frame.chunks(width).map(|row| row.iter().map(|&x| x.into()).collect()).collect();
             // The first frame's perfect matches must be forgotten.
             let frames = vec![vec![1.0; shape.pixels()], frame];
-            let case = Case { stages: vec![stage(&format!("type = 'similar', k = {k}"))], shape, frames };
+            let case = TestCase { stages: vec![stage(&format!("type = 'similar', k = {k}"))], shape, frames };
             assert_best(&case.run(device).unwrap()[1..], &expected, k, |_| 0..height);
         }
     }
@@ -130,7 +130,7 @@ mod tests {
             (Shape { width: 11, height: 700 }, vectors(Shape { width: 11, height: 7 }, 1).unwrap());
         let frame =
             (0..shape.pixels()).map(|n| directions[n % 77] * 2f32.powi([-100, 0, 100][n / 11 % 3])).collect();
-        let case = Case::new(stage("type = 'similar', k = 100, min_cosine = 0.999"), shape, frame);
+        let case = TestCase::new(stage("type = 'similar', k = 100, min_cosine = 0.999"), shape, frame);
         let found: Vec<_> =
             rows(&case.run(device).unwrap()).iter().map(|row| (row[0] as usize, row[2] as usize)).collect();
         let pairs = (0..700).flat_map(|item| (item % 7..700).step_by(7).map(move |other| (item, other)));
@@ -158,12 +158,12 @@ mod tests {
     fn frames_are_compared_with_a_bounded_past(device: &Device) {
         for shape in [ODD, Shape { width: 7, height: 45 }] {
             let mut frames: Vec<_> =
-                (0..34).map(|seed| Case::random_with_blanks(shape, seed % 26).unwrap()).collect();
+                (0..34).map(|seed| TestCase::random_with_blanks(shape, seed % 26).unwrap()).collect();
             frames[3].fill(7.0);
             frames[4][..shape.pixels() / 2].fill(f32::NAN);
             let thumbnails: Vec<_> = frames.iter().map(|frame| thumbnail(shape, frame)).collect();
             let stages = vec![stage("type = 'similar', over = 'frames', history = 25")];
-            let records = Case { stages, shape, frames }.run(device).unwrap();
+            let records = TestCase { stages, shape, frames }.run(device).unwrap();
             assert_best(&records, &thumbnails, 3, |frame| frame.saturating_sub(25)..frame);
         }
     }
@@ -171,7 +171,7 @@ mod tests {
     fn a_tie_among_frames_goes_to_the_older(device: &Device) {
         let stages = vec![stage("type = 'similar', over = 'frames', history = 4")];
         let records =
-            Case { stages, shape: ODD, frames: vec![vectors(ODD, 1).unwrap(); 7] }.run(device).unwrap();
+            TestCase { stages, shape: ODD, frames: vec![vectors(ODD, 1).unwrap(); 7] }.run(device).unwrap();
         assert_eq!(
             Vec::from_iter(rows(&records[6..]).iter().map(|row| [row[2], row[3]])),
             [[2.0, 1.0], [3.0, 1.0], [4.0, 1.0]]
@@ -186,7 +186,7 @@ mod tests {
             "type = 'detect', threshold = 3",
             "type = 'similar', over = 'detections', k = 2, history = 50",
         ];
-        let case = Case {
+        let case = TestCase {
             stages: stages.map(stage).into(),
             shape: ODD,
             frames: vec![vec![500.0; ODD.pixels()]; 12],

@@ -4,28 +4,28 @@ use std::time::Instant;
 
 use anyhow::Result;
 
-use super::{Check, Entry, Figure, ODD};
+use super::{ODD, SelfTest, SpeedFigure, ToleranceCheck};
 use crate::backend::Device;
 use crate::frame::Shape;
 use crate::stages::common::random::philox;
-use crate::stages::common::shelf::{Corner, Shelf, Sweep};
-use crate::stages::stack::Stock;
+use crate::stages::common::shelf::{FrameStore, StampCorner, VelocitySearch};
+use crate::stages::stack::TestWindow;
 use crate::statistics::median;
 
-pub const ENTRY: Entry = Entry { name: "stack", compare, time };
+pub const ENTRY: SelfTest = SelfTest { name: "stack", compare, time };
 
 const USUAL_SIZE: Shape = Shape { width: 2048, height: 2048 };
 const USUAL_FRAMES: u32 = 32;
 /// 13 fans of 5 velocities along each axis.
 const TIMED_REACH: i32 = 6;
 
-fn random_pixel(Corner { slot, at: [x, y] }: Corner) -> (i8, u8) {
+fn random_pixel(StampCorner { slot, at: [x, y] }: StampCorner) -> (i8, u8) {
     let [signal, weight, ..] = philox(1, [slot, x as u32, y as u32, 0]);
     ((signal as i8).max(-i8::MAX), weight as u8)
 }
 
 /// With uneven times, stars that wander, and lines that leave the frame.
-fn awkward_sweep(stock: &Stock, frames: u32) -> Sweep {
+fn awkward_sweep(stock: &TestWindow, frames: u32) -> VelocitySearch {
     let times: Vec<f64> = (0..frames).map(|frame| f64::from(frame).powf(1.2)).collect();
     let mut sweep = stock.sweep(&times, 30.0 / times[times.len() - 1]);
     for (number, drift) in (0..).zip(&mut sweep.drifts) {
@@ -36,23 +36,33 @@ fn awkward_sweep(stock: &Stock, frames: u32) -> Sweep {
 }
 
 /// Of every length up to `frames`, in and around a frame of the odd size.
-fn awkward_piles(frames: u32) -> Vec<Vec<Corner>> {
+fn awkward_piles(frames: u32) -> Vec<Vec<StampCorner>> {
     let corner = |pile: u32, slot: u32| {
         let [x, y, ..] = philox(3, [pile, slot, 0, 0]);
-        Corner { slot, at: [x, y].map(|word| (word % 400) as i32 - 100) }
+        StampCorner { slot, at: [x, y].map(|word| (word % 400) as i32 - 100) }
     };
     (0..=frames).map(|pile| (0..pile).map(|slot| corner(pile, slot)).collect()).collect()
 }
 
-fn compare(device: &Device) -> Result<Vec<Check>> {
-    let stock = Stock::new(ODD, USUAL_FRAMES, random_pixel)?;
+fn compare(device: &Device) -> Result<Vec<ToleranceCheck>> {
+    let stock = TestWindow::new(ODD, USUAL_FRAMES, random_pixel)?;
     let (sweep, piles) = (awkward_sweep(&stock, USUAL_FRAMES), awkward_piles(USUAL_FRAMES));
-    let piles: Vec<&[Corner]> = piles.iter().map(Vec::as_slice).collect();
-    let sums = |shelf: &dyn Shelf| Ok((shelf.sweep(&sweep)?, shelf.add_up(&piles)?));
+    let piles: Vec<&[StampCorner]> = piles.iter().map(Vec::as_slice).collect();
+    let sums = |shelf: &dyn FrameStore| Ok((shelf.sweep(&sweep)?, shelf.add_up(&piles)?));
     let (ours, theirs) = (stock.on(device, sums)?, stock.on(&Device::Cpu, sums)?);
     Ok(vec![
-        Check::new("stack", "best sums that differ from the CPU's", differences(&ours.0, &theirs.0), 0.0),
-        Check::new("stack", "stamps that differ from the CPU's", differences(&ours.1, &theirs.1), 0.0),
+        ToleranceCheck::new(
+            "stack",
+            "best sums that differ from the CPU's",
+            differences(&ours.0, &theirs.0),
+            0.0,
+        ),
+        ToleranceCheck::new(
+            "stack",
+            "stamps that differ from the CPU's",
+            differences(&ours.1, &theirs.1),
+            0.0,
+        ),
     ])
 }
 
@@ -61,9 +71,9 @@ fn differences<T: PartialEq>(ours: &[T], theirs: &[T]) -> f64 {
 }
 
 /// From the host's plan to the best sums in host memory.
-fn time(device: &Device, size: Option<Shape>) -> Result<Vec<Figure>> {
+fn time(device: &Device, size: Option<Shape>) -> Result<Vec<SpeedFigure>> {
     let shape = size.unwrap_or(USUAL_SIZE);
-    let stock = Stock::new(shape, USUAL_FRAMES, random_pixel)?;
+    let stock = TestWindow::new(shape, USUAL_FRAMES, random_pixel)?;
     let sweep = stock.square_sweep(TIMED_REACH);
     let times: Vec<f64> = stock.on(device, |shelf| {
         let seconds = |_| {
@@ -73,7 +83,7 @@ fn time(device: &Device, size: Option<Shape>) -> Result<Vec<Figure>> {
         (0..7).map(seconds).collect()
     })?;
     let value = 1e3 * median(times).unwrap_or(f64::NAN);
-    Ok(vec![Figure { name: format!("stack.sweep.{USUAL_FRAMES}x{shape}.65x65"), value, unit: "ms" }])
+    Ok(vec![SpeedFigure { name: format!("stack.sweep.{USUAL_FRAMES}x{shape}.65x65"), value, unit: "ms" }])
 }
 
 #[cfg(test)]
@@ -89,7 +99,7 @@ mod tests {
         the_longest_window_does_not_overflow,
     );
 
-    fn within(shape: Shape, corner: Corner) -> (i32, i32) {
+    fn within(shape: Shape, corner: StampCorner) -> (i32, i32) {
         let [x, y] = corner.at;
         let is_inside = (0..shape.width as i32).contains(&x) && (0..shape.height as i32).contains(&y);
         let (signal, weight) = if is_inside { random_pixel(corner) } else { (0, 0) };
@@ -97,7 +107,13 @@ mod tests {
     }
 
     /// One frame at a time, along one of a fan's velocities.
-    fn plain_sum(shape: Shape, sweep: &Sweep, pixel: [usize; 2], fan: [i32; 2], steps: [i32; 2]) -> i32 {
+    fn plain_sum(
+        shape: Shape,
+        sweep: &VelocitySearch,
+        pixel: [usize; 2],
+        fan: [i32; 2],
+        steps: [i32; 2],
+    ) -> i32 {
         let swath = pixel[1] / SWATH_HEIGHT * swaths(shape).width + pixel[0] / SWATH_WIDTH;
         let frames = sweep.frames.iter().zip(&sweep.drifts[swath * sweep.frames.len()..]);
         let signals = (0..).zip(frames).map(|(number, (frame, drift))| {
@@ -107,14 +123,14 @@ mod tests {
                 let stepped = f64::from(steps[axis]) * 8.0 / 3.0 * (quarter as f64 - 1.5) / 4.0;
                 pixel[axis] as i32 + (led + stepped.round()) as i32
             });
-            within(shape, Corner { slot: frame.slot, at }).0
+            within(shape, StampCorner { slot: frame.slot, at }).0
         });
         signals.sum()
     }
 
     fn each_plot_gets_its_highest_sum(device: &Device) {
         let shape = Shape { width: 70, height: 37 };
-        let stock = Stock::new(shape, 9, random_pixel).unwrap();
+        let stock = TestWindow::new(shape, 9, random_pixel).unwrap();
         let mut sweep = awkward_sweep(&stock, 9);
         sweep.fans = sweep.fans.into_iter().step_by(7).collect();
         assert!(sweep.fans.len() >= 3);
@@ -140,13 +156,16 @@ mod tests {
     }
 
     fn stamps_are_sums_with_zeros_beyond_the_frame(device: &Device) {
-        let (stock, piles) = (Stock::new(ODD, 12, random_pixel).unwrap(), awkward_piles(12));
-        let lists: Vec<&[Corner]> = piles.iter().map(Vec::as_slice).collect();
+        let (stock, piles) = (TestWindow::new(ODD, 12, random_pixel).unwrap(), awkward_piles(12));
+        let lists: Vec<&[StampCorner]> = piles.iter().map(Vec::as_slice).collect();
         let stamps = stock.on(device, |shelf| shelf.add_up(&lists)).unwrap();
         assert_eq!(stamps.len(), piles.len());
         for (pile, stamp) in piles.iter().zip(stamps) {
             for (x, y) in (0..STAMP * STAMP).map(|n| (n % STAMP, n / STAMP)) {
-                let moved = |&Corner { slot, at }| Corner { slot, at: [at[0] + x as i32, at[1] + y as i32] };
+                let moved = |&StampCorner { slot, at }| StampCorner {
+                    slot,
+                    at: [at[0] + x as i32, at[1] + y as i32],
+                };
                 let pixels = pile.iter().map(|corner| within(ODD, moved(corner)));
                 let sums = pixels.fold((0, 0), |sums, pixel| (sums.0 + pixel.0, sums.1 + pixel.1));
                 assert_eq!((stamp.signal[y][x].into(), stamp.weight[y][x].into()), sums);
@@ -160,13 +179,13 @@ mod tests {
         let times: Vec<f64> = (0..32).map(|n| f64::from(n + 3 * (n / 10)) + 0.3 * f64::from(n % 3)).collect();
         for turn in (0..12).map(f64::from) {
             let (sin, cos) = (2.4 * turn).sin_cos();
-            let spot = |Corner { slot, at: [x, y] }| {
+            let spot = |StampCorner { slot, at: [x, y] }| {
                 let way = 0.18 * turn * (times[slot as usize] - 20.0);
                 let off =
                     (f64::from(x) - 63.3 - way * cos).hypot(f64::from(y) - 64.0 + 0.1 * turn - way * sin);
                 ((100.0 * (-0.5 * (off / 1.8).powi(2)).exp()).round() as i8, 1)
             };
-            let stock = Stock::new(shape, 32, spot).unwrap();
+            let stock = TestWindow::new(shape, 32, spot).unwrap();
             let best = stock.on(device, |shelf| shelf.sweep(&stock.sweep(&times, 2.0))).unwrap();
             let share = f64::from(best.iter().max().unwrap().sum()) / 3200.0;
             assert!((0.85..=1.0).contains(&share), "{share} at turn {turn}");
@@ -175,7 +194,7 @@ mod tests {
 
     fn the_longest_window_does_not_overflow(device: &Device) {
         for signal in [i8::MAX, -i8::MAX] {
-            let stock = Stock::new(ODD, 128, |_| (signal, u8::MAX)).unwrap();
+            let stock = TestWindow::new(ODD, 128, |_| (signal, u8::MAX)).unwrap();
             let best = stock.on(device, |shelf| shelf.sweep(&stock.square_sweep(0))).unwrap();
             assert_eq!(best[8 * plots(ODD).width + 8].sum(), 128 * i32::from(signal));
         }

@@ -1,14 +1,14 @@
 //! What the tests of the stages share.
 
 use super::case::{pixels, worst};
-use crate::frame::Record;
+use crate::frame::FrameRecord;
 use crate::stages::Config;
 
 /// Makes a test for each back end from each `fn(&Device)`.
 macro_rules! on_both_back_ends {
     ($($test:ident),* $(,)?) => {$(
         mod $test {
-            use crate::backend::{Device, Request};
+            use crate::backend::{Device, DeviceRequest};
 
             #[test]
             fn cpu() {
@@ -18,7 +18,7 @@ macro_rules! on_both_back_ends {
             #[test]
             #[ignore = "needs a GPU"]
             fn cuda() {
-                super::$test(&Device::open(Request::Cuda(0)).unwrap());
+                super::$test(&Device::open(DeviceRequest::Cuda(0)).unwrap());
             }
         }
     )*};
@@ -32,7 +32,7 @@ pub fn stage(options: &str) -> Config {
 
 /// Holds the records' images to a reference, as [`worst`] measures it.
 #[track_caller]
-pub fn assert_pixels(records: &[Record], expected: impl IntoIterator<Item = f64>, limit: f64) {
+pub fn assert_pixels(records: &[FrameRecord], expected: impl IntoIterator<Item = f64>, limit: f64) {
     let error = worst(&pixels(records), &Vec::from_iter(expected));
     assert!(error <= limit, "the worst pixel is off by {error}");
 }

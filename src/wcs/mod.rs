@@ -6,8 +6,8 @@ mod sphere;
 use serde::{Deserialize, Serialize};
 use sofars::vm::{pn, ppsp};
 
-pub use self::polynomial::{Polynomial, Term};
-pub use self::sphere::{Direction, angles, compass, turned, unturned};
+pub use self::polynomial::{Polynomial, PolynomialTerm};
+pub use self::sphere::{SkyDirection, angles, compass, turned, unturned};
 
 /// A gnomonic projection with its distortions, in the order that they apply.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -23,16 +23,16 @@ pub struct Wcs {
     /// From there to degrees: CDELT, or 1 with CD. It comes after TPV, as in Astropy.
     pub scales: [f64; 2],
     /// Where the plane touches the sky.
-    pub centre: Direction,
+    pub centre: SkyDirection,
     /// Along each axis of the plane.
-    pub axes: [Direction; 2],
+    pub axes: [SkyDirection; 2],
     /// Its own standard error along each axis, in arcseconds; 0 if that is not stated.
     pub error: f64,
 }
 
 impl Wcs {
     /// What a place in the frame looks at.
-    pub fn direction(&self, [x, y]: [f64; 2]) -> Direction {
+    pub fn direction(&self, [x, y]: [f64; 2]) -> SkyDirection {
         let offset = [x - self.reference[0], y - self.reference[1]];
         let [u, v] = [0, 1].map(|axis| offset[axis] + self.sip[axis].at(offset));
         let [x, y] = self.matrix.map(|row| row[0] * u + row[1] * v);

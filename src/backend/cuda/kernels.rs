@@ -9,7 +9,7 @@ use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_
 use cudarc::driver::{CudaContext, CudaFunction, CudaStream, DeviceRepr, LaunchConfig, PushKernelArg};
 use cudarc::nvrtc::Ptx;
 
-use super::{Explain, chain};
+use super::{ExplainCudaError, chain};
 use crate::frame::Shape;
 
 /// `make ptx` writes these from `kernels/*.cu`.
@@ -55,13 +55,13 @@ impl Kernels {
 
 /// How many blocks a launch has, and how many threads each.
 #[derive(Clone, Copy)]
-pub struct Grid {
+pub struct LaunchGrid {
     /// `None` for as many as run at once.
     blocks: Option<usize>,
     threads: usize,
 }
 
-impl Grid {
+impl LaunchGrid {
     /// Threads per block, unless a kernel asks for another number. Mirrors `kernels/common.cuh`.
     pub const THREADS: usize = 256;
     /// Threads per warp.
@@ -170,7 +170,13 @@ impl<'a> Launcher<'a> {
     /// # Safety
     /// Both must have the layout of the kernel's parameters, their pointers must stay allocated
     /// while it can run, and `grid` must be the one that the kernel's comment asks for.
-    pub unsafe fn launch(&self, name: &str, grid: Grid, frame: impl Copy, stage: impl Copy) -> Result<()> {
+    pub unsafe fn launch(
+        &self,
+        name: &str,
+        grid: LaunchGrid,
+        frame: impl Copy,
+        stage: impl Copy,
+    ) -> Result<()> {
         let function =
             self.kernels.functions.get(name).with_context(|| format!("there is no kernel {name}"))?;
         let threads = u32::try_from(grid.threads)?;

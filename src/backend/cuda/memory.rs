@@ -8,60 +8,60 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 use cudarc::driver::{CudaContext, result, sys};
 
-use super::{Explain, Gpu};
+use super::{ExplainCudaError, Gpu};
 
-/// An address on the device, as a kernel sees it. It is valid while its [`Arena`] lives.
+/// An address on the device, as a kernel sees it. It is valid while its [`CudaArena`] lives.
 #[repr(transparent)]
-pub struct Pointer<T> {
+pub struct DevicePointer<T> {
     pub(super) address: sys::CUdeviceptr,
     target: PhantomData<T>,
 }
 
-impl<T> Clone for Pointer<T> {
+impl<T> Clone for DevicePointer<T> {
     fn clone(&self) -> Self {
         *self
     }
 }
 
-impl<T> Copy for Pointer<T> {}
+impl<T> Copy for DevicePointer<T> {}
 
-impl<T> PartialEq for Pointer<T> {
+impl<T> PartialEq for DevicePointer<T> {
     fn eq(&self, other: &Self) -> bool {
         self.address == other.address
     }
 }
 
-impl<T> Pointer<T> {
+impl<T> DevicePointer<T> {
     /// No address.
     pub const NULL: Self = Self { address: 0, target: PhantomData };
 
     /// The address of what follows `count` values.
-    pub fn after<U>(self, count: usize) -> Pointer<U> {
-        Pointer { address: self.address + (count * size_of::<T>()) as u64, target: PhantomData }
+    pub fn after<U>(self, count: usize) -> DevicePointer<U> {
+        DevicePointer { address: self.address + (count * size_of::<T>()) as u64, target: PhantomData }
     }
 
     /// The same address, as another type.
-    pub fn cast<U>(self) -> Pointer<U> {
-        Pointer { address: self.address, target: PhantomData }
+    pub fn cast<U>(self) -> DevicePointer<U> {
+        DevicePointer { address: self.address, target: PhantomData }
     }
 
     /// The same address, as bytes.
-    pub fn bytes(self) -> Pointer<u8> {
+    pub fn bytes(self) -> DevicePointer<u8> {
         self.cast()
     }
 }
 
 /// Owns the device memory of a pipeline.
-pub struct Arena {
+pub struct CudaArena {
     context: Arc<CudaContext>,
     allocations: Vec<sys::CUdeviceptr>,
     /// Those of them that checkpoints hold, with their lengths.
-    kept: Vec<(Pointer<u8>, usize)>,
+    kept: Vec<(DevicePointer<u8>, usize)>,
     bytes: usize,
     counting: bool,
 }
 
-impl Arena {
+impl CudaArena {
     /// Runs `build` twice: once to learn how much memory it needs and, if that is free, for real.
     pub fn build<T>(gpu: &Gpu, build: impl Fn(&mut Self) -> Result<T>) -> Result<(Self, T)> {
         let new = |counting| Self {
@@ -83,7 +83,7 @@ impl Arena {
     }
 
     /// `length` zeros, padded so that a kernel may take the last of them in a 16-byte load or store.
-    pub fn zeros<T>(&mut self, length: usize) -> Result<Pointer<T>> {
+    pub fn zeros<T>(&mut self, length: usize) -> Result<DevicePointer<T>> {
         let bytes = (length.max(1) * size_of::<T>()).next_multiple_of(16);
         self.bytes += bytes;
         let mut address = 0;
@@ -95,23 +95,23 @@ impl Arena {
             // SAFETY: the range is the one just allocated.
             unsafe { result::memset_d8_sync(address, 0, bytes) }.explain()?;
         }
-        Ok(Pointer { address, target: PhantomData })
+        Ok(DevicePointer { address, target: PhantomData })
     }
 
     /// The same, for memory that is carried from one frame to the next.
-    pub fn kept<T>(&mut self, length: usize) -> Result<Pointer<T>> {
+    pub fn kept<T>(&mut self, length: usize) -> Result<DevicePointer<T>> {
         let pointer = self.zeros(length)?;
         self.kept.extend((length > 0).then_some((pointer.bytes(), length * size_of::<T>())));
         Ok(pointer)
     }
 
     /// What `kept` has handed out, with its length in bytes.
-    pub fn kept_ranges(&self) -> &[(Pointer<u8>, usize)] {
+    pub fn kept_ranges(&self) -> &[(DevicePointer<u8>, usize)] {
         &self.kept
     }
 
     /// A copy of `values`.
-    pub fn copy<T: bytemuck::Pod>(&mut self, values: &[T]) -> Result<Pointer<T>> {
+    pub fn copy<T: bytemuck::Pod>(&mut self, values: &[T]) -> Result<DevicePointer<T>> {
         let pointer = self.zeros(values.len())?;
         if !self.counting && !values.is_empty() {
             // SAFETY: the range is the one just allocated.
@@ -121,7 +121,7 @@ impl Arena {
     }
 }
 
-impl Drop for Arena {
+impl Drop for CudaArena {
     fn drop(&mut self) {
         // After a device fault these calls fail too, and the driver frees everything at exit.
         let _ = self.context.bind_to_thread();
@@ -133,17 +133,17 @@ impl Drop for Arena {
 }
 
 /// Page-locked host memory.
-pub struct Pinned {
+pub struct PinnedBlock {
     context: Arc<CudaContext>,
     words: NonNull<[u32]>,
 }
 
 // SAFETY: it owns its memory, as a `Box` does.
-unsafe impl Send for Pinned {}
+unsafe impl Send for PinnedBlock {}
 // SAFETY: as above.
-unsafe impl Sync for Pinned {}
+unsafe impl Sync for PinnedBlock {}
 
-impl Pinned {
+impl PinnedBlock {
     pub fn new(context: &Arc<CudaContext>, words: usize) -> Result<Self> {
         context.bind_to_thread().explain()?;
         // SAFETY: the memory is cleared below. No flags: write-combined memory is slow to read.
@@ -156,7 +156,7 @@ impl Pinned {
     }
 }
 
-impl Deref for Pinned {
+impl Deref for PinnedBlock {
     type Target = [u32];
 
     fn deref(&self) -> &[u32] {
@@ -165,14 +165,14 @@ impl Deref for Pinned {
     }
 }
 
-impl DerefMut for Pinned {
+impl DerefMut for PinnedBlock {
     fn deref_mut(&mut self) -> &mut [u32] {
         // SAFETY: as in `deref`, and `self` is borrowed exclusively.
         unsafe { self.words.as_mut() }
     }
 }
 
-impl Drop for Pinned {
+impl Drop for PinnedBlock {
     fn drop(&mut self) {
         let _ = self.context.bind_to_thread();
         // SAFETY: freed once; `Transfer` holds a buffer for as long as a copy can touch it.

@@ -12,12 +12,12 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 use cudarc::driver::{CudaContext, DriverError, sys};
 
-use crate::buffer::Pool;
+use crate::buffer::BufferPool;
 use kernels::Kernels;
-pub use kernels::{Grid, Launcher};
-pub use memory::{Arena, Pointer};
-pub use timing::Timings;
-pub use transfer::{Collected, Download, Graph, Half, Streams, Transfer};
+pub use kernels::{LaunchGrid, Launcher};
+pub use memory::{CudaArena, DevicePointer};
+pub use timing::GpuTimings;
+pub use transfer::{CapturedGraph, CompletedFrame, ComputeStream, Download, GpuStreams, StreamMode};
 
 /// The oldest GPUs that the embedded PTX runs on: Turing.
 const OLDEST_CAPABILITY: (i32, i32) = (7, 5);
@@ -57,7 +57,7 @@ impl Gpu {
             (major, minor) >= OLDEST_CAPABILITY,
             "{name} has compute capability {major}.{minor}, and 7.5 or later is needed"
         );
-        // SAFETY: `Transfer` orders all work between streams with events of its own.
+        // SAFETY: `GpuStreams` orders all work between streams with events of its own.
         unsafe { context.disable_event_tracking() };
         let chains = chain::is_possible((major, minor), driver_version()?);
         let kernels = Arc::new(Kernels::load(&context, chains).context("can't load the kernels")?);
@@ -70,9 +70,9 @@ impl Gpu {
     }
 
     /// A pool of page-locked host memory, which the GPU copies from without the CPU's help.
-    pub fn pinned_pool(&self) -> Pool {
+    pub fn pinned_pool(&self) -> BufferPool {
         let context = Arc::clone(&self.context);
-        Pool::new(move |words| Ok(Box::new(memory::Pinned::new(&context, words)?)))
+        BufferPool::new(move |words| Ok(Box::new(memory::PinnedBlock::new(&context, words)?)))
     }
 }
 
@@ -89,11 +89,11 @@ fn driver_version() -> Result<i32> {
 }
 
 /// Turns the driver's error codes into its own sentences.
-trait Explain<T> {
+trait ExplainCudaError<T> {
     fn explain(self) -> Result<T>;
 }
 
-impl<T> Explain<T> for Result<T, DriverError> {
+impl<T> ExplainCudaError<T> for Result<T, DriverError> {
     fn explain(self) -> Result<T> {
         self.map_err(|error| match error.error_string() {
             Ok(text) => anyhow!("{} ({:?})", text.to_string_lossy(), error.0),

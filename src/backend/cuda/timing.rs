@@ -8,14 +8,14 @@ use anyhow::Result;
 use cudarc::driver::sys::CUevent_flags;
 use cudarc::driver::{CudaContext, CudaEvent, CudaStream};
 
-use super::Explain;
+use super::ExplainCudaError;
 
 /// The driver gives times as 32-bit floats, which resolve a tenth of a microsecond for about this long.
 const LONGEST_RECKONING: Duration = Duration::from_secs(1);
 
 /// Seconds that the device spent on one frame.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Timings {
+pub struct GpuTimings {
     /// Host to device.
     pub upload: f64,
     /// Every kernel.
@@ -24,7 +24,7 @@ pub struct Timings {
     pub download: f64,
 }
 
-impl Timings {
+impl GpuTimings {
     /// The sums, step by step.
     pub fn plus(self, other: Self) -> Self {
         Self {
@@ -45,14 +45,14 @@ impl Timings {
 }
 
 /// One moment that both the GPU and the host know, from which others are reckoned.
-pub struct Clock {
+pub struct GpuClock {
     /// Always idle, so that an event on it happens at once.
     stream: Arc<CudaStream>,
     event: CudaEvent,
     instant: Instant,
 }
 
-impl Clock {
+impl GpuClock {
     pub fn new(context: &Arc<CudaContext>) -> Result<Self> {
         let event = context.new_event(Some(CUevent_flags::CU_EVENT_DEFAULT)).explain()?;
         let mut clock = Self { stream: context.new_stream().explain()?, event, instant: Instant::now() };

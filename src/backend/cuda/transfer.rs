@@ -16,9 +16,9 @@ use bytemuck::Pod;
 use cudarc::driver::sys::{CUevent_flags, CUgraphInstantiate_flags, CUstreamCaptureMode};
 use cudarc::driver::{CudaEvent, CudaGraph, CudaStream, result};
 
-use super::timing::Clock;
-use super::{Explain, Gpu, Launcher, Pointer, Timings};
-use crate::buffer::Buffer;
+use super::timing::GpuClock;
+use super::{DevicePointer, ExplainCudaError, Gpu, GpuTimings, Launcher};
+use crate::buffer::PooledBuffer;
 use crate::frame::RawImage;
 use crate::timeline;
 
@@ -34,7 +34,7 @@ const SIDE_PRIORITY: i32 = -1;
 /// The kernels of a frame run in two halves. One frame's front runs beside the back of the frame before,
 /// and fills the GPU while that solves its small problems.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Half {
+pub enum ComputeStream {
     /// It must touch nothing that the back half of another slot does.
     Front = 1,
     /// It starts when the frame's front has ended.
@@ -43,7 +43,7 @@ pub enum Half {
 
 /// How the steps of a frame share the GPU.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Streams {
+pub enum StreamMode {
     /// Each on a stream of its own.
     Overlapped,
     /// In turn on one stream, which lets each be timed undisturbed.
@@ -51,9 +51,9 @@ pub enum Streams {
 }
 
 /// A recorded series of launches, replayed at the cost of one.
-pub struct Graph(CudaGraph);
+pub struct CapturedGraph(CudaGraph);
 
-impl Graph {
+impl CapturedGraph {
     /// Queues it on the stream that it was recorded on.
     pub fn replay(&self) -> Result<()> {
         self.0.launch().explain()
@@ -63,20 +63,20 @@ impl Graph {
 /// Device memory to fetch once a frame is computed.
 pub struct Download {
     /// Where it is.
-    pub from: Pointer<u8>,
+    pub from: DevicePointer<u8>,
     /// Where it goes, and how much.
-    pub into: Buffer,
+    pub into: PooledBuffer,
 }
 
 /// The moments of one step of a frame.
-struct Events {
+struct StepEvents {
     /// Recorded only where there is a clock.
     began: CudaEvent,
     ended: CudaEvent,
 }
 
 /// Holds host memory that the device may still be reading or writing.
-struct InFlight {
+struct FrameInFlight {
     slot: usize,
     index: u64,
     _image: Arc<RawImage>,
@@ -84,74 +84,78 @@ struct InFlight {
 }
 
 /// A frame that has been through every step.
-pub struct Collected {
+pub struct CompletedFrame {
     /// The slot that it took.
     pub slot: usize,
     /// Filled.
     pub downloads: Vec<Download>,
     /// With a single stream, or with a timeline.
-    pub timings: Option<Timings>,
+    pub timings: Option<GpuTimings>,
 }
 
 /// Moves frames through a fixed number of slots.
-pub struct Transfer {
+pub struct GpuStreams {
     gpu: Gpu,
     /// By step.
     streams: [Arc<CudaStream>; STEPS.len()],
     /// Only for recording a graph's branch.
     side: Arc<CudaStream>,
     /// By slot, and then by step.
-    events: Vec<Vec<Events>>,
-    clock: Option<Clock>,
-    in_flight: VecDeque<InFlight>,
+    events: Vec<Vec<StepEvents>>,
+    clock: Option<GpuClock>,
+    in_flight: VecDeque<FrameInFlight>,
     next_slot: usize,
 }
 
-impl Transfer {
+impl GpuStreams {
     /// Frames in flight: one per stream.
     pub const SLOTS: usize = STEPS.len();
 
     /// Makes the streams and events.
-    pub fn new(gpu: &Gpu, streams: Streams) -> Result<Self> {
+    pub fn new(gpu: &Gpu, streams: StreamMode) -> Result<Self> {
         let back = gpu.context.new_stream_with_priority(BACK_PRIORITY).explain()?;
         let stream = || match streams {
-            Streams::Overlapped => gpu.context.new_stream().explain(),
-            Streams::Single => Ok(Arc::clone(&back)),
+            StreamMode::Overlapped => gpu.context.new_stream().explain(),
+            StreamMode::Single => Ok(Arc::clone(&back)),
         };
-        let is_timed = streams == Streams::Single || timeline::is_on();
+        let is_timed = streams == StreamMode::Single || timeline::is_on();
         let flags =
             if is_timed { CUevent_flags::CU_EVENT_DEFAULT } else { CUevent_flags::CU_EVENT_DISABLE_TIMING };
         let event = || gpu.context.new_event(Some(flags)).explain();
-        let slot = |_| STEPS.iter().map(|_| Ok(Events { began: event()?, ended: event()? })).collect();
+        let slot = |_| STEPS.iter().map(|_| Ok(StepEvents { began: event()?, ended: event()? })).collect();
         Ok(Self {
             gpu: gpu.clone(),
             streams: [stream()?, stream()?, Arc::clone(&back), stream()?],
             side: gpu.context.new_stream_with_priority(SIDE_PRIORITY).explain()?,
             events: (0..Self::SLOTS).map(slot).collect::<Result<_>>()?,
-            clock: is_timed.then(|| Clock::new(&gpu.context)).transpose()?,
+            clock: is_timed.then(|| GpuClock::new(&gpu.context)).transpose()?,
             in_flight: VecDeque::new(),
             next_slot: 0,
         })
     }
 
-    fn launcher(&self, half: Half) -> Launcher<'_> {
+    fn launcher(&self, half: ComputeStream) -> Launcher<'_> {
         Launcher::new(&self.gpu.kernels, &self.streams[half as usize])
     }
 
     /// Records the launches that `record` makes, without running them.
-    pub fn capture(&self, half: Half, record: impl FnOnce(&Launcher) -> Result<()>) -> Result<Graph> {
+    pub fn capture(
+        &self,
+        half: ComputeStream,
+        record: impl FnOnce(&Launcher) -> Result<()>,
+    ) -> Result<CapturedGraph> {
         let gpu = self.launcher(half).recording(&self.side);
         gpu.stream.begin_capture(CUstreamCaptureMode::CU_STREAM_CAPTURE_MODE_THREAD_LOCAL).explain()?;
         let recorded = record(&gpu);
         let flags = CUgraphInstantiate_flags::CUDA_GRAPH_INSTANTIATE_FLAG_USE_NODE_PRIORITY;
         let graph = self.streams[half as usize].end_capture(flags).explain();
         recorded?;
-        graph?.map(Graph).context("the driver recorded no graph")
+        graph?.map(CapturedGraph).context("the driver recorded no graph")
     }
 
     /// Runs the launches that `launch` makes after all queued kernels, and waits for them.
     pub fn run(&self, launch: impl FnOnce(&Launcher) -> Result<()>) -> Result<()> {
-        let gpu = self.launcher(Half::Back);
+        let gpu = self.launcher(ComputeStream::Back);
         launch(&gpu)?;
         gpu.wait().context("the GPU failed")
     }
@@ -171,15 +175,16 @@ impl Transfer {
         &mut self,
         index: u64,
         image: &Arc<RawImage>,
-        raw: Pointer<u8>,
-        mut compute: impl FnMut(Half, &Launcher) -> Result<()>,
+        raw: DevicePointer<u8>,
+        mut compute: impl FnMut(ComputeStream, &Launcher) -> Result<()>,
         downloads: Vec<Download>,
     ) -> Result<()> {
         ensure!(self.in_flight.len() < Self::SLOTS, "every slot is in flight");
         let Self { gpu, streams, events, clock, in_flight, next_slot, .. } = self;
         let slot = *next_slot;
         *next_slot = (slot + 1) % Self::SLOTS;
-        let frame = in_flight.push_back_mut(InFlight { slot, index, _image: Arc::clone(image), downloads });
+        let frame =
+            in_flight.push_back_mut(FrameInFlight { slot, index, _image: Arc::clone(image), downloads });
         let queue = |step: usize, work: &mut dyn FnMut(&CudaStream) -> Result<()>| {
             let (stream, events) = (&streams[step], &events[slot]);
             if step != UPLOAD {
@@ -196,7 +201,7 @@ impl Transfer {
             // SAFETY: the caller vouches for `raw`, and `in_flight` keeps the image alive.
             unsafe { result::memcpy_htod_async(raw.address, &image.bytes, stream.cu_stream()) }.explain()
         })?;
-        for half in [Half::Front, Half::Back] {
+        for half in [ComputeStream::Front, ComputeStream::Back] {
             queue(half as usize, &mut |stream| compute(half, &Launcher::new(&gpu.kernels, stream)))?;
         }
         queue(DOWNLOAD, &mut |stream| {
@@ -208,19 +213,19 @@ impl Transfer {
     }
 
     /// Waits for the oldest frame: the host's one wait per frame.
-    pub fn collect(&mut self) -> Result<Collected> {
-        let &InFlight { slot, index, .. } = self.in_flight.front().context("no frame is in flight")?;
+    pub fn collect(&mut self) -> Result<CompletedFrame> {
+        let &FrameInFlight { slot, index, .. } = self.in_flight.front().context("no frame is in flight")?;
         self.events[slot][DOWNLOAD].ended.synchronize().explain().context("the GPU failed")?;
         let timings = self.clock.as_mut().map(|clock| time(clock, &self.events[slot], index)).transpose()?;
         let downloads = self.in_flight.pop_front().map(|frame| frame.downloads).unwrap_or_default();
-        Ok(Collected { slot, downloads, timings })
+        Ok(CompletedFrame { slot, downloads, timings })
     }
 
     /// Reads device memory after all queued kernels, and waits for it.
     ///
     /// # Safety
     /// `from` must be as long as `into`.
-    pub unsafe fn read<T: Pod>(&self, from: Pointer<T>, into: &mut [T]) -> Result<()> {
+    pub unsafe fn read<T: Pod>(&self, from: DevicePointer<T>, into: &mut [T]) -> Result<()> {
         self.run(|gpu| {
             // SAFETY: the caller vouches for `from`, and the copy ends before the borrow does.
             unsafe { result::memcpy_dtoh_async(into, from.address, gpu.stream.cu_stream()) }.explain()
@@ -231,7 +236,7 @@ impl Transfer {
     ///
     /// # Safety
     /// `into` must be as long as `from`.
-    pub unsafe fn write<T: Pod>(&self, from: &[T], into: Pointer<T>) -> Result<()> {
+    pub unsafe fn write<T: Pod>(&self, from: &[T], into: DevicePointer<T>) -> Result<()> {
         self.run(|gpu| {
             // SAFETY: the caller vouches for `into`, and the copy ends before the borrow does.
             unsafe { result::memcpy_htod_async(into.address, from, gpu.stream.cu_stream()) }.explain()
@@ -240,18 +245,18 @@ impl Transfer {
 }
 
 /// How long a frame's steps took, which the timeline hears too.
-fn time(clock: &mut Clock, events: &[Events], index: u64) -> Result<Timings> {
+fn time(clock: &mut GpuClock, events: &[StepEvents], index: u64) -> Result<GpuTimings> {
     let mut seconds = [0.0; STEPS.len()];
-    for ((step, Events { began, ended }), seconds) in STEPS.iter().zip(events).zip(&mut seconds) {
+    for ((step, StepEvents { began, ended }), seconds) in STEPS.iter().zip(events).zip(&mut seconds) {
         let time = clock.between(began, ended)?;
         timeline::note(&format!("GPU {step}"), step, Some(index), &time);
         *seconds = (time.end - time.start).as_secs_f64();
     }
     let [upload, front, back, download] = seconds;
-    Ok(Timings { upload, compute: front + back, download })
+    Ok(GpuTimings { upload, compute: front + back, download })
 }
 
-impl Drop for Transfer {
+impl Drop for GpuStreams {
     fn drop(&mut self) {
         // The buffers in flight are about to be recycled. A failed device copies no more.
         for stream in &self.streams {

@@ -10,43 +10,43 @@ use multiversion::multiversion;
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use super::route::{Canvas, Leg, route};
-use super::{Engine, Job, Line, Outcome, cutout_limit, detection_limit, ensure_fits};
-use crate::backend::cpu::{self, Arena};
-use crate::backend::cuda::Timings;
-use crate::buffer::{Pool, zeroed};
+use super::route::{BufferMode, StagePlacement, route};
+use super::{Engine, Executor, FramePass, PassResult, cutout_limit, detection_limit, ensure_fits};
+use crate::backend::cpu::{self, CpuArena};
+use crate::backend::cuda::GpuTimings;
+use crate::buffer::{BufferPool, zeroed};
 use crate::cutout::Cutout;
-use crate::frame::{Detection, Encoding, Image};
-use crate::layout::Layouts;
+use crate::frame::{Detection, FloatImage, SampleEncoding};
+use crate::layout::StageLayouts;
 use crate::stages::Config;
-use crate::stages::common::shelf::Shelf;
-use crate::stages::common::state::{Anchor, Verdict};
+use crate::stages::common::shelf::FrameStore;
+use crate::stages::common::state::{ReferenceStar, RegistrationStatus};
 use crate::stages::common::workspace::CpuFrame;
 use crate::stages::common::{CpuStage, Pass};
-use crate::table::Findings;
+use crate::table::StageOutput;
 use crate::timeline;
 
 /// A thread that gets fewer rows of a frame costs more to wake than it saves.
 const ROWS_PER_THREAD: usize = 2 * cpu::BAND;
 
 /// A stage in its place.
-struct Step {
-    leg: Leg,
+struct CpuStageSlot {
+    leg: StagePlacement,
     stage: Box<dyn CpuStage>,
     /// The leg's own plane, if it has one; while the frame has that, the image that it was given.
     plane: Vec<f32>,
 }
 
-impl Step {
+impl CpuStageSlot {
     fn enter(&mut self, pass: Pass, frame: &mut CpuFrame) {
         match self.leg.canvas {
-            Canvas::Same => self.stage.process(pass, frame),
-            Canvas::Copy => {
+            BufferMode::Same => self.stage.process(pass, frame),
+            BufferMode::Copy => {
                 self.plane.copy_from_slice(&frame.image);
                 mem::swap(&mut frame.image, &mut self.plane);
                 self.stage.process(pass, frame);
             }
-            Canvas::New(shape) => {
+            BufferMode::New(shape) => {
                 frame.arrived = mem::replace(&mut frame.image, mem::take(&mut self.plane));
                 frame.shape = shape;
                 self.stage.process(pass, frame);
@@ -57,36 +57,36 @@ impl Step {
 
     /// Gives the frame back the image that it came with.
     fn leave(&mut self, frame: &mut CpuFrame) {
-        if self.leg.canvas != Canvas::Same {
+        if self.leg.canvas != BufferMode::Same {
             mem::swap(&mut frame.image, &mut self.plane);
             frame.shape = self.leg.layout.shape;
         }
     }
 
-    fn findings(&self) -> Option<Findings> {
-        let Leg { stage, layout, .. } = self.leg;
-        Some(Findings { stage, layout, words: self.stage.findings()?.to_vec() })
+    fn findings(&self) -> Option<StageOutput> {
+        let StagePlacement { stage, layout, .. } = self.leg;
+        Some(StageOutput { stage, layout, words: self.stage.findings()?.to_vec() })
     }
 }
 
-pub struct CpuLine {
+pub struct CpuExecutor {
     frame: CpuFrame,
-    steps: Vec<Step>,
+    steps: Vec<CpuStageSlot>,
     /// How many of them the frame has entered and not left. A halted one stays, for the host to look at.
     entered: usize,
     detects: bool,
     cutout_limit: Option<usize>,
     kept_bytes: usize,
     /// Memory for the images that are kept.
-    images: Pool,
+    images: BufferPool,
     /// For frames that are too small for all the threads.
     few_threads: Option<Arc<ThreadPool>>,
-    done: Option<Outcome>,
+    done: Option<PassResult>,
 }
 
-impl CpuLine {
-    pub fn new(engine: &Engine, layouts: &Layouts) -> Result<Self> {
-        let mut line = Arena::build(|arena| Self::allocate(engine, layouts, arena))?;
+impl CpuExecutor {
+    pub fn new(engine: &Engine, layouts: &StageLayouts) -> Result<Self> {
+        let mut line = CpuArena::build(|arena| Self::allocate(engine, layouts, arena))?;
         line.kept_bytes = line.kept().map(|part| part.len()).sum();
         let useful = layouts.searched().shape.height.div_ceil(ROWS_PER_THREAD);
         let is_light = engine.plan.stages.iter().all(Config::is_light);
@@ -98,12 +98,12 @@ impl CpuLine {
         Ok(line)
     }
 
-    pub fn allocate(engine: &Engine, layouts: &Layouts, arena: &mut Arena) -> Result<Self> {
+    pub fn allocate(engine: &Engine, layouts: &StageLayouts, arena: &mut CpuArena) -> Result<Self> {
         let mut steps = Vec::new();
         for (leg, config) in route(engine.plan, layouts) {
             let Some(stage) = config.on_cpu(&leg.layout, arena)? else { continue };
             let plane = arena.zeros(leg.own_plane().map_or(0, |shape| shape.pixels()))?;
-            steps.push(Step { leg, stage, plane });
+            steps.push(CpuStageSlot { leg, stage, plane });
         }
         Ok(Self {
             steps,
@@ -112,7 +112,7 @@ impl CpuLine {
             detects: detection_limit(engine.plan).is_some(),
             cutout_limit: cutout_limit(engine, layouts.searched().shape),
             kept_bytes: 0,
-            images: Pool::on_heap(),
+            images: BufferPool::on_heap(),
             few_threads: None,
             done: None,
         })
@@ -123,10 +123,10 @@ impl CpuLine {
         self.steps.iter_mut().flat_map(|step| step.stage.kept()).chain([state])
     }
 
-    fn arrive(&mut self, Job { image, cue, .. }: &Job) {
+    fn arrive(&mut self, FramePass { image, cue, .. }: &FramePass) {
         self.unwind(|_, _| {});
         let frame = &mut self.frame;
-        (frame.state.cue, frame.state.verdict, frame.state.peaks) = (*cue, Verdict::CLEAR, 0);
+        (frame.state.cue, frame.state.verdict, frame.state.peaks) = (*cue, RegistrationStatus::CLEAR, 0);
         let stored_rows = image.bytes.par_chunks(image.shape.width * image.encoding.sample.bytes());
         (cpu::rows(&mut frame.image, image.shape.width).zip(stored_rows))
             .for_each(|((_, row), stored)| decode(&image.encoding, stored, row));
@@ -157,7 +157,7 @@ impl CpuLine {
         }
     }
 
-    fn pass(&mut self, job: &Job) -> Result<Outcome> {
+    fn pass(&mut self, job: &FramePass) -> Result<PassResult> {
         let started = Instant::now();
         self.arrive(job);
         let cutouts = self.process(job.pass);
@@ -167,21 +167,21 @@ impl CpuLine {
             self.unwind(|stage, frame| stage.absorb(job.pass, frame));
         }
         let searched = if is_clear && job.pass == Pass::Search { &self.steps[..] } else { &[] };
-        Ok(Outcome {
+        Ok(PassResult {
             state: self.frame.state,
             image,
             cutouts,
-            findings: searched.iter().filter_map(Step::findings).collect(),
+            findings: searched.iter().filter_map(CpuStageSlot::findings).collect(),
             detections: self.detects.then(|| mem::take(&mut self.frame.detections)),
-            timings: Some(Timings { compute: started.elapsed().as_secs_f64(), ..Timings::default() }),
+            timings: Some(GpuTimings { compute: started.elapsed().as_secs_f64(), ..GpuTimings::default() }),
         })
     }
 
-    fn copy_image(&self) -> Result<Image> {
+    fn copy_image(&self) -> Result<FloatImage> {
         let pixels = bytemuck::cast_slice(&self.frame.image);
         let mut bytes = self.images.take(pixels.len())?;
         bytes.copy_from_slice(pixels);
-        Ok(Image { shape: self.frame.shape, bytes })
+        Ok(FloatImage { shape: self.frame.shape, bytes })
     }
 }
 
@@ -193,16 +193,16 @@ fn cutout(frame: &CpuFrame, detection: &Detection) -> Cutout {
 }
 
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
-fn decode(encoding: &Encoding, stored: &[u8], values: &mut [f32]) {
+fn decode(encoding: &SampleEncoding, stored: &[u8], values: &mut [f32]) {
     encoding.decode(stored, values);
 }
 
-impl Line for CpuLine {
+impl Executor for CpuExecutor {
     fn depth(&self) -> usize {
         1
     }
 
-    fn submit(&mut self, job: &Job) -> Result<()> {
+    fn submit(&mut self, job: &FramePass) -> Result<()> {
         // On one of the pool's own threads, each parallel step starts without a thread being woken.
         let pass = || match self.few_threads.clone() {
             Some(pool) => pool.install(|| self.pass(job)),
@@ -212,14 +212,14 @@ impl Line for CpuLine {
         Ok(())
     }
 
-    fn time(&mut self, job: &Job) -> Result<f64> {
+    fn time(&mut self, job: &FramePass) -> Result<f64> {
         self.arrive(job);
         let started = Instant::now();
         rayon::scope(|_| self.process(job.pass));
         Ok(started.elapsed().as_secs_f64())
     }
 
-    fn collect(&mut self) -> Result<Outcome> {
+    fn collect(&mut self) -> Result<PassResult> {
         self.done.take().context("no frame is in the line")
     }
 
@@ -227,12 +227,12 @@ impl Line for CpuLine {
         Ok(&self.frame.image)
     }
 
-    fn set_anchors(&mut self, anchors: &[Anchor]) -> Result<()> {
+    fn set_anchors(&mut self, anchors: &[ReferenceStar]) -> Result<()> {
         self.frame.anchors = anchors.to_vec();
         Ok(())
     }
 
-    fn shelf(&self) -> Option<Box<dyn Shelf + '_>> {
+    fn shelf(&self) -> Option<Box<dyn FrameStore + '_>> {
         self.steps.iter().find_map(|step| step.stage.shelf())
     }
 

@@ -12,32 +12,32 @@ use anyhow::{Result, ensure};
 
 use super::Engine;
 use crate::backend::Device;
-use crate::backend::cuda::Timings;
+use crate::backend::cuda::GpuTimings;
 use crate::cutout::Cutout;
-use crate::frame::{Detection, Image, RawImage, Shape};
-use crate::layout::Layouts;
+use crate::frame::{Detection, FloatImage, RawImage, Shape};
+use crate::layout::StageLayouts;
 use crate::pipeline::Plan;
 use crate::stages::Config;
 use crate::stages::common::Pass;
-use crate::stages::common::shelf::Shelf;
-use crate::stages::common::state::{Anchor, Cue, State};
-use crate::table::Findings;
+use crate::stages::common::shelf::FrameStore;
+use crate::stages::common::state::{FrameParams, FrameState, ReferenceStar};
+use crate::table::StageOutput;
 
 /// One passage of a frame.
 #[derive(Clone)]
-pub struct Job {
+pub struct FramePass {
     pub image: Arc<RawImage>,
     pub pass: Pass,
-    pub cue: Cue,
+    pub cue: FrameParams,
     /// Whether the outcome has the last stage's image.
     pub keeps_image: bool,
     pub is_previewed: bool,
 }
 
-impl Job {
+impl FramePass {
     /// A search with no cue, that keeps nothing.
     pub fn plain(image: &Arc<RawImage>) -> Self {
-        let (image, cue) = (Arc::clone(image), Cue::default());
+        let (image, cue) = (Arc::clone(image), FrameParams::default());
         Self { image, pass: Pass::Search, cue, keeps_image: false, is_previewed: false }
     }
 
@@ -48,40 +48,40 @@ impl Job {
 }
 
 /// What a passage gave. Only the state counts if it is halted.
-pub struct Outcome {
-    pub state: State,
+pub struct PassResult {
+    pub state: FrameState,
     /// With a `detect` stage.
     pub detections: Option<Vec<Detection>>,
     /// When the engine takes them: of the first detections, up to `cutout_limit`.
     pub cutouts: Option<Vec<Cutout>>,
     /// When the job keeps it.
-    pub image: Option<Image>,
+    pub image: Option<FloatImage>,
     /// Of a search, from each stage that has any.
-    pub findings: Vec<Findings>,
-    pub timings: Option<Timings>,
+    pub findings: Vec<StageOutput>,
+    pub timings: Option<GpuTimings>,
 }
 
 /// Frames go in with `submit` and come out, in order, with `collect`.
-pub trait Line {
+pub trait Executor {
     /// How many frames may be in it at once.
     fn depth(&self) -> usize;
 
-    fn submit(&mut self, job: &Job) -> Result<()>;
+    fn submit(&mut self, job: &FramePass) -> Result<()>;
 
     /// Waits for the oldest frame.
-    fn collect(&mut self) -> Result<Outcome>;
+    fn collect(&mut self) -> Result<PassResult>;
 
     /// Passes a frame, and gives the seconds that the stages took. Only while the line is empty.
-    fn time(&mut self, job: &Job) -> Result<f64>;
+    fn time(&mut self, job: &FramePass) -> Result<f64>;
 
     /// The frame that halted the line, as `shift` saw it. Only while the line is empty.
     fn halted_image(&mut self) -> Result<&[f32]>;
 
     /// Only while the line is empty.
-    fn set_anchors(&mut self, anchors: &[Anchor]) -> Result<()>;
+    fn set_anchors(&mut self, anchors: &[ReferenceStar]) -> Result<()>;
 
     /// The frames that a stage keeps to be searched, if one does. Only while the line is empty.
-    fn shelf(&self) -> Option<Box<dyn Shelf + '_>>;
+    fn shelf(&self) -> Option<Box<dyn FrameStore + '_>>;
 
     /// How much the stages carry from one frame to the next.
     fn kept_bytes(&self) -> usize;
@@ -94,16 +94,16 @@ pub trait Line {
 }
 
 /// Allocates a line, or says how much memory it would need.
-pub fn build(engine: &Engine, layouts: &Layouts) -> Result<Box<dyn Line>> {
+pub fn build(engine: &Engine, layouts: &StageLayouts) -> Result<Box<dyn Executor>> {
     Ok(match engine.device {
-        Device::Cpu => Box::new(cpu::CpuLine::new(engine, layouts)?),
-        Device::Cuda(gpu) => Box::new(cuda::CudaLine::new(engine, gpu, layouts)?),
+        Device::Cpu => Box::new(cpu::CpuExecutor::new(engine, layouts)?),
+        Device::Cuda(gpu) => Box::new(cuda::CudaExecutor::new(engine, gpu, layouts)?),
     })
 }
 
 /// What a line would allocate on the CPU.
-pub fn host_bytes(engine: &Engine, layouts: &Layouts) -> Result<usize> {
-    crate::backend::cpu::Arena::count(|arena| cpu::CpuLine::allocate(engine, layouts, arena))
+pub fn host_bytes(engine: &Engine, layouts: &StageLayouts) -> Result<usize> {
+    crate::backend::cpu::CpuArena::count(|arena| cpu::CpuExecutor::allocate(engine, layouts, arena))
 }
 
 /// The most detections of a frame, if the plan looks for any.
@@ -120,7 +120,7 @@ fn cutout_limit(engine: &Engine, shape: Shape) -> Option<usize> {
     Some(detections.min((shape.pixels() / 2048).max(1024)))
 }
 
-fn ensure_fits(saved: &[u8], line: &dyn Line) -> Result<()> {
+fn ensure_fits(saved: &[u8], line: &dyn Executor) -> Result<()> {
     ensure!(saved.len() == line.kept_bytes(), "the checkpoint's history does not fit this pipeline");
     Ok(())
 }

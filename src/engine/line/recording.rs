@@ -5,26 +5,28 @@
 
 use anyhow::Result;
 
-use super::route::{Canvas, Leg, route};
-use crate::backend::cuda::{Arena, Graph, Grid, Half, Launcher, Pointer, Transfer};
-use crate::layout::Layouts;
+use super::route::{BufferMode, StagePlacement, route};
+use crate::backend::cuda::{
+    CapturedGraph, ComputeStream, CudaArena, DevicePointer, GpuStreams, LaunchGrid, Launcher,
+};
+use crate::layout::StageLayouts;
 use crate::pipeline::Plan;
-use crate::stages::common::state::State;
+use crate::stages::common::state::FrameState;
 use crate::stages::common::workspace::CudaFrame;
 use crate::stages::common::{CudaStage, Pass};
 
 /// Mirrors `Copy` in `kernels/frame.cu`.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Words {
-    pub from: Pointer<u32>,
-    pub into: Pointer<u32>,
+pub struct WordCopy {
+    pub from: DevicePointer<u32>,
+    pub into: DevicePointer<u32>,
     pub count: usize,
 }
 
-impl Words {
+impl WordCopy {
     /// Those of `count` values.
-    pub fn of<T>(from: Pointer<T>, into: Pointer<T>, count: usize) -> Self {
+    pub fn of<T>(from: DevicePointer<T>, into: DevicePointer<T>, count: usize) -> Self {
         Self { from: from.cast(), into: into.cast(), count: count * size_of::<T>() / size_of::<u32>() }
     }
 
@@ -34,21 +36,21 @@ impl Words {
     /// Both ends must be allocations of an arena, of at least `count` words.
     pub unsafe fn copy(self, frame: &CudaFrame, gpu: &Launcher) -> Result<()> {
         // SAFETY: `Self` mirrors the kernel's struct, and the caller vouches for the rest.
-        unsafe { gpu.launch("frame_copy", Grid::threads(self.count.div_ceil(4).max(1)), *frame, self) }
+        unsafe { gpu.launch("frame_copy", LaunchGrid::threads(self.count.div_ceil(4).max(1)), *frame, self) }
     }
 }
 
 /// A stage in its place.
-pub struct Step {
-    pub leg: Leg,
+pub struct CudaStageSlot {
+    pub leg: StagePlacement,
     pub stage: Box<dyn CudaStage>,
     /// The leg's own plane, if it has one.
-    plane: Pointer<f32>,
+    plane: DevicePointer<f32>,
 }
 
-impl Step {
+impl CudaStageSlot {
     /// Allocates those of a plan.
-    pub fn all(plan: &Plan, layouts: &Layouts, arena: &mut Arena) -> Result<Vec<Self>> {
+    pub fn all(plan: &Plan, layouts: &StageLayouts, arena: &mut CudaArena) -> Result<Vec<Self>> {
         let mut steps = Vec::new();
         for (leg, config) in route(plan, layouts) {
             let Some(stage) = config.on_cuda(&leg.layout, arena)? else { continue };
@@ -59,8 +61,8 @@ impl Step {
     }
 
     /// Where it runs.
-    pub fn half(&self) -> Half {
-        if self.leg.surveys { Half::Front } else { Half::Back }
+    pub fn half(&self) -> ComputeStream {
+        if self.leg.surveys { ComputeStream::Front } else { ComputeStream::Back }
     }
 
     fn enter(&self, pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
@@ -70,32 +72,32 @@ impl Step {
         if let Some(shape) = self.leg.own_plane() {
             frame.move_to(self.plane, shape);
         }
-        if self.leg.canvas == Canvas::Copy {
+        if self.leg.canvas == BufferMode::Copy {
             // SAFETY: both are planes of the frame's shape.
-            unsafe { Words::of(frame.arrived, frame.image, frame.shape().pixels()).copy(frame, gpu) }?;
+            unsafe { WordCopy::of(frame.arrived, frame.image, frame.shape().pixels()).copy(frame, gpu) }?;
         }
         self.stage.process(pass, frame, gpu)
     }
 }
 
 /// A slot's pass through the stages that take it.
-pub struct Recording {
-    pub front: Graph,
-    pub back: Graph,
+pub struct RecordedPass {
+    pub front: CapturedGraph,
+    pub back: CapturedGraph,
     /// The image as it leaves the last of them.
-    pub last: Pointer<f32>,
+    pub last: DevicePointer<f32>,
 }
 
-impl Recording {
+impl RecordedPass {
     /// `state` is the slot's own copy of the frame's.
     pub fn new(
-        transfer: &Transfer,
-        steps: &[Step],
+        transfer: &GpuStreams,
+        steps: &[CudaStageSlot],
         pass: Pass,
         mut frame: CudaFrame,
-        state: Pointer<State>,
+        state: DevicePointer<FrameState>,
     ) -> Result<Self> {
-        let walk = |half: Half, frame: &mut CudaFrame, gpu: &Launcher| {
+        let walk = |half: ComputeStream, frame: &mut CudaFrame, gpu: &Launcher| {
             let mut left = Vec::new();
             for step in steps.iter().filter(|step| step.half() == half && step.leg.takes(pass)) {
                 step.enter(pass, frame, gpu)?;
@@ -103,23 +105,23 @@ impl Recording {
             }
             left.iter().rev().try_for_each(|(step, frame)| step.stage.absorb(pass, frame, gpu))
         };
-        let front = transfer.capture(Half::Front, |gpu| {
-            walk(Half::Front, &mut frame, gpu)?;
+        let front = transfer.capture(ComputeStream::Front, |gpu| {
+            walk(ComputeStream::Front, &mut frame, gpu)?;
             hand_over(&mut frame, state, gpu)
         })?;
-        let back = transfer.capture(Half::Back, |gpu| walk(Half::Back, &mut frame, gpu))?;
+        let back = transfer.capture(ComputeStream::Back, |gpu| walk(ComputeStream::Back, &mut frame, gpu))?;
         Ok(Self { front, back, last: frame.image })
     }
 }
 
 /// Moves the frame out of the front half's own memory, which the next frame is about to take.
-fn hand_over(frame: &mut CudaFrame, state: Pointer<State>, gpu: &Launcher) -> Result<()> {
+fn hand_over(frame: &mut CudaFrame, state: DevicePointer<FrameState>, gpu: &Launcher) -> Result<()> {
     frame.decode(gpu)?;
     // SAFETY: each end is a state, or a plane of the frame's shape.
     unsafe {
-        Words::of(frame.state, state, 1).copy(frame, gpu)?;
+        WordCopy::of(frame.state, state, 1).copy(frame, gpu)?;
         if frame.image != frame.guide_image {
-            Words::of(frame.image, frame.guide_image, frame.shape().pixels()).copy(frame, gpu)?;
+            WordCopy::of(frame.image, frame.guide_image, frame.shape().pixels()).copy(frame, gpu)?;
         }
     }
     (frame.state, frame.image) = (state, frame.guide_image);

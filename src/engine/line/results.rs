@@ -2,52 +2,52 @@
 
 use anyhow::Result;
 
-use crate::backend::cuda::{Arena, Download, Pointer};
-use crate::buffer::Pool;
+use crate::backend::cuda::{CudaArena, DevicePointer, Download};
+use crate::buffer::BufferPool;
 use crate::cutout::Cutout;
 use crate::frame::Detection;
-use crate::stages::common::state::State;
-use crate::stages::common::workspace::Lists;
+use crate::stages::common::state::FrameState;
+use crate::stages::common::workspace::DetectionLists;
 
 /// The state, then room for the detections, and then for their cut-outs.
 #[derive(Clone, Copy)]
-pub struct Results {
-    start: Pointer<u8>,
+pub struct ResultBlock {
+    start: DevicePointer<u8>,
     /// The most of each, if they are wanted.
     detections: Option<usize>,
     cutouts: Option<usize>,
 }
 
-impl Results {
-    pub fn new(detections: Option<usize>, cutouts: Option<usize>, arena: &mut Arena) -> Result<Self> {
+impl ResultBlock {
+    pub fn new(detections: Option<usize>, cutouts: Option<usize>, arena: &mut CudaArena) -> Result<Self> {
         Ok(Self { start: arena.zeros(Self::bytes(detections, cutouts))?, detections, cutouts })
     }
 
     fn bytes(detections: Option<usize>, cutouts: Option<usize>) -> usize {
-        size_of::<State>()
+        size_of::<FrameState>()
             + detections.unwrap_or(0) * size_of::<Detection>()
             + cutouts.unwrap_or(0) * size_of::<Cutout>()
     }
 
-    pub fn state(self) -> Pointer<State> {
+    pub fn state(self) -> DevicePointer<FrameState> {
         self.start.cast()
     }
 
-    pub fn lists(self) -> Lists {
+    pub fn lists(self) -> DetectionLists {
         let detections = self.state().after(1);
         let cutouts = detections.after(self.detections.unwrap_or(0));
-        Lists { detections, cutouts, most_cutouts: self.cutouts.unwrap_or(0) as u32 }
+        DetectionLists { detections, cutouts, most_cutouts: self.cutouts.unwrap_or(0) as u32 }
     }
 
-    pub fn download(self, pool: &Pool) -> Result<Download> {
+    pub fn download(self, pool: &BufferPool) -> Result<Download> {
         Ok(Download { from: self.start, into: pool.take(Self::bytes(self.detections, self.cutouts))? })
     }
 
     /// Takes apart what was downloaded.
-    pub fn read(self, bytes: &[u8]) -> (State, Option<Vec<Detection>>, Option<Vec<Cutout>>) {
-        let (state, lists) = bytes.split_at(size_of::<State>());
+    pub fn read(self, bytes: &[u8]) -> (FrameState, Option<Vec<Detection>>, Option<Vec<Cutout>>) {
+        let (state, lists) = bytes.split_at(size_of::<FrameState>());
         let (detections, cutouts) = lists.split_at(self.detections.unwrap_or(0) * size_of::<Detection>());
-        let state: State = bytemuck::pod_read_unaligned(state);
+        let state: FrameState = bytemuck::pod_read_unaligned(state);
         let found = |limit: usize| limit.min(state.peaks as usize);
         (
             state,

@@ -11,23 +11,23 @@ use anyhow::Result;
 use serde::{Deserialize, Serialize};
 use tracing::info;
 
-use self::halts::Ending;
+use self::halts::RegistrationOutcome;
 use super::Engine;
-use super::boundaries::Item;
-use super::conveyor::Conveyor;
-use super::line::{self, Job, Line, Outcome};
-use super::records::Recorder;
-use super::snapshot::Saved;
-use super::tempo::Tempo;
-use crate::frame::{Encoding, Origin, Pose, RawImage, Record, Sample, Status};
-use crate::layout::{Layout, Layouts};
+use super::boundaries::QueuedFrame;
+use super::conveyor::FrameScheduler;
+use super::line::{self, Executor, FramePass, PassResult};
+use super::records::RecordBuilder;
+use super::snapshot::SavedSequence;
+use super::tempo::FrameTimebase;
+use crate::frame::{FrameOrigin, FrameRecord, FrameStatus, Pose, RawImage, SampleEncoding, SampleType};
+use crate::layout::{ImageLayout, StageLayouts};
 use crate::sinks::report;
-use crate::sky::{self, Solver};
-use crate::stages::common::bend::Bend;
-use crate::stages::common::state::{Cue, State};
-use crate::stages::common::{Effect, Pass};
-use crate::stages::shift::{Guide, lesson};
-use crate::stages::stack::Stacker;
+use crate::sky::{self, PlateSolver};
+use crate::stages::common::bend::Distortion;
+use crate::stages::common::state::{FrameParams, FrameState};
+use crate::stages::common::{ImageAccess, Pass};
+use crate::stages::shift::{ReferenceManager, lesson};
+use crate::stages::stack::StackSearch;
 use crate::stages::{Config, calibrate, shift};
 
 /// The noise of rounding to whole steps: one over the root of 12.
@@ -35,28 +35,28 @@ const ROUNDING_NOISE: f32 = 0.29;
 
 /// What the host remembers of a sequence from frame to frame.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Course {
-    guide: Guide,
+pub struct SequenceState {
+    guide: ReferenceManager,
     /// The index of its first frame.
     first: u64,
-    tempo: Tempo,
+    tempo: FrameTimebase,
     /// Whether its opening is over.
     flowing: bool,
     /// The bends that new references have taken up. An opening frame may be primed before one and searched after.
-    rebased: Bend,
+    rebased: Distortion,
     halted: bool,
-    solver: Solver,
+    solver: PlateSolver,
     #[serde(default)]
-    stacker: Option<Stacker>,
+    stacker: Option<StackSearch>,
 }
 
 /// The stages and the history of one sequence.
-pub struct Sequence<'a, 'feed> {
-    conveyor: &'a mut Conveyor<'feed>,
-    layout: Layout,
-    line: Box<dyn Line>,
-    recorder: Recorder,
-    course: Course,
+pub struct SequenceProcessor<'a, 'feed> {
+    conveyor: &'a mut FrameScheduler<'feed>,
+    layout: ImageLayout,
+    line: Box<dyn Executor>,
+    recorder: RecordBuilder,
+    course: SequenceState,
     calibration: Option<&'a calibrate::Config>,
     /// Whether a stage between `calibrate` and `shift` gives the pixels another range of values.
     is_rescaled: bool,
@@ -73,9 +73,13 @@ pub struct Sequence<'a, 'feed> {
     sky: &'a sky::Config,
 }
 
-impl<'a, 'feed> Sequence<'a, 'feed> {
+impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
     /// Allocates the stages.
-    pub fn new(engine: &Engine<'a>, layouts: &Layouts, conveyor: &'a mut Conveyor<'feed>) -> Result<Self> {
+    pub fn new(
+        engine: &Engine<'a>,
+        layouts: &StageLayouts,
+        conveyor: &'a mut FrameScheduler<'feed>,
+    ) -> Result<Self> {
         let (mut calibration, mut shift, mut history) = (None, None, None);
         let (mut is_rescaled, mut stack) = (false, None);
         for (place, stage) in engine.plan.stages.iter().enumerate() {
@@ -85,24 +89,24 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
                 Config::Whiten(config) => history = Some(config.history as usize),
                 Config::Stack(config) => stack = Some((place, config)),
                 Config::Inject(_) => {}
-                other => is_rescaled |= shift.is_none() && other.effect() != Effect::Reads,
+                other => is_rescaled |= shift.is_none() && other.effect() != ImageAccess::Reads,
             }
         }
-        let guide = Guide::new(shift.unwrap_or(&shift::Config::default()));
+        let guide = ReferenceManager::new(shift.unwrap_or(&shift::Config::default()));
         Ok(Self {
             layout: layouts.searched(),
             line: line::build(engine, layouts)?,
-            recorder: Recorder::new(conveyor.sequence(), layouts),
+            recorder: RecordBuilder::new(conveyor.sequence(), layouts),
             conveyor,
-            course: Course {
+            course: SequenceState {
                 guide,
                 first: 0,
-                tempo: Tempo::default(),
+                tempo: FrameTimebase::default(),
                 flowing: shift.is_none(),
-                rebased: Bend::default(),
+                rebased: Distortion::default(),
                 halted: false,
-                solver: Solver::default(),
-                stacker: stack.map(|(_, config)| Stacker::new(config)),
+                solver: PlateSolver::default(),
+                stacker: stack.map(|(_, config)| StackSearch::new(config)),
             },
             calibration,
             is_rescaled,
@@ -126,7 +130,7 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
     }
 
     /// The same, from where it was saved.
-    pub fn resume(mut self, Saved { course, line, .. }: Saved) -> Result<()> {
+    pub fn resume(mut self, SavedSequence { course, line, .. }: SavedSequence) -> Result<()> {
         self.line.restore(line)?;
         self.line.set_anchors(course.guide.anchors())?;
         self.course = course;
@@ -136,22 +140,22 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
         self.flow()
     }
 
-    fn next_at_rest(&mut self) -> Result<Option<Item>> {
+    fn next_at_rest(&mut self) -> Result<Option<QueuedFrame>> {
         let Self { conveyor, line, course, layout, .. } = self;
         conveyor.next_at_rest(line.kept_bytes(), &mut || {
-            Ok(Some(Saved { shape: layout.input, course: course.clone(), line: line.save()? }))
+            Ok(Some(SavedSequence { shape: layout.input, course: course.clone(), line: line.save()? }))
         })
     }
 
     /// Keeps the line full. When a frame halts it, those behind did nothing, and are fed again.
     fn flow(&mut self) -> Result<()> {
-        let mut in_flight: VecDeque<(Item, Result<Job, Status>)> = VecDeque::new();
+        let mut in_flight: VecDeque<(QueuedFrame, Result<FramePass, FrameStatus>)> = VecDeque::new();
         loop {
             while let Some(item) = self.next_behind(in_flight.len())? {
                 let job = item.image.as_ref().map_err(|status| *status).map(|image| {
                     let job = self.search(image, &item.origin);
-                    Job {
-                        cue: Cue { lesson: lesson(item.origin.index - self.course.first), ..job.cue },
+                    FramePass {
+                        cue: FrameParams { lesson: lesson(item.origin.index - self.course.first), ..job.cue },
                         ..job
                     }
                 });
@@ -172,15 +176,15 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
                 self.conveyor.queue.put_back(in_flight.drain(..).map(|(item, _)| item));
             }
             match self.settle(job, &item.origin, outcome)? {
-                Ending::Placed(outcome) => self.deliver(item.origin, &image, outcome, raw)?,
-                Ending::Blind => self.skip(item.origin, Status::Blind, raw)?,
-                Ending::NewField => self.cut_before(item),
+                RegistrationOutcome::Placed(outcome) => self.deliver(item.origin, &image, outcome, raw)?,
+                RegistrationOutcome::Blind => self.skip(item.origin, FrameStatus::Blind, raw)?,
+                RegistrationOutcome::NewField => self.cut_before(item),
             }
         }
     }
 
     /// The frame to follow those in flight. Only an empty line waits for one.
-    fn next_behind(&mut self, in_flight: usize) -> Result<Option<Item>> {
+    fn next_behind(&mut self, in_flight: usize) -> Result<Option<QueuedFrame>> {
         match in_flight {
             0 => self.next_at_rest(),
             _ if in_flight < self.line.depth().min(self.room_on_shelf()) => {
@@ -191,63 +195,65 @@ impl<'a, 'feed> Sequence<'a, 'feed> {
     }
 
     /// The frame's encoding, as far as it says anything of the values that reach `shift`.
-    fn encoding(&self, image: &RawImage) -> Encoding {
-        if self.is_rescaled { Encoding::plain(Sample::F32) } else { image.encoding }
+    fn encoding(&self, image: &RawImage) -> SampleEncoding {
+        if self.is_rescaled { SampleEncoding::plain(SampleType::F32) } else { image.encoding }
     }
 
-    fn job(&self, image: &Arc<RawImage>, pass: Pass, origin: &Origin) -> Job {
+    fn job(&self, image: &Arc<RawImage>, pass: Pass, origin: &FrameOrigin) -> FramePass {
         let (index, moment) = (origin.index, self.course.tempo.moment(origin));
         let (reference, rounding) =
             (self.course.guide.reference(index), ROUNDING_NOISE * self.encoding(image).step());
         let noise_floor = (rounding / self.layout.bin as f32).max(4.0 * reference.quantum).max(1e-30);
-        let cue = Cue { reference, index, moment, opening: -1, noise_floor, ..Cue::default() };
-        Job { pass, cue, ..Job::plain(image) }
+        let cue =
+            FrameParams { reference, index, moment, opening: -1, noise_floor, ..FrameParams::default() };
+        FramePass { pass, cue, ..FramePass::plain(image) }
     }
 
-    fn search(&self, image: &Arc<RawImage>, origin: &Origin) -> Job {
+    fn search(&self, image: &Arc<RawImage>, origin: &FrameOrigin) -> FramePass {
         let is_watched = self.conveyor.wants_preview();
         let is_pictured = self.is_reported && (!self.has_searched || report::considers(origin.index));
-        Job {
+        FramePass {
             keeps_image: self.keeps_images || is_watched,
             is_previewed: is_watched || is_pictured,
             ..self.job(image, Pass::Search, origin)
         }
     }
 
-    fn submit(&mut self, mut job: Job) -> Result<()> {
+    fn submit(&mut self, mut job: FramePass) -> Result<()> {
         job.cue.resume = std::mem::take(&mut self.course.halted).into();
         self.line.submit(&job)
     }
 
-    fn run_alone(&mut self, job: Job) -> Result<Outcome> {
+    fn run_alone(&mut self, job: FramePass) -> Result<PassResult> {
         self.submit(job)?;
         self.line.collect()
     }
 
     fn deliver(
         &mut self,
-        mut origin: Origin,
+        mut origin: FrameOrigin,
         image: &RawImage,
-        outcome: Outcome,
+        outcome: PassResult,
         raw: Option<Arc<RawImage>>,
     ) -> Result<()> {
         let (pose, timings) = (self.pose(&outcome.state), outcome.timings);
         self.has_searched = true;
         self.course.solver.attend(self.sky, &mut origin, image, pose);
         self.note_shelved(&origin, &outcome, pose)?;
-        self.conveyor.deliver(Record { raw, ..self.recorder.searched(origin, outcome, pose) }, timings)?;
+        self.conveyor
+            .deliver(FrameRecord { raw, ..self.recorder.searched(origin, outcome, pose) }, timings)?;
         if self.room_on_shelf() == 0 { self.search_stack(false) } else { Ok(()) }
     }
 
-    fn skip(&mut self, origin: Origin, status: Status, raw: Option<Arc<RawImage>>) -> Result<()> {
-        self.conveyor.deliver(Record { raw, ..self.recorder.skipped(origin, status) }, None)
+    fn skip(&mut self, origin: FrameOrigin, status: FrameStatus, raw: Option<Arc<RawImage>>) -> Result<()> {
+        self.conveyor.deliver(FrameRecord { raw, ..self.recorder.skipped(origin, status) }, None)
     }
 
-    fn pose(&self, state: &State) -> Option<Pose> {
+    fn pose(&self, state: &FrameState) -> Option<Pose> {
         self.follows.then(|| self.course.guide.pose(self.layout.shape, state))
     }
 
-    fn cut_before(&mut self, item: Item) {
+    fn cut_before(&mut self, item: QueuedFrame) {
         info!(
             frame = item.origin.index,
             "a new sequence starts at {}: it shows another field, or another sky", item.origin.source

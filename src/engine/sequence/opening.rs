@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use anyhow::Result;
 
-use super::Sequence;
-use super::halts::Ending;
-use crate::engine::boundaries::Item;
-use crate::engine::line::{Job, Outcome};
-use crate::engine::tempo::Tempo;
-use crate::frame::{Origin, Pose, RawImage, Status};
+use super::SequenceProcessor;
+use super::halts::RegistrationOutcome;
+use crate::engine::boundaries::QueuedFrame;
+use crate::engine::line::{FramePass, PassResult};
+use crate::engine::tempo::FrameTimebase;
+use crate::frame::{FrameOrigin, FrameStatus, Pose, RawImage};
 use crate::stages::common::Pass;
-use crate::stages::common::state::{Cue, State};
+use crate::stages::common::state::{FrameParams, FrameState};
 use crate::stages::shift::lesson;
 
 /// Frames that fill the history before any is searched.
@@ -23,31 +23,31 @@ const SHORTEST: usize = 3;
 
 /// A frame of the opening, waiting for its turn.
 #[expect(clippy::large_enum_variant, reason = "there are only a handful")]
-enum Opened {
-    Primed { origin: Origin, image: Arc<RawImage>, slot: usize, state: State, pose: Option<Pose> },
-    Skipped(Origin, Status),
+enum WarmUpFrame {
+    Primed { origin: FrameOrigin, image: Arc<RawImage>, slot: usize, state: FrameState, pose: Option<Pose> },
+    Skipped(FrameOrigin, FrameStatus),
 }
 
-impl Opened {
+impl WarmUpFrame {
     fn clouded(self) -> Self {
         match self {
-            Self::Primed { origin, .. } => Self::Skipped(origin, Status::Blind),
+            Self::Primed { origin, .. } => Self::Skipped(origin, FrameStatus::Blind),
             skipped => skipped,
         }
     }
 }
 
-impl Sequence<'_, '_> {
+impl SequenceProcessor<'_, '_> {
     /// Shows the stages the first frames, and leaves those in the queue.
     pub(super) fn survey(&mut self) -> Result<()> {
-        let items: Vec<Item> =
+        let items: Vec<QueuedFrame> =
             std::iter::from_fn(|| self.conveyor.next().transpose()).take(OPENING).collect::<Result<_>>()?;
         self.course.first = items.first().map_or(0, |item| item.origin.index);
-        self.course.tempo = Tempo::of(items.iter().map(|item| &item.origin));
+        self.course.tempo = FrameTimebase::of(items.iter().map(|item| &item.origin));
         let readable = items.iter().filter_map(|item| Some((item.image.as_ref().ok()?, &item.origin)));
         for (earlier, (image, origin)) in (0..).zip(readable) {
             let job = self.job(image, Pass::Survey, origin);
-            self.run_alone(Job { cue: Cue { lesson: lesson(earlier), ..job.cue }, ..job })?;
+            self.run_alone(FramePass { cue: FrameParams { lesson: lesson(earlier), ..job.cue }, ..job })?;
         }
         self.conveyor.queue.put_back(items.into_iter());
         Ok(())
@@ -62,14 +62,16 @@ impl Sequence<'_, '_> {
         {
             match self.prime(item, primed)? {
                 // Nothing comes before it, so a night that starts blind is reported as it goes.
-                Some(Opened::Skipped(origin, status)) if primed == 0 => self.skip(origin, status, None)?,
+                Some(WarmUpFrame::Skipped(origin, status)) if primed == 0 => {
+                    self.skip(origin, status, None)?
+                }
                 Some(frame) => {
-                    primed += usize::from(matches!(frame, Opened::Primed { .. }));
+                    primed += usize::from(matches!(frame, WarmUpFrame::Primed { .. }));
                     opened.push(frame);
                 }
                 // Stars have come out, so it was cloud that hid them.
                 None if self.course.guide.is_adrift() => {
-                    opened = opened.into_iter().map(Opened::clouded).collect()
+                    opened = opened.into_iter().map(WarmUpFrame::clouded).collect()
                 }
                 None => {}
             }
@@ -86,37 +88,45 @@ impl Sequence<'_, '_> {
     }
 
     /// Puts a frame into the history, unless it ends the sequence.
-    fn prime(&mut self, item: Item, slot: usize) -> Result<Option<Opened>> {
+    fn prime(&mut self, item: QueuedFrame, slot: usize) -> Result<Option<WarmUpFrame>> {
         let image = match &item.image {
             Ok(image) => Arc::clone(image),
-            Err(status) => return Ok(Some(Opened::Skipped(item.origin, *status))),
+            Err(status) => return Ok(Some(WarmUpFrame::Skipped(item.origin, *status))),
         };
         let mut job = self.job(&image, Pass::Prime, &item.origin);
         job.cue.opening = slot as i32;
         let outcome = self.run_alone(job.clone())?;
         Ok(Some(match self.settle(job, &item.origin, outcome)? {
-            Ending::Placed(Outcome { state, .. }) => {
+            RegistrationOutcome::Placed(PassResult { state, .. }) => {
                 let (pose, bend) = (self.pose(&state), state.bend.plus(1.0, &self.course.rebased));
-                Opened::Primed { origin: item.origin, image, slot, state: State { bend, ..state }, pose }
+                WarmUpFrame::Primed {
+                    origin: item.origin,
+                    image,
+                    slot,
+                    state: FrameState { bend, ..state },
+                    pose,
+                }
             }
-            Ending::NewField if item.origin.index > self.course.first => {
+            RegistrationOutcome::NewField if item.origin.index > self.course.first => {
                 self.cut_before(item);
                 return Ok(None);
             }
-            Ending::NewField | Ending::Blind => Opened::Skipped(item.origin, Status::Blind),
+            RegistrationOutcome::NewField | RegistrationOutcome::Blind => {
+                WarmUpFrame::Skipped(item.origin, FrameStatus::Blind)
+            }
         }))
     }
 
     /// Searches a frame of the opening, against the others.
-    fn revisit(&mut self, frame: Opened, short: bool) -> Result<()> {
+    fn revisit(&mut self, frame: WarmUpFrame, short: bool) -> Result<()> {
         match frame {
-            Opened::Skipped(origin, status) => self.skip(origin, status, None),
-            Opened::Primed { origin, state, pose, .. } if short => {
-                self.conveyor.deliver(self.recorder.placed(origin, Status::Short, &state, pose), None)
+            WarmUpFrame::Skipped(origin, status) => self.skip(origin, status, None),
+            WarmUpFrame::Primed { origin, state, pose, .. } if short => {
+                self.conveyor.deliver(self.recorder.placed(origin, FrameStatus::Short, &state, pose), None)
             }
-            Opened::Primed { origin, image, slot, state, .. } => {
+            WarmUpFrame::Primed { origin, image, slot, state, .. } => {
                 let mut job = self.search(&image, &origin);
-                job.cue = Cue {
+                job.cue = FrameParams {
                     opening: slot as i32,
                     hint: state.pose,
                     bend_hint: state.bend.plus(-1.0, &self.course.rebased),
@@ -125,10 +135,12 @@ impl Sequence<'_, '_> {
                 };
                 let (outcome, raw) = (self.run_alone(job.clone())?, job.preview());
                 match self.settle(job, &origin, outcome)? {
-                    Ending::Placed(outcome) => {
-                        self.deliver(origin, &image, Outcome { timings: None, ..outcome }, raw)
+                    RegistrationOutcome::Placed(outcome) => {
+                        self.deliver(origin, &image, PassResult { timings: None, ..outcome }, raw)
                     }
-                    Ending::Blind | Ending::NewField => self.skip(origin, Status::Blind, raw),
+                    RegistrationOutcome::Blind | RegistrationOutcome::NewField => {
+                        self.skip(origin, FrameStatus::Blind, raw)
+                    }
                 }
             }
         }

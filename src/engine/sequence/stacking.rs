@@ -2,23 +2,23 @@
 
 use anyhow::Result;
 
-use super::Sequence;
-use crate::engine::line::Outcome;
-use crate::frame::{Origin, Pose};
-use crate::stages::stack::Stacker;
+use super::SequenceProcessor;
+use crate::engine::line::PassResult;
+use crate::frame::{FrameOrigin, Pose};
+use crate::stages::stack::StackSearch;
 use crate::timeline;
 
-impl Sequence<'_, '_> {
+impl SequenceProcessor<'_, '_> {
     /// How many frames may go in before the next search.
     pub(super) fn room_on_shelf(&self) -> usize {
-        self.course.stacker.as_ref().map_or(usize::MAX, Stacker::room)
+        self.course.stacker.as_ref().map_or(usize::MAX, StackSearch::room)
     }
 
     /// Tells the stacker of a frame that has been through every stage.
     pub(super) fn note_shelved(
         &mut self,
-        origin: &Origin,
-        outcome: &Outcome,
+        origin: &FrameOrigin,
+        outcome: &PassResult,
         pose: Option<Pose>,
     ) -> Result<()> {
         let findings = outcome.findings.iter().find(|findings| Some(findings.stage) == self.stack);

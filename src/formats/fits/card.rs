@@ -5,7 +5,7 @@ const MAX_STRING: usize = 68;
 
 /// A keyword with a value. Its text is all printable ASCII.
 #[derive(Clone, Debug, PartialEq)]
-pub struct Card {
+pub struct FitsCard {
     pub keyword: String,
     /// Without quotes or padding.
     pub value: String,
@@ -14,7 +14,7 @@ pub struct Card {
     pub comment: String,
 }
 
-impl Card {
+impl FitsCard {
     pub fn bare(keyword: &str, value: impl ToString, comment: &str) -> Self {
         Self { keyword: keyword.into(), value: value.to_string(), quoted: false, comment: comment.into() }
     }

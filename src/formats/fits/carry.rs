@@ -4,8 +4,8 @@
 
 use std::collections::HashSet;
 
-use super::card::Card;
-use super::header::Header;
+use super::card::FitsCard;
+use super::header::FitsHeader;
 use super::timing::is_time_card;
 use super::write::calendar_form;
 use crate::formats::time;
@@ -41,7 +41,7 @@ const PER_AXIS: &[&str] = &[
 ];
 
 /// The cards that still hold for a processed copy of one plane.
-pub fn lasting_cards(header: &Header, keep_times: bool) -> Vec<[u8; 80]> {
+pub fn lasting_cards(header: &FitsHeader, keep_times: bool) -> Vec<[u8; 80]> {
     let superseded = superseded_families(header);
     let mut seen = HashSet::new();
     header
@@ -67,12 +67,12 @@ pub(super) fn family(keyword: &str) -> &str {
 }
 
 /// The older spellings of what the header also states in a newer one. The standard forbids both at once.
-fn superseded_families(header: &Header) -> Vec<&'static str> {
+fn superseded_families(header: &FitsHeader) -> Vec<&'static str> {
     let pairs = [("EQUINOX", "EPOCH"), ("PC1_1", "CD"), ("PC1_1", "CROTA")];
     pairs.into_iter().filter(|(newer, _)| header.number(newer).is_some()).map(|(_, older)| older).collect()
 }
 
-fn repaired(card: &Card) -> Option<Card> {
+fn repaired(card: &FitsCard) -> Option<FitsCard> {
     let keyword = card.keyword.as_str();
     let family = family(keyword);
     let is_legal = keyword.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'_'));
@@ -82,13 +82,13 @@ fn repaired(card: &Card) -> Option<Card> {
     if keyword.starts_with("DATE") {
         // A bare date is left out as well: the writer then states the whole time.
         let utc = time::parse_timestamp(&card.value)?;
-        return Some(Card::string(keyword, calendar_form(utc), "UTC"));
+        return Some(FitsCard::string(keyword, calendar_form(utc), "UTC"));
     }
     let quoted = !NUMBERS.contains(&family) && (card.quoted || STRINGS.contains(&family));
     let is_logical = matches!(card.value.as_str(), "T" | "F") && !NUMBERS.contains(&family);
     // EPOCH is the deprecated name of EQUINOX.
     let keyword = if keyword == "EPOCH" { "EQUINOX" } else { keyword };
-    (quoted || is_logical || card.number().is_some()).then(|| Card {
+    (quoted || is_logical || card.number().is_some()).then(|| FitsCard {
         keyword: keyword.into(),
         quoted,
         ..card.clone()

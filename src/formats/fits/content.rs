@@ -1,10 +1,10 @@
 //! What a header says that its image shows.
 
-use super::header::Header;
+use super::header::FitsHeader;
 use crate::formats::names_calibration;
 
 /// Whether three planes are the colours of one frame. Most programs don't say so outright.
-pub fn is_colour(header: &Header) -> bool {
+pub fn is_colour(header: &FitsHeader) -> bool {
     let texts = |keywords: &'static [&str]| keywords.iter().filter_map(|keyword| header.text(keyword));
     let is_marked = texts(&["CTYPE3", "COLORSPC", "CSPACE"]).any(|text| text.contains("RGB"));
     // These come from the programs of amateur cameras, which write cubes for nothing else.
@@ -13,7 +13,7 @@ pub fn is_colour(header: &Header) -> bool {
 }
 
 /// Whether the pixels lie under a 2x2 pattern of colour filters.
-pub fn is_mosaic(header: &Header) -> bool {
+pub fn is_mosaic(header: &FitsHeader) -> bool {
     let is_pattern = |text: &str| text.len() == 4 && text.bytes().all(|colour| b"RGBCMY".contains(&colour));
     let mut patterns = ["BAYERPAT", "COLORTYP"].iter().filter_map(|keyword| header.text(keyword));
     // MaxIm DL says only that the pattern is valid.
@@ -21,13 +21,13 @@ pub fn is_mosaic(header: &Header) -> bool {
 }
 
 /// Whether it is a dark, a flat or a bias, if the header names the kind of frame.
-pub fn is_calibration(header: &Header) -> Option<bool> {
+pub fn is_calibration(header: &FitsHeader) -> Option<bool> {
     let keywords = ["IMAGETYP", "FRAMETYP", "FRAME", "OBSTYPE", "EXPTYPE"];
     let kind = keywords.iter().find_map(|keyword| header.card(keyword).filter(|card| card.quoted))?;
     Some(kind.value.split(|letter: char| !letter.is_ascii_alphabetic()).any(names_calibration))
 }
 
-pub fn has_wcs(header: &Header) -> bool {
+pub fn has_wcs(header: &FitsHeader) -> bool {
     let has_axis = |name| {
         ["CTYPE1", "CTYPE2"].iter().filter_map(|key| header.text(key)).any(|text| text.starts_with(name))
     };

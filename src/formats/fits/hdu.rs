@@ -6,8 +6,8 @@ use anyhow::{Result, bail, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::header::Header;
-use super::stream::Stream;
+use super::header::FitsHeader;
+use super::stream::FitsStream;
 
 /// One unit of a FITS file.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -20,7 +20,7 @@ pub enum Hdu {
 }
 
 impl Hdu {
-    fn matches(&self, position: u32, header: &Header) -> bool {
+    fn matches(&self, position: u32, header: &FitsHeader) -> bool {
         let wanted = match self {
             Self::Number(number) => return *number == position,
             Self::Name(wanted) => wanted,
@@ -42,10 +42,10 @@ impl fmt::Display for Hdu {
 
 /// Reads to the end of the header of the `wanted` image, or else of the first.
 /// Gives that header and, for an extension, the primary one.
-pub fn find_image(stream: &mut Stream, wanted: Option<&Hdu>) -> Result<(Header, Option<Header>)> {
+pub fn find_image(stream: &mut FitsStream, wanted: Option<&Hdu>) -> Result<(FitsHeader, Option<FitsHeader>)> {
     let mut primary = None;
     let mut position = 0;
-    while let Some(header) = Header::read(stream, if position == 0 { "SIMPLE" } else { "XTENSION" })? {
+    while let Some(header) = FitsHeader::read(stream, if position == 0 { "SIMPLE" } else { "XTENSION" })? {
         let is_image = holds_image(&header)?;
         if wanted.map_or(is_image, |wanted| wanted.matches(position, &header)) {
             ensure!(is_image, "HDU {position} holds no image; choose another with `source.hdu`");
@@ -61,7 +61,7 @@ pub fn find_image(stream: &mut Stream, wanted: Option<&Hdu>) -> Result<(Header, 
     }
 }
 
-fn holds_image(header: &Header) -> Result<bool> {
+fn holds_image(header: &FitsHeader) -> Result<bool> {
     let axes = header.image_axes()?;
     let is_array = header.is_tiled() || matches!(header.text("XTENSION"), None | Some("IMAGE" | "IUEIMAGE"));
     Ok(is_array && axes.len() >= 2 && !axes.contains(&0))

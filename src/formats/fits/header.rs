@@ -5,18 +5,18 @@ use std::io::Read;
 use anyhow::{Context, Result, bail, ensure};
 
 use super::BLOCK;
-use super::card::Card;
+use super::card::FitsCard;
 
 /// 36 cards each; far more than any real header has.
 const MAX_BLOCKS: usize = 4096;
 
 /// The cards that have values. Of two with the same keyword, the first counts.
 #[derive(Debug, Default)]
-pub struct Header {
-    cards: Vec<Card>,
+pub struct FitsHeader {
+    cards: Vec<FitsCard>,
 }
 
-impl Header {
+impl FitsHeader {
     /// Reads a header that opens with `first_keyword`. `None` if the file has ended.
     pub fn read(stream: &mut impl Read, first_keyword: &str) -> Result<Option<Self>> {
         let mut cards = Vec::new();
@@ -35,7 +35,7 @@ impl Header {
                 if is_end(line) {
                     return Ok(Some(Self { cards }));
                 }
-                cards.extend(Card::parse(line));
+                cards.extend(FitsCard::parse(line));
             }
         }
         bail!("the FITS header has no END")
@@ -46,7 +46,10 @@ impl Header {
         let padded =
             lines.map(|line| std::array::from_fn(|column| line.get(column).copied().unwrap_or(b' ')));
         Self {
-            cards: padded.take_while(|line| !is_end(line)).filter_map(|line| Card::parse(&line)).collect(),
+            cards: padded
+                .take_while(|line| !is_end(line))
+                .filter_map(|line| FitsCard::parse(&line))
+                .collect(),
         }
     }
 
@@ -55,12 +58,12 @@ impl Header {
         self.cards.extend(primary.cards);
     }
 
-    pub fn cards(&self) -> &[Card] {
+    pub fn cards(&self) -> &[FitsCard] {
         &self.cards
     }
 
     /// The card, unless its value is left empty.
-    pub fn card(&self, keyword: &str) -> Option<&Card> {
+    pub fn card(&self, keyword: &str) -> Option<&FitsCard> {
         self.cards.iter().find(|card| card.keyword == keyword && !card.value.is_empty())
     }
 

@@ -24,18 +24,20 @@ use std::sync::Arc;
 use anyhow::{Result, bail};
 
 pub use self::hdu::Hdu;
-use self::header::Header;
-use self::pixels::Storage;
+use self::header::FitsHeader;
+use self::pixels::PixelStorage;
 pub use self::solution::{SolutionFile, scatter_of_matches};
-use self::stream::Stream;
+use self::stream::FitsStream;
 pub use self::text::wcs_in_text;
-use self::tiled::Tiles;
+use self::tiled::TiledImage;
 pub use self::wcs::regridded;
 pub use self::write::{write_f32, write_u16};
-use super::time::Timing;
-use super::{Frame, Metadata, Options, Playhead, Pointing, Reader, checked_shape, ensure_room};
-use crate::buffer::Pool;
-use crate::frame::{Encoding, RawImage, Sample, Shape};
+use super::time::ExposureTiming;
+use super::{
+    DecodedFrame, FrameCursor, FrameMetadata, FrameReader, Pointing, ReadOptions, checked_shape, ensure_room,
+};
+use crate::buffer::BufferPool;
+use crate::frame::{RawImage, SampleEncoding, SampleType, Shape};
 use crate::wcs::Wcs;
 
 /// Headers and data are padded to a multiple of this many bytes.
@@ -44,40 +46,40 @@ const BLOCK: usize = 2880;
 const COLOURS: u64 = 3;
 
 pub(super) struct FitsReader {
-    stream: Stream,
+    stream: FitsStream,
     /// The image's own cards, then those of the primary header.
-    header: Header,
-    storage: Storage,
-    tiles: Option<Tiles>,
+    header: FitsHeader,
+    storage: PixelStorage,
+    tiles: Option<TiledImage>,
     shape: Shape,
     is_colour: bool,
     /// Of the first frame.
-    timing: Timing,
+    timing: ExposureTiming,
     wcs: Option<Result<Arc<Wcs>, String>>,
     /// Seconds from each frame of a cube to the next.
     interval: Option<f64>,
     frames: u64,
-    playhead: Playhead,
+    playhead: FrameCursor,
 }
 
 impl FitsReader {
-    pub fn plain(file: File, length: u64, options: &Options) -> Result<Self> {
-        Self::open(Stream::plain(file, length), options)
+    pub fn plain(file: File, length: u64, options: &ReadOptions) -> Result<Self> {
+        Self::open(FitsStream::plain(file, length), options)
     }
 
-    pub fn gzipped(file: File, length: u64, options: &Options) -> Result<Self> {
-        Self::open(Stream::gzipped(file, length), options)
+    pub fn gzipped(file: File, length: u64, options: &ReadOptions) -> Result<Self> {
+        Self::open(FitsStream::gzipped(file, length), options)
     }
 
-    fn open(mut stream: Stream, options: &Options) -> Result<Self> {
+    fn open(mut stream: FitsStream, options: &ReadOptions) -> Result<Self> {
         let (mut header, primary) = hdu::find_image(&mut stream, options.hdu.as_ref())?;
         let axes = header.image_axes()?;
         let [width, height, ref higher @ ..] = axes[..] else { bail!("the file holds no image") };
         let shape = checked_shape(width, height)?;
         // Before inheriting: the primary header's BZERO and BSCALE don't apply to an extension.
-        let storage = Storage::of(&header)?;
+        let storage = PixelStorage::of(&header)?;
         let tiles =
-            header.is_tiled().then(|| Tiles::open(&header, &axes, &storage, &mut stream)).transpose()?;
+            header.is_tiled().then(|| TiledImage::open(&header, &axes, &storage, &mut stream)).transpose()?;
         header.inherit(primary.unwrap_or_default());
         let is_colour =
             higher.first() == Some(&COLOURS) && options.rgb.unwrap_or_else(|| content::is_colour(&header));
@@ -96,15 +98,15 @@ impl FitsReader {
             wcs,
             interval,
             frames,
-            playhead: Playhead::default(),
+            playhead: FrameCursor::default(),
         })
     }
 
-    fn metadata(&self, position: u64) -> Metadata {
+    fn metadata(&self, position: u64) -> FrameMetadata {
         // A cube's header dates its first frame.
         let is_first = position == 0;
-        Metadata {
-            timing: Timing {
+        FrameMetadata {
+            timing: ExposureTiming {
                 stated: self.timing.stated.clone().filter(|_| is_first),
                 exposure: self.timing.exposure,
                 elapsed: self.interval.map(|interval| interval * position as f64),
@@ -115,7 +117,7 @@ impl FitsReader {
         }
     }
 
-    fn read_frame(&mut self, is_last: bool, pool: &Pool) -> Result<RawImage> {
+    fn read_frame(&mut self, is_last: bool, pool: &BufferPool) -> Result<RawImage> {
         let image = if self.is_colour { self.read_colours(pool) } else { self.read_plane(pool) }?;
         if is_last {
             self.stream.verify()?;
@@ -123,7 +125,7 @@ impl FitsReader {
         Ok(image)
     }
 
-    fn read_plane(&mut self, pool: &Pool) -> Result<RawImage> {
+    fn read_plane(&mut self, pool: &BufferPool) -> Result<RawImage> {
         if let Some(tiles) = &mut self.tiles {
             return self.storage.read(&mut tiles.next_plane(&mut self.stream)?, self.shape, pool);
         }
@@ -133,9 +135,9 @@ impl FitsReader {
     }
 
     /// The mean of the next three planes.
-    fn read_colours(&mut self, pool: &Pool) -> Result<RawImage> {
+    fn read_colours(&mut self, pool: &BufferPool) -> Result<RawImage> {
         // The planes stay off `pool`, whose buffers are all of one size.
-        let planes = Pool::on_heap();
+        let planes = BufferPool::on_heap();
         let mut sums = self.read_plane(&planes)?.values()?;
         for _ in 1..COLOURS {
             sums.iter_mut().zip(self.read_plane(&planes)?.values()?).for_each(|(sum, value)| *sum += value);
@@ -143,11 +145,11 @@ impl FitsReader {
         let mut bytes = pool.take(size_of_val(&sums[..]))?;
         let means: &mut [f32] = bytemuck::cast_slice_mut(&mut bytes);
         means.iter_mut().zip(sums).for_each(|(mean, sum)| *mean = sum / COLOURS as f32);
-        Ok(RawImage { shape: self.shape, encoding: Encoding::plain(Sample::F32), bytes })
+        Ok(RawImage { shape: self.shape, encoding: SampleEncoding::plain(SampleType::F32), bytes })
     }
 }
 
-impl Reader for FitsReader {
+impl FrameReader for FitsReader {
     fn format(&self) -> &'static str {
         "FITS"
     }
@@ -168,10 +170,10 @@ impl Reader for FitsReader {
         pointing::pointing(&self.header, self.shape.width.min(self.shape.height))
     }
 
-    fn next_frame(&mut self, pool: &Pool) -> Option<Frame> {
+    fn next_frame(&mut self, pool: &BufferPool) -> Option<DecodedFrame> {
         let position = self.playhead.advance(self.frames)?;
         let image =
             self.read_frame(position + 1 == self.frames, pool).inspect_err(|_| self.playhead.break_off());
-        Some(Frame { metadata: self.metadata(position), image })
+        Some(DecodedFrame { metadata: self.metadata(position), image })
     }
 }

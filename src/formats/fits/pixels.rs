@@ -4,9 +4,9 @@ use std::io::{ErrorKind, Read};
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::header::Header;
-use crate::buffer::Pool;
-use crate::frame::{Encoding, RawImage, Sample, Shape};
+use super::header::FitsHeader;
+use crate::buffer::BufferPool;
+use crate::frame::{RawImage, SampleEncoding, SampleType, Shape};
 
 /// Wide samples are converted this many at a time, while they are still in the cache.
 const BATCH: usize = 1 << 14;
@@ -15,9 +15,9 @@ const UNSIGNED_64_ZERO: f64 = (1u64 << 63) as f64;
 
 /// The type that `BITPIX` names.
 #[derive(Clone, Copy, Debug)]
-enum Stored {
+enum Bitpix {
     /// A back end converts it.
-    Narrow(Sample),
+    Narrow(SampleType),
     I32,
     I64,
     F64,
@@ -25,8 +25,8 @@ enum Stored {
 
 /// How an image's values are stored.
 #[derive(Clone, Copy, Debug)]
-pub struct Storage {
-    stored: Stored,
+pub struct PixelStorage {
+    stored: Bitpix,
     scale: f64,
     zero: f64,
     /// `BITPIX`.
@@ -35,18 +35,18 @@ pub struct Storage {
     pub blank: Option<i64>,
 }
 
-impl Storage {
-    pub fn of(header: &Header) -> Result<Self> {
+impl PixelStorage {
+    pub fn of(header: &FitsHeader) -> Result<Self> {
         let keyword = if header.is_tiled() { "ZBITPIX" } else { "BITPIX" };
         let bits =
             header.integer(keyword).with_context(|| format!("the FITS header has no valid {keyword}"))?;
         let stored = match bits {
-            8 => Stored::Narrow(Sample::U8),
-            16 => Stored::Narrow(Sample::I16BigEndian),
-            32 => Stored::I32,
-            64 => Stored::I64,
-            -32 => Stored::Narrow(Sample::F32BigEndian),
-            -64 => Stored::F64,
+            8 => Bitpix::Narrow(SampleType::U8),
+            16 => Bitpix::Narrow(SampleType::I16BigEndian),
+            32 => Bitpix::I32,
+            64 => Bitpix::I64,
+            -32 => Bitpix::Narrow(SampleType::F32BigEndian),
+            -64 => Bitpix::F64,
             _ => bail!("{keyword} = {bits} is not a FITS sample type"),
         };
         let factor = |keyword, default| match header.card(keyword) {
@@ -64,14 +64,14 @@ impl Storage {
 
     pub fn sample_bytes(&self) -> usize {
         match self.stored {
-            Stored::Narrow(sample) => sample.bytes(),
-            Stored::I32 => 4,
-            Stored::I64 | Stored::F64 => 8,
+            Bitpix::Narrow(sample) => sample.bytes(),
+            Bitpix::I32 => 4,
+            Bitpix::I64 | Bitpix::F64 => 8,
         }
     }
 
     /// Reads one plane.
-    pub fn read(&self, stream: &mut impl Read, shape: Shape, pool: &Pool) -> Result<RawImage> {
+    pub fn read(&self, stream: &mut impl Read, shape: Shape, pool: &BufferPool) -> Result<RawImage> {
         let Self { stored, scale, zero, blank, .. } = *self;
         let encoding = self.encoding();
         let mut bytes = pool.take(shape.pixels() * encoding.sample.bytes())?;
@@ -82,18 +82,18 @@ impl Storage {
             _ => zero + scale * stored as f64,
         };
         match stored {
-            Stored::Narrow(_) => read_pixels(stream, &mut bytes),
-            Stored::I32 => convert(stream, &mut bytes, |word| integer(i32::from_be_bytes(word).into())),
-            Stored::I64 => convert(stream, &mut bytes, |word| integer(i64::from_be_bytes(word))),
-            Stored::F64 => convert(stream, &mut bytes, |word| zero + scale * f64::from_be_bytes(word)),
+            Bitpix::Narrow(_) => read_pixels(stream, &mut bytes),
+            Bitpix::I32 => convert(stream, &mut bytes, |word| integer(i32::from_be_bytes(word).into())),
+            Bitpix::I64 => convert(stream, &mut bytes, |word| integer(i64::from_be_bytes(word))),
+            Bitpix::F64 => convert(stream, &mut bytes, |word| zero + scale * f64::from_be_bytes(word)),
         }?;
         Ok(RawImage { shape, encoding, bytes })
     }
 
-    fn encoding(&self) -> Encoding {
-        let Stored::Narrow(sample) = self.stored else { return Encoding::plain(Sample::F32) };
+    fn encoding(&self) -> SampleEncoding {
+        let Bitpix::Narrow(sample) = self.stored else { return SampleEncoding::plain(SampleType::F32) };
         let blank = self.blank.and_then(|blank| blank.try_into().ok());
-        Encoding { sample, scale: self.scale as f32, zero: self.zero as f32, blank }
+        SampleEncoding { sample, scale: self.scale as f32, zero: self.zero as f32, blank }
     }
 }
 

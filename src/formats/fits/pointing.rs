@@ -1,6 +1,6 @@
 //! Where a header says that the telescope pointed, and through which filter.
 
-use super::header::Header;
+use super::header::FitsHeader;
 use crate::formats::Pointing;
 
 /// The mount's own cards come first: a plate solution is missing from every clouded frame.
@@ -10,7 +10,7 @@ const FILTERS: [&str; 5] = ["FILTER", "FILTNAM", "FILTNAME", "FILTER1", "FILTER2
 const DEGREES_PER_HOUR: f64 = 15.0;
 
 /// `pixels` is the length of the frame's shorter side.
-pub fn pointing(header: &Header, pixels: usize) -> Pointing {
+pub fn pointing(header: &FitsHeader, pixels: usize) -> Pointing {
     let filters: Vec<&str> = FILTERS.iter().filter_map(|keyword| header.text(keyword)).collect();
     let positions = POSITIONS.iter().filter_map(|pair| position(header, pair)).chain(solved(header));
     Pointing {
@@ -21,7 +21,7 @@ pub fn pointing(header: &Header, pixels: usize) -> Pointing {
     }
 }
 
-fn position(header: &Header, [ra, dec]: &[&str; 2]) -> Option<[f64; 2]> {
+fn position(header: &FitsHeader, [ra, dec]: &[&str; 2]) -> Option<[f64; 2]> {
     let (ra, dec) = (header.card(ra)?, header.card(dec)?);
     let comment = ra.comment.to_ascii_lowercase();
     let says_hours = (comment.contains("hour") || comment.contains("[h]")) && !comment.contains("deg");
@@ -33,7 +33,7 @@ fn position(header: &Header, [ra, dec]: &[&str; 2]) -> Option<[f64; 2]> {
     (ra.abs() <= 360.0 && dec.abs() <= 90.0).then_some([ra, dec])
 }
 
-fn solved(header: &Header) -> Option<[f64; 2]> {
+fn solved(header: &FitsHeader) -> Option<[f64; 2]> {
     let is_equatorial = header.text("CTYPE1").is_none_or(|axis| axis.starts_with("RA"));
     position(header, &["CRVAL1", "CRVAL2"]).filter(|_| is_equatorial)
 }
@@ -47,7 +47,7 @@ fn sexagesimal(text: &str) -> Option<f64> {
     Some(if text.starts_with('-') { -size } else { size })
 }
 
-fn degrees_per_pixel(header: &Header) -> Option<f64> {
+fn degrees_per_pixel(header: &FitsHeader) -> Option<f64> {
     let number = |keyword: &str| header.number(keyword);
     let from_matrix = || Some(number("CD1_1")?.hypot(number("CD2_1").unwrap_or(0.0)));
     let from_steps = || {
@@ -69,7 +69,7 @@ mod tests {
     fn read(cards: &[&str]) -> Pointing {
         let lines = ["SIMPLE  = T"].iter().chain(cards).chain(&["END"]).map(|card| format!("{card:<80}"));
         let text = format!("{:<2880}", lines.collect::<String>());
-        pointing(&Header::read(&mut text.as_bytes(), "SIMPLE").unwrap().unwrap(), 1000)
+        pointing(&FitsHeader::read(&mut text.as_bytes(), "SIMPLE").unwrap().unwrap(), 1000)
     }
 
     #[test]

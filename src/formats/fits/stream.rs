@@ -11,26 +11,26 @@ use crate::formats::MAX_DEFLATE_RATIO;
 /// How far beyond the image a gzip stream is followed to reach its checksum.
 const MAX_VERIFIED_TAIL: u64 = 1 << 30;
 
-pub struct Stream {
-    source: Source,
+pub struct FitsStream {
+    source: ByteSource,
     position: u64,
     /// Exact for a plain file, and an upper bound for a gzipped one.
     length: u64,
 }
 
-enum Source {
+enum ByteSource {
     /// Not buffered, so that pixels go from the kernel straight to their frame.
     Plain(File),
     Gzip(Box<MultiGzDecoder<File>>),
 }
 
-impl Stream {
+impl FitsStream {
     pub fn plain(file: File, length: u64) -> Self {
-        Self { source: Source::Plain(file), position: 0, length }
+        Self { source: ByteSource::Plain(file), position: 0, length }
     }
 
     pub fn gzipped(file: File, length: u64) -> Self {
-        let source = Source::Gzip(Box::new(MultiGzDecoder::new(file)));
+        let source = ByteSource::Gzip(Box::new(MultiGzDecoder::new(file)));
         Self { source, position: 0, length: length.saturating_mul(MAX_DEFLATE_RATIO) }
     }
 
@@ -49,8 +49,8 @@ impl Stream {
         match &mut self.source {
             _ if position == self.position => {}
             _ if position > self.position => self.skip(position - self.position)?,
-            Source::Plain(file) => self.position = file.seek(SeekFrom::Start(position))?,
-            Source::Gzip(_) => {
+            ByteSource::Plain(file) => self.position = file.seek(SeekFrom::Start(position))?,
+            ByteSource::Gzip(_) => {
                 bail!("gzipped tiles that are out of order are not supported; gunzip the file")
             }
         }
@@ -61,8 +61,8 @@ impl Stream {
     pub fn skip(&mut self, count: u64) -> Result<()> {
         let count = count.min(self.most_bytes_left());
         match &mut self.source {
-            Source::Plain(file) => file.seek_relative(count.try_into()?)?,
-            Source::Gzip(gzip) => {
+            ByteSource::Plain(file) => file.seek_relative(count.try_into()?)?,
+            ByteSource::Gzip(gzip) => {
                 _ = io::copy(&mut gzip.take(count), &mut io::sink()).context("bad gzip data")?
             }
         }
@@ -81,17 +81,17 @@ impl Stream {
     /// Damaged gzip data often inflates to wrong pixels, and only the checksum at its end tells.
     pub fn verify(&mut self) -> Result<()> {
         match self.source {
-            Source::Plain(_) => Ok(()),
-            Source::Gzip(_) => self.skip(MAX_VERIFIED_TAIL),
+            ByteSource::Plain(_) => Ok(()),
+            ByteSource::Gzip(_) => self.skip(MAX_VERIFIED_TAIL),
         }
     }
 }
 
-impl Read for Stream {
+impl Read for FitsStream {
     fn read(&mut self, buffer: &mut [u8]) -> io::Result<usize> {
         let count = match &mut self.source {
-            Source::Plain(file) => file.read(buffer)?,
-            Source::Gzip(gzip) => gzip.read(buffer)?,
+            ByteSource::Plain(file) => file.read(buffer)?,
+            ByteSource::Gzip(gzip) => gzip.read(buffer)?,
         };
         self.position += count as u64;
         Ok(count)

@@ -4,19 +4,19 @@ use jiff::Timestamp;
 
 use super::{Hdu, write_f32, write_u16};
 use crate::formats::fixtures::*;
-use crate::formats::time::Timing;
-use crate::formats::{Metadata, Options};
-use crate::frame::{Origin, Shape};
+use crate::formats::time::ExposureTiming;
+use crate::formats::{FrameMetadata, ReadOptions};
+use crate::frame::{FrameOrigin, Shape};
 
 const NAN: f32 = f32::NAN;
 
-fn metadata(cards: &[&str]) -> Metadata {
+fn metadata(cards: &[&str]) -> FrameMetadata {
     let frame = frames(&fits_image(8, &[1, 1], cards, &[0])).remove(0);
     assert!(frame.image.is_ok());
     frame.metadata
 }
 
-fn middle(timing: &Timing) -> Option<Timestamp> {
+fn middle(timing: &ExposureTiming) -> Option<Timestamp> {
     timing.stated.as_ref()?.middle(timing.exposure)
 }
 
@@ -86,7 +86,7 @@ fn an_extension_is_chosen_by_number_or_name() {
         image(&["EXTNAME = 'SCI'", "EXTVER  = 2"], 3),
     ];
     let read = |hdu| {
-        let image = first_frame(&file.concat(), &Options { hdu: Some(hdu), ..Options::default() });
+        let image = first_frame(&file.concat(), &ReadOptions { hdu: Some(hdu), ..ReadOptions::default() });
         image.map(|image| values(&image)[0]).map_err(|cause| cause.to_string())
     };
     assert_eq!(read(Hdu::Number(3)), Ok(3.0));
@@ -102,7 +102,7 @@ fn three_planes_are_colours_when_something_says_so() {
     assert_eq!(all_values(&cube(&["CTYPE3  = 'RGB'"])), [Some(vec![3.0]), Some(vec![30.0])]);
     assert_eq!(frames(&cube(&["ROWORDER= 'TOP-DOWN'"])).len(), 2);
     assert_eq!(frames(&cube(&[])).len(), 6);
-    let chosen = first_frame(&cube(&[]), &Options { rgb: Some(true), ..Options::default() });
+    let chosen = first_frame(&cube(&[]), &ReadOptions { rgb: Some(true), ..ReadOptions::default() });
     assert_eq!(values(&chosen.unwrap()), [3.0]);
 }
 
@@ -248,7 +248,7 @@ fn a_written_copy_has_the_time_and_cards_of_its_original() {
     for date in ["DATE-OBS= '2026-03-01'", "DATE-OBS= '2026-03-01T18:00:00'"] {
         let original = metadata(&[date, "UT      = '18:00:00'", "EXPOSURE= 0.5", "FILTER  = 'R'"]);
         let (time, exposure) = (middle(&original.timing), original.timing.exposure);
-        let origin = Origin { time, exposure, cards: original.cards, ..Origin::default() };
+        let origin = FrameOrigin { time, exposure, cards: original.cards, ..FrameOrigin::default() };
         let file = saved(&[]);
         write_f32(file.path(), Shape { width: 1, height: 1 }, &[1.0], &origin).unwrap();
         let bytes = fs::read(file.path()).unwrap();

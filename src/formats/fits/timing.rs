@@ -2,9 +2,9 @@
 
 use jiff::Timestamp;
 
-use super::header::Header;
-use crate::formats::Options;
-use crate::formats::time::{self, Moment, StatedTime, Timing};
+use super::header::FitsHeader;
+use crate::formats::ReadOptions;
+use crate::formats::time::{self, ExposureMoment, ExposureTiming, StatedTime};
 
 /// Cards with the date, and perhaps the time, in order of preference.
 const DATES: [&str; 3] = ["DATE-OBS", "DATE_OBS", "DATE-BEG"];
@@ -22,8 +22,8 @@ const MAX_EXPOSURE: f64 = 1e7;
 const LAST_LEAP_SECOND: Timestamp = Timestamp::constant(1_483_228_800, 0);
 
 /// When the first frame was taken, and for how long.
-pub fn of(header: &Header, options: &Options) -> Timing {
-    Timing {
+pub fn of(header: &FitsHeader, options: &ReadOptions) -> ExposureTiming {
+    ExposureTiming {
         stated: stated(header, options.time_keyword.as_deref()),
         exposure: exposure(header),
         elapsed: None,
@@ -31,7 +31,7 @@ pub fn of(header: &Header, options: &Options) -> Timing {
 }
 
 /// The time in the `chosen` card, or else in the best one.
-fn stated(header: &Header, chosen: Option<&str>) -> Option<StatedTime> {
+fn stated(header: &FitsHeader, chosen: Option<&str>) -> Option<StatedTime> {
     let read = |keyword: &str| {
         let (utc, source) = from_calendar(header, keyword)
             .or_else(|| from_day_count(header, keyword))
@@ -46,17 +46,17 @@ fn stated(header: &Header, chosen: Option<&str>) -> Option<StatedTime> {
 }
 
 /// The moment of the exposure that a card's name speaks of.
-fn moment_named(keyword: &str) -> Moment {
+fn moment_named(keyword: &str) -> ExposureMoment {
     let has = |parts: [&str; 2]| parts.iter().any(|part| keyword.contains(part));
     match (has(["AVG", "MID"]), has(["END", "STOP"])) {
-        (true, _) => Moment::Middle,
-        (_, true) => Moment::End,
-        _ => Moment::Start,
+        (true, _) => ExposureMoment::Middle,
+        (_, true) => ExposureMoment::End,
+        _ => ExposureMoment::Start,
     }
 }
 
 /// Converts a time that was read on the header's own scale.
-fn in_utc(header: &Header, stated: StatedTime) -> Option<StatedTime> {
+fn in_utc(header: &FitsHeader, stated: StatedTime) -> Option<StatedTime> {
     if is_utc(header) {
         return Some(stated);
     }
@@ -72,18 +72,18 @@ fn in_utc(header: &Header, stated: StatedTime) -> Option<StatedTime> {
 }
 
 /// Whether the header's times are universal time.
-pub fn is_utc(header: &Header) -> bool {
+pub fn is_utc(header: &FitsHeader) -> bool {
     let scale = header.text("TIMESYS").unwrap_or("UTC").to_ascii_uppercase();
     scale.starts_with("UT") || scale == "GMT"
 }
 
 /// The length of the exposure, in seconds.
-fn exposure(header: &Header) -> Option<f64> {
+fn exposure(header: &FitsHeader) -> Option<f64> {
     EXPOSURES.iter().find_map(|keyword| seconds(header, keyword))
 }
 
 /// Seconds from each frame of a cube to the next, along the given `axis`.
-pub fn interval(header: &Header, axis: u8) -> Option<f64> {
+pub fn interval(header: &FitsHeader, axis: u8) -> Option<f64> {
     let of_axis = || {
         header.text(&format!("CTYPE{axis}")).filter(|name| matches!(*name, "TIME" | "UTC" | "TAI" | "TT"))?;
         let step = header.number(&format!("CD{axis}_{axis}")).or_else(|| {
@@ -101,7 +101,7 @@ pub fn interval(header: &Header, axis: u8) -> Option<f64> {
     of_axis().or_else(cycle).or_else(rate).filter(|&seconds| seconds > 0.0 && seconds < MAX_EXPOSURE)
 }
 
-fn seconds(header: &Header, keyword: &str) -> Option<f64> {
+fn seconds(header: &FitsHeader, keyword: &str) -> Option<f64> {
     let card = header.card(keyword)?;
     Some(card.number()? * unit_in(&card.comment)).filter(|seconds| (0.0..MAX_EXPOSURE).contains(seconds))
 }
@@ -125,13 +125,13 @@ fn unit_in(comment: &str) -> f64 {
     unit.unwrap_or(1.0)
 }
 
-fn from_calendar(header: &Header, keyword: &str) -> Option<(Timestamp, String)> {
+fn from_calendar(header: &FitsHeader, keyword: &str) -> Option<(Timestamp, String)> {
     let text = header.text(keyword)?;
     if let Some(time) = time::parse_timestamp(text) {
         return Some((time, keyword.into()));
     }
     // The clocks tell the start, and so complete no other date.
-    let date = time::parse_date(text).filter(|_| moment_named(keyword) == Moment::Start)?;
+    let date = time::parse_date(text).filter(|_| moment_named(keyword) == ExposureMoment::Start)?;
     CLOCKS.iter().find_map(|&clock| {
         let text = header.text(clock)?;
         match time::parse_timestamp(text) {
@@ -141,7 +141,7 @@ fn from_calendar(header: &Header, keyword: &str) -> Option<(Timestamp, String)> 
     })
 }
 
-fn from_day_count(header: &Header, keyword: &str) -> Option<(Timestamp, String)> {
+fn from_day_count(header: &FitsHeader, keyword: &str) -> Option<(Timestamp, String)> {
     const MJD_EPOCH: f64 = 2_400_000.5;
     // A count with no decimals names only the night.
     let days = header.card(keyword).filter(|card| card.value.contains('.'))?.number()?;
@@ -150,7 +150,7 @@ fn from_day_count(header: &Header, keyword: &str) -> Option<(Timestamp, String)>
 }
 
 /// A bare time of day, on whichever day brings it nearest to the header's usual time.
-fn from_clock(header: &Header, keyword: &str) -> Option<(Timestamp, String)> {
+fn from_clock(header: &FitsHeader, keyword: &str) -> Option<(Timestamp, String)> {
     const DAY: f64 = 86_400.0;
     let clock = header.text(keyword)?;
     DATES.iter().find_map(|dated| {

@@ -1,16 +1,16 @@
 //! Moves a header's world coordinates onto a cropped or binned image.
 
-use super::card::Card;
+use super::card::FitsCard;
 use super::carry::{family, is_wcs};
-use crate::layout::Layout;
+use crate::layout::ImageLayout;
 
 /// Other ties to the old grid of pixels: IRAF's sections and offsets, and the Digitized Sky Survey's plate solution.
 const UNMOVABLE: &[&str] =
     &["LTV", "LTM", "DATASEC", "TRIMSEC", "BIASSEC", "CCDSEC", "CNPIX", "PPO", "AMDX", "AMDY", "PLTRAH"];
 
 /// The cards of an input frame, as they hold for its working image.
-pub fn regridded(lines: &[[u8; 80]], layout: &Layout) -> Vec<[u8; 80]> {
-    let mut cards: Vec<Card> = lines.iter().filter_map(Card::parse).collect();
+pub fn regridded(lines: &[[u8; 80]], layout: &ImageLayout) -> Vec<[u8; 80]> {
+    let mut cards: Vec<FitsCard> = lines.iter().filter_map(FitsCard::parse).collect();
     cards.extend(implied(&cards));
     cards.retain(|card| !UNMOVABLE.contains(&family(&card.keyword)));
     cards.retain(|card| layout.traceable || !is_wcs(&card.keyword));
@@ -19,18 +19,18 @@ pub fn regridded(lines: &[[u8; 80]], layout: &Layout) -> Vec<[u8; 80]> {
             card.value = format!("{value:.13E}");
         }
     }
-    cards.iter().filter_map(Card::to_line).collect()
+    cards.iter().filter_map(FitsCard::to_line).collect()
 }
 
 /// The cards that the header leaves to their defaults, which will hold no longer.
-fn implied(cards: &[Card]) -> Vec<Card> {
+fn implied(cards: &[FitsCard]) -> Vec<FitsCard> {
     let has = |keyword: &str| cards.iter().any(|card| card.keyword == keyword);
     let mut implied = Vec::new();
     for letter in cards.iter().filter_map(|card| card.keyword.strip_prefix("CTYPE1")) {
         let has_matrix = ["1_1", "1_2"].iter().any(|element| has(&format!("CD{element}{letter}")));
         for axis in [1, 2] {
-            implied.push(Card::bare(&format!("CRPIX{axis}{letter}"), 0, ""));
-            implied.extend((!has_matrix).then(|| Card::bare(&format!("CDELT{axis}{letter}"), 1, "")));
+            implied.push(FitsCard::bare(&format!("CRPIX{axis}{letter}"), 0, ""));
+            implied.extend((!has_matrix).then(|| FitsCard::bare(&format!("CDELT{axis}{letter}"), 1, "")));
         }
     }
     implied.retain(|card| !has(&card.keyword));
@@ -38,7 +38,7 @@ fn implied(cards: &[Card]) -> Vec<Card> {
 }
 
 /// A keyword's new value, if it depends on the grid.
-fn moved(keyword: &str, value: f64, layout: &Layout) -> Option<f64> {
+fn moved(keyword: &str, value: f64, layout: &ImageLayout) -> Option<f64> {
     let bin = layout.bin as f64;
     if let ["A" | "B" | "AP" | "BP", powers @ ..] = &keyword.split('_').collect::<Vec<_>>()[..] {
         // SIP distortion: a polynomial that takes pixels and gives pixels.
@@ -65,10 +65,11 @@ mod tests {
     use crate::frame::Shape;
 
     fn regrid(cards: &[(&str, f64)]) -> Vec<(String, f64)> {
-        let layout = Layout { corner: [10, 20], bin: 2, ..Layout::whole(Shape { width: 99, height: 99 }) };
+        let layout =
+            ImageLayout { corner: [10, 20], bin: 2, ..ImageLayout::whole(Shape { width: 99, height: 99 }) };
         let lines: Vec<_> =
-            cards.iter().filter_map(|(key, value)| Card::bare(key, value, "").to_line()).collect();
-        let cards = regridded(&lines, &layout).into_iter().filter_map(|line| Card::parse(&line));
+            cards.iter().filter_map(|(key, value)| FitsCard::bare(key, value, "").to_line()).collect();
+        let cards = regridded(&lines, &layout).into_iter().filter_map(|line| FitsCard::parse(&line));
         cards.map(|card| (card.keyword.clone(), card.number().unwrap())).collect()
     }
 

@@ -8,18 +8,19 @@ use anyhow::{Result, ensure};
 use jiff::Timestamp;
 
 use super::BLOCK;
-use super::card::Card;
+use super::card::FitsCard;
 use crate::formats::time::add_seconds;
-use crate::frame::{Origin, Shape};
+use crate::frame::{FrameOrigin, Shape};
 
 /// Pixels are byte-swapped this many at a time, so that they are written from the cache.
 const BATCH: usize = 1 << 16;
 
 /// Writes 32-bit floats under the cards of `origin`, adding its time and exposure if they lack them.
-pub fn write_f32(path: &Path, shape: Shape, pixels: &[f32], origin: &Origin) -> Result<()> {
+pub fn write_f32(path: &Path, shape: Shape, pixels: &[f32], origin: &FrameOrigin) -> Result<()> {
     let start = origin.time.and_then(|middle| add_seconds(middle, -origin.exposure.unwrap_or(0.0) / 2.0));
-    let is_carried =
-        |card: &Card| origin.cards.iter().any(|line| line[..8].trim_ascii_end() == card.keyword.as_bytes());
+    let is_carried = |card: &FitsCard| {
+        origin.cards.iter().any(|line| line[..8].trim_ascii_end() == card.keyword.as_bytes())
+    };
     let mut cards = structure_cards(-32, shape);
     cards.extend(timing_cards(start, origin.exposure).filter(|card| !is_carried(card)));
     write(path, &header(&cards, &origin.cards), shape, pixels, f32::to_be_bytes)
@@ -29,7 +30,8 @@ pub fn write_f32(path: &Path, shape: Shape, pixels: &[f32], origin: &Origin) -> 
 pub fn write_u16(path: &Path, shape: Shape, pixels: &[u16], start: Timestamp, exposure: f64) -> Result<()> {
     const ZERO: u16 = 1 << 15;
     let mut cards = structure_cards(16, shape);
-    cards.extend([Card::bare("BSCALE", 1, ""), Card::bare("BZERO", ZERO, "the samples are unsigned")]);
+    cards
+        .extend([FitsCard::bare("BSCALE", 1, ""), FitsCard::bare("BZERO", ZERO, "the samples are unsigned")]);
     cards.extend(timing_cards(Some(start), Some(exposure)));
     write(path, &header(&cards, &[]), shape, pixels, |count| count.wrapping_sub(ZERO).to_be_bytes())
 }
@@ -39,24 +41,25 @@ pub(super) fn calendar_form(time: Timestamp) -> String {
     time.to_string().trim_end_matches('Z').into()
 }
 
-fn structure_cards(bits: i32, shape: Shape) -> Vec<Card> {
+fn structure_cards(bits: i32, shape: Shape) -> Vec<FitsCard> {
     vec![
-        Card::bare("SIMPLE", "T", ""),
-        Card::bare("BITPIX", bits, ""),
-        Card::bare("NAXIS", 2, ""),
-        Card::bare("NAXIS1", shape.width, ""),
-        Card::bare("NAXIS2", shape.height, ""),
+        FitsCard::bare("SIMPLE", "T", ""),
+        FitsCard::bare("BITPIX", bits, ""),
+        FitsCard::bare("NAXIS", 2, ""),
+        FitsCard::bare("NAXIS1", shape.width, ""),
+        FitsCard::bare("NAXIS2", shape.height, ""),
     ]
 }
 
-fn timing_cards(start: Option<Timestamp>, exposure: Option<f64>) -> impl Iterator<Item = Card> {
-    let start = start.map(|time| Card::string("DATE-OBS", calendar_form(time), "start of the exposure, UTC"));
-    let exposure = exposure.map(|seconds| Card::bare("EXPTIME", format!("{seconds:?}"), "[s] exposure"));
+fn timing_cards(start: Option<Timestamp>, exposure: Option<f64>) -> impl Iterator<Item = FitsCard> {
+    let start =
+        start.map(|time| FitsCard::string("DATE-OBS", calendar_form(time), "start of the exposure, UTC"));
+    let exposure = exposure.map(|seconds| FitsCard::bare("EXPTIME", format!("{seconds:?}"), "[s] exposure"));
     start.into_iter().chain(exposure)
 }
 
-fn header(cards: &[Card], carried: &[[u8; 80]]) -> Vec<u8> {
-    let mut bytes: Vec<u8> = cards.iter().filter_map(Card::to_line).flatten().collect();
+fn header(cards: &[FitsCard], carried: &[[u8; 80]]) -> Vec<u8> {
+    let mut bytes: Vec<u8> = cards.iter().filter_map(FitsCard::to_line).flatten().collect();
     bytes.extend(carried.as_flattened());
     bytes.extend(b"END");
     bytes.resize(bytes.len().next_multiple_of(BLOCK), b' ');

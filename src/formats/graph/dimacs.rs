@@ -2,15 +2,15 @@
 
 use anyhow::{Context, Result};
 
-use super::{Edge, GraphFile, Lines, Numbering, ensure_count, push};
+use super::{Edge, GraphFile, LineReader, VertexNumbering, ensure_count, push};
 
 const COMMENTS: &[u8] = b"c";
 
-pub fn parse(lines: &mut Lines) -> Result<GraphFile> {
+pub fn parse(lines: &mut LineReader) -> Result<GraphFile> {
     let mut problem = lines.next(COMMENTS)?.context("there is no line `p sp VERTICES ARCS`")?;
     problem.word(&["p"])?;
     problem.word(&["sp"])?;
-    let numbering = Numbering::from_one(problem.whole("the number of vertices")?)?;
+    let numbering = VertexNumbering::from_one(problem.whole("the number of vertices")?)?;
     let stated = problem.whole("the number of arcs")?;
     problem.end()?;
 

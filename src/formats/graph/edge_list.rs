@@ -4,11 +4,11 @@
 use anyhow::{Result, ensure};
 use rayon::prelude::*;
 
-use super::{Edge, GraphFile, Lines, Numbering, push};
+use super::{Edge, GraphFile, LineReader, VertexNumbering, push};
 
 const COMMENTS: &[u8] = b"#%";
 
-pub fn parse(lines: &mut Lines) -> Result<GraphFile> {
+pub fn parse(lines: &mut LineReader) -> Result<GraphFile> {
     let (mut listed, mut columns) = (Vec::new(), None);
     while let Some(mut fields) = lines.next(COMMENTS)?.map(|fields| fields.before(COMMENTS)) {
         let names_columns = columns.is_none() && fields.clone().all(is_name);
@@ -29,7 +29,7 @@ pub fn parse(lines: &mut Lines) -> Result<GraphFile> {
     numbers.shrink_to_fit();
     let vertex = |number| numbers.partition_point(|&other| other < number) as u32;
     let edges = listed.par_iter().map(|&(ends, weight)| Edge { ends: ends.map(vertex), weight }).collect();
-    Ok(GraphFile { numbering: Numbering::Listed(numbers), edges, undirected: false })
+    Ok(GraphFile { numbering: VertexNumbering::Listed(numbers), edges, undirected: false })
 }
 
 fn names_weight(field: &[u8]) -> bool {

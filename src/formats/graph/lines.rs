@@ -12,19 +12,19 @@ const LARGEST_EXACT: f64 = (1u64 << 53) as f64;
 /// Bytes of a field that a message shows.
 const SHOWN: usize = 40;
 
-pub struct Lines<'a> {
+pub struct LineReader<'a> {
     text: &'a mut dyn BufRead,
     line: Vec<u8>,
     number: u64,
 }
 
-impl<'a> Lines<'a> {
+impl<'a> LineReader<'a> {
     pub fn new(text: &'a mut dyn BufRead) -> Self {
         Self { text, line: Vec::new(), number: 0 }
     }
 
     /// The next line that is not empty and does not start with one of `comments`.
-    pub fn next(&mut self, comments: &[u8]) -> Result<Option<Fields<'_>>> {
+    pub fn next(&mut self, comments: &[u8]) -> Result<Option<LineFields<'_>>> {
         loop {
             self.line.clear();
             self.number += 1;
@@ -34,7 +34,7 @@ impl<'a> Lines<'a> {
                 return Ok(None);
             }
             if self.line.trim_ascii_start().first().is_some_and(|first| !comments.contains(first)) {
-                return Ok(Some(Fields(&self.line)));
+                return Ok(Some(LineFields(&self.line)));
             }
         }
     }
@@ -47,9 +47,9 @@ impl<'a> Lines<'a> {
 
 /// What is left of a line. Spaces, tabs or a comma part its fields.
 #[derive(Clone)]
-pub struct Fields<'a>(&'a [u8]);
+pub struct LineFields<'a>(&'a [u8]);
 
-impl<'a> Iterator for Fields<'a> {
+impl<'a> Iterator for LineFields<'a> {
     type Item = &'a [u8];
 
     fn next(&mut self) -> Option<&'a [u8]> {
@@ -62,7 +62,7 @@ impl<'a> Iterator for Fields<'a> {
     }
 }
 
-impl Fields<'_> {
+impl LineFields<'_> {
     /// A number from 0 up.
     pub fn whole(&mut self, what: &str) -> Result<u64> {
         self.parsed()

@@ -2,11 +2,11 @@
 
 use anyhow::{Context, Result, ensure};
 
-use super::{Edge, GraphFile, Lines, Numbering, ensure_count, push};
+use super::{Edge, GraphFile, LineReader, VertexNumbering, ensure_count, push};
 
 const COMMENTS: &[u8] = b"%";
 
-pub fn parse(lines: &mut Lines) -> Result<GraphFile> {
+pub fn parse(lines: &mut LineReader) -> Result<GraphFile> {
     let mut banner = lines.next(&[])?.context("the file is empty")?;
     for word in ["%%MatrixMarket", "matrix", "coordinate"] {
         banner.word(&[word])?;
@@ -20,7 +20,7 @@ pub fn parse(lines: &mut Lines) -> Result<GraphFile> {
         rows == columns,
         "a graph's matrix is square, but this one has {rows} rows and {columns} columns"
     );
-    let (numbering, stated) = (Numbering::from_one(rows)?, size.whole("the number of entries")?);
+    let (numbering, stated) = (VertexNumbering::from_one(rows)?, size.whole("the number of entries")?);
     size.end()?;
 
     let mut edges = Vec::new();

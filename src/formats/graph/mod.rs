@@ -16,7 +16,7 @@ use flate2::bufread::MultiGzDecoder;
 
 use crate::backend::cpu::free_memory;
 use crate::graph::{Edge, MAX_ARCS, ensure_room};
-use lines::{Fields, Lines};
+use lines::{LineFields, LineReader};
 
 const GZIP_SIGNATURE: &[u8] = b"\x1f\x8b";
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
@@ -25,7 +25,7 @@ const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 #[derive(Debug, PartialEq)]
 pub struct GraphFile {
     /// What the file calls its vertices.
-    pub numbering: Numbering,
+    pub numbering: VertexNumbering,
     /// In the file's order.
     pub edges: Vec<Edge>,
     /// Whether the file says that its edges go both ways.
@@ -34,14 +34,14 @@ pub struct GraphFile {
 
 /// The file's numbers for the vertices 0, 1, 2 and so on.
 #[derive(Debug, PartialEq)]
-pub enum Numbering {
+pub enum VertexNumbering {
     /// From 1 up to this.
     FromOne(usize),
     /// These, in rising order.
     Listed(Vec<u64>),
 }
 
-impl Numbering {
+impl VertexNumbering {
     /// How many vertices there are.
     pub fn vertices(&self) -> usize {
         match self {
@@ -79,7 +79,7 @@ impl Numbering {
     }
 
     /// Reads the two ends of an edge.
-    fn ends(&self, fields: &mut Fields) -> Result<[u32; 2]> {
+    fn ends(&self, fields: &mut LineFields) -> Result<[u32; 2]> {
         Ok([self.vertex(fields.whole("a vertex")?)?, self.vertex(fields.whole("a second vertex")?)?])
     }
 }
@@ -112,7 +112,7 @@ fn parse_text(name: &str, text: &mut dyn BufRead) -> Result<GraphFile> {
     } else {
         edge_list::parse
     };
-    let mut lines = Lines::new(text);
+    let mut lines = LineReader::new(text);
     format(&mut lines).with_context(|| lines.place())
 }
 

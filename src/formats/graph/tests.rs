@@ -12,21 +12,21 @@ const PATTERN: &str = "%%matrixmarket matrix coordinate Pattern symmetric\n3 3 2
 const LIST: &str = "# roads\n0\t90000000000 1.5\n  7 0 -0\n";
 const CSV: &str = "\u{feff}from,to\n5, 3\n3,4\n";
 
-fn file(numbering: Numbering, edges: &[(u32, u32, f64)], undirected: bool) -> GraphFile {
+fn file(numbering: VertexNumbering, edges: &[(u32, u32, f64)], undirected: bool) -> GraphFile {
     let edges = edges.iter().map(|&(from, to, weight)| Edge { ends: [from, to], weight }).collect();
     GraphFile { numbering, edges, undirected }
 }
 
 #[test]
 fn each_format_is_told_by_its_content_gzipped_or_not() {
-    let roads = || file(Numbering::FromOne(12), &[(0, 1, 35.0), (1, 10, 0.0), (10, 0, 2.5)], false);
+    let roads = || file(VertexNumbering::FromOne(12), &[(0, 1, 35.0), (1, 10, 0.0), (10, 0, 2.5)], false);
     for (text, expected) in [
         (DIMACS, roads()),
         (MATRIX, roads()),
-        (PATTERN, file(Numbering::FromOne(3), &[(1, 0, 1.0), (2, 2, 1.0)], true)),
-        (LIST, file(Numbering::Listed(vec![0, 7, 90_000_000_000]), &[(0, 2, 1.5), (1, 0, 0.0)], false)),
-        (CSV, file(Numbering::Listed(vec![3, 4, 5]), &[(2, 0, 1.0), (0, 1, 1.0)], false)),
-        ("1.0e+00 2.0 0.5 # from savetxt", file(Numbering::Listed(vec![1, 2]), &[(0, 1, 0.5)], false)),
+        (PATTERN, file(VertexNumbering::FromOne(3), &[(1, 0, 1.0), (2, 2, 1.0)], true)),
+        (LIST, file(VertexNumbering::Listed(vec![0, 7, 90_000_000_000]), &[(0, 2, 1.5), (1, 0, 0.0)], false)),
+        (CSV, file(VertexNumbering::Listed(vec![3, 4, 5]), &[(2, 0, 1.0), (0, 1, 1.0)], false)),
+        ("1.0e+00 2.0 0.5 # from savetxt", file(VertexNumbering::Listed(vec![1, 2]), &[(0, 1, 0.5)], false)),
     ] {
         assert_eq!(parse("", text.as_bytes()).unwrap(), expected);
         assert_eq!(parse("", &gzipped(text.as_bytes())[..]).unwrap(), expected);

@@ -54,7 +54,7 @@ fn a_cut_file_never_gives_wrong_pixels() {
 #[test]
 fn a_mutated_file_is_read_or_refused_within_bounds() {
     let mut random = Pcg64::seed_from_u64(1);
-    let pool = Pool::new(|words| {
+    let pool = BufferPool::new(|words| {
         assert!(words < 1 << 25, "a small file took {words} words");
         Ok(Box::new(vec![0; words]))
     });

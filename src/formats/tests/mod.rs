@@ -156,7 +156,7 @@ fn a_thumbnail_is_not_the_end_of_a_jpeg() {
 fn an_imagej_stack_has_intervals_but_no_start() {
     let description = "ImageJ=1.54\nimages=2\nframes=2\nfinterval=250\ntunit=ms\n";
     let stack = frames(&tiff_with(&[&[], &[]], description, &[1, 2]));
-    assert_eq!(stack[1].metadata.timing, Timing { elapsed: Some(0.25), ..Timing::default() });
+    assert_eq!(stack[1].metadata.timing, ExposureTiming { elapsed: Some(0.25), ..ExposureTiming::default() });
 }
 
 #[test]
@@ -219,7 +219,7 @@ fn a_png_too_short_for_its_size_is_refused() {
 
 #[test]
 fn a_panic_while_decoding_is_the_last_frame() {
-    let pool = Pool::new(|_| panic!("out of order"));
+    let pool = BufferPool::new(|_| panic!("out of order"));
     let mut frames = frames_with(&fits_image(8, &[1, 1, 3], &[], &[1, 2, 3]), &pool);
     assert_eq!(frames.len(), 1);
     assert_eq!(frames.remove(0).image.err().unwrap().to_string(), "the decoder failed: out of order");

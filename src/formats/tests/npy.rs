@@ -36,7 +36,7 @@ fn a_cube_has_the_same_frames_in_either_order() {
     for (fortran_order, data) in [(false, by_rows), (true, by_columns)] {
         let cube = file("|u1", fortran_order, &[2, 3, 4], &data);
         assert_eq!(all_values(&cube), expected);
-        assert_eq!(first_frame(&cube, &Options::default()).unwrap().shape, Shape { width: 4, height: 3 });
+        assert_eq!(first_frame(&cube, &ReadOptions::default()).unwrap().shape, Shape { width: 4, height: 3 });
     }
 }
 

@@ -1,6 +1,6 @@
 use crate::formats::fixtures::*;
 use crate::formats::ser::ByteOrder;
-use crate::formats::{ImageFile, Options};
+use crate::formats::{ImageFile, ReadOptions};
 
 /// 12-bit sky whose high byte is nearly constant.
 fn sky() -> Vec<u16> {
@@ -48,8 +48,11 @@ fn the_length_overrules_the_depth() {
 fn settings_overrule_everything() {
     let file = ser_file([0, 0, 8, 6, 16, 1], &bytes_of(&sky(), u16::to_le_bytes), &[]);
     let first = |options| values(&first_frame(&file, &options).unwrap())[0];
-    assert_eq!(first(Options { ser_byte_order: Some(ByteOrder::Big), ..Options::default() }), 59395.0);
-    assert_eq!(first(Options { ser_depth: Some(8), ..Options::default() }), 232.0);
+    assert_eq!(
+        first(ReadOptions { ser_byte_order: Some(ByteOrder::Big), ..ReadOptions::default() }),
+        59395.0
+    );
+    assert_eq!(first(ReadOptions { ser_depth: Some(8), ..ReadOptions::default() }), 232.0);
 }
 
 #[test]
@@ -65,7 +68,7 @@ fn colour_ids_are_understood() {
     assert_eq!(only_frame(&ser_file([101, 0, 2, 1, 8, 1], &[1, 2, 6, 0, 0, 90], &[])), [3.0, 30.0]);
     for (colour, is_mosaic) in [(0, false), (9, true)] {
         let file = saved(&ser_file([colour, 0, 1, 1, 8, 1], &[1], &[]));
-        assert_eq!(ImageFile::open(file.path(), &Options::default()).unwrap().is_mosaic(), is_mosaic);
+        assert_eq!(ImageFile::open(file.path(), &ReadOptions::default()).unwrap().is_mosaic(), is_mosaic);
     }
     assert_refused(&ser_file([55, 0, 1, 1, 8, 1], &[1], &[]), "colour id 55");
 }

@@ -10,19 +10,19 @@ use anyhow::{Context, Result, ensure};
 use tiff::decoder::{ChunkType, Decoder, Limits};
 use tiff::tags::{ByteOrder, Tag};
 
-use super::{FileDecoder, Page, setting};
+use super::{FileDecoder, TiffPage, setting};
 use crate::buffer::zeroed;
 use crate::formats::checked_shape;
-use crate::formats::raster::Raster;
+use crate::formats::raster::RasterLayout;
 
 /// The compressions that take bytes as they come: none, LZW, Deflate twice, PackBits and Zstandard.
 const BYTE_COMPRESSIONS: [u32; 6] = [1, 5, 8, 32946, 32773, 50000];
 
 /// The strips or tiles of one page.
-pub struct Chunks {
-    page: Page,
+pub struct TiffChunks {
+    page: TiffPage,
     /// One whole chunk, of one plane if the page is planar. Those at the edges overhang the page.
-    chunk: Raster,
+    chunk: RasterLayout,
     /// Each chunk's offset and length in the file: plane by plane, then row by row.
     extents: Vec<(u64, u64)>,
     compression: u32,
@@ -30,9 +30,9 @@ pub struct Chunks {
     sample_format: u32,
 }
 
-impl Chunks {
+impl TiffChunks {
     /// The chunks of the current directory, taken to lie `displacement` bytes further on.
-    pub fn of(decoder: &mut FileDecoder, page: Page, displacement: u64) -> Result<Self> {
+    pub fn of(decoder: &mut FileDecoder, page: TiffPage, displacement: u64) -> Result<Self> {
         let (width, height) = decoder.chunk_dimensions();
         let (offsets, lengths, height) = match decoder.get_chunk_type() {
             ChunkType::Tile => (Tag::TileOffsets, Tag::TileByteCounts, height),
@@ -58,7 +58,7 @@ impl Chunks {
         let sample_format = setting(decoder, Tag::SampleFormat)?;
         Ok(Self {
             page,
-            chunk: Raster { shape, channels, ..page.raster },
+            chunk: RasterLayout { shape, channels, ..page.raster },
             extents,
             compression,
             predictor,
@@ -68,7 +68,7 @@ impl Chunks {
 
     /// The size of one chunk before compression.
     pub fn stored_bytes(&self) -> u64 {
-        Page { raster: self.chunk, ..self.page }.stored_bytes()
+        TiffPage { raster: self.chunk, ..self.page }.stored_bytes()
     }
 
     /// Fills `pixels` with the page.

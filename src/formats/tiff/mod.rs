@@ -13,12 +13,12 @@ use tiff::decoder::{ChunkType, Decoder, Limits};
 use tiff::encoder::{TiffEncoder, colortype};
 use tiff::tags::{SampleFormat, Tag};
 
-use self::chunks::Chunks;
-use self::stack::Stack;
-use super::raster::{Number, Raster};
-use super::time::Timing;
-use super::{Frame, Metadata, Playhead, Reader, checked_shape, ensure_room};
-use crate::buffer::Pool;
+use self::chunks::TiffChunks;
+use self::stack::StackDescription;
+use super::raster::{NumberType, RasterLayout};
+use super::time::ExposureTiming;
+use super::{DecodedFrame, FrameCursor, FrameMetadata, FrameReader, checked_shape, ensure_room};
+use crate::buffer::BufferPool;
 use crate::frame::{RawImage, Shape};
 
 /// Above what compression reaches on any image of the sky, so a file's length bounds what it can hold.
@@ -28,28 +28,28 @@ type FileDecoder = Decoder<BufReader<File>>;
 
 /// How one page is laid out.
 #[derive(Clone, Copy)]
-struct Page {
+struct TiffPage {
     /// Once decoded.
-    raster: Raster,
+    raster: RasterLayout,
     /// In a stored sample.
     bits: u8,
 }
 
-impl Page {
+impl TiffPage {
     fn is_packed(self) -> bool {
         !self.bits.is_multiple_of(8)
     }
 
     /// Its size before compression. Each row starts a new byte.
     fn stored_bytes(self) -> u64 {
-        let Raster { shape, channels, planar, .. } = self.raster;
+        let RasterLayout { shape, channels, planar, .. } = self.raster;
         let (planes, interleaved) = if planar { (channels, 1) } else { (1, channels) };
         ((shape.width * interleaved * usize::from(self.bits)).div_ceil(8) * shape.height * planes) as u64
     }
 }
 
 /// Where the frames are.
-enum Layout {
+enum TiffLayout {
     /// In these directories, which are still to be read.
     Pages(std::vec::IntoIter<Result<usize>>),
     /// One after another from the first directory's pixels on.
@@ -60,11 +60,11 @@ pub(super) struct TiffReader {
     decoder: FileDecoder,
     /// Of the file, in bytes.
     length: u64,
-    layout: Layout,
+    layout: TiffLayout,
     /// Seconds from each frame to the next.
     interval: Option<f64>,
     frames: u64,
-    playhead: Playhead,
+    playhead: FrameCursor,
 }
 
 impl TiffReader {
@@ -74,27 +74,27 @@ impl TiffReader {
         limits.intermediate_buffer_size = usize::try_from(length)?;
         let mut decoder = Decoder::new(BufReader::new(file)).context("bad TIFF header")?.with_limits(limits);
         let stack = match (decoder.get_tag_ascii_string(Tag::ImageDescription), describe_page(&mut decoder)) {
-            (Ok(description), Ok(page)) => Stack::described(&description, page.raster)?,
-            _ => Stack::default(),
+            (Ok(description), Ok(page)) => StackDescription::described(&description, page.raster)?,
+            _ => StackDescription::default(),
         };
         let has_one_directory = !decoder.more_images();
         let (frames, layout) = match stack.frames {
             Some(frames @ 2..) if has_one_directory => {
                 ensure!(!is_compressed(&mut decoder)?, "truncated: the stack has only its first page");
-                (frames, Layout::Contiguous)
+                (frames, TiffLayout::Contiguous)
             }
             _ => {
                 let pages = list_pages(&mut decoder);
                 ensure!(!pages.is_empty(), "the TIFF file holds only a preview");
-                (pages.len() as u64, Layout::Pages(pages.into_iter()))
+                (pages.len() as u64, TiffLayout::Pages(pages.into_iter()))
             }
         };
         let interval = stack.interval.filter(|_| frames > 1);
-        Ok(Self { decoder, length, layout, interval, frames, playhead: Playhead::default() })
+        Ok(Self { decoder, length, layout, interval, frames, playhead: FrameCursor::default() })
     }
 
     /// Reads the page in `directory`, or the one like it that lies `later` pages further on.
-    fn read_page(&mut self, directory: usize, later: u64, pool: &Pool) -> Result<RawImage> {
+    fn read_page(&mut self, directory: usize, later: u64, pool: &BufferPool) -> Result<RawImage> {
         const WHITE_IS_ZERO: u32 = 0;
         let decoder = &mut self.decoder;
         decoder.seek_to_image(directory)?;
@@ -110,13 +110,13 @@ impl TiffReader {
         if is_plain && later == 0 {
             return raster.load(pool, |bytes| decoder.read_image_bytes(bytes).context("bad TIFF strip"));
         }
-        let chunks = Chunks::of(decoder, page, displacement)?;
+        let chunks = TiffChunks::of(decoder, page, displacement)?;
         ensure_room(raster.shape, chunks.stored_bytes(), capacity)?;
         raster.load(pool, |bytes| chunks.read(decoder, bytes).context("bad TIFF strip or tile"))
     }
 }
 
-impl Reader for TiffReader {
+impl FrameReader for TiffReader {
     fn format(&self) -> &'static str {
         "TIFF"
     }
@@ -125,18 +125,22 @@ impl Reader for TiffReader {
         Some(self.frames)
     }
 
-    fn next_frame(&mut self, pool: &Pool) -> Option<Frame> {
+    fn next_frame(&mut self, pool: &BufferPool) -> Option<DecodedFrame> {
         let position = self.playhead.advance(self.frames)?;
         let image = match &mut self.layout {
-            Layout::Pages(pages) => pages.next()?.and_then(|directory| self.read_page(directory, 0, pool)),
-            Layout::Contiguous => {
+            TiffLayout::Pages(pages) => {
+                pages.next()?.and_then(|directory| self.read_page(directory, 0, pool))
+            }
+            TiffLayout::Contiguous => {
                 self.read_page(0, position, pool).inspect_err(|_| self.playhead.break_off())
             }
         };
         // The DateTime tag has no zone and tells when the file was saved, so it is no frame's time.
-        let timing =
-            Timing { elapsed: self.interval.map(|step| step * position as f64), ..Timing::default() };
-        Some(Frame { metadata: Metadata { timing, ..Metadata::default() }, image })
+        let timing = ExposureTiming {
+            elapsed: self.interval.map(|step| step * position as f64),
+            ..ExposureTiming::default()
+        };
+        Some(DecodedFrame { metadata: FrameMetadata { timing, ..FrameMetadata::default() }, image })
     }
 }
 
@@ -169,7 +173,7 @@ fn list_pages(decoder: &mut FileDecoder) -> Vec<Result<usize>> {
     pages
 }
 
-fn describe_page(decoder: &mut FileDecoder) -> Result<Page> {
+fn describe_page(decoder: &mut FileDecoder) -> Result<TiffPage> {
     let (width, height) = decoder.dimensions()?;
     let shape = checked_shape(width.into(), height.into())?;
     let colour = decoder.colortype()?;
@@ -178,7 +182,10 @@ fn describe_page(decoder: &mut FileDecoder) -> Result<Page> {
     let format = SampleFormat::from_u16_exhaustive(setting(decoder, Tag::SampleFormat)?.try_into()?);
     let bits = colour.bit_depth();
     let planar = channels > 1 && setting(decoder, Tag::PlanarConfiguration)? == 2;
-    let page = Page { raster: Raster { shape, number: number_type(format, bits)?, channels, planar }, bits };
+    let page = TiffPage {
+        raster: RasterLayout { shape, number: number_type(format, bits)?, channels, planar },
+        bits,
+    };
     // Given too small a buffer, the decoder leaves out planes in silence.
     ensure!(
         page.is_packed() || page.raster.bytes() == decoder.image_buffer_layout()?.complete_len,
@@ -197,19 +204,19 @@ fn count_channels(decoder: &mut FileDecoder, colour: ColorType) -> Result<usize>
     }
 }
 
-fn number_type(format: SampleFormat, bits: u8) -> Result<Number> {
+fn number_type(format: SampleFormat, bits: u8) -> Result<NumberType> {
     Ok(match (format, bits) {
-        (SampleFormat::Uint, 1..=8) => Number::U8,
-        (SampleFormat::Uint, 9..=16) => Number::U16,
-        (SampleFormat::Uint, 32) => Number::U32,
-        (SampleFormat::Uint, 64) => Number::U64,
-        (SampleFormat::Int, 8) => Number::I8,
-        (SampleFormat::Int, 16) => Number::I16,
-        (SampleFormat::Int, 32) => Number::I32,
-        (SampleFormat::Int, 64) => Number::I64,
-        (SampleFormat::IEEEFP, 16) => Number::F16,
-        (SampleFormat::IEEEFP, 32) => Number::F32,
-        (SampleFormat::IEEEFP, 64) => Number::F64,
+        (SampleFormat::Uint, 1..=8) => NumberType::U8,
+        (SampleFormat::Uint, 9..=16) => NumberType::U16,
+        (SampleFormat::Uint, 32) => NumberType::U32,
+        (SampleFormat::Uint, 64) => NumberType::U64,
+        (SampleFormat::Int, 8) => NumberType::I8,
+        (SampleFormat::Int, 16) => NumberType::I16,
+        (SampleFormat::Int, 32) => NumberType::I32,
+        (SampleFormat::Int, 64) => NumberType::I64,
+        (SampleFormat::IEEEFP, 16) => NumberType::F16,
+        (SampleFormat::IEEEFP, 32) => NumberType::F32,
+        (SampleFormat::IEEEFP, 64) => NumberType::F64,
         _ => bail!("{bits}-bit TIFF samples ({format:?}) are not supported"),
     })
 }

@@ -5,20 +5,20 @@
 use anyhow::{Result, ensure};
 use serde_json::Value as Json;
 
-use crate::formats::raster::Raster;
+use crate::formats::raster::RasterLayout;
 use crate::formats::time::seconds_in;
 
 #[derive(Default)]
-pub struct Stack {
+pub struct StackDescription {
     /// How many frames there are, if it says.
     pub frames: Option<u64>,
     /// Seconds from each frame to the next.
     pub interval: Option<f64>,
 }
 
-impl Stack {
+impl StackDescription {
     /// Reads the `description` of a first page that has the layout `page`.
-    pub fn described(description: &str, page: Raster) -> Result<Self> {
+    pub fn described(description: &str, page: RasterLayout) -> Result<Self> {
         if description.starts_with("ImageJ=") {
             return Self::of_imagej(description);
         }

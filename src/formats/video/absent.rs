@@ -20,9 +20,9 @@ pub(in crate::formats) fn open(_: File) -> Result<Box<dyn Reader>> {
 }
 
 /// There can be none.
-pub enum Connection {}
+pub enum VideoConnection {}
 
-impl Connection {
+impl VideoConnection {
     pub fn open(
         _: &str,
         _: &[(String, String)],
@@ -45,9 +45,9 @@ impl Connection {
 }
 
 /// There can be none.
-pub enum Encoder {}
+pub enum VideoEncoder {}
 
-impl Encoder {
+impl VideoEncoder {
     pub fn create(_: File, _: Shape, _: u16) -> Result<Self> {
         bail!(REMEDY)
     }

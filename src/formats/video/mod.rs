@@ -4,7 +4,7 @@
 mod ffmpeg;
 
 pub(super) use self::ffmpeg::open;
-pub use self::ffmpeg::{Connection, Encoder, ensure_available};
+pub use self::ffmpeg::{VideoConnection, VideoEncoder, ensure_available};
 
 /// The endings of video files.
 pub const EXTENSIONS: &[&str] = &[

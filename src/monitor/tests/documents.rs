@@ -5,18 +5,19 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::{FOR_EVER, SHAPE, get, json, record, skipped, watching};
-use crate::buffer::Pool;
+use crate::buffer::BufferPool;
 use crate::cutout::Cutout;
 use crate::frame::{
-    Detection, Encoding, Image, Method, Point, RawImage, Record, Sample, Shape, Status, Track,
+    Detection, FloatImage, FrameRecord, FrameStatus, RawImage, SampleEncoding, SampleType, Shape, Track,
+    TrackMethod, TrackPoint,
 };
-use crate::layout::Layout;
-use crate::monitor::{About, Activity, Happening, Monitor, Server, Trouble, api};
-use crate::sinks::Summary;
+use crate::layout::ImageLayout;
+use crate::monitor::{DaemonActivity, DaemonFault, DaemonInfo, HttpServer, MetricEvent, Monitor, api};
+use crate::sinks::RunSummary;
 
 /// Stays in column 50 of the sensor, and moves down it by a row a frame. Each cut-out is 2 sigma all over.
 fn track(id: u64, frames: std::ops::Range<u64>) -> Track {
-    let point = |frame| Point {
+    let point = |frame| TrackPoint {
         frame,
         time: None,
         detection: Detection { x: 50.0, y: frame as f32, ..Detection::default() },
@@ -28,20 +29,20 @@ fn track(id: u64, frames: std::ops::Range<u64>) -> Track {
         points: frames.map(point).collect(),
         velocity: [-1.0, 1.0],
         snr: 9.0,
-        method: Method::Link,
+        method: TrackMethod::Link,
         cutouts,
     }
 }
 
 /// Gives the monitor this record with pixels, cropped and binned, and waits for its preview.
-fn preview_of(record: Record, monitor: &Monitor, server: &Server) -> Value {
-    let (pool, shape) = (Pool::on_heap(), Shape { width: 100, height: 20 });
+fn preview_of(record: FrameRecord, monitor: &Monitor, server: &HttpServer) -> Value {
+    let (pool, shape) = (BufferPool::on_heap(), Shape { width: 100, height: 20 });
     let bytes = pool.take(2 * SHAPE.pixels()).unwrap();
-    let raw = Arc::new(RawImage { shape: SHAPE, encoding: Encoding::plain(Sample::U16), bytes });
-    let image = Some(Image { shape, bytes: pool.take(4 * shape.pixels()).unwrap() }.into());
-    let image_layout = record.image_layout.or(Some(Layout::whole(SHAPE).binned([30, 10], 2, shape)));
+    let raw = Arc::new(RawImage { shape: SHAPE, encoding: SampleEncoding::plain(SampleType::U16), bytes });
+    let image = Some(FloatImage { shape, bytes: pool.take(4 * shape.pixels()).unwrap() }.into());
+    let image_layout = record.image_layout.or(Some(ImageLayout::whole(SHAPE).binned([30, 10], 2, shape)));
     let (index, start) = (record.origin.index, Instant::now());
-    monitor.frame(&Record { raw: Some(raw.clone()), image, image_layout, ..record });
+    monitor.frame(&FrameRecord { raw: Some(raw.clone()), image, image_layout, ..record });
     while start.elapsed() < FOR_EVER {
         let preview = json(server, "/api/preview")["preview"].take();
         if preview["frame"] == index {
@@ -56,14 +57,14 @@ fn preview_of(record: Record, monitor: &Monitor, server: &Server) -> Value {
 #[test]
 fn status_and_metrics_count_on_from_a_restart() {
     let (monitor, server) = watching();
-    let mut so_far = Summary { tracks: Some(7), ..Summary::default() };
+    let mut so_far = RunSummary { tracks: Some(7), ..RunSummary::default() };
     (0..10).for_each(|index| so_far.count(&record(index)));
     monitor.resume(&so_far);
-    monitor.frame(&skipped(10, Status::Dropped));
+    monitor.frame(&skipped(10, FrameStatus::Dropped));
     let found = (0..300).map(|n| Detection { snr: n as f32, ..Detection::default() });
-    monitor.frame(&Record { detections: Some(found.collect()), ..record(11) });
+    monitor.frame(&FrameRecord { detections: Some(found.collect()), ..record(11) });
     monitor.track(&track(8, 11..12));
-    monitor.count(Happening::Checkpoint { seconds: 0.25 });
+    monitor.count(MetricEvent::Checkpoint { seconds: 0.25 });
     monitor.set_source(2, 5);
 
     let status = json(&server, "/api/status");
@@ -90,9 +91,9 @@ fn status_and_metrics_count_on_from_a_restart() {
 #[test]
 fn only_a_refused_pipeline_leaves_the_daemon_healthy() {
     let (monitor, server) = watching();
-    for trouble in Trouble::ALL {
+    for trouble in DaemonFault::ALL {
         monitor.set_trouble(trouble, Some("two\nlines".into()));
-        assert_eq!(get(&server, "/healthz").code, if trouble == Trouble::Pipeline { 200 } else { 503 });
+        assert_eq!(get(&server, "/healthz").code, if trouble == DaemonFault::Pipeline { 200 } else { 503 });
         assert_eq!(json(&server, "/api/status")["troubles"][0]["detail"], "two\nlines");
         assert!(!monitor.headline().contains('\n'));
         monitor.set_trouble(trouble, None);
@@ -109,14 +110,14 @@ fn the_state_tells_a_blind_sky_from_a_silent_camera_and_a_rest() {
     assert_eq!(after(0)["title"], "Gathering frames");
     monitor.frame(&record(0));
     assert_eq!(after(0)["state"], "watching");
-    for (index, status) in (1..).zip([Status::Blind, Status::Dropped, Status::Blind]) {
+    for (index, status) in (1..).zip([FrameStatus::Blind, FrameStatus::Dropped, FrameStatus::Blind]) {
         monitor.frame(&skipped(index, status));
     }
     assert_eq!(after(0)["detail"], "the field can't be seen in the last 2 frames");
     assert_eq!(after(600)["state"], "silent");
-    monitor.set_activity(Activity::Resting { until: "2026-03-01T18:30:00Z".parse().ok() });
+    monitor.set_activity(DaemonActivity::Resting { until: "2026-03-01T18:30:00Z".parse().ok() });
     assert_eq!(monitor.headline(), "Resting: until 18:30 UTC on 2026-03-01 (frames 4)");
-    monitor.set_activity(Activity::Watching);
+    monitor.set_activity(DaemonActivity::Watching);
     assert_eq!(after(600)["state"], "waiting");
 }
 
@@ -137,8 +138,8 @@ fn pictures_say_which_of_the_inputs_pixels_they_cover() {
         let png = get(&server, &format!("/{}", preview[name]["url"].as_str().unwrap())).body;
         assert_eq!(image::load_from_memory(&png).unwrap().into_luma8().dimensions(), size);
     }
-    let image_layout = Some(Layout::whole(SHAPE).scrambled(Shape { width: 100, height: 20 }));
-    let preview = preview_of(Record { image_layout, ..record(1) }, &monitor, &server);
+    let image_layout = Some(ImageLayout::whole(SHAPE).scrambled(Shape { width: 100, height: 20 }));
+    let preview = preview_of(FrameRecord { image_layout, ..record(1) }, &monitor, &server);
     assert_eq!(json!([preview["raw"]["x"], preview["whitened"]["x"]]), json!([0, null]));
 }
 
@@ -149,8 +150,8 @@ fn a_track_is_drawn_where_its_stars_now_are_and_only_in_its_own_field() {
     monitor.track(&track(1, 2..4));
     let preview = preview_of(record(10), &monitor, &server);
     assert_eq!(preview["paths"][0]["path"], json!([[58.0, 2.0], [57.0, 3.0]]));
-    assert_eq!(preview_of(skipped(11, Status::Blind), &monitor, &server)["paths"], preview["paths"]);
-    assert_eq!(preview_of(Record { sequence: 1, ..record(12) }, &monitor, &server)["paths"], json!([]));
+    assert_eq!(preview_of(skipped(11, FrameStatus::Blind), &monitor, &server)["paths"], preview["paths"]);
+    assert_eq!(preview_of(FrameRecord { sequence: 1, ..record(12) }, &monitor, &server)["paths"], json!([]));
 }
 
 #[test]
@@ -163,6 +164,6 @@ fn the_newest_tracks_are_listed_with_their_cutouts_until_the_next_night() {
     assert_eq!(json!([newest["track"], newest["last_frame"], newest["points"]]), json!([100, 8, 9]));
     assert_eq!(json!([newest["samples"][4]["cutout"][255], newest["stack"][255]]), json!([2.0, 6.0]));
 
-    monitor.describe(About { night: Some("2026-03-02".into()), ..About::default() });
+    monitor.describe(DaemonInfo { night: Some("2026-03-02".into()), ..DaemonInfo::default() });
     assert_eq!(json(&server, "/api/tracks")["tracks"], json!([]));
 }

@@ -9,23 +9,23 @@ use std::time::Duration;
 
 use serde_json::Value;
 
-use super::{Activity, Monitor, Server, parse_address};
-use crate::frame::{Conditions, Origin, Pose, Record, Shape, Status};
-use crate::layout::Layout;
+use super::{DaemonActivity, HttpServer, Monitor, parse_address};
+use crate::frame::{FrameOrigin, FrameRecord, FrameStatus, Pose, Shape, SkyConditions};
+use crate::layout::ImageLayout;
 
 const SHAPE: Shape = Shape { width: 2100, height: 60 };
 /// Only a test that would otherwise hang waits this long.
 const FOR_EVER: Duration = Duration::from_secs(60);
 
 /// A frame of a field that drifts along the rows by a pixel a frame.
-pub fn record(index: u64) -> Record {
-    Record {
-        origin: Origin { index, source: format!("f{index}.fits"), ..Origin::default() },
+pub fn record(index: u64) -> FrameRecord {
+    FrameRecord {
+        origin: FrameOrigin { index, source: format!("f{index}.fits"), ..FrameOrigin::default() },
         sequence: 0,
-        layout: Some(Layout::whole(SHAPE)),
-        status: Status::Ok,
+        layout: Some(ImageLayout::whole(SHAPE)),
+        status: FrameStatus::Ok,
         pose: Some(Pose::shifted(index as f64, 0.0)),
-        conditions: Some(Conditions { sky: 100.0, noise: 0.1, star_sigma: 1.5 }),
+        conditions: Some(SkyConditions { sky: 100.0, noise: 0.1, star_sigma: 1.5 }),
         detections: Some(Vec::new()),
         image: None,
         raw: None,
@@ -36,14 +36,14 @@ pub fn record(index: u64) -> Record {
     }
 }
 
-fn skipped(index: u64, status: Status) -> Record {
-    Record { status, pose: None, conditions: None, detections: None, ..record(index) }
+fn skipped(index: u64, status: FrameStatus) -> FrameRecord {
+    FrameRecord { status, pose: None, conditions: None, detections: None, ..record(index) }
 }
 
-fn watching() -> (Monitor, Server) {
+fn watching() -> (Monitor, HttpServer) {
     let monitor = Monitor::new();
-    monitor.set_activity(Activity::Watching);
-    (monitor.clone(), Server::start(parse_address("0").unwrap(), monitor).unwrap())
+    monitor.set_activity(DaemonActivity::Watching);
+    (monitor.clone(), HttpServer::start(parse_address("0").unwrap(), monitor).unwrap())
 }
 
 struct Reply {
@@ -58,13 +58,13 @@ impl Reply {
     }
 }
 
-fn connect(server: &Server) -> TcpStream {
+fn connect(server: &HttpServer) -> TcpStream {
     let stream = TcpStream::connect(server.local_address()).unwrap();
     stream.set_read_timeout(Some(FOR_EVER)).unwrap();
     stream
 }
 
-fn send(server: &Server, request: &str) -> Reply {
+fn send(server: &HttpServer, request: &str) -> Reply {
     let (mut stream, mut bytes) = (connect(server), Vec::new());
     stream.write_all(request.as_bytes()).unwrap();
     stream.read_to_end(&mut bytes).unwrap();
@@ -73,10 +73,10 @@ fn send(server: &Server, request: &str) -> Reply {
     Reply { code: head["HTTP/1.1 ".len()..][..3].parse().unwrap(), head, body }
 }
 
-fn get(server: &Server, target: &str) -> Reply {
+fn get(server: &HttpServer, target: &str) -> Reply {
     send(server, &format!("GET {target} HTTP/1.1\r\nHost: localhost\r\n\r\n"))
 }
 
-fn json(server: &Server, target: &str) -> Value {
+fn json(server: &HttpServer, target: &str) -> Value {
     serde_json::from_slice(&get(server, target).body).unwrap()
 }

@@ -4,15 +4,15 @@ use std::thread;
 use std::time::Duration;
 
 use super::{FOR_EVER, connect, get, send, watching};
-use crate::monitor::http::{self, Patience, Response};
+use crate::monitor::http::{self, HttpResponse, HttpTimeouts};
 use crate::monitor::server::MOST_CONNECTIONS;
-use crate::monitor::{Monitor, Server, parse_address};
+use crate::monitor::{HttpServer, Monitor, parse_address};
 
 const BRIEF: Duration = Duration::from_millis(200);
 
-fn server(patience: Duration) -> Server {
-    let patience = Patience { request: patience, response: patience };
-    Server::with_patience(parse_address("0").unwrap(), Monitor::new(), patience).unwrap()
+fn server(patience: Duration) -> HttpServer {
+    let patience = HttpTimeouts { request: patience, response: patience };
+    HttpServer::with_patience(parse_address("0").unwrap(), Monitor::new(), patience).unwrap()
 }
 
 fn is_closed(mut stream: &TcpStream) -> bool {
@@ -31,7 +31,7 @@ fn a_bare_port_is_on_loopback() {
 #[test]
 fn a_port_in_use_is_named() {
     let (monitor, first) = watching();
-    let error = Server::start(first.local_address(), monitor).err().unwrap().to_string();
+    let error = HttpServer::start(first.local_address(), monitor).err().unwrap().to_string();
     assert!(error.starts_with(&format!("can't listen on {}", first.local_address())), "{error}");
 }
 
@@ -99,8 +99,8 @@ fn a_response_that_is_not_read_is_given_up() {
     let listener = TcpListener::bind("127.0.0.1:0").unwrap();
     let mut client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
     client.write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
-    let patience = Patience { request: FOR_EVER, response: BRIEF };
-    let more_than_sockets_hold = |_: &str| Response::ok("image/png", vec![0; 64 << 20]);
+    let patience = HttpTimeouts { request: FOR_EVER, response: BRIEF };
+    let more_than_sockets_hold = |_: &str| HttpResponse::ok("image/png", vec![0; 64 << 20]);
     let error = http::exchange(&listener.accept().unwrap().0, patience, more_than_sockets_hold).unwrap_err();
     assert!(matches!(error.kind(), ErrorKind::TimedOut | ErrorKind::WouldBlock), "{error}");
 }

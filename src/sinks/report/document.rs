@@ -9,14 +9,14 @@ use base64::prelude::BASE64_STANDARD;
 use serde::Serialize;
 use serde_json::ser::{Formatter, Serializer};
 
-use super::journal::{Bearing, Entries, Entry};
-use super::night::{Chronicler, Night};
-use super::rows::{self, FrameRow, Row, TrackRow};
-use super::tracks::{self, Sighting};
-use super::{Config, Lengths};
+use super::journal::{JournalEntry, JournalReader, PoseKeyframe};
+use super::night::{NightStats, NightStatsBuilder};
+use super::rows::{self, CsvRow, FrameRow, TrackRow};
+use super::tracks::{self, ReportTrack};
+use super::{Config, TableLengths};
 use crate::page;
-use crate::sinks::Summary;
-use crate::sinks::folder::{Folder, write_whole};
+use crate::sinks::RunSummary;
+use crate::sinks::folder::{OutputFolder, write_whole};
 
 const STYLES: [&str; 2] = [page::STYLE, include_str!("page/report.css")];
 const SCRIPTS: [&str; 9] = [
@@ -33,41 +33,41 @@ const SCRIPTS: [&str; 9] = [
 
 /// What every page of a report says of itself.
 #[derive(Clone, Serialize)]
-pub struct Heading {
+pub struct ReportHeading {
     #[serde(flatten)]
     pub config: Config,
     pub pipeline: String,
 }
 
 /// One page that is to be written. Its files may grow meanwhile.
-pub struct Edition {
+pub struct ReportRenderJob {
     pub path: PathBuf,
-    pub folder: Folder,
-    pub heading: Heading,
-    pub tables: Lengths,
+    pub folder: OutputFolder,
+    pub heading: ReportHeading,
+    pub tables: TableLengths,
     /// The journal's length.
     pub journal: u64,
     /// `None` while the work goes on.
-    pub summary: Option<Summary>,
+    pub summary: Option<RunSummary>,
 }
 
 /// It holds no clock time and no device, so the same tables give the same page.
 #[derive(Serialize)]
-struct Document<'a> {
+struct ReportData<'a> {
     #[serde(flatten)]
-    heading: &'a Heading,
+    heading: &'a ReportHeading,
     version: &'static str,
     /// As in `run.json`.
     state: &'static str,
     speeds: Option<[f64; 2]>,
     stacked_speed: Option<f64>,
-    night: Night,
+    night: NightStats,
     /// `None` if the pipeline looks for none.
     track_count: Option<u64>,
-    tracks: Vec<Sighting>,
+    tracks: Vec<ReportTrack>,
 }
 
-impl Edition {
+impl ReportRenderJob {
     /// Replaces the page at one stroke, and returns its size.
     pub fn write(&self) -> Result<u64> {
         let document = self.gather()?;
@@ -75,19 +75,19 @@ impl Edition {
         Ok(self.path.metadata().map_or(0, |file| file.len()))
     }
 
-    pub fn entries(&self) -> Result<Entries> {
-        Entries::of(&self.folder, self.journal)
+    pub fn entries(&self) -> Result<JournalReader> {
+        JournalReader::of(&self.folder, self.journal)
     }
 
-    fn gather(&self) -> Result<Document<'_>> {
+    fn gather(&self) -> Result<ReportData<'_>> {
         let (mut tracks, count) = tracks::read(self)?;
         let mut night = self.follow_frames(&mut tracks)?;
         night.illustrate(self.entries()?.filter_map(|entry| match entry {
-            Entry::Field(field) => Some(field),
+            JournalEntry::Field(field) => Some(field),
             _ => None,
         }));
         tracks.iter_mut().for_each(|track| track.draw(night.to_picture(track.sequence)));
-        Ok(Document {
+        Ok(ReportData {
             heading: &self.heading,
             version: env!("CARGO_PKG_VERSION"),
             state: match &self.summary {
@@ -104,19 +104,19 @@ impl Edition {
     }
 
     /// Sums up the frames, and places the tracks' points among the stars as their frames go by.
-    fn follow_frames(&self, tracks: &mut [Sighting]) -> Result<Night> {
+    fn follow_frames(&self, tracks: &mut [ReportTrack]) -> Result<NightStats> {
         let mut waiting = Vec::new();
-        for (track, Sighting { samples, .. }) in tracks.iter().enumerate() {
+        for (track, ReportTrack { samples, .. }) in tracks.iter().enumerate() {
             waiting.extend(samples.iter().enumerate().map(|(slot, sample)| (sample.frame, track, slot)));
         }
         waiting.sort_unstable();
         let mut waiting = waiting.into_iter().peekable();
         let bearings = self.entries()?.filter_map(|entry| match entry {
-            Entry::Bearing(bearing) => Some(bearing),
+            JournalEntry::Bearing(bearing) => Some(bearing),
             _ => None,
         });
         let (mut bearings, mut bearing, mut chronicler) =
-            (bearings.peekable(), Bearing::default(), Chronicler::new());
+            (bearings.peekable(), PoseKeyframe::default(), NightStatsBuilder::new());
         rows::read(self, |row: FrameRow| {
             while let Some(next) = bearings.next_if(|next| next.frame <= row.frame) {
                 bearing = next;
@@ -133,21 +133,21 @@ impl Edition {
     }
 }
 
-fn print(document: &Document, mut out: impl Write) -> io::Result<()> {
+fn print(document: &ReportData, mut out: impl Write) -> io::Result<()> {
     let icon =
         format!("data:image/svg+xml;base64,{}", Base64Display::new(page::ICON.as_ref(), &BASE64_STANDARD));
     let markup =
         include_str!("page/index.html").replace("{icon}", &icon).replace("{style}", &STYLES.concat());
     write!(out, "{markup}<script id=\"data\" type=\"application/json\">")?;
-    document.serialize(&mut Serializer::with_formatter(&mut out, InScript))?;
+    document.serialize(&mut Serializer::with_formatter(&mut out, ScriptSafeJson))?;
     write!(out, "</script>\n<script>\n{}</script>\n</body>\n</html>\n", SCRIPTS.join("\n"))?;
     out.flush()
 }
 
 /// JSON that no text can break out of a `script` element from, with bytes as Base64.
-struct InScript;
+struct ScriptSafeJson;
 
-impl Formatter for InScript {
+impl Formatter for ScriptSafeJson {
     fn write_string_fragment<W: ?Sized + Write>(&mut self, out: &mut W, text: &str) -> io::Result<()> {
         if text.contains('<') {
             return out.write_all(text.replace('<', "\\u003c").as_bytes());

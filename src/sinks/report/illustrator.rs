@@ -4,12 +4,14 @@ use anyhow::Result;
 use image::ExtendedColorType;
 use image::codecs::jpeg::JpegEncoder;
 
-use super::journal::{Bearing, Entry, Field, Journal, Likeness, Tile};
+use super::journal::{
+    FieldPicture, JournalEntry, PoseKeyframe, QuantisedCutout, ReportJournal, TrackCutouts,
+};
 use crate::cutout::Cutout;
-use crate::formats::picture::Picture;
-use crate::frame::{Pose, RawImage, Record, Shape, Status, Track};
-use crate::layout::Layout;
-use crate::sinks::folder::Folder;
+use crate::formats::picture::GreyPicture;
+use crate::frame::{FrameRecord, FrameStatus, Pose, RawImage, Shape, Track};
+use crate::layout::ImageLayout;
+use crate::sinks::folder::OutputFolder;
 use crate::statistics::spread;
 
 /// One frame in this many may replace its sequence's picture.
@@ -32,44 +34,44 @@ pub fn considers(frame: u64) -> bool {
     frame.is_multiple_of(CANDIDATE_EVERY)
 }
 
-pub struct Illustrator {
-    journal: Journal,
-    latest: Latest,
+pub struct ThumbnailSelector {
+    journal: ReportJournal,
+    latest: LastJournalled,
 }
 
 /// What the journal says last.
 #[derive(Default)]
-struct Latest {
+struct LastJournalled {
     /// Its sequence and its noise.
     picture: Option<(u32, f32)>,
-    bearing: Bearing,
+    bearing: PoseKeyframe,
 }
 
-impl Latest {
-    fn note(&mut self, entry: &Entry) {
+impl LastJournalled {
+    fn note(&mut self, entry: &JournalEntry) {
         match entry {
-            Entry::Field(field) => self.picture = Some((field.sequence, field.noise)),
-            Entry::Bearing(bearing) => self.bearing = *bearing,
-            Entry::Track(..) => {}
+            JournalEntry::Field(field) => self.picture = Some((field.sequence, field.noise)),
+            JournalEntry::Bearing(bearing) => self.bearing = *bearing,
+            JournalEntry::Track(..) => {}
         }
     }
 }
 
-impl Illustrator {
-    pub fn open(folder: &Folder, mark: u64) -> Result<Self> {
-        let mut latest = Latest::default();
-        Ok(Self { journal: Journal::open(folder, mark, |entry| latest.note(&entry))?, latest })
+impl ThumbnailSelector {
+    pub fn open(folder: &OutputFolder, mark: u64) -> Result<Self> {
+        let mut latest = LastJournalled::default();
+        Ok(Self { journal: ReportJournal::open(folder, mark, |entry| latest.note(&entry))?, latest })
     }
 
     pub fn mark(&self) -> u64 {
         self.journal.length()
     }
 
-    pub fn frame(&mut self, record: &Record, has_room: impl FnOnce() -> bool) -> Result<()> {
-        let (Status::Ok, Some(layout)) = (record.status, record.layout) else { return Ok(()) };
+    pub fn frame(&mut self, record: &FrameRecord, has_room: impl FnOnce() -> bool) -> Result<()> {
+        let (FrameStatus::Ok, Some(layout)) = (record.status, record.layout) else { return Ok(()) };
         let (frame, sequence, pose) = (record.origin.index, record.sequence, record.pose.unwrap_or_default());
         if self.has_turned(pose, layout.input) {
-            self.enter(&Entry::Bearing(Bearing { frame, pose }))?;
+            self.enter(&JournalEntry::Bearing(PoseKeyframe { frame, pose }))?;
         }
         let Some(raw) = &record.raw else { return Ok(()) };
         let noise = record.conditions.map_or(f32::NAN, |conditions| conditions.noise);
@@ -80,7 +82,7 @@ impl Illustrator {
         };
         if is_better && has_room() {
             let (covered, jpeg) = picture(raw, sequence)?;
-            self.enter(&Entry::Field(Field { sequence, frame, pose, noise, covered, jpeg }))?;
+            self.enter(&JournalEntry::Field(FieldPicture { sequence, frame, pose, noise, covered, jpeg }))?;
         }
         Ok(())
     }
@@ -95,7 +97,7 @@ impl Illustrator {
         }
         let stack = tile(Cutout::stacked(taken.iter().map(|(_, cutout)| *cutout)));
         let blinks = spread(&taken, BLINKS).map(|(frame, cutout)| (*frame, tile(cutout.sigmas()))).collect();
-        self.enter(&Entry::Track(track.id, Likeness { stack, blinks }))
+        self.enter(&JournalEntry::Track(track.id, TrackCutouts { stack, blinks }))
     }
 
     /// Whether the last bearing would misplace a corner of a frame with this pose.
@@ -109,7 +111,7 @@ impl Illustrator {
         })
     }
 
-    fn enter(&mut self, entry: &Entry) -> Result<()> {
+    fn enter(&mut self, entry: &JournalEntry) -> Result<()> {
         self.journal.append(entry).map(|()| self.latest.note(entry))
     }
 }
@@ -117,15 +119,15 @@ impl Illustrator {
 /// What it covers, and its file.
 fn picture(raw: &RawImage, sequence: u32) -> Result<(Shape, Vec<u8>)> {
     let size = PICTURE_SIZES.iter().rfind(|(first, _)| sequence >= *first).unwrap_or(&PICTURE_SIZES[0]).1;
-    let (Picture { shape, bin, greys }, mut jpeg) = (Picture::of_raw(raw, size), Vec::new());
+    let (GreyPicture { shape, bin, greys }, mut jpeg) = (GreyPicture::of_raw(raw, size), Vec::new());
     let mut encoder = JpegEncoder::new_with_quality(&mut jpeg, JPEG_QUALITY);
     encoder.encode(&greys, shape.width.try_into()?, shape.height.try_into()?, ExtendedColorType::L8)?;
-    Ok((Layout::whole(raw.shape).binned([0; 2], bin, shape).covered(), jpeg))
+    Ok((ImageLayout::whole(raw.shape).binned([0; 2], bin, shape).covered(), jpeg))
 }
 
-fn tile(sigmas: [f32; Cutout::PIXELS]) -> Tile {
+fn tile(sigmas: [f32; Cutout::PIXELS]) -> QuantisedCutout {
     let largest = sigmas.iter().fold(0.0, |largest: f32, value| largest.max(value.abs()));
     let step = (largest / f32::from(i8::MAX)).max(FINEST_STEP);
     let level = |value: f32| if value.is_nan() { i8::MIN } else { (value / step).round() as i8 };
-    Tile { step, levels: sigmas.map(|value| level(value).cast_unsigned()).to_vec() }
+    QuantisedCutout { step, levels: sigmas.map(|value| level(value).cast_unsigned()).to_vec() }
 }

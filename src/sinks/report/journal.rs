@@ -12,21 +12,21 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
 use crate::frame::{Pose, Shape};
-use crate::sinks::folder::{Folder, cannot_write};
+use crate::sinks::folder::{OutputFolder, cannot_write};
 
 pub const NAME: &str = ".skysift-report";
 
 #[derive(Serialize, Deserialize)]
-pub enum Entry {
+pub enum JournalEntry {
     /// Replaces any earlier one of its sequence.
-    Field(Field),
-    Bearing(Bearing),
-    Track(u64, Likeness),
+    Field(FieldPicture),
+    Bearing(PoseKeyframe),
+    Track(u64, TrackCutouts),
 }
 
 /// A picture of a sequence's stars.
 #[derive(Serialize, Deserialize)]
-pub struct Field {
+pub struct FieldPicture {
     pub sequence: u32,
     pub frame: u64,
     pub pose: Pose,
@@ -40,12 +40,12 @@ pub struct Field {
 
 /// A frame's pose, which holds for later frames too, but for their shifts.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Bearing {
+pub struct PoseKeyframe {
     pub frame: u64,
     pub pose: Pose,
 }
 
-impl Bearing {
+impl PoseKeyframe {
     /// Where a place in a frame with this shift lies among the stars.
     pub fn to_stars(self, [x, y]: [f64; 2], [dx, dy]: [f64; 2]) -> [f64; 2] {
         self.pose.to_stars(x - dx + self.pose.dx, y - dy + self.pose.dy)
@@ -54,41 +54,41 @@ impl Bearing {
 
 /// A track's cut-outs.
 #[derive(Serialize, Deserialize)]
-pub struct Likeness {
-    pub stack: Tile,
+pub struct TrackCutouts {
+    pub stack: QuantisedCutout,
     /// Some of its points, by frame.
-    pub blinks: Vec<(u64, Tile)>,
+    pub blinks: Vec<(u64, QuantisedCutout)>,
 }
 
 /// A square of pixels, as signed bytes of which the lowest is blank.
 #[derive(Serialize, Deserialize)]
-pub struct Tile {
+pub struct QuantisedCutout {
     /// Sigmas per level.
     pub step: f32,
     #[serde(with = "serde_bytes")]
     pub levels: Vec<u8>,
 }
 
-pub struct Journal {
+pub struct ReportJournal {
     path: PathBuf,
     file: File,
     length: u64,
 }
 
-impl Journal {
+impl ReportJournal {
     /// Cuts the file back to `mark`, or to where it is damaged, and shows `recall` the entries that are left.
-    pub fn open(folder: &Folder, mark: u64, recall: impl FnMut(Entry)) -> Result<Self> {
+    pub fn open(folder: &OutputFolder, mark: u64, recall: impl FnMut(JournalEntry)) -> Result<Self> {
         let path = folder.claim(NAME)?;
         let opened = File::options().write(true).create(true).truncate(false).open(&path);
         let file = opened.with_context(|| cannot_write(&path))?;
-        let mut entries = Entries::of(folder, mark)?;
+        let mut entries = JournalReader::of(folder, mark)?;
         entries.by_ref().for_each(recall);
         file.set_len(entries.end).with_context(|| cannot_write(&path))?;
         Ok(Self { path, file, length: entries.end })
     }
 
     /// After a failure, the next entry takes the place of this one.
-    pub fn append(&mut self, entry: &Entry) -> Result<()> {
+    pub fn append(&mut self, entry: &JournalEntry) -> Result<()> {
         let body = rmp_serde::to_vec_named(entry)?;
         let head = [u32::try_from(body.len())?, crc32fast::hash(&body)].map(u32::to_le_bytes);
         let bytes = [head.as_flattened(), &body].concat();
@@ -103,20 +103,20 @@ impl Journal {
 }
 
 /// A journal's entries, up to a length or to the first that is damaged.
-pub struct Entries {
+pub struct JournalReader {
     file: std::io::Take<BufReader<File>>,
     /// Where the last sound one ends.
     end: u64,
 }
 
-impl Entries {
-    pub fn of(folder: &Folder, length: u64) -> Result<Self> {
+impl JournalReader {
+    pub fn of(folder: &OutputFolder, length: u64) -> Result<Self> {
         let path = folder.path_of(NAME);
         let file = File::open(&path).with_context(|| format!("can't read {}", path.display()))?;
         Ok(Self { file: BufReader::new(file).take(length), end: 0 })
     }
 
-    fn read(&mut self) -> Option<Entry> {
+    fn read(&mut self) -> Option<JournalEntry> {
         let (mut head, mut body) = ([[0; 4]; 2], Vec::new());
         self.file.read_exact(head.as_flattened_mut()).ok()?;
         let [length, checksum] = head.map(u32::from_le_bytes);
@@ -127,10 +127,10 @@ impl Entries {
     }
 }
 
-impl Iterator for Entries {
-    type Item = Entry;
+impl Iterator for JournalReader {
+    type Item = JournalEntry;
 
-    fn next(&mut self) -> Option<Entry> {
+    fn next(&mut self) -> Option<JournalEntry> {
         self.read().or_else(|| {
             self.file.set_limit(0);
             None

@@ -21,14 +21,14 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 use tracing::warn;
 
-use self::document::Heading;
-use self::illustrator::Illustrator;
+use self::document::ReportHeading;
+use self::illustrator::ThumbnailSelector;
 pub use self::illustrator::considers;
 pub use self::journal::NAME as JOURNAL;
-use self::press::Press;
-use super::folder::{Folder, remove};
-use super::{Contents, Summary};
-use crate::frame::{Record, Track};
+use self::press::ReportWriter;
+use super::folder::{OutputFolder, remove};
+use super::{OutputSpec, RunSummary};
+use crate::frame::{FrameRecord, Track};
 
 /// The page's file.
 pub const NAME: &str = "report.html";
@@ -53,7 +53,7 @@ impl Default for Config {
 }
 
 /// Bytes of each table.
-type Lengths = BTreeMap<String, u64>;
+type TableLengths = BTreeMap<String, u64>;
 
 /// A resolved pipeline without its report. That changes no other result, so a run may be carried on with it
 /// added, altered or removed.
@@ -71,24 +71,25 @@ pub fn left_out_of(pipeline: &Value) -> Value {
 }
 
 /// A report in the making. Without the sink, it only keeps what an earlier pipeline left.
-pub struct Report {
-    folder: Folder,
+pub struct ReportSink {
+    folder: OutputFolder,
     /// The journal's length when it was opened.
     start: u64,
-    work: Option<(Illustrator, Press)>,
+    work: Option<(ThumbnailSelector, ReportWriter)>,
 }
 
-impl Report {
+impl ReportSink {
     /// Opens it with its journal cut back to `mark`.
-    pub fn open(folder: &Folder, contents: &Contents, mark: u64) -> Result<Self> {
+    pub fn open(folder: &OutputFolder, contents: &OutputSpec, mark: u64) -> Result<Self> {
         let mut report = Self { folder: folder.clone(), start: mark, work: None };
         let Some(config) = contents.sinks.iter().find_map(super::Config::as_report) else {
             return Ok(report);
         };
         match folder.ensure_ours(NAME) {
             Ok(()) => {
-                let heading = Heading { config: config.clone(), pipeline: contents.name.clone() };
-                report.work = Some((Illustrator::open(folder, mark)?, Press::new(folder, heading)));
+                let heading = ReportHeading { config: config.clone(), pipeline: contents.name.clone() };
+                report.work =
+                    Some((ThumbnailSelector::open(folder, mark)?, ReportWriter::new(folder, heading)));
             }
             Err(cause) => warn!("there will be no report: {cause:#}"),
         }
@@ -96,7 +97,7 @@ impl Report {
     }
 
     /// Notes what the tables don't say of a frame. Its picture is taken only if the disk `has_room`.
-    pub fn frame(&mut self, record: &Record, has_room: impl FnOnce() -> bool) -> Result<()> {
+    pub fn frame(&mut self, record: &FrameRecord, has_room: impl FnOnce() -> bool) -> Result<()> {
         self.work.as_mut().map_or(Ok(()), |(illustrator, _)| illustrator.frame(record, has_room))
     }
 
@@ -110,13 +111,13 @@ impl Report {
         self.work.as_ref().map_or(self.start, |(illustrator, _)| illustrator.mark())
     }
 
-    /// As [`Press::refresh`].
-    pub fn refresh(&mut self, tables: &Lengths) -> Result<u64> {
+    /// As [`ReportWriter::refresh`].
+    pub fn refresh(&mut self, tables: &TableLengths) -> Result<u64> {
         self.work.as_mut().map_or(Ok(0), |(illustrator, press)| press.refresh(tables, illustrator.mark()))
     }
 
     /// Writes the last page.
-    pub fn finish(&mut self, tables: &Lengths, summary: &Summary) -> Result<()> {
+    pub fn finish(&mut self, tables: &TableLengths, summary: &RunSummary) -> Result<()> {
         let Some((illustrator, press)) = &mut self.work else { return Ok(()) };
         press.finish(tables, illustrator.mark(), summary)
     }

@@ -5,9 +5,9 @@ use std::collections::BTreeMap;
 use jiff::Timestamp;
 use serde::Serialize;
 
-use super::journal::Field;
-use super::rows::{Best, FrameRow};
-use crate::frame::{Pose, Shape, Status};
+use super::journal::FieldPicture;
+use super::rows::{FrameRow, TopRanked};
+use crate::frame::{FrameStatus, Pose, Shape};
 use crate::statistics::Mean;
 
 /// About one for each pixel of a plot's width.
@@ -22,20 +22,20 @@ const PICTURE_BYTES: usize = 16 << 20;
 const MOST_DRIFT: f64 = 0.5;
 
 #[derive(Default, Serialize)]
-pub struct Night {
+pub struct NightStats {
     /// All of it.
-    extent: Option<Extent>,
+    extent: Option<FrameRange>,
     statuses: BTreeMap<String, u64>,
-    spans: Vec<Span>,
-    spells: Vec<Spell>,
+    spans: Vec<PlotBin>,
+    spells: Vec<SkippedRange>,
     spell_count: u64,
-    sequences: Vec<Sequence>,
+    sequences: Vec<SequenceStats>,
     sequence_count: u64,
 }
 
 /// Consecutive frames.
 #[derive(Clone, Serialize)]
-struct Extent {
+struct FrameRange {
     first_frame: u64,
     last_frame: u64,
     /// The first and the last time that are known.
@@ -48,31 +48,31 @@ struct Extent {
 
 /// An entry of the plots.
 #[derive(Serialize)]
-struct Span {
+struct PlotBin {
     #[serde(flatten)]
-    extent: Extent,
+    extent: FrameRange,
     /// Of dx, dy, the sky, the noise and a star's sigma.
     means: [Mean; 5],
 }
 
 /// Frames that were not searched, all for one reason.
 #[derive(Serialize)]
-struct Spell {
+struct SkippedRange {
     #[serde(flatten)]
-    extent: Extent,
+    extent: FrameRange,
     status: String,
     /// The first one's.
     source: String,
 }
 
 #[derive(Serialize)]
-struct Sequence {
+struct SequenceStats {
     sequence: u32,
     #[serde(flatten)]
-    extent: Extent,
+    extent: FrameRange,
     /// The first frame's.
     source: String,
-    picture: Option<Picture>,
+    picture: Option<FieldJpeg>,
     /// Whether its tracks are drawn where they were on the sensor, and not among the stars.
     has_drifted: bool,
     #[serde(skip)]
@@ -83,7 +83,7 @@ struct Sequence {
 }
 
 #[derive(Serialize)]
-struct Picture {
+struct FieldJpeg {
     frame: u64,
     #[serde(flatten)]
     covered: Shape,
@@ -94,28 +94,28 @@ struct Picture {
 }
 
 /// Sums up a night, row by row.
-pub struct Chronicler {
-    night: Night,
+pub struct NightStatsBuilder {
+    night: NightStats,
     frames_per_span: u64,
-    spell: Option<Spell>,
-    spells: Best<Spell>,
+    spell: Option<SkippedRange>,
+    spells: TopRanked<SkippedRange>,
 }
 
-impl Chronicler {
+impl NightStatsBuilder {
     pub fn new() -> Self {
-        let spells = Best::new(MOST_SPELLS, |spell: &Spell| spell.extent.frames as f64);
-        Self { night: Night::default(), frames_per_span: 1, spell: None, spells }
+        let spells = TopRanked::new(MOST_SPELLS, |spell: &SkippedRange| spell.extent.frames as f64);
+        Self { night: NightStats::default(), frames_per_span: 1, spell: None, spells }
     }
 
     /// `has_tracks` if one that is on the page has a point in this frame.
     pub fn add(&mut self, row: FrameRow, has_tracks: bool) {
-        let frame = Extent {
+        let frame = FrameRange {
             first_frame: row.frame,
             last_frame: row.frame,
             start: row.time,
             end: row.time,
             frames: 1,
-            missed: (row.status != Status::Ok.as_str()).into(),
+            missed: (row.status != FrameStatus::Ok.as_str()).into(),
         };
         self.add_to_spans(&row, &frame);
         self.add_to_spells(&row, &frame);
@@ -127,16 +127,16 @@ impl Chronicler {
         *self.night.statuses.entry(row.status).or_default() += 1;
     }
 
-    pub fn finish(mut self) -> Night {
+    pub fn finish(mut self) -> NightStats {
         self.spell.into_iter().for_each(|spell| self.spells.offer(spell));
         let (mut spells, spell_count) = self.spells.finish();
         spells.sort_by_key(|spell| spell.extent.first_frame);
-        Night { spells, spell_count, ..self.night }
+        NightStats { spells, spell_count, ..self.night }
     }
 
-    fn add_to_spans(&mut self, row: &FrameRow, frame: &Extent) {
+    fn add_to_spans(&mut self, row: &FrameRow, frame: &FrameRange) {
         let means = [row.dx, row.dy, row.sky, row.noise, row.star_sigma].map(Mean::of);
-        let (span, spans) = (Span { extent: frame.clone(), means }, &mut self.night.spans);
+        let (span, spans) = (PlotBin { extent: frame.clone(), means }, &mut self.night.spans);
         match spans.last_mut() {
             Some(last) if last.extent.frames < self.frames_per_span => last.extend(&span),
             _ => spans.push(span),
@@ -149,7 +149,7 @@ impl Chronicler {
         }
     }
 
-    fn add_to_spells(&mut self, row: &FrameRow, frame: &Extent) {
+    fn add_to_spells(&mut self, row: &FrameRow, frame: &FrameRange) {
         self.spell
             .take_if(|spell| spell.status != row.status)
             .into_iter()
@@ -158,15 +158,15 @@ impl Chronicler {
             Some(spell) => spell.extent.extend(frame),
             None if frame.missed > 0 => {
                 let (status, source) = (row.status.clone(), row.source.clone());
-                self.spell = Some(Spell { extent: frame.clone(), status, source });
+                self.spell = Some(SkippedRange { extent: frame.clone(), status, source });
             }
             None => {}
         }
     }
 }
 
-impl Night {
-    fn add_to_sequences(&mut self, row: &FrameRow, frame: &Extent, has_tracks: bool) {
+impl NightStats {
+    fn add_to_sequences(&mut self, row: &FrameRow, frame: &FrameRange, has_tracks: bool) {
         let is_crowded = self.sequences.len() > MOST_SEQUENCES;
         match self.sequences.last_mut() {
             Some(last) if last.sequence == row.sequence => {
@@ -179,7 +179,7 @@ impl Night {
             _ => {
                 self.sequences.pop_if(|last| is_crowded && !last.has_tracks);
                 self.sequence_count += 1;
-                self.sequences.push(Sequence {
+                self.sequences.push(SequenceStats {
                     sequence: row.sequence,
                     extent: frame.clone(),
                     source: row.source.clone(),
@@ -193,16 +193,16 @@ impl Night {
     }
 
     /// Gives the sequences their pictures, as far as there is room.
-    pub fn illustrate(&mut self, fields: impl Iterator<Item = Field>) {
+    pub fn illustrate(&mut self, fields: impl Iterator<Item = FieldPicture>) {
         let mut bytes = 0;
-        for Field { sequence, frame, pose, covered, jpeg, .. } in fields {
+        for FieldPicture { sequence, frame, pose, covered, jpeg, .. } in fields {
             let Some(sequence) = self.slot_of(sequence).map(|slot| &mut self.sequences[slot]) else {
                 continue;
             };
             let after =
                 bytes + jpeg.len() - sequence.picture.as_ref().map_or(0, |picture| picture.jpeg.len());
             if after <= if sequence.has_tracks { PICTURE_BYTES } else { PICTURE_BYTES / 2 } {
-                (sequence.picture, bytes) = (Some(Picture { frame, covered, jpeg, pose }), after);
+                (sequence.picture, bytes) = (Some(FieldJpeg { frame, covered, jpeg, pose }), after);
             }
             let mut axes = sequence.shifts.iter().zip([covered.width, covered.height]);
             sequence.has_drifted = axes.any(|([low, high], length)| high - low > MOST_DRIFT * length as f64);
@@ -223,7 +223,7 @@ impl Night {
     }
 }
 
-impl Extent {
+impl FrameRange {
     fn extend(&mut self, later: &Self) {
         (self.last_frame, self.start, self.end) =
             (later.last_frame, self.start.or(later.start), later.end.or(self.end));
@@ -232,7 +232,7 @@ impl Extent {
     }
 }
 
-impl Span {
+impl PlotBin {
     fn extend(&mut self, later: &Self) {
         self.extent.extend(&later.extent);
         self.means = std::array::from_fn(|slot| self.means[slot].with(later.means[slot]));

@@ -5,10 +5,10 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
 
-use super::document::{Edition, Heading};
-use super::{Lengths, NAME};
-use crate::sinks::Summary;
-use crate::sinks::folder::Folder;
+use super::document::{ReportHeading, ReportRenderJob};
+use super::{NAME, TableLengths};
+use crate::sinks::RunSummary;
+use crate::sinks::folder::OutputFolder;
 
 /// A daemon writes its first page this soon, and later ones at least this far apart.
 const FIRST_PAUSE: Duration = Duration::from_secs(5);
@@ -16,24 +16,24 @@ const PAUSE: Duration = Duration::from_secs(60);
 /// They are also this many times further apart than one takes to write.
 const SPACING: u32 = 100;
 
-pub struct Press {
-    folder: Folder,
-    heading: Heading,
+pub struct ReportWriter {
+    folder: OutputFolder,
+    heading: ReportHeading,
     /// Writes a page, and gives its size and when the next is due.
     printer: Option<JoinHandle<(Result<u64>, Instant)>>,
     due: Instant,
     /// How far the last page went.
-    printed: Lengths,
+    printed: TableLengths,
 }
 
-impl Press {
-    pub fn new(folder: &Folder, heading: Heading) -> Self {
+impl ReportWriter {
+    pub fn new(folder: &OutputFolder, heading: ReportHeading) -> Self {
         let due = Instant::now() + FIRST_PAUSE;
-        Self { folder: folder.clone(), heading, printer: None, due, printed: Lengths::new() }
+        Self { folder: folder.clone(), heading, printer: None, due, printed: TableLengths::new() }
     }
 
     /// Starts a page of the night so far, if one is due. Returns the size of one that has been finished.
-    pub fn refresh(&mut self, tables: &Lengths, journal: u64) -> Result<u64> {
+    pub fn refresh(&mut self, tables: &TableLengths, journal: u64) -> Result<u64> {
         if self.printer.as_ref().is_some_and(JoinHandle::is_finished) {
             return self.await_printer();
         }
@@ -49,14 +49,19 @@ impl Press {
     }
 
     /// Writes the last page.
-    pub fn finish(&mut self, tables: &Lengths, journal: u64, summary: &Summary) -> Result<()> {
+    pub fn finish(&mut self, tables: &TableLengths, journal: u64, summary: &RunSummary) -> Result<()> {
         // Whatever became of that one, this one replaces it.
         let _ = self.await_printer();
         self.edition(tables, journal, Some(summary))?.write().map(drop)
     }
 
-    fn edition(&self, tables: &Lengths, journal: u64, summary: Option<&Summary>) -> Result<Edition> {
-        Ok(Edition {
+    fn edition(
+        &self,
+        tables: &TableLengths,
+        journal: u64,
+        summary: Option<&RunSummary>,
+    ) -> Result<ReportRenderJob> {
+        Ok(ReportRenderJob {
             path: self.folder.claim(NAME)?,
             folder: self.folder.clone(),
             heading: self.heading.clone(),
@@ -74,7 +79,7 @@ impl Press {
     }
 }
 
-impl Drop for Press {
+impl Drop for ReportWriter {
     /// The printer holds the folder's lock, and reads files that the next run cuts back.
     fn drop(&mut self) {
         let _ = self.await_printer();

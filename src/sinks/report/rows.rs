@@ -8,9 +8,9 @@ use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
-use super::document::Edition;
+use super::document::ReportRenderJob;
 
-pub trait Row: DeserializeOwned {
+pub trait CsvRow: DeserializeOwned {
     const TABLE: &'static str;
 }
 
@@ -28,7 +28,7 @@ pub struct FrameRow {
     pub star_sigma: Option<f64>,
 }
 
-impl Row for FrameRow {
+impl CsvRow for FrameRow {
     const TABLE: &'static str = "frames.csv";
 }
 
@@ -44,7 +44,7 @@ pub struct TrackRow {
     pub method: String,
 }
 
-impl Row for TrackRow {
+impl CsvRow for TrackRow {
     const TABLE: &'static str = "tracks.csv";
 }
 
@@ -66,12 +66,12 @@ pub struct PointRow {
     pub dec_error: Option<f32>,
 }
 
-impl Row for PointRow {
+impl CsvRow for PointRow {
     const TABLE: &'static str = "points.csv";
 }
 
 /// Visits a table's rows as far as the edition goes. One that an editor has spoilt is passed over.
-pub fn read<T: Row>(edition: &Edition, mut visit: impl FnMut(T)) -> Result<()> {
+pub fn read<T: CsvRow>(edition: &ReportRenderJob, mut visit: impl FnMut(T)) -> Result<()> {
     let Some(&length) = edition.tables.get(T::TABLE) else { return Ok(()) };
     let path = edition.folder.path_of(T::TABLE);
     let failure = || format!("can't read {}", path.display());
@@ -87,14 +87,14 @@ pub fn read<T: Row>(edition: &Edition, mut visit: impl FnMut(T)) -> Result<()> {
 }
 
 /// The few of many that rank highest, in bounded memory. Of equals, the earlier wins.
-pub struct Best<T> {
+pub struct TopRanked<T> {
     most: usize,
     rank: fn(&T) -> f64,
     items: Vec<T>,
     offered: u64,
 }
 
-impl<T> Best<T> {
+impl<T> TopRanked<T> {
     pub fn new(most: usize, rank: fn(&T) -> f64) -> Self {
         Self { most, rank, items: Vec::new(), offered: 0 }
     }

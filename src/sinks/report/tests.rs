@@ -8,50 +8,59 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::*;
-use crate::buffer::Pool;
+use crate::buffer::BufferPool;
 use crate::cutout::Cutout;
-use crate::frame::{Conditions, Detection, Encoding, Method, Point, Pose, RawImage, Sample, Shape, Status};
-use crate::layout::Layout;
-use crate::sinks::{self, Booking, Output};
+use crate::frame::{
+    Detection, FrameStatus, Pose, RawImage, SampleEncoding, SampleType, Shape, SkyConditions, TrackMethod,
+    TrackPoint,
+};
+use crate::layout::ImageLayout;
+use crate::sinks::{self, LockedOutput, RunOutput};
 
 const SHAPE: Shape = Shape { width: 101, height: 61 };
 
-fn contents(max_tracks: u32) -> Contents {
+fn contents(max_tracks: u32) -> OutputSpec {
     let sinks = vec![sinks::Config::Report(Config { max_tracks, ..Config::default() })];
-    Contents { tracks: true, sinks, ..Contents::default() }
+    OutputSpec { tracks: true, sinks, ..OutputSpec::default() }
 }
 
 /// The data of the page that is written once `fill` is done.
-fn data_of(max_tracks: u32, fill: impl FnOnce(&mut Output)) -> Value {
+fn data_of(max_tracks: u32, fill: impl FnOnce(&mut RunOutput)) -> Value {
     let folder = TempDir::new().unwrap();
-    let mut output = Output::create(folder.path(), &contents(max_tracks), &[], false).unwrap();
+    let mut output = RunOutput::create(folder.path(), &contents(max_tracks), &[], false).unwrap();
     fill(&mut output);
     finished(output, &folder)
 }
 
-fn finished(output: Output, folder: &TempDir) -> Value {
-    output.finish(&Summary::default()).unwrap();
+fn finished(output: RunOutput, folder: &TempDir) -> Value {
+    output.finish(&RunSummary::default()).unwrap();
     let page = fs::read_to_string(folder.path().join(NAME)).unwrap();
     let data = page.split_once("application/json\">").unwrap().1.split_once("</script>").unwrap().0;
     serde_json::from_str(data).unwrap()
 }
 
-fn frame(index: u64, pose: Pose) -> Record {
-    let mut bytes = Pool::on_heap().take(SHAPE.pixels()).unwrap();
+fn frame(index: u64, pose: Pose) -> FrameRecord {
+    let mut bytes = BufferPool::on_heap().take(SHAPE.pixels()).unwrap();
     bytes.fill(0);
-    let raw = Some(Arc::new(RawImage { shape: SHAPE, encoding: Encoding::plain(Sample::U8), bytes }));
-    Record { layout: Some(Layout::whole(SHAPE)), pose: Some(pose), raw, ..sinks::tests::record(index, "a") }
+    let raw =
+        Some(Arc::new(RawImage { shape: SHAPE, encoding: SampleEncoding::plain(SampleType::U8), bytes }));
+    FrameRecord {
+        layout: Some(ImageLayout::whole(SHAPE)),
+        pose: Some(pose),
+        raw,
+        ..sinks::tests::record(index, "a")
+    }
 }
 
 /// One point in each frame from 0 on, each with a cut-out of 2 sigma throughout.
 fn track(id: u64, places: impl IntoIterator<Item = [f64; 2]>) -> Track {
     let point = |(frame, [x, y]): (u64, [f64; 2])| {
         let detection = Detection { x: x as f32, y: y as f32, ..Detection::default() };
-        Point { frame, time: None, detection, sky: None }
+        TrackPoint { frame, time: None, detection, sky: None }
     };
     let points = Vec::from_iter((0..).zip(places).map(point));
     let cutouts = vec![Cutout::around([0.0; 2], |_, _| 2.0); points.len()];
-    Track { id, points, velocity: [1.0, 0.0], snr: id as f64, method: Method::Link, cutouts }
+    Track { id, points, velocity: [1.0, 0.0], snr: id as f64, method: TrackMethod::Link, cutouts }
 }
 
 fn column(list: &Value, key: impl serde_json::value::Index) -> Vec<f64> {
@@ -100,9 +109,11 @@ fn once_the_stars_have_drifted_away_it_is_drawn_on_the_sensor() {
 fn the_picture_is_taken_again_once_twilight_is_over() {
     let data = data_of(1, |output| {
         for index in 0..400 {
-            let conditions =
-                Some(Conditions { noise: if index < 200 { 30.0 } else { 10.0 }, ..Conditions::default() });
-            output.frame(Record { conditions, ..frame(index, Pose::default()) }).unwrap();
+            let conditions = Some(SkyConditions {
+                noise: if index < 200 { 30.0 } else { 10.0 },
+                ..SkyConditions::default()
+            });
+            output.frame(FrameRecord { conditions, ..frame(index, Pose::default()) }).unwrap();
         }
     });
     let picture = &data["night"]["sequences"][0]["picture"];
@@ -116,9 +127,9 @@ fn a_long_night_is_summed_up_within_bounds() {
     let data = data_of(3, |output| {
         for index in 0..6000 {
             let is_blind = index % 4 == 3 || (5000..5003).contains(&index);
-            let status = if is_blind { Status::Blind } else { Status::Ok };
+            let status = if is_blind { FrameStatus::Blind } else { FrameStatus::Ok };
             let record = frame(index, Pose::shifted(index as f64, 0.0));
-            output.frame(Record { status, sequence: index as u32 / 5, raw: None, ..record }).unwrap();
+            output.frame(FrameRecord { status, sequence: index as u32 / 5, raw: None, ..record }).unwrap();
         }
         (1..=20)
             .for_each(|id| output.track(&track(id, vec![[0.0; 2]; if id < 20 { 5 } else { 900 }])).unwrap());
@@ -173,7 +184,7 @@ fn a_stack_counts_each_cutout_that_was_taken_once() {
 #[test]
 fn a_damaged_journal_costs_only_the_cutouts_from_there_on() {
     let (folder, contents) = (TempDir::new().unwrap(), contents(9));
-    let mut output = Output::create(folder.path(), &contents, &[], false).unwrap();
+    let mut output = RunOutput::create(folder.path(), &contents, &[], false).unwrap();
     output.frame(frame(0, Pose::default())).unwrap();
     (1..=2).for_each(|id| output.track(&track(id, [[0.0; 2]])).unwrap());
     let (marks, journal) = (output.mark(false).unwrap(), folder.path().join(JOURNAL));
@@ -181,7 +192,7 @@ fn a_damaged_journal_costs_only_the_cutouts_from_there_on() {
     let bytes = fs::read(&journal).unwrap();
     fs::write(&journal, &bytes[..bytes.len() - 9]).unwrap();
 
-    let booking = Booking::for_run(folder.path(), &contents, &[], false).unwrap();
+    let booking = LockedOutput::for_run(folder.path(), &contents, &[], false).unwrap();
     marks.verify(booking.folder()).unwrap();
     let mut output = booking.carry_on(&marks).unwrap();
     output.track(&track(3, [[0.0; 2]])).unwrap();

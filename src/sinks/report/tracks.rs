@@ -3,16 +3,16 @@
 use anyhow::Result;
 use serde::{Serialize, Serializer};
 
-use super::document::Edition;
-use super::journal::{Entry, Likeness};
-use super::rows::{self, Best, PointRow, TrackRow};
+use super::document::ReportRenderJob;
+use super::journal::{JournalEntry, TrackCutouts};
+use super::rows::{self, PointRow, TopRanked, TrackRow};
 
 /// The points that all light curves share, and the fewest and the most that one gets of them.
 const ALL_POINTS: usize = 160_000;
 const POINTS: [usize; 2] = [16, 600];
 
 #[derive(Serialize)]
-pub struct Sighting {
+pub struct ReportTrack {
     #[serde(flatten)]
     pub row: TrackRow,
     pub sequence: u32,
@@ -21,15 +21,15 @@ pub struct Sighting {
     /// Its first and last points.
     ends: Option<[PointRow; 2]>,
     /// Evenly spread, with both ends and every point that blinks.
-    pub samples: Vec<Sample>,
+    pub samples: Vec<ReportPoint>,
     #[serde(flatten)]
-    likeness: Option<Likeness>,
+    likeness: Option<TrackCutouts>,
     #[serde(skip)]
     points_read: usize,
 }
 
 /// A point. On the page it is `[frame, seconds, flux, snr, x, y]`.
-pub struct Sample {
+pub struct ReportPoint {
     pub frame: u64,
     /// Since the track's first.
     seconds: Option<f32>,
@@ -40,7 +40,7 @@ pub struct Sample {
     pub star: [f64; 2],
 }
 
-impl Serialize for Sample {
+impl Serialize for ReportPoint {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let [x, y] = self.place.map(|part| ((10.0 * part).round() / 10.0) as f32);
         (self.frame, self.seconds, self.flux, self.snr, x, y).serialize(serializer)
@@ -48,16 +48,16 @@ impl Serialize for Sample {
 }
 
 /// The most significant tracks, by number, and how many there are in all.
-pub fn read(edition: &Edition) -> Result<(Vec<Sighting>, u64)> {
+pub fn read(edition: &ReportRenderJob) -> Result<(Vec<ReportTrack>, u64)> {
     let most = edition.heading.config.max_tracks as usize;
-    let mut best = Best::new(most, |row: &TrackRow| row.snr.unwrap_or(0.0));
+    let mut best = TopRanked::new(most, |row: &TrackRow| row.snr.unwrap_or(0.0));
     rows::read(edition, |row| best.offer(row))?;
     let (mut chosen, count) = best.finish();
     chosen.sort_by_key(|row| row.track);
-    let mut sightings: Vec<Sighting> = chosen.into_iter().map(Sighting::new).collect();
+    let mut sightings: Vec<ReportTrack> = chosen.into_iter().map(ReportTrack::new).collect();
 
     for entry in edition.entries()? {
-        if let Entry::Track(track, likeness) = entry
+        if let JournalEntry::Track(track, likeness) = entry
             && let Some(sighting) = find(&mut sightings, track)
         {
             sighting.likeness = Some(likeness);
@@ -70,12 +70,12 @@ pub fn read(edition: &Edition) -> Result<(Vec<Sighting>, u64)> {
     Ok((sightings, count))
 }
 
-fn find(sightings: &mut [Sighting], track: u64) -> Option<&mut Sighting> {
+fn find(sightings: &mut [ReportTrack], track: u64) -> Option<&mut ReportTrack> {
     let slot = sightings.binary_search_by_key(&track, |sighting| sighting.row.track).ok()?;
     sightings.get_mut(slot)
 }
 
-impl Sighting {
+impl ReportTrack {
     fn new(row: TrackRow) -> Self {
         Self {
             row,
@@ -99,7 +99,7 @@ impl Sighting {
         if index == 0 || share(index) > share(index - 1) || blinks.any(|(frame, _)| *frame == point.frame) {
             let PointRow { frame, time, x, y, flux, snr, .. } = point;
             let seconds = time.zip(first.time).map(|(time, start)| time.duration_since(start).as_secs_f32());
-            self.samples.push(Sample { frame, seconds, flux, snr, place: [x, y], star: [x, y] });
+            self.samples.push(ReportPoint { frame, seconds, flux, snr, place: [x, y], star: [x, y] });
         }
     }
 

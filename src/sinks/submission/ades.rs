@@ -5,9 +5,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::observation::{Observation, rounded_up};
-use super::{Format, ensure_plain};
+use super::{SubmissionFormat, ensure_plain};
 use crate::sinks::cell;
-use crate::sky::Provenance;
+use crate::sky::AstrometryProvenance;
 
 pub const NAME: &str = "tracks.psv";
 
@@ -33,7 +33,7 @@ pub struct Config {
     #[schemars(range(min = 0.001, max = 99))]
     pub aperture: Option<f64>,
     /// The kind of camera. Required.
-    pub detector: Option<Detector>,
+    pub detector: Option<AdesDetector>,
     /// A line for the header, such as the site of an observatory that has no code.
     pub comment: Option<String>,
     /// The most positions of one track, evenly spaced.
@@ -43,7 +43,7 @@ pub struct Config {
 
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "UPPERCASE")]
-pub enum Detector {
+pub enum AdesDetector {
     /// A CCD.
     Ccd,
     /// A CMOS sensor.
@@ -106,7 +106,7 @@ impl Config {
     }
 }
 
-impl Format for Config {
+impl SubmissionFormat for Config {
     fn file(&self) -> &'static str {
         NAME
     }
@@ -147,7 +147,7 @@ impl Format for Config {
         }
     }
 
-    fn track(&self, id: u64, observations: &[Observation], provenance: &Provenance) -> String {
+    fn track(&self, id: u64, observations: &[Observation], provenance: &AstrometryProvenance) -> String {
         let object = format!("t{:06}|{}|{}", id % 1_000_000, self.mode(), self.station);
         let (clock, catalogue) = (rounded_up(provenance.time_uncertainty, 6), &provenance.catalogue);
         let line = |Observation { time, sky, snr }: &Observation| {

@@ -6,9 +6,9 @@ use jiff::tz::Offset;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::Format;
+use super::SubmissionFormat;
 use super::observation::{Observation, ceiling};
-use crate::sky::Provenance;
+use crate::sky::AstrometryProvenance;
 use crate::statistics::quantile;
 
 pub const NAME: &str = "tracks.iod";
@@ -31,7 +31,7 @@ pub struct Config {
     #[schemars(range(max = 9999))]
     pub station: u16,
     /// How good the sky was.
-    pub conditions: Conditions,
+    pub conditions: IodConditions,
     /// The most positions of one track, evenly spaced. By default, all.
     #[schemars(range(min = 2, max = 100_000))]
     pub positions: Option<usize>,
@@ -40,7 +40,7 @@ pub struct Config {
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[repr(u8)]
-pub enum Conditions {
+pub enum IodConditions {
     Excellent = b'E',
     Good = b'G',
     Fair = b'F',
@@ -51,11 +51,11 @@ pub enum Conditions {
 
 impl Default for Config {
     fn default() -> Self {
-        Self { station: 9999, conditions: Conditions::Good, positions: None }
+        Self { station: 9999, conditions: IodConditions::Good, positions: None }
     }
 }
 
-impl Format for Config {
+impl SubmissionFormat for Config {
     fn file(&self) -> &'static str {
         NAME
     }
@@ -68,7 +68,7 @@ impl Format for Config {
         self.positions
     }
 
-    fn track(&self, id: u64, observations: &[Observation], provenance: &Provenance) -> String {
+    fn track(&self, id: u64, observations: &[Observation], provenance: &AstrometryProvenance) -> String {
         let Some(first) = observations.first().map(|first| Offset::UTC.to_datetime(first.time)) else {
             return String::new();
         };

@@ -17,17 +17,17 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use tracing::warn;
 
-use self::observation::{Observation, Omission};
+use self::observation::{Observation, OmissionReason};
 use super::appender::Appender;
-use super::folder::{Folder, cannot_write};
-use super::{Config, Contents};
+use super::folder::{OutputFolder, cannot_write};
+use super::{Config, OutputSpec};
 use crate::frame::Track;
-use crate::sky::Provenance;
+use crate::sky::AstrometryProvenance;
 
 const NAMES: [&str; 3] = [iod::NAME, tdm::NAME, ades::NAME];
 
 /// One of the formats, with the station's details.
-pub trait Format {
+pub trait SubmissionFormat {
     /// The name of its file.
     fn file(&self) -> &'static str;
 
@@ -43,18 +43,18 @@ pub trait Format {
     }
 
     /// The lines of a track that has some `observations`.
-    fn track(&self, id: u64, observations: &[Observation], provenance: &Provenance) -> String;
+    fn track(&self, id: u64, observations: &[Observation], provenance: &AstrometryProvenance) -> String;
 }
 
 /// The files that the pipeline asks for, and those that an earlier pipeline left.
 pub struct Submissions {
-    files: BTreeMap<&'static str, File>,
+    files: BTreeMap<&'static str, SubmissionFile>,
     sinks: Vec<Config>,
-    provenance: Option<Provenance>,
-    said: Vec<Omission>,
+    provenance: Option<AstrometryProvenance>,
+    said: Vec<OmissionReason>,
 }
 
-struct File {
+struct SubmissionFile {
     path: PathBuf,
     appender: Appender,
     has_preamble: bool,
@@ -62,18 +62,22 @@ struct File {
 
 impl Submissions {
     /// The files that these contents have.
-    pub fn names(contents: &Contents) -> impl Iterator<Item = &'static str> {
-        contents.sinks.iter().filter_map(Config::as_submission).map(Format::file)
+    pub fn names(contents: &OutputSpec) -> impl Iterator<Item = &'static str> {
+        contents.sinks.iter().filter_map(Config::as_submission).map(SubmissionFormat::file)
     }
 
     /// Opens them at the `lengths` that `flush` once gave.
-    pub fn open(folder: &Folder, contents: &Contents, lengths: &BTreeMap<String, u64>) -> Result<Self> {
+    pub fn open(
+        folder: &OutputFolder,
+        contents: &OutputSpec,
+        lengths: &BTreeMap<String, u64>,
+    ) -> Result<Self> {
         let is_kept =
             |name: &&str| lengths.contains_key(*name) || Self::names(contents).any(|own| own == *name);
         let open = |name| {
             let path = folder.claim(name)?;
             let appender = Appender::open(&path, lengths.get(name).copied().unwrap_or(0))?;
-            Ok((name, File { path, appender, has_preamble: false }))
+            Ok((name, SubmissionFile { path, appender, has_preamble: false }))
         };
         Ok(Self {
             files: NAMES.into_iter().filter(is_kept).map(open).collect::<Result<_>>()?,
@@ -90,13 +94,14 @@ impl Submissions {
         let formats = || self.sinks.iter().filter_map(Config::as_submission);
         let (observations, omission) = observation::of(track);
         if let Some(omission) = omission.filter(|omission| !self.said.contains(omission)) {
-            let names: Vec<&str> = formats().map(Format::file).collect();
+            let names: Vec<&str> = formats().map(SubmissionFormat::file).collect();
             warn!("positions are left out of {}, from track {} on: {omission}", names.join(", "), track.id);
             self.said.push(omission);
         }
         let Some(last) = observations.last() else { return Ok(()) };
         for format in formats() {
-            let Some(File { path, appender, has_preamble }) = self.files.get_mut(format.file()) else {
+            let Some(SubmissionFile { path, appender, has_preamble }) = self.files.get_mut(format.file())
+            else {
                 continue;
             };
             let mut text = String::new();
@@ -113,7 +118,7 @@ impl Submissions {
 
     /// Hands every line to the system, and gives the files' lengths.
     pub fn flush(&mut self) -> impl Iterator<Item = Result<(String, u64)>> {
-        self.files.iter_mut().map(|(name, File { path, appender, .. })| {
+        self.files.iter_mut().map(|(name, SubmissionFile { path, appender, .. })| {
             appender.flush().with_context(|| cannot_write(path))?;
             Ok((name.to_string(), appender.length()))
         })

@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::frame::{Method, SkyPosition, Track};
+use crate::frame::{SkyPosition, Track, TrackMethod};
 
 /// IOD can't tell closer times apart.
 const LEAST_STEP: SignedDuration = SignedDuration::from_millis(1);
@@ -17,7 +17,7 @@ pub struct Observation {
 
 /// Why a point is none.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
-pub enum Omission {
+pub enum OmissionReason {
     #[error("a lone streak does not show when the object was at either end")]
     LoneStreak,
     #[error("the frames have no time; `skysift inspect` shows what is read, and `source.start` can give one")]
@@ -36,13 +36,13 @@ impl Observation {
 }
 
 /// A track's observations in rising time, and why some points are not among them.
-pub fn of(track: &Track) -> (Vec<Observation>, Option<Omission>) {
+pub fn of(track: &Track) -> (Vec<Observation>, Option<OmissionReason>) {
     let (mut observations, mut omission) = (Vec::<Observation>::new(), None);
     for point in &track.points {
         let reason = match (point.time, point.sky) {
-            _ if track.method == Method::Streak => Omission::LoneStreak,
-            (None, _) => Omission::NoTime,
-            (_, None) => Omission::NoPosition,
+            _ if track.method == TrackMethod::Streak => OmissionReason::LoneStreak,
+            (None, _) => OmissionReason::NoTime,
+            (_, None) => OmissionReason::NoPosition,
             (Some(time), Some(sky)) => {
                 observations.push(Observation { time, sky, snr: point.detection.snr });
                 continue;
@@ -52,7 +52,7 @@ pub fn of(track: &Track) -> (Vec<Observation>, Option<Omission>) {
     }
     let mut rising = longest_rising(&observations);
     if rising.len() < observations.len() {
-        omission = omission.or(Some(Omission::Unordered));
+        omission = omission.or(Some(OmissionReason::Unordered));
         // One time for every frame is that of none of them.
         if rising.len() == 1 {
             rising.clear();

@@ -5,9 +5,9 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::observation::{Observation, rounded_up};
-use super::{Format, ensure_plain};
+use super::{SubmissionFormat, ensure_plain};
 use crate::sinks::cell;
-use crate::sky::Provenance;
+use crate::sky::AstrometryProvenance;
 
 pub const NAME: &str = "tracks.tdm";
 
@@ -30,7 +30,7 @@ impl Default for Config {
     }
 }
 
-impl Format for Config {
+impl SubmissionFormat for Config {
     fn file(&self) -> &'static str {
         NAME
     }
@@ -60,7 +60,7 @@ impl Format for Config {
         format!("CCSDS_TDM_VERS = 2.0\nCREATION_DATE = {}\nORIGINATOR = {}\n", epoch(last), self.originator)
     }
 
-    fn track(&self, id: u64, observations: &[Observation], provenance: &Provenance) -> String {
+    fn track(&self, id: u64, observations: &[Observation], provenance: &AstrometryProvenance) -> String {
         // The format has no keys for uncertainties.
         let [east, north] = [0, 1].map(|axis| {
             let squares = observations.iter().map(|one| f64::from(one.sky.errors[axis]).powi(2));

@@ -2,14 +2,18 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::observation::{rounded_up, spaced};
 use super::*;
-use crate::frame::{Detection, Method, Point, SkyPosition};
+use crate::frame::{Detection, SkyPosition, TrackMethod, TrackPoint};
 
 fn observation(time: &str, ra: f64, dec: f64) -> Observation {
     Observation { time: time.parse().unwrap(), sky: SkyPosition { ra, dec, errors: [4.0, 4.2] }, snr: 10.0 }
 }
 
-fn written(format: &dyn Format, observation: Observation) -> String {
-    format.track(1, &[observation], &Provenance { catalogue: "Gaia3".into(), time_uncertainty: 0.01 })
+fn written(format: &dyn SubmissionFormat, observation: Observation) -> String {
+    format.track(
+        1,
+        &[observation],
+        &AstrometryProvenance { catalogue: "Gaia3".into(), time_uncertainty: 0.01 },
+    )
 }
 
 #[test]
@@ -59,7 +63,7 @@ fn few_positions_are_far_apart_and_avoid_a_bad_one() {
 #[test]
 fn points_without_a_time_of_their_own_are_left_out() {
     let kept = |method, seconds: &[i64]| {
-        let point = |&second| Point {
+        let point = |&second| TrackPoint {
             frame: 0,
             time: Some(Timestamp::UNIX_EPOCH + SignedDuration::from_secs(second)),
             detection: Detection::default(),
@@ -70,8 +74,8 @@ fn points_without_a_time_of_their_own_are_left_out() {
         let (observations, omission) = observation::of(&track);
         (observations.len(), omission)
     };
-    assert_eq!(kept(Method::Link, &[1, 2, 3]), (3, None));
-    assert_eq!(kept(Method::Link, &[1, 3, 2, 4]), (3, Some(Omission::Unordered)));
-    assert_eq!(kept(Method::Link, &[1, 1, 1]), (0, Some(Omission::Unordered)));
-    assert_eq!(kept(Method::Streak, &[1, 2]), (0, Some(Omission::LoneStreak)));
+    assert_eq!(kept(TrackMethod::Link, &[1, 2, 3]), (3, None));
+    assert_eq!(kept(TrackMethod::Link, &[1, 3, 2, 4]), (3, Some(OmissionReason::Unordered)));
+    assert_eq!(kept(TrackMethod::Link, &[1, 1, 1]), (0, Some(OmissionReason::Unordered)));
+    assert_eq!(kept(TrackMethod::Streak, &[1, 2]), (0, Some(OmissionReason::LoneStreak)));
 }

@@ -1,7 +1,7 @@
 //! One frame of the movie, in the planes that an encoder takes, and the drawing of marks on it.
 
-use super::part::Mark;
-use crate::formats::picture::Picture;
+use super::part::TrackMarker;
+use crate::formats::picture::GreyPicture;
 use crate::frame::{Detection, Shape};
 
 /// Luma in the limited range.
@@ -20,7 +20,7 @@ const DIGITS: [u16; 10] =
 /// The side of a dot, in pixels.
 const DOT: usize = 2;
 
-pub struct Canvas {
+pub struct MovieFrame {
     shape: Shape,
     /// The picture's.
     bin: f32,
@@ -29,9 +29,9 @@ pub struct Canvas {
     chroma: [Vec<u8>; 2],
 }
 
-impl Canvas {
+impl MovieFrame {
     /// A black canvas with `picture`, which must fit, in its top left corner.
-    pub fn showing(picture: &Picture, shape: Shape) -> Self {
+    pub fn showing(picture: &GreyPicture, shape: Shape) -> Self {
         let limited = |grey: u8| BLACK + (u16::from(grey) * u16::from(WHITE - BLACK) / 255) as u8;
         let mut luma = vec![BLACK; shape.pixels()];
         for (row, greys) in luma.chunks_mut(shape.width).zip(picture.greys.chunks(picture.shape.width.max(1)))
@@ -47,7 +47,7 @@ impl Canvas {
     }
 
     /// Outlines a point or a streak, leaving the object itself clear, and writes its track's number beside it.
-    pub fn draw(&mut self, Mark { track, detection, .. }: &Mark) {
+    pub fn draw(&mut self, TrackMarker { track, detection, .. }: &TrackMarker) {
         let [x, y] = [detection.x, detection.y].map(|place| (place + 0.5) / self.bin - 0.5);
         let shown = Detection { x, y, reach: detection.reach.map(|part| part / self.bin), ..*detection };
         let [from, to] = shown.ends().unwrap_or([[x, y]; 2]);
@@ -94,10 +94,12 @@ impl Canvas {
 mod tests {
     use super::*;
 
-    fn marked(x: f32, y: f32, reach: [f32; 2]) -> Canvas {
-        let mut canvas =
-            Canvas::showing(&Picture { bin: 2, ..Picture::NONE }, Shape { width: 100, height: 60 });
-        canvas.draw(&Mark {
+    fn marked(x: f32, y: f32, reach: [f32; 2]) -> MovieFrame {
+        let mut canvas = MovieFrame::showing(
+            &GreyPicture { bin: 2, ..GreyPicture::NONE },
+            Shape { width: 100, height: 60 },
+        );
+        canvas.draw(&TrackMarker {
             frame: 0,
             track: 1234,
             detection: Detection { x, y, reach, ..Detection::default() },

@@ -12,12 +12,12 @@ use anyhow::{Context, Result, anyhow};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use self::part::Mark;
-pub use self::part::Part;
-use super::folder::Folder;
-use crate::formats::picture::Picture;
-use crate::frame::{Detection, Point, Record, Track};
-use crate::layout::Layout;
+pub use self::part::MoviePart;
+use self::part::TrackMarker;
+use super::folder::OutputFolder;
+use crate::formats::picture::GreyPicture;
+use crate::frame::{Detection, FrameRecord, Track, TrackPoint};
+use crate::layout::ImageLayout;
 
 /// The movie's file, or that of its first part.
 pub const NAME: &str = "movie.mp4";
@@ -47,24 +47,25 @@ pub fn is_movie(name: &str) -> bool {
 }
 
 /// A movie in the making.
-pub struct Movie {
-    folder: Folder,
+pub struct MovieSink {
+    folder: OutputFolder,
     /// `None` if the pipeline has no such sink, though an earlier one may have left parts.
     config: Option<Config>,
     /// The part that grows.
-    open: Option<Part>,
+    open: Option<MoviePart>,
     /// Parts that are cut off, oldest first.
-    closed: Vec<Part>,
+    closed: Vec<MoviePart>,
     /// Works on the first of them.
     encoder: Option<JoinHandle<Result<u64>>>,
     /// Tracks are in the input's pixels, and pictures in the cropped and binned ones.
-    layout: Option<Layout>,
+    layout: Option<ImageLayout>,
 }
 
-impl Movie {
+impl MovieSink {
     /// Goes on with the `parts` that `parts()` once gave.
-    pub fn open(folder: &Folder, config: Option<&Config>, parts: &[Part]) -> Self {
-        let mut closed: Vec<Part> = parts.iter().filter(|part| part.is_on_disk(folder)).cloned().collect();
+    pub fn open(folder: &OutputFolder, config: Option<&Config>, parts: &[MoviePart]) -> Self {
+        let mut closed: Vec<MoviePart> =
+            parts.iter().filter(|part| part.is_on_disk(folder)).cloned().collect();
         let open = closed.pop_if(|last| !last.is_cut && Some(&last.config) == config);
         Self { folder: folder.clone(), config: config.cloned(), open, closed, encoder: None, layout: None }
     }
@@ -74,26 +75,27 @@ impl Movie {
     }
 
     /// What a checkpoint must hold.
-    pub fn parts(&self) -> Vec<Part> {
+    pub fn parts(&self) -> Vec<MoviePart> {
         self.closed.iter().chain(&self.open).cloned().collect()
     }
 
     /// Adds the next frame. One with no image stays black, so that the movie's frames keep their numbers.
-    pub fn frame(&mut self, record: &Record) -> Result<()> {
+    pub fn frame(&mut self, record: &FrameRecord) -> Result<()> {
         let Some(config) = &self.config else { return Ok(()) };
         // The movie's sides are rounded up to even numbers, which must not pass the limit.
         let max_size = usize::from(config.max_size) / 2 * 2;
-        let picture = record.image.as_ref().map_or(Picture::NONE, |image| Picture::of(image, max_size));
+        let picture =
+            record.image.as_ref().map_or(GreyPicture::NONE, |image| GreyPicture::of(image, max_size));
         self.layout = record.layout.or(self.layout);
-        let part = self.open.get_or_insert_with(|| Part::new(config, record.origin.index));
+        let part = self.open.get_or_insert_with(|| MoviePart::new(config, record.origin.index));
         part.add_picture(&self.folder, record.origin.index, &picture)
     }
 
     pub fn track(&mut self, track: &Track) -> Result<()> {
         let Some(part) = &mut self.open else { return Ok(()) };
-        let mark = |&Point { frame, detection, .. }: &Point| {
+        let mark = |&TrackPoint { frame, detection, .. }: &TrackPoint| {
             let detection = self.layout.map_or(detection, |layout| in_working_pixels(detection, layout));
-            Mark { frame, track: track.id, detection }
+            TrackMarker { frame, track: track.id, detection }
         };
         part.add_marks(&self.folder, &Vec::from_iter(track.points.iter().map(mark)))
     }
@@ -147,14 +149,14 @@ impl Movie {
     }
 }
 
-impl Drop for Movie {
+impl Drop for MovieSink {
     fn drop(&mut self) {
         // It must not write on after the folder has been given up.
         drop(self.encoder.take().map(JoinHandle::join));
     }
 }
 
-fn in_working_pixels(detection: Detection, layout: Layout) -> Detection {
+fn in_working_pixels(detection: Detection, layout: ImageLayout) -> Detection {
     let [x, y] = layout.to_working([detection.x.into(), detection.y.into()]).map(|place| place as f32);
     Detection { x, y, reach: detection.reach.map(|part| part / layout.bin as f32), ..detection }
 }

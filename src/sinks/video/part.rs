@@ -9,12 +9,12 @@ use anyhow::{Context, Result};
 use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
-use super::canvas::Canvas;
+use super::canvas::MovieFrame;
 use super::{Config, NAME};
-use crate::formats::picture::Picture;
-use crate::formats::video::Encoder;
+use crate::formats::picture::GreyPicture;
+use crate::formats::video::VideoEncoder;
 use crate::frame::{Detection, Shape};
-use crate::sinks::folder::{BOOKKEEPING, Folder, cannot_write, remove, write_whole};
+use crate::sinks::folder::{BOOKKEEPING, OutputFolder, cannot_write, remove, write_whole};
 
 /// Some players refuse anything smaller.
 const SMALLEST: Shape = Shape { width: 16, height: 16 };
@@ -22,7 +22,7 @@ const SMALLEST: Shape = Shape { width: 16, height: 16 };
 /// One point of one track, in the pictures' frame before binning.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Mark {
+pub struct TrackMarker {
     pub frame: u64,
     pub track: u64,
     pub detection: Detection,
@@ -30,7 +30,7 @@ pub struct Mark {
 
 /// What is in the two files. They may be longer, after a crash or a failed write.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Part {
+pub struct MoviePart {
     pub config: Config,
     /// Whether it has stopped growing.
     pub is_cut: bool,
@@ -43,7 +43,7 @@ pub struct Part {
     mark_bytes: u64,
 }
 
-impl Part {
+impl MoviePart {
     pub fn new(config: &Config, first: u64) -> Self {
         Self {
             config: config.clone(),
@@ -70,12 +70,12 @@ impl Part {
     }
 
     /// Whether its files are there. They are removed once it is encoded.
-    pub fn is_on_disk(&self, folder: &Folder) -> bool {
+    pub fn is_on_disk(&self, folder: &OutputFolder) -> bool {
         let lengths = self.paths(folder).map(|path| path.metadata().map_or(0, |file| file.len()));
         lengths[0] >= self.picture_bytes && lengths[1] >= self.mark_bytes
     }
 
-    pub fn add_picture(&mut self, folder: &Folder, frame: u64, picture: &Picture) -> Result<()> {
+    pub fn add_picture(&mut self, folder: &OutputFolder, frame: u64, picture: &GreyPicture) -> Result<()> {
         let mut bytes = frame.to_le_bytes().to_vec();
         picture.store(&mut bytes)?;
         let [path, _] = self.paths(folder);
@@ -91,33 +91,33 @@ impl Part {
         Ok(())
     }
 
-    pub fn add_marks(&mut self, folder: &Folder, marks: &[Mark]) -> Result<()> {
+    pub fn add_marks(&mut self, folder: &OutputFolder, marks: &[TrackMarker]) -> Result<()> {
         let [_, path] = self.paths(folder);
         append(path, &mut self.mark_bytes, bytemuck::cast_slice(marks))
     }
 
     /// Draws and encodes every frame, under a name that has been claimed. Returns the movie's size.
-    pub fn encode(&self, folder: &Folder) -> Result<u64> {
+    pub fn encode(&self, folder: &OutputFolder) -> Result<u64> {
         let (Some(shape), path) = (self.shape, folder.path_of(&self.name())) else { return Ok(0) };
         tracing::info!("encoding {} frames as {}", self.frames, self.name());
         write_whole(&path, |file| {
-            self.draw(folder, Encoder::create(file.try_clone()?, shape, self.config.fps)?, shape)
+            self.draw(folder, VideoEncoder::create(file.try_clone()?, shape, self.config.fps)?, shape)
         })?;
         Ok(path.metadata().map_or(0, |file| file.len()))
     }
 
-    pub fn discard(&self, folder: &Folder) -> Result<()> {
+    pub fn discard(&self, folder: &OutputFolder) -> Result<()> {
         self.paths(folder).iter().try_for_each(|path| remove(path))
     }
 
-    fn draw(&self, folder: &Folder, mut encoder: Encoder, shape: Shape) -> Result<()> {
+    fn draw(&self, folder: &OutputFolder, mut encoder: VideoEncoder, shape: Shape) -> Result<()> {
         let [pictures, marks] = self.paths(folder);
         let (mut pictures, marks) = (BufReader::new(File::open(pictures)?), self.read_marks(marks)?);
         for _ in 0..self.frames {
             let mut index = [0; 8];
             pictures.read_exact(&mut index)?;
             let (frame, mut canvas) =
-                (u64::from_le_bytes(index), Canvas::showing(&Picture::load(&mut pictures)?, shape));
+                (u64::from_le_bytes(index), MovieFrame::showing(&GreyPicture::load(&mut pictures)?, shape));
             let from_here = &marks[marks.partition_point(|mark| mark.frame < frame)..];
             from_here.iter().take_while(|mark| mark.frame == frame).for_each(|mark| canvas.draw(mark));
             encoder.write(canvas.planes())?;
@@ -125,8 +125,8 @@ impl Part {
         encoder.finish()
     }
 
-    fn read_marks(&self, path: PathBuf) -> io::Result<Vec<Mark>> {
-        let mut marks = vec![Mark::zeroed(); self.mark_bytes as usize / size_of::<Mark>()];
+    fn read_marks(&self, path: PathBuf) -> io::Result<Vec<TrackMarker>> {
+        let mut marks = vec![TrackMarker::zeroed(); self.mark_bytes as usize / size_of::<TrackMarker>()];
         if !marks.is_empty() {
             File::open(path)?.read_exact(bytemuck::cast_slice_mut(&mut marks))?;
         }
@@ -134,7 +134,7 @@ impl Part {
         Ok(marks)
     }
 
-    fn paths(&self, folder: &Folder) -> [PathBuf; 2] {
+    fn paths(&self, folder: &OutputFolder) -> [PathBuf; 2] {
         ["pictures", "marks"].map(|kind| folder.path_of(&format!("{BOOKKEEPING}movie-{}.{kind}", self.first)))
     }
 }

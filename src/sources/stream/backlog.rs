@@ -8,39 +8,39 @@ use jiff::Timestamp;
 use parking_lot::{Condvar, Mutex};
 
 use crate::frame::RawImage;
-use crate::sources::{Dropped, FeedStatus};
+use crate::sources::{DropReason, FeedStatusHandle};
 
 /// Of the frames that were dropped, so many of the newest keep their times. The rest are only counted.
 const MOST_TIMES: usize = 4096;
 
 /// A frame of a stream.
-pub struct Shot {
+pub struct StreamFrame {
     pub time: Option<Timestamp>,
     pub image: Result<RawImage>,
 }
 
-pub struct Backlog {
-    line: Mutex<Line>,
+pub struct StreamBacklog {
+    line: Mutex<BacklogQueue>,
     has_grown: Condvar,
     capacity: usize,
-    status: FeedStatus,
+    status: FeedStatusHandle,
 }
 
 /// Oldest first, from field to field and within each.
 #[derive(Default)]
-struct Line {
+struct BacklogQueue {
     forgotten: u64,
     dropped: VecDeque<Option<Timestamp>>,
-    shots: VecDeque<Shot>,
+    shots: VecDeque<StreamFrame>,
 }
 
-impl Backlog {
+impl StreamBacklog {
     /// With room for the pixels of `capacity` frames.
-    pub fn new(capacity: usize, status: FeedStatus) -> Self {
+    pub fn new(capacity: usize, status: FeedStatusHandle) -> Self {
         Self { line: Mutex::default(), has_grown: Condvar::new(), capacity, status }
     }
 
-    pub fn push(&self, shot: Shot) {
+    pub fn push(&self, shot: StreamFrame) {
         let line = &mut *self.line.lock();
         line.shots.push_back(shot);
         if line.shots.len() > self.capacity {
@@ -55,11 +55,11 @@ impl Backlog {
     }
 
     /// The oldest frame, dropped or not, if there is one within `patience`.
-    pub fn pop(&self, patience: Duration) -> Option<Shot> {
-        let is_empty = |line: &mut Line| line.shots.is_empty() && line.dropped.is_empty();
+    pub fn pop(&self, patience: Duration) -> Option<StreamFrame> {
+        let is_empty = |line: &mut BacklogQueue| line.shots.is_empty() && line.dropped.is_empty();
         let mut line = self.line.lock();
         self.has_grown.wait_while_for(&mut line, is_empty, patience);
-        let dropped = |time| Shot { time, image: Err(Dropped::Overload.into()) };
+        let dropped = |time| StreamFrame { time, image: Err(DropReason::Overload.into()) };
         if line.forgotten > 0 {
             line.forgotten -= 1;
             return Some(dropped(None));
@@ -76,10 +76,10 @@ mod tests {
 
     #[test]
     fn every_drop_comes_out_in_its_place_however_long_the_stall() {
-        let backlog = Backlog::new(3, FeedStatus::default());
+        let backlog = StreamBacklog::new(3, FeedStatusHandle::default());
         let count = MOST_TIMES as i64 + 13;
         for second in 0..count {
-            backlog.push(Shot {
+            backlog.push(StreamFrame {
                 time: Timestamp::from_second(second).ok(),
                 image: Err(anyhow::anyhow!("kept")),
             });
@@ -87,7 +87,7 @@ mod tests {
         assert_eq!(backlog.status.get().waiting, 3);
         let shots = std::iter::from_fn(|| backlog.pop(Duration::ZERO));
         let shots = shots.map(|shot| {
-            (shot.time.map(Timestamp::as_second), shot.image.is_err_and(|error| error.is::<Dropped>()))
+            (shot.time.map(Timestamp::as_second), shot.image.is_err_and(|error| error.is::<DropReason>()))
         });
         assert!(shots.eq((0..count).map(|second| ((second >= 10).then_some(second), second < count - 3))));
     }

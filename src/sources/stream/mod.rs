@@ -20,13 +20,13 @@ use crossbeam_channel::{Sender, TryRecvError, bounded};
 use jiff::Timestamp;
 
 pub use self::address::{is_stream, redact, redact_options};
-use self::backlog::{Backlog, Shot};
-use self::receiver::Receiver;
-use super::bookmark::Place;
-use super::{Arrival, Bookmark, Config, Feed, FeedStatus, Next};
-use crate::buffer::Pool;
+use self::backlog::{StreamBacklog, StreamFrame};
+use self::receiver::StreamReceiver;
+use super::bookmark::FeedPosition;
+use super::{Bookmark, Config, Feed, FeedFrame, FeedPoll, FeedStatusHandle};
+use crate::buffer::BufferPool;
 use crate::formats::video;
-use crate::frame::Origin;
+use crate::frame::FrameOrigin;
 
 /// FFmpeg notices a stop within this time, unless it is looking up a name. Then it is left behind.
 const STOPPING: Duration = Duration::from_secs(1);
@@ -34,33 +34,36 @@ const STOPPING: Duration = Duration::from_secs(1);
 const MOST_LEAD: f64 = 60.0;
 
 /// The feed of a live stream. It never ends.
-pub struct Stream {
+pub struct StreamFeed {
     /// The address, without its password.
     source: String,
     row_time: f64,
     frames: u64,
     last_time: Option<Timestamp>,
-    backlog: Arc<Backlog>,
-    status: FeedStatus,
+    backlog: Arc<StreamBacklog>,
+    status: FeedStatusHandle,
     /// Dropping this stops the receiver, which then closes `stopped`.
     stop: Option<Sender<()>>,
     stopped: crossbeam_channel::Receiver<()>,
 }
 
-impl Stream {
+impl StreamFeed {
     /// Starts to receive from `address`, which need not answer yet, into buffers from `pool`.
-    pub fn open(address: &str, config: &Config, bookmark: &Bookmark, pool: Pool) -> Result<Self> {
+    pub fn open(address: &str, config: &Config, bookmark: &Bookmark, pool: BufferPool) -> Result<Self> {
         let source = redact(address);
         video::ensure_available().with_context(|| format!("can't read {source}"))?;
         let is_credible = |time: &Timestamp| {
             Timestamp::now().duration_until(*time).as_secs_f64() < MOST_LEAD + config.time_offset
         };
-        let last_time =
-            if let Some(Place::Stream(time)) = bookmark.place() { time.filter(is_credible) } else { None };
-        let status = FeedStatus::default();
-        let backlog = Arc::new(Backlog::new(config.stream_queue, status.clone()));
+        let last_time = if let Some(FeedPosition::Stream(time)) = bookmark.place() {
+            time.filter(is_credible)
+        } else {
+            None
+        };
+        let status = FeedStatusHandle::default();
+        let backlog = Arc::new(StreamBacklog::new(config.stream_queue, status.clone()));
         let ((stop, stopping), (running, stopped)) = (bounded(0), bounded::<()>(0));
-        let receiver = Receiver {
+        let receiver = StreamReceiver {
             address: address.into(),
             options: options(config)?,
             config: config.clone(),
@@ -83,35 +86,35 @@ impl Stream {
     }
 
     /// A handle on how it is doing.
-    pub fn status(&self) -> FeedStatus {
+    pub fn status(&self) -> FeedStatusHandle {
         self.status.clone()
     }
 }
 
-impl Feed for Stream {
-    fn next(&mut self, patience: Duration) -> Result<Next> {
+impl Feed for StreamFeed {
+    fn next(&mut self, patience: Duration) -> Result<FeedPoll> {
         ensure!(
             self.stopped.try_recv() == Err(TryRecvError::Empty),
             "the receiver of {} crashed",
             self.source
         );
-        let Some(Shot { time, image }) = self.backlog.pop(patience) else { return Ok(Next::Idle) };
-        let origin = Origin {
+        let Some(StreamFrame { time, image }) = self.backlog.pop(patience) else { return Ok(FeedPoll::Idle) };
+        let origin = FrameOrigin {
             index: self.frames,
             source: self.source.clone(),
             name: format!("stream_{:08}", self.frames),
             time,
             row_time: self.row_time,
-            ..Origin::default()
+            ..FrameOrigin::default()
         };
         self.frames += 1;
         self.last_time = time.or(self.last_time);
-        let bookmark = Bookmark::new(self.frames, Place::Stream(self.last_time));
-        Ok(Next::Frame(Arrival { origin, image: image.map(Arc::new), bookmark }))
+        let bookmark = Bookmark::new(self.frames, FeedPosition::Stream(self.last_time));
+        Ok(FeedPoll::Frame(FeedFrame { origin, image: image.map(Arc::new), bookmark }))
     }
 }
 
-impl Drop for Stream {
+impl Drop for StreamFeed {
     fn drop(&mut self) {
         self.stop = None;
         let _ = self.stopped.recv_timeout(STOPPING);

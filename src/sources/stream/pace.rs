@@ -20,7 +20,7 @@ const STEADY: f64 = 0.3;
 const LONGEST_START: f64 = 3.0;
 
 /// The clock of one connection.
-pub struct Pace {
+pub struct StreamClock {
     /// Arrivals are counted from this one.
     first_arrival: Timestamp,
     /// The lag by which frames are dated.
@@ -33,7 +33,7 @@ pub struct Pace {
     last_fall: Option<(f64, f64)>,
 }
 
-impl Pace {
+impl StreamClock {
     pub fn new(first_arrival: Timestamp) -> Self {
         let (never, last_fall) = (f64::INFINITY, Some((0.0, f64::INFINITY)));
         Self {
@@ -95,7 +95,7 @@ mod tests {
         let error = |frame| {
             let taken = f64::from(frame) / 25.0;
             let (stamp, arrival) = delays(taken);
-            let pace = pace.get_or_insert(Pace::new(at(arrival)));
+            let pace = pace.get_or_insert(StreamClock::new(at(arrival)));
             let date = pace.date(stamp, at(arrival)).unwrap();
             pace.is_steady().then(|| (taken, date.duration_since(at(taken)).as_secs_f64()))
         };

@@ -9,14 +9,14 @@ use crossbeam_channel::{Receiver as Channel, RecvTimeoutError, TryRecvError};
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
-use super::backlog::{Backlog, Shot};
-use super::pace::Pace;
+use super::backlog::{StreamBacklog, StreamFrame};
+use super::pace::StreamClock;
 use super::redact;
-use crate::buffer::Pool;
-use crate::formats::Frame;
+use crate::buffer::BufferPool;
+use crate::formats::DecodedFrame;
 use crate::formats::time::add_seconds;
-use crate::formats::video::Connection;
-use crate::sources::{Config, FeedStatus, mosaic};
+use crate::formats::video::VideoConnection;
+use crate::sources::{Config, FeedStatusHandle, mosaic};
 
 /// The pause between two attempts starts at the first, and doubles up to the second.
 const SHORTEST_PAUSE: Duration = Duration::from_millis(250);
@@ -24,25 +24,25 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(5);
 /// Seconds by which a frame follows the one before it, if the clock would put it earlier.
 const LEAST_STEP: f64 = 1e-3;
 
-pub struct Receiver {
+pub struct StreamReceiver {
     pub address: String,
     pub options: Vec<(String, String)>,
     pub config: Config,
-    pub pool: Pool,
-    pub backlog: Arc<Backlog>,
-    pub status: FeedStatus,
+    pub pool: BufferPool,
+    pub backlog: Arc<StreamBacklog>,
+    pub status: FeedStatusHandle,
     /// Closed when it is time to stop.
     pub stop: Channel<()>,
     pub last_time: Option<Timestamp>,
 }
 
-impl Receiver {
+impl StreamReceiver {
     pub fn run(mut self) {
         let shown = redact(&self.address);
         let timeout = Duration::from_secs_f64(self.config.stream_timeout);
         let mut pause = SHORTEST_PAUSE;
         loop {
-            let fuse = Fuse::new(timeout, self.stop.clone());
+            let fuse = ReadDeadline::new(timeout, self.stop.clone());
             let Err(mut error) = self.receive(&fuse, &shown);
             if fuse.is_stopped() {
                 return;
@@ -59,18 +59,18 @@ impl Receiver {
     }
 
     /// Passes on the frames of one connection, until that fails.
-    fn receive(&mut self, fuse: &Fuse, shown: &str) -> Result<Infallible> {
+    fn receive(&mut self, fuse: &ReadDeadline, shown: &str) -> Result<Infallible> {
         let watched = fuse.clone();
         let gives_up = move || watched.is_stopped() || watched.has_run_out();
-        let mut connection = Connection::open(&self.address, &self.options, gives_up)?;
+        let mut connection = VideoConnection::open(&self.address, &self.options, gives_up)?;
         fuse.renew();
-        let mosaics = self.config.bayer.unwrap_or(connection.is_mosaic()).then(Pool::on_heap);
+        let mosaics = self.config.bayer.unwrap_or(connection.is_mosaic()).then(BufferPool::on_heap);
         let mut pace = None;
         loop {
-            let Frame { metadata, mut image } =
+            let DecodedFrame { metadata, mut image } =
                 connection.next_frame(mosaics.as_ref().unwrap_or(&self.pool))?;
             let arrival = Timestamp::now();
-            let pace = pace.get_or_insert_with(|| Pace::new(arrival));
+            let pace = pace.get_or_insert_with(|| StreamClock::new(arrival));
             let (time, is_dated) = match connection.has_timestamps() {
                 true => {
                     (metadata.timing.elapsed.and_then(|stamp| pace.date(stamp, arrival)), pace.is_steady())
@@ -91,7 +91,7 @@ impl Receiver {
                 image = image.and_then(|image| mosaic::blend(&image, &self.pool));
             }
             let time = time.and_then(|time| self.mid_exposure(time));
-            self.backlog.push(Shot { time, image });
+            self.backlog.push(StreamFrame { time, image });
         }
     }
 
@@ -107,13 +107,13 @@ impl Receiver {
 
 /// Tells FFmpeg when to give up waiting.
 #[derive(Clone)]
-struct Fuse {
+struct ReadDeadline {
     timeout: Duration,
     renewed: Arc<Mutex<Instant>>,
     stop: Channel<()>,
 }
 
-impl Fuse {
+impl ReadDeadline {
     fn new(timeout: Duration, stop: Channel<()>) -> Self {
         Self { timeout, renewed: Arc::new(Mutex::new(Instant::now())), stop }
     }

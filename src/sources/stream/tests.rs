@@ -30,16 +30,16 @@ fn a_build_without_video_says_how_to_get_it() {
 mod with_ffmpeg {
     use super::super::camera::{Camera, PASSWORD, RATE};
     use super::*;
-    use crate::sources::Dropped;
+    use crate::sources::DropReason;
     use crate::sources::tests::live::{dropped, take, wait_until};
 
     const PATTERN: &str = "lavfi:testsrc=size=64x48:rate=50,realtime";
 
-    fn open(address: &str, config: &Config, bookmark: &Bookmark) -> Stream {
-        Stream::open(address, config, bookmark, Pool::on_heap()).unwrap()
+    fn open(address: &str, config: &Config, bookmark: &Bookmark) -> StreamFeed {
+        StreamFeed::open(address, config, bookmark, BufferPool::on_heap()).unwrap()
     }
 
-    fn times(arrivals: &[Arrival]) -> Vec<f64> {
+    fn times(arrivals: &[FeedFrame]) -> Vec<f64> {
         let seconds = |time: Timestamp| time.as_duration().as_secs_f64();
         arrivals.iter().filter_map(|arrival| arrival.origin.time.map(seconds)).collect()
     }
@@ -52,7 +52,7 @@ mod with_ffmpeg {
         let status = stream.status();
         wait_until(|| status.get().waiting == 2);
         let mut arrivals = take(&mut stream, 1);
-        while arrivals.iter().all(|arrival| dropped(arrival) != Some(Dropped::Overload)) {
+        while arrivals.iter().all(|arrival| dropped(arrival) != Some(DropReason::Overload)) {
             thread::sleep(Duration::from_millis(100));
             arrivals.extend(take(&mut stream, 1));
         }

@@ -3,16 +3,16 @@
 use std::thread::sleep;
 use std::time::{Duration, Instant};
 
-use crate::sources::{Arrival, Dropped, Feed, Next};
+use crate::sources::{DropReason, Feed, FeedFrame, FeedPoll};
 
 /// Only a test that fails waits this long.
 const PATIENCE: Duration = Duration::from_secs(60);
 
 #[track_caller]
-pub fn take(feed: &mut impl Feed, count: usize) -> Vec<Arrival> {
+pub fn take(feed: &mut impl Feed, count: usize) -> Vec<FeedFrame> {
     let mut arrivals = Vec::new();
     while arrivals.len() < count {
-        let Next::Frame(arrival) = feed.next(PATIENCE).unwrap() else {
+        let FeedPoll::Frame(arrival) = feed.next(PATIENCE).unwrap() else {
             panic!("only {} of {count} frames came", arrivals.len())
         };
         arrivals.push(arrival);
@@ -22,7 +22,7 @@ pub fn take(feed: &mut impl Feed, count: usize) -> Vec<Arrival> {
 
 #[track_caller]
 pub fn assert_idle(feed: &mut impl Feed, seconds: f64) {
-    if let Next::Frame(arrival) = feed.next(Duration::from_secs_f64(seconds)).unwrap() {
+    if let FeedPoll::Frame(arrival) = feed.next(Duration::from_secs_f64(seconds)).unwrap() {
         panic!("{} came", arrival.origin.source);
     }
 }
@@ -36,6 +36,6 @@ pub fn wait_until(condition: impl Fn() -> bool) {
     }
 }
 
-pub fn dropped(arrival: &Arrival) -> Option<Dropped> {
+pub fn dropped(arrival: &FeedFrame) -> Option<DropReason> {
     arrival.image.as_ref().err()?.downcast_ref().copied()
 }

@@ -9,10 +9,10 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 
 use tempfile::TempDir;
 
-use super::{Config, Files, read_all};
-use crate::buffer::Pool;
+use super::{Config, InputFiles, read_all};
+use crate::buffer::BufferPool;
 use crate::formats::fixtures::{fits_image, saved, values};
-use crate::frame::Input;
+use crate::frame::InputFrame;
 
 /// A folder of one-pixel images, each holding its position in `names`.
 fn folder_of(names: &[impl AsRef<Path>]) -> TempDir {
@@ -29,8 +29,8 @@ fn numbered_folder(count: usize) -> TempDir {
     folder_of(&(0..count).map(|number| format!("{number}.fits")).collect::<Vec<_>>())
 }
 
-fn read(input: &Path, threads: usize) -> Vec<Input> {
-    Files::list(input, &Config::default()).unwrap().read(Pool::on_heap(), threads).collect()
+fn read(input: &Path, threads: usize) -> Vec<InputFrame> {
+    InputFiles::list(input, &Config::default()).unwrap().read(BufferPool::on_heap(), threads).collect()
 }
 
 fn sources(input: &Path) -> Vec<String> {
@@ -41,7 +41,7 @@ fn names(input: &Path) -> Vec<String> {
     read(input, 2).into_iter().map(|input| input.origin.name).collect()
 }
 
-fn pixel(input: &Input) -> Option<f32> {
+fn pixel(input: &InputFrame) -> Option<f32> {
     input.image.as_ref().ok().map(|image| values(image)[0])
 }
 
@@ -57,7 +57,7 @@ fn a_folder_gives_its_visible_images_in_natural_order() {
         "d.fits/f0.fits",
     ]);
     assert_eq!(sources(folder.path()), ["f1.fits.gz", "f 2.FIT", "f2.FIT", "f10.fits"]);
-    let files = Files::list(folder.path(), &Config::default()).unwrap();
+    let files = InputFiles::list(folder.path(), &Config::default()).unwrap();
     assert_eq!((files.paths().len(), &files.paths()[3]), (4, &folder.path().join("f10.fits")));
 }
 
@@ -93,7 +93,8 @@ fn an_input_without_images_is_an_error() {
         ("a[.fits", "can't expand"),
         ("missing", "does not exist"),
     ] {
-        let message = Files::list(&folder.path().join(input), &Config::default()).unwrap_err().to_string();
+        let message =
+            InputFiles::list(&folder.path().join(input), &Config::default()).unwrap_err().to_string();
         assert!(message.contains(cause) && message.contains(input), "{message}");
     }
 }
@@ -152,11 +153,14 @@ fn reading_ahead_is_bounded_and_ends_with_the_iterator() {
     let folder = numbered_folder(200);
     let allocations = Arc::new(AtomicUsize::new(0));
     let counter = Arc::clone(&allocations);
-    let pool = Pool::new(move |words| {
+    let pool = BufferPool::new(move |words| {
         counter.fetch_add(1, Ordering::Relaxed);
         Ok(Box::new(vec![0; words]))
     });
-    assert_eq!(Files::list(folder.path(), &Config::default()).unwrap().read(pool, 3).take(100).count(), 100);
+    assert_eq!(
+        InputFiles::list(folder.path(), &Config::default()).unwrap().read(pool, 3).take(100).count(),
+        100
+    );
     assert!(allocations.load(Ordering::Relaxed) <= 3 * 2 + 1);
     assert_eq!(Arc::strong_count(&allocations), 1, "a thread still holds the pool");
 }

@@ -5,24 +5,24 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::{folder_of, numbered_folder};
-use crate::buffer::Pool;
+use crate::buffer::BufferPool;
 use crate::formats::fixtures::fits_image;
-use crate::frame::Origin;
-use crate::sources::{Arrival, Bookmark, Config, Feed, Files, Next};
+use crate::frame::FrameOrigin;
+use crate::sources::{Bookmark, Config, Feed, FeedFrame, FeedPoll, InputFiles};
 
 /// The frames after `bookmark`, which goes through JSON first.
-pub fn after(input: &Path, config: &Config, bookmark: &Bookmark) -> Vec<Arrival> {
+pub fn after(input: &Path, config: &Config, bookmark: &Bookmark) -> Vec<FeedFrame> {
     let bookmark = serde_json::from_str(&serde_json::to_string(bookmark).unwrap()).unwrap();
-    let mut feed = Files::list(input, config).unwrap().feed(Pool::on_heap(), 2, &bookmark);
+    let mut feed = InputFiles::list(input, config).unwrap().feed(BufferPool::on_heap(), 2, &bookmark);
     let next = || match feed.next(Duration::ZERO).unwrap() {
-        Next::Frame(arrival) => Some(arrival),
-        Next::Idle => panic!("a list is never idle"),
-        Next::End => None,
+        FeedPoll::Frame(arrival) => Some(arrival),
+        FeedPoll::Idle => panic!("a list is never idle"),
+        FeedPoll::End => None,
     };
     std::iter::from_fn(next).collect()
 }
 
-pub fn origins(arrivals: &[Arrival]) -> Vec<&Origin> {
+pub fn origins(arrivals: &[FeedFrame]) -> Vec<&FrameOrigin> {
     arrivals.iter().map(|arrival| &arrival.origin).collect()
 }
 

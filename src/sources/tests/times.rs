@@ -3,18 +3,18 @@ use std::fs;
 use jiff::Timestamp;
 use serde_json::{Value as Json, json};
 
-use crate::buffer::Pool;
+use crate::buffer::BufferPool;
 use crate::formats::fixtures::{fits_image, ser_file};
-use crate::frame::Origin;
-use crate::sources::Files;
+use crate::frame::FrameOrigin;
+use crate::sources::InputFiles;
 
 const SIX_PM: &str = "DATE-OBS= '2026-03-01T18:00:00'";
 
-fn origins(files: &[(&str, Vec<u8>)], settings: Json) -> Vec<Origin> {
+fn origins(files: &[(&str, Vec<u8>)], settings: Json) -> Vec<FrameOrigin> {
     let folder = tempfile::tempdir().unwrap();
     files.iter().for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes).unwrap());
-    let files = Files::list(folder.path(), &serde_json::from_value(settings).unwrap()).unwrap();
-    files.read(Pool::on_heap(), 2).map(|input| input.origin).collect()
+    let files = InputFiles::list(folder.path(), &serde_json::from_value(settings).unwrap()).unwrap();
+    files.read(BufferPool::on_heap(), 2).map(|input| input.origin).collect()
 }
 
 fn after_six(time: Timestamp) -> f64 {

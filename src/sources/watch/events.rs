@@ -12,7 +12,7 @@ use notify::{Event, EventKind, RecommendedWatcher, RecursiveMode, Watcher};
 const MOST_EVENTS: usize = if cfg!(test) { 32 } else { 2048 };
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Change {
+pub enum FileChange {
     /// A name has come or gone, with no word on whether its file is finished.
     Named,
     Written,
@@ -20,19 +20,19 @@ pub enum Change {
     Finished,
 }
 
-pub struct Events {
+pub struct FolderEvents {
     /// Dropping it ends the events.
     watcher: Option<RecommendedWatcher>,
-    queue: Receiver<(PathBuf, Change)>,
+    queue: Receiver<(PathBuf, FileChange)>,
     has_lost: Arc<AtomicBool>,
     has_warned: bool,
 }
 
-impl Events {
+impl FolderEvents {
     pub fn start() -> Self {
         let (sender, queue) = crossbeam_channel::bounded(MOST_EVENTS);
         let has_lost = Arc::new(AtomicBool::new(false));
-        let mut relay = Relay { sender, has_lost: Arc::clone(&has_lost), last: None };
+        let mut relay = EventForwarder { sender, has_lost: Arc::clone(&has_lost), last: None };
         let kinds = EventKindMask::CREATE
             | EventKindMask::REMOVE
             | EventKindMask::MODIFY_NAME
@@ -68,12 +68,12 @@ impl Events {
     }
 
     /// To wait on.
-    pub fn queue(&self) -> &Receiver<(PathBuf, Change)> {
+    pub fn queue(&self) -> &Receiver<(PathBuf, FileChange)> {
         &self.queue
     }
 
     /// The next event, unless there is none or some were lost.
-    pub fn next(&self) -> Option<(PathBuf, Change)> {
+    pub fn next(&self) -> Option<(PathBuf, FileChange)> {
         self.queue.try_recv().ok().filter(|_| !self.has_lost.load(Ordering::SeqCst))
     }
 
@@ -97,28 +97,28 @@ impl Events {
 }
 
 /// Runs on the watcher's thread, which must never wait.
-struct Relay {
-    sender: Sender<(PathBuf, Change)>,
+struct EventForwarder {
+    sender: Sender<(PathBuf, FileChange)>,
     has_lost: Arc<AtomicBool>,
-    last: Option<(PathBuf, Change)>,
+    last: Option<(PathBuf, FileChange)>,
 }
 
-impl Relay {
+impl EventForwarder {
     fn pass(&mut self, event: notify::Result<Event>) {
         let Some(event) = event.ok().filter(|event| !event.need_rescan()) else {
             return self.has_lost.store(true, Ordering::SeqCst);
         };
         let change = match event.kind {
             EventKind::Access(AccessKind::Close(AccessMode::Write))
-            | EventKind::Modify(ModifyKind::Name(RenameMode::To)) => Change::Finished,
+            | EventKind::Modify(ModifyKind::Name(RenameMode::To)) => FileChange::Finished,
             EventKind::Modify(ModifyKind::Name(RenameMode::Both)) | EventKind::Access(_) => return,
             // Only Linux reports the close that ends a write.
-            EventKind::Modify(ModifyKind::Data(_)) if cfg!(target_os = "linux") => Change::Written,
-            _ => Change::Named,
+            EventKind::Modify(ModifyKind::Data(_)) if cfg!(target_os = "linux") => FileChange::Written,
+            _ => FileChange::Named,
         };
         for event in event.paths.into_iter().map(|path| (path, change)) {
             // One file may take thousands of writes.
-            let is_repeat = change == Change::Written && self.last.as_ref() == Some(&event);
+            let is_repeat = change == FileChange::Written && self.last.as_ref() == Some(&event);
             if self.has_lost.load(Ordering::SeqCst) || is_repeat && !self.sender.is_empty() {
                 continue;
             }

@@ -5,12 +5,12 @@ use std::time::{Duration, Instant};
 
 use anyhow::Result;
 
-use super::events::Change;
-use super::known::{Known, Stamp, Standing, spelling};
-use super::queue::{Name, Queue};
-use super::tree::Tree;
-use crate::formats::Grade;
-use crate::sources::selection::{Census, Choice};
+use super::events::FileChange;
+use super::known::{FileVersion, IngestStatus, KnownFiles, spelling};
+use super::queue::{FileQueue, NaturalPath};
+use super::tree::FolderTree;
+use crate::formats::FormatFidelity;
+use crate::sources::selection::{FormatCounts, FormatSelection};
 
 /// After a search, the next waits so many times as long as it took: one of all files, one that found
 /// no folder changed, and one that had some to list. This is what keeps a large folder cheap.
@@ -21,9 +21,9 @@ const BUSY_REST: u32 = 20;
 const LONGEST_FULL_REST: Duration = Duration::from_secs(1800);
 const LONGEST_REST: Duration = Duration::from_secs(60);
 
-pub struct Finder {
-    pub tree: Tree,
-    pub intake: Intake,
+pub struct FileFinder {
+    pub tree: FolderTree,
+    pub intake: FileFilter,
     /// The shortest time between two searches.
     interval: Duration,
     /// Of the folders that have changed, and of all, since a folder's time may hide a change.
@@ -32,19 +32,20 @@ pub struct Finder {
 }
 
 /// Lets files into the queue.
-pub struct Intake {
-    pub queue: Queue,
-    pub known: Known,
+pub struct FileFilter {
+    pub queue: FileQueue,
+    pub known: KnownFiles,
     /// Of every file that has been seen.
-    pub census: Census,
-    pub choice: Choice,
+    pub census: FormatCounts,
+    pub choice: FormatSelection,
     pub root: PathBuf,
 }
 
-impl Finder {
-    pub fn new(tree: Tree, known: Known, census: Census, interval: Duration) -> Self {
+impl FileFinder {
+    pub fn new(tree: FolderTree, known: KnownFiles, census: FormatCounts, interval: Duration) -> Self {
         let root = tree.scope.root.clone();
-        let mut intake = Intake { queue: Queue::default(), known, census, choice: Choice::BEST, root };
+        let mut intake =
+            FileFilter { queue: FileQueue::default(), known, census, choice: FormatSelection::BEST, root };
         intake.queue.reset();
         Self { tree, intake, interval, next_search: Instant::now(), next_full_search: Instant::now() }
     }
@@ -70,16 +71,16 @@ impl Finder {
     fn search(&mut self) -> Result<()> {
         let started = Instant::now();
         if started >= self.next_full_search {
-            return self.search_all(&Name::default());
+            return self.search_all(&NaturalPath::default());
         }
         let changed = self.tree.changed();
-        self.list(&changed, &Name::default())?;
+        self.list(&changed, &NaturalPath::default())?;
         let rest = started.elapsed() * if changed.is_empty() { IDLE_REST } else { BUSY_REST };
         self.next_search = Instant::now() + rest.min(LONGEST_REST).max(self.interval);
         Ok(())
     }
 
-    fn search_all(&mut self, after: &Name) -> Result<()> {
+    fn search_all(&mut self, after: &NaturalPath) -> Result<()> {
         let started = Instant::now();
         self.list(&self.tree.all(), after)?;
         self.next_full_search = Instant::now() + (started.elapsed() * FULL_REST).min(LONGEST_FULL_REST);
@@ -88,11 +89,11 @@ impl Finder {
     }
 
     /// Offers the queue the files in `folders` that come `after` a name.
-    fn list(&mut self, folders: &[PathBuf], after: &Name) -> Result<()> {
+    fn list(&mut self, folders: &[PathBuf], after: &NaturalPath) -> Result<()> {
         let is_refill = self.intake.queue.waiting() == 0;
         let mut last = None;
         self.tree.list(folders, &mut |file, grade| {
-            let name = Name(file);
+            let name = NaturalPath(file);
             if name > *after && self.intake.offer(&name, grade, is_refill)? {
                 last = last.take().max(Some(name));
             }
@@ -101,7 +102,7 @@ impl Finder {
         // A listing may catch a file that came while it ran and miss the one before. The next has that one.
         let Some(last) = last.map(|last| self.intake.queue.clip(last)) else { return Ok(()) };
         self.tree.list(&self.tree.within(folders), &mut |file, grade| {
-            let name = Name(file);
+            let name = NaturalPath(file);
             if name > *after && name < last {
                 self.intake.offer(&name, grade, false)?;
             }
@@ -109,13 +110,13 @@ impl Finder {
         })
     }
 
-    fn hear(&mut self, path: &Path, change: Change) -> Result<()> {
+    fn hear(&mut self, path: &Path, change: FileChange) -> Result<()> {
         let Some(file) = self.tree.hear(path) else { return Ok(()) };
-        if self.tree.has(file) || change != Change::Written && path.is_dir() {
-            return self.list(&[file.into()], &Name::default());
+        if self.tree.has(file) || change != FileChange::Written && path.is_dir() {
+            return self.list(&[file.into()], &NaturalPath::default());
         }
         let Some(grade) = self.tree.scope.grade(file) else { return Ok(()) };
-        let name = Name(file.into());
+        let name = NaturalPath(file.into());
         self.intake.offer(&name, grade, false)?;
         if let Some(candidate) = self.intake.queue.get_mut(&name) {
             candidate.hear(change);
@@ -124,23 +125,22 @@ impl Finder {
     }
 }
 
-impl Intake {
+impl FileFilter {
     /// Offers the queue a file if it is new or has changed, and is no preview. Tells whether it did.
-    fn offer(&mut self, name: &Name, grade: Grade, is_refill: bool) -> Result<bool> {
+    fn offer(&mut self, name: &NaturalPath, grade: FormatFidelity, is_refill: bool) -> Result<bool> {
         if self.queue.get_mut(name).is_some() {
             return Ok(false);
         }
         let file = spelling(&name.0);
         let standing = self.known.standing(&file)?;
-        if standing == Standing::New {
+        if standing == IngestStatus::New {
             self.known.see(&file);
             self.census.add(grade);
         }
-        let is_as_taken =
-            || matches!(standing, Standing::Taken(stamp) if stamp == Stamp::at(&self.root.join(&name.0)));
+        let is_as_taken = || matches!(standing, IngestStatus::Taken(stamp) if stamp == FileVersion::at(&self.root.join(&name.0)));
         let is_wanted = self.choice.takes(grade) && !is_as_taken();
         if is_wanted {
-            self.queue.offer(name.clone(), is_refill || standing == Standing::New);
+            self.queue.offer(name.clone(), is_refill || standing == IngestStatus::New);
         }
         Ok(is_wanted)
     }

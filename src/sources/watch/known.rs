@@ -15,9 +15,9 @@ use crate::sources::names;
 
 /// A file's length and the time of its last change, in one number that is never 0.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Stamp(u64);
+pub struct FileVersion(u64);
 
-impl Stamp {
+impl FileVersion {
     /// A broken link has no `status`.
     pub fn of(status: Option<&Metadata>) -> Self {
         let nanoseconds = status.and_then(modified).map_or(0, |time| time.as_nanosecond() as u64);
@@ -35,46 +35,46 @@ pub fn modified(status: &Metadata) -> Option<Timestamp> {
 
 /// What is known of a file.
 #[derive(Clone, Copy, PartialEq)]
-pub enum Standing {
+pub enum IngestStatus {
     New,
     Seen,
-    Taken(Stamp),
+    Taken(FileVersion),
 }
 
 #[derive(Hash)]
-enum Key<'a> {
+enum KnownFileKey<'a> {
     File(&'a str),
     /// In lower case. Its value tells whether the file has several frames.
     Stem(&'a str),
 }
 
 #[derive(Clone)]
-pub struct Known(Arc<Mutex<Index>>);
+pub struct KnownFiles(Arc<Mutex<Index>>);
 
-impl Known {
+impl KnownFiles {
     /// Knows nothing yet, and will keep what it learns on the disk of `folder`.
     pub fn new(folder: &Path) -> Self {
         Self(Arc::new(Mutex::new(Index::new(folder))))
     }
 
-    pub fn standing(&self, file: &str) -> io::Result<Standing> {
-        Ok(match self.0.lock().get(Key::File(file))? {
-            None => Standing::New,
-            Some(0) => Standing::Seen,
-            Some(stamp) => Standing::Taken(Stamp(stamp)),
+    pub fn standing(&self, file: &str) -> io::Result<IngestStatus> {
+        Ok(match self.0.lock().get(KnownFileKey::File(file))? {
+            None => IngestStatus::New,
+            Some(0) => IngestStatus::Seen,
+            Some(stamp) => IngestStatus::Taken(FileVersion(stamp)),
         })
     }
 
     pub fn see(&self, file: &str) {
-        self.0.lock().set(Key::File(file), 0);
+        self.0.lock().set(KnownFileKey::File(file), 0);
     }
 
-    pub fn take(&self, file: &str, stamp: Stamp) {
-        self.0.lock().set(Key::File(file), stamp.0);
+    pub fn take(&self, file: &str, stamp: FileVersion) {
+        self.0.lock().set(KnownFileKey::File(file), stamp.0);
     }
 
     pub fn claim(&self, stem: &str, has_several: bool) {
-        self.0.lock().set(Key::Stem(&stem.to_lowercase()), has_several.into());
+        self.0.lock().set(KnownFileKey::Stem(&stem.to_lowercase()), has_several.into());
     }
 
     /// The first name like `wanted` that neither a file has, nor a frame of one.
@@ -90,7 +90,7 @@ impl Known {
 
     /// A disk that can't be read stops the search for files, which reports it.
     fn stem(&self, name: &str) -> Option<u64> {
-        self.0.lock().get(Key::Stem(name)).ok()?
+        self.0.lock().get(KnownFileKey::Stem(name)).ok()?
     }
 }
 

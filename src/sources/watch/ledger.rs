@@ -10,17 +10,17 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::known::Stamp;
+use super::known::FileVersion;
 
 /// Lines are written once so many bytes have gathered.
 const BUFFER_BYTES: usize = 1 << 13;
 
 /// A file that has been dealt with.
 #[derive(Serialize, Deserialize)]
-pub struct Line {
+pub struct IngestEntry {
     /// As [`super::known::spelling`] has it.
     pub file: String,
-    pub stamp: Stamp,
+    pub stamp: FileVersion,
     /// What images made from it are called, unless it only repeats a file.
     pub stem: String,
     pub has_several: bool,
@@ -32,27 +32,27 @@ pub struct Line {
 
 /// A handle on what a watched folder's feed keeps on disk.
 #[derive(Clone)]
-pub struct Ledger(Arc<Journal>);
+pub struct IngestLog(Arc<IngestLogFile>);
 
-struct Journal {
+struct IngestLogFile {
     path: PathBuf,
     file: File,
-    tail: Mutex<Tail>,
+    tail: Mutex<UnwrittenBytes>,
 }
 
 /// The bytes that are not in the file yet. They wait here for as long as the disk is full.
-struct Tail {
+struct UnwrittenBytes {
     start: u64,
     bytes: Vec<u8>,
 }
 
-impl Ledger {
+impl IngestLog {
     /// Opens the list for `input` in `folder`, cuts it to `length` bytes, and shows `replay` what is left.
     pub(super) fn open(
         folder: &Path,
         input: &str,
         length: u64,
-        mut replay: impl FnMut(Line) -> io::Result<()>,
+        mut replay: impl FnMut(IngestEntry) -> io::Result<()>,
     ) -> Result<Self> {
         // A list for each input, so that a start on the wrong folder destroys nothing.
         let path = folder.join(format!(".skysift-taken-{:08x}", crc32fast::hash(input.as_bytes())));
@@ -70,15 +70,15 @@ impl Ledger {
         })?;
         // Not every system can sync a folder.
         let _ = File::open(folder).and_then(|folder| folder.sync_all());
-        Ok(Self(Arc::new(Journal {
+        Ok(Self(Arc::new(IngestLogFile {
             path,
             file,
-            tail: Mutex::new(Tail { start: length, bytes: Vec::new() }),
+            tail: Mutex::new(UnwrittenBytes { start: length, bytes: Vec::new() }),
         })))
     }
 
     /// Adds a line, and gives the list's new length.
-    pub(super) fn add(&self, line: &Line) -> Result<u64> {
+    pub(super) fn add(&self, line: &IngestEntry) -> Result<u64> {
         let mut tail = self.0.tail.lock();
         serde_json::to_writer(&mut tail.bytes, line)?;
         tail.bytes.push(b'\n');
@@ -91,7 +91,7 @@ impl Ledger {
 
     /// Makes every bookmark so far safe to save. If this fails they are not, and it may be tried again.
     pub fn sync(&self) -> Result<()> {
-        let Journal { path, file, tail } = &*self.0;
+        let IngestLogFile { path, file, tail } = &*self.0;
         let written = tail.lock().write_to(file);
         written.and_then(|()| file.sync_data()).with_context(|| format!("can't write {}", path.display()))
     }
@@ -102,7 +102,7 @@ impl Ledger {
     }
 }
 
-impl Tail {
+impl UnwrittenBytes {
     fn write_to(&mut self, mut file: &File) -> io::Result<()> {
         file.seek(SeekFrom::Start(self.start))?;
         file.write_all(&self.bytes)?;
@@ -120,12 +120,12 @@ mod tests {
     #[test]
     fn lines_wait_while_the_disk_takes_nothing() {
         let folder = tempfile::tempdir().unwrap();
-        let mut ledger = Ledger::open(folder.path(), "in", 0, |_| Ok(())).unwrap();
+        let mut ledger = IngestLog::open(folder.path(), "in", 0, |_| Ok(())).unwrap();
         let journal = Arc::get_mut(&mut ledger.0).unwrap();
         let writable = std::mem::replace(&mut journal.file, File::open(&journal.path).unwrap());
         let line = |number: u32| {
-            let (file, stem, stamp) = (number.to_string(), String::new(), Stamp::of(None));
-            Line { file, stamp, stem, has_several: false, is_processed: true, time: None }
+            let (file, stem, stamp) = (number.to_string(), String::new(), FileVersion::of(None));
+            IngestEntry { file, stamp, stem, has_several: false, is_processed: true, time: None }
         };
         let lengths: Vec<u64> = (0..500).map(|number| ledger.add(&line(number)).unwrap()).collect();
         assert!(ledger.sync().is_err());
@@ -133,12 +133,12 @@ mod tests {
         ledger.sync().unwrap();
 
         let mut files = Vec::new();
-        let replay = |line: Line| {
+        let replay = |line: IngestEntry| {
             files.push(line.file);
             Ok(())
         };
-        Ledger::open(folder.path(), "in", lengths[299], replay).unwrap();
+        IngestLog::open(folder.path(), "in", lengths[299], replay).unwrap();
         assert!(files.into_iter().eq((0..300).map(|number| number.to_string())));
-        assert!(Ledger::open(folder.path(), "in", lengths[300], |_| Ok(())).is_err());
+        assert!(IngestLog::open(folder.path(), "in", lengths[300], |_| Ok(())).is_err());
     }
 }

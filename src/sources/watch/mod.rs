@@ -35,34 +35,34 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use self::events::Events;
-use self::finder::Finder;
-use self::known::{Known, Stamp};
-pub use self::ledger::Ledger;
-use self::registrar::Registrar;
-use self::scope::Scope;
-use self::scout::Scout;
-use self::tree::Tree;
-use super::bookmark::Place;
+use self::events::FolderEvents;
+use self::finder::FileFinder;
+use self::known::{FileVersion, KnownFiles};
+pub use self::ledger::IngestLog;
+use self::registrar::IngestRecorder;
+use self::scope::WatchScope;
+use self::scout::FileScheduler;
+use self::tree::FolderTree;
+use super::bookmark::FeedPosition;
 use super::feed::deadline;
-use super::label::{Entry, Labeller};
-use super::name_time::NameTimes;
-use super::readers::{Message, Readers};
-use super::{Bookmark, Config, Feed, FeedStatus, Next, clock};
-use crate::buffer::Pool;
+use super::label::{FrameLabeller, InputFile};
+use super::name_time::FileNameTimes;
+use super::readers::{ReaderMessage, ReaderPool};
+use super::{Bookmark, Config, Feed, FeedPoll, FeedStatusHandle, clock};
+use crate::buffer::BufferPool;
 
 /// Files that are ripe and in their final order, ahead of the readers.
 const TICKETS: usize = 16;
 
 /// The feed of a watched folder. It never ends.
-pub struct Watch {
+pub struct WatchFeed {
     root: PathBuf,
-    tickets: Receiver<Ticket>,
+    tickets: Receiver<ReadyFile>,
     /// Those that the readers have, oldest first.
-    dealt: VecDeque<Ticket>,
-    readers: Readers,
-    registrar: Registrar,
-    status: FeedStatus,
+    dealt: VecDeque<ReadyFile>,
+    readers: ReaderPool,
+    registrar: IngestRecorder,
+    status: FeedStatusHandle,
     /// It is joined only when it has failed, since a share may hang it.
     scout: Option<JoinHandle<Result<()>>>,
     /// Dropping this stops the scout.
@@ -71,18 +71,18 @@ pub struct Watch {
 
 /// A watch's part of a bookmark.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-pub(super) struct Mark {
+pub(super) struct WatchCursor {
     pub input: String,
     /// The ledger's length in bytes.
     pub ledger: u64,
-    clock: clock::State,
-    name_times: NameTimes,
-    unfinished: Option<Unfinished>,
+    clock: clock::TimestamperState,
+    name_times: FileNameTimes,
+    unfinished: Option<PartlyReadFile>,
 }
 
 /// A file that is in the ledger, and may have more frames.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
-struct Unfinished {
+struct PartlyReadFile {
     file: OsString,
     name_time: Option<Timestamp>,
     stem: String,
@@ -92,21 +92,21 @@ struct Unfinished {
 }
 
 /// A file whose turn has come.
-struct Ticket {
-    entry: Entry,
+struct ReadyFile {
+    entry: InputFile,
     /// With this file's name counted.
-    name_times: NameTimes,
-    visit: Visit,
+    name_times: FileNameTimes,
+    visit: ReadAttempt,
 }
 
-enum Visit {
-    First(Stamp),
+enum ReadAttempt {
+    First(FileVersion),
     /// A file of this name has been taken, and this one differs from it.
-    Again(Stamp),
-    Resumed(Unfinished),
+    Again(FileVersion),
+    Resumed(PartlyReadFile),
 }
 
-impl Watch {
+impl WatchFeed {
     /// Follows `input`, a folder or a glob that need not exist yet, from `bookmark` on.
     ///
     /// The ledger is kept in `state_folder`, which is never watched, and is cut back to the bookmark: an
@@ -116,11 +116,11 @@ impl Watch {
         config: &Config,
         state_folder: &Path,
         bookmark: &Bookmark,
-        pool: Pool,
+        pool: BufferPool,
         threads: usize,
     ) -> Result<Self> {
-        let readers = Readers::start(config, &pool, threads);
-        Self::start(input, config, state_folder, bookmark, readers, Events::start())
+        let readers = ReaderPool::start(config, &pool, threads);
+        Self::start(input, config, state_folder, bookmark, readers, FolderEvents::start())
     }
 
     fn start(
@@ -128,26 +128,27 @@ impl Watch {
         config: &Config,
         state_folder: &Path,
         bookmark: &Bookmark,
-        readers: Readers,
-        events: Events,
+        readers: ReaderPool,
+        events: FolderEvents,
     ) -> Result<Self> {
-        let scope = Scope::new(input, state_folder)?;
+        let scope = WatchScope::new(input, state_folder)?;
         fs::create_dir_all(state_folder)
             .with_context(|| format!("can't create {}", state_folder.display()))?;
         let mark = match bookmark.place() {
-            Some(Place::Watch(mark)) if mark.input == scope.identity => mark.clone(),
-            _ => Mark {
+            Some(FeedPosition::Watch(mark)) if mark.input == scope.identity => mark.clone(),
+            _ => WatchCursor {
                 input: scope.identity.clone(),
                 ledger: bookmark.ledger_of(&scope.identity),
-                ..Mark::default()
+                ..WatchCursor::default()
             },
         };
-        let (root, known, status) = (scope.root.clone(), Known::new(state_folder), FeedStatus::default());
-        let labeller = Labeller::new(config, bookmark.frames(), mark.clock.clone());
-        let (registrar, census) = Registrar::open(state_folder, &mark, known.clone(), labeller)?;
-        let tree = Tree::new(scope, events, status.clone());
-        let finder = Finder::new(tree, known, census, Duration::from_secs_f64(config.rescan));
-        let scout = Scout::new(finder, config, mark.name_times, mark.unfinished);
+        let (root, known, status) =
+            (scope.root.clone(), KnownFiles::new(state_folder), FeedStatusHandle::default());
+        let labeller = FrameLabeller::new(config, bookmark.frames(), mark.clock.clone());
+        let (registrar, census) = IngestRecorder::open(state_folder, &mark, known.clone(), labeller)?;
+        let tree = FolderTree::new(scope, events, status.clone());
+        let finder = FileFinder::new(tree, known, census, Duration::from_secs_f64(config.rescan));
+        let scout = FileScheduler::new(finder, config, mark.name_times, mark.unfinished);
         let ((sender, tickets), (_stop, stop)) =
             (crossbeam_channel::bounded(TICKETS), crossbeam_channel::bounded(0));
         let shown = status.clone();
@@ -158,12 +159,12 @@ impl Watch {
     }
 
     /// What must be synced before a bookmark is saved.
-    pub fn ledger(&self) -> Ledger {
+    pub fn ledger(&self) -> IngestLog {
         self.registrar.ledger.clone()
     }
 
     /// A handle on how it is doing.
-    pub fn status(&self) -> FeedStatus {
+    pub fn status(&self) -> FeedStatusHandle {
         self.status.clone()
     }
 
@@ -179,7 +180,8 @@ impl Watch {
                 Err(RecvTimeoutError::Disconnected) if self.dealt.is_empty() => return Err(self.failure()),
                 Err(_) => break,
             };
-            let first = if let Visit::Resumed(unfinished) = &ticket.visit { unfinished.next } else { 0 };
+            let first =
+                if let ReadAttempt::Resumed(unfinished) = &ticket.visit { unfinished.next } else { 0 };
             self.readers.deal(self.root.join(&ticket.entry.file), first);
             self.dealt.push_back(ticket);
         }
@@ -192,22 +194,22 @@ impl Watch {
     }
 }
 
-impl Feed for Watch {
-    fn next(&mut self, patience: Duration) -> Result<Next> {
+impl Feed for WatchFeed {
+    fn next(&mut self, patience: Duration) -> Result<FeedPoll> {
         let deadline = deadline(patience);
         loop {
             self.deal(deadline)?;
             let Some((message, ticket)) = self.readers.receive(Some(deadline)).zip(self.dealt.front()) else {
-                return Ok(Next::Idle);
+                return Ok(FeedPoll::Idle);
             };
             match message {
-                Message::Frame(frame, position) => {
+                ReaderMessage::Frame(frame, position) => {
                     if let Some(arrival) = self.registrar.admit(ticket, *frame, position)? {
-                        return Ok(Next::Frame(arrival));
+                        return Ok(FeedPoll::Frame(arrival));
                     }
                 }
-                Message::Skipped => self.registrar.skip(ticket)?,
-                Message::EndOfFile => {
+                ReaderMessage::Skipped => self.registrar.skip(ticket)?,
+                ReaderMessage::EndOfFile => {
                     self.dealt.pop_front();
                     self.status.add_under_way(-1);
                 }
@@ -216,7 +218,7 @@ impl Feed for Watch {
     }
 }
 
-impl Drop for Watch {
+impl Drop for WatchFeed {
     fn drop(&mut self) {
         self.registrar.ledger.close();
     }

@@ -4,46 +4,46 @@ use std::cmp::Ordering;
 use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 
-use super::ripeness::Candidate;
+use super::ripeness::PendingFile;
 use crate::sources::files::natural_order;
 
 const CAPACITY: usize = if cfg!(test) { 16 } else { 4096 };
 
 /// A path relative to the input, which sorts naturally. The default comes before all others.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub struct Name(pub PathBuf);
+pub struct NaturalPath(pub PathBuf);
 
-impl Ord for Name {
+impl Ord for NaturalPath {
     fn cmp(&self, other: &Self) -> Ordering {
         natural_order(&self.0, &other.0)
     }
 }
 
-impl PartialOrd for Name {
+impl PartialOrd for NaturalPath {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
 }
 
 #[derive(Default)]
-pub struct Queue {
-    files: BTreeMap<Name, Candidate>,
+pub struct FileQueue {
+    files: BTreeMap<NaturalPath, PendingFile>,
     /// Files after this are left out, and it takes a listing to find them.
-    horizon: Option<Name>,
+    horizon: Option<NaturalPath>,
     /// About how many those are.
     beyond: u64,
     /// Whether files before the horizon may be missing too.
     has_gaps: bool,
 }
 
-impl Queue {
+impl FileQueue {
     /// Adds a file, if it is before the horizon. One that `is_uncounted` is counted if it is not.
-    pub fn offer(&mut self, name: Name, is_uncounted: bool) {
+    pub fn offer(&mut self, name: NaturalPath, is_uncounted: bool) {
         if self.horizon.as_ref().is_some_and(|horizon| name > *horizon) {
             self.beyond += u64::from(is_uncounted);
             return;
         }
-        self.files.entry(name).or_insert_with(Candidate::new);
+        self.files.entry(name).or_insert_with(PendingFile::new);
         if self.files.len() > CAPACITY {
             self.files.pop_last();
             self.horizon = self.last().cloned();
@@ -55,7 +55,7 @@ impl Queue {
     pub fn distrust(&mut self) {
         self.horizon = Some(self.last().cloned().unwrap_or_default());
         self.has_gaps = true;
-        self.files.values_mut().for_each(Candidate::doubt);
+        self.files.values_mut().for_each(PendingFile::doubt);
     }
 
     /// Starts afresh, with a listing.
@@ -65,15 +65,15 @@ impl Queue {
     }
 
     /// If it is time for a listing, makes way for it, and gives the name after which files are wanted.
-    pub fn start_refill(&mut self) -> Option<Name> {
+    pub fn start_refill(&mut self) -> Option<NaturalPath> {
         let horizon = self.horizon.take_if(|_| self.files.is_empty())?;
         self.beyond = 0;
-        Some(if std::mem::take(&mut self.has_gaps) { Name::default() } else { horizon })
+        Some(if std::mem::take(&mut self.has_gaps) { NaturalPath::default() } else { horizon })
     }
 
     /// `name`, or the horizon if that comes first.
-    pub fn clip(&self, name: Name) -> Name {
-        self.horizon.iter().cloned().fold(name, Name::min)
+    pub fn clip(&self, name: NaturalPath) -> NaturalPath {
+        self.horizon.iter().cloned().fold(name, NaturalPath::min)
     }
 
     pub fn is_behind(&self) -> bool {
@@ -88,11 +88,11 @@ impl Queue {
         self.files.keys().map(|name| &*name.0)
     }
 
-    pub fn candidates(&mut self) -> impl Iterator<Item = (&Path, &mut Candidate)> {
+    pub fn candidates(&mut self) -> impl Iterator<Item = (&Path, &mut PendingFile)> {
         self.files.iter_mut().map(|(name, candidate)| (&*name.0, candidate))
     }
 
-    pub fn get_mut(&mut self, name: &Name) -> Option<&mut Candidate> {
+    pub fn get_mut(&mut self, name: &NaturalPath) -> Option<&mut PendingFile> {
         self.files.get_mut(name)
     }
 
@@ -100,7 +100,7 @@ impl Queue {
         self.files.pop_first().map(|(name, _)| name.0)
     }
 
-    fn last(&self) -> Option<&Name> {
+    fn last(&self) -> Option<&NaturalPath> {
         self.files.keys().next_back()
     }
 }

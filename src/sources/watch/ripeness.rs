@@ -9,10 +9,10 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use super::events::Change;
-use super::known::{Stamp, modified};
-use crate::buffer::Pool;
-use crate::formats::{ImageFile, Options};
+use super::events::FileChange;
+use super::known::{FileVersion, modified};
+use crate::buffer::BufferPool;
+use crate::formats::{ImageFile, ReadOptions};
 use crate::sources::Config;
 
 /// How long a file must be left alone if its header says how much is to come, and if it need not.
@@ -26,16 +26,16 @@ const QUICK_BYTES: u64 = 1 << 17;
 const CHANCE_ZEROS: usize = 16;
 
 /// A file that waits for its turn.
-pub struct Candidate {
-    last_change: Change,
+pub struct PendingFile {
+    last_change: FileChange,
     /// Its stamp, and since when it has had that.
-    seen: Option<(Stamp, Instant)>,
+    seen: Option<(FileVersion, Instant)>,
     /// What it held then.
-    content: Option<Content>,
+    content: Option<FileProbe>,
 }
 
 #[derive(Clone, Copy)]
-struct Content {
+struct FileProbe {
     is_readable: bool,
     /// Whether it may read well when more frames are to come.
     is_open_ended: bool,
@@ -43,34 +43,34 @@ struct Content {
     blank_end: usize,
 }
 
-pub enum Ripeness {
+pub enum Completeness {
     /// Complete, or incomplete for so long that it will stay so.
-    Ripe(Stamp),
+    Ripe(FileVersion),
     Unripe,
     Gone,
 }
 
-impl Candidate {
+impl PendingFile {
     pub fn new() -> Self {
-        Self { last_change: Change::Named, seen: None, content: None }
+        Self { last_change: FileChange::Named, seen: None, content: None }
     }
 
-    pub fn hear(&mut self, change: Change) {
+    pub fn hear(&mut self, change: FileChange) {
         *self = Self { last_change: change, ..Self::new() };
     }
 
     /// For when events were lost, among which may be its close.
     pub fn doubt(&mut self) {
-        self.last_change = Change::Named;
+        self.last_change = FileChange::Named;
     }
 
     /// Starts the count of how long it is left alone, unless that is running.
     pub fn start_timing(&mut self, path: impl FnOnce() -> PathBuf) {
-        self.seen.get_or_insert_with(|| (Stamp::at(&path()), Instant::now()));
+        self.seen.get_or_insert_with(|| (FileVersion::at(&path()), Instant::now()));
     }
 
     /// For how long it is known to have had `stamp`.
-    fn quiet(&mut self, stamp: Stamp) -> Duration {
+    fn quiet(&mut self, stamp: FileVersion) -> Duration {
         if self.seen.is_none_or(|(seen, _)| seen != stamp) {
             (self.seen, self.content) = (Some((stamp, Instant::now())), None);
         }
@@ -78,45 +78,45 @@ impl Candidate {
     }
 }
 
-pub struct Judge {
-    options: Options,
+pub struct CompletionCheck {
+    options: ReadOptions,
     timeout: Duration,
-    pool: Pool,
+    pool: BufferPool,
     /// That of the last file, since some cameras leave their last rows black.
     usual_blank_end: usize,
 }
 
-impl Judge {
+impl CompletionCheck {
     pub fn new(config: &Config) -> Self {
         let timeout = Duration::from_secs_f64(config.file_timeout);
-        Self { options: config.options(), timeout, pool: Pool::on_heap(), usual_blank_end: 0 }
+        Self { options: config.options(), timeout, pool: BufferPool::on_heap(), usual_blank_end: 0 }
     }
 
-    pub fn judge(&mut self, path: &Path, candidate: &mut Candidate) -> Ripeness {
+    pub fn judge(&mut self, path: &Path, candidate: &mut PendingFile) -> Completeness {
         let status = fs::metadata(path).ok();
         if status.is_none() && !path.is_symlink() {
-            return Ripeness::Gone;
+            return Completeness::Gone;
         }
-        let stamp = Stamp::of(status.as_ref());
+        let stamp = FileVersion::of(status.as_ref());
         if !self.is_ripe(path, status.as_ref(), candidate) {
-            return Ripeness::Unripe;
+            return Completeness::Unripe;
         }
         self.usual_blank_end = candidate.content.map_or(self.usual_blank_end, |content| content.blank_end);
-        Ripeness::Ripe(stamp)
+        Completeness::Ripe(stamp)
     }
 
-    fn is_ripe(&self, path: &Path, status: Option<&Metadata>, candidate: &mut Candidate) -> bool {
-        let stamp = Stamp::of(status);
+    fn is_ripe(&self, path: &Path, status: Option<&Metadata>, candidate: &mut PendingFile) -> bool {
+        let stamp = FileVersion::of(status);
         let quiet = candidate.quiet(stamp);
         let change = candidate.last_change;
-        let age = status.filter(|_| change == Change::Named).and_then(age).unwrap_or_default();
+        let age = status.filter(|_| change == FileChange::Named).and_then(age).unwrap_or_default();
         // An old backlog needs no examining, once it is plain that nothing is writing to it.
         let is_old = age >= self.timeout + CLOCK_SKEW;
         if quiet >= self.timeout || is_old && quiet >= SETTLING {
             return true;
         }
         let has_settled =
-            |time| change == Change::Finished || change == Change::Named && quiet.max(age) >= time;
+            |time| change == FileChange::Finished || change == FileChange::Named && quiet.max(age) >= time;
         if !has_settled(SETTLING) || is_old && status.is_some_and(|status| status.len() > QUICK_BYTES) {
             return false;
         }
@@ -124,17 +124,17 @@ impl Judge {
         // A file that was given its full length at the start reads well, and is blank where nothing is yet.
         let is_filled = content.blank_end <= self.usual_blank_end + CHANCE_ZEROS;
         let is_over = !content.is_open_ended || has_settled(OPEN_ENDED_SETTLING);
-        content.is_readable && is_filled && is_over && Stamp::at(path) == stamp
+        content.is_readable && is_filled && is_over && FileVersion::at(path) == stamp
     }
 
-    fn examine(&self, path: &Path) -> Content {
+    fn examine(&self, path: &Path) -> FileProbe {
         let Ok(mut file) = ImageFile::open(path, &self.options) else {
-            return Content { is_readable: false, is_open_ended: false, blank_end: 0 };
+            return FileProbe { is_readable: false, is_open_ended: false, blank_end: 0 };
         };
         let last =
             std::iter::from_fn(|| file.next_frame(&self.pool)).last().and_then(|frame| frame.image.ok());
         let may_be_unfilled = matches!(file.format(), "FITS" | "TIFF" | "SER");
-        Content {
+        FileProbe {
             is_readable: last.is_some(),
             is_open_ended: !matches!(file.format(), "FITS" | "PNG" | "JPEG"),
             blank_end: last.filter(|_| may_be_unfilled).map_or(0, |image| blank_end(&image.bytes)),

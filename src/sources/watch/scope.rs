@@ -5,30 +5,30 @@ use std::path::{self, Path, PathBuf};
 use anyhow::{Context, Result, ensure};
 use glob::{MatchOptions, Pattern};
 
-use crate::formats::{Grade, split_image_name};
+use crate::formats::{FormatFidelity, split_image_name};
 use crate::sources::bookmark::resolve;
 use crate::sources::files::{is_glob, is_hidden};
 
 #[derive(Clone)]
-pub struct Scope {
+pub struct WatchScope {
     /// The folder that files are named from. It is absolute.
     pub root: PathBuf,
     /// The same for every spelling of the input.
     pub identity: String,
-    glob: Option<Glob>,
+    glob: Option<GlobPattern>,
     /// With its links resolved.
     output: PathBuf,
 }
 
 #[derive(Clone)]
-struct Glob {
+struct GlobPattern {
     files: Pattern,
     /// For the folders at each depth, down to the files or to a `**`.
     folders: Vec<Pattern>,
     is_deep: bool,
 }
 
-impl Scope {
+impl WatchScope {
     /// A folder with its subfolders, a glob, or one file. A path that exists is never a glob.
     pub fn new(input: &Path, output: &Path) -> Result<Self> {
         let input = path::absolute(input).with_context(|| format!("can't follow {}", input.display()))?;
@@ -38,8 +38,10 @@ impl Scope {
         let rest = input.strip_prefix(root)?;
         let glob = match &*rest.to_string_lossy() {
             "" => None,
-            name if input.is_file() => Some(Glob::new(&Pattern::escape(name))?),
-            pattern => Some(Glob::new(pattern).with_context(|| format!("can't expand {}", input.display()))?),
+            name if input.is_file() => Some(GlobPattern::new(&Pattern::escape(name))?),
+            pattern => {
+                Some(GlobPattern::new(pattern).with_context(|| format!("can't expand {}", input.display()))?)
+            }
         };
         let output = resolve(output);
         ensure!(
@@ -54,7 +56,7 @@ impl Scope {
     }
 
     /// The grade of `file`, if it is an image of the input. It is relative, and in a folder that belongs.
-    pub fn grade(&self, file: &Path) -> Option<Grade> {
+    pub fn grade(&self, file: &Path) -> Option<FormatFidelity> {
         let name = file.file_name()?.to_string_lossy();
         let (stem, grade) = split_image_name(&name)?;
         let options = MatchOptions { require_literal_separator: true, ..MatchOptions::new() };
@@ -65,7 +67,7 @@ impl Scope {
     /// Whether a folder may hold files of the input. It is relative, and its parent belongs.
     pub fn may_enter(&self, folder: &Path) -> bool {
         let Some(name) = folder.file_name() else { return true };
-        let matches = |glob: &Glob| match glob.folders.get(folder.components().count() - 1) {
+        let matches = |glob: &GlobPattern| match glob.folders.get(folder.components().count() - 1) {
             Some(pattern) => pattern.matches_path(name.as_ref()),
             None => glob.is_deep,
         };
@@ -79,7 +81,7 @@ impl Scope {
     }
 }
 
-impl Glob {
+impl GlobPattern {
     fn new(pattern: &str) -> Result<Self> {
         let parts: Vec<&str> = pattern.split(path::is_separator).collect();
         let depth = parts.iter().position(|&part| part == "**");

@@ -6,13 +6,13 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use crossbeam_channel::{Receiver, Select, Sender, TryRecvError};
 
-use super::finder::{Finder, Intake};
-use super::known::{Stamp, Standing, spelling};
-use super::ripeness::{Judge, Ripeness};
-use super::{Ticket, Unfinished, Visit};
-use crate::sources::label::Entry;
-use crate::sources::name_time::NameTimes;
-use crate::sources::{Config, FeedStatus};
+use super::finder::{FileFilter, FileFinder};
+use super::known::{FileVersion, IngestStatus, spelling};
+use super::ripeness::{Completeness, CompletionCheck};
+use super::{PartlyReadFile, ReadAttempt, ReadyFile};
+use crate::sources::label::InputFile;
+use crate::sources::name_time::FileNameTimes;
+use crate::sources::{Config, FeedStatusHandle};
 
 /// How often a file that is not ripe is looked at, besides when the system speaks of it.
 const POLL: Duration = Duration::from_millis(100);
@@ -20,13 +20,13 @@ const POLL: Duration = Duration::from_millis(100);
 /// one with the same time in its name.
 const GRACE: Duration = Duration::from_secs(1);
 
-pub struct Scout {
-    finder: Finder,
-    judge: Judge,
-    name_times: NameTimes,
+pub struct FileScheduler {
+    finder: FileFinder,
+    judge: CompletionCheck,
+    name_times: FileNameTimes,
     reads_names: bool,
     /// A file to go back to before any other.
-    unfinished: Option<Unfinished>,
+    unfinished: Option<PartlyReadFile>,
     /// Since when the census has asked for other grades than are taken.
     overruled_since: Option<Instant>,
     /// Since when the first file with a time in its name has been waiting for a second.
@@ -34,22 +34,22 @@ pub struct Scout {
     has_taken: bool,
 }
 
-enum Step {
-    Take(Ticket),
+enum SchedulerAction {
+    Take(ReadyFile),
     /// For an event or the next search, and at most so long.
     Wait(Duration),
 }
 
-impl Scout {
+impl FileScheduler {
     pub fn new(
-        finder: Finder,
+        finder: FileFinder,
         config: &Config,
-        name_times: NameTimes,
-        unfinished: Option<Unfinished>,
+        name_times: FileNameTimes,
+        unfinished: Option<PartlyReadFile>,
     ) -> Self {
         Self {
             finder,
-            judge: Judge::new(config),
+            judge: CompletionCheck::new(config),
             name_times,
             reads_names: config.time_in_name,
             unfinished,
@@ -60,18 +60,23 @@ impl Scout {
     }
 
     /// Sends tickets until `stop` is closed.
-    pub fn run(mut self, tickets: &Sender<Ticket>, stop: &Receiver<()>, status: &FeedStatus) -> Result<()> {
+    pub fn run(
+        mut self,
+        tickets: &Sender<ReadyFile>,
+        stop: &Receiver<()>,
+        status: &FeedStatusHandle,
+    ) -> Result<()> {
         while stop.try_recv() == Err(TryRecvError::Empty) {
             let next_search = self.finder.update()?;
             let is_full = tickets.is_full();
-            let step = if is_full { Step::Wait(Duration::MAX) } else { self.step()? };
+            let step = if is_full { SchedulerAction::Wait(Duration::MAX) } else { self.step()? };
             status.set_waiting(self.finder.intake.queue.waiting());
             match step {
-                Step::Take(ticket) => {
+                SchedulerAction::Take(ticket) => {
                     status.add_under_way(1);
                     let _ = tickets.send(ticket);
                 }
-                Step::Wait(longest) => {
+                SchedulerAction::Wait(longest) => {
                     let mut select = Select::new();
                     select.recv(stop);
                     select.recv(self.finder.tree.events.queue());
@@ -86,35 +91,39 @@ impl Scout {
         Ok(())
     }
 
-    fn step(&mut self) -> Result<Step> {
+    fn step(&mut self) -> Result<SchedulerAction> {
         if let Some(ticket) = self.finder.tree.exists().then(|| self.go_back()).flatten() {
-            return Ok(Step::Take(ticket));
+            return Ok(SchedulerAction::Take(ticket));
         }
         if !self.agrees_with_census() || self.awaits_second_name() {
-            return Ok(Step::Wait(POLL));
+            return Ok(SchedulerAction::Wait(POLL));
         }
-        let Intake { queue, root, .. } = &mut self.finder.intake;
+        let FileFilter { queue, root, .. } = &mut self.finder.intake;
         let Some((file, candidate)) = queue.candidates().next() else {
-            return Ok(Step::Wait(if queue.is_behind() { Duration::ZERO } else { Duration::MAX }));
+            return Ok(SchedulerAction::Wait(if queue.is_behind() { Duration::ZERO } else { Duration::MAX }));
         };
         let stamp = match self.judge.judge(&root.join(file), candidate) {
-            Ripeness::Ripe(stamp) => Some(stamp),
-            Ripeness::Gone => None,
-            Ripeness::Unripe => {
+            Completeness::Ripe(stamp) => Some(stamp),
+            Completeness::Gone => None,
+            Completeness::Unripe => {
                 // Those behind it do their waiting meanwhile.
                 queue.candidates().for_each(|(file, candidate)| candidate.start_timing(|| root.join(file)));
-                return Ok(Step::Wait(POLL));
+                return Ok(SchedulerAction::Wait(POLL));
             }
         };
         let ticket = queue.pop().zip(stamp).map(|(file, stamp)| self.take(file, stamp)).transpose()?;
-        Ok(ticket.flatten().map_or(Step::Wait(Duration::ZERO), Step::Take))
+        Ok(ticket.flatten().map_or(SchedulerAction::Wait(Duration::ZERO), SchedulerAction::Take))
     }
 
-    fn go_back(&mut self) -> Option<Ticket> {
+    fn go_back(&mut self) -> Option<ReadyFile> {
         let unfinished = self.unfinished.take()?;
-        let entry = Entry { file: unfinished.file.clone().into(), name_time: unfinished.name_time };
+        let entry = InputFile { file: unfinished.file.clone().into(), name_time: unfinished.name_time };
         let exists = self.finder.intake.root.join(&entry.file).exists();
-        exists.then_some(Ticket { entry, name_times: self.name_times, visit: Visit::Resumed(unfinished) })
+        exists.then_some(ReadyFile {
+            entry,
+            name_times: self.name_times,
+            visit: ReadAttempt::Resumed(unfinished),
+        })
     }
 
     /// Whether the queue holds the grades that the census asks for. A preview may come before its frame,
@@ -141,20 +150,23 @@ impl Scout {
     }
 
     /// The ticket for a ripe file, unless it has been taken as it is.
-    fn take(&mut self, file: PathBuf, stamp: Stamp) -> Result<Option<Ticket>> {
-        let Intake { known, queue, .. } = &self.finder.intake;
+    fn take(&mut self, file: PathBuf, stamp: FileVersion) -> Result<Option<ReadyFile>> {
+        let FileFilter { known, queue, .. } = &self.finder.intake;
         let (visit, name_time) = match known.standing(&spelling(&file))? {
-            Standing::Taken(taken) if taken == stamp => return Ok(None),
+            IngestStatus::Taken(taken) if taken == stamp => return Ok(None),
             // The time in its name was the earlier file's.
-            Standing::Taken(_) => (Visit::Again(stamp), None),
-            Standing::New | Standing::Seen => {
+            IngestStatus::Taken(_) => (ReadAttempt::Again(stamp), None),
+            IngestStatus::New | IngestStatus::Seen => {
                 // The whole backlog has a say, as it has in a run.
                 let ahead = queue.names().take(if self.has_taken { 1 } else { usize::MAX });
-                (Visit::First(stamp), self.reads_names.then(|| self.name_times.read(&file, ahead)).flatten())
+                (
+                    ReadAttempt::First(stamp),
+                    self.reads_names.then(|| self.name_times.read(&file, ahead)).flatten(),
+                )
             }
         };
         self.has_taken = true;
         known.take(&spelling(&file), stamp);
-        Ok(Some(Ticket { entry: Entry { file, name_time }, name_times: self.name_times, visit }))
+        Ok(Some(ReadyFile { entry: InputFile { file, name_time }, name_times: self.name_times, visit }))
     }
 }

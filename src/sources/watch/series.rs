@@ -15,25 +15,25 @@ use crate::sources::files::natural_order;
 const MOST_SERIES: usize = 256;
 
 #[derive(Default)]
-pub struct Series {
+pub struct FileSeries {
     /// The most recent first.
-    ends: VecDeque<End>,
+    ends: VecDeque<SeriesEnd>,
 }
 
 /// The last file that was processed of one series.
-struct End {
+struct SeriesEnd {
     pattern: PathBuf,
     file: String,
     time: Option<Timestamp>,
 }
 
-impl Series {
+impl FileSeries {
     /// Notes that `file`, taken at `time`, is processed.
     pub fn extend(&mut self, file: &str, time: Option<Timestamp>) {
         let pattern = pattern(file);
         let before = self.ends.iter().position(|end| end.pattern == pattern);
         let time = time.or(before.and_then(|before| self.ends.remove(before)?.time));
-        self.ends.push_front(End { pattern, file: file.into(), time });
+        self.ends.push_front(SeriesEnd { pattern, file: file.into(), time });
         self.ends.truncate(MOST_SERIES);
     }
 
@@ -50,13 +50,13 @@ impl Series {
     /// Whether `time` shows `file` to be newer than the last of its series. If that had the same name, any
     /// other time does, or one wrong date would silence a camera that has one name for every frame.
     pub fn is_newer(&self, file: &str, time: Option<Timestamp>) -> bool {
-        let is_after = |end: &End| {
+        let is_after = |end: &SeriesEnd| {
             time.zip(end.time).is_some_and(|(time, last)| time > last || end.file == file && time != last)
         };
         self.end(file).is_some_and(is_after)
     }
 
-    fn end(&self, file: &str) -> Option<&End> {
+    fn end(&self, file: &str) -> Option<&SeriesEnd> {
         let pattern = pattern(file);
         self.ends.iter().find(|end| end.pattern == pattern)
     }
@@ -106,7 +106,7 @@ mod tests {
             ("n2/f10.fits", "n1/f9.fits", at(9), false),
             ("f10_red.fits", "f9_blue.fits", at(9), false),
         ] {
-            let mut series = Series::default();
+            let mut series = FileSeries::default();
             series.extend(last, at(10));
             series.extend("other_1.fits", at(0));
             assert_eq!(series.is_late(file, time), is_late, "{file} after {last}");
@@ -115,7 +115,7 @@ mod tests {
 
     #[test]
     fn one_wrong_date_does_not_silence_a_camera_with_one_file_name() {
-        let (at, mut series) = (|second| Timestamp::from_second(second).ok(), Series::default());
+        let (at, mut series) = (|second| Timestamp::from_second(second).ok(), FileSeries::default());
         series.extend("latest.fits", at(1_000_000));
         assert!(series.is_newer("latest.fits", at(11)) && !series.is_newer("latest.fits", at(1_000_000)));
     }

@@ -7,38 +7,38 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::events::Events;
-use super::known::Stamp;
-use super::scope::Scope;
-use crate::formats::Grade;
-use crate::sources::FeedStatus;
+use super::events::FolderEvents;
+use super::known::FileVersion;
+use super::scope::WatchScope;
+use crate::formats::FormatFidelity;
+use crate::sources::FeedStatusHandle;
 use crate::sources::files::is_folder;
 
-pub struct Tree {
-    pub scope: Scope,
-    pub events: Events,
-    status: FeedStatus,
+pub struct FolderTree {
+    pub scope: WatchScope,
+    pub events: FolderEvents,
+    status: FeedStatusHandle,
     /// By their paths from the root, whose own is empty. All of them were there when last looked for.
-    folders: BTreeMap<PathBuf, Folder>,
+    folders: BTreeMap<PathBuf, WatchedFolder>,
     /// The `real` of each.
     places: HashSet<PathBuf>,
 }
 
-struct Folder {
+struct WatchedFolder {
     /// With its links resolved.
     real: PathBuf,
     /// From before it was last listed.
-    stamp: Stamp,
+    stamp: FileVersion,
     /// Whether the system has reported changes in it since `stamp`.
     is_heard: bool,
     is_refused: bool,
 }
 
 /// Takes an image, relative to the root.
-pub type Visit<'a> = dyn FnMut(PathBuf, Grade) -> Result<()> + 'a;
+pub type FileVisitor<'a> = dyn FnMut(PathBuf, FormatFidelity) -> Result<()> + 'a;
 
-impl Tree {
-    pub fn new(scope: Scope, events: Events, status: FeedStatus) -> Self {
+impl FolderTree {
+    pub fn new(scope: WatchScope, events: FolderEvents, status: FeedStatusHandle) -> Self {
         Self { scope, events, status, folders: BTreeMap::new(), places: HashSet::new() }
     }
 
@@ -73,8 +73,8 @@ impl Tree {
         }
         let mut changed = Vec::new();
         for (path, folder) in &mut self.folders {
-            let stamp = Stamp::at(&self.scope.root.join(path));
-            if std::mem::take(&mut folder.is_heard) && stamp != Stamp::of(None) {
+            let stamp = FileVersion::at(&self.scope.root.join(path));
+            if std::mem::take(&mut folder.is_heard) && stamp != FileVersion::of(None) {
                 folder.stamp = stamp;
             } else if stamp != folder.stamp {
                 changed.push(path.clone());
@@ -93,7 +93,7 @@ impl Tree {
     }
 
     /// Visits the images in `folders`, and in the subfolders that are new. Parents must come first.
-    pub fn list(&mut self, folders: &[PathBuf], visit: &mut Visit) -> Result<()> {
+    pub fn list(&mut self, folders: &[PathBuf], visit: &mut FileVisitor) -> Result<()> {
         let mut waiting: Vec<PathBuf> = folders.iter().rev().cloned().collect();
         while let Some(folder) = waiting.pop() {
             let Some(entries) = self.enter(&folder) else { continue };
@@ -155,8 +155,10 @@ impl Tree {
         }
         self.events.listen(path);
         let is_refused = self.folders.get(folder).is_some_and(|known| known.is_refused);
-        self.folders
-            .insert(folder.into(), Folder { real, stamp: Stamp::at(path), is_heard: false, is_refused });
+        self.folders.insert(
+            folder.into(),
+            WatchedFolder { real, stamp: FileVersion::at(path), is_heard: false, is_refused },
+        );
         Ok(true)
     }
 

@@ -6,12 +6,12 @@ use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::common::operand::Operand;
+use super::common::operand::ImageOperand;
 use super::common::plane::finite_or_blank;
 use super::common::workspace::{CpuFrame, CudaFrame};
 use super::common::{CpuStage, CudaStage, Pass};
-use crate::backend::cuda::{Arena, Grid, Launcher, Pointer};
-use crate::layout::Layout;
+use crate::backend::cuda::{CudaArena, DevicePointer, LaunchGrid, Launcher};
+use crate::layout::ImageLayout;
 use crate::sources;
 
 /// Pixels per unit of parallel work.
@@ -24,7 +24,7 @@ pub struct Config {
     /// The image, which is required. It has the size that frames have at this stage.
     #[schemars(with = "Option<String>", extend("format" = "path"))]
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub with: Option<Operand>,
+    pub with: Option<ImageOperand>,
     /// What the image is multiplied by; -1 subtracts it.
     #[schemars(range(min = -1e30, max = 1e30))]
     pub scale: f64,
@@ -53,7 +53,7 @@ impl Config {
     }
 
     /// The layout that it is given, if the image fits that.
-    pub fn layout(&self, given: Layout) -> Result<Layout> {
+    pub fn layout(&self, given: ImageLayout) -> Result<ImageLayout> {
         let shape = self.with.as_ref().map_or(given.shape, |with| with.plane().shape);
         ensure!(shape == given.shape, "`with` is {shape}, but the frames that reach it are {}", given.shape);
         Ok(given)
@@ -83,13 +83,13 @@ fn add(scale: f32, others: &[f32], pixels: &mut [f32]) {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Cuda {
-    with: Pointer<f32>,
+    with: DevicePointer<f32>,
     scale: f32,
 }
 
 impl Cuda {
     /// Uploads the image.
-    pub fn new(config: &Config, arena: &mut Arena) -> Result<Self> {
+    pub fn new(config: &Config, arena: &mut CudaArena) -> Result<Self> {
         Ok(Self { with: arena.copy(config.pixels())?, scale: config.scale as f32 })
     }
 }
@@ -97,6 +97,6 @@ impl Cuda {
 impl CudaStage for Cuda {
     fn process(&self, _pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
         // SAFETY: `Self` mirrors the kernel's struct, and `Config::layout` has compared the shapes.
-        unsafe { gpu.launch("add", Grid::threads(frame.shape().pixels().div_ceil(4)), *frame, *self) }
+        unsafe { gpu.launch("add", LaunchGrid::threads(frame.shape().pixels().div_ceil(4)), *frame, *self) }
     }
 }

@@ -21,7 +21,7 @@ const SAMPLES: usize = 100_000;
 
 /// What every frame is corrected with.
 #[derive(Debug, PartialEq)]
-pub struct Masters {
+pub struct MasterFrames {
     /// Of both planes.
     pub shape: Shape,
     /// To subtract.
@@ -30,10 +30,10 @@ pub struct Masters {
     pub response: Vec<f32>,
 }
 
-impl Masters {
+impl MasterFrames {
     /// `None` when the stage names no file.
     pub fn load(config: &Config, source: &sources::Config) -> Result<Option<Self>> {
-        let mut reader = Reader { source, shape: None };
+        let mut reader = CalibrationReader { source, shape: None };
         let mut plain = |key, path: &Option<_>| reader.master(key, path.as_deref(), |_| Ok(()));
         let (dark, flat_dark, mask) = (
             plain("dark", &config.dark)?,
@@ -70,12 +70,12 @@ impl Masters {
 }
 
 /// Reads sets of frames that must all have one shape.
-struct Reader<'a> {
+struct CalibrationReader<'a> {
     source: &'a sources::Config,
     shape: Option<Shape>,
 }
 
-impl Reader<'_> {
+impl CalibrationReader<'_> {
     fn master(
         &mut self,
         key: &str,

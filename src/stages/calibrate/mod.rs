@@ -14,11 +14,11 @@ use serde::{Deserialize, Serialize};
 use super::common::workspace::{CpuFrame, CudaFrame};
 use super::common::{CpuStage, CudaStage, Pass};
 use crate::backend::cpu;
-use crate::backend::cuda::{Arena, Grid, Launcher, Pointer};
+use crate::backend::cuda::{CudaArena, DevicePointer, LaunchGrid, Launcher};
 use crate::frame::Shape;
-use crate::layout::Layout;
+use crate::layout::ImageLayout;
 use crate::sources;
-use masters::Masters;
+use masters::MasterFrames;
 
 /// Subtracts a dark, divides by a flat, masks, crops and bins. Results stay in the input's pixels.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -48,7 +48,7 @@ pub struct Config {
     pub bin: u32,
     /// What `load` made of the files.
     #[serde(skip)]
-    masters: Option<Arc<Masters>>,
+    masters: Option<Arc<MasterFrames>>,
 }
 
 impl Default for Config {
@@ -72,12 +72,12 @@ impl Config {
 
     /// Reads the files that it names, as `source` reads the frames.
     pub fn load(&mut self, source: &sources::Config) -> Result<()> {
-        self.masters = Masters::load(self, source)?.map(Arc::new);
+        self.masters = MasterFrames::load(self, source)?.map(Arc::new);
         Ok(())
     }
 
     /// What it makes of frames of this shape, if it fits them.
-    pub fn layout(&self, input: Shape) -> Result<Layout> {
+    pub fn layout(&self, input: Shape) -> Result<ImageLayout> {
         if let Some(masters) = &self.masters {
             ensure!(
                 masters.shape == input,
@@ -93,7 +93,11 @@ impl Config {
         );
         let bin = self.bin as usize;
         ensure!(width.min(height) >= bin, "calibrate.bin is {bin}, more than the frames' {input}");
-        Ok(Layout::whole(input).binned([left, top], bin, Shape { width: width / bin, height: height / bin }))
+        Ok(ImageLayout::whole(input).binned(
+            [left, top],
+            bin,
+            Shape { width: width / bin, height: height / bin },
+        ))
     }
 
     /// The least that a pixel with the raw value `largest` becomes, on most of the sensor.
@@ -104,20 +108,20 @@ impl Config {
 
 /// The stage on the CPU.
 pub struct Cpu {
-    layout: Layout,
-    masters: Option<Arc<Masters>>,
+    layout: ImageLayout,
+    masters: Option<Arc<MasterFrames>>,
 }
 
 impl Cpu {
     /// It needs no memory of its own.
-    pub fn new(config: &Config, layout: &Layout) -> Self {
+    pub fn new(config: &Config, layout: &ImageLayout) -> Self {
         Self { layout: *layout, masters: config.masters.clone() }
     }
 }
 
 impl CpuStage for Cpu {
     fn process(&mut self, _pass: Pass, frame: &mut CpuFrame) {
-        let Layout { input, shape, corner: [left, top], bin, .. } = self.layout;
+        let ImageLayout { input, shape, corner: [left, top], bin, .. } = self.layout;
         if let Some(masters) = &self.masters {
             let masters = masters.dark.par_chunks(input.width).zip(masters.response.par_chunks(input.width));
             cpu::rows(&mut frame.arrived, input.width)
@@ -152,8 +156,8 @@ fn correct(dark: &[f32], response: &[f32], row: &mut [f32]) {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Cuda {
-    dark: Pointer<f32>,
-    response: Pointer<f32>,
+    dark: DevicePointer<f32>,
+    response: DevicePointer<f32>,
     corrects: i32,
     input_width: i32,
     corner: [i32; 2],
@@ -162,7 +166,7 @@ pub struct Cuda {
 
 impl Cuda {
     /// Uploads the masters.
-    pub fn new(config: &Config, layout: &Layout, arena: &mut Arena) -> Result<Self> {
+    pub fn new(config: &Config, layout: &ImageLayout, arena: &mut CudaArena) -> Result<Self> {
         let masters = config.masters.as_deref();
         Ok(Self {
             dark: arena.copy(masters.map_or(&[][..], |masters| &masters.dark))?,
@@ -179,6 +183,6 @@ impl CudaStage for Cuda {
     fn process(&self, _pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
         // SAFETY: `Self` mirrors the kernel's struct, and `Config::layout` keeps the crop and the
         // masters within the arrived frame.
-        unsafe { gpu.launch("calibrate", Grid::threads(frame.shape().pixels()), *frame, *self) }
+        unsafe { gpu.launch("calibrate", LaunchGrid::threads(frame.shape().pixels()), *frame, *self) }
     }
 }

@@ -9,7 +9,7 @@ use bytemuck::{Pod, Zeroable};
 use multiversion::multiversion;
 use serde::{Deserialize, Serialize};
 
-use super::plane::{Plane, or_zero};
+use super::plane::{ImageView, or_zero};
 use crate::frame::Shape;
 use crate::pose::{TERMS, monomials};
 
@@ -27,7 +27,7 @@ const PHASES: usize = 512;
 /// The star at pixel `p` would be at `p - bend(p)` if the field had only shifted since the reference.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable, Serialize, Deserialize)]
-pub struct Bend {
+pub struct Distortion {
     /// 0 while a shift explains everything, which lets `whiten` skip all resampling.
     pub degree: u32,
     /// For x and for y, in pixels; the first of each is 0.
@@ -36,7 +36,7 @@ pub struct Bend {
 
 /// Which way an image is resampled.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Way {
+pub enum WarpDirection {
     /// From a field that has only shifted, onto the frame.
     Bend,
     /// From the frame, onto a field that has only shifted.
@@ -49,7 +49,7 @@ pub fn terms_at(shape: Shape, [x, y]: [f32; 2]) -> [f32; TERMS] {
     monomials([(x + 0.5) * (2.0 / shape.width as f32) - 1.0, (y + 0.5) * (2.0 / shape.height as f32) - 1.0])
 }
 
-impl Bend {
+impl Distortion {
     /// The displacement at a pixel.
     #[inline(always)]
     pub fn at(&self, shape: Shape, pixel: [f32; 2]) -> [f32; 2] {
@@ -69,9 +69,9 @@ impl Bend {
 
     /// Where a pixel of the resampled image is found in the original.
     #[inline(always)]
-    pub fn source(&self, shape: Shape, way: Way, [x, y]: [f32; 2]) -> [f32; 2] {
+    pub fn source(&self, shape: Shape, way: WarpDirection, [x, y]: [f32; 2]) -> [f32; 2] {
         let [dx, dy] = self.at(shape, [x, y]);
-        if way == Way::Bend {
+        if way == WarpDirection::Bend {
             return [x - dx, y - dy];
         }
         let [dx, dy] = self.at(shape, [x + dx, y + dy]);
@@ -118,7 +118,7 @@ pub fn sample(shape: Shape, read: impl Fn(i32, i32) -> f32, [x, y]: [f32; 2]) ->
 
 /// Row `y` of `image`, resampled.
 #[multiversion(targets("x86_64+avx2"))]
-pub fn resample_row(image: Plane, bend: &Bend, way: Way, y: usize, row: &mut [f32]) {
+pub fn resample_row(image: ImageView, bend: &Distortion, way: WarpDirection, y: usize, row: &mut [f32]) {
     const RUN: usize = 64;
     let (taps, shape) = (&*TAPS, image.shape);
     for (first, values) in (0..).step_by(RUN).zip(row.chunks_mut(RUN)) {

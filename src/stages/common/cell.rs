@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use bytemuck::{Pod, Zeroable};
 use multiversion::multiversion;
 
-use super::plane::{Plane, at_least};
+use super::plane::{ImageView, at_least};
 use crate::backend::cpu::total;
 
 /// Side of a cell, in pixels.
@@ -23,7 +23,7 @@ const RESOLUTION: f32 = 1e-6;
 /// The level and the noise of a part of an image.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Cell {
+pub struct MeshCell {
     /// Clipped mean.
     pub level: f32,
     /// Clipped standard deviation.
@@ -31,7 +31,7 @@ pub struct Cell {
 }
 
 /// Measures the cells of one image.
-pub struct Gauge<'a> {
+pub struct CellEstimator<'a> {
     /// The image, with blanks added if it is narrower than a cell.
     pixels: Cow<'a, [f32]>,
     width: usize,
@@ -43,9 +43,9 @@ pub struct Gauge<'a> {
     floor: f32,
 }
 
-impl<'a> Gauge<'a> {
+impl<'a> CellEstimator<'a> {
     /// It looks at every `step`th row, and takes no noise to be below `floor`.
-    pub fn new(image: Plane<'a>, step: usize, floor: f32) -> Self {
+    pub fn new(image: ImageView<'a>, step: usize, floor: f32) -> Self {
         let (columns, rows) = (image.shape.width.min(CELL), image.shape.height.min(CELL));
         let widened = |row: &'a [f32]| row.iter().copied().chain([f32::NAN; CELL]).take(CELL);
         let pixels = match columns {
@@ -68,21 +68,21 @@ impl<'a> Gauge<'a> {
     }
 
     /// The cell with this top left pixel.
-    pub fn measure(&self, [left, top]: [usize; 2]) -> Cell {
+    pub fn measure(&self, [left, top]: [usize; 2]) -> MeshCell {
         measure(self, &self.pixels[top * self.width + left..])
     }
 }
 
 /// A first guess from the median and spread of 32 samples, then two rounds of clipping.
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
-fn measure(gauge: &Gauge, pixels: &[f32]) -> Cell {
+fn measure(gauge: &CellEstimator, pixels: &[f32]) -> MeshCell {
     let mut samples = [0.0; CELL];
     for (sample, &offset) in samples.iter_mut().zip(&gauge.samples) {
         *sample = pixels[offset];
     }
     let known = count_known(&samples);
     if known < LEAST_SAMPLES {
-        return Cell { level: f32::NAN, noise: f32::NAN };
+        return MeshCell { level: f32::NAN, noise: f32::NAN };
     }
     let mut level = ranked(&samples, known / 2);
     let floor = gauge.floor.max(RESOLUTION * level.abs());
@@ -97,12 +97,12 @@ fn measure(gauge: &Gauge, pixels: &[f32]) -> Cell {
         level += mean * noise;
         noise = at_least(noise * (squares / count - mean * mean).sqrt() / CLIPPED_SIGMA, floor);
     }
-    Cell { level, noise }
+    MeshCell { level, noise }
 }
 
 /// How many pixels are within `CLIP` sigma of `level`, and the sums of their deviations and of the squares.
 #[inline(always)]
-fn clipped_sums(gauge: &Gauge, pixels: &[f32], level: f32, per_sigma: f32) -> [f32; 3] {
+fn clipped_sums(gauge: &CellEstimator, pixels: &[f32], level: f32, per_sigma: f32) -> [f32; 3] {
     const LANES: usize = 16;
     let (mut count, mut sum, mut squares) = ([0u32; LANES], [0.0; LANES], [0.0; LANES]);
     for row in 0..gauge.rows {

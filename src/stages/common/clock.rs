@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::frame::Origin;
+use crate::frame::FrameOrigin;
 
 /// The cadence is the median of this many of the latest steps.
 const STEPS: usize = 255;
@@ -20,7 +20,7 @@ const SMEAR_FRAMES: f64 = 0.02;
 
 /// What the clock says about the frames of late.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Timing {
+pub struct CadenceEstimate {
     /// Ticks per frame at the median cadence.
     pub pace: f64,
     /// Standard deviation of a frame's time, in ticks.
@@ -29,7 +29,7 @@ pub struct Timing {
 
 /// The clock of one sequence. It observes frames ahead of placing them, to learn what their stamps are worth.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Clock {
+pub struct MonotonicTime {
     /// Seconds per frame between stamped frames.
     steps: VecDeque<f64>,
     last_stamped: Option<(u64, Timestamp)>,
@@ -47,7 +47,7 @@ pub struct Clock {
     last_placed: Option<(u64, f64)>,
 }
 
-impl Clock {
+impl MonotonicTime {
     /// Notes a frame's stamp and exposure.
     pub fn observe(&mut self, index: u64, stamp: Option<Timestamp>, exposure: Option<f64>) {
         let Some(stamp) = stamp else { return };
@@ -65,7 +65,7 @@ impl Clock {
     }
 
     /// Judges the stamps observed so far.
-    pub fn calibrate(&mut self) -> Timing {
+    pub fn calibrate(&mut self) -> CadenceEstimate {
         if !self.steps.is_empty() {
             let stalls = self.steps.iter().filter(|&&step| step <= 0.0).count();
             self.trusted = stalls * STEPS_PER_STALL <= self.steps.len();
@@ -76,11 +76,11 @@ impl Clock {
                 && self.steps.iter().all(|&step| step == step as i64 as f64);
         }
         let Some(cadence) = self.cadence.filter(|_| self.trusted) else {
-            return Timing { pace: 1.0, error: SMEAR_FRAMES };
+            return CadenceEstimate { pace: 1.0, error: SMEAR_FRAMES };
         };
         let tick = *self.seconds_per_tick.get_or_insert(cadence);
         let rounding = if self.rounded { ROUNDING_SECONDS } else { 0.0 };
-        Timing { pace: cadence / tick, error: (SMEAR_FRAMES * cadence).hypot(rounding) / tick }
+        CadenceEstimate { pace: cadence / tick, error: (SMEAR_FRAMES * cadence).hypot(rounding) / tick }
     }
 
     /// Seconds from frame to frame, if the stamps tell.
@@ -89,7 +89,7 @@ impl Clock {
     }
 
     /// The time of the next frame, in ticks: by its stamp where that makes sense, else by its number.
-    pub fn place(&mut self, index: u64, stamp: Option<Timestamp>, timing: Timing) -> f64 {
+    pub fn place(&mut self, index: u64, stamp: Option<Timestamp>, timing: CadenceEstimate) -> f64 {
         let stamp = stamp.filter(|_| self.trusted && !self.contradicted.contains(&index));
         self.contradicted.retain(|&later| later > index);
         let time = self.last_placed.map_or(0.0, |(last_index, last_time)| {
@@ -121,7 +121,7 @@ impl Clock {
 }
 
 /// What a frame is timed by: its time, or else its place in a video of unknown start.
-pub fn stamp(origin: &Origin) -> Option<Timestamp> {
+pub fn stamp(origin: &FrameOrigin) -> Option<Timestamp> {
     let elapsed = || Timestamp::from_duration(SignedDuration::try_from_secs_f64(origin.elapsed?).ok()?).ok();
     origin.time.or_else(elapsed)
 }
@@ -142,7 +142,7 @@ mod tests {
     fn a_stamp_that_both_neighbours_contradict_is_ignored() {
         for wrong in [90, 22, 3] {
             let stamp = |index| Timestamp::from_second(if index == 20 { wrong } else { index as i64 }).ok();
-            let mut clock = Clock::default();
+            let mut clock = MonotonicTime::default();
             (0..64).for_each(|index| clock.observe(index, stamp(index), None));
             let timing = clock.calibrate();
             assert!((0..64).all(|index| clock.place(index, stamp(index), timing) == index as f64), "{wrong}");

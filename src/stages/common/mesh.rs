@@ -9,11 +9,11 @@ use std::ops::Range;
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::cell::{CELL, Cell, Gauge, median_of};
-use super::plane::{Plane, median};
+use super::cell::{CELL, CellEstimator, MeshCell, median_of};
+use super::plane::{ImageView, median};
 use super::workspace::CudaFrame;
 use crate::backend::cpu;
-use crate::backend::cuda::{self, Grid, Launcher, Pointer};
+use crate::backend::cuda::{self, DevicePointer, LaunchGrid, Launcher};
 use crate::frame::Shape;
 
 /// The most cells that the whole image's medians look at.
@@ -23,7 +23,7 @@ const LEAST_SCORE_NOISE: f32 = 0.7;
 
 /// What an image holds, which decides how its mesh is finished.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Subject {
+pub enum MeshKind {
     /// Stars and sky. Levels are medians of 3x3 cells, so that a bright star's halo is not sky.
     Sky,
     /// What is left after whitening.
@@ -32,7 +32,7 @@ pub enum Subject {
     Score,
 }
 
-impl Subject {
+impl MeshKind {
     /// Every fourth row is plenty for a rough sky, and for significances, which are smooth.
     fn row_step(self) -> usize {
         if self == Self::Residual { 1 } else { 4 }
@@ -42,13 +42,13 @@ impl Subject {
 /// The cells along one side of an image.
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct Axis {
+struct MeshAxis {
     cells: i32,
     /// Pixels from one cell to the next.
     spacing: f32,
 }
 
-impl Axis {
+impl MeshAxis {
     fn new(length: usize) -> Self {
         let cells = length.div_ceil(CELL);
         let spacing = if cells > 1 { (length - CELL) as f32 / (cells - 1) as f32 } else { CELL as f32 };
@@ -59,22 +59,22 @@ impl Axis {
         (cell as f32 * self.spacing + 0.5) as usize
     }
 
-    fn locate(self, pixel: usize) -> Between {
+    fn locate(self, pixel: usize) -> CellInterpolation {
         let position = (pixel as f32 - 0.5 * (CELL - 1) as f32) / self.spacing;
         let before = (position as i32).clamp(0, (self.cells - 2).max(0));
         let after = (before + 1).min(self.cells - 1);
-        Between { cells: [before as usize, after as usize], share: position - before as f32 }
+        CellInterpolation { cells: [before as usize, after as usize], share: position - before as f32 }
     }
 }
 
 /// A place between two cells' centres.
 #[derive(Clone, Copy)]
-struct Between {
+struct CellInterpolation {
     cells: [usize; 2],
     share: f32,
 }
 
-impl Between {
+impl CellInterpolation {
     /// Levels follow their slope out to the image's edge.
     #[inline(always)]
     fn level(self, before: f32, after: f32) -> f32 {
@@ -91,25 +91,25 @@ impl Between {
 /// A mesh in host memory.
 pub struct CpuMesh {
     width: usize,
-    across: Axis,
-    down: Axis,
+    across: MeshAxis,
+    down: MeshAxis,
     /// The runs of columns that lie between the same two cells, with each column's share.
     spans: Vec<([usize; 2], Vec<f32>)>,
     /// As they were measured, row after row; blank where too little is known.
-    pub cells: Vec<Cell>,
+    pub cells: Vec<MeshCell>,
     /// Each row of cells, interpolated to the image's width.
     levels: Vec<f32>,
     noises: Vec<f32>,
     /// The medians over the image.
-    pub typical: Cell,
+    pub typical: MeshCell,
 }
 
 impl CpuMesh {
     /// Allocates a mesh for images of this shape.
-    pub fn new(shape: Shape, arena: &mut cpu::Arena) -> Result<Self> {
-        let (across, down) = (Axis::new(shape.width), Axis::new(shape.height));
-        let columns: Vec<Between> = (0..shape.width).map(|x| across.locate(x)).collect();
-        let span = |run: &[Between]| (run[0].cells, run.iter().map(|place| place.share).collect());
+    pub fn new(shape: Shape, arena: &mut cpu::CpuArena) -> Result<Self> {
+        let (across, down) = (MeshAxis::new(shape.width), MeshAxis::new(shape.height));
+        let columns: Vec<CellInterpolation> = (0..shape.width).map(|x| across.locate(x)).collect();
+        let span = |run: &[CellInterpolation]| (run[0].cells, run.iter().map(|place| place.share).collect());
         Ok(Self {
             width: shape.width,
             across,
@@ -118,15 +118,15 @@ impl CpuMesh {
             cells: arena.zeros(across.cells as usize * down.cells as usize)?,
             levels: arena.zeros(shape.width * down.cells as usize)?,
             noises: arena.zeros(shape.width * down.cells as usize)?,
-            typical: Cell::default(),
+            typical: MeshCell::default(),
         })
     }
 
     /// Measures an image. No cell's noise is taken to be below `noise_floor`.
-    pub fn measure(&mut self, image: Plane, subject: Subject, noise_floor: f32) {
-        let floor = if subject == Subject::Score { LEAST_SCORE_NOISE } else { noise_floor };
+    pub fn measure(&mut self, image: ImageView, subject: MeshKind, noise_floor: f32) {
+        let floor = if subject == MeshKind::Score { LEAST_SCORE_NOISE } else { noise_floor };
         let (across, down) = (self.across, self.down);
-        let gauge = Gauge::new(image, subject.row_step(), floor);
+        let gauge = CellEstimator::new(image, subject.row_step(), floor);
         self.cells.par_chunks_mut(across.cells as usize).enumerate().for_each(|(row, cells)| {
             gauge.fetch(down.first_pixel(row));
             for (column, cell) in cells.iter_mut().enumerate() {
@@ -136,33 +136,33 @@ impl CpuMesh {
 
         let count = self.cells.len().min(SUMMARY_CELLS);
         let sample = || (0..count).map(|index| self.cells[sampled_cell(index, count, self.cells.len())]);
-        let typical = Cell {
+        let typical = MeshCell {
             level: median(sample().map(|cell| cell.level)),
             noise: median(sample().map(|cell| cell.noise)),
         };
-        self.typical = if typical.level.is_nan() { Cell { level: 0.0, noise: floor } } else { typical };
+        self.typical = if typical.level.is_nan() { MeshCell { level: 0.0, noise: floor } } else { typical };
         self.interpolate_rows(subject);
     }
 
-    fn interpolate_rows(&mut self, subject: Subject) {
+    fn interpolate_rows(&mut self, subject: MeshKind) {
         let (across, down) = (self.across.cells, self.down.cells);
         let measured = |column: i32, row: i32| {
             self.cells
                 [row.clamp(0, down - 1) as usize * across as usize + column.clamp(0, across - 1) as usize]
         };
         let finished = |column: i32, row: i32| {
-            let Cell { mut level, noise } = measured(column, row);
-            if subject == Subject::Sky || level.is_nan() {
+            let MeshCell { mut level, noise } = measured(column, row);
+            if subject == MeshKind::Sky || level.is_nan() {
                 level = median_of::<9>(from_fn(|n| {
                     measured(column + n as i32 % 3 - 1, row + n as i32 / 3 - 1).level
                 }));
             }
             let known = |value: f32, otherwise| if value.is_nan() { otherwise } else { value };
-            Cell { level: known(level, self.typical.level), noise: known(noise, self.typical.noise) }
+            MeshCell { level: known(level, self.typical.level), noise: known(noise, self.typical.noise) }
         };
         let rows = self.levels.par_chunks_mut(self.width).zip(self.noises.par_chunks_mut(self.width));
         rows.enumerate().with_min_len(2).for_each(|(row, (levels, noises))| {
-            let cells: Vec<Cell> = (0..across).map(|column| finished(column, row as i32)).collect();
+            let cells: Vec<MeshCell> = (0..across).map(|column| finished(column, row as i32)).collect();
             let mut start = 0;
             for (pair, shares) in &self.spans {
                 let ([before, after], columns) = (pair.map(|cell| cells[cell]), start..start + shares.len());
@@ -170,7 +170,7 @@ impl CpuMesh {
                 for ((level, noise), &share) in
                     levels[columns.clone()].iter_mut().zip(&mut noises[columns]).zip(shares)
                 {
-                    let place = Between { cells: *pair, share };
+                    let place = CellInterpolation { cells: *pair, share };
                     *level = place.level(before.level, after.level);
                     *noise = place.noise(before.noise, after.noise);
                 }
@@ -190,7 +190,7 @@ impl CpuMesh {
 /// A mesh along one row of pixels.
 #[derive(Clone, Copy)]
 pub struct MeshRow<'a> {
-    place: Between,
+    place: CellInterpolation,
     levels: [&'a [f32]; 2],
     noises: [&'a [f32]; 2],
 }
@@ -241,17 +241,17 @@ fn sampled_cell(index: usize, count: usize, cells: usize) -> usize {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct CudaMesh {
-    across: Axis,
-    down: Axis,
-    measured: Pointer<Cell>,
-    cells: Pointer<Cell>,
-    typical: Pointer<Cell>,
+    across: MeshAxis,
+    down: MeshAxis,
+    measured: DevicePointer<MeshCell>,
+    cells: DevicePointer<MeshCell>,
+    typical: DevicePointer<MeshCell>,
 }
 
 impl CudaMesh {
     /// Allocates a mesh for images of this shape.
-    pub fn new(shape: Shape, arena: &mut cuda::Arena) -> Result<Self> {
-        let (across, down) = (Axis::new(shape.width), Axis::new(shape.height));
+    pub fn new(shape: Shape, arena: &mut cuda::CudaArena) -> Result<Self> {
+        let (across, down) = (MeshAxis::new(shape.width), MeshAxis::new(shape.height));
         let cells = across.cells as usize * down.cells as usize;
         Ok(Self {
             across,
@@ -267,8 +267,8 @@ impl CudaMesh {
         let cells = self.across.cells as usize * self.down.cells as usize;
         // SAFETY: `Self` mirrors the kernels' struct, and was made for the frame's shape.
         unsafe {
-            gpu.launch("mesh_measure_sky", Grid::warps(cells), *frame, self)?;
-            gpu.launch("mesh_finish_sky", Grid::threads(cells), *frame, self)
+            gpu.launch("mesh_measure_sky", LaunchGrid::warps(cells), *frame, self)?;
+            gpu.launch("mesh_finish_sky", LaunchGrid::threads(cells), *frame, self)
         }
     }
 }

@@ -17,8 +17,8 @@ pub mod workspace;
 
 use anyhow::Result;
 
-use crate::backend::cuda::{Launcher, Pointer, Transfer};
-use shelf::Shelf;
+use crate::backend::cuda::{DevicePointer, GpuStreams, Launcher};
+use shelf::FrameStore;
 use workspace::{CpuFrame, CudaFrame};
 
 /// Why a frame is going through the stages.
@@ -45,7 +45,7 @@ impl Pass {
 
 /// What a stage does to the frame's image, which tells the line what planes to give it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Effect {
+pub enum ImageAccess {
     /// It leaves the values as they are.
     Reads,
     /// It changes them: in place, or by putting a plane of its own, of the same size, in their place.
@@ -74,7 +74,7 @@ pub trait CpuStage: Send {
     }
 
     /// The frames that it keeps for the host to search, if it does.
-    fn shelf(&self) -> Option<Box<dyn Shelf + '_>> {
+    fn shelf(&self) -> Option<Box<dyn FrameStore + '_>> {
         None
     }
 }
@@ -97,12 +97,12 @@ pub trait CudaStage {
     }
 
     /// As [`CpuStage::findings`]: where they are, and the most words that there can be.
-    fn findings(&self) -> Option<(Pointer<u32>, usize)> {
+    fn findings(&self) -> Option<(DevicePointer<u32>, usize)> {
         None
     }
 
     /// As [`CpuStage::shelf`], with the work done through `transfer`.
-    fn shelf<'a>(&self, _transfer: &'a Transfer) -> Option<Box<dyn Shelf + 'a>> {
+    fn shelf<'a>(&self, _transfer: &'a GpuStreams) -> Option<Box<dyn FrameStore + 'a>> {
         None
     }
 }

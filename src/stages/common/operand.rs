@@ -6,20 +6,20 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::plane::Plane;
+use super::plane::ImageView;
 use crate::frame::Shape;
 use crate::sources;
 
 /// A path in a pipeline file and, once the plan has loaded it, its pixels.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct Operand {
+pub struct ImageOperand {
     path: PathBuf,
     #[serde(skip)]
     image: Option<Arc<(Shape, Vec<f32>)>>,
 }
 
-impl Operand {
+impl ImageOperand {
     /// One that comes from no file.
     pub fn new(shape: Shape, pixels: Vec<f32>) -> Self {
         Self { path: PathBuf::new(), image: Some(Arc::new((shape, pixels))) }
@@ -39,8 +39,8 @@ impl Operand {
     }
 
     /// Its pixels; none before it is loaded.
-    pub fn plane(&self) -> Plane<'_> {
-        let nothing = Plane::new(&[], Shape { width: 0, height: 0 });
-        self.image.as_deref().map_or(nothing, |(shape, pixels)| Plane::new(pixels, *shape))
+    pub fn plane(&self) -> ImageView<'_> {
+        let nothing = ImageView::new(&[], Shape { width: 0, height: 0 });
+        self.image.as_deref().map_or(nothing, |(shape, pixels)| ImageView::new(pixels, *shape))
     }
 }

@@ -10,14 +10,14 @@ pub const CORNERS: [[i32; 2]; 4] = [[-1, -1], [1, -1], [-1, 1], [1, 1]];
 
 /// A borrowed image. Beyond its edges it repeats the nearest pixel.
 #[derive(Clone, Copy)]
-pub struct Plane<'a> {
+pub struct ImageView<'a> {
     /// Row after row.
     pub pixels: &'a [f32],
     /// Its size.
     pub shape: Shape,
 }
 
-impl<'a> Plane<'a> {
+impl<'a> ImageView<'a> {
     /// A view of `pixels`.
     pub fn new(pixels: &'a [f32], shape: Shape) -> Self {
         Self { pixels, shape }

@@ -22,18 +22,18 @@ pub const PLOT: usize = 8;
 pub const QUARTERS: usize = 4;
 /// A fan has the velocities up to this many steps to either side of its middle one, along each axis.
 pub const FAN_REACH: usize = 2;
-/// Offsets in a [`Sweep`] have this many bits of fraction.
+/// Offsets in a [`VelocitySearch`] have this many bits of fraction.
 pub const FRACTION_BITS: usize = 8;
-/// Side of a [`Stamp`].
+/// Side of a [`CoaddStamp`].
 pub const STAMP: usize = 32;
 
 /// Stored frames, by slot.
-pub trait Shelf {
+pub trait FrameStore {
     /// For each plot, row after row, the highest sum of signals along any velocity of any fan.
-    fn sweep(&self, sweep: &Sweep) -> Result<Vec<Best>>;
+    fn sweep(&self, sweep: &VelocitySearch) -> Result<Vec<BestSum>>;
 
     /// For each list of squares, their sum. A list holds at most two windows of frames.
-    fn add_up(&self, piles: &[&[Corner]]) -> Result<Vec<Stamp>>;
+    fn add_up(&self, piles: &[&[StampCorner]]) -> Result<Vec<CoaddStamp>>;
 }
 
 /// How many swaths cover a frame.
@@ -50,7 +50,7 @@ pub fn plots(shape: Shape) -> Shape {
 /// What a stage that shelves a frame tells the host, as its findings.
 #[repr(C)]
 #[derive(Clone, Copy, Default, Pod, Zeroable)]
-pub struct Receipt {
+pub struct StoredFrameInfo {
     /// Where the frame is.
     pub slot: u32,
     /// Turns its significances into sigmas of their real noise.
@@ -64,7 +64,7 @@ pub struct Receipt {
 /// The top left pixel of a rectangle in a stored frame. Beyond the frame's edges, all is zero.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Pod, Zeroable)]
-pub struct Corner {
+pub struct StampCorner {
     /// The frame.
     pub slot: u32,
     /// Column and row.
@@ -74,7 +74,7 @@ pub struct Corner {
 /// The sums of a square of pixels over some frames.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
-pub struct Stamp {
+pub struct CoaddStamp {
     /// Row after row.
     pub signal: [[i16; STAMP]; STAMP],
     /// The same.
@@ -83,9 +83,9 @@ pub struct Stamp {
 
 /// A window of frames, and the velocities along which to sum it.
 #[derive(Default)]
-pub struct Sweep {
+pub struct VelocitySearch {
     /// In the order of their times.
-    pub frames: Vec<Swept>,
+    pub frames: Vec<VelocitySearchFrame>,
     /// How many frames come before the end of each quarter.
     pub ends: [u32; QUARTERS],
     /// For each swath and then each frame, how far the stars there are from their place in the window's middle.
@@ -94,10 +94,10 @@ pub struct Sweep {
     pub fans: Vec<[i32; 2]>,
 }
 
-/// One frame of a [`Sweep`].
+/// One frame of a [`VelocitySearch`].
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Swept {
+pub struct VelocitySearchFrame {
     /// Where it is.
     pub slot: u32,
     /// How far an object of the first fan has come since the window's middle.
@@ -107,9 +107,9 @@ pub struct Swept {
 /// A sum, above the number of the fan that gave it. So the higher sum compares as the greater.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
-pub struct Best(u32);
+pub struct BestSum(u32);
 
-impl Best {
+impl BestSum {
     /// Packs them.
     pub fn new(sum: i16, fan: u16) -> Self {
         Self(((i32::from(sum) - i32::from(i16::MIN)) as u32) << 16 | u32::from(fan))
@@ -120,7 +120,7 @@ impl Best {
         (self.0 >> 16) as i32 + i32::from(i16::MIN)
     }
 
-    /// Its place in [`Sweep::fans`].
+    /// Its place in [`VelocitySearch::fans`].
     pub fn fan(self) -> usize {
         (self.0 & 0xffff) as usize
     }

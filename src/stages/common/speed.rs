@@ -27,7 +27,7 @@ impl fmt::Display for Speed {
 
 /// A speed in pixels per second or per frame.
 #[derive(Clone, Copy)]
-pub struct Rate {
+pub struct PixelSpeed {
     /// The option that gave it.
     pub option: &'static str,
     /// Per second or per frame.
@@ -36,7 +36,7 @@ pub struct Rate {
     pub per_second: bool,
 }
 
-impl Rate {
+impl PixelSpeed {
     /// Reads an option's value. `pixel_scale` is in arcseconds per pixel.
     pub fn new(option: &'static str, speed: &Speed, pixel_scale: Option<f64>) -> Result<Self, String> {
         Self::parse(option, speed, pixel_scale).map_err(|why| format!("{option} ({speed}) {why}"))

@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
-use super::bend::Bend;
+use super::bend::Distortion;
 
 /// Side of an anchor's patch, in pixels.
 pub const PATCH: usize = 16;
@@ -11,7 +11,7 @@ pub const PATCH: usize = 16;
 pub const MAX_ANCHORS: usize = 256;
 
 /// A patch of pixels, row after row.
-pub type Patch = [f32; PATCH * PATCH];
+pub type StarPatch = [f32; PATCH * PATCH];
 
 /// A patch of the reference frame that is followed from frame to frame.
 ///
@@ -19,25 +19,25 @@ pub type Patch = [f32; PATCH * PATCH];
 /// per unknown. Each probe takes a patch in input units, smoothed by a cubic B-spline.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Anchor {
+pub struct ReferenceStar {
     /// Its top left pixel in the reference frame.
     pub corner: [i32; 2],
     /// Of the position that it measures, both axes together, in square pixels.
     pub variance: f32,
     /// The patch itself, with zero mean and unit length.
-    pub shape: Patch,
+    pub shape: StarPatch,
     /// Gives the brightness relative to the reference.
-    pub gain: Patch,
+    pub gain: StarPatch,
     /// Give gain times the offset in x and in y, in pixels.
-    pub offset: [Patch; 2],
+    pub offset: [StarPatch; 2],
     /// Gives gain times the growth of a star's variance, in square pixels.
-    pub blur: Patch,
+    pub blur: StarPatch,
 }
 
 /// What the host measured on the frame that the anchors come from.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable, Serialize, Deserialize)]
-pub struct Reference {
+pub struct ReferenceFrameStats {
     /// That frame's shift.
     pub pose: [f64; 2],
     /// How many anchors there are. With none, the pose holds still.
@@ -57,9 +57,9 @@ pub struct Reference {
 /// What the host tells the stages about one frame.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Cue {
+pub struct FrameParams {
     /// The current reference.
-    pub reference: Reference,
+    pub reference: ReferenceFrameStats,
     /// The frame's place in the input.
     pub index: u64,
     /// Its time, in frames at the cadence of the sequence's opening.
@@ -77,15 +77,15 @@ pub struct Cue {
     /// The least noise that a pixel is taken to have, in input units.
     pub noise_floor: f32,
     /// The bend to expect, if `hinted`.
-    pub bend_hint: Bend,
+    pub bend_hint: Distortion,
 }
 
 /// Whether the line goes on. Anything but `CLEAR` halts it until a cue resumes it.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
-pub struct Verdict(u32);
+pub struct RegistrationStatus(u32);
 
-impl Verdict {
+impl RegistrationStatus {
     /// The field is where it was expected.
     pub const CLEAR: Self = Self(0);
     /// The anchors were not found.
@@ -99,15 +99,15 @@ impl Verdict {
 /// What the stages know of the current frame. It lives beside the pixels, on the device.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct State {
+pub struct FrameState {
     /// From the host.
-    pub cue: Cue,
+    pub cue: FrameParams,
     /// The shifts of the frame's centre since the sequence's first frame, added up, in pixels.
     pub pose: [f64; 2],
     /// The last three changes of `pose`, newest first.
     pub steps: [[f32; 2]; 3],
     /// Whether the line goes on.
-    pub verdict: Verdict,
+    pub verdict: RegistrationStatus,
     /// Median sky level, in input units.
     pub sky: f32,
     /// Median noise per pixel of the current image, in input units.
@@ -123,22 +123,22 @@ pub struct State {
     /// Peaks found, including those beyond the list's limit.
     pub peaks: u32,
     /// What is more than a shift in the motion since the reference.
-    pub bend: Bend,
+    pub bend: Distortion,
     /// The share of the raw frames that stray light has left clear, of late; 0 before the first.
     pub usual_clear: f32,
 }
 
-impl State {
+impl FrameState {
     /// Whether the stages are waiting for the host.
     pub fn halted(&self) -> bool {
-        self.verdict != Verdict::CLEAR
+        self.verdict != RegistrationStatus::CLEAR
     }
 }
 
 /// Where one anchor was found in the current frame.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct Sighting {
+pub struct StarMatch {
     /// How far it has moved since the reference frame, in pixels.
     pub offset: [f32; 2],
     /// Its brightness relative to the reference; 0 when it was not recognised.
@@ -149,7 +149,7 @@ pub struct Sighting {
     pub in_view: u32,
 }
 
-impl Sighting {
+impl StarMatch {
     /// Whether the anchor was recognised.
     pub fn found(&self) -> bool {
         self.gain > 0.0
@@ -164,9 +164,9 @@ mod tests {
     fn sizes_are_those_that_the_kernels_assert() {
         let header = include_str!("../../../kernels/common.cuh");
         for (name, size) in [
-            ("Anchor", size_of::<Anchor>()),
-            ("State", size_of::<State>()),
-            ("Sighting", size_of::<Sighting>()),
+            ("Anchor", size_of::<ReferenceStar>()),
+            ("State", size_of::<FrameState>()),
+            ("Sighting", size_of::<StarMatch>()),
         ] {
             assert!(
                 header.contains(&format!("static_assert(sizeof({name}) == {size})")),

@@ -4,14 +4,14 @@ use std::collections::BTreeSet;
 
 use serde::{Deserialize, Serialize};
 
-use crate::frame::{Point, Track};
+use crate::frame::{Track, TrackPoint};
 
 /// Points of two tracks are compared up to this many frames apart.
 const NEARBY_FRAMES: u64 = 1;
 
 /// A track that was found by stacking, with its whole path.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Trail {
+pub struct Trajectory {
     /// Its few points.
     pub track: Track,
     /// Its place on the sensor in each frame, by index: from some time before it was seen to some time after.
@@ -20,18 +20,18 @@ pub struct Trail {
     pub radius: f32,
 }
 
-impl Trail {
+impl Trajectory {
     /// Whether these points of another track are of the same object.
-    pub fn runs_through<'a>(&self, points: impl IntoIterator<Item = &'a Point> + Clone) -> bool {
+    pub fn runs_through<'a>(&self, points: impl IntoIterator<Item = &'a TrackPoint> + Clone) -> bool {
         let (on, off) = self.tally(points.clone().into_iter().map(place));
         // What a bright object leaves on the shelf gives a poor path, but good points.
         (on >= 3 && on >= 2 * off) || 3 * self.points_off(points) <= self.track.points.len()
     }
 
     /// How many of its own points lie on none of these.
-    pub fn points_off<'a>(&self, points: impl IntoIterator<Item = &'a Point>) -> usize {
+    pub fn points_off<'a>(&self, points: impl IntoIterator<Item = &'a TrackPoint>) -> usize {
         let own = &self.track.points;
-        let met = |point: &Point| {
+        let met = |point: &TrackPoint| {
             let nearby = own.partition_point(|own| own.frame + NEARBY_FRAMES < point.frame);
             let (frame, at) = place(own.get(nearby)?);
             let is_near = point.detection.distance_to(at) <= self.radius;
@@ -59,16 +59,16 @@ impl Trail {
     }
 }
 
-fn place(point: &Point) -> (u64, [f32; 2]) {
+fn place(point: &TrackPoint) -> (u64, [f32; 2]) {
     (point.frame, [point.detection.x, point.detection.y])
 }
 
 /// The outcome of one search.
-pub struct Stacked {
+pub struct StackResult {
     /// The trails that have ended since the last one.
-    pub closed: Vec<Trail>,
+    pub closed: Vec<Trajectory>,
     /// Those that may go on, as they are now.
-    pub open: Vec<Trail>,
+    pub open: Vec<Trajectory>,
     /// No trail that is yet to be found will reach back before the frame with this index.
     pub since: u64,
     /// The fastest speed searched, in pixels per frame.

@@ -3,17 +3,17 @@
 use anyhow::Result;
 
 use super::mesh::{CpuMesh, CudaMesh};
-use super::plane::Plane;
-use super::samples::Samples;
-use super::state::{Anchor, MAX_ANCHORS, Sighting, State};
-use crate::backend::cuda::{Grid, Launcher, Pointer};
+use super::plane::ImageView;
+use super::samples::RawSamples;
+use super::state::{FrameState, MAX_ANCHORS, ReferenceStar, StarMatch};
+use crate::backend::cuda::{DevicePointer, LaunchGrid, Launcher};
 use crate::backend::{cpu, cuda};
 use crate::cutout::Cutout;
 use crate::frame::{Detection, Shape};
-use crate::layout::Layouts;
+use crate::layout::StageLayouts;
 
 /// The size of the planes that only `shift` and the stages that build on it use: a token one without it.
-fn searched_shape(layouts: &Layouts) -> Shape {
+fn searched_shape(layouts: &StageLayouts) -> Shape {
     let searched = layouts.searched();
     if searched.placed { searched.shape } else { Shape { width: 1, height: 1 } }
 }
@@ -23,7 +23,7 @@ pub struct CpuFrame {
     /// The size of the image.
     pub shape: Shape,
     /// What is known of the frame so far.
-    pub state: State,
+    pub state: FrameState,
     /// For a stage that rewrites the image: the one that it is given. Empty for any other.
     pub arrived: Vec<f32>,
     /// The latest stage's output.
@@ -31,9 +31,9 @@ pub struct CpuFrame {
     /// From `shift`: the sky and its noise.
     pub sky: CpuMesh,
     /// From the host: the patches that `shift` follows.
-    pub anchors: Vec<Anchor>,
+    pub anchors: Vec<ReferenceStar>,
     /// From `shift`: where each anchor is now.
-    pub sightings: Vec<Sighting>,
+    pub sightings: Vec<StarMatch>,
     /// From `whiten`: `state.noise` squared over each pixel's variance; 0 where it is blank.
     pub weight: Vec<f32>,
     /// From `whiten` and `detect`: nonzero where a pixel is to stay out of the history.
@@ -48,11 +48,11 @@ pub struct CpuFrame {
 
 impl CpuFrame {
     /// Allocates it.
-    pub fn new(layouts: &Layouts, arena: &mut cpu::Arena) -> Result<Self> {
+    pub fn new(layouts: &StageLayouts, arena: &mut cpu::CpuArena) -> Result<Self> {
         let (input, shape) = (layouts.last().input, searched_shape(layouts));
         Ok(Self {
             shape: input,
-            state: State::default(),
+            state: FrameState::default(),
             arrived: Vec::new(),
             image: arena.zeros(input.pixels())?,
             sky: CpuMesh::new(shape, arena)?,
@@ -67,18 +67,18 @@ impl CpuFrame {
     }
 
     /// The latest stage's output.
-    pub fn plane(&self) -> Plane<'_> {
-        Plane::new(&self.image, self.shape)
+    pub fn plane(&self) -> ImageView<'_> {
+        ImageView::new(&self.image, self.shape)
     }
 }
 
 /// Where on a GPU `detect` lists what it finds in one frame.
 #[derive(Clone, Copy)]
-pub struct Lists {
+pub struct DetectionLists {
     /// With room for the stage's limit.
-    pub detections: Pointer<Detection>,
+    pub detections: DevicePointer<Detection>,
     /// Those of the first detections.
-    pub cutouts: Pointer<Cutout>,
+    pub cutouts: DevicePointer<Cutout>,
     /// How many of those there is room for.
     pub most_cutouts: u32,
 }
@@ -89,22 +89,22 @@ pub struct Lists {
 pub struct CudaFrame {
     width: i32,
     height: i32,
-    pub state: Pointer<State>,
+    pub state: DevicePointer<FrameState>,
     /// Null once the frame has been decoded.
-    stored: Pointer<Samples>,
-    pub arrived: Pointer<f32>,
-    pub image: Pointer<f32>,
+    stored: DevicePointer<RawSamples>,
+    pub arrived: DevicePointer<f32>,
+    pub image: DevicePointer<f32>,
     /// Where `shift` leaves the image: for the later stages or, if it halts the line, for the host.
-    pub guide_image: Pointer<f32>,
+    pub guide_image: DevicePointer<f32>,
     pub sky: CudaMesh,
-    pub anchors: Pointer<Anchor>,
-    sightings: Pointer<Sighting>,
-    weight: Pointer<f32>,
-    mask: Pointer<u8>,
-    pub score: Pointer<f32>,
+    pub anchors: DevicePointer<ReferenceStar>,
+    sightings: DevicePointer<StarMatch>,
+    weight: DevicePointer<f32>,
+    mask: DevicePointer<u8>,
+    pub score: DevicePointer<f32>,
     pub scatter: CudaMesh,
-    detections: Pointer<Detection>,
-    cutouts: Pointer<Cutout>,
+    detections: DevicePointer<Detection>,
+    cutouts: DevicePointer<Cutout>,
     most_cutouts: u32,
     /// From `detect`: the most detections that it lists.
     pub listed: u32,
@@ -114,9 +114,9 @@ impl CudaFrame {
     /// Allocates one for each frame in flight, from its lists. They share all that
     /// only one half of the line touches.
     pub fn for_slots(
-        layouts: &Layouts,
-        lists: impl Iterator<Item = Lists>,
-        arena: &mut cuda::Arena,
+        layouts: &StageLayouts,
+        lists: impl Iterator<Item = DetectionLists>,
+        arena: &mut cuda::CudaArena,
     ) -> Result<Vec<Self>> {
         let (input, shape, placed) =
             (layouts.last().input, searched_shape(layouts), layouts.searched().placed);
@@ -125,7 +125,7 @@ impl CudaFrame {
         let (score, scatter) = (arena.zeros(shape.pixels())?, CudaMesh::new(shape, arena)?);
         // Without `shift`, it is the image as it arrives that passes from one half to the other.
         let shared = placed.then(|| arena.zeros(input.pixels())).transpose()?;
-        let frame = |Lists { detections, cutouts, most_cutouts }| {
+        let frame = |DetectionLists { detections, cutouts, most_cutouts }| {
             let guide_image = arena.zeros(if placed { shape } else { input }.pixels())?;
             let image = shared.unwrap_or(guide_image);
             Ok(Self {
@@ -154,21 +154,21 @@ impl CudaFrame {
 
     /// Fills the image from the file's samples, unless that has been done.
     pub fn decode(&mut self, gpu: &Launcher) -> Result<()> {
-        if self.stored != Pointer::NULL {
+        if self.stored != DevicePointer::NULL {
             // SAFETY: `frame_arrive` has described samples of the frame's shape there.
-            unsafe { gpu.launch("frame_decode", Grid::panes(self.shape()), *self, self.stored) }?;
+            unsafe { gpu.launch("frame_decode", LaunchGrid::panes(self.shape()), *self, self.stored) }?;
             self.decoded_into(self.image);
         }
         Ok(())
     }
 
     /// Notes that a kernel has decoded the frame.
-    pub fn decoded_into(&mut self, image: Pointer<f32>) {
-        (self.stored, self.image) = (Pointer::NULL, image);
+    pub fn decoded_into(&mut self, image: DevicePointer<f32>) {
+        (self.stored, self.image) = (DevicePointer::NULL, image);
     }
 
     /// Moves on to another image, and leaves the present one as `arrived`.
-    pub fn move_to(&mut self, image: Pointer<f32>, shape: Shape) {
+    pub fn move_to(&mut self, image: DevicePointer<f32>, shape: Shape) {
         (self.arrived, self.image) = (self.image, image);
         (self.width, self.height) = (shape.width as i32, shape.height as i32);
     }

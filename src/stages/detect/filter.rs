@@ -18,24 +18,24 @@ const WIDE_RADIUS: usize = 8;
 const NARROW_SIGMA: f32 = 1.9;
 
 /// From the centre outward.
-type Taps = [f32; WIDE_RADIUS + 1];
+type FilterTaps = [f32; WIDE_RADIUS + 1];
 
 /// A star's profile along one axis: a Gaussian that adds up to one.
-pub struct Profile {
+pub struct PsfProfile {
     /// In pixels.
     pub sigma: f32,
     /// How far it reaches.
     pub radius: usize,
     /// From the centre outward.
-    pub taps: Taps,
+    pub taps: FilterTaps,
 }
 
-impl Profile {
+impl PsfProfile {
     /// The profile of stars of this sigma.
     pub fn new(star_sigma: f32) -> Self {
         let sigma = star_sigma.clamp(NARROWEST, WIDEST);
         let radius = if sigma <= NARROW_SIGMA { NARROW_RADIUS } else { WIDE_RADIUS };
-        let heights: Taps =
+        let heights: FilterTaps =
             from_fn(
                 |distance| {
                     if distance <= radius { (-0.5 * (distance as f32 / sigma).powi(2)).exp() } else { 0.0 }
@@ -47,17 +47,17 @@ impl Profile {
 }
 
 /// Fills `score` with each pixel's significance; blank where no pixel in reach is known.
-pub fn score(frame: &CpuFrame, profile: &Profile, score: &mut [f32]) {
+pub fn score(frame: &CpuFrame, profile: &PsfProfile, score: &mut [f32]) {
     match profile.radius {
         NARROW_RADIUS => score_within::<NARROW_RADIUS>(frame, profile, score),
         _ => score_within::<WIDE_RADIUS>(frame, profile, score),
     }
 }
 
-fn score_within<const RADIUS: usize>(frame: &CpuFrame, profile: &Profile, score: &mut [f32]) {
+fn score_within<const RADIUS: usize>(frame: &CpuFrame, profile: &PsfProfile, score: &mut [f32]) {
     let width = frame.shape.width;
     cpu::bands(score, width).for_each_init(
-        || Window::<RADIUS>::new(profile, width),
+        || FilterWindow::<RADIUS>::new(profile, width),
         |window, (top, scores)| {
             window.move_to(frame, top);
             for (y, score) in (top..).zip(scores.chunks_exact_mut(width)) {
@@ -69,26 +69,26 @@ fn score_within<const RADIUS: usize>(frame: &CpuFrame, profile: &Profile, score:
 
 /// The two sums of the significance: `sum(g r w)` and `sum(g^2 w)`.
 #[derive(Clone)]
-struct Sums {
+struct FilterSums {
     signal: Vec<f32>,
     information: Vec<f32>,
 }
 
 /// The rows within reach of one row, each filtered along itself. It slides down the frame, and stays in the cache.
-struct Window<const RADIUS: usize> {
-    taps: Taps,
-    squares: Taps,
+struct FilterWindow<const RADIUS: usize> {
+    taps: FilterTaps,
+    squares: FilterTaps,
     /// One row of `r w` and of `w`, with zeros to either side.
-    padded: Sums,
+    padded: FilterSums,
     /// From the top.
-    rows: Vec<Sums>,
+    rows: Vec<FilterSums>,
     /// The row that it is ready to score.
     next: Option<usize>,
 }
 
-impl<const RADIUS: usize> Window<RADIUS> {
-    fn new(profile: &Profile, width: usize) -> Self {
-        let zeros = |length| Sums { signal: vec![0.0; length], information: vec![0.0; length] };
+impl<const RADIUS: usize> FilterWindow<RADIUS> {
+    fn new(profile: &PsfProfile, width: usize) -> Self {
+        let zeros = |length| FilterSums { signal: vec![0.0; length], information: vec![0.0; length] };
         Self {
             taps: profile.taps,
             squares: profile.taps.map(|tap| tap * tap),
@@ -113,13 +113,13 @@ impl<const RADIUS: usize> Window<RADIUS> {
     /// Drops the top row, and adds the frame's row `y` at the bottom.
     fn take_in(&mut self, frame: &CpuFrame, y: usize) {
         self.rows.rotate_left(1);
-        let (Sums { signal, information }, width) = (&mut self.rows[2 * RADIUS], frame.shape.width);
+        let (FilterSums { signal, information }, width) = (&mut self.rows[2 * RADIUS], frame.shape.width);
         if y >= frame.shape.height {
             signal.fill(0.0);
             return information.fill(0.0);
         }
         let [residual, weight] = [&frame.image, &frame.weight].map(|plane| &plane[y * width..][..width]);
-        let Sums { signal: products, information: weights } = &mut self.padded;
+        let FilterSums { signal: products, information: weights } = &mut self.padded;
         weigh(residual, weight, 1.0 / frame.state.noise, &mut products[RADIUS..], &mut weights[RADIUS..]);
         smooth_across::<RADIUS>(products, &self.taps, signal);
         smooth_across::<RADIUS>(weights, &self.squares, information);
@@ -136,28 +136,33 @@ fn weigh(residual: &[f32], weight: &[f32], per_sigma: f32, products: &mut [f32],
 
 /// `padded` starts one radius early.
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
-fn smooth_across<const RADIUS: usize>(padded: &[f32], taps: &Taps, smoothed: &mut [f32]) {
-    let lines = Lines::<RADIUS>::new(smoothed.len(), |tap| &padded[tap..]);
+fn smooth_across<const RADIUS: usize>(padded: &[f32], taps: &FilterTaps, smoothed: &mut [f32]) {
+    let lines = TapRows::<RADIUS>::new(smoothed.len(), |tap| &padded[tap..]);
     lines.apply(taps, smoothed, |_, sum| sum);
 }
 
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
-fn score_down<const RADIUS: usize>(rows: &[Sums], taps: &Taps, squares: &Taps, score: &mut [f32]) {
-    Lines::<RADIUS>::new(score.len(), |tap| &rows[tap].information).apply(squares, score, |_, sum| sum);
+fn score_down<const RADIUS: usize>(
+    rows: &[FilterSums],
+    taps: &FilterTaps,
+    squares: &FilterTaps,
+    score: &mut [f32],
+) {
+    TapRows::<RADIUS>::new(score.len(), |tap| &rows[tap].information).apply(squares, score, |_, sum| sum);
     let normalised = |information: f32, signal: f32| {
         if information > 0.0 { signal / information.sqrt() } else { f32::NAN }
     };
-    Lines::<RADIUS>::new(score.len(), |tap| &rows[tap].signal).apply(taps, score, normalised);
+    TapRows::<RADIUS>::new(score.len(), |tap| &rows[tap].signal).apply(taps, score, normalised);
 }
 
 /// The values that each tap of a symmetric filter meets, all cut to one length so that no index needs a check.
-struct Lines<'a, const RADIUS: usize> {
+struct TapRows<'a, const RADIUS: usize> {
     centre: &'a [f32],
     /// From the centre outward.
     pairs: [[&'a [f32]; 2]; RADIUS],
 }
 
-impl<'a, const RADIUS: usize> Lines<'a, RADIUS> {
+impl<'a, const RADIUS: usize> TapRows<'a, RADIUS> {
     #[inline(always)]
     fn new(length: usize, line: impl Fn(usize) -> &'a [f32]) -> Self {
         let centre = &line(RADIUS)[..length];
@@ -170,7 +175,7 @@ impl<'a, const RADIUS: usize> Lines<'a, RADIUS> {
 
     /// Replaces each of `values` by `merge(value, filtered)`.
     #[inline(always)]
-    fn apply(&self, taps: &Taps, values: &mut [f32], merge: impl Fn(f32, f32) -> f32) {
+    fn apply(&self, taps: &FilterTaps, values: &mut [f32], merge: impl Fn(f32, f32) -> f32) {
         for x in 0..values.len() {
             let mut sum = taps[0] * self.centre[x];
             for (index, [before, after]) in self.pairs.iter().enumerate() {

@@ -5,7 +5,7 @@ use std::f32::consts::PI;
 
 use multiversion::multiversion;
 
-use crate::stages::common::plane::{Plane, or_zero};
+use crate::stages::common::plane::{ImageView, or_zero};
 
 /// The longest half of a piece, in pixels. Longer streaks are joined from pieces.
 pub const LONGEST_REACH: f32 = 64.0;
@@ -14,7 +14,7 @@ const MOST_STEPS: usize = 2 * LONGEST_REACH as usize;
 
 /// A line that has no ends yet.
 #[derive(Clone, Copy)]
-pub struct Line {
+pub struct StreakLine {
     /// A point on it.
     pub origin: [f32; 2],
     /// A unit vector.
@@ -23,7 +23,7 @@ pub struct Line {
 
 /// A stretch of a line, and the significance of the image along it.
 #[derive(Clone, Copy)]
-pub struct Segment {
+pub struct StreakSegment {
     /// Its middle.
     pub centre: [f32; 2],
     /// A unit vector.
@@ -35,14 +35,14 @@ pub struct Segment {
 }
 
 /// How closely a line is sampled.
-pub struct Sampling {
+pub struct LineSampling {
     /// Pixels.
     stride: f32,
     /// By the number of steps: what turns the samples' sum into their significance.
     scales: [f32; MOST_STEPS + 1],
 }
 
-impl Sampling {
+impl LineSampling {
     /// Samples `stride` pixels apart, in an image that a filter of this sigma has made.
     pub fn new(stride: f32, sigma: f32) -> Self {
         Self {
@@ -62,11 +62,11 @@ pub fn stretch(length: f32, sigma: f32) -> f32 {
 /// Each end in turn is put where it does best.
 #[multiversion(targets("x86_64+avx2"))]
 pub fn best_stretches<const N: usize>(
-    score: Plane,
-    lines: &[Line; N],
+    score: ImageView,
+    lines: &[StreakLine; N],
     steps: usize,
-    sampling: &Sampling,
-) -> [Segment; N] {
+    sampling: &LineSampling,
+) -> [StreakSegment; N] {
     let sums = [sampling.stride, -sampling.stride].map(|way| running_sums(score, lines, steps, way));
     let middle = sample(score, &lines.map(|line| line.origin[0]), &lines.map(|line| line.origin[1]));
     let (mut ends, mut best) = ([[0u32; N]; 2], [0.0; N]);
@@ -90,16 +90,21 @@ pub fn best_stretches<const N: usize>(
         ends[side] = end;
     }
     from_fn(|lane| {
-        let Line { origin, direction } = lines[lane];
+        let StreakLine { origin, direction } = lines[lane];
         let [ahead, behind] = [0, 1].map(|side| 0.5 * ends[side][lane] as f32 * sampling.stride);
         let centre = from_fn(|axis| origin[axis] + (ahead - behind) * direction[axis]);
-        Segment { centre, direction, reach: ahead + behind, significance: best[lane] }
+        StreakSegment { centre, direction, reach: ahead + behind, significance: best[lane] }
     })
 }
 
 /// For each count of steps from 0, the sum of that many samples, `way` pixels apart, past each line's origin.
 #[multiversion(targets("x86_64+avx2"))]
-fn running_sums<const N: usize>(score: Plane, lines: &[Line; N], steps: usize, way: f32) -> Vec<[f32; N]> {
+fn running_sums<const N: usize>(
+    score: ImageView,
+    lines: &[StreakLine; N],
+    steps: usize,
+    way: f32,
+) -> Vec<[f32; N]> {
     let [x, y] = [0, 1].map(|axis| lines.map(|line| line.origin[axis]));
     let [dx, dy] = [0, 1].map(|axis| lines.map(|line| line.direction[axis]));
     let mut sums = vec![[0.0; N]; steps + 1];
@@ -119,7 +124,7 @@ fn running_sums<const N: usize>(score: Plane, lines: &[Line; N], steps: usize, w
 
 /// The image at these places. Bilinear; 0 where it is blank or ends.
 #[inline(always)]
-pub fn sample<const N: usize>(image: Plane, x: &[f32; N], y: &[f32; N]) -> [f32; N] {
+pub fn sample<const N: usize>(image: ImageView, x: &[f32; N], y: &[f32; N]) -> [f32; N] {
     let width = image.shape.width;
     let [last_column, last_row] = [width, image.shape.height].map(|length| (length - 1) as f32);
     let mut corners = [0; N];

@@ -17,16 +17,16 @@ use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::common::mesh::Subject;
-use super::common::plane::Plane;
+use super::common::mesh::MeshKind;
+use super::common::plane::ImageView;
 use super::common::workspace::{CpuFrame, CudaFrame};
 use super::common::{CpuStage, CudaStage, Pass};
-use crate::backend::cuda::{Grid, Launcher, Pointer};
+use crate::backend::cuda::{DevicePointer, LaunchGrid, Launcher};
 use crate::backend::{cpu, cuda};
 use crate::frame::Shape;
-use filter::Profile;
+use filter::PsfProfile;
 pub use join::join_streaks;
-use peaks::Picker;
+use peaks::PeakFinder;
 
 /// Finds star-shaped peaks and streaks in the whitened frame.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -53,19 +53,19 @@ impl CpuStage for Config {
         if pass != Pass::Search {
             return;
         }
-        let profile = Profile::new(frame.state.star_sigma);
+        let profile = PsfProfile::new(frame.state.star_sigma);
         let mut score = std::mem::take(&mut frame.score);
         filter::score(frame, &profile, &mut score);
         frame.score = score;
-        let score = Plane::new(&frame.score, frame.shape);
-        frame.scatter.measure(score, Subject::Score, 0.0);
+        let score = ImageView::new(&frame.score, frame.shape);
+        frame.scatter.measure(score, MeshKind::Score, 0.0);
 
-        let picker = Picker {
+        let picker = PeakFinder {
             frame,
             profile: &profile,
             score,
             scatter: &frame.scatter,
-            tracer: streaks::Tracer::new(score, profile.sigma),
+            tracer: streaks::StreakFinder::new(score, profile.sigma),
             config: self,
         };
         let rows = (0..frame.shape.height).into_par_iter().with_min_len(cpu::BAND);
@@ -84,12 +84,12 @@ impl CpuStage for Config {
 #[derive(Clone, Copy)]
 pub struct Cuda {
     /// One bit per pixel, with rows padded to whole words.
-    peak_bits: Pointer<u32>,
-    row_peaks: Pointer<u32>,
+    peak_bits: DevicePointer<u32>,
+    row_peaks: DevicePointer<u32>,
     /// The pixel of each peak, in any order.
-    places: Pointer<u32>,
+    places: DevicePointer<u32>,
     /// For each warp of a pane.
-    summits: Pointer<f32>,
+    summits: DevicePointer<f32>,
     threshold: f32,
     limit: u32,
     streaks: u32,
@@ -97,17 +97,17 @@ pub struct Cuda {
 
 impl Cuda {
     /// Allocates it.
-    pub fn new(config: &Config, shape: Shape, arena: &mut cuda::Arena) -> Result<Self> {
+    pub fn new(config: &Config, shape: Shape, arena: &mut cuda::CudaArena) -> Result<Self> {
         // No two peaks are closer than this.
         let spacing = peaks::SEPARATION as usize + 1;
         Ok(Self {
-            peak_bits: arena.zeros(shape.width.div_ceil(Grid::WARP) * shape.height)?,
+            peak_bits: arena.zeros(shape.width.div_ceil(LaunchGrid::WARP) * shape.height)?,
             row_peaks: arena.zeros(shape.height)?,
             threshold: config.threshold as f32,
             limit: config.limit,
             streaks: config.streaks.into(),
             places: arena.zeros(shape.width.div_ceil(spacing) * shape.height.div_ceil(spacing))?,
-            summits: arena.zeros(Grid::panes(shape).warp_count())?,
+            summits: arena.zeros(LaunchGrid::panes(shape).warp_count())?,
         })
     }
 }
@@ -117,14 +117,19 @@ impl CudaStage for Cuda {
         if pass != Pass::Search {
             return Ok(());
         }
-        let panes = Grid::panes(frame.shape());
+        let panes = LaunchGrid::panes(frame.shape());
         frame.listed = self.limit;
         // SAFETY: `Self` mirrors the kernels' struct, its planes have the frame's shape, and the frame
         // has room for `limit` detections.
         unsafe {
             gpu.launch("detect_score", panes, *frame, *self)?;
-            gpu.launch("detect_peaks", Grid::blocks(panes.warp_count().div_ceil(Grid::WARP)), *frame, *self)?;
-            gpu.launch("detect_measure", Grid::any(), *frame, *self)
+            gpu.launch(
+                "detect_peaks",
+                LaunchGrid::blocks(panes.warp_count().div_ceil(LaunchGrid::WARP)),
+                *frame,
+                *self,
+            )?;
+            gpu.launch("detect_measure", LaunchGrid::any(), *frame, *self)
         }
     }
 }

@@ -3,13 +3,13 @@
 use multiversion::multiversion;
 
 use super::Config;
-use super::filter::Profile;
-use super::lines::Segment;
-use super::streaks::Tracer;
+use super::filter::PsfProfile;
+use super::lines::StreakSegment;
+use super::streaks::StreakFinder;
 use crate::backend::cpu;
 use crate::frame::{Detection, Shape};
 use crate::stages::common::mesh::CpuMesh;
-use crate::stages::common::plane::{Plane, at_least, or_zero};
+use crate::stages::common::plane::{ImageView, at_least, or_zero};
 use crate::stages::common::workspace::CpuFrame;
 
 /// A cell's own scatter is a rough figure, so only this share of it can raise the bar.
@@ -29,16 +29,16 @@ const MASK_MARGIN: f32 = 1.4;
 const LARGEST_MASK: f32 = 16.0;
 
 /// Everything that picking peaks looks at.
-pub struct Picker<'a> {
+pub struct PeakFinder<'a> {
     pub frame: &'a CpuFrame,
-    pub profile: &'a Profile,
-    pub score: Plane<'a>,
+    pub profile: &'a PsfProfile,
+    pub score: ImageView<'a>,
     pub scatter: &'a CpuMesh,
-    pub tracer: Tracer<'a>,
+    pub tracer: StreakFinder<'a>,
     pub config: &'a Config,
 }
 
-impl Picker<'_> {
+impl PeakFinder<'_> {
     /// The detections whose highest pixel is in row `y`, from left to right.
     pub fn pick_row(&self, y: usize) -> Vec<Detection> {
         let (typical, threshold) = (self.scatter.typical.noise, self.config.threshold as f32);
@@ -101,7 +101,7 @@ impl Picker<'_> {
         let (place, per_score) =
             ([x as f32 + dx, y as f32 + dy], self.frame.state.noise / information.sqrt());
         match self.config.streaks.then(|| self.tracer.trace(place, scatter)).flatten() {
-            Some(Segment { centre: [x, y], direction, reach, significance }) => {
+            Some(StreakSegment { centre: [x, y], direction, reach, significance }) => {
                 let flux = significance * self.tracer.stretch(2.0 * reach).sqrt() * per_score;
                 Detection {
                     x,
@@ -132,7 +132,7 @@ fn vertex(before: f32, peak: f32, after: f32) -> (f32, f32) {
 }
 
 /// The pixels that a detection lights up, which are to stay out of the history.
-pub fn lit(detection: &Detection, profile: &Profile, shape: Shape) -> impl Iterator<Item = usize> {
+pub fn lit(detection: &Detection, profile: &PsfProfile, shape: Shape) -> impl Iterator<Item = usize> {
     let radius = (1.0 + MASK_MARGIN * profile.sigma * (2.0 * detection.snr.ln()).sqrt()).min(LARGEST_MASK);
     detection.pixels_within(radius, shape).map(move |[x, y]| y * shape.width + x)
 }

@@ -8,8 +8,8 @@
 use std::array::from_fn;
 use std::f32::consts::PI;
 
-use super::lines::{LONGEST_REACH, Line, Sampling, Segment, best_stretches, sample, stretch};
-use crate::stages::common::plane::Plane;
+use super::lines::{LONGEST_REACH, LineSampling, StreakLine, StreakSegment, best_stretches, sample, stretch};
+use crate::stages::common::plane::ImageView;
 
 /// Directions that are tried through every peak...
 const ANGLES: usize = 16;
@@ -42,19 +42,19 @@ const FINE_NUDGE: f32 = 0.2;
 const MOST_ROUNDS: usize = 5;
 
 /// Searches one significance image.
-pub struct Tracer<'a> {
-    score: Plane<'a>,
+pub struct StreakFinder<'a> {
+    score: ImageView<'a>,
     /// The sigma of the filter that made it, in pixels.
     sigma: f32,
     directions: [[f32; 2]; ANGLES],
     /// For the first look, and for refining.
-    coarse: Sampling,
-    fine: Sampling,
+    coarse: LineSampling,
+    fine: LineSampling,
 }
 
-impl<'a> Tracer<'a> {
+impl<'a> StreakFinder<'a> {
     /// For an image that a filter of this sigma has made.
-    pub fn new(score: Plane<'a>, sigma: f32) -> Self {
+    pub fn new(score: ImageView<'a>, sigma: f32) -> Self {
         let directions = from_fn(|angle| {
             let (sin, cos) = (PI * angle as f32 / ANGLES as f32).sin_cos();
             [cos, sin]
@@ -63,14 +63,15 @@ impl<'a> Tracer<'a> {
             score,
             sigma,
             directions,
-            coarse: Sampling::new(FIRST_STRIDE * sigma, sigma),
-            fine: Sampling::new(1.0, sigma),
+            coarse: LineSampling::new(FIRST_STRIDE * sigma, sigma),
+            fine: LineSampling::new(1.0, sigma),
         }
     }
 
     /// The streak through a peak, if there is one. `scatter` is the image's noise there.
-    pub fn trace(&self, peak: [f32; 2], scatter: f32) -> Option<Segment> {
-        let fan: [Line; ANGLES] = from_fn(|angle| Line { origin: peak, direction: self.directions[angle] });
+    pub fn trace(&self, peak: [f32; 2], scatter: f32) -> Option<StreakSegment> {
+        let fan: [StreakLine; ANGLES] =
+            from_fn(|angle| StreakLine { origin: peak, direction: self.directions[angle] });
         let fan = best_stretches(self.score, &fan, FIRST_STEPS, &self.coarse);
         let worst = fan.iter().fold(f32::INFINITY, |worst, line| worst.min(line.significance));
         let mut best = most_significant(fan)?;
@@ -95,19 +96,19 @@ impl<'a> Tracer<'a> {
     }
 
     /// Whether two points, one to either side of a segment's middle, explain it better.
-    fn is_pair(&self, line: Segment) -> bool {
+    fn is_pair(&self, line: StreakSegment) -> bool {
         let gap = PAIR_GAP * self.sigma;
         let reach = 0.5 * (line.reach - gap).max(0.0);
         let [behind, ahead] = [-(gap + reach), gap + reach].map(|along| {
             let centre = from_fn(|axis| line.centre[axis] + along * line.direction[axis]);
-            self.survey(Segment { centre, reach, ..line }, 0.0, 1.0).1
+            self.survey(StreakSegment { centre, reach, ..line }, 0.0, 1.0).1
         });
         let (middle, _) = self.survey(line, 0.0, 0.0);
         behind.hypot(ahead) > PAIR_ADVANTAGE * line.significance && middle < PAIR_DIP * 0.5 * (behind + ahead)
     }
 
     /// The image's mean and maximum over this share of a segment, moved sideways by this many filter sigmas.
-    fn survey(&self, line: Segment, aside: f32, share: f32) -> (f32, f32) {
+    fn survey(&self, line: StreakSegment, aside: f32, share: f32) -> (f32, f32) {
         let ([x, y], [dx, dy], aside) = (line.centre, line.direction, aside * self.sigma);
         let steps = (share * line.reach + 0.25) as i32;
         let at = |along: f32| {
@@ -125,21 +126,21 @@ impl<'a> Tracer<'a> {
     }
 
     /// The best of the lines whose ends lie a little to either side, each free to grow.
-    fn refined(&self, line: Segment, nudge: f32) -> Option<Segment> {
+    fn refined(&self, line: StreakSegment, nudge: f32) -> Option<StreakSegment> {
         let ([x, y], [dx, dy], lever) = (line.centre, line.direction, line.reach.max(2.0 * self.sigma));
         let steps = (2.0 * lever + 4.0).min(LONGEST_REACH) as usize;
-        let trials: [Line; NUDGES * NUDGES] = from_fn(|trial| {
+        let trials: [StreakLine; NUDGES * NUDGES] = from_fn(|trial| {
             let [back, front] = [trial % NUDGES, trial / NUDGES]
                 .map(|n| (n as f32 - (NUDGES / 2) as f32) * nudge * self.sigma);
             let (aside, turn) = (0.5 * (front + back), 0.5 * (front - back) / lever);
             let direction = [dx - dy * turn, dy + dx * turn].map(|part| part / (1.0 + turn * turn).sqrt());
-            Line { origin: [x - dy * aside, y + dx * aside], direction }
+            StreakLine { origin: [x - dy * aside, y + dx * aside], direction }
         });
         most_significant(best_stretches(self.score, &trials, steps, &self.fine))
     }
 }
 
 /// Ties go to the first.
-fn most_significant(lines: impl IntoIterator<Item = Segment>) -> Option<Segment> {
+fn most_significant(lines: impl IntoIterator<Item = StreakSegment>) -> Option<StreakSegment> {
     lines.into_iter().reduce(|best, line| if line.significance > best.significance { line } else { best })
 }

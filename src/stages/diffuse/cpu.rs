@@ -8,8 +8,8 @@ use multiversion::multiversion;
 use num_traits::{AsPrimitive, Float};
 use rayon::prelude::*;
 
-use super::{Config, Edges, Only};
-use crate::backend::cpu::{self, Arena};
+use super::{Config, EdgeValues, PixelSelection};
+use crate::backend::cpu::{self, CpuArena};
 use crate::frame::Shape;
 use crate::stages::common::plane::finite_or_blank;
 use crate::stages::common::workspace::CpuFrame;
@@ -42,7 +42,7 @@ pub struct Cpu<T> {
 }
 
 impl<T: Real> Cpu<T> {
-    pub fn new(config: &Config, shape: Shape, arena: &mut Arena) -> Result<Self> {
+    pub fn new(config: &Config, shape: Shape, arena: &mut CpuArena) -> Result<Self> {
         let (pitch, rows) = (shape.width + 2, shape.height + 2);
         let (field, next) = (arena.zeros(pitch * rows)?, arena.zeros(pitch * rows)?);
         Ok(Self { config: config.clone(), pitch, field, next })
@@ -50,7 +50,7 @@ impl<T: Real> Cpu<T> {
 
     /// Into both fields, since steps write only the pixels that change.
     fn enter(&mut self, image: &[f32], Shape { width, height }: Shape) {
-        let Edges { top, bottom, left, right } = self.config.boundary.edges();
+        let EdgeValues { top, bottom, left, right } = self.config.boundary.edges();
         let rows = cpu::rows(&mut self.field, self.pitch).zip(self.next.par_chunks_mut(self.pitch));
         rows.for_each(|((y, row), twin)| {
             if y == 0 || y > height {
@@ -82,8 +82,8 @@ impl<T: Real> CpuStage for Cpu<T> {
         let (Shape { width, height }, rate) = (frame.shape, T::near(self.config.rate));
         self.enter(&frame.image, frame.shape);
         match self.config.only {
-            Only::Known => self.take_steps(height, |_, rows, next| smooth(rate, rows, next)),
-            Only::Blank => {
+            PixelSelection::Known => self.take_steps(height, |_, rows, next| smooth(rate, rows, next)),
+            PixelSelection::Blank => {
                 let blanks = |(_, row): (_, &mut [f32])| cpu::positions(row, f32::is_nan);
                 let holes: Vec<_> = cpu::rows(&mut frame.image, width).map(blanks).collect();
                 self.take_steps(height, |y, rows, next| fill(rate, holes[y].as_slice(), rows, next));

@@ -4,8 +4,8 @@ use std::mem;
 
 use anyhow::{Result, ensure};
 
-use super::{Config, Edges, Only, Precision};
-use crate::backend::cuda::{Arena, Grid, Launcher, Pointer};
+use super::{Config, EdgeValues, PixelSelection, Precision};
+use crate::backend::cuda::{CudaArena, DevicePointer, LaunchGrid, Launcher};
 use crate::frame::Shape;
 use crate::stages::common::workspace::CudaFrame;
 use crate::stages::common::{CudaStage, Pass};
@@ -20,11 +20,11 @@ const MAX_PLACES: usize = 1 << 30;
 /// Mirrors `Diffuse` in `kernels/diffuse.cu`.
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct Fields {
-    from: Pointer<u8>,
-    to: Pointer<u8>,
+struct DiffuseArgs {
+    from: DevicePointer<u8>,
+    to: DevicePointer<u8>,
     rate: f64,
-    edges: Edges,
+    edges: EdgeValues,
     pitch: i32,
     rows: i32,
     wide: i32,
@@ -33,7 +33,7 @@ struct Fields {
 
 /// The stage on a GPU.
 pub struct Cuda {
-    fields: Fields,
+    fields: DiffuseArgs,
     kernel: &'static str,
     cores: usize,
     steps: usize,
@@ -41,7 +41,7 @@ pub struct Cuda {
 
 impl Cuda {
     /// Allocates its two fields.
-    pub fn new(config: &Config, shape: Shape, arena: &mut Arena) -> Result<Self> {
+    pub fn new(config: &Config, shape: Shape, arena: &mut CudaArena) -> Result<Self> {
         let cores = [shape.width, shape.height].map(|side| side.div_ceil(CORE));
         let [pitch, rows] = cores.map(|cores| cores * CORE + 2 * HALO);
         ensure!(
@@ -50,7 +50,7 @@ impl Cuda {
         );
         let wide = config.precision == Precision::F64;
         let bytes = pitch * rows * if wide { size_of::<f64>() } else { size_of::<f32>() };
-        let fields = Fields {
+        let fields = DiffuseArgs {
             from: arena.zeros(bytes)?,
             to: arena.zeros(bytes)?,
             rate: config.rate,
@@ -61,10 +61,10 @@ impl Cuda {
             steps: 0,
         };
         let kernel = match (config.only, config.precision) {
-            (Only::Known, Precision::F32) => "diffuse_smooth_f32",
-            (Only::Known, Precision::F64) => "diffuse_smooth_f64",
-            (Only::Blank, Precision::F32) => "diffuse_fill_f32",
-            (Only::Blank, Precision::F64) => "diffuse_fill_f64",
+            (PixelSelection::Known, Precision::F32) => "diffuse_smooth_f32",
+            (PixelSelection::Known, Precision::F64) => "diffuse_smooth_f64",
+            (PixelSelection::Blank, Precision::F32) => "diffuse_fill_f32",
+            (PixelSelection::Blank, Precision::F64) => "diffuse_fill_f64",
         };
         Ok(Self { fields, kernel, cores: cores[0] * cores[1], steps: config.steps as usize })
     }
@@ -72,15 +72,15 @@ impl Cuda {
 
 impl CudaStage for Cuda {
     fn process(&self, _pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
-        // SAFETY: `Fields` mirrors the kernels' struct, and its fields cover the frame with whole cores.
-        let launch = |kernel, grid, fields: Fields| unsafe { gpu.launch(kernel, grid, *frame, fields) };
+        // SAFETY: `DiffuseArgs` mirrors the kernels' struct, and its fields cover the frame with whole cores.
+        let launch = |kernel, grid, fields: DiffuseArgs| unsafe { gpu.launch(kernel, grid, *frame, fields) };
         let mut fields = self.fields;
-        launch("diffuse_enter", Grid::threads((fields.pitch * fields.rows) as usize), fields)?;
+        launch("diffuse_enter", LaunchGrid::threads((fields.pitch * fields.rows) as usize), fields)?;
         for taken in (0..self.steps).step_by(HALO) {
             fields.steps = HALO.min(self.steps - taken) as i32;
-            launch(self.kernel, Grid::blocks(self.cores), fields)?;
+            launch(self.kernel, LaunchGrid::blocks(self.cores), fields)?;
             mem::swap(&mut fields.from, &mut fields.to);
         }
-        launch("diffuse_leave", Grid::threads(frame.shape().pixels()), fields)
+        launch("diffuse_leave", LaunchGrid::threads(frame.shape().pixels()), fields)
     }
 }

@@ -11,7 +11,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::common::CpuStage;
-use crate::backend::cpu::Arena;
+use crate::backend::cpu::CpuArena;
 use crate::frame::Shape;
 use cpu::Cpu;
 pub use cuda::Cuda;
@@ -37,7 +37,7 @@ pub struct Config {
     /// right = 0 }. A side that is left out is held at 0.
     pub boundary: Boundary,
     /// The pixels that change.
-    pub only: Only,
+    pub only: PixelSelection,
 }
 
 /// The type that the steps are taken in.
@@ -55,7 +55,7 @@ pub enum Precision {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[schemars(inline)]
-pub enum Only {
+pub enum PixelSelection {
     /// Smooths the pixels that have a value. Blanks stay blank, and no heat crosses them.
     Known,
     /// Fills blanks up to `steps` pixels from a known one, and leaves the rest alone.
@@ -70,25 +70,25 @@ pub enum Only {
 )]
 #[schemars(inline)]
 pub enum Boundary {
-    Named(Named),
-    Fixed(Edges),
+    Named(NamedBoundary),
+    Fixed(EdgeValues),
 }
 
 /// A boundary that needs no values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[schemars(inline)]
-pub enum Named {
+pub enum NamedBoundary {
     /// No heat leaves the frame.
     Reflect,
 }
 
-/// The values just outside the frame; `top` is above row 0. Mirrors `Edges` in `kernels/diffuse.cu`.
+/// The values just outside the frame; `top` is above row 0. Mirrors `EdgeValues` in `kernels/diffuse.cu`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(inline)]
-pub struct Edges {
+pub struct EdgeValues {
     pub top: f64,
     pub bottom: f64,
     pub left: f64,
@@ -96,10 +96,10 @@ pub struct Edges {
 }
 
 impl Boundary {
-    fn edges(self) -> Edges {
+    fn edges(self) -> EdgeValues {
         match self {
-            Self::Named(Named::Reflect) => {
-                Edges { top: f64::NAN, bottom: f64::NAN, left: f64::NAN, right: f64::NAN }
+            Self::Named(NamedBoundary::Reflect) => {
+                EdgeValues { top: f64::NAN, bottom: f64::NAN, left: f64::NAN, right: f64::NAN }
             }
             Self::Fixed(edges) => edges,
         }
@@ -108,8 +108,8 @@ impl Boundary {
 
 impl Default for Config {
     fn default() -> Self {
-        let boundary = Boundary::Named(Named::Reflect);
-        Self { steps: 10, rate: 0.2, precision: Precision::F32, boundary, only: Only::Known }
+        let boundary = Boundary::Named(NamedBoundary::Reflect);
+        Self { steps: 10, rate: 0.2, precision: Precision::F32, boundary, only: PixelSelection::Known }
     }
 }
 
@@ -123,7 +123,7 @@ impl Config {
             ));
         }
         match self.boundary {
-            Boundary::Fixed(Edges { top, bottom, left, right })
+            Boundary::Fixed(EdgeValues { top, bottom, left, right })
                 if ![top, bottom, left, right].iter().all(|edge| edge.abs() <= LARGEST_EDGE) =>
             {
                 Err(format!("boundary takes numbers from -{LARGEST_EDGE:e} to {LARGEST_EDGE:e}"))
@@ -133,7 +133,7 @@ impl Config {
     }
 
     /// Builds the stage for the CPU.
-    pub fn on_cpu(&self, shape: Shape, arena: &mut Arena) -> Result<Box<dyn CpuStage>> {
+    pub fn on_cpu(&self, shape: Shape, arena: &mut CpuArena) -> Result<Box<dyn CpuStage>> {
         Ok(match self.precision {
             Precision::F32 => Box::new(Cpu::<f32>::new(self, shape, arena)?),
             Precision::F64 => Box::new(Cpu::<f64>::new(self, shape, arena)?),

@@ -2,7 +2,7 @@
 //!
 //! They come in batches, so the input's length need not be known ([`mover`]). Each is a Gaussian as
 //! wide as the stars, whose peak `snr * noise / (sigma * sqrt(pi))` gives a matched filter that
-//! significance on the sky. The [`Scribe`] writes their truth, and holds the tracks against it.
+//! significance on the sky. The [`InjectionTable`] writes their truth, and holds the tracks against it.
 
 mod mover;
 mod scribe;
@@ -11,14 +11,14 @@ use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::common::mesh::{CpuMesh, CudaMesh, Subject};
+use super::common::mesh::{CpuMesh, CudaMesh, MeshKind};
 use super::common::workspace::{CpuFrame, CudaFrame};
 use super::common::{CpuStage, CudaStage, Pass};
-use crate::backend::cuda::{Grid, Launcher, Pointer};
+use crate::backend::cuda::{DevicePointer, LaunchGrid, Launcher};
 use crate::backend::{cpu, cuda};
-use crate::layout::Layout;
-use mover::{Mover, Rules, Spot};
-pub use scribe::{Scribe, TABLE};
+use crate::layout::ImageLayout;
+use mover::{InjectedMover, InjectionParams, MoverPosition};
+pub use scribe::{InjectionTable, TABLE};
 
 /// Adds simulated movers, lists them in `injected.csv`, and counts those that `track` recovers.
 /// Put it right after `shift`, so that they have the stars' width and move against the stars.
@@ -66,18 +66,18 @@ impl Config {
 
 /// The stage on the CPU.
 pub struct Cpu {
-    rules: Rules,
-    movers: Vec<Mover>,
-    spots: Vec<Spot>,
+    rules: InjectionParams,
+    movers: Vec<InjectedMover>,
+    spots: Vec<MoverPosition>,
     /// To measure the noise, where no `shift` has.
     sky: Option<CpuMesh>,
 }
 
 impl Cpu {
     /// Allocates it.
-    pub fn new(config: &Config, layout: &Layout, arena: &mut cpu::Arena) -> Result<Self> {
+    pub fn new(config: &Config, layout: &ImageLayout, arena: &mut cpu::CpuArena) -> Result<Self> {
         Ok(Self {
-            rules: Rules::new(config, layout),
+            rules: InjectionParams::new(config, layout),
             movers: arena.zeros(config.count as usize)?,
             spots: arena.zeros(config.count as usize)?,
             sky: (!layout.placed).then(|| CpuMesh::new(layout.shape, arena)).transpose()?,
@@ -92,7 +92,7 @@ impl CpuStage for Cpu {
             return self.movers.iter_mut().for_each(|mover| mover.rebase(&field));
         }
         if let Some(sky) = &mut self.sky {
-            sky.measure(frame.plane(), Subject::Sky, frame.state.cue.noise_floor);
+            sky.measure(frame.plane(), MeshKind::Sky, frame.state.cue.noise_floor);
             (frame.state.sky, frame.state.noise) = (sky.typical.level, sky.typical.noise);
         }
         let field = self.rules.field(frame.shape, &frame.state);
@@ -114,26 +114,26 @@ impl CpuStage for Cpu {
 /// Mirrors `Inject` in `kernels/inject.cu`.
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct Arguments {
-    rules: Rules,
-    movers: Pointer<Mover>,
-    spots: Pointer<u32>,
+struct InjectArgs {
+    rules: InjectionParams,
+    movers: DevicePointer<InjectedMover>,
+    spots: DevicePointer<u32>,
     count: u32,
 }
 
 /// The stage on a GPU.
 pub struct Cuda {
-    arguments: Arguments,
+    arguments: InjectArgs,
     sky: Option<CudaMesh>,
 }
 
 impl Cuda {
     /// Allocates it.
-    pub fn new(config: &Config, layout: &Layout, arena: &mut cuda::Arena) -> Result<Self> {
-        let arguments = Arguments {
-            rules: Rules::new(config, layout),
+    pub fn new(config: &Config, layout: &ImageLayout, arena: &mut cuda::CudaArena) -> Result<Self> {
+        let arguments = InjectArgs {
+            rules: InjectionParams::new(config, layout),
             movers: arena.kept(config.count as usize)?,
-            spots: arena.zeros(config.count as usize * Spot::WORDS)?,
+            spots: arena.zeros(config.count as usize * MoverPosition::WORDS)?,
             count: config.count,
         };
         Ok(Self { arguments, sky: (!layout.placed).then(|| CudaMesh::new(layout.shape, arena)).transpose()? })
@@ -143,19 +143,19 @@ impl Cuda {
 impl CudaStage for Cuda {
     fn process(&self, pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
         let count = self.arguments.count as usize;
-        // SAFETY: `Arguments` mirrors the kernels' struct, with room for `count` of everything.
+        // SAFETY: `InjectArgs` mirrors the kernels' struct, with room for `count` of everything.
         let launch = |kernel, grid| unsafe { gpu.launch(kernel, grid, *frame, self.arguments) };
         if pass == Pass::Rebase {
-            return launch("inject_rebase", Grid::threads(count));
+            return launch("inject_rebase", LaunchGrid::threads(count));
         }
         if let Some(sky) = self.sky {
             sky.measure_sky(frame, gpu)?;
         }
-        launch("inject_advance", Grid::threads(count))?;
-        launch("inject_draw", Grid::blocks(count))
+        launch("inject_advance", LaunchGrid::threads(count))?;
+        launch("inject_draw", LaunchGrid::blocks(count))
     }
 
-    fn findings(&self) -> Option<(Pointer<u32>, usize)> {
-        Some((self.arguments.spots, self.arguments.count as usize * Spot::WORDS))
+    fn findings(&self) -> Option<(DevicePointer<u32>, usize)> {
+        Some((self.arguments.spots, self.arguments.count as usize * MoverPosition::WORDS))
     }
 }

@@ -8,10 +8,10 @@ use bytemuck::{Pod, Zeroable};
 
 use super::Config;
 use crate::frame::Shape;
-use crate::layout::Layout;
-use crate::stages::common::bend::{Bend, Way};
+use crate::layout::ImageLayout;
+use crate::stages::common::bend::{Distortion, WarpDirection};
 use crate::stages::common::random::{philox, unit};
-use crate::stages::common::state::{Cue, State};
+use crate::stages::common::state::{FrameParams, FrameState};
 
 /// Movers start this share of the frame's shorter side away from its edges.
 const EDGE_SHARE: f64 = 0.05;
@@ -23,7 +23,7 @@ const INJECT_STREAM: u32 = 3;
 /// The options, in the working image's pixels.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Rules {
+pub struct InjectionParams {
     seed: u64,
     speeds: [f64; 2],
     life: f64,
@@ -32,8 +32,8 @@ pub struct Rules {
     star_sigma: f32,
 }
 
-impl Rules {
-    pub fn new(config: &Config, layout: &Layout) -> Self {
+impl InjectionParams {
+    pub fn new(config: &Config, layout: &ImageLayout) -> Self {
         let bin = layout.bin as f64;
         Self {
             seed: config.seed,
@@ -45,24 +45,33 @@ impl Rules {
     }
 
     /// Without `shift` before the stage, the stars are taken to hold still.
-    pub fn field(&self, shape: Shape, &State { cue, pose, bend, noise, star_sigma, .. }: &State) -> Field {
-        let field = Field { shape, cue, pose, bend, noise, star_sigma };
-        let still = Field { pose: [0.0; 2], bend: Bend::default(), star_sigma: self.star_sigma, ..field };
+    pub fn field(
+        &self,
+        shape: Shape,
+        &FrameState { cue, pose, bend, noise, star_sigma, .. }: &FrameState,
+    ) -> InjectionFrame {
+        let field = InjectionFrame { shape, cue, pose, bend, noise, star_sigma };
+        let still = InjectionFrame {
+            pose: [0.0; 2],
+            bend: Distortion::default(),
+            star_sigma: self.star_sigma,
+            ..field
+        };
         if self.star_sigma > 0.0 { still } else { field }
     }
 }
 
 /// What is known of the frame that the movers are drawn on.
-pub struct Field {
+pub struct InjectionFrame {
     shape: Shape,
-    cue: Cue,
+    cue: FrameParams,
     pose: [f64; 2],
-    bend: Bend,
+    bend: Distortion,
     noise: f32,
     star_sigma: f32,
 }
 
-impl Field {
+impl InjectionFrame {
     fn sides(&self) -> [f64; 2] {
         [self.shape.width as f64, self.shape.height as f64]
     }
@@ -72,7 +81,7 @@ impl Field {
         let shifted: [f64; 2] = from_fn(|axis| among_stars[axis] + self.pose[axis]);
         // The bend means nothing outside the frame.
         let near = from_fn(|axis| shifted[axis].clamp(0.0, self.sides()[axis]) as f32);
-        let bent = self.bend.source(self.shape, Way::Straighten, near);
+        let bent = self.bend.source(self.shape, WarpDirection::Straighten, near);
         from_fn(|axis| shifted[axis] + f64::from(bent[axis] - near[axis]))
     }
 }
@@ -80,7 +89,7 @@ impl Field {
 /// An object that moves steadily against the stars.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Mover {
+pub struct InjectedMover {
     /// Among the reference's stars.
     start: [f64; 2],
     /// In pixels per unit of the cue's `moment`.
@@ -91,10 +100,10 @@ pub struct Mover {
     batch: u64,
 }
 
-impl Mover {
+impl InjectedMover {
     /// One that starts in view, and stays there for as much of its life as its speed allows.
-    fn random(number: u32, rules: &Rules, field: &Field) -> Self {
-        let Cue { index, moment, .. } = field.cue;
+    fn random(number: u32, rules: &InjectionParams, field: &InjectionFrame) -> Self {
+        let FrameParams { index, moment, .. } = field.cue;
         let words = philox(rules.seed, [number, INJECT_STREAM, index as u32, (index >> 32) as u32]);
         let draws = words.map(|word| f64::from(unit(word)));
         let speed = rules.speeds[0] + draws[2] * (rules.speeds[1] - rules.speeds[0]);
@@ -109,16 +118,16 @@ impl Mover {
         Self { start, velocity, born: moment, batch: index + 1 }
     }
 
-    fn place(&self, field: &Field, age: f64) -> [f64; 2] {
+    fn place(&self, field: &InjectionFrame, age: f64) -> [f64; 2] {
         field.place(from_fn(|axis| self.start[axis] + age * self.velocity[axis]))
     }
 
     /// How it looks in this frame. If the frame is not within its life, a new one takes its place.
-    pub fn advance(&mut self, number: u32, rules: &Rules, field: &Field) -> Spot {
+    pub fn advance(&mut self, number: u32, rules: &InjectionParams, field: &InjectionFrame) -> MoverPosition {
         if self.batch == 0 || !(0.0..rules.life).contains(&(field.cue.moment - self.born)) {
             *self = Self::random(number, rules, field);
         }
-        Spot {
+        MoverPosition {
             place: self.place(field, field.cue.moment - self.born).map(|pixels| pixels as f32),
             velocity: self.velocity.map(|pixels| pixels as f32),
             peak: rules.snr * field.noise / (field.star_sigma * PI.sqrt()),
@@ -128,7 +137,7 @@ impl Mover {
     }
 
     /// Carries its path over to a bent frame that is about to become the reference.
-    pub fn rebase(&mut self, field: &Field) {
+    pub fn rebase(&mut self, field: &InjectionFrame) {
         let age = field.cue.moment - self.born;
         let (now, next) = (self.place(field, age), self.place(field, age + 1.0));
         self.velocity = from_fn(|axis| next[axis] - now[axis]);
@@ -139,7 +148,7 @@ impl Mover {
 /// A mover in one frame, in the working image's pixels.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Spot {
+pub struct MoverPosition {
     pub place: [f32; 2],
     pub velocity: [f32; 2],
     pub peak: f32,
@@ -148,7 +157,7 @@ pub struct Spot {
     pub batch: u32,
 }
 
-impl Spot {
+impl MoverPosition {
     pub const WORDS: usize = size_of::<Self>() / size_of::<u32>();
 
     /// Adds it to an image. It may lie partly or wholly outside.

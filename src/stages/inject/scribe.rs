@@ -5,13 +5,13 @@ use std::f64::consts::TAU;
 
 use serde::{Deserialize, Serialize};
 
-use super::mover::Spot;
-use crate::frame::{Point, Recovery, Track};
-use crate::table::Format::{Fixed, Measure, Whole};
-use crate::table::{Findings, Table};
+use super::mover::MoverPosition;
+use crate::frame::{InjectionRecovery, Track, TrackPoint};
+use crate::table::NumberFormat::{Fixed, Measure, Whole};
+use crate::table::{StageOutput, StageTable};
 
 /// A row for each mover that is in view.
-pub const TABLE: Table = Table {
+pub const TABLE: StageTable = StageTable {
     file: "injected.csv",
     columns: &[
         ("mover", Whole),
@@ -34,30 +34,30 @@ const MOST_PLACES: usize = 4096;
 
 /// The movers that may still get a track, and the count of the others.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Scribe {
+pub struct InjectionTable {
     /// The current batch, and how many movers came before it.
     batch: Option<(u32, u64)>,
     /// By their numbers.
-    waiting: BTreeMap<u64, Truth>,
+    waiting: BTreeMap<u64, MoverTruth>,
     /// The most frames that any mover was in view for.
     longest: usize,
     /// In the input's pixels.
     radius: f32,
-    settled: Recovery,
+    settled: InjectionRecovery,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
-struct Truth {
+struct MoverTruth {
     /// In rising order of their frames.
     places: Vec<(u64, [f32; 2])>,
     recovered: bool,
 }
 
-impl Scribe {
+impl InjectionTable {
     /// The rows of the frame with this index.
-    pub fn write(&mut self, frame: u64, Findings { layout, words, .. }: &Findings) -> Vec<f64> {
-        let (spots, bin): (&[Spot], _) = (bytemuck::cast_slice(words), layout.bin as f64);
-        let in_view = |Spot { place: [x, y], .. }: &Spot| {
+    pub fn write(&mut self, frame: u64, StageOutput { layout, words, .. }: &StageOutput) -> Vec<f64> {
+        let (spots, bin): (&[MoverPosition], _) = (bytemuck::cast_slice(words), layout.bin as f64);
+        let in_view = |MoverPosition { place: [x, y], .. }: &MoverPosition| {
             (0.0..=layout.shape.width as f32 - 1.0).contains(x)
                 && (0.0..=layout.shape.height as f32 - 1.0).contains(y)
         };
@@ -79,7 +79,7 @@ impl Scribe {
     }
 
     /// The number of the first of these movers. New ones are the occasion to settle old ones.
-    fn first_number(&mut self, frame: u64, spots: &[Spot]) -> u64 {
+    fn first_number(&mut self, frame: u64, spots: &[MoverPosition]) -> u64 {
         let batch = spots.first().map_or(0, |spot| spot.batch);
         let earlier = match self.batch {
             Some((current, earlier)) if current == batch => return earlier + 1,
@@ -87,8 +87,9 @@ impl Scribe {
             None => 0,
         };
         self.batch = Some((batch, earlier));
-        let is_over =
-            |_: &_, truth: &mut Truth| truth.places.last().is_none_or(|(last, _)| last + PATIENCE < frame);
+        let is_over = |_: &_, truth: &mut MoverTruth| {
+            truth.places.last().is_none_or(|(last, _)| last + PATIENCE < frame)
+        };
         let over: Vec<_> = self.waiting.extract_if(.., is_over).map(|(_, truth)| truth).collect();
         self.settled = self.with(over.iter());
         earlier + 1
@@ -97,7 +98,7 @@ impl Scribe {
     /// Credits a track to the mover that the most of its points lie on, if that is half of them.
     pub fn credit(&mut self, track: &Track) {
         let points_on =
-            |truth: &Truth| track.points.iter().filter(|point| truth.holds(point, self.radius)).count();
+            |truth: &MoverTruth| track.points.iter().filter(|point| truth.holds(point, self.radius)).count();
         let counted = self.waiting.values_mut().map(|truth| (points_on(truth), truth));
         if let Some((points, truth)) = counted.max_by_key(|&(points, _)| points) {
             truth.recovered |= 2 * points >= track.points.len();
@@ -105,20 +106,20 @@ impl Scribe {
     }
 
     /// The count so far.
-    pub fn recovery(&self) -> Recovery {
+    pub fn recovery(&self) -> InjectionRecovery {
         self.with(self.waiting.values())
     }
 
-    fn with<'a>(&self, truths: impl Iterator<Item = &'a Truth>) -> Recovery {
+    fn with<'a>(&self, truths: impl Iterator<Item = &'a MoverTruth>) -> InjectionRecovery {
         let fair = truths.filter(|truth| truth.places.len() >= FAIR_FRAMES.min(self.longest));
         fair.fold(self.settled, |sum, truth| {
-            sum + Recovery { injected: 1, recovered: truth.recovered.into() }
+            sum + InjectionRecovery { injected: 1, recovered: truth.recovered.into() }
         })
     }
 }
 
-impl Truth {
-    fn holds(&self, &Point { frame, detection, .. }: &Point, radius: f32) -> bool {
+impl MoverTruth {
+    fn holds(&self, &TrackPoint { frame, detection, .. }: &TrackPoint, radius: f32) -> bool {
         let found = self.places.binary_search_by_key(&frame, |&(frame, _)| frame);
         found
             .map(|index| self.places[index].1)

@@ -1,6 +1,6 @@
 //! Recognises a matrix that only crops and bins, so that later stages can report the input's pixels.
 
-use super::Product;
+use super::MatrixProduct;
 
 /// Along one axis.
 #[derive(Clone, Copy)]
@@ -16,7 +16,7 @@ impl Binning {
     pub const NONE: Self = Self { start: 0, bin: 1 };
 
     /// `None` unless each line gives one and the same weight to the next `bin` pixels, and none to the rest.
-    pub fn of(product: &Product) -> Option<Self> {
+    pub fn of(product: &MatrixProduct) -> Option<Self> {
         let extent = product.weights();
         let weight = |line, term| product.matrix.pixels[extent.index(line, term)];
         let start = (0..extent.terms).find(|&term| weight(0, term) != 0.0)?;

@@ -2,19 +2,19 @@
 
 use anyhow::Result;
 
-use super::factor::{BLOCK_LINES, Marks, Side, Term};
+use super::factor::{BLOCK_LINES, BlankMask, FactorSide, PanelTerm};
 use super::{Config, halfway_pixels};
-use crate::backend::cuda::{Arena, Grid, Launcher, Pointer};
+use crate::backend::cuda::{CudaArena, DevicePointer, LaunchGrid, Launcher};
 use crate::frame::Shape;
 use crate::stages::common::workspace::CudaFrame;
 use crate::stages::common::{CudaStage, Pass};
 
-/// Mirrors `Factor` in `kernels/matmul.cu`.
+/// Mirrors `CudaFactor` in `kernels/matmul.cu`.
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct Factor {
-    values: Pointer<Term>,
-    marks: Pointer<Marks>,
+struct CudaFactor {
+    values: DevicePointer<PanelTerm>,
+    marks: DevicePointer<BlankMask>,
     lines: i32,
     words: i32,
 }
@@ -22,51 +22,55 @@ struct Factor {
 /// Mirrors `Product` in `kernels/matmul.cu`.
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct Product {
-    factors: [Factor; 2],
-    spans: Pointer<[i32; 2]>,
-    source: Pointer<f32>,
-    result: Pointer<f32>,
+struct CudaProduct {
+    factors: [CudaFactor; 2],
+    spans: DevicePointer<[i32; 2]>,
+    source: DevicePointer<f32>,
+    result: DevicePointer<f32>,
     terms: i32,
     weights_are_left: i32,
 }
 
 /// The stage on a GPU.
 pub struct Cuda {
-    products: Vec<(Product, [(&'static str, Grid); 3])>,
+    products: Vec<(CudaProduct, [(&'static str, LaunchGrid); 3])>,
 }
 
 impl Cuda {
     /// Uploads the matrices, for images of this shape.
-    pub fn new(config: &Config, shape: Shape, arena: &mut Arena) -> Result<Self> {
+    pub fn new(config: &Config, shape: Shape, arena: &mut CudaArena) -> Result<Self> {
         let planned = config.products(shape);
         let halfway = arena.zeros(halfway_pixels(&planned))?;
         let mut products = Vec::new();
         for product in planned {
             let (weights, pixels) = (product.weights(), product.pixels());
             let launches = [
-                ("matmul_pack", Grid::tiles(Shape { width: pixels.lines, height: pixels.terms })),
-                ("matmul_multiply", Grid::blocks(weights.blocks() * pixels.blocks())),
-                ("matmul_spread_blanks", Grid::tiles(product.result())),
+                ("matmul_pack", LaunchGrid::tiles(Shape { width: pixels.lines, height: pixels.terms })),
+                ("matmul_multiply", LaunchGrid::blocks(weights.blocks() * pixels.blocks())),
+                ("matmul_spread_blanks", LaunchGrid::tiles(product.result())),
             ];
-            products.push((Product::new(&product, halfway, arena)?, launches));
+            products.push((CudaProduct::new(&product, halfway, arena)?, launches));
         }
         Ok(Self { products })
     }
 }
 
-impl Product {
+impl CudaProduct {
     /// It works from `halfway` to `halfway`, until it is given the frame's planes.
-    fn new(planned: &super::Product, halfway: Pointer<f32>, arena: &mut Arena) -> Result<Self> {
+    fn new(
+        planned: &super::MatrixProduct,
+        halfway: DevicePointer<f32>,
+        arena: &mut CudaArena,
+    ) -> Result<Self> {
         let (packed, extent) = (planned.packed_weights()?, planned.pixels());
-        let weights = Factor {
+        let weights = CudaFactor {
             values: arena.copy(&packed.values)?,
             marks: arena.copy(&packed.marks)?,
             lines: packed.extent.lines as i32,
             words: extent.words() as i32,
         };
         let (values, marks) = (arena.zeros(extent.stored_terms())?, arena.zeros(extent.stored_marks())?);
-        let pixels = Factor { values, marks, lines: extent.lines as i32, ..weights };
+        let pixels = CudaFactor { values, marks, lines: extent.lines as i32, ..weights };
         let spans = packed.spans(BLOCK_LINES).into_iter().map(|span| [span.start as i32, span.end as i32]);
         Ok(Self {
             factors: planned.side.arrange(weights, pixels),
@@ -74,7 +78,7 @@ impl Product {
             source: halfway,
             result: halfway,
             terms: extent.terms as i32,
-            weights_are_left: (planned.side == Side::Left).into(),
+            weights_are_left: (planned.side == FactorSide::Left).into(),
         })
     }
 }
@@ -86,7 +90,7 @@ impl CudaStage for Cuda {
             let result = if index + 1 == self.products.len() { frame.image } else { product.result };
             for (kernel, grid) in launches {
                 // SAFETY: `Product` mirrors the kernels' struct, and `Config::layout` has compared the shapes.
-                unsafe { gpu.launch(kernel, grid, *frame, Product { source, result, ..product }) }?;
+                unsafe { gpu.launch(kernel, grid, *frame, CudaProduct { source, result, ..product }) }?;
             }
         }
         Ok(())

@@ -10,7 +10,7 @@ use bytemuck::{Pod, Zeroable};
 use multiversion::multiversion;
 use rayon::prelude::*;
 
-use crate::backend::cpu::Arena;
+use crate::backend::cpu::CpuArena;
 use crate::frame::Shape;
 use crate::stages::common::plane::or_zero;
 
@@ -24,19 +24,19 @@ pub const BLOCK_LINES: usize = 128;
 /// One term of a panel's lines.
 #[repr(C, align(64))]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Term(pub [f32; PANEL]);
+pub struct PanelTerm(pub [f32; PANEL]);
 
 /// For each of a panel's lines, a bit for each of `WORD` terms.
-pub type Marks = [u32; PANEL];
+pub type BlankMask = [u32; PANEL];
 
 /// Which side of a product a factor is on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Side {
+pub enum FactorSide {
     Left,
     Right,
 }
 
-impl Side {
+impl FactorSide {
     pub fn opposite(self) -> Self {
         if self == Self::Left { Self::Right } else { Self::Left }
     }
@@ -49,22 +49,22 @@ impl Side {
 
 /// The size of a factor, without its padding.
 #[derive(Clone, Copy)]
-pub struct Extent {
-    pub side: Side,
+pub struct FactorSize {
+    pub side: FactorSide,
     pub lines: usize,
     pub terms: usize,
 }
 
-impl Extent {
+impl FactorSize {
     /// That of an image of this shape.
-    pub fn new(side: Side, shape: Shape) -> Self {
+    pub fn new(side: FactorSide, shape: Shape) -> Self {
         let [lines, terms] = side.arrange(shape.height, shape.width);
         Self { side, lines, terms }
     }
 
     /// Where a term of a line is in the image.
     pub fn index(self, line: usize, term: usize) -> usize {
-        if self.side == Side::Left { line * self.terms + term } else { term * self.lines + line }
+        if self.side == FactorSide::Left { line * self.terms + term } else { term * self.lines + line }
     }
 
     /// Blocks of the kernel that cover the lines.
@@ -77,27 +77,27 @@ impl Extent {
         self.terms.div_ceil(WORD)
     }
 
-    /// How many `Marks` it is stored with.
+    /// How many `BlankMask` it is stored with.
     pub fn stored_marks(self) -> usize {
         (self.blocks() * BLOCK_LINES).div_ceil(PANEL) * self.words()
     }
 
-    /// How many `Term`s: those of the marks, and some for the kernel, which fetches ahead.
+    /// How many `PanelTerm`s: those of the marks, and some for the kernel, which fetches ahead.
     pub fn stored_terms(self) -> usize {
         (self.stored_marks() + 1) * WORD
     }
 }
 
 /// Panel after panel, padded with zeros. A product's pixel is blank where the marks of its two lines meet.
-pub struct Factor {
-    pub extent: Extent,
-    pub values: Vec<Term>,
-    pub marks: Vec<Marks>,
+pub struct PackedFactor {
+    pub extent: FactorSize,
+    pub values: Vec<PanelTerm>,
+    pub marks: Vec<BlankMask>,
 }
 
-impl Factor {
+impl PackedFactor {
     /// All zeros.
-    pub fn new(extent: Extent, arena: &mut Arena) -> Result<Self> {
+    pub fn new(extent: FactorSize, arena: &mut CpuArena) -> Result<Self> {
         Ok(Self {
             extent,
             values: arena.zeros(extent.stored_terms())?,
@@ -117,7 +117,7 @@ impl Factor {
 
     /// The terms and marks of a panel, for these words.
     #[inline(always)]
-    pub fn piece(&self, panel: usize, words: Range<usize>) -> (&[Term], &[Marks]) {
+    pub fn piece(&self, panel: usize, words: Range<usize>) -> (&[PanelTerm], &[BlankMask]) {
         let first = panel * self.extent.words() + words.start;
         (&self.values[first * WORD..][..words.len() * WORD], &self.marks[first..][..words.len()])
     }
@@ -137,17 +137,17 @@ impl Factor {
 }
 
 /// Copies the part of an image that starts at this line and term.
-fn gather(image: &[f32], extent: Extent, line: usize, term: usize, terms: &mut [Term]) {
+fn gather(image: &[f32], extent: FactorSize, line: usize, term: usize, terms: &mut [PanelTerm]) {
     let (lines, length) = (PANEL.min(extent.lines - line), WORD.min(extent.terms - term));
     match extent.side {
-        Side::Left => {
+        FactorSide::Left => {
             for lane in 0..lines {
                 let row = &image[extent.index(line + lane, term)..][..length];
-                terms.iter_mut().zip(row).for_each(|(Term(values), value)| values[lane] = *value);
+                terms.iter_mut().zip(row).for_each(|(PanelTerm(values), value)| values[lane] = *value);
             }
         }
-        Side::Right => {
-            for (row, Term(values)) in (term..).zip(&mut terms[..length]) {
+        FactorSide::Right => {
+            for (row, PanelTerm(values)) in (term..).zip(&mut terms[..length]) {
                 values[..lines].copy_from_slice(&image[extent.index(line, row)..][..lines]);
             }
         }
@@ -155,9 +155,9 @@ fn gather(image: &[f32], extent: Extent, line: usize, term: usize, terms: &mut [
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn mark_and_clean<F: Fn(f32) -> bool>(terms: &mut [Term], marked: &F) -> Marks {
+fn mark_and_clean<F: Fn(f32) -> bool>(terms: &mut [PanelTerm], marked: &F) -> BlankMask {
     let mut marks = [0; PANEL];
-    for (bit, Term(values)) in terms.iter_mut().enumerate() {
+    for (bit, PanelTerm(values)) in terms.iter_mut().enumerate() {
         for (mark, value) in marks.iter_mut().zip(values) {
             *mark |= u32::from(marked(*value)) << bit;
             *value = or_zero(*value);

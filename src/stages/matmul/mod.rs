@@ -12,16 +12,16 @@ use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::common::operand::Operand;
-use super::common::plane::Plane;
-use crate::backend::cpu::Arena;
+use super::common::operand::ImageOperand;
+use super::common::plane::ImageView;
+use crate::backend::cpu::CpuArena;
 use crate::frame::{MAX_PIXELS, Shape};
-use crate::layout::Layout;
+use crate::layout::ImageLayout;
 use crate::sources;
 use binning::Binning;
 pub use cpu::Cpu;
 pub use cuda::Cuda;
-use factor::{Extent, Factor, Side};
+use factor::{FactorSide, FactorSize, PackedFactor};
 
 /// Multiplies the frame by a matrix on either side or both: for binning, projections and transforms.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -30,11 +30,11 @@ pub struct Config {
     /// An image with a column for each row of the frame. Each of its rows makes a row of the result.
     #[schemars(with = "Option<String>", extend("format" = "path"))]
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub left: Option<Operand>,
+    pub left: Option<ImageOperand>,
     /// An image with a row for each column of the frame. Each of its columns makes a column of the result.
     #[schemars(with = "Option<String>", extend("format" = "path"))]
     #[serde(skip_serializing_if = "Option::is_none")]
-    pub right: Option<Operand>,
+    pub right: Option<ImageOperand>,
 }
 
 impl Config {
@@ -58,14 +58,14 @@ impl Config {
     }
 
     /// What it makes of an image with this layout, if the matrices fit that.
-    pub fn layout(&self, given: Layout) -> Result<Layout> {
+    pub fn layout(&self, given: ImageLayout) -> Result<ImageLayout> {
         let (mut shape, mut across, mut down) = (given.shape, Some(Binning::NONE), Some(Binning::NONE));
         for product in self.products(given.shape) {
             product.check()?;
             shape = product.result();
             match product.side {
-                Side::Left => down = Binning::of(&product),
-                Side::Right => across = Binning::of(&product),
+                FactorSide::Left => down = Binning::of(&product),
+                FactorSide::Right => across = Binning::of(&product),
             }
         }
         Ok(match across.zip(down) {
@@ -77,11 +77,11 @@ impl Config {
     }
 
     /// What is done to an image of this shape, in order.
-    fn products(&self, mut given: Shape) -> Vec<Product<'_>> {
+    fn products(&self, mut given: Shape) -> Vec<MatrixProduct<'_>> {
         let mut products = Vec::new();
-        for (side, operand) in [(Side::Left, &self.left), (Side::Right, &self.right)] {
+        for (side, operand) in [(FactorSide::Left, &self.left), (FactorSide::Right, &self.right)] {
             let Some(operand) = operand else { continue };
-            let product = Product { side, matrix: operand.plane(), given };
+            let product = MatrixProduct { side, matrix: operand.plane(), given };
             given = product.result();
             products.push(product);
         }
@@ -90,24 +90,24 @@ impl Config {
 }
 
 /// The size of `left x frame` when `right` is still to come; else 0.
-fn halfway_pixels(products: &[Product]) -> usize {
+fn halfway_pixels(products: &[MatrixProduct]) -> usize {
     if let [first, _] = products { first.result().pixels() } else { 0 }
 }
 
 /// One matrix, on one side of an image.
-struct Product<'a> {
-    side: Side,
-    matrix: Plane<'a>,
+struct MatrixProduct<'a> {
+    side: FactorSide,
+    matrix: ImageView<'a>,
     given: Shape,
 }
 
-impl Product<'_> {
-    fn weights(&self) -> Extent {
-        Extent::new(self.side, self.matrix.shape)
+impl MatrixProduct<'_> {
+    fn weights(&self) -> FactorSize {
+        FactorSize::new(self.side, self.matrix.shape)
     }
 
-    fn pixels(&self) -> Extent {
-        Extent::new(self.side.opposite(), self.given)
+    fn pixels(&self) -> FactorSize {
+        FactorSize::new(self.side.opposite(), self.given)
     }
 
     fn result(&self) -> Shape {
@@ -117,8 +117,8 @@ impl Product<'_> {
 
     fn check(&self) -> Result<()> {
         let (key, [own, other]) = match self.side {
-            Side::Left => ("left", ["columns", "rows"]),
-            Side::Right => ("right", ["rows", "columns"]),
+            FactorSide::Left => ("left", ["columns", "rows"]),
+            FactorSide::Right => ("right", ["rows", "columns"]),
         };
         let (found, needed, result) = (self.weights().terms, self.pixels().terms, self.result());
         ensure!(
@@ -133,8 +133,8 @@ impl Product<'_> {
     }
 
     /// The matrix as a factor, with a mark on each weight that counts.
-    fn packed_weights(&self) -> Result<Factor> {
-        let mut weights = Arena::build(|arena| Factor::new(self.weights(), arena))?;
+    fn packed_weights(&self) -> Result<PackedFactor> {
+        let mut weights = CpuArena::build(|arena| PackedFactor::new(self.weights(), arena))?;
         weights.pack(self.matrix.pixels, |weight| weight != 0.0);
         Ok(weights)
     }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use pulp::{Arch, Simd, WithSimd};
 use rayon::prelude::*;
 
-use super::factor::{Factor, Marks, PANEL, Term};
+use super::factor::{BlankMask, PANEL, PackedFactor, PanelTerm};
 use crate::stages::common::plane::finite_or_blank;
 
 /// Panels along each side of a unit of parallel work, whose sums stay in the second-level cache.
@@ -17,22 +17,22 @@ const GROUP: usize = 4;
 const STRETCH: usize = 2;
 
 /// The product of two panels.
-type Sums = [Term; PANEL];
+type PanelProduct = [PanelTerm; PANEL];
 
 /// A unit of parallel work: its first panel of each factor, and its part of each row of the result.
-struct Block<'a> {
+struct ProductBlock<'a> {
     panels: [usize; 2],
     rows: Vec<&'a mut [f32]>,
 }
 
 /// `span` gives, for a panel of each factor, the words outside which their terms add nothing.
 pub fn multiply(
-    [left, right]: [&Factor; 2],
+    [left, right]: [&PackedFactor; 2],
     span: impl Fn([usize; 2]) -> Range<usize> + Sync,
     result: &mut [f32],
 ) {
     let arch = Arch::new();
-    let scratch = || vec![[Term([0.0; PANEL]); PANEL]; GROUP * GROUP];
+    let scratch = || vec![[PanelTerm([0.0; PANEL]); PANEL]; GROUP * GROUP];
     blocks(result, right.extent.lines).into_par_iter().for_each_init(scratch, |sums, mut block| {
         let (down, across) = (block.rows.len().div_ceil(PANEL), block.rows[0].len().div_ceil(PANEL));
         let sums = &mut sums[..down * across];
@@ -58,11 +58,11 @@ pub fn multiply(
     });
 }
 
-fn blocks(result: &mut [f32], width: usize) -> Vec<Block<'_>> {
+fn blocks(result: &mut [f32], width: usize) -> Vec<ProductBlock<'_>> {
     const SIDE: usize = GROUP * PANEL;
     let (mut blocks, across) = (Vec::new(), width.div_ceil(SIDE));
     for (down, band) in result.chunks_mut(SIDE * width).enumerate() {
-        let empty = |n| Block { panels: [down * GROUP, n * GROUP], rows: Vec::with_capacity(SIDE) };
+        let empty = |n| ProductBlock { panels: [down * GROUP, n * GROUP], rows: Vec::with_capacity(SIDE) };
         blocks.extend((0..across).map(empty));
         for row in band.chunks_mut(width) {
             let parts = blocks[down * across..].iter_mut().zip(row.chunks_mut(SIDE));
@@ -74,9 +74,9 @@ fn blocks(result: &mut [f32], width: usize) -> Vec<Block<'_>> {
 
 /// Adds the product of a piece of each factor to the sums.
 struct Accumulate<'a> {
-    left: (&'a [Term], &'a [Marks]),
-    right: (&'a [Term], &'a [Marks]),
-    sums: &'a mut Sums,
+    left: (&'a [PanelTerm], &'a [BlankMask]),
+    right: (&'a [PanelTerm], &'a [BlankMask]),
+    sums: &'a mut PanelProduct,
 }
 
 impl WithSimd for Accumulate<'_> {
@@ -100,9 +100,9 @@ impl WithSimd for Accumulate<'_> {
 #[inline(always)]
 fn add_products<S: Simd, const ROWS: usize, const VECTORS: usize>(
     simd: S,
-    left: &[Term],
-    right: &[Term],
-    sums: &mut Sums,
+    left: &[PanelTerm],
+    right: &[PanelTerm],
+    sums: &mut PanelProduct,
 ) {
     for (down, sums) in sums.as_chunks_mut::<ROWS>().0.iter_mut().enumerate() {
         for across in 0..PANEL / (VECTORS * S::F32_LANES) {
@@ -110,7 +110,7 @@ fn add_products<S: Simd, const ROWS: usize, const VECTORS: usize>(
             for j in 0..ROWS {
                 patch[j] = vectors::<S, VECTORS>(&sums[j], across);
             }
-            for (Term(left), right) in left.iter().zip(right) {
+            for (PanelTerm(left), right) in left.iter().zip(right) {
                 let (left, right) = (left.as_chunks::<ROWS>().0[down], vectors::<S, VECTORS>(right, across));
                 for j in 0..ROWS {
                     for i in 0..VECTORS {
@@ -126,17 +126,17 @@ fn add_products<S: Simd, const ROWS: usize, const VECTORS: usize>(
 }
 
 #[inline(always)]
-fn vectors<S: Simd, const VECTORS: usize>(Term(values): &Term, index: usize) -> [S::f32s; VECTORS] {
+fn vectors<S: Simd, const VECTORS: usize>(PanelTerm(values): &PanelTerm, index: usize) -> [S::f32s; VECTORS] {
     S::as_simd_f32s(values).0.as_chunks().0[index]
 }
 
 #[inline(always)]
-fn spread_blanks(left: &Marks, right: &Marks, sums: &mut Sums) {
-    let any = |marks: &Marks| marks.iter().fold(0, |any, mark| any | mark);
+fn spread_blanks(left: &BlankMask, right: &BlankMask, sums: &mut PanelProduct) {
+    let any = |marks: &BlankMask| marks.iter().fold(0, |any, mark| any | mark);
     if any(left) & any(right) == 0 {
         return;
     }
-    for (left, Term(sums)) in left.iter().zip(sums) {
+    for (left, PanelTerm(sums)) in left.iter().zip(sums) {
         for (right, sum) in right.iter().zip(sums) {
             *sum = if left & right == 0 { *sum } else { f32::NAN };
         }

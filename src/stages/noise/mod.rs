@@ -15,7 +15,7 @@ use super::common::plane::finite_or_blank;
 use super::common::random::{philox, unit};
 use super::common::workspace::{CpuFrame, CudaFrame};
 use super::common::{CpuStage, CudaStage, Pass};
-use crate::backend::cuda::{Grid, Launcher};
+use crate::backend::cuda::{LaunchGrid, Launcher};
 
 /// Counters that are drawn side by side, with SIMD.
 const LANES: usize = 64;
@@ -54,16 +54,16 @@ impl Default for Config {
     }
 }
 
-/// The stage on either back end. Mirrors `Noise` in `kernels/noise.cu`.
+/// The stage on either back end. Mirrors `NoiseArgs` in `kernels/noise.cu`.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Noise {
+pub struct NoiseArgs {
     seed: u64,
     sigma: f32,
     distribution: Distribution,
 }
 
-impl Noise {
+impl NoiseArgs {
     /// It needs no memory.
     pub fn new(config: &Config) -> Self {
         Self { seed: config.seed, sigma: config.sigma as f32, distribution: config.distribution }
@@ -87,7 +87,7 @@ impl Noise {
     }
 }
 
-impl CpuStage for Noise {
+impl CpuStage for NoiseArgs {
     fn process(&mut self, _pass: Pass, frame: &mut CpuFrame) {
         let draw = if self.distribution == Distribution::Poisson { draw_counts } else { add_noise };
         let spans = frame.image.par_chunks_mut(SPAN).enumerate();
@@ -96,7 +96,7 @@ impl CpuStage for Noise {
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn add_noise(noise: Noise, frame: u64, first: usize, pixels: &mut [f32]) {
+fn add_noise(noise: NoiseArgs, frame: u64, first: usize, pixels: &mut [f32]) {
     let mut terms = [[0.0; 4]; LANES];
     for (run, pixels) in pixels.chunks_mut(4 * LANES).enumerate() {
         let [a, b, c, d] = noise.lanes(frame, first / 4 + run * LANES);
@@ -117,7 +117,7 @@ fn add_noise(noise: Noise, frame: u64, first: usize, pixels: &mut [f32]) {
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn draw_counts(noise: Noise, frame: u64, first: usize, pixels: &mut [f32]) {
+fn draw_counts(noise: NoiseArgs, frame: u64, first: usize, pixels: &mut [f32]) {
     for (first, pixels) in (first..).step_by(LANES).zip(pixels.chunks_mut(LANES)) {
         let [a, b, c, d] = noise.lanes(frame, first);
         for (lane, pixel) in pixels.iter_mut().enumerate() {
@@ -127,7 +127,7 @@ fn draw_counts(noise: Noise, frame: u64, first: usize, pixels: &mut [f32]) {
     }
 }
 
-impl CudaStage for Noise {
+impl CudaStage for NoiseArgs {
     fn process(&self, _pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
         let pixels = frame.shape().pixels();
         let (kernel, threads) = match self.distribution {
@@ -135,6 +135,6 @@ impl CudaStage for Noise {
             Distribution::Uniform | Distribution::Normal => ("noise_add", pixels.div_ceil(4)),
         };
         // SAFETY: `Self` mirrors the kernels' struct, and holds no pointer.
-        unsafe { gpu.launch(kernel, Grid::threads(threads), *frame, *self) }
+        unsafe { gpu.launch(kernel, LaunchGrid::threads(threads), *frame, *self) }
     }
 }

@@ -2,7 +2,7 @@
 
 use rayon::prelude::*;
 
-use super::Cost;
+use super::PixelCost;
 use crate::backend::cpu;
 use crate::frame::Shape;
 use crate::stages::common::plane::{median, or_zero};
@@ -12,8 +12,8 @@ const LATTICE: usize = 32;
 const SIGMAS_PER_MAD: f32 = 1.4826;
 
 /// Replaces each pixel by its cost, or by a blank for a wall. Gives the first that was negative.
-pub fn assign(cost: Cost, shape: Shape, image: &mut [f32]) -> Option<u32> {
-    let sky = (cost == Cost::Darkness).then(|| Sky::measure(shape, image));
+pub fn assign(cost: PixelCost, shape: Shape, image: &mut [f32]) -> Option<u32> {
+    let sky = (cost == PixelCost::Darkness).then(|| SkyLevel::measure(shape, image));
     let negatives = cpu::rows(image, shape.width).filter_map(|(y, row)| {
         if let Some(sky) = sky {
             row.iter_mut().for_each(|value| *value = sky.darkness(*value));
@@ -27,12 +27,12 @@ pub fn assign(cost: Cost, shape: Shape, image: &mut [f32]) -> Option<u32> {
 }
 
 #[derive(Clone, Copy)]
-struct Sky {
+struct SkyLevel {
     level: f32,
     noise: f32,
 }
 
-impl Sky {
+impl SkyLevel {
     /// With no spread to measure, as in a drawing or a coarse video, the noise is one input unit.
     fn measure(shape: Shape, image: &[f32]) -> Self {
         let along = |length: usize| (0..LATTICE).map(move |n| (2 * n + 1) * length / (2 * LATTICE));

@@ -14,13 +14,13 @@ use serde::{Deserialize, Serialize};
 
 use super::common::workspace::{CpuFrame, CudaFrame};
 use super::common::{CpuStage, CudaStage, Pass};
-use crate::backend::cuda::{Launcher, Pointer};
+use crate::backend::cuda::{DevicePointer, Launcher};
 use crate::backend::{cpu, cuda};
 use crate::graph;
-use crate::layout::Layout;
+use crate::layout::ImageLayout;
 use scribe::{HEADER_WORDS, NO_PIXEL, STEP_WORDS, room_for_steps};
-pub use scribe::{Scribe, TABLE};
-use terrain::Terrain;
+pub use scribe::{PathTable, TABLE};
+use terrain::CostGrid;
 
 /// Replaces the frame by the distances from one pixel, and traces the path to another into `path.csv`.
 /// Blank pixels are walls, and what can't be reached is blank.
@@ -34,14 +34,14 @@ pub struct Config {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub to: Option<[u32; 2]>,
     /// What it costs to cross a pixel.
-    pub cost: Cost,
+    pub cost: PixelCost,
 }
 
 /// What it costs to cross a pixel.
 #[repr(u32)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
-pub enum Cost {
+pub enum PixelCost {
     /// Its value, which must not be negative.
     #[default]
     Value,
@@ -52,22 +52,22 @@ pub enum Cost {
 /// The options, with places as indices of the working image's pixels.
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct Quest {
+struct PathQuery {
     from: u32,
     /// `NO_PIXEL` for none.
     to: u32,
-    cost: Cost,
+    cost: PixelCost,
     /// Of the findings, in steps.
     room: u32,
 }
 
 impl Config {
     /// The layout that it is given, if its places lie within that.
-    pub fn layout(&self, given: Layout) -> Result<Layout> {
+    pub fn layout(&self, given: ImageLayout) -> Result<ImageLayout> {
         self.quest(&given).map(|_| given)
     }
 
-    fn quest(&self, layout: &Layout) -> Result<Quest> {
+    fn quest(&self, layout: &ImageLayout) -> Result<PathQuery> {
         ensure!(
             terrain::WAYS * layout.shape.pixels() <= graph::MAX_ARCS,
             "{} is more than the {} pixels that it can search; crop or bin the frames",
@@ -77,12 +77,12 @@ impl Config {
         let from = self.from.map_or(Ok(0), |place| pixel_at("from", place, layout))?;
         let to = self.to.map_or(Ok(NO_PIXEL), |place| pixel_at("to", place, layout))?;
         let room = if self.to.is_some() { room_for_steps(layout.shape) } else { 0 };
-        Ok(Quest { from, to, cost: self.cost, room: room as u32 })
+        Ok(PathQuery { from, to, cost: self.cost, room: room as u32 })
     }
 }
 
-fn pixel_at(option: &str, place: [u32; 2], layout: &Layout) -> Result<u32> {
-    let Layout { shape, corner: [left, top], bin, .. } = layout.with_positions()?;
+fn pixel_at(option: &str, place: [u32; 2], layout: &ImageLayout) -> Result<u32> {
+    let ImageLayout { shape, corner: [left, top], bin, .. } = layout.with_positions()?;
     let ([x, y], covered) = (place.map(|part| part as usize), layout.covered());
     let (right, bottom) = (left + covered.width - 1, top + covered.height - 1);
     ensure!(
@@ -92,7 +92,7 @@ fn pixel_at(option: &str, place: [u32; 2], layout: &Layout) -> Result<u32> {
     Ok(((y - top) / bin * shape.width + (x - left) / bin) as u32)
 }
 
-impl Quest {
+impl PathQuery {
     fn words(&self) -> usize {
         HEADER_WORDS + STEP_WORDS * self.room as usize
     }
@@ -100,25 +100,25 @@ impl Quest {
 
 /// The stage on the CPU.
 pub struct Cpu {
-    quest: Quest,
-    search: graph::cpu::Search,
+    quest: PathQuery,
+    search: graph::cpu::CpuPathSearch,
     findings: Vec<u32>,
 }
 
 impl Cpu {
     /// Allocates it.
-    pub fn new(config: &Config, layout: &Layout, arena: &mut cpu::Arena) -> Result<Self> {
+    pub fn new(config: &Config, layout: &ImageLayout, arena: &mut cpu::CpuArena) -> Result<Self> {
         let quest = config.quest(layout)?;
-        let search = graph::cpu::Search::new(layout.shape.pixels(), arena)?;
+        let search = graph::cpu::CpuPathSearch::new(layout.shape.pixels(), arena)?;
         Ok(Self { quest, search, findings: arena.zeros(quest.words())? })
     }
 }
 
 impl CpuStage for Cpu {
     fn process(&mut self, _pass: Pass, frame: &mut CpuFrame) {
-        let Quest { from, to, cost, .. } = self.quest;
+        let PathQuery { from, to, cost, .. } = self.quest;
         let negative = costs::assign(cost, frame.shape, &mut frame.image);
-        let terrain = Terrain { costs: &frame.image, shape: frame.shape };
+        let terrain = CostGrid { costs: &frame.image, shape: frame.shape };
         self.search.run(&terrain, from);
 
         let path =
@@ -141,16 +141,16 @@ impl CpuStage for Cpu {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Cuda {
-    quest: Quest,
-    search: graph::cuda::Search,
-    findings: Pointer<u32>,
+    quest: PathQuery,
+    search: graph::cuda::CudaPathSearch,
+    findings: DevicePointer<u32>,
 }
 
 impl Cuda {
     /// Allocates it.
-    pub fn new(config: &Config, layout: &Layout, arena: &mut cuda::Arena) -> Result<Self> {
+    pub fn new(config: &Config, layout: &ImageLayout, arena: &mut cuda::CudaArena) -> Result<Self> {
         let quest = config.quest(layout)?;
-        let search = graph::cuda::Search::new(layout.shape.pixels(), quest.from, arena)?;
+        let search = graph::cuda::CudaPathSearch::new(layout.shape.pixels(), quest.from, arena)?;
         Ok(Self { quest, search, findings: arena.zeros(quest.words())? })
     }
 }
@@ -158,10 +158,10 @@ impl Cuda {
 impl CudaStage for Cuda {
     fn process(&self, _pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
         // SAFETY: `Self` mirrors the kernel's struct, and `Config::quest` keeps its places within the frame.
-        unsafe { gpu.launch("paths_in_frame", graph::cuda::Search::GRID, *frame, *self) }
+        unsafe { gpu.launch("paths_in_frame", graph::cuda::CudaPathSearch::GRID, *frame, *self) }
     }
 
-    fn findings(&self) -> Option<(Pointer<u32>, usize)> {
+    fn findings(&self) -> Option<(DevicePointer<u32>, usize)> {
         Some((self.findings, self.quest.words()))
     }
 }

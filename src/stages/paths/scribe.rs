@@ -10,12 +10,12 @@ use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use super::Config;
-use crate::frame::{Origin, Shape};
-use crate::table::Format::{Fixed, Measure, Whole};
-use crate::table::{Findings, Table};
+use crate::frame::{FrameOrigin, Shape};
+use crate::table::NumberFormat::{Fixed, Measure, Whole};
+use crate::table::{StageOutput, StageTable};
 
 /// A row for each pixel of the path, from its start.
-pub const TABLE: Table = Table {
+pub const TABLE: StageTable = StageTable {
     file: "path.csv",
     columns: &[("step", Whole), ("x", Fixed(1)), ("y", Fixed(1)), ("distance", Measure)],
 };
@@ -46,19 +46,23 @@ pub fn record(negative: Option<u32>, path: impl Iterator<Item = (u32, f32)>, wor
 
 /// Reads the findings.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Scribe {
+pub struct PathTable {
     /// Whether a frame without a path is still news.
     expects_path: bool,
 }
 
-impl Scribe {
+impl PathTable {
     /// For a stage with these options.
     pub fn new(config: &Config) -> Self {
         Self { expects_path: config.to.is_some() }
     }
 
     /// The rows of a frame, unless it had a negative cost.
-    pub fn write(&mut self, origin: &Origin, Findings { layout, words, .. }: &Findings) -> Result<Vec<f64>> {
+    pub fn write(
+        &mut self,
+        origin: &FrameOrigin,
+        StageOutput { layout, words, .. }: &StageOutput,
+    ) -> Result<Vec<f64>> {
         let place = |pixel: u32| {
             let working = [pixel as usize % layout.shape.width, pixel as usize / layout.shape.width];
             layout.to_input(working.map(|part| part as f64))

@@ -6,7 +6,7 @@ use std::iter;
 
 use crate::frame::Shape;
 use crate::graph::Arcs;
-use crate::graph::cpu::Search;
+use crate::graph::cpu::CpuPathSearch;
 
 /// Neighbours of a pixel.
 pub const WAYS: usize = 8;
@@ -15,12 +15,12 @@ const OFFSETS: [[isize; 2]; WAYS] = [[-1, -1], [0, -1], [1, -1], [-1, 0], [1, 0]
 
 /// What each pixel costs to cross. A blank one is a wall.
 #[derive(Clone, Copy)]
-pub struct Terrain<'a> {
+pub struct CostGrid<'a> {
     pub costs: &'a [f32],
     pub shape: Shape,
 }
 
-impl Terrain<'_> {
+impl CostGrid<'_> {
     /// Visits each neighbour with the cost of the step: its length times the mean of the two pixels' costs.
     #[inline(always)]
     fn steps(&self, pixel: u32, mut visit: impl FnMut(u32, f64)) {
@@ -38,7 +38,7 @@ impl Terrain<'_> {
 
     /// The pixels from `end` back to the search's source, if `end` is a pixel that was reached. Of
     /// equally good ways back, each step takes the first in raster order.
-    pub fn trace_back(&self, search: &Search, end: u32) -> impl Iterator<Item = u32> {
+    pub fn trace_back(&self, search: &CpuPathSearch, end: u32) -> impl Iterator<Item = u32> {
         let is_open = self.costs.get(end as usize).is_some_and(|cost| !cost.is_nan());
         iter::successors((is_open && search.distance(end).is_finite()).then_some(end), |&pixel| {
             let mut before = None;
@@ -52,7 +52,7 @@ impl Terrain<'_> {
     }
 }
 
-impl Arcs for Terrain<'_> {
+impl Arcs for CostGrid<'_> {
     #[inline(always)]
     fn follow(&self, pixel: u32, distance: f64, mut visit: impl FnMut(u32, f64)) {
         self.steps(pixel, |neighbour, step| visit(neighbour, after(distance, step)));

@@ -9,8 +9,8 @@ use rayon::prelude::*;
 
 use crate::backend::cpu::dot;
 use crate::solve::solve;
-use crate::stages::common::plane::{CORNERS, Plane, SIDES, median};
-use crate::stages::common::state::{Anchor, PATCH, Patch};
+use crate::stages::common::plane::{CORNERS, ImageView, SIDES, median};
+use crate::stages::common::state::{PATCH, ReferenceStar, StarPatch};
 use crate::statistics::sampled;
 
 /// Gradients are summed over blocks of this side; a candidate is 2x2 of them.
@@ -31,21 +31,21 @@ const LEAST_SPREAD: f32 = 0.08;
 const WIDEST_STAR: f64 = 4.5;
 
 /// An anchor, with the Gaussian sigma of the star at its centre if there is one.
-pub struct Choice {
-    pub anchor: Anchor,
+pub struct SelectedStar {
+    pub anchor: ReferenceStar,
     pub star_sigma: Option<f32>,
 }
 
 /// Sums of `gx gx`, `gx gy` and `gy gy`, in units of the noise.
-type Tensor = [f32; 3];
+type StructureTensor = [f32; 3];
 
 /// At most `most` anchors, spread over the image.
-pub fn choose(image: Plane, sky: f32, noise: f32, saturation: f32, most: usize) -> Vec<Choice> {
+pub fn choose(image: ImageView, sky: f32, noise: f32, saturation: f32, most: usize) -> Vec<SelectedStar> {
     let (columns, rows) = (image.shape.width / BLOCK, image.shape.height / BLOCK);
     if columns < 2 || rows < 2 {
         return Vec::new();
     }
-    let blocks: Vec<Tensor> =
+    let blocks: Vec<StructureTensor> =
         (0..rows).into_par_iter().flat_map_iter(|row| block_row(image, row, noise)).collect();
     let strength = |column: usize, row: usize| {
         let [xx, xy, yy] = from_fn(|term| {
@@ -88,15 +88,15 @@ pub fn choose(image: Plane, sky: f32, noise: f32, saturation: f32, most: usize) 
 }
 
 /// Whether most of these are stars.
-pub fn are_stars(choices: &[Choice]) -> bool {
+pub fn are_stars(choices: &[SelectedStar]) -> bool {
     2 * choices.iter().filter(|choice| choice.star_sigma.is_some()).count() > choices.len()
 }
 
 /// Neighbouring regions may choose the same star.
-fn without_overlaps(choices: Vec<Choice>) -> Vec<Choice> {
-    let mut kept: Vec<Choice> = Vec::new();
+fn without_overlaps(choices: Vec<SelectedStar>) -> Vec<SelectedStar> {
+    let mut kept: Vec<SelectedStar> = Vec::new();
     for choice in choices {
-        let overlaps = |other: &Choice| {
+        let overlaps = |other: &SelectedStar| {
             (0..2).all(|axis| other.anchor.corner[axis].abs_diff(choice.anchor.corner[axis]) < BLOCK as u32)
         };
         if !kept.iter().any(overlaps) {
@@ -116,7 +116,7 @@ fn regions(columns: usize, rows: usize, most: usize) -> Vec<[usize; 4]> {
     (0..down).flat_map(|j| (0..across).map(move |i| region(i, j))).collect()
 }
 
-fn block_row(image: Plane, row: usize, noise: f32) -> Vec<Tensor> {
+fn block_row(image: ImageView, row: usize, noise: f32) -> Vec<StructureTensor> {
     let mut blocks = vec![[0.0; 3]; image.shape.width / BLOCK];
     for y in (row * BLOCK..).take(BLOCK).map(|y| y as i32) {
         let rows = image
@@ -137,7 +137,7 @@ fn block_row(image: Plane, row: usize, noise: f32) -> Vec<Tensor> {
 }
 
 /// The noise from pixel to pixel, which a smooth texture does not raise.
-fn pixel_noise(image: Plane) -> f32 {
+fn pixel_noise(image: ImageView) -> f32 {
     let (width, pixels) = (image.shape.width, image.shape.pixels());
     let roughness = sampled(0..pixels, 10_000).map(|index| {
         let (x, y) = ((index % width) as i32, (index / width) as i32);
@@ -147,13 +147,13 @@ fn pixel_noise(image: Plane) -> f32 {
     median(roughness)
 }
 
-fn pixels_of(image: Plane, [left, top]: [i32; 2]) -> impl Iterator<Item = ([i32; 2], f32)> {
+fn pixels_of(image: ImageView, [left, top]: [i32; 2]) -> impl Iterator<Item = ([i32; 2], f32)> {
     let side = PATCH as i32;
     (top..top + side).flat_map(move |y| (left..left + side).map(move |x| ([x, y], image.patched(x, y))))
 }
 
 /// The patch around a candidate's brightest pixel, unless that is a cosmic ray or too near the edge.
-fn centred(image: Plane, block: [usize; 2]) -> Option<[i32; 2]> {
+fn centred(image: ImageView, block: [usize; 2]) -> Option<[i32; 2]> {
     let known =
         pixels_of(image, block.map(|index| (index * BLOCK) as i32)).filter(|(_, value)| !value.is_nan());
     let ([x, y], peak) = known.max_by(|a, b| a.1.total_cmp(&b.1))?;
@@ -165,7 +165,7 @@ fn centred(image: Plane, block: [usize; 2]) -> Option<[i32; 2]> {
 }
 
 /// Solves `patch = gain (R - offset . grad R + blur lap R / 2) + sky` for any patch to come.
-fn fit(image: Plane, corner: [i32; 2], noise: f32) -> Option<Choice> {
+fn fit(image: ImageView, corner: [i32; 2], noise: f32) -> Option<SelectedStar> {
     const TERMS: usize = 5;
     let raw = |x: i32, y: i32| f64::from(image.patched(x, y));
     let spline = |before: f64, at: f64, after: f64| (before + 4.0 * at + after) / 6.0;
@@ -189,7 +189,7 @@ fn fit(image: Plane, corner: [i32; 2], noise: f32) -> Option<Choice> {
     let normal: [[f64; TERMS]; TERMS] = from_fn(|i| {
         from_fn(|j| terms.iter().enumerate().map(|(pixel, term)| weight(pixel) * term[i] * term[j]).sum())
     });
-    let probe = |unknown: usize| -> Option<Patch> {
+    let probe = |unknown: usize| -> Option<StarPatch> {
         let mut system: [[f64; TERMS + 1]; TERMS] =
             from_fn(|i| from_fn(|j| if j < TERMS { normal[i][j] } else { f64::from(i == unknown) }));
         // On a texture of one wavelength, blur and gain are the same thing.
@@ -202,7 +202,7 @@ fn fit(image: Plane, corner: [i32; 2], noise: f32) -> Option<Choice> {
 
     let length = terms.iter().map(|term| term[0] * term[0]).sum::<f64>().sqrt();
     let offset = [probe(1)?, probe(2)?];
-    let anchor = Anchor {
+    let anchor = ReferenceStar {
         corner,
         variance: offset
             .iter()
@@ -214,13 +214,13 @@ fn fit(image: Plane, corner: [i32; 2], noise: f32) -> Option<Choice> {
         offset,
         blur: probe(3)?,
     };
-    Some(Choice { anchor, star_sigma: star_sigma(image, corner) })
+    Some(SelectedStar { anchor, star_sigma: star_sigma(image, corner) })
 }
 
 /// The sigma of the Gaussian that best matches the patch's centre, if it is round and stands alone.
 ///
 /// Second moments under a Gaussian weight of the star's own width are half its variance.
-fn star_sigma(image: Plane, corner: [i32; 2]) -> Option<f32> {
+fn star_sigma(image: ImageView, corner: [i32; 2]) -> Option<f32> {
     let middle = corner.map(|start| start + BLOCK as i32);
     let on_rim = |[x, y]: [i32; 2]| (x - middle[0]).abs().max((y - middle[1]).abs()) >= BLOCK as i32 - 1;
     let rim = || pixels_of(image, corner).filter(|(place, _)| on_rim(*place)).map(|(_, value)| value);

@@ -5,9 +5,9 @@ use std::array::from_fn;
 
 use crate::frame::Shape;
 use crate::pose::TERMS;
-use crate::stages::common::bend::{Bend, terms_at};
+use crate::stages::common::bend::{Distortion, terms_at};
 use crate::stages::common::plane::median;
-use crate::stages::common::state::{Anchor, PATCH, Sighting};
+use crate::stages::common::state::{PATCH, ReferenceStar, StarMatch};
 
 /// An anchor agrees when it lies within this many times the median distance from the median, or
 /// within this many times its own error.
@@ -25,17 +25,27 @@ const LEAST_BEND: f32 = 0.03;
 const LEAST_BEND_RATIO: f32 = 6.0;
 
 /// Weighted sums of products of the monomials and, in the last two places, the residuals in x and y.
-type Sums = [[f32; TERMS + 2]; TERMS + 2];
+type NormalEquations = [[f32; TERMS + 2]; TERMS + 2];
 
 /// Improves `bend`, and returns the shift at the frame's centre since the reference.
 /// Anchors that disagree are marked as not found.
-pub fn agree(shape: Shape, anchors: &[Anchor], sightings: &mut [Sighting], bend: &mut Bend) -> [f32; 2] {
+pub fn agree(
+    shape: Shape,
+    anchors: &[ReferenceStar],
+    sightings: &mut [StarMatch],
+    bend: &mut Distortion,
+) -> [f32; 2] {
     let shift = fit(shape, anchors, sightings, bend);
     // Once the bend is up to date, outliers stand out more clearly.
     if bend.degree > 0 { fit(shape, anchors, sightings, bend) } else { shift }
 }
 
-fn fit(shape: Shape, anchors: &[Anchor], sightings: &mut [Sighting], bend: &mut Bend) -> [f32; 2] {
+fn fit(
+    shape: Shape,
+    anchors: &[ReferenceStar],
+    sightings: &mut [StarMatch],
+    bend: &mut Distortion,
+) -> [f32; 2] {
     let place = |n: usize| {
         from_fn(|axis| (anchors[n].corner[axis] + PATCH as i32 / 2) as f32 + sightings[n].offset[axis])
     };
@@ -74,7 +84,7 @@ fn terms_of(degree: u32) -> usize {
 }
 
 /// One Cholesky factorisation solves every degree, and says how much each further term explains.
-fn solve_nested(sums: &mut Sums, anchors: usize, bend: &mut Bend) -> [f32; 2] {
+fn solve_nested(sums: &mut NormalEquations, anchors: usize, bend: &mut Distortion) -> [f32; 2] {
     let (total_weight, squares) = (sums[0][0], sums[TERMS][TERMS] + sums[TERMS + 1][TERMS + 1]);
     for term in 0..TERMS {
         let pivot =

@@ -6,7 +6,7 @@ use rustfft::{FftDirection, FftPlanner};
 use serde::{Deserialize, Serialize};
 
 use crate::frame::Shape;
-use crate::stages::common::plane::{Plane, or_zero};
+use crate::stages::common::plane::{ImageView, or_zero};
 
 /// Frames are binned until they have about this many pixels...
 const THUMBNAIL_PIXELS: usize = 400 * 400;
@@ -29,7 +29,7 @@ pub struct Thumbnail {
 }
 
 impl Thumbnail {
-    pub fn new(image: Plane, sky: f32, noise: f32) -> Self {
+    pub fn new(image: ImageView, sky: f32, noise: f32) -> Self {
         let bin = (image.shape.pixels() / THUMBNAIL_PIXELS).isqrt().clamp(1, LARGEST_BIN);
         let shape =
             Shape { width: image.shape.width.div_ceil(bin), height: image.shape.height.div_ceil(bin) };

@@ -7,8 +7,8 @@ use multiversion::multiversion;
 
 use super::locate::{expected_bend, expected_pose};
 use crate::backend::cpu::dot;
-use crate::stages::common::plane::{Plane, or_zero};
-use crate::stages::common::state::{Anchor, PATCH, Patch, Sighting, State};
+use crate::stages::common::plane::{ImageView, or_zero};
+use crate::stages::common::state::{FrameState, PATCH, ReferenceStar, StarMatch, StarPatch};
 
 /// How far the whole-pixel search goes from the expected place.
 const SEARCH: usize = 6;
@@ -26,11 +26,11 @@ const LEAST_LIKENESS: f32 = 0.5;
 const LEAST_GAIN: f32 = 0.05;
 
 /// The pixels around an anchor's expected place, less the sky and in units of the noise.
-type Window = [[f32; WINDOW]; WINDOW];
+type SearchWindow = [[f32; WINDOW]; WINDOW];
 
 /// Looks for `anchor` where the state expects it.
 #[multiversion(targets("x86_64+avx2"))]
-pub fn follow(anchor: &Anchor, image: Plane, state: &State) -> Sighting {
+pub fn follow(anchor: &ReferenceStar, image: ImageView, state: &FrameState) -> StarMatch {
     let pose = expected_pose(state);
     let shift: [f32; 2] = from_fn(|axis| (pose[axis] - state.cue.reference.pose[axis]) as f32);
     let place = from_fn(|axis| (anchor.corner[axis] + PATCH as i32 / 2) as f32 + shift[axis]);
@@ -38,21 +38,21 @@ pub fn follow(anchor: &Anchor, image: Plane, state: &State) -> Sighting {
     let expected = [shift[0] + bent[0], shift[1] + bent[1]];
     let whole = expected.map(f32::round_ties_even);
     let corner: [i32; 2] = from_fn(|axis| anchor.corner[axis].saturating_add(whole[axis] as i32));
-    let Some(window) = cut_window(image, corner, state) else { return Sighting::default() };
+    let Some(window) = cut_window(image, corner, state) else { return StarMatch::default() };
 
     let found = refine(anchor, &window, from_fn(|axis| expected[axis] - whole[axis]), state.noise)
         .or_else(|| refine(anchor, &window, best_match(anchor, &window), state.noise));
     match found {
         Some(sighting) => {
-            Sighting { offset: from_fn(|axis| whole[axis] + sighting.offset[axis]), ..sighting }
+            StarMatch { offset: from_fn(|axis| whole[axis] + sighting.offset[axis]), ..sighting }
         }
-        None => Sighting { in_view: 1, ..Sighting::default() },
+        None => StarMatch { in_view: 1, ..StarMatch::default() },
     }
 }
 
 /// `None` when part of the patch is outside the frame or blank.
 #[inline(always)]
-fn cut_window(image: Plane, corner: [i32; 2], state: &State) -> Option<Window> {
+fn cut_window(image: ImageView, corner: [i32; 2], state: &FrameState) -> Option<SearchWindow> {
     if !image.holds(corner, PATCH) {
         return None;
     }
@@ -80,7 +80,12 @@ fn cut_window(image: Plane, corner: [i32; 2], state: &State) -> Option<Window> {
 }
 
 #[inline(always)]
-fn refine(anchor: &Anchor, window: &Window, mut offset: [f32; 2], noise: f32) -> Option<Sighting> {
+fn refine(
+    anchor: &ReferenceStar,
+    window: &SearchWindow,
+    mut offset: [f32; 2],
+    noise: f32,
+) -> Option<StarMatch> {
     for _ in 0..MOST_STEPS {
         let patch = smoothed(window, offset);
         let gain = dot(&anchor.gain, &patch);
@@ -91,7 +96,7 @@ fn refine(anchor: &Anchor, window: &Window, mut offset: [f32; 2], noise: f32) ->
         offset = from_fn(|axis| (offset[axis] + step[axis].clamp(-1.0, 1.0)).clamp(-REACH, REACH));
         if step.iter().all(|step| step.abs() < SETTLED) {
             let blur = dot(&anchor.blur, &patch) / gain;
-            let sighting = Sighting { offset, gain: gain * noise, blur, in_view: 1 };
+            let sighting = StarMatch { offset, gain: gain * noise, blur, in_view: 1 };
             return (likeness(anchor, &patch) > LEAST_LIKENESS).then_some(sighting);
         }
     }
@@ -100,13 +105,13 @@ fn refine(anchor: &Anchor, window: &Window, mut offset: [f32; 2], noise: f32) ->
 
 /// The correlation coefficient.
 #[inline(always)]
-fn likeness(anchor: &Anchor, patch: &Patch) -> f32 {
+fn likeness(anchor: &ReferenceStar, patch: &StarPatch) -> f32 {
     let sum = dot(patch, &[1.0; PATCH * PATCH]);
     dot(&anchor.shape, patch) / (dot(patch, patch) - sum * sum / (PATCH * PATCH) as f32).max(1.0).sqrt()
 }
 
 #[inline(always)]
-fn best_match(anchor: &Anchor, window: &Window) -> [f32; 2] {
+fn best_match(anchor: &ReferenceStar, window: &SearchWindow) -> [f32; 2] {
     let mut best = (f32::NEG_INFINITY, [0.0; 2]);
     for top in BORDER - SEARCH..=BORDER + SEARCH {
         for left in BORDER - SEARCH..=BORDER + SEARCH {
@@ -126,7 +131,7 @@ fn best_match(anchor: &Anchor, window: &Window) -> [f32; 2] {
 /// The patch at `offset`, through a cubic B-spline. Unlike an interpolator, that has the same
 /// centre and width at every fraction of a pixel, so it adds no bias.
 #[inline(always)]
-fn smoothed(window: &Window, offset: [f32; 2]) -> Patch {
+fn smoothed(window: &SearchWindow, offset: [f32; 2]) -> StarPatch {
     let [left, top] = offset.map(|offset| (BORDER as i32 - 1 + offset.floor() as i32) as usize);
     let [across, down] = offset.map(|offset| spline(offset - offset.floor()));
     let mut rows = [[0.0; PATCH]; PATCH + 3];

@@ -4,11 +4,11 @@ use serde::{Deserialize, Serialize};
 use tracing::{debug, warn};
 
 use super::Config;
-use super::anchors::{self, Choice, are_stars};
+use super::anchors::{self, SelectedStar, are_stars};
 use super::correlate::Thumbnail;
 use crate::frame::{Pose, Shape};
-use crate::stages::common::plane::{Plane, median};
-use crate::stages::common::state::{Anchor, Reference, State};
+use crate::stages::common::plane::{ImageView, median};
+use crate::stages::common::state::{FrameState, ReferenceFrameStats, ReferenceStar};
 use crate::statistics::{quantile, sampled};
 
 /// A lone anchor may be the mover itself, and is not followed.
@@ -26,7 +26,7 @@ const PLATEAU: usize = 6;
 
 /// What the engine should do with a frame that halted the line.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Advice {
+pub enum RecoveryAction {
     /// Run it again with the guide's reference and anchors, which may have changed.
     Retry,
     /// The same, after moving the history onto it: it was bent, and is now the reference.
@@ -39,7 +39,7 @@ pub enum Advice {
 
 /// What the pixels that reach `shift` can hold, in input units.
 #[derive(Clone, Copy, Debug)]
-pub struct Range {
+pub struct PixelRange {
     /// Between neighbouring values; 0 for floats.
     pub step: f32,
     /// The most that is sure not to be clipped by the file's type.
@@ -48,7 +48,7 @@ pub struct Range {
 
 /// What the frames are placed by.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-enum Lock {
+enum RegistrationMode {
     /// No frame has been fit for a reference yet.
     Awaited,
     /// Stars, and enough to be sure of it.
@@ -65,7 +65,7 @@ enum Lock {
 
 /// Why a frame was not placed.
 #[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
-enum Trouble {
+enum RegistrationFailure {
     /// It is much dimmer or noisier than those before it.
     Blinded,
     /// It shows nothing.
@@ -76,44 +76,48 @@ enum Trouble {
 
 /// The reference of one sequence.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Guide {
+pub struct ReferenceManager {
     config: Config,
-    reference: Reference,
+    reference: ReferenceFrameStats,
     /// The reference frame's own pose, once that is more than a shift.
     base: Option<Pose>,
     /// The index of the frame that the reference was last taken from, or looked for in.
     taken_at: u64,
     #[serde(with = "crate::packed")]
-    anchors: Vec<Anchor>,
-    lock: Lock,
+    anchors: Vec<ReferenceStar>,
+    lock: RegistrationMode,
     thumbnail: Option<Thumbnail>,
     /// The latest frames' trouble, and how many in a row have had it. Frames that never arrive break no spell.
-    spell: Option<(Trouble, u32)>,
+    spell: Option<(RegistrationFailure, u32)>,
 }
 
-impl Guide {
+impl ReferenceManager {
     /// A guide with no reference yet. The first frame halts the line to give it one.
     pub fn new(config: &Config) -> Self {
         Self {
             config: config.clone(),
             base: None,
-            reference: Reference { transparency: 1.0, saturation: f32::INFINITY, ..Reference::default() },
+            reference: ReferenceFrameStats {
+                transparency: 1.0,
+                saturation: f32::INFINITY,
+                ..ReferenceFrameStats::default()
+            },
             taken_at: 0,
             anchors: Vec::new(),
-            lock: Lock::Awaited,
+            lock: RegistrationMode::Awaited,
             thumbnail: None,
             spell: None,
         }
     }
 
     /// The reference as the frame with this index sees it.
-    pub fn reference(&self, index: u64) -> Reference {
-        let age = if self.lock == Lock::Held { 0 } else { index.saturating_sub(self.taken_at) };
-        Reference { age: u32::try_from(age).unwrap_or(u32::MAX), ..self.reference }
+    pub fn reference(&self, index: u64) -> ReferenceFrameStats {
+        let age = if self.lock == RegistrationMode::Held { 0 } else { index.saturating_sub(self.taken_at) };
+        ReferenceFrameStats { age: u32::try_from(age).unwrap_or(u32::MAX), ..self.reference }
     }
 
     /// The pose of a frame that was placed against the current reference.
-    pub fn pose(&self, shape: Shape, state: &State) -> Pose {
+    pub fn pose(&self, shape: Shape, state: &FrameState) -> Pose {
         let ([dx, dy], [base_dx, base_dy]) = (state.pose, self.reference.pose);
         if self.base.is_none() && state.bend.degree == 0 {
             return Pose::shifted(dx, dy);
@@ -126,13 +130,13 @@ impl Guide {
     }
 
     /// The patches to follow.
-    pub fn anchors(&self) -> &[Anchor] {
+    pub fn anchors(&self) -> &[ReferenceStar] {
         &self.anchors
     }
 
     /// Whether there is nothing to lock on, as under cloud.
     pub fn is_adrift(&self) -> bool {
-        matches!(self.lock, Lock::Adrift | Lock::Wary)
+        matches!(self.lock, RegistrationMode::Adrift | RegistrationMode::Wary)
     }
 
     /// Notes that a frame was placed.
@@ -141,13 +145,13 @@ impl Guide {
     }
 
     /// Notes that a frame was not, and returns how many in a row have had this trouble.
-    fn extend_spell(&mut self, trouble: Trouble) -> u32 {
+    fn extend_spell(&mut self, trouble: RegistrationFailure) -> u32 {
         let before = self.spell.filter(|spell| spell.0 == trouble).map_or(0, |spell| spell.1);
         self.spell.insert((trouble, before.saturating_add(1))).1
     }
 
     /// Poses worth trying for a frame whose anchors were not where they were expected.
-    pub fn search(&self, image: Plane, state: &State) -> Vec<[f64; 2]> {
+    pub fn search(&self, image: ImageView, state: &FrameState) -> Vec<[f64; 2]> {
         let Some(thumbnail) = &self.thumbnail else { return Vec::new() };
         let [dx, dy] = self.reference.pose;
         let shifts = thumbnail.shifts_to(&Thumbnail::new(image, state.sky, state.noise));
@@ -155,63 +159,69 @@ impl Guide {
     }
 
     /// Judges a frame in which the field was found nowhere.
-    pub fn give_up(&mut self, image: Plane, state: &State, index: u64) -> Advice {
+    pub fn give_up(&mut self, image: ImageView, state: &FrameState, index: u64) -> RecoveryAction {
         let choices = self.choose(image, state);
         if choices.len() < LEAST_ANCHORS {
-            self.extend_spell(Trouble::Featureless);
-            return Advice::Blind;
+            self.extend_spell(RegistrationFailure::Featureless);
+            return RecoveryAction::Blind;
         }
-        let never_found = self.reference(index).age <= 1 && self.lock != Lock::Stars;
+        let never_found = self.reference(index).age <= 1 && self.lock != RegistrationMode::Stars;
         if (never_found || self.anchors.len() < DOUBTFUL_ANCHORS) && !is_star_field(&choices) {
             self.taken_at = index;
-            return self.adopt(Lock::Wary, Vec::new(), image, state);
+            return self.adopt(RegistrationMode::Wary, Vec::new(), image, state);
         }
         let starry = is_star_field(&choices) && 3 * choices.len() >= self.anchors.len();
-        if starry || self.extend_spell(Trouble::Strange) >= PATIENCE {
-            Advice::NewField
+        if starry || self.extend_spell(RegistrationFailure::Strange) >= PATIENCE {
+            RecoveryAction::NewField
         } else {
-            Advice::Blind
+            RecoveryAction::Blind
         }
     }
 
     /// Judges a frame that is much dimmer or noisier than those before it. If it shows stars all the
     /// same, and the change has lasted or those frames showed none, it is they that don't belong.
-    pub fn reconsider(&mut self, image: Plane, state: &State) -> Advice {
-        let lasting = self.extend_spell(Trouble::Blinded).is_multiple_of(PATIENCE);
+    pub fn reconsider(&mut self, image: ImageView, state: &FrameState) -> RecoveryAction {
+        let lasting = self.extend_spell(RegistrationFailure::Blinded).is_multiple_of(PATIENCE);
         if (lasting || self.is_adrift()) && is_star_field(&self.choose(image, state)) {
-            Advice::NewField
+            RecoveryAction::NewField
         } else {
-            Advice::Blind
+            RecoveryAction::Blind
         }
     }
 
     /// Takes a placed frame as the new reference, if it has anchors to offer.
-    pub fn renew(&mut self, image: Plane, state: &State, range: Range, index: u64) -> Advice {
+    pub fn renew(
+        &mut self,
+        image: ImageView,
+        state: &FrameState,
+        range: PixelRange,
+        index: u64,
+    ) -> RecoveryAction {
         if !self.is_adrift() && !self.learn_range(image, state, range) {
-            return Advice::Blind;
+            return RecoveryAction::Blind;
         }
         self.taken_at = index;
         let choices = self.choose(image, state);
         let (starry, enough) = (is_star_field(&choices), choices.len() >= LEAST_ANCHORS);
         match self.lock {
-            Lock::Awaited if self.config.hold_still => {
-                self.adopt(Lock::Held, if enough { choices } else { Vec::new() }, image, state)
+            RegistrationMode::Awaited if self.config.hold_still => {
+                self.adopt(RegistrationMode::Held, if enough { choices } else { Vec::new() }, image, state)
             }
             // The history holds no stars, and could not explain these.
-            Lock::Adrift | Lock::Wary if starry => Advice::NewField,
-            Lock::Wary | Lock::Held => Advice::Retry,
-            _ if starry => self.adopt(Lock::Stars, choices, image, state),
-            _ if enough => self.adopt(Lock::Texture, choices, image, state),
-            Lock::Awaited => self.adopt(Lock::Adrift, Vec::new(), image, state),
-            _ => Advice::Retry,
+            RegistrationMode::Adrift | RegistrationMode::Wary if starry => RecoveryAction::NewField,
+            RegistrationMode::Wary | RegistrationMode::Held => RecoveryAction::Retry,
+            _ if starry => self.adopt(RegistrationMode::Stars, choices, image, state),
+            _ if enough => self.adopt(RegistrationMode::Texture, choices, image, state),
+            RegistrationMode::Awaited => self.adopt(RegistrationMode::Adrift, Vec::new(), image, state),
+            _ => RecoveryAction::Retry,
         }
     }
 
     /// Learns where the sensor clips and, from a first reference, the history's unit. A flat frame can't be that.
-    fn learn_range(&mut self, image: Plane, state: &State, range: Range) -> bool {
+    fn learn_range(&mut self, image: ImageView, state: &FrameState, range: PixelRange) -> bool {
         let (bottom, top) =
             image.pixels.iter().fold((f32::MAX, f32::MIN), |(low, high), &v| (low.min(v), high.max(v)));
-        if self.lock == Lock::Awaited {
+        if self.lock == RegistrationMode::Awaited {
             if top <= bottom {
                 return false;
             }
@@ -223,7 +233,7 @@ impl Guide {
         true
     }
 
-    fn choose(&self, image: Plane, state: &State) -> Vec<Choice> {
+    fn choose(&self, image: ImageView, state: &FrameState) -> Vec<SelectedStar> {
         anchors::choose(
             image,
             state.sky,
@@ -233,7 +243,13 @@ impl Guide {
         )
     }
 
-    fn adopt(&mut self, lock: Lock, mut choices: Vec<Choice>, image: Plane, state: &State) -> Advice {
+    fn adopt(
+        &mut self,
+        lock: RegistrationMode,
+        mut choices: Vec<SelectedStar>,
+        image: ImageView,
+        state: &FrameState,
+    ) -> RecoveryAction {
         if are_stars(&choices) {
             self.reference.star_sigma = median(choices.iter().filter_map(|choice| choice.star_sigma));
         }
@@ -241,7 +257,7 @@ impl Guide {
         if !self.anchors.is_empty() && state.transparency > 0.0 {
             self.reference.transparency = state.transparency;
         }
-        if lock == Lock::Held {
+        if lock == RegistrationMode::Held {
             choices.clear();
         }
         if self.base.is_some() || state.bend.degree > 0 {
@@ -259,11 +275,11 @@ impl Guide {
             debug!(anchors = self.anchors.len(), star_sigma = self.reference.star_sigma, "new reference");
             self.thumbnail = Some(Thumbnail::new(image, state.sky, state.noise));
         }
-        if state.bend.degree > 0 { Advice::Rebase } else { Advice::Retry }
+        if state.bend.degree > 0 { RecoveryAction::Rebase } else { RecoveryAction::Retry }
     }
 
     /// A 16-bit file may clip at 4095, so the pixels are trusted before the type.
-    fn learn_saturation(&mut self, image: Plane, state: &State, range: Range, top: f32) {
+    fn learn_saturation(&mut self, image: ImageView, state: &FrameState, range: PixelRange, top: f32) {
         let flat_topped = image.pixels.iter().filter(|&&pixel| pixel == top).count() >= PLATEAU;
         if flat_topped && top > state.sky + 20.0 * state.noise {
             self.reference.saturation = top;
@@ -273,12 +289,12 @@ impl Guide {
     }
 }
 
-fn is_star_field(choices: &[Choice]) -> bool {
+fn is_star_field(choices: &[SelectedStar]) -> bool {
     choices.len() >= SURE_ANCHORS && are_stars(choices)
 }
 
 /// A bound on the brightest star that one wild pixel does not move.
-fn plausible_range(image: Plane, state: &State) -> f32 {
+fn plausible_range(image: ImageView, state: &FrameState) -> f32 {
     let deviations = sampled(image.pixels.iter(), 100_000).map(|pixel| (pixel - state.sky).abs());
     // In a small image the brightest thousandth is a single pixel.
     let share = 0.999 - 2.0 / image.pixels.len() as f64;

@@ -10,8 +10,8 @@ use rayon::prelude::*;
 
 use crate::backend::cpu;
 use crate::frame::Shape;
-use crate::stages::common::plane::{CORNERS, Plane, SIDES};
-use crate::stages::common::state::State;
+use crate::stages::common::plane::{CORNERS, ImageView, SIDES};
+use crate::stages::common::state::FrameState;
 
 /// A spike stands this many sigma above its side neighbours.
 const SPIKE_SIGMA: f32 = 3.0;
@@ -32,7 +32,7 @@ pub fn lesson(earlier: u64) -> u32 {
 }
 
 #[derive(Clone, Copy)]
-struct Judge {
+struct HotPixelTest {
     least_height: f32,
     most_spread: f32,
     sky: f32,
@@ -40,8 +40,8 @@ struct Judge {
     lesson: u32,
 }
 
-impl Judge {
-    fn new(state: &State) -> Self {
+impl HotPixelTest {
+    fn new(state: &FrameState) -> Self {
         let sigma = state.cue.reference.star_sigma.max(SHARPEST_STAR);
         let fall = (-0.5 / (sigma * sigma)).exp();
         let most_spread = SPREAD_SHARE * fall / (1.0 + fall);
@@ -88,8 +88,8 @@ fn middle_two([a, b, c, d]: [f32; 4]) -> f32 {
 }
 
 /// Learns from an image, and blanks its hot pixels.
-pub fn mask(image: &mut [f32], shape: Shape, state: &State, evidence: &mut [u8]) {
-    let (judge, plane) = (Judge::new(state), Plane::new(image, shape));
+pub fn mask(image: &mut [f32], shape: Shape, state: &FrameState, evidence: &mut [u8]) {
+    let (judge, plane) = (HotPixelTest::new(state), ImageView::new(image, shape));
     let judged = |verdicts: &mut Vec<bool>, (y, evidence)| {
         judge_row(plane, y as i32, judge, evidence, verdicts).map(move |x| y * shape.width + x)
     };
@@ -101,9 +101,9 @@ pub fn mask(image: &mut [f32], shape: Shape, state: &State, evidence: &mut [u8])
 /// Returns the columns that are to be blank.
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn judge_row(
-    image: Plane,
+    image: ImageView,
     y: i32,
-    judge: Judge,
+    judge: HotPixelTest,
     evidence: &mut [u8],
     verdicts: &mut [bool],
 ) -> std::vec::IntoIter<usize> {

@@ -6,10 +6,10 @@ use tracing::trace;
 
 use super::consensus::agree;
 use crate::frame::Shape;
-use crate::stages::common::bend::Bend;
-use crate::stages::common::cell::Cell;
+use crate::stages::common::bend::Distortion;
+use crate::stages::common::cell::MeshCell;
 use crate::stages::common::plane::median;
-use crate::stages::common::state::{Anchor, Sighting, State, Verdict};
+use crate::stages::common::state::{FrameState, ReferenceStar, RegistrationStatus, StarMatch};
 
 /// This many agreeing anchors are no accident, even if most others are hidden.
 const QUORUM: usize = 6;
@@ -40,7 +40,7 @@ const BLIND_RATE: f32 = 0.01;
 
 /// The host's hint, or the last pose plus the median of the last three steps, which ignores a knock.
 #[inline(always)]
-pub fn expected_pose(state: &State) -> [f64; 2] {
+pub fn expected_pose(state: &FrameState) -> [f64; 2] {
     if state.cue.hinted != 0 {
         return state.cue.hint;
     }
@@ -52,12 +52,18 @@ pub fn expected_pose(state: &State) -> [f64; 2] {
 
 /// The host's hint, or the last frame's bend.
 #[inline(always)]
-pub fn expected_bend(state: &State) -> Bend {
+pub fn expected_bend(state: &FrameState) -> Distortion {
     if state.cue.hinted != 0 { state.cue.bend_hint } else { state.bend }
 }
 
 /// Sets the state's pose, bend, seeing, transparency and verdict.
-pub fn locate(shape: Shape, sky: &[Cell], anchors: &[Anchor], sightings: &mut [Sighting], state: &mut State) {
+pub fn locate(
+    shape: Shape,
+    sky: &[MeshCell],
+    anchors: &[ReferenceStar],
+    sightings: &mut [StarMatch],
+    state: &mut FrameState,
+) {
     let reference = state.cue.reference;
     let flooded = state.usual_noise > 0.0 && state.noise > FLOODED * state.usual_noise;
     let clear = sky.iter().filter(|cell| !is_flooded(cell, state)).count() as f32 / sky.len() as f32;
@@ -68,23 +74,32 @@ pub fn locate(shape: Shape, sky: &[Cell], anchors: &[Anchor], sightings: &mut [S
         state.usual_clear = adapted(state.usual_clear, clear, partly_flooded);
     }
     state.verdict = if flooded || partly_flooded || state.sky > WASHED_OUT * reference.saturation {
-        Verdict::BLIND
+        RegistrationStatus::BLIND
     } else if anchors.is_empty() {
         (state.star_sigma, state.transparency) = (reference.star_sigma, reference.transparency);
-        state.bend = Bend::default();
+        state.bend = Distortion::default();
         // Any frame may be the one in which the cloud lifts.
-        if reference.quantum == 0.0 || reference.age > 0 { Verdict::STALE } else { Verdict::CLEAR }
+        if reference.quantum == 0.0 || reference.age > 0 {
+            RegistrationStatus::STALE
+        } else {
+            RegistrationStatus::CLEAR
+        }
     } else {
         place(shape, anchors, sightings, state)
     };
 }
 
-fn is_flooded(cell: &Cell, state: &State) -> bool {
+fn is_flooded(cell: &MeshCell, state: &FrameState) -> bool {
     cell.level > WASHED_OUT * state.cue.reference.saturation
         || (cell.noise > FLOODED * state.noise && cell.level > state.sky + GLOW_SIGMA * state.noise)
 }
 
-fn place(shape: Shape, anchors: &[Anchor], sightings: &mut [Sighting], state: &mut State) -> Verdict {
+fn place(
+    shape: Shape,
+    anchors: &[ReferenceStar],
+    sightings: &mut [StarMatch],
+    state: &mut FrameState,
+) -> RegistrationStatus {
     let (reference, mut bend) = (state.cue.reference, expected_bend(state));
     let shift = agree(shape, anchors, sightings, &mut bend);
     let found = || sightings.iter().filter(|sighting| sighting.found());
@@ -98,7 +113,7 @@ fn place(shape: Shape, anchors: &[Anchor], sightings: &mut [Sighting], state: &m
     };
     if agreeing < 2 || share * agreeing <= in_view {
         trace!(?sightings, "the anchors do not agree");
-        return Verdict::LOST;
+        return RegistrationStatus::LOST;
     }
 
     let pose = from_fn(|axis| reference.pose[axis] + f64::from(shift[axis]));
@@ -117,9 +132,9 @@ fn place(shape: Shape, anchors: &[Anchor], sightings: &mut [Sighting], state: &m
     let moved_on = reference.age >= LEAST_AGE && (bent || 3 * in_view < 2 * anchors.len());
     let outdated = reference.age >= RETRY_AGE && 2 * agreeing < in_view && gain > CLEAR_SKY;
     match (clouded, moved_on || outdated) {
-        (true, _) => Verdict::BLIND,
-        (false, true) => Verdict::STALE,
-        (false, false) => Verdict::CLEAR,
+        (true, _) => RegistrationStatus::BLIND,
+        (false, true) => RegistrationStatus::STALE,
+        (false, false) => RegistrationStatus::CLEAR,
     }
 }
 

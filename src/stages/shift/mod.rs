@@ -2,7 +2,7 @@
 //!
 //! Every frame has its sky measured and its hot pixels blanked ([`hot_pixels`]). A few dozen patches
 //! of a reference frame are then found in it ([`follow`]), and their [`consensus`] is its pose
-//! ([`locate`]). When that fails the line halts, and the host's [`Guide`] searches the whole frame
+//! ([`locate`]). When that fails the line halts, and the host's [`ReferenceManager`] searches the whole frame
 //! or takes a new reference: rare, branching work that is the same for both back ends.
 
 mod anchors;
@@ -18,14 +18,14 @@ use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::common::mesh::Subject;
-use super::common::plane::Plane;
+use super::common::mesh::MeshKind;
+use super::common::plane::ImageView;
 use super::common::workspace::{CpuFrame, CudaFrame};
 use super::common::{CpuStage, CudaStage, Pass};
-use crate::backend::cuda::{Grid, Launcher, Pointer};
+use crate::backend::cuda::{DevicePointer, LaunchGrid, Launcher};
 use crate::backend::{cpu, cuda};
 use crate::frame::Shape;
-pub use guide::{Advice, Guide, Range};
+pub use guide::{PixelRange, RecoveryAction, ReferenceManager};
 pub use hot_pixels::{SHARPEST_STAR, lesson};
 
 /// Follows the field through shifts, rotation and lens distortion, and blanks hot pixels.
@@ -55,7 +55,7 @@ pub struct Cpu {
 
 impl Cpu {
     /// Allocates it.
-    pub fn new(config: &Config, shape: Shape, arena: &mut cpu::Arena) -> Result<Self> {
+    pub fn new(config: &Config, shape: Shape, arena: &mut cpu::CpuArena) -> Result<Self> {
         let pixels = if config.mask_hot_pixels { shape.pixels() } else { 0 };
         Ok(Self { mask_hot_pixels: config.mask_hot_pixels, evidence: arena.zeros(pixels)? })
     }
@@ -66,13 +66,17 @@ impl CpuStage for Cpu {
         if pass == Pass::Rebase {
             return;
         }
-        frame.sky.measure(Plane::new(&frame.image, frame.shape), Subject::Sky, frame.state.cue.noise_floor);
+        frame.sky.measure(
+            ImageView::new(&frame.image, frame.shape),
+            MeshKind::Sky,
+            frame.state.cue.noise_floor,
+        );
         (frame.state.sky, frame.state.noise) = (frame.sky.typical.level, frame.sky.typical.noise);
         if self.mask_hot_pixels {
             hot_pixels::mask(&mut frame.image, frame.shape, &frame.state, &mut self.evidence);
         }
         if pass != Pass::Survey {
-            let image = Plane::new(&frame.image, frame.shape);
+            let image = ImageView::new(&frame.image, frame.shape);
             let anchors = frame.anchors.par_iter().with_min_len(8);
             anchors
                 .map(|anchor| follow::follow(anchor, image, &frame.state))
@@ -96,14 +100,14 @@ impl CpuStage for Cpu {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Cuda {
-    evidence: Pointer<u8>,
+    evidence: DevicePointer<u8>,
     anchors: u32,
     mask_hot_pixels: u32,
 }
 
 impl Cuda {
     /// Allocates it.
-    pub fn new(config: &Config, shape: Shape, arena: &mut cuda::Arena) -> Result<Self> {
+    pub fn new(config: &Config, shape: Shape, arena: &mut cuda::CudaArena) -> Result<Self> {
         let pixels = if config.mask_hot_pixels { shape.pixels() } else { 0 };
         Ok(Self {
             evidence: arena.kept(pixels)?,
@@ -125,14 +129,14 @@ impl CudaStage for Cuda {
         frame.sky.measure_sky(frame, gpu)?;
         if self.mask_hot_pixels != 0 {
             // SAFETY: `Self` mirrors the kernels' struct, and its planes have the frame's shape.
-            unsafe { gpu.launch("shift_hot_pixels", Grid::panes(frame.shape()), *frame, *self) }?;
+            unsafe { gpu.launch("shift_hot_pixels", LaunchGrid::panes(frame.shape()), *frame, *self) }?;
             frame.decoded_into(frame.guide_image);
         }
         if pass != Pass::Survey {
             // SAFETY: as above; there are at most `MAX_ANCHORS` anchors.
             unsafe {
-                gpu.launch("shift_follow", Grid::blocks(self.anchors as usize), *frame, *self)?;
-                gpu.launch("shift_locate", Grid::blocks(1), *frame, *self)?;
+                gpu.launch("shift_follow", LaunchGrid::blocks(self.anchors as usize), *frame, *self)?;
+                gpu.launch("shift_locate", LaunchGrid::blocks(1), *frame, *self)?;
             }
         }
         Ok(())

@@ -3,15 +3,15 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::ranking::{Match, Ranking};
-use super::units::Units;
+use super::ranking::{CosineMatch, TopMatches};
+use super::units::UnitVectors;
 use crate::buffer::zeroed;
 
 /// A ring that grows until it holds `capacity` vectors.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct History {
+pub struct VectorHistory {
     capacity: usize,
-    units: Units,
+    units: UnitVectors,
     /// What the vector in each place is called.
     #[serde(with = "crate::packed")]
     numbers: Vec<u64>,
@@ -19,27 +19,28 @@ pub struct History {
     oldest: usize,
 }
 
-impl History {
+impl VectorHistory {
     pub fn new(capacity: usize, length: usize) -> Self {
-        Self { capacity, units: Units::none(length), numbers: Vec::new(), oldest: 0 }
+        Self { capacity, units: UnitVectors::none(length), numbers: Vec::new(), oldest: 0 }
     }
 
     /// Finds the `k` best matches of `vectors`, which lie end to end and are numbered from `first`,
     /// and then keeps them.
-    pub fn compare_and_keep(&mut self, first: u64, vectors: &[f32], k: usize) -> Result<Vec<Match>> {
+    pub fn compare_and_keep(&mut self, first: u64, vectors: &[f32], k: usize) -> Result<Vec<CosineMatch>> {
         let (length, held) = (self.units.length(), self.numbers.len());
         let count = vectors.len() / length;
-        let (mut items, mut ranking) = (Units::new(count, length, zeroed)?, Ranking::new(count, k, zeroed)?);
+        let (mut items, mut ranking) =
+            (UnitVectors::new(count, length, zeroed)?, TopMatches::new(count, k, zeroed)?);
         items.set_all(vectors);
         // Indices go by age, so that a tie goes to the lower number.
         ranking.against(&items, &self.units, |place| ((place + held - self.oldest) % held) as u32);
         // Scored again in f64, so that only a true repeat has a cosine of 1.
-        let rescored = Match::all(ranking.keys(), k).map(|Match { item, other, .. }| {
+        let rescored = CosineMatch::all(ranking.keys(), k).map(|CosineMatch { item, other, .. }| {
             let place = (self.oldest + other as usize) % held;
             let cosine = items.precise_cosine(item as usize, &self.units, place);
-            Match { item: first + item, other: self.numbers[place], cosine }
+            CosineMatch { item: first + item, other: self.numbers[place], cosine }
         });
-        let mut matches: Vec<Match> = rescored.collect();
+        let mut matches: Vec<CosineMatch> = rescored.collect();
         matches.sort_by(|a, b| {
             a.item.cmp(&b.item).then(b.cosine.total_cmp(&a.cosine)).then(a.other.cmp(&b.other))
         });
@@ -65,11 +66,11 @@ mod tests {
 
     #[test]
     fn a_restored_history_carries_on_alike() {
-        let feed = |history: &mut History, first: u64| {
+        let feed = |history: &mut VectorHistory, first: u64| {
             let vectors: Vec<f32> = (5 * first..5 * (first + 40)).map(|n| ((n * n) as f32).sin()).collect();
             history.compare_and_keep(first, &vectors, 3).unwrap()
         };
-        let mut history = History::new(30, 5);
+        let mut history = VectorHistory::new(30, 5);
         feed(&mut history, 0);
         let mut restored = rmp_serde::from_slice(&rmp_serde::to_vec(&history).unwrap()).unwrap();
         for first in [40, 80] {

@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use super::ranking::{Key, Ranking};
-use super::units::Units;
-use crate::backend::cuda::{Grid, Launcher, Pointer};
+use super::ranking::{MatchKey, TopMatches};
+use super::units::UnitVectors;
+use crate::backend::cuda::{DevicePointer, LaunchGrid, Launcher};
 use crate::backend::{cpu, cuda};
 use crate::frame::Shape;
 use crate::stages::common::workspace::{CpuFrame, CudaFrame};
@@ -16,16 +16,16 @@ const BLOCK_ROWS: usize = 128;
 const SLAB: usize = 8;
 
 pub struct Cpu {
-    units: Units,
-    ranking: Ranking,
-    best: Vec<Key>,
+    units: UnitVectors,
+    ranking: TopMatches,
+    best: Vec<MatchKey>,
 }
 
 impl Cpu {
-    pub fn new(Shape { width, height }: Shape, k: usize, arena: &mut cpu::Arena) -> Result<Self> {
+    pub fn new(Shape { width, height }: Shape, k: usize, arena: &mut cpu::CpuArena) -> Result<Self> {
         Ok(Self {
-            units: Units::new(height, width, |length| arena.zeros(length))?,
-            ranking: Ranking::new(height, k, |length| arena.zeros(length))?,
+            units: UnitVectors::new(height, width, |length| arena.zeros(length))?,
+            ranking: TopMatches::new(height, k, |length| arena.zeros(length))?,
             best: arena.zeros(height * k)?,
         })
     }
@@ -49,8 +49,8 @@ impl CpuStage for Cpu {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Cuda {
-    units: Pointer<f32>,
-    best: Pointer<Key>,
+    units: DevicePointer<f32>,
+    best: DevicePointer<MatchKey>,
     k: u32,
     depth: u32,
     panels: u32,
@@ -58,7 +58,7 @@ pub struct Cuda {
 }
 
 impl Cuda {
-    pub fn new(Shape { width, height }: Shape, k: usize, arena: &mut cuda::Arena) -> Result<Self> {
+    pub fn new(Shape { width, height }: Shape, k: usize, arena: &mut cuda::CudaArena) -> Result<Self> {
         let (panels, depth) = (height.div_ceil(BLOCK_ROWS), width.next_multiple_of(SLAB));
         Ok(Self {
             units: arena.zeros(panels * depth * BLOCK_ROWS)?,
@@ -79,12 +79,12 @@ impl CudaStage for Cuda {
         let panels = self.panels as usize;
         // SAFETY: `Self` mirrors the kernels' struct, and was sized for the frame.
         unsafe {
-            gpu.launch("similar_normalise", Grid::warps(panels * BLOCK_ROWS), *frame, *self)?;
-            gpu.launch("similar_compare", Grid::blocks(panels * (panels + 1) / 2), *frame, *self)
+            gpu.launch("similar_normalise", LaunchGrid::warps(panels * BLOCK_ROWS), *frame, *self)?;
+            gpu.launch("similar_compare", LaunchGrid::blocks(panels * (panels + 1) / 2), *frame, *self)
         }
     }
 
-    fn findings(&self) -> Option<(Pointer<u32>, usize)> {
-        Some((self.best.cast(), self.keys as usize * Key::WORDS))
+    fn findings(&self) -> Option<(DevicePointer<u32>, usize)> {
+        Some((self.best.cast(), self.keys as usize * MatchKey::WORDS))
     }
 }

@@ -3,17 +3,17 @@
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::history::History;
-use super::ranking::{Key, Match};
-use super::{Config, Over, thumbnail};
+use super::history::VectorHistory;
+use super::ranking::{CosineMatch, MatchKey};
+use super::{ComparedItems, Config, thumbnail};
 use crate::cutout::Cutout;
-use crate::frame::Record;
+use crate::frame::FrameRecord;
 use crate::stages::common::plane::or_zero;
-use crate::table::Format::{Fixed, Whole};
-use crate::table::{Findings, Table};
+use crate::table::NumberFormat::{Fixed, Whole};
+use crate::table::{StageOutput, StageTable};
 
 /// A row for each match.
-pub const TABLE: Table = Table {
+pub const TABLE: StageTable = StageTable {
     file: "similar.csv",
     columns: &[("item", Whole), ("rank", Whole), ("match", Whole), ("cosine", Fixed(7))],
 };
@@ -23,38 +23,44 @@ const CORE_SIDE: usize = 8;
 
 /// The options, and the history of frames or detections.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Scribe {
+pub struct SimilarityTable {
     config: Config,
-    history: History,
+    history: VectorHistory,
 }
 
-impl Scribe {
+impl SimilarityTable {
     /// With an empty history.
     pub fn new(config: &Config) -> Self {
-        let length = if config.over == Over::Frames { thumbnail::CELLS } else { CORE_SIDE * CORE_SIDE };
-        Self { config: config.clone(), history: History::new(config.history as usize, length) }
+        let length =
+            if config.over == ComparedItems::Frames { thumbnail::CELLS } else { CORE_SIDE * CORE_SIDE };
+        Self { config: config.clone(), history: VectorHistory::new(config.history as usize, length) }
     }
 
     /// The rows of a frame, before which there were `detected` detections.
-    pub fn write(&mut self, record: &Record, findings: Option<&Findings>, detected: u64) -> Result<Vec<f64>> {
+    pub fn write(
+        &mut self,
+        record: &FrameRecord,
+        findings: Option<&StageOutput>,
+        detected: u64,
+    ) -> Result<Vec<f64>> {
         let k = self.config.k as usize;
-        let matches: Vec<Match> = match (self.config.over, findings, &record.cutouts) {
-            (Over::Rows, Some(Findings { words, .. }), _) => {
-                let keys = words.as_chunks::<{ Key::WORDS }>().0.iter().map(|&key| bytemuck::cast(key));
-                Match::all(keys, k).collect()
+        let matches: Vec<CosineMatch> = match (self.config.over, findings, &record.cutouts) {
+            (ComparedItems::Rows, Some(StageOutput { words, .. }), _) => {
+                let keys = words.as_chunks::<{ MatchKey::WORDS }>().0.iter().map(|&key| bytemuck::cast(key));
+                CosineMatch::all(keys, k).collect()
             }
-            (Over::Frames, Some(Findings { words, .. }), _) => {
+            (ComparedItems::Frames, Some(StageOutput { words, .. }), _) => {
                 let detail = thumbnail::detail(bytemuck::cast_slice(words));
                 self.history.compare_and_keep(record.origin.index, &detail, k)?
             }
-            (Over::Detections, _, Some(cutouts)) => {
+            (ComparedItems::Detections, _, Some(cutouts)) => {
                 let cores: Vec<f32> = cutouts.iter().flat_map(core).collect();
                 self.history.compare_and_keep(detected, &cores, k)?
             }
             _ => Vec::new(),
         };
         let ranked = matches.chunk_by(|a, b| a.item == b.item).flat_map(|matches| matches.iter().zip(1..));
-        let rows = ranked.map(|(&Match { item, other, cosine }, rank)| {
+        let rows = ranked.map(|(&CosineMatch { item, other, cosine }, rank)| {
             [item as f64, f64::from(rank), other as f64, cosine.clamp(-1.0, 1.0)]
         });
         Ok(rows.filter(|[.., cosine]| *cosine >= self.config.min_cosine).flatten().collect())

@@ -7,7 +7,7 @@ use anyhow::Result;
 use multiversion::multiversion;
 use rayon::prelude::*;
 
-use crate::backend::cuda::{Grid, Launcher, Pointer};
+use crate::backend::cuda::{DevicePointer, LaunchGrid, Launcher};
 use crate::backend::{cpu, cuda};
 use crate::frame::Shape;
 use crate::stages::common::plane::or_zero;
@@ -46,7 +46,7 @@ pub struct Cpu {
 }
 
 impl Cpu {
-    pub fn new(shape: Shape, arena: &mut cpu::Arena) -> Result<Self> {
+    pub fn new(shape: Shape, arena: &mut cpu::CpuArena) -> Result<Self> {
         let columns = THUMBNAIL_SIDE * shape.width;
         Ok(Self { means: arena.zeros(CELLS)?, sums: arena.zeros(columns)?, counts: arena.zeros(columns)? })
     }
@@ -92,11 +92,11 @@ fn add_columns(rows: &[f32], sums: &mut [f64], counts: &mut [u32]) {
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct Cuda {
-    means: Pointer<f32>,
+    means: DevicePointer<f32>,
 }
 
 impl Cuda {
-    pub fn new(arena: &mut cuda::Arena) -> Result<Self> {
+    pub fn new(arena: &mut cuda::CudaArena) -> Result<Self> {
         Ok(Self { means: arena.zeros(CELLS)? })
     }
 }
@@ -107,10 +107,10 @@ impl CudaStage for Cuda {
             return Ok(());
         }
         // SAFETY: `Self` mirrors the kernel's struct, and has room for every cell.
-        unsafe { gpu.launch("similar_thumbnail", Grid::warps(CELLS), *frame, *self) }
+        unsafe { gpu.launch("similar_thumbnail", LaunchGrid::warps(CELLS), *frame, *self) }
     }
 
-    fn findings(&self) -> Option<(Pointer<u32>, usize)> {
+    fn findings(&self) -> Option<(DevicePointer<u32>, usize)> {
         Some((self.means.cast(), CELLS))
     }
 }

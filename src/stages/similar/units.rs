@@ -15,13 +15,13 @@ const STRETCH: usize = 128;
 const PARTS: usize = 32;
 
 /// Element by element, the values of [`PANEL`] vectors.
-type Panel = [[f32; PANEL]];
+type VectorPanel = [[f32; PANEL]];
 /// The cosine of each vector of one panel with each of another.
-pub type Cosines = [[f32; PANEL]; PANEL];
+pub type PanelCosines = [[f32; PANEL]; PANEL];
 
 /// Numbered places for vectors of one length. An empty place holds NaN, which matches nothing.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Units {
+pub struct UnitVectors {
     places: usize,
     length: usize,
     /// Panel after panel.
@@ -29,7 +29,7 @@ pub struct Units {
     elements: Vec<[f32; PANEL]>,
 }
 
-impl Units {
+impl UnitVectors {
     /// No places yet.
     pub fn none(length: usize) -> Self {
         Self { places: 0, length, elements: Vec::new() }
@@ -72,7 +72,7 @@ impl Units {
     }
 
     /// Those of one of its panels, row by row, with one of `others`.
-    pub fn cosines(&self, panel: usize, others: &Self, other_panel: usize) -> Cosines {
+    pub fn cosines(&self, panel: usize, others: &Self, other_panel: usize) -> PanelCosines {
         let mut cosines = [[0.0; PANEL]; PANEL];
         let in_use = (self.places - panel * PANEL).next_multiple_of(AT_ONCE).min(PANEL);
         add_products(self.panel(panel), others.panel(other_panel), &mut cosines[..in_use]);
@@ -91,12 +91,12 @@ impl Units {
         self.panel(place / PANEL).iter().map(move |element| element[place % PANEL].into())
     }
 
-    fn panel(&self, number: usize) -> &Panel {
+    fn panel(&self, number: usize) -> &VectorPanel {
         &self.elements[number * self.length..][..self.length]
     }
 }
 
-fn put(panel: &mut Panel, lane: usize, vector: &[f32]) {
+fn put(panel: &mut VectorPanel, lane: usize, vector: &[f32]) {
     let scale = 1.0 / sum_of_squares(vector).sqrt();
     for (element, &value) in panel.iter_mut().zip(vector) {
         element[lane] = (f64::from(value) * scale) as f32;
@@ -117,7 +117,7 @@ fn sum_of_squares(vector: &[f32]) -> f64 {
 
 /// Each cosine is one chain of fused multiply-adds in the order of the elements, on every processor.
 #[multiversion(targets("x86_64+avx2+fma"))]
-fn add_products(left: &Panel, right: &Panel, cosines: &mut [[f32; PANEL]]) {
+fn add_products(left: &VectorPanel, right: &VectorPanel, cosines: &mut [[f32; PANEL]]) {
     for (left, right) in left.chunks(STRETCH).zip(right.chunks(STRETCH)) {
         for (group, rows) in cosines.as_chunks_mut::<AT_ONCE>().0.iter_mut().enumerate() {
             let mut sums = *rows;

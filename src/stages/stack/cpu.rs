@@ -5,38 +5,41 @@ use bytemuck::Zeroable;
 use multiversion::multiversion;
 use rayon::prelude::*;
 
-use super::shelving::{BEST_QUALITY, STACK_CLIP, Shelving, WIDEST_WIPE, WING_POWER, WING_SIGMAS, WIPED_SNR};
+use super::shelving::{
+    BEST_QUALITY, FrameStoreLayout, STACK_CLIP, WIDEST_WIPE, WING_POWER, WING_SIGMAS, WIPED_SNR,
+};
 use super::{Config, sweep};
-use crate::backend::cpu::{self, Arena};
+use crate::backend::cpu::{self, CpuArena};
 use crate::frame::{Detection, Shape};
-use crate::stages::common::plane::{Plane, SIDES, or_zero};
+use crate::stages::common::plane::{ImageView, SIDES, or_zero};
 use crate::stages::common::shelf::{
-    Best, Corner, Receipt, SIGNAL_UNIT, STAMP, Shelf, Stamp, Sweep, WEIGHT_UNIT,
+    BestSum, CoaddStamp, FrameStore, SIGNAL_UNIT, STAMP, StampCorner, StoredFrameInfo, VelocitySearch,
+    WEIGHT_UNIT,
 };
 use crate::stages::common::workspace::CpuFrame;
 use crate::stages::common::{CpuStage, Pass};
 
 /// The stage on the CPU.
 pub struct Cpu {
-    pub(super) shelving: Shelving,
+    pub(super) shelving: FrameStoreLayout,
     pub(super) signal: Vec<i8>,
     pub(super) weight: Vec<u8>,
     /// That of the latest frame.
-    receipt: Receipt,
+    receipt: StoredFrameInfo,
 }
 
 impl Cpu {
     /// Allocates it.
-    pub fn new(config: &Config, shape: Shape, arena: &mut Arena) -> Result<Self> {
-        let shelving = Shelving::new(shape, config.slots());
+    pub fn new(config: &Config, shape: Shape, arena: &mut CpuArena) -> Result<Self> {
+        let shelving = FrameStoreLayout::new(shape, config.slots());
         let (signal, weight) = (arena.zeros(shelving.length())?, arena.zeros(shelving.length())?);
-        Ok(Self { shelving, signal, weight, receipt: Receipt::default() })
+        Ok(Self { shelving, signal, weight, receipt: StoredFrameInfo::default() })
     }
 
-    fn next_receipt(&self, CpuFrame { state, scatter, .. }: &CpuFrame) -> Receipt {
+    fn next_receipt(&self, CpuFrame { state, scatter, .. }: &CpuFrame) -> StoredFrameInfo {
         let depth = state.transparency / state.usual_transparency * state.usual_noise / state.noise;
         let quality = if depth > 0.0 && depth.is_finite() { (depth * depth).min(BEST_QUALITY) } else { 1.0 };
-        Receipt {
+        StoredFrameInfo {
             slot: (self.receipt.slot + 1) % self.shelving.slots,
             per_sigma: 1.0 / scatter.typical.noise,
             quality,
@@ -46,7 +49,7 @@ impl Cpu {
 
     /// The number, the signals and the weights of each row of a slot, with its margin.
     pub(super) fn rows(&mut self, slot: u32) -> impl ParallelIterator<Item = (usize, &mut [i8], &mut [u8])> {
-        let (start, pitch) = (self.shelving.start(Corner { slot, at: [0; 2] }), self.shelving.pitch());
+        let (start, pitch) = (self.shelving.start(StampCorner { slot, at: [0; 2] }), self.shelving.pitch());
         let length = self.shelving.shape().height * pitch;
         let signals = cpu::rows(&mut self.signal[start..][..length], pitch);
         let weights = cpu::rows(&mut self.weight[start..][..length], pitch);
@@ -64,7 +67,8 @@ impl Cpu {
     fn wipe(&mut self, bright: &Detection, star_sigma: f32) {
         let radius = (WING_SIGMAS * star_sigma * bright.snr.powf(WING_POWER)).min(WIDEST_WIPE);
         for [x, y] in bright.pixels_within(radius, self.shelving.shape()) {
-            let pixel = self.shelving.start(Corner { slot: self.receipt.slot, at: [x as i32, y as i32] });
+            let pixel =
+                self.shelving.start(StampCorner { slot: self.receipt.slot, at: [x as i32, y as i32] });
             (self.signal[pixel], self.weight[pixel]) = (0, 0);
         }
     }
@@ -72,7 +76,7 @@ impl Cpu {
 
 /// The bright summits of the significance. `detect` does not list those that are cosmic rays.
 fn spikes(frame: &CpuFrame, per_sigma: f32) -> Vec<Detection> {
-    let score = Plane::new(&frame.score, frame.shape);
+    let score = ImageView::new(&frame.score, frame.shape);
     let spike = |x: i32, y: i32| {
         let peak = score.at(x, y);
         let is_lower = score.around(x, y, SIDES).iter().any(|&side| side > peak);
@@ -87,7 +91,13 @@ fn spikes(frame: &CpuFrame, per_sigma: f32) -> Vec<Detection> {
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn quantise(receipt: &Receipt, scores: &[f32], weights: &[f32], signals: &mut [i8], stored: &mut [u8]) {
+fn quantise(
+    receipt: &StoredFrameInfo,
+    scores: &[f32],
+    weights: &[f32],
+    signals: &mut [i8],
+    stored: &mut [u8],
+) {
     /// Adding it leaves a small float's nearest whole number in the low bits, which SIMD can take.
     const ROUNDER: f32 = 12_582_912.0;
     for (((&score, &weight), signal), stored) in scores.iter().zip(weights).zip(signals).zip(stored) {
@@ -120,24 +130,24 @@ impl CpuStage for Cpu {
         Some(bytemuck::cast_slice(std::slice::from_ref(&self.receipt)))
     }
 
-    fn shelf(&self) -> Option<Box<dyn Shelf + '_>> {
+    fn shelf(&self) -> Option<Box<dyn FrameStore + '_>> {
         Some(Box::new(self))
     }
 }
 
-impl Shelf for &Cpu {
-    fn sweep(&self, plan: &Sweep) -> Result<Vec<Best>> {
+impl FrameStore for &Cpu {
+    fn sweep(&self, plan: &VelocitySearch) -> Result<Vec<BestSum>> {
         Ok(sweep::sweep(&self.shelving, &self.signal, plan))
     }
 
-    fn add_up(&self, piles: &[&[Corner]]) -> Result<Vec<Stamp>> {
+    fn add_up(&self, piles: &[&[StampCorner]]) -> Result<Vec<CoaddStamp>> {
         Ok(piles.par_iter().with_min_len(16).map(|pile| add_up(self, pile)).collect())
     }
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn add_up(shelf: &Cpu, pile: &[Corner]) -> Stamp {
-    let mut stamp = Stamp::zeroed();
+fn add_up(shelf: &Cpu, pile: &[StampCorner]) -> CoaddStamp {
+    let mut stamp = CoaddStamp::zeroed();
     for &corner in pile {
         let starts = (shelf.shelving.start(corner)..).step_by(shelf.shelving.pitch());
         for ((signals, weights), start) in stamp.signal.iter_mut().zip(&mut stamp.weight).zip(starts) {

@@ -5,7 +5,7 @@ use std::ops::Range;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::frame::{Origin, Pose};
+use crate::frame::{FrameOrigin, Pose};
 use crate::stages::common::vector::{Vector, advance, between};
 
 /// Where a path is put in a frame that it misses by far.
@@ -13,9 +13,9 @@ pub const NOWHERE: Vector = [-1e6; 2];
 
 /// One shelved frame. Places are in the working image's pixels.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Exposure {
+pub struct StoredFrame {
     /// Its place in the input and its time; the rest is left out.
-    pub origin: Origin,
+    pub origin: FrameOrigin,
     /// What the clock goes by.
     pub stamp: Option<Timestamp>,
     /// Ticks; set once the clock has placed the frame.
@@ -27,7 +27,7 @@ pub struct Exposure {
     pub flux_unit: f64,
 }
 
-impl Exposure {
+impl StoredFrame {
     /// Where a place among the stars lies on the sensor.
     pub fn locate(&self, star: Vector) -> Vector {
         self.pose.to_frame(star).unwrap_or(NOWHERE)
@@ -41,7 +41,7 @@ impl Exposure {
 
 /// Steady motion, among the stars or within a stamp.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Line {
+pub struct LinearMotion {
     pub time: f64,
     /// Its place at that time.
     pub at: Vector,
@@ -49,7 +49,7 @@ pub struct Line {
     pub velocity: Vector,
 }
 
-impl Line {
+impl LinearMotion {
     /// The one that is at two places at two different times.
     pub fn through((time, at): (f64, Vector), (later, then): (f64, Vector)) -> Self {
         Self { time, at, velocity: between(at, then).map(|way| way / (later - time)) }
@@ -60,19 +60,19 @@ impl Line {
     }
 
     /// Where a line among the stars is on the sensor.
-    pub fn on(&self, exposure: &Exposure) -> Vector {
+    pub fn on(&self, exposure: &StoredFrame) -> Vector {
         exposure.locate(self.at_time(exposure.time))
     }
 }
 
 /// The mean time of some frames.
-pub fn mean_time(exposures: &[Exposure]) -> f64 {
+pub fn mean_time(exposures: &[StoredFrame]) -> f64 {
     exposures.iter().map(|exposure| exposure.time).sum::<f64>() / exposures.len() as f64
 }
 
 /// Cuts `frames` into runs of `size`, from the last one back. A pause ends a run early, and the first
 /// may begin before `frames` do.
-pub fn runs(exposures: &[Exposure], frames: Range<usize>, size: usize, pace: f64) -> Vec<Range<usize>> {
+pub fn runs(exposures: &[StoredFrame], frames: Range<usize>, size: usize, pace: f64) -> Vec<Range<usize>> {
     let (mut runs, mut end) = (Vec::new(), frames.end);
     while end > frames.start {
         let earliest = exposures[end - 1].time - 2.0 * size as f64 * pace;

@@ -5,16 +5,16 @@ use std::ops::Range;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::candidate::{Block, Candidate, Lead};
-use super::exposure::{Exposure, Line, split};
-use super::judge::Proven;
-use super::view::{Layer, Light, Pile, climb, look};
-use super::window::Window;
+use super::candidate::{CandidateBlock, CandidateSeed, StackCandidate};
+use super::exposure::{LinearMotion, StoredFrame, split};
+use super::judge::AcceptedCandidate;
+use super::view::{Coadd, CoaddSpec, PsiPhi, climb, look};
+use super::window::StackWindow;
 use crate::cutout::Cutout;
-use crate::frame::{Detection, Method, Point, Track};
-use crate::layout::Layout;
-use crate::stages::common::shelf::Shelf;
-use crate::stages::common::trail::Trail;
+use crate::frame::{Detection, Track, TrackMethod, TrackPoint};
+use crate::layout::ImageLayout;
+use crate::stages::common::shelf::FrameStore;
+use crate::stages::common::trail::Trajectory;
 use crate::stages::common::vector::{Vector, advance, distance_squared, length};
 
 /// A point is measured on enough frames to have about this many sigma,
@@ -39,9 +39,9 @@ const SHORTEST_WAY: f64 = 3.0;
 const PARTING: f64 = 8.0;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Followed {
+pub struct StackedObject {
     /// Of the frames in which it was last seen.
-    line: Line,
+    line: LinearMotion,
     /// Its time and place among the stars where its points begin.
     start: (f64, Vector),
     /// The times of the first and the last frame in which it was seen.
@@ -53,22 +53,26 @@ pub struct Followed {
     scatter: f64,
     star_sigma: f64,
     /// Of all the frames that went into points.
-    light: Light,
+    light: PsiPhi,
     /// Where its first and its latest point lie among the stars.
     ends: Option<[Vector; 2]>,
     /// With neither a velocity nor a significance, until it is reported.
-    trail: Trail,
+    trail: Trajectory,
 }
 
-impl Followed {
-    pub fn new(Proven { candidate, scatter }: &Proven, window: &Window, layout: &Layout) -> Self {
+impl StackedObject {
+    pub fn new(
+        AcceptedCandidate { candidate, scatter }: &AcceptedCandidate,
+        window: &StackWindow,
+        layout: &ImageLayout,
+    ) -> Self {
         let first = window.exposures[candidate.core.start].time;
         let track = Track {
             id: 0,
             points: vec![],
             velocity: [0.0; 2],
             snr: 0.0,
-            method: Method::Stack,
+            method: TrackMethod::Stack,
             cutouts: vec![],
         };
         let radius = (SAME_PATH * window.star_sigma() * layout.bin as f64) as f32;
@@ -80,30 +84,34 @@ impl Followed {
             frames_per_point: 1,
             scatter: *scatter,
             star_sigma: window.star_sigma(),
-            light: Light::default(),
+            light: PsiPhi::default(),
             ends: None,
-            trail: Trail { track, path: Vec::new(), radius },
+            trail: Trajectory { track, path: Vec::new(), radius },
         };
         followed.adopt(candidate, window.exposures, layout);
         followed
     }
 
     /// Where to look for it again, unless it has been missing for a whole window.
-    pub fn lead(&self, window: &Window) -> Option<Lead> {
+    pub fn lead(&self, window: &StackWindow) -> Option<CandidateSeed> {
         let (seen, around) = (self.frames(window.exposures), window.surroundings());
         let frames = seen.start.max(around.start)..around.end;
-        (seen.end > window.frames.start).then_some(Lead { line: self.line, frames, is_anchored: true })
+        (seen.end > window.frames.start).then_some(CandidateSeed {
+            line: self.line,
+            frames,
+            is_anchored: true,
+        })
     }
 
     /// Takes a fit of its lead, if that shows it in later frames.
-    pub fn carry_on(&mut self, fit: &Candidate, exposures: &[Exposure], layout: &Layout) {
+    pub fn carry_on(&mut self, fit: &StackCandidate, exposures: &[StoredFrame], layout: &ImageLayout) {
         if fit.light().significance() >= FOLLOWED_SNR * self.scatter {
             self.adopt(fit, exposures, layout);
         }
     }
 
     /// Goes on as a candidate does, if that is seen later than itself.
-    pub fn adopt(&mut self, candidate: &Candidate, exposures: &[Exposure], layout: &Layout) {
+    pub fn adopt(&mut self, candidate: &StackCandidate, exposures: &[StoredFrame], layout: &ImageLayout) {
         let (last, frames) = (exposures[candidate.core.end - 1].time, candidate.core.len());
         if last <= self.seen[1] {
             return;
@@ -121,15 +129,15 @@ impl Followed {
     }
 
     /// The shelved frames from the first to the last in which it was seen.
-    pub fn frames(&self, exposures: &[Exposure]) -> Range<usize> {
+    pub fn frames(&self, exposures: &[StoredFrame]) -> Range<usize> {
         let end = exposures.partition_point(|exposure| exposure.time <= self.seen[1]);
         exposures.partition_point(|exposure| exposure.time < self.seen[0]).min(end)..end
     }
 
     /// Whether a block of a candidate passes close enough to have its light.
-    pub fn lights(&self, candidate: &Candidate, block: &Block, window: &Window) -> bool {
+    pub fn lights(&self, candidate: &StackCandidate, block: &CandidateBlock, window: &StackWindow) -> bool {
         let (seen, own) = (self.frames(window.exposures), &window.exposures[block.frames.clone()]);
-        let is_close = |exposure: &Exposure| self.is_within(GLOW, &candidate.line, exposure.time, window);
+        let is_close = |exposure: &StoredFrame| self.is_within(GLOW, &candidate.line, exposure.time, window);
         let margin = block.frames.len();
         block.frames.start < seen.end + margin
             && block.frames.end + margin > seen.start
@@ -137,7 +145,7 @@ impl Followed {
     }
 
     /// Whether a candidate is the same object, seen again after it was hidden.
-    pub fn continues_as(&self, candidate: &Candidate, window: &Window) -> bool {
+    pub fn continues_as(&self, candidate: &StackCandidate, window: &StackWindow) -> bool {
         let times = [self.seen[1], window.exposures[candidate.core.start].time.max(self.seen[1])];
         let parting =
             distance_squared(self.line.velocity, candidate.line.velocity).sqrt() * window.duration();
@@ -145,7 +153,7 @@ impl Followed {
             && self.is_within(GLOW, &candidate.line, times[0].midpoint(times[1]), window)
     }
 
-    fn is_within(&self, sigmas: f64, other: &Line, time: f64, window: &Window) -> bool {
+    fn is_within(&self, sigmas: f64, other: &LinearMotion, time: f64, window: &StackWindow) -> bool {
         distance_squared(self.line.at_time(time), other.at_time(time))
             < (sigmas * window.star_sigma()).powi(2)
     }
@@ -161,13 +169,13 @@ impl Followed {
     }
 
     /// What it amounts to so far, with `pace` ticks to a frame, if it has moved and has enough points.
-    pub fn report(&self, pace: f64, layout: &Layout) -> Option<Trail> {
+    pub fn report(&self, pace: f64, layout: &ImageLayout) -> Option<Trajectory> {
         let [first, latest] = self.ends?;
         let has_moved = distance_squared(first, latest).sqrt() >= SHORTEST_WAY * self.star_sigma;
         let mut trail =
             (has_moved && self.trail.track.points.len() >= FEWEST_POINTS).then(|| self.trail.clone())?;
         trim(&mut trail.track);
-        let overall = Line::through(self.start, (self.seen[1], self.line.at_time(self.seen[1])));
+        let overall = LinearMotion::through(self.start, (self.seen[1], self.line.at_time(self.seen[1])));
         trail.track.velocity = overall.velocity.map(|per_tick| per_tick * pace * layout.bin as f64);
         trail.track.snr = self.light.significance() / self.scatter;
         Some(trail)
@@ -175,26 +183,26 @@ impl Followed {
 
     /// Forgets what has been reported, and goes on as a new track.
     pub fn start_anew(&mut self) {
-        let Trail { track, path, .. } = &mut self.trail;
+        let Trajectory { track, path, .. } = &mut self.trail;
         let last = track.points.last().map_or(0, |point| point.frame);
         path.retain(|(frame, _)| *frame > last);
-        (track.points, track.cutouts, self.light) = (Vec::new(), Vec::new(), Light::default());
+        (track.points, track.cutouts, self.light) = (Vec::new(), Vec::new(), PsiPhi::default());
         self.ends = None;
         self.start = (self.measured, self.line.at_time(self.measured));
     }
 
     /// The sums on which its next points can be measured.
-    fn piles(&self, exposures: &[Exposure]) -> Vec<Pile> {
+    fn piles(&self, exposures: &[StoredFrame]) -> Vec<CoaddSpec> {
         let waiting =
             exposures.partition_point(|exposure| exposure.time <= self.measured)..self.frames(exposures).end;
         let runs = split(waiting.clone(), waiting.len() / self.frames_per_point);
-        runs.map(|frames| Pile::new(exposures, frames, |exposure| self.line.on(exposure))).collect()
+        runs.map(|frames| CoaddSpec::new(exposures, frames, |exposure| self.line.on(exposure))).collect()
     }
 
     /// The summit of a sum, as a point of the frame in its middle.
-    fn point(&self, layer: &Layer, exposures: &[Exposure], layout: &Layout) -> Option<Summit> {
+    fn point(&self, layer: &Coadd, exposures: &[StoredFrame], layout: &ImageLayout) -> Option<StackedPeak> {
         let own = &exposures[layer.pile.frames.clone()];
-        let remoteness = |exposure: &Exposure| (exposure.time - layer.pile.time).abs();
+        let remoteness = |exposure: &StoredFrame| (exposure.time - layer.pile.time).abs();
         let middle = own.iter().min_by(|a, b| remoteness(a).total_cmp(&remoteness(b)))?;
         let sigmas = |offset| layer.at(offset).significance() / self.scatter;
         let offset = climb(sigmas);
@@ -212,22 +220,22 @@ impl Followed {
         let time = middle.origin.time_at_row(detection.y.into());
         let cutout =
             Cutout::around([0.0; 2], |x, y| sigmas(advance(offset, [x.into(), y.into()], 1.0)) as f32);
-        Some(Summit {
-            point: Point { frame: middle.origin.index, time, detection, sky: None },
+        Some(StackedPeak {
+            point: TrackPoint { frame: middle.origin.index, time, detection, sky: None },
             cutout,
             among_stars,
         })
     }
 
-    fn add(&mut self, Summit { point, cutout, among_stars }: Summit) {
+    fn add(&mut self, StackedPeak { point, cutout, among_stars }: StackedPeak) {
         self.trail.track.points.push(point);
         self.trail.track.cutouts.push(cutout);
         self.ends.get_or_insert([among_stars; 2])[1] = among_stars;
     }
 }
 
-struct Summit {
-    point: Point,
+struct StackedPeak {
+    point: TrackPoint,
     cutout: Cutout,
     among_stars: Vector,
 }
@@ -247,13 +255,13 @@ fn trim(track: &mut Track) {
 
 /// Gives each object the points of the frames in which it has been seen since its last.
 pub fn measure(
-    shelf: &dyn Shelf,
-    all: &mut [Followed],
-    exposures: &[Exposure],
-    layout: &Layout,
+    shelf: &dyn FrameStore,
+    all: &mut [StackedObject],
+    exposures: &[StoredFrame],
+    layout: &ImageLayout,
 ) -> Result<()> {
-    let read = |followed: &Followed, layers: &[Layer]| -> Vec<_> {
-        let reading = |layer: &Layer| {
+    let read = |followed: &StackedObject, layers: &[Coadd]| -> Vec<_> {
+        let reading = |layer: &Coadd| {
             (
                 exposures[layer.pile.frames.end - 1].time,
                 layer.at([0.0; 2]),

@@ -4,11 +4,11 @@ use std::f64::consts::{PI, TAU};
 
 use anyhow::Result;
 
-use super::candidate::{Block, Candidate};
-use super::exposure::Exposure;
-use super::view::{Layer, Light, Pile, look};
-use super::window::Window;
-use crate::stages::common::shelf::Shelf;
+use super::candidate::{CandidateBlock, StackCandidate};
+use super::exposure::StoredFrame;
+use super::view::{Coadd, CoaddSpec, PsiPhi, look};
+use super::window::StackWindow;
+use crate::stages::common::shelf::FrameStore;
 use crate::stages::common::vector::{Vector, advance, between};
 use crate::statistics::quantile;
 
@@ -29,24 +29,24 @@ const RING_SHARE: f64 = 0.6;
 /// and nothing that holds still on its path, this share.
 const STILL_SHARE: f64 = 0.7;
 
-pub struct Judge<'a> {
-    pub window: &'a Window<'a>,
+pub struct CandidateFilter<'a> {
+    pub window: &'a StackWindow<'a>,
     /// How many false tracks this window may give, on average.
     pub false_tracks: f64,
 }
 
 /// A candidate that nothing else explains, and the real noise of sums along its velocity.
-pub struct Proven {
-    pub candidate: Candidate,
+pub struct AcceptedCandidate {
+    pub candidate: StackCandidate,
     pub scatter: f64,
 }
 
-impl Judge<'_> {
+impl CandidateFilter<'_> {
     /// The significance that noise reaches `false_tracks` times, on stretches as long as the candidate's.
     ///
     /// The sums are a smooth Gaussian field over two positions and two velocities, whose summits above `u`
     /// number `volume (2 pi)^(-5/2) (u^3 - 3u) exp(-u^2 / 2)`, with the volume in units of its roughness.
-    fn threshold(&self, candidate: &Candidate) -> f64 {
+    fn threshold(&self, candidate: &StackCandidate) -> f64 {
         let window = self.window;
         let frames = &window.exposures[candidate.frames.clone()];
         let duration = frames[frames.len() - 1].time - frames[0].time;
@@ -59,18 +59,27 @@ impl Judge<'_> {
     }
 
     /// Whether it is worth the further sums that [`prove`](Self::prove) takes.
-    pub fn is_promising(&self, candidate: &Candidate, is_taken: impl Fn(&Block) -> bool) -> bool {
+    pub fn is_promising(
+        &self,
+        candidate: &StackCandidate,
+        is_taken: impl Fn(&CandidateBlock) -> bool,
+    ) -> bool {
         candidate.surroundings < RING_SHARE * candidate.light().significance()
             && self.stands(candidate, LEAST_SCATTER, is_taken)
     }
 
     /// Whether it passes the threshold all along, without the blocks in which it passes a known object.
-    pub fn stands(&self, candidate: &Candidate, scatter: f64, is_taken: impl Fn(&Block) -> bool) -> bool {
+    pub fn stands(
+        &self,
+        candidate: &StackCandidate,
+        scatter: f64,
+        is_taken: impl Fn(&CandidateBlock) -> bool,
+    ) -> bool {
         let threshold = self.threshold(candidate) * scatter;
-        let lights: Vec<Light> =
+        let lights: Vec<PsiPhi> =
             candidate.blocks.iter().filter(|block| !is_taken(block)).map(|block| block.light).collect();
         let significance =
-            |parts: [&[Light]; 2]| parts.into_iter().flatten().copied().sum::<Light>().significance();
+            |parts: [&[PsiPhi]; 2]| parts.into_iter().flatten().copied().sum::<PsiPhi>().significance();
         let (count, quarter) = (lights.len(), lights.len().div_ceil(4));
         let halves = [&lights[..count.div_ceil(2)], &lights[count / 2..]];
         let without = |start: usize| significance([&lights[..start], &lights[start + quarter..]]);
@@ -80,12 +89,18 @@ impl Judge<'_> {
     }
 
     /// Measures the noise of each candidate's sum, and drops those that something motionless explains as well.
-    pub fn prove(&self, shelf: &dyn Shelf, candidates: Vec<Candidate>) -> Result<Vec<Proven>> {
+    pub fn prove(
+        &self,
+        shelf: &dyn FrameStore,
+        candidates: Vec<StackCandidate>,
+    ) -> Result<Vec<AcceptedCandidate>> {
         let exposures = self.window.exposures;
-        let aim = |candidate: &Candidate| {
-            let pile =
-                |path: &dyn Fn(&Exposure) -> Vector| Pile::new(exposures, candidate.frames.clone(), path);
-            let stills = Still::BOTH.map(|still| pile(&|exposure| still.on(exposure, candidate, exposures)));
+        let aim = |candidate: &StackCandidate| {
+            let pile = |path: &dyn Fn(&StoredFrame) -> Vector| {
+                CoaddSpec::new(exposures, candidate.frames.clone(), path)
+            };
+            let stills = StationarySource::BOTH
+                .map(|still| pile(&|exposure| still.on(exposure, candidate, exposures)));
             let here = candidate.line.on(middle(candidate, exposures));
             let controls = self.control_places().map(|there| {
                 pile(&|exposure| advance(candidate.line.on(exposure), between(here, there), 1.0))
@@ -93,19 +108,20 @@ impl Judge<'_> {
             stills.into_iter().chain(controls).collect()
         };
         let verdicts = look(shelf, &candidates, aim, |candidate, layers| {
-            let (stills, controls) = layers.split_at(Still::BOTH.len());
-            let rival = |(still, layer): (Still, &Layer)| {
+            let (stills, controls) = layers.split_at(StationarySource::BOTH.len());
+            let rival = |(still, layer): (StationarySource, &Coadd)| {
                 let passed =
                     |exposure| between(still.on(exposure, candidate, exposures), candidate.line.on(exposure));
                 let on_path =
                     exposures[candidate.frames.clone()].iter().map(|exposure| layer.at(passed(exposure)));
-                on_path.map(Light::significance).fold(0.0, f64::max)
+                on_path.map(PsiPhi::significance).fold(0.0, f64::max)
             };
             let bar = STILL_SHARE * candidate.light().significance();
-            let moves = Still::BOTH.into_iter().zip(stills).all(|pair| rival(pair) < bar);
+            let moves = StationarySource::BOTH.into_iter().zip(stills).all(|pair| rival(pair) < bar);
             moves.then(|| scatter(controls, candidate.light().weight))
         })?;
-        let proven = |(candidate, scatter): (_, Option<f64>)| Some(Proven { candidate, scatter: scatter? });
+        let proven =
+            |(candidate, scatter): (_, Option<f64>)| Some(AcceptedCandidate { candidate, scatter: scatter? });
         Ok(candidates.into_iter().zip(verdicts).filter_map(proven).collect())
     }
 
@@ -119,16 +135,16 @@ impl Judge<'_> {
 
 /// What holds still: a star's residue, or a flaw of the sensor.
 #[derive(Clone, Copy)]
-enum Still {
+enum StationarySource {
     AmongStars,
     OnSensor,
 }
 
-impl Still {
+impl StationarySource {
     const BOTH: [Self; 2] = [Self::AmongStars, Self::OnSensor];
 
     /// Its place in a frame, if it is where the candidate is half-way.
-    fn on(self, exposure: &Exposure, candidate: &Candidate, exposures: &[Exposure]) -> Vector {
+    fn on(self, exposure: &StoredFrame, candidate: &StackCandidate, exposures: &[StoredFrame]) -> Vector {
         let middle = middle(candidate, exposures);
         match self {
             Self::AmongStars => exposure.locate(candidate.line.at_time(middle.time)),
@@ -137,16 +153,16 @@ impl Still {
     }
 }
 
-fn middle<'a>(candidate: &Candidate, exposures: &'a [Exposure]) -> &'a Exposure {
+fn middle<'a>(candidate: &StackCandidate, exposures: &'a [StoredFrame]) -> &'a StoredFrame {
     &exposures[candidate.frames.start.midpoint(candidate.frames.end)]
 }
 
 /// The spread of the significance where the weight is like the candidate's. Whitening ties frames
 /// together, so it is not quite 1, and least so for slow lines.
-fn scatter(controls: &[Layer], weight: f64) -> f64 {
+fn scatter(controls: &[Coadd], weight: f64) -> f64 {
     let pixels = controls.iter().flat_map(|layer| layer.pixels(2));
     let sample: Vec<f64> =
-        pixels.filter(|light| light.weight > 0.5 * weight).map(Light::significance).collect();
+        pixels.filter(|light| light.weight > 0.5 * weight).map(PsiPhi::significance).collect();
     // 1.28 sigma to either side of the middle.
     let [low, high] = [0.1, 0.9].map(|share| quantile(sample.iter().copied(), share));
     high.zip(low).map_or(1.0, |(high, low)| (high - low) / 2.563).max(LEAST_SCATTER)

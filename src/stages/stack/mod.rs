@@ -1,7 +1,7 @@
 //! `stack`: finds objects that no single frame shows. `docs/stack.md` gives the method.
 //!
 //! On the device, the stage only shelves each frame's significance image ([`cpu`], [`cuda`]). Twice per
-//! window the host's [`Stacker`] has the shelf summed along every velocity ([`sweep`]), and takes the best
+//! window the host's [`StackSearch`] has the shelf summed along every velocity ([`sweep`]), and takes the best
 //! sums as leads ([`window`]). It fits each lead on small sums of a few frames ([`view`], [`candidate`]), keeps
 //! those that noise and artefacts can't explain ([`judge`]), and follows them from then on ([`follow`]).
 
@@ -23,10 +23,10 @@ use serde::{Deserialize, Serialize};
 
 pub use self::cpu::Cpu;
 pub use self::cuda::Cuda;
-pub use self::stacker::Stacker;
-pub use self::stock::Stock;
+pub use self::stacker::StackSearch;
+pub use self::stock::TestWindow;
 use self::window::LONGEST_WINDOW;
-use super::common::speed::{Rate, Speed};
+use super::common::speed::{PixelSpeed, Speed};
 
 /// Sums overlapping windows of frames along every velocity, to find objects that no single frame shows.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -58,8 +58,8 @@ impl Config {
         if self.rate()?.pixels == 0.0 { Err("max_speed must be above 0".to_owned()) } else { Ok(()) }
     }
 
-    fn rate(&self) -> Result<Rate, String> {
-        Rate::new("max_speed", &self.max_speed, self.pixel_scale)
+    fn rate(&self) -> Result<PixelSpeed, String> {
+        PixelSpeed::new("max_speed", &self.max_speed, self.pixel_scale)
     }
 
     fn window(&self) -> usize {

@@ -4,7 +4,7 @@
 //! rectangle that reaches beyond a frame reads those, so no sum needs to check its bounds.
 
 use crate::frame::Shape;
-use crate::stages::common::shelf::{Corner, FAN_REACH, SWATH_HEIGHT};
+use crate::stages::common::shelf::{FAN_REACH, SWATH_HEIGHT, StampCorner};
 
 /// The widest rectangle: a swath and a fan's reach to either side, rounded up to whole SIMD vectors.
 pub const MARGIN_WIDTH: usize = 80;
@@ -26,14 +26,14 @@ pub const WIDEST_WIPE: f32 = 48.0;
 
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Shelving {
+pub struct FrameStoreLayout {
     width: i32,
     height: i32,
     pitch: u32,
     pub slots: u32,
 }
 
-impl Shelving {
+impl FrameStoreLayout {
     pub fn new(shape: Shape, slots: usize) -> Self {
         let pitch = (shape.width + MARGIN_WIDTH).next_multiple_of(16);
         Self {
@@ -55,12 +55,12 @@ impl Shelving {
 
     /// Of a plane.
     pub fn length(&self) -> usize {
-        self.start(Corner { slot: self.slots, at: [0; 2] }) + self.pitch()
+        self.start(StampCorner { slot: self.slots, at: [0; 2] }) + self.pitch()
     }
 
     /// Where a rectangle starts in a plane.
     #[inline(always)]
-    pub fn start(&self, Corner { slot, at: [x, y] }: Corner) -> usize {
+    pub fn start(&self, StampCorner { slot, at: [x, y] }: StampCorner) -> usize {
         let top = slot as usize * (self.height as usize + MARGIN_HEIGHT) + MARGIN_HEIGHT + 1;
         let row = top.wrapping_add_signed(y.clamp(-(MARGIN_HEIGHT as i32), self.height) as isize);
         (row * self.pitch()).wrapping_add_signed(x.clamp(-(MARGIN_WIDTH as i32), self.width) as isize)

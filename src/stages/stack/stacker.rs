@@ -8,17 +8,17 @@ use serde::{Deserialize, Serialize};
 use tracing::{debug, warn};
 
 use super::Config;
-use super::candidate::{self, Block, Candidate};
-use super::exposure::{Exposure, runs};
-use super::follow::{self, Followed};
-use super::judge::Judge;
-use super::window::{TOO_FEW, Window};
-use crate::frame::{Origin, Pose};
-use crate::layout::Layout;
-use crate::stages::common::clock::{Clock, stamp};
+use super::candidate::{self, CandidateBlock, StackCandidate};
+use super::exposure::{StoredFrame, runs};
+use super::follow::{self, StackedObject};
+use super::judge::CandidateFilter;
+use super::window::{StackWindow, TOO_FEW};
+use crate::frame::{FrameOrigin, Pose};
+use crate::layout::ImageLayout;
+use crate::stages::common::clock::{MonotonicTime, stamp};
 use crate::stages::common::plane::or_zero;
-use crate::stages::common::shelf::{Receipt, Shelf};
-use crate::stages::common::trail::Stacked;
+use crate::stages::common::shelf::{FrameStore, StoredFrameInfo};
+use crate::stages::common::trail::StackResult;
 
 /// An object that never leaves is reported in pieces of this many frames.
 const LONGEST_TRAIL: usize = 10_000;
@@ -29,23 +29,23 @@ const STAR_SIGMAS: [f64; 2] = [0.6, 4.0];
 
 /// Knows what is on the shelf, and searches it.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Stacker {
+pub struct StackSearch {
     config: Config,
-    clock: Clock,
+    clock: MonotonicTime,
     /// The oldest first.
-    exposures: Vec<Exposure>,
+    exposures: Vec<StoredFrame>,
     /// How many of the latest have no time yet, and have been in no window.
     fresh: usize,
-    followed: Vec<Followed>,
+    followed: Vec<StackedObject>,
     /// The fastest that the latest search reached, in pixels per tick.
     speed: f64,
     has_warned: bool,
 }
 
-impl Stacker {
+impl StackSearch {
     /// One for an empty shelf.
     pub fn new(config: &Config) -> Self {
-        let (config, clock) = (config.clone(), Clock::default());
+        let (config, clock) = (config.clone(), MonotonicTime::default());
         Self {
             config,
             clock,
@@ -63,15 +63,15 @@ impl Stacker {
     }
 
     /// Notes a frame that the stage has shelved, with its findings and its pose in working pixels.
-    pub fn add(&mut self, origin: &Origin, pose: Pose, star_sigma: f32, findings: &[u32]) -> Result<()> {
-        let receipt: &Receipt =
+    pub fn add(&mut self, origin: &FrameOrigin, pose: Pose, star_sigma: f32, findings: &[u32]) -> Result<()> {
+        let receipt: &StoredFrameInfo =
             bytemuck::try_cast_slice(findings).ok().and_then(<[_]>::first).context("no receipt")?;
         let star_sigma = f64::from(or_zero(star_sigma)).clamp(STAR_SIGMAS[0], STAR_SIGMAS[1]);
-        let Origin { index, time, row_time, .. } = *origin;
+        let FrameOrigin { index, time, row_time, .. } = *origin;
         self.clock.observe(index, stamp(origin), origin.exposure);
         self.exposures.retain(|exposure| exposure.slot != receipt.slot);
-        self.exposures.push(Exposure {
-            origin: Origin { index, time, row_time, ..Origin::default() },
+        self.exposures.push(StoredFrame {
+            origin: FrameOrigin { index, time, row_time, ..FrameOrigin::default() },
             stamp: stamp(origin),
             time: 0.0,
             slot: receipt.slot,
@@ -86,7 +86,12 @@ impl Stacker {
     /// Searches the windows that hold the frames since the last search. After the `last`, no trail is open.
     ///
     /// Gives nothing while there are too few frames. Fails if the speed is per second and the frames have no times.
-    pub fn search(&mut self, shelf: &dyn Shelf, layout: &Layout, is_last: bool) -> Result<Option<Stacked>> {
+    pub fn search(
+        &mut self,
+        shelf: &dyn FrameStore,
+        layout: &ImageLayout,
+        is_last: bool,
+    ) -> Result<Option<StackResult>> {
         let timing = self.clock.calibrate();
         let searched = self.exposures.len().saturating_sub(std::mem::take(&mut self.fresh));
         for exposure in &mut self.exposures[searched..] {
@@ -100,10 +105,10 @@ impl Stacker {
         let wanted_speed = rate.map_err(|why| anyhow!("stack: {why}"))? / per_frame;
         for frames in self.windows(searched, timing.pace) {
             let (exposures, shape, full) = (&self.exposures[..], layout.shape, self.config.window());
-            let window = Window { exposures, frames, shape, full, pace: timing.pace, wanted_speed };
+            let window = StackWindow { exposures, frames, shape, full, pace: timing.pace, wanted_speed };
             let false_tracks = self.config.false_tracks * self.config.hop() as f64 / 1000.0;
             carry_on(shelf, &window, layout, &mut self.followed)?;
-            discover(shelf, &Judge { window: &window, false_tracks }, layout, &mut self.followed)?;
+            discover(shelf, &CandidateFilter { window: &window, false_tracks }, layout, &mut self.followed)?;
             follow::measure(shelf, &mut self.followed, exposures, layout)?;
             self.speed = window.speed();
         }
@@ -112,7 +117,7 @@ impl Stacker {
             let fastest = speed * per_frame;
             warn!("stack reaches only {fastest:.1} px/frame with windows of this length; lower stack.frames");
         }
-        Ok(Some(Stacked { speed: speed * per_frame, ..self.report(speed, timing.pace, layout, is_last) }))
+        Ok(Some(StackResult { speed: speed * per_frame, ..self.report(speed, timing.pace, layout, is_last) }))
     }
 
     /// The latest window, and before it as many as pauses make necessary to hold every frame from `first` on.
@@ -123,9 +128,9 @@ impl Stacker {
     }
 
     /// Lets go of the objects whose frames have all left the shelf.
-    fn report(&mut self, speed: f64, pace: f64, layout: &Layout, is_last: bool) -> Stacked {
+    fn report(&mut self, speed: f64, pace: f64, layout: &ImageLayout, is_last: bool) -> StackResult {
         let since = self.exposures[0].origin.index;
-        let mut stacked = Stacked { closed: Vec::new(), open: Vec::new(), since, speed };
+        let mut stacked = StackResult { closed: Vec::new(), open: Vec::new(), since, speed };
         self.followed.retain_mut(|followed| {
             let goes_on = !is_last && !followed.frames(&self.exposures).is_empty();
             let trail = followed.report(pace, layout).filter(|_| followed.speed() <= SPEED_MARGIN * speed);
@@ -142,7 +147,12 @@ impl Stacker {
 }
 
 /// Looks for the known objects in the window's new frames.
-fn carry_on(shelf: &dyn Shelf, window: &Window, layout: &Layout, all: &mut [Followed]) -> Result<()> {
+fn carry_on(
+    shelf: &dyn FrameStore,
+    window: &StackWindow,
+    layout: &ImageLayout,
+    all: &mut [StackedObject],
+) -> Result<()> {
     let (sought, leads): (Vec<_>, Vec<_>) =
         all.iter_mut().filter_map(|followed| followed.lead(window).map(|lead| (followed, lead))).unzip();
     for (followed, fit) in sought.into_iter().zip(candidate::fit(shelf, window, &leads)?) {
@@ -152,13 +162,18 @@ fn carry_on(shelf: &dyn Shelf, window: &Window, layout: &Layout, all: &mut [Foll
 }
 
 /// Sweeps the window, and adds the objects that are new.
-fn discover(shelf: &dyn Shelf, judge: &Judge, layout: &Layout, all: &mut Vec<Followed>) -> Result<()> {
+fn discover(
+    shelf: &dyn FrameStore,
+    judge: &CandidateFilter,
+    layout: &ImageLayout,
+    all: &mut Vec<StackedObject>,
+) -> Result<()> {
     let (window, sweep) = (judge.window, judge.window.sweep());
     let leads = candidate::sharpen(shelf, window, &window.leads(&sweep, &shelf.sweep(&sweep)?))?;
-    let is_taken = |all: &[Followed], candidate: &Candidate, block: &Block| {
+    let is_taken = |all: &[StackedObject], candidate: &StackCandidate, block: &CandidateBlock| {
         all.iter().any(|followed| followed.lights(candidate, block, window))
     };
-    let mut candidates: Vec<Candidate> =
+    let mut candidates: Vec<StackCandidate> =
         candidate::fit(shelf, window, &leads)?.into_iter().flatten().collect();
     // The first test is far cheaper than the second.
     candidates.retain(|candidate| {
@@ -176,7 +191,7 @@ fn discover(shelf: &dyn Shelf, judge: &Judge, layout: &Layout, all: &mut Vec<Fol
         }
         match all.iter_mut().find(|followed| followed.continues_as(candidate, window)) {
             Some(followed) => followed.adopt(candidate, window.exposures, layout),
-            None => all.push(Followed::new(&proven, window, layout)),
+            None => all.push(StackedObject::new(&proven, window, layout)),
         }
     }
     Ok(())

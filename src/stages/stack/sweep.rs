@@ -6,9 +6,10 @@
 use multiversion::multiversion;
 use rayon::prelude::*;
 
-use super::shelving::{MARGIN_HEIGHT, MARGIN_WIDTH, Shelving};
+use super::shelving::{FrameStoreLayout, MARGIN_HEIGHT, MARGIN_WIDTH};
 use crate::stages::common::shelf::{
-    Best, Corner, FAN_REACH, FRACTION_BITS, PLOT, QUARTERS, SWATH_HEIGHT, SWATH_WIDTH, Sweep, plots, swaths,
+    BestSum, FAN_REACH, FRACTION_BITS, PLOT, QUARTERS, SWATH_HEIGHT, SWATH_WIDTH, StampCorner,
+    VelocitySearch, plots, swaths,
 };
 
 /// From one velocity of a fan to the next, in pixels over the whole window. The outer quarters, whose
@@ -21,14 +22,14 @@ pub const FAN_STEP: f64 = STEP * SHIFTS.len() as f64;
 const SHIFTS: [[usize; QUARTERS]; 2 * FAN_REACH + 1] =
     [[4, 3, 1, 0], [3, 2, 2, 1], [2, 2, 2, 2], [1, 2, 2, 3], [0, 1, 3, 4]];
 
-type Quarter = [[i16; MARGIN_WIDTH]; MARGIN_HEIGHT];
-type Plots = [[Best; SWATH_WIDTH / PLOT]; SWATH_HEIGHT / PLOT];
+type TileSums = [[i16; MARGIN_WIDTH]; MARGIN_HEIGHT];
+type CellMaxima = [[BestSum; SWATH_WIDTH / PLOT]; SWATH_HEIGHT / PLOT];
 
 /// As [`Shelf::sweep`](crate::stages::common::shelf::Shelf::sweep).
-pub fn sweep(shelving: &Shelving, signal: &[i8], plan: &Sweep) -> Vec<Best> {
+pub fn sweep(shelving: &FrameStoreLayout, signal: &[i8], plan: &VelocitySearch) -> Vec<BestSum> {
     let across = swaths(shelving.shape()).width;
     let drifts = plan.drifts.par_chunks(plan.frames.len()).enumerate();
-    let swept: Vec<Plots> = drifts
+    let swept: Vec<CellMaxima> = drifts
         .map(|(swath, drifts)| {
             let corner = [swath % across * SWATH_WIDTH, swath / across * SWATH_HEIGHT];
             sweep_swath(shelving, signal, plan, corner.map(|part| part as i32 - FAN_REACH as i32), drifts)
@@ -43,20 +44,20 @@ pub fn sweep(shelving: &Shelving, signal: &[i8], plan: &Sweep) -> Vec<Best> {
 
 #[multiversion(targets("x86_64+avx2"))]
 fn sweep_swath(
-    shelving: &Shelving,
+    shelving: &FrameStoreLayout,
     signal: &[i8],
-    plan: &Sweep,
+    plan: &VelocitySearch,
     corner: [i32; 2],
     drifts: &[[i32; 2]],
-) -> Plots {
-    let mut plots: Plots = bytemuck::Zeroable::zeroed();
+) -> CellMaxima {
+    let mut plots: CellMaxima = bytemuck::Zeroable::zeroed();
     let mut quarters = [[[0; MARGIN_WIDTH]; MARGIN_HEIGHT]; QUARTERS];
     let mut starts = Vec::with_capacity(drifts.len());
     for (number, fan) in plan.fans.iter().enumerate() {
         starts.clear();
         starts.extend(plan.frames.iter().zip(drifts).map(|(frame, drift)| {
             let at = [0, 1].map(|axis| corner[axis] + rounded(drift[axis] + fan[axis] * frame.lead));
-            shelving.start(Corner { slot: frame.slot, at })
+            shelving.start(StampCorner { slot: frame.slot, at })
         }));
         let mut first = 0;
         for (quarter, end) in quarters.iter_mut().zip(plan.ends.map(|end| end as usize)) {
@@ -66,7 +67,7 @@ fn sweep_swath(
         for (row, plots) in plots.iter_mut().enumerate() {
             let highest = highest_sums(&quarters, row * PLOT);
             for (best, sums) in plots.iter_mut().zip(highest.as_chunks::<PLOT>().0) {
-                *best = Best::new(sums.iter().copied().fold(i16::MIN, i16::max), number as u16).max(*best);
+                *best = BestSum::new(sums.iter().copied().fold(i16::MIN, i16::max), number as u16).max(*best);
             }
         }
     }
@@ -79,7 +80,7 @@ fn rounded(offset: i32) -> i32 {
 }
 
 #[inline(always)]
-fn add_frames(signal: &[i8], starts: &[usize], pitch: usize, quarter: &mut Quarter) {
+fn add_frames(signal: &[i8], starts: &[usize], pitch: usize, quarter: &mut TileSums) {
     for (y, row) in quarter.iter_mut().enumerate() {
         let mut sums = [0i16; MARGIN_WIDTH];
         for start in starts {
@@ -94,7 +95,7 @@ fn add_frames(signal: &[i8], starts: &[usize], pitch: usize, quarter: &mut Quart
 
 /// For each column, the highest sum of any of a fan's velocities in one plot's rows.
 #[inline(always)]
-fn highest_sums(quarters: &[Quarter; QUARTERS], top: usize) -> [i16; SWATH_WIDTH] {
+fn highest_sums(quarters: &[TileSums; QUARTERS], top: usize) -> [i16; SWATH_WIDTH] {
     let mut highest = [i16::MIN; SWATH_WIDTH];
     for y in top..top + PLOT {
         for down in SHIFTS {

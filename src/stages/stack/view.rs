@@ -8,8 +8,8 @@ use anyhow::Result;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::exposure::{Exposure, Line, mean_time};
-use crate::stages::common::shelf::{Corner, SIGNAL_UNIT, STAMP, Shelf, Stamp, WEIGHT_UNIT};
+use super::exposure::{LinearMotion, StoredFrame, mean_time};
+use crate::stages::common::shelf::{CoaddStamp, FrameStore, SIGNAL_UNIT, STAMP, StampCorner, WEIGHT_UNIT};
 use crate::stages::common::vector::{Vector, advance, between};
 
 /// The pixel of a stamp in which the path lies.
@@ -21,21 +21,21 @@ const NO_WEIGHT: f64 = 0.05;
 
 /// The sums at one place of a path.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct Light {
+pub struct PsiPhi {
     /// Of significances, each times the root of its weight.
     pub signal: f64,
     /// Of weights: about one for each frame.
     pub weight: f64,
 }
 
-impl Light {
+impl PsiPhi {
     /// In sigma, if the frames' noise is independent.
     pub fn significance(self) -> f64 {
         if self.weight > NO_WEIGHT { self.signal / self.weight.sqrt() } else { 0.0 }
     }
 }
 
-impl Add for Light {
+impl Add for PsiPhi {
     type Output = Self;
 
     fn add(self, other: Self) -> Self {
@@ -43,31 +43,35 @@ impl Add for Light {
     }
 }
 
-impl Sum for Light {
+impl Sum for PsiPhi {
     fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
         parts.fold(Self::default(), Add::add)
     }
 }
 
 /// Some frames to be summed along a path. None is resampled, so the path lies within a pixel and not at its centre.
-pub struct Pile {
+pub struct CoaddSpec {
     pub frames: Range<usize>,
     /// Their mean time.
     pub time: f64,
     /// The path's mean place in the stamp.
     origin: Vector,
-    corners: Vec<Corner>,
+    corners: Vec<StampCorner>,
 }
 
-impl Pile {
+impl CoaddSpec {
     /// `path` gives its place on the sensor.
-    pub fn new(exposures: &[Exposure], frames: Range<usize>, path: impl Fn(&Exposure) -> Vector) -> Self {
+    pub fn new(
+        exposures: &[StoredFrame],
+        frames: Range<usize>,
+        path: impl Fn(&StoredFrame) -> Vector,
+    ) -> Self {
         let (own, mut origin) = (&exposures[frames.clone()], [0.0; 2]);
-        let corner = |exposure: &Exposure| {
+        let corner = |exposure: &StoredFrame| {
             let place = path(exposure);
             let corner = place.map(|part| part.round() - CENTRE);
             origin = advance(origin, between(corner, place), 1.0 / own.len() as f64);
-            Corner { slot: exposure.slot, at: corner.map(|part| part as i32) }
+            StampCorner { slot: exposure.slot, at: corner.map(|part| part as i32) }
         };
         let corners = own.iter().map(corner).collect();
         Self { frames, time: mean_time(own), origin, corners }
@@ -76,38 +80,38 @@ impl Pile {
 
 /// A pile, summed.
 #[derive(Clone, Copy)]
-pub struct Layer<'a> {
-    pub pile: &'a Pile,
-    stamp: &'a Stamp,
+pub struct Coadd<'a> {
+    pub pile: &'a CoaddSpec,
+    stamp: &'a CoaddStamp,
 }
 
 /// Has the piles that `aim` names for each subject summed, and gives what `read` makes of them.
 pub fn look<S: Sync, T: Send>(
-    shelf: &dyn Shelf,
+    shelf: &dyn FrameStore,
     subjects: &[S],
-    aim: impl Fn(&S) -> Vec<Pile> + Sync,
-    read: impl Fn(&S, &[Layer]) -> T + Sync,
+    aim: impl Fn(&S) -> Vec<CoaddSpec> + Sync,
+    read: impl Fn(&S, &[Coadd]) -> T + Sync,
 ) -> Result<Vec<T>> {
     let mut readings = Vec::with_capacity(subjects.len());
     for subjects in subjects.chunks(SUBJECTS_AT_ONCE) {
-        let piles: Vec<Vec<Pile>> = subjects.par_iter().map(&aim).collect();
-        let corners: Vec<&[Corner]> = piles.iter().flatten().map(|pile| &pile.corners[..]).collect();
+        let piles: Vec<Vec<CoaddSpec>> = subjects.par_iter().map(&aim).collect();
+        let corners: Vec<&[StampCorner]> = piles.iter().flatten().map(|pile| &pile.corners[..]).collect();
         let stamps = shelf.add_up(&corners)?;
         let mut stamps = stamps.iter();
-        let views: Vec<Vec<Layer>> = (piles.iter())
-            .map(|piles| piles.iter().zip(&mut stamps).map(|(pile, stamp)| Layer { pile, stamp }).collect())
+        let views: Vec<Vec<Coadd>> = (piles.iter())
+            .map(|piles| piles.iter().zip(&mut stamps).map(|(pile, stamp)| Coadd { pile, stamp }).collect())
             .collect();
         readings.par_extend(subjects.par_iter().zip(&views).map(|(subject, view)| read(subject, view)));
     }
     Ok(readings)
 }
 
-impl Layer<'_> {
+impl Coadd<'_> {
     /// At an offset from the path, by a cubic through the pixels. Beyond the stamp there is none.
-    pub fn at(&self, offset: Vector) -> Light {
+    pub fn at(&self, offset: Vector) -> PsiPhi {
         let place = advance(self.pile.origin, offset, 1.0);
         if !place.iter().all(|part| (1.0..STAMP as f64 - 2.0).contains(part)) {
-            return Light::default();
+            return PsiPhi::default();
         }
         let ([left, top], [across, down]) = (
             place.map(|part| part as usize - 1),
@@ -124,20 +128,20 @@ impl Layer<'_> {
     }
 
     /// That of a line within the stamp.
-    pub fn along(&self, line: &Line) -> Light {
+    pub fn along(&self, line: &LinearMotion) -> PsiPhi {
         self.at(line.at_time(self.pile.time))
     }
 
     /// Every `step`th pixel each way.
-    pub fn pixels(&self, step: usize) -> impl Iterator<Item = Light> {
+    pub fn pixels(&self, step: usize) -> impl Iterator<Item = PsiPhi> {
         let places =
             (0..STAMP).step_by(step).flat_map(move |y| (0..STAMP).step_by(step).map(move |x| (x, y)));
         places.map(|(x, y)| in_units(self.stamp.signal[y][x].into(), self.stamp.weight[y][x].into()))
     }
 }
 
-fn in_units(signal: f64, weight: f64) -> Light {
-    Light { signal: signal / f64::from(SIGNAL_UNIT), weight: weight / f64::from(WEIGHT_UNIT) }
+fn in_units(signal: f64, weight: f64) -> PsiPhi {
+    PsiPhi { signal: signal / f64::from(SIGNAL_UNIT), weight: weight / f64::from(WEIGHT_UNIT) }
 }
 
 fn catmull_rom(share: f64) -> [f64; 4] {
@@ -147,20 +151,20 @@ fn catmull_rom(share: f64) -> [f64; 4] {
 }
 
 /// The sum of the layers along a line within their stamps.
-pub fn along(layers: &[Layer], line: &Line) -> Light {
+pub fn along(layers: &[Coadd], line: &LinearMotion) -> PsiPhi {
     layers.iter().map(|layer| layer.along(line)).sum()
 }
 
 /// The best line, to a pixel or so, of those that a fan and a plot hold. `duration` is the window's.
-pub fn rough_line(layers: &[Layer], time: f64, duration: f64) -> Line {
+pub fn rough_line(layers: &[Coadd], time: f64, duration: f64) -> LinearMotion {
     /// The travels over the window that are tried along each axis, in pixels.
     const TRAVELS: [f64; 7] = [-6.0, -4.0, -2.0, 0.0, 2.0, 4.0, 6.0];
     /// The side of the square of places: a plot and a margin.
     const PLACES: usize = 12;
-    let mut best = (i32::MIN, Line::default());
+    let mut best = (i32::MIN, LinearMotion::default());
     for velocity in TRAVELS.into_iter().flat_map(|y| TRAVELS.map(|x| [x / duration, y / duration])) {
         let mut sums = [[0; PLACES]; PLACES];
-        for Layer { pile, stamp } in layers {
+        for Coadd { pile, stamp } in layers {
             let place = advance(pile.origin, velocity, pile.time - time);
             let [left, top] =
                 place.map(|part| ((part + 0.5) as usize).saturating_sub(PLACES / 2).min(STAMP - PLACES));
@@ -173,7 +177,7 @@ pub fn rough_line(layers: &[Layer], time: f64, duration: f64) -> Line {
         for (pixel, &sum) in sums.as_flattened().iter().enumerate() {
             if sum > best.0 {
                 let at = [pixel % PLACES, pixel / PLACES].map(|part| part as f64 - (PLACES / 2) as f64);
-                best = (sum, Line { time, at, velocity });
+                best = (sum, LinearMotion { time, at, velocity });
             }
         }
     }
@@ -181,11 +185,11 @@ pub fn rough_line(layers: &[Layer], time: f64, duration: f64) -> Line {
 }
 
 /// The most significant line near `start`. There must be a layer.
-pub fn polished(layers: &[Layer], start: &Line) -> Line {
+pub fn polished(layers: &[Coadd], start: &LinearMotion) -> LinearMotion {
     let (first, last) = (layers[0].pile.time, layers[layers.len() - 1].pile.time);
     // About their middle, and per half of their time, the four numbers are independent and alike in scale.
     let (time, half) = (0.5 * (first + last), 0.5 * (last - first).max(f64::MIN_POSITIVE));
-    let line = |[x, y, u, v]: [f64; 4]| Line {
+    let line = |[x, y, u, v]: [f64; 4]| LinearMotion {
         time,
         at: advance(start.at_time(time), [x, y], 1.0),
         velocity: advance(start.velocity, [u, v], 1.0 / half),

@@ -5,16 +5,17 @@ use std::ops::Range;
 
 use rayon::prelude::*;
 
-use super::exposure::{Exposure, Line, runs};
+use super::exposure::{LinearMotion, StoredFrame, runs};
 use super::sweep::FAN_STEP;
 use crate::frame::{Pose, Shape};
 use crate::stages::common::shelf::{
-    Best, FRACTION_BITS, PLOT, QUARTERS, SWATH_HEIGHT, SWATH_WIDTH, Sweep, Swept, plots, swaths,
+    BestSum, FRACTION_BITS, PLOT, QUARTERS, SWATH_HEIGHT, SWATH_WIDTH, VelocitySearch, VelocitySearchFrame,
+    plots, swaths,
 };
 use crate::stages::common::vector::{Vector, advance, between, length};
 use crate::statistics::{median, quantile};
 
-/// A [`Best`] has room for this many.
+/// A [`BestSum`] has room for this many.
 pub const MOST_FANS: usize = 1 << 16;
 /// The radius, in fans, of a disc that holds no more.
 const FURTHEST_FAN: f64 = 143.0;
@@ -33,9 +34,9 @@ const FEW_LEADS: usize = 256;
 /// Pixels. Nothing that far off is in the frame, and the sweep's numbers stay small.
 const FURTHEST_DRIFT: f64 = 1e6;
 
-pub struct Window<'a> {
+pub struct StackWindow<'a> {
     /// All that are shelved, the oldest first.
-    pub exposures: &'a [Exposure],
+    pub exposures: &'a [StoredFrame],
     /// Those of them that it holds.
     pub frames: Range<usize>,
     pub shape: Shape,
@@ -47,13 +48,13 @@ pub struct Window<'a> {
     pub wanted_speed: f64,
 }
 
-impl Window<'_> {
-    fn own(&self) -> &[Exposure] {
+impl StackWindow<'_> {
+    fn own(&self) -> &[StoredFrame] {
         &self.exposures[self.frames.clone()]
     }
 
     /// The frame on whose pixels the sweep's sums lie.
-    fn middle(&self) -> &Exposure {
+    fn middle(&self) -> &StoredFrame {
         &self.own()[self.frames.len() / 2]
     }
 
@@ -90,23 +91,25 @@ impl Window<'_> {
         blocks.into_iter().map(|block| block.start.max(frames.start)..block.end).collect()
     }
 
-    pub fn sweep(&self) -> Sweep {
+    pub fn sweep(&self) -> VelocitySearch {
         let (time, duration) = (self.time(), self.duration());
-        let share = |exposure: &Exposure| (exposure.time - time) / duration;
-        let swept =
-            |exposure: &Exposure| Swept { slot: exposure.slot, lead: fixed(FAN_STEP * share(exposure)) };
+        let share = |exposure: &StoredFrame| (exposure.time - time) / duration;
+        let swept = |exposure: &StoredFrame| VelocitySearchFrame {
+            slot: exposure.slot,
+            lead: fixed(FAN_STEP * share(exposure)),
+        };
         let end = |quarter: usize| (quarter + 1) as f64 / QUARTERS as f64 - 0.5;
         let mut ends = std::array::from_fn(|quarter| {
             self.own().partition_point(|exposure| share(exposure) < end(quarter)) as u32
         });
         ends[QUARTERS - 1] = self.frames.len() as u32;
         let fans = fans(self.speed() * duration / FAN_STEP);
-        Sweep { frames: self.own().iter().map(swept).collect(), ends, drifts: self.drifts(), fans }
+        VelocitySearch { frames: self.own().iter().map(swept).collect(), ends, drifts: self.drifts(), fans }
     }
 
     fn drifts(&self) -> Vec<[i32; 2]> {
         // A cubic is much quicker to evaluate than a pose is to invert.
-        let from_middle = |exposure: &Exposure| {
+        let from_middle = |exposure: &StoredFrame| {
             Pose::fitted(self.shape, |pixel| exposure.locate(self.middle().among_stars(pixel)))
         };
         let (maps, swaths): (Vec<Pose>, _) =
@@ -120,7 +123,7 @@ impl Window<'_> {
     }
 
     /// The middle lines of the fans that stand out from the noise around them, the best first.
-    pub fn leads(&self, sweep: &Sweep, best: &[Best]) -> Vec<Line> {
+    pub fn leads(&self, sweep: &VelocitySearch, best: &[BestSum]) -> Vec<LinearMotion> {
         let plots = plots(self.shape);
         let contrasts = contrasts(best, plots);
         let lit = || contrasts.iter().copied().filter(|&contrast| contrast > 0.0);
@@ -144,11 +147,11 @@ impl Window<'_> {
     }
 
     /// The line among the stars that is at a pixel of the middle frame, and comes this far in the window.
-    fn line(&self, pixel: Vector, travel: Vector) -> Line {
+    fn line(&self, pixel: Vector, travel: Vector) -> LinearMotion {
         let [from, to] = [-0.5, 0.5].map(|share| {
             (self.time() + share * self.duration(), self.middle().among_stars(advance(pixel, travel, share)))
         });
-        Line::through(from, to)
+        LinearMotion::through(from, to)
     }
 }
 
@@ -164,7 +167,7 @@ fn fans(radius: f64) -> Vec<[i32; 2]> {
 }
 
 /// Each plot's sum over the median of its swath, so that a noisy corner does not take all the leads.
-fn contrasts(best: &[Best], plots: Shape) -> Vec<f64> {
+fn contrasts(best: &[BestSum], plots: Shape) -> Vec<f64> {
     /// A swath that is mostly blank counts as having this share of the usual sums.
     const LEAST_LEVEL: f64 = 0.7;
     let (wide, high) = (SWATH_WIDTH / PLOT, SWATH_HEIGHT / PLOT);
@@ -176,7 +179,7 @@ fn contrasts(best: &[Best], plots: Shape) -> Vec<f64> {
     };
     let levels: Vec<f64> = (0..best.len() / (wide * high)).map(level).collect();
     let least = LEAST_LEVEL * median(levels.iter().copied().filter(|&level| level > 0.0)).unwrap_or(1.0);
-    let contrast = |(plot, best): (usize, &Best)| {
+    let contrast = |(plot, best): (usize, &BestSum)| {
         f64::from(best.sum())
             / levels[plot / plots.width / high * across + plot % plots.width / wide].max(least)
     };

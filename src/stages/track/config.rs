@@ -3,7 +3,7 @@
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::stages::common::speed::{Rate, Speed};
+use crate::stages::common::speed::{PixelSpeed, Speed};
 
 /// Pixels per frame, when `max_speed` is not given.
 const USUAL_MAX_SPEED: Speed = Speed::Number(40.0);
@@ -83,21 +83,25 @@ impl Config {
     }
 
     /// The speeds in pixels per frame, given the seconds from frame to frame.
-    pub(super) fn speeds(&self, cadence: Option<f64>) -> Result<Speeds, String> {
+    pub(super) fn speeds(&self, cadence: Option<f64>) -> Result<SpeedRange, String> {
         let ([min, max], streak) = self.rates()?;
         let slowest = min.per_frame(cadence)?;
-        let limit = |rate: Rate| match rate.per_frame(cadence)? {
+        let limit = |rate: PixelSpeed| match rate.per_frame(cadence)? {
             fastest if fastest >= slowest => Ok(fastest),
             fastest => {
                 Err(format!("min_speed ({}) is above {} ({fastest} px/frame)", self.min_speed, rate.option))
             }
         };
-        Ok(Speeds { slowest, fastest: limit(max)?, fastest_streak: streak.map_or(Ok(f64::INFINITY), limit)? })
+        Ok(SpeedRange {
+            slowest,
+            fastest: limit(max)?,
+            fastest_streak: streak.map_or(Ok(f64::INFINITY), limit)?,
+        })
     }
 
     /// The range for points, and the limit for streaks if there is one.
-    fn rates(&self) -> Result<([Rate; 2], Option<Rate>), String> {
-        let rate = |option, speed: &Speed| Rate::new(option, speed, self.pixel_scale);
+    fn rates(&self) -> Result<([PixelSpeed; 2], Option<PixelSpeed>), String> {
+        let rate = |option, speed: &Speed| PixelSpeed::new(option, speed, self.pixel_scale);
         let min = rate("min_speed", &self.min_speed)?;
         let max = rate("max_speed", self.max_speed.as_ref().unwrap_or(&USUAL_MAX_SPEED))?;
         let streak =
@@ -108,7 +112,7 @@ impl Config {
 
 /// The speeds that are searched for.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct Speeds {
+pub struct SpeedRange {
     /// Of any track.
     pub slowest: f64,
     /// Of a track of points.
@@ -117,7 +121,7 @@ pub struct Speeds {
     pub fastest_streak: f64,
 }
 
-impl Speeds {
+impl SpeedRange {
     /// Pixels per frame as pixels per tick, with `pace` ticks to a frame.
     pub fn per_tick(self, pace: f64) -> Self {
         Self {
@@ -141,10 +145,10 @@ mod tests {
         let angles = config("min_speed = '90 arcsec/min'\nmax_speed = '0.01 deg/s'\npixel_scale = 3");
         assert_eq!(
             angles.speeds(Some(2.0)),
-            Ok(Speeds { slowest: 1.0, fastest: 24.0, fastest_streak: 24.0 })
+            Ok(SpeedRange { slowest: 1.0, fastest: 24.0, fastest_streak: 24.0 })
         );
         let plain = config("min_speed = 2\nmax_speed = '7'\nmax_streak_speed = 90");
-        assert_eq!(plain.speeds(None), Ok(Speeds { slowest: 2.0, fastest: 7.0, fastest_streak: 90.0 }));
+        assert_eq!(plain.speeds(None), Ok(SpeedRange { slowest: 2.0, fastest: 7.0, fastest_streak: 90.0 }));
     }
 
     #[test]

@@ -7,9 +7,9 @@ use std::f64::consts::{PI, TAU};
 
 use serde::{Deserialize, Serialize};
 
-use super::link::{BRIGHT_CLASS, Link, bloom};
+use super::link::{BRIGHT_CLASS, LinkedDetection, bloom};
 use super::segment::{heading, resolve};
-use crate::stages::common::clock::Timing;
+use crate::stages::common::clock::CadenceEstimate;
 use crate::stages::common::vector::{Vector, advance, distance_squared, length};
 
 /// The share of its velocity by which an object may wander in a frame, which lets tracks curve.
@@ -31,13 +31,13 @@ const CHANGE_OF_KIND: f64 = 0.3;
 
 /// The uncertainty of position and velocity along one axis.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Spread {
+struct AxisCovariance {
     position: f64,
     covariance: f64,
     velocity: f64,
 }
 
-impl Spread {
+impl AxisCovariance {
     /// After `step` ticks, in which the velocity's variance grows by `wander`.
     #[inline]
     fn after(self, step: f64, wander: f64) -> Self {
@@ -60,7 +60,7 @@ impl Spread {
 
 /// A constant-velocity Kalman filter that runs forward or backward in time.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Follower {
+pub struct KalmanFilter {
     /// Among the stars, in pixels.
     pub at: Vector,
     /// Pixels per tick.
@@ -68,7 +68,7 @@ pub struct Follower {
     /// The direction of `velocity`.
     heading: Vector,
     /// Along the heading and across it: a streak tells much less of the first.
-    spreads: [Spread; 2],
+    spreads: [AxisCovariance; 2],
     /// Half the length of the object's whole streak, in pixels.
     half: f64,
     /// Ticks.
@@ -76,13 +76,13 @@ pub struct Follower {
     /// The frame of the latest detection.
     serial: u64,
     class: f64,
-    timing: Timing,
+    timing: CadenceEstimate,
 }
 
-impl Follower {
+impl KalmanFilter {
     /// Starts at `second`, coming from `first`.
     #[inline]
-    pub fn new(first: &Link, second: &Link, timing: Timing) -> Self {
+    pub fn new(first: &LinkedDetection, second: &LinkedDetection, timing: CadenceEstimate) -> Self {
         let rate = 1.0 / (second.time - first.time);
         let velocity = [0, 1].map(|axis| (second.at[axis] - first.at[axis]) * rate);
         let half = first.half.max(second.half);
@@ -92,7 +92,7 @@ impl Follower {
             at: second.at,
             velocity,
             heading: heading(velocity),
-            spreads: from_fn(|axis| Spread {
+            spreads: from_fn(|axis| AxisCovariance {
                 position: now[axis],
                 covariance: now[axis] * rate,
                 velocity: (before[axis] + now[axis]) * rate * rate,
@@ -106,7 +106,7 @@ impl Follower {
     }
 
     /// The evidence that a pair holds by itself: that of streaks which point at each other.
-    pub fn pair_evidence(first: &Link, second: &Link, timing: Timing) -> f64 {
+    pub fn pair_evidence(first: &LinkedDetection, second: &LinkedDetection, timing: CadenceEstimate) -> f64 {
         if !(first.is_streak() && second.is_streak()) {
             return 0.0;
         }
@@ -116,7 +116,7 @@ impl Follower {
     }
 
     /// The state after all of `links`, if there are two or more.
-    pub fn through(links: &[Link], timing: Timing) -> Option<Self> {
+    pub fn through(links: &[LinkedDetection], timing: CadenceEstimate) -> Option<Self> {
         let [first, second, rest @ ..] = links else { return None };
         let mut follower = Self::new(first, second, timing);
         rest.iter().for_each(|link| follower.absorb(link));
@@ -169,7 +169,7 @@ impl Follower {
     }
 
     /// How much likelier `link`'s place, shape and brightness are for the object than for a chance detection.
-    pub fn odds(&self, link: &Link) -> f64 {
+    pub fn odds(&self, link: &LinkedDetection) -> f64 {
         let [usual, outlying] = self.at_time(link.time).position_densities(link);
         let classes_off = (link.class - self.class).abs().round() as usize;
         let class_chance = CLASS_CHANCES[classes_off.min(CLASS_CHANCES.len() - 1)];
@@ -183,13 +183,13 @@ impl Follower {
     ///
     /// A run of k misses has the chance 1 / ((k + 1)(k + 2)): one miss is common, and since cloud
     /// and stars hide an object for long, twenty are not much rarer than ten.
-    pub fn evidence(&self, link: &Link) -> f64 {
+    pub fn evidence(&self, link: &LinkedDetection) -> f64 {
         let misses = self.misses_before(link.serial) as f64;
         (self.odds(link) / ((misses + 1.0) * (misses + 2.0))).ln()
     }
 
     /// Moves on to `link`.
-    pub fn absorb(&mut self, link: &Link) {
+    pub fn absorb(&mut self, link: &LinkedDetection) {
         *self = self.at_time(link.time);
         let [usual, outlying] = self.position_densities(link);
         let misplacement = if usual > outlying { 0.0 } else { link.width().powi(2) };
@@ -209,7 +209,7 @@ impl Follower {
     }
 
     /// The chance per pixel of the object being detected at `link`: as usual, and as an outlier.
-    fn position_densities(&self, link: &Link) -> [f64; 2] {
+    fn position_densities(&self, link: &LinkedDetection) -> [f64; 2] {
         let offset = resolve(advance(link.at, self.at, -1.0), self.heading);
         let errors = errors(link, self.half, self.smear());
         let gaussian = |misplacement: f64| {
@@ -221,7 +221,7 @@ impl Follower {
     }
 
     /// How much likelier `link`'s length and direction, or its lack of them, are for the object than by chance.
-    fn shape_odds(&self, link: &Link) -> f64 {
+    fn shape_odds(&self, link: &LinkedDetection) -> f64 {
         match (self.half > link.star_sigma, link.is_streak()) {
             (false, false) => 1.0,
             (true, false) => CHANGE_OF_KIND,
@@ -231,7 +231,7 @@ impl Follower {
     }
 
     /// A streak lies along its object's path, and is no longer than the step from frame to frame.
-    fn course_odds(&self, streak: &Link) -> f64 {
+    fn course_odds(&self, streak: &LinkedDetection) -> f64 {
         /// Radians by which lenses and a drifting field turn a streak.
         const BEND: f64 = 0.02;
         let [along, across] = resolve(streak.reach, self.heading).map(f64::abs);
@@ -248,7 +248,7 @@ impl Follower {
     }
 
     /// An object's streaks are mostly of one length. Chance streaks vary little too, so this tells little.
-    fn length_odds(&self, streak: &Link) -> f64 {
+    fn length_odds(&self, streak: &LinkedDetection) -> f64 {
         if (streak.half - self.half).abs() <= GATE_SIGMAS * streak.end_error() { 1.5 } else { 0.5 }
     }
 
@@ -264,7 +264,7 @@ impl Follower {
 
 /// The variance of `link`'s place along and across the path of an object whose streak reaches `half` each way.
 #[inline]
-fn errors(link: &Link, half: f64, smear: f64) -> [f64; 2] {
+fn errors(link: &LinkedDetection, half: f64, smear: f64) -> [f64; 2] {
     // The peak of a saturated image may be anywhere in its flat top.
     let variance = link.variance + (0.5 * (link.width() - link.star_sigma)).powi(2);
     [variance + smear + link.slack(half), variance + smear.min(link.star_sigma.powi(2))]

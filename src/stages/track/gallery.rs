@@ -9,14 +9,14 @@ use serde::{Deserialize, Serialize};
 use super::history::FRAMES;
 use super::open::TRACKS_PER_TASK;
 use crate::cutout::Cutout;
-use crate::frame::{Detection, Point, Record, Track};
+use crate::frame::{Detection, FrameRecord, Track, TrackPoint};
 
 /// Of a crowded frame, only the most significant detections keep theirs.
 const MOST_PER_FRAME: usize = 1024;
 
 /// The cut-outs of one frame.
 #[derive(Clone, Serialize, Deserialize)]
-struct Sheet {
+struct FrameCutouts {
     frame: u64,
     #[serde(with = "crate::packed")]
     detections: Vec<Detection>,
@@ -27,7 +27,7 @@ struct Sheet {
     places: OnceLock<Vec<([u32; 2], usize)>>,
 }
 
-impl Sheet {
+impl FrameCutouts {
     /// Of those in `slots`.
     fn new(frame: u64, detections: &[Detection], cutouts: &[Cutout], slots: &[usize]) -> Self {
         Self {
@@ -61,13 +61,13 @@ fn key([x, y]: [f32; 2]) -> [u32; 2] {
 
 /// Every cut-out of the frames that the linker remembers, and older ones of the open tracks.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Gallery {
-    sheets: VecDeque<Sheet>,
+pub struct CutoutCache {
+    sheets: VecDeque<FrameCutouts>,
 }
 
-impl Gallery {
+impl CutoutCache {
     /// Adds a frame's cut-outs, if it has any.
-    pub fn add(&mut self, record: &Record) {
+    pub fn add(&mut self, record: &FrameRecord) {
         let (Some(detections), Some(cutouts)) = (&record.detections, &record.cutouts) else { return };
         let mut slots: Vec<usize> = (0..detections.len().min(cutouts.len())).collect();
         if slots.len() > MOST_PER_FRAME {
@@ -76,7 +76,7 @@ impl Gallery {
             slots.select_nth_unstable_by(MOST_PER_FRAME, brighter);
             slots.truncate(MOST_PER_FRAME);
         }
-        self.sheets.push_back(Sheet::new(record.origin.index, detections, cutouts, &slots));
+        self.sheets.push_back(FrameCutouts::new(record.origin.index, detections, cutouts, &slots));
     }
 
     /// Gives closed tracks their cut-outs.
@@ -84,7 +84,7 @@ impl Gallery {
         if self.sheets.is_empty() {
             return;
         }
-        let cutout = |point: &Point| {
+        let cutout = |point: &TrackPoint| {
             let slot = self.sheets.binary_search_by_key(&point.frame, |sheet| sheet.frame).ok()?;
             let sheet = &self.sheets[slot];
             Some(sheet.cutouts[sheet.slot_of(&point.detection)?])
@@ -99,7 +99,7 @@ impl Gallery {
         let Some(slot) = self.sheets.len().checked_sub(FRAMES + 1) else { return };
         let sheet = &self.sheets[slot];
         let kept: Vec<usize> = wanted(sheet.frame).iter().filter_map(|point| sheet.slot_of(point)).collect();
-        self.sheets[slot] = Sheet::new(sheet.frame, &sheet.detections, &sheet.cutouts, &kept);
+        self.sheets[slot] = FrameCutouts::new(sheet.frame, &sheet.detections, &sheet.cutouts, &kept);
         while self.sheets.len() > FRAMES && wanted(self.sheets[0].frame).is_empty() {
             self.sheets.pop_front();
         }

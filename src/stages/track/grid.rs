@@ -9,7 +9,7 @@ const CELLS_PER_POINT: f64 = 4.0;
 
 /// A square of cells over the points' bounding box, with the points sorted by cell.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Grid {
+pub struct SpatialIndex {
     corner: Vector,
     cells_per_pixel: Vector,
     side: usize,
@@ -17,7 +17,7 @@ pub struct Grid {
     starts: Vec<u32>,
 }
 
-impl Grid {
+impl SpatialIndex {
     /// Indexes `items`, and returns them in the order to which `visit` refers.
     pub fn sort<T: Copy>(items: &[T], position: impl Fn(&T) -> Vector) -> (Self, Vec<T>) {
         let (mut low, mut high) = ([f64::MAX; 2], [f64::MIN; 2]);

@@ -7,10 +7,10 @@ use std::ops::RangeInclusive;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::grid::Grid;
-use super::link::{Link, bloom};
-use super::segment::Segment;
-use crate::frame::{Detection, Origin, Point, Pose, Record, Shape};
+use super::grid::SpatialIndex;
+use super::link::{LinkedDetection, bloom};
+use super::segment::LineSegment;
+use crate::frame::{Detection, FrameOrigin, FrameRecord, Pose, Shape, TrackPoint};
 use crate::stages::common::clock::stamp;
 use crate::stages::common::vector::{Vector, advance, distance_squared, length};
 
@@ -40,7 +40,7 @@ const CLUTTER_RADIUS: f64 = 4.5;
 const CLUTTER_SHARE: f64 = 0.2;
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Spot {
+struct RegisteredDetection {
     at: Vector,
     /// Among the stars.
     reach: [f32; 2],
@@ -50,10 +50,10 @@ struct Spot {
     claimed: bool,
 }
 
-impl Spot {
+impl RegisteredDetection {
     /// `None` for a detection with absurd numbers.
     fn new(detection: Detection, pose: &Pose) -> Option<Self> {
-        let Segment { middle, reach } = Segment::on_sensor(&detection);
+        let LineSegment { middle, reach } = LineSegment::on_sensor(&detection);
         let at = pose.to_stars(middle[0], middle[1]);
         let reach = if reach == [0.0; 2] {
             [0.0; 2]
@@ -77,16 +77,16 @@ impl Spot {
         self.reach != [0.0; 2]
     }
 
-    fn segment(&self) -> Segment {
-        Segment { middle: self.at, reach: self.reach.map(f64::from) }
+    fn segment(&self) -> LineSegment {
+        LineSegment { middle: self.at, reach: self.reach.map(f64::from) }
     }
 }
 
 /// One searched frame.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Frame {
+pub struct FrameDetections {
     /// Its place in the input and its time; the rest is left out.
-    pub origin: Origin,
+    pub origin: FrameOrigin,
     /// What the clock goes by.
     pub stamp: Option<Timestamp>,
     /// Ticks; set once the clock has placed the frame.
@@ -102,17 +102,17 @@ pub struct Frame {
     pixels: f64,
     /// Of points, and of streaks.
     class_counts: [[u32; CLASSES]; 2],
-    grid: Grid,
-    spots: Vec<Spot>,
+    grid: SpatialIndex,
+    spots: Vec<RegisteredDetection>,
     /// The slots of the streaks, the most significant first.
     streaks: Vec<usize>,
 }
 
-impl Frame {
-    fn new(record: &Record, detections: &[Detection], serial: u64) -> Self {
+impl FrameDetections {
+    fn new(record: &FrameRecord, detections: &[Detection], serial: u64) -> Self {
         let pose = record.pose.unwrap_or_default();
         let mut spots = Vec::with_capacity(detections.len());
-        spots.extend(detections.iter().filter_map(|&detection| Spot::new(detection, &pose)));
+        spots.extend(detections.iter().filter_map(|&detection| RegisteredDetection::new(detection, &pose)));
         let mut class_counts = [[0; CLASSES]; 2];
         for spot in &spots {
             class_counts[usize::from(spot.is_streak())][usize::from(spot.class)] += 1;
@@ -121,15 +121,15 @@ impl Frame {
             spots.sort_by(|a, b| b.detection.snr.total_cmp(&a.detection.snr));
             spots.truncate(MAX_SPOTS);
         }
-        let (grid, spots) = Grid::sort(&spots, |spot| spot.at);
+        let (grid, spots) = SpatialIndex::sort(&spots, |spot| spot.at);
         let mut streaks: Vec<usize> = (0..spots.len()).filter(|&slot| spots[slot].is_streak()).collect();
         streaks.sort_by(|&a, &b| spots[b].detection.snr.total_cmp(&spots[a].detection.snr));
         streaks.truncate(MAX_STREAKS);
-        let Origin { index, time, row_time, .. } = record.origin;
+        let FrameOrigin { index, time, row_time, .. } = record.origin;
         let shape = record.layout.map_or(Shape { width: 1, height: 1 }, |layout| layout.covered());
         let measured = record.conditions.map(|conditions| f64::from(conditions.star_sigma));
         Self {
-            origin: Origin { index, time, row_time, ..Origin::default() },
+            origin: FrameOrigin { index, time, row_time, ..FrameOrigin::default() },
             stamp: stamp(&record.origin),
             time: 0.0,
             star_sigma: measured.filter(|sigma| (0.1..100.0).contains(sigma)).unwrap_or(USUAL_STAR_SIGMA),
@@ -162,7 +162,7 @@ impl Frame {
     }
 
     /// Claims what lies within so many star sigmas of `segment`, and is no longer, if it is below `snr`.
-    fn claim_along(&mut self, segment: Segment, sigmas: f64, snr: f32) {
+    fn claim_along(&mut self, segment: LineSegment, sigmas: f64, snr: f32) {
         let radius = sigmas * self.star_sigma;
         let extent = segment.half() + radius;
         self.grid.visit(segment.middle, extent, |slot| {
@@ -174,19 +174,21 @@ impl Frame {
     }
 
     /// The streaks, the most significant first.
-    pub fn streaks(&self) -> impl Iterator<Item = Link> {
+    pub fn streaks(&self) -> impl Iterator<Item = LinkedDetection> {
         self.streaks.iter().map(|&slot| self.link(slot))
     }
 
     /// Those of them that are not claimed.
-    pub fn free_streaks(&self) -> impl Iterator<Item = Link> {
+    pub fn free_streaks(&self) -> impl Iterator<Item = LinkedDetection> {
         self.streaks.iter().filter_map(|&slot| self.free_link(slot))
     }
 
     /// The slots of all detections, the most significant first.
     pub fn brightest_first(&self) -> Vec<usize> {
         // Positive floats sort as their bits do.
-        let key = |(slot, spot): (usize, &Spot)| u64::from(!spot.detection.snr.to_bits()) << 32 | slot as u64;
+        let key = |(slot, spot): (usize, &RegisteredDetection)| {
+            u64::from(!spot.detection.snr.to_bits()) << 32 | slot as u64
+        };
         let mut keys: Vec<u64> = self.spots.iter().enumerate().map(key).collect();
         keys.sort_unstable();
         keys.into_iter().map(|key| key as u32 as usize).collect()
@@ -194,7 +196,7 @@ impl Frame {
 
     /// The place and the brightness class of the detection in `slot`, unless it is claimed.
     pub fn free_spot(&self, slot: usize) -> Option<(Vector, u8)> {
-        let Spot { at, class, claimed, .. } = self.spots[slot];
+        let RegisteredDetection { at, class, claimed, .. } = self.spots[slot];
         (!claimed).then_some((at, class))
     }
 
@@ -204,7 +206,7 @@ impl Frame {
     }
 
     /// The detection in `slot`, unless it is claimed.
-    pub fn free_link(&self, slot: usize) -> Option<Link> {
+    pub fn free_link(&self, slot: usize) -> Option<LinkedDetection> {
         (!self.spots[slot].claimed).then(|| self.link(slot))
     }
 
@@ -221,11 +223,11 @@ impl Frame {
 
     /// The detection in `slot`.
     #[inline]
-    pub fn link(&self, slot: usize) -> Link {
+    pub fn link(&self, slot: usize) -> LinkedDetection {
         let spot = &self.spots[slot];
-        let Spot { at, detection, class, .. } = *spot;
+        let RegisteredDetection { at, detection, class, .. } = *spot;
         let reach = spot.reach.map(f64::from);
-        Link {
+        LinkedDetection {
             point: self.point(detection),
             at,
             reach,
@@ -244,27 +246,27 @@ impl Frame {
 
     /// A detection of this frame, as it is reported.
     #[inline]
-    pub fn point(&self, detection: Detection) -> Point {
+    pub fn point(&self, detection: Detection) -> TrackPoint {
         let time = self.origin.time_at_row(detection.y.into());
-        Point { frame: self.origin.index, time, detection, sky: None }
+        TrackPoint { frame: self.origin.index, time, detection, sky: None }
     }
 }
 
 /// The latest searched frames of a sequence, found by their serial numbers.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct History {
-    frames: VecDeque<Frame>,
+pub struct DetectionHistory {
+    frames: VecDeque<FrameDetections>,
     oldest: u64,
 }
 
-impl History {
+impl DetectionHistory {
     /// Adds a searched frame, and forgets the oldest if there are too many.
-    pub fn push(&mut self, record: &Record, detections: &[Detection]) {
+    pub fn push(&mut self, record: &FrameRecord, detections: &[Detection]) {
         if self.frames.len() == FRAMES {
             self.frames.pop_front();
             self.oldest += 1;
         }
-        let mut frame = Frame::new(record, detections, self.searched());
+        let mut frame = FrameDetections::new(record, detections, self.searched());
         frame.claim_ghosts();
         self.frames.push_back(frame);
     }
@@ -275,51 +277,51 @@ impl History {
     }
 
     /// The first frame that is still kept.
-    pub fn oldest(&self) -> Option<&Frame> {
+    pub fn oldest(&self) -> Option<&FrameDetections> {
         self.frames.front()
     }
 
     /// A frame, if it is still kept.
-    pub fn frame(&self, serial: u64) -> Option<&Frame> {
+    pub fn frame(&self, serial: u64) -> Option<&FrameDetections> {
         self.frames.get(serial.checked_sub(self.oldest)? as usize)
     }
 
     /// A frame, if it is still kept.
-    pub fn frame_mut(&mut self, serial: u64) -> Option<&mut Frame> {
+    pub fn frame_mut(&mut self, serial: u64) -> Option<&mut FrameDetections> {
         self.frames.get_mut(serial.checked_sub(self.oldest)? as usize)
     }
 
     /// Those of `serials` that are kept.
-    pub fn frames(&self, serials: RangeInclusive<u64>) -> impl Iterator<Item = &Frame> {
+    pub fn frames(&self, serials: RangeInclusive<u64>) -> impl Iterator<Item = &FrameDetections> {
         serials.filter_map(|serial| self.frame(serial))
     }
 
     /// Those over which the clutter of the frame `serial` is measured, with that frame itself.
-    pub fn frames_around(&self, serial: u64) -> impl Iterator<Item = &Frame> {
+    pub fn frames_around(&self, serial: u64) -> impl Iterator<Item = &FrameDetections> {
         self.frames(serial.saturating_sub(CLUTTER_FRAMES)..=serial + CLUTTER_FRAMES)
     }
 
     /// Whether a detection is still kept, and belongs to no track.
-    pub fn is_free(&self, link: &Link) -> bool {
+    pub fn is_free(&self, link: &LinkedDetection) -> bool {
         self.frame(link.serial).is_some_and(|frame| !frame.spots[link.slot].claimed)
     }
 
     /// Keeps a detection from other tracks, with any other piece of an object whose whole streak has this `reach`.
-    pub fn claim(&mut self, link: &Link, reach: Vector) {
+    pub fn claim(&mut self, link: &LinkedDetection, reach: Vector) {
         let Some(frame) = self.frame_mut(link.serial) else { return };
         frame.spots[link.slot].claimed = true;
         let half = length(reach);
         if half > link.star_sigma {
             // A piece may be either end of the whole.
             let stretch = (2.0 - link.half / half).max(1.0);
-            let trail = Segment { middle: link.at, reach: reach.map(|part| part * stretch) };
+            let trail = LineSegment { middle: link.at, reach: reach.map(|part| part * stretch) };
             frame.claim_along(trail, STREAK_RADIUS, f32::INFINITY);
         }
     }
 
     /// How often detections recur around `link`, per pixel and frame, beyond those of an object that
     /// passes through it at `velocity` and beyond those that chance puts there.
-    pub fn clutter(&self, link: &Link, velocity: Vector) -> f64 {
+    pub fn clutter(&self, link: &LinkedDetection, velocity: Vector) -> f64 {
         let radius = CLUTTER_RADIUS * link.star_sigma;
         let area = PI * radius * radius;
         let own_radius_squared = 9.0 * (link.variance + link.slack(0.0)) + (0.5 * link.width()).powi(2);

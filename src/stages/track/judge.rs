@@ -1,10 +1,10 @@
 //! Judges a whole chain of detections: where it ends, whether it moves, and whether it is in the sky.
 
-use super::config::Speeds;
-use super::follower::Follower;
-use super::link::Link;
-use crate::frame::{Method, Shape, Track};
-use crate::stages::common::clock::Timing;
+use super::config::SpeedRange;
+use super::follower::KalmanFilter;
+use super::link::LinkedDetection;
+use crate::frame::{Shape, Track, TrackMethod};
+use crate::stages::common::clock::CadenceEstimate;
 use crate::stages::common::vector::{Vector, advance, distance_squared, length};
 use crate::statistics;
 
@@ -17,9 +17,9 @@ const LENGTHS_PER_STEP: f64 = 50.0;
 
 /// What a track must meet at present.
 #[derive(Clone, Copy)]
-pub struct Rules {
+pub struct TrackCuts {
     /// Pixels per tick.
-    pub speeds: Speeds,
+    pub speeds: SpeedRange,
     /// The fewest links, with a streak counted as two.
     pub min_points: usize,
     /// The least share of searched frames with a link.
@@ -31,26 +31,26 @@ pub struct Rules {
     /// The size of the input frames.
     pub sensor: Option<Shape>,
     /// The cadence, and how well times are known.
-    pub timing: Timing,
+    pub timing: CadenceEstimate,
 }
 
-impl Rules {
+impl TrackCuts {
     /// Whether the object that left one streak could have left a later one.
-    pub fn is_within_reach(&self, first: &Link, second: &Link) -> bool {
+    pub fn is_within_reach(&self, first: &LinkedDetection, second: &LinkedDetection) -> bool {
         let fastest = self.speeds.fastest_streak.min(LENGTHS_PER_STEP * 2.0 * first.half / self.timing.pace);
         let reach = fastest * (second.time - first.time + self.timing.error) + first.half;
         distance_squared(first.at, second.at) <= reach * reach
     }
 
     /// Whether `links`, in frame order, are many and dense enough and truly move at a wanted speed.
-    pub fn admit(&self, links: &[Link]) -> bool {
+    pub fn admit(&self, links: &[LinkedDetection]) -> bool {
         let [first, _, .., last] = links else { return false };
         let frames = (last.serial - first.serial + 1) as f64;
         let streaks = links.iter().filter(|link| link.is_streak()).count();
         if links.len() + streaks < self.min_points || (links.len() as f64) < self.min_fill * frames {
             return false;
         }
-        let line = Line::fit(links);
+        let line = MotionFit::fit(links);
         let speed = length(line.velocity);
         let star_sigma = mean(links, |link| link.star_sigma);
         let fastest = if streaks >= 2 { self.speeds.fastest_streak } else { self.speeds.fastest };
@@ -63,7 +63,7 @@ impl Rules {
 }
 
 /// Whether `links` never leave the outermost pixels of one side, along which a codec smears what it pads a frame with.
-fn hugs_an_edge(links: &[Link], sensor: Shape) -> bool {
+fn hugs_an_edge(links: &[LinkedDetection], sensor: Shape) -> bool {
     /// Pixels.
     const RIM: f32 = 2.0;
     let edges = [(0, 0), (0, sensor.width - 1), (1, 0), (1, sensor.height - 1)];
@@ -74,7 +74,7 @@ fn hugs_an_edge(links: &[Link], sensor: Shape) -> bool {
 }
 
 /// Steady motion, fitted by weighted least squares.
-pub struct Line {
+pub struct MotionFit {
     /// Pixels per tick.
     pub velocity: Vector,
     /// The standard error of the speed, from the scatter when that is more than expected.
@@ -83,11 +83,11 @@ pub struct Line {
     at: Vector,
 }
 
-impl Line {
+impl MotionFit {
     /// Fits two or more links. The error of the speed takes three.
-    pub fn fit(links: &[Link]) -> Self {
+    pub fn fit(links: &[LinkedDetection]) -> Self {
         let half = median(links, |link| link.half);
-        let weighted = |value: &dyn Fn(&Link) -> f64| {
+        let weighted = |value: &dyn Fn(&LinkedDetection) -> f64| {
             links.iter().map(|link| value(link) / (link.variance + link.slack(half))).sum()
         };
         let weight: f64 = weighted(&|_| 1.0);
@@ -101,26 +101,26 @@ impl Line {
         Self { speed_error: (scatter.max(1.0) / leverage).sqrt(), ..line }
     }
 
-    fn offset_squared(&self, link: &Link) -> f64 {
+    fn offset_squared(&self, link: &LinkedDetection) -> f64 {
         distance_squared(link.at, advance(self.at, self.velocity, link.time - self.time))
     }
 }
 
 /// The track that two or more links make, not yet numbered.
-pub fn linked(links: &[Link], timing: Timing) -> Track {
+pub fn linked(links: &[LinkedDetection], timing: CadenceEstimate) -> Track {
     let total_snr: f64 = links.iter().map(|link| f64::from(link.point.detection.snr)).sum();
     Track {
         id: 0,
         points: links.iter().map(|link| link.point).collect(),
-        velocity: Line::fit(links).velocity.map(|per_tick| per_tick * timing.pace),
+        velocity: MotionFit::fit(links).velocity.map(|per_tick| per_tick * timing.pace),
         snr: total_snr / (links.len() as f64).sqrt(),
-        method: Method::Link,
+        method: TrackMethod::Link,
         cutouts: Vec::new(),
     }
 }
 
 /// Cuts `links` where their evidence peaks, so that chance detections past the object's last are dropped.
-pub fn trim_end(links: &mut Vec<Link>, timing: Timing) {
+pub fn trim_end(links: &mut Vec<LinkedDetection>, timing: CadenceEstimate) {
     /// Each link must bring this much evidence,
     const TOLL: f64 = 1.0;
     /// and what follows more than `SHORT_GAP` misses this much more: more than one lucky detection can.
@@ -130,7 +130,7 @@ pub fn trim_end(links: &mut Vec<Link>, timing: Timing) {
     const WORST: f64 = -10.0;
 
     let [first, second, rest @ ..] = &links[..] else { return };
-    let mut follower = Follower::new(first, second, timing);
+    let mut follower = KalmanFilter::new(first, second, timing);
     let (mut keep, mut balance) = (2, 0.0);
     for (count, link) in (3..).zip(rest) {
         let toll = if follower.misses_before(link.serial) > SHORT_GAP { GAP_TOLL } else { TOLL };
@@ -147,7 +147,7 @@ pub fn trim_end(links: &mut Vec<Link>, timing: Timing) {
 ///
 /// A geostationary satellite stays on the sensor too. But it shakes with the stars when the telescope
 /// does, and has no reason to sit on the centre of a pixel.
-pub fn is_sensor_defect(links: &[Link]) -> bool {
+pub fn is_sensor_defect(links: &[LinkedDetection]) -> bool {
     /// The difference in chi-square that decides between the sensor and the sky.
     const DECISIVE: f64 = 15.0;
     /// No link counts for more than this in a chi-square.
@@ -157,15 +157,15 @@ pub fn is_sensor_defect(links: &[Link]) -> bool {
     /// Pixels by which a hot pixel's neighbours and its trace in the history may displace it.
     const CENTRE_BIAS: f64 = 0.05;
 
-    let on_sensor = |link: &Link| [link.point.detection.x, link.point.detection.y].map(f64::from);
+    let on_sensor = |link: &LinkedDetection| [link.point.detection.x, link.point.detection.y].map(f64::from);
     let place = [0, 1].map(|axis| median(links, |link| on_sensor(link)[axis]));
-    let offset_squared = |link: &Link| distance_squared(on_sensor(link), place);
+    let offset_squared = |link: &LinkedDetection| distance_squared(on_sensor(link), place);
     let typical_offset = median(links, offset_squared).sqrt();
     if typical_offset > mean(links, |link| link.star_sigma) {
         return false;
     }
-    let line = Line::fit(links);
-    let misfit = |offset_squared: f64, link: &Link| (offset_squared / link.variance).min(OUTLIER);
+    let line = MotionFit::fit(links);
+    let misfit = |offset_squared: f64, link: &LinkedDetection| (offset_squared / link.variance).min(OUTLIER);
     let for_sky: f64 = links
         .iter()
         .map(|link| misfit(offset_squared(link), link) - misfit(line.offset_squared(link), link))
@@ -177,10 +177,10 @@ pub fn is_sensor_defect(links: &[Link]) -> bool {
     links.len() < ENOUGH || off_centre < CENTRE_BIAS + 4.0 * typical_offset / (links.len() as f64).sqrt()
 }
 
-fn mean(links: &[Link], value: impl Fn(&Link) -> f64) -> f64 {
+fn mean(links: &[LinkedDetection], value: impl Fn(&LinkedDetection) -> f64) -> f64 {
     links.iter().map(value).sum::<f64>() / links.len() as f64
 }
 
-fn median(links: &[Link], value: impl Fn(&Link) -> f64) -> f64 {
+fn median(links: &[LinkedDetection], value: impl Fn(&LinkedDetection) -> f64) -> f64 {
     statistics::median(links.iter().map(value)).unwrap_or(f64::NAN)
 }

@@ -2,8 +2,8 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::segment::Segment;
-use crate::frame::Point;
+use super::segment::LineSegment;
+use crate::frame::TrackPoint;
 use crate::stages::common::vector::Vector;
 
 /// From this brightness class on (16 sigma), a detection may be an object that flares or fades at any rate.
@@ -11,9 +11,9 @@ pub const BRIGHT_CLASS: f64 = 8.0;
 
 /// A detection with all that is needed to weigh it as part of a track, even after its frame is gone.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct Link {
+pub struct LinkedDetection {
     /// What is reported.
-    pub point: Point,
+    pub point: TrackPoint,
     /// Among the stars, in pixels.
     pub at: Vector,
     /// Among the stars, from `at` to either end of a streak.
@@ -38,15 +38,15 @@ pub struct Link {
     pub clutter: f64,
 }
 
-impl Link {
+impl LinkedDetection {
     /// Whether it has a length.
     pub fn is_streak(&self) -> bool {
         self.half > 0.0
     }
 
     /// Where it lies among the stars.
-    pub fn segment(&self) -> Segment {
-        Segment { middle: self.at, reach: self.reach }
+    pub fn segment(&self) -> LineSegment {
+        LineSegment { middle: self.at, reach: self.reach }
     }
 
     /// The standard error of half a streak's length, and of its middle along it, in pixels.

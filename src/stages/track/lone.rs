@@ -4,12 +4,12 @@ use std::cell::LazyCell;
 
 use tracing::info;
 
-use super::follower::Follower;
-use super::history::{Frame, History};
-use super::judge::{Line, Rules, linked};
-use super::link::Link;
-use super::segment::{Segment, heading, resolve};
-use crate::frame::{Detection, Method, Point, Shape, Track};
+use super::follower::KalmanFilter;
+use super::history::{DetectionHistory, FrameDetections};
+use super::judge::{MotionFit, TrackCuts, linked};
+use super::link::LinkedDetection;
+use super::segment::{LineSegment, heading, resolve};
+use crate::frame::{Detection, Shape, Track, TrackMethod, TrackPoint};
 use crate::stages::common::vector::{advance, distance_squared};
 use crate::statistics::{median, quantile};
 
@@ -37,7 +37,7 @@ const GLARE_SHARE: f32 = 0.5;
 const SAME_LINE: f64 = 3.0;
 
 /// What a streak must meet to be reported on its own.
-pub struct Bar {
+pub struct StreakCuts {
     /// Sigma.
     pub min_snr: f64,
     /// Star sigmas, of at least a pixel each.
@@ -46,17 +46,17 @@ pub struct Bar {
     pub max_length: f64,
 }
 
-impl Bar {
-    fn admits_snr(&self, streak: &Link) -> bool {
+impl StreakCuts {
+    fn admits_snr(&self, streak: &LinkedDetection) -> bool {
         f64::from(snr(streak)) >= self.min_snr
     }
 
-    fn admits_length(&self, streak: &Link) -> bool {
+    fn admits_length(&self, streak: &LinkedDetection) -> bool {
         (self.min_length * streak.star_sigma.max(1.0)..=self.max_length).contains(&(2.0 * streak.half))
     }
 }
 
-fn snr(link: &Link) -> f32 {
+fn snr(link: &LinkedDetection) -> f32 {
     link.point.detection.snr
 }
 
@@ -64,11 +64,11 @@ fn snr(link: &Link) -> f32 {
 ///
 /// One that goes on in the next frame is linked to that streak. Any other is a track of its two ends.
 pub fn report(
-    history: &mut History,
+    history: &mut DetectionHistory,
     serial: u64,
-    tracks: &[&[Link]],
-    bar: &Bar,
-    rules: &Rules,
+    tracks: &[&[LinkedDetection]],
+    bar: &StreakCuts,
+    rules: &TrackCuts,
 ) -> Vec<Track> {
     let (lone, discarded) = reportable(history, serial, tracks, bar);
     if let Some(frame) = history.frame(serial).filter(|_| discarded > 0) {
@@ -81,19 +81,25 @@ pub fn report(
         return Vec::new();
     }
     let (mut later, _) = reportable(history, serial + 1, tracks, bar);
-    let mut track_of = |first: &Link| match later.iter().position(|second| continues(first, second, rules)) {
-        Some(place) => {
-            let second = later.remove(place);
-            history.claim(&second, second.reach);
-            Some(linked(&[*first, second], rules.timing))
-        }
-        None => history.frame(serial).map(|frame| from_end_to_end(frame, first.point.detection)),
-    };
+    let mut track_of =
+        |first: &LinkedDetection| match later.iter().position(|second| continues(first, second, rules)) {
+            Some(place) => {
+                let second = later.remove(place);
+                history.claim(&second, second.reach);
+                Some(linked(&[*first, second], rules.timing))
+            }
+            None => history.frame(serial).map(|frame| from_end_to_end(frame, first.point.detection)),
+        };
     lone.iter().filter_map(&mut track_of).collect()
 }
 
 /// The lone streaks of a frame that are worth a track, and how many were discarded as a crowd.
-fn reportable(history: &History, serial: u64, tracks: &[&[Link]], bar: &Bar) -> (Vec<Link>, usize) {
+fn reportable(
+    history: &DetectionHistory,
+    serial: u64,
+    tracks: &[&[LinkedDetection]],
+    bar: &StreakCuts,
+) -> (Vec<LinkedDetection>, usize) {
     let (mut lone, discarded) = thinned(lone_streaks(history, serial, tracks, bar));
     // Only now, since the stars that a gust trails must all count towards the crowd.
     lone.retain(|streak| !is_glare(history, streak));
@@ -101,16 +107,22 @@ fn reportable(history: &History, serial: u64, tracks: &[&[Link]], bar: &Bar) -> 
 }
 
 /// The streaks of a frame that are clear and that nothing explains, the most significant first.
-fn lone_streaks(history: &History, serial: u64, tracks: &[&[Link]], bar: &Bar) -> Vec<Link> {
-    let mut lone: Vec<Link> = Vec::new();
+fn lone_streaks(
+    history: &DetectionHistory,
+    serial: u64,
+    tracks: &[&[LinkedDetection]],
+    bar: &StreakCuts,
+) -> Vec<LinkedDetection> {
+    let mut lone: Vec<LinkedDetection> = Vec::new();
     let Some(frame) = history.frame(serial) else { return lone };
     let stray_level = LazyCell::new(|| stray_level(history, serial, bar));
     let paths = LazyCell::new(|| {
-        Vec::from_iter(tracks.iter().filter_map(|links| Path::in_frame(links, serial, frame.time)))
+        Vec::from_iter(tracks.iter().filter_map(|links| TrackedMotion::in_frame(links, serial, frame.time)))
     });
     for streak in frame.free_streaks().filter(|streak| bar.admits_snr(streak) && bar.admits_length(streak)) {
-        let is_whole_of =
-            |other: &Link| other.segment().is_in_line_with(&streak.segment(), SAME_LINE * other.width());
+        let is_whole_of = |other: &LinkedDetection| {
+            other.segment().is_in_line_with(&streak.segment(), SAME_LINE * other.width())
+        };
         if !(fills_row_or_column(&streak.point.detection, frame.shape)
             || lone.iter().any(is_whole_of)
             || snr(&streak) < *stray_level
@@ -124,7 +136,7 @@ fn lone_streaks(history: &History, serial: u64, tracks: &[&[Link]], bar: &Bar) -
 }
 
 /// Of a crowd of streaks, keeps only a train of satellites. Also tells how many were discarded.
-fn thinned(mut streaks: Vec<Link>) -> (Vec<Link>, usize) {
+fn thinned(mut streaks: Vec<LinkedDetection>) -> (Vec<LinkedDetection>, usize) {
     let count = streaks.len();
     if count > MOST_PER_FRAME {
         let leader = streaks[0];
@@ -143,18 +155,18 @@ fn thinned(mut streaks: Vec<Link>) -> (Vec<Link>, usize) {
 }
 
 /// Whether `second` lies where the object that left `first` was heading.
-fn continues(first: &Link, second: &Link, rules: &Rules) -> bool {
+fn continues(first: &LinkedDetection, second: &LinkedDetection, rules: &TrackCuts) -> bool {
     let (longer, shorter) = if first.half > second.half { (first, second) } else { (second, first) };
     rules.is_within_reach(first, second)
         && longer.segment().is_in_line_with(&shorter.segment(), SAME_LINE * longer.width())
-        && Follower::pair_evidence(first, second, rules.timing) > 0.0
+        && KalmanFilter::pair_evidence(first, second, rules.timing) > 0.0
 }
 
 /// The significance that noise reaches, to judge by the streaks of the frames nearby that belong to no track.
-fn stray_level(history: &History, serial: u64, bar: &Bar) -> f32 {
+fn stray_level(history: &DetectionHistory, serial: u64, bar: &StreakCuts) -> f32 {
     let others = || history.frames_around(serial).filter(|frame| frame.serial != serial);
     let best = others().map(|frame| frame.free_streaks().next().map_or(0.0, |streak| snr(&streak)));
-    let near_miss = |frame: &Frame| {
+    let near_miss = |frame: &FrameDetections| {
         frame.free_streaks().find(|streak| bar.admits_length(streak) && !bar.admits_snr(streak))
     };
     let mut near_misses: Vec<f32> = others().filter_map(near_miss).map(|streak| snr(&streak)).collect();
@@ -171,28 +183,28 @@ fn fills_row_or_column(streak: &Detection, shape: Shape) -> bool {
 }
 
 /// Where a tracked object is in one frame, and where it is heading.
-struct Path {
-    line: Segment,
+struct TrackedMotion {
+    line: LineSegment,
     /// Of its image, in pixels.
     width: f64,
 }
 
-impl Path {
+impl TrackedMotion {
     /// `None` if the object was not detected around then.
-    fn in_frame(links: &[Link], serial: u64, time: f64) -> Option<Self> {
+    fn in_frame(links: &[LinkedDetection], serial: u64, time: f64) -> Option<Self> {
         let next = links.partition_point(|link| link.serial < serial);
         let nearby = &links[next.saturating_sub(6)..links.len().min(next + 6)];
         let nearest = nearby.iter().min_by_key(|link| link.serial.abs_diff(serial))?;
         (nearest.serial.abs_diff(serial) <= EXPLAINED_FRAMES).then(|| {
-            let velocity = Line::fit(nearby).velocity;
+            let velocity = MotionFit::fit(nearby).velocity;
             let line =
-                Segment { middle: advance(nearest.at, velocity, time - nearest.time), reach: velocity };
+                LineSegment { middle: advance(nearest.at, velocity, time - nearest.time), reach: velocity };
             Self { line, width: nearest.width() }
         })
     }
 
     /// Whether `streak` is a piece of the object, of its wake, or of its glare.
-    fn explains(&self, streak: &Link) -> bool {
+    fn explains(&self, streak: &LinkedDetection) -> bool {
         let width = SAME_LINE * self.width.max(streak.width());
         self.line.is_in_line_with(&streak.segment(), width)
             || distance_squared(self.line.middle, streak.at) <= (2.0 * width).powi(2)
@@ -200,28 +212,28 @@ impl Path {
 }
 
 /// Whether a nearby frame has a streak in the same place, on the sensor or among the stars.
-fn recurs(history: &History, streak: &Link) -> bool {
+fn recurs(history: &DetectionHistory, streak: &LinkedDetection) -> bool {
     /// The share of half a streak's length by which its middle may slide. A mover's slides by 2.
     const SLIDE: f64 = 0.8;
-    let covers = |one: Segment, other: Segment| {
+    let covers = |one: LineSegment, other: LineSegment| {
         let [along, across] = one.offsets(other.middle);
         along <= SLIDE * one.half() && across <= SAME_LINE * streak.star_sigma
     };
-    let coincide = |a: Segment, b: Segment| {
+    let coincide = |a: LineSegment, b: LineSegment| {
         let (longer, shorter) = if a.half() > b.half() { (a, b) } else { (b, a) };
         covers(longer, shorter) && shorter.half() >= 0.25 * longer.half()
     };
-    let on_sensor = |link: &Link| Segment::on_sensor(&link.point.detection);
+    let on_sensor = |link: &LinkedDetection| LineSegment::on_sensor(&link.point.detection);
     let frames = history.frames_around(streak.serial);
-    frames.flat_map(Frame::streaks).filter(|other| other.serial != streak.serial).any(|other| {
+    frames.flat_map(FrameDetections::streaks).filter(|other| other.serial != streak.serial).any(|other| {
         coincide(streak.segment(), other.segment()) || coincide(on_sensor(streak), on_sensor(&other))
     })
 }
 
 /// Whether a short streak lies on a star that leaves a strong peak in most of the frames nearby.
-fn is_glare(history: &History, streak: &Link) -> bool {
+fn is_glare(history: &DetectionHistory, streak: &LinkedDetection) -> bool {
     let width = SAME_LINE * streak.star_sigma;
-    let has_peak = |frame: &&Frame| {
+    let has_peak = |frame: &&FrameDetections| {
         let mut found = false;
         frame.visit_near(streak.at, streak.half + width, |slot| {
             let peak = frame.link(slot);
@@ -234,14 +246,14 @@ fn is_glare(history: &History, streak: &Link) -> bool {
         && 2 * frames().filter(has_peak).count() > frames().count()
 }
 
-fn from_end_to_end(frame: &Frame, streak: Detection) -> Track {
-    let end = |[x, y]: [f32; 2]| -> Point { frame.point(Detection { x, y, reach: [0.0; 2], ..streak }) };
+fn from_end_to_end(frame: &FrameDetections, streak: Detection) -> Track {
+    let end = |[x, y]: [f32; 2]| -> TrackPoint { frame.point(Detection { x, y, reach: [0.0; 2], ..streak }) };
     Track {
         id: 0,
         points: streak.ends().into_iter().flatten().map(end).collect(),
         velocity: [f64::NAN; 2],
         snr: streak.snr.into(),
-        method: Method::Streak,
+        method: TrackMethod::Streak,
         cutouts: Vec::new(),
     }
 }

@@ -3,45 +3,47 @@
 use serde::{Deserialize, Serialize};
 
 use crate::cutout::Cutout;
-use crate::frame::{Method, Point, Track};
-use crate::stages::common::trail::{Stacked, Trail};
+use crate::frame::{Track, TrackMethod, TrackPoint};
+use crate::stages::common::trail::{StackResult, Trajectory};
 
 /// Holds tracks and trails back until nothing more can join them.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Merger {
+pub struct TrackMerger {
     /// Whether the tracks keep their cut-outs.
     pub illustrates: bool,
-    groups: Vec<Group>,
+    groups: Vec<MergeGroup>,
     /// The trails that may go on.
-    open: Vec<Trail>,
+    open: Vec<Trajectory>,
     /// No trail that is yet to be found will reach back before this frame.
     since: u64,
 }
 
 /// The closed tracks and trails of one object; never none.
 #[derive(Clone, Default, Serialize, Deserialize)]
-struct Group {
+struct MergeGroup {
     linked: Vec<Track>,
-    trails: Vec<Trail>,
+    trails: Vec<Trajectory>,
 }
 
-impl Merger {
+impl TrackMerger {
     /// Takes tracks that the linker has closed.
     pub fn hold(&mut self, tracks: Vec<Track>) {
-        tracks.into_iter().for_each(|track| self.join(Group { linked: vec![track], trails: Vec::new() }));
+        tracks
+            .into_iter()
+            .for_each(|track| self.join(MergeGroup { linked: vec![track], trails: Vec::new() }));
     }
 
     /// Takes the outcome of a search, and returns the tracks that are now whole. `is_linking` says whether a
     /// trail runs through a track that the linker has not closed.
-    pub fn update(&mut self, stacked: Stacked, is_linking: impl Fn(&Trail) -> bool) -> Vec<Track> {
+    pub fn update(&mut self, stacked: StackResult, is_linking: impl Fn(&Trajectory) -> bool) -> Vec<Track> {
         self.close(stacked.closed);
         (self.open, self.since) = (stacked.open, stacked.since);
-        let is_whole = |group: &mut Group| {
+        let is_whole = |group: &mut MergeGroup| {
             group.tracks().all(|track| last_frame(track) < self.since)
                 && !self.open.iter().any(|trail| group.is_run_through_by(trail))
                 && !group.trails.iter().any(&is_linking)
         };
-        let whole: Vec<Group> = self.groups.extract_if(.., is_whole).collect();
+        let whole: Vec<MergeGroup> = self.groups.extract_if(.., is_whole).collect();
         self.merged(whole)
     }
 
@@ -56,17 +58,20 @@ impl Merger {
     /// The earliest frame that a track which is not yet returned may hold.
     pub fn horizon(&self) -> u64 {
         let tracks =
-            self.groups.iter().flat_map(Group::tracks).chain(self.open.iter().map(|trail| &trail.track));
+            self.groups.iter().flat_map(MergeGroup::tracks).chain(self.open.iter().map(|trail| &trail.track));
         tracks.map(|track| track.points[0].frame).fold(self.since, u64::min)
     }
 
-    fn close(&mut self, trails: Vec<Trail>) {
-        trails.into_iter().for_each(|trail| self.join(Group { linked: Vec::new(), trails: vec![trail] }));
+    fn close(&mut self, trails: Vec<Trajectory>) {
+        trails
+            .into_iter()
+            .for_each(|trail| self.join(MergeGroup { linked: Vec::new(), trails: vec![trail] }));
     }
 
-    fn join(&mut self, mut new: Group) {
-        let meets =
-            |one: &Group, other: &Group| one.trails.iter().any(|trail| other.is_run_through_by(trail));
+    fn join(&mut self, mut new: MergeGroup) {
+        let meets = |one: &MergeGroup, other: &MergeGroup| {
+            one.trails.iter().any(|trail| other.is_run_through_by(trail))
+        };
         self.groups.retain_mut(|old| {
             let is_same = (meets(old, &new) || meets(&new, old)) && !old.contradicts(&new);
             if is_same {
@@ -78,7 +83,7 @@ impl Merger {
         self.groups.push(new);
     }
 
-    fn merged(&self, groups: Vec<Group>) -> Vec<Track> {
+    fn merged(&self, groups: Vec<MergeGroup>) -> Vec<Track> {
         let mut tracks: Vec<Track> = groups.into_iter().filter_map(|group| group.merged()).collect();
         if !self.illustrates {
             tracks.iter_mut().for_each(|track| track.cutouts.clear());
@@ -88,19 +93,19 @@ impl Merger {
     }
 }
 
-impl Group {
+impl MergeGroup {
     /// The linked ones first.
     fn tracks(&self) -> impl Iterator<Item = &Track> {
         self.linked.iter().chain(self.trails.iter().map(|trail| &trail.track))
     }
 
-    fn is_run_through_by(&self, trail: &Trail) -> bool {
+    fn is_run_through_by(&self, trail: &Trajectory) -> bool {
         self.linked.iter().any(|track| trail.runs_through(&track.points))
     }
 
     /// Whether together they would be in two places at once. A piece near a crossing fits both objects.
     fn contradicts(&self, other: &Self) -> bool {
-        let is_own_object = |trail: &&Trail| {
+        let is_own_object = |trail: &&Trajectory| {
             self.linked.iter().chain(&other.linked).all(|track| trail.points_off(&track.points) >= 3)
         };
         let [ours, theirs] = [self, other].map(|group| group.trails.iter().filter(is_own_object));
@@ -127,17 +132,17 @@ impl Group {
         points.dedup_by_key(|(point, _)| point.frame);
         let (points, cutouts) = points.into_iter().unzip();
         let snr = self.tracks().map(|track| track.snr).fold(0.0, f64::max);
-        Some(Track { id: 0, points, cutouts, snr, velocity: longest.velocity, method: Method::Link })
+        Some(Track { id: 0, points, cutouts, snr, velocity: longest.velocity, method: TrackMethod::Link })
     }
 }
 
-fn illustrated(track: &Track) -> impl Iterator<Item = (Point, Cutout)> {
+fn illustrated(track: &Track) -> impl Iterator<Item = (TrackPoint, Cutout)> {
     track.points.iter().copied().zip(track.cutouts.iter().copied().chain(std::iter::repeat(Cutout::BLANK)))
 }
 
 fn shared_frames(track: &Track, other: &Track) -> usize {
     let is_shared =
-        |point: &&Point| other.points.binary_search_by_key(&point.frame, |point| point.frame).is_ok();
+        |point: &&TrackPoint| other.points.binary_search_by_key(&point.frame, |point| point.frame).is_ok();
     track.points.iter().filter(is_shared).count()
 }
 
@@ -153,22 +158,22 @@ mod tests {
     use crate::frame::Detection;
 
     /// Along a row, at a pixel per frame.
-    fn track(row: f32, frames: impl Iterator<Item = u64>, method: Method) -> Track {
+    fn track(row: f32, frames: impl Iterator<Item = u64>, method: TrackMethod) -> Track {
         let point = |frame| {
             let detection = Detection { x: frame as f32, y: row, flux: 1.0, snr: 5.0, reach: [0.0; 2] };
-            Point { frame, time: None, detection, sky: None }
+            TrackPoint { frame, time: None, detection, sky: None }
         };
         let points = frames.map(point).collect();
         Track { id: 0, points, velocity: [1.0, 0.0], snr: 9.0, method, cutouts: Vec::new() }
     }
 
-    fn trail(row: f32, frames: Range<u64>) -> Trail {
+    fn trail(row: f32, frames: Range<u64>) -> Trajectory {
         let path = frames.clone().map(|frame| (frame, [frame as f32, row])).collect();
-        Trail { track: track(row, frames.step_by(10), Method::Stack), path, radius: 3.0 }
+        Trajectory { track: track(row, frames.step_by(10), TrackMethod::Stack), path, radius: 3.0 }
     }
 
-    fn search(closed: Vec<Trail>, open: Vec<Trail>, since: u64) -> Stacked {
-        Stacked { closed, open, since, speed: 2.0 }
+    fn search(closed: Vec<Trajectory>, open: Vec<Trajectory>, since: u64) -> StackResult {
+        StackResult { closed, open, since, speed: 2.0 }
     }
 
     fn frames(tracks: &[Track]) -> Vec<Vec<u64>> {
@@ -177,10 +182,10 @@ mod tests {
 
     #[test]
     fn a_trail_joins_the_pieces_on_it_and_fills_in_between_them() {
-        let mut merger = Merger::default();
+        let mut merger = TrackMerger::default();
         merger.hold(
             [(5.0, 9..12), (6.0, 33..36), (20.0, 12..15)]
-                .map(|(row, frames)| track(row, frames, Method::Link))
+                .map(|(row, frames)| track(row, frames, TrackMethod::Link))
                 .into(),
         );
         let tracks = merger.update(search(vec![trail(5.0, 0..45)], vec![], 50), |_| false);
@@ -189,27 +194,27 @@ mod tests {
 
     #[test]
     fn a_trail_with_a_poor_line_joins_the_track_that_its_points_are_on() {
-        let (mut merger, mut poor) = (Merger::default(), trail(5.0, 0..30));
+        let (mut merger, mut poor) = (TrackMerger::default(), trail(5.0, 0..30));
         poor.path.iter_mut().for_each(|(frame, [_, y])| *y += *frame as f32);
-        merger.hold(vec![track(5.0, 0..40, Method::Link)]);
+        merger.hold(vec![track(5.0, 0..40, TrackMethod::Link)]);
         assert_eq!(merger.update(search(vec![poor], vec![], 50), |_| false).len(), 1);
     }
 
     #[test]
     fn a_piece_near_a_crossing_does_not_make_one_object_of_two() {
-        let (mut merger, mut slanted) = (Merger::default(), trail(5.0, 0..61));
+        let (mut merger, mut slanted) = (TrackMerger::default(), trail(5.0, 0..61));
         let row = |frame: u64| 5.0 + 0.3 * (frame as f32 - 35.0);
         slanted.path.iter_mut().for_each(|(frame, [_, y])| *y = row(*frame));
         slanted.track.points.iter_mut().for_each(|point| point.detection.y = row(point.frame));
-        merger.hold(vec![track(5.0, 33..38, Method::Link)]);
+        merger.hold(vec![track(5.0, 33..38, TrackMethod::Link)]);
         let tracks = merger.update(search(vec![trail(5.0, 0..61), slanted], vec![], 70), |_| false);
         assert_eq!(Vec::from_iter(frames(&tracks).iter().map(Vec::len)), [12, 7]);
     }
 
     #[test]
     fn a_track_waits_while_anything_may_join_it() {
-        let mut merger = Merger::default();
-        merger.hold(vec![track(5.0, 9..14, Method::Link)]);
+        let mut merger = TrackMerger::default();
+        merger.hold(vec![track(5.0, 9..14, TrackMethod::Link)]);
         assert!(merger.update(search(vec![], vec![], 13), |_| false).is_empty());
         assert!(merger.update(search(vec![], vec![trail(5.0, 0..30)], 20), |_| false).is_empty());
         assert!(merger.update(search(vec![trail(5.0, 0..45)], vec![], 50), |_| true).is_empty());
@@ -220,7 +225,7 @@ mod tests {
 
     #[test]
     fn an_open_trail_is_not_lost_at_the_end() {
-        let mut merger = Merger::default();
+        let mut merger = TrackMerger::default();
         merger.update(search(vec![], vec![trail(5.0, 0..30)], 0), |_| false);
         assert_eq!(frames(&merger.finish()), [[0, 10, 20]]);
     }

@@ -32,27 +32,27 @@ use std::mem;
 use anyhow::Result;
 
 pub use self::config::Config;
-use self::config::Speeds;
-use self::gallery::Gallery;
-use self::merge::Merger;
-use self::sequence::Sequence;
+use self::config::SpeedRange;
+use self::gallery::CutoutCache;
+use self::merge::TrackMerger;
+use self::sequence::SequenceLinker;
 use serde::{Deserialize, Serialize};
 
-use crate::frame::{Record, Track};
-use crate::stages::common::trail::Stacked;
+use crate::frame::{FrameRecord, Track};
+use crate::stages::common::trail::StackResult;
 
 /// Turns a stream of records into a stream of tracks, in bounded memory.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Linker {
     config: Config,
-    sequence: Sequence,
+    sequence: SequenceLinker,
     sequence_number: Option<u32>,
     /// Those of the last sequence that was searched, in pixels per frame.
-    finished_speeds: Option<Speeds>,
-    gallery: Gallery,
+    finished_speeds: Option<SpeedRange>,
+    gallery: CutoutCache,
     /// With a `stack` stage.
     #[serde(default)]
-    merger: Option<Merger>,
+    merger: Option<TrackMerger>,
 }
 
 impl Linker {
@@ -60,23 +60,23 @@ impl Linker {
     pub fn new(config: &Config) -> Self {
         Self {
             config: config.clone(),
-            sequence: Sequence::default(),
+            sequence: SequenceLinker::default(),
             sequence_number: None,
             finished_speeds: None,
-            gallery: Gallery::default(),
+            gallery: CutoutCache::default(),
             merger: None,
         }
     }
 
     /// One that holds each track back until [`merge`](Self::merge) has been told of its frames.
     pub fn merging(config: &Config) -> Self {
-        Self { merger: Some(Merger::default()), ..Self::new(config) }
+        Self { merger: Some(TrackMerger::default()), ..Self::new(config) }
     }
 
     /// Takes every record, in frame order, and returns the tracks that have ended, not yet numbered.
     ///
     /// Fails if a speed is given per second and the frames have no times.
-    pub fn push(&mut self, record: &Record) -> Result<Vec<Track>> {
+    pub fn push(&mut self, record: &FrameRecord) -> Result<Vec<Track>> {
         let same_sequence = self.sequence_number.replace(record.sequence) == Some(record.sequence);
         let mut tracks = if same_sequence { Vec::new() } else { self.finish()? };
         self.gallery.add(record);
@@ -94,7 +94,7 @@ impl Linker {
     }
 
     /// Takes what `stack` found in the records so far, and returns the tracks that nothing more can join.
-    pub fn merge(&mut self, stacked: Stacked) -> Vec<Track> {
+    pub fn merge(&mut self, stacked: StackResult) -> Vec<Track> {
         let Some(merger) = &mut self.merger else { return Vec::new() };
         merger
             .update(stacked, |trail| self.sequence.open.iter().any(|open| trail.runs_through(open.points())))
@@ -113,7 +113,7 @@ impl Linker {
 
     /// The earliest frame that a track which is not yet reported may hold.
     pub fn horizon(&self) -> u64 {
-        self.merger.iter().map(Merger::horizon).fold(self.sequence.horizon(), u64::min)
+        self.merger.iter().map(TrackMerger::horizon).fold(self.sequence.horizon(), u64::min)
     }
 
     /// The slowest and fastest speed searched for of late, in pixels per frame; `None` before any search.
@@ -126,7 +126,7 @@ impl Linker {
         self.speeds().map(|speeds| speeds.fastest_streak)
     }
 
-    fn speeds(&self) -> Option<Speeds> {
+    fn speeds(&self) -> Option<SpeedRange> {
         self.sequence.speeds.or(self.finished_speeds)
     }
 }

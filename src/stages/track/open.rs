@@ -3,13 +3,13 @@
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::follower::Follower;
-use super::history::History;
-use super::judge::{Rules, is_sensor_defect, linked, trim_end};
-use super::link::Link;
-use super::search::{Care, Search};
-use super::succession::Whereabouts;
-use crate::frame::{Detection, Point, Track};
+use super::follower::KalmanFilter;
+use super::history::DetectionHistory;
+use super::judge::{TrackCuts, is_sensor_defect, linked, trim_end};
+use super::link::LinkedDetection;
+use super::search::{ChainSearch, ClutterMode};
+use super::succession::PredictionIndex;
+use crate::frame::{Detection, Track, TrackPoint};
 
 /// Work on fewer whole tracks than this does not repay waking a thread,
 pub const TRACKS_PER_TASK: usize = 8;
@@ -18,29 +18,34 @@ const STEPS_PER_TASK: usize = 128;
 
 /// One of them.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Open {
+pub struct OpenTrack {
     /// In frame order; at least two.
-    pub links: Vec<Link>,
+    pub links: Vec<LinkedDetection>,
     /// After the last of them.
-    pub follower: Follower,
+    pub follower: KalmanFilter,
 }
 
-impl Open {
+impl OpenTrack {
     /// What it would report.
-    pub fn points(&self) -> impl Iterator<Item = &Point> + Clone {
+    pub fn points(&self) -> impl Iterator<Item = &TrackPoint> + Clone {
         self.links.iter().map(|link| &link.point)
     }
 
     /// Its detection in a later frame, and its follower after that.
-    fn next_step(&self, history: &History, serial: u64, rules: &Rules) -> Option<(Link, Follower)> {
-        let search = Search { history, rules, care: Care::Full };
+    fn next_step(
+        &self,
+        history: &DetectionHistory,
+        serial: u64,
+        rules: &TrackCuts,
+    ) -> Option<(LinkedDetection, KalmanFilter)> {
+        let search = ChainSearch { history, rules, care: ClutterMode::Full };
         let (link, mut follower) = (search.next_link(&self.follower, history.frame(serial)?)?, self.follower);
         follower.absorb(&link);
         Some((link, follower))
     }
 
     /// Its track, if it still holds as a whole.
-    fn report(mut self, rules: &Rules) -> Option<Track> {
+    fn report(mut self, rules: &TrackCuts) -> Option<Track> {
         trim_end(&mut self.links, rules.timing);
         (rules.admit(&self.links) && !is_sensor_defect(&self.links))
             .then(|| linked(&self.links, rules.timing))
@@ -50,17 +55,17 @@ impl Open {
 /// All those of a sequence.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(transparent)]
-pub struct OpenTracks(Vec<Open>);
+pub struct OpenTracks(Vec<OpenTrack>);
 
 impl OpenTracks {
     /// In no useful order.
-    pub fn iter(&self) -> impl Iterator<Item = &Open> {
+    pub fn iter(&self) -> impl Iterator<Item = &OpenTrack> {
         self.0.iter()
     }
 
     /// What they hold of the frame with this index.
     pub fn points_in(&self, frame: u64) -> Vec<Detection> {
-        let point_of = |open: &Open| {
+        let point_of = |open: &OpenTrack| {
             let slot = open.links.binary_search_by_key(&frame, |link| link.point.frame).ok()?;
             Some(open.links[slot].point.detection)
         };
@@ -68,10 +73,10 @@ impl OpenTracks {
     }
 
     /// Makes each new track a track of its own, or the continuation of one that lost its object.
-    pub fn admit(&mut self, new: Vec<Open>, rules: &Rules) {
+    pub fn admit(&mut self, new: Vec<OpenTrack>, rules: &TrackCuts) {
         let Some(time) = new.first().and_then(|open| open.links.last()).map(|link| link.time) else { return };
-        let whereabouts = Whereabouts::new(&self.0, time);
-        let predecessor = |tracks: &[Open], new: &Open| whereabouts.predecessor(tracks, new, rules);
+        let whereabouts = PredictionIndex::new(&self.0, time);
+        let predecessor = |tracks: &[OpenTrack], new: &OpenTrack| whereabouts.predecessor(tracks, new, rules);
         let new = new.into_par_iter().with_min_len(TRACKS_PER_TASK);
         let new: Vec<_> = new.map(|new| (predecessor(&self.0, &new).is_some(), new)).collect();
         for (continues, mut new) in new {
@@ -80,15 +85,15 @@ impl OpenTracks {
                 self.0.push(new);
                 continue;
             };
-            let Open { links, follower } = &mut self.0[earlier];
+            let OpenTrack { links, follower } = &mut self.0[earlier];
             links.retain(|link| link.serial < new.links[0].serial);
             links.append(&mut new.links);
-            *follower = Follower::through(links, rules.timing).unwrap_or(new.follower);
+            *follower = KalmanFilter::through(links, rules.timing).unwrap_or(new.follower);
         }
     }
 
     /// Offers them a frame's detections, those seen most lately first.
-    pub fn extend(&mut self, history: &mut History, serial: u64, rules: &Rules) {
+    pub fn extend(&mut self, history: &mut DetectionHistory, serial: u64, rules: &TrackCuts) {
         self.0.sort_by_key(|open| open.follower.misses_before(serial));
         let looking = self.0.partition_point(|open| open.follower.misses_before(serial) <= rules.max_gap);
         let tracks = self.0[..looking].par_iter().with_min_len(STEPS_PER_TASK);
@@ -106,8 +111,8 @@ impl OpenTracks {
     }
 
     /// Closes those that are `done`, and returns their tracks in the order of their first frames.
-    pub fn close(&mut self, rules: &Rules, done: impl Fn(&Open) -> bool) -> Vec<Track> {
-        let closed: Vec<Open> = self.0.extract_if(.., |open| done(open)).collect();
+    pub fn close(&mut self, rules: &TrackCuts, done: impl Fn(&OpenTrack) -> bool) -> Vec<Track> {
+        let closed: Vec<OpenTrack> = self.0.extract_if(.., |open| done(open)).collect();
         let closed = closed.into_par_iter().with_min_len(TRACKS_PER_TASK);
         let mut tracks: Vec<Track> = closed.filter_map(|open| open.report(rules)).collect();
         tracks.sort_by_key(|track| track.points[0].frame);

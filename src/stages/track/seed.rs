@@ -2,12 +2,12 @@
 
 use rayon::prelude::*;
 
-use super::follower::Follower;
-use super::history::History;
-use super::judge::Rules;
-use super::link::{BRIGHT_CLASS, Link};
-use super::open::Open;
-use super::search::{Care, Chain, Search};
+use super::follower::KalmanFilter;
+use super::history::DetectionHistory;
+use super::judge::TrackCuts;
+use super::link::{BRIGHT_CLASS, LinkedDetection};
+use super::open::OpenTrack;
+use super::search::{ChainSearch, ClutterMode, DetectionChain};
 
 /// This many of a frame's brightest detections are also paired across a missed frame, at five times the cost.
 const SKIPPING_SEEDS: usize = 48;
@@ -25,7 +25,7 @@ pub fn proof(trials: u64, false_tracks: f64) -> f64 {
 
 /// Two detections that may be of one object.
 #[derive(Clone, Copy)]
-struct Pair {
+struct SeedPair {
     /// Its turn to claim detections.
     rank: usize,
     /// The slot of the first.
@@ -35,28 +35,28 @@ struct Pair {
 }
 
 /// The work on one frame.
-pub struct Seeder<'a> {
-    history: &'a mut History,
+pub struct TrackSeeder<'a> {
+    history: &'a mut DetectionHistory,
     serial: u64,
-    rules: &'a Rules,
-    started: Vec<Open>,
+    rules: &'a TrackCuts,
+    started: Vec<OpenTrack>,
 }
 
-impl<'a> Seeder<'a> {
+impl<'a> TrackSeeder<'a> {
     /// For the frame with this serial.
-    pub fn new(history: &'a mut History, serial: u64, rules: &'a Rules) -> Self {
+    pub fn new(history: &'a mut DetectionHistory, serial: u64, rules: &'a TrackCuts) -> Self {
         Self { history, serial, rules, started: Vec::new() }
     }
 
     /// Pairs each streak with those of the next two frames that it points at. Returns how many pairs were tried.
     pub fn pair_streaks(&mut self, proof: f64) -> u64 {
-        let (rules, mut chain, mut trials) = (self.rules, Chain::default(), 0);
+        let (rules, mut chain, mut trials) = (self.rules, DetectionChain::default(), 0);
         let streaks = self.history.frame(self.serial).into_iter().flat_map(|frame| frame.streaks());
         for first in Vec::from_iter(streaks) {
-            let holds = |second: Link| {
+            let holds = |second: LinkedDetection| {
                 trials += 1;
-                Follower::pair_evidence(&first, &second, rules.timing) > 0.0
-                    && self.search(Care::Full).trace(&first, &second, proof, &mut chain)
+                KalmanFilter::pair_evidence(&first, &second, rules.timing) > 0.0
+                    && self.search(ClutterMode::Full).trace(&first, &second, proof, &mut chain)
             };
             if self.history.is_free(&first) && self.streaks_after(&first).any(holds) {
                 self.start(chain.links.clone());
@@ -71,14 +71,14 @@ impl<'a> Seeder<'a> {
         // Slots go by place, so each search finds in the cache what the last one read.
         pairs.sort_unstable_by_key(|pair| pair.first);
         let traced = pairs.par_iter().with_min_len(PAIRS_PER_TASK);
-        let traced =
-            traced.map_init(Chain::default, |chain, &pair| Some((pair, self.trace(pair, proof, chain)?)));
+        let traced = traced
+            .map_init(DetectionChain::default, |chain, &pair| Some((pair, self.trace(pair, proof, chain)?)));
         let mut proven: Vec<_> = traced.flatten_iter().collect();
         proven.sort_by_key(|(pair, _)| pair.rank);
         for (pair, links) in proven {
             let is_intact = links.iter().all(|link| self.history.is_free(link));
             if let Some(links) =
-                if is_intact { Some(links) } else { self.trace(pair, proof, &mut Chain::default()) }
+                if is_intact { Some(links) } else { self.trace(pair, proof, &mut DetectionChain::default()) }
             {
                 self.start(links);
             }
@@ -87,12 +87,12 @@ impl<'a> Seeder<'a> {
     }
 
     /// The tracks that were started.
-    pub fn into_tracks(self) -> Vec<Open> {
+    pub fn into_tracks(self) -> Vec<OpenTrack> {
         self.started
     }
 
     /// The free streaks of the next frames that `first` could have become.
-    fn streaks_after(&self, first: &Link) -> impl Iterator<Item = Link> {
+    fn streaks_after(&self, first: &LinkedDetection) -> impl Iterator<Item = LinkedDetection> {
         let later = self.history.frames(self.serial + 1..=self.serial + 1 + self.rules.max_gap.min(1));
         later
             .flat_map(|frame| frame.free_streaks())
@@ -100,7 +100,7 @@ impl<'a> Seeder<'a> {
     }
 
     /// Those of the brightest detections first.
-    fn pairs(&self) -> Vec<Pair> {
+    fn pairs(&self) -> Vec<SeedPair> {
         let (rules, mut pairs) = (self.rules, Vec::new());
         let Some(frame) = self.history.frame(self.serial) else { return pairs };
         for (rank, first) in frame.brightest_first().into_iter().enumerate() {
@@ -116,7 +116,7 @@ impl<'a> Seeder<'a> {
                     let next_class = later.class(slot);
                     let flares = f64::from(next_class) >= BRIGHT_CLASS && next_class >= class;
                     if flares || next_class.abs_diff(class) <= PAIR_CLASSES {
-                        pairs.push(Pair { rank: pairs.len(), first, second: (later.serial, slot) });
+                        pairs.push(SeedPair { rank: pairs.len(), first, second: (later.serial, slot) });
                     }
                 });
             }
@@ -125,25 +125,25 @@ impl<'a> Seeder<'a> {
     }
 
     /// The links of the track that a pair grows into, if both are free and it does.
-    fn trace(&self, pair: Pair, proof: f64, chain: &mut Chain) -> Option<Vec<Link>> {
+    fn trace(&self, pair: SeedPair, proof: f64, chain: &mut DetectionChain) -> Option<Vec<LinkedDetection>> {
         let link = |(serial, slot)| self.history.frame(serial)?.free_link(slot);
         let (first, second) = (link((self.serial, pair.first))?, link(pair.second)?);
         let mut holds = |care| self.search(care).trace(&first, &second, proof, chain);
-        (holds(Care::Quick) && holds(Care::Full)).then(|| chain.links.clone())
+        (holds(ClutterMode::Quick) && holds(ClutterMode::Full)).then(|| chain.links.clone())
     }
 
-    fn search(&self, care: Care) -> Search<'_> {
-        Search { history: self.history, rules: self.rules, care }
+    fn search(&self, care: ClutterMode) -> ChainSearch<'_> {
+        ChainSearch { history: self.history, rules: self.rules, care }
     }
 
-    fn start(&mut self, links: Vec<Link>) {
-        let mut follower = Follower::new(&links[0], &links[1], self.rules.timing);
+    fn start(&mut self, links: Vec<LinkedDetection>) {
+        let mut follower = KalmanFilter::new(&links[0], &links[1], self.rules.timing);
         for (count, link) in links.iter().enumerate() {
             if count >= 2 {
                 follower.absorb(link);
             }
             self.history.claim(link, follower.reach());
         }
-        self.started.push(Open { links, follower });
+        self.started.push(OpenTrack { links, follower });
     }
 }

@@ -5,14 +5,14 @@ use crate::stages::common::vector::{Vector, advance, length};
 
 /// A straight piece of line. One of no length is a point.
 #[derive(Clone, Copy)]
-pub struct Segment {
+pub struct LineSegment {
     /// Pixels.
     pub middle: Vector,
     /// From the middle to either end.
     pub reach: Vector,
 }
 
-impl Segment {
+impl LineSegment {
     /// Where a detection lies on the sensor.
     pub fn on_sensor(detection: &Detection) -> Self {
         Self { middle: [detection.x, detection.y].map(f64::from), reach: detection.reach.map(f64::from) }

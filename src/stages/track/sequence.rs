@@ -4,15 +4,15 @@ use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize};
 
 use super::Config;
-use super::config::Speeds;
-use super::history::{CLUTTER_FRAMES, History};
-use super::judge::Rules;
-use super::link::Link;
-use super::lone::{self, Bar, EXPLAINED_FRAMES};
-use super::open::{Open, OpenTracks};
-use super::seed::{Seeder, proof};
-use crate::frame::{Record, Track};
-use crate::stages::common::clock::{Clock, stamp};
+use super::config::SpeedRange;
+use super::history::{CLUTTER_FRAMES, DetectionHistory};
+use super::judge::TrackCuts;
+use super::link::LinkedDetection;
+use super::lone::{self, EXPLAINED_FRAMES, StreakCuts};
+use super::open::{OpenTrack, OpenTracks};
+use super::seed::{TrackSeeder, proof};
+use crate::frame::{FrameRecord, Track};
+use crate::stages::common::clock::{MonotonicTime, stamp};
 use crate::stages::common::vector::length;
 
 /// Tracks start this many frames behind the newest, so that what follows a pair is known.
@@ -28,9 +28,9 @@ const MAX_POINTS: usize = 10_000;
 
 /// The linker's state within one sequence.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct Sequence {
-    clock: Clock,
-    history: History,
+pub struct SequenceLinker {
+    clock: MonotonicTime,
+    history: DetectionHistory,
     /// How many frames have been given a time and offered to the open tracks.
     placed: u64,
     /// How many frames have had their pairs tried.
@@ -43,12 +43,12 @@ pub struct Sequence {
     /// The tracks that may yet grow.
     pub open: OpenTracks,
     /// The latest range of speeds, in pixels per frame.
-    pub speeds: Option<Speeds>,
+    pub speeds: Option<SpeedRange>,
 }
 
-impl Sequence {
+impl SequenceLinker {
     /// Takes the next frame, and returns the tracks that it closes, not yet numbered.
-    pub fn push(&mut self, record: &Record, config: &Config) -> Result<Vec<Track>> {
+    pub fn push(&mut self, record: &FrameRecord, config: &Config) -> Result<Vec<Track>> {
         self.clock.observe(record.origin.index, stamp(&record.origin), record.origin.exposure);
         let Some(detections) = &record.detections else { return Ok(Vec::new()) };
         self.history.push(record, detections);
@@ -60,7 +60,7 @@ impl Sequence {
         let mut tracks = self.sweep(self.seeded.saturating_sub(LONE_DELAY), &rules, config);
         // A lost track waits until no new one could be its continuation, and no lone streak a piece of it.
         let patience = LOOKAHEAD + rules.max_gap.max(LONE_DELAY + EXPLAINED_FRAMES);
-        let lost = |open: &Open| open.follower.misses_before(searched) > patience;
+        let lost = |open: &OpenTrack| open.follower.misses_before(searched) > patience;
         tracks.extend(self.open.close(&rules, |open| lost(open) || open.links.len() >= MAX_POINTS));
         Ok(tracks)
     }
@@ -83,7 +83,7 @@ impl Sequence {
     }
 
     /// Extends the open tracks to the newest frame, and starts new ones in the frames before `seed_end`.
-    fn link(&mut self, seed_end: u64, config: &Config) -> Result<Rules> {
+    fn link(&mut self, seed_end: u64, config: &Config) -> Result<TrackCuts> {
         let timing = self.clock.calibrate();
         let mut speeds = config.speeds(self.clock.cadence()).map_err(|why| anyhow!("track: {why}"))?;
         if let Some(frame) = self.history.frame(self.seeded) {
@@ -91,7 +91,7 @@ impl Sequence {
             speeds.fastest_streak = speeds.fastest_streak.min(diagonal.ceil().max(speeds.fastest));
         }
         self.speeds = Some(speeds);
-        let rules = Rules {
+        let rules = TrackCuts {
             speeds: speeds.per_tick(timing.pace),
             min_points: config.min_points as usize,
             min_fill: config.min_fill,
@@ -107,7 +107,7 @@ impl Sequence {
         }
         while self.seeded < seed_end {
             let bar = |trials: u64, fewest| proof(trials.max(fewest), config.false_tracks);
-            let mut seeder = Seeder::new(&mut self.history, self.seeded, &rules);
+            let mut seeder = TrackSeeder::new(&mut self.history, self.seeded, &rules);
             self.streak_trials += seeder.pair_streaks(bar(self.streak_trials, FEWEST_STREAK_TRIALS));
             self.trials += seeder.pair_points(bar(self.trials, FEWEST_TRIALS));
             self.open.admit(seeder.into_tracks(), &rules);
@@ -117,17 +117,17 @@ impl Sequence {
     }
 
     /// The lone streaks of the frames before `end`.
-    fn sweep(&mut self, end: u64, rules: &Rules, config: &Config) -> Vec<Track> {
+    fn sweep(&mut self, end: u64, rules: &TrackCuts, config: &Config) -> Vec<Track> {
         let serials = std::mem::replace(&mut self.swept, end)..end;
         if !config.lone_streaks {
             return Vec::new();
         }
-        let bar = Bar {
+        let bar = StreakCuts {
             min_snr: config.lone_streak_snr,
             min_length: config.lone_streak_length,
             max_length: rules.speeds.fastest_streak * rules.timing.pace,
         };
-        let tracks: Vec<&[Link]> = self.open.iter().map(|open| &open.links[..]).collect();
+        let tracks: Vec<&[LinkedDetection]> = self.open.iter().map(|open| &open.links[..]).collect();
         serials.flat_map(|serial| lone::report(&mut self.history, serial, &tracks, &bar, rules)).collect()
     }
 }

@@ -2,11 +2,11 @@
 
 use std::cmp::Reverse;
 
-use super::follower::Follower;
-use super::grid::Grid;
-use super::judge::Rules;
-use super::link::Link;
-use super::open::Open;
+use super::follower::KalmanFilter;
+use super::grid::SpatialIndex;
+use super::judge::TrackCuts;
+use super::link::LinkedDetection;
+use super::open::OpenTrack;
 use crate::stages::common::vector::{Vector, distance_squared, length};
 
 /// This many links at the ends of the two tracks are compared.
@@ -15,28 +15,28 @@ const COMPARED: usize = 12;
 const MOST_PARTING: f64 = 0.25;
 
 /// Where the open tracks expect their objects at one time, so that a new one is held only against its neighbours.
-pub struct Whereabouts {
+pub struct PredictionIndex {
     time: f64,
     /// The earliest of their last detections.
     longest_lost: f64,
-    grid: Grid,
+    grid: SpatialIndex,
     /// Each with its track's index.
     places: Vec<(Vector, usize)>,
 }
 
-impl Whereabouts {
+impl PredictionIndex {
     /// Those of `tracks`.
-    pub fn new(tracks: &[Open], time: f64) -> Self {
+    pub fn new(tracks: &[OpenTrack], time: f64) -> Self {
         let places: Vec<_> = tracks.iter().map(|open| open.follower.at_time(time).at).zip(0..).collect();
-        let (grid, places) = Grid::sort(&places, |&(at, _)| at);
+        let (grid, places) = SpatialIndex::sort(&places, |&(at, _)| at);
         let longest_lost = tracks.iter().map(|open| open.follower.time).fold(time, f64::min);
         Self { time, longest_lost, grid, places }
     }
 
     /// The index of the one of `tracks` that agrees best with where `new` came from.
-    pub fn predecessor(&self, tracks: &[Open], new: &Open, rules: &Rules) -> Option<usize> {
-        let head: Vec<Link> = new.links.iter().take(2 * COMPARED).rev().copied().collect();
-        let backward = Follower::through(&head, rules.timing)?;
+    pub fn predecessor(&self, tracks: &[OpenTrack], new: &OpenTrack, rules: &TrackCuts) -> Option<usize> {
+        let head: Vec<LinkedDetection> = new.links.iter().take(2 * COMPARED).rev().copied().collect();
+        let backward = KalmanFilter::through(&head, rules.timing)?;
         let expected = new.follower.at_time(self.time);
         let unseen = self.time.max(new.follower.time) - self.longest_lost.min(new.follower.time);
         let radius = 2.0 * expected.widest_gate(head[0].star_sigma)
@@ -55,13 +55,18 @@ impl Whereabouts {
 
 /// How many of the last `old` links lie where the `new` ones came from: `None` if too few do, if the velocities
 /// differ, or if the old have gone on beside the new. `backward` has followed the new to their start.
-fn agreement(old: &[Link], new: &[Link], backward: &Follower, rules: &Rules) -> Option<usize> {
+fn agreement(
+    old: &[LinkedDetection],
+    new: &[LinkedDetection],
+    backward: &KalmanFilter,
+    rules: &TrackCuts,
+) -> Option<usize> {
     let (before, beside) = old.split_at(old.partition_point(|link| link.serial < new[0].serial));
     if 4 * beside.len() > new.len() || backward.misses_before(before.last()?.serial) > rules.max_gap {
         return None;
     }
     let tail = &before[before.len().saturating_sub(COMPARED)..];
-    let on_course = |link: &&Link| {
+    let on_course = |link: &&LinkedDetection| {
         let expected = backward.at_time(link.time);
         distance_squared(expected.at, link.at) < expected.gate(link.star_sigma).powi(2)
     };
@@ -69,7 +74,7 @@ fn agreement(old: &[Link], new: &[Link], backward: &Follower, rules: &Rules) -> 
     if 4 * agreeing < 3 * tail.len() {
         return None;
     }
-    let forward = Follower::through(tail, rules.timing)?;
+    let forward = KalmanFilter::through(tail, rules.timing)?;
     let margin = forward.velocity_margin() + backward.at_time(tail[0].time).velocity_margin();
     (distance_squared(forward.velocity, backward.velocity) < margin.powi(2)).then_some(agreeing)
 }

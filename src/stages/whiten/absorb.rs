@@ -3,27 +3,27 @@
 use multiversion::multiversion;
 use rayon::prelude::*;
 
-use super::recipe::Recipe;
-use super::ring::Ring;
+use super::recipe::TemplateModel;
+use super::ring::HistoryBuffer;
 use crate::backend::cpu;
-use crate::stages::common::bend::{Way, resample_row};
+use crate::stages::common::bend::{WarpDirection, resample_row};
 use crate::stages::common::mesh::MeshRow;
-use crate::stages::common::plane::{Plane, at_least};
+use crate::stages::common::plane::{ImageView, at_least};
 use crate::stages::common::workspace::CpuFrame;
 
 /// A frame on its way into the history.
-pub struct Intake<'a> {
+pub struct HistoryUpdate<'a> {
     /// Its image is the residual, and its mask holds the later stages' marks too.
     pub frame: &'a CpuFrame,
     /// As `whiten` received it.
-    pub input: Plane<'a>,
+    pub input: ImageView<'a>,
     /// For a searched frame: the most frames in a row for which a cell's mask is obeyed.
     pub hold: Option<u8>,
 }
 
-impl Intake<'_> {
+impl HistoryUpdate<'_> {
     /// Replaces the recipe's slot. `scratch` is a plane that a bent frame passes through.
-    pub fn absorb(&self, ring: &mut Ring, recipe: &Recipe, scratch: &mut [f32]) {
+    pub fn absorb(&self, ring: &mut HistoryBuffer, recipe: &TemplateModel, scratch: &mut [f32]) {
         let (shape, state) = (self.frame.shape, &self.frame.state);
         let excluded = self.hold.map(|hold| ring.count_masks(recipe, &self.frame.mask, hold));
         let clean = |y: usize, row: &mut [f32]| {
@@ -34,9 +34,9 @@ impl Intake<'_> {
             return ring.replace(recipe, slot, quantum, clean);
         }
         cpu::rows(scratch, shape.width).for_each(|(y, row)| clean(y, row));
-        let cleaned = Plane::new(scratch, shape);
+        let cleaned = ImageView::new(scratch, shape);
         ring.replace(recipe, slot, quantum, |y, row| {
-            resample_row(cleaned, &state.bend, Way::Straighten, y, row)
+            resample_row(cleaned, &state.bend, WarpDirection::Straighten, y, row)
         });
     }
 
@@ -53,7 +53,7 @@ impl Intake<'_> {
 }
 
 /// Moves every slot onto the current frame, which is about to become the reference.
-pub fn rebase(frame: &CpuFrame, ring: &mut Ring, recipe: &Recipe, scratch: &mut [f32]) {
+pub fn rebase(frame: &CpuFrame, ring: &mut HistoryBuffer, recipe: &TemplateModel, scratch: &mut [f32]) {
     for (slot, _) in recipe.filled() {
         cpu::rows(scratch, frame.shape.width).for_each(|(y, row)| {
             for (columns, cells) in ring.runs(recipe, y) {
@@ -62,13 +62,15 @@ pub fn rebase(frame: &CpuFrame, ring: &mut Ring, recipe: &Recipe, scratch: &mut 
                 }
             }
         });
-        let stored = Plane::new(scratch, frame.shape);
-        ring.replace(recipe, slot, 1.0, |y, row| resample_row(stored, &frame.state.bend, Way::Bend, y, row));
+        let stored = ImageView::new(scratch, frame.shape);
+        ring.replace(recipe, slot, 1.0, |y, row| {
+            resample_row(stored, &frame.state.bend, WarpDirection::Bend, y, row)
+        });
     }
 }
 
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
-fn subtract_sky(input: Plane, y: usize, sky: MeshRow, row: &mut [f32]) {
+fn subtract_sky(input: ImageView, y: usize, sky: MeshRow, row: &mut [f32]) {
     let mut blanks = 0;
     for ((value, pixel), level) in row.iter_mut().zip(input.row(y as i32)).zip(sky.levels()) {
         *value = pixel - level;

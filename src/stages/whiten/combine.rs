@@ -6,26 +6,33 @@ use std::ops::Range;
 use multiversion::multiversion;
 use rayon::prelude::*;
 
-use super::Method;
-use super::recipe::{RADIUS, Recipe, TAPS, lanczos};
-use super::ring::Ring;
+use super::TemplateMethod;
+use super::recipe::{RADIUS, TAPS, TemplateModel, lanczos};
+use super::ring::HistoryBuffer;
 use crate::backend::cpu;
 use crate::frame::Shape;
 use crate::stages::common::plane::{at_least, repeat_edges};
 
 /// Fills `model`, in input units.
-pub fn combine(method: Method, ring: &Ring, recipe: &Recipe, quantum: f32, shape: Shape, model: &mut [f32]) {
+pub fn combine(
+    method: TemplateMethod,
+    ring: &HistoryBuffer,
+    recipe: &TemplateModel,
+    quantum: f32,
+    shape: Shape,
+    model: &mut [f32],
+) {
     let rows = cpu::rows(model, shape.width);
     match method {
-        Method::Matched => rows.for_each(|(y, row)| mean_row(ring, recipe, y, quantum, row)),
-        Method::Polynomial | Method::Regression => rows.for_each_init(
+        TemplateMethod::Matched => rows.for_each(|(y, row)| mean_row(ring, recipe, y, quantum, row)),
+        TemplateMethod::Polynomial | TemplateMethod::Regression => rows.for_each_init(
             || vec![0.0; shape.width],
             |mean, (y, row)| {
                 mean_row(ring, recipe, y, quantum, mean);
                 weighted_row(ring, recipe, y, quantum, mean, row);
             },
         ),
-        Method::Median => rows.for_each_init(
+        TemplateMethod::Median => rows.for_each_init(
             || vec![0.0; shape.width * recipe.frames as usize],
             |aligned, (y, row)| {
                 for ((slot, entry), aligned) in recipe.filled().zip(aligned.chunks_exact_mut(shape.width)) {
@@ -39,7 +46,7 @@ pub fn combine(method: Method, ring: &Ring, recipe: &Recipe, quantum: f32, shape
 
 /// Row `y` of the history's mean.
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
-pub fn mean_row(ring: &Ring, recipe: &Recipe, y: usize, quantum: f32, row: &mut [f32]) {
+pub fn mean_row(ring: &HistoryBuffer, recipe: &TemplateModel, y: usize, quantum: f32, row: &mut [f32]) {
     for (columns, cells) in ring.runs(recipe, y) {
         if recipe.resting == [-1; 2] {
             divide(&ring.sum[cells.clone()], &ring.count[cells], quantum, &mut row[columns]);
@@ -51,7 +58,13 @@ pub fn mean_row(ring: &Ring, recipe: &Recipe, y: usize, quantum: f32, row: &mut 
 
 /// The mean of a run of cells, without the resting slots.
 #[inline(always)]
-fn mean_awake(ring: &Ring, recipe: &Recipe, cells: Range<usize>, quantum: f32, means: &mut [f32]) {
+fn mean_awake(
+    ring: &HistoryBuffer,
+    recipe: &TemplateModel,
+    cells: Range<usize>,
+    quantum: f32,
+    means: &mut [f32],
+) {
     let (mut sums, mut counts) = (ring.sum[cells.clone()].to_vec(), ring.count[cells.clone()].to_vec());
     for slot in recipe.resting.into_iter().filter_map(|slot| usize::try_from(slot).ok()) {
         for ((sum, count), &value) in sums.iter_mut().zip(&mut counts).zip(&ring.slots[slot][cells.clone()]) {
@@ -72,7 +85,14 @@ fn divide(sums: &[i32], counts: &[u8], quantum: f32, means: &mut [f32]) {
 
 /// A slot that is blank at a pixel takes the others' mean there.
 #[multiversion(targets("x86_64+avx2"))]
-fn weighted_row(ring: &Ring, recipe: &Recipe, y: usize, quantum: f32, mean: &[f32], row: &mut [f32]) {
+fn weighted_row(
+    ring: &HistoryBuffer,
+    recipe: &TemplateModel,
+    y: usize,
+    quantum: f32,
+    mean: &[f32],
+    row: &mut [f32],
+) {
     row.iter_mut().zip(mean).for_each(|(sum, mean)| *sum = 0.0 * mean);
     for (slot, _) in recipe.filled() {
         let weight = recipe.weights[slot];
@@ -89,8 +109,8 @@ fn weighted_row(ring: &Ring, recipe: &Recipe, y: usize, quantum: f32, mean: &[f3
 /// One slot moved onto the frame, in quanta. Blank neighbours count as sky.
 #[multiversion(targets("x86_64+avx2"))]
 fn resample_row(
-    ring: &Ring,
-    recipe: &Recipe,
+    ring: &HistoryBuffer,
+    recipe: &TemplateModel,
     slot: usize,
     y: usize,
     shape: Shape,

@@ -4,25 +4,25 @@ use anyhow::Result;
 use bytemuck::Zeroable;
 use rayon::prelude::*;
 
-use super::absorb::{Intake, rebase};
+use super::absorb::{HistoryUpdate, rebase};
 use super::combine::{combine, mean_row};
-use super::recipe::Recipe;
-use super::ring::Ring;
+use super::recipe::TemplateModel;
+use super::ring::HistoryBuffer;
 use super::subtract::{is_identity, subtract, subtract_model};
-use super::{Config, Method, fit, variance};
-use crate::backend::cpu::{self, Arena};
+use super::{Config, TemplateMethod, fit, variance};
+use crate::backend::cpu::{self, CpuArena};
 use crate::frame::Shape;
-use crate::stages::common::bend::{Way, resample_row};
-use crate::stages::common::mesh::{CpuMesh, Subject};
-use crate::stages::common::plane::Plane;
+use crate::stages::common::bend::{WarpDirection, resample_row};
+use crate::stages::common::mesh::{CpuMesh, MeshKind};
+use crate::stages::common::plane::ImageView;
 use crate::stages::common::workspace::CpuFrame;
 use crate::stages::common::{CpuStage, Pass};
 
 /// The stage on the CPU.
 pub struct Cpu {
     config: Config,
-    recipe: Recipe,
-    ring: Ring,
+    recipe: TemplateModel,
+    ring: HistoryBuffer,
     model: Vec<f32>,
     /// Receives the residual, and trades places with the frame's image, so that `absorb` has both.
     other_image: Vec<f32>,
@@ -31,11 +31,11 @@ pub struct Cpu {
 
 impl Cpu {
     /// Allocates it.
-    pub fn new(config: &Config, shape: Shape, arena: &mut Arena) -> Result<Self> {
+    pub fn new(config: &Config, shape: Shape, arena: &mut CpuArena) -> Result<Self> {
         Ok(Self {
             config: config.clone(),
-            recipe: Recipe::zeroed(),
-            ring: Ring::new(shape, config.history as usize, arena)?,
+            recipe: TemplateModel::zeroed(),
+            ring: HistoryBuffer::new(shape, config.history as usize, arena)?,
             model: arena.zeros(shape.pixels())?,
             other_image: arena.zeros(shape.pixels())?,
             leftover: CpuMesh::new(shape, arena)?,
@@ -43,7 +43,7 @@ impl Cpu {
     }
 
     fn whiten(&mut self, frame: &mut CpuFrame) {
-        let is_plain = self.config.method == Method::Matched
+        let is_plain = self.config.method == TemplateMethod::Matched
             && frame.anchors.is_empty()
             && is_identity(&self.recipe.kernel);
         if is_plain {
@@ -52,10 +52,10 @@ impl Cpu {
             self.subtract_prediction(frame);
         }
         let Self { recipe, ring, model, other_image: residual, leftover, .. } = self;
-        let (shape, model) = (frame.shape, Plane::new(model, frame.shape));
-        leftover.measure(Plane::new(residual, shape), Subject::Residual, frame.state.cue.noise_floor);
+        let (shape, model) = (frame.shape, ImageView::new(model, frame.shape));
+        leftover.measure(ImageView::new(residual, shape), MeshKind::Residual, frame.state.cue.noise_floor);
         frame.state.noise = leftover.typical.noise;
-        variance::measure(frame, model, Plane::new(residual, shape), leftover, recipe);
+        variance::measure(frame, model, ImageView::new(residual, shape), leftover, recipe);
         variance::finish(frame, ring, model, leftover, recipe, residual);
         std::mem::swap(&mut frame.image, residual);
     }
@@ -73,23 +73,23 @@ impl Cpu {
     fn subtract_prediction(&mut self, frame: &CpuFrame) {
         let Self { config, recipe, ring, model, other_image: residual, .. } = self;
         let (shape, cue) = (frame.shape, frame.state.cue);
-        let mut build_model = |method: Method, recipe: &Recipe, model: &mut [f32]| {
+        let mut build_model = |method: TemplateMethod, recipe: &TemplateModel, model: &mut [f32]| {
             if frame.state.bend.degree == 0 {
                 return combine(method, ring, recipe, cue.reference.quantum, shape, model);
             }
             combine(method, ring, recipe, cue.reference.quantum, shape, residual);
-            let straight = Plane::new(residual, shape);
+            let straight = ImageView::new(residual, shape);
             cpu::rows(model, shape.width)
-                .for_each(|(y, row)| resample_row(straight, &frame.state.bend, Way::Bend, y, row));
+                .for_each(|(y, row)| resample_row(straight, &frame.state.bend, WarpDirection::Bend, y, row));
         };
         if fit::unknowns(config) > 0 {
-            build_model(Method::Matched, recipe, model);
-            fit::fit(config, frame, ring, Plane::new(model, shape), recipe);
+            build_model(TemplateMethod::Matched, recipe, model);
+            fit::fit(config, frame, ring, ImageView::new(model, shape), recipe);
         }
-        if config.method != Method::Matched {
+        if config.method != TemplateMethod::Matched {
             build_model(config.method, recipe, model);
         }
-        subtract(frame, Plane::new(model, shape), &recipe.kernel, residual);
+        subtract(frame, ImageView::new(model, shape), &recipe.kernel, residual);
     }
 }
 
@@ -114,9 +114,9 @@ impl CpuStage for Cpu {
         let (input, hold) = match pass {
             Pass::Survey | Pass::Rebase => return,
             Pass::Prime => (frame.plane(), None),
-            Pass::Search => (Plane::new(&self.other_image, frame.shape), Some(self.config.hold as u8)),
+            Pass::Search => (ImageView::new(&self.other_image, frame.shape), Some(self.config.hold as u8)),
         };
-        Intake { frame, input, hold }.absorb(&mut self.ring, &self.recipe, &mut self.model);
+        HistoryUpdate { frame, input, hold }.absorb(&mut self.ring, &self.recipe, &mut self.model);
         self.recipe.commit(&self.config, &frame.state);
     }
 

@@ -9,13 +9,13 @@ use std::array::from_fn;
 use multiversion::multiversion;
 use rayon::prelude::*;
 
-use super::recipe::{RADIUS, Recipe, TAPS};
-use super::ring::Ring;
-use super::{Config, Method};
+use super::recipe::{RADIUS, TAPS, TemplateModel};
+use super::ring::HistoryBuffer;
+use super::{Config, TemplateMethod};
 use crate::backend::cpu::dot;
 use crate::solve::solve;
-use crate::stages::common::bend::{Way, sample};
-use crate::stages::common::plane::{Plane, at_least, or_zero};
+use crate::stages::common::bend::{WarpDirection, sample};
+use crate::stages::common::plane::{ImageView, at_least, or_zero};
 use crate::stages::common::state::PATCH;
 use crate::stages::common::workspace::CpuFrame;
 
@@ -36,7 +36,7 @@ const INTRUDER_SIGMA: f32 = 6.0;
 /// ...plus this share of the brightest model pixel next to it.
 const INTRUDER_SHARE: f32 = 0.75;
 
-type Column = [f32; STAMP_PIXELS];
+type BasisStamp = [f32; STAMP_PIXELS];
 
 /// The top left pixels of the stamps: those of the anchors that were found, clear of the edges.
 pub fn stamps(frame: &CpuFrame) -> Vec<[i32; 2]> {
@@ -54,14 +54,20 @@ pub fn stamps(frame: &CpuFrame) -> Vec<[i32; 2]> {
 /// How many unknowns a method fits; 0 if it fits none.
 pub fn unknowns(config: &Config) -> usize {
     match config.method {
-        Method::Matched => TAPS * TAPS,
-        Method::Regression => config.history as usize,
-        Method::Polynomial | Method::Median => 0,
+        TemplateMethod::Matched => TAPS * TAPS,
+        TemplateMethod::Regression => config.history as usize,
+        TemplateMethod::Polynomial | TemplateMethod::Median => 0,
     }
 }
 
 /// Fits the recipe's kernel or weights to the frame, given the history's `mean`.
-pub fn fit(config: &Config, frame: &CpuFrame, ring: &Ring, mean: Plane, recipe: &mut Recipe) {
+pub fn fit(
+    config: &Config,
+    frame: &CpuFrame,
+    ring: &HistoryBuffer,
+    mean: ImageView,
+    recipe: &mut TemplateModel,
+) {
     let (n, stamps) = (unknowns(config), stamps(frame));
     let sums: Vec<Vec<f32>> = (stamps.par_iter().with_min_len(4))
         .filter_map(|&corner| stamp_sums(config, frame, ring, mean, recipe, corner))
@@ -71,15 +77,18 @@ pub fn fit(config: &Config, frame: &CpuFrame, ring: &Ring, mean: Plane, recipe: 
         system.iter_mut().zip(stamp).for_each(|(total, &sum)| *total += f64::from(sum));
     }
     let stiffness = match config.method {
-        Method::Matched => KERNEL_STIFFNESS,
+        TemplateMethod::Matched => KERNEL_STIFFNESS,
         _ => config.ridge * (sums.len().max(1) * STAMP_PIXELS) as f64,
     };
     for i in 0..n {
         (0..i).for_each(|j| system[i * (n + 1) + j] = system[j * (n + 1) + i]);
         system[i * (n + 2)] += stiffness + ROUNDING_RIDGE * system[i * (n + 2)];
     }
-    let fitted =
-        if config.method == Method::Matched { recipe.kernel.as_flattened_mut() } else { &mut recipe.weights };
+    let fitted = if config.method == TemplateMethod::Matched {
+        recipe.kernel.as_flattened_mut()
+    } else {
+        &mut recipe.weights
+    };
     for (value, correction) in fitted.iter_mut().zip(solve(&mut system, n).unwrap_or_default()) {
         *value += correction as f32;
     }
@@ -91,9 +100,9 @@ pub fn fit(config: &Config, frame: &CpuFrame, ring: &Ring, mean: Plane, recipe: 
 fn stamp_sums(
     config: &Config,
     frame: &CpuFrame,
-    ring: &Ring,
-    mean: Plane,
-    recipe: &Recipe,
+    ring: &HistoryBuffer,
+    mean: ImageView,
+    recipe: &TemplateModel,
     [left, top]: [i32; 2],
 ) -> Option<Vec<f32>> {
     let (state, per_sigma) = (&frame.state, 1.0 / frame.state.noise);
@@ -124,14 +133,14 @@ fn stamp_sums(
         }
     }
 
-    let shifted = |across: usize, down: usize| -> Column {
+    let shifted = |across: usize, down: usize| -> BasisStamp {
         let mut column = [0.0; STAMP_PIXELS];
         for (row, source) in column.chunks_exact_mut(STAMP).zip(&model[down..]) {
             row.copy_from_slice(&source[across..][..STAMP]);
         }
         column
     };
-    let stored = |slot: usize| -> Column {
+    let stored = |slot: usize| -> BasisStamp {
         let mean = shifted(RADIUS, RADIUS);
         let read = |x, y| match ring.slots[slot][ring.cell(recipe, x, y)] {
             0 => f32::NAN,
@@ -139,8 +148,13 @@ fn stamp_sums(
         };
         from_fn(|pixel| {
             let (x, y) = (left + (pixel % STAMP) as i32, top + (pixel / STAMP) as i32);
-            let bent =
-                || sample(frame.shape, read, state.bend.source(frame.shape, Way::Bend, [x as f32, y as f32]));
+            let bent = || {
+                sample(
+                    frame.shape,
+                    read,
+                    state.bend.source(frame.shape, WarpDirection::Bend, [x as f32, y as f32]),
+                )
+            };
             match if state.bend.degree > 0 { bent() } else { read(x, y) } {
                 _ if !recipe.uses(slot) => 0.0,
                 value if value.is_nan() => mean[pixel],
@@ -152,7 +166,9 @@ fn stamp_sums(
     let mut columns = Vec::with_capacity(n + 1);
     for term in 0..n {
         let (column, prior) = match config.method {
-            Method::Matched => (shifted(term % TAPS, term / TAPS), recipe.kernel[term / TAPS][term % TAPS]),
+            TemplateMethod::Matched => {
+                (shifted(term % TAPS, term / TAPS), recipe.kernel[term / TAPS][term % TAPS])
+            }
             _ => (stored(term), recipe.weights[term]),
         };
         target.iter_mut().zip(&column).for_each(|(target, value)| *target -= prior * value);

@@ -32,7 +32,7 @@ pub struct Config {
     #[schemars(range(min = 2, max = 64))]
     pub history: u32,
     /// How they are combined.
-    pub method: Method,
+    pub method: TemplateMethod,
     /// For `polynomial`: the highest power of the shift.
     #[schemars(range(min = 0, max = 4))]
     pub degree: u32,
@@ -48,7 +48,7 @@ pub struct Config {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[repr(i32)]
-pub enum Method {
+pub enum TemplateMethod {
     /// The mean, fitted to this frame's seeing, transparency and shift.
     Matched,
     /// A weighted sum, with weights from the frames' shifts alone.
@@ -61,6 +61,6 @@ pub enum Method {
 
 impl Default for Config {
     fn default() -> Self {
-        Self { history: 24, method: Method::Matched, degree: 2, ridge: 1e-3, hold: 60 }
+        Self { history: 24, method: TemplateMethod::Matched, degree: 2, ridge: 1e-3, hold: 60 }
     }
 }

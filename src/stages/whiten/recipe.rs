@@ -5,10 +5,10 @@ use std::f32::consts::PI;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::{Config, Method};
+use super::{Config, TemplateMethod};
 use crate::frame::Shape;
 use crate::solve::solve;
-use crate::stages::common::state::State;
+use crate::stages::common::state::FrameState;
 
 /// The longest history.
 pub const MAX_HISTORY: usize = 64;
@@ -25,19 +25,19 @@ const LEAST_AWAKE: usize = 2;
 /// One frame of the history.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Entry {
+pub struct HistoryEntry {
     /// Its pose less the whole pixels by which it was moved.
     pub fraction: [f32; 2],
     /// The brightness of its stars; 0 while the slot is empty.
     pub transparency: f32,
 }
 
-/// Mirrors `Recipe` in `kernels/whiten/recipe.cuh`.
+/// Mirrors `TemplateModel` in `kernels/whiten/recipe.cuh`.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct Recipe {
+pub struct TemplateModel {
     /// The history's frames, by slot.
-    pub entries: [Entry; MAX_HISTORY],
+    pub entries: [HistoryEntry; MAX_HISTORY],
     /// Each slot's share in the model.
     pub weights: [f32; MAX_HISTORY],
     /// Turns the model into the prediction.
@@ -67,9 +67,9 @@ pub struct Recipe {
     pub mismatch: f32,
 }
 
-impl Recipe {
+impl TemplateModel {
     /// Places the frame in the ring, and predicts it from poses and transparencies alone.
-    pub fn begin(&mut self, config: &Config, shape: Shape, state: &State) {
+    pub fn begin(&mut self, config: &Config, shape: Shape, state: &FrameState) {
         self.slot = u32::try_from(state.cue.opening).unwrap_or(self.head);
         self.resting = [-1; 2];
         if state.cue.opening >= 0 {
@@ -92,7 +92,7 @@ impl Recipe {
         self.weights = from_fn(|slot| if self.uses(slot) { 1.0 / frames } else { 0.0 });
         let light: f32 = self.filled().map(|(_, entry)| entry.transparency).sum();
         let (mut gain, mut lag) = (1.0, [0.0; 2]);
-        if config.method == Method::Matched && light > 0.0 {
+        if config.method == TemplateMethod::Matched && light > 0.0 {
             gain = state.transparency * frames / light;
             lag = from_fn(|axis| {
                 self.filled().map(|(_, entry)| entry.transparency * self.lag(entry)[axis]).sum::<f32>()
@@ -102,15 +102,15 @@ impl Recipe {
         let [across, down] = lag.map(lanczos);
         self.gain = gain;
         self.kernel = down.map(|down| across.map(|across| gain * down * across));
-        if config.method == Method::Polynomial {
+        if config.method == TemplateMethod::Polynomial {
             self.weigh_by_polynomial(config);
         }
     }
 
     /// Notes that the current frame is now in its slot.
-    pub fn commit(&mut self, config: &Config, state: &State) {
+    pub fn commit(&mut self, config: &Config, state: &FrameState) {
         self.entries[self.slot as usize] =
-            Entry { fraction: self.fraction, transparency: state.transparency };
+            HistoryEntry { fraction: self.fraction, transparency: state.transparency };
         self.head = (self.slot + 1) % config.history;
     }
 
@@ -120,12 +120,12 @@ impl Recipe {
     }
 
     /// The slots in use.
-    pub fn filled(&self) -> impl Iterator<Item = (usize, &Entry)> {
+    pub fn filled(&self) -> impl Iterator<Item = (usize, &HistoryEntry)> {
         self.entries.iter().enumerate().filter(|(slot, _)| self.uses(*slot))
     }
 
     /// Where an entry's stars lie relative to the current frame's, within a pixel.
-    pub fn lag(&self, entry: &Entry) -> [f32; 2] {
+    pub fn lag(&self, entry: &HistoryEntry) -> [f32; 2] {
         from_fn(|axis| entry.fraction[axis] - self.fraction[axis])
     }
 

@@ -10,8 +10,8 @@ use anyhow::Result;
 use multiversion::multiversion;
 use rayon::prelude::*;
 
-use super::recipe::{Recipe, SLACK};
-use crate::backend::cpu::{self, Arena};
+use super::recipe::{SLACK, TemplateModel};
+use crate::backend::cpu::{self, CpuArena};
 use crate::frame::Shape;
 
 /// The largest stored value, in quanta. The sum of the longest history fits an `i32`.
@@ -23,7 +23,7 @@ pub fn ring_shape(frame: Shape) -> Shape {
 }
 
 /// The history in host memory.
-pub struct Ring {
+pub struct HistoryBuffer {
     frame: Shape,
     shape: Shape,
     /// One plane per frame of history.
@@ -37,11 +37,11 @@ pub struct Ring {
 }
 
 /// Where a row of the frame lies in the ring's planes: a run of cells, and a second where it wraps.
-pub type Runs = [(Range<usize>, Range<usize>); 2];
+pub type WrappedRow = [(Range<usize>, Range<usize>); 2];
 
-impl Ring {
+impl HistoryBuffer {
     /// Allocates an empty history.
-    pub fn new(frame: Shape, history: usize, arena: &mut Arena) -> Result<Self> {
+    pub fn new(frame: Shape, history: usize, arena: &mut CpuArena) -> Result<Self> {
         let shape = ring_shape(frame);
         Ok(Self {
             frame,
@@ -61,7 +61,7 @@ impl Ring {
 
     /// Pairs of the frame's columns and the cells that hold them, for its row `y`.
     #[inline(always)]
-    pub fn runs(&self, recipe: &Recipe, y: usize) -> Runs {
+    pub fn runs(&self, recipe: &TemplateModel, y: usize) -> WrappedRow {
         let Shape { width, height } = self.shape;
         let (first, start) =
             (recipe.first_cell[0] as usize, (y + recipe.first_cell[1] as usize) % height * width);
@@ -74,13 +74,13 @@ impl Ring {
 
     /// The cell that holds a pixel of the frame.
     #[inline(always)]
-    pub fn cell(&self, recipe: &Recipe, x: i32, y: i32) -> usize {
+    pub fn cell(&self, recipe: &TemplateModel, x: i32, y: i32) -> usize {
         let Shape { width, height } = self.shape;
         (y + recipe.first_cell[1]) as usize % height * width + (x + recipe.first_cell[0]) as usize % width
     }
 
     /// Wipes the columns and rows that the window has just moved onto.
-    pub fn uncover(&mut self, recipe: &Recipe) {
+    pub fn uncover(&mut self, recipe: &TemplateModel) {
         let Shape { width, height } = self.shape;
         let entering = |axis: usize, length: usize| {
             let (now, before) = (recipe.window[axis], recipe.last_window[axis]);
@@ -107,7 +107,7 @@ impl Ring {
 
     /// Counts for how long each cell has been masked. Returns, for each row of the frame, the columns where that
     /// is at most `hold` frames.
-    pub fn count_masks(&mut self, recipe: &Recipe, mask: &[u8], hold: u8) -> Vec<Vec<usize>> {
+    pub fn count_masks(&mut self, recipe: &TemplateModel, mask: &[u8], hold: u8) -> Vec<Vec<usize>> {
         let (width, [left, top]) = (self.shape.width, recipe.first_cell.map(|first| first as usize));
         let (wrapped, held) = self.held.split_at_mut(top * width);
         let held = held.par_chunks_mut(width).chain(wrapped.par_chunks_mut(width));
@@ -118,7 +118,7 @@ impl Ring {
     /// Replaces a slot by the frame-sized image that `fill(y, row)` writes; the rest is blank.
     pub fn replace(
         &mut self,
-        recipe: &Recipe,
+        recipe: &TemplateModel,
         slot: usize,
         quantum: f32,
         fill: impl Fn(usize, &mut [f32]) + Sync,

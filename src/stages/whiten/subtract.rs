@@ -6,7 +6,7 @@ use rayon::prelude::*;
 
 use super::recipe::{RADIUS, TAPS};
 use crate::backend::cpu::{self, BAND};
-use crate::stages::common::plane::{Plane, or_zero, repeat_edges};
+use crate::stages::common::plane::{ImageView, or_zero, repeat_edges};
 use crate::stages::common::workspace::CpuFrame;
 
 /// Rows that are predicted together, so that each load of the model feeds several sums.
@@ -16,7 +16,7 @@ const LANES: usize = 16;
 const _: () = assert!(2 * RADIUS <= LANES, "a row's spare vector must hold its padding");
 
 /// Fills `residual`, which is blank where the frame or the model is. Blank neighbours count as sky.
-pub fn subtract(frame: &CpuFrame, model: Plane, kernel: &[[f32; TAPS]; TAPS], residual: &mut [f32]) {
+pub fn subtract(frame: &CpuFrame, model: ImageView, kernel: &[[f32; TAPS]; TAPS], residual: &mut [f32]) {
     let width = frame.shape.width;
     if is_identity(kernel) {
         return cpu::rows(residual, width)

@@ -12,12 +12,12 @@ use multiversion::multiversion;
 use rayon::prelude::*;
 
 use super::fit::{LINEAR_RANGE, STAMP, STAMP_PIXELS, stamps};
-use super::recipe::Recipe;
-use super::ring::Ring;
+use super::recipe::TemplateModel;
+use super::ring::HistoryBuffer;
 use crate::backend::cpu::{self, dot};
 use crate::stages::common::mesh::{CpuMesh, MeshRow};
-use crate::stages::common::plane::{Plane, at_least};
-use crate::stages::common::state::State;
+use crate::stages::common::plane::{ImageView, at_least};
+use crate::stages::common::state::FrameState;
 use crate::stages::common::workspace::CpuFrame;
 
 /// Where the fit starts, and what a field without anchors is given.
@@ -49,7 +49,7 @@ fn star_light(centre: f32, diagonals: [f32; 4], scale: f32) -> ([f32; 2], bool) 
 }
 
 /// One stamp's squared residuals less the sky's share, and the two terms that should explain them.
-struct Samples {
+struct VarianceSamples {
     excess: [f32; STAMP_PIXELS],
     sky: [f32; STAMP_PIXELS],
     light: [f32; STAMP_PIXELS],
@@ -57,9 +57,15 @@ struct Samples {
 }
 
 /// Sets the recipe's `photon` and `mismatch`, by reweighted least squares on the stamps.
-pub fn measure(frame: &CpuFrame, model: Plane, residual: Plane, leftover: &CpuMesh, recipe: &mut Recipe) {
+pub fn measure(
+    frame: &CpuFrame,
+    model: ImageView,
+    residual: ImageView,
+    leftover: &CpuMesh,
+    recipe: &mut TemplateModel,
+) {
     let sampled = |&corner: &[i32; 2]| sample(&frame.state, model, residual, leftover, recipe, corner);
-    let samples: Vec<Samples> = stamps(frame).par_iter().with_min_len(8).map(sampled).collect();
+    let samples: Vec<VarianceSamples> = stamps(frame).par_iter().with_min_len(8).map(sampled).collect();
     let (mut photon, mut mismatch) = (FIRST_PHOTON, FIRST_MISMATCH * FIRST_MISMATCH);
     for _ in 0..FIT_ROUNDS {
         let mut sums = [0.0; 5];
@@ -77,15 +83,16 @@ pub fn measure(frame: &CpuFrame, model: Plane, residual: Plane, leftover: &CpuMe
 }
 
 fn sample(
-    state: &State,
-    model: Plane,
-    residual: Plane,
+    state: &FrameState,
+    model: ImageView,
+    residual: ImageView,
     leftover: &CpuMesh,
-    recipe: &Recipe,
+    recipe: &TemplateModel,
     [left, top]: [i32; 2],
-) -> Samples {
+) -> VarianceSamples {
     let zeros = [0.0; STAMP_PIXELS];
-    let mut samples = Samples { excess: zeros, sky: [1.0; STAMP_PIXELS], light: zeros, glare_squared: zeros };
+    let mut samples =
+        VarianceSamples { excess: zeros, sky: [1.0; STAMP_PIXELS], light: zeros, glare_squared: zeros };
     let (per_sigma, ceiling, reach) = (1.0 / state.noise, ceiling(state, recipe), GLARE_REACH as i32);
     for (j, y) in (top..).take(STAMP).enumerate() {
         let mesh = leftover.row(y as usize);
@@ -105,7 +112,7 @@ fn sample(
 }
 
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
-fn normal_sums(stamp: &Samples, photon: f32, mismatch: f32) -> [f32; 5] {
+fn normal_sums(stamp: &VarianceSamples, photon: f32, mismatch: f32) -> [f32; 5] {
     let [mut light, mut glare, mut excess] = [[0.0; STAMP_PIXELS]; 3];
     for pixel in 0..STAMP_PIXELS {
         let weight =
@@ -124,17 +131,17 @@ fn normal_sums(stamp: &Samples, photon: f32, mismatch: f32) -> [f32; 5] {
 
 /// The `light` at which either the frame or the history is no longer linear.
 #[inline(always)]
-fn ceiling(state: &State, recipe: &Recipe) -> f32 {
+fn ceiling(state: &FrameState, recipe: &TemplateModel) -> f32 {
     LINEAR_RANGE * (state.cue.reference.saturation - state.sky) * recipe.gain.min(1.0) / state.noise
 }
 
 /// Takes the leftover sky from `residual`, blanks saturated stars, and sets the frame's weight and mask.
 pub fn finish(
     frame: &mut CpuFrame,
-    ring: &Ring,
-    model: Plane,
+    ring: &HistoryBuffer,
+    model: ImageView,
     leftover: &CpuMesh,
-    recipe: &Recipe,
+    recipe: &TemplateModel,
     residual: &mut [f32],
 ) {
     let (state, width) = (&frame.state, frame.shape.width);
@@ -147,17 +154,17 @@ pub fn finish(
             let (mesh, model) =
                 (leftover.row(y), [y.wrapping_sub(GLARE_REACH), y, y + GLARE_REACH].map(row_or_blank));
             sky_variance_row(state, ring, mesh, recipe, y, sky);
-            weigh_row(&Weigher::new(state, recipe), model, mesh, sky, residual, weight, mask);
+            weigh_row(&VarianceModel::new(state, recipe), model, mesh, sky, residual, weight, mask);
         },
     );
 }
 
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn sky_variance_row(
-    state: &State,
-    ring: &Ring,
+    state: &FrameState,
+    ring: &HistoryBuffer,
     leftover: MeshRow,
-    recipe: &Recipe,
+    recipe: &TemplateModel,
     y: usize,
     row: &mut [f32],
 ) {
@@ -175,7 +182,7 @@ fn sky_variance_row(
 
 /// What is the same for every pixel of a frame.
 #[derive(Clone, Copy)]
-struct Weigher {
+struct VarianceModel {
     per_sigma: f32,
     /// From the model to star light in sigma.
     scale: f32,
@@ -184,8 +191,8 @@ struct Weigher {
     mismatch: f32,
 }
 
-impl Weigher {
-    fn new(state: &State, recipe: &Recipe) -> Self {
+impl VarianceModel {
+    fn new(state: &FrameState, recipe: &TemplateModel) -> Self {
         let per_sigma = 1.0 / state.noise;
         Self {
             per_sigma,
@@ -213,7 +220,7 @@ impl Weigher {
 /// One loop reads and writes every plane, so that memory works while the core does.
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn weigh_row(
-    weigher: &Weigher,
+    weigher: &VarianceModel,
     model: [&[f32]; 3],
     leftover: MeshRow,
     sky: &[f32],

@@ -12,15 +12,15 @@ use rand::seq::IteratorRandom;
 use rand_pcg::Pcg64;
 
 use super::case::worst;
-use super::{Case, Check, Entry, Figure, ODD};
+use super::{ODD, SelfTest, SpeedFigure, TestCase, ToleranceCheck};
 use crate::backend::Device;
 use crate::frame::Shape;
-use crate::graph::{Graph, Solver};
+use crate::graph::{PathSolver, WeightedGraph};
 use crate::simulate::rmat;
 use crate::stages::Config;
-use crate::stages::paths::{self, Cost};
+use crate::stages::paths::{self, PixelCost};
 
-pub const ENTRY: Entry = Entry { name: "paths", compare, time };
+pub const ENTRY: SelfTest = SelfTest { name: "paths", compare, time };
 
 const USUAL_FRAME: Shape = Shape { width: 2048, height: 2048 };
 /// Of the graphs that are timed. The larger takes 3 GiB, and is left to GPUs.
@@ -34,48 +34,48 @@ fn arch(shape: Shape, x: usize) -> f32 {
 
 /// Noise from 0 to 1 with a trail along the arch, which is dark for a tenth of the way, and the stage
 /// that traces it.
-fn trail(shape: Shape, cost: Cost) -> Result<Case> {
-    let mut pixels = Case::random(shape, 1)?;
+fn trail(shape: Shape, cost: PixelCost) -> Result<TestCase> {
+    let mut pixels = TestCase::random(shape, 1)?;
     for (pixel, value) in pixels.iter_mut().enumerate() {
         let (x, y) = (pixel % shape.width, pixel / shape.width);
         let is_lit = 30 * x / shape.width % 10 != 5 && (y as f32 - arch(shape, x)).abs() < 1.5;
         *value += if is_lit { 2.0 } else { 0.0 };
     }
     let [from, to] = [0, shape.width - 1].map(|x| Some([x as u32, arch(shape, x) as u32]));
-    Ok(Case::new(Config::Paths(paths::Config { from, to, cost }), shape, pixels))
+    Ok(TestCase::new(Config::Paths(paths::Config { from, to, cost }), shape, pixels))
 }
 
 /// An undirected R-MAT graph, and some vertices of it that have arcs.
-fn network(scale: u32) -> Result<(Graph, Vec<u32>)> {
-    let graph = Graph::new(1 << scale, &rmat(scale, 1)?, true)?;
+fn network(scale: u32) -> Result<(WeightedGraph, Vec<u32>)> {
+    let graph = WeightedGraph::new(1 << scale, &rmat(scale, 1)?, true)?;
     let linked = (0..1 << scale).filter(|&vertex| !graph.arcs_of(vertex).is_empty());
     let sources = linked.sample(&mut Pcg64::seed_from_u64(1), SOURCES);
     Ok((graph, sources))
 }
 
-fn distances(graph: &Graph, source: u32, device: &Device) -> Result<Vec<f64>> {
-    let mut solver = Solver::new(graph, device)?;
+fn distances(graph: &WeightedGraph, source: u32, device: &Device) -> Result<Vec<f64>> {
+    let mut solver = PathSolver::new(graph, device)?;
     solver.search(source)?;
     solver.distances()
 }
 
-fn compare(device: &Device) -> Result<Vec<Check>> {
+fn compare(device: &Device) -> Result<Vec<ToleranceCheck>> {
     let mut checks = Vec::new();
-    for (name, cost) in [("paths value", Cost::Value), ("paths darkness", Cost::Darkness)] {
+    for (name, cost) in [("paths value", PixelCost::Value), ("paths darkness", PixelCost::Darkness)] {
         let mut case = trail(ODD, cost)?;
         case.frames[0].iter_mut().step_by(97).for_each(|wall| *wall = f32::NAN);
         checks.extend(case.against_cpu(name, device, 0.0)?);
     }
     let (graph, sources) = network(12)?;
     let error = worst(&distances(&graph, sources[0], device)?, &distances(&graph, sources[0], &Device::Cpu)?);
-    checks.push(Check::new("paths in a graph", "distances from the CPU's, at most", error, 0.0));
+    checks.push(ToleranceCheck::new("paths in a graph", "distances from the CPU's, at most", error, 0.0));
     Ok(checks)
 }
 
-fn time(device: &Device, size: Option<Shape>) -> Result<Vec<Figure>> {
+fn time(device: &Device, size: Option<Shape>) -> Result<Vec<SpeedFigure>> {
     let shape = size.unwrap_or(USUAL_FRAME);
-    let value = 1e3 * trail(shape, Cost::Darkness)?.seconds(device)?;
-    let mut figures = vec![Figure { name: format!("paths.darkness.{shape}"), value, unit: "ms" }];
+    let value = 1e3 * trail(shape, PixelCost::Darkness)?.seconds(device)?;
+    let mut figures = vec![SpeedFigure { name: format!("paths.darkness.{shape}"), value, unit: "ms" }];
     let scales = match (size, device) {
         (Some(_), _) => &[],
         (None, Device::Cpu) => &SCALES[..1],
@@ -83,7 +83,7 @@ fn time(device: &Device, size: Option<Shape>) -> Result<Vec<Figure>> {
     };
     for &scale in scales {
         let value = arcs_per_second(scale, device)? / 1e9;
-        figures.push(Figure { name: format!("paths.rmat{scale}"), value, unit: "G arcs/s" });
+        figures.push(SpeedFigure { name: format!("paths.rmat{scale}"), value, unit: "G arcs/s" });
     }
     Ok(figures)
 }
@@ -91,7 +91,7 @@ fn time(device: &Device, size: Option<Shape>) -> Result<Vec<Figure>> {
 /// The graph's arcs over the mean time of a search, with the graph already on the device.
 fn arcs_per_second(scale: u32, device: &Device) -> Result<f64> {
     let (graph, sources) = network(scale)?;
-    let mut solver = Solver::new(&graph, device)?;
+    let mut solver = PathSolver::new(&graph, device)?;
     solver.search(sources[0])?;
     let started = Instant::now();
     sources.iter().try_for_each(|&source| solver.search(source))?;

@@ -6,7 +6,7 @@ use std::collections::BinaryHeap;
 use rand::RngExt;
 
 use super::*;
-use crate::frame::Record;
+use crate::frame::FrameRecord;
 use crate::graph::Edge;
 use crate::trials::case::cells;
 use crate::trials::testing::{assert_pixels, on_both_back_ends, stage};
@@ -55,8 +55,8 @@ fn graphs_have_dijkstras_distances_to_the_bit(device: &Device) {
         [(1, vec![]), (1 << 14, hubs), (5003, ties), (5003, any_scale), (2001, chain), (70_001, star)]
     {
         for undirected in [false, true] {
-            let graph = Graph::new(vertices, &edges, undirected).unwrap();
-            let mut solver = Solver::new(&graph, device).unwrap();
+            let graph = WeightedGraph::new(vertices, &edges, undirected).unwrap();
+            let mut solver = PathSolver::new(&graph, device).unwrap();
             for source in [edges.first().map_or(0, |edge| edge.ends[0]), vertices as u32 - 1] {
                 solver.search(source).unwrap();
                 let same = solver.distances().unwrap() == dijkstra(vertices, &edges, undirected, source);
@@ -76,7 +76,7 @@ fn step(shape: Shape, costs: &[f64], [a, b]: [usize; 2]) -> Option<f64> {
 /// Checks the image, and that the path is a shortest one, and gives its places.
 #[track_caller]
 fn assert_shortest(
-    records: &[Record],
+    records: &[FrameRecord],
     shape: Shape,
     costs: &[f64],
     ends: [[usize; 2]; 2],
@@ -115,17 +115,17 @@ fn by_value(
     // The first frame's shorter distances must be forgotten.
     let stages = vec![stage(&format!("type = 'paths', from = {from:?}, to = {to:?}"))];
     let records =
-        Case { stages, shape, frames: vec![vec![0.0; frame.len()], frame.to_vec()] }.run(device).unwrap();
+        TestCase { stages, shape, frames: vec![vec![0.0; frame.len()], frame.to_vec()] }.run(device).unwrap();
     assert_shortest(&records[1..], shape, &Vec::from_iter(frame.iter().map(|&cost| cost.into())), ends)
 }
 
 fn values_are_costs_and_blanks_are_walls(device: &Device) {
     for (width, height) in [(1, 1), (1, 70), (70, 1), (3, 2)] {
         let shape = Shape { width, height };
-        by_value(device, shape, &Case::random(shape, 1).unwrap(), [[width - 1, 0], [0, height - 1]]);
+        by_value(device, shape, &TestCase::random(shape, 1).unwrap(), [[width - 1, 0], [0, height - 1]]);
     }
     // A wall with its gap at the bottom, and another that shuts off the last columns.
-    let mut frame = Case::random_with_blanks(ODD, 1).unwrap();
+    let mut frame = TestCase::random_with_blanks(ODD, 1).unwrap();
     for (y, row) in frame.chunks_mut(ODD.width).enumerate() {
         (row[100], row[190]) = (if y < 150 { f32::NAN } else { 1.0 }, f32::NAN);
     }
@@ -136,7 +136,7 @@ fn values_are_costs_and_blanks_are_walls(device: &Device) {
 }
 
 fn darkness_follows_a_curved_and_broken_trail(device: &Device) {
-    let case = trail(ODD, Cost::Darkness).unwrap();
+    let case = trail(ODD, PixelCost::Darkness).unwrap();
     let frame = Vec::from_iter(case.frames[0].iter().map(|&value| f64::from(value)));
     let lattice = (0..1024)
         .map(|n| frame[(n / 32 * 2 + 1) * ODD.height / 64 * ODD.width + (n % 32 * 2 + 1) * ODD.width / 64]);
@@ -163,7 +163,7 @@ fn places_are_in_the_inputs_pixels(device: &Device) {
             "type = 'calibrate', crop = [10, 20, 40, 30], bin = 2",
             &format!("type = 'paths', from = {from}, to = [15, 24]"),
         ];
-        Case { stages: stages.map(stage).into(), shape: ODD, frames: vec![vec![3.0; ODD.pixels()]] }
+        TestCase { stages: stages.map(stage).into(), shape: ODD, frames: vec![vec![3.0; ODD.pixels()]] }
     };
     let expected = [[0.0, 10.5, 24.5, 0.0], [1.0, 12.5, 24.5, 3.0], [2.0, 14.5, 24.5, 6.0]];
     assert_eq!(cells(&case("[10, 25]").run(device).unwrap()), expected.as_flattened());
@@ -174,6 +174,7 @@ fn places_are_in_the_inputs_pixels(device: &Device) {
 fn a_negative_cost_is_refused(device: &Device) {
     let mut frame = vec![1.0; ODD.pixels()];
     frame[50 * ODD.width + 7..].fill(-1e-3);
-    let error = format!("{:#}", Case::new(stage("type = 'paths'"), ODD, frame).run(device).err().unwrap());
+    let error =
+        format!("{:#}", TestCase::new(stage("type = 'paths'"), ODD, frame).run(device).err().unwrap());
     assert!(error.contains("the pixel at [7, 50] is negative"), "{error}");
 }

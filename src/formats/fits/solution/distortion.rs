@@ -4,8 +4,8 @@ use anyhow::{Result, bail, ensure};
 
 use super::number;
 use crate::formats::fits::carry::family;
-use crate::formats::fits::header::Header;
-use crate::wcs::{Polynomial, Term};
+use crate::formats::fits::header::FitsHeader;
+use crate::wcs::{Polynomial, PolynomialTerm};
 
 /// Keywords of distortions that lie in tables or in records of their own, and of the Digitized Sky Survey's plates.
 const UNSUPPORTED: [&str; 5] = ["CPDIS", "CQDIS", "D2IMDIS", "D2IMEXT", "AMDX"];
@@ -13,10 +13,14 @@ const HIGHEST_SIP_ORDER: f64 = 20.0;
 const TPV_ORDER: u8 = 7;
 
 /// One polynomial for each axis.
-type Pair = [Polynomial; 2];
+type PolynomialPair = [Polynomial; 2];
 
 /// SIP, and TPV if that is there. A header with both states one distortion twice, and its projection decides.
-pub fn read(header: &Header, projection: &str, dec_axis: usize) -> Result<(Pair, Option<Pair>)> {
+pub fn read(
+    header: &FitsHeader,
+    projection: &str,
+    dec_axis: usize,
+) -> Result<(PolynomialPair, Option<PolynomialPair>)> {
     if let Some(card) = header.cards().iter().find(|card| UNSUPPORTED.contains(&family(&card.keyword))) {
         bail!("it has the distortion {}, and only SIP and TPV are supported", card.keyword);
     }
@@ -26,12 +30,12 @@ pub fn read(header: &Header, projection: &str, dec_axis: usize) -> Result<(Pair,
     let has_sip = header.card("A_ORDER").or(header.card("B_ORDER")).is_some();
     if projection == "TPV" || has_tpv && !(has_sip && projection == "TAN-SIP") {
         ensure!(dec_axis == 1, "it has TPV with DEC as its first axis, which readers take in different ways");
-        return Ok((Pair::default(), Some([tpv(header, 1)?, tpv(header, 2)?])));
+        return Ok((PolynomialPair::default(), Some([tpv(header, 1)?, tpv(header, 2)?])));
     }
-    Ok((if has_sip { [sip(header, 'A')?, sip(header, 'B')?] } else { Pair::default() }, None))
+    Ok((if has_sip { [sip(header, 'A')?, sip(header, 'B')?] } else { PolynomialPair::default() }, None))
 }
 
-fn sip(header: &Header, letter: char) -> Result<Polynomial> {
+fn sip(header: &FitsHeader, letter: char) -> Result<Polynomial> {
     let order = number(header, &format!("{letter}_ORDER"))?;
     let Some(order) = order.filter(|order| (0.0..=HIGHEST_SIP_ORDER).contains(order)) else {
         bail!("it has no {letter}_ORDER from 0 to {HIGHEST_SIP_ORDER}");
@@ -41,14 +45,14 @@ fn sip(header: &Header, letter: char) -> Result<Polynomial> {
 }
 
 /// TPV numbers its terms by degree, and ends each odd degree with that power of the radius.
-fn tpv(header: &Header, axis: u8) -> Result<Polynomial> {
+fn tpv(header: &FitsHeader, axis: u8) -> Result<Polynomial> {
     let powers = (0..=TPV_ORDER)
         .flat_map(|degree| of_degree(degree).chain((degree % 2 == 1).then_some([0, 0, degree])));
     let mut found =
         terms(header, powers.enumerate().map(|(index, powers)| (format!("PV{axis}_{index}"), powers)))?;
     match number(header, &format!("PV{axis}_1"))? {
         Some(scale) => ensure!(scale != 0.0, "its PV{axis}_1 is 0, which leaves TPV no scale"),
-        None => found.0.push(Term(1.0, [1, 0, 0])),
+        None => found.0.push(PolynomialTerm(1.0, [1, 0, 0])),
     }
     Ok(found)
 }
@@ -57,8 +61,9 @@ fn of_degree(degree: u8) -> impl Iterator<Item = [u8; 3]> {
     (0..=degree).map(move |of_y| [degree - of_y, of_y, 0])
 }
 
-fn terms(header: &Header, cards: impl Iterator<Item = (String, [u8; 3])>) -> Result<Polynomial> {
-    let term =
-        |(keyword, powers): (String, _)| Ok(number(header, &keyword)?.map(|value| Term(value, powers)));
+fn terms(header: &FitsHeader, cards: impl Iterator<Item = (String, [u8; 3])>) -> Result<Polynomial> {
+    let term = |(keyword, powers): (String, _)| {
+        Ok(number(header, &keyword)?.map(|value| PolynomialTerm(value, powers)))
+    };
     cards.map(term).filter_map(Result::transpose).collect::<Result<_>>().map(Polynomial)
 }

@@ -6,11 +6,11 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
-use crate::formats::fits::header::Header;
-use crate::formats::fits::stream::Stream;
+use crate::formats::fits::header::FitsHeader;
+use crate::formats::fits::stream::FitsStream;
 use crate::formats::fits::{hdu, timing};
-use crate::formats::time::Timing;
-use crate::formats::{Options, checked_shape};
+use crate::formats::time::ExposureTiming;
+use crate::formats::{ReadOptions, checked_shape};
 use crate::frame::Shape;
 use crate::wcs::Wcs;
 
@@ -24,12 +24,12 @@ pub struct SolutionFile {
     /// The frame's size, if it is stated.
     pub shape: Option<Shape>,
     /// When it was taken.
-    pub timing: Timing,
+    pub timing: ExposureTiming,
 }
 
 impl SolutionFile {
     /// Reads a FITS file with an image or without, or text with a card on each line.
-    pub fn read(path: &Path, options: &Options) -> Result<Self> {
+    pub fn read(path: &Path, options: &ReadOptions) -> Result<Self> {
         let header = header_of(path, options)?;
         let wcs = super::read(&header).context("it holds no WCS")?.context("its WCS can't be used")?;
         let solved = header.count("IMAGEW").and_then(|width| Ok(vec![width, header.count("IMAGEH")?]));
@@ -39,22 +39,22 @@ impl SolutionFile {
     }
 }
 
-fn header_of(path: &Path, options: &Options) -> Result<Header> {
+fn header_of(path: &Path, options: &ReadOptions) -> Result<FitsHeader> {
     let status = fs::metadata(path)?;
     ensure!(status.is_file(), "not a regular file");
     let mut start = Vec::new();
     File::open(path)?.take(MAX_HEADER_BYTES).read_to_end(&mut start)?;
     let is_gzipped = start.starts_with(&[0x1f, 0x8b]);
     if !is_gzipped && start.iter().take(82).any(|&byte| byte == b'\n') {
-        return Ok(Header::of_lines(start.split(|&byte| byte == b'\n')));
+        return Ok(FitsHeader::of_lines(start.split(|&byte| byte == b'\n')));
     }
-    let open = if is_gzipped { Stream::gzipped } else { Stream::plain };
+    let open = if is_gzipped { FitsStream::gzipped } else { FitsStream::plain };
     match hdu::find_image(&mut open(File::open(path)?, status.len()), options.hdu.as_ref()) {
         Ok((mut header, primary)) => {
             header.inherit(primary.unwrap_or_default());
             Ok(header)
         }
         Err(cause) if is_gzipped => Err(cause),
-        Err(_) => Ok(Header::of_lines(start.chunks(80))),
+        Err(_) => Ok(FitsHeader::of_lines(start.chunks(80))),
     }
 }

@@ -7,7 +7,7 @@ use anyhow::{Context, Result, ensure};
 use sofars::consts::DR2AS;
 use sofars::vm::{s2c, sepp};
 
-use crate::formats::fits::header::Header;
+use crate::formats::fits::header::FitsHeader;
 
 /// The columns that each row starts with, all of them doubles.
 const COLUMNS: [&str; 8] =
@@ -17,8 +17,8 @@ const COLUMNS: [&str; 8] =
 pub fn scatter_of_matches(path: &Path) -> Result<f64> {
     let file = fs::read(path)?;
     let mut rest = &file[..];
-    Header::read(&mut rest, "SIMPLE")?;
-    let table = Header::read(&mut rest, "XTENSION")?.context("it holds no table")?;
+    FitsHeader::read(&mut rest, "SIMPLE")?;
+    let table = FitsHeader::read(&mut rest, "XTENSION")?.context("it holds no table")?;
     let has_column = |(number, name): (u8, &str)| {
         table.text(&format!("TTYPE{number}")) == Some(name)
             && matches!(table.text(&format!("TFORM{number}")), Some("D" | "1D"))

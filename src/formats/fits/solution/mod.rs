@@ -14,18 +14,18 @@ use sofars::vm::{ppsp, s2c, sxp};
 
 pub use self::file::SolutionFile;
 pub use self::matches::scatter_of_matches;
-use super::header::Header;
-use crate::wcs::{Direction, Wcs, compass, unturned};
+use super::header::FitsHeader;
+use crate::wcs::{SkyDirection, Wcs, compass, unturned};
 
-type Matrix = [[f64; 2]; 2];
+type Matrix2x2 = [[f64; 2]; 2];
 
 /// The solution as a frame carries it, or why it can't be used.
-pub fn of_frame(header: &Header) -> Option<Result<Arc<Wcs>, String>> {
+pub fn of_frame(header: &FitsHeader) -> Option<Result<Arc<Wcs>, String>> {
     read(header).map(|read| read.map(Arc::new).map_err(|reason| reason.to_string()))
 }
 
 /// `None` if the header ties its pixels to no sky at all.
-fn read(header: &Header) -> Option<Result<Wcs>> {
+fn read(header: &FitsHeader) -> Option<Result<Wcs>> {
     let types = ["CTYPE1", "CTYPE2"].map(|keyword| header.text(keyword).unwrap_or("").to_ascii_uppercase());
     let is_longitude =
         |name: &str| name == "RA" || name.len() == 4 && (name.ends_with("LON") || name.ends_with("LN"));
@@ -33,7 +33,7 @@ fn read(header: &Header) -> Option<Result<Wcs>> {
     is_celestial.then(|| read_celestial(header, &types))
 }
 
-fn read_celestial(header: &Header, types: &[String; 2]) -> Result<Wcs> {
+fn read_celestial(header: &FitsHeader, types: &[String; 2]) -> Result<Wcs> {
     let [ra, dec] = if types[0].starts_with("DEC") { [1, 0] } else { [0, 1] };
     let projection =
         types[ra].strip_prefix("RA---").filter(|&code| types[dec].strip_prefix("DEC--") == Some(code));
@@ -73,12 +73,12 @@ fn read_celestial(header: &Header, types: &[String; 2]) -> Result<Wcs> {
 }
 
 /// A card that is there must be a number: its default would be another solution.
-fn number(header: &Header, keyword: &str) -> Result<Option<f64>> {
+fn number(header: &FitsHeader, keyword: &str) -> Result<Option<f64>> {
     let card = header.card(keyword);
     card.map(|card| card.number().with_context(|| format!("its {keyword} is not a number"))).transpose()
 }
 
-fn degrees_in(header: &Header, keyword: &str) -> Result<f64> {
+fn degrees_in(header: &FitsHeader, keyword: &str) -> Result<f64> {
     Ok(match header.text(keyword).unwrap_or("deg").to_ascii_lowercase().trim_end_matches('s') {
         "deg" | "degree" => 1.0,
         "arcmin" => 1.0 / 60.0,
@@ -89,7 +89,7 @@ fn degrees_in(header: &Header, keyword: &str) -> Result<f64> {
 }
 
 /// The matrix, and the degrees per unit of each row. Of several forms, PC counts before CD, and CD before CROTA.
-fn linear(header: &Header, [ra, dec]: [usize; 2], units: [f64; 2]) -> Result<(Matrix, [f64; 2])> {
+fn linear(header: &FitsHeader, [ra, dec]: [usize; 2], units: [f64; 2]) -> Result<(Matrix2x2, [f64; 2])> {
     let steps = [number(header, "CDELT1")?, number(header, "CDELT2")?];
     let scales: [f64; 2] = from_fn(|axis| steps[axis].unwrap_or(1.0) * units[axis]);
     if let Some(turn) = elements(header, "PC", 1.0)? {
@@ -105,7 +105,7 @@ fn linear(header: &Header, [ra, dec]: [usize; 2], units: [f64; 2]) -> Result<(Ma
 }
 
 /// The matrix of this name, in today's spelling or the early one, if any of it is there.
-fn elements(header: &Header, name: &str, diagonal: f64) -> Result<Option<Matrix>> {
+fn elements(header: &FitsHeader, name: &str, diagonal: f64) -> Result<Option<Matrix2x2>> {
     let mut matrix = None;
     for (row, column) in [(1, 1), (1, 2), (2, 1), (2, 2)] {
         let early = number(header, &format!("{name}00{row}00{column}"))?;
@@ -117,7 +117,7 @@ fn elements(header: &Header, name: &str, diagonal: f64) -> Result<Option<Matrix>
 }
 
 /// The celestial pole's longitude about the reference point. Without TPV, the PV cards of the axis `ra` may tell.
-fn pole(header: &Header, declination: f64, ra: Option<usize>) -> Result<f64> {
+fn pole(header: &FitsHeader, declination: f64, ra: Option<usize>) -> Result<f64> {
     let parameter = |index: u8| ra.map_or(Ok(None), |ra| number(header, &format!("PV{}_{index}", ra + 1)));
     ensure!(
         parameter(1)?.unwrap_or(0.0) == 0.0 && parameter(2)?.unwrap_or(90.0) == 90.0,
@@ -128,7 +128,7 @@ fn pole(header: &Header, declination: f64, ra: Option<usize>) -> Result<f64> {
 }
 
 /// The turn from the header's frame of reference. FK5 at J2000 counts as the ICRS, as solvers mean it to.
-fn to_icrs(header: &Header) -> Result<impl Fn(Direction) -> Direction> {
+fn to_icrs(header: &FitsHeader) -> Result<impl Fn(SkyDirection) -> SkyDirection> {
     /// Earlier equinoxes are of FK4, unless the header says otherwise.
     const FIRST_OF_FK5: f64 = 1984.0;
     let equinox = || match header.text("EQUINOX").or(header.text("EPOCH")) {
@@ -154,7 +154,7 @@ fn to_icrs(header: &Header) -> Result<impl Fn(Direction) -> Direction> {
 }
 
 /// The standard's CRDER, or SCAMP's scatter about the catalogue: the larger axis, in arcseconds.
-fn stated_error(header: &Header, units: [f64; 2]) -> f64 {
+fn stated_error(header: &FitsHeader, units: [f64; 2]) -> f64 {
     let of_axis = |axis: usize| {
         let of = |family: &str| header.number(&format!("{family}{}", axis + 1));
         of("CRDER").map(|error| error * units[axis]).or(of("ASTRRMS"))

@@ -1,5 +1,5 @@
 use super::*;
-use crate::formats::Options;
+use crate::formats::ReadOptions;
 use crate::formats::fixtures::fits_image;
 use crate::frame::Shape;
 use crate::wcs::angles;
@@ -17,7 +17,7 @@ const PLAIN: [&str; 8] = [
 
 /// The plain header, with these cards counting first.
 fn with(cards: &[&str]) -> Option<Result<Wcs>> {
-    read(&Header::of_lines(cards.iter().chain(&PLAIN).map(|card| card.as_bytes())))
+    read(&FitsHeader::of_lines(cards.iter().chain(&PLAIN).map(|card| card.as_bytes())))
 }
 
 #[test]
@@ -92,7 +92,7 @@ fn a_solution_is_read_from_a_frame_a_bare_header_and_text() {
         [fits_image(8, &[3, 2], &PLAIN, &[0; 6]), fits_image(8, &[], &bare, &[]), bare.join("\r\n").into()]
     {
         std::fs::write(&file, bytes).unwrap();
-        let read = SolutionFile::read(file.path(), &Options::default()).unwrap();
+        let read = SolutionFile::read(file.path(), &ReadOptions::default()).unwrap();
         assert_eq!(
             (read.wcs, read.shape),
             (with(&[]).unwrap().unwrap(), Some(Shape { width: 3, height: 2 }))

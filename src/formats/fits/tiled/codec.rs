@@ -7,10 +7,10 @@ use flate2::read::{GzDecoder, ZlibDecoder};
 
 use super::table::integer;
 use super::{hcompress, plio, rice};
-use crate::formats::fits::header::Header;
+use crate::formats::fits::header::FitsHeader;
 
 #[derive(Clone, Copy, PartialEq)]
-pub enum Codec {
+pub enum TileCodec {
     Verbatim,
     Gzip,
     /// The first bytes of all samples, then the second bytes, and so on, gzipped.
@@ -25,8 +25,8 @@ pub enum Codec {
     Plio,
 }
 
-impl Codec {
-    pub fn of(header: &Header) -> Result<Self> {
+impl TileCodec {
+    pub fn of(header: &FitsHeader) -> Result<Self> {
         let count = |name, default| parameter(header, name).map_or(default, |number| number as usize);
         Ok(match header.text("ZCMPTYPE").context("the FITS header has no ZCMPTYPE")? {
             "NOCOMPRESS" => Self::Verbatim,
@@ -55,7 +55,7 @@ impl Codec {
 }
 
 /// The `ZVALn` whose `ZNAMEn` is `name`.
-fn parameter(header: &Header, name: &str) -> Option<f64> {
+fn parameter(header: &FitsHeader, name: &str) -> Option<f64> {
     let mut names = (1..).map_while(|number| header.text(&format!("ZNAME{number}")));
     let index = names.position(|found| found.eq_ignore_ascii_case(name))?;
     let card = header.card(&format!("ZVAL{}", index + 1))?;

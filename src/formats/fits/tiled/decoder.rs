@@ -2,38 +2,38 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::codec::Codec;
+use super::codec::TileCodec;
 use super::quantise::Dither;
-use super::table::{Column, Table, float};
-use crate::formats::fits::header::Header;
-use crate::formats::fits::stream::Stream;
+use super::table::{BinaryTable, BinaryTableColumn, float};
+use crate::formats::fits::header::FitsHeader;
+use crate::formats::fits::stream::FitsStream;
 
 /// No tile needs more than 16 bytes for a pixel and this many for itself.
 const MAX_TILE_OVERHEAD: u64 = 1024;
 
 /// A number that the table gives for each tile, or else the header for all.
-struct PerTile {
-    column: Option<Column>,
+struct TileParameter {
+    column: Option<BinaryTableColumn>,
     card: Option<f64>,
 }
 
-impl PerTile {
-    fn named(name: &str, header: &Header, table: &Table) -> Self {
+impl TileParameter {
+    fn named(name: &str, header: &FitsHeader, table: &BinaryTable) -> Self {
         Self { column: table.column(name), card: header.number(name) }
     }
 
-    fn at(&self, tile: usize, table: &Table) -> Result<Option<f64>> {
+    fn at(&self, tile: usize, table: &BinaryTable) -> Result<Option<f64>> {
         self.column.map_or(Ok(self.card), |column| table.number(tile, column).map(Some))
     }
 }
 
 pub struct TileDecoder {
-    table: Table,
-    codec: Codec,
+    table: BinaryTable,
+    codec: TileCodec,
     dither: Dither,
-    scale: PerTile,
-    zero: PerTile,
-    blank: PerTile,
+    scale: TileParameter,
+    zero: TileParameter,
+    blank: TileParameter,
     /// The image's `BITPIX`.
     bits: i64,
     /// The image's `BLANK`.
@@ -45,26 +45,26 @@ pub struct TileDecoder {
 
 impl TileDecoder {
     /// For an image with samples of `bits` that marks missing ones with `image_blank`.
-    pub fn new(header: &Header, table: Table, bits: i64, image_blank: Option<i64>) -> Result<Self> {
-        let codec = Codec::of(header)?;
+    pub fn new(header: &FitsHeader, table: BinaryTable, bits: i64, image_blank: Option<i64>) -> Result<Self> {
+        let codec = TileCodec::of(header)?;
         // PLIO has no negative numbers, so unsigned counts are stored without their offset.
         let is_unsigned = bits == 16 && header.number("BZERO") == Some(32768.0);
         Ok(Self {
             codec,
             dither: Dither::of(header)?,
-            scale: PerTile::named("ZSCALE", header, &table),
-            zero: PerTile::named("ZZERO", header, &table),
-            blank: PerTile::named("ZBLANK", header, &table),
+            scale: TileParameter::named("ZSCALE", header, &table),
+            zero: TileParameter::named("ZZERO", header, &table),
+            blank: TileParameter::named("ZBLANK", header, &table),
             table,
             bits,
             image_blank,
-            bias: if codec == Codec::Plio && is_unsigned { 32768 } else { 0 },
+            bias: if codec == TileCodec::Plio && is_unsigned { 32768 } else { 0 },
             compressed: Vec::new(),
         })
     }
 
     /// Fills `samples` with the integers of a tile, or with the bits of its floats.
-    pub fn decode(&mut self, tile: usize, stream: &mut Stream, samples: &mut [i64]) -> Result<()> {
+    pub fn decode(&mut self, tile: usize, stream: &mut FitsStream, samples: &mut [i64]) -> Result<()> {
         let (codec, is_lossless) = self.load(tile, stream, samples.len())?;
         let width = codec.decode(&self.compressed, samples)?;
         let scale = self.scale.at(tile, &self.table)?.filter(|&scale| scale != 0.0 && !is_lossless);
@@ -92,11 +92,11 @@ impl TileDecoder {
     }
 
     /// Reads a tile's bytes. One that could not be quantised is in a column of its own, and lossless.
-    fn load(&mut self, tile: usize, stream: &mut Stream, pixels: usize) -> Result<(Codec, bool)> {
+    fn load(&mut self, tile: usize, stream: &mut FitsStream, pixels: usize) -> Result<(TileCodec, bool)> {
         for (name, codec, is_lossless) in [
             ("COMPRESSED_DATA", self.codec, false),
-            ("GZIP_COMPRESSED_DATA", Codec::Gzip, true),
-            ("UNCOMPRESSED_DATA", Codec::Verbatim, true),
+            ("GZIP_COMPRESSED_DATA", TileCodec::Gzip, true),
+            ("UNCOMPRESSED_DATA", TileCodec::Verbatim, true),
         ] {
             let Some(column) = self.table.column(name) else { continue };
             let (position, length) = self.table.extent(tile, column)?;

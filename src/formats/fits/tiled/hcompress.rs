@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::bits::Bits;
-use super::htransform::{self, Grid, levels};
+use super::bits::BitReader;
+use super::htransform::{self, CoefficientArray, levels};
 
 const SIGNATURE: u32 = 0xdd99;
 /// Enough for any 32-bit image, and few enough that the inverse transform can't overflow.
@@ -11,13 +11,13 @@ const MAX_COEFFICIENT_BITS: u32 = 52;
 
 /// Fills `values`. With `smooth`, the blocks that lossy compression leaves are softened.
 pub fn decode(bytes: &[u8], smooth: bool, values: &mut [i64]) -> Result<()> {
-    let mut bits = Bits::new(bytes);
+    let mut bits = BitReader::new(bytes);
     ensure!(bits.take(16)? == SIGNATURE, "no HCOMPRESS signature");
     let (rows, columns) = (bits.take(32)? as usize, bits.take(32)? as usize);
     ensure!(rows.checked_mul(columns) == Some(values.len()), "its size is not the tile's");
     let scale = i64::from(bits.take(32)? as i32).max(1);
     let sum = i64::from(bits.take(32)?) << 32 | i64::from(bits.take(32)?);
-    let mut grid = Grid { values, rows, columns, stride: columns };
+    let mut grid = CoefficientArray { values, rows, columns, stride: columns };
     read_coefficients(&mut bits, &mut grid)?;
     grid.values[0] = sum;
     for value in grid.values.iter_mut() {
@@ -30,7 +30,7 @@ pub fn decode(bytes: &[u8], smooth: bool, values: &mut [i64]) -> Result<()> {
 }
 
 /// Reads the magnitudes quadrant by quadrant, and then the signs.
-fn read_coefficients(bits: &mut Bits, grid: &mut Grid) -> Result<()> {
+fn read_coefficients(bits: &mut BitReader, grid: &mut CoefficientArray) -> Result<()> {
     let depths = [bits.take(8)?, bits.take(8)?, bits.take(8)?];
     ensure!(depths.iter().all(|&depth| depth <= MAX_COEFFICIENT_BITS), "a coefficient is too large");
     grid.values.fill(0);
@@ -54,9 +54,9 @@ fn read_coefficients(bits: &mut Bits, grid: &mut Grid) -> Result<()> {
 }
 
 /// A bitmap as four bits for each block of 2x2, in reading order from the highest bit.
-struct Blocks(Vec<u8>);
+struct QuadBitmap(Vec<u8>);
 
-impl Blocks {
+impl QuadBitmap {
     /// Visits the set bits of a bitmap that has the given size.
     fn for_each_set(&self, rows: usize, columns: usize, mut visit: impl FnMut(usize, usize)) {
         for (block_row, blocks) in self.0.chunks(columns.div_ceil(2).max(1)).enumerate() {
@@ -72,11 +72,11 @@ impl Blocks {
     }
 }
 
-fn read_bit_plane(bits: &mut Bits, rows: usize, columns: usize) -> Result<Blocks> {
+fn read_bit_plane(bits: &mut BitReader, rows: usize, columns: usize) -> Result<QuadBitmap> {
     match bits.take(4)? {
         0 => {
             let count = rows.div_ceil(2) * columns.div_ceil(2);
-            (0..count).map(|_| Ok(bits.take(4)? as u8)).collect::<Result<_>>().map(Blocks)
+            (0..count).map(|_| Ok(bits.take(4)? as u8)).collect::<Result<_>>().map(QuadBitmap)
         }
         0xf => read_quadtree(bits, rows, columns),
         _ => bail!("bad bit plane"),
@@ -84,8 +84,8 @@ fn read_bit_plane(bits: &mut Bits, rows: usize, columns: usize) -> Result<Blocks
 }
 
 /// Each set bit of one level stands for a block of the next that is not empty.
-fn read_quadtree(bits: &mut Bits, rows: usize, columns: usize) -> Result<Blocks> {
-    let mut blocks = Blocks(vec![read_block(bits)?]);
+fn read_quadtree(bits: &mut BitReader, rows: usize, columns: usize) -> Result<QuadBitmap> {
+    let mut blocks = QuadBitmap(vec![read_block(bits)?]);
     for level in (1..levels(rows, columns)).rev() {
         let (rows, columns) = (rows.div_ceil(1 << level), columns.div_ceil(1 << level));
         let mut finer = vec![0; rows * columns];
@@ -93,13 +93,13 @@ fn read_quadtree(bits: &mut Bits, rows: usize, columns: usize) -> Result<Blocks>
         for block in finer.iter_mut().rev().filter(|block| **block != 0) {
             *block = read_block(bits)?;
         }
-        blocks = Blocks(finer);
+        blocks = QuadBitmap(finer);
     }
     Ok(blocks)
 }
 
 /// Reads one block in the format's fixed Huffman code, of three to six bits.
-fn read_block(bits: &mut Bits) -> Result<u8> {
+fn read_block(bits: &mut BitReader) -> Result<u8> {
     let mut code = bits.take(3)? as usize;
     loop {
         match code {

@@ -6,7 +6,7 @@
 use std::ops::{Index, IndexMut};
 
 /// The top left corner of an array, indexed by row and column.
-pub struct Grid<'a> {
+pub struct CoefficientArray<'a> {
     pub values: &'a mut [i64],
     pub rows: usize,
     pub columns: usize,
@@ -14,7 +14,7 @@ pub struct Grid<'a> {
     pub stride: usize,
 }
 
-impl Index<(usize, usize)> for Grid<'_> {
+impl Index<(usize, usize)> for CoefficientArray<'_> {
     type Output = i64;
 
     fn index(&self, (row, column): (usize, usize)) -> &i64 {
@@ -22,7 +22,7 @@ impl Index<(usize, usize)> for Grid<'_> {
     }
 }
 
-impl IndexMut<(usize, usize)> for Grid<'_> {
+impl IndexMut<(usize, usize)> for CoefficientArray<'_> {
     fn index_mut(&mut self, (row, column): (usize, usize)) -> &mut i64 {
         &mut self.values[row * self.stride + column]
     }
@@ -34,14 +34,14 @@ pub fn levels(rows: usize, columns: usize) -> u32 {
 }
 
 /// Turns coefficients into pixels. Smoothing may change each coefficient by up to `leeway`.
-pub fn invert(grid: &mut Grid, leeway: i64) {
+pub fn invert(grid: &mut CoefficientArray, leeway: i64) {
     let levels = levels(grid.rows, grid.columns);
     if levels > 0 {
         grid.values[0] = round_to(grid.values[0], 2 << levels);
     }
     for level in (0..levels).rev() {
         let (rows, columns) = (grid.rows.div_ceil(1 << level), grid.columns.div_ceil(1 << level));
-        let mut corner = Grid { values: grid.values, rows, columns, stride: grid.stride };
+        let mut corner = CoefficientArray { values: grid.values, rows, columns, stride: grid.stride };
         corner.gather_blocks();
         if leeway > 0 {
             corner.smooth_slopes(leeway);
@@ -56,7 +56,7 @@ fn round_to(value: i64, unit: i64) -> i64 {
     value.signum() * ((value.abs() + unit / 2) & -unit)
 }
 
-impl Grid<'_> {
+impl CoefficientArray<'_> {
     /// Brings together the four coefficients of each block, which lie in a quadrant for each kind.
     fn gather_blocks(&mut self) {
         let mut line = Vec::new();

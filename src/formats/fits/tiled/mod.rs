@@ -18,11 +18,11 @@ mod tests;
 use anyhow::{Context, Result, ensure};
 
 use self::decoder::TileDecoder;
-use self::table::Table;
+use self::table::BinaryTable;
 use super::BLOCK;
-use super::header::Header;
-use super::pixels::Storage;
-use super::stream::Stream;
+use super::header::FitsHeader;
+use super::pixels::PixelStorage;
+use super::stream::FitsStream;
 use crate::buffer::zeroed;
 use crate::frame::MAX_PIXELS;
 
@@ -30,7 +30,7 @@ use crate::frame::MAX_PIXELS;
 const MAX_PIXELS_PER_BYTE: u64 = 4096;
 
 /// A compressed image, decoded one slab at a time: the planes that one layer of tiles spans.
-pub struct Tiles {
+pub struct TiledImage {
     decoder: TileDecoder,
     /// Columns, rows and planes. Higher axes only repeat this.
     image: [usize; 3],
@@ -45,14 +45,19 @@ pub struct Tiles {
     served: usize,
 }
 
-impl Tiles {
+impl TiledImage {
     /// Reads the table that follows `header`, for an image of at least two `axes`, none of them 0.
-    pub fn open(header: &Header, axes: &[u64], storage: &Storage, stream: &mut Stream) -> Result<Self> {
+    pub fn open(
+        header: &FitsHeader,
+        axes: &[u64],
+        storage: &PixelStorage,
+        stream: &mut FitsStream,
+    ) -> Result<Self> {
         let lengths = tile_lengths(header, axes)?;
         ensure!(lengths.iter().skip(3).all(|&length| length == 1), "tiles of four axes are not supported");
         let allowance =
             stream.most_bytes_left().saturating_add(BLOCK as u64).saturating_mul(MAX_PIXELS_PER_BYTE);
-        let table = Table::read(header, stream).context("bad table of tiles")?;
+        let table = BinaryTable::read(header, stream).context("bad table of tiles")?;
         let counts = axes.iter().zip(&lengths).map(|(axis, &length)| axis.div_ceil(length));
         let (needed, rows) = (counts.fold(1, u64::saturating_mul), table.row_count());
         ensure!(needed == rows as u64, "the image needs {needed} tiles, and the file has {rows}");
@@ -72,7 +77,7 @@ impl Tiles {
     }
 
     /// The bytes of the next plane, as an uncompressed file would hold them.
-    pub fn next_plane(&mut self, stream: &mut Stream) -> Result<&[u8]> {
+    pub fn next_plane(&mut self, stream: &mut FitsStream) -> Result<&[u8]> {
         if self.served == self.slab.len() {
             self.decode_slab(stream)?;
         }
@@ -81,7 +86,7 @@ impl Tiles {
         Ok(&self.slab[start..self.served])
     }
 
-    fn decode_slab(&mut self, stream: &mut Stream) -> Result<()> {
+    fn decode_slab(&mut self, stream: &mut FitsStream) -> Result<()> {
         let ([width, height, depth], [tile_width, tile_height, tile_depth]) = (self.image, self.tile);
         let planes = tile_depth.min(depth - self.next_plane);
         self.make_room((width * height).saturating_mul(planes))?;
@@ -134,7 +139,7 @@ impl Tiles {
 }
 
 /// A tile's length along each axis. By default a tile is one row.
-fn tile_lengths(header: &Header, axes: &[u64]) -> Result<Vec<u64>> {
+fn tile_lengths(header: &FitsHeader, axes: &[u64]) -> Result<Vec<u64>> {
     let length = |(number, &axis): (usize, &u64)| {
         let keyword = format!("ZTILE{number}");
         let default = if number == 1 { axis } else { 1 };

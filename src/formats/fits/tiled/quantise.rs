@@ -5,7 +5,7 @@ use std::sync::LazyLock;
 
 use anyhow::{Result, bail};
 
-use crate::formats::fits::header::Header;
+use crate::formats::fits::header::FitsHeader;
 
 const RANDOM_COUNT: usize = 10_000;
 /// With `SUBTRACTIVE_DITHER_2`, this stands for exactly 0.
@@ -27,7 +27,7 @@ pub struct Dither {
 }
 
 impl Dither {
-    pub fn of(header: &Header) -> Result<Self> {
+    pub fn of(header: &FitsHeader) -> Result<Self> {
         let seed = header.integer("ZDITHER0").unwrap_or(1).saturating_sub(1).rem_euclid(RANDOM_COUNT as i64);
         let seed = Some(seed as usize);
         Ok(match header.text("ZQUANTIZ") {

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, bail, ensure};
 
-use super::bits::Bits;
+use super::bits::BitReader;
 
 /// Fills `values` with integers that are `width` bytes wide and were coded `block` at a time.
 pub fn decode(bytes: &[u8], block: usize, width: usize, values: &mut [i64]) -> Result<()> {
@@ -15,7 +15,7 @@ pub fn decode(bytes: &[u8], block: usize, width: usize, values: &mut [i64]) -> R
     };
     ensure!(block > 0, "the Rice block size is 0");
     let value_bits = 8 * width as u32;
-    let mut bits = Bits::new(bytes);
+    let mut bits = BitReader::new(bytes);
     let mut last = bits.take(value_bits)?;
     for block in values.chunks_mut(block) {
         let code = bits.take(code_bits)?;

@@ -2,15 +2,15 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
-use crate::formats::fits::header::Header;
-use crate::formats::fits::stream::Stream;
+use crate::formats::fits::header::FitsHeader;
+use crate::formats::fits::stream::FitsStream;
 
 /// The rows are held in memory. This is enough for 30 million tiles.
 const MAX_ROWS_BYTES: u64 = 1 << 30;
 
 /// Where each row has a field, and of what type.
 #[derive(Clone, Copy)]
-pub struct Column {
+pub struct BinaryTableColumn {
     offset: usize,
     /// The letter of its type in `TFORM`.
     kind: u8,
@@ -18,17 +18,17 @@ pub struct Column {
     element_bytes: usize,
 }
 
-pub struct Table {
+pub struct BinaryTable {
     rows: Vec<u8>,
     row_bytes: usize,
-    columns: Vec<(String, Column)>,
+    columns: Vec<(String, BinaryTableColumn)>,
     /// The heap's start in the stream.
     heap: u64,
 }
 
-impl Table {
+impl BinaryTable {
     /// Reads the rows, which follow `header` in the stream.
-    pub fn read(header: &Header, stream: &mut Stream) -> Result<Self> {
+    pub fn read(header: &FitsHeader, stream: &mut FitsStream) -> Result<Self> {
         let [row_bytes, row_count] = header.axes("NAXIS")?[..] else { bail!("the table is not flat") };
         let length = row_bytes.saturating_mul(row_count);
         ensure!(
@@ -46,11 +46,11 @@ impl Table {
         self.rows.len() / self.row_bytes
     }
 
-    pub fn column(&self, name: &str) -> Option<Column> {
+    pub fn column(&self, name: &str) -> Option<BinaryTableColumn> {
         self.columns.iter().find(|(title, _)| title.eq_ignore_ascii_case(name)).map(|&(_, column)| column)
     }
 
-    pub fn number(&self, row: usize, column: Column) -> Result<f64> {
+    pub fn number(&self, row: usize, column: BinaryTableColumn) -> Result<f64> {
         let field = self.field(row, column);
         match column.kind {
             b'I' | b'J' | b'K' => Ok(integer(field) as f64),
@@ -60,7 +60,7 @@ impl Table {
     }
 
     /// Where in the stream a row's array lies, and its length in bytes.
-    pub fn extent(&self, row: usize, column: Column) -> Result<(u64, u64)> {
+    pub fn extent(&self, row: usize, column: BinaryTableColumn) -> Result<(u64, u64)> {
         ensure!(column.element_bytes > 0, "a column of tiles holds no arrays");
         let field = self.field(row, column);
         let (count, offset) = field.split_at(field.len() / 2);
@@ -69,7 +69,7 @@ impl Table {
         Ok((self.heap.saturating_add(unsigned(offset)), length))
     }
 
-    fn field(&self, row: usize, column: Column) -> &[u8] {
+    fn field(&self, row: usize, column: BinaryTableColumn) -> &[u8] {
         &self.rows[row * self.row_bytes + column.offset..][..type_bytes(column.kind).unwrap_or(0)]
     }
 }
@@ -89,7 +89,7 @@ pub fn float(bits: i64, width: usize) -> Result<f64> {
     }
 }
 
-fn columns(header: &Header, row_bytes: usize) -> Result<Vec<(String, Column)>> {
+fn columns(header: &FitsHeader, row_bytes: usize) -> Result<Vec<(String, BinaryTableColumn)>> {
     let mut columns = Vec::new();
     let mut offset = 0;
     for number in 1..=header.count("TFIELDS")? {
@@ -105,7 +105,7 @@ fn columns(header: &Header, row_bytes: usize) -> Result<Vec<(String, Column)>> {
 }
 
 /// Reads a form such as `1PB(257)` as a column at `offset`, and its width.
-fn parse_form(form: &str, offset: usize) -> Option<(Column, usize)> {
+fn parse_form(form: &str, offset: usize) -> Option<(BinaryTableColumn, usize)> {
     let (repeat, letters) = form.split_at(form.find(|letter: char| !letter.is_ascii_digit())?);
     let repeat: u16 = if repeat.is_empty() { 1 } else { repeat.parse().ok()? };
     let (kind, element_bytes) = match *letters.as_bytes() {
@@ -113,7 +113,7 @@ fn parse_form(form: &str, offset: usize) -> Option<(Column, usize)> {
         [kind, ..] => (kind, 0),
         [] => return None,
     };
-    Some((Column { offset, kind, element_bytes }, usize::from(repeat) * type_bytes(kind)?))
+    Some((BinaryTableColumn { offset, kind, element_bytes }, usize::from(repeat) * type_bytes(kind)?))
 }
 
 fn type_bytes(kind: u8) -> Option<usize> {

@@ -13,9 +13,9 @@ use ffmpeg_next::{Dictionary, Error, ffi};
 use super::demuxer::Demuxer;
 use super::ensure_available;
 use super::reader::VideoReader;
-use crate::buffer::Pool;
+use crate::buffer::BufferPool;
 use crate::formats::video::split_device;
-use crate::formats::{Frame, Reader};
+use crate::formats::{DecodedFrame, FrameReader};
 
 /// An input that doesn't know one of these ignores it.
 const DEFAULTS: &[(&str, &str)] = &[
@@ -27,9 +27,9 @@ const DEFAULTS: &[(&str, &str)] = &[
 ];
 
 /// The frames of a live input, until it fails.
-pub struct Connection(VideoReader);
+pub struct VideoConnection(VideoReader);
 
-impl Connection {
+impl VideoConnection {
     /// Opens `address` with FFmpeg's `options`. This and every read fail soon after `gives_up` turns true.
     pub fn open(
         address: &str,
@@ -58,7 +58,7 @@ impl Connection {
     }
 
     /// The next frame, with its pixels in a buffer from `pool`, or why there will be no more.
-    pub fn next_frame(&mut self, pool: &Pool) -> Result<Frame> {
+    pub fn next_frame(&mut self, pool: &BufferPool) -> Result<DecodedFrame> {
         self.0.decode(pool).ok_or_else(|| match self.0.demuxer.failure {
             None | Some(Error::Eof) => anyhow!("it has ended"),
             Some(error) => error.into(),

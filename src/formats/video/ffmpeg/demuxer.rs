@@ -20,7 +20,7 @@ const SLACK_FRAMES: f64 = 1.5;
 const POLL: Duration = Duration::from_millis(2);
 
 /// What comes next in a stream.
-pub enum Piece {
+pub enum DemuxedItem {
     Packet(Packet),
     /// A packet that can't be trusted, or a stretch of the file that was passed over.
     Damage,
@@ -86,9 +86,9 @@ impl Demuxer {
         (frames >= 0.5).then(|| frames.round() as u64)
     }
 
-    pub fn next_piece(&mut self) -> Piece {
+    pub fn next_piece(&mut self) -> DemuxedItem {
         if let Some(packet) = self.held.take() {
-            return Piece::Packet(packet);
+            return DemuxedItem::Packet(packet);
         }
         let mut has_skipped = false;
         loop {
@@ -104,26 +104,28 @@ impl Demuxer {
                 // No frame is lost where a live input breaks off.
                 Err(error) if gives_up.is_some() => {
                     self.failure = Some(error);
-                    return Piece::End(None);
+                    return DemuxedItem::End(None);
                 }
                 Err(Error::Eof) if has_skipped || self.is_short() => {
-                    return Piece::End(Some(anyhow!("truncated: the video breaks off")));
+                    return DemuxedItem::End(Some(anyhow!("truncated: the video breaks off")));
                 }
-                Err(Error::Eof) => return Piece::End(None),
-                Err(error) => return Piece::End(Some(anyhow!("can't read the rest of the video: {error}"))),
+                Err(Error::Eof) => return DemuxedItem::End(None),
+                Err(error) => {
+                    return DemuxedItem::End(Some(anyhow!("can't read the rest of the video: {error}")));
+                }
             }
             // An empty packet stands for a dropped frame, and would tell the decoder to finish.
             if packet.stream() != self.index || packet.size() == 0 {
                 continue;
             }
             if packet.is_corrupt() {
-                return Piece::Damage;
+                return DemuxedItem::Damage;
             }
             if has_skipped {
                 self.held = Some(packet);
-                return Piece::Damage;
+                return DemuxedItem::Damage;
             }
-            return Piece::Packet(packet);
+            return DemuxedItem::Packet(packet);
         }
     }
 

@@ -11,16 +11,16 @@ use super::ensure_available;
 use crate::frame::Shape;
 
 /// An encoder's name and options.
-type Choice = (&'static str, &'static [(&'static str, &'static str)]);
+type EncoderOptions = (&'static str, &'static [(&'static str, &'static str)]);
 
 /// H.264, or else MPEG-4, which every FFmpeg has. The count of threads is fixed since it shapes the file.
-const CHOICES: &[Choice] = &[
+const CHOICES: &[EncoderOptions] = &[
     ("libx264", &[("preset", "veryfast"), ("crf", "23"), ("threads", "4")]),
     ("mpeg4", &[("qmin", "4"), ("qmax", "4"), ("threads", "1")]),
 ];
 
-/// A movie that is being written. It is whole only after [`Encoder::finish`].
-pub struct Encoder {
+/// A movie that is being written. It is whole only after [`VideoEncoder::finish`].
+pub struct VideoEncoder {
     output: Output,
     encoder: encoder::Video,
     /// Seconds per frame.
@@ -28,13 +28,18 @@ pub struct Encoder {
     frames: i64,
 }
 
-impl Encoder {
+impl VideoEncoder {
     /// Starts a movie in an empty file. Both sides of `shape` must be even.
     pub fn create(file: File, shape: Shape, frames_per_second: u16) -> Result<Self> {
         Self::with_first_of(CHOICES, file, shape, frames_per_second)
     }
 
-    fn with_first_of(choices: &[Choice], file: File, shape: Shape, frames_per_second: u16) -> Result<Self> {
+    fn with_first_of(
+        choices: &[EncoderOptions],
+        file: File,
+        shape: Shape,
+        frames_per_second: u16,
+    ) -> Result<Self> {
         ensure_available()?;
         let period = Rational(1, frames_per_second.into());
         let encoder = (choices.iter().find_map(|choice| open(choice, shape, period).ok()))
@@ -85,7 +90,7 @@ impl Encoder {
     }
 }
 
-fn open((name, options): &Choice, shape: Shape, period: Rational) -> Result<encoder::Video, Error> {
+fn open((name, options): &EncoderOptions, shape: Shape, period: Rational) -> Result<encoder::Video, Error> {
     let codec = encoder::find_by_name(name).ok_or(Error::EncoderNotFound)?;
     let mut encoder = codec::Context::new_with_codec(codec).encoder().video()?;
     encoder.set_width(shape.width as u32);
@@ -100,20 +105,20 @@ fn open((name, options): &Choice, shape: Shape, period: Rational) -> Result<enco
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::buffer::Pool;
+    use crate::buffer::BufferPool;
     use crate::formats::fixtures::frames_with;
 
     #[test]
     fn mpeg4_stands_in_for_an_encoder_that_is_missing() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let (choices, shape) = ([("missing", &[][..]), CHOICES[1]], Shape { width: 18, height: 16 });
-        let mut encoder = Encoder::with_first_of(&choices, file.reopen().unwrap(), shape, 5).unwrap();
+        let mut encoder = VideoEncoder::with_first_of(&choices, file.reopen().unwrap(), shape, 5).unwrap();
         let greys = [40, 120, 200];
         for grey in greys {
             encoder.write([&[grey; 18 * 16], &[128; 9 * 8], &[128; 9 * 8]]).unwrap();
         }
         encoder.finish().unwrap();
-        let frames = frames_with(&std::fs::read(file.path()).unwrap(), &Pool::on_heap());
+        let frames = frames_with(&std::fs::read(file.path()).unwrap(), &BufferPool::on_heap());
         assert_eq!(frames.len(), greys.len());
         for (number, (frame, grey)) in (0..).zip(frames.into_iter().zip(greys)) {
             assert!((frame.metadata.timing.elapsed.unwrap() - f64::from(number) / 5.0).abs() < 1e-9);

@@ -1,7 +1,7 @@
 //! The wrapper around FFmpeg.
 //!
 //! FFmpeg is handed open files and never their names, so no name can pass for a URL or a pattern.
-//! Only a [`Connection`] takes an address.
+//! Only a [`VideoConnection`] takes an address.
 
 mod connection;
 mod demuxer;
@@ -14,8 +14,8 @@ use std::sync::LazyLock;
 
 use anyhow::{Context, Result};
 
-pub use self::connection::Connection;
-pub use self::encoder::Encoder;
+pub use self::connection::VideoConnection;
+pub use self::encoder::VideoEncoder;
 pub(in crate::formats) use self::reader::open;
 
 /// Sets FFmpeg up, the first time that it is called.

@@ -5,29 +5,29 @@ use ffmpeg_next::ffi::{self, AVPixFmtDescriptor};
 use ffmpeg_next::format::Pixel;
 use ffmpeg_next::frame;
 
-use crate::buffer::Pool;
+use crate::buffer::BufferPool;
 use crate::formats::checked_shape;
-use crate::formats::raster::{Number, Raster};
+use crate::formats::raster::{NumberType, RasterLayout};
 use crate::frame::RawImage;
 
 /// The luma of a YUV or grey picture, or the mean of red, green and blue.
-pub fn brightness(picture: &frame::Video, pool: &Pool) -> Result<RawImage> {
+pub fn brightness(picture: &frame::Video, pool: &BufferPool) -> Result<RawImage> {
     let shape = checked_shape(picture.width().into(), picture.height().into())?;
-    let samples = Samples::of(picture)?;
+    let samples = VideoSamples::of(picture)?;
     let load = |channels, number, fill: &dyn Fn(&mut [u8])| {
-        Raster { shape, number, channels, planar: true }.load(pool, |bytes| {
+        RasterLayout { shape, number, channels, planar: true }.load(pool, |bytes| {
             fill(bytes);
             Ok(())
         })
     };
     if samples.has(ffi::AV_PIX_FMT_FLAG_PAL as u64) {
-        load(1, Number::F32, &|bytes| samples.look_up(bytemuck::cast_slice_mut(bytes)))
+        load(1, NumberType::F32, &|bytes| samples.look_up(bytemuck::cast_slice_mut(bytes)))
     } else if samples.has(ffi::AV_PIX_FMT_FLAG_RGB as u64) {
-        load(3, Number::U16, &|bytes| samples.copy_colours(bytemuck::cast_slice_mut(bytes)))
+        load(3, NumberType::U16, &|bytes| samples.copy_colours(bytemuck::cast_slice_mut(bytes)))
     } else if samples.depth(0) <= 8 {
-        load(1, Number::U8, &|bytes| samples.copy_bytes(bytes))
+        load(1, NumberType::U8, &|bytes| samples.copy_bytes(bytes))
     } else {
-        load(1, Number::U16, &|bytes| samples.copy(0, bytemuck::cast_slice_mut(bytes)))
+        load(1, NumberType::U16, &|bytes| samples.copy(0, bytemuck::cast_slice_mut(bytes)))
     }
 }
 
@@ -39,13 +39,13 @@ pub fn mosaic_as_grey(format: Pixel) -> Option<Pixel> {
 }
 
 /// A picture in main memory, with integers of up to 16 bits that lie as `layout` says.
-struct Samples<'a> {
+struct VideoSamples<'a> {
     picture: &'a ffi::AVFrame,
     layout: &'static AVPixFmtDescriptor,
     width: usize,
 }
 
-impl<'a> Samples<'a> {
+impl<'a> VideoSamples<'a> {
     fn of(picture: &'a frame::Video) -> Result<Self> {
         let format = mosaic_as_grey(picture.format()).unwrap_or(picture.format());
         let descriptor = format.descriptor().context("the video has no pixel format")?;

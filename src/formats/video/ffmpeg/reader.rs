@@ -8,18 +8,18 @@ use std::fs::File;
 use anyhow::{Context, Result, anyhow};
 use ffmpeg_next::{Dictionary, Error, Packet, codec, decoder, ffi, frame};
 
-use super::demuxer::{Demuxer, Piece};
+use super::demuxer::{DemuxedItem, Demuxer};
 use super::{ensure_available, pixels};
-use crate::buffer::Pool;
-use crate::formats::time::Timing;
-use crate::formats::{Frame, Metadata, Reader, checked_shape};
+use crate::buffer::BufferPool;
+use crate::formats::time::ExposureTiming;
+use crate::formats::{DecodedFrame, FrameMetadata, FrameReader, checked_shape};
 use crate::frame::MAX_PIXELS;
 
 const DAMAGED: &str = "the video is damaged here";
 const AFTER_DAMAGE: &str = "it builds on a damaged frame";
 
 /// Opens the first video stream in a file.
-pub(in crate::formats) fn open(file: File) -> Result<Box<dyn Reader>> {
+pub(in crate::formats) fn open(file: File) -> Result<Box<dyn FrameReader>> {
     ensure_available()?;
     Ok(Box::new(VideoReader::new(Demuxer::open(file)?)?))
 }
@@ -27,15 +27,15 @@ pub(in crate::formats) fn open(file: File) -> Result<Box<dyn Reader>> {
 pub(super) struct VideoReader {
     pub demuxer: Demuxer,
     decoder: decoder::Video,
-    timeline: Option<Timeline>,
-    state: State,
+    timeline: Option<TimestampConverter>,
+    state: DecoderState,
     /// Whether the decoder has painted over damage since the last key frame.
     is_spoiled: bool,
     /// Whether no frame has been delivered yet.
     is_first: bool,
 }
 
-enum State {
+enum DecoderState {
     Decoding,
     /// Collecting the frames that the decoder held back, before a loss is reported or the video ends.
     Draining {
@@ -62,19 +62,20 @@ impl VideoReader {
             .with_context(|| format!("can't decode the {name} video"))?;
         checked_shape(decoder.width().into(), decoder.height().into())
             .context("the video's frame size is missing or too large")?;
-        let timeline = demuxer.has_timestamps().then(|| Timeline {
+        let timeline = demuxer.has_timestamps().then(|| TimestampConverter {
             tick: stream.time_base().into(),
             start: Some(stream.start_time()).filter(|&start| start != ffi::AV_NOPTS_VALUE),
-            ..Timeline::default()
+            ..TimestampConverter::default()
         });
-        let state = State::Decoding;
+        let state = DecoderState::Decoding;
         Ok(Self { demuxer, decoder, timeline, state, is_spoiled: false, is_first: true })
     }
 
     /// The next frame, if the video has one.
-    pub fn decode(&mut self, pool: &Pool) -> Option<Frame> {
-        let frame =
-            self.next_picture()?.map_or_else(Frame::unreadable, |picture| self.frame_of(&picture, pool));
+    pub fn decode(&mut self, pool: &BufferPool) -> Option<DecodedFrame> {
+        let frame = self
+            .next_picture()?
+            .map_or_else(DecodedFrame::unreadable, |picture| self.frame_of(&picture, pool));
         self.is_first = false;
         Some(frame)
     }
@@ -82,12 +83,12 @@ impl VideoReader {
     /// The next picture, or why one is lost.
     fn next_picture(&mut self) -> Option<Result<frame::Video>> {
         let mut picture = frame::Video::empty();
-        while !matches!(self.state, State::Ended) {
+        while !matches!(self.state, DecoderState::Ended) {
             let loss = match (self.decoder.receive_frame(&mut picture), &mut self.state) {
                 (Ok(()), _) => return Some(Ok(picture)),
-                (Err(_), State::Draining { loss, is_last }) => {
+                (Err(_), DecoderState::Draining { loss, is_last }) => {
                     let loss = loss.take();
-                    self.state = if *is_last { State::Ended } else { State::AwaitingKeyFrame };
+                    self.state = if *is_last { DecoderState::Ended } else { DecoderState::AwaitingKeyFrame };
                     self.decoder.flush();
                     loss
                 }
@@ -104,30 +105,30 @@ impl VideoReader {
     /// Takes one piece from the file. The result is the cause, if that is a frame to report as lost now.
     fn feed(&mut self) -> Option<anyhow::Error> {
         match self.demuxer.next_piece() {
-            Piece::Packet(packet) => self.send(&packet),
-            Piece::Damage => self.drain(Some(anyhow!(DAMAGED)), false),
-            Piece::End(cause) => self.drain(cause, true),
+            DemuxedItem::Packet(packet) => self.send(&packet),
+            DemuxedItem::Damage => self.drain(Some(anyhow!(DAMAGED)), false),
+            DemuxedItem::End(cause) => self.drain(cause, true),
         }
     }
 
     fn send(&mut self, packet: &Packet) -> Option<anyhow::Error> {
-        if matches!(self.state, State::AwaitingKeyFrame) && !packet.is_key() {
+        if matches!(self.state, DecoderState::AwaitingKeyFrame) && !packet.is_key() {
             return Some(anyhow!(AFTER_DAMAGE));
         }
-        self.state = State::Decoding;
+        self.state = DecoderState::Decoding;
         let error = self.decoder.send_packet(packet).err()?;
         self.drain(Some(anyhow!("{DAMAGED}: {error}")), false)
     }
 
     /// Puts a loss off until the frames before it are out.
     fn drain(&mut self, loss: Option<anyhow::Error>, is_last: bool) -> Option<anyhow::Error> {
-        self.state = State::Draining { loss, is_last };
+        self.state = DecoderState::Draining { loss, is_last };
         // A decoder that refuses gives no more frames, which ends the draining too.
         let _ = self.decoder.send_eof();
         None
     }
 
-    fn frame_of(&mut self, picture: &frame::Video, pool: &Pool) -> Frame {
+    fn frame_of(&mut self, picture: &frame::Video, pool: &BufferPool) -> DecodedFrame {
         let is_damaged = picture.is_corrupt() || picture.has_decode_errors();
         self.is_spoiled = is_damaged || self.is_spoiled && !picture.is_key();
         let image = match (is_damaged, self.is_spoiled) {
@@ -137,12 +138,12 @@ impl VideoReader {
         };
         let elapsed =
             self.timeline.as_mut().and_then(|line| line.elapsed(picture.timestamp(), self.is_first));
-        let timing = Timing { elapsed, ..Timing::default() };
-        Frame { metadata: Metadata { timing, ..Metadata::default() }, image }
+        let timing = ExposureTiming { elapsed, ..ExposureTiming::default() };
+        DecodedFrame { metadata: FrameMetadata { timing, ..FrameMetadata::default() }, image }
     }
 }
 
-impl Reader for VideoReader {
+impl FrameReader for VideoReader {
     fn format(&self) -> &'static str {
         "video"
     }
@@ -160,18 +161,19 @@ impl Reader for VideoReader {
         pixels::mosaic_as_grey(self.decoder.format()).is_some()
     }
 
-    fn next_frame(&mut self, pool: &Pool) -> Option<Frame> {
+    fn next_frame(&mut self, pool: &BufferPool) -> Option<DecodedFrame> {
         let frame = self.decode(pool);
         let is_empty = std::mem::take(&mut self.is_first);
         frame.or_else(|| {
-            is_empty.then(|| Frame::unreadable(anyhow!("the video holds no frame that can be decoded")))
+            is_empty
+                .then(|| DecodedFrame::unreadable(anyhow!("the video holds no frame that can be decoded")))
         })
     }
 }
 
 /// Turns timestamps, which count ticks, into seconds since the first frame.
 #[derive(Default)]
-struct Timeline {
+struct TimestampConverter {
     /// Seconds.
     tick: f64,
     /// The first frame's timestamp, or the container's word for it if that frame is lost.
@@ -181,7 +183,7 @@ struct Timeline {
     step: Option<i64>,
 }
 
-impl Timeline {
+impl TimestampConverter {
     fn elapsed(&mut self, stamp: Option<i64>, is_first: bool) -> Option<f64> {
         // In an AVI with B-frames, the last frames have no stamp.
         let stamp = stamp.or_else(|| self.last?.checked_add(self.step?))?;

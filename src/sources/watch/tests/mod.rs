@@ -7,21 +7,21 @@ use std::path::PathBuf;
 
 use tempfile::TempDir;
 
-use super::{Events, Readers, Watch};
-use crate::buffer::Pool;
+use super::{FolderEvents, ReaderPool, WatchFeed};
+use crate::buffer::BufferPool;
 use crate::formats::fixtures::fits_image;
 use crate::sources::tests::live::{assert_idle, dropped, take, wait_until};
 use crate::sources::{Bookmark, Config};
 
 /// A folder `in`, and a folder `out` inside it.
-struct Station {
+struct WatchedFolders {
     folder: TempDir,
     config: Config,
     /// Whether the system reports changes, as it does not on a network share.
     has_events: bool,
 }
 
-impl Station {
+impl WatchedFolders {
     /// On which nothing is found by a rescan or given up on, so that only the system's events can help.
     fn local() -> Self {
         let config = Config { rescan: 3600.0, file_timeout: 3600.0, ..Config::default() };
@@ -53,17 +53,17 @@ impl Station {
         names.split(' ').for_each(|name| self.write(name, &frame(&[])));
     }
 
-    fn open(&self, input: &str, bookmark: &Bookmark) -> Watch {
+    fn open(&self, input: &str, bookmark: &Bookmark) -> WatchFeed {
         let bookmark = serde_json::from_str(&serde_json::to_string(bookmark).unwrap()).unwrap();
-        let readers = Readers::start(&self.config, &Pool::on_heap(), 2);
-        let events = if self.has_events { Events::start() } else { Events::none() };
+        let readers = ReaderPool::start(&self.config, &BufferPool::on_heap(), 2);
+        let events = if self.has_events { FolderEvents::start() } else { FolderEvents::none() };
         let output = self.folder.path().join("in/out");
         let output = if self.path("").exists() { output } else { self.folder.path().join("out") };
-        Watch::start(&self.path(input), &self.config, &output, &bookmark, readers, events).unwrap()
+        WatchFeed::start(&self.path(input), &self.config, &output, &bookmark, readers, events).unwrap()
     }
 
     /// A watch that has found its folder.
-    fn watch(&self) -> Watch {
+    fn watch(&self) -> WatchFeed {
         let watch = self.open("", &Bookmark::default());
         wait_until(|| watch.status().get().connected);
         watch
@@ -81,7 +81,7 @@ fn frame_at(second: u32) -> Vec<u8> {
 
 /// The files of the next frames, which stand between spaces, each with `!` if it is dropped or `?` if unreadable.
 #[track_caller]
-fn expect(watch: &mut Watch, files: &str) -> Bookmark {
+fn expect(watch: &mut WatchFeed, files: &str) -> Bookmark {
     let mut arrivals = take(watch, files.split(' ').count());
     let shown = arrivals.iter().map(|arrival| match (&arrival.image, dropped(arrival)) {
         (Ok(_), _) => arrival.origin.source.clone(),

@@ -18,7 +18,9 @@ fn night() -> Vec<(String, Vec<u8>)> {
 
 #[test]
 fn the_frames_are_those_of_a_run_whenever_their_files_come() {
-    for (station, backlog) in [(Station::local(), 0), (Station::local(), 30), (Station::share(), 0)] {
+    for (station, backlog) in
+        [(WatchedFolders::local(), 0), (WatchedFolders::local(), 30), (WatchedFolders::share(), 0)]
+    {
         let files = night();
         files[..backlog].iter().for_each(|(name, bytes)| station.write(name, bytes));
         let mut watch = station.watch();
@@ -31,7 +33,7 @@ fn the_frames_are_those_of_a_run_whenever_their_files_come() {
 
 #[test]
 fn every_bookmark_leads_to_the_same_frames() {
-    let mut station = Station::local();
+    let mut station = WatchedFolders::local();
     (station.config.start, station.config.interval) = ("2026-03-01T12:00:00Z".parse().ok(), Some(2.0));
     night().iter().for_each(|(name, bytes)| station.write(name, bytes));
     let run = after(&station.path("**/*"), &station.config, &Bookmark::default());
@@ -47,7 +49,7 @@ fn every_bookmark_leads_to_the_same_frames() {
 
 #[test]
 fn a_burst_loses_nothing() {
-    let station = Station::local();
+    let station = WatchedFolders::local();
     let mut watch = station.watch();
     let names: Vec<String> = (0..400).map(|number| format!("{number}.fits")).collect();
     station.add(&names.join(" "));
@@ -58,7 +60,7 @@ fn a_burst_loses_nothing() {
 
 #[test]
 fn a_late_file_is_dropped_and_one_that_only_sorts_early_is_not() {
-    let station = Station::local();
+    let station = WatchedFolders::local();
     station.write("m42_5.fits", &frame_at(5));
     let mut watch = station.watch();
     let bookmark = expect(&mut watch, "m42_5.fits");
@@ -74,7 +76,7 @@ fn a_late_file_is_dropped_and_one_that_only_sorts_early_is_not() {
 
 #[test]
 fn a_name_is_taken_again_only_with_a_later_time() {
-    let station = Station::local();
+    let station = WatchedFolders::local();
     let mut watch = station.watch();
     station.write("1.fits", &frame_at(1));
     expect(&mut watch, "1.fits");
@@ -86,7 +88,7 @@ fn a_name_is_taken_again_only_with_a_later_time() {
 
 #[test]
 fn names_that_share_a_time_or_hold_only_pictures_are_read_as_in_a_run() {
-    let station = Station::local();
+    let station = WatchedFolders::local();
     station.add(
         "20260301_211405_1.png 20260301_211405_1.jpg 20260301_211405_2.png 20260301_211405_3.png z.fits",
     );

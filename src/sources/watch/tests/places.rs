@@ -4,7 +4,7 @@ use super::*;
 
 #[test]
 fn subfolders_are_followed_but_not_the_output_nor_passing_names() {
-    for station in [Station::local(), Station::share()] {
+    for station in [WatchedFolders::local(), WatchedFolders::share()] {
         let mut watch = station.watch();
         station
             .add("out/frames/1.fits .1.fits .cache/1.fits 1.fits.part 1.tmp.fits tmpx1.fits n/deep/1.fits");
@@ -19,7 +19,7 @@ fn subfolders_are_followed_but_not_the_output_nor_passing_names() {
 
 #[test]
 fn a_glob_is_followed_into_folders_that_come_later() {
-    let station = Station::local().rescanning();
+    let station = WatchedFolders::local().rescanning();
     let mut watch = station.open("site/n*/*.fits", &Bookmark::default());
     station.add("site/1.fits site/m1/1.fits site/n1/1.fit site/n1/deep/1.fits site/n1/2.fits");
     expect(&mut watch, "n1/2.fits");
@@ -28,7 +28,7 @@ fn a_glob_is_followed_into_folders_that_come_later() {
 
 #[test]
 fn a_folder_that_is_missing_or_vanishes_is_waited_for() {
-    for station in [Station::local().rescanning(), Station::share()] {
+    for station in [WatchedFolders::local().rescanning(), WatchedFolders::share()] {
         fs::remove_dir(station.path("")).unwrap();
         let mut watch = station.open("", &Bookmark::default());
         let status = watch.status();
@@ -48,7 +48,7 @@ fn a_folder_that_is_missing_or_vanishes_is_waited_for() {
 #[test]
 #[cfg(unix)]
 fn links_give_each_file_once() {
-    let station = Station::local();
+    let station = WatchedFolders::local();
     station.add("n/1.fits ../far/1.fits out/frames/1.fits");
     for (link, target) in [
         ("a", "n"),
@@ -67,7 +67,7 @@ fn links_give_each_file_once() {
 
 #[test]
 fn another_input_only_carries_on_the_numbering() {
-    let station = Station::local();
+    let station = WatchedFolders::local();
     station.add("a/1.fits b/1.fits");
     let bookmark = expect(&mut station.open("a", &Bookmark::default()), "1.fits");
     assert_eq!(expect(&mut station.open("b", &bookmark), "1.fits").frames(), 2);
@@ -76,9 +76,10 @@ fn another_input_only_carries_on_the_numbering() {
 
 #[test]
 fn the_output_may_not_be_the_watched_folder() {
-    let station = Station::local();
+    let station = WatchedFolders::local();
     let folder = station.path("");
     assert!(
-        Watch::open(&folder, &station.config, &folder, &Bookmark::default(), Pool::on_heap(), 1).is_err()
+        WatchFeed::open(&folder, &station.config, &folder, &Bookmark::default(), BufferPool::on_heap(), 1)
+            .is_err()
     );
 }

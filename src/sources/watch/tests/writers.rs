@@ -13,7 +13,7 @@ const HALF: usize = HEADER + 512;
 const PAUSE: f64 = 1.3;
 
 /// Writes `1.fits` in parts, by means of `write`, while a newer file waits.
-fn is_waited_for(station: &Station, mut write: impl FnMut(usize)) {
+fn is_waited_for(station: &WatchedFolders, mut write: impl FnMut(usize)) {
     let mut watch = station.watch();
     write(0);
     station.add("2.fits");
@@ -30,7 +30,7 @@ fn is_waited_for(station: &Station, mut write: impl FnMut(usize)) {
 
 #[test]
 fn a_slow_writer_is_waited_for() {
-    for station in [Station::local(), Station::share()] {
+    for station in [WatchedFolders::local(), WatchedFolders::share()] {
         let (path, mut file, mut written) = (station.path("1.fits"), None, 0);
         is_waited_for(&station, move |length| {
             file.get_or_insert_with(|| File::create(&path).unwrap())
@@ -43,9 +43,11 @@ fn a_slow_writer_is_waited_for() {
 
 #[test]
 fn a_writer_that_closes_in_between_is_waited_for_even_if_it_preallocates() {
-    for (station, room) in
-        [(Station::local(), 0), (Station::local(), 2 * HEADER), (Station::share(), 2 * HEADER)]
-    {
+    for (station, room) in [
+        (WatchedFolders::local(), 0),
+        (WatchedFolders::local(), 2 * HEADER),
+        (WatchedFolders::share(), 2 * HEADER),
+    ] {
         is_waited_for(&station, |length| {
             let mut file = File::options()
                 .create(true)
@@ -61,7 +63,7 @@ fn a_writer_that_closes_in_between_is_waited_for_even_if_it_preallocates() {
 
 #[test]
 fn a_file_that_is_renamed_in_is_taken() {
-    let station = Station::local();
+    let station = WatchedFolders::local();
     let mut watch = station.watch();
     for (from, to) in [("1.fits.part", "1.fits"), ("../2.fits", "2.fits")] {
         station.add(from);
@@ -73,7 +75,7 @@ fn a_file_that_is_renamed_in_is_taken() {
 #[test]
 #[cfg(target_os = "linux")]
 fn a_recording_is_taken_when_it_is_closed() {
-    let station = Station::local();
+    let station = WatchedFolders::local();
     let mut watch = station.watch();
     let mut file = File::create(station.path("a.ser")).unwrap();
     file.write_all(&ser_file([0, 0, 1, 1, 8, 0], &[1], &[])).unwrap();
@@ -85,7 +87,7 @@ fn a_recording_is_taken_when_it_is_closed() {
 
 #[test]
 fn a_file_that_stays_incomplete_is_unreadable_and_one_that_goes_is_nothing() {
-    let mut station = Station::local();
+    let mut station = WatchedFolders::local();
     station.config.file_timeout = 0.5;
     station.write("1.fits", &frame(&[])[..HALF]);
     station.add("2.fits");

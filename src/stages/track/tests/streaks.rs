@@ -8,14 +8,14 @@ use rand_pcg::Pcg64Mcg;
 
 use super::super::{Config, Linker};
 use super::SEEDS;
-use super::stream::{Sky, Stream};
-use crate::frame::{Detection, Method, Track};
+use super::stream::{DetectionStream, StreamSpec};
+use crate::frame::{Detection, Track, TrackMethod};
 use crate::stages::common::speed::Speed;
 
 const FIRST_FRAME: u64 = 10;
 
 /// One object that crosses the middle of the frame, and the luck of its detections.
-struct Pass {
+struct Crossing {
     side: usize,
     speed: f64,
     life: u64,
@@ -25,7 +25,7 @@ struct Pass {
     random: Pcg64Mcg,
 }
 
-impl Pass {
+impl Crossing {
     fn new(seed: u64, side: usize, speed: f64, life: u64) -> Self {
         let mut random = Pcg64Mcg::seed_from_u64(seed);
         Self { side, speed, life, course: random.random_range(0.0..TAU), chance_streaks: 3, random }
@@ -61,8 +61,8 @@ impl Pass {
 
     /// The tracks in a stream with chance streaks, to which `seen` adds the object at each age.
     fn link(&mut self, config: &Config, seen: impl Fn(&mut Self, u64) -> Vec<Detection>) -> Vec<Track> {
-        let sky = Sky { side: self.side, movers: 0, drift: 0.0, jitter: 0.0, ..Sky::default() };
-        let mut stream = Stream::new(&sky, self.random.random());
+        let sky = StreamSpec { side: self.side, movers: 0, drift: 0.0, jitter: 0.0, ..StreamSpec::default() };
+        let mut stream = DetectionStream::new(&sky, self.random.random());
         let (mut linker, mut tracks) = (Linker::new(config), Vec::new());
         for frame in 0..FIRST_FRAME + self.life + 30 {
             let mut record = stream.record();
@@ -93,10 +93,10 @@ impl Pass {
 
 /// Asserts that nine passes in ten give one linked track that has most of their frames, and that none gives two.
 #[track_caller]
-fn assert_whole(side: usize, speed: f64, life: u64, seen: impl Fn(&mut Pass, u64) -> Vec<Detection>) {
+fn assert_whole(side: usize, speed: f64, life: u64, seen: impl Fn(&mut Crossing, u64) -> Vec<Detection>) {
     let mut whole = 0;
     for seed in 0..SEEDS {
-        let tracks = Pass::new(seed, side, speed, life).link(&Config::default(), &seen);
+        let tracks = Crossing::new(seed, side, speed, life).link(&Config::default(), &seen);
         if tracks.iter().all(|track| track.method.as_str() == "streak") {
             continue;
         }
@@ -136,7 +136,7 @@ fn pieces_of_a_faint_streak_make_no_second_track() {
 #[test]
 fn a_given_max_speed_holds_for_streaks_too() {
     let count = |config: Config| {
-        Pass::new(1, 1024, 100.0, 8)
+        Crossing::new(1, 1024, 100.0, 8)
             .link(&config, |pass, age| vec![pass.streak(age, [-40.0, 40.0], 20.0)])
             .len()
     };
@@ -165,7 +165,7 @@ fn a_meteor_that_flares_is_one_track() {
 fn a_lone_streak_is_reported_by_its_ends() {
     let streak = Detection { x: 200.0, y: 300.0, flux: 1.0, snr: 30.0, reach: [80.0, -30.0] };
     let piece = Detection { x: 320.0, y: 255.0, snr: 25.0, reach: [16.0, -6.0], ..streak };
-    let link = |config: Config| Pass::new(1, 512, 0.0, 1).link(&config, |_, _| vec![piece, streak]);
+    let link = |config: Config| Crossing::new(1, 512, 0.0, 1).link(&config, |_, _| vec![piece, streak]);
     let [track] = &link(Config::default())[..] else { panic!("expected one track") };
     let ends: Vec<_> = track.points.iter().map(|end| (end.frame, end.detection.x, end.detection.y)).collect();
     assert_eq!(ends, [(FIRST_FRAME, 120.0, 330.0), (FIRST_FRAME, 280.0, 270.0)]);
@@ -184,7 +184,7 @@ fn flaws_are_no_lone_streaks() {
         ("recurring", 2, vec![streak]),
         ("trailed stars", 1, trailed_stars),
     ] {
-        let tracks = Pass::new(1, 512, 0.0, life).link(&Config::default(), |_, _| seen.clone());
+        let tracks = Crossing::new(1, 512, 0.0, life).link(&Config::default(), |_, _| seen.clone());
         assert!(tracks.is_empty(), "{flaw}: {tracks:?}");
     }
 }
@@ -194,8 +194,8 @@ fn a_bright_stars_glare_is_no_lone_streak_but_what_outshines_or_outreaches_it_is
     let count = |star_x: f32, snr: f32, half: f32| {
         let star = Detection { x: star_x, y: 200.0, flux: 1.0, snr: 12.0, reach: [0.0; 2] };
         let streak = Detection { x: 200.0, snr, reach: [half, 0.0], ..star };
-        let sky = Sky { side: 512, movers: 0, drift: 0.0, jitter: 0.0, ..Sky::default() };
-        let tracks = Stream::new(&sky, 1).link(&Config::default(), |record| {
+        let sky = StreamSpec { side: 512, movers: 0, drift: 0.0, jitter: 0.0, ..StreamSpec::default() };
+        let tracks = DetectionStream::new(&sky, 1).link(&Config::default(), |record| {
             let seen = if record.origin.index == 30 { streak } else { star };
             record.detections.as_mut().unwrap().push(seen);
         });
@@ -208,8 +208,8 @@ fn a_bright_stars_glare_is_no_lone_streak_but_what_outshines_or_outreaches_it_is
 #[test]
 fn stars_with_glare_count_among_those_that_a_gust_trails() {
     let star = |n: u8| Detection { x: 200.0, y: 60.0 * f32::from(n), flux: 1.0, snr: 12.0, reach: [0.0; 2] };
-    let sky = Sky { side: 512, movers: 0, drift: 0.0, jitter: 0.0, ..Sky::default() };
-    let tracks = Stream::new(&sky, 1).link(&Config::default(), |record| {
+    let sky = StreamSpec { side: 512, movers: 0, drift: 0.0, jitter: 0.0, ..StreamSpec::default() };
+    let tracks = DetectionStream::new(&sky, 1).link(&Config::default(), |record| {
         let detections = record.detections.as_mut().unwrap();
         match record.origin.index {
             30 => detections.extend((1..=6).map(|n| Detection { reach: [11.0, 0.0], ..star(n) })),
@@ -232,20 +232,20 @@ fn the_wake_of_a_tracked_object_is_no_lone_streak() {
 fn streaks_in_two_frames_are_one_track() {
     for seed in 0..SEEDS {
         // A chance streak that lay on one of the two would make it pass for a recurring flaw.
-        let tracks = Pass { chance_streaks: 0, ..Pass::new(seed, 512, 60.0, 2) }
+        let tracks = Crossing { chance_streaks: 0, ..Crossing::new(seed, 512, 60.0, 2) }
             .link(&Config::default(), |pass, age| vec![pass.streak(age, [-28.0, 28.0], 40.0)]);
         let [track] = &tracks[..] else { panic!("seed {seed}: {tracks:?}") };
         let speed = track.velocity[0].hypot(track.velocity[1]);
-        assert!(track.method == Method::Link && (speed - 60.0).abs() < 8.0, "{track:?}");
+        assert!(track.method == TrackMethod::Link && (speed - 60.0).abs() < 8.0, "{track:?}");
     }
 }
 
 #[test]
 fn unrelated_streaks_in_two_frames_stay_apart() {
     let streak = |y| Detection { x: 200.0, y, flux: 1.0, snr: 40.0, reach: [30.0, 0.0] };
-    let tracks =
-        Pass::new(1, 512, 0.0, 2).link(&Config::default(), |_, age| vec![streak(100.0 + 60.0 * age as f32)]);
-    assert_eq!(tracks.iter().map(|track| track.method).collect::<Vec<_>>(), [Method::Streak; 2]);
+    let tracks = Crossing::new(1, 512, 0.0, 2)
+        .link(&Config::default(), |_, age| vec![streak(100.0 + 60.0 * age as f32)]);
+    assert_eq!(tracks.iter().map(|track| track.method).collect::<Vec<_>>(), [TrackMethod::Streak; 2]);
 }
 
 #[test]
@@ -254,7 +254,7 @@ fn a_train_is_reported_and_long_star_trails_are_not() {
         let member =
             |n: f32| Detection { x: 256.0, y: 50.0 + 40.0 * n, flux: 1.0, snr: snr(n), reach: [90.0, 20.0] };
         let crowd: Vec<_> = (0..9).map(|n| member(n as f32)).collect();
-        Pass::new(1, 512, 0.0, 1).link(&Config::default(), |_, _| crowd.clone()).len()
+        Crossing::new(1, 512, 0.0, 1).link(&Config::default(), |_, _| crowd.clone()).len()
     };
     assert_eq!([count(|n| 60.0 - 3.0 * n), count(|n| 300.0 / (n + 1.0))], [9, 0]);
 }
@@ -263,7 +263,8 @@ fn a_train_is_reported_and_long_star_trails_are_not() {
 fn a_streak_little_above_several_near_misses_is_noise() {
     let count = |near_misses: &[u64]| {
         let streak = |x, snr| Detection { x, y: 200.0, flux: 1.0, snr, reach: [3.0, 20.0] };
-        let mut stream = Stream::new(&Sky { side: 512, movers: 0, ..Sky::default() }, 1);
+        let mut stream =
+            DetectionStream::new(&StreamSpec { side: 512, movers: 0, ..StreamSpec::default() }, 1);
         let tracks = stream.link(&Config::default(), |record| {
             let (frame, detections) = (record.origin.index, record.detections.as_mut().unwrap());
             detections.extend(near_misses.contains(&frame).then(|| streak(10.0 * frame as f32, 7.0)));

@@ -9,7 +9,7 @@ use rand_distr::{Distribution, Exp1, Poisson, StandardNormal};
 use rand_pcg::Pcg64Mcg;
 
 use super::super::{Config, Linker};
-use crate::frame::{Conditions, Detection, Origin, Pose, Record, Shape, Status, Track};
+use crate::frame::{Detection, FrameOrigin, FrameRecord, FrameStatus, Pose, Shape, SkyConditions, Track};
 use crate::stages::common::vector::{Vector, advance, distance_squared};
 
 const STAR_SIGMA: f64 = 1.3;
@@ -17,7 +17,7 @@ const THRESHOLD: f64 = 3.8;
 
 /// What a stream holds.
 #[derive(Clone)]
-pub struct Sky {
+pub struct StreamSpec {
     pub side: usize,
     pub frames: u64,
     /// Noise peaks per pixel and frame.
@@ -47,7 +47,7 @@ pub struct Sky {
     pub stamp: fn(f64) -> Option<f64>,
 }
 
-impl Default for Sky {
+impl Default for StreamSpec {
     fn default() -> Self {
         Self {
             side: 512,
@@ -72,7 +72,7 @@ impl Default for Sky {
     }
 }
 
-struct Mover {
+struct TestMover {
     frames: Range<u64>,
     /// Among the stars, in each of its frames.
     path: Vec<Vector>,
@@ -87,17 +87,17 @@ struct Clump {
     bursts: u64,
 }
 
-pub struct Stream {
-    sky: Sky,
+pub struct DetectionStream {
+    sky: StreamSpec,
     random: Pcg64Mcg,
-    movers: Vec<Mover>,
+    movers: Vec<TestMover>,
     clumps: Vec<Clump>,
     hot_pixels: Vec<(Vector, f64)>,
     poses: Vec<Pose>,
 }
 
-impl Stream {
-    pub fn new(sky: &Sky, seed: u64) -> Self {
+impl DetectionStream {
+    pub fn new(sky: &StreamSpec, seed: u64) -> Self {
         let random = Pcg64Mcg::seed_from_u64(seed);
         let mut stream = Self {
             sky: sky.clone(),
@@ -115,7 +115,7 @@ impl Stream {
     }
 
     /// The next frame.
-    pub fn record(&mut self) -> Record {
+    pub fn record(&mut self) -> FrameRecord {
         let index = self.poses.len() as u64;
         let time = (self.sky.time)(index);
         let [dx, dy] = self.scattered([self.sky.drift * time, 0.0], self.sky.jitter);
@@ -133,13 +133,16 @@ impl Stream {
         };
         let time = (self.sky.stamp)(time)
             .map(|seconds| Timestamp::from_microsecond((seconds * 1e6) as i64).unwrap());
-        Record {
-            origin: Origin { index, time, ..Origin::default() },
+        FrameRecord {
+            origin: FrameOrigin { index, time, ..FrameOrigin::default() },
             sequence: 0,
-            layout: Some(crate::layout::Layout::whole(Shape { width: self.sky.side, height: self.sky.side })),
-            status: Status::Ok,
+            layout: Some(crate::layout::ImageLayout::whole(Shape {
+                width: self.sky.side,
+                height: self.sky.side,
+            })),
+            status: FrameStatus::Ok,
             pose: Some(Pose::shifted(dx, dy)),
-            conditions: Some(Conditions { sky: 800.0, noise: 30.0, star_sigma: STAR_SIGMA as f32 }),
+            conditions: Some(SkyConditions { sky: 800.0, noise: 30.0, star_sigma: STAR_SIGMA as f32 }),
             detections: Some(peaks.iter().map(detection).collect()),
             image: None,
             raw: None,
@@ -151,7 +154,7 @@ impl Stream {
     }
 
     /// Links all frames, each after `edit`.
-    pub fn link(&mut self, config: &Config, edit: impl Fn(&mut Record)) -> Vec<Track> {
+    pub fn link(&mut self, config: &Config, edit: impl Fn(&mut FrameRecord)) -> Vec<Track> {
         let (mut linker, mut tracks) = (Linker::new(config), Vec::new());
         for _ in 0..self.sky.frames {
             let mut record = self.record();
@@ -163,7 +166,7 @@ impl Stream {
     }
 
     /// Adds `tracks` to `score`. A mover is found when a track spans half of its life.
-    pub fn score(&self, tracks: &[Track], score: &mut Score) {
+    pub fn score(&self, tracks: &[Track], score: &mut LinkingScore) {
         let mut found = vec![false; self.movers.len()];
         let mut matched = found.clone();
         for track in tracks {
@@ -183,7 +186,7 @@ impl Stream {
         score.matched += matched.iter().filter(|&&matched| matched).count();
     }
 
-    fn points_on(&self, track: &Track, mover: &Mover) -> usize {
+    fn points_on(&self, track: &Track, mover: &TestMover) -> usize {
         let alive = track.points.iter().filter(|point| mover.frames.contains(&point.frame));
         let offsets = alive.map(|point| {
             let at =
@@ -193,7 +196,7 @@ impl Stream {
         offsets.filter(|&offset| offset < 9.0).count()
     }
 
-    fn mover(&mut self) -> Mover {
+    fn mover(&mut self) -> TestMover {
         let start = self.random.random_range(0..=self.sky.frames - self.sky.life);
         let speed = self.random.random_range(self.sky.speeds.clone());
         let course = self.random.random_range(self.sky.courses.clone());
@@ -205,7 +208,7 @@ impl Stream {
             let next = advance(at, velocity, (self.sky.time)(frame + 1) - (self.sky.time)(frame));
             std::mem::replace(&mut at, next)
         });
-        Mover { frames: start..start + self.sky.life, path: path.collect() }
+        TestMover { frames: start..start + self.sky.life, path: path.collect() }
     }
 
     fn clump(&mut self) -> Clump {
@@ -220,7 +223,7 @@ impl Stream {
 
     /// Movers and clumps, among the stars.
     fn sky_peaks(&mut self, frame: u64) -> Vec<(Vector, f64)> {
-        let Sky { snr, cloud, life, hidden, .. } = self.sky;
+        let StreamSpec { snr, cloud, life, hidden, .. } = self.sky;
         let dimmed = snr * (1.0 - cloud * (0.5 + 0.5 * (frame as f64 / 7.0).sin()));
         let mut sources = Vec::new();
         for mover in self.movers.iter().filter(|mover| mover.frames.contains(&frame)) {
@@ -275,7 +278,7 @@ impl Stream {
 }
 
 #[derive(Debug, Default)]
-pub struct Score {
+pub struct LinkingScore {
     pub movers: usize,
     pub found: usize,
     /// Movers with any track.
