@@ -32,10 +32,9 @@ mod api;
 mod batch;
 mod cli;
 mod daemon;
-mod doctor;
 mod monitor;
+mod selftest;
 mod simulate;
-mod trials;
 
 // From a TOML file to a checked plan, and from a plan to results.
 mod engine;
@@ -47,6 +46,7 @@ mod sinks;
 mod sky;
 mod sources;
 mod stages;
+mod store;
 
 // What the live page and the report share.
 mod page;
@@ -61,17 +61,7 @@ mod graph;
 mod backend;
 
 // What flows between them all.
-mod buffer;
-mod cutout;
-mod frame;
-mod layout;
-mod packed;
-mod pose;
-mod solve;
-mod statistics;
-mod table;
-mod timeline;
-mod wcs;
+mod core;
 
 pub use api::{
     Detection, Device, Error, Event, Frame, FrameResult, Image, Method, Pipeline, Point, Search, Status,

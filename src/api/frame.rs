@@ -6,10 +6,10 @@ use std::time::{Duration, SystemTime};
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 
-use crate::buffer::BufferPool;
+use crate::core::buffer::BufferPool;
+use crate::core::frame::{RawImage, SampleEncoding, SampleType, Shape};
 use crate::formats::time::{ExposureTiming, StatedTime};
 use crate::formats::{FrameMetadata, fits};
-use crate::frame::{RawImage, SampleEncoding, SampleType, Shape};
 
 /// One grey image for [`Search::push`](crate::Search::push), which checks and copies it.
 ///

@@ -2,7 +2,8 @@
 
 use std::time::SystemTime;
 
-use crate::{engine, frame};
+use crate::core::frame;
+use crate::engine;
 
 /// One result of a [`Search`](crate::Search).
 #[derive(Clone, Debug)]

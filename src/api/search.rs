@@ -10,10 +10,10 @@ use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 use super::error::message;
 use super::{Error, Event, Frame, Pipeline};
 use crate::backend::Device;
-use crate::buffer::BufferPool;
+use crate::core::buffer::BufferPool;
+use crate::core::frame::{RawImage, Shape};
 use crate::engine::{Engine, RunControl, StartPoint};
 use crate::formats::FrameMetadata;
-use crate::frame::{RawImage, Shape};
 use crate::pipeline::Plan;
 use crate::sources::ChannelFeed;
 

@@ -12,7 +12,7 @@ use multiversion::target::target_cfg_f;
 use rayon::prelude::*;
 use sysinfo::System;
 
-use crate::buffer::zeroed;
+use crate::core::buffer::zeroed;
 
 /// Rows per unit of parallel work.
 pub const BAND: usize = 32;

@@ -9,7 +9,7 @@ use std::str::FromStr;
 use anyhow::{Context, Result, ensure};
 use tracing::info;
 
-use crate::buffer::BufferPool;
+use crate::core::buffer::BufferPool;
 use cuda::Gpu;
 
 /// More readers than this gain nothing, and each holds a few frames.

@@ -17,7 +17,7 @@ use super::progress::{BatchProgress, ProgressAggregator};
 use super::{Batch, BatchSummary, SequenceTask, ShardTasks, slurm};
 use crate::backend::cpu::free_memory;
 use crate::backend::{Device, DeviceRequest};
-use crate::sinks::RunSummary;
+use crate::core::summary::RunSummary;
 
 /// While one opens a sequence or waits for the host, the other keeps the GPU busy.
 const JOBS_PER_GPU: usize = 2;

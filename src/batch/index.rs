@@ -5,9 +5,10 @@ use std::path::Path;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
 use super::tally::{BatchProblem, BatchSummary, spelled};
-use crate::frame::FrameStatus;
+use crate::core::frame::FrameStatus;
+use crate::core::summary::RunSummary;
 use crate::page::STYLE;
-use crate::sinks::{FRAMES_TABLE, RunSummary, TRACKS_TABLE, report};
+use crate::sinks::{FRAMES_TABLE, TRACKS_TABLE, report};
 
 pub const NAME: &str = "index.html";
 /// What a row links to, where it is there.

@@ -12,11 +12,12 @@ use super::crew::{DeviceSlot, WorkerPool};
 use super::progress::JobProgress;
 use super::store::SequenceWorkFolder;
 use super::{Batch, SequenceTask};
+use crate::core::frame::Shape;
+use crate::core::summary::RunSummary;
 use crate::engine::{Engine, EngineEvent, StopMode};
-use crate::frame::Shape;
 use crate::pipeline::Plan;
 use crate::runner::{RunObserver, Runner};
-use crate::sinks::{LockedOutput, RunSummary};
+use crate::sinks::LockedOutput;
 use crate::sources::{InputFiles, resolve};
 
 pub struct SequenceJob<'a> {

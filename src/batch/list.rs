@@ -16,7 +16,7 @@ use tempfile::NamedTempFile;
 use super::shelf::SequenceFiles;
 use super::stamp::FileDigest;
 use super::store::BatchFolder;
-use crate::sinks::folder::{cannot_write, remove};
+use crate::store::folder::{cannot_write, remove};
 
 const LATEST: &str = "list";
 const FROZEN: &str = "frozen-list";

@@ -10,8 +10,9 @@ use super::index::{self, IndexRow};
 use super::list::SequenceList;
 use super::store::{BatchFolder, SequenceStatus};
 use super::tally::{BatchSummary, spelled};
-use crate::sinks::folder::{OutputFolder, write_whole};
-use crate::sinks::{RunSummary, TRACK_COLUMNS, TRACKS_TABLE, file_name};
+use crate::core::summary::RunSummary;
+use crate::sinks::{TRACK_COLUMNS, TRACKS_TABLE, file_name};
+use crate::store::folder::{OutputFolder, write_whole};
 
 const WHY_MISSING: &str = "no batch has finished it with this input and pipeline";
 

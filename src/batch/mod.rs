@@ -38,10 +38,10 @@ use self::stamp::FileDigest;
 use self::store::{BatchFolder, InputVersion};
 use self::survey::AuxiliaryFiles;
 pub use self::tally::{BatchSummary, spelled};
+use crate::core::summary::RunSummary;
 use crate::pipeline::BatchPipeline;
-use crate::sinks::RunSummary;
-use crate::sinks::handover::holds_run;
 use crate::sources::resolve;
+use crate::store::handover::holds_run;
 
 /// A pipeline, an archive and an output folder.
 pub struct Batch {

@@ -17,9 +17,10 @@ use serde::{Deserialize, Serialize};
 
 use super::list::SequenceListEntry;
 use super::stamp::FileDigest;
-use crate::sinks::folder::{OutputFolder, cannot_write, remove, write_whole};
-use crate::sinks::handover::{hand_over, holds_run};
-use crate::sinks::{FRAMES_TABLE, RunSummary, TRACKS_TABLE};
+use crate::core::summary::RunSummary;
+use crate::sinks::{FRAMES_TABLE, TRACKS_TABLE};
+use crate::store::folder::{OutputFolder, cannot_write, remove, write_whole};
+use crate::store::handover::{hand_over, holds_run};
 
 const BOOKKEEPING: &str = ".skysift-batch";
 const RECEIPT: &str = ".skysift-receipt";

@@ -3,7 +3,7 @@
 use std::fmt;
 use std::path::{Path, PathBuf};
 
-use crate::sinks::RunSummary;
+use crate::core::summary::RunSummary;
 
 /// What became of the sequences.
 #[derive(Default)]

@@ -8,9 +8,9 @@ use std::{fs, io};
 use tracing::{debug, warn};
 
 use crate::formats::split_image_name;
-use crate::sinks::folder::FRAMES;
-use crate::sinks::handover::{holds_run, written_in};
 use crate::sources::{is_folder, is_hidden, natural_order};
+use crate::store::folder::FRAMES;
+use crate::store::handover::{holds_run, written_in};
 
 /// What file systems and network stores keep for themselves.
 const NOT_DATA: [&str; 5] = ["lost+found", "@eaDir", "#recycle", "$RECYCLE.BIN", "System Volume Information"];

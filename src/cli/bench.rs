@@ -12,14 +12,14 @@ use super::simulate::{FieldArgs, parse_size};
 use super::{CommandOutcome, DeviceArgs, print};
 use crate::backend::Device;
 use crate::backend::cuda::{GpuTimings, StreamMode};
+use crate::core::frame::Shape;
+use crate::core::statistics::quantile;
 use crate::engine::{Engine, EngineEvent, RunControl, StartPoint};
-use crate::frame::Shape;
 use crate::pipeline::{Plan, PlanError};
+use crate::selftest::{self, SelfTest, SpeedFigure};
 use crate::simulate::{RenderedFrames, Scene, ScenePreset, SimulatedNight};
 use crate::sinks::RunOutput;
 use crate::sources::{Feed, FeedFrame, FeedPoll};
-use crate::statistics::quantile;
-use crate::trials::{self, SelfTest, SpeedFigure};
 
 /// Different frames that are played in a loop: more than any history, so that none is its own past.
 const LOOP: u64 = 72;
@@ -85,13 +85,13 @@ impl Stopwatch {
 }
 
 fn subject_help() -> String {
-    let names: Vec<&str> = trials::ALL.iter().map(|entry| entry.name).collect();
+    let names: Vec<&str> = selftest::ALL.iter().map(|entry| entry.name).collect();
     format!("A TOML file, a built-in pipeline, or one of the stages {}", names.join(", "))
 }
 
 pub fn run(args: &Args) -> Result<CommandOutcome> {
     args.device.start_threads()?;
-    match trials::ALL.iter().find(|entry| entry.name == args.pipeline) {
+    match selftest::ALL.iter().find(|entry| entry.name == args.pipeline) {
         Some(entry) => time_stage(entry, args),
         None => time_pipeline(args),
     }

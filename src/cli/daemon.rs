@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::{CommandOutcome, DeviceArgs, PipelineArgs, print, signals};
+use crate::core::summary::RunSummary;
 use crate::daemon::{self, DaemonOptions};
 use crate::monitor::parse_address;
-use crate::sinks::RunSummary;
 
 /// Follow a folder or a stream until stopped; SIGHUP reloads the pipeline
 #[derive(clap::Args)]

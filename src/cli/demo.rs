@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use anyhow::Result;
 
 use super::{CommandOutcome, DeviceArgs, print};
+use crate::core::frame::Shape;
 use crate::engine::{Engine, EngineEvent};
-use crate::frame::Shape;
 use crate::pipeline::Plan;
 use crate::simulate::{
     BeforeAndAfterPicture, RenderedFrames, Scene, ScenePreset, SimulatedNight, TruthScore, score,

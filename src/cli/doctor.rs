@@ -5,8 +5,8 @@ use anyhow::{Result, ensure};
 use super::{CommandOutcome, DeviceArgs, print};
 use crate::backend::cuda::Gpu;
 use crate::backend::{Device, DeviceRequest};
-use crate::doctor::TestNight;
-use crate::trials::{self, ToleranceCheck};
+use crate::selftest::doctor::TestNight;
+use crate::selftest::{self, ToleranceCheck};
 
 /// List the devices, and check that each finds simulated movers and that CUDA and CPU agree on every stage
 #[derive(clap::Args)]
@@ -47,7 +47,7 @@ pub fn run(args: &Args) -> Result<CommandOutcome> {
         }
         if matches!(device, Device::Cuda(_)) {
             print("  On random frames:")?;
-            for entry in trials::ALL {
+            for entry in selftest::ALL {
                 failures += show(&(entry.compare)(device)?)?;
             }
         }

@@ -8,9 +8,9 @@ use jiff::{Timestamp, Unit};
 use serde::Serialize;
 
 use super::{CommandOutcome, print};
-use crate::buffer::BufferPool;
+use crate::core::buffer::BufferPool;
+use crate::core::frame::RawImage;
 use crate::formats::{DecodedFrame, ImageFile};
-use crate::frame::RawImage;
 use crate::pipeline::Plan;
 use crate::sources::{Config, Timestamper};
 

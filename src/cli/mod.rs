@@ -27,8 +27,8 @@ use anyhow::{Context, Result};
 use clap::{Parser, Subcommand};
 
 use crate::backend::{Device, DeviceRequest};
+use crate::core::trace;
 use crate::pipeline::{BUILT_IN, BatchPipeline, Plan, PlanError};
-use crate::timeline;
 
 const EXIT_STATUSES: &str = "0 done; 1 failed; 2 bad usage or pipeline; 3 done, but some input was skipped; 130 stopped by Ctrl-C or SIGTERM.";
 
@@ -90,7 +90,7 @@ impl CommandOutcome {
 pub fn main() -> ExitCode {
     let cli = Cli::parse();
     logging::start(&cli.logging);
-    let started = cli.trace.as_deref().map_or(Ok(()), timeline::start);
+    let started = cli.trace.as_deref().map_or(Ok(()), trace::start);
     let result = started.and_then(|()| match &cli.command {
         Command::Run(args) => run::run(args),
         Command::Daemon(args) => daemon::run(args),
@@ -108,7 +108,7 @@ pub fn main() -> ExitCode {
         Command::Completions(args) => completions::run(args),
         Command::Manual(args) => manual::run(args),
     });
-    let traced = timeline::finish(result.is_err());
+    let traced = trace::finish(result.is_err());
     match result.and_then(|outcome| traced.map(|()| outcome)) {
         Ok(outcome) => ExitCode::from(outcome as u8),
         Err(error) => {

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use anyhow::Result;
 
 use super::{CommandOutcome, print};
-use crate::frame::Shape;
+use crate::core::frame::Shape;
 use crate::pipeline::PlanError;
 use crate::simulate::{Scene, ScenePreset, SimulatedNight};
 

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use parking_lot::Mutex;
 use tracing::{info, warn};
 
-use crate::frame::Shape;
+use crate::core::frame::Shape;
 use crate::monitor::{DaemonFault, MetricEvent, Monitor};
 use crate::pipeline::Plan;
 use crate::sources::FeedStatusHandle;

@@ -32,13 +32,14 @@ use self::supervisor::Supervisor;
 use self::vigil::NightRun;
 use self::whereabouts::NightCursor;
 use crate::backend::Device;
+use crate::core::summary::RunSummary;
 use crate::formats::video;
 use crate::monitor::{DaemonActivity, DaemonFault, DaemonInfo, HttpServer, Monitor};
 use crate::pipeline::{Plan, PlanError};
 use crate::runner::Runner;
-use crate::sinks::folder::{self, CannotWrite, OutputFolder};
-use crate::sinks::{LockedOutput, RunSummary, shortage};
+use crate::sinks::{LockedOutput, shortage};
 use crate::sources::{Bookmark, redact};
+use crate::store::folder::{self, CannotWrite, OutputFolder};
 
 /// How long it sleeps at a time, when it has nothing to do.
 const NAP: Duration = Duration::from_millis(200);

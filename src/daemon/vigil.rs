@@ -10,12 +10,13 @@ use super::calendar::NightCalendar;
 use super::desk::DaemonState;
 use super::intake::LiveFeed;
 use super::night::{NightFeed, OpenNight};
+use crate::core::frame::FrameStatus;
+use crate::core::summary::RunSummary;
 use crate::engine::{EngineEvent, StopMode};
-use crate::frame::FrameStatus;
 use crate::monitor::{DaemonFault, MetricEvent};
 use crate::pipeline::Plan;
 use crate::runner::{RunObserver, Runner};
-use crate::sinks::{DiskStatus, RunSummary};
+use crate::sinks::DiskStatus;
 use crate::sources::IngestLog;
 
 /// By this many searched frames, every stage has been at work.

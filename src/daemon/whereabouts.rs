@@ -7,8 +7,8 @@ use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
 use super::night::OpenNight;
-use crate::sinks::folder::{OutputFolder, write_whole};
 use crate::sources::Bookmark;
+use crate::store::folder::{OutputFolder, write_whole};
 
 const NAME: &str = ".skysift-night";
 

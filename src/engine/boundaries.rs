@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tracing::{debug, info, warn};
 
-use crate::frame::{FrameOrigin, FrameStatus, RawImage, Shape};
+use crate::core::frame::{FrameOrigin, FrameStatus, RawImage, Shape};
 use crate::sources::{Bookmark, DropReason, Feed, FeedFrame, FeedPoll};
 
 /// A step in time is a jump when it is this many times the one before, and also this many seconds.

@@ -14,10 +14,10 @@ use super::linking::LinkerMessage;
 use super::snapshot::{InputPosition, SavedSequence};
 use super::{RunControl, StopMode, records};
 use crate::backend::cuda::GpuTimings;
-use crate::buffer::OutOfMemory;
-use crate::frame::{FrameRecord, Shape};
+use crate::core::buffer::OutOfMemory;
+use crate::core::frame::{FrameRecord, Shape};
 use crate::sources::Feed;
-use crate::stages::common::trail::StackResult;
+use crate::stages::common::trajectory::StackResult;
 
 /// How long the feed is waited for, before the driver is asked again.
 const PATIENCE: Duration = Duration::from_millis(200);

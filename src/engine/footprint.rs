@@ -2,9 +2,9 @@
 
 use anyhow::Result;
 
-use super::{Engine, line};
+use super::{Engine, executor};
 use crate::backend::Device;
-use crate::frame::Shape;
+use crate::core::frame::Shape;
 
 /// Frames that the engine holds outside the line: an opening, and those on their way to the writer.
 const HELD_FRAMES: usize = 12;
@@ -25,7 +25,7 @@ impl Engine<'_> {
     /// For frames of this shape, decoded by so many threads.
     pub fn footprint(&self, shape: Shape, readers: usize) -> Result<MemoryFootprint> {
         // A GPU's line has much the same planes as the CPU's.
-        let line = line::host_bytes(self, &self.plan.layouts(shape)?)?;
+        let line = executor::host_bytes(self, &self.plan.layouts(shape)?)?;
         let frame = shape.pixels() * size_of::<f32>();
         // A checkpoint copies the history, which is most of the line.
         let beside = line + (HELD_FRAMES + FRAMES_PER_READER * readers) * frame + FIXED_BYTES;

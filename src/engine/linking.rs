@@ -9,14 +9,14 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use super::EngineEvent;
 use super::scribes::TableBuilders;
 use super::snapshot::{EngineState, InputPosition, RunProgress, SavedSequence, Snapshot};
-use crate::frame::{FrameRecord, Track};
+use crate::core::frame::{FrameRecord, Track};
+use crate::core::summary::RunSummary;
+use crate::core::trace;
 use crate::pipeline::Plan;
-use crate::sinks::RunSummary;
 use crate::sky::Astrometry;
 use crate::stages::Config;
-use crate::stages::common::trail::StackResult;
-use crate::stages::track::Linker;
-use crate::timeline;
+use crate::stages::common::trajectory::StackResult;
+use crate::stages::search::track::Linker;
 
 /// More gain little, since what the searches find is claimed in turn.
 const MOST_THREADS: usize = 8;
@@ -90,7 +90,7 @@ impl LinkerThread {
         for parcel in parcels {
             match parcel {
                 LinkerMessage::Record(record) => {
-                    timeline::during("link", Some(record.origin.index), || self.link(*record))
+                    trace::during("link", Some(record.origin.index), || self.link(*record))
                 }
                 LinkerMessage::Stacked(stacked) => {
                     self.summary.stacked_speed = Some(stacked.speed);

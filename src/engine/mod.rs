@@ -10,8 +10,8 @@
 
 mod boundaries;
 mod conveyor;
+mod executor;
 mod footprint;
-mod line;
 mod linking;
 mod records;
 mod scribes;
@@ -29,11 +29,11 @@ use tracing::warn;
 
 use crate::backend::Device;
 use crate::backend::cuda::{GpuTimings, StreamMode};
-use crate::frame::{FrameRecord, FrameStatus, RawImage, Shape, Track};
+use crate::core::frame::{FrameRecord, FrameStatus, RawImage, Shape, Track};
+use crate::core::summary::RunSummary;
+use crate::core::trace;
 use crate::pipeline::Plan;
-use crate::sinks::RunSummary;
 use crate::sources::{Feed, FeedFrame, FeedPoll};
-use crate::timeline;
 use conveyor::FrameScheduler;
 use linking::LinkerThread;
 use sequence::SequenceProcessor;
@@ -162,7 +162,7 @@ impl<'a> Engine<'a> {
         let write = move |event| {
             let frame =
                 if let EngineEvent::Frame(record) = &event { Some(record.origin.index) } else { None };
-            timeline::during("write", frame, || write(event))
+            trace::during("write", frame, || write(event))
         };
         let has_tables = self.plan.stages.iter().any(|stage| stage.scribe().is_some());
         let backlog = if self.images || has_tables { BACKLOG_WITH_IMAGES } else { BACKLOG };
@@ -200,7 +200,7 @@ impl<'a> Engine<'a> {
     /// Each call of it passes the frame, and gives the seconds that the stages alone took. Not for `shift`.
     pub fn timer(&self, image: &Arc<RawImage>) -> Result<impl FnMut() -> Result<f64> + use<>> {
         let (mut line, job) =
-            (line::build(self, &self.plan.layouts(image.shape)?)?, line::FramePass::plain(image));
+            (executor::build(self, &self.plan.layouts(image.shape)?)?, executor::FramePass::plain(image));
         Ok(move || line.time(&job))
     }
 

@@ -4,14 +4,14 @@ use std::sync::Arc;
 
 use tracing::warn;
 
-use super::line::PassResult;
-use crate::cutout::Cutout;
+use super::executor::PassResult;
+use crate::core::cutout::Cutout;
+use crate::core::frame::{Detection, FrameOrigin, FrameRecord, FrameStatus, Pose, SkyConditions};
+use crate::core::layout::{ImageLayout, StageLayouts};
 use crate::formats::fits;
-use crate::frame::{Detection, FrameOrigin, FrameRecord, FrameStatus, Pose, SkyConditions};
-use crate::layout::{ImageLayout, StageLayouts};
 use crate::stages::common::state::FrameState;
-use crate::stages::detect::join_streaks;
-use crate::stages::shift::SHARPEST_STAR;
+use crate::stages::search::detect::join_streaks;
+use crate::stages::search::shift::SHARPEST_STAR;
 
 /// Writes the records of one sequence.
 pub struct RecordBuilder {

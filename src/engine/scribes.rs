@@ -6,11 +6,11 @@ use std::mem;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::frame::{FrameRecord, InjectionRecovery, Track};
+use crate::core::frame::{FrameRecord, InjectionRecovery, Track};
+use crate::core::summary::RunSummary;
+use crate::core::table::StageRows;
 use crate::pipeline::Plan;
-use crate::sinks::RunSummary;
 use crate::stages::TableBuilder;
-use crate::table::StageRows;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub struct TableBuilders {

@@ -9,11 +9,11 @@ use serde::{Deserialize, Serialize};
 use super::boundaries::GapDetector;
 use super::scribes::TableBuilders;
 use super::sequence::SequenceState;
-use crate::frame::{Shape, Track};
-use crate::sinks::RunSummary;
+use crate::core::frame::{Shape, Track};
+use crate::core::summary::RunSummary;
 use crate::sky::Astrometry;
 use crate::sources::Bookmark;
-use crate::stages::track::Linker;
+use crate::stages::search::track::Linker;
 
 /// Rises with every change after which an earlier [`EngineState`] would be misread.
 pub const STATE_VERSION: u32 = 2;

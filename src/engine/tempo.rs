@@ -3,7 +3,7 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use crate::frame::FrameOrigin;
+use crate::core::frame::FrameOrigin;
 use crate::stages::common::clock::stamp;
 
 /// By default, a frame's moment is its index.

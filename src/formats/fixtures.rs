@@ -7,8 +7,8 @@ use flate2::write::GzEncoder;
 use tempfile::NamedTempFile;
 
 use super::{DecodedFrame, ImageFile, ReadOptions};
-use crate::buffer::BufferPool;
-use crate::frame::RawImage;
+use crate::core::buffer::BufferPool;
+use crate::core::frame::RawImage;
 
 /// A FITS header-and-data unit that opens with `first_card`.
 pub fn fits_unit(first_card: &str, bits: i32, axes: &[u64], cards: &[&str], data: &[u8]) -> Vec<u8> {

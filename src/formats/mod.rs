@@ -33,9 +33,9 @@ use anyhow::{Result, anyhow, ensure};
 use self::fits::Hdu;
 use self::ser::ByteOrder;
 use self::time::ExposureTiming;
-use crate::buffer::BufferPool;
-use crate::frame::{MAX_PIXELS, RawImage, Shape};
-use crate::wcs::Wcs;
+use crate::core::buffer::BufferPool;
+use crate::core::frame::{MAX_PIXELS, RawImage, Shape};
+use crate::core::wcs::Wcs;
 
 /// The formats, as messages list them.
 pub const FORMATS: &str = "FITS, TIFF, SER, NumPy, PNG, JPEG or video";

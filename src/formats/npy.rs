@@ -11,8 +11,8 @@ use anyhow::{Context, Result, bail, ensure};
 
 use super::raster::{NumberType, RasterLayout};
 use super::{DecodedFrame, FrameCursor, FrameMetadata, FrameReader, checked_shape, ensure_room};
-use crate::buffer::{BufferPool, zeroed};
-use crate::frame::{RawImage, Shape};
+use crate::core::buffer::{BufferPool, zeroed};
+use crate::core::frame::{RawImage, Shape};
 
 const SIGNATURE: &[u8] = b"\x93NUMPY";
 /// The numbers start at a multiple of this.

@@ -3,7 +3,7 @@
 use std::io::{self, Read, Write};
 
 use super::stretch::DisplayStretch;
-use crate::frame::{FloatImage, RawImage, Shape};
+use crate::core::frame::{FloatImage, RawImage, Shape};
 
 pub struct GreyPicture {
     pub shape: Shape,

@@ -10,7 +10,7 @@ use image::{ExtendedColorType, ImageEncoder, Limits};
 
 use super::still::StillReader;
 use super::{FrameReader, MAX_DEFLATE_RATIO};
-use crate::frame::Shape;
+use crate::core::frame::Shape;
 
 /// What the decoder may allocate for itself: rows, text and colour profiles.
 const MAX_DECODER_BYTES: u64 = 64 << 20;

@@ -4,8 +4,8 @@ use anyhow::Result;
 use bytemuck::Pod;
 use half::f16;
 
-use crate::buffer::{BufferPool, zeroed};
-use crate::frame::{RawImage, SampleEncoding, SampleType, Shape};
+use crate::core::buffer::{BufferPool, zeroed};
+use crate::core::frame::{RawImage, SampleEncoding, SampleType, Shape};
 
 /// The type of a decoded sample, in the host's byte order.
 #[derive(Clone, Copy, Debug)]

@@ -13,8 +13,8 @@ use serde::{Deserialize, Serialize};
 use super::raster::{NumberType, RasterLayout};
 use super::time::{ExposureTiming, StatedTime};
 use super::{DecodedFrame, FrameCursor, FrameMetadata, FrameReader, ReadOptions, checked_shape, ensure_room};
-use crate::buffer::BufferPool;
-use crate::frame::RawImage;
+use crate::core::buffer::BufferPool;
+use crate::core::frame::RawImage;
 
 const HEADER_BYTES: u64 = 178;
 const TIME_BYTES: u64 = 8;

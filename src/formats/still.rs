@@ -5,7 +5,7 @@ use image::ImageDecoder;
 
 use super::raster::{NumberType, RasterLayout};
 use super::{DecodedFrame, FrameMetadata, FrameReader, checked_shape, ensure_room};
-use crate::buffer::BufferPool;
+use crate::core::buffer::BufferPool;
 
 pub(super) struct StillReader<D> {
     format: &'static str,

@@ -1,6 +1,6 @@
 //! Maps physical values to 8-bit greys in which the sky's noise and faint objects show.
 
-use crate::statistics::{median, sampled};
+use crate::core::statistics::{median, sampled};
 
 /// Enough pixels to place the sky to a hundredth of its noise.
 const SAMPLES: usize = 1 << 15;

@@ -4,7 +4,7 @@ use anyhow::{Context, Result};
 
 use super::{WeightedGraph, ensure_room};
 use crate::backend::cuda::{CudaArena, DevicePointer, Gpu, GpuStreams, LaunchGrid, StreamMode};
-use crate::buffer::zeroed;
+use crate::core::buffer::zeroed;
 
 const SEARCH_THREADS: usize = 1024;
 

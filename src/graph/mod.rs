@@ -17,7 +17,7 @@ use bytemuck::Zeroable;
 
 use crate::backend::Device;
 use crate::backend::cpu::{CpuArena, free_memory};
-use crate::buffer::zeroed;
+use crate::core::buffer::zeroed;
 
 /// The most vertices of a graph, and the most arcs.
 pub const MAX_ARCS: usize = 1 << 31;

@@ -13,8 +13,8 @@ use super::history::HistoryBin;
 use super::previews::{Preview, PreviewPanel};
 use super::state::LatestFrame;
 use super::tracks::LiveTrack;
-use crate::cutout::Cutout;
-use crate::frame::{Detection, TrackPoint};
+use crate::core::cutout::Cutout;
+use crate::core::frame::{Detection, TrackPoint};
 
 /// Of a frame's detections, only the strongest are listed.
 const MOST_DETECTIONS: usize = 100;

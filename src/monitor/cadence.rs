@@ -5,8 +5,8 @@ use std::time::Instant;
 
 use jiff::Timestamp;
 
-use crate::frame::FrameOrigin;
-use crate::statistics::median;
+use crate::core::frame::FrameOrigin;
+use crate::core::statistics::median;
 
 /// The usual step is the median of this many.
 const STEPS: usize = 31;

@@ -4,8 +4,8 @@ use std::time::Instant;
 
 use super::state::DaemonStatus;
 use super::{DaemonActivity, DaemonFault};
-use crate::frame::FrameStatus;
-use crate::sinks::RunSummary;
+use crate::core::frame::FrameStatus;
+use crate::core::summary::RunSummary;
 
 pub struct StatusHeadline {
     /// For programs.

@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use jiff::Timestamp;
 
-use crate::frame::{FrameRecord, FrameStatus};
-use crate::statistics::Mean;
+use crate::core::frame::{FrameRecord, FrameStatus};
+use crate::core::statistics::Mean;
 
 /// About one for each pixel of a plot's width.
 const MOST_SPANS: usize = 400;

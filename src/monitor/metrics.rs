@@ -13,7 +13,7 @@ use prometheus_client::registry::Registry;
 use super::condition::StatusHeadline;
 use super::state::{DaemonCounters, DaemonStatus, LatestFrame};
 use super::{DaemonActivity, DaemonFault};
-use crate::frame::FrameStatus;
+use crate::core::frame::FrameStatus;
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 

@@ -28,8 +28,8 @@ use self::previews::PreviewRenderer;
 pub use self::server::{HttpServer, parse_address};
 use self::state::{DaemonStatus, LatestFrame};
 use self::tracks::RecentTracks;
-use crate::frame::{FrameRecord, Track};
-use crate::sinks::RunSummary;
+use crate::core::frame::{FrameRecord, Track};
+use crate::core::summary::RunSummary;
 
 /// What the daemon is working on. Every client can read it.
 #[derive(Clone, Debug, Default, Serialize)]

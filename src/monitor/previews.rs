@@ -11,10 +11,10 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 
 use super::tracks::CameraPose;
+use crate::core::frame::{Detection, FloatImage, FrameOrigin, FrameRecord, FrameStatus, RawImage, Shape};
+use crate::core::layout::ImageLayout;
 use crate::formats::picture::GreyPicture;
 use crate::formats::png;
-use crate::frame::{Detection, FloatImage, FrameOrigin, FrameRecord, FrameStatus, RawImage, Shape};
-use crate::layout::ImageLayout;
 
 /// The longest side of a picture.
 const MAX_SIZE: usize = 1024;

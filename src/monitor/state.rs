@@ -9,8 +9,8 @@ use serde::Serialize;
 
 use super::cadence::FrameRateEstimator;
 use super::{DaemonActivity, DaemonFault, DaemonInfo, MetricEvent};
-use crate::frame::{Detection, FrameRecord, FrameStatus, SkyConditions};
-use crate::sinks::RunSummary;
+use crate::core::frame::{Detection, FrameRecord, FrameStatus, SkyConditions};
+use crate::core::summary::RunSummary;
 
 #[derive(Clone)]
 pub struct DaemonStatus {

@@ -3,9 +3,9 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use crate::cutout::Cutout;
-use crate::frame::{FrameRecord, FrameStatus, Pose, Track, TrackPoint};
-use crate::statistics::spread;
+use crate::core::cutout::Cutout;
+use crate::core::frame::{FrameRecord, FrameStatus, Pose, Track, TrackPoint};
+use crate::core::statistics::spread;
 
 const MOST_TRACKS: usize = 48;
 /// Of a track that is longer than this many frames, only the end is drawn.

@@ -3,10 +3,10 @@
 use anyhow::{Context, Result, ensure};
 
 use super::{Plan, PlanError};
-use crate::buffer::BufferPool;
+use crate::core::buffer::BufferPool;
+use crate::core::frame::{MAX_PIXELS, Shape};
+use crate::core::layout::{ImageLayout, StageLayouts};
 use crate::formats::ImageFile;
-use crate::frame::{MAX_PIXELS, Shape};
-use crate::layout::{ImageLayout, StageLayouts};
 use crate::sources::InputFiles;
 use crate::{sinks, stages};
 

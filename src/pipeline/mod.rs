@@ -28,7 +28,7 @@ pub use self::error::PlanError;
 use self::section::PipelineSection;
 pub use self::station::DaemonConfig;
 pub use self::template::PipelineTemplate;
-use crate::table::TableSource;
+use crate::core::table::TableSource;
 use crate::{sinks, sky, sources, stages};
 
 /// The name and text of each pipeline that is built in.

@@ -17,10 +17,10 @@ use crc32fast::Hasher;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use crate::buffer::{OutOfMemory, zeroed};
+use crate::core::buffer::{OutOfMemory, zeroed};
 use crate::engine::{EngineState, RunProgress};
 use crate::sinks::FileOffsets;
-use crate::sinks::folder::{CHECKPOINT, OutputFolder, remove, write_whole};
+use crate::store::folder::{CHECKPOINT, OutputFolder, remove, write_whole};
 
 const MAGIC: &[u8; 19] = b"skysift checkpoint\n";
 /// Rises when an older release could no longer read the head rightly.
@@ -158,7 +158,7 @@ mod tests {
     use tempfile::TempDir;
 
     use super::*;
-    use crate::sinks::RunSummary;
+    use crate::core::summary::RunSummary;
 
     fn store(folder: &OutputFolder, sequences: u32) {
         let progress = RunProgress {

@@ -18,13 +18,14 @@ use self::checkpoint::Checkpoint;
 use self::pace::CheckpointTimer;
 use self::scribe::ResultWriter;
 use crate::backend::Device;
+use crate::core::summary::RunSummary;
 use crate::engine::{
     Engine, EngineEvent, RunControl, RunProgress, STATE_VERSION, Snapshot, StartPoint, StopMode,
 };
 use crate::pipeline::Plan;
-use crate::sinks::folder::CHECKPOINT;
-use crate::sinks::{DiskStatus, LockedOutput, RunOutput, RunSummary};
+use crate::sinks::{DiskStatus, LockedOutput, RunOutput};
 use crate::sources::{Bookmark, Feed};
+use crate::store::folder::CHECKPOINT;
 
 /// Whoever looks after a run. It is called from the engine's thread and from the writer's.
 pub trait RunObserver: Sync {

@@ -6,7 +6,7 @@ use std::ops::Range;
 use rand::Rng;
 use rand_distr::{Distribution, StandardNormal};
 
-use crate::frame::Shape;
+use crate::core::frame::Shape;
 
 /// Electrons.
 const READ_NOISE: f32 = 6.0;

@@ -3,7 +3,7 @@
 use rand::{Rng, RngExt};
 
 use super::canvas::ElectronImage;
-use crate::frame::Shape;
+use crate::core::frame::Shape;
 
 /// The share of light lost in the corners.
 const VIGNETTING: f64 = 0.4;

@@ -14,7 +14,7 @@ use super::canvas::{ElectronImage, REACH, flux_for};
 use super::flaws;
 use super::mover::{SimulatedMover, toward};
 use super::view::{SensorProjection, WideAngleLens};
-use crate::frame::{FrameOrigin, Pose};
+use crate::core::frame::{FrameOrigin, Pose};
 
 /// Electrons per pixel on a clear, dark sky.
 const SKY: f64 = 900.0;

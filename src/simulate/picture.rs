@@ -5,9 +5,9 @@ use image::codecs::png::{CompressionType, FilterType, PngEncoder};
 use image::{Rgb, RgbImage};
 
 use super::RenderedFrames;
+use crate::core::frame::{Detection, FrameRecord, Shape, Track};
 use crate::formats::stretch::DisplayStretch;
-use crate::frame::{Detection, FrameRecord, Shape, Track};
-use crate::stages::common::plane::{ImageView, or_zero};
+use crate::stages::common::image_view::{ImageView, or_zero};
 
 /// Pixels between the two panels.
 const GUTTER: usize = 6;

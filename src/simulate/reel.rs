@@ -7,8 +7,8 @@ use rayon::prelude::*;
 
 use super::SimulatedNight;
 use crate::backend::cpu::free_memory;
-use crate::buffer::BufferPool;
-use crate::frame::{RawImage, SampleEncoding, SampleType};
+use crate::core::buffer::BufferPool;
+use crate::core::frame::{RawImage, SampleEncoding, SampleType};
 use crate::sources::{Bookmark, FeedFrame};
 
 /// Every frame of a night, as a 16-bit camera delivers them.

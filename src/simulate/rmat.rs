@@ -7,7 +7,7 @@ use rand_pcg::Pcg64;
 use rayon::prelude::*;
 
 use crate::backend::cpu::free_memory;
-use crate::buffer::zeroed;
+use crate::core::buffer::zeroed;
 use crate::graph::{Edge, ensure_room};
 
 /// The chances of the matrix's quadrants, 0.57, 0.19, 0.19 and 0.05, added up: those of Graph 500.

@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 
-use crate::frame::{MAX_PIXELS, Shape};
+use crate::core::frame::{MAX_PIXELS, Shape};
 
 const MIN_SIDE: usize = 16;
 const MAX_FRAMES: u64 = 100_000_000;

@@ -1,7 +1,7 @@
 //! Compares tracks with a night's truth.
 
 use super::{SimulatedMover, SimulatedNight};
-use crate::frame::{Track, TrackPoint};
+use crate::core::frame::{Track, TrackPoint};
 
 /// A point this close to a mover, or to an end of its trail, is on it. Pixels.
 const MATCH_RADIUS: f64 = 3.0;

@@ -3,7 +3,7 @@
 use std::fs;
 
 use super::{Scene, ScenePreset, SimulatedNight, score};
-use crate::frame::{Detection, Shape, Track, TrackMethod, TrackPoint};
+use crate::core::frame::{Detection, Shape, Track, TrackMethod, TrackPoint};
 
 fn small(preset: ScenePreset) -> Scene {
     Scene { shape: Shape { width: 161, height: 120 }, frames: 40, movers: 1, ..preset.into() }

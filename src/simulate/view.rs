@@ -5,7 +5,7 @@ use std::f64::consts::{PI, TAU};
 
 use rand::{Rng, RngExt};
 
-use crate::frame::{Pose, Shape};
+use crate::core::frame::{Pose, Shape};
 
 /// The angle that the wide lens puts on the frame's longer side. Radians.
 const WIDE_FIELD: f64 = PI / 3.0;

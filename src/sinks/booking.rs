@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 
-use super::folder::{self, BOOKKEEPING, CHECKPOINT, OutputFolder};
-use super::run_file::{self, RunFile};
 use super::tables::ResultTables;
-use super::{Config, FileOffsets, OutputSpec, RunOutput, ledger, report, video};
+use super::{Config, FileOffsets, OutputSpec, RunOutput, report, video};
+use crate::store::folder::{self, BOOKKEEPING, CHECKPOINT, OutputFolder};
+use crate::store::manifest;
+use crate::store::run_file::{self, RunFile};
 
 /// A locked folder in which nothing has been changed yet.
 pub struct LockedOutput<'a> {
@@ -103,7 +104,7 @@ impl<'a> LockedOutput<'a> {
         let entries = self.folder.entries(0)?;
         let moved = || {
             fs::create_dir(&aside)?;
-            fs::copy(self.folder.path_of(ledger::NAME), aside.join(ledger::NAME))?;
+            fs::copy(self.folder.path_of(manifest::NAME), aside.join(manifest::NAME))?;
             for entry in entries.filter(|entry| self.folder.path_of(&entry.name).exists()) {
                 let to = aside.join(&entry.name);
                 to.parent().map(fs::create_dir_all).transpose()?;

@@ -7,10 +7,10 @@ use anyhow::{Context, Result};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::folder::{cannot_write, partial_of};
+use crate::core::frame::{FloatImage, FrameOrigin};
 use crate::formats::stretch::DisplayStretch;
 use crate::formats::{fits, npy, png, tiff};
-use crate::frame::{FloatImage, FrameOrigin};
+use crate::store::folder::{cannot_write, partial_of};
 
 /// Writes the last image stage's output to `frames/`, with each file named after its input.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -74,9 +74,9 @@ fn encode(path: &Path, format: ImageFormat, origin: &FrameOrigin, image: &FloatI
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::buffer::BufferPool;
+    use crate::core::buffer::BufferPool;
+    use crate::core::frame::Shape;
     use crate::formats::fixtures::{assert_same, only_frame};
-    use crate::frame::Shape;
 
     const PIXELS: [f32; 6] = [0.0, 0.0, 0.0, 0.25, f32::NAN, 1.25];
 

@@ -8,9 +8,9 @@ use std::thread::{self, JoinHandle};
 use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, Sender};
 
-use super::folder::{FRAMES, OutputFolder};
 use super::{Config, frames};
-use crate::frame::{FloatImage, FrameOrigin};
+use crate::core::frame::{FloatImage, FrameOrigin};
+use crate::store::folder::{FRAMES, OutputFolder};
 
 /// Each holds one image, and more would only wait for the disk.
 const MAX_THREADS: usize = 4;

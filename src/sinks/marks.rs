@@ -7,8 +7,9 @@ use std::os::unix::fs::FileExt;
 use anyhow::{Context, Result, bail, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::folder::{OutputFolder, cannot_write};
-use super::{ledger, report, video};
+use super::{report, video};
+use crate::store::folder::{OutputFolder, cannot_write};
+use crate::store::manifest;
 
 const END_BYTES: u64 = 256;
 
@@ -78,6 +79,9 @@ impl FileOffsets {
     }
 
     fn lengths(&self) -> impl Iterator<Item = (&str, u64)> {
-        self.tables.iter().map(|(name, length)| (name.as_str(), *length)).chain([(ledger::NAME, self.ledger)])
+        self.tables
+            .iter()
+            .map(|(name, length)| (name.as_str(), *length))
+            .chain([(manifest::NAME, self.ledger)])
     }
 }

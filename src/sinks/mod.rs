@@ -1,21 +1,15 @@
 //! Where results go: the output folder, its tables, and the sinks that a pipeline asks for.
 
-mod appender;
 mod booking;
-mod cell;
-pub mod folder;
+pub mod cell;
 pub mod frames;
-pub mod handover;
 mod image_writers;
-mod ledger;
 mod marks;
 mod output;
 mod quota;
 pub mod report;
 mod room;
-mod run_file;
 mod submission;
-mod summary;
 mod table;
 mod tables;
 mod upkeep;
@@ -33,12 +27,11 @@ pub use self::marks::FileOffsets;
 pub use self::output::RunOutput;
 pub use self::room::shortage;
 use self::submission::{SubmissionFormat, ades, iod, tdm};
-pub use self::summary::RunSummary;
 pub use self::tables::{FRAMES_TABLE, TRACK_COLUMNS, TRACKS_TABLE};
 pub use self::upkeep::DiskStatus;
+use crate::core::table::TableSource;
 use crate::formats;
 use crate::sky::AstrometryProvenance;
-use crate::table::TableSource;
 
 /// A `[[sink]]` of a pipeline file.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

@@ -5,15 +5,17 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 use tracing::warn;
 
-use super::folder::OutputFolder;
 use super::image_writers::ImageWriters;
 use super::report::ReportSink;
-use super::run_file::RunFile;
 use super::tables::ResultTables;
 use super::upkeep::{DiskPolicy, DiskStatus};
 use super::video::MovieSink;
-use super::{Config, FileOffsets, LockedOutput, OutputSpec, RunSummary, ledger};
-use crate::frame::{FrameRecord, Track};
+use super::{Config, FileOffsets, LockedOutput, OutputSpec};
+use crate::core::frame::{FrameRecord, Track};
+use crate::core::summary::RunSummary;
+use crate::store::folder::OutputFolder;
+use crate::store::manifest;
+use crate::store::run_file::RunFile;
 
 /// An output folder, locked for one run.
 ///
@@ -128,7 +130,8 @@ impl RunOutput {
         if self.upkeep.is_unattended() {
             self.movie.cut_at(if closed { 0 } else { self.upkeep.part_bytes() })?;
         }
-        let ledger = self.folder.path_of(ledger::NAME).metadata().context("the output folder is gone")?.len();
+        let ledger =
+            self.folder.path_of(manifest::NAME).metadata().context("the output folder is gone")?.len();
         let (movie, report, has_images) = (self.movie.parts(), self.report.mark(), self.wants_images());
         Ok(FileOffsets {
             ledger,

@@ -5,9 +5,10 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Result;
 
-use super::folder::{FRAMES, remove};
-use super::run_file::RunFile;
-use super::{ledger, video};
+use super::video;
+use crate::store::folder::{FRAMES, remove};
+use crate::store::manifest;
+use crate::store::run_file::RunFile;
 
 /// Removal goes on to this many tenths of the limit, so that it is seldom needed.
 const TENTHS_LEFT: u64 = 9;
@@ -40,7 +41,7 @@ impl DiskQuota {
         // What `run` wrote here may be somebody's input.
         folders.retain(|folder| RunFile::read(folder).is_some_and(|run| run.is_following()));
         let written =
-            |folder: &Path| folder.join(ledger::NAME).metadata().and_then(|file| file.modified()).ok();
+            |folder: &Path| folder.join(manifest::NAME).metadata().and_then(|file| file.modified()).ok();
         folders.sort_by_cached_key(|folder| (folder == current, written(folder)));
         let shelves =
             folders.into_iter().map(|folder| EvictionQueue { folder, passed: 0, spared: Vec::new() });
@@ -76,8 +77,8 @@ impl DiskQuota {
 }
 
 impl EvictionQueue {
-    fn rest(&self) -> impl Iterator<Item = ledger::ManifestEntry> + use<> {
-        ledger::entries(&self.folder, self.passed).into_iter().flatten()
+    fn rest(&self) -> impl Iterator<Item = manifest::ManifestEntry> + use<> {
+        manifest::entries(&self.folder, self.passed).into_iter().flatten()
     }
 
     fn size_of(&self, name: &str) -> Option<u64> {

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 
 use anyhow::{Context, Result};
 
-use super::appender::{Appender, BUFFER_BYTES};
 use super::cell::TableCell;
-use super::folder::cannot_write;
+use crate::store::append_log::{Appender, BUFFER_BYTES};
+use crate::store::folder::cannot_write;
 
 pub struct CsvFile {
     path: PathBuf,
@@ -69,7 +69,7 @@ fn as_it_came(error: csv::Error) -> io::Error {
 #[cfg(all(test, target_os = "linux"))]
 mod tests {
     use super::*;
-    use crate::sinks::appender::BACKLOG_BYTES;
+    use crate::store::append_log::BACKLOG_BYTES;
 
     fn on_a_full_disk(name: &str) -> CsvFile {
         CsvFile::new(Appender::new(File::options().write(true).open("/dev/full").unwrap(), 0), name.into())

@@ -7,12 +7,12 @@ use anyhow::Result;
 use super::OutputSpec;
 use super::cell::TableCell::{self, Count, Empty, Fixed, Measure, Text};
 use super::cell::{file_name, time};
-use super::folder::OutputFolder;
 use super::submission::Submissions;
 use super::table::CsvFile;
-use crate::frame::{Detection, FrameRecord, Track};
+use crate::core::frame::{Detection, FrameRecord, Track};
+use crate::core::table::{self, NumberFormat, StageRows, TableSource};
 use crate::stages;
-use crate::table::{self, NumberFormat, StageRows, TableSource};
+use crate::store::folder::OutputFolder;
 
 /// A table's file and columns.
 struct TableSchema {

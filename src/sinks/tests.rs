@@ -5,11 +5,12 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::*;
-use crate::buffer::BufferPool;
-use crate::frame::{
+use crate::core::buffer::BufferPool;
+use crate::core::frame::{
     Detection, FloatImage, FrameOrigin, FrameRecord, FrameStatus, Pose, Shape, SkyConditions, Track,
     TrackMethod, TrackPoint,
 };
+use crate::core::summary::RunSummary;
 
 const SHAPE: Shape = Shape { width: 3, height: 2 };
 const PEAK: Detection = Detection { x: 10.25, y: 0.5, flux: 1234.5, snr: 6.0, reach: [0.0; 2] };
@@ -88,7 +89,7 @@ pub(super) fn record(index: u64, name: &str) -> FrameRecord {
             ..FrameOrigin::default()
         },
         sequence: 0,
-        layout: Some(crate::layout::ImageLayout::whole(SHAPE)),
+        layout: Some(crate::core::layout::ImageLayout::whole(SHAPE)),
         status: FrameStatus::Ok,
         pose: Some(Pose::shifted(-0.5, 2.0)),
         conditions: Some(SkyConditions { sky: 800.0, noise: 12.5, star_sigma: 1.5 }),

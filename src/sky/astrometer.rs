@@ -12,8 +12,8 @@ use super::config::{Config, SolvedFrameId, SuppliedSolution};
 use super::remark::AstrometryWarning;
 use super::scatter::{self, SkyMeasurement};
 use super::view::{FrameGeometry, HeaderSolution, SolvedFrame};
-use crate::frame::{FrameRecord, Track, TrackPoint};
-use crate::wcs::{SkyDirection, Wcs, angles, compass};
+use crate::core::frame::{FrameRecord, Track, TrackPoint};
+use crate::core::wcs::{SkyDirection, Wcs, angles, compass};
 
 /// Times that differ by less than this are those of one frame.
 const SAME_TIME: SignedDuration = SignedDuration::from_millis(1);

@@ -8,11 +8,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::solver;
+use crate::core::frame::Shape;
+use crate::core::wcs::Wcs;
 use crate::formats::fits::SolutionFile;
 use crate::formats::time::{read_time, write_time};
-use crate::frame::Shape;
 use crate::sources::{self, Timestamper};
-use crate::wcs::Wcs;
 
 /// The longest name of a catalogue that ADES takes.
 const LONGEST_CATALOGUE: usize = 8;

@@ -8,7 +8,7 @@ use sofars::consts::{DAYSEC, DC};
 use sofars::vm::{pdp, pmp, pn, ppp, rz, sxp};
 use sofars::{astro, eph, erst, pnp};
 
-use crate::wcs::{SkyDirection, turned, unturned};
+use crate::core::wcs::{SkyDirection, turned, unturned};
 
 /// The Julian date at which timestamps start.
 const UNIX_EPOCH: f64 = 2_440_587.5;

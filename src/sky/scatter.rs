@@ -6,9 +6,9 @@ use std::f64::consts::SQRT_2;
 use sofars::consts::DR2AS;
 use sofars::vm::{pdp, pmp};
 
-use crate::frame::{Detection, SkyPosition, TrackPoint};
-use crate::statistics::quantile;
-use crate::wcs::{SkyDirection, angles, compass};
+use crate::core::frame::{Detection, SkyPosition, TrackPoint};
+use crate::core::statistics::quantile;
+use crate::core::wcs::{SkyDirection, angles, compass};
 
 /// So many points in a row leave one residual about a parabola, which follows a track that curves or speeds up.
 const WINDOW: usize = 4;

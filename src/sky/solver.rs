@@ -15,10 +15,10 @@ use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
 use super::Config;
+use crate::core::frame::{FrameOrigin, Pose, RawImage};
+use crate::core::wcs::{Wcs, angles};
 use crate::formats::ReadOptions;
 use crate::formats::fits::{self, SolutionFile};
-use crate::frame::{FrameOrigin, Pose, RawImage};
-use crate::wcs::{Wcs, angles};
 
 const PROGRAM: &str = "solve-field";
 /// The last two spare it its Python helpers.

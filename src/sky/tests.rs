@@ -13,15 +13,15 @@ use super::config::{SolvedFrameId, SuppliedSolution};
 use super::earth::EarthState;
 use super::remark::AstrometryWarning;
 use super::{Astrometry, Config};
-use crate::formats::ReadOptions;
-use crate::formats::fits::{Hdu, SolutionFile};
-use crate::formats::fixtures::{fits_image, frames};
-use crate::frame::{
+use crate::core::frame::{
     Detection, FrameOrigin, FrameRecord, FrameStatus, Pose, Shape, SkyConditions, Track, TrackMethod,
     TrackPoint,
 };
-use crate::layout::ImageLayout;
-use crate::wcs::{SkyDirection, Wcs, compass};
+use crate::core::layout::ImageLayout;
+use crate::core::wcs::{SkyDirection, Wcs, compass};
+use crate::formats::ReadOptions;
+use crate::formats::fits::{Hdu, SolutionFile};
+use crate::formats::fixtures::{fits_image, frames};
 
 const SHAPE: Shape = Shape { width: 400, height: 300 };
 /// Arcseconds per pixel.

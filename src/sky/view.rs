@@ -5,8 +5,8 @@ use serde::{Deserialize, Serialize};
 
 use super::earth::EarthState;
 use super::remark::AstrometryWarning;
-use crate::frame::{FrameRecord, FrameStatus, Pose, Shape};
-use crate::wcs::{SkyDirection, Wcs};
+use crate::core::frame::{FrameRecord, FrameStatus, Pose, Shape};
+use crate::core::wcs::{SkyDirection, Wcs};
 
 /// A solution is trusted up to this share of its frame's size beyond the edges.
 const REACH: f64 = 0.5;

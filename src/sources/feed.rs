@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 
 use super::Bookmark;
-use crate::frame::{FrameOrigin, RawImage};
+use crate::core::frame::{FrameOrigin, RawImage};
 
 /// A source of frames, in order.
 pub trait Feed {

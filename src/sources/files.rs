@@ -12,9 +12,9 @@ use super::bookmark::resolve;
 use super::listed::FileListFeed;
 use super::selection::{is_calibration, split_off_others};
 use super::{Bookmark, Config, Feed, is_stream, redact};
-use crate::buffer::BufferPool;
+use crate::core::buffer::BufferPool;
+use crate::core::frame::InputFrame;
 use crate::formats::{FORMATS, ImageFile};
-use crate::frame::InputFrame;
 
 /// The image files of one input, in natural order. There is at least one.
 #[derive(Clone, Debug)]

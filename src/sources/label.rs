@@ -6,8 +6,8 @@ use jiff::Timestamp;
 
 use super::bookmark::FileProgress;
 use super::{Config, Timestamper, clock};
+use crate::core::frame::FrameOrigin;
 use crate::formats::FrameMetadata;
-use crate::frame::FrameOrigin;
 
 /// A file that has its place in the input.
 #[derive(Clone, Debug)]

@@ -14,8 +14,8 @@ use super::name_time::times_in_names;
 use super::names::OutputStems;
 use super::readers::{ReaderMessage, ReaderPool};
 use super::{Bookmark, Feed, FeedFrame, FeedPoll, InputFiles};
-use crate::buffer::BufferPool;
-use crate::frame::InputFrame;
+use crate::core::buffer::BufferPool;
+use crate::core::frame::InputFrame;
 
 /// The frames of [`InputFiles`].
 pub struct FileListFeed {

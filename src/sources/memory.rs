@@ -9,9 +9,9 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 
 use super::label::{FrameLabeller, InputFile};
 use super::{Bookmark, Config, Feed, FeedFrame, FeedPoll, clock, mosaic};
-use crate::buffer::BufferPool;
+use crate::core::buffer::BufferPool;
+use crate::core::frame::RawImage;
 use crate::formats::FrameMetadata;
-use crate::frame::RawImage;
 
 /// Frames that may wait before their giver has to.
 const BACKLOG: usize = 2;

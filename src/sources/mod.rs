@@ -35,8 +35,8 @@ pub use self::selection::{is_named_as_calibration, split_off_others};
 pub use self::status::FeedStatusHandle;
 pub use self::stream::{StreamFeed, is_stream, redact};
 pub use self::watch::{IngestLog, WatchFeed};
-use crate::buffer::BufferPool;
-use crate::frame::{InputFrame, Shape};
+use crate::core::buffer::BufferPool;
+use crate::core::frame::{InputFrame, Shape};
 
 /// The values of every frame in a file, a folder or a glob, one frame at a time, darks and flats included.
 pub fn read_all(

@@ -6,9 +6,9 @@
 
 use anyhow::Result;
 
-use crate::buffer::BufferPool;
-use crate::frame::{RawImage, SampleEncoding, SampleType, Shape};
-use crate::statistics::{median, sampled};
+use crate::core::buffer::BufferPool;
+use crate::core::frame::{RawImage, SampleEncoding, SampleType, Shape};
+use crate::core::statistics::{median, sampled};
 
 /// A spike stands this many times higher than the typical excess: about 6 sigma.
 const SPIKE_HEIGHT: f32 = 9.0;

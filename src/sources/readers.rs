@@ -12,9 +12,9 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
 use super::selection::is_calibration;
 use super::{Config, mosaic};
-use crate::buffer::BufferPool;
+use crate::core::buffer::BufferPool;
+use crate::core::trace;
 use crate::formats::{DecodedFrame, ImageFile};
-use crate::timeline;
 
 /// Room for a frame and the end of its file, while the thread decodes the next.
 const QUEUE_LENGTH: usize = 2;
@@ -151,8 +151,7 @@ impl ReaderThread {
         let has_several = file.frames() != Some(1);
         let is_mosaic = self.config.bayer.unwrap_or(file.is_mosaic());
         let pool = if is_mosaic { &self.mosaics } else { &self.pool };
-        let frames =
-            (0..).zip(std::iter::from_fn(|| timeline::during("read", None, || file.next_frame(pool))));
+        let frames = (0..).zip(std::iter::from_fn(|| trace::during("read", None, || file.next_frame(pool))));
         for (position, mut frame) in frames.skip_while(|&(position, _)| position < first) {
             if is_mosaic {
                 frame.image = frame.image.and_then(|image| mosaic::blend(&image, &self.pool));

@@ -1,21 +1,8 @@
 //! The stages, one folder each. Stages never import each other.
 
-pub mod add;
-pub mod calibrate;
 pub mod common;
-pub mod detect;
-pub mod diffuse;
-pub mod inject;
-pub mod matmul;
-pub mod noise;
-pub mod paths;
-pub mod shift;
-pub mod similar;
-pub mod stack;
-#[cfg(test)]
-mod tests;
-pub mod track;
-pub mod whiten;
+pub mod ops;
+pub mod search;
 
 use anyhow::Result;
 use schemars::JsonSchema;
@@ -23,11 +10,13 @@ use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use crate::backend::{cpu, cuda};
-use crate::frame::FrameRecord;
-use crate::layout::ImageLayout;
+use crate::core::frame::FrameRecord;
+use crate::core::layout::ImageLayout;
+use crate::core::table::{StageOutput, StageTable};
 use crate::sources;
-use crate::table::{StageOutput, StageTable};
 use common::{CpuStage, CudaStage, ImageAccess};
+use ops::{add, diffuse, inject, matmul, noise, paths, similar};
+use search::{calibrate, detect, shift, stack, track, whiten};
 
 /// A `[[stage]]` of a pipeline file. `needs` names a stage that must come earlier, and one that
 /// `repeats` may appear more than once.

@@ -10,7 +10,7 @@ use cudarc::driver::{CudaContext, CudaFunction, CudaStream, DeviceRepr, LaunchCo
 use cudarc::nvrtc::Ptx;
 
 use super::{ExplainCudaError, chain};
-use crate::frame::Shape;
+use crate::core::frame::Shape;
 
 /// `make ptx` writes these from `kernels/*.cu`.
 pub(super) const MODULES: &[&str] = &[

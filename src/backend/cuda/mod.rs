@@ -12,7 +12,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result, anyhow, ensure};
 use cudarc::driver::{CudaContext, DriverError, sys};
 
-use crate::buffer::BufferPool;
+use crate::core::buffer::BufferPool;
 use kernels::Kernels;
 pub use kernels::{LaunchGrid, Launcher};
 pub use memory::{CudaArena, DevicePointer};

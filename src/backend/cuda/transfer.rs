@@ -18,9 +18,9 @@ use cudarc::driver::{CudaEvent, CudaGraph, CudaStream, result};
 
 use super::timing::GpuClock;
 use super::{DevicePointer, ExplainCudaError, Gpu, GpuTimings, Launcher};
-use crate::buffer::PooledBuffer;
-use crate::frame::RawImage;
-use crate::timeline;
+use crate::core::buffer::PooledBuffer;
+use crate::core::frame::RawImage;
+use crate::core::trace;
 
 /// A frame's steps in their order, as the timeline names them.
 const STEPS: [&str; 4] = ["upload", "front", "back", "download"];
@@ -118,7 +118,7 @@ impl GpuStreams {
             StreamMode::Overlapped => gpu.context.new_stream().explain(),
             StreamMode::Single => Ok(Arc::clone(&back)),
         };
-        let is_timed = streams == StreamMode::Single || timeline::is_on();
+        let is_timed = streams == StreamMode::Single || trace::is_on();
         let flags =
             if is_timed { CUevent_flags::CU_EVENT_DEFAULT } else { CUevent_flags::CU_EVENT_DISABLE_TIMING };
         let event = || gpu.context.new_event(Some(flags)).explain();
@@ -249,7 +249,7 @@ fn time(clock: &mut GpuClock, events: &[StepEvents], index: u64) -> Result<GpuTi
     let mut seconds = [0.0; STEPS.len()];
     for ((step, StepEvents { began, ended }), seconds) in STEPS.iter().zip(events).zip(&mut seconds) {
         let time = clock.between(began, ended)?;
-        timeline::note(&format!("GPU {step}"), step, Some(index), &time);
+        trace::note(&format!("GPU {step}"), step, Some(index), &time);
         *seconds = (time.end - time.start).as_secs_f64();
     }
     let [upload, front, back, download] = seconds;

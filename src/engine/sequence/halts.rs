@@ -4,13 +4,13 @@ use anyhow::Result;
 use tracing::debug;
 
 use super::SequenceProcessor;
-use crate::engine::line::{FramePass, PassResult};
-use crate::frame::{FrameOrigin, RawImage};
+use crate::core::frame::{FrameOrigin, RawImage};
+use crate::engine::executor::{FramePass, PassResult};
 use crate::stages::common::Pass;
-use crate::stages::common::bend::Distortion;
-use crate::stages::common::plane::ImageView;
+use crate::stages::common::distortion::Distortion;
+use crate::stages::common::image_view::ImageView;
 use crate::stages::common::state::{FrameParams, RegistrationStatus};
-use crate::stages::shift::{PixelRange, RecoveryAction};
+use crate::stages::search::shift::{PixelRange, RecoveryAction};
 
 /// How a frame's passage ended.
 #[expect(clippy::large_enum_variant, reason = "nearly every frame is placed")]

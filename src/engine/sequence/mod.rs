@@ -15,20 +15,21 @@ use self::halts::RegistrationOutcome;
 use super::Engine;
 use super::boundaries::QueuedFrame;
 use super::conveyor::FrameScheduler;
-use super::line::{self, Executor, FramePass, PassResult};
+use super::executor::{self, Executor, FramePass, PassResult};
 use super::records::RecordBuilder;
 use super::snapshot::SavedSequence;
 use super::tempo::FrameTimebase;
-use crate::frame::{FrameOrigin, FrameRecord, FrameStatus, Pose, RawImage, SampleEncoding, SampleType};
-use crate::layout::{ImageLayout, StageLayouts};
+use crate::core::frame::{FrameOrigin, FrameRecord, FrameStatus, Pose, RawImage, SampleEncoding, SampleType};
+use crate::core::layout::{ImageLayout, StageLayouts};
 use crate::sinks::report;
 use crate::sky::{self, PlateSolver};
-use crate::stages::common::bend::Distortion;
+use crate::stages::Config;
+use crate::stages::common::distortion::Distortion;
 use crate::stages::common::state::{FrameParams, FrameState};
 use crate::stages::common::{ImageAccess, Pass};
-use crate::stages::shift::{ReferenceManager, lesson};
-use crate::stages::stack::StackSearch;
-use crate::stages::{Config, calibrate, shift};
+use crate::stages::search::shift::{ReferenceManager, lesson};
+use crate::stages::search::stack::StackSearch;
+use crate::stages::search::{calibrate, shift};
 
 /// The noise of rounding to whole steps: one over the root of 12.
 const ROUNDING_NOISE: f32 = 0.29;
@@ -95,7 +96,7 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
         let guide = ReferenceManager::new(shift.unwrap_or(&shift::Config::default()));
         Ok(Self {
             layout: layouts.searched(),
-            line: line::build(engine, layouts)?,
+            line: executor::build(engine, layouts)?,
             recorder: RecordBuilder::new(conveyor.sequence(), layouts),
             conveyor,
             course: SequenceState {

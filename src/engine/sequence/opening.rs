@@ -6,13 +6,13 @@ use anyhow::Result;
 
 use super::SequenceProcessor;
 use super::halts::RegistrationOutcome;
+use crate::core::frame::{FrameOrigin, FrameStatus, Pose, RawImage};
 use crate::engine::boundaries::QueuedFrame;
-use crate::engine::line::{FramePass, PassResult};
+use crate::engine::executor::{FramePass, PassResult};
 use crate::engine::tempo::FrameTimebase;
-use crate::frame::{FrameOrigin, FrameStatus, Pose, RawImage};
 use crate::stages::common::Pass;
 use crate::stages::common::state::{FrameParams, FrameState};
-use crate::stages::shift::lesson;
+use crate::stages::search::shift::lesson;
 
 /// Frames that fill the history before any is searched.
 const OPENING: usize = 8;

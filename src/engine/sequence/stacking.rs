@@ -3,10 +3,10 @@
 use anyhow::Result;
 
 use super::SequenceProcessor;
-use crate::engine::line::PassResult;
-use crate::frame::{FrameOrigin, Pose};
-use crate::stages::stack::StackSearch;
-use crate::timeline;
+use crate::core::frame::{FrameOrigin, Pose};
+use crate::core::trace;
+use crate::engine::executor::PassResult;
+use crate::stages::search::stack::StackSearch;
 
 impl SequenceProcessor<'_, '_> {
     /// How many frames may go in before the next search.
@@ -33,7 +33,7 @@ impl SequenceProcessor<'_, '_> {
         let (Some(stacker), Some(shelf)) = (&mut self.course.stacker, self.line.shelf()) else {
             return Ok(());
         };
-        let stacked = timeline::during("stack", None, || stacker.search(&*shelf, &self.layout, is_last))?;
+        let stacked = trace::during("stack", None, || stacker.search(&*shelf, &self.layout, is_last))?;
         stacked.map_or(Ok(()), |stacked| self.conveyor.deliver_stacked(stacked))
     }
 }

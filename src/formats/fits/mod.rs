@@ -36,9 +36,9 @@ use super::time::ExposureTiming;
 use super::{
     DecodedFrame, FrameCursor, FrameMetadata, FrameReader, Pointing, ReadOptions, checked_shape, ensure_room,
 };
-use crate::buffer::BufferPool;
-use crate::frame::{RawImage, SampleEncoding, SampleType, Shape};
-use crate::wcs::Wcs;
+use crate::core::buffer::BufferPool;
+use crate::core::frame::{RawImage, SampleEncoding, SampleType, Shape};
+use crate::core::wcs::Wcs;
 
 /// Headers and data are padded to a multiple of this many bytes.
 const BLOCK: usize = 2880;

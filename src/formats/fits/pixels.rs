@@ -5,8 +5,8 @@ use std::io::{ErrorKind, Read};
 use anyhow::{Context, Result, bail, ensure};
 
 use super::header::FitsHeader;
-use crate::buffer::BufferPool;
-use crate::frame::{RawImage, SampleEncoding, SampleType, Shape};
+use crate::core::buffer::BufferPool;
+use crate::core::frame::{RawImage, SampleEncoding, SampleType, Shape};
 
 /// Wide samples are converted this many at a time, while they are still in the cache.
 const BATCH: usize = 1 << 14;

@@ -3,10 +3,10 @@ use std::fs;
 use jiff::Timestamp;
 
 use super::{Hdu, write_f32, write_u16};
+use crate::core::frame::{FrameOrigin, Shape};
 use crate::formats::fixtures::*;
 use crate::formats::time::ExposureTiming;
 use crate::formats::{FrameMetadata, ReadOptions};
-use crate::frame::{FrameOrigin, Shape};
 
 const NAN: f32 = f32::NAN;
 

@@ -2,7 +2,7 @@
 
 use super::card::FitsCard;
 use super::carry::{family, is_wcs};
-use crate::layout::ImageLayout;
+use crate::core::layout::ImageLayout;
 
 /// Other ties to the old grid of pixels: IRAF's sections and offsets, and the Digitized Sky Survey's plate solution.
 const UNMOVABLE: &[&str] =
@@ -62,7 +62,7 @@ fn moved(keyword: &str, value: f64, layout: &ImageLayout) -> Option<f64> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::frame::Shape;
+    use crate::core::frame::Shape;
 
     fn regrid(cards: &[(&str, f64)]) -> Vec<(String, f64)> {
         let layout =

@@ -9,8 +9,8 @@ use jiff::Timestamp;
 
 use super::BLOCK;
 use super::card::FitsCard;
+use crate::core::frame::{FrameOrigin, Shape};
 use crate::formats::time::add_seconds;
-use crate::frame::{FrameOrigin, Shape};
 
 /// Pixels are byte-swapped this many at a time, so that they are written from the cache.
 const BATCH: usize = 1 << 16;

@@ -11,7 +11,7 @@ use tiff::decoder::{ChunkType, Decoder, Limits};
 use tiff::tags::{ByteOrder, Tag};
 
 use super::{FileDecoder, TiffPage, setting};
-use crate::buffer::zeroed;
+use crate::core::buffer::zeroed;
 use crate::formats::checked_shape;
 use crate::formats::raster::RasterLayout;
 

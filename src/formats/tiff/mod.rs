@@ -18,8 +18,8 @@ use self::stack::StackDescription;
 use super::raster::{NumberType, RasterLayout};
 use super::time::ExposureTiming;
 use super::{DecodedFrame, FrameCursor, FrameMetadata, FrameReader, checked_shape, ensure_room};
-use crate::buffer::BufferPool;
-use crate::frame::{RawImage, Shape};
+use crate::core::buffer::BufferPool;
+use crate::core::frame::{RawImage, Shape};
 
 /// Above what compression reaches on any image of the sky, so a file's length bounds what it can hold.
 const MAX_COMPRESSION_RATIO: u64 = 4096;

@@ -4,9 +4,9 @@ use std::fs::File;
 
 use anyhow::{Result, bail};
 
-use crate::buffer::Pool;
+use crate::core::buffer::Pool;
+use crate::core::frame::Shape;
 use crate::formats::{Frame, Reader};
-use crate::frame::Shape;
 
 const REMEDY: &str = "this skysift was built without video; in its source folder, run \
     `scripts/install-ffmpeg.sh` and then `cargo install --locked --path . --features video`";

@@ -5,15 +5,15 @@ use std::time::{Duration, Instant};
 use serde_json::{Value, json};
 
 use super::{FOR_EVER, SHAPE, get, json, record, skipped, watching};
-use crate::buffer::BufferPool;
-use crate::cutout::Cutout;
-use crate::frame::{
+use crate::core::buffer::BufferPool;
+use crate::core::cutout::Cutout;
+use crate::core::frame::{
     Detection, FloatImage, FrameRecord, FrameStatus, RawImage, SampleEncoding, SampleType, Shape, Track,
     TrackMethod, TrackPoint,
 };
-use crate::layout::ImageLayout;
+use crate::core::layout::ImageLayout;
+use crate::core::summary::RunSummary;
 use crate::monitor::{DaemonActivity, DaemonFault, DaemonInfo, HttpServer, MetricEvent, Monitor, api};
-use crate::sinks::RunSummary;
 
 /// Stays in column 50 of the sensor, and moves down it by a row a frame. Each cut-out is 2 sigma all over.
 fn track(id: u64, frames: std::ops::Range<u64>) -> Track {

@@ -10,8 +10,8 @@ use std::time::Duration;
 use serde_json::Value;
 
 use super::{DaemonActivity, HttpServer, Monitor, parse_address};
-use crate::frame::{FrameOrigin, FrameRecord, FrameStatus, Pose, Shape, SkyConditions};
-use crate::layout::ImageLayout;
+use crate::core::frame::{FrameOrigin, FrameRecord, FrameStatus, Pose, Shape, SkyConditions};
+use crate::core::layout::ImageLayout;
 
 const SHAPE: Shape = Shape { width: 2100, height: 60 };
 /// Only a test that would otherwise hang waits this long.

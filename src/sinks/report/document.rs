@@ -14,9 +14,9 @@ use super::night::{NightStats, NightStatsBuilder};
 use super::rows::{self, CsvRow, FrameRow, TrackRow};
 use super::tracks::{self, ReportTrack};
 use super::{Config, TableLengths};
+use crate::core::summary::RunSummary;
 use crate::page;
-use crate::sinks::RunSummary;
-use crate::sinks::folder::{OutputFolder, write_whole};
+use crate::store::folder::{OutputFolder, write_whole};
 
 const STYLES: [&str; 2] = [page::STYLE, include_str!("page/report.css")];
 const SCRIPTS: [&str; 9] = [

@@ -7,12 +7,12 @@ use image::codecs::jpeg::JpegEncoder;
 use super::journal::{
     FieldPicture, JournalEntry, PoseKeyframe, QuantisedCutout, ReportJournal, TrackCutouts,
 };
-use crate::cutout::Cutout;
+use crate::core::cutout::Cutout;
+use crate::core::frame::{FrameRecord, FrameStatus, Pose, RawImage, Shape, Track};
+use crate::core::layout::ImageLayout;
+use crate::core::statistics::spread;
 use crate::formats::picture::GreyPicture;
-use crate::frame::{FrameRecord, FrameStatus, Pose, RawImage, Shape, Track};
-use crate::layout::ImageLayout;
-use crate::sinks::folder::OutputFolder;
-use crate::statistics::spread;
+use crate::store::folder::OutputFolder;
 
 /// One frame in this many may replace its sequence's picture.
 const CANDIDATE_EVERY: u64 = 32;

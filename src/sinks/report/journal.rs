@@ -11,8 +11,8 @@ use std::path::PathBuf;
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 
-use crate::frame::{Pose, Shape};
-use crate::sinks::folder::{OutputFolder, cannot_write};
+use crate::core::frame::{Pose, Shape};
+use crate::store::folder::{OutputFolder, cannot_write};
 
 pub const NAME: &str = ".skysift-report";
 

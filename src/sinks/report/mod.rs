@@ -26,9 +26,10 @@ use self::illustrator::ThumbnailSelector;
 pub use self::illustrator::considers;
 pub use self::journal::NAME as JOURNAL;
 use self::press::ReportWriter;
-use super::folder::{OutputFolder, remove};
-use super::{OutputSpec, RunSummary};
-use crate::frame::{FrameRecord, Track};
+use super::OutputSpec;
+use crate::core::frame::{FrameRecord, Track};
+use crate::core::summary::RunSummary;
+use crate::store::folder::{OutputFolder, remove};
 
 /// The page's file.
 pub const NAME: &str = "report.html";

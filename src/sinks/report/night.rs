@@ -7,8 +7,8 @@ use serde::Serialize;
 
 use super::journal::FieldPicture;
 use super::rows::{FrameRow, TopRanked};
-use crate::frame::{FrameStatus, Pose, Shape};
-use crate::statistics::Mean;
+use crate::core::frame::{FrameStatus, Pose, Shape};
+use crate::core::statistics::Mean;
 
 /// About one for each pixel of a plot's width.
 const MOST_SPANS: usize = 600;

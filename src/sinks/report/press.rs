@@ -7,8 +7,8 @@ use anyhow::{Context, Result, anyhow};
 
 use super::document::{ReportHeading, ReportRenderJob};
 use super::{NAME, TableLengths};
-use crate::sinks::RunSummary;
-use crate::sinks::folder::OutputFolder;
+use crate::core::summary::RunSummary;
+use crate::store::folder::OutputFolder;
 
 /// A daemon writes its first page this soon, and later ones at least this far apart.
 const FIRST_PAUSE: Duration = Duration::from_secs(5);

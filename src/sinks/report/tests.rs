@@ -8,13 +8,13 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use super::*;
-use crate::buffer::BufferPool;
-use crate::cutout::Cutout;
-use crate::frame::{
+use crate::core::buffer::BufferPool;
+use crate::core::cutout::Cutout;
+use crate::core::frame::{
     Detection, FrameStatus, Pose, RawImage, SampleEncoding, SampleType, Shape, SkyConditions, TrackMethod,
     TrackPoint,
 };
-use crate::layout::ImageLayout;
+use crate::core::layout::ImageLayout;
 use crate::sinks::{self, LockedOutput, RunOutput};
 
 const SHAPE: Shape = Shape { width: 101, height: 61 };

@@ -8,8 +8,8 @@ use serde::{Deserialize, Serialize};
 
 use super::SubmissionFormat;
 use super::observation::{Observation, ceiling};
+use crate::core::statistics::quantile;
 use crate::sky::AstrometryProvenance;
-use crate::statistics::quantile;
 
 pub const NAME: &str = "tracks.iod";
 

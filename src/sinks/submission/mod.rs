@@ -18,11 +18,11 @@ use anyhow::{Context, Result, ensure};
 use tracing::warn;
 
 use self::observation::{Observation, OmissionReason};
-use super::appender::Appender;
-use super::folder::{OutputFolder, cannot_write};
 use super::{Config, OutputSpec};
-use crate::frame::Track;
+use crate::core::frame::Track;
 use crate::sky::AstrometryProvenance;
+use crate::store::append_log::Appender;
+use crate::store::folder::{OutputFolder, cannot_write};
 
 const NAMES: [&str; 3] = [iod::NAME, tdm::NAME, ades::NAME];
 

@@ -2,7 +2,7 @@
 
 use jiff::{SignedDuration, Timestamp};
 
-use crate::frame::{SkyPosition, Track, TrackMethod};
+use crate::core::frame::{SkyPosition, Track, TrackMethod};
 
 /// IOD can't tell closer times apart.
 const LEAST_STEP: SignedDuration = SignedDuration::from_millis(1);

@@ -2,7 +2,7 @@ use jiff::{SignedDuration, Timestamp};
 
 use super::observation::{rounded_up, spaced};
 use super::*;
-use crate::frame::{Detection, SkyPosition, TrackMethod, TrackPoint};
+use crate::core::frame::{Detection, SkyPosition, TrackMethod, TrackPoint};
 
 fn observation(time: &str, ra: f64, dec: f64) -> Observation {
     Observation { time: time.parse().unwrap(), sky: SkyPosition { ra, dec, errors: [4.0, 4.2] }, snr: 10.0 }

@@ -1,8 +1,8 @@
 //! One frame of the movie, in the planes that an encoder takes, and the drawing of marks on it.
 
 use super::part::TrackMarker;
+use crate::core::frame::{Detection, Shape};
 use crate::formats::picture::GreyPicture;
-use crate::frame::{Detection, Shape};
 
 /// Luma in the limited range.
 const BLACK: u8 = 16;

@@ -14,10 +14,10 @@ use serde::{Deserialize, Serialize};
 
 pub use self::part::MoviePart;
 use self::part::TrackMarker;
-use super::folder::OutputFolder;
+use crate::core::frame::{Detection, FrameRecord, Track, TrackPoint};
+use crate::core::layout::ImageLayout;
 use crate::formats::picture::GreyPicture;
-use crate::frame::{Detection, FrameRecord, Track, TrackPoint};
-use crate::layout::ImageLayout;
+use crate::store::folder::OutputFolder;
 
 /// The movie's file, or that of its first part.
 pub const NAME: &str = "movie.mp4";

@@ -11,10 +11,10 @@ use serde::{Deserialize, Serialize};
 
 use super::canvas::MovieFrame;
 use super::{Config, NAME};
+use crate::core::frame::{Detection, Shape};
 use crate::formats::picture::GreyPicture;
 use crate::formats::video::VideoEncoder;
-use crate::frame::{Detection, Shape};
-use crate::sinks::folder::{BOOKKEEPING, OutputFolder, cannot_write, remove, write_whole};
+use crate::store::folder::{BOOKKEEPING, OutputFolder, cannot_write, remove, write_whole};
 
 /// Some players refuse anything smaller.
 const SMALLEST: Shape = Shape { width: 16, height: 16 };

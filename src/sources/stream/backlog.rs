@@ -7,7 +7,7 @@ use anyhow::Result;
 use jiff::Timestamp;
 use parking_lot::{Condvar, Mutex};
 
-use crate::frame::RawImage;
+use crate::core::frame::RawImage;
 use crate::sources::{DropReason, FeedStatusHandle};
 
 /// Of the frames that were dropped, so many of the newest keep their times. The rest are only counted.

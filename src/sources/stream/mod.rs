@@ -24,9 +24,9 @@ use self::backlog::{StreamBacklog, StreamFrame};
 use self::receiver::StreamReceiver;
 use super::bookmark::FeedPosition;
 use super::{Bookmark, Config, Feed, FeedFrame, FeedPoll, FeedStatusHandle};
-use crate::buffer::BufferPool;
+use crate::core::buffer::BufferPool;
+use crate::core::frame::FrameOrigin;
 use crate::formats::video;
-use crate::frame::FrameOrigin;
 
 /// FFmpeg notices a stop within this time, unless it is looking up a name. Then it is left behind.
 const STOPPING: Duration = Duration::from_secs(1);

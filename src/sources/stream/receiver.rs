@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 use super::backlog::{StreamBacklog, StreamFrame};
 use super::pace::StreamClock;
 use super::redact;
-use crate::buffer::BufferPool;
+use crate::core::buffer::BufferPool;
 use crate::formats::DecodedFrame;
 use crate::formats::time::add_seconds;
 use crate::formats::video::VideoConnection;

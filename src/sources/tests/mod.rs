@@ -10,9 +10,9 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use tempfile::TempDir;
 
 use super::{Config, InputFiles, read_all};
-use crate::buffer::BufferPool;
+use crate::core::buffer::BufferPool;
+use crate::core::frame::InputFrame;
 use crate::formats::fixtures::{fits_image, saved, values};
-use crate::frame::InputFrame;
 
 /// A folder of one-pixel images, each holding its position in `names`.
 fn folder_of(names: &[impl AsRef<Path>]) -> TempDir {

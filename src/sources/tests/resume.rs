@@ -5,9 +5,9 @@ use std::time::Duration;
 use serde_json::json;
 
 use super::{folder_of, numbered_folder};
-use crate::buffer::BufferPool;
+use crate::core::buffer::BufferPool;
+use crate::core::frame::FrameOrigin;
 use crate::formats::fixtures::fits_image;
-use crate::frame::FrameOrigin;
 use crate::sources::{Bookmark, Config, Feed, FeedFrame, FeedPoll, InputFiles};
 
 /// The frames after `bookmark`, which goes through JSON first.

@@ -3,9 +3,9 @@ use std::fs;
 use jiff::Timestamp;
 use serde_json::{Value as Json, json};
 
-use crate::buffer::BufferPool;
+use crate::core::buffer::BufferPool;
+use crate::core::frame::FrameOrigin;
 use crate::formats::fixtures::{fits_image, ser_file};
-use crate::frame::FrameOrigin;
 use crate::sources::InputFiles;
 
 const SIX_PM: &str = "DATE-OBS= '2026-03-01T18:00:00'";

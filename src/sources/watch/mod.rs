@@ -49,7 +49,7 @@ use super::label::{FrameLabeller, InputFile};
 use super::name_time::FileNameTimes;
 use super::readers::{ReaderMessage, ReaderPool};
 use super::{Bookmark, Config, Feed, FeedPoll, FeedStatusHandle, clock};
-use crate::buffer::BufferPool;
+use crate::core::buffer::BufferPool;
 
 /// Files that are ripe and in their final order, ahead of the readers.
 const TICKETS: usize = 16;

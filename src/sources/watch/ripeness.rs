@@ -11,7 +11,7 @@ use jiff::Timestamp;
 
 use super::events::FileChange;
 use super::known::{FileVersion, modified};
-use crate::buffer::BufferPool;
+use crate::core::buffer::BufferPool;
 use crate::formats::{ImageFile, ReadOptions};
 use crate::sources::Config;
 

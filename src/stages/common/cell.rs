@@ -6,7 +6,7 @@ use std::borrow::Cow;
 use bytemuck::{Pod, Zeroable};
 use multiversion::multiversion;
 
-use super::plane::{ImageView, at_least};
+use super::image_view::{ImageView, at_least};
 use crate::backend::cpu::total;
 
 /// Side of a cell, in pixels.

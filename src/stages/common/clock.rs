@@ -7,7 +7,7 @@ use std::collections::VecDeque;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use crate::frame::FrameOrigin;
+use crate::core::frame::FrameOrigin;
 
 /// The cadence is the median of this many of the latest steps.
 const STEPS: usize = 255;

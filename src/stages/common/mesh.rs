@@ -10,11 +10,11 @@ use anyhow::Result;
 use rayon::prelude::*;
 
 use super::cell::{CELL, CellEstimator, MeshCell, median_of};
-use super::plane::{ImageView, median};
+use super::image_view::{ImageView, median};
 use super::workspace::CudaFrame;
 use crate::backend::cpu;
 use crate::backend::cuda::{self, DevicePointer, LaunchGrid, Launcher};
-use crate::frame::Shape;
+use crate::core::frame::Shape;
 
 /// The most cells that the whole image's medians look at.
 const SUMMARY_CELLS: usize = 256;

@@ -1,24 +1,24 @@
 //! What the pixel stages share: their interface, the frame they work on, and small tools.
 
-pub mod bend;
 pub mod cell;
 pub mod clock;
+pub mod distortion;
+pub mod frame_store;
+pub mod image_view;
 pub mod mesh;
 pub mod operand;
-pub mod plane;
 pub mod random;
 pub mod samples;
-pub mod shelf;
 pub mod speed;
 pub mod state;
-pub mod trail;
+pub mod trajectory;
 pub mod vector;
 pub mod workspace;
 
 use anyhow::Result;
 
 use crate::backend::cuda::{DevicePointer, GpuStreams, Launcher};
-use shelf::FrameStore;
+use frame_store::FrameStore;
 use workspace::{CpuFrame, CudaFrame};
 
 /// Why a frame is going through the stages.

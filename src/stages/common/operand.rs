@@ -6,8 +6,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, ensure};
 use serde::{Deserialize, Serialize};
 
-use super::plane::ImageView;
-use crate::frame::Shape;
+use super::image_view::ImageView;
+use crate::core::frame::Shape;
 use crate::sources;
 
 /// A path in a pipeline file and, once the plan has loaded it, its pixels.

@@ -1,7 +1,7 @@
 //! A frame on a GPU, still in the file's own sample type.
 
 use crate::backend::cuda::DevicePointer;
-use crate::frame::{SampleEncoding, SampleType};
+use crate::core::frame::{SampleEncoding, SampleType};
 
 /// Where the samples are, and how they are read. Mirrors `RawSamples` in `kernels/samples.cuh`.
 #[repr(C)]

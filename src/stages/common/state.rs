@@ -3,7 +3,7 @@
 use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
-use super::bend::Distortion;
+use super::distortion::Distortion;
 
 /// Side of an anchor's patch, in pixels.
 pub const PATCH: usize = 16;

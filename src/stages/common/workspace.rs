@@ -2,15 +2,15 @@
 
 use anyhow::Result;
 
+use super::image_view::ImageView;
 use super::mesh::{CpuMesh, CudaMesh};
-use super::plane::ImageView;
 use super::samples::RawSamples;
 use super::state::{FrameState, MAX_ANCHORS, ReferenceStar, StarMatch};
 use crate::backend::cuda::{DevicePointer, LaunchGrid, Launcher};
 use crate::backend::{cpu, cuda};
-use crate::cutout::Cutout;
-use crate::frame::{Detection, Shape};
-use crate::layout::StageLayouts;
+use crate::core::cutout::Cutout;
+use crate::core::frame::{Detection, Shape};
+use crate::core::layout::StageLayouts;
 
 /// The size of the planes that only `shift` and the stages that build on it use: a token one without it.
 fn searched_shape(layouts: &StageLayouts) -> Shape {

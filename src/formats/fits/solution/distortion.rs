@@ -3,9 +3,9 @@
 use anyhow::{Result, bail, ensure};
 
 use super::number;
+use crate::core::wcs::{Polynomial, PolynomialTerm};
 use crate::formats::fits::carry::family;
 use crate::formats::fits::header::FitsHeader;
-use crate::wcs::{Polynomial, PolynomialTerm};
 
 /// Keywords of distortions that lie in tables or in records of their own, and of the Digitized Sky Survey's plates.
 const UNSUPPORTED: [&str; 5] = ["CPDIS", "CQDIS", "D2IMDIS", "D2IMEXT", "AMDX"];

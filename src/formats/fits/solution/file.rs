@@ -6,13 +6,13 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 
+use crate::core::frame::Shape;
+use crate::core::wcs::Wcs;
 use crate::formats::fits::header::FitsHeader;
 use crate::formats::fits::stream::FitsStream;
 use crate::formats::fits::{hdu, timing};
 use crate::formats::time::ExposureTiming;
 use crate::formats::{ReadOptions, checked_shape};
-use crate::frame::Shape;
-use crate::wcs::Wcs;
 
 /// Far more than a bare header takes.
 const MAX_HEADER_BYTES: u64 = 1 << 20;

@@ -15,7 +15,7 @@ use sofars::vm::{ppsp, s2c, sxp};
 pub use self::file::SolutionFile;
 pub use self::matches::scatter_of_matches;
 use super::header::FitsHeader;
-use crate::wcs::{SkyDirection, Wcs, compass, unturned};
+use crate::core::wcs::{SkyDirection, Wcs, compass, unturned};
 
 type Matrix2x2 = [[f64; 2]; 2];
 

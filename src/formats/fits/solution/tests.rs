@@ -1,8 +1,8 @@
 use super::*;
+use crate::core::frame::Shape;
+use crate::core::wcs::angles;
 use crate::formats::ReadOptions;
 use crate::formats::fixtures::fits_image;
-use crate::frame::Shape;
-use crate::wcs::angles;
 
 const PLAIN: [&str; 8] = [
     "CTYPE1  = 'RA---TAN'",

@@ -23,8 +23,8 @@ use super::BLOCK;
 use super::header::FitsHeader;
 use super::pixels::PixelStorage;
 use super::stream::FitsStream;
-use crate::buffer::zeroed;
-use crate::frame::MAX_PIXELS;
+use crate::core::buffer::zeroed;
+use crate::core::frame::MAX_PIXELS;
 
 /// A flat tile of any size takes a few bytes, but no image with stars or noise comes near this.
 const MAX_PIXELS_PER_BYTE: u64 = 4096;

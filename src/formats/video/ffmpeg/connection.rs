@@ -13,7 +13,7 @@ use ffmpeg_next::{Dictionary, Error, ffi};
 use super::demuxer::Demuxer;
 use super::ensure_available;
 use super::reader::VideoReader;
-use crate::buffer::BufferPool;
+use crate::core::buffer::BufferPool;
 use crate::formats::video::split_device;
 use crate::formats::{DecodedFrame, FrameReader};
 

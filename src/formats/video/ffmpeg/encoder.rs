@@ -8,7 +8,7 @@ use ffmpeg_next::format::context::{Output, StreamIo};
 use ffmpeg_next::{Error, Packet, Rational, codec, encoder, format, frame};
 
 use super::ensure_available;
-use crate::frame::Shape;
+use crate::core::frame::Shape;
 
 /// An encoder's name and options.
 type EncoderOptions = (&'static str, &'static [(&'static str, &'static str)]);
@@ -105,7 +105,7 @@ fn open((name, options): &EncoderOptions, shape: Shape, period: Rational) -> Res
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::buffer::BufferPool;
+    use crate::core::buffer::BufferPool;
     use crate::formats::fixtures::frames_with;
 
     #[test]

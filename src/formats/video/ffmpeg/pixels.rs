@@ -5,10 +5,10 @@ use ffmpeg_next::ffi::{self, AVPixFmtDescriptor};
 use ffmpeg_next::format::Pixel;
 use ffmpeg_next::frame;
 
-use crate::buffer::BufferPool;
+use crate::core::buffer::BufferPool;
+use crate::core::frame::RawImage;
 use crate::formats::checked_shape;
 use crate::formats::raster::{NumberType, RasterLayout};
-use crate::frame::RawImage;
 
 /// The luma of a YUV or grey picture, or the mean of red, green and blue.
 pub fn brightness(picture: &frame::Video, pool: &BufferPool) -> Result<RawImage> {

@@ -10,10 +10,10 @@ use ffmpeg_next::{Dictionary, Error, Packet, codec, decoder, ffi, frame};
 
 use super::demuxer::{DemuxedItem, Demuxer};
 use super::{ensure_available, pixels};
-use crate::buffer::BufferPool;
+use crate::core::buffer::BufferPool;
+use crate::core::frame::MAX_PIXELS;
 use crate::formats::time::ExposureTiming;
 use crate::formats::{DecodedFrame, FrameMetadata, FrameReader, checked_shape};
-use crate::frame::MAX_PIXELS;
 
 const DAMAGED: &str = "the video is damaged here";
 const AFTER_DAMAGE: &str = "it builds on a damaged frame";

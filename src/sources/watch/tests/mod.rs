@@ -8,7 +8,7 @@ use std::path::PathBuf;
 use tempfile::TempDir;
 
 use super::{FolderEvents, ReaderPool, WatchFeed};
-use crate::buffer::BufferPool;
+use crate::core::buffer::BufferPool;
 use crate::formats::fixtures::fits_image;
 use crate::sources::tests::live::{assert_idle, dropped, take, wait_until};
 use crate::sources::{Bookmark, Config};

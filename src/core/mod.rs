@@ -1,0 +1,14 @@
+//! The values that flow between all other modules. It imports none of them.
+
+pub mod buffer;
+pub mod cutout;
+pub mod frame;
+pub mod layout;
+pub mod linear_system;
+pub mod packed;
+pub mod pose;
+pub mod statistics;
+pub mod summary;
+pub mod table;
+pub mod trace;
+pub mod wcs;

@@ -1,0 +1,184 @@
+//! The trials of `matmul`.
+
+use anyhow::{Result, ensure};
+
+use super::{ODD, SelfTest, SpeedFigure, TestCase, ToleranceCheck};
+use crate::backend::Device;
+use crate::core::frame::{MAX_PIXELS, Shape};
+use crate::stages::Config;
+use crate::stages::common::operand::ImageOperand;
+use crate::stages::ops::matmul;
+
+pub const ENTRY: SelfTest = SelfTest { name: "matmul", compare, time };
+
+const USUAL: Shape = Shape { width: 4096, height: 4096 };
+
+/// Weights from -1 to 1 within `reach` of the diagonal, and 0 beyond it.
+fn banded(height: usize, width: usize, reach: usize) -> Result<ImageOperand> {
+    let shape = Shape { width, height };
+    let mut weights = TestCase::random(shape, 3)?;
+    for (index, weight) in weights.iter_mut().enumerate() {
+        let is_near = (index % width).abs_diff(index / width * width / height) <= reach;
+        *weight = if is_near { 2.0 * *weight - 1.0 } else { 0.0 };
+    }
+    Ok(ImageOperand::new(shape, weights))
+}
+
+fn stage(left: Option<ImageOperand>, right: Option<ImageOperand>) -> Config {
+    Config::Matmul(matmul::Config { left, right })
+}
+
+fn compare(device: &Device) -> Result<Vec<ToleranceCheck>> {
+    let both = |reach| {
+        anyhow::Ok(stage(Some(banded(141, ODD.height, reach)?), Some(banded(ODD.width, 263, reach)?)))
+    };
+    let dense = TestCase::new(both(usize::MAX)?, ODD, TestCase::random(ODD, 1)?);
+    let banded = TestCase::new(both(5)?, ODD, TestCase::random_with_blanks(ODD, 1)?);
+    let mut checks = dense.against_cpu("matmul dense", device, 2e-4)?;
+    checks.extend(banded.against_cpu("matmul banded", device, 1e-5)?);
+    Ok(checks)
+}
+
+/// A square matrix with no zeros, on each side in turn.
+fn time(device: &Device, size: Option<Shape>) -> Result<Vec<SpeedFigure>> {
+    let shape = size.unwrap_or(USUAL);
+    let square = |side: usize| {
+        ensure!(
+            side.saturating_mul(side) <= MAX_PIXELS,
+            "a matrix of {side}x{side} is too large; lower --size"
+        );
+        banded(side, side, usize::MAX).map(Some)
+    };
+    let figure = |key, stage, terms: usize| {
+        let seconds = TestCase::new(stage, shape, TestCase::random(shape, 1)?).seconds(device)?;
+        let value = 2.0 * terms as f64 * shape.pixels() as f64 / seconds / 1e12;
+        anyhow::Ok(SpeedFigure { name: format!("matmul.{key}.{shape}"), value, unit: "TFLOP/s" })
+    };
+    Ok(vec![
+        figure("left", stage(square(shape.height)?, None), shape.height)?,
+        figure("right", stage(None, square(shape.width)?), shape.width)?,
+    ])
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::core::layout::ImageLayout;
+    use crate::selftest::testing::{assert_pixels, on_both_back_ends};
+
+    on_both_back_ends!(
+        follows_its_formula,
+        adds_its_terms_in_order,
+        keeps_every_bit_and_blanks_what_overflows
+    );
+
+    type TestMatrix = (Shape, Vec<f64>);
+
+    fn widened(shape: Shape, values: &[f32]) -> TestMatrix {
+        (shape, values.iter().map(|&value| value.into()).collect())
+    }
+
+    /// Terms for which `counts` is false are left out, blank or not.
+    fn product(
+        (first, left): &TestMatrix,
+        (second, right): &TestMatrix,
+        counts: fn(&(f64, f64)) -> bool,
+    ) -> TestMatrix {
+        let shape = Shape { width: second.width, height: first.height };
+        let pixel = |at: usize| {
+            let (x, y) = (at % shape.width, at / shape.width);
+            let terms = (0..first.width).map(|k| (left[y * first.width + k], right[k * second.width + x]));
+            terms.filter(counts).map(|(left, right)| left * right).sum()
+        };
+        (shape, (0..shape.pixels()).map(pixel).collect())
+    }
+
+    fn reference(
+        left: Option<&ImageOperand>,
+        mut frame: TestMatrix,
+        right: Option<&ImageOperand>,
+    ) -> Vec<f64> {
+        if let Some(left) = left.map(ImageOperand::plane) {
+            frame = product(&widened(left.shape, left.pixels), &frame, |&(weight, _)| weight != 0.0);
+        }
+        if let Some(right) = right.map(ImageOperand::plane) {
+            frame = product(&frame, &widened(right.shape, right.pixels), |&(_, weight)| weight != 0.0);
+        }
+        frame.1
+    }
+
+    fn follows_its_formula(device: &Device) {
+        let sizes = [[1, 1, 1, 1], [1, 301, 7, 1], [50, 1, 1, 33], [128, 96, 192, 384], [397, 271, 203, 211]];
+        for ([rows, height, width, columns], reach) in
+            sizes.into_iter().flat_map(|size| [(size, 4), (size, 999)])
+        {
+            let shape = Shape { width, height };
+            let (left, right) =
+                (banded(rows, height, reach).unwrap(), banded(width, columns, reach).unwrap());
+            // The second frame shows that the first one's blanks are forgotten.
+            let frames =
+                vec![TestCase::random_with_blanks(shape, 1).unwrap(), TestCase::random(shape, 2).unwrap()];
+            for (left, right) in [(Some(&left), None), (None, Some(&right)), (Some(&left), Some(&right))] {
+                let expected = frames.iter().flat_map(|frame| reference(left, widened(shape, frame), right));
+                let case = TestCase {
+                    stages: vec![stage(left.cloned(), right.cloned())],
+                    shape,
+                    frames: frames.clone(),
+                };
+                assert_pixels(&case.run(device).unwrap(), expected, 2e-4);
+            }
+        }
+    }
+
+    fn keeps_every_bit_and_blanks_what_overflows(device: &Device) {
+        let (shape, exact) = (Shape { width: 2, height: 2 }, 1.0 + f32::EPSILON);
+        let left = ImageOperand::new(shape, vec![0.0, 2.0, 0.0, 0.0]);
+        let records = TestCase::new(stage(Some(left), None), shape, vec![f32::NAN, 5.0, exact, 3e38])
+            .run(device)
+            .unwrap();
+        assert_pixels(&records, [2.0 * f64::from(exact), f64::NAN, 0.0, 0.0], 0.0);
+    }
+
+    /// So nothing that shares out the work can change a bit of it.
+    fn adds_its_terms_in_order(device: &Device) {
+        let shape = Shape { width: 411, height: 397 };
+        let (left, frame) = (banded(401, 397, 999).unwrap(), TestCase::random(shape, 1).unwrap());
+        let weights = left.plane().pixels;
+        let in_order = |at: usize| {
+            let term = |sum, k: usize| weights[at / 411 * 397 + k].mul_add(frame[k * 411 + at % 411], sum);
+            f64::from((0..397).fold(0.0, term))
+        };
+        let expected: Vec<f64> = (0..401 * 411).map(in_order).collect();
+        assert_pixels(
+            &TestCase::new(stage(Some(left), None), shape, frame).run(device).unwrap(),
+            expected,
+            0.0,
+        );
+    }
+
+    /// Means of `bin` pixels from `start` on, for the left side or the right.
+    fn binning(lines: usize, terms: usize, start: usize, bin: usize, is_left: bool) -> Option<ImageOperand> {
+        let shape = if is_left {
+            Shape { width: terms, height: lines }
+        } else {
+            Shape { width: lines, height: terms }
+        };
+        let weight = |at: usize| {
+            let (line, term) = if is_left { (at / terms, at % terms) } else { (at % lines, at / lines) };
+            f32::from(term >= start && (term - start) / bin == line) / bin as f32
+        };
+        Some(ImageOperand::new(shape, (0..shape.pixels()).map(weight).collect()))
+    }
+
+    #[test]
+    fn only_cropping_and_square_bins_keep_the_way_back_to_the_input() {
+        let whole = ImageLayout::whole(ODD);
+        let layout = |left, right| stage(left, right).layout(whole).unwrap();
+        let (down, across) = (binning(50, ODD.height, 4, 3, true), binning(60, ODD.width, 7, 3, false));
+        assert_eq!(layout(down.clone(), across), whole.binned([7, 4], 3, Shape { width: 60, height: 50 }));
+        let cropped = whole.binned([0, 9], 1, Shape { height: 20, ..ODD });
+        assert_eq!(layout(binning(20, ODD.height, 9, 1, true), None), cropped);
+        assert!(!layout(down, None).traceable);
+        assert!(!layout(banded(ODD.height, ODD.height, 1).ok(), None).traceable);
+    }
+}

@@ -1,0 +1,180 @@
+//! Holds both kinds of search to Dijkstra's method in f64.
+
+use std::cmp::Reverse;
+use std::collections::BinaryHeap;
+
+use rand::RngExt;
+
+use super::*;
+use crate::core::frame::FrameRecord;
+use crate::graph::Edge;
+use crate::selftest::case::cells;
+use crate::selftest::testing::{assert_pixels, on_both_back_ends, stage};
+
+on_both_back_ends!(
+    graphs_have_dijkstras_distances_to_the_bit,
+    values_are_costs_and_blanks_are_walls,
+    darkness_follows_a_curved_and_broken_trail,
+    free_ground_is_crossed_in_the_fewest_steps,
+    places_are_in_the_inputs_pixels,
+    a_negative_cost_is_refused,
+);
+
+fn dijkstra(vertices: usize, edges: &[Edge], undirected: bool, source: u32) -> Vec<f64> {
+    let mut arcs = vec![Vec::new(); vertices];
+    for &Edge { ends: [from, to], weight } in edges {
+        arcs[from as usize].push((to, weight));
+        arcs[to as usize].extend(undirected.then_some((from, weight)));
+    }
+    let (mut distances, mut heap) = (vec![f64::INFINITY; vertices], BinaryHeap::from([Reverse((0, source))]));
+    while let Some(Reverse((bits, vertex))) = heap.pop() {
+        let (distance, vertex) = (f64::from_bits(bits), vertex as usize);
+        if distance < distances[vertex] {
+            distances[vertex] = distance;
+            heap.extend(
+                arcs[vertex].iter().map(|(to, weight)| Reverse(((distance + weight).to_bits(), *to))),
+            );
+        }
+    }
+    distances
+}
+
+fn graphs_have_dijkstras_distances_to_the_bit(device: &Device) {
+    let mut random = Pcg64::seed_from_u64(1);
+    let hubs = rmat(14, 2).unwrap();
+    let mut weighted = |weight: fn(f64) -> f64| -> Vec<Edge> {
+        let mut edge =
+            || Edge { ends: [(); 2].map(|()| random.random_range(0..5003)), weight: weight(random.random()) };
+        (0..15_000).map(|_| edge()).chain([Edge { ends: [5002, 7], weight: 0.0 }]).collect()
+    };
+    let (ties, any_scale) =
+        (weighted(|share| (3.0 * share).floor()), weighted(|share| 10f64.powf(600.0 * share - 300.0)));
+    let chain = (1..2001).map(|to| Edge { ends: [to - 1, to], weight: 0.1 }).collect();
+    let star = (1..70_001).map(|to| Edge { ends: [0, to], weight: f64::from(to % 7) }).collect();
+    for (vertices, edges) in
+        [(1, vec![]), (1 << 14, hubs), (5003, ties), (5003, any_scale), (2001, chain), (70_001, star)]
+    {
+        for undirected in [false, true] {
+            let graph = WeightedGraph::new(vertices, &edges, undirected).unwrap();
+            let mut solver = PathSolver::new(&graph, device).unwrap();
+            for source in [edges.first().map_or(0, |edge| edge.ends[0]), vertices as u32 - 1] {
+                solver.search(source).unwrap();
+                let same = solver.distances().unwrap() == dijkstra(vertices, &edges, undirected, source);
+                assert!(same, "{vertices} vertices, from {source}");
+            }
+        }
+    }
+}
+
+/// The cost of a step between two pixels, if they are neighbours and neither is a wall.
+fn step(shape: Shape, costs: &[f64], [a, b]: [usize; 2]) -> Option<f64> {
+    let (dx, dy) = ((a % shape.width).abs_diff(b % shape.width), (a / shape.width).abs_diff(b / shape.width));
+    let cost = (dx as f64).hypot(dy as f64) * (costs.get(a)? + costs.get(b)?) / 2.0;
+    (dx.max(dy) == 1 && !cost.is_nan()).then_some(cost)
+}
+
+/// Checks the image, and that the path is a shortest one, and gives its places.
+#[track_caller]
+fn assert_shortest(
+    records: &[FrameRecord],
+    shape: Shape,
+    costs: &[f64],
+    ends: [[usize; 2]; 2],
+) -> Vec<[usize; 2]> {
+    let (width, [from, to]) = (shape.width, ends.map(|[x, y]| y * shape.width + x));
+    let pairs =
+        (0..shape.pixels()).flat_map(|a| [1, width - 1, width, width + 1].map(|apart| [a, a + apart]));
+    let edges = pairs.filter_map(|ends| {
+        Some(Edge { ends: ends.map(|end| end as u32), weight: step(shape, costs, ends)? })
+    });
+    let mut expected = dijkstra(shape.pixels(), &Vec::from_iter(edges), true, from as u32);
+    for (distance, cost) in expected.iter_mut().zip(costs) {
+        *distance = if distance.is_finite() && !cost.is_nan() { *distance } else { f64::NAN };
+    }
+    assert_pixels(records, expected.clone(), 5e-7);
+
+    let (mut path, mut travelled) = (Vec::new(), 0.0);
+    for &[number, x, y, distance] in cells(records).as_chunks().0 {
+        let pixel = y as usize * width + x as usize;
+        travelled +=
+            path.last().map_or(0.0, |&last| step(shape, costs, [last, pixel]).expect("no such step"));
+        assert_eq!(number as usize, path.len());
+        assert!(worst(&[travelled, distance], &[expected[pixel]; 2]) < 5e-7, "step {number}");
+        path.push(pixel);
+    }
+    assert_eq!(path.first().zip(path.last()), (!expected[to].is_nan()).then_some((&from, &to)));
+    path.into_iter().map(|pixel| [pixel % width, pixel / width]).collect()
+}
+
+fn by_value(
+    device: &Device,
+    shape: Shape,
+    frame: &[f32],
+    ends @ [from, to]: [[usize; 2]; 2],
+) -> Vec<[usize; 2]> {
+    // The first frame's shorter distances must be forgotten.
+    let stages = vec![stage(&format!("type = 'paths', from = {from:?}, to = {to:?}"))];
+    let records =
+        TestCase { stages, shape, frames: vec![vec![0.0; frame.len()], frame.to_vec()] }.run(device).unwrap();
+    assert_shortest(&records[1..], shape, &Vec::from_iter(frame.iter().map(|&cost| cost.into())), ends)
+}
+
+fn values_are_costs_and_blanks_are_walls(device: &Device) {
+    for (width, height) in [(1, 1), (1, 70), (70, 1), (3, 2)] {
+        let shape = Shape { width, height };
+        by_value(device, shape, &TestCase::random(shape, 1).unwrap(), [[width - 1, 0], [0, height - 1]]);
+    }
+    // A wall with its gap at the bottom, and another that shuts off the last columns.
+    let mut frame = TestCase::random_with_blanks(ODD, 1).unwrap();
+    for (y, row) in frame.chunks_mut(ODD.width).enumerate() {
+        (row[100], row[190]) = (if y < 150 { f32::NAN } else { 1.0 }, f32::NAN);
+    }
+    assert!(by_value(device, ODD, &frame, [[3, 4], [180, 2]]).len() > 290);
+    for ends in [[[3, 4], [200, 9]], [[3, 4], [100, 9]], [[100, 9], [3, 4]], [[100, 9], [100, 9]]] {
+        assert!(by_value(device, ODD, &frame, ends).is_empty());
+    }
+}
+
+fn darkness_follows_a_curved_and_broken_trail(device: &Device) {
+    let case = trail(ODD, PixelCost::Darkness).unwrap();
+    let frame = Vec::from_iter(case.frames[0].iter().map(|&value| f64::from(value)));
+    let lattice = (0..1024)
+        .map(|n| frame[(n / 32 * 2 + 1) * ODD.height / 64 * ODD.width + (n % 32 * 2 + 1) * ODD.width / 64]);
+    let median = |mut values: Vec<f64>| *values.select_nth_unstable_by(512, f64::total_cmp).1;
+    let sky = median(lattice.clone().collect());
+    let noise = 1.4826 * median(lattice.map(|value| (value - sky).abs()).collect());
+    let costs =
+        Vec::from_iter(frame.iter().map(|value| 1.0 / (1.0 + ((value - sky) / noise).max(0.0).powi(2))));
+    let ends = [0, ODD.width - 1].map(|x| [x, arch(ODD, x) as usize]);
+    for [x, y] in assert_shortest(&case.run(device).unwrap(), ODD, &costs, ends) {
+        assert!((y as f32 - arch(ODD, x)).abs() < 6.0, "the path strays to {x}, {y}");
+    }
+}
+
+fn free_ground_is_crossed_in_the_fewest_steps(device: &Device) {
+    let mut frame = vec![0.0; ODD.pixels()];
+    frame[9 * ODD.width + 5] = 1.0;
+    assert_eq!(by_value(device, ODD, &frame, [[5, 9], [105, 40]]).len(), 101);
+}
+
+fn places_are_in_the_inputs_pixels(device: &Device) {
+    let case = |from| {
+        let stages = [
+            "type = 'calibrate', crop = [10, 20, 40, 30], bin = 2",
+            &format!("type = 'paths', from = {from}, to = [15, 24]"),
+        ];
+        TestCase { stages: stages.map(stage).into(), shape: ODD, frames: vec![vec![3.0; ODD.pixels()]] }
+    };
+    let expected = [[0.0, 10.5, 24.5, 0.0], [1.0, 12.5, 24.5, 3.0], [2.0, 14.5, 24.5, 6.0]];
+    assert_eq!(cells(&case("[10, 25]").run(device).unwrap()), expected.as_flattened());
+    let error = format!("{:#}", case("[9, 25]").run(device).err().unwrap());
+    assert!(error.contains("from = [9, 25] lies outside the image, which has columns 10 to 49"), "{error}");
+}
+
+fn a_negative_cost_is_refused(device: &Device) {
+    let mut frame = vec![1.0; ODD.pixels()];
+    frame[50 * ODD.width + 7..].fill(-1e-3);
+    let error =
+        format!("{:#}", TestCase::new(stage("type = 'paths'"), ODD, frame).run(device).err().unwrap());
+    assert!(error.contains("the pixel at [7, 50] is negative"), "{error}");
+}

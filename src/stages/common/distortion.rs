@@ -1,0 +1,146 @@
+//! What rotation and a wide lens add to a plain shift, and resampling by it.
+//! Mirrors `kernels/bend.cuh`.
+
+use std::array::from_fn;
+use std::f32::consts::PI;
+use std::sync::LazyLock;
+
+use bytemuck::{Pod, Zeroable};
+use multiversion::multiversion;
+use serde::{Deserialize, Serialize};
+
+use super::image_view::{ImageView, or_zero};
+use crate::core::frame::Shape;
+use crate::core::pose::{TERMS, monomials};
+
+/// Pixels each way that one resampled value is made of.
+const SINC_TAPS: usize = 8;
+/// Those before the pixel that it lies just past.
+const SINC_LEAD: i32 = 3;
+/// Where the window of the sinc closes, in pixels.
+const SINC_WINDOW: f32 = 4.5;
+/// Fractions of a pixel for which the taps are tabled.
+const PHASES: usize = 512;
+
+/// A displacement that is zero at the frame's centre: a polynomial in a pixel's place, scaled to -1..1.
+///
+/// The star at pixel `p` would be at `p - bend(p)` if the field had only shifted since the reference.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable, Serialize, Deserialize)]
+pub struct Distortion {
+    /// 0 while a shift explains everything, which lets `whiten` skip all resampling.
+    pub degree: u32,
+    /// For x and for y, in pixels; the first of each is 0.
+    pub coefficients: [[f32; TERMS]; 2],
+}
+
+/// Which way an image is resampled.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum WarpDirection {
+    /// From a field that has only shifted, onto the frame.
+    Bend,
+    /// From the frame, onto a field that has only shifted.
+    Straighten,
+}
+
+/// The monomials of a pixel's place.
+#[inline(always)]
+pub fn terms_at(shape: Shape, [x, y]: [f32; 2]) -> [f32; TERMS] {
+    monomials([(x + 0.5) * (2.0 / shape.width as f32) - 1.0, (y + 0.5) * (2.0 / shape.height as f32) - 1.0])
+}
+
+impl Distortion {
+    /// The displacement at a pixel.
+    #[inline(always)]
+    pub fn at(&self, shape: Shape, pixel: [f32; 2]) -> [f32; 2] {
+        let terms = terms_at(shape, pixel);
+        let along =
+            |axis: usize| (1..TERMS).fold(0.0, |sum, term| sum + self.coefficients[axis][term] * terms[term]);
+        [along(0), along(1)]
+    }
+
+    /// This bend plus `factor` times another. Near enough, that is one after the other.
+    pub fn plus(&self, factor: f32, other: &Self) -> Self {
+        let sum = |axis: usize| {
+            from_fn(|term| self.coefficients[axis][term] + factor * other.coefficients[axis][term])
+        };
+        Self { degree: self.degree.max(other.degree), coefficients: from_fn(sum) }
+    }
+
+    /// Where a pixel of the resampled image is found in the original.
+    #[inline(always)]
+    pub fn source(&self, shape: Shape, way: WarpDirection, [x, y]: [f32; 2]) -> [f32; 2] {
+        let [dx, dy] = self.at(shape, [x, y]);
+        if way == WarpDirection::Bend {
+            return [x - dx, y - dy];
+        }
+        let [dx, dy] = self.at(shape, [x + dx, y + dy]);
+        [x + dx, y + dy]
+    }
+}
+
+/// A windowed sinc, which moves a well-sampled star with an error of a few thousandths of its peak.
+static TAPS: LazyLock<[[f32; SINC_TAPS]; PHASES + 1]> = LazyLock::new(|| {
+    from_fn(|phase| {
+        let taps: [f32; SINC_TAPS] = from_fn(|tap| {
+            let distance = (tap as i32 - SINC_LEAD) as f32 - phase as f32 / PHASES as f32;
+            let sinc = if distance == 0.0 { 1.0 } else { (PI * distance).sin() / (PI * distance) };
+            sinc * (1.0 - (distance / SINC_WINDOW).powi(2)).powi(3)
+        });
+        taps.map(|tap| tap / taps.iter().sum::<f32>())
+    })
+});
+
+/// The first pixel that a sample at `position` reads, and its phase.
+#[inline(always)]
+fn split(position: f32) -> (i32, usize) {
+    let whole = position.floor();
+    (
+        (whole as i32).saturating_sub(SINC_LEAD),
+        (((position - whole) * PHASES as f32 + 0.5) as usize).min(PHASES),
+    )
+}
+
+/// An image's value between its pixels. It is blank where the nearest pixel is blank or outside;
+/// other blanks count as 0.
+pub fn sample(shape: Shape, read: impl Fn(i32, i32) -> f32, [x, y]: [f32; 2]) -> f32 {
+    let (width, height) = (shape.width as i32, shape.height as i32);
+    let [column, row] = [x, y].map(|position| (position + 0.5).floor() as i32);
+    if !(0..width).contains(&column) || !(0..height).contains(&row) || read(column, row).is_nan() {
+        return f32::NAN;
+    }
+    let ((left, across), (top, down)) = (split(x), split(y));
+    let along = |y: i32| -> f32 {
+        (left..).zip(TAPS[across]).map(|(x, tap)| tap * or_zero(read(x.clamp(0, width - 1), y))).sum()
+    };
+    (top..).zip(TAPS[down]).map(|(y, tap)| tap * along(y.clamp(0, height - 1))).sum()
+}
+
+/// Row `y` of `image`, resampled.
+#[multiversion(targets("x86_64+avx2"))]
+pub fn resample_row(image: ImageView, bend: &Distortion, way: WarpDirection, y: usize, row: &mut [f32]) {
+    const RUN: usize = 64;
+    let (taps, shape) = (&*TAPS, image.shape);
+    for (first, values) in (0..).step_by(RUN).zip(row.chunks_mut(RUN)) {
+        let (mut xs, mut ys) = ([0.0; RUN], [0.0; RUN]);
+        for n in 0..RUN {
+            [xs[n], ys[n]] = bend.source(shape, way, [(first + n as i32) as f32, y as f32]);
+        }
+        for ((value, x), y) in values.iter_mut().zip(xs).zip(ys) {
+            let ((left, across), (top, down)) = (split(x), split(y));
+            *value = f32::NAN;
+            if image.holds([left, top], SINC_TAPS) {
+                let corner = &image.pixels[top as usize * shape.width + left as usize..];
+                let mut columns = [0.0; SINC_TAPS];
+                for (j, tap) in taps[down].iter().enumerate() {
+                    let pixels = &corner[j * shape.width..][..SINC_TAPS];
+                    (0..SINC_TAPS).for_each(|i| columns[i] += tap * pixels[i]);
+                }
+                *value = crate::backend::cpu::total::<SINC_TAPS>(from_fn(|i| columns[i] * taps[across][i]));
+            }
+            if value.is_nan() {
+                *value = sample(shape, |x, y| image.at(x, y), [x, y]);
+            }
+        }
+    }
+}

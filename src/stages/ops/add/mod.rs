@@ -1,0 +1,102 @@
+//! `add`: `frame + scale * with`. A pixel that is blank in either is blank.
+
+use anyhow::{Result, ensure};
+use multiversion::multiversion;
+use rayon::prelude::*;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::backend::cuda::{CudaArena, DevicePointer, LaunchGrid, Launcher};
+use crate::core::layout::ImageLayout;
+use crate::sources;
+use crate::stages::common::image_view::finite_or_blank;
+use crate::stages::common::operand::ImageOperand;
+use crate::stages::common::workspace::{CpuFrame, CudaFrame};
+use crate::stages::common::{CpuStage, CudaStage, Pass};
+
+/// Pixels per unit of parallel work.
+const SPAN: usize = 1 << 16;
+
+/// Adds a multiple of another image to every frame.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// The image, which is required. It has the size that frames have at this stage.
+    #[schemars(with = "Option<String>", extend("format" = "path"))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub with: Option<ImageOperand>,
+    /// What the image is multiplied by; -1 subtracts it.
+    #[schemars(range(min = -1e30, max = 1e30))]
+    pub scale: f64,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { with: None, scale: 1.0 }
+    }
+}
+
+impl Config {
+    /// Checks what the range of a single option can't say.
+    pub fn validate(&self) -> Result<(), String> {
+        let missing = || "`add` needs an image; name it, as in with = \"sky.fits\"".to_owned();
+        self.with.as_ref().map(drop).ok_or_else(missing)
+    }
+
+    /// Reads the image.
+    pub fn load(&mut self, source: &sources::Config) -> Result<()> {
+        // An image that was made from the frames seldom has their extensions.
+        let plain = sources::Config { hdu: None, ..source.clone() };
+        self.with
+            .iter_mut()
+            .try_for_each(|with| with.load("with", source).or_else(|_| with.load("with", &plain)))
+    }
+
+    /// The layout that it is given, if the image fits that.
+    pub fn layout(&self, given: ImageLayout) -> Result<ImageLayout> {
+        let shape = self.with.as_ref().map_or(given.shape, |with| with.plane().shape);
+        ensure!(shape == given.shape, "`with` is {shape}, but the frames that reach it are {}", given.shape);
+        Ok(given)
+    }
+
+    fn pixels(&self) -> &[f32] {
+        self.with.as_ref().map_or(&[], |with| with.plane().pixels)
+    }
+}
+
+/// On the CPU it needs nothing but its options.
+impl CpuStage for Config {
+    fn process(&mut self, _pass: Pass, frame: &mut CpuFrame) {
+        let spans = frame.image.par_chunks_mut(SPAN).zip(self.pixels().par_chunks(SPAN));
+        spans.for_each(|(pixels, others)| add(self.scale as f32, others, pixels));
+    }
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn add(scale: f32, others: &[f32], pixels: &mut [f32]) {
+    for (pixel, other) in pixels.iter_mut().zip(others) {
+        *pixel = finite_or_blank(*pixel + scale * other);
+    }
+}
+
+/// The stage on a GPU. Mirrors `Add` in `kernels/add.cu`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Cuda {
+    with: DevicePointer<f32>,
+    scale: f32,
+}
+
+impl Cuda {
+    /// Uploads the image.
+    pub fn new(config: &Config, arena: &mut CudaArena) -> Result<Self> {
+        Ok(Self { with: arena.copy(config.pixels())?, scale: config.scale as f32 })
+    }
+}
+
+impl CudaStage for Cuda {
+    fn process(&self, _pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
+        // SAFETY: `Self` mirrors the kernel's struct, and `Config::layout` has compared the shapes.
+        unsafe { gpu.launch("add", LaunchGrid::threads(frame.shape().pixels().div_ceil(4)), *frame, *self) }
+    }
+}

@@ -1,0 +1,161 @@
+//! `inject`: simulated movers on real frames, to measure what a pipeline can find.
+//!
+//! They come in batches, so the input's length need not be known ([`mover`]). Each is a Gaussian as
+//! wide as the stars, whose peak `snr * noise / (sigma * sqrt(pi))` gives a matched filter that
+//! significance on the sky. The [`InjectionTable`] writes their truth, and holds the tracks against it.
+
+mod mover;
+mod scribe;
+
+use anyhow::Result;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::backend::cuda::{DevicePointer, LaunchGrid, Launcher};
+use crate::backend::{cpu, cuda};
+use crate::core::layout::ImageLayout;
+use crate::stages::common::mesh::{CpuMesh, CudaMesh, MeshKind};
+use crate::stages::common::workspace::{CpuFrame, CudaFrame};
+use crate::stages::common::{CpuStage, CudaStage, Pass};
+use mover::{InjectedMover, InjectionParams, MoverPosition};
+pub use scribe::{InjectionTable, TABLE};
+
+/// Adds simulated movers, lists them in `injected.csv`, and counts those that `track` recovers.
+/// Put it right after `shift`, so that they have the stars' width and move against the stars.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// How many movers there are at a time.
+    #[schemars(range(min = 1, max = 1000))]
+    pub count: u32,
+    /// Each one's significance in one frame, to a matched filter, in sigma of the sky.
+    #[schemars(range(min = 0, max = 1e4))]
+    pub snr: f64,
+    /// Chooses their places and velocities.
+    pub seed: u64,
+    /// After this many frames at the opening's cadence, new movers take their place.
+    #[schemars(range(min = 4, max = 1000))]
+    pub life: u32,
+    /// The lowest speed, in pixels per frame.
+    #[schemars(range(min = 0, max = 1000))]
+    pub min_speed: f64,
+    /// The highest speed, in pixels per frame. They do not trail.
+    #[schemars(range(min = 0, max = 1000))]
+    pub max_speed: f64,
+    /// Their Gaussian sigma in pixels, where no `shift` has measured the stars'.
+    #[schemars(range(min = 0.5, max = 20))]
+    pub star_sigma: f64,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { count: 10, snr: 8.0, seed: 1, life: 100, min_speed: 1.0, max_speed: 4.0, star_sigma: 1.4 }
+    }
+}
+
+impl Config {
+    /// Checks what the range of a single option can't say.
+    pub fn validate(&self) -> Result<(), String> {
+        let Self { min_speed, max_speed, .. } = self;
+        if min_speed > max_speed {
+            return Err(format!("min_speed is {min_speed}, more than max_speed, which is {max_speed}"));
+        }
+        Ok(())
+    }
+}
+
+/// The stage on the CPU.
+pub struct Cpu {
+    rules: InjectionParams,
+    movers: Vec<InjectedMover>,
+    spots: Vec<MoverPosition>,
+    /// To measure the noise, where no `shift` has.
+    sky: Option<CpuMesh>,
+}
+
+impl Cpu {
+    /// Allocates it.
+    pub fn new(config: &Config, layout: &ImageLayout, arena: &mut cpu::CpuArena) -> Result<Self> {
+        Ok(Self {
+            rules: InjectionParams::new(config, layout),
+            movers: arena.zeros(config.count as usize)?,
+            spots: arena.zeros(config.count as usize)?,
+            sky: (!layout.placed).then(|| CpuMesh::new(layout.shape, arena)).transpose()?,
+        })
+    }
+}
+
+impl CpuStage for Cpu {
+    fn process(&mut self, pass: Pass, frame: &mut CpuFrame) {
+        if pass == Pass::Rebase {
+            let field = self.rules.field(frame.shape, &frame.state);
+            return self.movers.iter_mut().for_each(|mover| mover.rebase(&field));
+        }
+        if let Some(sky) = &mut self.sky {
+            sky.measure(frame.plane(), MeshKind::Sky, frame.state.cue.noise_floor);
+            (frame.state.sky, frame.state.noise) = (sky.typical.level, sky.typical.noise);
+        }
+        let field = self.rules.field(frame.shape, &frame.state);
+        for (number, (mover, spot)) in (0..).zip(self.movers.iter_mut().zip(&mut self.spots)) {
+            *spot = mover.advance(number, &self.rules, &field);
+            spot.draw(frame.shape, &mut frame.image);
+        }
+    }
+
+    fn kept(&mut self) -> Vec<&mut [u8]> {
+        vec![bytemuck::cast_slice_mut(&mut self.movers)]
+    }
+
+    fn findings(&self) -> Option<&[u32]> {
+        Some(bytemuck::cast_slice(&self.spots))
+    }
+}
+
+/// Mirrors `Inject` in `kernels/inject.cu`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct InjectArgs {
+    rules: InjectionParams,
+    movers: DevicePointer<InjectedMover>,
+    spots: DevicePointer<u32>,
+    count: u32,
+}
+
+/// The stage on a GPU.
+pub struct Cuda {
+    arguments: InjectArgs,
+    sky: Option<CudaMesh>,
+}
+
+impl Cuda {
+    /// Allocates it.
+    pub fn new(config: &Config, layout: &ImageLayout, arena: &mut cuda::CudaArena) -> Result<Self> {
+        let arguments = InjectArgs {
+            rules: InjectionParams::new(config, layout),
+            movers: arena.kept(config.count as usize)?,
+            spots: arena.zeros(config.count as usize * MoverPosition::WORDS)?,
+            count: config.count,
+        };
+        Ok(Self { arguments, sky: (!layout.placed).then(|| CudaMesh::new(layout.shape, arena)).transpose()? })
+    }
+}
+
+impl CudaStage for Cuda {
+    fn process(&self, pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
+        let count = self.arguments.count as usize;
+        // SAFETY: `InjectArgs` mirrors the kernels' struct, with room for `count` of everything.
+        let launch = |kernel, grid| unsafe { gpu.launch(kernel, grid, *frame, self.arguments) };
+        if pass == Pass::Rebase {
+            return launch("inject_rebase", LaunchGrid::threads(count));
+        }
+        if let Some(sky) = self.sky {
+            sky.measure_sky(frame, gpu)?;
+        }
+        launch("inject_advance", LaunchGrid::threads(count))?;
+        launch("inject_draw", LaunchGrid::blocks(count))
+    }
+
+    fn findings(&self) -> Option<(DevicePointer<u32>, usize)> {
+        Some((self.arguments.spots, self.arguments.count as usize * MoverPosition::WORDS))
+    }
+}

@@ -1,0 +1,176 @@
+//! Where the movers are, and how they are drawn. Mirrors `kernels/inject.cu`.
+
+use std::array::from_fn;
+use std::f32::consts::PI;
+use std::f64::consts::TAU;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::Config;
+use crate::core::frame::Shape;
+use crate::core::layout::ImageLayout;
+use crate::stages::common::distortion::{Distortion, WarpDirection};
+use crate::stages::common::random::{philox, unit};
+use crate::stages::common::state::{FrameParams, FrameState};
+
+/// Movers start this share of the frame's shorter side away from its edges.
+const EDGE_SHARE: f64 = 0.05;
+/// A spot is drawn out to this many sigma along each axis.
+const SPOT_REACH: f32 = 5.0;
+/// Keeps the random words apart from those of a `noise` stage with the same seed.
+const INJECT_STREAM: u32 = 3;
+
+/// The options, in the working image's pixels.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct InjectionParams {
+    seed: u64,
+    speeds: [f64; 2],
+    life: f64,
+    snr: f32,
+    /// 0 after `shift`, whose measurements then count.
+    star_sigma: f32,
+}
+
+impl InjectionParams {
+    pub fn new(config: &Config, layout: &ImageLayout) -> Self {
+        let bin = layout.bin as f64;
+        Self {
+            seed: config.seed,
+            speeds: [config.min_speed / bin, config.max_speed / bin],
+            life: config.life.into(),
+            snr: config.snr as f32,
+            star_sigma: if layout.placed { 0.0 } else { (config.star_sigma / bin).max(0.5) as f32 },
+        }
+    }
+
+    /// Without `shift` before the stage, the stars are taken to hold still.
+    pub fn field(
+        &self,
+        shape: Shape,
+        &FrameState { cue, pose, bend, noise, star_sigma, .. }: &FrameState,
+    ) -> InjectionFrame {
+        let field = InjectionFrame { shape, cue, pose, bend, noise, star_sigma };
+        let still = InjectionFrame {
+            pose: [0.0; 2],
+            bend: Distortion::default(),
+            star_sigma: self.star_sigma,
+            ..field
+        };
+        if self.star_sigma > 0.0 { still } else { field }
+    }
+}
+
+/// What is known of the frame that the movers are drawn on.
+pub struct InjectionFrame {
+    shape: Shape,
+    cue: FrameParams,
+    pose: [f64; 2],
+    bend: Distortion,
+    noise: f32,
+    star_sigma: f32,
+}
+
+impl InjectionFrame {
+    fn sides(&self) -> [f64; 2] {
+        [self.shape.width as f64, self.shape.height as f64]
+    }
+
+    /// Where a place among the reference's stars is in the frame.
+    fn place(&self, among_stars: [f64; 2]) -> [f64; 2] {
+        let shifted: [f64; 2] = from_fn(|axis| among_stars[axis] + self.pose[axis]);
+        // The bend means nothing outside the frame.
+        let near = from_fn(|axis| shifted[axis].clamp(0.0, self.sides()[axis]) as f32);
+        let bent = self.bend.source(self.shape, WarpDirection::Straighten, near);
+        from_fn(|axis| shifted[axis] + f64::from(bent[axis] - near[axis]))
+    }
+}
+
+/// An object that moves steadily against the stars.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct InjectedMover {
+    /// Among the reference's stars.
+    start: [f64; 2],
+    /// In pixels per unit of the cue's `moment`.
+    velocity: [f64; 2],
+    /// The moment at which it was at `start`.
+    born: f64,
+    /// One more than the index of the frame in which it appeared; 0 before the first.
+    batch: u64,
+}
+
+impl InjectedMover {
+    /// One that starts in view, and stays there for as much of its life as its speed allows.
+    fn random(number: u32, rules: &InjectionParams, field: &InjectionFrame) -> Self {
+        let FrameParams { index, moment, .. } = field.cue;
+        let words = philox(rules.seed, [number, INJECT_STREAM, index as u32, (index >> 32) as u32]);
+        let draws = words.map(|word| f64::from(unit(word)));
+        let speed = rules.speeds[0] + draws[2] * (rules.speeds[1] - rules.speeds[0]);
+        let (sin, cos) = (TAU * draws[3]).sin_cos();
+        let (velocity, sides) = ([speed * cos, speed * sin], field.sides());
+        let margin = EDGE_SHARE * sides[0].min(sides[1]);
+        let start = from_fn(|axis| {
+            let room = (sides[axis] - 1.0 - 2.0 * margin).max(0.0);
+            let travel = (velocity[axis] * rules.life).clamp(-room, room);
+            margin + (room - travel.abs()) * draws[axis] - travel.min(0.0) - field.pose[axis]
+        });
+        Self { start, velocity, born: moment, batch: index + 1 }
+    }
+
+    fn place(&self, field: &InjectionFrame, age: f64) -> [f64; 2] {
+        field.place(from_fn(|axis| self.start[axis] + age * self.velocity[axis]))
+    }
+
+    /// How it looks in this frame. If the frame is not within its life, a new one takes its place.
+    pub fn advance(&mut self, number: u32, rules: &InjectionParams, field: &InjectionFrame) -> MoverPosition {
+        if self.batch == 0 || !(0.0..rules.life).contains(&(field.cue.moment - self.born)) {
+            *self = Self::random(number, rules, field);
+        }
+        MoverPosition {
+            place: self.place(field, field.cue.moment - self.born).map(|pixels| pixels as f32),
+            velocity: self.velocity.map(|pixels| pixels as f32),
+            peak: rules.snr * field.noise / (field.star_sigma * PI.sqrt()),
+            sigma: field.star_sigma,
+            batch: self.batch as u32,
+        }
+    }
+
+    /// Carries its path over to a bent frame that is about to become the reference.
+    pub fn rebase(&mut self, field: &InjectionFrame) {
+        let age = field.cue.moment - self.born;
+        let (now, next) = (self.place(field, age), self.place(field, age + 1.0));
+        self.velocity = from_fn(|axis| next[axis] - now[axis]);
+        self.start = from_fn(|axis| now[axis] - field.pose[axis] - age * self.velocity[axis]);
+    }
+}
+
+/// A mover in one frame, in the working image's pixels.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct MoverPosition {
+    pub place: [f32; 2],
+    pub velocity: [f32; 2],
+    pub peak: f32,
+    pub sigma: f32,
+    /// Changes when new movers take over.
+    pub batch: u32,
+}
+
+impl MoverPosition {
+    pub const WORDS: usize = size_of::<Self>() / size_of::<u32>();
+
+    /// Adds it to an image. It may lie partly or wholly outside.
+    pub fn draw(&self, shape: Shape, image: &mut [f32]) {
+        let ([x, y], reach) = (self.place, SPOT_REACH * self.sigma);
+        let within = |centre: f32, length: usize| {
+            (centre - reach).ceil() as usize..((centre + reach).ceil() as usize).min(length)
+        };
+        for row in within(y, shape.height) {
+            for column in within(x, shape.width) {
+                let squared = (column as f32 - x).powi(2) + (row as f32 - y).powi(2);
+                image[row * shape.width + column] += self.peak * (-0.5 * squared / self.sigma.powi(2)).exp();
+            }
+        }
+    }
+}

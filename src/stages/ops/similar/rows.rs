@@ -1,0 +1,90 @@
+//! The rows of a frame among themselves. The findings are `k` keys for each row.
+
+use anyhow::Result;
+
+use super::ranking::{MatchKey, TopMatches};
+use super::units::UnitVectors;
+use crate::backend::cuda::{DevicePointer, LaunchGrid, Launcher};
+use crate::backend::{cpu, cuda};
+use crate::core::frame::Shape;
+use crate::stages::common::workspace::{CpuFrame, CudaFrame};
+use crate::stages::common::{CpuStage, CudaStage, Pass};
+
+/// Rows in one of the GPU's panels.
+const BLOCK_ROWS: usize = 128;
+/// The GPU takes a row's elements this many at a time.
+const SLAB: usize = 8;
+
+pub struct Cpu {
+    units: UnitVectors,
+    ranking: TopMatches,
+    best: Vec<MatchKey>,
+}
+
+impl Cpu {
+    pub fn new(Shape { width, height }: Shape, k: usize, arena: &mut cpu::CpuArena) -> Result<Self> {
+        Ok(Self {
+            units: UnitVectors::new(height, width, |length| arena.zeros(length))?,
+            ranking: TopMatches::new(height, k, |length| arena.zeros(length))?,
+            best: arena.zeros(height * k)?,
+        })
+    }
+}
+
+impl CpuStage for Cpu {
+    fn process(&mut self, pass: Pass, frame: &mut CpuFrame) {
+        if pass == Pass::Search {
+            self.units.set_all(&frame.image);
+            self.ranking.among(&self.units);
+            self.best.iter_mut().zip(self.ranking.keys()).for_each(|(best, key)| *best = key);
+        }
+    }
+
+    fn findings(&self) -> Option<&[u32]> {
+        Some(bytemuck::cast_slice(&self.best))
+    }
+}
+
+/// Mirrors `Rows` in `kernels/similar/rows.cuh`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Cuda {
+    units: DevicePointer<f32>,
+    best: DevicePointer<MatchKey>,
+    k: u32,
+    depth: u32,
+    panels: u32,
+    keys: u32,
+}
+
+impl Cuda {
+    pub fn new(Shape { width, height }: Shape, k: usize, arena: &mut cuda::CudaArena) -> Result<Self> {
+        let (panels, depth) = (height.div_ceil(BLOCK_ROWS), width.next_multiple_of(SLAB));
+        Ok(Self {
+            units: arena.zeros(panels * depth * BLOCK_ROWS)?,
+            best: arena.zeros(height * k)?,
+            k: k as u32,
+            depth: depth as u32,
+            panels: panels as u32,
+            keys: (height * k) as u32,
+        })
+    }
+}
+
+impl CudaStage for Cuda {
+    fn process(&self, pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
+        if pass != Pass::Search {
+            return Ok(());
+        }
+        let panels = self.panels as usize;
+        // SAFETY: `Self` mirrors the kernels' struct, and was sized for the frame.
+        unsafe {
+            gpu.launch("similar_normalise", LaunchGrid::warps(panels * BLOCK_ROWS), *frame, *self)?;
+            gpu.launch("similar_compare", LaunchGrid::blocks(panels * (panels + 1) / 2), *frame, *self)
+        }
+    }
+
+    fn findings(&self) -> Option<(DevicePointer<u32>, usize)> {
+        Some((self.best.cast(), self.keys as usize * MatchKey::WORDS))
+    }
+}

@@ -1,0 +1,179 @@
+//! Makes one detection of each streak. It runs on the host, after either back end.
+//!
+//! Every peak along a streak reports it, or a piece of it, and some report only themselves.
+
+use super::lines::LONGEST_REACH;
+use crate::core::frame::Detection;
+
+/// Only this many pieces, the most significant, are joined; more would be a flood.
+const MOST_PIECES: usize = 1024;
+/// What lies within this many star sigmas of a streak, plus a pixel, is part of it.
+const WIDTH: f32 = 2.0;
+/// The error in a piece's direction is about this many pixels over its length.
+const TILT: f32 = 2.0;
+/// A piece must stick out this many star sigmas to lengthen a streak. Less is the scatter of its ends.
+const LEAST_GROWTH: f32 = 5.0;
+
+/// Joins the pieces of each streak and drops the points on it. The rest keep their order.
+pub fn join_streaks(detections: &mut Vec<Detection>, star_sigma: f32) {
+    let mut streaks: Vec<(usize, Detection)> =
+        detections.iter().copied().enumerate().filter(|(_, detection)| detection.length() > 0.0).collect();
+    if streaks.is_empty() {
+        return;
+    }
+    streaks.sort_by(|a, b| b.1.snr.total_cmp(&a.1.snr));
+    streaks.truncate(MOST_PIECES);
+    let (width, mut next) = (WIDTH * star_sigma + 1.0, 0);
+    while next < streaks.len() {
+        let (mut streak, mut rest) = (streaks[next].1, streaks.split_off(next + 1));
+        // Each piece that is taken in may bring another within reach.
+        loop {
+            let before = rest.len();
+            rest.retain(|(_, piece)| {
+                !(is_near(&streak, piece, width) && take_in(&mut streak, piece, star_sigma))
+            });
+            if rest.len() == before {
+                break;
+            }
+        }
+        streaks[next].1 = streak;
+        streaks.append(&mut rest);
+        next += 1;
+    }
+
+    let mut kept = free_points(detections, streaks.iter().map(|(_, streak)| streak), width);
+    kept.extend(&streaks);
+    kept.sort_by_key(|&(place, _)| place);
+    *detections = kept.into_iter().map(|(_, detection)| detection).collect();
+}
+
+/// The points that are further than `width` from every streak, each with its place in the list.
+fn free_points<'a>(
+    detections: &[Detection],
+    streaks: impl Iterator<Item = &'a Detection>,
+    width: f32,
+) -> Vec<(usize, Detection)> {
+    let mut points: Vec<_> = detections.iter().copied().enumerate().collect();
+    points.sort_by(|a, b| a.1.y.total_cmp(&b.1.y));
+    let mut is_free: Vec<bool> = points.iter().map(|(_, point)| point.length() == 0.0).collect();
+    for streak in streaks {
+        let reach = streak.reach[1].abs() + width;
+        let first = points.partition_point(|(_, point)| point.y < streak.y - reach);
+        let level = points[first..].iter().take_while(|(_, point)| point.y <= streak.y + reach);
+        for ((_, point), is_free) in level.zip(&mut is_free[first..]) {
+            *is_free &= streak.distance_to([point.x, point.y]) > width;
+        }
+    }
+    points.into_iter().zip(is_free).filter_map(|(point, is_free)| is_free.then_some(point)).collect()
+}
+
+/// False for most of the pieces that `take_in` would refuse, at a small part of its cost.
+fn is_near(streak: &Detection, piece: &Detection, width: f32) -> bool {
+    let [half, piece_half] = [streak, piece].map(|line| 0.5 * line.length());
+    let distance = (piece.x - streak.x).abs().max((piece.y - streak.y).abs());
+    (distance - 1.5 * half - piece_half - width - TILT) * half <= TILT * piece_half
+}
+
+/// Whether `piece` belongs to `streak`, which it lengthens if it can.
+fn take_in(streak: &mut Detection, piece: &Detection, star_sigma: f32) -> bool {
+    let (Some(mut ends), Some(piece_ends)) = (streak.ends(), piece.ends()) else { return false };
+    let (half, width) = (0.5 * streak.length(), WIDTH * star_sigma + 1.0);
+    let places = piece_ends.map(|end| along_and_across(streak, end));
+    let in_line = places
+        .iter()
+        .all(|[along, across]| across.abs() <= width + TILT * (along.abs() - half).max(0.0) / half);
+    let [first, last] = if places[0][0] < places[1][0] { [0, 1] } else { [1, 0] };
+    let gap = (places[first][0] - half).max(-half - places[last][0]);
+    if !in_line || gap > (0.5 * half.min(piece.length())).min(LONGEST_REACH) {
+        return streak.distance_to([piece.x, piece.y]) <= width && piece.length() <= streak.length();
+    }
+
+    // A piece of the longest kind was cut short, so its ends are no ends.
+    let least_growth = if half > LONGEST_REACH - 2.0 { 0.0 } else { LEAST_GROWTH * star_sigma };
+    let mut grown = 0.0;
+    for (end, piece_end, growth) in [(0, first, -half - places[first][0]), (1, last, places[last][0] - half)]
+    {
+        if growth > least_growth {
+            ends[end] = piece_ends[piece_end];
+            grown += growth;
+        }
+    }
+    if grown > 0.0 {
+        let (new_share, [[x0, y0], [x1, y1]]) = ((grown / piece.length()).min(1.0), ends);
+        *streak = Detection {
+            x: 0.5 * (x0 + x1),
+            y: 0.5 * (y0 + y1),
+            flux: streak.flux + new_share * piece.flux,
+            snr: streak.snr.hypot(new_share.sqrt() * piece.snr),
+            reach: [0.5 * (x1 - x0), 0.5 * (y1 - y0)],
+        };
+    }
+    true
+}
+
+/// A point's place relative to a streak's middle, along it and across it.
+fn along_and_across(streak: &Detection, [x, y]: [f32; 2]) -> [f32; 2] {
+    let (half, [dx, dy]) = (0.5 * streak.length(), [x - streak.x, y - streak.y]);
+    let [cos, sin] = if half > 0.0 { streak.reach.map(|part| part / half) } else { [1.0, 0.0] };
+    [dx * cos + dy * sin, dy * cos - dx * sin]
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng};
+    use rand_pcg::Pcg64Mcg;
+
+    use super::*;
+
+    fn piece(x: f32, y: f32, reach: f32, snr: f32) -> Detection {
+        Detection { x, y, flux: 100.0, snr, reach: [reach, 0.0] }
+    }
+
+    #[test]
+    fn pieces_become_one_streak_and_its_points_go() {
+        let (beside, parallel) = (piece(150.0, 70.0, 0.0, 5.0), piece(150.0, 90.0, 10.0, 9.0));
+        let pieces = [(100.0, 30.0), (300.0, 29.0), (200.0, 28.0)].map(|(x, snr)| piece(x, 50.0, 64.0, snr));
+        let mut detections = [&pieces[..], &[piece(222.0, 51.0, 0.0, 4.0), beside, parallel]].concat();
+        join_streaks(&mut detections, 1.3);
+        assert_eq!(detections[0].ends(), Some([[36.0, 50.0], [364.0, 50.0]]));
+        assert_eq!(detections[1..], [beside, parallel]);
+    }
+
+    #[test]
+    fn the_short_cuts_miss_nothing() {
+        let mut random = Pcg64Mcg::seed_from_u64(1);
+        let mut anywhere = |longest: f32| {
+            let [x, y] = [(); 2].map(|()| random.random_range(0.0..200.0));
+            let size = longest * random.random::<f32>().powi(3);
+            Detection {
+                reach: [(); 2].map(|()| size * random.random_range(-1.0..1.0)),
+                ..piece(x, y, 0.0, 9.0)
+            }
+        };
+        let streaks: Vec<_> = (0..500).map(|_| anywhere(LONGEST_REACH)).collect();
+        let points: Vec<_> = (0..500).map(|_| anywhere(0.0)).collect();
+        let width = WIDTH * 1.3 + 1.0;
+        for (streak, piece) in
+            streaks.iter().flat_map(|streak| streaks.iter().map(move |piece| (streak, piece)))
+        {
+            assert!(
+                is_near(streak, piece, width) || !take_in(&mut { *streak }, piece, 1.3),
+                "{streak:?} {piece:?}"
+            );
+        }
+        let is_free = |point: &&Detection| {
+            streaks[..50].iter().all(|streak| streak.distance_to([point.x, point.y]) > width)
+        };
+        let expected = points.iter().filter(is_free).count();
+        assert!(expected < 450, "{expected}");
+        assert_eq!(free_points(&points, streaks[..50].iter(), width).len(), expected);
+    }
+
+    #[test]
+    fn of_several_views_of_a_short_streak_the_best_is_kept() {
+        let best = piece(40.0, 20.0, 8.0, 11.0);
+        let mut detections = vec![piece(42.0, 20.5, 9.0, 10.0), best];
+        join_streaks(&mut detections, 1.3);
+        assert_eq!(detections, [best]);
+    }
+}

@@ -1,0 +1,144 @@
+//! `shift`: how far the field has moved, to a few thousandths of a pixel.
+//!
+//! Every frame has its sky measured and its hot pixels blanked ([`hot_pixels`]). A few dozen patches
+//! of a reference frame are then found in it ([`follow`]), and their [`consensus`] is its pose
+//! ([`locate`]). When that fails the line halts, and the host's [`ReferenceManager`] searches the whole frame
+//! or takes a new reference: rare, branching work that is the same for both back ends.
+
+mod anchors;
+mod consensus;
+mod correlate;
+mod follow;
+mod guide;
+mod hot_pixels;
+mod locate;
+
+use anyhow::Result;
+use rayon::prelude::*;
+use schemars::JsonSchema;
+use serde::{Deserialize, Serialize};
+
+use crate::backend::cuda::{DevicePointer, LaunchGrid, Launcher};
+use crate::backend::{cpu, cuda};
+use crate::core::frame::Shape;
+use crate::stages::common::image_view::ImageView;
+use crate::stages::common::mesh::MeshKind;
+use crate::stages::common::workspace::{CpuFrame, CudaFrame};
+use crate::stages::common::{CpuStage, CudaStage, Pass};
+pub use guide::{PixelRange, RecoveryAction, ReferenceManager};
+pub use hot_pixels::{SHARPEST_STAR, lesson};
+
+/// Follows the field through shifts, rotation and lens distortion, and blanks hot pixels.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct Config {
+    /// The most patches of stars or texture that are followed from frame to frame.
+    #[schemars(range(min = 8, max = 256))]
+    pub anchors: u32,
+    /// Learn which pixels are hot, and blank them.
+    pub mask_hot_pixels: bool,
+    /// Take the field to hold still: for fixed video cameras, whose stars barely move within the history.
+    pub hold_still: bool,
+}
+
+impl Default for Config {
+    fn default() -> Self {
+        Self { anchors: 64, mask_hot_pixels: true, hold_still: false }
+    }
+}
+
+/// The stage on the CPU.
+pub struct Cpu {
+    mask_hot_pixels: bool,
+    evidence: Vec<u8>,
+}
+
+impl Cpu {
+    /// Allocates it.
+    pub fn new(config: &Config, shape: Shape, arena: &mut cpu::CpuArena) -> Result<Self> {
+        let pixels = if config.mask_hot_pixels { shape.pixels() } else { 0 };
+        Ok(Self { mask_hot_pixels: config.mask_hot_pixels, evidence: arena.zeros(pixels)? })
+    }
+}
+
+impl CpuStage for Cpu {
+    fn process(&mut self, pass: Pass, frame: &mut CpuFrame) {
+        if pass == Pass::Rebase {
+            return;
+        }
+        frame.sky.measure(
+            ImageView::new(&frame.image, frame.shape),
+            MeshKind::Sky,
+            frame.state.cue.noise_floor,
+        );
+        (frame.state.sky, frame.state.noise) = (frame.sky.typical.level, frame.sky.typical.noise);
+        if self.mask_hot_pixels {
+            hot_pixels::mask(&mut frame.image, frame.shape, &frame.state, &mut self.evidence);
+        }
+        if pass != Pass::Survey {
+            let image = ImageView::new(&frame.image, frame.shape);
+            let anchors = frame.anchors.par_iter().with_min_len(8);
+            anchors
+                .map(|anchor| follow::follow(anchor, image, &frame.state))
+                .collect_into_vec(&mut frame.sightings);
+            locate::locate(
+                frame.shape,
+                &frame.sky.cells,
+                &frame.anchors,
+                &mut frame.sightings,
+                &mut frame.state,
+            );
+        }
+    }
+
+    fn kept(&mut self) -> Vec<&mut [u8]> {
+        vec![&mut self.evidence]
+    }
+}
+
+/// The stage on a GPU. Mirrors `Shift` in `kernels/shift/stage.cuh`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct Cuda {
+    evidence: DevicePointer<u8>,
+    anchors: u32,
+    mask_hot_pixels: u32,
+}
+
+impl Cuda {
+    /// Allocates it.
+    pub fn new(config: &Config, shape: Shape, arena: &mut cuda::CudaArena) -> Result<Self> {
+        let pixels = if config.mask_hot_pixels { shape.pixels() } else { 0 };
+        Ok(Self {
+            evidence: arena.kept(pixels)?,
+            anchors: config.anchors,
+            mask_hot_pixels: config.mask_hot_pixels.into(),
+        })
+    }
+}
+
+impl CudaStage for Cuda {
+    fn decodes(&self, pass: Pass) -> bool {
+        self.mask_hot_pixels != 0 && pass != Pass::Rebase
+    }
+
+    fn process(&self, pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
+        if pass == Pass::Rebase {
+            return Ok(());
+        }
+        frame.sky.measure_sky(frame, gpu)?;
+        if self.mask_hot_pixels != 0 {
+            // SAFETY: `Self` mirrors the kernels' struct, and its planes have the frame's shape.
+            unsafe { gpu.launch("shift_hot_pixels", LaunchGrid::panes(frame.shape()), *frame, *self) }?;
+            frame.decoded_into(frame.guide_image);
+        }
+        if pass != Pass::Survey {
+            // SAFETY: as above; there are at most `MAX_ANCHORS` anchors.
+            unsafe {
+                gpu.launch("shift_follow", LaunchGrid::blocks(self.anchors as usize), *frame, *self)?;
+                gpu.launch("shift_locate", LaunchGrid::blocks(1), *frame, *self)?;
+            }
+        }
+        Ok(())
+    }
+}

@@ -1,0 +1,322 @@
+//! The linker against synthetic streams of detections, over many seeds.
+
+mod streaks;
+mod stream;
+
+use self::stream::{DetectionStream, LinkingScore, StreamSpec};
+use super::{Config, Linker};
+use crate::core::frame::{Detection, FrameRecord};
+use crate::stages::common::speed::Speed;
+
+const SEEDS: u64 = 20;
+
+fn slow_config() -> Config {
+    Config { min_speed: Speed::Number(0.05), max_speed: Some(Speed::Number(10.0)), ..Config::default() }
+}
+
+fn score_edited(sky: &StreamSpec, config: &Config, edit: impl Fn(&mut FrameRecord)) -> LinkingScore {
+    let mut score = LinkingScore::default();
+    for seed in 0..SEEDS {
+        let mut stream = DetectionStream::new(sky, seed);
+        let tracks = stream.link(config, &edit);
+        stream.score(&tracks, &mut score);
+    }
+    score
+}
+
+fn score(sky: &StreamSpec, config: &Config) -> LinkingScore {
+    score_edited(sky, config, |_| ())
+}
+
+#[track_caller]
+fn assert_clean(score: LinkingScore) {
+    assert!(score.found * 100 >= score.movers * 95, "movers were missed: {score:?}");
+    assert!(score.true_tracks * 100 <= score.matched * 103, "tracks are in pieces: {score:?}");
+    assert!(score.stray_points * 4 <= score.true_tracks, "tracks hold chance points: {score:?}");
+    assert_eq!(score.false_tracks, 0, "{score:?}");
+}
+
+#[test]
+fn finds_faint_movers() {
+    assert_clean(score(&StreamSpec::default(), &Config::default()));
+}
+
+#[test]
+fn follows_movers_through_cloud_and_behind_stars() {
+    assert_clean(score(
+        &StreamSpec { snr: 6.0, cloud: 0.45, hidden: 8, ..StreamSpec::default() },
+        &Config::default(),
+    ));
+}
+
+#[test]
+fn bridges_the_long_gaps_of_slow_movers() {
+    for hidden in [0, 26] {
+        assert_clean(score(
+            &StreamSpec { snr: 6.0, speeds: 0.15..0.5, hidden, ..StreamSpec::default() },
+            &slow_config(),
+        ));
+    }
+}
+
+#[test]
+fn finds_objects_that_flash_in_every_other_frame() {
+    assert_clean(score_edited(
+        &StreamSpec { snr: 8.0, ..StreamSpec::default() },
+        &Config::default(),
+        |record| {
+            record.detections.as_mut().unwrap().retain(|_| record.origin.index % 2 == 0);
+        },
+    ));
+}
+
+#[test]
+fn finds_fast_movers() {
+    assert_clean(score(
+        &StreamSpec { speeds: 15.0..38.0, life: 17, ..StreamSpec::default() },
+        &Config::default(),
+    ));
+}
+
+#[test]
+fn keeps_bright_movers_whole_and_ignores_their_glare() {
+    let sky = StreamSpec { snr: 200.0, speeds: 0.6..0.8, movers: 4, ..StreamSpec::default() };
+    assert_clean(score_edited(&sky, &slow_config(), |record| {
+        let detections = record.detections.as_mut().unwrap();
+        let bright = detections.iter().filter(|detection| detection.snr > 150.0);
+        let ghosts: Vec<_> =
+            bright.map(|&bright| Detection { x: bright.x + 5.0, snr: 6.0, ..bright }).collect();
+        detections.extend(ghosts);
+    }));
+}
+
+#[test]
+fn follows_long_curves() {
+    let sky =
+        StreamSpec { snr: 20.0, turn: 0.005, life: 300, frames: 320, movers: 5, ..StreamSpec::default() };
+    assert_clean(score(&sky, &Config::default()));
+}
+
+#[test]
+fn keeps_crossing_tracks_apart() {
+    let sky =
+        StreamSpec { side: 128, clumps: 0, cosmic_rays: 0, snr: 7.0, frames: 70, ..StreamSpec::default() };
+    assert_clean(score(&sky, &Config::default()));
+}
+
+#[test]
+fn links_a_sequence_of_five_frames() {
+    let score = score(&StreamSpec { snr: 10.0, frames: 5, life: 5, ..StreamSpec::default() }, &slow_config());
+    assert!(score.found * 10 >= score.movers * 9 && score.false_tracks == 0, "{score:?}");
+}
+
+#[test]
+fn noise_clutter_and_hot_pixels_make_no_track() {
+    for (drift, jitter) in [(0.0, 0.0), (0.15, 0.3), (1.0, 0.3), (0.5, 3.0)] {
+        let sky =
+            StreamSpec { movers: 0, clumps: 60, hot_pixels: 20, drift, jitter, ..StreamSpec::default() };
+        assert_clean(score(&sky, &Config::default()));
+        assert_clean(score(&sky, &slow_config()));
+    }
+}
+
+#[test]
+fn a_long_night_on_a_large_sensor_makes_no_false_track() {
+    let sky = StreamSpec { side: 2048, frames: 20_000, drift: 0.0, ..StreamSpec::default() };
+    let (mut stream, mut score) = (DetectionStream::new(&sky, 1), LinkingScore::default());
+    let tracks = stream.link(&Config::default(), |_| ());
+    stream.score(&tracks, &mut score);
+    assert_clean(score);
+}
+
+#[test]
+fn a_flood_hides_no_bright_mover() {
+    let sky = StreamSpec { noise: 0.04, frames: 24, life: 24, movers: 3, snr: 30.0, ..StreamSpec::default() };
+    let (mut stream, mut score) = (DetectionStream::new(&sky, 1), LinkingScore::default());
+    let tracks = stream.link(&Config::default(), |_| ());
+    stream.score(&tracks, &mut score);
+    assert_eq!((score.found, score.false_tracks), (3, 0));
+}
+
+#[test]
+fn a_swarm_is_linked_alike_on_any_number_of_threads() {
+    let sky = StreamSpec { side: 2048, movers: 1500, snr: 12.0, frames: 70, ..StreamSpec::default() };
+    let [alone, shared] = [1, 5].map(|threads| {
+        let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
+        let (mut stream, mut score) = (DetectionStream::new(&sky, 1), LinkingScore::default());
+        let tracks = pool.install(|| stream.link(&Config::default(), |_| ()));
+        stream.score(&tracks, &mut score);
+        assert_clean(score);
+        format!("{tracks:?}")
+    });
+    assert!(alone == shared);
+}
+
+#[test]
+fn geostationary_objects_are_told_from_hot_pixels() {
+    let course = std::f64::consts::PI;
+    let fixed = StreamSpec {
+        drift: 2.0,
+        speeds: 2.0..2.0001,
+        courses: course..course + 1e-6,
+        life: 120,
+        ..StreamSpec::default()
+    };
+    assert_clean(score(&StreamSpec { snr: 7.0, ..fixed.clone() }, &Config::default()));
+    // On a rigid mount, those that happen to sit on a pixel's centre are lost.
+    let rigid = score(&StreamSpec { snr: 15.0, jitter: 0.0, ..fixed }, &Config::default());
+    assert!(rigid.found * 10 >= rigid.movers * 9 && rigid.false_tracks == 0, "{rigid:?}");
+}
+
+#[test]
+fn links_in_real_time() {
+    let uneven = |frame: u64| frame as f64 + 0.4 * (frame as f64 * 2.4).sin() + (frame / 25 * 9) as f64;
+    assert_clean(score(&StreamSpec { time: uneven, ..StreamSpec::default() }, &Config::default()));
+}
+
+#[test]
+fn poor_time_stamps_break_no_track() {
+    let stamps: [fn(f64) -> Option<f64>; 7] = [
+        |_| None,
+        |_| Some(0.0),
+        |time| Some(-time),
+        |time| Some((0.98 + 0.04 * time).floor()),
+        |time| Some((1.4 * time).floor()),
+        |time| Some(0.5 * time - if time > 60.0 { 3600.0 } else { 0.0 }),
+        |time| (time % 5.0 != 0.0).then_some(0.5 * time),
+    ];
+    for stamp in stamps {
+        assert_clean(score(&StreamSpec { stamp, ..StreamSpec::default() }, &Config::default()));
+    }
+}
+
+#[test]
+fn frames_that_were_not_searched_are_no_misses() {
+    let config = Config { max_gap: 5, min_fill: 0.8, ..Config::default() };
+    assert_clean(score_edited(&StreamSpec { snr: 10.0, ..StreamSpec::default() }, &config, |record| {
+        record.detections.take_if(|_| record.origin.index % 20 >= 12);
+    }));
+}
+
+#[test]
+fn joins_the_pieces_of_a_track_that_clutter_led_astray() {
+    let sky = StreamSpec {
+        snr: 6.0,
+        cloud: 0.45,
+        hidden: 20,
+        clumps: 200,
+        speeds: 0.15..0.5,
+        ..StreamSpec::default()
+    };
+    let score = score(&sky, &slow_config());
+    assert!(score.true_tracks <= score.matched + 2 && score.false_tracks == 0, "{score:?}");
+}
+
+#[test]
+fn reports_velocity_and_keeps_to_the_speed_range() {
+    let sky =
+        StreamSpec { snr: 20.0, movers: 1, speeds: 3.0..3.001, courses: 0.0..1e-6, ..StreamSpec::default() };
+    let link = |min: &str, max: &str| {
+        let config = Config {
+            min_speed: Speed::Text(min.into()),
+            max_speed: Some(Speed::Text(max.into())),
+            ..Config::default()
+        };
+        DetectionStream::new(&sky, 1).link(&config, |_| ())
+    };
+    let [track] = &link("5 px/s", "7 px/s")[..] else { panic!("expected one track") };
+    assert!((track.velocity[0] - 3.0).abs() < 0.02 && track.velocity[1].abs() < 0.02, "{:?}", track.velocity);
+    assert!((track.snr - 160.0).abs() < 8.0, "{}", track.snr);
+    assert!(link("6.5 px/s", "20 px/s").is_empty());
+    assert!(link("1 px/s", "5.5 px/s").is_empty());
+}
+
+#[test]
+fn a_speed_per_second_needs_times() {
+    let config = Config { max_speed: Some(Speed::Text("8 px/s".into())), ..Config::default() };
+    let run = |stamp| {
+        let (mut stream, mut linker) =
+            (DetectionStream::new(&StreamSpec { stamp, ..StreamSpec::default() }, 1), Linker::new(&config));
+        (0..30).try_for_each(|_| linker.push(&stream.record()).map(drop)).map(|()| linker.searched_speeds())
+    };
+    assert_eq!(run(|time| Some(0.5 * time)).unwrap(), Some([0.5, 4.0]));
+    assert!(run(|_| None).unwrap_err().to_string().contains("max_speed needs frame times"));
+}
+
+#[test]
+fn video_without_a_start_is_linked_by_its_elapsed_time() {
+    let uneven = |frame: u64| frame as f64 + 0.4 * (frame as f64 * 2.4).sin() + (frame / 25 * 9) as f64;
+    let config = Config { max_speed: Some(Speed::Text("40 px/s".into())), ..Config::default() };
+    assert_clean(score_edited(&StreamSpec { time: uneven, ..StreamSpec::default() }, &config, |record| {
+        record.origin.elapsed = record.origin.time.take().map(|time| time.as_duration().as_secs_f64());
+    }));
+}
+
+#[test]
+fn points_have_the_time_of_their_row() {
+    let sky = StreamSpec { snr: 20.0, movers: 1, ..StreamSpec::default() };
+    let tracks =
+        DetectionStream::new(&sky, 1).link(&Config::default(), |record| record.origin.row_time = 1e-4);
+    for point in &tracks[0].points {
+        let delay = point.time.unwrap().as_duration().as_secs_f64() - 0.5 * point.frame as f64;
+        assert!((delay - 1e-4 * f64::from(point.detection.y)).abs() < 1e-6, "{point:?}");
+    }
+}
+
+#[test]
+fn nothing_is_linked_across_sequences() {
+    let sky = StreamSpec { snr: 10.0, movers: 3, frames: 64, ..StreamSpec::default() };
+    let tracks = DetectionStream::new(&sky, 1)
+        .link(&Config::default(), |record| record.sequence = record.origin.index as u32 / 32);
+    let halves =
+        tracks.iter().map(|track| (track.points[0].frame / 32, track.points.last().unwrap().frame / 32));
+    assert_eq!(halves.collect::<Vec<_>>(), [(0, 0), (0, 0), (0, 0), (1, 1), (1, 1), (1, 1)]);
+}
+
+#[test]
+fn an_endless_object_is_reported_in_pieces_as_it_goes() {
+    let sky = StreamSpec { snr: 20.0, movers: 1, frames: 10_500, life: 10_500, ..StreamSpec::default() };
+    let tracks = DetectionStream::new(&sky, 1).link(&Config::default(), |_| ());
+    let lengths: Vec<usize> = tracks.iter().map(|track| track.points.len()).collect();
+    assert!(matches!(lengths[..], [9990..=10_000, 400..=500]), "{lengths:?}");
+}
+
+/// How many tracks an object makes that is seen in 12 frames, with this start and step in pixels.
+fn tracks_of_a_brief_object(config: &Config, [x, y]: [f32; 2], step: f32) -> usize {
+    let sky = StreamSpec { movers: 0, drift: 0.0, jitter: 0.0, ..StreamSpec::default() };
+    let tracks = DetectionStream::new(&sky, 1).link(config, |record| {
+        let age = record.origin.index.checked_sub(20).filter(|&age| age < 12);
+        let seen = |age| Detection { x: x + step * age as f32, y, flux: 1.0, snr: 12.0, reach: [0.0; 2] };
+        record.detections.as_mut().unwrap().extend(age.map(seen));
+    });
+    tracks.len()
+}
+
+#[test]
+fn only_an_object_that_creeps_must_travel_far() {
+    let far = Config { min_travel: 40.0, ..Config::default() };
+    let count = |config, step| tracks_of_a_brief_object(config, [100.0, 100.0], step);
+    assert_eq!([count(&Config::default(), 1.0), count(&far, 1.0), count(&far, 3.0)], [1, 0, 1]);
+}
+
+#[test]
+fn what_slides_along_an_edge_is_no_track() {
+    let bottom = (StreamSpec::default().side - 1) as f32;
+    let count = |y| tracks_of_a_brief_object(&Config::default(), [100.0, y], 2.0);
+    assert_eq!([0.9, 4.0, bottom - 4.0, bottom - 0.1].map(count), [0, 1, 1, 0]);
+}
+
+#[test]
+fn absurd_detections_are_ignored() {
+    assert_clean(score_edited(&StreamSpec::default(), &Config::default(), |record| {
+        for value in [f32::NAN, f32::INFINITY, f32::MAX, -1.0, 0.0] {
+            let sound = Detection { x: 9.0, y: 9.0, flux: 1.0, snr: 5.0, reach: [0.0; 2] };
+            let absurd = [
+                Detection { x: value, ..sound },
+                Detection { snr: value, ..sound },
+                Detection { reach: [value, 0.0], ..sound },
+            ];
+            record.detections.as_mut().unwrap().extend(absurd);
+        }
+    }));
+}
