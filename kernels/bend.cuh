@@ -16,21 +16,22 @@ DEVICE void terms_at(const Frame& frame, float2 pixel, float (&terms)[TERMS]) {
     for (int term = 0; term < TERMS; term++) terms[term] = all[term];
 }
 
-DEVICE float2 bend_at(const Frame& frame, const Bend& bend, float2 pixel) {
+DEVICE float2 bend_at(const Frame& frame, const Bend& distortion, float2 pixel) {
     float terms[TERMS];
     terms_at(frame, pixel, terms);
     float2 sum = {};
     for (int term = 1; term < TERMS; term++) {
-        sum.x += bend.coefficients[0][term] * terms[term], sum.y += bend.coefficients[1][term] * terms[term];
+        sum.x += distortion.coefficients[0][term] * terms[term],
+            sum.y += distortion.coefficients[1][term] * terms[term];
     }
     return sum;
 }
 
 // Where a pixel of the resampled image is found in the original.
 DEVICE float2 source_of(const Frame& frame, Way way, float x, float y) {
-    float2 moved = bend_at(frame, frame.state->bend, {x, y});
+    float2 moved = bend_at(frame, frame.state->distortion, {x, y});
     if (way == BEND) return {x - moved.x, y - moved.y};
-    moved = bend_at(frame, frame.state->bend, {x + moved.x, y + moved.y});
+    moved = bend_at(frame, frame.state->distortion, {x + moved.x, y + moved.y});
     return {x + moved.x, y + moved.y};
 }
 

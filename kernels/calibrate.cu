@@ -16,7 +16,7 @@ KERNEL calibrate(Frame frame, Calibrate stage) {
     for (int y = top; y < top + stage.bin; y++) {
         for (int x = left; x < left + stage.bin; x++) {
             int source = y * stage.input_width + x;
-            float value = frame.arrived[source];
+            float value = frame.source_image[source];
             if (stage.corrects) value = (value - stage.dark[source]) / stage.response[source];
             if (isfinite(value)) sum += value, known += 1;
         }

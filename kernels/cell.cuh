@@ -12,7 +12,7 @@ constexpr float LEAST_SCORE_NOISE = 0.7f;
 enum Subject : int { SKY, RESIDUAL, SCORE };
 
 DEVICE float least_noise(const Frame& frame, Subject subject) {
-    return subject == SCORE ? LEAST_SCORE_NOISE : frame.state->cue.noise_floor;
+    return subject == SCORE ? LEAST_SCORE_NOISE : frame.state->params.noise_floor;
 }
 
 // For a warp, whose lanes each take a column. `read(i, j)` gives a pixel of the cell.

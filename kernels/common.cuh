@@ -20,7 +20,7 @@ constexpr int THREADS = 256;
 constexpr int WARPS = THREADS / WARP;
 constexpr int TILE = 32;
 constexpr int PATCH = 16;
-constexpr int MAX_ANCHORS = 256;
+constexpr int MAX_REFERENCE_STARS = 256;
 constexpr int CELL = 32;
 constexpr int TERMS = 10;
 constexpr float PI = 3.14159265f;
@@ -75,7 +75,7 @@ struct Bend {
 
 struct Reference {
     double pose[2];
-    u32 anchors;
+    u32 reference_stars;
     float star_sigma, transparency, saturation, quantum;
     u32 age;
 };
@@ -86,24 +86,24 @@ struct Cue {
     double moment;
     double hint[2];
     u32 hinted, resume;
-    int opening;
-    u32 lesson;
+    int warm_up;
+    u32 hot_pixel_weight;
     float noise_floor;
-    Bend bend_hint;
+    Bend distortion_hint;
 };
 
-enum Verdict : u32 { CLEAR, LOST, STALE, BLIND };
-enum Pass : u32 { SURVEY_PASS, PRIME_PASS, SEARCH_PASS, REBASE_PASS };
+enum Verdict : u32 { REGISTERED, LOST, STALE, BLIND };
+enum Pass : u32 { HOT_PIXEL_SCAN_PASS, FILL_HISTORY_PASS, SEARCH_PASS, REBASE_PASS };
 
 struct State {
-    Cue cue;
+    Cue params;
     double pose[2];
     float steps[3][2];
-    Verdict verdict;
+    Verdict registration;
     float sky, noise, star_sigma, transparency;
     float usual_noise, usual_transparency;
     u32 peaks;
-    Bend bend;
+    Bend distortion;
     float usual_clear;
 };
 
@@ -241,10 +241,10 @@ struct Frame {
     int width, height;
     State* state;
     struct Samples* stored;
-    float *arrived, *image, *guide_image;
+    float *source_image, *image, *registration_image;
     Mesh sky;
-    const Anchor* anchors;
-    Sighting* sightings;
+    const Anchor* reference_stars;
+    Sighting* star_matches;
     float* weight;
     u8* mask;
     float* score;
@@ -253,8 +253,8 @@ struct Frame {
     struct Cutout* cutouts;
     u32 most_cutouts, listed;
 
-    DEVICE bool halted() const { return state->verdict != CLEAR; }
-    DEVICE bool bent() const { return state->bend.degree > 0; }
+    DEVICE bool halted() const { return state->registration != REGISTERED; }
+    DEVICE bool is_distorted() const { return state->distortion.degree > 0; }
     DEVICE Plane plane(const float* pixels) const { return {pixels, width, height}; }
 };
 

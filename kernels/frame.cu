@@ -2,7 +2,7 @@
 #include "samples.cuh"
 
 struct Arrival {
-    Cue cue;
+    Cue params;
     Samples samples;
 };
 
@@ -10,10 +10,10 @@ struct Arrival {
 KERNEL frame_arrive(Frame frame, Arrival arrival) {
     *frame.stored = arrival.samples;
     // A halted line keeps its frame and its cue, for the host to look at.
-    if (!arrival.cue.resume && frame.halted()) return;
-    frame.state->cue = arrival.cue;
+    if (!arrival.params.resume && frame.halted()) return;
+    frame.state->params = arrival.params;
     frame.state->peaks = 0;
-    frame.state->verdict = CLEAR;
+    frame.state->registration = REGISTERED;
 }
 
 // In panes. Reads 1 to 4 bytes per pixel and writes 4.

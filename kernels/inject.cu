@@ -53,16 +53,16 @@ struct Inject {
         double x = mover.start[0] + age * mover.velocity[0] + pose(frame, 0),
                y = mover.start[1] + age * mover.velocity[1] + pose(frame, 1);
         float2 near = {clamp(float(x), 0.f, float(frame.width)), clamp(float(y), 0.f, float(frame.height))};
-        float2 bent = rules.placed() ? source_of(frame, STRAIGHTEN, near.x, near.y) : near;
-        return {x + (bent.x - near.x), y + (bent.y - near.y)};
+        float2 is_distorted = rules.placed() ? source_of(frame, STRAIGHTEN, near.x, near.y) : near;
+        return {x + (is_distorted.x - near.x), y + (is_distorted.y - near.y)};
     }
 
     DEVICE Mover random_mover(const Frame& frame, u32 number) const {
-        usize index = frame.state->cue.index;
+        usize index = frame.state->params.index;
         uint4 words = philox(rules.seed, {number, INJECT_STREAM, u32(index), u32(index >> 32)});
         double speed = rules.speeds[0] + unit(words.z) * (rules.speeds[1] - rules.speeds[0]), sin, cos;
         sincospi(2. * unit(words.w), &sin, &cos);
-        Mover mover = {{}, {speed * cos, speed * sin}, frame.state->cue.moment, index + 1};
+        Mover mover = {{}, {speed * cos, speed * sin}, frame.state->params.moment, index + 1};
         double margin = EDGE_SHARE * min(frame.width, frame.height);
         for (int axis = 0; axis < 2; axis++) {
             double room = fmax((axis ? frame.height : frame.width) - 1 - 2 * margin, 0.);
@@ -79,7 +79,7 @@ KERNEL inject_advance(Frame frame, Inject stage) {
     u32 number = global_thread();
     if (frame.halted() || number >= stage.count) return;
     Mover& mover = stage.movers[number];
-    double age = frame.state->cue.moment - mover.born;
+    double age = frame.state->params.moment - mover.born;
     if (mover.batch == 0 || !(age >= 0 && age < stage.rules.life))
         mover = stage.random_mover(frame, number), age = 0;
     double2 place = stage.place(frame, mover, age);
@@ -95,7 +95,7 @@ KERNEL inject_rebase(Frame frame, Inject stage) {
     u32 number = global_thread();
     if (frame.halted() || number >= stage.count) return;
     Mover& mover = stage.movers[number];
-    double age = frame.state->cue.moment - mover.born;
+    double age = frame.state->params.moment - mover.born;
     double2 now = stage.place(frame, mover, age), next = stage.place(frame, mover, age + 1);
     mover.velocity[0] = next.x - now.x, mover.velocity[1] = next.y - now.y;
     for (int axis = 0; axis < 2; axis++)

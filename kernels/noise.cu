@@ -13,7 +13,7 @@ struct Noise {
     Distribution distribution;
 
     DEVICE uint4 words(const Frame& frame, u32 place, u32 round = 0) const {
-        usize index = frame.state->cue.index;
+        usize index = frame.state->params.index;
         return philox(seed, {place, round << 2 | distribution, u32(index), u32(index >> 32)});
     }
 };

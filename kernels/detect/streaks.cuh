@@ -35,7 +35,7 @@ DEVICE Segment most_significant(Segment mine) {
             winning(mine.dy), winning(mine.reach), winning(mine.significance)};
 }
 
-struct Survey {
+struct HotPixelScan {
     float mean, highest;
 };
 
@@ -98,7 +98,7 @@ struct Tracer {
     }
 
     // The image over this share of a segment, moved sideways by this many filter sigmas.
-    DEVICE Survey survey(Segment line, float aside, float share) const {
+    DEVICE HotPixelScan survey(Segment line, float aside, float share) const {
         float x = line.x - aside * sigma * line.dy, y = line.y + aside * sigma * line.dx, sum = 0,
               highest = 0;
         int steps = share * line.reach + 0.25f;

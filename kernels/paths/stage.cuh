@@ -26,7 +26,7 @@ struct Paths {
     Cost cost;
     u32 room;
     Search search;
-    Findings* findings;
+    Findings* stage_output;
 };
 
 // One warp walks back from `to`, and its lanes try a way each.
@@ -36,14 +36,14 @@ DEVICE void trace_back(const Terrain& terrain, const Paths& stage) {
     bool goes_on = pixel != NO_PIXEL && !isnan(terrain.costs[pixel]) && distances[pixel] < unreached();
     for (; goes_on; count++) {
         if (lane() == 0 && count < stage.room)
-            stage.findings->steps()[count] = {pixel, float(distances[pixel])};
+            stage.stage_output->steps()[count] = {pixel, float(distances[pixel])};
         u32 neighbour = terrain.neighbour(pixel, way);
         u32 ways = __ballot_sync(
             ALL_LANES, terrain.after_step(distances[neighbour], neighbour, pixel, way) == distances[pixel]);
         pixel = __shfl_sync(ALL_LANES, neighbour, lowest_bit(ways));
         goes_on = ways;
     }
-    if (lane() == 0) stage.findings->count = count;
+    if (lane() == 0) stage.stage_output->count = count;
 }
 
 // A resident launch of SEARCH_THREADS per block. The image holds the costs while the search runs. A
@@ -52,12 +52,12 @@ KERNEL __launch_bounds__(SEARCH_THREADS) paths_in_frame(Frame frame, Paths stage
     if (frame.halted()) return;
     const Search& search = stage.search;
     Sky sky(frame);
-    if (global_thread() == 0) stage.findings->negative = NO_PIXEL;
+    if (global_thread() == 0) stage.stage_output->negative = NO_PIXEL;
     grid_barrier(search.arrivals);
 
     for_each_vertex(search, [&](u32 pixel) {
         float cost = stage.cost == DARKNESS ? sky.darkness(frame.image[pixel]) : frame.image[pixel];
-        if (cost < 0) atomicMin(&stage.findings->negative, pixel);
+        if (cost < 0) atomicMin(&stage.stage_output->negative, pixel);
         frame.image[pixel] = cost >= 0 && isfinite(cost) ? cost : blank();
     });
     Terrain terrain = {frame.image, frame.width, frame.height};

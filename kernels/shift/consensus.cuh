@@ -17,13 +17,13 @@ constexpr int COLUMNS = TERMS + 2;
 // Lives in shared memory.
 struct Motion {
     float shift[2];
-    Bend bend;
+    Bend distortion;
 };
 
 DEVICE constexpr int terms_of(int degree) { return (degree + 1) * (degree + 2) / 2; }
 
 // For one thread. Every loop has fixed bounds, so the matrix stays in registers.
-DEVICE void solve_nested(const float (&shared_sums)[COLUMNS][COLUMNS], int anchors, Motion& motion) {
+DEVICE void solve_nested(const float (&shared_sums)[COLUMNS][COLUMNS], int reference_stars, Motion& motion) {
     float sums[TERMS][COLUMNS], inverses[TERMS], explained[TERMS + 1] = {};
     float total_weight = shared_sums[0][0],
           squares = shared_sums[TERMS][TERMS] + shared_sums[TERMS + 1][TERMS + 1];
@@ -49,9 +49,10 @@ DEVICE void solve_nested(const float (&shared_sums)[COLUMNS][COLUMNS], int ancho
         int more = terms_of(degree);
         float gained = explained[more] - so_far, left = squares - explained[more];
         bool needed = gained > square(LEAST_BEND) * total_weight &&
-                      gained * (anchors - more) > LEAST_BEND_RATIO * left * (more - terms);
-        if (anchors >= 2 * more + 2 && (needed || degree <= motion.bend.degree)) {
-            terms = more, so_far = explained[more], motion.bend.degree = max(int(motion.bend.degree), degree);
+                      gained * (reference_stars - more) > LEAST_BEND_RATIO * left * (more - terms);
+        if (reference_stars >= 2 * more + 2 && (needed || degree <= motion.distortion.degree)) {
+            terms = more, so_far = explained[more],
+            motion.distortion.degree = max(int(motion.distortion.degree), degree);
         }
     }
 
@@ -64,29 +65,29 @@ DEVICE void solve_nested(const float (&shared_sums)[COLUMNS][COLUMNS], int ancho
 #pragma unroll
             for (int later = term + 1; later < TERMS; later++) rest -= sums[term][later] * change[later];
             change[term] = term < terms ? rest * inverses[term] : 0;
-            (term > 0 ? motion.bend.coefficients[axis][term] : motion.shift[axis]) += change[term];
+            (term > 0 ? motion.distortion.coefficients[axis][term] : motion.shift[axis]) += change[term];
         }
     }
 }
 
 // Improves the motion, and marks this thread's anchor as not found if it disagrees.
-DEVICE void fit_motion(const Frame& frame, int anchors, Sighting& mine, Motion& motion) {
-    __shared__ float rows[MAX_ANCHORS][COLUMNS + 1], sums[COLUMNS][COLUMNS];
+DEVICE void fit_motion(const Frame& frame, int reference_stars, Sighting& mine, Motion& motion) {
+    __shared__ float rows[MAX_REFERENCE_STARS][COLUMNS + 1], sums[COLUMNS][COLUMNS];
     int me = threadIdx.x;
-    const Anchor& anchor = frame.anchors[me];
-    float2 place = {anchor.corner[0] + PATCH / 2 + mine.offset[0],
-                    anchor.corner[1] + PATCH / 2 + mine.offset[1]};
-    float2 bent = bend_at(frame, motion.bend, place),
-           shift = {mine.offset[0] - bent.x, mine.offset[1] - bent.y};
+    const Anchor& reference_star = frame.reference_stars[me];
+    float2 place = {reference_star.corner[0] + PATCH / 2 + mine.offset[0],
+                    reference_star.corner[1] + PATCH / 2 + mine.offset[1]};
+    float2 is_distorted = bend_at(frame, motion.distortion, place),
+           shift = {mine.offset[0] - is_distorted.x, mine.offset[1] - is_distorted.y};
     float centre[] = {mine.if_found(shift.x), mine.if_found(shift.y)};
     block_medians(centre);
     float2 away = {shift.x - centre[0], shift.y - centre[1]};
     float distance = hypotf(away.x, away.y);
     float tolerance =
         clamp(AGREEMENT * block_median(mine.if_found(distance)), LEAST_TOLERANCE, MOST_TOLERANCE);
-    if (distance > fmaxf(tolerance, AGREEMENT * sqrtf(anchor.variance))) mine.gain = 0;
+    if (distance > fmaxf(tolerance, AGREEMENT * sqrtf(reference_star.variance))) mine.gain = 0;
 
-    float terms[TERMS], root = mine.found() ? rsqrtf(anchor.variance + VARIANCE_FLOOR) : 0;
+    float terms[TERMS], root = mine.found() ? rsqrtf(reference_star.variance + VARIANCE_FLOOR) : 0;
     terms_at(frame, place, terms);
     for (int term = 0; term < TERMS; term++) rows[me][term] = root * terms[term];
     rows[me][TERMS] = root * or_zero(away.x), rows[me][TERMS + 1] = root * or_zero(away.y);
@@ -94,7 +95,7 @@ DEVICE void fit_motion(const Frame& frame, int anchors, Sighting& mine, Motion& 
     if (me < COLUMNS * COLUMNS) {
         float sum = 0;
 #pragma unroll 8
-        for (int n = 0; n < anchors; n++) sum += rows[n][me / COLUMNS] * rows[n][me % COLUMNS];
+        for (int n = 0; n < reference_stars; n++) sum += rows[n][me / COLUMNS] * rows[n][me % COLUMNS];
         sums[me / COLUMNS][me % COLUMNS] = sum;
     }
     __syncthreads();
@@ -105,8 +106,8 @@ DEVICE void fit_motion(const Frame& frame, int anchors, Sighting& mine, Motion& 
     __syncthreads();
 }
 
-DEVICE void agree(const Frame& frame, int anchors, Sighting& mine, Motion& motion) {
+DEVICE void agree(const Frame& frame, int reference_stars, Sighting& mine, Motion& motion) {
 #pragma unroll 1
-    for (int round = 0; round == 0 || (round == 1 && motion.bend.degree > 0); round++)
-        fit_motion(frame, anchors, mine, motion);
+    for (int round = 0; round == 0 || (round == 1 && motion.distortion.degree > 0); round++)
+        fit_motion(frame, reference_stars, mine, motion);
 }

@@ -36,10 +36,10 @@ DEVICE float likeness(float product, float sum, float squares) {
 }
 
 // All threads see the same sums, so they all take the same branches.
-DEVICE Sighting refine(const Anchor& anchor, const Window& window, float dx, float dy, float noise) {
+DEVICE Sighting refine(const Anchor& reference_star, const Window& window, float dx, float dy, float noise) {
     int me = threadIdx.x;
-    float probes[] = {anchor.gain[me], anchor.offset[0][me], anchor.offset[1][me], anchor.blur[me],
-                      anchor.shape[me]};
+    float probes[] = {reference_star.gain[me], reference_star.offset[0][me], reference_star.offset[1][me],
+                      reference_star.blur[me], reference_star.shape[me]};
     for (int step = 0; step < MOST_STEPS; step++) {
         float pixel = smoothed(window, dx, dy), sums[7];
         for (int n = 0; n < 5; n++) sums[n] = probes[n] * pixel;
@@ -59,12 +59,12 @@ DEVICE Sighting refine(const Anchor& anchor, const Window& window, float dx, flo
 }
 
 // One thread per trial place.
-DEVICE int2 best_match(const Anchor& anchor, const Window& window) {
+DEVICE int2 best_match(const Anchor& reference_star, const Window& window) {
     constexpr int SIDE = 2 * SEARCH + 1;
     __shared__ float shape[PATCH * PATCH];
     __shared__ unsigned long long best;
     int me = threadIdx.x;
-    shape[me] = anchor.shape[me];
+    shape[me] = reference_star.shape[me];
     if (me == 0) best = 0;
     __syncthreads();
     if (me < SIDE * SIDE) {
@@ -87,14 +87,16 @@ DEVICE int2 best_match(const Anchor& anchor, const Window& window) {
 // One block per anchor, one thread per pixel of its patch.
 KERNEL shift_follow(Frame frame, Shift) {
     const State& state = *frame.state;
-    if (frame.halted() || blockIdx.x >= state.cue.reference.anchors) return;
-    const Anchor& anchor = frame.anchors[blockIdx.x];
-    float dx = expected_pose(state, 0) - state.cue.reference.pose[0],
-          dy = expected_pose(state, 1) - state.cue.reference.pose[1];
-    float2 bent = bend_at(frame, expected_bend(state),
-                          {anchor.corner[0] + PATCH / 2 + dx, anchor.corner[1] + PATCH / 2 + dy});
-    dx += bent.x, dy += bent.y;
-    int left = anchor.corner[0] + __float2int_rn(dx), top = anchor.corner[1] + __float2int_rn(dy);
+    if (frame.halted() || blockIdx.x >= state.params.reference.reference_stars) return;
+    const Anchor& reference_star = frame.reference_stars[blockIdx.x];
+    float dx = expected_pose(state, 0) - state.params.reference.pose[0],
+          dy = expected_pose(state, 1) - state.params.reference.pose[1];
+    float2 is_distorted =
+        bend_at(frame, expected_bend(state),
+                {reference_star.corner[0] + PATCH / 2 + dx, reference_star.corner[1] + PATCH / 2 + dy});
+    dx += is_distorted.x, dy += is_distorted.y;
+    int left = reference_star.corner[0] + __float2int_rn(dx),
+        top = reference_star.corner[1] + __float2int_rn(dy);
     Plane image = frame.plane(frame.image);
 
     __shared__ Window window;
@@ -105,14 +107,14 @@ KERNEL shift_follow(Frame frame, Shift) {
         hidden |= isnan(value) && min(i, j) >= BORDER && max(i, j) < BORDER + PATCH;
         window[j][i] = or_zero((value - sky) * per_sigma);
     });
-    Sighting sighting = {};
+    Sighting star_match = {};
     if (!__syncthreads_or(hidden)) {
-        sighting = refine(anchor, window, dx - rintf(dx), dy - rintf(dy), state.noise);
-        if (!sighting.found()) {
-            int2 start = best_match(anchor, window);
-            sighting = refine(anchor, window, start.x, start.y, state.noise);
+        star_match = refine(reference_star, window, dx - rintf(dx), dy - rintf(dy), state.noise);
+        if (!star_match.found()) {
+            int2 start = best_match(reference_star, window);
+            star_match = refine(reference_star, window, start.x, start.y, state.noise);
         }
-        sighting.offset[0] += rintf(dx), sighting.offset[1] += rintf(dy);
+        star_match.offset[0] += rintf(dx), star_match.offset[1] += rintf(dy);
     }
-    if (threadIdx.x == 0) frame.sightings[blockIdx.x] = sighting;
+    if (threadIdx.x == 0) frame.star_matches[blockIdx.x] = star_match;
 }

@@ -37,10 +37,10 @@ KERNEL __launch_bounds__(THREADS, 6) shift_hot_pixels(Frame frame, Shift stage) 
     if (frame.halted()) return;
 
     const State& state = *frame.state;
-    float fall = __expf(-0.5f * reciprocal(square(fmaxf(state.cue.reference.star_sigma, SHARPEST_STAR))));
+    float fall = __expf(-0.5f * reciprocal(square(fmaxf(state.params.reference.star_sigma, SHARPEST_STAR))));
     float most_spread = SPREAD_SHARE * fall * reciprocal(1 + fall), least_height = SPIKE_SIGMA * state.noise;
     float sky = state.sky, least_depth = PIT_SIGMA * state.noise;
-    u32 lesson = state.cue.lesson;
+    u32 hot_pixel_weight = state.params.hot_pixel_weight;
 #pragma unroll
     for (int j = 0; j < OWN_ROWS; j++) {
         auto near = [&](int down) { return &pixels[pane.row + j + down][pane.column]; };
@@ -55,9 +55,9 @@ KERNEL __launch_bounds__(THREADS, 6) shift_hot_pixels(Frame frame, Shift stage) 
             bool hidden = before > HOT && fabsf(side - corner) > least_height;
             shown = spike ? 255 : hidden ? before : 0;
         }
-        u32 after = (before * (256 - lesson) + shown * lesson) >> 8;
+        u32 after = (before * (256 - hot_pixel_weight) + shown * hot_pixel_weight) >> 8;
         pane.write(stage.evidence, j, after, after != before);
         bool pit = (side - centre > least_depth) & (sky - centre > least_depth);
-        pane.write(frame.guide_image, j, after > HOT || pit ? blank() : centre);
+        pane.write(frame.registration_image, j, after > HOT || pit ? blank() : centre);
     }
 }

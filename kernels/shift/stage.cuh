@@ -4,5 +4,5 @@
 
 struct Shift {
     u8* evidence;
-    u32 anchors, mask_hot_pixels;
+    u32 reference_stars, mask_hot_pixels;
 };

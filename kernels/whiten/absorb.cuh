@@ -56,7 +56,7 @@ struct Intake {
     DEVICE Intake(const Frame& frame, const Whiten& stage)
         : ring(frame, stage),
           slot(stage.slots + stage.recipe->slot * ring.cells()),
-          scale(1 / frame.state->cue.reference.quantum) {}
+          scale(1 / frame.state->params.reference.quantum) {}
 };
 
 // In panes of the ring's shape. Reads 12 bytes per cell and writes 8. It ignores the mask, so that it can run
@@ -65,7 +65,7 @@ KERNEL __launch_bounds__(THREADS, 4) whiten_absorb(Frame frame, Whiten stage) {
     Recipe& recipe = *stage.recipe;
     auto [ring, slot, scale] = Intake(frame, stage);
     Pane pane = in_frame(Pane(ring.width, ring.height, upward()), ring);
-    bool bent = frame.bent();
+    bool is_distorted = frame.is_distorted();
     if (frame.halted()) return;
     if (global_thread() == 0) {
         recipe.entries[recipe.slot] = {{recipe.fraction[0], recipe.fraction[1]}, frame.state->transparency};
@@ -75,7 +75,7 @@ KERNEL __launch_bounds__(THREADS, 4) whiten_absorb(Frame frame, Whiten stage) {
     for (int j = 0; j < OWN_ROWS; j++) old[j] = fetch(slot + ring.below(first, j));
     float values[OWN_ROWS];
     clean(frame, stage, pane, values);
-    if (bent) {
+    if (is_distorted) {
         for (int j = 0; j < OWN_ROWS; j++) {
             if (j < pane.rows && pane.x < frame.width && pane.y + j < frame.height)
                 stage.model[(pane.y + j) * frame.width + pane.x] = values[j];

@@ -55,8 +55,8 @@ DEVICE void exclude(const Frame& frame, const Whiten& stage, const Intake& intak
     if (frames > stage.hold || isnan(excess)) return;
     // Where the residual is known, so is the input.
     float value = input - level;
-    value -= frame.state->cue.opening >= 0 ? fmaxf(fminf(excess, value), 0) : excess;
-    if (frame.bent()) {
+    value -= frame.state->params.warm_up >= 0 ? fmaxf(fminf(excess, value), 0) : excess;
+    if (frame.is_distorted()) {
         stage.model[pixel] = value;
     } else {
         store(stage, intake.slot, cell, old, intake.scale * value);
@@ -93,10 +93,10 @@ DEVICE void amend(const Frame& frame, const Whiten& stage, const Intake& intake,
 KERNEL __launch_bounds__(THREADS, 4) whiten_amend(Frame frame, Whiten stage) {
     Intake intake(frame, stage);
     u32 stretches = stage.pass == SEARCH_PASS ? (intake.ring.cells() + STRETCH - 1) / STRETCH : 0;
-    bool bent = frame.bent(), halted = frame.halted();
+    bool is_distorted = frame.is_distorted(), halted = frame.halted();
     // The scan need not wait to hear whether it is wanted.
-    if (blockIdx.x < stretches) amend(frame, stage, intake, blockIdx.x, !(halted | bent));
-    if (halted | !bent) return;
+    if (blockIdx.x < stretches) amend(frame, stage, intake, blockIdx.x, !(halted | is_distorted));
+    if (halted | !is_distorted) return;
     finish_each(stretches, stage.tallies->amended,
                 [&](u32 stretch) { amend(frame, stage, intake, stretch, true); });
     store_resampled(frame, stage, intake.slot, STRAIGHTEN, intake.scale);

@@ -6,7 +6,7 @@
 
 // For a bent frame it passes through the residual's plane, which is still free, and `bend_model`.
 DEVICE float* combined(const Frame& frame, const Whiten& stage) {
-    return frame.bent() ? stage.residual : stage.model;
+    return frame.is_distorted() ? stage.residual : stage.model;
 }
 
 // The history at one cell.
@@ -33,14 +33,14 @@ struct Total {
 
 // Whether the mean needs no plane of its own, but can be read from the ring. So it is for most frames.
 DEVICE bool is_mean_in_ring(const Frame& frame, const Whiten& stage) {
-    return !frame.bent() & (max(stage.recipe->resting[0], stage.recipe->resting[1]) < 0);
+    return !frame.is_distorted() & (max(stage.recipe->resting[0], stage.recipe->resting[1]) < 0);
 }
 
 // Calls `read(model)` with a function that gives the model at a pixel, or at the nearest in the frame.
 template <class Read>
 DEVICE void reading_model(const Frame& frame, const Whiten& stage, bool is_in_ring, Read read) {
     Ring ring(frame, stage);
-    float quantum = frame.state->cue.reference.quantum;
+    float quantum = frame.state->params.reference.quantum;
     if (!is_in_ring) return read([&](int x, int y) { return frame.plane(stage.model).at(x, y); });
     read([&](int x, int y) {
         int cell = ring.cell(clamp(x, 0, frame.width - 1), clamp(y, 0, frame.height - 1));
@@ -58,7 +58,7 @@ DEVICE void bend_model(const Frame& frame, const Whiten& stage) {
 
 // The mean of the slots that are awake, before any bend.
 DEVICE float mean_at(const Frame& frame, const Whiten& stage, const Ring& ring, int cell) {
-    return frame.state->cue.reference.quantum * Total::load(stage, cell).awake(stage, ring, cell).mean();
+    return frame.state->params.reference.quantum * Total::load(stage, cell).awake(stage, ring, cell).mean();
 }
 
 // For the whole grid, of any size. Its cost does not depend on the history's length.
@@ -71,7 +71,7 @@ DEVICE void write_mean(const Frame& frame, const Whiten& stage) {
             means[j] = mean_at(frame, stage, ring, ring.below(ring.cell(pane.x, pane.y), j));
         for (int j = 0; j < OWN_ROWS; j++) pane.write(combined(frame, stage), j, means[j]);
     });
-    if (frame.bent()) bend_model(frame, stage);
+    if (frame.is_distorted()) bend_model(frame, stage);
 }
 
 // Tiled. Reads every slot. One that is blank at a pixel takes the others' mean there.
@@ -88,7 +88,7 @@ KERNEL whiten_weighted(Frame frame, Whiten stage) {
             if (stage.recipe->uses(slot)) sum += stage.recipe->weights[slot] * (value == 0 ? mean : value);
         }
         combined(frame, stage)[y * frame.width + tile.x] =
-            isnan(mean) ? blank() : frame.state->cue.reference.quantum * sum;
+            isnan(mean) ? blank() : frame.state->params.reference.quantum * sum;
     }
 }
 
@@ -142,11 +142,11 @@ KERNEL whiten_median(Frame frame, Whiten stage) {
     }
     for (int j = 0; j < STRIP && tile.x < frame.width && tile.y + j < frame.height; j++) {
         combined(frame, stage)[(tile.y + j) * frame.width + tile.x] =
-            frame.state->cue.reference.quantum * median_of(aligned[j], frames);
+            frame.state->params.reference.quantum * median_of(aligned[j], frames);
     }
 }
 
 // Any grid.
 KERNEL whiten_bend(Frame frame, Whiten stage) {
-    if (!frame.halted() && frame.bent()) bend_model(frame, stage);
+    if (!frame.halted() && frame.is_distorted()) bend_model(frame, stage);
 }

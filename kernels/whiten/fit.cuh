@@ -17,11 +17,13 @@ struct Stamp {
     int left, top;
     bool usable;
 
-    DEVICE Stamp(const Frame& frame, int anchor) {
-        const Sighting& sighting = frame.sightings[anchor];
-        left = frame.anchors[anchor].corner[0] + __float2int_rn(sighting.offset[0]) + (PATCH - STAMP) / 2;
-        top = frame.anchors[anchor].corner[1] + __float2int_rn(sighting.offset[1]) + (PATCH - STAMP) / 2;
-        usable = sighting.found() && frame.plane(nullptr).holds(left - RADIUS, top - RADIUS, SURROUND);
+    DEVICE Stamp(const Frame& frame, int reference_star) {
+        const Sighting& star_match = frame.star_matches[reference_star];
+        left = frame.reference_stars[reference_star].corner[0] + __float2int_rn(star_match.offset[0]) +
+               (PATCH - STAMP) / 2;
+        top = frame.reference_stars[reference_star].corner[1] + __float2int_rn(star_match.offset[1]) +
+              (PATCH - STAMP) / 2;
+        usable = star_match.found() && frame.plane(nullptr).holds(left - RADIUS, top - RADIUS, SURROUND);
     }
 };
 
@@ -95,7 +97,7 @@ DEVICE void multiply_columns(Column* columns, int n, float* sums) {
 __device__ __noinline__ float bent_mean_at(const Frame& frame, const Whiten& stage, int x, int y) {
     Ring ring(frame, stage);
     auto mean = [&](int u, int v) { return mean_at(frame, stage, ring, ring.cell(u, v)); };
-    return frame.bent() ? sample(frame, mean, source_of(frame, BEND, x, y)) : mean(x, y);
+    return frame.is_distorted() ? sample(frame, mean, source_of(frame, BEND, x, y)) : mean(x, y);
 }
 
 // MAX_ANCHORS blocks, one per stamp. Writes the upper triangle of its normal equations.
@@ -103,14 +105,14 @@ KERNEL whiten_stamp_sums(const __grid_constant__ Frame frame, const __grid_const
     const State& state = *frame.state;
     Stamp stamp(frame, blockIdx.x);
     bool is_in_ring = is_mean_in_ring(frame, stage);
-    if (frame.halted() | (blockIdx.x >= state.cue.reference.anchors)) return;
+    if (frame.halted() | (blockIdx.x >= state.params.reference.reference_stars)) return;
     __shared__ __align__(16) Column columns[MAX_HISTORY + 1], roots;
     __shared__ float model[SURROUND][SURROUND], priors[MAX_HISTORY];
     const Recipe& recipe = *stage.recipe;
     int me = threadIdx.x, n = stage.unknowns;
     int i = me % STAMP, j = me / STAMP, x = stamp.left + i, y = stamp.top + j;
     float per_sigma = 1 / state.noise,
-          ceiling = LINEAR_RANGE * (state.cue.reference.saturation - state.sky) * per_sigma;
+          ceiling = LINEAR_RANGE * (state.params.reference.saturation - state.sky) * per_sigma;
     float value = (frame.plane(stage.input).at(x, y) - frame.sky.at(x, y).level) * per_sigma;
 
     bool linear = stamp.usable;
@@ -152,10 +154,11 @@ KERNEL whiten_stamp_sums(const __grid_constant__ Frame frame, const __grid_const
                     int stored = stage.slots[slot * ring.cells() + ring.cell(u, v)];
                     return stored == 0 ? blank() : stored;
                 };
-                float stored = frame.bent() ? sample(frame, read, source_of(frame, BEND, x, y)) : read(x, y);
+                float stored =
+                    frame.is_distorted() ? sample(frame, read, source_of(frame, BEND, x, y)) : read(x, y);
                 float term = !recipe.uses(slot) ? 0
                              : isnan(stored)    ? mean
-                                                : stored * state.cue.reference.quantum * per_sigma;
+                                                : stored * state.params.reference.quantum * per_sigma;
                 target -= priors[slot] * (columns[slot][me] = term);
             }
         }
@@ -174,7 +177,7 @@ KERNEL whiten_add_stamps(Frame frame, Whiten stage) {
     double sum = 0;
     int used = 0;
 #pragma unroll 2
-    for (int stamp = lane(); stamp < frame.state->cue.reference.anchors; stamp += WARP) {
+    for (int stamp = lane(); stamp < frame.state->params.reference.reference_stars; stamp += WARP) {
         float share = stage.stamp_sums[stamp * n * (n + 1) + entry];
         if (stage.stamp_used[stamp]) sum += share, used++;
     }

@@ -111,10 +111,10 @@ DEVICE void write_recipe(const Frame& frame, const Whiten& stage) {
     Recipe& recipe = *stage.recipe;
     int me = threadIdx.x;
     Entry entry = me < MAX_HISTORY ? recipe.entries[me] : Entry{};
-    if (me == state.cue.opening) entry.transparency = recipe.entries[me].transparency = 0;
-    int opening = state.cue.opening;
-    bool neighbour = opening >= 0 && abs(me - opening) == 1;
-    bool rests = __syncthreads_count(entry.transparency > 0 && !neighbour) >= LEAST_AWAKE && opening >= 0;
+    if (me == state.params.warm_up) entry.transparency = recipe.entries[me].transparency = 0;
+    int warm_up = state.params.warm_up;
+    bool neighbour = warm_up >= 0 && abs(me - warm_up) == 1;
+    bool rests = __syncthreads_count(entry.transparency > 0 && !neighbour) >= LEAST_AWAKE && warm_up >= 0;
     if (rests && neighbour) entry.transparency = 0;
     float lag[2];
     for (int axis = 0; axis < 2; axis++) {
@@ -141,9 +141,9 @@ DEVICE void write_recipe(const Frame& frame, const Whiten& stage) {
     if (stage.method == POLYNOMIAL) weight = polynomial_weight(stage, filled, lag, weight);
     if (me < MAX_HISTORY) recipe.weights[me] = weight;
     if (me == 0) {
-        recipe.slot = state.cue.opening >= 0 ? state.cue.opening : recipe.head;
-        recipe.resting[0] = rests ? opening - 1 : -1,
-        recipe.resting[1] = rests && opening + 1 < stage.history ? opening + 1 : -1;
+        recipe.slot = state.params.warm_up >= 0 ? state.params.warm_up : recipe.head;
+        recipe.resting[0] = rests ? warm_up - 1 : -1,
+        recipe.resting[1] = rests && warm_up + 1 < stage.history ? warm_up + 1 : -1;
         recipe.frames = frames, recipe.gain = gain;
     }
 }

@@ -82,7 +82,7 @@ DEVICE void uncover(const Whiten& stage, const Window& across, const Window& dow
 KERNEL whiten_begin(Frame frame, Whiten stage) {
     Recipe& recipe = *stage.recipe;
     Window across(frame, recipe, 0), down(frame, recipe, 1);
-    int own = stage.pass == SEARCH_PASS ? frame.state->cue.opening : -1;
+    int own = stage.pass == SEARCH_PASS ? frame.state->params.warm_up : -1;
     if (frame.halted()) return;
     if (global_thread() == 0) stage.tallies->combined = stage.tallies->amended = {};
     if (blockIdx.x == 0) write_recipe(frame, stage);

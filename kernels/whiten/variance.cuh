@@ -40,7 +40,7 @@ struct StarLight {
 
 // The star light at which either the frame or the history is no longer linear.
 DEVICE float linear_ceiling(const State& state, const Recipe& recipe) {
-    return LINEAR_RANGE * (state.cue.reference.saturation - state.sky) * fminf(recipe.gain, 1);
+    return LINEAR_RANGE * (state.params.reference.saturation - state.sky) * fminf(recipe.gain, 1);
 }
 
 // One pixel of a stamp, as the variance fit sees it.
@@ -53,7 +53,7 @@ constexpr Sample NO_SAMPLE = {0, 1, 0, 0};
 KERNEL whiten_sample_variance(Frame frame, Whiten stage) {
     State& state = *frame.state;
     Stamp stamp(frame, blockIdx.x);
-    bool has_stamp = blockIdx.x < state.cue.reference.anchors;
+    bool has_stamp = blockIdx.x < state.params.reference.reference_stars;
     if (frame.halted() | (!has_stamp & (blockIdx.x * THREADS >= stage.leftover.count()))) return;
     int me = threadIdx.x % STAMP_PIXELS, x = stamp.left + me % STAMP, y = stamp.top + me / STAMP;
     Reader<false> reader = {frame.width, frame.height, x, y};
@@ -78,7 +78,7 @@ KERNEL whiten_sample_variance(Frame frame, Whiten stage) {
 // One block. It keeps the first samples in registers for all rounds: as many as 64 anchors give.
 KERNEL __launch_bounds__(FITTER_THREADS) whiten_fit_variance(Frame frame, Whiten stage) {
     constexpr int KEPT = 64 * STAMP_PIXELS / FITTER_THREADS;
-    int count = frame.state->cue.reference.anchors * STAMP_PIXELS;
+    int count = frame.state->params.reference.reference_stars * STAMP_PIXELS;
     if (frame.halted()) return;
     Sample kept[KEPT];
     for (int k = 0, n = threadIdx.x; k < KEPT; k++, n += FITTER_THREADS)

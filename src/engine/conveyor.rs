@@ -85,15 +85,15 @@ impl<'a> FrameScheduler<'a> {
 
     /// Waits for the sequence's next frame.
     pub fn next(&mut self) -> Result<Option<QueuedFrame>> {
-        self.wait(|conveyor| {
-            conveyor.obey(conveyor.driver.stop());
+        self.wait(|scheduler| {
+            scheduler.obey(scheduler.driver.stop());
             Ok(())
         })
     }
 
     /// The same while the work is at rest, where a snapshot of about `bytes` may be taken.
     pub fn next_at_rest(&mut self, bytes: usize, save: SaveSequence) -> Result<Option<QueuedFrame>> {
-        self.wait(|conveyor| conveyor.rest(bytes, save))
+        self.wait(|scheduler| scheduler.rest(bytes, save))
     }
 
     /// The next frame if it is at hand, unless the driver would have the work come to rest.

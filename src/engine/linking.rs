@@ -43,8 +43,8 @@ pub enum LinkerMessage {
 
 pub struct LinkerThread {
     linker: Option<Linker>,
-    astrometer: Astrometry,
-    scribes: TableBuilders,
+    astrometry: Astrometry,
+    table_builders: TableBuilders,
     summary: RunSummary,
     /// When `summary.seconds` was brought up to date.
     timed: Instant,
@@ -54,12 +54,12 @@ pub struct LinkerThread {
 }
 
 impl LinkerThread {
-    /// Goes on with a `restored` linker and `scribes`, or else makes the plan's.
+    /// Goes on with a `restored` linker and `table_builders`, or else makes the plan's.
     pub fn new(
         plan: &Plan,
         restored: Option<Linker>,
-        astrometer: Astrometry,
-        scribes: Option<TableBuilders>,
+        astrometry: Astrometry,
+        table_builders: Option<TableBuilders>,
         mut summary: RunSummary,
         is_unattended: bool,
         to_writer: Sender<EngineEvent>,
@@ -71,11 +71,11 @@ impl LinkerThread {
             _ => None,
         });
         summary.tracks = summary.tracks.or(fresh.is_some().then_some(0));
-        let scribes = scribes.unwrap_or_else(|| TableBuilders::new(plan, &summary));
+        let table_builders = table_builders.unwrap_or_else(|| TableBuilders::new(plan, &summary));
         Self {
             linker: restored.or(fresh),
-            astrometer: astrometer.with(&plan.sky),
-            scribes,
+            astrometry: astrometry.with(&plan.sky),
+            table_builders,
             summary,
             timed: Instant::now(),
             has_ended: false,
@@ -103,8 +103,8 @@ impl LinkerThread {
                     let state = EngineState::new(
                         &place,
                         self.linker.as_ref(),
-                        &self.astrometer,
-                        &self.scribes,
+                        &self.astrometry,
+                        &self.table_builders,
                         saved.map(|saved| *saved),
                     )?;
                     self.snapshot(place, Some(state))
@@ -120,22 +120,22 @@ impl LinkerThread {
     }
 
     fn link(&mut self, mut record: FrameRecord) -> Result<()> {
-        self.scribes.write(&mut record, &self.summary, self.is_unattended)?;
+        self.table_builders.write(&mut record, &self.summary, self.is_unattended)?;
         self.summary.count(&record);
         let Some(linker) = &mut self.linker else { return self.send(EngineEvent::Frame(record)) };
-        self.astrometer.observe(&record);
+        self.astrometry.observe(&record);
         let (closed, horizon) = (linker.push(&record)?, linker.horizon());
         self.send(EngineEvent::Frame(record))?;
         self.report(closed)?;
-        self.astrometer.forget(horizon);
+        self.astrometry.forget(horizon);
         Ok(())
     }
 
     /// Numbers the tracks, puts them on the sky, and sends them on.
     fn report(&mut self, tracks: Vec<Track>) -> Result<()> {
-        self.scribes.credit(&tracks);
+        self.table_builders.credit(&tracks);
         tracks.into_iter().try_for_each(|mut track| {
-            self.astrometer.report(&mut track);
+            self.astrometry.report(&mut track);
             let count = self.summary.tracks.get_or_insert(0);
             *count += 1;
             let id = *count;
@@ -151,12 +151,12 @@ impl LinkerThread {
         let mut open_tracks =
             self.linker.clone().map(|mut copy| copy.finish()).transpose()?.unwrap_or_default();
         for track in &mut open_tracks {
-            self.astrometer.locate(track);
+            self.astrometry.locate(track);
         }
         // Whoever carries on without the state can no longer match those tracks.
-        let mut scribes = self.scribes.clone();
-        scribes.credit(&open_tracks);
-        let summary = RunSummary { injections: scribes.injections(), ..self.summary() };
+        let mut table_builders = self.table_builders.clone();
+        table_builders.credit(&open_tracks);
+        let summary = RunSummary { injections: table_builders.injections(), ..self.summary() };
         let progress = RunProgress { bookmark, summary, open_tracks };
         self.send(EngineEvent::Snapshot(Box::new(Snapshot { progress, state, is_last: self.has_ended })))
     }
@@ -168,7 +168,7 @@ impl LinkerThread {
             self.summary.speeds = linker.searched_speeds().or(self.summary.speeds);
             self.summary.streak_speed = linker.searched_streak_speed().or(self.summary.streak_speed);
         }
-        self.summary.injections = self.scribes.injections();
+        self.summary.injections = self.table_builders.injections();
         self.summary.clone()
     }
 

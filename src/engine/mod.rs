@@ -164,16 +164,16 @@ impl<'a> Engine<'a> {
                 if let EngineEvent::Frame(record) = &event { Some(record.origin.index) } else { None };
             trace::during("write", frame, || write(event))
         };
-        let has_tables = self.plan.stages.iter().any(|stage| stage.scribe().is_some());
+        let has_tables = self.plan.stages.iter().any(|stage| stage.table_builder().is_some());
         let backlog = if self.images || has_tables { BACKLOG_WITH_IMAGES } else { BACKLOG };
         let ((to_linker, parcels), (to_writer, events)) = (bounded(backlog), bounded(backlog));
-        let StartPoint { progress, place, linker, astrometer, scribes, saved } = start;
-        let mut conveyor = FrameScheduler::new(feed, driver, place, to_linker);
+        let StartPoint { progress, place, linker, astrometry, table_builders, saved } = start;
+        let mut scheduler = FrameScheduler::new(feed, driver, place, to_linker);
         let linking = LinkerThread::new(
             self.plan,
             linker,
-            astrometer,
-            scribes,
+            astrometry,
+            table_builders,
             progress.summary,
             driver.is_unattended(),
             to_writer,
@@ -185,9 +185,9 @@ impl<'a> Engine<'a> {
                 let span = tracing::Span::current();
                 linkers.install(|| span.in_scope(|| linking.run(progress.open_tracks, &parcels)))
             })?;
-            let computed = self.compute(&mut conveyor, saved).and_then(|()| conveyor.finish());
-            let stopped = conveyor.stopped;
-            drop(conveyor);
+            let computed = self.compute(&mut scheduler, saved).and_then(|()| scheduler.finish());
+            let stopped = scheduler.stopped;
+            drop(scheduler);
             // A thread that fails hangs up on those before it, so the last failure is the cause.
             let linked = join(linker);
             join(writer)?;
@@ -204,28 +204,28 @@ impl<'a> Engine<'a> {
         Ok(move || line.time(&job))
     }
 
-    fn compute(&self, conveyor: &mut FrameScheduler, saved: Option<SavedSequence>) -> Result<()> {
+    fn compute(&self, scheduler: &mut FrameScheduler, saved: Option<SavedSequence>) -> Result<()> {
         if let Some(saved) = saved {
-            SequenceProcessor::new(self, &self.plan.layouts(saved.shape)?, conveyor)?.resume(saved)?;
-            conveyor.end_sequence();
+            SequenceProcessor::new(self, &self.plan.layouts(saved.shape)?, scheduler)?.resume(saved)?;
+            scheduler.end_sequence();
         }
-        while let Some(shape) = conveyor.start_sequence()? {
+        while let Some(shape) = scheduler.start_sequence()? {
             match self.plan.layouts(shape) {
-                Ok(layouts) => SequenceProcessor::new(self, &layouts, conveyor)?.run()?,
-                Err(cause) => refuse_sequence(conveyor, shape, &cause)?,
+                Ok(layouts) => SequenceProcessor::new(self, &layouts, scheduler)?.run()?,
+                Err(cause) => refuse_sequence(scheduler, shape, &cause)?,
             }
-            conveyor.end_sequence();
+            scheduler.end_sequence();
         }
         Ok(())
     }
 }
 
 /// Frames that don't fit the pipeline must not end a night that may go on with others.
-fn refuse_sequence(conveyor: &mut FrameScheduler, shape: Shape, cause: &anyhow::Error) -> Result<()> {
+fn refuse_sequence(scheduler: &mut FrameScheduler, shape: Shape, cause: &anyhow::Error) -> Result<()> {
     warn!("frames of {shape} count as unreadable: {cause:#}");
-    while let Some(item) = conveyor.next_at_rest(0, &mut || Ok(None))? {
+    while let Some(item) = scheduler.next_at_rest(0, &mut || Ok(None))? {
         let status = item.image.err().unwrap_or(FrameStatus::Unreadable);
-        conveyor.deliver(records::bare(item.origin, conveyor.sequence(), status), None)?;
+        scheduler.deliver(records::bare(item.origin, scheduler.sequence(), status), None)?;
     }
     Ok(())
 }

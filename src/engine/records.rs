@@ -58,7 +58,7 @@ impl RecordBuilder {
 
     /// A frame that went through every stage.
     pub fn searched(&mut self, origin: FrameOrigin, outcome: PassResult, pose: Option<Pose>) -> FrameRecord {
-        let PassResult { state, mut detections, mut cutouts, image, findings, .. } = outcome;
+        let PassResult { state, mut detections, mut cutouts, image, stage_output, .. } = outcome;
         self.check_binning(&state);
         if let Some(found) = &mut detections {
             if state.peaks as usize > found.len() && !std::mem::replace(&mut self.warned_of_overflow, true) {
@@ -79,7 +79,7 @@ impl RecordBuilder {
             detections,
             cutouts,
             image,
-            findings,
+            stage_output,
             ..self.placed(origin, FrameStatus::Ok, &state, pose)
         };
         if !self.image_layout.is_whole() {
@@ -128,7 +128,7 @@ pub fn bare(origin: FrameOrigin, sequence: u32, status: FrameStatus) -> FrameRec
         image: None,
         raw: None,
         cutouts: None,
-        findings: Vec::new(),
+        stage_output: Vec::new(),
         rows: Vec::new(),
     }
 }

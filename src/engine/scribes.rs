@@ -23,16 +23,17 @@ pub struct TableBuilders {
 impl TableBuilders {
     pub fn new(plan: &Plan, so_far: &RunSummary) -> Self {
         let stages = plan.stages.iter().enumerate();
-        let all = stages.filter_map(|(stage, config)| Some((stage, plan.label(stage), config.scribe()?)));
+        let all =
+            stages.filter_map(|(stage, config)| Some((stage, plan.label(stage), config.table_builder()?)));
         Self { all: all.collect(), earlier: so_far.injections.clone() }
     }
 
     /// Replaces the record's findings by rows. If it is `lenient`, a frame that is refused only loses its image.
     pub fn write(&mut self, record: &mut FrameRecord, so_far: &RunSummary, lenient: bool) -> Result<()> {
-        let findings = mem::take(&mut record.findings);
-        for (stage, label, scribe) in &mut self.all {
-            let found = findings.iter().find(|found| found.stage == *stage);
-            let cells = scribe
+        let stage_output = mem::take(&mut record.stage_output);
+        for (stage, label, table_builder) in &mut self.all {
+            let found = stage_output.iter().find(|found| found.stage == *stage);
+            let cells = table_builder
                 .write(record, found, so_far.detections.unwrap_or(0))
                 .with_context(|| format!("`{label}` can't use {}", record.origin.source));
             match cells {
@@ -49,9 +50,9 @@ impl TableBuilders {
 
     /// Holds tracks against the injected movers.
     pub fn credit(&mut self, tracks: &[Track]) {
-        for (_, _, scribe) in &mut self.all {
-            if let TableBuilder::Inject(scribe) = scribe {
-                tracks.iter().for_each(|track| scribe.credit(track));
+        for (_, _, table_builder) in &mut self.all {
+            if let TableBuilder::Inject(table_builder) = table_builder {
+                tracks.iter().for_each(|track| table_builder.credit(track));
             }
         }
     }
@@ -59,10 +60,10 @@ impl TableBuilders {
     /// The count of each `inject` stage, by its label.
     pub fn injections(&self) -> BTreeMap<String, InjectionRecovery> {
         let mut counts = self.earlier.clone();
-        for (_, label, scribe) in &self.all {
-            if let TableBuilder::Inject(scribe) = scribe {
+        for (_, label, table_builder) in &self.all {
+            if let TableBuilder::Inject(table_builder) = table_builder {
                 let count = counts.entry(label.clone()).or_default();
-                *count = *count + scribe.recovery();
+                *count = *count + table_builder.recovery();
             }
         }
         counts

@@ -72,11 +72,11 @@ impl EngineState {
     pub(super) fn new(
         place: &InputPosition,
         linker: Option<&Linker>,
-        astrometer: &Astrometry,
-        scribes: &TableBuilders,
+        astrometry: &Astrometry,
+        table_builders: &TableBuilders,
         saved: Option<SavedSequence>,
     ) -> Result<Self> {
-        let host = rmp_serde::to_vec_named(&(place, linker, astrometer, scribes, &saved))
+        let host = rmp_serde::to_vec_named(&(place, linker, astrometry, table_builders, &saved))
             .context("can't save the stages' state")?;
         Ok(Self { host, line: saved.map(|saved| saved.line).unwrap_or_default() })
     }
@@ -88,8 +88,8 @@ pub struct StartPoint {
     pub(super) progress: RunProgress,
     pub(super) place: InputPosition,
     pub(super) linker: Option<Linker>,
-    pub(super) astrometer: Astrometry,
-    pub(super) scribes: Option<TableBuilders>,
+    pub(super) astrometry: Astrometry,
+    pub(super) table_builders: Option<TableBuilders>,
     pub(super) saved: Option<SavedSequence>,
 }
 
@@ -106,15 +106,20 @@ impl StartPoint {
 
     /// Goes on within the sequence. `state` must come from the same pipeline, device and [`STATE_VERSION`].
     pub fn within(progress: RunProgress, state: EngineState) -> Result<Self> {
-        let (place, linker, astrometer, scribes, saved): (_, _, _, TableBuilders, Option<SavedSequence>) =
-            rmp_serde::from_slice(&state.host).context("can't read the stages' state")?;
+        let (place, linker, astrometry, table_builders, saved): (
+            _,
+            _,
+            _,
+            TableBuilders,
+            Option<SavedSequence>,
+        ) = rmp_serde::from_slice(&state.host).context("can't read the stages' state")?;
         let saved = saved.map(|saved| SavedSequence { line: state.line, ..saved });
         Ok(Self {
             progress: RunProgress { open_tracks: Vec::new(), ..progress },
             place,
             linker,
-            astrometer,
-            scribes: Some(scribes),
+            astrometry,
+            table_builders: Some(table_builders),
             saved,
         })
     }

@@ -14,8 +14,8 @@ pub struct FrameTimebase {
 }
 
 impl FrameTimebase {
-    pub fn of<'a>(opening: impl Iterator<Item = &'a FrameOrigin>) -> Self {
-        let stamped: Vec<_> = opening.filter_map(|origin| Some((origin.index, stamp(origin)?))).collect();
+    pub fn of<'a>(warm_up: impl Iterator<Item = &'a FrameOrigin>) -> Self {
+        let stamped: Vec<_> = warm_up.filter_map(|origin| Some((origin.index, stamp(origin)?))).collect();
         let step = |[(from, earlier), (to, later)]: &[(u64, Timestamp); 2]| {
             later.duration_since(*earlier).as_secs_f64() / (to - from) as f64
         };

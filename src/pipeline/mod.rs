@@ -146,7 +146,7 @@ impl Plan {
     /// What a run of this plan on `device` puts in its output folder.
     pub fn contents(&self, device: &str) -> serde_json::Result<sinks::OutputSpec> {
         let author = |(stage, config): (usize, &stages::Config)| {
-            Some(TableSource { stage, label: self.label(stage), table: config.scribe()?.table() })
+            Some(TableSource { stage, label: self.label(stage), table: config.table_builder()?.table() })
         };
         Ok(sinks::OutputSpec {
             name: self.name.clone(),

@@ -76,7 +76,7 @@ impl TestCase {
         let [ours, theirs] = both.each_ref().map(|records| pixels(records));
         let mut checks =
             vec![ToleranceCheck::new(name, "pixels from the CPU's, at most", worst(&ours, &theirs), limit)];
-        if self.stages.iter().any(|stage| stage.scribe().is_some()) {
+        if self.stages.iter().any(|stage| stage.table_builder().is_some()) {
             let [ours, theirs] = both.each_ref().map(|records| cells(records));
             checks.push(ToleranceCheck::new(
                 name,

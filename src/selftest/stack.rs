@@ -48,7 +48,7 @@ fn compare(device: &Device) -> Result<Vec<ToleranceCheck>> {
     let stock = TestWindow::new(ODD, USUAL_FRAMES, random_pixel)?;
     let (sweep, piles) = (awkward_sweep(&stock, USUAL_FRAMES), awkward_piles(USUAL_FRAMES));
     let piles: Vec<&[StampCorner]> = piles.iter().map(Vec::as_slice).collect();
-    let sums = |shelf: &dyn FrameStore| Ok((shelf.sweep(&sweep)?, shelf.add_up(&piles)?));
+    let sums = |frame_store: &dyn FrameStore| Ok((frame_store.sweep(&sweep)?, frame_store.add_up(&piles)?));
     let (ours, theirs) = (stock.on(device, sums)?, stock.on(&Device::Cpu, sums)?);
     Ok(vec![
         ToleranceCheck::new(
@@ -75,10 +75,10 @@ fn time(device: &Device, size: Option<Shape>) -> Result<Vec<SpeedFigure>> {
     let shape = size.unwrap_or(USUAL_SIZE);
     let stock = TestWindow::new(shape, USUAL_FRAMES, random_pixel)?;
     let sweep = stock.square_sweep(TIMED_REACH);
-    let times: Vec<f64> = stock.on(device, |shelf| {
+    let times: Vec<f64> = stock.on(device, |frame_store| {
         let seconds = |_| {
             let start = Instant::now();
-            shelf.sweep(&sweep).map(|_| start.elapsed().as_secs_f64())
+            frame_store.sweep(&sweep).map(|_| start.elapsed().as_secs_f64())
         };
         (0..7).map(seconds).collect()
     })?;
@@ -134,7 +134,7 @@ mod tests {
         let mut sweep = awkward_sweep(&stock, 9);
         sweep.fans = sweep.fans.into_iter().step_by(7).collect();
         assert!(sweep.fans.len() >= 3);
-        let found = stock.on(device, |shelf| shelf.sweep(&sweep)).unwrap();
+        let found = stock.on(device, |frame_store| frame_store.sweep(&sweep)).unwrap();
         assert_eq!(found.len(), plots(shape).pixels());
         for (plot, best) in found.iter().enumerate() {
             let [left, top] = [plot % plots(shape).width, plot / plots(shape).width].map(|at| at * PLOT);
@@ -158,7 +158,7 @@ mod tests {
     fn stamps_are_sums_with_zeros_beyond_the_frame(device: &Device) {
         let (stock, piles) = (TestWindow::new(ODD, 12, random_pixel).unwrap(), awkward_piles(12));
         let lists: Vec<&[StampCorner]> = piles.iter().map(Vec::as_slice).collect();
-        let stamps = stock.on(device, |shelf| shelf.add_up(&lists)).unwrap();
+        let stamps = stock.on(device, |frame_store| frame_store.add_up(&lists)).unwrap();
         assert_eq!(stamps.len(), piles.len());
         for (pile, stamp) in piles.iter().zip(stamps) {
             for (x, y) in (0..STAMP * STAMP).map(|n| (n % STAMP, n / STAMP)) {
@@ -186,7 +186,7 @@ mod tests {
                 ((100.0 * (-0.5 * (off / 1.8).powi(2)).exp()).round() as i8, 1)
             };
             let stock = TestWindow::new(shape, 32, spot).unwrap();
-            let best = stock.on(device, |shelf| shelf.sweep(&stock.sweep(&times, 2.0))).unwrap();
+            let best = stock.on(device, |frame_store| frame_store.sweep(&stock.sweep(&times, 2.0))).unwrap();
             let share = f64::from(best.iter().max().unwrap().sum()) / 3200.0;
             assert!((0.85..=1.0).contains(&share), "{share} at turn {turn}");
         }
@@ -195,7 +195,7 @@ mod tests {
     fn the_longest_window_does_not_overflow(device: &Device) {
         for signal in [i8::MAX, -i8::MAX] {
             let stock = TestWindow::new(ODD, 128, |_| (signal, u8::MAX)).unwrap();
-            let best = stock.on(device, |shelf| shelf.sweep(&stock.square_sweep(0))).unwrap();
+            let best = stock.on(device, |frame_store| frame_store.sweep(&stock.square_sweep(0))).unwrap();
             assert_eq!(best[8 * plots(ODD).width + 8].sum(), 128 * i32::from(signal));
         }
     }

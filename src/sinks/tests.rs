@@ -79,7 +79,7 @@ pub(super) fn record(index: u64, name: &str) -> FrameRecord {
         raw: None,
         cutouts: None,
         image_layout: None,
-        findings: Vec::new(),
+        stage_output: Vec::new(),
         rows: Vec::new(),
         origin: FrameOrigin {
             index,

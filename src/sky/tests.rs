@@ -141,7 +141,7 @@ fn record(index: u64, wcs: Option<Wcs>) -> FrameRecord {
         raw: None,
         cutouts: None,
         image_layout: None,
-        findings: Vec::new(),
+        stage_output: Vec::new(),
         rows: Vec::new(),
     }
 }

@@ -124,7 +124,7 @@ impl Config {
     }
 
     /// What it does to the image.
-    pub fn effect(&self) -> ImageAccess {
+    pub fn image_access(&self) -> ImageAccess {
         match self {
             Self::Calibrate(_) | Self::Matmul(_) => ImageAccess::Rewrites,
             Self::Shift(_)
@@ -139,7 +139,7 @@ impl Config {
     }
 
     /// What writes its table, if it has one.
-    pub fn scribe(&self) -> Option<TableBuilder> {
+    pub fn table_builder(&self) -> Option<TableBuilder> {
         match self {
             Self::Inject(_) => Some(TableBuilder::Inject(inject::InjectionTable::default())),
             Self::Similar(config) => Some(TableBuilder::Similar(similar::SimilarityTable::new(config))),
@@ -236,13 +236,17 @@ impl TableBuilder {
     pub fn write(
         &mut self,
         record: &FrameRecord,
-        findings: Option<&StageOutput>,
+        stage_output: Option<&StageOutput>,
         detected: u64,
     ) -> Result<Vec<f64>> {
-        Ok(match (self, findings) {
-            (Self::Inject(scribe), Some(findings)) => scribe.write(record.origin.index, findings),
-            (Self::Similar(scribe), _) => scribe.write(record, findings, detected)?,
-            (Self::Paths(scribe), Some(findings)) => scribe.write(&record.origin, findings)?,
+        Ok(match (self, stage_output) {
+            (Self::Inject(table_builder), Some(stage_output)) => {
+                table_builder.write(record.origin.index, stage_output)
+            }
+            (Self::Similar(table_builder), _) => table_builder.write(record, stage_output, detected)?,
+            (Self::Paths(table_builder), Some(stage_output)) => {
+                table_builder.write(&record.origin, stage_output)?
+            }
             (_, None) => Vec::new(),
         })
     }

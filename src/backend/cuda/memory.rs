@@ -99,7 +99,7 @@ impl CudaArena {
     }
 
     /// The same, for memory that is carried from one frame to the next.
-    pub fn kept<T>(&mut self, length: usize) -> Result<DevicePointer<T>> {
+    pub fn persistent<T>(&mut self, length: usize) -> Result<DevicePointer<T>> {
         let pointer = self.zeros(length)?;
         self.kept.extend((length > 0).then_some((pointer.bytes(), length * size_of::<T>())));
         Ok(pointer)

@@ -71,7 +71,7 @@ pub struct FrameRecord {
     /// One for each detection, when the engine takes them.
     pub cutouts: Option<Vec<Cutout>>,
     /// From the stages that have tables, until their scribes have read them.
-    pub findings: Vec<StageOutput>,
+    pub stage_output: Vec<StageOutput>,
     /// What the scribes made of those.
     pub rows: Vec<StageRows>,
 }

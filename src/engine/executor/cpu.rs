@@ -47,10 +47,10 @@ impl CpuStageSlot {
                 self.stage.process(pass, frame);
             }
             BufferMode::New(shape) => {
-                frame.arrived = mem::replace(&mut frame.image, mem::take(&mut self.plane));
+                frame.source_image = mem::replace(&mut frame.image, mem::take(&mut self.plane));
                 frame.shape = shape;
                 self.stage.process(pass, frame);
-                self.plane = mem::take(&mut frame.arrived);
+                self.plane = mem::take(&mut frame.source_image);
             }
         }
     }
@@ -63,9 +63,9 @@ impl CpuStageSlot {
         }
     }
 
-    fn findings(&self) -> Option<StageOutput> {
+    fn stage_output(&self) -> Option<StageOutput> {
         let StagePlacement { stage, layout, .. } = self.leg;
-        Some(StageOutput { stage, layout, words: self.stage.findings()?.to_vec() })
+        Some(StageOutput { stage, layout, words: self.stage.stage_output()?.to_vec() })
     }
 }
 
@@ -76,7 +76,7 @@ pub struct CpuExecutor {
     entered: usize,
     detects: bool,
     cutout_limit: Option<usize>,
-    kept_bytes: usize,
+    persistent_bytes: usize,
     /// Memory for the images that are kept.
     images: BufferPool,
     /// For frames that are too small for all the threads.
@@ -87,7 +87,7 @@ pub struct CpuExecutor {
 impl CpuExecutor {
     pub fn new(engine: &Engine, layouts: &StageLayouts) -> Result<Self> {
         let mut line = CpuArena::build(|arena| Self::allocate(engine, layouts, arena))?;
-        line.kept_bytes = line.kept().map(|part| part.len()).sum();
+        line.persistent_bytes = line.persistent().map(|part| part.len()).sum();
         let useful = layouts.searched().shape.height.div_ceil(ROWS_PER_THREAD);
         let is_light = engine.plan.stages.iter().all(Config::is_light);
         if useful < rayon::current_num_threads() && is_light && engine.jobs == 1 {
@@ -111,22 +111,23 @@ impl CpuExecutor {
             frame: CpuFrame::new(layouts, arena)?,
             detects: detection_limit(engine.plan).is_some(),
             cutout_limit: cutout_limit(engine, layouts.searched().shape),
-            kept_bytes: 0,
+            persistent_bytes: 0,
             images: BufferPool::on_heap(),
             few_threads: None,
             done: None,
         })
     }
 
-    fn kept(&mut self) -> impl Iterator<Item = &mut [u8]> {
+    fn persistent(&mut self) -> impl Iterator<Item = &mut [u8]> {
         let state = bytemuck::bytes_of_mut(&mut self.frame.state);
-        self.steps.iter_mut().flat_map(|step| step.stage.kept()).chain([state])
+        self.steps.iter_mut().flat_map(|step| step.stage.persistent()).chain([state])
     }
 
-    fn arrive(&mut self, FramePass { image, cue, .. }: &FramePass) {
+    fn arrive(&mut self, FramePass { image, params, .. }: &FramePass) {
         self.unwind(|_, _| {});
         let frame = &mut self.frame;
-        (frame.state.cue, frame.state.verdict, frame.state.peaks) = (*cue, RegistrationStatus::CLEAR, 0);
+        (frame.state.params, frame.state.registration, frame.state.peaks) =
+            (*params, RegistrationStatus::REGISTERED, 0);
         let stored_rows = image.bytes.par_chunks(image.shape.width * image.encoding.sample.bytes());
         (cpu::rows(&mut frame.image, image.shape.width).zip(stored_rows))
             .for_each(|((_, row), stored)| decode(&image.encoding, stored, row));
@@ -164,14 +165,14 @@ impl CpuExecutor {
         let is_clear = !self.frame.state.halted();
         let image = (is_clear && job.keeps_image).then(|| self.copy_image()).transpose()?;
         if is_clear {
-            self.unwind(|stage, frame| stage.absorb(job.pass, frame));
+            self.unwind(|stage, frame| stage.update_history(job.pass, frame));
         }
         let searched = if is_clear && job.pass == Pass::Search { &self.steps[..] } else { &[] };
         Ok(PassResult {
             state: self.frame.state,
             image,
             cutouts,
-            findings: searched.iter().filter_map(CpuStageSlot::findings).collect(),
+            stage_output: searched.iter().filter_map(CpuStageSlot::stage_output).collect(),
             detections: self.detects.then(|| mem::take(&mut self.frame.detections)),
             timings: Some(GpuTimings { compute: started.elapsed().as_secs_f64(), ..GpuTimings::default() }),
         })
@@ -208,7 +209,7 @@ impl Executor for CpuExecutor {
             Some(pool) => pool.install(|| self.pass(job)),
             None => rayon::scope(|_| self.pass(job)),
         };
-        self.done = Some(trace::during("compute", Some(job.cue.index), pass)?);
+        self.done = Some(trace::during("compute", Some(job.params.index), pass)?);
         Ok(())
     }
 
@@ -227,29 +228,29 @@ impl Executor for CpuExecutor {
         Ok(&self.frame.image)
     }
 
-    fn set_anchors(&mut self, anchors: &[ReferenceStar]) -> Result<()> {
-        self.frame.anchors = anchors.to_vec();
+    fn set_reference_stars(&mut self, reference_stars: &[ReferenceStar]) -> Result<()> {
+        self.frame.reference_stars = reference_stars.to_vec();
         Ok(())
     }
 
-    fn shelf(&self) -> Option<Box<dyn FrameStore + '_>> {
-        self.steps.iter().find_map(|step| step.stage.shelf())
+    fn frame_store(&self) -> Option<Box<dyn FrameStore + '_>> {
+        self.steps.iter().find_map(|step| step.stage.frame_store())
     }
 
-    fn kept_bytes(&self) -> usize {
-        self.kept_bytes
+    fn persistent_bytes(&self) -> usize {
+        self.persistent_bytes
     }
 
     fn save(&mut self) -> Result<Vec<u8>> {
-        let mut saved = zeroed(self.kept_bytes)?;
+        let mut saved = zeroed(self.persistent_bytes)?;
         let mut rest = &mut saved[..];
-        self.kept().try_for_each(|part| rest.write_all(part))?;
+        self.persistent().try_for_each(|part| rest.write_all(part))?;
         Ok(saved)
     }
 
     fn restore(&mut self, saved: Vec<u8>) -> Result<()> {
         ensure_fits(&saved, self)?;
         let mut rest = &saved[..];
-        Ok(self.kept().try_for_each(|part| rest.read_exact(part))?)
+        Ok(self.persistent().try_for_each(|part| rest.read_exact(part))?)
     }
 }

@@ -21,14 +21,14 @@ use crate::core::trace;
 use crate::stages::common::Pass;
 use crate::stages::common::frame_store::FrameStore;
 use crate::stages::common::samples::RawSamples;
-use crate::stages::common::state::{FrameParams, MAX_ANCHORS, ReferenceStar};
+use crate::stages::common::state::{FrameParams, MAX_REFERENCE_STARS, ReferenceStar};
 use crate::stages::common::workspace::CudaFrame;
 
 /// Mirrors `FrameUpload` in `kernels/frame.cu`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct FrameUpload {
-    cue: FrameParams,
+    params: FrameParams,
     samples: RawSamples,
 }
 
@@ -79,7 +79,7 @@ struct StageOutputDownload {
 
 impl StageOutputDownload {
     fn new(step: &CudaStageSlot, gpu: &Gpu, arena: &mut CudaArena) -> Result<Option<Self>> {
-        let Some((from, count)) = step.stage.findings() else { return Ok(None) };
+        let Some((from, count)) = step.stage.stage_output() else { return Ok(None) };
         let copies = (0..GpuStreams::SLOTS).map(|_| Ok(WordCopy { from, into: arena.zeros(count)?, count }));
         let copies = copies.collect::<Result<_>>()?;
         Ok(Some(Self { leg: step.leg, half: step.half(), copies, pool: gpu.pinned_pool() }))
@@ -150,13 +150,13 @@ impl CudaExecutor {
         job: &FramePass,
         mut replay: impl FnMut(&CapturedGraph, &Launcher) -> Result<()>,
     ) -> Result<()> {
-        let FramePass { image, pass, cue, keeps_image, .. } = job;
+        let FramePass { image, pass, params, keeps_image, .. } = job;
         let slot = self.transfer.next_slot();
         let FrameSlot { raw, frame, image: kept_image, recordings, .. } = &self.slots[slot];
         let (shape, encoding) = (frame.shape(), image.encoding);
         ensure!(image.bytes.len() == shape.pixels() * encoding.sample.bytes(), "the frame is not {shape}");
         let recording = recordings[*pass as usize].as_ref().context("the plan has no such pass")?;
-        let arrival = FrameUpload { cue: *cue, samples: RawSamples::new(*raw, encoding) };
+        let arrival = FrameUpload { params: *params, samples: RawSamples::new(*raw, encoding) };
         let image_copy = kept_image
             .filter(|_| *keeps_image)
             .map(|into| WordCopy::of(recording.last, into, self.last_shape.pixels()));
@@ -177,9 +177,9 @@ impl CudaExecutor {
                 .chain(image_copy.filter(|_| half == ComputeStream::Back))
                 .try_for_each(|copy| unsafe { copy.copy(frame, gpu) })
         };
-        self.halted_slot.take_if(|_| cue.resume != 0);
+        self.halted_slot.take_if(|_| params.resume != 0);
         // SAFETY: the slot is this frame's alone, and has the lengths checked and taken above.
-        unsafe { self.transfer.submit(cue.index, image, raw.bytes(), compute, downloads) }
+        unsafe { self.transfer.submit(params.index, image, raw.bytes(), compute, downloads) }
     }
 }
 
@@ -189,7 +189,7 @@ impl Executor for CudaExecutor {
     }
 
     fn submit(&mut self, job: &FramePass) -> Result<()> {
-        trace::during("submit", Some(job.cue.index), || self.enqueue(job, |graph, _| graph.replay()))
+        trace::during("submit", Some(job.params.index), || self.enqueue(job, |graph, _| graph.replay()))
     }
 
     fn time(&mut self, job: &FramePass) -> Result<f64> {
@@ -211,7 +211,7 @@ impl Executor for CudaExecutor {
         if state.halted() {
             self.halted_slot.get_or_insert(slot);
         }
-        let findings =
+        let stage_output =
             self.outboxes.iter().zip(&mut buffers).map(|(StageOutputDownload { leg, .. }, bytes)| {
                 StageOutput {
                     stage: leg.stage,
@@ -219,34 +219,34 @@ impl Executor for CudaExecutor {
                     words: bytemuck::cast_slice(&bytes).to_vec(),
                 }
             });
-        let findings = findings.collect();
+        let stage_output = stage_output.collect();
         let image = buffers.next().map(|bytes| FloatImage { shape: self.last_shape, bytes });
-        Ok(PassResult { state, detections, cutouts, image, findings, timings })
+        Ok(PassResult { state, detections, cutouts, image, stage_output, timings })
     }
 
     fn halted_image(&mut self) -> Result<&[f32]> {
         let slot = &self.slots[self.halted_slot.context("the line is not halted")?];
         // SAFETY: both are planes of the shape that `shift` sees.
-        unsafe { self.transfer.read(slot.frame.guide_image, &mut self.halted_image) }?;
+        unsafe { self.transfer.read(slot.frame.registration_image, &mut self.halted_image) }?;
         Ok(&self.halted_image)
     }
 
-    fn set_anchors(&mut self, anchors: &[ReferenceStar]) -> Result<()> {
-        ensure!(anchors.len() <= MAX_ANCHORS, "there are too many anchors");
+    fn set_reference_stars(&mut self, reference_stars: &[ReferenceStar]) -> Result<()> {
+        ensure!(reference_stars.len() <= MAX_REFERENCE_STARS, "there are too many anchors");
         // SAFETY: the slots share room for that many.
-        unsafe { self.transfer.write(anchors, self.slots[0].frame.anchors) }
+        unsafe { self.transfer.write(reference_stars, self.slots[0].frame.reference_stars) }
     }
 
-    fn shelf(&self) -> Option<Box<dyn FrameStore + '_>> {
-        self.steps.iter().find_map(|step| step.stage.shelf(&self.transfer))
+    fn frame_store(&self) -> Option<Box<dyn FrameStore + '_>> {
+        self.steps.iter().find_map(|step| step.stage.frame_store(&self.transfer))
     }
 
-    fn kept_bytes(&self) -> usize {
+    fn persistent_bytes(&self) -> usize {
         self.arena.kept_ranges().iter().map(|(_, length)| length).sum()
     }
 
     fn save(&mut self) -> Result<Vec<u8>> {
-        let (mut saved, mut start) = (zeroed(self.kept_bytes())?, 0);
+        let (mut saved, mut start) = (zeroed(self.persistent_bytes())?, 0);
         for &(pointer, length) in self.arena.kept_ranges() {
             // SAFETY: the arena allocated that length.
             unsafe { self.transfer.read(pointer, &mut saved[start..][..length]) }?;

@@ -28,7 +28,7 @@ use crate::stages::common::state::{FrameParams, FrameState, ReferenceStar};
 pub struct FramePass {
     pub image: Arc<RawImage>,
     pub pass: Pass,
-    pub cue: FrameParams,
+    pub params: FrameParams,
     /// Whether the outcome has the last stage's image.
     pub keeps_image: bool,
     pub is_previewed: bool,
@@ -37,8 +37,8 @@ pub struct FramePass {
 impl FramePass {
     /// A search with no cue, that keeps nothing.
     pub fn plain(image: &Arc<RawImage>) -> Self {
-        let (image, cue) = (Arc::clone(image), FrameParams::default());
-        Self { image, pass: Pass::Search, cue, keeps_image: false, is_previewed: false }
+        let (image, params) = (Arc::clone(image), FrameParams::default());
+        Self { image, pass: Pass::Search, params, keeps_image: false, is_previewed: false }
     }
 
     /// The frame as it came, if it was picked for a preview.
@@ -57,7 +57,7 @@ pub struct PassResult {
     /// When the job keeps it.
     pub image: Option<FloatImage>,
     /// Of a search, from each stage that has any.
-    pub findings: Vec<StageOutput>,
+    pub stage_output: Vec<StageOutput>,
     pub timings: Option<GpuTimings>,
 }
 
@@ -78,13 +78,13 @@ pub trait Executor {
     fn halted_image(&mut self) -> Result<&[f32]>;
 
     /// Only while the line is empty.
-    fn set_anchors(&mut self, anchors: &[ReferenceStar]) -> Result<()>;
+    fn set_reference_stars(&mut self, reference_stars: &[ReferenceStar]) -> Result<()>;
 
     /// The frames that a stage keeps to be searched, if one does. Only while the line is empty.
-    fn shelf(&self) -> Option<Box<dyn FrameStore + '_>>;
+    fn frame_store(&self) -> Option<Box<dyn FrameStore + '_>>;
 
     /// How much the stages carry from one frame to the next.
-    fn kept_bytes(&self) -> usize;
+    fn persistent_bytes(&self) -> usize;
 
     /// A copy of that. Only while the line is empty.
     fn save(&mut self) -> Result<Vec<u8>>;
@@ -121,6 +121,6 @@ fn cutout_limit(engine: &Engine, shape: Shape) -> Option<usize> {
 }
 
 fn ensure_fits(saved: &[u8], line: &dyn Executor) -> Result<()> {
-    ensure!(saved.len() == line.kept_bytes(), "the checkpoint's history does not fit this pipeline");
+    ensure!(saved.len() == line.persistent_bytes(), "the checkpoint's history does not fit this pipeline");
     Ok(())
 }

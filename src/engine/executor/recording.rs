@@ -74,7 +74,9 @@ impl CudaStageSlot {
         }
         if self.leg.canvas == BufferMode::Copy {
             // SAFETY: both are planes of the frame's shape.
-            unsafe { WordCopy::of(frame.arrived, frame.image, frame.shape().pixels()).copy(frame, gpu) }?;
+            unsafe {
+                WordCopy::of(frame.source_image, frame.image, frame.shape().pixels()).copy(frame, gpu)
+            }?;
         }
         self.stage.process(pass, frame, gpu)
     }
@@ -103,7 +105,7 @@ impl RecordedPass {
                 step.enter(pass, frame, gpu)?;
                 left.push((step, *frame));
             }
-            left.iter().rev().try_for_each(|(step, frame)| step.stage.absorb(pass, frame, gpu))
+            left.iter().rev().try_for_each(|(step, frame)| step.stage.update_history(pass, frame, gpu))
         };
         let front = transfer.capture(ComputeStream::Front, |gpu| {
             walk(ComputeStream::Front, &mut frame, gpu)?;
@@ -120,10 +122,10 @@ fn hand_over(frame: &mut CudaFrame, state: DevicePointer<FrameState>, gpu: &Laun
     // SAFETY: each end is a state, or a plane of the frame's shape.
     unsafe {
         WordCopy::of(frame.state, state, 1).copy(frame, gpu)?;
-        if frame.image != frame.guide_image {
-            WordCopy::of(frame.image, frame.guide_image, frame.shape().pixels()).copy(frame, gpu)?;
+        if frame.image != frame.registration_image {
+            WordCopy::of(frame.image, frame.registration_image, frame.shape().pixels()).copy(frame, gpu)?;
         }
     }
-    (frame.state, frame.image) = (state, frame.guide_image);
+    (frame.state, frame.image) = (state, frame.registration_image);
     Ok(())
 }

@@ -13,7 +13,7 @@ pub enum BufferMode {
     Same,
     /// In a copy, because an earlier stage will look at the original again.
     Copy,
-    /// In a plane of this shape, for it to fill from `frame.arrived`.
+    /// In a plane of this shape, for it to fill from `frame.source_image`.
     New(Shape),
 }
 
@@ -36,8 +36,8 @@ impl StagePlacement {
     /// The opening's first two passes end with the last stage that learns from them.
     pub fn takes(&self, pass: Pass) -> bool {
         match pass {
-            Pass::Survey => self.surveys,
-            Pass::Prime => self.primes,
+            Pass::HotPixelScan => self.surveys,
+            Pass::FillHistory => self.primes,
             Pass::Rebase | Pass::Search => true,
         }
     }
@@ -60,7 +60,7 @@ pub fn route<'a>(
     // `whiten` absorbs its residual, and cut-outs are taken, after all stages have run.
     let mut is_needed_again = false;
     plan.stages.iter().enumerate().map(move |(stage, config)| {
-        let canvas = match config.effect() {
+        let canvas = match config.image_access() {
             ImageAccess::Rewrites => BufferMode::New(layouts.before(stage + 1).shape),
             ImageAccess::Alters if is_needed_again => BufferMode::Copy,
             ImageAccess::Alters | ImageAccess::Reads => BufferMode::Same,

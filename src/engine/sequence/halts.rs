@@ -32,36 +32,42 @@ impl SequenceProcessor<'_, '_> {
         while outcome.state.halted() {
             self.course.halted = true;
             let state = outcome.state;
-            debug!(frame = origin.index, verdict = ?state.verdict, "the line has halted");
+            debug!(frame = origin.index, registration = ?state.registration, "the line has halted");
             let range = self.range(&job.image);
-            let (image, guide) =
-                (ImageView::new(self.line.halted_image()?, self.layout.shape), &mut self.course.guide);
-            let (advice, hint) = if state.verdict == RegistrationStatus::BLIND {
-                (guide.reconsider(image, &state), state.pose)
-            } else if state.verdict == RegistrationStatus::STALE {
-                (guide.renew(image, &state, range, origin.index), state.pose)
+            let (image, reference_manager) = (
+                ImageView::new(self.line.halted_image()?, self.layout.shape),
+                &mut self.course.reference_manager,
+            );
+            let (advice, hint) = if state.registration == RegistrationStatus::BLIND {
+                (reference_manager.reconsider(image, &state), state.pose)
+            } else if state.registration == RegistrationStatus::STALE {
+                (reference_manager.renew(image, &state, range, origin.index), state.pose)
             } else {
-                match guesses.get_or_insert_with(|| guide.search(image, &state).into_iter()).next() {
+                match guesses
+                    .get_or_insert_with(|| reference_manager.search(image, &state).into_iter())
+                    .next()
+                {
                     Some(guess) => (RecoveryAction::Retry, guess),
-                    None => (guide.give_up(image, &state, origin.index), state.pose),
+                    None => (reference_manager.give_up(image, &state, origin.index), state.pose),
                 }
             };
-            let bend_hint = match advice {
+            let distortion_hint = match advice {
                 RecoveryAction::Blind => return Ok(RegistrationOutcome::Blind),
                 RecoveryAction::NewField => return Ok(RegistrationOutcome::NewField),
-                RecoveryAction::Retry => state.bend,
+                RecoveryAction::Retry => state.distortion,
                 RecoveryAction::Rebase => {
                     self.run_alone(self.job(&job.image, Pass::Rebase, origin))?;
-                    self.course.rebased = self.course.rebased.plus(1.0, &state.bend);
+                    self.course.rebased = self.course.rebased.plus(1.0, &state.distortion);
                     Distortion::default()
                 }
             };
-            self.line.set_anchors(self.course.guide.anchors())?;
-            let fresh = self.job(&job.image, job.pass, origin).cue;
-            job.cue = FrameParams { opening: job.cue.opening, hint, bend_hint, hinted: 1, ..fresh };
+            self.line.set_reference_stars(self.course.reference_manager.reference_stars())?;
+            let fresh = self.job(&job.image, job.pass, origin).params;
+            job.params =
+                FrameParams { warm_up: job.params.warm_up, hint, distortion_hint, hinted: 1, ..fresh };
             outcome = self.run_alone(job.clone())?;
         }
-        self.course.guide.end_spell();
+        self.course.reference_manager.end_spell();
         Ok(RegistrationOutcome::Placed(outcome))
     }
 

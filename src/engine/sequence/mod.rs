@@ -27,7 +27,7 @@ use crate::stages::Config;
 use crate::stages::common::distortion::Distortion;
 use crate::stages::common::state::{FrameParams, FrameState};
 use crate::stages::common::{ImageAccess, Pass};
-use crate::stages::search::shift::{ReferenceManager, lesson};
+use crate::stages::search::shift::{ReferenceManager, hot_pixel_weight};
 use crate::stages::search::stack::StackSearch;
 use crate::stages::search::{calibrate, shift};
 
@@ -37,7 +37,8 @@ const ROUNDING_NOISE: f32 = 0.29;
 /// What the host remembers of a sequence from frame to frame.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct SequenceState {
-    guide: ReferenceManager,
+    #[serde(rename = "guide")]
+    reference_manager: ReferenceManager,
     /// The index of its first frame.
     first: u64,
     tempo: FrameTimebase,
@@ -47,13 +48,13 @@ pub struct SequenceState {
     rebased: Distortion,
     halted: bool,
     solver: PlateSolver,
-    #[serde(default)]
-    stacker: Option<StackSearch>,
+    #[serde(default, rename = "stacker")]
+    stack_search: Option<StackSearch>,
 }
 
 /// The stages and the history of one sequence.
 pub struct SequenceProcessor<'a, 'feed> {
-    conveyor: &'a mut FrameScheduler<'feed>,
+    scheduler: &'a mut FrameScheduler<'feed>,
     layout: ImageLayout,
     line: Box<dyn Executor>,
     recorder: RecordBuilder,
@@ -79,7 +80,7 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
     pub fn new(
         engine: &Engine<'a>,
         layouts: &StageLayouts,
-        conveyor: &'a mut FrameScheduler<'feed>,
+        scheduler: &'a mut FrameScheduler<'feed>,
     ) -> Result<Self> {
         let (mut calibration, mut shift, mut history) = (None, None, None);
         let (mut is_rescaled, mut stack) = (false, None);
@@ -90,24 +91,24 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
                 Config::Whiten(config) => history = Some(config.history as usize),
                 Config::Stack(config) => stack = Some((place, config)),
                 Config::Inject(_) => {}
-                other => is_rescaled |= shift.is_none() && other.effect() != ImageAccess::Reads,
+                other => is_rescaled |= shift.is_none() && other.image_access() != ImageAccess::Reads,
             }
         }
-        let guide = ReferenceManager::new(shift.unwrap_or(&shift::Config::default()));
+        let reference_manager = ReferenceManager::new(shift.unwrap_or(&shift::Config::default()));
         Ok(Self {
             layout: layouts.searched(),
             line: executor::build(engine, layouts)?,
-            recorder: RecordBuilder::new(conveyor.sequence(), layouts),
-            conveyor,
+            recorder: RecordBuilder::new(scheduler.sequence(), layouts),
+            scheduler,
             course: SequenceState {
-                guide,
+                reference_manager,
                 first: 0,
                 tempo: FrameTimebase::default(),
                 flowing: shift.is_none(),
                 rebased: Distortion::default(),
                 halted: false,
                 solver: PlateSolver::default(),
-                stacker: stack.map(|(_, config)| StackSearch::new(config)),
+                stack_search: stack.map(|(_, config)| StackSearch::new(config)),
             },
             calibration,
             is_rescaled,
@@ -133,7 +134,7 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
     /// The same, from where it was saved.
     pub fn resume(mut self, SavedSequence { course, line, .. }: SavedSequence) -> Result<()> {
         self.line.restore(line)?;
-        self.line.set_anchors(course.guide.anchors())?;
+        self.line.set_reference_stars(course.reference_manager.reference_stars())?;
         self.course = course;
         if !self.course.flowing {
             self.open()?;
@@ -142,8 +143,8 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
     }
 
     fn next_at_rest(&mut self) -> Result<Option<QueuedFrame>> {
-        let Self { conveyor, line, course, layout, .. } = self;
-        conveyor.next_at_rest(line.kept_bytes(), &mut || {
+        let Self { scheduler, line, course, layout, .. } = self;
+        scheduler.next_at_rest(line.persistent_bytes(), &mut || {
             Ok(Some(SavedSequence { shape: layout.input, course: course.clone(), line: line.save()? }))
         })
     }
@@ -156,7 +157,10 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
                 let job = item.image.as_ref().map_err(|status| *status).map(|image| {
                     let job = self.search(image, &item.origin);
                     FramePass {
-                        cue: FrameParams { lesson: lesson(item.origin.index - self.course.first), ..job.cue },
+                        params: FrameParams {
+                            hot_pixel_weight: hot_pixel_weight(item.origin.index - self.course.first),
+                            ..job.params
+                        },
                         ..job
                     }
                 });
@@ -174,7 +178,7 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
             let (outcome, raw, image) = (self.line.collect()?, job.preview(), Arc::clone(&job.image));
             if outcome.state.halted() {
                 in_flight.iter().flat_map(|(_, job)| job).try_for_each(|_| self.line.collect().map(drop))?;
-                self.conveyor.queue.put_back(in_flight.drain(..).map(|(item, _)| item));
+                self.scheduler.queue.put_back(in_flight.drain(..).map(|(item, _)| item));
             }
             match self.settle(job, &item.origin, outcome)? {
                 RegistrationOutcome::Placed(outcome) => self.deliver(item.origin, &image, outcome, raw)?,
@@ -189,7 +193,7 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
         match in_flight {
             0 => self.next_at_rest(),
             _ if in_flight < self.line.depth().min(self.room_on_shelf()) => {
-                self.conveyor.next_in_passing(self.line.kept_bytes())
+                self.scheduler.next_in_passing(self.line.persistent_bytes())
             }
             _ => Ok(None),
         }
@@ -203,15 +207,15 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
     fn job(&self, image: &Arc<RawImage>, pass: Pass, origin: &FrameOrigin) -> FramePass {
         let (index, moment) = (origin.index, self.course.tempo.moment(origin));
         let (reference, rounding) =
-            (self.course.guide.reference(index), ROUNDING_NOISE * self.encoding(image).step());
+            (self.course.reference_manager.reference(index), ROUNDING_NOISE * self.encoding(image).step());
         let noise_floor = (rounding / self.layout.bin as f32).max(4.0 * reference.quantum).max(1e-30);
-        let cue =
-            FrameParams { reference, index, moment, opening: -1, noise_floor, ..FrameParams::default() };
-        FramePass { pass, cue, ..FramePass::plain(image) }
+        let params =
+            FrameParams { reference, index, moment, warm_up: -1, noise_floor, ..FrameParams::default() };
+        FramePass { pass, params, ..FramePass::plain(image) }
     }
 
     fn search(&self, image: &Arc<RawImage>, origin: &FrameOrigin) -> FramePass {
-        let is_watched = self.conveyor.wants_preview();
+        let is_watched = self.scheduler.wants_preview();
         let is_pictured = self.is_reported && (!self.has_searched || report::considers(origin.index));
         FramePass {
             keeps_image: self.keeps_images || is_watched,
@@ -221,7 +225,7 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
     }
 
     fn submit(&mut self, mut job: FramePass) -> Result<()> {
-        job.cue.resume = std::mem::take(&mut self.course.halted).into();
+        job.params.resume = std::mem::take(&mut self.course.halted).into();
         self.line.submit(&job)
     }
 
@@ -241,17 +245,17 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
         self.has_searched = true;
         self.course.solver.attend(self.sky, &mut origin, image, pose);
         self.note_shelved(&origin, &outcome, pose)?;
-        self.conveyor
+        self.scheduler
             .deliver(FrameRecord { raw, ..self.recorder.searched(origin, outcome, pose) }, timings)?;
         if self.room_on_shelf() == 0 { self.search_stack(false) } else { Ok(()) }
     }
 
     fn skip(&mut self, origin: FrameOrigin, status: FrameStatus, raw: Option<Arc<RawImage>>) -> Result<()> {
-        self.conveyor.deliver(FrameRecord { raw, ..self.recorder.skipped(origin, status) }, None)
+        self.scheduler.deliver(FrameRecord { raw, ..self.recorder.skipped(origin, status) }, None)
     }
 
     fn pose(&self, state: &FrameState) -> Option<Pose> {
-        self.follows.then(|| self.course.guide.pose(self.layout.shape, state))
+        self.follows.then(|| self.course.reference_manager.pose(self.layout.shape, state))
     }
 
     fn cut_before(&mut self, item: QueuedFrame) {
@@ -259,6 +263,6 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
             frame = item.origin.index,
             "a new sequence starts at {}: it shows another field, or another sky", item.origin.source
         );
-        self.conveyor.queue.cut_before(item);
+        self.scheduler.queue.cut_before(item);
     }
 }

@@ -12,7 +12,7 @@ use crate::engine::executor::{FramePass, PassResult};
 use crate::engine::tempo::FrameTimebase;
 use crate::stages::common::Pass;
 use crate::stages::common::state::{FrameParams, FrameState};
-use crate::stages::search::shift::lesson;
+use crate::stages::search::shift::hot_pixel_weight;
 
 /// Frames that fill the history before any is searched.
 const OPENING: usize = 8;
@@ -41,24 +41,27 @@ impl SequenceProcessor<'_, '_> {
     /// Shows the stages the first frames, and leaves those in the queue.
     pub(super) fn survey(&mut self) -> Result<()> {
         let items: Vec<QueuedFrame> =
-            std::iter::from_fn(|| self.conveyor.next().transpose()).take(OPENING).collect::<Result<_>>()?;
+            std::iter::from_fn(|| self.scheduler.next().transpose()).take(OPENING).collect::<Result<_>>()?;
         self.course.first = items.first().map_or(0, |item| item.origin.index);
         self.course.tempo = FrameTimebase::of(items.iter().map(|item| &item.origin));
         let readable = items.iter().filter_map(|item| Some((item.image.as_ref().ok()?, &item.origin)));
         for (earlier, (image, origin)) in (0..).zip(readable) {
-            let job = self.job(image, Pass::Survey, origin);
-            self.run_alone(FramePass { cue: FrameParams { lesson: lesson(earlier), ..job.cue }, ..job })?;
+            let job = self.job(image, Pass::HotPixelScan, origin);
+            self.run_alone(FramePass {
+                params: FrameParams { hot_pixel_weight: hot_pixel_weight(earlier), ..job.params },
+                ..job
+            })?;
         }
-        self.conveyor.queue.put_back(items.into_iter());
+        self.scheduler.queue.put_back(items.into_iter());
         Ok(())
     }
 
     /// Puts the first frames into the history, and then searches each against the others.
     pub(super) fn open(&mut self) -> Result<()> {
         let (mut opened, mut primed) = (Vec::new(), 0);
-        while primed < self.opening()
+        while primed < self.warm_up()
             && opened.len() < LONGEST_OPENING
-            && let Some(item) = if primed == 0 { self.next_at_rest()? } else { self.conveyor.next()? }
+            && let Some(item) = if primed == 0 { self.next_at_rest()? } else { self.scheduler.next()? }
         {
             match self.prime(item, primed)? {
                 // Nothing comes before it, so a night that starts blind is reported as it goes.
@@ -70,21 +73,21 @@ impl SequenceProcessor<'_, '_> {
                     opened.push(frame);
                 }
                 // Stars have come out, so it was cloud that hid them.
-                None if self.course.guide.is_adrift() => {
+                None if self.course.reference_manager.is_adrift() => {
                     opened = opened.into_iter().map(WarmUpFrame::clouded).collect()
                 }
                 None => {}
             }
         }
-        let short = self.history.is_some() && primed < SHORTEST.min(self.opening());
+        let short = self.history.is_some() && primed < SHORTEST.min(self.warm_up());
         self.course.flowing = true;
         opened.into_iter().try_for_each(|frame| self.revisit(frame, short))
     }
 
     /// How many frames the opening takes. One that shows nothing waits for stars as long as the history has room.
-    fn opening(&self) -> usize {
+    fn warm_up(&self) -> usize {
         let longest = self.history.unwrap_or(OPENING);
-        if self.course.guide.is_adrift() { longest } else { longest.min(OPENING) }
+        if self.course.reference_manager.is_adrift() { longest } else { longest.min(OPENING) }
     }
 
     /// Puts a frame into the history, unless it ends the sequence.
@@ -93,17 +96,18 @@ impl SequenceProcessor<'_, '_> {
             Ok(image) => Arc::clone(image),
             Err(status) => return Ok(Some(WarmUpFrame::Skipped(item.origin, *status))),
         };
-        let mut job = self.job(&image, Pass::Prime, &item.origin);
-        job.cue.opening = slot as i32;
+        let mut job = self.job(&image, Pass::FillHistory, &item.origin);
+        job.params.warm_up = slot as i32;
         let outcome = self.run_alone(job.clone())?;
         Ok(Some(match self.settle(job, &item.origin, outcome)? {
             RegistrationOutcome::Placed(PassResult { state, .. }) => {
-                let (pose, bend) = (self.pose(&state), state.bend.plus(1.0, &self.course.rebased));
+                let (pose, distortion) =
+                    (self.pose(&state), state.distortion.plus(1.0, &self.course.rebased));
                 WarmUpFrame::Primed {
                     origin: item.origin,
                     image,
                     slot,
-                    state: FrameState { bend, ..state },
+                    state: FrameState { distortion, ..state },
                     pose,
                 }
             }
@@ -122,16 +126,16 @@ impl SequenceProcessor<'_, '_> {
         match frame {
             WarmUpFrame::Skipped(origin, status) => self.skip(origin, status, None),
             WarmUpFrame::Primed { origin, state, pose, .. } if short => {
-                self.conveyor.deliver(self.recorder.placed(origin, FrameStatus::Short, &state, pose), None)
+                self.scheduler.deliver(self.recorder.placed(origin, FrameStatus::Short, &state, pose), None)
             }
             WarmUpFrame::Primed { origin, image, slot, state, .. } => {
                 let mut job = self.search(&image, &origin);
-                job.cue = FrameParams {
-                    opening: slot as i32,
+                job.params = FrameParams {
+                    warm_up: slot as i32,
                     hint: state.pose,
-                    bend_hint: state.bend.plus(-1.0, &self.course.rebased),
+                    distortion_hint: state.distortion.plus(-1.0, &self.course.rebased),
                     hinted: 1,
-                    ..job.cue
+                    ..job.params
                 };
                 let (outcome, raw) = (self.run_alone(job.clone())?, job.preview());
                 match self.settle(job, &origin, outcome)? {

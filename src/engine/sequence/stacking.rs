@@ -11,7 +11,7 @@ use crate::stages::search::stack::StackSearch;
 impl SequenceProcessor<'_, '_> {
     /// How many frames may go in before the next search.
     pub(super) fn room_on_shelf(&self) -> usize {
-        self.course.stacker.as_ref().map_or(usize::MAX, StackSearch::room)
+        self.course.stack_search.as_ref().map_or(usize::MAX, StackSearch::room)
     }
 
     /// Tells the stacker of a frame that has been through every stage.
@@ -21,19 +21,25 @@ impl SequenceProcessor<'_, '_> {
         outcome: &PassResult,
         pose: Option<Pose>,
     ) -> Result<()> {
-        let findings = outcome.findings.iter().find(|findings| Some(findings.stage) == self.stack);
-        let (Some(stacker), Some(findings), Some(pose)) = (&mut self.course.stacker, findings, pose) else {
+        let stage_output =
+            outcome.stage_output.iter().find(|stage_output| Some(stage_output.stage) == self.stack);
+        let (Some(stack_search), Some(stage_output), Some(pose)) =
+            (&mut self.course.stack_search, stage_output, pose)
+        else {
             return Ok(());
         };
-        stacker.add(origin, pose, outcome.state.star_sigma, &findings.words)
+        stack_search.add(origin, pose, outcome.state.star_sigma, &stage_output.words)
     }
 
     /// Only while the line is empty.
     pub(super) fn search_stack(&mut self, is_last: bool) -> Result<()> {
-        let (Some(stacker), Some(shelf)) = (&mut self.course.stacker, self.line.shelf()) else {
+        let (Some(stack_search), Some(frame_store)) =
+            (&mut self.course.stack_search, self.line.frame_store())
+        else {
             return Ok(());
         };
-        let stacked = trace::during("stack", None, || stacker.search(&*shelf, &self.layout, is_last))?;
-        stacked.map_or(Ok(()), |stacked| self.conveyor.deliver_stacked(stacked))
+        let stacked =
+            trace::during("stack", None, || stack_search.search(&*frame_store, &self.layout, is_last))?;
+        stacked.map_or(Ok(()), |stacked| self.scheduler.deliver_stacked(stacked))
     }
 }

@@ -31,7 +31,7 @@ pub fn record(index: u64) -> FrameRecord {
         raw: None,
         cutouts: None,
         image_layout: None,
-        findings: Vec::new(),
+        stage_output: Vec::new(),
         rows: Vec::new(),
     }
 }

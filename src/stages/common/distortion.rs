@@ -38,9 +38,9 @@ pub struct Distortion {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum WarpDirection {
     /// From a field that has only shifted, onto the frame.
-    Bend,
+    Distort,
     /// From the frame, onto a field that has only shifted.
-    Straighten,
+    Undistort,
 }
 
 /// The monomials of a pixel's place.
@@ -71,7 +71,7 @@ impl Distortion {
     #[inline(always)]
     pub fn source(&self, shape: Shape, way: WarpDirection, [x, y]: [f32; 2]) -> [f32; 2] {
         let [dx, dy] = self.at(shape, [x, y]);
-        if way == WarpDirection::Bend {
+        if way == WarpDirection::Distort {
             return [x - dx, y - dy];
         }
         let [dx, dy] = self.at(shape, [x + dx, y + dy]);
@@ -118,13 +118,19 @@ pub fn sample(shape: Shape, read: impl Fn(i32, i32) -> f32, [x, y]: [f32; 2]) ->
 
 /// Row `y` of `image`, resampled.
 #[multiversion(targets("x86_64+avx2"))]
-pub fn resample_row(image: ImageView, bend: &Distortion, way: WarpDirection, y: usize, row: &mut [f32]) {
+pub fn resample_row(
+    image: ImageView,
+    distortion: &Distortion,
+    way: WarpDirection,
+    y: usize,
+    row: &mut [f32],
+) {
     const RUN: usize = 64;
     let (taps, shape) = (&*TAPS, image.shape);
     for (first, values) in (0..).step_by(RUN).zip(row.chunks_mut(RUN)) {
         let (mut xs, mut ys) = ([0.0; RUN], [0.0; RUN]);
         for n in 0..RUN {
-            [xs[n], ys[n]] = bend.source(shape, way, [(first + n as i32) as f32, y as f32]);
+            [xs[n], ys[n]] = distortion.source(shape, way, [(first + n as i32) as f32, y as f32]);
         }
         for ((value, x), y) in values.iter_mut().zip(xs).zip(ys) {
             let ((left, across), (top, down)) = (split(x), split(y));

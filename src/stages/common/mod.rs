@@ -29,9 +29,9 @@ use workspace::{CpuFrame, CudaFrame};
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pass {
     /// Opening, first time: only to learn the sensor's defects.
-    Survey,
+    HotPixelScan,
     /// Opening, second time: to be placed and put into the history as it is.
-    Prime,
+    FillHistory,
     /// Every frame's real passage. An opening frame first takes its own share out of the history.
     Search,
     /// Before a bent frame becomes the reference: only to move the history onto it.
@@ -40,7 +40,7 @@ pub enum Pass {
 
 impl Pass {
     /// In the order of their numbers.
-    pub const ALL: [Self; 4] = [Self::Survey, Self::Prime, Self::Search, Self::Rebase];
+    pub const ALL: [Self; 4] = [Self::HotPixelScan, Self::FillHistory, Self::Search, Self::Rebase];
 }
 
 /// What a stage does to the frame's image, which tells the line what planes to give it.
@@ -50,7 +50,7 @@ pub enum ImageAccess {
     Reads,
     /// It changes them: in place, or by putting a plane of its own, of the same size, in their place.
     Alters,
-    /// It reads `frame.arrived`, and fills a new `frame.image` of the shape that its layout has.
+    /// It reads `frame.source_image`, and fills a new `frame.image` of the shape that its layout has.
     Rewrites,
 }
 
@@ -60,21 +60,21 @@ pub trait CpuStage: Send {
     fn process(&mut self, pass: Pass, frame: &mut CpuFrame);
 
     /// Updates the stage's history, knowing what the later stages found in this same frame.
-    fn absorb(&mut self, _pass: Pass, _frame: &CpuFrame) {}
+    fn update_history(&mut self, _pass: Pass, _frame: &CpuFrame) {}
 
     /// The memory that it carries from one frame to the next, for checkpoints to save and restore.
-    /// A GPU's stage allocates the same with `Arena::kept`.
-    fn kept(&mut self) -> Vec<&mut [u8]> {
+    /// A GPU's stage allocates the same with `Arena::persistent`.
+    fn persistent(&mut self) -> Vec<&mut [u8]> {
         Vec::new()
     }
 
     /// What it found in the frame that it has just searched, if it has a scribe to read that.
-    fn findings(&self) -> Option<&[u32]> {
+    fn stage_output(&self) -> Option<&[u32]> {
         None
     }
 
     /// The frames that it keeps for the host to search, if it does.
-    fn shelf(&self) -> Option<Box<dyn FrameStore + '_>> {
+    fn frame_store(&self) -> Option<Box<dyn FrameStore + '_>> {
         None
     }
 }
@@ -91,18 +91,18 @@ pub trait CudaStage {
         false
     }
 
-    /// As [`CpuStage::absorb`].
-    fn absorb(&self, _pass: Pass, _frame: &CudaFrame, _gpu: &Launcher) -> Result<()> {
+    /// As [`CpuStage::update_history`].
+    fn update_history(&self, _pass: Pass, _frame: &CudaFrame, _gpu: &Launcher) -> Result<()> {
         Ok(())
     }
 
-    /// As [`CpuStage::findings`]: where they are, and the most words that there can be.
-    fn findings(&self) -> Option<(DevicePointer<u32>, usize)> {
+    /// As [`CpuStage::stage_output`]: where they are, and the most words that there can be.
+    fn stage_output(&self) -> Option<(DevicePointer<u32>, usize)> {
         None
     }
 
-    /// As [`CpuStage::shelf`], with the work done through `transfer`.
-    fn shelf<'a>(&self, _transfer: &'a GpuStreams) -> Option<Box<dyn FrameStore + 'a>> {
+    /// As [`CpuStage::frame_store`], with the work done through `transfer`.
+    fn frame_store<'a>(&self, _transfer: &'a GpuStreams) -> Option<Box<dyn FrameStore + 'a>> {
         None
     }
 }

@@ -8,7 +8,7 @@ use super::distortion::Distortion;
 /// Side of an anchor's patch, in pixels.
 pub const PATCH: usize = 16;
 /// The most anchors of a reference.
-pub const MAX_ANCHORS: usize = 256;
+pub const MAX_REFERENCE_STARS: usize = 256;
 
 /// A patch of pixels, row after row.
 pub type StarPatch = [f32; PATCH * PATCH];
@@ -41,7 +41,8 @@ pub struct ReferenceFrameStats {
     /// That frame's shift.
     pub pose: [f64; 2],
     /// How many anchors there are. With none, the pose holds still.
-    pub anchors: u32,
+    #[serde(rename = "anchors")]
+    pub reference_stars: u32,
     /// Gaussian sigma of its stars, in pixels.
     pub star_sigma: f32,
     /// Its brightness relative to the sequence's first reference.
@@ -71,23 +72,23 @@ pub struct FrameParams {
     /// Nonzero to end a halt.
     pub resume: u32,
     /// The frame's place in the opening, or -1 after it.
-    pub opening: i32,
+    pub warm_up: i32,
     /// This frame's share in the evidence for hot pixels, in 256ths.
-    pub lesson: u32,
+    pub hot_pixel_weight: u32,
     /// The least noise that a pixel is taken to have, in input units.
     pub noise_floor: f32,
     /// The bend to expect, if `hinted`.
-    pub bend_hint: Distortion,
+    pub distortion_hint: Distortion,
 }
 
-/// Whether the line goes on. Anything but `CLEAR` halts it until a cue resumes it.
+/// Whether the line goes on. Anything but `REGISTERED` halts it until a cue resumes it.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct RegistrationStatus(u32);
 
 impl RegistrationStatus {
     /// The field is where it was expected.
-    pub const CLEAR: Self = Self(0);
+    pub const REGISTERED: Self = Self(0);
     /// The anchors were not found.
     pub const LOST: Self = Self(1);
     /// The frame is placed, but it is time for new anchors.
@@ -101,13 +102,13 @@ impl RegistrationStatus {
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct FrameState {
     /// From the host.
-    pub cue: FrameParams,
+    pub params: FrameParams,
     /// The shifts of the frame's centre since the sequence's first frame, added up, in pixels.
     pub pose: [f64; 2],
     /// The last three changes of `pose`, newest first.
     pub steps: [[f32; 2]; 3],
     /// Whether the line goes on.
-    pub verdict: RegistrationStatus,
+    pub registration: RegistrationStatus,
     /// Median sky level, in input units.
     pub sky: f32,
     /// Median noise per pixel of the current image, in input units.
@@ -123,7 +124,7 @@ pub struct FrameState {
     /// Peaks found, including those beyond the list's limit.
     pub peaks: u32,
     /// What is more than a shift in the motion since the reference.
-    pub bend: Distortion,
+    pub distortion: Distortion,
     /// The share of the raw frames that stray light has left clear, of late; 0 before the first.
     pub usual_clear: f32,
 }
@@ -131,7 +132,7 @@ pub struct FrameState {
 impl FrameState {
     /// Whether the stages are waiting for the host.
     pub fn halted(&self) -> bool {
-        self.verdict != RegistrationStatus::CLEAR
+        self.registration != RegistrationStatus::REGISTERED
     }
 }
 

@@ -5,7 +5,7 @@ use anyhow::Result;
 use super::image_view::ImageView;
 use super::mesh::{CpuMesh, CudaMesh};
 use super::samples::RawSamples;
-use super::state::{FrameState, MAX_ANCHORS, ReferenceStar, StarMatch};
+use super::state::{FrameState, MAX_REFERENCE_STARS, ReferenceStar, StarMatch};
 use crate::backend::cuda::{DevicePointer, LaunchGrid, Launcher};
 use crate::backend::{cpu, cuda};
 use crate::core::cutout::Cutout;
@@ -25,15 +25,15 @@ pub struct CpuFrame {
     /// What is known of the frame so far.
     pub state: FrameState,
     /// For a stage that rewrites the image: the one that it is given. Empty for any other.
-    pub arrived: Vec<f32>,
+    pub source_image: Vec<f32>,
     /// The latest stage's output.
     pub image: Vec<f32>,
     /// From `shift`: the sky and its noise.
     pub sky: CpuMesh,
     /// From the host: the patches that `shift` follows.
-    pub anchors: Vec<ReferenceStar>,
+    pub reference_stars: Vec<ReferenceStar>,
     /// From `shift`: where each anchor is now.
-    pub sightings: Vec<StarMatch>,
+    pub star_matches: Vec<StarMatch>,
     /// From `whiten`: `state.noise` squared over each pixel's variance; 0 where it is blank.
     pub weight: Vec<f32>,
     /// From `whiten` and `detect`: nonzero where a pixel is to stay out of the history.
@@ -53,11 +53,11 @@ impl CpuFrame {
         Ok(Self {
             shape: input,
             state: FrameState::default(),
-            arrived: Vec::new(),
+            source_image: Vec::new(),
             image: arena.zeros(input.pixels())?,
             sky: CpuMesh::new(shape, arena)?,
-            anchors: Vec::new(),
-            sightings: Vec::new(),
+            reference_stars: Vec::new(),
+            star_matches: Vec::new(),
             weight: arena.zeros(shape.pixels())?,
             mask: arena.zeros(shape.pixels())?,
             score: arena.zeros(shape.pixels())?,
@@ -92,13 +92,13 @@ pub struct CudaFrame {
     pub state: DevicePointer<FrameState>,
     /// Null once the frame has been decoded.
     stored: DevicePointer<RawSamples>,
-    pub arrived: DevicePointer<f32>,
+    pub source_image: DevicePointer<f32>,
     pub image: DevicePointer<f32>,
     /// Where `shift` leaves the image: for the later stages or, if it halts the line, for the host.
-    pub guide_image: DevicePointer<f32>,
+    pub registration_image: DevicePointer<f32>,
     pub sky: CudaMesh,
-    pub anchors: DevicePointer<ReferenceStar>,
-    sightings: DevicePointer<StarMatch>,
+    pub reference_stars: DevicePointer<ReferenceStar>,
+    star_matches: DevicePointer<StarMatch>,
     weight: DevicePointer<f32>,
     mask: DevicePointer<u8>,
     pub score: DevicePointer<f32>,
@@ -120,25 +120,26 @@ impl CudaFrame {
     ) -> Result<Vec<Self>> {
         let (input, shape, placed) =
             (layouts.last().input, searched_shape(layouts), layouts.searched().placed);
-        let (state, stored, anchors) = (arena.kept(1)?, arena.zeros(1)?, arena.zeros(MAX_ANCHORS)?);
+        let (state, stored, reference_stars) =
+            (arena.persistent(1)?, arena.zeros(1)?, arena.zeros(MAX_REFERENCE_STARS)?);
         let (weight, mask) = (arena.zeros(shape.pixels())?, arena.zeros(shape.pixels())?);
         let (score, scatter) = (arena.zeros(shape.pixels())?, CudaMesh::new(shape, arena)?);
         // Without `shift`, it is the image as it arrives that passes from one half to the other.
         let shared = placed.then(|| arena.zeros(input.pixels())).transpose()?;
         let frame = |DetectionLists { detections, cutouts, most_cutouts }| {
-            let guide_image = arena.zeros(if placed { shape } else { input }.pixels())?;
-            let image = shared.unwrap_or(guide_image);
+            let registration_image = arena.zeros(if placed { shape } else { input }.pixels())?;
+            let image = shared.unwrap_or(registration_image);
             Ok(Self {
                 width: i32::try_from(input.width)?,
                 height: i32::try_from(input.height)?,
                 state,
                 stored,
-                arrived: image,
+                source_image: image,
                 image,
-                guide_image,
+                registration_image,
                 sky: CudaMesh::new(shape, arena)?,
-                anchors,
-                sightings: arena.zeros(MAX_ANCHORS)?,
+                reference_stars,
+                star_matches: arena.zeros(MAX_REFERENCE_STARS)?,
                 weight,
                 mask,
                 score,
@@ -167,9 +168,9 @@ impl CudaFrame {
         (self.stored, self.image) = (DevicePointer::NULL, image);
     }
 
-    /// Moves on to another image, and leaves the present one as `arrived`.
+    /// Moves on to another image, and leaves the present one as `source_image`.
     pub fn move_to(&mut self, image: DevicePointer<f32>, shape: Shape) {
-        (self.arrived, self.image) = (self.image, image);
+        (self.source_image, self.image) = (self.image, image);
         (self.width, self.height) = (shape.width as i32, shape.height as i32);
     }
 

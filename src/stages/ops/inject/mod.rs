@@ -92,7 +92,7 @@ impl CpuStage for Cpu {
             return self.movers.iter_mut().for_each(|mover| mover.rebase(&field));
         }
         if let Some(sky) = &mut self.sky {
-            sky.measure(frame.plane(), MeshKind::Sky, frame.state.cue.noise_floor);
+            sky.measure(frame.plane(), MeshKind::Sky, frame.state.params.noise_floor);
             (frame.state.sky, frame.state.noise) = (sky.typical.level, sky.typical.noise);
         }
         let field = self.rules.field(frame.shape, &frame.state);
@@ -102,11 +102,11 @@ impl CpuStage for Cpu {
         }
     }
 
-    fn kept(&mut self) -> Vec<&mut [u8]> {
+    fn persistent(&mut self) -> Vec<&mut [u8]> {
         vec![bytemuck::cast_slice_mut(&mut self.movers)]
     }
 
-    fn findings(&self) -> Option<&[u32]> {
+    fn stage_output(&self) -> Option<&[u32]> {
         Some(bytemuck::cast_slice(&self.spots))
     }
 }
@@ -132,7 +132,7 @@ impl Cuda {
     pub fn new(config: &Config, layout: &ImageLayout, arena: &mut cuda::CudaArena) -> Result<Self> {
         let arguments = InjectArgs {
             rules: InjectionParams::new(config, layout),
-            movers: arena.kept(config.count as usize)?,
+            movers: arena.persistent(config.count as usize)?,
             spots: arena.zeros(config.count as usize * MoverPosition::WORDS)?,
             count: config.count,
         };
@@ -155,7 +155,7 @@ impl CudaStage for Cuda {
         launch("inject_draw", LaunchGrid::blocks(count))
     }
 
-    fn findings(&self) -> Option<(DevicePointer<u32>, usize)> {
+    fn stage_output(&self) -> Option<(DevicePointer<u32>, usize)> {
         Some((self.arguments.spots, self.arguments.count as usize * MoverPosition::WORDS))
     }
 }

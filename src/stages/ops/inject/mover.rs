@@ -48,12 +48,12 @@ impl InjectionParams {
     pub fn field(
         &self,
         shape: Shape,
-        &FrameState { cue, pose, bend, noise, star_sigma, .. }: &FrameState,
+        &FrameState { params, pose, distortion, noise, star_sigma, .. }: &FrameState,
     ) -> InjectionFrame {
-        let field = InjectionFrame { shape, cue, pose, bend, noise, star_sigma };
+        let field = InjectionFrame { shape, params, pose, distortion, noise, star_sigma };
         let still = InjectionFrame {
             pose: [0.0; 2],
-            bend: Distortion::default(),
+            distortion: Distortion::default(),
             star_sigma: self.star_sigma,
             ..field
         };
@@ -64,9 +64,9 @@ impl InjectionParams {
 /// What is known of the frame that the movers are drawn on.
 pub struct InjectionFrame {
     shape: Shape,
-    cue: FrameParams,
+    params: FrameParams,
     pose: [f64; 2],
-    bend: Distortion,
+    distortion: Distortion,
     noise: f32,
     star_sigma: f32,
 }
@@ -81,8 +81,8 @@ impl InjectionFrame {
         let shifted: [f64; 2] = from_fn(|axis| among_stars[axis] + self.pose[axis]);
         // The bend means nothing outside the frame.
         let near = from_fn(|axis| shifted[axis].clamp(0.0, self.sides()[axis]) as f32);
-        let bent = self.bend.source(self.shape, WarpDirection::Straighten, near);
-        from_fn(|axis| shifted[axis] + f64::from(bent[axis] - near[axis]))
+        let is_distorted = self.distortion.source(self.shape, WarpDirection::Undistort, near);
+        from_fn(|axis| shifted[axis] + f64::from(is_distorted[axis] - near[axis]))
     }
 }
 
@@ -103,7 +103,7 @@ pub struct InjectedMover {
 impl InjectedMover {
     /// One that starts in view, and stays there for as much of its life as its speed allows.
     fn random(number: u32, rules: &InjectionParams, field: &InjectionFrame) -> Self {
-        let FrameParams { index, moment, .. } = field.cue;
+        let FrameParams { index, moment, .. } = field.params;
         let words = philox(rules.seed, [number, INJECT_STREAM, index as u32, (index >> 32) as u32]);
         let draws = words.map(|word| f64::from(unit(word)));
         let speed = rules.speeds[0] + draws[2] * (rules.speeds[1] - rules.speeds[0]);
@@ -124,11 +124,11 @@ impl InjectedMover {
 
     /// How it looks in this frame. If the frame is not within its life, a new one takes its place.
     pub fn advance(&mut self, number: u32, rules: &InjectionParams, field: &InjectionFrame) -> MoverPosition {
-        if self.batch == 0 || !(0.0..rules.life).contains(&(field.cue.moment - self.born)) {
+        if self.batch == 0 || !(0.0..rules.life).contains(&(field.params.moment - self.born)) {
             *self = Self::random(number, rules, field);
         }
         MoverPosition {
-            place: self.place(field, field.cue.moment - self.born).map(|pixels| pixels as f32),
+            place: self.place(field, field.params.moment - self.born).map(|pixels| pixels as f32),
             velocity: self.velocity.map(|pixels| pixels as f32),
             peak: rules.snr * field.noise / (field.star_sigma * PI.sqrt()),
             sigma: field.star_sigma,
@@ -138,7 +138,7 @@ impl InjectedMover {
 
     /// Carries its path over to a bent frame that is about to become the reference.
     pub fn rebase(&mut self, field: &InjectionFrame) {
-        let age = field.cue.moment - self.born;
+        let age = field.params.moment - self.born;
         let (now, next) = (self.place(field, age), self.place(field, age + 1.0));
         self.velocity = from_fn(|axis| next[axis] - now[axis]);
         self.start = from_fn(|axis| now[axis] - field.pose[axis] - age * self.velocity[axis]);

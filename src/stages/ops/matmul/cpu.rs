@@ -54,10 +54,10 @@ impl CpuProduct {
 impl CpuStage for Cpu {
     fn process(&mut self, _pass: Pass, frame: &mut CpuFrame) {
         if let [first, second] = &mut self.products[..] {
-            first.apply(&frame.arrived, &mut self.halfway);
+            first.apply(&frame.source_image, &mut self.halfway);
             second.apply(&self.halfway, &mut frame.image);
         } else if let [only] = &mut self.products[..] {
-            only.apply(&frame.arrived, &mut frame.image);
+            only.apply(&frame.source_image, &mut frame.image);
         }
     }
 }

@@ -86,7 +86,7 @@ impl CudaProduct {
 impl CudaStage for Cuda {
     fn process(&self, _pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
         for (index, &(product, launches)) in self.products.iter().enumerate() {
-            let source = if index == 0 { frame.arrived } else { product.source };
+            let source = if index == 0 { frame.source_image } else { product.source };
             let result = if index + 1 == self.products.len() { frame.image } else { product.result };
             for (kernel, grid) in launches {
                 // SAFETY: `Product` mirrors the kernels' struct, and `Config::layout` has compared the shapes.

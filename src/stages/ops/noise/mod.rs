@@ -91,7 +91,7 @@ impl CpuStage for NoiseArgs {
     fn process(&mut self, _pass: Pass, frame: &mut CpuFrame) {
         let draw = if self.distribution == Distribution::Poisson { draw_counts } else { add_noise };
         let spans = frame.image.par_chunks_mut(SPAN).enumerate();
-        spans.for_each(|(span, pixels)| draw(*self, frame.state.cue.index, span * SPAN, pixels));
+        spans.for_each(|(span, pixels)| draw(*self, frame.state.params.index, span * SPAN, pixels));
     }
 }
 

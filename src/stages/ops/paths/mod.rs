@@ -102,7 +102,7 @@ impl PathQuery {
 pub struct Cpu {
     quest: PathQuery,
     search: graph::cpu::CpuPathSearch,
-    findings: Vec<u32>,
+    stage_output: Vec<u32>,
 }
 
 impl Cpu {
@@ -110,7 +110,7 @@ impl Cpu {
     pub fn new(config: &Config, layout: &ImageLayout, arena: &mut cpu::CpuArena) -> Result<Self> {
         let quest = config.quest(layout)?;
         let search = graph::cpu::CpuPathSearch::new(layout.shape.pixels(), arena)?;
-        Ok(Self { quest, search, findings: arena.zeros(quest.words())? })
+        Ok(Self { quest, search, stage_output: arena.zeros(quest.words())? })
     }
 }
 
@@ -123,7 +123,7 @@ impl CpuStage for Cpu {
 
         let path =
             terrain.trace_back(&self.search, to).map(|pixel| (pixel, self.search.distance(pixel) as f32));
-        scribe::record(negative, path, &mut self.findings);
+        scribe::record(negative, path, &mut self.stage_output);
         cpu::rows(&mut frame.image, frame.shape.width).for_each(|(y, row)| {
             for (pixel, value) in ((y * row.len()) as u32..).zip(row) {
                 let distance = self.search.distance(pixel) as f32;
@@ -132,8 +132,8 @@ impl CpuStage for Cpu {
         });
     }
 
-    fn findings(&self) -> Option<&[u32]> {
-        Some(&self.findings)
+    fn stage_output(&self) -> Option<&[u32]> {
+        Some(&self.stage_output)
     }
 }
 
@@ -143,7 +143,7 @@ impl CpuStage for Cpu {
 pub struct Cuda {
     quest: PathQuery,
     search: graph::cuda::CudaPathSearch,
-    findings: DevicePointer<u32>,
+    stage_output: DevicePointer<u32>,
 }
 
 impl Cuda {
@@ -151,7 +151,7 @@ impl Cuda {
     pub fn new(config: &Config, layout: &ImageLayout, arena: &mut cuda::CudaArena) -> Result<Self> {
         let quest = config.quest(layout)?;
         let search = graph::cuda::CudaPathSearch::new(layout.shape.pixels(), quest.from, arena)?;
-        Ok(Self { quest, search, findings: arena.zeros(quest.words())? })
+        Ok(Self { quest, search, stage_output: arena.zeros(quest.words())? })
     }
 }
 
@@ -161,7 +161,7 @@ impl CudaStage for Cuda {
         unsafe { gpu.launch("paths_in_frame", graph::cuda::CudaPathSearch::GRID, *frame, *self) }
     }
 
-    fn findings(&self) -> Option<(DevicePointer<u32>, usize)> {
-        Some((self.findings, self.quest.words()))
+    fn stage_output(&self) -> Option<(DevicePointer<u32>, usize)> {
+        Some((self.stage_output, self.quest.words()))
     }
 }

@@ -40,7 +40,7 @@ impl CpuStage for Cpu {
         }
     }
 
-    fn findings(&self) -> Option<&[u32]> {
+    fn stage_output(&self) -> Option<&[u32]> {
         Some(bytemuck::cast_slice(&self.best))
     }
 }
@@ -84,7 +84,7 @@ impl CudaStage for Cuda {
         }
     }
 
-    fn findings(&self) -> Option<(DevicePointer<u32>, usize)> {
+    fn stage_output(&self) -> Option<(DevicePointer<u32>, usize)> {
         Some((self.best.cast(), self.keys as usize * MatchKey::WORDS))
     }
 }

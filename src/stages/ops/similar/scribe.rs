@@ -40,11 +40,11 @@ impl SimilarityTable {
     pub fn write(
         &mut self,
         record: &FrameRecord,
-        findings: Option<&StageOutput>,
+        stage_output: Option<&StageOutput>,
         detected: u64,
     ) -> Result<Vec<f64>> {
         let k = self.config.k as usize;
-        let matches: Vec<CosineMatch> = match (self.config.over, findings, &record.cutouts) {
+        let matches: Vec<CosineMatch> = match (self.config.over, stage_output, &record.cutouts) {
             (ComparedItems::Rows, Some(StageOutput { words, .. }), _) => {
                 let keys = words.as_chunks::<{ MatchKey::WORDS }>().0.iter().map(|&key| bytemuck::cast(key));
                 CosineMatch::all(keys, k).collect()

@@ -71,7 +71,7 @@ impl CpuStage for Cpu {
         );
     }
 
-    fn findings(&self) -> Option<&[u32]> {
+    fn stage_output(&self) -> Option<&[u32]> {
         Some(bytemuck::cast_slice(&self.means))
     }
 }
@@ -110,7 +110,7 @@ impl CudaStage for Cuda {
         unsafe { gpu.launch("similar_thumbnail", LaunchGrid::warps(CELLS), *frame, *self) }
     }
 
-    fn findings(&self) -> Option<(DevicePointer<u32>, usize)> {
+    fn stage_output(&self) -> Option<(DevicePointer<u32>, usize)> {
         Some((self.means.cast(), CELLS))
     }
 }

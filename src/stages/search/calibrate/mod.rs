@@ -124,12 +124,12 @@ impl CpuStage for Cpu {
         let ImageLayout { input, shape, corner: [left, top], bin, .. } = self.layout;
         if let Some(masters) = &self.masters {
             let masters = masters.dark.par_chunks(input.width).zip(masters.response.par_chunks(input.width));
-            cpu::rows(&mut frame.arrived, input.width)
+            cpu::rows(&mut frame.source_image, input.width)
                 .zip(masters)
                 .for_each(|((_, row), (dark, flat))| correct(dark, flat, row));
         }
         cpu::rows(&mut frame.image, shape.width).for_each(|(y, row)| {
-            let source = &frame.arrived[(top + y * bin) * input.width + left..];
+            let source = &frame.source_image[(top + y * bin) * input.width + left..];
             if bin == 1 {
                 return row.copy_from_slice(&source[..shape.width]);
             }

@@ -32,7 +32,7 @@ const WIDEST_STAR: f64 = 4.5;
 
 /// An anchor, with the Gaussian sigma of the star at its centre if there is one.
 pub struct SelectedStar {
-    pub anchor: ReferenceStar,
+    pub reference_star: ReferenceStar,
     pub star_sigma: Option<f32>,
 }
 
@@ -97,7 +97,9 @@ fn without_overlaps(choices: Vec<SelectedStar>) -> Vec<SelectedStar> {
     let mut kept: Vec<SelectedStar> = Vec::new();
     for choice in choices {
         let overlaps = |other: &SelectedStar| {
-            (0..2).all(|axis| other.anchor.corner[axis].abs_diff(choice.anchor.corner[axis]) < BLOCK as u32)
+            (0..2).all(|axis| {
+                other.reference_star.corner[axis].abs_diff(choice.reference_star.corner[axis]) < BLOCK as u32
+            })
         };
         if !kept.iter().any(overlaps) {
             kept.push(choice);
@@ -202,7 +204,7 @@ fn fit(image: ImageView, corner: [i32; 2], noise: f32) -> Option<SelectedStar> {
 
     let length = terms.iter().map(|term| term[0] * term[0]).sum::<f64>().sqrt();
     let offset = [probe(1)?, probe(2)?];
-    let anchor = ReferenceStar {
+    let reference_star = ReferenceStar {
         corner,
         variance: offset
             .iter()
@@ -214,7 +216,7 @@ fn fit(image: ImageView, corner: [i32; 2], noise: f32) -> Option<SelectedStar> {
         offset,
         blur: probe(3)?,
     };
-    Some(SelectedStar { anchor, star_sigma: star_sigma(image, corner) })
+    Some(SelectedStar { reference_star, star_sigma: star_sigma(image, corner) })
 }
 
 /// The sigma of the Gaussian that best matches the patch's centre, if it is round and stands alone.

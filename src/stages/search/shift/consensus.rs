@@ -27,31 +27,35 @@ const LEAST_BEND_RATIO: f32 = 6.0;
 /// Weighted sums of products of the monomials and, in the last two places, the residuals in x and y.
 type NormalEquations = [[f32; TERMS + 2]; TERMS + 2];
 
-/// Improves `bend`, and returns the shift at the frame's centre since the reference.
+/// Improves `distortion`, and returns the shift at the frame's centre since the reference.
 /// Anchors that disagree are marked as not found.
 pub fn agree(
     shape: Shape,
-    anchors: &[ReferenceStar],
-    sightings: &mut [StarMatch],
-    bend: &mut Distortion,
+    reference_stars: &[ReferenceStar],
+    star_matches: &mut [StarMatch],
+    distortion: &mut Distortion,
 ) -> [f32; 2] {
-    let shift = fit(shape, anchors, sightings, bend);
+    let shift = fit(shape, reference_stars, star_matches, distortion);
     // Once the bend is up to date, outliers stand out more clearly.
-    if bend.degree > 0 { fit(shape, anchors, sightings, bend) } else { shift }
+    if distortion.degree > 0 { fit(shape, reference_stars, star_matches, distortion) } else { shift }
 }
 
 fn fit(
     shape: Shape,
-    anchors: &[ReferenceStar],
-    sightings: &mut [StarMatch],
-    bend: &mut Distortion,
+    reference_stars: &[ReferenceStar],
+    star_matches: &mut [StarMatch],
+    distortion: &mut Distortion,
 ) -> [f32; 2] {
     let place = |n: usize| {
-        from_fn(|axis| (anchors[n].corner[axis] + PATCH as i32 / 2) as f32 + sightings[n].offset[axis])
+        from_fn(|axis| {
+            (reference_stars[n].corner[axis] + PATCH as i32 / 2) as f32 + star_matches[n].offset[axis]
+        })
     };
-    let found: Vec<(usize, [f32; 2], [f32; 2])> = (0..anchors.len())
-        .filter(|&n| sightings[n].found())
-        .map(|n| (n, place(n), from_fn(|axis| sightings[n].offset[axis] - bend.at(shape, place(n))[axis])))
+    let found: Vec<(usize, [f32; 2], [f32; 2])> = (0..reference_stars.len())
+        .filter(|&n| star_matches[n].found())
+        .map(|n| {
+            (n, place(n), from_fn(|axis| star_matches[n].offset[axis] - distortion.at(shape, place(n))[axis]))
+        })
         .collect();
     let centre: [f32; 2] = from_fn(|axis| median(found.iter().map(|(_, _, shift)| shift[axis])));
     let distance = |[dx, dy]: [f32; 2]| (dx - centre[0]).hypot(dy - centre[1]);
@@ -60,11 +64,11 @@ fn fit(
 
     let (mut sums, mut agreeing) = ([[0.0; TERMS + 2]; TERMS + 2], 0);
     for (n, place, shift) in found {
-        if distance(shift) > tolerance.max(AGREEMENT * anchors[n].variance.sqrt()) {
-            sightings[n].gain = 0.0;
+        if distance(shift) > tolerance.max(AGREEMENT * reference_stars[n].variance.sqrt()) {
+            star_matches[n].gain = 0.0;
             continue;
         }
-        let (terms, weight) = (terms_at(shape, place), 1.0 / (anchors[n].variance + VARIANCE_FLOOR));
+        let (terms, weight) = (terms_at(shape, place), 1.0 / (reference_stars[n].variance + VARIANCE_FLOOR));
         let row: [f32; TERMS + 2] =
             from_fn(|i| if i < TERMS { terms[i] } else { shift[i - TERMS] - centre[i - TERMS] });
         for (sums, value) in sums.iter_mut().zip(row) {
@@ -75,7 +79,7 @@ fn fit(
     if agreeing == 0 {
         return [0.0; 2];
     }
-    let shift = solve_nested(&mut sums, agreeing, bend);
+    let shift = solve_nested(&mut sums, agreeing, distortion);
     from_fn(|axis| centre[axis] + shift[axis])
 }
 
@@ -84,7 +88,7 @@ fn terms_of(degree: u32) -> usize {
 }
 
 /// One Cholesky factorisation solves every degree, and says how much each further term explains.
-fn solve_nested(sums: &mut NormalEquations, anchors: usize, bend: &mut Distortion) -> [f32; 2] {
+fn solve_nested(sums: &mut NormalEquations, reference_stars: usize, distortion: &mut Distortion) -> [f32; 2] {
     let (total_weight, squares) = (sums[0][0], sums[TERMS][TERMS] + sums[TERMS + 1][TERMS + 1]);
     for term in 0..TERMS {
         let pivot =
@@ -101,13 +105,13 @@ fn solve_nested(sums: &mut NormalEquations, anchors: usize, bend: &mut Distortio
     };
 
     let mut terms = 1;
-    for degree in (1..=3).filter(|&degree| anchors >= 2 * terms_of(degree) + 2) {
+    for degree in (1..=3).filter(|&degree| reference_stars >= 2 * terms_of(degree) + 2) {
         let more = terms_of(degree);
         let (gained, left) = (explained(more) - explained(terms), squares - explained(more));
         let needed = gained > LEAST_BEND * LEAST_BEND * total_weight
-            && gained * (anchors - more) as f32 > LEAST_BEND_RATIO * left * (more - terms) as f32;
-        if needed || degree <= bend.degree {
-            (terms, bend.degree) = (more, bend.degree.max(degree));
+            && gained * (reference_stars - more) as f32 > LEAST_BEND_RATIO * left * (more - terms) as f32;
+        if needed || degree <= distortion.degree {
+            (terms, distortion.degree) = (more, distortion.degree.max(degree));
         }
     }
 
@@ -117,7 +121,7 @@ fn solve_nested(sums: &mut NormalEquations, anchors: usize, bend: &mut Distortio
             let known: f32 = (term + 1..terms).map(|later| sums[term][later] * change[later]).sum();
             change[term] = (sums[term][TERMS + axis] - known) / sums[term][term];
         }
-        (1..terms).for_each(|term| bend.coefficients[axis][term] += change[term]);
+        (1..terms).for_each(|term| distortion.coefficients[axis][term] += change[term]);
         change[0]
     })
 }

@@ -28,23 +28,23 @@ const LEAST_GAIN: f32 = 0.05;
 /// The pixels around an anchor's expected place, less the sky and in units of the noise.
 type SearchWindow = [[f32; WINDOW]; WINDOW];
 
-/// Looks for `anchor` where the state expects it.
+/// Looks for `reference_star` where the state expects it.
 #[multiversion(targets("x86_64+avx2"))]
-pub fn follow(anchor: &ReferenceStar, image: ImageView, state: &FrameState) -> StarMatch {
+pub fn follow(reference_star: &ReferenceStar, image: ImageView, state: &FrameState) -> StarMatch {
     let pose = expected_pose(state);
-    let shift: [f32; 2] = from_fn(|axis| (pose[axis] - state.cue.reference.pose[axis]) as f32);
-    let place = from_fn(|axis| (anchor.corner[axis] + PATCH as i32 / 2) as f32 + shift[axis]);
-    let bent = expected_bend(state).at(image.shape, place);
-    let expected = [shift[0] + bent[0], shift[1] + bent[1]];
+    let shift: [f32; 2] = from_fn(|axis| (pose[axis] - state.params.reference.pose[axis]) as f32);
+    let place = from_fn(|axis| (reference_star.corner[axis] + PATCH as i32 / 2) as f32 + shift[axis]);
+    let is_distorted = expected_bend(state).at(image.shape, place);
+    let expected = [shift[0] + is_distorted[0], shift[1] + is_distorted[1]];
     let whole = expected.map(f32::round_ties_even);
-    let corner: [i32; 2] = from_fn(|axis| anchor.corner[axis].saturating_add(whole[axis] as i32));
+    let corner: [i32; 2] = from_fn(|axis| reference_star.corner[axis].saturating_add(whole[axis] as i32));
     let Some(window) = cut_window(image, corner, state) else { return StarMatch::default() };
 
-    let found = refine(anchor, &window, from_fn(|axis| expected[axis] - whole[axis]), state.noise)
-        .or_else(|| refine(anchor, &window, best_match(anchor, &window), state.noise));
+    let found = refine(reference_star, &window, from_fn(|axis| expected[axis] - whole[axis]), state.noise)
+        .or_else(|| refine(reference_star, &window, best_match(reference_star, &window), state.noise));
     match found {
-        Some(sighting) => {
-            StarMatch { offset: from_fn(|axis| whole[axis] + sighting.offset[axis]), ..sighting }
+        Some(star_match) => {
+            StarMatch { offset: from_fn(|axis| whole[axis] + star_match.offset[axis]), ..star_match }
         }
         None => StarMatch { in_view: 1, ..StarMatch::default() },
     }
@@ -81,23 +81,24 @@ fn cut_window(image: ImageView, corner: [i32; 2], state: &FrameState) -> Option<
 
 #[inline(always)]
 fn refine(
-    anchor: &ReferenceStar,
+    reference_star: &ReferenceStar,
     window: &SearchWindow,
     mut offset: [f32; 2],
     noise: f32,
 ) -> Option<StarMatch> {
     for _ in 0..MOST_STEPS {
         let patch = smoothed(window, offset);
-        let gain = dot(&anchor.gain, &patch);
+        let gain = dot(&reference_star.gain, &patch);
         if gain.is_nan() || gain * noise < LEAST_GAIN {
             return None;
         }
-        let step = [dot(&anchor.offset[0], &patch) / gain, dot(&anchor.offset[1], &patch) / gain];
+        let step =
+            [dot(&reference_star.offset[0], &patch) / gain, dot(&reference_star.offset[1], &patch) / gain];
         offset = from_fn(|axis| (offset[axis] + step[axis].clamp(-1.0, 1.0)).clamp(-REACH, REACH));
         if step.iter().all(|step| step.abs() < SETTLED) {
-            let blur = dot(&anchor.blur, &patch) / gain;
-            let sighting = StarMatch { offset, gain: gain * noise, blur, in_view: 1 };
-            return (likeness(anchor, &patch) > LEAST_LIKENESS).then_some(sighting);
+            let blur = dot(&reference_star.blur, &patch) / gain;
+            let star_match = StarMatch { offset, gain: gain * noise, blur, in_view: 1 };
+            return (likeness(reference_star, &patch) > LEAST_LIKENESS).then_some(star_match);
         }
     }
     None
@@ -105,13 +106,14 @@ fn refine(
 
 /// The correlation coefficient.
 #[inline(always)]
-fn likeness(anchor: &ReferenceStar, patch: &StarPatch) -> f32 {
+fn likeness(reference_star: &ReferenceStar, patch: &StarPatch) -> f32 {
     let sum = dot(patch, &[1.0; PATCH * PATCH]);
-    dot(&anchor.shape, patch) / (dot(patch, patch) - sum * sum / (PATCH * PATCH) as f32).max(1.0).sqrt()
+    dot(&reference_star.shape, patch)
+        / (dot(patch, patch) - sum * sum / (PATCH * PATCH) as f32).max(1.0).sqrt()
 }
 
 #[inline(always)]
-fn best_match(anchor: &ReferenceStar, window: &SearchWindow) -> [f32; 2] {
+fn best_match(reference_star: &ReferenceStar, window: &SearchWindow) -> [f32; 2] {
     let mut best = (f32::NEG_INFINITY, [0.0; 2]);
     for top in BORDER - SEARCH..=BORDER + SEARCH {
         for left in BORDER - SEARCH..=BORDER + SEARCH {
@@ -119,7 +121,7 @@ fn best_match(anchor: &ReferenceStar, window: &SearchWindow) -> [f32; 2] {
             for (row, source) in patch.chunks_exact_mut(PATCH).zip(&window[top..]) {
                 row.copy_from_slice(&source[left..][..PATCH]);
             }
-            let likeness = likeness(anchor, &patch);
+            let likeness = likeness(reference_star, &patch);
             if likeness > best.0 {
                 best = (likeness, [left, top].map(|start| start as f32 - BORDER as f32));
             }

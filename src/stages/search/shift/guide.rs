@@ -84,7 +84,8 @@ pub struct ReferenceManager {
     /// The index of the frame that the reference was last taken from, or looked for in.
     taken_at: u64,
     #[serde(with = "crate::core::packed")]
-    anchors: Vec<ReferenceStar>,
+    #[serde(rename = "anchors")]
+    reference_stars: Vec<ReferenceStar>,
     lock: RegistrationMode,
     thumbnail: Option<Thumbnail>,
     /// The latest frames' trouble, and how many in a row have had it. Frames that never arrive break no spell.
@@ -103,7 +104,7 @@ impl ReferenceManager {
                 ..ReferenceFrameStats::default()
             },
             taken_at: 0,
-            anchors: Vec::new(),
+            reference_stars: Vec::new(),
             lock: RegistrationMode::Awaited,
             thumbnail: None,
             spell: None,
@@ -119,19 +120,19 @@ impl ReferenceManager {
     /// The pose of a frame that was placed against the current reference.
     pub fn pose(&self, shape: Shape, state: &FrameState) -> Pose {
         let ([dx, dy], [base_dx, base_dy]) = (state.pose, self.reference.pose);
-        if self.base.is_none() && state.bend.degree == 0 {
+        if self.base.is_none() && state.distortion.degree == 0 {
             return Pose::shifted(dx, dy);
         }
         let base = self.base.unwrap_or(Pose::shifted(base_dx, base_dy));
         Pose::fitted(shape, |[x, y]| {
-            let [bent_x, bent_y] = state.bend.at(shape, [x as f32, y as f32]).map(f64::from);
+            let [bent_x, bent_y] = state.distortion.at(shape, [x as f32, y as f32]).map(f64::from);
             base.to_stars(x - (dx - base_dx) - bent_x, y - (dy - base_dy) - bent_y)
         })
     }
 
     /// The patches to follow.
-    pub fn anchors(&self) -> &[ReferenceStar] {
-        &self.anchors
+    pub fn reference_stars(&self) -> &[ReferenceStar] {
+        &self.reference_stars
     }
 
     /// Whether there is nothing to lock on, as under cloud.
@@ -166,11 +167,11 @@ impl ReferenceManager {
             return RecoveryAction::Blind;
         }
         let never_found = self.reference(index).age <= 1 && self.lock != RegistrationMode::Stars;
-        if (never_found || self.anchors.len() < DOUBTFUL_ANCHORS) && !is_star_field(&choices) {
+        if (never_found || self.reference_stars.len() < DOUBTFUL_ANCHORS) && !is_star_field(&choices) {
             self.taken_at = index;
             return self.adopt(RegistrationMode::Wary, Vec::new(), image, state);
         }
-        let starry = is_star_field(&choices) && 3 * choices.len() >= self.anchors.len();
+        let starry = is_star_field(&choices) && 3 * choices.len() >= self.reference_stars.len();
         if starry || self.extend_spell(RegistrationFailure::Strange) >= PATIENCE {
             RecoveryAction::NewField
         } else {
@@ -254,28 +255,32 @@ impl ReferenceManager {
             self.reference.star_sigma = median(choices.iter().filter_map(|choice| choice.star_sigma));
         }
         self.lock = lock;
-        if !self.anchors.is_empty() && state.transparency > 0.0 {
+        if !self.reference_stars.is_empty() && state.transparency > 0.0 {
             self.reference.transparency = state.transparency;
         }
         if lock == RegistrationMode::Held {
             choices.clear();
         }
-        if self.base.is_some() || state.bend.degree > 0 {
+        if self.base.is_some() || state.distortion.degree > 0 {
             self.base = Some(self.pose(image.shape, state).tamed(image.shape));
         }
-        self.anchors = choices.into_iter().map(|choice| choice.anchor).collect();
-        self.reference.anchors = self.anchors.len() as u32;
+        self.reference_stars = choices.into_iter().map(|choice| choice.reference_star).collect();
+        self.reference.reference_stars = self.reference_stars.len() as u32;
         self.reference.pose = state.pose;
-        if self.anchors.is_empty() {
+        if self.reference_stars.is_empty() {
             if self.is_adrift() {
                 warn!("there is nothing to lock on, so the field is taken to hold still");
             }
             self.thumbnail = None;
         } else {
-            debug!(anchors = self.anchors.len(), star_sigma = self.reference.star_sigma, "new reference");
+            debug!(
+                reference_stars = self.reference_stars.len(),
+                star_sigma = self.reference.star_sigma,
+                "new reference"
+            );
             self.thumbnail = Some(Thumbnail::new(image, state.sky, state.noise));
         }
-        if state.bend.degree > 0 { RecoveryAction::Rebase } else { RecoveryAction::Retry }
+        if state.distortion.degree > 0 { RecoveryAction::Rebase } else { RecoveryAction::Retry }
     }
 
     /// A 16-bit file may clip at 4095, so the pixels are trusted before the type.

@@ -27,7 +27,7 @@ const HOT: u32 = 128;
 const MEMORY: u64 = 16;
 
 /// The share in the evidence, in 256ths, of the frame that follows `earlier` others.
-pub fn lesson(earlier: u64) -> u32 {
+pub fn hot_pixel_weight(earlier: u64) -> u32 {
     (256 / (earlier + 1).min(MEMORY)) as u32
 }
 
@@ -37,12 +37,12 @@ struct HotPixelTest {
     most_spread: f32,
     sky: f32,
     least_depth: f32,
-    lesson: u32,
+    hot_pixel_weight: u32,
 }
 
 impl HotPixelTest {
     fn new(state: &FrameState) -> Self {
-        let sigma = state.cue.reference.star_sigma.max(SHARPEST_STAR);
+        let sigma = state.params.reference.star_sigma.max(SHARPEST_STAR);
         let fall = (-0.5 / (sigma * sigma)).exp();
         let most_spread = SPREAD_SHARE * fall / (1.0 + fall);
         Self {
@@ -50,7 +50,7 @@ impl HotPixelTest {
             most_spread,
             sky: state.sky,
             least_depth: PIT_SIGMA * state.noise,
-            lesson: state.cue.lesson,
+            hot_pixel_weight: state.params.hot_pixel_weight,
         }
     }
 
@@ -72,7 +72,7 @@ impl HotPixelTest {
         } else {
             0
         };
-        let after = (before * (256 - self.lesson) + target * self.lesson) >> 8;
+        let after = (before * (256 - self.hot_pixel_weight) + target * self.hot_pixel_weight) >> 8;
         *evidence = after as u8;
         let pit = (side - centre > self.least_depth) & (self.sky - centre > self.least_depth);
         (after > HOT) | pit
@@ -118,10 +118,10 @@ fn judge_row(
         .array_windows()
         .zip(image.row(y).array_windows())
         .zip(image.row(y + 1).array_windows());
-    for (((&[nw, n, ne], &[w, centre, e]), &[sw, s, se]), (verdict, evidence)) in
+    for (((&[nw, n, ne], &[w, centre, e]), &[sw, s, se]), (registration, evidence)) in
         rows.zip(verdicts[1..].iter_mut().zip(&mut evidence[1..]))
     {
-        *verdict = judge.judge(centre, [n, w, e, s], [nw, ne, sw, se], evidence);
+        *registration = judge.judge(centre, [n, w, e, s], [nw, ne, sw, se], evidence);
     }
     cpu::positions(verdicts, |is_blank| is_blank)
 }

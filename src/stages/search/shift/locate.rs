@@ -41,8 +41,8 @@ const BLIND_RATE: f32 = 0.01;
 /// The host's hint, or the last pose plus the median of the last three steps, which ignores a knock.
 #[inline(always)]
 pub fn expected_pose(state: &FrameState) -> [f64; 2] {
-    if state.cue.hinted != 0 {
-        return state.cue.hint;
+    if state.params.hinted != 0 {
+        return state.params.hint;
     }
     from_fn(|axis| {
         let [a, b, c] = state.steps.map(|step| step[axis]);
@@ -53,18 +53,18 @@ pub fn expected_pose(state: &FrameState) -> [f64; 2] {
 /// The host's hint, or the last frame's bend.
 #[inline(always)]
 pub fn expected_bend(state: &FrameState) -> Distortion {
-    if state.cue.hinted != 0 { state.cue.bend_hint } else { state.bend }
+    if state.params.hinted != 0 { state.params.distortion_hint } else { state.distortion }
 }
 
 /// Sets the state's pose, bend, seeing, transparency and verdict.
 pub fn locate(
     shape: Shape,
     sky: &[MeshCell],
-    anchors: &[ReferenceStar],
-    sightings: &mut [StarMatch],
+    reference_stars: &[ReferenceStar],
+    star_matches: &mut [StarMatch],
     state: &mut FrameState,
 ) {
-    let reference = state.cue.reference;
+    let reference = state.params.reference;
     let flooded = state.usual_noise > 0.0 && state.noise > FLOODED * state.usual_noise;
     let clear = sky.iter().filter(|cell| !is_flooded(cell, state)).count() as f32 / sky.len() as f32;
     let partly_flooded = clear < MOSTLY_CLEAR * state.usual_clear;
@@ -73,68 +73,68 @@ pub fn locate(
         state.usual_noise = adapted(state.usual_noise, state.noise, flooded);
         state.usual_clear = adapted(state.usual_clear, clear, partly_flooded);
     }
-    state.verdict = if flooded || partly_flooded || state.sky > WASHED_OUT * reference.saturation {
+    state.registration = if flooded || partly_flooded || state.sky > WASHED_OUT * reference.saturation {
         RegistrationStatus::BLIND
-    } else if anchors.is_empty() {
+    } else if reference_stars.is_empty() {
         (state.star_sigma, state.transparency) = (reference.star_sigma, reference.transparency);
-        state.bend = Distortion::default();
+        state.distortion = Distortion::default();
         // Any frame may be the one in which the cloud lifts.
         if reference.quantum == 0.0 || reference.age > 0 {
             RegistrationStatus::STALE
         } else {
-            RegistrationStatus::CLEAR
+            RegistrationStatus::REGISTERED
         }
     } else {
-        place(shape, anchors, sightings, state)
+        place(shape, reference_stars, star_matches, state)
     };
 }
 
 fn is_flooded(cell: &MeshCell, state: &FrameState) -> bool {
-    cell.level > WASHED_OUT * state.cue.reference.saturation
+    cell.level > WASHED_OUT * state.params.reference.saturation
         || (cell.noise > FLOODED * state.noise && cell.level > state.sky + GLOW_SIGMA * state.noise)
 }
 
 fn place(
     shape: Shape,
-    anchors: &[ReferenceStar],
-    sightings: &mut [StarMatch],
+    reference_stars: &[ReferenceStar],
+    star_matches: &mut [StarMatch],
     state: &mut FrameState,
 ) -> RegistrationStatus {
-    let (reference, mut bend) = (state.cue.reference, expected_bend(state));
-    let shift = agree(shape, anchors, sightings, &mut bend);
-    let found = || sightings.iter().filter(|sighting| sighting.found());
+    let (reference, mut distortion) = (state.params.reference, expected_bend(state));
+    let shift = agree(shape, reference_stars, star_matches, &mut distortion);
+    let found = || star_matches.iter().filter(|star_match| star_match.found());
     let (agreeing, in_view) =
-        (found().count(), sightings.iter().filter(|sighting| sighting.in_view != 0).count());
+        (found().count(), star_matches.iter().filter(|star_match| star_match.in_view != 0).count());
     // A few that agree are less likely to be an accident where the field was expected than where it was sought.
     let share = match agreeing {
         QUORUM.. => 4,
-        3.. if state.cue.hinted == 0 => 3,
+        3.. if state.params.hinted == 0 => 3,
         _ => 2,
     };
     if agreeing < 2 || share * agreeing <= in_view {
-        trace!(?sightings, "the anchors do not agree");
+        trace!(?star_matches, "the anchors do not agree");
         return RegistrationStatus::LOST;
     }
 
     let pose = from_fn(|axis| reference.pose[axis] + f64::from(shift[axis]));
     state.steps = [from_fn(|axis| (pose[axis] - state.pose[axis]) as f32), state.steps[0], state.steps[1]];
-    (state.pose, state.bend) = (pose, bend);
-    let (gain, variance) = (median(found().map(|sighting| sighting.gain)), reference.star_sigma.powi(2));
-    let blurred = variance + median(found().map(|sighting| sighting.blur));
+    (state.pose, state.distortion) = (pose, distortion);
+    let (gain, variance) = (median(found().map(|star_match| star_match.gain)), reference.star_sigma.powi(2));
+    let blurred = variance + median(found().map(|star_match| star_match.blur));
     state.star_sigma = blurred.clamp(LEAST_BLUR * variance, MOST_BLUR * variance).sqrt();
     state.transparency = gain * reference.transparency;
     let clouded = state.transparency < CLOUDED * state.usual_transparency;
     state.usual_transparency = adapted(state.usual_transparency, state.transparency, clouded);
 
     let corner =
-        |n: usize| bend.at(shape, [n % 2 * shape.width, n / 2 * shape.height].map(|edge| edge as f32));
-    let bent = (0..4).map(corner).any(|[dx, dy]| dx.hypot(dy) > MOST_BEND);
-    let moved_on = reference.age >= LEAST_AGE && (bent || 3 * in_view < 2 * anchors.len());
+        |n: usize| distortion.at(shape, [n % 2 * shape.width, n / 2 * shape.height].map(|edge| edge as f32));
+    let is_distorted = (0..4).map(corner).any(|[dx, dy]| dx.hypot(dy) > MOST_BEND);
+    let moved_on = reference.age >= LEAST_AGE && (is_distorted || 3 * in_view < 2 * reference_stars.len());
     let outdated = reference.age >= RETRY_AGE && 2 * agreeing < in_view && gain > CLEAR_SKY;
     match (clouded, moved_on || outdated) {
         (true, _) => RegistrationStatus::BLIND,
         (false, true) => RegistrationStatus::STALE,
-        (false, false) => RegistrationStatus::CLEAR,
+        (false, false) => RegistrationStatus::REGISTERED,
     }
 }
 

@@ -26,7 +26,7 @@ use crate::stages::common::mesh::MeshKind;
 use crate::stages::common::workspace::{CpuFrame, CudaFrame};
 use crate::stages::common::{CpuStage, CudaStage, Pass};
 pub use guide::{PixelRange, RecoveryAction, ReferenceManager};
-pub use hot_pixels::{SHARPEST_STAR, lesson};
+pub use hot_pixels::{SHARPEST_STAR, hot_pixel_weight};
 
 /// Follows the field through shifts, rotation and lens distortion, and blanks hot pixels.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -69,29 +69,29 @@ impl CpuStage for Cpu {
         frame.sky.measure(
             ImageView::new(&frame.image, frame.shape),
             MeshKind::Sky,
-            frame.state.cue.noise_floor,
+            frame.state.params.noise_floor,
         );
         (frame.state.sky, frame.state.noise) = (frame.sky.typical.level, frame.sky.typical.noise);
         if self.mask_hot_pixels {
             hot_pixels::mask(&mut frame.image, frame.shape, &frame.state, &mut self.evidence);
         }
-        if pass != Pass::Survey {
+        if pass != Pass::HotPixelScan {
             let image = ImageView::new(&frame.image, frame.shape);
-            let anchors = frame.anchors.par_iter().with_min_len(8);
-            anchors
-                .map(|anchor| follow::follow(anchor, image, &frame.state))
-                .collect_into_vec(&mut frame.sightings);
+            let reference_stars = frame.reference_stars.par_iter().with_min_len(8);
+            reference_stars
+                .map(|reference_star| follow::follow(reference_star, image, &frame.state))
+                .collect_into_vec(&mut frame.star_matches);
             locate::locate(
                 frame.shape,
                 &frame.sky.cells,
-                &frame.anchors,
-                &mut frame.sightings,
+                &frame.reference_stars,
+                &mut frame.star_matches,
                 &mut frame.state,
             );
         }
     }
 
-    fn kept(&mut self) -> Vec<&mut [u8]> {
+    fn persistent(&mut self) -> Vec<&mut [u8]> {
         vec![&mut self.evidence]
     }
 }
@@ -101,7 +101,7 @@ impl CpuStage for Cpu {
 #[derive(Clone, Copy)]
 pub struct Cuda {
     evidence: DevicePointer<u8>,
-    anchors: u32,
+    reference_stars: u32,
     mask_hot_pixels: u32,
 }
 
@@ -110,8 +110,8 @@ impl Cuda {
     pub fn new(config: &Config, shape: Shape, arena: &mut cuda::CudaArena) -> Result<Self> {
         let pixels = if config.mask_hot_pixels { shape.pixels() } else { 0 };
         Ok(Self {
-            evidence: arena.kept(pixels)?,
-            anchors: config.anchors,
+            evidence: arena.persistent(pixels)?,
+            reference_stars: config.anchors,
             mask_hot_pixels: config.mask_hot_pixels.into(),
         })
     }
@@ -130,12 +130,12 @@ impl CudaStage for Cuda {
         if self.mask_hot_pixels != 0 {
             // SAFETY: `Self` mirrors the kernels' struct, and its planes have the frame's shape.
             unsafe { gpu.launch("shift_hot_pixels", LaunchGrid::panes(frame.shape()), *frame, *self) }?;
-            frame.decoded_into(frame.guide_image);
+            frame.decoded_into(frame.registration_image);
         }
-        if pass != Pass::Survey {
-            // SAFETY: as above; there are at most `MAX_ANCHORS` anchors.
+        if pass != Pass::HotPixelScan {
+            // SAFETY: as above; there are at most `MAX_REFERENCE_STARS` anchors.
             unsafe {
-                gpu.launch("shift_follow", LaunchGrid::blocks(self.anchors as usize), *frame, *self)?;
+                gpu.launch("shift_follow", LaunchGrid::blocks(self.reference_stars as usize), *frame, *self)?;
                 gpu.launch("shift_locate", LaunchGrid::blocks(1), *frame, *self)?;
             }
         }

@@ -57,13 +57,13 @@ impl StackCandidate {
 
 /// Narrows the sweep's lines down from a plot and a fan to about a pixel.
 pub fn sharpen(
-    shelf: &dyn FrameStore,
+    frame_store: &dyn FrameStore,
     window: &StackWindow,
     lines: &[LinearMotion],
 ) -> Result<Vec<CandidateSeed>> {
     let (blocks, frames) = (window.blocks(window.frames.clone()), window.surroundings());
     let aim = |line: &LinearMotion| piles(window.exposures, &blocks, line);
-    look(shelf, lines, aim, |line, layers| {
+    look(frame_store, lines, aim, |line, layers| {
         let nudge = rough_line(layers, window.time(), window.duration());
         let line = nudged(line, &nudge, &window.exposures[window.frames.clone()]);
         CandidateSeed { line, frames: frames.clone(), is_anchored: false }
@@ -72,13 +72,13 @@ pub fn sharpen(
 
 /// Fits each lead. One with too few frames gives nothing.
 pub fn fit(
-    shelf: &dyn FrameStore,
+    frame_store: &dyn FrameStore,
     window: &StackWindow,
     leads: &[CandidateSeed],
 ) -> Result<Vec<Option<StackCandidate>>> {
     let aim = |lead: &CandidateSeed| piles(window.exposures, &window.blocks(lead.frames.clone()), &lead.line);
     let ring = (RING_SIGMAS * window.star_sigma()).min(WIDEST_RING);
-    look(shelf, leads, aim, |lead, layers| {
+    look(frame_store, leads, aim, |lead, layers| {
         let shortest =
             ((SHORTEST_STRETCH * window.full as f64) as usize).min(lead.frames.len()).max(TOO_FEW + 1);
         let stretch = |nudge: &LinearMotion| best_stretch(layers, nudge, shortest, lead.is_anchored);

@@ -121,16 +121,16 @@ impl CpuStage for Cpu {
         }
     }
 
-    fn kept(&mut self) -> Vec<&mut [u8]> {
+    fn persistent(&mut self) -> Vec<&mut [u8]> {
         let receipt = bytemuck::bytes_of_mut(&mut self.receipt);
         vec![bytemuck::cast_slice_mut(&mut self.signal), &mut self.weight, receipt]
     }
 
-    fn findings(&self) -> Option<&[u32]> {
+    fn stage_output(&self) -> Option<&[u32]> {
         Some(bytemuck::cast_slice(std::slice::from_ref(&self.receipt)))
     }
 
-    fn shelf(&self) -> Option<Box<dyn FrameStore + '_>> {
+    fn frame_store(&self) -> Option<Box<dyn FrameStore + '_>> {
         Some(Box::new(self))
     }
 }
@@ -146,12 +146,13 @@ impl FrameStore for &Cpu {
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn add_up(shelf: &Cpu, pile: &[StampCorner]) -> CoaddStamp {
+fn add_up(frame_store: &Cpu, pile: &[StampCorner]) -> CoaddStamp {
     let mut stamp = CoaddStamp::zeroed();
     for &corner in pile {
-        let starts = (shelf.shelving.start(corner)..).step_by(shelf.shelving.pitch());
+        let starts = (frame_store.shelving.start(corner)..).step_by(frame_store.shelving.pitch());
         for ((signals, weights), start) in stamp.signal.iter_mut().zip(&mut stamp.weight).zip(starts) {
-            let (signal, weight) = (&shelf.signal[start..][..STAMP], &shelf.weight[start..][..STAMP]);
+            let (signal, weight) =
+                (&frame_store.signal[start..][..STAMP], &frame_store.weight[start..][..STAMP]);
             for x in 0..STAMP {
                 signals[x] = signals[x].wrapping_add(signal[x].into());
                 weights[x] = weights[x].wrapping_add(weight[x].into());

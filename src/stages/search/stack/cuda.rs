@@ -69,9 +69,9 @@ impl Cuda {
         Ok(Self {
             planes: StackArgs {
                 shelving,
-                signal: arena.kept(shelving.length())?,
-                weight: arena.kept(shelving.length())?,
-                receipt: arena.kept(1)?,
+                signal: arena.persistent(shelving.length())?,
+                weight: arena.persistent(shelving.length())?,
+                receipt: arena.persistent(1)?,
             },
             sweep: VelocitySearchArgs {
                 frames: arena.zeros(config.window())?,
@@ -117,11 +117,11 @@ impl CudaStage for Cuda {
         }
     }
 
-    fn findings(&self) -> Option<(DevicePointer<u32>, usize)> {
+    fn stage_output(&self) -> Option<(DevicePointer<u32>, usize)> {
         Some((self.planes.receipt.cast(), size_of::<StoredFrameInfo>() / size_of::<u32>()))
     }
 
-    fn shelf<'a>(&self, transfer: &'a GpuStreams) -> Option<Box<dyn FrameStore + 'a>> {
+    fn frame_store<'a>(&self, transfer: &'a GpuStreams) -> Option<Box<dyn FrameStore + 'a>> {
         Some(Box::new(CudaFrameStore { stage: *self, transfer }))
     }
 }

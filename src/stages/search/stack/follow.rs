@@ -255,7 +255,7 @@ fn trim(track: &mut Track) {
 
 /// Gives each object the points of the frames in which it has been seen since its last.
 pub fn measure(
-    shelf: &dyn FrameStore,
+    frame_store: &dyn FrameStore,
     all: &mut [StackedObject],
     exposures: &[StoredFrame],
     layout: &ImageLayout,
@@ -270,7 +270,7 @@ pub fn measure(
         };
         layers.iter().map(reading).collect()
     };
-    let readings = look(shelf, all, |followed| followed.piles(exposures), read)?;
+    let readings = look(frame_store, all, |followed| followed.piles(exposures), read)?;
     for (followed, readings) in all.iter_mut().zip(readings) {
         for (time, light, summit) in readings {
             (followed.measured, followed.light) = (time, followed.light + light);

@@ -91,7 +91,7 @@ impl CandidateFilter<'_> {
     /// Measures the noise of each candidate's sum, and drops those that something motionless explains as well.
     pub fn prove(
         &self,
-        shelf: &dyn FrameStore,
+        frame_store: &dyn FrameStore,
         candidates: Vec<StackCandidate>,
     ) -> Result<Vec<AcceptedCandidate>> {
         let exposures = self.window.exposures;
@@ -107,7 +107,7 @@ impl CandidateFilter<'_> {
             });
             stills.into_iter().chain(controls).collect()
         };
-        let verdicts = look(shelf, &candidates, aim, |candidate, layers| {
+        let verdicts = look(frame_store, &candidates, aim, |candidate, layers| {
             let (stills, controls) = layers.split_at(StationarySource::BOTH.len());
             let rival = |(still, layer): (StationarySource, &Coadd)| {
                 let passed =

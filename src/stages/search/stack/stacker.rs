@@ -63,9 +63,15 @@ impl StackSearch {
     }
 
     /// Notes a frame that the stage has shelved, with its findings and its pose in working pixels.
-    pub fn add(&mut self, origin: &FrameOrigin, pose: Pose, star_sigma: f32, findings: &[u32]) -> Result<()> {
+    pub fn add(
+        &mut self,
+        origin: &FrameOrigin,
+        pose: Pose,
+        star_sigma: f32,
+        stage_output: &[u32],
+    ) -> Result<()> {
         let receipt: &StoredFrameInfo =
-            bytemuck::try_cast_slice(findings).ok().and_then(<[_]>::first).context("no receipt")?;
+            bytemuck::try_cast_slice(stage_output).ok().and_then(<[_]>::first).context("no receipt")?;
         let star_sigma = f64::from(or_zero(star_sigma)).clamp(STAR_SIGMAS[0], STAR_SIGMAS[1]);
         let FrameOrigin { index, time, row_time, .. } = *origin;
         self.clock.observe(index, stamp(origin), origin.exposure);
@@ -88,7 +94,7 @@ impl StackSearch {
     /// Gives nothing while there are too few frames. Fails if the speed is per second and the frames have no times.
     pub fn search(
         &mut self,
-        shelf: &dyn FrameStore,
+        frame_store: &dyn FrameStore,
         layout: &ImageLayout,
         is_last: bool,
     ) -> Result<Option<StackResult>> {
@@ -107,9 +113,14 @@ impl StackSearch {
             let (exposures, shape, full) = (&self.exposures[..], layout.shape, self.config.window());
             let window = StackWindow { exposures, frames, shape, full, pace: timing.pace, wanted_speed };
             let false_tracks = self.config.false_tracks * self.config.hop() as f64 / 1000.0;
-            carry_on(shelf, &window, layout, &mut self.followed)?;
-            discover(shelf, &CandidateFilter { window: &window, false_tracks }, layout, &mut self.followed)?;
-            follow::measure(shelf, &mut self.followed, exposures, layout)?;
+            carry_on(frame_store, &window, layout, &mut self.followed)?;
+            discover(
+                frame_store,
+                &CandidateFilter { window: &window, false_tracks },
+                layout,
+                &mut self.followed,
+            )?;
+            follow::measure(frame_store, &mut self.followed, exposures, layout)?;
             self.speed = window.speed();
         }
         let speed = self.speed;
@@ -148,14 +159,14 @@ impl StackSearch {
 
 /// Looks for the known objects in the window's new frames.
 fn carry_on(
-    shelf: &dyn FrameStore,
+    frame_store: &dyn FrameStore,
     window: &StackWindow,
     layout: &ImageLayout,
     all: &mut [StackedObject],
 ) -> Result<()> {
     let (sought, leads): (Vec<_>, Vec<_>) =
         all.iter_mut().filter_map(|followed| followed.lead(window).map(|lead| (followed, lead))).unzip();
-    for (followed, fit) in sought.into_iter().zip(candidate::fit(shelf, window, &leads)?) {
+    for (followed, fit) in sought.into_iter().zip(candidate::fit(frame_store, window, &leads)?) {
         fit.inspect(|fit| followed.carry_on(fit, window.exposures, layout));
     }
     Ok(())
@@ -163,18 +174,18 @@ fn carry_on(
 
 /// Sweeps the window, and adds the objects that are new.
 fn discover(
-    shelf: &dyn FrameStore,
+    frame_store: &dyn FrameStore,
     judge: &CandidateFilter,
     layout: &ImageLayout,
     all: &mut Vec<StackedObject>,
 ) -> Result<()> {
     let (window, sweep) = (judge.window, judge.window.sweep());
-    let leads = candidate::sharpen(shelf, window, &window.leads(&sweep, &shelf.sweep(&sweep)?))?;
+    let leads = candidate::sharpen(frame_store, window, &window.leads(&sweep, &frame_store.sweep(&sweep)?))?;
     let is_taken = |all: &[StackedObject], candidate: &StackCandidate, block: &CandidateBlock| {
         all.iter().any(|followed| followed.lights(candidate, block, window))
     };
     let mut candidates: Vec<StackCandidate> =
-        candidate::fit(shelf, window, &leads)?.into_iter().flatten().collect();
+        candidate::fit(frame_store, window, &leads)?.into_iter().flatten().collect();
     // The first test is far cheaper than the second.
     candidates.retain(|candidate| {
         judge.is_promising(candidate, |_| false)
@@ -184,7 +195,7 @@ fn discover(
     candidates.sort_by(|a, b| b.light().significance().total_cmp(&a.light().significance()));
     let (frame, promising) = (window.exposures[window.frames.end - 1].origin.index, candidates.len());
     debug!(frame, fans = sweep.fans.len(), leads = leads.len(), promising, "swept a window");
-    for proven in judge.prove(shelf, candidates)? {
+    for proven in judge.prove(frame_store, candidates)? {
         let candidate = &proven.candidate;
         if !judge.stands(candidate, proven.scatter, |block| is_taken(all, candidate, block)) {
             continue;

@@ -15,22 +15,22 @@ use crate::stages::common::frame_store::{FrameStore, StampCorner, VelocitySearch
 /// One window of frames, in the first slots.
 pub struct TestWindow {
     config: Config,
-    shelf: Cpu,
+    frame_store: Cpu,
 }
 
 impl TestWindow {
     /// `pixel` gives the signal and the weight that are stored at a place.
     pub fn new(shape: Shape, frames: u32, pixel: impl Fn(StampCorner) -> (i8, u8) + Sync) -> Result<Self> {
         let config = Config { frames, ..Config::default() };
-        let mut shelf = cpu::CpuArena::build(|arena| Cpu::new(&config, shape, arena))?;
+        let mut frame_store = cpu::CpuArena::build(|arena| Cpu::new(&config, shape, arena))?;
         for slot in 0..frames {
-            shelf.rows(slot).for_each(|(y, signals, weights)| {
+            frame_store.rows(slot).for_each(|(y, signals, weights)| {
                 for x in 0..shape.width {
                     (signals[x], weights[x]) = pixel(StampCorner { slot, at: [x as i32, y as i32] });
                 }
             });
         }
-        Ok(Self { config, shelf })
+        Ok(Self { config, frame_store })
     }
 
     /// The search of frames that were taken at these times, in a field that holds still, up to a speed.
@@ -45,7 +45,7 @@ impl TestWindow {
             flux_unit: 1.0,
         };
         let exposures: Vec<StoredFrame> = (0..).zip(times).map(exposure).collect();
-        let (frames, shape, full) = (0..times.len(), self.shelf.shelving.shape(), self.config.window());
+        let (frames, shape, full) = (0..times.len(), self.frame_store.shelving.shape(), self.config.window());
         StackWindow { exposures: &exposures, frames, shape, full, pace: 1.0, wanted_speed: speed }.sweep()
     }
 
@@ -58,10 +58,10 @@ impl TestWindow {
 
     /// Puts the frames on a device, and works on them there.
     pub fn on<T>(&self, device: &Device, work: impl FnOnce(&dyn FrameStore) -> Result<T>) -> Result<T> {
-        let Device::Cuda(gpu) = device else { return work(&&self.shelf) };
-        let shape = self.shelf.shelving.shape();
+        let Device::Cuda(gpu) = device else { return work(&&self.frame_store) };
+        let shape = self.frame_store.shelving.shape();
         let (_memory, stage) = cuda::CudaArena::build(gpu, |arena| Cuda::new(&self.config, shape, arena))?;
         let transfer = GpuStreams::new(gpu, StreamMode::Single)?;
-        work(&stage.stocked(&self.shelf, &transfer)?)
+        work(&stage.stocked(&self.frame_store, &transfer)?)
     }
 }

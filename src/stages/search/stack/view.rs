@@ -89,7 +89,7 @@ pub struct Coadd<'a> {
 
 /// Has the piles that `aim` names for each subject summed, and gives what `read` makes of them.
 pub fn look<S: Sync, T: Send>(
-    shelf: &dyn FrameStore,
+    frame_store: &dyn FrameStore,
     subjects: &[S],
     aim: impl Fn(&S) -> Vec<CoaddSpec> + Sync,
     read: impl Fn(&S, &[Coadd]) -> T + Sync,
@@ -98,7 +98,7 @@ pub fn look<S: Sync, T: Send>(
     for subjects in subjects.chunks(SUBJECTS_AT_ONCE) {
         let piles: Vec<Vec<CoaddSpec>> = subjects.par_iter().map(&aim).collect();
         let corners: Vec<&[StampCorner]> = piles.iter().flatten().map(|pile| &pile.corners[..]).collect();
-        let stamps = shelf.add_up(&corners)?;
+        let stamps = frame_store.add_up(&corners)?;
         let mut stamps = stamps.iter();
         let views: Vec<Vec<Coadd>> = (piles.iter())
             .map(|piles| piles.iter().zip(&mut stamps).map(|(pile, stamp)| Coadd { pile, stamp }).collect())

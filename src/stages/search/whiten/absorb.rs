@@ -23,27 +23,27 @@ pub struct HistoryUpdate<'a> {
 
 impl HistoryUpdate<'_> {
     /// Replaces the recipe's slot. `scratch` is a plane that a bent frame passes through.
-    pub fn absorb(&self, ring: &mut HistoryBuffer, recipe: &TemplateModel, scratch: &mut [f32]) {
+    pub fn update_history(&self, ring: &mut HistoryBuffer, recipe: &TemplateModel, scratch: &mut [f32]) {
         let (shape, state) = (self.frame.shape, &self.frame.state);
         let excluded = self.hold.map(|hold| ring.count_masks(recipe, &self.frame.mask, hold));
         let clean = |y: usize, row: &mut [f32]| {
             self.clean_row(y, excluded.as_ref().map_or(&[], |rows| &rows[y]), row)
         };
-        let (slot, quantum) = (recipe.slot as usize, state.cue.reference.quantum);
-        if state.bend.degree == 0 {
+        let (slot, quantum) = (recipe.slot as usize, state.params.reference.quantum);
+        if state.distortion.degree == 0 {
             return ring.replace(recipe, slot, quantum, clean);
         }
         cpu::rows(scratch, shape.width).for_each(|(y, row)| clean(y, row));
         let cleaned = ImageView::new(scratch, shape);
         ring.replace(recipe, slot, quantum, |y, row| {
-            resample_row(cleaned, &state.bend, WarpDirection::Straighten, y, row)
+            resample_row(cleaned, &state.distortion, WarpDirection::Undistort, y, row)
         });
     }
 
     /// A row less its sky, with the prediction in the `excluded` columns.
     fn clean_row(&self, y: usize, excluded: &[usize], row: &mut [f32]) {
         subtract_sky(self.input, y, self.frame.sky.row(y), row);
-        let (residual, is_opening) = (self.frame.plane().row(y as i32), self.frame.state.cue.opening >= 0);
+        let (residual, is_opening) = (self.frame.plane().row(y as i32), self.frame.state.params.warm_up >= 0);
         for &x in excluded.iter().filter(|&&x| !residual[x].is_nan()) {
             // In the opening, the prediction holds the mover's later places, and rings around later cosmic rays.
             // So it may darken a pixel, and no further than to the sky.
@@ -64,7 +64,7 @@ pub fn rebase(frame: &CpuFrame, ring: &mut HistoryBuffer, recipe: &TemplateModel
         });
         let stored = ImageView::new(scratch, frame.shape);
         ring.replace(recipe, slot, 1.0, |y, row| {
-            resample_row(stored, &frame.state.bend, WarpDirection::Bend, y, row)
+            resample_row(stored, &frame.state.distortion, WarpDirection::Distort, y, row)
         });
     }
 }

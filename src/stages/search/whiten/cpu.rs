@@ -24,7 +24,7 @@ pub struct Cpu {
     recipe: TemplateModel,
     ring: HistoryBuffer,
     model: Vec<f32>,
-    /// Receives the residual, and trades places with the frame's image, so that `absorb` has both.
+    /// Receives the residual, and trades places with the frame's image, so that `update_history` has both.
     other_image: Vec<f32>,
     leftover: CpuMesh,
 }
@@ -44,7 +44,7 @@ impl Cpu {
 
     fn whiten(&mut self, frame: &mut CpuFrame) {
         let is_plain = self.config.method == TemplateMethod::Matched
-            && frame.anchors.is_empty()
+            && frame.reference_stars.is_empty()
             && is_identity(&self.recipe.kernel);
         if is_plain {
             self.subtract_mean(frame);
@@ -53,7 +53,7 @@ impl Cpu {
         }
         let Self { recipe, ring, model, other_image: residual, leftover, .. } = self;
         let (shape, model) = (frame.shape, ImageView::new(model, frame.shape));
-        leftover.measure(ImageView::new(residual, shape), MeshKind::Residual, frame.state.cue.noise_floor);
+        leftover.measure(ImageView::new(residual, shape), MeshKind::Residual, frame.state.params.noise_floor);
         frame.state.noise = leftover.typical.noise;
         variance::measure(frame, model, ImageView::new(residual, shape), leftover, recipe);
         variance::finish(frame, ring, model, leftover, recipe, residual);
@@ -62,7 +62,7 @@ impl Cpu {
 
     /// With nothing to fit, resample or bend, the model and the residual are made in one pass.
     fn subtract_mean(&mut self, frame: &CpuFrame) {
-        let (width, quantum) = (frame.shape.width, frame.state.cue.reference.quantum);
+        let (width, quantum) = (frame.shape.width, frame.state.params.reference.quantum);
         let rows = cpu::rows(&mut self.model, width).zip(self.other_image.par_chunks_mut(width));
         rows.for_each(|((y, model), residual)| {
             mean_row(&self.ring, &self.recipe, y, quantum, model);
@@ -72,15 +72,16 @@ impl Cpu {
 
     fn subtract_prediction(&mut self, frame: &CpuFrame) {
         let Self { config, recipe, ring, model, other_image: residual, .. } = self;
-        let (shape, cue) = (frame.shape, frame.state.cue);
+        let (shape, params) = (frame.shape, frame.state.params);
         let mut build_model = |method: TemplateMethod, recipe: &TemplateModel, model: &mut [f32]| {
-            if frame.state.bend.degree == 0 {
-                return combine(method, ring, recipe, cue.reference.quantum, shape, model);
+            if frame.state.distortion.degree == 0 {
+                return combine(method, ring, recipe, params.reference.quantum, shape, model);
             }
-            combine(method, ring, recipe, cue.reference.quantum, shape, residual);
+            combine(method, ring, recipe, params.reference.quantum, shape, residual);
             let straight = ImageView::new(residual, shape);
-            cpu::rows(model, shape.width)
-                .for_each(|(y, row)| resample_row(straight, &frame.state.bend, WarpDirection::Bend, y, row));
+            cpu::rows(model, shape.width).for_each(|(y, row)| {
+                resample_row(straight, &frame.state.distortion, WarpDirection::Distort, y, row)
+            });
         };
         if fit::unknowns(config) > 0 {
             build_model(TemplateMethod::Matched, recipe, model);
@@ -95,7 +96,7 @@ impl Cpu {
 
 impl CpuStage for Cpu {
     fn process(&mut self, pass: Pass, frame: &mut CpuFrame) {
-        if pass == Pass::Survey {
+        if pass == Pass::HotPixelScan {
             return;
         }
         self.recipe.begin(&self.config, frame.shape, &frame.state);
@@ -103,24 +104,24 @@ impl CpuStage for Cpu {
         if pass == Pass::Rebase {
             rebase(frame, &mut self.ring, &self.recipe, &mut self.model);
         } else if pass == Pass::Search {
-            if frame.state.cue.opening >= 0 {
+            if frame.state.params.warm_up >= 0 {
                 self.ring.replace(&self.recipe, self.recipe.slot as usize, 1.0, |_, row| row.fill(f32::NAN));
             }
             self.whiten(frame);
         }
     }
 
-    fn absorb(&mut self, pass: Pass, frame: &CpuFrame) {
+    fn update_history(&mut self, pass: Pass, frame: &CpuFrame) {
         let (input, hold) = match pass {
-            Pass::Survey | Pass::Rebase => return,
-            Pass::Prime => (frame.plane(), None),
+            Pass::HotPixelScan | Pass::Rebase => return,
+            Pass::FillHistory => (frame.plane(), None),
             Pass::Search => (ImageView::new(&self.other_image, frame.shape), Some(self.config.hold as u8)),
         };
-        HistoryUpdate { frame, input, hold }.absorb(&mut self.ring, &self.recipe, &mut self.model);
+        HistoryUpdate { frame, input, hold }.update_history(&mut self.ring, &self.recipe, &mut self.model);
         self.recipe.commit(&self.config, &frame.state);
     }
 
-    fn kept(&mut self) -> Vec<&mut [u8]> {
+    fn persistent(&mut self) -> Vec<&mut [u8]> {
         self.ring.planes().chain([bytemuck::bytes_of_mut(&mut self.recipe)]).collect()
     }
 }

@@ -10,7 +10,7 @@ use super::{Config, TemplateMethod, fit};
 use crate::backend::cuda::{CudaArena, DevicePointer, LaunchGrid, Launcher};
 use crate::core::frame::Shape;
 use crate::stages::common::mesh::CudaMesh;
-use crate::stages::common::state::MAX_ANCHORS;
+use crate::stages::common::state::MAX_REFERENCE_STARS;
 use crate::stages::common::workspace::CudaFrame;
 use crate::stages::common::{CudaStage, Pass};
 
@@ -50,7 +50,7 @@ struct WhitenArgs {
 
 /// The stage on a GPU.
 pub struct Cuda {
-    /// `process` notes the input and the pass in them, for `absorb`.
+    /// `process` notes the input and the pass in them, for `update_history`.
     arguments: Cell<WhitenArgs>,
 }
 
@@ -61,19 +61,19 @@ impl Cuda {
         ensure!(i32::try_from(cells).is_ok(), "frames of {shape} are too long and narrow for a GPU");
         let residual = arena.zeros(shape.pixels())?;
         let arguments = WhitenArgs {
-            recipe: arena.kept(1)?,
-            slots: arena.kept(cells * config.history as usize)?,
-            sum: arena.kept(cells)?,
-            count: arena.kept(cells)?,
-            held: arena.kept(cells)?,
+            recipe: arena.persistent(1)?,
+            slots: arena.persistent(cells * config.history as usize)?,
+            sum: arena.persistent(cells)?,
+            count: arena.persistent(cells)?,
+            held: arena.persistent(cells)?,
             input: residual,
             model: arena.zeros(shape.pixels())?,
             residual,
-            stamp_sums: arena.zeros(MAX_ANCHORS * unknowns * (unknowns + 1))?,
-            stamp_used: arena.zeros(MAX_ANCHORS)?,
+            stamp_sums: arena.zeros(MAX_REFERENCE_STARS * unknowns * (unknowns + 1))?,
+            stamp_used: arena.zeros(MAX_REFERENCE_STARS)?,
             tallies: arena.zeros(1)?,
             system: arena.zeros(unknowns * (unknowns + 1))?,
-            samples: arena.zeros(MAX_ANCHORS * fit::STAMP_PIXELS)?,
+            samples: arena.zeros(MAX_REFERENCE_STARS * fit::STAMP_PIXELS)?,
             leftover: CudaMesh::new(shape, arena)?,
             ridge: config.ridge,
             method: config.method,
@@ -81,7 +81,7 @@ impl Cuda {
             degree: config.degree,
             hold: config.hold,
             unknowns: unknowns as u32,
-            pass: Pass::Survey,
+            pass: Pass::HotPixelScan,
             moved_slot: 0,
         };
         Ok(Self { arguments: Cell::new(arguments) })
@@ -110,7 +110,7 @@ impl Cuda {
             self.launch("whiten_bend", LaunchGrid::any(), frame, gpu)
         };
         if unknowns > 0 {
-            self.launch("whiten_stamp_sums", LaunchGrid::blocks(MAX_ANCHORS), frame, gpu)?;
+            self.launch("whiten_stamp_sums", LaunchGrid::blocks(MAX_REFERENCE_STARS), frame, gpu)?;
             self.launch("whiten_add_stamps", LaunchGrid::warps(unknowns * (unknowns + 1)), frame, gpu)?;
             self.launch("whiten_solve", LaunchGrid::any(), frame, gpu)?;
         }
@@ -120,7 +120,7 @@ impl Cuda {
             TemplateMethod::Median => build_model("whiten_median")?,
         }
         self.launch("whiten_subtract", panes, frame, gpu)?;
-        self.launch("whiten_sample_variance", LaunchGrid::blocks(MAX_ANCHORS), frame, gpu)?;
+        self.launch("whiten_sample_variance", LaunchGrid::blocks(MAX_REFERENCE_STARS), frame, gpu)?;
         self.launch("whiten_fit_variance", LaunchGrid::single(FITTER_THREADS), frame, gpu)?;
         self.launch("whiten_finish", panes, frame, gpu)?;
         frame.image = residual;
@@ -134,7 +134,7 @@ impl Cuda {
 
 impl CudaStage for Cuda {
     fn process(&self, pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
-        if pass == Pass::Survey {
+        if pass == Pass::HotPixelScan {
             return Ok(());
         }
         self.arguments.update(|old| WhitenArgs { input: frame.image, pass, ..old });
@@ -142,14 +142,14 @@ impl CudaStage for Cuda {
         match pass {
             Pass::Search => self.whiten(frame, gpu),
             Pass::Rebase => self.rebase(frame, gpu),
-            Pass::Survey | Pass::Prime => Ok(()),
+            Pass::HotPixelScan | Pass::FillHistory => Ok(()),
         }
     }
 
-    fn absorb(&self, pass: Pass, frame: &CudaFrame, gpu: &Launcher) -> Result<()> {
+    fn update_history(&self, pass: Pass, frame: &CudaFrame, gpu: &Launcher) -> Result<()> {
         match pass {
-            Pass::Survey | Pass::Rebase => return Ok(()),
-            Pass::Prime => self.absorb_unmasked(frame, gpu)?,
+            Pass::HotPixelScan | Pass::Rebase => return Ok(()),
+            Pass::FillHistory => self.absorb_unmasked(frame, gpu)?,
             Pass::Search => gpu.rejoin()?,
         }
         let stretches = ring_shape(frame.shape()).pixels().div_ceil(STRETCH);

@@ -40,10 +40,13 @@ type BasisStamp = [f32; STAMP_PIXELS];
 
 /// The top left pixels of the stamps: those of the anchors that were found, clear of the edges.
 pub fn stamps(frame: &CpuFrame) -> Vec<[i32; 2]> {
-    let found = frame.anchors.iter().zip(&frame.sightings).filter(|(_, sighting)| sighting.found());
-    let corners = found.map(|(anchor, sighting)| {
+    let found =
+        frame.reference_stars.iter().zip(&frame.star_matches).filter(|(_, star_match)| star_match.found());
+    let corners = found.map(|(reference_star, star_match)| {
         from_fn(|axis| {
-            anchor.corner[axis] + sighting.offset[axis].round_ties_even() as i32 + (PATCH - STAMP) as i32 / 2
+            reference_star.corner[axis]
+                + star_match.offset[axis].round_ties_even() as i32
+                + (PATCH - STAMP) as i32 / 2
         })
     });
     corners
@@ -110,7 +113,7 @@ fn stamp_sums(
         let row = &mean.row(top - RADIUS as i32 + j as i32)[left as usize - RADIUS..][..SURROUND];
         from_fn(|i| row[i] * per_sigma)
     });
-    let ceiling = LINEAR_RANGE * (state.cue.reference.saturation - state.sky) * per_sigma;
+    let ceiling = LINEAR_RANGE * (state.params.reference.saturation - state.sky) * per_sigma;
     if !model.as_flattened().iter().fold(true, |linear, &value| linear & (value < ceiling)) {
         return None;
     }
@@ -144,18 +147,18 @@ fn stamp_sums(
         let mean = shifted(RADIUS, RADIUS);
         let read = |x, y| match ring.slots[slot][ring.cell(recipe, x, y)] {
             0 => f32::NAN,
-            value => value as f32 * state.cue.reference.quantum * per_sigma,
+            value => value as f32 * state.params.reference.quantum * per_sigma,
         };
         from_fn(|pixel| {
             let (x, y) = (left + (pixel % STAMP) as i32, top + (pixel / STAMP) as i32);
-            let bent = || {
+            let is_distorted = || {
                 sample(
                     frame.shape,
                     read,
-                    state.bend.source(frame.shape, WarpDirection::Bend, [x as f32, y as f32]),
+                    state.distortion.source(frame.shape, WarpDirection::Distort, [x as f32, y as f32]),
                 )
             };
-            match if state.bend.degree > 0 { bent() } else { read(x, y) } {
+            match if state.distortion.degree > 0 { is_distorted() } else { read(x, y) } {
                 _ if !recipe.uses(slot) => 0.0,
                 value if value.is_nan() => mean[pixel],
                 value => value,

@@ -5,7 +5,7 @@
 //! ```
 //!
 //! The history ([`ring`]) is fixed to the stars at whole-pixel offsets, so that only a field that
-//! turns or warps is resampled on its way in ([`absorb`]). [`combine`] makes one model of it, [`fit`] matches that model to this frame's stars,
+//! turns or warps is resampled on its way in ([`update_history`]). [`combine`] makes one model of it, [`fit`] matches that model to this frame's stars,
 //! [`subtract`] takes it away, and [`variance`] says how far each pixel of the result can be trusted.
 
 mod absorb;

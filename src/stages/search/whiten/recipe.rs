@@ -70,11 +70,11 @@ pub struct TemplateModel {
 impl TemplateModel {
     /// Places the frame in the ring, and predicts it from poses and transparencies alone.
     pub fn begin(&mut self, config: &Config, shape: Shape, state: &FrameState) {
-        self.slot = u32::try_from(state.cue.opening).unwrap_or(self.head);
+        self.slot = u32::try_from(state.params.warm_up).unwrap_or(self.head);
         self.resting = [-1; 2];
-        if state.cue.opening >= 0 {
+        if state.params.warm_up >= 0 {
             self.entries[self.slot as usize].transparency = 0.0;
-            let neighbours = [state.cue.opening - 1, state.cue.opening + 1];
+            let neighbours = [state.params.warm_up - 1, state.params.warm_up + 1];
             if self.filled().filter(|(slot, _)| !neighbours.contains(&(*slot as i32))).count() >= LEAST_AWAKE
             {
                 self.resting = neighbours.map(|slot| if slot < config.history as i32 { slot } else { -1 });

@@ -132,7 +132,7 @@ fn normal_sums(stamp: &VarianceSamples, photon: f32, mismatch: f32) -> [f32; 5] 
 /// The `light` at which either the frame or the history is no longer linear.
 #[inline(always)]
 fn ceiling(state: &FrameState, recipe: &TemplateModel) -> f32 {
-    LINEAR_RANGE * (state.cue.reference.saturation - state.sky) * recipe.gain.min(1.0) / state.noise
+    LINEAR_RANGE * (state.params.reference.saturation - state.sky) * recipe.gain.min(1.0) / state.noise
 }
 
 /// Takes the leftover sky from `residual`, blanks saturated stars, and sets the frame's weight and mask.

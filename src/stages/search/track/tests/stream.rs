@@ -150,7 +150,7 @@ impl DetectionStream {
             raw: None,
             cutouts: None,
             image_layout: None,
-            findings: Vec::new(),
+            stage_output: Vec::new(),
             rows: Vec::new(),
         }
     }
