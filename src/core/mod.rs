@@ -1,5 +1,6 @@
 //! The values that flow between all other modules. It imports none of them.
 
+pub mod append_log;
 pub mod buffer;
 pub mod cutout;
 pub mod frame;
