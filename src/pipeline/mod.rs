@@ -88,6 +88,11 @@ impl OutputConfig {
 }
 
 impl Plan {
+    /// A plan of these stages alone, which the caller vouches for.
+    pub fn from_stages(stages: Vec<stages::Config>) -> Self {
+        Self { stages, ..Self::default() }
+    }
+
     /// Reads a built-in pipeline or a file, then applies the environment, then each `TYPE.KEY=VALUE`.
     pub fn load(name_or_path: &str, overrides: &[String]) -> Result<Self, PlanError> {
         BatchPipeline::load(name_or_path, overrides)?.into_plan()
