@@ -126,6 +126,9 @@ pub fn stamp(origin: &FrameOrigin) -> Option<Timestamp> {
     origin.time.or_else(elapsed)
 }
 
+#[allow(unused_imports)]
+pub use self::stamp as timestamp_of;
+
 fn seconds_between(earlier: Timestamp, later: Timestamp) -> f64 {
     later.duration_since(earlier).as_secs_f64()
 }

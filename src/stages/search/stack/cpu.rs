@@ -36,6 +36,11 @@ impl Cpu {
         Ok(Self { shelving, signal, weight, receipt: StoredFrameInfo::default() })
     }
 
+    /// The stored frames, for the host to search.
+    pub fn frame_store(&self) -> Box<dyn FrameStore + '_> {
+        Box::new(self)
+    }
+
     fn next_receipt(&self, CpuFrame { state, scatter, .. }: &CpuFrame) -> StoredFrameInfo {
         let depth = state.transparency / state.usual_transparency * state.usual_noise / state.noise;
         let quality = if depth > 0.0 && depth.is_finite() { (depth * depth).min(BEST_QUALITY) } else { 1.0 };
@@ -131,7 +136,7 @@ impl CpuStage for Cpu {
     }
 
     fn frame_store(&self) -> Option<Box<dyn FrameStore + '_>> {
-        Some(Box::new(self))
+        Some(self.frame_store())
     }
 }
 

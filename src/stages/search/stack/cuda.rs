@@ -90,6 +90,11 @@ impl Cuda {
         })
     }
 
+    /// The stored frames, for the host to search through `streams`.
+    pub fn frame_store<'a>(&self, streams: &'a GpuStreams) -> Box<dyn FrameStore + 'a> {
+        Box::new(CudaFrameStore { stage: *self, transfer: streams })
+    }
+
     /// The shelf, with a copy of the frames of another.
     pub(super) fn stocked<'a>(self, with: &Cpu, transfer: &'a GpuStreams) -> Result<impl FrameStore + 'a> {
         ensure!(with.shelving.length() == self.planes.shelving.length(), "the shelves differ in size");
@@ -122,7 +127,7 @@ impl CudaStage for Cuda {
     }
 
     fn frame_store<'a>(&self, transfer: &'a GpuStreams) -> Option<Box<dyn FrameStore + 'a>> {
-        Some(Box::new(CudaFrameStore { stage: *self, transfer }))
+        Some(self.frame_store(transfer))
     }
 }
 

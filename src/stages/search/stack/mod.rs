@@ -26,6 +26,7 @@ pub use self::cuda::Cuda;
 pub use self::stacker::StackSearch;
 pub use self::stock::TestWindow;
 use self::window::LONGEST_WINDOW;
+pub use crate::stages::common::frame_store::FrameStore;
 use crate::stages::common::speed::{PixelSpeed, Speed};
 
 /// Sums overlapping windows of frames along every velocity, to find objects that no single frame shows.
