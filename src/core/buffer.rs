@@ -1,10 +1,11 @@
-//! Recycled host memory for frames, pinned when a GPU copies from it.
+//! Host memory: recycled buffers for frames, pinned when a GPU copies from them, and checked allocation.
 
 use std::ops::{Deref, DerefMut};
 use std::sync::Arc;
 
 use anyhow::Result;
 use crossbeam_channel::{Receiver, Sender};
+use sysinfo::System;
 
 /// A block of host memory, as words so that it can be viewed as floats.
 pub type HostBlock = Box<dyn DerefMut<Target = [u32]> + Send + Sync>;
@@ -19,14 +20,14 @@ type BlockAllocator = dyn Fn(usize) -> Result<HostBlock> + Send + Sync;
 pub struct BufferPool {
     allocate: Arc<BlockAllocator>,
     free: Receiver<HostBlock>,
-    home: Sender<HostBlock>,
+    recycle: Sender<HostBlock>,
 }
 
 impl BufferPool {
     /// A pool whose blocks come from `allocate`, which is given a count of words.
     pub fn new(allocate: impl Fn(usize) -> Result<HostBlock> + Send + Sync + 'static) -> Self {
-        let (home, free) = crossbeam_channel::unbounded();
-        Self { allocate: Arc::new(allocate), free, home }
+        let (recycle, free) = crossbeam_channel::unbounded();
+        Self { allocate: Arc::new(allocate), free, recycle }
     }
 
     /// A pool of ordinary memory.
@@ -42,7 +43,7 @@ impl BufferPool {
             Some(block) => block,
             None => (self.allocate)(words)?,
         };
-        Ok(PooledBuffer { block: Some(block), length, home: self.home.clone() })
+        Ok(PooledBuffer { block: Some(block), length, recycle: self.recycle.clone() })
     }
 }
 
@@ -50,7 +51,7 @@ impl BufferPool {
 pub struct PooledBuffer {
     block: Option<HostBlock>,
     length: usize,
-    home: Sender<HostBlock>,
+    recycle: Sender<HostBlock>,
 }
 
 impl Deref for PooledBuffer {
@@ -71,7 +72,7 @@ impl Drop for PooledBuffer {
     fn drop(&mut self) {
         if let Some(block) = self.block.take() {
             // Without a pool to return to, the block is freed.
-            let _ = self.home.send(block);
+            let _ = self.recycle.send(block);
         }
     }
 }
@@ -87,4 +88,14 @@ pub fn zeroed<T: bytemuck::Zeroable>(length: usize) -> Result<Vec<T>> {
 #[error("can't allocate {mebibytes} MiB")]
 pub struct OutOfMemory {
     mebibytes: usize,
+}
+
+/// The bytes that can be allocated without swapping.
+pub fn free_memory() -> usize {
+    let Ok(mut system) = System::new() else { return usize::MAX };
+    system.refresh_memory();
+    // A container's own use is mostly page cache, which gives way, so only its limit counts.
+    let limit = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
+    let available = if system.total_memory() == 0 { u64::MAX } else { system.available_memory() };
+    usize::try_from(available.min(limit)).unwrap_or(usize::MAX)
 }

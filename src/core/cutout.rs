@@ -2,28 +2,28 @@
 
 use bytemuck::{Pod, Zeroable};
 
-/// Levels per sigma of the noise.
+/// Quantisation levels per sigma of the noise.
 const CUTOUT_LEVELS: f32 = 8.0;
 const BLANK: i8 = i8::MIN;
 
-/// A square of the whitened frame, in the working image's pixels. The detection lies in the pixel
+/// A square of the difference image, in the working image's pixels. The detection lies in the pixel
 /// (`SIDE / 2`, `SIDE / 2`). Mirrors `Cutout` in `kernels/detect/cutout.cuh`.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
 pub struct Cutout([i8; Cutout::PIXELS]);
 
 impl Cutout {
-    /// Pixels each way.
+    /// Pixels along each side.
     pub const SIDE: usize = 16;
-    /// In all.
+    /// Pixels in the whole square.
     pub const PIXELS: usize = Self::SIDE * Self::SIDE;
     /// Stands in for one that was not taken.
     pub const BLANK: Self = Self([BLANK; Self::PIXELS]);
 
-    /// Takes the square around `place` from `sigmas`, which gives any pixel over the noise, or NaN.
+    /// Takes the square around `centre` from `sigmas`, which gives a pixel in units of the noise, or NaN.
     #[inline(always)]
-    pub fn around(place: [f32; 2], sigmas: impl Fn(i32, i32) -> f32) -> Self {
-        let [left, top] = place.map(|part| (part + 0.5).floor() as i32 - Self::SIDE as i32 / 2);
+    pub fn around(centre: [f32; 2], sigmas: impl Fn(i32, i32) -> f32) -> Self {
+        let [left, top] = centre.map(|part| (part + 0.5).floor() as i32 - Self::SIDE as i32 / 2);
         let mut cutout = Self::BLANK;
         for (y, row) in (top..).zip(cutout.0.as_chunks_mut::<{ Self::SIDE }>().0) {
             for (x, level) in (left..).zip(row) {
@@ -36,12 +36,12 @@ impl Cutout {
         cutout
     }
 
-    /// The pixels over the noise, row after row, clipped at 16 either way; NaN where blank.
+    /// The pixels in units of the noise, row after row, clipped at 16 either way; NaN where blank.
     pub fn sigmas(&self) -> [f32; Self::PIXELS] {
         self.0.map(|level| if level == BLANK { f32::NAN } else { f32::from(level) / CUTOUT_LEVELS })
     }
 
-    /// The sum of some, in sigmas of the sum's noise; NaN where all are blank.
+    /// The sum of several cutouts, in sigmas of the sum's noise; NaN where all are blank.
     pub fn stacked<'a>(cutouts: impl Iterator<Item = &'a Self>) -> [f32; Self::PIXELS] {
         let mut cells = [(0.0, 0.0f32); Self::PIXELS];
         for cutout in cutouts {

@@ -2,9 +2,11 @@
 
 use anyhow::{Result, ensure};
 
-use crate::core::frame::{Detection, Pose, Shape};
+use super::detection::Detection;
+use super::image::Shape;
+use super::pose::Pose;
 
-/// A crop and a binning, with the way back: every result is given in the input's own pixels.
+/// The crop and binning from the input frame to the working image. Results are mapped back through it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ImageLayout {
     /// The input frame's shape.
@@ -15,14 +17,14 @@ pub struct ImageLayout {
     pub corner: [usize; 2],
     /// Input pixels per working pixel, along each axis.
     pub bin: usize,
-    /// Whether there is a way back. Without one, `corner` and `bin` mean nothing.
+    /// Whether working pixels can be mapped back to the input. If not, `corner` and `bin` mean nothing.
     pub traceable: bool,
-    /// Whether `shift` has measured the frame by now.
+    /// Whether `shift` has registered the frame by this point of the plan.
     pub placed: bool,
 }
 
 impl ImageLayout {
-    /// The layout of frames that are worked on as they come.
+    /// The layout of a frame that is neither cropped nor binned.
     pub fn whole(shape: Shape) -> Self {
         Self { input: shape, shape, corner: [0; 2], bin: 1, traceable: true, placed: false }
     }
@@ -33,12 +35,12 @@ impl ImageLayout {
         Self { shape, corner, bin: self.bin * bin, ..self }
     }
 
-    /// The layout of an image whose pixels have no places in the input, such as a transform.
+    /// The layout of an image whose pixels have no positions in the input, such as a transform.
     pub fn scrambled(self, shape: Shape) -> Self {
         Self { shape, traceable: false, ..self }
     }
 
-    /// Itself, for a stage that reports positions, if it has the way back.
+    /// Refuses a layout that can't be mapped back to the input, for a stage that reports positions.
     pub fn with_positions(self) -> Result<Self> {
         ensure!(
             self.traceable,
@@ -58,14 +60,14 @@ impl ImageLayout {
         Shape { width: self.shape.width * self.bin, height: self.shape.height * self.bin }
     }
 
-    /// Where a place in the working image is in the input.
-    pub fn to_input(self, place: [f64; 2]) -> [f64; 2] {
-        [0, 1].map(|axis| self.corner[axis] as f64 + (place[axis] + 0.5) * self.bin as f64 - 0.5)
+    /// Where a position in the working image is in the input.
+    pub fn to_input(self, position: [f64; 2]) -> [f64; 2] {
+        [0, 1].map(|axis| self.corner[axis] as f64 + (position[axis] + 0.5) * self.bin as f64 - 0.5)
     }
 
-    /// Where a place in the input is in the working image.
-    pub fn to_working(self, place: [f64; 2]) -> [f64; 2] {
-        [0, 1].map(|axis| (place[axis] + 0.5 - self.corner[axis] as f64) / self.bin as f64 - 0.5)
+    /// Where a position in the input is in the working image.
+    pub fn to_working(self, position: [f64; 2]) -> [f64; 2] {
+        [0, 1].map(|axis| (position[axis] + 0.5 - self.corner[axis] as f64) / self.bin as f64 - 0.5)
     }
 
     /// A detection in the input's pixels. Binning takes means, so the flux grows too.
@@ -85,8 +87,8 @@ impl ImageLayout {
         if self.is_whole() {
             return pose;
         }
-        Pose::fitted(self.input, |place| {
-            let [x, y] = self.to_working(place);
+        Pose::fitted(self.input, |position| {
+            let [x, y] = self.to_working(position);
             self.to_input(pose.to_stars(x, y))
         })
     }
@@ -97,27 +99,27 @@ impl ImageLayout {
 pub struct StageLayouts(Vec<ImageLayout>);
 
 impl StageLayouts {
-    /// Those of a plan with no stages.
+    /// The layouts of a plan with no stages.
     pub fn new(first: ImageLayout) -> Self {
         Self(vec![first])
     }
 
-    /// Adds what one more stage leaves.
+    /// Adds the layout of one more stage's output.
     pub fn push(&mut self, layout: ImageLayout) {
         self.0.push(layout);
     }
 
-    /// What the stage at this place in the plan is given.
+    /// The layout of the input of the stage at this index in the plan.
     pub fn before(&self, stage: usize) -> ImageLayout {
         self.0[stage]
     }
 
-    /// That of the image that sinks get.
+    /// The layout of the image that sinks get.
     pub fn last(&self) -> ImageLayout {
         self.before(self.0.len() - 1)
     }
 
-    /// That in which poses and detections are measured; without `shift`, the last.
+    /// The layout in which poses and detections are measured; without `shift`, the last.
     pub fn searched(&self) -> ImageLayout {
         self.0.iter().copied().find(|layout| layout.placed).unwrap_or(self.last())
     }

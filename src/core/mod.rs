@@ -3,7 +3,11 @@
 pub mod append_log;
 pub mod buffer;
 pub mod cutout;
+pub mod detection;
+pub mod edge;
+pub mod files;
 pub mod frame;
+pub mod image;
 pub mod layout;
 pub mod linear_system;
 pub mod packed;

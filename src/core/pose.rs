@@ -1,4 +1,4 @@
-//! Where a frame lies among the stars.
+//! The result of registration: where a frame lies among the stars.
 
 use std::array::from_fn;
 use std::ops::Mul;
@@ -6,15 +6,15 @@ use std::sync::LazyLock;
 
 use serde::{Deserialize, Serialize};
 
-use crate::core::frame::Shape;
-use crate::core::linear_system::solve;
+use super::image::Shape;
+use super::linear_system::solve;
 
-/// The monomials of two variables up to the third degree.
+/// The number of monomials of two variables up to the third degree.
 pub const TERMS: usize = 10;
 /// A map is fitted on a grid of this many points each way.
 const GRID: usize = 5;
 /// A map that stretches some part of the frame by more than this share is no longer worth keeping.
-const MOST_STRETCH: f64 = 0.3;
+const MAX_STRETCH: f64 = 0.3;
 
 /// `1, x, y, x^2, xy, y^2, x^3, ...`
 #[inline(always)]
@@ -32,7 +32,7 @@ pub struct Pose {
     pub dy: f64,
     /// Half the frame's size, which scales pixels to -1..1.
     half: [f64; 2],
-    /// A cubic that gives what the map adds to a pixel's place.
+    /// A cubic that gives what the map adds to a pixel's position.
     coefficients: [[f64; TERMS]; 2],
 }
 
@@ -53,11 +53,11 @@ impl Pose {
     pub fn fitted(shape: Shape, to_stars: impl Fn([f64; 2]) -> [f64; 2]) -> Self {
         let half = [shape.width, shape.height].map(|length| 0.5 * length as f64);
         let mut coefficients = [[0.0; TERMS]; 2];
-        for (point, shares) in grid().zip(GRID_SHARES.iter()) {
+        for (point, weights) in grid().zip(GRID_WEIGHTS.iter()) {
             let pixel = from_fn(|axis| (point[axis] + 1.0) * half[axis] - 0.5);
             let star = to_stars(pixel);
             for (axis, coefficients) in coefficients.iter_mut().enumerate() {
-                (0..TERMS).for_each(|term| coefficients[term] += shares[term] * (star[axis] - pixel[axis]));
+                (0..TERMS).for_each(|term| coefficients[term] += weights[term] * (star[axis] - pixel[axis]));
             }
         }
         let mut pose = Self { dx: 0.0, dy: 0.0, half, coefficients };
@@ -68,11 +68,12 @@ impl Pose {
 
     /// Where a point of this frame lies among the stars of the sequence's first frame.
     pub fn to_stars(self, x: f64, y: f64) -> [f64; 2] {
-        let added = self.added([(x + 0.5) / self.half[0] - 1.0, (y + 0.5) / self.half[1] - 1.0]);
-        [x + added[0], y + added[1]]
+        let displacement =
+            self.displacement([(x + 0.5) / self.half[0] - 1.0, (y + 0.5) / self.half[1] - 1.0]);
+        [x + displacement[0], y + displacement[1]]
     }
 
-    /// Where a place among the stars lies in this frame; `None` if it is too far outside to tell.
+    /// Where a position among the stars lies in this frame; `None` if it is too far outside to tell.
     pub fn to_frame(self, star: [f64; 2]) -> Option<[f64; 2]> {
         let [[a, b], [c, d]] = self.jacobian([0.0; 2]);
         let [mut x, mut y] = self.half;
@@ -95,7 +96,7 @@ impl Pose {
         let [[a, b], [c, d]] = self.jacobian([0.0; 2]);
         let (sin, cos) = (c - b).atan2(a + d).sin_cos();
         let is_rigid = |[[a, b], [c, d]]: [[f64; 2]; 2]| {
-            [a - cos, b + sin, c - sin, d - cos].iter().all(|error| error.abs() < MOST_STRETCH)
+            [a - cos, b + sin, c - sin, d - cos].iter().all(|error| error.abs() < MAX_STRETCH)
         };
         if grid().all(|point| is_rigid(self.jacobian(point))) {
             return self;
@@ -108,7 +109,7 @@ impl Pose {
         })
     }
 
-    fn added(&self, point: [f64; 2]) -> [f64; 2] {
+    fn displacement(&self, point: [f64; 2]) -> [f64; 2] {
         let terms = monomials(point);
         self.coefficients.map(|coefficients| coefficients.iter().zip(terms).map(|(a, b)| a * b).sum())
     }
@@ -117,7 +118,7 @@ impl Pose {
     fn jacobian(&self, [x, y]: [f64; 2]) -> [[f64; 2]; 2] {
         const STEP: f64 = 1e-3;
         let ends = [[[x - STEP, y], [x + STEP, y]], [[x, y - STEP], [x, y + STEP]]]
-            .map(|ends| ends.map(|end| self.added(end)));
+            .map(|ends| ends.map(|end| self.displacement(end)));
         from_fn(|i| {
             from_fn(|j| f64::from(i == j) + (ends[j][1][i] - ends[j][0][i]) / (2.0 * STEP * self.half[j]))
         })
@@ -128,15 +129,15 @@ fn grid() -> impl Iterator<Item = [f64; 2]> {
     (0..GRID * GRID).map(|n| [n % GRID, n / GRID].map(|step| 2.0 * step as f64 / (GRID - 1) as f64 - 1.0))
 }
 
-/// Each grid point's share in each coefficient: the least-squares fit, solved once.
-static GRID_SHARES: LazyLock<Vec<Vec<f64>>> = LazyLock::new(|| {
+/// Each grid point's weight in each coefficient: the least-squares fit, solved once.
+static GRID_WEIGHTS: LazyLock<Vec<Vec<f64>>> = LazyLock::new(|| {
     let normal = |i: usize, j: usize| grid().map(monomials).map(|terms| terms[i] * terms[j]).sum();
-    let shares = |terms: [f64; TERMS]| {
+    let weights = |terms: [f64; TERMS]| {
         let mut system: [[f64; TERMS + 1]; TERMS] =
             from_fn(|i| from_fn(|j| if j < TERMS { normal(i, j) } else { terms[i] }));
         solve(system.as_flattened_mut(), TERMS).expect("a 5x5 grid determines a cubic")
     };
-    grid().map(monomials).map(shares).collect()
+    grid().map(monomials).map(weights).collect()
 });
 
 #[cfg(test)]

@@ -12,12 +12,12 @@ pub struct Mean {
 }
 
 impl Mean {
-    /// Of one value, or of none.
+    /// The mean of one value, or of none.
     pub fn of(value: Option<f64>) -> Self {
         value.filter(|value| value.is_finite()).map_or_else(Self::default, |sum| Self { sum, count: 1.0 })
     }
 
-    /// Of the values of both.
+    /// The mean of the values of both.
     pub fn with(self, other: Self) -> Self {
         Self { sum: self.sum + other.sum, count: self.count + other.count }
     }
@@ -53,9 +53,9 @@ pub fn sampled<I: ExactSizeIterator>(pixels: I, count: usize) -> std::iter::Step
     pixels.step_by(step)
 }
 
-/// At most `most` items, evenly spaced from the first to the last.
-pub fn spread<T>(items: &[T], most: usize) -> impl Iterator<Item = &T> {
-    let count = items.len().min(most);
+/// At most `limit` items, evenly spaced from the first to the last.
+pub fn spread<T>(items: &[T], limit: usize) -> impl Iterator<Item = &T> {
+    let count = items.len().min(limit);
     (0..count).map(move |n| &items[n * (items.len() - 1) / (count - 1).max(1)])
 }
 

@@ -6,7 +6,7 @@ use std::fmt;
 use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
-use crate::core::frame::{FrameRecord, FrameStatus, InjectionRecovery};
+use super::frame::{FrameRecord, FrameStatus, InjectionRecovery};
 
 /// How a run went. Displays as the closing summary.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -14,7 +14,7 @@ use crate::core::frame::{FrameRecord, FrameStatus, InjectionRecovery};
 pub struct RunSummary {
     /// Frames, by the word for their status.
     pub statuses: BTreeMap<String, u64>,
-    /// Sequences.
+    /// The number of sequences.
     pub sequences: u32,
     /// Detections, or `None` if no frame was searched.
     pub detections: Option<u64>,
@@ -30,7 +30,7 @@ pub struct RunSummary {
     pub stacked_speed: Option<f64>,
     /// Wall-clock time.
     pub seconds: f64,
-    /// What did the work.
+    /// The name of the device that did the work.
     pub device: String,
     /// Whether it was stopped before the end of its input, or of its night.
     pub interrupted: bool,
@@ -68,6 +68,28 @@ impl RunSummary {
         ];
         let counted = causes.into_iter().filter_map(|(status, cause)| Some((count(status)?, cause)));
         counted.max().filter(|_| count(FrameStatus::Ok).is_none()).map(|(_, cause)| cause)
+    }
+
+    /// The end of `run.json`.
+    pub fn to_json(&self) -> Value {
+        let injection = |(stage, count): (&String, &InjectionRecovery)| {
+            let recovered = self.tracks.and(Some(count.recovered));
+            json!({ "stage": stage, "injected": count.injected, "recovered": recovered })
+        };
+        json!({
+            "counts": {
+                "frames": self.frames(),
+                "statuses": self.statuses,
+                "sequences": self.sequences,
+                "detections": self.detections,
+                "tracks": self.tracks,
+            },
+            "injections": self.injections.iter().map(injection).collect::<Value>(),
+            "searched_px_per_frame": self.speeds,
+            "searched_streak_px_per_frame": self.streak_speed,
+            "searched_stacked_px_per_frame": self.stacked_speed,
+            "timings": { "seconds": self.seconds, "frames_per_second": self.frames_per_second() },
+        })
     }
 
     fn frames_per_second(&self) -> f64 {
@@ -112,26 +134,5 @@ impl fmt::Display for RunSummary {
         }
         writeln!(out, "time        {:.2} s, {:.1} frames/s", self.seconds, self.frames_per_second())?;
         write!(out, "device      {}", self.device)
-    }
-}
-
-impl RunSummary {
-    /// The end of `run.json`.
-    pub fn to_json(&self) -> Value {
-        let injection = |(stage, count): (&String, &InjectionRecovery)| json!({ "stage": stage, "injected": count.injected, "recovered": self.tracks.and(Some(count.recovered)) });
-        json!({
-            "counts": {
-                "frames": self.frames(),
-                "statuses": self.statuses,
-                "sequences": self.sequences,
-                "detections": self.detections,
-                "tracks": self.tracks,
-            },
-            "injections": self.injections.iter().map(injection).collect::<Value>(),
-            "searched_px_per_frame": self.speeds,
-            "searched_streak_px_per_frame": self.streak_speed,
-            "searched_stacked_px_per_frame": self.stacked_speed,
-            "timings": { "seconds": self.seconds, "frames_per_second": self.frames_per_second() },
-        })
     }
 }

@@ -18,28 +18,28 @@ use parking_lot::Mutex;
 use serde_json::{Value, json};
 use tracing::warn;
 
-/// About 100 MB. A daemon must not fill its disk with them.
-const MOST_SPANS: usize = 1_000_000;
+/// This many spans take about 100 MB. A daemon must not fill its disk with them.
+const MAX_SPANS: usize = 1_000_000;
 /// How the file begins.
-const OPENING: &[u8] = br#"[{"ph":"#;
+const FILE_START: &[u8] = br#"[{"ph":"#;
 
-static TIMELINE: Mutex<Option<TraceWriter>> = Mutex::new(None);
+static WRITER: Mutex<Option<TraceWriter>> = Mutex::new(None);
 static IS_ON: AtomicBool = AtomicBool::new(false);
 
 /// Starts the file. It may replace an earlier trace, and nothing else.
 pub fn start(path: &Path) -> Result<()> {
     if path.is_file() {
-        let mut opening = Vec::new();
+        let mut start = Vec::new();
         let read =
-            File::open(path).and_then(|file| file.take(OPENING.len() as u64).read_to_end(&mut opening));
-        read.with_context(|| trouble_with(path))?;
-        ensure!(OPENING.starts_with(&opening), "{}: that file exists, and is no trace", trouble_with(path));
+            File::open(path).and_then(|file| file.take(FILE_START.len() as u64).read_to_end(&mut start));
+        read.with_context(|| cannot_write(path))?;
+        ensure!(FILE_START.starts_with(&start), "{}: that file exists, and is no trace", cannot_write(path));
     }
     let is_new = path.symlink_metadata().is_err();
     // An earlier trace stays whole until there is something to put in its place.
     let file = File::options().write(true).create(true).truncate(false).open(path);
-    *TIMELINE.lock() = Some(TraceWriter {
-        file: BufWriter::new(file.with_context(|| trouble_with(path))?),
+    *WRITER.lock() = Some(TraceWriter {
+        file: BufWriter::new(file.with_context(|| cannot_write(path))?),
         path: path.to_owned(),
         is_new,
         origin: Instant::now(),
@@ -55,38 +55,38 @@ pub fn start(path: &Path) -> Result<()> {
 /// before its first step writes nothing.
 pub fn finish(has_failed: bool) -> Result<()> {
     IS_ON.store(false, Ordering::Relaxed);
-    let Some(mut timeline) = TIMELINE.lock().take() else { return Ok(()) };
-    if timeline.spans == 0 {
+    let Some(mut writer) = WRITER.lock().take() else { return Ok(()) };
+    if writer.spans == 0 {
         if has_failed {
-            if timeline.is_new {
-                let _ = fs::remove_file(&timeline.path);
+            if writer.is_new {
+                let _ = fs::remove_file(&writer.path);
             }
             return Ok(());
         }
-        timeline.begin();
+        writer.begin();
     }
-    let TraceWriter { mut file, path, written, .. } = timeline;
+    let TraceWriter { mut file, path, written, .. } = writer;
     written
         .and_then(|()| writeln!(file, "]"))
         .and_then(|()| file.flush())
-        .with_context(|| trouble_with(&path))
+        .with_context(|| cannot_write(&path))
 }
 
-/// Whether anything that is noted will be written.
+/// Whether a trace is being written.
 pub fn is_on() -> bool {
     IS_ON.load(Ordering::Relaxed)
 }
 
-/// Notes that a lane was busy with a step.
+/// Records that a lane, which is a thread or a GPU stream, was busy with a step.
 pub fn note(lane: &str, step: &str, frame: Option<u64>, time: &Range<Instant>) {
     if is_on()
-        && let Some(timeline) = &mut *TIMELINE.lock()
+        && let Some(writer) = &mut *WRITER.lock()
     {
-        timeline.add(lane, step, frame, time);
+        writer.add(lane, step, frame, time);
     }
 }
 
-/// Takes a step, and notes it in this thread's lane.
+/// Runs `work`, and records it as a step in this thread's lane.
 pub fn during<T>(step: &str, frame: Option<u64>, work: impl FnOnce() -> T) -> T {
     let started = is_on().then(Instant::now);
     let result = work();
@@ -96,7 +96,7 @@ pub fn during<T>(step: &str, frame: Option<u64>, work: impl FnOnce() -> T) -> T 
     result
 }
 
-fn trouble_with(path: &Path) -> String {
+fn cannot_write(path: &Path) -> String {
     format!("can't write the trace {}", path.display())
 }
 
@@ -144,8 +144,8 @@ impl TraceWriter {
         });
         self.write(',', &span);
         self.spans += 1;
-        if self.spans == MOST_SPANS {
-            warn!("the trace ends here, after {MOST_SPANS} steps");
+        if self.spans == MAX_SPANS {
+            warn!("the trace ends here, after {MAX_SPANS} steps");
             IS_ON.store(false, Ordering::Relaxed);
         }
     }

@@ -13,29 +13,17 @@ pub mod cuda;
 use std::ops::Range;
 
 use anyhow::{Result, ensure};
-use bytemuck::Zeroable;
 
 use crate::backend::Device;
 use crate::backend::cpu::{CpuArena, free_memory};
 use crate::core::buffer::zeroed;
-
-/// The most vertices of a graph, and the most arcs.
-pub const MAX_ARCS: usize = 1 << 31;
+pub use crate::core::edge::{Edge, MAX_ARCS, ensure_graph_fits as ensure_room};
 
 /// What the CPU's search needs to know of a graph.
 pub trait Arcs: Sync {
     /// Calls `visit` with each vertex that an arc of `vertex` leads to, and its distance that way.
     /// That must not be below `distance`; NaN is no way at all.
     fn follow(&self, vertex: u32, distance: f64, visit: impl FnMut(u32, f64));
-}
-
-/// A link between two vertices, which are numbered from 0.
-#[derive(Clone, Copy, Debug, PartialEq, Zeroable)]
-pub struct Edge {
-    /// From and to.
-    pub ends: [u32; 2],
-    /// Finite, and not negative.
-    pub weight: f64,
 }
 
 /// A graph as compressed rows: the arcs of each vertex lie together.
@@ -139,11 +127,4 @@ impl<'a> PathSolver<'a> {
             Self::Cuda(solver) => solver.distances(),
         }
     }
-}
-
-/// Refuses a graph that needs more bytes than `memory` has free.
-pub fn ensure_room(needed: usize, free: usize, memory: &str) -> Result<()> {
-    let (needed_mib, free_mib) = (needed.div_ceil(1 << 20), free >> 20);
-    ensure!(needed <= free, "the graph needs {needed_mib} MiB of {memory}, but only {free_mib} MiB is free");
-    Ok(())
 }

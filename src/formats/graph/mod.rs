@@ -14,8 +14,8 @@ use std::path::Path;
 use anyhow::{Context, Result, ensure};
 use flate2::bufread::MultiGzDecoder;
 
-use crate::backend::cpu::free_memory;
-use crate::graph::{Edge, MAX_ARCS, ensure_room};
+use crate::core::buffer::free_memory;
+use crate::core::edge::{Edge, MAX_ARCS, ensure_graph_fits};
 use lines::{LineFields, LineReader};
 
 const GZIP_SIGNATURE: &[u8] = b"\x1f\x8b";
@@ -122,7 +122,7 @@ fn push<T>(edges: &mut Vec<T>, edge: T) -> Result<()> {
     const FEW: usize = 1 << 20;
     ensure!(edges.len() < MAX_ARCS / 2, "there are more than {} edges", MAX_ARCS / 2);
     if edges.len() == edges.capacity() && edges.len() >= FEW {
-        ensure_room(2 * size_of_val(&edges[..]), free_memory(), "memory")?;
+        ensure_graph_fits(2 * size_of_val(&edges[..]), free_memory(), "memory")?;
     }
     edges.try_reserve(1).context("the edges don't fit in memory")?;
     edges.push(edge);

@@ -1,12 +1,66 @@
-//! What many frames show.
+//! What the search finds: detections in single frames, and the tracks that join them.
 
 use std::ops::Add;
 
+use bytemuck::{Pod, Zeroable};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::Detection;
-use crate::core::cutout::Cutout;
+use super::cutout::Cutout;
+use super::image::Shape;
+
+/// A point or a streak in one difference image. Mirrors `Detection` in `kernels/common.cuh`.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable, Serialize, Deserialize)]
+pub struct Detection {
+    /// Column in the input frame.
+    pub x: f32,
+    /// Row in the input frame.
+    pub y: f32,
+    /// Total light in input units, for a source with the shape of the PSF.
+    pub flux: f32,
+    /// Signal-to-noise ratio.
+    pub snr: f32,
+    /// For a streak, the vector in pixels from its middle at `x`, `y` to either end; zero for a point.
+    pub reach: [f32; 2],
+}
+
+impl Detection {
+    /// The length from end to end, in pixels; 0 for a point.
+    pub fn length(&self) -> f32 {
+        2.0 * (self.reach[0].powi(2) + self.reach[1].powi(2)).sqrt()
+    }
+
+    /// The distance from a point to the nearest part of the detection, in pixels.
+    #[inline]
+    pub fn distance_to(&self, [x, y]: [f32; 2]) -> f32 {
+        distance_to_segment([x - self.x, y - self.y].map(f64::from), self.reach.map(f64::from)) as f32
+    }
+
+    /// The pixels of a frame that are no further from it than `radius`.
+    pub fn pixels_within(&self, radius: f32, shape: Shape) -> impl Iterator<Item = [usize; 2]> {
+        let span = move |centre: f32, reach: f32, length: usize| {
+            let half = reach.abs() + radius;
+            (centre - half).ceil() as usize..((centre + half) as usize + 1).min(length)
+        };
+        let row = move |y| span(self.x, self.reach[0], shape.width).map(move |x| [x, y]);
+        let rectangle = span(self.y, self.reach[1], shape.height).flat_map(row);
+        rectangle.filter(move |pixel| self.distance_to(pixel.map(|part| part as f32)) <= radius)
+    }
+
+    /// The two ends of a streak. One frame can't tell which came first.
+    pub fn ends(&self) -> Option<[[f32; 2]; 2]> {
+        (self.length() > 0.0)
+            .then(|| [-1.0, 1.0].map(|sign| [self.x + sign * self.reach[0], self.y + sign * self.reach[1]]))
+    }
+}
+
+/// The distance from a point to the segment that runs from `-reach` to `reach`.
+#[inline]
+pub fn distance_to_segment([x, y]: [f64; 2], [dx, dy]: [f64; 2]) -> f64 {
+    let share = ((x * dx + y * dy) / (dx * dx + dy * dy).max(f64::MIN_POSITIVE)).clamp(-1.0, 1.0);
+    ((x - share * dx).powi(2) + (y - share * dy).powi(2)).sqrt()
+}
 
 /// A detection that belongs to a track.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
@@ -18,7 +72,6 @@ pub struct TrackPoint {
     /// What was seen there.
     pub detection: Detection,
     /// Where that is on the sky, if the frame has a solution. The engine fills it in as it reports the track.
-    #[serde(default)]
     pub sky: Option<SkyPosition>,
 }
 
@@ -46,9 +99,9 @@ impl SkyPosition {
 pub struct Track {
     /// From 1, in the order that tracks close. The engine numbers them.
     pub id: u64,
-    /// At most one per frame, in frame order; never empty. Of a lone streak, its two ends in the one frame.
+    /// At most one per frame, in frame order; never empty. A single-frame streak has its two ends.
     pub points: Vec<TrackPoint>,
-    /// Against the stars, in pixels per frame at the median cadence. NaN for a lone streak.
+    /// Relative to the stars, in pixels per frame at the median cadence. NaN for a single-frame streak.
     pub velocity: [f64; 2],
     /// Significance of all points together, in sigma.
     pub snr: f64,
@@ -67,7 +120,7 @@ pub enum TrackMethod {
     Link,
     /// As a streak in a single frame.
     Streak,
-    /// By summing frames along its path.
+    /// By shift-and-stack.
     Stack,
 }
 

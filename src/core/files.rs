@@ -1,0 +1,1 @@
+//! Small operations on files, with errors that name the file.

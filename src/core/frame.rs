@@ -1,0 +1,131 @@
+//! What flows through a pipeline: frames going in, and records of them coming out.
+//!
+//! `x` is the column and `y` the row, from 0, with pixel centres at integers. A blank pixel is NaN.
+
+use std::sync::Arc;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+
+use super::cutout::Cutout;
+pub use super::detection::{
+    Detection, InjectionRecovery, SkyPosition, Track, TrackMethod, TrackPoint, distance_to_segment,
+};
+pub use super::image::{FloatImage, MAX_PIXELS, RawImage, SampleEncoding, SampleType, Shape};
+use super::layout::ImageLayout;
+pub use super::pose::Pose;
+use super::table::{StageOutput, StageRows};
+use super::wcs::Wcs;
+
+/// Where a frame came from and when it was taken.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub struct FrameOrigin {
+    /// Position in the input, from 0, skipped frames included.
+    pub index: u64,
+    /// The file, relative to the input.
+    pub source: String,
+    /// What images made from this frame are called, with no extension. Unique within a run.
+    pub name: String,
+    /// Mid-exposure of row 0, when it is known.
+    pub time: Option<Timestamp>,
+    /// Seconds.
+    pub exposure: Option<f64>,
+    /// Seconds since the first frame of its file, which may be known when `time` is not.
+    pub elapsed: Option<f64>,
+    /// Seconds by which a rolling shutter exposes each row after the one above it; otherwise 0.
+    pub row_time: f64,
+    /// The FITS cards that still hold for a processed copy of the frame (time, pointing, WCS).
+    #[serde(with = "crate::core::packed")]
+    pub cards: Vec<[u8; 80]>,
+    /// Its plate solution, in the input's own pixels, or why the one that it has can't be used.
+    #[serde(skip)]
+    pub wcs: Option<Result<Arc<Wcs>, String>>,
+}
+
+impl FrameOrigin {
+    /// Mid-exposure of the row `y`.
+    #[inline]
+    pub fn time_at_row(&self, y: f64) -> Option<Timestamp> {
+        if self.row_time == 0.0 {
+            return self.time;
+        }
+        self.time?.checked_add(SignedDuration::try_from_secs_f64(y * self.row_time).ok()?).ok()
+    }
+}
+
+/// One frame as a source delivers it.
+pub struct InputFrame {
+    /// Where it came from.
+    pub origin: FrameOrigin,
+    /// Its pixels, or why they can't be read.
+    pub image: anyhow::Result<RawImage>,
+}
+
+/// What became of a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FrameStatus {
+    /// Every stage processed it.
+    Ok,
+    /// Its sequence has too few frames for difference imaging.
+    Short,
+    /// It is clouded or saturated, so that the field can't be seen.
+    Blind,
+    /// It is truncated, corrupt or of the wrong size.
+    Unreadable,
+    /// It came too fast or too late to be processed.
+    Dropped,
+}
+
+impl FrameStatus {
+    /// The word in `frames.csv`.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Ok => "ok",
+            Self::Short => "short",
+            Self::Blind => "blind",
+            Self::Unreadable => "unreadable",
+            Self::Dropped => "dropped",
+        }
+    }
+}
+
+/// What the stages measured on a whole frame.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub struct SkyConditions {
+    /// Median sky level, in input units.
+    pub sky: f32,
+    /// Noise per pixel on the sky, in input units; after `whiten`, that of the difference image.
+    pub noise: f32,
+    /// Gaussian sigma of the PSF, in pixels.
+    pub star_sigma: f32,
+}
+
+/// One frame after the pixel stages.
+pub struct FrameRecord {
+    /// Where it came from.
+    pub origin: FrameOrigin,
+    /// Its sequence, from 0. Nothing is linked across sequences.
+    pub sequence: u32,
+    /// The size of its sequence's frames, and the part that is used; `None` before the first readable one.
+    pub layout: Option<ImageLayout>,
+    /// The same for `image`, which a stage after the search may have put on another grid.
+    pub image_layout: Option<ImageLayout>,
+    /// What became of it.
+    pub status: FrameStatus,
+    /// Present when `shift` registered it.
+    pub pose: Option<Pose>,
+    /// Present when `shift` measured it.
+    pub conditions: Option<SkyConditions>,
+    /// Present when `detect` searched it.
+    pub detections: Option<Vec<Detection>>,
+    /// The last image stage's output, when a sink asked for it and there is one.
+    pub image: Option<Arc<FloatImage>>,
+    /// The unprocessed frame, when it was picked for a preview or for the report.
+    pub raw: Option<Arc<RawImage>>,
+    /// One for each detection, when the engine takes them.
+    pub cutouts: Option<Vec<Cutout>>,
+    /// The raw output of the stages that have tables, until it has been turned into `rows`.
+    pub stage_output: Vec<StageOutput>,
+    /// The rows of those stages' tables.
+    pub rows: Vec<StageRows>,
+}
