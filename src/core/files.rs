@@ -1,1 +1,55 @@
-//! Small operations on files, with errors that name the file.
+//! Replacing and removing files, with errors that name them.
+
+use std::fs::{self, File};
+use std::io::ErrorKind;
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+
+/// How the names of skysift's hidden files start.
+pub const BOOKKEEPING: &str = ".skysift-";
+
+/// Writes what `fill` puts into an empty file, so that `path` is whole, old or new, even after a power cut.
+pub fn write_whole(path: &Path, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
+    let partial = partial_of(path);
+    let write = || -> Result<()> {
+        remove(&partial)?;
+        let mut file = File::create_new(&partial)?;
+        fill(&mut file)?;
+        file.sync_all()?;
+        Ok(fs::rename(&partial, path)?)
+    };
+    write().inspect_err(|_| drop(remove(&partial))).with_context(|| cannot_write(path))?;
+    // Makes the rename durable where a folder can be synced, which is not everywhere.
+    let _ = path.parent().map(|folder| File::open(folder).and_then(|folder| folder.sync_all()));
+    Ok(())
+}
+
+/// What a file is called until it is whole.
+pub fn partial_of(path: &Path) -> PathBuf {
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    path.with_file_name(format!("{BOOKKEEPING}{name}.part"))
+}
+
+/// Removes a file, if it is there.
+pub fn remove(path: &Path) -> Result<()> {
+    match fs::remove_file(path) {
+        Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+        result => result.with_context(|| format!("can't remove {}", path.display())),
+    }
+}
+
+/// The file's size in bytes, or 0 if it is not there.
+pub fn size_or_zero(path: &Path) -> u64 {
+    path.metadata().map_or(0, |file| file.len())
+}
+
+/// The context of a failed write.
+pub fn cannot_write(path: &Path) -> CannotWrite {
+    CannotWrite(path.to_owned())
+}
+
+/// Tells a failed write from other failures, whichever library reported it.
+#[derive(Debug, thiserror::Error)]
+#[error("can't write {}", .0.display())]
+pub struct CannotWrite(PathBuf);

@@ -5,7 +5,6 @@
 //! their marks and the engine starts from the snapshot. Whatever was written after it is written again.
 
 mod checkpoint;
-mod pace;
 mod scribe;
 
 use std::sync::Arc;
@@ -15,7 +14,6 @@ use anyhow::Result;
 use tracing::{info, warn};
 
 use self::checkpoint::Checkpoint;
-use self::pace::CheckpointTimer;
 use self::scribe::ResultWriter;
 use crate::backend::Device;
 use crate::core::summary::RunSummary;
@@ -25,6 +23,7 @@ use crate::engine::{
 use crate::pipeline::Plan;
 use crate::sinks::{DiskStatus, LockedOutput, RunOutput};
 use crate::sources::{Bookmark, Feed};
+use crate::store::CheckpointTimer;
 use crate::store::folder::CHECKPOINT;
 
 /// Whoever looks after a run. It is called from the engine's thread and from the writer's.

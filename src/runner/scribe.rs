@@ -8,9 +8,9 @@ use anyhow::{Context, Result, anyhow};
 
 use super::RunObserver;
 use super::checkpoint::{Checkpoint, CheckpointHeader};
-use super::pace::CheckpointTimer;
 use crate::engine::{EngineEvent, Snapshot};
 use crate::sinks::RunOutput;
+use crate::store::CheckpointTimer;
 
 /// However busy it is, rows reach the files this often.
 const HOUSEKEEPING: Duration = Duration::from_secs(1);

@@ -25,6 +25,7 @@ pub use self::booking::LockedOutput;
 pub use self::cell::file_name;
 pub use self::marks::FileOffsets;
 pub use self::output::RunOutput;
+pub use self::report::left_out_of as without_summaries;
 pub use self::room::shortage;
 use self::submission::{SubmissionFormat, ades, iod, tdm};
 pub use self::tables::{FRAMES_TABLE, TRACK_COLUMNS, TRACKS_TABLE};
@@ -32,6 +33,7 @@ pub use self::upkeep::DiskStatus;
 use crate::core::table::TableSource;
 use crate::formats;
 use crate::sky::AstrometryProvenance;
+pub use crate::store::folder::FRAMES as FRAMES_FOLDER;
 
 /// A `[[sink]]` of a pipeline file.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -87,6 +89,26 @@ impl Config {
 
     fn as_video(&self) -> Option<&video::Config> {
         if let Self::Video(config) = self { Some(config) } else { None }
+    }
+}
+
+/// What sinks need of the engine, besides detections and tracks.
+#[derive(Clone, Copy, Default)]
+pub struct SinkNeeds {
+    /// Whether every record must carry its processed image.
+    pub images: bool,
+    /// Whether tracks must carry cutouts.
+    pub cutouts: bool,
+    /// One searched frame in this many must carry its raw pixels, besides the first of each sequence.
+    pub raw_frame_interval: Option<u64>,
+}
+
+impl SinkNeeds {
+    /// What these sinks need together.
+    pub fn of(sinks: &[Config]) -> Self {
+        let cutouts = sinks.iter().any(|sink| sink.as_report().is_some());
+        let raw_frame_interval = cutouts.then_some(report::CANDIDATE_EVERY);
+        Self { images: sinks.iter().any(Config::takes_images), cutouts, raw_frame_interval }
     }
 }
 

@@ -7,14 +7,13 @@ use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
 
+pub use crate::core::files::{BOOKKEEPING, CannotWrite, cannot_write, partial_of, remove, write_whole};
 use crate::store::manifest;
 
 /// The subfolder for images.
 pub const FRAMES: &str = "frames";
 /// How the names of checkpoints start.
 pub const CHECKPOINT: &str = "skysift.checkpoint";
-/// How the names of all other bookkeeping start.
-pub const BOOKKEEPING: &str = ".skysift-";
 
 /// A folder that no other skysift writes to, while any clone of this lives.
 ///
@@ -142,28 +141,6 @@ impl Drop for FolderLock {
     }
 }
 
-/// Writes what `fill` puts into an empty file, so that `path` is whole, old or new, even after a power cut.
-pub fn write_whole(path: &Path, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
-    let partial = partial_of(path);
-    let write = || -> Result<()> {
-        remove(&partial)?;
-        let mut file = File::create_new(&partial)?;
-        fill(&mut file)?;
-        file.sync_all()?;
-        Ok(fs::rename(&partial, path)?)
-    };
-    write().inspect_err(|_| drop(remove(&partial))).with_context(|| cannot_write(path))?;
-    // Makes the rename durable where a folder can be synced, which is not everywhere.
-    let _ = path.parent().map(|folder| File::open(folder).and_then(|folder| folder.sync_all()));
-    Ok(())
-}
-
-/// What a file is called until it is whole.
-pub fn partial_of(path: &Path) -> PathBuf {
-    let name = path.file_name().unwrap_or_default().to_string_lossy();
-    path.with_file_name(format!("{BOOKKEEPING}{name}.part"))
-}
-
 /// Fails if results in `output` would land on or among `inputs`, through links too.
 pub fn keep_apart(output: &Path, inputs: &[PathBuf]) -> Result<()> {
     // `new/..` can't be resolved until `new` exists.
@@ -195,22 +172,4 @@ pub fn in_the_way(path: &Path) -> anyhow::Error {
         "{} is in the way, and skysift has no record of writing it; move it, or choose another output folder",
         path.display()
     )
-}
-
-/// The context of a failed write.
-pub fn cannot_write(path: &Path) -> CannotWrite {
-    CannotWrite(path.to_owned())
-}
-
-/// Tells a failed write from other failures, whoever reported it.
-#[derive(Debug, thiserror::Error)]
-#[error("can't write {}", .0.display())]
-pub struct CannotWrite(PathBuf);
-
-/// Removes a file, if it is there.
-pub fn remove(path: &Path) -> Result<()> {
-    match fs::remove_file(path) {
-        Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(()),
-        result => result.with_context(|| format!("can't remove {}", path.display())),
-    }
 }

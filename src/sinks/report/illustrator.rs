@@ -15,7 +15,7 @@ use crate::formats::picture::GreyPicture;
 use crate::store::folder::OutputFolder;
 
 /// One frame in this many may replace its sequence's picture.
-const CANDIDATE_EVERY: u64 = 32;
+pub const CANDIDATE_EVERY: u64 = 32;
 /// It does if its noise is below this share of the picture's, as when twilight is over.
 const CLEARER: f32 = 0.8;
 /// The longest side of a picture. Later sequences get less, so that a survey's hundreds fit on the page.

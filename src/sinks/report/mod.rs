@@ -23,7 +23,7 @@ use tracing::warn;
 
 use self::document::ReportHeading;
 use self::illustrator::ThumbnailSelector;
-pub use self::illustrator::considers;
+pub use self::illustrator::{CANDIDATE_EVERY, considers};
 pub use self::journal::NAME as JOURNAL;
 use self::press::ReportWriter;
 use super::OutputSpec;

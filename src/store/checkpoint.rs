@@ -1,5 +1,6 @@
 //! When the next checkpoint is due.
 
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
@@ -17,6 +18,8 @@ const WITHOUT: f64 = 2.0;
 pub struct CheckpointTimer {
     /// Seconds, if the pipeline fixes them.
     interval: Option<f64>,
+    /// Whether checkpoints hold the stages' state.
+    pub saves_state: AtomicBool,
     last: Mutex<LastCheckpoint>,
 }
 
@@ -30,12 +33,14 @@ impl CheckpointTimer {
     pub fn new(interval: Option<f64>) -> Self {
         Self {
             interval,
+            saves_state: true.into(),
             last: Mutex::new(LastCheckpoint { ended: Some(Instant::now()), took: Duration::ZERO }),
         }
     }
 
     /// For a checkpoint with this much history.
     pub fn is_due(&self, bytes: usize) -> bool {
+        let bytes = if self.saves_state.load(Ordering::Relaxed) { bytes } else { 0 };
         let last = self.last.lock();
         let interval = self.interval.unwrap_or_else(|| match bytes {
             0 => WITHOUT,
@@ -44,8 +49,9 @@ impl CheckpointTimer {
         last.ended.is_some_and(|ended| ended.elapsed().as_secs_f64() >= interval)
     }
 
-    pub fn begin(&self) {
+    pub fn begin(&self) -> bool {
         self.last.lock().ended = None;
+        self.saves_state.load(Ordering::Relaxed)
     }
 
     pub fn end(&self, took: Duration) {
