@@ -1,15 +1,11 @@
-//! The library's public face: a pipeline on frames from memory.
+//! The library's public interface: a pipeline on frames from memory.
 //!
-//! Its types are its own, made of the standard library's alone, so that all behind them is free to change.
+//! Its types hold only those of the standard library, so that everything behind them is free to change. The
+//! results are the rows of the output tables, unrounded, and are declared with those tables' columns.
 
-mod error;
 mod frame;
-mod pipeline;
-mod results;
 mod search;
 
-pub use self::error::Error;
 pub use self::frame::Frame;
-pub use self::pipeline::{Device, Pipeline};
-pub use self::results::{Detection, Event, FrameResult, Image, Method, Point, Status, Track};
-pub use self::search::Search;
+pub use self::search::{Device, Error, Event, Pipeline, Search};
+pub use crate::sinks::columns::{Detection, FrameResult, Image, Method, Point, Status, Track};

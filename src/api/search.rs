@@ -1,4 +1,4 @@
-//! An engine on a thread of its own, with frames going in and events coming out.
+//! A checked pipeline, and a search that runs it on threads of its own.
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
@@ -7,18 +7,121 @@ use std::{fmt, mem};
 use anyhow::{Context, Result, anyhow};
 use crossbeam_channel::{Receiver, Sender, bounded, unbounded};
 
-use super::error::message;
-use super::{Error, Event, Frame, Pipeline};
-use crate::backend::Device;
+use super::frame::Frame;
+use crate::backend::{self, DeviceRequest};
 use crate::core::buffer::BufferPool;
 use crate::core::frame::{RawImage, Shape};
-use crate::engine::{Engine, RunControl, StartPoint};
+use crate::engine::{Engine, EngineEvent, RunControl, StartPoint};
 use crate::formats::FrameMetadata;
-use crate::pipeline::Plan;
+use crate::pipeline::{Plan, PlanError};
+use crate::sinks::columns::{FrameResult, Track};
 use crate::sources::ChannelFeed;
 
 /// As for `--threads`.
-const MOST_THREADS: usize = 1024;
+const MAX_THREADS: usize = 1024;
+
+/// What went wrong. Each message names the cause; its wording may change.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// The pipeline, an override or a file that they name is refused.
+    #[error("{0}")]
+    Pipeline(String),
+    /// The device or its threads can't be started.
+    #[error("{0}")]
+    Device(String),
+    /// A frame is refused. It gets no number, and the search can go on with the next.
+    #[error("{0}")]
+    Frame(String),
+    /// The search has failed, as for want of memory, or was finished before. Its results so far can still be taken.
+    #[error("{0}")]
+    Ended(String),
+}
+
+/// One result of a [`Search`](crate::Search).
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub enum Event {
+    /// A frame is done. There is one of these for each, in order.
+    Frame(FrameResult),
+    /// A track has closed, some time after its last frame.
+    Track(Track),
+}
+
+/// Where pixels are processed.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Device {
+    /// The first GPU if there is one, or else the CPU.
+    #[default]
+    Auto,
+    /// This machine's cores.
+    Cpu,
+    /// The NVIDIA GPU with this number, from 0. If it is missing, that is an error.
+    Cuda(usize),
+}
+
+/// A checked pipeline, which can [start](Self::start) any number of searches.
+///
+/// **It writes no files.** Its sinks and the paths of its input and output are checked, and then left out: the
+/// results are a search's [events](crate::Event). Unlike the command, it takes no options from the environment.
+#[derive(Clone)]
+#[must_use]
+pub struct Pipeline {
+    plan: Arc<Plan>,
+    device: DeviceRequest,
+    threads: usize,
+    images: bool,
+}
+
+impl Pipeline {
+    /// A built-in pipeline, such as `"satellites"`. Overrides are written as for `--set`: `"whiten.history=30"`.
+    pub fn built_in(name: &str, overrides: &[&str]) -> Result<Self, Error> {
+        Self::new(Plan::built_in(name, overrides))
+    }
+
+    /// The pipeline in the text of a pipeline file, whose paths are relative to the working folder.
+    pub fn from_toml(text: &str, overrides: &[&str]) -> Result<Self, Error> {
+        Self::new(Plan::parse(text, overrides))
+    }
+
+    /// Chooses the device, in place of [`Device::Auto`].
+    pub fn device(self, device: Device) -> Self {
+        let device = match device {
+            Device::Auto => DeviceRequest::Auto,
+            Device::Cpu => DeviceRequest::Cpu,
+            Device::Cuda(number) => DeviceRequest::Cuda(number),
+        };
+        Self { device, ..self }
+    }
+
+    /// Gives each search this many threads for pixels on the CPU. The default, 0, is one per core.
+    pub fn threads(self, threads: usize) -> Self {
+        Self { threads, ..self }
+    }
+
+    /// Whether each frame's result carries the last stage's [`Image`](crate::Image). By default it does not.
+    pub fn images(self, images: bool) -> Self {
+        Self { images, ..self }
+    }
+
+    /// Opens the device, and starts a search that waits for frames.
+    pub fn start(&self) -> Result<Search, Error> {
+        Search::start(self.clone())
+    }
+
+    fn new(plan: Result<Plan, PlanError>) -> Result<Self, Error> {
+        let plan = plan.map_err(|error| Error::Pipeline(error.to_string()))?;
+        let plan = Arc::new(Plan { sinks: Vec::new(), ..plan });
+        Ok(Self { plan, device: DeviceRequest::Auto, threads: 0, images: false })
+    }
+}
+
+impl fmt::Debug for Pipeline {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.debug_struct("Pipeline").field("stages", &self.plan.labels).finish_non_exhaustive()
+    }
+}
 
 /// A pipeline at work, on threads of its own.
 ///
@@ -27,7 +130,7 @@ const MOST_THREADS: usize = 1024;
 pub struct Search {
     plan: Arc<Plan>,
     /// The last size that was found to fit the plan.
-    fitting: Option<Shape>,
+    checked_shape: Option<Shape>,
     state: SearchState,
     events: Receiver<Event>,
 }
@@ -37,27 +140,27 @@ enum SearchState {
     Ended(Result<(), Error>),
 }
 
-/// The way to the engine, which ends its last sequence when this is dropped.
+/// Sends frames to the engine. Dropping it ends the input.
 struct FrameSender {
     pool: BufferPool,
     frames: Sender<(FrameMetadata, RawImage)>,
 }
 
 impl Search {
-    pub(super) fn start(pipeline: Pipeline) -> Result<Self, Error> {
+    fn start(pipeline: Pipeline) -> Result<Self, Error> {
         let plan = Arc::clone(&pipeline.plan);
         // A bound on the events would hold up the engine while the caller waits for it to take a frame.
-        let ((ready, intake), (sender, events)) = (bounded(1), unbounded());
+        let ((ready, input), (sender, events)) = (bounded(1), unbounded());
         let thread = thread::Builder::new().name("search".to_owned()).spawn(move || {
             // A pool of its own, because the callers that wait for it may be all of the global one.
-            let pool = rayon::ThreadPoolBuilder::new().num_threads(pipeline.threads.min(MOST_THREADS));
+            let pool = rayon::ThreadPoolBuilder::new().num_threads(pipeline.threads.min(MAX_THREADS));
             let pool = pool.thread_name(|index| format!("pixels-{index}")).build();
-            pool.context("can't start the threads")?.install(|| work(&pipeline, &ready, &sender))
+            pool.context("can't start the threads")?.install(|| run_engine(&pipeline, &ready, &sender))
         });
         let thread = thread.map_err(|error| Error::Device(format!("can't start a thread: {error}")))?;
-        match intake.recv() {
-            Ok(intake) => {
-                Ok(Self { plan, fitting: None, state: SearchState::Running(intake, thread), events })
+        match input.recv() {
+            Ok(input) => {
+                Ok(Self { plan, checked_shape: None, state: SearchState::Running(input, thread), events })
             }
             Err(_) => Err(Error::Device(join(thread).err().unwrap_or_default())),
         }
@@ -67,17 +170,17 @@ impl Search {
     ///
     /// Frames are numbered from 0. After [`Error::Frame`] the search goes on; after [`Error::Ended`] it does not.
     pub fn push(&mut self, frame: Frame<'_>) -> Result<(), Error> {
-        if let SearchState::Running(intake, _) = &self.state {
+        if let SearchState::Running(input, _) = &self.state {
             let admit = || -> Result<_> {
                 let shape = frame.shape()?;
-                if self.fitting != Some(shape) {
+                if self.checked_shape != Some(shape) {
                     self.plan.layouts(shape)?;
                 }
-                Ok((frame.metadata()?, frame.image(&intake.pool)?))
+                Ok((frame.metadata()?, frame.image(&input.pool)?))
             };
-            let (metadata, image) = admit().map_err(|cause| Error::Frame(message(&cause)))?;
-            self.fitting = Some(image.shape);
-            if intake.frames.send((metadata, image)).is_ok() {
+            let (metadata, image) = admit().map_err(|cause| Error::Frame(format!("{cause:#}")))?;
+            self.checked_shape = Some(image.shape);
+            if input.frames.send((metadata, image)).is_ok() {
                 return Ok(());
             }
         }
@@ -93,8 +196,8 @@ impl Search {
     /// Ends the input, and waits until every frame is done and every track closed. Take the last events after it.
     pub fn finish(&mut self) -> Result<(), Error> {
         let outcome = match mem::replace(&mut self.state, SearchState::Ended(Ok(()))) {
-            SearchState::Running(intake, thread) => {
-                drop(intake);
+            SearchState::Running(input, thread) => {
+                drop(input);
                 join(thread).map_err(Error::Ended)
             }
             SearchState::Ended(outcome) => outcome,
@@ -106,7 +209,7 @@ impl Search {
 
 impl Drop for Search {
     fn drop(&mut self) {
-        // Whoever wants to hear of a failure finishes first.
+        // A caller who wants the error calls `finish` first.
         let _ = self.finish();
     }
 }
@@ -118,20 +221,24 @@ impl fmt::Debug for Search {
     }
 }
 
-fn work(pipeline: &Pipeline, ready: &Sender<FrameSender>, events: &Sender<Event>) -> Result<()> {
+fn run_engine(pipeline: &Pipeline, ready: &Sender<FrameSender>, events: &Sender<Event>) -> Result<()> {
     struct UntilFinished;
     impl RunControl for UntilFinished {}
 
     let Pipeline { ref plan, device, images, .. } = *pipeline;
-    let device = Device::open(device)?;
+    let device = backend::Device::open(device)?;
     let (mut feed, frames) = ChannelFeed::new(&plan.source, device.pool());
     ready.send(FrameSender { pool: device.pool(), frames }).ok().context("the search was dropped")?;
     let engine = Engine { images, ..Engine::new(plan, &device) };
-    let pass_on = |event| Event::of(event).map_or(Ok(()), |event| Ok(events.send(event)?));
-    engine.drive(&mut feed, &UntilFinished, StartPoint::default(), pass_on).map(drop)
+    let forward = |event| match event {
+        EngineEvent::Frame(record) => Ok(events.send(Event::Frame(FrameResult::of(&record)))?),
+        EngineEvent::Track(track) => Ok(events.send(Event::Track(Track::of(&track)))?),
+        EngineEvent::Idle | EngineEvent::Snapshot(_) => Ok(()),
+    };
+    engine.drive(&mut feed, &UntilFinished, StartPoint::default(), forward).map(drop)
 }
 
 fn join(thread: JoinHandle<Result<()>>) -> Result<(), String> {
     let outcome = thread.join().unwrap_or_else(|_| Err(anyhow!("a thread of the pipeline crashed")));
-    outcome.map_err(|cause| message(&cause))
+    outcome.map_err(|cause| format!("{cause:#}"))
 }

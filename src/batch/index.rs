@@ -8,11 +8,12 @@ use super::tally::{BatchProblem, BatchSummary, spelled};
 use crate::core::frame::FrameStatus;
 use crate::core::summary::RunSummary;
 use crate::page::STYLE;
-use crate::sinks::{FRAMES_TABLE, TRACKS_TABLE, report};
+use crate::sinks::columns::{CsvRow, FrameRow, TrackRow};
+use crate::sinks::report;
 
 pub const NAME: &str = "index.html";
 /// What a row links to, where it is there.
-const FILES: [&str; 3] = [report::NAME, TRACKS_TABLE, FRAMES_TABLE];
+const FILES: [&str; 3] = [report::NAME, TrackRow::TABLE, FrameRow::TABLE];
 const ENCODED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
 /// A sequence that has results.

@@ -11,7 +11,8 @@ use super::list::SequenceList;
 use super::store::{BatchFolder, SequenceStatus};
 use super::tally::{BatchSummary, spelled};
 use crate::core::summary::RunSummary;
-use crate::sinks::{TRACK_COLUMNS, TRACKS_TABLE, file_name};
+use crate::sinks::cell::file_name;
+use crate::sinks::columns::{CsvRow, TrackRow};
 use crate::store::folder::{OutputFolder, write_whole};
 
 const WHY_MISSING: &str = "no batch has finished it with this input and pipeline";
@@ -23,11 +24,11 @@ pub fn merge(output: &Path) -> Result<BatchSummary> {
         format!("{} holds no batch; name the folder that `skysift batch` had as --output", output.display())
     })?;
     let folder = OutputFolder::lock(output)?;
-    let (page, table) = (folder.claim(index::NAME)?, folder.claim(TRACKS_TABLE)?);
+    let (page, table) = (folder.claim(index::NAME)?, folder.claim(TrackRow::TABLE)?);
     let (mut tally, mut rows, mut is_done) = (BatchSummary::default(), Vec::new(), true);
     write_whole(&table, |file| {
         let mut table = csv::Writer::from_writer(file);
-        table.write_record(["sequence"].into_iter().chain(TRACK_COLUMNS.split(',')))?;
+        table.write_record(["sequence"].into_iter().chain(TrackRow::header()))?;
         for entry in &list.entries {
             let name = entry.sequence.name();
             match store.standing(entry) {
@@ -67,7 +68,7 @@ fn tracks(output: &Path, name: &Path, summary: &RunSummary) -> Result<Vec<ByteRe
         return Ok(Vec::new());
     }
     let read = || -> Result<_> {
-        let mut table = csv::Reader::from_path(output.join(name).join(TRACKS_TABLE))?;
+        let mut table = csv::Reader::from_path(output.join(name).join(TrackRow::TABLE))?;
         let header = table.headers()?;
         let place = |column| {
             header
@@ -75,7 +76,7 @@ fn tracks(output: &Path, name: &Path, summary: &RunSummary) -> Result<Vec<ByteRe
                 .position(|found| found == column)
                 .with_context(|| format!("it has no column `{column}`"))
         };
-        let places = TRACK_COLUMNS.split(',').map(place).collect::<Result<Vec<_>>>()?;
+        let places = TrackRow::header().into_iter().map(place).collect::<Result<Vec<_>>>()?;
         let name = spelled(name);
         let sequence = file_name(&name);
         let row = |row: ByteRecord| {
@@ -83,5 +84,7 @@ fn tracks(output: &Path, name: &Path, summary: &RunSummary) -> Result<Vec<ByteRe
         };
         Ok(table.into_byte_records().map(|read| read.map(row)).collect::<Result<_, _>>()?)
     };
-    read().with_context(|| format!("can't read its {TRACKS_TABLE} (remove it to have the sequence redone)"))
+    read().with_context(|| {
+        format!("can't read its {} (remove it to have the sequence redone)", TrackRow::TABLE)
+    })
 }

@@ -18,7 +18,7 @@ use serde::{Deserialize, Serialize};
 use super::list::SequenceListEntry;
 use super::stamp::FileDigest;
 use crate::core::summary::RunSummary;
-use crate::sinks::{FRAMES_TABLE, TRACKS_TABLE};
+use crate::sinks::columns::{CsvRow, FrameRow, TrackRow};
 use crate::store::folder::{OutputFolder, cannot_write, remove, write_whole};
 use crate::store::handover::{hand_over, holds_run};
 
@@ -89,7 +89,7 @@ impl BatchFolder {
     pub fn receipt(&self, name: &Path) -> Option<CompletionRecord> {
         let folder = self.root.join(name);
         let receipt: CompletionRecord = read(&folder.join(RECEIPT))?;
-        let tables = [Some(FRAMES_TABLE), receipt.summary.tracks.map(|_| TRACKS_TABLE)];
+        let tables = [Some(FrameRow::TABLE), receipt.summary.tracks.map(|_| TrackRow::TABLE)];
         tables.into_iter().flatten().all(|table| folder.join(table).is_file()).then_some(receipt)
     }
 

@@ -1,4 +1,4 @@
-//! The text of one cell of a table.
+//! The cells of a table: how values become cells, and cells become text.
 //!
 //! Numbers are written as scaled integers, several times faster than `format!`: a GPU can make over a
 //! million detections a second.
@@ -7,6 +7,9 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 
 use jiff::{Timestamp, Unit};
+
+use crate::core::frame::{FloatImage, FrameStatus, SkyPosition, TrackMethod};
+use crate::core::table::NumberFormat;
 
 /// Of fluxes and levels, whose scale is the input's.
 const SIGNIFICANT_DIGITS: usize = 6;
@@ -19,6 +22,9 @@ const EXACT_INTEGERS: f64 = (1u64 << f64::MANTISSA_DIGITS) as f64;
 pub enum TableCell<'a> {
     Empty,
     Text(&'a str),
+    /// A file's name, which is written as [`file_name`] gives it.
+    Path(&'a str),
+    Time(Timestamp),
     Count(u64),
     /// A number and its decimal places, at most 9.
     Fixed(f64, usize),
@@ -27,11 +33,21 @@ pub enum TableCell<'a> {
 }
 
 impl TableCell<'_> {
+    pub fn number(value: f64, format: NumberFormat) -> Self {
+        match format {
+            NumberFormat::Whole => Self::Fixed(value, 0),
+            NumberFormat::Fixed(decimals) => Self::Fixed(value, decimals),
+            NumberFormat::Measure => Self::Measure(value as f32),
+        }
+    }
+
     /// Appends the text, unquoted.
     pub fn write(self, out: &mut Vec<u8>) -> io::Result<()> {
         match self {
             Self::Empty => Ok(()),
             Self::Text(text) => out.write_all(text.as_bytes()),
+            Self::Path(name) => out.write_all(file_name(name).as_bytes()),
+            Self::Time(moment) => out.write_all(time(Some(moment)).as_bytes()),
             Self::Count(count) => write_scaled(out, count, 0),
             Self::Fixed(value, decimals) => write_fixed(out, value, decimals),
             Self::Measure(value) => match decimals_for(value.into()) {
@@ -39,6 +55,98 @@ impl TableCell<'_> {
                 None => write!(out, "{value:.*e}", SIGNIFICANT_DIGITS - 1),
             },
         }
+    }
+}
+
+/// A value that fills `N` columns. Only floats heed the format.
+pub trait IntoCells<'a, const N: usize> {
+    fn into_cells(self, format: NumberFormat) -> [TableCell<'a>; N];
+}
+
+impl<'a> IntoCells<'a, 1> for TableCell<'a> {
+    fn into_cells(self, _: NumberFormat) -> [TableCell<'a>; 1] {
+        [self]
+    }
+}
+
+impl<'a> IntoCells<'a, 1> for u64 {
+    fn into_cells(self, _: NumberFormat) -> [TableCell<'a>; 1] {
+        [TableCell::Count(self)]
+    }
+}
+
+impl<'a> IntoCells<'a, 1> for u32 {
+    fn into_cells(self, _: NumberFormat) -> [TableCell<'a>; 1] {
+        [TableCell::Count(self.into())]
+    }
+}
+
+impl<'a> IntoCells<'a, 1> for f64 {
+    fn into_cells(self, format: NumberFormat) -> [TableCell<'a>; 1] {
+        [TableCell::number(self, format)]
+    }
+}
+
+impl<'a> IntoCells<'a, 1> for f32 {
+    fn into_cells(self, format: NumberFormat) -> [TableCell<'a>; 1] {
+        [TableCell::number(self.into(), format)]
+    }
+}
+
+impl<'a> IntoCells<'a, 1> for Timestamp {
+    fn into_cells(self, _: NumberFormat) -> [TableCell<'a>; 1] {
+        [TableCell::Time(self)]
+    }
+}
+
+impl<'a> IntoCells<'a, 1> for FrameStatus {
+    fn into_cells(self, _: NumberFormat) -> [TableCell<'a>; 1] {
+        [TableCell::Text(self.as_str())]
+    }
+}
+
+impl<'a> IntoCells<'a, 1> for TrackMethod {
+    fn into_cells(self, _: NumberFormat) -> [TableCell<'a>; 1] {
+        [TableCell::Text(self.as_str())]
+    }
+}
+
+/// A list is written as its length.
+impl<'a, T> IntoCells<'a, 1> for &[T] {
+    fn into_cells(self, _: NumberFormat) -> [TableCell<'a>; 1] {
+        [TableCell::Count(self.len() as u64)]
+    }
+}
+
+/// An image has no column.
+impl<'a> IntoCells<'a, 0> for &FloatImage {
+    fn into_cells(self, _: NumberFormat) -> [TableCell<'a>; 0] {
+        []
+    }
+}
+
+impl<'a> IntoCells<'a, 2> for SkyPosition {
+    fn into_cells(self, format: NumberFormat) -> [TableCell<'a>; 2] {
+        self.rounded().into_cells(format)
+    }
+}
+
+impl<'a, T: IntoCells<'a, 1>> IntoCells<'a, 2> for [T; 2] {
+    fn into_cells(self, format: NumberFormat) -> [TableCell<'a>; 2] {
+        self.map(|part| part.into_cells(format)[0])
+    }
+}
+
+impl<'a> IntoCells<'a, 4> for [[f32; 2]; 2] {
+    fn into_cells(self, format: NumberFormat) -> [TableCell<'a>; 4] {
+        let [[x1, y1], [x2, y2]] = self.map(|end| end.into_cells(format));
+        [x1, y1, x2, y2]
+    }
+}
+
+impl<'a, const N: usize, T: IntoCells<'a, N>> IntoCells<'a, N> for Option<T> {
+    fn into_cells(self, format: NumberFormat) -> [TableCell<'a>; N] {
+        self.map_or([TableCell::Empty; N], |value| value.into_cells(format))
     }
 }
 

@@ -2,6 +2,7 @@
 
 mod booking;
 pub mod cell;
+pub mod columns;
 pub mod frames;
 mod image_writers;
 mod marks;
@@ -10,7 +11,6 @@ mod quota;
 pub mod report;
 mod room;
 mod submission;
-mod table;
 mod tables;
 mod upkeep;
 mod video;
@@ -22,13 +22,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 pub use self::booking::LockedOutput;
-pub use self::cell::file_name;
 pub use self::marks::FileOffsets;
 pub use self::output::RunOutput;
 pub use self::report::left_out_of as without_summaries;
 pub use self::room::shortage;
 use self::submission::{SubmissionFormat, ades, iod, tdm};
-pub use self::tables::{FRAMES_TABLE, TRACK_COLUMNS, TRACKS_TABLE};
 pub use self::upkeep::DiskStatus;
 use crate::core::table::TableSource;
 use crate::formats;

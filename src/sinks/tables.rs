@@ -1,75 +1,47 @@
-//! The CSV tables: their columns and their rows. The files to submit grow in step with them.
+//! Writes the CSV tables. The files to submit grow in step with them.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+use std::path::PathBuf;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 
 use super::OutputSpec;
-use super::cell::TableCell::{self, Count, Empty, Fixed, Measure, Text};
-use super::cell::{file_name, time};
+use super::cell::{TableCell, time};
+use super::columns::{CsvRow, DetectionRow, FrameRow, PointRow, TrackRow};
 use super::submission::Submissions;
-use super::table::CsvFile;
-use crate::core::frame::{Detection, FrameRecord, Track};
-use crate::core::table::{self, NumberFormat, StageRows, TableSource};
+use crate::core::frame::{FrameRecord, Track};
+use crate::core::table::{StageRows, StageTable, TableSource};
 use crate::stages;
-use crate::store::folder::OutputFolder;
-
-/// A table's file and columns.
-struct TableSchema {
-    name: &'static str,
-    header: &'static str,
-}
-
-const FRAMES: TableSchema = TableSchema {
-    name: "frames.csv",
-    header: "frame,sequence,time,source,status,dx,dy,noise,detections,sky,star_sigma",
-};
-const DETECTIONS: TableSchema =
-    TableSchema { name: "detections.csv", header: "frame,time,x,y,flux,snr,x1,y1,x2,y2" };
-const TRACKS: TableSchema =
-    TableSchema { name: "tracks.csv", header: "track,first_frame,last_frame,points,vx,vy,snr,method" };
-const POINTS: TableSchema =
-    TableSchema { name: "points.csv", header: "track,frame,time,x,y,flux,snr,ra,dec,ra_error,dec_error" };
-
-/// The file with a row for each frame.
-pub const FRAMES_TABLE: &str = FRAMES.name;
-/// The one with a row for each track.
-pub const TRACKS_TABLE: &str = TRACKS.name;
-/// Its header.
-pub const TRACK_COLUMNS: &str = TRACKS.header;
-
-const POSITION_DECIMALS: usize = 3;
-const MOTION_DECIMALS: usize = 4;
-const SNR_DECIMALS: usize = 2;
-const DEGREE_DECIMALS: usize = 7;
-const ARCSECOND_DECIMALS: usize = 3;
+use crate::store::append_log::{Appender, BUFFER_BYTES};
+use crate::store::folder::{OutputFolder, cannot_write};
 
 /// Every table's file and header, and whether these contents have it.
-fn kinds(contents: &OutputSpec) -> impl Iterator<Item = (&'static str, String, bool)> {
-    let OutputSpec { detections, tracks, ref authors, .. } = *contents;
-    let general = [(FRAMES, true), (DETECTIONS, detections), (TRACKS, tracks), (POINTS, tracks)];
-    let authored = stages::TABLES.iter().map(|&table::StageTable { file, columns }| {
-        let names: Vec<&str> = columns.iter().map(|(name, _)| *name).collect();
-        (
-            file,
-            format!("frame,{},stage", names.join(",")),
-            authors.iter().any(|author| author.table.file == file),
-        )
-    });
-    general.into_iter().map(|(kind, wanted)| (kind.name, kind.header.to_owned(), wanted)).chain(authored)
+fn all_tables(contents: &OutputSpec) -> impl Iterator<Item = (&'static str, Vec<&'static str>, bool)> {
+    let main = [
+        (FrameRow::TABLE, FrameRow::header(), true),
+        (DetectionRow::TABLE, DetectionRow::header(), contents.detections),
+        (TrackRow::TABLE, TrackRow::header(), contents.tracks),
+        (PointRow::TABLE, PointRow::header(), contents.tracks),
+    ];
+    main.into_iter().chain(stages::TABLES.iter().map(|&StageTable { file, columns }| {
+        let header = ["frame"].into_iter().chain(columns.iter().map(|(name, _)| *name)).chain(["stage"]);
+        (file, header.collect(), contents.authors.iter().any(|source| source.table.file == file))
+    }))
 }
 
 /// The tables whose stages are in the pipeline, and those that an earlier pipeline left.
 pub struct ResultTables {
     files: BTreeMap<&'static str, CsvFile>,
-    authors: Vec<TableSource>,
+    sources: Vec<TableSource>,
     submissions: Submissions,
 }
 
 impl ResultTables {
     /// The files that these contents have.
     pub fn names(contents: &OutputSpec) -> Vec<&'static str> {
-        kinds(contents)
+        all_tables(contents)
             .filter_map(|(name, _, wanted)| wanted.then_some(name))
             .chain(Submissions::names(contents))
             .collect()
@@ -77,7 +49,8 @@ impl ResultTables {
 
     /// Whether a frame has been recorded in the folder.
     pub fn have_rows(folder: &OutputFolder) -> bool {
-        folder.path_of(FRAMES.name).metadata().is_ok_and(|file| file.len() > FRAMES.header.len() as u64 + 1)
+        let header_bytes = FrameRow::header().join(",").len() as u64 + 1;
+        folder.path_of(FrameRow::TABLE).metadata().is_ok_and(|file| file.len() > header_bytes)
     }
 
     /// Opens them at the `lengths` that `flush` once gave.
@@ -86,93 +59,56 @@ impl ResultTables {
         contents: &OutputSpec,
         lengths: &BTreeMap<String, u64>,
     ) -> Result<Self> {
-        let kinds = kinds(contents).filter(|(name, _, wanted)| *wanted || lengths.contains_key(*name));
-        let open = |(name, header, _): (_, String, _)| {
+        let tables = all_tables(contents).filter(|(name, _, wanted)| *wanted || lengths.contains_key(*name));
+        let open = |(name, header, _): (_, Vec<_>, _)| {
             Ok((name, CsvFile::open(folder.claim(name)?, &header, lengths.get(name).copied().unwrap_or(0))?))
         };
         Ok(Self {
-            files: kinds.map(open).collect::<Result<_>>()?,
-            authors: contents.authors.clone(),
+            files: tables.map(open).collect::<Result<_>>()?,
+            sources: contents.authors.clone(),
             submissions: Submissions::open(folder, contents, lengths)?,
         })
     }
 
     pub fn frame(&mut self, record: &FrameRecord) -> Result<()> {
-        let FrameRecord { origin, pose, conditions, detections, .. } = record;
+        let origin = &record.origin;
+        self.row::<FrameRow>(&[], record)?;
+        // Formatted once, for the thousands of detections that share it.
         let frame_time = time(origin.time);
-        self.row(
-            &FRAMES,
-            &[
-                Count(origin.index),
-                Count(record.sequence.into()),
-                Text(&frame_time),
-                Text(&file_name(&origin.source)),
-                Text(record.status.as_str()),
-                pose.map_or(Empty, |pose| Fixed(pose.dx, MOTION_DECIMALS)),
-                pose.map_or(Empty, |pose| Fixed(pose.dy, MOTION_DECIMALS)),
-                conditions.map_or(Empty, |conditions| Measure(conditions.noise)),
-                detections.as_ref().map_or(Empty, |detections| Count(detections.len() as u64)),
-                conditions.map_or(Empty, |conditions| Measure(conditions.sky)),
-                conditions.map_or(Empty, |conditions| Fixed(conditions.star_sigma.into(), POSITION_DECIMALS)),
-            ],
-        )?;
-        for detection in detections.iter().flatten() {
-            let [x, y, flux, snr] = cells(detection);
-            let [[x1, y1], [x2, y2]] =
-                detection.ends().map_or([[Empty; 2]; 2], |ends| ends.map(|end| end.map(position)));
-            let row_time = (origin.row_time != 0.0).then(|| time(origin.time_at_row(detection.y.into())));
-            let time = Text(row_time.as_ref().unwrap_or(&frame_time));
-            self.row(&DETECTIONS, &[Count(origin.index), time, x, y, flux, snr, x1, y1, x2, y2])?;
+        for detection in record.detections.iter().flatten() {
+            let time = if origin.row_time == 0.0 {
+                TableCell::Text(&frame_time)
+            } else {
+                origin.time_at_row(detection.y.into()).map_or(TableCell::Empty, TableCell::Time)
+            };
+            self.row::<DetectionRow>(&[TableCell::Count(origin.index), time], detection)?;
         }
-        record.rows.iter().try_for_each(|rows| self.authored(origin.index, rows))
-    }
-
-    fn authored(&mut self, frame: u64, StageRows { stage, cells }: &StageRows) -> Result<()> {
-        let Some(author) = self.authors.iter().find(|author| author.stage == *stage) else { return Ok(()) };
-        let Some(table) = self.files.get_mut(author.table.file) else { return Ok(()) };
-        let mut row = Vec::new();
-        cells.chunks(author.table.columns.len()).try_for_each(|numbers| {
-            row.clear();
-            row.push(Count(frame));
-            row.extend(numbers.iter().zip(author.table.columns).map(|(&number, (_, format))| match format {
-                NumberFormat::Whole => Fixed(number, 0),
-                NumberFormat::Fixed(decimals) => Fixed(number, *decimals),
-                NumberFormat::Measure => Measure(number as f32),
-            }));
-            row.push(Text(&author.label));
-            table.row(&row)
-        })
+        record.rows.iter().try_for_each(|rows| self.stage_rows(origin.index, rows))
     }
 
     pub fn track(&mut self, track: &Track) -> Result<()> {
-        let [vx, vy] = track.velocity;
-        self.row(
-            &TRACKS,
-            &[
-                Count(track.id),
-                track.points.first().map_or(Empty, |point| Count(point.frame)),
-                track.points.last().map_or(Empty, |point| Count(point.frame)),
-                Count(track.points.len() as u64),
-                Fixed(vx, MOTION_DECIMALS),
-                Fixed(vy, MOTION_DECIMALS),
-                Fixed(track.snr, SNR_DECIMALS),
-                Text(track.method.as_str()),
-            ],
-        )?;
+        self.row::<TrackRow>(&[], track)?;
         for point in &track.points {
-            let [x, y, flux, snr] = cells(&point.detection);
-            let time = time(point.time);
-            let [ra, dec] =
-                point.sky.map_or([Empty; 2], |sky| sky.rounded().map(|angle| Fixed(angle, DEGREE_DECIMALS)));
-            let [east, north] = point
-                .sky
-                .map_or([Empty; 2], |sky| sky.errors.map(|error| Fixed(error.into(), ARCSECOND_DECIMALS)));
-            self.row(
-                &POINTS,
-                &[Count(track.id), Count(point.frame), Text(&time), x, y, flux, snr, ra, dec, east, north],
-            )?;
+            self.row::<PointRow>(&[TableCell::Count(track.id)], point)?;
         }
         self.submissions.track(track)
+    }
+
+    fn row<'a, R: CsvRow>(&mut self, keys: &[TableCell<'a>], source: &'a R::Source) -> Result<()> {
+        let Some(file) = self.files.get_mut(R::TABLE) else { return Ok(()) };
+        file.row(keys.iter().copied().chain(R::cells(source)))
+    }
+
+    fn stage_rows(&mut self, frame: u64, StageRows { stage, cells }: &StageRows) -> Result<()> {
+        let Some(source) = self.sources.iter().find(|source| source.stage == *stage) else { return Ok(()) };
+        let Some(file) = self.files.get_mut(source.table.file) else { return Ok(()) };
+        cells.chunks(source.table.columns.len()).try_for_each(|numbers| {
+            let formatted = numbers.iter().zip(source.table.columns);
+            let numbers = formatted.map(|(&number, &(_, format))| TableCell::number(number, format));
+            file.row(
+                [TableCell::Count(frame)].into_iter().chain(numbers).chain([TableCell::Text(&source.label)]),
+            )
+        })
     }
 
     /// Hands every row to the system, and returns the files' lengths. A full disk may show only now.
@@ -183,16 +119,99 @@ impl ResultTables {
             .chain(self.submissions.flush())
             .collect()
     }
+}
 
-    fn row(&mut self, kind: &TableSchema, cells: &[TableCell]) -> Result<()> {
-        self.files.get_mut(kind.name).map_or(Ok(()), |table| table.row(cells))
+/// One CSV file that only grows.
+struct CsvFile {
+    path: PathBuf,
+    writer: csv::Writer<Appender>,
+    /// How many its header has. A resumed table goes without the columns that a later release has added.
+    columns: usize,
+    scratch: Vec<u8>,
+}
+
+impl CsvFile {
+    /// Opens the file and cuts it to `length` bytes. If that leaves nothing, it starts with the `header`.
+    fn open(path: PathBuf, header: &[&str], length: u64) -> Result<Self> {
+        let mut table = Self::new(Appender::open(&path, length)?, path);
+        if length == 0 {
+            table.row(header.iter().copied().map(TableCell::Text))?;
+        } else {
+            let mut header = Vec::new();
+            File::open(&table.path)
+                .and_then(|file| BufReader::new(file).read_until(b'\n', &mut header))
+                .with_context(|| format!("can't read {}", table.path.display()))?;
+            table.columns = header.split(|&byte| byte == b',').count();
+        }
+        Ok(table)
+    }
+
+    fn new(appender: Appender, path: PathBuf) -> Self {
+        let writer = csv::WriterBuilder::new().buffer_capacity(BUFFER_BYTES).from_writer(appender);
+        Self { path, writer, columns: usize::MAX, scratch: Vec::new() }
+    }
+
+    fn row<'a>(&mut self, cells: impl IntoIterator<Item = TableCell<'a>>) -> Result<()> {
+        let write = || {
+            for cell in cells.into_iter().take(self.columns) {
+                self.scratch.clear();
+                cell.write(&mut self.scratch)?;
+                self.writer.write_field(&self.scratch).map_err(io_error)?;
+            }
+            self.writer.write_record(None::<&[u8]>).map_err(io_error)
+        };
+        write().with_context(|| cannot_write(&self.path))
+    }
+
+    /// Hands every row to the system, and returns the file's length. After a failure it may be tried again.
+    fn flush(&mut self) -> Result<u64> {
+        self.writer.flush().with_context(|| cannot_write(&self.path))?;
+        Ok(self.writer.get_ref().length())
     }
 }
 
-fn cells(&Detection { x, y, flux, snr, .. }: &Detection) -> [TableCell<'static>; 4] {
-    [position(x), position(y), Measure(flux), Fixed(snr.into(), SNR_DECIMALS)]
+/// Unwraps the system's error, by which a full disk is recognised.
+fn io_error(error: csv::Error) -> io::Error {
+    match error.into_kind() {
+        csv::ErrorKind::Io(error) => error,
+        other => io::Error::other(format!("{other:?}")),
+    }
 }
 
-fn position(pixels: f32) -> TableCell<'static> {
-    Fixed(pixels.into(), POSITION_DECIMALS)
+#[cfg(all(test, target_os = "linux"))]
+mod tests {
+    use super::*;
+    use crate::store::append_log::BACKLOG_BYTES;
+
+    fn on_a_full_disk(name: &str) -> CsvFile {
+        CsvFile::new(Appender::new(File::options().write(true).open("/dev/full").unwrap(), 0), name.into())
+    }
+
+    #[test]
+    fn a_table_that_is_resumed_keeps_its_columns() {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, "a,b\n1,2\n").unwrap();
+        let mut table = CsvFile::open(file.path().into(), &["a", "b", "c"], 8).unwrap();
+        table.row([3, 4, 5].map(TableCell::Count)).unwrap();
+        table.flush().unwrap();
+        assert_eq!(std::fs::read_to_string(&file).unwrap(), "a,b\n1,2\n3,4\n");
+    }
+
+    #[test]
+    fn a_full_disk_is_reported_with_the_files_name() {
+        let mut table = on_a_full_disk("frames.csv");
+        table.row([TableCell::Count(1)]).unwrap();
+        let message = format!("{:#}", table.flush().unwrap_err());
+        assert!(message.starts_with("can't write frames.csv: No space left"), "{message}");
+    }
+
+    #[test]
+    fn rows_wait_for_a_full_disk_only_up_to_a_limit() {
+        let mut table = on_a_full_disk("a.csv");
+        let mebibyte = "x".repeat(1 << 20);
+        let mut results = (0..64).map(|_| table.row([TableCell::Text(&mebibyte)])).enumerate();
+        let (rows, error) = results.find_map(|(rows, result)| Some((rows, result.err()?))).unwrap();
+        assert_eq!(rows, BACKLOG_BYTES >> 20);
+        assert_eq!(error.downcast_ref::<io::Error>().unwrap().kind(), io::ErrorKind::StorageFull);
+    }
 }

@@ -11,11 +11,12 @@ use serde_json::ser::{Formatter, Serializer};
 
 use super::journal::{JournalEntry, JournalReader, PoseKeyframe};
 use super::night::{NightStats, NightStatsBuilder};
-use super::rows::{self, CsvRow, FrameRow, TrackRow};
+use super::rows;
 use super::tracks::{self, ReportTrack};
 use super::{Config, TableLengths};
 use crate::core::summary::RunSummary;
 use crate::page;
+use crate::sinks::columns::{CsvRow, FrameRow, TrackRow};
 use crate::store::folder::{OutputFolder, write_whole};
 
 const STYLES: [&str; 2] = [page::STYLE, include_str!("page/report.css")];
@@ -80,7 +81,8 @@ impl ReportRenderJob {
     }
 
     fn gather(&self) -> Result<ReportData<'_>> {
-        let (mut tracks, count) = tracks::read(self)?;
+        let (mut tracks, count) =
+            tracks::read(self.folder.path(), &self.tables, self.heading.config.max_tracks, self.entries()?)?;
         let mut night = self.follow_frames(&mut tracks)?;
         night.illustrate(self.entries()?.filter_map(|entry| match entry {
             JournalEntry::Field(field) => Some(field),
@@ -117,7 +119,7 @@ impl ReportRenderJob {
         });
         let (mut bearings, mut bearing, mut chronicler) =
             (bearings.peekable(), PoseKeyframe::default(), NightStatsBuilder::new());
-        rows::read(self, |row: FrameRow| {
+        rows::read(self.folder.path(), &self.tables, |row: FrameRow| {
             while let Some(next) = bearings.next_if(|next| next.frame <= row.frame) {
                 bearing = next;
             }

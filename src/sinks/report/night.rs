@@ -1,4 +1,4 @@
-//! What `frames.csv` says of the night: its conditions, its sequences, and the spells that were not searched.
+//! What `frames.csv` says of the night: its conditions, its sequences, and the frames that were not searched.
 
 use std::collections::BTreeMap;
 
@@ -6,29 +6,33 @@ use jiff::Timestamp;
 use serde::Serialize;
 
 use super::journal::FieldPicture;
-use super::rows::{FrameRow, TopRanked};
+use super::rows::TopRanked;
 use crate::core::frame::{FrameStatus, Pose, Shape};
 use crate::core::statistics::Mean;
+use crate::sinks::columns::FrameRow;
 
 /// About one for each pixel of a plot's width.
-const MOST_SPANS: usize = 600;
+const MAX_BINS: usize = 600;
 /// The longest are listed.
-const MOST_SPELLS: usize = 200;
+const MAX_SKIPPED_RANGES: usize = 200;
 /// Past this many, only sequences with tracks on the page are listed.
-const MOST_SEQUENCES: usize = 1000;
+const MAX_SEQUENCES: usize = 1000;
 /// Bytes of all pictures. Sequences with no tracks may fill only half of it.
 const PICTURE_BYTES: usize = 16 << 20;
 /// Once the stars have moved by this share of the frame, the picture no longer shows the tracks' stars.
-const MOST_DRIFT: f64 = 0.5;
+const MAX_DRIFT: f64 = 0.5;
 
 #[derive(Default, Serialize)]
 pub struct NightStats {
-    /// All of it.
+    /// All frames of the night.
     extent: Option<FrameRange>,
     statuses: BTreeMap<String, u64>,
-    spans: Vec<PlotBin>,
-    spells: Vec<SkippedRange>,
-    spell_count: u64,
+    #[serde(rename = "spans")]
+    bins: Vec<PlotBin>,
+    #[serde(rename = "spells")]
+    skipped: Vec<SkippedRange>,
+    #[serde(rename = "spell_count")]
+    skipped_count: u64,
     sequences: Vec<SequenceStats>,
     sequence_count: u64,
 }
@@ -51,7 +55,7 @@ struct FrameRange {
 struct PlotBin {
     #[serde(flatten)]
     extent: FrameRange,
-    /// Of dx, dy, the sky, the noise and a star's sigma.
+    /// Of dx, dy, the sky, the noise and the PSF's sigma.
     means: [Mean; 5],
 }
 
@@ -96,18 +100,19 @@ struct FieldJpeg {
 /// Sums up a night, row by row.
 pub struct NightStatsBuilder {
     night: NightStats,
-    frames_per_span: u64,
-    spell: Option<SkippedRange>,
-    spells: TopRanked<SkippedRange>,
+    frames_per_bin: u64,
+    /// The range of skipped frames that is still growing.
+    open_range: Option<SkippedRange>,
+    skipped: TopRanked<SkippedRange>,
 }
 
 impl NightStatsBuilder {
     pub fn new() -> Self {
-        let spells = TopRanked::new(MOST_SPELLS, |spell: &SkippedRange| spell.extent.frames as f64);
-        Self { night: NightStats::default(), frames_per_span: 1, spell: None, spells }
+        let skipped = TopRanked::new(MAX_SKIPPED_RANGES, |range: &SkippedRange| range.extent.frames as f64);
+        Self { night: NightStats::default(), frames_per_bin: 1, open_range: None, skipped }
     }
 
-    /// `has_tracks` if one that is on the page has a point in this frame.
+    /// `has_tracks` says whether a track that is on the page has a point in this frame.
     pub fn add(&mut self, row: FrameRow, has_tracks: bool) {
         let frame = FrameRange {
             first_frame: row.frame,
@@ -117,8 +122,8 @@ impl NightStatsBuilder {
             frames: 1,
             missed: (row.status != FrameStatus::Ok.as_str()).into(),
         };
-        self.add_to_spans(&row, &frame);
-        self.add_to_spells(&row, &frame);
+        self.add_to_bins(&row, &frame);
+        self.add_to_skipped(&row, &frame);
         self.night.add_to_sequences(&row, &frame, has_tracks);
         match &mut self.night.extent {
             Some(extent) => extent.extend(&frame),
@@ -128,37 +133,37 @@ impl NightStatsBuilder {
     }
 
     pub fn finish(mut self) -> NightStats {
-        self.spell.into_iter().for_each(|spell| self.spells.offer(spell));
-        let (mut spells, spell_count) = self.spells.finish();
-        spells.sort_by_key(|spell| spell.extent.first_frame);
-        NightStats { spells, spell_count, ..self.night }
+        self.open_range.into_iter().for_each(|range| self.skipped.offer(range));
+        let (mut skipped, skipped_count) = self.skipped.finish();
+        skipped.sort_by_key(|range| range.extent.first_frame);
+        NightStats { skipped, skipped_count, ..self.night }
     }
 
-    fn add_to_spans(&mut self, row: &FrameRow, frame: &FrameRange) {
+    fn add_to_bins(&mut self, row: &FrameRow, frame: &FrameRange) {
         let means = [row.dx, row.dy, row.sky, row.noise, row.star_sigma].map(Mean::of);
-        let (span, spans) = (PlotBin { extent: frame.clone(), means }, &mut self.night.spans);
-        match spans.last_mut() {
-            Some(last) if last.extent.frames < self.frames_per_span => last.extend(&span),
-            _ => spans.push(span),
+        let (bin, bins) = (PlotBin { extent: frame.clone(), means }, &mut self.night.bins);
+        match bins.last_mut() {
+            Some(last) if last.extent.frames < self.frames_per_bin => last.extend(&bin),
+            _ => bins.push(bin),
         }
-        if spans.len() > MOST_SPANS {
-            self.frames_per_span *= 2;
-            spans.dedup_by(|later, earlier| {
-                (earlier.extent.frames < self.frames_per_span).then(|| earlier.extend(later)).is_some()
+        if bins.len() > MAX_BINS {
+            self.frames_per_bin *= 2;
+            bins.dedup_by(|later, earlier| {
+                (earlier.extent.frames < self.frames_per_bin).then(|| earlier.extend(later)).is_some()
             });
         }
     }
 
-    fn add_to_spells(&mut self, row: &FrameRow, frame: &FrameRange) {
-        self.spell
-            .take_if(|spell| spell.status != row.status)
+    fn add_to_skipped(&mut self, row: &FrameRow, frame: &FrameRange) {
+        self.open_range
+            .take_if(|range| range.status != row.status)
             .into_iter()
-            .for_each(|over| self.spells.offer(over));
-        match &mut self.spell {
-            Some(spell) => spell.extent.extend(frame),
+            .for_each(|over| self.skipped.offer(over));
+        match &mut self.open_range {
+            Some(range) => range.extent.extend(frame),
             None if frame.missed > 0 => {
                 let (status, source) = (row.status.clone(), row.source.clone());
-                self.spell = Some(SkippedRange { extent: frame.clone(), status, source });
+                self.open_range = Some(SkippedRange { extent: frame.clone(), status, source });
             }
             None => {}
         }
@@ -167,7 +172,7 @@ impl NightStatsBuilder {
 
 impl NightStats {
     fn add_to_sequences(&mut self, row: &FrameRow, frame: &FrameRange, has_tracks: bool) {
-        let is_crowded = self.sequences.len() > MOST_SEQUENCES;
+        let is_crowded = self.sequences.len() > MAX_SEQUENCES;
         match self.sequences.last_mut() {
             Some(last) if last.sequence == row.sequence => {
                 last.extent.extend(frame);
@@ -205,7 +210,7 @@ impl NightStats {
                 (sequence.picture, bytes) = (Some(FieldJpeg { frame, covered, jpeg, pose }), after);
             }
             let mut axes = sequence.shifts.iter().zip([covered.width, covered.height]);
-            sequence.has_drifted = axes.any(|([low, high], length)| high - low > MOST_DRIFT * length as f64);
+            sequence.has_drifted = axes.any(|([low, high], length)| high - low > MAX_DRIFT * length as f64);
         }
     }
 

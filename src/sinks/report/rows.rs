@@ -1,79 +1,22 @@
-//! The tables, read back. Columns are found by name, so those of any release will do.
+//! Reads the tables back for the report, and picks the rows that rank highest.
 
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::Read;
+use std::path::Path;
 
 use anyhow::{Context, Result};
-use jiff::Timestamp;
-use serde::de::DeserializeOwned;
-use serde::{Deserialize, Serialize};
 
-use super::document::ReportRenderJob;
+use crate::sinks::columns::CsvRow;
 
-pub trait CsvRow: DeserializeOwned {
-    const TABLE: &'static str;
-}
-
-#[derive(Deserialize)]
-pub struct FrameRow {
-    pub frame: u64,
-    pub sequence: u32,
-    pub time: Option<Timestamp>,
-    pub source: String,
-    pub status: String,
-    pub dx: Option<f64>,
-    pub dy: Option<f64>,
-    pub noise: Option<f64>,
-    pub sky: Option<f64>,
-    pub star_sigma: Option<f64>,
-}
-
-impl CsvRow for FrameRow {
-    const TABLE: &'static str = "frames.csv";
-}
-
-#[derive(Serialize, Deserialize)]
-pub struct TrackRow {
-    pub track: u64,
-    pub first_frame: u64,
-    pub last_frame: u64,
-    pub points: usize,
-    pub vx: Option<f64>,
-    pub vy: Option<f64>,
-    pub snr: Option<f64>,
-    pub method: String,
-}
-
-impl CsvRow for TrackRow {
-    const TABLE: &'static str = "tracks.csv";
-}
-
-#[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct PointRow {
-    #[serde(skip_serializing)]
-    pub track: u64,
-    pub frame: u64,
-    pub time: Option<Timestamp>,
-    pub x: f64,
-    pub y: f64,
-    #[serde(skip_serializing)]
-    pub flux: Option<f32>,
-    #[serde(skip_serializing)]
-    pub snr: Option<f32>,
-    pub ra: Option<f64>,
-    pub dec: Option<f64>,
-    pub ra_error: Option<f32>,
-    pub dec_error: Option<f32>,
-}
-
-impl CsvRow for PointRow {
-    const TABLE: &'static str = "points.csv";
-}
-
-/// Visits a table's rows as far as the edition goes. One that an editor has spoilt is passed over.
-pub fn read<T: CsvRow>(edition: &ReportRenderJob, mut visit: impl FnMut(T)) -> Result<()> {
-    let Some(&length) = edition.tables.get(T::TABLE) else { return Ok(()) };
-    let path = edition.folder.path_of(T::TABLE);
+/// Visits a table's rows up to its length in bytes. A row that can't be parsed is skipped.
+pub fn read<T: CsvRow>(
+    folder: &Path,
+    lengths: &BTreeMap<String, u64>,
+    mut visit: impl FnMut(T),
+) -> Result<()> {
+    let Some(&length) = lengths.get(T::TABLE) else { return Ok(()) };
+    let path = folder.join(T::TABLE);
     let failure = || format!("can't read {}", path.display());
     let file = File::open(&path).with_context(failure)?.take(length);
     for row in csv::ReaderBuilder::new().flexible(true).from_reader(file).into_deserialize() {
@@ -88,34 +31,34 @@ pub fn read<T: CsvRow>(edition: &ReportRenderJob, mut visit: impl FnMut(T)) -> R
 
 /// The few of many that rank highest, in bounded memory. Of equals, the earlier wins.
 pub struct TopRanked<T> {
-    most: usize,
+    limit: usize,
     rank: fn(&T) -> f64,
     items: Vec<T>,
     offered: u64,
 }
 
 impl<T> TopRanked<T> {
-    pub fn new(most: usize, rank: fn(&T) -> f64) -> Self {
-        Self { most, rank, items: Vec::new(), offered: 0 }
+    pub fn new(limit: usize, rank: fn(&T) -> f64) -> Self {
+        Self { limit, rank, items: Vec::new(), offered: 0 }
     }
 
     pub fn offer(&mut self, item: T) {
         self.items.push(item);
         self.offered += 1;
-        if self.items.len() > 2 * self.most {
-            self.thin_out();
+        if self.items.len() > 2 * self.limit {
+            self.keep_highest();
         }
     }
 
     /// Those that are kept, the highest first, and how many were offered.
     pub fn finish(mut self) -> (Vec<T>, u64) {
-        self.thin_out();
+        self.keep_highest();
         (self.items, self.offered)
     }
 
-    fn thin_out(&mut self) {
+    fn keep_highest(&mut self) {
         let rank = self.rank;
         self.items.sort_by(|one, other| rank(other).total_cmp(&rank(one)));
-        self.items.truncate(self.most);
+        self.items.truncate(self.limit);
     }
 }

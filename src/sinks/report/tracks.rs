@@ -1,15 +1,18 @@
-//! The tracks that are on the page, with their points and their cut-outs.
+//! The tracks that are on the page, with their points and their cutouts.
+
+use std::collections::BTreeMap;
+use std::path::Path;
 
 use anyhow::Result;
 use serde::{Serialize, Serializer};
 
-use super::document::ReportRenderJob;
 use super::journal::{JournalEntry, TrackCutouts};
-use super::rows::{self, PointRow, TopRanked, TrackRow};
+use super::rows::{self, TopRanked};
+use crate::sinks::columns::{PointRow, TrackRow};
 
 /// The points that all light curves share, and the fewest and the most that one gets of them.
-const ALL_POINTS: usize = 160_000;
-const POINTS: [usize; 2] = [16, 600];
+const POINT_BUDGET: usize = 160_000;
+const POINTS_PER_TRACK: [usize; 2] = [16, 600];
 
 #[derive(Serialize)]
 pub struct ReportTrack {
@@ -20,10 +23,10 @@ pub struct ReportTrack {
     travel: f32,
     /// Its first and last points.
     ends: Option<[PointRow; 2]>,
-    /// Evenly spread, with both ends and every point that blinks.
+    /// Evenly spread, with both ends and every point that has a cutout of its own.
     pub samples: Vec<ReportPoint>,
     #[serde(flatten)]
-    likeness: Option<TrackCutouts>,
+    cutouts: Option<TrackCutouts>,
     #[serde(skip)]
     points_read: usize,
 }
@@ -37,6 +40,7 @@ pub struct ReportPoint {
     snr: Option<f32>,
     /// In its own frame at first, and in the end on its sequence's picture.
     pub place: [f64; 2],
+    /// In the coordinates of its sequence's reference stars.
     pub star: [f64; 2],
 }
 
@@ -48,54 +52,52 @@ impl Serialize for ReportPoint {
 }
 
 /// The most significant tracks, by number, and how many there are in all.
-pub fn read(edition: &ReportRenderJob) -> Result<(Vec<ReportTrack>, u64)> {
-    let most = edition.heading.config.max_tracks as usize;
-    let mut best = TopRanked::new(most, |row: &TrackRow| row.snr.unwrap_or(0.0));
-    rows::read(edition, |row| best.offer(row))?;
+pub fn read(
+    folder: &Path,
+    lengths: &BTreeMap<String, u64>,
+    max_tracks: u32,
+    journal: impl Iterator<Item = JournalEntry>,
+) -> Result<(Vec<ReportTrack>, u64)> {
+    let mut best = TopRanked::new(max_tracks as usize, |row: &TrackRow| row.snr.unwrap_or(0.0));
+    rows::read(folder, lengths, |row| best.offer(row))?;
     let (mut chosen, count) = best.finish();
     chosen.sort_by_key(|row| row.track);
-    let mut sightings: Vec<ReportTrack> = chosen.into_iter().map(ReportTrack::new).collect();
+    let mut tracks: Vec<ReportTrack> = chosen.into_iter().map(ReportTrack::new).collect();
 
-    for entry in edition.entries()? {
-        if let JournalEntry::Track(track, likeness) = entry
-            && let Some(sighting) = find(&mut sightings, track)
+    for entry in journal {
+        if let JournalEntry::Track(id, cutouts) = entry
+            && let Some(track) = find(&mut tracks, id)
         {
-            sighting.likeness = Some(likeness);
+            track.cutouts = Some(cutouts);
         }
     }
-    let most = (ALL_POINTS / sightings.len().max(1)).clamp(POINTS[0], POINTS[1]);
-    rows::read(edition, |point: PointRow| {
-        find(&mut sightings, point.track).into_iter().for_each(|sighting| sighting.add(point, most));
+    let limit = (POINT_BUDGET / tracks.len().max(1)).clamp(POINTS_PER_TRACK[0], POINTS_PER_TRACK[1]);
+    rows::read(folder, lengths, |point: PointRow| {
+        if let Some(track) = find(&mut tracks, point.track) {
+            track.add(point, limit);
+        }
     })?;
-    Ok((sightings, count))
+    Ok((tracks, count))
 }
 
-fn find(sightings: &mut [ReportTrack], track: u64) -> Option<&mut ReportTrack> {
-    let slot = sightings.binary_search_by_key(&track, |sighting| sighting.row.track).ok()?;
-    sightings.get_mut(slot)
+fn find(tracks: &mut [ReportTrack], id: u64) -> Option<&mut ReportTrack> {
+    let slot = tracks.binary_search_by_key(&id, |track| track.row.track).ok()?;
+    tracks.get_mut(slot)
 }
 
 impl ReportTrack {
     fn new(row: TrackRow) -> Self {
-        Self {
-            row,
-            sequence: 0,
-            travel: 0.0,
-            ends: None,
-            samples: Vec::new(),
-            likeness: None,
-            points_read: 0,
-        }
+        Self { row, sequence: 0, travel: 0.0, ends: None, samples: Vec::new(), cutouts: None, points_read: 0 }
     }
 
-    /// Takes its next point, and keeps about `most` of them.
-    fn add(&mut self, point: PointRow, most: usize) {
-        let [first, last] = self.ends.get_or_insert([point; 2]);
-        *last = point;
-        let share = |index: usize| index * (most - 1) / self.row.points.saturating_sub(1).max(1);
+    /// Takes its next point, and keeps about `limit` of them.
+    fn add(&mut self, point: PointRow, limit: usize) {
+        let [first, last] = self.ends.get_or_insert_with(|| [point.clone(), point.clone()]);
+        last.clone_from(&point);
+        let share = |index: usize| index * (limit - 1) / self.row.points.saturating_sub(1).max(1);
         let index = self.points_read;
         self.points_read += 1;
-        let mut blinks = self.likeness.iter().flat_map(|likeness| &likeness.blinks);
+        let mut blinks = self.cutouts.iter().flat_map(|cutouts| &cutouts.blinks);
         if index == 0 || share(index) > share(index - 1) || blinks.any(|(frame, _)| *frame == point.frame) {
             let PointRow { frame, time, x, y, flux, snr, .. } = point;
             let seconds = time.zip(first.time).map(|(time, start)| time.duration_since(start).as_secs_f32());

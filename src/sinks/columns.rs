@@ -1,0 +1,274 @@
+//! The columns of the four main tables, each declared once.
+//!
+//! The CSV files, the library's result structs, the monitor's JSON and the rows that the report reads back
+//! all follow from these declarations. A new column is one entry at the end of its table:
+//!
+//! ```text
+//! /// The library's documentation of the field.
+//! pub length: f32 => [length: Option<f32>] = detection.length(), Fixed(2);
+//! ```
+//!
+//! - `pub length: f32 =>` makes it a field of the library's struct. Leave that out if the library is not to
+//!   have it, and add `as function` after the type if the value needs converting.
+//! - In brackets are the column's name and the type that it is read back as. A new column should be an
+//!   `Option`, because a resumed table may lack it. An array fills several columns.
+//! - Last come the value and its precision. Without one, a float has six significant digits.
+
+use std::time::SystemTime;
+
+use jiff::Timestamp;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+
+use super::cell::{IntoCells, TableCell};
+use crate::core::frame::{self, FloatImage, FrameRecord, FrameStatus, SkyPosition, TrackMethod, TrackPoint};
+use crate::core::table::NumberFormat::{self, Fixed};
+
+/// A row of one of the main tables, as it is read back.
+pub trait CsvRow: DeserializeOwned {
+    /// What a row is written from.
+    type Source;
+    /// The table's file.
+    const TABLE: &str;
+    /// The leading columns, which say what frame or track the source belongs to. The writer fills them.
+    const KEYS: &[&str];
+    /// The columns after those.
+    const COLUMNS: &[&str];
+
+    /// A cell for each of [`Self::COLUMNS`].
+    fn cells(source: &Self::Source) -> impl IntoIterator<Item = TableCell<'_>>;
+
+    /// The names of all columns.
+    fn header() -> Vec<&'static str> {
+        [Self::KEYS, Self::COLUMNS].concat()
+    }
+}
+
+/// Declares a table's [`CsvRow`] and the library's struct for it. The module's documentation has the syntax.
+macro_rules! table {
+    (
+        $row:ident in $file:literal, keys [$($(#[$key_serde:meta])* $key:ident: $key_type:ty),*];
+        $(#[$attribute:meta])*
+        pub struct $public:ident from $source:ident: $source_type:ty {$(
+            $($(#[$doc:meta])+ pub $field:ident: $field_type:ty $(as $convert:path)? =>)?
+            [$($(#[$serde:meta])* $column:ident: $column_type:ty),*] = $value:expr $(, $format:expr)?;
+        )*}
+    ) => {
+        $(#[$attribute])*
+        #[non_exhaustive]
+        pub struct $public {
+            $($($(#[$doc])+ pub $field: $field_type,)?)*
+        }
+
+        impl $public {
+            // Not `From`, which would be public.
+            pub(crate) fn of($source: &$source_type) -> Self {
+                Self { $($($field: $($convert)?($value),)?)* }
+            }
+        }
+
+        #[doc = concat!("A row of `", $file, "`.")]
+        #[derive(Clone, Serialize, Deserialize)]
+        pub struct $row {
+            $($(#[$key_serde])* pub $key: $key_type,)*
+            $($($(#[$serde])* pub $column: $column_type,)*)*
+        }
+
+        impl CsvRow for $row {
+            type Source = $source_type;
+            const TABLE: &str = $file;
+            const KEYS: &[&str] = &[$(stringify!($key)),*];
+            const COLUMNS: &[&str] = &[$($(stringify!($column),)*)*];
+
+            fn cells($source: &$source_type) -> impl IntoIterator<Item = TableCell<'_>> {
+                $(let [$($column),*] = IntoCells::into_cells($value, [$($format,)? NumberFormat::Measure][0]);)*
+                [$($($column,)*)*]
+            }
+        }
+    };
+}
+
+table! {
+    FrameRow in "frames.csv", keys [];
+    /// What was measured on one frame: its row of `frames.csv`.
+    #[derive(Clone, Debug)]
+    pub struct FrameResult from record: FrameRecord {
+        /// Its number, from 0.
+        pub frame: u64 => [frame: u64] = record.origin.index;
+        /// Its sequence, from 0. A slew, a jump in time or a change of size starts the next.
+        pub sequence: u32 => [sequence: u32] = record.sequence;
+        /// Mid-exposure, if it is known.
+        pub time: Option<SystemTime> as system_time => [time: Option<Timestamp>] = record.origin.time;
+        [source: String] = TableCell::Path(&record.origin.source);
+        /// What became of it. Only frames that are [`Status::Ok`] were searched.
+        pub status: Status as Status::of => [status: String] = record.status;
+        /// How far the stars at its centre have moved since the sequence began, in columns and rows.
+        pub shift: Option<[f64; 2]> =>
+            [dx: Option<f64>, dy: Option<f64>] = record.pose.map(|pose| [pose.dx, pose.dy]), Fixed(4);
+        /// Noise per pixel on the sky, in the input's units.
+        pub noise: Option<f32> => [noise: Option<f64>] = record.conditions.map(|seen| seen.noise);
+        /// Every peak that `detect` found. On large frames most are noise.
+        pub detections: Vec<Detection> as detections =>
+            [#[serde(default, deserialize_with = "csv::invalid_option")] detections: Option<u64>] =
+            record.detections.as_deref();
+        [sky: Option<f64>] = record.conditions.map(|seen| seen.sky);
+        [star_sigma: Option<f64>] = record.conditions.map(|seen| seen.star_sigma), Fixed(3);
+        /// The last stage's image, if [asked for](crate::Pipeline::images) and the frame has one.
+        pub image: Option<Image> as Image::of => [] = record.image.as_deref();
+    }
+}
+
+table! {
+    DetectionRow in "detections.csv", keys [frame: u64, time: Option<Timestamp>];
+    /// A point or a streak in one frame.
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub struct Detection from detection: frame::Detection {
+        /// Column in the input frame, from 0, with pixel centres at integers.
+        pub x: f32 => [x: f64] = detection.x, Fixed(3);
+        /// Row, likewise.
+        pub y: f32 => [y: f64] = detection.y, Fixed(3);
+        /// Total light, in the input's units.
+        pub flux: f32 => [flux: Option<f32>] = detection.flux;
+        /// Significance in sigma.
+        pub snr: f32 => [snr: Option<f32>] = detection.snr, Fixed(2);
+        /// Column and row of each end, if it is a streak.
+        pub ends: Option<[[f32; 2]; 2]> =>
+            [x1: Option<f64>, y1: Option<f64>, x2: Option<f64>, y2: Option<f64>] = detection.ends(), Fixed(3);
+    }
+}
+
+table! {
+    TrackRow in "tracks.csv", keys [];
+    /// One moving object: its row of `tracks.csv`.
+    #[derive(Clone, Debug, PartialEq)]
+    pub struct Track from found: frame::Track {
+        /// From 1, in the order that tracks close.
+        pub id: u64 => [track: u64] = found.id;
+        [first_frame: u64] = found.points.first().map(|point| point.frame);
+        [last_frame: u64] = found.points.last().map(|point| point.frame);
+        /// In order of frame; never empty.
+        pub points: Vec<Point> as points => [points: usize] = found.points.as_slice();
+        /// Against the stars, in columns and rows per frame at the median cadence. A lone streak has none.
+        pub velocity: Option<[f64; 2]> as if_finite =>
+            [vx: Option<f64>, vy: Option<f64>] = found.velocity, Fixed(4);
+        /// Significance of all points together, in sigma.
+        pub snr: f64 => [snr: Option<f64>] = found.snr, Fixed(2);
+        /// How it was found.
+        pub method: Method as Method::of => [method: String] = found.method;
+    }
+}
+
+// The report's page gets a track's first and last points whole, but for the columns that skip serialising.
+table! {
+    PointRow in "points.csv", keys [#[serde(skip_serializing)] track: u64];
+    /// One position of a track: its row of `points.csv`.
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub struct Point from point: TrackPoint {
+        /// The frame's number.
+        pub frame: u64 => [frame: u64] = point.frame;
+        /// Mid-exposure, if it is known.
+        pub time: Option<SystemTime> as system_time => [time: Option<Timestamp>] = point.time;
+        /// What was seen there.
+        pub detection: Detection as Detection::of =>
+            [x: f64, y: f64, #[serde(skip_serializing)] flux: Option<f32>, #[serde(skip_serializing)] snr: Option<f32>] =
+            &point.detection;
+        /// Right ascension and declination in degrees (ICRS), if there is a [WCS](crate::Frame::wcs).
+        pub ra_dec: Option<[f64; 2]> as ra_dec => [ra: Option<f64>, dec: Option<f64>] = point.sky, Fixed(7);
+        /// Their standard errors toward the east and the north, in arcseconds.
+        pub ra_dec_errors: Option<[f32; 2]> =>
+            [ra_error: Option<f32>, dec_error: Option<f32>] = point.sky.map(|sky| sky.errors), Fixed(3);
+    }
+}
+
+/// A point's detection fills the first columns of [`DetectionRow`], and has their precisions.
+impl<'a> IntoCells<'a, 4> for &'a frame::Detection {
+    fn into_cells(self, _: NumberFormat) -> [TableCell<'a>; 4] {
+        let mut cells = DetectionRow::cells(self).into_iter();
+        std::array::from_fn(|_| cells.next().unwrap_or(TableCell::Empty))
+    }
+}
+
+/// What became of a frame.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Status {
+    /// Every stage processed it.
+    Ok,
+    /// Its sequence has too few frames to whiten.
+    Short,
+    /// The field can't be seen in it.
+    Blind,
+    /// It could not be used, as when its size is not that of the frames around it.
+    Unreadable,
+}
+
+impl Status {
+    fn of(status: FrameStatus) -> Self {
+        match status {
+            FrameStatus::Ok => Self::Ok,
+            FrameStatus::Short => Self::Short,
+            FrameStatus::Blind => Self::Blind,
+            FrameStatus::Unreadable | FrameStatus::Dropped => Self::Unreadable,
+        }
+    }
+}
+
+/// How a track was found.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Method {
+    /// By linking detections from frame to frame.
+    Link,
+    /// As a streak in a single frame, whose ends are the track's two points.
+    Streak,
+    /// By adding up frames along its motion.
+    Stack,
+}
+
+impl Method {
+    fn of(method: TrackMethod) -> Self {
+        match method {
+            TrackMethod::Link => Self::Link,
+            TrackMethod::Streak => Self::Streak,
+            TrackMethod::Stack => Self::Stack,
+        }
+    }
+}
+
+/// A processed frame, as the `frames` sink would write it.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct Image {
+    /// Columns.
+    pub width: usize,
+    /// Rows.
+    pub height: usize,
+    /// Row after row. A blank pixel is NaN.
+    pub pixels: Vec<f32>,
+}
+
+impl Image {
+    fn of(image: Option<&FloatImage>) -> Option<Self> {
+        image.map(|it| Self { width: it.shape.width, height: it.shape.height, pixels: it.pixels().to_vec() })
+    }
+}
+
+fn system_time(time: Option<Timestamp>) -> Option<SystemTime> {
+    time?.try_into().ok()
+}
+
+fn detections(found: Option<&[frame::Detection]>) -> Vec<Detection> {
+    found.unwrap_or_default().iter().map(Detection::of).collect()
+}
+
+fn points(found: &[TrackPoint]) -> Vec<Point> {
+    found.iter().map(Point::of).collect()
+}
+
+fn if_finite(velocity: [f64; 2]) -> Option<[f64; 2]> {
+    velocity.iter().all(|speed| speed.is_finite()).then_some(velocity)
+}
+
+fn ra_dec(sky: Option<SkyPosition>) -> Option<[f64; 2]> {
+    sky.map(|sky| [sky.ra, sky.dec])
+}
