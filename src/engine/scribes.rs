@@ -51,9 +51,7 @@ impl TableBuilders {
     /// Holds tracks against the injected movers.
     pub fn credit(&mut self, tracks: &[Track]) {
         for (_, _, table_builder) in &mut self.all {
-            if let TableBuilder::Inject(table_builder) = table_builder {
-                tracks.iter().for_each(|track| table_builder.credit(track));
-            }
+            table_builder.credit(tracks);
         }
     }
 
@@ -61,9 +59,9 @@ impl TableBuilders {
     pub fn injections(&self) -> BTreeMap<String, InjectionRecovery> {
         let mut counts = self.earlier.clone();
         for (_, label, table_builder) in &self.all {
-            if let TableBuilder::Inject(table_builder) = table_builder {
+            if let Some(recovery) = table_builder.recovery() {
                 let count = counts.entry(label.clone()).or_default();
-                *count = *count + table_builder.recovery();
+                *count = *count + recovery;
             }
         }
         counts

@@ -100,7 +100,7 @@ impl TestCase {
     }
 
     fn plan(&self) -> Plan {
-        Plan { stages: self.stages.clone(), ..Plan::default() }
+        Plan::from_stages(self.stages.clone())
     }
 
     fn raw(&self, pixels: &[f32], device: &Device) -> Result<Arc<RawImage>> {

@@ -120,7 +120,7 @@ impl TestNight {
     }
 
     fn run(&self, device: &Device, stages: Vec<Config>) -> Result<TestNightResults> {
-        let plan = Plan { stages, ..Plan::default() };
+        let plan = Plan::from_stages(stages);
         let reel = RenderedFrames::render_with_blanks(&self.night, &device.pool())?;
         let mut results = TestNightResults { records: Vec::new(), tracks: Vec::new() };
         Engine { images: true, ..Engine::new(&plan, device) }.run(reel.play(FRAMES), |event| {

@@ -1,7 +1,7 @@
-//! The stages, one folder each. Stages never import each other.
+//! The stages, one folder each, and their registry. Stages never import each other.
 
 pub mod common;
-pub mod ops;
+pub mod op;
 pub mod search;
 
 use anyhow::Result;
@@ -10,145 +10,195 @@ use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use crate::backend::{cpu, cuda};
-use crate::core::frame::FrameRecord;
+use crate::core::frame::{FrameRecord, InjectionRecovery, Track};
 use crate::core::layout::ImageLayout;
 use crate::core::table::{StageOutput, StageTable};
 use crate::sources;
 use common::{CpuStage, CudaStage, ImageAccess};
-use ops::{add, diffuse, inject, matmul, noise, paths, similar};
-use search::{calibrate, detect, shift, stack, track, whiten};
+use op::{Op, OpTable};
+use search::{SearchStage, calibrate, detect, shift, stack, track, whiten};
 
-/// A `[[stage]]` of a pipeline file. `needs` names a stage that must come earlier, and one that
-/// `repeats` may appear more than once.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "type", rename_all = "lowercase")]
-pub enum Config {
-    Calibrate(calibrate::Config),
-    Shift(shift::Config),
-    #[schemars(extend("needs" = "shift"))]
-    Whiten(whiten::Config),
-    #[schemars(extend("needs" = "whiten"))]
-    Detect(detect::Config),
-    #[schemars(extend("needs" = "detect"))]
-    Track(track::Config),
-    #[schemars(extend("needs" = "detect"))]
-    Stack(stack::Config),
-    #[schemars(extend("repeats" = true))]
-    Inject(inject::Config),
-    #[schemars(extend("repeats" = true))]
-    Add(add::Config),
-    #[schemars(extend("repeats" = true))]
-    Noise(noise::Config),
-    #[schemars(extend("repeats" = true))]
-    Diffuse(diffuse::Config),
-    #[schemars(extend("repeats" = true))]
-    Matmul(matmul::Config),
-    #[schemars(extend("repeats" = true))]
-    Similar(similar::Config),
-    #[schemars(extend("repeats" = true))]
-    Paths(paths::Config),
+/// Declares all that has a case for each op. A line is `Variant(module)`, or `Variant(module, Table)` for an
+/// op that writes a table. The module has a `Config` that implements [`Op`].
+macro_rules! register_ops {
+    ($($variant:ident($module:ident $(, $table:ident)?),)*) => {
+        /// The stages that may stand anywhere in a pipeline, and more than once.
+        pub mod ops {
+            $(pub mod $module;)*
+        }
+
+        /// A `[[stage]]` of a pipeline file. `needs` names a stage that must come earlier, and one that
+        /// `repeats` may appear more than once.
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+        #[serde(tag = "type", rename_all = "lowercase")]
+        pub enum Config {
+            Calibrate(calibrate::Config),
+            Shift(shift::Config),
+            #[schemars(extend("needs" = "shift"))]
+            Whiten(whiten::Config),
+            #[schemars(extend("needs" = "whiten"))]
+            Detect(detect::Config),
+            #[schemars(extend("needs" = "detect"))]
+            Track(track::Config),
+            #[schemars(extend("needs" = "detect"))]
+            Stack(stack::Config),
+            $(
+                #[schemars(extend("repeats" = true))]
+                $variant(ops::$module::Config),
+            )*
+        }
+
+        impl Config {
+            fn name_and_kind(&self) -> (&'static str, StageKind<'_>) {
+                match self {
+                    Self::Calibrate(config) => ("calibrate", StageKind::Search(SearchStage::Calibrate(config))),
+                    Self::Shift(config) => ("shift", StageKind::Search(SearchStage::Shift(config))),
+                    Self::Whiten(config) => ("whiten", StageKind::Search(SearchStage::Whiten(config))),
+                    Self::Detect(config) => ("detect", StageKind::Search(SearchStage::Detect(config))),
+                    Self::Track(config) => ("track", StageKind::Track(config)),
+                    Self::Stack(config) => ("stack", StageKind::Search(SearchStage::Stack(config))),
+                    $(Self::$variant(config) => (stringify!($module), StageKind::Op(config)),)*
+                }
+            }
+
+            /// Reads the files that it names, as `source` reads the frames.
+            pub fn load(&mut self, source: &sources::Config) -> Result<()> {
+                match self {
+                    Self::Calibrate(config) => config.load(source),
+                    $(Self::$variant(config) => config.load(source),)*
+                    _ => Ok(()),
+                }
+            }
+
+            /// What writes its table, if it has one.
+            pub fn table_builder(&self) -> Option<TableBuilder> {
+                match self {
+                    $($(Self::$variant(config) => Some(TableBuilder::$variant(ops::$module::$table::from(config))),)?)*
+                    _ => None,
+                }
+            }
+        }
+
+        /// Every table that an op may write.
+        pub const TABLES: &[StageTable] = &[$($(ops::$module::$table::TABLE,)?)*];
+
+        /// The [`OpTable`] of any op. Checkpoints hold it by the name of its variant.
+        #[derive(Clone, Serialize, Deserialize)]
+        pub enum TableBuilder {
+            $($($variant(ops::$module::$table),)?)*
+        }
+
+        impl TableBuilder {
+            /// See [`OpTable::TABLE`].
+            pub fn table(&self) -> &'static StageTable {
+                match self {
+                    $($(Self::$variant(_) => &ops::$module::$table::TABLE,)?)*
+                }
+            }
+
+            /// See [`OpTable::write`].
+            pub fn write(&mut self, record: &FrameRecord, output: Option<&StageOutput>, detected: u64) -> Result<Vec<f64>> {
+                match self {
+                    $($(Self::$variant(table) => ops::$module::$table::write(table, record, output, detected),)?)*
+                }
+            }
+
+            /// See [`OpTable::credit`].
+            pub fn credit(&mut self, tracks: &[Track]) {
+                match self {
+                    $($(Self::$variant(table) => ops::$module::$table::credit(table, tracks),)?)*
+                }
+            }
+
+            /// See [`OpTable::recovery`].
+            pub fn recovery(&self) -> Option<InjectionRecovery> {
+                match self {
+                    $($(Self::$variant(table) => ops::$module::$table::recovery(table),)?)*
+                }
+            }
+        }
+    };
+}
+
+// In the order of the reference.
+register_ops! {
+    Inject(inject, InjectionTable),
+    Add(add),
+    Noise(noise),
+    Diffuse(diffuse),
+    Matmul(matmul),
+    Similar(similar, SimilarityTable),
+    Paths(paths, PathTable),
+}
+
+/// A stage's options, by the way that the engine runs it.
+#[derive(Clone, Copy)]
+pub enum StageKind<'a> {
+    /// A pixel stage of the search chain.
+    Search(SearchStage<'a>),
+    /// The linker, which works on detections.
+    Track(&'a track::Config),
+    Op(&'a dyn Op),
 }
 
 impl Config {
+    pub fn kind(&self) -> StageKind<'_> {
+        self.name_and_kind().1
+    }
+
+    fn as_op(&self) -> Option<&dyn Op> {
+        if let StageKind::Op(op) = self.kind() { Some(op) } else { None }
+    }
+
     /// Checks what the range of a single option can't say, and what its options ask of `earlier` stages.
     pub fn validate(&self, earlier: &[Self]) -> Result<(), String> {
-        if earlier.iter().any(|other| self.draws_as(other)) {
+        let stream = |stage: &Self| stage.as_op()?.random_stream();
+        if stream(self).is_some() && earlier.iter().any(|other| stream(other) == stream(self)) {
             warn!("two stages have the same seed, and so draw the same numbers; give one another `seed`");
         }
-        match self {
-            Self::Calibrate(_) if !earlier.is_empty() => {
-                Err("`calibrate` works on the frames as they come; move it to the top".to_owned())
+        match self.kind() {
+            StageKind::Search(stage) => stage.validate(earlier.is_empty()),
+            StageKind::Track(config) => config.validate(),
+            StageKind::Op(op) => {
+                op.validate(&Vec::from_iter(earlier.iter().map(|stage| stage.name_and_kind().0)))
             }
-            Self::Calibrate(config) => config.validate(),
-            Self::Track(config) => config.validate(),
-            Self::Stack(config) => config.validate(),
-            Self::Inject(config) => config.validate().and_then(|()| place_injection(earlier)),
-            Self::Add(config) => config.validate(),
-            Self::Diffuse(config) => config.validate(),
-            Self::Matmul(config) => config.validate(),
-            Self::Similar(config) => {
-                config.validate(earlier.iter().any(|stage| matches!(stage, Self::Detect(_))))
-            }
-            _ => Ok(()),
         }
     }
 
-    fn draws_as(&self, other: &Self) -> bool {
-        match (self, other) {
-            (Self::Inject(one), Self::Inject(other)) => one.seed == other.seed,
-            (Self::Noise(one), Self::Noise(other)) => {
-                (one.seed, one.distribution) == (other.seed, other.distribution)
-            }
-            _ => false,
-        }
-    }
-
-    /// Reads the files that it names, as `source` reads the frames.
-    pub fn load(&mut self, source: &sources::Config) -> Result<()> {
-        match self {
-            Self::Calibrate(config) => config.load(source),
-            Self::Add(config) => config.load(source),
-            Self::Matmul(config) => config.load(),
-            _ => Ok(()),
-        }
-    }
-
-    /// What it makes of an image with this layout, if it fits that.
+    /// The layout of its result, or why it can't take an image of the `given` one.
     pub fn layout(&self, given: ImageLayout) -> Result<ImageLayout> {
-        match self {
-            Self::Calibrate(config) => config.layout(given.input),
-            Self::Shift(_) => Ok(ImageLayout { placed: true, ..given.with_positions()? }),
-            Self::Inject(_) => given.with_positions(),
-            Self::Add(config) => config.layout(given),
-            Self::Matmul(config) => config.layout(given),
-            Self::Similar(config) => config.layout(given),
-            Self::Paths(config) => config.layout(given),
-            _ => Ok(given),
+        match self.kind() {
+            StageKind::Search(stage) => stage.layout(given),
+            StageKind::Track(_) => Ok(given),
+            StageKind::Op(op) => op.layout(given),
+        }
+    }
+
+    /// What it does to the image.
+    pub fn image_access(&self) -> ImageAccess {
+        match self.kind() {
+            StageKind::Search(stage) => stage.image_access(),
+            StageKind::Track(_) => ImageAccess::Reads,
+            StageKind::Op(op) => op.image_access(),
         }
     }
 
     /// Whether it uses what `shift` has measured, and so needs the same grid of pixels.
     pub fn builds_on_shift(&self) -> bool {
-        matches!(self, Self::Whiten(_) | Self::Detect(_) | Self::Stack(_) | Self::Inject(_))
+        matches!(self.kind(), StageKind::Search(stage) if stage.builds_on_shift())
+            || self.as_op().is_some_and(Op::builds_on_shift)
     }
 
-    /// Whether a small frame gives it little work. One such as `similar` has far more than the size says.
-    pub fn is_light(&self) -> bool {
-        use Config::{Calibrate, Detect, Shift, Stack, Track, Whiten};
-        matches!(self, Calibrate(_) | Shift(_) | Whiten(_) | Detect(_) | Track(_) | Stack(_))
-    }
-
-    /// Whether it reads the cut-outs of the detections.
+    /// Whether it reads the cutouts of the detections.
     pub fn needs_cutouts(&self) -> bool {
-        matches!(self, Self::Similar(config) if config.over == similar::ComparedItems::Detections)
+        self.as_op().is_some_and(Op::needs_cutouts)
     }
 
-    /// What it does to the image.
-    pub fn image_access(&self) -> ImageAccess {
-        match self {
-            Self::Calibrate(_) | Self::Matmul(_) => ImageAccess::Rewrites,
-            Self::Shift(_)
-            | Self::Whiten(_)
-            | Self::Inject(_)
-            | Self::Add(_)
-            | Self::Noise(_)
-            | Self::Diffuse(_)
-            | Self::Paths(_) => ImageAccess::Alters,
-            Self::Detect(_) | Self::Track(_) | Self::Stack(_) | Self::Similar(_) => ImageAccess::Reads,
-        }
+    /// Whether it adds simulated objects to the frames.
+    pub fn injects_objects(&self) -> bool {
+        matches!(self, Self::Inject(_))
     }
 
-    /// What writes its table, if it has one.
-    pub fn table_builder(&self) -> Option<TableBuilder> {
-        match self {
-            Self::Inject(_) => Some(TableBuilder::Inject(inject::InjectionTable::default())),
-            Self::Similar(config) => Some(TableBuilder::Similar(similar::SimilarityTable::new(config))),
-            Self::Paths(config) => Some(TableBuilder::Paths(paths::PathTable::new(config))),
-            _ => None,
-        }
-    }
-
-    /// Builds the stage for the CPU and the layout that it is given; `None` if it works on records and not on pixels.
     pub fn on_cpu(
         &self,
         layout: &ImageLayout,
@@ -160,18 +210,12 @@ impl Config {
             Self::Whiten(config) => Box::new(whiten::Cpu::new(config, layout.shape, arena)?),
             Self::Detect(config) => Box::new(config.clone()),
             Self::Stack(config) => Box::new(stack::Cpu::new(config, layout.shape, arena)?),
-            Self::Inject(config) => Box::new(inject::Cpu::new(config, layout, arena)?),
-            Self::Add(config) => Box::new(config.clone()),
-            Self::Diffuse(config) => config.on_cpu(layout.shape, arena)?,
-            Self::Matmul(config) => Box::new(matmul::Cpu::new(config, layout.shape, arena)?),
-            Self::Similar(config) => return config.on_cpu(layout.shape, arena),
-            Self::Paths(config) => Box::new(paths::Cpu::new(config, layout, arena)?),
-            Self::Noise(config) => Box::new(noise::NoiseArgs::new(config)),
-            Self::Track(_) => return Ok(None),
+            _ => {
+                return if let StageKind::Op(op) = self.kind() { op.on_cpu(layout, arena) } else { Ok(None) };
+            }
         }))
     }
 
-    /// The same for a GPU.
     pub fn on_cuda(
         &self,
         layout: &ImageLayout,
@@ -185,69 +229,15 @@ impl Config {
             Self::Whiten(config) => Box::new(whiten::Cuda::new(config, layout.shape, arena)?),
             Self::Detect(config) => Box::new(detect::Cuda::new(config, layout.shape, arena)?),
             Self::Stack(config) => Box::new(stack::Cuda::new(config, layout.shape, arena)?),
-            Self::Inject(config) => Box::new(inject::Cuda::new(config, layout, arena)?),
-            Self::Add(config) => Box::new(add::Cuda::new(config, arena)?),
-            Self::Diffuse(config) => Box::new(diffuse::Cuda::new(config, layout.shape, arena)?),
-            Self::Matmul(config) => Box::new(matmul::Cuda::new(config, layout.shape, arena)?),
-            Self::Similar(config) => return config.on_cuda(layout.shape, arena),
-            Self::Paths(config) => Box::new(paths::Cuda::new(config, layout, arena)?),
-            Self::Noise(config) => Box::new(noise::NoiseArgs::new(config)),
-            Self::Track(_) => return Ok(None),
+            _ => {
+                return if let StageKind::Op(op) = self.kind() { op.on_cuda(layout, arena) } else { Ok(None) };
+            }
         }))
     }
-}
 
-/// Refuses a place for `inject` in which its count of recovered movers would mislead.
-fn place_injection(earlier: &[Config]) -> Result<(), String> {
-    let mut since_shift = earlier.iter().skip_while(|stage| !matches!(stage, Config::Shift(_)));
-    let problem = since_shift.find_map(|stage| match stage {
-        Config::Detect(_) => Some("`inject` comes too late to be detected; move it above `detect`"),
-        Config::Noise(_) | Config::Diffuse(_) | Config::Paths(_) => {
-            Some("`inject` goes by the noise that `shift` measured, which a stage between them changes; move that stage above `shift`")
-        }
-        _ => None,
-    });
-    problem.map_or(Ok(()), |problem| Err(problem.to_owned()))
-}
-
-/// Every table that a scribe may write.
-pub const TABLES: &[StageTable] = &[inject::TABLE, similar::TABLE, paths::TABLE];
-
-/// The host's part of a stage that has a table. It runs on the linker's thread, and checkpoints hold it.
-#[derive(Clone, Serialize, Deserialize)]
-pub enum TableBuilder {
-    Inject(inject::InjectionTable),
-    Similar(similar::SimilarityTable),
-    Paths(paths::PathTable),
-}
-
-impl TableBuilder {
-    /// What it writes.
-    pub fn table(&self) -> &'static StageTable {
-        match self {
-            Self::Inject(_) => &inject::TABLE,
-            Self::Similar(_) => &similar::TABLE,
-            Self::Paths(_) => &paths::TABLE,
-        }
-    }
-
-    /// Takes every record in order, with the stage's findings if the frame was searched and the number
-    /// of detections in earlier frames, and gives the cells of the frame's rows.
-    pub fn write(
-        &mut self,
-        record: &FrameRecord,
-        stage_output: Option<&StageOutput>,
-        detected: u64,
-    ) -> Result<Vec<f64>> {
-        Ok(match (self, stage_output) {
-            (Self::Inject(table_builder), Some(stage_output)) => {
-                table_builder.write(record.origin.index, stage_output)
-            }
-            (Self::Similar(table_builder), _) => table_builder.write(record, stage_output, detected)?,
-            (Self::Paths(table_builder), Some(stage_output)) => {
-                table_builder.write(&record.origin, stage_output)?
-            }
-            (_, None) => Vec::new(),
-        })
+    /// Whether a small frame gives it little work. One such as `similar` has far more than the size says.
+    pub fn is_light(&self) -> bool {
+        use Config::{Calibrate, Detect, Shift, Stack, Track, Whiten};
+        matches!(self, Calibrate(_) | Shift(_) | Whiten(_) | Detect(_) | Track(_) | Stack(_))
     }
 }

@@ -6,6 +6,7 @@ use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use crate::backend::cpu::CpuArena;
 use crate::backend::cuda::{CudaArena, DevicePointer, LaunchGrid, Launcher};
 use crate::core::layout::ImageLayout;
 use crate::sources;
@@ -13,9 +14,10 @@ use crate::stages::common::image_view::finite_or_blank;
 use crate::stages::common::operand::ImageOperand;
 use crate::stages::common::workspace::{CpuFrame, CudaFrame};
 use crate::stages::common::{CpuStage, CudaStage, Pass};
+use crate::stages::op::Op;
 
 /// Pixels per unit of parallel work.
-const SPAN: usize = 1 << 16;
+const CHUNK_PIXELS: usize = 1 << 16;
 
 /// Adds a multiple of another image to every frame.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -36,15 +38,13 @@ impl Default for Config {
     }
 }
 
-impl Config {
-    /// Checks what the range of a single option can't say.
-    pub fn validate(&self) -> Result<(), String> {
+impl Op for Config {
+    fn validate(&self, _earlier: &[&str]) -> Result<(), String> {
         let missing = || "`add` needs an image; name it, as in with = \"sky.fits\"".to_owned();
         self.with.as_ref().map(drop).ok_or_else(missing)
     }
 
-    /// Reads the image.
-    pub fn load(&mut self, source: &sources::Config) -> Result<()> {
+    fn load(&mut self, source: &sources::Config) -> Result<()> {
         // An image that was made from the frames seldom has their extensions.
         let plain = sources::Config { hdu: None, ..source.clone() };
         self.with
@@ -52,13 +52,22 @@ impl Config {
             .try_for_each(|with| with.load("with", source).or_else(|_| with.load("with", &plain)))
     }
 
-    /// The layout that it is given, if the image fits that.
-    pub fn layout(&self, given: ImageLayout) -> Result<ImageLayout> {
+    fn layout(&self, given: ImageLayout) -> Result<ImageLayout> {
         let shape = self.with.as_ref().map_or(given.shape, |with| with.plane().shape);
         ensure!(shape == given.shape, "`with` is {shape}, but the frames that reach it are {}", given.shape);
         Ok(given)
     }
 
+    fn on_cpu(&self, _layout: &ImageLayout, _arena: &mut CpuArena) -> Result<Option<Box<dyn CpuStage>>> {
+        Ok(Some(Box::new(self.clone())))
+    }
+
+    fn on_cuda(&self, _layout: &ImageLayout, arena: &mut CudaArena) -> Result<Option<Box<dyn CudaStage>>> {
+        Ok(Some(Box::new(AddArgs { with: arena.copy(self.pixels())?, scale: self.scale as f32 })))
+    }
+}
+
+impl Config {
     fn pixels(&self) -> &[f32] {
         self.with.as_ref().map_or(&[], |with| with.plane().pixels)
     }
@@ -67,8 +76,8 @@ impl Config {
 /// On the CPU it needs nothing but its options.
 impl CpuStage for Config {
     fn process(&mut self, _pass: Pass, frame: &mut CpuFrame) {
-        let spans = frame.image.par_chunks_mut(SPAN).zip(self.pixels().par_chunks(SPAN));
-        spans.for_each(|(pixels, others)| add(self.scale as f32, others, pixels));
+        let chunks = frame.image.par_chunks_mut(CHUNK_PIXELS).zip(self.pixels().par_chunks(CHUNK_PIXELS));
+        chunks.for_each(|(pixels, others)| add(self.scale as f32, others, pixels));
     }
 }
 
@@ -82,19 +91,12 @@ fn add(scale: f32, others: &[f32], pixels: &mut [f32]) {
 /// The stage on a GPU. Mirrors `Add` in `kernels/add.cu`.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Cuda {
+struct AddArgs {
     with: DevicePointer<f32>,
     scale: f32,
 }
 
-impl Cuda {
-    /// Uploads the image.
-    pub fn new(config: &Config, arena: &mut CudaArena) -> Result<Self> {
-        Ok(Self { with: arena.copy(config.pixels())?, scale: config.scale as f32 })
-    }
-}
-
-impl CudaStage for Cuda {
+impl CudaStage for AddArgs {
     fn process(&self, _pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
         // SAFETY: `Self` mirrors the kernel's struct, and `Config::layout` has compared the shapes.
         unsafe { gpu.launch("add", LaunchGrid::threads(frame.shape().pixels().div_ceil(4)), *frame, *self) }

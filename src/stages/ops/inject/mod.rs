@@ -1,24 +1,25 @@
 //! `inject`: simulated movers on real frames, to measure what a pipeline can find.
 //!
 //! They come in batches, so the input's length need not be known ([`mover`]). Each is a Gaussian as
-//! wide as the stars, whose peak `snr * noise / (sigma * sqrt(pi))` gives a matched filter that
-//! significance on the sky. The [`InjectionTable`] writes their truth, and holds the tracks against it.
+//! wide as the PSF, whose peak `snr * noise / (sigma * sqrt(pi))` gives a matched filter that
+//! significance on the sky. The [`InjectionTable`] lists their true positions, and matches tracks to them.
 
 mod mover;
-mod scribe;
+mod table;
 
 use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::backend::cuda::{DevicePointer, LaunchGrid, Launcher};
-use crate::backend::{cpu, cuda};
+use crate::backend::cpu::CpuArena;
+use crate::backend::cuda::{CudaArena, DevicePointer, LaunchGrid, Launcher};
 use crate::core::layout::ImageLayout;
 use crate::stages::common::mesh::{CpuMesh, CudaMesh, MeshKind};
 use crate::stages::common::workspace::{CpuFrame, CudaFrame};
 use crate::stages::common::{CpuStage, CudaStage, Pass};
-use mover::{InjectedMover, InjectionParams, MoverPosition};
-pub use scribe::{InjectionTable, TABLE};
+use crate::stages::op::Op;
+use mover::{INJECT_STREAM, InjectedMover, InjectionParams, MoverPosition};
+pub use table::InjectionTable;
 
 /// Adds simulated movers, lists them in `injected.csv`, and counts those that `track` recovers.
 /// Put it right after `shift`, so that they have the stars' width and move against the stars.
@@ -53,52 +54,85 @@ impl Default for Config {
     }
 }
 
-impl Config {
-    /// Checks what the range of a single option can't say.
-    pub fn validate(&self) -> Result<(), String> {
+impl Op for Config {
+    fn validate(&self, earlier: &[&str]) -> Result<(), String> {
         let Self { min_speed, max_speed, .. } = self;
         if min_speed > max_speed {
             return Err(format!("min_speed is {min_speed}, more than max_speed, which is {max_speed}"));
         }
-        Ok(())
+        // Below these stages, its count of recovered movers would mislead.
+        let problem = earlier.iter().skip_while(|&&stage| stage != "shift").find_map(|&stage| match stage {
+            "detect" => Some("`inject` comes too late to be detected; move it above `detect`"),
+            "noise" | "diffuse" | "paths" => {
+                Some("`inject` goes by the noise that `shift` measured, which a stage between them changes; move that stage above `shift`")
+            }
+            _ => None,
+        });
+        problem.map_or(Ok(()), |problem| Err(problem.to_owned()))
+    }
+
+    fn layout(&self, given: ImageLayout) -> Result<ImageLayout> {
+        given.with_positions()
+    }
+
+    fn builds_on_shift(&self) -> bool {
+        true
+    }
+
+    fn random_stream(&self) -> Option<(u64, u32)> {
+        Some((self.seed, INJECT_STREAM))
+    }
+
+    fn on_cpu(&self, layout: &ImageLayout, arena: &mut CpuArena) -> Result<Option<Box<dyn CpuStage>>> {
+        Ok(Some(Box::new(Cpu {
+            params: InjectionParams::new(self, layout),
+            movers: arena.zeros(self.count as usize)?,
+            positions: arena.zeros(self.count as usize)?,
+            sky: (!layout.placed).then(|| CpuMesh::new(layout.shape, arena)).transpose()?,
+        })))
+    }
+
+    fn on_cuda(&self, layout: &ImageLayout, arena: &mut CudaArena) -> Result<Option<Box<dyn CudaStage>>> {
+        let arguments = InjectArgs {
+            params: InjectionParams::new(self, layout),
+            movers: arena.persistent(self.count as usize)?,
+            positions: arena.zeros(self.count as usize * MoverPosition::WORDS)?,
+            count: self.count,
+        };
+        let sky = (!layout.placed).then(|| CudaMesh::new(layout.shape, arena)).transpose()?;
+        Ok(Some(Box::new(Cuda { arguments, sky })))
+    }
+}
+
+impl From<&Config> for InjectionTable {
+    fn from(_config: &Config) -> Self {
+        Self::default()
     }
 }
 
 /// The stage on the CPU.
-pub struct Cpu {
-    rules: InjectionParams,
+struct Cpu {
+    params: InjectionParams,
     movers: Vec<InjectedMover>,
-    spots: Vec<MoverPosition>,
-    /// To measure the noise, where no `shift` has.
+    positions: Vec<MoverPosition>,
+    /// Measures the noise, if no `shift` comes earlier.
     sky: Option<CpuMesh>,
-}
-
-impl Cpu {
-    /// Allocates it.
-    pub fn new(config: &Config, layout: &ImageLayout, arena: &mut cpu::CpuArena) -> Result<Self> {
-        Ok(Self {
-            rules: InjectionParams::new(config, layout),
-            movers: arena.zeros(config.count as usize)?,
-            spots: arena.zeros(config.count as usize)?,
-            sky: (!layout.placed).then(|| CpuMesh::new(layout.shape, arena)).transpose()?,
-        })
-    }
 }
 
 impl CpuStage for Cpu {
     fn process(&mut self, pass: Pass, frame: &mut CpuFrame) {
         if pass == Pass::Rebase {
-            let field = self.rules.field(frame.shape, &frame.state);
-            return self.movers.iter_mut().for_each(|mover| mover.rebase(&field));
+            let geometry = self.params.geometry(frame.shape, &frame.state);
+            return self.movers.iter_mut().for_each(|mover| mover.rebase(&geometry));
         }
         if let Some(sky) = &mut self.sky {
             sky.measure(frame.plane(), MeshKind::Sky, frame.state.params.noise_floor);
             (frame.state.sky, frame.state.noise) = (sky.typical.level, sky.typical.noise);
         }
-        let field = self.rules.field(frame.shape, &frame.state);
-        for (number, (mover, spot)) in (0..).zip(self.movers.iter_mut().zip(&mut self.spots)) {
-            *spot = mover.advance(number, &self.rules, &field);
-            spot.draw(frame.shape, &mut frame.image);
+        let geometry = self.params.geometry(frame.shape, &frame.state);
+        for (number, (mover, position)) in (0..).zip(self.movers.iter_mut().zip(&mut self.positions)) {
+            *position = mover.advance(number, &self.params, &geometry);
+            position.draw(frame.shape, &mut frame.image);
         }
     }
 
@@ -107,7 +141,7 @@ impl CpuStage for Cpu {
     }
 
     fn stage_output(&self) -> Option<&[u32]> {
-        Some(bytemuck::cast_slice(&self.spots))
+        Some(bytemuck::cast_slice(&self.positions))
     }
 }
 
@@ -115,29 +149,16 @@ impl CpuStage for Cpu {
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct InjectArgs {
-    rules: InjectionParams,
+    params: InjectionParams,
     movers: DevicePointer<InjectedMover>,
-    spots: DevicePointer<u32>,
+    positions: DevicePointer<u32>,
     count: u32,
 }
 
 /// The stage on a GPU.
-pub struct Cuda {
+struct Cuda {
     arguments: InjectArgs,
     sky: Option<CudaMesh>,
-}
-
-impl Cuda {
-    /// Allocates it.
-    pub fn new(config: &Config, layout: &ImageLayout, arena: &mut cuda::CudaArena) -> Result<Self> {
-        let arguments = InjectArgs {
-            rules: InjectionParams::new(config, layout),
-            movers: arena.persistent(config.count as usize)?,
-            spots: arena.zeros(config.count as usize * MoverPosition::WORDS)?,
-            count: config.count,
-        };
-        Ok(Self { arguments, sky: (!layout.placed).then(|| CudaMesh::new(layout.shape, arena)).transpose()? })
-    }
 }
 
 impl CudaStage for Cuda {
@@ -156,6 +177,6 @@ impl CudaStage for Cuda {
     }
 
     fn stage_output(&self) -> Option<(DevicePointer<u32>, usize)> {
-        Some((self.arguments.spots, self.arguments.count as usize * MoverPosition::WORDS))
+        Some((self.arguments.positions, self.arguments.count as usize * MoverPosition::WORDS))
     }
 }

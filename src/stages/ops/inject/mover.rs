@@ -14,11 +14,11 @@ use crate::stages::common::random::{philox, unit};
 use crate::stages::common::state::{FrameParams, FrameState};
 
 /// Movers start this share of the frame's shorter side away from its edges.
-const EDGE_SHARE: f64 = 0.05;
-/// A spot is drawn out to this many sigma along each axis.
-const SPOT_REACH: f32 = 5.0;
+const EDGE_MARGIN_SHARE: f64 = 0.05;
+/// A mover is drawn out to this many sigma along each axis.
+const DRAWN_SIGMAS: f32 = 5.0;
 /// Keeps the random words apart from those of a `noise` stage with the same seed.
-const INJECT_STREAM: u32 = 3;
+pub const INJECT_STREAM: u32 = 3;
 
 /// The options, in the working image's pixels.
 #[repr(C)]
@@ -28,7 +28,7 @@ pub struct InjectionParams {
     speeds: [f64; 2],
     life: f64,
     snr: f32,
-    /// 0 after `shift`, whose measurements then count.
+    /// The PSF's sigma, or 0 after `shift`, which has measured it.
     star_sigma: f32,
 }
 
@@ -45,19 +45,19 @@ impl InjectionParams {
     }
 
     /// Without `shift` before the stage, the stars are taken to hold still.
-    pub fn field(
+    pub fn geometry(
         &self,
         shape: Shape,
         &FrameState { params, pose, distortion, noise, star_sigma, .. }: &FrameState,
     ) -> InjectionFrame {
-        let field = InjectionFrame { shape, params, pose, distortion, noise, star_sigma };
+        let geometry = InjectionFrame { shape, params, pose, distortion, noise, star_sigma };
         let still = InjectionFrame {
             pose: [0.0; 2],
             distortion: Distortion::default(),
             star_sigma: self.star_sigma,
-            ..field
+            ..geometry
         };
-        if self.star_sigma > 0.0 { still } else { field }
+        if self.star_sigma > 0.0 { still } else { geometry }
     }
 }
 
@@ -76,13 +76,13 @@ impl InjectionFrame {
         [self.shape.width as f64, self.shape.height as f64]
     }
 
-    /// Where a place among the reference's stars is in the frame.
-    fn place(&self, among_stars: [f64; 2]) -> [f64; 2] {
-        let shifted: [f64; 2] = from_fn(|axis| among_stars[axis] + self.pose[axis]);
-        // The bend means nothing outside the frame.
-        let near = from_fn(|axis| shifted[axis].clamp(0.0, self.sides()[axis]) as f32);
-        let is_distorted = self.distortion.source(self.shape, WarpDirection::Undistort, near);
-        from_fn(|axis| shifted[axis] + f64::from(is_distorted[axis] - near[axis]))
+    /// Where a position in the reference frame is in this frame.
+    fn position(&self, in_reference: [f64; 2]) -> [f64; 2] {
+        let shifted: [f64; 2] = from_fn(|axis| in_reference[axis] + self.pose[axis]);
+        // The distortion model means nothing outside the frame.
+        let clamped = from_fn(|axis| shifted[axis].clamp(0.0, self.sides()[axis]) as f32);
+        let distorted = self.distortion.source(self.shape, WarpDirection::Undistort, clamped);
+        from_fn(|axis| shifted[axis] + f64::from(distorted[axis] - clamped[axis]))
     }
 }
 
@@ -90,58 +90,65 @@ impl InjectionFrame {
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct InjectedMover {
-    /// Among the reference's stars.
+    /// In the reference frame's pixels.
     start: [f64; 2],
-    /// In pixels per unit of the cue's `moment`.
+    /// In pixels per unit of `FrameParams::moment`.
     velocity: [f64; 2],
     /// The moment at which it was at `start`.
-    born: f64,
+    start_time: f64,
     /// One more than the index of the frame in which it appeared; 0 before the first.
     batch: u64,
 }
 
 impl InjectedMover {
-    /// One that starts in view, and stays there for as much of its life as its speed allows.
-    fn random(number: u32, rules: &InjectionParams, field: &InjectionFrame) -> Self {
-        let FrameParams { index, moment, .. } = field.params;
-        let words = philox(rules.seed, [number, INJECT_STREAM, index as u32, (index >> 32) as u32]);
+    /// A mover that starts in view, and stays there for as much of its life as its speed allows.
+    fn random(number: u32, params: &InjectionParams, geometry: &InjectionFrame) -> Self {
+        let FrameParams { index, moment, .. } = geometry.params;
+        let words = philox(params.seed, [number, INJECT_STREAM, index as u32, (index >> 32) as u32]);
         let draws = words.map(|word| f64::from(unit(word)));
-        let speed = rules.speeds[0] + draws[2] * (rules.speeds[1] - rules.speeds[0]);
+        let speed = params.speeds[0] + draws[2] * (params.speeds[1] - params.speeds[0]);
         let (sin, cos) = (TAU * draws[3]).sin_cos();
-        let (velocity, sides) = ([speed * cos, speed * sin], field.sides());
-        let margin = EDGE_SHARE * sides[0].min(sides[1]);
+        let (velocity, sides) = ([speed * cos, speed * sin], geometry.sides());
+        let margin = EDGE_MARGIN_SHARE * sides[0].min(sides[1]);
         let start = from_fn(|axis| {
-            let room = (sides[axis] - 1.0 - 2.0 * margin).max(0.0);
-            let travel = (velocity[axis] * rules.life).clamp(-room, room);
-            margin + (room - travel.abs()) * draws[axis] - travel.min(0.0) - field.pose[axis]
+            let extent = (sides[axis] - 1.0 - 2.0 * margin).max(0.0);
+            let travel = (velocity[axis] * params.life).clamp(-extent, extent);
+            margin + (extent - travel.abs()) * draws[axis] - travel.min(0.0) - geometry.pose[axis]
         });
-        Self { start, velocity, born: moment, batch: index + 1 }
+        Self { start, velocity, start_time: moment, batch: index + 1 }
     }
 
-    fn place(&self, field: &InjectionFrame, age: f64) -> [f64; 2] {
-        field.place(from_fn(|axis| self.start[axis] + age * self.velocity[axis]))
+    fn position(&self, geometry: &InjectionFrame, age: f64) -> [f64; 2] {
+        geometry.position(from_fn(|axis| self.start[axis] + age * self.velocity[axis]))
     }
 
-    /// How it looks in this frame. If the frame is not within its life, a new one takes its place.
-    pub fn advance(&mut self, number: u32, rules: &InjectionParams, field: &InjectionFrame) -> MoverPosition {
-        if self.batch == 0 || !(0.0..rules.life).contains(&(field.params.moment - self.born)) {
-            *self = Self::random(number, rules, field);
+    /// Its position in this frame. If the frame is not within its life, a new one takes its place.
+    pub fn advance(
+        &mut self,
+        number: u32,
+        params: &InjectionParams,
+        geometry: &InjectionFrame,
+    ) -> MoverPosition {
+        if self.batch == 0 || !(0.0..params.life).contains(&(geometry.params.moment - self.start_time)) {
+            *self = Self::random(number, params, geometry);
         }
         MoverPosition {
-            place: self.place(field, field.params.moment - self.born).map(|pixels| pixels as f32),
+            centre: self
+                .position(geometry, geometry.params.moment - self.start_time)
+                .map(|pixels| pixels as f32),
             velocity: self.velocity.map(|pixels| pixels as f32),
-            peak: rules.snr * field.noise / (field.star_sigma * PI.sqrt()),
-            sigma: field.star_sigma,
+            peak: params.snr * geometry.noise / (geometry.star_sigma * PI.sqrt()),
+            sigma: geometry.star_sigma,
             batch: self.batch as u32,
         }
     }
 
-    /// Carries its path over to a bent frame that is about to become the reference.
-    pub fn rebase(&mut self, field: &InjectionFrame) {
-        let age = field.params.moment - self.born;
-        let (now, next) = (self.place(field, age), self.place(field, age + 1.0));
+    /// Carries its path over to a distorted frame that is about to become the reference.
+    pub fn rebase(&mut self, geometry: &InjectionFrame) {
+        let age = geometry.params.moment - self.start_time;
+        let (now, next) = (self.position(geometry, age), self.position(geometry, age + 1.0));
         self.velocity = from_fn(|axis| next[axis] - now[axis]);
-        self.start = from_fn(|axis| now[axis] - field.pose[axis] - age * self.velocity[axis]);
+        self.start = from_fn(|axis| now[axis] - geometry.pose[axis] - age * self.velocity[axis]);
     }
 }
 
@@ -149,7 +156,7 @@ impl InjectedMover {
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct MoverPosition {
-    pub place: [f32; 2],
+    pub centre: [f32; 2],
     pub velocity: [f32; 2],
     pub peak: f32,
     pub sigma: f32,
@@ -162,7 +169,7 @@ impl MoverPosition {
 
     /// Adds it to an image. It may lie partly or wholly outside.
     pub fn draw(&self, shape: Shape, image: &mut [f32]) {
-        let ([x, y], reach) = (self.place, SPOT_REACH * self.sigma);
+        let ([x, y], reach) = (self.centre, DRAWN_SIGMAS * self.sigma);
         let within = |centre: f32, length: usize| {
             (centre - reach).ceil() as usize..((centre + reach).ceil() as usize).min(length)
         };

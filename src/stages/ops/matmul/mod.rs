@@ -2,26 +2,24 @@
 //!
 //! A pixel of the result is blank when a blank pixel has a weight in it other than 0.
 
-mod binning;
 mod cpu;
-mod cuda;
 mod factor;
-mod multiply;
 
 use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use crate::backend::cpu::CpuArena;
-use crate::core::frame::{MAX_PIXELS, Shape};
+use crate::backend::cuda::{CudaArena, DevicePointer, LaunchGrid, Launcher};
+use crate::core::frame::Shape;
 use crate::core::layout::ImageLayout;
 use crate::sources;
-use crate::stages::common::image_view::ImageView;
 use crate::stages::common::operand::ImageOperand;
-use binning::Binning;
-pub use cpu::Cpu;
-pub use cuda::Cuda;
-use factor::{FactorSide, FactorSize, PackedFactor};
+use crate::stages::common::workspace::CudaFrame;
+use crate::stages::common::{CpuStage, CudaStage, ImageAccess, Pass};
+use crate::stages::op::Op;
+use cpu::Cpu;
+use factor::{BLOCK_LINES, FactorSide, MatrixProduct, PanelTerm, TermMask, intermediate_pixels};
 
 /// Multiplies the frame by a matrix on either side or both: for binning, projections and transforms.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -37,16 +35,14 @@ pub struct Config {
     pub right: Option<ImageOperand>,
 }
 
-impl Config {
-    /// Checks what the range of a single option can't say.
-    pub fn validate(&self) -> Result<(), String> {
+impl Op for Config {
+    fn validate(&self, _earlier: &[&str]) -> Result<(), String> {
         let missing = || "`matmul` needs a matrix; name `left`, `right` or both".to_owned();
         self.left.as_ref().or(self.right.as_ref()).map(drop).ok_or_else(missing)
     }
 
-    /// Reads the matrices.
-    pub fn load(&mut self) -> Result<()> {
-        // They did not come from the camera.
+    fn load(&mut self, _source: &sources::Config) -> Result<()> {
+        // The matrices did not come from the camera, so the source's options do not apply.
         let source = &sources::Config { bayer: Some(false), ..sources::Config::default() };
         for (key, operand) in [("left", &mut self.left), ("right", &mut self.right)] {
             let Some(operand) = operand else { continue };
@@ -57,8 +53,7 @@ impl Config {
         Ok(())
     }
 
-    /// What it makes of an image with this layout, if the matrices fit that.
-    pub fn layout(&self, given: ImageLayout) -> Result<ImageLayout> {
+    fn layout(&self, given: ImageLayout) -> Result<ImageLayout> {
         let (mut shape, mut across, mut down) = (given.shape, Some(Binning::NONE), Some(Binning::NONE));
         for product in self.products(given.shape) {
             product.check()?;
@@ -76,7 +71,21 @@ impl Config {
         })
     }
 
-    /// What is done to an image of this shape, in order.
+    fn image_access(&self) -> ImageAccess {
+        ImageAccess::Rewrites
+    }
+
+    fn on_cpu(&self, layout: &ImageLayout, arena: &mut CpuArena) -> Result<Option<Box<dyn CpuStage>>> {
+        Ok(Some(Box::new(Cpu::new(&self.products(layout.shape), arena)?)))
+    }
+
+    fn on_cuda(&self, layout: &ImageLayout, arena: &mut CudaArena) -> Result<Option<Box<dyn CudaStage>>> {
+        Ok(Some(Box::new(Cuda::new(&self.products(layout.shape), arena)?)))
+    }
+}
+
+impl Config {
+    /// The multiplications of an image of this shape, in order.
     fn products(&self, mut given: Shape) -> Vec<MatrixProduct<'_>> {
         let mut products = Vec::new();
         for (side, operand) in [(FactorSide::Left, &self.left), (FactorSide::Right, &self.right)] {
@@ -89,53 +98,115 @@ impl Config {
     }
 }
 
-/// The size of `left x frame` when `right` is still to come; else 0.
-fn halfway_pixels(products: &[MatrixProduct]) -> usize {
-    if let [first, _] = products { first.result().pixels() } else { 0 }
+/// The crop and binning that a matrix does along one axis. With it, later stages can report the input's pixels.
+#[derive(Clone, Copy)]
+struct Binning {
+    /// The first pixel that is used.
+    start: usize,
+    /// How many pixels make one pixel of the result.
+    bin: usize,
 }
 
-/// One matrix, on one side of an image.
-struct MatrixProduct<'a> {
-    side: FactorSide,
-    matrix: ImageView<'a>,
-    given: Shape,
-}
+impl Binning {
+    /// What an absent matrix does.
+    const NONE: Self = Self { start: 0, bin: 1 };
 
-impl MatrixProduct<'_> {
-    fn weights(&self) -> FactorSize {
-        FactorSize::new(self.side, self.matrix.shape)
-    }
-
-    fn pixels(&self) -> FactorSize {
-        FactorSize::new(self.side.opposite(), self.given)
-    }
-
-    fn result(&self) -> Shape {
-        let [height, width] = self.side.arrange(self.weights().lines, self.pixels().lines);
-        Shape { width, height }
-    }
-
-    fn check(&self) -> Result<()> {
-        let (key, [own, other]) = match self.side {
-            FactorSide::Left => ("left", ["columns", "rows"]),
-            FactorSide::Right => ("right", ["rows", "columns"]),
+    /// `None` unless each line gives one and the same weight to the next `bin` pixels, and none to the rest.
+    fn of(product: &MatrixProduct) -> Option<Self> {
+        let size = product.weights();
+        let weight = |line, term| product.matrix.pixels[size.index(line, term)];
+        let start = (0..size.terms).find(|&term| weight(0, term) != 0.0)?;
+        let bin_weight = weight(0, start);
+        let bin = (start..size.terms).take_while(|&term| weight(0, term) == bin_weight).count();
+        let is_a_bin = |line: usize| {
+            let own = start + line * bin..start + (line + 1) * bin;
+            own.end <= size.terms
+                && (0..size.terms)
+                    .all(|term| weight(line, term) == if own.contains(&term) { bin_weight } else { 0.0 })
         };
-        let (found, needed, result) = (self.weights().terms, self.pixels().terms, self.result());
-        ensure!(
-            found == needed,
-            "`{key}` has {found} {own}, but the frames that reach it have {needed} {other}; the two must be equal"
-        );
-        ensure!(
-            result.width.saturating_mul(result.height) <= MAX_PIXELS,
-            "`{key}` would make an image of {result}, and the limit is {MAX_PIXELS} pixels"
-        );
-        Ok(())
+        (0..size.lines).all(is_a_bin).then_some(Self { start, bin })
     }
+}
 
-    /// The matrix as a factor, with a mark on each weight that counts.
-    fn packed_weights(&self) -> Result<PackedFactor> {
-        let mut weights = CpuArena::build(|arena| PackedFactor::new(self.weights(), arena))?;
-        weights.pack(self.matrix.pixels, |weight| weight != 0.0);
-        Ok(weights)
+/// Mirrors `CudaFactor` in `kernels/matmul.cu`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct CudaFactor {
+    values: DevicePointer<PanelTerm>,
+    masks: DevicePointer<TermMask>,
+    lines: i32,
+    words: i32,
+}
+
+/// Mirrors `Product` in `kernels/matmul.cu`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct CudaProduct {
+    factors: [CudaFactor; 2],
+    spans: DevicePointer<[i32; 2]>,
+    source: DevicePointer<f32>,
+    result: DevicePointer<f32>,
+    terms: i32,
+    weights_are_left: i32,
+}
+
+/// The stage on a GPU.
+struct Cuda {
+    products: Vec<(CudaProduct, [(&'static str, LaunchGrid); 3])>,
+}
+
+impl Cuda {
+    /// Uploads the matrices.
+    fn new(planned: &[MatrixProduct], arena: &mut CudaArena) -> Result<Self> {
+        let intermediate = arena.zeros(intermediate_pixels(planned))?;
+        let mut products = Vec::new();
+        for product in planned {
+            let (weights, pixels) = (product.weights(), product.pixels());
+            let launches = [
+                ("matmul_pack", LaunchGrid::tiles(Shape { width: pixels.lines, height: pixels.terms })),
+                ("matmul_multiply", LaunchGrid::blocks(weights.blocks() * pixels.blocks())),
+                ("matmul_spread_blanks", LaunchGrid::tiles(product.result())),
+            ];
+            products.push((CudaProduct::new(product, intermediate, arena)?, launches));
+        }
+        Ok(Self { products })
+    }
+}
+
+impl CudaProduct {
+    /// Its source and result are `intermediate`, until a launch puts the frame's images in their place.
+    fn new(planned: &MatrixProduct, intermediate: DevicePointer<f32>, arena: &mut CudaArena) -> Result<Self> {
+        let (packed, size) = (planned.packed_weights()?, planned.pixels());
+        let weights = CudaFactor {
+            values: arena.copy(&packed.values)?,
+            masks: arena.copy(&packed.masks)?,
+            lines: packed.size.lines as i32,
+            words: size.words() as i32,
+        };
+        let (values, masks) = (arena.zeros(size.stored_terms())?, arena.zeros(size.stored_masks())?);
+        let pixels = CudaFactor { values, masks, lines: size.lines as i32, ..weights };
+        let spans = packed.spans(BLOCK_LINES).into_iter().map(|span| [span.start as i32, span.end as i32]);
+        Ok(Self {
+            factors: planned.side.arrange(weights, pixels),
+            spans: arena.copy(&spans.collect::<Vec<_>>())?,
+            source: intermediate,
+            result: intermediate,
+            terms: size.terms as i32,
+            weights_are_left: (planned.side == FactorSide::Left).into(),
+        })
+    }
+}
+
+impl CudaStage for Cuda {
+    fn process(&self, _pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
+        for (index, &(product, launches)) in self.products.iter().enumerate() {
+            let source = if index == 0 { frame.source_image } else { product.source };
+            let result = if index + 1 == self.products.len() { frame.image } else { product.result };
+            for (kernel, grid) in launches {
+                // SAFETY: `Product` mirrors the kernels' struct, and `Config::layout` has compared the shapes.
+                unsafe { gpu.launch(kernel, grid, *frame, CudaProduct { source, result, ..product }) }?;
+            }
+        }
+        Ok(())
     }
 }

@@ -1,26 +1,40 @@
 //! `paths`: the frame becomes each pixel's distance from one of them, by the cheapest way.
 //!
-//! The pixels are turned into [`costs`], the [`terrain`] joins them into a graph, and
-//! [`crate::graph`] searches it in `f64`. The path to `to` is then traced back from there.
+//! The pixels are turned into costs and joined into a graph ([`grid`]), which [`crate::graph`] searches
+//! in `f64`. The path to `to` is then traced back from there.
+//!
+//! The output for the table starts with the first negative pixel and the path's number of pixels. Then
+//! comes each of those pixels with its distance, from the end back to the start.
 
-mod costs;
-mod scribe;
-mod terrain;
+mod grid;
 
-use anyhow::{Result, ensure};
+use std::mem;
+
+use anyhow::{Result, bail, ensure};
 use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tracing::warn;
 
-use crate::backend::cuda::{DevicePointer, Launcher};
-use crate::backend::{cpu, cuda};
+use crate::backend::cpu::{self, CpuArena};
+use crate::backend::cuda::{CudaArena, DevicePointer, Launcher};
+use crate::core::frame::FrameRecord;
 use crate::core::layout::ImageLayout;
+use crate::core::table::NumberFormat::{Fixed, Measure, Whole};
+use crate::core::table::{StageOutput, StageTable};
 use crate::graph;
+use crate::graph::cpu::CpuPathSearch;
+use crate::graph::cuda::CudaPathSearch;
 use crate::stages::common::workspace::{CpuFrame, CudaFrame};
 use crate::stages::common::{CpuStage, CudaStage, Pass};
-use scribe::{HEADER_WORDS, NO_PIXEL, STEP_WORDS, room_for_steps};
-pub use scribe::{PathTable, TABLE};
-use terrain::CostGrid;
+use crate::stages::op::{Op, OpTable};
+use grid::CostGrid;
+
+const NO_PIXEL: u32 = u32::MAX;
+const HEADER_WORDS: usize = 2;
+const STEP_WORDS: usize = 2;
+/// Only a maze has a longer path.
+const MAX_STEPS: usize = 1 << 20;
 
 /// Replaces the frame by the distances from one pixel, and traces the path to another into `path.csv`.
 /// Blank pixels are walls, and what can't be reached is blank.
@@ -49,7 +63,7 @@ pub enum PixelCost {
     Darkness,
 }
 
-/// The options, with places as indices of the working image's pixels.
+/// The options, with positions as indices of the working image's pixels.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct PathQuery {
@@ -57,73 +71,76 @@ struct PathQuery {
     /// `NO_PIXEL` for none.
     to: u32,
     cost: PixelCost,
-    /// Of the findings, in steps.
-    room: u32,
+    /// How many steps of the path the output holds.
+    max_steps: u32,
+}
+
+impl Op for Config {
+    fn layout(&self, given: ImageLayout) -> Result<ImageLayout> {
+        self.query(&given).map(|_| given)
+    }
+
+    fn on_cpu(&self, layout: &ImageLayout, arena: &mut CpuArena) -> Result<Option<Box<dyn CpuStage>>> {
+        let query = self.query(layout)?;
+        let search = CpuPathSearch::new(layout.shape.pixels(), arena)?;
+        Ok(Some(Box::new(Cpu { query, search, output: arena.zeros(query.words())? })))
+    }
+
+    fn on_cuda(&self, layout: &ImageLayout, arena: &mut CudaArena) -> Result<Option<Box<dyn CudaStage>>> {
+        let query = self.query(layout)?;
+        let search = CudaPathSearch::new(layout.shape.pixels(), query.from, arena)?;
+        Ok(Some(Box::new(PathsArgs { query, search, output: arena.zeros(query.words())? })))
+    }
 }
 
 impl Config {
-    /// The layout that it is given, if its places lie within that.
-    pub fn layout(&self, given: ImageLayout) -> Result<ImageLayout> {
-        self.quest(&given).map(|_| given)
-    }
-
-    fn quest(&self, layout: &ImageLayout) -> Result<PathQuery> {
+    fn query(&self, layout: &ImageLayout) -> Result<PathQuery> {
         ensure!(
-            terrain::WAYS * layout.shape.pixels() <= graph::MAX_ARCS,
+            grid::NEIGHBOURS * layout.shape.pixels() <= graph::MAX_ARCS,
             "{} is more than the {} pixels that it can search; crop or bin the frames",
             layout.shape,
-            graph::MAX_ARCS / terrain::WAYS
+            graph::MAX_ARCS / grid::NEIGHBOURS
         );
-        let from = self.from.map_or(Ok(0), |place| pixel_at("from", place, layout))?;
-        let to = self.to.map_or(Ok(NO_PIXEL), |place| pixel_at("to", place, layout))?;
-        let room = if self.to.is_some() { room_for_steps(layout.shape) } else { 0 };
-        Ok(PathQuery { from, to, cost: self.cost, room: room as u32 })
+        let from = self.from.map_or(Ok(0), |position| pixel_at("from", position, layout))?;
+        let to = self.to.map_or(Ok(NO_PIXEL), |position| pixel_at("to", position, layout))?;
+        let max_steps = if self.to.is_some() { layout.shape.pixels().min(MAX_STEPS) } else { 0 };
+        Ok(PathQuery { from, to, cost: self.cost, max_steps: max_steps as u32 })
     }
 }
 
-fn pixel_at(option: &str, place: [u32; 2], layout: &ImageLayout) -> Result<u32> {
+fn pixel_at(option: &str, position: [u32; 2], layout: &ImageLayout) -> Result<u32> {
     let ImageLayout { shape, corner: [left, top], bin, .. } = layout.with_positions()?;
-    let ([x, y], covered) = (place.map(|part| part as usize), layout.covered());
+    let ([x, y], covered) = (position.map(|part| part as usize), layout.covered());
     let (right, bottom) = (left + covered.width - 1, top + covered.height - 1);
     ensure!(
         (left..=right).contains(&x) && (top..=bottom).contains(&y),
-        "{option} = {place:?} lies outside the image, which has columns {left} to {right} and rows {top} to {bottom}"
+        "{option} = {position:?} lies outside the image, which has columns {left} to {right} and rows {top} to {bottom}"
     );
     Ok(((y - top) / bin * shape.width + (x - left) / bin) as u32)
 }
 
 impl PathQuery {
     fn words(&self) -> usize {
-        HEADER_WORDS + STEP_WORDS * self.room as usize
+        HEADER_WORDS + STEP_WORDS * self.max_steps as usize
     }
 }
 
 /// The stage on the CPU.
-pub struct Cpu {
-    quest: PathQuery,
-    search: graph::cpu::CpuPathSearch,
-    stage_output: Vec<u32>,
-}
-
-impl Cpu {
-    /// Allocates it.
-    pub fn new(config: &Config, layout: &ImageLayout, arena: &mut cpu::CpuArena) -> Result<Self> {
-        let quest = config.quest(layout)?;
-        let search = graph::cpu::CpuPathSearch::new(layout.shape.pixels(), arena)?;
-        Ok(Self { quest, search, stage_output: arena.zeros(quest.words())? })
-    }
+struct Cpu {
+    query: PathQuery,
+    search: CpuPathSearch,
+    output: Vec<u32>,
 }
 
 impl CpuStage for Cpu {
     fn process(&mut self, _pass: Pass, frame: &mut CpuFrame) {
-        let PathQuery { from, to, cost, .. } = self.quest;
-        let negative = costs::assign(cost, frame.shape, &mut frame.image);
-        let terrain = CostGrid { costs: &frame.image, shape: frame.shape };
-        self.search.run(&terrain, from);
+        let PathQuery { from, to, cost, .. } = self.query;
+        let negative = grid::assign_costs(cost, frame.shape, &mut frame.image);
+        let grid = CostGrid { costs: &frame.image, shape: frame.shape };
+        self.search.run(&grid, from);
 
-        let path =
-            terrain.trace_back(&self.search, to).map(|pixel| (pixel, self.search.distance(pixel) as f32));
-        scribe::record(negative, path, &mut self.stage_output);
+        let path = grid.trace_back(&self.search, to).map(|pixel| (pixel, self.search.distance(pixel) as f32));
+        write_output(negative, path, &mut self.output);
         cpu::rows(&mut frame.image, frame.shape.width).for_each(|(y, row)| {
             for (pixel, value) in ((y * row.len()) as u32..).zip(row) {
                 let distance = self.search.distance(pixel) as f32;
@@ -133,35 +150,90 @@ impl CpuStage for Cpu {
     }
 
     fn stage_output(&self) -> Option<&[u32]> {
-        Some(&self.stage_output)
+        Some(&self.output)
     }
 }
 
 /// The stage on a GPU. Mirrors `Paths` in `kernels/paths/stage.cuh`.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Cuda {
-    quest: PathQuery,
-    search: graph::cuda::CudaPathSearch,
-    stage_output: DevicePointer<u32>,
+struct PathsArgs {
+    query: PathQuery,
+    search: CudaPathSearch,
+    output: DevicePointer<u32>,
 }
 
-impl Cuda {
-    /// Allocates it.
-    pub fn new(config: &Config, layout: &ImageLayout, arena: &mut cuda::CudaArena) -> Result<Self> {
-        let quest = config.quest(layout)?;
-        let search = graph::cuda::CudaPathSearch::new(layout.shape.pixels(), quest.from, arena)?;
-        Ok(Self { quest, search, stage_output: arena.zeros(quest.words())? })
-    }
-}
-
-impl CudaStage for Cuda {
+impl CudaStage for PathsArgs {
     fn process(&self, _pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
-        // SAFETY: `Self` mirrors the kernel's struct, and `Config::quest` keeps its places within the frame.
-        unsafe { gpu.launch("paths_in_frame", graph::cuda::CudaPathSearch::GRID, *frame, *self) }
+        // SAFETY: `Self` mirrors the kernel's struct, and `Config::query` keeps its pixels within the frame.
+        unsafe { gpu.launch("paths_in_frame", CudaPathSearch::GRID, *frame, *self) }
     }
 
     fn stage_output(&self) -> Option<(DevicePointer<u32>, usize)> {
-        Some((self.stage_output, self.quest.words()))
+        Some((self.output, self.query.words()))
+    }
+}
+
+/// Fills in the output. Steps for which there is no room are only counted.
+fn write_output(negative: Option<u32>, path: impl Iterator<Item = (u32, f32)>, words: &mut [u32]) {
+    let (header, steps) = words.split_at_mut(HEADER_WORDS);
+    let mut count = 0;
+    for (pixel, distance) in path {
+        if let Some(step) = steps.as_chunks_mut::<STEP_WORDS>().0.get_mut(count) {
+            *step = [pixel, distance.to_bits()];
+        }
+        count += 1;
+    }
+    header.copy_from_slice(&[negative.unwrap_or(NO_PIXEL), count as u32]);
+}
+
+/// Builds `path.csv`, which has a row for each pixel of the path, from its start.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct PathTable {
+    /// Whether to warn of a frame that has no path. It does so once.
+    expects_path: bool,
+}
+
+impl From<&Config> for PathTable {
+    fn from(config: &Config) -> Self {
+        Self { expects_path: config.to.is_some() }
+    }
+}
+
+impl OpTable for PathTable {
+    const TABLE: StageTable = StageTable {
+        file: "path.csv",
+        columns: &[("step", Whole), ("x", Fixed(1)), ("y", Fixed(1)), ("distance", Measure)],
+    };
+
+    fn write(&mut self, record: &FrameRecord, output: Option<&StageOutput>, _: u64) -> Result<Vec<f64>> {
+        let Some(StageOutput { layout, words, .. }) = output else { return Ok(Vec::new()) };
+        let position = |pixel: u32| {
+            let working = [pixel as usize % layout.shape.width, pixel as usize / layout.shape.width];
+            layout.to_input(working.map(|part| part as f64))
+        };
+        let (negative, count) = (words[0], words[1] as usize);
+        if negative != NO_PIXEL {
+            let [x, y] = position(negative);
+            bail!(
+                "the pixel at [{x}, {y}] is negative, and a cost can't be; raise the values, or use cost = \"darkness\""
+            );
+        }
+        ensure!(
+            count <= MAX_STEPS,
+            "the path crosses {count} pixels, and the limit is {MAX_STEPS}; bin the frames"
+        );
+        if count == 0 && mem::take(&mut self.expects_path) {
+            warn!(
+                "blank pixels cover or part `from` and `to` in {}; such frames have no path",
+                record.origin.source
+            );
+        }
+        let steps = words[HEADER_WORDS..].as_chunks::<STEP_WORDS>().0[..count].iter().rev().zip(0..);
+        let rows = steps.map(|(&[pixel, distance], step)| {
+            let [x, y] = position(pixel);
+            [f64::from(step), x, y, f32::from_bits(distance).into()]
+        });
+        Ok(rows.flatten().collect())
     }
 }

@@ -2,29 +2,35 @@
 //!
 //! Vectors are scaled to unit length once and multiplied in tiles, so the matrix of all cosines never
 //! exists. Ties go to the lower index. The rows of a frame are compared on the device. Thumbnails and
-//! cut-outs are few, and the [`SimilarityTable`] compares them with its history on the host.
+//! cutouts are few, and the [`SimilarityTable`] compares them with its history on the host.
 
-mod history;
 mod ranking;
 mod rows;
-mod scribe;
 mod thumbnail;
-mod units;
+mod vectors;
 
 use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::backend::{cpu, cuda};
-use crate::core::frame::Shape;
+use crate::backend::cpu::CpuArena;
+use crate::backend::cuda::CudaArena;
+use crate::core::cutout::Cutout;
+use crate::core::frame::FrameRecord;
 use crate::core::layout::ImageLayout;
-use crate::stages::common::{CpuStage, CudaStage};
-pub use scribe::{SimilarityTable, TABLE};
+use crate::core::table::NumberFormat::{Fixed, Whole};
+use crate::core::table::{StageOutput, StageTable};
+use crate::stages::common::image_view::or_zero;
+use crate::stages::common::{CpuStage, CudaStage, ImageAccess};
+use crate::stages::op::{Op, OpTable};
+use ranking::{CosineMatch, MatchKey, VectorHistory};
 
 /// The most rows of a frame times `k`. More would take minutes, and a gigabyte of table, per frame.
-const MOST_MATCHES: usize = 1 << 23;
-/// The most rows, whose pairs of panels still fit one launch.
-const MOST_ROWS: usize = 1 << 22;
+const MAX_MATCHES: usize = 1 << 23;
+/// The most rows for which all pairs of panels fit one launch.
+const MAX_ROWS: usize = 1 << 22;
+/// Side of the middle of a cutout, which is the part that is compared, in pixels.
+const CORE_SIDE: usize = 8;
 
 /// Lists each item's closest matches by cosine in `similar.csv`. It leaves the frame as it is.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -61,19 +67,17 @@ impl Default for Config {
     }
 }
 
-impl Config {
-    /// Checks that its items exist, given whether a `detect` comes earlier.
-    pub fn validate(&self, after_detect: bool) -> Result<(), String> {
-        if self.over == ComparedItems::Detections && !after_detect {
+impl Op for Config {
+    fn validate(&self, earlier: &[&str]) -> Result<(), String> {
+        if self.needs_cutouts() && !earlier.contains(&"detect") {
             return Err("over = \"detections\" needs a `detect` stage before it".to_owned());
         }
         Ok(())
     }
 
-    /// The layout that it is given, if its table can hold a frame of that.
-    pub fn layout(&self, given: ImageLayout) -> Result<ImageLayout> {
+    fn layout(&self, given: ImageLayout) -> Result<ImageLayout> {
         let (rows, k) = (given.shape.height, self.k as usize);
-        let most = MOST_ROWS.min(MOST_MATCHES / k);
+        let most = MAX_ROWS.min(MAX_MATCHES / k);
         ensure!(
             self.over != ComparedItems::Rows || rows <= most,
             "the image has {rows} rows, and with k = {k} the limit is {most}; lower k, or crop the frames"
@@ -81,21 +85,90 @@ impl Config {
         Ok(given)
     }
 
-    /// Its work on the pixels, if it has any.
-    pub fn on_cpu(&self, shape: Shape, arena: &mut cpu::CpuArena) -> Result<Option<Box<dyn CpuStage>>> {
+    fn image_access(&self) -> ImageAccess {
+        ImageAccess::Reads
+    }
+
+    fn needs_cutouts(&self) -> bool {
+        self.over == ComparedItems::Detections
+    }
+
+    fn on_cpu(&self, layout: &ImageLayout, arena: &mut CpuArena) -> Result<Option<Box<dyn CpuStage>>> {
         Ok(match self.over {
-            ComparedItems::Rows => Some(Box::new(rows::Cpu::new(shape, self.k as usize, arena)?)),
-            ComparedItems::Frames => Some(Box::new(thumbnail::Cpu::new(shape, arena)?)),
+            ComparedItems::Rows => Some(Box::new(rows::Cpu::new(layout.shape, self.k as usize, arena)?)),
+            ComparedItems::Frames => Some(Box::new(thumbnail::Cpu::new(layout.shape, arena)?)),
             ComparedItems::Detections => None,
         })
     }
 
-    /// The same for a GPU.
-    pub fn on_cuda(&self, shape: Shape, arena: &mut cuda::CudaArena) -> Result<Option<Box<dyn CudaStage>>> {
+    fn on_cuda(&self, layout: &ImageLayout, arena: &mut CudaArena) -> Result<Option<Box<dyn CudaStage>>> {
         Ok(match self.over {
-            ComparedItems::Rows => Some(Box::new(rows::Cuda::new(shape, self.k as usize, arena)?)),
+            ComparedItems::Rows => Some(Box::new(rows::Cuda::new(layout.shape, self.k as usize, arena)?)),
             ComparedItems::Frames => Some(Box::new(thumbnail::Cuda::new(arena)?)),
             ComparedItems::Detections => None,
         })
     }
+}
+
+/// Builds `similar.csv`, which has a row for each match, and keeps the history of frames or detections.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SimilarityTable {
+    config: Config,
+    history: VectorHistory,
+}
+
+impl From<&Config> for SimilarityTable {
+    fn from(config: &Config) -> Self {
+        let length = if config.over == ComparedItems::Frames {
+            thumbnail::THUMBNAIL_CELLS
+        } else {
+            CORE_SIDE * CORE_SIDE
+        };
+        Self { config: config.clone(), history: VectorHistory::new(config.history as usize, length) }
+    }
+}
+
+impl OpTable for SimilarityTable {
+    const TABLE: StageTable = StageTable {
+        file: "similar.csv",
+        columns: &[("item", Whole), ("rank", Whole), ("match", Whole), ("cosine", Fixed(7))],
+    };
+
+    fn write(
+        &mut self,
+        record: &FrameRecord,
+        output: Option<&StageOutput>,
+        detected: u64,
+    ) -> Result<Vec<f64>> {
+        let k = self.config.k as usize;
+        let matches: Vec<CosineMatch> = match (self.config.over, output, &record.cutouts) {
+            (ComparedItems::Rows, Some(StageOutput { words, .. }), _) => {
+                let keys = words.as_chunks::<{ MatchKey::WORDS }>().0.iter().map(|&key| bytemuck::cast(key));
+                CosineMatch::all(keys, k).collect()
+            }
+            (ComparedItems::Frames, Some(StageOutput { words, .. }), _) => {
+                let thumbnail = thumbnail::high_pass(bytemuck::cast_slice(words));
+                self.history.compare_and_keep(record.origin.index, &thumbnail, k)?
+            }
+            (ComparedItems::Detections, _, Some(cutouts)) => {
+                let cores: Vec<f32> = cutouts.iter().flat_map(core).collect();
+                self.history.compare_and_keep(detected, &cores, k)?
+            }
+            _ => Vec::new(),
+        };
+        let ranked = matches.chunk_by(|a, b| a.item == b.item).flat_map(|matches| matches.iter().zip(1..));
+        let rows = ranked.map(|(&CosineMatch { item, other, cosine }, rank)| {
+            [item as f64, f64::from(rank), other as f64, cosine.clamp(-1.0, 1.0)]
+        });
+        Ok(rows.filter(|[.., cosine]| *cosine >= self.config.min_cosine).flatten().collect())
+    }
+}
+
+/// A blank pixel counts as sky, so that a detection at an edge or beside a mask is compared too.
+fn core(cutout: &Cutout) -> [f32; CORE_SIDE * CORE_SIDE] {
+    const MARGIN: usize = (Cutout::SIDE - CORE_SIDE) / 2;
+    let sigmas = cutout.sigmas();
+    std::array::from_fn(|pixel| {
+        or_zero(sigmas[(MARGIN + pixel / CORE_SIDE) * Cutout::SIDE + MARGIN + pixel % CORE_SIDE])
+    })
 }

@@ -1,9 +1,9 @@
-//! The rows of a frame among themselves. The findings are `k` keys for each row.
+//! Compares the rows of a frame with each other. The output is `k` keys for each row.
 
 use anyhow::Result;
 
 use super::ranking::{MatchKey, TopMatches};
-use super::units::UnitVectors;
+use super::vectors::UnitVectors;
 use crate::backend::cuda::{DevicePointer, LaunchGrid, Launcher};
 use crate::backend::{cpu, cuda};
 use crate::core::frame::Shape;
@@ -11,9 +11,9 @@ use crate::stages::common::workspace::{CpuFrame, CudaFrame};
 use crate::stages::common::{CpuStage, CudaStage, Pass};
 
 /// Rows in one of the GPU's panels.
-const BLOCK_ROWS: usize = 128;
+const GPU_PANEL_ROWS: usize = 128;
 /// The GPU takes a row's elements this many at a time.
-const SLAB: usize = 8;
+const ELEMENTS_PER_STEP: usize = 8;
 
 pub struct Cpu {
     units: UnitVectors,
@@ -59,9 +59,9 @@ pub struct Cuda {
 
 impl Cuda {
     pub fn new(Shape { width, height }: Shape, k: usize, arena: &mut cuda::CudaArena) -> Result<Self> {
-        let (panels, depth) = (height.div_ceil(BLOCK_ROWS), width.next_multiple_of(SLAB));
+        let (panels, depth) = (height.div_ceil(GPU_PANEL_ROWS), width.next_multiple_of(ELEMENTS_PER_STEP));
         Ok(Self {
-            units: arena.zeros(panels * depth * BLOCK_ROWS)?,
+            units: arena.zeros(panels * depth * GPU_PANEL_ROWS)?,
             best: arena.zeros(height * k)?,
             k: k as u32,
             depth: depth as u32,
@@ -79,7 +79,7 @@ impl CudaStage for Cuda {
         let panels = self.panels as usize;
         // SAFETY: `Self` mirrors the kernels' struct, and was sized for the frame.
         unsafe {
-            gpu.launch("similar_normalise", LaunchGrid::warps(panels * BLOCK_ROWS), *frame, *self)?;
+            gpu.launch("similar_normalise", LaunchGrid::warps(panels * GPU_PANEL_ROWS), *frame, *self)?;
             gpu.launch("similar_compare", LaunchGrid::blocks(panels * (panels + 1) / 2), *frame, *self)
         }
     }

@@ -1,4 +1,4 @@
-//! A frame as a few cells. The findings are their means, blank where a cell has no pixel.
+//! Bins a frame into a thumbnail. The output is the mean of each cell, blank where a cell has no pixel.
 
 use std::array;
 use std::ops::Range;
@@ -14,14 +14,13 @@ use crate::stages::common::image_view::or_zero;
 use crate::stages::common::workspace::{CpuFrame, CudaFrame};
 use crate::stages::common::{CpuStage, CudaStage, Pass};
 
-/// Cells each way.
+/// Cells along each axis.
 const THUMBNAIL_SIDE: usize = 32;
-/// In all.
-pub const CELLS: usize = THUMBNAIL_SIDE * THUMBNAIL_SIDE;
+pub const THUMBNAIL_CELLS: usize = THUMBNAIL_SIDE * THUMBNAIL_SIDE;
 
-/// Each cell less the mean of the nine around it, or 0. Without the sky and the vignetting, which all
-/// frames share, the stars decide.
-pub fn detail(means: &[f32]) -> [f32; CELLS] {
+/// Each cell less the mean of the nine around it, or 0. This removes the sky and the vignetting,
+/// which all frames share, and leaves the stars.
+pub fn high_pass(means: &[f32]) -> [f32; THUMBNAIL_CELLS] {
     let near = |at: usize| at.saturating_sub(1)..(at + 2).min(THUMBNAIL_SIDE);
     array::from_fn(|cell| {
         let (x, y) = (cell % THUMBNAIL_SIDE, cell / THUMBNAIL_SIDE);
@@ -48,7 +47,11 @@ pub struct Cpu {
 impl Cpu {
     pub fn new(shape: Shape, arena: &mut cpu::CpuArena) -> Result<Self> {
         let columns = THUMBNAIL_SIDE * shape.width;
-        Ok(Self { means: arena.zeros(CELLS)?, sums: arena.zeros(columns)?, counts: arena.zeros(columns)? })
+        Ok(Self {
+            means: arena.zeros(THUMBNAIL_CELLS)?,
+            sums: arena.zeros(columns)?,
+            counts: arena.zeros(columns)?,
+        })
     }
 }
 
@@ -97,7 +100,7 @@ pub struct Cuda {
 
 impl Cuda {
     pub fn new(arena: &mut cuda::CudaArena) -> Result<Self> {
-        Ok(Self { means: arena.zeros(CELLS)? })
+        Ok(Self { means: arena.zeros(THUMBNAIL_CELLS)? })
     }
 }
 
@@ -107,10 +110,10 @@ impl CudaStage for Cuda {
             return Ok(());
         }
         // SAFETY: `Self` mirrors the kernel's struct, and has room for every cell.
-        unsafe { gpu.launch("similar_thumbnail", LaunchGrid::warps(CELLS), *frame, *self) }
+        unsafe { gpu.launch("similar_thumbnail", LaunchGrid::warps(THUMBNAIL_CELLS), *frame, *self) }
     }
 
     fn stage_output(&self) -> Option<(DevicePointer<u32>, usize)> {
-        Some((self.means.cast(), CELLS))
+        Some((self.means.cast(), THUMBNAIL_CELLS))
     }
 }
