@@ -1,14 +1,13 @@
-//! `detect`: points and streaks in the whitened frame.
+//! `detect`: finds points and streaks in the difference image.
 //!
-//! With `g` the stars' profile, `r` the residual and `w` its weight, the best estimate of a source's
-//! flux at each pixel is `sum(g r w) / sum(g^2 w)`, and its significance is
-//! `sum(g r w) / sqrt(sum(g^2 w))` ([`filter`]). That should have unit noise, but compression and
-//! resampling correlate pixels, so its real noise is measured before peaks are picked ([`peaks`]).
-//! Line filters through each peak then tell [`streaks`] from points.
+//! With `g` the PSF, `d` the difference and `w` its weight, the best estimate of a source's flux at each
+//! pixel is `sum(g d w) / sum(g^2 w)`, and its significance, or score, is `sum(g d w) / sqrt(sum(g^2 w))`
+//! ([`matched_filter`]). That should have unit noise, but compression and resampling correlate pixels, so its
+//! real noise is measured before [`peaks`] are picked. Line filters through each peak then tell [`streaks`]
+//! from points.
 
-mod filter;
-mod join;
-mod lines;
+mod join_streaks;
+mod matched_filter;
 mod peaks;
 mod streaks;
 
@@ -24,9 +23,9 @@ use crate::stages::common::image_view::ImageView;
 use crate::stages::common::mesh::MeshKind;
 use crate::stages::common::workspace::{CpuFrame, CudaFrame};
 use crate::stages::common::{CpuStage, CudaStage, Pass};
-use filter::PsfProfile;
-pub use join::join_streaks;
-use peaks::PeakFinder;
+pub use join_streaks::join_streaks;
+use matched_filter::PsfProfile;
+use peaks::{PEAK_SEPARATION, PeakFinder, masked_pixels};
 
 /// Finds star-shaped peaks and streaks in the whitened frame.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -53,28 +52,20 @@ impl CpuStage for Config {
         if pass != Pass::Search {
             return;
         }
-        let profile = PsfProfile::new(frame.state.star_sigma);
+        let psf = PsfProfile::new(frame.state.star_sigma);
         let mut score = std::mem::take(&mut frame.score);
-        filter::score(frame, &profile, &mut score);
+        matched_filter::apply(frame, &psf, &mut score);
         frame.score = score;
-        let score = ImageView::new(&frame.score, frame.shape);
-        frame.scatter.measure(score, MeshKind::Score, 0.0);
+        frame.scatter.measure(ImageView::new(&frame.score, frame.shape), MeshKind::Score, 0.0);
 
-        let picker = PeakFinder {
-            frame,
-            profile: &profile,
-            score,
-            scatter: &frame.scatter,
-            tracer: streaks::StreakFinder::new(score, profile.sigma),
-            config: self,
-        };
+        let finder = PeakFinder::new(frame, &psf, self.threshold as f32, self.streaks);
         let rows = (0..frame.shape.height).into_par_iter().with_min_len(cpu::BAND);
-        let mut found: Vec<_> = rows.flat_map_iter(|y| picker.pick_row(y)).collect();
+        let mut found: Vec<_> = rows.flat_map_iter(|y| finder.find_in_row(y)).collect();
         frame.state.peaks = found.len() as u32;
         found.truncate(self.limit as usize);
-        let lit =
-            found.par_iter().with_min_len(8).flat_map_iter(|found| peaks::lit(found, &profile, frame.shape));
-        lit.collect::<Vec<_>>().into_iter().for_each(|pixel| frame.mask[pixel] = 1);
+        let masks = found.par_iter().with_min_len(8);
+        let masked: Vec<_> = masks.flat_map_iter(|found| masked_pixels(found, &psf, frame.shape)).collect();
+        masked.into_iter().for_each(|pixel| frame.mask[pixel] = 1);
         frame.detections = found;
     }
 }
@@ -87,27 +78,27 @@ pub struct Cuda {
     peak_bits: DevicePointer<u32>,
     row_peaks: DevicePointer<u32>,
     /// The pixel of each peak, in any order.
-    places: DevicePointer<u32>,
-    /// For each warp of a pane.
-    summits: DevicePointer<f32>,
+    peak_pixels: DevicePointer<u32>,
+    /// The highest score of each warp's part of the image.
+    warp_maxima: DevicePointer<f32>,
     threshold: f32,
     limit: u32,
     streaks: u32,
 }
 
 impl Cuda {
-    /// Allocates it.
+    /// Allocates the stage for frames of this shape.
     pub fn new(config: &Config, shape: Shape, arena: &mut cuda::CudaArena) -> Result<Self> {
         // No two peaks are closer than this.
-        let spacing = peaks::SEPARATION as usize + 1;
+        let spacing = PEAK_SEPARATION as usize + 1;
         Ok(Self {
             peak_bits: arena.zeros(shape.width.div_ceil(LaunchGrid::WARP) * shape.height)?,
             row_peaks: arena.zeros(shape.height)?,
             threshold: config.threshold as f32,
             limit: config.limit,
             streaks: config.streaks.into(),
-            places: arena.zeros(shape.width.div_ceil(spacing) * shape.height.div_ceil(spacing))?,
-            summits: arena.zeros(LaunchGrid::panes(shape).warp_count())?,
+            peak_pixels: arena.zeros(shape.width.div_ceil(spacing) * shape.height.div_ceil(spacing))?,
+            warp_maxima: arena.zeros(LaunchGrid::panes(shape).warp_count())?,
         })
     }
 }

@@ -1,61 +1,65 @@
-//! Picks, vets and measures the peaks of the significance image. Mirrors `kernels/detect/peaks.cuh`.
+//! Picks the peaks of the significance image, rejects artefacts and measures the rest.
 
 use multiversion::multiversion;
 
-use super::Config;
-use super::filter::PsfProfile;
-use super::lines::StreakSegment;
-use super::streaks::StreakFinder;
+use super::matched_filter::PsfProfile;
+use super::streaks::{StreakFinder, StreakSegment, light_ratio};
 use crate::backend::cpu;
 use crate::core::frame::{Detection, Shape};
 use crate::stages::common::image_view::{ImageView, at_least, or_zero};
-use crate::stages::common::mesh::CpuMesh;
 use crate::stages::common::workspace::CpuFrame;
 
-/// A cell's own scatter is a rough figure, so only this share of it can raise the bar.
-const LOCAL_SHARE: f32 = 0.8;
+/// A mesh cell's own noise is a rough figure, so only this share of it can raise the threshold.
+const LOCAL_NOISE_SHARE: f32 = 0.8;
 /// A peak is the highest within this many pixels.
-pub const SEPARATION: i32 = 2;
-/// A star's brightest pixel may be this many times what its profile gives, plus some sigma of noise.
+pub const PEAK_SEPARATION: i32 = 2;
+/// A source's brightest pixel may be this many times what the PSF gives, plus this many sigma of noise.
 const SHARPNESS_MARGIN: f32 = 1.25;
 const SHARPNESS_NOISE: f32 = 2.0;
 /// A peak beside a trough of this share of its height, and of this many sigma, is a badly subtracted star.
 const TROUGH_SHARE: f32 = 0.9;
 const TROUGH_SIGMA: f32 = 4.0;
-/// That is so only where star light has brought a weight below this. On the sky, a trough is a mover's own ghost.
+/// That test applies only where star light has brought a weight below this. On empty sky, a trough is the
+/// moving object's own imprint in the template.
 const STAR_WEIGHT: f32 = 0.6;
 /// The mask reaches this many times as far as a Gaussian stands above the noise, for the wings.
 const MASK_MARGIN: f32 = 1.4;
-const LARGEST_MASK: f32 = 16.0;
+const MAX_MASK_RADIUS: f32 = 16.0;
 
-/// Everything that picking peaks looks at.
+/// Finds and measures the detections in one frame's significance image.
 pub struct PeakFinder<'a> {
-    pub frame: &'a CpuFrame,
-    pub profile: &'a PsfProfile,
-    pub score: ImageView<'a>,
-    pub scatter: &'a CpuMesh,
-    pub tracer: StreakFinder<'a>,
-    pub config: &'a Config,
+    frame: &'a CpuFrame,
+    psf: &'a PsfProfile,
+    score: ImageView<'a>,
+    /// In units of the significance image's measured noise.
+    threshold: f32,
+    streak_finder: Option<StreakFinder<'a>>,
 }
 
-impl PeakFinder<'_> {
+impl<'a> PeakFinder<'a> {
+    pub fn new(frame: &'a CpuFrame, psf: &'a PsfProfile, threshold: f32, streaks: bool) -> Self {
+        let score = ImageView::new(&frame.score, frame.shape);
+        let streak_finder = streaks.then(|| StreakFinder::new(score, psf.sigma));
+        Self { frame, psf, score, threshold, streak_finder }
+    }
+
     /// The detections whose highest pixel is in row `y`, from left to right.
-    pub fn pick_row(&self, y: usize) -> Vec<Detection> {
-        let (typical, threshold) = (self.scatter.typical.noise, self.config.threshold as f32);
+    pub fn find_in_row(&self, y: usize) -> Vec<Detection> {
+        let (typical, threshold) = (self.frame.scatter.typical.noise, self.threshold);
         let pick = |x: usize| {
-            let scatter = typical.max(LOCAL_SHARE * self.scatter.row(y).noise(x));
+            let scatter = typical.max(LOCAL_NOISE_SHARE * self.frame.scatter.row(y).noise(x));
             let (x, y) = (x as i32, y as i32);
             let peak = self.score.at(x, y);
-            let real = peak >= threshold * scatter
+            let is_detection = peak >= threshold * scatter
                 && self.is_highest(x, y, peak)
                 && !self.is_too_sharp(x, y, peak)
                 && !self.has_trough(x, y, peak, scatter);
-            real.then(|| self.measure(x, y, peak, scatter))
+            is_detection.then(|| self.measure(x, y, peak, scatter))
         };
         columns_above(self.score.row(y as i32), threshold * typical).filter_map(pick).collect()
     }
 
-    /// The pixels within `radius` along both axes, clipped to the frame.
+    /// The offsets and indices of the pixels within `radius` along both axes, clipped to the frame.
     fn near(&self, x: i32, y: i32, radius: i32) -> impl Iterator<Item = (i32, i32, usize)> {
         let (width, height) = (self.frame.shape.width as i32, self.frame.shape.height as i32);
         let span =
@@ -66,7 +70,7 @@ impl PeakFinder<'_> {
 
     /// Ties go to the lower index.
     fn is_highest(&self, x: i32, y: i32, peak: f32) -> bool {
-        !self.near(x, y, SEPARATION).any(|(dx, dy, pixel)| {
+        !self.near(x, y, PEAK_SEPARATION).any(|(dx, dy, pixel)| {
             let other = self.score.pixels[pixel];
             other > peak || (other == peak && (dy, dx) < (0, 0))
         })
@@ -78,50 +82,40 @@ impl PeakFinder<'_> {
         let significance = |pixel: usize| frame.image[pixel] / frame.state.noise * frame.weight[pixel].sqrt();
         let brightest =
             self.near(x, y, 1).fold(0.0, |best, (_, _, pixel)| at_least(significance(pixel), best));
-        let star_share = 1.0 / (std::f32::consts::PI.sqrt() * self.profile.sigma);
+        let star_share = 1.0 / (std::f32::consts::PI.sqrt() * self.psf.sigma);
         brightest > (SHARPNESS_MARGIN * star_share).max(1.0) * peak + SHARPNESS_NOISE
     }
 
     fn has_trough(&self, x: i32, y: i32, peak: f32, scatter: f32) -> bool {
         let depth = (TROUGH_SHARE * peak).max(TROUGH_SIGMA * scatter);
         let (weight, own) = (&self.frame.weight, y as usize * self.frame.shape.width + x as usize);
-        let mut reach = self.near(x, y, self.profile.radius as i32);
-        reach.any(|(_, _, pixel)| {
+        self.near(x, y, self.psf.radius as i32).any(|(_, _, pixel)| {
             self.score.pixels[pixel] < -depth && weight[pixel].min(weight[own]) < STAR_WEIGHT
         })
     }
 
     fn measure(&self, x: i32, y: i32, peak: f32, scatter: f32) -> Detection {
-        let tap = |distance: i32| self.profile.taps[distance.unsigned_abs() as usize];
-        let reach = self.near(x, y, self.profile.radius as i32);
+        let tap = |distance: i32| self.psf.taps[distance.unsigned_abs() as usize];
+        let pixels = self.near(x, y, self.psf.radius as i32);
         let information: f32 =
-            reach.map(|(dx, dy, pixel)| (tap(dx) * tap(dy)).powi(2) * self.frame.weight[pixel]).sum();
+            pixels.map(|(dx, dy, pixel)| (tap(dx) * tap(dy)).powi(2) * self.frame.weight[pixel]).sum();
         let (dx, rise_x) = vertex(self.score.at(x - 1, y), peak, self.score.at(x + 1, y));
         let (dy, rise_y) = vertex(self.score.at(x, y - 1), peak, self.score.at(x, y + 1));
-        let (place, per_score) =
+        let ([x, y], flux_per_score) =
             ([x as f32 + dx, y as f32 + dy], self.frame.state.noise / information.sqrt());
-        match self.config.streaks.then(|| self.tracer.trace(place, scatter)).flatten() {
-            Some(StreakSegment { centre: [x, y], direction, reach, significance }) => {
-                let flux = significance * self.tracer.stretch(2.0 * reach).sqrt() * per_score;
-                Detection {
-                    x,
-                    y,
-                    flux,
-                    snr: significance / scatter,
-                    reach: direction.map(|part| part * reach),
-                }
-            }
-            None => {
-                let flux = (peak + rise_x + rise_y) * per_score;
-                Detection { x: place[0], y: place[1], flux, snr: peak / scatter, reach: [0.0; 2] }
-            }
-        }
+        let Some(streak) = self.streak_finder.as_ref().and_then(|finder| finder.find([x, y], scatter)) else {
+            let flux = (peak + rise_x + rise_y) * flux_per_score;
+            return Detection { x, y, flux, snr: peak / scatter, reach: [0.0; 2] };
+        };
+        let StreakSegment { centre: [x, y], direction, reach, significance } = streak;
+        let flux = significance * light_ratio(2.0 * reach, self.psf.sigma).sqrt() * flux_per_score;
+        Detection { x, y, flux, snr: significance / scatter, reach: direction.map(|part| part * reach) }
     }
 }
 
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
-fn columns_above(row: &[f32], least: f32) -> std::vec::IntoIter<usize> {
-    cpu::positions(row, |value| value >= least)
+fn columns_above(row: &[f32], threshold: f32) -> std::vec::IntoIter<usize> {
+    cpu::positions(row, |value| value >= threshold)
 }
 
 /// Where a parabola through three values peaks, and by how much that exceeds the middle one.
@@ -131,8 +125,8 @@ fn vertex(before: f32, peak: f32, after: f32) -> (f32, f32) {
     (offset, 0.5 * slope * offset)
 }
 
-/// The pixels that a detection lights up, which are to stay out of the history.
-pub fn lit(detection: &Detection, profile: &PsfProfile, shape: Shape) -> impl Iterator<Item = usize> {
-    let radius = (1.0 + MASK_MARGIN * profile.sigma * (2.0 * detection.snr.ln()).sqrt()).min(LARGEST_MASK);
+/// The pixels that a detection covers, which are to stay out of the history.
+pub fn masked_pixels(detection: &Detection, psf: &PsfProfile, shape: Shape) -> impl Iterator<Item = usize> {
+    let radius = (1.0 + MASK_MARGIN * psf.sigma * (2.0 * detection.snr.ln()).sqrt()).min(MAX_MASK_RADIUS);
     detection.pixels_within(radius, shape).map(move |[x, y]| y * shape.width + x)
 }

@@ -1,9 +1,9 @@
 //! Hot pixels: those that are sharper than the optics allow, in most frames.
 //!
-//! With `c` a pixel, `s` its side neighbours and `d` its diagonal ones, a Gaussian star has
-//! `(s - d) / (c - d) = r / (1 + r)`, where `r = exp(-1 / (2 sigma^2))`, whatever the sky. A hot pixel
-//! has 0. One frame's verdict would clip stars in good seeing, so each pixel keeps a running share
-//! of such spikes, and is blank while that share is above a half.
+//! With `c` a pixel, `s` its side neighbours and `d` its diagonal ones, a Gaussian PSF has `(s - d) / (c - d)
+//! = r / (1 + r)`, where `r = exp(-1 / (2 sigma^2))`, whatever the sky. A hot pixel has 0. Masking by a
+//! single frame would clip stars in good seeing, so each pixel keeps its evidence, the running share of
+//! frames in which it was such a spike, and is blank while that is above a half.
 
 use multiversion::multiversion;
 use rayon::prelude::*;
@@ -17,65 +17,65 @@ use crate::stages::common::state::FrameState;
 const SPIKE_SIGMA: f32 = 3.0;
 /// A spike spreads less than this share of what a star does.
 const SPREAD_SHARE: f32 = 0.5;
-/// The least star sigma that tells stars from hot pixels, in pixels. It is assumed until one is measured.
+/// The least PSF sigma, in pixels, that tells stars from hot pixels. It is assumed until one is measured.
 pub const SHARPEST_STAR: f32 = 0.6;
 /// A pixel this many sigma below both its neighbours and the sky is dead or corrupt, and is blank at once.
-const PIT_SIGMA: f32 = 25.0;
+const DEAD_SIGMA: f32 = 25.0;
 /// Evidence, out of 255, above which a pixel is hot.
-const HOT: u32 = 128;
-/// Frames that the evidence remembers.
-const MEMORY: u64 = 16;
+const HOT_EVIDENCE: u32 = 128;
+/// The evidence is a running mean over about this many frames.
+const EVIDENCE_FRAMES: u64 = 16;
 
-/// The share in the evidence, in 256ths, of the frame that follows `earlier` others.
+/// The weight in the evidence, in 256ths, of the frame that follows `earlier` others.
 pub fn hot_pixel_weight(earlier: u64) -> u32 {
-    (256 / (earlier + 1).min(MEMORY)) as u32
+    (256 / (earlier + 1).min(EVIDENCE_FRAMES)) as u32
 }
 
+/// One frame's thresholds for spikes and dead pixels. Heights and depths are in input units.
 #[derive(Clone, Copy)]
 struct HotPixelTest {
-    least_height: f32,
-    most_spread: f32,
+    min_height: f32,
+    max_spread: f32,
     sky: f32,
-    least_depth: f32,
+    min_depth: f32,
     hot_pixel_weight: u32,
 }
 
 impl HotPixelTest {
     fn new(state: &FrameState) -> Self {
         let sigma = state.params.reference.star_sigma.max(SHARPEST_STAR);
-        let fall = (-0.5 / (sigma * sigma)).exp();
-        let most_spread = SPREAD_SHARE * fall / (1.0 + fall);
+        let falloff = (-0.5 / (sigma * sigma)).exp();
         Self {
-            least_height: SPIKE_SIGMA * state.noise,
-            most_spread,
+            min_height: SPIKE_SIGMA * state.noise,
+            max_spread: SPREAD_SHARE * falloff / (1.0 + falloff),
             sky: state.sky,
-            least_depth: PIT_SIGMA * state.noise,
+            min_depth: DEAD_SIGMA * state.noise,
             hot_pixel_weight: state.params.hot_pixel_weight,
         }
     }
 
     /// Updates a pixel's evidence, and returns whether it is to be blank.
     #[inline(always)]
-    fn judge(self, centre: f32, sides: [f32; 4], corners: [f32; 4], evidence: &mut u8) -> bool {
+    fn update(self, centre: f32, sides: [f32; 4], corners: [f32; 4], evidence: &mut u8) -> bool {
         let (side, corner) = (middle_two(sides), middle_two(corners));
-        // On a star's flank the ratio means nothing, so only a summit can be a spike.
-        let summit = sides.iter().fold(true, |summit, &side| summit & (centre >= side));
-        let sharp = side - corner < self.most_spread * (centre - corner);
-        let spike = summit & sharp & (centre - side > self.least_height);
+        // On a star's flank the ratio means nothing, so only a local maximum can be a spike.
+        let is_peak = sides.iter().fold(true, |is_peak, &side| is_peak & (centre >= side));
+        let is_sharp = side - corner < self.max_spread * (centre - corner);
+        let is_spike = is_peak & is_sharp & (centre - side > self.min_height);
         let before = u32::from(*evidence);
         // A star that passes over a hot pixel hides it; that is no sign that it has cooled.
-        let hidden = (before > HOT) & ((side - corner).abs() > self.least_height);
-        let target = if spike {
+        let is_hidden = (before > HOT_EVIDENCE) & ((side - corner).abs() > self.min_height);
+        let target = if is_spike {
             255
-        } else if hidden {
+        } else if is_hidden {
             before
         } else {
             0
         };
         let after = (before * (256 - self.hot_pixel_weight) + target * self.hot_pixel_weight) >> 8;
         *evidence = after as u8;
-        let pit = (side - centre > self.least_depth) & (self.sky - centre > self.least_depth);
-        (after > HOT) | pit
+        let is_dead = (side - centre > self.min_depth) & (self.sky - centre > self.min_depth);
+        (after > HOT_EVIDENCE) | is_dead
     }
 }
 
@@ -87,41 +87,37 @@ fn middle_two([a, b, c, d]: [f32; 4]) -> f32 {
     0.5 * (high(low(a, b), low(c, d)) + low(high(a, b), high(c, d)))
 }
 
-/// Learns from an image, and blanks its hot pixels.
+/// Updates the evidence from an image, and blanks its hot and dead pixels.
 pub fn mask(image: &mut [f32], shape: Shape, state: &FrameState, evidence: &mut [u8]) {
-    let (judge, plane) = (HotPixelTest::new(state), ImageView::new(image, shape));
-    let judged = |verdicts: &mut Vec<bool>, (y, evidence)| {
-        judge_row(plane, y as i32, judge, evidence, verdicts).map(move |x| y * shape.width + x)
+    let (test, view) = (HotPixelTest::new(state), ImageView::new(image, shape));
+    let blank_pixels = |blanks: &mut Vec<bool>, (y, evidence)| {
+        test_row(view, y as i32, test, evidence, blanks).map(move |x| y * shape.width + x)
     };
-    // They are blanked afterwards, since each is its neighbours' neighbour.
-    let rows = cpu::rows(evidence, shape.width).map_init(|| vec![false; shape.width], judged);
+    // Pixels are blanked afterwards, since the test of each reads its neighbours.
+    let rows = cpu::rows(evidence, shape.width).map_init(|| vec![false; shape.width], blank_pixels);
     rows.flatten_iter().collect::<Vec<_>>().into_iter().for_each(|pixel| image[pixel] = f32::NAN);
 }
 
-/// Returns the columns that are to be blank.
+/// Returns the columns of row `y` that are to be blank. `blanks` is a scratch row.
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
-fn judge_row(
+fn test_row(
     image: ImageView,
     y: i32,
-    judge: HotPixelTest,
+    test: HotPixelTest,
     evidence: &mut [u8],
-    verdicts: &mut [bool],
+    blanks: &mut [bool],
 ) -> std::vec::IntoIter<usize> {
     let width = image.shape.width;
     for x in [0, width - 1].into_iter().take(width) {
         let column = x as i32;
         let (sides, corners) = (image.around(column, y, SIDES), image.around(column, y, CORNERS));
-        verdicts[x] = judge.judge(image.at(column, y), sides, corners, &mut evidence[x]);
+        blanks[x] = test.update(image.at(column, y), sides, corners, &mut evidence[x]);
     }
-    let rows = image
-        .row(y - 1)
-        .array_windows()
-        .zip(image.row(y).array_windows())
-        .zip(image.row(y + 1).array_windows());
-    for (((&[nw, n, ne], &[w, centre, e]), &[sw, s, se]), (registration, evidence)) in
-        rows.zip(verdicts[1..].iter_mut().zip(&mut evidence[1..]))
-    {
-        *registration = judge.judge(centre, [n, w, e, s], [nw, ne, sw, se], evidence);
+    let [above, row, below] = [image.row(y - 1), image.row(y), image.row(y + 1)];
+    let rows = above.array_windows().zip(row.array_windows()).zip(below.array_windows());
+    let outputs = blanks[1..].iter_mut().zip(&mut evidence[1..]);
+    for (((&[nw, n, ne], &[w, centre, e]), &[sw, s, se]), (is_blank, evidence)) in rows.zip(outputs) {
+        *is_blank = test.update(centre, [n, w, e, s], [nw, ne, sw, se], evidence);
     }
-    cpu::positions(verdicts, |is_blank| is_blank)
+    cpu::positions(blanks, |is_blank| is_blank)
 }

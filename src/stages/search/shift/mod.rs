@@ -1,17 +1,17 @@
-//! `shift`: how far the field has moved, to a few thousandths of a pixel.
+//! `shift`: registers each frame on a reference frame, to a few thousandths of a pixel.
 //!
-//! Every frame has its sky measured and its hot pixels blanked ([`hot_pixels`]). A few dozen patches
-//! of a reference frame are then found in it ([`follow`]), and their [`consensus`] is its pose
-//! ([`locate`]). When that fails the line halts, and the host's [`ReferenceManager`] searches the whole frame
-//! or takes a new reference: rare, branching work that is the same for both back ends.
+//! Every frame has its sky measured and its [`hot_pixels`] blanked. A few dozen reference stars are then
+//! found in it ([`star_matching`]), and the motion on which they agree is its pose ([`registration`]). When
+//! that fails the stages halt, and the host's [`ReferenceManager`] searches the whole frame
+//! ([`cross_correlation`]) or takes a new reference ([`star_selection`]). That work is rare and full of
+//! branches, so both back ends leave it to the CPU.
 
-mod anchors;
-mod consensus;
-mod correlate;
-mod follow;
-mod guide;
+mod cross_correlation;
 mod hot_pixels;
-mod locate;
+mod reference;
+mod registration;
+mod star_matching;
+mod star_selection;
 
 use anyhow::Result;
 use rayon::prelude::*;
@@ -25,8 +25,10 @@ use crate::stages::common::image_view::ImageView;
 use crate::stages::common::mesh::MeshKind;
 use crate::stages::common::workspace::{CpuFrame, CudaFrame};
 use crate::stages::common::{CpuStage, CudaStage, Pass};
-pub use guide::{PixelRange, RecoveryAction, ReferenceManager};
 pub use hot_pixels::{SHARPEST_STAR, hot_pixel_weight};
+pub use reference::{PixelRange, RecoveryAction, ReferenceManager};
+use registration::register;
+use star_matching::match_star;
 
 /// Follows the field through shifts, rotation and lens distortion, and blanks hot pixels.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -50,11 +52,12 @@ impl Default for Config {
 /// The stage on the CPU.
 pub struct Cpu {
     mask_hot_pixels: bool,
+    /// For each pixel, the running share of frames in which it was a spike, out of 255.
     evidence: Vec<u8>,
 }
 
 impl Cpu {
-    /// Allocates it.
+    /// Allocates the stage for frames of this shape.
     pub fn new(config: &Config, shape: Shape, arena: &mut cpu::CpuArena) -> Result<Self> {
         let pixels = if config.mask_hot_pixels { shape.pixels() } else { 0 };
         Ok(Self { mask_hot_pixels: config.mask_hot_pixels, evidence: arena.zeros(pixels)? })
@@ -66,28 +69,18 @@ impl CpuStage for Cpu {
         if pass == Pass::Rebase {
             return;
         }
-        frame.sky.measure(
-            ImageView::new(&frame.image, frame.shape),
-            MeshKind::Sky,
-            frame.state.params.noise_floor,
-        );
+        let image = ImageView::new(&frame.image, frame.shape);
+        frame.sky.measure(image, MeshKind::Sky, frame.state.params.noise_floor);
         (frame.state.sky, frame.state.noise) = (frame.sky.typical.level, frame.sky.typical.noise);
         if self.mask_hot_pixels {
             hot_pixels::mask(&mut frame.image, frame.shape, &frame.state, &mut self.evidence);
         }
         if pass != Pass::HotPixelScan {
             let image = ImageView::new(&frame.image, frame.shape);
-            let reference_stars = frame.reference_stars.par_iter().with_min_len(8);
-            reference_stars
-                .map(|reference_star| follow::follow(reference_star, image, &frame.state))
-                .collect_into_vec(&mut frame.star_matches);
-            locate::locate(
-                frame.shape,
-                &frame.sky.cells,
-                &frame.reference_stars,
-                &mut frame.star_matches,
-                &mut frame.state,
-            );
+            let stars = frame.reference_stars.par_iter().with_min_len(8);
+            let matches = stars.map(|star| match_star(star, image, &frame.state));
+            matches.collect_into_vec(&mut frame.star_matches);
+            register(frame);
         }
     }
 
@@ -106,7 +99,7 @@ pub struct Cuda {
 }
 
 impl Cuda {
-    /// Allocates it.
+    /// Allocates the stage for frames of this shape.
     pub fn new(config: &Config, shape: Shape, arena: &mut cuda::CudaArena) -> Result<Self> {
         let pixels = if config.mask_hot_pixels { shape.pixels() } else { 0 };
         Ok(Self {

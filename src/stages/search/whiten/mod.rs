@@ -1,66 +1,291 @@
-//! `whiten`: subtracts what earlier frames predict, which leaves noise and whatever moved.
+//! `whiten`: difference imaging against a template of earlier frames, which leaves noise and whatever moved.
 //!
 //! ```text
-//! residual = frame - sky - kernel * combine(history) - leftover sky
+//! difference = frame - sky - kernel * template - background
 //! ```
 //!
-//! The history ([`ring`]) is fixed to the stars at whole-pixel offsets, so that only a field that
-//! turns or warps is resampled on its way in ([`update_history`]). [`combine`] makes one model of it, [`fit`] matches that model to this frame's stars,
-//! [`subtract`] takes it away, and [`variance`] says how far each pixel of the result can be trusted.
+//! The [`history`] is aligned on the stars at whole-pixel offsets, so only a field that rotates or warps is
+//! resampled on its way in. Its frames are combined into a [`template`], [`psf_matching`] fits the kernel to
+//! this frame's stars, and [`variance`] gives each pixel of the difference image its weight.
 
-mod absorb;
-mod combine;
-mod cpu;
-mod cuda;
-mod fit;
-mod recipe;
-mod ring;
-mod subtract;
+mod config;
+mod history;
+mod model;
+mod psf_matching;
+mod template;
 mod variance;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use std::cell::Cell;
 
-pub use cpu::Cpu;
-pub use cuda::Cuda;
+use anyhow::{Result, ensure};
+use bytemuck::Zeroable;
+use rayon::prelude::*;
 
-/// Predicts stars and sky from earlier frames and subtracts them, leaving noise and what moved.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Config {
-    /// How many earlier frames make the prediction.
-    #[schemars(range(min = 2, max = 64))]
-    pub history: u32,
-    /// How they are combined.
-    pub method: TemplateMethod,
-    /// For `polynomial`: the highest power of the shift.
-    #[schemars(range(min = 0, max = 4))]
-    pub degree: u32,
-    /// For `polynomial` and `regression`: how strongly the weights are held back.
-    #[schemars(range(min = 1e-9, max = 1e3))]
-    pub ridge: f64,
-    /// For how many frames in a row a detected object is kept out of a pixel's history.
-    #[schemars(range(min = 0, max = 250))]
-    pub hold: u32,
+use crate::backend::cpu::{self, CpuArena};
+use crate::backend::cuda::{CudaArena, DevicePointer, LaunchGrid, Launcher};
+use crate::core::frame::Shape;
+use crate::stages::common::distortion::{WarpDirection, resample_row};
+use crate::stages::common::image_view::ImageView;
+use crate::stages::common::mesh::{CpuMesh, CudaMesh, MeshKind};
+use crate::stages::common::state::MAX_REFERENCE_STARS;
+use crate::stages::common::workspace::{CpuFrame, CudaFrame};
+use crate::stages::common::{CpuStage, CudaStage, Pass};
+pub use config::{Config, TemplateMethod};
+use history::{HistoryBuffer, history_shape};
+use model::TemplateModel;
+use psf_matching::{STAMP_PIXELS, match_psf, unknowns};
+use template::{build_template, is_identity, mean_row, subtract, subtract_unmatched_row};
+use variance::{fit_variance, weigh_pixels};
+
+/// The stage on the CPU.
+pub struct Cpu {
+    config: Config,
+    model: TemplateModel,
+    history: HistoryBuffer,
+    template: Vec<f32>,
+    /// Receives the difference, and trades places with the frame's image, so that `update_history` has both.
+    other_image: Vec<f32>,
+    /// The level and the noise of the difference image.
+    background: CpuMesh,
 }
 
-/// How the history becomes a prediction.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-#[repr(i32)]
-pub enum TemplateMethod {
-    /// The mean, fitted to this frame's seeing, transparency and shift.
-    Matched,
-    /// A weighted sum, with weights from the frames' shifts alone.
-    Polynomial,
-    /// A weighted sum, with weights fitted to this frame's stars.
-    Regression,
-    /// The median of each pixel over the aligned frames.
-    Median,
+impl Cpu {
+    /// Allocates the stage for frames of this shape.
+    pub fn new(config: &Config, shape: Shape, arena: &mut CpuArena) -> Result<Self> {
+        Ok(Self {
+            config: config.clone(),
+            model: TemplateModel::zeroed(),
+            history: HistoryBuffer::new(shape, config.history as usize, arena)?,
+            template: arena.zeros(shape.pixels())?,
+            other_image: arena.zeros(shape.pixels())?,
+            background: CpuMesh::new(shape, arena)?,
+        })
+    }
+
+    fn make_difference(&mut self, frame: &mut CpuFrame) {
+        let is_plain = self.config.method == TemplateMethod::Matched
+            && frame.reference_stars.is_empty()
+            && is_identity(&self.model.kernel);
+        if is_plain {
+            self.subtract_mean(frame);
+        } else {
+            self.subtract_matched(frame);
+        }
+        let Self { model, history, template, other_image: difference, background, .. } = self;
+        let template = ImageView::new(template, frame.shape);
+        let view = ImageView::new(difference, frame.shape);
+        background.measure(view, MeshKind::Residual, frame.state.params.noise_floor);
+        frame.state.noise = background.typical.noise;
+        fit_variance(frame, template, view, background, model);
+        weigh_pixels(frame, history, template, background, model, difference);
+        std::mem::swap(&mut frame.image, difference);
+    }
+
+    /// With nothing to fit or resample, the template and the difference are made in one pass.
+    fn subtract_mean(&mut self, frame: &CpuFrame) {
+        let (width, quantum) = (frame.shape.width, frame.state.params.reference.quantum);
+        let rows = cpu::rows(&mut self.template, width).zip(self.other_image.par_chunks_mut(width));
+        rows.for_each(|((y, template), difference)| {
+            mean_row(&self.history, &self.model, y, quantum, template);
+            subtract_unmatched_row(frame, y, template, difference);
+        });
+    }
+
+    fn subtract_matched(&mut self, frame: &CpuFrame) {
+        let Self { config, model, history, template, other_image: difference, .. } = self;
+        let (shape, quantum) = (frame.shape, frame.state.params.reference.quantum);
+        let mut build = |method: TemplateMethod, model: &TemplateModel, template: &mut [f32]| {
+            if frame.state.distortion.degree == 0 {
+                return build_template(method, history, model, quantum, template);
+            }
+            build_template(method, history, model, quantum, difference);
+            let undistorted = ImageView::new(difference, shape);
+            cpu::rows(template, shape.width).for_each(|(y, row)| {
+                resample_row(undistorted, &frame.state.distortion, WarpDirection::Distort, y, row)
+            });
+        };
+        if unknowns(config) > 0 {
+            build(TemplateMethod::Matched, model, template);
+            match_psf(config, frame, history, ImageView::new(template, shape), model);
+        }
+        if config.method != TemplateMethod::Matched {
+            build(config.method, model, template);
+        }
+        subtract(frame, ImageView::new(template, shape), &model.kernel, difference);
+    }
 }
 
-impl Default for Config {
-    fn default() -> Self {
-        Self { history: 24, method: TemplateMethod::Matched, degree: 2, ridge: 1e-3, hold: 60 }
+impl CpuStage for Cpu {
+    fn process(&mut self, pass: Pass, frame: &mut CpuFrame) {
+        if pass == Pass::HotPixelScan {
+            return;
+        }
+        self.model.begin(&self.config, frame.shape, &frame.state);
+        self.history.clear_new_cells(&self.model);
+        if pass == Pass::Rebase {
+            self.history.rebase(&self.model, frame, &mut self.template);
+        } else if pass == Pass::Search {
+            if frame.state.params.warm_up >= 0 {
+                self.history.remove_frame(&self.model);
+            }
+            self.make_difference(frame);
+        }
+    }
+
+    fn update_history(&mut self, pass: Pass, frame: &CpuFrame) {
+        let (input, hold) = match pass {
+            Pass::HotPixelScan | Pass::Rebase => return,
+            Pass::FillHistory => (frame.plane(), None),
+            Pass::Search => (ImageView::new(&self.other_image, frame.shape), Some(self.config.hold as u8)),
+        };
+        self.history.add_frame(&self.model, frame, input, hold, &mut self.template);
+        self.model.commit(&self.config, &frame.state);
+    }
+
+    fn persistent(&mut self) -> Vec<&mut [u8]> {
+        self.history.planes().chain([bytemuck::bytes_of_mut(&mut self.model)]).collect()
+    }
+}
+
+/// Threads of the block that fits the variance.
+const VARIANCE_THREADS: usize = 256;
+/// Cells that a block of `whiten_amend` scans.
+const SCAN_BYTES: usize = 12288;
+
+/// Mirrors `Whiten` in `kernels/whiten/recipe.cuh`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct WhitenArgs {
+    model: DevicePointer<TemplateModel>,
+    slots: DevicePointer<i32>,
+    sum: DevicePointer<i32>,
+    count: DevicePointer<u8>,
+    masked_frames: DevicePointer<u8>,
+    input: DevicePointer<f32>,
+    template_image: DevicePointer<f32>,
+    difference: DevicePointer<f32>,
+    stamp_sums: DevicePointer<f32>,
+    stamp_used: DevicePointer<u32>,
+    /// Mirrors `Tallies`.
+    tallies: DevicePointer<[u32; 5]>,
+    system: DevicePointer<f64>,
+    samples: DevicePointer<[f32; 4]>,
+    background: CudaMesh,
+    ridge: f64,
+    method: TemplateMethod,
+    history_length: u32,
+    degree: u32,
+    hold: u32,
+    unknowns: u32,
+    pass: Pass,
+    rebased_slot: u32,
+}
+
+/// The stage on a GPU.
+pub struct Cuda {
+    /// `process` notes the input and the pass in them, for `update_history`.
+    arguments: Cell<WhitenArgs>,
+}
+
+impl Cuda {
+    /// Allocates the stage for frames of this shape.
+    pub fn new(config: &Config, shape: Shape, arena: &mut CudaArena) -> Result<Self> {
+        let (cells, unknowns) = (history_shape(shape).pixels(), unknowns(config));
+        ensure!(i32::try_from(cells).is_ok(), "frames of {shape} are too long and narrow for a GPU");
+        let difference = arena.zeros(shape.pixels())?;
+        let arguments = WhitenArgs {
+            model: arena.persistent(1)?,
+            slots: arena.persistent(cells * config.history as usize)?,
+            sum: arena.persistent(cells)?,
+            count: arena.persistent(cells)?,
+            masked_frames: arena.persistent(cells)?,
+            input: difference,
+            template_image: arena.zeros(shape.pixels())?,
+            difference,
+            stamp_sums: arena.zeros(MAX_REFERENCE_STARS * unknowns * (unknowns + 1))?,
+            stamp_used: arena.zeros(MAX_REFERENCE_STARS)?,
+            tallies: arena.zeros(1)?,
+            system: arena.zeros(unknowns * (unknowns + 1))?,
+            samples: arena.zeros(MAX_REFERENCE_STARS * STAMP_PIXELS)?,
+            background: CudaMesh::new(shape, arena)?,
+            ridge: config.ridge,
+            method: config.method,
+            history_length: config.history,
+            degree: config.degree,
+            hold: config.hold,
+            unknowns: unknowns as u32,
+            pass: Pass::HotPixelScan,
+            rebased_slot: 0,
+        };
+        Ok(Self { arguments: Cell::new(arguments) })
+    }
+
+    fn launch(&self, kernel: &str, grid: LaunchGrid, frame: &CudaFrame, gpu: &Launcher) -> Result<()> {
+        // SAFETY: `WhitenArgs` mirrors the kernels' struct, with planes sized for the frame's shape,
+        // and each caller in this file passes the grid that its kernel's comment asks for.
+        unsafe { gpu.launch(kernel, grid, *frame, self.arguments.get()) }
+    }
+
+    fn rebase(&self, frame: &CudaFrame, gpu: &Launcher) -> Result<()> {
+        (0..self.arguments.get().history_length).try_for_each(|rebased_slot| {
+            self.arguments.update(|old| WhitenArgs { rebased_slot, ..old });
+            self.launch("whiten_lift_slot", LaunchGrid::tiles(frame.shape()), frame, gpu)?;
+            self.launch("whiten_rebase_slot", LaunchGrid::any(), frame, gpu)
+        })
+    }
+
+    fn make_difference(&self, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
+        let WhitenArgs { method, difference, unknowns, .. } = self.arguments.get();
+        let (tiles, panes) = (LaunchGrid::tiles(frame.shape()), LaunchGrid::panes(frame.shape()));
+        let unknowns = unknowns as usize;
+        let build = |kernel| {
+            self.launch(kernel, tiles, frame, gpu)?;
+            self.launch("whiten_bend", LaunchGrid::any(), frame, gpu)
+        };
+        if unknowns > 0 {
+            self.launch("whiten_stamp_sums", LaunchGrid::blocks(MAX_REFERENCE_STARS), frame, gpu)?;
+            self.launch("whiten_add_stamps", LaunchGrid::warps(unknowns * (unknowns + 1)), frame, gpu)?;
+            self.launch("whiten_solve", LaunchGrid::any(), frame, gpu)?;
+        }
+        match method {
+            TemplateMethod::Matched => {}
+            TemplateMethod::Polynomial | TemplateMethod::Regression => build("whiten_weighted")?,
+            TemplateMethod::Median => build("whiten_median")?,
+        }
+        self.launch("whiten_subtract", panes, frame, gpu)?;
+        self.launch("whiten_sample_variance", LaunchGrid::blocks(MAX_REFERENCE_STARS), frame, gpu)?;
+        self.launch("whiten_fit_variance", LaunchGrid::single(VARIANCE_THREADS), frame, gpu)?;
+        self.launch("whiten_finish", panes, frame, gpu)?;
+        frame.image = difference;
+        gpu.aside(|gpu| self.add_frame(frame, gpu))
+    }
+
+    fn add_frame(&self, frame: &CudaFrame, gpu: &Launcher) -> Result<()> {
+        self.launch("whiten_absorb", LaunchGrid::panes(history_shape(frame.shape())), frame, gpu)
+    }
+}
+
+impl CudaStage for Cuda {
+    fn process(&self, pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
+        if pass == Pass::HotPixelScan {
+            return Ok(());
+        }
+        self.arguments.update(|old| WhitenArgs { input: frame.image, pass, ..old });
+        self.launch("whiten_begin", LaunchGrid::any(), frame, gpu)?;
+        match pass {
+            Pass::Search => self.make_difference(frame, gpu),
+            Pass::Rebase => self.rebase(frame, gpu),
+            Pass::HotPixelScan | Pass::FillHistory => Ok(()),
+        }
+    }
+
+    fn update_history(&self, pass: Pass, frame: &CudaFrame, gpu: &Launcher) -> Result<()> {
+        match pass {
+            Pass::HotPixelScan | Pass::Rebase => return Ok(()),
+            Pass::FillHistory => self.add_frame(frame, gpu)?,
+            Pass::Search => gpu.rejoin()?,
+        }
+        let scans = history_shape(frame.shape()).pixels().div_ceil(SCAN_BYTES);
+        self.launch("whiten_amend", LaunchGrid::blocks(scans.max(LaunchGrid::ANY_BLOCKS)), frame, gpu)
     }
 }

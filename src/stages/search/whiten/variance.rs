@@ -1,110 +1,109 @@
-//! How far each pixel of the residual can be trusted. In units of the sky's variance:
+//! The variance of each pixel of the difference image. In units of the sky's variance:
 //!
 //! ```text
-//! variance = local^2 (1 + 1/count) / (1 + 1/frames) + photon light + (mismatch glare)^2
+//! variance = local^2 (1 + 1/count) / (1 + 1/frames) + photon light + (mismatch nearby)^2
 //! ```
 //!
-//! `local` is the residual's own noise thereabouts, `count` the frames that have seen the pixel,
-//! `light` the model there and `glare` the model's brightest nearby. `photon` and `mismatch` are
-//! measured on this frame's stars, so no gain need be known. Mirrors `kernels/whiten/variance.cuh`.
+//! `local` is the difference image's noise there, `count` the frames that have seen the pixel, `light` the
+//! template there and `nearby` its brightest pixel nearby. `photon` and `mismatch` are measured on this
+//! frame's stars, so the camera's gain need not be known.
 
 use multiversion::multiversion;
 use rayon::prelude::*;
 
-use super::fit::{LINEAR_RANGE, STAMP, STAMP_PIXELS, stamps};
-use super::recipe::TemplateModel;
-use super::ring::HistoryBuffer;
+use super::history::HistoryBuffer;
+use super::model::TemplateModel;
+use super::psf_matching::{LINEAR_RANGE, STAMP_PIXELS, STAMP_SIDE, stamp_corners};
 use crate::backend::cpu::{self, dot};
-use crate::stages::common::image_view::{ImageView, at_least};
+use crate::stages::common::image_view::{CORNERS, ImageView, at_least};
 use crate::stages::common::mesh::{CpuMesh, MeshRow};
 use crate::stages::common::state::FrameState;
 use crate::stages::common::workspace::CpuFrame;
 
-/// Where the fit starts, and what a field without anchors is given.
-const FIRST_PHOTON: f32 = 0.2;
-const FIRST_MISMATCH: f32 = 0.05;
+/// Where the fit starts. A field without reference stars keeps these values.
+const INITIAL_PHOTON: f32 = 0.2;
+const INITIAL_MISMATCH: f32 = 0.05;
 const FIT_ROUNDS: usize = 4;
-/// A squared residual counts for at most this many times its variance.
+/// A squared difference counts for at most this many times its variance.
 const FIT_CLIP: f32 = 16.0;
-/// The kernel was fitted on these very stars, and its errors add up across a star where noise does
-/// not; so the measured mismatch is multiplied by this.
+/// The measured mismatch is multiplied by this: the kernel was fitted on the same stars, and its errors add
+/// up across a star where noise does not.
 const MISMATCH_MARGIN: f32 = 3.0;
-const LEAST_MISMATCH: f32 = 0.01;
+const MIN_MISMATCH: f32 = 0.01;
 /// The mismatch where the kernel reaches past the frame or the history.
 const EDGE_MISMATCH: f32 = 0.3;
-/// The glare is taken from the pixel and from four others this far away along each diagonal.
-const GLARE_REACH: usize = 2;
+/// The light nearby is the brightest of a pixel and of the four this far away along its diagonals.
+const NEARBY_RADIUS: usize = 2;
 /// A pixel this many sigma too bright stays out of the history, even with no `detect` to find it.
 const OUTLIER_SIGMA: f32 = 5.0;
 
-/// The model at a pixel and along its diagonals, as `[light, glare]`, and whether all were known.
+/// Returns `[light, nearby]` from the template at a pixel and on its diagonals, and whether none was blank.
 #[inline(always)]
 fn star_light(centre: f32, diagonals: [f32; 4], scale: f32) -> ([f32; 2], bool) {
     let light = at_least(centre, 0.0);
-    let glare = diagonals.iter().fold(light, |glare, &value| at_least(value, glare));
-    (
-        [scale * light, scale * glare],
-        !((diagonals[0] + diagonals[1]).is_nan() | (diagonals[2] + diagonals[3]).is_nan()),
-    )
+    let nearby = diagonals.iter().fold(light, |nearby, &value| at_least(value, nearby));
+    let has_blank = (diagonals[0] + diagonals[1]).is_nan() | (diagonals[2] + diagonals[3]).is_nan();
+    ([scale * light, scale * nearby], !has_blank)
 }
 
-/// One stamp's squared residuals less the sky's share, and the two terms that should explain them.
+/// One stamp's squared differences less the sky's variance, and the two terms that should explain them.
 struct VarianceSamples {
     excess: [f32; STAMP_PIXELS],
     sky: [f32; STAMP_PIXELS],
     light: [f32; STAMP_PIXELS],
-    glare_squared: [f32; STAMP_PIXELS],
+    nearby_squared: [f32; STAMP_PIXELS],
 }
 
-/// Sets the recipe's `photon` and `mismatch`, by reweighted least squares on the stamps.
-pub fn measure(
+/// Sets the model's `photon` and `mismatch`, by iteratively reweighted least squares on the stamps.
+pub fn fit_variance(
     frame: &CpuFrame,
-    model: ImageView,
-    residual: ImageView,
-    leftover: &CpuMesh,
-    recipe: &mut TemplateModel,
+    template: ImageView,
+    difference: ImageView,
+    background: &CpuMesh,
+    model: &mut TemplateModel,
 ) {
-    let sampled = |&corner: &[i32; 2]| sample(&frame.state, model, residual, leftover, recipe, corner);
-    let samples: Vec<VarianceSamples> = stamps(frame).par_iter().with_min_len(8).map(sampled).collect();
-    let (mut photon, mut mismatch) = (FIRST_PHOTON, FIRST_MISMATCH * FIRST_MISMATCH);
+    let sampled =
+        |&corner: &[i32; 2]| sample_stamp(&frame.state, template, difference, background, model, corner);
+    let samples: Vec<_> = stamp_corners(frame).par_iter().with_min_len(8).map(sampled).collect();
+    let (mut photon, mut mismatch) = (INITIAL_PHOTON, INITIAL_MISMATCH * INITIAL_MISMATCH);
     for _ in 0..FIT_ROUNDS {
         let mut sums = [0.0; 5];
         for stamp in &samples {
             sums.iter_mut().zip(normal_sums(stamp, photon, mismatch)).for_each(|(total, sum)| *total += sum);
         }
-        let [ll, lg, gg, le, ge] = sums;
-        let determinant = ll * gg - lg * lg;
-        if determinant > 1e-4 * ll * gg {
-            mismatch = at_least((ll * ge - lg * le) / determinant, 0.0);
-            photon = at_least((le - lg * mismatch) / ll, 0.0);
+        let [ll, ln, nn, le, ne] = sums;
+        let determinant = ll * nn - ln * ln;
+        if determinant > 1e-4 * ll * nn {
+            mismatch = at_least((ll * ne - ln * le) / determinant, 0.0);
+            photon = at_least((le - ln * mismatch) / ll, 0.0);
         }
     }
-    (recipe.photon, recipe.mismatch) = (photon, mismatch.sqrt());
+    (model.photon, model.mismatch) = (photon, mismatch.sqrt());
 }
 
-fn sample(
+fn sample_stamp(
     state: &FrameState,
-    model: ImageView,
-    residual: ImageView,
-    leftover: &CpuMesh,
-    recipe: &TemplateModel,
+    template: ImageView,
+    difference: ImageView,
+    background: &CpuMesh,
+    model: &TemplateModel,
     [left, top]: [i32; 2],
 ) -> VarianceSamples {
     let zeros = [0.0; STAMP_PIXELS];
     let mut samples =
-        VarianceSamples { excess: zeros, sky: [1.0; STAMP_PIXELS], light: zeros, glare_squared: zeros };
-    let (per_sigma, ceiling, reach) = (1.0 / state.noise, ceiling(state, recipe), GLARE_REACH as i32);
-    for (j, y) in (top..).take(STAMP).enumerate() {
-        let mesh = leftover.row(y as usize);
-        for (pixel, x) in (j * STAMP..).zip(left..).take(STAMP) {
-            let diagonals =
-                model.around(x, y, [[-reach, -reach], [reach, -reach], [-reach, reach], [reach, reach]]);
-            let ([light, glare], whole) = star_light(model.at(x, y), diagonals, recipe.gain * per_sigma);
-            let error = (residual.at(x, y) - mesh.level(x as usize)) * per_sigma;
-            if whole && glare < ceiling && !error.is_nan() {
-                samples.sky[pixel] = (mesh.noise(x as usize) * per_sigma).powi(2);
+        VarianceSamples { excess: zeros, sky: [1.0; STAMP_PIXELS], light: zeros, nearby_squared: zeros };
+    let VarianceModel { inverse_noise, scale, linear_limit, .. } = VarianceModel::new(state, model);
+    let offsets = CORNERS.map(|corner| corner.map(|sign| sign * NEARBY_RADIUS as i32));
+    for (j, y) in (top..).take(STAMP_SIDE).enumerate() {
+        let mesh = background.row(y as usize);
+        for (pixel, x) in (j * STAMP_SIDE..).zip(left..).take(STAMP_SIDE) {
+            let diagonals = template.around(x, y, offsets);
+            let ([light, nearby], is_complete) = star_light(template.at(x, y), diagonals, scale);
+            let error = (difference.at(x, y) - mesh.level(x as usize)) * inverse_noise;
+            if is_complete && nearby < linear_limit && !error.is_nan() {
+                samples.sky[pixel] = (mesh.noise(x as usize) * inverse_noise).powi(2);
                 samples.excess[pixel] = error * error - samples.sky[pixel];
-                (samples.light[pixel], samples.glare_squared[pixel]) = (light, glare * glare);
+                (samples.light[pixel], samples.nearby_squared[pixel]) = (light, nearby * nearby);
             }
         }
     }
@@ -113,48 +112,38 @@ fn sample(
 
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn normal_sums(stamp: &VarianceSamples, photon: f32, mismatch: f32) -> [f32; 5] {
-    let [mut light, mut glare, mut excess] = [[0.0; STAMP_PIXELS]; 3];
+    let [mut light, mut nearby, mut excess] = [[0.0; STAMP_PIXELS]; 3];
     for pixel in 0..STAMP_PIXELS {
         let weight =
-            1.0 / (stamp.sky[pixel] + photon * stamp.light[pixel] + mismatch * stamp.glare_squared[pixel]);
-        (light[pixel], glare[pixel]) = (stamp.light[pixel] * weight, stamp.glare_squared[pixel] * weight);
+            1.0 / (stamp.sky[pixel] + photon * stamp.light[pixel] + mismatch * stamp.nearby_squared[pixel]);
+        (light[pixel], nearby[pixel]) = (stamp.light[pixel] * weight, stamp.nearby_squared[pixel] * weight);
         excess[pixel] = -at_least(-stamp.excess[pixel] * weight, -FIT_CLIP);
     }
-    [
-        dot(&light, &light),
-        dot(&light, &glare),
-        dot(&glare, &glare),
-        dot(&light, &excess),
-        dot(&glare, &excess),
-    ]
+    let (l, n, e) = (&light, &nearby, &excess);
+    [dot(l, l), dot(l, n), dot(n, n), dot(l, e), dot(n, e)]
 }
 
-/// The `light` at which either the frame or the history is no longer linear.
-#[inline(always)]
-fn ceiling(state: &FrameState, recipe: &TemplateModel) -> f32 {
-    LINEAR_RANGE * (state.params.reference.saturation - state.sky) * recipe.gain.min(1.0) / state.noise
-}
-
-/// Takes the leftover sky from `residual`, blanks saturated stars, and sets the frame's weight and mask.
-pub fn finish(
+/// Subtracts the background from `difference`, blanks saturated stars, and sets the frame's weight and mask.
+pub fn weigh_pixels(
     frame: &mut CpuFrame,
-    ring: &HistoryBuffer,
-    model: ImageView,
-    leftover: &CpuMesh,
-    recipe: &TemplateModel,
-    residual: &mut [f32],
+    history: &HistoryBuffer,
+    template: ImageView,
+    background: &CpuMesh,
+    model: &TemplateModel,
+    difference: &mut [f32],
 ) {
     let (state, width) = (&frame.state, frame.shape.width);
     let outputs = frame.weight.par_chunks_mut(width).zip(frame.mask.par_chunks_mut(width));
-    let beyond = vec![f32::NAN; width];
-    let row_or_blank = |y: usize| if y < model.shape.height { model.row(y as i32) } else { &beyond[..] };
-    cpu::rows(residual, width).zip(outputs).for_each_init(
+    let blank_row = vec![f32::NAN; width];
+    let row_or_blank =
+        |y: usize| if y < template.shape.height { template.row(y as i32) } else { &blank_row[..] };
+    cpu::rows(difference, width).zip(outputs).for_each_init(
         || vec![0.0; width],
-        |sky, ((y, residual), (weight, mask))| {
-            let (mesh, model) =
-                (leftover.row(y), [y.wrapping_sub(GLARE_REACH), y, y + GLARE_REACH].map(row_or_blank));
-            sky_variance_row(state, ring, mesh, recipe, y, sky);
-            weigh_row(&VarianceModel::new(state, recipe), model, mesh, sky, residual, weight, mask);
+        |sky, ((y, difference), (weight, mask))| {
+            let (mesh, template) =
+                (background.row(y), [y.wrapping_sub(NEARBY_RADIUS), y, y + NEARBY_RADIUS].map(row_or_blank));
+            sky_variance_row(state, history, mesh, model, y, sky);
+            weigh_row(&VarianceModel::new(state, model), template, mesh, sky, difference, weight, mask);
         },
     );
 }
@@ -162,89 +151,89 @@ pub fn finish(
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn sky_variance_row(
     state: &FrameState,
-    ring: &HistoryBuffer,
-    leftover: MeshRow,
-    recipe: &TemplateModel,
+    history: &HistoryBuffer,
+    background: MeshRow,
+    model: &TemplateModel,
     y: usize,
     row: &mut [f32],
 ) {
-    let (per_sigma, usual) = (1.0 / state.noise, recipe.frames as f32 / (recipe.frames + 1) as f32);
-    for (columns, cells) in ring.runs(recipe, y) {
-        let noises = leftover.part(columns.clone());
-        for ((variance, noise), &count) in
-            row[columns].iter_mut().zip(noises.noises()).zip(&ring.count[cells])
-        {
-            let local = usual * (noise * per_sigma).powi(2);
+    let inverse_noise = 1.0 / state.noise;
+    let history_factor = model.frames as f32 / (model.frames + 1) as f32;
+    for (columns, cells) in history.row_runs(model, y) {
+        let (mesh, counts) = (background.part(columns.clone()), &history.count[cells]);
+        for ((variance, noise), &count) in row[columns].iter_mut().zip(mesh.noises()).zip(counts) {
+            let local = history_factor * (noise * inverse_noise).powi(2);
             *variance = local + local / f32::from(count.max(1));
         }
     }
 }
 
-/// What is the same for every pixel of a frame.
+/// The terms of the variance that are the same for every pixel of a frame.
 #[derive(Clone, Copy)]
 struct VarianceModel {
-    per_sigma: f32,
-    /// From the model to star light in sigma.
+    inverse_noise: f32,
+    /// Turns the template into star light in units of the noise.
     scale: f32,
-    ceiling: f32,
+    /// The light at which either the frame or the history is no longer linear.
+    linear_limit: f32,
     photon: f32,
     mismatch: f32,
 }
 
 impl VarianceModel {
-    fn new(state: &FrameState, recipe: &TemplateModel) -> Self {
-        let per_sigma = 1.0 / state.noise;
+    fn new(state: &FrameState, model: &TemplateModel) -> Self {
+        let (inverse_noise, range) = (1.0 / state.noise, state.params.reference.saturation - state.sky);
         Self {
-            per_sigma,
-            scale: recipe.gain * per_sigma,
-            ceiling: ceiling(state, recipe),
-            photon: recipe.photon,
-            mismatch: (MISMATCH_MARGIN * recipe.mismatch).max(LEAST_MISMATCH),
+            inverse_noise,
+            scale: model.gain * inverse_noise,
+            linear_limit: LINEAR_RANGE * range * model.gain.min(1.0) / state.noise,
+            photon: model.photon,
+            mismatch: (MISMATCH_MARGIN * model.mismatch).max(MIN_MISMATCH),
         }
     }
 
-    /// A pixel's residual, weight and mask, from the model there and around it and the sky's variance.
+    /// A pixel's difference, weight and mask, from the template there and around it and the sky's variance.
     #[inline(always)]
-    fn weigh(self, residual: f32, centre: f32, diagonals: [f32; 4], sky: f32) -> (f32, f32, u8) {
-        let ([light, glare], whole) = star_light(centre, diagonals, self.scale);
+    fn weigh(self, difference: f32, centre: f32, diagonals: [f32; 4], sky: f32) -> (f32, f32, u8) {
+        let ([light, nearby], is_complete) = star_light(centre, diagonals, self.scale);
         // A choice between two fields would compile to a gather.
-        let error = glare * at_least(self.mismatch, if whole { 0.0 } else { EDGE_MISMATCH });
+        let error = nearby * at_least(self.mismatch, if is_complete { 0.0 } else { EDGE_MISMATCH });
         let inverse = 1.0 / (sky + self.photon * light + error * error);
-        let residual = if light < self.ceiling { residual } else { f32::NAN };
-        let excess = at_least(residual * self.per_sigma, 0.0);
+        let difference = if light < self.linear_limit { difference } else { f32::NAN };
+        let excess = at_least(difference * self.inverse_noise, 0.0);
         let is_outlier = excess * excess * inverse > OUTLIER_SIGMA * OUTLIER_SIGMA;
-        (residual, if residual.is_nan() { 0.0 } else { inverse }, is_outlier.into())
+        (difference, if difference.is_nan() { 0.0 } else { inverse }, is_outlier.into())
     }
 }
 
 /// One loop reads and writes every plane, so that memory works while the core does.
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn weigh_row(
-    weigher: &VarianceModel,
-    model: [&[f32]; 3],
-    leftover: MeshRow,
+    variance: &VarianceModel,
+    template: [&[f32]; 3],
+    background: MeshRow,
     sky: &[f32],
-    residual: &mut [f32],
+    difference: &mut [f32],
     weight: &mut [f32],
     mask: &mut [u8],
 ) {
-    let ([above, centre, below], width) = (model, residual.len());
-    let (first, inner) = (GLARE_REACH.min(width), width.saturating_sub(2 * GLARE_REACH));
+    let ([above, centre, below], width) = (template, difference.len());
+    let (first, inner) = (NEARBY_RADIUS.min(width), width.saturating_sub(2 * NEARBY_RADIUS));
     for x in (0..first).chain(first + inner..width) {
-        let [left, right] = [x.wrapping_sub(GLARE_REACH), x + GLARE_REACH];
+        let [left, right] = [x.wrapping_sub(NEARBY_RADIUS), x + NEARBY_RADIUS];
         let diagonals = [above.get(left), above.get(right), below.get(left), below.get(right)];
         let diagonals = diagonals.map(|value| value.copied().unwrap_or(f32::NAN));
-        (residual[x], weight[x], mask[x]) =
-            weigher.weigh(residual[x] - leftover.level(x), centre[x], diagonals, sky[x]);
+        (difference[x], weight[x], mask[x]) =
+            variance.weigh(difference[x] - background.level(x), centre[x], diagonals, sky[x]);
     }
     let (nw, ne) = (&above[..inner], &above[width - inner..][..inner]);
     let (sw, se) = (&below[..inner], &below[width - inner..][..inner]);
-    let (centre, sky, leftover) =
-        (&centre[first..][..inner], &sky[first..][..inner], leftover.part(first..first + inner));
-    let (residual, weight, mask) =
-        (&mut residual[first..][..inner], &mut weight[first..][..inner], &mut mask[first..][..inner]);
+    let (centre, sky, background) =
+        (&centre[first..][..inner], &sky[first..][..inner], background.part(first..first + inner));
+    let (difference, weight, mask) =
+        (&mut difference[first..][..inner], &mut weight[first..][..inner], &mut mask[first..][..inner]);
     for x in 0..inner {
-        (residual[x], weight[x], mask[x]) =
-            weigher.weigh(residual[x] - leftover.level(x), centre[x], [nw[x], ne[x], sw[x], se[x]], sky[x]);
+        let (value, diagonals) = (difference[x] - background.level(x), [nw[x], ne[x], sw[x], se[x]]);
+        (difference[x], weight[x], mask[x]) = variance.weigh(value, centre[x], diagonals, sky[x]);
     }
 }

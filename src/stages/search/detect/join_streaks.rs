@@ -2,17 +2,17 @@
 //!
 //! Every peak along a streak reports it, or a piece of it, and some report only themselves.
 
-use super::lines::LONGEST_REACH;
+use super::streaks::MAX_HALF_LENGTH;
 use crate::core::frame::Detection;
 
-/// Only this many pieces, the most significant, are joined; more would be a flood.
-const MOST_PIECES: usize = 1024;
-/// What lies within this many star sigmas of a streak, plus a pixel, is part of it.
-const WIDTH: f32 = 2.0;
+/// Only this many pieces, the most significant, are joined, which bounds the time for a flooded frame.
+const MAX_PIECES: usize = 1024;
+/// What lies within this many PSF sigmas of a streak, plus a pixel, is part of it.
+const STREAK_WIDTH: f32 = 2.0;
 /// The error in a piece's direction is about this many pixels over its length.
-const TILT: f32 = 2.0;
-/// A piece must stick out this many star sigmas to lengthen a streak. Less is the scatter of its ends.
-const LEAST_GROWTH: f32 = 5.0;
+const DIRECTION_ERROR: f32 = 2.0;
+/// A piece must stick out this many PSF sigmas to lengthen a streak. Less is the scatter of its ends.
+const MIN_GROWTH: f32 = 5.0;
 
 /// Joins the pieces of each streak and drops the points on it. The rest keep their order.
 pub fn join_streaks(detections: &mut Vec<Detection>, star_sigma: f32) {
@@ -22,15 +22,15 @@ pub fn join_streaks(detections: &mut Vec<Detection>, star_sigma: f32) {
         return;
     }
     streaks.sort_by(|a, b| b.1.snr.total_cmp(&a.1.snr));
-    streaks.truncate(MOST_PIECES);
-    let (width, mut next) = (WIDTH * star_sigma + 1.0, 0);
+    streaks.truncate(MAX_PIECES);
+    let (width, mut next) = (STREAK_WIDTH * star_sigma + 1.0, 0);
     while next < streaks.len() {
         let (mut streak, mut rest) = (streaks[next].1, streaks.split_off(next + 1));
-        // Each piece that is taken in may bring another within reach.
+        // Each piece that is merged may bring another within reach.
         loop {
             let before = rest.len();
             rest.retain(|(_, piece)| {
-                !(is_near(&streak, piece, width) && take_in(&mut streak, piece, star_sigma))
+                !(is_near(&streak, piece, width) && merge_piece(&mut streak, piece, star_sigma))
             });
             if rest.len() == before {
                 break;
@@ -43,11 +43,11 @@ pub fn join_streaks(detections: &mut Vec<Detection>, star_sigma: f32) {
 
     let mut kept = free_points(detections, streaks.iter().map(|(_, streak)| streak), width);
     kept.extend(&streaks);
-    kept.sort_by_key(|&(place, _)| place);
+    kept.sort_by_key(|&(index, _)| index);
     *detections = kept.into_iter().map(|(_, detection)| detection).collect();
 }
 
-/// The points that are further than `width` from every streak, each with its place in the list.
+/// The points that are further than `width` from every streak, each with its index in the list.
 fn free_points<'a>(
     detections: &[Detection],
     streaks: impl Iterator<Item = &'a Detection>,
@@ -59,41 +59,42 @@ fn free_points<'a>(
     for streak in streaks {
         let reach = streak.reach[1].abs() + width;
         let first = points.partition_point(|(_, point)| point.y < streak.y - reach);
-        let level = points[first..].iter().take_while(|(_, point)| point.y <= streak.y + reach);
-        for ((_, point), is_free) in level.zip(&mut is_free[first..]) {
+        let in_rows = points[first..].iter().take_while(|(_, point)| point.y <= streak.y + reach);
+        for ((_, point), is_free) in in_rows.zip(&mut is_free[first..]) {
             *is_free &= streak.distance_to([point.x, point.y]) > width;
         }
     }
     points.into_iter().zip(is_free).filter_map(|(point, is_free)| is_free.then_some(point)).collect()
 }
 
-/// False for most of the pieces that `take_in` would refuse, at a small part of its cost.
+/// False for most of the pieces that `merge_piece` would refuse, at a small part of its cost.
 fn is_near(streak: &Detection, piece: &Detection, width: f32) -> bool {
     let [half, piece_half] = [streak, piece].map(|line| 0.5 * line.length());
     let distance = (piece.x - streak.x).abs().max((piece.y - streak.y).abs());
-    (distance - 1.5 * half - piece_half - width - TILT) * half <= TILT * piece_half
+    (distance - 1.5 * half - piece_half - width - DIRECTION_ERROR) * half <= DIRECTION_ERROR * piece_half
 }
 
-/// Whether `piece` belongs to `streak`, which it lengthens if it can.
-fn take_in(streak: &mut Detection, piece: &Detection, star_sigma: f32) -> bool {
+/// Returns whether `piece` belongs to `streak`, and lengthens the streak by it if it can.
+fn merge_piece(streak: &mut Detection, piece: &Detection, star_sigma: f32) -> bool {
     let (Some(mut ends), Some(piece_ends)) = (streak.ends(), piece.ends()) else { return false };
-    let (half, width) = (0.5 * streak.length(), WIDTH * star_sigma + 1.0);
-    let places = piece_ends.map(|end| along_and_across(streak, end));
-    let in_line = places
-        .iter()
-        .all(|[along, across]| across.abs() <= width + TILT * (along.abs() - half).max(0.0) / half);
-    let [first, last] = if places[0][0] < places[1][0] { [0, 1] } else { [1, 0] };
-    let gap = (places[first][0] - half).max(-half - places[last][0]);
-    if !in_line || gap > (0.5 * half.min(piece.length())).min(LONGEST_REACH) {
+    let (half, width) = (0.5 * streak.length(), STREAK_WIDTH * star_sigma + 1.0);
+    let positions = piece_ends.map(|end| along_and_across(streak, end));
+    let in_line = positions.iter().all(|[along, across]| {
+        across.abs() <= width + DIRECTION_ERROR * (along.abs() - half).max(0.0) / half
+    });
+    let [first, last] = if positions[0][0] < positions[1][0] { [0, 1] } else { [1, 0] };
+    let gap = (positions[first][0] - half).max(-half - positions[last][0]);
+    if !in_line || gap > (0.5 * half.min(piece.length())).min(MAX_HALF_LENGTH) {
         return streak.distance_to([piece.x, piece.y]) <= width && piece.length() <= streak.length();
     }
 
-    // A piece of the longest kind was cut short, so its ends are no ends.
-    let least_growth = if half > LONGEST_REACH - 2.0 { 0.0 } else { LEAST_GROWTH * star_sigma };
+    // A piece of the greatest length was cut short, so its ends are not the streak's.
+    let min_growth = if half > MAX_HALF_LENGTH - 2.0 { 0.0 } else { MIN_GROWTH * star_sigma };
     let mut grown = 0.0;
-    for (end, piece_end, growth) in [(0, first, -half - places[first][0]), (1, last, places[last][0] - half)]
+    for (end, piece_end, growth) in
+        [(0, first, -half - positions[first][0]), (1, last, positions[last][0] - half)]
     {
-        if growth > least_growth {
+        if growth > min_growth {
             ends[end] = piece_ends[piece_end];
             grown += growth;
         }
@@ -111,7 +112,7 @@ fn take_in(streak: &mut Detection, piece: &Detection, star_sigma: f32) -> bool {
     true
 }
 
-/// A point's place relative to a streak's middle, along it and across it.
+/// A point's position relative to a streak's middle, along it and across it.
 fn along_and_across(streak: &Detection, [x, y]: [f32; 2]) -> [f32; 2] {
     let (half, [dx, dy]) = (0.5 * streak.length(), [x - streak.x, y - streak.y]);
     let [cos, sin] = if half > 0.0 { streak.reach.map(|part| part / half) } else { [1.0, 0.0] };
@@ -130,7 +131,7 @@ mod tests {
     }
 
     #[test]
-    fn pieces_become_one_streak_and_its_points_go() {
+    fn pieces_become_one_streak_and_its_points_are_dropped() {
         let (beside, parallel) = (piece(150.0, 70.0, 0.0, 5.0), piece(150.0, 90.0, 10.0, 9.0));
         let pieces = [(100.0, 30.0), (300.0, 29.0), (200.0, 28.0)].map(|(x, snr)| piece(x, 50.0, 64.0, snr));
         let mut detections = [&pieces[..], &[piece(222.0, 51.0, 0.0, 4.0), beside, parallel]].concat();
@@ -140,7 +141,7 @@ mod tests {
     }
 
     #[test]
-    fn the_short_cuts_miss_nothing() {
+    fn the_quick_rejections_miss_nothing() {
         let mut random = Pcg64Mcg::seed_from_u64(1);
         let mut anywhere = |longest: f32| {
             let [x, y] = [(); 2].map(|()| random.random_range(0.0..200.0));
@@ -150,14 +151,14 @@ mod tests {
                 ..piece(x, y, 0.0, 9.0)
             }
         };
-        let streaks: Vec<_> = (0..500).map(|_| anywhere(LONGEST_REACH)).collect();
+        let streaks: Vec<_> = (0..500).map(|_| anywhere(MAX_HALF_LENGTH)).collect();
         let points: Vec<_> = (0..500).map(|_| anywhere(0.0)).collect();
-        let width = WIDTH * 1.3 + 1.0;
+        let width = STREAK_WIDTH * 1.3 + 1.0;
         for (streak, piece) in
             streaks.iter().flat_map(|streak| streaks.iter().map(move |piece| (streak, piece)))
         {
             assert!(
-                is_near(streak, piece, width) || !take_in(&mut { *streak }, piece, 1.3),
+                is_near(streak, piece, width) || !merge_piece(&mut { *streak }, piece, 1.3),
                 "{streak:?} {piece:?}"
             );
         }

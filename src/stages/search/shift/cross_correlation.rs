@@ -1,4 +1,4 @@
-//! Finds a jump of any size, by correlating reduced copies of two frames.
+//! Finds a jump of the field of any size, by cross-correlating binned copies of two frames.
 
 use rayon::prelude::*;
 use rustfft::num_complex::Complex32;
@@ -8,29 +8,29 @@ use serde::{Deserialize, Serialize};
 use crate::core::frame::Shape;
 use crate::stages::common::image_view::{ImageView, or_zero};
 
-/// Frames are binned until they have about this many pixels...
-const THUMBNAIL_PIXELS: usize = 400 * 400;
-/// ...but no further than lets a peak land within the anchors' own search.
-const LARGEST_BIN: usize = 12;
+/// Frames are binned until they have about this many pixels.
+const BINNED_PIXELS: usize = 400 * 400;
+/// With more binning, a peak could be further off than star matching searches.
+const MAX_BIN: usize = 12;
 /// Structure wider than this many binned pixels is background.
 const BACKGROUND_RADIUS: usize = 6;
-/// The fewest sigma of a peak worth trying.
-const LEAST_PEAK: f32 = 5.5;
-/// Peaks offered: dust and the sensor's own pattern make one at no shift.
-const PEAKS: usize = 3;
+/// The least significance of a peak that is worth trying.
+const MIN_PEAK_SIGMA: f32 = 5.5;
+/// Several peaks are tried, since dust and the sensor's fixed pattern make one at zero shift.
+const MAX_PEAKS: usize = 3;
 
-/// A frame's small-scale structure, binned, with its bright stars toned down.
+/// A binned, high-pass filtered copy of a frame, with its bright stars compressed.
 #[derive(Clone, Serialize, Deserialize)]
-pub struct Thumbnail {
+pub struct CorrelationImage {
     bin: usize,
     shape: Shape,
     #[serde(with = "crate::core::packed")]
     pixels: Vec<f32>,
 }
 
-impl Thumbnail {
+impl CorrelationImage {
     pub fn new(image: ImageView, sky: f32, noise: f32) -> Self {
-        let bin = (image.shape.pixels() / THUMBNAIL_PIXELS).isqrt().clamp(1, LARGEST_BIN);
+        let bin = (image.shape.pixels() / BINNED_PIXELS).isqrt().clamp(1, MAX_BIN);
         let shape =
             Shape { width: image.shape.width.div_ceil(bin), height: image.shape.height.div_ceil(bin) };
         let mut binned = vec![0.0; shape.pixels()];
@@ -42,17 +42,12 @@ impl Thumbnail {
                 }
             }
         });
-        // A mover or a saturated star must not outvote the rest of the field.
+        // A moving object or a saturated star must not outweigh the rest of the field.
         binned.iter_mut().for_each(|value| *value = (0.2 * *value).clamp(-1e6, 1e6).asinh());
-        let background = transposed(
-            &row_means(&transposed(&row_means(&binned, shape.width), shape.width), shape.height),
-            shape.height,
-        );
-        Self {
-            bin,
-            shape,
-            pixels: binned.iter().zip(background).map(|(value, level)| value - level).collect(),
-        }
+        let across = transposed(&row_means(&binned, shape.width), shape.width);
+        let background = transposed(&row_means(&across, shape.height), shape.height);
+        let pixels = binned.iter().zip(background).map(|(value, level)| value - level).collect();
+        Self { bin, shape, pixels }
     }
 
     /// The likeliest shifts from this frame to `later`, best first, in the frames' own pixels.
@@ -61,12 +56,13 @@ impl Thumbnail {
         let padded = |length: usize| (3 * length / 2).next_multiple_of(32);
         let shape = Shape { width: padded(self.shape.width), height: padded(self.shape.height) };
         let (before, after) = rayon::join(|| self.spectrum(shape), || later.spectrum(shape));
-        // Halfway to phase correlation: a sharp peak, without giving empty frequencies a full vote.
+        // This is halfway to phase correlation, which sharpens the peak without amplifying empty frequencies
+        // fully.
         let cross = after.iter().zip(before).map(|(after, before)| {
             let product = after * before.conj();
             product / product.norm().sqrt().max(1e-12)
         });
-        let surface = transform(cross.collect(), shape.height, FftDirection::Inverse);
+        let surface = fft_2d(cross.collect(), shape.height, FftDirection::Inverse);
         let surface: Vec<f32> = surface.iter().map(|value| value.re).collect();
         peaks(&surface, shape).into_iter().map(|peak| peak.map(|shift| shift * self.bin as f64)).collect()
     }
@@ -76,12 +72,12 @@ impl Thumbnail {
         for (row, source) in padded.chunks_mut(shape.width).zip(self.pixels.chunks(self.shape.width)) {
             row.iter_mut().zip(source).for_each(|(value, pixel)| value.re = *pixel);
         }
-        transform(padded, shape.width, FftDirection::Forward)
+        fft_2d(padded, shape.width, FftDirection::Forward)
     }
 }
 
 /// The 2-D Fourier transform, transposed. Two of them restore the orientation.
-fn transform(mut values: Vec<Complex32>, width: usize, direction: FftDirection) -> Vec<Complex32> {
+fn fft_2d(mut values: Vec<Complex32>, width: usize, direction: FftDirection) -> Vec<Complex32> {
     let (mut planner, height) = (FftPlanner::new(), values.len() / width);
     planner.plan_fft(width, direction).process(&mut values);
     values = transposed(&values, width);
@@ -106,22 +102,22 @@ fn peaks(surface: &[f32], shape: Shape) -> Vec<[f64; 2]> {
     let (width, height) = (shape.width as i64, shape.height as i64);
     let at = |x: i64, y: i64| surface[(y.rem_euclid(height) * width + x.rem_euclid(width)) as usize];
     let power: f64 = surface.iter().map(|&value| f64::from(value).powi(2)).sum();
-    let least = LEAST_PEAK * (power / surface.len() as f64).sqrt() as f32;
-    let high = (0..).zip(surface).filter(|(_, value)| **value > least);
-    let mut tops: Vec<_> = high
+    let threshold = MIN_PEAK_SIGMA * (power / surface.len() as f64).sqrt() as f32;
+    let high = (0..).zip(surface).filter(|(_, value)| **value > threshold);
+    let mut maxima: Vec<_> = high
         .map(|(index, &value)| (value, index % width, index / width))
         .filter(|&(value, x, y)| (-1..=1).all(|dy| (-1..=1).all(|dx| at(x + dx, y + dy) <= value)))
         .collect();
-    tops.sort_by(|a, b| b.0.total_cmp(&a.0));
-    let place = |index: i64, length: i64, [before, top, after]: [f32; 3]| {
+    maxima.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let shift_along = |index: i64, length: i64, [before, top, after]: [f32; 3]| {
         let vertex = or_zero(0.5 * (after - before) / (2.0 * top - before - after));
         (if 2 * index > length { index - length } else { index }) as f64 + f64::from(vertex)
     };
     let refined = |&(top, x, y): &(f32, i64, i64)| {
         [
-            place(x, width, [at(x - 1, y), top, at(x + 1, y)]),
-            place(y, height, [at(x, y - 1), top, at(x, y + 1)]),
+            shift_along(x, width, [at(x - 1, y), top, at(x + 1, y)]),
+            shift_along(y, height, [at(x, y - 1), top, at(x, y + 1)]),
         ]
     };
-    tops.iter().take(PEAKS).map(refined).collect()
+    maxima.iter().take(MAX_PEAKS).map(refined).collect()
 }

@@ -1,4 +1,4 @@
-//! The matched filter. Mirrors `kernels/detect/filter.cuh`.
+//! The matched filter: the weighted difference image, correlated with a Gaussian PSF.
 
 use std::array::from_fn;
 
@@ -10,54 +10,49 @@ use crate::stages::common::image_view::or_zero;
 use crate::stages::common::workspace::CpuFrame;
 
 /// The limits of the filter's sigma, in pixels.
-const NARROWEST: f32 = 0.6;
-const WIDEST: f32 = 4.0;
-/// The filter's radius for stars up to `NARROW_SIGMA`, and for wider ones.
+const MIN_FILTER_SIGMA: f32 = 0.6;
+const MAX_FILTER_SIGMA: f32 = 4.0;
+/// The filter's radius in pixels for a PSF sigma up to `NARROW_SIGMA`, and for a wider one.
 const NARROW_RADIUS: usize = 4;
 const WIDE_RADIUS: usize = 8;
 const NARROW_SIGMA: f32 = 1.9;
 
-/// From the centre outward.
+/// One half of a symmetric filter, from the centre outward.
 type FilterTaps = [f32; WIDE_RADIUS + 1];
 
-/// A star's profile along one axis: a Gaussian that adds up to one.
+/// The PSF along one axis: a Gaussian that adds up to one.
 pub struct PsfProfile {
     /// In pixels.
     pub sigma: f32,
-    /// How far it reaches.
+    /// In pixels. The taps beyond it are 0.
     pub radius: usize,
-    /// From the centre outward.
     pub taps: FilterTaps,
 }
 
 impl PsfProfile {
-    /// The profile of stars of this sigma.
+    /// The profile for stars of this sigma, in pixels.
     pub fn new(star_sigma: f32) -> Self {
-        let sigma = star_sigma.clamp(NARROWEST, WIDEST);
+        let sigma = star_sigma.clamp(MIN_FILTER_SIGMA, MAX_FILTER_SIGMA);
         let radius = if sigma <= NARROW_SIGMA { NARROW_RADIUS } else { WIDE_RADIUS };
-        let heights: FilterTaps =
-            from_fn(
-                |distance| {
-                    if distance <= radius { (-0.5 * (distance as f32 / sigma).powi(2)).exp() } else { 0.0 }
-                },
-            );
+        let gaussian = |distance: usize| (-0.5 * (distance as f32 / sigma).powi(2)).exp();
+        let heights: FilterTaps = from_fn(|n| if n <= radius { gaussian(n) } else { 0.0 });
         let sum = 2.0 * heights.iter().sum::<f32>() - heights[0];
         Self { sigma, radius, taps: heights.map(|height| height / sum) }
     }
 }
 
-/// Fills `score` with each pixel's significance; blank where no pixel in reach is known.
-pub fn score(frame: &CpuFrame, profile: &PsfProfile, score: &mut [f32]) {
-    match profile.radius {
-        NARROW_RADIUS => score_within::<NARROW_RADIUS>(frame, profile, score),
-        _ => score_within::<WIDE_RADIUS>(frame, profile, score),
+/// Fills `score` with each pixel's significance. It is blank where every pixel under the filter is.
+pub fn apply(frame: &CpuFrame, psf: &PsfProfile, score: &mut [f32]) {
+    match psf.radius {
+        NARROW_RADIUS => apply_with_radius::<NARROW_RADIUS>(frame, psf, score),
+        _ => apply_with_radius::<WIDE_RADIUS>(frame, psf, score),
     }
 }
 
-fn score_within<const RADIUS: usize>(frame: &CpuFrame, profile: &PsfProfile, score: &mut [f32]) {
+fn apply_with_radius<const RADIUS: usize>(frame: &CpuFrame, psf: &PsfProfile, score: &mut [f32]) {
     let width = frame.shape.width;
     cpu::bands(score, width).for_each_init(
-        || FilterWindow::<RADIUS>::new(profile, width),
+        || FilterWindow::<RADIUS>::new(psf, width),
         |window, (top, scores)| {
             window.move_to(frame, top);
             for (y, score) in (top..).zip(scores.chunks_exact_mut(width)) {
@@ -67,18 +62,18 @@ fn score_within<const RADIUS: usize>(frame: &CpuFrame, profile: &PsfProfile, sco
     );
 }
 
-/// The two sums of the significance: `sum(g r w)` and `sum(g^2 w)`.
+/// One row of the two sums of the significance: `sum(g d w)` and `sum(g^2 w)`.
 #[derive(Clone)]
 struct FilterSums {
     signal: Vec<f32>,
     information: Vec<f32>,
 }
 
-/// The rows within reach of one row, each filtered along itself. It slides down the frame, and stays in the cache.
+/// The rows under the filter, each filtered along itself. It slides down the frame, and stays in the cache.
 struct FilterWindow<const RADIUS: usize> {
     taps: FilterTaps,
     squares: FilterTaps,
-    /// One row of `r w` and of `w`, with zeros to either side.
+    /// One row of `d w` and of `w`, with zeros to either side.
     padded: FilterSums,
     /// From the top.
     rows: Vec<FilterSums>,
@@ -87,11 +82,11 @@ struct FilterWindow<const RADIUS: usize> {
 }
 
 impl<const RADIUS: usize> FilterWindow<RADIUS> {
-    fn new(profile: &PsfProfile, width: usize) -> Self {
+    fn new(psf: &PsfProfile, width: usize) -> Self {
         let zeros = |length| FilterSums { signal: vec![0.0; length], information: vec![0.0; length] };
         Self {
-            taps: profile.taps,
-            squares: profile.taps.map(|tap| tap * tap),
+            taps: psf.taps,
+            squares: psf.taps.map(|tap| tap * tap),
             padded: zeros(width + 2 * RADIUS),
             rows: vec![zeros(width); 2 * RADIUS + 1],
             next: None,
@@ -100,37 +95,49 @@ impl<const RADIUS: usize> FilterWindow<RADIUS> {
 
     fn move_to(&mut self, frame: &CpuFrame, y: usize) {
         if self.next != Some(y) {
-            (y..y + 2 * RADIUS).for_each(|row| self.take_in(frame, row.wrapping_sub(RADIUS)));
+            (y..y + 2 * RADIUS).for_each(|row| self.push_row(frame, row.wrapping_sub(RADIUS)));
         }
     }
 
     fn score_row(&mut self, frame: &CpuFrame, y: usize, score: &mut [f32]) {
-        self.take_in(frame, y + RADIUS);
+        self.push_row(frame, y + RADIUS);
         self.next = Some(y + 1);
         score_down::<RADIUS>(&self.rows, &self.taps, &self.squares, score);
     }
 
     /// Drops the top row, and adds the frame's row `y` at the bottom.
-    fn take_in(&mut self, frame: &CpuFrame, y: usize) {
+    fn push_row(&mut self, frame: &CpuFrame, y: usize) {
         self.rows.rotate_left(1);
         let (FilterSums { signal, information }, width) = (&mut self.rows[2 * RADIUS], frame.shape.width);
         if y >= frame.shape.height {
             signal.fill(0.0);
             return information.fill(0.0);
         }
-        let [residual, weight] = [&frame.image, &frame.weight].map(|plane| &plane[y * width..][..width]);
+        let [difference, weight] = [&frame.image, &frame.weight].map(|plane| &plane[y * width..][..width]);
         let FilterSums { signal: products, information: weights } = &mut self.padded;
-        weigh(residual, weight, 1.0 / frame.state.noise, &mut products[RADIUS..], &mut weights[RADIUS..]);
+        weigh_row(
+            difference,
+            weight,
+            1.0 / frame.state.noise,
+            &mut products[RADIUS..],
+            &mut weights[RADIUS..],
+        );
         smooth_across::<RADIUS>(products, &self.taps, signal);
         smooth_across::<RADIUS>(weights, &self.squares, information);
     }
 }
 
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
-fn weigh(residual: &[f32], weight: &[f32], per_sigma: f32, products: &mut [f32], weights: &mut [f32]) {
-    for (((&value, &weight), product), copy) in residual.iter().zip(weight).zip(products).zip(weights) {
+fn weigh_row(
+    difference: &[f32],
+    weight: &[f32],
+    inverse_noise: f32,
+    products: &mut [f32],
+    weights: &mut [f32],
+) {
+    for (((&value, &weight), product), copy) in difference.iter().zip(weight).zip(products).zip(weights) {
         // A plain copy would be split off as a call, and wait for memory by itself.
-        (*product, *copy) = (weight * (or_zero(value) * per_sigma), or_zero(weight));
+        (*product, *copy) = (weight * (or_zero(value) * inverse_noise), or_zero(weight));
     }
 }
 

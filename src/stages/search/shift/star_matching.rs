@@ -1,0 +1,159 @@
+//! Finds one reference star in a frame, by Gauss-Newton steps from its expected position or, when that fails,
+//! from the best whole-pixel match nearby.
+
+use std::array::from_fn;
+
+use multiversion::multiversion;
+
+use super::registration::{expected_distortion, expected_pose};
+use crate::backend::cpu::dot;
+use crate::stages::common::image_view::{ImageView, or_zero};
+use crate::stages::common::state::{FrameState, PATCH, ReferenceStar, StarMatch, StarPatch};
+
+/// How far the whole-pixel search goes from the expected position, in pixels.
+const SEARCH_RADIUS: usize = 6;
+/// How far the Gauss-Newton steps may go from it, in pixels.
+const MAX_OFFSET: f32 = 8.0;
+/// Pixels around the patch that the steps and their spline can touch.
+const WINDOW_MARGIN: usize = 10;
+const WINDOW_SIDE: usize = PATCH + 2 * WINDOW_MARGIN;
+const MAX_ITERATIONS: usize = 6;
+/// A step shorter than this, in pixels, leaves an error of a thousandth of a pixel.
+const CONVERGED_STEP: f32 = 0.02;
+/// The least correlation of a patch with the reference star's.
+const MIN_CORRELATION: f32 = 0.5;
+/// The least brightness of a patch relative to the reference star's.
+const MIN_GAIN: f32 = 0.05;
+
+/// The pixels around a star's expected position, less the sky and in units of the noise.
+type SearchWindow = [[f32; WINDOW_SIDE]; WINDOW_SIDE];
+
+/// Looks for a reference star where the motion of the earlier frames puts it.
+#[multiversion(targets("x86_64+avx2"))]
+pub fn match_star(star: &ReferenceStar, image: ImageView, state: &FrameState) -> StarMatch {
+    let pose = expected_pose(state);
+    let shift: [f32; 2] = from_fn(|axis| (pose[axis] - state.params.reference.pose[axis]) as f32);
+    let centre = from_fn(|axis| (star.corner[axis] + PATCH as i32 / 2) as f32 + shift[axis]);
+    let distortion = expected_distortion(state).at(image.shape, centre);
+    let expected = [shift[0] + distortion[0], shift[1] + distortion[1]];
+    let whole = expected.map(f32::round_ties_even);
+    let corner: [i32; 2] = from_fn(|axis| star.corner[axis].saturating_add(whole[axis] as i32));
+    let Some(window) = cut_window(image, corner, state) else { return StarMatch::default() };
+
+    let found = refine(star, &window, from_fn(|axis| expected[axis] - whole[axis]), state.noise)
+        .or_else(|| refine(star, &window, best_whole_offset(star, &window), state.noise));
+    match found {
+        Some(found) => StarMatch { offset: from_fn(|axis| whole[axis] + found.offset[axis]), ..found },
+        None => StarMatch { in_view: 1, ..StarMatch::default() },
+    }
+}
+
+/// Returns `None` when part of the patch at `corner` is outside the frame or blank.
+#[inline(always)]
+fn cut_window(image: ImageView, corner: [i32; 2], state: &FrameState) -> Option<SearchWindow> {
+    if !image.holds(corner, PATCH) {
+        return None;
+    }
+    let [left, top] = corner.map(|start| start - WINDOW_MARGIN as i32);
+    let (mut window, inverse_noise) = ([[0.0; WINDOW_SIDE]; WINDOW_SIDE], 1.0 / state.noise);
+    let in_patch = |index: usize| (WINDOW_MARGIN..WINDOW_MARGIN + PATCH).contains(&index);
+    for (j, row) in window.iter_mut().enumerate() {
+        let y = top + j as i32;
+        match usize::try_from(left).ok().and_then(|left| image.row(y)[left..].first_chunk()) {
+            Some(pixels) if pixels.iter().fold(true, |known, pixel: &f32| known & !pixel.is_nan()) => {
+                *row = *pixels
+            }
+            _ => {
+                *row = from_fn(|i| image.patched(left + i as i32, y));
+                if in_patch(j) && row[WINDOW_MARGIN..][..PATCH].iter().any(|pixel| pixel.is_nan()) {
+                    return None;
+                }
+            }
+        }
+        for value in row {
+            *value = or_zero((*value - state.sky) * inverse_noise);
+        }
+    }
+    Some(window)
+}
+
+/// Takes Gauss-Newton steps from `offset`. Returns `None` unless they converge on a patch like the star's.
+#[inline(always)]
+fn refine(
+    star: &ReferenceStar,
+    window: &SearchWindow,
+    mut offset: [f32; 2],
+    noise: f32,
+) -> Option<StarMatch> {
+    for _ in 0..MAX_ITERATIONS {
+        let patch = smoothed_patch(window, offset);
+        let gain = dot(&star.gain, &patch);
+        if gain.is_nan() || gain * noise < MIN_GAIN {
+            return None;
+        }
+        let step = [dot(&star.offset[0], &patch) / gain, dot(&star.offset[1], &patch) / gain];
+        offset = from_fn(|axis| (offset[axis] + step[axis].clamp(-1.0, 1.0)).clamp(-MAX_OFFSET, MAX_OFFSET));
+        if step.iter().all(|step| step.abs() < CONVERGED_STEP) {
+            let blur = dot(&star.blur, &patch) / gain;
+            let star_match = StarMatch { offset, gain: gain * noise, blur, in_view: 1 };
+            return (correlation(star, &patch) > MIN_CORRELATION).then_some(star_match);
+        }
+    }
+    None
+}
+
+/// The correlation coefficient of a patch with the reference star's.
+#[inline(always)]
+fn correlation(star: &ReferenceStar, patch: &StarPatch) -> f32 {
+    let sum = dot(patch, &[1.0; PATCH * PATCH]);
+    dot(&star.shape, patch) / (dot(patch, patch) - sum * sum / (PATCH * PATCH) as f32).max(1.0).sqrt()
+}
+
+#[inline(always)]
+fn best_whole_offset(star: &ReferenceStar, window: &SearchWindow) -> [f32; 2] {
+    let mut best = (f32::NEG_INFINITY, [0.0; 2]);
+    for top in WINDOW_MARGIN - SEARCH_RADIUS..=WINDOW_MARGIN + SEARCH_RADIUS {
+        for left in WINDOW_MARGIN - SEARCH_RADIUS..=WINDOW_MARGIN + SEARCH_RADIUS {
+            let mut patch = [0.0; PATCH * PATCH];
+            for (row, source) in patch.chunks_exact_mut(PATCH).zip(&window[top..]) {
+                row.copy_from_slice(&source[left..][..PATCH]);
+            }
+            let score = correlation(star, &patch);
+            if score > best.0 {
+                best = (score, [left, top].map(|start| start as f32 - WINDOW_MARGIN as f32));
+            }
+        }
+    }
+    best.1
+}
+
+/// The patch at `offset`, through a cubic B-spline. Unlike an interpolator, that has the same
+/// centre and width at every fraction of a pixel, so it adds no bias.
+#[inline(always)]
+fn smoothed_patch(window: &SearchWindow, offset: [f32; 2]) -> StarPatch {
+    let [left, top] = offset.map(|offset| (WINDOW_MARGIN as i32 - 1 + offset.floor() as i32) as usize);
+    let [across, down] = offset.map(|offset| spline(offset - offset.floor()));
+    let mut rows = [[0.0; PATCH]; PATCH + 3];
+    for (row, source) in rows.iter_mut().zip(&window[top..]) {
+        for (tap, weight) in across.into_iter().enumerate() {
+            for (sum, value) in row.iter_mut().zip(&source[left + tap..][..PATCH]) {
+                *sum += weight * value;
+            }
+        }
+    }
+    let mut patch = [0.0; PATCH * PATCH];
+    for (tap, weight) in down.into_iter().enumerate() {
+        for (sum, value) in patch.iter_mut().zip(rows[tap..].as_flattened()) {
+            *sum += weight * value;
+        }
+    }
+    patch
+}
+
+/// Weights of the pixels at -1, 0, 1 and 2 for a point `t` of the way from 0 to 1.
+#[inline(always)]
+fn spline(t: f32) -> [f32; 4] {
+    let outer = |t: f32| t * t * t / 6.0;
+    let inner = |t: f32| 2.0 / 3.0 - t * t * (1.0 - 0.5 * t);
+    [outer(1.0 - t), inner(t), inner(1.0 - t), outer(t)]
+}

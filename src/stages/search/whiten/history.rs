@@ -1,0 +1,268 @@
+//! The history from which templates are made: the last frames, less their sky, aligned on the stars.
+//!
+//! Each plane is a torus a little larger than a frame, on which a star keeps its cell however far the field
+//! drifts. Values are fixed-point, with 0 for blank, so the running sum stays exact and the mean costs the
+//! same for any length of history.
+
+use std::ops::Range;
+
+use anyhow::Result;
+use multiversion::multiversion;
+use rayon::prelude::*;
+
+use super::model::{HISTORY_MARGIN, TemplateModel};
+use crate::backend::cpu::{self, CpuArena};
+use crate::core::frame::Shape;
+use crate::stages::common::distortion::{WarpDirection, resample_row};
+use crate::stages::common::image_view::{ImageView, at_least};
+use crate::stages::common::mesh::MeshRow;
+use crate::stages::common::workspace::CpuFrame;
+
+/// The largest stored value, in quanta. The sum of the longest history fits an `i32`.
+const MAX_QUANTA: f32 = 16777216.0;
+
+/// The shape of the history's planes for frames of this shape.
+pub fn history_shape(frame: Shape) -> Shape {
+    Shape { width: frame.width + HISTORY_MARGIN, height: frame.height + HISTORY_MARGIN }
+}
+
+/// The last frames in host memory, less their sky and aligned on the stars.
+pub struct HistoryBuffer {
+    /// The size of a frame. The planes are larger.
+    pub frame: Shape,
+    shape: Shape,
+    /// One plane per frame, in quanta.
+    pub slots: Vec<Vec<i32>>,
+    /// Their sum.
+    pub sum: Vec<i32>,
+    /// How many of them are not blank.
+    pub count: Vec<u8>,
+    /// For how many frames in a row a cell has been masked.
+    masked_frames: Vec<u8>,
+}
+
+/// Where a row of the frame lies in the history: its columns and their cells, in two runs since it may wrap.
+type WrappedRow = [(Range<usize>, Range<usize>); 2];
+
+impl HistoryBuffer {
+    /// Allocates an empty history.
+    pub fn new(frame: Shape, length: usize, arena: &mut CpuArena) -> Result<Self> {
+        let shape = history_shape(frame);
+        Ok(Self {
+            frame,
+            shape,
+            slots: (0..length).map(|_| arena.zeros(shape.pixels())).collect::<Result<_>>()?,
+            sum: arena.zeros(shape.pixels())?,
+            count: arena.zeros(shape.pixels())?,
+            masked_frames: arena.zeros(shape.pixels())?,
+        })
+    }
+
+    /// Every plane, in the order in which checkpoints hold them.
+    pub fn planes(&mut self) -> impl Iterator<Item = &mut [u8]> {
+        let integers =
+            self.slots.iter_mut().chain([&mut self.sum]).map(|plane| bytemuck::cast_slice_mut(plane));
+        integers.chain([&mut self.count[..], &mut self.masked_frames])
+    }
+
+    /// Pairs of the frame's columns and the cells that hold them, for its row `y`.
+    #[inline(always)]
+    pub fn row_runs(&self, model: &TemplateModel, y: usize) -> WrappedRow {
+        let Shape { width, height } = self.shape;
+        let (first, start) =
+            (model.first_cell[0] as usize, (y + model.first_cell[1] as usize) % height * width);
+        let split = (width - first).min(self.frame.width);
+        [
+            (0..split, start + first..start + first + split),
+            (split..self.frame.width, start..start + self.frame.width - split),
+        ]
+    }
+
+    /// The cell that holds a pixel of the frame.
+    #[inline(always)]
+    pub fn cell(&self, model: &TemplateModel, x: i32, y: i32) -> usize {
+        let Shape { width, height } = self.shape;
+        (y + model.first_cell[1]) as usize % height * width + (x + model.first_cell[0]) as usize % width
+    }
+
+    /// Clears the columns and rows that the field's drift has just brought into view.
+    pub fn clear_new_cells(&mut self, model: &TemplateModel) {
+        let Shape { width, height } = self.shape;
+        let entering = |axis: usize, length: usize| {
+            let (now, before) = (model.window[axis], model.last_window[axis]);
+            (now.min(before)..now.max(before))
+                .take(length)
+                .map(move |star| star.rem_euclid(length as i32) as usize)
+        };
+        let (columns, rows): (Vec<_>, Vec<_>) = (entering(0, width).collect(), entering(1, height).collect());
+        if columns.is_empty() && rows.is_empty() {
+            return;
+        }
+        fn wipe<T: Copy + Default>(plane: &mut [T], width: usize, columns: &[usize], rows: &[usize]) {
+            rows.iter().for_each(|row| plane[row * width..][..width].fill(T::default()));
+            for row in plane.chunks_exact_mut(width) {
+                columns.iter().for_each(|&column| row[column] = T::default());
+            }
+        }
+        let integers = self.slots.par_iter_mut().chain([&mut self.sum]);
+        integers.for_each(|plane| wipe(plane, width, &columns, &rows));
+        wipe(&mut self.count, width, &columns, &rows);
+        wipe(&mut self.masked_frames, width, &columns, &rows);
+    }
+
+    /// Puts `input`, the frame as `whiten` received it, into the model's slot, by way of `scratch` if it is distorted.
+    /// With a `hold`, the frame's image is the difference, which is subtracted from the masked pixels.
+    pub fn add_frame(
+        &mut self,
+        model: &TemplateModel,
+        frame: &CpuFrame,
+        input: ImageView,
+        hold: Option<u8>,
+        scratch: &mut [f32],
+    ) {
+        let (shape, state) = (frame.shape, &frame.state);
+        let masked = hold.map(|hold| self.count_masks(model, &frame.mask, hold));
+        let clean = |y: usize, row: &mut [f32]| {
+            subtract_sky(input, y, frame.sky.row(y), row);
+            remove_sources(frame, y, masked.as_ref().map_or(&[], |rows| &rows[y]), row);
+        };
+        let (slot, quantum) = (model.slot as usize, state.params.reference.quantum);
+        if state.distortion.degree == 0 {
+            return self.replace_slot(model, slot, quantum, clean);
+        }
+        cpu::rows(scratch, shape.width).for_each(|(y, row)| clean(y, row));
+        let cleaned = ImageView::new(scratch, shape);
+        self.replace_slot(model, slot, quantum, |y, row| {
+            resample_row(cleaned, &state.distortion, WarpDirection::Undistort, y, row)
+        });
+    }
+
+    /// Empties the model's slot, so that a warm-up frame is no part of its own template.
+    pub fn remove_frame(&mut self, model: &TemplateModel) {
+        self.replace_slot(model, model.slot as usize, 1.0, |_, row| row.fill(f32::NAN));
+    }
+
+    /// Resamples every slot onto the current frame, which is about to become the reference.
+    pub fn rebase(&mut self, model: &TemplateModel, frame: &CpuFrame, scratch: &mut [f32]) {
+        for (slot, _) in model.used_slots() {
+            cpu::rows(scratch, frame.shape.width).for_each(|(y, row)| {
+                for (columns, cells) in self.row_runs(model, y) {
+                    for (value, &stored) in row[columns].iter_mut().zip(&self.slots[slot][cells]) {
+                        *value = if stored == 0 { f32::NAN } else { stored as f32 };
+                    }
+                }
+            });
+            let stored = ImageView::new(scratch, frame.shape);
+            self.replace_slot(model, slot, 1.0, |y, row| {
+                resample_row(stored, &frame.state.distortion, WarpDirection::Distort, y, row)
+            });
+        }
+    }
+
+    /// Counts for how many frames each cell has been masked. Returns, for each row of the frame, the masked
+    /// columns where that is at most `hold`.
+    fn count_masks(&mut self, model: &TemplateModel, mask: &[u8], hold: u8) -> Vec<Vec<usize>> {
+        let (width, [left, top]) = (self.shape.width, model.first_cell.map(|first| first as usize));
+        let (wrapped, masked_frames) = self.masked_frames.split_at_mut(top * width);
+        let masked_frames = masked_frames.par_chunks_mut(width).chain(wrapped.par_chunks_mut(width));
+        let rows = mask.par_chunks(self.frame.width).zip(masked_frames).with_min_len(cpu::BAND);
+        rows.map(|(mask, masked_frames)| count_masks_row(mask, hold, left, masked_frames)).collect()
+    }
+
+    /// Replaces a slot by the frame-sized image that `fill(y, row)` writes; the rest is blank.
+    fn replace_slot(
+        &mut self,
+        model: &TemplateModel,
+        slot: usize,
+        quantum: f32,
+        fill: impl Fn(usize, &mut [f32]) + Sync,
+    ) {
+        let (Shape { width, height }, frame) = (self.shape, self.frame);
+        let [left, top] = model.first_cell.map(|first| first as usize);
+        let totals = self.sum.par_chunks_mut(width).zip(self.count.par_chunks_mut(width));
+        cpu::rows(&mut self.slots[slot], width).zip(totals).for_each_init(
+            || vec![0.0; width],
+            |values, ((row, stored), (sum, count))| {
+                let y = (row + height - top) % height;
+                let known = if y < frame.height { frame.width } else { 0 };
+                values[known..].fill(f32::NAN);
+                if known > 0 {
+                    fill(y, &mut values[..known]);
+                }
+                let ((straight, wrapped), scale) = (values.split_at(width - left), 1.0 / quantum);
+                replace_run(straight, scale, &mut stored[left..], &mut sum[left..], &mut count[left..]);
+                replace_run(wrapped, scale, stored, sum, count);
+            },
+        );
+    }
+}
+
+/// Rounds to fixed point. Only a blank gives 0.
+#[inline(always)]
+fn quantise(quanta: f32) -> i32 {
+    let rounded = quanta.clamp(-MAX_QUANTA, MAX_QUANTA).round_ties_even();
+    let stored = if rounded.is_nan() {
+        0.0
+    } else if rounded == 0.0 {
+        1.0
+    } else {
+        rounded
+    };
+    // SAFETY: it is finite and within 2^24. The checked conversion does not vectorise.
+    unsafe { stored.to_int_unchecked() }
+}
+
+/// `masked_frames` is a row of the history, whose cell `left` holds the frame's first column.
+#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
+fn count_masks_row(mask: &[u8], hold: u8, left: usize, masked_frames: &mut [u8]) -> Vec<usize> {
+    let width = masked_frames.len();
+    // A remainder would take a division for each.
+    let wrapped = |index: usize| if index < width { index } else { index - width };
+    for cell in cpu::positions(masked_frames, |frames| frames != 0) {
+        if mask.get(wrapped(cell + width - left)) == Some(&0) {
+            masked_frames[cell] = 0;
+        }
+    }
+    let is_within_hold = |x: &usize| {
+        let frames = &mut masked_frames[wrapped(x + left)];
+        *frames = frames.saturating_add(1);
+        *frames <= hold
+    };
+    cpu::positions(mask, |masked| masked != 0).filter(is_within_hold).collect()
+}
+
+#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
+fn replace_run(values: &[f32], per_quantum: f32, stored: &mut [i32], sum: &mut [i32], count: &mut [u8]) {
+    for (((value, old), sum), count) in values.iter().zip(stored).zip(sum).zip(count) {
+        let new = quantise(value * per_quantum);
+        *sum = sum.wrapping_add(new.wrapping_sub(*old));
+        *count = count.wrapping_add(u8::from(new != 0)).wrapping_sub(u8::from(*old != 0));
+        *old = new;
+    }
+}
+
+/// Replaces the `masked` columns of row `y` by the matched template.
+fn remove_sources(frame: &CpuFrame, y: usize, masked: &[usize], row: &mut [f32]) {
+    let (difference, is_warm_up) = (frame.plane().row(y as i32), frame.state.params.warm_up >= 0);
+    for &x in masked.iter().filter(|&&x| !difference[x].is_nan()) {
+        // In the warm-up, the template holds an object's later positions, and rings around later cosmic rays.
+        // So it may only darken a pixel, and no further than to the sky.
+        row[x] -= if is_warm_up { at_least(difference[x].min(row[x]), 0.0) } else { difference[x] };
+    }
+}
+
+#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
+fn subtract_sky(input: ImageView, y: usize, sky: MeshRow, row: &mut [f32]) {
+    let mut blanks = 0;
+    for ((value, pixel), level) in row.iter_mut().zip(input.row(y as i32)).zip(sky.levels()) {
+        *value = pixel - level;
+        blanks += u32::from(pixel.is_nan());
+    }
+    if blanks == 0 {
+        return;
+    }
+    // A hot pixel is interpolated: on a field that holds still it would leave a lasting hole.
+    for x in cpu::positions(input.row(y as i32), f32::is_nan) {
+        row[x] = input.estimate(x as i32, y as i32) - sky.level(x);
+    }
+}

@@ -1,0 +1,175 @@
+//! The parameters of the current frame's template: all that `whiten` keeps apart from pixels.
+
+use std::array::from_fn;
+use std::f32::consts::PI;
+
+use bytemuck::{Pod, Zeroable};
+
+use super::config::{Config, TemplateMethod};
+use crate::core::frame::Shape;
+use crate::core::linear_system::solve;
+use crate::stages::common::state::FrameState;
+
+/// The most frames in the history.
+pub const MAX_HISTORY: usize = 64;
+/// The radius of the PSF-matching kernel, in pixels.
+pub const KERNEL_RADIUS: usize = 3;
+/// The kernel's side, in pixels.
+pub const KERNEL_SIDE: usize = 2 * KERNEL_RADIUS + 1;
+/// Pixels by which the history is wider and higher than a frame, so that jitter loses none of it.
+pub const HISTORY_MARGIN: usize = 32;
+
+/// A warm-up frame's neighbours are left out of its template only if this many other frames remain.
+const MIN_TEMPLATE_FRAMES: usize = 2;
+
+/// A PSF-matching kernel, row after row.
+pub type MatchingKernel = [[f32; KERNEL_SIDE]; KERNEL_SIDE];
+
+/// What is known of one frame in the history, apart from its pixels.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct HistoryEntry {
+    /// Its pose less the whole pixels by which it was moved.
+    pub fraction: [f32; 2],
+    /// The brightness of its stars; 0 while the slot is empty.
+    pub transparency: f32,
+}
+
+/// How the current frame's template is made from the history, and how noisy the difference is.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct TemplateModel {
+    /// The history's frames, by slot.
+    pub entries: [HistoryEntry; MAX_HISTORY],
+    /// Each slot's weight in the template.
+    pub weights: [f32; MAX_HISTORY],
+    /// Matches the template's PSF, position and brightness to the frame's.
+    pub kernel: MatchingKernel,
+    /// The column and row of the history that hold the current frame's first pixel.
+    pub first_cell: [i32; 2],
+    /// The frame's pose less the whole pixels that `first_cell` accounts for.
+    pub fraction: [f32; 2],
+    /// The star coordinates of the first column and row that the history holds.
+    pub window: [i32; 2],
+    /// The same, one frame earlier.
+    pub last_window: [i32; 2],
+    /// The slot that the current frame will take.
+    pub slot: u32,
+    /// The slot after the newest.
+    pub head: u32,
+    /// The slots just before and after a warm-up frame's, or -1. They are left out of its template: nothing
+    /// has been masked in them yet, and a slow object in them would cancel itself.
+    pub left_out: [i32; 2],
+    /// How many slots the template uses.
+    pub frames: u32,
+    /// The stars' brightness relative to the template's.
+    pub gain: f32,
+    /// Variance per unit of star light, with both in units of the sky's noise.
+    pub photon: f32,
+    /// The matched template's error, as a share of the brightest star light nearby.
+    pub mismatch: f32,
+}
+
+impl TemplateModel {
+    /// Positions the frame in the history, and sets the kernel and weights from poses and transparencies
+    /// alone.
+    pub fn begin(&mut self, config: &Config, shape: Shape, state: &FrameState) {
+        let warm_up = state.params.warm_up;
+        self.slot = u32::try_from(warm_up).unwrap_or(self.head);
+        self.left_out = [-1; 2];
+        if warm_up >= 0 {
+            self.entries[self.slot as usize].transparency = 0.0;
+            let neighbours = [warm_up - 1, warm_up + 1];
+            let others = self.used_slots().filter(|(slot, _)| !neighbours.contains(&(*slot as i32)));
+            if others.count() >= MIN_TEMPLATE_FRAMES {
+                self.left_out = neighbours.map(|slot| if slot < config.history as i32 { slot } else { -1 });
+            }
+        }
+        let offset = state.pose.map(|shift| shift.round_ties_even() as i32);
+        let lengths = [shape.width, shape.height].map(|length| (length + HISTORY_MARGIN) as i32);
+        self.first_cell = from_fn(|axis| (-offset[axis]).rem_euclid(lengths[axis]));
+        self.fraction = from_fn(|axis| (state.pose[axis] - f64::from(offset[axis])) as f32);
+        self.last_window = self.window;
+        self.window =
+            from_fn(|axis| self.window[axis].clamp(-offset[axis] - HISTORY_MARGIN as i32, -offset[axis]));
+
+        self.frames = self.used_slots().count() as u32;
+        let frames = self.frames.max(1) as f32;
+        self.weights = from_fn(|slot| if self.uses(slot) { 1.0 / frames } else { 0.0 });
+        let light: f32 = self.used_slots().map(|(_, entry)| entry.transparency).sum();
+        let (mut gain, mut mean_offset) = (1.0, [0.0; 2]);
+        if config.method == TemplateMethod::Matched && light > 0.0 {
+            gain = state.transparency * frames / light;
+            let moment = |entry: &HistoryEntry, axis: usize| entry.transparency * self.offset_of(entry)[axis];
+            mean_offset =
+                from_fn(|axis| self.used_slots().map(|(_, entry)| moment(entry, axis)).sum::<f32>() / light);
+        }
+        let [across, down] = mean_offset.map(lanczos);
+        self.gain = gain;
+        self.kernel = down.map(|down| across.map(|across| gain * down * across));
+        if config.method == TemplateMethod::Polynomial {
+            self.set_polynomial_weights(config);
+        }
+    }
+
+    /// Notes that the current frame is now in its slot.
+    pub fn commit(&mut self, config: &Config, state: &FrameState) {
+        self.entries[self.slot as usize] =
+            HistoryEntry { fraction: self.fraction, transparency: state.transparency };
+        self.head = (self.slot + 1) % config.history;
+    }
+
+    /// Whether a slot holds a frame that is not left out.
+    pub fn uses(&self, slot: usize) -> bool {
+        self.entries[slot].transparency > 0.0 && !self.left_out.contains(&(slot as i32))
+    }
+
+    /// The slots that the template uses.
+    pub fn used_slots(&self) -> impl Iterator<Item = (usize, &HistoryEntry)> {
+        self.entries.iter().enumerate().filter(|(slot, _)| self.uses(*slot))
+    }
+
+    /// Where an entry's stars lie relative to the current frame's, within a pixel.
+    pub fn offset_of(&self, entry: &HistoryEntry) -> [f32; 2] {
+        from_fn(|axis| entry.fraction[axis] - self.fraction[axis])
+    }
+
+    /// `weights = M (M'M + ridge I)^-1 m(0)`, where the rows of `M` are the monomials of the slots' offsets.
+    fn set_polynomial_weights(&mut self, config: &Config) {
+        let degree = config.degree as i32;
+        let monomials = |[x, y]: [f32; 2]| -> Vec<f64> {
+            let of_order = |order| {
+                (0..=order).map(move |power| f64::from(x).powi(order - power) * f64::from(y).powi(power))
+            };
+            (0..=degree).flat_map(of_order).collect()
+        };
+        let rows: Vec<_> =
+            self.used_slots().map(|(slot, entry)| (slot, monomials(self.offset_of(entry)))).collect();
+        let terms = monomials([0.0; 2]).len();
+        let entry = |i: usize, j: usize| match j {
+            _ if j == terms => f64::from(i == 0),
+            // The constant term has no ridge, so that the weights add up to one.
+            _ => {
+                rows.iter().map(|(_, row)| row[i] * row[j]).sum::<f64>()
+                    + if i == j && i > 0 { config.ridge } else { 0.0 }
+            }
+        };
+        let mut system: Vec<f64> = (0..terms).flat_map(|i| (0..=terms).map(move |j| entry(i, j))).collect();
+        let Some(solution) = solve(&mut system, terms) else { return };
+        for (slot, row) in &rows {
+            self.weights[*slot] = row.iter().zip(&solution).map(|(a, b)| a * b).sum::<f64>() as f32;
+        }
+    }
+}
+
+/// The Lanczos taps that sample a row `offset` pixels to the right of their centre.
+pub fn lanczos(offset: f32) -> [f32; KERNEL_SIDE] {
+    let tap = |distance: f32| match distance.abs() {
+        ..1e-4 => 1.0,
+        distance if distance >= 3.0 || distance.fract() == 0.0 => 0.0,
+        _ => 3.0 * (PI * distance).sin() * (PI * distance / 3.0).sin() / (PI * distance).powi(2),
+    };
+    let taps: [f32; KERNEL_SIDE] = from_fn(|index| tap(index as f32 - KERNEL_RADIUS as f32 - offset));
+    let sum: f32 = taps.iter().sum();
+    taps.map(|tap| tap / sum)
+}

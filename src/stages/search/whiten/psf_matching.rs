@@ -1,0 +1,183 @@
+//! Matches the template to the frame, by weighted least squares on stamps around the reference stars.
+//!
+//! `matched` fits a 7x7 kernel, which takes up seeing, trailing, cloud and the fractional shift alike;
+//! `regression` fits the weights of the history's frames. Fitting on every pixel would favour smoothing,
+//! since most of them hold only noise.
+
+use std::array::from_fn;
+
+use multiversion::multiversion;
+use rayon::prelude::*;
+
+use super::config::{Config, TemplateMethod};
+use super::history::HistoryBuffer;
+use super::model::{KERNEL_RADIUS, KERNEL_SIDE, TemplateModel};
+use crate::backend::cpu::dot;
+use crate::core::linear_system::solve;
+use crate::stages::common::distortion::{WarpDirection, sample};
+use crate::stages::common::image_view::{ImageView, at_least, or_zero};
+use crate::stages::common::state::PATCH;
+use crate::stages::common::workspace::CpuFrame;
+
+/// Side of the stamp, the square that is fitted around each reference star, in pixels.
+pub const STAMP_SIDE: usize = 12;
+/// Pixels in a stamp.
+pub const STAMP_PIXELS: usize = STAMP_SIDE * STAMP_SIDE;
+/// Side of a stamp with the kernel's radius around it.
+const PADDED_SIDE: usize = STAMP_SIDE + 2 * KERNEL_RADIUS;
+/// One over the prior variance of a tap of the kernel.
+const KERNEL_RIDGE: f64 = 30.0;
+/// Keeps the system positive definite in spite of rounding, as a share of its diagonal.
+const ROUNDING_RIDGE: f64 = 1e-6;
+/// Pixels above this share of the way from the sky to saturation are not linear.
+pub const LINEAR_RANGE: f32 = 0.9;
+/// A pixel is rejected as a cosmic ray or a moving object when it exceeds the template by this many sigma,
+/// plus this share of the brightest template pixel next to it.
+const REJECTION_SIGMA: f32 = 6.0;
+const REJECTION_SHARE: f32 = 0.75;
+
+/// One term of the fit, at each pixel of a stamp.
+type BasisStamp = [f32; STAMP_PIXELS];
+
+/// The top left pixels of the stamps: one for each reference star that was found, clear of the edges.
+pub fn stamp_corners(frame: &CpuFrame) -> Vec<[i32; 2]> {
+    let matches = frame.reference_stars.iter().zip(&frame.star_matches).filter(|(_, star)| star.found());
+    let inset = (PATCH - STAMP_SIDE) as i32 / 2;
+    let corners = matches.map(|(star, found)| {
+        from_fn(|axis| star.corner[axis] + found.offset[axis].round_ties_even() as i32 + inset)
+    });
+    let is_inside = |corner: &[i32; 2]| {
+        frame.plane().holds(corner.map(|start| start - KERNEL_RADIUS as i32), PADDED_SIDE)
+    };
+    corners.filter(is_inside).collect()
+}
+
+/// How many unknowns a method fits; 0 if it fits none.
+pub fn unknowns(config: &Config) -> usize {
+    match config.method {
+        TemplateMethod::Matched => KERNEL_SIDE * KERNEL_SIDE,
+        TemplateMethod::Regression => config.history as usize,
+        TemplateMethod::Polynomial | TemplateMethod::Median => 0,
+    }
+}
+
+/// Fits the model's kernel or weights to the frame, given the history's `mean`.
+pub fn match_psf(
+    config: &Config,
+    frame: &CpuFrame,
+    history: &HistoryBuffer,
+    mean: ImageView,
+    model: &mut TemplateModel,
+) {
+    let (n, corners) = (unknowns(config), stamp_corners(frame));
+    let sums: Vec<Vec<f32>> = (corners.par_iter().with_min_len(4))
+        .filter_map(|&corner| stamp_sums(config, frame, history, mean, model, corner))
+        .collect();
+    let mut system = vec![0.0; n * (n + 1)];
+    for stamp in &sums {
+        system.iter_mut().zip(stamp).for_each(|(total, &sum)| *total += f64::from(sum));
+    }
+    let (parameters, ridge) = match config.method {
+        TemplateMethod::Matched => (model.kernel.as_flattened_mut(), KERNEL_RIDGE),
+        _ => (&mut model.weights[..], config.ridge * (sums.len().max(1) * STAMP_PIXELS) as f64),
+    };
+    for i in 0..n {
+        (0..i).for_each(|j| system[i * (n + 1) + j] = system[j * (n + 1) + i]);
+        system[i * (n + 2)] += ridge + ROUNDING_RIDGE * system[i * (n + 2)];
+    }
+    for (value, correction) in parameters.iter_mut().zip(solve(&mut system, n).unwrap_or_default()) {
+        *value += correction as f32;
+    }
+}
+
+/// One stamp's share of the normal equations: the upper triangle, with the right-hand side last. Returns
+/// `None` when the template is blank or saturated anywhere on it.
+#[multiversion(targets("x86_64+avx2"))]
+fn stamp_sums(
+    config: &Config,
+    frame: &CpuFrame,
+    history: &HistoryBuffer,
+    mean: ImageView,
+    model: &TemplateModel,
+    [left, top]: [i32; 2],
+) -> Option<Vec<f32>> {
+    let (state, inverse_noise) = (&frame.state, 1.0 / frame.state.noise);
+    let template: [[f32; PADDED_SIDE]; PADDED_SIDE] = from_fn(|j| {
+        let y = top - KERNEL_RADIUS as i32 + j as i32;
+        let row = &mean.row(y)[left as usize - KERNEL_RADIUS..][..PADDED_SIDE];
+        from_fn(|i| row[i] * inverse_noise)
+    });
+    let linear_limit = LINEAR_RANGE * (state.params.reference.saturation - state.sky) * inverse_noise;
+    if !template.as_flattened().iter().fold(true, |linear, &value| linear & (value < linear_limit)) {
+        return None;
+    }
+
+    let (mut target, mut weight) = ([0.0; STAMP_PIXELS], [0.0; STAMP_PIXELS]);
+    for j in 0..STAMP_SIDE {
+        let (pixels, sky) = (frame.plane().row(top + j as i32), frame.sky.row(top as usize + j));
+        for i in 0..STAMP_SIDE {
+            let x = left as usize + i;
+            let value = (pixels[x] - sky.level(x)) * inverse_noise;
+            let (u, v) = (i + KERNEL_RADIUS, j + KERNEL_RADIUS);
+            let nearby = (0..9).fold(0.0, |max, n| at_least(template[v - 1 + n / 3][u - 1 + n % 3], max));
+            let (light, nearby) = (model.gain * at_least(template[v][u], 0.0), model.gain * nearby);
+            let variance = 1.0 + model.photon * light + (model.mismatch * nearby).powi(2);
+            let is_usable = value < linear_limit
+                && value - light < REJECTION_SIGMA * variance.sqrt() + REJECTION_SHARE * nearby;
+            (target[j * STAMP_SIDE + i], weight[j * STAMP_SIDE + i]) =
+                (or_zero(value), if is_usable { 1.0 / variance } else { 0.0 });
+        }
+    }
+
+    let shifted = |across: usize, down: usize| -> BasisStamp {
+        let mut column = [0.0; STAMP_PIXELS];
+        for (row, source) in column.chunks_exact_mut(STAMP_SIDE).zip(&template[down..]) {
+            row.copy_from_slice(&source[across..][..STAMP_SIDE]);
+        }
+        column
+    };
+    let stored = |slot: usize| -> BasisStamp {
+        let mean = shifted(KERNEL_RADIUS, KERNEL_RADIUS);
+        let read = |x, y| match history.slots[slot][history.cell(model, x, y)] {
+            0 => f32::NAN,
+            value => value as f32 * state.params.reference.quantum * inverse_noise,
+        };
+        from_fn(|pixel| {
+            let (x, y) = (left + (pixel % STAMP_SIDE) as i32, top + (pixel / STAMP_SIDE) as i32);
+            let source =
+                || state.distortion.source(frame.shape, WarpDirection::Distort, [x as f32, y as f32]);
+            match if state.distortion.degree > 0 { sample(frame.shape, read, source()) } else { read(x, y) } {
+                _ if !model.uses(slot) => 0.0,
+                value if value.is_nan() => mean[pixel],
+                value => value,
+            }
+        })
+    };
+    let n = unknowns(config);
+    let mut columns = Vec::with_capacity(n + 1);
+    for term in 0..n {
+        let (column, prior) = match config.method {
+            TemplateMethod::Matched => {
+                (shifted(term % KERNEL_SIDE, term / KERNEL_SIDE), model.kernel.as_flattened()[term])
+            }
+            _ => (stored(term), model.weights[term]),
+        };
+        target.iter_mut().zip(&column).for_each(|(target, value)| *target -= prior * value);
+        columns.push(column);
+    }
+    columns.push(target);
+
+    // Taking out each column's weighted mean gives the stamp a sky level of its own.
+    let (total, root) = (dot(&weight, &[1.0; STAMP_PIXELS]).max(f32::MIN_POSITIVE), weight.map(f32::sqrt));
+    for column in &mut columns {
+        let level = dot(column, &weight) / total;
+        column.iter_mut().zip(&root).for_each(|(value, root)| *value = (*value - level) * root);
+    }
+    let mut sums = vec![0.0; n * (n + 1)];
+    for (i, row) in sums.chunks_exact_mut(n + 1).enumerate() {
+        for (sum, other) in row[i..].iter_mut().zip(&columns[i..]) {
+            *sum = dot(&columns[i], other);
+        }
+    }
+    Some(sums)
+}
