@@ -1,17 +1,17 @@
-//! Sorts apart the frames of fields that were observed in turn.
+//! Groups a folder's frames by field, for fields that were observed in turn.
 
 use crate::formats::Pointing;
 
 /// Degrees by which the pointing may step within a field, if the frame's width is unknown.
-const USUAL_STEP: f64 = 0.2;
-/// Of a name that comes from a header.
-const MOST_LETTERS: usize = 60;
+const DEFAULT_MAX_STEP: f64 = 0.2;
+/// In bytes, of a name that comes from a header.
+const MAX_NAME_LENGTH: usize = 60;
 
 /// Frames that show the same part of the sky through the same filter.
 pub struct SkyField<'a> {
     /// Their places in the list, rising.
     pub members: Vec<usize>,
-    /// Of those that tell their target, if any does.
+    /// The first frame among those that say most about their target.
     first: &'a Pointing,
     latest: &'a Pointing,
 }
@@ -25,23 +25,24 @@ enum FieldCriteria {
 }
 
 /// The fields, in the order of their first frames. A frame of which nothing is known joins the one before it.
-pub fn sort_apart<'a>(frames: &[Option<&'a Pointing>]) -> Vec<SkyField<'a>> {
+pub fn group_by_field<'a>(frames: &[Option<&'a Pointing>]) -> Vec<SkyField<'a>> {
     // Most frames point somewhere new if the mount follows an object, or the sky turns fast past it.
     let is_plausible = |fields: &Vec<SkyField>| {
         2 * fields.iter().filter(|field| field.members.len() == 1).count() <= frames.len()
     };
-    let mut tries =
-        [FieldCriteria::Position, FieldCriteria::Object].into_iter().map(|sorting| sort(frames, sorting));
-    tries.find(is_plausible).unwrap_or_else(|| sort(frames, FieldCriteria::Filter))
+    let mut tries = [FieldCriteria::Position, FieldCriteria::Object]
+        .into_iter()
+        .map(|criteria| group_by(frames, criteria));
+    tries.find(is_plausible).unwrap_or_else(|| group_by(frames, FieldCriteria::Filter))
 }
 
-fn sort<'a>(frames: &[Option<&'a Pointing>], sorting: FieldCriteria) -> Vec<SkyField<'a>> {
+fn group_by<'a>(frames: &[Option<&'a Pointing>], criteria: FieldCriteria) -> Vec<SkyField<'a>> {
     let Some(mut pointing) = frames.iter().find_map(|frame| *frame) else { return Vec::new() };
     let mut fields: Vec<SkyField> = Vec::new();
     for (place, frame) in frames.iter().enumerate() {
         pointing = frame.unwrap_or(pointing);
         let candidates =
-            fields.iter_mut().filter_map(|field| Some((field.step_to(pointing, sorting)?, field)));
+            fields.iter_mut().filter_map(|field| Some((field.step_to(pointing, criteria)?, field)));
         // Of equals, the one that was observed last.
         let nearest = candidates.min_by(|(one_step, one), (other_step, other)| {
             one_step.total_cmp(other_step).then(other.members.last().cmp(&one.members.last()))
@@ -62,7 +63,7 @@ impl<'a> SkyField<'a> {
         let parts = [object.clone().or(place), filter.clone()].into_iter().flatten();
         let is_plain = |letter: char| letter.is_ascii_alphanumeric() || "+-._".contains(letter);
         let mut name = Vec::from_iter(parts).join("_").replace(|letter| !is_plain(letter), "_");
-        name.truncate(MOST_LETTERS);
+        name.truncate(MAX_NAME_LENGTH);
         match name.trim_matches(|letter: char| !letter.is_ascii_alphanumeric()) {
             "" => "field".to_owned(),
             name => name.to_owned(),
@@ -70,21 +71,21 @@ impl<'a> SkyField<'a> {
     }
 
     /// How far a frame lies from its latest, if it can belong to it. That lets a field drift.
-    fn step_to(&self, frame: &Pointing, sorting: FieldCriteria) -> Option<f64> {
+    fn step_to(&self, frame: &Pointing, criteria: FieldCriteria) -> Option<f64> {
         if frame.filter != self.latest.filter {
             return None;
         }
-        if sorting == FieldCriteria::Filter {
+        if criteria == FieldCriteria::Filter {
             return Some(0.0);
         }
-        let most = frame.width.or(self.latest.width).map_or(USUAL_STEP, |width| width / 2.0);
+        let max_step = frame.width.or(self.latest.width).map_or(DEFAULT_MAX_STEP, |width| width / 2.0);
         let objects = frame.object.as_ref().zip(self.latest.object.as_ref());
         let positions = frame.position.zip(self.latest.position);
         match positions
-            .filter(|both| sorting == FieldCriteria::Position && *both != (Pointing::UNSET, Pointing::UNSET))
+            .filter(|both| criteria == FieldCriteria::Position && *both != (Pointing::UNSET, Pointing::UNSET))
         {
-            Some((here, there)) => Some(separation(here, there)).filter(|step| *step <= most),
-            None => objects.is_none_or(|(one, other)| one == other).then_some(most),
+            Some((here, there)) => Some(separation(here, there)).filter(|step| *step <= max_step),
+            None => objects.is_none_or(|(one, other)| one == other).then_some(max_step),
         }
     }
 
@@ -121,11 +122,11 @@ mod tests {
 
     fn members(frames: &[Option<Pointing>]) -> Vec<Vec<usize>> {
         let frames = Vec::from_iter(frames.iter().map(Option::as_ref));
-        sort_apart(&frames).into_iter().map(|field| field.members).collect()
+        group_by_field(&frames).into_iter().map(|field| field.members).collect()
     }
 
     #[test]
-    fn fields_in_turn_are_sorted_apart_even_at_zero_hours_and_the_pole() {
+    fn fields_in_turn_are_separated_even_at_zero_hours_and_the_pole() {
         let round = |ra: f64| [at(ra, 5.0), at(ra / 2.0, 89.99), at(1.0, 5.0)];
         assert_eq!(members(&[round(359.99), round(0.01)].concat()), [[0, 3], [1, 4], [2, 5]]);
     }
@@ -180,7 +181,7 @@ mod tests {
             (named("..", "/"), "field"),
             (at(10.684, -0.5), "ra10.68_dec-0.50"),
         ] {
-            assert_eq!(sort_apart(&[frame.as_ref()])[0].name(), name);
+            assert_eq!(group_by_field(&[frame.as_ref()])[0].name(), name);
         }
     }
 }

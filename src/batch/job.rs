@@ -7,11 +7,10 @@ use anyhow::{Result, anyhow, bail, ensure};
 use bytesize::ByteSize;
 use tracing::{debug, warn};
 
-use super::budget::MemoryReservation;
-use super::crew::{DeviceSlot, WorkerPool};
+use super::folder::SequenceWorkFolder;
 use super::progress::JobProgress;
-use super::store::SequenceWorkFolder;
-use super::{Batch, SequenceTask};
+use super::tasks::{Batch, SequenceTask};
+use super::workers::{DeviceSlot, MemoryReservation, WorkerPool};
 use crate::core::frame::Shape;
 use crate::core::summary::RunSummary;
 use crate::engine::{Engine, EngineEvent, StopMode};
@@ -23,69 +22,70 @@ use crate::sources::{InputFiles, resolve};
 pub struct SequenceJob<'a> {
     pub batch: &'a Batch,
     pub task: &'a SequenceTask,
-    pub crew: &'a WorkerPool,
-    pub seat: &'a DeviceSlot,
+    pub pool: &'a WorkerPool,
+    pub slot: &'a DeviceSlot,
     /// Threads that decode its frames.
     pub readers: usize,
     pub stop: &'a AtomicBool,
-    pub dial: &'a JobProgress<'a>,
+    pub progress: &'a JobProgress<'a>,
 }
 
 impl SequenceJob<'_> {
     /// Gives no summary if it was stopped first. A failure is also recorded for `merge`.
     pub fn run(&self) -> Result<Option<RunSummary>> {
-        let (store, SequenceTask { sequence, basis, .. }) = (&self.batch.store, self.task);
-        let mut workplace = SequenceWorkFolder::take(store, sequence.name(), *basis)?;
-        let ended = match store.finished(sequence.name(), basis.stamp) {
+        let (output, SequenceTask { sequence, version, .. }) = (&self.batch.output, self.task);
+        let mut work_folder = SequenceWorkFolder::lock(output, sequence.name(), *version)?;
+        let ended = match output.finished(sequence.name(), version.digest) {
             // By another batch, since this one looked.
             Some(summary) => Ok(Some(summary)),
-            None => panic::catch_unwind(AssertUnwindSafe(|| self.complete(&mut workplace)))
+            None => panic::catch_unwind(AssertUnwindSafe(|| self.complete(&mut work_folder)))
                 .unwrap_or_else(|_| Err(anyhow!("the pipeline crashed"))),
         };
         match &ended {
-            Ok(Some(_)) => workplace.vacate(),
+            Ok(Some(_)) => work_folder.remove(),
             Ok(None) => {}
-            Err(cause) => workplace.fail(&format!("{cause:#}")).unwrap_or_else(|cause| warn!("{cause:#}")),
+            Err(cause) => work_folder.fail(&format!("{cause:#}")).unwrap_or_else(|cause| warn!("{cause:#}")),
         }
         ended
     }
 
-    fn complete(&self, workplace: &mut SequenceWorkFolder) -> Result<Option<RunSummary>> {
-        let Batch { archive, store, overwrite, .. } = self.batch;
+    fn complete(&self, work_folder: &mut SequenceWorkFolder) -> Result<Option<RunSummary>> {
+        let Batch { archive, output, overwrite, .. } = self.batch;
         ensure!(
-            !resolve(workplace.destination()).starts_with(archive)
-                || resolve(store.root()).starts_with(archive),
+            !resolve(work_folder.destination()).starts_with(archive)
+                || resolve(output.root()).starts_with(archive),
             "its results would land in the archive; choose another output folder"
         );
-        let summary = match workplace.begin(*overwrite)? {
+        let summary = match work_folder.begin(*overwrite)? {
             Some(summary) => Some(summary),
-            None => self.process(workplace)?,
+            None => self.process(work_folder)?,
         };
-        summary.iter().try_for_each(|summary| workplace.publish(summary))?;
+        summary.iter().try_for_each(|summary| work_folder.publish(summary))?;
         Ok(summary)
     }
 
-    fn process(&self, workplace: &SequenceWorkFolder) -> Result<Option<RunSummary>> {
-        let (sequence, device) = (&self.task.sequence, &self.seat.device);
-        let (folder, turn) = (self.batch.folder(sequence), self.crew.turn.lock());
-        let plan = self.batch.blueprint.plan_for(&folder)?;
-        if plan.sky.solution == self.batch.blueprint.outline().sky.solution {
+    fn process(&self, work_folder: &SequenceWorkFolder) -> Result<Option<RunSummary>> {
+        let (sequence, device) = (&self.task.sequence, &self.slot.device);
+        let (folder, turn) = (self.batch.folder(sequence), self.pool.turn.lock());
+        let plan = self.batch.pipeline.plan_for(&folder)?;
+        if plan.sky.solution == self.batch.pipeline.outline().sky.solution {
             plan.sky.ensure_dated("sequence")?;
         }
         let files = InputFiles::within(&folder, &sequence.files, &plan.source);
-        let _loans = plan.admit(&files)?.map(|shape| self.borrow_memory(&plan, shape)).transpose()?;
+        let _reservations = plan.admit(&files)?.map(|shape| self.reserve_memory(&plan, shape)).transpose()?;
         drop(turn);
         if self.stop.load(Ordering::Relaxed) {
             return Ok(None);
         }
 
         let contents = plan.contents(&device.to_string())?;
-        let book = |overwrite| LockedOutput::for_run(&workplace.draft(), &contents, files.paths(), overwrite);
+        let book =
+            |overwrite| LockedOutput::for_run(&work_folder.draft(), &contents, files.paths(), overwrite);
         // A draft that can't be resumed is of no use.
         let runner = Runner::for_run(&plan, device, book(false).or_else(|_| book(true))?)?;
         let frame_bytes = files.expected_frames().map_or(0, |frames| sequence.bytes / frames.max(1));
         let bookmark = &runner.progress().bookmark;
-        self.dial.leap(frame_bytes.saturating_mul(bookmark.frames()));
+        self.progress.skip(frame_bytes.saturating_mul(bookmark.frames()));
         let mut feed = files.feed(device.pool(), self.readers, bookmark);
         let summary = runner.run(&mut feed, &JobObserver { job: self, frame_bytes })?.finish()?;
         if summary.interrupted {
@@ -102,19 +102,19 @@ impl SequenceJob<'_> {
     }
 
     /// Waits until the host and the device have room for frames of this shape.
-    fn borrow_memory(
+    fn reserve_memory(
         &self,
         plan: &Plan,
         shape: Shape,
     ) -> Result<(MemoryReservation<'_>, Option<MemoryReservation<'_>>)> {
-        let needed = Engine::new(plan, &self.seat.device).footprint(shape, self.readers)?;
-        let [host, budget] = [needed.host, self.crew.memory.limit()].map(|bytes| ByteSize(bytes as u64));
-        debug!("it needs about {host} of memory on {}", self.seat.device);
+        let needed = Engine::new(plan, &self.slot.device).footprint(shape, self.readers)?;
+        let [host, budget] = [needed.host, self.pool.memory.limit].map(|bytes| ByteSize(bytes as u64));
+        debug!("it needs about {host} of memory on {}", self.slot.device);
         if host > budget {
             warn!("it may need {host} of memory, and the budget is {budget}; running it alone");
         }
-        let on_device = self.seat.memory.as_ref().map(|memory| memory.borrow(needed.device));
-        Ok((self.crew.memory.borrow(needed.host), on_device))
+        let on_device = self.slot.memory.as_ref().map(|memory| memory.reserve(needed.device));
+        Ok((self.pool.memory.reserve(needed.host), on_device))
     }
 }
 
@@ -129,12 +129,12 @@ impl RunObserver for JobObserver<'_> {
     }
 
     fn jobs(&self) -> usize {
-        self.job.crew.seats.len()
+        self.job.pool.slots.len()
     }
 
     fn sees(&self, event: &EngineEvent) {
         if let EngineEvent::Frame(_) = event {
-            self.job.dial.advance(self.frame_bytes);
+            self.job.progress.advance(self.frame_bytes);
         }
     }
 }

@@ -5,65 +5,77 @@ use std::path::Path;
 
 use anyhow::{Context, Result};
 use csv::ByteRecord;
+use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
 
-use super::index::{self, IndexRow};
+use super::folder::{BatchFolder, SequenceStatus};
 use super::list::SequenceList;
-use super::store::{BatchFolder, SequenceStatus};
-use super::tally::{BatchSummary, spelled};
+use super::progress::{BatchProblem, BatchSummary, escape_name};
+use crate::core::files::write_whole;
+use crate::core::frame::FrameStatus;
 use crate::core::summary::RunSummary;
+use crate::page::STYLE;
 use crate::sinks::cell::file_name;
-use crate::sinks::columns::{CsvRow, TrackRow};
-use crate::store::folder::{OutputFolder, write_whole};
+use crate::sinks::columns::{CsvRow, FrameRow, TrackRow};
+use crate::sinks::report;
+use crate::store::OutputFolder;
 
 const WHY_MISSING: &str = "no batch has finished it with this input and pipeline";
+/// A page without scripts that leads to every sequence's results.
+const INDEX: &str = "index.html";
+/// What a row links to, where they exist.
+const LINKED_FILES: [&str; 3] = [report::NAME, TrackRow::TABLE, FrameRow::TABLE];
+const URL_ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
 /// Writes `tracks.csv` and `index.html` in a batch's output folder.
 pub fn merge(output: &Path) -> Result<BatchSummary> {
-    let store = BatchFolder::new(output);
-    let list = SequenceList::latest(&store)?.with_context(|| {
+    let batch_folder = BatchFolder::new(output);
+    let list = SequenceList::latest(&batch_folder)?.with_context(|| {
         format!("{} holds no batch; name the folder that `skysift batch` had as --output", output.display())
     })?;
     let folder = OutputFolder::lock(output)?;
-    let (page, table) = (folder.claim(index::NAME)?, folder.claim(TrackRow::TABLE)?);
-    let (mut tally, mut rows, mut is_done) = (BatchSummary::default(), Vec::new(), true);
+    let (page, table) = (folder.claim(INDEX)?, folder.claim(TrackRow::TABLE)?);
+    let (mut totals, mut rows, mut is_done) = (BatchSummary::default(), Vec::new(), true);
     write_whole(&table, |file| {
         let mut table = csv::Writer::from_writer(file);
         table.write_record(["sequence"].into_iter().chain(TrackRow::header()))?;
         for entry in &list.entries {
             let name = entry.sequence.name();
-            match store.standing(entry) {
-                SequenceStatus::Finished(mut summary) => match tracks(output, name, &summary) {
+            match batch_folder.status(name, entry.digest) {
+                SequenceStatus::Finished(mut summary) => match read_tracks(output, name, &summary) {
                     Ok(tracks) => {
                         tracks.iter().try_for_each(|track| table.write_byte_record(track))?;
                         let held = tracks.len() as u64;
                         if let Some(found) = summary.tracks.filter(|found| *found != held) {
-                            tally.add_altered_table(name, held, found);
+                            let cause = format!(
+                                "its tracks.csv has {held} tracks, not {found}; remove it to have the sequence redone"
+                            );
+                            totals.add_problem("altered", name, &cause);
                             summary.tracks = Some(held);
                         }
-                        tally.add_results("merged", name, &summary);
+                        totals.add_results("merged", name, &summary);
                         rows.push(IndexRow::new(output, name, summary));
                     }
-                    Err(cause) => tally.add_trouble("failed", name, &format!("{cause:#}")),
+                    Err(cause) => totals.add_without_results("failed", name, &format!("{cause:#}")),
                 },
-                SequenceStatus::Failed(cause) => tally.add_trouble("failed", name, &cause),
+                SequenceStatus::Failed(cause) => totals.add_without_results("failed", name, &cause),
                 SequenceStatus::Missing => {
-                    tally.add_trouble("missing", name, WHY_MISSING);
+                    totals.add_without_results("missing", name, WHY_MISSING);
                     is_done = false;
                 }
             }
         }
         Ok(table.flush()?)
     })?;
-    list.unreadable.iter().for_each(|(folder, cause)| tally.add_unreadable_folder(folder.as_ref(), cause));
-    write_whole(&page, |file| Ok(file.write_all(index::page(&list.pipeline, &tally, &rows).as_bytes())?))?;
+    list.unreadable.iter().for_each(|(folder, cause)| totals.add_unreadable_folder(folder.as_ref(), cause));
+    write_whole(&page, |file| Ok(file.write_all(index_page(&list.pipeline, &totals, &rows).as_bytes())?))?;
     if is_done {
-        SequenceList::thaw(&store)?;
+        SequenceList::unfreeze(&batch_folder)?;
     }
-    Ok(tally)
+    Ok(totals)
 }
 
 /// A sequence's rows of the merged table. Columns go by name, in case somebody has added one.
-fn tracks(output: &Path, name: &Path, summary: &RunSummary) -> Result<Vec<ByteRecord>> {
+fn read_tracks(output: &Path, name: &Path, summary: &RunSummary) -> Result<Vec<ByteRecord>> {
     if summary.tracks.is_none() {
         return Ok(Vec::new());
     }
@@ -77,7 +89,7 @@ fn tracks(output: &Path, name: &Path, summary: &RunSummary) -> Result<Vec<ByteRe
                 .with_context(|| format!("it has no column `{column}`"))
         };
         let places = TrackRow::header().into_iter().map(place).collect::<Result<Vec<_>>>()?;
-        let name = spelled(name);
+        let name = escape_name(name);
         let sequence = file_name(&name);
         let row = |row: ByteRecord| {
             [sequence.as_bytes()].into_iter().chain(places.iter().map(|&place| &row[place])).collect()
@@ -87,4 +99,73 @@ fn tracks(output: &Path, name: &Path, summary: &RunSummary) -> Result<Vec<ByteRe
     read().with_context(|| {
         format!("can't read its {} (remove it to have the sequence redone)", TrackRow::TABLE)
     })
+}
+
+/// The index's row for a sequence that has results.
+struct IndexRow<'a> {
+    name: &'a Path,
+    summary: RunSummary,
+    files: Vec<&'static str>,
+}
+
+impl<'a> IndexRow<'a> {
+    fn new(output: &Path, name: &'a Path, summary: RunSummary) -> Self {
+        let files = LINKED_FILES.into_iter().filter(|file| output.join(name).join(file).is_file()).collect();
+        Self { name, summary, files }
+    }
+
+    fn html(&self) -> String {
+        let Self { name, summary, files } = self;
+        let folder = percent_encode(name.as_os_str().as_encoded_bytes(), URL_ESCAPED);
+        let links =
+            Vec::from_iter(files.iter().map(|file| format!("<a href=\"{folder}/{file}\">{file}</a>")));
+        let others = summary.statuses.iter().filter(|(state, _)| *state != FrameStatus::Ok.as_str());
+        let others = Vec::from_iter(others.map(|(state, count)| format!("{count} {state}")));
+        format!(
+            "<tr><th>{}<td class=count>{}<td class=count>{}<td>{}<td>{}\n",
+            escape_html(&escape_name(name)),
+            summary.tracks.map(|tracks| tracks.to_string()).unwrap_or_default(),
+            summary.frames(),
+            escape_html(&others.join(", ")),
+            links.join(" ")
+        )
+    }
+}
+
+fn index_page(pipeline: &str, totals: &BatchSummary, rows: &[IndexRow]) -> String {
+    let total = |(label, text): &(&str, String)| format!("<div><dt>{label}<dd>{text}</div>");
+    let problem = |BatchProblem { state, name, cause }: &BatchProblem| {
+        format!(
+            "<tr><th>{}<td class=bad>{state}<td>{}\n",
+            escape_html(&escape_name(name)),
+            escape_html(cause)
+        )
+    };
+    format!(
+        include_str!("index.html"),
+        style = [STYLE, include_str!("index.css")].concat(),
+        pipeline = escape_html(pipeline),
+        totals = String::from_iter(totals.totals().iter().map(total)),
+        problems = html_table("Needs attention", "<th>State<th>Cause", totals.problems.iter().map(problem)),
+        results = html_table(
+            "Results",
+            "<th class=count>Tracks<th class=count>Frames<th>Not searched<th>Files",
+            rows.iter().map(IndexRow::html)
+        ),
+    )
+}
+
+/// Nothing, if there are no rows.
+fn html_table(title: &str, columns: &str, rows: impl Iterator<Item = String>) -> String {
+    match String::from_iter(rows) {
+        rows if rows.is_empty() => rows,
+        rows => format!(
+            "<h2>{title}</h2>\n<div class=card><table>\n<thead><tr><th>Sequence{columns}\n<tbody>\n{rows}</table></div>\n"
+        ),
+    }
+}
+
+/// For text between tags.
+fn escape_html(text: &str) -> String {
+    text.replace('&', "&amp;").replace('<', "&lt;").replace('>', "&gt;")
 }

@@ -9,8 +9,8 @@ use std::{env, fs};
 
 use anyhow::{Context, Result, ensure};
 
-use super::store::BatchFolder;
-use crate::store::folder::cannot_write;
+use super::folder::BatchFolder;
+use crate::core::files::cannot_write;
 
 /// Options that would multiply the merge, or take the place of its wait for the array. Each has a value.
 const ARRAY_ONLY: [&str; 4] = ["--array", "-a", "--dependency", "-d"];

@@ -1,4 +1,4 @@
-//! `skysift batch`.
+//! `skysift batch` and `skysift merge`.
 
 use std::ffi::OsString;
 use std::io::{self, Write};
@@ -7,11 +7,12 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use bytesize::ByteSize;
 
+use super::common::{CommandOutcome, PipelineArgs, ThreadArgs, print, printed};
 use super::logging::BatchProgressBar;
-use super::{CommandOutcome, PipelineArgs, ThreadArgs, print, printed, signals};
+use super::signals;
 use crate::backend::DeviceRequest;
 use crate::batch::{
-    Batch, BatchSummary, SequenceTask, Shard, ShardTasks, SlurmOptions, WorkerPool, gpu_count, spelled,
+    Batch, BatchSummary, SequenceTask, Shard, ShardTasks, SlurmOptions, WorkerPool, escape_name, gpu_count,
 };
 
 /// Process every sequence in a tree of folders, skipping those that are up to date
@@ -62,32 +63,35 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<CommandOutcome> {
     args.threads.start()?;
-    let blueprint = args.pipeline.blueprint()?;
-    let archive = blueprint.outline().input(args.input.as_deref())?.to_owned();
-    let output = blueprint.outline().output(args.output.as_deref())?.to_owned();
-    let batch = Batch::new(blueprint, &archive, &output, args.overwrite)?;
+    let pipeline = args.pipeline.blueprint()?;
+    let archive = pipeline.outline().input(args.input.as_deref())?.to_owned();
+    let output = pipeline.outline().output(args.output.as_deref())?.to_owned();
+    let batch = Batch::new(pipeline, &archive, &output, args.overwrite)?;
     match (args.slurm.map(|tasks| args.slurm(tasks, &archive, &output)), args.dry_run) {
         (Some(slurm), true) => printed(io::stdout().write_all(&slurm.scripts()?))?,
         (Some(slurm), false) => batch.freeze().and_then(|()| print(slurm.submit()?))?,
-        (None, true) => print(listing(&batch.work(args.shard, true)?))?,
+        (None, true) => print(listing(&batch.tasks(args.shard, true)?))?,
         (None, false) => return process(&batch, args),
     }
     Ok(CommandOutcome::Done)
 }
 
 fn process(batch: &Batch, args: &Args) -> Result<CommandOutcome> {
-    let crew = WorkerPool::new(&args.devices, args.jobs.map(usize::from), args.memory)?;
-    let work = batch.work(args.shard, false)?;
+    let pool = WorkerPool::new(&args.devices, args.jobs.map(usize::from), args.memory)?;
+    let work = batch.tasks(args.shard, false)?;
     let (stop, bar) = (signals::stop_flag()?, BatchProgressBar::start());
-    let tally = crew.run(batch, &work, &stop, &|progress| bar.show(progress));
+    let summary = pool.run(batch, &work, &stop, &|progress| bar.show(progress));
     drop(bar);
-    conclude(&tally?)
+    print_summary(&summary?)
 }
 
-/// Prints the closing summary.
-pub(super) fn conclude(tally: &BatchSummary) -> Result<CommandOutcome> {
-    print(tally)?;
-    Ok(CommandOutcome::of(tally.interrupted, tally.skipped_input()))
+pub fn merge(output: &Path) -> Result<CommandOutcome> {
+    print_summary(&crate::batch::merge(output)?)
+}
+
+fn print_summary(summary: &BatchSummary) -> Result<CommandOutcome> {
+    print(summary)?;
+    Ok(CommandOutcome::of(summary.interrupted, summary.skipped_input()))
 }
 
 fn listing(work: &ShardTasks) -> String {
@@ -97,7 +101,7 @@ fn listing(work: &ShardTasks) -> String {
     let lines = work.tasks.iter().map(|SequenceTask { sequence, finished, .. }| {
         let state = if finished.is_some() { "up to date" } else { "to do" };
         let (files, size) = (sequence.files.len().to_string(), ByteSize(sequence.bytes).to_string());
-        line(state, &files, &size, &spelled(sequence.name()))
+        line(state, &files, &size, &escape_name(sequence.name()))
     });
     Vec::from_iter([line("state", "files", "size", "sequence")].into_iter().chain(lines)).join("\n")
 }

@@ -5,7 +5,8 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{CommandOutcome, DeviceArgs, PipelineArgs, print, signals};
+use super::common::{CommandOutcome, DeviceArgs, PipelineArgs, print};
+use super::signals;
 use crate::core::summary::RunSummary;
 use crate::daemon::{self, DaemonOptions};
 use crate::monitor::parse_address;

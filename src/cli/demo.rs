@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::{CommandOutcome, DeviceArgs, print};
+use super::common::{CommandOutcome, DeviceArgs, print};
 use crate::core::frame::Shape;
 use crate::engine::{Engine, EngineEvent};
 use crate::pipeline::Plan;

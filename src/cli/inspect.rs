@@ -7,7 +7,7 @@ use anyhow::{Context, Result};
 use jiff::{Timestamp, Unit};
 use serde::Serialize;
 
-use super::{CommandOutcome, print};
+use super::common::{CommandOutcome, print};
 use crate::core::buffer::BufferPool;
 use crate::core::frame::RawImage;
 use crate::formats::{DecodedFrame, ImageFile};

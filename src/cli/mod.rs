@@ -1,34 +1,32 @@
-//! The commands, one file each.
+//! The command line: its commands, and those two that describe it, `completions` and `manual`.
 
 mod batch;
 mod bench;
-mod check;
-mod completions;
+mod common;
 mod daemon;
 mod demo;
 mod doctor;
-mod init;
 mod inspect;
 mod logging;
-mod manual;
-mod merge;
 mod paths;
+mod pipeline;
 mod run;
 mod signals;
 mod simulate;
-mod stages;
 
-use std::fmt::Display;
+use std::fs;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::process::ExitCode;
 
 use anyhow::{Context, Result};
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
+use clap_complete::Shell;
+use clap_mangen::Man;
 
-use crate::backend::{Device, DeviceRequest};
+use self::common::{CommandOutcome, DeviceArgs, print, printed};
 use crate::core::trace;
-use crate::pipeline::{BUILT_IN, BatchPipeline, Plan, PlanError};
+use crate::pipeline::PlanError;
 
 const EXIT_STATUSES: &str = "0 done; 1 failed; 2 bad usage or pipeline; 3 done, but some input was skipped; 130 stopped by Ctrl-C or SIGTERM.";
 
@@ -51,39 +49,36 @@ enum Command {
     Run(run::Args),
     Daemon(daemon::Args),
     Batch(batch::Args),
-    Merge(merge::Args),
+    /// Join a batch's results into DIR/tracks.csv and DIR/index.html
+    Merge {
+        /// The batch's output folder
+        #[arg(value_name = "DIR")]
+        output: PathBuf,
+    },
     Demo(demo::Args),
-    Init(init::Args),
-    Check(check::Args),
-    Stages(stages::Args),
+    Init(pipeline::InitArgs),
+    /// Validate a pipeline without reading frames, and print it with every option filled in
+    Check {
+        #[command(flatten)]
+        pipeline: common::PipelineArgs,
+    },
+    Stages(pipeline::StagesArgs),
     Inspect(inspect::Args),
     Paths(paths::Args),
     Simulate(simulate::Args),
     Bench(bench::Args),
     Doctor(doctor::Args),
-    Completions(completions::Args),
-    Manual(manual::Args),
-}
-
-/// How a command ended, short of failing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum CommandOutcome {
-    /// All is done.
-    Done = 0,
-    /// Done, but some input was skipped.
-    Skipped = 3,
-    /// Stopped by a signal, with whole files.
-    Interrupted = 130,
-}
-
-impl CommandOutcome {
-    fn of(interrupted: bool, skipped_input: bool) -> Self {
-        match (interrupted, skipped_input) {
-            (true, _) => Self::Interrupted,
-            (false, true) => Self::Skipped,
-            (false, false) => Self::Done,
-        }
-    }
+    /// Print a script that completes commands and flags in a shell
+    Completions {
+        /// The shell
+        shell: Shell,
+    },
+    /// Write the man pages, one for each command
+    Manual {
+        /// The folder for them, such as ~/.local/share/man/man1; earlier pages in it are replaced
+        #[arg(long, short, value_name = "DIR")]
+        output: PathBuf,
+    },
 }
 
 /// Runs the command on the command line.
@@ -95,18 +90,18 @@ pub fn main() -> ExitCode {
         Command::Run(args) => run::run(args),
         Command::Daemon(args) => daemon::run(args),
         Command::Batch(args) => batch::run(args),
-        Command::Merge(args) => merge::run(args),
+        Command::Merge { output } => batch::merge(output),
         Command::Demo(args) => demo::run(args),
-        Command::Init(args) => init::run(args),
-        Command::Check(args) => check::run(args),
-        Command::Stages(args) => stages::run(args),
+        Command::Init(args) => pipeline::init(args),
+        Command::Check { pipeline } => pipeline::check(pipeline),
+        Command::Stages(args) => pipeline::stages(args),
         Command::Inspect(args) => inspect::run(args),
         Command::Paths(args) => paths::run(args),
         Command::Simulate(args) => simulate::run(args),
         Command::Bench(args) => bench::run(args),
         Command::Doctor(args) => doctor::run(args),
-        Command::Completions(args) => completions::run(args),
-        Command::Manual(args) => manual::run(args),
+        Command::Completions { shell } => completions(*shell),
+        Command::Manual { output } => manual(output),
     });
     let traced = trace::finish(result.is_err());
     match result.and_then(|outcome| traced.map(|()| outcome)) {
@@ -118,75 +113,36 @@ pub fn main() -> ExitCode {
     }
 }
 
-/// Writes a result and a newline to standard output.
-fn print(result: impl Display) -> Result<()> {
-    printed(writeln!(io::stdout().lock(), "{result}"))
+fn completions(shell: Shell) -> Result<CommandOutcome> {
+    // The generator panics if it can't write.
+    let mut script = Vec::new();
+    clap_complete::generate(shell, &mut Cli::command(), "skysift", &mut script);
+    printed(io::stdout().write_all(&script))?;
+    Ok(CommandOutcome::Done)
 }
 
-/// Judges a write to standard output. A reader that has left, as `head` does, is no error.
-fn printed(written: io::Result<()>) -> Result<()> {
-    match written {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(()),
-        written => written.context("can't write to standard output"),
-    }
+fn manual(output: &Path) -> Result<CommandOutcome> {
+    let mut root = Cli::command().disable_help_subcommand(true);
+    root.build();
+    let page = |command: &clap::Command| Man::new(command.clone()).source(root.render_version().trim());
+    let write = || {
+        fs::create_dir_all(output)?;
+        let mut commands = root.get_subcommands().filter(|command| !command.is_hide_set());
+        commands.try_for_each(|command| page(command).generate_to(output).map(drop))?;
+        let first = page(&root);
+        fs::write(output.join(first.get_filename()), first_page(&first)?)
+    };
+    write().with_context(|| format!("can't write to {}", output.display()))?;
+    Ok(CommandOutcome::Done)
 }
 
-/// The arguments of every command that takes a pipeline.
-#[derive(clap::Args)]
-struct PipelineArgs {
-    #[arg(help = pipeline_help())]
-    pipeline: String,
-    /// Override an option, as in whiten.history=30; may be repeated
-    #[arg(long = "set", value_name = "TYPE.KEY=VALUE")]
-    overrides: Vec<String>,
-}
-
-impl PipelineArgs {
-    fn load(&self) -> Result<Plan, PlanError> {
-        Plan::load(&self.pipeline, &self.overrides)
-    }
-
-    fn blueprint(&self) -> Result<BatchPipeline, PlanError> {
-        BatchPipeline::load(&self.pipeline, &self.overrides)
-    }
-}
-
-/// The arguments of every command that processes frames.
-#[derive(clap::Args)]
-struct DeviceArgs {
-    /// Where pixels are processed: auto, cpu, cuda or cuda:N
-    #[arg(long, value_name = "DEVICE", default_value = "auto")]
-    device: DeviceRequest,
-    #[command(flatten)]
-    threads: ThreadArgs,
-}
-
-impl DeviceArgs {
-    fn start_threads(&self) -> Result<()> {
-        self.threads.start()
-    }
-
-    fn open(&self) -> Result<Device> {
-        Device::open(self.device)
-    }
-}
-
-#[derive(clap::Args)]
-struct ThreadArgs {
-    /// Threads of the CPU back end and of tracking [default: one per core]
-    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
-    threads: Option<u16>,
-}
-
-impl ThreadArgs {
-    /// Before anything else: loading a pipeline may already use them.
-    fn start(&self) -> Result<()> {
-        let pool = rayon::ThreadPoolBuilder::new().num_threads(self.threads.map_or(0, usize::from));
-        pool.thread_name(|index| format!("pixels-{index}")).build_global().context("can't start the threads")
-    }
-}
-
-fn pipeline_help() -> String {
-    let names: Vec<&str> = BUILT_IN.iter().map(|(name, _)| *name).collect();
-    format!("A TOML file, or a built-in pipeline: {}", names.join(", "))
+fn first_page(page: &Man) -> io::Result<Vec<u8>> {
+    let mut roff = Vec::new();
+    page.render_title(&mut roff)?;
+    page.render_name_section(&mut roff)?;
+    page.render_synopsis_section(&mut roff)?;
+    page.render_subcommands_section(&mut roff)?;
+    page.render_options_section(&mut roff)?;
+    write!(roff, ".SH EXIT STATUS\n{EXIT_STATUSES}\n{}", include_str!("manual.roff"))?;
+    Ok(roff)
 }

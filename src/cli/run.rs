@@ -7,8 +7,9 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use anyhow::Result;
 use tracing::warn;
 
+use super::common::{CommandOutcome, DeviceArgs, PipelineArgs, print};
 use super::logging::RunProgressBar;
-use super::{CommandOutcome, DeviceArgs, PipelineArgs, print, signals};
+use super::signals;
 use crate::engine::{EngineEvent, StopMode};
 use crate::runner::{RunObserver, Runner};
 use crate::sinks::LockedOutput;

@@ -8,7 +8,7 @@ use signal_hook::consts::{SIGHUP, SIGTERM, SIGXFSZ};
 use signal_hook::flag;
 use tracing::info;
 
-use super::CommandOutcome;
+use super::common::CommandOutcome;
 
 /// A flag that Ctrl-C and SIGTERM raise. A second Ctrl-C quits at once, which is as safe as `kill -9`.
 pub fn stop_flag() -> Result<Arc<AtomicBool>> {

@@ -6,7 +6,7 @@ use std::str::FromStr;
 
 use anyhow::Result;
 
-use super::{CommandOutcome, print};
+use super::common::{CommandOutcome, print};
 use crate::core::frame::Shape;
 use crate::pipeline::PlanError;
 use crate::simulate::{Scene, ScenePreset, SimulatedNight};
