@@ -16,15 +16,16 @@ use crate::core::frame::Shape;
 use crate::core::statistics::quantile;
 use crate::engine::{Engine, EngineEvent, RunControl, StartPoint};
 use crate::pipeline::{Plan, PlanError};
-use crate::selftest::{self, SelfTest, SpeedFigure};
+use crate::selftest;
 use crate::simulate::{RenderedFrames, Scene, ScenePreset, SimulatedNight};
 use crate::sinks::RunOutput;
 use crate::sources::{Feed, FeedFrame, FeedPoll};
+use crate::stages::harness::{SelfTest, SpeedFigure};
 
-/// Different frames that are played in a loop: more than any history, so that none is its own past.
-const LOOP: u64 = 72;
+/// How many different frames are played in a loop: more than any history holds, so that none is in its own template.
+const LOOP_FRAMES: u64 = 72;
 /// Frames before the clock starts, in which the history fills.
-const WARM_UP: u64 = LOOP;
+const WARM_UP_FRAMES: u64 = LOOP_FRAMES;
 
 /// Time a pipeline on simulated 16-bit frames held in memory, with its tables written, or one stage alone
 #[derive(clap::Args)]
@@ -50,14 +51,22 @@ pub struct Args {
 }
 
 impl Args {
-    fn has_usual_field(&self) -> bool {
+    fn has_default_field(&self) -> bool {
         let Scene { seed, crowding, movers, .. } = Scene::default();
         (self.field.seed, self.field.crowding, self.field.movers) == (seed, crowding, movers)
     }
 
     fn scene(&self, shape: Shape) -> Scene {
         let FieldArgs { seed, crowding, movers } = self.field;
-        Scene { shape, frames: LOOP, seed, crowding, movers, looped: true, ..ScenePreset::Weather.into() }
+        Scene {
+            shape,
+            frames: LOOP_FRAMES,
+            seed,
+            crowding,
+            movers,
+            looped: true,
+            ..ScenePreset::Weather.into()
+        }
     }
 }
 
@@ -67,7 +76,7 @@ struct SpeedMeasurement {
     timings: Option<GpuTimings>,
 }
 
-/// Times the frames that pass one place, from the last of the warm-up.
+/// Times the frames that pass one point of the pipeline, from the last frame of the warm-up.
 struct Stopwatch(Range<Instant>);
 
 impl Stopwatch {
@@ -75,8 +84,8 @@ impl Stopwatch {
         Self(Instant::now()..Instant::now())
     }
 
-    fn sees(&mut self, index: u64) {
-        *(if index < WARM_UP { &mut self.0.start } else { &mut self.0.end }) = Instant::now();
+    fn record(&mut self, index: u64) {
+        *(if index < WARM_UP_FRAMES { &mut self.0.start } else { &mut self.0.end }) = Instant::now();
     }
 
     fn seconds(&self) -> f64 {
@@ -85,28 +94,28 @@ impl Stopwatch {
 }
 
 fn subject_help() -> String {
-    let names: Vec<&str> = selftest::ALL.iter().map(|entry| entry.name).collect();
+    let names: Vec<&str> = selftest::all().iter().map(|test| test.name).collect();
     format!("A TOML file, a built-in pipeline, or one of the stages {}", names.join(", "))
 }
 
 pub fn run(args: &Args) -> Result<CommandOutcome> {
     args.device.start_threads()?;
-    match selftest::ALL.iter().find(|entry| entry.name == args.pipeline) {
-        Some(entry) => time_stage(entry, args),
+    match selftest::all().iter().find(|test| test.name == args.pipeline) {
+        Some(test) => time_stage(test, args),
         None => time_pipeline(args),
     }
 }
 
 /// Prints a line `NAME VALUE UNIT` for each figure.
-fn time_stage(entry: &SelfTest, args: &Args) -> Result<CommandOutcome> {
-    if !args.overrides.is_empty() || args.frames.is_some() || !args.has_usual_field() {
+fn time_stage(test: &SelfTest, args: &Args) -> Result<CommandOutcome> {
+    if !args.overrides.is_empty() || args.frames.is_some() || !args.has_default_field() {
         let why = "a stage is timed on set work; leave out --set, --frames, --seed, --crowding and --movers";
-        return Err(PlanError::new(entry.name, why).into());
+        return Err(PlanError::new(test.name, why).into());
     }
     let device = args.device.open()?;
-    let figures = (entry.time)(&device, args.size)?;
+    let figures = (test.time)(&device, args.size)?;
     if args.json {
-        print(json!({ "stage": entry.name, "device": device.to_string(), "figures": figures }))?;
+        print(json!({ "stage": test.name, "device": device.to_string(), "figures": figures }))?;
     } else {
         for SpeedFigure { name, value, unit } in figures {
             print(format_args!("{name:<44} {value:>12.3} {unit}"))?;
@@ -123,19 +132,19 @@ fn time_pipeline(args: &Args) -> Result<CommandOutcome> {
     let on_gpu = matches!(device, Device::Cuda(_));
     let frames = args.frames.unwrap_or(if on_gpu { 4000 } else { 200 });
     let night = SimulatedNight::new(&args.scene(size)).map_err(|error| PlanError::new("bench", error))?;
-    info!("simulating {LOOP} frames of {size}");
-    let reel = RenderedFrames::render(&night, &device.pool())?;
+    info!("simulating {LOOP_FRAMES} frames of {size}");
+    let rendered = RenderedFrames::render(&night, &device.pool())?;
 
     // Images are fetched if a sink wants them, but not written: that would time the disk.
     let engine =
         Engine { images: plan.sinks.iter().any(|sink| sink.takes_images()), ..Engine::new(&plan, &device) };
-    let single = measure(&Engine { streams: StreamMode::Single, ..engine }, &reel, frames)?;
-    let overlapped = on_gpu.then(|| measure(&engine, &reel, frames)).transpose()?;
+    let single = measure(&Engine { streams: StreamMode::Single, ..engine }, &rendered, frames)?;
+    let overlapped = on_gpu.then(|| measure(&engine, &rendered, frames)).transpose()?;
     let rate = overlapped.as_ref().unwrap_or(&single).frames_per_second;
     let GpuTimings { upload, compute, download } =
         single.timings.context("no frame could be searched")?.times(1e3);
-    let delays = on_gpu.then(|| delays(&engine, &reel, frames)).transpose()?.unwrap_or_default();
-    let [median, p99] = [0.5, 0.99].map(|share| quantile(delays.iter().copied(), share));
+    let latencies = on_gpu.then(|| latencies(&engine, &rendered, frames)).transpose()?.unwrap_or_default();
+    let [median, p99] = [0.5, 0.99].map(|share| quantile(latencies.iter().copied(), share));
     let period_over_slowest = 1e3 / rate / upload.max(compute).max(download);
 
     if args.json {
@@ -164,24 +173,24 @@ fn time_pipeline(args: &Args) -> Result<CommandOutcome> {
     Ok(CommandOutcome::Done)
 }
 
-fn measure(engine: &Engine, reel: &RenderedFrames, frames: u64) -> Result<SpeedMeasurement> {
+fn measure(engine: &Engine, rendered: &RenderedFrames, frames: u64) -> Result<SpeedMeasurement> {
     let folder = tempfile::tempdir().context("can't make a temporary folder")?;
     let mut contents = engine.plan.contents(&engine.device.to_string())?;
     contents.sinks.retain(|sink| !sink.takes_images());
     let mut output = RunOutput::create(folder.path(), &contents, &[], false)?;
     let (mut fed, mut written, mut detections) = (Stopwatch::new(), Stopwatch::new(), 0);
-    let played = reel.play(WARM_UP + frames).inspect(|arrival| fed.sees(arrival.origin.index));
+    let played = rendered.play(WARM_UP_FRAMES + frames).inspect(|frame| fed.record(frame.origin.index));
     let report = engine.run(played, |event| match event {
         EngineEvent::Frame(record) => {
             let index = record.origin.index;
-            detections += record.detections.as_ref().filter(|_| index >= WARM_UP).map_or(0, Vec::len);
-            output.frame(record).map(|_| written.sees(index))
+            detections += record.detections.as_ref().filter(|_| index >= WARM_UP_FRAMES).map_or(0, Vec::len);
+            output.frame(record).map(|_| written.record(index))
         }
         EngineEvent::Track(track) => output.track(&track),
         EngineEvent::Idle | EngineEvent::Snapshot(_) => Ok(()),
     })?;
     Ok(SpeedMeasurement {
-        // The queues between the two ends flatter whichever is the faster.
+        // The queues between the two ends make one of them look too fast, so the slower one counts.
         frames_per_second: frames as f64 / fed.seconds().max(written.seconds()),
         detections_per_frame: detections as f64 / frames as f64,
         timings: report.timings,
@@ -189,31 +198,35 @@ fn measure(engine: &Engine, reel: &RenderedFrames, frames: u64) -> Result<SpeedM
 }
 
 /// The milliseconds until the host has a frame's detections, when the frame has the engine to itself.
-fn delays(engine: &Engine, reel: &RenderedFrames, frames: u64) -> Result<Vec<f32>> {
+fn latencies(engine: &Engine, rendered: &RenderedFrames, frames: u64) -> Result<Vec<f32>> {
     struct ToTheEnd;
     impl RunControl for ToTheEnd {}
-    let mut feed =
-        LatencyFeed { frames: reel.play(WARM_UP + frames), fed: 0, since: None, delays: Vec::new() };
+    let mut feed = LatencyFeed {
+        frames: rendered.play(WARM_UP_FRAMES + frames),
+        fed: 0,
+        since: None,
+        latencies: Vec::new(),
+    };
     engine.drive(&mut feed, &ToTheEnd, StartPoint::default(), |_| Ok(()))?;
-    Ok(feed.delays)
+    Ok(feed.latencies)
 }
 
-/// Past the warm-up, it has a frame only for an engine that will wait: one that has handed on all its results.
+/// After the warm-up, it gives a frame only when the engine is willing to wait, which means that it is empty.
 struct LatencyFeed<I> {
     frames: I,
     fed: u64,
     /// When the frame that is being timed was fed.
     since: Option<Instant>,
-    delays: Vec<f32>,
+    latencies: Vec<f32>,
 }
 
 impl<I: Iterator<Item = FeedFrame>> Feed for LatencyFeed<I> {
-    fn next(&mut self, patience: Duration) -> Result<FeedPoll> {
-        let is_warm = self.fed >= WARM_UP;
-        if is_warm && patience.is_zero() {
+    fn next(&mut self, timeout: Duration) -> Result<FeedPoll> {
+        let is_warm = self.fed >= WARM_UP_FRAMES;
+        if is_warm && timeout.is_zero() {
             return Ok(FeedPoll::Idle);
         }
-        self.delays.extend(self.since.take().map(|since| 1e3 * since.elapsed().as_secs_f32()));
+        self.latencies.extend(self.since.take().map(|since| 1e3 * since.elapsed().as_secs_f32()));
         let Some(frame) = self.frames.next() else { return Ok(FeedPoll::End) };
         (self.fed, self.since) = (self.fed + 1, is_warm.then(Instant::now));
         Ok(FeedPoll::Frame(frame))

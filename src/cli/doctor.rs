@@ -5,8 +5,9 @@ use anyhow::{Result, ensure};
 use super::{CommandOutcome, DeviceArgs, print};
 use crate::backend::cuda::Gpu;
 use crate::backend::{Device, DeviceRequest};
+use crate::selftest;
 use crate::selftest::doctor::TestNight;
-use crate::selftest::{self, ToleranceCheck};
+use crate::stages::harness::ToleranceCheck;
 
 /// List the devices, and check that each finds simulated movers and that CUDA and CPU agree on every stage
 #[derive(clap::Args)]
@@ -31,24 +32,24 @@ pub fn run(args: &Args) -> Result<CommandOutcome> {
         ordinals.clone().into_iter().flatten().map(|ordinal| Device::open(DeviceRequest::Cuda(ordinal)));
     let gpus = gpus.collect::<Result<Vec<_>>>()?;
 
-    let (trials, mut failures) = (TestNight::all()?, 0);
+    let (nights, mut failures) = (TestNight::all()?, 0);
     for device in [&Device::Cpu].into_iter().chain(&gpus) {
         print(format_args!("\n{device}"))?;
         if let Device::Cuda(gpu) = device {
             let (free, total) = gpu.memory()?;
             print(format_args!("  {} of {} MiB free", free >> 20, total >> 20))?;
         }
-        for trial in &trials {
-            print(format_args!("  On {}:", trial.name))?;
-            failures += show(&trial.against_truth(device)?)?;
+        for night in &nights {
+            print(format_args!("  On {}:", night.name))?;
+            failures += show(&night.against_truth(device)?)?;
             if matches!(device, Device::Cuda(_)) {
-                failures += show(&trial.against_cpu(device)?)?;
+                failures += show(&night.against_cpu(device)?)?;
             }
         }
         if matches!(device, Device::Cuda(_)) {
             print("  On random frames:")?;
-            for entry in selftest::ALL {
-                failures += show(&(entry.compare)(device)?)?;
+            for test in selftest::all() {
+                failures += show(&(test.compare)(device)?)?;
             }
         }
     }

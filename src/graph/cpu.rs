@@ -12,11 +12,11 @@ use crate::backend::cpu::CpuArena;
 /// A round looks at every pending vertex, and is worth that if it follows this many arcs for each.
 const ARCS_PER_PENDING: f64 = 1.0;
 /// Pending vertices per unit of parallel work.
-const SHARE: usize = 1024;
+const CHUNK_VERTICES: usize = 1024;
 /// The most that the width changes from one round to the next.
-const MOST_WIDENING: f64 = 2.0;
-const MOST_NARROWING: f64 = 0.125;
-/// The first width, as a part of the gap between the two nearest vertices. It errs on the narrow
+const MAX_WIDTH_FACTOR: f64 = 2.0;
+const MIN_WIDTH_FACTOR: f64 = 0.125;
+/// The first width, as a fraction of the gap between the two nearest vertices. It errs on the narrow
 /// side, since hubs may lie just beyond them.
 const FIRST_WIDTH: f64 = 0.015625;
 
@@ -28,8 +28,8 @@ pub struct CpuPathSearch {
     is_pending: Vec<AtomicBool>,
 }
 
-/// What a share of a round leaves behind.
-struct RoundResult {
+/// What one chunk of the pending vertices leaves after a round.
+struct ChunkResult {
     pending: Vec<u32>,
     arcs: usize,
     nearest_left: f64,
@@ -42,7 +42,7 @@ impl CpuPathSearch {
         Ok(Self { distances: arena.zeros(vertices)?, is_pending: arena.zeros(vertices)? })
     }
 
-    /// From the last source; infinite where there is no path.
+    /// The distance from the last source; infinite where there is no path.
     #[inline(always)]
     pub fn distance(&self, vertex: u32) -> f64 {
         f64::from_bits(self.distances[vertex as usize].load(Relaxed))
@@ -56,25 +56,27 @@ impl CpuPathSearch {
         rayon::scope(|_| self.rounds(graph, source));
     }
 
-    /// Each settles the nearest pending vertex for good, so they end.
+    /// Each round settles the nearest pending vertex for good, so the loop ends.
     fn rounds(&self, graph: &impl Arcs, source: u32) {
         let (mut pending, mut nearest, mut width) = (vec![source], 0.0, 0.0);
         while !pending.is_empty() {
-            let shares: Vec<RoundResult> =
-                pending.par_chunks(SHARE).map(|share| self.advance(graph, share, nearest + width)).collect();
-            let least = |of: fn(&RoundResult) -> f64| shares.iter().map(of).fold(f64::INFINITY, f64::min);
-            let nearest_left = least(|share| share.nearest_left);
-            let arcs: usize = shares.iter().map(|share| share.arcs).sum();
+            let chunks: Vec<ChunkResult> = pending
+                .par_chunks(CHUNK_VERTICES)
+                .map(|chunk| self.relax(graph, chunk, nearest + width))
+                .collect();
+            let least = |of: fn(&ChunkResult) -> f64| chunks.iter().map(of).fold(f64::INFINITY, f64::min);
+            let nearest_left = least(|chunk| chunk.nearest_left);
+            let arcs: usize = chunks.iter().map(|chunk| chunk.arcs).sum();
             let wanted = ARCS_PER_PENDING * pending.len() as f64;
             width = next_width(width, wanted / arcs as f64, nearest_left - nearest);
-            nearest = nearest_left.min(least(|share| share.nearest_reached));
+            nearest = nearest_left.min(least(|chunk| chunk.nearest_reached));
             pending.clear();
-            shares.iter().for_each(|share| pending.extend_from_slice(&share.pending));
+            chunks.iter().for_each(|chunk| pending.extend_from_slice(&chunk.pending));
         }
     }
 
     /// Follows the arcs of those `vertices` that are no farther than `bound`.
-    fn advance(&self, graph: &impl Arcs, vertices: &[u32], bound: f64) -> RoundResult {
+    fn relax(&self, graph: &impl Arcs, vertices: &[u32], bound: f64) -> ChunkResult {
         let mut pending = Vec::with_capacity(2 * vertices.len());
         let (mut arcs, mut nearest_left, mut nearest_reached) = (0, f64::INFINITY, f64::INFINITY);
         for &vertex in vertices {
@@ -98,18 +100,18 @@ impl CpuPathSearch {
                 }
             });
         }
-        RoundResult { pending, arcs, nearest_left, nearest_reached }
+        ChunkResult { pending, arcs, nearest_left, nearest_reached }
     }
 }
 
 /// `gap` lies between the nearest vertex that the round took and the nearest that it left.
 fn next_width(width: f64, wanted_over_done: f64, gap: f64) -> f64 {
     if wanted_over_done < 1.0 {
-        width * wanted_over_done.max(MOST_NARROWING)
+        width * wanted_over_done.max(MIN_WIDTH_FACTOR)
     } else if gap.is_infinite() {
         width
     } else if width > 0.0 {
-        width * wanted_over_done.min(MOST_WIDENING)
+        width * wanted_over_done.min(MAX_WIDTH_FACTOR)
     } else {
         gap * FIRST_WIDTH
     }

@@ -8,27 +8,30 @@
 //! Rounded addition is monotonic, so every order of work ends in the same distances, bit for bit.
 
 pub mod cpu;
-pub mod cuda;
+pub mod rmat;
 
 use std::ops::Range;
 
-use anyhow::{Result, ensure};
+use anyhow::{Context, Result, ensure};
 
 use crate::backend::Device;
-use crate::backend::cpu::{CpuArena, free_memory};
-use crate::core::buffer::zeroed;
-pub use crate::core::edge::{Edge, MAX_ARCS, ensure_graph_fits as ensure_room};
+use crate::backend::cpu::CpuArena;
+use crate::backend::cuda::{CudaArena, DevicePointer, Gpu, GpuStreams, LaunchGrid, StreamMode};
+use crate::core::buffer::{free_memory, zeroed};
+use crate::core::edge::{Edge, MAX_ARCS, ensure_graph_fits};
+
+const SEARCH_THREADS: usize = 1024;
 
 /// What the CPU's search needs to know of a graph.
 pub trait Arcs: Sync {
     /// Calls `visit` with each vertex that an arc of `vertex` leads to, and its distance that way.
-    /// That must not be below `distance`; NaN is no way at all.
+    /// That must not be below `distance`; NaN means that there is no arc.
     fn follow(&self, vertex: u32, distance: f64, visit: impl FnMut(u32, f64));
 }
 
 /// A graph as compressed rows: the arcs of each vertex lie together.
 pub struct WeightedGraph {
-    /// By vertex, and then the number of arcs.
+    /// The index of each vertex's first arc, and then the number of arcs.
     first_arcs: Vec<u32>,
     heads: Vec<u32>,
     weights: Vec<f64>,
@@ -48,7 +51,7 @@ impl WeightedGraph {
             vertices.max(count) <= MAX_ARCS,
             "the graph has {vertices} vertices and {count} arcs, and the limit of each is {MAX_ARCS}"
         );
-        ensure_room(Self::bytes(vertices, count), free_memory(), "memory")?;
+        ensure_graph_fits(Self::bytes(vertices, count), free_memory(), "memory")?;
         let arcs = || edges.iter().flat_map(|edge| (0..ways).map(move |way| (edge, way)));
 
         // Each vertex's entry first marks the end of its arcs, and moves back as they are filled in.
@@ -95,7 +98,7 @@ pub enum PathSolver<'a> {
     /// On the CPU.
     Cpu(&'a WeightedGraph, cpu::CpuPathSearch),
     /// On a GPU, which holds a copy of the graph.
-    Cuda(Box<cuda::CudaPathSolver>),
+    Cuda(Box<CudaPathSolver>),
 }
 
 impl<'a> PathSolver<'a> {
@@ -105,7 +108,7 @@ impl<'a> PathSolver<'a> {
             Device::Cpu => {
                 Self::Cpu(graph, CpuArena::build(|arena| cpu::CpuPathSearch::new(graph.vertices(), arena))?)
             }
-            Device::Cuda(gpu) => Self::Cuda(Box::new(cuda::CudaPathSolver::new(graph, gpu)?)),
+            Device::Cuda(gpu) => Self::Cuda(Box::new(CudaPathSolver::new(graph, gpu)?)),
         })
     }
 
@@ -118,7 +121,7 @@ impl<'a> PathSolver<'a> {
         Ok(())
     }
 
-    /// Those of the last search, by vertex; infinite where there is no path.
+    /// The distances of the last search, by vertex; infinite where there is no path.
     pub fn distances(&self) -> Result<Vec<f64>> {
         match self {
             Self::Cpu(graph, search) => {
@@ -126,5 +129,89 @@ impl<'a> PathSolver<'a> {
             }
             Self::Cuda(solver) => solver.distances(),
         }
+    }
+}
+
+/// The memory of a search on a GPU. It is one launch, whose blocks meet at a barrier twice a round.
+/// Mirrors `CudaPathSearch` in `kernels/paths/search.cuh`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct CudaPathSearch {
+    distances: DevicePointer<f64>,
+    pending: DevicePointer<u32>,
+    taken: DevicePointer<[u64; 2]>,
+    tallies: DevicePointer<[u64; 4]>,
+    arrivals: DevicePointer<u32>,
+    vertices: u32,
+    source: u32,
+}
+
+impl CudaPathSearch {
+    /// What a kernel that searches must be launched with.
+    pub const GRID: LaunchGrid = LaunchGrid::resident(SEARCH_THREADS);
+
+    /// For graphs of this many vertices, of which `source` is one.
+    pub fn new(vertices: usize, source: u32, arena: &mut CudaArena) -> Result<Self> {
+        Ok(Self {
+            distances: arena.zeros(vertices)?,
+            pending: arena.zeros(vertices.div_ceil(32))?,
+            taken: arena.zeros(vertices)?,
+            tallies: arena.zeros(2)?,
+            arrivals: arena.zeros(1)?,
+            vertices: u32::try_from(vertices)?,
+            source,
+        })
+    }
+}
+
+/// Mirrors `WeightedGraph` in `kernels/paths/graph.cuh`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct CudaWeightedGraph {
+    first_arcs: DevicePointer<u32>,
+    heads: DevicePointer<u32>,
+    weights: DevicePointer<f64>,
+}
+
+/// A graph on a GPU, ready to be searched.
+pub struct CudaPathSolver {
+    // First, so that the device is idle before its memory is freed.
+    transfer: GpuStreams,
+    graph: CudaWeightedGraph,
+    search: CudaPathSearch,
+    _arena: CudaArena,
+}
+
+impl CudaPathSolver {
+    fn new(graph: &WeightedGraph, gpu: &Gpu) -> Result<Self> {
+        ensure_graph_fits(
+            WeightedGraph::bytes(graph.vertices(), graph.arcs()),
+            gpu.memory()?.0,
+            &format!("memory on {gpu}"),
+        )
+        .context("try --device cpu")?;
+        let (arena, (graph, search)) = CudaArena::build(gpu, |arena| {
+            let copy = CudaWeightedGraph {
+                first_arcs: arena.copy(&graph.first_arcs)?,
+                heads: arena.copy(&graph.heads)?,
+                weights: arena.copy(&graph.weights)?,
+            };
+            Ok((copy, CudaPathSearch::new(graph.vertices(), 0, arena)?))
+        })?;
+        Ok(Self { transfer: GpuStreams::new(gpu, StreamMode::Single)?, graph, search, _arena: arena })
+    }
+
+    fn search(&mut self, source: u32) -> Result<()> {
+        let search = CudaPathSearch { source, ..self.search };
+        // SAFETY: both structs mirror the kernel's, and `WeightedGraph::new` keeps every arc within the graph.
+        self.transfer
+            .run(|gpu| unsafe { gpu.launch("paths_in_graph", CudaPathSearch::GRID, self.graph, search) })
+    }
+
+    fn distances(&self) -> Result<Vec<f64>> {
+        let mut distances = zeroed(self.search.vertices as usize)?;
+        // SAFETY: both have one value per vertex.
+        unsafe { self.transfer.read(self.search.distances, &mut distances) }?;
+        Ok(distances)
     }
 }

@@ -1,7 +1,7 @@
-//! Holds a device to the truth of simulated nights, and to the CPU, stage by stage.
+//! Compares a device's search with the truth of simulated nights, and with the CPU's, stage by stage.
 //!
-//! The nights have an odd size, drift, a knock, weather, hot pixels, cosmic rays and blank pixels, so
-//! that edges, halts and the ring's wrap-around are all on the way. One also turns, and has streaks.
+//! The nights have an odd size, drift, a jump in the pointing, weather, hot pixels, cosmic rays and blank pixels.
+//! So they exercise edges, halts and the history's wrap-around. One also rotates, and has streaks.
 
 use anyhow::Result;
 
@@ -9,18 +9,18 @@ use crate::backend::Device;
 use crate::core::frame::{Detection, FrameRecord, Shape, Track};
 use crate::engine::{Engine, EngineEvent};
 use crate::pipeline::Plan;
-use crate::selftest::ToleranceCheck;
 use crate::simulate::{RenderedFrames, Scene, ScenePreset, SimulatedNight, score};
 use crate::stages::Config;
+use crate::stages::harness::ToleranceCheck;
 use crate::stages::search::{calibrate, detect, shift, track, whiten};
 
 const FRAMES: u64 = 48;
 /// How far the back ends' pixels may differ, in sigma RMS.
-const ROUNDING: f64 = 0.02;
+const PIXEL_TOLERANCE: f64 = 0.02;
 
-/// A simulated night.
+/// A simulated night that `doctor` searches.
 pub struct TestNight {
-    /// What sets it apart.
+    /// What the report calls it.
     pub name: &'static str,
     night: SimulatedNight,
 }
@@ -31,7 +31,6 @@ struct TestNightResults {
 }
 
 impl TestNight {
-    /// Lays out the nights.
     pub fn all() -> Result<[Self; 2]> {
         let shape = Shape { width: 333, height: 251 };
         let drifting =
@@ -52,7 +51,7 @@ impl TestNight {
 
     /// Runs the whole search, and compares it with what was simulated.
     pub fn against_truth(&self, device: &Device) -> Result<Vec<ToleranceCheck>> {
-        let TestNightResults { records, tracks } = self.run(device, search())?;
+        let TestNightResults { records, tracks } = self.run(device, search_stages())?;
         let errors = records.iter().flat_map(|record| {
             let truth = self.night.shift(record.origin.index);
             record.pose.map_or([f64::NAN; 2], |pose| [pose.dx - truth.dx, pose.dy - truth.dy])
@@ -72,48 +71,48 @@ impl TestNight {
         };
         let shift = || Config::Shift(shift::Config::default());
 
-        let (ours, theirs) = both(vec![shift()])?;
+        let (found, expected) = both(vec![shift()])?;
         let poses =
-            ours.records.iter().zip(&theirs.records).flat_map(|pair| match (pair.0.pose, pair.1.pose) {
-                (Some(ours), Some(theirs)) => [ours.dx - theirs.dx, ours.dy - theirs.dy],
+            found.records.iter().zip(&expected.records).flat_map(|pair| match (pair.0.pose, pair.1.pose) {
+                (Some(found), Some(expected)) => [found.dx - expected.dx, found.dy - expected.dy],
                 _ => [f64::NAN; 2],
             });
         let mut checks = vec![ToleranceCheck::new("shift", "from the CPU, px RMS", rms(poses), 0.001)];
-        checks.extend(compare_images("shift", &ours, &theirs, ROUNDING));
+        checks.extend(compare_images("shift", &found, &expected, PIXEL_TOLERANCE));
 
         let mut calibrate = calibrate::Config::default();
         (calibrate.crop, calibrate.bin) = (Some([7, 5, 301, 231]), 2);
-        let (ours, theirs) = both(vec![Config::Calibrate(calibrate)])?;
-        checks.extend(compare_images("calibrate", &ours, &theirs, ROUNDING));
+        let (found, expected) = both(vec![Config::Calibrate(calibrate)])?;
+        checks.extend(compare_images("calibrate", &found, &expected, PIXEL_TOLERANCE));
 
         use whiten::TemplateMethod::{Matched, Median, Polynomial, Regression};
         for method in [Matched, Polynomial, Regression, Median] {
             let whiten = Config::Whiten(whiten::Config { method, history: 13, ..Default::default() });
-            let (ours, theirs) = both(vec![shift(), whiten])?;
-            // Its weights are large and of either sign, and magnify what resampling a turning field rounds.
-            let limit = if method == Polynomial { 4.0 * ROUNDING } else { ROUNDING };
+            let (found, expected) = both(vec![shift(), whiten])?;
+            // The polynomial's weights are large, and magnify the rounding in the resampling of a rotating field.
+            let limit = if method == Polynomial { 4.0 * PIXEL_TOLERANCE } else { PIXEL_TOLERANCE };
             checks.extend(compare_images(
                 &format!("whiten {method:?}").to_lowercase(),
-                &ours,
-                &theirs,
+                &found,
+                &expected,
                 limit,
             ));
         }
 
-        let (ours, theirs) = both(search())?;
+        let (found, expected) = both(search_stages())?;
         let points = |results: &TestNightResults| {
             results.tracks.iter().map(|track| track.points.len()).sum::<usize>() as f64
         };
         checks.push(ToleranceCheck::new(
             "detect",
             "detections unlike the CPU's, share",
-            unmatched_share(&ours, &theirs),
+            unmatched_share(&found, &expected),
             0.02,
         ));
         checks.push(ToleranceCheck::new(
             "track",
             "points more or fewer, share",
-            (points(&ours) / points(&theirs) - 1.0).abs(),
+            (points(&found) / points(&expected) - 1.0).abs(),
             0.02,
         ));
         Ok(checks)
@@ -121,9 +120,9 @@ impl TestNight {
 
     fn run(&self, device: &Device, stages: Vec<Config>) -> Result<TestNightResults> {
         let plan = Plan::from_stages(stages);
-        let reel = RenderedFrames::render_with_blanks(&self.night, &device.pool())?;
+        let frames = RenderedFrames::render_with_blanks(&self.night, &device.pool())?;
         let mut results = TestNightResults { records: Vec::new(), tracks: Vec::new() };
-        Engine { images: true, ..Engine::new(&plan, device) }.run(reel.play(FRAMES), |event| {
+        Engine { images: true, ..Engine::new(&plan, device) }.run(frames.play(FRAMES), |event| {
             match event {
                 EngineEvent::Frame(record) => results.records.push(record),
                 EngineEvent::Track(track) => results.tracks.push(track),
@@ -135,7 +134,7 @@ impl TestNight {
     }
 }
 
-fn search() -> Vec<Config> {
+fn search_stages() -> Vec<Config> {
     vec![
         Config::Shift(shift::Config::default()),
         Config::Whiten(whiten::Config::default()),
@@ -152,43 +151,44 @@ fn rms(errors: impl Iterator<Item = f64>) -> f64 {
 
 fn compare_images(
     stage: &str,
-    ours: &TestNightResults,
-    theirs: &TestNightResults,
+    found: &TestNightResults,
+    expected: &TestNightResults,
     limit: f64,
 ) -> [ToleranceCheck; 2] {
-    let (mut pixels, mut unlike, mut errors) = (0.0, 0.0, Vec::new());
-    for (ours, theirs) in ours.records.iter().zip(&theirs.records) {
+    let (mut pixels, mut mismatched, mut errors) = (0.0, 0.0, Vec::new());
+    for (found, expected) in found.records.iter().zip(&expected.records) {
         // Without `shift`, the noise is unknown, and more than one input unit.
-        let noise = theirs.conditions.map_or(1.0, |conditions| conditions.noise);
-        let (Some(our_image), Some(their_image)) = (&ours.image, &theirs.image) else {
+        let noise = expected.conditions.map_or(1.0, |conditions| conditions.noise);
+        let (Some(image), Some(expected_image)) = (&found.image, &expected.image) else {
             errors.push(f64::NAN);
             continue;
         };
-        for (our_pixel, their_pixel) in our_image.pixels().iter().zip(their_image.pixels()) {
+        for (pixel, expected_pixel) in image.pixels().iter().zip(expected_image.pixels()) {
             pixels += 1.0;
-            match (our_pixel.is_nan(), their_pixel.is_nan()) {
-                (false, false) => errors.push(f64::from((our_pixel - their_pixel) / noise)),
-                (ours, theirs) => unlike += f64::from(ours != theirs),
+            match (pixel.is_nan(), expected_pixel.is_nan()) {
+                (false, false) => errors.push(f64::from((pixel - expected_pixel) / noise)),
+                (found, expected) => mismatched += f64::from(found != expected),
             }
         }
     }
     [
         ToleranceCheck::new(stage, "pixels from the CPU's, sigma RMS", rms(errors.into_iter()), limit),
-        ToleranceCheck::new(stage, "pixels blank on one side only, share", unlike / pixels, 0.0001),
+        ToleranceCheck::new(stage, "pixels blank on one side only, share", mismatched / pixels, 0.0001),
     ]
 }
 
-/// The share of either side's detections that the other lacks, in place, significance or flux.
-fn unmatched_share(ours: &TestNightResults, theirs: &TestNightResults) -> f64 {
+/// The share of either side's detections that the other lacks, in position, significance or flux.
+fn unmatched_share(found: &TestNightResults, expected: &TestNightResults) -> f64 {
     let alike = |a: &Detection, b: &Detection| {
         (a.x - b.x).hypot(a.y - b.y) < 0.05
             && (a.snr / b.snr - 1.0).abs() < 0.02
             && (a.flux / b.flux - 1.0).abs() < 0.02
     };
     let (mut all, mut unmatched) = (0, 0);
-    for (ours, theirs) in ours.records.iter().zip(&theirs.records) {
-        let [ours, theirs] = [ours, theirs].map(|record| record.detections.as_deref().unwrap_or_default());
-        for (one, other) in [(ours, theirs), (theirs, ours)] {
+    for (found, expected) in found.records.iter().zip(&expected.records) {
+        let [found, expected] =
+            [found, expected].map(|record| record.detections.as_deref().unwrap_or_default());
+        for (one, other) in [(found, expected), (expected, found)] {
             all += one.len();
             unmatched += one.iter().filter(|a| !other.iter().any(|b| alike(a, b))).count();
         }

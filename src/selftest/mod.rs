@@ -1,64 +1,125 @@
-//! What a stage that works on its own is put through, in one file each: its comparison for `doctor`,
-//! its timing for `bench`, and its tests against f64.
+//! Runs the stages' self-tests through the engine, for `doctor`, `bench` and the unit tests.
 
-mod add;
-mod case;
-mod check;
-mod diffuse;
 pub mod doctor;
-mod inject;
-#[cfg(test)]
-mod line;
-mod matmul;
-mod noise;
-mod paths;
-mod similar;
-mod stack;
-#[cfg(test)]
-pub mod testing;
 
-use anyhow::Result;
-use serde::Serialize;
+use std::sync::Arc;
 
-pub use self::case::TestCase;
-pub use self::check::ToleranceCheck;
+use anyhow::{Context, Result};
+
 use crate::backend::Device;
-use crate::core::frame::Shape;
+use crate::core::frame::{FrameOrigin, FrameRecord, RawImage, SampleEncoding, SampleType, Shape};
+use crate::engine::{Engine, EngineEvent};
+use crate::pipeline::Plan;
+use crate::sources::{Bookmark, FeedFrame};
+use crate::stages::harness::{SelfTest, TestCase, TestDevice, TestStage};
+use crate::stages::{Config, SELF_TESTS};
 
-/// In the order that `doctor` runs them.
-pub const ALL: &[SelfTest] = &[
-    add::ENTRY,
-    noise::ENTRY,
-    inject::ENTRY,
-    diffuse::ENTRY,
-    matmul::ENTRY,
-    similar::ENTRY,
-    paths::ENTRY,
-    stack::ENTRY,
-];
+/// Timed runs, after one that warms up. Work that takes over a second gets one.
+const TIMED_RUNS: usize = 7;
 
-/// The trials of one stage.
-pub struct SelfTest {
-    /// The stage's type.
-    pub name: &'static str,
-    /// Holds a GPU to the CPU, in a second or less.
-    pub compare: fn(&Device) -> Result<Vec<ToleranceCheck>>,
-    /// Times the stage alone: at the size that is asked for, or else at its usual ones.
-    pub time: fn(&Device, Option<Shape>) -> Result<Vec<SpeedFigure>>,
+/// Every self-test, in the order that `doctor` runs them. The two simplest stages go first, since a failure
+/// there points at the device.
+pub fn all() -> Vec<SelfTest> {
+    let mut tests = SELF_TESTS.to_vec();
+    tests.sort_by_key(|test| !["add", "noise"].contains(&test.name));
+    tests
 }
 
-/// One measured speed.
-#[derive(Serialize)]
-pub struct SpeedFigure {
-    /// What was timed, with no spaces: `noise.normal.10000x10000`.
-    pub name: String,
-    /// The median of several runs.
-    pub value: f64,
-    /// Such as `ms` or `GB/s`.
-    pub unit: &'static str,
+impl TestDevice for Device {
+    fn device(&self) -> &Device {
+        self
+    }
+
+    fn run(&self, case: &TestCase) -> Result<Vec<FrameRecord>> {
+        let (plan, mut records) = (plan(case)?, Vec::new());
+        plan.layouts(case.shape)?;
+        let frames = (0..).zip(&case.frames).map(|(index, pixels)| FeedFrame {
+            origin: FrameOrigin { index, ..FrameOrigin::default() },
+            image: raw_image(case.shape, pixels, self),
+            bookmark: Bookmark::default(),
+        });
+        Engine { images: true, ..Engine::new(&plan, self) }.run(frames, |event| {
+            if let EngineEvent::Frame(record) = event {
+                records.push(record);
+            }
+            Ok(())
+        })?;
+        Ok(records)
+    }
+
+    fn run_on_cpu(&self, case: &TestCase) -> Result<Vec<FrameRecord>> {
+        Self::Cpu.run(case)
+    }
+
+    fn seconds(&self, case: &TestCase) -> Result<f64> {
+        let (plan, pixels) = (plan(case)?, case.frames.first().context("there is no frame to time")?);
+        let mut timer = Engine::new(&plan, self).timer(&raw_image(case.shape, pixels, self)?)?;
+        let runs = if timer()? > 1.0 { 1 } else { TIMED_RUNS };
+        let mut times = (0..runs).map(|_| timer()).collect::<Result<Vec<_>>>()?;
+        times.sort_by(f64::total_cmp);
+        Ok(times[runs / 2])
+    }
 }
 
-/// The size at which a stage that visits each pixel once is timed: far more than any cache holds.
-const LARGE: Shape = Shape { width: 10_000, height: 10_000 };
-/// A size that is no multiple of any tile or group.
-const ODD: Shape = Shape { width: 203, height: 157 };
+fn plan(case: &TestCase) -> Result<Plan> {
+    let config = |stage: &TestStage| match stage {
+        TestStage::Op(op) => Config::from_op(&**op).context("the op is not registered"),
+        #[cfg(test)]
+        TestStage::Toml(options) => Ok(options.parse::<toml::Value>()?.try_into()?),
+    };
+    Ok(Plan::from_stages(case.stages.iter().map(config).collect::<Result<_>>()?))
+}
+
+fn raw_image(shape: Shape, pixels: &[f32], device: &Device) -> Result<Arc<RawImage>> {
+    let mut bytes = device.pool().take(size_of_val(pixels))?;
+    bytes.copy_from_slice(bytemuck::cast_slice(pixels));
+    Ok(Arc::new(RawImage { shape, encoding: SampleEncoding::plain(SampleType::F32), bytes }))
+}
+
+/// Ops that alter the frame, before and after a search.
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::simulate::{Scene, ScenePreset, SimulatedNight};
+    use crate::stages::common::operand::ImageOperand;
+    use crate::stages::harness::testing::{on_both_back_ends, stage};
+    use crate::stages::harness::{ODD_SHAPE, max_error, pixels};
+    use crate::stages::ops::add;
+
+    on_both_back_ends!(a_stage_after_the_search_leaves_it_alone, noise_is_the_same_on_every_pass);
+
+    /// A search with `extra` at `index` among its stages. A jump in the pointing makes the executor halt.
+    fn search(index: usize, extra: &[TestStage]) -> TestCase {
+        let night = SimulatedNight::new(&Scene {
+            shape: ODD_SHAPE,
+            frames: 24,
+            movers: 3,
+            snr: 20.0,
+            ..ScenePreset::All.into()
+        })
+        .unwrap();
+        let frames = (0..24).map(|frame| night.render(frame).into_iter().map(f32::from).collect()).collect();
+        let mut stages =
+            Vec::from(["shift", "whiten", "detect"].map(|name| stage(&format!("type = '{name}'"))));
+        stages.splice(index..index, extra.iter().cloned());
+        TestCase { stages, shape: ODD_SHAPE, frames }
+    }
+
+    fn a_stage_after_the_search_leaves_it_alone(device: &dyn TestDevice) {
+        let plain = device.run(&search(0, &[])).unwrap();
+        let with = Some(ImageOperand::new(ODD_SHAPE, vec![-400.0; ODD_SHAPE.pixels()]));
+        let altered = device.run(&search(3, &[add::Config { with, scale: -2.5 }.into()])).unwrap();
+        assert!(plain.iter().zip(&altered).all(|(plain, altered)| plain.detections == altered.detections));
+        let expected: Vec<f64> = pixels(&plain).iter().map(|pixel| pixel + 1000.0).collect();
+        assert!(max_error(&pixels(&altered), &expected) < 1e-6);
+    }
+
+    fn noise_is_the_same_on_every_pass(device: &dyn TestDevice) {
+        let noise = [stage("type = 'noise', sigma = 20")];
+        let noisy = device.run(&TestCase { stages: noise.to_vec(), ..search(0, &[]) }).unwrap();
+        let frames =
+            noisy.iter().flat_map(|record| &record.image).map(|image| image.pixels().to_vec()).collect();
+        let beforehand = device.run(&TestCase { frames, ..search(0, &[]) }).unwrap();
+        assert_eq!(max_error(&pixels(&device.run(&search(0, &noise)).unwrap()), &pixels(&beforehand)), 0.0);
+    }
+}

@@ -8,7 +8,6 @@ mod mover;
 mod night;
 mod picture;
 mod reel;
-mod rmat;
 mod scene;
 mod score;
 #[cfg(test)]
@@ -20,6 +19,5 @@ pub use self::mover::SimulatedMover;
 pub use self::night::SimulatedNight;
 pub use self::picture::BeforeAndAfterPicture;
 pub use self::reel::RenderedFrames;
-pub use self::rmat::rmat;
 pub use self::scene::{Scene, ScenePreset};
 pub use self::score::{TruthScore, score};

@@ -1,8 +1,11 @@
 //! The stages, one folder each, and their registry. Stages never import each other.
 
 pub mod common;
+pub mod harness;
 pub mod op;
 pub mod search;
+
+use std::any::Any;
 
 use anyhow::Result;
 use schemars::JsonSchema;
@@ -15,11 +18,13 @@ use crate::core::layout::ImageLayout;
 use crate::core::table::{StageOutput, StageTable};
 use crate::sources;
 use common::{CpuStage, CudaStage, ImageAccess};
+use harness::SelfTest;
 use op::{Op, OpTable};
 use search::{SearchStage, calibrate, detect, shift, stack, track, whiten};
 
 /// Declares all that has a case for each op. A line is `Variant(module)`, or `Variant(module, Table)` for an
-/// op that writes a table. The module has a `Config` that implements [`Op`].
+/// op that writes a table. The module has a `Config` that implements [`Op`], and a `selftest` module with the
+/// functions of a [`SelfTest`].
 macro_rules! register_ops {
     ($($variant:ident($module:ident $(, $table:ident)?),)*) => {
         /// The stages that may stand anywhere in a pipeline, and more than once.
@@ -61,6 +66,12 @@ macro_rules! register_ops {
                 }
             }
 
+            /// The stage that has these options, if the op is registered.
+            pub fn from_op(op: &dyn Op) -> Option<Self> {
+                let op: &dyn Any = op;
+                None$(.or_else(|| op.downcast_ref().cloned().map(Self::$variant)))*
+            }
+
             /// Reads the files that it names, as `source` reads the frames.
             pub fn load(&mut self, source: &sources::Config) -> Result<()> {
                 match self {
@@ -78,6 +89,16 @@ macro_rules! register_ops {
                 }
             }
         }
+
+        /// The self-test of each op, and that of the sums of `stack`.
+        pub const SELF_TESTS: &[SelfTest] = &[
+            $(SelfTest {
+                name: stringify!($module),
+                compare: ops::$module::selftest::compare,
+                time: ops::$module::selftest::time,
+            },)*
+            SelfTest { name: "stack", compare: stack::selftest::compare, time: stack::selftest::time },
+        ];
 
         /// Every table that an op may write.
         pub const TABLES: &[StageTable] = &[$($(ops::$module::$table::TABLE,)?)*];
@@ -230,7 +251,11 @@ impl Config {
             Self::Detect(config) => Box::new(detect::Cuda::new(config, layout.shape, arena)?),
             Self::Stack(config) => Box::new(stack::Cuda::new(config, layout.shape, arena)?),
             _ => {
-                return if let StageKind::Op(op) = self.kind() { op.on_cuda(layout, arena) } else { Ok(None) };
+                return if let StageKind::Op(op) = self.kind() {
+                    op.on_cuda(layout, arena)
+                } else {
+                    Ok(None)
+                };
             }
         }))
     }

@@ -17,8 +17,8 @@ use crate::core::frame::{
 use crate::engine::{Engine, EngineEvent};
 use crate::formats::fits::write_f32;
 use crate::pipeline::Plan;
-use crate::selftest::testing::on_both_back_ends;
 use crate::sources::{Bookmark, FeedFrame};
+use crate::stages::harness::testing::on_both_back_ends;
 
 const SHAPE: Shape = Shape { width: 203, height: 157 };
 const NOISE: f64 = 10.0;

@@ -1,5 +1,7 @@
 //! `add`: `frame + scale * with`. A pixel that is blank in either is blank.
 
+pub mod selftest;
+
 use anyhow::{Result, ensure};
 use multiversion::multiversion;
 use rayon::prelude::*;

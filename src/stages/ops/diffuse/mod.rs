@@ -3,6 +3,8 @@
 //! No heat flows to or from a blank. So a reflecting boundary is a ring of blanks around the frame, and
 //! a fixed one is a ring of values that never change.
 
+pub mod selftest;
+
 use std::mem;
 
 use anyhow::{Result, ensure};

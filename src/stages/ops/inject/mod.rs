@@ -5,6 +5,7 @@
 //! significance on the sky. The [`InjectionTable`] lists their true positions, and matches tracks to them.
 
 mod mover;
+pub mod selftest;
 mod table;
 
 use anyhow::Result;
@@ -85,7 +86,7 @@ impl Op for Config {
 
     fn on_cpu(&self, layout: &ImageLayout, arena: &mut CpuArena) -> Result<Option<Box<dyn CpuStage>>> {
         Ok(Some(Box::new(Cpu {
-            params: InjectionParams::new(self, layout),
+            params: self.params(layout),
             movers: arena.zeros(self.count as usize)?,
             positions: arena.zeros(self.count as usize)?,
             sky: (!layout.placed).then(|| CpuMesh::new(layout.shape, arena)).transpose()?,
@@ -94,13 +95,26 @@ impl Op for Config {
 
     fn on_cuda(&self, layout: &ImageLayout, arena: &mut CudaArena) -> Result<Option<Box<dyn CudaStage>>> {
         let arguments = InjectArgs {
-            params: InjectionParams::new(self, layout),
+            params: self.params(layout),
             movers: arena.persistent(self.count as usize)?,
             positions: arena.zeros(self.count as usize * MoverPosition::WORDS)?,
             count: self.count,
         };
         let sky = (!layout.placed).then(|| CudaMesh::new(layout.shape, arena)).transpose()?;
         Ok(Some(Box::new(Cuda { arguments, sky })))
+    }
+}
+
+impl Config {
+    fn params(&self, layout: &ImageLayout) -> InjectionParams {
+        let bin = layout.bin as f64;
+        InjectionParams {
+            seed: self.seed,
+            speeds: [self.min_speed / bin, self.max_speed / bin],
+            life: self.life.into(),
+            snr: self.snr as f32,
+            star_sigma: if layout.placed { 0.0 } else { (self.star_sigma / bin).max(0.5) as f32 },
+        }
     }
 }
 

@@ -6,9 +6,7 @@ use std::f64::consts::TAU;
 
 use bytemuck::{Pod, Zeroable};
 
-use super::Config;
 use crate::core::frame::Shape;
-use crate::core::layout::ImageLayout;
 use crate::stages::common::distortion::{Distortion, WarpDirection};
 use crate::stages::common::random::{philox, unit};
 use crate::stages::common::state::{FrameParams, FrameState};
@@ -24,26 +22,15 @@ pub const INJECT_STREAM: u32 = 3;
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct InjectionParams {
-    seed: u64,
-    speeds: [f64; 2],
-    life: f64,
-    snr: f32,
+    pub seed: u64,
+    pub speeds: [f64; 2],
+    pub life: f64,
+    pub snr: f32,
     /// The PSF's sigma, or 0 after `shift`, which has measured it.
-    star_sigma: f32,
+    pub star_sigma: f32,
 }
 
 impl InjectionParams {
-    pub fn new(config: &Config, layout: &ImageLayout) -> Self {
-        let bin = layout.bin as f64;
-        Self {
-            seed: config.seed,
-            speeds: [config.min_speed / bin, config.max_speed / bin],
-            life: config.life.into(),
-            snr: config.snr as f32,
-            star_sigma: if layout.placed { 0.0 } else { (config.star_sigma / bin).max(0.5) as f32 },
-        }
-    }
-
     /// Without `shift` before the stage, the stars are taken to hold still.
     pub fn geometry(
         &self,

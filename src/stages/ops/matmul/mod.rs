@@ -4,6 +4,7 @@
 
 mod cpu;
 mod factor;
+pub mod selftest;
 
 use anyhow::{Result, ensure};
 use schemars::JsonSchema;

@@ -2,6 +2,8 @@
 //!
 //! So a frame gets the same noise however often it passes, on any device and any number of threads.
 
+pub mod selftest;
+
 use std::f32::consts::{FRAC_1_SQRT_2, LN_2, PI};
 use std::f64::consts::TAU;
 

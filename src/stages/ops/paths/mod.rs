@@ -7,6 +7,7 @@
 //! comes each of those pixels with its distance, from the end back to the start.
 
 mod grid;
+pub mod selftest;
 
 use std::mem;
 
@@ -18,13 +19,13 @@ use tracing::warn;
 
 use crate::backend::cpu::{self, CpuArena};
 use crate::backend::cuda::{CudaArena, DevicePointer, Launcher};
+use crate::core::edge::MAX_ARCS;
 use crate::core::frame::FrameRecord;
 use crate::core::layout::ImageLayout;
 use crate::core::table::NumberFormat::{Fixed, Measure, Whole};
 use crate::core::table::{StageOutput, StageTable};
-use crate::graph;
+use crate::graph::CudaPathSearch;
 use crate::graph::cpu::CpuPathSearch;
-use crate::graph::cuda::CudaPathSearch;
 use crate::stages::common::workspace::{CpuFrame, CudaFrame};
 use crate::stages::common::{CpuStage, CudaStage, Pass};
 use crate::stages::op::{Op, OpTable};
@@ -96,10 +97,10 @@ impl Op for Config {
 impl Config {
     fn query(&self, layout: &ImageLayout) -> Result<PathQuery> {
         ensure!(
-            grid::NEIGHBOURS * layout.shape.pixels() <= graph::MAX_ARCS,
+            grid::NEIGHBOURS * layout.shape.pixels() <= MAX_ARCS,
             "{} is more than the {} pixels that it can search; crop or bin the frames",
             layout.shape,
-            graph::MAX_ARCS / grid::NEIGHBOURS
+            MAX_ARCS / grid::NEIGHBOURS
         );
         let from = self.from.map_or(Ok(0), |position| pixel_at("from", position, layout))?;
         let to = self.to.map_or(Ok(NO_PIXEL), |position| pixel_at("to", position, layout))?;

@@ -6,6 +6,7 @@
 
 mod ranking;
 mod rows;
+pub mod selftest;
 mod thumbnail;
 mod vectors;
 

@@ -11,6 +11,7 @@ mod cuda;
 mod exposure;
 mod follow;
 mod judge;
+pub mod selftest;
 mod shelving;
 mod stacker;
 mod stock;

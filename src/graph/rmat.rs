@@ -6,23 +6,22 @@ use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 use rayon::prelude::*;
 
-use crate::backend::cpu::free_memory;
-use crate::core::buffer::zeroed;
-use crate::graph::{Edge, ensure_room};
+use crate::core::buffer::{free_memory, zeroed};
+use crate::core::edge::{Edge, ensure_graph_fits};
 
 /// The chances of the matrix's quadrants, 0.57, 0.19, 0.19 and 0.05, added up: those of Graph 500.
 const QUADRANTS: [f32; 3] = [0.57, 0.76, 0.95];
 const EDGES_PER_VERTEX: usize = 16;
 /// Edges that come from one stream of random numbers.
-const BATCH: usize = 1 << 14;
+const EDGES_PER_STREAM: usize = 1 << 14;
 
 /// The edges among `2^scale` vertices, which are numbered at random. Weights are uniform from 0 to 1.
 pub fn rmat(scale: u32, seed: u64) -> Result<Vec<Edge>> {
-    ensure_room((EDGES_PER_VERTEX * size_of::<Edge>()) << scale, free_memory(), "memory")?;
+    ensure_graph_fits((EDGES_PER_VERTEX * size_of::<Edge>()) << scale, free_memory(), "memory")?;
     let mut edges = zeroed::<Edge>(EDGES_PER_VERTEX << scale)?;
-    let mut names: Vec<u32> = (0..1 << scale).collect();
-    names.shuffle(&mut Pcg64::seed_from_u64(seed));
-    edges.par_chunks_mut(BATCH).enumerate().for_each(|(batch, edges)| {
+    let mut labels: Vec<u32> = (0..1 << scale).collect();
+    labels.shuffle(&mut Pcg64::seed_from_u64(seed));
+    edges.par_chunks_mut(EDGES_PER_STREAM).enumerate().for_each(|(batch, edges)| {
         let mut random = Pcg64::seed_from_u64(seed ^ (batch as u64 + 1) << 32);
         edges.fill_with(|| {
             let ends = (0..scale).fold([0, 0], |[row, column], _| {
@@ -30,7 +29,7 @@ pub fn rmat(scale: u32, seed: u64) -> Result<Vec<Edge>> {
                 let quadrant = QUADRANTS.iter().filter(|&&chance| draw >= chance).count();
                 [2 * row + quadrant / 2, 2 * column + quadrant % 2]
             });
-            Edge { ends: ends.map(|end| names[end]), weight: random.random() }
+            Edge { ends: ends.map(|end| labels[end]), weight: random.random() }
         });
     });
     Ok(edges)

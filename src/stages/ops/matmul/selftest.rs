@@ -1,22 +1,20 @@
-//! The trials of `matmul`.
+//! The self-test and benchmark of `matmul`, and its tests against a reference in `f64`.
 
 use anyhow::{Result, ensure};
 
-use super::{ODD, SelfTest, SpeedFigure, TestCase, ToleranceCheck};
-use crate::backend::Device;
+use super::Config;
 use crate::core::frame::{MAX_PIXELS, Shape};
-use crate::stages::Config;
 use crate::stages::common::operand::ImageOperand;
-use crate::stages::ops::matmul;
+use crate::stages::harness::{
+    ODD_SHAPE, SpeedFigure, TestCase, TestDevice, ToleranceCheck, random_pixels, random_with_blanks,
+};
 
-pub const ENTRY: SelfTest = SelfTest { name: "matmul", compare, time };
-
-const USUAL: Shape = Shape { width: 4096, height: 4096 };
+const BENCH_SHAPE: Shape = Shape { width: 4096, height: 4096 };
 
 /// Weights from -1 to 1 within `reach` of the diagonal, and 0 beyond it.
 fn banded(height: usize, width: usize, reach: usize) -> Result<ImageOperand> {
     let shape = Shape { width, height };
-    let mut weights = TestCase::random(shape, 3)?;
+    let mut weights = random_pixels(shape, 3)?;
     for (index, weight) in weights.iter_mut().enumerate() {
         let is_near = (index % width).abs_diff(index / width * width / height) <= reach;
         *weight = if is_near { 2.0 * *weight - 1.0 } else { 0.0 };
@@ -25,23 +23,26 @@ fn banded(height: usize, width: usize, reach: usize) -> Result<ImageOperand> {
 }
 
 fn stage(left: Option<ImageOperand>, right: Option<ImageOperand>) -> Config {
-    Config::Matmul(matmul::Config { left, right })
+    Config { left, right }
 }
 
-fn compare(device: &Device) -> Result<Vec<ToleranceCheck>> {
+pub fn compare(device: &dyn TestDevice) -> Result<Vec<ToleranceCheck>> {
     let both = |reach| {
-        anyhow::Ok(stage(Some(banded(141, ODD.height, reach)?), Some(banded(ODD.width, 263, reach)?)))
+        anyhow::Ok(stage(
+            Some(banded(141, ODD_SHAPE.height, reach)?),
+            Some(banded(ODD_SHAPE.width, 263, reach)?),
+        ))
     };
-    let dense = TestCase::new(both(usize::MAX)?, ODD, TestCase::random(ODD, 1)?);
-    let banded = TestCase::new(both(5)?, ODD, TestCase::random_with_blanks(ODD, 1)?);
+    let dense = TestCase::new(both(usize::MAX)?, ODD_SHAPE, random_pixels(ODD_SHAPE, 1)?);
+    let banded = TestCase::new(both(5)?, ODD_SHAPE, random_with_blanks(ODD_SHAPE, 1)?);
     let mut checks = dense.against_cpu("matmul dense", device, 2e-4)?;
     checks.extend(banded.against_cpu("matmul banded", device, 1e-5)?);
     Ok(checks)
 }
 
 /// A square matrix with no zeros, on each side in turn.
-fn time(device: &Device, size: Option<Shape>) -> Result<Vec<SpeedFigure>> {
-    let shape = size.unwrap_or(USUAL);
+pub fn time(device: &dyn TestDevice, size: Option<Shape>) -> Result<Vec<SpeedFigure>> {
+    let shape = size.unwrap_or(BENCH_SHAPE);
     let square = |side: usize| {
         ensure!(
             side.saturating_mul(side) <= MAX_PIXELS,
@@ -50,7 +51,7 @@ fn time(device: &Device, size: Option<Shape>) -> Result<Vec<SpeedFigure>> {
         banded(side, side, usize::MAX).map(Some)
     };
     let figure = |key, stage, terms: usize| {
-        let seconds = TestCase::new(stage, shape, TestCase::random(shape, 1)?).seconds(device)?;
+        let seconds = device.seconds(&TestCase::new(stage, shape, random_pixels(shape, 1)?))?;
         let value = 2.0 * terms as f64 * shape.pixels() as f64 / seconds / 1e12;
         anyhow::Ok(SpeedFigure { name: format!("matmul.{key}.{shape}"), value, unit: "TFLOP/s" })
     };
@@ -64,7 +65,8 @@ fn time(device: &Device, size: Option<Shape>) -> Result<Vec<SpeedFigure>> {
 mod tests {
     use super::*;
     use crate::core::layout::ImageLayout;
-    use crate::selftest::testing::{assert_pixels, on_both_back_ends};
+    use crate::stages::harness::testing::{assert_pixels, on_both_back_ends};
+    use crate::stages::op::Op;
 
     on_both_back_ends!(
         follows_its_formula,
@@ -107,7 +109,7 @@ mod tests {
         frame.1
     }
 
-    fn follows_its_formula(device: &Device) {
+    fn follows_its_formula(device: &dyn TestDevice) {
         let sizes = [[1, 1, 1, 1], [1, 301, 7, 1], [50, 1, 1, 33], [128, 96, 192, 384], [397, 271, 203, 211]];
         for ([rows, height, width, columns], reach) in
             sizes.into_iter().flat_map(|size| [(size, 4), (size, 999)])
@@ -116,33 +118,32 @@ mod tests {
             let (left, right) =
                 (banded(rows, height, reach).unwrap(), banded(width, columns, reach).unwrap());
             // The second frame shows that the first one's blanks are forgotten.
-            let frames =
-                vec![TestCase::random_with_blanks(shape, 1).unwrap(), TestCase::random(shape, 2).unwrap()];
+            let frames = vec![random_with_blanks(shape, 1).unwrap(), random_pixels(shape, 2).unwrap()];
             for (left, right) in [(Some(&left), None), (None, Some(&right)), (Some(&left), Some(&right))] {
                 let expected = frames.iter().flat_map(|frame| reference(left, widened(shape, frame), right));
                 let case = TestCase {
-                    stages: vec![stage(left.cloned(), right.cloned())],
+                    stages: vec![stage(left.cloned(), right.cloned()).into()],
                     shape,
                     frames: frames.clone(),
                 };
-                assert_pixels(&case.run(device).unwrap(), expected, 2e-4);
+                assert_pixels(&device.run(&case).unwrap(), expected, 2e-4);
             }
         }
     }
 
-    fn keeps_every_bit_and_blanks_what_overflows(device: &Device) {
+    fn keeps_every_bit_and_blanks_what_overflows(device: &dyn TestDevice) {
         let (shape, exact) = (Shape { width: 2, height: 2 }, 1.0 + f32::EPSILON);
         let left = ImageOperand::new(shape, vec![0.0, 2.0, 0.0, 0.0]);
-        let records = TestCase::new(stage(Some(left), None), shape, vec![f32::NAN, 5.0, exact, 3e38])
-            .run(device)
+        let records = device
+            .run(&TestCase::new(stage(Some(left), None), shape, vec![f32::NAN, 5.0, exact, 3e38]))
             .unwrap();
         assert_pixels(&records, [2.0 * f64::from(exact), f64::NAN, 0.0, 0.0], 0.0);
     }
 
     /// So nothing that shares out the work can change a bit of it.
-    fn adds_its_terms_in_order(device: &Device) {
+    fn adds_its_terms_in_order(device: &dyn TestDevice) {
         let shape = Shape { width: 411, height: 397 };
-        let (left, frame) = (banded(401, 397, 999).unwrap(), TestCase::random(shape, 1).unwrap());
+        let (left, frame) = (banded(401, 397, 999).unwrap(), random_pixels(shape, 1).unwrap());
         let weights = left.plane().pixels;
         let in_order = |at: usize| {
             let term = |sum, k: usize| weights[at / 411 * 397 + k].mul_add(frame[k * 411 + at % 411], sum);
@@ -150,7 +151,7 @@ mod tests {
         };
         let expected: Vec<f64> = (0..401 * 411).map(in_order).collect();
         assert_pixels(
-            &TestCase::new(stage(Some(left), None), shape, frame).run(device).unwrap(),
+            &device.run(&TestCase::new(stage(Some(left), None), shape, frame)).unwrap(),
             expected,
             0.0,
         );
@@ -172,13 +173,14 @@ mod tests {
 
     #[test]
     fn only_cropping_and_square_bins_keep_the_way_back_to_the_input() {
-        let whole = ImageLayout::whole(ODD);
+        let whole = ImageLayout::whole(ODD_SHAPE);
         let layout = |left, right| stage(left, right).layout(whole).unwrap();
-        let (down, across) = (binning(50, ODD.height, 4, 3, true), binning(60, ODD.width, 7, 3, false));
+        let (down, across) =
+            (binning(50, ODD_SHAPE.height, 4, 3, true), binning(60, ODD_SHAPE.width, 7, 3, false));
         assert_eq!(layout(down.clone(), across), whole.binned([7, 4], 3, Shape { width: 60, height: 50 }));
-        let cropped = whole.binned([0, 9], 1, Shape { height: 20, ..ODD });
-        assert_eq!(layout(binning(20, ODD.height, 9, 1, true), None), cropped);
+        let cropped = whole.binned([0, 9], 1, Shape { height: 20, ..ODD_SHAPE });
+        assert_eq!(layout(binning(20, ODD_SHAPE.height, 9, 1, true), None), cropped);
         assert!(!layout(down, None).traceable);
-        assert!(!layout(banded(ODD.height, ODD.height, 1).ok(), None).traceable);
+        assert!(!layout(banded(ODD_SHAPE.height, ODD_SHAPE.height, 1).ok(), None).traceable);
     }
 }

@@ -1,14 +1,13 @@
-//! The trials of `noise`.
+//! The self-test and benchmark of `noise`, and its tests against a reference in `f64`.
 
 use anyhow::Result;
 
-use super::{LARGE, ODD, SelfTest, SpeedFigure, TestCase, ToleranceCheck};
-use crate::backend::Device;
+use super::{Config, Distribution};
 use crate::core::frame::Shape;
-use crate::stages::Config;
-use crate::stages::ops::noise::{self, Distribution};
-
-pub const ENTRY: SelfTest = SelfTest { name: "noise", compare, time };
+use crate::stages::harness::{
+    LARGE_SHAPE, ODD_SHAPE, SpeedFigure, TestCase, TestDevice, ToleranceCheck, random_pixels,
+    random_with_blanks,
+};
 
 const DISTRIBUTIONS: [(&str, Distribution); 3] = [
     ("uniform", Distribution::Uniform),
@@ -17,28 +16,32 @@ const DISTRIBUTIONS: [(&str, Distribution); 3] = [
 ];
 
 fn stage(distribution: Distribution) -> Config {
-    Config::Noise(noise::Config { distribution, sigma: 1.0, seed: 5 << 32 | 7 })
+    Config { distribution, sigma: 1.0, seed: 5 << 32 | 7 }
 }
 
-fn compare(device: &Device) -> Result<Vec<ToleranceCheck>> {
+pub fn compare(device: &dyn TestDevice) -> Result<Vec<ToleranceCheck>> {
     // From a thousandth to a million.
     let means: Vec<f32> =
-        TestCase::random_with_blanks(ODD, 1)?.iter().map(|share| 1e-3 * 1e9f32.powf(*share)).collect();
+        random_with_blanks(ODD_SHAPE, 1)?.iter().map(|share| 1e-3 * 1e9f32.powf(*share)).collect();
     let mut checks = Vec::new();
     for (name, distribution) in DISTRIBUTIONS {
-        let case = TestCase { stages: vec![stage(distribution)], shape: ODD, frames: vec![means.clone(); 2] };
+        let case = TestCase {
+            stages: vec![stage(distribution).into()],
+            shape: ODD_SHAPE,
+            frames: vec![means.clone(); 2],
+        };
         checks.extend(case.against_cpu(&format!("noise {name}"), device, 1e-5)?);
     }
     Ok(checks)
 }
 
-fn time(device: &Device, size: Option<Shape>) -> Result<Vec<SpeedFigure>> {
-    let shape = size.unwrap_or(LARGE);
-    let mut case = TestCase::new(stage(Distribution::Normal), shape, TestCase::random(shape, 1)?);
+pub fn time(device: &dyn TestDevice, size: Option<Shape>) -> Result<Vec<SpeedFigure>> {
+    let shape = size.unwrap_or(LARGE_SHAPE);
+    let mut case = TestCase::new(stage(Distribution::Normal), shape, random_pixels(shape, 1)?);
     case.frames[0].iter_mut().for_each(|mean| *mean *= 1000.0);
     let figure = |(name, distribution)| {
-        case.stages = vec![stage(distribution)];
-        let value = shape.pixels() as f64 / case.seconds(device)? / 1e9;
+        case.stages = vec![stage(distribution).into()];
+        let value = shape.pixels() as f64 / device.seconds(&case)? / 1e9;
         Ok(SpeedFigure { name: format!("noise.{name}.{shape}"), value, unit: "G samples/s" })
     };
     DISTRIBUTIONS.into_iter().map(figure).collect()
@@ -49,9 +52,9 @@ mod tests {
     use std::f64::consts::TAU;
 
     use super::*;
-    use crate::selftest::case::pixels;
-    use crate::selftest::testing::{assert_pixels, on_both_back_ends, stage};
     use crate::stages::common::random::philox;
+    use crate::stages::harness::pixels;
+    use crate::stages::harness::testing::{assert_pixels, on_both_back_ends, stage};
 
     on_both_back_ends!(
         follows_its_formula,
@@ -63,10 +66,10 @@ mod tests {
 
     const SQUARE: Shape = Shape { width: 500, height: 500 };
 
-    fn draws(device: &Device, options: &str, level: f32, frames: usize) -> Vec<f64> {
+    fn draws(device: &dyn TestDevice, options: &str, level: f32, frames: usize) -> Vec<f64> {
         let stages = vec![stage(&format!("type = 'noise', {options}"))];
         let case = TestCase { stages, shape: SQUARE, frames: vec![vec![level; SQUARE.pixels()]; frames] };
-        pixels(&case.run(device).unwrap())
+        pixels(&device.run(&case).unwrap())
     }
 
     /// Pearson's test, at a level that chance fails about once in a million times.
@@ -86,8 +89,8 @@ mod tests {
         assert!(sum < freedom + 5.0 * (2.0 * freedom).sqrt() + 15.0, "chi squared is {sum} of {freedom}");
     }
 
-    fn follows_its_formula(device: &Device) {
-        let frames = vec![TestCase::random_with_blanks(ODD, 1).unwrap(); 2];
+    fn follows_its_formula(device: &dyn TestDevice) {
+        let frames = vec![random_with_blanks(ODD_SHAPE, 1).unwrap(); 2];
         for (stream, name) in [(0, "uniform"), (1, "normal")] {
             let term = |frame: usize, pixel: usize| {
                 let words = philox(9, [pixel as u32 / 4, stream, frame as u32, 0]);
@@ -97,16 +100,18 @@ mod tests {
                 let normal = 3.0 * (-2.0 * share.ln()).sqrt() * [cos, sin][pixel % 2];
                 if stream == 0 { unit(pixel % 4) } else { normal }
             };
-            let expected = (0..2 * ODD.pixels())
-                .map(|n| f64::from(frames[0][n % ODD.pixels()]) + term(n / ODD.pixels(), n % ODD.pixels()));
+            let expected = (0..2 * ODD_SHAPE.pixels()).map(|n| {
+                f64::from(frames[0][n % ODD_SHAPE.pixels()])
+                    + term(n / ODD_SHAPE.pixels(), n % ODD_SHAPE.pixels())
+            });
             let stages =
                 vec![stage(&format!("type = 'noise', distribution = '{name}', sigma = 3, seed = 9"))];
-            let records = TestCase { stages, shape: ODD, frames: frames.clone() }.run(device).unwrap();
+            let records = device.run(&TestCase { stages, shape: ODD_SHAPE, frames: frames.clone() }).unwrap();
             assert_pixels(&records, expected, 2e-5);
         }
     }
 
-    fn has_its_distribution(device: &Device) {
+    fn has_its_distribution(device: &dyn TestDevice) {
         let uniform = draws(device, "distribution = 'uniform'", 0.0, 1);
         assert_fits(uniform.iter().map(|draw| (200.0 * draw).floor() as i64), &[0.005; 200]);
         // Bins of a fiftieth of a sigma, out to seven.
@@ -115,7 +120,7 @@ mod tests {
         assert_fits(bins, &Vec::from_iter((-350..350).map(density)));
     }
 
-    fn is_independent_between_pixels_frames_and_seeds(device: &Device) {
+    fn is_independent_between_pixels_frames_and_seeds(device: &dyn TestDevice) {
         let all = [draws(device, "seed = 1", 0.0, 2), draws(device, "seed = 2", 0.0, 1)].concat();
         let pixels = SQUARE.pixels();
         for lag in [1, 2, 4, 256, SQUARE.width, 1 << 14, pixels, 2 * pixels] {
@@ -124,7 +129,7 @@ mod tests {
         }
     }
 
-    fn counts_are_poisson_for_every_mean(device: &Device) {
+    fn counts_are_poisson_for_every_mean(device: &dyn TestDevice) {
         for mean in [0.01, 0.7, 9.99, 10.0, 37.5, 1000.0, 2e6] {
             let counts = draws(device, "distribution = 'poisson'", mean, 1);
             let (mean, mut logarithm) = (f64::from(mean), f64::from(-mean));
@@ -137,9 +142,9 @@ mod tests {
         }
     }
 
-    fn counts_of_odd_means_are_blank_or_zero(device: &Device) {
+    fn counts_of_odd_means_are_blank_or_zero(device: &dyn TestDevice) {
         let (shape, means) = (Shape { width: 5, height: 1 }, vec![f32::NAN, -3.0, 0.0, 1e-30, 3e38]);
         let case = TestCase::new(stage("type = 'noise', distribution = 'poisson'"), shape, means);
-        assert_pixels(&case.run(device).unwrap(), [f64::NAN, 0.0, 0.0, 0.0, 3e38], 1e-7);
+        assert_pixels(&device.run(&case).unwrap(), [f64::NAN, 0.0, 0.0, 0.0, 3e38], 1e-7);
     }
 }

@@ -1,18 +1,16 @@
-//! The trials of `stack`'s sums. What the host makes of them is tested on whole nights.
+//! The self-test and benchmark of `stack`'s sums. What the host makes of them is tested on whole nights.
 
 use std::time::Instant;
 
 use anyhow::Result;
 
-use super::{ODD, SelfTest, SpeedFigure, ToleranceCheck};
+use super::TestWindow;
 use crate::backend::Device;
 use crate::core::frame::Shape;
 use crate::core::statistics::median;
 use crate::stages::common::frame_store::{FrameStore, StampCorner, VelocitySearch};
 use crate::stages::common::random::philox;
-use crate::stages::search::stack::TestWindow;
-
-pub const ENTRY: SelfTest = SelfTest { name: "stack", compare, time };
+use crate::stages::harness::{ODD_SHAPE, SpeedFigure, TestDevice, ToleranceCheck};
 
 const USUAL_SIZE: Shape = Shape { width: 2048, height: 2048 };
 const USUAL_FRAMES: u32 = 32;
@@ -44,12 +42,12 @@ fn awkward_piles(frames: u32) -> Vec<Vec<StampCorner>> {
     (0..=frames).map(|pile| (0..pile).map(|slot| corner(pile, slot)).collect()).collect()
 }
 
-fn compare(device: &Device) -> Result<Vec<ToleranceCheck>> {
-    let stock = TestWindow::new(ODD, USUAL_FRAMES, random_pixel)?;
+pub fn compare(device: &dyn TestDevice) -> Result<Vec<ToleranceCheck>> {
+    let stock = TestWindow::new(ODD_SHAPE, USUAL_FRAMES, random_pixel)?;
     let (sweep, piles) = (awkward_sweep(&stock, USUAL_FRAMES), awkward_piles(USUAL_FRAMES));
     let piles: Vec<&[StampCorner]> = piles.iter().map(Vec::as_slice).collect();
     let sums = |frame_store: &dyn FrameStore| Ok((frame_store.sweep(&sweep)?, frame_store.add_up(&piles)?));
-    let (ours, theirs) = (stock.on(device, sums)?, stock.on(&Device::Cpu, sums)?);
+    let (ours, theirs) = (stock.on(device.device(), sums)?, stock.on(&Device::Cpu, sums)?);
     Ok(vec![
         ToleranceCheck::new(
             "stack",
@@ -71,11 +69,11 @@ fn differences<T: PartialEq>(ours: &[T], theirs: &[T]) -> f64 {
 }
 
 /// From the host's plan to the best sums in host memory.
-fn time(device: &Device, size: Option<Shape>) -> Result<Vec<SpeedFigure>> {
+pub fn time(device: &dyn TestDevice, size: Option<Shape>) -> Result<Vec<SpeedFigure>> {
     let shape = size.unwrap_or(USUAL_SIZE);
     let stock = TestWindow::new(shape, USUAL_FRAMES, random_pixel)?;
     let sweep = stock.square_sweep(TIMED_REACH);
-    let times: Vec<f64> = stock.on(device, |frame_store| {
+    let times: Vec<f64> = stock.on(device.device(), |frame_store| {
         let seconds = |_| {
             let start = Instant::now();
             frame_store.sweep(&sweep).map(|_| start.elapsed().as_secs_f64())
@@ -89,8 +87,8 @@ fn time(device: &Device, size: Option<Shape>) -> Result<Vec<SpeedFigure>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::selftest::testing::on_both_back_ends;
     use crate::stages::common::frame_store::{PLOT, STAMP, SWATH_HEIGHT, SWATH_WIDTH, plots, swaths};
+    use crate::stages::harness::testing::on_both_back_ends;
 
     on_both_back_ends!(
         each_plot_gets_its_highest_sum,
@@ -128,13 +126,13 @@ mod tests {
         signals.sum()
     }
 
-    fn each_plot_gets_its_highest_sum(device: &Device) {
+    fn each_plot_gets_its_highest_sum(device: &dyn TestDevice) {
         let shape = Shape { width: 70, height: 37 };
         let stock = TestWindow::new(shape, 9, random_pixel).unwrap();
         let mut sweep = awkward_sweep(&stock, 9);
         sweep.fans = sweep.fans.into_iter().step_by(7).collect();
         assert!(sweep.fans.len() >= 3);
-        let found = stock.on(device, |frame_store| frame_store.sweep(&sweep)).unwrap();
+        let found = stock.on(device.device(), |frame_store| frame_store.sweep(&sweep)).unwrap();
         assert_eq!(found.len(), plots(shape).pixels());
         for (plot, best) in found.iter().enumerate() {
             let [left, top] = [plot % plots(shape).width, plot / plots(shape).width].map(|at| at * PLOT);
@@ -155,10 +153,10 @@ mod tests {
         }
     }
 
-    fn stamps_are_sums_with_zeros_beyond_the_frame(device: &Device) {
-        let (stock, piles) = (TestWindow::new(ODD, 12, random_pixel).unwrap(), awkward_piles(12));
+    fn stamps_are_sums_with_zeros_beyond_the_frame(device: &dyn TestDevice) {
+        let (stock, piles) = (TestWindow::new(ODD_SHAPE, 12, random_pixel).unwrap(), awkward_piles(12));
         let lists: Vec<&[StampCorner]> = piles.iter().map(Vec::as_slice).collect();
-        let stamps = stock.on(device, |frame_store| frame_store.add_up(&lists)).unwrap();
+        let stamps = stock.on(device.device(), |frame_store| frame_store.add_up(&lists)).unwrap();
         assert_eq!(stamps.len(), piles.len());
         for (pile, stamp) in piles.iter().zip(stamps) {
             for (x, y) in (0..STAMP * STAMP).map(|n| (n % STAMP, n / STAMP)) {
@@ -166,7 +164,7 @@ mod tests {
                     slot,
                     at: [at[0] + x as i32, at[1] + y as i32],
                 };
-                let pixels = pile.iter().map(|corner| within(ODD, moved(corner)));
+                let pixels = pile.iter().map(|corner| within(ODD_SHAPE, moved(corner)));
                 let sums = pixels.fold((0, 0), |sums, pixel| (sums.0 + pixel.0, sums.1 + pixel.1));
                 assert_eq!((stamp.signal[y][x].into(), stamp.weight[y][x].into()), sums);
             }
@@ -174,7 +172,7 @@ mod tests {
     }
 
     /// A star of 3 pixels' FWHM has a sigma of 1.8 in a significance image.
-    fn a_line_at_any_velocity_keeps_its_light(device: &Device) {
+    fn a_line_at_any_velocity_keeps_its_light(device: &dyn TestDevice) {
         let shape = Shape { width: 128, height: 128 };
         let times: Vec<f64> = (0..32).map(|n| f64::from(n + 3 * (n / 10)) + 0.3 * f64::from(n % 3)).collect();
         for turn in (0..12).map(f64::from) {
@@ -186,17 +184,20 @@ mod tests {
                 ((100.0 * (-0.5 * (off / 1.8).powi(2)).exp()).round() as i8, 1)
             };
             let stock = TestWindow::new(shape, 32, spot).unwrap();
-            let best = stock.on(device, |frame_store| frame_store.sweep(&stock.sweep(&times, 2.0))).unwrap();
+            let best = stock
+                .on(device.device(), |frame_store| frame_store.sweep(&stock.sweep(&times, 2.0)))
+                .unwrap();
             let share = f64::from(best.iter().max().unwrap().sum()) / 3200.0;
             assert!((0.85..=1.0).contains(&share), "{share} at turn {turn}");
         }
     }
 
-    fn the_longest_window_does_not_overflow(device: &Device) {
+    fn the_longest_window_does_not_overflow(device: &dyn TestDevice) {
         for signal in [i8::MAX, -i8::MAX] {
-            let stock = TestWindow::new(ODD, 128, |_| (signal, u8::MAX)).unwrap();
-            let best = stock.on(device, |frame_store| frame_store.sweep(&stock.square_sweep(0))).unwrap();
-            assert_eq!(best[8 * plots(ODD).width + 8].sum(), 128 * i32::from(signal));
+            let stock = TestWindow::new(ODD_SHAPE, 128, |_| (signal, u8::MAX)).unwrap();
+            let best =
+                stock.on(device.device(), |frame_store| frame_store.sweep(&stock.square_sweep(0))).unwrap();
+            assert_eq!(best[8 * plots(ODD_SHAPE).width + 8].sum(), 128 * i32::from(signal));
         }
     }
 }

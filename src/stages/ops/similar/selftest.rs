@@ -1,24 +1,22 @@
-//! The trials of `similar`.
+//! The self-test and benchmark of `similar`, and its tests against a reference in `f64`.
 
 use anyhow::Result;
 
-use super::{ODD, SelfTest, SpeedFigure, TestCase, ToleranceCheck};
-use crate::backend::Device;
+use super::{ComparedItems, Config};
 use crate::core::frame::Shape;
-use crate::stages::Config;
-use crate::stages::ops::similar::{self, ComparedItems};
+use crate::stages::harness::{
+    ODD_SHAPE, SpeedFigure, TestCase, TestDevice, ToleranceCheck, random_pixels, random_with_blanks,
+};
 
-pub const ENTRY: SelfTest = SelfTest { name: "similar", compare, time };
-
-const MANY_VECTORS: Shape = Shape { width: 64, height: 100_000 };
+const BENCH_SHAPE: Shape = Shape { width: 64, height: 100_000 };
 
 fn stage(over: ComparedItems) -> Config {
-    Config::Similar(similar::Config { over, ..similar::Config::default() })
+    Config { over, ..Config::default() }
 }
 
 /// Rows that point every way.
 fn vectors(shape: Shape, seed: u64) -> Result<Vec<f32>> {
-    Ok(TestCase::random(shape, seed)?.into_iter().map(|value| value - 0.5).collect())
+    Ok(random_pixels(shape, seed)?.into_iter().map(|value| value - 0.5).collect())
 }
 
 /// The same, with a zero row, a row with a blank, and some that are there three times.
@@ -36,19 +34,20 @@ fn awkward_vectors(shape: Shape) -> Result<Vec<f32>> {
     Ok(pixels)
 }
 
-fn compare(device: &Device) -> Result<Vec<ToleranceCheck>> {
+pub fn compare(device: &dyn TestDevice) -> Result<Vec<ToleranceCheck>> {
     let shape = Shape { width: 37, height: 777 };
     let rows = TestCase::new(stage(ComparedItems::Rows), shape, awkward_vectors(shape)?);
-    let frames = (0..5).map(|seed| TestCase::random_with_blanks(ODD, seed)).collect::<Result<_>>()?;
-    let frames = TestCase { stages: vec![stage(ComparedItems::Frames)], shape: ODD, frames };
+    let frames = (0..5).map(|seed| random_with_blanks(ODD_SHAPE, seed)).collect::<Result<_>>()?;
+    let frames = TestCase { stages: vec![stage(ComparedItems::Frames).into()], shape: ODD_SHAPE, frames };
     let mut checks = rows.against_cpu("similar rows", device, 0.0)?;
     checks.extend(frames.against_cpu("similar frames", device, 1e-6)?);
     Ok(checks)
 }
 
-fn time(device: &Device, size: Option<Shape>) -> Result<Vec<SpeedFigure>> {
-    let shape = size.unwrap_or(MANY_VECTORS);
-    let value = 1e3 * TestCase::new(stage(ComparedItems::Rows), shape, vectors(shape, 1)?).seconds(device)?;
+pub fn time(device: &dyn TestDevice, size: Option<Shape>) -> Result<Vec<SpeedFigure>> {
+    let shape = size.unwrap_or(BENCH_SHAPE);
+    let value =
+        1e3 * device.seconds(&TestCase::new(stage(ComparedItems::Rows), shape, vectors(shape, 1)?))?;
     Ok(vec![SpeedFigure { name: format!("similar.rows.{shape}"), value, unit: "ms" }])
 }
 
@@ -59,8 +58,8 @@ mod tests {
 
     use super::*;
     use crate::core::frame::FrameRecord;
-    use crate::selftest::case::cells;
-    use crate::selftest::testing::{on_both_back_ends, stage};
+    use crate::stages::harness::cells;
+    use crate::stages::harness::testing::{on_both_back_ends, stage};
 
     on_both_back_ends!(
         rows_get_their_best_matches,
@@ -81,7 +80,7 @@ mod tests {
         cells(records).as_chunks().0.to_vec()
     }
 
-    /// Holds a table to a search of each item's `candidates`. Cosines within rounding may change places.
+    /// Compares a table with a full search of each item's `candidates`. Cosines within rounding may change places.
     #[track_caller]
     fn assert_best(
         records: &[FrameRecord],
@@ -109,7 +108,7 @@ mod tests {
         assert_eq!(rows.next(), None);
     }
 
-    fn rows_get_their_best_matches(device: &Device) {
+    fn rows_get_their_best_matches(device: &dyn TestDevice) {
         for (width, height, k) in
             [(1, 1, 3), (5, 2, 3), (1, 30, 2), (37, 777, 5), (300, 131, 1), (9, 500, 100)]
         {
@@ -120,11 +119,11 @@ mod tests {
             // The first frame's perfect matches must be forgotten.
             let frames = vec![vec![1.0; shape.pixels()], frame];
             let case = TestCase { stages: vec![stage(&format!("type = 'similar', k = {k}"))], shape, frames };
-            assert_best(&case.run(device).unwrap()[1..], &expected, k, |_| 0..height);
+            assert_best(&device.run(&case).unwrap()[1..], &expected, k, |_| 0..height);
         }
     }
 
-    fn ties_go_to_the_lower_row_at_any_scale(device: &Device) {
+    fn ties_go_to_the_lower_row_at_any_scale(device: &dyn TestDevice) {
         // Seven directions in turn, each times a power of two whose square no f32 holds.
         let (shape, directions) =
             (Shape { width: 11, height: 700 }, vectors(Shape { width: 11, height: 7 }, 1).unwrap());
@@ -132,7 +131,7 @@ mod tests {
             (0..shape.pixels()).map(|n| directions[n % 77] * 2f32.powi([-100, 0, 100][n / 11 % 3])).collect();
         let case = TestCase::new(stage("type = 'similar', k = 100, min_cosine = 0.999"), shape, frame);
         let found: Vec<_> =
-            rows(&case.run(device).unwrap()).iter().map(|row| (row[0] as usize, row[2] as usize)).collect();
+            rows(&device.run(&case).unwrap()).iter().map(|row| (row[0] as usize, row[2] as usize)).collect();
         let pairs = (0..700).flat_map(|item| (item % 7..700).step_by(7).map(move |other| (item, other)));
         assert!(pairs.filter(|(item, other)| item != other).eq(found));
     }
@@ -150,35 +149,36 @@ mod tests {
         }
         let means: Vec<f64> = cells.into_iter().map(mean).collect();
         let near = |a: usize, b: usize| (a % 32).abs_diff(b % 32) <= 1 && (a / 32).abs_diff(b / 32) <= 1;
-        let detail =
+        let high_pass =
             |a: usize| means[a] - mean((0..1024).filter(|&b| near(a, b)).map(|b| means[b]).collect());
-        (0..1024).map(detail).map(|value| if value.is_nan() { 0.0 } else { value }).collect()
+        (0..1024).map(high_pass).map(|value| if value.is_nan() { 0.0 } else { value }).collect()
     }
 
-    fn frames_are_compared_with_a_bounded_past(device: &Device) {
-        for shape in [ODD, Shape { width: 7, height: 45 }] {
+    fn frames_are_compared_with_a_bounded_past(device: &dyn TestDevice) {
+        for shape in [ODD_SHAPE, Shape { width: 7, height: 45 }] {
             let mut frames: Vec<_> =
-                (0..34).map(|seed| TestCase::random_with_blanks(shape, seed % 26).unwrap()).collect();
+                (0..34).map(|seed| random_with_blanks(shape, seed % 26).unwrap()).collect();
             frames[3].fill(7.0);
             frames[4][..shape.pixels() / 2].fill(f32::NAN);
             let thumbnails: Vec<_> = frames.iter().map(|frame| thumbnail(shape, frame)).collect();
             let stages = vec![stage("type = 'similar', over = 'frames', history = 25")];
-            let records = TestCase { stages, shape, frames }.run(device).unwrap();
+            let records = device.run(&TestCase { stages, shape, frames }).unwrap();
             assert_best(&records, &thumbnails, 3, |frame| frame.saturating_sub(25)..frame);
         }
     }
 
-    fn a_tie_among_frames_goes_to_the_older(device: &Device) {
+    fn a_tie_among_frames_goes_to_the_older(device: &dyn TestDevice) {
         let stages = vec![stage("type = 'similar', over = 'frames', history = 4")];
-        let records =
-            TestCase { stages, shape: ODD, frames: vec![vectors(ODD, 1).unwrap(); 7] }.run(device).unwrap();
+        let records = device
+            .run(&TestCase { stages, shape: ODD_SHAPE, frames: vec![vectors(ODD_SHAPE, 1).unwrap(); 7] })
+            .unwrap();
         assert_eq!(
             Vec::from_iter(rows(&records[6..]).iter().map(|row| [row[2], row[3]])),
             [[2.0, 1.0], [3.0, 1.0], [4.0, 1.0]]
         );
     }
 
-    fn detections_are_compared_with_those_of_earlier_frames(device: &Device) {
+    fn detections_are_compared_with_those_of_earlier_frames(device: &dyn TestDevice) {
         let stages = [
             "type = 'noise', sigma = 10",
             "type = 'shift', hold_still = true",
@@ -188,10 +188,10 @@ mod tests {
         ];
         let case = TestCase {
             stages: stages.map(stage).into(),
-            shape: ODD,
-            frames: vec![vec![500.0; ODD.pixels()]; 12],
+            shape: ODD_SHAPE,
+            frames: vec![vec![500.0; ODD_SHAPE.pixels()]; 12],
         };
-        let (records, mut cores, mut earlier) = (case.run(device).unwrap(), Vec::new(), Vec::new());
+        let (records, mut cores, mut earlier) = (device.run(&case).unwrap(), Vec::new(), Vec::new());
         for record in &records {
             let cutouts = record.cutouts.as_ref().unwrap();
             assert_eq!(cutouts.len(), record.detections.as_ref().unwrap().len());

@@ -1,20 +1,17 @@
-//! The trials of `diffuse`.
+//! The self-test and benchmark of `diffuse`, and its tests against a reference in `f64`.
 
 use anyhow::Result;
 
-use super::{ODD, SelfTest, SpeedFigure, TestCase, ToleranceCheck};
+use super::{Boundary, Config, EdgeValues, PixelSelection, Precision};
 use crate::backend::Device;
 use crate::core::frame::Shape;
-use crate::stages::Config;
-use crate::stages::ops::diffuse::{self, Boundary, EdgeValues, PixelSelection, Precision};
-
-pub const ENTRY: SelfTest = SelfTest { name: "diffuse", compare, time };
+use crate::stages::harness::{ODD_SHAPE, SpeedFigure, TestCase, TestDevice, ToleranceCheck, random_pixels};
 
 const FIXED: Boundary = Boundary::Fixed(EdgeValues { top: 1.0, bottom: -2.0, left: 0.5, right: 3.0 });
 
 /// Random pixels with lone blanks and a hole near the top. The rest has none, which a GPU takes faster.
-fn holed(shape: Shape) -> Result<Vec<f32>> {
-    let mut pixels = TestCase::random(shape, 1)?;
+fn frame_with_holes(shape: Shape) -> Result<Vec<f32>> {
+    let mut pixels = random_pixels(shape, 1)?;
     for (index, pixel) in pixels.iter_mut().enumerate() {
         let (x, y) = (index % shape.width, index / shape.width);
         if y < 38 && (index % 97 == 5 || (x.abs_diff(50) < 25 && y > 2)) {
@@ -25,18 +22,18 @@ fn holed(shape: Shape) -> Result<Vec<f32>> {
 }
 
 /// Every kernel, and each with both kinds of boundary.
-fn variants(steps: u32) -> Vec<diffuse::Config> {
+fn variants(steps: u32) -> Vec<Config> {
     let mut configs = Vec::new();
     for only in [PixelSelection::Known, PixelSelection::Blank] {
         for precision in [Precision::F32, Precision::F64] {
-            let reflecting = diffuse::Config { steps, rate: 0.23, precision, only, ..Default::default() };
-            configs.extend([diffuse::Config { boundary: FIXED, ..reflecting }, reflecting]);
+            let reflecting = Config { steps, rate: 0.23, precision, only, ..Default::default() };
+            configs.extend([Config { boundary: FIXED, ..reflecting }, reflecting]);
         }
     }
     configs
 }
 
-fn compare(device: &Device) -> Result<Vec<ToleranceCheck>> {
+pub fn compare(device: &dyn TestDevice) -> Result<Vec<ToleranceCheck>> {
     let mut checks = Vec::new();
     for config in variants(13)
         .into_iter()
@@ -45,15 +42,16 @@ fn compare(device: &Device) -> Result<Vec<ToleranceCheck>> {
         let job = if config.only == PixelSelection::Blank { "fill" } else { "smooth" };
         let name = format!("diffuse {job} {:?}", config.precision).to_lowercase();
         checks.extend(
-            TestCase::new(Config::Diffuse(config), ODD, holed(ODD)?).against_cpu(&name, device, 2e-6)?,
+            TestCase::new(config, ODD_SHAPE, frame_with_holes(ODD_SHAPE)?)
+                .against_cpu(&name, device, 2e-6)?,
         );
     }
     Ok(checks)
 }
 
 /// A plate with one hot edge.
-fn time(device: &Device, size: Option<Shape>) -> Result<Vec<SpeedFigure>> {
-    let (sides, steps): (&[usize], _) = match device {
+pub fn time(device: &dyn TestDevice, size: Option<Shape>) -> Result<Vec<SpeedFigure>> {
+    let (sides, steps): (&[usize], _) = match device.device() {
         Device::Cpu => (&[512, 2048], 200),
         Device::Cuda(_) => (&[512, 1024, 2048, 4096], 5000),
     };
@@ -61,10 +59,9 @@ fn time(device: &Device, size: Option<Shape>) -> Result<Vec<SpeedFigure>> {
     let (shapes, mut figures) = (size.map_or_else(usual, |shape| vec![shape]), Vec::new());
     let boundary = Boundary::Fixed(EdgeValues { top: 1.0, ..EdgeValues::default() });
     for (label, precision) in [("f64", Precision::F64), ("f32", Precision::F32)] {
-        let config = diffuse::Config { steps, rate: 0.1, precision, boundary, only: PixelSelection::Known };
+        let config = Config { steps, rate: 0.1, precision, boundary, only: PixelSelection::Known };
         for &shape in &shapes {
-            let seconds = TestCase::new(Config::Diffuse(config.clone()), shape, TestCase::random(shape, 1)?)
-                .seconds(device)?;
+            let seconds = device.seconds(&TestCase::new(config.clone(), shape, random_pixels(shape, 1)?))?;
             figures.push(SpeedFigure {
                 name: format!("diffuse.{label}.{steps}_steps.{shape}"),
                 value: 1e3 * seconds,
@@ -78,12 +75,12 @@ fn time(device: &Device, size: Option<Shape>) -> Result<Vec<SpeedFigure>> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::selftest::case::pixels;
-    use crate::selftest::testing::{assert_pixels, on_both_back_ends, stage};
+    use crate::stages::harness::pixels;
+    use crate::stages::harness::testing::{assert_pixels, on_both_back_ends, stage};
 
     on_both_back_ends!(follows_its_formula, spreads_a_point_and_keeps_its_flux, fills_a_hole_in_a_slope);
 
-    fn reference(config: &diffuse::Config, Shape { width, height }: Shape, frame: &[f32]) -> Vec<f64> {
+    fn reference(config: &Config, Shape { width, height }: Shape, frame: &[f32]) -> Vec<f64> {
         let edges = if let Boundary::Fixed(edges) = config.boundary { Some(edges) } else { None };
         let step = |field: &[f64], at: usize| {
             let (x, y) = (at % width, at / width);
@@ -105,43 +102,42 @@ mod tests {
         (0..config.steps).fold(start, |field, _| (0..field.len()).map(|at| step(&field, at)).collect())
     }
 
-    fn follows_its_formula(device: &Device) {
+    fn follows_its_formula(device: &dyn TestDevice) {
         for (width, height, steps) in [(1, 1, 3), (7, 1, 0), (1, 130, 9), (96, 48, 8), (203, 157, 19)] {
             let shape = Shape { width, height };
-            let frame = holed(shape).unwrap();
+            let frame = frame_with_holes(shape).unwrap();
             for config in variants(steps) {
                 // With f64, the one rounding is that of the result.
                 let limit = if config.precision == Precision::F64 { 6e-8 } else { 1e-6 };
                 let once = reference(&config, shape, &frame);
-                let case =
-                    TestCase { stages: vec![Config::Diffuse(config)], shape, frames: vec![frame.clone(); 2] };
-                assert_pixels(&case.run(device).unwrap(), once.repeat(2), limit);
+                let case = TestCase { stages: vec![config.into()], shape, frames: vec![frame.clone(); 2] };
+                assert_pixels(&device.run(&case).unwrap(), once.repeat(2), limit);
             }
         }
     }
 
-    fn spreads_a_point_and_keeps_its_flux(device: &Device) {
-        let centre = 95 * ODD.width + 96;
-        let mut frame = vec![0.0; ODD.pixels()];
+    fn spreads_a_point_and_keeps_its_flux(device: &dyn TestDevice) {
+        let centre = 95 * ODD_SHAPE.width + 96;
+        let mut frame = vec![0.0; ODD_SHAPE.pixels()];
         frame[centre] = 1.0;
-        let case = TestCase::new(stage("type = 'diffuse', steps = 45, rate = 0.1"), ODD, frame);
-        let spread = pixels(&case.run(device).unwrap());
+        let case = TestCase::new(stage("type = 'diffuse', steps = 45, rate = 0.1"), ODD_SHAPE, frame);
+        let spread = pixels(&device.run(&case).unwrap());
         let moment = |power| -> f64 {
             (0..)
                 .zip(&spread)
-                .map(|(at, value): (usize, _)| value * ((at % ODD.width) as f64 - 96.0).powi(power))
+                .map(|(at, value): (usize, _)| value * ((at % ODD_SHAPE.width) as f64 - 96.0).powi(power))
                 .sum()
         };
         assert!((moment(0) - 1.0).abs() < 1e-5 && (moment(2) - 9.0).abs() < 1e-4);
     }
 
-    fn fills_a_hole_in_a_slope(device: &Device) {
-        let place = |at: usize| (at % ODD.width, at / ODD.width);
-        let slope = (0..ODD.pixels()).map(place).map(|(x, y)| 1000.0 + 2.0 * x as f32 - 3.0 * y as f32);
+    fn fills_a_hole_in_a_slope(device: &dyn TestDevice) {
+        let place = |at: usize| (at % ODD_SHAPE.width, at / ODD_SHAPE.width);
+        let slope = (0..ODD_SHAPE.pixels()).map(place).map(|(x, y)| 1000.0 + 2.0 * x as f32 - 3.0 * y as f32);
         let mut frame: Vec<f32> = slope.clone().collect();
         let is_hidden = |(x, y): (usize, usize)| x.abs_diff(96) < 9 && y.abs_diff(48) < 6;
-        (0..ODD.pixels()).filter(|&at| is_hidden(place(at))).for_each(|at| frame[at] = f32::NAN);
-        let case = TestCase::new(stage("type = 'diffuse', only = 'blank', steps = 500"), ODD, frame);
-        assert_pixels(&case.run(device).unwrap(), slope.map(f64::from), 1e-5);
+        (0..ODD_SHAPE.pixels()).filter(|&at| is_hidden(place(at))).for_each(|at| frame[at] = f32::NAN);
+        let case = TestCase::new(stage("type = 'diffuse', only = 'blank', steps = 500"), ODD_SHAPE, frame);
+        assert_pixels(&device.run(&case).unwrap(), slope.map(f64::from), 1e-5);
     }
 }
