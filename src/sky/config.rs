@@ -51,7 +51,7 @@ pub struct Config {
     pub time_uncertainty: Option<f64>,
     /// What `solution` holds.
     #[serde(skip)]
-    pub(super) given: Option<SuppliedSolution>,
+    pub(super) supplied: Option<SuppliedSolution>,
     /// `shift.hold_still`.
     #[serde(skip)]
     pub(super) holds_still: bool,
@@ -62,10 +62,10 @@ pub struct Config {
 pub struct SuppliedSolution {
     pub wcs: Wcs,
     pub shape: Option<Shape>,
-    pub owner: SolvedFrameId,
+    pub frame_id: SolvedFrameId,
 }
 
-/// How to know the frame that was solved.
+/// How the frame that was solved is recognised.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum SolvedFrameId {
     Frame(u64),
@@ -77,7 +77,7 @@ pub enum SolvedFrameId {
 pub struct AstrometryProvenance {
     /// The star catalogue.
     pub catalogue: String,
-    /// Seconds.
+    /// How far the frames' times may be off, in seconds.
     pub time_uncertainty: f64,
 }
 
@@ -95,7 +95,7 @@ impl Default for Config {
             solution_error: None,
             catalogue: None,
             time_uncertainty: None,
-            given: None,
+            supplied: None,
             holds_still: false,
         }
     }
@@ -114,14 +114,15 @@ impl Config {
             .with_context(|| format!("can't use the solution {}", path.display()))?;
         let stated =
             Timestamper::new(&[], &sources::Config { start: None, ..source.clone() }).read(&timing, 0, None);
-        let owner =
+        let frame_id =
             self.frame.map(SolvedFrameId::Frame).or(self.time.or(stated.time).map(SolvedFrameId::Time));
         ensure!(
-            owner.is_some() || !self.is_fixed(),
+            frame_id.is_some() || !self.is_fixed(),
             "the solution of a fixed camera holds for one moment, which {} does not state; set `sky.time` or `sky.frame`",
             path.display()
         );
-        self.given = Some(SuppliedSolution { wcs, shape, owner: owner.unwrap_or(SolvedFrameId::Frame(0)) });
+        self.supplied =
+            Some(SuppliedSolution { wcs, shape, frame_id: frame_id.unwrap_or(SolvedFrameId::Frame(0)) });
         Ok(())
     }
 
@@ -146,7 +147,7 @@ impl Config {
     /// Fails if the solution knows its frame only by number, which `each` of several runs counts anew.
     pub fn ensure_dated(&self, each: &str) -> Result<()> {
         ensure!(
-            !matches!(self.given, Some(SuppliedSolution { owner: SolvedFrameId::Frame(_), .. })),
+            !matches!(self.supplied, Some(SuppliedSolution { frame_id: SolvedFrameId::Frame(_), .. })),
             "each {each} numbers its frames anew, so `sky.solution` must know its frame by the time: \
              set `sky.time`, and no `sky.frame`"
         );
@@ -176,7 +177,7 @@ impl Config {
         self.fixed.unwrap_or(self.holds_still)
     }
 
-    /// Only the user's own word overrules what a header says.
+    /// Only an explicit option overrules what a header says.
     pub(super) fn carries_repeats(&self) -> bool {
         self.carry_repeats || self.fixed == Some(true)
     }

@@ -1,19 +1,211 @@
 //! Right ascension and declination for the points of tracks. `docs/sky.md` gives the method.
 //!
-//! A solution comes with a frame, from its header or from the [`PlateSolver`], or else from a file. The
-//! [`Astrometry`] carries it to the frames that have none, by the stars' motion or the Earth's (`earth`), and
-//! measures how far each position can be trusted (`scatter`).
+//! A solution comes with a frame, from its header or from the [`PlateSolver`], or else from a file.
+//! [`Astrometry`] takes it to the frames that have none ([`propagation`]), and estimates the error of each
+//! position ([`uncertainty`]).
 
-mod astrometer;
 mod config;
-mod earth;
-mod remark;
-mod scatter;
+mod propagation;
 mod solver;
 #[cfg(test)]
 mod tests;
-mod view;
+mod uncertainty;
 
-pub use self::astrometer::Astrometry;
+use std::collections::VecDeque;
+
+use jiff::{SignedDuration, Timestamp};
+use serde::{Deserialize, Serialize};
+use sofars::consts::DR2AS;
+use sofars::vm::{pdp, pmp, sepp};
+use tracing::warn;
+
 pub use self::config::{AstrometryProvenance, Config};
+use self::config::{SolvedFrameId, SuppliedSolution};
+use self::propagation::{AstrometryWarning, FrameGeometry, HeaderSolution, SolvedFrame};
 pub use self::solver::PlateSolver;
+use self::uncertainty::SkyMeasurement;
+use crate::core::frame::{FrameRecord, Track, TrackPoint};
+use crate::core::wcs::{SkyDirection, Wcs, angles, compass};
+
+/// Times that differ by less than this are those of one frame.
+const SAME_TIME: SignedDuration = SignedDuration::from_millis(1);
+
+/// Keeps the solutions of the frames that tracks may still hold, and gives their points sky positions.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Astrometry {
+    /// Both are in frame order.
+    #[serde(rename = "views")]
+    images: VecDeque<FrameGeometry>,
+    solutions: VecDeque<SolvedFrame>,
+    #[serde(skip)]
+    config: Config,
+    #[serde(skip)]
+    warned: Vec<AstrometryWarning>,
+}
+
+impl Astrometry {
+    /// Sets the options, which a checkpoint does not hold.
+    pub fn with(self, config: &Config) -> Self {
+        Self { config: config.clone(), ..self }
+    }
+
+    /// Takes every record, in frame order.
+    pub fn observe(&mut self, record: &FrameRecord) {
+        let Some(mut image) = FrameGeometry::of(record) else { return };
+        match (&self.config.supplied, &record.origin.wcs) {
+            (Some(supplied), _) if self.solutions.is_empty() => {
+                self.solutions.extend(self.adopt(supplied, image))
+            }
+            (Some(_), _) | (None, None) => {}
+            (None, Some(Ok(wcs))) => image.header = self.observe_header(wcs, image),
+            (None, Some(Err(reason))) => {
+                if self.is_first(AstrometryWarning::Unsupported) {
+                    warn!("{}: {}: {reason}", AstrometryWarning::Unsupported, record.origin.source);
+                }
+                image.header = HeaderSolution::Unsupported;
+            }
+        }
+        self.images.push_back(image);
+    }
+
+    /// Drops what only the frames before `horizon` need.
+    pub fn forget(&mut self, horizon: u64) {
+        self.images.drain(..self.images.partition_point(|image| image.frame < horizon));
+        let passed = self.solutions.partition_point(|solved| solved.image.frame <= horizon);
+        self.solutions.drain(..passed.saturating_sub(1));
+    }
+
+    /// Fills in the points that have a solution, and returns why the others have none.
+    pub fn locate(&self, track: &mut Track) -> Option<AstrometryWarning> {
+        let (mut measurements, mut warning) = (Vec::new(), None);
+        let longest = uncertainty::streak_length(&track.points);
+        for (point_index, point) in track.points.iter().enumerate() {
+            match self.measure(point_index, point, longest) {
+                Ok(measurement) => measurements.push(measurement),
+                Err(reason) => warning = warning.or(reason),
+            }
+        }
+        uncertainty::set_positions(&measurements, &mut track.points);
+        warning
+    }
+
+    /// The same for a track that is final: the reason goes to the log.
+    pub fn report(&mut self, track: &mut Track) {
+        if let Some(warning) = self.locate(track) {
+            self.warn_once(warning);
+        }
+    }
+
+    /// The supplied solution, once its frame has come. A fixed camera's needs only its time.
+    fn adopt(&self, supplied: &SuppliedSolution, image: FrameGeometry) -> Option<SolvedFrame> {
+        let SuppliedSolution { wcs, shape, frame_id } = supplied;
+        let is_at =
+            |time: Timestamp| image.time.is_some_and(|own| own.duration_since(time).abs() < SAME_TIME);
+        let time = match *frame_id {
+            SolvedFrameId::Time(time) if self.config.is_fixed() || is_at(time) => Some(time),
+            SolvedFrameId::Frame(frame) if frame == image.frame => image.time,
+            _ => return None,
+        };
+        let image = FrameGeometry { time, shape: shape.unwrap_or(image.shape), ..image };
+        Some(SolvedFrame { image, wcs: wcs.clone() })
+    }
+
+    /// Takes in a frame's own solution. Capture programs may go on writing one that no longer holds.
+    fn observe_header(&mut self, wcs: &Wcs, image: FrameGeometry) -> HeaderSolution {
+        if let Some(earlier) = self.solutions.back().filter(|earlier| earlier.wcs == *wcs) {
+            if self.config.carries_repeats() {
+                return HeaderSolution::Absent;
+            }
+            if earlier.image.sequence == image.sequence {
+                if self.config.is_fixed() || earlier.has_moved_in(&image) {
+                    self.warn_once(AstrometryWarning::Stale);
+                }
+                return HeaderSolution::Latest;
+            }
+            self.warn_once(AstrometryWarning::Inherited);
+        }
+        self.solutions.push_back(SolvedFrame { image, wcs: wcs.clone() });
+        HeaderSolution::Latest
+    }
+
+    /// The latest solution that can serve a frame, or else the next.
+    fn solution_for(&self, image: &FrameGeometry) -> Result<&SolvedFrame, Option<AstrometryWarning>> {
+        let serves =
+            |solved: &&SolvedFrame| self.config.is_fixed() || solved.image.sequence == image.sequence;
+        let next = self.solutions.partition_point(|solved| solved.image.frame <= image.frame);
+        let mut neighbours = self.solutions.range(next.saturating_sub(1)..).take(2).filter(serves);
+        neighbours.find(|solved| solved.image.shape == image.shape).ok_or_else(|| {
+            if self.solutions.is_empty() {
+                self.config.supplied.as_ref().and(Some(AstrometryWarning::SolvedFrameUnseen))
+            } else if self.solutions.iter().any(|solved| serves(&solved)) {
+                Some(AstrometryWarning::OtherShape)
+            } else {
+                Some(AstrometryWarning::OtherSequence)
+            }
+        })
+    }
+
+    /// Fails without a warning where there is nothing to add: most frames have no WCS, and need none.
+    fn measure(
+        &self,
+        point_index: usize,
+        point: &TrackPoint,
+        streak_length: f64,
+    ) -> Result<SkyMeasurement, Option<AstrometryWarning>> {
+        let found = self.images.binary_search_by_key(&point.frame, |image| image.frame).map_err(|_| None)?;
+        let image = Some(&self.images[found])
+            .filter(|image| image.header != HeaderSolution::Unsupported)
+            .ok_or(None)?;
+        let solved = self.solution_for(image)?;
+        // As points.csv has it, so that each row agrees with itself at any pixel scale.
+        let position =
+            [point.detection.x, point.detection.y].map(|pixels| (f64::from(pixels) * 1e3).round() / 1e3);
+        let positions = [[0.0, 0.0], [1.0, 0.0], [0.0, 1.0]].map(|[x, y]| [position[0] + x, position[1] + y]);
+        let stated = || positions.map(|position| solved.wcs.direction(position));
+        let ([direction, beside @ ..], staleness) = match image.header {
+            HeaderSolution::Latest if solved.image.frame == image.frame => (stated(), 0.0),
+            // A repeated solution may be stale, by as much as propagating would change it.
+            HeaderSolution::Latest => {
+                let (stated, propagated) = (stated(), self.propagated(solved, image, positions)?);
+                (stated, DR2AS * sepp(&stated[0], &propagated[0]))
+            }
+            _ => (self.propagated(solved, image, positions)?, 0.0),
+        };
+        let steps = beside.map(|beside| pmp(&beside, &direction));
+        let scale = compass(angles(&direction)).map(|axis| steps.map(|step| DR2AS * pdp(&axis, &step)));
+        // An absurd header may overflow.
+        if !scale.as_flattened().iter().map(|part| part.abs()).sum::<f64>().is_normal() {
+            return Err(Some(AstrometryWarning::Unsupported));
+        }
+        let bias = f64::hypot(staleness, self.config.solution_error.unwrap_or(solved.wcs.error));
+        let variances =
+            uncertainty::noise_variances(&point.detection, image.star_sigma.into(), streak_length, scale);
+        Ok(SkyMeasurement { point_index, direction, scale, variances, bias })
+    }
+
+    fn propagated(
+        &self,
+        solved: &SolvedFrame,
+        image: &FrameGeometry,
+        positions: [[f64; 2]; 3],
+    ) -> Result<[SkyDirection; 3], AstrometryWarning> {
+        if self.config.is_fixed() {
+            return Ok(positions.map(solved.propagate_by_rotation(image)?));
+        }
+        let [first, second, third] =
+            positions.map(|position| solved.propagate_by_registration(image, position));
+        Ok([first?, second?, third?])
+    }
+
+    fn is_first(&mut self, warning: AstrometryWarning) -> bool {
+        let is_first = !self.warned.contains(&warning);
+        self.warned.extend(is_first.then_some(warning));
+        is_first
+    }
+
+    fn warn_once(&mut self, warning: AstrometryWarning) {
+        if self.is_first(warning) {
+            warn!("{warning}");
+        }
+    }
+}

@@ -14,31 +14,31 @@ use rustix::process::{Pid, Signal, kill_process_group};
 use serde::{Deserialize, Serialize};
 use tracing::{info, warn};
 
-use super::Config;
+use super::config::Config;
 use crate::core::frame::{FrameOrigin, Pose, RawImage};
 use crate::core::wcs::{Wcs, angles};
 use crate::formats::ReadOptions;
 use crate::formats::fits::{self, SolutionFile};
 
 const PROGRAM: &str = "solve-field";
-/// The last two spare it its Python helpers.
+/// The last two options keep it from needing its Python helpers.
 const ARGUMENTS: &str =
     "--no-plots --new-fits none --crpix-center --fits-image --no-remove-lines --uniformize 0";
 /// Frames to wait after a first failure, the factor by which that grows, and its limit.
 const FIRST_WAIT: u64 = 4;
 const WAIT_GROWTH: u64 = 4;
-const LONGEST_WAIT: u64 = 4096;
+const MAX_WAIT: u64 = 4096;
 /// The field is solved again once it has moved by this share of the frame.
-const DRIFT: f64 = 0.25;
+const MAX_DRIFT: f64 = 0.25;
 const POLL: Duration = Duration::from_millis(20);
 
-/// When to solve, within one sequence. It goes by frames and not by the clock, so that results repeat.
+/// Decides when to solve, within one sequence. It goes by frames and not by the clock, so that results repeat.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct PlateSolver {
     /// The field's shift in the last frame that was solved.
     solved_at: Option<[f64; 2]>,
     next_try: u64,
-    /// Frames; 0 after a success.
+    /// The frames between the last failure and `next_try`; 0 after a success.
     wait: u64,
 }
 
@@ -55,7 +55,7 @@ impl PlateSolver {
         origin.wcs = None;
         let has_drifted = |[x, y]: [f64; 2]| {
             let shares = [(dx - x) / image.shape.width as f64, (dy - y) / image.shape.height as f64];
-            !config.is_fixed() && shares.iter().any(|share| share.abs() > DRIFT)
+            !config.is_fixed() && shares.iter().any(|share| share.abs() > MAX_DRIFT)
         };
         if origin.index < self.next_try || !self.solved_at.is_none_or(has_drifted) {
             return;
@@ -68,12 +68,10 @@ impl PlateSolver {
                 origin.wcs = Some(Ok(Arc::new(wcs)));
             }
             Err(cause) => {
-                self.wait = (self.wait * WAIT_GROWTH).clamp(FIRST_WAIT, LONGEST_WAIT);
+                self.wait = (self.wait * WAIT_GROWTH).clamp(FIRST_WAIT, MAX_WAIT);
                 self.next_try = origin.index + self.wait;
-                warn!(
-                    "{} is not solved, and frame {} is tried next: {cause:#}",
-                    origin.source, self.next_try
-                );
+                let (source, next) = (&origin.source, self.next_try);
+                warn!("{source} is not solved, and frame {next} is tried next: {cause:#}");
             }
         }
     }
@@ -102,7 +100,7 @@ fn solve(config: &Config, image: &RawImage) -> Result<Wcs> {
     // Its own limit ends it even if skysift is killed.
     command.arg("--cpulimit").arg((config.solve_timeout.ceil() + 1.0).to_string());
     command.args(config.solve_options.iter().flat_map(|options| options.split_whitespace())).arg(&frame);
-    // In a group of its own, Ctrl-C passes it by, and a time-out reaches the programs that it starts.
+    // In a process group of its own, Ctrl-C does not reach it, and a time-out reaches the programs that it starts.
     command.process_group(0).stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
     let child = command.spawn().with_context(|| format!("can't start {PROGRAM}"))?;
     let Some(status) = wait(child, Duration::from_secs_f64(config.solve_timeout))? else {
@@ -111,7 +109,7 @@ fn solve(config: &Config, image: &RawImage) -> Result<Wcs> {
             config.solve_timeout
         );
     };
-    ensure!(status.success(), "{PROGRAM} failed: {}", complaint(&log));
+    ensure!(status.success(), "{PROGRAM} failed: {}", error_line(&log));
     ensure!(solution.exists(), "{PROGRAM} found no match; are there index files for a field of this size?");
     let mut wcs = SolutionFile::read(&solution, &ReadOptions::default())?.wcs;
     match fits::scatter_of_matches(&matches) {
@@ -138,13 +136,13 @@ fn wait(mut child: Child, limit: Duration) -> Result<Option<ExitStatus>> {
     Ok(None)
 }
 
-/// The first line of a log that tells of trouble, or else its last.
-fn complaint(log: &Path) -> String {
+/// The first line of a log that reports an error, or else its last.
+fn error_line(log: &Path) -> String {
     let bytes = fs::read(log).unwrap_or_default();
     let text = String::from_utf8_lossy(&bytes);
     let lines = || text.lines().map(str::trim).filter(|line| !line.is_empty());
-    let tells = |line: &&str| {
+    let is_error = |line: &&str| {
         ["error", "fail", "unrecognized", "must"].iter().any(|word| line.to_lowercase().contains(word))
     };
-    format!("{:.200}", lines().find(tells).or(lines().next_back()).unwrap_or("it gave no reason"))
+    format!("{:.200}", lines().find(is_error).or(lines().next_back()).unwrap_or("it gave no reason"))
 }

@@ -10,8 +10,7 @@ use sofars::consts::DR2AS;
 use sofars::vm::{s2c, sepp};
 
 use super::config::{SolvedFrameId, SuppliedSolution};
-use super::earth::EarthState;
-use super::remark::AstrometryWarning;
+use super::propagation::{AstrometryWarning, EarthState};
 use super::{Astrometry, Config};
 use crate::core::frame::{
     Detection, FrameOrigin, FrameRecord, FrameStatus, Pose, Shape, SkyConditions, Track, TrackMethod,
@@ -102,7 +101,7 @@ fn headers_agree_with_astropy() {
 fn a_fixed_camera_turns_as_astropy_has_it() {
     let cameras = reference().cameras.into_iter().map(|FixedCamera { times, stars }| {
         let [then, later] = times.map(|time| EarthState::at(time).unwrap());
-        (arcseconds(then.carry(&toward(stars[0]), &later), stars[1]), format!("{times:?}"))
+        (arcseconds(then.propagate(&toward(stars[0]), &later), stars[1]), format!("{times:?}"))
     });
     assert_within(0.01, cameras);
 }
@@ -151,32 +150,32 @@ fn solution(frame: u64) -> Wcs {
     wcs([200.0 + frame as f64, 150.0])
 }
 
-fn after(config: &Config, records: impl IntoIterator<Item = FrameRecord>) -> Astrometry {
-    let mut astrometer = Astrometry::default().with(config);
-    records.into_iter().for_each(|record| astrometer.observe(&record));
-    astrometer
+fn observed(config: &Config, records: impl IntoIterator<Item = FrameRecord>) -> Astrometry {
+    let mut astrometry = Astrometry::default().with(config);
+    records.into_iter().for_each(|record| astrometry.observe(&record));
+    astrometry
 }
 
-fn track(snr: f32, places: impl IntoIterator<Item = (u64, [f32; 2])>) -> Track {
+fn track(snr: f32, positions: impl IntoIterator<Item = (u64, [f32; 2])>) -> Track {
     let point = |(frame, [x, y]): (u64, [f32; 2])| {
         let detection = Detection { x, y, snr, ..Detection::default() };
         TrackPoint { frame, time: Some(time_of(frame)), detection, sky: None }
     };
-    let points = places.into_iter().map(point).collect();
+    let points = positions.into_iter().map(point).collect();
     Track { id: 1, points, velocity: [0.0; 2], snr: 9.0, method: TrackMethod::Link, cutouts: Vec::new() }
 }
 
 /// How far a point of this frame is from the truth, and its stated error toward the east, in arcseconds.
-fn errors(astrometer: &Astrometry, frame: u64) -> Result<[f64; 2], Option<AstrometryWarning>> {
+fn errors(astrometry: &Astrometry, frame: u64) -> Result<[f64; 2], Option<AstrometryWarning>> {
     let mut track = track(1e3, [(frame, [100.0, 50.0])]);
-    let remark = astrometer.locate(&mut track);
-    let sky = track.points[0].sky.ok_or(remark)?;
+    let warning = astrometry.locate(&mut track);
+    let sky = track.points[0].sky.ok_or(warning)?;
     Ok([arcseconds(solution(frame).direction([100.0, 50.0]), [sky.ra, sky.dec]), sky.errors[0].into()])
 }
 
 #[track_caller]
-fn assert_true(astrometer: &Astrometry, frame: u64) {
-    let [actual, stated] = errors(astrometer, frame).unwrap();
+fn assert_accurate(astrometry: &Astrometry, frame: u64) {
+    let [actual, stated] = errors(astrometry, frame).unwrap();
     assert!(actual < 1e-4 && stated < 0.5, "{actual}, {stated}");
 }
 
@@ -186,17 +185,17 @@ fn a_solution_serves_the_frames_of_its_sequence_and_no_others() {
         sequence: (index / 10) as u32,
         ..record(index, (index == 4).then(|| solution(4)))
     });
-    let astrometer = after(&Config::default(), frames);
-    (0..10).for_each(|frame| assert_true(&astrometer, frame));
-    assert_eq!(errors(&astrometer, 10), Err(Some(AstrometryWarning::OtherSequence)));
+    let astrometry = observed(&Config::default(), frames);
+    (0..10).for_each(|frame| assert_accurate(&astrometry, frame));
+    assert_eq!(errors(&astrometry, 10), Err(Some(AstrometryWarning::OtherSequence)));
 }
 
 #[test]
 fn a_repeated_wcs_has_the_drift_for_its_error_unless_it_is_carried() {
     let frames = || (0..10).map(|index| record(index, Some(solution(0))));
-    let [actual, stated] = errors(&after(&Config::default(), frames()), 9).unwrap();
+    let [actual, stated] = errors(&observed(&Config::default(), frames()), 9).unwrap();
     assert!((actual - 9.0 * SCALE).abs() < 1e-3 && (stated - actual).abs() < 0.01, "{actual}, {stated}");
-    assert_true(&after(&Config { carry_repeats: true, ..Config::default() }, frames()), 9);
+    assert_accurate(&observed(&Config { carry_repeats: true, ..Config::default() }, frames()), 9);
 }
 
 #[test]
@@ -207,57 +206,58 @@ fn a_camera_that_holds_still_overrules_its_headers_only_when_told_to() {
     // At 60 degrees the sky turns by half of 15 arcseconds in a second.
     let is_the_turn = |arcseconds: f64| (arcseconds / (9.0 * 7.52) - 1.0).abs() < 0.01;
     let [moved, stated] =
-        errors(&after(&Config { holds_still: true, ..Config::default() }, frames()), 9).unwrap();
+        errors(&observed(&Config { holds_still: true, ..Config::default() }, frames()), 9).unwrap();
     assert!(moved < 1e-4 && is_the_turn(stated), "{moved}, {stated}");
     let [moved, stated] =
-        errors(&after(&Config { fixed: Some(true), ..Config::default() }, frames()), 9).unwrap();
+        errors(&observed(&Config { fixed: Some(true), ..Config::default() }, frames()), 9).unwrap();
     assert!(is_the_turn(moved) && stated < 0.5, "{moved}, {stated}");
 }
 
 #[test]
-fn a_given_solution_waits_for_its_frame_and_reaches_only_so_far() {
-    let given = |owner, shape| Config {
-        given: Some(SuppliedSolution { wcs: solution(5), shape, owner }),
+fn a_supplied_solution_waits_for_its_frame_and_reaches_only_so_far() {
+    let supplied = |frame_id, shape| Config {
+        supplied: Some(SuppliedSolution { wcs: solution(5), shape, frame_id }),
         ..Config::default()
     };
     let frames = || (0..400).map(|index| record(index, Some(wcs([0.0; 2]))));
-    for owner in [SolvedFrameId::Frame(5), SolvedFrameId::Time(time_of(5))] {
-        let astrometer = after(&given(owner, None), frames());
-        [0, 5, 300].into_iter().for_each(|frame| assert_true(&astrometer, frame));
-        assert_eq!(errors(&astrometer, 399), Err(Some(AstrometryWarning::TooFar)));
+    for frame_id in [SolvedFrameId::Frame(5), SolvedFrameId::Time(time_of(5))] {
+        let astrometry = observed(&supplied(frame_id, None), frames());
+        [0, 5, 300].into_iter().for_each(|frame| assert_accurate(&astrometry, frame));
+        assert_eq!(errors(&astrometry, 399), Err(Some(AstrometryWarning::TooFar)));
     }
-    let unseen = after(&given(SolvedFrameId::Time(time_of(999)), None), frames());
-    assert_eq!(errors(&unseen, 0), Err(Some(AstrometryWarning::OwnerUnseen)));
-    let binned = after(&given(SolvedFrameId::Frame(5), Some(Shape { width: 200, height: 150 })), frames());
+    let unseen = observed(&supplied(SolvedFrameId::Time(time_of(999)), None), frames());
+    assert_eq!(errors(&unseen, 0), Err(Some(AstrometryWarning::SolvedFrameUnseen)));
+    let binned =
+        observed(&supplied(SolvedFrameId::Frame(5), Some(Shape { width: 200, height: 150 })), frames());
     assert_eq!(errors(&binned, 0), Err(Some(AstrometryWarning::OtherShape)));
 }
 
 #[test]
 fn it_keeps_only_what_lies_past_the_horizon_and_the_solution_for_that() {
     for solved in [1, 1000] {
-        let mut astrometer = Astrometry::default();
+        let mut astrometry = Astrometry::default();
         for index in 0..200 {
-            astrometer.observe(&record(index, (index % solved == 0).then(|| solution(index))));
-            astrometer.forget(index.saturating_sub(10));
-            assert!(astrometer.kept() <= 22);
+            astrometry.observe(&record(index, (index % solved == 0).then(|| solution(index))));
+            astrometry.forget(index.saturating_sub(10));
+            assert!(astrometry.images.len() + astrometry.solutions.len() <= 22);
         }
-        assert_true(&rmp_serde::from_slice(&rmp_serde::to_vec_named(&astrometer).unwrap()).unwrap(), 189);
+        assert_accurate(&rmp_serde::from_slice(&rmp_serde::to_vec_named(&astrometry).unwrap()).unwrap(), 189);
     }
 }
 
 #[test]
 fn the_stated_errors_are_the_true_ones_on_a_curved_track() {
-    let astrometer = after(&Config::default(), (0..300).map(|index| record(index, Some(solution(index)))));
+    let astrometry = observed(&Config::default(), (0..300).map(|index| record(index, Some(solution(index)))));
     let mut random = rand_pcg::Pcg64::seed_from_u64(1);
     // The second shakes along the columns far more than its significance explains.
     for (snr, noise) in [(5.0, [0.424; 2]), (50.0, [0.6, 0.042])] {
-        let place = |frame: u64| {
+        let position = |frame: u64| {
             let time = frame as f32;
             let [x, y] = noise.map(|noise: f32| noise * random.sample::<f32, _>(StandardNormal));
             (frame, [0.004 * time * time + x, 0.9 * time + y])
         };
-        let mut track = track(snr, (0..300).filter(|frame| frame % 7 != 3).map(place));
-        astrometer.locate(&mut track);
+        let mut track = track(snr, (0..300).filter(|frame| frame % 7 != 3).map(position));
+        astrometry.locate(&mut track);
         let stated = track.points[100].sky.unwrap().errors;
         for (stated, noise) in stated.into_iter().zip(noise) {
             assert!((stated / (noise * SCALE as f32) - 1.0).abs() < 0.2, "{stated} for {noise} px");

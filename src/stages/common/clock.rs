@@ -1,4 +1,4 @@
-//! Turns time stamps, good or bad, into a time that always rises.
+//! Turns timestamps, good or bad, into a time that always rises.
 //!
 //! Time is counted in ticks: one tick is the cadence at the start of the sequence.
 
@@ -11,30 +11,31 @@ use crate::core::frame::FrameOrigin;
 
 /// The cadence is the median of this many of the latest steps.
 const STEPS: usize = 255;
-/// Stamps are ignored while more than one step in this many fails to rise.
+/// Timestamps are ignored while more than one step in this many fails to rise.
 const STEPS_PER_STALL: usize = 32;
 /// Standard deviation of a time cut to whole seconds.
 const ROUNDING_SECONDS: f64 = 0.29;
-/// Even with exact stamps, a smeared object is placed no better than this share of its step.
+/// Even with exact timestamps, a smeared object is placed no better than this share of its step.
 const SMEAR_FRAMES: f64 = 0.02;
 
-/// What the clock says about the frames of late.
+/// The recent cadence, and how well the frames' times are known.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct CadenceEstimate {
     /// Ticks per frame at the median cadence.
-    pub pace: f64,
+    #[serde(rename = "pace")]
+    pub interval: f64,
     /// Standard deviation of a frame's time, in ticks.
     pub error: f64,
 }
 
-/// The clock of one sequence. It observes frames ahead of placing them, to learn what their stamps are worth.
+/// The clock of one sequence. It observes frames ahead of placing them, to learn whether their timestamps hold.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct MonotonicTime {
-    /// Seconds per frame between stamped frames.
+    /// Seconds per frame between frames that have timestamps.
     steps: VecDeque<f64>,
     last_stamped: Option<(u64, Timestamp)>,
     stamp_before: Option<Timestamp>,
-    /// The frames, not yet placed, whose stamps lie outside those of both their neighbours.
+    /// The frames, not yet placed, whose timestamps lie outside those of both their neighbours.
     contradicted: Vec<u64>,
     exposure: Option<f64>,
     /// Seconds per frame.
@@ -42,13 +43,13 @@ pub struct MonotonicTime {
     trusted: bool,
     rounded: bool,
     seconds_per_tick: Option<f64>,
-    /// A stamp and its time in ticks, from which later stamps are measured.
+    /// A timestamp and its time in ticks, from which later ones are measured.
     anchor: Option<(Timestamp, f64)>,
     last_placed: Option<(u64, f64)>,
 }
 
 impl MonotonicTime {
-    /// Notes a frame's stamp and exposure.
+    /// Notes a frame's timestamp and exposure.
     pub fn observe(&mut self, index: u64, stamp: Option<Timestamp>, exposure: Option<f64>) {
         let Some(stamp) = stamp else { return };
         self.exposure = exposure.filter(|seconds| seconds.is_normal() && *seconds > 0.0);
@@ -64,8 +65,8 @@ impl MonotonicTime {
         }
     }
 
-    /// Judges the stamps observed so far.
-    pub fn calibrate(&mut self) -> CadenceEstimate {
+    /// Estimates the cadence from the timestamps so far, and decides whether to trust them.
+    pub fn estimate_cadence(&mut self) -> CadenceEstimate {
         if !self.steps.is_empty() {
             let stalls = self.steps.iter().filter(|&&step| step <= 0.0).count();
             self.trusted = stalls * STEPS_PER_STALL <= self.steps.len();
@@ -76,27 +77,27 @@ impl MonotonicTime {
                 && self.steps.iter().all(|&step| step == step as i64 as f64);
         }
         let Some(cadence) = self.cadence.filter(|_| self.trusted) else {
-            return CadenceEstimate { pace: 1.0, error: SMEAR_FRAMES };
+            return CadenceEstimate { interval: 1.0, error: SMEAR_FRAMES };
         };
         let tick = *self.seconds_per_tick.get_or_insert(cadence);
         let rounding = if self.rounded { ROUNDING_SECONDS } else { 0.0 };
-        CadenceEstimate { pace: cadence / tick, error: (SMEAR_FRAMES * cadence).hypot(rounding) / tick }
+        CadenceEstimate { interval: cadence / tick, error: (SMEAR_FRAMES * cadence).hypot(rounding) / tick }
     }
 
-    /// Seconds from frame to frame, if the stamps tell.
+    /// Seconds from frame to frame, if the timestamps tell.
     pub fn cadence(&self) -> Option<f64> {
         self.cadence
     }
 
-    /// The time of the next frame, in ticks: by its stamp where that makes sense, else by its number.
+    /// The time of the next frame, in ticks: by its timestamp where that makes sense, else by its index.
     pub fn place(&mut self, index: u64, stamp: Option<Timestamp>, timing: CadenceEstimate) -> f64 {
         let stamp = stamp.filter(|_| self.trusted && !self.contradicted.contains(&index));
         self.contradicted.retain(|&later| later > index);
         let time = self.last_placed.map_or(0.0, |(last_index, last_time)| {
             let stamped = stamp.and_then(|stamp| self.ticks_at(stamp)).filter(|&time| time > last_time);
-            stamped.unwrap_or(last_time + frames_between(last_index, index) * timing.pace)
+            stamped.unwrap_or(last_time + frames_between(last_index, index) * timing.interval)
         });
-        // A repeated stamp belongs to the frame that had it first.
+        // A repeated timestamp belongs to the frame that had it first.
         if let Some(stamp) = stamp.filter(|&stamp| self.anchor.is_none_or(|(anchor, _)| anchor != stamp)) {
             self.anchor = Some((stamp, time));
         }
@@ -120,14 +121,18 @@ impl MonotonicTime {
     }
 }
 
-/// What a frame is timed by: its time, or else its place in a video of unknown start.
-pub fn stamp(origin: &FrameOrigin) -> Option<Timestamp> {
+/// What a frame is timed by: its time, or else the time elapsed in a video of unknown start.
+pub fn timestamp_of(origin: &FrameOrigin) -> Option<Timestamp> {
     let elapsed = || Timestamp::from_duration(SignedDuration::try_from_secs_f64(origin.elapsed?).ok()?).ok();
     origin.time.or_else(elapsed)
 }
 
-#[allow(unused_imports)]
-pub use self::stamp as timestamp_of;
+/// A frame's index and times, without the rest, which need not be kept.
+pub fn timing_only(&FrameOrigin { index, time, row_time, .. }: &FrameOrigin) -> FrameOrigin {
+    FrameOrigin { index, time, row_time, ..FrameOrigin::default() }
+}
+
+pub use self::timestamp_of as stamp;
 
 fn seconds_between(earlier: Timestamp, later: Timestamp) -> f64 {
     later.duration_since(earlier).as_secs_f64()
@@ -147,7 +152,7 @@ mod tests {
             let stamp = |index| Timestamp::from_second(if index == 20 { wrong } else { index as i64 }).ok();
             let mut clock = MonotonicTime::default();
             (0..64).for_each(|index| clock.observe(index, stamp(index), None));
-            let timing = clock.calibrate();
+            let timing = clock.estimate_cadence();
             assert!((0..64).all(|index| clock.place(index, stamp(index), timing) == index as f64), "{wrong}");
         }
     }

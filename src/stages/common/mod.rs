@@ -3,16 +3,15 @@
 pub mod cell;
 pub mod clock;
 pub mod distortion;
-pub mod frame_store;
+pub use super::search::stack::frame_store;
 pub mod image_view;
 pub mod mesh;
+pub mod motion;
 pub mod operand;
 pub mod random;
 pub mod samples;
-pub mod speed;
 pub mod state;
 pub mod trajectory;
-pub mod vector;
 pub mod workspace;
 
 use anyhow::Result;

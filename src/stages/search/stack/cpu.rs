@@ -1,39 +1,33 @@
-//! The shelf in host memory. Mirrors `kernels/stack.cu`.
+//! The frame store in host memory, and its sums. Mirrors `kernels/stack.cu`.
 
 use anyhow::Result;
 use bytemuck::Zeroable;
 use multiversion::multiversion;
 use rayon::prelude::*;
 
-use super::shelving::{
-    BEST_QUALITY, FrameStoreLayout, STACK_CLIP, WIDEST_WIPE, WING_POWER, WING_SIGMAS, WIPED_SNR,
-};
-use super::{Config, sweep};
+use super::config::Config;
+use super::frame_store::*;
 use crate::backend::cpu::{self, CpuArena};
 use crate::core::frame::{Detection, Shape};
-use crate::stages::common::frame_store::{
-    BestSum, CoaddStamp, FrameStore, SIGNAL_UNIT, STAMP, StampCorner, StoredFrameInfo, VelocitySearch,
-    WEIGHT_UNIT,
-};
 use crate::stages::common::image_view::{ImageView, SIDES, or_zero};
 use crate::stages::common::workspace::CpuFrame;
 use crate::stages::common::{CpuStage, Pass};
 
 /// The stage on the CPU.
 pub struct Cpu {
-    pub(super) shelving: FrameStoreLayout,
-    pub(super) signal: Vec<i8>,
-    pub(super) weight: Vec<u8>,
-    /// That of the latest frame.
-    receipt: StoredFrameInfo,
+    pub(super) layout: FrameStoreLayout,
+    pub(super) psi: Vec<i8>,
+    pub(super) phi: Vec<u8>,
+    /// Describes the latest frame.
+    info: StoredFrameInfo,
 }
 
 impl Cpu {
-    /// Allocates it.
+    /// Allocates an empty frame store.
     pub fn new(config: &Config, shape: Shape, arena: &mut CpuArena) -> Result<Self> {
-        let shelving = FrameStoreLayout::new(shape, config.slots());
-        let (signal, weight) = (arena.zeros(shelving.length())?, arena.zeros(shelving.length())?);
-        Ok(Self { shelving, signal, weight, receipt: StoredFrameInfo::default() })
+        let layout = FrameStoreLayout::new(shape, config.slots());
+        let (psi, phi) = (arena.zeros(layout.length())?, arena.zeros(layout.length())?);
+        Ok(Self { layout, psi, phi, info: StoredFrameInfo::default() })
     }
 
     /// The stored frames, for the host to search.
@@ -41,45 +35,45 @@ impl Cpu {
         Box::new(self)
     }
 
-    fn next_receipt(&self, CpuFrame { state, scatter, .. }: &CpuFrame) -> StoredFrameInfo {
+    fn next_info(&self, CpuFrame { state, scatter, .. }: &CpuFrame) -> StoredFrameInfo {
         let depth = state.transparency / state.usual_transparency * state.usual_noise / state.noise;
-        let quality = if depth > 0.0 && depth.is_finite() { (depth * depth).min(BEST_QUALITY) } else { 1.0 };
+        let quality = if depth > 0.0 && depth.is_finite() { (depth * depth).min(MAX_QUALITY) } else { 1.0 };
         StoredFrameInfo {
-            slot: (self.receipt.slot + 1) % self.shelving.slots,
+            slot: (self.info.slot + 1) % self.layout.slots,
             per_sigma: 1.0 / scatter.typical.noise,
             quality,
             noise: state.noise * scatter.typical.noise * quality.sqrt(),
         }
     }
 
-    /// The number, the signals and the weights of each row of a slot, with its margin.
+    /// The number, psi and phi of each row of a slot, with its margin.
     pub(super) fn rows(&mut self, slot: u32) -> impl ParallelIterator<Item = (usize, &mut [i8], &mut [u8])> {
-        let (start, pitch) = (self.shelving.start(StampCorner { slot, at: [0; 2] }), self.shelving.pitch());
-        let length = self.shelving.shape().height * pitch;
-        let signals = cpu::rows(&mut self.signal[start..][..length], pitch);
-        let weights = cpu::rows(&mut self.weight[start..][..length], pitch);
-        signals.zip(weights).map(|((y, signals), (_, weights))| (y, signals, weights))
+        let (start, pitch) = (self.layout.start(StampCorner { slot, position: [0; 2] }), self.layout.pitch());
+        let length = self.layout.shape().height * pitch;
+        let psis = cpu::rows(&mut self.psi[start..][..length], pitch);
+        let phis = cpu::rows(&mut self.phi[start..][..length], pitch);
+        psis.zip(phis).map(|((y, psis), (_, phis))| (y, psis, phis))
     }
 
-    fn shelve(&mut self, frame: &CpuFrame) {
-        let (receipt, width) = (self.receipt, frame.shape.width);
-        self.rows(receipt.slot).for_each(|(y, signal, weight)| {
-            let [score, known] = [&frame.score, &frame.weight].map(|plane| &plane[y * width..][..width]);
-            quantise(&receipt, score, known, signal, weight);
+    fn store(&mut self, frame: &CpuFrame) {
+        let (info, width) = (self.info, frame.shape.width);
+        self.rows(info.slot).for_each(|(y, psi, phi)| {
+            let [score, weight] = [&frame.score, &frame.weight].map(|plane| &plane[y * width..][..width]);
+            quantise(&info, score, weight, psi, phi);
         });
     }
 
-    fn wipe(&mut self, bright: &Detection, star_sigma: f32) {
-        let radius = (WING_SIGMAS * star_sigma * bright.snr.powf(WING_POWER)).min(WIDEST_WIPE);
-        for [x, y] in bright.pixels_within(radius, self.shelving.shape()) {
+    fn mask(&mut self, bright: &Detection, star_sigma: f32) {
+        let radius = (WING_SIGMAS * star_sigma * bright.snr.powf(WING_POWER)).min(MAX_MASK_RADIUS);
+        for [x, y] in bright.pixels_within(radius, self.layout.shape()) {
             let pixel =
-                self.shelving.start(StampCorner { slot: self.receipt.slot, at: [x as i32, y as i32] });
-            (self.signal[pixel], self.weight[pixel]) = (0, 0);
+                self.layout.start(StampCorner { slot: self.info.slot, position: [x as i32, y as i32] });
+            (self.psi[pixel], self.phi[pixel]) = (0, 0);
         }
     }
 }
 
-/// The bright summits of the significance. `detect` does not list those that are cosmic rays.
+/// The bright peaks of the significance image. `detect` does not list those that are cosmic rays.
 fn spikes(frame: &CpuFrame, per_sigma: f32) -> Vec<Detection> {
     let score = ImageView::new(&frame.score, frame.shape);
     let spike = |x: i32, y: i32| {
@@ -89,27 +83,21 @@ fn spikes(frame: &CpuFrame, per_sigma: f32) -> Vec<Detection> {
         (!is_lower).then_some(Detection { x: x as f32, y: y as f32, flux: 0.0, snr, reach: [0.0; 2] })
     };
     let row = |y: i32| {
-        let bright = cpu::positions(score.row(y), |peak| peak * per_sigma >= WIPED_SNR);
+        let bright = cpu::positions(score.row(y), |peak| peak * per_sigma >= MASKED_SNR);
         bright.filter_map(move |x| spike(x as i32, y))
     };
     (0..frame.shape.height as i32).into_par_iter().with_min_len(cpu::BAND).flat_map_iter(row).collect()
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn quantise(
-    receipt: &StoredFrameInfo,
-    scores: &[f32],
-    weights: &[f32],
-    signals: &mut [i8],
-    stored: &mut [u8],
-) {
+fn quantise(info: &StoredFrameInfo, scores: &[f32], weights: &[f32], psis: &mut [i8], phis: &mut [u8]) {
     /// Adding it leaves a small float's nearest whole number in the low bits, which SIMD can take.
     const ROUNDER: f32 = 12_582_912.0;
-    for (((&score, &weight), signal), stored) in scores.iter().zip(weights).zip(signals).zip(stored) {
-        let weight = or_zero(weight * receipt.quality).clamp(0.0, f32::from(u8::MAX) / WEIGHT_UNIT);
-        let sigmas = or_zero(score * receipt.per_sigma).clamp(-STACK_CLIP, STACK_CLIP);
-        *signal = (SIGNAL_UNIT * sigmas * weight.sqrt() + ROUNDER).to_bits() as i8;
-        *stored = (WEIGHT_UNIT * weight + ROUNDER).to_bits() as u8;
+    for (((&score, &weight), psi), phi) in scores.iter().zip(weights).zip(psis).zip(phis) {
+        let weight = or_zero(weight * info.quality).clamp(0.0, f32::from(u8::MAX) / PHI_UNIT);
+        let sigmas = or_zero(score * info.per_sigma).clamp(-STACK_CLIP, STACK_CLIP);
+        *psi = (PSI_UNIT * sigmas * weight.sqrt() + ROUNDER).to_bits() as i8;
+        *phi = (PHI_UNIT * weight + ROUNDER).to_bits() as u8;
     }
 }
 
@@ -118,21 +106,21 @@ impl CpuStage for Cpu {
         if pass != Pass::Search {
             return;
         }
-        self.receipt = self.next_receipt(frame);
-        self.shelve(frame);
-        let spikes = spikes(frame, self.receipt.per_sigma);
-        for bright in frame.detections.iter().filter(|found| found.snr >= WIPED_SNR).chain(&spikes) {
-            self.wipe(bright, frame.state.star_sigma);
+        self.info = self.next_info(frame);
+        self.store(frame);
+        let spikes = spikes(frame, self.info.per_sigma);
+        for bright in frame.detections.iter().filter(|found| found.snr >= MASKED_SNR).chain(&spikes) {
+            self.mask(bright, frame.state.star_sigma);
         }
     }
 
     fn persistent(&mut self) -> Vec<&mut [u8]> {
-        let receipt = bytemuck::bytes_of_mut(&mut self.receipt);
-        vec![bytemuck::cast_slice_mut(&mut self.signal), &mut self.weight, receipt]
+        let info = bytemuck::bytes_of_mut(&mut self.info);
+        vec![bytemuck::cast_slice_mut(&mut self.psi), &mut self.phi, info]
     }
 
     fn stage_output(&self) -> Option<&[u32]> {
-        Some(bytemuck::cast_slice(std::slice::from_ref(&self.receipt)))
+        Some(bytemuck::cast_slice(std::slice::from_ref(&self.info)))
     }
 
     fn frame_store(&self) -> Option<Box<dyn FrameStore + '_>> {
@@ -141,28 +129,125 @@ impl CpuStage for Cpu {
 }
 
 impl FrameStore for &Cpu {
-    fn sweep(&self, plan: &VelocitySearch) -> Result<Vec<BestSum>> {
-        Ok(sweep::sweep(&self.shelving, &self.signal, plan))
+    fn search_velocities(&self, search: &VelocitySearch) -> Result<Vec<BestSum>> {
+        Ok(search_tiles(&self.layout, &self.psi, search))
     }
 
-    fn add_up(&self, piles: &[&[StampCorner]]) -> Result<Vec<CoaddStamp>> {
-        Ok(piles.par_iter().with_min_len(16).map(|pile| add_up(self, pile)).collect())
+    fn coadd(&self, stamps: &[&[StampCorner]]) -> Result<Vec<CoaddStamp>> {
+        Ok(stamps.par_iter().with_min_len(16).map(|corners| coadd(self, corners)).collect())
     }
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn add_up(frame_store: &Cpu, pile: &[StampCorner]) -> CoaddStamp {
+fn coadd(stage: &Cpu, corners: &[StampCorner]) -> CoaddStamp {
     let mut stamp = CoaddStamp::zeroed();
-    for &corner in pile {
-        let starts = (frame_store.shelving.start(corner)..).step_by(frame_store.shelving.pitch());
-        for ((signals, weights), start) in stamp.signal.iter_mut().zip(&mut stamp.weight).zip(starts) {
-            let (signal, weight) =
-                (&frame_store.signal[start..][..STAMP], &frame_store.weight[start..][..STAMP]);
-            for x in 0..STAMP {
-                signals[x] = signals[x].wrapping_add(signal[x].into());
-                weights[x] = weights[x].wrapping_add(weight[x].into());
+    for &corner in corners {
+        let starts = (stage.layout.start(corner)..).step_by(stage.layout.pitch());
+        for ((psis, phis), start) in stamp.psi.iter_mut().zip(&mut stamp.phi).zip(starts) {
+            let (psi, phi) = (&stage.psi[start..][..COADD_SIDE], &stage.phi[start..][..COADD_SIDE]);
+            for x in 0..COADD_SIDE {
+                psis[x] = psis[x].wrapping_add(psi[x].into());
+                phis[x] = phis[x].wrapping_add(phi[x].into());
             }
         }
     }
     stamp
+}
+
+/// For each velocity of a block along one axis, where each quarter's sum is read, from `BLOCK_RADIUS` early.
+const SHIFTS: [[usize; QUARTERS]; 2 * BLOCK_RADIUS + 1] =
+    [[4, 3, 1, 0], [3, 2, 2, 1], [2, 2, 2, 2], [1, 2, 2, 3], [0, 1, 3, 4]];
+
+type TileSums = [[i16; MARGIN_WIDTH]; MARGIN_HEIGHT];
+type CellMaxima = [[BestSum; STACK_TILE_WIDTH / STACK_CELL]; STACK_TILE_HEIGHT / STACK_CELL];
+
+/// Each quarter of the window is summed along a block's central velocity, every frame at its true time. The block's
+/// 25 velocities then differ only in how those four sums are shifted, so each costs three additions.
+fn search_tiles(layout: &FrameStoreLayout, psi: &[i8], search: &VelocitySearch) -> Vec<BestSum> {
+    let across = tiles(layout.shape()).width;
+    let drifts = search.drifts.par_chunks(search.frames.len()).enumerate();
+    let maxima: Vec<CellMaxima> = drifts
+        .map(|(tile, drifts)| {
+            let corner = [tile % across * STACK_TILE_WIDTH, tile / across * STACK_TILE_HEIGHT];
+            search_tile(layout, psi, search, corner.map(|part| part as i32 - BLOCK_RADIUS as i32), drifts)
+        })
+        .collect();
+    let mut best = Vec::with_capacity(cells(layout.shape()).pixels());
+    for band in maxima.chunks(across) {
+        (0..STACK_TILE_HEIGHT / STACK_CELL)
+            .for_each(|row| best.extend(band.iter().flat_map(|cells| cells[row])));
+    }
+    best
+}
+
+#[multiversion(targets("x86_64+avx2"))]
+fn search_tile(
+    layout: &FrameStoreLayout,
+    psi: &[i8],
+    search: &VelocitySearch,
+    corner: [i32; 2],
+    drifts: &[[i32; 2]],
+) -> CellMaxima {
+    let mut cells: CellMaxima = bytemuck::Zeroable::zeroed();
+    let mut quarters = [[[0; MARGIN_WIDTH]; MARGIN_HEIGHT]; QUARTERS];
+    let mut starts = Vec::with_capacity(drifts.len());
+    for (number, block) in search.blocks.iter().enumerate() {
+        starts.clear();
+        starts.extend(search.frames.iter().zip(drifts).map(|(frame, drift)| {
+            let position =
+                [0, 1].map(|axis| corner[axis] + rounded(drift[axis] + block[axis] * frame.block_shift));
+            layout.start(StampCorner { slot: frame.slot, position })
+        }));
+        let mut first = 0;
+        for (quarter, end) in quarters.iter_mut().zip(search.quarter_ends.map(|end| end as usize)) {
+            add_frames(psi, &starts[first..end], layout.pitch(), quarter);
+            first = end;
+        }
+        for (row, cells) in cells.iter_mut().enumerate() {
+            let highest = highest_sums(&quarters, row * STACK_CELL);
+            for (best, sums) in cells.iter_mut().zip(highest.as_chunks::<STACK_CELL>().0) {
+                *best = BestSum::new(sums.iter().copied().fold(i16::MIN, i16::max), number as u16).max(*best);
+            }
+        }
+    }
+    cells
+}
+
+#[inline(always)]
+fn rounded(offset: i32) -> i32 {
+    (offset + (1 << (FRACTION_BITS - 1))) >> FRACTION_BITS
+}
+
+#[inline(always)]
+fn add_frames(psi: &[i8], starts: &[usize], pitch: usize, quarter: &mut TileSums) {
+    for (y, row) in quarter.iter_mut().enumerate() {
+        let mut sums = [0i16; MARGIN_WIDTH];
+        for start in starts {
+            let psi = &psi[start + y * pitch..][..MARGIN_WIDTH];
+            for x in 0..MARGIN_WIDTH {
+                sums[x] = sums[x].wrapping_add(psi[x].into());
+            }
+        }
+        *row = sums;
+    }
+}
+
+/// For each column, the highest sum of any of a block's velocities in one cell's rows.
+#[inline(always)]
+fn highest_sums(quarters: &[TileSums; QUARTERS], top: usize) -> [i16; STACK_TILE_WIDTH] {
+    let mut highest = [i16::MIN; STACK_TILE_WIDTH];
+    for y in top..top + STACK_CELL {
+        for down in SHIFTS {
+            let rows: [_; QUARTERS] = std::array::from_fn(|quarter| &quarters[quarter][y + down[quarter]]);
+            for across in SHIFTS {
+                let [a, b, c, d] =
+                    std::array::from_fn(|quarter| &rows[quarter][across[quarter]..][..STACK_TILE_WIDTH]);
+                for x in 0..STACK_TILE_WIDTH {
+                    highest[x] =
+                        highest[x].max(a[x].wrapping_add(b[x]).wrapping_add(c[x].wrapping_add(d[x])));
+                }
+            }
+        }
+    }
+    highest
 }

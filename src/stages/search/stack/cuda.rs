@@ -1,46 +1,41 @@
-//! The shelf in device memory.
+//! The frame store in device memory.
 
 use anyhow::{Result, ensure};
 use bytemuck::Zeroable;
 
-use super::shelving::FrameStoreLayout;
-use super::window::{LONGEST_WINDOW, MOST_FANS};
-use super::{Config, Cpu};
+use super::config::Config;
+use super::cpu::Cpu;
+use super::frame_store::*;
 use crate::backend::cuda::{CudaArena, DevicePointer, GpuStreams, LaunchGrid, Launcher};
 use crate::core::frame::Shape;
-use crate::stages::common::frame_store::{
-    BestSum, CoaddStamp, FrameStore, QUARTERS, StampCorner, StoredFrameInfo, VelocitySearch,
-    VelocitySearchFrame, plots, swaths,
-};
 use crate::stages::common::workspace::CudaFrame;
 use crate::stages::common::{CudaStage, Pass};
 
-/// The fans of a small frame are shared out until a sweep has about this many blocks.
-const SWEEP_BLOCKS: usize = 4096;
-/// Piles per launch.
-const PILES: usize = 2048;
+/// A small frame's velocity blocks are shared out until a search has about this many thread blocks.
+const SEARCH_THREAD_BLOCKS: usize = 4096;
+const COADDS_PER_LAUNCH: usize = 2048;
 
 /// Mirrors `Stack` in `kernels/stack.cu`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct StackArgs {
-    shelving: FrameStoreLayout,
-    signal: DevicePointer<i8>,
-    weight: DevicePointer<u8>,
-    receipt: DevicePointer<StoredFrameInfo>,
+    layout: FrameStoreLayout,
+    psi: DevicePointer<i8>,
+    phi: DevicePointer<u8>,
+    info: DevicePointer<StoredFrameInfo>,
 }
 
 /// Mirrors `VelocitySearch` in `kernels/stack.cu`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct VelocitySearchArgs {
-    frames: DevicePointer<VelocitySearchFrame>,
+    frames: DevicePointer<SearchFrame>,
     drifts: DevicePointer<[i32; 2]>,
-    fans: DevicePointer<[i32; 2]>,
+    blocks: DevicePointer<[i32; 2]>,
     best: DevicePointer<BestSum>,
-    ends: [u32; QUARTERS],
-    fan_count: u32,
-    /// Blocks per swath.
+    quarter_ends: [u32; QUARTERS],
+    block_count: u32,
+    /// Thread blocks per tile.
     shares: u32,
 }
 
@@ -49,7 +44,7 @@ struct VelocitySearchArgs {
 #[derive(Clone, Copy)]
 struct CoaddArgs {
     corners: DevicePointer<StampCorner>,
-    /// Each pile's first corner, and the one after its last.
+    /// Each coadd's first corner, and the one after its last.
     ranges: DevicePointer<[u32; 2]>,
     stamps: DevicePointer<CoaddStamp>,
 }
@@ -58,52 +53,52 @@ struct CoaddArgs {
 #[derive(Clone, Copy)]
 pub struct Cuda {
     planes: StackArgs,
-    sweep: VelocitySearchArgs,
-    piles: CoaddArgs,
+    search: VelocitySearchArgs,
+    coadd: CoaddArgs,
 }
 
 impl Cuda {
-    /// Allocates it.
+    /// Allocates an empty frame store.
     pub fn new(config: &Config, shape: Shape, arena: &mut CudaArena) -> Result<Self> {
-        let shelving = FrameStoreLayout::new(shape, config.slots());
+        let layout = FrameStoreLayout::new(shape, config.slots());
         Ok(Self {
             planes: StackArgs {
-                shelving,
-                signal: arena.persistent(shelving.length())?,
-                weight: arena.persistent(shelving.length())?,
-                receipt: arena.persistent(1)?,
+                layout,
+                psi: arena.persistent(layout.length())?,
+                phi: arena.persistent(layout.length())?,
+                info: arena.persistent(1)?,
             },
-            sweep: VelocitySearchArgs {
+            search: VelocitySearchArgs {
                 frames: arena.zeros(config.window())?,
-                drifts: arena.zeros(config.window() * swaths(shape).pixels())?,
-                fans: arena.zeros(MOST_FANS)?,
-                best: arena.zeros(plots(shape).pixels())?,
-                ends: [0; QUARTERS],
-                fan_count: 0,
+                drifts: arena.zeros(config.window() * tiles(shape).pixels())?,
+                blocks: arena.zeros(MAX_VELOCITY_BLOCKS)?,
+                best: arena.zeros(cells(shape).pixels())?,
+                quarter_ends: [0; QUARTERS],
+                block_count: 0,
                 shares: 0,
             },
-            piles: CoaddArgs {
-                corners: arena.zeros(PILES * config.slots())?,
-                ranges: arena.zeros(PILES)?,
-                stamps: arena.zeros(PILES)?,
+            coadd: CoaddArgs {
+                corners: arena.zeros(COADDS_PER_LAUNCH * config.slots())?,
+                ranges: arena.zeros(COADDS_PER_LAUNCH)?,
+                stamps: arena.zeros(COADDS_PER_LAUNCH)?,
             },
         })
     }
 
     /// The stored frames, for the host to search through `streams`.
     pub fn frame_store<'a>(&self, streams: &'a GpuStreams) -> Box<dyn FrameStore + 'a> {
-        Box::new(CudaFrameStore { stage: *self, transfer: streams })
+        Box::new(CudaFrameStore { stage: *self, streams })
     }
 
-    /// The shelf, with a copy of the frames of another.
-    pub(super) fn stocked<'a>(self, with: &Cpu, transfer: &'a GpuStreams) -> Result<impl FrameStore + 'a> {
-        ensure!(with.shelving.length() == self.planes.shelving.length(), "the shelves differ in size");
+    /// The frame store, filled with a copy of the frames of `host`.
+    pub(super) fn copied_from<'a>(self, host: &Cpu, streams: &'a GpuStreams) -> Result<impl FrameStore + 'a> {
+        ensure!(host.layout.length() == self.planes.layout.length(), "the frame stores differ in size");
         // SAFETY: all four planes have that length.
         unsafe {
-            transfer.write(&with.signal, self.planes.signal)?;
-            transfer.write(&with.weight, self.planes.weight)?;
+            streams.write(&host.psi, self.planes.psi)?;
+            streams.write(&host.phi, self.planes.phi)?;
         }
-        Ok(CudaFrameStore { stage: self, transfer })
+        Ok(CudaFrameStore { stage: self, streams })
     }
 }
 
@@ -123,70 +118,78 @@ impl CudaStage for Cuda {
     }
 
     fn stage_output(&self) -> Option<(DevicePointer<u32>, usize)> {
-        Some((self.planes.receipt.cast(), size_of::<StoredFrameInfo>() / size_of::<u32>()))
+        Some((self.planes.info.cast(), size_of::<StoredFrameInfo>() / size_of::<u32>()))
     }
 
-    fn frame_store<'a>(&self, transfer: &'a GpuStreams) -> Option<Box<dyn FrameStore + 'a>> {
-        Some(self.frame_store(transfer))
+    fn frame_store<'a>(&self, streams: &'a GpuStreams) -> Option<Box<dyn FrameStore + 'a>> {
+        Some(self.frame_store(streams))
     }
 }
 
-/// The shelf, as the host reaches it.
+/// The frame store, as the host reaches it.
 struct CudaFrameStore<'a> {
     stage: Cuda,
-    transfer: &'a GpuStreams,
+    streams: &'a GpuStreams,
 }
 
 impl FrameStore for CudaFrameStore<'_> {
-    fn sweep(&self, VelocitySearch { frames, ends, drifts, fans }: &VelocitySearch) -> Result<Vec<BestSum>> {
-        let (Cuda { planes, sweep, .. }, transfer) = (self.stage, self.transfer);
-        let (slots, shape) = (planes.shelving.slots, planes.shelving.shape());
-        let swaths = swaths(shape).pixels();
-        let fits = frames.len() <= LONGEST_WINDOW.min(slots as usize / 2)
+    fn search_velocities(
+        &self,
+        VelocitySearch { frames, quarter_ends, drifts, blocks }: &VelocitySearch,
+    ) -> Result<Vec<BestSum>> {
+        let (Cuda { planes, search, .. }, streams) = (self.stage, self.streams);
+        let (slots, shape) = (planes.layout.slots, planes.layout.shape());
+        let tiles = tiles(shape).pixels();
+        let fits = frames.len() <= MAX_WINDOW_FRAMES.min(slots as usize / 2)
             && frames.iter().all(|frame| frame.slot < slots);
-        let is_whole = drifts.len() == swaths * frames.len() && ends[QUARTERS - 1] as usize == frames.len();
+        let is_whole =
+            drifts.len() == tiles * frames.len() && quarter_ends[QUARTERS - 1] as usize == frames.len();
         ensure!(
-            fits && is_whole && ends.is_sorted() && fans.len() <= MOST_FANS,
-            "the sweep does not fit the shelf"
+            fits && is_whole && quarter_ends.is_sorted() && blocks.len() <= MAX_VELOCITY_BLOCKS,
+            "the search does not fit the frame store"
         );
-        let shares = SWEEP_BLOCKS.div_ceil(swaths).min(fans.len()).max(1);
-        let sweep =
-            VelocitySearchArgs { ends: *ends, fan_count: fans.len() as u32, shares: shares as u32, ..sweep };
-        let mut best = vec![BestSum::zeroed(); plots(shape).pixels()];
+        let shares = SEARCH_THREAD_BLOCKS.div_ceil(tiles).min(blocks.len()).max(1);
+        let search = VelocitySearchArgs {
+            quarter_ends: *quarter_ends,
+            block_count: blocks.len() as u32,
+            shares: shares as u32,
+            ..search
+        };
+        let mut best = vec![BestSum::zeroed(); cells(shape).pixels()];
         // SAFETY: both structs mirror the kernel's, and the lengths were checked against the allocations.
         unsafe {
-            transfer.write(frames, sweep.frames)?;
-            transfer.write(drifts, sweep.drifts)?;
-            transfer.write(fans, sweep.fans)?;
-            transfer.write(&best, sweep.best)?;
-            transfer
-                .run(|gpu| gpu.launch("stack_sweep", LaunchGrid::blocks(swaths * shares), planes, sweep))?;
-            transfer.read(sweep.best, &mut best)?;
+            streams.write(frames, search.frames)?;
+            streams.write(drifts, search.drifts)?;
+            streams.write(blocks, search.blocks)?;
+            streams.write(&best, search.best)?;
+            streams
+                .run(|gpu| gpu.launch("stack_sweep", LaunchGrid::blocks(tiles * shares), planes, search))?;
+            streams.read(search.best, &mut best)?;
         }
         Ok(best)
     }
 
-    fn add_up(&self, piles: &[&[StampCorner]]) -> Result<Vec<CoaddStamp>> {
-        let (Cuda { planes, piles: room, .. }, transfer) = (self.stage, self.transfer);
-        let slots = planes.shelving.slots;
-        let fits = |pile: &&[StampCorner]| {
-            pile.len() <= slots as usize && pile.iter().all(|corner| corner.slot < slots)
+    fn coadd(&self, lists: &[&[StampCorner]]) -> Result<Vec<CoaddStamp>> {
+        let (Cuda { planes, coadd: args, .. }, streams) = (self.stage, self.streams);
+        let slots = planes.layout.slots;
+        let fits = |list: &&[StampCorner]| {
+            list.len() <= slots as usize && list.iter().all(|corner| corner.slot < slots)
         };
-        ensure!(piles.iter().all(fits), "a pile does not fit the shelf");
-        let mut stamps = bytemuck::zeroed_vec(piles.len());
-        for (piles, stamps) in piles.chunks(PILES).zip(stamps.chunks_mut(PILES)) {
-            let range = |end: &mut u32, pile: &&[StampCorner]| {
-                *end += pile.len() as u32;
-                Some([*end - pile.len() as u32, *end])
+        ensure!(lists.iter().all(fits), "a coadd does not fit the frame store");
+        let mut stamps = bytemuck::zeroed_vec(lists.len());
+        for (lists, stamps) in lists.chunks(COADDS_PER_LAUNCH).zip(stamps.chunks_mut(COADDS_PER_LAUNCH)) {
+            let range = |end: &mut u32, list: &&[StampCorner]| {
+                *end += list.len() as u32;
+                Some([*end - list.len() as u32, *end])
             };
-            let ranges: Vec<_> = piles.iter().scan(0, range).collect();
-            // SAFETY: both structs mirror the kernel's, and there is room for this many piles of that length.
+            let ranges: Vec<_> = lists.iter().scan(0, range).collect();
+            // SAFETY: both structs mirror the kernel's, and there is room for this many lists of that length.
             unsafe {
-                transfer.write(&piles.concat(), room.corners)?;
-                transfer.write(&ranges, room.ranges)?;
-                transfer
-                    .run(|gpu| gpu.launch("stack_add_up", LaunchGrid::blocks(piles.len()), planes, room))?;
-                transfer.read(room.stamps, stamps)?;
+                streams.write(&lists.concat(), args.corners)?;
+                streams.write(&ranges, args.ranges)?;
+                streams
+                    .run(|gpu| gpu.launch("stack_add_up", LaunchGrid::blocks(lists.len()), planes, args))?;
+                streams.read(args.stamps, stamps)?;
             }
         }
         Ok(stamps)

@@ -1,80 +1,231 @@
-//! `stack`: finds objects that no single frame shows. `docs/stack.md` gives the method.
+//! `stack`: shift-and-stack, which finds objects that no single frame shows. `docs/stack.md` gives the method.
 //!
-//! On the device, the stage only shelves each frame's significance image ([`cpu`], [`cuda`]). Twice per
-//! window the host's [`StackSearch`] has the shelf summed along every velocity ([`sweep`]), and takes the best
-//! sums as leads ([`window`]). It fits each lead on small sums of a few frames ([`view`], [`candidate`]), keeps
-//! those that noise and artefacts can't explain ([`judge`]), and follows them from then on ([`follow`]).
+//! On the device, the stage only puts each significance image into the [`frame_store`]. Twice per window the
+//! host's [`StackSearch`] has the frames summed along every velocity, and takes the best sums as seeds ([`window`]).
+//! It fits each seed on small stamps ([`coadd`]), keeps those that noise and artefacts can't explain
+//! ([`candidate`]), and follows them from then on ([`object`]).
 
 mod candidate;
+mod coadd;
+mod config;
 mod cpu;
 mod cuda;
-mod exposure;
-mod follow;
-mod judge;
+pub mod frame_store;
+mod object;
 pub mod selftest;
-mod shelving;
-mod stacker;
-mod stock;
-mod sweep;
-mod view;
 mod window;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use std::f64::consts::PI;
+use std::ops::Range;
 
+use anyhow::{Context, Result, anyhow};
+use serde::{Deserialize, Serialize};
+use tracing::{debug, warn};
+
+use self::candidate::{CandidateFilter, StackCandidate, TimeBin};
+pub use self::config::Config;
 pub use self::cpu::Cpu;
 pub use self::cuda::Cuda;
-pub use self::stacker::StackSearch;
-pub use self::stock::TestWindow;
-use self::window::LONGEST_WINDOW;
-pub use crate::stages::common::frame_store::FrameStore;
-use crate::stages::common::speed::{PixelSpeed, Speed};
+pub use self::frame_store::FrameStore;
+use self::frame_store::StoredFrameInfo;
+use self::object::StackedObject;
+use self::window::{StackWindow, StoredFrame, TOO_FEW_FRAMES, split_from_end};
+use crate::core::frame::{FrameOrigin, Pose};
+use crate::core::layout::ImageLayout;
+use crate::stages::common::clock::{MonotonicTime, timestamp_of, timing_only};
+use crate::stages::common::image_view::or_zero;
+use crate::stages::common::trajectory::StackResult;
 
-/// Sums overlapping windows of frames along every velocity, to find objects that no single frame shows.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Config {
-    /// Frames in a window. Four times as many reach half the brightness, at sixteen times the work.
-    #[schemars(range(min = 8, max = LONGEST_WINDOW))]
-    pub frames: u32,
-    /// The fastest object, in pixels per frame at the median cadence, or with a unit: "3 px/s", "2 arcsec/min".
-    pub max_speed: Speed,
-    /// Arcseconds per pixel. Needed only for a speed given as an angle.
-    #[schemars(range(min = 1e-6, max = 1e6))]
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub pixel_scale: Option<f64>,
-    /// The most tracks that noise may form in 1,000 frames, on average. The threshold follows from it.
-    #[schemars(range(min = 1e-30, max = 1000.0))]
-    pub false_tracks: f64,
+/// An object that never leaves is reported in pieces of this many frames.
+const MAX_PATH_FRAMES: usize = 10_000;
+/// A fit may end beyond `max_speed`. It is reported up to this many times that.
+const SPEED_MARGIN: f64 = 1.1;
+/// In pixels. The matched filter is never narrower or wider.
+const STAR_SIGMA_RANGE: [f64; 2] = [0.6, 4.0];
+
+/// The host's part of the stage in one sequence. It knows which frames are stored, and searches them.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct StackSearch {
+    config: Config,
+    clock: MonotonicTime,
+    /// The stored frames, the oldest first.
+    exposures: Vec<StoredFrame>,
+    /// How many of the latest have no time yet, and have been in no window.
+    fresh: usize,
+    #[serde(rename = "followed")]
+    objects: Vec<StackedObject>,
+    /// The fastest that the latest search reached, in pixels per tick.
+    speed: f64,
+    has_warned: bool,
 }
 
-impl Default for Config {
-    fn default() -> Self {
-        Self { frames: 32, max_speed: Speed::Number(2.0), pixel_scale: None, false_tracks: 0.1 }
+impl StackSearch {
+    /// Starts with an empty frame store.
+    pub fn new(config: &Config) -> Self {
+        Self { config: config.clone(), ..Self::default() }
+    }
+
+    /// How many more frames may be stored before the next search.
+    pub fn room(&self) -> usize {
+        self.config.hop().saturating_sub(self.fresh)
+    }
+
+    /// Notes a frame that the stage has stored, with the stage's output and the frame's pose in working pixels.
+    pub fn add(
+        &mut self,
+        origin: &FrameOrigin,
+        pose: Pose,
+        star_sigma: f32,
+        stage_output: &[u32],
+    ) -> Result<()> {
+        let info: &StoredFrameInfo = bytemuck::try_cast_slice(stage_output)
+            .ok()
+            .and_then(<[_]>::first)
+            .context("the stage did not describe the frame that it stored")?;
+        let star_sigma = f64::from(or_zero(star_sigma)).clamp(STAR_SIGMA_RANGE[0], STAR_SIGMA_RANGE[1]);
+        self.clock.observe(origin.index, timestamp_of(origin), origin.exposure);
+        self.exposures.retain(|exposure| exposure.slot != info.slot);
+        self.exposures.push(StoredFrame {
+            origin: timing_only(origin),
+            timestamp: timestamp_of(origin),
+            time: 0.0,
+            slot: info.slot,
+            pose,
+            star_sigma,
+            flux_unit: f64::from(info.noise) * 2.0 * PI.sqrt() * star_sigma,
+        });
+        self.fresh += 1;
+        Ok(())
+    }
+
+    /// Searches the windows that hold the frames since the last search. The last search closes every trajectory.
+    ///
+    /// Gives nothing while there are too few frames. Fails if the speed is per second and the frames have no times.
+    pub fn search(
+        &mut self,
+        frame_store: &dyn FrameStore,
+        layout: &ImageLayout,
+        is_last: bool,
+    ) -> Result<Option<StackResult>> {
+        let timing = self.clock.estimate_cadence();
+        let searched = self.exposures.len().saturating_sub(std::mem::take(&mut self.fresh));
+        for exposure in &mut self.exposures[searched..] {
+            exposure.time = self.clock.place(exposure.origin.index, exposure.timestamp, timing);
+        }
+        if self.exposures.len() <= TOO_FEW_FRAMES {
+            return Ok(None);
+        }
+        let limit = self.config.speed_limit().and_then(|limit| limit.per_frame(self.clock.cadence()));
+        let per_frame = timing.interval * layout.bin as f64;
+        let wanted_speed = limit.map_err(|why| anyhow!("stack: {why}"))? / per_frame;
+        for frames in self.windows(searched, timing.interval) {
+            let (exposures, shape, nominal_frames) =
+                (&self.exposures[..], layout.shape, self.config.window());
+            let window = StackWindow {
+                exposures,
+                frames,
+                shape,
+                nominal_frames,
+                interval: timing.interval,
+                wanted_speed,
+            };
+            let false_tracks = self.config.false_tracks * self.config.hop() as f64 / 1000.0;
+            let filter = CandidateFilter { window: &window, false_tracks };
+            extend_known(frame_store, &window, layout, &mut self.objects)?;
+            discover(frame_store, &filter, layout, &mut self.objects)?;
+            object::measure_points(frame_store, &mut self.objects, exposures, layout)?;
+            self.speed = window.speed();
+        }
+        let speed = self.speed;
+        if speed > 0.0 && speed < wanted_speed * 0.99 && !std::mem::replace(&mut self.has_warned, true) {
+            let fastest = speed * per_frame;
+            warn!("stack reaches only {fastest:.1} px/frame with windows of this length; lower stack.frames");
+        }
+        Ok(Some(StackResult {
+            speed: speed * per_frame,
+            ..self.report(speed, timing.interval, layout, is_last)
+        }))
+    }
+
+    /// The latest window, and before it as many as pauses make necessary to hold every frame from `first` on.
+    fn windows(&self, first: usize, interval: f64) -> Vec<Range<usize>> {
+        let mut windows =
+            split_from_end(&self.exposures, first..self.exposures.len(), self.config.window(), interval);
+        windows.retain(|window| window.len() > TOO_FEW_FRAMES);
+        windows
+    }
+
+    /// Reports every object, and drops those whose frames have all left the store.
+    fn report(&mut self, speed: f64, interval: f64, layout: &ImageLayout, is_last: bool) -> StackResult {
+        let since = self.exposures[0].origin.index;
+        let mut stacked = StackResult { closed: Vec::new(), open: Vec::new(), since, speed };
+        self.objects.retain_mut(|object| {
+            let goes_on = !is_last && !object.frames(&self.exposures).is_empty();
+            let trajectory =
+                object.report(interval, layout).filter(|_| object.speed() <= SPEED_MARGIN * speed);
+            if goes_on && object.path_length() < MAX_PATH_FRAMES {
+                stacked.open.extend(trajectory);
+            } else {
+                stacked.closed.extend(trajectory);
+                object.restart();
+            }
+            goes_on
+        });
+        stacked
     }
 }
 
-impl Config {
-    /// Checks the speed and its unit.
-    pub fn validate(&self) -> Result<(), String> {
-        if self.rate()?.pixels == 0.0 { Err("max_speed must be above 0".to_owned()) } else { Ok(()) }
+/// Looks for the known objects in the window's new frames.
+fn extend_known(
+    frame_store: &dyn FrameStore,
+    window: &StackWindow,
+    layout: &ImageLayout,
+    objects: &mut [StackedObject],
+) -> Result<()> {
+    let (sought, seeds): (Vec<_>, Vec<_>) =
+        objects.iter_mut().filter_map(|object| object.seed(window).map(|seed| (object, seed))).unzip();
+    for (object, fit) in sought.into_iter().zip(candidate::fit(frame_store, window, &seeds)?) {
+        fit.inspect(|fit| object.extend(fit, window.exposures, layout));
     }
+    Ok(())
+}
 
-    fn rate(&self) -> Result<PixelSpeed, String> {
-        PixelSpeed::new("max_speed", &self.max_speed, self.pixel_scale)
+/// Searches every velocity in the window, and adds the objects that are new.
+fn discover(
+    frame_store: &dyn FrameStore,
+    filter: &CandidateFilter,
+    layout: &ImageLayout,
+    objects: &mut Vec<StackedObject>,
+) -> Result<()> {
+    let (window, search) = (filter.window, filter.window.velocity_search());
+    let seeds = candidate::localise(
+        frame_store,
+        window,
+        &window.seeds(&search, &frame_store.search_velocities(&search)?),
+    )?;
+    let is_explained = |objects: &[StackedObject], candidate: &StackCandidate, bin: &TimeBin| {
+        objects.iter().any(|object| object.explains(candidate, bin, window))
+    };
+    let mut candidates: Vec<StackCandidate> =
+        candidate::fit(frame_store, window, &seeds)?.into_iter().flatten().collect();
+    // The first test is far cheaper than the second.
+    candidates.retain(|candidate| {
+        filter.is_promising(candidate, |_| false)
+            && filter.is_promising(candidate, |bin| is_explained(objects, candidate, bin))
+    });
+    // The strongest go first, so that they explain the candidates that merely cross their paths.
+    candidates.sort_by(|a, b| b.sum().significance().total_cmp(&a.sum().significance()));
+    let (frame, promising) = (window.exposures[window.frames.end - 1].origin.index, candidates.len());
+    debug!(frame, fans = search.blocks.len(), leads = seeds.len(), promising, "swept a window");
+    for accepted in filter.reject_stationary(frame_store, candidates)? {
+        let candidate = &accepted.candidate;
+        if !filter.passes_threshold(candidate, accepted.noise, |bin| is_explained(objects, candidate, bin)) {
+            continue;
+        }
+        match objects.iter_mut().find(|object| object.continues_as(candidate, window)) {
+            Some(object) => object.adopt(candidate, window.exposures, layout),
+            None => objects.push(StackedObject::new(&accepted, window, layout)),
+        }
     }
-
-    fn window(&self) -> usize {
-        self.frames as usize
-    }
-
-    /// Frames from one search to the next.
-    fn hop(&self) -> usize {
-        self.window() / 2
-    }
-
-    /// Frames that are shelved. What is found in a window is weighed on those before it too.
-    fn slots(&self) -> usize {
-        2 * self.window()
-    }
+    Ok(())
 }

@@ -3,64 +3,117 @@
 use std::time::Instant;
 
 use anyhow::Result;
+use rayon::prelude::*;
 
-use super::TestWindow;
-use crate::backend::Device;
+use super::config::Config;
+use super::cpu::Cpu;
+use super::cuda::Cuda;
+use super::frame_store::{BLOCK_STEP, FrameStore, StampCorner, VelocitySearch};
+use super::window::{StackWindow, StoredFrame};
+use crate::backend::cuda::{GpuStreams, StreamMode};
+use crate::backend::{Device, cpu, cuda};
 use crate::core::frame::Shape;
 use crate::core::statistics::median;
-use crate::stages::common::frame_store::{FrameStore, StampCorner, VelocitySearch};
 use crate::stages::common::random::philox;
 use crate::stages::harness::{ODD_SHAPE, SpeedFigure, TestDevice, ToleranceCheck};
 
 const USUAL_SIZE: Shape = Shape { width: 2048, height: 2048 };
 const USUAL_FRAMES: u32 = 32;
-/// 13 fans of 5 velocities along each axis.
-const TIMED_REACH: i32 = 6;
+/// 13 blocks of 5 velocities along each axis.
+const TIMED_RADIUS: i32 = 6;
 
-fn random_pixel(StampCorner { slot, at: [x, y] }: StampCorner) -> (i8, u8) {
-    let [signal, weight, ..] = philox(1, [slot, x as u32, y as u32, 0]);
-    ((signal as i8).max(-i8::MAX), weight as u8)
+/// One window of frames, written directly into the first slots.
+struct TestWindow {
+    config: Config,
+    stage: Cpu,
 }
 
-/// With uneven times, stars that wander, and lines that leave the frame.
-fn awkward_sweep(stock: &TestWindow, frames: u32) -> VelocitySearch {
+impl TestWindow {
+    /// `pixel` gives the psi and phi that are stored at a position.
+    fn new(shape: Shape, frames: u32, pixel: impl Fn(StampCorner) -> (i8, u8) + Sync) -> Result<Self> {
+        let config = Config { frames, ..Config::default() };
+        let mut stage = cpu::CpuArena::build(|arena| Cpu::new(&config, shape, arena))?;
+        for slot in 0..frames {
+            stage.rows(slot).for_each(|(y, psis, phis)| {
+                for x in 0..shape.width {
+                    (psis[x], phis[x]) = pixel(StampCorner { slot, position: [x as i32, y as i32] });
+                }
+            });
+        }
+        Ok(Self { config, stage })
+    }
+
+    /// The search of frames that were taken at these times, in a field that holds still, up to a speed.
+    fn velocity_search(&self, times: &[f64], speed: f64) -> VelocitySearch {
+        let exposure = |(slot, &time)| StoredFrame { time, slot, ..StoredFrame::default() };
+        let exposures: Vec<StoredFrame> = (0..).zip(times).map(exposure).collect();
+        let (frames, shape, nominal_frames) =
+            (0..times.len(), self.stage.layout.shape(), self.config.window());
+        StackWindow {
+            exposures: &exposures,
+            frames,
+            shape,
+            nominal_frames,
+            interval: 1.0,
+            wanted_speed: speed,
+        }
+        .velocity_search()
+    }
+
+    /// The same at an even cadence, over a square of velocity blocks of this radius.
+    fn square_search(&self, radius: i32) -> VelocitySearch {
+        let times: Vec<f64> = (0..self.config.frames).map(f64::from).collect();
+        let blocks = (-radius..=radius).flat_map(|y| (-radius..=radius).map(move |x| [x, y])).collect();
+        VelocitySearch { blocks, ..self.velocity_search(&times, BLOCK_STEP) }
+    }
+
+    /// Puts the frames on a device, and works on them there.
+    fn on_device<T>(&self, device: &Device, work: impl FnOnce(&dyn FrameStore) -> Result<T>) -> Result<T> {
+        let Device::Cuda(gpu) = device else { return work(&&self.stage) };
+        let shape = self.stage.layout.shape();
+        let (_memory, copy) = cuda::CudaArena::build(gpu, |arena| Cuda::new(&self.config, shape, arena))?;
+        let streams = GpuStreams::new(gpu, StreamMode::Single)?;
+        work(&copy.copied_from(&self.stage, &streams)?)
+    }
+}
+
+fn random_pixel(StampCorner { slot, position: [x, y] }: StampCorner) -> (i8, u8) {
+    let [psi, phi, ..] = philox(1, [slot, x as u32, y as u32, 0]);
+    ((psi as i8).max(-i8::MAX), phi as u8)
+}
+
+/// With uneven times, stars that wander, and paths that leave the frame.
+fn awkward_search(window: &TestWindow, frames: u32) -> VelocitySearch {
     let times: Vec<f64> = (0..frames).map(|frame| f64::from(frame).powf(1.2)).collect();
-    let mut sweep = stock.sweep(&times, 30.0 / times[times.len() - 1]);
-    for (number, drift) in (0..).zip(&mut sweep.drifts) {
+    let mut search = window.velocity_search(&times, 30.0 / times[times.len() - 1]);
+    for (number, drift) in (0..).zip(&mut search.drifts) {
         let [x, y, ..] = philox(2, [number, 0, 0, 0]);
         *drift = [x, y].map(|word| i32::from(word as i16) / if number % 7 == 0 { 1 } else { 16 });
     }
-    sweep
+    search
 }
 
 /// Of every length up to `frames`, in and around a frame of the odd size.
-fn awkward_piles(frames: u32) -> Vec<Vec<StampCorner>> {
-    let corner = |pile: u32, slot: u32| {
-        let [x, y, ..] = philox(3, [pile, slot, 0, 0]);
-        StampCorner { slot, at: [x, y].map(|word| (word % 400) as i32 - 100) }
+fn awkward_coadds(frames: u32) -> Vec<Vec<StampCorner>> {
+    let corner = |coadd: u32, slot: u32| {
+        let [x, y, ..] = philox(3, [coadd, slot, 0, 0]);
+        StampCorner { slot, position: [x, y].map(|word| (word % 400) as i32 - 100) }
     };
-    (0..=frames).map(|pile| (0..pile).map(|slot| corner(pile, slot)).collect()).collect()
+    (0..=frames).map(|coadd| (0..coadd).map(|slot| corner(coadd, slot)).collect()).collect()
 }
 
 pub fn compare(device: &dyn TestDevice) -> Result<Vec<ToleranceCheck>> {
-    let stock = TestWindow::new(ODD_SHAPE, USUAL_FRAMES, random_pixel)?;
-    let (sweep, piles) = (awkward_sweep(&stock, USUAL_FRAMES), awkward_piles(USUAL_FRAMES));
-    let piles: Vec<&[StampCorner]> = piles.iter().map(Vec::as_slice).collect();
-    let sums = |frame_store: &dyn FrameStore| Ok((frame_store.sweep(&sweep)?, frame_store.add_up(&piles)?));
-    let (ours, theirs) = (stock.on(device.device(), sums)?, stock.on(&Device::Cpu, sums)?);
+    let window = TestWindow::new(ODD_SHAPE, USUAL_FRAMES, random_pixel)?;
+    let (search, coadds) = (awkward_search(&window, USUAL_FRAMES), awkward_coadds(USUAL_FRAMES));
+    let coadds: Vec<&[StampCorner]> = coadds.iter().map(Vec::as_slice).collect();
+    let sums = |frame_store: &dyn FrameStore| {
+        Ok((frame_store.search_velocities(&search)?, frame_store.coadd(&coadds)?))
+    };
+    let (ours, theirs) = (window.on_device(device.device(), sums)?, window.on_device(&Device::Cpu, sums)?);
+    let check = |what, count| ToleranceCheck::new("stack", what, count, 0.0);
     Ok(vec![
-        ToleranceCheck::new(
-            "stack",
-            "best sums that differ from the CPU's",
-            differences(&ours.0, &theirs.0),
-            0.0,
-        ),
-        ToleranceCheck::new(
-            "stack",
-            "stamps that differ from the CPU's",
-            differences(&ours.1, &theirs.1),
-            0.0,
-        ),
+        check("best sums that differ from the CPU's", differences(&ours.0, &theirs.0)),
+        check("stamps that differ from the CPU's", differences(&ours.1, &theirs.1)),
     ])
 }
 
@@ -71,12 +124,12 @@ fn differences<T: PartialEq>(ours: &[T], theirs: &[T]) -> f64 {
 /// From the host's plan to the best sums in host memory.
 pub fn time(device: &dyn TestDevice, size: Option<Shape>) -> Result<Vec<SpeedFigure>> {
     let shape = size.unwrap_or(USUAL_SIZE);
-    let stock = TestWindow::new(shape, USUAL_FRAMES, random_pixel)?;
-    let sweep = stock.square_sweep(TIMED_REACH);
-    let times: Vec<f64> = stock.on(device.device(), |frame_store| {
+    let window = TestWindow::new(shape, USUAL_FRAMES, random_pixel)?;
+    let search = window.square_search(TIMED_RADIUS);
+    let times: Vec<f64> = window.on_device(device.device(), |frame_store| {
         let seconds = |_| {
             let start = Instant::now();
-            frame_store.sweep(&sweep).map(|_| start.elapsed().as_secs_f64())
+            frame_store.search_velocities(&search).map(|_| start.elapsed().as_secs_f64())
         };
         (0..7).map(seconds).collect()
     })?;
@@ -87,117 +140,115 @@ pub fn time(device: &dyn TestDevice, size: Option<Shape>) -> Result<Vec<SpeedFig
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::stages::common::frame_store::{PLOT, STAMP, SWATH_HEIGHT, SWATH_WIDTH, plots, swaths};
     use crate::stages::harness::testing::on_both_back_ends;
+    use crate::stages::search::stack::frame_store::*;
 
     on_both_back_ends!(
-        each_plot_gets_its_highest_sum,
+        each_cell_gets_its_highest_sum,
         stamps_are_sums_with_zeros_beyond_the_frame,
-        a_line_at_any_velocity_keeps_its_light,
+        a_mover_at_any_velocity_keeps_its_signal,
         the_longest_window_does_not_overflow,
     );
 
-    fn within(shape: Shape, corner: StampCorner) -> (i32, i32) {
-        let [x, y] = corner.at;
-        let is_inside = (0..shape.width as i32).contains(&x) && (0..shape.height as i32).contains(&y);
-        let (signal, weight) = if is_inside { random_pixel(corner) } else { (0, 0) };
-        (signal.into(), weight.into())
+    fn best_sums(window: &TestWindow, device: &dyn TestDevice, search: &VelocitySearch) -> Vec<BestSum> {
+        window.on_device(device.device(), |frame_store| frame_store.search_velocities(search)).unwrap()
     }
 
-    /// One frame at a time, along one of a fan's velocities.
+    fn within(shape: Shape, corner: StampCorner) -> (i32, i32) {
+        let [x, y] = corner.position;
+        let is_inside = (0..shape.width as i32).contains(&x) && (0..shape.height as i32).contains(&y);
+        let (psi, phi) = if is_inside { random_pixel(corner) } else { (0, 0) };
+        (psi.into(), phi.into())
+    }
+
+    /// One frame at a time, along one of a block's velocities.
     fn plain_sum(
         shape: Shape,
-        sweep: &VelocitySearch,
+        search: &VelocitySearch,
         pixel: [usize; 2],
-        fan: [i32; 2],
+        block: [i32; 2],
         steps: [i32; 2],
     ) -> i32 {
-        let swath = pixel[1] / SWATH_HEIGHT * swaths(shape).width + pixel[0] / SWATH_WIDTH;
-        let frames = sweep.frames.iter().zip(&sweep.drifts[swath * sweep.frames.len()..]);
-        let signals = (0..).zip(frames).map(|(number, (frame, drift))| {
-            let quarter = sweep.ends.iter().position(|&end| number < end).unwrap();
-            let at = [0, 1].map(|axis| {
-                let led = (f64::from(drift[axis] + fan[axis] * frame.lead) / 256.0 + 0.5).floor();
+        let tile = pixel[1] / STACK_TILE_HEIGHT * tiles(shape).width + pixel[0] / STACK_TILE_WIDTH;
+        let frames = search.frames.iter().zip(&search.drifts[tile * search.frames.len()..]);
+        let psis = (0..).zip(frames).map(|(number, (frame, drift))| {
+            let quarter = search.quarter_ends.iter().position(|&end| number < end).unwrap();
+            let position = [0, 1].map(|axis| {
+                let shifted =
+                    (f64::from(drift[axis] + block[axis] * frame.block_shift) / 256.0 + 0.5).floor();
                 let stepped = f64::from(steps[axis]) * 8.0 / 3.0 * (quarter as f64 - 1.5) / 4.0;
-                pixel[axis] as i32 + (led + stepped.round()) as i32
+                pixel[axis] as i32 + (shifted + stepped.round()) as i32
             });
-            within(shape, StampCorner { slot: frame.slot, at }).0
+            within(shape, StampCorner { slot: frame.slot, position }).0
         });
-        signals.sum()
+        psis.sum()
     }
 
-    fn each_plot_gets_its_highest_sum(device: &dyn TestDevice) {
+    fn each_cell_gets_its_highest_sum(device: &dyn TestDevice) {
         let shape = Shape { width: 70, height: 37 };
-        let stock = TestWindow::new(shape, 9, random_pixel).unwrap();
-        let mut sweep = awkward_sweep(&stock, 9);
-        sweep.fans = sweep.fans.into_iter().step_by(7).collect();
-        assert!(sweep.fans.len() >= 3);
-        let found = stock.on(device.device(), |frame_store| frame_store.sweep(&sweep)).unwrap();
-        assert_eq!(found.len(), plots(shape).pixels());
-        for (plot, best) in found.iter().enumerate() {
-            let [left, top] = [plot % plots(shape).width, plot / plots(shape).width].map(|at| at * PLOT);
-            let highest = |&fan: &[i32; 2]| {
-                let lines = (0..PLOT * PLOT).flat_map(|n| (0..25).map(move |step| (n, step)));
+        let window = TestWindow::new(shape, 9, random_pixel).unwrap();
+        let mut search = awkward_search(&window, 9);
+        search.blocks = search.blocks.into_iter().step_by(7).collect();
+        assert!(search.blocks.len() >= 3);
+        let found = best_sums(&window, device, &search);
+        assert_eq!(found.len(), cells(shape).pixels());
+        for (cell, best) in found.iter().enumerate() {
+            let [left, top] =
+                [cell % cells(shape).width, cell / cells(shape).width].map(|index| index * STACK_CELL);
+            let highest = |&block: &[i32; 2]| {
+                let paths = (0..STACK_CELL * STACK_CELL).flat_map(|n| (0..25).map(move |step| (n, step)));
                 let sum = |(n, step): (usize, i32)| {
-                    plain_sum(
-                        shape,
-                        &sweep,
-                        [left + n % PLOT, top + n / PLOT],
-                        fan,
-                        [step % 5 - 2, step / 5 - 2],
-                    )
+                    let pixel = [left + n % STACK_CELL, top + n / STACK_CELL];
+                    plain_sum(shape, &search, pixel, block, [step % 5 - 2, step / 5 - 2])
                 };
-                lines.map(sum).max().unwrap()
+                paths.map(sum).max().unwrap()
             };
-            assert_eq!(Some((best.sum(), best.fan())), sweep.fans.iter().map(highest).zip(0..).max());
+            assert_eq!(Some((best.sum(), best.block())), search.blocks.iter().map(highest).zip(0..).max());
         }
     }
 
     fn stamps_are_sums_with_zeros_beyond_the_frame(device: &dyn TestDevice) {
-        let (stock, piles) = (TestWindow::new(ODD_SHAPE, 12, random_pixel).unwrap(), awkward_piles(12));
-        let lists: Vec<&[StampCorner]> = piles.iter().map(Vec::as_slice).collect();
-        let stamps = stock.on(device.device(), |frame_store| frame_store.add_up(&lists)).unwrap();
-        assert_eq!(stamps.len(), piles.len());
-        for (pile, stamp) in piles.iter().zip(stamps) {
-            for (x, y) in (0..STAMP * STAMP).map(|n| (n % STAMP, n / STAMP)) {
-                let moved = |&StampCorner { slot, at }| StampCorner {
+        let (window, coadds) = (TestWindow::new(ODD_SHAPE, 12, random_pixel).unwrap(), awkward_coadds(12));
+        let lists: Vec<&[StampCorner]> = coadds.iter().map(Vec::as_slice).collect();
+        let stamps = window.on_device(device.device(), |frame_store| frame_store.coadd(&lists)).unwrap();
+        assert_eq!(stamps.len(), coadds.len());
+        for (coadd, stamp) in coadds.iter().zip(stamps) {
+            for (x, y) in (0..COADD_SIDE * COADD_SIDE).map(|n| (n % COADD_SIDE, n / COADD_SIDE)) {
+                let moved = |&StampCorner { slot, position }| StampCorner {
                     slot,
-                    at: [at[0] + x as i32, at[1] + y as i32],
+                    position: [position[0] + x as i32, position[1] + y as i32],
                 };
-                let pixels = pile.iter().map(|corner| within(ODD_SHAPE, moved(corner)));
+                let pixels = coadd.iter().map(|corner| within(ODD_SHAPE, moved(corner)));
                 let sums = pixels.fold((0, 0), |sums, pixel| (sums.0 + pixel.0, sums.1 + pixel.1));
-                assert_eq!((stamp.signal[y][x].into(), stamp.weight[y][x].into()), sums);
+                assert_eq!((stamp.psi[y][x].into(), stamp.phi[y][x].into()), sums);
             }
         }
     }
 
     /// A star of 3 pixels' FWHM has a sigma of 1.8 in a significance image.
-    fn a_line_at_any_velocity_keeps_its_light(device: &dyn TestDevice) {
+    fn a_mover_at_any_velocity_keeps_its_signal(device: &dyn TestDevice) {
         let shape = Shape { width: 128, height: 128 };
         let times: Vec<f64> = (0..32).map(|n| f64::from(n + 3 * (n / 10)) + 0.3 * f64::from(n % 3)).collect();
         for turn in (0..12).map(f64::from) {
             let (sin, cos) = (2.4 * turn).sin_cos();
-            let spot = |StampCorner { slot, at: [x, y] }| {
+            let spot = |StampCorner { slot, position: [x, y] }| {
                 let way = 0.18 * turn * (times[slot as usize] - 20.0);
                 let off =
                     (f64::from(x) - 63.3 - way * cos).hypot(f64::from(y) - 64.0 + 0.1 * turn - way * sin);
                 ((100.0 * (-0.5 * (off / 1.8).powi(2)).exp()).round() as i8, 1)
             };
-            let stock = TestWindow::new(shape, 32, spot).unwrap();
-            let best = stock
-                .on(device.device(), |frame_store| frame_store.sweep(&stock.sweep(&times, 2.0)))
-                .unwrap();
+            let window = TestWindow::new(shape, 32, spot).unwrap();
+            let best = best_sums(&window, device, &window.velocity_search(&times, 2.0));
             let share = f64::from(best.iter().max().unwrap().sum()) / 3200.0;
             assert!((0.85..=1.0).contains(&share), "{share} at turn {turn}");
         }
     }
 
     fn the_longest_window_does_not_overflow(device: &dyn TestDevice) {
-        for signal in [i8::MAX, -i8::MAX] {
-            let stock = TestWindow::new(ODD_SHAPE, 128, |_| (signal, u8::MAX)).unwrap();
-            let best =
-                stock.on(device.device(), |frame_store| frame_store.sweep(&stock.square_sweep(0))).unwrap();
-            assert_eq!(best[8 * plots(ODD_SHAPE).width + 8].sum(), 128 * i32::from(signal));
+        for psi in [i8::MAX, -i8::MAX] {
+            let window = TestWindow::new(ODD_SHAPE, 128, |_| (psi, u8::MAX)).unwrap();
+            let best = best_sums(&window, device, &window.square_search(0));
+            assert_eq!(best[8 * cells(ODD_SHAPE).width + 8].sum(), 128 * i32::from(psi));
         }
     }
 }

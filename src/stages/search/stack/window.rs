@@ -1,49 +1,130 @@
-//! One window of frames: the sweep that searches it, and the leads that the sweep gives.
+//! A window of stored frames: the velocities that are searched in it, and the seeds that the search gives.
 
 use std::cmp::Reverse;
 use std::ops::Range;
 
+use jiff::Timestamp;
 use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
 
-use super::exposure::{LinearMotion, StoredFrame, runs};
-use super::sweep::FAN_STEP;
-use crate::core::frame::{Pose, Shape};
-use crate::core::statistics::{median, quantile};
-use crate::stages::common::frame_store::{
-    BestSum, FRACTION_BITS, PLOT, QUARTERS, SWATH_HEIGHT, SWATH_WIDTH, VelocitySearch, VelocitySearchFrame,
-    plots, swaths,
+use super::frame_store::{
+    BLOCK_STEP, BestSum, FRACTION_BITS, QUARTERS, STACK_CELL, STACK_TILE_HEIGHT, STACK_TILE_WIDTH,
+    SearchFrame, VelocitySearch, cells, tiles,
 };
-use crate::stages::common::vector::{Vector, advance, between, length};
+use crate::core::frame::{FrameOrigin, Pose, Shape};
+use crate::core::statistics::{median, quantile};
+use crate::stages::common::motion::{Vector, advance, between, length};
 
-/// A [`BestSum`] has room for this many.
-pub const MOST_FANS: usize = 1 << 16;
-/// The radius, in fans, of a disc that holds no more.
-const FURTHEST_FAN: f64 = 143.0;
-/// The most frames of a window.
-pub const LONGEST_WINDOW: usize = 128;
+/// The radius, in velocity blocks, of a disc that holds no more than `MAX_VELOCITY_BLOCKS`.
+const MAX_SEARCH_RADIUS: f64 = 143.0;
 /// A window with no more frames than this is not searched.
-pub const TOO_FEW: usize = 3;
-/// A block of frames, in which a lead's errors don't matter, is this share of a full window.
-pub const BLOCKS: usize = 8;
-/// A lead's plot is above the median by this many times the spread of the poorer half. Noise gives
-/// about one such plot in a hundred.
-const LEAD_SPREADS: f64 = 3.0;
-/// A flooded window gives one lead for this many plots, and a few more.
-const PLOTS_PER_LEAD: usize = 32;
-const FEW_LEADS: usize = 256;
-/// Pixels. Nothing that far off is in the frame, and the sweep's numbers stay small.
-const FURTHEST_DRIFT: f64 = 1e6;
+pub const TOO_FEW_FRAMES: usize = 3;
+/// A full window has this many time bins. Within one, the error of a seed's velocity does not matter.
+const TIME_BINS: usize = 8;
+/// A seed's cell is above the median by this many times the spread of the lower half. Noise gives about one such
+/// cell in a hundred.
+const SEED_SPREADS: f64 = 3.0;
+/// A flooded window gives at most one seed for this many cells, and `EXTRA_SEEDS` more.
+const CELLS_PER_SEED: usize = 32;
+const EXTRA_SEEDS: usize = 256;
+/// In pixels. Nothing that far off is in the frame, and the search's numbers stay small.
+const MAX_DRIFT: f64 = 1e6;
+/// Stands for a position that has no place on the sensor.
+const FAR_OUTSIDE: Vector = [-1e6; 2];
 
+/// What the host knows of a stored frame. Positions are in the working image's pixels.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct StoredFrame {
+    /// Only its index and its times are filled in.
+    pub origin: FrameOrigin,
+    /// The time that the clock is given.
+    #[serde(rename = "stamp")]
+    pub timestamp: Option<Timestamp>,
+    /// In ticks. It is set once the clock has placed the frame.
+    pub time: f64,
+    pub slot: u32,
+    pub pose: Pose,
+    pub star_sigma: f64,
+    /// The flux of a source that has one sigma in it, where the weight is 1.
+    pub flux_unit: f64,
+}
+
+impl StoredFrame {
+    /// Where a position among the stars lies on the sensor.
+    pub fn to_sensor(&self, star: Vector) -> Vector {
+        self.pose.to_frame(star).unwrap_or(FAR_OUTSIDE)
+    }
+
+    /// Where a position on the sensor lies among the stars.
+    pub fn to_stars(&self, [x, y]: Vector) -> Vector {
+        self.pose.to_stars(x, y)
+    }
+}
+
+/// Motion at a constant velocity, among the stars or within a stamp.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct LinearMotion {
+    pub time: f64,
+    /// The position at `time`, in pixels.
+    #[serde(rename = "at")]
+    pub position: Vector,
+    /// Pixels per tick.
+    pub velocity: Vector,
+}
+
+impl LinearMotion {
+    /// The motion through two positions at two different times.
+    pub fn through((time, position): (f64, Vector), (later, then): (f64, Vector)) -> Self {
+        Self { time, position, velocity: between(position, then).map(|step| step / (later - time)) }
+    }
+
+    pub fn at_time(&self, time: f64) -> Vector {
+        advance(self.position, self.velocity, time - self.time)
+    }
+
+    /// Where a motion among the stars is on the sensor in one frame.
+    pub fn on_sensor(&self, exposure: &StoredFrame) -> Vector {
+        exposure.to_sensor(self.at_time(exposure.time))
+    }
+}
+
+/// Cuts `frames` into runs of `size`, from the last one back. A pause ends a run early, and the first
+/// may begin before `frames` do.
+pub fn split_from_end(
+    exposures: &[StoredFrame],
+    frames: Range<usize>,
+    size: usize,
+    interval: f64,
+) -> Vec<Range<usize>> {
+    let (mut runs, mut end) = (Vec::new(), frames.end);
+    while end > frames.start {
+        let earliest = exposures[end - 1].time - 2.0 * size as f64 * interval;
+        let in_time = exposures.partition_point(|exposure| exposure.time < earliest);
+        let start = end.saturating_sub(size).max(in_time).min(end - 1);
+        runs.push(start..end);
+        end = start;
+    }
+    runs.reverse();
+    runs
+}
+
+/// Cuts `frames` into `count` runs that are as alike in length as can be.
+pub fn split_evenly(frames: Range<usize>, count: usize) -> impl Iterator<Item = Range<usize>> {
+    let edge = move |run| frames.start + run * frames.len() / count;
+    (0..count).map(move |run| edge(run)..edge(run + 1))
+}
+
+/// The frames that are searched together.
 pub struct StackWindow<'a> {
-    /// All that are shelved, the oldest first.
+    /// All stored frames, the oldest first.
     pub exposures: &'a [StoredFrame],
-    /// Those of them that it holds.
+    /// Those that are in the window.
     pub frames: Range<usize>,
     pub shape: Shape,
     /// How many frames it would hold in an even stream.
-    pub full: usize,
+    pub nominal_frames: usize,
     /// Ticks per frame.
-    pub pace: f64,
+    pub interval: f64,
     /// The fastest speed that is asked for, in pixels per tick.
     pub wanted_speed: f64,
 }
@@ -53,135 +134,151 @@ impl StackWindow<'_> {
         &self.exposures[self.frames.clone()]
     }
 
-    /// The frame on whose pixels the sweep's sums lie.
+    /// The frame on whose pixels the search's sums lie.
     fn middle(&self) -> &StoredFrame {
         &self.own()[self.frames.len() / 2]
     }
 
     /// In ticks, with half a frame's time to either side.
     pub fn duration(&self) -> f64 {
-        self.exposures[self.frames.end - 1].time - self.own()[0].time + self.pace
+        self.exposures[self.frames.end - 1].time - self.own()[0].time + self.interval
     }
 
     /// The time half-way through.
     pub fn time(&self) -> f64 {
-        self.own()[0].time + 0.5 * (self.duration() - self.pace)
+        self.own()[0].time + 0.5 * (self.duration() - self.interval)
     }
 
     /// The fastest speed that is searched.
     pub fn speed(&self) -> f64 {
-        self.wanted_speed.min(FURTHEST_FAN * FAN_STEP / self.duration())
+        self.wanted_speed.min(MAX_SEARCH_RADIUS * BLOCK_STEP / self.duration())
     }
 
-    /// Of its stars, in pixels.
+    /// The median width of the PSF, in pixels.
     pub fn star_sigma(&self) -> f64 {
         median(self.own().iter().map(|exposure| exposure.star_sigma)).unwrap_or(1.0)
     }
 
-    /// The shelved frames that are close enough in time for a lead to be carried on to them.
-    pub fn surroundings(&self) -> Range<usize> {
+    /// The stored frames that are close enough in time for a seed to be extended to them.
+    pub fn nearby_frames(&self) -> Range<usize> {
         let (time, reach) = (self.time(), 2.0 * self.duration());
         let before = |time| self.exposures.partition_point(|exposure| exposure.time < time);
         before(time - reach)..before(time + reach)
     }
 
-    /// Cuts frames into blocks.
-    pub fn blocks(&self, frames: Range<usize>) -> Vec<Range<usize>> {
-        let blocks = runs(self.exposures, frames.clone(), (self.full / BLOCKS).max(1), self.pace);
-        blocks.into_iter().map(|block| block.start.max(frames.start)..block.end).collect()
+    /// Cuts frames into time bins.
+    pub fn time_bins(&self, frames: Range<usize>) -> Vec<Range<usize>> {
+        let bins = split_from_end(
+            self.exposures,
+            frames.clone(),
+            (self.nominal_frames / TIME_BINS).max(1),
+            self.interval,
+        );
+        bins.into_iter().map(|bin| bin.start.max(frames.start)..bin.end).collect()
     }
 
-    pub fn sweep(&self) -> VelocitySearch {
+    /// The search of every velocity up to [`speed`](Self::speed).
+    pub fn velocity_search(&self) -> VelocitySearch {
         let (time, duration) = (self.time(), self.duration());
         let share = |exposure: &StoredFrame| (exposure.time - time) / duration;
-        let swept = |exposure: &StoredFrame| VelocitySearchFrame {
+        let search_frame = |exposure: &StoredFrame| SearchFrame {
             slot: exposure.slot,
-            lead: fixed(FAN_STEP * share(exposure)),
+            block_shift: fixed_point(BLOCK_STEP * share(exposure)),
         };
         let end = |quarter: usize| (quarter + 1) as f64 / QUARTERS as f64 - 0.5;
-        let mut ends = std::array::from_fn(|quarter| {
+        let mut quarter_ends = std::array::from_fn(|quarter| {
             self.own().partition_point(|exposure| share(exposure) < end(quarter)) as u32
         });
-        ends[QUARTERS - 1] = self.frames.len() as u32;
-        let fans = fans(self.speed() * duration / FAN_STEP);
-        VelocitySearch { frames: self.own().iter().map(swept).collect(), ends, drifts: self.drifts(), fans }
+        quarter_ends[QUARTERS - 1] = self.frames.len() as u32;
+        let blocks = blocks_within(self.speed() * duration / BLOCK_STEP);
+        VelocitySearch {
+            frames: self.own().iter().map(search_frame).collect(),
+            quarter_ends,
+            drifts: self.drifts(),
+            blocks,
+        }
     }
 
     fn drifts(&self) -> Vec<[i32; 2]> {
         // A cubic is much quicker to evaluate than a pose is to invert.
         let from_middle = |exposure: &StoredFrame| {
-            Pose::fitted(self.shape, |pixel| exposure.locate(self.middle().among_stars(pixel)))
+            Pose::fitted(self.shape, |pixel| exposure.to_sensor(self.middle().to_stars(pixel)))
         };
-        let (maps, swaths): (Vec<Pose>, _) =
-            (self.own().iter().map(from_middle).collect(), swaths(self.shape));
-        let drifts = |swath: usize| {
-            let centre = [(swath % swaths.width, SWATH_WIDTH), (swath / swaths.width, SWATH_HEIGHT)];
+        let (maps, tiles): (Vec<Pose>, _) = (self.own().iter().map(from_middle).collect(), tiles(self.shape));
+        let drifts = |tile: usize| {
+            let centre = [(tile % tiles.width, STACK_TILE_WIDTH), (tile / tiles.width, STACK_TILE_HEIGHT)];
             let [x, y] = centre.map(|(number, side)| (number as f64 + 0.5) * side as f64);
-            maps.iter().map(move |map| between([x, y], map.to_stars(x, y)).map(fixed))
+            maps.iter().map(move |map| between([x, y], map.to_stars(x, y)).map(fixed_point))
         };
-        (0..swaths.pixels()).into_par_iter().with_min_len(64).flat_map_iter(drifts).collect()
+        (0..tiles.pixels()).into_par_iter().with_min_len(64).flat_map_iter(drifts).collect()
     }
 
-    /// The middle lines of the fans that stand out from the noise around them, the best first.
-    pub fn leads(&self, sweep: &VelocitySearch, best: &[BestSum]) -> Vec<LinearMotion> {
-        let plots = plots(self.shape);
-        let contrasts = contrasts(best, plots);
-        let lit = || contrasts.iter().copied().filter(|&contrast| contrast > 0.0);
-        let (Some(low), Some(usual)) = (quantile(lit(), 0.16), median(lit())) else { return Vec::new() };
-        let cut = usual + LEAD_SPREADS * (usual - low);
-        let is_summit = |&plot: &usize| {
-            let around = |at: usize, length: usize| at.saturating_sub(1)..(at + 2).min(length);
-            let row = |y: usize| &best[y * plots.width..][around(plot % plots.width, plots.width)];
-            around(plot / plots.width, plots.height).flat_map(row).all(|&other| other <= best[plot])
+    /// For each cell that stands out from the noise around it, its best block's central motion; the best first.
+    pub fn seeds(&self, search: &VelocitySearch, best: &[BestSum]) -> Vec<LinearMotion> {
+        let cells = cells(self.shape);
+        let contrasts = contrasts(best, cells);
+        let positive = || contrasts.iter().copied().filter(|&contrast| contrast > 0.0);
+        let (Some(low), Some(usual)) = (quantile(positive(), 0.16), median(positive())) else {
+            return Vec::new();
         };
-        let mut summits: Vec<usize> =
-            (0..best.len()).filter(|&plot| contrasts[plot] > cut).filter(is_summit).collect();
-        summits.sort_by_key(|&plot| Reverse(contrasts[plot].to_bits()));
-        summits.truncate(best.len() / PLOTS_PER_LEAD + FEW_LEADS);
-        let lead = |plot: usize| {
-            let centre =
-                [plot % plots.width, plot / plots.width].map(|at| (at as f64 + 0.5) * PLOT as f64 - 0.5);
-            self.line(centre, sweep.fans[best[plot].fan()].map(|fans| FAN_STEP * f64::from(fans)))
+        let cut = usual + SEED_SPREADS * (usual - low);
+        let is_peak = |&cell: &usize| {
+            let around = |index: usize, length: usize| index.saturating_sub(1)..(index + 2).min(length);
+            let row = |y: usize| &best[y * cells.width..][around(cell % cells.width, cells.width)];
+            around(cell / cells.width, cells.height).flat_map(row).all(|&other| other <= best[cell])
         };
-        summits.into_iter().map(lead).collect()
+        let mut peaks: Vec<usize> =
+            (0..best.len()).filter(|&cell| contrasts[cell] > cut).filter(is_peak).collect();
+        peaks.sort_by_key(|&cell| Reverse(contrasts[cell].to_bits()));
+        peaks.truncate(best.len() / CELLS_PER_SEED + EXTRA_SEEDS);
+        let seed = |cell: usize| {
+            let centre = [cell % cells.width, cell / cells.width]
+                .map(|index| (index as f64 + 0.5) * STACK_CELL as f64 - 0.5);
+            self.motion_through(
+                centre,
+                search.blocks[best[cell].block()].map(|blocks| BLOCK_STEP * f64::from(blocks)),
+            )
+        };
+        peaks.into_iter().map(seed).collect()
     }
 
-    /// The line among the stars that is at a pixel of the middle frame, and comes this far in the window.
-    fn line(&self, pixel: Vector, travel: Vector) -> LinearMotion {
+    /// The motion among the stars that passes a pixel of the middle frame, and travels this far in the window.
+    fn motion_through(&self, pixel: Vector, travel: Vector) -> LinearMotion {
         let [from, to] = [-0.5, 0.5].map(|share| {
-            (self.time() + share * self.duration(), self.middle().among_stars(advance(pixel, travel, share)))
+            (self.time() + share * self.duration(), self.middle().to_stars(advance(pixel, travel, share)))
         });
         LinearMotion::through(from, to)
     }
 }
 
-fn fixed(pixels: f64) -> i32 {
-    (pixels.clamp(-FURTHEST_DRIFT, FURTHEST_DRIFT) * f64::from(1 << FRACTION_BITS)).round() as i32
+fn fixed_point(pixels: f64) -> i32 {
+    (pixels.clamp(-MAX_DRIFT, MAX_DRIFT) * f64::from(1 << FRACTION_BITS)).round() as i32
 }
 
-/// The fans that reach into a disc of this radius, in fans.
-fn fans(radius: f64) -> Vec<[i32; 2]> {
+/// The velocity blocks that reach into a disc of this radius, in blocks.
+fn blocks_within(radius: f64) -> Vec<[i32; 2]> {
     let steps = -(radius.round() as i32)..=radius.round() as i32;
     let square = steps.clone().flat_map(|y| steps.clone().map(move |x| [x, y]));
-    square.filter(|fan| length(fan.map(|fans| (f64::from(fans.abs()) - 0.5).max(0.0))) <= radius).collect()
+    square
+        .filter(|block| length(block.map(|blocks| (f64::from(blocks.abs()) - 0.5).max(0.0))) <= radius)
+        .collect()
 }
 
-/// Each plot's sum over the median of its swath, so that a noisy corner does not take all the leads.
-fn contrasts(best: &[BestSum], plots: Shape) -> Vec<f64> {
-    /// A swath that is mostly blank counts as having this share of the usual sums.
-    const LEAST_LEVEL: f64 = 0.7;
-    let (wide, high) = (SWATH_WIDTH / PLOT, SWATH_HEIGHT / PLOT);
-    let across = plots.width / wide;
-    let level = |swath: usize| {
-        let row =
-            |y: usize| &best[(swath / across * high + y) * plots.width + swath % across * wide..][..wide];
+/// Each cell's sum over the median of its tile, so that a noisy corner does not take all the seeds.
+fn contrasts(best: &[BestSum], cells: Shape) -> Vec<f64> {
+    /// A tile that is mostly blank counts as having this share of the usual sums.
+    const MIN_LEVEL: f64 = 0.7;
+    let (wide, high) = (STACK_TILE_WIDTH / STACK_CELL, STACK_TILE_HEIGHT / STACK_CELL);
+    let across = cells.width / wide;
+    let level = |tile: usize| {
+        let row = |y: usize| &best[(tile / across * high + y) * cells.width + tile % across * wide..][..wide];
         median((0..high).flat_map(row).map(|best| f64::from(best.sum()))).unwrap_or(0.0)
     };
     let levels: Vec<f64> = (0..best.len() / (wide * high)).map(level).collect();
-    let least = LEAST_LEVEL * median(levels.iter().copied().filter(|&level| level > 0.0)).unwrap_or(1.0);
-    let contrast = |(plot, best): (usize, &BestSum)| {
+    let least = MIN_LEVEL * median(levels.iter().copied().filter(|&level| level > 0.0)).unwrap_or(1.0);
+    let contrast = |(cell, best): (usize, &BestSum)| {
         f64::from(best.sum())
-            / levels[plot / plots.width / high * across + plot % plots.width / wide].max(least)
+            / levels[cell / cells.width / high * across + cell % cells.width / wide].max(least)
     };
     best.iter().enumerate().map(contrast).collect()
 }
@@ -189,15 +286,16 @@ fn contrasts(best: &[BestSum], plots: Shape) -> Vec<f64> {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::stages::search::stack::frame_store::MAX_VELOCITY_BLOCKS;
 
     #[test]
-    fn the_fans_cover_the_disc_and_can_be_numbered() {
-        assert_eq!(fans(0.4), [[0, 0]]);
-        let fans_within = fans(4.8);
+    fn the_velocity_blocks_cover_the_disc_and_can_be_numbered() {
+        assert_eq!(blocks_within(0.4), [[0, 0]]);
+        let disc = blocks_within(4.8);
         for turn in 0..360 {
             let (sin, cos) = f64::from(turn).to_radians().sin_cos();
-            assert!(fans_within.contains(&[cos, sin].map(|part| (4.8 * part).round() as i32)), "{turn}");
+            assert!(disc.contains(&[cos, sin].map(|part| (4.8 * part).round() as i32)), "{turn}");
         }
-        assert!(fans_within.len() < 100 && fans(FURTHEST_FAN).len() <= MOST_FANS);
+        assert!(disc.len() < 100 && blocks_within(MAX_SEARCH_RADIUS).len() <= MAX_VELOCITY_BLOCKS);
     }
 }

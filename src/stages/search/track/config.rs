@@ -1,12 +1,12 @@
-//! The stage's options.
+//! The options of `track`.
 
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::stages::common::speed::{PixelSpeed, Speed};
+use crate::stages::common::motion::{PixelSpeed, Speed};
 
 /// Pixels per frame, when `max_speed` is not given.
-const USUAL_MAX_SPEED: Speed = Speed::Number(40.0);
+const DEFAULT_MAX_SPEED: Speed = Speed::Number(40.0);
 
 /// Links detections that move steadily against the stars into tracks.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -71,7 +71,7 @@ impl Default for Config {
 impl Config {
     /// Checks what the schema can't: units, and the rules that join two options.
     pub fn validate(&self) -> Result<(), String> {
-        let ([min, max], streak) = self.rates()?;
+        let ([min, max], streak) = self.limits()?;
         if let Some(limit) = [max].into_iter().chain(streak).find(|limit| limit.pixels == 0.0) {
             return Err(format!("{} must be above 0", limit.option));
         }
@@ -84,12 +84,12 @@ impl Config {
 
     /// The speeds in pixels per frame, given the seconds from frame to frame.
     pub(super) fn speeds(&self, cadence: Option<f64>) -> Result<SpeedRange, String> {
-        let ([min, max], streak) = self.rates()?;
+        let ([min, max], streak) = self.limits()?;
         let slowest = min.per_frame(cadence)?;
-        let limit = |rate: PixelSpeed| match rate.per_frame(cadence)? {
+        let limit = |speed: PixelSpeed| match speed.per_frame(cadence)? {
             fastest if fastest >= slowest => Ok(fastest),
             fastest => {
-                Err(format!("min_speed ({}) is above {} ({fastest} px/frame)", self.min_speed, rate.option))
+                Err(format!("min_speed ({}) is above {} ({fastest} px/frame)", self.min_speed, speed.option))
             }
         };
         Ok(SpeedRange {
@@ -100,12 +100,12 @@ impl Config {
     }
 
     /// The range for points, and the limit for streaks if there is one.
-    fn rates(&self) -> Result<([PixelSpeed; 2], Option<PixelSpeed>), String> {
-        let rate = |option, speed: &Speed| PixelSpeed::new(option, speed, self.pixel_scale);
-        let min = rate("min_speed", &self.min_speed)?;
-        let max = rate("max_speed", self.max_speed.as_ref().unwrap_or(&USUAL_MAX_SPEED))?;
+    fn limits(&self) -> Result<([PixelSpeed; 2], Option<PixelSpeed>), String> {
+        let parse = |option, speed: &Speed| PixelSpeed::new(option, speed, self.pixel_scale);
+        let min = parse("min_speed", &self.min_speed)?;
+        let max = parse("max_speed", self.max_speed.as_ref().unwrap_or(&DEFAULT_MAX_SPEED))?;
         let streak =
-            self.max_streak_speed.as_ref().map(|speed| rate("max_streak_speed", speed)).transpose()?;
+            self.max_streak_speed.as_ref().map(|speed| parse("max_streak_speed", speed)).transpose()?;
         Ok(([min, max], streak.or(self.max_speed.is_some().then_some(max))))
     }
 }
@@ -113,21 +113,21 @@ impl Config {
 /// The speeds that are searched for.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct SpeedRange {
-    /// Of any track.
+    /// The lower limit for any track.
     pub slowest: f64,
-    /// Of a track of points.
+    /// The upper limit for a track of points.
     pub fastest: f64,
-    /// Of a track of streaks.
+    /// The upper limit for a track of streaks.
     pub fastest_streak: f64,
 }
 
 impl SpeedRange {
-    /// Pixels per frame as pixels per tick, with `pace` ticks to a frame.
-    pub fn per_tick(self, pace: f64) -> Self {
+    /// Pixels per frame as pixels per tick, with `interval` ticks to a frame.
+    pub fn per_tick(self, interval: f64) -> Self {
         Self {
-            slowest: self.slowest / pace,
-            fastest: self.fastest / pace,
-            fastest_streak: self.fastest_streak / pace,
+            slowest: self.slowest / interval,
+            fastest: self.fastest / interval,
+            fastest_streak: self.fastest_streak / interval,
         }
     }
 }

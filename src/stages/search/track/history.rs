@@ -1,4 +1,4 @@
-//! The detections of the latest searched frames, fixed to the stars.
+//! The detections of the latest searched frames, registered to the stars.
 
 use std::collections::VecDeque;
 use std::f64::consts::{PI, SQRT_2};
@@ -7,22 +7,22 @@ use std::ops::RangeInclusive;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::grid::SpatialIndex;
-use super::link::{LinkedDetection, bloom};
-use super::segment::LineSegment;
+use super::geometry::{LineSegment, SpatialIndex};
 use crate::core::frame::{Detection, FrameOrigin, FrameRecord, Pose, Shape, TrackPoint};
-use crate::stages::common::clock::stamp;
-use crate::stages::common::vector::{Vector, advance, distance_squared, length};
+use crate::stages::common::clock::{timestamp_of, timing_only};
+use crate::stages::common::motion::{Vector, advance, between, distance_squared, length};
 
-/// Frames kept. A new track reaches back this far, and a slow one must show its motion within them.
-pub const FRAMES: usize = 128;
+/// How many frames are kept. A new tracklet reaches back this far, and a slow one must show its motion in them.
+pub const HISTORY_FRAMES: usize = 128;
 /// Of a flooded frame, only this many of the most significant detections are kept.
-const MAX_SPOTS: usize = 16384;
+const MAX_DETECTIONS: usize = 16384;
 /// Only this many of a frame's most significant streaks are paired as streaks.
 const MAX_STREAKS: usize = 64;
 /// Brightness classes, each a factor of √2 in significance.
 const CLASSES: usize = 32;
-/// Pixels, for frames whose stars were not measured.
+/// From this brightness class on (16 sigma), a detection may be an object that flares or fades at any rate.
+pub const BRIGHT_CLASS: f64 = 8.0;
+/// In pixels, for frames whose PSF was not measured.
 const USUAL_STAR_SIGMA: f64 = 1.5;
 /// The position error of even the brightest detection, in pixels per axis.
 const ERROR_FLOOR: f64 = 0.15;
@@ -34,19 +34,91 @@ const STREAK_RADIUS: f64 = 2.5;
 
 /// Clutter at a place is measured over this many frames before and after.
 pub const CLUTTER_FRAMES: u64 = 16;
-/// Clutter is counted within this many star sigmas,
+/// Clutter is counted within this many star sigmas.
 const CLUTTER_RADIUS: f64 = 4.5;
-/// and taken to fill only this share of that circle, since it gathers on stars.
+/// It is taken to fill only this share of that circle, since it gathers on stars.
 const CLUTTER_SHARE: f64 = 0.2;
 
+/// A detection with all that is needed to weigh it as part of a tracklet, even after its frame is gone.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct LinkedDetection {
+    /// What is reported.
+    pub point: TrackPoint,
+    /// Among the stars, in pixels.
+    #[serde(rename = "at")]
+    pub position: Vector,
+    /// Among the stars, from `position` to either end of a streak.
+    pub reach: Vector,
+    /// Half a streak's length in pixels; 0 for a point.
+    #[serde(rename = "half")]
+    pub half_length: f64,
+    /// In ticks.
+    pub time: f64,
+    /// Its frame's number among the searched frames of the sequence.
+    pub serial: u64,
+    /// Its index among that frame's detections.
+    pub slot: usize,
+    /// The variance of `position`, in square pixels per axis. A streak has more along its length.
+    pub variance: f64,
+    /// The width of the frame's PSF, in pixels.
+    pub star_sigma: f64,
+    /// Its brightness class.
+    pub class: f64,
+    /// Detections of its kind and class per pixel, over its whole frame.
+    pub density: f64,
+    /// Further detections per pixel and frame around this place; 0 until measured.
+    pub clutter: f64,
+}
+
+impl LinkedDetection {
+    /// Whether it has a length.
+    pub fn is_streak(&self) -> bool {
+        self.half_length > 0.0
+    }
+
+    /// Where it lies among the stars.
+    pub fn segment(&self) -> LineSegment {
+        LineSegment { middle: self.position, reach: self.reach }
+    }
+
+    /// The standard error of half a streak's length, and of its middle along it, in pixels.
+    pub fn end_error(&self) -> f64 {
+        let each_end = 1.0 + 2.0 * self.half_length / f64::from(self.point.detection.snr);
+        if self.is_streak() { each_end * std::f64::consts::FRAC_1_SQRT_2 } else { 0.0 }
+    }
+
+    /// The further variance along the path of an object whose whole streak reaches `half_length` each way.
+    ///
+    /// What is shorter than that, a point included, may be any part of the streak.
+    #[inline]
+    pub fn along_track_variance(&self, half_length: f64) -> f64 {
+        self.end_error().powi(2) + (half_length - self.half_length).max(0.0).powi(2) / 3.0
+    }
+
+    /// The width of its image, in pixels.
+    pub fn width(&self) -> f64 {
+        self.star_sigma * saturation_growth(self.class)
+    }
+}
+
+/// How many times wider than a star a detection of this class may be: saturated objects swell.
+#[inline]
+pub fn saturation_growth(class: f64) -> f64 {
+    /// 128 sigma.
+    const FIRST_CLASS: f64 = 14.0;
+    const PER_CLASS: f64 = 0.35;
+    1.0 + PER_CLASS * (class - FIRST_CLASS).max(0.0)
+}
+
+/// A detection, with its position and its reach among the stars.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 struct RegisteredDetection {
-    at: Vector,
-    /// Among the stars.
+    #[serde(rename = "at")]
+    position: Vector,
     reach: [f32; 2],
     detection: Detection,
     class: u8,
-    /// It belongs to a track, or to a brighter detection.
+    /// Whether it belongs to a tracklet, or to a brighter detection.
     claimed: bool,
 }
 
@@ -54,23 +126,18 @@ impl RegisteredDetection {
     /// `None` for a detection with absurd numbers.
     fn new(detection: Detection, pose: &Pose) -> Option<Self> {
         let LineSegment { middle, reach } = LineSegment::on_sensor(&detection);
-        let at = pose.to_stars(middle[0], middle[1]);
+        let position = pose.to_stars(middle[0], middle[1]);
         let reach = if reach == [0.0; 2] {
             [0.0; 2]
         } else {
             let [from, to] =
-                [-1.0, 1.0].map(|way| advance(middle, reach, way)).map(|[x, y]| pose.to_stars(x, y));
-            advance(to, from, -1.0).map(|span| (0.5 * span) as f32)
+                [-1.0, 1.0].map(|sign| advance(middle, reach, sign)).map(|[x, y]| pose.to_stars(x, y));
+            between(from, to).map(|span| (0.5 * span) as f32)
         };
         let class = ((2.0 * detection.snr.log2()) as u8).min(CLASSES as u8 - 1);
-        let sum = at[0] + at[1] + f64::from(detection.snr + reach[0] + reach[1]);
-        (sum.is_finite() && detection.snr > 0.0).then_some(Self {
-            at,
-            reach,
-            detection,
-            class,
-            claimed: false,
-        })
+        let sum = position[0] + position[1] + f64::from(detection.snr + reach[0] + reach[1]);
+        let registered = Self { position, reach, detection, class, claimed: false };
+        (sum.is_finite() && detection.snr > 0.0).then_some(registered)
     }
 
     fn is_streak(&self) -> bool {
@@ -78,20 +145,21 @@ impl RegisteredDetection {
     }
 
     fn segment(&self) -> LineSegment {
-        LineSegment { middle: self.at, reach: self.reach.map(f64::from) }
+        LineSegment { middle: self.position, reach: self.reach.map(f64::from) }
     }
 }
 
-/// One searched frame.
+/// The detections of one searched frame.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct FrameDetections {
-    /// Its place in the input and its time; the rest is left out.
+    /// Only its index and its times are filled in.
     pub origin: FrameOrigin,
-    /// What the clock goes by.
-    pub stamp: Option<Timestamp>,
-    /// Ticks; set once the clock has placed the frame.
+    /// The time that the clock is given.
+    #[serde(rename = "stamp")]
+    pub timestamp: Option<Timestamp>,
+    /// In ticks. It is set once the clock has placed the frame.
     pub time: f64,
-    /// Pixels.
+    /// The width of the PSF, in pixels.
     pub star_sigma: f64,
     /// The size of the part that was searched.
     pub shape: Shape,
@@ -100,10 +168,11 @@ pub struct FrameDetections {
     /// Its number among the searched frames of the sequence.
     pub serial: u64,
     pixels: f64,
-    /// Of points, and of streaks.
+    /// How many points, and how many streaks, each brightness class has.
     class_counts: [[u32; CLASSES]; 2],
     grid: SpatialIndex,
-    spots: Vec<RegisteredDetection>,
+    #[serde(rename = "spots")]
+    entries: Vec<RegisteredDetection>,
     /// The slots of the streaks, the most significant first.
     streaks: Vec<usize>,
 }
@@ -111,26 +180,26 @@ pub struct FrameDetections {
 impl FrameDetections {
     fn new(record: &FrameRecord, detections: &[Detection], serial: u64) -> Self {
         let pose = record.pose.unwrap_or_default();
-        let mut spots = Vec::with_capacity(detections.len());
-        spots.extend(detections.iter().filter_map(|&detection| RegisteredDetection::new(detection, &pose)));
+        let mut entries = Vec::with_capacity(detections.len());
+        entries.extend(detections.iter().filter_map(|&detection| RegisteredDetection::new(detection, &pose)));
         let mut class_counts = [[0; CLASSES]; 2];
-        for spot in &spots {
-            class_counts[usize::from(spot.is_streak())][usize::from(spot.class)] += 1;
+        for entry in &entries {
+            class_counts[usize::from(entry.is_streak())][usize::from(entry.class)] += 1;
         }
-        if spots.len() > MAX_SPOTS {
-            spots.sort_by(|a, b| b.detection.snr.total_cmp(&a.detection.snr));
-            spots.truncate(MAX_SPOTS);
+        if entries.len() > MAX_DETECTIONS {
+            entries.sort_by(|a, b| b.detection.snr.total_cmp(&a.detection.snr));
+            entries.truncate(MAX_DETECTIONS);
         }
-        let (grid, spots) = SpatialIndex::sort(&spots, |spot| spot.at);
-        let mut streaks: Vec<usize> = (0..spots.len()).filter(|&slot| spots[slot].is_streak()).collect();
-        streaks.sort_by(|&a, &b| spots[b].detection.snr.total_cmp(&spots[a].detection.snr));
+        let (grid, entries) = SpatialIndex::sort(&entries, |entry| entry.position);
+        let mut streaks: Vec<usize> = (0..entries.len()).filter(|&slot| entries[slot].is_streak()).collect();
+        streaks.sort_by(|&a, &b| entries[b].detection.snr.total_cmp(&entries[a].detection.snr));
         streaks.truncate(MAX_STREAKS);
-        let FrameOrigin { index, time, row_time, .. } = record.origin;
+
         let shape = record.layout.map_or(Shape { width: 1, height: 1 }, |layout| layout.covered());
         let measured = record.conditions.map(|conditions| f64::from(conditions.star_sigma));
         Self {
-            origin: FrameOrigin { index, time, row_time, ..FrameOrigin::default() },
-            stamp: stamp(&record.origin),
+            origin: timing_only(&record.origin),
+            timestamp: timestamp_of(&record.origin),
             time: 0.0,
             star_sigma: measured.filter(|sigma| (0.1..100.0).contains(sigma)).unwrap_or(USUAL_STAR_SIGMA),
             shape,
@@ -139,24 +208,24 @@ impl FrameDetections {
             pixels: shape.pixels().max(1) as f64,
             class_counts,
             grid,
-            spots,
+            entries,
             streaks,
         }
     }
 
     /// Claims the lesser peaks beside bright detections and along streaks, which would follow them as ghosts.
     fn claim_ghosts(&mut self) {
-        let faintest = self.spots.iter().map(|spot| spot.detection.snr).fold(f32::MAX, f32::min);
-        for slot in 0..self.spots.len() {
-            let spot = self.spots[slot];
-            let (snr, bloom) = (spot.detection.snr, bloom(spot.class.into()));
+        let faintest = self.entries.iter().map(|entry| entry.detection.snr).fold(f32::MAX, f32::min);
+        for slot in 0..self.entries.len() {
+            let entry = self.entries[slot];
+            let (snr, growth) = (entry.detection.snr, saturation_growth(entry.class.into()));
             if snr / GLARE_CONTRAST > faintest {
-                self.claim_along(spot.segment(), GLARE_RADIUS * bloom, snr / GLARE_CONTRAST);
+                self.claim_along(entry.segment(), GLARE_RADIUS * growth, snr / GLARE_CONTRAST);
             }
             // A saturated image has several peaks of much the same height.
-            let body = if spot.is_streak() { bloom } else { bloom - 1.0 };
+            let body = if entry.is_streak() { growth } else { growth - 1.0 };
             if body > 0.0 {
-                self.claim_along(spot.segment(), STREAK_RADIUS * body, snr);
+                self.claim_along(entry.segment(), STREAK_RADIUS * body, snr);
             }
         }
     }
@@ -164,12 +233,12 @@ impl FrameDetections {
     /// Claims what lies within so many star sigmas of `segment`, and is no longer, if it is below `snr`.
     fn claim_along(&mut self, segment: LineSegment, sigmas: f64, snr: f32) {
         let radius = sigmas * self.star_sigma;
-        let extent = segment.half() + radius;
+        let extent = segment.half_length() + radius;
         self.grid.visit(segment.middle, extent, |slot| {
-            let spot = &mut self.spots[slot];
-            spot.claimed |= spot.detection.snr < snr
-                && segment.distance(spot.at) <= radius
-                && spot.segment().half() <= extent;
+            let entry = &mut self.entries[slot];
+            entry.claimed |= entry.detection.snr < snr
+                && segment.distance(entry.position) <= radius
+                && entry.segment().half_length() <= extent;
         });
     }
 
@@ -178,7 +247,7 @@ impl FrameDetections {
         self.streaks.iter().map(|&slot| self.link(slot))
     }
 
-    /// Those of them that are not claimed.
+    /// The streaks that are not claimed.
     pub fn free_streaks(&self) -> impl Iterator<Item = LinkedDetection> {
         self.streaks.iter().filter_map(|&slot| self.free_link(slot))
     }
@@ -186,36 +255,36 @@ impl FrameDetections {
     /// The slots of all detections, the most significant first.
     pub fn brightest_first(&self) -> Vec<usize> {
         // Positive floats sort as their bits do.
-        let key = |(slot, spot): (usize, &RegisteredDetection)| {
-            u64::from(!spot.detection.snr.to_bits()) << 32 | slot as u64
+        let key = |(slot, entry): (usize, &RegisteredDetection)| {
+            u64::from(!entry.detection.snr.to_bits()) << 32 | slot as u64
         };
-        let mut keys: Vec<u64> = self.spots.iter().enumerate().map(key).collect();
+        let mut keys: Vec<u64> = self.entries.iter().enumerate().map(key).collect();
         keys.sort_unstable();
         keys.into_iter().map(|key| key as u32 as usize).collect()
     }
 
-    /// The place and the brightness class of the detection in `slot`, unless it is claimed.
-    pub fn free_spot(&self, slot: usize) -> Option<(Vector, u8)> {
-        let RegisteredDetection { at, class, claimed, .. } = self.spots[slot];
-        (!claimed).then_some((at, class))
+    /// The position and the brightness class of the detection in `slot`, unless it is claimed.
+    pub fn free_position(&self, slot: usize) -> Option<(Vector, u8)> {
+        let RegisteredDetection { position, class, claimed, .. } = self.entries[slot];
+        (!claimed).then_some((position, class))
     }
 
     /// The brightness class of the detection in `slot`.
     pub fn class(&self, slot: usize) -> u8 {
-        self.spots[slot].class
+        self.entries[slot].class
     }
 
     /// The detection in `slot`, unless it is claimed.
     pub fn free_link(&self, slot: usize) -> Option<LinkedDetection> {
-        (!self.spots[slot].claimed).then(|| self.link(slot))
+        (!self.entries[slot].claimed).then(|| self.link(slot))
     }
 
     /// Visits the slots of the unclaimed detections within `radius` of `centre`.
     #[inline(always)]
     pub fn visit_near(&self, centre: Vector, radius: f64, mut visit: impl FnMut(usize)) {
         self.grid.visit(centre, radius, |slot| {
-            let spot = &self.spots[slot];
-            if distance_squared(spot.at, centre) <= radius * radius && !spot.claimed {
+            let entry = &self.entries[slot];
+            if distance_squared(entry.position, centre) <= radius * radius && !entry.claimed {
                 visit(slot);
             }
         });
@@ -224,21 +293,21 @@ impl FrameDetections {
     /// The detection in `slot`.
     #[inline]
     pub fn link(&self, slot: usize) -> LinkedDetection {
-        let spot = &self.spots[slot];
-        let RegisteredDetection { at, detection, class, .. } = *spot;
-        let reach = spot.reach.map(f64::from);
+        let entry = &self.entries[slot];
+        let RegisteredDetection { position, detection, class, .. } = *entry;
+        let reach = entry.reach.map(f64::from);
         LinkedDetection {
             point: self.point(detection),
-            at,
+            position,
             reach,
-            half: length(reach),
+            half_length: length(reach),
             time: self.time,
             serial: self.serial,
             slot,
             variance: (SQRT_2 * self.star_sigma / f64::from(detection.snr)).powi(2) + ERROR_FLOOR.powi(2),
             star_sigma: self.star_sigma,
             class: class.into(),
-            density: f64::from(self.class_counts[usize::from(spot.is_streak())][usize::from(class)])
+            density: f64::from(self.class_counts[usize::from(entry.is_streak())][usize::from(class)])
                 / self.pixels,
             clutter: 0.0,
         }
@@ -262,7 +331,7 @@ pub struct DetectionHistory {
 impl DetectionHistory {
     /// Adds a searched frame, and forgets the oldest if there are too many.
     pub fn push(&mut self, record: &FrameRecord, detections: &[Detection]) {
-        if self.frames.len() == FRAMES {
+        if self.frames.len() == HISTORY_FRAMES {
             self.frames.pop_front();
             self.oldest += 1;
         }
@@ -296,26 +365,26 @@ impl DetectionHistory {
         serials.filter_map(|serial| self.frame(serial))
     }
 
-    /// Those over which the clutter of the frame `serial` is measured, with that frame itself.
+    /// The frames over which the clutter of the frame `serial` is measured, with that frame itself.
     pub fn frames_around(&self, serial: u64) -> impl Iterator<Item = &FrameDetections> {
         self.frames(serial.saturating_sub(CLUTTER_FRAMES)..=serial + CLUTTER_FRAMES)
     }
 
-    /// Whether a detection is still kept, and belongs to no track.
+    /// Whether a detection is still kept, and belongs to no tracklet.
     pub fn is_free(&self, link: &LinkedDetection) -> bool {
-        self.frame(link.serial).is_some_and(|frame| !frame.spots[link.slot].claimed)
+        self.frame(link.serial).is_some_and(|frame| !frame.entries[link.slot].claimed)
     }
 
-    /// Keeps a detection from other tracks, with any other piece of an object whose whole streak has this `reach`.
+    /// Claims a detection, and any other piece of an object whose whole streak has this `reach`.
     pub fn claim(&mut self, link: &LinkedDetection, reach: Vector) {
         let Some(frame) = self.frame_mut(link.serial) else { return };
-        frame.spots[link.slot].claimed = true;
-        let half = length(reach);
-        if half > link.star_sigma {
+        frame.entries[link.slot].claimed = true;
+        let half_length = length(reach);
+        if half_length > link.star_sigma {
             // A piece may be either end of the whole.
-            let stretch = (2.0 - link.half / half).max(1.0);
-            let trail = LineSegment { middle: link.at, reach: reach.map(|part| part * stretch) };
-            frame.claim_along(trail, STREAK_RADIUS, f32::INFINITY);
+            let stretch = (2.0 - link.half_length / half_length).max(1.0);
+            let streak = LineSegment { middle: link.position, reach: reach.map(|part| part * stretch) };
+            frame.claim_along(streak, STREAK_RADIUS, f32::INFINITY);
         }
     }
 
@@ -324,15 +393,17 @@ impl DetectionHistory {
     pub fn clutter(&self, link: &LinkedDetection, velocity: Vector) -> f64 {
         let radius = CLUTTER_RADIUS * link.star_sigma;
         let area = PI * radius * radius;
-        let own_radius_squared = 9.0 * (link.variance + link.slack(0.0)) + (0.5 * link.width()).powi(2);
-        // One bystander is no pattern.
+        let own_radius_squared =
+            9.0 * (link.variance + link.along_track_variance(0.0)) + (0.5 * link.width()).powi(2);
+        // A single other detection is no pattern.
         let (mut excess, mut frames) = (-1.0, 0.0);
         for frame in self.frames_around(link.serial) {
-            let object = advance(link.at, velocity, frame.time - link.time);
-            frame.visit_near(link.at, radius, |slot| {
-                excess += f64::from(distance_squared(frame.spots[slot].at, object) > own_radius_squared);
+            let object = advance(link.position, velocity, frame.time - link.time);
+            frame.visit_near(link.position, radius, |slot| {
+                excess +=
+                    f64::from(distance_squared(frame.entries[slot].position, object) > own_radius_squared);
             });
-            excess -= area * frame.spots.len() as f64 / frame.pixels;
+            excess -= area * frame.entries.len() as f64 / frame.pixels;
             frames += 1.0;
         }
         f64::max(excess, 0.0) / (frames * area * CLUTTER_SHARE)

@@ -6,42 +6,44 @@ use crate::core::cutout::Cutout;
 use crate::core::frame::{Track, TrackMethod, TrackPoint};
 use crate::stages::common::trajectory::{StackResult, Trajectory};
 
-/// Holds tracks and trails back until nothing more can join them.
+/// Holds linked tracks and stacked trajectories back until nothing more can join them.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct TrackMerger {
-    /// Whether the tracks keep their cut-outs.
-    pub illustrates: bool,
+    /// Whether the tracks keep their cutouts.
+    #[serde(rename = "illustrates")]
+    pub keeps_cutouts: bool,
     groups: Vec<MergeGroup>,
-    /// The trails that may go on.
+    /// The trajectories that may go on.
     open: Vec<Trajectory>,
-    /// No trail that is yet to be found will reach back before this frame.
+    /// No trajectory that is yet to be found will reach back before this frame.
     since: u64,
 }
 
-/// The closed tracks and trails of one object; never none.
+/// The closed tracks and trajectories of one object. There is at least one.
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct MergeGroup {
     linked: Vec<Track>,
-    trails: Vec<Trajectory>,
+    #[serde(rename = "trails")]
+    stacked: Vec<Trajectory>,
 }
 
 impl TrackMerger {
     /// Takes tracks that the linker has closed.
     pub fn hold(&mut self, tracks: Vec<Track>) {
-        tracks
-            .into_iter()
-            .for_each(|track| self.join(MergeGroup { linked: vec![track], trails: Vec::new() }));
+        for track in tracks {
+            self.join(MergeGroup { linked: vec![track], stacked: Vec::new() });
+        }
     }
 
-    /// Takes the outcome of a search, and returns the tracks that are now whole. `is_linking` says whether a
-    /// trail runs through a track that the linker has not closed.
-    pub fn update(&mut self, stacked: StackResult, is_linking: impl Fn(&Trajectory) -> bool) -> Vec<Track> {
-        self.close(stacked.closed);
-        (self.open, self.since) = (stacked.open, stacked.since);
+    /// Takes the result of a search, and returns the tracks that are now whole. `is_linking` says whether a
+    /// trajectory runs through a tracklet that is still open.
+    pub fn update(&mut self, result: StackResult, is_linking: impl Fn(&Trajectory) -> bool) -> Vec<Track> {
+        self.close(result.closed);
+        (self.open, self.since) = (result.open, result.since);
         let is_whole = |group: &mut MergeGroup| {
             group.tracks().all(|track| last_frame(track) < self.since)
-                && !self.open.iter().any(|trail| group.is_run_through_by(trail))
-                && !group.trails.iter().any(&is_linking)
+                && !self.open.iter().any(|path| group.is_run_through_by(path))
+                && !group.stacked.iter().any(&is_linking)
         };
         let whole: Vec<MergeGroup> = self.groups.extract_if(.., is_whole).collect();
         self.merged(whole)
@@ -58,25 +60,25 @@ impl TrackMerger {
     /// The earliest frame that a track which is not yet returned may hold.
     pub fn horizon(&self) -> u64 {
         let tracks =
-            self.groups.iter().flat_map(MergeGroup::tracks).chain(self.open.iter().map(|trail| &trail.track));
+            self.groups.iter().flat_map(MergeGroup::tracks).chain(self.open.iter().map(|path| &path.track));
         tracks.map(|track| track.points[0].frame).fold(self.since, u64::min)
     }
 
-    fn close(&mut self, trails: Vec<Trajectory>) {
-        trails
-            .into_iter()
-            .for_each(|trail| self.join(MergeGroup { linked: Vec::new(), trails: vec![trail] }));
+    fn close(&mut self, stacked: Vec<Trajectory>) {
+        for path in stacked {
+            self.join(MergeGroup { linked: Vec::new(), stacked: vec![path] });
+        }
     }
 
     fn join(&mut self, mut new: MergeGroup) {
         let meets = |one: &MergeGroup, other: &MergeGroup| {
-            one.trails.iter().any(|trail| other.is_run_through_by(trail))
+            one.stacked.iter().any(|path| other.is_run_through_by(path))
         };
         self.groups.retain_mut(|old| {
             let is_same = (meets(old, &new) || meets(&new, old)) && !old.contradicts(&new);
             if is_same {
                 new.linked.append(&mut old.linked);
-                new.trails.append(&mut old.trails);
+                new.stacked.append(&mut old.stacked);
             }
             !is_same
         });
@@ -85,7 +87,7 @@ impl TrackMerger {
 
     fn merged(&self, groups: Vec<MergeGroup>) -> Vec<Track> {
         let mut tracks: Vec<Track> = groups.into_iter().filter_map(|group| group.merged()).collect();
-        if !self.illustrates {
+        if !self.keeps_cutouts {
             tracks.iter_mut().for_each(|track| track.cutouts.clear());
         }
         tracks.sort_by_key(|track| track.points[0].frame);
@@ -96,24 +98,22 @@ impl TrackMerger {
 impl MergeGroup {
     /// The linked ones first.
     fn tracks(&self) -> impl Iterator<Item = &Track> {
-        self.linked.iter().chain(self.trails.iter().map(|trail| &trail.track))
+        self.linked.iter().chain(self.stacked.iter().map(|path| &path.track))
     }
 
-    fn is_run_through_by(&self, trail: &Trajectory) -> bool {
-        self.linked.iter().any(|track| trail.runs_through(&track.points))
+    fn is_run_through_by(&self, path: &Trajectory) -> bool {
+        self.linked.iter().any(|track| path.runs_through(&track.points))
     }
 
     /// Whether together they would be in two places at once. A piece near a crossing fits both objects.
     fn contradicts(&self, other: &Self) -> bool {
-        let is_own_object = |trail: &&Trajectory| {
-            self.linked.iter().chain(&other.linked).all(|track| trail.points_off(&track.points) >= 3)
+        let is_own_object = |path: &&Trajectory| {
+            self.linked.iter().chain(&other.linked).all(|track| path.points_off(&track.points) >= 3)
         };
-        let [ours, theirs] = [self, other].map(|group| group.trails.iter().filter(is_own_object));
-        ours.into_iter().any(|trail| theirs.clone().any(|other| trail.parts_from(other)))
-            || self
-                .linked
-                .iter()
-                .any(|track| other.linked.iter().any(|other| shared_frames(track, other) >= 3))
+        let [ours, theirs] = [self, other].map(|group| group.stacked.iter().filter(is_own_object));
+        let overlaps = |track| other.linked.iter().any(|other| shared_frames(track, other) >= 3);
+        ours.into_iter().any(|path| theirs.clone().any(|other| path.diverges_from(other)))
+            || self.linked.iter().any(overlaps)
     }
 
     /// A single frame's detection is the better measurement, so stacked points only fill in beyond those.
@@ -125,9 +125,10 @@ impl MergeGroup {
         let is_linked = |frame| {
             self.linked.iter().any(|track| (track.points[0].frame..=last_frame(track)).contains(&frame))
         };
-        let stacked = self.trails.iter().flat_map(|trail| illustrated(&trail.track));
-        let linked = self.linked.iter().flat_map(illustrated);
-        let mut points: Vec<_> = linked.chain(stacked.filter(|(point, _)| !is_linked(point.frame))).collect();
+        let from_stack = self.stacked.iter().flat_map(|path| with_cutouts(&path.track));
+        let linked = self.linked.iter().flat_map(with_cutouts);
+        let mut points: Vec<_> =
+            linked.chain(from_stack.filter(|(point, _)| !is_linked(point.frame))).collect();
         points.sort_by_key(|(point, _)| point.frame);
         points.dedup_by_key(|(point, _)| point.frame);
         let (points, cutouts) = points.into_iter().unzip();
@@ -136,7 +137,7 @@ impl MergeGroup {
     }
 }
 
-fn illustrated(track: &Track) -> impl Iterator<Item = (TrackPoint, Cutout)> {
+fn with_cutouts(track: &Track) -> impl Iterator<Item = (TrackPoint, Cutout)> {
     track.points.iter().copied().zip(track.cutouts.iter().copied().chain(std::iter::repeat(Cutout::BLANK)))
 }
 
@@ -156,6 +157,7 @@ mod tests {
 
     use super::*;
     use crate::core::frame::Detection;
+    use crate::stages::common::trajectory::unnumbered_track;
 
     /// Along a row, at a pixel per frame.
     fn track(row: f32, frames: impl Iterator<Item = u64>, method: TrackMethod) -> Track {
@@ -163,11 +165,10 @@ mod tests {
             let detection = Detection { x: frame as f32, y: row, flux: 1.0, snr: 5.0, reach: [0.0; 2] };
             TrackPoint { frame, time: None, detection, sky: None }
         };
-        let points = frames.map(point).collect();
-        Track { id: 0, points, velocity: [1.0, 0.0], snr: 9.0, method, cutouts: Vec::new() }
+        unnumbered_track(method, frames.map(point).collect(), [1.0, 0.0], 9.0)
     }
 
-    fn trail(row: f32, frames: Range<u64>) -> Trajectory {
+    fn trajectory(row: f32, frames: Range<u64>) -> Trajectory {
         let path = frames.clone().map(|frame| (frame, [frame as f32, row])).collect();
         Trajectory { track: track(row, frames.step_by(10), TrackMethod::Stack), path, radius: 3.0 }
     }
@@ -181,20 +182,17 @@ mod tests {
     }
 
     #[test]
-    fn a_trail_joins_the_pieces_on_it_and_fills_in_between_them() {
+    fn a_trajectory_joins_the_pieces_on_it_and_fills_in_between_them() {
         let mut merger = TrackMerger::default();
-        merger.hold(
-            [(5.0, 9..12), (6.0, 33..36), (20.0, 12..15)]
-                .map(|(row, frames)| track(row, frames, TrackMethod::Link))
-                .into(),
-        );
-        let tracks = merger.update(search(vec![trail(5.0, 0..45)], vec![], 50), |_| false);
+        let pieces = [(5.0, 9..12), (6.0, 33..36), (20.0, 12..15)];
+        merger.hold(pieces.map(|(row, frames)| track(row, frames, TrackMethod::Link)).into());
+        let tracks = merger.update(search(vec![trajectory(5.0, 0..45)], vec![], 50), |_| false);
         assert_eq!(frames(&tracks), [vec![0, 9, 10, 11, 20, 30, 33, 34, 35, 40], vec![12, 13, 14]]);
     }
 
     #[test]
-    fn a_trail_with_a_poor_line_joins_the_track_that_its_points_are_on() {
-        let (mut merger, mut poor) = (TrackMerger::default(), trail(5.0, 0..30));
+    fn a_trajectory_with_a_poor_path_joins_the_track_that_its_points_are_on() {
+        let (mut merger, mut poor) = (TrackMerger::default(), trajectory(5.0, 0..30));
         poor.path.iter_mut().for_each(|(frame, [_, y])| *y += *frame as f32);
         merger.hold(vec![track(5.0, 0..40, TrackMethod::Link)]);
         assert_eq!(merger.update(search(vec![poor], vec![], 50), |_| false).len(), 1);
@@ -202,12 +200,12 @@ mod tests {
 
     #[test]
     fn a_piece_near_a_crossing_does_not_make_one_object_of_two() {
-        let (mut merger, mut slanted) = (TrackMerger::default(), trail(5.0, 0..61));
+        let (mut merger, mut slanted) = (TrackMerger::default(), trajectory(5.0, 0..61));
         let row = |frame: u64| 5.0 + 0.3 * (frame as f32 - 35.0);
         slanted.path.iter_mut().for_each(|(frame, [_, y])| *y = row(*frame));
         slanted.track.points.iter_mut().for_each(|point| point.detection.y = row(point.frame));
         merger.hold(vec![track(5.0, 33..38, TrackMethod::Link)]);
-        let tracks = merger.update(search(vec![trail(5.0, 0..61), slanted], vec![], 70), |_| false);
+        let tracks = merger.update(search(vec![trajectory(5.0, 0..61), slanted], vec![], 70), |_| false);
         assert_eq!(Vec::from_iter(frames(&tracks).iter().map(Vec::len)), [12, 7]);
     }
 
@@ -216,17 +214,17 @@ mod tests {
         let mut merger = TrackMerger::default();
         merger.hold(vec![track(5.0, 9..14, TrackMethod::Link)]);
         assert!(merger.update(search(vec![], vec![], 13), |_| false).is_empty());
-        assert!(merger.update(search(vec![], vec![trail(5.0, 0..30)], 20), |_| false).is_empty());
-        assert!(merger.update(search(vec![trail(5.0, 0..45)], vec![], 50), |_| true).is_empty());
+        assert!(merger.update(search(vec![], vec![trajectory(5.0, 0..30)], 20), |_| false).is_empty());
+        assert!(merger.update(search(vec![trajectory(5.0, 0..45)], vec![], 50), |_| true).is_empty());
         assert_eq!(merger.horizon(), 0);
         assert_eq!(merger.update(search(vec![], vec![], 60), |_| false).len(), 1);
         assert_eq!((merger.horizon(), merger.finish().len()), (60, 0));
     }
 
     #[test]
-    fn an_open_trail_is_not_lost_at_the_end() {
+    fn an_open_trajectory_is_not_lost_at_the_end() {
         let mut merger = TrackMerger::default();
-        merger.update(search(vec![], vec![trail(5.0, 0..30)], 0), |_| false);
+        merger.update(search(vec![], vec![trajectory(5.0, 0..30)], 0), |_| false);
         assert_eq!(frames(&merger.finish()), [[0, 10, 20]]);
     }
 }

@@ -1,74 +1,78 @@
-//! `track`: links detections into tracks, on the host. `docs/tracking.md` gives the method.
+//! `track`: links detections into tracklets, on the host. `docs/tracking.md` gives the method.
 //!
-//! Every pair of detections close enough in space and time (`seed`) is grown into a chain (`search`) by a
-//! filter that weighs each further detection against chance (`follower`). A chain with more evidence than all the
-//! pairs tried could muster by luck, and that moves as an object does (`judge`), becomes a track (`open`) or
-//! continues a lost one (`succession`).
-//! A clear streak that is left over is a track of its own (`lone`). What `stack` finds joins them last (`merge`).
+//! Every pair of detections close enough in space and time is grown into a chain ([`seeding`]) by a Kalman filter
+//! that weighs each further detection against chance ([`kalman`]). A chain with more evidence than luck could give
+//! any of the pairs tried, and that moves as an object does, is a [`tracklet`]. It is extended until its object is
+//! lost ([`open_tracklets`]), and then reported as a [`Track`]. A clear streak that is left over is a track of its
+//! own ([`lone_streaks`]). What `stack` finds joins them last ([`merge`]).
 //!
 //! Searches only read the history, so many run at once. What they find is then claimed in a fixed order, and a
 //! search that has lost a detection to an earlier one is repeated. The number of threads changes no result.
 
 mod config;
-mod follower;
-mod gallery;
-mod grid;
+mod cutouts;
+mod geometry;
 mod history;
-mod judge;
-mod link;
-mod lone;
+mod kalman;
+mod lone_streaks;
 mod merge;
-mod open;
-mod search;
-mod seed;
-mod segment;
-mod sequence;
-mod succession;
+mod open_tracklets;
+mod seeding;
 #[cfg(test)]
 mod tests;
+mod tracklet;
 
 use std::mem;
 
-use anyhow::Result;
+use anyhow::{Result, anyhow};
+use serde::{Deserialize, Serialize};
 
 pub use self::config::Config;
 use self::config::SpeedRange;
-use self::gallery::CutoutCache;
+use self::cutouts::CutoutCache;
+use self::history::{CLUTTER_FRAMES, DetectionHistory};
+use self::lone_streaks::{EXPLAINED_FRAMES, LoneStreakSearch, StreakCuts};
 use self::merge::TrackMerger;
-use self::sequence::SequenceLinker;
-use serde::{Deserialize, Serialize};
-
+use self::open_tracklets::OpenTracklets;
+use self::seeding::{TrackletSeeder, evidence_threshold};
+use self::tracklet::{Tracklet, TrackletCuts};
 use crate::core::frame::{FrameRecord, Track};
+use crate::stages::common::clock::{MonotonicTime, timestamp_of};
+use crate::stages::common::motion::length;
 use crate::stages::common::trajectory::StackResult;
 
+/// Tracklets start this many frames behind the newest, so that what follows a pair is known.
+const LOOKAHEAD: u64 = CLUTTER_FRAMES;
+/// The threshold for the first pairs of a sequence is set as if this many had been tried.
+const MIN_TRIALS: u64 = 1000;
+/// Pairs of streaks are far fewer, and are counted apart.
+const MIN_STREAK_TRIALS: u64 = 30;
+/// A streak is lone once the pairs of this many later frames have not reached back for it.
+const LONE_DELAY: u64 = 8;
+/// An object that never leaves is reported in pieces of this many points.
+const MAX_POINTS: usize = 10_000;
+
 /// Turns a stream of records into a stream of tracks, in bounded memory.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Linker {
     config: Config,
     sequence: SequenceLinker,
     sequence_number: Option<u32>,
-    /// Those of the last sequence that was searched, in pixels per frame.
+    /// The speeds of the last sequence that was searched, in pixels per frame.
     finished_speeds: Option<SpeedRange>,
-    gallery: CutoutCache,
-    /// With a `stack` stage.
-    #[serde(default)]
+    #[serde(rename = "gallery")]
+    cutouts: CutoutCache,
+    /// Present with a `stack` stage.
     merger: Option<TrackMerger>,
 }
 
 impl Linker {
     /// A linker that has seen nothing.
     pub fn new(config: &Config) -> Self {
-        Self {
-            config: config.clone(),
-            sequence: SequenceLinker::default(),
-            sequence_number: None,
-            finished_speeds: None,
-            gallery: CutoutCache::default(),
-            merger: None,
-        }
+        Self { config: config.clone(), ..Self::default() }
     }
 
-    /// One that holds each track back until [`merge`](Self::merge) has been told of its frames.
+    /// A linker that holds each track back until [`merge`](Self::merge) has been told of its frames.
     pub fn merging(config: &Config) -> Self {
         Self { merger: Some(TrackMerger::default()), ..Self::new(config) }
     }
@@ -79,13 +83,13 @@ impl Linker {
     pub fn push(&mut self, record: &FrameRecord) -> Result<Vec<Track>> {
         let same_sequence = self.sequence_number.replace(record.sequence) == Some(record.sequence);
         let mut tracks = if same_sequence { Vec::new() } else { self.finish()? };
-        self.gallery.add(record);
+        self.cutouts.add(record);
         let mut closed = self.sequence.push(record, &self.config)?;
-        self.gallery.illustrate(&mut closed);
-        self.gallery.forget(|frame| self.sequence.open.points_in(frame));
+        self.cutouts.attach(&mut closed);
+        self.cutouts.prune(|frame| self.sequence.open.points_in(frame));
         match &mut self.merger {
             Some(merger) => {
-                merger.illustrates |= record.cutouts.is_some();
+                merger.keeps_cutouts |= record.cutouts.is_some();
                 merger.hold(closed);
             }
             None => tracks.append(&mut closed),
@@ -96,15 +100,15 @@ impl Linker {
     /// Takes what `stack` found in the records so far, and returns the tracks that nothing more can join.
     pub fn merge(&mut self, stacked: StackResult) -> Vec<Track> {
         let Some(merger) = &mut self.merger else { return Vec::new() };
-        merger
-            .update(stacked, |trail| self.sequence.open.iter().any(|open| trail.runs_through(open.points())))
+        let open = &self.sequence.open;
+        merger.update(stacked, |trajectory| open.iter().any(|open| trajectory.runs_through(open.points())))
     }
 
     /// Ends the sequence, and returns its remaining tracks.
     pub fn finish(&mut self) -> Result<Vec<Track>> {
-        let (mut sequence, gallery) = (mem::take(&mut self.sequence), mem::take(&mut self.gallery));
+        let (mut sequence, cutouts) = (mem::take(&mut self.sequence), mem::take(&mut self.cutouts));
         let mut closed = sequence.finish(&self.config)?;
-        gallery.illustrate(&mut closed);
+        cutouts.attach(&mut closed);
         self.finished_speeds = sequence.speeds.or(self.finished_speeds);
         let Some(merger) = &mut self.merger else { return Ok(closed) };
         merger.hold(closed);
@@ -116,7 +120,7 @@ impl Linker {
         self.merger.iter().map(TrackMerger::horizon).fold(self.sequence.horizon(), u64::min)
     }
 
-    /// The slowest and fastest speed searched for of late, in pixels per frame; `None` before any search.
+    /// The slowest and fastest speed of the latest search, in pixels per frame; `None` before any search.
     pub fn searched_speeds(&self) -> Option<[f64; 2]> {
         self.speeds().map(|speeds| [speeds.slowest, speeds.fastest])
     }
@@ -128,5 +132,112 @@ impl Linker {
 
     fn speeds(&self) -> Option<SpeedRange> {
         self.sequence.speeds.or(self.finished_speeds)
+    }
+}
+
+/// The linker's state within one sequence. Each frame extends tracklets, later starts them, and last gives lone
+/// streaks.
+#[derive(Clone, Default, Serialize, Deserialize)]
+struct SequenceLinker {
+    clock: MonotonicTime,
+    history: DetectionHistory,
+    /// How many frames have been given a time and offered to the open tracklets.
+    placed: u64,
+    /// How many frames have had their pairs tried.
+    seeded: u64,
+    /// How many frames have had their lone streaks reported.
+    #[serde(rename = "swept")]
+    streaks_reported: u64,
+    /// How many pairs of any shape, and how many of streaks, have been tried.
+    trials: u64,
+    streak_trials: u64,
+    open: OpenTracklets,
+    /// The latest range of speeds, in pixels per frame.
+    speeds: Option<SpeedRange>,
+}
+
+impl SequenceLinker {
+    /// Takes the next frame, and returns the tracks that it closes, not yet numbered.
+    fn push(&mut self, record: &FrameRecord, config: &Config) -> Result<Vec<Track>> {
+        self.clock.observe(record.origin.index, timestamp_of(&record.origin), record.origin.exposure);
+        let Some(detections) = &record.detections else { return Ok(Vec::new()) };
+        self.history.push(record, detections);
+        let searched = self.history.searched();
+        if searched <= LOOKAHEAD {
+            return Ok(Vec::new());
+        }
+        let cuts = self.link(searched - LOOKAHEAD, config)?;
+        let mut tracks = self.lone_streaks(self.seeded.saturating_sub(LONE_DELAY), &cuts, config);
+        // A lost tracklet waits until no new one could be its continuation, and no lone streak a piece of it.
+        let patience = LOOKAHEAD + cuts.max_gap.max(LONE_DELAY + EXPLAINED_FRAMES);
+        let lost = |open: &Tracklet| open.filter.misses_before(searched) > patience;
+        tracks.extend(self.open.close(&cuts, |open| lost(open) || open.links.len() >= MAX_POINTS));
+        Ok(tracks)
+    }
+
+    /// Links the frames that were waiting for later ones, and returns all remaining tracks.
+    fn finish(&mut self, config: &Config) -> Result<Vec<Track>> {
+        if self.history.searched() < 2 {
+            return Ok(Vec::new());
+        }
+        let cuts = self.link(self.history.searched(), config)?;
+        let mut tracks = self.lone_streaks(self.seeded, &cuts, config);
+        tracks.extend(self.open.close(&cuts, |_| true));
+        Ok(tracks)
+    }
+
+    /// The index of the earliest frame that is kept, or that an open tracklet holds.
+    fn horizon(&self) -> u64 {
+        let held = self.open.iter().map(|open| open.links[0].point.frame);
+        held.chain(self.history.oldest().map(|frame| frame.origin.index)).min().unwrap_or(u64::MAX)
+    }
+
+    /// Extends the open tracklets to the newest frame, and starts new ones in the frames before `seed_end`.
+    fn link(&mut self, seed_end: u64, config: &Config) -> Result<TrackletCuts> {
+        let timing = self.clock.estimate_cadence();
+        let mut speeds = config.speeds(self.clock.cadence()).map_err(|why| anyhow!("track: {why}"))?;
+        if let Some(frame) = self.history.frame(self.seeded) {
+            let diagonal = length([frame.shape.width as f64, frame.shape.height as f64]);
+            speeds.fastest_streak = speeds.fastest_streak.min(diagonal.ceil().max(speeds.fastest));
+        }
+        self.speeds = Some(speeds);
+        let cuts = TrackletCuts {
+            speeds: speeds.per_tick(timing.interval),
+            min_points: config.min_points as usize,
+            min_fill: config.min_fill,
+            min_travel: config.min_travel,
+            sensor: self.history.frame(self.seeded).map(|frame| frame.sensor),
+            max_gap: config.max_gap.into(),
+            timing,
+        };
+        while let Some(frame) = self.history.frame_mut(self.placed) {
+            frame.time = self.clock.place(frame.origin.index, frame.timestamp, timing);
+            self.open.extend(&mut self.history, self.placed, &cuts);
+            self.placed += 1;
+        }
+        while self.seeded < seed_end {
+            let threshold = |trials: u64, fewest| evidence_threshold(trials.max(fewest), config.false_tracks);
+            let mut seeder = TrackletSeeder::new(&mut self.history, self.seeded, &cuts);
+            self.streak_trials += seeder.pair_streaks(threshold(self.streak_trials, MIN_STREAK_TRIALS));
+            self.trials += seeder.pair_points(threshold(self.trials, MIN_TRIALS));
+            self.open.stitch_or_add(seeder.into_tracklets(), &cuts);
+            self.seeded += 1;
+        }
+        Ok(cuts)
+    }
+
+    /// The lone streaks of the frames before `end`.
+    fn lone_streaks(&mut self, end: u64, cuts: &TrackletCuts, config: &Config) -> Vec<Track> {
+        let serials = mem::replace(&mut self.streaks_reported, end)..end;
+        if !config.lone_streaks {
+            return Vec::new();
+        }
+        let streak_cuts = StreakCuts {
+            min_snr: config.lone_streak_snr,
+            min_length: config.lone_streak_length,
+            max_length: cuts.speeds.fastest_streak * cuts.timing.interval,
+        };
+        let search = LoneStreakSearch { tracklets: &self.open, streak_cuts, cuts };
+        serials.flat_map(|serial| search.report(&mut self.history, serial)).collect()
     }
 }

@@ -3,10 +3,10 @@
 mod streaks;
 mod stream;
 
-use self::stream::{DetectionStream, LinkingScore, StreamSpec};
+use self::stream::{DetectionStream, LinkingScore, StreamSpec, point};
 use super::{Config, Linker};
-use crate::core::frame::{Detection, FrameRecord};
-use crate::stages::common::speed::Speed;
+use crate::core::frame::{Detection, FrameRecord, Track};
+use crate::stages::common::motion::Speed;
 
 const SEEDS: u64 = 20;
 
@@ -14,18 +14,31 @@ fn slow_config() -> Config {
     Config { min_speed: Speed::Number(0.05), max_speed: Some(Speed::Number(10.0)), ..Config::default() }
 }
 
-fn score_edited(sky: &StreamSpec, config: &Config, edit: impl Fn(&mut FrameRecord)) -> LinkingScore {
+fn score_edited(spec: &StreamSpec, config: &Config, edit: impl Fn(&mut FrameRecord)) -> LinkingScore {
     let mut score = LinkingScore::default();
     for seed in 0..SEEDS {
-        let mut stream = DetectionStream::new(sky, seed);
+        let mut stream = DetectionStream::new(spec, seed);
         let tracks = stream.link(config, &edit);
         stream.score(&tracks, &mut score);
     }
     score
 }
 
-fn score(sky: &StreamSpec, config: &Config) -> LinkingScore {
-    score_edited(sky, config, |_| ())
+fn score(spec: &StreamSpec, config: &Config) -> LinkingScore {
+    score_edited(spec, config, |_| ())
+}
+
+/// The tracks of one stream with the default options, and their score.
+fn link_once(spec: &StreamSpec) -> (Vec<Track>, LinkingScore) {
+    let (mut stream, mut score) = (DetectionStream::new(spec, 1), LinkingScore::default());
+    let tracks = stream.link(&Config::default(), |_| ());
+    stream.score(&tracks, &mut score);
+    (tracks, score)
+}
+
+/// Frame times with jitter, and with a pause after every 25 frames.
+fn uneven(frame: u64) -> f64 {
+    frame as f64 + 0.4 * (frame as f64 * 2.4).sin() + (frame / 25 * 9) as f64
 }
 
 #[track_caller]
@@ -43,45 +56,36 @@ fn finds_faint_movers() {
 
 #[test]
 fn follows_movers_through_cloud_and_behind_stars() {
-    assert_clean(score(
-        &StreamSpec { snr: 6.0, cloud: 0.45, hidden: 8, ..StreamSpec::default() },
-        &Config::default(),
-    ));
+    let spec = StreamSpec { snr: 6.0, cloud: 0.45, hidden: 8, ..StreamSpec::default() };
+    assert_clean(score(&spec, &Config::default()));
 }
 
 #[test]
 fn bridges_the_long_gaps_of_slow_movers() {
     for hidden in [0, 26] {
-        assert_clean(score(
-            &StreamSpec { snr: 6.0, speeds: 0.15..0.5, hidden, ..StreamSpec::default() },
-            &slow_config(),
-        ));
+        let spec = StreamSpec { snr: 6.0, speeds: 0.15..0.5, hidden, ..StreamSpec::default() };
+        assert_clean(score(&spec, &slow_config()));
     }
 }
 
 #[test]
 fn finds_objects_that_flash_in_every_other_frame() {
-    assert_clean(score_edited(
-        &StreamSpec { snr: 8.0, ..StreamSpec::default() },
-        &Config::default(),
-        |record| {
-            record.detections.as_mut().unwrap().retain(|_| record.origin.index % 2 == 0);
-        },
-    ));
+    let spec = StreamSpec { snr: 8.0, ..StreamSpec::default() };
+    assert_clean(score_edited(&spec, &Config::default(), |record| {
+        record.detections.as_mut().unwrap().retain(|_| record.origin.index % 2 == 0);
+    }));
 }
 
 #[test]
 fn finds_fast_movers() {
-    assert_clean(score(
-        &StreamSpec { speeds: 15.0..38.0, life: 17, ..StreamSpec::default() },
-        &Config::default(),
-    ));
+    let spec = StreamSpec { speeds: 15.0..38.0, life: 17, ..StreamSpec::default() };
+    assert_clean(score(&spec, &Config::default()));
 }
 
 #[test]
 fn keeps_bright_movers_whole_and_ignores_their_glare() {
-    let sky = StreamSpec { snr: 200.0, speeds: 0.6..0.8, movers: 4, ..StreamSpec::default() };
-    assert_clean(score_edited(&sky, &slow_config(), |record| {
+    let spec = StreamSpec { snr: 200.0, speeds: 0.6..0.8, movers: 4, ..StreamSpec::default() };
+    assert_clean(score_edited(&spec, &slow_config(), |record| {
         let detections = record.detections.as_mut().unwrap();
         let bright = detections.iter().filter(|detection| detection.snr > 150.0);
         let ghosts: Vec<_> =
@@ -92,16 +96,16 @@ fn keeps_bright_movers_whole_and_ignores_their_glare() {
 
 #[test]
 fn follows_long_curves() {
-    let sky =
+    let spec =
         StreamSpec { snr: 20.0, turn: 0.005, life: 300, frames: 320, movers: 5, ..StreamSpec::default() };
-    assert_clean(score(&sky, &Config::default()));
+    assert_clean(score(&spec, &Config::default()));
 }
 
 #[test]
 fn keeps_crossing_tracks_apart() {
-    let sky =
+    let spec =
         StreamSpec { side: 128, clumps: 0, cosmic_rays: 0, snr: 7.0, frames: 70, ..StreamSpec::default() };
-    assert_clean(score(&sky, &Config::default()));
+    assert_clean(score(&spec, &Config::default()));
 }
 
 #[test]
@@ -113,39 +117,33 @@ fn links_a_sequence_of_five_frames() {
 #[test]
 fn noise_clutter_and_hot_pixels_make_no_track() {
     for (drift, jitter) in [(0.0, 0.0), (0.15, 0.3), (1.0, 0.3), (0.5, 3.0)] {
-        let sky =
+        let spec =
             StreamSpec { movers: 0, clumps: 60, hot_pixels: 20, drift, jitter, ..StreamSpec::default() };
-        assert_clean(score(&sky, &Config::default()));
-        assert_clean(score(&sky, &slow_config()));
+        assert_clean(score(&spec, &Config::default()));
+        assert_clean(score(&spec, &slow_config()));
     }
 }
 
 #[test]
 fn a_long_night_on_a_large_sensor_makes_no_false_track() {
-    let sky = StreamSpec { side: 2048, frames: 20_000, drift: 0.0, ..StreamSpec::default() };
-    let (mut stream, mut score) = (DetectionStream::new(&sky, 1), LinkingScore::default());
-    let tracks = stream.link(&Config::default(), |_| ());
-    stream.score(&tracks, &mut score);
-    assert_clean(score);
+    let spec = StreamSpec { side: 2048, frames: 20_000, drift: 0.0, ..StreamSpec::default() };
+    assert_clean(link_once(&spec).1);
 }
 
 #[test]
 fn a_flood_hides_no_bright_mover() {
-    let sky = StreamSpec { noise: 0.04, frames: 24, life: 24, movers: 3, snr: 30.0, ..StreamSpec::default() };
-    let (mut stream, mut score) = (DetectionStream::new(&sky, 1), LinkingScore::default());
-    let tracks = stream.link(&Config::default(), |_| ());
-    stream.score(&tracks, &mut score);
+    let spec =
+        StreamSpec { noise: 0.04, frames: 24, life: 24, movers: 3, snr: 30.0, ..StreamSpec::default() };
+    let (_, score) = link_once(&spec);
     assert_eq!((score.found, score.false_tracks), (3, 0));
 }
 
 #[test]
 fn a_swarm_is_linked_alike_on_any_number_of_threads() {
-    let sky = StreamSpec { side: 2048, movers: 1500, snr: 12.0, frames: 70, ..StreamSpec::default() };
+    let spec = StreamSpec { side: 2048, movers: 1500, snr: 12.0, frames: 70, ..StreamSpec::default() };
     let [alone, shared] = [1, 5].map(|threads| {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
-        let (mut stream, mut score) = (DetectionStream::new(&sky, 1), LinkingScore::default());
-        let tracks = pool.install(|| stream.link(&Config::default(), |_| ()));
-        stream.score(&tracks, &mut score);
+        let (tracks, score) = pool.install(|| link_once(&spec));
         assert_clean(score);
         format!("{tracks:?}")
     });
@@ -170,13 +168,12 @@ fn geostationary_objects_are_told_from_hot_pixels() {
 
 #[test]
 fn links_in_real_time() {
-    let uneven = |frame: u64| frame as f64 + 0.4 * (frame as f64 * 2.4).sin() + (frame / 25 * 9) as f64;
     assert_clean(score(&StreamSpec { time: uneven, ..StreamSpec::default() }, &Config::default()));
 }
 
 #[test]
-fn poor_time_stamps_break_no_track() {
-    let stamps: [fn(f64) -> Option<f64>; 7] = [
+fn poor_timestamps_break_no_track() {
+    let timestamps: [fn(f64) -> Option<f64>; 7] = [
         |_| None,
         |_| Some(0.0),
         |time| Some(-time),
@@ -185,8 +182,8 @@ fn poor_time_stamps_break_no_track() {
         |time| Some(0.5 * time - if time > 60.0 { 3600.0 } else { 0.0 }),
         |time| (time % 5.0 != 0.0).then_some(0.5 * time),
     ];
-    for stamp in stamps {
-        assert_clean(score(&StreamSpec { stamp, ..StreamSpec::default() }, &Config::default()));
+    for timestamp in timestamps {
+        assert_clean(score(&StreamSpec { timestamp, ..StreamSpec::default() }, &Config::default()));
     }
 }
 
@@ -199,22 +196,15 @@ fn frames_that_were_not_searched_are_no_misses() {
 }
 
 #[test]
-fn joins_the_pieces_of_a_track_that_clutter_led_astray() {
-    let sky = StreamSpec {
-        snr: 6.0,
-        cloud: 0.45,
-        hidden: 20,
-        clumps: 200,
-        speeds: 0.15..0.5,
-        ..StreamSpec::default()
-    };
-    let score = score(&sky, &slow_config());
+fn stitches_the_pieces_of_a_track_that_clutter_broke() {
+    let spec = StreamSpec { snr: 6.0, cloud: 0.45, hidden: 20, clumps: 200, ..StreamSpec::default() };
+    let score = score(&StreamSpec { speeds: 0.15..0.5, ..spec }, &slow_config());
     assert!(score.true_tracks <= score.matched + 2 && score.false_tracks == 0, "{score:?}");
 }
 
 #[test]
 fn reports_velocity_and_keeps_to_the_speed_range() {
-    let sky =
+    let spec =
         StreamSpec { snr: 20.0, movers: 1, speeds: 3.0..3.001, courses: 0.0..1e-6, ..StreamSpec::default() };
     let link = |min: &str, max: &str| {
         let config = Config {
@@ -222,7 +212,7 @@ fn reports_velocity_and_keeps_to_the_speed_range() {
             max_speed: Some(Speed::Text(max.into())),
             ..Config::default()
         };
-        DetectionStream::new(&sky, 1).link(&config, |_| ())
+        DetectionStream::new(&spec, 1).link(&config, |_| ())
     };
     let [track] = &link("5 px/s", "7 px/s")[..] else { panic!("expected one track") };
     assert!((track.velocity[0] - 3.0).abs() < 0.02 && track.velocity[1].abs() < 0.02, "{:?}", track.velocity);
@@ -234,9 +224,11 @@ fn reports_velocity_and_keeps_to_the_speed_range() {
 #[test]
 fn a_speed_per_second_needs_times() {
     let config = Config { max_speed: Some(Speed::Text("8 px/s".into())), ..Config::default() };
-    let run = |stamp| {
-        let (mut stream, mut linker) =
-            (DetectionStream::new(&StreamSpec { stamp, ..StreamSpec::default() }, 1), Linker::new(&config));
+    let run = |timestamp| {
+        let (mut stream, mut linker) = (
+            DetectionStream::new(&StreamSpec { timestamp, ..StreamSpec::default() }, 1),
+            Linker::new(&config),
+        );
         (0..30).try_for_each(|_| linker.push(&stream.record()).map(drop)).map(|()| linker.searched_speeds())
     };
     assert_eq!(run(|time| Some(0.5 * time)).unwrap(), Some([0.5, 4.0]));
@@ -245,7 +237,6 @@ fn a_speed_per_second_needs_times() {
 
 #[test]
 fn video_without_a_start_is_linked_by_its_elapsed_time() {
-    let uneven = |frame: u64| frame as f64 + 0.4 * (frame as f64 * 2.4).sin() + (frame / 25 * 9) as f64;
     let config = Config { max_speed: Some(Speed::Text("40 px/s".into())), ..Config::default() };
     assert_clean(score_edited(&StreamSpec { time: uneven, ..StreamSpec::default() }, &config, |record| {
         record.origin.elapsed = record.origin.time.take().map(|time| time.as_duration().as_secs_f64());
@@ -254,9 +245,9 @@ fn video_without_a_start_is_linked_by_its_elapsed_time() {
 
 #[test]
 fn points_have_the_time_of_their_row() {
-    let sky = StreamSpec { snr: 20.0, movers: 1, ..StreamSpec::default() };
+    let spec = StreamSpec { snr: 20.0, movers: 1, ..StreamSpec::default() };
     let tracks =
-        DetectionStream::new(&sky, 1).link(&Config::default(), |record| record.origin.row_time = 1e-4);
+        DetectionStream::new(&spec, 1).link(&Config::default(), |record| record.origin.row_time = 1e-4);
     for point in &tracks[0].points {
         let delay = point.time.unwrap().as_duration().as_secs_f64() - 0.5 * point.frame as f64;
         assert!((delay - 1e-4 * f64::from(point.detection.y)).abs() < 1e-6, "{point:?}");
@@ -265,8 +256,8 @@ fn points_have_the_time_of_their_row() {
 
 #[test]
 fn nothing_is_linked_across_sequences() {
-    let sky = StreamSpec { snr: 10.0, movers: 3, frames: 64, ..StreamSpec::default() };
-    let tracks = DetectionStream::new(&sky, 1)
+    let spec = StreamSpec { snr: 10.0, movers: 3, frames: 64, ..StreamSpec::default() };
+    let tracks = DetectionStream::new(&spec, 1)
         .link(&Config::default(), |record| record.sequence = record.origin.index as u32 / 32);
     let halves =
         tracks.iter().map(|track| (track.points[0].frame / 32, track.points.last().unwrap().frame / 32));
@@ -275,18 +266,18 @@ fn nothing_is_linked_across_sequences() {
 
 #[test]
 fn an_endless_object_is_reported_in_pieces_as_it_goes() {
-    let sky = StreamSpec { snr: 20.0, movers: 1, frames: 10_500, life: 10_500, ..StreamSpec::default() };
-    let tracks = DetectionStream::new(&sky, 1).link(&Config::default(), |_| ());
+    let spec = StreamSpec { snr: 20.0, movers: 1, frames: 10_500, life: 10_500, ..StreamSpec::default() };
+    let tracks = link_once(&spec).0;
     let lengths: Vec<usize> = tracks.iter().map(|track| track.points.len()).collect();
     assert!(matches!(lengths[..], [9990..=10_000, 400..=500]), "{lengths:?}");
 }
 
 /// How many tracks an object makes that is seen in 12 frames, with this start and step in pixels.
 fn tracks_of_a_brief_object(config: &Config, [x, y]: [f32; 2], step: f32) -> usize {
-    let sky = StreamSpec { movers: 0, drift: 0.0, jitter: 0.0, ..StreamSpec::default() };
-    let tracks = DetectionStream::new(&sky, 1).link(config, |record| {
+    let spec = StreamSpec::still_and_empty();
+    let tracks = DetectionStream::new(&spec, 1).link(config, |record| {
         let age = record.origin.index.checked_sub(20).filter(|&age| age < 12);
-        let seen = |age| Detection { x: x + step * age as f32, y, flux: 1.0, snr: 12.0, reach: [0.0; 2] };
+        let seen = |age| point(x + step * age as f32, y, 12.0);
         record.detections.as_mut().unwrap().extend(age.map(seen));
     });
     tracks.len()
@@ -310,11 +301,11 @@ fn what_slides_along_an_edge_is_no_track() {
 fn absurd_detections_are_ignored() {
     assert_clean(score_edited(&StreamSpec::default(), &Config::default(), |record| {
         for value in [f32::NAN, f32::INFINITY, f32::MAX, -1.0, 0.0] {
-            let sound = Detection { x: 9.0, y: 9.0, flux: 1.0, snr: 5.0, reach: [0.0; 2] };
+            let valid = point(9.0, 9.0, 5.0);
             let absurd = [
-                Detection { x: value, ..sound },
-                Detection { snr: value, ..sound },
-                Detection { reach: [value, 0.0], ..sound },
+                Detection { x: value, ..valid },
+                Detection { snr: value, ..valid },
+                Detection { reach: [value, 0.0], ..valid },
             ];
             record.detections.as_mut().unwrap().extend(absurd);
         }

@@ -6,15 +6,15 @@ use rand::{RngExt, SeedableRng};
 use rand_distr::{Distribution, StandardNormal};
 use rand_pcg::Pcg64Mcg;
 
-use super::super::{Config, Linker};
+use super::super::Config;
 use super::SEEDS;
-use super::stream::{DetectionStream, StreamSpec};
+use super::stream::{DetectionStream, StreamSpec, point};
 use crate::core::frame::{Detection, Track, TrackMethod};
-use crate::stages::common::speed::Speed;
+use crate::stages::common::motion::Speed;
 
 const FIRST_FRAME: u64 = 10;
 
-/// One object that crosses the middle of the frame, and the luck of its detections.
+/// One object that crosses the middle of the frame, and the noise of its detections.
 struct Crossing {
     side: usize,
     speed: f64,
@@ -45,7 +45,7 @@ impl Crossing {
     fn point(&mut self, age: u64, along: f64, snr: f64, scatter: f64) -> Detection {
         let [first, second] = [(); 2].map(|()| scatter.hypot(1.8 / snr) * self.normal());
         let [x, y] = self.place(age, along + first, second);
-        Detection { x, y, flux: 1.0, snr: snr as f32, reach: [0.0; 2] }
+        point(x, y, snr as f32)
     }
 
     /// The part of the object's streak between two offsets from its middle.
@@ -61,33 +61,22 @@ impl Crossing {
 
     /// The tracks in a stream with chance streaks, to which `seen` adds the object at each age.
     fn link(&mut self, config: &Config, seen: impl Fn(&mut Self, u64) -> Vec<Detection>) -> Vec<Track> {
-        let sky = StreamSpec { side: self.side, movers: 0, drift: 0.0, jitter: 0.0, ..StreamSpec::default() };
-        let mut stream = DetectionStream::new(&sky, self.random.random());
-        let (mut linker, mut tracks) = (Linker::new(config), Vec::new());
-        for frame in 0..FIRST_FRAME + self.life + 30 {
-            let mut record = stream.record();
-            let detections = record.detections.as_mut().unwrap();
+        let frames = FIRST_FRAME + self.life + 30;
+        let spec = StreamSpec { side: self.side, frames, ..StreamSpec::still_and_empty() };
+        DetectionStream::new(&spec, self.random.random()).link(config, |record| {
+            let (frame, detections) = (record.origin.index, record.detections.as_mut().unwrap());
             detections.extend((0..self.chance_streaks).map(|_| self.chance_streak()));
             if (FIRST_FRAME..FIRST_FRAME + self.life).contains(&frame) {
                 detections.extend(seen(self, frame - FIRST_FRAME));
             }
-            tracks.extend(linker.push(&record).unwrap());
-        }
-        tracks.extend(linker.finish().unwrap());
-        tracks
+        })
     }
 
     fn chance_streak(&mut self) -> Detection {
         let [x, y] = [(); 2].map(|()| self.random.random_range(0.0..self.side as f32));
         let (sin, cos) = self.random.random_range(0.0..TAU as f32).sin_cos();
         let half = self.random.random_range(2.5..15.0);
-        Detection {
-            x,
-            y,
-            flux: 1.0,
-            snr: self.random.random_range(6.0..7.0),
-            reach: [half * cos, half * sin],
-        }
+        Detection { reach: [half * cos, half * sin], ..point(x, y, self.random.random_range(6.0..7.0)) }
     }
 }
 
@@ -174,7 +163,7 @@ fn a_lone_streak_is_reported_by_its_ends() {
 }
 
 #[test]
-fn flaws_are_no_lone_streaks() {
+fn artefacts_are_no_lone_streaks() {
     let streak = Detection { x: 256.0, y: 256.0, flux: 1.0, snr: 30.0, reach: [20.0, 10.0] };
     let trailed_stars = (0..9).map(|star| Detection { y: 50.0 * star as f32, ..streak }).collect();
     for (flaw, life, seen) in [
@@ -192,13 +181,13 @@ fn flaws_are_no_lone_streaks() {
 #[test]
 fn a_bright_stars_glare_is_no_lone_streak_but_what_outshines_or_outreaches_it_is() {
     let count = |star_x: f32, snr: f32, half: f32| {
-        let star = Detection { x: star_x, y: 200.0, flux: 1.0, snr: 12.0, reach: [0.0; 2] };
+        let star = point(star_x, 200.0, 12.0);
         let streak = Detection { x: 200.0, snr, reach: [half, 0.0], ..star };
-        let sky = StreamSpec { side: 512, movers: 0, drift: 0.0, jitter: 0.0, ..StreamSpec::default() };
-        let tracks = DetectionStream::new(&sky, 1).link(&Config::default(), |record| {
-            let seen = if record.origin.index == 30 { streak } else { star };
-            record.detections.as_mut().unwrap().push(seen);
-        });
+        let tracks =
+            DetectionStream::new(&StreamSpec::still_and_empty(), 1).link(&Config::default(), |record| {
+                let seen = if record.origin.index == 30 { streak } else { star };
+                record.detections.as_mut().unwrap().push(seen);
+            });
         tracks.len()
     };
     assert_eq!(count(205.0, 12.0, 11.0), 0);
@@ -207,9 +196,8 @@ fn a_bright_stars_glare_is_no_lone_streak_but_what_outshines_or_outreaches_it_is
 
 #[test]
 fn stars_with_glare_count_among_those_that_a_gust_trails() {
-    let star = |n: u8| Detection { x: 200.0, y: 60.0 * f32::from(n), flux: 1.0, snr: 12.0, reach: [0.0; 2] };
-    let sky = StreamSpec { side: 512, movers: 0, drift: 0.0, jitter: 0.0, ..StreamSpec::default() };
-    let tracks = DetectionStream::new(&sky, 1).link(&Config::default(), |record| {
+    let star = |n: u8| point(200.0, 60.0 * f32::from(n), 12.0);
+    let tracks = DetectionStream::new(&StreamSpec::still_and_empty(), 1).link(&Config::default(), |record| {
         let detections = record.detections.as_mut().unwrap();
         match record.origin.index {
             30 => detections.extend((1..=6).map(|n| Detection { reach: [11.0, 0.0], ..star(n) })),
@@ -263,8 +251,7 @@ fn a_train_is_reported_and_long_star_trails_are_not() {
 fn a_streak_little_above_several_near_misses_is_noise() {
     let count = |near_misses: &[u64]| {
         let streak = |x, snr| Detection { x, y: 200.0, flux: 1.0, snr, reach: [3.0, 20.0] };
-        let mut stream =
-            DetectionStream::new(&StreamSpec { side: 512, movers: 0, ..StreamSpec::default() }, 1);
+        let mut stream = DetectionStream::new(&StreamSpec { movers: 0, ..StreamSpec::default() }, 1);
         let tracks = stream.link(&Config::default(), |record| {
             let (frame, detections) = (record.origin.index, record.detections.as_mut().unwrap());
             detections.extend(near_misses.contains(&frame).then(|| streak(10.0 * frame as f32, 7.0)));

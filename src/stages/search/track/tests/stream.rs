@@ -12,7 +12,8 @@ use super::super::{Config, Linker};
 use crate::core::frame::{
     Detection, FrameOrigin, FrameRecord, FrameStatus, Pose, Shape, SkyConditions, Track,
 };
-use crate::stages::common::vector::{Vector, advance, distance_squared};
+use crate::core::layout::ImageLayout;
+use crate::stages::common::motion::{Vector, advance, distance_squared};
 
 const STAR_SIGMA: f64 = 1.3;
 const THRESHOLD: f64 = 3.8;
@@ -46,7 +47,7 @@ pub struct StreamSpec {
     /// When a frame is taken, in frames at the usual cadence.
     pub time: fn(u64) -> f64,
     /// What the file says of that time, in seconds.
-    pub stamp: fn(f64) -> Option<f64>,
+    pub timestamp: fn(f64) -> Option<f64>,
 }
 
 impl Default for StreamSpec {
@@ -69,9 +70,20 @@ impl Default for StreamSpec {
             hidden: 0,
             cloud: 0.0,
             time: |frame| frame as f64,
-            stamp: |time| Some(0.5 * time),
+            timestamp: |time| Some(0.5 * time),
         }
     }
+}
+
+impl StreamSpec {
+    /// Noise and clutter alone, in a field that does not move.
+    pub fn still_and_empty() -> Self {
+        Self { movers: 0, drift: 0.0, jitter: 0.0, ..Self::default() }
+    }
+}
+
+pub fn point(x: f32, y: f32, snr: f32) -> Detection {
+    Detection { x, y, flux: 1.0, snr, reach: [0.0; 2] }
 }
 
 struct TestMover {
@@ -81,7 +93,7 @@ struct TestMover {
 }
 
 struct Clump {
-    at: Vector,
+    position: Vector,
     scatter: f64,
     snr: f64,
     chance: f64,
@@ -90,7 +102,7 @@ struct Clump {
 }
 
 pub struct DetectionStream {
-    sky: StreamSpec,
+    spec: StreamSpec,
     random: Pcg64Mcg,
     movers: Vec<TestMover>,
     clumps: Vec<Clump>,
@@ -99,49 +111,34 @@ pub struct DetectionStream {
 }
 
 impl DetectionStream {
-    pub fn new(sky: &StreamSpec, seed: u64) -> Self {
+    pub fn new(spec: &StreamSpec, seed: u64) -> Self {
         let random = Pcg64Mcg::seed_from_u64(seed);
-        let mut stream = Self {
-            sky: sky.clone(),
-            random,
-            movers: vec![],
-            clumps: vec![],
-            hot_pixels: vec![],
-            poses: vec![],
-        };
-        stream.movers = (0..sky.movers).map(|_| stream.mover()).collect();
-        stream.clumps = (0..sky.clumps).map(|_| stream.clump()).collect();
+        let (movers, clumps, hot_pixels, poses) = Default::default();
+        let mut stream = Self { spec: spec.clone(), random, movers, clumps, hot_pixels, poses };
+        stream.movers = (0..spec.movers).map(|_| stream.mover()).collect();
+        stream.clumps = (0..spec.clumps).map(|_| stream.clump()).collect();
         stream.hot_pixels =
-            (0..sky.hot_pixels).map(|_| (stream.anywhere().map(f64::round), stream.any_snr())).collect();
+            (0..spec.hot_pixels).map(|_| (stream.anywhere().map(f64::round), stream.any_snr())).collect();
         stream
     }
 
     /// The next frame.
     pub fn record(&mut self) -> FrameRecord {
         let index = self.poses.len() as u64;
-        let time = (self.sky.time)(index);
-        let [dx, dy] = self.scattered([self.sky.drift * time, 0.0], self.sky.jitter);
+        let time = (self.spec.time)(index);
+        let [dx, dy] = self.scattered([self.spec.drift * time, 0.0], self.spec.jitter);
         self.poses.push(Pose::shifted(dx, dy));
         let mut peaks = self.sky_peaks(index);
-        peaks.iter_mut().for_each(|(at, _)| *at = [at[0] + dx, at[1] + dy]);
+        peaks.iter_mut().for_each(|(position, _)| *position = [position[0] + dx, position[1] + dy]);
         peaks.extend(self.sensor_peaks());
         peaks.retain(|&(_, snr)| snr >= THRESHOLD);
-        let detection = |&([x, y], snr): &(Vector, f64)| Detection {
-            reach: [0.0; 2],
-            x: x as f32,
-            y: y as f32,
-            flux: 1.0,
-            snr: snr as f32,
-        };
-        let time = (self.sky.stamp)(time)
+        let detection = |&([x, y], snr): &(Vector, f64)| point(x as f32, y as f32, snr as f32);
+        let time = (self.spec.timestamp)(time)
             .map(|seconds| Timestamp::from_microsecond((seconds * 1e6) as i64).unwrap());
         FrameRecord {
             origin: FrameOrigin { index, time, ..FrameOrigin::default() },
             sequence: 0,
-            layout: Some(crate::core::layout::ImageLayout::whole(Shape {
-                width: self.sky.side,
-                height: self.sky.side,
-            })),
+            layout: Some(ImageLayout::whole(Shape { width: self.spec.side, height: self.spec.side })),
             status: FrameStatus::Ok,
             pose: Some(Pose::shifted(dx, dy)),
             conditions: Some(SkyConditions { sky: 800.0, noise: 30.0, star_sigma: STAR_SIGMA as f32 }),
@@ -156,9 +153,9 @@ impl DetectionStream {
     }
 
     /// Links all frames, each after `edit`.
-    pub fn link(&mut self, config: &Config, edit: impl Fn(&mut FrameRecord)) -> Vec<Track> {
+    pub fn link(&mut self, config: &Config, mut edit: impl FnMut(&mut FrameRecord)) -> Vec<Track> {
         let (mut linker, mut tracks) = (Linker::new(config), Vec::new());
-        for _ in 0..self.sky.frames {
+        for _ in 0..self.spec.frames {
             let mut record = self.record();
             edit(&mut record);
             tracks.extend(linker.push(&record).unwrap());
@@ -180,8 +177,8 @@ impl DetectionStream {
             score.true_tracks += 1;
             score.stray_points += track.points.len() - points;
             matched[mover] = true;
-            found[mover] |=
-                2 * (track.points[track.points.len() - 1].frame - track.points[0].frame + 1) >= self.sky.life;
+            found[mover] |= 2 * (track.points[track.points.len() - 1].frame - track.points[0].frame + 1)
+                >= self.spec.life;
         }
         score.movers += self.movers.len();
         score.found += found.iter().filter(|&&found| found).count();
@@ -191,31 +188,31 @@ impl DetectionStream {
     fn points_on(&self, track: &Track, mover: &TestMover) -> usize {
         let alive = track.points.iter().filter(|point| mover.frames.contains(&point.frame));
         let offsets = alive.map(|point| {
-            let at =
+            let position =
                 self.poses[point.frame as usize].to_stars(point.detection.x.into(), point.detection.y.into());
-            distance_squared(at, mover.path[(point.frame - mover.frames.start) as usize])
+            distance_squared(position, mover.path[(point.frame - mover.frames.start) as usize])
         });
         offsets.filter(|&offset| offset < 9.0).count()
     }
 
     fn mover(&mut self) -> TestMover {
-        let start = self.random.random_range(0..=self.sky.frames - self.sky.life);
-        let speed = self.random.random_range(self.sky.speeds.clone());
-        let course = self.random.random_range(self.sky.courses.clone());
-        let heading = |age: u64| course + self.sky.turn * age as f64;
+        let start = self.random.random_range(0..=self.spec.frames - self.spec.life);
+        let speed = self.random.random_range(self.spec.speeds.clone());
+        let course = self.random.random_range(self.spec.courses.clone());
+        let heading = |age: u64| course + self.spec.turn * age as f64;
         let velocities: Vec<Vector> =
-            (0..self.sky.life).map(|age| [speed * heading(age).cos(), speed * heading(age).sin()]).collect();
-        let mut at = advance(self.anywhere(), velocities[0], -0.5 * self.sky.life as f64);
+            (0..self.spec.life).map(|age| [speed * heading(age).cos(), speed * heading(age).sin()]).collect();
+        let mut position = advance(self.anywhere(), velocities[0], -0.5 * self.spec.life as f64);
         let path = (start..).zip(velocities).map(|(frame, velocity)| {
-            let next = advance(at, velocity, (self.sky.time)(frame + 1) - (self.sky.time)(frame));
-            std::mem::replace(&mut at, next)
+            let next = advance(position, velocity, (self.spec.time)(frame + 1) - (self.spec.time)(frame));
+            std::mem::replace(&mut position, next)
         });
-        TestMover { frames: start..start + self.sky.life, path: path.collect() }
+        TestMover { frames: start..start + self.spec.life, path: path.collect() }
     }
 
     fn clump(&mut self) -> Clump {
         Clump {
-            at: self.anywhere(),
+            position: self.anywhere(),
             scatter: self.random.random_range(0.0..4.0),
             snr: self.any_snr(),
             chance: self.random.random_range(0.05..1.0),
@@ -225,7 +222,7 @@ impl DetectionStream {
 
     /// Movers and clumps, among the stars.
     fn sky_peaks(&mut self, frame: u64) -> Vec<(Vector, f64)> {
-        let StreamSpec { snr, cloud, life, hidden, .. } = self.sky;
+        let StreamSpec { snr, cloud, life, hidden, .. } = self.spec;
         let dimmed = snr * (1.0 - cloud * (0.5 + 0.5 * (frame as f64 / 7.0).sin()));
         let mut sources = Vec::new();
         for mover in self.movers.iter().filter(|mover| mover.frames.contains(&frame)) {
@@ -235,39 +232,43 @@ impl DetectionStream {
                 sources.push((mover.path[age as usize], dimmed, if misplaced { 1.1 } else { 0.15 }));
             }
         }
-        for clump in
-            self.clumps.iter().filter(|clump| (frame / 12 + clump.at[0] as u64).is_multiple_of(clump.bursts))
+        for clump in self
+            .clumps
+            .iter()
+            .filter(|clump| (frame / 12 + clump.position[0] as u64).is_multiple_of(clump.bursts))
         {
             if self.random.random_bool(clump.chance) {
-                sources.push((clump.at, clump.snr * self.random.random_range(0.7..1.4), clump.scatter));
+                sources.push((clump.position, clump.snr * self.random.random_range(0.7..1.4), clump.scatter));
             }
         }
-        sources.into_iter().map(|(at, snr, scatter)| self.measured(at, snr, scatter)).collect()
+        sources.into_iter().map(|(position, snr, scatter)| self.measured(position, snr, scatter)).collect()
     }
 
     /// Noise, cosmic rays and hot pixels, on the sensor.
     fn sensor_peaks(&mut self) -> Vec<(Vector, f64)> {
-        let expected = self.sky.noise * self.sky.side.pow(2) as f64;
+        let expected = self.spec.noise * self.spec.side.pow(2) as f64;
         let mut peaks = Vec::new();
         for _ in 0..Poisson::new(expected).unwrap().sample(&mut self.random) as usize {
             let excess: f64 = Exp1.sample(&mut self.random);
             peaks.push((self.anywhere(), THRESHOLD + excess / THRESHOLD));
         }
-        peaks.extend((0..self.sky.cosmic_rays).map(|_| (self.anywhere(), self.any_snr())));
-        peaks.extend(self.hot_pixels.clone().into_iter().map(|(at, snr)| self.measured(at, snr, 0.0)));
+        peaks.extend((0..self.spec.cosmic_rays).map(|_| (self.anywhere(), self.any_snr())));
+        peaks.extend(
+            self.hot_pixels.clone().into_iter().map(|(position, snr)| self.measured(position, snr, 0.0)),
+        );
         peaks
     }
 
-    fn measured(&mut self, at: Vector, snr: f64, scatter: f64) -> (Vector, f64) {
-        (self.scattered(at, scatter.hypot(SQRT_2 * STAR_SIGMA / snr)), snr + self.normal())
+    fn measured(&mut self, position: Vector, snr: f64, scatter: f64) -> (Vector, f64) {
+        (self.scattered(position, scatter.hypot(SQRT_2 * STAR_SIGMA / snr)), snr + self.normal())
     }
 
-    fn scattered(&mut self, at: Vector, sigma: f64) -> Vector {
-        at.map(|coordinate| coordinate + sigma * self.normal())
+    fn scattered(&mut self, position: Vector, sigma: f64) -> Vector {
+        position.map(|coordinate| coordinate + sigma * self.normal())
     }
 
     fn anywhere(&mut self) -> Vector {
-        [(); 2].map(|()| self.random.random_range(0.0..self.sky.side as f64))
+        [(); 2].map(|()| self.random.random_range(0.0..self.spec.side as f64))
     }
 
     fn any_snr(&mut self) -> f64 {

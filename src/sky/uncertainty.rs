@@ -12,15 +12,15 @@ use crate::core::wcs::{SkyDirection, angles, compass};
 
 /// So many points in a row leave one residual about a parabola, which follows a track that curves or speeds up.
 const WINDOW: usize = 4;
-/// Until a track has shown its scatter, this many pixels are assumed,
+/// Until a track has shown its scatter, this many pixels are assumed.
 const USUAL_SCATTER: f64 = 0.15;
-/// with the weight of so many windows.
+/// That assumption has the weight of this many windows.
 const USUAL_WINDOWS: f64 = 2.0;
 
 /// A point on the sky. Pairs are east and north, and angles are arcseconds.
 pub struct SkyMeasurement {
-    /// Its place among the track's points.
-    pub slot: usize,
+    /// Its index among the track's points.
+    pub point_index: usize,
     pub direction: SkyDirection,
     /// East and north, per column and per row.
     pub scale: [[f64; 2]; 2],
@@ -31,39 +31,48 @@ pub struct SkyMeasurement {
 }
 
 /// The length of a track's streaks where nothing cuts them short, in pixels.
-pub fn whole_streak(points: &[TrackPoint]) -> f64 {
+pub fn streak_length(points: &[TrackPoint]) -> f64 {
     quantile(points.iter().map(|point| point.detection.length()), 0.75).unwrap_or(0.0).into()
 }
 
-/// The variances that noise gives a detection, if the object's streaks are `whole_streak` long.
-pub fn expected(found: &Detection, star_sigma: f64, whole_streak: f64, scale: [[f64; 2]; 2]) -> [f64; 2] {
-    let (snr, length) = (f64::from(found.snr).max(1.0), f64::from(found.length()));
+/// The variances that noise gives a detection, if the object's streaks are `streak_length` long.
+pub fn noise_variances(
+    detection: &Detection,
+    star_sigma: f64,
+    streak_length: f64,
+    scale: [[f64; 2]; 2],
+) -> [f64; 2] {
+    let (snr, length) = (f64::from(detection.snr).max(1.0), f64::from(detection.length()));
     let centroid = SQRT_2 * star_sigma / snr;
     // Each end of a streak is found apart, and one that is cut short has its middle elsewhere.
-    let (ends, cut) = (length / snr / SQRT_2, 0.5 * (whole_streak - length).max(0.0));
+    let (ends, cut) = (length / snr / SQRT_2, 0.5 * (streak_length - length).max(0.0));
     scale.map(|[x, y]| {
-        let [along_x, along_y] = found.reach.map(|reach| 2.0 * f64::from(reach) / length);
+        let [along_x, along_y] = detection.reach.map(|reach| 2.0 * f64::from(reach) / length);
         let along = if length > 0.0 { x * along_x + y * along_y } else { x.hypot(y) };
         (centroid * x.hypot(y)).powi(2) + (along * ends.hypot(cut)).powi(2)
     })
 }
 
-/// Gives each of the `points` that has a fix its position.
-pub fn place(fixes: &[SkyMeasurement], points: &mut [TrackPoint]) {
-    let excess = [0, 1].map(|axis| excess(fixes, points, axis));
-    for fix in fixes {
-        let [ra, dec] = angles(&fix.direction);
-        let errors = from_fn(|axis| (fix.variances[axis] + excess[axis] + fix.bias.powi(2)).sqrt() as f32);
-        points[fix.slot].sky = Some(SkyPosition { ra, dec, errors });
+/// Gives each of the `points` that has a measurement its position and its errors.
+pub fn set_positions(measurements: &[SkyMeasurement], points: &mut [TrackPoint]) {
+    let excess = [0, 1].map(|axis| excess_variance(measurements, points, axis));
+    for measurement in measurements {
+        let [ra, dec] = angles(&measurement.direction);
+        let errors = from_fn(|axis| {
+            (measurement.variances[axis] + excess[axis] + measurement.bias.powi(2)).sqrt() as f32
+        });
+        points[measurement.point_index].sky = Some(SkyPosition { ra, dec, errors });
     }
 }
 
 /// The variance beyond what noise explains: seeing, registration, blends with stars and unsteady timestamps.
-fn excess(fixes: &[SkyMeasurement], points: &[TrackPoint], axis: usize) -> f64 {
-    let Some(first) = fixes.first() else { return 0.0 };
+fn excess_variance(measurements: &[SkyMeasurement], points: &[TrackPoint], axis: usize) -> f64 {
+    let Some(first) = measurements.first() else { return 0.0 };
     let usual = (USUAL_SCATTER * first.scale[axis][0].hypot(first.scale[axis][1])).powi(2);
     let (mut sum, mut weights, mut count) = (0.0, 0.0, 0.0);
-    for (residual, expected) in fixes.array_windows().filter_map(|window| residual(window, points, axis)) {
+    for (residual, expected) in
+        measurements.array_windows().filter_map(|window| residual(window, points, axis))
+    {
         let weight = (expected + usual).powi(-2);
         sum += weight * (residual.powi(2) - expected);
         weights += weight;
@@ -75,18 +84,18 @@ fn excess(fixes: &[SkyMeasurement], points: &[TrackPoint], axis: usize) -> f64 {
 
 /// The third divided difference, scaled to the error of one point, and the variance that noise would give it.
 fn residual(window: &[SkyMeasurement; WINDOW], points: &[TrackPoint], axis: usize) -> Option<(f64, f64)> {
-    let points = window.each_ref().map(|fix| &points[fix.slot]);
+    let points = window.each_ref().map(|measurement| &points[measurement.point_index]);
     let apart = |one: &TrackPoint, other: &TrackPoint| match one.time.zip(other.time) {
         Some((one, other)) => one.duration_since(other).as_secs_f64(),
         None => one.frame as f64 - other.frame as f64,
     };
     let (mut sum, mut variance, mut norm) = (0.0, 0.0, 0.0);
-    let way = compass(angles(&window[1].direction))[axis];
-    for (index, fix) in window.iter().enumerate() {
+    let unit = compass(angles(&window[1].direction))[axis];
+    for (index, measurement) in window.iter().enumerate() {
         let others = (0..WINDOW).filter(|&other| other != index);
         let weight = others.map(|other| apart(points[index], points[other])).product::<f64>().recip();
-        sum += weight * DR2AS * pdp(&way, &pmp(&fix.direction, &window[1].direction));
-        variance += weight * weight * fix.variances[axis];
+        sum += weight * DR2AS * pdp(&unit, &pmp(&measurement.direction, &window[1].direction));
+        variance += weight * weight * measurement.variances[axis];
         norm += weight * weight;
     }
     norm.is_normal().then(|| (sum / norm.sqrt(), variance / norm))

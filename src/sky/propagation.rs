@@ -1,0 +1,183 @@
+//! How one frame's solution serves another: by the stars' measured motion, or by the Earth's rotation.
+
+use jiff::Timestamp;
+use serde::{Deserialize, Serialize};
+use sofars::consts::{DAYSEC, DC};
+use sofars::vm::{pdp, pmp, pn, ppp, rz, sxp};
+use sofars::{astro, eph, erst, pnp};
+
+use crate::core::frame::{FrameRecord, FrameStatus, Pose, Shape};
+use crate::core::wcs::{SkyDirection, Wcs, turned, unturned};
+
+/// A solution is trusted up to this share of its frame's size beyond the edges.
+const MAX_EXTRAPOLATION: f64 = 0.5;
+/// A repeated solution is stale once the field has moved this many pixels.
+const STALE_PIXELS: f64 = 1.0;
+/// The Julian date at which timestamps start.
+const UNIX_EPOCH: f64 = 2_440_587.5;
+
+/// Why a position is missing or doubtful. Each is logged once.
+#[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
+pub enum AstrometryWarning {
+    #[error("the WCS of a frame can't be used, so RA and Dec are left empty")]
+    Unsupported,
+    #[error(
+        "the frames repeat one WCS although the field has moved, so RA and Dec are off by that motion; \
+         if it is that of the first of them, set `sky.carry_repeats`"
+    )]
+    Stale,
+    #[error("a new sequence repeats the WCS of an earlier one, which is wrong if the telescope has moved")]
+    Inherited,
+    #[error("RA and Dec are left empty in a sequence that has no solution of its own")]
+    OtherSequence,
+    #[error(
+        "RA and Dec are left empty until the frame comes that `sky.solution` is of; \
+         it must be one that was searched, and `sky.frame` can name it"
+    )]
+    SolvedFrameUnseen,
+    #[error("RA and Dec are left empty in frames of another size than the one that was solved")]
+    OtherShape,
+    #[error(
+        "RA and Dec are left empty where the field has moved far off the solved frame; \
+         set `sky.fixed` for a camera that does not track, or `sky.solve`"
+    )]
+    TooFar,
+    #[error(
+        "RA and Dec are left empty: the solution of a fixed camera needs the frames' times, from 1900 to 2100"
+    )]
+    NoFrameTime,
+}
+
+/// What is kept of a searched frame to put its points on the sky.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct FrameGeometry {
+    pub frame: u64,
+    pub sequence: u32,
+    pub time: Option<Timestamp>,
+    pub shape: Shape,
+    pub pose: Pose,
+    /// The width of the PSF, in pixels.
+    pub star_sigma: f32,
+    #[serde(rename = "claim")]
+    pub header: HeaderSolution,
+}
+
+/// What a frame's header says of its solution.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum HeaderSolution {
+    /// Nothing, so one is propagated to it.
+    #[serde(rename = "Silent")]
+    Absent,
+    /// That it is the latest one, as it stands.
+    Latest,
+    /// That it is of a kind that can't be used.
+    Unsupported,
+}
+
+/// A frame and its solution.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SolvedFrame {
+    #[serde(rename = "view")]
+    pub image: FrameGeometry,
+    pub wcs: Wcs,
+}
+
+impl FrameGeometry {
+    pub fn of(record: &FrameRecord) -> Option<Self> {
+        if record.status != FrameStatus::Ok {
+            return None;
+        }
+        Some(Self {
+            frame: record.origin.index,
+            sequence: record.sequence,
+            time: record.origin.time,
+            shape: record.layout?.input,
+            pose: record.pose?,
+            star_sigma: record.conditions?.star_sigma,
+            header: HeaderSolution::Absent,
+        })
+    }
+}
+
+impl SolvedFrame {
+    /// Where the stars at a position in `image` lie in the solved frame.
+    fn position_of(&self, image: &FrameGeometry, [x, y]: [f64; 2]) -> Option<[f64; 2]> {
+        self.image.pose.to_frame(image.pose.to_stars(x, y))
+    }
+
+    /// Whether the stars at a corner of `image` are no longer where they were.
+    pub fn has_moved_in(&self, image: &FrameGeometry) -> bool {
+        [[0.0; 2], [image.shape.width as f64, image.shape.height as f64]].into_iter().any(|corner| {
+            self.position_of(image, corner)
+                .is_none_or(|[x, y]| (x - corner[0]).hypot(y - corner[1]) > STALE_PIXELS)
+        })
+    }
+
+    /// The direction of a position in `image`, by the measured motion of the stars.
+    pub fn propagate_by_registration(
+        &self,
+        image: &FrameGeometry,
+        position: [f64; 2],
+    ) -> Result<SkyDirection, AstrometryWarning> {
+        let Shape { width, height } = self.image.shape;
+        let is_near = |position: f64, side: usize| {
+            (-MAX_EXTRAPOLATION..=1.0 + MAX_EXTRAPOLATION).contains(&(position / side as f64))
+        };
+        let solved =
+            self.position_of(image, position).filter(|&[x, y]| is_near(x, width) && is_near(y, height));
+        solved.map(|position| self.wcs.direction(position)).ok_or(AstrometryWarning::TooFar)
+    }
+
+    /// The same by the Earth's rotation, for a fixed camera.
+    pub fn propagate_by_rotation(
+        &self,
+        image: &FrameGeometry,
+    ) -> Result<impl Fn([f64; 2]) -> SkyDirection, AstrometryWarning> {
+        let earth =
+            |image: &FrameGeometry| image.time.and_then(EarthState::at).ok_or(AstrometryWarning::NoFrameTime);
+        let (then, now) = (earth(&self.image)?, earth(image)?);
+        Ok(move |position| then.propagate(&self.wcs.direction(position), &now))
+    }
+}
+
+/// The Earth at one moment. It turns a fixed camera about the pole of date, and displaces the stars by aberration;
+/// the Sun's gravity deflects their light too.
+///
+/// Refraction and polar motion turn with the camera, so the solution holds them already.
+pub struct EarthState {
+    /// From the ICRS to axes that turn with the ground.
+    attitude: [[f64; 3]; 3],
+    /// About the barycentre, as a share of the speed of light.
+    velocity: [f64; 3],
+    /// From the Sun: the distance in astronomical units, and the direction.
+    from_sun: (f64, SkyDirection),
+}
+
+impl EarthState {
+    /// `None` outside the years 1900 to 2100. UTC serves for every time scale, since only differences count.
+    pub fn at(time: Timestamp) -> Option<Self> {
+        let days = time.as_duration().as_secs_f64() / DAYSEC;
+        let ([from_sun, _], [_, velocity]) = eph::epv00(UNIX_EPOCH, days)?;
+        let mut attitude = pnp::c2i00b(UNIX_EPOCH, days);
+        rz(erst::era00(UNIX_EPOCH, days), &mut attitude);
+        Some(Self { attitude, velocity: sxp(1.0 / DC, &velocity), from_sun: pn(&from_sun) })
+    }
+
+    /// What a camera that looks at `star` now will look at `later`.
+    pub fn propagate(&self, star: &SkyDirection, later: &Self) -> SkyDirection {
+        let from_the_ground = turned(&self.attitude, &self.apparent(star));
+        later.astrometric(&unturned(&later.attitude, &from_the_ground))
+    }
+
+    /// Where a star appears, after light deflection and aberration.
+    fn apparent(&self, star: &SkyDirection) -> SkyDirection {
+        let (distance, direction) = self.from_sun;
+        let contraction = (1.0 - pdp(&self.velocity, &self.velocity)).sqrt();
+        astro::ab(&astro::ldsun(*star, direction, distance), &self.velocity, distance, contraction)
+    }
+
+    /// The inverse of `apparent`. Each step leaves a ten-thousandth of the error.
+    fn astrometric(&self, observed: &SkyDirection) -> SkyDirection {
+        (0..3).fold(*observed, |star, _| pn(&ppp(&star, &pmp(observed, &self.apparent(&star)))).1)
+    }
+}

@@ -1,0 +1,217 @@
+//! Stamps that are coadded along a path, a few frames at a time, and the fits that are made on them.
+
+use std::array::from_fn;
+use std::iter::Sum;
+use std::ops::{Add, Range};
+
+use anyhow::Result;
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::frame_store::{COADD_SIDE, CoaddStamp, FrameStore, PHI_UNIT, PSI_UNIT, StampCorner};
+use super::window::{LinearMotion, StoredFrame};
+use crate::stages::common::motion::{Vector, advance, between};
+
+/// The pixel of a stamp in which the path lies.
+const CENTRE: f64 = (COADD_SIDE / 2) as f64;
+/// Items are coadded this many at a time, which bounds the memory for their stamps.
+const ITEMS_PER_BATCH: usize = 128;
+/// Less weight than this is as good as none.
+const MIN_PHI: f64 = 0.05;
+
+/// The two sums along a path.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct PsiPhi {
+    /// The sum of significances, each times the root of its weight.
+    #[serde(rename = "signal")]
+    pub psi: f64,
+    /// The sum of weights: about one for each frame.
+    #[serde(rename = "weight")]
+    pub phi: f64,
+}
+
+impl PsiPhi {
+    /// In sigma, if the frames' noise is independent.
+    pub fn significance(self) -> f64 {
+        if self.phi > MIN_PHI { self.psi / self.phi.sqrt() } else { 0.0 }
+    }
+}
+
+impl Add for PsiPhi {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self { psi: self.psi + other.psi, phi: self.phi + other.phi }
+    }
+}
+
+impl Sum for PsiPhi {
+    fn sum<I: Iterator<Item = Self>>(parts: I) -> Self {
+        parts.fold(Self::default(), Add::add)
+    }
+}
+
+/// Frames to be coadded along a path. None is resampled, so the path lies within a pixel and not at its centre.
+pub struct CoaddSpec {
+    pub frames: Range<usize>,
+    /// Their mean time.
+    pub time: f64,
+    /// The path's mean position in the stamp.
+    origin: Vector,
+    corners: Vec<StampCorner>,
+}
+
+impl CoaddSpec {
+    /// `path` gives the position on the sensor in a frame.
+    pub fn new(
+        exposures: &[StoredFrame],
+        frames: Range<usize>,
+        path: impl Fn(&StoredFrame) -> Vector,
+    ) -> Self {
+        let (own, mut origin) = (&exposures[frames.clone()], [0.0; 2]);
+        let corner = |exposure: &StoredFrame| {
+            let place = path(exposure);
+            let corner = place.map(|part| part.round() - CENTRE);
+            origin = advance(origin, between(corner, place), 1.0 / own.len() as f64);
+            StampCorner { slot: exposure.slot, position: corner.map(|part| part as i32) }
+        };
+        let corners = own.iter().map(corner).collect();
+        let time = own.iter().map(|exposure| exposure.time).sum::<f64>() / own.len() as f64;
+        Self { frames, time, origin, corners }
+    }
+}
+
+/// A stamp that is summed along a path.
+#[derive(Clone, Copy)]
+pub struct Coadd<'a> {
+    pub spec: &'a CoaddSpec,
+    stamp: &'a CoaddStamp,
+}
+
+/// Coadds what `specs_of` asks for each item, and returns what `measure` makes of those coadds.
+pub fn with_coadds<S: Sync, T: Send>(
+    frame_store: &dyn FrameStore,
+    items: &[S],
+    specs_of: impl Fn(&S) -> Vec<CoaddSpec> + Sync,
+    measure: impl Fn(&S, &[Coadd]) -> T + Sync,
+) -> Result<Vec<T>> {
+    let mut results = Vec::with_capacity(items.len());
+    for items in items.chunks(ITEMS_PER_BATCH) {
+        let specs: Vec<Vec<CoaddSpec>> = items.par_iter().map(&specs_of).collect();
+        let corners: Vec<&[StampCorner]> = specs.iter().flatten().map(|spec| &spec.corners[..]).collect();
+        let stamps = frame_store.coadd(&corners)?;
+        let mut stamps = stamps.iter();
+        let coadds: Vec<Vec<Coadd>> = (specs.iter())
+            .map(|specs| specs.iter().zip(&mut stamps).map(|(spec, stamp)| Coadd { spec, stamp }).collect())
+            .collect();
+        results.par_extend(items.par_iter().zip(&coadds).map(|(item, coadds)| measure(item, coadds)));
+    }
+    Ok(results)
+}
+
+impl Coadd<'_> {
+    /// The sums at an offset from the path, by bicubic interpolation. Beyond the stamp they are zero.
+    pub fn sample(&self, offset: Vector) -> PsiPhi {
+        let place = advance(self.spec.origin, offset, 1.0);
+        if !place.iter().all(|part| (1.0..COADD_SIDE as f64 - 2.0).contains(part)) {
+            return PsiPhi::default();
+        }
+        let ([left, top], [across, down]) = (
+            place.map(|part| part as usize - 1),
+            place.map(|part| catmull_rom(part - (part as usize) as f64)),
+        );
+        let (mut psi, mut phi) = (0.0, 0.0);
+        for (y, down) in (top..).zip(down) {
+            for (x, across) in (left..).zip(across) {
+                psi += down * across * f64::from(self.stamp.psi[y][x]);
+                phi += down * across * f64::from(self.stamp.phi[y][x]);
+            }
+        }
+        in_units(psi, phi.max(0.0))
+    }
+
+    /// The sums on a motion within the stamp.
+    pub fn along(&self, motion: &LinearMotion) -> PsiPhi {
+        self.sample(motion.at_time(self.spec.time))
+    }
+
+    /// Every `step`th pixel each way.
+    pub fn pixels(&self, step: usize) -> impl Iterator<Item = PsiPhi> {
+        let places = (0..COADD_SIDE)
+            .step_by(step)
+            .flat_map(move |y| (0..COADD_SIDE).step_by(step).map(move |x| (x, y)));
+        places.map(|(x, y)| in_units(self.stamp.psi[y][x].into(), self.stamp.phi[y][x].into()))
+    }
+}
+
+fn in_units(psi: f64, phi: f64) -> PsiPhi {
+    PsiPhi { psi: psi / f64::from(PSI_UNIT), phi: phi / f64::from(PHI_UNIT) }
+}
+
+fn catmull_rom(share: f64) -> [f64; 4] {
+    let (rest, dip) = (1.0 - share, -0.5 * share * (1.0 - share));
+    let near = |distance: f64| 1.0 + distance * distance * (1.5 * distance - 2.5);
+    [dip * rest, near(share), near(rest), dip * share]
+}
+
+/// The total of the coadds along a motion within their stamps.
+pub fn sum_along(coadds: &[Coadd], motion: &LinearMotion) -> PsiPhi {
+    coadds.iter().map(|coadd| coadd.along(motion)).sum()
+}
+
+/// The best motion, to about a pixel, within one cell and one velocity block. `duration` is the window's.
+pub fn coarse_fit(coadds: &[Coadd], time: f64, duration: f64) -> LinearMotion {
+    /// The travels over the window that are tried along each axis, in pixels.
+    const TRAVELS: [f64; 7] = [-6.0, -4.0, -2.0, 0.0, 2.0, 4.0, 6.0];
+    /// The side of the square of positions: a cell and a margin.
+    const SIDE: usize = 12;
+    let mut best = (i32::MIN, LinearMotion::default());
+    for velocity in TRAVELS.into_iter().flat_map(|y| TRAVELS.map(|x| [x / duration, y / duration])) {
+        let mut sums = [[0; SIDE]; SIDE];
+        for Coadd { spec, stamp } in coadds {
+            let place = advance(spec.origin, velocity, spec.time - time);
+            let [left, top] =
+                place.map(|part| ((part + 0.5) as usize).saturating_sub(SIDE / 2).min(COADD_SIDE - SIDE));
+            for (sums, row) in sums.iter_mut().zip(&stamp.psi[top..]) {
+                sums.iter_mut().zip(&row[left..left + SIDE]).for_each(|(sum, &psi)| *sum += i32::from(psi));
+            }
+        }
+        for (pixel, &sum) in sums.as_flattened().iter().enumerate() {
+            if sum > best.0 {
+                let position = [pixel % SIDE, pixel / SIDE].map(|part| part as f64 - (SIDE / 2) as f64);
+                best = (sum, LinearMotion { time, position, velocity });
+            }
+        }
+    }
+    best.1
+}
+
+/// The most significant motion near `start`. There must be at least one coadd.
+pub fn refine(coadds: &[Coadd], start: &LinearMotion) -> LinearMotion {
+    let (first, last) = (coadds[0].spec.time, coadds[coadds.len() - 1].spec.time);
+    // About their middle, and per half of their time, the four numbers are independent and alike in scale.
+    let (time, half) = (0.5 * (first + last), 0.5 * (last - first).max(f64::MIN_POSITIVE));
+    let motion = |[x, y, u, v]: [f64; 4]| LinearMotion {
+        time,
+        position: advance(start.at_time(time), [x, y], 1.0),
+        velocity: advance(start.velocity, [u, v], 1.0 / half),
+    };
+    motion(find_peak(|offsets| sum_along(coadds, &motion(offsets)).significance()))
+}
+
+/// The peak of `objective` that is reached from zero, in steps of a pixel and then ever smaller ones.
+pub fn find_peak<const N: usize>(objective: impl Fn([f64; N]) -> f64) -> [f64; N] {
+    const STEPS: [f64; 7] = [1.0, 1.0, 0.5, 0.5, 0.25, 0.125, 0.0625];
+    let (mut place, mut highest) = ([0.0; N], objective([0.0; N]));
+    for (step, axis) in STEPS.into_iter().flat_map(|step| (0..N).map(move |axis| (step, axis))) {
+        for change in [step, -step] {
+            let tried = from_fn(|other| place[other] + if other == axis { change } else { 0.0 });
+            let there = objective(tried);
+            if there > highest {
+                (place, highest) = (tried, there);
+                break;
+            }
+        }
+    }
+    place
+}

@@ -1,0 +1,169 @@
+//! Extends tracklets frame by frame, stitches them where cloud or a star hid their object, and closes them.
+
+use std::cmp::Reverse;
+
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use super::geometry::SpatialIndex;
+use super::history::{DetectionHistory, LinkedDetection};
+use super::kalman::KalmanFilter;
+use super::seeding::{ChainSearch, ClutterMode};
+use super::tracklet::{Tracklet, TrackletCuts};
+use crate::core::frame::{Detection, Track};
+use crate::stages::common::motion::{Vector, distance_squared, length};
+
+/// Work on fewer whole tracklets than this does not repay waking a thread.
+pub const TRACKS_PER_TASK: usize = 8;
+/// The same for single steps of tracklets.
+const STEPS_PER_TASK: usize = 128;
+/// To stitch two tracklets, this many links at their ends are compared.
+const COMPARED_LINKS: usize = 12;
+/// Two tracklets of one object may diverge by this share of the distance that it goes unseen.
+const MAX_DIVERGENCE: f64 = 0.25;
+
+/// The tracklets of a sequence that may yet grow.
+#[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(transparent)]
+pub struct OpenTracklets(Vec<Tracklet>);
+
+impl OpenTracklets {
+    /// In no useful order.
+    pub fn iter(&self) -> impl Iterator<Item = &Tracklet> {
+        self.0.iter()
+    }
+
+    /// Their detections in the frame with this index.
+    pub fn points_in(&self, frame: u64) -> Vec<Detection> {
+        let point_of = |open: &Tracklet| {
+            let slot = open.links.binary_search_by_key(&frame, |link| link.point.frame).ok()?;
+            Some(open.links[slot].point.detection)
+        };
+        self.iter().filter(|open| open.links[0].point.frame <= frame).filter_map(point_of).collect()
+    }
+
+    /// Stitches each new tracklet to one that lost its object, or else adds it.
+    pub fn stitch_or_add(&mut self, new: Vec<Tracklet>, cuts: &TrackletCuts) {
+        let Some(time) = new.first().and_then(|open| open.links.last()).map(|link| link.time) else { return };
+        let index = PredictionIndex::new(&self.0, time);
+        let predecessor = |old: &[Tracklet], new: &Tracklet| index.predecessor(old, new, cuts);
+        let new = new.into_par_iter().with_min_len(TRACKS_PER_TASK);
+        let new: Vec<_> = new.map(|new| (predecessor(&self.0, &new).is_some(), new)).collect();
+        for (continues, mut new) in new {
+            // Another new one may have continued that tracklet by now.
+            let Some(earlier) = continues.then(|| predecessor(&self.0, &new)).flatten() else {
+                self.0.push(new);
+                continue;
+            };
+            let Tracklet { links, filter } = &mut self.0[earlier];
+            links.retain(|link| link.serial < new.links[0].serial);
+            links.append(&mut new.links);
+            *filter = KalmanFilter::through(links, cuts.timing).unwrap_or(new.filter);
+        }
+    }
+
+    /// Offers them a frame's detections, those seen most lately first.
+    pub fn extend(&mut self, history: &mut DetectionHistory, serial: u64, cuts: &TrackletCuts) {
+        self.0.sort_by_key(|open| open.filter.misses_before(serial));
+        let looking = self.0.partition_point(|open| open.filter.misses_before(serial) <= cuts.max_gap);
+        let tracklets = self.0[..looking].par_iter().with_min_len(STEPS_PER_TASK);
+        let steps: Vec<_> = tracklets.map(|open| next_step(open, history, serial, cuts)).collect();
+        for (open, mut step) in self.0.iter_mut().zip(steps) {
+            if step.as_ref().is_some_and(|(link, _)| !history.is_free(link)) {
+                step = next_step(open, history, serial, cuts);
+            }
+            if let Some((link, filter)) = step {
+                history.claim(&link, filter.reach());
+                open.links.push(link);
+                open.filter = filter;
+            }
+        }
+    }
+
+    /// Closes those that are `done`, and returns their tracks in the order of their first frames.
+    pub fn close(&mut self, cuts: &TrackletCuts, done: impl Fn(&Tracklet) -> bool) -> Vec<Track> {
+        let closed: Vec<Tracklet> = self.0.extract_if(.., |open| done(open)).collect();
+        let closed = closed.into_par_iter().with_min_len(TRACKS_PER_TASK);
+        let mut tracks: Vec<Track> = closed.filter_map(|open| open.into_track(cuts)).collect();
+        tracks.sort_by_key(|track| track.points[0].frame);
+        tracks
+    }
+}
+
+/// A tracklet's detection in a later frame, and its filter after that.
+fn next_step(
+    open: &Tracklet,
+    history: &DetectionHistory,
+    serial: u64,
+    cuts: &TrackletCuts,
+) -> Option<(LinkedDetection, KalmanFilter)> {
+    let search = ChainSearch { history, cuts, clutter_mode: ClutterMode::Measure };
+    let (link, mut filter) = (search.next_link(&open.filter, history.frame(serial)?)?, open.filter);
+    filter.update(&link);
+    Some((link, filter))
+}
+
+/// Where the open tracklets expect their objects at one time, so that a new one is compared only with those nearby.
+struct PredictionIndex {
+    time: f64,
+    /// The earliest of their last detections.
+    earliest_loss: f64,
+    grid: SpatialIndex,
+    /// Each position with its tracklet's index.
+    predictions: Vec<(Vector, usize)>,
+}
+
+impl PredictionIndex {
+    fn new(tracklets: &[Tracklet], time: f64) -> Self {
+        let predictions: Vec<_> =
+            tracklets.iter().map(|open| open.filter.predict(time).position).zip(0..).collect();
+        let (grid, predictions) = SpatialIndex::sort(&predictions, |&(position, _)| position);
+        let earliest_loss = tracklets.iter().map(|open| open.filter.time).fold(time, f64::min);
+        Self { time, earliest_loss, grid, predictions }
+    }
+
+    /// The index of the tracklet that agrees best with where `new` came from.
+    fn predecessor(&self, tracklets: &[Tracklet], new: &Tracklet, cuts: &TrackletCuts) -> Option<usize> {
+        let head: Vec<LinkedDetection> = new.links.iter().take(2 * COMPARED_LINKS).rev().copied().collect();
+        let backward = KalmanFilter::through(&head, cuts.timing)?;
+        let expected = new.filter.predict(self.time);
+        let unseen = self.time.max(new.filter.time) - self.earliest_loss.min(new.filter.time);
+        let radius =
+            2.0 * expected.max_gate(head[0].star_sigma) + MAX_DIVERGENCE * length(expected.velocity) * unseen;
+        let mut ranked = Vec::new();
+        self.grid.visit(expected.position, radius, |slot| {
+            let (position, index) = self.predictions[slot];
+            if distance_squared(position, expected.position) <= radius * radius {
+                let agreeing = agreement(&tracklets[index].links, &new.links, &backward, cuts);
+                ranked.extend(agreeing.map(|count| (Reverse(count), index)));
+            }
+        });
+        ranked.into_iter().min().map(|(_, index)| index)
+    }
+}
+
+/// How many of the last `old` links lie where the `new` ones came from: `None` if too few do, if the velocities
+/// differ, or if the old have gone on beside the new. `backward` has followed the new to their start.
+fn agreement(
+    old: &[LinkedDetection],
+    new: &[LinkedDetection],
+    backward: &KalmanFilter,
+    cuts: &TrackletCuts,
+) -> Option<usize> {
+    let (before, beside) = old.split_at(old.partition_point(|link| link.serial < new[0].serial));
+    if 4 * beside.len() > new.len() || backward.misses_before(before.last()?.serial) > cuts.max_gap {
+        return None;
+    }
+    let tail = &before[before.len().saturating_sub(COMPARED_LINKS)..];
+    let on_course = |link: &&LinkedDetection| {
+        let expected = backward.predict(link.time);
+        distance_squared(expected.position, link.position) < expected.gate(link.star_sigma).powi(2)
+    };
+    let agreeing = tail.iter().filter(on_course).count();
+    if 4 * agreeing < 3 * tail.len() {
+        return None;
+    }
+    let forward = KalmanFilter::through(tail, cuts.timing)?;
+    let margin = forward.velocity_margin() + backward.predict(tail[0].time).velocity_margin();
+    (distance_squared(forward.velocity, backward.velocity) < margin.powi(2)).then_some(agreeing)
+}

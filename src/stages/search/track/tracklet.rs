@@ -1,0 +1,214 @@
+//! A tracklet, and the cuts on it as a whole: where it ends, whether it moves, and whether it is in the sky.
+
+use serde::{Deserialize, Serialize};
+
+use super::config::SpeedRange;
+use super::history::LinkedDetection;
+use super::kalman::KalmanFilter;
+use crate::core::frame::{Shape, Track, TrackMethod, TrackPoint};
+use crate::core::statistics;
+use crate::stages::common::clock::CadenceEstimate;
+use crate::stages::common::motion::{Vector, advance, distance_squared, length};
+use crate::stages::common::trajectory::unnumbered_track;
+
+/// An object that moves less than this many star sigmas in a frame overlaps its last image.
+const OVERLAP: f64 = 1.5;
+/// A tracklet's speed must be this many standard errors.
+const MIN_SPEED_SIGMAS: f64 = 6.0;
+/// An object is taken to move at most this many lengths of its streak from frame to frame.
+const LENGTHS_PER_STEP: f64 = 50.0;
+
+/// The detections of one object so far, and the filter that predicts its next.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct Tracklet {
+    /// In frame order; at least two.
+    pub links: Vec<LinkedDetection>,
+    /// The state after the last of them.
+    #[serde(rename = "follower")]
+    pub filter: KalmanFilter,
+}
+
+impl Tracklet {
+    /// The points that it would report.
+    pub fn points(&self) -> impl Iterator<Item = &TrackPoint> + Clone {
+        self.links.iter().map(|link| &link.point)
+    }
+
+    /// Its track, if it still passes the cuts as a whole.
+    pub fn into_track(mut self, cuts: &TrackletCuts) -> Option<Track> {
+        trim_end(&mut self.links, cuts.timing);
+        (cuts.accepts(&self.links) && !is_sensor_defect(&self.links))
+            .then(|| to_track(&self.links, cuts.timing))
+    }
+}
+
+/// What a tracklet must meet at the present cadence.
+#[derive(Clone, Copy)]
+pub struct TrackletCuts {
+    /// Pixels per tick.
+    pub speeds: SpeedRange,
+    /// The fewest links, with a streak counted as two.
+    pub min_points: usize,
+    /// The least share of searched frames with a link.
+    pub min_fill: f64,
+    /// The least travel in star sigmas, for an object whose images overlap.
+    pub min_travel: f64,
+    /// The most misses in a row.
+    pub max_gap: u64,
+    /// The size of the input frames.
+    pub sensor: Option<Shape>,
+    /// The cadence, and how well times are known.
+    pub timing: CadenceEstimate,
+}
+
+impl TrackletCuts {
+    /// Whether the object that left one streak could have left a later one.
+    pub fn is_within_reach(&self, first: &LinkedDetection, second: &LinkedDetection) -> bool {
+        let fastest =
+            self.speeds.fastest_streak.min(LENGTHS_PER_STEP * 2.0 * first.half_length / self.timing.interval);
+        let reach = fastest * (second.time - first.time + self.timing.error) + first.half_length;
+        distance_squared(first.position, second.position) <= reach * reach
+    }
+
+    /// Whether `links`, in frame order, are many and dense enough and truly move at a wanted speed.
+    pub fn accepts(&self, links: &[LinkedDetection]) -> bool {
+        let [first, _, .., last] = links else { return false };
+        let frames = (last.serial - first.serial + 1) as f64;
+        let streaks = links.iter().filter(|link| link.is_streak()).count();
+        if links.len() + streaks < self.min_points || (links.len() as f64) < self.min_fill * frames {
+            return false;
+        }
+        let fit = MotionFit::fit(links);
+        let speed = length(fit.velocity);
+        let star_sigma = mean(links, |link| link.star_sigma);
+        let fastest = if streaks >= 2 { self.speeds.fastest_streak } else { self.speeds.fastest };
+        let overlaps = speed * self.timing.interval < OVERLAP * star_sigma;
+        (self.speeds.slowest..=fastest).contains(&speed)
+            && (!overlaps || speed * (last.time - first.time) >= self.min_travel * star_sigma)
+            && speed >= MIN_SPEED_SIGMAS * fit.speed_error
+            && !self.sensor.is_some_and(|sensor| stays_at_an_edge(links, sensor))
+    }
+}
+
+/// Whether `links` never leave the outermost pixels of one side, along which a codec smears what it pads a frame with.
+fn stays_at_an_edge(links: &[LinkedDetection], sensor: Shape) -> bool {
+    /// In pixels.
+    const EDGE_WIDTH: f32 = 2.0;
+    let edges = [(0, 0), (0, sensor.width - 1), (1, 0), (1, sensor.height - 1)];
+    edges.into_iter().any(|(axis, edge)| {
+        let mut coordinates = links.iter().map(|link| [link.point.detection.x, link.point.detection.y][axis]);
+        coordinates.all(|place| (place - edge as f32).abs() < EDGE_WIDTH)
+    })
+}
+
+/// A constant velocity, fitted by weighted least squares.
+pub struct MotionFit {
+    /// Pixels per tick.
+    pub velocity: Vector,
+    /// The standard error of the speed, from the scatter when that is more than expected.
+    speed_error: f64,
+    time: f64,
+    position: Vector,
+}
+
+impl MotionFit {
+    /// Fits two or more links. The error of the speed takes three.
+    pub fn fit(links: &[LinkedDetection]) -> Self {
+        let half_length = median(links, |link| link.half_length);
+        let weighted = |value: &dyn Fn(&LinkedDetection) -> f64| {
+            links
+                .iter()
+                .map(|link| value(link) / (link.variance + link.along_track_variance(half_length)))
+                .sum()
+        };
+        let weight: f64 = weighted(&|_| 1.0);
+        let time = weighted(&|link| link.time) / weight;
+        let position = [0, 1].map(|axis| weighted(&|link| link.position[axis]) / weight);
+        let leverage = weighted(&|link| (link.time - time).powi(2));
+        let velocity = [0, 1].map(|axis| {
+            weighted(&|link| (link.time - time) * (link.position[axis] - position[axis])) / leverage
+        });
+        let fit = Self { velocity, speed_error: 0.0, time, position };
+        let scatter = weighted(&|link| fit.offset_squared(link)) / (2.0 * (links.len() as f64 - 2.0));
+        Self { speed_error: (scatter.max(1.0) / leverage).sqrt(), ..fit }
+    }
+
+    fn offset_squared(&self, link: &LinkedDetection) -> f64 {
+        distance_squared(link.position, advance(self.position, self.velocity, link.time - self.time))
+    }
+}
+
+/// The track that two or more links make, not yet numbered.
+pub fn to_track(links: &[LinkedDetection], timing: CadenceEstimate) -> Track {
+    let total_snr: f64 = links.iter().map(|link| f64::from(link.point.detection.snr)).sum();
+    let velocity = MotionFit::fit(links).velocity.map(|per_tick| per_tick * timing.interval);
+    let points = links.iter().map(|link| link.point).collect();
+    unnumbered_track(TrackMethod::Link, points, velocity, total_snr / (links.len() as f64).sqrt())
+}
+
+/// Cuts `links` where their evidence peaks, so that chance detections past the object's last are dropped.
+pub fn trim_end(links: &mut Vec<LinkedDetection>, timing: CadenceEstimate) {
+    /// Each link must bring this much evidence.
+    const LINK_PENALTY: f64 = 1.0;
+    /// What follows more than `SHORT_GAP` misses must bring this much: more than one lucky detection can.
+    const GAP_PENALTY: f64 = 10.0;
+    const SHORT_GAP: u64 = 3;
+    /// No single link can discredit more than this of what follows it.
+    const MIN_EVIDENCE: f64 = -10.0;
+
+    let [first, second, rest @ ..] = &links[..] else { return };
+    let mut filter = KalmanFilter::new(first, second, timing);
+    let (mut keep, mut balance) = (2, 0.0);
+    for (count, link) in (3..).zip(rest) {
+        let penalty = if filter.misses_before(link.serial) > SHORT_GAP { GAP_PENALTY } else { LINK_PENALTY };
+        balance += filter.evidence(link).max(MIN_EVIDENCE) - penalty;
+        if balance > 0.0 {
+            (keep, balance) = (count, 0.0);
+        }
+        filter.update(link);
+    }
+    links.truncate(keep);
+}
+
+/// Whether `links` are a defect of the sensor, which moves against the stars when they drift.
+///
+/// A geostationary satellite stays on the sensor too. But it shakes with the stars when the telescope does, and has
+/// no reason to sit on the centre of a pixel.
+fn is_sensor_defect(links: &[LinkedDetection]) -> bool {
+    /// The difference in chi-square that decides between the sensor and the sky.
+    const DECISIVE: f64 = 15.0;
+    /// No link counts for more than this in a chi-square.
+    const OUTLIER: f64 = 12.0;
+    /// With fewer links, a mean position is too uncertain to rule out a hot pixel.
+    const MIN_LINKS: usize = 12;
+    /// Pixels by which a hot pixel's neighbours and its trace in the template may displace it.
+    const CENTRE_BIAS: f64 = 0.05;
+
+    let on_sensor = |link: &LinkedDetection| [link.point.detection.x, link.point.detection.y].map(f64::from);
+    let place = [0, 1].map(|axis| median(links, |link| on_sensor(link)[axis]));
+    let offset_squared = |link: &LinkedDetection| distance_squared(on_sensor(link), place);
+    let typical_offset = median(links, offset_squared).sqrt();
+    if typical_offset > mean(links, |link| link.star_sigma) {
+        return false;
+    }
+    let fit = MotionFit::fit(links);
+    let chi_square =
+        |offset_squared: f64, link: &LinkedDetection| (offset_squared / link.variance).min(OUTLIER);
+    let for_sky: f64 = links
+        .iter()
+        .map(|link| chi_square(offset_squared(link), link) - chi_square(fit.offset_squared(link), link))
+        .sum();
+    if for_sky.abs() > DECISIVE {
+        return for_sky < 0.0;
+    }
+    let off_centre = distance_squared(place, place.map(f64::round)).sqrt();
+    links.len() < MIN_LINKS || off_centre < CENTRE_BIAS + 4.0 * typical_offset / (links.len() as f64).sqrt()
+}
+
+fn mean(links: &[LinkedDetection], value: impl Fn(&LinkedDetection) -> f64) -> f64 {
+    links.iter().map(value).sum::<f64>() / links.len() as f64
+}
+
+fn median(links: &[LinkedDetection], value: impl Fn(&LinkedDetection) -> f64) -> f64 {
+    statistics::median(links.iter().map(value)).unwrap_or(f64::NAN)
+}
