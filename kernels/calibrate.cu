@@ -7,9 +7,10 @@ struct Calibrate {
 };
 
 // One thread per pixel of the result. Reads 4 or 12 bytes per arrived pixel.
-KERNEL calibrate(Frame frame, Calibrate stage) {
+KERNEL calibrate(CudaFrame frame, Calibrate stage) {
+    wait_for_previous_kernel();
     int pixel = global_thread();
-    if (frame.halted() || pixel >= frame.width * frame.height) return;
+    if (is_halted(frame) || pixel >= frame.width * frame.height) return;
     int left = stage.left + pixel % frame.width * stage.bin,
         top = stage.top + pixel / frame.width * stage.bin;
     float sum = 0, known = 0;

@@ -3,32 +3,24 @@
 #include "median.cuh"
 #include "pane.cuh"
 
-constexpr int LEAST_SAMPLES = 6;
-constexpr float CLIP = 3.0f;
-constexpr float CLIPPED_SIGMA = 0.985f;
-constexpr float RESOLUTION = 1e-6f;
-constexpr float LEAST_SCORE_NOISE = 0.7f;
-
-enum Subject : int { SKY, RESIDUAL, SCORE };
-
-DEVICE float least_noise(const Frame& frame, Subject subject) {
-    return subject == SCORE ? LEAST_SCORE_NOISE : frame.state->params.noise_floor;
+DEVICE float noise_floor(const CudaFrame& frame, MeshKind kind) {
+    return kind == MeshKind::Score ? MIN_SCORE_NOISE : frame.state->params.noise_floor;
 }
 
 // For a warp, whose lanes each take a column. `read(i, j)` gives a pixel of the cell.
-template <Subject SUBJECT, class Read>
-DEVICE Cell measure_cell(const Frame& frame, Read read) {
+template <MeshKind KIND, class Read>
+DEVICE MeshCell measure_cell(const CudaFrame& frame, Read read) {
     // Every fourth row is plenty for a rough sky, and for significances, which are smooth.
-    constexpr int STEP = SUBJECT == RESIDUAL ? 1 : 4;
+    constexpr int STEP = KIND == MeshKind::Residual ? 1 : 4;
     u32 column = lane(), row = lane() * 13 % CELL;
     if (min(frame.width, frame.height) < CELL) column %= frame.width, row %= frame.height;
     float sample = read(column, row / STEP * STEP), pixels[CELL / STEP];
     int rows = lane() < frame.width ? frame.height : 0;
     for (int n = 0; n < CELL / STEP; n++) pixels[n] = n * STEP < rows ? read(lane(), n * STEP) : blank();
-    float least = least_noise(frame, SUBJECT);
+    float least = noise_floor(frame, KIND);
 
     int known = __popc(__ballot_sync(ALL_LANES, !isnan(sample)));
-    float level = warp_ranked(sample, known / 2), floor = fmaxf(least, RESOLUTION * fabsf(level));
+    float level = warp_ranked(sample, known / 2), floor = fmaxf(least, FLOAT_RESOLUTION * fabsf(level));
     float noise = fmaxf(warp_ranked(fabsf(sample - level), known * 2 / 3), 2 * floor);
 #pragma unroll 1
     for (int round = 0; round < 2; round++) {
@@ -36,13 +28,14 @@ DEVICE Cell measure_cell(const Frame& frame, Read read) {
 #pragma unroll
         for (float pixel : pixels) {
             float deviation = (pixel - level) * per_sigma;
-            if (fabsf(deviation) <= CLIP) count += 1, sum += deviation, squares += deviation * deviation;
+            if (fabsf(deviation) <= CELL_CLIP_SIGMAS)
+                count += 1, sum += deviation, squares += deviation * deviation;
         }
         float share = reciprocal(fmaxf(warp_sum(count), 1)), mean = warp_sum(sum) * share;
         level += mean * noise;
         noise = fmaxf(noise * sqrtf(warp_sum(squares) * share - mean * mean) * (1 / CLIPPED_SIGMA), floor);
     }
-    return known < LEAST_SAMPLES ? Cell{blank(), blank()} : Cell{level, noise};
+    return known < MIN_CELL_SAMPLES ? MeshCell{blank(), blank()} : MeshCell{level, noise};
 }
 
 constexpr int PANE_CELLS = PANE_WIDTH / CELL;
@@ -50,13 +43,13 @@ static_assert(PANE_HEIGHT == CELL);
 
 // A pane that holds whole cells, so that the kernel that makes an image can measure it too. Like the
 // cells, such panes overlap a little.
-DEVICE Pane pane_on_cells(const Frame& frame, int index, u32 thread = threadIdx.x) {
+DEVICE Pane pane_on_cells(const CudaFrame& frame, int index, u32 thread = threadIdx.x) {
     Pane pane(frame.width, frame.height, index, thread);
-    auto start = [](Axis axis, int cell, int end) {
-        return cell < axis.cells ? axis.first_pixel(cell) : end;
+    auto start = [](MeshAxis axis, int cell, int end) {
+        return cell < axis.cells ? first_pixel(axis, cell) : end;
     };
     auto [across, down] = pane.place;
-    pane.cover(frame.sky.across.first_pixel(PANE_CELLS * across), frame.sky.down.first_pixel(down),
+    pane.cover(first_pixel(frame.sky.across, PANE_CELLS * across), first_pixel(frame.sky.down, down),
                start(frame.sky.across, PANE_CELLS * (across + 1), frame.width),
                start(frame.sky.down, down + 1, frame.height));
     return pane;
@@ -65,11 +58,12 @@ DEVICE Pane pane_on_cells(const Frame& frame, int index, u32 thread = threadIdx.
 // Such a pane's pixels, in shared memory. The odd stride spreads a column over the banks.
 using PanePixels = float[PANE_HEIGHT][PANE_WIDTH + 1];
 
-template <Subject SUBJECT>
-DEVICE void measure_pane(const Frame& frame, const Mesh& mesh, const Pane& pane, const PanePixels& pixels) {
+template <MeshKind KIND>
+DEVICE void measure_pane(const CudaFrame& frame, const CudaMesh& mesh, const Pane& pane,
+                         const PanePixels& pixels) {
     int column = PANE_CELLS * pane.place.x + warp();
     if (warp() >= PANE_CELLS || column >= mesh.across.cells) return;
-    int left = mesh.across.first_pixel(column) - pane.left;
-    Cell cell = measure_cell<SUBJECT>(frame, [&](int i, int j) { return pixels[j][left + i]; });
+    int left = first_pixel(mesh.across, column) - pane.left;
+    MeshCell cell = measure_cell<KIND>(frame, [&](int i, int j) { return pixels[j][left + i]; });
     if (lane() == 0) mesh.measured[pane.place.y * mesh.across.cells + column] = cell;
 }

@@ -1,29 +1,65 @@
 // What every kernel shares: the frame, the state that steers it, and small tools.
 //
-// Each kernel mirrors CPU code under src/stages, where its mathematics is explained. A constant
-// has the same name on both sides, and a test holds the two values equal. Sums run in a fixed
-// order, with no floating-point atomics, so that a run repeats bit for bit.
+// Each kernel has a counterpart on the CPU under src/stages, where its mathematics is explained. The
+// structs, enums and constants that both use are declared in Rust, and come here through generated/. Sums
+// run in a fixed order, with no floating-point atomics, so that a run repeats bit for bit.
 #pragma once
+#include "generated/frame.cuh"
+#include "generated/launch.cuh"
+#include "generated/pass.cuh"
+#include "generated/pose.cuh"
 
-using u8 = unsigned char;
-using u16 = unsigned short;
-using u32 = unsigned int;
-using usize = unsigned long long;
-using isize = long long;
-
-#define KERNEL extern "C" __global__ void
-#define DEVICE __device__ __forceinline__
-
-constexpr int WARP = 32;
 constexpr u32 ALL_LANES = 0xffffffff;
-constexpr int THREADS = 256;
 constexpr int WARPS = THREADS / WARP;
-constexpr int TILE = 32;
-constexpr int PATCH = 16;
-constexpr int MAX_REFERENCE_STARS = 256;
-constexpr int CELL = 32;
-constexpr int TERMS = 10;
 constexpr float PI = 3.14159265f;
+
+// From Hopper on, a kernel may be started while the one before it still runs. Every kernel calls this
+// first, which scripts/ptx.py checks.
+DEVICE void wait_for_previous_kernel() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.wait;" ::: "memory");
+#endif
+}
+
+// Loads what no thread of this kernel writes, like `__ldg`. On Hopper the load must be coherent, since the
+// driver's compiler may move one that is not ahead of the wait.
+#if __CUDA_ARCH__ >= 900
+#define READ_ONLY_LOAD "ld.global"
+#else
+#define READ_ONLY_LOAD "ld.global.nc"
+#endif
+DEVICE u8 load_read_only(const u8* from) {
+    u32 value;
+    asm volatile(READ_ONLY_LOAD ".u8 %0, [%1];" : "=r"(value) : "l"(from));
+    return value;
+}
+DEVICE u32 load_read_only(const u32* from) {
+    u32 value;
+    asm volatile(READ_ONLY_LOAD ".u32 %0, [%1];" : "=r"(value) : "l"(from));
+    return value;
+}
+DEVICE int load_read_only(const int* from) {
+    int value;
+    asm volatile(READ_ONLY_LOAD ".s32 %0, [%1];" : "=r"(value) : "l"(from));
+    return value;
+}
+DEVICE float load_read_only(const float* from) {
+    float value;
+    asm volatile(READ_ONLY_LOAD ".f32 %0, [%1];" : "=f"(value) : "l"(from));
+    return value;
+}
+DEVICE float2 load_read_only(const float2* from) {
+    float2 v;
+    asm volatile(READ_ONLY_LOAD ".v2.f32 {%0,%1}, [%2];" : "=f"(v.x), "=f"(v.y) : "l"(from));
+    return v;
+}
+DEVICE float4 load_read_only(const float4* from) {
+    float4 v;
+    asm volatile(READ_ONLY_LOAD ".v4.f32 {%0,%1,%2,%3}, [%4];"
+                 : "=f"(v.x), "=f"(v.y), "=f"(v.z), "=f"(v.w)
+                 : "l"(from));
+    return v;
+}
 
 // Numbers
 
@@ -57,153 +93,75 @@ DEVICE u32 to_ordered(float value) {
 }
 DEVICE float from_ordered(u32 bits) { return __uint_as_float(bits & SIGN ? bits ^ SIGN : ~bits); }
 
-// src/stages/common/state.rs
+// Stars and detections
 
-struct Anchor {
-    int corner[2];
-    float variance;
-    float shape[PATCH * PATCH];
-    float gain[PATCH * PATCH];
-    float offset[2][PATCH * PATCH];
-    float blur[PATCH * PATCH];
-};
+DEVICE bool is_found(const StarMatch& star) { return star.gain > 0; }
+DEVICE float if_found(const StarMatch& star, float value) { return is_found(star) ? value : blank(); }
 
-struct Bend {
-    u32 degree;
-    float coefficients[2][TERMS];
-};
-
-struct Reference {
-    double pose[2];
-    u32 reference_stars;
-    float star_sigma, transparency, saturation, quantum;
-    u32 age;
-};
-
-struct Cue {
-    Reference reference;
-    usize index;
-    double moment;
-    double hint[2];
-    u32 hinted, resume;
-    int warm_up;
-    u32 hot_pixel_weight;
-    float noise_floor;
-    Bend distortion_hint;
-};
-
-enum Verdict : u32 { REGISTERED, LOST, STALE, BLIND };
-enum Pass : u32 { HOT_PIXEL_SCAN_PASS, FILL_HISTORY_PASS, SEARCH_PASS, REBASE_PASS };
-
-struct State {
-    Cue params;
-    double pose[2];
-    float steps[3][2];
-    Verdict registration;
-    float sky, noise, star_sigma, transparency;
-    float usual_noise, usual_transparency;
-    u32 peaks;
-    Bend distortion;
-    float usual_clear;
-};
-
-struct Sighting {
-    float offset[2];
-    float gain, blur;
-    u32 in_view;
-
-    DEVICE bool found() const { return gain > 0; }
-    DEVICE float if_found(float value) const { return found() ? value : blank(); }
-};
-
-struct Detection {
-    float x, y, flux, snr;
-    float reach[2];
-
-    // Calls `visit(x, y)` for the pixels within `radius` of it. `threads` share them, and this is `thread`.
-    template <class Visit>
-    DEVICE void for_each_pixel_within(float radius, int width, int height, int thread, int threads,
-                                      Visit visit) const {
-        auto [rx, ry] = reach;
-        int left = ceilf(x - fabsf(rx) - radius), columns = int(x + fabsf(rx) + radius) - left + 1;
-        int top = ceilf(y - fabsf(ry) - radius), rows = int(y + fabsf(ry) + radius) - top + 1;
-        for (int n = thread; n < columns * rows; n += threads) {
-            int u = left + n % columns, v = top + n / columns;
-            float dx = u - x, dy = v - y, along = (dx * rx + dy * ry) / (rx * rx + ry * ry);
-            along = isnan(along) ? 0 : fminf(fmaxf(along, -1), 1);
-            dx -= along * rx, dy -= along * ry;
-            if (dx * dx + dy * dy <= radius * radius && u >= 0 && v >= 0 && u < width && v < height)
-                visit(u, v);
-        }
+// Calls `visit(x, y)` for the pixels within `radius` of a detection. `threads` share them, and this is
+// `thread`.
+template <class Visit>
+DEVICE void for_each_pixel_within(const Detection& detection, float radius, int width, int height, int thread,
+                                  int threads, Visit visit) {
+    const float &x = detection.x, &y = detection.y;
+    auto [rx, ry] = detection.reach;
+    int left = ceilf(x - fabsf(rx) - radius), columns = int(x + fabsf(rx) + radius) - left + 1;
+    int top = ceilf(y - fabsf(ry) - radius), rows = int(y + fabsf(ry) + radius) - top + 1;
+    for (int n = thread; n < columns * rows; n += threads) {
+        int u = left + n % columns, v = top + n / columns;
+        float dx = u - x, dy = v - y, along = (dx * rx + dy * ry) / (rx * rx + ry * ry);
+        along = isnan(along) ? 0 : fminf(fmaxf(along, -1), 1);
+        dx -= along * rx, dy -= along * ry;
+        if (dx * dx + dy * dy <= radius * radius && u >= 0 && v >= 0 && u < width && v < height) visit(u, v);
     }
-};
+}
 
-static_assert(sizeof(Anchor) == 5132);
-static_assert(sizeof(State) == 336);
-static_assert(sizeof(Sighting) == 20);
-
-// src/stages/common/mesh.rs
-
-struct __align__(8) Cell {
-    float level, noise;
-};
+// Meshes
 
 // A place between two cells' centres.
-struct Between {
+struct CellInterpolation {
     int before, after;
     float share;
 
-    DEVICE Cell blend(Cell a, Cell b) const {
+    DEVICE MeshCell blend(MeshCell a, MeshCell b) const {
         return {a.level + clamp(share, -0.5f, 1.5f) * (b.level - a.level),
                 a.noise + clamp(share, 0.f, 1.f) * (b.noise - a.noise)};
     }
 };
 
-struct Axis {
-    int cells;
-    float spacing;
+// Unfused, so that a tie rounds as it does on the CPU.
+DEVICE int first_pixel(const MeshAxis& axis, int cell) { return __fmul_rn(cell, axis.spacing) + 0.5f; }
 
-    // Unfused, so that a tie rounds as it does on the CPU.
-    DEVICE int first_pixel(int cell) const { return __fmul_rn(cell, spacing) + 0.5f; }
+DEVICE CellInterpolation locate(const MeshAxis& axis, int pixel) {
+    float position = (pixel - 0.5f * (CELL - 1)) * reciprocal(axis.spacing);
+    int before = clamp(int(position), 0, max(axis.cells - 2, 0));
+    return {before, min(before + 1, axis.cells - 1), position - before};
+}
 
-    // In cells from the first one's centre.
-    DEVICE float position(int pixel) const { return (pixel - 0.5f * (CELL - 1)) * reciprocal(spacing); }
+DEVICE int cell_count(const CudaMesh& mesh) { return mesh.across.cells * mesh.down.cells; }
 
-    DEVICE Between locate(int pixel) const {
-        float position = this->position(pixel);
-        int before = clamp(int(position), 0, max(cells - 2, 0));
-        return {before, min(before + 1, cells - 1), position - before};
-    }
-};
+DEVICE MeshCell mesh_cell(const CudaMesh& mesh, int column, int row) {
+    float2 both =
+        load_read_only(reinterpret_cast<const float2*>(mesh.cells) + (row * mesh.across.cells + column));
+    return {both.x, both.y};
+}
 
-struct Mesh {
-    Axis across, down;
-    Cell *measured, *cells, *typical;
+// Interpolates to a pixel between the cells that `read(column, row)` gives.
+template <class Read>
+DEVICE MeshCell mesh_at(const CudaMesh& mesh, int x, int y, Read read) {
+    CellInterpolation column = locate(mesh.across, x), row = locate(mesh.down, y);
+    auto along = [&](int row) { return column.blend(read(column.before, row), read(column.after, row)); };
+    return row.blend(along(row.before), along(row.after));
+}
 
-    DEVICE int count() const { return across.cells * down.cells; }
+DEVICE MeshCell mesh_at(const CudaMesh& mesh, int x, int y) {
+    return mesh_at(mesh, x, y, [&](int column, int row) { return mesh_cell(mesh, column, row); });
+}
 
-    DEVICE Cell cell(int column, int row) const {
-        float2 both = __ldg(reinterpret_cast<const float2*>(cells) + (row * across.cells + column));
-        return {both.x, both.y};
-    }
-
-    // Between the cells that `read(column, row)` gives.
-    template <class Read>
-    DEVICE Cell at(int x, int y, Read read) const {
-        Between column = across.locate(x), row = down.locate(y);
-        auto along = [&](int row) { return column.blend(read(column.before, row), read(column.after, row)); };
-        return row.blend(along(row.before), along(row.after));
-    }
-
-    DEVICE Cell at(int x, int y) const {
-        return at(x, y, [&](int column, int row) { return cell(column, row); });
-    }
-};
-
-// src/stages/common/plane.rs
+// Images
 
 // An image that no thread of this kernel writes. Beyond its edges it repeats the nearest pixel.
-struct Plane {
+struct ImageView {
     const float* pixels;
     int width, height;
 
@@ -212,11 +170,11 @@ struct Plane {
     }
 
     DEVICE float at(int x, int y) const {
-        return __ldg(&pixels[clamp(y, 0, height - 1) * width + clamp(x, 0, width - 1)]);
+        return load_read_only(&pixels[clamp(y, 0, height - 1) * width + clamp(x, 0, width - 1)]);
     }
 
     DEVICE float at_or_blank(int x, int y) const {
-        return u32(x) < width && u32(y) < height ? __ldg(&pixels[y * width + x]) : blank();
+        return u32(x) < width && u32(y) < height ? load_read_only(&pixels[y * width + x]) : blank();
     }
 
     // What a pixel's neighbours say that it should be.
@@ -235,28 +193,13 @@ struct Plane {
     }
 };
 
-// src/stages/common/workspace.rs
-
-struct Frame {
-    int width, height;
-    State* state;
-    struct Samples* stored;
-    float *source_image, *image, *registration_image;
-    Mesh sky;
-    const Anchor* reference_stars;
-    Sighting* star_matches;
-    float* weight;
-    u8* mask;
-    float* score;
-    Mesh scatter;
-    Detection* detections;
-    struct Cutout* cutouts;
-    u32 most_cutouts, listed;
-
-    DEVICE bool halted() const { return state->registration != REGISTERED; }
-    DEVICE bool is_distorted() const { return state->distortion.degree > 0; }
-    DEVICE Plane plane(const float* pixels) const { return {pixels, width, height}; }
-};
+DEVICE ImageView image_view(const CudaFrame& frame, const float* pixels) {
+    return {pixels, frame.width, frame.height};
+}
+DEVICE bool is_halted(const CudaFrame& frame) {
+    return frame.state->registration != RegistrationStatus::REGISTERED;
+}
+DEVICE bool has_distortion(const CudaFrame& frame) { return frame.state->distortion.degree > 0; }
 
 // Threads
 

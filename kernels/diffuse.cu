@@ -25,9 +25,10 @@ struct Diffuse {
 };
 
 // One thread per place of a field. Writes both fields, since no pass writes their outer halo.
-KERNEL diffuse_enter(Frame frame, Diffuse stage) {
+KERNEL diffuse_enter(CudaFrame frame, Diffuse stage) {
+    wait_for_previous_kernel();
     int place = global_thread(), x = place % stage.pitch - HALO, y = place / stage.pitch - HALO;
-    if (frame.halted() || place >= stage.pitch * stage.rows) return;
+    if (is_halted(frame) || place >= stage.pitch * stage.rows) return;
     double value = y < 0               ? stage.edges.top
                    : y >= frame.height ? stage.edges.bottom
                    : x < 0             ? stage.edges.left
@@ -41,9 +42,10 @@ KERNEL diffuse_enter(Frame frame, Diffuse stage) {
 }
 
 // One thread per pixel.
-KERNEL diffuse_leave(Frame frame, Diffuse stage) {
+KERNEL diffuse_leave(CudaFrame frame, Diffuse stage) {
+    wait_for_previous_kernel();
     int pixel = global_thread();
-    if (frame.halted() || pixel >= frame.width * frame.height) return;
+    if (is_halted(frame) || pixel >= frame.width * frame.height) return;
     int place = (pixel / frame.width + HALO) * stage.pitch + pixel % frame.width + HALO;
     float value =
         stage.wide ? static_cast<double*>(stage.from)[place] : static_cast<float*>(stage.from)[place];
@@ -122,7 +124,7 @@ DEVICE void take_steps(const Diffuse& stage, Patch<T>& patch, u32 moving, Rims<T
 
 // A bit for each place that may change, in the patch whose first pixel is (x, y).
 template <bool FILLS>
-DEVICE u32 moving_places(const Frame& frame, int x, int y) {
+DEVICE u32 moving_places(const CudaFrame& frame, int x, int y) {
     u32 moving = 0;
 #pragma unroll
     for (int place = 0; place < PATCH_WIDTH * PATCH_HEIGHT; place++) {
@@ -136,9 +138,9 @@ DEVICE u32 moving_places(const Frame& frame, int x, int y) {
 // One block per core. A pass of HALO steps reads and writes the field once; the halos, which add 78%
 // to the reads and the arithmetic, come from the cache. Filling skips the slabs that have no hole.
 template <class T, bool FILLS>
-DEVICE void pass(const Frame& frame, const Diffuse& stage) {
+DEVICE void pass(const CudaFrame& frame, const Diffuse& stage) {
     __shared__ Rims<T> rims[2];
-    if (frame.halted()) return;
+    if (is_halted(frame)) return;
     int across = (stage.pitch - 2 * HALO) / CORE;
     int column = lane() * PATCH_WIDTH, row = warp() * PATCH_HEIGHT;  // in the slab
     int x = blockIdx.x % across * CORE + column, y = blockIdx.x / across * CORE + row;
@@ -168,7 +170,19 @@ DEVICE void pass(const Frame& frame, const Diffuse& stage) {
 
 // With three blocks on a multiprocessor, some take steps while another loads.
 #define PASS KERNEL __launch_bounds__(THREADS, 3)
-PASS diffuse_smooth_f32(Frame frame, Diffuse stage) { pass<float, false>(frame, stage); }
-PASS diffuse_smooth_f64(Frame frame, Diffuse stage) { pass<double, false>(frame, stage); }
-KERNEL diffuse_fill_f32(Frame frame, Diffuse stage) { pass<float, true>(frame, stage); }
-KERNEL diffuse_fill_f64(Frame frame, Diffuse stage) { pass<double, true>(frame, stage); }
+PASS diffuse_smooth_f32(CudaFrame frame, Diffuse stage) {
+    wait_for_previous_kernel();
+    pass<float, false>(frame, stage);
+}
+PASS diffuse_smooth_f64(CudaFrame frame, Diffuse stage) {
+    wait_for_previous_kernel();
+    pass<double, false>(frame, stage);
+}
+KERNEL diffuse_fill_f32(CudaFrame frame, Diffuse stage) {
+    wait_for_previous_kernel();
+    pass<float, true>(frame, stage);
+}
+KERNEL diffuse_fill_f64(CudaFrame frame, Diffuse stage) {
+    wait_for_previous_kernel();
+    pass<double, true>(frame, stage);
+}

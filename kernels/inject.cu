@@ -1,5 +1,5 @@
 // Simulated movers. Mirrors src/stages/inject. They touch too few pixels for traffic to matter.
-#include "bend.cuh"
+#include "distortion.cuh"
 #include "random.cuh"
 
 constexpr double EDGE_SHARE = 0.05;
@@ -45,19 +45,20 @@ struct Inject {
     Spot* spots;
     u32 count;
 
-    DEVICE double pose(const Frame& frame, int axis) const {
+    DEVICE double pose(const CudaFrame& frame, int axis) const {
         return rules.placed() ? frame.state->pose[axis] : 0;
     }
 
-    DEVICE double2 place(const Frame& frame, const Mover& mover, double age) const {
+    DEVICE double2 place(const CudaFrame& frame, const Mover& mover, double age) const {
         double x = mover.start[0] + age * mover.velocity[0] + pose(frame, 0),
                y = mover.start[1] + age * mover.velocity[1] + pose(frame, 1);
         float2 near = {clamp(float(x), 0.f, float(frame.width)), clamp(float(y), 0.f, float(frame.height))};
-        float2 is_distorted = rules.placed() ? source_of(frame, STRAIGHTEN, near.x, near.y) : near;
+        float2 is_distorted =
+            rules.placed() ? source_of(frame, WarpDirection::Undistort, near.x, near.y) : near;
         return {x + (is_distorted.x - near.x), y + (is_distorted.y - near.y)};
     }
 
-    DEVICE Mover random_mover(const Frame& frame, u32 number) const {
+    DEVICE Mover random_mover(const CudaFrame& frame, u32 number) const {
         usize index = frame.state->params.index;
         uint4 words = philox(rules.seed, {number, INJECT_STREAM, u32(index), u32(index >> 32)});
         double speed = rules.speeds[0] + unit(words.z) * (rules.speeds[1] - rules.speeds[0]), sin, cos;
@@ -75,9 +76,10 @@ struct Inject {
 };
 
 // One thread per mover.
-KERNEL inject_advance(Frame frame, Inject stage) {
+KERNEL inject_advance(CudaFrame frame, Inject stage) {
+    wait_for_previous_kernel();
     u32 number = global_thread();
-    if (frame.halted() || number >= stage.count) return;
+    if (is_halted(frame) || number >= stage.count) return;
     Mover& mover = stage.movers[number];
     double age = frame.state->params.moment - mover.born;
     if (mover.batch == 0 || !(age >= 0 && age < stage.rules.life))
@@ -91,9 +93,10 @@ KERNEL inject_advance(Frame frame, Inject stage) {
 }
 
 // One thread per mover.
-KERNEL inject_rebase(Frame frame, Inject stage) {
+KERNEL inject_rebase(CudaFrame frame, Inject stage) {
+    wait_for_previous_kernel();
     u32 number = global_thread();
-    if (frame.halted() || number >= stage.count) return;
+    if (is_halted(frame) || number >= stage.count) return;
     Mover& mover = stage.movers[number];
     double age = frame.state->params.moment - mover.born;
     double2 now = stage.place(frame, mover, age), next = stage.place(frame, mover, age + 1);
@@ -103,8 +106,9 @@ KERNEL inject_rebase(Frame frame, Inject stage) {
 }
 
 // One block per mover. Where spots overlap, the first one's block adds them all, in order.
-KERNEL inject_draw(Frame frame, Inject stage) {
-    if (frame.halted()) return;
+KERNEL inject_draw(CudaFrame frame, Inject stage) {
+    wait_for_previous_kernel();
+    if (is_halted(frame)) return;
     int4 around = stage.spots[blockIdx.x].square_around();
     int left = max(around.x, 0), top = max(around.y, 0);
     int width = clamp(around.z, 0, frame.width) - left, height = clamp(around.w, 0, frame.height) - top;

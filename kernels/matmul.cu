@@ -34,9 +34,10 @@ struct Product {
 
 // One block per tile of lines across and terms down. Reads and writes 4 bytes per pixel, both along
 // rows, by way of shared memory.
-KERNEL matmul_pack(Frame frame, Product stage) {
+KERNEL matmul_pack(CudaFrame frame, Product stage) {
+    wait_for_previous_kernel();
     __shared__ float square[TILE][TILE + 1];  // by term, then line
-    if (frame.halted()) return;
+    if (is_halted(frame)) return;
     Factor pixels = stage.pixels();
     Tile tile(pixels.lines);
     bool lines_are_rows = !stage.weights_are_left;
@@ -87,7 +88,7 @@ struct Feed {
           first(warp_along * LANES * OWN_LINES / QUAD + lane_along) {}
 
     DEVICE void fetch() {
-        fetched = __ldg(reinterpret_cast<const float4*>(next));
+        fetched = load_read_only(reinterpret_cast<const float4*>(next));
         next += SLICE * PANEL;
     }
 
@@ -121,9 +122,10 @@ DEVICE void add_products(Sums& sums, const float* left, const float* right) {
 
 // One block per square of BLOCK_LINES of the result. It reads 1 KiB per term and makes 16,384
 // multiply-adds of it, so arithmetic sets its speed.
-KERNEL __launch_bounds__(THREADS, 2) matmul_multiply(Frame frame, Product stage) {
+KERNEL __launch_bounds__(THREADS, 2) matmul_multiply(CudaFrame frame, Product stage) {
+    wait_for_previous_kernel();
     __shared__ Slice lefts[2], rights[2];
-    if (frame.halted()) return;
+    if (is_halted(frame)) return;
     int across = (stage.right.lines + BLOCK_LINES - 1) / BLOCK_LINES;
     int row = blockIdx.x / across * BLOCK_LINES, column = blockIdx.x % across * BLOCK_LINES;
     int2 span = stage.span(column, row);
@@ -164,8 +166,9 @@ KERNEL __launch_bounds__(THREADS, 2) matmul_multiply(Frame frame, Product stage)
 
 // One block per tile of the result. Unless a blank can reach the tile, it reads only a bit per term
 // of the tile's lines of pixels.
-KERNEL matmul_spread_blanks(Frame frame, Product stage) {
-    if (frame.halted()) return;
+KERNEL matmul_spread_blanks(CudaFrame frame, Product stage) {
+    wait_for_previous_kernel();
+    if (is_halted(frame)) return;
     Tile tile(stage.right.lines);
     int2 span = stage.span(tile.left, tile.top);
     int line = (stage.weights_are_left ? tile.left : tile.top) + lane();

@@ -12,7 +12,7 @@ struct Noise {
     float sigma;
     Distribution distribution;
 
-    DEVICE uint4 words(const Frame& frame, u32 place, u32 round = 0) const {
+    DEVICE uint4 words(const CudaFrame& frame, u32 place, u32 round = 0) const {
         usize index = frame.state->params.index;
         return philox(seed, {place, round << 2 | distribution, u32(index), u32(index >> 32)});
     }
@@ -32,7 +32,8 @@ DEVICE float2 normal_pair(u32 radial, u32 angular, float sigma) {
 }
 
 // One thread per four pixels. Reads and writes 4 bytes per pixel.
-KERNEL noise_add(Frame frame, Noise stage) {
+KERNEL noise_add(CudaFrame frame, Noise stage) {
+    wait_for_previous_kernel();
     add_to_four(frame, [&](int group) -> float4 {
         uint4 words = stage.words(frame, group);
         if (stage.distribution == UNIFORM)
@@ -69,9 +70,10 @@ DEVICE double attempt(double mean, u32 first, u32 second) {
 }
 
 // One thread per pixel. Bound by arithmetic in f64.
-KERNEL noise_poisson(Frame frame, Noise stage) {
+KERNEL noise_poisson(CudaFrame frame, Noise stage) {
+    wait_for_previous_kernel();
     int pixel = global_thread();
-    if (frame.halted() || pixel >= frame.width * frame.height) return;
+    if (is_halted(frame) || pixel >= frame.width * frame.height) return;
     double mean = frame.image[pixel], count = -1;
     if (!isfinite(mean)) {
         count = blank();

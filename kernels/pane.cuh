@@ -2,8 +2,6 @@
 #pragma once
 #include "common.cuh"
 
-constexpr int PANE_WIDTH = 64;
-constexpr int PANE_HEIGHT = 32;
 // The rows that one thread takes. Their loads are in flight together, and share their set-up.
 constexpr int OWN_ROWS = PANE_WIDTH * PANE_HEIGHT / THREADS;
 
@@ -38,7 +36,7 @@ DEVICE void store_if(bool is_wanted, u8* address, u32 value) {
 // Reads planes at places that count from a thread's first pixel, as `Plane` does. WITHIN promises that
 // they all lie within the frame, which saves most of the instructions.
 template <bool WITHIN>
-struct Reader {
+struct PixelReader {
     int width, height, x, y;
 
     template <class T>
@@ -81,7 +79,7 @@ struct Pane {
         cover(place.x * PANE_WIDTH, place.y * PANE_HEIGHT, width, height);
     }
 
-    DEVICE Pane(const Frame& frame, int index) : Pane(frame.width, frame.height, index) {}
+    DEVICE Pane(const CudaFrame& frame, int index) : Pane(frame.width, frame.height, index) {}
 
     // Moves the pane to a corner. What lies beyond `right` and `bottom` is left to others.
     DEVICE void cover(int new_left, int new_top, int right, int bottom) {
@@ -93,7 +91,8 @@ struct Pane {
     DEVICE void reading(int margin, Read read) const {
         bool is_within = min(left, top) >= margin && left + PANE_WIDTH + margin <= width &&
                          top + PANE_HEIGHT + margin <= height;
-        is_within ? read(Reader<true>{width, height, x, y}) : read(Reader<false>{width, height, x, y});
+        is_within ? read(PixelReader<true>{width, height, x, y})
+                  : read(PixelReader<false>{width, height, x, y});
     }
 
     // Its index is not a reader's, or the compiler would keep each load's address until the store.
@@ -105,7 +104,7 @@ struct Pane {
 
 // The pixels within REACH around a pane. A thread takes one in each round.
 template <int REACH>
-struct Rim {
+struct Halo {
     // The pane with its rim.
     using Pixels = float[PANE_HEIGHT + 2 * REACH][PANE_WIDTH + 2 * REACH];
     static constexpr u32 COUNT = sizeof(Pixels) / sizeof(float) - PANE_WIDTH * PANE_HEIGHT;
@@ -138,15 +137,10 @@ DEVICE void for_each_pane(int width, int height, Visit visit) {
         visit(Pane(width, height, index));
 }
 
-// Tasks that have been taken and finished. It starts at zero.
-struct Tally {
-    u32 taken, finished;
-};
-
 // Shares `visit(task)` among the blocks, and returns when every task is done, so that the kernel can go on
 // with the result. Only running blocks take tasks, so none waits for one that has no room to start.
 template <class Visit>
-DEVICE void finish_each(u32 tasks, Tally& tally, Visit visit) {
+DEVICE void finish_each(u32 tasks, TaskCounter& tally, Visit visit) {
     __shared__ u32 next;
     while (true) {
         if (threadIdx.x == 0) next = atomicAdd(&tally.taken, 1);
@@ -166,24 +160,24 @@ DEVICE void finish_each(u32 tasks, Tally& tally, Visit visit) {
 // A mesh down a thread's rows. Those span at most one row of centres, so it is a line with one kink.
 struct MeshColumn {
     float start, step, highest;  // in cells from `first`
-    Cell first, slope, kink;
+    MeshCell first, slope, kink;
 
-    DEVICE MeshColumn(const Mesh& mesh, int x, int top) {
-        Between column = mesh.across.locate(x), row = mesh.down.locate(top);
+    DEVICE MeshColumn(const CudaMesh& mesh, int x, int top) {
+        CellInterpolation column = locate(mesh.across, x), row = locate(mesh.down, top);
         start = row.share, step = reciprocal(mesh.down.spacing);
         highest = max(mesh.down.cells - 1, 1) - row.before + 0.5f;
         auto along = [&](int row) {
-            return column.blend(mesh.cell(column.before, row), mesh.cell(column.after, row));
+            return column.blend(mesh_cell(mesh, column.before, row), mesh_cell(mesh, column.after, row));
         };
         first = along(row.before);
-        Cell second = along(row.after), third = along(min(row.after + 1, mesh.down.cells - 1));
+        MeshCell second = along(row.after), third = along(min(row.after + 1, mesh.down.cells - 1));
         slope = {second.level - first.level, second.noise - first.noise};
         // Beyond the last centre, the level follows its slope and the noise stays.
         kink = {row.after + 1 < mesh.down.cells ? third.level - second.level - slope.level : 0,
                 third.noise - second.noise};
     }
 
-    DEVICE Cell at(int j) const {
+    DEVICE MeshCell at(int j) const {
         float share = clamp(start + j * step, -0.5f, highest), beyond = __saturatef(share - 1);
         return {first.level + share * slope.level + beyond * kink.level,
                 first.noise + __saturatef(share) * slope.noise + beyond * kink.noise};

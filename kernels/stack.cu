@@ -68,9 +68,10 @@ struct Piles {
 };
 
 // One thread. Moves on to the next slot.
-KERNEL stack_turn(Frame frame, Stack stage) {
-    if (frame.halted()) return;
-    const State& state = *frame.state;
+KERNEL stack_turn(CudaFrame frame, Stack stage) {
+    wait_for_previous_kernel();
+    if (is_halted(frame)) return;
+    const FrameState& state = *frame.state;
     float scatter = frame.scatter.typical->noise;
     float depth = state.transparency / state.usual_transparency * state.usual_noise / state.noise;
     float quality = depth > 0 && isfinite(depth) ? fminf(square(depth), BEST_QUALITY) : 1;
@@ -79,18 +80,20 @@ KERNEL stack_turn(Frame frame, Stack stage) {
 }
 
 // One thread per four pixels of a row. Reads 8 bytes and writes 2 per pixel.
-KERNEL stack_shelve(Frame frame, Stack stage) {
+KERNEL stack_shelve(CudaFrame frame, Stack stage) {
+    wait_for_previous_kernel();
     int across = (frame.width + 3) / 4, left = global_thread() % across * 4, y = global_thread() / across;
-    if (frame.halted() || y >= frame.height) return;
+    if (is_halted(frame) || y >= frame.height) return;
     Receipt receipt = *stage.receipt;
     u32 signals = 0, weights = 0;
 #pragma unroll
     for (int k = 0; k < 4; k++) {
         if (left + k >= frame.width) break;
         int pixel = y * frame.width + left + k;
-        float weight = clamp(or_zero(__ldg(frame.weight + pixel) * receipt.quality), 0.f, 255 / WEIGHT_UNIT);
+        float weight =
+            clamp(or_zero(load_read_only(frame.weight + pixel) * receipt.quality), 0.f, 255 / WEIGHT_UNIT);
         float sigmas =
-            clamp(or_zero(__ldg(frame.score + pixel) * receipt.per_sigma), -STACK_CLIP, STACK_CLIP);
+            clamp(or_zero(load_read_only(frame.score + pixel) * receipt.per_sigma), -STACK_CLIP, STACK_CLIP);
         signals |= (__float2int_rn(SIGNAL_UNIT * sigmas * sqrtf(weight)) & 0xff) << 8 * k;
         weights |= __float2int_rn(WEIGHT_UNIT * weight) << 8 * k;
     }
@@ -100,17 +103,18 @@ KERNEL stack_shelve(Frame frame, Stack stage) {
 }
 
 // Shared among `threads` threads.
-DEVICE void wipe(const Frame& frame, const Stack& stage, Detection bright, int thread, int threads) {
+DEVICE void wipe(const CudaFrame& frame, const Stack& stage, Detection bright, int thread, int threads) {
     float radius = fminf(WING_SIGMAS * frame.state->star_sigma * powf(bright.snr, WING_POWER), WIDEST_WIPE);
-    bright.for_each_pixel_within(radius, frame.width, frame.height, thread, threads, [&](int x, int y) {
+    for_each_pixel_within(bright, radius, frame.width, frame.height, thread, threads, [&](int x, int y) {
         usize pixel = stage.start({stage.receipt->slot, x, y});
         stage.signal[pixel] = stage.weight[pixel] = 0;
     });
 }
 
 // Any grid: a block per detection.
-KERNEL stack_wipe(Frame frame, Stack stage) {
-    if (frame.halted()) return;
+KERNEL stack_wipe(CudaFrame frame, Stack stage) {
+    wait_for_previous_kernel();
+    if (is_halted(frame)) return;
     for (u32 index = blockIdx.x; index < min(frame.state->peaks, frame.listed); index += gridDim.x) {
         Detection bright = frame.detections[index];
         if (bright.snr >= WIPED_SNR) wipe(frame, stage, bright, threadIdx.x, THREADS);
@@ -118,9 +122,10 @@ KERNEL stack_wipe(Frame frame, Stack stage) {
 }
 
 // One thread per pixel. Wipes the bright summits: `detect` does not list those that are cosmic rays.
-KERNEL stack_wipe_spikes(Frame frame, Stack stage) {
+KERNEL stack_wipe_spikes(CudaFrame frame, Stack stage) {
+    wait_for_previous_kernel();
     int pixel = global_thread(), x = pixel % frame.width, y = pixel / frame.width;
-    if (frame.halted() || y >= frame.height) return;
+    if (is_halted(frame) || y >= frame.height) return;
     float peak = frame.score[pixel], snr = peak * stage.receipt->per_sigma;
     if (!(snr >= WIPED_SNR)) return;
     auto is_higher = [&](bool is_inside, int step) { return is_inside && frame.score[pixel + step] > peak; };
@@ -144,7 +149,8 @@ DEVICE uint2 add_frames(const u8* signal, const usize* starts, int first, int en
     for (int frame = first; frame < end; frame++) {
         usize start = starts[frame];
         const u32* words = reinterpret_cast<const u32*>(signal + offset + (start & ~3ull));
-        u32 biased = __funnelshift_r(__ldg(words), __ldg(words + 1), 8 * u32(start)) ^ 0x80808080;
+        u32 biased =
+            __funnelshift_r(load_read_only(words), load_read_only(words + 1), 8 * u32(start)) ^ 0x80808080;
         even += biased & 0x00ff00ff, odd += __byte_perm(biased, 0, 0x4341);
     }
     return {__byte_perm(even, odd, 0x5410), __byte_perm(even, odd, 0x7632)};
@@ -191,6 +197,7 @@ DEVICE u32 highest_sum(const Quarters& quarters, int plot, int y) {
 
 // `shares` blocks per swath, each with its share of the fans. `best` starts as zeros.
 KERNEL __launch_bounds__(THREADS) stack_sweep(Stack stage, const __grid_constant__ Sweep sweep) {
+    wait_for_previous_kernel();
     __shared__ __align__(16) Quarters quarters;
     __shared__ usize starts[LONGEST_WINDOW];
     int swath = blockIdx.x / sweep.shares, across = (stage.width + SWATH_WIDTH - 1) / SWATH_WIDTH;
@@ -226,13 +233,14 @@ KERNEL __launch_bounds__(THREADS) stack_sweep(Stack stage, const __grid_constant
 
 // One block per pile.
 KERNEL stack_add_up(Stack stage, Piles piles) {
+    wait_for_previous_kernel();
     uint2 range = piles.ranges[blockIdx.x];
     for_each_in_square<STAMP>([&](int x, int y) {
         int signal = 0, weight = 0;
         for (u32 index = range.x; index < range.y; index++) {
             usize pixel = stage.start(piles.corners[index]) + y * stage.pitch + x;
-            signal += static_cast<signed char>(__ldg(stage.signal + pixel)),
-                weight += __ldg(stage.weight + pixel);
+            signal += static_cast<signed char>(load_read_only(stage.signal + pixel)),
+                weight += load_read_only(stage.weight + pixel);
         }
         piles.stamps[blockIdx.x].signal[y * STAMP + x] = signal;
         piles.stamps[blockIdx.x].weight[y * STAMP + x] = weight;

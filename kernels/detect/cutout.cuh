@@ -2,18 +2,12 @@
 #pragma once
 #include "common.cuh"
 
-constexpr int CUTOUT_SIDE = 16;
-constexpr float CUTOUT_LEVELS = 8.0f;
-
-struct Cutout {
-    signed char levels[CUTOUT_SIDE][CUTOUT_SIDE];
-};
-
 // For a block, whose threads each take a pixel.
-DEVICE void cut_out(const Frame& frame, const Detection& found, Cutout& cutout) {
+DEVICE void cut_out(const CudaFrame& frame, const Detection& found, Cutout& cutout) {
     static_assert(CUTOUT_SIDE * CUTOUT_SIDE == THREADS);
     int column = threadIdx.x % CUTOUT_SIDE, row = threadIdx.x / CUTOUT_SIDE;
     int left = floorf(found.x + 0.5f) - CUTOUT_SIDE / 2, top = floorf(found.y + 0.5f) - CUTOUT_SIDE / 2;
-    float sigmas = frame.plane(frame.image).at_or_blank(left + column, top + row) / frame.state->noise;
-    cutout.levels[row][column] = isnan(sigmas) ? -128 : rintf(clamp(CUTOUT_LEVELS * sigmas, -127.f, 127.f));
+    float sigmas = image_view(frame, frame.image).at_or_blank(left + column, top + row) / frame.state->noise;
+    cutout.levels[row * CUTOUT_SIDE + column] =
+        isnan(sigmas) ? -128 : rintf(clamp(CUTOUT_LEVELS * sigmas, -127.f, 127.f));
 }

@@ -31,7 +31,7 @@ struct Profile {
     }
 };
 
-DEVICE int words_per_row(const Frame& frame) { return (frame.width + WARP - 1) / WARP; }
+DEVICE int words_per_row(const CudaFrame& frame) { return (frame.width + WARP - 1) / WARP; }
 
 // Residual times weight, and weight: the two planes that are filtered side by side.
 using Pair = float2;
@@ -63,7 +63,8 @@ struct ScoreMemory {
 };
 
 template <int REACH>
-DEVICE void score_pane(const Frame& frame, const Pane& pane, const Profile& profile, ScoreMemory& shared) {
+DEVICE void score_pane(const CudaFrame& frame, const Pane& pane, const Profile& profile,
+                       ScoreMemory& shared) {
     constexpr int COLUMNS = PANE_WIDTH + 2 * REACH;
     static_assert(RUNS_DOWN * COLUMNS <= THREADS && RUNS_DOWN * RUN_ROWS >= PANE_HEIGHT &&
                   PANE_HEIGHT == WARP);
@@ -97,11 +98,12 @@ DEVICE void score_pane(const Frame& frame, const Pane& pane, const Profile& prof
 
 // In panes. Reads 8 bytes per pixel and writes 4, and measures the cells. It also clears the last
 // frame's peaks.
-KERNEL __launch_bounds__(THREADS, 4) detect_score(Frame frame, Detect stage) {
+KERNEL __launch_bounds__(THREADS, 4) detect_score(CudaFrame frame, Detect stage) {
+    wait_for_previous_kernel();
     __shared__ ScoreMemory shared;
     Pane pane = pane_on_cells(frame, downward());
     Profile profile(frame.state->star_sigma);
-    if (frame.halted()) return;
+    if (is_halted(frame)) return;
     profile.radius == NARROW_RADIUS ? score_pane<NARROW_RADIUS>(frame, pane, profile, shared)
                                     : score_pane<WIDE_RADIUS>(frame, pane, profile, shared);
     float summit = blank();
@@ -113,5 +115,5 @@ KERNEL __launch_bounds__(THREADS, 4) detect_score(Frame frame, Detect stage) {
     if (lane() == 0) stage.summits[pane.index * WARPS + warp()] = summit;
     if (global_thread() < frame.height) stage.row_peaks[global_thread()] = 0;
     if (global_thread() < frame.height * words_per_row(frame)) stage.peak_bits[global_thread()] = 0;
-    measure_pane<SCORE>(frame, frame.scatter, pane, shared.scores);
+    measure_pane<MeshKind::Score>(frame, frame.scatter, pane, shared.scores);
 }

@@ -17,13 +17,14 @@ constexpr float LARGEST_MASK = 16.0f;
 
 // A pixel above the threshold. Such pixels are rare, so a whole warp works on one at a time.
 struct Peak {
-    const Frame& frame;
+    const CudaFrame& frame;
     const Detect& stage;
     Profile profile;
     int x, y;
     float height, scatter;
 
-    DEVICE Peak(const Frame& frame, const Detect& stage, int x, int y, float typical_noise, Cell local)
+    DEVICE Peak(const CudaFrame& frame, const Detect& stage, int x, int y, float typical_noise,
+                MeshCell local)
         : frame(frame),
           stage(stage),
           profile(frame.state->star_sigma),
@@ -32,7 +33,7 @@ struct Peak {
           height(score(0, 0)),
           scatter(fmaxf(typical_noise, LOCAL_SHARE * local.noise)) {}
 
-    DEVICE float score(int dx, int dy) const { return frame.plane(frame.score).at(x + dx, y + dy); }
+    DEVICE float score(int dx, int dy) const { return image_view(frame, frame.score).at(x + dx, y + dy); }
 
     // Shares the pixels within RADIUS among the lanes: `visit(dx, dy, counts)`. Lanes that are left over
     // get a pixel that does not count, so that no branch keeps the loads from being in flight together.
@@ -52,7 +53,7 @@ struct Peak {
     }
 
     DEVICE float beside(const float* plane, int dx, int dy) const {
-        return frame.plane(plane).at_or_blank(x + dx, y + dy);
+        return image_view(frame, plane).at_or_blank(x + dx, y + dy);
     }
 
     DEVICE bool is_real() const {
@@ -89,7 +90,7 @@ struct Peak {
         });
         float2 across = vertex(score(-1, 0), score(1, 0)), down = vertex(score(0, -1), score(0, 1));
         float per_score = frame.state->noise * warp_sum(volume) * rsqrtf(warp_sum(information));
-        Tracer tracer = {frame.plane(frame.score), profile.sigma};
+        Tracer tracer = {image_view(frame, frame.score), profile.sigma};
         Segment line = stage.streaks ? tracer.trace(x + across.x, y + down.x, scatter) : Segment{};
         if (line.significance == 0)
             return {x + across.x, y + down.x, (height + across.y + down.y) * per_score, height / scatter};
@@ -101,18 +102,18 @@ struct Peak {
     // Shared among the block. Overlapping masks store the same byte, so their order does not matter.
     DEVICE void mask(const Detection& found) const {
         float radius = fminf(1 + MASK_MARGIN * profile.sigma * sqrtf(2 * logf(found.snr)), LARGEST_MASK);
-        found.for_each_pixel_within(radius, frame.width, frame.height, threadIdx.x, THREADS,
-                                    [&](int x, int y) { frame.mask[y * frame.width + x] = 1; });
+        for_each_pixel_within(found, radius, frame.width, frame.height, threadIdx.x, THREADS,
+                              [&](int x, int y) { frame.mask[y * frame.width + x] = 1; });
     }
 };
 
 // For a warp. Lists the peaks of its part of a pane in any order, and marks them.
-DEVICE void pick_peaks(const Frame& frame, const Detect& stage, const MeshFinisher& scatter,
+DEVICE void pick_peaks(const CudaFrame& frame, const Detect& stage, const MeshFinisher& scatter,
                        const Pane& pane) {
     float least = stage.threshold * scatter.typical.noise;
     float scores[OWN_ROWS + 2];
     for (int j = 0; j < OWN_ROWS + 2; j++)
-        scores[j] = frame.plane(frame.score).at_or_blank(pane.x, pane.y + j - 1);
+        scores[j] = image_view(frame, frame.score).at_or_blank(pane.x, pane.y + j - 1);
     u32 candidates = 0;
     for (int j = 0; j < OWN_ROWS; j++) {
         float score = scores[j + 1];
@@ -136,11 +137,12 @@ DEVICE void pick_peaks(const Frame& frame, const Detect& stage, const MeshFinish
 
 // One block per WARP summits. Its warps share the few parts of the significance image whose summit passes the
 // threshold. It also finishes that image's mesh, which saves a launch.
-KERNEL __launch_bounds__(THREADS, 4) detect_peaks(Frame frame, Detect stage) {
+KERNEL __launch_bounds__(THREADS, 4) detect_peaks(CudaFrame frame, Detect stage) {
+    wait_for_previous_kernel();
     u32 first = upward() * WARP, parts = Pane::count(frame.width, frame.height) * WARPS;
     float summit = first + lane() < parts ? fetch(stage.summits + first + lane()) : blank();
-    bool halted = frame.halted();
-    MeshFinisher scatter(frame, frame.scatter, SCORE);
+    bool halted = is_halted(frame);
+    MeshFinisher scatter(frame, frame.scatter, MeshKind::Score);
     if (halted) return;
     u32 high = __ballot_sync(ALL_LANES, summit >= stage.threshold * scatter.typical.noise);
     for (int rank = 0; high; high &= high - 1, rank++) {
@@ -153,7 +155,7 @@ KERNEL __launch_bounds__(THREADS, 4) detect_peaks(Frame frame, Detect stage) {
 }
 
 // How many peaks come before this one in raster order. Every thread must call it, and gets it.
-DEVICE u32 peaks_before(const Frame& frame, const Detect& stage, int x, int y) {
+DEVICE u32 peaks_before(const CudaFrame& frame, const Detect& stage, int x, int y) {
     u32 count[] = {0};
 #pragma unroll 4
     for (int above = threadIdx.x; above < y; above += THREADS) count[0] += stage.row_peaks[above];
@@ -165,10 +167,11 @@ DEVICE u32 peaks_before(const Frame& frame, const Detect& stage, int x, int y) {
 }
 
 // Any grid; a block takes one peak at a time, and puts it in its place in the list.
-KERNEL __launch_bounds__(THREADS, 4) detect_measure(Frame frame, Detect stage) {
+KERNEL __launch_bounds__(THREADS, 4) detect_measure(CudaFrame frame, Detect stage) {
+    wait_for_previous_kernel();
     for (u32 n = blockIdx.x; n < frame.state->peaks; n += gridDim.x) {
         int x = stage.places[n] % frame.width, y = stage.places[n] / frame.width;
-        Peak peak(frame, stage, x, y, frame.scatter.typical->noise, frame.scatter.at(x, y));
+        Peak peak(frame, stage, x, y, frame.scatter.typical->noise, mesh_at(frame.scatter, x, y));
         u32 place = peaks_before(frame, stage, x, y);
         if (place >= stage.limit) continue;
         Detection found = peak.measure();

@@ -40,7 +40,7 @@ struct HotPixelScan {
 };
 
 struct Tracer {
-    Plane score;
+    ImageView score;
     float sigma;
 
     DEVICE float sample(float x, float y) const {

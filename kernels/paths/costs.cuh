@@ -10,7 +10,7 @@ struct Sky {
     float level, noise;
 
     // Every thread of a block of LATTICE * LATTICE must call it.
-    DEVICE explicit Sky(const Frame& frame) {
+    DEVICE explicit Sky(const CudaFrame& frame) {
         auto along = [](int n, int length) { return usize(2 * n + 1) * length / (2 * LATTICE); };
         int x = along(threadIdx.x % LATTICE, frame.width), y = along(threadIdx.x / LATTICE, frame.height);
         float value = frame.image[y * frame.width + x];

@@ -48,8 +48,9 @@ DEVICE void trace_back(const Terrain& terrain, const Paths& stage) {
 
 // A resident launch of SEARCH_THREADS per block. The image holds the costs while the search runs. A
 // path of n pixels takes about n rounds, so their barriers are the limit, and not memory.
-KERNEL __launch_bounds__(SEARCH_THREADS) paths_in_frame(Frame frame, Paths stage) {
-    if (frame.halted()) return;
+KERNEL __launch_bounds__(SEARCH_THREADS) paths_in_frame(CudaFrame frame, Paths stage) {
+    wait_for_previous_kernel();
+    if (is_halted(frame)) return;
     const Search& search = stage.search;
     Sky sky(frame);
     if (global_thread() == 0) stage.stage_output->negative = NO_PIXEL;

@@ -1,6 +1,6 @@
 // The motion that the anchors agree on. One block, one thread per anchor.
 #pragma once
-#include "bend.cuh"
+#include "distortion.cuh"
 #include "median.cuh"
 
 constexpr float AGREEMENT = 3.0f;
@@ -17,7 +17,7 @@ constexpr int COLUMNS = TERMS + 2;
 // Lives in shared memory.
 struct Motion {
     float shift[2];
-    Bend distortion;
+    Distortion distortion;
 };
 
 DEVICE constexpr int terms_of(int degree) { return (degree + 1) * (degree + 2) / 2; }
@@ -71,27 +71,27 @@ DEVICE void solve_nested(const float (&shared_sums)[COLUMNS][COLUMNS], int refer
 }
 
 // Improves the motion, and marks this thread's anchor as not found if it disagrees.
-DEVICE void fit_motion(const Frame& frame, int reference_stars, Sighting& mine, Motion& motion) {
+DEVICE void fit_motion(const CudaFrame& frame, int reference_stars, StarMatch& mine, Motion& motion) {
     __shared__ float rows[MAX_REFERENCE_STARS][COLUMNS + 1], sums[COLUMNS][COLUMNS];
     int me = threadIdx.x;
-    const Anchor& reference_star = frame.reference_stars[me];
+    const ReferenceStar& reference_star = frame.reference_stars[me];
     float2 place = {reference_star.corner[0] + PATCH / 2 + mine.offset[0],
                     reference_star.corner[1] + PATCH / 2 + mine.offset[1]};
-    float2 is_distorted = bend_at(frame, motion.distortion, place),
+    float2 is_distorted = displacement_at(frame, motion.distortion, place),
            shift = {mine.offset[0] - is_distorted.x, mine.offset[1] - is_distorted.y};
-    float centre[] = {mine.if_found(shift.x), mine.if_found(shift.y)};
+    float centre[] = {if_found(mine, shift.x), if_found(mine, shift.y)};
     block_medians(centre);
     float2 away = {shift.x - centre[0], shift.y - centre[1]};
     float distance = hypotf(away.x, away.y);
     float tolerance =
-        clamp(AGREEMENT * block_median(mine.if_found(distance)), LEAST_TOLERANCE, MOST_TOLERANCE);
+        clamp(AGREEMENT * block_median(if_found(mine, distance)), LEAST_TOLERANCE, MOST_TOLERANCE);
     if (distance > fmaxf(tolerance, AGREEMENT * sqrtf(reference_star.variance))) mine.gain = 0;
 
-    float terms[TERMS], root = mine.found() ? rsqrtf(reference_star.variance + VARIANCE_FLOOR) : 0;
+    float terms[TERMS], root = is_found(mine) ? rsqrtf(reference_star.variance + VARIANCE_FLOOR) : 0;
     terms_at(frame, place, terms);
     for (int term = 0; term < TERMS; term++) rows[me][term] = root * terms[term];
     rows[me][TERMS] = root * or_zero(away.x), rows[me][TERMS + 1] = root * or_zero(away.y);
-    int agreeing = __syncthreads_count(mine.found());
+    int agreeing = __syncthreads_count(is_found(mine));
     if (me < COLUMNS * COLUMNS) {
         float sum = 0;
 #pragma unroll 8
@@ -106,7 +106,7 @@ DEVICE void fit_motion(const Frame& frame, int reference_stars, Sighting& mine, 
     __syncthreads();
 }
 
-DEVICE void agree(const Frame& frame, int reference_stars, Sighting& mine, Motion& motion) {
+DEVICE void agree(const CudaFrame& frame, int reference_stars, StarMatch& mine, Motion& motion) {
 #pragma unroll 1
     for (int round = 0; round == 0 || (round == 1 && motion.distortion.degree > 0); round++)
         fit_motion(frame, reference_stars, mine, motion);

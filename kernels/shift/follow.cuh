@@ -36,7 +36,8 @@ DEVICE float likeness(float product, float sum, float squares) {
 }
 
 // All threads see the same sums, so they all take the same branches.
-DEVICE Sighting refine(const Anchor& reference_star, const Window& window, float dx, float dy, float noise) {
+DEVICE StarMatch refine(const ReferenceStar& reference_star, const Window& window, float dx, float dy,
+                        float noise) {
     int me = threadIdx.x;
     float probes[] = {reference_star.gain[me], reference_star.offset[0][me], reference_star.offset[1][me],
                       reference_star.blur[me], reference_star.shape[me]};
@@ -59,7 +60,7 @@ DEVICE Sighting refine(const Anchor& reference_star, const Window& window, float
 }
 
 // One thread per trial place.
-DEVICE int2 best_match(const Anchor& reference_star, const Window& window) {
+DEVICE int2 best_match(const ReferenceStar& reference_star, const Window& window) {
     constexpr int SIDE = 2 * SEARCH + 1;
     __shared__ float shape[PATCH * PATCH];
     __shared__ unsigned long long best;
@@ -85,19 +86,20 @@ DEVICE int2 best_match(const Anchor& reference_star, const Window& window) {
 }
 
 // One block per anchor, one thread per pixel of its patch.
-KERNEL shift_follow(Frame frame, Shift) {
-    const State& state = *frame.state;
-    if (frame.halted() || blockIdx.x >= state.params.reference.reference_stars) return;
-    const Anchor& reference_star = frame.reference_stars[blockIdx.x];
+KERNEL shift_follow(CudaFrame frame, Shift) {
+    wait_for_previous_kernel();
+    const FrameState& state = *frame.state;
+    if (is_halted(frame) || blockIdx.x >= state.params.reference.reference_stars) return;
+    const ReferenceStar& reference_star = frame.reference_stars[blockIdx.x];
     float dx = expected_pose(state, 0) - state.params.reference.pose[0],
           dy = expected_pose(state, 1) - state.params.reference.pose[1];
-    float2 is_distorted =
-        bend_at(frame, expected_bend(state),
-                {reference_star.corner[0] + PATCH / 2 + dx, reference_star.corner[1] + PATCH / 2 + dy});
+    float2 is_distorted = displacement_at(
+        frame, expected_bend(state),
+        {reference_star.corner[0] + PATCH / 2 + dx, reference_star.corner[1] + PATCH / 2 + dy});
     dx += is_distorted.x, dy += is_distorted.y;
     int left = reference_star.corner[0] + __float2int_rn(dx),
         top = reference_star.corner[1] + __float2int_rn(dy);
-    Plane image = frame.plane(frame.image);
+    ImageView image = image_view(frame, frame.image);
 
     __shared__ Window window;
     bool hidden = !image.holds(left, top, PATCH);
@@ -107,10 +109,10 @@ KERNEL shift_follow(Frame frame, Shift) {
         hidden |= isnan(value) && min(i, j) >= BORDER && max(i, j) < BORDER + PATCH;
         window[j][i] = or_zero((value - sky) * per_sigma);
     });
-    Sighting star_match = {};
+    StarMatch star_match = {};
     if (!__syncthreads_or(hidden)) {
         star_match = refine(reference_star, window, dx - rintf(dx), dy - rintf(dy), state.noise);
-        if (!star_match.found()) {
+        if (!is_found(star_match)) {
             int2 start = best_match(reference_star, window);
             star_match = refine(reference_star, window, start.x, start.y, state.noise);
         }

@@ -15,28 +15,29 @@ DEVICE float middle_two(float a, float b, float c, float d) {
 }
 
 // In panes. It decodes the frame on the way: of 16-bit samples, it reads 3 bytes per pixel and writes 4.
-KERNEL __launch_bounds__(THREADS, 6) shift_hot_pixels(Frame frame, Shift stage) {
-    using Around = Rim<1>;
+KERNEL __launch_bounds__(THREADS, 6) shift_hot_pixels(CudaFrame frame, Shift stage) {
+    wait_for_previous_kernel();
+    using Around = Halo<1>;
     static_assert(Around::ROUNDS == 1);
     __shared__ Around::Pixels pixels;
     Pane pane(frame, upward());
-    Samples samples = Samples::of(frame);
+    RawSamples samples = samples_of(frame);
     u32 evidence[OWN_ROWS];
     int2 place = Around::place(0);
     float own[OWN_ROWS], rim;
     pane.reading(1, [&](auto reader) {
         for (int j = 0; j < OWN_ROWS; j++) evidence[j] = reader.at(stage.evidence, 0, j);
-        samples.reading([&](auto plane) {
-            rim = samples.at(reader, plane, place.x - 1 - pane.column, place.y - 1 - pane.row);
-            for (int j = 0; j < OWN_ROWS; j++) own[j] = samples.at(reader, plane, 0, j);
+        with_plane(samples, [&](auto plane) {
+            rim = sample_at(samples, reader, plane, place.x - 1 - pane.column, place.y - 1 - pane.row);
+            for (int j = 0; j < OWN_ROWS; j++) own[j] = sample_at(samples, reader, plane, 0, j);
         });
     });
     for (int j = 0; j < OWN_ROWS; j++) pixels[1 + pane.row + j][1 + pane.column] = own[j];
     if (Around::has(0)) pixels[place.y][place.x] = rim;
     __syncthreads();
-    if (frame.halted()) return;
+    if (is_halted(frame)) return;
 
-    const State& state = *frame.state;
+    const FrameState& state = *frame.state;
     float fall = __expf(-0.5f * reciprocal(square(fmaxf(state.params.reference.star_sigma, SHARPEST_STAR))));
     float most_spread = SPREAD_SHARE * fall * reciprocal(1 + fall), least_height = SPIKE_SIGMA * state.noise;
     float sky = state.sky, least_depth = PIT_SIGMA * state.noise;

@@ -18,13 +18,13 @@ constexpr float MOSTLY_CLEAR = 0.8f;
 constexpr float USUAL_RATE = 0.0625f;
 constexpr float BLIND_RATE = 0.01f;
 
-DEVICE double expected_pose(const State& state, int axis) {
+DEVICE double expected_pose(const FrameState& state, int axis) {
     if (state.params.hinted) return state.params.hint[axis];
     float a = state.steps[0][axis], b = state.steps[1][axis], c = state.steps[2][axis];
     return state.pose[axis] + fmaxf(fminf(a, b), fminf(fmaxf(a, b), c));
 }
 
-DEVICE const Bend& expected_bend(const State& state) {
+DEVICE const Distortion& expected_bend(const FrameState& state) {
     return state.params.hinted ? state.params.distortion_hint : state.distortion;
 }
 
@@ -34,10 +34,10 @@ DEVICE float adapted(float usual, float now, bool blind) {
 }
 
 // The share of the sky's cells that are not flooded. Every thread must call it, and gets it.
-DEVICE float clear_share(const Mesh& sky, const State& state) {
-    int cells = sky.count();
+DEVICE float clear_share(const CudaMesh& sky, const FrameState& state) {
+    int cells = cell_count(sky);
     float washed_out = WASHED_OUT * state.params.reference.saturation;
-    Cell glow = {state.sky + GLOW_SIGMA * state.noise, FLOODED * state.noise};
+    MeshCell glow = {state.sky + GLOW_SIGMA * state.noise, FLOODED * state.noise};
     float clear[1] = {};
 #pragma unroll 16
     for (int n = threadIdx.x; n < cells; n += THREADS) {
@@ -49,24 +49,25 @@ DEVICE float clear_share(const Mesh& sky, const State& state) {
 }
 
 // Every thread takes part; thread 0 updates the state, and only its verdict counts.
-DEVICE Verdict place(const Frame& frame, State& state, const Reference& reference) {
+DEVICE RegistrationStatus place(const CudaFrame& frame, FrameState& state,
+                                const ReferenceFrameStats& reference) {
     __shared__ Motion motion;
     int me = threadIdx.x, reference_stars = reference.reference_stars;
-    Sighting mine = me < reference_stars ? frame.star_matches[me] : Sighting{};
+    StarMatch mine = me < reference_stars ? frame.star_matches[me] : StarMatch{};
     if (me == 0) motion = {{0, 0}, expected_bend(state)};
     __syncthreads();
     agree(frame, reference_stars, mine, motion);
     if (me < reference_stars) frame.star_matches[me].gain = mine.gain;
-    int in_view = __syncthreads_count(mine.in_view), agreeing = __syncthreads_count(mine.found());
+    int in_view = __syncthreads_count(mine.in_view), agreeing = __syncthreads_count(is_found(mine));
     int share = agreeing >= QUORUM ? 4 : agreeing >= 3 && !state.params.hinted ? 3 : 2;
-    if (agreeing < 2 || share * agreeing <= in_view) return LOST;
-    float medians[] = {mine.if_found(mine.gain), mine.if_found(mine.blur)};
+    if (agreeing < 2 || share * agreeing <= in_view) return RegistrationStatus::LOST;
+    float medians[] = {if_found(mine, mine.gain), if_found(mine, mine.blur)};
     block_medians(medians);
     auto [gain, blur] = medians;
-    float2 corner =
-        bend_at(frame, motion.distortion, {float(me % 2 * frame.width), float(me / 2 % 2 * frame.height)});
+    float2 corner = displacement_at(frame, motion.distortion,
+                                    {float(me % 2 * frame.width), float(me / 2 % 2 * frame.height)});
     bool is_distorted = __syncthreads_or(hypotf(corner.x, corner.y) > MOST_BEND);
-    if (me > 0) return REGISTERED;
+    if (me > 0) return RegistrationStatus::REGISTERED;
 
     for (int axis = 0; axis < 2; axis++) {
         double pose = reference.pose[axis] + motion.shift[axis];
@@ -83,28 +84,31 @@ DEVICE Verdict place(const Frame& frame, State& state, const Reference& referenc
 
     bool moved_on = reference.age >= LEAST_AGE && (is_distorted || 3 * in_view < 2 * reference_stars);
     bool outdated = reference.age >= RETRY_AGE && 2 * agreeing < in_view && gain > CLEAR_SKY;
-    return clouded ? BLIND : moved_on || outdated ? STALE : REGISTERED;
+    return clouded                ? RegistrationStatus::BLIND
+           : moved_on || outdated ? RegistrationStatus::STALE
+                                  : RegistrationStatus::REGISTERED;
 }
 
 // One block, one thread per anchor.
-KERNEL shift_locate(Frame frame, Shift) {
-    State& state = *frame.state;
-    const Reference reference = state.params.reference;
+KERNEL shift_locate(CudaFrame frame, Shift) {
+    wait_for_previous_kernel();
+    FrameState& state = *frame.state;
+    const ReferenceFrameStats reference = state.params.reference;
     bool flooded = state.usual_noise > 0 && state.noise > FLOODED * state.usual_noise;
     float clear = clear_share(frame.sky, state);
     bool partly_flooded = clear < MOSTLY_CLEAR * state.usual_clear;
     // The barrier keeps a slow thread from reading what this kernel writes.
-    if (__syncthreads_or(frame.halted())) return;
+    if (__syncthreads_or(is_halted(frame))) return;
     bool blind = flooded || partly_flooded || state.sky > WASHED_OUT * reference.saturation;
-    Verdict registration = blind                           ? BLIND
-                           : reference.reference_stars > 0 ? place(frame, state, reference)
-                                                           : REGISTERED;
+    RegistrationStatus registration = blind                           ? RegistrationStatus::BLIND
+                                      : reference.reference_stars > 0 ? place(frame, state, reference)
+                                                                      : RegistrationStatus::REGISTERED;
     if (threadIdx.x > 0) return;
     if (!blind && reference.reference_stars == 0) {
         state.star_sigma = reference.star_sigma, state.transparency = reference.transparency,
         state.distortion = {};
         // Any frame may be the one in which the cloud lifts.
-        if (reference.quantum == 0 || reference.age > 0) registration = STALE;
+        if (reference.quantum == 0 || reference.age > 0) registration = RegistrationStatus::STALE;
     }
     if (reference.quantum > 0) {
         state.usual_noise = adapted(state.usual_noise, state.noise, flooded);

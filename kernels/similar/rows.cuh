@@ -27,9 +27,10 @@ DEVICE float cosine_of(Key key) { return key ? from_ordered(key >> 32) : -infini
 
 // One warp per row of the whole panels. Reads the frame twice and writes it once. A row that is zero,
 // holds a blank or lies beyond the frame becomes NaN, which no comparison lets through.
-KERNEL similar_normalise(Frame frame, Rows stage) {
+KERNEL similar_normalise(CudaFrame frame, Rows stage) {
+    wait_for_previous_kernel();
     int row = global_thread() / WARP, width = row < frame.height ? frame.width : 0;
-    if (frame.halted() || row >= stage.panels * BLOCK_ROWS) return;
+    if (is_halted(frame) || row >= stage.panels * BLOCK_ROWS) return;
     const float* values = frame.image + usize(row) * frame.width;
     double squares = 0;
     for (int x = lane(); x < width; x += WARP) squares += double(values[x]) * values[x];
@@ -64,7 +65,7 @@ DEVICE void multiply(const Rows& stage, const int (&panels)[2], const int (&plac
     auto fetch = [&](int slab) {
         const float4* quads = reinterpret_cast<const float4*>(stage.units) + threadIdx.x;
         for (int side = 0; side < 2; side++)
-            coming[side] = __ldg(quads + usize(panels[side] * count + slab) * THREADS);
+            coming[side] = load_read_only(quads + usize(panels[side] * count + slab) * THREADS);
     };
     fetch(0);
     for (int slab = 0; slab < count; slab++) {
@@ -86,9 +87,10 @@ DEVICE void multiply(const Rows& stage, const int (&panels)[2], const int (&plac
 // panels * (panels + 1) / 2 blocks: one for each pair of panels, whose cosines serve the rows of
 // both. Neighbours come first, since they often set the bar high. A block reads 1 KiB per element
 // from the cache for 16384 multiply-adds, so arithmetic is the limit.
-KERNEL __launch_bounds__(THREADS, 2) similar_compare(Frame frame, Rows stage) {
+KERNEL __launch_bounds__(THREADS, 2) similar_compare(CudaFrame frame, Rows stage) {
+    wait_for_previous_kernel();
     int first = blockIdx.x % stage.panels, apart = blockIdx.x / stage.panels;
-    if (frame.halted()) return;
+    if (is_halted(frame)) return;
     int panels[] = {first, (first + apart) % stage.panels};
     int places[] = {int(threadIdx.x) / PLACES, int(threadIdx.x) % PLACES};
 

@@ -1,6 +1,6 @@
 // Puts a frame into the history.
 #pragma once
-#include "bend.cuh"
+#include "distortion.cuh"
 #include "pane.cuh"
 #include "whiten/ring.cuh"
 
@@ -11,15 +11,15 @@ DEVICE Pane in_frame(Pane pane, const Ring& ring) {
 }
 
 // A thread's pixels less their sky, and blank beyond the frame.
-DEVICE void clean(const Frame& frame, const Whiten& stage, const Pane& pane, float (&values)[OWN_ROWS]) {
+DEVICE void clean(const CudaFrame& frame, const Whiten& stage, const Pane& pane, float (&values)[OWN_ROWS]) {
     int seen = pane.x < frame.width ? frame.height - pane.y : 0;
-    Reader<false> reader = {frame.width, frame.height, pane.x, pane.y};
+    PixelReader<false> reader = {frame.width, frame.height, pane.x, pane.y};
     for (int j = 0; j < OWN_ROWS; j++) values[j] = reader.at(stage.input, 0, j);
     MeshColumn sky(frame.sky, pane.x, pane.y);
     u32 blanks = 0;
     for (int j = 0; j < OWN_ROWS; j++) blanks |= ((j < seen) & isnan(values[j])) << j;
     for (; blanks; blanks &= blanks - 1) {
-        float estimate = frame.plane(stage.input).estimate(pane.x, pane.y + lowest_bit(blanks));
+        float estimate = image_view(frame, stage.input).estimate(pane.x, pane.y + lowest_bit(blanks));
         for (int j = 0; j < OWN_ROWS; j++) values[j] = j == lowest_bit(blanks) ? estimate : values[j];
     }
     for (int j = 0; j < OWN_ROWS; j++) values[j] = j < seen ? values[j] - sky.at(j).level : blank();
@@ -35,7 +35,8 @@ DEVICE void store(const Whiten& stage, int* slot, u32 cell, int old, float quant
 }
 
 // For the whole grid, of any size. Fills a slot with `scale` times the model's plane, resampled.
-DEVICE void store_resampled(const Frame& frame, const Whiten& stage, int* slot, Way way, float scale) {
+DEVICE void store_resampled(const CudaFrame& frame, const Whiten& stage, int* slot, WarpDirection way,
+                            float scale) {
     Ring ring(frame, stage);
     for_each_pane(ring.width, ring.height, [&](const Pane& pane) {
         for_each_own(in_frame(pane, ring), [&](int x, int y) {
@@ -53,7 +54,7 @@ struct Intake {
     int* slot;
     float scale;  // to quanta
 
-    DEVICE Intake(const Frame& frame, const Whiten& stage)
+    DEVICE Intake(const CudaFrame& frame, const Whiten& stage)
         : ring(frame, stage),
           slot(stage.slots + stage.recipe->slot * ring.cells()),
           scale(1 / frame.state->params.reference.quantum) {}
@@ -61,12 +62,13 @@ struct Intake {
 
 // In panes of the ring's shape. Reads 12 bytes per cell and writes 8. It ignores the mask, so that it can run
 // beside the later stages; `whiten_amend` follows them. A bent frame waits for that in the model's plane.
-KERNEL __launch_bounds__(THREADS, 4) whiten_absorb(Frame frame, Whiten stage) {
+KERNEL __launch_bounds__(THREADS, 4) whiten_absorb(CudaFrame frame, Whiten stage) {
+    wait_for_previous_kernel();
     Recipe& recipe = *stage.recipe;
     auto [ring, slot, scale] = Intake(frame, stage);
     Pane pane = in_frame(Pane(ring.width, ring.height, upward()), ring);
-    bool is_distorted = frame.is_distorted();
-    if (frame.halted()) return;
+    bool is_distorted = has_distortion(frame);
+    if (is_halted(frame)) return;
     if (global_thread() == 0) {
         recipe.entries[recipe.slot] = {{recipe.fraction[0], recipe.fraction[1]}, frame.state->transparency};
         recipe.head = (recipe.slot + 1) % stage.history;
@@ -89,7 +91,8 @@ KERNEL __launch_bounds__(THREADS, 4) whiten_absorb(Frame frame, Whiten stage) {
 }
 
 // Tiled. With the next kernel, moves one slot onto the frame that is about to become the reference.
-KERNEL whiten_lift_slot(Frame frame, Whiten stage) {
+KERNEL whiten_lift_slot(CudaFrame frame, Whiten stage) {
+    wait_for_previous_kernel();
     Tile tile(frame.width);
     Ring ring(frame, stage);
     for (int y = tile.y; y < min(tile.y + STRIP, frame.height) && tile.x < frame.width; y++) {
@@ -99,6 +102,8 @@ KERNEL whiten_lift_slot(Frame frame, Whiten stage) {
 }
 
 // Any grid.
-KERNEL whiten_rebase_slot(Frame frame, Whiten stage) {
-    store_resampled(frame, stage, stage.slots + stage.moved_slot * Ring(frame, stage).cells(), BEND, 1);
+KERNEL whiten_rebase_slot(CudaFrame frame, Whiten stage) {
+    wait_for_previous_kernel();
+    store_resampled(frame, stage, stage.slots + stage.moved_slot * Ring(frame, stage).cells(),
+                    WarpDirection::Distort, 1);
 }

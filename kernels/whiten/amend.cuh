@@ -44,19 +44,19 @@ struct MarkedWords {
 };
 
 // Counts a masked pixel's frames, and for the first few of those puts the prediction in its place.
-DEVICE void exclude(const Frame& frame, const Whiten& stage, const Intake& intake, u32 pixel) {
+DEVICE void exclude(const CudaFrame& frame, const Whiten& stage, const Intake& intake, u32 pixel) {
     int x = pixel % frame.width, y = pixel / frame.width, cell = intake.ring.cell(x, y);
     u32 is_masked = fetch(frame.mask + pixel), frames = min(fetch(stage.held + cell) + 1, 255u);
     int old = fetch(intake.slot + cell);
     float excess = fetch(frame.image + pixel), input = fetch(stage.input + pixel),
-          level = frame.sky.at(x, y).level;
+          level = mesh_at(frame.sky, x, y).level;
     if (!is_masked) return;
     stage.held[cell] = frames;
     if (frames > stage.hold || isnan(excess)) return;
     // Where the residual is known, so is the input.
     float value = input - level;
     value -= frame.state->params.warm_up >= 0 ? fmaxf(fminf(excess, value), 0) : excess;
-    if (frame.is_distorted()) {
+    if (has_distortion(frame)) {
         stage.model[pixel] = value;
     } else {
         store(stage, intake.slot, cell, old, intake.scale * value);
@@ -64,13 +64,13 @@ DEVICE void exclude(const Frame& frame, const Whiten& stage, const Intake& intak
 }
 
 // Forgets that a cell was masked, if the frame has it and no longer masks it.
-DEVICE void release(const Frame& frame, const Whiten& stage, const Ring& ring, u32 cell) {
+DEVICE void release(const CudaFrame& frame, const Whiten& stage, const Ring& ring, u32 cell) {
     int x = ring.frame_column(cell % ring.width), y = ring.frame_row(cell / ring.width);
     if (x < frame.width && y < frame.height && !frame.mask[y * frame.width + x]) stage.held[cell] = 0;
 }
 
 // Few pixels are masked or were, so a block first finds those of a stretch, and then shares them out.
-DEVICE void amend(const Frame& frame, const Whiten& stage, const Intake& intake, u32 stretch,
+DEVICE void amend(const CudaFrame& frame, const Whiten& stage, const Intake& intake, u32 stretch,
                   bool is_wanted) {
     __shared__ MarkedWords masked, held;
     u32 pixels = frame.width * frame.height;
@@ -90,14 +90,15 @@ DEVICE void amend(const Frame& frame, const Whiten& stage, const Intake& intake,
 }
 
 // At least one block per STRETCH of the ring's cells. Reads 2 bytes per cell. It also stores a bent frame.
-KERNEL __launch_bounds__(THREADS, 4) whiten_amend(Frame frame, Whiten stage) {
+KERNEL __launch_bounds__(THREADS, 4) whiten_amend(CudaFrame frame, Whiten stage) {
+    wait_for_previous_kernel();
     Intake intake(frame, stage);
-    u32 stretches = stage.pass == SEARCH_PASS ? (intake.ring.cells() + STRETCH - 1) / STRETCH : 0;
-    bool is_distorted = frame.is_distorted(), halted = frame.halted();
+    u32 stretches = stage.pass == Pass::Search ? (intake.ring.cells() + STRETCH - 1) / STRETCH : 0;
+    bool is_distorted = has_distortion(frame), halted = is_halted(frame);
     // The scan need not wait to hear whether it is wanted.
     if (blockIdx.x < stretches) amend(frame, stage, intake, blockIdx.x, !(halted | is_distorted));
     if (halted | !is_distorted) return;
     finish_each(stretches, stage.tallies->amended,
                 [&](u32 stretch) { amend(frame, stage, intake, stretch, true); });
-    store_resampled(frame, stage, intake.slot, STRAIGHTEN, intake.scale);
+    store_resampled(frame, stage, intake.slot, WarpDirection::Undistort, intake.scale);
 }

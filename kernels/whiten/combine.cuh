@@ -1,12 +1,12 @@
 // One image of the history, in the frame's own pixel grid.
 #pragma once
-#include "bend.cuh"
+#include "distortion.cuh"
 #include "pane.cuh"
 #include "whiten/ring.cuh"
 
 // For a bent frame it passes through the residual's plane, which is still free, and `bend_model`.
-DEVICE float* combined(const Frame& frame, const Whiten& stage) {
-    return frame.is_distorted() ? stage.residual : stage.model;
+DEVICE float* combined(const CudaFrame& frame, const Whiten& stage) {
+    return has_distortion(frame) ? stage.residual : stage.model;
 }
 
 // The history at one cell.
@@ -14,7 +14,7 @@ struct Total {
     int sum, count;
 
     DEVICE static Total load(const Whiten& stage, int cell) {
-        return {__ldg(stage.sum + cell), __ldg(stage.count + cell)};
+        return {load_read_only(stage.sum + cell), load_read_only(stage.count + cell)};
     }
 
     // Takes the resting slots out.
@@ -32,37 +32,37 @@ struct Total {
 };
 
 // Whether the mean needs no plane of its own, but can be read from the ring. So it is for most frames.
-DEVICE bool is_mean_in_ring(const Frame& frame, const Whiten& stage) {
-    return !frame.is_distorted() & (max(stage.recipe->resting[0], stage.recipe->resting[1]) < 0);
+DEVICE bool is_mean_in_ring(const CudaFrame& frame, const Whiten& stage) {
+    return !has_distortion(frame) & (max(stage.recipe->resting[0], stage.recipe->resting[1]) < 0);
 }
 
 // Calls `read(model)` with a function that gives the model at a pixel, or at the nearest in the frame.
 template <class Read>
-DEVICE void reading_model(const Frame& frame, const Whiten& stage, bool is_in_ring, Read read) {
+DEVICE void reading_model(const CudaFrame& frame, const Whiten& stage, bool is_in_ring, Read read) {
     Ring ring(frame, stage);
     float quantum = frame.state->params.reference.quantum;
-    if (!is_in_ring) return read([&](int x, int y) { return frame.plane(stage.model).at(x, y); });
+    if (!is_in_ring) return read([&](int x, int y) { return image_view(frame, stage.model).at(x, y); });
     read([&](int x, int y) {
         int cell = ring.cell(clamp(x, 0, frame.width - 1), clamp(y, 0, frame.height - 1));
         return quantum * Total::load(stage, cell).mean();
     });
 }
 
-DEVICE void bend_model(const Frame& frame, const Whiten& stage) {
+DEVICE void bend_model(const CudaFrame& frame, const Whiten& stage) {
     for_each_pane(frame.width, frame.height, [&](const Pane& pane) {
         for_each_own(pane, [&](int x, int y) {
-            stage.model[y * frame.width + x] = resampled(frame, stage.residual, BEND, x, y);
+            stage.model[y * frame.width + x] = resampled(frame, stage.residual, WarpDirection::Distort, x, y);
         });
     });
 }
 
 // The mean of the slots that are awake, before any bend.
-DEVICE float mean_at(const Frame& frame, const Whiten& stage, const Ring& ring, int cell) {
+DEVICE float mean_at(const CudaFrame& frame, const Whiten& stage, const Ring& ring, int cell) {
     return frame.state->params.reference.quantum * Total::load(stage, cell).awake(stage, ring, cell).mean();
 }
 
 // For the whole grid, of any size. Its cost does not depend on the history's length.
-DEVICE void write_mean(const Frame& frame, const Whiten& stage) {
+DEVICE void write_mean(const CudaFrame& frame, const Whiten& stage) {
     Ring ring(frame, stage);
     finish_each(Pane::count(frame.width, frame.height), stage.tallies->combined, [&](int index) {
         Pane pane(frame, index);
@@ -71,13 +71,14 @@ DEVICE void write_mean(const Frame& frame, const Whiten& stage) {
             means[j] = mean_at(frame, stage, ring, ring.below(ring.cell(pane.x, pane.y), j));
         for (int j = 0; j < OWN_ROWS; j++) pane.write(combined(frame, stage), j, means[j]);
     });
-    if (frame.is_distorted()) bend_model(frame, stage);
+    if (has_distortion(frame)) bend_model(frame, stage);
 }
 
 // Tiled. Reads every slot. One that is blank at a pixel takes the others' mean there.
-KERNEL whiten_weighted(Frame frame, Whiten stage) {
+KERNEL whiten_weighted(CudaFrame frame, Whiten stage) {
+    wait_for_previous_kernel();
     Tile tile(frame.width);
-    if (frame.halted() || tile.x >= frame.width) return;
+    if (is_halted(frame) || tile.x >= frame.width) return;
     Ring ring(frame, stage);
     for (int y = tile.y; y < min(tile.y + STRIP, frame.height); y++) {
         int cell = ring.cell(tile.x, y);
@@ -106,8 +107,9 @@ DEVICE float median_of(const float* values, int length) {
 }
 
 // Tiled. Moves each slot's tile onto the frame through shared memory, then ranks every pixel's values.
-KERNEL whiten_median(Frame frame, Whiten stage) {
-    if (frame.halted()) return;
+KERNEL whiten_median(CudaFrame frame, Whiten stage) {
+    wait_for_previous_kernel();
+    if (is_halted(frame)) return;
     constexpr int SIDE = TILE + 2 * RADIUS;
     __shared__ float stored[SIDE][SIDE], taps[MAX_HISTORY][2][TAPS + 1];
     const Recipe& recipe = *stage.recipe;
@@ -147,6 +149,7 @@ KERNEL whiten_median(Frame frame, Whiten stage) {
 }
 
 // Any grid.
-KERNEL whiten_bend(Frame frame, Whiten stage) {
-    if (!frame.halted() && frame.is_distorted()) bend_model(frame, stage);
+KERNEL whiten_bend(CudaFrame frame, Whiten stage) {
+    wait_for_previous_kernel();
+    if (!is_halted(frame) && has_distortion(frame)) bend_model(frame, stage);
 }

@@ -1,6 +1,6 @@
 // Weighted least squares for the kernel's taps, or the slots' weights, on the anchors' stamps.
 #pragma once
-#include "bend.cuh"
+#include "distortion.cuh"
 #include "whiten/combine.cuh"
 
 constexpr int STAMP = 12;
@@ -17,13 +17,14 @@ struct Stamp {
     int left, top;
     bool usable;
 
-    DEVICE Stamp(const Frame& frame, int reference_star) {
-        const Sighting& star_match = frame.star_matches[reference_star];
+    DEVICE Stamp(const CudaFrame& frame, int reference_star) {
+        const StarMatch& star_match = frame.star_matches[reference_star];
         left = frame.reference_stars[reference_star].corner[0] + __float2int_rn(star_match.offset[0]) +
                (PATCH - STAMP) / 2;
         top = frame.reference_stars[reference_star].corner[1] + __float2int_rn(star_match.offset[1]) +
               (PATCH - STAMP) / 2;
-        usable = star_match.found() && frame.plane(nullptr).holds(left - RADIUS, top - RADIUS, SURROUND);
+        usable =
+            is_found(star_match) && image_view(frame, nullptr).holds(left - RADIUS, top - RADIUS, SURROUND);
     }
 };
 
@@ -94,18 +95,20 @@ DEVICE void multiply_columns(Column* columns, int n, float* sums) {
 }
 
 // What `write_mean` will give one pixel. It is seldom needed, and too long to repeat.
-__device__ __noinline__ float bent_mean_at(const Frame& frame, const Whiten& stage, int x, int y) {
+__device__ __noinline__ float bent_mean_at(const CudaFrame& frame, const Whiten& stage, int x, int y) {
     Ring ring(frame, stage);
     auto mean = [&](int u, int v) { return mean_at(frame, stage, ring, ring.cell(u, v)); };
-    return frame.is_distorted() ? sample(frame, mean, source_of(frame, BEND, x, y)) : mean(x, y);
+    return has_distortion(frame) ? sample(frame, mean, source_of(frame, WarpDirection::Distort, x, y))
+                                 : mean(x, y);
 }
 
 // MAX_ANCHORS blocks, one per stamp. Writes the upper triangle of its normal equations.
-KERNEL whiten_stamp_sums(const __grid_constant__ Frame frame, const __grid_constant__ Whiten stage) {
-    const State& state = *frame.state;
+KERNEL whiten_stamp_sums(const __grid_constant__ CudaFrame frame, const __grid_constant__ Whiten stage) {
+    wait_for_previous_kernel();
+    const FrameState& state = *frame.state;
     Stamp stamp(frame, blockIdx.x);
     bool is_in_ring = is_mean_in_ring(frame, stage);
-    if (frame.halted() | (blockIdx.x >= state.params.reference.reference_stars)) return;
+    if (is_halted(frame) | (blockIdx.x >= state.params.reference.reference_stars)) return;
     __shared__ __align__(16) Column columns[MAX_HISTORY + 1], roots;
     __shared__ float model[SURROUND][SURROUND], priors[MAX_HISTORY];
     const Recipe& recipe = *stage.recipe;
@@ -113,7 +116,7 @@ KERNEL whiten_stamp_sums(const __grid_constant__ Frame frame, const __grid_const
     int i = me % STAMP, j = me / STAMP, x = stamp.left + i, y = stamp.top + j;
     float per_sigma = 1 / state.noise,
           ceiling = LINEAR_RANGE * (state.params.reference.saturation - state.sky) * per_sigma;
-    float value = (frame.plane(stage.input).at(x, y) - frame.sky.at(x, y).level) * per_sigma;
+    float value = (image_view(frame, stage.input).at(x, y) - mesh_at(frame.sky, x, y).level) * per_sigma;
 
     bool linear = stamp.usable;
     auto cut_model = [&](auto mean) {
@@ -154,8 +157,9 @@ KERNEL whiten_stamp_sums(const __grid_constant__ Frame frame, const __grid_const
                     int stored = stage.slots[slot * ring.cells() + ring.cell(u, v)];
                     return stored == 0 ? blank() : stored;
                 };
-                float stored =
-                    frame.is_distorted() ? sample(frame, read, source_of(frame, BEND, x, y)) : read(x, y);
+                float stored = has_distortion(frame)
+                                   ? sample(frame, read, source_of(frame, WarpDirection::Distort, x, y))
+                                   : read(x, y);
                 float term = !recipe.uses(slot) ? 0
                              : isnan(stored)    ? mean
                                                 : stored * state.params.reference.quantum * per_sigma;
@@ -171,9 +175,10 @@ KERNEL whiten_stamp_sums(const __grid_constant__ Frame frame, const __grid_const
 }
 
 // One warp per entry of the system.
-KERNEL whiten_add_stamps(Frame frame, Whiten stage) {
+KERNEL whiten_add_stamps(CudaFrame frame, Whiten stage) {
+    wait_for_previous_kernel();
     int n = stage.unknowns, entry = global_thread() / WARP, i = entry / (n + 1), j = entry % (n + 1);
-    if (frame.halted() || i >= n || j < i) return;
+    if (is_halted(frame) || i >= n || j < i) return;
     double sum = 0;
     int used = 0;
 #pragma unroll 2
@@ -191,8 +196,9 @@ KERNEL whiten_add_stamps(Frame frame, Whiten stage) {
 }
 
 // Any grid. The first block solves the system. If the mean needs a plane, the others make a start on that.
-KERNEL __launch_bounds__(THREADS, 3) whiten_solve(Frame frame, Whiten stage) {
-    bool halted = frame.halted(), needs_plane = (stage.method == MATCHED) & !is_mean_in_ring(frame, stage);
+KERNEL __launch_bounds__(THREADS, 3) whiten_solve(CudaFrame frame, Whiten stage) {
+    wait_for_previous_kernel();
+    bool halted = is_halted(frame), needs_plane = (stage.method == MATCHED) & !is_mean_in_ring(frame, stage);
     if (blockIdx.x == 0) {
         int me = threadIdx.x, n = stage.unknowns;
         float* fitted = stage.method == MATCHED ? stage.recipe->kernel[0] : stage.recipe->weights;

@@ -40,7 +40,7 @@ struct Recipe {
 // How far the blocks of a kernel have got.
 struct Tallies {
     u32 begun;
-    Tally combined, amended;
+    TaskCounter combined, amended;
 };
 
 struct Whiten {
@@ -54,7 +54,7 @@ struct Whiten {
     Tallies* tallies;
     double* system;
     struct Sample* samples;
-    Mesh leftover;
+    CudaMesh leftover;
     double ridge;
     Method method;
     u32 history, degree, hold, unknowns;
@@ -106,8 +106,8 @@ DEVICE float polynomial_weight(const Whiten& stage, bool filled, const float (&l
 }
 
 // For one block. Thread k looks after slot k, and after tap k of the kernel.
-DEVICE void write_recipe(const Frame& frame, const Whiten& stage) {
-    const State& state = *frame.state;
+DEVICE void write_recipe(const CudaFrame& frame, const Whiten& stage) {
+    const FrameState& state = *frame.state;
     Recipe& recipe = *stage.recipe;
     int me = threadIdx.x;
     Entry entry = me < MAX_HISTORY ? recipe.entries[me] : Entry{};

@@ -9,7 +9,7 @@ struct Ring {
     int width, height;
     int left, top;  // the cell of the frame's first pixel
 
-    DEVICE Ring(const Frame& frame, const Whiten& stage)
+    DEVICE Ring(const CudaFrame& frame, const Whiten& stage)
         : width(frame.width + SLACK),
           height(frame.height + SLACK),
           left(stage.recipe->first_cell[0]),
@@ -43,7 +43,7 @@ DEVICE int quantise(float quanta) {
 struct Window {
     int before, now, length;
 
-    DEVICE Window(const Frame& frame, const Recipe& recipe, int axis) {
+    DEVICE Window(const CudaFrame& frame, const Recipe& recipe, int axis) {
         int offset = __double2int_rn(frame.state->pose[axis]);
         before = recipe.window[axis], now = clamp(before, -offset - SLACK, -offset);
         length = (axis ? frame.height : frame.width) + SLACK;
@@ -79,11 +79,12 @@ DEVICE void uncover(const Whiten& stage, const Window& across, const Window& dow
 }
 
 // Any grid. Places the frame in the ring.
-KERNEL whiten_begin(Frame frame, Whiten stage) {
+KERNEL whiten_begin(CudaFrame frame, Whiten stage) {
+    wait_for_previous_kernel();
     Recipe& recipe = *stage.recipe;
     Window across(frame, recipe, 0), down(frame, recipe, 1);
-    int own = stage.pass == SEARCH_PASS ? frame.state->params.warm_up : -1;
-    if (frame.halted()) return;
+    int own = stage.pass == Pass::Search ? frame.state->params.warm_up : -1;
+    if (is_halted(frame)) return;
     if (global_thread() == 0) stage.tallies->combined = stage.tallies->amended = {};
     if (blockIdx.x == 0) write_recipe(frame, stage);
     if (own < 0 && across.now == across.before && down.now == down.before) return;

@@ -5,8 +5,9 @@
 
 // In panes. Reads 9 bytes per pixel and writes 8, the model among them, and measures the residual's cells.
 // A thread's rows share their reads of shared memory: 98 of them feed 392 multiply-adds.
-KERNEL __launch_bounds__(THREADS, 4) whiten_subtract(Frame frame, Whiten stage) {
-    using Around = Rim<RADIUS>;
+KERNEL __launch_bounds__(THREADS, 4) whiten_subtract(CudaFrame frame, Whiten stage) {
+    wait_for_previous_kernel();
+    using Around = Halo<RADIUS>;
     __shared__ Around::Pixels model;
     __shared__ __align__(16) float kernel[TAPS][TAPS + 1];
     __shared__ PanePixels pixels;
@@ -24,7 +25,7 @@ KERNEL __launch_bounds__(THREADS, 4) whiten_subtract(Frame frame, Whiten stage) 
         }
     });
     MeshColumn sky(frame.sky, pane.x, pane.y);
-    if (frame.halted()) return;
+    if (is_halted(frame)) return;
 
     for_each_in_square<TAPS>([&](int i, int j) { kernel[i][j] = stage.recipe->kernel[j][i]; });
     for (int j = 0; j < OWN_ROWS; j++) {
@@ -49,5 +50,5 @@ KERNEL __launch_bounds__(THREADS, 4) whiten_subtract(Frame frame, Whiten stage) 
     for (int j = 0; j < OWN_ROWS; j++)
         pane.write(stage.residual, j, pixels[pane.row + j][pane.column] = residuals[j]);
     __syncthreads();
-    measure_pane<RESIDUAL>(frame, stage.leftover, pane, pixels);
+    measure_pane<MeshKind::Residual>(frame, stage.leftover, pane, pixels);
 }

@@ -18,8 +18,8 @@ constexpr int FITTER_THREADS = 256;
 struct Flanks {
     float brighter, sum;
 
-    template <class Reader>
-    DEVICE static Flanks at(Reader reader, const float* model, int dy) {
+    template <class PixelReader>
+    DEVICE static Flanks at(PixelReader reader, const float* model, int dy) {
         float left = reader.at_or(blank(), model, -GLARE_REACH, dy),
               right = reader.at_or(blank(), model, GLARE_REACH, dy);
         return {fmaxf(left, right), left + right};
@@ -39,7 +39,7 @@ struct StarLight {
 };
 
 // The star light at which either the frame or the history is no longer linear.
-DEVICE float linear_ceiling(const State& state, const Recipe& recipe) {
+DEVICE float linear_ceiling(const FrameState& state, const Recipe& recipe) {
     return LINEAR_RANGE * (state.params.reference.saturation - state.sky) * fminf(recipe.gain, 1);
 }
 
@@ -50,23 +50,24 @@ struct __align__(16) Sample {
 constexpr Sample NO_SAMPLE = {0, 1, 0, 0};
 
 // MAX_ANCHORS blocks, one per stamp. It also finishes the residual's mesh, which saves a launch.
-KERNEL whiten_sample_variance(Frame frame, Whiten stage) {
-    State& state = *frame.state;
+KERNEL whiten_sample_variance(CudaFrame frame, Whiten stage) {
+    wait_for_previous_kernel();
+    FrameState& state = *frame.state;
     Stamp stamp(frame, blockIdx.x);
     bool has_stamp = blockIdx.x < state.params.reference.reference_stars;
-    if (frame.halted() | (!has_stamp & (blockIdx.x * THREADS >= stage.leftover.count()))) return;
+    if (is_halted(frame) | (!has_stamp & (blockIdx.x * THREADS >= cell_count(stage.leftover)))) return;
     int me = threadIdx.x % STAMP_PIXELS, x = stamp.left + me % STAMP, y = stamp.top + me / STAMP;
-    Reader<false> reader = {frame.width, frame.height, x, y};
+    PixelReader<false> reader = {frame.width, frame.height, x, y};
     float residual = reader.at(stage.residual, 0, 0), model = reader.at(stage.model, 0, 0);
     Flanks above = Flanks::at(reader, stage.model, -GLARE_REACH),
            below = Flanks::at(reader, stage.model, GLARE_REACH);
-    MeshFinisher leftovers(frame, stage.leftover, RESIDUAL);
+    MeshFinisher leftovers(frame, stage.leftover, MeshKind::Residual);
 
     float per_sigma = reciprocal(leftovers.typical.noise);
     Sample sample = NO_SAMPLE;
     if (has_stamp && stamp.usable) {
         StarLight star(model, above, below, stage.recipe->gain * per_sigma);
-        Cell leftover = leftovers.at(x, y);
+        MeshCell leftover = leftovers.at(x, y);
         float error = (residual - leftover.level) * per_sigma, sky = square(leftover.noise * per_sigma);
         if (star.whole && star.glare < linear_ceiling(state, *stage.recipe) * per_sigma && !isnan(error))
             sample = {error * error - sky, sky, star.light, square(star.glare)};
@@ -76,10 +77,11 @@ KERNEL whiten_sample_variance(Frame frame, Whiten stage) {
 }
 
 // One block. It keeps the first samples in registers for all rounds: as many as 64 anchors give.
-KERNEL __launch_bounds__(FITTER_THREADS) whiten_fit_variance(Frame frame, Whiten stage) {
+KERNEL __launch_bounds__(FITTER_THREADS) whiten_fit_variance(CudaFrame frame, Whiten stage) {
+    wait_for_previous_kernel();
     constexpr int KEPT = 64 * STAMP_PIXELS / FITTER_THREADS;
     int count = frame.state->params.reference.reference_stars * STAMP_PIXELS;
-    if (frame.halted()) return;
+    if (is_halted(frame)) return;
     Sample kept[KEPT];
     for (int k = 0, n = threadIdx.x; k < KEPT; k++, n += FITTER_THREADS)
         kept[k] = n < count ? stage.samples[n] : NO_SAMPLE;
@@ -112,7 +114,8 @@ KERNEL __launch_bounds__(FITTER_THREADS) whiten_fit_variance(Frame frame, Whiten
 }
 
 // In panes. Reads 9 bytes per pixel and writes 9.
-KERNEL __launch_bounds__(THREADS, 3) whiten_finish(Frame frame, Whiten stage) {
+KERNEL __launch_bounds__(THREADS, 3) whiten_finish(CudaFrame frame, Whiten stage) {
+    wait_for_previous_kernel();
     Pane pane(frame, upward());
     const Recipe& recipe = *stage.recipe;
     Ring ring(frame, stage);
@@ -134,11 +137,11 @@ KERNEL __launch_bounds__(THREADS, 3) whiten_finish(Frame frame, Whiten stage) {
     float usual = recipe.frames * reciprocal(recipe.frames + 1.f), photon = recipe.photon,
           scale = recipe.gain * per_sigma;
     float mismatch = fmaxf(MISMATCH_MARGIN * recipe.mismatch, LEAST_MISMATCH);
-    if (frame.halted()) return;
+    if (is_halted(frame)) return;
 #pragma unroll
     for (int j = 0; j < OWN_ROWS; j++) {
         StarLight star(models[j], flanks[j], flanks[j + 2 * GLARE_REACH], scale);
-        Cell leftover = leftovers.at(j);
+        MeshCell leftover = leftovers.at(j);
         float sky = usual * square(leftover.noise * per_sigma) * (1 + reciprocal(float(max(counts[j], 1u))));
         float error = star.glare * (star.whole ? mismatch : fmaxf(mismatch, EDGE_MISMATCH));
         float weight = reciprocal(sky + photon * star.light + error * error);

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::cutout::Cutout;
 use super::image::Shape;
 
-/// A point or a streak in one difference image. Mirrors `Detection` in `kernels/common.cuh`.
+/// A point or a streak in one difference image.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable, Serialize, Deserialize)]
 pub struct Detection {
@@ -151,3 +151,5 @@ impl Add for InjectionRecovery {
         Self { injected: self.injected + other.injected, recovered: self.recovered + other.recovered }
     }
 }
+
+crate::core::share_with_cuda!("detection");

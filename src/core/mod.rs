@@ -17,3 +17,12 @@ pub mod summary;
 pub mod table;
 pub mod trace;
 pub mod wcs;
+
+/// Shares this file's `#[repr]` types, numeric constants and `kernels!` with the CUDA code: `make ptx` writes
+/// them to `kernels/generated/NAME.cuh`. The macro includes assertions that fail once that header is stale.
+macro_rules! share_with_cuda {
+    ($name:literal) => {
+        include!(concat!(env!("CARGO_MANIFEST_DIR"), "/kernels/generated/", $name, ".rs"));
+    };
+}
+pub(crate) use share_with_cuda;

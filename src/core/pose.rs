@@ -140,6 +140,8 @@ static GRID_WEIGHTS: LazyLock<Vec<Vec<f64>>> = LazyLock::new(|| {
     grid().map(monomials).map(weights).collect()
 });
 
+crate::core::share_with_cuda!("pose");
+
 #[cfg(test)]
 mod tests {
     use super::*;

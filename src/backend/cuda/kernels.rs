@@ -1,212 +1,137 @@
-//! The embedded kernels, and how they are launched.
+//! The embedded kernels: their signatures, and which build of them a GPU gets.
 
-use std::cell::Cell;
 use std::collections::HashMap;
+use std::marker::PhantomData;
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
-use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
-use cudarc::driver::{CudaContext, CudaFunction, CudaStream, DeviceRepr, LaunchConfig, PushKernelArg};
+use anyhow::{Context, Result, bail};
+use cudarc::driver::{CudaContext, CudaFunction};
 use cudarc::nvrtc::Ptx;
+use tracing::debug;
 
-use super::{ExplainCudaError, chain};
-use crate::core::frame::Shape;
+use super::ExplainCudaError;
 
-/// `make ptx` writes these from `kernels/*.cu`.
-pub(super) const MODULES: &[&str] = &[
-    include_str!("../../../kernels/ptx/frame.ptx"),
-    include_str!("../../../kernels/ptx/mesh.ptx"),
-    include_str!("../../../kernels/ptx/calibrate.ptx"),
-    include_str!("../../../kernels/ptx/add.ptx"),
-    include_str!("../../../kernels/ptx/noise.ptx"),
-    include_str!("../../../kernels/ptx/inject.ptx"),
-    include_str!("../../../kernels/ptx/shift.ptx"),
-    include_str!("../../../kernels/ptx/whiten.ptx"),
-    include_str!("../../../kernels/ptx/detect.ptx"),
-    include_str!("../../../kernels/ptx/stack.ptx"),
-    include_str!("../../../kernels/ptx/diffuse.ptx"),
-    include_str!("../../../kernels/ptx/matmul.ptx"),
-    include_str!("../../../kernels/ptx/similar.ptx"),
-    include_str!("../../../kernels/ptx/paths.ptx"),
-];
+/// The environment variable that can ask for `sm_75` on a GPU that would get `sm_90`.
+const TARGET_VARIABLE: &str = "SKYSIFT_CUDA_TARGET";
 
-/// Every kernel, by name.
-pub struct Kernels {
-    functions: HashMap<&'static str, CudaFunction>,
-    /// Whether they are prepared for [`chain`].
-    chains: bool,
+/// A kernel whose parameters have the types `A` and `B`. [`kernels!`] declares them.
+#[derive(Clone, Copy)]
+pub struct Kernel<A, B>(pub &'static str, pub PhantomData<fn(A, B)>);
+
+/// Declares kernels, each as `kernel::NAME`: `kernels! { first, second: fn(CudaFrame, Args); ... }`.
+/// With `share_with_cuda!`, `make ptx` holds the CUDA definitions to these signatures.
+macro_rules! kernels {
+    ($($($name:ident),+: fn($a:ty, $b:ty));+ $(;)?) => {
+        #[allow(non_upper_case_globals)]
+        mod kernel {
+            use super::*;
+            $($(pub(super) const $name: $crate::backend::cuda::Kernel<$a, $b> =
+                $crate::backend::cuda::Kernel(stringify!($name), std::marker::PhantomData);)+)+
+        }
+    };
+}
+pub(crate) use kernels;
+
+/// One of the two builds of the kernels in `kernels/ptx/`. Both give the same results.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum PtxTarget {
+    /// For every GPU from Turing on.
+    Sm75,
+    /// From Hopper on, a graph's kernel can be set up while the one before still runs, and wait for it on the
+    /// chip. NVIDIA calls this programmatic dependent launch. It saves about a microsecond per kernel.
+    Sm90,
 }
 
-impl Kernels {
-    pub fn load(context: &Arc<CudaContext>, chains: bool) -> Result<Self> {
+impl PtxTarget {
+    /// The best for this compute capability and driver version, unless the environment asks for another.
+    pub fn for_gpu(capability: (i32, i32), driver: i32) -> Result<Self> {
+        Self::choose(capability, driver, &std::env::var(TARGET_VARIABLE).unwrap_or_default())
+    }
+
+    fn choose(capability: (i32, i32), driver: i32, request: &str) -> Result<Self> {
+        // Drivers before CUDA 12.3 can't record dependent launches in a graph.
+        match (request, capability >= (9, 0) && driver >= 12030) {
+            ("" | "sm_90", true) => Ok(Self::Sm90),
+            ("" | "sm_75", _) => Ok(Self::Sm75),
+            ("sm_90", false) => {
+                bail!("{TARGET_VARIABLE}=sm_90 needs compute capability 9.0 and a driver for CUDA 12.3")
+            }
+            _ => bail!("{TARGET_VARIABLE} is {request:?}; expected sm_75 or sm_90"),
+        }
+    }
+
+    /// Its name, and the name and the PTX of each of its modules.
+    fn modules(self) -> (&'static str, &'static [(&'static str, &'static str)]) {
+        match self {
+            Self::Sm75 => ("sm_75", include!(concat!(env!("OUT_DIR"), "/sm_75.rs"))),
+            Self::Sm90 => ("sm_90", include!(concat!(env!("OUT_DIR"), "/sm_90.rs"))),
+        }
+    }
+}
+
+/// Every kernel, loaded on one GPU.
+pub struct LoadedKernels {
+    functions: HashMap<&'static str, CudaFunction>,
+    pub target: PtxTarget,
+}
+
+impl LoadedKernels {
+    pub fn load(context: &Arc<CudaContext>, target: PtxTarget) -> Result<Self> {
+        let (target_name, modules) = target.modules();
         let mut functions = HashMap::new();
-        for &ptx in MODULES {
-            let source = if chains { chain::prepare(ptx) } else { ptx.to_owned() };
-            let module = context.load_module(Ptx::from_src(source)).explain()?;
-            for name in
-                ptx.lines().filter_map(|line| line.strip_prefix(".visible .entry ")?.strip_suffix('('))
-            {
+        for &(_, ptx) in modules {
+            let module = context.load_module(Ptx::from_src(ptx)).explain()?;
+            for name in kernel_names(ptx) {
                 functions.insert(name, module.load_function(name).explain()?);
             }
         }
-        Ok(Self { functions, chains })
+        debug!("loaded the {target_name} kernels on cuda:{}", context.ordinal());
+        Ok(Self { functions, target })
+    }
+
+    pub fn static_name(&self, name: &str) -> Result<&'static str> {
+        self.functions
+            .get_key_value(name)
+            .map(|(name, _)| *name)
+            .with_context(|| format!("there is no kernel {name}"))
+    }
+
+    pub fn get(&self, name: &str) -> Result<&CudaFunction> {
+        self.functions.get(name).with_context(|| format!("there is no kernel {name}"))
     }
 }
 
-/// How many blocks a launch has, and how many threads each.
-#[derive(Clone, Copy)]
-pub struct LaunchGrid {
-    /// `None` for as many as run at once.
-    blocks: Option<usize>,
-    threads: usize,
+fn kernel_names(ptx: &str) -> impl Iterator<Item = &str> {
+    ptx.lines().filter_map(|line| line.strip_prefix(".visible .entry ")?.strip_suffix('('))
 }
 
-impl LaunchGrid {
-    /// Threads per block, unless a kernel asks for another number. Mirrors `kernels/common.cuh`.
-    pub const THREADS: usize = 256;
-    /// Threads per warp.
-    pub const WARP: usize = 32;
-    /// Side of the square of pixels that a block of a tiled kernel covers.
-    pub const TILE: usize = 32;
-    /// The blocks of [`Self::any`].
-    pub const ANY_BLOCKS: usize = 528;
+#[cfg(test)]
+mod tests {
+    use super::PtxTarget::{Sm75, Sm90};
+    use super::*;
 
-    /// This many blocks.
-    pub fn blocks(blocks: usize) -> Self {
-        Self { blocks: Some(blocks), threads: Self::THREADS }
+    #[test]
+    fn hopper_gets_its_own_target_unless_the_other_is_asked_for() {
+        assert_eq!(PtxTarget::choose((9, 0), 12030, "").unwrap(), Sm90);
+        assert_eq!(PtxTarget::choose((9, 0), 12030, "sm_75").unwrap(), Sm75);
+        assert_eq!(PtxTarget::choose((9, 0), 12020, "").unwrap(), Sm75);
+        assert_eq!(PtxTarget::choose((8, 9), 12030, "").unwrap(), Sm75);
+        assert!(PtxTarget::choose((8, 9), 12030, "sm_90").is_err());
+        assert!(PtxTarget::choose((9, 0), 12030, "turing").is_err());
     }
 
-    /// One block of this many threads.
-    pub fn single(threads: usize) -> Self {
-        Self { blocks: Some(1), threads }
-    }
-
-    /// As many blocks of this many threads as the GPU runs at once. They start together, so they may
-    /// wait for each other at a `grid_barrier`.
-    pub const fn resident(threads: usize) -> Self {
-        Self { blocks: None, threads }
-    }
-
-    /// At least this many threads.
-    pub fn threads(threads: usize) -> Self {
-        Self::blocks(threads.div_ceil(Self::THREADS))
-    }
-
-    /// At least this many warps.
-    pub fn warps(warps: usize) -> Self {
-        Self::threads(Self::WARP * warps)
-    }
-
-    /// For a kernel that takes any grid: enough blocks to fill a large GPU, and few enough to cost
-    /// little when there is nothing to do.
-    pub fn any() -> Self {
-        Self::blocks(Self::ANY_BLOCKS)
-    }
-
-    /// One block per pane of a plane. Mirrors `kernels/pane.cuh`.
-    pub fn panes(shape: Shape) -> Self {
-        const PANE_WIDTH: usize = 64;
-        const PANE_HEIGHT: usize = 32;
-        Self::blocks(shape.width.div_ceil(PANE_WIDTH) * shape.height.div_ceil(PANE_HEIGHT))
-    }
-
-    /// How many warps it has, unless it is resident.
-    pub fn warp_count(self) -> usize {
-        self.blocks.unwrap_or(0) * self.threads / Self::WARP
-    }
-
-    /// One block per tile of a plane.
-    pub fn tiles(shape: Shape) -> Self {
-        Self::blocks(shape.width.div_ceil(Self::TILE) * shape.height.div_ceil(Self::TILE))
-    }
-}
-
-/// Queues kernels on a stream.
-pub struct Launcher<'a> {
-    kernels: &'a Kernels,
-    pub(super) stream: &'a CudaStream,
-    /// While a graph is recorded with [`chain`]: whether the next launch can be chained to the last.
-    chain_end: Option<Cell<bool>>,
-    /// Where `aside` queues.
-    side: Option<&'a CudaStream>,
-}
-
-#[repr(transparent)]
-struct ByValue<T>(T);
-
-// SAFETY: the bytes are only copied into the launch; `launch` makes its caller vouch for their layout.
-unsafe impl<T: Copy> DeviceRepr for ByValue<T> {}
-
-impl<'a> Launcher<'a> {
-    pub(super) fn new(kernels: &'a Kernels, stream: &'a CudaStream) -> Self {
-        Self { kernels, stream, chain_end: None, side: None }
-    }
-
-    /// The same, for a stream that is recording a graph.
-    pub(super) fn recording(self, side: &'a CudaStream) -> Self {
-        Self { chain_end: self.kernels.chains.then(Cell::default), side: Some(side), ..self }
-    }
-
-    /// Queues kernels that follow those so far, but hold up no later ones: they take what room those leave on
-    /// the GPU. `rejoin` must come before the recording ends.
-    pub fn aside(&self, launch: impl FnOnce(&Launcher) -> Result<()>) -> Result<()> {
-        let Some(side) = self.side else { return launch(self) };
-        side.join(self.stream).explain()?;
-        launch(&Launcher::new(self.kernels, side))
-    }
-
-    /// Makes later kernels wait for those that were put aside.
-    pub fn rejoin(&self) -> Result<()> {
-        self.side.map_or(Ok(()), |side| self.stream.join(side).explain())
-    }
-
-    /// Waits for all that is queued. Not while a graph is being recorded.
-    pub fn wait(&self) -> Result<()> {
-        self.stream.synchronize().explain()
-    }
-
-    /// Queues a kernel. Every kernel takes two structs by value: the frame, and its stage's own.
-    ///
-    /// # Safety
-    /// Both must have the layout of the kernel's parameters, their pointers must stay allocated
-    /// while it can run, and `grid` must be the one that the kernel's comment asks for.
-    pub unsafe fn launch(
-        &self,
-        name: &str,
-        grid: LaunchGrid,
-        frame: impl Copy,
-        stage: impl Copy,
-    ) -> Result<()> {
-        let function =
-            self.kernels.functions.get(name).with_context(|| format!("there is no kernel {name}"))?;
-        let threads = u32::try_from(grid.threads)?;
-        let blocks = match grid.blocks {
-            Some(blocks) => u32::try_from(blocks)?,
-            None => self.resident_blocks(function, threads)?,
-        };
-        let is_resident = grid.blocks.is_none();
-        if self.chain_end.as_ref().is_some_and(|end| end.replace(!is_resident)) && !is_resident {
-            let mut arguments = [(&raw const frame).cast_mut().cast(), (&raw const stage).cast_mut().cast()];
-            // SAFETY: the caller's promise, and only prepared kernels are chained.
-            let launched = unsafe { chain::launch(function, self.stream, [blocks, threads], &mut arguments) };
-            return launched.explain().with_context(|| format!("can't launch {name}"));
+    #[test]
+    fn every_kernel_has_a_hopper_build_that_waits() {
+        let (plain, hopper) = (Sm75.modules().1, Sm90.modules().1);
+        assert_eq!(plain.len(), hopper.len());
+        for ((module, plain), (_, hopper)) in plain.iter().zip(hopper) {
+            assert!(kernel_names(plain).eq(kernel_names(hopper)), "{module}");
+            assert!(hopper.contains(".target sm_90\n") && !hopper.contains(".nc."), "{module}");
+            assert_eq!(
+                hopper.matches("griddepcontrol.wait;").count(),
+                kernel_names(hopper).count(),
+                "{module}"
+            );
         }
-        let config =
-            LaunchConfig { grid_dim: (blocks, 1, 1), block_dim: (threads, 1, 1), shared_mem_bytes: 0 };
-        let (frame, stage) = (ByValue(frame), ByValue(stage));
-        let mut launch = self.stream.launch_builder(function);
-        launch.arg(&frame).arg(&stage);
-        // SAFETY: the caller's promise.
-        let launched =
-            unsafe { if is_resident { launch.launch_cooperative(config) } else { launch.launch(config) } };
-        launched.map(drop).explain().with_context(|| format!("can't launch {name}"))
-    }
-
-    fn resident_blocks(&self, function: &CudaFunction, threads: u32) -> Result<u32> {
-        let context = self.stream.context();
-        context.bind_to_thread().explain()?;
-        let processors = context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT).explain()?;
-        let each = function.occupancy_max_active_blocks_per_multiprocessor(threads, 0, None).explain()?;
-        Ok(each * u32::try_from(processors)?)
     }
 }

@@ -1,7 +1,7 @@
 //! The CUDA back end. The kernels are embedded as PTX, so it needs only the NVIDIA driver.
 
-mod chain;
 mod kernels;
+mod launch;
 mod memory;
 mod timing;
 mod transfer;
@@ -13,8 +13,10 @@ use anyhow::{Context, Result, anyhow, ensure};
 use cudarc::driver::{CudaContext, DriverError, sys};
 
 use crate::core::buffer::BufferPool;
-use kernels::Kernels;
-pub use kernels::{LaunchGrid, Launcher};
+pub use kernels::Kernel;
+pub(crate) use kernels::kernels;
+use kernels::{LoadedKernels, PtxTarget};
+pub use launch::{LaunchGrid, Launcher, TaskCounter};
 pub use memory::{CudaArena, DevicePointer};
 pub use timing::GpuTimings;
 pub use transfer::{CapturedGraph, CompletedFrame, ComputeStream, Download, GpuStreams, StreamMode};
@@ -28,7 +30,7 @@ const OLDEST_DRIVER: i32 = 12000;
 #[derive(Clone)]
 pub struct Gpu {
     context: Arc<CudaContext>,
-    kernels: Arc<Kernels>,
+    kernels: Arc<LoadedKernels>,
     name: String,
 }
 
@@ -59,8 +61,8 @@ impl Gpu {
         );
         // SAFETY: `GpuStreams` orders all work between streams with events of its own.
         unsafe { context.disable_event_tracking() };
-        let chains = chain::is_possible((major, minor), driver_version()?);
-        let kernels = Arc::new(Kernels::load(&context, chains).context("can't load the kernels")?);
+        let target = PtxTarget::for_gpu((major, minor), driver_version()?)?;
+        let kernels = Arc::new(LoadedKernels::load(&context, target).context("can't load the kernels")?);
         Ok(Self { context, kernels, name })
     }
 

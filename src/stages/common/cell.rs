@@ -12,16 +12,16 @@ use crate::backend::cpu::total;
 /// Side of a cell, in pixels.
 pub const CELL: usize = 32;
 /// A cell needs this many of its 32 first samples to be known.
-const LEAST_SAMPLES: usize = 6;
+const MIN_CELL_SAMPLES: usize = 6;
 /// Pixels further than this many sigma from a cell's level are ignored.
-const CLIP: f32 = 3.0;
+const CELL_CLIP_SIGMAS: f32 = 3.0;
 /// What is left of a Gaussian's sigma after that clipping.
 const CLIPPED_SIGMA: f32 = 0.985;
 /// Noise below this share of the level is rounding.
-const RESOLUTION: f32 = 1e-6;
+const FLOAT_RESOLUTION: f32 = 1e-6;
 
 /// The level and the noise of a part of an image.
-#[repr(C)]
+#[repr(C, align(8))]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct MeshCell {
     /// Clipped mean.
@@ -81,11 +81,11 @@ fn measure(gauge: &CellEstimator, pixels: &[f32]) -> MeshCell {
         *sample = pixels[offset];
     }
     let known = count_known(&samples);
-    if known < LEAST_SAMPLES {
+    if known < MIN_CELL_SAMPLES {
         return MeshCell { level: f32::NAN, noise: f32::NAN };
     }
     let mut level = ranked(&samples, known / 2);
-    let floor = gauge.floor.max(RESOLUTION * level.abs());
+    let floor = gauge.floor.max(FLOAT_RESOLUTION * level.abs());
     for sample in &mut samples {
         *sample = (*sample - level).abs();
     }
@@ -100,7 +100,7 @@ fn measure(gauge: &CellEstimator, pixels: &[f32]) -> MeshCell {
     MeshCell { level, noise }
 }
 
-/// How many pixels are within `CLIP` sigma of `level`, and the sums of their deviations and of the squares.
+/// How many pixels are within `CELL_CLIP_SIGMAS` sigma of `level`, and the sums of their deviations and of the squares.
 #[inline(always)]
 fn clipped_sums(gauge: &CellEstimator, pixels: &[f32], level: f32, per_sigma: f32) -> [f32; 3] {
     const LANES: usize = 16;
@@ -109,7 +109,7 @@ fn clipped_sums(gauge: &CellEstimator, pixels: &[f32], level: f32, per_sigma: f3
         for values in pixels[row * gauge.stride..][..CELL].as_chunks::<LANES>().0 {
             for lane in 0..LANES {
                 let deviation = (values[lane] - level) * per_sigma;
-                let inside = deviation.abs() <= CLIP;
+                let inside = deviation.abs() <= CELL_CLIP_SIGMAS;
                 let deviation = if inside { deviation } else { 0.0 };
                 count[lane] += u32::from(inside);
                 sum[lane] += deviation;
@@ -158,3 +158,5 @@ fn ranked<const N: usize>(values: &[f32; N], rank: usize) -> f32 {
 fn ordered(bits: i32) -> i32 {
     bits ^ (bits >> 31 & i32::MAX)
 }
+
+crate::core::share_with_cuda!("cell");

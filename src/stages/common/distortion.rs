@@ -35,6 +35,7 @@ pub struct Distortion {
 }
 
 /// Which way an image is resampled.
+#[repr(i32)]
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum WarpDirection {
     /// From a field that has only shifted, onto the frame.
@@ -150,3 +151,5 @@ pub fn resample_row(
         }
     }
 }
+
+crate::core::share_with_cuda!("distortion");

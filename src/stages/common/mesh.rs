@@ -19,9 +19,10 @@ use crate::core::frame::Shape;
 /// The most cells that the whole image's medians look at.
 const SUMMARY_CELLS: usize = 256;
 /// The least noise of a significance image, which should have 1.
-const LEAST_SCORE_NOISE: f32 = 0.7;
+const MIN_SCORE_NOISE: f32 = 0.7;
 
 /// What an image holds, which decides how its mesh is finished.
+#[repr(i32)]
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum MeshKind {
     /// Stars and sky. Levels are medians of 3x3 cells, so that a bright star's halo is not sky.
@@ -123,10 +124,10 @@ impl CpuMesh {
     }
 
     /// Measures an image. No cell's noise is taken to be below `noise_floor`.
-    pub fn measure(&mut self, image: ImageView, subject: MeshKind, noise_floor: f32) {
-        let floor = if subject == MeshKind::Score { LEAST_SCORE_NOISE } else { noise_floor };
+    pub fn measure(&mut self, image: ImageView, kind: MeshKind, noise_floor: f32) {
+        let floor = if kind == MeshKind::Score { MIN_SCORE_NOISE } else { noise_floor };
         let (across, down) = (self.across, self.down);
-        let gauge = CellEstimator::new(image, subject.row_step(), floor);
+        let gauge = CellEstimator::new(image, kind.row_step(), floor);
         self.cells.par_chunks_mut(across.cells as usize).enumerate().for_each(|(row, cells)| {
             gauge.fetch(down.first_pixel(row));
             for (column, cell) in cells.iter_mut().enumerate() {
@@ -141,10 +142,10 @@ impl CpuMesh {
             noise: median(sample().map(|cell| cell.noise)),
         };
         self.typical = if typical.level.is_nan() { MeshCell { level: 0.0, noise: floor } } else { typical };
-        self.interpolate_rows(subject);
+        self.interpolate_rows(kind);
     }
 
-    fn interpolate_rows(&mut self, subject: MeshKind) {
+    fn interpolate_rows(&mut self, kind: MeshKind) {
         let (across, down) = (self.across.cells, self.down.cells);
         let measured = |column: i32, row: i32| {
             self.cells
@@ -152,7 +153,7 @@ impl CpuMesh {
         };
         let finished = |column: i32, row: i32| {
             let MeshCell { mut level, noise } = measured(column, row);
-            if subject == MeshKind::Sky || level.is_nan() {
+            if kind == MeshKind::Sky || level.is_nan() {
                 level = median_of::<9>(from_fn(|n| {
                     measured(column + n as i32 % 3 - 1, row + n as i32 / 3 - 1).level
                 }));
@@ -237,7 +238,7 @@ fn sampled_cell(index: usize, count: usize, cells: usize) -> usize {
     index * cells / count + index * 7 % (cells / count)
 }
 
-/// A mesh in device memory. Mirrors `Mesh` in `kernels/common.cuh`.
+/// A mesh in device memory.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct CudaMesh {
@@ -247,6 +248,8 @@ pub struct CudaMesh {
     cells: DevicePointer<MeshCell>,
     typical: DevicePointer<MeshCell>,
 }
+
+cuda::kernels! { mesh_measure_sky, mesh_finish_sky: fn(CudaFrame, CudaMesh) }
 
 impl CudaMesh {
     /// Allocates a mesh for images of this shape.
@@ -265,10 +268,12 @@ impl CudaMesh {
     /// Measures the frame's sky, and sets the state's sky and noise. Other images are measured as they are made.
     pub fn measure_sky(self, frame: &CudaFrame, gpu: &Launcher) -> Result<()> {
         let cells = self.across.cells as usize * self.down.cells as usize;
-        // SAFETY: `Self` mirrors the kernels' struct, and was made for the frame's shape.
+        // SAFETY: the mesh was made for the frame's shape.
         unsafe {
-            gpu.launch("mesh_measure_sky", LaunchGrid::warps(cells), *frame, self)?;
-            gpu.launch("mesh_finish_sky", LaunchGrid::threads(cells), *frame, self)
+            gpu.queue(kernel::mesh_measure_sky, LaunchGrid::warps(cells), *frame, self)?;
+            gpu.queue(kernel::mesh_finish_sky, LaunchGrid::threads(cells), *frame, self)
         }
     }
 }
+
+crate::core::share_with_cuda!("mesh");

@@ -105,3 +105,5 @@ pub trait CudaStage {
         None
     }
 }
+
+crate::core::share_with_cuda!("pass");

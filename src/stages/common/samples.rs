@@ -32,3 +32,5 @@ impl RawSamples {
         Self { plane, bytes: sample.bytes() as u32, order, scale, zero, missing: blank.unwrap_or(i32::MIN) }
     }
 }
+
+crate::core::share_with_cuda!("samples");

@@ -157,22 +157,4 @@ impl StarMatch {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn sizes_are_those_that_the_kernels_assert() {
-        let header = include_str!("../../../kernels/common.cuh");
-        for (name, size) in [
-            ("Anchor", size_of::<ReferenceStar>()),
-            ("State", size_of::<FrameState>()),
-            ("Sighting", size_of::<StarMatch>()),
-        ] {
-            assert!(
-                header.contains(&format!("static_assert(sizeof({name}) == {size})")),
-                "{name} has {size} bytes"
-            );
-        }
-    }
-}
+crate::core::share_with_cuda!("state");

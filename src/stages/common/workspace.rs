@@ -179,3 +179,5 @@ impl CudaFrame {
         Shape { width: self.width as usize, height: self.height as usize }
     }
 }
+
+crate::core::share_with_cuda!("frame");

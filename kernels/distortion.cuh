@@ -3,20 +3,14 @@
 #pragma once
 #include "common.cuh"
 
-constexpr int SINC_TAPS = 8;
-constexpr int SINC_LEAD = 3;
-constexpr float SINC_WINDOW = 4.5f;
-
-enum Way { BEND, STRAIGHTEN };
-
-DEVICE void terms_at(const Frame& frame, float2 pixel, float (&terms)[TERMS]) {
+DEVICE void terms_at(const CudaFrame& frame, float2 pixel, float (&terms)[TERMS]) {
     float x = (pixel.x + 0.5f) * __fdividef(2, frame.width) - 1,
           y = (pixel.y + 0.5f) * __fdividef(2, frame.height) - 1;
     float all[] = {1, x, y, x * x, x * y, y * y, x * x * x, x * x * y, x * y * y, y * y * y};
     for (int term = 0; term < TERMS; term++) terms[term] = all[term];
 }
 
-DEVICE float2 bend_at(const Frame& frame, const Bend& distortion, float2 pixel) {
+DEVICE float2 displacement_at(const CudaFrame& frame, const Distortion& distortion, float2 pixel) {
     float terms[TERMS];
     terms_at(frame, pixel, terms);
     float2 sum = {};
@@ -28,10 +22,10 @@ DEVICE float2 bend_at(const Frame& frame, const Bend& distortion, float2 pixel) 
 }
 
 // Where a pixel of the resampled image is found in the original.
-DEVICE float2 source_of(const Frame& frame, Way way, float x, float y) {
-    float2 moved = bend_at(frame, frame.state->distortion, {x, y});
-    if (way == BEND) return {x - moved.x, y - moved.y};
-    moved = bend_at(frame, frame.state->distortion, {x + moved.x, y + moved.y});
+DEVICE float2 source_of(const CudaFrame& frame, WarpDirection way, float x, float y) {
+    float2 moved = displacement_at(frame, frame.state->distortion, {x, y});
+    if (way == WarpDirection::Distort) return {x - moved.x, y - moved.y};
+    moved = displacement_at(frame, frame.state->distortion, {x + moved.x, y + moved.y});
     return {x + moved.x, y + moved.y};
 }
 
@@ -47,9 +41,9 @@ DEVICE void sinc_taps(float position, float (&taps)[SINC_TAPS]) {
 
 // A frame-sized image's value between its pixels: 64 reads, nearly all from the cache.
 template <class Read>
-DEVICE float sample(const Frame& frame, Read read, float2 place) {
+DEVICE float sample(const CudaFrame& frame, Read read, float2 place) {
     int column = __float2int_rd(place.x + 0.5f), row = __float2int_rd(place.y + 0.5f);
-    if (!frame.plane(nullptr).holds(column, row) || isnan(read(column, row))) return blank();
+    if (!image_view(frame, nullptr).holds(column, row) || isnan(read(column, row))) return blank();
     int left = __float2int_rd(place.x) - SINC_LEAD, top = __float2int_rd(place.y) - SINC_LEAD;
     float across[SINC_TAPS], down[SINC_TAPS], sum = 0;
     sinc_taps(place.x, across), sinc_taps(place.y, down);
@@ -64,7 +58,7 @@ DEVICE float sample(const Frame& frame, Read read, float2 place) {
     return sum;
 }
 
-DEVICE float resampled(const Frame& frame, const float* image, Way way, int x, int y) {
+DEVICE float resampled(const CudaFrame& frame, const float* image, WarpDirection way, int x, int y) {
     return sample(
         frame, [&](int u, int v) { return image[v * frame.width + u]; }, source_of(frame, way, x, y));
 }

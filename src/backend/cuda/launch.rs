@@ -1,0 +1,222 @@
+//! Launch grids, and queueing kernels on a stream.
+
+use std::cell::Cell;
+use std::ffi::c_void;
+
+use anyhow::{Context, Result};
+use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
+use cudarc::driver::{CudaFunction, CudaStream, DriverError, result, sys};
+
+use super::ExplainCudaError;
+use super::kernels::{Kernel, LoadedKernels, PtxTarget};
+use crate::core::frame::Shape;
+
+/// Threads per block, unless a kernel asks for another number.
+const THREADS: usize = 256;
+const WARP: usize = 32;
+/// Side of the square of pixels that a block of a tiled kernel covers.
+const TILE: usize = 32;
+/// A pane is the rectangle of pixels that a block covers in the kernels that pass over every frame.
+const PANE_WIDTH: usize = 64;
+const PANE_HEIGHT: usize = 32;
+
+/// How many tasks the blocks of a kernel have taken and finished. It starts at zero.
+#[repr(C)]
+pub struct TaskCounter {
+    taken: u32,
+    finished: u32,
+}
+
+crate::core::share_with_cuda!("launch");
+
+/// How many blocks a launch has, and how many threads each.
+#[derive(Clone, Copy)]
+pub struct LaunchGrid {
+    /// `None` for as many as run at once.
+    blocks: Option<usize>,
+    threads: usize,
+}
+
+impl LaunchGrid {
+    /// Threads per warp.
+    pub const WARP: usize = WARP;
+    /// The blocks of [`Self::any`].
+    pub const ANY_BLOCKS: usize = 528;
+
+    /// This many blocks.
+    pub fn blocks(blocks: usize) -> Self {
+        Self { blocks: Some(blocks), threads: THREADS }
+    }
+
+    /// One block of this many threads.
+    pub fn single(threads: usize) -> Self {
+        Self { blocks: Some(1), threads }
+    }
+
+    /// As many blocks of this many threads as the GPU runs at once. They start together, so they may
+    /// wait for each other at a `grid_barrier`.
+    pub const fn resident(threads: usize) -> Self {
+        Self { blocks: None, threads }
+    }
+
+    /// At least this many threads.
+    pub fn threads(threads: usize) -> Self {
+        Self::blocks(threads.div_ceil(THREADS))
+    }
+
+    /// At least this many warps.
+    pub fn warps(warps: usize) -> Self {
+        Self::threads(WARP * warps)
+    }
+
+    /// For a kernel that takes any grid: enough blocks to fill a large GPU, and few enough to cost
+    /// little when there is nothing to do.
+    pub fn any() -> Self {
+        Self::blocks(Self::ANY_BLOCKS)
+    }
+
+    /// One block per pane of a plane.
+    pub fn panes(shape: Shape) -> Self {
+        Self::blocks(shape.width.div_ceil(PANE_WIDTH) * shape.height.div_ceil(PANE_HEIGHT))
+    }
+
+    /// How many warps it has, unless it is resident.
+    pub fn warp_count(self) -> usize {
+        self.blocks.unwrap_or(0) * self.threads / WARP
+    }
+
+    /// One block per tile of a plane.
+    pub fn tiles(shape: Shape) -> Self {
+        Self::blocks(shape.width.div_ceil(TILE) * shape.height.div_ceil(TILE))
+    }
+}
+
+/// Queues kernels on a stream.
+pub struct Launcher<'a> {
+    kernels: &'a LoadedKernels,
+    pub(super) stream: &'a CudaStream,
+    /// While a graph of [`PtxTarget::Sm90`] kernels is recorded: whether the next may start before the last ends.
+    may_overlap: Option<Cell<bool>>,
+    /// Where `aside` queues.
+    side: Option<&'a CudaStream>,
+}
+
+impl<'a> Launcher<'a> {
+    pub(super) fn new(kernels: &'a LoadedKernels, stream: &'a CudaStream) -> Self {
+        Self { kernels, stream, may_overlap: None, side: None }
+    }
+
+    /// The same, for a stream that is recording a graph.
+    pub(super) fn recording(self, side: &'a CudaStream) -> Self {
+        Self {
+            may_overlap: (self.kernels.target == PtxTarget::Sm90).then(Cell::default),
+            side: Some(side),
+            ..self
+        }
+    }
+
+    /// Queues kernels that follow those so far, but hold up no later ones: they take what room those leave on
+    /// the GPU. `rejoin` must come before the recording ends.
+    pub fn aside(&self, launch: impl FnOnce(&Launcher) -> Result<()>) -> Result<()> {
+        let Some(side) = self.side else { return launch(self) };
+        side.join(self.stream).explain()?;
+        launch(&Launcher::new(self.kernels, side))
+    }
+
+    /// Makes later kernels wait for those that were put aside.
+    pub fn rejoin(&self) -> Result<()> {
+        self.side.map_or(Ok(()), |side| self.stream.join(side).explain())
+    }
+
+    /// Waits for all that is queued. Not while a graph is being recorded.
+    pub fn wait(&self) -> Result<()> {
+        self.stream.synchronize().explain()
+    }
+
+    /// Queues a kernel. Every kernel takes two arguments by value: usually the frame, and its stage's own.
+    ///
+    /// # Safety
+    /// The arguments' pointers must stay allocated while the kernel can run, with the lengths that it expects,
+    /// and `grid` must be the one that the kernel's comment asks for.
+    pub unsafe fn queue<A: Copy, B: Copy>(
+        &self,
+        Kernel(name, _): Kernel<A, B>,
+        grid: LaunchGrid,
+        a: A,
+        b: B,
+    ) -> Result<()> {
+        let function = self.kernels.get(name)?;
+        self.stream.context().bind_to_thread().explain()?;
+        let threads = u32::try_from(grid.threads)?;
+        let blocks = match grid.blocks {
+            Some(blocks) => u32::try_from(blocks)?,
+            None => self.resident_blocks(function, threads)?,
+        };
+        let is_resident = grid.blocks.is_none();
+        let may_overlap = self.may_overlap.as_ref().is_some_and(|may| may.replace(!is_resident));
+        let arguments = &mut [(&raw const a).cast_mut().cast(), (&raw const b).cast_mut().cast()];
+        let (function, stream) = (function.cu_function(), self.stream.cu_stream());
+        let (blocks, threads) = ((blocks, 1, 1), (threads, 1, 1));
+        // SAFETY: the caller's promise. The generated headers hold the arguments to the kernel's parameters.
+        let launched = unsafe {
+            if is_resident {
+                result::launch_cooperative_kernel(function, blocks, threads, 0, stream, arguments)
+            } else if may_overlap {
+                launch_dependent(function, blocks.0, threads.0, stream, arguments)
+            } else {
+                result::launch_kernel(function, blocks, threads, 0, stream, arguments)
+            }
+        };
+        launched.explain().with_context(|| format!("can't launch {name}"))
+    }
+
+    /// Queues a kernel by name.
+    ///
+    /// # Safety
+    /// As [`Self::queue`], and both arguments must have the layout of the kernel's parameters.
+    pub unsafe fn launch(&self, name: &str, grid: LaunchGrid, a: impl Copy, b: impl Copy) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { self.queue(Kernel(self.kernels.static_name(name)?, std::marker::PhantomData), grid, a, b) }
+    }
+
+    fn resident_blocks(&self, function: &CudaFunction, threads: u32) -> Result<u32> {
+        let context = self.stream.context();
+        let processors = context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT).explain()?;
+        let each = function.occupancy_max_active_blocks_per_multiprocessor(threads, 0, None).explain()?;
+        Ok(each * u32::try_from(processors)?)
+    }
+}
+
+/// Queues a kernel that may start before the last has ended.
+///
+/// # Safety
+/// It must be built for [`PtxTarget::Sm90`], and `arguments` must point at its parameters.
+unsafe fn launch_dependent(
+    function: sys::CUfunction,
+    blocks: u32,
+    threads: u32,
+    stream: sys::CUstream,
+    arguments: &mut [*mut c_void],
+) -> Result<(), DriverError> {
+    let mut value = sys::CUlaunchAttributeValue { pad: [0; _] };
+    value.programmaticStreamSerializationAllowed = 1;
+    let id = sys::CUlaunchAttributeID::CU_LAUNCH_ATTRIBUTE_PROGRAMMATIC_STREAM_SERIALIZATION;
+    let mut attribute = sys::CUlaunchAttribute { id, pad: [0; _], value };
+    let config = sys::CUlaunchConfig {
+        gridDimX: blocks,
+        gridDimY: 1,
+        gridDimZ: 1,
+        blockDimX: threads,
+        blockDimY: 1,
+        blockDimZ: 1,
+        sharedMemBytes: 0,
+        hStream: stream,
+        attrs: &raw mut attribute,
+        numAttrs: 1,
+    };
+    // SAFETY: the caller's promise; the driver copies all that is pointed at.
+    unsafe {
+        sys::cuLaunchKernelEx(&raw const config, function, arguments.as_mut_ptr(), std::ptr::null_mut())
+    }
+    .result()
+}
