@@ -8,18 +8,17 @@
 //! Nothing flows backward, so results do not depend on timing. A [`Snapshot`] travels down the same
 //! channels, and so reaches the writer just after the results that it accounts for.
 
-mod boundaries;
-mod conveyor;
 mod executor;
-mod footprint;
-mod linking;
+mod linker;
+mod queue;
 mod records;
-mod scribes;
+mod scheduler;
 mod sequence;
 mod snapshot;
-mod tempo;
 
+use std::mem;
 use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
 use std::thread::{self, Scope, ScopedJoinHandle};
 use std::time::Duration;
 
@@ -29,114 +28,84 @@ use tracing::warn;
 
 use crate::backend::Device;
 use crate::backend::cuda::{GpuTimings, StreamMode};
-use crate::core::frame::{FrameRecord, FrameStatus, RawImage, Shape, Track};
+use crate::core::frame::{RawImage, Shape};
+use crate::core::layout::StageLayouts;
 use crate::core::summary::RunSummary;
 use crate::core::trace;
 use crate::pipeline::Plan;
 use crate::sources::{Feed, FeedFrame, FeedPoll};
-use conveyor::FrameScheduler;
-use linking::LinkerThread;
+use crate::store::{CheckpointTimer, RunPolicy};
+use executor::cpu::CpuExecutor;
+use executor::cuda::CudaExecutor;
+use executor::{Executor, ExecutorSpec, FramePass};
+pub use linker::EngineEvent;
+use linker::LinkerThread;
+use scheduler::FrameScheduler;
+pub use scheduler::{RunControl, StopMode};
 use sequence::SequenceProcessor;
 use snapshot::SavedSequence;
 pub use snapshot::{EngineState, RunProgress, STATE_VERSION, Snapshot, StartPoint};
 
-/// Records that may wait between two threads: few when each holds an image or findings, and otherwise enough
-/// to ride out a hiccup at thousands of frames a second.
-const BACKLOG_WITH_IMAGES: usize = 2;
+/// How many records may wait between two threads: enough to ride out a pause at thousands of frames a second.
 const BACKLOG: usize = 256;
-
-/// One result. Frames come in input order, and a track some time after its last frame.
-#[expect(clippy::large_enum_variant, reason = "nearly every event is a frame")]
-pub enum EngineEvent {
-    /// A frame has been through the pixel stages.
-    Frame(FrameRecord),
-    /// A track has closed.
-    Track(Track),
-    /// The feed has had nothing for a moment.
-    Idle,
-    /// The work can be taken up again from here.
-    Snapshot(Box<Snapshot>),
-}
-
-/// How to stop before the feed ends. Either way, every frame that was taken from it is processed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum StopMode {
-    /// Take a snapshot, and then end the sequence: a resumed run takes that ending back.
-    Pause,
-    /// End the sequence, and then take a snapshot.
-    Close,
-}
-
-/// Steers a running engine, which asks between frames. The defaults let it run to the feed's end.
-pub trait RunControl {
-    /// Whether to stop. Once it says so, it must keep saying so.
-    fn stop(&self) -> Option<StopMode> {
-        None
-    }
-
-    /// Whether to take a snapshot of about this many bytes. Once it says so, it must until it gets one.
-    fn wants_snapshot(&self, _bytes: usize) -> bool {
-        false
-    }
-
-    /// Whether nobody is there to help. The engine then takes a snapshot before every sequence, since none
-    /// can be taken during an opening, and goes on past a frame that a stage refuses.
-    fn is_unattended(&self) -> bool {
-        false
-    }
-
-    /// Hears that a snapshot is being taken, and says whether it should hold the stages' [`EngineState`].
-    fn begin_snapshot(&self) -> bool {
-        false
-    }
-
-    /// Whether the next record should carry its raw and processed images.
-    fn wants_preview(&self) -> bool {
-        false
-    }
-}
+/// The same when each record holds an image or a stage's output.
+const BACKLOG_WITH_IMAGES: usize = 2;
 
 /// What a run took and found.
 pub struct RunOutcome {
     /// Counts, for people and for `run.json`.
     pub summary: RunSummary,
-    /// The mean time per frame of each step, past the sequences' openings, where it was measured.
+    /// The mean time per frame of each step, after the warm-ups, where it was measured.
     pub timings: Option<GpuTimings>,
     /// How it was stopped, if the feed did not end.
     pub stopped: Option<StopMode>,
 }
 
+/// A run's estimated peak of memory, in bytes, which comes while a checkpoint is written.
+pub struct MemoryFootprint {
+    pub host: usize,
+    /// Zero without a GPU.
+    pub device: usize,
+}
+
 /// A plan, and where and how to run it.
 #[derive(Clone, Copy)]
 pub struct Engine<'a> {
-    /// What to do.
     pub plan: &'a Plan,
-    /// Where.
     pub device: &'a Device,
     /// Whether every record carries the last stage's image.
     pub images: bool,
-    /// Whether the driver may ask for previews.
+    /// Whether the [`RunControl`] may ask for previews.
     pub previews: bool,
-    /// Whether records and tracks carry cut-outs.
+    /// Whether records and tracks carry cutouts.
     pub cutouts: bool,
-    /// How many engines share the cores, itself included. The others keep busy those that it can't.
+    /// If set, raw pixels come with each sequence's first searched frame, and with those whose index is a
+    /// multiple of this.
+    pub raw_frame_interval: Option<u64>,
+    /// How many engines share the cores, this one included.
     pub jobs: usize,
     /// How a GPU's copies and kernels are arranged.
     pub streams: StreamMode,
+    pub policy: RunPolicy,
+    /// Says when a snapshot is due. Without it, one is only taken at a stop, and holds no [`EngineState`].
+    pub checkpoints: Option<&'a CheckpointTimer>,
 }
 
 impl<'a> Engine<'a> {
-    /// An engine that overlaps its streams and keeps no pixels.
+    /// An engine that overlaps its streams, keeps no processed images and takes no checkpoints.
     pub fn new(plan: &'a Plan, device: &'a Device) -> Self {
-        let cutouts = plan.has_report() || plan.stages.iter().any(|stage| stage.needs_cutouts());
+        let needs = plan.sink_needs();
         Self {
             plan,
             device,
             images: false,
             previews: false,
-            cutouts,
+            cutouts: needs.cutouts || plan.stages.iter().any(|stage| stage.needs_cutouts()),
+            raw_frame_interval: needs.raw_frame_interval,
             jobs: 1,
             streams: StreamMode::Overlapped,
+            policy: RunPolicy::default(),
+            checkpoints: None,
         }
     }
 
@@ -146,17 +115,15 @@ impl<'a> Engine<'a> {
         frames: impl Iterator<Item = FeedFrame>,
         write: impl FnMut(EngineEvent) -> Result<()> + Send,
     ) -> Result<RunOutcome> {
-        struct ToTheEnd;
-        impl RunControl for ToTheEnd {}
-        self.drive(&mut IteratorFeed(frames), &ToTheEnd, StartPoint::default(), write)
+        self.drive(&mut IteratorFeed(frames), &AtomicBool::new(false), StartPoint::default(), write)
     }
 
-    /// The same from `start`, whose bookmark `feed` was opened with, until it ends or `driver` stops it.
+    /// Does the same from `start`, whose bookmark `feed` was opened with, until it ends or `control` stops it.
     pub fn drive(
         &self,
         feed: &mut dyn Feed,
-        driver: &dyn RunControl,
-        start: StartPoint,
+        control: &dyn RunControl,
+        mut start: StartPoint,
         mut write: impl FnMut(EngineEvent) -> Result<()> + Send,
     ) -> Result<RunOutcome> {
         let write = move |event| {
@@ -164,28 +131,25 @@ impl<'a> Engine<'a> {
                 if let EngineEvent::Frame(record) = &event { Some(record.origin.index) } else { None };
             trace::during("write", frame, || write(event))
         };
+        // OLD-BEGIN
+        let mut policy = self.policy;
+        policy.snapshot_before_sequence |= control.is_unattended();
+        policy.skip_refused_frames |= control.is_unattended();
+        // OLD-END
         let has_tables = self.plan.stages.iter().any(|stage| stage.table_builder().is_some());
         let backlog = if self.images || has_tables { BACKLOG_WITH_IMAGES } else { BACKLOG };
-        let ((to_linker, parcels), (to_writer, events)) = (bounded(backlog), bounded(backlog));
-        let StartPoint { progress, place, linker, astrometry, table_builders, saved } = start;
-        let mut scheduler = FrameScheduler::new(feed, driver, place, to_linker);
-        let linking = LinkerThread::new(
-            self.plan,
-            linker,
-            astrometry,
-            table_builders,
-            progress.summary,
-            driver.is_unattended(),
-            to_writer,
-        );
-        let linkers = linking::pool(self.jobs)?;
+        let ((to_linker, messages), (to_writer, events)) = (bounded(backlog), bounded(backlog));
+        let (position, saved) = (mem::take(&mut start.position), start.sequence.take());
+        let mut scheduler = FrameScheduler::new(feed, control, self.checkpoints, policy, position, to_linker);
+        let linker = LinkerThread::new(self.plan, start, policy.skip_refused_frames, to_writer);
+        let linker_pool = linker::thread_pool(self.jobs)?;
         thread::scope(|scope| {
             let writer = spawn(scope, "writer", move || events.into_iter().try_for_each(write))?;
             let linker = spawn(scope, "linker", move || {
                 let span = tracing::Span::current();
-                linkers.install(|| span.in_scope(|| linking.run(progress.open_tracks, &parcels)))
+                linker_pool.install(|| span.in_scope(|| linker.run(&messages)))
             })?;
-            let computed = self.compute(&mut scheduler, saved).and_then(|()| scheduler.finish());
+            let computed = self.process_sequences(&mut scheduler, saved).and_then(|()| scheduler.finish());
             let stopped = scheduler.stopped;
             drop(scheduler);
             // A thread that fails hangs up on those before it, so the last failure is the cause.
@@ -197,44 +161,71 @@ impl<'a> Engine<'a> {
         })
     }
 
-    /// Each call of it passes the frame, and gives the seconds that the stages alone took. Not for `shift`.
+    /// A function that runs `image` through the stages, and returns the seconds that they alone took.
+    /// The plan must not have `shift`.
     pub fn timer(&self, image: &Arc<RawImage>) -> Result<impl FnMut() -> Result<f64> + use<>> {
-        let (mut line, job) =
-            (executor::build(self, &self.plan.layouts(image.shape)?)?, executor::FramePass::plain(image));
-        Ok(move || line.time(&job))
+        let (mut executor, job) = (self.executor(&self.plan.layouts(image.shape)?)?, FramePass::plain(image));
+        Ok(move || executor.time(&job))
     }
 
-    fn compute(&self, scheduler: &mut FrameScheduler, saved: Option<SavedSequence>) -> Result<()> {
+    /// Estimates the memory of a run on frames of this shape, which `readers` threads decode.
+    pub fn footprint(&self, shape: Shape, readers: usize) -> Result<MemoryFootprint> {
+        /// Frames outside the executor: a warm-up, and those on their way to the writer.
+        const HELD_FRAMES: usize = 12;
+        const FRAMES_PER_READER: usize = 3;
+        /// The raw and the finished frames of a GPU's slots.
+        const FRAMES_IN_FLIGHT: usize = 8;
+        /// Threads, tables and tracks.
+        const FIXED_BYTES: usize = 32 << 20;
+        // A GPU's executor has much the same planes as the CPU's.
+        let stages = CpuExecutor::bytes_needed(&self.executor_spec(&self.plan.layouts(shape)?))?;
+        let frame = shape.pixels() * size_of::<f32>();
+        // A checkpoint copies the history, which is most of the stages' memory.
+        let rest = stages + (HELD_FRAMES + FRAMES_PER_READER * readers) * frame + FIXED_BYTES;
+        Ok(match self.device {
+            Device::Cpu => MemoryFootprint { host: stages + rest, device: 0 },
+            Device::Cuda(_) => MemoryFootprint { host: rest, device: stages + FRAMES_IN_FLIGHT * frame },
+        })
+    }
+
+    fn executor_spec(&self, layouts: &'a StageLayouts) -> ExecutorSpec<'a> {
+        ExecutorSpec { plan: self.plan, layouts, images: self.images || self.previews, cutouts: self.cutouts }
+    }
+
+    /// Allocates an executor, or fails with how much memory it would need.
+    fn executor(&self, layouts: &StageLayouts) -> Result<Box<dyn Executor>> {
+        let spec = self.executor_spec(layouts);
+        Ok(match self.device {
+            Device::Cpu => Box::new(CpuExecutor::new(&spec, self.jobs)?),
+            Device::Cuda(gpu) => Box::new(CudaExecutor::new(&spec, gpu, self.streams)?),
+        })
+    }
+
+    fn process_sequences(&self, scheduler: &mut FrameScheduler, saved: Option<SavedSequence>) -> Result<()> {
         if let Some(saved) = saved {
-            SequenceProcessor::new(self, &self.plan.layouts(saved.shape)?, scheduler)?.resume(saved)?;
-            scheduler.end_sequence();
+            SequenceProcessor::new(self, &self.plan.layouts(saved.shape)?, scheduler)?.run(Some(saved))?;
+            scheduler.sequence += 1;
         }
         while let Some(shape) = scheduler.start_sequence()? {
             match self.plan.layouts(shape) {
-                Ok(layouts) => SequenceProcessor::new(self, &layouts, scheduler)?.run()?,
-                Err(cause) => refuse_sequence(scheduler, shape, &cause)?,
+                Ok(layouts) => SequenceProcessor::new(self, &layouts, scheduler)?.run(None)?,
+                // Frames that don't fit the pipeline must not end a night that may go on with others.
+                Err(cause) => {
+                    warn!("frames of {shape} count as unreadable: {cause:#}");
+                    scheduler.skip_sequence()?;
+                }
             }
-            scheduler.end_sequence();
+            scheduler.sequence += 1;
         }
         Ok(())
     }
 }
 
-/// Frames that don't fit the pipeline must not end a night that may go on with others.
-fn refuse_sequence(scheduler: &mut FrameScheduler, shape: Shape, cause: &anyhow::Error) -> Result<()> {
-    warn!("frames of {shape} count as unreadable: {cause:#}");
-    while let Some(item) = scheduler.next_at_rest(0, &mut || Ok(None))? {
-        let status = item.image.err().unwrap_or(FrameStatus::Unreadable);
-        scheduler.deliver(records::bare(item.origin, scheduler.sequence(), status), None)?;
-    }
-    Ok(())
-}
-
-/// Frames that need no waiting for.
+/// A feed whose frames need no waiting for.
 struct IteratorFeed<I>(I);
 
 impl<I: Iterator<Item = FeedFrame>> Feed for IteratorFeed<I> {
-    fn next(&mut self, _patience: Duration) -> Result<FeedPoll> {
+    fn next(&mut self, _timeout: Duration) -> Result<FeedPoll> {
         Ok(self.0.next().map_or(FeedPoll::End, FeedPoll::Frame))
     }
 }

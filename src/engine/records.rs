@@ -1,19 +1,29 @@
-//! Turns what the line measured into records, in the input's own pixels.
+//! Turns what the stages measured into frame records, in the input's own pixels, and into their tables' rows.
 
+use std::collections::BTreeMap;
+use std::mem;
 use std::sync::Arc;
 
+use anyhow::{Context, Result};
+use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use super::executor::PassResult;
 use crate::core::cutout::Cutout;
-use crate::core::frame::{Detection, FrameOrigin, FrameRecord, FrameStatus, Pose, SkyConditions};
+use crate::core::frame::{
+    Detection, FrameOrigin, FrameRecord, FrameStatus, InjectionRecovery, Pose, SkyConditions, Track,
+};
 use crate::core::layout::{ImageLayout, StageLayouts};
+use crate::core::summary::RunSummary;
+use crate::core::table::StageRows;
 use crate::formats::fits;
+use crate::pipeline::Plan;
+use crate::stages::TableBuilder;
 use crate::stages::common::state::FrameState;
 use crate::stages::search::detect::join_streaks;
 use crate::stages::search::shift::SHARPEST_STAR;
 
-/// Writes the records of one sequence.
+/// Builds the records of one sequence.
 pub struct RecordBuilder {
     sequence: u32,
     layout: ImageLayout,
@@ -25,23 +35,18 @@ pub struct RecordBuilder {
 
 impl RecordBuilder {
     pub fn new(sequence: u32, layouts: &StageLayouts) -> Self {
-        Self {
-            sequence,
-            layout: layouts.searched(),
-            image_layout: layouts.last(),
-            warned_of_binning: false,
-            warned_of_overflow: false,
-        }
+        let (layout, image_layout) = (layouts.searched(), layouts.last());
+        Self { sequence, layout, image_layout, warned_of_binning: false, warned_of_overflow: false }
     }
 
-    /// A frame that gave nothing.
+    /// The record of a frame that gave nothing.
     pub fn skipped(&self, origin: FrameOrigin, status: FrameStatus) -> FrameRecord {
         let (layout, image_layout) = (Some(self.layout), Some(self.image_layout));
-        FrameRecord { layout, image_layout, ..bare(origin, self.sequence, status) }
+        FrameRecord { layout, image_layout, ..unprocessed(origin, self.sequence, status) }
     }
 
-    /// A frame that was placed, if there is a `shift` to give it a pose.
-    pub fn placed(
+    /// The record of a frame that was registered. It has no pose if the plan has no `shift`.
+    pub fn registered(
         &self,
         origin: FrameOrigin,
         status: FrameStatus,
@@ -56,41 +61,30 @@ impl RecordBuilder {
         }
     }
 
-    /// A frame that went through every stage.
-    pub fn searched(&mut self, origin: FrameOrigin, outcome: PassResult, pose: Option<Pose>) -> FrameRecord {
-        let PassResult { state, mut detections, mut cutouts, image, stage_output, .. } = outcome;
+    /// The record of a frame that went through every stage.
+    pub fn searched(&mut self, origin: FrameOrigin, result: PassResult, pose: Option<Pose>) -> FrameRecord {
+        let PassResult { state, mut detections, mut cutouts, image, stage_output, .. } = result;
         self.check_binning(&state);
         if let Some(found) = &mut detections {
-            if state.peaks as usize > found.len() && !std::mem::replace(&mut self.warned_of_overflow, true) {
-                warn!(
-                    "{} has {} detections, of which detect.limit keeps {}",
-                    origin.source,
-                    state.peaks,
-                    found.len()
-                );
+            if state.peaks as usize > found.len() && !mem::replace(&mut self.warned_of_overflow, true) {
+                let (source, kept) = (&origin.source, found.len());
+                warn!("{source} has {} detections, of which detect.limit keeps {kept}", state.peaks);
             }
             let peaks = cutouts.is_some().then(|| found.clone());
             join_streaks(found, state.star_sigma);
             cutouts = peaks.zip(cutouts).map(|(peaks, cutouts)| cutouts_of(found, &peaks, &cutouts));
             found.iter_mut().for_each(|detection| *detection = self.layout.detection(*detection));
         }
-        let image = image.map(Arc::new);
-        let mut record = FrameRecord {
-            detections,
-            cutouts,
-            image,
-            stage_output,
-            ..self.placed(origin, FrameStatus::Ok, &state, pose)
-        };
+        let mut record = self.registered(origin, FrameStatus::Ok, &state, pose);
         if !self.image_layout.is_whole() {
             record.origin.cards = fits::regridded(&record.origin.cards, &self.image_layout);
         }
-        record
+        FrameRecord { detections, cutouts, image: image.map(Arc::new), stage_output, ..record }
     }
 
     fn check_binning(&mut self, state: &FrameState) {
         let is_too_coarse = self.layout.bin > 1 && state.star_sigma > 0.0 && state.star_sigma < SHARPEST_STAR;
-        if is_too_coarse && !std::mem::replace(&mut self.warned_of_binning, true) {
+        if is_too_coarse && !mem::replace(&mut self.warned_of_binning, true) {
             warn!(
                 "binned stars have a sigma below {SHARPEST_STAR} pixels, and may pass for hot pixels: lower calibrate.bin"
             );
@@ -98,7 +92,7 @@ impl RecordBuilder {
     }
 }
 
-/// The cut-out of each detection, from those of the first `peaks`. A joined streak takes the nearest.
+/// The cutout of each detection, from those of the first `peaks`. A joined streak takes the nearest.
 fn cutouts_of(detections: &[Detection], peaks: &[Detection], cutouts: &[Cutout]) -> Vec<Cutout> {
     let mut next = 0;
     let mut slot_of = |found: &Detection| {
@@ -115,7 +109,7 @@ fn cutouts_of(detections: &[Detection], peaks: &[Detection], cutouts: &[Cutout])
 }
 
 /// The record of a frame that no stage has seen.
-pub fn bare(origin: FrameOrigin, sequence: u32, status: FrameStatus) -> FrameRecord {
+pub fn unprocessed(origin: FrameOrigin, sequence: u32, status: FrameStatus) -> FrameRecord {
     FrameRecord {
         origin,
         sequence,
@@ -130,5 +124,58 @@ pub fn bare(origin: FrameOrigin, sequence: u32, status: FrameStatus) -> FrameRec
         cutouts: None,
         stage_output: Vec::new(),
         rows: Vec::new(),
+    }
+}
+
+/// The table builders of a plan's stages, which turn the stages' output into rows.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct TableBuilders {
+    /// Each with its stage's index and label.
+    all: Vec<(usize, String, TableBuilder)>,
+    /// The injections that the run had counted before these builders took over.
+    earlier: BTreeMap<String, InjectionRecovery>,
+}
+
+impl TableBuilders {
+    pub fn new(plan: &Plan, so_far: &RunSummary) -> Self {
+        let stages = plan.stages.iter().enumerate();
+        let all =
+            stages.filter_map(|(stage, config)| Some((stage, plan.label(stage), config.table_builder()?)));
+        Self { all: all.collect(), earlier: so_far.injections.clone() }
+    }
+
+    /// Replaces the record's stage output by rows. If `lenient`, a frame that a stage refuses only loses its image.
+    pub fn write(&mut self, record: &mut FrameRecord, so_far: &RunSummary, lenient: bool) -> Result<()> {
+        let outputs = mem::take(&mut record.stage_output);
+        for (stage, label, builder) in &mut self.all {
+            let output = outputs.iter().find(|output| output.stage == *stage);
+            let cells = builder.write(record, output, so_far.detections.unwrap_or(0));
+            match cells.with_context(|| format!("`{label}` can't use {}", record.origin.source)) {
+                Ok(cells) => record.rows.push(StageRows { stage: *stage, cells }),
+                Err(cause) if lenient => {
+                    warn!("{cause:#}");
+                    record.image = None;
+                }
+                Err(cause) => return Err(cause),
+            }
+        }
+        Ok(())
+    }
+
+    /// Counts the injected objects that these tracks recover.
+    pub fn match_injections(&mut self, tracks: &[Track]) {
+        self.all.iter_mut().for_each(|(_, _, builder)| builder.credit(tracks));
+    }
+
+    /// The count of each `inject` stage, by its label.
+    pub fn injections(&self) -> BTreeMap<String, InjectionRecovery> {
+        let mut counts = self.earlier.clone();
+        for (_, label, builder) in &self.all {
+            if let Some(recovery) = builder.recovery() {
+                let count = counts.entry(label.clone()).or_default();
+                *count = *count + recovery;
+            }
+        }
+        counts
     }
 }

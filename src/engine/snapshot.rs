@@ -1,18 +1,23 @@
-//! What it takes to carry on later.
+//! What the engine saves in order to carry on later.
 //!
 //! [`RunProgress`] is small, and holds for any pipeline, device and release. With the [`EngineState`] too, the
 //! same pipeline on the same device carries on as if it had never stopped.
 
 use anyhow::{Context, Result};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::boundaries::GapDetector;
-use super::scribes::TableBuilders;
-use super::sequence::SequenceState;
-use crate::core::frame::{Shape, Track};
+use super::queue::GapDetector;
+use super::records::TableBuilders;
+use crate::core::frame::{FrameOrigin, Shape, Track};
 use crate::core::summary::RunSummary;
-use crate::sky::Astrometry;
+use crate::sky::{Astrometry, PlateSolver};
 use crate::sources::Bookmark;
+use crate::stages::common::clock::timestamp_of;
+use crate::stages::common::distortion::Distortion;
+use crate::stages::search::SearchChain;
+use crate::stages::search::shift::{self, ReferenceManager};
+use crate::stages::search::stack::StackSearch;
 use crate::stages::search::track::Linker;
 
 /// Rises with every change after which an earlier [`EngineState`] would be misread.
@@ -20,17 +25,15 @@ pub const STATE_VERSION: u32 = 2;
 
 /// The engine between two frames.
 pub struct Snapshot {
-    /// How far it has come.
     pub progress: RunProgress,
-    /// Absent once the sequence is closed, or when the driver does without.
+    /// Absent once the sequence is closed, or when the checkpoint does without it.
     pub state: Option<EngineState>,
-    /// Whether it follows [`Stop::Close`](super::Stop::Close), so that nothing comes after it.
+    /// Whether the run was stopped with `StopMode::Close`, so that nothing comes after this.
     pub is_last: bool,
 }
 
 /// How far a run has come.
 #[derive(Clone, Default, Serialize, Deserialize)]
-#[serde(default)]
 pub struct RunProgress {
     /// That of the last frame with a record.
     pub bookmark: Bookmark,
@@ -42,90 +45,147 @@ pub struct RunProgress {
 
 /// The memory of every stage, as bytes that only the engine reads.
 pub struct EngineState {
-    /// What the host keeps.
+    /// What the host keeps, in MessagePack. [`StartPoint::within`] lists the parts.
     pub host: Vec<u8>,
-    /// What the line keeps: chiefly the history of frames.
+    /// What the executor keeps, which is chiefly the history of frames.
     pub line: Vec<u8>,
 }
 
-/// A place in the input, between two frames.
+/// A position in the input, between two frames.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct InputPosition {
     pub bookmark: Bookmark,
-    pub rhythm: GapDetector,
+    #[serde(rename = "rhythm")]
+    pub gaps: GapDetector,
     /// The number of the sequence that is under way, or else of the next.
     pub sequence: u32,
 }
 
-/// A sequence that is under way.
+/// A sequence that was under way at a snapshot.
 #[derive(Serialize, Deserialize)]
 pub struct SavedSequence {
-    /// Of the input's frames.
+    /// That of the input's frames.
     pub shape: Shape,
-    pub course: SequenceState,
-    /// Too large to be copied once more.
+    #[serde(rename = "course")]
+    pub state: SequenceState,
+    /// The executor's persistent memory. It is stored apart, because it is too large to be copied once more.
     #[serde(skip)]
-    pub line: Vec<u8>,
+    pub stage_memory: Vec<u8>,
 }
 
-impl EngineState {
-    pub(super) fn new(
-        place: &InputPosition,
-        linker: Option<&Linker>,
-        astrometry: &Astrometry,
-        table_builders: &TableBuilders,
-        saved: Option<SavedSequence>,
-    ) -> Result<Self> {
-        let host = rmp_serde::to_vec_named(&(place, linker, astrometry, table_builders, &saved))
-            .context("can't save the stages' state")?;
-        Ok(Self { host, line: saved.map(|saved| saved.line).unwrap_or_default() })
+/// What the host remembers of a sequence from frame to frame.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct SequenceState {
+    #[serde(rename = "guide")]
+    pub reference_manager: ReferenceManager,
+    #[serde(rename = "first")]
+    pub first_index: u64,
+    #[serde(rename = "tempo")]
+    pub timebase: FrameTimebase,
+    #[serde(rename = "flowing")]
+    pub is_warmed_up: bool,
+    /// The sum of the distortions that new reference frames have absorbed. A warm-up frame may enter the
+    /// history before such a change of reference, and be searched after it.
+    pub rebased: Distortion,
+    /// Whether the executor is halted, so that the next frame must resume it.
+    pub halted: bool,
+    pub solver: PlateSolver,
+    #[serde(rename = "stacker")]
+    pub stack_search: Option<StackSearch>,
+}
+
+impl SequenceState {
+    /// The state before the first frame. Without `shift`, no stage needs a warm-up.
+    pub fn new(SearchChain { shift, stack, .. }: &SearchChain) -> Self {
+        let default = shift::Config::default();
+        Self {
+            reference_manager: ReferenceManager::new(shift.as_ref().map_or(&default, |shift| &shift.config)),
+            first_index: 0,
+            timebase: FrameTimebase::default(),
+            is_warmed_up: shift.is_none(),
+            rebased: Distortion::default(),
+            halted: false,
+            solver: PlateSolver::default(),
+            stack_search: stack.as_ref().map(|stack| StackSearch::new(&stack.config)),
+        }
     }
 }
 
-/// Where an engine starts; by default, at the beginning.
+/// Counts time in frames, at the cadence of a sequence's warm-up. By default, a frame's time is its index.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct FrameTimebase {
+    /// A time at the start, and the median seconds per frame, if the warm-up's times rise.
+    #[serde(rename = "beat")]
+    start_and_cadence: Option<(Timestamp, f64)>,
+}
+
+impl FrameTimebase {
+    pub fn of<'a>(warm_up: impl Iterator<Item = &'a FrameOrigin>) -> Self {
+        let timed: Vec<_> =
+            warm_up.filter_map(|origin| Some((origin.index, timestamp_of(origin)?))).collect();
+        let step = |[(from, earlier), (to, later)]: &[(u64, Timestamp); 2]| {
+            later.duration_since(*earlier).as_secs_f64() / (to - from) as f64
+        };
+        let mut steps: Vec<f64> = timed.array_windows().map(step).collect();
+        steps.sort_by(f64::total_cmp);
+        let rises = steps.first().is_some_and(|&least| least > 0.0);
+        Self { start_and_cadence: rises.then(|| (timed[0].1, steps[(steps.len() - 1) / 2])) }
+    }
+
+    /// Only differences between two such times mean anything.
+    pub fn time_in_frames(&self, origin: &FrameOrigin) -> f64 {
+        match self.start_and_cadence.zip(timestamp_of(origin)) {
+            Some(((start, cadence), time)) => time.duration_since(start).as_secs_f64() / cadence,
+            None => origin.index as f64,
+        }
+    }
+}
+
+/// Where an engine starts. The default is the beginning of the input.
 #[derive(Default)]
 pub struct StartPoint {
     pub(super) progress: RunProgress,
-    pub(super) place: InputPosition,
+    pub(super) position: InputPosition,
     pub(super) linker: Option<Linker>,
     pub(super) astrometry: Astrometry,
     pub(super) table_builders: Option<TableBuilders>,
-    pub(super) saved: Option<SavedSequence>,
+    pub(super) sequence: Option<SavedSequence>,
 }
 
 impl StartPoint {
     /// Ends the old sequence, with its open tracks, and goes on with a new one.
     pub fn after(progress: RunProgress) -> Self {
         let (bookmark, sequence) = (progress.bookmark.clone(), progress.summary.sequences);
-        Self {
-            progress,
-            place: InputPosition { bookmark, sequence, ..InputPosition::default() },
-            ..Self::default()
-        }
+        let position = InputPosition { bookmark, sequence, gaps: GapDetector::default() };
+        Self { progress, position, ..Self::default() }
     }
 
     /// Goes on within the sequence. `state` must come from the same pipeline, device and [`STATE_VERSION`].
     pub fn within(progress: RunProgress, state: EngineState) -> Result<Self> {
-        let (place, linker, astrometry, table_builders, saved): (
-            _,
-            _,
-            _,
-            TableBuilders,
-            Option<SavedSequence>,
-        ) = rmp_serde::from_slice(&state.host).context("can't read the stages' state")?;
-        let saved = saved.map(|saved| SavedSequence { line: state.line, ..saved });
-        Ok(Self {
-            progress: RunProgress { open_tracks: Vec::new(), ..progress },
-            place,
-            linker,
-            astrometry,
-            table_builders: Some(table_builders),
-            saved,
-        })
+        let (position, linker, astrometry, table_builders, sequence): (_, _, _, _, Option<SavedSequence>) =
+            rmp_serde::from_slice(&state.host).context("can't read the stages' state")?;
+        let sequence = sequence.map(|saved| SavedSequence { stage_memory: state.line, ..saved });
+        let progress = RunProgress { open_tracks: Vec::new(), ..progress };
+        Ok(Self { progress, position, linker, astrometry, table_builders: Some(table_builders), sequence })
     }
 
     /// How far the run had come.
     pub fn progress(&self) -> &RunProgress {
         &self.progress
+    }
+}
+
+impl EngineState {
+    /// Encodes what [`StartPoint::within`] decodes.
+    pub(super) fn new(
+        position: &InputPosition,
+        linker: Option<&Linker>,
+        astrometry: &Astrometry,
+        table_builders: &TableBuilders,
+        sequence: Option<SavedSequence>,
+    ) -> Result<Self> {
+        let host = rmp_serde::to_vec_named(&(position, linker, astrometry, table_builders, &sequence))
+            .context("can't save the stages' state")?;
+        Ok(Self { host, line: sequence.map(|saved| saved.stage_memory).unwrap_or_default() })
     }
 }

@@ -23,16 +23,16 @@ impl PlanError {
 
 /// The remedy for a name that is not among `valid`: the nearest if one is near, or else all of them.
 pub(super) fn suggest<'a>(wrong: &str, valid: impl IntoIterator<Item = &'a str>) -> String {
-    const LEAST_LIKENESS: f64 = 0.5;
+    const MIN_SIMILARITY: f64 = 0.5;
     let valid: Vec<&str> = valid.into_iter().collect();
     let wrong = wrong.to_lowercase();
-    let likeness = |name: &str| {
+    let similarity = |name: &str| {
         let is_part = wrong.len() >= 3 && (name.contains(&wrong) || wrong.contains(name));
-        strsim::normalized_damerau_levenshtein(&wrong, name) + if is_part { LEAST_LIKENESS } else { 0.0 }
+        strsim::normalized_damerau_levenshtein(&wrong, name) + if is_part { MIN_SIMILARITY } else { 0.0 }
     };
     // Reversed, because `max_by` keeps the last of equals.
-    match valid.iter().rev().max_by(|a, b| likeness(a).total_cmp(&likeness(b))) {
-        Some(nearest) if likeness(nearest) >= LEAST_LIKENESS => format!("did you mean `{nearest}`?"),
+    match valid.iter().rev().max_by(|a, b| similarity(a).total_cmp(&similarity(b))) {
+        Some(nearest) if similarity(nearest) >= MIN_SIMILARITY => format!("did you mean `{nearest}`?"),
         Some(_) => format!("choose from `{}`", valid.join("`, `")),
         None => "remove it".to_owned(),
     }

@@ -1,44 +1,48 @@
 //! From a TOML file to a checked plan.
 //!
-//! A document is read into sections, the environment and `--set` add their settings to those, and each
-//! section then becomes a typed `Config`. Every value is checked against the catalog on the way in.
+//! A file is read into sections, the environment and `--set` add their settings to those, and each
+//! section then becomes a typed `Config`. Every value is checked against its schema on the way in.
 
-mod blueprint;
-mod catalog;
-mod document;
 mod error;
-mod fit;
-mod overrides;
+mod file;
+mod load;
 mod rule;
+mod schema;
 mod section;
-mod station;
-mod submission;
-mod template;
+mod settings;
+mod starter;
 
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
+use anyhow::{Context, Result, ensure};
+use serde::Serialize;
 
-pub use self::blueprint::BatchPipeline;
-use self::catalog::SectionKind;
-pub use self::catalog::{CATALOG, ComponentSchema, OptionSchema};
-use self::document::PipelineFile;
 pub use self::error::PlanError;
-use self::section::PipelineSection;
-pub use self::station::DaemonConfig;
-pub use self::template::PipelineTemplate;
+pub use self::file::BUILT_IN;
+pub use self::load::BatchPipeline;
+use self::schema::SectionKind;
+pub use self::schema::{CATALOG, ComponentSchema, OptionSchema};
+pub use self::settings::DaemonConfig;
+use self::settings::OutputConfig;
+pub use self::starter::PipelineTemplate;
+use crate::core::buffer::BufferPool;
+use crate::core::frame::{MAX_PIXELS, Shape};
+use crate::core::layout::{ImageLayout, StageLayouts};
 use crate::core::table::TableSource;
+use crate::formats::ImageFile;
+use crate::sources::InputFiles;
+use crate::stages::StageKind;
+use crate::stages::common::ImageAccess;
+use crate::stages::search::SearchChain;
 use crate::{sinks, sky, sources, stages};
 
-/// The name and text of each pipeline that is built in.
-pub const BUILT_IN: &[(&str, &str)] = &[
-    ("satellites", include_str!("../../pipelines/satellites.toml")),
-    ("asteroids", include_str!("../../pipelines/asteroids.toml")),
-    ("meteors", include_str!("../../pipelines/meteors.toml")),
-    ("faint", include_str!("../../pipelines/faint.toml")),
-    ("whiten", include_str!("../../pipelines/whiten.toml")),
-];
+/// How many files are tried before a run, in case the first are damaged.
+const TRIED_FILES: usize = 64;
+/// How many readable ones are tried, in case the first is a lone exception in size.
+const TRIED_SHAPES: usize = 2;
+
+const NEEDS_SAME_GRID: &str =
+    "needs the pixels that `shift` measured, and a stage in between changes their grid";
 
 /// A pipeline that has passed every check that needs no frames.
 ///
@@ -54,14 +58,17 @@ pub struct Plan {
     #[serde(skip_serializing_if = "sky::Config::is_default")]
     pub sky: sky::Config,
     /// Where to write.
-    #[serde(skip_serializing_if = "OutputConfig::is_default")]
+    #[serde(skip_serializing_if = "is_default")]
     pub output: OutputConfig,
     /// How to run unattended.
-    #[serde(skip_serializing_if = "DaemonConfig::is_default")]
+    #[serde(skip_serializing_if = "is_default")]
     pub daemon: DaemonConfig,
-    /// In order; never empty.
+    /// Every stage, in the file's order. There is at least one.
     #[serde(rename = "stage")]
     pub stages: Vec<stages::Config>,
+    /// The search stages among them, by name.
+    #[serde(skip)]
+    pub search: SearchChain,
     /// What results call each stage: its `name`, or else its type.
     #[serde(skip)]
     pub labels: Vec<String>,
@@ -70,96 +77,98 @@ pub struct Plan {
     pub sinks: Vec<sinks::Config>,
 }
 
-/// Where the results go.
-#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct OutputConfig {
-    /// The output folder. `--output` overrides it.
-    pub path: Option<PathBuf>,
-    /// Seconds between checkpoints. By default 30, or more if that keeps their cost near 1%; for a stream, 2.
-    #[schemars(range(min = 0, max = 1e9))]
-    pub checkpoint_every: Option<f64>,
-}
-
-impl OutputConfig {
-    fn is_default(&self) -> bool {
-        *self == Self::default()
-    }
+fn is_default<T: Default + PartialEq>(table: &T) -> bool {
+    *table == T::default()
 }
 
 impl Plan {
-    /// A plan of these stages alone, which the caller vouches for.
+    /// A plan of these stages alone. It checks nothing.
     pub fn from_stages(stages: Vec<stages::Config>) -> Self {
-        Self { stages, ..Self::default() }
+        Self { search: search_chain(&stages), stages, ..Self::default() }
     }
 
-    /// Reads a built-in pipeline or a file, then applies the environment, then each `TYPE.KEY=VALUE`.
-    pub fn load(name_or_path: &str, overrides: &[String]) -> Result<Self, PlanError> {
-        BatchPipeline::load(name_or_path, overrides)?.into_plan()
-    }
-
-    /// A built-in pipeline with these overrides, whatever the environment says.
-    pub fn built_in(name: &str, overrides: &[&str]) -> Result<Self, PlanError> {
-        BatchPipeline::from_document(PipelineFile::built_in(name)?, |_| Ok(()), overrides)?.into_plan()
-    }
-
-    /// The same for the text of a pipeline file.
-    pub fn parse(text: &str, overrides: &[&str]) -> Result<Self, PlanError> {
-        BatchPipeline::from_document(PipelineFile::from_text(text), |_| Ok(()), overrides)?.into_plan()
-    }
-
-    fn from_sections(name: String, sections: &[PipelineSection]) -> Result<Self, PlanError> {
-        let mut plan = Self { name, ..Self::default() };
-        sections.iter().try_for_each(|section| plan.add(section))?;
-        Ok(plan)
-    }
-
-    /// Reads the files that its `sections` name.
-    fn load_files(&mut self, sections: &[PipelineSection]) -> Result<(), PlanError> {
-        let stage_sections = sections.iter().filter(|section| section.component.role == SectionKind::Stage);
-        for (stage, section) in self.stages.iter_mut().zip(stage_sections) {
-            let refuse = |error| section.refuse(&format!("{}: {error:#}", section.component.name));
-            stage.load(&self.source).map_err(refuse)?;
-        }
-        self.load_sky(sections)
-    }
-
-    /// What results call the stage at this place.
+    /// What results call the stage at this index.
     pub fn label(&self, stage: usize) -> String {
         self.labels.get(stage).cloned().unwrap_or_else(|| format!("stage {}", stage + 1))
     }
 
     /// The input that a flag names, or else the pipeline.
     pub fn input<'a>(&'a self, flag: Option<&'a Path>) -> Result<&'a Path, PlanError> {
-        flag.or(self.source.path.as_deref()).ok_or_else(|| self.lacks("input", SectionKind::Source))
+        flag.or(self.source.path.as_deref()).ok_or_else(|| self.missing_path("input", SectionKind::Source))
     }
 
     /// The output folder that a flag names, or else the pipeline.
     pub fn output<'a>(&'a self, flag: Option<&'a Path>) -> Result<&'a Path, PlanError> {
-        flag.or(self.output.path.as_deref()).ok_or_else(|| self.lacks("output", SectionKind::Output))
+        flag.or(self.output.path.as_deref()).ok_or_else(|| self.missing_path("output", SectionKind::Output))
     }
 
-    fn lacks(&self, flag: &str, table: SectionKind) -> PlanError {
+    fn missing_path(&self, flag: &str, table: SectionKind) -> PlanError {
         PlanError::new(&self.name, format!("there is no {flag}; pass --{flag}, or set `path` under {table}"))
     }
 
-    /// Whether it has the `report` sink, which needs cut-outs and a few raw frames.
-    pub fn has_report(&self) -> bool {
-        self.sinks.iter().any(|sink| sink.as_report().is_some())
+    /// Which pixels the sinks need with the records.
+    pub fn sink_needs(&self) -> sinks::SinkNeeds {
+        sinks::SinkNeeds::of(&self.sinks)
+    }
+
+    /// Whether an op before `shift` gives the pixels another range of values than the sensor's.
+    pub fn rescales_before_shift(&self) -> bool {
+        let end = self.search.shift.as_ref().map_or(self.stages.len(), |shift| shift.index);
+        let mut ops = self.stages[..end].iter().filter(|stage| matches!(stage.kind(), StageKind::Op(_)));
+        ops.any(|op| op.image_access() != ImageAccess::Reads && !op.injects_objects())
+    }
+
+    /// How each stage sees frames of this shape, or why one can't.
+    pub fn layouts(&self, input: Shape) -> Result<StageLayouts> {
+        let mut layouts = StageLayouts::new(ImageLayout::whole(input));
+        for (index, stage) in self.stages.iter().enumerate() {
+            let (label, given) = (self.label(index), layouts.last());
+            ensure!(
+                !stage.builds_on_shift() || given == layouts.searched(),
+                "`{label}` {NEEDS_SAME_GRID}; move that stage above `shift`"
+            );
+            let layout =
+                stage.layout(given).with_context(|| format!("`{label}` can't take frames of {input}"))?;
+            let Shape { width, height } = layout.shape;
+            ensure!(
+                width.saturating_mul(height) <= MAX_PIXELS,
+                "`{label}` would make frames of {}, and the limit is {MAX_PIXELS} pixels",
+                layout.shape
+            );
+            layouts.push(layout);
+        }
+        let marks_tracks = self.sinks.iter().any(|sink| matches!(sink, sinks::Config::Video(_)))
+            && self.search.track.is_some();
+        ensure!(!marks_tracks || layouts.last() == layouts.searched(), "the `video` sink {NEEDS_SAME_GRID}");
+        Ok(layouts)
+    }
+
+    /// Refuses an input whose first frames don't fit, so that nothing is written for it. Returns their shape.
+    pub fn admit(&self, files: &InputFiles) -> Result<Option<Shape>, PlanError> {
+        let (options, pool) = (self.source.options(), BufferPool::on_heap());
+        let shape_in =
+            |path| Some(ImageFile::open(path, &options).ok()?.next_frame(&pool)?.image.ok()?.shape);
+        let shapes = files.paths().iter().take(TRIED_FILES).filter_map(|path| shape_in(path));
+        let mut refusal = Ok(None);
+        for shape in shapes.take(TRIED_SHAPES) {
+            let Err(cause) = self.layouts(shape) else { return Ok(Some(shape)) };
+            refusal = Err(PlanError::new(&self.name, format!("{cause:#}")));
+        }
+        refusal
     }
 
     /// What a run of this plan on `device` puts in its output folder.
     pub fn contents(&self, device: &str) -> serde_json::Result<sinks::OutputSpec> {
-        let author = |(stage, config): (usize, &stages::Config)| {
+        let table = |(stage, config): (usize, &stages::Config)| {
             Some(TableSource { stage, label: self.label(stage), table: config.table_builder()?.table() })
         };
         Ok(sinks::OutputSpec {
             name: self.name.clone(),
-            pipeline: self.essence()?,
+            pipeline: self.canonical_json()?,
             device: device.to_owned(),
-            detections: self.stages.iter().any(|stage| matches!(stage, stages::Config::Detect(_))),
-            tracks: self.stages.iter().any(|stage| matches!(stage, stages::Config::Track(_))),
-            authors: self.stages.iter().enumerate().filter_map(author).collect(),
+            detections: self.search.detect.is_some(),
+            tracks: self.search.track.is_some(),
+            authors: self.stages.iter().enumerate().filter_map(table).collect(),
             sinks: self.sinks.clone(),
             provenance: self.sky.provenance().ok(),
         })
@@ -167,106 +176,37 @@ impl Plan {
 
     /// Text that changes whenever the same frames would give other results: with an option, or a stage's file.
     pub fn fingerprint(&self) -> serde_json::Result<String> {
-        let essence = sinks::report::left_out_of(&self.essence()?);
-        let files = essence["stage"].as_array().into_iter().flatten().flat_map(|stage| {
-            let fields = stage["type"]
-                .as_str()
-                .and_then(ComponentSchema::find)
-                .into_iter()
-                .flat_map(|stage| &stage.fields);
+        let options = sinks::without_summaries(&self.canonical_json()?);
+        let files = options["stage"].as_array().into_iter().flatten().flat_map(|stage| {
+            let schema = stage["type"].as_str().and_then(ComponentSchema::find);
+            let fields = schema.into_iter().flat_map(|schema| &schema.fields);
             fields.filter(|field| field.rule.is_path()).filter_map(|field| stage[&field.key].as_str())
         });
-        let files = files.chain(essence["sky"]["solution"].as_str());
-        let stamp = |path: &str| {
+        let files = files.chain(options["sky"]["solution"].as_str());
+        let size_and_time = |path: &str| {
             let file = std::fs::metadata(path).ok()?;
             Some((file.len(), file.modified().ok()?))
         };
-        serde_json::to_string(&(&essence, Vec::from_iter(files.map(stamp))))
+        serde_json::to_string(&(&options, Vec::from_iter(files.map(size_and_time))))
     }
 
-    /// What stays the same however the input and the output are spelled, and however it is run.
-    fn essence(&self) -> serde_json::Result<serde_json::Value> {
-        let mut placeless =
+    /// The plan without its input, output and daemon settings, which have no bearing on the results.
+    fn canonical_json(&self) -> serde_json::Result<serde_json::Value> {
+        let mut plan =
             Self { output: OutputConfig::default(), daemon: DaemonConfig::default(), ..self.clone() };
-        placeless.source.path = None;
-        serde_json::to_value(placeless)
-    }
-
-    fn add(&mut self, section: &PipelineSection) -> Result<(), PlanError> {
-        match section.component.role {
-            SectionKind::Source => self.source = section.build()?,
-            SectionKind::Sky => self.sky = section.build()?,
-            SectionKind::Output => self.output = section.build()?,
-            SectionKind::Daemon => {
-                self.daemon = section.build()?;
-                self.daemon.validate().map_err(|problem| section.refuse(problem))?;
-            }
-            SectionKind::Stage => {
-                let stage: stages::Config = section.build()?;
-                stage.validate(&self.stages).map_err(|problem| section.refuse(&problem))?;
-                let label = section.name.as_ref().unwrap_or(&section.component.name);
-                // No name can hold a space.
-                let numbered = (2..).map(|count| format!("{label} {count}"));
-                let mut labels = [label.clone()].into_iter().chain(numbered);
-                self.labels.extend(labels.find(|label| !self.labels.contains(label)));
-                self.stages.push(stage);
-            }
-            SectionKind::Sink => {
-                let sink: sinks::Config = section.build()?;
-                sink.validate().map_err(|problem| PlanError::new(&section.place, problem.to_string()))?;
-                if self.sinks.iter().any(|earlier| earlier.clashes_with(&sink)) {
-                    let problem = "this sink would write the same files as an earlier one; remove it";
-                    return Err(PlanError::new(&section.place, problem));
-                }
-                self.sinks.push(sink);
-            }
-        }
-        Ok(())
+        plan.source.path = None;
+        serde_json::to_value(plan)
     }
 }
 
-/// A name must point at one section, or an override would be ambiguous.
-fn check_names(sections: &[PipelineSection]) -> Result<(), PlanError> {
-    for (index, section) in sections.iter().enumerate() {
-        let Some(name) = &section.name else { continue };
-        let is_other_type = *name != section.component.name && ComponentSchema::find(name).is_some();
-        if is_other_type || sections[..index].iter().any(|earlier| earlier.name == section.name) {
-            return Err(PlanError::new(
-                &section.place,
-                format!("the name `{name}` is taken; choose another"),
-            ));
-        }
-    }
-    Ok(())
-}
-
-fn check_stages(sections: &[PipelineSection], label: &str) -> Result<(), PlanError> {
-    let stages: Vec<&PipelineSection> =
-        sections.iter().filter(|section| section.component.role == SectionKind::Stage).collect();
-    if stages.is_empty() {
-        return Err(PlanError::new(
-            label,
-            "there are no stages; start with [[stage]] and `type = \"shift\"`",
-        ));
-    }
-    let position = |name: &str| stages.iter().position(|stage| stage.component.name == name);
+fn search_chain(stages: &[stages::Config]) -> SearchChain {
+    let mut chain = SearchChain::default();
     for (index, stage) in stages.iter().enumerate() {
-        let ComponentSchema { name, needs, repeats, .. } = stage.component;
-        let refuse = |problem| Err(PlanError::new(&stage.place, problem));
-        if !repeats && position(name) != Some(index) {
-            return refuse(format!("`{name}` appears twice; keep one"));
+        match stage.kind() {
+            StageKind::Search(stage) => chain.insert(index, stage),
+            StageKind::Track(config) => chain.track = Some(config.clone()),
+            StageKind::Op(_) => {}
         }
-        let Some(needed) = needs else { continue };
-        let remedy = match position(needed) {
-            Some(found) if found < index => continue,
-            Some(_) => format!("move `{needed}` above it"),
-            None => format!("add a [[stage]] with `type = \"{needed}\"` above it"),
-        };
-        return refuse(format!("`{name}` needs `{needed}` before it; {remedy}"));
     }
-    if let (Some(stack), None) = (position("stack"), position("track")) {
-        let problem = "`stack` reports through `track`; add a [[stage]] with `type = \"track\"`";
-        return Err(PlanError::new(&stages[stack].place, problem));
-    }
-    Ok(())
+    chain
 }

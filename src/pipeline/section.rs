@@ -1,18 +1,20 @@
-//! One table of a pipeline, with its settings from every layer.
+//! One table of a pipeline, with its settings from the file, the environment and `--set`.
 
 use std::path::{MAIN_SEPARATOR_STR, Path};
 
-use config::{ConfigError, Map, Source, ValueKind};
+use config::{ConfigError, Environment, Map, Source, ValueKind};
 use serde::de::DeserializeOwned;
 use serde_json::{Value as Json, json};
 use toml::Value;
 
-use super::catalog::{ComponentSchema, SectionKind};
-use super::error::PlanError;
+use super::error::{PlanError, suggest};
+use super::schema::{ComponentSchema, SectionKind};
 use crate::sources::is_stream;
 
 /// At the start of a path, the folder that holds the frames.
 pub const SEQUENCE: &str = "{sequence}";
+
+const ENVIRONMENT_PREFIX: &str = "SKYSIFT";
 
 /// The source, the output, a stage or a sink, on its way to becoming a `Config`.
 #[derive(Clone)]
@@ -57,7 +59,7 @@ impl PipelineSection {
             && !path.is_empty()
             && !is_stream(path)
         {
-            *path = locate(path, folder).map_err(refuse)?;
+            *path = resolve_path(path, folder).map_err(refuse)?;
         }
         self.push(key, value, place).map_err(refuse)
     }
@@ -100,7 +102,7 @@ impl PipelineSection {
         })
     }
 
-    /// A copy in which each of those is changed.
+    /// A copy in which each of those paths is changed.
     pub fn with_files(&self, change: impl Fn(&str) -> String) -> Self {
         let mut changed = self.clone();
         for Setting { key, value } in &mut changed.settings {
@@ -119,10 +121,19 @@ impl PipelineSection {
         fields.map(|field| field.key.as_str())
     }
 
-    /// Places a fault between options at the last setting that it names, or else at the table.
+    /// An error for a conflict between options. It points at the last setting that it names, or else at the table.
     pub fn refuse(&self, problem: &str) -> PlanError {
         let culprit = self.settings.iter().rfind(|setting| problem.contains(&setting.key));
         PlanError::new(culprit.and_then(|setting| setting.value.origin()).unwrap_or(&self.place), problem)
+    }
+
+    /// What an override may call it.
+    fn names(&self) -> impl Iterator<Item = &str> {
+        self.name.as_deref().into_iter().chain([self.component.name.as_str()])
+    }
+
+    fn is_named(&self, target: &str) -> bool {
+        self.names().any(|name| name == target)
     }
 
     fn tagged(&self, mut options: Json) -> Json {
@@ -138,7 +149,7 @@ pub const BACKSLASH_REMEDY: &str = "a backslash in double quotes starts an escap
     write a Windows path in single quotes ('D:\\night\\frames') or with forward slashes";
 
 /// What a path in a file in `folder` stands for, whichever system the file was written on.
-fn locate(path: &str, folder: &Path) -> Result<String, String> {
+fn resolve_path(path: &str, folder: &Path) -> Result<String, String> {
     if path.contains(char::is_control) {
         return Err(format!("the path {path:?} holds a control character: {BACKSLASH_REMEDY}"));
     }
@@ -155,4 +166,62 @@ fn locate(path: &str, folder: &Path) -> Result<String, String> {
         .into_os_string()
         .into_string()
         .map_err(|path| format!("the path {path:?} is not UTF-8; rename it"))
+}
+
+/// Applies every `SKYSIFT_TYPE__KEY`.
+pub fn apply_environment(sections: &mut [PipelineSection]) -> Result<(), PlanError> {
+    let environment =
+        Environment::with_prefix(ENVIRONMENT_PREFIX).prefix_separator("_").separator("__").ignore_empty(true);
+    let variables = environment.collect().map_err(|error| PlanError::new("the environment", error))?;
+    let mut variables = Vec::from_iter(variables);
+    variables.sort_by(|(a, _), (b, _)| a.cmp(b));
+    for (path, value) in variables {
+        let Some((target, key)) = path.split_once('.') else { continue };
+        let place = format!("{ENVIRONMENT_PREFIX}_{}", path.replace('.', "__").to_uppercase());
+        let text = value.to_string();
+        match ComponentSchema::find(target) {
+            // One environment serves many pipelines, so a stage that this one lacks is only checked.
+            Some(component) if !sections.iter().any(|section| section.is_named(target)) => {
+                PipelineSection::new(component, place.clone()).set_text(key, &text, &place)?;
+            }
+            _ => find(sections, target, &place)?.set_text(key, &text, &place)?,
+        }
+    }
+    Ok(())
+}
+
+/// Puts `calibrate` at the top if a flag sets one of its options, so that any pipeline can be given a dark.
+pub fn add_calibration(sections: &mut Vec<PipelineSection>, flags: &[String]) {
+    let flag = flags.iter().find(|flag| flag.trim_start().to_ascii_lowercase().starts_with("calibrate."));
+    if let Some((flag, component)) = flag.zip(ComponentSchema::find("calibrate"))
+        && !sections.iter().any(|section| section.is_named(&component.name))
+    {
+        sections.insert(0, PipelineSection::new(component, format!("--set {flag}")));
+    }
+}
+
+/// Applies one `TYPE.KEY=VALUE`.
+pub fn apply_flag(sections: &mut [PipelineSection], flag: &str) -> Result<(), PlanError> {
+    let place = format!("--set {flag}");
+    let parts = flag.split_once('=').and_then(|(path, text)| Some((path.trim().split_once('.')?, text)));
+    let ((target, key), text) =
+        parts.ok_or_else(|| PlanError::new(&place, "write TYPE.KEY=VALUE, as in whiten.history=30"))?;
+    find(sections, &target.to_ascii_lowercase(), &place)?.set_text(key, text.trim(), &place)
+}
+
+fn find<'a>(
+    sections: &'a mut [PipelineSection],
+    target: &str,
+    place: &str,
+) -> Result<&'a mut PipelineSection, PlanError> {
+    let found: Vec<usize> = (0..sections.len()).filter(|&index| sections[index].is_named(target)).collect();
+    let problem = match found[..] {
+        [index] => return Ok(&mut sections[index]),
+        [] => {
+            let remedy = suggest(target, sections.iter().flat_map(PipelineSection::names));
+            format!("this pipeline has no `{target}`; {remedy}")
+        }
+        _ => format!("this pipeline has more than one `{target}`; give each a `name`, and use that"),
+    };
+    Err(PlanError::new(place, problem))
 }

@@ -12,12 +12,11 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use crate::backend::{cpu, cuda};
 use crate::core::frame::{FrameRecord, InjectionRecovery, Track};
 use crate::core::layout::ImageLayout;
 use crate::core::table::{StageOutput, StageTable};
 use crate::sources;
-use common::{CpuStage, CudaStage, ImageAccess};
+use common::ImageAccess;
 use harness::SelfTest;
 use op::{Op, OpTable};
 use search::{SearchStage, calibrate, detect, shift, stack, track, whiten};
@@ -218,51 +217,5 @@ impl Config {
     /// Whether it adds simulated objects to the frames.
     pub fn injects_objects(&self) -> bool {
         matches!(self, Self::Inject(_))
-    }
-
-    pub fn on_cpu(
-        &self,
-        layout: &ImageLayout,
-        arena: &mut cpu::CpuArena,
-    ) -> Result<Option<Box<dyn CpuStage>>> {
-        Ok(Some(match self {
-            Self::Calibrate(config) => Box::new(calibrate::Cpu::new(config, &config.layout(layout.input)?)),
-            Self::Shift(config) => Box::new(shift::Cpu::new(config, layout.shape, arena)?),
-            Self::Whiten(config) => Box::new(whiten::Cpu::new(config, layout.shape, arena)?),
-            Self::Detect(config) => Box::new(config.clone()),
-            Self::Stack(config) => Box::new(stack::Cpu::new(config, layout.shape, arena)?),
-            _ => {
-                return if let StageKind::Op(op) = self.kind() { op.on_cpu(layout, arena) } else { Ok(None) };
-            }
-        }))
-    }
-
-    pub fn on_cuda(
-        &self,
-        layout: &ImageLayout,
-        arena: &mut cuda::CudaArena,
-    ) -> Result<Option<Box<dyn CudaStage>>> {
-        Ok(Some(match self {
-            Self::Calibrate(config) => {
-                Box::new(calibrate::Cuda::new(config, &config.layout(layout.input)?, arena)?)
-            }
-            Self::Shift(config) => Box::new(shift::Cuda::new(config, layout.shape, arena)?),
-            Self::Whiten(config) => Box::new(whiten::Cuda::new(config, layout.shape, arena)?),
-            Self::Detect(config) => Box::new(detect::Cuda::new(config, layout.shape, arena)?),
-            Self::Stack(config) => Box::new(stack::Cuda::new(config, layout.shape, arena)?),
-            _ => {
-                return if let StageKind::Op(op) = self.kind() {
-                    op.on_cuda(layout, arena)
-                } else {
-                    Ok(None)
-                };
-            }
-        }))
-    }
-
-    /// Whether a small frame gives it little work. One such as `similar` has far more than the size says.
-    pub fn is_light(&self) -> bool {
-        use Config::{Calibrate, Detect, Shift, Stack, Track, Whiten};
-        matches!(self, Calibrate(_) | Shift(_) | Whiten(_) | Detect(_) | Track(_) | Stack(_))
     }
 }

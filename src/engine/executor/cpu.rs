@@ -1,4 +1,4 @@
-//! The line on the CPU. One frame at a time, each stage spread over the cores.
+//! The executor on the CPU. It runs one frame at a time, and each stage spreads its work over the cores.
 
 use std::io::{Read, Write};
 use std::mem;
@@ -10,36 +10,34 @@ use multiversion::multiversion;
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use super::route::{BufferMode, StagePlacement, route};
-use super::{Engine, Executor, FramePass, PassResult, cutout_limit, detection_limit, ensure_fits};
+use super::{BufferMode, Executor, ExecutorSpec, FramePass, PassResult, StagePlacement};
 use crate::backend::cpu::{self, CpuArena};
 use crate::backend::cuda::GpuTimings;
-use crate::core::buffer::{BufferPool, zeroed};
+use crate::core::buffer::BufferPool;
 use crate::core::cutout::Cutout;
 use crate::core::frame::{Detection, FloatImage, SampleEncoding};
-use crate::core::layout::StageLayouts;
-use crate::core::table::StageOutput;
 use crate::core::trace;
-use crate::stages::Config;
-use crate::stages::common::frame_store::FrameStore;
+use crate::stages::StageKind;
 use crate::stages::common::state::{ReferenceStar, RegistrationStatus};
 use crate::stages::common::workspace::CpuFrame;
 use crate::stages::common::{CpuStage, Pass};
+use crate::stages::search::CpuPixelStage;
+use crate::stages::search::stack::FrameStore;
 
 /// A thread that gets fewer rows of a frame costs more to wake than it saves.
 const ROWS_PER_THREAD: usize = 2 * cpu::BAND;
 
-/// A stage in its place.
+/// A stage, with the buffer that the executor holds for it.
 struct CpuStageSlot {
-    leg: StagePlacement,
-    stage: Box<dyn CpuStage>,
-    /// The leg's own plane, if it has one; while the frame has that, the image that it was given.
+    placement: StagePlacement,
+    stage: CpuPixelStage,
+    /// The stage's own plane, if it has one. While the frame uses that, this holds the stage's input.
     plane: Vec<f32>,
 }
 
 impl CpuStageSlot {
     fn enter(&mut self, pass: Pass, frame: &mut CpuFrame) {
-        match self.leg.canvas {
+        match self.placement.buffer {
             BufferMode::Same => self.stage.process(pass, frame),
             BufferMode::Copy => {
                 self.plane.copy_from_slice(&frame.image);
@@ -57,73 +55,81 @@ impl CpuStageSlot {
 
     /// Gives the frame back the image that it came with.
     fn leave(&mut self, frame: &mut CpuFrame) {
-        if self.leg.canvas != BufferMode::Same {
+        if self.placement.buffer != BufferMode::Same {
             mem::swap(&mut frame.image, &mut self.plane);
-            frame.shape = self.leg.layout.shape;
+            frame.shape = self.placement.layout.shape;
         }
-    }
-
-    fn stage_output(&self) -> Option<StageOutput> {
-        let StagePlacement { stage, layout, .. } = self.leg;
-        Some(StageOutput { stage, layout, words: self.stage.stage_output()?.to_vec() })
     }
 }
 
 pub struct CpuExecutor {
     frame: CpuFrame,
-    steps: Vec<CpuStageSlot>,
-    /// How many of them the frame has entered and not left. A halted one stays, for the host to look at.
+    stages: Vec<CpuStageSlot>,
+    /// How many stages the frame has entered and not left. A halted frame stays, for the host to examine.
     entered: usize,
-    detects: bool,
+    has_detect: bool,
     cutout_limit: Option<usize>,
     persistent_bytes: usize,
     /// Memory for the images that are kept.
     images: BufferPool,
-    /// For frames that are too small for all the threads.
-    few_threads: Option<Arc<ThreadPool>>,
-    done: Option<PassResult>,
+    /// Used in place of the global pool when frames are too small to keep all of its threads busy.
+    small_pool: Option<Arc<ThreadPool>>,
+    result: Option<PassResult>,
 }
 
 impl CpuExecutor {
-    pub fn new(engine: &Engine, layouts: &StageLayouts) -> Result<Self> {
-        let mut line = CpuArena::build(|arena| Self::allocate(engine, layouts, arena))?;
-        line.persistent_bytes = line.persistent().map(|part| part.len()).sum();
-        let useful = layouts.searched().shape.height.div_ceil(ROWS_PER_THREAD);
-        let is_light = engine.plan.stages.iter().all(Config::is_light);
-        if useful < rayon::current_num_threads() && is_light && engine.jobs == 1 {
+    /// Allocates the stages. `jobs` engines share the cores, this one included.
+    pub fn new(spec: &ExecutorSpec, jobs: usize) -> Result<Self> {
+        let mut executor = CpuArena::build(|arena| Self::allocate(spec, arena))?;
+        executor.persistent_bytes = executor.persistent().map(|part| part.len()).sum();
+        let useful = spec.layouts.searched().shape.height.div_ceil(ROWS_PER_THREAD);
+        // A stage such as `similar` has far more work than the frame's size suggests.
+        let has_ops = spec.plan.stages.iter().any(|stage| matches!(stage.kind(), StageKind::Op(_)));
+        if useful < rayon::current_num_threads() && !has_ops && jobs == 1 {
             let pool =
                 ThreadPoolBuilder::new().num_threads(useful).thread_name(|index| format!("few-{index}"));
-            line.few_threads = Some(Arc::new(pool.build().context("can't start the threads")?));
+            executor.small_pool = Some(Arc::new(pool.build().context("can't start the threads")?));
         }
-        Ok(line)
+        Ok(executor)
     }
 
-    pub fn allocate(engine: &Engine, layouts: &StageLayouts, arena: &mut CpuArena) -> Result<Self> {
-        let mut steps = Vec::new();
-        for (leg, config) in route(engine.plan, layouts) {
-            let Some(stage) = config.on_cpu(&leg.layout, arena)? else { continue };
-            let plane = arena.zeros(leg.own_plane().map_or(0, |shape| shape.pixels()))?;
-            steps.push(CpuStageSlot { leg, stage, plane });
+    /// How many bytes [`Self::new`] would allocate.
+    pub fn bytes_needed(spec: &ExecutorSpec) -> Result<usize> {
+        CpuArena::count(|arena| Self::allocate(spec, arena))
+    }
+
+    fn allocate(spec: &ExecutorSpec, arena: &mut CpuArena) -> Result<Self> {
+        let mut stages = Vec::new();
+        for (placement, kind) in spec.placements() {
+            let stage = match kind {
+                StageKind::Search(stage) => Some(stage.on_cpu(&placement.layout, arena)?),
+                StageKind::Op(op) => op.on_cpu(&placement.layout, arena)?.map(CpuPixelStage::Other),
+                StageKind::Track(_) => continue,
+            };
+            let Some(stage) = stage else { continue };
+            let plane = arena.zeros(placement.own_plane().map_or(0, |shape| shape.pixels()))?;
+            stages.push(CpuStageSlot { placement, stage, plane });
         }
         Ok(Self {
-            steps,
+            stages,
             entered: 0,
-            frame: CpuFrame::new(layouts, arena)?,
-            detects: detection_limit(engine.plan).is_some(),
-            cutout_limit: cutout_limit(engine, layouts.searched().shape),
+            frame: CpuFrame::new(spec.layouts, arena)?,
+            has_detect: spec.detection_limit().is_some(),
+            cutout_limit: spec.cutout_limit(),
             persistent_bytes: 0,
             images: BufferPool::on_heap(),
-            few_threads: None,
-            done: None,
+            small_pool: None,
+            result: None,
         })
     }
 
     fn persistent(&mut self) -> impl Iterator<Item = &mut [u8]> {
         let state = bytemuck::bytes_of_mut(&mut self.frame.state);
-        self.steps.iter_mut().flat_map(|step| step.stage.persistent()).chain([state])
+        self.stages.iter_mut().flat_map(|slot| slot.stage.persistent()).chain([state])
     }
 
-    fn arrive(&mut self, FramePass { image, params, .. }: &FramePass) {
+    /// Decodes the frame's samples into the first stage's input.
+    fn load(&mut self, FramePass { image, params, .. }: &FramePass) {
         self.unwind(|_, _| {});
         let frame = &mut self.frame;
         (frame.state.params, frame.state.registration, frame.state.peaks) =
@@ -133,16 +139,16 @@ impl CpuExecutor {
             .for_each(|((_, row), stored)| decode(&image.encoding, stored, row));
     }
 
-    /// Runs down the line, to its end or to a halt, and returns the cut-outs that were taken on the way.
+    /// Runs the stages to the last or to a halt, and returns the cutouts that were taken on the way.
     fn process(&mut self, pass: Pass) -> Option<Vec<Cutout>> {
         let (frame, mut cutouts) = (&mut self.frame, None);
-        for step in self.steps.iter_mut().take_while(|step| step.leg.takes(pass)) {
-            step.enter(pass, frame);
+        for slot in self.stages.iter_mut().take_while(|slot| slot.placement.runs_in(pass)) {
+            slot.enter(pass, frame);
             self.entered += 1;
             if frame.state.halted() {
                 break;
             }
-            if let Some(limit) = self.cutout_limit.filter(|_| step.leg.detects) {
+            if let Some(limit) = self.cutout_limit.filter(|_| slot.placement.is_detect) {
                 let first = frame.detections.par_iter().take(limit).with_min_len(8);
                 cutouts = Some(first.map(|found| cutout(frame, found)).collect());
             }
@@ -150,30 +156,31 @@ impl CpuExecutor {
         cutouts
     }
 
-    /// Goes back up the line, and shows each stage the frame as it left it.
+    /// Goes back through the stages, and shows each one the frame as that stage left it.
     fn unwind(&mut self, visit: impl Fn(&mut dyn CpuStage, &CpuFrame)) {
-        for step in self.steps[..mem::take(&mut self.entered)].iter_mut().rev() {
-            visit(&mut *step.stage, &self.frame);
-            step.leave(&mut self.frame);
+        for slot in self.stages[..mem::take(&mut self.entered)].iter_mut().rev() {
+            visit(&mut *slot.stage, &self.frame);
+            slot.leave(&mut self.frame);
         }
     }
 
-    fn pass(&mut self, job: &FramePass) -> Result<PassResult> {
+    fn run(&mut self, job: &FramePass) -> Result<PassResult> {
         let started = Instant::now();
-        self.arrive(job);
+        self.load(job);
         let cutouts = self.process(job.pass);
-        let is_clear = !self.frame.state.halted();
-        let image = (is_clear && job.keeps_image).then(|| self.copy_image()).transpose()?;
-        if is_clear {
+        let is_complete = !self.frame.state.halted();
+        let image = (is_complete && job.keeps_image).then(|| self.copy_image()).transpose()?;
+        if is_complete {
             self.unwind(|stage, frame| stage.update_history(job.pass, frame));
         }
-        let searched = if is_clear && job.pass == Pass::Search { &self.steps[..] } else { &[] };
+        let searched = if is_complete && job.pass == Pass::Search { &self.stages[..] } else { &[] };
+        let output = |slot: &CpuStageSlot| Some(slot.placement.output(slot.stage.stage_output()?));
         Ok(PassResult {
             state: self.frame.state,
             image,
             cutouts,
-            stage_output: searched.iter().filter_map(CpuStageSlot::stage_output).collect(),
-            detections: self.detects.then(|| mem::take(&mut self.frame.detections)),
+            stage_output: searched.iter().filter_map(output).collect(),
+            detections: self.has_detect.then(|| mem::take(&mut self.frame.detections)),
             timings: Some(GpuTimings { compute: started.elapsed().as_secs_f64(), ..GpuTimings::default() }),
         })
     }
@@ -203,25 +210,29 @@ impl Executor for CpuExecutor {
         1
     }
 
+    fn persistent_bytes(&self) -> usize {
+        self.persistent_bytes
+    }
+
     fn submit(&mut self, job: &FramePass) -> Result<()> {
         // On one of the pool's own threads, each parallel step starts without a thread being woken.
-        let pass = || match self.few_threads.clone() {
-            Some(pool) => pool.install(|| self.pass(job)),
-            None => rayon::scope(|_| self.pass(job)),
+        let run = || match self.small_pool.clone() {
+            Some(pool) => pool.install(|| self.run(job)),
+            None => rayon::scope(|_| self.run(job)),
         };
-        self.done = Some(trace::during("compute", Some(job.params.index), pass)?);
+        self.result = Some(trace::during("compute", Some(job.params.index), run)?);
         Ok(())
     }
 
+    fn collect(&mut self) -> Result<PassResult> {
+        self.result.take().context("no frame is in the line")
+    }
+
     fn time(&mut self, job: &FramePass) -> Result<f64> {
-        self.arrive(job);
+        self.load(job);
         let started = Instant::now();
         rayon::scope(|_| self.process(job.pass));
         Ok(started.elapsed().as_secs_f64())
-    }
-
-    fn collect(&mut self) -> Result<PassResult> {
-        self.done.take().context("no frame is in the line")
     }
 
     fn halted_image(&mut self) -> Result<&[f32]> {
@@ -234,23 +245,17 @@ impl Executor for CpuExecutor {
     }
 
     fn frame_store(&self) -> Option<Box<dyn FrameStore + '_>> {
-        self.steps.iter().find_map(|step| step.stage.frame_store())
+        self.stages.iter().find_map(|slot| match &slot.stage {
+            CpuPixelStage::Stack(stack) => Some(stack.frame_store()),
+            CpuPixelStage::Other(_) => None,
+        })
     }
 
-    fn persistent_bytes(&self) -> usize {
-        self.persistent_bytes
+    fn save(&mut self, mut saved: &mut [u8]) -> Result<()> {
+        Ok(self.persistent().try_for_each(|part| saved.write_all(part))?)
     }
 
-    fn save(&mut self) -> Result<Vec<u8>> {
-        let mut saved = zeroed(self.persistent_bytes)?;
-        let mut rest = &mut saved[..];
-        self.persistent().try_for_each(|part| rest.write_all(part))?;
-        Ok(saved)
-    }
-
-    fn restore(&mut self, saved: Vec<u8>) -> Result<()> {
-        ensure_fits(&saved, self)?;
-        let mut rest = &saved[..];
-        Ok(self.persistent().try_for_each(|part| rest.read_exact(part))?)
+    fn restore(&mut self, mut saved: &[u8]) -> Result<()> {
+        Ok(self.persistent().try_for_each(|part| saved.read_exact(part))?)
     }
 }

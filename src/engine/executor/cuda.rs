@@ -1,28 +1,30 @@
-//! The line on a GPU. Each pass is recorded once; a frame then costs the host three launches, two or
-//! three copies and one wait.
+//! The executor on a GPU.
+//!
+//! Each pass is recorded once, as two CUDA graphs. A frame then costs the host three launches, two or three
+//! copies and one wait. The front graph ends with `shift`. It needs nothing from the later stages, so it may
+//! run some frames ahead of the back graph. A graph fixes its kernels' arguments, so each frame in flight
+//! has a slot with its own graphs and its own copy of what passes from the front to the back.
 
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
-use super::recording::{CudaStageSlot, RecordedPass, WordCopy};
-use super::results::ResultBlock;
-use super::route::StagePlacement;
-use super::{Engine, Executor, FramePass, PassResult, cutout_limit, detection_limit, ensure_fits};
+use super::{BufferMode, Executor, ExecutorSpec, FramePass, PassResult, StagePlacement};
 use crate::backend::cuda::{
     CapturedGraph, CompletedFrame, ComputeStream, CudaArena, DevicePointer, Download, Gpu, GpuStreams,
-    LaunchGrid, Launcher,
+    LaunchGrid, Launcher, StreamMode,
 };
 use crate::core::buffer::{BufferPool, zeroed};
-use crate::core::frame::{FloatImage, Shape};
-use crate::core::layout::StageLayouts;
-use crate::core::table::StageOutput;
+use crate::core::cutout::Cutout;
+use crate::core::frame::{Detection, FloatImage, Shape};
 use crate::core::trace;
+use crate::stages::StageKind;
 use crate::stages::common::Pass;
-use crate::stages::common::frame_store::FrameStore;
 use crate::stages::common::samples::RawSamples;
-use crate::stages::common::state::{FrameParams, MAX_REFERENCE_STARS, ReferenceStar};
-use crate::stages::common::workspace::CudaFrame;
+use crate::stages::common::state::{FrameParams, FrameState, MAX_REFERENCE_STARS, ReferenceStar};
+use crate::stages::common::workspace::{CudaFrame, DetectionLists};
+use crate::stages::search::CudaPixelStage;
+use crate::stages::search::stack::FrameStore;
 
 /// Mirrors `FrameUpload` in `kernels/frame.cu`.
 #[repr(C)]
@@ -32,100 +34,247 @@ struct FrameUpload {
     samples: RawSamples,
 }
 
+/// Mirrors `Copy` in `kernels/frame.cu`.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct WordCopy {
+    from: DevicePointer<u32>,
+    into: DevicePointer<u32>,
+    count: usize,
+}
+
+impl WordCopy {
+    /// A copy of `count` values.
+    fn of<T>(from: DevicePointer<T>, into: DevicePointer<T>, count: usize) -> Self {
+        Self { from: from.cast(), into: into.cast(), count: count * size_of::<T>() / size_of::<u32>() }
+    }
+
+    /// Queues the copy.
+    ///
+    /// # Safety
+    /// Both ends must be allocations of an arena, of at least `count` words.
+    unsafe fn launch(self, frame: &CudaFrame, gpu: &Launcher) -> Result<()> {
+        // SAFETY: `Self` mirrors the kernel's struct, and the caller vouches for the rest.
+        unsafe { gpu.launch("frame_copy", LaunchGrid::threads(self.count.div_ceil(4).max(1)), *frame, self) }
+    }
+}
+
+/// A stage, with the buffer that the executor holds for it.
+struct CudaStageSlot {
+    placement: StagePlacement,
+    stage: CudaPixelStage,
+    /// The stage's own plane, if it has one.
+    plane: DevicePointer<f32>,
+}
+
+impl CudaStageSlot {
+    fn allocate_all(spec: &ExecutorSpec, arena: &mut CudaArena) -> Result<Vec<Self>> {
+        let mut stages = Vec::new();
+        for (placement, kind) in spec.placements() {
+            let stage = match kind {
+                StageKind::Search(stage) => Some(stage.on_cuda(&placement.layout, arena)?),
+                StageKind::Op(op) => op.on_cuda(&placement.layout, arena)?.map(CudaPixelStage::Other),
+                StageKind::Track(_) => continue,
+            };
+            let Some(stage) = stage else { continue };
+            let plane = arena.zeros(placement.own_plane().map_or(0, |shape| shape.pixels()))?;
+            stages.push(Self { placement, stage, plane });
+        }
+        Ok(stages)
+    }
+
+    fn stream(&self) -> ComputeStream {
+        if self.placement.is_up_to_shift { ComputeStream::Front } else { ComputeStream::Back }
+    }
+
+    fn enter(&self, pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
+        if !self.stage.decodes(pass) {
+            frame.decode(gpu)?;
+        }
+        if let Some(shape) = self.placement.own_plane() {
+            frame.move_to(self.plane, shape);
+        }
+        if self.placement.buffer == BufferMode::Copy {
+            let copy = WordCopy::of(frame.source_image, frame.image, frame.shape().pixels());
+            // SAFETY: both are planes of the frame's shape.
+            unsafe { copy.launch(frame, gpu) }?;
+        }
+        self.stage.process(pass, frame, gpu)
+    }
+}
+
+/// One slot's graphs for one pass.
+struct RecordedPass {
+    front: CapturedGraph,
+    back: CapturedGraph,
+    /// The image as it leaves the last stage.
+    last_image: DevicePointer<f32>,
+}
+
+impl RecordedPass {
+    fn new(streams: &GpuStreams, stages: &[CudaStageSlot], pass: Pass, slot: &FrameSlot) -> Result<Self> {
+        let run_stages = |stream: ComputeStream, frame: &mut CudaFrame, gpu: &Launcher| {
+            let mut done = Vec::new();
+            for each in stages.iter().filter(|each| each.stream() == stream && each.placement.runs_in(pass)) {
+                each.enter(pass, frame, gpu)?;
+                done.push((each, *frame));
+            }
+            done.iter().rev().try_for_each(|(each, frame)| each.stage.update_history(pass, frame, gpu))
+        };
+        let mut frame = slot.frame;
+        let front = streams.capture(ComputeStream::Front, |gpu| {
+            run_stages(ComputeStream::Front, &mut frame, gpu)?;
+            move_into_slot(&mut frame, slot.results.state(), gpu)
+        })?;
+        let back =
+            streams.capture(ComputeStream::Back, |gpu| run_stages(ComputeStream::Back, &mut frame, gpu))?;
+        Ok(Self { front, back, last_image: frame.image })
+    }
+}
+
+/// Moves the frame out of the memory that all front graphs share, which the next frame is about to take.
+fn move_into_slot(frame: &mut CudaFrame, state: DevicePointer<FrameState>, gpu: &Launcher) -> Result<()> {
+    frame.decode(gpu)?;
+    // SAFETY: each end is a state, or a plane of the frame's shape.
+    unsafe {
+        WordCopy::of(frame.state, state, 1).launch(frame, gpu)?;
+        if frame.image != frame.registration_image {
+            WordCopy::of(frame.image, frame.registration_image, frame.shape().pixels()).launch(frame, gpu)?;
+        }
+    }
+    (frame.state, frame.image) = (state, frame.registration_image);
+    Ok(())
+}
+
+/// The memory that is downloaded for every frame: its state, its detections, and then their cutouts.
+#[derive(Clone, Copy)]
+struct ResultBlock {
+    start: DevicePointer<u8>,
+    bytes: usize,
+    /// The length of each list, if it is wanted.
+    detections: Option<usize>,
+    cutouts: Option<usize>,
+}
+
+impl ResultBlock {
+    fn new(spec: &ExecutorSpec, arena: &mut CudaArena) -> Result<Self> {
+        let (detections, cutouts) = (spec.detection_limit(), spec.cutout_limit());
+        let bytes = size_of::<FrameState>()
+            + detections.unwrap_or(0) * size_of::<Detection>()
+            + cutouts.unwrap_or(0) * size_of::<Cutout>();
+        Ok(Self { start: arena.zeros(bytes)?, bytes, detections, cutouts })
+    }
+
+    fn state(self) -> DevicePointer<FrameState> {
+        self.start.cast()
+    }
+
+    fn lists(self) -> DetectionLists {
+        let detections = self.state().after(1);
+        let cutouts = detections.after(self.detections.unwrap_or(0));
+        DetectionLists { detections, cutouts, most_cutouts: self.cutouts.unwrap_or(0) as u32 }
+    }
+
+    /// Splits a downloaded block into its parts.
+    fn parse(self, bytes: &[u8]) -> (FrameState, Option<Vec<Detection>>, Option<Vec<Cutout>>) {
+        let (state, lists) = bytes.split_at(size_of::<FrameState>());
+        let (detections, cutouts) = lists.split_at(self.detections.unwrap_or(0) * size_of::<Detection>());
+        let state: FrameState = bytemuck::pod_read_unaligned(state);
+        let found = |limit: usize| limit.min(state.peaks as usize);
+        (
+            state,
+            self.detections.map(|limit| bytemuck::cast_slice(detections)[..found(limit)].to_vec()),
+            self.cutouts.map(|limit| bytemuck::cast_slice(cutouts)[..found(limit)].to_vec()),
+        )
+    }
+}
+
 /// The device memory of one frame in flight.
 struct FrameSlot {
-    /// Room for the widest samples.
+    /// Room for a frame of the widest samples.
     raw: DevicePointer<u32>,
-    /// As it arrives.
+    /// The frame as the first stage gets it.
     frame: CudaFrame,
     results: ResultBlock,
-    /// For the last stage's image, if that may be wanted.
+    /// Room for the last stage's image, if that may be wanted.
     image: Option<DevicePointer<f32>>,
-    /// By `Pass`, of those that the plan needs.
-    recordings: Vec<Option<RecordedPass>>,
+    /// Indexed by `Pass`. Without `shift`, only the search pass is recorded.
+    passes: Vec<Option<RecordedPass>>,
 }
 
 impl FrameSlot {
-    /// Allocates them, with nothing recorded yet.
-    fn all(engine: &Engine, layouts: &StageLayouts, arena: &mut CudaArena) -> Result<Vec<Self>> {
-        let searched = layouts.searched();
-        let (detections, cutouts) = (detection_limit(engine.plan), cutout_limit(engine, searched.shape));
-        let results = (0..GpuStreams::SLOTS).map(|_| ResultBlock::new(detections, cutouts, arena));
+    /// Allocates every slot, with nothing recorded yet.
+    fn allocate_all(spec: &ExecutorSpec, arena: &mut CudaArena) -> Result<Vec<Self>> {
+        let results = (0..GpuStreams::SLOTS).map(|_| ResultBlock::new(spec, arena));
         let results = results.collect::<Result<Vec<_>>>()?;
-        let frames = CudaFrame::for_slots(layouts, results.iter().map(|block| block.lists()), arena)?;
-        let keeps_images = engine.images || engine.previews;
+        let frames = CudaFrame::for_slots(spec.layouts, results.iter().map(|block| block.lists()), arena)?;
         let slot = |(frame, results)| {
-            let image = keeps_images.then(|| arena.zeros(layouts.last().shape.pixels())).transpose()?;
-            Ok(Self {
-                raw: arena.zeros(searched.input.pixels())?,
-                frame,
-                results,
-                image,
-                recordings: Vec::new(),
-            })
+            let image = spec.images.then(|| arena.zeros(spec.layouts.last().shape.pixels())).transpose()?;
+            let raw = arena.zeros(spec.layouts.searched().input.pixels())?;
+            Ok(Self { raw, frame, results, image, passes: Vec::new() })
         };
         frames.into_iter().zip(results).map(slot).collect()
     }
 }
 
-/// A stage's findings on their way to the host.
+/// The copies that bring one stage's output to the host.
 struct StageOutputDownload {
-    leg: StagePlacement,
-    half: ComputeStream,
-    /// By slot.
+    placement: StagePlacement,
+    stream: ComputeStream,
+    /// Indexed by slot. The stage has one buffer, which the next frame may overwrite before the download.
     copies: Vec<WordCopy>,
     pool: BufferPool,
 }
 
 impl StageOutputDownload {
-    fn new(step: &CudaStageSlot, gpu: &Gpu, arena: &mut CudaArena) -> Result<Option<Self>> {
-        let Some((from, count)) = step.stage.stage_output() else { return Ok(None) };
+    fn new(slot: &CudaStageSlot, gpu: &Gpu, arena: &mut CudaArena) -> Result<Option<Self>> {
+        let Some((from, count)) = slot.stage.stage_output() else { return Ok(None) };
         let copies = (0..GpuStreams::SLOTS).map(|_| Ok(WordCopy { from, into: arena.zeros(count)?, count }));
         let copies = copies.collect::<Result<_>>()?;
-        Ok(Some(Self { leg: step.leg, half: step.half(), copies, pool: gpu.pinned_pool() }))
+        Ok(Some(Self { placement: slot.placement, stream: slot.stream(), copies, pool: gpu.pinned_pool() }))
     }
 }
 
 pub struct CudaExecutor {
-    // First, so that the device is idle before anything that it uses is dropped.
-    transfer: GpuStreams,
-    steps: Vec<CudaStageSlot>,
+    // This comes first, so that the device is idle before anything that it uses is dropped.
+    streams: GpuStreams,
+    stages: Vec<CudaStageSlot>,
     slots: Vec<FrameSlot>,
-    outboxes: Vec<StageOutputDownload>,
+    outputs: Vec<StageOutputDownload>,
     last_shape: Shape,
+    /// Pinned memory for the result blocks, and for the images that are kept.
     results: BufferPool,
-    /// Memory for the images that are kept.
     images: BufferPool,
-    /// That of the frame that halted the line, until it resumes.
+    /// The slot of the frame that caused a halt, until the executor resumes.
     halted_slot: Option<usize>,
     halted_image: Vec<f32>,
     arena: CudaArena,
 }
 
 impl CudaExecutor {
-    pub fn new(engine: &Engine, gpu: &Gpu, layouts: &StageLayouts) -> Result<Self> {
-        let searched = layouts.searched();
-        let (arena, (steps, mut slots, outboxes)) = CudaArena::build(gpu, |arena| {
-            let (steps, slots) =
-                (CudaStageSlot::all(engine.plan, layouts, arena)?, FrameSlot::all(engine, layouts, arena)?);
-            let outboxes =
-                steps.iter().filter_map(|step| StageOutputDownload::new(step, gpu, arena).transpose());
-            let outboxes = outboxes.collect::<Result<_>>()?;
-            Ok((steps, slots, outboxes))
+    /// Allocates the stages and records their graphs.
+    pub fn new(spec: &ExecutorSpec, gpu: &Gpu, mode: StreamMode) -> Result<Self> {
+        let searched = spec.layouts.searched();
+        let (arena, (stages, mut slots, outputs)) = CudaArena::build(gpu, |arena| {
+            let stages = CudaStageSlot::allocate_all(spec, arena)?;
+            let slots = FrameSlot::allocate_all(spec, arena)?;
+            let output = |stage| StageOutputDownload::new(stage, gpu, arena).transpose();
+            let outputs = stages.iter().filter_map(output).collect::<Result<_>>()?;
+            Ok((stages, slots, outputs))
         })?;
-        let transfer = GpuStreams::new(gpu, engine.streams)?;
-        for FrameSlot { frame, results, recordings, .. } in &mut slots {
+        let streams = GpuStreams::new(gpu, mode)?;
+        for slot in &mut slots {
             for pass in Pass::ALL {
-                let record = || RecordedPass::new(&transfer, &steps, pass, *frame, results.state());
-                recordings.push((searched.placed || pass == Pass::Search).then(record).transpose()?);
+                let record = || RecordedPass::new(&streams, &stages, pass, slot);
+                slot.passes.push((searched.placed || pass == Pass::Search).then(record).transpose()?);
             }
         }
         Ok(Self {
-            transfer,
-            steps,
+            streams,
+            stages,
             slots,
-            outboxes,
-            last_shape: layouts.last().shape,
+            outputs,
+            last_shape: spec.layouts.last().shape,
             results: gpu.pinned_pool(),
             images: gpu.pinned_pool(),
             halted_slot: None,
@@ -134,52 +283,51 @@ impl CudaExecutor {
         })
     }
 
-    /// What is fetched of a frame: its results, every outbox, and then perhaps its image.
+    /// What is downloaded of a frame, in order: its result block, each stage's output, and perhaps its image.
     fn downloads(&self, slot: usize, image: Option<WordCopy>) -> Result<Vec<Download>> {
-        let outboxes = self.outboxes.iter().map(|outbox| (outbox.copies[slot], &outbox.pool));
-        let mut downloads = vec![self.slots[slot].results.download(&self.results)?];
-        for (WordCopy { into, count, .. }, pool) in outboxes.chain(image.map(|copy| (copy, &self.images))) {
+        let ResultBlock { start, bytes, .. } = self.slots[slot].results;
+        let mut downloads = vec![Download { from: start, into: self.results.take(bytes)? }];
+        let outputs = self.outputs.iter().map(|output| (output.copies[slot], &output.pool));
+        for (WordCopy { into, count, .. }, pool) in outputs.chain(image.map(|copy| (copy, &self.images))) {
             downloads.push(Download { from: into.bytes(), into: pool.take(size_of::<u32>() * count)? });
         }
         Ok(downloads)
     }
 
-    /// Queues a frame, whose pass through the back half is started by `replay`.
+    /// Queues a frame. `replay_back` starts its back graph.
     fn enqueue(
         &mut self,
-        job: &FramePass,
-        mut replay: impl FnMut(&CapturedGraph, &Launcher) -> Result<()>,
+        FramePass { image, pass, params, keeps_image, .. }: &FramePass,
+        mut replay_back: impl FnMut(&CapturedGraph, &Launcher) -> Result<()>,
     ) -> Result<()> {
-        let FramePass { image, pass, params, keeps_image, .. } = job;
-        let slot = self.transfer.next_slot();
-        let FrameSlot { raw, frame, image: kept_image, recordings, .. } = &self.slots[slot];
+        let slot = self.streams.next_slot();
+        let FrameSlot { raw, frame, image: kept_image, passes, .. } = &self.slots[slot];
         let (shape, encoding) = (frame.shape(), image.encoding);
         ensure!(image.bytes.len() == shape.pixels() * encoding.sample.bytes(), "the frame is not {shape}");
-        let recording = recordings[*pass as usize].as_ref().context("the plan has no such pass")?;
-        let arrival = FrameUpload { params: *params, samples: RawSamples::new(*raw, encoding) };
+        let recorded = passes[*pass as usize].as_ref().context("the plan has no such pass")?;
+        let upload = FrameUpload { params: *params, samples: RawSamples::new(*raw, encoding) };
         let image_copy = kept_image
             .filter(|_| *keeps_image)
-            .map(|into| WordCopy::of(recording.last, into, self.last_shape.pixels()));
+            .map(|into| WordCopy::of(recorded.last_image, into, self.last_shape.pixels()));
         let downloads = self.downloads(slot, image_copy)?;
-        let compute = |half, gpu: &Launcher| {
-            match half {
+        let compute = |stream, gpu: &Launcher| {
+            match stream {
                 ComputeStream::Front => {
                     // SAFETY: `FrameUpload` mirrors the kernel's struct, and the slot was sized for this frame.
-                    unsafe { gpu.launch("frame_arrive", LaunchGrid::single(1), *frame, arrival) }?;
-                    recording.front.replay()?;
+                    unsafe { gpu.launch("frame_arrive", LaunchGrid::single(1), *frame, upload) }?;
+                    recorded.front.replay()?;
                 }
-                ComputeStream::Back => replay(&recording.back, gpu)?,
+                ComputeStream::Back => replay_back(&recorded.back, gpu)?,
             }
-            let outboxes = self.outboxes.iter().filter(|outbox| outbox.half == half);
-            let copies = outboxes.map(|outbox| outbox.copies[slot]);
+            let outputs = self.outputs.iter().filter(|output| output.stream == stream);
             // SAFETY: each copy's ends were allocated for it.
-            copies
-                .chain(image_copy.filter(|_| half == ComputeStream::Back))
-                .try_for_each(|copy| unsafe { copy.copy(frame, gpu) })
+            (outputs.map(|output| output.copies[slot]))
+                .chain(image_copy.filter(|_| stream == ComputeStream::Back))
+                .try_for_each(|copy| unsafe { copy.launch(frame, gpu) })
         };
         self.halted_slot.take_if(|_| params.resume != 0);
         // SAFETY: the slot is this frame's alone, and has the lengths checked and taken above.
-        unsafe { self.transfer.submit(params.index, image, raw.bytes(), compute, downloads) }
+        unsafe { self.streams.submit(params.index, image, raw.bytes(), compute, downloads) }
     }
 }
 
@@ -188,8 +336,27 @@ impl Executor for CudaExecutor {
         GpuStreams::SLOTS
     }
 
+    fn persistent_bytes(&self) -> usize {
+        self.arena.kept_ranges().iter().map(|(_, length)| length).sum()
+    }
+
     fn submit(&mut self, job: &FramePass) -> Result<()> {
         trace::during("submit", Some(job.params.index), || self.enqueue(job, |graph, _| graph.replay()))
+    }
+
+    fn collect(&mut self) -> Result<PassResult> {
+        let CompletedFrame { slot, downloads, timings } = self.streams.collect()?;
+        let mut buffers = downloads.into_iter().map(|download| download.into);
+        let results = buffers.next().context("the frame left no results")?;
+        let (state, detections, cutouts) = self.slots[slot].results.parse(&results);
+        if state.halted() {
+            self.halted_slot.get_or_insert(slot);
+        }
+        let stage_output = (self.outputs.iter().zip(&mut buffers))
+            .map(|(output, bytes)| output.placement.output(bytemuck::cast_slice(&bytes)))
+            .collect();
+        let image = buffers.next().map(|bytes| FloatImage { shape: self.last_shape, bytes });
+        Ok(PassResult { state, detections, cutouts, image, stage_output, timings })
     }
 
     fn time(&mut self, job: &FramePass) -> Result<f64> {
@@ -203,66 +370,39 @@ impl Executor for CudaExecutor {
         self.collect().map(|_| seconds)
     }
 
-    fn collect(&mut self) -> Result<PassResult> {
-        let CompletedFrame { slot, downloads, timings } = self.transfer.collect()?;
-        let mut buffers = downloads.into_iter().map(|download| download.into);
-        let results = buffers.next().context("the frame left no results")?;
-        let (state, detections, cutouts) = self.slots[slot].results.read(&results);
-        if state.halted() {
-            self.halted_slot.get_or_insert(slot);
-        }
-        let stage_output =
-            self.outboxes.iter().zip(&mut buffers).map(|(StageOutputDownload { leg, .. }, bytes)| {
-                StageOutput {
-                    stage: leg.stage,
-                    layout: leg.layout,
-                    words: bytemuck::cast_slice(&bytes).to_vec(),
-                }
-            });
-        let stage_output = stage_output.collect();
-        let image = buffers.next().map(|bytes| FloatImage { shape: self.last_shape, bytes });
-        Ok(PassResult { state, detections, cutouts, image, stage_output, timings })
-    }
-
     fn halted_image(&mut self) -> Result<&[f32]> {
         let slot = &self.slots[self.halted_slot.context("the line is not halted")?];
         // SAFETY: both are planes of the shape that `shift` sees.
-        unsafe { self.transfer.read(slot.frame.registration_image, &mut self.halted_image) }?;
+        unsafe { self.streams.read(slot.frame.registration_image, &mut self.halted_image) }?;
         Ok(&self.halted_image)
     }
 
     fn set_reference_stars(&mut self, reference_stars: &[ReferenceStar]) -> Result<()> {
         ensure!(reference_stars.len() <= MAX_REFERENCE_STARS, "there are too many anchors");
         // SAFETY: the slots share room for that many.
-        unsafe { self.transfer.write(reference_stars, self.slots[0].frame.reference_stars) }
+        unsafe { self.streams.write(reference_stars, self.slots[0].frame.reference_stars) }
     }
 
     fn frame_store(&self) -> Option<Box<dyn FrameStore + '_>> {
-        self.steps.iter().find_map(|step| step.stage.frame_store(&self.transfer))
+        self.stages.iter().find_map(|slot| match &slot.stage {
+            CudaPixelStage::Stack(stack) => Some(stack.frame_store(&self.streams)),
+            CudaPixelStage::Other(_) => None,
+        })
     }
 
-    fn persistent_bytes(&self) -> usize {
-        self.arena.kept_ranges().iter().map(|(_, length)| length).sum()
-    }
-
-    fn save(&mut self) -> Result<Vec<u8>> {
-        let (mut saved, mut start) = (zeroed(self.persistent_bytes())?, 0);
-        for &(pointer, length) in self.arena.kept_ranges() {
+    fn save(&mut self, mut saved: &mut [u8]) -> Result<()> {
+        self.arena.kept_ranges().iter().try_for_each(|&(pointer, length)| {
+            let part = saved.split_off_mut(..length).context("the saved state is too short")?;
             // SAFETY: the arena allocated that length.
-            unsafe { self.transfer.read(pointer, &mut saved[start..][..length]) }?;
-            start += length;
-        }
-        Ok(saved)
+            unsafe { self.streams.read(pointer, part) }
+        })
     }
 
-    fn restore(&mut self, saved: Vec<u8>) -> Result<()> {
-        ensure_fits(&saved, self)?;
-        let mut start = 0;
-        for &(pointer, length) in self.arena.kept_ranges() {
+    fn restore(&mut self, mut saved: &[u8]) -> Result<()> {
+        self.arena.kept_ranges().iter().try_for_each(|&(pointer, length)| {
+            let part = saved.split_off(..length).context("the saved state is too short")?;
             // SAFETY: the arena allocated that length.
-            unsafe { self.transfer.write(&saved[start..][..length], pointer) }?;
-            start += length;
-        }
-        Ok(())
+            unsafe { self.streams.write(part, pointer) }
+        })
     }
 }

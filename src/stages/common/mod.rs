@@ -1,4 +1,4 @@
-//! What the pixel stages share: their interface, the frame they work on, and small tools.
+//! What the pixel stages share: their interface, the frame that they work on, and small tools.
 
 pub mod cell;
 pub mod clock;
@@ -16,33 +16,32 @@ pub mod workspace;
 
 use anyhow::Result;
 
-use crate::backend::cuda::{DevicePointer, GpuStreams, Launcher};
-use frame_store::FrameStore;
+use crate::backend::cuda::{DevicePointer, Launcher};
 use workspace::{CpuFrame, CudaFrame};
 
 /// Why a frame is going through the stages.
 ///
-/// A sequence's opening frames go through three times, so that even its first frame is searched
-/// with a history and with the hot pixels known.
+/// A sequence's warm-up frames go through three times, so that even its first frame is searched
+/// with a template and with the hot pixels known.
 #[repr(u32)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Pass {
-    /// Opening, first time: only to learn the sensor's defects.
+    /// The warm-up's first pass, which only finds the sensor's defects.
     HotPixelScan,
-    /// Opening, second time: to be placed and put into the history as it is.
+    /// The warm-up's second pass, which registers the frame and puts it into the history unmasked.
     FillHistory,
-    /// Every frame's real passage. An opening frame first takes its own share out of the history.
+    /// The pass that gives a frame's results. A warm-up frame is first taken out of the history.
     Search,
-    /// Before a bent frame becomes the reference: only to move the history onto it.
+    /// Resamples the history onto a distorted frame, before that becomes the reference.
     Rebase,
 }
 
 impl Pass {
-    /// In the order of their numbers.
+    /// Every pass, in the order of their numbers.
     pub const ALL: [Self; 4] = [Self::HotPixelScan, Self::FillHistory, Self::Search, Self::Rebase];
 }
 
-/// What a stage does to the frame's image, which tells the line what planes to give it.
+/// What a stage does to the frame's image, which tells the executor which planes to give it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum ImageAccess {
     /// It leaves the values as they are.
@@ -55,25 +54,20 @@ pub enum ImageAccess {
 
 /// A pixel stage on the CPU.
 pub trait CpuStage: Send {
-    /// Works on the frame. Runs down the line, and stops at a stage that halts.
+    /// Works on the frame. The stages run in the plan's order, until one halts the executor.
     fn process(&mut self, pass: Pass, frame: &mut CpuFrame);
 
     /// Updates the stage's history, knowing what the later stages found in this same frame.
     fn update_history(&mut self, _pass: Pass, _frame: &CpuFrame) {}
 
     /// The memory that it carries from one frame to the next, for checkpoints to save and restore.
-    /// A GPU's stage allocates the same with `Arena::persistent`.
+    /// A GPU's stage allocates the same with `CudaArena::persistent`.
     fn persistent(&mut self) -> Vec<&mut [u8]> {
         Vec::new()
     }
 
-    /// What it found in the frame that it has just searched, if it has a scribe to read that.
+    /// What it found in the frame that it has just searched, if the host reads that, as for a table.
     fn stage_output(&self) -> Option<&[u32]> {
-        None
-    }
-
-    /// The frames that it keeps for the host to search, if it does.
-    fn frame_store(&self) -> Option<Box<dyn FrameStore + '_>> {
         None
     }
 }
@@ -81,7 +75,7 @@ pub trait CpuStage: Send {
 /// A pixel stage on a GPU. Its launches are recorded once per pass and replayed, so whatever varies
 /// from frame to frame lives in device memory.
 pub trait CudaStage {
-    /// As [`CpuStage::process`]. Its kernels return at once while the line is halted. After `shift` they must
+    /// As [`CpuStage::process`]. Its kernels return at once while the executor is halted. After `shift` they must
     /// leave alone the sky and what `shift` put in the state, which `whiten` may be reading on a side branch.
     fn process(&self, pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()>;
 
@@ -95,13 +89,8 @@ pub trait CudaStage {
         Ok(())
     }
 
-    /// As [`CpuStage::stage_output`]: where they are, and the most words that there can be.
+    /// As [`CpuStage::stage_output`]: where the output is, and the most words that it can have.
     fn stage_output(&self) -> Option<(DevicePointer<u32>, usize)> {
-        None
-    }
-
-    /// As [`CpuStage::frame_store`], with the work done through `transfer`.
-    fn frame_store<'a>(&self, _transfer: &'a GpuStreams) -> Option<Box<dyn FrameStore + 'a>> {
         None
     }
 }

@@ -122,10 +122,6 @@ impl CpuStage for Cpu {
     fn stage_output(&self) -> Option<&[u32]> {
         Some(bytemuck::cast_slice(std::slice::from_ref(&self.info)))
     }
-
-    fn frame_store(&self) -> Option<Box<dyn FrameStore + '_>> {
-        Some(self.frame_store())
-    }
 }
 
 impl FrameStore for &Cpu {

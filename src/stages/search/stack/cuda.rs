@@ -120,10 +120,6 @@ impl CudaStage for Cuda {
     fn stage_output(&self) -> Option<(DevicePointer<u32>, usize)> {
         Some((self.planes.info.cast(), size_of::<StoredFrameInfo>() / size_of::<u32>()))
     }
-
-    fn frame_store<'a>(&self, streams: &'a GpuStreams) -> Option<Box<dyn FrameStore + 'a>> {
-        Some(self.frame_store(streams))
-    }
 }
 
 /// The frame store, as the host reaches it.

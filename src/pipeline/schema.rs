@@ -13,18 +13,18 @@ use serde_json::Value as Json;
 
 use super::error::{PlanError, suggest};
 use super::rule::{OptionRule, description};
-use super::{DaemonConfig, OutputConfig};
+use super::settings::{DaemonConfig, OutputConfig};
 use crate::{sinks, sky, sources, stages};
 
 /// The source, every stage, every sink, the sky, the output and the daemon, in that order.
 pub static CATALOG: LazyLock<Vec<ComponentSchema>> = LazyLock::new(|| {
     [
-        components::<sources::Config>(SectionKind::Source),
-        components::<stages::Config>(SectionKind::Stage),
-        components::<sinks::Config>(SectionKind::Sink),
-        components::<sky::Config>(SectionKind::Sky),
-        components::<OutputConfig>(SectionKind::Output),
-        components::<DaemonConfig>(SectionKind::Daemon),
+        schemas::<sources::Config>(SectionKind::Source),
+        schemas::<stages::Config>(SectionKind::Stage),
+        schemas::<sinks::Config>(SectionKind::Sink),
+        schemas::<sky::Config>(SectionKind::Sky),
+        schemas::<OutputConfig>(SectionKind::Output),
+        schemas::<DaemonConfig>(SectionKind::Daemon),
     ]
     .concat()
 });
@@ -32,17 +32,11 @@ pub static CATALOG: LazyLock<Vec<ComponentSchema>> = LazyLock::new(|| {
 /// The kinds of table in a pipeline file. Displays as the table's header.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum SectionKind {
-    /// `[source]`
     Source,
-    /// `[[stage]]`
     Stage,
-    /// `[[sink]]`
     Sink,
-    /// `[sky]`
     Sky,
-    /// `[output]`
     Output,
-    /// `[daemon]`
     Daemon,
 }
 
@@ -67,7 +61,7 @@ impl SectionKind {
         matches!(self, Self::Stage | Self::Sink)
     }
 
-    pub(super) fn components(self) -> impl Iterator<Item = &'static ComponentSchema> {
+    pub(super) fn schemas(self) -> impl Iterator<Item = &'static ComponentSchema> {
         CATALOG.iter().filter(move |component| component.role == self)
     }
 }
@@ -79,10 +73,10 @@ impl fmt::Display for SectionKind {
     }
 }
 
-/// The source, the output, or a type of stage or sink.
+/// The schema of one table of a pipeline file: the source, the output, or a type of stage or sink.
 #[derive(Clone, Debug)]
 pub struct ComponentSchema {
-    /// Its table in a file.
+    /// The kind of table that it is written in.
     pub role: SectionKind,
     /// Its `type`, or the name of its table.
     pub name: String,
@@ -94,11 +88,11 @@ pub struct ComponentSchema {
     pub repeats: bool,
     /// Its options.
     pub fields: Vec<OptionSchema>,
-    /// Tries to build its `Config`, which is the last word on strings, lists and tables.
+    /// Tries to build its `Config`, which checks the strings, lists and tables that rules can't.
     pub(super) try_build: fn(Json) -> serde_json::Result<()>,
 }
 
-/// One option.
+/// The schema of one option.
 #[derive(Clone, Debug)]
 pub struct OptionSchema {
     /// As it is written in a file.
@@ -141,7 +135,7 @@ impl ComponentSchema {
 }
 
 /// One component for a struct, or one for each variant of an enum that is tagged with `type`.
-fn components<T: JsonSchema + DeserializeOwned>(role: SectionKind) -> Vec<ComponentSchema> {
+fn schemas<T: JsonSchema + DeserializeOwned>(role: SectionKind) -> Vec<ComponentSchema> {
     let settings = SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
     let root = settings.into_generator().into_root_schema_for::<T>().to_value();
     let variants = root["oneOf"].as_array().map_or(std::slice::from_ref(&root), Vec::as_slice);
@@ -164,13 +158,8 @@ fn fields(schema: &Json) -> Vec<OptionSchema> {
         rule: OptionRule::from_schema(key, schema),
         default: toml::Value::try_from(&schema["default"]).ok().map(|value| value.to_string()),
     };
-    schema["properties"]
-        .as_object()
-        .into_iter()
-        .flatten()
-        .filter(|(key, _)| *key != "type")
-        .map(field)
-        .collect()
+    let properties = schema["properties"].as_object().into_iter().flatten();
+    properties.filter(|(key, _)| *key != "type").map(field).collect()
 }
 
 #[cfg(test)]

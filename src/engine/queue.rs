@@ -1,5 +1,5 @@
-//! Divides the input into sequences by what can be seen without the pixels: size and time.
-//! (The third way for a sequence to end, a lost field, is found by `shift`.)
+//! The queue of input frames, which divides them into sequences where their size changes or their time jumps.
+//! A sequence also ends when the field changes, but only `shift` can see that.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -20,12 +20,13 @@ const JUMP_SECONDS: f64 = 600.0;
 /// How many frames ahead a change is checked, unreadable ones included.
 const LOOK_AHEAD: usize = 64;
 
-/// A frame whose place among the sequences is settled.
+/// A frame that has been assigned to a sequence.
 pub struct QueuedFrame {
     pub origin: FrameOrigin,
-    /// Or why there is none, which has been logged.
+    /// The pixels, or why there are none. The cause has been logged.
     pub image: Result<Arc<RawImage>, FrameStatus>,
     starts_sequence: bool,
+    /// The queue's position just before this frame.
     before: (Bookmark, GapDetector),
 }
 
@@ -37,12 +38,12 @@ pub enum QueuePoll {
     Ended,
 }
 
-/// What the frames so far lead one to expect of the next.
+/// Remembers the last frames' size and cadence, to notice when the next frame breaks with them.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct GapDetector {
     shape: Option<Shape>,
     last_time: Option<Timestamp>,
-    /// Seconds.
+    /// In seconds.
     last_step: Option<f64>,
 }
 
@@ -57,12 +58,12 @@ impl GapDetector {
     }
 
     /// How many readable frames must follow a frame, to tell whether it is a lone exception.
-    fn witnesses(&self, arrival: &FeedFrame) -> usize {
-        match (&arrival.image, self.shape) {
+    fn frames_to_confirm(&self, incoming: &FeedFrame) -> usize {
+        match (&incoming.image, self.shape) {
             (Err(_), _) => 0,
             (Ok(_), None) => 2,
             (Ok(image), Some(shape)) => usize::from(
-                image.shape != shape || self.jumps_to(arrival.origin.time, self.last_step.unwrap_or(0.0)),
+                image.shape != shape || self.jumps_to(incoming.origin.time, self.last_step.unwrap_or(0.0)),
             ),
         }
     }
@@ -76,50 +77,45 @@ fn seconds_between(first: Timestamp, second: Timestamp) -> f64 {
 pub struct FrameQueue<'a> {
     /// `None` once it has ended, or is no longer listened to.
     feed: Option<&'a mut dyn Feed>,
+    /// Frames that are not yet assigned to a sequence.
     ahead: VecDeque<FeedFrame>,
-    settled: VecDeque<QueuedFrame>,
-    /// After the last settled frame.
+    assigned: VecDeque<QueuedFrame>,
+    /// The bookmark after the last assigned frame.
     bookmark: Bookmark,
-    rhythm: GapDetector,
-    /// Whether the next readable frame opens the current sequence, whatever it is like.
-    opens: bool,
+    gaps: GapDetector,
+    /// Whether the next readable frame starts the current sequence, whatever it is like.
+    is_starting: bool,
 }
 
 impl<'a> FrameQueue<'a> {
-    pub fn new(feed: &'a mut dyn Feed, bookmark: Bookmark, rhythm: GapDetector) -> Self {
-        Self {
-            feed: Some(feed),
-            ahead: VecDeque::new(),
-            settled: VecDeque::new(),
-            bookmark,
-            rhythm,
-            opens: false,
-        }
+    pub fn new(feed: &'a mut dyn Feed, bookmark: Bookmark, gaps: GapDetector) -> Self {
+        let (ahead, assigned) = Default::default();
+        Self { feed: Some(feed), ahead, assigned, bookmark, gaps, is_starting: false }
     }
 
-    /// Lets the next readable frame through.
+    /// Starts a sequence with the next readable frame.
     pub fn start_sequence(&mut self) {
-        self.opens = true;
+        self.is_starting = true;
     }
 
     /// Whether the next frame is known to belong to another sequence.
     pub fn is_between_sequences(&self) -> bool {
-        !self.opens && self.settled.front().is_some_and(|item| item.starts_sequence)
+        !self.is_starting && self.assigned.front().is_some_and(|frame| frame.starts_sequence)
     }
 
-    /// The sequence's next frame, for which the feed is given this long.
-    pub fn poll(&mut self, patience: Duration) -> Result<QueuePoll> {
-        while self.settled.is_empty() {
-            if self.can_settle()
-                && let Some(arrival) = self.ahead.pop_front()
+    /// The sequence's next frame. Each wait for the feed lasts at most `timeout`.
+    pub fn poll(&mut self, timeout: Duration) -> Result<QueuePoll> {
+        while self.assigned.is_empty() {
+            if self.can_assign()
+                && let Some(incoming) = self.ahead.pop_front()
             {
-                let item = self.settle(arrival);
-                self.settled.push_back(item);
+                let frame = self.assign(incoming);
+                self.assigned.push_back(frame);
                 break;
             }
             let Some(feed) = &mut self.feed else { break };
-            match feed.next(patience)? {
-                FeedPoll::Frame(arrival) => self.ahead.push_back(arrival),
+            match feed.next(timeout)? {
+                FeedPoll::Frame(incoming) => self.ahead.push_back(incoming),
                 FeedPoll::Idle => return Ok(QueuePoll::Waiting),
                 FeedPoll::End => self.close(),
             }
@@ -127,9 +123,9 @@ impl<'a> FrameQueue<'a> {
         if self.is_between_sequences() {
             return Ok(QueuePoll::Ended);
         }
-        Ok(self.settled.pop_front().map_or(QueuePoll::Ended, |item| {
-            self.opens &= item.image.is_err();
-            QueuePoll::Ready(QueuedFrame { starts_sequence: false, ..item })
+        Ok(self.assigned.pop_front().map_or(QueuePoll::Ended, |frame| {
+            self.is_starting &= frame.image.is_err();
+            QueuePoll::Ready(QueuedFrame { starts_sequence: false, ..frame })
         }))
     }
 
@@ -139,30 +135,30 @@ impl<'a> FrameQueue<'a> {
     }
 
     /// Returns frames, given in input order, to the front.
-    pub fn put_back(&mut self, items: impl DoubleEndedIterator<Item = QueuedFrame>) {
-        items.rev().for_each(|item| self.settled.push_front(item));
+    pub fn put_back(&mut self, frames: impl DoubleEndedIterator<Item = QueuedFrame>) {
+        frames.rev().for_each(|frame| self.assigned.push_front(frame));
     }
 
     /// Ends the sequence before this frame.
-    pub fn cut_before(&mut self, item: QueuedFrame) {
-        self.settled.push_front(QueuedFrame { starts_sequence: true, ..item });
+    pub fn end_sequence_before(&mut self, frame: QueuedFrame) {
+        self.assigned.push_front(QueuedFrame { starts_sequence: true, ..frame });
     }
 
-    /// What makes a new queue that goes on with the next frame.
-    pub fn place(&self) -> (Bookmark, GapDetector) {
-        self.settled.front().map_or_else(|| (self.bookmark.clone(), self.rhythm), |item| item.before.clone())
+    /// The arguments with which a new queue would go on with the next frame.
+    pub fn position(&self) -> (Bookmark, GapDetector) {
+        self.assigned.front().map_or_else(|| (self.bookmark.clone(), self.gaps), |frame| frame.before.clone())
     }
 
-    fn can_settle(&self) -> bool {
+    fn can_assign(&self) -> bool {
         let Some(first) = self.ahead.front() else { return false };
-        let readable = self.ahead.iter().skip(1).filter(|arrival| arrival.image.is_ok());
+        let readable = self.ahead.iter().skip(1).filter(|incoming| incoming.image.is_ok());
         self.feed.is_none()
             || self.ahead.len() > LOOK_AHEAD
-            || readable.count() >= self.rhythm.witnesses(first)
+            || readable.count() >= self.gaps.frames_to_confirm(first)
     }
 
-    fn settle(&mut self, FeedFrame { mut origin, image, bookmark }: FeedFrame) -> QueuedFrame {
-        let before = (mem::replace(&mut self.bookmark, bookmark), self.rhythm);
+    fn assign(&mut self, FeedFrame { mut origin, image, bookmark }: FeedFrame) -> QueuedFrame {
+        let before = (mem::replace(&mut self.bookmark, bookmark), self.gaps);
         let image = image.and_then(|image| match self.expected_instead_of(image.shape) {
             Some(expected) => Err(anyhow!("it is {}, but the frames around it are {expected}", image.shape)),
             None => Ok(image),
@@ -170,16 +166,12 @@ impl<'a> FrameQueue<'a> {
         let image = match image {
             Ok(image) => image,
             Err(cause) => {
-                return QueuedFrame {
-                    image: Err(excuse(&origin, &cause)),
-                    origin,
-                    starts_sequence: false,
-                    before,
-                };
+                let image = Err(log_failure(&origin, &cause));
+                return QueuedFrame { origin, image, starts_sequence: false, before };
             }
         };
-        let resized = self.rhythm.shape.replace(image.shape).is_some_and(|before| before != image.shape);
-        let jumped = self.keep_time(&mut origin);
+        let resized = self.gaps.shape.replace(image.shape).is_some_and(|before| before != image.shape);
+        let jumped = self.check_time(&mut origin);
         if resized || jumped {
             let reason = if resized { "the frame size has changed" } else { "the time jumps" };
             info!(frame = origin.index, "a new sequence starts at {}: {reason}", origin.source);
@@ -187,17 +179,17 @@ impl<'a> FrameQueue<'a> {
         QueuedFrame { origin, image: Ok(image), starts_sequence: resized || jumped, before }
     }
 
-    /// The readable frames that follow the one being settled.
-    fn witnesses(&self) -> impl Iterator<Item = (Shape, Option<Timestamp>)> {
+    /// The readable frames that follow the one that is being assigned.
+    fn readable_ahead(&self) -> impl Iterator<Item = (Shape, Option<Timestamp>)> {
         self.ahead
             .iter()
-            .filter_map(|arrival| Some((arrival.image.as_ref().ok()?.shape, arrival.origin.time)))
+            .filter_map(|incoming| Some((incoming.image.as_ref().ok()?.shape, incoming.origin.time)))
     }
 
     /// The size that a frame should have, when `shape` is a lone exception to it.
     fn expected_instead_of(&self, shape: Shape) -> Option<Shape> {
-        let mut ahead = self.witnesses().map(|(shape, _)| shape);
-        match self.rhythm.shape {
+        let mut ahead = self.readable_ahead().map(|(shape, _)| shape);
+        match self.gaps.shape {
             Some(current) if current == shape => None,
             Some(current) => (ahead.next() != Some(shape)).then_some(current),
             None => ahead.next().filter(|&next| next != shape && ahead.next() == Some(next)),
@@ -205,25 +197,25 @@ impl<'a> FrameQueue<'a> {
     }
 
     /// Whether the time jumps at this frame. If the next frame jumps back, this one loses its time instead.
-    fn keep_time(&mut self, origin: &mut FrameOrigin) -> bool {
+    fn check_time(&mut self, origin: &mut FrameOrigin) -> bool {
         let Some(time) = origin.time else { return false };
-        let next = self.witnesses().next().and_then(|(_, time)| time);
+        let next = self.readable_ahead().next().and_then(|(_, time)| time);
         // The first step can only be compared with the second.
-        let usual = self.rhythm.last_step.or(next.map(|next| seconds_between(time, next)));
-        let jumped = usual.is_some_and(|usual| self.rhythm.jumps_to(Some(time), usual));
-        if jumped && next.is_some() && usual.is_some_and(|usual| !self.rhythm.jumps_to(next, usual)) {
+        let usual = self.gaps.last_step.or(next.map(|next| seconds_between(time, next)));
+        let jumped = usual.is_some_and(|usual| self.gaps.jumps_to(Some(time), usual));
+        if jumped && next.is_some() && usual.is_some_and(|usual| !self.gaps.jumps_to(next, usual)) {
             warn!("{} is dated {time}, far from the frames around it; its time is left out", origin.source);
             origin.time = None;
             return false;
         }
-        self.rhythm.last_step = self.rhythm.step_to(Some(time)).filter(|_| !jumped);
-        self.rhythm.last_time = Some(time);
+        self.gaps.last_step = self.gaps.step_to(Some(time)).filter(|_| !jumped);
+        self.gaps.last_time = Some(time);
         jumped
     }
 }
 
 /// Logs why a frame has no pixels, and returns its status.
-fn excuse(origin: &FrameOrigin, cause: &anyhow::Error) -> FrameStatus {
+fn log_failure(origin: &FrameOrigin, cause: &anyhow::Error) -> FrameStatus {
     if cause.is::<DropReason>() {
         // They may come by the thousand, and the feed sums them up.
         debug!(frame = origin.index, "{} is dropped: {cause:#}", origin.source);

@@ -1,11 +1,24 @@
-//! The `[daemon]` table.
+//! The `[output]` and `[daemon]` tables.
+
+use std::path::PathBuf;
 
 use bytesize::ByteSize;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 /// A quota below this is more likely a slip of the unit.
-const SMALLEST_QUOTA: ByteSize = ByteSize::kb(100);
+const MIN_QUOTA: ByteSize = ByteSize::kb(100);
+
+/// Where the results go.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
+#[serde(default, deny_unknown_fields)]
+pub struct OutputConfig {
+    /// The output folder. `--output` overrides it.
+    pub path: Option<PathBuf>,
+    /// Seconds between checkpoints. By default 30, or more if that keeps their cost near 1%; for a stream, 2.
+    #[schemars(range(min = 0, max = 1e9))]
+    pub checkpoint_every: Option<f64>,
+}
 
 /// How `skysift daemon` runs a station. Other commands ignore it.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -39,14 +52,10 @@ impl DaemonConfig {
             (false, false) if self.sun_altitude.is_some() => {
                 Err("`sun_altitude` needs the site's latitude and longitude")
             }
-            _ if self.quota.is_some_and(|quota| quota < SMALLEST_QUOTA) => {
+            _ if self.quota.is_some_and(|quota| quota < MIN_QUOTA) => {
                 Err("`quota` is tiny; give it a unit, as in \"50 GB\"")
             }
             _ => Ok(()),
         }
-    }
-
-    pub(super) fn is_default(&self) -> bool {
-        *self == Self::default()
     }
 }

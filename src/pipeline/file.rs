@@ -9,11 +9,19 @@ use serde::de::IntoDeserializer;
 use toml::de::{DeTable, DeValue};
 use toml::{Spanned, Value};
 
-use super::BUILT_IN;
-use super::catalog::{ComponentSchema, SectionKind};
 use super::error::{PlanError, suggest};
+use super::schema::{ComponentSchema, SectionKind};
 use super::section::{BACKSLASH_REMEDY, PipelineSection};
 use crate::sources::redact;
+
+/// The name and text of each pipeline that is built in.
+pub const BUILT_IN: &[(&str, &str)] = &[
+    ("satellites", include_str!("../../pipelines/satellites.toml")),
+    ("asteroids", include_str!("../../pipelines/asteroids.toml")),
+    ("meteors", include_str!("../../pipelines/meteors.toml")),
+    ("faint", include_str!("../../pipelines/faint.toml")),
+    ("whiten", include_str!("../../pipelines/whiten.toml")),
+];
 
 /// Keeps a frame or a video, given by mistake, from being read whole.
 const MAX_BYTES: u64 = 1 << 18;
@@ -50,11 +58,8 @@ impl PipelineFile {
             let remedy = suggest(name, BUILT_IN.iter().map(|(name, _)| *name));
             return Err(PlanError::new(name, format!("there is no such built-in pipeline; {remedy}")));
         };
-        Ok(Self {
-            name: name.to_owned(),
-            label: format!("built-in pipeline {name}"),
-            ..Self::from_text(text)
-        })
+        let label = format!("built-in pipeline {name}");
+        Ok(Self { name: name.to_owned(), label, ..Self::from_text(text) })
     }
 
     /// A pipeline that has no file, so that its paths are relative to the working folder.
@@ -63,7 +68,7 @@ impl PipelineFile {
         Self { label: name.clone(), name, folder: PathBuf::new(), text: text.to_owned() }
     }
 
-    /// Every table, with stages and sinks in the file's order. The others are always there.
+    /// Every table, with stages and sinks in the file's order. Tables of the other kinds are added if absent.
     pub fn sections(&self) -> Result<Vec<PipelineSection>, PlanError> {
         let root = DeTable::parse(&self.text).map_err(|error| self.syntax_error(&error))?;
         let mut sections = Vec::new();
@@ -73,14 +78,14 @@ impl PipelineFile {
             let items = match item.get_ref() {
                 DeValue::Array(items) if role.repeats() => &items[..],
                 DeValue::Table(_) if !role.repeats() => std::slice::from_ref(item),
-                _ => return Err(PlanError::new(self.place(key), misshapen(role))),
+                _ => return Err(PlanError::new(self.place(key), wrong_header(role))),
             };
             for item in items {
                 sections.push(self.section(role, item)?);
             }
         }
         for component in
-            SectionKind::ALL.into_iter().filter(|role| !role.repeats()).flat_map(SectionKind::components)
+            SectionKind::ALL.into_iter().filter(|role| !role.repeats()).flat_map(SectionKind::schemas)
         {
             if !root.get_ref().contains_key(component.role.key()) {
                 sections.push(PipelineSection::new(component, self.label.clone()));
@@ -91,7 +96,7 @@ impl PipelineFile {
 
     fn section(&self, role: SectionKind, item: &TomlValue) -> Result<PipelineSection, PlanError> {
         let place = self.place(item);
-        let table = item.get_ref().as_table().ok_or_else(|| PlanError::new(&place, misshapen(role)))?;
+        let table = item.get_ref().as_table().ok_or_else(|| PlanError::new(&place, wrong_header(role)))?;
         let mut section = PipelineSection::new(self.component(role, table, &place)?, place);
         for (key, item) in table {
             let place = self.place(key);
@@ -112,7 +117,7 @@ impl PipelineFile {
         table: &DeTable,
         place: &str,
     ) -> Result<&'static ComponentSchema, PlanError> {
-        let names = || role.components().map(|component| component.name.as_str());
+        let names = || role.schemas().map(|component| component.name.as_str());
         let (name, place) = match table.get("type") {
             _ if !role.repeats() => (role.key(), place.to_owned()),
             Some(item) => {
@@ -187,7 +192,7 @@ fn role_named(key: &str) -> Result<SectionKind, String> {
     })
 }
 
-fn misshapen(role: SectionKind) -> String {
+fn wrong_header(role: SectionKind) -> String {
     format!("write this as {role}, with its options on the lines below")
 }
 

@@ -1,8 +1,8 @@
-//! Pipelines to edit: those that are shipped, with every option explained and the unset ones as comments.
+//! The starter files of `skysift init`: the shipped pipelines, with every option explained and the unset ones as comments.
 
 use std::mem;
 
-use super::catalog::{CATALOG, ComponentSchema, OptionSchema, SectionKind};
+use super::schema::{CATALOG, ComponentSchema, OptionSchema, SectionKind};
 
 /// The name and text of every `pipelines/*.toml`: the built-in ones, and those that need a user's own details.
 const FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/pipelines.rs"));
@@ -30,7 +30,7 @@ impl PipelineTemplate {
         lines.split(". ").next().unwrap_or_default().trim_end_matches('.').to_owned()
     }
 
-    /// A pipeline that means the same, for a file that is `called` so on the command line.
+    /// An annotated pipeline with the same meaning. The commands in its comments name it as `called`.
     pub fn copy(self, called: &str) -> String {
         let command = |pipeline: &str| format!("skysift run {pipeline} ");
         let own_names = [format!("{}.toml", self.name), self.name.to_owned()];
@@ -47,11 +47,11 @@ fn annotated(text: &str) -> String {
         paragraphs.extend(component.map(|component| table.annotated(component)));
     }
     for role in SectionKind::ALL {
-        let absent = role.components().filter(|component| !tables.iter().any(|table| table.is(component)));
+        let absent = role.schemas().filter(|component| !tables.iter().any(|table| table.is(component)));
         if role.repeats() {
-            paragraphs.extend(others(role, absent));
+            paragraphs.extend(list_absent_types(role, absent));
         } else {
-            paragraphs.extend(absent.map(|component| TemplateSection::empty(component).annotated(component)));
+            paragraphs.extend(absent.map(|component| StarterTable::empty(component).annotated(component)));
         }
     }
     paragraphs.join("\n\n") + "\n"
@@ -59,7 +59,7 @@ fn annotated(text: &str) -> String {
 
 /// The text of one table. Each part includes the comments right above it.
 #[derive(Default)]
-struct TemplateSection {
+struct StarterTable {
     header: String,
     /// Each with its key.
     settings: Vec<(String, String)>,
@@ -67,16 +67,14 @@ struct TemplateSection {
     remarks: Vec<String>,
 }
 
-fn tables(text: &str) -> Vec<TemplateSection> {
-    let (mut tables, mut comments) = (Vec::<TemplateSection>::new(), String::new());
+fn tables(text: &str) -> Vec<StarterTable> {
+    let (mut tables, mut comments) = (Vec::<StarterTable>::new(), String::new());
     for line in text.lines().chain([""]) {
         if line.starts_with('#') {
             comments.extend([line, "\n"]);
         } else if line.starts_with('[') {
-            tables.push(TemplateSection {
-                header: mem::take(&mut comments) + line,
-                ..TemplateSection::default()
-            });
+            let header = mem::take(&mut comments) + line;
+            tables.push(StarterTable { header, ..StarterTable::default() });
         } else if let Some(table) = tables.last_mut() {
             let part = mem::take(&mut comments) + line;
             match line.split_once('=') {
@@ -88,7 +86,7 @@ fn tables(text: &str) -> Vec<TemplateSection> {
     tables
 }
 
-impl TemplateSection {
+impl StarterTable {
     fn empty(ComponentSchema { about, role, .. }: &ComponentSchema) -> Self {
         Self { header: format!("{}\n{role}", comment(about)), ..Self::default() }
     }
@@ -121,7 +119,10 @@ fn explanation(OptionSchema { about, rule, .. }: &OptionSchema) -> String {
 }
 
 /// Names the stages or sinks that could be added.
-fn others<'a>(role: SectionKind, absent: impl Iterator<Item = &'a ComponentSchema>) -> Option<String> {
+fn list_absent_types<'a>(
+    role: SectionKind,
+    absent: impl Iterator<Item = &'a ComponentSchema>,
+) -> Option<String> {
     let names = Vec::from_iter(absent.map(|component| component.name.as_str())).join(", ");
     let text = format!("Types of {role} to add, each described by `skysift stages TYPE`: {names}.");
     (!names.is_empty()).then(|| comment(&text))

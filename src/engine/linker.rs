@@ -1,0 +1,178 @@
+//! The linker's thread. It passes the records on with the tracks that each one closes, and counts both.
+
+use std::mem;
+use std::time::Instant;
+
+use anyhow::{Context, Result};
+use crossbeam_channel::{Receiver, Sender};
+use rayon::{ThreadPool, ThreadPoolBuilder};
+
+use super::records::TableBuilders;
+use super::snapshot::{EngineState, InputPosition, RunProgress, SavedSequence, Snapshot, StartPoint};
+use crate::core::frame::{FrameRecord, Track};
+use crate::core::summary::RunSummary;
+use crate::core::trace;
+use crate::pipeline::Plan;
+use crate::sky::Astrometry;
+use crate::stages::common::trajectory::StackResult;
+use crate::stages::search::track::Linker;
+
+/// More threads gain little, because the tracklets that they find claim their detections one at a time.
+const MAX_THREADS: usize = 8;
+
+/// The threads for [`LinkerThread::run`]. They wait on channels, which would starve the pixel stages' pool.
+pub fn thread_pool(jobs: usize) -> Result<ThreadPool> {
+    let threads = (rayon::current_num_threads() / jobs).clamp(1, MAX_THREADS);
+    let pool = ThreadPoolBuilder::new().num_threads(threads).thread_name(|_| "linker".to_owned());
+    pool.build().context("can't start the linker's threads")
+}
+
+/// What the pixel stages' thread sends to the linker's.
+pub enum LinkerMessage {
+    Record(Box<FrameRecord>),
+    Stacked(StackResult),
+    Idle,
+    /// Asks for a snapshot without the stages' state.
+    SaveProgress(InputPosition),
+    /// Asks for a snapshot with it.
+    SaveState(InputPosition, Option<Box<SavedSequence>>),
+    /// The last sequence has ended. This is not sent if the pixel stages fail.
+    End,
+}
+
+/// One result for the writer. Frames come in input order, and a track some time after its last frame.
+#[expect(clippy::large_enum_variant, reason = "nearly every event is a frame")]
+pub enum EngineEvent {
+    /// A frame has been through the pixel stages.
+    Frame(FrameRecord),
+    /// A track has closed.
+    Track(Track),
+    /// The feed has had nothing for a moment.
+    Idle,
+    /// The work can be taken up again from here.
+    Snapshot(Box<Snapshot>),
+}
+
+/// The state of the thread that links detections into tracks and fills the stages' tables.
+pub struct LinkerThread {
+    /// Absent if the plan has no `track`.
+    linker: Option<Linker>,
+    astrometry: Astrometry,
+    table_builders: TableBuilders,
+    /// The tracks that an earlier run left open, which are reported first.
+    left_open: Vec<Track>,
+    summary: RunSummary,
+    /// When `summary.seconds` was last brought up to date.
+    timed_at: Instant,
+    has_ended: bool,
+    skips_refused_frames: bool,
+    to_writer: Sender<EngineEvent>,
+}
+
+impl LinkerThread {
+    /// Goes on with the linker and the table builders of `start`, or else makes the plan's.
+    pub fn new(
+        plan: &Plan,
+        start: StartPoint,
+        skips_refused_frames: bool,
+        to_writer: Sender<EngineEvent>,
+    ) -> Self {
+        let RunProgress { mut summary, open_tracks, .. } = start.progress;
+        let new_linker = if plan.search.stack.is_some() { Linker::merging } else { Linker::new };
+        summary.tracks = summary.tracks.or(plan.search.track.is_some().then_some(0));
+        Self {
+            linker: start.linker.or_else(|| plan.search.track.as_ref().map(new_linker)),
+            astrometry: start.astrometry.with(&plan.sky),
+            table_builders: start.table_builders.unwrap_or_else(|| TableBuilders::new(plan, &summary)),
+            left_open: open_tracks,
+            summary,
+            timed_at: Instant::now(),
+            has_ended: false,
+            skips_refused_frames,
+            to_writer,
+        }
+    }
+
+    /// Handles messages until their sender hangs up.
+    pub fn run(mut self, messages: &Receiver<LinkerMessage>) -> Result<RunSummary> {
+        let left_open = mem::take(&mut self.left_open);
+        self.report(left_open)?;
+        for message in messages {
+            match message {
+                LinkerMessage::Record(record) => {
+                    trace::during("link", Some(record.origin.index), || self.link(*record))
+                }
+                LinkerMessage::Stacked(stacked) => {
+                    self.summary.stacked_speed = Some(stacked.speed);
+                    let merged = self.linker.as_mut().map(|linker| linker.merge(stacked));
+                    self.report(merged.unwrap_or_default())
+                }
+                LinkerMessage::Idle => self.send(EngineEvent::Idle),
+                LinkerMessage::SaveProgress(position) => self.snapshot(position, None),
+                LinkerMessage::SaveState(position, saved) => {
+                    let (linker, saved) = (self.linker.as_ref(), saved.map(|saved| *saved));
+                    let state =
+                        EngineState::new(&position, linker, &self.astrometry, &self.table_builders, saved)?;
+                    self.snapshot(position, Some(state))
+                }
+                LinkerMessage::End => {
+                    self.has_ended = true;
+                    let closed = self.linker.as_mut().map(Linker::finish).transpose()?;
+                    self.report(closed.unwrap_or_default())
+                }
+            }?;
+        }
+        Ok(self.summary())
+    }
+
+    fn link(&mut self, mut record: FrameRecord) -> Result<()> {
+        self.table_builders.write(&mut record, &self.summary, self.skips_refused_frames)?;
+        self.summary.count(&record);
+        let Some(linker) = &mut self.linker else { return self.send(EngineEvent::Frame(record)) };
+        self.astrometry.observe(&record);
+        let (closed, horizon) = (linker.push(&record)?, linker.horizon());
+        self.send(EngineEvent::Frame(record))?;
+        self.report(closed)?;
+        self.astrometry.forget(horizon);
+        Ok(())
+    }
+
+    /// Numbers the tracks, gives them sky positions, and sends them on.
+    fn report(&mut self, tracks: Vec<Track>) -> Result<()> {
+        self.table_builders.match_injections(&tracks);
+        tracks.into_iter().try_for_each(|mut track| {
+            self.astrometry.report(&mut track);
+            track.id = *self.summary.tracks.insert(self.summary.tracks.unwrap_or(0) + 1);
+            self.send(EngineEvent::Track(track))
+        })
+    }
+
+    fn snapshot(&mut self, position: InputPosition, state: Option<EngineState>) -> Result<()> {
+        let mut open_tracks =
+            self.linker.clone().map(|mut copy| copy.finish()).transpose()?.unwrap_or_default();
+        for track in &mut open_tracks {
+            self.astrometry.locate(track);
+        }
+        // A run that carries on without the state can no longer match those tracks with injected objects.
+        let mut table_builders = self.table_builders.clone();
+        table_builders.match_injections(&open_tracks);
+        let summary = RunSummary { injections: table_builders.injections(), ..self.summary() };
+        let progress = RunProgress { bookmark: position.bookmark, summary, open_tracks };
+        self.send(EngineEvent::Snapshot(Box::new(Snapshot { progress, state, is_last: self.has_ended })))
+    }
+
+    fn summary(&mut self) -> RunSummary {
+        let now = Instant::now();
+        self.summary.seconds += (now - mem::replace(&mut self.timed_at, now)).as_secs_f64();
+        if let Some(linker) = &self.linker {
+            self.summary.speeds = linker.searched_speeds().or(self.summary.speeds);
+            self.summary.streak_speed = linker.searched_streak_speed().or(self.summary.streak_speed);
+        }
+        self.summary.injections = self.table_builders.injections();
+        self.summary.clone()
+    }
+
+    fn send(&self, event: EngineEvent) -> Result<()> {
+        self.to_writer.send(event).ok().context("the writer has stopped")
+    }
+}

@@ -1,0 +1,247 @@
+//! Hands frames to the pixel stages and their records to the linker, and stops or takes snapshots in between.
+//!
+//! A snapshot is only possible when every frame that was taken from the queue has its record, because only
+//! then do the stages hold all else that matters.
+
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
+
+use anyhow::{Context, Result};
+use crossbeam_channel::Sender;
+use tracing::warn;
+
+use super::linker::LinkerMessage;
+use super::queue::{FrameQueue, QueuePoll, QueuedFrame};
+use super::records::unprocessed;
+use super::snapshot::{InputPosition, SavedSequence};
+use crate::backend::cuda::GpuTimings;
+use crate::core::buffer::OutOfMemory;
+use crate::core::frame::{FrameRecord, FrameStatus, Shape};
+use crate::sources::Feed;
+use crate::stages::common::trajectory::StackResult;
+use crate::store::{CheckpointTimer, RunPolicy};
+
+/// How long to wait for the feed before checking again for a stop or a snapshot.
+const POLL_INTERVAL: Duration = Duration::from_millis(200);
+
+/// How to stop before the feed ends. Either way, every frame that was taken from it is processed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum StopMode {
+    /// Take a snapshot, and then end the sequence: a resumed run takes that ending back.
+    Pause,
+    /// End the sequence, and then take a snapshot.
+    Close,
+}
+
+/// Steers a running engine, which asks between frames.
+pub trait RunControl {
+    /// Whether to stop. Once it says so, it must keep saying so.
+    fn stop(&self) -> Option<StopMode> {
+        None
+    }
+
+    /// Whether the next record should carry its raw and processed images.
+    fn wants_preview(&self) -> bool {
+        false
+    }
+    // OLD-BEGIN
+
+    /// Whether to take a snapshot of about this many bytes.
+    fn wants_snapshot(&self, _bytes: usize) -> bool {
+        false
+    }
+
+    /// Whether nobody is there to help.
+    fn is_unattended(&self) -> bool {
+        false
+    }
+
+    /// Whether the snapshot that is being taken should hold the stages' state.
+    fn begin_snapshot(&self) -> bool {
+        false
+    }
+    // OLD-END
+}
+
+/// A flag that pauses the run once it is raised.
+impl RunControl for AtomicBool {
+    fn stop(&self) -> Option<StopMode> {
+        self.load(Ordering::Relaxed).then_some(StopMode::Pause)
+    }
+}
+
+/// Saves the sequence that is under way, if there is one.
+type SaveSequence<'a> = &'a mut dyn FnMut() -> Result<Option<SavedSequence>>;
+
+/// Decides when the pixel stages get their next frame, when they stop, and when a snapshot is taken.
+pub struct FrameScheduler<'a> {
+    pub queue: FrameQueue<'a>,
+    pub control: &'a dyn RunControl,
+    checkpoints: Option<&'a CheckpointTimer>,
+    policy: RunPolicy,
+    to_linker: Sender<LinkerMessage>,
+    /// The number of the sequence that is under way, or else of the next.
+    pub sequence: u32,
+    pub stopped: Option<StopMode>,
+    /// Whether there are records that no snapshot accounts for.
+    has_unsaved_records: bool,
+    /// The sum of the frames' timings, and how many there were.
+    timings: (GpuTimings, u64),
+}
+
+impl<'a> FrameScheduler<'a> {
+    pub fn new(
+        feed: &'a mut dyn Feed,
+        control: &'a dyn RunControl,
+        checkpoints: Option<&'a CheckpointTimer>,
+        policy: RunPolicy,
+        from: InputPosition,
+        to_linker: Sender<LinkerMessage>,
+    ) -> Self {
+        Self {
+            queue: FrameQueue::new(feed, from.bookmark, from.gaps),
+            control,
+            checkpoints,
+            policy,
+            to_linker,
+            sequence: from.sequence,
+            stopped: None,
+            has_unsaved_records: false,
+            timings: Default::default(),
+        }
+    }
+
+    /// Moves on to the next readable frame, reporting those before it, and returns its shape.
+    pub fn start_sequence(&mut self) -> Result<Option<Shape>> {
+        self.queue.start_sequence();
+        // No snapshot can be taken during the warm-up that is about to start.
+        if self.policy.snapshot_before_sequence {
+            self.snapshot(&mut || Ok(None))?;
+        }
+        while let Some(frame) = self.next(0, &mut || Ok(None))? {
+            match &frame.image {
+                Ok(image) => {
+                    let shape = image.shape;
+                    self.queue.put_back([frame].into_iter());
+                    return Ok(Some(shape));
+                }
+                Err(status) => self.deliver(unprocessed(frame.origin, self.sequence, *status), None)?,
+            }
+        }
+        Ok(None)
+    }
+
+    /// Reports every frame of the sequence as unreadable, unless it was dropped.
+    pub fn skip_sequence(&mut self) -> Result<()> {
+        while let Some(frame) = self.next(0, &mut || Ok(None))? {
+            let status = frame.image.err().unwrap_or(FrameStatus::Unreadable);
+            self.deliver(unprocessed(frame.origin, self.sequence, status), None)?;
+        }
+        Ok(())
+    }
+
+    /// Waits for the sequence's next frame. Meanwhile it may `save` a state of about `bytes`.
+    pub fn next(&mut self, bytes: usize, save: SaveSequence) -> Result<Option<QueuedFrame>> {
+        self.wait(|scheduler, stop| {
+            let wanted =
+                stop.map_or_else(|| scheduler.is_snapshot_due(bytes), |stop| stop == StopMode::Pause);
+            if wanted { scheduler.snapshot(save) } else { Ok(()) }
+        })
+    }
+
+    /// Waits for the sequence's next frame, while earlier ones still lack their records.
+    pub fn next_without_snapshot(&mut self) -> Result<Option<QueuedFrame>> {
+        self.wait(|_, _| Ok(()))
+    }
+
+    /// The next frame if it is ready, unless the executor should run empty for a stop or a snapshot.
+    pub fn try_next(&mut self, bytes: usize) -> Result<Option<QueuedFrame>> {
+        if self.stopped.is_none() && (self.control.stop().is_some() || self.is_snapshot_due(bytes)) {
+            return Ok(None);
+        }
+        Ok(if let QueuePoll::Ready(frame) = self.queue.poll(Duration::ZERO)? { Some(frame) } else { None })
+    }
+
+    /// Sends a record on, with the device's time for it if that was measured.
+    pub fn deliver(&mut self, record: FrameRecord, timings: Option<GpuTimings>) -> Result<()> {
+        if let Some(timings) = timings {
+            self.timings = (self.timings.0.plus(timings), self.timings.1 + 1);
+        }
+        self.has_unsaved_records = true;
+        self.send(LinkerMessage::Record(Box::new(record)))
+    }
+
+    /// Sends on what `stack` found in the frames so far.
+    pub fn deliver_stacked(&self, stacked: StackResult) -> Result<()> {
+        self.send(LinkerMessage::Stacked(stacked))
+    }
+
+    /// Closes the last sequence, and returns the mean time per frame.
+    pub fn finish(&mut self) -> Result<Option<GpuTimings>> {
+        self.send(LinkerMessage::End)?;
+        if self.stopped == Some(StopMode::Close) {
+            self.begin_snapshot();
+            self.send(LinkerMessage::SaveProgress(self.position()))?;
+        }
+        let (total, frames) = self.timings;
+        Ok((frames > 0).then(|| total.times(1.0 / frames as f64)))
+    }
+
+    /// Polls the queue until it gives a frame or the sequence ends. Each round shows `before_poll` the
+    /// request to stop, if there is one, before that takes effect.
+    fn wait(
+        &mut self,
+        mut before_poll: impl FnMut(&mut Self, Option<StopMode>) -> Result<()>,
+    ) -> Result<Option<QueuedFrame>> {
+        // A frame that ended the sequence has changed the stages' state but has no record, so it bars a snapshot.
+        while !self.queue.is_between_sequences() {
+            let stop = self.control.stop();
+            before_poll(self, stop)?;
+            if self.stopped.is_none() && stop.is_some() {
+                self.stopped = stop;
+                self.queue.close();
+            }
+            match self.queue.poll(POLL_INTERVAL)? {
+                QueuePoll::Ready(frame) => return Ok(Some(frame)),
+                QueuePoll::Waiting => self.send(LinkerMessage::Idle)?,
+                QueuePoll::Ended => break,
+            }
+        }
+        Ok(None)
+    }
+
+    fn is_snapshot_due(&self, bytes: usize) -> bool {
+        self.checkpoints.is_some_and(|timer| timer.is_due(bytes)) || self.control.wants_snapshot(bytes)
+    }
+
+    /// Returns whether the snapshot should hold the stages' state.
+    fn begin_snapshot(&self) -> bool {
+        self.checkpoints.is_some_and(CheckpointTimer::begin) || self.control.begin_snapshot()
+    }
+
+    /// Takes a snapshot, unless nothing is new since the last one or the run has stopped.
+    fn snapshot(&mut self, save: SaveSequence) -> Result<()> {
+        if !self.has_unsaved_records || self.stopped.is_some() {
+            return Ok(());
+        }
+        self.has_unsaved_records = false;
+        self.send(match self.begin_snapshot().then(save) {
+            Some(Ok(saved)) => LinkerMessage::SaveState(self.position(), saved.map(Box::new)),
+            Some(Err(cause)) if cause.is::<OutOfMemory>() => {
+                warn!("this checkpoint holds no history: {cause:#}");
+                LinkerMessage::SaveProgress(self.position())
+            }
+            Some(Err(cause)) => return Err(cause),
+            None => LinkerMessage::SaveProgress(self.position()),
+        })
+    }
+
+    fn position(&self) -> InputPosition {
+        let (bookmark, gaps) = self.queue.position();
+        InputPosition { bookmark, gaps, sequence: self.sequence }
+    }
+
+    fn send(&self, message: LinkerMessage) -> Result<()> {
+        self.to_linker.send(message).ok().context("the linker has stopped")
+    }
+}

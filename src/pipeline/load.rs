@@ -1,0 +1,234 @@
+//! Builds a plan from a pipeline's sections, and checks how they fit together.
+
+use std::borrow::Cow;
+use std::path::{Path, PathBuf};
+
+use super::error::PlanError;
+use super::file::PipelineFile;
+use super::schema::{ComponentSchema, SectionKind};
+use super::section::{self, PipelineSection, SEQUENCE};
+use super::{Plan, search_chain};
+use crate::{sinks, stages};
+
+/// A checked pipeline in which a path may start with `{sequence}`, the folder that holds the frames.
+pub struct BatchPipeline {
+    sections: Vec<PipelineSection>,
+    outline: Plan,
+}
+
+impl BatchPipeline {
+    /// As [`Plan::load`]. Files are read at once, unless any depends on the sequence.
+    pub fn load(name_or_path: &str, overrides: &[String]) -> Result<Self, PlanError> {
+        Self::from_file(PipelineFile::open(name_or_path)?, section::apply_environment, overrides)
+    }
+
+    fn from_file(
+        file: PipelineFile,
+        apply_environment: fn(&mut [PipelineSection]) -> Result<(), PlanError>,
+        overrides: &[impl AsRef<str>],
+    ) -> Result<Self, PlanError> {
+        let overrides = &Vec::from_iter(overrides.iter().map(|flag| flag.as_ref().to_owned()));
+        let mut sections = file.sections()?;
+        check_names(&sections)?;
+        section::add_calibration(&mut sections, overrides);
+        check_stages(&sections, &file.label)?;
+        apply_environment(&mut sections)?;
+        for flag in overrides {
+            section::apply_flag(&mut sections, flag)?;
+        }
+        let outline = Plan::from_sections(file.name, &sections, per_sequence_section(&sections).is_none())?;
+        outline.check_submissions(&sections)?;
+        Ok(Self { sections, outline })
+    }
+
+    /// The plan's options. It must not be run, because the files that it names may not have been read.
+    pub fn outline(&self) -> &Plan {
+        &self.outline
+    }
+
+    /// The plan for frames that are in no particular folder.
+    fn into_plan(self) -> Result<Plan, PlanError> {
+        match per_sequence_section(&self.sections) {
+            Some(section) => Err(section.refuse(&format!(
+                "only `run` and `batch` know what `{SEQUENCE}` stands for; write the folder out"
+            ))),
+            None => Ok(self.outline),
+        }
+    }
+
+    /// The plan for the frames in `folder`.
+    pub fn plan_for(&self, folder: &Path) -> Result<Cow<'_, Plan>, PlanError> {
+        let Some(section) = per_sequence_section(&self.sections) else {
+            return Ok(Cow::Borrowed(&self.outline));
+        };
+        if folder.to_str().is_none() {
+            return Err(section.refuse(&format!("the path {folder:?} is not UTF-8; rename it")));
+        }
+        let sections = self.with_files(|path| resolve_sequence(path, folder).to_string_lossy().into_owned());
+        Plan::from_sections(self.outline.name.clone(), &sections, true).map(Cow::Owned)
+    }
+
+    /// The files, folders and globs that the plan for `folder` reads besides the frames.
+    pub fn files_for(&self, folder: &Path) -> Vec<PathBuf> {
+        self.sections
+            .iter()
+            .flat_map(PipelineSection::files)
+            .map(|path| resolve_sequence(path, folder))
+            .collect()
+    }
+
+    /// Text that changes with every option that bears on the results, but not with where files lie.
+    pub fn recipe(&self) -> anyhow::Result<String> {
+        let plan = Plan::from_sections(String::new(), &self.with_files(|_| "file".to_owned()), false)?;
+        Ok(serde_json::to_string(&(plan.canonical_json()?, plan.labels))?)
+    }
+
+    fn with_files(&self, change: impl Fn(&str) -> String) -> Vec<PipelineSection> {
+        self.sections.iter().map(|section| section.with_files(&change)).collect()
+    }
+}
+
+fn resolve_sequence(path: &str, folder: &Path) -> PathBuf {
+    Path::new(path).strip_prefix(SEQUENCE).map_or_else(|_| path.into(), |rest| folder.join(rest))
+}
+
+/// The first section with a path that starts with `{sequence}`.
+fn per_sequence_section(sections: &[PipelineSection]) -> Option<&PipelineSection> {
+    sections.iter().find(|section| section.files().any(|path| Path::new(path).starts_with(SEQUENCE)))
+}
+
+fn of_kind(sections: &[PipelineSection], kind: SectionKind) -> impl Iterator<Item = &PipelineSection> {
+    sections.iter().filter(move |section| section.component.role == kind)
+}
+
+impl Plan {
+    /// Reads a built-in pipeline or a file, then applies the environment, then each `TYPE.KEY=VALUE`.
+    pub fn load(name_or_path: &str, overrides: &[String]) -> Result<Self, PlanError> {
+        BatchPipeline::load(name_or_path, overrides)?.into_plan()
+    }
+
+    /// A built-in pipeline with these overrides, whatever the environment says.
+    pub fn built_in(name: &str, overrides: &[&str]) -> Result<Self, PlanError> {
+        BatchPipeline::from_file(PipelineFile::built_in(name)?, |_| Ok(()), overrides)?.into_plan()
+    }
+
+    /// The same for the text of a pipeline file.
+    pub fn parse(text: &str, overrides: &[&str]) -> Result<Self, PlanError> {
+        BatchPipeline::from_file(PipelineFile::from_text(text), |_| Ok(()), overrides)?.into_plan()
+    }
+
+    /// Builds and checks every section. With `read_files`, it then reads the files that they name.
+    fn from_sections(
+        name: String,
+        sections: &[PipelineSection],
+        read_files: bool,
+    ) -> Result<Self, PlanError> {
+        let mut plan = Self { name, ..Self::default() };
+        sections.iter().try_for_each(|section| plan.add(section))?;
+        let to_read = if read_files { sections } else { &[] };
+        for (stage, section) in plan.stages.iter_mut().zip(of_kind(to_read, SectionKind::Stage)) {
+            let refuse = |error| section.refuse(&format!("{}: {error:#}", section.component.name));
+            stage.load(&plan.source).map_err(refuse)?;
+        }
+        // The chain holds copies of the stages, so it is built once they have their files.
+        plan.search = search_chain(&plan.stages);
+        let holds_still = plan.search.shift.as_ref().is_some_and(|shift| shift.config.hold_still);
+        for section in of_kind(to_read, SectionKind::Sky) {
+            let refuse = |error| section.refuse(&format!("{error:#}"));
+            plan.sky.load(&plan.source, holds_still).map_err(refuse)?;
+            if plan.daemon.nightly {
+                plan.sky.ensure_dated("night").map_err(refuse)?;
+            }
+        }
+        Ok(plan)
+    }
+
+    fn add(&mut self, section: &PipelineSection) -> Result<(), PlanError> {
+        match section.component.role {
+            SectionKind::Source => self.source = section.build()?,
+            SectionKind::Sky => self.sky = section.build()?,
+            SectionKind::Output => self.output = section.build()?,
+            SectionKind::Daemon => {
+                self.daemon = section.build()?;
+                self.daemon.validate().map_err(|problem| section.refuse(problem))?;
+            }
+            SectionKind::Stage => {
+                let stage: stages::Config = section.build()?;
+                stage.validate(&self.stages).map_err(|problem| section.refuse(&problem))?;
+                let label = section.name.as_ref().unwrap_or(&section.component.name);
+                // No name can hold a space.
+                let numbered = (2..).map(|count| format!("{label} {count}"));
+                let mut labels = [label.clone()].into_iter().chain(numbered);
+                self.labels.extend(labels.find(|label| !self.labels.contains(label)));
+                self.stages.push(stage);
+            }
+            SectionKind::Sink => {
+                let sink: sinks::Config = section.build()?;
+                sink.validate().map_err(|problem| PlanError::new(&section.place, problem.to_string()))?;
+                if self.sinks.iter().any(|earlier| earlier.clashes_with(&sink)) {
+                    let problem = "this sink would write the same files as an earlier one; remove it";
+                    return Err(PlanError::new(&section.place, problem));
+                }
+                self.sinks.push(sink);
+            }
+        }
+        Ok(())
+    }
+
+    /// Refuses a sink that submits observations, unless the plan gives true sky positions of real objects.
+    fn check_submissions(&self, sections: &[PipelineSection]) -> Result<(), PlanError> {
+        let mut sinks = self.sinks.iter().zip(of_kind(sections, SectionKind::Sink));
+        let Some((_, section)) = sinks.find(|(sink, _)| sink.is_submission()) else { return Ok(()) };
+        let provenance = if self.search.track.is_none() {
+            Err("tracks; add a [[stage]] with `type = \"track\"`")
+        } else if self.stages.iter().any(stages::Config::injects_objects) {
+            Err("real objects, and `inject` adds simulated ones; remove one of the two")
+        } else {
+            self.sky.provenance().map(drop)
+        };
+        provenance.map_err(|need| {
+            PlanError::new(&section.place, format!("`{}` needs {need}", section.component.name))
+        })
+    }
+}
+
+/// A name must point at one section, or an override would be ambiguous.
+fn check_names(sections: &[PipelineSection]) -> Result<(), PlanError> {
+    for (index, section) in sections.iter().enumerate() {
+        let Some(name) = &section.name else { continue };
+        let is_other_type = *name != section.component.name && ComponentSchema::find(name).is_some();
+        if is_other_type || sections[..index].iter().any(|earlier| earlier.name == section.name) {
+            let problem = format!("the name `{name}` is taken; choose another");
+            return Err(PlanError::new(&section.place, problem));
+        }
+    }
+    Ok(())
+}
+
+fn check_stages(sections: &[PipelineSection], label: &str) -> Result<(), PlanError> {
+    let stages = Vec::from_iter(of_kind(sections, SectionKind::Stage));
+    if stages.is_empty() {
+        let problem = "there are no stages; start with [[stage]] and `type = \"shift\"`";
+        return Err(PlanError::new(label, problem));
+    }
+    let position = |name: &str| stages.iter().position(|stage| stage.component.name == name);
+    for (index, stage) in stages.iter().enumerate() {
+        let ComponentSchema { name, needs, repeats, .. } = stage.component;
+        let refuse = |problem| Err(PlanError::new(&stage.place, problem));
+        if !repeats && position(name) != Some(index) {
+            return refuse(format!("`{name}` appears twice; keep one"));
+        }
+        let Some(needed) = needs else { continue };
+        let remedy = match position(needed) {
+            Some(found) if found < index => continue,
+            Some(_) => format!("move `{needed}` above it"),
+            None => format!("add a [[stage]] with `type = \"{needed}\"` above it"),
+        };
+        return refuse(format!("`{name}` needs `{needed}` before it; {remedy}"));
+    }
+    if let (Some(stack), None) = (position("stack"), position("track")) {
+        let problem = "`stack` reports through `track`; add a [[stage]] with `type = \"track\"`";
+        return Err(PlanError::new(&stages[stack].place, problem));
+    }
+    Ok(())
+}
