@@ -128,7 +128,8 @@ impl Batch {
         }
     }
 
-    /// Two archives may have folders of one name, whose results would replace each other. One may move.
+    /// Two archives may have folders of one name, whose results would replace each other.
+    /// An archive that has been moved is accepted.
     fn ensure_same_archive(&self, earlier: &SequenceList) -> Result<()> {
         let other = Path::new(&earlier.archive);
         ensure!(
@@ -178,7 +179,7 @@ impl Batch {
         Ok(SequenceList { archive, pipeline, pipeline_digest: self.pipeline_digest, entries, unreadable })
     }
 
-    /// Results of a folder as one sequence look current, though its fields now have folders of their own.
+    /// Warns of a folder that was one sequence and now has several fields, as its old tables look current.
     fn warn_of_superseded(&self, entries: &[SequenceListEntry]) {
         let names: HashSet<_> = entries.iter().map(|entry| &entry.sequence.name).collect();
         let folders: BTreeSet<_> = entries.iter().map(|entry| &entry.sequence.folder).collect();

@@ -21,7 +21,8 @@ use crate::core::summary::RunSummary;
 
 /// While one opens a sequence or waits for the host, the other keeps the GPU busy.
 const JOBS_PER_GPU: usize = 2;
-/// The share of the free memory that jobs may use. The rest is for the system's cache of files, and for errors of the estimates.
+/// The share of the free memory that jobs may use. The rest is for the system's cache of files, and for errors
+/// of the estimates.
 const USABLE_SHARE: f64 = 0.8;
 
 /// The jobs of one process, and what they share.

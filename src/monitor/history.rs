@@ -9,14 +9,14 @@ use crate::core::frame::{FrameRecord, FrameStatus};
 use crate::core::statistics::Mean;
 
 /// About one for each pixel of a plot's width.
-const MOST_SPANS: usize = 400;
-/// Older spans make way for new ones, so that a daemon that has run for weeks still shows tonight.
-const KEPT: Duration = Duration::from_secs(12 * 3600);
+pub const MAX_BINS: usize = 400;
+/// Older bins make way for new ones, so that a daemon that has run for weeks still shows tonight.
+const MAX_AGE: Duration = Duration::from_secs(12 * 3600);
 
 #[derive(Clone, Default)]
 pub struct NightHistory {
-    pub spans: VecDeque<HistoryBin>,
-    /// How often the spans have been joined in pairs.
+    pub bins: VecDeque<HistoryBin>,
+    /// How often the bins have been joined in pairs.
     doublings: u32,
 }
 
@@ -42,21 +42,21 @@ pub struct HistoryBin {
 
 impl NightHistory {
     pub fn add(&mut self, record: &FrameRecord, now: Instant) {
-        let span = HistoryBin::of(record, self.spans.back(), now);
-        match self.spans.back_mut() {
-            Some(last) if last.frames < 1 << self.doublings => *last = last.joined(span),
-            _ => self.spans.push_back(span),
+        let bin = HistoryBin::of(record, self.bins.back(), now);
+        match self.bins.back_mut() {
+            Some(last) if last.frames < 1 << self.doublings => *last = last.joined(bin),
+            _ => self.bins.push_back(bin),
         }
-        if self.spans.len() > MOST_SPANS {
+        if self.bins.len() > MAX_BINS {
             self.make_room(now);
         }
     }
 
     fn make_room(&mut self, now: Instant) {
-        self.spans.retain(|span| now.duration_since(span.ended) < KEPT);
-        if self.spans.len() > MOST_SPANS {
-            let pairs = self.spans.make_contiguous().chunks(2);
-            self.spans = pairs.filter_map(|pair| pair.iter().copied().reduce(HistoryBin::joined)).collect();
+        self.bins.retain(|bin| now.duration_since(bin.ended) < MAX_AGE);
+        if self.bins.len() > MAX_BINS {
+            let pairs = self.bins.make_contiguous().chunks(2);
+            self.bins = pairs.filter_map(|pair| pair.iter().copied().reduce(HistoryBin::joined)).collect();
             self.doublings += 1;
         }
     }
@@ -91,35 +91,5 @@ impl HistoryBin {
             noise: self.noise.with(later.noise),
             ended: later.ended,
         }
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::monitor::tests::record;
-
-    fn history(frames: u64, step: Duration) -> NightHistory {
-        let (mut history, start) = (NightHistory::default(), Instant::now());
-        (0..frames).for_each(|index| history.add(&record(index), start + step * index as u32));
-        history
-    }
-
-    #[test]
-    fn a_long_night_is_kept_whole_as_means() {
-        let NightHistory { spans, .. } = history(10_000, Duration::from_millis(250));
-        assert!((MOST_SPANS / 2..=MOST_SPANS).contains(&spans.len()));
-        assert_eq!(spans.iter().map(|span| span.frames).sum::<u64>(), 10_000);
-        for span in spans {
-            // The test's field drifts by a pixel a frame.
-            assert_eq!(span.dx.value(), span.frame as f64 + 0.5 * (span.frames - 1) as f64);
-            assert_eq!(span.wait.value(), 0.25);
-        }
-    }
-
-    #[test]
-    fn earlier_days_make_way() {
-        let NightHistory { spans, .. } = history(20_000, Duration::from_secs(60));
-        assert!(spans[0].frame > 19_000 && spans[0].frames == 2);
     }
 }

@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 /// Room for a browser's headers, with the cookies that other services on the same host have set.
-const MOST_REQUEST_BYTES: usize = 16 << 10;
-const MOST_HEADERS: usize = 64;
+const MAX_REQUEST_BYTES: usize = 16 << 10;
+const MAX_HEADERS: usize = 64;
 /// The most that is read, and thrown away, after the response.
-const MOST_LEFTOVER_BYTES: u64 = 64 << 10;
+const MAX_LEFTOVER_BYTES: u64 = 64 << 10;
 
 /// The page may load its own files and nothing else, and no script may turn a string into markup.
-const POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
+const CONTENT_SECURITY_POLICY: &str = "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; \
     connect-src 'self'; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; \
     require-trusted-types-for 'script'";
 
@@ -60,7 +60,7 @@ impl HttpResponse {
              Allow: GET, HEAD\r\n\
              Cache-Control: no-store\r\n\
              Connection: close\r\n\
-             Content-Security-Policy: {POLICY}\r\n\
+             Content-Security-Policy: {CONTENT_SECURITY_POLICY}\r\n\
              X-Content-Type-Options: nosniff\r\n\r\n",
             body.len()
         )
@@ -70,10 +70,10 @@ impl HttpResponse {
 /// Reads a request, and sends what `answer` gives for its target.
 pub fn exchange(
     stream: &TcpStream,
-    patience: HttpTimeouts,
+    timeouts: HttpTimeouts,
     answer: impl Fn(&str) -> HttpResponse,
 ) -> io::Result<()> {
-    let (response, wants_body) = match read_request(&mut DeadlineSocket::new(stream, patience.request))? {
+    let (response, wants_body) = match read_request(&mut DeadlineSocket::new(stream, timeouts.request))? {
         Ok(HttpRequest { method, target }) if method == "GET" || method == "HEAD" => {
             (answer(&target), method == "GET")
         }
@@ -81,14 +81,14 @@ pub fn exchange(
         Err(refusal) => (refusal, true),
     };
     stream.set_nodelay(true)?;
-    let mut client = DeadlineSocket::new(stream, patience.response);
+    let mut client = DeadlineSocket::new(stream, timeouts.response);
     client.write_all(response.head().as_bytes())?;
     if wants_body {
         client.write_all(&response.body)?;
     }
     // Closing on unread bytes would reset the connection, and the client might lose the response.
     stream.shutdown(Shutdown::Write)?;
-    io::copy(&mut DeadlineSocket::new(stream, patience.request).take(MOST_LEFTOVER_BYTES), &mut io::sink())
+    io::copy(&mut DeadlineSocket::new(stream, timeouts.request).take(MAX_LEFTOVER_BYTES), &mut io::sink())
         .map(drop)
 }
 
@@ -99,14 +99,14 @@ struct HttpRequest {
 
 /// A request, or the response that refuses it.
 fn read_request(client: &mut impl Read) -> io::Result<Result<HttpRequest, HttpResponse>> {
-    let (mut bytes, mut length) = (vec![0; MOST_REQUEST_BYTES], 0);
+    let (mut bytes, mut length) = (vec![0; MAX_REQUEST_BYTES], 0);
     while length < bytes.len() {
         match client.read(&mut bytes[length..]) {
             Ok(0) => return Err(ErrorKind::UnexpectedEof.into()),
             Err(error) if error.kind() == ErrorKind::Interrupted => continue,
             count => length += count?,
         }
-        let mut headers = [httparse::EMPTY_HEADER; MOST_HEADERS];
+        let mut headers = [httparse::EMPTY_HEADER; MAX_HEADERS];
         let mut request = httparse::Request::new(&mut headers);
         match request.parse(&bytes[..length]) {
             Ok(httparse::Status::Partial) => {}

@@ -1,4 +1,4 @@
-//! The state in Prometheus's text format.
+//! The status in Prometheus's text format.
 
 use std::fmt;
 use std::time::Instant;
@@ -10,19 +10,19 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::{ConstGauge, Gauge};
 use prometheus_client::registry::Registry;
 
-use super::condition::StatusHeadline;
-use super::state::{DaemonCounters, DaemonStatus, LatestFrame};
-use super::{DaemonActivity, DaemonFault};
-use crate::core::frame::FrameStatus;
+use super::status::{
+    DaemonActivity, DaemonCounters, DaemonFault, DaemonStatus, ProcessedFrame, StatusHeadline,
+};
+use crate::core::frame::{FrameStatus, Pose};
 
 pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 
-pub fn encode(state: &DaemonStatus, now: Instant) -> Result<String, fmt::Error> {
+pub fn encode(status: &DaemonStatus, now: Instant) -> Result<String, fmt::Error> {
     let mut metrics = Metrics(Registry::with_prefix("skysift"));
-    metrics.health(state, now);
-    metrics.work(state, now);
-    metrics.upkeep(&state.tally);
-    if let Some(latest) = &state.latest {
+    metrics.health(status, now);
+    metrics.work(status, now);
+    metrics.counters(&status.counters);
+    if let Some(latest) = &status.latest {
         metrics.latest_frame(latest);
     }
     let mut text = String::new();
@@ -34,23 +34,23 @@ pub fn encode(state: &DaemonStatus, now: Instant) -> Result<String, fmt::Error> 
 struct Metrics(Registry);
 
 impl Metrics {
-    fn health(&mut self, state: &DaemonStatus, now: Instant) {
-        let word = StatusHeadline::of(state, now).word;
-        let is_resting = matches!(state.activity, DaemonActivity::Resting { .. });
-        self.gauge("healthy", "Whether the health check passes", state.illness().is_none());
+    fn health(&mut self, status: &DaemonStatus, now: Instant) {
+        let word = StatusHeadline::of(status, now).word;
+        let is_resting = matches!(status.activity, DaemonActivity::Resting { .. });
+        self.gauge("healthy", "Whether the health check passes", status.failing_fault().is_none());
         self.gauge("resting", "Whether the daemon waits for the dark", is_resting);
         self.gauge("silent", "Whether frames have stopped coming", word == "silent");
         self.gauge("blind", "Whether the field can't be seen", word == "blind");
-        self.gauge("start_time_seconds", "When the process started", unix(state.started));
-        let troubles = Family::<_, Gauge>::default();
-        for trouble in DaemonFault::ALL {
-            let is_present = state.troubles.contains_key(&trouble);
-            troubles.get_or_create(&[("kind", trouble.as_str())]).set(is_present.into());
+        self.gauge("start_time_seconds", "When the process started", unix(status.started));
+        let faults = Family::<_, Gauge>::default();
+        for fault in DaemonFault::ALL {
+            let is_present = status.faults.contains_key(&fault);
+            faults.get_or_create(&[("kind", fault.as_str())]).set(is_present.into());
         }
-        self.0.register("trouble", "Whether there is trouble of this kind", troubles);
+        self.0.register("trouble", "Whether there is trouble of this kind", faults);
     }
 
-    fn work(&mut self, DaemonStatus { summary, cadence, .. }: &DaemonStatus, now: Instant) {
+    fn work(&mut self, DaemonStatus { summary, frame_rate, .. }: &DaemonStatus, now: Instant) {
         let frames = Family::<_, Counter>::default();
         // A series that starts at 0 shows its first rise, which an alert on drops needs.
         let always = [
@@ -61,35 +61,35 @@ impl Metrics {
             FrameStatus::Dropped,
         ];
         let counted = summary.statuses.iter().map(|(word, &count)| (word.clone(), count));
-        for (word, count) in always.map(|status| (status.as_str().to_owned(), 0)).into_iter().chain(counted) {
+        for (word, count) in always.map(|kind| (kind.as_str().to_owned(), 0)).into_iter().chain(counted) {
             frames.get_or_create(&[("status", word)]).inc_by(count);
         }
         self.0.register("frames", "Frames, by what became of them", frames);
         self.counter("sequences", "Sequences", summary.sequences.into());
         self.counter("detections", "Detections", summary.detections.unwrap_or(0));
         self.counter("tracks", "Closed tracks", summary.tracks.unwrap_or(0));
-        self.gauge("frames_per_second", "Frames processed per second, of late", cadence.rate(now));
+        self.gauge("frames_per_second", "Frames processed per second, of late", frame_rate.rate(now));
     }
 
-    fn upkeep(&mut self, tally: &DaemonCounters) {
-        self.counter("checkpoints", "Checkpoints written", tally.checkpoints);
-        let seconds = ConstCounter::new(tally.checkpoint_seconds);
+    fn counters(&mut self, counters: &DaemonCounters) {
+        self.counter("checkpoints", "Checkpoints written", counters.checkpoints);
+        let seconds = ConstCounter::new(counters.checkpoint_seconds);
         self.0.register("checkpoint_seconds", "Time spent on checkpoints", seconds);
-        self.counter("reloads", "Pipelines taken up", tally.reloads);
-        self.counter("refused_reloads", "Pipelines refused", tally.refused_reloads);
-        self.counter("images_skipped", "Images not written, for want of room", tally.images_skipped);
-        self.counter("images_removed", "Images removed to keep within the quota", tally.images_removed);
-        self.counter("reconnections", "Reconnections to the stream", tally.reconnections);
-        self.gauge("waiting_files", "Files that wait their turn", tally.waiting_files as f64);
+        self.counter("reloads", "Pipelines taken up", counters.reloads);
+        self.counter("refused_reloads", "Pipelines refused", counters.refused_reloads);
+        self.counter("images_skipped", "Images not written, for want of room", counters.images_skipped);
+        self.counter("images_removed", "Images removed to keep within the quota", counters.images_removed);
+        self.counter("reconnections", "Reconnections to the stream", counters.reconnections);
+        self.gauge("waiting_files", "Files that wait their turn", counters.waiting_files as f64);
     }
 
-    fn latest_frame(&mut self, frame: &LatestFrame) {
-        self.gauge("last_frame_time_seconds", "When the latest frame was processed", unix(frame.processed));
-        if let Some([dx, dy]) = frame.shift {
+    fn latest_frame(&mut self, ProcessedFrame { record, processed }: &ProcessedFrame) {
+        self.gauge("last_frame_time_seconds", "When the latest frame was processed", unix(*processed));
+        if let Some(Pose { dx, dy, .. }) = record.pose {
             self.gauge("shift_x_pixels", "How far the stars have moved toward higher columns", dx);
             self.gauge("shift_y_pixels", "How far the stars have moved toward higher rows", dy);
         }
-        if let Some(conditions) = frame.conditions {
+        if let Some(conditions) = record.conditions {
             self.gauge("sky", "Median sky level, in the input's units", conditions.sky);
             self.gauge("noise", "Noise per pixel, in the input's units", conditions.noise);
             self.gauge("star_sigma_pixels", "Gaussian sigma of a star", conditions.star_sigma);

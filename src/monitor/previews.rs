@@ -1,4 +1,4 @@
-//! Small pictures of a recent frame, raw and whitened, made on a thread of their own.
+//! Small pictures of a recent frame, raw and as a difference image, made on a thread of their own.
 
 use std::collections::VecDeque;
 use std::sync::{Arc, OnceLock};
@@ -10,8 +10,9 @@ use crossbeam_channel::Sender;
 use jiff::Timestamp;
 use parking_lot::Mutex;
 
+use super::status::ProcessedFrame;
 use super::tracks::CameraPose;
-use crate::core::frame::{Detection, FloatImage, FrameOrigin, FrameRecord, FrameStatus, RawImage, Shape};
+use crate::core::frame::{FloatImage, FrameRecord, FrameStatus, RawImage, Shape};
 use crate::core::layout::ImageLayout;
 use crate::formats::picture::GreyPicture;
 use crate::formats::png;
@@ -24,9 +25,9 @@ const LONGEST_PAUSE: Duration = Duration::from_secs(60);
 /// spaced so as to read this many pixels a second: 2048x2048 every 14 s.
 const UNSEEN_PIXELS_PER_SECOND: f64 = 3e5;
 /// For how long after a request somebody is taken to be looking.
-const ATTENTION: Duration = Duration::from_secs(10);
+const VIEWING_TIME: Duration = Duration::from_secs(10);
 /// A client that was told of one preview can still fetch it when the next is ready.
-const KEPT: usize = 2;
+const KEPT_PREVIEWS: usize = 2;
 
 /// The newest first.
 type RecentPreviews = Mutex<VecDeque<Arc<Preview>>>;
@@ -34,18 +35,16 @@ type RecentPreviews = Mutex<VecDeque<Arc<Preview>>>;
 #[derive(Default)]
 pub struct PreviewRenderer {
     schedule: Mutex<PreviewSchedule>,
-    shelf: Arc<RecentPreviews>,
+    recent: Arc<RecentPreviews>,
     /// Set once there is a server to show them.
-    painter: OnceLock<Sender<PreviewJob>>,
+    sender: OnceLock<Sender<PreviewJob>>,
 }
 
 pub struct Preview {
     /// When it was made, in microseconds: a name that no restart gives again.
     pub id: i64,
-    pub origin: FrameOrigin,
-    pub status: FrameStatus,
+    pub frame: Arc<ProcessedFrame>,
     pub view: CameraPose,
-    pub detections: Vec<Detection>,
     pub raw: PreviewPanel,
     pub whitened: Option<PreviewPanel>,
 }
@@ -62,44 +61,36 @@ impl PreviewRenderer {
     /// Starts the thread, which ends when these are dropped.
     pub fn start(&self) -> Result<()> {
         // While it is busy, one frame may wait. Any more are passed over.
-        let (painter, jobs) = crossbeam_channel::bounded::<PreviewJob>(1);
-        let shelf = self.shelf.clone();
-        let paint = move || jobs.iter().for_each(|job| job.paint_onto(&shelf));
-        thread::Builder::new().name("previews".into()).spawn(paint).context("can't start a thread")?;
-        self.painter.get_or_init(|| painter);
+        let (sender, jobs) = crossbeam_channel::bounded::<PreviewJob>(1);
+        let recent = self.recent.clone();
+        let render = move || jobs.iter().for_each(|job| job.render_into(&recent));
+        thread::Builder::new().name("previews".into()).spawn(render).context("can't start a thread")?;
+        self.sender.get_or_init(|| sender);
         Ok(())
     }
 
     pub fn is_due(&self, now: Instant) -> bool {
-        self.painter.get().is_some() && self.schedule.lock().claim(now)
+        self.sender.get().is_some() && self.schedule.lock().claim(now)
     }
 
     /// Passes on a record that has its raw pixels, without waiting.
-    pub fn offer(&self, record: &FrameRecord, view: CameraPose, now: Instant) {
-        let (Some(painter), Some(raw)) = (self.painter.get(), &record.raw) else { return };
+    pub fn offer(&self, record: &FrameRecord, frame: &Arc<ProcessedFrame>, view: CameraPose, now: Instant) {
+        let (Some(sender), Some(raw)) = (self.sender.get(), &record.raw) else { return };
         // It was picked for the report alone.
         if record.status == FrameStatus::Ok && record.image.is_none() {
             return;
         }
-        let job = PreviewJob {
-            origin: record.origin.clone(),
-            status: record.status,
-            layout: record.image_layout.unwrap_or(ImageLayout::whole(raw.shape)),
-            view,
-            detections: record.detections.clone().unwrap_or_default(),
-            raw: raw.clone(),
-            image: record.image.clone(),
-        };
-        if painter.try_send(job).is_ok() {
+        let job = PreviewJob { frame: frame.clone(), view, raw: raw.clone(), image: record.image.clone() };
+        if sender.try_send(job).is_ok() {
             self.schedule.lock().made(raw.shape, now);
         }
     }
 
-    /// The preview with this id if it is still kept, or else the newest. Somebody is looking.
-    pub fn look(&self, id: Option<i64>, now: Instant) -> Option<Arc<Preview>> {
-        self.schedule.lock().attended_until = Some(now + ATTENTION);
-        let shelf = self.shelf.lock();
-        shelf.iter().find(|preview| Some(preview.id) == id).or(shelf.front()).cloned()
+    /// The preview with this id if it is still kept, or else the newest. Asking makes previews frequent.
+    pub fn request(&self, id: Option<i64>, now: Instant) -> Option<Arc<Preview>> {
+        self.schedule.lock().viewed_until = Some(now + VIEWING_TIME);
+        let recent = self.recent.lock();
+        recent.iter().find(|preview| Some(preview.id) == id).or(recent.front()).cloned()
     }
 }
 
@@ -109,13 +100,13 @@ struct PreviewSchedule {
     next: Option<Instant>,
     /// Nor before this, unless somebody is looking. A frame that brought no pixels does not put it off.
     next_unseen: Option<Instant>,
-    attended_until: Option<Instant>,
+    viewed_until: Option<Instant>,
 }
 
 impl PreviewSchedule {
     fn claim(&mut self, now: Instant) -> bool {
         let is_ahead = |moment: Option<Instant>| moment.is_some_and(|moment| now < moment);
-        let is_due = !is_ahead(self.next) && (is_ahead(self.attended_until) || !is_ahead(self.next_unseen));
+        let is_due = !is_ahead(self.next) && (is_ahead(self.viewed_until) || !is_ahead(self.next_unseen));
         if is_due {
             self.next = Some(now + SHORTEST_PAUSE);
         }
@@ -130,35 +121,33 @@ impl PreviewSchedule {
 
 /// A frame to be made into a preview. It holds buffers of the pipeline's.
 struct PreviewJob {
-    origin: FrameOrigin,
-    status: FrameStatus,
-    layout: ImageLayout,
+    frame: Arc<ProcessedFrame>,
     view: CameraPose,
-    detections: Vec<Detection>,
     raw: Arc<RawImage>,
     image: Option<Arc<FloatImage>>,
 }
 
 impl PreviewJob {
-    fn paint_onto(self, shelf: &RecentPreviews) {
-        match self.paint() {
+    fn render_into(self, recent: &RecentPreviews) {
+        match self.render() {
             Ok(preview) => {
-                let mut shelf = shelf.lock();
-                shelf.truncate(KEPT - 1);
-                shelf.push_front(Arc::new(preview));
+                let mut recent = recent.lock();
+                recent.truncate(KEPT_PREVIEWS - 1);
+                recent.push_front(Arc::new(preview));
             }
             Err(error) => tracing::warn!("can't make a preview: {error:#}"),
         }
     }
 
-    fn paint(self) -> Result<Preview> {
-        let Self { origin, status, layout, view, detections, raw, image } = self;
+    fn render(self) -> Result<Preview> {
+        let Self { frame, view, raw, image } = self;
         let whitened = image.map(|image| GreyPicture::of(&image, MAX_SIZE));
         let (whole, small) = (ImageLayout::whole(raw.shape), GreyPicture::of_raw(&raw, MAX_SIZE));
         drop(raw);
+        let layout = frame.record.image_layout.unwrap_or(whole);
         let raw = PreviewPanel::of(&small, whole)?;
         let whitened = whitened.map(|picture| PreviewPanel::of(&picture, layout)).transpose()?;
-        Ok(Preview { id: Timestamp::now().as_microsecond(), origin, status, view, detections, raw, whitened })
+        Ok(Preview { id: Timestamp::now().as_microsecond(), frame, view, raw, whitened })
     }
 }
 
@@ -177,10 +166,10 @@ mod tests {
     use super::*;
 
     /// How many of a minute's frames of 2048x2048, at 10 a second, are asked for.
-    fn asked_for(is_attended: bool, are_readable: bool) -> usize {
+    fn asked_for(is_viewed: bool, are_readable: bool) -> usize {
         let start = Instant::now();
-        let attended_until = is_attended.then(|| start + Duration::from_secs(60));
-        let mut schedule = PreviewSchedule { attended_until, ..PreviewSchedule::default() };
+        let viewed_until = is_viewed.then(|| start + Duration::from_secs(60));
+        let mut schedule = PreviewSchedule { viewed_until, ..PreviewSchedule::default() };
         let ask = |&now: &Instant| {
             let is_due = schedule.claim(now);
             if is_due && are_readable {

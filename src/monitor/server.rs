@@ -1,4 +1,4 @@
-//! Listens, and gives each connection a thread. With no client, nothing runs.
+//! Listens, and answers each connection on a thread of its own. With no client, nothing runs.
 
 use std::collections::VecDeque;
 use std::io;
@@ -6,19 +6,24 @@ use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream,
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
+use serde_json::Value;
 
-use super::http::{self, HttpTimeouts};
-use super::{Monitor, routes};
+use super::http::{self, HttpResponse, HttpStatus, HttpTimeouts};
+use super::previews::{Preview, PreviewPanel};
+use super::state::Monitor;
+use super::{documents, metrics};
+use crate::page;
 
-/// One more closes the oldest, so that no crowd of slow clients keeps a health check waiting.
-pub(super) const MOST_CONNECTIONS: usize = 32;
-const PATIENCE: HttpTimeouts =
+/// One more connection closes the oldest, so that no crowd of slow clients keeps a health check waiting.
+pub(super) const MAX_CONNECTIONS: usize = 32;
+const TIMEOUTS: HttpTimeouts =
     HttpTimeouts { request: Duration::from_secs(5), response: Duration::from_secs(30) };
 /// After a failure such as running out of descriptors, which would recur at once.
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
+const JAVASCRIPT: &str = "text/javascript; charset=utf-8";
 
 /// Reads the value of `--listen`: `HOST:PORT`, or a bare port, which is on loopback.
 pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
@@ -39,20 +44,20 @@ pub struct HttpServer {
 impl HttpServer {
     /// Listens at `address`. With port 0 the system chooses one, which the log gives.
     pub fn start(address: SocketAddr, monitor: Monitor) -> Result<Self> {
-        Self::with_patience(address, monitor, PATIENCE)
+        Self::with_timeouts(address, monitor, TIMEOUTS)
     }
 
-    pub(super) fn with_patience(
+    pub(super) fn with_timeouts(
         address: SocketAddr,
         monitor: Monitor,
-        patience: HttpTimeouts,
+        timeouts: HttpTimeouts,
     ) -> Result<Self> {
         let listener = TcpListener::bind(address)
             .with_context(|| format!("can't listen on {address}; give --listen another address or port"))?;
         let address = listener.local_addr()?;
         monitor.0.previews.start()?;
         let is_stopping = Arc::new(AtomicBool::new(false));
-        let (flag, clients) = (is_stopping.clone(), HttpClients { monitor, patience, open: VecDeque::new() });
+        let (flag, clients) = (is_stopping.clone(), HttpClients { monitor, timeouts, open: VecDeque::new() });
         let thread = thread::Builder::new().name("monitor".into());
         let listener =
             thread.spawn(move || clients.serve(&listener, &flag)).context("can't start a thread")?;
@@ -74,8 +79,8 @@ impl Drop for HttpServer {
     fn drop(&mut self) {
         self.is_stopping.store(true, Ordering::SeqCst);
         // Only a connection wakes the listener. If none can be made, it ends with the process.
-        let knock = TcpStream::connect_timeout(&self.local_address(), Duration::from_secs(1));
-        if let (Ok(_), Some(listener)) = (knock, self.listener.take()) {
+        let wake_up = TcpStream::connect_timeout(&self.local_address(), Duration::from_secs(1));
+        if let (Ok(_), Some(listener)) = (wake_up, self.listener.take()) {
             let _ = listener.join();
         }
     }
@@ -83,7 +88,7 @@ impl Drop for HttpServer {
 
 struct HttpClients {
     monitor: Monitor,
-    patience: HttpTimeouts,
+    timeouts: HttpTimeouts,
     /// The oldest first.
     open: VecDeque<HttpConnection>,
 }
@@ -101,15 +106,15 @@ impl HttpClients {
 
     fn admit(&mut self, stream: TcpStream) -> io::Result<()> {
         self.open.retain(|connection| !connection.thread.is_finished());
-        if self.open.len() == MOST_CONNECTIONS
+        if self.open.len() == MAX_CONNECTIONS
             && let Some(oldest) = self.open.pop_front()
         {
             oldest.close();
         }
-        let (stream, monitor, patience) = (Arc::new(stream), self.monitor.clone(), self.patience);
+        let (stream, monitor, timeouts) = (Arc::new(stream), self.monitor.clone(), self.timeouts);
         let socket = Arc::downgrade(&stream);
         let thread = thread::Builder::new().name("http".into()).spawn(move || {
-            if let Err(error) = http::exchange(&stream, patience, |target| routes::answer(&monitor, target)) {
+            if let Err(error) = http::exchange(&stream, timeouts, |target| route(&monitor, target)) {
                 tracing::debug!("the monitor lost a client: {error}");
             }
         })?;
@@ -131,5 +136,60 @@ impl HttpConnection {
             let _ = socket.shutdown(Shutdown::Both);
         }
         let _ = self.thread.join();
+    }
+}
+
+/// The answer to a GET of `target`, which is a path and perhaps a query.
+fn route(monitor: &Monitor, target: &str) -> HttpResponse {
+    let (path, query) = target.split_once('?').unwrap_or((target, ""));
+    let now = Instant::now();
+    match path {
+        "/" => asset("text/html; charset=utf-8", include_str!("page/index.html")),
+        "/style.css" => {
+            asset("text/css; charset=utf-8", &[page::STYLE, include_str!("page/live.css")].concat())
+        }
+        "/draw.js" => asset(JAVASCRIPT, page::SCRIPT),
+        "/live.js" => asset(JAVASCRIPT, include_str!("page/live.js")),
+        "/icon.svg" => asset("image/svg+xml", page::ICON),
+        "/healthz" => health(monitor),
+        "/metrics" => match metrics::encode(&monitor.status(), now) {
+            Ok(text) => HttpResponse::ok(metrics::CONTENT_TYPE, text.into_bytes()),
+            Err(error) => {
+                HttpResponse::text(HttpStatus::UNAVAILABLE, &format!("can't encode the metrics: {error}"))
+            }
+        },
+        "/api/status" => json(&documents::status(monitor, now)),
+        "/api/tracks" => json(&documents::tracks(monitor)),
+        "/api/preview" => json(&documents::preview(monitor, now)),
+        "/api/history" => json(&documents::history(monitor)),
+        "/raw.png" => picture(monitor, query, |preview| Some(&preview.raw)),
+        "/whitened.png" => picture(monitor, query, |preview| preview.whitened.as_ref()),
+        _ => {
+            HttpResponse::text(HttpStatus::NOT_FOUND, "try /, /healthz, /metrics, /api/status or /api/tracks")
+        }
+    }
+}
+
+fn asset(content_type: &'static str, text: &str) -> HttpResponse {
+    HttpResponse::ok(content_type, text.as_bytes())
+}
+
+fn json(document: &Value) -> HttpResponse {
+    HttpResponse::ok("application/json", format!("{document}\n").into_bytes())
+}
+
+fn health(monitor: &Monitor) -> HttpResponse {
+    match monitor.status().failing_fault() {
+        None => HttpResponse::text(HttpStatus::OK, "ok"),
+        Some((fault, cause)) => {
+            HttpResponse::text(HttpStatus::UNAVAILABLE, &format!("{}: {cause}", fault.title()))
+        }
+    }
+}
+
+fn picture(monitor: &Monitor, id: &str, panel: fn(&Preview) -> Option<&PreviewPanel>) -> HttpResponse {
+    match monitor.0.previews.request(id.parse().ok(), Instant::now()).as_deref().and_then(panel) {
+        Some(panel) => HttpResponse::ok("image/png", panel.png.clone()),
+        None => HttpResponse::text(HttpStatus::NOT_FOUND, "there is no such picture of a recent frame"),
     }
 }

@@ -1,128 +1,109 @@
-//! How the daemon stands now: small enough to copy for each request.
+//! What the daemon tells the monitor, and the server reads.
 
-use std::collections::BTreeMap;
 use std::sync::Arc;
 use std::time::Instant;
 
-use jiff::Timestamp;
-use serde::Serialize;
+use parking_lot::Mutex;
 
-use super::cadence::FrameRateEstimator;
-use super::{DaemonActivity, DaemonFault, DaemonInfo, MetricEvent};
-use crate::core::frame::{Detection, FrameRecord, FrameStatus, SkyConditions};
+use super::history::NightHistory;
+use super::previews::PreviewRenderer;
+use super::status::{
+    DaemonActivity, DaemonFault, DaemonInfo, DaemonStatus, MetricEvent, ProcessedFrame, StatusHeadline,
+};
+use super::tracks::RecentTracks;
+use crate::core::frame::{FrameRecord, Track};
 use crate::core::summary::RunSummary;
 
-#[derive(Clone)]
-pub struct DaemonStatus {
-    pub about: DaemonInfo,
-    pub started: Timestamp,
-    pub activity: DaemonActivity,
-    /// Each with its cause.
-    pub troubles: BTreeMap<DaemonFault, String>,
-    pub summary: RunSummary,
-    pub tally: DaemonCounters,
-    pub cadence: FrameRateEstimator,
-    pub latest: Option<Arc<LatestFrame>>,
-    /// The status of the latest frame that was not dropped, and how many in a row have had it.
-    pub run: Option<(FrameStatus, u64)>,
+/// The daemon's recent past, in bounded memory. Clones share it.
+#[derive(Clone, Default)]
+pub struct Monitor(pub(super) Arc<MonitorData>);
+
+#[derive(Default)]
+pub(super) struct MonitorData {
+    status: Mutex<DaemonStatus>,
+    pub history: Mutex<NightHistory>,
+    pub tracks: Mutex<RecentTracks>,
+    pub previews: PreviewRenderer,
 }
 
-impl Default for DaemonStatus {
-    fn default() -> Self {
-        Self {
-            about: DaemonInfo::default(),
-            started: Timestamp::now(),
-            activity: DaemonActivity::default(),
-            troubles: BTreeMap::new(),
-            summary: RunSummary::default(),
-            tally: DaemonCounters::default(),
-            cadence: FrameRateEstimator::starting(Instant::now()),
-            latest: None,
-            run: None,
+impl Monitor {
+    /// A monitor of a daemon that is starting.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Says what the daemon works on. A new night starts with empty plots and no tracks.
+    pub fn describe(&self, info: DaemonInfo) {
+        let night = info.night.clone();
+        let before = std::mem::replace(&mut self.0.status.lock().info, info);
+        if before.night != night {
+            *self.0.history.lock() = NightHistory::default();
+            self.0.tracks.lock().clear();
         }
     }
-}
 
-impl DaemonStatus {
-    pub fn frame(&mut self, record: &FrameRecord, latest: Arc<LatestFrame>, now: Instant) {
-        self.summary.count(record);
-        self.cadence.frame(&record.origin, now);
-        self.latest = Some(latest);
-        self.run = match self.run {
-            run if record.status == FrameStatus::Dropped => run,
-            Some((status, length)) if status == record.status => Some((status, length + 1)),
-            _ => Some((record.status, 1)),
+    /// Continues counting from these frames, detections and tracks.
+    pub fn resume(&self, so_far: &RunSummary) {
+        self.0.status.lock().summary = so_far.clone();
+    }
+
+    /// Records that the camera has delivered a frame, whose record may come some frames later.
+    pub fn arrival(&self) {
+        self.0.status.lock().frame_rate.arrival(Instant::now());
+    }
+
+    /// Records a frame, and makes a preview of it if it has its raw pixels.
+    pub fn frame(&self, record: &FrameRecord) {
+        let (now, latest) = (Instant::now(), Arc::new(ProcessedFrame::of(record)));
+        let view = self.0.tracks.lock().frame(record);
+        self.0.previews.offer(record, &latest, view, now);
+        self.0.history.lock().add(record, now);
+        self.0.status.lock().frame(latest, now);
+    }
+
+    /// Records a closed track, after the frames that it lies in.
+    pub fn track(&self, track: &Track) {
+        self.0.tracks.lock().add(track);
+        *self.0.status.lock().summary.tracks.get_or_insert(0) += 1;
+    }
+
+    /// Whether the next frame's record should have its `raw` and its `image`. Never without a server.
+    pub fn wants_preview(&self) -> bool {
+        self.0.previews.is_due(Instant::now())
+    }
+
+    /// Says what the daemon means to be doing.
+    pub fn set_activity(&self, activity: DaemonActivity) {
+        self.0.status.lock().set_activity(activity, Instant::now());
+    }
+
+    /// Reports a fault with its cause, or with `None` that it is over.
+    pub fn set_trouble(&self, fault: DaemonFault, cause: Option<String>) {
+        let faults = &mut self.0.status.lock().faults;
+        match cause {
+            Some(cause) => faults.insert(fault, cause),
+            None => faults.remove(&fault),
         };
     }
 
-    pub fn set_activity(&mut self, activity: DaemonActivity, now: Instant) {
-        if activity == DaemonActivity::Watching && self.activity != activity {
-            // A day's rest is no silence of the camera's, and this morning's cloud is no news.
-            (self.cadence, self.run) = (FrameRateEstimator::starting(now), None);
-        }
-        self.activity = activity;
+    /// Counts an event.
+    pub fn count(&self, event: MetricEvent) {
+        self.0.status.lock().counters.count(event);
     }
 
-    /// The gravest trouble that fails the health check.
-    pub fn illness(&self) -> Option<(DaemonFault, &str)> {
-        self.troubles.iter().map(|(&trouble, cause)| (trouble, &**cause)).find(|(kind, _)| kind.is_illness())
+    /// Says how often the source has reconnected so far, and how many files wait their turn.
+    pub fn set_source(&self, reconnections: u64, waiting_files: u64) {
+        let counters = &mut self.0.status.lock().counters;
+        (counters.reconnections, counters.waiting_files) = (reconnections, waiting_files);
     }
-}
 
-/// What is counted besides frames and tracks, since the process started.
-#[derive(Clone, Copy, Default, Serialize)]
-pub struct DaemonCounters {
-    pub checkpoints: u64,
-    pub checkpoint_seconds: f64,
-    pub reloads: u64,
-    pub refused_reloads: u64,
-    pub images_skipped: u64,
-    pub images_removed: u64,
-    pub reconnections: u64,
-    pub waiting_files: u64,
-}
-
-impl DaemonCounters {
-    pub fn count(&mut self, happening: MetricEvent) {
-        match happening {
-            MetricEvent::Checkpoint { seconds } => {
-                self.checkpoints += 1;
-                self.checkpoint_seconds += seconds;
-            }
-            MetricEvent::Reload => self.reloads += 1,
-            MetricEvent::RefusedReload => self.refused_reloads += 1,
-            MetricEvent::ImageSkipped => self.images_skipped += 1,
-            MetricEvent::ImageRemoved => self.images_removed += 1,
-        }
+    /// How things stand, in one line.
+    pub fn headline(&self) -> String {
+        let status = self.status();
+        StatusHeadline::of(&status, Instant::now()).line(&status.summary)
     }
-}
 
-/// A record without its pixels.
-pub struct LatestFrame {
-    pub frame: u64,
-    pub sequence: u32,
-    pub source: String,
-    pub time: Option<Timestamp>,
-    pub processed: Timestamp,
-    pub status: FrameStatus,
-    /// `dx` and `dy`.
-    pub shift: Option<[f64; 2]>,
-    pub conditions: Option<SkyConditions>,
-    pub detections: Option<Vec<Detection>>,
-}
-
-impl LatestFrame {
-    pub fn of(record: &FrameRecord) -> Self {
-        Self {
-            frame: record.origin.index,
-            sequence: record.sequence,
-            source: record.origin.source.clone(),
-            time: record.origin.time,
-            processed: Timestamp::now(),
-            status: record.status,
-            shift: record.pose.map(|pose| [pose.dx, pose.dy]),
-            conditions: record.conditions,
-            detections: record.detections.clone(),
-        }
+    pub(super) fn status(&self) -> DaemonStatus {
+        self.0.status.lock().clone()
     }
 }

@@ -3,17 +3,20 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
+use serde_json::{Map, Value};
+
 use crate::core::cutout::Cutout;
 use crate::core::frame::{FrameRecord, FrameStatus, Pose, Track, TrackPoint};
 use crate::core::statistics::spread;
+use crate::sinks::columns::{CsvRow, TrackRow};
 
-const MOST_TRACKS: usize = 48;
+const MAX_TRACKS: usize = 48;
 /// Of a track that is longer than this many frames, only the end is drawn.
-const MOST_POSES: usize = 2048;
+const MAX_POSES: usize = 2048;
 /// A path and a stack are made from at most this many of a track's points.
-const MOST_POINTS: usize = 64;
-/// The points that are kept with their own cut-outs.
-const MOST_SAMPLES: usize = 5;
+const MAX_POINTS: usize = 64;
+/// The points that are kept with their own cutouts.
+const MAX_SAMPLES: usize = 5;
 
 /// Where the camera points.
 #[derive(Clone, Copy, Default)]
@@ -39,9 +42,9 @@ pub struct RecentTracks {
 pub struct LiveTrack {
     /// With a few of its points, the first and the last among them.
     pub track: Track,
-    /// How many points it had.
-    pub points: usize,
-    /// Its cut-outs added up, in sigmas of the sum's noise.
+    /// Its row of `tracks.csv`, made while it had all its points.
+    pub row: Map<String, Value>,
+    /// Its cutouts added up, in sigmas of the sum's noise.
     pub stack: Option<[f32; Cutout::PIXELS]>,
     field: Option<u64>,
     /// Among the stars of `field`.
@@ -61,7 +64,7 @@ impl RecentTracks {
         }
         self.view.field += u64::from(starts_again || record.sequence != self.sequence);
         (self.sequence, self.view.pose) = (record.sequence, record.pose.unwrap_or_default());
-        if self.poses.len() == MOST_POSES {
+        if self.poses.len() == MAX_POSES {
             self.poses.pop_front();
         }
         self.poses.push_back((index, self.view));
@@ -74,17 +77,17 @@ impl RecentTracks {
         let place = |TrackPoint { frame, detection, .. }: &TrackPoint| {
             Some(self.view_of(*frame)?.pose.to_stars(detection.x.into(), detection.y.into()))
         };
-        let points = spread(&track.points, MOST_SAMPLES).copied().collect();
-        let cutouts = spread(&track.cutouts, MOST_SAMPLES).copied().collect();
-        let sighting = LiveTrack {
+        let points = spread(&track.points, MAX_SAMPLES).copied().collect();
+        let cutouts = spread(&track.cutouts, MAX_SAMPLES).copied().collect();
+        let live = LiveTrack {
             track: Track { points, cutouts, ..*track },
-            points: track.points.len(),
-            stack: (!track.cutouts.is_empty()).then(|| Cutout::stacked(spread(&track.cutouts, MOST_POINTS))),
+            row: TrackRow::to_json(track),
+            stack: (!track.cutouts.is_empty()).then(|| Cutout::stacked(spread(&track.cutouts, MAX_POINTS))),
             field: placeable.last().and_then(|point| self.view_of(point.frame)).map(|view| view.field),
-            path: spread(placeable, MOST_POINTS).filter_map(place).collect(),
+            path: spread(placeable, MAX_POINTS).filter_map(place).collect(),
         };
-        self.recent.truncate(MOST_TRACKS - 1);
-        self.recent.push_front(Arc::new(sighting));
+        self.recent.truncate(MAX_TRACKS - 1);
+        self.recent.push_front(Arc::new(live));
         self.revision += 1;
     }
 

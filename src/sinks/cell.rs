@@ -1,4 +1,4 @@
-//! The cells of a table: how values become cells, and cells become text.
+//! The cells of a table: how values become cells, and cells become text or JSON.
 //!
 //! Numbers are written as scaled integers, several times faster than `format!`: a GPU can make over a
 //! million detections a second.
@@ -7,6 +7,7 @@ use std::borrow::Cow;
 use std::io::{self, Write};
 
 use jiff::{Timestamp, Unit};
+use serde_json::Value;
 
 use crate::core::frame::{FloatImage, FrameStatus, SkyPosition, TrackMethod};
 use crate::core::table::NumberFormat;
@@ -38,6 +39,18 @@ impl TableCell<'_> {
             NumberFormat::Whole => Self::Fixed(value, 0),
             NumberFormat::Fixed(decimals) => Self::Fixed(value, decimals),
             NumberFormat::Measure => Self::Measure(value as f32),
+        }
+    }
+
+    /// The value for the monitor. Unlike the text, it has names as they are, and times cut to the microsecond.
+    pub fn to_json(self) -> Value {
+        match self {
+            Self::Empty => Value::Null,
+            Self::Text(text) | Self::Path(text) => text.into(),
+            Self::Time(time) => format!("{time:.6}").into(),
+            Self::Count(count) => count.into(),
+            Self::Fixed(value, decimals) => rounded(value, decimals),
+            Self::Measure(value) => six_digits(value.into()),
         }
     }
 
@@ -159,6 +172,16 @@ pub fn time(time: Option<Timestamp>) -> String {
 pub fn file_name(name: &str) -> Cow<'_, str> {
     let is_formula = name.starts_with(|first: char| "=+-@".contains(first) || first.is_whitespace());
     if is_formula { format!("./{name}").into() } else { name.into() }
+}
+
+/// A JSON number with at most 9 decimal places; `null` if it is not finite.
+pub fn rounded(value: f64, decimals: usize) -> Value {
+    ((value * POWERS_OF_TEN[decimals]).round() / POWERS_OF_TEN[decimals]).into()
+}
+
+/// A JSON number of any scale; `null` if it is not finite.
+pub fn six_digits(value: f64) -> Value {
+    format!("{value:.*e}", SIGNIFICANT_DIGITS - 1).parse::<f64>().ok().into()
 }
 
 /// The decimal places that keep the significant digits, or `None` if that takes an exponent.

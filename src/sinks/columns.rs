@@ -19,6 +19,7 @@ use std::time::SystemTime;
 use jiff::Timestamp;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+use serde_json::{Map, Value};
 
 use super::cell::{IntoCells, TableCell};
 use crate::core::frame::{self, FloatImage, FrameRecord, FrameStatus, SkyPosition, TrackMethod, TrackPoint};
@@ -41,6 +42,12 @@ pub trait CsvRow: DeserializeOwned {
     /// The names of all columns.
     fn header() -> Vec<&'static str> {
         [Self::KEYS, Self::COLUMNS].concat()
+    }
+
+    /// The cells by the names of their columns.
+    fn to_json(source: &Self::Source) -> Map<String, Value> {
+        let named = Self::COLUMNS.iter().zip(Self::cells(source));
+        named.map(|(&name, cell)| (name.to_owned(), cell.to_json())).collect()
     }
 }
 

@@ -1,0 +1,293 @@
+//! The daemon's status: what it is doing, what is wrong, and what it has counted.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+use std::time::Instant;
+
+use jiff::Timestamp;
+use serde::Serialize;
+
+use super::frame_rate::FrameRateEstimator;
+use crate::core::frame::{FrameRecord, FrameStatus};
+use crate::core::summary::RunSummary;
+
+/// What the daemon is working on. Every client can read it.
+#[derive(Clone, Debug, Default, Serialize)]
+pub struct DaemonInfo {
+    /// The pipeline's name.
+    pub pipeline: String,
+    /// What does the work.
+    pub device: String,
+    /// The folder or stream, with no password in it.
+    pub input: String,
+    /// The output folder.
+    pub output: String,
+    /// The night's name, when each has a folder of its own.
+    pub night: Option<String>,
+}
+
+/// What the daemon means to be doing.
+#[derive(Clone, Copy, Debug, Default, PartialEq)]
+pub enum DaemonActivity {
+    /// Opening the device and the checkpoint.
+    #[default]
+    Starting,
+    /// Taking frames as they come.
+    Watching,
+    /// Waiting for the dark.
+    Resting {
+        /// When that will be, if it is known.
+        until: Option<Timestamp>,
+    },
+    /// Draining, and writing the open tracks.
+    Stopping,
+}
+
+/// Something that is wrong until it is cleared, the most serious first.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub enum DaemonFault {
+    /// Frames wait, and the pipeline does not move.
+    Stalled,
+    /// The output can't be written.
+    Disk,
+    /// The input can't be read.
+    Source,
+    /// A reload was refused, and the old pipeline runs on.
+    Pipeline,
+}
+
+impl DaemonFault {
+    pub(super) const ALL: [Self; 4] = [Self::Stalled, Self::Disk, Self::Source, Self::Pipeline];
+
+    /// Its name in logs, JSON and metrics.
+    pub fn as_str(self) -> &'static str {
+        match self {
+            Self::Stalled => "stalled",
+            Self::Disk => "disk",
+            Self::Source => "source",
+            Self::Pipeline => "pipeline",
+        }
+    }
+
+    /// Its description for people.
+    pub(super) fn title(self) -> &'static str {
+        match self {
+            Self::Stalled => "The pipeline has stalled",
+            Self::Disk => "The output can't be written",
+            Self::Source => "The input can't be read",
+            Self::Pipeline => "The new pipeline was refused",
+        }
+    }
+}
+
+/// Something that is counted.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum MetricEvent {
+    /// A checkpoint was written.
+    Checkpoint {
+        /// How long that took.
+        seconds: f64,
+    },
+    /// A new pipeline was taken up.
+    Reload,
+    /// A bad pipeline was not.
+    RefusedReload,
+    /// An image was not written, for want of room.
+    ImageSkipped,
+    /// An old image was removed, to keep within the quota.
+    ImageRemoved,
+}
+
+/// How the daemon stands now. It is small enough to copy for each request.
+#[derive(Clone)]
+pub struct DaemonStatus {
+    pub info: DaemonInfo,
+    pub started: Timestamp,
+    pub activity: DaemonActivity,
+    /// Each with its cause.
+    pub faults: BTreeMap<DaemonFault, String>,
+    pub summary: RunSummary,
+    pub counters: DaemonCounters,
+    pub frame_rate: FrameRateEstimator,
+    pub latest: Option<Arc<ProcessedFrame>>,
+    /// The status of the latest frame that was not dropped, and how many in a row have had it.
+    pub repeated: Option<(FrameStatus, u64)>,
+}
+
+impl Default for DaemonStatus {
+    fn default() -> Self {
+        Self {
+            info: DaemonInfo::default(),
+            started: Timestamp::now(),
+            activity: DaemonActivity::default(),
+            faults: BTreeMap::new(),
+            summary: RunSummary::default(),
+            counters: DaemonCounters::default(),
+            frame_rate: FrameRateEstimator::starting(Instant::now()),
+            latest: None,
+            repeated: None,
+        }
+    }
+}
+
+impl DaemonStatus {
+    pub fn frame(&mut self, latest: Arc<ProcessedFrame>, now: Instant) {
+        let record = &latest.record;
+        self.summary.count(record);
+        self.frame_rate.frame(&record.origin, now);
+        self.repeated = match self.repeated {
+            repeated if record.status == FrameStatus::Dropped => repeated,
+            Some((status, length)) if status == record.status => Some((status, length + 1)),
+            _ => Some((record.status, 1)),
+        };
+        self.latest = Some(latest);
+    }
+
+    pub fn set_activity(&mut self, activity: DaemonActivity, now: Instant) {
+        if activity == DaemonActivity::Watching && self.activity != activity {
+            // The daytime pause must not count as a silent camera, nor last night's clouded frames as current.
+            (self.frame_rate, self.repeated) = (FrameRateEstimator::starting(now), None);
+        }
+        self.activity = activity;
+    }
+
+    /// The most serious fault that fails the health check. A refused reload does not.
+    pub fn failing_fault(&self) -> Option<(DaemonFault, &str)> {
+        let mut faults = self.faults.iter().map(|(&fault, cause)| (fault, &**cause));
+        faults.find(|&(fault, _)| fault != DaemonFault::Pipeline)
+    }
+}
+
+/// What is counted besides frames and tracks, since the process started.
+#[derive(Clone, Copy, Default, Serialize)]
+pub struct DaemonCounters {
+    pub checkpoints: u64,
+    pub checkpoint_seconds: f64,
+    pub reloads: u64,
+    pub refused_reloads: u64,
+    pub images_skipped: u64,
+    pub images_removed: u64,
+    pub reconnections: u64,
+    pub waiting_files: u64,
+}
+
+impl DaemonCounters {
+    pub fn count(&mut self, event: MetricEvent) {
+        match event {
+            MetricEvent::Checkpoint { seconds } => {
+                self.checkpoints += 1;
+                self.checkpoint_seconds += seconds;
+            }
+            MetricEvent::Reload => self.reloads += 1,
+            MetricEvent::RefusedReload => self.refused_reloads += 1,
+            MetricEvent::ImageSkipped => self.images_skipped += 1,
+            MetricEvent::ImageRemoved => self.images_removed += 1,
+        }
+    }
+}
+
+/// A frame's record, without the pipeline's buffers.
+pub struct ProcessedFrame {
+    pub record: FrameRecord,
+    /// When the monitor was told of it.
+    pub processed: Timestamp,
+}
+
+impl ProcessedFrame {
+    pub fn of(record: &FrameRecord) -> Self {
+        let record = FrameRecord {
+            origin: record.origin.clone(),
+            detections: record.detections.clone(),
+            image: None,
+            raw: None,
+            cutouts: None,
+            stage_output: Vec::new(),
+            rows: Vec::new(),
+            ..*record
+        };
+        Self { record, processed: Timestamp::now() }
+    }
+}
+
+/// What somebody at the telescope should know first, in plain words.
+pub struct StatusHeadline {
+    /// For programs.
+    pub word: &'static str,
+    /// For people.
+    pub title: &'static str,
+    /// What more there is to say; may be empty.
+    pub detail: String,
+}
+
+impl StatusHeadline {
+    pub fn of(state: &DaemonStatus, now: Instant) -> Self {
+        if let Some((fault, cause)) = state.failing_fault() {
+            return Self::new("trouble", fault.title(), cause);
+        }
+        match state.activity {
+            DaemonActivity::Starting => Self::new("starting", "Starting", ""),
+            DaemonActivity::Stopping => Self::new("stopping", "Stopping", ""),
+            DaemonActivity::Resting { until } => {
+                let until = until.map(|time| time.strftime("until %H:%M UTC on %Y-%m-%d").to_string());
+                Self::new("resting", "Resting", until.as_deref().unwrap_or("until the Sun is low enough"))
+            }
+            DaemonActivity::Watching => Self::while_watching(state, now),
+        }
+    }
+
+    fn while_watching(DaemonStatus { frame_rate, repeated, .. }: &DaemonStatus, now: Instant) -> Self {
+        let idle = duration_text(frame_rate.idle_seconds(now));
+        if !frame_rate.has_frame() && frame_rate.has_arrival() {
+            let detail =
+                format!("a sequence's first results come with its 8th frame; the last came {idle} ago");
+            return Self::new("waiting", "Gathering frames", detail);
+        }
+        if !frame_rate.has_frame() {
+            return Self::new("waiting", "Waiting for the camera", format!("no frame yet, after {idle}"));
+        }
+        if frame_rate.is_silent(now) {
+            let usual = frame_rate
+                .usual_interval()
+                .map(|step| format!("; the usual wait is {}", duration_text(step)));
+            let detail = format!("no frame for {idle}{}", usual.unwrap_or_default());
+            return Self::new("silent", "The camera is silent", detail);
+        }
+        match *repeated {
+            Some((FrameStatus::Blind, length)) => {
+                let detail = format!("the field can't be seen in {}", last_frames_text(length));
+                Self::new("blind", "The sky is blind", detail)
+            }
+            Some((FrameStatus::Unreadable, length)) => Self::new(
+                "unreadable",
+                "Frames are unreadable",
+                format!("skipped {}", last_frames_text(length)),
+            ),
+            _ => Self::new("watching", "Watching", ""),
+        }
+    }
+
+    fn new(word: &'static str, title: &'static str, detail: impl Into<String>) -> Self {
+        Self { word, title, detail: detail.into() }
+    }
+
+    /// With the counts, and no line break, which would end the field in a message to systemd.
+    pub fn line(&self, summary: &RunSummary) -> String {
+        let colon = if self.detail.is_empty() { "" } else { ": " };
+        let tracks = summary.tracks.map(|tracks| format!(", tracks {tracks}")).unwrap_or_default();
+        format!("{}{colon}{} (frames {}{tracks})", self.title, self.detail, summary.frames())
+            .replace(char::is_control, " ")
+    }
+}
+
+fn last_frames_text(frames: u64) -> String {
+    if frames == 1 { "the last frame".into() } else { format!("the last {frames} frames") }
+}
+
+fn duration_text(seconds: f64) -> String {
+    match seconds {
+        ..1.0 => format!("{:.0} ms", seconds * 1e3),
+        ..120.0 => format!("{seconds:.0} s"),
+        ..7200.0 => format!("{:.0} min", seconds / 60.0),
+        _ => format!("{:.1} h", seconds / 3600.0),
+    }
+}
