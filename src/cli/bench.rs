@@ -8,8 +8,8 @@ use anyhow::{Context, Result};
 use serde_json::json;
 use tracing::info;
 
+use super::common::{CommandOutcome, DeviceArgs, print};
 use super::simulate::{FieldArgs, parse_size};
-use super::{CommandOutcome, DeviceArgs, print};
 use crate::backend::Device;
 use crate::backend::cuda::{GpuTimings, StreamMode};
 use crate::core::frame::Shape;

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::{CommandOutcome, DeviceArgs, print};
+use super::common::{CommandOutcome, DeviceArgs, print};
 use crate::backend::cuda::Gpu;
 use crate::backend::{Device, DeviceRequest};
 use crate::selftest;

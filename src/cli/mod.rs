@@ -24,7 +24,7 @@ use clap::{CommandFactory, Parser, Subcommand};
 use clap_complete::Shell;
 use clap_mangen::Man;
 
-use self::common::{CommandOutcome, DeviceArgs, print, printed};
+use self::common::{CommandOutcome, printed};
 use crate::core::trace;
 use crate::pipeline::PlanError;
 

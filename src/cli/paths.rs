@@ -8,7 +8,7 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use tracing::info;
 
-use super::{CommandOutcome, DeviceArgs};
+use super::common::{CommandOutcome, DeviceArgs, printed};
 use crate::formats::graph::{self, GraphFile, VertexNumbering};
 use crate::graph::{PathSolver, WeightedGraph};
 use crate::pipeline::PlanError;
@@ -53,7 +53,7 @@ pub fn run(args: &Args) -> Result<CommandOutcome> {
         Some(path) => File::create(path)
             .and_then(|file| write_table(file, &numbering, &distances))
             .with_context(|| format!("can't write {}", path.display()))?,
-        None => super::printed(write_table(io::stdout().lock(), &numbering, &distances))?,
+        None => printed(write_table(io::stdout().lock(), &numbering, &distances))?,
     }
     Ok(CommandOutcome::Done)
 }

@@ -16,9 +16,10 @@ use anyhow::{Context, Result, ensure};
 
 use crate::backend::Device;
 use crate::backend::cpu::CpuArena;
-use crate::backend::cuda::{CudaArena, DevicePointer, Gpu, GpuStreams, LaunchGrid, StreamMode};
+use crate::backend::cuda::{CudaArena, DevicePointer, GpuStreams, LaunchGrid, StreamMode};
 use crate::core::buffer::{free_memory, zeroed};
 use crate::core::edge::{Edge, MAX_ARCS, ensure_graph_fits};
+use cpu::CpuPathSearch;
 
 const SEARCH_THREADS: usize = 1024;
 
@@ -93,45 +94,6 @@ impl Arcs for WeightedGraph {
     }
 }
 
-/// Searches one graph on one device, from any number of sources in turn.
-pub enum PathSolver<'a> {
-    /// On the CPU.
-    Cpu(&'a WeightedGraph, cpu::CpuPathSearch),
-    /// On a GPU, which holds a copy of the graph.
-    Cuda(Box<CudaPathSolver>),
-}
-
-impl<'a> PathSolver<'a> {
-    /// Allocates what a search needs.
-    pub fn new(graph: &'a WeightedGraph, device: &Device) -> Result<Self> {
-        Ok(match device {
-            Device::Cpu => {
-                Self::Cpu(graph, CpuArena::build(|arena| cpu::CpuPathSearch::new(graph.vertices(), arena))?)
-            }
-            Device::Cuda(gpu) => Self::Cuda(Box::new(CudaPathSolver::new(graph, gpu)?)),
-        })
-    }
-
-    /// Finds the distances from `source`, which must be a vertex, and leaves them on the device.
-    pub fn search(&mut self, source: u32) -> Result<()> {
-        match self {
-            Self::Cpu(graph, search) => search.run(*graph, source),
-            Self::Cuda(solver) => solver.search(source)?,
-        }
-        Ok(())
-    }
-
-    /// The distances of the last search, by vertex; infinite where there is no path.
-    pub fn distances(&self) -> Result<Vec<f64>> {
-        match self {
-            Self::Cpu(graph, search) => {
-                Ok((0..graph.vertices() as u32).map(|vertex| search.distance(vertex)).collect())
-            }
-            Self::Cuda(solver) => solver.distances(),
-        }
-    }
-}
-
 /// The memory of a search on a GPU. It is one launch, whose blocks meet at a barrier twice a round.
 /// Mirrors `CudaPathSearch` in `kernels/paths/search.cuh`.
 #[repr(C)]
@@ -167,29 +129,30 @@ impl CudaPathSearch {
 /// Mirrors `WeightedGraph` in `kernels/paths/graph.cuh`.
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct CudaWeightedGraph {
+pub struct CudaWeightedGraph {
     first_arcs: DevicePointer<u32>,
     heads: DevicePointer<u32>,
     weights: DevicePointer<f64>,
 }
 
-/// A graph on a GPU, ready to be searched.
-pub struct CudaPathSolver {
-    // First, so that the device is idle before its memory is freed.
-    transfer: GpuStreams,
-    graph: CudaWeightedGraph,
-    search: CudaPathSearch,
-    _arena: CudaArena,
+/// Searches one graph on one device, from any number of sources in turn.
+pub enum PathSolver<'a> {
+    Cpu(&'a WeightedGraph, CpuPathSearch),
+    /// The streams come first, so that the device is idle before the arena's memory is freed.
+    Cuda(Box<GpuStreams>, CudaWeightedGraph, CudaPathSearch, #[expect(dead_code)] CudaArena),
 }
 
-impl CudaPathSolver {
-    fn new(graph: &WeightedGraph, gpu: &Gpu) -> Result<Self> {
-        ensure_graph_fits(
-            WeightedGraph::bytes(graph.vertices(), graph.arcs()),
-            gpu.memory()?.0,
-            &format!("memory on {gpu}"),
-        )
-        .context("try --device cpu")?;
+impl<'a> PathSolver<'a> {
+    /// Allocates what a search needs. A GPU gets a copy of the graph.
+    pub fn new(graph: &'a WeightedGraph, device: &Device) -> Result<Self> {
+        let Device::Cuda(gpu) = device else {
+            return Ok(Self::Cpu(
+                graph,
+                CpuArena::build(|arena| CpuPathSearch::new(graph.vertices(), arena))?,
+            ));
+        };
+        let bytes = WeightedGraph::bytes(graph.vertices(), graph.arcs());
+        ensure_graph_fits(bytes, gpu.memory()?.0, &format!("memory on {gpu}")).context("try --device cpu")?;
         let (arena, (graph, search)) = CudaArena::build(gpu, |arena| {
             let copy = CudaWeightedGraph {
                 first_arcs: arena.copy(&graph.first_arcs)?,
@@ -198,20 +161,36 @@ impl CudaPathSolver {
             };
             Ok((copy, CudaPathSearch::new(graph.vertices(), 0, arena)?))
         })?;
-        Ok(Self { transfer: GpuStreams::new(gpu, StreamMode::Single)?, graph, search, _arena: arena })
+        Ok(Self::Cuda(Box::new(GpuStreams::new(gpu, StreamMode::Single)?), graph, search, arena))
     }
 
-    fn search(&mut self, source: u32) -> Result<()> {
-        let search = CudaPathSearch { source, ..self.search };
-        // SAFETY: both structs mirror the kernel's, and `WeightedGraph::new` keeps every arc within the graph.
-        self.transfer
-            .run(|gpu| unsafe { gpu.launch("paths_in_graph", CudaPathSearch::GRID, self.graph, search) })
+    /// Finds the distances from `source`, which must be a vertex, and leaves them on the device.
+    pub fn search(&mut self, source: u32) -> Result<()> {
+        match self {
+            Self::Cpu(graph, search) => search.run(*graph, source),
+            Self::Cuda(streams, graph, search, _) => {
+                search.source = source;
+                // SAFETY: `WeightedGraph::new` keeps every arc within the graph.
+                streams.run(|gpu| unsafe {
+                    gpu.launch("paths_in_graph", CudaPathSearch::GRID, *graph, *search)
+                })?;
+            }
+        }
+        Ok(())
     }
 
-    fn distances(&self) -> Result<Vec<f64>> {
-        let mut distances = zeroed(self.search.vertices as usize)?;
-        // SAFETY: both have one value per vertex.
-        unsafe { self.transfer.read(self.search.distances, &mut distances) }?;
-        Ok(distances)
+    /// The distances of the last search, by vertex; infinite where there is no path.
+    pub fn distances(&self) -> Result<Vec<f64>> {
+        match self {
+            Self::Cpu(graph, search) => {
+                Ok((0..graph.vertices() as u32).map(|vertex| search.distance(vertex)).collect())
+            }
+            Self::Cuda(streams, _, search, _) => {
+                let mut distances = zeroed(search.vertices as usize)?;
+                // SAFETY: both have one value per vertex.
+                unsafe { streams.read(search.distances, &mut distances) }?;
+                Ok(distances)
+            }
+        }
     }
 }

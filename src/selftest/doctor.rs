@@ -5,9 +5,9 @@
 
 use anyhow::Result;
 
+use super::{TestRunResults, run_engine};
 use crate::backend::Device;
-use crate::core::frame::{Detection, FrameRecord, Shape, Track};
-use crate::engine::{Engine, EngineEvent};
+use crate::core::frame::{Detection, Shape, Track};
 use crate::pipeline::Plan;
 use crate::simulate::{RenderedFrames, Scene, ScenePreset, SimulatedNight, score};
 use crate::stages::Config;
@@ -23,11 +23,6 @@ pub struct TestNight {
     /// What the report calls it.
     pub name: &'static str,
     night: SimulatedNight,
-}
-
-struct TestNightResults {
-    records: Vec<FrameRecord>,
-    tracks: Vec<Track>,
 }
 
 impl TestNight {
@@ -51,7 +46,7 @@ impl TestNight {
 
     /// Runs the whole search, and compares it with what was simulated.
     pub fn against_truth(&self, device: &Device) -> Result<Vec<ToleranceCheck>> {
-        let TestNightResults { records, tracks } = self.run(device, search_stages())?;
+        let TestRunResults { records, tracks } = self.run(device, search_stages())?;
         let errors = records.iter().flat_map(|record| {
             let truth = self.night.shift(record.origin.index);
             record.pose.map_or([f64::NAN; 2], |pose| [pose.dx - truth.dx, pose.dy - truth.dy])
@@ -91,46 +86,22 @@ impl TestNight {
             let (found, expected) = both(vec![shift(), whiten])?;
             // The polynomial's weights are large, and magnify the rounding in the resampling of a rotating field.
             let limit = if method == Polynomial { 4.0 * PIXEL_TOLERANCE } else { PIXEL_TOLERANCE };
-            checks.extend(compare_images(
-                &format!("whiten {method:?}").to_lowercase(),
-                &found,
-                &expected,
-                limit,
-            ));
+            let name = format!("whiten {method:?}").to_lowercase();
+            checks.extend(compare_images(&name, &found, &expected, limit));
         }
 
         let (found, expected) = both(search_stages())?;
-        let points = |results: &TestNightResults| {
-            results.tracks.iter().map(|track| track.points.len()).sum::<usize>() as f64
-        };
-        checks.push(ToleranceCheck::new(
-            "detect",
-            "detections unlike the CPU's, share",
-            unmatched_share(&found, &expected),
-            0.02,
-        ));
-        checks.push(ToleranceCheck::new(
-            "track",
-            "points more or fewer, share",
-            (points(&found) / points(&expected) - 1.0).abs(),
-            0.02,
-        ));
+        let points = |tracks: &[Track]| tracks.iter().map(|track| track.points.len()).sum::<usize>() as f64;
+        let unmatched = unmatched_share(&found, &expected);
+        let surplus = points(&found.tracks) / points(&expected.tracks) - 1.0;
+        checks.push(ToleranceCheck::new("detect", "detections unlike the CPU's, share", unmatched, 0.02));
+        checks.push(ToleranceCheck::new("track", "points more or fewer, share", surplus.abs(), 0.02));
         Ok(checks)
     }
 
-    fn run(&self, device: &Device, stages: Vec<Config>) -> Result<TestNightResults> {
-        let plan = Plan::from_stages(stages);
+    fn run(&self, device: &Device, stages: Vec<Config>) -> Result<TestRunResults> {
         let frames = RenderedFrames::render_with_blanks(&self.night, &device.pool())?;
-        let mut results = TestNightResults { records: Vec::new(), tracks: Vec::new() };
-        Engine { images: true, ..Engine::new(&plan, device) }.run(frames.play(FRAMES), |event| {
-            match event {
-                EngineEvent::Frame(record) => results.records.push(record),
-                EngineEvent::Track(track) => results.tracks.push(track),
-                EngineEvent::Idle | EngineEvent::Snapshot(_) => {}
-            }
-            Ok(())
-        })?;
-        Ok(results)
+        run_engine(&Plan::from_stages(stages), device, frames.play(FRAMES))
     }
 }
 
@@ -151,8 +122,8 @@ fn rms(errors: impl Iterator<Item = f64>) -> f64 {
 
 fn compare_images(
     stage: &str,
-    found: &TestNightResults,
-    expected: &TestNightResults,
+    found: &TestRunResults,
+    expected: &TestRunResults,
     limit: f64,
 ) -> [ToleranceCheck; 2] {
     let (mut pixels, mut mismatched, mut errors) = (0.0, 0.0, Vec::new());
@@ -178,7 +149,7 @@ fn compare_images(
 }
 
 /// The share of either side's detections that the other lacks, in position, significance or flux.
-fn unmatched_share(found: &TestNightResults, expected: &TestNightResults) -> f64 {
+fn unmatched_share(found: &TestRunResults, expected: &TestRunResults) -> f64 {
     let alike = |a: &Detection, b: &Detection| {
         (a.x - b.x).hypot(a.y - b.y) < 0.05
             && (a.snr / b.snr - 1.0).abs() < 0.02

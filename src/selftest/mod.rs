@@ -7,7 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context, Result};
 
 use crate::backend::Device;
-use crate::core::frame::{FrameOrigin, FrameRecord, RawImage, SampleEncoding, SampleType, Shape};
+use crate::core::frame::{FrameOrigin, FrameRecord, RawImage, SampleEncoding, SampleType, Shape, Track};
 use crate::engine::{Engine, EngineEvent};
 use crate::pipeline::Plan;
 use crate::sources::{Bookmark, FeedFrame};
@@ -31,20 +31,14 @@ impl TestDevice for Device {
     }
 
     fn run(&self, case: &TestCase) -> Result<Vec<FrameRecord>> {
-        let (plan, mut records) = (plan(case)?, Vec::new());
+        let plan = plan(case)?;
         plan.layouts(case.shape)?;
         let frames = (0..).zip(&case.frames).map(|(index, pixels)| FeedFrame {
             origin: FrameOrigin { index, ..FrameOrigin::default() },
             image: raw_image(case.shape, pixels, self),
             bookmark: Bookmark::default(),
         });
-        Engine { images: true, ..Engine::new(&plan, self) }.run(frames, |event| {
-            if let EngineEvent::Frame(record) = event {
-                records.push(record);
-            }
-            Ok(())
-        })?;
-        Ok(records)
+        Ok(run_engine(&plan, self, frames)?.records)
     }
 
     fn run_on_cpu(&self, case: &TestCase) -> Result<Vec<FrameRecord>> {
@@ -61,11 +55,37 @@ impl TestDevice for Device {
     }
 }
 
+/// All that a run gave. The records have their images.
+struct TestRunResults {
+    records: Vec<FrameRecord>,
+    tracks: Vec<Track>,
+}
+
+fn run_engine(
+    plan: &Plan,
+    device: &Device,
+    frames: impl Iterator<Item = FeedFrame>,
+) -> Result<TestRunResults> {
+    let mut results = TestRunResults { records: Vec::new(), tracks: Vec::new() };
+    Engine { images: true, ..Engine::new(plan, device) }.run(frames, |event| {
+        match event {
+            EngineEvent::Frame(record) => results.records.push(record),
+            EngineEvent::Track(track) => results.tracks.push(track),
+            EngineEvent::Idle | EngineEvent::Snapshot(_) => {}
+        }
+        Ok(())
+    })?;
+    Ok(results)
+}
+
 fn plan(case: &TestCase) -> Result<Plan> {
     let config = |stage: &TestStage| match stage {
         TestStage::Op(op) => Config::from_op(&**op).context("the op is not registered"),
         #[cfg(test)]
-        TestStage::Toml(options) => Ok(options.parse::<toml::Value>()?.try_into()?),
+        TestStage::Toml(options) => {
+            let mut config: Config = options.parse::<toml::Value>()?.try_into()?;
+            config.load(&crate::sources::Config::default()).map(|()| config)
+        }
     };
     Ok(Plan::from_stages(case.stages.iter().map(config).collect::<Result<_>>()?))
 }
@@ -82,25 +102,18 @@ mod tests {
     use super::*;
     use crate::simulate::{Scene, ScenePreset, SimulatedNight};
     use crate::stages::common::operand::ImageOperand;
-    use crate::stages::harness::testing::{on_both_back_ends, stage};
-    use crate::stages::harness::{ODD_SHAPE, max_error, pixels};
+    use crate::stages::harness::*;
     use crate::stages::ops::add;
 
     on_both_back_ends!(a_stage_after_the_search_leaves_it_alone, noise_is_the_same_on_every_pass);
 
     /// A search with `extra` at `index` among its stages. A jump in the pointing makes the executor halt.
     fn search(index: usize, extra: &[TestStage]) -> TestCase {
-        let night = SimulatedNight::new(&Scene {
-            shape: ODD_SHAPE,
-            frames: 24,
-            movers: 3,
-            snr: 20.0,
-            ..ScenePreset::All.into()
-        })
-        .unwrap();
+        let scene = Scene { shape: ODD_SHAPE, frames: 24, movers: 3, snr: 20.0, ..ScenePreset::All.into() };
+        let night = SimulatedNight::new(&scene).unwrap();
         let frames = (0..24).map(|frame| night.render(frame).into_iter().map(f32::from).collect()).collect();
         let mut stages =
-            Vec::from(["shift", "whiten", "detect"].map(|name| stage(&format!("type = '{name}'"))));
+            Vec::from(["type = 'shift'", "type = 'whiten'", "type = 'detect'"].map(TestStage::from));
         stages.splice(index..index, extra.iter().cloned());
         TestCase { stages, shape: ODD_SHAPE, frames }
     }
@@ -115,7 +128,7 @@ mod tests {
     }
 
     fn noise_is_the_same_on_every_pass(device: &dyn TestDevice) {
-        let noise = [stage("type = 'noise', sigma = 20")];
+        let noise = ["type = 'noise', sigma = 20".into()];
         let noisy = device.run(&TestCase { stages: noise.to_vec(), ..search(0, &[]) }).unwrap();
         let frames =
             noisy.iter().flat_map(|record| &record.image).map(|image| image.pixels().to_vec()).collect();

@@ -1,4 +1,5 @@
 //! What a stage's self-test is written with. The engine that runs it is handed in, as a [`TestDevice`].
+//! Self-tests import all of this module.
 
 use std::fmt;
 use std::rc::Rc;
@@ -9,9 +10,11 @@ use serde::Serialize;
 
 use super::common::random::{philox, unit};
 use super::op::Op;
-use crate::backend::Device;
+pub use crate::backend::Device;
 use crate::core::buffer::zeroed;
-use crate::core::frame::{FrameRecord, Shape};
+pub use crate::core::frame::{FrameRecord, Shape};
+#[cfg(test)]
+pub(crate) use testing::*;
 
 /// The size at which a stage that visits each pixel once is timed: far more than any cache holds.
 pub const LARGE_SHAPE: Shape = Shape { width: 10_000, height: 10_000 };
@@ -82,11 +85,11 @@ impl fmt::Display for ToleranceCheck {
     }
 }
 
-/// A stage of a [`TestCase`]. Any op's `Config` converts into it.
+/// A stage of a [`TestCase`]. Any op's `Config` converts into it, and in unit tests so does any stage's TOML,
+/// such as `type = 'noise', sigma = 2`.
 #[derive(Clone)]
 pub enum TestStage {
     Op(Rc<dyn Op>),
-    /// Any stage, by its options in TOML.
     #[cfg(test)]
     Toml(String),
 }
@@ -108,7 +111,11 @@ pub struct TestCase {
 impl TestCase {
     /// One stage and one frame.
     pub fn new(stage: impl Into<TestStage>, shape: Shape, frame: Vec<f32>) -> Self {
-        Self { stages: vec![stage.into()], shape, frames: vec![frame] }
+        Self::with_frames(stage, shape, vec![frame])
+    }
+
+    pub fn with_frames(stage: impl Into<TestStage>, shape: Shape, frames: Vec<Vec<f32>>) -> Self {
+        Self { stages: vec![stage.into()], shape, frames }
     }
 
     /// Runs on `device` and on the CPU, and compares the images, and the rows if there is a table.
@@ -196,9 +203,21 @@ pub mod testing {
     }
     pub(crate) use on_both_back_ends;
 
-    /// A stage from its options in TOML, such as `type = 'noise', sigma = 2`.
-    pub fn stage(options: &str) -> TestStage {
-        TestStage::Toml(format!("{{ {options} }}"))
+    impl From<&str> for TestStage {
+        fn from(options: &str) -> Self {
+            Self::Toml(format!("{{ {options} }}"))
+        }
+    }
+
+    /// Puts frames through one stage, which must accept them.
+    #[track_caller]
+    pub fn run_stage(
+        device: &dyn TestDevice,
+        stage: impl Into<TestStage>,
+        shape: Shape,
+        frames: Vec<Vec<f32>>,
+    ) -> Vec<FrameRecord> {
+        device.run(&TestCase::with_frames(stage, shape, frames)).unwrap()
     }
 
     /// Compares the records' images with a reference, as [`max_error`] measures it.

@@ -2,15 +2,23 @@
 
 use std::any::Any;
 
-use anyhow::Result;
-
-use super::common::{CpuStage, CudaStage, ImageAccess};
-use crate::backend::cpu::CpuArena;
-use crate::backend::cuda::CudaArena;
-use crate::core::frame::{FrameRecord, InjectionRecovery, Track};
-use crate::core::layout::ImageLayout;
-use crate::core::table::{StageOutput, StageTable};
+use crate::core::frame::{InjectionRecovery, Track};
 use crate::sources;
+use prelude::*;
+
+/// The types that an op is written with.
+pub mod prelude {
+    pub use anyhow::Result;
+
+    pub use super::{Op, OpTable};
+    pub use crate::backend::cpu::CpuArena;
+    pub use crate::backend::cuda::{CudaArena, DevicePointer, LaunchGrid, Launcher};
+    pub use crate::core::frame::{FrameRecord, Shape};
+    pub use crate::core::layout::ImageLayout;
+    pub use crate::core::table::{StageOutput, StageTable};
+    pub use crate::stages::common::workspace::{CpuFrame, CudaFrame};
+    pub use crate::stages::common::{CpuStage, CudaStage, ImageAccess, Pass};
+}
 
 /// Implemented by an op's `Config`. The defaults suit one that changes the pixels in place.
 pub trait Op: Any {

@@ -2,21 +2,16 @@
 
 pub mod selftest;
 
-use anyhow::{Result, ensure};
+use anyhow::ensure;
 use multiversion::multiversion;
 use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::backend::cpu::CpuArena;
-use crate::backend::cuda::{CudaArena, DevicePointer, LaunchGrid, Launcher};
-use crate::core::layout::ImageLayout;
 use crate::sources;
 use crate::stages::common::image_view::finite_or_blank;
 use crate::stages::common::operand::ImageOperand;
-use crate::stages::common::workspace::{CpuFrame, CudaFrame};
-use crate::stages::common::{CpuStage, CudaStage, Pass};
-use crate::stages::op::Op;
+use crate::stages::op::prelude::*;
 
 /// Pixels per unit of parallel work.
 const CHUNK_PIXELS: usize = 1 << 16;

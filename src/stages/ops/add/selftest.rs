@@ -3,12 +3,8 @@
 use anyhow::Result;
 
 use super::Config;
-use crate::core::frame::Shape;
 use crate::stages::common::operand::ImageOperand;
-use crate::stages::harness::{
-    LARGE_SHAPE, ODD_SHAPE, SpeedFigure, TestCase, TestDevice, ToleranceCheck, random_pixels,
-    random_with_blanks,
-};
+use crate::stages::harness::*;
 
 const SCALE: f64 = -2.5;
 /// Two floats read and one written.
@@ -35,7 +31,6 @@ pub fn time(device: &dyn TestDevice, size: Option<Shape>) -> Result<Vec<SpeedFig
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::stages::harness::testing::{assert_pixels, on_both_back_ends};
 
     on_both_back_ends!(follows_its_formula, blanks_what_overflows);
 
@@ -45,15 +40,14 @@ mod tests {
             let [mut with, frame] = [1, 2].map(|seed| random_with_blanks(shape, seed).unwrap());
             with.reverse();
             let expected = frame.iter().zip(&with).map(|(&a, &b)| f64::from(a) + SCALE * f64::from(b));
-            let records =
-                device.run(&TestCase::new(stage(shape, with.clone()), shape, frame.clone())).unwrap();
+            let records = run_stage(device, stage(shape, with.clone()), shape, vec![frame.clone()]);
             assert_pixels(&records, expected, 3e-7);
         }
     }
 
     fn blanks_what_overflows(device: &dyn TestDevice) {
         let shape = Shape { width: 2, height: 1 };
-        let records = device.run(&TestCase::new(stage(shape, vec![3e38, 2.0]), shape, vec![1.0; 2])).unwrap();
+        let records = run_stage(device, stage(shape, vec![3e38, 2.0]), shape, vec![vec![1.0; 2]]);
         assert_pixels(&records, [f64::NAN, -4.0], 0.0);
     }
 }

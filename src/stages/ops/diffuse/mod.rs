@@ -7,7 +7,7 @@ pub mod selftest;
 
 use std::mem;
 
-use anyhow::{Result, ensure};
+use anyhow::ensure;
 use bytemuck::Zeroable;
 use multiversion::multiversion;
 use num_traits::{AsPrimitive, Float};
@@ -15,14 +15,9 @@ use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::backend::cpu::{self, CpuArena};
-use crate::backend::cuda::{CudaArena, DevicePointer, LaunchGrid, Launcher};
-use crate::core::frame::Shape;
-use crate::core::layout::ImageLayout;
+use crate::backend::cpu;
 use crate::stages::common::image_view::finite_or_blank;
-use crate::stages::common::workspace::{CpuFrame, CudaFrame};
-use crate::stages::common::{CpuStage, CudaStage, Pass};
-use crate::stages::op::Op;
+use crate::stages::op::prelude::*;
 
 /// Beyond this rate a chequered pattern grows with every step.
 const MAX_STABLE_RATE: f64 = 0.25;

@@ -3,9 +3,7 @@
 use anyhow::Result;
 
 use super::{Boundary, Config, EdgeValues, PixelSelection, Precision};
-use crate::backend::Device;
-use crate::core::frame::Shape;
-use crate::stages::harness::{ODD_SHAPE, SpeedFigure, TestCase, TestDevice, ToleranceCheck, random_pixels};
+use crate::stages::harness::*;
 
 const FIXED: Boundary = Boundary::Fixed(EdgeValues { top: 1.0, bottom: -2.0, left: 0.5, right: 3.0 });
 
@@ -75,8 +73,6 @@ pub fn time(device: &dyn TestDevice, size: Option<Shape>) -> Result<Vec<SpeedFig
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::stages::harness::pixels;
-    use crate::stages::harness::testing::{assert_pixels, on_both_back_ends, stage};
 
     on_both_back_ends!(follows_its_formula, spreads_a_point_and_keeps_its_flux, fills_a_hole_in_a_slope);
 
@@ -110,7 +106,7 @@ mod tests {
                 // With f64, the one rounding is that of the result.
                 let limit = if config.precision == Precision::F64 { 6e-8 } else { 1e-6 };
                 let once = reference(&config, shape, &frame);
-                let case = TestCase { stages: vec![config.into()], shape, frames: vec![frame.clone(); 2] };
+                let case = TestCase::with_frames(config, shape, vec![frame.clone(); 2]);
                 assert_pixels(&device.run(&case).unwrap(), once.repeat(2), limit);
             }
         }
@@ -120,7 +116,7 @@ mod tests {
         let centre = 95 * ODD_SHAPE.width + 96;
         let mut frame = vec![0.0; ODD_SHAPE.pixels()];
         frame[centre] = 1.0;
-        let case = TestCase::new(stage("type = 'diffuse', steps = 45, rate = 0.1"), ODD_SHAPE, frame);
+        let case = TestCase::new("type = 'diffuse', steps = 45, rate = 0.1", ODD_SHAPE, frame);
         let spread = pixels(&device.run(&case).unwrap());
         let moment = |power| -> f64 {
             (0..)
@@ -137,7 +133,7 @@ mod tests {
         let mut frame: Vec<f32> = slope.clone().collect();
         let is_hidden = |(x, y): (usize, usize)| x.abs_diff(96) < 9 && y.abs_diff(48) < 6;
         (0..ODD_SHAPE.pixels()).filter(|&at| is_hidden(place(at))).for_each(|at| frame[at] = f32::NAN);
-        let case = TestCase::new(stage("type = 'diffuse', only = 'blank', steps = 500"), ODD_SHAPE, frame);
+        let case = TestCase::new("type = 'diffuse', only = 'blank', steps = 500", ODD_SHAPE, frame);
         assert_pixels(&device.run(&case).unwrap(), slope.map(f64::from), 1e-5);
     }
 }

@@ -8,17 +8,11 @@ mod mover;
 pub mod selftest;
 mod table;
 
-use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::backend::cpu::CpuArena;
-use crate::backend::cuda::{CudaArena, DevicePointer, LaunchGrid, Launcher};
-use crate::core::layout::ImageLayout;
 use crate::stages::common::mesh::{CpuMesh, CudaMesh, MeshKind};
-use crate::stages::common::workspace::{CpuFrame, CudaFrame};
-use crate::stages::common::{CpuStage, CudaStage, Pass};
-use crate::stages::op::Op;
+use crate::stages::op::prelude::*;
 use mover::{INJECT_STREAM, InjectedMover, InjectionParams, MoverPosition};
 pub use table::InjectionTable;
 

@@ -3,16 +3,13 @@
 use anyhow::Result;
 
 use super::Config;
-use crate::core::frame::Shape;
-use crate::stages::harness::{
-    ODD_SHAPE, SpeedFigure, TestCase, TestDevice, ToleranceCheck, random_pixels, random_with_blanks,
-};
+use crate::stages::harness::*;
 
 /// So many that some overlap, and so fast that some leave.
 fn crowded() -> Result<TestCase> {
     let config = Config { count: 90, life: 4, max_speed: 70.0, ..Default::default() };
     let frames = (0..10).map(|seed| random_with_blanks(ODD_SHAPE, seed)).collect::<Result<_>>()?;
-    Ok(TestCase { stages: vec![config.into()], shape: ODD_SHAPE, frames })
+    Ok(TestCase::with_frames(config, ODD_SHAPE, frames))
 }
 
 pub fn compare(device: &dyn TestDevice) -> Result<Vec<ToleranceCheck>> {
@@ -31,14 +28,12 @@ mod tests {
     use std::slice::from_ref;
 
     use super::*;
-    use crate::stages::harness::testing::{assert_pixels, on_both_back_ends, stage};
-    use crate::stages::harness::{cells, pixels};
 
     on_both_back_ends!(draws_what_its_table_says, gives_a_matched_filter_the_snr);
 
     fn draws_what_its_table_says(device: &dyn TestDevice) {
         // Slow enough to stay in view, so that the table has them all.
-        let stages = vec![stage("type = 'inject', count = 90, life = 4, star_sigma = 2")];
+        let stages = vec!["type = 'inject', count = 90, life = 4, star_sigma = 2".into()];
         let case = TestCase { stages, ..crowded().unwrap() };
         let records = device.run(&case).unwrap();
         for (record, frame) in records.iter().zip(&case.frames) {
@@ -62,10 +57,9 @@ mod tests {
     }
 
     fn gives_a_matched_filter_the_snr(device: &dyn TestDevice) {
-        let mut case =
-            TestCase::new(stage("type = 'noise', sigma = 7"), ODD_SHAPE, vec![100.0; ODD_SHAPE.pixels()]);
+        let mut case = TestCase::new("type = 'noise', sigma = 7", ODD_SHAPE, vec![100.0; ODD_SHAPE.pixels()]);
         let sky = pixels(&device.run(&case).unwrap());
-        case.stages.push(stage("type = 'inject', count = 1, snr = 12"));
+        case.stages.push("type = 'inject', count = 1, snr = 12".into());
         let with_mover = pixels(&device.run(&case).unwrap());
         let snr = with_mover.iter().zip(sky).map(|(a, b)| ((a - b) / 7.0).powi(2)).sum::<f64>().sqrt();
         assert!((snr - 12.0).abs() < 0.4, "{snr}");

@@ -3,14 +3,12 @@
 use std::collections::BTreeMap;
 use std::f64::consts::TAU;
 
-use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
 use super::mover::MoverPosition;
-use crate::core::frame::{FrameRecord, InjectionRecovery, Track, TrackPoint};
+use crate::core::frame::{InjectionRecovery, Track, TrackPoint};
 use crate::core::table::NumberFormat::{Fixed, Measure, Whole};
-use crate::core::table::{StageOutput, StageTable};
-use crate::stages::op::OpTable;
+use crate::stages::op::prelude::*;
 
 /// A point this close to a mover matches it, in the working image's pixels.
 const MATCH_RADIUS: f32 = 3.0;

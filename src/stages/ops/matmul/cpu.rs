@@ -5,17 +5,14 @@
 
 use std::ops::Range;
 
-use anyhow::Result;
 use pulp::{Arch, Simd, WithSimd};
 use rayon::prelude::*;
 
 use super::factor::{
     FactorSide, MatrixProduct, PANEL_LINES, PackedFactor, PanelTerm, TermMask, intermediate_pixels,
 };
-use crate::backend::cpu::CpuArena;
 use crate::stages::common::image_view::finite_or_blank;
-use crate::stages::common::workspace::CpuFrame;
-use crate::stages::common::{CpuStage, Pass};
+use crate::stages::op::prelude::*;
 
 /// Panels along each side of a unit of parallel work, whose sums stay in the second-level cache.
 const BLOCK_PANELS: usize = 4;

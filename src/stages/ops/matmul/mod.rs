@@ -6,19 +6,13 @@ mod cpu;
 mod factor;
 pub mod selftest;
 
-use anyhow::{Result, ensure};
+use anyhow::ensure;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::backend::cpu::CpuArena;
-use crate::backend::cuda::{CudaArena, DevicePointer, LaunchGrid, Launcher};
-use crate::core::frame::Shape;
-use crate::core::layout::ImageLayout;
 use crate::sources;
 use crate::stages::common::operand::ImageOperand;
-use crate::stages::common::workspace::CudaFrame;
-use crate::stages::common::{CpuStage, CudaStage, ImageAccess, Pass};
-use crate::stages::op::Op;
+use crate::stages::op::prelude::*;
 use cpu::Cpu;
 use factor::{BLOCK_LINES, FactorSide, MatrixProduct, PanelTerm, TermMask, intermediate_pixels};
 

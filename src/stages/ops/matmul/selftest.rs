@@ -3,11 +3,9 @@
 use anyhow::{Result, ensure};
 
 use super::Config;
-use crate::core::frame::{MAX_PIXELS, Shape};
+use crate::core::frame::MAX_PIXELS;
 use crate::stages::common::operand::ImageOperand;
-use crate::stages::harness::{
-    ODD_SHAPE, SpeedFigure, TestCase, TestDevice, ToleranceCheck, random_pixels, random_with_blanks,
-};
+use crate::stages::harness::*;
 
 const BENCH_SHAPE: Shape = Shape { width: 4096, height: 4096 };
 
@@ -22,16 +20,10 @@ fn banded(height: usize, width: usize, reach: usize) -> Result<ImageOperand> {
     Ok(ImageOperand::new(shape, weights))
 }
 
-fn stage(left: Option<ImageOperand>, right: Option<ImageOperand>) -> Config {
-    Config { left, right }
-}
-
 pub fn compare(device: &dyn TestDevice) -> Result<Vec<ToleranceCheck>> {
     let both = |reach| {
-        anyhow::Ok(stage(
-            Some(banded(141, ODD_SHAPE.height, reach)?),
-            Some(banded(ODD_SHAPE.width, 263, reach)?),
-        ))
+        let left = Some(banded(141, ODD_SHAPE.height, reach)?);
+        anyhow::Ok(Config { left, right: Some(banded(ODD_SHAPE.width, 263, reach)?) })
     };
     let dense = TestCase::new(both(usize::MAX)?, ODD_SHAPE, random_pixels(ODD_SHAPE, 1)?);
     let banded = TestCase::new(both(5)?, ODD_SHAPE, random_with_blanks(ODD_SHAPE, 1)?);
@@ -56,16 +48,16 @@ pub fn time(device: &dyn TestDevice, size: Option<Shape>) -> Result<Vec<SpeedFig
         anyhow::Ok(SpeedFigure { name: format!("matmul.{key}.{shape}"), value, unit: "TFLOP/s" })
     };
     Ok(vec![
-        figure("left", stage(square(shape.height)?, None), shape.height)?,
-        figure("right", stage(None, square(shape.width)?), shape.width)?,
+        figure("left", Config { left: square(shape.height)?, right: None }, shape.height)?,
+        figure("right", Config { left: None, right: square(shape.width)? }, shape.width)?,
     ])
 }
 
 #[cfg(test)]
 mod tests {
+    use super::super::factor::FactorSide::{self, Left, Right};
     use super::*;
     use crate::core::layout::ImageLayout;
-    use crate::stages::harness::testing::{assert_pixels, on_both_back_ends};
     use crate::stages::op::Op;
 
     on_both_back_ends!(
@@ -121,12 +113,13 @@ mod tests {
             let frames = vec![random_with_blanks(shape, 1).unwrap(), random_pixels(shape, 2).unwrap()];
             for (left, right) in [(Some(&left), None), (None, Some(&right)), (Some(&left), Some(&right))] {
                 let expected = frames.iter().flat_map(|frame| reference(left, widened(shape, frame), right));
-                let case = TestCase {
-                    stages: vec![stage(left.cloned(), right.cloned()).into()],
+                let records = run_stage(
+                    device,
+                    Config { left: left.cloned(), right: right.cloned() },
                     shape,
-                    frames: frames.clone(),
-                };
-                assert_pixels(&device.run(&case).unwrap(), expected, 2e-4);
+                    frames.clone(),
+                );
+                assert_pixels(&records, expected, 2e-4);
             }
         }
     }
@@ -134,13 +127,16 @@ mod tests {
     fn keeps_every_bit_and_blanks_what_overflows(device: &dyn TestDevice) {
         let (shape, exact) = (Shape { width: 2, height: 2 }, 1.0 + f32::EPSILON);
         let left = ImageOperand::new(shape, vec![0.0, 2.0, 0.0, 0.0]);
-        let records = device
-            .run(&TestCase::new(stage(Some(left), None), shape, vec![f32::NAN, 5.0, exact, 3e38]))
-            .unwrap();
+        let records = run_stage(
+            device,
+            Config { left: Some(left), right: None },
+            shape,
+            vec![vec![f32::NAN, 5.0, exact, 3e38]],
+        );
         assert_pixels(&records, [2.0 * f64::from(exact), f64::NAN, 0.0, 0.0], 0.0);
     }
 
-    /// So nothing that shares out the work can change a bit of it.
+    /// So the result does not depend on how the work is divided.
     fn adds_its_terms_in_order(device: &dyn TestDevice) {
         let shape = Shape { width: 411, height: 397 };
         let (left, frame) = (banded(401, 397, 999).unwrap(), random_pixels(shape, 1).unwrap());
@@ -151,35 +147,38 @@ mod tests {
         };
         let expected: Vec<f64> = (0..401 * 411).map(in_order).collect();
         assert_pixels(
-            &device.run(&TestCase::new(stage(Some(left), None), shape, frame)).unwrap(),
+            &run_stage(device, Config { left: Some(left), right: None }, shape, vec![frame]),
             expected,
             0.0,
         );
     }
 
     /// Means of `bin` pixels from `start` on, for the left side or the right.
-    fn binning(lines: usize, terms: usize, start: usize, bin: usize, is_left: bool) -> Option<ImageOperand> {
-        let shape = if is_left {
-            Shape { width: terms, height: lines }
-        } else {
-            Shape { width: lines, height: terms }
-        };
+    fn binning(
+        lines: usize,
+        terms: usize,
+        start: usize,
+        bin: usize,
+        side: FactorSide,
+    ) -> Option<ImageOperand> {
+        let [height, width] = side.arrange(lines, terms);
+        let shape = Shape { width, height };
         let weight = |at: usize| {
-            let (line, term) = if is_left { (at / terms, at % terms) } else { (at % lines, at / lines) };
+            let [line, term] = side.arrange(at / width, at % width);
             f32::from(term >= start && (term - start) / bin == line) / bin as f32
         };
         Some(ImageOperand::new(shape, (0..shape.pixels()).map(weight).collect()))
     }
 
     #[test]
-    fn only_cropping_and_square_bins_keep_the_way_back_to_the_input() {
+    fn only_cropping_and_square_bins_keep_positions_in_the_input() {
         let whole = ImageLayout::whole(ODD_SHAPE);
-        let layout = |left, right| stage(left, right).layout(whole).unwrap();
+        let layout = |left, right| Config { left, right }.layout(whole).unwrap();
         let (down, across) =
-            (binning(50, ODD_SHAPE.height, 4, 3, true), binning(60, ODD_SHAPE.width, 7, 3, false));
+            (binning(50, ODD_SHAPE.height, 4, 3, Left), binning(60, ODD_SHAPE.width, 7, 3, Right));
         assert_eq!(layout(down.clone(), across), whole.binned([7, 4], 3, Shape { width: 60, height: 50 }));
         let cropped = whole.binned([0, 9], 1, Shape { height: 20, ..ODD_SHAPE });
-        assert_eq!(layout(binning(20, ODD_SHAPE.height, 9, 1, true), None), cropped);
+        assert_eq!(layout(binning(20, ODD_SHAPE.height, 9, 1, Left), None), cropped);
         assert!(!layout(down, None).traceable);
         assert!(!layout(banded(ODD_SHAPE.height, ODD_SHAPE.height, 1).ok(), None).traceable);
     }

@@ -7,20 +7,14 @@ pub mod selftest;
 use std::f32::consts::{FRAC_1_SQRT_2, LN_2, PI};
 use std::f64::consts::TAU;
 
-use anyhow::Result;
 use multiversion::multiversion;
 use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::backend::cpu::CpuArena;
-use crate::backend::cuda::{CudaArena, LaunchGrid, Launcher};
-use crate::core::layout::ImageLayout;
 use crate::stages::common::image_view::finite_or_blank;
 use crate::stages::common::random::{philox, unit};
-use crate::stages::common::workspace::{CpuFrame, CudaFrame};
-use crate::stages::common::{CpuStage, CudaStage, Pass};
-use crate::stages::op::Op;
+use crate::stages::op::prelude::*;
 
 /// Counters that are drawn side by side, with SIMD.
 const LANES: usize = 64;

@@ -3,11 +3,7 @@
 use anyhow::Result;
 
 use super::{Config, Distribution};
-use crate::core::frame::Shape;
-use crate::stages::harness::{
-    LARGE_SHAPE, ODD_SHAPE, SpeedFigure, TestCase, TestDevice, ToleranceCheck, random_pixels,
-    random_with_blanks,
-};
+use crate::stages::harness::*;
 
 const DISTRIBUTIONS: [(&str, Distribution); 3] = [
     ("uniform", Distribution::Uniform),
@@ -25,11 +21,7 @@ pub fn compare(device: &dyn TestDevice) -> Result<Vec<ToleranceCheck>> {
         random_with_blanks(ODD_SHAPE, 1)?.iter().map(|share| 1e-3 * 1e9f32.powf(*share)).collect();
     let mut checks = Vec::new();
     for (name, distribution) in DISTRIBUTIONS {
-        let case = TestCase {
-            stages: vec![stage(distribution).into()],
-            shape: ODD_SHAPE,
-            frames: vec![means.clone(); 2],
-        };
+        let case = TestCase::with_frames(stage(distribution), ODD_SHAPE, vec![means.clone(); 2]);
         checks.extend(case.against_cpu(&format!("noise {name}"), device, 1e-5)?);
     }
     Ok(checks)
@@ -53,8 +45,6 @@ mod tests {
 
     use super::*;
     use crate::stages::common::random::philox;
-    use crate::stages::harness::pixels;
-    use crate::stages::harness::testing::{assert_pixels, on_both_back_ends, stage};
 
     on_both_back_ends!(
         follows_its_formula,
@@ -67,8 +57,8 @@ mod tests {
     const SQUARE: Shape = Shape { width: 500, height: 500 };
 
     fn draws(device: &dyn TestDevice, options: &str, level: f32, frames: usize) -> Vec<f64> {
-        let stages = vec![stage(&format!("type = 'noise', {options}"))];
-        let case = TestCase { stages, shape: SQUARE, frames: vec![vec![level; SQUARE.pixels()]; frames] };
+        let stage = format!("type = 'noise', {options}");
+        let case = TestCase::with_frames(stage.as_str(), SQUARE, vec![vec![level; SQUARE.pixels()]; frames]);
         pixels(&device.run(&case).unwrap())
     }
 
@@ -100,13 +90,10 @@ mod tests {
                 let normal = 3.0 * (-2.0 * share.ln()).sqrt() * [cos, sin][pixel % 2];
                 if stream == 0 { unit(pixel % 4) } else { normal }
             };
-            let expected = (0..2 * ODD_SHAPE.pixels()).map(|n| {
-                f64::from(frames[0][n % ODD_SHAPE.pixels()])
-                    + term(n / ODD_SHAPE.pixels(), n % ODD_SHAPE.pixels())
-            });
-            let stages =
-                vec![stage(&format!("type = 'noise', distribution = '{name}', sigma = 3, seed = 9"))];
-            let records = device.run(&TestCase { stages, shape: ODD_SHAPE, frames: frames.clone() }).unwrap();
+            let area = ODD_SHAPE.pixels();
+            let expected = (0..2 * area).map(|n| f64::from(frames[0][n % area]) + term(n / area, n % area));
+            let stage = format!("type = 'noise', distribution = '{name}', sigma = 3, seed = 9");
+            let records = run_stage(device, stage.as_str(), ODD_SHAPE, frames.clone());
             assert_pixels(&records, expected, 2e-5);
         }
     }
@@ -144,7 +131,7 @@ mod tests {
 
     fn counts_of_odd_means_are_blank_or_zero(device: &dyn TestDevice) {
         let (shape, means) = (Shape { width: 5, height: 1 }, vec![f32::NAN, -3.0, 0.0, 1e-30, 3e38]);
-        let case = TestCase::new(stage("type = 'noise', distribution = 'poisson'"), shape, means);
+        let case = TestCase::new("type = 'noise', distribution = 'poisson'", shape, means);
         assert_pixels(&device.run(&case).unwrap(), [f64::NAN, 0.0, 0.0, 0.0, 3e38], 1e-7);
     }
 }

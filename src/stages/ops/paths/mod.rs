@@ -11,24 +11,18 @@ pub mod selftest;
 
 use std::mem;
 
-use anyhow::{Result, bail, ensure};
+use anyhow::{bail, ensure};
 use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use crate::backend::cpu::{self, CpuArena};
-use crate::backend::cuda::{CudaArena, DevicePointer, Launcher};
+use crate::backend::cpu;
 use crate::core::edge::MAX_ARCS;
-use crate::core::frame::FrameRecord;
-use crate::core::layout::ImageLayout;
 use crate::core::table::NumberFormat::{Fixed, Measure, Whole};
-use crate::core::table::{StageOutput, StageTable};
 use crate::graph::CudaPathSearch;
 use crate::graph::cpu::CpuPathSearch;
-use crate::stages::common::workspace::{CpuFrame, CudaFrame};
-use crate::stages::common::{CpuStage, CudaStage, Pass};
-use crate::stages::op::{Op, OpTable};
+use crate::stages::op::prelude::*;
 use grid::CostGrid;
 
 const NO_PIXEL: u32 = u32::MAX;

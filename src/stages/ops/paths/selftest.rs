@@ -9,13 +9,9 @@ use rand::seq::IteratorRandom;
 use rand_pcg::Pcg64;
 
 use super::{Config, PixelCost};
-use crate::backend::Device;
-use crate::core::frame::Shape;
 use crate::graph::rmat::rmat;
 use crate::graph::{PathSolver, WeightedGraph};
-use crate::stages::harness::{
-    ODD_SHAPE, SpeedFigure, TestCase, TestDevice, ToleranceCheck, max_error, random_pixels,
-};
+use crate::stages::harness::*;
 
 const BENCH_SHAPE: Shape = Shape { width: 2048, height: 2048 };
 /// The binary logarithm of the vertices of each graph that is timed. The larger takes 3 GiB, and is left to GPUs.
@@ -62,10 +58,8 @@ pub fn compare(device: &dyn TestDevice) -> Result<Vec<ToleranceCheck>> {
         checks.extend(case.against_cpu(name, device, 0.0)?);
     }
     let (graph, sources) = rmat_graph(12)?;
-    let error = max_error(
-        &distances(&graph, sources[0], device.device())?,
-        &distances(&graph, sources[0], &Device::Cpu)?,
-    );
+    let found = distances(&graph, sources[0], device.device())?;
+    let error = max_error(&found, &distances(&graph, sources[0], &Device::Cpu)?);
     checks.push(ToleranceCheck::new("paths in a graph", "distances from the CPU's, at most", error, 0.0));
     Ok(checks)
 }
@@ -98,7 +92,6 @@ fn arcs_per_second(scale: u32, device: &Device) -> Result<f64> {
 
 #[cfg(test)]
 mod tests {
-
     use std::cmp::Reverse;
     use std::collections::BinaryHeap;
 
@@ -106,9 +99,6 @@ mod tests {
 
     use super::*;
     use crate::core::edge::Edge;
-    use crate::core::frame::FrameRecord;
-    use crate::stages::harness::testing::{assert_pixels, on_both_back_ends, stage};
-    use crate::stages::harness::{cells, random_with_blanks};
 
     on_both_back_ends!(
         graphs_have_dijkstras_distances_to_the_bit,
@@ -216,10 +206,8 @@ mod tests {
         ends @ [from, to]: [[usize; 2]; 2],
     ) -> Vec<[usize; 2]> {
         // The first frame's shorter distances must be forgotten.
-        let stages = vec![stage(&format!("type = 'paths', from = {from:?}, to = {to:?}"))];
-        let records = device
-            .run(&TestCase { stages, shape, frames: vec![vec![0.0; frame.len()], frame.to_vec()] })
-            .unwrap();
+        let stage = format!("type = 'paths', from = {from:?}, to = {to:?}");
+        let records = run_stage(device, stage.as_str(), shape, vec![vec![0.0; frame.len()], frame.to_vec()]);
         assert_shortest(&records[1..], shape, &Vec::from_iter(frame.iter().map(|&cost| cost.into())), ends)
     }
 
@@ -242,10 +230,9 @@ mod tests {
     fn darkness_follows_a_curved_and_broken_trail(device: &dyn TestDevice) {
         let case = trail(ODD_SHAPE, PixelCost::Darkness).unwrap();
         let frame = Vec::from_iter(case.frames[0].iter().map(|&value| f64::from(value)));
-        let lattice = (0..1024).map(|n| {
-            frame[(n / 32 * 2 + 1) * ODD_SHAPE.height / 64 * ODD_SHAPE.width
-                + (n % 32 * 2 + 1) * ODD_SHAPE.width / 64]
-        });
+        let Shape { width, height } = ODD_SHAPE;
+        let along = |n: usize, length: usize| (2 * n + 1) * length / 64;
+        let lattice = (0..1024).map(|n| frame[along(n / 32, height) * width + along(n % 32, width)]);
         let median = |mut values: Vec<f64>| *values.select_nth_unstable_by(512, f64::total_cmp).1;
         let sky = median(lattice.clone().collect());
         let noise = 1.4826 * median(lattice.map(|value| (value - sky).abs()).collect());
@@ -270,7 +257,7 @@ mod tests {
                 &format!("type = 'paths', from = {from}, to = [15, 24]"),
             ];
             TestCase {
-                stages: stages.map(stage).into(),
+                stages: stages.map(TestStage::from).into(),
                 shape: ODD_SHAPE,
                 frames: vec![vec![3.0; ODD_SHAPE.pixels()]],
             }
@@ -287,10 +274,8 @@ mod tests {
     fn a_negative_cost_is_refused(device: &dyn TestDevice) {
         let mut frame = vec![1.0; ODD_SHAPE.pixels()];
         frame[50 * ODD_SHAPE.width + 7..].fill(-1e-3);
-        let error = format!(
-            "{:#}",
-            device.run(&TestCase::new(stage("type = 'paths'"), ODD_SHAPE, frame)).err().unwrap()
-        );
+        let case = TestCase::new("type = 'paths'", ODD_SHAPE, frame);
+        let error = format!("{:#}", device.run(&case).err().unwrap());
         assert!(error.contains("the pixel at [7, 50] is negative"), "{error}");
     }
 }

@@ -10,20 +10,14 @@ pub mod selftest;
 mod thumbnail;
 mod vectors;
 
-use anyhow::{Result, ensure};
+use anyhow::ensure;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::backend::cpu::CpuArena;
-use crate::backend::cuda::CudaArena;
 use crate::core::cutout::Cutout;
-use crate::core::frame::FrameRecord;
-use crate::core::layout::ImageLayout;
 use crate::core::table::NumberFormat::{Fixed, Whole};
-use crate::core::table::{StageOutput, StageTable};
 use crate::stages::common::image_view::or_zero;
-use crate::stages::common::{CpuStage, CudaStage, ImageAccess};
-use crate::stages::op::{Op, OpTable};
+use crate::stages::op::prelude::*;
 use ranking::{CosineMatch, MatchKey, VectorHistory};
 
 /// The most rows of a frame times `k`. More would take minutes, and a gigabyte of table, per frame.

@@ -1,14 +1,8 @@
 //! Compares the rows of a frame with each other. The output is `k` keys for each row.
 
-use anyhow::Result;
-
 use super::ranking::{MatchKey, TopMatches};
 use super::vectors::UnitVectors;
-use crate::backend::cuda::{DevicePointer, LaunchGrid, Launcher};
-use crate::backend::{cpu, cuda};
-use crate::core::frame::Shape;
-use crate::stages::common::workspace::{CpuFrame, CudaFrame};
-use crate::stages::common::{CpuStage, CudaStage, Pass};
+use crate::stages::op::prelude::*;
 
 /// Rows in one of the GPU's panels.
 const GPU_PANEL_ROWS: usize = 128;
@@ -22,7 +16,7 @@ pub struct Cpu {
 }
 
 impl Cpu {
-    pub fn new(Shape { width, height }: Shape, k: usize, arena: &mut cpu::CpuArena) -> Result<Self> {
+    pub fn new(Shape { width, height }: Shape, k: usize, arena: &mut CpuArena) -> Result<Self> {
         Ok(Self {
             units: UnitVectors::new(height, width, |length| arena.zeros(length))?,
             ranking: TopMatches::new(height, k, |length| arena.zeros(length))?,
@@ -58,7 +52,7 @@ pub struct Cuda {
 }
 
 impl Cuda {
-    pub fn new(Shape { width, height }: Shape, k: usize, arena: &mut cuda::CudaArena) -> Result<Self> {
+    pub fn new(Shape { width, height }: Shape, k: usize, arena: &mut CudaArena) -> Result<Self> {
         let (panels, depth) = (height.div_ceil(GPU_PANEL_ROWS), width.next_multiple_of(ELEMENTS_PER_STEP));
         Ok(Self {
             units: arena.zeros(panels * depth * GPU_PANEL_ROWS)?,

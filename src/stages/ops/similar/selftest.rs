@@ -3,10 +3,7 @@
 use anyhow::Result;
 
 use super::{ComparedItems, Config};
-use crate::core::frame::Shape;
-use crate::stages::harness::{
-    ODD_SHAPE, SpeedFigure, TestCase, TestDevice, ToleranceCheck, random_pixels, random_with_blanks,
-};
+use crate::stages::harness::*;
 
 const BENCH_SHAPE: Shape = Shape { width: 64, height: 100_000 };
 
@@ -38,7 +35,7 @@ pub fn compare(device: &dyn TestDevice) -> Result<Vec<ToleranceCheck>> {
     let shape = Shape { width: 37, height: 777 };
     let rows = TestCase::new(stage(ComparedItems::Rows), shape, awkward_vectors(shape)?);
     let frames = (0..5).map(|seed| random_with_blanks(ODD_SHAPE, seed)).collect::<Result<_>>()?;
-    let frames = TestCase { stages: vec![stage(ComparedItems::Frames).into()], shape: ODD_SHAPE, frames };
+    let frames = TestCase::with_frames(stage(ComparedItems::Frames), ODD_SHAPE, frames);
     let mut checks = rows.against_cpu("similar rows", device, 0.0)?;
     checks.extend(frames.against_cpu("similar frames", device, 1e-6)?);
     Ok(checks)
@@ -57,9 +54,6 @@ mod tests {
     use std::ops::Range;
 
     use super::*;
-    use crate::core::frame::FrameRecord;
-    use crate::stages::harness::cells;
-    use crate::stages::harness::testing::{on_both_back_ends, stage};
 
     on_both_back_ends!(
         rows_get_their_best_matches,
@@ -118,8 +112,8 @@ mod tests {
                 frame.chunks(width).map(|row| row.iter().map(|&x| x.into()).collect()).collect();
             // The first frame's perfect matches must be forgotten.
             let frames = vec![vec![1.0; shape.pixels()], frame];
-            let case = TestCase { stages: vec![stage(&format!("type = 'similar', k = {k}"))], shape, frames };
-            assert_best(&device.run(&case).unwrap()[1..], &expected, k, |_| 0..height);
+            let records = run_stage(device, &*format!("type = 'similar', k = {k}"), shape, frames);
+            assert_best(&records[1..], &expected, k, |_| 0..height);
         }
     }
 
@@ -129,7 +123,7 @@ mod tests {
             (Shape { width: 11, height: 700 }, vectors(Shape { width: 11, height: 7 }, 1).unwrap());
         let frame =
             (0..shape.pixels()).map(|n| directions[n % 77] * 2f32.powi([-100, 0, 100][n / 11 % 3])).collect();
-        let case = TestCase::new(stage("type = 'similar', k = 100, min_cosine = 0.999"), shape, frame);
+        let case = TestCase::new("type = 'similar', k = 100, min_cosine = 0.999", shape, frame);
         let found: Vec<_> =
             rows(&device.run(&case).unwrap()).iter().map(|row| (row[0] as usize, row[2] as usize)).collect();
         let pairs = (0..700).flat_map(|item| (item % 7..700).step_by(7).map(move |other| (item, other)));
@@ -161,17 +155,15 @@ mod tests {
             frames[3].fill(7.0);
             frames[4][..shape.pixels() / 2].fill(f32::NAN);
             let thumbnails: Vec<_> = frames.iter().map(|frame| thumbnail(shape, frame)).collect();
-            let stages = vec![stage("type = 'similar', over = 'frames', history = 25")];
-            let records = device.run(&TestCase { stages, shape, frames }).unwrap();
+            let stage = "type = 'similar', over = 'frames', history = 25";
+            let records = run_stage(device, stage, shape, frames);
             assert_best(&records, &thumbnails, 3, |frame| frame.saturating_sub(25)..frame);
         }
     }
 
     fn a_tie_among_frames_goes_to_the_older(device: &dyn TestDevice) {
-        let stages = vec![stage("type = 'similar', over = 'frames', history = 4")];
-        let records = device
-            .run(&TestCase { stages, shape: ODD_SHAPE, frames: vec![vectors(ODD_SHAPE, 1).unwrap(); 7] })
-            .unwrap();
+        let stage = "type = 'similar', over = 'frames', history = 4";
+        let records = run_stage(device, stage, ODD_SHAPE, vec![vectors(ODD_SHAPE, 1).unwrap(); 7]);
         assert_eq!(
             Vec::from_iter(rows(&records[6..]).iter().map(|row| [row[2], row[3]])),
             [[2.0, 1.0], [3.0, 1.0], [4.0, 1.0]]
@@ -187,7 +179,7 @@ mod tests {
             "type = 'similar', over = 'detections', k = 2, history = 50",
         ];
         let case = TestCase {
-            stages: stages.map(stage).into(),
+            stages: stages.map(TestStage::from).into(),
             shape: ODD_SHAPE,
             frames: vec![vec![500.0; ODD_SHAPE.pixels()]; 12],
         };

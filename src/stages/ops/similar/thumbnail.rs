@@ -3,16 +3,11 @@
 use std::array;
 use std::ops::Range;
 
-use anyhow::Result;
 use multiversion::multiversion;
 use rayon::prelude::*;
 
-use crate::backend::cuda::{DevicePointer, LaunchGrid, Launcher};
-use crate::backend::{cpu, cuda};
-use crate::core::frame::Shape;
 use crate::stages::common::image_view::or_zero;
-use crate::stages::common::workspace::{CpuFrame, CudaFrame};
-use crate::stages::common::{CpuStage, CudaStage, Pass};
+use crate::stages::op::prelude::*;
 
 /// Cells along each axis.
 const THUMBNAIL_SIDE: usize = 32;
@@ -45,7 +40,7 @@ pub struct Cpu {
 }
 
 impl Cpu {
-    pub fn new(shape: Shape, arena: &mut cpu::CpuArena) -> Result<Self> {
+    pub fn new(shape: Shape, arena: &mut CpuArena) -> Result<Self> {
         let columns = THUMBNAIL_SIDE * shape.width;
         Ok(Self {
             means: arena.zeros(THUMBNAIL_CELLS)?,
@@ -99,7 +94,7 @@ pub struct Cuda {
 }
 
 impl Cuda {
-    pub fn new(arena: &mut cuda::CudaArena) -> Result<Self> {
+    pub fn new(arena: &mut CudaArena) -> Result<Self> {
         Ok(Self { means: arena.zeros(THUMBNAIL_CELLS)? })
     }
 }
