@@ -1,23 +1,19 @@
-// The two ends of a frame's passage: from a slot's raw samples, and back to its results.
+// The executor's kernels: they take in a frame's raw samples, and copy its results out.
+#include "generated/executor.cuh"
 #include "samples.cuh"
 
-struct Arrival {
-    FrameParams params;
-    RawSamples samples;
-};
-
 // One thread. It runs outside the graph, since its arguments change with every frame.
-KERNEL frame_arrive(CudaFrame frame, Arrival arrival) {
+KERNEL frame_arrive(CudaFrame frame, FrameUpload upload) {
     wait_for_previous_kernel();
-    *frame.stored = arrival.samples;
-    // A halted line keeps its frame and its cue, for the host to look at.
-    if (!arrival.params.resume && is_halted(frame)) return;
-    frame.state->params = arrival.params;
+    *frame.stored = upload.samples;
+    // A halted executor keeps its frame and that frame's parameters, for the host to examine.
+    if (!upload.params.resume && is_halted(frame)) return;
+    frame.state->params = upload.params;
     frame.state->peaks = 0;
     frame.state->registration = RegistrationStatus::REGISTERED;
 }
 
-// In panes. Reads 1 to 4 bytes per pixel and writes 4.
+// One block per pane. Reads 1 to 4 bytes per pixel and writes 4.
 KERNEL frame_decode(CudaFrame frame, RawSamples* stored) {
     wait_for_previous_kernel();
     Pane pane(frame, downward());
@@ -32,14 +28,8 @@ KERNEL frame_decode(CudaFrame frame, RawSamples* stored) {
     for (int j = 0; j < OWN_ROWS; j++) pane.write(frame.image, j, values[j]);
 }
 
-struct Copy {
-    const uint4* from;
-    uint4* into;
-    usize words;
-};
-
 // One thread per four words. Reads and writes each once.
-KERNEL frame_copy(CudaFrame frame, Copy copy) {
+KERNEL frame_copy(CudaFrame frame, WordCopy copy) {
     wait_for_previous_kernel();
     usize group = global_thread();
     if (4 * group < copy.words) copy.into[group] = copy.from[group];

@@ -46,3 +46,4 @@ static_assert(OFFSET_OF(CudaFrame, detections) == 168);
 static_assert(OFFSET_OF(CudaFrame, cutouts) == 176);
 static_assert(OFFSET_OF(CudaFrame, most_cutouts) == 184);
 static_assert(OFFSET_OF(CudaFrame, listed) == 188);
+using signature_of_frame_decode = void(struct CudaFrame, struct RawSamples*);

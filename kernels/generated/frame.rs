@@ -39,4 +39,5 @@ const _: () = {
     let _: fn(CudaFrame) -> u32 = |value| value.listed;
     assert!(size_of::<CudaFrame>() == 192 && align_of::<CudaFrame>() == 8, "CudaFrame has changed; run `make ptx`");
     let _ = |CudaFrame { width: _, height: _, state: _, stored: _, source_image: _, image: _, registration_image: _, sky: _, reference_stars: _, star_matches: _, weight: _, mask: _, score: _, scatter: _, detections: _, cutouts: _, most_cutouts: _, listed: _ }| ();
+    let _: crate::backend::cuda::Kernel<CudaFrame, DevicePointer<RawSamples>> = kernel::frame_decode;
 };

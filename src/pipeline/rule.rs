@@ -91,15 +91,10 @@ impl OptionRule {
 
 impl fmt::Display for OptionRule {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        for (index, form) in self.forms.iter().enumerate() {
-            let joint = match index {
-                0 => "",
-                _ if index + 1 == self.forms.len() => " or ",
-                _ => ", ",
-            };
-            write!(formatter, "{joint}{form}")?;
+        match Vec::from_iter(self.forms.iter().map(ValueForm::to_string)).as_slice() {
+            [first @ .., last] if !first.is_empty() => write!(formatter, "{} or {last}", first.join(", ")),
+            only => write!(formatter, "{}", only.concat()),
         }
-        Ok(())
     }
 }
 

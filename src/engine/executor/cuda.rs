@@ -11,7 +11,7 @@ use anyhow::{Context, Result, ensure};
 
 use super::{BufferMode, Executor, ExecutorSpec, FramePass, PassResult, StagePlacement};
 use crate::backend::cuda::{
-    CapturedGraph, CompletedFrame, ComputeStream, CudaArena, DevicePointer, Download, Gpu, GpuStreams,
+    self, CapturedGraph, CompletedFrame, ComputeStream, CudaArena, DevicePointer, Download, Gpu, GpuStreams,
     LaunchGrid, Launcher, StreamMode,
 };
 use crate::core::buffer::{BufferPool, zeroed};
@@ -26,7 +26,13 @@ use crate::stages::common::workspace::{CudaFrame, DetectionLists};
 use crate::stages::search::CudaPixelStage;
 use crate::stages::search::stack::FrameStore;
 
-/// Mirrors `FrameUpload` in `kernels/frame.cu`.
+cuda::kernels! {
+    frame_arrive: fn(CudaFrame, FrameUpload);
+    frame_copy: fn(CudaFrame, WordCopy);
+}
+crate::core::share_with_cuda!("executor");
+
+/// The values that change with every frame, and so can't be part of a graph.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct FrameUpload {
@@ -34,28 +40,30 @@ struct FrameUpload {
     samples: RawSamples,
 }
 
-/// Mirrors `Copy` in `kernels/frame.cu`.
+/// A copy within the device, which a kernel makes four words at a time.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct WordCopy {
-    from: DevicePointer<u32>,
-    into: DevicePointer<u32>,
-    count: usize,
+    from: DevicePointer<[u32; 4]>,
+    into: DevicePointer<[u32; 4]>,
+    words: usize,
 }
 
 impl WordCopy {
     /// A copy of `count` values.
     fn of<T>(from: DevicePointer<T>, into: DevicePointer<T>, count: usize) -> Self {
-        Self { from: from.cast(), into: into.cast(), count: count * size_of::<T>() / size_of::<u32>() }
+        Self { from: from.cast(), into: into.cast(), words: count * size_of::<T>() / size_of::<u32>() }
     }
 
     /// Queues the copy.
     ///
     /// # Safety
-    /// Both ends must be allocations of an arena, of at least `count` words.
+    /// Both ends must be allocations of an arena, of at least `words` words.
     unsafe fn launch(self, frame: &CudaFrame, gpu: &Launcher) -> Result<()> {
-        // SAFETY: `Self` mirrors the kernel's struct, and the caller vouches for the rest.
-        unsafe { gpu.launch("frame_copy", LaunchGrid::threads(self.count.div_ceil(4).max(1)), *frame, self) }
+        // SAFETY: the caller vouches for both ends.
+        unsafe {
+            gpu.queue(kernel::frame_copy, LaunchGrid::threads(self.words.div_ceil(4).max(1)), *frame, self)
+        }
     }
 }
 
@@ -229,7 +237,7 @@ struct StageOutputDownload {
 impl StageOutputDownload {
     fn new(slot: &CudaStageSlot, gpu: &Gpu, arena: &mut CudaArena) -> Result<Option<Self>> {
         let Some((from, count)) = slot.stage.stage_output() else { return Ok(None) };
-        let copies = (0..GpuStreams::SLOTS).map(|_| Ok(WordCopy { from, into: arena.zeros(count)?, count }));
+        let copies = (0..GpuStreams::SLOTS).map(|_| Ok(WordCopy::of(from, arena.zeros(count)?, count)));
         let copies = copies.collect::<Result<_>>()?;
         Ok(Some(Self { placement: slot.placement, stream: slot.stream(), copies, pool: gpu.pinned_pool() }))
     }
@@ -288,8 +296,8 @@ impl CudaExecutor {
         let ResultBlock { start, bytes, .. } = self.slots[slot].results;
         let mut downloads = vec![Download { from: start, into: self.results.take(bytes)? }];
         let outputs = self.outputs.iter().map(|output| (output.copies[slot], &output.pool));
-        for (WordCopy { into, count, .. }, pool) in outputs.chain(image.map(|copy| (copy, &self.images))) {
-            downloads.push(Download { from: into.bytes(), into: pool.take(size_of::<u32>() * count)? });
+        for (WordCopy { into, words, .. }, pool) in outputs.chain(image.map(|copy| (copy, &self.images))) {
+            downloads.push(Download { from: into.bytes(), into: pool.take(size_of::<u32>() * words)? });
         }
         Ok(downloads)
     }
@@ -313,8 +321,8 @@ impl CudaExecutor {
         let compute = |stream, gpu: &Launcher| {
             match stream {
                 ComputeStream::Front => {
-                    // SAFETY: `FrameUpload` mirrors the kernel's struct, and the slot was sized for this frame.
-                    unsafe { gpu.launch("frame_arrive", LaunchGrid::single(1), *frame, upload) }?;
+                    // SAFETY: the slot was sized for this frame.
+                    unsafe { gpu.queue(kernel::frame_arrive, LaunchGrid::single(1), *frame, upload) }?;
                     recorded.front.replay()?;
                 }
                 ComputeStream::Back => replay_back(&recorded.back, gpu)?,

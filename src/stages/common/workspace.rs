@@ -12,7 +12,7 @@ use crate::core::cutout::Cutout;
 use crate::core::frame::{Detection, Shape};
 use crate::core::layout::StageLayouts;
 
-/// The size of the planes that only `shift` and the stages that build on it use: a token one without it.
+/// The shape of the planes that only `shift` and the later search stages use. Without `shift`, it is one pixel.
 fn searched_shape(layouts: &StageLayouts) -> Shape {
     let searched = layouts.searched();
     if searched.placed { searched.shape } else { Shape { width: 1, height: 1 } }
@@ -30,9 +30,9 @@ pub struct CpuFrame {
     pub image: Vec<f32>,
     /// From `shift`: the sky and its noise.
     pub sky: CpuMesh,
-    /// From the host: the patches that `shift` follows.
+    /// From the host: the stars on which `shift` registers the frame.
     pub reference_stars: Vec<ReferenceStar>,
-    /// From `shift`: where each anchor is now.
+    /// From `shift`: where each reference star is now.
     pub star_matches: Vec<StarMatch>,
     /// From `whiten`: `state.noise` squared over each pixel's variance; 0 where it is blank.
     pub weight: Vec<f32>,
@@ -40,14 +40,14 @@ pub struct CpuFrame {
     pub mask: Vec<u8>,
     /// From `detect`: each pixel's significance to the matched filter.
     pub score: Vec<f32>,
-    /// From `detect`: the real noise of that.
+    /// From `detect`: the measured noise of `score`.
     pub scatter: CpuMesh,
     /// From `detect`, in raster order.
     pub detections: Vec<Detection>,
 }
 
 impl CpuFrame {
-    /// Allocates it.
+    /// Allocates the planes.
     pub fn new(layouts: &StageLayouts, arena: &mut cpu::CpuArena) -> Result<Self> {
         let (input, shape) = (layouts.last().input, searched_shape(layouts));
         Ok(Self {
@@ -75,15 +75,15 @@ impl CpuFrame {
 /// Where on a GPU `detect` lists what it finds in one frame.
 #[derive(Clone, Copy)]
 pub struct DetectionLists {
-    /// With room for the stage's limit.
+    /// It has room for as many as `detect.limit` allows.
     pub detections: DevicePointer<Detection>,
-    /// Those of the first detections.
+    /// The cutouts of the first detections.
     pub cutouts: DevicePointer<Cutout>,
-    /// How many of those there is room for.
+    /// How many cutouts there is room for.
     pub most_cutouts: u32,
 }
 
-/// The frame in device memory. Mirrors `Frame` in `kernels/common.cuh`.
+/// The frame in device memory, which is every kernel's first argument. [`CpuFrame`] describes its planes.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct CudaFrame {
@@ -94,7 +94,7 @@ pub struct CudaFrame {
     stored: DevicePointer<RawSamples>,
     pub source_image: DevicePointer<f32>,
     pub image: DevicePointer<f32>,
-    /// Where `shift` leaves the image: for the later stages or, if it halts the line, for the host.
+    /// Where `shift` leaves the image: for the later stages or, if it halts the executor, for the host.
     pub registration_image: DevicePointer<f32>,
     pub sky: CudaMesh,
     pub reference_stars: DevicePointer<ReferenceStar>,
@@ -111,8 +111,8 @@ pub struct CudaFrame {
 }
 
 impl CudaFrame {
-    /// Allocates one for each frame in flight, from its lists. They share all that
-    /// only one half of the line touches.
+    /// Allocates one for each frame in flight, from its lists. They share every buffer that does not pass
+    /// from the front graph to the back one.
     pub fn for_slots(
         layouts: &StageLayouts,
         lists: impl Iterator<Item = DetectionLists>,
@@ -124,7 +124,7 @@ impl CudaFrame {
             (arena.persistent(1)?, arena.zeros(1)?, arena.zeros(MAX_REFERENCE_STARS)?);
         let (weight, mask) = (arena.zeros(shape.pixels())?, arena.zeros(shape.pixels())?);
         let (score, scatter) = (arena.zeros(shape.pixels())?, CudaMesh::new(shape, arena)?);
-        // Without `shift`, it is the image as it arrives that passes from one half to the other.
+        // Without `shift`, it is the image as it arrives that passes from one graph to the other.
         let shared = placed.then(|| arena.zeros(input.pixels())).transpose()?;
         let frame = |DetectionLists { detections, cutouts, most_cutouts }| {
             let registration_image = arena.zeros(if placed { shape } else { input }.pixels())?;
@@ -157,7 +157,7 @@ impl CudaFrame {
     pub fn decode(&mut self, gpu: &Launcher) -> Result<()> {
         if self.stored != DevicePointer::NULL {
             // SAFETY: `frame_arrive` has described samples of the frame's shape there.
-            unsafe { gpu.launch("frame_decode", LaunchGrid::panes(self.shape()), *self, self.stored) }?;
+            unsafe { gpu.queue(kernel::frame_decode, LaunchGrid::panes(self.shape()), *self, self.stored) }?;
             self.decoded_into(self.image);
         }
         Ok(())
@@ -180,4 +180,5 @@ impl CudaFrame {
     }
 }
 
+cuda::kernels! { frame_decode: fn(CudaFrame, DevicePointer<RawSamples>) }
 crate::core::share_with_cuda!("frame");
