@@ -62,6 +62,12 @@ impl AppendLog {
         Ok(())
     }
 
+    /// Lets a test make the disk refuse bytes, and then take them again.
+    #[cfg(test)]
+    pub fn replace_file(&mut self, file: File) {
+        self.file = file;
+    }
+
     /// Cuts the file to `length` bytes.
     pub fn truncate(&mut self, length: u64) -> io::Result<()> {
         self.file.set_len(length).map(|()| self.length = length)

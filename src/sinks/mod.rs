@@ -52,6 +52,16 @@ impl Config {
         self.as_video().map_or(Ok(()), |_| formats::video::ensure_available())
     }
 
+    /// Its options, as the output takes them.
+    pub fn options(&self) -> Self {
+        self.clone()
+    }
+
+    /// What it needs of the engine.
+    pub fn needs(&self) -> SinkNeeds {
+        SinkNeeds::of(std::slice::from_ref(self))
+    }
+
     /// Whether both would write the same files.
     pub fn clashes_with(&self, other: &Self) -> bool {
         self == other || self.as_frames().is_none() && discriminant(self) == discriminant(other)

@@ -70,10 +70,21 @@ impl RunOutput {
         self.images.is_some() || self.movie.wants_images()
     }
 
+    /// As `frame`.
+    pub fn write_frame(&mut self, record: &FrameRecord) -> Result<()> {
+        self.frame(record)
+    }
+
+    /// As `track`.
+    pub fn write_track(&mut self, track: &Track) -> Result<()> {
+        self.track(track)
+    }
+
     /// Writes a frame's rows and queues its image. The error may be that of an earlier frame's image.
-    pub fn frame(&mut self, record: FrameRecord) -> Result<()> {
-        self.tables.frame(&record)?;
-        let noted = self.report.frame(&record, || self.upkeep.has_room());
+    pub fn frame(&mut self, record: impl std::borrow::Borrow<FrameRecord>) -> Result<()> {
+        let record = record.borrow();
+        self.tables.frame(record)?;
+        let noted = self.report.frame(record, || self.upkeep.has_room());
         self.bear(noted)?;
         if !self.wants_images() {
             return Ok(());
@@ -84,8 +95,8 @@ impl RunOutput {
             }
             return Ok(());
         }
-        let queued = self.movie.frame(&record).and_then(|()| match (&mut self.images, record.image) {
-            (Some(writers), Some(image)) => writers.submit(&self.folder, record.origin, image),
+        let queued = self.movie.frame(record).and_then(|()| match (&mut self.images, record.image.clone()) {
+            (Some(writers), Some(image)) => writers.submit(&self.folder, record.origin.clone(), image),
             _ => Ok(()),
         });
         self.bear_with_image(queued.map(|()| 0))?;

@@ -12,3 +12,4 @@ pub use self::checkpoint::CheckpointTimer;
 pub use self::folder::OutputFolder;
 pub use self::handover::{hand_over, holds_run, written_in};
 pub use self::policy::RunPolicy;
+pub use crate::sinks::RunOutput;
