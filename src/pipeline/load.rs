@@ -13,7 +13,7 @@ use crate::{sinks, stages};
 /// A checked pipeline in which a path may start with `{sequence}`, the folder that holds the frames.
 pub struct BatchPipeline {
     sections: Vec<PipelineSection>,
-    outline: Plan,
+    plan: Plan,
 }
 
 impl BatchPipeline {
@@ -27,23 +27,20 @@ impl BatchPipeline {
         apply_environment: fn(&mut [PipelineSection]) -> Result<(), PlanError>,
         overrides: &[impl AsRef<str>],
     ) -> Result<Self, PlanError> {
-        let overrides = &Vec::from_iter(overrides.iter().map(|flag| flag.as_ref().to_owned()));
         let mut sections = file.sections()?;
         check_names(&sections)?;
         section::add_calibration(&mut sections, overrides);
         check_stages(&sections, &file.label)?;
         apply_environment(&mut sections)?;
-        for flag in overrides {
-            section::apply_flag(&mut sections, flag)?;
-        }
-        let outline = Plan::from_sections(file.name, &sections, per_sequence_section(&sections).is_none())?;
-        outline.check_submissions(&sections)?;
-        Ok(Self { sections, outline })
+        overrides.iter().try_for_each(|flag| section::apply_flag(&mut sections, flag.as_ref()))?;
+        let plan = Plan::from_sections(file.name, &sections, per_sequence_section(&sections).is_none())?;
+        plan.check_submissions(&sections)?;
+        Ok(Self { sections, plan })
     }
 
     /// The plan's options. It must not be run, because the files that it names may not have been read.
     pub fn outline(&self) -> &Plan {
-        &self.outline
+        &self.plan
     }
 
     /// The plan for frames that are in no particular folder.
@@ -52,29 +49,26 @@ impl BatchPipeline {
             Some(section) => Err(section.refuse(&format!(
                 "only `run` and `batch` know what `{SEQUENCE}` stands for; write the folder out"
             ))),
-            None => Ok(self.outline),
+            None => Ok(self.plan),
         }
     }
 
     /// The plan for the frames in `folder`.
     pub fn plan_for(&self, folder: &Path) -> Result<Cow<'_, Plan>, PlanError> {
         let Some(section) = per_sequence_section(&self.sections) else {
-            return Ok(Cow::Borrowed(&self.outline));
+            return Ok(Cow::Borrowed(&self.plan));
         };
         if folder.to_str().is_none() {
             return Err(section.refuse(&format!("the path {folder:?} is not UTF-8; rename it")));
         }
         let sections = self.with_files(|path| resolve_sequence(path, folder).to_string_lossy().into_owned());
-        Plan::from_sections(self.outline.name.clone(), &sections, true).map(Cow::Owned)
+        Plan::from_sections(self.plan.name.clone(), &sections, true).map(Cow::Owned)
     }
 
     /// The files, folders and globs that the plan for `folder` reads besides the frames.
     pub fn files_for(&self, folder: &Path) -> Vec<PathBuf> {
-        self.sections
-            .iter()
-            .flat_map(PipelineSection::files)
-            .map(|path| resolve_sequence(path, folder))
-            .collect()
+        let paths = self.sections.iter().flat_map(PipelineSection::files);
+        paths.map(|path| resolve_sequence(path, folder)).collect()
     }
 
     /// Text that changes with every option that bears on the results, but not with where files lie.
@@ -88,6 +82,7 @@ impl BatchPipeline {
     }
 }
 
+/// Puts `folder` in place of a leading `{sequence}`.
 fn resolve_sequence(path: &str, folder: &Path) -> PathBuf {
     Path::new(path).strip_prefix(SEQUENCE).map_or_else(|_| path.into(), |rest| folder.join(rest))
 }
@@ -117,15 +112,15 @@ impl Plan {
         BatchPipeline::from_file(PipelineFile::from_text(text), |_| Ok(()), overrides)?.into_plan()
     }
 
-    /// Builds and checks every section. With `read_files`, it then reads the files that they name.
+    /// Builds and checks every section. With `load_files`, it then reads the files that they name.
     fn from_sections(
         name: String,
         sections: &[PipelineSection],
-        read_files: bool,
+        load_files: bool,
     ) -> Result<Self, PlanError> {
         let mut plan = Self { name, ..Self::default() };
         sections.iter().try_for_each(|section| plan.add(section))?;
-        let to_read = if read_files { sections } else { &[] };
+        let to_read = if load_files { sections } else { &[] };
         for (stage, section) in plan.stages.iter_mut().zip(of_kind(to_read, SectionKind::Stage)) {
             let refuse = |error| section.refuse(&format!("{}: {error:#}", section.component.name));
             stage.load(&plan.source).map_err(refuse)?;
@@ -156,7 +151,7 @@ impl Plan {
                 let stage: stages::Config = section.build()?;
                 stage.validate(&self.stages).map_err(|problem| section.refuse(&problem))?;
                 let label = section.name.as_ref().unwrap_or(&section.component.name);
-                // No name can hold a space.
+                // A number after a space can't clash with a `name`, which holds no spaces.
                 let numbered = (2..).map(|count| format!("{label} {count}"));
                 let mut labels = [label.clone()].into_iter().chain(numbered);
                 self.labels.extend(labels.find(|label| !self.labels.contains(label)));
@@ -205,6 +200,7 @@ fn check_names(sections: &[PipelineSection]) -> Result<(), PlanError> {
     Ok(())
 }
 
+/// Checks the stages' number and order. `label` is what messages call the file.
 fn check_stages(sections: &[PipelineSection], label: &str) -> Result<(), PlanError> {
     let stages = Vec::from_iter(of_kind(sections, SectionKind::Stage));
     if stages.is_empty() {

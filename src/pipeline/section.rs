@@ -191,8 +191,9 @@ pub fn apply_environment(sections: &mut [PipelineSection]) -> Result<(), PlanErr
 }
 
 /// Puts `calibrate` at the top if a flag sets one of its options, so that any pipeline can be given a dark.
-pub fn add_calibration(sections: &mut Vec<PipelineSection>, flags: &[String]) {
-    let flag = flags.iter().find(|flag| flag.trim_start().to_ascii_lowercase().starts_with("calibrate."));
+pub fn add_calibration(sections: &mut Vec<PipelineSection>, flags: &[impl AsRef<str>]) {
+    let mut flags = flags.iter().map(AsRef::as_ref);
+    let flag = flags.find(|flag| flag.trim_start().to_ascii_lowercase().starts_with("calibrate."));
     if let Some((flag, component)) = flag.zip(ComponentSchema::find("calibrate"))
         && !sections.iter().any(|section| section.is_named(&component.name))
     {

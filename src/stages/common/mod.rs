@@ -3,7 +3,6 @@
 pub mod cell;
 pub mod clock;
 pub mod distortion;
-pub use super::search::stack::frame_store;
 pub mod image_view;
 pub mod mesh;
 pub mod motion;
