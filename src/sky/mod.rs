@@ -25,7 +25,7 @@ use self::propagation::{AstrometryWarning, FrameGeometry, HeaderSolution, Solved
 pub use self::solver::PlateSolver;
 use self::uncertainty::SkyMeasurement;
 use crate::core::frame::{FrameRecord, Track, TrackPoint};
-use crate::core::wcs::{SkyDirection, Wcs, angles, compass};
+use crate::core::wcs::{Wcs, angles, compass};
 
 /// Times that differ by less than this are those of one frame.
 const SAME_TIME: SignedDuration = SignedDuration::from_millis(1);
@@ -153,23 +153,25 @@ impl Astrometry {
         streak_length: f64,
     ) -> Result<SkyMeasurement, Option<AstrometryWarning>> {
         let found = self.images.binary_search_by_key(&point.frame, |image| image.frame).map_err(|_| None)?;
-        let image = Some(&self.images[found])
-            .filter(|image| image.header != HeaderSolution::Unsupported)
-            .ok_or(None)?;
+        let image = &self.images[found];
+        if image.header == HeaderSolution::Unsupported {
+            return Err(None);
+        }
         let solved = self.solution_for(image)?;
         // As points.csv has it, so that each row agrees with itself at any pixel scale.
         let position =
             [point.detection.x, point.detection.y].map(|pixels| (f64::from(pixels) * 1e3).round() / 1e3);
         let positions = [[0.0, 0.0], [1.0, 0.0], [0.0, 1.0]].map(|[x, y]| [position[0] + x, position[1] + y]);
+        let propagated = || solved.propagate(image, positions, self.config.is_fixed());
         let stated = || positions.map(|position| solved.wcs.direction(position));
         let ([direction, beside @ ..], staleness) = match image.header {
             HeaderSolution::Latest if solved.image.frame == image.frame => (stated(), 0.0),
             // A repeated solution may be stale, by as much as propagating would change it.
             HeaderSolution::Latest => {
-                let (stated, propagated) = (stated(), self.propagated(solved, image, positions)?);
+                let (stated, propagated) = (stated(), propagated()?);
                 (stated, DR2AS * sepp(&stated[0], &propagated[0]))
             }
-            _ => (self.propagated(solved, image, positions)?, 0.0),
+            _ => (propagated()?, 0.0),
         };
         let steps = beside.map(|beside| pmp(&beside, &direction));
         let scale = compass(angles(&direction)).map(|axis| steps.map(|step| DR2AS * pdp(&axis, &step)));
@@ -181,20 +183,6 @@ impl Astrometry {
         let variances =
             uncertainty::noise_variances(&point.detection, image.star_sigma.into(), streak_length, scale);
         Ok(SkyMeasurement { point_index, direction, scale, variances, bias })
-    }
-
-    fn propagated(
-        &self,
-        solved: &SolvedFrame,
-        image: &FrameGeometry,
-        positions: [[f64; 2]; 3],
-    ) -> Result<[SkyDirection; 3], AstrometryWarning> {
-        if self.config.is_fixed() {
-            return Ok(positions.map(solved.propagate_by_rotation(image)?));
-        }
-        let [first, second, third] =
-            positions.map(|position| solved.propagate_by_registration(image, position));
-        Ok([first?, second?, third?])
     }
 
     fn is_first(&mut self, warning: AstrometryWarning) -> bool {

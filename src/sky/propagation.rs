@@ -113,30 +113,27 @@ impl SolvedFrame {
         })
     }
 
-    /// The direction of a position in `image`, by the measured motion of the stars.
-    pub fn propagate_by_registration(
+    /// The directions of positions in `image`: by the Earth's rotation if the camera is fixed, or else by the
+    /// measured motion of the stars.
+    pub fn propagate(
         &self,
         image: &FrameGeometry,
-        position: [f64; 2],
-    ) -> Result<SkyDirection, AstrometryWarning> {
-        let Shape { width, height } = self.image.shape;
-        let is_near = |position: f64, side: usize| {
-            (-MAX_EXTRAPOLATION..=1.0 + MAX_EXTRAPOLATION).contains(&(position / side as f64))
-        };
-        let solved =
-            self.position_of(image, position).filter(|&[x, y]| is_near(x, width) && is_near(y, height));
-        solved.map(|position| self.wcs.direction(position)).ok_or(AstrometryWarning::TooFar)
-    }
-
-    /// The same by the Earth's rotation, for a fixed camera.
-    pub fn propagate_by_rotation(
-        &self,
-        image: &FrameGeometry,
-    ) -> Result<impl Fn([f64; 2]) -> SkyDirection, AstrometryWarning> {
-        let earth =
-            |image: &FrameGeometry| image.time.and_then(EarthState::at).ok_or(AstrometryWarning::NoFrameTime);
-        let (then, now) = (earth(&self.image)?, earth(image)?);
-        Ok(move |position| then.propagate(&self.wcs.direction(position), &now))
+        positions: [[f64; 2]; 3],
+        is_fixed: bool,
+    ) -> Result<[SkyDirection; 3], AstrometryWarning> {
+        if is_fixed {
+            let earth = |time: Option<_>| time.and_then(EarthState::at).ok_or(AstrometryWarning::NoFrameTime);
+            let (then, now) = (earth(self.image.time)?, earth(image.time)?);
+            return Ok(positions.map(|position| then.propagate(&self.wcs.direction(position), &now)));
+        }
+        let (Shape { width, height }, range) =
+            (self.image.shape, -MAX_EXTRAPOLATION..=1.0 + MAX_EXTRAPOLATION);
+        let is_near =
+            |&[x, y]: &[f64; 2]| range.contains(&(x / width as f64)) && range.contains(&(y / height as f64));
+        let [first, second, third] = positions.map(|position| {
+            self.position_of(image, position).filter(is_near).ok_or(AstrometryWarning::TooFar)
+        });
+        Ok([first?, second?, third?].map(|position| self.wcs.direction(position)))
     }
 }
 

@@ -132,8 +132,6 @@ pub fn timing_only(&FrameOrigin { index, time, row_time, .. }: &FrameOrigin) -> 
     FrameOrigin { index, time, row_time, ..FrameOrigin::default() }
 }
 
-pub use self::timestamp_of as stamp;
-
 fn seconds_between(earlier: Timestamp, later: Timestamp) -> f64 {
     later.duration_since(earlier).as_secs_f64()
 }

@@ -63,44 +63,84 @@ pub struct StackCandidate {
     /// The time bins of `frames`, in order.
     pub bins: Vec<TimeBin>,
     /// The highest significance on a ring around it.
-    pub ring_peak: f64,
+    ring_peak: f64,
+    /// The noise of sums along its velocity, in sigma. It is `MIN_NOISE` until [`reject_stationary`] measures it.
+    pub noise: f64,
 }
 
 impl StackCandidate {
     pub fn sum(&self) -> PsiPhi {
         self.bins.iter().map(|bin| bin.sum).sum()
     }
+
+    /// Whether it has faded on the ring around it, as a point source has.
+    pub fn is_point_like(&self) -> bool {
+        self.ring_peak < RING_SHARE * self.sum().significance()
+    }
+
+    /// Whether it passes the threshold all along, without the time bins that a known object explains.
+    pub fn passes_threshold(&self, window: &StackWindow, is_explained: impl Fn(&TimeBin) -> bool) -> bool {
+        let threshold = self.threshold(window) * self.noise;
+        let sums: Vec<PsiPhi> =
+            self.bins.iter().filter(|bin| !is_explained(bin)).map(|bin| bin.sum).collect();
+        let significance =
+            |parts: [&[PsiPhi]; 2]| parts.into_iter().flatten().copied().sum::<PsiPhi>().significance();
+        let (count, quarter) = (sums.len(), sums.len().div_ceil(4));
+        let halves = [&sums[..count.div_ceil(2)], &sums[count / 2..]];
+        let without = |start: usize| significance([&sums[..start], &sums[start + quarter..]]);
+        significance([&sums, &[]]) >= threshold
+            && halves.iter().all(|half| significance([half, &[]]) >= HALF_SHARE * threshold)
+            && (0..=count - quarter).all(|start| without(start) >= REST_SHARE * threshold)
+    }
+
+    /// The significance that noise reaches `false_tracks` times, on spans as long as the candidate's.
+    ///
+    /// The sums are a smooth Gaussian field over two positions and two velocities, whose peaks above `u` number
+    /// `volume (2 pi)^(-5/2) (u^3 - 3u) exp(-u^2 / 2)`, with the volume in units of its roughness.
+    fn threshold(&self, window: &StackWindow) -> f64 {
+        let frames = &window.exposures[self.frames.clone()];
+        let duration = frames[frames.len() - 1].time - frames[0].time;
+        let roughness = 0.5 / window.star_sigma().powi(2);
+        let positions = window.layout.shape.pixels() as f64 * roughness;
+        let velocities = PI * (window.speed() * duration).powi(2) / 12.0 * roughness;
+        let false_tracks = window.config.false_tracks * window.config.hop() as f64 / 1000.0;
+        let odds = SPAN_TRIALS * positions * velocities.max(1.0) * TAU.powf(-2.5) / false_tracks;
+        let refine = |u: f64, _| (2.0 * (odds * (u.powi(3) - 3.0 * u)).ln()).sqrt().max(MIN_THRESHOLD);
+        (0..8).fold(MIN_THRESHOLD, refine)
+    }
+
+    fn middle<'a>(&self, exposures: &'a [StoredFrame]) -> &'a StoredFrame {
+        &exposures[self.frames.start.midpoint(self.frames.end)]
+    }
 }
 
 /// Narrows the search's motions down from a cell and a velocity block to about a pixel.
 pub fn localise(
-    frame_store: &dyn FrameStore,
+    store: &dyn FrameStore,
     window: &StackWindow,
     motions: &[LinearMotion],
 ) -> Result<Vec<CandidateSeed>> {
     let (bins, frames) = (window.time_bins(window.frames.clone()), window.nearby_frames());
-    let specs_of = |motion: &LinearMotion| bin_specs(window.exposures, &bins, motion);
-    with_coadds(frame_store, motions, specs_of, |motion, coadds| {
+    let specs_of = |motion: &LinearMotion| bin_specs(window, &bins, motion);
+    with_coadds(store, motions, specs_of, |motion, coadds| {
         let correction = coarse_fit(coadds, window.time(), window.duration());
-        let motion = corrected(motion, &correction, &window.exposures[window.frames.clone()]);
+        let motion = corrected(motion, &correction, window.own());
         CandidateSeed { motion, frames: frames.clone(), is_continuation: false }
     })
 }
 
 /// Fits the motion and the span of frames of each seed. One with too few frames gives nothing.
 pub fn fit(
-    frame_store: &dyn FrameStore,
+    store: &dyn FrameStore,
     window: &StackWindow,
     seeds: &[CandidateSeed],
 ) -> Result<Vec<Option<StackCandidate>>> {
-    let specs_of = |seed: &CandidateSeed| {
-        bin_specs(window.exposures, &window.time_bins(seed.frames.clone()), &seed.motion)
-    };
+    let specs_of =
+        |seed: &CandidateSeed| bin_specs(window, &window.time_bins(seed.frames.clone()), &seed.motion);
+    let usual_span = (MIN_SPAN_SHARE * window.config.window() as f64) as usize;
     let ring = (RING_SIGMAS * window.star_sigma()).min(MAX_RING_RADIUS);
-    with_coadds(frame_store, seeds, specs_of, |seed, coadds| {
-        let shortest = ((MIN_SPAN_SHARE * window.nominal_frames as f64) as usize)
-            .min(seed.frames.len())
-            .max(TOO_FEW_FRAMES + 1);
+    with_coadds(store, seeds, specs_of, |seed, coadds| {
+        let shortest = usual_span.min(seed.frames.len()).max(TOO_FEW_FRAMES + 1);
         let span = |correction: &LinearMotion| best_span(coadds, correction, shortest, seed.is_continuation);
         let correction = refine(span(&LinearMotion::default())?, &LinearMotion::default());
         let seen = span(&correction)?;
@@ -114,11 +154,8 @@ pub fn fit(
         };
         let on_ring = |sample: u32| {
             let (sin, cos) = (TAU * f64::from(sample) / f64::from(RING_SAMPLES)).sin_cos();
-            sum_along(
-                seen,
-                &LinearMotion { position: advance(correction.position, [cos, sin], ring), ..correction },
-            )
-            .significance()
+            let position = advance(correction.position, [cos, sin], ring);
+            sum_along(seen, &LinearMotion { position, ..correction }).significance()
         };
         Some(StackCandidate {
             motion: corrected(&seed.motion, &correction, &window.exposures[frames.clone()]),
@@ -126,14 +163,13 @@ pub fn fit(
             core: frames_of(best_span(seen, &correction, shortest / 3, seed.is_continuation)?),
             bins: seen.iter().map(bin).collect(),
             ring_peak: (0..RING_SAMPLES).map(on_ring).fold(0.0, f64::max),
+            noise: MIN_NOISE,
         })
     })
 }
 
-fn bin_specs(exposures: &[StoredFrame], bins: &[Range<usize>], motion: &LinearMotion) -> Vec<CoaddSpec> {
-    let spec =
-        |bin: &Range<usize>| CoaddSpec::new(exposures, bin.clone(), |exposure| motion.on_sensor(exposure));
-    bins.iter().map(spec).collect()
+fn bin_specs(window: &StackWindow, bins: &[Range<usize>], motion: &LinearMotion) -> Vec<CoaddSpec> {
+    bins.iter().map(|bin| CoaddSpec::along(window.exposures, bin.clone(), motion)).collect()
 }
 
 fn frames_of(coadds: &[Coadd]) -> Range<usize> {
@@ -143,10 +179,8 @@ fn frames_of(coadds: &[Coadd]) -> Range<usize> {
 /// Adds `correction`, a motion within the stamps around `motion`, and returns the result among the stars.
 fn corrected(motion: &LinearMotion, correction: &LinearMotion, exposures: &[StoredFrame]) -> LinearMotion {
     let [from, to] = [&exposures[0], &exposures[exposures.len() - 1]].map(|exposure| {
-        (
-            exposure.time,
-            exposure.to_stars(advance(motion.on_sensor(exposure), correction.at_time(exposure.time), 1.0)),
-        )
+        let position = advance(motion.on_sensor(exposure), correction.at_time(exposure.time), 1.0);
+        (exposure.time, exposure.to_stars(position))
     });
     LinearMotion::through(from, to)
 }
@@ -182,139 +216,60 @@ fn background(coadds: &[Coadd]) -> f64 {
     median(sums.iter().map(|sum| sum.psi / sum.phi)).unwrap_or(0.0).max(0.0)
 }
 
-/// Tells objects from noise and artefacts.
-pub struct CandidateFilter<'a> {
-    pub window: &'a StackWindow<'a>,
-    /// How many false tracks this window may give, on average.
-    pub false_tracks: f64,
+/// Drops the candidates that something stationary explains as well, and measures the noise of the others.
+pub fn reject_stationary(
+    store: &dyn FrameStore,
+    window: &StackWindow,
+    candidates: Vec<StackCandidate>,
+) -> Result<Vec<StackCandidate>> {
+    let (exposures, shape) = (window.exposures, window.layout.shape);
+    let spread = |step: usize, length: usize| (step as f64 + 0.5) / CONTROLS as f64 * length as f64;
+    let control =
+        |index: usize| [spread(index % CONTROLS, shape.width), spread(index / CONTROLS, shape.height)];
+    let specs_of = |candidate: &StackCandidate| {
+        let StackCandidate { motion, frames, .. } = candidate;
+        let spec = |path: &dyn Fn(&StoredFrame) -> Vector| CoaddSpec::new(exposures, frames.clone(), path);
+        let stationary =
+            StationarySource::both(candidate, exposures).map(|source| spec(&|frame| source.on_sensor(frame)));
+        let here = motion.on_sensor(candidate.middle(exposures));
+        let controls = (0..CONTROLS * CONTROLS)
+            .map(|index| spec(&|frame| advance(motion.on_sensor(frame), between(here, control(index)), 1.0)));
+        stationary.into_iter().chain(controls).collect()
+    };
+    let noises = with_coadds(store, &candidates, specs_of, |candidate, coadds| {
+        let sources = StationarySource::both(candidate, exposures);
+        let (stationary, controls) = coadds.split_at(sources.len());
+        let limit = STATIONARY_SHARE * candidate.sum().significance();
+        let moves = sources.iter().zip(stationary).all(|(source, coadd)| {
+            let offset = |frame| between(source.on_sensor(frame), candidate.motion.on_sensor(frame));
+            let on_path = exposures[candidate.frames.clone()].iter().map(|frame| coadd.sample(offset(frame)));
+            on_path.map(PsiPhi::significance).fold(0.0, f64::max) < limit
+        });
+        moves.then(|| measure_noise(controls, candidate.sum().phi))
+    })?;
+    let measured = |(candidate, noise): (_, Option<f64>)| Some(StackCandidate { noise: noise?, ..candidate });
+    Ok(candidates.into_iter().zip(noises).filter_map(measured).collect())
 }
 
-/// A candidate that nothing else explains, and the real noise of sums along its velocity.
-pub struct AcceptedCandidate {
-    pub candidate: StackCandidate,
-    pub noise: f64,
-}
-
-impl CandidateFilter<'_> {
-    /// The significance that noise reaches `false_tracks` times, on spans as long as the candidate's.
-    ///
-    /// The sums are a smooth Gaussian field over two positions and two velocities, whose peaks above `u` number
-    /// `volume (2 pi)^(-5/2) (u^3 - 3u) exp(-u^2 / 2)`, with the volume in units of its roughness.
-    fn threshold(&self, candidate: &StackCandidate) -> f64 {
-        let window = self.window;
-        let frames = &window.exposures[candidate.frames.clone()];
-        let duration = frames[frames.len() - 1].time - frames[0].time;
-        let roughness = 0.5 / window.star_sigma().powi(2);
-        let positions = window.shape.pixels() as f64 * roughness;
-        let velocities = PI * (window.speed() * duration).powi(2) / 12.0 * roughness;
-        let odds = SPAN_TRIALS * positions * velocities.max(1.0) * TAU.powf(-2.5) / self.false_tracks;
-        let refine = |u: f64, _| (2.0 * (odds * (u.powi(3) - 3.0 * u)).ln()).sqrt().max(MIN_THRESHOLD);
-        (0..8).fold(MIN_THRESHOLD, refine)
-    }
-
-    /// Whether it is worth the further coadds that [`reject_stationary`](Self::reject_stationary) takes.
-    pub fn is_promising(&self, candidate: &StackCandidate, is_explained: impl Fn(&TimeBin) -> bool) -> bool {
-        candidate.ring_peak < RING_SHARE * candidate.sum().significance()
-            && self.passes_threshold(candidate, MIN_NOISE, is_explained)
-    }
-
-    /// Whether it passes the threshold all along, without the time bins that a known object explains.
-    pub fn passes_threshold(
-        &self,
-        candidate: &StackCandidate,
-        noise: f64,
-        is_explained: impl Fn(&TimeBin) -> bool,
-    ) -> bool {
-        let threshold = self.threshold(candidate) * noise;
-        let sums: Vec<PsiPhi> =
-            candidate.bins.iter().filter(|bin| !is_explained(bin)).map(|bin| bin.sum).collect();
-        let significance =
-            |parts: [&[PsiPhi]; 2]| parts.into_iter().flatten().copied().sum::<PsiPhi>().significance();
-        let (count, quarter) = (sums.len(), sums.len().div_ceil(4));
-        let halves = [&sums[..count.div_ceil(2)], &sums[count / 2..]];
-        let without = |start: usize| significance([&sums[..start], &sums[start + quarter..]]);
-        significance([&sums, &[]]) >= threshold
-            && halves.iter().all(|half| significance([half, &[]]) >= HALF_SHARE * threshold)
-            && (0..=count - quarter).all(|start| without(start) >= REST_SHARE * threshold)
-    }
-
-    /// Drops the candidates that something stationary explains as well, and measures the noise of the others.
-    pub fn reject_stationary(
-        &self,
-        frame_store: &dyn FrameStore,
-        candidates: Vec<StackCandidate>,
-    ) -> Result<Vec<AcceptedCandidate>> {
-        let exposures = self.window.exposures;
-        let specs_of = |candidate: &StackCandidate| {
-            let spec = |path: &dyn Fn(&StoredFrame) -> Vector| {
-                CoaddSpec::new(exposures, candidate.frames.clone(), path)
-            };
-            let stationary = StationarySource::BOTH
-                .map(|source| spec(&|exposure| source.position_in(exposure, candidate, exposures)));
-            let here = candidate.motion.on_sensor(middle(candidate, exposures));
-            let controls = self.control_positions().map(|there| {
-                spec(&|exposure| advance(candidate.motion.on_sensor(exposure), between(here, there), 1.0))
-            });
-            stationary.into_iter().chain(controls).collect()
-        };
-        let noises = with_coadds(frame_store, &candidates, specs_of, |candidate, coadds| {
-            let (stationary, controls) = coadds.split_at(StationarySource::BOTH.len());
-            let stationary_peak = |(source, coadd): (StationarySource, &Coadd)| {
-                let offset = |exposure| {
-                    between(
-                        source.position_in(exposure, candidate, exposures),
-                        candidate.motion.on_sensor(exposure),
-                    )
-                };
-                let on_path =
-                    exposures[candidate.frames.clone()].iter().map(|exposure| coadd.sample(offset(exposure)));
-                on_path.map(PsiPhi::significance).fold(0.0, f64::max)
-            };
-            let limit = STATIONARY_SHARE * candidate.sum().significance();
-            let moves =
-                StationarySource::BOTH.into_iter().zip(stationary).all(|pair| stationary_peak(pair) < limit);
-            moves.then(|| measure_noise(controls, candidate.sum().phi))
-        })?;
-        let accepted =
-            |(candidate, noise): (_, Option<f64>)| Some(AcceptedCandidate { candidate, noise: noise? });
-        Ok(candidates.into_iter().zip(noises).filter_map(accepted).collect())
-    }
-
-    fn control_positions(&self) -> impl Iterator<Item = Vector> {
-        let shape = self.window.shape;
-        let spread = |step: usize, length: usize| (step as f64 + 0.5) / CONTROLS as f64 * length as f64;
-        (0..CONTROLS * CONTROLS)
-            .map(move |place| [spread(place % CONTROLS, shape.width), spread(place / CONTROLS, shape.height)])
-    }
-}
-
-/// What does not move: a star's residual, or a defect of the sensor.
-#[derive(Clone, Copy)]
+/// What does not move, with its position: a star's residual, or a defect of the sensor.
 enum StationarySource {
-    AmongStars,
-    OnSensor,
+    AmongStars(Vector),
+    OnSensor(Vector),
 }
 
 impl StationarySource {
-    const BOTH: [Self; 2] = [Self::AmongStars, Self::OnSensor];
+    /// One of each kind, where a candidate is half-way through its frames.
+    fn both(candidate: &StackCandidate, exposures: &[StoredFrame]) -> [Self; 2] {
+        let (motion, middle) = (&candidate.motion, candidate.middle(exposures));
+        [Self::AmongStars(motion.at_time(middle.time)), Self::OnSensor(motion.on_sensor(middle))]
+    }
 
-    /// Its position in a frame, if it is where the candidate is half-way.
-    fn position_in(
-        self,
-        exposure: &StoredFrame,
-        candidate: &StackCandidate,
-        exposures: &[StoredFrame],
-    ) -> Vector {
-        let middle = middle(candidate, exposures);
-        match self {
-            Self::AmongStars => exposure.to_sensor(candidate.motion.at_time(middle.time)),
-            Self::OnSensor => candidate.motion.on_sensor(middle),
+    fn on_sensor(&self, exposure: &StoredFrame) -> Vector {
+        match *self {
+            Self::AmongStars(position) => exposure.to_sensor(position),
+            Self::OnSensor(position) => position,
         }
     }
-}
-
-fn middle<'a>(candidate: &StackCandidate, exposures: &'a [StoredFrame]) -> &'a StoredFrame {
-    &exposures[candidate.frames.start.midpoint(candidate.frames.end)]
 }
 
 /// The spread of the significance where the weight is like the candidate's. The template correlates the frames, so

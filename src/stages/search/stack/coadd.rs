@@ -62,22 +62,23 @@ pub struct CoaddSpec {
 }
 
 impl CoaddSpec {
-    /// `path` gives the position on the sensor in a frame.
-    pub fn new(
-        exposures: &[StoredFrame],
-        frames: Range<usize>,
-        path: impl Fn(&StoredFrame) -> Vector,
-    ) -> Self {
-        let (own, mut origin) = (&exposures[frames.clone()], [0.0; 2]);
+    /// `frames` index `all` the stored ones, and `path` gives the position on the sensor in each.
+    pub fn new(all: &[StoredFrame], frames: Range<usize>, path: impl Fn(&StoredFrame) -> Vector) -> Self {
+        let (own, mut origin) = (&all[frames.clone()], [0.0; 2]);
         let corner = |exposure: &StoredFrame| {
-            let place = path(exposure);
-            let corner = place.map(|part| part.round() - CENTRE);
-            origin = advance(origin, between(corner, place), 1.0 / own.len() as f64);
+            let point = path(exposure);
+            let corner = point.map(|part| part.round() - CENTRE);
+            origin = advance(origin, between(corner, point), 1.0 / own.len() as f64);
             StampCorner { slot: exposure.slot, position: corner.map(|part| part as i32) }
         };
         let corners = own.iter().map(corner).collect();
         let time = own.iter().map(|exposure| exposure.time).sum::<f64>() / own.len() as f64;
         Self { frames, time, origin, corners }
+    }
+
+    /// Along a motion among the stars.
+    pub fn along(all: &[StoredFrame], frames: Range<usize>, motion: &LinearMotion) -> Self {
+        Self::new(all, frames, |exposure| motion.on_sensor(exposure))
     }
 }
 
@@ -90,7 +91,7 @@ pub struct Coadd<'a> {
 
 /// Coadds what `specs_of` asks for each item, and returns what `measure` makes of those coadds.
 pub fn with_coadds<S: Sync, T: Send>(
-    frame_store: &dyn FrameStore,
+    store: &dyn FrameStore,
     items: &[S],
     specs_of: impl Fn(&S) -> Vec<CoaddSpec> + Sync,
     measure: impl Fn(&S, &[Coadd]) -> T + Sync,
@@ -99,7 +100,7 @@ pub fn with_coadds<S: Sync, T: Send>(
     for items in items.chunks(ITEMS_PER_BATCH) {
         let specs: Vec<Vec<CoaddSpec>> = items.par_iter().map(&specs_of).collect();
         let corners: Vec<&[StampCorner]> = specs.iter().flatten().map(|spec| &spec.corners[..]).collect();
-        let stamps = frame_store.coadd(&corners)?;
+        let stamps = store.coadd(&corners)?;
         let mut stamps = stamps.iter();
         let coadds: Vec<Vec<Coadd>> = (specs.iter())
             .map(|specs| specs.iter().zip(&mut stamps).map(|(spec, stamp)| Coadd { spec, stamp }).collect())
@@ -112,14 +113,12 @@ pub fn with_coadds<S: Sync, T: Send>(
 impl Coadd<'_> {
     /// The sums at an offset from the path, by bicubic interpolation. Beyond the stamp they are zero.
     pub fn sample(&self, offset: Vector) -> PsiPhi {
-        let place = advance(self.spec.origin, offset, 1.0);
-        if !place.iter().all(|part| (1.0..COADD_SIDE as f64 - 2.0).contains(part)) {
+        let point = advance(self.spec.origin, offset, 1.0);
+        if !point.iter().all(|part| (1.0..COADD_SIDE as f64 - 2.0).contains(part)) {
             return PsiPhi::default();
         }
-        let ([left, top], [across, down]) = (
-            place.map(|part| part as usize - 1),
-            place.map(|part| catmull_rom(part - (part as usize) as f64)),
-        );
+        let [left, top] = point.map(|part| part as usize - 1);
+        let [across, down] = point.map(|part| catmull_rom(part - (part as usize) as f64));
         let (mut psi, mut phi) = (0.0, 0.0);
         for (y, down) in (top..).zip(down) {
             for (x, across) in (left..).zip(across) {
@@ -137,10 +136,10 @@ impl Coadd<'_> {
 
     /// Every `step`th pixel each way.
     pub fn pixels(&self, step: usize) -> impl Iterator<Item = PsiPhi> {
-        let places = (0..COADD_SIDE)
+        let points = (0..COADD_SIDE)
             .step_by(step)
             .flat_map(move |y| (0..COADD_SIDE).step_by(step).map(move |x| (x, y)));
-        places.map(|(x, y)| in_units(self.stamp.psi[y][x].into(), self.stamp.phi[y][x].into()))
+        points.map(|(x, y)| in_units(self.stamp.psi[y][x].into(), self.stamp.phi[y][x].into()))
     }
 }
 
@@ -169,9 +168,9 @@ pub fn coarse_fit(coadds: &[Coadd], time: f64, duration: f64) -> LinearMotion {
     for velocity in TRAVELS.into_iter().flat_map(|y| TRAVELS.map(|x| [x / duration, y / duration])) {
         let mut sums = [[0; SIDE]; SIDE];
         for Coadd { spec, stamp } in coadds {
-            let place = advance(spec.origin, velocity, spec.time - time);
+            let point = advance(spec.origin, velocity, spec.time - time);
             let [left, top] =
-                place.map(|part| ((part + 0.5) as usize).saturating_sub(SIDE / 2).min(COADD_SIDE - SIDE));
+                point.map(|part| ((part + 0.5) as usize).saturating_sub(SIDE / 2).min(COADD_SIDE - SIDE));
             for (sums, row) in sums.iter_mut().zip(&stamp.psi[top..]) {
                 sums.iter_mut().zip(&row[left..left + SIDE]).for_each(|(sum, &psi)| *sum += i32::from(psi));
             }
@@ -202,16 +201,16 @@ pub fn refine(coadds: &[Coadd], start: &LinearMotion) -> LinearMotion {
 /// The peak of `objective` that is reached from zero, in steps of a pixel and then ever smaller ones.
 pub fn find_peak<const N: usize>(objective: impl Fn([f64; N]) -> f64) -> [f64; N] {
     const STEPS: [f64; 7] = [1.0, 1.0, 0.5, 0.5, 0.25, 0.125, 0.0625];
-    let (mut place, mut highest) = ([0.0; N], objective([0.0; N]));
+    let (mut point, mut highest) = ([0.0; N], objective([0.0; N]));
     for (step, axis) in STEPS.into_iter().flat_map(|step| (0..N).map(move |axis| (step, axis))) {
         for change in [step, -step] {
-            let tried = from_fn(|other| place[other] + if other == axis { change } else { 0.0 });
+            let tried = from_fn(|other| point[other] + if other == axis { change } else { 0.0 });
             let there = objective(tried);
             if there > highest {
-                (place, highest) = (tried, there);
+                (point, highest) = (tried, there);
                 break;
             }
         }
     }
-    place
+    point
 }

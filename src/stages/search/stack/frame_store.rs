@@ -129,8 +129,7 @@ pub struct SearchFrame {
     pub block_shift: i32,
 }
 
-/// A sum in the high 16 bits and its velocity block in the low ones, so that the higher sum compares as the
-/// greater.
+/// A sum in the high 16 bits and its velocity block in the low ones, so that higher sums compare as greater.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
 pub struct BestSum(u32);
@@ -168,12 +167,8 @@ pub struct FrameStoreLayout {
 impl FrameStoreLayout {
     pub fn new(shape: Shape, slots: usize) -> Self {
         let pitch = (shape.width + MARGIN_WIDTH).next_multiple_of(16);
-        Self {
-            width: shape.width as i32,
-            height: shape.height as i32,
-            pitch: pitch as u32,
-            slots: slots as u32,
-        }
+        let (width, height) = (shape.width as i32, shape.height as i32);
+        Self { width, height, pitch: pitch as u32, slots: slots as u32 }
     }
 
     pub fn shape(&self) -> Shape {

@@ -16,13 +16,12 @@ pub mod selftest;
 mod window;
 
 use std::f64::consts::PI;
-use std::ops::Range;
 
 use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
 use tracing::{debug, warn};
 
-use self::candidate::{CandidateFilter, StackCandidate, TimeBin};
+use self::candidate::{StackCandidate, TimeBin};
 pub use self::config::Config;
 pub use self::cpu::Cpu;
 pub use self::cuda::Cuda;
@@ -71,17 +70,9 @@ impl StackSearch {
     }
 
     /// Notes a frame that the stage has stored, with the stage's output and the frame's pose in working pixels.
-    pub fn add(
-        &mut self,
-        origin: &FrameOrigin,
-        pose: Pose,
-        star_sigma: f32,
-        stage_output: &[u32],
-    ) -> Result<()> {
-        let info: &StoredFrameInfo = bytemuck::try_cast_slice(stage_output)
-            .ok()
-            .and_then(<[_]>::first)
-            .context("the stage did not describe the frame that it stored")?;
+    pub fn add(&mut self, origin: &FrameOrigin, pose: Pose, star_sigma: f32, output: &[u32]) -> Result<()> {
+        let infos: &[StoredFrameInfo] = bytemuck::try_cast_slice(output).unwrap_or_default();
+        let info = infos.first().context("the stage did not describe the frame that it stored")?;
         let star_sigma = f64::from(or_zero(star_sigma)).clamp(STAR_SIGMA_RANGE[0], STAR_SIGMA_RANGE[1]);
         self.clock.observe(origin.index, timestamp_of(origin), origin.exposure);
         self.exposures.retain(|exposure| exposure.slot != info.slot);
@@ -116,24 +107,17 @@ impl StackSearch {
             return Ok(None);
         }
         let limit = self.config.speed_limit().and_then(|limit| limit.per_frame(self.clock.cadence()));
-        let per_frame = timing.interval * layout.bin as f64;
+        let interval = timing.interval;
+        let per_frame = interval * layout.bin as f64;
         let wanted_speed = limit.map_err(|why| anyhow!("stack: {why}"))? / per_frame;
-        for frames in self.windows(searched, timing.interval) {
-            let (exposures, shape, nominal_frames) =
-                (&self.exposures[..], layout.shape, self.config.window());
-            let window = StackWindow {
-                exposures,
-                frames,
-                shape,
-                nominal_frames,
-                interval: timing.interval,
-                wanted_speed,
-            };
-            let false_tracks = self.config.false_tracks * self.config.hop() as f64 / 1000.0;
-            let filter = CandidateFilter { window: &window, false_tracks };
-            extend_known(frame_store, &window, layout, &mut self.objects)?;
-            discover(frame_store, &filter, layout, &mut self.objects)?;
-            object::measure_points(frame_store, &mut self.objects, exposures, layout)?;
+        // The latest window, and before it as many as pauses make necessary to hold every new frame.
+        let (exposures, config) = (&self.exposures[..], &self.config);
+        let windows = split_from_end(exposures, searched..exposures.len(), config.window(), interval);
+        for frames in windows.into_iter().filter(|frames| frames.len() > TOO_FEW_FRAMES) {
+            let window = StackWindow { exposures, frames, layout, config, interval, wanted_speed };
+            extend_known(frame_store, &window, &mut self.objects)?;
+            discover(frame_store, &window, &mut self.objects)?;
+            object::measure_points(frame_store, &window, &mut self.objects)?;
             self.speed = window.speed();
         }
         let speed = self.speed;
@@ -141,23 +125,13 @@ impl StackSearch {
             let fastest = speed * per_frame;
             warn!("stack reaches only {fastest:.1} px/frame with windows of this length; lower stack.frames");
         }
-        Ok(Some(StackResult {
-            speed: speed * per_frame,
-            ..self.report(speed, timing.interval, layout, is_last)
-        }))
-    }
-
-    /// The latest window, and before it as many as pauses make necessary to hold every frame from `first` on.
-    fn windows(&self, first: usize, interval: f64) -> Vec<Range<usize>> {
-        let mut windows =
-            split_from_end(&self.exposures, first..self.exposures.len(), self.config.window(), interval);
-        windows.retain(|window| window.len() > TOO_FEW_FRAMES);
-        windows
+        let result = self.report(interval, layout, is_last);
+        Ok(Some(StackResult { speed: speed * per_frame, ..result }))
     }
 
     /// Reports every object, and drops those whose frames have all left the store.
-    fn report(&mut self, speed: f64, interval: f64, layout: &ImageLayout, is_last: bool) -> StackResult {
-        let since = self.exposures[0].origin.index;
+    fn report(&mut self, interval: f64, layout: &ImageLayout, is_last: bool) -> StackResult {
+        let (since, speed) = (self.exposures[0].origin.index, self.speed);
         let mut stacked = StackResult { closed: Vec::new(), open: Vec::new(), since, speed };
         self.objects.retain_mut(|object| {
             let goes_on = !is_last && !object.frames(&self.exposures).is_empty();
@@ -176,55 +150,41 @@ impl StackSearch {
 }
 
 /// Looks for the known objects in the window's new frames.
-fn extend_known(
-    frame_store: &dyn FrameStore,
-    window: &StackWindow,
-    layout: &ImageLayout,
-    objects: &mut [StackedObject],
-) -> Result<()> {
+fn extend_known(store: &dyn FrameStore, window: &StackWindow, objects: &mut [StackedObject]) -> Result<()> {
     let (sought, seeds): (Vec<_>, Vec<_>) =
         objects.iter_mut().filter_map(|object| object.seed(window).map(|seed| (object, seed))).unzip();
-    for (object, fit) in sought.into_iter().zip(candidate::fit(frame_store, window, &seeds)?) {
-        fit.inspect(|fit| object.extend(fit, window.exposures, layout));
+    for (object, fit) in sought.into_iter().zip(candidate::fit(store, window, &seeds)?) {
+        fit.inspect(|fit| object.extend(fit, window));
     }
     Ok(())
 }
 
 /// Searches every velocity in the window, and adds the objects that are new.
-fn discover(
-    frame_store: &dyn FrameStore,
-    filter: &CandidateFilter,
-    layout: &ImageLayout,
-    objects: &mut Vec<StackedObject>,
-) -> Result<()> {
-    let (window, search) = (filter.window, filter.window.velocity_search());
-    let seeds = candidate::localise(
-        frame_store,
-        window,
-        &window.seeds(&search, &frame_store.search_velocities(&search)?),
-    )?;
+fn discover(store: &dyn FrameStore, window: &StackWindow, objects: &mut Vec<StackedObject>) -> Result<()> {
+    let search = window.velocity_search();
+    let seeds = window.seeds(&search, &store.search_velocities(&search)?);
+    let seeds = candidate::localise(store, window, &seeds)?;
     let is_explained = |objects: &[StackedObject], candidate: &StackCandidate, bin: &TimeBin| {
         objects.iter().any(|object| object.explains(candidate, bin, window))
     };
-    let mut candidates: Vec<StackCandidate> =
-        candidate::fit(frame_store, window, &seeds)?.into_iter().flatten().collect();
-    // The first test is far cheaper than the second.
+    let mut candidates = Vec::from_iter(candidate::fit(store, window, &seeds)?.into_iter().flatten());
+    // Each test is far cheaper than the next, and than the coadds of `reject_stationary`.
     candidates.retain(|candidate| {
-        filter.is_promising(candidate, |_| false)
-            && filter.is_promising(candidate, |bin| is_explained(objects, candidate, bin))
+        candidate.is_point_like()
+            && candidate.passes_threshold(window, |_| false)
+            && candidate.passes_threshold(window, |bin| is_explained(objects, candidate, bin))
     });
     // The strongest go first, so that they explain the candidates that merely cross their paths.
     candidates.sort_by(|a, b| b.sum().significance().total_cmp(&a.sum().significance()));
     let (frame, promising) = (window.exposures[window.frames.end - 1].origin.index, candidates.len());
     debug!(frame, fans = search.blocks.len(), leads = seeds.len(), promising, "swept a window");
-    for accepted in filter.reject_stationary(frame_store, candidates)? {
-        let candidate = &accepted.candidate;
-        if !filter.passes_threshold(candidate, accepted.noise, |bin| is_explained(objects, candidate, bin)) {
+    for candidate in &candidate::reject_stationary(store, window, candidates)? {
+        if !candidate.passes_threshold(window, |bin| is_explained(objects, candidate, bin)) {
             continue;
         }
         match objects.iter_mut().find(|object| object.continues_as(candidate, window)) {
-            Some(object) => object.adopt(candidate, window.exposures, layout),
-            None => objects.push(StackedObject::new(&accepted, window, layout)),
+            Some(object) => object.adopt(candidate, window),
+            None => objects.push(StackedObject::new(candidate, window)),
         }
     }
     Ok(())

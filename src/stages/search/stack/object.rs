@@ -5,10 +5,10 @@ use std::ops::Range;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::candidate::{AcceptedCandidate, CandidateSeed, StackCandidate, TimeBin};
+use super::candidate::{CandidateSeed, StackCandidate, TimeBin};
 use super::coadd::{Coadd, CoaddSpec, PsiPhi, find_peak, with_coadds};
 use super::frame_store::FrameStore;
-use super::window::{LinearMotion, StackWindow, StoredFrame, split_evenly};
+use super::window::{LinearMotion, StackWindow, StoredFrame};
 use crate::core::cutout::Cutout;
 use crate::core::frame::{Detection, Track, TrackMethod, TrackPoint};
 use crate::core::layout::ImageLayout;
@@ -64,24 +64,23 @@ pub struct StackedObject {
 }
 
 impl StackedObject {
-    pub fn new(accepted: &AcceptedCandidate, window: &StackWindow, layout: &ImageLayout) -> Self {
-        let AcceptedCandidate { candidate, noise } = accepted;
+    pub fn new(candidate: &StackCandidate, window: &StackWindow) -> Self {
         let first = window.exposures[candidate.core.start].time;
         let track = unnumbered_track(TrackMethod::Stack, Vec::new(), [0.0; 2], 0.0);
-        let radius = (MATCH_RADIUS * window.star_sigma() * layout.bin as f64) as f32;
+        let radius = (MATCH_RADIUS * window.star_sigma() * window.layout.bin as f64) as f32;
         let mut object = Self {
             motion: candidate.motion,
             start: (first, candidate.motion.at_time(first)),
             seen: [first, f64::NEG_INFINITY],
             measured: f64::NEG_INFINITY,
             frames_per_point: 1,
-            noise: *noise,
+            noise: candidate.noise,
             star_sigma: window.star_sigma(),
             sum: PsiPhi::default(),
             ends: None,
             trajectory: Trajectory { track, path: Vec::new(), radius },
         };
-        object.adopt(candidate, window.exposures, layout);
+        object.adopt(candidate, window);
         object
     }
 
@@ -94,14 +93,15 @@ impl StackedObject {
     }
 
     /// Takes a fit of its seed, if that is significant enough.
-    pub fn extend(&mut self, fit: &StackCandidate, exposures: &[StoredFrame], layout: &ImageLayout) {
+    pub fn extend(&mut self, fit: &StackCandidate, window: &StackWindow) {
         if fit.sum().significance() >= CONTINUATION_SNR * self.noise {
-            self.adopt(fit, exposures, layout);
+            self.adopt(fit, window);
         }
     }
 
     /// Takes over a candidate's motion, if the candidate is seen later than the object.
-    pub fn adopt(&mut self, candidate: &StackCandidate, exposures: &[StoredFrame], layout: &ImageLayout) {
+    pub fn adopt(&mut self, candidate: &StackCandidate, window: &StackWindow) {
+        let StackWindow { exposures, layout, .. } = *window;
         let (last, frames) = (exposures[candidate.core.end - 1].time, candidate.core.len());
         if last <= self.seen[1] {
             return;
@@ -110,12 +110,10 @@ impl StackedObject {
         self.frames_per_point = (frames / (points as usize).max(MIN_POINTS)).max(1);
         self.motion = candidate.motion;
         let unseen = &exposures[self.frames(exposures).end..];
-        self.trajectory.path.retain(|(frame, _)| *frame < unseen[0].origin.index);
-        let position =
-            |exposure| layout.to_input(candidate.motion.on_sensor(exposure)).map(|part| part as f32);
-        self.trajectory
-            .path
-            .extend(unseen.iter().map(|exposure| (exposure.origin.index, position(exposure))));
+        let path = &mut self.trajectory.path;
+        path.retain(|(frame, _)| *frame < unseen[0].origin.index);
+        let position = |frame| layout.to_input(candidate.motion.on_sensor(frame)).map(|part| part as f32);
+        path.extend(unseen.iter().map(|frame| (frame.origin.index, position(frame))));
         self.seen[1] = last;
         // Frames in which it was hidden go into no point.
         self.measured = self.measured.max(exposures[candidate.core.start].time.next_down());
@@ -185,19 +183,18 @@ impl StackedObject {
         self.start = (self.measured, self.motion.at_time(self.measured));
     }
 
-    /// The coadds on which its next points can be measured.
+    /// The coadds on which its next points can be measured, as alike in length as can be.
     fn point_specs(&self, exposures: &[StoredFrame]) -> Vec<CoaddSpec> {
         let waiting =
             exposures.partition_point(|exposure| exposure.time <= self.measured)..self.frames(exposures).end;
-        let groups = split_evenly(waiting.clone(), waiting.len() / self.frames_per_point);
-        groups
-            .map(|frames| CoaddSpec::new(exposures, frames, |exposure| self.motion.on_sensor(exposure)))
-            .collect()
+        let count = waiting.len() / self.frames_per_point;
+        let edge = |run| waiting.start + run * waiting.len() / count;
+        (0..count).map(|run| CoaddSpec::along(exposures, edge(run)..edge(run + 1), &self.motion)).collect()
     }
 
-    /// The peak of a coadd, as a point of the frame in its middle.
-    fn point(&self, coadd: &Coadd, exposures: &[StoredFrame], layout: &ImageLayout) -> Option<StackedPeak> {
-        let own = &exposures[coadd.spec.frames.clone()];
+    /// The peak of a coadd as a point of the frame in its middle, with its cutout and its position among the stars.
+    fn point(&self, coadd: &Coadd, window: &StackWindow) -> Option<(TrackPoint, Cutout, Vector)> {
+        let (own, layout) = (&window.exposures[coadd.spec.frames.clone()], window.layout);
         let time_offset = |exposure: &StoredFrame| (exposure.time - coadd.spec.time).abs();
         let middle = own.iter().min_by(|a, b| time_offset(a).total_cmp(&time_offset(b)))?;
         let sigmas = |offset| coadd.sample(offset).significance() / self.noise;
@@ -216,24 +213,11 @@ impl StackedObject {
         let time = middle.origin.time_at_row(detection.y.into());
         let cutout =
             Cutout::around([0.0; 2], |x, y| sigmas(advance(offset, [x.into(), y.into()], 1.0)) as f32);
-        let point = TrackPoint { frame: middle.origin.index, time, detection, sky: None };
-        Some(StackedPeak { point, cutout, registered })
-    }
-
-    fn add(&mut self, StackedPeak { point, cutout, registered }: StackedPeak) {
-        self.trajectory.track.points.push(point);
-        self.trajectory.track.cutouts.push(cutout);
-        self.ends.get_or_insert([registered; 2])[1] = registered;
+        Some((TrackPoint { frame: middle.origin.index, time, detection, sky: None }, cutout, registered))
     }
 }
 
-struct StackedPeak {
-    point: TrackPoint,
-    cutout: Cutout,
-    /// Among the stars.
-    registered: Vector,
-}
-
+/// Drops faint points from both ends.
 fn trim(track: &mut Track) {
     for is_start in [true, false] {
         while track.points.len() > MIN_POINTS {
@@ -249,23 +233,23 @@ fn trim(track: &mut Track) {
 
 /// Gives each object the points of the frames in which it has been seen since its last.
 pub fn measure_points(
-    frame_store: &dyn FrameStore,
+    store: &dyn FrameStore,
+    window: &StackWindow,
     objects: &mut [StackedObject],
-    exposures: &[StoredFrame],
-    layout: &ImageLayout,
 ) -> Result<()> {
-    let measure = |object: &StackedObject, coadds: &[Coadd]| -> Vec<_> {
-        let result = |coadd: &Coadd| {
-            let time = exposures[coadd.spec.frames.end - 1].time;
-            (time, coadd.sample([0.0; 2]), object.point(coadd, exposures, layout))
-        };
-        coadds.iter().map(result).collect()
-    };
-    let results = with_coadds(frame_store, objects, |object| object.point_specs(exposures), measure)?;
+    let specs_of = |object: &StackedObject| object.point_specs(window.exposures);
+    let results = with_coadds(store, objects, specs_of, |object, coadds| {
+        let time = |coadd: &Coadd| window.exposures[coadd.spec.frames.end - 1].time;
+        let result = |coadd| (time(coadd), coadd.sample([0.0; 2]), object.point(coadd, window));
+        Vec::from_iter(coadds.iter().map(result))
+    })?;
     for (object, results) in objects.iter_mut().zip(results) {
         for (time, sum, peak) in results {
             (object.measured, object.sum) = (time, object.sum + sum);
-            peak.into_iter().for_each(|peak| object.add(peak));
+            let Some((point, cutout, registered)) = peak else { continue };
+            object.trajectory.track.points.push(point);
+            object.trajectory.track.cutouts.push(cutout);
+            object.ends.get_or_insert([registered; 2])[1] = registered;
         }
     }
     Ok(())

@@ -13,6 +13,7 @@ use super::window::{StackWindow, StoredFrame};
 use crate::backend::cuda::{GpuStreams, StreamMode};
 use crate::backend::{Device, cpu, cuda};
 use crate::core::frame::Shape;
+use crate::core::layout::ImageLayout;
 use crate::core::statistics::median;
 use crate::stages::common::random::philox;
 use crate::stages::harness::{ODD_SHAPE, SpeedFigure, TestDevice, ToleranceCheck};
@@ -47,17 +48,10 @@ impl TestWindow {
     fn velocity_search(&self, times: &[f64], speed: f64) -> VelocitySearch {
         let exposure = |(slot, &time)| StoredFrame { time, slot, ..StoredFrame::default() };
         let exposures: Vec<StoredFrame> = (0..).zip(times).map(exposure).collect();
-        let (frames, shape, nominal_frames) =
-            (0..times.len(), self.stage.layout.shape(), self.config.window());
-        StackWindow {
-            exposures: &exposures,
-            frames,
-            shape,
-            nominal_frames,
-            interval: 1.0,
-            wanted_speed: speed,
-        }
-        .velocity_search()
+        let (frames, layout) = (0..times.len(), &ImageLayout::whole(self.stage.layout.shape()));
+        let (exposures, config) = (&exposures[..], &self.config);
+        StackWindow { exposures, frames, layout, config, interval: 1.0, wanted_speed: speed }
+            .velocity_search()
     }
 
     /// The same at an even cadence, over a square of velocity blocks of this radius.
@@ -106,9 +100,7 @@ pub fn compare(device: &dyn TestDevice) -> Result<Vec<ToleranceCheck>> {
     let window = TestWindow::new(ODD_SHAPE, USUAL_FRAMES, random_pixel)?;
     let (search, coadds) = (awkward_search(&window, USUAL_FRAMES), awkward_coadds(USUAL_FRAMES));
     let coadds: Vec<&[StampCorner]> = coadds.iter().map(Vec::as_slice).collect();
-    let sums = |frame_store: &dyn FrameStore| {
-        Ok((frame_store.search_velocities(&search)?, frame_store.coadd(&coadds)?))
-    };
+    let sums = |store: &dyn FrameStore| Ok((store.search_velocities(&search)?, store.coadd(&coadds)?));
     let (ours, theirs) = (window.on_device(device.device(), sums)?, window.on_device(&Device::Cpu, sums)?);
     let check = |what, count| ToleranceCheck::new("stack", what, count, 0.0);
     Ok(vec![
@@ -126,10 +118,10 @@ pub fn time(device: &dyn TestDevice, size: Option<Shape>) -> Result<Vec<SpeedFig
     let shape = size.unwrap_or(USUAL_SIZE);
     let window = TestWindow::new(shape, USUAL_FRAMES, random_pixel)?;
     let search = window.square_search(TIMED_RADIUS);
-    let times: Vec<f64> = window.on_device(device.device(), |frame_store| {
+    let times: Vec<f64> = window.on_device(device.device(), |store| {
         let seconds = |_| {
             let start = Instant::now();
-            frame_store.search_velocities(&search).map(|_| start.elapsed().as_secs_f64())
+            store.search_velocities(&search).map(|_| start.elapsed().as_secs_f64())
         };
         (0..7).map(seconds).collect()
     })?;
@@ -151,7 +143,7 @@ mod tests {
     );
 
     fn best_sums(window: &TestWindow, device: &dyn TestDevice, search: &VelocitySearch) -> Vec<BestSum> {
-        window.on_device(device.device(), |frame_store| frame_store.search_velocities(search)).unwrap()
+        window.on_device(device.device(), |store| store.search_velocities(search)).unwrap()
     }
 
     fn within(shape: Shape, corner: StampCorner) -> (i32, i32) {
@@ -210,7 +202,7 @@ mod tests {
     fn stamps_are_sums_with_zeros_beyond_the_frame(device: &dyn TestDevice) {
         let (window, coadds) = (TestWindow::new(ODD_SHAPE, 12, random_pixel).unwrap(), awkward_coadds(12));
         let lists: Vec<&[StampCorner]> = coadds.iter().map(Vec::as_slice).collect();
-        let stamps = window.on_device(device.device(), |frame_store| frame_store.coadd(&lists)).unwrap();
+        let stamps = window.on_device(device.device(), |store| store.coadd(&lists)).unwrap();
         assert_eq!(stamps.len(), coadds.len());
         for (coadd, stamp) in coadds.iter().zip(stamps) {
             for (x, y) in (0..COADD_SIDE * COADD_SIDE).map(|n| (n % COADD_SIDE, n / COADD_SIDE)) {

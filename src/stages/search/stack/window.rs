@@ -7,11 +7,13 @@ use jiff::Timestamp;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use super::config::Config;
 use super::frame_store::{
     BLOCK_STEP, BestSum, FRACTION_BITS, QUARTERS, STACK_CELL, STACK_TILE_HEIGHT, STACK_TILE_WIDTH,
     SearchFrame, VelocitySearch, cells, tiles,
 };
 use crate::core::frame::{FrameOrigin, Pose, Shape};
+use crate::core::layout::ImageLayout;
 use crate::core::statistics::{median, quantile};
 use crate::stages::common::motion::{Vector, advance, between, length};
 
@@ -91,15 +93,15 @@ impl LinearMotion {
 /// Cuts `frames` into runs of `size`, from the last one back. A pause ends a run early, and the first
 /// may begin before `frames` do.
 pub fn split_from_end(
-    exposures: &[StoredFrame],
+    all: &[StoredFrame],
     frames: Range<usize>,
     size: usize,
     interval: f64,
 ) -> Vec<Range<usize>> {
     let (mut runs, mut end) = (Vec::new(), frames.end);
     while end > frames.start {
-        let earliest = exposures[end - 1].time - 2.0 * size as f64 * interval;
-        let in_time = exposures.partition_point(|exposure| exposure.time < earliest);
+        let earliest = all[end - 1].time - 2.0 * size as f64 * interval;
+        let in_time = all.partition_point(|exposure| exposure.time < earliest);
         let start = end.saturating_sub(size).max(in_time).min(end - 1);
         runs.push(start..end);
         end = start;
@@ -108,21 +110,14 @@ pub fn split_from_end(
     runs
 }
 
-/// Cuts `frames` into `count` runs that are as alike in length as can be.
-pub fn split_evenly(frames: Range<usize>, count: usize) -> impl Iterator<Item = Range<usize>> {
-    let edge = move |run| frames.start + run * frames.len() / count;
-    (0..count).map(move |run| edge(run)..edge(run + 1))
-}
-
 /// The frames that are searched together.
 pub struct StackWindow<'a> {
     /// All stored frames, the oldest first.
     pub exposures: &'a [StoredFrame],
     /// Those that are in the window.
     pub frames: Range<usize>,
-    pub shape: Shape,
-    /// How many frames it would hold in an even stream.
-    pub nominal_frames: usize,
+    pub layout: &'a ImageLayout,
+    pub config: &'a Config,
     /// Ticks per frame.
     pub interval: f64,
     /// The fastest speed that is asked for, in pixels per tick.
@@ -130,7 +125,8 @@ pub struct StackWindow<'a> {
 }
 
 impl StackWindow<'_> {
-    fn own(&self) -> &[StoredFrame] {
+    /// The frames that are in the window.
+    pub fn own(&self) -> &[StoredFrame] {
         &self.exposures[self.frames.clone()]
     }
 
@@ -168,12 +164,8 @@ impl StackWindow<'_> {
 
     /// Cuts frames into time bins.
     pub fn time_bins(&self, frames: Range<usize>) -> Vec<Range<usize>> {
-        let bins = split_from_end(
-            self.exposures,
-            frames.clone(),
-            (self.nominal_frames / TIME_BINS).max(1),
-            self.interval,
-        );
+        let size = (self.config.window() / TIME_BINS).max(1);
+        let bins = split_from_end(self.exposures, frames.clone(), size, self.interval);
         bins.into_iter().map(|bin| bin.start.max(frames.start)..bin.end).collect()
     }
 
@@ -191,20 +183,17 @@ impl StackWindow<'_> {
         });
         quarter_ends[QUARTERS - 1] = self.frames.len() as u32;
         let blocks = blocks_within(self.speed() * duration / BLOCK_STEP);
-        VelocitySearch {
-            frames: self.own().iter().map(search_frame).collect(),
-            quarter_ends,
-            drifts: self.drifts(),
-            blocks,
-        }
+        let frames = self.own().iter().map(search_frame).collect();
+        VelocitySearch { frames, quarter_ends, drifts: self.drifts(), blocks }
     }
 
     fn drifts(&self) -> Vec<[i32; 2]> {
         // A cubic is much quicker to evaluate than a pose is to invert.
         let from_middle = |exposure: &StoredFrame| {
-            Pose::fitted(self.shape, |pixel| exposure.to_sensor(self.middle().to_stars(pixel)))
+            Pose::fitted(self.layout.shape, |pixel| exposure.to_sensor(self.middle().to_stars(pixel)))
         };
-        let (maps, tiles): (Vec<Pose>, _) = (self.own().iter().map(from_middle).collect(), tiles(self.shape));
+        let (maps, tiles): (Vec<Pose>, _) =
+            (self.own().iter().map(from_middle).collect(), tiles(self.layout.shape));
         let drifts = |tile: usize| {
             let centre = [(tile % tiles.width, STACK_TILE_WIDTH), (tile / tiles.width, STACK_TILE_HEIGHT)];
             let [x, y] = centre.map(|(number, side)| (number as f64 + 0.5) * side as f64);
@@ -215,7 +204,7 @@ impl StackWindow<'_> {
 
     /// For each cell that stands out from the noise around it, its best block's central motion; the best first.
     pub fn seeds(&self, search: &VelocitySearch, best: &[BestSum]) -> Vec<LinearMotion> {
-        let cells = cells(self.shape);
+        let cells = cells(self.layout.shape);
         let contrasts = contrasts(best, cells);
         let positive = || contrasts.iter().copied().filter(|&contrast| contrast > 0.0);
         let (Some(low), Some(usual)) = (quantile(positive(), 0.16), median(positive())) else {
@@ -234,20 +223,15 @@ impl StackWindow<'_> {
         let seed = |cell: usize| {
             let centre = [cell % cells.width, cell / cells.width]
                 .map(|index| (index as f64 + 0.5) * STACK_CELL as f64 - 0.5);
-            self.motion_through(
-                centre,
-                search.blocks[best[cell].block()].map(|blocks| BLOCK_STEP * f64::from(blocks)),
-            )
+            // How far it travels in the window, in pixels of the middle frame.
+            let travel = search.blocks[best[cell].block()].map(|blocks| BLOCK_STEP * f64::from(blocks));
+            let [from, to] = [-0.5, 0.5].map(|share| {
+                let position = self.middle().to_stars(advance(centre, travel, share));
+                (self.time() + share * self.duration(), position)
+            });
+            LinearMotion::through(from, to)
         };
         peaks.into_iter().map(seed).collect()
-    }
-
-    /// The motion among the stars that passes a pixel of the middle frame, and travels this far in the window.
-    fn motion_through(&self, pixel: Vector, travel: Vector) -> LinearMotion {
-        let [from, to] = [-0.5, 0.5].map(|share| {
-            (self.time() + share * self.duration(), self.middle().to_stars(advance(pixel, travel, share)))
-        });
-        LinearMotion::through(from, to)
     }
 }
 

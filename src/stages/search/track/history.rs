@@ -194,7 +194,6 @@ impl FrameDetections {
         let mut streaks: Vec<usize> = (0..entries.len()).filter(|&slot| entries[slot].is_streak()).collect();
         streaks.sort_by(|&a, &b| entries[b].detection.snr.total_cmp(&entries[a].detection.snr));
         streaks.truncate(MAX_STREAKS);
-
         let shape = record.layout.map_or(Shape { width: 1, height: 1 }, |layout| layout.covered());
         let measured = record.conditions.map(|conditions| f64::from(conditions.star_sigma));
         Self {
@@ -296,6 +295,7 @@ impl FrameDetections {
         let entry = &self.entries[slot];
         let RegisteredDetection { position, detection, class, .. } = *entry;
         let reach = entry.reach.map(f64::from);
+        let count = self.class_counts[usize::from(entry.is_streak())][usize::from(class)];
         LinkedDetection {
             point: self.point(detection),
             position,
@@ -307,8 +307,7 @@ impl FrameDetections {
             variance: (SQRT_2 * self.star_sigma / f64::from(detection.snr)).powi(2) + ERROR_FLOOR.powi(2),
             star_sigma: self.star_sigma,
             class: class.into(),
-            density: f64::from(self.class_counts[usize::from(entry.is_streak())][usize::from(class)])
-                / self.pixels,
+            density: f64::from(count) / self.pixels,
             clutter: 0.0,
         }
     }

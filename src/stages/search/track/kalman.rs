@@ -145,10 +145,8 @@ impl KalmanFilter {
     /// How far from `position` the object's detection may lie, in pixels.
     pub fn gate(&self, star_sigma: f64) -> f64 {
         let width = star_sigma * saturation_growth(self.class);
-        let variance = self.covariances[0].position
-            + self.timing_variance()
-            + width.powi(2)
-            + self.half_length.powi(2) / 3.0;
+        let predicted = self.covariances[0].position + self.timing_variance();
+        let variance = predicted + width.powi(2) + self.half_length.powi(2) / 3.0;
         (GATE_SIGMAS * variance.sqrt()).min(self.max_gate(star_sigma))
     }
 
@@ -260,11 +258,8 @@ impl KalmanFilter {
 
     /// An object's streaks are mostly of one length. Chance streaks vary little too, so this tells little.
     fn length_ratio(&self, streak: &LinkedDetection) -> f64 {
-        if (streak.half_length - self.half_length).abs() <= GATE_SIGMAS * streak.end_error() {
-            1.5
-        } else {
-            0.5
-        }
+        let difference = (streak.half_length - self.half_length).abs();
+        if difference <= GATE_SIGMAS * streak.end_error() { 1.5 } else { 0.5 }
     }
 
     /// The position variance that comes of uncertain time.
@@ -282,8 +277,6 @@ impl KalmanFilter {
 fn measurement_variances(link: &LinkedDetection, half_length: f64, timing_variance: f64) -> [f64; 2] {
     // The peak of a saturated image may be anywhere in its flat top.
     let variance = link.variance + (0.5 * (link.width() - link.star_sigma)).powi(2);
-    [
-        variance + timing_variance + link.along_track_variance(half_length),
-        variance + timing_variance.min(link.star_sigma.powi(2)),
-    ]
+    let along = variance + timing_variance + link.along_track_variance(half_length);
+    [along, variance + timing_variance.min(link.star_sigma.powi(2))]
 }

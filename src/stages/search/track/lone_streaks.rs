@@ -4,6 +4,7 @@ use std::cell::LazyCell;
 
 use tracing::info;
 
+use super::config::Config;
 use super::geometry::{LineSegment, along_and_across, heading};
 use super::history::{DetectionHistory, FrameDetections, LinkedDetection};
 use super::kalman::KalmanFilter;
@@ -37,26 +38,6 @@ const GLARE_SHARE: f32 = 0.5;
 /// Streaks within this many of their own widths are on the same line.
 const SAME_LINE: f64 = 3.0;
 
-/// What a streak must meet to be reported on its own.
-pub struct StreakCuts {
-    /// In sigma.
-    pub min_snr: f64,
-    /// In star sigmas, of at least a pixel each.
-    pub min_length: f64,
-    /// In pixels. Anything longer is too fast to be wanted.
-    pub max_length: f64,
-}
-
-impl StreakCuts {
-    fn accepts_snr(&self, streak: &LinkedDetection) -> bool {
-        f64::from(snr(streak)) >= self.min_snr
-    }
-
-    fn accepts_length(&self, streak: &LinkedDetection) -> bool {
-        (self.min_length * streak.star_sigma.max(1.0)..=self.max_length).contains(&(2.0 * streak.half_length))
-    }
-}
-
 fn snr(link: &LinkedDetection) -> f32 {
     link.point.detection.snr
 }
@@ -65,7 +46,7 @@ fn snr(link: &LinkedDetection) -> f32 {
 pub struct LoneStreakSearch<'a> {
     /// The tracklets that are alive around that time.
     pub tracklets: &'a OpenTracklets,
-    pub streak_cuts: StreakCuts,
+    pub config: &'a Config,
     pub cuts: &'a TrackletCuts,
 }
 
@@ -104,13 +85,13 @@ impl LoneStreakSearch<'_> {
 
     /// The streaks of a frame that pass the cuts and that nothing explains, the most significant first.
     fn unexplained(&self, history: &DetectionHistory, serial: u64) -> Vec<LinkedDetection> {
-        let (mut lone, cuts) = (Vec::new(), &self.streak_cuts);
+        let mut lone = Vec::new();
         let Some(frame) = history.frame(serial) else { return lone };
-        let stray_level = LazyCell::new(|| stray_level(history, serial, cuts));
+        let stray_level = LazyCell::new(|| self.stray_level(history, serial));
         let path = |open: &Tracklet| TrackedMotion::in_frame(&open.links, serial, frame.time);
         let paths = LazyCell::new(|| Vec::from_iter(self.tracklets.iter().filter_map(path)));
         for streak in
-            frame.free_streaks().filter(|streak| cuts.accepts_snr(streak) && cuts.accepts_length(streak))
+            frame.free_streaks().filter(|streak| self.accepts_snr(streak) && self.accepts_length(streak))
         {
             let is_whole_of = |other: &LinkedDetection| {
                 other.segment().is_in_line_with(&streak.segment(), SAME_LINE * other.width())
@@ -125,6 +106,31 @@ impl LoneStreakSearch<'_> {
             }
         }
         lone
+    }
+
+    fn accepts_snr(&self, streak: &LinkedDetection) -> bool {
+        f64::from(snr(streak)) >= self.config.lone_streak_snr
+    }
+
+    /// A star sigma counts as at least a pixel. A streak longer than a frame's step is too fast to be wanted.
+    fn accepts_length(&self, streak: &LinkedDetection) -> bool {
+        let shortest = self.config.lone_streak_length * streak.star_sigma.max(1.0);
+        let longest = self.cuts.speeds.fastest_streak * self.cuts.timing.interval;
+        (shortest..=longest).contains(&(2.0 * streak.half_length))
+    }
+
+    /// The significance that noise reaches, to judge by the unclaimed streaks of the frames nearby.
+    fn stray_level(&self, history: &DetectionHistory, serial: u64) -> f32 {
+        let others = || history.frames_around(serial).filter(|frame| frame.serial != serial);
+        let best = others().map(|frame| frame.free_streaks().next().map_or(0.0, |streak| snr(&streak)));
+        let near_miss = |frame: &FrameDetections| {
+            frame.free_streaks().find(|streak| self.accepts_length(streak) && !self.accepts_snr(streak))
+        };
+        let mut near_misses: Vec<f32> = others().filter_map(near_miss).map(|streak| snr(&streak)).collect();
+        near_misses.sort_by(|a, b| b.total_cmp(a));
+        // The lower of two middle values, so that one other object in a short sequence is no pattern.
+        let usual = quantile(best, 0.49).unwrap_or(0.0);
+        (ABOVE_STRAYS * usual).max(ABOVE_NEAR_MISSES * near_misses.get(NEAR_MISSES - 1).unwrap_or(&0.0))
     }
 }
 
@@ -154,20 +160,6 @@ fn continues(first: &LinkedDetection, second: &LinkedDetection, cuts: &TrackletC
     cuts.is_within_reach(first, second)
         && longer.segment().is_in_line_with(&shorter.segment(), SAME_LINE * longer.width())
         && KalmanFilter::pair_evidence(first, second, cuts.timing) > 0.0
-}
-
-/// The significance that noise reaches, to judge by the unclaimed streaks of the frames nearby.
-fn stray_level(history: &DetectionHistory, serial: u64, cuts: &StreakCuts) -> f32 {
-    let others = || history.frames_around(serial).filter(|frame| frame.serial != serial);
-    let best = others().map(|frame| frame.free_streaks().next().map_or(0.0, |streak| snr(&streak)));
-    let near_miss = |frame: &FrameDetections| {
-        frame.free_streaks().find(|streak| cuts.accepts_length(streak) && !cuts.accepts_snr(streak))
-    };
-    let mut near_misses: Vec<f32> = others().filter_map(near_miss).map(|streak| snr(&streak)).collect();
-    near_misses.sort_by(|a, b| b.total_cmp(a));
-    // The lower of two middle values, so that one other object in a short sequence is no pattern.
-    let usual = quantile(best, 0.49).unwrap_or(0.0);
-    (ABOVE_STRAYS * usual).max(ABOVE_NEAR_MISSES * near_misses.get(NEAR_MISSES - 1).unwrap_or(&0.0))
 }
 
 fn fills_row_or_column(streak: &Detection, shape: Shape) -> bool {

@@ -42,7 +42,7 @@ impl TrackMerger {
         (self.open, self.since) = (result.open, result.since);
         let is_whole = |group: &mut MergeGroup| {
             group.tracks().all(|track| last_frame(track) < self.since)
-                && !self.open.iter().any(|path| group.is_run_through_by(path))
+                && !self.open.iter().any(|trajectory| group.is_run_through_by(trajectory))
                 && !group.stacked.iter().any(&is_linking)
         };
         let whole: Vec<MergeGroup> = self.groups.extract_if(.., is_whole).collect();
@@ -59,20 +59,23 @@ impl TrackMerger {
 
     /// The earliest frame that a track which is not yet returned may hold.
     pub fn horizon(&self) -> u64 {
-        let tracks =
-            self.groups.iter().flat_map(MergeGroup::tracks).chain(self.open.iter().map(|path| &path.track));
+        let tracks = self
+            .groups
+            .iter()
+            .flat_map(MergeGroup::tracks)
+            .chain(self.open.iter().map(|trajectory| &trajectory.track));
         tracks.map(|track| track.points[0].frame).fold(self.since, u64::min)
     }
 
     fn close(&mut self, stacked: Vec<Trajectory>) {
-        for path in stacked {
-            self.join(MergeGroup { linked: Vec::new(), stacked: vec![path] });
+        for trajectory in stacked {
+            self.join(MergeGroup { linked: Vec::new(), stacked: vec![trajectory] });
         }
     }
 
     fn join(&mut self, mut new: MergeGroup) {
         let meets = |one: &MergeGroup, other: &MergeGroup| {
-            one.stacked.iter().any(|path| other.is_run_through_by(path))
+            one.stacked.iter().any(|trajectory| other.is_run_through_by(trajectory))
         };
         self.groups.retain_mut(|old| {
             let is_same = (meets(old, &new) || meets(&new, old)) && !old.contradicts(&new);
@@ -98,21 +101,21 @@ impl TrackMerger {
 impl MergeGroup {
     /// The linked ones first.
     fn tracks(&self) -> impl Iterator<Item = &Track> {
-        self.linked.iter().chain(self.stacked.iter().map(|path| &path.track))
+        self.linked.iter().chain(self.stacked.iter().map(|trajectory| &trajectory.track))
     }
 
-    fn is_run_through_by(&self, path: &Trajectory) -> bool {
-        self.linked.iter().any(|track| path.runs_through(&track.points))
+    fn is_run_through_by(&self, trajectory: &Trajectory) -> bool {
+        self.linked.iter().any(|track| trajectory.runs_through(&track.points))
     }
 
     /// Whether together they would be in two places at once. A piece near a crossing fits both objects.
     fn contradicts(&self, other: &Self) -> bool {
-        let is_own_object = |path: &&Trajectory| {
-            self.linked.iter().chain(&other.linked).all(|track| path.points_off(&track.points) >= 3)
+        let is_own_object = |trajectory: &&Trajectory| {
+            self.linked.iter().chain(&other.linked).all(|track| trajectory.points_off(&track.points) >= 3)
         };
         let [ours, theirs] = [self, other].map(|group| group.stacked.iter().filter(is_own_object));
         let overlaps = |track| other.linked.iter().any(|other| shared_frames(track, other) >= 3);
-        ours.into_iter().any(|path| theirs.clone().any(|other| path.diverges_from(other)))
+        ours.into_iter().any(|trajectory| theirs.clone().any(|other| trajectory.diverges_from(other)))
             || self.linked.iter().any(overlaps)
     }
 
@@ -125,7 +128,7 @@ impl MergeGroup {
         let is_linked = |frame| {
             self.linked.iter().any(|track| (track.points[0].frame..=last_frame(track)).contains(&frame))
         };
-        let from_stack = self.stacked.iter().flat_map(|path| with_cutouts(&path.track));
+        let from_stack = self.stacked.iter().flat_map(|trajectory| with_cutouts(&trajectory.track));
         let linked = self.linked.iter().flat_map(with_cutouts);
         let mut points: Vec<_> =
             linked.chain(from_stack.filter(|(point, _)| !is_linked(point.frame))).collect();

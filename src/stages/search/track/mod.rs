@@ -31,7 +31,7 @@ pub use self::config::Config;
 use self::config::SpeedRange;
 use self::cutouts::CutoutCache;
 use self::history::{CLUTTER_FRAMES, DetectionHistory};
-use self::lone_streaks::{EXPLAINED_FRAMES, LoneStreakSearch, StreakCuts};
+use self::lone_streaks::{EXPLAINED_FRAMES, LoneStreakSearch};
 use self::merge::TrackMerger;
 use self::open_tracklets::OpenTracklets;
 use self::seeding::{TrackletSeeder, evidence_threshold};
@@ -135,8 +135,7 @@ impl Linker {
     }
 }
 
-/// The linker's state within one sequence. Each frame extends tracklets, later starts them, and last gives lone
-/// streaks.
+/// The linker's state in one sequence. A frame extends tracklets, later starts them, and last gives lone streaks.
 #[derive(Clone, Default, Serialize, Deserialize)]
 struct SequenceLinker {
     clock: MonotonicTime,
@@ -232,12 +231,7 @@ impl SequenceLinker {
         if !config.lone_streaks {
             return Vec::new();
         }
-        let streak_cuts = StreakCuts {
-            min_snr: config.lone_streak_snr,
-            min_length: config.lone_streak_length,
-            max_length: cuts.speeds.fastest_streak * cuts.timing.interval,
-        };
-        let search = LoneStreakSearch { tracklets: &self.open, streak_cuts, cuts };
+        let search = LoneStreakSearch { tracklets: &self.open, config, cuts };
         serials.flat_map(|serial| search.report(&mut self.history, serial)).collect()
     }
 }

@@ -62,15 +62,18 @@ impl OpenTracklets {
         }
     }
 
-    /// Offers them a frame's detections, those seen most lately first.
+    /// Offers them a frame's detections, those seen most recently first.
     pub fn extend(&mut self, history: &mut DetectionHistory, serial: u64, cuts: &TrackletCuts) {
         self.0.sort_by_key(|open| open.filter.misses_before(serial));
         let looking = self.0.partition_point(|open| open.filter.misses_before(serial) <= cuts.max_gap);
+        let next_step = |open: &Tracklet, history: &DetectionHistory| {
+            ChainSearch { history, cuts, clutter: ClutterMode::Measure }.next_step(open, serial)
+        };
         let tracklets = self.0[..looking].par_iter().with_min_len(STEPS_PER_TASK);
-        let steps: Vec<_> = tracklets.map(|open| next_step(open, history, serial, cuts)).collect();
+        let steps: Vec<_> = tracklets.map(|open| next_step(open, history)).collect();
         for (open, mut step) in self.0.iter_mut().zip(steps) {
             if step.as_ref().is_some_and(|(link, _)| !history.is_free(link)) {
-                step = next_step(open, history, serial, cuts);
+                step = next_step(open, history);
             }
             if let Some((link, filter)) = step {
                 history.claim(&link, filter.reach());
@@ -88,19 +91,6 @@ impl OpenTracklets {
         tracks.sort_by_key(|track| track.points[0].frame);
         tracks
     }
-}
-
-/// A tracklet's detection in a later frame, and its filter after that.
-fn next_step(
-    open: &Tracklet,
-    history: &DetectionHistory,
-    serial: u64,
-    cuts: &TrackletCuts,
-) -> Option<(LinkedDetection, KalmanFilter)> {
-    let search = ChainSearch { history, cuts, clutter_mode: ClutterMode::Measure };
-    let (link, mut filter) = (search.next_link(&open.filter, history.frame(serial)?)?, open.filter);
-    filter.update(&link);
-    Some((link, filter))
 }
 
 /// Where the open tracklets expect their objects at one time, so that a new one is compared only with those nearby.

@@ -32,7 +32,7 @@ pub enum ClutterMode {
 pub struct ChainSearch<'a> {
     pub history: &'a DetectionHistory,
     pub cuts: &'a TrackletCuts,
-    pub clutter_mode: ClutterMode,
+    pub clutter: ClutterMode,
 }
 
 /// Scratch space for one chain at a time.
@@ -63,34 +63,29 @@ impl DetectionChain {
 }
 
 impl ChainSearch<'_> {
-    /// Grows `chain` from a pair, forward and then backward. Returns whether it is a tracklet with `min_evidence`.
-    fn grow_pair(
-        &self,
-        first: &LinkedDetection,
-        second: &LinkedDetection,
-        min_evidence: f64,
-        chain: &mut DetectionChain,
-    ) -> bool {
+    /// Grows `chain` from a pair, forward and then backward. Returns whether it is a tracklet at this `threshold`.
+    fn grow_pair(&self, pair: [&LinkedDetection; 2], threshold: f64, chain: &mut DetectionChain) -> bool {
+        let [first, second] = pair;
         chain.links.clear();
         chain.gains.clear();
         chain.links.extend([*first, *second]);
         // A saturated blob may pass for a streak of any direction, so a mismatch is not held against a pair.
         chain.pair_evidence = KalmanFilter::pair_evidence(first, second, self.cuts.timing).max(0.0);
         for direction in [1, -1] {
-            if !self.grow(chain, direction, min_evidence) || chain.gains.is_empty() {
+            if !self.grow(chain, direction, threshold) || chain.gains.is_empty() {
                 return false;
             }
             chain.trim_and_reverse(self.cuts);
         }
         // The evidence is counted from the pair, so it is void if the pair itself was chance.
         chain.links[0].serial <= first.serial
-            && chain.evidence() >= min_evidence
+            && chain.evidence() >= threshold
             && self.cuts.accepts(&chain.links)
     }
 
     /// The detection in `frame` that continues the object, if one is likelier than a miss.
     #[inline]
-    pub fn next_link(&self, filter: &KalmanFilter, frame: &FrameDetections) -> Option<LinkedDetection> {
+    fn next_link(&self, filter: &KalmanFilter, frame: &FrameDetections) -> Option<LinkedDetection> {
         let expected = filter.predict(frame.time);
         let mut best: Option<(f64, usize)> = None;
         frame.visit_near(expected.position, expected.gate(frame.star_sigma), |slot| {
@@ -101,7 +96,7 @@ impl ChainSearch<'_> {
         });
         let (mut ratio, slot) = best?;
         let mut link = frame.link(slot);
-        if self.clutter_mode == ClutterMode::Measure {
+        if self.clutter == ClutterMode::Measure {
             let mut after = *filter;
             after.update(&link);
             link.clutter = self.history.clutter(&link, after.velocity);
@@ -111,22 +106,26 @@ impl ChainSearch<'_> {
         (ratio > (filter.misses_before(link.serial) + 1) as f64).then_some(link)
     }
 
+    /// A tracklet's detection in a later frame, and its filter after that.
+    pub fn next_step(&self, tracklet: &Tracklet, serial: u64) -> Option<(LinkedDetection, KalmanFilter)> {
+        let mut filter = tracklet.filter;
+        let link = self.next_link(&filter, self.history.frame(serial)?)?;
+        filter.update(&link);
+        Some((link, filter))
+    }
+
     /// Adds links frame by frame in `direction`. Returns false if the chain proves too slow to be a tracklet.
-    fn grow(&self, chain: &mut DetectionChain, direction: i64, min_evidence: f64) -> bool {
+    fn grow(&self, chain: &mut DetectionChain, direction: i64, threshold: f64) -> bool {
         let Some(mut filter) = KalmanFilter::through(&chain.links, self.cuts.timing) else { return false };
         let mut serial = chain.links[chain.links.len() - 1].serial;
         let mut evidence = chain.evidence();
         while let Some(frame) = serial.checked_add_signed(direction).and_then(|next| self.history.frame(next))
         {
             serial = serial.wrapping_add_signed(direction);
-            let allowed_misses = if evidence >= min_evidence {
-                u64::MAX
-            } else {
-                MISSES_PER_STEP * (chain.links.len() as u64 - 1)
-            };
-            if evidence < ABANDON_EVIDENCE
-                || filter.misses_before(serial) > allowed_misses.min(self.cuts.max_gap)
-            {
+            let earned = MISSES_PER_STEP * (chain.links.len() as u64 - 1);
+            let max_gap =
+                if evidence >= threshold { self.cuts.max_gap } else { earned.min(self.cuts.max_gap) };
+            if evidence < ABANDON_EVIDENCE || filter.misses_before(serial) > max_gap {
                 break;
             }
             let Some(link) = self.next_link(&filter, frame) else { continue };
@@ -174,14 +173,14 @@ impl<'a> TrackletSeeder<'a> {
     }
 
     /// Pairs each streak with those of the next two frames that it points at. Returns how many pairs were tried.
-    pub fn pair_streaks(&mut self, min_evidence: f64) -> u64 {
+    pub fn pair_streaks(&mut self, threshold: f64) -> u64 {
         let (cuts, mut chain, mut trials) = (self.cuts, DetectionChain::default(), 0);
         let streaks = self.history.frame(self.serial).into_iter().flat_map(|frame| frame.streaks());
         for first in Vec::from_iter(streaks) {
             let succeeds = |second: LinkedDetection| {
                 trials += 1;
                 KalmanFilter::pair_evidence(&first, &second, cuts.timing) > 0.0
-                    && self.search(ClutterMode::Measure).grow_pair(&first, &second, min_evidence, &mut chain)
+                    && self.search(ClutterMode::Measure).grow_pair([&first, &second], threshold, &mut chain)
             };
             if self.history.is_free(&first) && self.streaks_after(&first).any(succeeds) {
                 self.start(chain.links.clone());
@@ -191,20 +190,20 @@ impl<'a> TrackletSeeder<'a> {
     }
 
     /// The same for detections of any shape, within `max_speed` of each other.
-    pub fn pair_points(&mut self, min_evidence: f64) -> u64 {
+    pub fn pair_points(&mut self, threshold: f64) -> u64 {
         let mut pairs = self.pairs();
         // Slots are in spatial order, so each search finds in the cache what the last one read.
         pairs.sort_unstable_by_key(|pair| pair.first);
         let grown = pairs.par_iter().with_min_len(PAIRS_PER_TASK);
         let grown = grown.map_init(DetectionChain::default, |chain, &pair| {
-            Some((pair, self.grow_pair(pair, min_evidence, chain)?))
+            Some((pair, self.try_pair(pair, threshold, chain)?))
         });
         let mut accepted: Vec<_> = grown.flatten_iter().collect();
         accepted.sort_by_key(|(pair, _)| pair.rank);
         let mut chain = DetectionChain::default();
         for (pair, links) in accepted {
             let is_intact = links.iter().all(|link| self.history.is_free(link));
-            let links = if is_intact { Some(links) } else { self.grow_pair(pair, min_evidence, &mut chain) };
+            let links = if is_intact { Some(links) } else { self.try_pair(pair, threshold, &mut chain) };
             links.into_iter().for_each(|links| self.start(links));
         }
         pairs.len() as u64
@@ -247,21 +246,20 @@ impl<'a> TrackletSeeder<'a> {
     }
 
     /// The links of the tracklet that a pair grows into, if both are free and it does.
-    fn grow_pair(
+    fn try_pair(
         &self,
         pair: SeedPair,
-        min_evidence: f64,
+        threshold: f64,
         chain: &mut DetectionChain,
     ) -> Option<Vec<LinkedDetection>> {
         let link = |(serial, slot)| self.history.frame(serial)?.free_link(slot);
         let (first, second) = (link((self.serial, pair.first))?, link(pair.second)?);
-        let mut succeeds =
-            |clutter_mode| self.search(clutter_mode).grow_pair(&first, &second, min_evidence, chain);
+        let mut succeeds = |clutter| self.search(clutter).grow_pair([&first, &second], threshold, chain);
         (succeeds(ClutterMode::Ignore) && succeeds(ClutterMode::Measure)).then(|| chain.links.clone())
     }
 
-    fn search(&self, clutter_mode: ClutterMode) -> ChainSearch<'_> {
-        ChainSearch { history: self.history, cuts: self.cuts, clutter_mode }
+    fn search(&self, clutter: ClutterMode) -> ChainSearch<'_> {
+        ChainSearch { history: self.history, cuts: self.cuts, clutter }
     }
 
     fn start(&mut self, links: Vec<LinkedDetection>) {

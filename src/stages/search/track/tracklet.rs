@@ -97,7 +97,7 @@ fn stays_at_an_edge(links: &[LinkedDetection], sensor: Shape) -> bool {
     let edges = [(0, 0), (0, sensor.width - 1), (1, 0), (1, sensor.height - 1)];
     edges.into_iter().any(|(axis, edge)| {
         let mut coordinates = links.iter().map(|link| [link.point.detection.x, link.point.detection.y][axis]);
-        coordinates.all(|place| (place - edge as f32).abs() < EDGE_WIDTH)
+        coordinates.all(|value| (value - edge as f32).abs() < EDGE_WIDTH)
     })
 }
 
@@ -115,11 +115,9 @@ impl MotionFit {
     /// Fits two or more links. The error of the speed takes three.
     pub fn fit(links: &[LinkedDetection]) -> Self {
         let half_length = median(links, |link| link.half_length);
+        let variance = |link: &LinkedDetection| link.variance + link.along_track_variance(half_length);
         let weighted = |value: &dyn Fn(&LinkedDetection) -> f64| {
-            links
-                .iter()
-                .map(|link| value(link) / (link.variance + link.along_track_variance(half_length)))
-                .sum()
+            links.iter().map(|link| value(link) / variance(link)).sum()
         };
         let weight: f64 = weighted(&|_| 1.0);
         let time = weighted(&|link| link.time) / weight;
@@ -185,8 +183,8 @@ fn is_sensor_defect(links: &[LinkedDetection]) -> bool {
     const CENTRE_BIAS: f64 = 0.05;
 
     let on_sensor = |link: &LinkedDetection| [link.point.detection.x, link.point.detection.y].map(f64::from);
-    let place = [0, 1].map(|axis| median(links, |link| on_sensor(link)[axis]));
-    let offset_squared = |link: &LinkedDetection| distance_squared(on_sensor(link), place);
+    let centre = [0, 1].map(|axis| median(links, |link| on_sensor(link)[axis]));
+    let offset_squared = |link: &LinkedDetection| distance_squared(on_sensor(link), centre);
     let typical_offset = median(links, offset_squared).sqrt();
     if typical_offset > mean(links, |link| link.star_sigma) {
         return false;
@@ -201,7 +199,7 @@ fn is_sensor_defect(links: &[LinkedDetection]) -> bool {
     if for_sky.abs() > DECISIVE {
         return for_sky < 0.0;
     }
-    let off_centre = distance_squared(place, place.map(f64::round)).sqrt();
+    let off_centre = distance_squared(centre, centre.map(f64::round)).sqrt();
     links.len() < MIN_LINKS || off_centre < CENTRE_BIAS + 4.0 * typical_offset / (links.len() as f64).sqrt()
 }
 
