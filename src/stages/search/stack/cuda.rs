@@ -6,7 +6,7 @@ use bytemuck::Zeroable;
 use super::config::Config;
 use super::cpu::Cpu;
 use super::frame_store::*;
-use crate::backend::cuda::{CudaArena, DevicePointer, GpuStreams, LaunchGrid, Launcher};
+use crate::backend::cuda::{self, CudaArena, DevicePointer, GpuStreams, LaunchGrid, Launcher};
 use crate::core::frame::Shape;
 use crate::stages::common::workspace::CudaFrame;
 use crate::stages::common::{CudaStage, Pass};
@@ -15,7 +15,13 @@ use crate::stages::common::{CudaStage, Pass};
 const SEARCH_THREAD_BLOCKS: usize = 4096;
 const COADDS_PER_LAUNCH: usize = 2048;
 
-/// Mirrors `Stack` in `kernels/stack.cu`.
+cuda::kernels! {
+    stack_next_slot, stack_store, stack_mask, stack_mask_spikes: fn(CudaFrame, StackArgs);
+    stack_search: fn(StackArgs, VelocitySearchArgs);
+    stack_coadd: fn(StackArgs, CoaddArgs);
+}
+crate::core::share_with_cuda!("stack");
+
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct StackArgs {
@@ -25,7 +31,6 @@ struct StackArgs {
     info: DevicePointer<StoredFrameInfo>,
 }
 
-/// Mirrors `VelocitySearch` in `kernels/stack.cu`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct VelocitySearchArgs {
@@ -39,7 +44,6 @@ struct VelocitySearchArgs {
     shares: u32,
 }
 
-/// Mirrors `CoaddArgs` in `kernels/stack.cu`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct CoaddArgs {
@@ -108,12 +112,13 @@ impl CudaStage for Cuda {
             return Ok(());
         }
         let Shape { width, height } = frame.shape();
-        // SAFETY: `StackArgs` mirrors the kernels' struct, and was sized for the frame's shape.
+        let planes = self.planes;
+        // SAFETY: the planes were sized for the frame's shape.
         unsafe {
-            gpu.launch("stack_turn", LaunchGrid::single(1), *frame, self.planes)?;
-            gpu.launch("stack_shelve", LaunchGrid::threads(width.div_ceil(4) * height), *frame, self.planes)?;
-            gpu.launch("stack_wipe", LaunchGrid::any(), *frame, self.planes)?;
-            gpu.launch("stack_wipe_spikes", LaunchGrid::threads(width * height), *frame, self.planes)
+            gpu.queue(kernel::stack_next_slot, LaunchGrid::single(1), *frame, planes)?;
+            gpu.queue(kernel::stack_store, LaunchGrid::threads(width.div_ceil(4) * height), *frame, planes)?;
+            gpu.queue(kernel::stack_mask, LaunchGrid::any(), *frame, planes)?;
+            gpu.queue(kernel::stack_mask_spikes, LaunchGrid::threads(width * height), *frame, planes)
         }
     }
 
@@ -129,11 +134,9 @@ struct CudaFrameStore<'a> {
 }
 
 impl FrameStore for CudaFrameStore<'_> {
-    fn search_velocities(
-        &self,
-        VelocitySearch { frames, quarter_ends, drifts, blocks }: &VelocitySearch,
-    ) -> Result<Vec<BestSum>> {
-        let (Cuda { planes, search, .. }, streams) = (self.stage, self.streams);
+    fn search_velocities(&self, search: &VelocitySearch) -> Result<Vec<BestSum>> {
+        let VelocitySearch { frames, quarter_ends, drifts, blocks } = search;
+        let (Cuda { planes, search: mut args, .. }, streams) = (self.stage, self.streams);
         let (slots, shape) = (planes.layout.slots, planes.layout.shape());
         let tiles = tiles(shape).pixels();
         let fits = frames.len() <= MAX_WINDOW_FRAMES.min(slots as usize / 2)
@@ -145,22 +148,18 @@ impl FrameStore for CudaFrameStore<'_> {
             "the search does not fit the frame store"
         );
         let shares = SEARCH_THREAD_BLOCKS.div_ceil(tiles).min(blocks.len()).max(1);
-        let search = VelocitySearchArgs {
-            quarter_ends: *quarter_ends,
-            block_count: blocks.len() as u32,
-            shares: shares as u32,
-            ..search
-        };
+        (args.quarter_ends, args.block_count, args.shares) =
+            (*quarter_ends, blocks.len() as u32, shares as u32);
+        let grid = LaunchGrid::blocks(tiles * shares);
         let mut best = vec![BestSum::zeroed(); cells(shape).pixels()];
-        // SAFETY: both structs mirror the kernel's, and the lengths were checked against the allocations.
+        // SAFETY: the lengths were checked against the allocations.
         unsafe {
-            streams.write(frames, search.frames)?;
-            streams.write(drifts, search.drifts)?;
-            streams.write(blocks, search.blocks)?;
-            streams.write(&best, search.best)?;
-            streams
-                .run(|gpu| gpu.launch("stack_sweep", LaunchGrid::blocks(tiles * shares), planes, search))?;
-            streams.read(search.best, &mut best)?;
+            streams.write(frames, args.frames)?;
+            streams.write(drifts, args.drifts)?;
+            streams.write(blocks, args.blocks)?;
+            streams.write(&best, args.best)?;
+            streams.run(|gpu| gpu.queue(kernel::stack_search, grid, planes, args))?;
+            streams.read(args.best, &mut best)?;
         }
         Ok(best)
     }
@@ -179,12 +178,12 @@ impl FrameStore for CudaFrameStore<'_> {
                 Some([*end - list.len() as u32, *end])
             };
             let ranges: Vec<_> = lists.iter().scan(0, range).collect();
-            // SAFETY: both structs mirror the kernel's, and there is room for this many lists of that length.
+            let grid = LaunchGrid::blocks(lists.len());
+            // SAFETY: there is room for this many lists of that length.
             unsafe {
                 streams.write(&lists.concat(), args.corners)?;
                 streams.write(&ranges, args.ranges)?;
-                streams
-                    .run(|gpu| gpu.launch("stack_add_up", LaunchGrid::blocks(lists.len()), planes, args))?;
+                streams.run(|gpu| gpu.queue(kernel::stack_coadd, grid, planes, args))?;
                 streams.read(args.stamps, stamps)?;
             }
         }

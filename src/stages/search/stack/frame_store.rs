@@ -8,6 +8,8 @@ use bytemuck::{Pod, Zeroable};
 
 use crate::core::frame::Shape;
 
+crate::core::share_with_cuda!("stack_frame_store");
+
 /// A stored psi is the significance, times the root of the weight, times this.
 pub const PSI_UNIT: f32 = 24.0;
 /// A stored phi is the weight times this. The weight is 1 for clear sky in a frame of the usual quality.
@@ -130,7 +132,7 @@ pub struct SearchFrame {
 }
 
 /// A sum in the high 16 bits and its velocity block in the low ones, so that higher sums compare as greater.
-#[repr(transparent)]
+#[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
 pub struct BestSum(u32);
 
