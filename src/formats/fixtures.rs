@@ -70,10 +70,8 @@ pub fn first_frame(bytes: &[u8], options: &ReadOptions) -> anyhow::Result<RawIma
 }
 
 pub fn values(image: &RawImage) -> Vec<f32> {
-    let mut values = vec![0.0; image.shape.pixels()];
-    assert_eq!(image.bytes.len(), values.len() * image.encoding.sample.bytes());
-    image.encoding.decode(&image.bytes, &mut values);
-    values
+    assert_eq!(image.bytes.len(), image.shape.pixels() * image.encoding.sample.bytes());
+    image.values().unwrap()
 }
 
 /// The values of each frame, or `None` for one that is unreadable.

@@ -1,24 +1,32 @@
 //! NumPy's `.npy`: a Python dictionary that describes an array, and then its numbers.
 //!
 //! One axis is a row, two are rows and columns, and three are frames, rows and columns.
+//! `npyz` parses the header. The numbers are read here, a frame at a time, straight into its buffer.
 
 use std::fs::File;
 use std::io::{BufReader, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::Path;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, anyhow, bail, ensure};
+use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
 
 use super::raster::{NumberType, RasterLayout};
-use super::{DecodedFrame, FrameCursor, FrameMetadata, FrameReader, checked_shape, ensure_room};
+use super::reader::{
+    DecodedFrame, FrameCursor, FrameMetadata, FrameReader, checked_shape, ensure_file_holds,
+};
 use crate::core::buffer::{BufferPool, zeroed};
 use crate::core::frame::{RawImage, Shape};
 
+const REMEDY: &str = "save it with .astype('float32')";
+const NATIVE_ORDER: char = if cfg!(target_endian = "little") { '<' } else { '>' };
 const SIGNATURE: &[u8] = b"\x93NUMPY";
 /// The numbers start at a multiple of this.
 const ALIGNMENT: usize = 64;
 /// Only arrays of records have a longer header.
-const MOST_HEADER_BYTES: u32 = 1 << 16;
+const MAX_HEADER_BYTES: u32 = 1 << 16;
+/// Only arrays of records have more brackets. The parser takes exponential time on nested ones.
+const MAX_BRACKETS: usize = 4;
 /// In Fortran order every frame is spread over the whole file, so this much is gathered in one reading.
 const GATHERED_BYTES: usize = 128 << 20;
 
@@ -31,7 +39,7 @@ pub(super) struct NpyReader {
     swapped: bool,
     fortran_order: bool,
     frames: u64,
-    playhead: FrameCursor,
+    cursor: FrameCursor,
     /// In Fortran order: some frames, and their samples in C order.
     gathered: (Range<u64>, Vec<u8>),
 }
@@ -40,43 +48,26 @@ impl NpyReader {
     pub fn open(file: File, length: u64) -> Result<Self> {
         let mut file = BufReader::new(file);
         let header = read_header(&mut file)?;
-        let (number, swapped) = number_type(&header)?;
-        let (frames, height, width) = match axes(&header).context("the .npy header has no valid shape")?[..] {
+        let (number, swapped) = number_type(header.dtype())?;
+        let (frames, height, width) = match *header.shape() {
             [width] => (1, 1, width),
             [height, width] => (1, height, width),
             [frames, height, width] => (frames, height, width),
             ref axes => bail!("the array has {} axes; save it with 1, 2 or 3", axes.len()),
         };
         ensure!(frames > 0, "the array has no frames");
-        let fortran_order = match entry(&header, "fortran_order") {
-            Some(rest) if rest.starts_with("True") => true,
-            Some(rest) if rest.starts_with("False") => false,
-            _ => bail!("the .npy header has no valid fortran_order"),
-        };
         let raster =
             RasterLayout { shape: checked_shape(width, height)?, number, channels: 1, planar: false };
-        let data = file.stream_position()?..length;
-        Ok(Self {
-            file,
-            data,
-            raster,
-            swapped,
-            fortran_order,
-            frames,
-            playhead: FrameCursor::default(),
-            gathered: (0..0, vec![]),
-        })
-    }
-
-    fn sample_bytes(&self) -> usize {
-        self.raster.bytes() / self.raster.shape.pixels()
+        let (data, fortran_order) = (file.stream_position()?..length, header.order() == Order::Fortran);
+        let (cursor, gathered) = (FrameCursor::default(), (0..0, Vec::new()));
+        Ok(Self { file, data, raster, swapped, fortran_order, frames, cursor, gathered })
     }
 
     fn read_frame(&mut self, position: u64, pool: &BufferPool) -> Result<RawImage> {
         let raster = self.raster;
         let spanned = if self.fortran_order { self.frames } else { position + 1 };
-        let room = self.data.end.saturating_sub(self.data.start);
-        ensure_room(raster.shape, spanned.saturating_mul(raster.bytes() as u64), room)?;
+        let available = self.data.end.saturating_sub(self.data.start);
+        ensure_file_holds(raster.shape, spanned.saturating_mul(raster.bytes() as u64), available)?;
         if self.fortran_order && !self.gathered.0.contains(&position) {
             self.gather(position)?;
         }
@@ -90,7 +81,7 @@ impl NpyReader {
                 self.file.read_exact(bytes)?;
             }
             if self.swapped {
-                bytes.chunks_exact_mut(self.sample_bytes()).for_each(<[u8]>::reverse);
+                bytes.chunks_exact_mut(raster.number.bytes()).for_each(<[u8]>::reverse);
             }
             Ok(())
         })
@@ -98,7 +89,7 @@ impl NpyReader {
 
     /// Reads frames from `first` on, where the frame varies fastest and the column slowest.
     fn gather(&mut self, first: u64) -> Result<()> {
-        let (Shape { width, height }, size) = (self.raster.shape, self.sample_bytes());
+        let (Shape { width, height }, size) = (self.raster.shape, self.raster.number.bytes());
         let count = (self.frames - first).min((GATHERED_BYTES / self.raster.bytes()).max(1) as u64);
         let mut samples = zeroed(count as usize * self.raster.bytes())?;
         let mut of_one_pixel = zeroed(count as usize * size)?;
@@ -125,14 +116,14 @@ impl FrameReader for NpyReader {
     }
 
     fn next_frame(&mut self, pool: &BufferPool) -> Option<DecodedFrame> {
-        let position = self.playhead.advance(self.frames)?;
-        let image = self.read_frame(position, pool).inspect_err(|_| self.playhead.break_off());
+        let position = self.cursor.advance(self.frames)?;
+        let image = self.read_frame(position, pool).inspect_err(|_| self.cursor.stop());
         Some(DecodedFrame { metadata: FrameMetadata::default(), image })
     }
 }
 
-/// The dictionary, without spaces and with one kind of quote.
-fn read_header(file: &mut impl Read) -> Result<String> {
+/// Reads the header. `npyz` would allocate whatever length it claims, so that is checked first.
+fn read_header(file: &mut impl Read) -> Result<NpyHeader> {
     let mut read =
         |bytes: &mut [u8]| file.read_exact(bytes).context("truncated: the file ends in the .npy header");
     let (mut start, mut length) = ([0; SIGNATURE.len() + 2], [0; 4]);
@@ -143,46 +134,53 @@ fn read_header(file: &mut impl Read) -> Result<String> {
         version => bail!("version {version} of the .npy format is not supported"),
     }
     let length = u32::from_le_bytes(length);
-    ensure!(length <= MOST_HEADER_BYTES, "the .npy header claims to be {length} bytes long");
+    ensure!(length <= MAX_HEADER_BYTES, "the .npy header claims to be {length} bytes long");
     let mut text = vec![0; length as usize];
     read(&mut text)?;
-    Ok(String::from_utf8_lossy(&text).replace(char::is_whitespace, "").replace('"', "'"))
+    let text = modern_spelling(&String::from_utf8_lossy(&text));
+    let brackets = text.matches(['(', '[', '{']).count();
+    ensure!(brackets <= MAX_BRACKETS, "the array does not hold plain numbers; {REMEDY}");
+    let header = [SIGNATURE, &[3, 0], &(text.len() as u32).to_le_bytes(), text.as_bytes()].concat();
+    NpyHeader::from_reader(&header[..]).map_err(|error| {
+        // The lines after the first quote the whole header.
+        anyhow!("bad .npy header: {}", error.to_string().lines().next().unwrap_or_default())
+    })
 }
 
-/// The header from the value of `key` on.
-fn entry<'a>(header: &'a str, key: &str) -> Option<&'a str> {
-    Some(header.split_once(&format!("'{key}':"))?.1)
-}
-
-fn axes(header: &str) -> Option<Vec<u64>> {
-    let (tuple, _) = entry(header, "shape")?.strip_prefix('(')?.split_once(')')?;
-    // Python 2 marked its long integers.
-    tuple.split_terminator(',').map(|length| length.trim_end_matches('L').parse().ok()).collect()
+/// Respells what other writers put in a header and `npyz` refuses: line breaks, padding with zeros,
+/// Python 2's `L` after an integer, and a number type with no explicit byte order.
+fn modern_spelling(text: &str) -> String {
+    let text = text.replace(|letter: char| letter.is_whitespace() || letter == '\0', "");
+    let text = text.replace('"', "'").replace("L,", ",").replace("L)", ")");
+    match text.split_once("'descr':'").map(|(before, rest)| (before, rest.trim_start_matches(['|', '=']))) {
+        Some((before, rest)) if rest.starts_with(['b', 'i', 'u', 'f']) => {
+            format!("{before}'descr':'{NATIVE_ORDER}{rest}")
+        }
+        _ => text,
+    }
 }
 
 /// The type of the samples, and whether their bytes must be swapped.
-fn number_type(header: &str) -> Result<(NumberType, bool)> {
-    const REMEDY: &str = "save it with .astype('float32')";
-    let quoted = entry(header, "descr").and_then(|rest| rest.strip_prefix('\'')?.split_once('\''));
-    let (dtype, _) = quoted.with_context(|| format!("the array does not hold plain numbers; {REMEDY}"))?;
-    let number = match dtype.trim_start_matches(['<', '>', '|', '=']) {
-        "b1" | "u1" => NumberType::U8,
-        "i1" => NumberType::I8,
-        "u2" => NumberType::U16,
-        "i2" => NumberType::I16,
-        "u4" => NumberType::U32,
-        "i4" => NumberType::I32,
-        "u8" => NumberType::U64,
-        "i8" => NumberType::I64,
-        "f2" => NumberType::F16,
-        "f4" => NumberType::F32,
-        "f8" => NumberType::F64,
-        _ => bail!("the dtype {dtype:?} is not supported; {REMEDY}"),
+fn number_type(dtype: DType) -> Result<(NumberType, bool)> {
+    let DType::Plain(dtype) = dtype else { bail!("the array does not hold plain numbers; {REMEDY}") };
+    let number = match (dtype.type_char(), dtype.size_field()) {
+        (TypeChar::Bool | TypeChar::Uint, 1) => NumberType::U8,
+        (TypeChar::Uint, 2) => NumberType::U16,
+        (TypeChar::Uint, 4) => NumberType::U32,
+        (TypeChar::Uint, 8) => NumberType::U64,
+        (TypeChar::Int, 1) => NumberType::I8,
+        (TypeChar::Int, 2) => NumberType::I16,
+        (TypeChar::Int, 4) => NumberType::I32,
+        (TypeChar::Int, 8) => NumberType::I64,
+        (TypeChar::Float, 2) => NumberType::F16,
+        (TypeChar::Float, 4) => NumberType::F32,
+        (TypeChar::Float, 8) => NumberType::F64,
+        _ => bail!("the dtype \"{dtype}\" is not supported; {REMEDY}"),
     };
-    Ok((number, dtype.starts_with(if cfg!(target_endian = "little") { '>' } else { '<' })))
+    Ok((number, dtype.endianness() != Endianness::of_machine()))
 }
 
-/// All that comes before the numbers.
+/// All that comes before the numbers. `npyz` would space and pad it differently, which changes the files.
 pub(super) fn header(dtype: &str, fortran_order: bool, axes: &[usize]) -> Vec<u8> {
     let order = if fortran_order { "True" } else { "False" };
     let axes: String = axes.iter().map(|length| format!("{length}, ")).collect();
@@ -195,8 +193,7 @@ pub(super) fn header(dtype: &str, fortran_order: bool, axes: &[usize]) -> Vec<u8
 
 /// Writes an array of 32-bit floats, with a row of the image for each of its rows.
 pub fn write_f32(path: &Path, shape: Shape, pixels: &[f32]) -> Result<()> {
-    let dtype = if cfg!(target_endian = "little") { "<f4" } else { ">f4" };
     let mut file = File::create(path)?;
-    file.write_all(&header(dtype, false, &[shape.height, shape.width]))?;
+    file.write_all(&header(&format!("{NATIVE_ORDER}f4"), false, &[shape.height, shape.width]))?;
     Ok(file.write_all(bytemuck::cast_slice(pixels))?)
 }

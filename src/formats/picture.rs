@@ -1,10 +1,61 @@
-//! A frame as the movie and the live page show it: binned, and stretched to greys.
+//! Frames for display: stretched to 8-bit greys, binned for the movie and the live page, and saved as PNG.
 
-use std::io::{self, Read, Write};
+use std::fs::File;
+use std::io::{self, BufWriter, Read, Write};
+use std::path::Path;
 
-use super::stretch::DisplayStretch;
+use anyhow::{Result, ensure};
+use image::codecs::png::{CompressionType, FilterType, PngEncoder};
+use image::{ExtendedColorType, ImageEncoder};
+
 use crate::core::frame::{FloatImage, RawImage, Shape};
+use crate::core::statistics::{median, sampled};
 
+/// Enough pixels to place the sky to a hundredth of its noise.
+const SAMPLES: usize = 1 << 15;
+/// Where black and white lie, in sigmas from the sky.
+const BLACK_SIGMAS: f32 = -3.0;
+const WHITE_SIGMAS: f32 = 12.0;
+/// A Gaussian's sigma over its median absolute deviation.
+const SIGMA_PER_DEVIATION: f32 = 1.4826;
+
+/// A linear map from physical values to greys, in which the sky's noise and faint objects show.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct DisplayStretch {
+    /// The value shown as 0.
+    pub black: f32,
+    /// The value shown as 255.
+    pub white: f32,
+}
+
+impl DisplayStretch {
+    /// Fits the sky of an image, or the whole range of one that has no noise.
+    pub fn fit(pixels: &[f32]) -> Self {
+        if let Some((sky, sigma)) = sky_and_sigma(pixels).filter(|&(_, sigma)| sigma > 0.0) {
+            return Self { black: sky + BLACK_SIGMAS * sigma, white: sky + WHITE_SIGMAS * sigma };
+        }
+        let values = pixels.iter().copied().filter(|value| value.is_finite());
+        Self {
+            black: values.clone().reduce(f32::min).unwrap_or(0.0),
+            white: values.reduce(f32::max).unwrap_or(0.0),
+        }
+    }
+
+    /// One grey per pixel. Blank pixels are black.
+    pub fn apply(self, pixels: &[f32]) -> Vec<u8> {
+        let gain = 255.0 / (self.white - self.black);
+        // The cast saturates, and takes NaN to 0.
+        pixels.iter().map(|value| ((value - self.black) * gain + 0.5) as u8).collect()
+    }
+}
+
+fn sky_and_sigma(pixels: &[f32]) -> Option<(f32, f32)> {
+    let values = || sampled(pixels.iter().copied(), SAMPLES).filter(|value| value.is_finite());
+    let sky = median(values())?;
+    Some((sky, SIGMA_PER_DEVIATION * median(values().map(|value| (value - sky).abs()))?))
+}
+
+/// A binned and stretched copy of a frame, with one byte per pixel.
 pub struct GreyPicture {
     pub shape: Shape,
     /// The frame's pixels along each side of one of these.
@@ -21,7 +72,7 @@ impl GreyPicture {
         Self::from_bins(image.shape, max_size, |bin| binned(image.pixels(), image.shape.width, bin))
     }
 
-    /// The same of stored samples, which are converted a band at a time.
+    /// The same from stored samples, which are converted a band at a time.
     pub fn of_raw(raw: &RawImage, max_size: usize) -> Self {
         let (width, sample_bytes, mut values) = (raw.shape.width, raw.encoding.sample.bytes(), Vec::new());
         Self::from_bins(raw.shape, max_size, |bin| {
@@ -47,6 +98,7 @@ impl GreyPicture {
         Self { shape, bin, greys: DisplayStretch::fit(&means).apply(&means) }
     }
 
+    /// Appends it to a temporary file, in the form that [`Self::load`] reads.
     pub fn store(&self, spool: &mut impl Write) -> io::Result<()> {
         spool.write_all(bytemuck::bytes_of(&[self.shape.width, self.shape.height, self.bin]))?;
         spool.write_all(&self.greys)
@@ -79,9 +131,41 @@ fn binned(pixels: &[f32], width: usize, bin: usize) -> Vec<f32> {
     means
 }
 
+/// Writes a PNG file with one grey per pixel, with row 0 at the top.
+pub fn write_grey(path: &Path, shape: Shape, greys: &[u8]) -> Result<()> {
+    encode_grey(BufWriter::new(File::create(path)?), shape, greys)
+}
+
+/// Writes such a PNG file to any writer.
+pub fn encode_grey(mut file: impl Write, shape: Shape, greys: &[u8]) -> Result<()> {
+    ensure!(greys.len() == shape.pixels(), "{} pixels don't make a {shape} image", greys.len());
+    // Noise hardly compresses, whatever the effort.
+    let encoder = PngEncoder::new_with_quality(&mut file, CompressionType::Fast, FilterType::Sub);
+    encoder.write_image(greys, shape.width.try_into()?, shape.height.try_into()?, ExtendedColorType::L8)?;
+    Ok(file.flush()?)
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    fn stretched(pixels: &[f32]) -> Vec<u8> {
+        DisplayStretch::fit(pixels).apply(pixels)
+    }
+
+    #[test]
+    fn a_bright_star_and_blanks_do_not_flatten_the_sky() {
+        let greys = stretched(&[100.0, 99.0, 101.0, 98.0, 100.0, 1e9, f32::NAN, 99.0, 101.0]);
+        assert_eq!([greys[0], greys[5], greys[6]], [51, 255, 0]);
+        assert!(greys[2] - greys[0] > 10);
+    }
+
+    #[test]
+    fn images_without_noise_use_their_range() {
+        assert_eq!(stretched(&[0.0, 0.0, 0.0, 1.0, 5.0]), [0, 0, 0, 51, 255]);
+        assert_eq!(stretched(&[7.0; 2]), [0, 0]);
+        assert_eq!(stretched(&[f32::NAN; 2]), [0, 0]);
+    }
 
     #[test]
     fn binning_keeps_the_edges_and_leaves_out_blanks() {

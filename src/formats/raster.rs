@@ -23,6 +23,17 @@ pub enum NumberType {
     F64,
 }
 
+impl NumberType {
+    pub fn bytes(self) -> usize {
+        match self {
+            Self::U8 | Self::I8 => 1,
+            Self::U16 | Self::I16 | Self::F16 => 2,
+            Self::U32 | Self::I32 | Self::F32 => 4,
+            Self::U64 | Self::I64 | Self::F64 => 8,
+        }
+    }
+}
+
 /// How a decoder lays out a picture.
 #[derive(Clone, Copy, Debug)]
 pub struct RasterLayout {
@@ -35,18 +46,12 @@ pub struct RasterLayout {
 }
 
 impl RasterLayout {
-    /// The size of the decoded picture.
+    /// The size of the decoded picture in bytes.
     pub fn bytes(&self) -> usize {
-        let sample_bytes = match self.number {
-            NumberType::U8 | NumberType::I8 => 1,
-            NumberType::U16 | NumberType::I16 | NumberType::F16 => 2,
-            NumberType::U32 | NumberType::I32 | NumberType::F32 => 4,
-            NumberType::U64 | NumberType::I64 | NumberType::F64 => 8,
-        };
-        self.shape.pixels() * self.channels * sample_bytes
+        self.shape.pixels() * self.channels * self.number.bytes()
     }
 
-    /// Has `decode` fill [`Self::bytes`] bytes: those of the frame itself, if a back end can take them.
+    /// Has `decode` fill [`Self::bytes`] bytes: the frame's own buffer, if a back end can convert the samples.
     pub fn load(&self, pool: &BufferPool, decode: impl FnOnce(&mut [u8]) -> Result<()>) -> Result<RawImage> {
         let sample = match (self.channels, self.number) {
             (1, NumberType::U8) => SampleType::U8,
@@ -64,7 +69,7 @@ impl RasterLayout {
         pool: &BufferPool,
         decode: impl FnOnce(&mut [u8]) -> Result<()>,
     ) -> Result<RawImage> {
-        // Words, to be aligned for every number type.
+        // Allocated as words, to be aligned for every number type.
         let mut scratch = zeroed::<u64>(self.bytes().div_ceil(8))?;
         let decoded = &mut bytemuck::cast_slice_mut(&mut scratch)[..self.bytes()];
         decode(decoded)?;

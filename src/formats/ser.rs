@@ -7,12 +7,13 @@ use std::io::{Read, Seek, SeekFrom};
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
 use super::raster::{NumberType, RasterLayout};
+use super::reader::{
+    ByteOrder, DecodedFrame, FrameCursor, FrameMetadata, FrameReader, ReadOptions, checked_shape,
+    ensure_file_holds,
+};
 use super::time::{ExposureTiming, StatedTime};
-use super::{DecodedFrame, FrameCursor, FrameMetadata, FrameReader, ReadOptions, checked_shape, ensure_room};
 use crate::core::buffer::BufferPool;
 use crate::core::frame::RawImage;
 
@@ -21,28 +22,18 @@ const TIME_BYTES: u64 = 8;
 /// Where the header has the start of the recording in UTC.
 const START_OFFSET: u64 = 170;
 
-/// Which byte of a 16-bit sample comes first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
-#[serde(rename_all = "lowercase")]
-pub enum ByteOrder {
-    /// The low byte first.
-    Little,
-    /// The high byte first.
-    Big,
-}
-
 pub(super) struct SerReader {
     file: File,
-    /// Of the file, in bytes.
+    /// The file's length in bytes.
     length: u64,
     raster: RasterLayout,
     is_mosaic: bool,
     /// The byte order and the bits in a sample, as the header has them.
     claimed: (ByteOrder, u32),
-    /// Settled by the first frame, unless it was chosen.
+    /// Decided from the first frame, unless the user chose it.
     order: Option<ByteOrder>,
     frames: u64,
-    playhead: FrameCursor,
+    cursor: FrameCursor,
 }
 
 impl SerReader {
@@ -60,28 +51,15 @@ impl SerReader {
         let depth = options.ser_depth.map_or(depth, u32::from);
         ensure!((1..=16).contains(&depth), "the SER header claims {depth} bits; set `source.ser_depth`");
         let number = if depth <= 8 { NumberType::U8 } else { NumberType::U16 };
-        let raster = RasterLayout {
-            shape: checked_shape(width.into(), height.into())?,
-            number,
-            channels,
-            planar: false,
-        };
+        let shape = checked_shape(width.into(), height.into())?;
+        let raster = RasterLayout { shape, number, channels, planar: false };
         // A recording that was cut off never had its count filled in.
         let present = (length - HEADER_BYTES).div_ceil(raster.bytes() as u64).max(1);
         let frames = if count > 0 { count.into() } else { present };
         // The specification says the opposite, but this is what the common programs do.
         let claimed = (if flag == 0 { ByteOrder::Little } else { ByteOrder::Big }, depth);
-        let order = options.ser_byte_order;
-        let mut reader = Self {
-            file,
-            length,
-            raster,
-            is_mosaic,
-            claimed,
-            order,
-            frames,
-            playhead: FrameCursor::default(),
-        };
+        let (order, cursor) = (options.ser_byte_order, FrameCursor::default());
+        let mut reader = Self { file, length, raster, is_mosaic, claimed, order, frames, cursor };
         if options.ser_depth.is_none() && count > 0 {
             reader.correct_depth();
         }
@@ -121,8 +99,8 @@ impl SerReader {
         read_at(&mut self.file, offset, &mut bytes).ok()?;
         // .NET keeps flags in the two highest bits.
         let ticks = i128::from(u64::from_le_bytes(bytes) << 2 >> 2) - TICKS_TO_1970;
-        let is_credible = (631_152_000..4_102_444_800).contains(&(ticks / 10_000_000));
-        is_credible.then(|| Timestamp::from_nanosecond(ticks * 100).ok())?
+        let is_plausible = (631_152_000..4_102_444_800).contains(&(ticks / 10_000_000));
+        is_plausible.then(|| Timestamp::from_nanosecond(ticks * 100).ok())?
     }
 
     fn stated_time(&mut self, position: u64) -> Option<StatedTime> {
@@ -138,7 +116,7 @@ impl SerReader {
 
     fn read_frame(&mut self, position: u64, pool: &BufferPool) -> Result<RawImage> {
         let (raster, offset) = (self.raster, self.frame_offset(position));
-        ensure_room(raster.shape, raster.bytes() as u64, self.length.saturating_sub(offset))?;
+        ensure_file_holds(raster.shape, raster.bytes() as u64, self.length.saturating_sub(offset))?;
         raster.load(pool, |bytes| {
             read_at(&mut self.file, offset, bytes)?;
             if matches!(raster.number, NumberType::U16) {
@@ -165,10 +143,10 @@ impl FrameReader for SerReader {
     }
 
     fn next_frame(&mut self, pool: &BufferPool) -> Option<DecodedFrame> {
-        let position = self.playhead.advance(self.frames)?;
-        let image = self.read_frame(position, pool).inspect_err(|_| self.playhead.break_off());
+        let position = self.cursor.advance(self.frames)?;
+        let image = self.read_frame(position, pool).inspect_err(|_| self.cursor.stop());
         let timing = ExposureTiming { stated: self.stated_time(position), ..ExposureTiming::default() };
-        Some(DecodedFrame { metadata: FrameMetadata { timing, ..FrameMetadata::default() }, image })
+        Some(DecodedFrame { metadata: FrameMetadata::with_timing(timing), image })
     }
 }
 

@@ -1,13 +1,61 @@
-//! A single picture that the `image` crate decodes.
+//! PNG and JPEG: single pictures, grey or colour, that the `image` crate decodes.
 
-use anyhow::{Context, Result};
-use image::ImageDecoder;
+use std::fs::File;
+use std::io::{BufReader, Cursor, Read};
+
+use anyhow::{Context, Result, ensure};
+use image::codecs::jpeg::JpegDecoder;
+use image::codecs::png::PngDecoder;
+use image::{ImageDecoder, Limits};
 
 use super::raster::{NumberType, RasterLayout};
-use super::{DecodedFrame, FrameMetadata, FrameReader, checked_shape, ensure_room};
+use super::reader::{
+    DecodedFrame, FrameMetadata, FrameReader, MAX_DEFLATE_RATIO, checked_shape, ensure_file_holds,
+};
 use crate::core::buffer::BufferPool;
 
-pub(super) struct StillReader<D> {
+/// What the PNG decoder may allocate for itself: rows, text and colour profiles.
+const MAX_PNG_DECODER_BYTES: u64 = 64 << 20;
+/// The JPEG decoder holds the whole file in memory.
+const MAX_JPEG_BYTES: u64 = 1 << 30;
+/// In a JPEG file, every block of 8x8 pixels takes at least one bit.
+const MAX_JPEG_PIXELS_PER_BYTE: u64 = 512;
+
+pub(super) fn open_png(file: File, length: u64) -> Result<impl FrameReader> {
+    let mut limits = Limits::default();
+    limits.max_alloc = Some(MAX_PNG_DECODER_BYTES);
+    let decoder = PngDecoder::with_limits(BufReader::new(file), limits).context("bad PNG header")?;
+    ensure!(!decoder.is_apng()?, "animated PNG is not supported; export its frames");
+    // The narrowest pixels are one bit each.
+    StillReader::new("PNG", decoder, length.saturating_mul(8 * MAX_DEFLATE_RATIO))
+}
+
+pub(super) fn open_jpeg(mut file: File, length: u64) -> Result<impl FrameReader> {
+    ensure!(length <= MAX_JPEG_BYTES, "a JPEG file may have at most {MAX_JPEG_BYTES} bytes");
+    let mut bytes = Vec::new();
+    file.read_to_end(&mut bytes)?;
+    // The decoder would fill in what is missing with grey.
+    ensure!(is_complete_jpeg(&bytes), "truncated: the JPEG file has no end mark");
+    let decoder = JpegDecoder::new(Cursor::new(bytes)).context("bad JPEG header")?;
+    StillReader::new("JPEG", decoder, length * MAX_JPEG_PIXELS_PER_BYTE)
+}
+
+/// Whether the markers lead to the picture's end. A thumbnail's end lies within a segment, and is skipped.
+fn is_complete_jpeg(mut bytes: &[u8]) -> bool {
+    loop {
+        bytes = match bytes {
+            [] => return false,
+            [0xff, 0xd9, ..] => return true,
+            // Every marker but the restarts and the picture's start opens a segment with its length.
+            [0xff, 0xc0..=0xcf | 0xda..=0xfe, high, low, ..] => {
+                bytes.get(2 + usize::from(u16::from_be_bytes([*high, *low]))..).unwrap_or_default()
+            }
+            [_, rest @ ..] => rest,
+        };
+    }
+}
+
+struct StillReader<D> {
     format: &'static str,
     raster: RasterLayout,
     /// Decoding uses it up.
@@ -15,11 +63,11 @@ pub(super) struct StillReader<D> {
 }
 
 impl<D: ImageDecoder> StillReader<D> {
-    /// For a file whose length allows at most `most_pixels`.
-    pub fn new(format: &'static str, decoder: D, most_pixels: u64) -> Result<Self> {
+    /// For a file whose length allows at most `max_pixels`.
+    fn new(format: &'static str, decoder: D, max_pixels: u64) -> Result<Self> {
         let (width, height) = decoder.dimensions();
         let shape = checked_shape(width.into(), height.into())?;
-        ensure_room(shape, shape.pixels() as u64, most_pixels)?;
+        ensure_file_holds(shape, shape.pixels() as u64, max_pixels)?;
         let colour = decoder.color_type();
         let number =
             if colour.bytes_per_pixel() == colour.channel_count() { NumberType::U8 } else { NumberType::U16 };

@@ -1,38 +1,39 @@
-//! How far a feed has come.
+//! How far a feed has come. It is stored in checkpoints.
 
 use std::collections::BTreeMap;
-use std::path::{Path, PathBuf};
+use std::ffi::OsString;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
-use super::{clock, watch};
+use super::timestamps::{FileNameTimes, TimestamperState};
 
-/// A place between two frames of an input. The default is the start.
+/// A position between two frames of an input. The default is the start.
 ///
-/// For another input, or another kind of feed, it only carries the numbering on.
+/// Given to a feed of another input, or of another kind, it only continues the numbering of the frames.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Bookmark {
     frames: u64,
-    place: Option<FeedPosition>,
-    /// How long the ledgers of other watched folders were, when the input last left them.
-    #[serde(default)]
-    ledgers: BTreeMap<String, u64>,
+    #[serde(rename = "place")]
+    position: Option<FeedPosition>,
+    /// For each folder that was watched before the current input, the length of its ingest log in bytes.
+    #[serde(rename = "ledgers")]
+    log_lengths: BTreeMap<String, u64>,
 }
 
-/// What one kind of feed needs to carry on. `input` tells inputs apart.
+/// What one kind of feed needs to resume. `input` tells inputs apart.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 #[serde(rename_all = "snake_case")]
 pub(super) enum FeedPosition {
     Files {
         input: String,
-        /// The file's place in the list, which only holds while no file is added or removed.
+        /// The file's index in the list, which only holds while no file is added or removed.
         number: usize,
         /// Relative to the input.
         file: String,
         progress: FileProgress,
     },
-    Watch(watch::WatchCursor),
+    Watch(WatchCursor),
     /// With the time of the last frame that had one.
     Stream(Option<Timestamp>),
 }
@@ -42,12 +43,37 @@ pub(super) enum FeedPosition {
 pub(super) struct FileProgress {
     /// The position of its next frame, if it may have more.
     pub next: Option<u64>,
-    pub clock: clock::TimestamperState,
+    #[serde(rename = "clock")]
+    pub timestamper: TimestamperState,
+}
+
+/// How far the feed of a watched folder has come.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+pub(super) struct WatchCursor {
+    pub input: String,
+    /// The length of the ingest log in bytes.
+    #[serde(rename = "ledger")]
+    pub log_length: u64,
+    #[serde(rename = "clock")]
+    pub timestamper: TimestamperState,
+    pub name_times: FileNameTimes,
+    pub unfinished: Option<PartlyReadFile>,
+}
+
+/// A file that is in the ingest log, and may have more frames.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
+pub(super) struct PartlyReadFile {
+    pub file: OsString,
+    pub name_time: Option<Timestamp>,
+    pub stem: String,
+    pub is_late: bool,
+    /// The position of its next frame.
+    pub next: u64,
 }
 
 impl Bookmark {
-    pub(super) fn new(frames: u64, place: FeedPosition) -> Self {
-        Self { frames, place: Some(place), ledgers: BTreeMap::new() }
+    pub(super) fn new(frames: u64, position: FeedPosition) -> Self {
+        Self { frames, position: Some(position), log_lengths: BTreeMap::new() }
     }
 
     /// How many frames lie before it, which is the index of the next.
@@ -55,32 +81,29 @@ impl Bookmark {
         self.frames
     }
 
-    /// The same, remembering the folders that were followed up to `earlier`, so that none is read twice.
+    /// Adds how far other folders were read up to `earlier`, so that returning to one reads no file twice.
     pub fn after(mut self, earlier: &Self) -> Self {
-        self.ledgers.clone_from(&earlier.ledgers);
-        if let Some(FeedPosition::Watch(mark)) = &earlier.place
-            && !matches!(&self.place, Some(FeedPosition::Watch(own)) if own.input == mark.input)
+        self.log_lengths.clone_from(&earlier.log_lengths);
+        if let Some(FeedPosition::Watch(cursor)) = &earlier.position
+            && !matches!(&self.position, Some(FeedPosition::Watch(own)) if own.input == cursor.input)
         {
-            self.ledgers.insert(mark.input.clone(), mark.ledger);
+            self.log_lengths.insert(cursor.input.clone(), cursor.log_length);
         }
         self
     }
 
-    /// The length of the ledger of a folder that was followed before the current input.
-    pub(super) fn ledger_of(&self, input: &str) -> u64 {
-        self.ledgers.get(input).copied().unwrap_or(0)
+    /// Where to resume the watched folder `input`, which need not be the one that was read last.
+    pub(super) fn watch_cursor(&self, input: &str) -> WatchCursor {
+        match &self.position {
+            Some(FeedPosition::Watch(cursor)) if cursor.input == input => cursor.clone(),
+            _ => {
+                let log_length = self.log_lengths.get(input).copied().unwrap_or(0);
+                WatchCursor { input: input.into(), log_length, ..WatchCursor::default() }
+            }
+        }
     }
 
-    pub(super) fn place(&self) -> Option<&FeedPosition> {
-        self.place.as_ref()
+    pub(super) fn position(&self) -> Option<&FeedPosition> {
+        self.position.as_ref()
     }
-}
-
-/// The same path for every spelling of one, of which only the start need exist.
-pub fn resolve(path: &Path) -> PathBuf {
-    let path = Path::new(".").join(path);
-    let resolved = path
-        .ancestors()
-        .find_map(|start| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?)));
-    resolved.as_ref().unwrap_or(&path).components().collect()
 }

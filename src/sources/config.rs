@@ -6,11 +6,9 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize, Serializer};
 
-use super::stream::{redact, redact_options};
-use crate::formats::ReadOptions;
-use crate::formats::fits::Hdu;
-use crate::formats::ser::ByteOrder;
+use super::address::{redact, redact_options};
 use crate::formats::time::{ExposureMoment, read_time, write_time};
+use crate::formats::{ByteOrder, Hdu, ReadOptions};
 
 /// Reads FITS, TIFF, SER, NumPy, PNG, JPEG and video files in natural order: frame2 before frame10.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]

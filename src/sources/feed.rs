@@ -1,27 +1,23 @@
-//! What every source of frames offers to the engine.
+//! What every source of frames offers to the engine, and the status that a live one reports.
 
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::Result;
+use parking_lot::Mutex;
+use serde::Serialize;
 
-use super::Bookmark;
+use super::bookmark::Bookmark;
 use crate::core::frame::{FrameOrigin, RawImage};
 
 /// A source of frames, in order.
 pub trait Feed {
-    /// Waits up to `patience` for a frame; with zero it does not wait. A finite feed may take longer.
-    fn next(&mut self, patience: Duration) -> Result<FeedPoll>;
+    /// Waits up to `timeout` for a frame; with zero it does not wait. A finite feed may take longer.
+    fn next(&mut self, timeout: Duration) -> Result<FeedPoll>;
 }
 
-/// When `patience` runs out, which may be too long to add to a time.
-pub(super) fn deadline(patience: Duration) -> Instant {
-    const YEAR: Duration = Duration::from_secs(365 * 86_400);
-    Instant::now() + patience.min(YEAR)
-}
-
-/// A feed's answer.
-#[expect(clippy::large_enum_variant, reason = "nearly every answer is a frame")]
+/// The result of asking a feed for a frame.
+#[expect(clippy::large_enum_variant, reason = "nearly every result is a frame")]
 pub enum FeedPoll {
     /// The next frame.
     Frame(FeedFrame),
@@ -35,13 +31,13 @@ pub enum FeedPoll {
 pub struct FeedFrame {
     /// Where it came from.
     pub origin: FrameOrigin,
-    /// Its pixels, or why they can't be read, or why it was [`DropReason`].
+    /// Its pixels, or why they can't be read, which may be a [`DropReason`].
     pub image: Result<Arc<RawImage>>,
     /// A feed that is opened with this delivers the frames after this one.
     pub bookmark: Bookmark,
 }
 
-/// Why a frame that may be sound is passed over.
+/// Why a frame that may be valid is not processed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum DropReason {
     /// A live frame made room for a newer one.
@@ -50,4 +46,69 @@ pub enum DropReason {
     /// A file belongs before frames that have been processed.
     #[error("the file came after later ones of its series")]
     Late,
+}
+
+/// The state of a live feed at one moment.
+#[derive(Clone, Debug, Default, PartialEq, Serialize)]
+pub struct FeedStatus {
+    /// Whether the folder is there, or the stream brings frames.
+    pub connected: bool,
+    /// Why it was last disconnected. This never holds a password.
+    pub last_error: Option<String>,
+    /// How often it has come back after it was lost.
+    pub reconnections: u64,
+    /// Files, or frames of a stream, that wait for their turn.
+    pub waiting: u64,
+}
+
+#[derive(Debug, Default)]
+struct SharedFeedStatus {
+    status: FeedStatus,
+    was_connected: bool,
+    /// Files that have left the queue, and have yet to be read.
+    in_flight: u64,
+}
+
+/// Lets other threads read the status of a live feed.
+#[derive(Clone, Debug, Default)]
+pub struct FeedStatusHandle(Arc<Mutex<SharedFeedStatus>>);
+
+impl FeedStatusHandle {
+    /// The state now.
+    pub fn get(&self) -> FeedStatus {
+        let shared = self.0.lock();
+        FeedStatus { waiting: shared.status.waiting + shared.in_flight, ..shared.status.clone() }
+    }
+
+    pub(super) fn set_waiting(&self, waiting: u64) {
+        self.0.lock().status.waiting = waiting;
+    }
+
+    pub(super) fn add_in_flight(&self, files: i64) {
+        let mut shared = self.0.lock();
+        shared.in_flight = shared.in_flight.saturating_add_signed(files);
+    }
+
+    /// Marks `input` as connected, and logs that if it was not.
+    pub(super) fn connect(&self, input: &str) {
+        let mut shared = self.0.lock();
+        if !std::mem::replace(&mut shared.status.connected, true) {
+            shared.status.reconnections += u64::from(std::mem::replace(&mut shared.was_connected, true));
+            drop(shared);
+            tracing::info!("reading {input}");
+        }
+    }
+
+    /// Records a failure, and warns of it unless it repeats the last one.
+    pub(super) fn fail(&self, error: &anyhow::Error) {
+        let error = format!("{error:#}");
+        let mut shared = self.0.lock();
+        let is_new =
+            std::mem::take(&mut shared.status.connected) || shared.status.last_error.as_ref() != Some(&error);
+        shared.status.last_error = Some(error.clone());
+        drop(shared);
+        if is_new {
+            tracing::warn!("{error}; trying again until it works");
+        }
+    }
 }

@@ -1,19 +1,26 @@
-//! Which files an input names, and in what order.
+//! A fixed list of files: which ones an input names, and the feed of their frames.
 
-use std::cmp::Ordering;
 use std::fs;
 use std::io::ErrorKind;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use jiff::Timestamp;
 
-use super::bookmark::resolve;
-use super::listed::FileListFeed;
-use super::selection::{is_calibration, split_off_others};
-use super::{Bookmark, Config, Feed, is_stream, redact};
+use super::address::{is_stream, redact};
+use super::bookmark::{Bookmark, FeedPosition, FileProgress};
+use super::config::Config;
+use super::feed::{Feed, FeedFrame, FeedPoll};
+use super::labeller::{FrameLabeller, InputFile, OutputStems};
+use super::readers::{ReaderMessage, ReaderPool};
+use super::selection::{
+    is_calibration, is_folder, is_glob, is_hidden, natural_order, resolve, split_off_others,
+};
+use super::timestamps::times_in_names;
 use crate::core::buffer::BufferPool;
-use crate::core::frame::InputFrame;
+use crate::core::frame::{InputFrame, Shape};
 use crate::formats::{FORMATS, ImageFile};
 
 /// The image files of one input, in natural order. There is at least one.
@@ -21,10 +28,10 @@ use crate::formats::{FORMATS, ImageFile};
 pub struct InputFiles {
     /// The folder that every path starts with.
     root: PathBuf,
-    /// Of the input, for bookmarks.
-    pub(super) identity: String,
-    pub(super) paths: Arc<[PathBuf]>,
-    pub(super) config: Config,
+    /// The input's canonical path, by which a bookmark recognises it.
+    identity: String,
+    paths: Arc<[PathBuf]>,
+    config: Config,
 }
 
 impl InputFiles {
@@ -62,7 +69,7 @@ impl InputFiles {
         Ok(files)
     }
 
-    /// Some of the files in a folder, which are in order already.
+    /// Takes the given files of a folder, which must be in order already.
     pub fn within(folder: &Path, names: &[impl AsRef<Path>], config: &Config) -> Self {
         Self::new(folder, folder, names, config)
     }
@@ -115,19 +122,28 @@ impl InputFiles {
 
     /// Every frame in order, decoded as for [`Self::feed`].
     pub fn read(&self, pool: BufferPool, threads: usize) -> impl Iterator<Item = InputFrame> + Send + use<> {
-        let mut listed = FileListFeed::start(self.clone(), &pool, threads, &Bookmark::default());
-        std::iter::from_fn(move || Some(listed.next_input()?.0))
+        let mut feed = FileListFeed::start(self.clone(), &pool, threads, &Bookmark::default());
+        std::iter::from_fn(move || Some(feed.next_input()?.0))
     }
 
-    pub(super) fn relative<'a>(&self, path: &'a Path) -> &'a Path {
+    fn relative<'a>(&self, path: &'a Path) -> &'a Path {
         path.strip_prefix(&self.root).unwrap_or(path)
     }
 }
 
-/// `frame2` before `frame10`.
-pub fn natural_order(a: &Path, b: &Path) -> Ordering {
-    // It ignores spaces, so it needs a tie-break.
-    natord::compare(&a.to_string_lossy(), &b.to_string_lossy()).then_with(|| a.cmp(b))
+/// The values of every frame in a file, a folder or a glob, one frame at a time, darks and flats included.
+pub fn read_all(
+    input: &Path,
+    config: &Config,
+) -> Result<impl Iterator<Item = Result<(Shape, Vec<f32>)>> + use<>> {
+    // The times are not used, so no warning about them is wanted.
+    let config = Config { lights_only: false, time_in_name: false, time_keyword: None, ..config.clone() };
+    Ok(InputFiles::list(input, &config)?.read(BufferPool::on_heap(), 1).map(
+        |InputFrame { origin, image }| {
+            let image = image.with_context(|| format!("can't read {}", origin.source))?;
+            Ok((image.shape, image.values()?))
+        },
+    ))
 }
 
 /// The visible images among the `files` of `input`, in order.
@@ -178,18 +194,99 @@ fn expand_glob(pattern: &Path) -> Result<(&Path, Vec<PathBuf>)> {
     Ok((root, files))
 }
 
-/// Whether it is a folder, or a link to one.
-pub fn is_folder(entry: &fs::DirEntry) -> bool {
-    // The listing itself gives the type of all but links, which saves a call per file.
-    !entry.file_type().is_ok_and(|kind| kind.is_file()) && entry.path().is_dir()
+/// The feed of the frames of [`InputFiles`].
+struct FileListFeed {
+    files: InputFiles,
+    names: OutputStems,
+    name_times: Vec<Option<Timestamp>>,
+    readers: ReaderPool,
+    labeller: FrameLabeller,
+    /// The index of the file that the next frame is in.
+    current: usize,
+    /// The index of the first file that the readers have not been given.
+    unsubmitted: usize,
 }
 
-pub(super) fn is_glob(path: &Path) -> bool {
-    path.to_string_lossy().contains(['*', '?', '['])
+impl FileListFeed {
+    fn start(files: InputFiles, pool: &BufferPool, threads: usize, bookmark: &Bookmark) -> Self {
+        let InputFiles { paths, config, .. } = &files;
+        let (current, progress) = resume_point(&files, bookmark).unwrap_or_default();
+        let mut readers = ReaderPool::start(config, pool, threads.min(paths.len()));
+        let mut unsubmitted = current;
+        if let Some(position) = progress.next {
+            readers.submit(paths[current].clone(), position);
+            unsubmitted += 1;
+        }
+        let mut feed = Self {
+            names: OutputStems::new(paths.iter().map(|path| files.relative(path))),
+            name_times: times_in_names(paths, config),
+            labeller: FrameLabeller::new(config, bookmark.frames(), progress.timestamper),
+            files,
+            readers,
+            current,
+            unsubmitted,
+        };
+        feed.fill_readers();
+        feed
+    }
+
+    /// The next frame, and the bookmark after it.
+    fn next_input(&mut self) -> Option<(InputFrame, Bookmark)> {
+        loop {
+            let number = self.current;
+            let file = self.files.relative(self.files.paths.get(number)?);
+            let entry = || InputFile { file: file.into(), name_time: self.name_times[number] };
+            match self.readers.receive(None)? {
+                ReaderMessage::Frame(frame, position) => {
+                    let name = self.names.frame_name(number, position);
+                    let (origin, progress) = self.labeller.label(&entry(), name, frame.metadata, position);
+                    let (input, file) = (self.files.identity.clone(), origin.source.clone());
+                    let bookmark = Bookmark::new(
+                        self.labeller.frames(),
+                        FeedPosition::Files { input, number, file, progress },
+                    );
+                    return Some((InputFrame { origin, image: frame.image }, bookmark));
+                }
+                ReaderMessage::Skipped => self.labeller.skip(&entry()),
+                ReaderMessage::EndOfFile => {
+                    self.current += 1;
+                    self.fill_readers();
+                }
+            }
+        }
+    }
+
+    fn fill_readers(&mut self) {
+        while let Some(path) = self.files.paths.get(self.unsubmitted).filter(|_| self.readers.has_room()) {
+            self.readers.submit(path.clone(), 0);
+            self.unsubmitted += 1;
+        }
+    }
 }
 
-/// Whether any part of it starts with a dot.
-pub fn is_hidden(file: &Path) -> bool {
-    file.components()
-        .any(|part| matches!(part, Component::Normal(name) if name.as_encoded_bytes().starts_with(b".")))
+impl Feed for FileListFeed {
+    fn next(&mut self, _: Duration) -> Result<FeedPoll> {
+        Ok(self.next_input().map_or(FeedPoll::End, |(InputFrame { origin, image }, bookmark)| {
+            FeedPoll::Frame(FeedFrame { origin, image: image.map(Arc::new), bookmark })
+        }))
+    }
+}
+
+/// The index of the file to resume with, and how far into it. Files may have come and gone meanwhile.
+fn resume_point(files: &InputFiles, bookmark: &Bookmark) -> Option<(usize, FileProgress)> {
+    let FeedPosition::Files { input, number, file, progress } = bookmark.position()? else { return None };
+    if *input != files.identity {
+        return None;
+    }
+    let is_bookmarked = |number: usize| {
+        files.paths.get(number).is_some_and(|path| files.relative(path).to_string_lossy() == **file)
+    };
+    let is_before = |path: &PathBuf| natural_order(files.relative(path), Path::new(file)).is_lt();
+    let number = if is_bookmarked(*number) { *number } else { files.paths.partition_point(is_before) };
+    let next = progress.next.filter(|_| is_bookmarked(number));
+    let is_finished = is_bookmarked(number) && next.is_none();
+    Some((
+        number + usize::from(is_finished),
+        FileProgress { next, timestamper: progress.timestamper.clone() },
+    ))
 }

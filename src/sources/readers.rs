@@ -1,7 +1,7 @@
 //! Decodes files on several threads and delivers their frames in order.
 //!
-//! The files are dealt out like cards, and each thread has a short queue of its own. Visiting the
-//! queues in the order of the deal restores the order of the files, with nothing to sort or to hold back.
+//! The files go to the threads in turn, and each thread has a short queue of its own. Visiting the
+//! queues in the same turn restores the order of the files, with nothing to sort or to hold back.
 
 use std::path::{Path, PathBuf};
 use std::thread::{self, JoinHandle};
@@ -10,8 +10,9 @@ use std::time::Instant;
 use anyhow::anyhow;
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
+use super::bayer;
+use super::config::Config;
 use super::selection::is_calibration;
-use super::{Config, mosaic};
 use crate::core::buffer::BufferPool;
 use crate::core::trace;
 use crate::formats::{DecodedFrame, ImageFile};
@@ -21,7 +22,7 @@ const QUEUE_LENGTH: usize = 2;
 /// Enough for a thread never to wait for its next file.
 const FILES_PER_THREAD: usize = 3;
 
-/// What the readers make of the oldest file that they have.
+/// What the readers deliver for the oldest file that they have.
 pub enum ReaderMessage {
     /// With its position, if its file has several.
     Frame(Box<DecodedFrame>, Option<u64>),
@@ -30,17 +31,17 @@ pub enum ReaderMessage {
     EndOfFile,
 }
 
-/// The threads. Dropping this stops them.
+/// The decoding threads. Dropping this stops them.
 pub struct ReaderPool {
-    hands: Vec<ReaderHandle>,
+    handles: Vec<ReaderHandle>,
     threads: Vec<JoinHandle<()>>,
-    dealt: usize,
+    submitted: usize,
     finished: usize,
     /// Whether the oldest file has been reported as lost with its thread.
     is_lost: bool,
 }
 
-/// The way to one thread and back.
+/// The channels to one thread and back.
 struct ReaderHandle {
     /// Each with the position of the first frame that is wanted.
     files: Sender<(PathBuf, u64)>,
@@ -51,45 +52,45 @@ impl ReaderPool {
     /// Starts `threads` threads, or one, which decode into buffers from `pool`.
     pub fn start(config: &Config, pool: &BufferPool, threads: usize) -> Self {
         let mut readers =
-            Self { hands: Vec::new(), threads: Vec::new(), dealt: 0, finished: 0, is_lost: false };
+            Self { handles: Vec::new(), threads: Vec::new(), submitted: 0, finished: 0, is_lost: false };
         for number in 0..threads.max(1) {
-            let (files, dealt) = crossbeam_channel::unbounded::<(PathBuf, u64)>();
+            let (files, jobs) = crossbeam_channel::unbounded::<(PathBuf, u64)>();
             let (sender, queue) = crossbeam_channel::bounded(QUEUE_LENGTH);
             let worker = ReaderThread {
                 config: config.clone(),
                 pool: pool.clone(),
-                mosaics: BufferPool::on_heap(),
+                mosaic_pool: BufferPool::on_heap(),
                 queue: sender,
             };
             let span = tracing::Span::current();
             let work = move || {
                 let _entered = span.enter();
-                dealt.iter().try_for_each(|(path, first)| worker.send_file(&path, first));
+                jobs.iter().try_for_each(|(path, first)| worker.send_file(&path, first));
             };
             // A thread that can't start leaves its queue closed, which `receive` reports.
             readers.threads.extend(thread::Builder::new().name(format!("reader-{number}")).spawn(work));
-            readers.hands.push(ReaderHandle { files, queue });
+            readers.handles.push(ReaderHandle { files, queue });
         }
         readers
     }
 
     /// Whether another file would keep the threads busier.
     pub fn has_room(&self) -> bool {
-        self.dealt - self.finished < self.hands.len() * FILES_PER_THREAD
+        self.submitted - self.finished < self.handles.len() * FILES_PER_THREAD
     }
 
     /// Adds a file, to be read from its frame at the position `first`.
-    pub fn deal(&mut self, path: PathBuf, first: u64) {
-        let _ = self.hands[self.dealt % self.hands.len()].files.send((path, first));
-        self.dealt += 1;
+    pub fn submit(&mut self, path: PathBuf, first: u64) {
+        let _ = self.handles[self.submitted % self.handles.len()].files.send((path, first));
+        self.submitted += 1;
     }
 
     /// The next message, unless every file is finished or the `deadline` passes.
     pub fn receive(&mut self, deadline: Option<Instant>) -> Option<ReaderMessage> {
-        if self.finished == self.dealt {
+        if self.finished == self.submitted {
             return None;
         }
-        let queue = &self.hands[self.finished % self.hands.len()].queue;
+        let queue = &self.handles[self.finished % self.handles.len()].queue;
         let received = match deadline {
             Some(deadline) => queue.recv_deadline(deadline),
             None => queue.recv().map_err(RecvTimeoutError::from),
@@ -113,7 +114,7 @@ impl ReaderPool {
 impl Drop for ReaderPool {
     fn drop(&mut self) {
         // Each thread stops when it finds its queue closed.
-        self.hands.clear();
+        self.handles.clear();
         for thread in self.threads.drain(..) {
             let _ = thread.join();
         }
@@ -126,12 +127,12 @@ impl ReaderMessage {
     }
 }
 
-/// One thread's means of decoding. Its methods give `None` when nobody listens any more.
+/// The state of one decoding thread. Its methods give `None` once its queue is closed.
 struct ReaderThread {
     config: Config,
     pool: BufferPool,
     /// For frames that are yet to be blended, so that the buffers of `pool` are all of one size.
-    mosaics: BufferPool,
+    mosaic_pool: BufferPool,
     queue: Sender<ReaderMessage>,
 }
 
@@ -150,11 +151,11 @@ impl ReaderThread {
     fn send_frames(&self, mut file: ImageFile, first: u64) -> Option<()> {
         let has_several = file.frames() != Some(1);
         let is_mosaic = self.config.bayer.unwrap_or(file.is_mosaic());
-        let pool = if is_mosaic { &self.mosaics } else { &self.pool };
+        let pool = if is_mosaic { &self.mosaic_pool } else { &self.pool };
         let frames = (0..).zip(std::iter::from_fn(|| trace::during("read", None, || file.next_frame(pool))));
         for (position, mut frame) in frames.skip_while(|&(position, _)| position < first) {
             if is_mosaic {
-                frame.image = frame.image.and_then(|image| mosaic::blend(&image, &self.pool));
+                frame.image = frame.image.and_then(|image| bayer::blend(&image, &self.pool));
             }
             self.send(ReaderMessage::Frame(Box::new(frame), has_several.then_some(position)))?;
         }

@@ -1,28 +1,30 @@
-//! Which of the files that lie together are light frames.
+//! Which files of a folder are light frames, and in what order they are read.
 
-use std::path::{Path, PathBuf};
+use std::cmp::Ordering;
+use std::fs;
+use std::path::{Component, Path, PathBuf};
 
 use crate::formats::{FormatFidelity, ImageFile, names_calibration, split_image_name};
 
-/// A program saves at most this many previews of one grade for each frame.
+/// A program saves at most this many previews of one fidelity for each frame.
 const MAX_PREVIEWS_PER_FRAME: usize = 2;
 
-/// How many files there are of each grade.
+/// How many files there are of each fidelity.
 #[derive(Clone, Copy, Default)]
 pub struct FormatCounts([usize; 4]);
 
-/// Which grades are frames: this one and those above it, or videos alone.
+/// Which files are frames: those of this fidelity and above, or videos alone.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
 pub struct FormatSelection(FormatFidelity);
 
 impl FormatCounts {
-    pub fn add(&mut self, grade: FormatFidelity) {
-        self.0[grade as usize] += 1;
+    pub fn add(&mut self, fidelity: FormatFidelity) {
+        self.0[fidelity as usize] += 1;
     }
 
-    /// There is none without files.
-    pub fn choice(&self) -> Option<FormatSelection> {
-        let count = |grade: FormatFidelity| self.0[grade as usize];
+    /// Which of the files to take as frames; `None` if there are no files.
+    pub fn selection(&self) -> Option<FormatSelection> {
+        let count = |fidelity: FormatFidelity| self.0[fidelity as usize];
         let ranked = [FormatFidelity::Raw, FormatFidelity::Picture, FormatFidelity::Lossy];
         // A video holds many frames, so it outranks a thumbnail or two.
         let stills: usize = ranked.map(count).iter().sum();
@@ -30,29 +32,32 @@ impl FormatCounts {
         {
             return (count(FormatFidelity::Video) > 0).then_some(FormatSelection(FormatFidelity::Video));
         }
-        // The best grade that is more than a stray file or two among many.
+        // The best fidelity that is more than a stray file or two among many.
         let most = ranked.map(count).into_iter().max()?;
-        ranked.into_iter().find(|&grade| count(grade) * MAX_PREVIEWS_PER_FRAME >= most).map(FormatSelection)
+        ranked
+            .into_iter()
+            .find(|&fidelity| count(fidelity) * MAX_PREVIEWS_PER_FRAME >= most)
+            .map(FormatSelection)
     }
 }
 
 impl FormatSelection {
     pub const BEST: Self = Self(FormatFidelity::Raw);
 
-    pub fn takes(self, grade: FormatFidelity) -> bool {
-        if self.0 == FormatFidelity::Video { grade == FormatFidelity::Video } else { grade >= self.0 }
+    pub fn includes(self, fidelity: FormatFidelity) -> bool {
+        if self.0 == FormatFidelity::Video { fidelity == FormatFidelity::Video } else { fidelity >= self.0 }
     }
 }
 
 /// Splits `files` into frames and others: logs, and the previews of frames in a better format.
 pub fn split_off_others(files: Vec<PathBuf>) -> (Vec<PathBuf>, Vec<PathBuf>) {
-    let grade = |file: &PathBuf| split_image_name(&file.to_string_lossy()).map(|(_, grade)| grade);
-    let mut census = FormatCounts::default();
-    files.iter().filter_map(grade).for_each(|grade| census.add(grade));
-    let choice = census.choice();
-    files
-        .into_iter()
-        .partition(|file| choice.zip(grade(file)).is_some_and(|(choice, grade)| choice.takes(grade)))
+    let fidelity = |file: &PathBuf| split_image_name(&file.to_string_lossy()).map(|(_, fidelity)| fidelity);
+    let mut counts = FormatCounts::default();
+    files.iter().filter_map(fidelity).for_each(|fidelity| counts.add(fidelity));
+    let selection = counts.selection();
+    files.into_iter().partition(|file| {
+        selection.zip(fidelity(file)).is_some_and(|(selection, fidelity)| selection.includes(fidelity))
+    })
 }
 
 /// Whether a file holds darks, flats or biases. Its header decides, or else its name.
@@ -70,6 +75,38 @@ pub fn is_named_as_calibration(path: &Path) -> bool {
         |next: &str| next.len() > 2 && next.chars().all(char::is_alphabetic) && !names_calibration(next);
     names_calibration(first.trim_end_matches(|letter: char| letter.is_ascii_digit()))
         && !words.next().is_some_and(is_word)
+}
+
+/// Puts `frame2` before `frame10`.
+pub fn natural_order(a: &Path, b: &Path) -> Ordering {
+    // The comparison ignores spaces, so it needs a tie-break.
+    natord::compare(&a.to_string_lossy(), &b.to_string_lossy()).then_with(|| a.cmp(b))
+}
+
+/// Whether an entry is a folder, or a link to one.
+pub fn is_folder(entry: &fs::DirEntry) -> bool {
+    // The listing itself gives the type of all but links, which saves a call per file.
+    !entry.file_type().is_ok_and(|kind| kind.is_file()) && entry.path().is_dir()
+}
+
+/// Whether a path has any wildcard.
+pub fn is_glob(path: &Path) -> bool {
+    path.to_string_lossy().contains(['*', '?', '['])
+}
+
+/// Whether any part of a path starts with a dot.
+pub fn is_hidden(file: &Path) -> bool {
+    file.components()
+        .any(|part| matches!(part, Component::Normal(name) if name.as_encoded_bytes().starts_with(b".")))
+}
+
+/// The canonical form of a path, of which only the start need exist.
+pub fn resolve(path: &Path) -> PathBuf {
+    let path = Path::new(".").join(path);
+    let resolved = path
+        .ancestors()
+        .find_map(|start| Some(start.canonicalize().ok()?.join(path.strip_prefix(start).ok()?)));
+    resolved.as_ref().unwrap_or(&path).components().collect()
 }
 
 #[cfg(test)]

@@ -1,7 +1,13 @@
-//! What a header says that its image shows.
+//! What a header says that its image shows: the kind of frame, its colours, and where the telescope pointed.
 
 use super::header::FitsHeader;
-use crate::formats::names_calibration;
+use crate::formats::reader::{Pointing, names_calibration};
+
+/// The mount's own cards come first: a plate solution is missing from every clouded frame.
+const POSITIONS: [[&str; 2]; 5] =
+    [["RA", "DEC"], ["OBJCTRA", "OBJCTDEC"], ["TELRA", "TELDEC"], ["RA_DEG", "DEC_DEG"], ["OBJRA", "OBJDEC"]];
+const FILTERS: [&str; 5] = ["FILTER", "FILTNAM", "FILTNAME", "FILTER1", "FILTER2"];
+const DEGREES_PER_HOUR: f64 = 15.0;
 
 /// Whether three planes are the colours of one frame. Most programs don't say so outright.
 pub fn is_colour(header: &FitsHeader) -> bool {
@@ -27,13 +33,92 @@ pub fn is_calibration(header: &FitsHeader) -> Option<bool> {
     Some(kind.value.split(|letter: char| !letter.is_ascii_alphabetic()).any(names_calibration))
 }
 
-pub fn has_wcs(header: &FitsHeader) -> bool {
-    let has_axis = |name| {
-        ["CTYPE1", "CTYPE2"].iter().filter_map(|key| header.text(key)).any(|text| text.starts_with(name))
+/// Where the telescope pointed, and through which filter. The frame's shorter side is `pixels` long.
+pub fn pointing(header: &FitsHeader, pixels: usize) -> Pointing {
+    let filters: Vec<&str> = FILTERS.iter().filter_map(|keyword| header.text(keyword)).collect();
+    let positions = POSITIONS.iter().filter_map(|pair| position(header, pair)).chain(wcs_position(header));
+    Pointing {
+        position: positions.min_by_key(|position| *position == Pointing::UNSET),
+        width: degrees_per_pixel(header).map(|scale| scale * pixels as f64),
+        object: header.text("OBJECT").map(str::to_owned),
+        filter: (!filters.is_empty()).then(|| filters.join("+")),
+    }
+}
+
+fn position(header: &FitsHeader, [ra, dec]: &[&str; 2]) -> Option<[f64; 2]> {
+    let (ra, dec) = (header.card(ra)?, header.card(dec)?);
+    let comment = ra.comment.to_ascii_lowercase();
+    let says_hours = (comment.contains("hour") || comment.contains("[h]")) && !comment.contains("deg");
+    let ra = match ra.number() {
+        Some(degrees) if !says_hours => degrees,
+        hours => hours.or_else(|| sexagesimal(&ra.value))? * DEGREES_PER_HOUR,
     };
-    let has_number = |key: &&str| header.number(key).is_some();
-    has_axis("RA--")
-        && has_axis("DEC-")
-        && ["CRVAL1", "CRVAL2"].iter().all(has_number)
-        && ["CD1_1", "CD1_2", "CDELT1", "PC1_1"].iter().any(has_number)
+    let dec = dec.number().or_else(|| sexagesimal(&dec.value))?;
+    (ra.abs() <= 360.0 && dec.abs() <= 90.0).then_some([ra, dec])
+}
+
+fn wcs_position(header: &FitsHeader) -> Option<[f64; 2]> {
+    let is_equatorial = header.text("CTYPE1").is_none_or(|axis| axis.starts_with("RA"));
+    position(header, &["CRVAL1", "CRVAL2"]).filter(|_| is_equatorial)
+}
+
+/// Reads `12 34 56.7`, `-00:30:00` and `12h34m`.
+fn sexagesimal(text: &str) -> Option<f64> {
+    let parts = text.split(|letter: char| !letter.is_ascii_digit() && letter != '.');
+    let parts: Result<Vec<f64>, _> = parts.filter(|part| !part.is_empty()).map(str::parse).collect();
+    let parts = parts.ok().filter(|parts| matches!(parts.len(), 2 | 3))?;
+    let size = parts.iter().rev().fold(0.0, |finer, part| part + finer / 60.0);
+    Some(if text.starts_with('-') { -size } else { size })
+}
+
+fn degrees_per_pixel(header: &FitsHeader) -> Option<f64> {
+    let number = |keyword: &str| header.number(keyword);
+    let from_matrix = || Some(number("CD1_1")?.hypot(number("CD2_1").unwrap_or(0.0)));
+    let from_steps = || {
+        let row_length = number("PC1_1").unwrap_or(1.0).hypot(number("PC1_2").unwrap_or(0.0));
+        Some(number("CDELT1").unwrap_or(1.0).abs() * row_length)
+    };
+    let from_arcseconds = || Some(["PIXSCALE", "SECPIX", "SECPIX1"].into_iter().find_map(number)? / 3600.0);
+    // Micrometres over millimetres.
+    let from_optics = || Some((1e-3 * number("XPIXSZ")? / number("FOCALLEN")?).to_degrees());
+    let scales = [from_matrix(), from_steps(), from_arcseconds(), from_optics()];
+    // A CDELT of 1 leaves the scale to another card, even if a rounded PC matrix makes it 0.99999.
+    scales.into_iter().flatten().find(|scale| *scale > 0.0 && *scale < 0.99)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(cards: &[&str]) -> Pointing {
+        pointing(&FitsHeader::of_lines(cards.iter().map(|card| card.as_bytes())), 1000)
+    }
+
+    #[test]
+    fn every_spelling_of_a_position_gives_degrees() {
+        for cards in [
+            &["RA      = 187.5", "DEC     = -0.5"][..],
+            &["RA      = 12.5 / [hours]", "DEC     = '-0.5'"],
+            &["RA      = '12:30:00.0'", "DEC     = '-00:30:00'", "CRVAL1  = 1", "CRVAL2  = 2"],
+            &["RA      = 'unknown'", "DEC     = ''", "OBJCTRA = '12 30 00'", "OBJCTDEC= '-00 30'"],
+            &["OBJCTRA = '00 00 00'", "OBJCTDEC= '+00 00 00'", "CRVAL1  = 187.5", "CRVAL2  = -0.5"],
+            &["RA      = -999", "DEC     = -999", "CRVAL1  = 187.5", "CRVAL2  = -0.5"],
+        ] {
+            assert_eq!(read(cards).position, Some([187.5, -0.5]), "{cards:?}");
+        }
+        assert_eq!(read(&["CTYPE1  = 'WAVE'", "CRVAL1  = 1", "CRVAL2  = 2"]).position, None);
+    }
+
+    #[test]
+    fn the_width_comes_from_the_solution_or_the_optics() {
+        for cards in [
+            &["CD1_1   = 0.0003", "CD2_1   = -0.0004"][..],
+            &["CDELT1  = 1", "PIXSCALE= 1.8"],
+            &["CDELT1  = 1", "PC1_1   = 0.0003", "PC1_2   = -0.0004"],
+            &["XPIXSZ  = 8.727", "FOCALLEN= 1000"],
+        ] {
+            assert!((read(cards).width.unwrap() - 0.5).abs() < 1e-3, "{cards:?}");
+        }
+        assert_eq!(read(&["XPIXSZ  = 4", "FOCALLEN= 0"]).width, None);
+    }
 }

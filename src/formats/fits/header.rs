@@ -1,16 +1,94 @@
-//! The header of one header-and-data unit.
+//! The header of one header-and-data unit, and its 80-character cards: parsed leniently, written strictly.
 
 use std::io::Read;
 
 use anyhow::{Context, Result, bail, ensure};
 
-use super::BLOCK;
-use super::card::FitsCard;
-
-/// 36 cards each; far more than any real header has.
+/// Headers and data are padded to a multiple of this many bytes.
+pub const BLOCK: usize = 2880;
+/// A block has 36 cards, so this is far more than any real header has.
 const MAX_BLOCKS: usize = 4096;
+/// The longest string that fits between the quotes of a card.
+const MAX_STRING: usize = 68;
 
-/// The cards that have values. Of two with the same keyword, the first counts.
+/// A keyword with a value. Its text is all printable ASCII.
+#[derive(Clone, Debug, PartialEq)]
+pub struct FitsCard {
+    pub keyword: String,
+    /// Without quotes or padding.
+    pub value: String,
+    /// Whether the value is a string, and not a number or a logical.
+    pub quoted: bool,
+    pub comment: String,
+}
+
+impl FitsCard {
+    pub fn bare(keyword: &str, value: impl ToString, comment: &str) -> Self {
+        Self { keyword: keyword.into(), value: value.to_string(), quoted: false, comment: comment.into() }
+    }
+
+    pub fn string(keyword: &str, value: impl ToString, comment: &str) -> Self {
+        Self { quoted: true, ..Self::bare(keyword, value, comment) }
+    }
+
+    /// `None` for a line with no value: commentary, padding or rubbish.
+    pub fn parse(line: &[u8; 80]) -> Option<Self> {
+        let line = line.map(|byte| match byte {
+            b' '..=b'~' => byte,
+            0..b' ' => b' ',
+            _ => b'?',
+        });
+        let (keyword, rest) = str::from_utf8(&line).ok()?.split_at(8);
+        let field = rest.strip_prefix('=')?.trim();
+        let (value, comment) = match field.strip_prefix('\'') {
+            Some(opened) => {
+                let (value, rest) = split_string(opened);
+                (value.trim().replace("''", "'"), rest.split_once('/').map_or("", |(_, comment)| comment))
+            }
+            None => {
+                let (value, comment) = field.split_once('/').unwrap_or((field, ""));
+                (value.trim().to_owned(), comment)
+            }
+        };
+        let keyword = keyword.trim().to_ascii_uppercase();
+        Some(Self { keyword, value, quoted: field.starts_with('\''), comment: comment.trim().into() })
+    }
+
+    /// The value as a finite number, even if it is in quotes or has Fortran's `D` for an exponent.
+    pub fn number(&self) -> Option<f64> {
+        let number = self.value.parse().or_else(|_| self.value.replace(['D', 'd'], "E").parse());
+        number.ok().filter(|number: &f64| number.is_finite())
+    }
+
+    /// The card in the standard's fixed format, with its comment cut to fit; `None` if the value can't.
+    pub fn to_line(&self) -> Option<[u8; 80]> {
+        let Self { keyword, value, quoted, comment } = self;
+        let field = match quoted {
+            true => format!("{:<20}", format!("'{:<8}'", value.replace('\'', "''"))),
+            false => format!("{:>20}", value.to_ascii_uppercase()),
+        };
+        let separator = if comment.is_empty() { "" } else { " / " };
+        let text = format!("{keyword:<8}= {field}{separator}{comment}");
+        let mut line = [b' '; 80];
+        line.iter_mut().zip(text.bytes()).for_each(|(column, byte)| *column = byte);
+        (field.len() <= MAX_STRING + 2).then_some(line)
+    }
+}
+
+/// Splits at the closing quote, if there is one. Two quotes in a row stand for one in the string.
+fn split_string(opened: &str) -> (&str, &str) {
+    let mut searched = 0;
+    while let Some(offset) = opened[searched..].find('\'') {
+        let quote = searched + offset;
+        if !opened[quote + 1..].starts_with('\'') {
+            return (&opened[..quote], &opened[quote + 1..]);
+        }
+        searched = quote + 2;
+    }
+    (opened, "")
+}
+
+/// A header's cards that have values. Of two with the same keyword, the first counts.
 #[derive(Debug, Default)]
 pub struct FitsHeader {
     cards: Vec<FitsCard>,
@@ -45,12 +123,8 @@ impl FitsHeader {
     pub fn of_lines<'a>(lines: impl Iterator<Item = &'a [u8]>) -> Self {
         let padded =
             lines.map(|line| std::array::from_fn(|column| line.get(column).copied().unwrap_or(b' ')));
-        Self {
-            cards: padded
-                .take_while(|line| !is_end(line))
-                .filter_map(|line| FitsCard::parse(&line))
-                .collect(),
-        }
+        let cards = padded.take_while(|line| !is_end(line)).filter_map(|line| FitsCard::parse(&line));
+        Self { cards: cards.collect() }
     }
 
     /// Falls back on the cards of `primary`.
@@ -121,4 +195,9 @@ impl FitsHeader {
 
 fn is_end(line: &[u8; 80]) -> bool {
     line.starts_with(b"END") && line[3..9].iter().all(|&byte| byte <= b' ')
+}
+
+/// A keyword without the numbers at its end.
+pub fn family(keyword: &str) -> &str {
+    keyword.trim_end_matches(|letter: char| letter.is_ascii_digit() || letter == '_')
 }

@@ -1,15 +1,11 @@
 //! FITS: one image of a file, plain, gzipped or in compressed tiles, with each plane of a cube as a frame.
 
-mod card;
-mod carry;
 mod content;
+mod copied_cards;
 mod hdu;
 mod header;
 mod pixels;
-mod pointing;
 mod solution;
-mod stream;
-mod text;
 mod tiled;
 mod timing;
 mod wcs;
@@ -23,25 +19,24 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
-pub use self::hdu::Hdu;
+pub use self::copied_cards::regridded;
+use self::hdu::FitsStream;
 use self::header::FitsHeader;
 use self::pixels::PixelStorage;
-pub use self::solution::{SolutionFile, scatter_of_matches};
-use self::stream::FitsStream;
-pub use self::text::wcs_in_text;
+pub use self::solution::{SolutionFile, scatter_of_matches, wcs_in_text};
 use self::tiled::TiledImage;
-pub use self::wcs::regridded;
 pub use self::write::{write_f32, write_u16};
-use super::time::ExposureTiming;
-use super::{
-    DecodedFrame, FrameCursor, FrameMetadata, FrameReader, Pointing, ReadOptions, checked_shape, ensure_room,
+#[cfg(test)]
+pub use super::reader::Hdu;
+use super::reader::{
+    DecodedFrame, FrameCursor, FrameMetadata, FrameReader, Pointing, ReadOptions, checked_shape,
+    ensure_file_holds,
 };
+use super::time::ExposureTiming;
 use crate::core::buffer::BufferPool;
 use crate::core::frame::{RawImage, SampleEncoding, SampleType, Shape};
 use crate::core::wcs::Wcs;
 
-/// Headers and data are padded to a multiple of this many bytes.
-const BLOCK: usize = 2880;
 /// The planes of a colour frame.
 const COLOURS: u64 = 3;
 
@@ -53,13 +48,13 @@ pub(super) struct FitsReader {
     tiles: Option<TiledImage>,
     shape: Shape,
     is_colour: bool,
-    /// Of the first frame.
+    /// The timing of the first frame.
     timing: ExposureTiming,
     wcs: Option<Result<Arc<Wcs>, String>>,
     /// Seconds from each frame of a cube to the next.
     interval: Option<f64>,
     frames: u64,
-    playhead: FrameCursor,
+    cursor: FrameCursor,
 }
 
 impl FitsReader {
@@ -84,22 +79,11 @@ impl FitsReader {
         let is_colour =
             higher.first() == Some(&COLOURS) && options.rgb.unwrap_or_else(|| content::is_colour(&header));
         let frames = higher.iter().copied().skip(is_colour.into()).fold(1, u64::saturating_mul);
-        let timing = timing::of(&header, options);
-        let wcs = solution::of_frame(&header);
+        let timing = timing::exposure_timing(&header, options);
+        let wcs = wcs::of_frame(&header);
         let interval = if frames > 1 { timing::interval(&header, 3 + u8::from(is_colour)) } else { None };
-        Ok(Self {
-            stream,
-            header,
-            storage,
-            tiles,
-            shape,
-            is_colour,
-            timing,
-            wcs,
-            interval,
-            frames,
-            playhead: FrameCursor::default(),
-        })
+        let cursor = FrameCursor::default();
+        Ok(Self { stream, header, storage, tiles, shape, is_colour, timing, wcs, interval, frames, cursor })
     }
 
     fn metadata(&self, position: u64) -> FrameMetadata {
@@ -111,9 +95,9 @@ impl FitsReader {
                 exposure: self.timing.exposure,
                 elapsed: self.interval.map(|interval| interval * position as f64),
             },
-            has_wcs: content::has_wcs(&self.header),
+            has_wcs: wcs::has_wcs(&self.header),
             wcs: self.wcs.clone(),
-            cards: carry::lasting_cards(&self.header, is_first && timing::is_utc(&self.header)),
+            cards: copied_cards::for_copy(&self.header, is_first && timing::is_utc(&self.header)),
         }
     }
 
@@ -130,13 +114,13 @@ impl FitsReader {
             return self.storage.read(&mut tiles.next_plane(&mut self.stream)?, self.shape, pool);
         }
         let needed = self.shape.pixels() as u64 * self.storage.sample_bytes() as u64;
-        ensure_room(self.shape, needed, self.stream.most_bytes_left())?;
+        ensure_file_holds(self.shape, needed, self.stream.max_bytes_left())?;
         self.storage.read(&mut self.stream, self.shape, pool)
     }
 
     /// The mean of the next three planes.
     fn read_colours(&mut self, pool: &BufferPool) -> Result<RawImage> {
-        // The planes stay off `pool`, whose buffers are all of one size.
+        // The planes do not come from `pool`, whose buffers are all of one size.
         let planes = BufferPool::on_heap();
         let mut sums = self.read_plane(&planes)?.values()?;
         for _ in 1..COLOURS {
@@ -167,13 +151,12 @@ impl FrameReader for FitsReader {
     }
 
     fn pointing(&self) -> Pointing {
-        pointing::pointing(&self.header, self.shape.width.min(self.shape.height))
+        content::pointing(&self.header, self.shape.width.min(self.shape.height))
     }
 
     fn next_frame(&mut self, pool: &BufferPool) -> Option<DecodedFrame> {
-        let position = self.playhead.advance(self.frames)?;
-        let image =
-            self.read_frame(position + 1 == self.frames, pool).inspect_err(|_| self.playhead.break_off());
+        let position = self.cursor.advance(self.frames)?;
+        let image = self.read_frame(position + 1 == self.frames, pool).inspect_err(|_| self.cursor.stop());
         Some(DecodedFrame { metadata: self.metadata(position), image })
     }
 }

@@ -16,7 +16,7 @@ const UNSIGNED_64_ZERO: f64 = (1u64 << 63) as f64;
 /// The type that `BITPIX` names.
 #[derive(Clone, Copy, Debug)]
 enum Bitpix {
-    /// A back end converts it.
+    /// A back end converts it, so it is read as it is.
     Narrow(SampleType),
     I32,
     I64,

@@ -1,12 +1,14 @@
 use std::fs;
 
+use anyhow::Result;
 use jiff::Timestamp;
 
-use super::{Hdu, write_f32, write_u16};
+use super::{FitsHeader, SolutionFile, scatter_of_matches, wcs, write_f32, write_u16};
 use crate::core::frame::{FrameOrigin, Shape};
+use crate::core::wcs::{Wcs, angles};
 use crate::formats::fixtures::*;
 use crate::formats::time::ExposureTiming;
-use crate::formats::{FrameMetadata, ReadOptions};
+use crate::formats::{FrameMetadata, Hdu, ReadOptions};
 
 const NAN: f32 = f32::NAN;
 
@@ -269,4 +271,151 @@ fn unsigned_counts_read_back() {
     let bytes = fs::read(file.path()).unwrap();
     assert_eq!(only_frame(&bytes), [0.0, 32767.0, 32768.0, 65535.0]);
     assert_eq!(middle(&frames(&bytes)[0].metadata.timing), Some(time("2026-03-01T18:00:00.375Z")));
+}
+
+/// An image of one tile, which is the array in the table's only column.
+fn one_tile(column: &str, form: &str, cards: &[&str], count: u32, heap: &[u8]) -> Vec<u8> {
+    let own =
+        [format!("TTYPE1  = '{column}'"), format!("TFORM1  = '{form}'"), format!("PCOUNT  = {}", heap.len())];
+    let usual = ["TFIELDS = 1", "ZIMAGE  = T", "ZBITPIX = 16", "ZNAXIS  = 2", "ZNAXIS1 = 2", "ZNAXIS2 = 1"];
+    let cards: Vec<&str> = cards.iter().copied().chain(own.iter().map(String::as_str)).chain(usual).collect();
+    let data = [&count.to_be_bytes()[..], &[0; 4], heap].concat();
+    [fits_image(8, &[], &[], &[]), fits_unit("XTENSION= 'BINTABLE'", 8, &[8, 1], &cards, &data)].concat()
+}
+
+fn compressed(cards: &[&str], heap: &[u8]) -> Vec<u8> {
+    one_tile("COMPRESSED_DATA", "1PB", cards, heap.len() as u32, heap)
+}
+
+#[test]
+fn a_tile_may_be_left_uncompressed() {
+    let cards = ["ZCMPTYPE= 'RICE_1'", "ZBITPIX = -32", "ZSCALE  = 2"];
+    let file =
+        one_tile("UNCOMPRESSED_DATA", "1PE", &cards, 2, &[1.5f32, -2.0].map(f32::to_be_bytes).concat());
+    assert_eq!(only_frame(&file), [1.5, -2.0]);
+}
+
+#[test]
+fn the_header_may_hold_the_scale_and_the_blank() {
+    let heap = [3i16, -9].map(i16::to_be_bytes).concat();
+    let cards = ["ZCMPTYPE= 'NOCOMPRESS'", "ZBLANK  = -9", "ZBITPIX = -32", "ZSCALE  = 0.5", "ZZERO   = 10"];
+    assert_same(&only_frame(&compressed(&cards, &heap)), &[11.5, f32::NAN]);
+    assert_same(&only_frame(&compressed(&cards[..2], &heap)), &[3.0, f32::NAN]);
+}
+
+#[test]
+fn the_cards_of_the_table_are_not_carried() {
+    let file = compressed(&["ZCMPTYPE= 'NOCOMPRESS'", "ZTILE1  = 2", "ZD      = 30"], &[0; 4]);
+    let cards = frames(&file).remove(0).metadata.cards;
+    assert_eq!(cards.iter().map(|card| &card[..8]).collect::<Vec<_>>(), [b"ZD      "]);
+}
+
+#[test]
+fn decompression_bombs_and_unknown_methods_are_refused() {
+    let empty_list = [0, 7, -100, 7, 0, 0, 0].map(i16::to_be_bytes).concat();
+    let vast = ["ZCMPTYPE= 'PLIO_1'", "ZNAXIS1 = 16384", "ZNAXIS2 = 16384", "ZTILE2  = 16384"];
+    assert_refused(&compressed(&vast, &empty_list), "pixels for each byte");
+    assert_refused(&compressed(&vast[..3], &empty_list), "needs 16384 tiles");
+    let gzip = ["ZCMPTYPE= 'GZIP_1'"];
+    assert_refused(&compressed(&gzip, &gzipped(&vec![0; 1 << 19])), "its size is not the tile's");
+    assert_refused(&one_tile("COMPRESSED_DATA", "1PB", &gzip, u32::MAX, &[]), "claims 4294967295 bytes");
+    assert_refused(&compressed(&["ZCMPTYPE= 'BZIP2_1'"], &[0]), "BZIP2_1 is not supported");
+}
+
+const PLAIN_WCS: [&str; 8] = [
+    "CTYPE1  = 'RA---TAN'",
+    "CTYPE2  = 'DEC--TAN'",
+    "CRVAL1  = 150",
+    "CRVAL2  = -30",
+    "CRPIX1  = 1",
+    "CRPIX2  = 1",
+    "CDELT1  = -0.001",
+    "CDELT2  = 0.001",
+];
+
+/// The plain header, with these cards counting first.
+fn wcs_with(cards: &[&str]) -> Option<Result<Wcs>> {
+    wcs::read(&FitsHeader::of_lines(cards.iter().chain(&PLAIN_WCS).map(|card| card.as_bytes())))
+}
+
+#[test]
+fn what_would_give_a_wrong_position_is_refused() {
+    for (cards, reason) in [
+        (&["CTYPE1  = 'RA---SIN'", "CTYPE2  = 'DEC--SIN'"][..], "RA---SIN and DEC--SIN"),
+        (&["CTYPE1  = 'GLON-TAN'", "CTYPE2  = 'GLAT-TAN'"], "GLON-TAN"),
+        (&["CTYPE1  = 'HPLN-TAN'", "CTYPE2  = 'HPLT-TAN'"], "HPLN-TAN"),
+        (&["CTYPE2  = 'DEC--TPV'"], "DEC--TPV"),
+        (&["CTYPE1  = 'DEC--TPV'", "CTYPE2  = 'RA---TPV'", "CRVAL1  = 5"], "first axis"),
+        (&["CDELT1  = 0"], "singular"),
+        (&["EQUINOX = 1950"], "FK4"),
+        (&["EQUINOX = 'B1950'"], "FK4"),
+        (&["EQUINOX = 'JNow'"], "equinox is JNow"),
+        (&["RADESYS = 'GAPPT'"], "GAPPT"),
+        (&["CRVAL1  = '10:00:00'"], "CRVAL1 is not a number"),
+        (&["CRVAL2  = 91"], "declination"),
+        (&["CD1_1   = 0.001"], "singular"),
+        (&["CUNIT1  = 'hour'"], "CUNIT1"),
+        (&["A_ORDER = 2"], "B_ORDER"),
+        (&["PV1_2   = 45"], "PV cards"),
+        (&["CPDIS1  = 'Lookup'"], "CPDIS1"),
+        (&["AMDX1   = 67.2"], "AMDX1"),
+    ] {
+        let message = wcs_with(cards).unwrap().unwrap_err().to_string();
+        assert!(message.contains(reason), "{cards:?}: {message}");
+    }
+    assert!(wcs_with(&["CTYPE1  = 'LAMBDA'", "CTYPE2  = 'LINEAR'"]).is_none());
+}
+
+#[test]
+fn other_spellings_of_a_solution_give_the_same_sky() {
+    let sky = |cards: &[&str]| angles(&wcs_with(cards).unwrap().unwrap().direction([300.0, 200.0]));
+    for cards in [
+        &["CUNIT1  = 'arcsec'", "CRVAL1  = 540000", "CDELT1  = -3.6"][..],
+        &["RADESYS = 'ICRS'", "EQUINOX = 1950"],
+        &["EQUINOX = 'J2000'", "EPOCH   = 1976.2"],
+        &["CDELT1  = 0.001", "PC001001= -1", "CROTA2  = 40"],
+        &["PV1_1   = 0", "PV1_2   = 90", "PV1_3   = 180"],
+        &["CTYPE1  = 'RA---TPV'", "CTYPE2  = 'DEC--TPV'", "A_ORDER = 2", "B_ORDER = 2", "A_2_0   = 1"],
+    ] {
+        let (found, plain) = (sky(cards), sky(&[]));
+        assert!((found[0] - plain[0]).hypot(found[1] - plain[1]) < 1e-10, "{cards:?}");
+    }
+}
+
+#[test]
+fn the_scatter_of_matched_stars_is_per_axis_and_on_the_sky() {
+    let names = ["field", "index"].map(|side| ["x", "y", "ra", "dec"].map(|part| format!("{side}_{part}")));
+    let columns = (1..).zip(names.as_flattened());
+    let columns =
+        columns.flat_map(|(at, name)| [format!("TTYPE{at}  = '{name}'"), format!("TFORM{at}  = '1D'")]);
+    let cards = ["XTENSION= 'BINTABLE'", "NAXIS1  = 64", "NAXIS2  = 2"].map(String::from).into_iter();
+    let header: String =
+        cards.chain(columns).chain(["END".into()]).map(|card| format!("{card:<80}")).collect();
+    // One star is 3.6 arcseconds off toward the east, and one toward the north.
+    let rows = [[0.0, 0.0, 359.999, 60.0, 0.0, 0.0, 0.001, 60.0], [0.0, 0.0, 9.0, 0.0, 0.0, 0.0, 9.0, 0.001]];
+    let mut bytes = [fits_image(8, &[], &[], &[]), format!("{header:<2880}").into()].concat();
+    bytes.extend(rows.as_flattened().iter().copied().flat_map(f64::to_be_bytes));
+    let file = tempfile::NamedTempFile::new().unwrap();
+    fs::write(&file, &bytes).unwrap();
+    assert!((scatter_of_matches(file.path()).unwrap() - 3.6 / 2f64.sqrt()).abs() < 1e-4);
+    fs::write(&file, &bytes[..bytes.len() - 1]).unwrap();
+    assert!(scatter_of_matches(file.path()).is_err());
+}
+
+#[test]
+fn a_solution_is_read_from_a_frame_a_bare_header_and_text() {
+    let bare = [&PLAIN_WCS[..], &["IMAGEW  = 3", "IMAGEH  = 2"]].concat();
+    let file = tempfile::NamedTempFile::new().unwrap();
+    for bytes in [
+        fits_image(8, &[3, 2], &PLAIN_WCS, &[0; 6]),
+        fits_image(8, &[], &bare, &[]),
+        bare.join("\r\n").into(),
+    ] {
+        fs::write(&file, bytes).unwrap();
+        let read = SolutionFile::read(file.path(), &ReadOptions::default()).unwrap();
+        assert_eq!(
+            (read.wcs, read.shape),
+            (wcs_with(&[]).unwrap().unwrap(), Some(Shape { width: 3, height: 2 }))
+        );
+    }
 }

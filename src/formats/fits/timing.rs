@@ -1,19 +1,20 @@
-//! Which cards tell when a frame was taken. A card that makes no sense is passed over.
+//! Which cards tell when a frame was taken. A card that makes no sense is ignored.
 
 use jiff::Timestamp;
 
 use super::header::FitsHeader;
-use crate::formats::ReadOptions;
+use crate::formats::reader::ReadOptions;
 use crate::formats::time::{self, ExposureMoment, ExposureTiming, StatedTime};
 
 /// Cards with the date, and perhaps the time, in order of preference.
 const DATES: [&str; 3] = ["DATE-OBS", "DATE_OBS", "DATE-BEG"];
 /// Cards with the time of day for a bare date.
-const CLOCKS: [&str; 8] = ["TIME-OBS", "UTCSTART", "UTSTART", "UT-START", "UTC-OBS", "UT-OBS", "UT", "UTC"];
+const TIMES_OF_DAY: [&str; 8] =
+    ["TIME-OBS", "UTCSTART", "UTSTART", "UT-START", "UTC-OBS", "UT-OBS", "UT", "UTC"];
 /// Cards that count days, as Julian or modified Julian dates.
 const DAY_COUNTS: [&str; 5] = ["MJD-OBS", "JD-OBS", "MJD-BEG", "MJD", "JD"];
 /// Cards for a later moment of the exposure.
-const LATER: [&str; 4] = ["DATE-AVG", "MJD-AVG", "DATE-END", "MJD-END"];
+const MIDDLES_AND_ENDS: [&str; 4] = ["DATE-AVG", "MJD-AVG", "DATE-END", "MJD-END"];
 const EXPOSURES: [&str; 2] = ["EXPTIME", "EXPOSURE"];
 
 /// Longer than any exposure, in seconds.
@@ -22,12 +23,9 @@ const MAX_EXPOSURE: f64 = 1e7;
 const LAST_LEAP_SECOND: Timestamp = Timestamp::constant(1_483_228_800, 0);
 
 /// When the first frame was taken, and for how long.
-pub fn of(header: &FitsHeader, options: &ReadOptions) -> ExposureTiming {
-    ExposureTiming {
-        stated: stated(header, options.time_keyword.as_deref()),
-        exposure: exposure(header),
-        elapsed: None,
-    }
+pub fn exposure_timing(header: &FitsHeader, options: &ReadOptions) -> ExposureTiming {
+    let exposure = EXPOSURES.iter().find_map(|keyword| seconds(header, keyword));
+    ExposureTiming { stated: stated(header, options.time_keyword.as_deref()), exposure, elapsed: None }
 }
 
 /// The time in the `chosen` card, or else in the best one.
@@ -35,17 +33,17 @@ fn stated(header: &FitsHeader, chosen: Option<&str>) -> Option<StatedTime> {
     let read = |keyword: &str| {
         let (utc, source) = from_calendar(header, keyword)
             .or_else(|| from_day_count(header, keyword))
-            .or_else(|| from_clock(header, keyword))?;
+            .or_else(|| from_time_of_day(header, keyword))?;
         Some(StatedTime { utc, source, marks: moment_named(keyword) })
     };
     let stated = match chosen {
         Some(keyword) => read(&keyword.to_ascii_uppercase()),
-        None => DATES.into_iter().chain(DAY_COUNTS).chain(LATER).find_map(read),
+        None => DATES.into_iter().chain(DAY_COUNTS).chain(MIDDLES_AND_ENDS).find_map(read),
     };
     in_utc(header, stated?)
 }
 
-/// The moment of the exposure that a card's name speaks of.
+/// The moment of the exposure that a card's name refers to.
 fn moment_named(keyword: &str) -> ExposureMoment {
     let has = |parts: [&str; 2]| parts.iter().any(|part| keyword.contains(part));
     match (has(["AVG", "MID"]), has(["END", "STOP"])) {
@@ -77,20 +75,13 @@ pub fn is_utc(header: &FitsHeader) -> bool {
     scale.starts_with("UT") || scale == "GMT"
 }
 
-/// The length of the exposure, in seconds.
-fn exposure(header: &FitsHeader) -> Option<f64> {
-    EXPOSURES.iter().find_map(|keyword| seconds(header, keyword))
-}
-
 /// Seconds from each frame of a cube to the next, along the given `axis`.
 pub fn interval(header: &FitsHeader, axis: u8) -> Option<f64> {
     let of_axis = || {
         header.text(&format!("CTYPE{axis}")).filter(|name| matches!(*name, "TIME" | "UTC" | "TAI" | "TT"))?;
         let step = header.number(&format!("CD{axis}_{axis}")).or_else(|| {
-            Some(
-                header.number(&format!("CDELT{axis}"))?
-                    * header.number(&format!("PC{axis}_{axis}")).unwrap_or(1.0),
-            )
+            let factor = header.number(&format!("PC{axis}_{axis}")).unwrap_or(1.0);
+            Some(header.number(&format!("CDELT{axis}"))? * factor)
         })?;
         let unit = header.text(&format!("CUNIT{axis}")).or(header.text("TIMEUNIT")).unwrap_or("s");
         Some(step * time::seconds_in(unit)?)
@@ -108,7 +99,7 @@ fn seconds(header: &FitsHeader, keyword: &str) -> Option<f64> {
 
 /// Whether a card may hold a time at which the frame was taken.
 pub fn is_time_card(keyword: &str) -> bool {
-    CLOCKS.contains(&keyword)
+    TIMES_OF_DAY.contains(&keyword)
         || keyword == "TIMESYS"
         || ["DATE", "MJD", "JD"].iter().any(|prefix| keyword.starts_with(prefix))
 }
@@ -130,9 +121,9 @@ fn from_calendar(header: &FitsHeader, keyword: &str) -> Option<(Timestamp, Strin
     if let Some(time) = time::parse_timestamp(text) {
         return Some((time, keyword.into()));
     }
-    // The clocks tell the start, and so complete no other date.
+    // The cards with a time of day give the start, so they complete no date of another moment.
     let date = time::parse_date(text).filter(|_| moment_named(keyword) == ExposureMoment::Start)?;
-    CLOCKS.iter().find_map(|&clock| {
+    TIMES_OF_DAY.iter().find_map(|&clock| {
         let text = header.text(clock)?;
         match time::parse_timestamp(text) {
             Some(time) => Some((time, clock.into())),
@@ -150,7 +141,7 @@ fn from_day_count(header: &FitsHeader, keyword: &str) -> Option<(Timestamp, Stri
 }
 
 /// A bare time of day, on whichever day brings it nearest to the header's usual time.
-fn from_clock(header: &FitsHeader, keyword: &str) -> Option<(Timestamp, String)> {
+fn from_time_of_day(header: &FitsHeader, keyword: &str) -> Option<(Timestamp, String)> {
     const DAY: f64 = 86_400.0;
     let clock = header.text(keyword)?;
     DATES.iter().find_map(|dated| {
@@ -160,4 +151,9 @@ fn from_clock(header: &FitsHeader, keyword: &str) -> Option<(Timestamp, String)>
         let days = (usual.duration_since(on_date).as_secs_f64() / DAY).round();
         Some((time::add_seconds(on_date, days * DAY)?, format!("{dated} and {keyword}")))
     })
+}
+
+/// A time as FITS spells it: ISO 8601 in UTC, with no zone.
+pub fn calendar_form(time: Timestamp) -> String {
+    time.to_string().trim_end_matches('Z').into()
 }

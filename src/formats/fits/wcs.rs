@@ -1,100 +1,227 @@
-//! Moves a header's world coordinates onto a cropped or binned image.
+//! Reads a header's world coordinates. What would give a wrong position is refused, with the reason.
 
-use super::card::FitsCard;
-use super::carry::{family, is_wcs};
-use crate::core::layout::ImageLayout;
+use std::array::from_fn;
+use std::sync::Arc;
 
-/// Other ties to the old grid of pixels: IRAF's sections and offsets, and the Digitized Sky Survey's plate solution.
-const UNMOVABLE: &[&str] =
-    &["LTV", "LTM", "DATASEC", "TRIMSEC", "BIASSEC", "CCDSEC", "CNPIX", "PPO", "AMDX", "AMDY", "PLTRAH"];
+use anyhow::{Context, Result, bail, ensure};
+use sofars::vm::{ppsp, s2c, sxp};
 
-/// The cards of an input frame, as they hold for its working image.
-pub fn regridded(lines: &[[u8; 80]], layout: &ImageLayout) -> Vec<[u8; 80]> {
-    let mut cards: Vec<FitsCard> = lines.iter().filter_map(FitsCard::parse).collect();
-    cards.extend(implied(&cards));
-    cards.retain(|card| !UNMOVABLE.contains(&family(&card.keyword)));
-    cards.retain(|card| layout.traceable || !is_wcs(&card.keyword));
-    for card in &mut cards {
-        if let Some(value) = card.number().and_then(|value| moved(&card.keyword, value, layout)) {
-            card.value = format!("{value:.13E}");
-        }
-    }
-    cards.iter().filter_map(FitsCard::to_line).collect()
+use super::header::{FitsHeader, family};
+use crate::core::wcs::{Polynomial, PolynomialTerm, SkyDirection, Wcs, compass, unturned};
+
+/// Keywords of distortions that lie in tables or in records of their own, and of the Digitized Sky Survey's plates.
+const UNSUPPORTED: [&str; 5] = ["CPDIS", "CQDIS", "D2IMDIS", "D2IMEXT", "AMDX"];
+const MAX_SIP_ORDER: f64 = 20.0;
+const TPV_ORDER: u8 = 7;
+
+/// One polynomial for each axis.
+type PolynomialPair = [Polynomial; 2];
+type Matrix2x2 = [[f64; 2]; 2];
+
+/// Whether a header has axes on the sky and a scale, whether or not its projection is supported.
+pub fn has_wcs(header: &FitsHeader) -> bool {
+    let has_axis = |name| {
+        ["CTYPE1", "CTYPE2"].iter().filter_map(|key| header.text(key)).any(|text| text.starts_with(name))
+    };
+    let has_number = |key: &&str| header.number(key).is_some();
+    has_axis("RA--")
+        && has_axis("DEC-")
+        && ["CRVAL1", "CRVAL2"].iter().all(has_number)
+        && ["CD1_1", "CD1_2", "CDELT1", "PC1_1"].iter().any(has_number)
 }
 
-/// The cards that the header leaves to their defaults, which will hold no longer.
-fn implied(cards: &[FitsCard]) -> Vec<FitsCard> {
-    let has = |keyword: &str| cards.iter().any(|card| card.keyword == keyword);
-    let mut implied = Vec::new();
-    for letter in cards.iter().filter_map(|card| card.keyword.strip_prefix("CTYPE1")) {
-        let has_matrix = ["1_1", "1_2"].iter().any(|element| has(&format!("CD{element}{letter}")));
-        for axis in [1, 2] {
-            implied.push(FitsCard::bare(&format!("CRPIX{axis}{letter}"), 0, ""));
-            implied.extend((!has_matrix).then(|| FitsCard::bare(&format!("CDELT{axis}{letter}"), 1, "")));
-        }
-    }
-    implied.retain(|card| !has(&card.keyword));
-    implied
+/// The solution as a frame carries it, or why it can't be used.
+pub fn of_frame(header: &FitsHeader) -> Option<Result<Arc<Wcs>, String>> {
+    read(header).map(|read| read.map(Arc::new).map_err(|reason| reason.to_string()))
 }
 
-/// A keyword's new value, if it depends on the grid.
-fn moved(keyword: &str, value: f64, layout: &ImageLayout) -> Option<f64> {
-    let bin = layout.bin as f64;
-    if let ["A" | "B" | "AP" | "BP", powers @ ..] = &keyword.split('_').collect::<Vec<_>>()[..] {
-        // SIP distortion: a polynomial that takes pixels and gives pixels.
-        return match powers {
-            [p, q] => Some(
-                value * bin.powi(i32::from(p.parse::<u8>().ok()?) + i32::from(q.parse::<u8>().ok()?) - 1),
-            ),
-            ["DMAX"] => Some(value / bin),
-            _ => None,
-        };
-    }
-    // A last letter names an alternative description. FITS counts pixels from 1.
-    match keyword.strip_suffix(|letter: char| letter.is_ascii_uppercase()).unwrap_or(keyword) {
-        "CRPIX1" => Some(layout.to_working([value - 1.0; 2])[0] + 1.0),
-        "CRPIX2" => Some(layout.to_working([value - 1.0; 2])[1] + 1.0),
-        "CDELT1" | "CDELT2" | "CD1_1" | "CD1_2" | "CD2_1" | "CD2_2" => Some(value * bin),
-        _ => None,
-    }
+/// `None` if the header has no celestial axes.
+pub fn read(header: &FitsHeader) -> Option<Result<Wcs>> {
+    let types = ["CTYPE1", "CTYPE2"].map(|keyword| header.text(keyword).unwrap_or("").to_ascii_uppercase());
+    let is_longitude =
+        |name: &str| name == "RA" || name.len() == 4 && (name.ends_with("LON") || name.ends_with("LN"));
+    let is_celestial = types.iter().filter_map(|text| text.split('-').next()).any(is_longitude);
+    is_celestial.then(|| read_celestial(header, &types))
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::core::frame::Shape;
+fn read_celestial(header: &FitsHeader, types: &[String; 2]) -> Result<Wcs> {
+    let [ra, dec] = if types[0].starts_with("DEC") { [1, 0] } else { [0, 1] };
+    let projection =
+        types[ra].strip_prefix("RA---").filter(|&code| types[dec].strip_prefix("DEC--") == Some(code));
+    let Some(projection @ ("TAN" | "TAN-SIP" | "TPV")) = projection else {
+        bail!(
+            "its axes are {} and {}, and only RA and DEC in TAN, TAN-SIP or TPV are supported",
+            types[0],
+            types[1]
+        );
+    };
+    let required = |family: &str, axis: usize| {
+        let keyword = format!("{family}{}", axis + 1);
+        number(header, &keyword)?.with_context(|| format!("it has no {keyword}"))
+    };
+    let units = [degrees_in(header, "CUNIT1")?, degrees_in(header, "CUNIT2")?];
+    let centre = [required("CRVAL", ra)? * units[ra], required("CRVAL", dec)? * units[dec]];
+    ensure!(centre[1].abs() <= 90.0, "its declination is {} degrees", centre[1]);
+    let (matrix, scales) = linear(header, [ra, dec], units)?;
+    let [[a, b], [c, d]] = matrix;
+    ensure!(((a * d - b * c) * scales[0] * scales[1]).is_normal(), "its matrix is singular");
+    let (sip, tpv) = distortion(header, projection, dec)?;
+    let pole = pole(header, centre[1], tpv.is_none().then_some(ra))?;
+    let ((sin, cos), [east, north]) = (pole.to_radians().sin_cos(), compass(centre));
+    let axes = [ppsp(&sxp(-cos, &east), sin, &north), ppsp(&sxp(-sin, &east), -cos, &north)];
+    let to_icrs = to_icrs(header)?;
+    Ok(Wcs {
+        // FITS counts pixels from 1.
+        reference: [required("CRPIX", 0)? - 1.0, required("CRPIX", 1)? - 1.0],
+        sip,
+        matrix,
+        tpv,
+        scales,
+        centre: to_icrs(s2c(centre[0].to_radians(), centre[1].to_radians())),
+        axes: [axes[ra], axes[dec]].map(to_icrs),
+        error: stated_error(header, units),
+    })
+}
 
-    fn regrid(cards: &[(&str, f64)]) -> Vec<(String, f64)> {
-        let layout =
-            ImageLayout { corner: [10, 20], bin: 2, ..ImageLayout::whole(Shape { width: 99, height: 99 }) };
-        let lines: Vec<_> =
-            cards.iter().filter_map(|(key, value)| FitsCard::bare(key, value, "").to_line()).collect();
-        let cards = regridded(&lines, &layout).into_iter().filter_map(|line| FitsCard::parse(&line));
-        cards.map(|card| (card.keyword.clone(), card.number().unwrap())).collect()
+/// A card that is there must be a number: its default would give another solution.
+fn number(header: &FitsHeader, keyword: &str) -> Result<Option<f64>> {
+    let card = header.card(keyword);
+    card.map(|card| card.number().with_context(|| format!("its {keyword} is not a number"))).transpose()
+}
+
+fn degrees_in(header: &FitsHeader, keyword: &str) -> Result<f64> {
+    Ok(match header.text(keyword).unwrap_or("deg").to_ascii_lowercase().trim_end_matches('s') {
+        "deg" | "degree" => 1.0,
+        "arcmin" => 1.0 / 60.0,
+        "arcsec" => 1.0 / 3600.0,
+        "rad" | "radian" => 1f64.to_degrees(),
+        _ => bail!("its {keyword} is not deg, arcmin, arcsec or rad"),
+    })
+}
+
+/// The matrix, and the degrees per unit of each row. Of several forms, PC counts before CD, and CD before CROTA.
+fn linear(header: &FitsHeader, [ra, dec]: [usize; 2], units: [f64; 2]) -> Result<(Matrix2x2, [f64; 2])> {
+    let steps = [number(header, "CDELT1")?, number(header, "CDELT2")?];
+    let scales: [f64; 2] = from_fn(|axis| steps[axis].unwrap_or(1.0) * units[axis]);
+    if let Some(rotation) = elements(header, "PC", 1.0)? {
+        return Ok((rotation, scales));
     }
+    if let Some(matrix) = elements(header, "CD", 0.0)? {
+        return Ok((from_fn(|axis| matrix[axis].map(|element| element * units[axis])), [1.0; 2]));
+    }
+    ensure!(steps.iter().all(Option::is_some), "it has no scale: no CD, PC or CDELT");
+    let (sin, cos) = number(header, &format!("CROTA{}", dec + 1))?.unwrap_or(0.0).to_radians().sin_cos();
+    let (sin, aspect) = (if ra == 0 { sin } else { -sin }, scales[1] / scales[0]);
+    Ok(([[cos, -sin * aspect], [sin / aspect, cos]], scales))
+}
 
-    #[test]
-    fn the_reference_pixel_the_scale_and_the_distortion_follow_the_grid() {
-        for (keyword, before, after) in [
-            // The corner between the first four pixels that are kept is the middle of the first binned one.
-            ("CRPIX1", 11.5, 1.0),
-            ("CRPIX2A", 25.5, 3.0),
-            ("CD1_2", -0.25, -0.5),
-            ("CDELT2", 3.0, 6.0),
-            ("PC1_1", 0.5, 0.5),
-            ("CRVAL1", 83.0, 83.0),
-            ("A_ORDER", 3.0, 3.0),
-            ("A_2_1", 0.5, 2.0),
-            ("BP_0_0", 0.5, 0.25),
-        ] {
-            assert_eq!(regrid(&[(keyword, before), ("LTV1", 4.0)]), [(keyword.to_owned(), after)]);
+/// The matrix of this name, spelled as `PC1_1` or as `PC001001`, if any of it is there.
+fn elements(header: &FitsHeader, name: &str, diagonal: f64) -> Result<Option<Matrix2x2>> {
+    let mut matrix = None;
+    for (row, column) in [(1, 1), (1, 2), (2, 1), (2, 2)] {
+        let early = number(header, &format!("{name}00{row}00{column}"))?;
+        if let Some(element) = number(header, &format!("{name}{row}_{column}"))?.or(early) {
+            matrix.get_or_insert([[diagonal, 0.0], [0.0, diagonal]])[row - 1][column - 1] = element;
         }
     }
+    Ok(matrix)
+}
 
-    #[test]
-    fn defaults_are_spelled_out() {
-        let cards = regrid(&[("CTYPE1", 0.0), ("CRPIX2", 21.5), ("PC1_1", 0.5)]);
-        let added: Vec<_> = cards[3..].iter().map(|(keyword, value)| (&keyword[..], *value)).collect();
-        assert_eq!(added, [("CRPIX1", -4.75), ("CDELT1", 2.0), ("CDELT2", 2.0)]);
+/// The celestial pole's longitude about the reference point. Without TPV, the PV cards of the axis `ra` may tell.
+fn pole(header: &FitsHeader, declination: f64, ra: Option<usize>) -> Result<f64> {
+    let parameter = |index: u8| ra.map_or(Ok(None), |ra| number(header, &format!("PV{}_{index}", ra + 1)));
+    ensure!(
+        parameter(1)?.unwrap_or(0.0) == 0.0 && parameter(2)?.unwrap_or(90.0) == 90.0,
+        "its PV cards move the reference point off the projection's axis"
+    );
+    let usual = if declination == 90.0 { 0.0 } else { 180.0 };
+    Ok(parameter(3)?.or(number(header, "LONPOLE")?).unwrap_or(usual))
+}
+
+/// The rotation to the ICRS from the header's frame of reference. FK5 at J2000 counts as the ICRS, as solvers mean it to.
+fn to_icrs(header: &FitsHeader) -> Result<impl Fn(SkyDirection) -> SkyDirection> {
+    /// Earlier equinoxes are of FK4, unless the header says otherwise.
+    const FIRST_OF_FK5: f64 = 1984.0;
+    let equinox = || match header.text("EQUINOX").or(header.text("EPOCH")) {
+        Some(text) => {
+            let year = text.trim_start_matches(['J', 'B']).parse().ok();
+            year.filter(|year| (1000.0..3000.0).contains(year))
+                .with_context(|| format!("its equinox is {text}"))
+        }
+        None => Ok(2000.0),
+    };
+    let system = header.text("RADESYS").or(header.text("RADECSYS")).map(str::to_ascii_uppercase);
+    let year = match system.as_deref() {
+        Some("ICRS" | "ICRF") => 2000.0,
+        Some("FK5" | "J2000") => equinox()?,
+        None if equinox()? >= FIRST_OF_FK5 => equinox()?,
+        other => bail!("its frame is {}, and only ICRS and FK5 are supported", other.unwrap_or("FK4")),
+    };
+    let from_j2000 = (year != 2000.0).then(|| {
+        let (day, fraction) = sofars::cal::epj2jd(year);
+        sofars::pnp::bp06(day, fraction).1
+    });
+    Ok(move |direction| from_j2000.map_or(direction, |precession| unturned(&precession, &direction)))
+}
+
+/// The standard's CRDER, or SCAMP's scatter about the catalogue: the larger axis, in arcseconds.
+fn stated_error(header: &FitsHeader, units: [f64; 2]) -> f64 {
+    let of_axis = |axis: usize| {
+        let of = |family: &str| header.number(&format!("{family}{}", axis + 1));
+        of("CRDER").map(|error| error * units[axis]).or(of("ASTRRMS"))
+    };
+    3600.0 * (0..2).filter_map(of_axis).fold(0.0, f64::max)
+}
+
+/// SIP, and TPV if that is there. A header with both states one distortion twice, and its projection decides.
+fn distortion(
+    header: &FitsHeader,
+    projection: &str,
+    dec_axis: usize,
+) -> Result<(PolynomialPair, Option<PolynomialPair>)> {
+    if let Some(card) = header.cards().iter().find(|card| UNSUPPORTED.contains(&family(&card.keyword))) {
+        bail!("it has the distortion {}, and only SIP and TPV are supported", card.keyword);
     }
+    // TAN has no parameters on this axis. SCAMP long wrote TPV under that name.
+    let prefix = format!("PV{}_", dec_axis + 1);
+    let has_tpv = header.cards().iter().any(|card| card.keyword.starts_with(&prefix));
+    let has_sip = header.card("A_ORDER").or(header.card("B_ORDER")).is_some();
+    if projection == "TPV" || has_tpv && !(has_sip && projection == "TAN-SIP") {
+        ensure!(dec_axis == 1, "it has TPV with DEC as its first axis, which readers take in different ways");
+        return Ok((PolynomialPair::default(), Some([tpv(header, 1)?, tpv(header, 2)?])));
+    }
+    Ok((if has_sip { [sip(header, 'A')?, sip(header, 'B')?] } else { PolynomialPair::default() }, None))
+}
+
+fn sip(header: &FitsHeader, letter: char) -> Result<Polynomial> {
+    let order = number(header, &format!("{letter}_ORDER"))?;
+    let Some(order) = order.filter(|order| (0.0..=MAX_SIP_ORDER).contains(order)) else {
+        bail!("it has no {letter}_ORDER from 0 to {MAX_SIP_ORDER}");
+    };
+    let powers = (0..=order as u8).flat_map(of_degree);
+    terms(header, powers.map(|powers| (format!("{letter}_{}_{}", powers[0], powers[1]), powers)))
+}
+
+/// TPV numbers its terms by degree, and ends each odd degree with that power of the radius.
+fn tpv(header: &FitsHeader, axis: u8) -> Result<Polynomial> {
+    let powers = (0..=TPV_ORDER)
+        .flat_map(|degree| of_degree(degree).chain((degree % 2 == 1).then_some([0, 0, degree])));
+    let mut found =
+        terms(header, powers.enumerate().map(|(index, powers)| (format!("PV{axis}_{index}"), powers)))?;
+    match number(header, &format!("PV{axis}_1"))? {
+        Some(scale) => ensure!(scale != 0.0, "its PV{axis}_1 is 0, which leaves TPV no scale"),
+        None => found.0.push(PolynomialTerm(1.0, [1, 0, 0])),
+    }
+    Ok(found)
+}
+
+fn of_degree(degree: u8) -> impl Iterator<Item = [u8; 3]> {
+    (0..=degree).map(move |of_y| [degree - of_y, of_y, 0])
+}
+
+fn terms(header: &FitsHeader, cards: impl Iterator<Item = (String, [u8; 3])>) -> Result<Polynomial> {
+    let term = |(keyword, powers): (String, _)| {
+        Ok(number(header, &keyword)?.map(|value| PolynomialTerm(value, powers)))
+    };
+    cards.map(term).filter_map(Result::transpose).collect::<Result<_>>().map(Polynomial)
 }

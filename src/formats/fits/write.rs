@@ -7,8 +7,8 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 
-use super::BLOCK;
-use super::card::FitsCard;
+use super::header::{BLOCK, FitsCard};
+use super::timing::calendar_form;
 use crate::core::frame::{FrameOrigin, Shape};
 use crate::formats::time::add_seconds;
 
@@ -34,11 +34,6 @@ pub fn write_u16(path: &Path, shape: Shape, pixels: &[u16], start: Timestamp, ex
         .extend([FitsCard::bare("BSCALE", 1, ""), FitsCard::bare("BZERO", ZERO, "the samples are unsigned")]);
     cards.extend(timing_cards(Some(start), Some(exposure)));
     write(path, &header(&cards, &[]), shape, pixels, |count| count.wrapping_sub(ZERO).to_be_bytes())
-}
-
-/// A time as FITS spells it: ISO 8601 in UTC, with no zone.
-pub(super) fn calendar_form(time: Timestamp) -> String {
-    time.to_string().trim_end_matches('Z').into()
 }
 
 fn structure_cards(bits: i32, shape: Shape) -> Vec<FitsCard> {

@@ -5,13 +5,14 @@ use std::str::FromStr;
 
 use anyhow::{Result, anyhow, bail, ensure};
 
-/// Bytes. Anything longer is not a line of a graph.
-const LONGEST_LINE: u64 = 1 << 20;
+/// A line of more bytes than this is not part of a graph.
+const MAX_LINE_BYTES: u64 = 1 << 20;
 /// Up to this, an f64 holds every whole number.
-const LARGEST_EXACT: f64 = (1u64 << 53) as f64;
-/// Bytes of a field that a message shows.
-const SHOWN: usize = 40;
+const MAX_EXACT_INTEGER: f64 = (1u64 << 53) as f64;
+/// A message shows this many bytes of a field.
+const MAX_QUOTED_BYTES: usize = 40;
 
+/// Reads the lines of a text, and counts them for messages.
 pub struct LineReader<'a> {
     text: &'a mut dyn BufRead,
     line: Vec<u8>,
@@ -28,8 +29,8 @@ impl<'a> LineReader<'a> {
         loop {
             self.line.clear();
             self.number += 1;
-            let length = self.text.take(LONGEST_LINE).read_until(b'\n', &mut self.line)?;
-            ensure!((length as u64) < LONGEST_LINE, "the line is too long; is this a text file?");
+            let length = self.text.take(MAX_LINE_BYTES).read_until(b'\n', &mut self.line)?;
+            ensure!((length as u64) < MAX_LINE_BYTES, "the line is too long; is this a text file?");
             if length == 0 {
                 return Ok(None);
             }
@@ -40,12 +41,12 @@ impl<'a> LineReader<'a> {
     }
 
     /// How far the reading has come, for messages.
-    pub fn place(&self) -> String {
+    pub fn location(&self) -> String {
         if self.line.is_empty() { "at its end".to_owned() } else { format!("line {}", self.number) }
     }
 }
 
-/// What is left of a line. Spaces, tabs or a comma part its fields.
+/// What is left of a line. Spaces, tabs or a comma separate its fields.
 #[derive(Clone)]
 pub struct LineFields<'a>(&'a [u8]);
 
@@ -72,9 +73,9 @@ impl LineFields<'_> {
     /// The same, which may be written as a float, as NumPy's `savetxt` does.
     pub fn whole_or_float(&mut self, what: &str) -> Result<u64> {
         let mut as_float = self.clone();
-        self.whole(what).or_else(|refusal| {
-            let is_whole = |number: &f64| number.fract() == 0.0 && (0.0..=LARGEST_EXACT).contains(number);
-            as_float.parsed().ok().filter(is_whole).map(|number| number as u64).ok_or(refusal)
+        self.whole(what).or_else(|error| {
+            let is_whole = |number: &f64| number.fract() == 0.0 && (0.0..=MAX_EXACT_INTEGER).contains(number);
+            as_float.parsed().ok().filter(is_whole).map(|number| number as u64).ok_or(error)
         })
     }
 
@@ -98,24 +99,25 @@ impl LineFields<'_> {
             words.iter().find(|word| field.is_some_and(|field| field.eq_ignore_ascii_case(word.as_bytes())));
         found
             .copied()
-            .ok_or_else(|| anyhow!("expected `{}`, but found {}", words.join("` or `"), shown(field)))
+            .ok_or_else(|| anyhow!("expected `{}`, but found {}", words.join("` or `"), quoted(field)))
     }
 
     /// Refuses anything more.
     pub fn end(mut self) -> Result<()> {
         match self.next() {
             None => Ok(()),
-            more => bail!("expected the end of the line, but found {}", shown(more)),
+            more => bail!("expected the end of the line, but found {}", quoted(more)),
         }
     }
 
     fn parsed<T: FromStr>(&mut self) -> Result<T, String> {
         let field = self.next();
-        field.and_then(|field| str::from_utf8(field).ok()?.parse().ok()).ok_or_else(|| shown(field))
+        field.and_then(|field| str::from_utf8(field).ok()?.parse().ok()).ok_or_else(|| quoted(field))
     }
 }
 
-fn shown(field: Option<&[u8]>) -> String {
-    field
-        .map_or("nothing".to_owned(), |field| format!("`{}`", field[..field.len().min(SHOWN)].escape_ascii()))
+fn quoted(field: Option<&[u8]>) -> String {
+    field.map_or("nothing".to_owned(), |field| {
+        format!("`{}`", field[..field.len().min(MAX_QUOTED_BYTES)].escape_ascii())
+    })
 }

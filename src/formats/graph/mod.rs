@@ -1,9 +1,6 @@
 //! Graphs as text: DIMACS shortest-path files, Matrix Market files and edge lists, gzipped or not.
 
-mod dimacs;
-mod edge_list;
 mod lines;
-mod matrix_market;
 #[cfg(test)]
 mod tests;
 
@@ -13,15 +10,16 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use flate2::bufread::MultiGzDecoder;
+use rayon::prelude::*;
 
+use self::lines::{LineFields, LineReader};
 use crate::core::buffer::free_memory;
 use crate::core::edge::{Edge, MAX_ARCS, ensure_graph_fits};
-use lines::{LineFields, LineReader};
 
 const GZIP_SIGNATURE: &[u8] = b"\x1f\x8b";
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";
 
-/// What a file holds.
+/// The graph that a file holds.
 #[derive(Debug, PartialEq)]
 pub struct GraphFile {
     /// What the file calls its vertices.
@@ -106,14 +104,14 @@ fn parse_text(name: &str, text: &mut dyn BufRead) -> Result<GraphFile> {
     let first_word =
         text.fill_buf()?.trim_ascii_start().split(u8::is_ascii_whitespace).next().unwrap_or_default();
     let format = if name.ends_with(".mtx") || first_word.eq_ignore_ascii_case(b"%%MatrixMarket") {
-        matrix_market::parse
+        parse_matrix_market
     } else if name.ends_with(".gr") || matches!(first_word, b"c" | b"p") {
-        dimacs::parse
+        parse_dimacs
     } else {
-        edge_list::parse
+        parse_edge_list
     };
     let mut lines = LineReader::new(text);
-    format(&mut lines).with_context(|| lines.place())
+    format(&mut lines).with_context(|| lines.location())
 }
 
 /// Adds an edge. A header's count is never trusted with an allocation.
@@ -137,4 +135,89 @@ fn ensure_count(edges: &[Edge], stated: u64) -> Result<()> {
         edges.len()
     );
     Ok(())
+}
+
+/// The 9th DIMACS Challenge's `.gr`: `p sp VERTICES ARCS`, then `a FROM TO WEIGHT` for each arc.
+fn parse_dimacs(lines: &mut LineReader) -> Result<GraphFile> {
+    const COMMENTS: &[u8] = b"c";
+    let mut problem = lines.next(COMMENTS)?.context("there is no line `p sp VERTICES ARCS`")?;
+    problem.word(&["p"])?;
+    problem.word(&["sp"])?;
+    let numbering = VertexNumbering::from_one(problem.whole("the number of vertices")?)?;
+    let stated = problem.whole("the number of arcs")?;
+    problem.end()?;
+
+    let mut edges = Vec::new();
+    while let Some(mut arc) = lines.next(COMMENTS)? {
+        arc.word(&["a"])?;
+        push(&mut edges, Edge { ends: numbering.ends(&mut arc)?, weight: arc.weight()? })?;
+        arc.end()?;
+    }
+    ensure_count(&edges, stated)?;
+    Ok(GraphFile { numbering, edges, undirected: false })
+}
+
+/// A square Matrix Market matrix in coordinates. Each entry is an arc from its row to its column.
+fn parse_matrix_market(lines: &mut LineReader) -> Result<GraphFile> {
+    const COMMENTS: &[u8] = b"%";
+    let mut banner = lines.next(&[])?.context("the file is empty")?;
+    for word in ["%%MatrixMarket", "matrix", "coordinate"] {
+        banner.word(&[word])?;
+    }
+    let weighted = banner.word(&["real", "double", "integer", "unsigned-integer", "pattern"])? != "pattern";
+    let undirected = banner.word(&["general", "symmetric"])? == "symmetric";
+
+    let mut size = lines.next(COMMENTS)?.context("there is no line `ROWS COLUMNS ENTRIES`")?;
+    let (rows, columns) = (size.whole("the number of rows")?, size.whole("the number of columns")?);
+    ensure!(
+        rows == columns,
+        "a graph's matrix is square, but this one has {rows} rows and {columns} columns"
+    );
+    let (numbering, stated) = (VertexNumbering::from_one(rows)?, size.whole("the number of entries")?);
+    size.end()?;
+
+    let mut edges = Vec::new();
+    while let Some(mut entry) = lines.next(COMMENTS)? {
+        let ends = numbering.ends(&mut entry)?;
+        push(&mut edges, Edge { ends, weight: if weighted { entry.weight()? } else { 1.0 } })?;
+        entry.end()?;
+    }
+    ensure_count(&edges, stated)?;
+    Ok(GraphFile { numbering, edges, undirected })
+}
+
+/// `FROM TO WEIGHT` on each line, or `FROM TO` on each for weights of 1. The vertices are the numbers
+/// that occur. The first line may name the columns.
+fn parse_edge_list(lines: &mut LineReader) -> Result<GraphFile> {
+    const COMMENTS: &[u8] = b"#%";
+    let (mut listed, mut columns) = (Vec::new(), None);
+    while let Some(mut fields) = lines.next(COMMENTS)?.map(|fields| fields.before(COMMENTS)) {
+        let names_columns = columns.is_none() && fields.clone().all(is_name);
+        let weighted = *columns.get_or_insert_with(|| fields.clone().count()) > 2;
+        if names_columns {
+            ensure!(!fields.take(2).any(names_weight), "the columns must be in the order from, to, weight");
+        } else {
+            let numbers = [fields.whole_or_float("a vertex")?, fields.whole_or_float("a second vertex")?];
+            push(&mut listed, (numbers, if weighted { fields.weight()? } else { 1.0 }))?;
+            fields.end()?;
+        }
+    }
+    ensure!(!listed.is_empty(), "there are no edges");
+
+    let mut numbers: Vec<u64> = listed.iter().flat_map(|(numbers, _)| *numbers).collect();
+    numbers.par_sort_unstable();
+    numbers.dedup();
+    numbers.shrink_to_fit();
+    let vertex = |number| numbers.partition_point(|&other| other < number) as u32;
+    let edges = listed.par_iter().map(|&(ends, weight)| Edge { ends: ends.map(vertex), weight }).collect();
+    Ok(GraphFile { numbering: VertexNumbering::Listed(numbers), edges, undirected: false })
+}
+
+fn names_weight(field: &[u8]) -> bool {
+    let name = String::from_utf8_lossy(field).trim_matches('"').to_lowercase();
+    matches!(&*name, "weight" | "w" | "cost" | "length" | "distance")
+}
+
+fn is_name(field: &[u8]) -> bool {
+    field.first().is_some_and(|first| first.is_ascii_alphabetic() || *first == b'"')
 }

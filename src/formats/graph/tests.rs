@@ -78,7 +78,7 @@ fn a_cut_file_with_a_header_or_a_checksum_loses_no_edge_in_silence() {
 }
 
 #[test]
-fn a_mutated_file_is_refused_or_is_a_sound_graph() {
+fn a_mutated_file_is_refused_or_is_a_valid_graph() {
     let mut random = Pcg64::seed_from_u64(1);
     let plain = [DIMACS, MATRIX, PATTERN, LIST, CSV].map(Vec::from);
     let (mut read, mut refused) = (0, 0);
@@ -86,11 +86,11 @@ fn a_mutated_file_is_refused_or_is_a_sound_graph() {
         for _ in 0..3000 {
             let mut mutant = bytes.clone();
             for _ in 0..random.random_range(1..4) {
-                let (place, telling) = (random.random_range(0..mutant.len()), b"0123456789-.e, \n%\0\xff");
-                let byte = [random.random(), telling[random.random_range(0..telling.len())]]
+                let (index, syntax) = (random.random_range(0..mutant.len()), b"0123456789-.e, \n%\0\xff");
+                let byte = [random.random(), syntax[random.random_range(0..syntax.len())]]
                     [random.random_range(0..2)];
                 mutant
-                    .splice(place..place + random.random_range(0..2), vec![byte; random.random_range(0..3)]);
+                    .splice(index..index + random.random_range(0..2), vec![byte; random.random_range(0..3)]);
             }
             let Ok(GraphFile { numbering, edges, .. }) = parse("", &mutant[..]) else {
                 refused += 1;

@@ -1,7 +1,6 @@
-mod damage;
-mod npy;
-mod ser;
-mod specimens;
+//! Every image format but FITS, which has tests of its own.
+
+mod robustness;
 
 use std::io::Cursor;
 
@@ -13,7 +12,9 @@ use image::codecs::png::PngEncoder;
 use image::{ExtendedColorType, ImageEncoder};
 
 use super::fixtures::*;
+use super::time::ExposureTiming;
 use super::*;
+use crate::core::frame::Shape;
 
 fn png_of(width: u32, colour: ExtendedColorType, samples: &[u8]) -> Vec<u8> {
     let mut bytes = Vec::new();
@@ -223,4 +224,165 @@ fn a_panic_while_decoding_is_the_last_frame() {
     let mut frames = frames_with(&fits_image(8, &[1, 1, 3], &[], &[1, 2, 3]), &pool);
     assert_eq!(frames.len(), 1);
     assert_eq!(frames.remove(0).image.err().unwrap().to_string(), "the decoder failed: out of order");
+}
+
+fn npy_file(dtype: &str, fortran_order: bool, axes: &[usize], data: &[u8]) -> Vec<u8> {
+    [&npy::header(dtype, fortran_order, axes), data].concat()
+}
+
+#[test]
+fn npy_gives_every_number_type_in_both_byte_orders() {
+    for (dtype, big_endian, expected) in [
+        ("b1", &[1][..], 1.0),
+        ("u1", &[200], 200.0),
+        ("i1", &[200], -56.0),
+        ("u2", &60000u16.to_be_bytes(), 60000.0),
+        ("i2", &(-300i16).to_be_bytes(), -300.0),
+        ("u4", &4_000_000_000u32.to_be_bytes(), 4e9),
+        ("i4", &(-70000i32).to_be_bytes(), -70000.0),
+        ("u8", &(1u64 << 63).to_be_bytes(), 2f32.powi(63)),
+        ("i8", &(-5i64).to_be_bytes(), -5.0),
+        ("f2", &[0xbe, 0], -1.5),
+        ("f4", &0.1f32.to_be_bytes(), 0.1),
+        ("f8", &0.1f64.to_be_bytes(), 0.1),
+    ] {
+        let little_endian: Vec<u8> = big_endian.iter().rev().copied().collect();
+        for (order, sample) in [('>', big_endian), ('<', &little_endian)] {
+            let dtype = format!("{order}{dtype}");
+            assert_eq!(
+                only_frame(&npy_file(&dtype, false, &[2], &sample.repeat(2))),
+                [expected; 2],
+                "{dtype}"
+            );
+        }
+    }
+}
+
+#[test]
+fn an_npy_cube_has_the_same_frames_in_either_order() {
+    let by_rows: Vec<u8> = (0..24).collect();
+    let by_columns: Vec<u8> = (0..24).map(|n| n % 2 * 12 + n / 2 % 3 * 4 + n / 6).collect();
+    let expected = [0..12u8, 12..24].map(|frame| Some(frame.map(f32::from).collect()));
+    for (fortran_order, data) in [(false, by_rows), (true, by_columns)] {
+        let cube = npy_file("|u1", fortran_order, &[2, 3, 4], &data);
+        assert_eq!(all_values(&cube), expected);
+        assert_eq!(first_frame(&cube, &ReadOptions::default()).unwrap().shape, Shape { width: 4, height: 3 });
+    }
+}
+
+#[test]
+fn npy_refusals_name_their_cause() {
+    assert_refused(&npy_file("<c8", false, &[1], &[0; 8]), "\"<c8\" is not supported");
+    assert_refused(&npy_file("|O", false, &[1], &[0; 8]), "astype");
+    assert_refused(&npy_file("|u1", false, &[], &[0]), "0 axes");
+    assert_refused(&npy_file("|u1", false, &[1; 4], &[0]), "4 axes");
+    assert_refused(&npy_file("|u1", false, &[0, 1, 1], &[]), "no frames");
+    assert_refused(&npy_file("<f8", false, &[9999, 9999], &[0; 64]), "truncated");
+    assert_refused(&npy_file("<f8", true, &[usize::MAX, 2, 2], &[0; 64]), "truncated");
+}
+
+/// A file of version 2 with any text as its header, and the numbers 7 and 9 as bytes.
+fn npy_with_header(text: &str) -> Vec<u8> {
+    [&b"\x93NUMPY\x02\0"[..], &(text.len() as u32).to_le_bytes(), text.as_bytes(), &[7, 9]].concat()
+}
+
+#[test]
+fn an_npy_header_may_be_of_any_version_and_spelling() {
+    for text in [
+        r#"{"shape":(1L,2L),"fortran_order" : False,"descr":"u1"}"#,
+        "{'descr': '=u1',\n 'fortran_order': False,\n 'shape': (2,), }\n\0\0",
+    ] {
+        assert_eq!(only_frame(&npy_with_header(text)), [7.0, 9.0], "{text}");
+    }
+}
+
+#[test]
+fn a_damaged_npy_header_is_refused_at_once() {
+    let with_dtype = |dtype: &str| format!("{{'descr': {dtype}, 'fortran_order': False, 'shape': (2,)}}");
+    assert_refused(&npy_with_header(&with_dtype("[('x', '|u1')]")), "plain numbers");
+    assert_refused(&npy_with_header(&with_dtype(&"[".repeat(10_000))), "plain numbers");
+    assert_refused(&npy_with_header(&with_dtype("'|u1")), "bad .npy header");
+    assert_refused(&npy_with_header("{'descr': '|u1', 'fortran_order': False}"), "'shape'");
+    assert_refused(b"\x93NUMPY\x02\0\xff\xff\xff\xff{", "claims to be 4294967295 bytes");
+    assert_refused(b"\x93NUMPY\x01\0\x40\0{", "truncated");
+}
+
+/// 12-bit sky whose high byte is nearly constant.
+fn ser_sky() -> Vec<u16> {
+    (0..48).map(|pixel| 1000 + pixel * 37 % 61).collect()
+}
+
+fn bytes_of(samples: &[u16], store: fn(u16) -> [u8; 2]) -> Vec<u8> {
+    samples.iter().copied().flat_map(store).collect()
+}
+
+fn floats(samples: &[u16]) -> Vec<f32> {
+    samples.iter().copied().map(f32::from).collect()
+}
+
+fn ser_times(file: &[u8]) -> Vec<Option<String>> {
+    frames(file).into_iter().map(|frame| Some(frame.metadata.timing.stated?.utc.to_string())).collect()
+}
+
+#[test]
+fn ser_pixels_overrule_the_endian_flag() {
+    for store in [u16::to_le_bytes, u16::to_be_bytes] {
+        for flag in [0, 1] {
+            let file = ser_file([0, flag, 8, 6, 16, 1], &bytes_of(&ser_sky(), store), &[]);
+            assert_eq!(only_frame(&file), floats(&ser_sky()), "flag {flag}");
+        }
+    }
+}
+
+#[test]
+fn ambiguous_ser_pixels_are_read_as_common_programs_write_them() {
+    let pixel = |flag, depth| only_frame(&ser_file([0, flag, 1, 1, depth, 1], &[32, 0], &[]))[0];
+    assert_eq!([pixel(0, 16), pixel(1, 16), pixel(1, 12)], [32.0, 8192.0, 32.0]);
+}
+
+#[test]
+fn the_length_of_a_ser_file_overrules_its_depth() {
+    let wide = bytes_of(&ser_sky(), u16::to_le_bytes);
+    assert_eq!(only_frame(&ser_file([0, 0, 8, 6, 8, 1], &wide, &[])), floats(&ser_sky()));
+    assert_eq!(only_frame(&ser_file([0, 0, 8, 6, 8, 1], &wide, &[0.0])), floats(&ser_sky()));
+    assert_eq!(only_frame(&ser_file([0, 0, 8, 6, 16, 1], &[7; 48], &[0.0])), [7.0; 48]);
+    assert_refused(&ser_file([0, 0, 8, 6, 16, 1], &[7; 48], &[]), "truncated");
+}
+
+#[test]
+fn ser_settings_overrule_everything() {
+    let file = ser_file([0, 0, 8, 6, 16, 1], &bytes_of(&ser_sky(), u16::to_le_bytes), &[]);
+    let first = |options| values(&first_frame(&file, &options).unwrap())[0];
+    assert_eq!(
+        first(ReadOptions { ser_byte_order: Some(ByteOrder::Big), ..ReadOptions::default() }),
+        59395.0
+    );
+    assert_eq!(first(ReadOptions { ser_depth: Some(8), ..ReadOptions::default() }), 232.0);
+}
+
+#[test]
+fn each_ser_frame_has_its_own_time() {
+    let file = ser_file([0, 0, 1, 1, 8, 3], &[1, 2, 3], &[0.0, 0.04, 1.5]);
+    let expected = ["00Z", "00.04Z", "01.5Z"].map(|second| Some(format!("2026-03-01T18:00:{second}")));
+    assert_eq!(ser_times(&file), expected);
+    assert_eq!(ser_times(&file[..181]), [None, None, None]);
+}
+
+#[test]
+fn ser_colour_ids_are_understood() {
+    assert_eq!(only_frame(&ser_file([101, 0, 2, 1, 8, 1], &[1, 2, 6, 0, 0, 90], &[])), [3.0, 30.0]);
+    for (colour, is_mosaic) in [(0, false), (9, true)] {
+        let file = saved(&ser_file([colour, 0, 1, 1, 8, 1], &[1], &[]));
+        assert_eq!(ImageFile::open(file.path(), &ReadOptions::default()).unwrap().is_mosaic(), is_mosaic);
+    }
+    assert_refused(&ser_file([55, 0, 1, 1, 8, 1], &[1], &[]), "colour id 55");
+}
+
+#[test]
+fn a_ser_recording_that_was_cut_off_gives_its_whole_frames() {
+    for count in [0, u32::MAX] {
+        let file = ser_file([0, 0, 2, 1, 8, count], &[1, 2, 3, 4, 5], &[]);
+        assert_eq!(all_values(&file), [Some(vec![1.0, 2.0]), Some(vec![3.0, 4.0]), None]);
+    }
+    assert_refused(&ser_file([0, 0, 16384, 16384, 16, 1], &[0; 9], &[]), "truncated");
 }

@@ -1,8 +1,6 @@
 //! Follows a live stream: RTSP, or any other input of FFmpeg's.
 
-mod address;
-mod backlog;
-mod pace;
+mod clock;
 mod receiver;
 
 #[cfg(all(test, feature = "video"))]
@@ -19,19 +17,19 @@ use anyhow::{Context, Result, ensure};
 use crossbeam_channel::{Sender, TryRecvError, bounded};
 use jiff::Timestamp;
 
-pub use self::address::{is_stream, redact, redact_options};
-use self::backlog::{StreamBacklog, StreamFrame};
-use self::receiver::StreamReceiver;
-use super::bookmark::FeedPosition;
-use super::{Bookmark, Config, Feed, FeedFrame, FeedPoll, FeedStatusHandle};
+use self::receiver::{StreamBacklog, StreamFrame, StreamReceiver};
+use super::address::redact;
+use super::bookmark::{Bookmark, FeedPosition};
+use super::config::Config;
+use super::feed::{Feed, FeedFrame, FeedPoll, FeedStatusHandle};
 use crate::core::buffer::BufferPool;
 use crate::core::frame::FrameOrigin;
 use crate::formats::video;
 
 /// FFmpeg notices a stop within this time, unless it is looking up a name. Then it is left behind.
-const STOPPING: Duration = Duration::from_secs(1);
-/// A bookmark that is more seconds ahead of the clock was made when that was wrong, and is not kept to.
-const MOST_LEAD: f64 = 60.0;
+const STOP_TIMEOUT: Duration = Duration::from_secs(1);
+/// A bookmark that is more seconds than this ahead of the clock was made when that was wrong, and is ignored.
+const MAX_LEAD: f64 = 60.0;
 
 /// The feed of a live stream. It never ends.
 pub struct StreamFeed {
@@ -52,13 +50,12 @@ impl StreamFeed {
     pub fn open(address: &str, config: &Config, bookmark: &Bookmark, pool: BufferPool) -> Result<Self> {
         let source = redact(address);
         video::ensure_available().with_context(|| format!("can't read {source}"))?;
-        let is_credible = |time: &Timestamp| {
-            Timestamp::now().duration_until(*time).as_secs_f64() < MOST_LEAD + config.time_offset
+        let is_plausible = |time: &Timestamp| {
+            Timestamp::now().duration_until(*time).as_secs_f64() < MAX_LEAD + config.time_offset
         };
-        let last_time = if let Some(FeedPosition::Stream(time)) = bookmark.place() {
-            time.filter(is_credible)
-        } else {
-            None
+        let last_time = match bookmark.position() {
+            Some(FeedPosition::Stream(time)) => time.filter(is_plausible),
+            _ => None,
         };
         let status = FeedStatusHandle::default();
         let backlog = Arc::new(StreamBacklog::new(config.stream_queue, status.clone()));
@@ -85,20 +82,20 @@ impl StreamFeed {
         Ok(Self { source, row_time, frames, last_time, backlog, status, stop: Some(stop), stopped })
     }
 
-    /// A handle on how it is doing.
+    /// A handle on its status.
     pub fn status(&self) -> FeedStatusHandle {
         self.status.clone()
     }
 }
 
 impl Feed for StreamFeed {
-    fn next(&mut self, patience: Duration) -> Result<FeedPoll> {
+    fn next(&mut self, timeout: Duration) -> Result<FeedPoll> {
         ensure!(
             self.stopped.try_recv() == Err(TryRecvError::Empty),
             "the receiver of {} crashed",
             self.source
         );
-        let Some(StreamFrame { time, image }) = self.backlog.pop(patience) else { return Ok(FeedPoll::Idle) };
+        let Some(StreamFrame { time, image }) = self.backlog.pop(timeout) else { return Ok(FeedPoll::Idle) };
         let origin = FrameOrigin {
             index: self.frames,
             source: self.source.clone(),
@@ -117,7 +114,7 @@ impl Feed for StreamFeed {
 impl Drop for StreamFeed {
     fn drop(&mut self) {
         self.stop = None;
-        let _ = self.stopped.recv_timeout(STOPPING);
+        let _ = self.stopped.recv_timeout(STOP_TIMEOUT);
     }
 }
 

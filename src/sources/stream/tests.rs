@@ -16,11 +16,11 @@ fn settings_are_written_without_passwords() {
 #[test]
 #[cfg(not(feature = "video"))]
 fn a_build_without_video_says_how_to_get_it() {
-    let opened = Stream::open(
+    let opened = StreamFeed::open(
         "rtsp://me:hunter2@127.0.0.1/",
         &Config::default(),
         &Bookmark::default(),
-        Pool::on_heap(),
+        BufferPool::on_heap(),
     );
     let message = format!("{:#}", opened.err().unwrap());
     assert!(message.contains("--features video") && !message.contains("hunter2"), "{message}");
@@ -31,7 +31,7 @@ mod with_ffmpeg {
     use super::super::camera::{Camera, PASSWORD, RATE};
     use super::*;
     use crate::sources::DropReason;
-    use crate::sources::tests::live::{dropped, take, wait_until};
+    use crate::sources::tests::{drop_reason, take, wait_until};
 
     const PATTERN: &str = "lavfi:testsrc=size=64x48:rate=50,realtime";
 
@@ -39,9 +39,9 @@ mod with_ffmpeg {
         StreamFeed::open(address, config, bookmark, BufferPool::on_heap()).unwrap()
     }
 
-    fn times(arrivals: &[FeedFrame]) -> Vec<f64> {
+    fn times(frames: &[FeedFrame]) -> Vec<f64> {
         let seconds = |time: Timestamp| time.as_duration().as_secs_f64();
-        arrivals.iter().filter_map(|arrival| arrival.origin.time.map(seconds)).collect()
+        frames.iter().filter_map(|frame| frame.origin.time.map(seconds)).collect()
     }
 
     #[test]
@@ -51,23 +51,23 @@ mod with_ffmpeg {
         let mut stream = open(PATTERN, &config, &Bookmark::default());
         let status = stream.status();
         wait_until(|| status.get().waiting == 2);
-        let mut arrivals = take(&mut stream, 1);
-        while arrivals.iter().all(|arrival| dropped(arrival) != Some(DropReason::Overload)) {
+        let mut frames = take(&mut stream, 1);
+        while frames.iter().all(|frame| drop_reason(frame) != Some(DropReason::Overload)) {
             thread::sleep(Duration::from_millis(100));
-            arrivals.extend(take(&mut stream, 1));
+            frames.extend(take(&mut stream, 1));
         }
-        while arrivals.last().is_some_and(|arrival| arrival.image.is_err()) {
-            arrivals.extend(take(&mut stream, 1));
+        while frames.last().is_some_and(|frame| frame.image.is_err()) {
+            frames.extend(take(&mut stream, 1));
         }
         let after = Timestamp::now().as_second() as f64 + 2.0;
-        assert!(times(&arrivals).iter().all(|time| (before..after).contains(&(time + 1000.0))));
+        assert!(times(&frames).iter().all(|time| (before..after).contains(&(time + 1000.0))));
 
         // With more latency, the next frames would come before the last.
         let config = Config { latency: 1030.0, ..config };
-        stream = open(PATTERN, &config, &arrivals.last().unwrap().bookmark);
-        arrivals.extend(take(&mut stream, 3));
-        assert!(times(&arrivals).is_sorted_by(|a, b| a < b));
-        assert!(arrivals.iter().map(|arrival| arrival.origin.index).eq(0..arrivals.len() as u64));
+        stream = open(PATTERN, &config, &frames.last().unwrap().bookmark);
+        frames.extend(take(&mut stream, 3));
+        assert!(times(&frames).is_sorted_by(|a, b| a < b));
+        assert!(frames.iter().map(|frame| frame.origin.index).eq(0..frames.len() as u64));
     }
 
     #[test]
@@ -83,10 +83,10 @@ mod with_ffmpeg {
             assert!(!error.contains(PASSWORD));
             !state.connected && error.contains(cause)
         };
-        let mut arrivals = Vec::new();
+        let mut frames = Vec::new();
         let mut receive = || {
             wait_until(|| status.get().connected);
-            arrivals.extend(take(&mut stream, status.get().waiting as usize + 10));
+            frames.extend(take(&mut stream, status.get().waiting as usize + 10));
         };
         wait_until(|| has_failed("refused"));
         camera.start();
@@ -103,17 +103,15 @@ mod with_ffmpeg {
         wait_until(|| has_failed("refused"));
 
         assert!(status.get().reconnections >= 2);
-        assert!(
-            arrivals.iter().all(|arrival| arrival.image.is_ok() && !arrival.origin.source.contains(PASSWORD))
-        );
-        let mut steps: Vec<f64> = times(&arrivals).windows(2).map(|pair| pair[1] - pair[0]).collect();
+        assert!(frames.iter().all(|frame| frame.image.is_ok() && !frame.origin.source.contains(PASSWORD)));
+        let mut steps: Vec<f64> = times(&frames).windows(2).map(|pair| pair[1] - pair[0]).collect();
         steps.sort_by(f64::total_cmp);
         assert!(steps[0] > 0.0 && (steps[steps.len() / 2] * RATE - 1.0).abs() < 0.02, "{steps:?}");
     }
 
     #[test]
     #[ignore = "needs mediamtx"]
-    fn rtsp_is_let_go_of_while_it_hangs() {
+    fn rtsp_is_closed_even_while_it_hangs() {
         let mut camera = Camera::off();
         camera.start();
         let config = Config { stream_timeout: 3600.0, ..Config::default() };

@@ -5,10 +5,12 @@ use std::io::Read;
 use anyhow::{Context, Result, bail, ensure};
 use flate2::read::{GzDecoder, ZlibDecoder};
 
+use super::bits::BitReader;
+use super::hcompress;
 use super::table::integer;
-use super::{hcompress, plio, rice};
 use crate::formats::fits::header::FitsHeader;
 
+/// The compression that `ZCMPTYPE` names, with its parameters.
 #[derive(Clone, Copy, PartialEq)]
 pub enum TileCodec {
     Verbatim,
@@ -47,9 +49,9 @@ impl TileCodec {
             Self::Gzip | Self::ShuffledGzip => {
                 unpack(&inflate(bytes, size_of_val(values))?, self == Self::ShuffledGzip, values)
             }
-            Self::Rice { block, width } => rice::decode(bytes, block, width, values).map(|()| 0),
+            Self::Rice { block, width } => decode_rice(bytes, block, width, values).map(|()| 0),
             Self::Hcompress { smooth } => hcompress::decode(bytes, smooth, values).map(|()| 0),
-            Self::Plio => plio::decode(bytes, values).map(|()| 0),
+            Self::Plio => decode_plio(bytes, values).map(|()| 0),
         }
     }
 }
@@ -62,7 +64,7 @@ fn parameter(header: &FitsHeader, name: &str) -> Option<f64> {
     card.number().or((card.value == "T").then_some(1.0))
 }
 
-/// Stops just beyond `limit` bytes.
+/// Inflates gzip or zlib data, and stops just beyond `limit` bytes.
 fn inflate(bytes: &[u8], limit: usize) -> Result<Vec<u8>> {
     let mut inflated = Vec::new();
     let limit = limit as u64 + 1;
@@ -87,4 +89,83 @@ fn unpack(bytes: &[u8], shuffled: bool, values: &mut [i64]) -> Result<usize> {
         *value = integer(&sample[..width]);
     }
     Ok(width)
+}
+
+/// Rice coding: differences between neighbours, in blocks that each choose how many low bits are noise.
+/// The integers are `width` bytes wide, and were coded `block` at a time.
+fn decode_rice(bytes: &[u8], block: usize, width: usize, values: &mut [i64]) -> Result<()> {
+    // A block opens with a code: 0 for no change, `verbatim`, or else one more than its noise bits.
+    let (code_bits, verbatim, widen): (u32, u32, fn(u32) -> i64) = match width {
+        1 => (3, 7, |value| (value as u8).into()),
+        2 => (4, 15, |value| (value as i16).into()),
+        4 => (5, 26, |value| (value as i32).into()),
+        _ => bail!("Rice coding of {width}-byte integers is not supported"),
+    };
+    ensure!(block > 0, "the Rice block size is 0");
+    let value_bits = 8 * width as u32;
+    let mut bits = BitReader::new(bytes);
+    let mut last = bits.take(value_bits)?;
+    for block in values.chunks_mut(block) {
+        let code = bits.take(code_bits)?;
+        ensure!(code <= verbatim, "bad Rice code");
+        for value in block {
+            let folded = match code {
+                0 => 0,
+                _ if code == verbatim => bits.take(value_bits)?,
+                _ => bits.unary()? << (code - 1) | bits.take(code - 1)?,
+            };
+            // Even numbers are rises and odd ones are falls.
+            last = last.wrapping_add((folded >> 1) ^ (folded & 1).wrapping_neg());
+            *value = widen(last);
+        }
+    }
+    Ok(())
+}
+
+/// IRAF's pixel lists: 16-bit instructions that write runs of zero or of a current level. The rest is 0.
+fn decode_plio(bytes: &[u8], values: &mut [i64]) -> Result<()> {
+    const ZEROS: u16 = 0;
+    const SET_LEVEL: u16 = 1;
+    const RAISE: u16 = 2;
+    const LOWER: u16 = 3;
+    const RUN: u16 = 4;
+    const ZEROS_THEN_ONE: u16 = 5;
+    const RAISE_AND_WRITE: u16 = 6;
+    const LOWER_AND_WRITE: u16 = 7;
+
+    let list = plio_instructions(bytes.as_chunks().0).context("bad PLIO header")?;
+    let mut words = list.iter().map(|&word| u16::from_be_bytes(word));
+    let (mut level, mut written) = (1, 0);
+    values.fill(0);
+    while let Some(word) = words.next() {
+        let (operation, operand) = (word >> 12, word & 0xfff);
+        ensure!(operation <= LOWER_AND_WRITE, "bad PLIO instruction");
+        let (amount, count) = (i64::from(operand), usize::from(operand));
+        match operation {
+            SET_LEVEL => level = i64::from(words.next().context("it ends too soon")?) << 12 | amount,
+            RAISE | RAISE_AND_WRITE => level += amount,
+            LOWER | LOWER_AND_WRITE => level -= amount,
+            _ => {}
+        }
+        let (zeros, run) = match operation {
+            ZEROS => (count, 0),
+            RUN => (0, count),
+            ZEROS_THEN_ONE if count > 0 => (count - 1, 1),
+            RAISE_AND_WRITE | LOWER_AND_WRITE => (0, 1),
+            _ => (0, 0),
+        };
+        let start = written + zeros;
+        written = start + run;
+        values.get_mut(start..written).context("it holds too many pixels")?.fill(level);
+    }
+    Ok(())
+}
+
+/// The words after the PLIO header, which has an old and a new form.
+fn plio_instructions(words: &[[u8; 2]]) -> Option<&[[u8; 2]]> {
+    let field = |index: usize| usize::try_from(i16::from_be_bytes(*words.get(index)?)).ok();
+    match field(2) {
+        Some(length @ 1..) => words.get(3..length),
+        _ => words.get(field(1)?..field(4)? << 15 | field(3)?),
+    }
 }

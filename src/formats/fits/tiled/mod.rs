@@ -6,23 +6,15 @@ mod bits;
 mod codec;
 mod decoder;
 mod hcompress;
-mod htransform;
-mod plio;
-mod quantise;
-mod rice;
 mod table;
-
-#[cfg(test)]
-mod tests;
 
 use anyhow::{Context, Result, ensure};
 
 use self::decoder::TileDecoder;
 use self::table::BinaryTable;
-use super::BLOCK;
-use super::header::FitsHeader;
+use super::hdu::FitsStream;
+use super::header::{BLOCK, FitsHeader};
 use super::pixels::PixelStorage;
-use super::stream::FitsStream;
 use crate::core::buffer::zeroed;
 use crate::core::frame::MAX_PIXELS;
 
@@ -36,13 +28,13 @@ pub struct TiledImage {
     image: [usize; 3],
     tile: [usize; 3],
     sample_bytes: usize,
-    /// How many more pixels the file's length makes credible.
-    allowance: u64,
+    /// How many more pixels the file's length could hold.
+    pixel_budget: u64,
     next_tile: usize,
     next_plane: usize,
     slab: Vec<u8>,
     /// How much of `slab` has been handed out.
-    served: usize,
+    delivered: usize,
 }
 
 impl TiledImage {
@@ -55,8 +47,8 @@ impl TiledImage {
     ) -> Result<Self> {
         let lengths = tile_lengths(header, axes)?;
         ensure!(lengths.iter().skip(3).all(|&length| length == 1), "tiles of four axes are not supported");
-        let allowance =
-            stream.most_bytes_left().saturating_add(BLOCK as u64).saturating_mul(MAX_PIXELS_PER_BYTE);
+        let pixel_budget =
+            stream.max_bytes_left().saturating_add(BLOCK as u64).saturating_mul(MAX_PIXELS_PER_BYTE);
         let table = BinaryTable::read(header, stream).context("bad table of tiles")?;
         let counts = axes.iter().zip(&lengths).map(|(axis, &length)| axis.div_ceil(length));
         let (needed, rows) = (counts.fold(1, u64::saturating_mul), table.row_count());
@@ -68,28 +60,28 @@ impl TiledImage {
             image: first_three(axes),
             tile: first_three(&lengths),
             sample_bytes: storage.sample_bytes(),
-            allowance,
+            pixel_budget,
             next_tile: 0,
             next_plane: 0,
             slab: Vec::new(),
-            served: 0,
+            delivered: 0,
         })
     }
 
     /// The bytes of the next plane, as an uncompressed file would hold them.
     pub fn next_plane(&mut self, stream: &mut FitsStream) -> Result<&[u8]> {
-        if self.served == self.slab.len() {
+        if self.delivered == self.slab.len() {
             self.decode_slab(stream)?;
         }
-        let start = self.served;
-        self.served += self.image[0] * self.image[1] * self.sample_bytes;
-        Ok(&self.slab[start..self.served])
+        let start = self.delivered;
+        self.delivered += self.image[0] * self.image[1] * self.sample_bytes;
+        Ok(&self.slab[start..self.delivered])
     }
 
     fn decode_slab(&mut self, stream: &mut FitsStream) -> Result<()> {
         let ([width, height, depth], [tile_width, tile_height, tile_depth]) = (self.image, self.tile);
         let planes = tile_depth.min(depth - self.next_plane);
-        self.make_room((width * height).saturating_mul(planes))?;
+        self.allocate_slab((width * height).saturating_mul(planes))?;
         let mut samples = zeroed(tile_width * tile_height * planes)?;
         for top in (0..height).step_by(tile_height) {
             for left in (0..width).step_by(tile_width) {
@@ -109,31 +101,31 @@ impl TiledImage {
         Ok(())
     }
 
-    fn make_room(&mut self, pixels: usize) -> Result<()> {
+    fn allocate_slab(&mut self, pixels: usize) -> Result<()> {
         ensure!(pixels <= MAX_PIXELS, "a layer of tiles has {pixels} pixels, and the limit is {MAX_PIXELS}");
-        self.allowance = self.allowance.checked_sub(pixels as u64).with_context(|| {
+        self.pixel_budget = self.pixel_budget.checked_sub(pixels as u64).with_context(|| {
             format!("the header claims over {MAX_PIXELS_PER_BYTE} pixels for each byte of the file")
         })?;
         if self.slab.len() != pixels * self.sample_bytes {
             self.slab = zeroed(pixels * self.sample_bytes)?;
         }
-        self.served = 0;
+        self.delivered = 0;
         Ok(())
     }
 
     /// Writes `samples` into the slab from the pixel `start` on.
     fn store(&mut self, start: usize, samples: &[i64]) {
-        fn each<const N: usize>(places: &mut [u8], samples: &[i64]) {
-            for (place, sample) in places.as_chunks_mut::<N>().0.iter_mut().zip(samples) {
-                place.copy_from_slice(&sample.to_be_bytes()[8 - N..]);
+        fn each<const N: usize>(targets: &mut [u8], samples: &[i64]) {
+            for (target, sample) in targets.as_chunks_mut::<N>().0.iter_mut().zip(samples) {
+                target.copy_from_slice(&sample.to_be_bytes()[8 - N..]);
             }
         }
-        let places = &mut self.slab[start * self.sample_bytes..];
+        let targets = &mut self.slab[start * self.sample_bytes..];
         match self.sample_bytes {
-            1 => each::<1>(places, samples),
-            2 => each::<2>(places, samples),
-            4 => each::<4>(places, samples),
-            _ => each::<8>(places, samples),
+            1 => each::<1>(targets, samples),
+            2 => each::<2>(targets, samples),
+            4 => each::<4>(targets, samples),
+            _ => each::<8>(targets, samples),
         }
     }
 }

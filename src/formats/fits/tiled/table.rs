@@ -2,8 +2,8 @@
 
 use anyhow::{Context, Result, bail, ensure};
 
+use crate::formats::fits::hdu::FitsStream;
 use crate::formats::fits::header::FitsHeader;
-use crate::formats::fits::stream::FitsStream;
 
 /// The rows are held in memory. This is enough for 30 million tiles.
 const MAX_ROWS_BYTES: u64 = 1 << 30;

@@ -1,0 +1,98 @@
+//! Plate solutions that come apart from a frame: a solver's files, and a header given as text.
+
+use std::fs::{self, File};
+use std::io::Read;
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use sofars::consts::DR2AS;
+use sofars::vm::{s2c, sepp};
+
+use super::hdu::{FitsStream, find_image};
+use super::header::FitsHeader;
+use super::{copied_cards, timing, wcs};
+use crate::core::frame::Shape;
+use crate::core::wcs::Wcs;
+use crate::formats::reader::{FrameMetadata, ReadOptions, checked_shape};
+use crate::formats::time::ExposureTiming;
+
+/// Far more than a bare header takes.
+const MAX_HEADER_BYTES: u64 = 1 << 20;
+/// The columns that each row of astrometry.net's .corr file starts with, all of them doubles.
+const MATCH_COLUMNS: [&str; 8] =
+    ["field_x", "field_y", "field_ra", "field_dec", "index_x", "index_y", "index_ra", "index_dec"];
+
+/// A plate solution from a file of its own: a solved frame, or the bare header that a solver leaves.
+pub struct SolutionFile {
+    /// The solution.
+    pub wcs: Wcs,
+    /// The frame's size, if it is stated.
+    pub shape: Option<Shape>,
+    /// When it was taken.
+    pub timing: ExposureTiming,
+}
+
+impl SolutionFile {
+    /// Reads a FITS file with an image or without, or text with a card on each line.
+    pub fn read(path: &Path, options: &ReadOptions) -> Result<Self> {
+        let header = header_of(path, options)?;
+        let wcs = wcs::read(&header).context("it holds no WCS")?.context("its WCS can't be used")?;
+        let solved = header.count("IMAGEW").and_then(|width| Ok(vec![width, header.count("IMAGEH")?]));
+        let axes = header.image_axes().ok().filter(|axes| axes.len() >= 2).or(solved.ok());
+        let shape = axes.and_then(|axes| checked_shape(axes[0], axes[1]).ok());
+        Ok(Self { wcs, shape, timing: timing::exposure_timing(&header, options) })
+    }
+}
+
+fn header_of(path: &Path, options: &ReadOptions) -> Result<FitsHeader> {
+    let metadata = fs::metadata(path)?;
+    ensure!(metadata.is_file(), "not a regular file");
+    let mut start = Vec::new();
+    File::open(path)?.take(MAX_HEADER_BYTES).read_to_end(&mut start)?;
+    let is_gzipped = start.starts_with(&[0x1f, 0x8b]);
+    if !is_gzipped && start.iter().take(82).any(|&byte| byte == b'\n') {
+        return Ok(FitsHeader::of_lines(start.split(|&byte| byte == b'\n')));
+    }
+    let open = if is_gzipped { FitsStream::gzipped } else { FitsStream::plain };
+    match find_image(&mut open(File::open(path)?, metadata.len()), options.hdu.as_ref()) {
+        Ok((mut header, primary)) => {
+            header.inherit(primary.unwrap_or_default());
+            Ok(header)
+        }
+        Err(cause) if is_gzipped => Err(cause),
+        Err(_) => Ok(FitsHeader::of_lines(start.chunks(80))),
+    }
+}
+
+/// The RMS residual per axis, in arcseconds, of the stars that astrometry.net matched in a .corr file.
+pub fn scatter_of_matches(path: &Path) -> Result<f64> {
+    let file = fs::read(path)?;
+    let mut rest = &file[..];
+    FitsHeader::read(&mut rest, "SIMPLE")?;
+    let table = FitsHeader::read(&mut rest, "XTENSION")?.context("it holds no table")?;
+    let has_column = |(number, name): (u8, &str)| {
+        table.text(&format!("TTYPE{number}")) == Some(name)
+            && matches!(table.text(&format!("TFORM{number}")), Some("D" | "1D"))
+    };
+    let (width, rows) = (table.count("NAXIS1")? as usize, table.count("NAXIS2")? as usize);
+    ensure!(
+        (1..).zip(MATCH_COLUMNS).all(has_column) && width >= 8 * MATCH_COLUMNS.len(),
+        "its columns are unknown"
+    );
+    let square = |row: &[u8]| {
+        let angle = |column: usize| f64::from_be_bytes(row.as_chunks().0[column]).to_radians();
+        sepp(&s2c(angle(2), angle(3)), &s2c(angle(6), angle(7))).powi(2)
+    };
+    let squares: f64 = rest.chunks_exact(width).take(rows).map(square).sum();
+    let scatter = DR2AS * (squares / (2.0 * rows as f64)).sqrt();
+    ensure!(scatter.is_finite() && rest.len() / width >= rows, "it is empty or damaged");
+    Ok(scatter)
+}
+
+/// What a header with a WCS says, its times aside. Its cards are lines, or else 80 characters each.
+pub fn wcs_in_text(text: &str) -> Result<FrameMetadata> {
+    let header = FitsHeader::of_lines(text.lines().flat_map(|line| line.trim_start().as_bytes().chunks(80)));
+    ensure!(wcs::has_wcs(&header), "the header has no WCS: it needs CTYPE, CRVAL, and CD, PC or CDELT cards");
+    let (wcs, cards) = (wcs::of_frame(&header), copied_cards::for_copy(&header, false));
+    Ok(FrameMetadata { has_wcs: true, wcs, cards, ..FrameMetadata::default() })
+}

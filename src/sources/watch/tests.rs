@@ -1,0 +1,353 @@
+//! Which frames come from a watched folder, where files are looked for, and when they count as complete.
+
+use std::fs::{self, File};
+use std::io::Write;
+use std::path::PathBuf;
+
+use tempfile::TempDir;
+
+use super::{FolderEvents, ReaderPool, WatchFeed};
+use crate::core::buffer::BufferPool;
+use crate::formats::fixtures::{fits_image, ser_file, values};
+use crate::sources::tests::{assert_idle, drop_reason, frames_after, origins, take, wait_until};
+use crate::sources::{Bookmark, Config};
+
+/// A folder `in`, and a folder `out` inside it.
+struct WatchSetup {
+    folder: TempDir,
+    config: Config,
+    /// Whether the system reports changes, as it does not on a network share.
+    has_events: bool,
+}
+
+impl WatchSetup {
+    /// A local disk with no rescans or timeouts, so that only the system's events can help.
+    fn local() -> Self {
+        let config = Config { rescan: 3600.0, file_timeout: 3600.0, ..Config::default() };
+        let setup = Self { folder: tempfile::tempdir().unwrap(), config, has_events: true };
+        fs::create_dir_all(setup.path("")).unwrap();
+        if cfg!(target_os = "linux") { setup } else { setup.rescanning() }
+    }
+
+    fn share() -> Self {
+        Self { has_events: false, ..Self::local().rescanning() }
+    }
+
+    fn rescanning(mut self) -> Self {
+        self.config.rescan = 0.05;
+        self
+    }
+
+    fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join("in").join(name)
+    }
+
+    fn write(&self, name: &str, bytes: &[u8]) {
+        fs::create_dir_all(self.path(name).parent().unwrap()).unwrap();
+        fs::write(self.path(name), bytes).unwrap();
+    }
+
+    /// Writes a frame that has no time under each of the `names`, which stand between spaces.
+    fn add(&self, names: &str) {
+        names.split(' ').for_each(|name| self.write(name, &frame(&[])));
+    }
+
+    fn open(&self, input: &str, bookmark: &Bookmark) -> WatchFeed {
+        let bookmark = serde_json::from_str(&serde_json::to_string(bookmark).unwrap()).unwrap();
+        let readers = ReaderPool::start(&self.config, &BufferPool::on_heap(), 2);
+        let events = if self.has_events { FolderEvents::start() } else { FolderEvents::none() };
+        let output = self.folder.path().join("in/out");
+        let output = if self.path("").exists() { output } else { self.folder.path().join("out") };
+        WatchFeed::start(&self.path(input), &self.config, &output, &bookmark, readers, events).unwrap()
+    }
+
+    /// A watch that has found its folder.
+    fn watch(&self) -> WatchFeed {
+        let watch = self.open("", &Bookmark::default());
+        wait_until(|| watch.status().get().connected);
+        watch
+    }
+}
+
+/// 32x32 pixels, none of them 0.
+fn frame(cards: &[&str]) -> Vec<u8> {
+    fits_image(8, &[32, 32], cards, &[7; 1024])
+}
+
+fn frame_at(second: u32) -> Vec<u8> {
+    frame(&[&format!("DATE-OBS= '2026-03-01T18:00:{second:02}'")])
+}
+
+/// Checks the files of the next frames, given between spaces, with `!` if dropped or `?` if unreadable.
+#[track_caller]
+fn expect(watch: &mut WatchFeed, files: &str) -> Bookmark {
+    let mut frames = take(watch, files.split(' ').count());
+    let shown = frames.iter().map(|fed| match (&fed.image, drop_reason(fed)) {
+        (Ok(_), _) => fed.origin.source.clone(),
+        (_, Some(_)) => format!("{}!", fed.origin.source),
+        (_, None) => format!("{}?", fed.origin.source),
+    });
+    assert_eq!(Vec::from_iter(shown).join(" "), files);
+    frames.pop().unwrap().bookmark
+}
+
+/// More files than the queue holds, of every kind that is treated in a way of its own.
+fn night() -> Vec<(String, Vec<u8>)> {
+    let cube = fits_image(8, &[1, 1, 3], &["FPS     = 4"], &[1, 2, 3]);
+    let mut files =
+        vec![("a.jpg".into(), frame(&[])), ("a.fits".into(), frame_at(0)), ("a.tif".into(), frame(&[]))];
+    files.extend([("b_20260301_190000.fits".into(), cube), ("c.fits".into(), frame(&["IMAGETYP= 'DARK'"]))]);
+    files.extend((1..=40).map(|number| (format!("f{number}.fits"), frame_at(number))));
+    files.extend(
+        ["f40.txt", "g_20260301_200000.fits", "n/f1.fits", "n_f1.fits"].map(|name| (name.into(), frame(&[]))),
+    );
+    files
+}
+
+#[test]
+fn the_frames_are_those_of_a_run_whenever_their_files_come() {
+    for (setup, backlog) in [(WatchSetup::local(), 0), (WatchSetup::local(), 30), (WatchSetup::share(), 0)] {
+        let files = night();
+        files[..backlog].iter().for_each(|(name, bytes)| setup.write(name, bytes));
+        let mut watch = setup.watch();
+        files[backlog..].iter().for_each(|(name, bytes)| setup.write(name, bytes));
+        let run = frames_after(&setup.path("**/*"), &setup.config, &Bookmark::default());
+        assert_eq!(origins(&take(&mut watch, run.len())), origins(&run));
+        assert_idle(&mut watch, 0.3);
+    }
+}
+
+#[test]
+fn every_bookmark_leads_to_the_same_frames() {
+    let mut setup = WatchSetup::local();
+    (setup.config.start, setup.config.interval) = ("2026-03-01T12:00:00Z".parse().ok(), Some(2.0));
+    night().iter().for_each(|(name, bytes)| setup.write(name, bytes));
+    let run = frames_after(&setup.path("**/*"), &setup.config, &Bookmark::default());
+    let mut bookmark = Bookmark::default();
+    for done in 0..run.len() {
+        let mut watch = setup.open("", &bookmark);
+        let mut frames = take(&mut watch, 20.min(run.len() - done));
+        assert_eq!(origins(&frames), origins(&run[done..][..frames.len()]));
+        bookmark = frames.swap_remove(0).bookmark;
+    }
+    assert_idle(&mut setup.open("", &bookmark), 0.3);
+}
+
+#[test]
+fn a_burst_loses_nothing() {
+    let setup = WatchSetup::local();
+    let mut watch = setup.watch();
+    let names: Vec<String> = (0..400).map(|number| format!("{number}.fits")).collect();
+    setup.add(&names.join(" "));
+    expect(&mut watch, &names.join(" "));
+    assert_idle(&mut watch, 0.3);
+    assert_eq!(watch.status().get().waiting, 0);
+}
+
+#[test]
+fn a_late_file_is_dropped_and_one_that_only_sorts_early_is_not() {
+    let setup = WatchSetup::local();
+    setup.write("m42_5.fits", &frame_at(5));
+    let mut watch = setup.watch();
+    let bookmark = expect(&mut watch, "m42_5.fits");
+    drop(watch);
+    for (name, second) in [("a/m42_2.fits", 2), ("m31_1.fits", 1), ("m42_4.fits", 4)] {
+        setup.write(name, &frame_at(second));
+    }
+    let mut watch = setup.open("", &bookmark);
+    expect(&mut watch, "a/m42_2.fits m31_1.fits m42_4.fits!");
+    setup.write("m42_1.fits", &frame_at(9));
+    expect(&mut watch, "m42_1.fits");
+}
+
+#[test]
+fn a_name_is_taken_again_only_with_a_later_time() {
+    let setup = WatchSetup::local();
+    let mut watch = setup.watch();
+    setup.write("1.fits", &frame_at(1));
+    expect(&mut watch, "1.fits");
+    setup.write("1.fits", &frame(&["DATE-OBS= '2026-03-01T18:00:01'", "SOLVED  = T"]));
+    assert_idle(&mut watch, 0.3);
+    setup.write("1.fits", &frame_at(2));
+    assert_eq!(take(&mut watch, 1)[0].origin.name, "1-1");
+}
+
+#[test]
+fn names_that_share_a_time_or_hold_only_pictures_are_read_as_in_a_run() {
+    let setup = WatchSetup::local();
+    setup.add(
+        "20260301_211405_1.png 20260301_211405_1.jpg 20260301_211405_2.png 20260301_211405_3.png z.fits",
+    );
+    let run = frames_after(&setup.path(""), &setup.config, &Bookmark::default());
+    assert_eq!((run.len(), run[0].origin.time), (4, None));
+    assert_eq!(origins(&take(&mut setup.watch(), 4)), origins(&run));
+}
+
+#[test]
+fn subfolders_are_followed_but_not_the_output_nor_temporary_names() {
+    for setup in [WatchSetup::local(), WatchSetup::share()] {
+        let mut watch = setup.watch();
+        setup.add("out/frames/1.fits .1.fits .cache/1.fits 1.fits.part 1.tmp.fits tmpx1.fits n/deep/1.fits");
+        expect(&mut watch, "n/deep/1.fits");
+        fs::rename(setup.path(".cache"), setup.path("a")).unwrap();
+        expect(&mut watch, "a/1.fits");
+        fs::remove_dir_all(setup.path("a")).unwrap();
+        setup.add("a/2.fits");
+        expect(&mut watch, "a/2.fits");
+    }
+}
+
+#[test]
+fn a_glob_is_followed_into_folders_that_come_later() {
+    let setup = WatchSetup::local().rescanning();
+    let mut watch = setup.open("site/n*/*.fits", &Bookmark::default());
+    setup.add("site/1.fits site/m1/1.fits site/n1/1.fit site/n1/deep/1.fits site/n1/2.fits");
+    expect(&mut watch, "n1/2.fits");
+    assert_idle(&mut watch, 0.3);
+}
+
+#[test]
+fn a_folder_that_is_missing_or_vanishes_is_waited_for() {
+    for setup in [WatchSetup::local().rescanning(), WatchSetup::share()] {
+        fs::remove_dir(setup.path("")).unwrap();
+        let mut watch = setup.open("", &Bookmark::default());
+        let status = watch.status();
+        wait_until(|| status.get().last_error.is_some());
+        setup.add("1.fits");
+        expect(&mut watch, "1.fits");
+        let away = setup.folder.path().join("away");
+        fs::rename(setup.path(""), &away).unwrap();
+        wait_until(|| !status.get().connected);
+        fs::rename(away, setup.folder.path().join("in")).unwrap();
+        setup.add("2.fits");
+        expect(&mut watch, "2.fits");
+        assert_eq!(status.get().reconnections, 1);
+    }
+}
+
+#[test]
+#[cfg(unix)]
+fn links_give_each_file_once() {
+    let setup = WatchSetup::local();
+    setup.add("n/1.fits ../far/1.fits out/frames/1.fits");
+    for (link, target) in [
+        ("a", "n"),
+        ("b", "../far"),
+        ("c", "../far"),
+        ("d", "out/frames"),
+        ("n/up", "../.."),
+        ("../far/me", "."),
+    ] {
+        std::os::unix::fs::symlink(target, setup.path(link)).unwrap();
+    }
+    let mut watch = setup.watch();
+    expect(&mut watch, "b/1.fits n/1.fits");
+    assert_idle(&mut watch, 0.3);
+}
+
+#[test]
+fn another_input_only_carries_on_the_numbering() {
+    let setup = WatchSetup::local();
+    setup.add("a/1.fits b/1.fits");
+    let bookmark = expect(&mut setup.open("a", &Bookmark::default()), "1.fits");
+    assert_eq!(expect(&mut setup.open("b", &bookmark), "1.fits").frames(), 2);
+    assert_idle(&mut setup.open("b/../a/", &bookmark), 0.3);
+}
+
+#[test]
+fn the_output_may_not_be_the_watched_folder() {
+    let setup = WatchSetup::local();
+    let folder = setup.path("");
+    assert!(
+        WatchFeed::open(&folder, &setup.config, &folder, &Bookmark::default(), BufferPool::on_heap(), 1)
+            .is_err()
+    );
+}
+
+/// Where the pixels of a frame start, and a place among them.
+const HEADER: usize = 2880;
+const HALF: usize = HEADER + 512;
+/// Seconds, and longer than a file takes to settle.
+const PAUSE: f64 = 1.3;
+
+/// Writes `1.fits` in parts, by means of `write`, while a newer file waits.
+fn assert_waited_for(setup: &WatchSetup, mut write: impl FnMut(usize)) {
+    let mut watch = setup.watch();
+    write(0);
+    setup.add("2.fits");
+    for length in [HEADER, HALF] {
+        write(length);
+        assert_idle(&mut watch, PAUSE);
+    }
+    write(HEADER + 1024);
+    drop(write);
+    let frames = take(&mut watch, 2);
+    assert_eq!([&frames[0].origin.source, &frames[1].origin.source], ["1.fits", "2.fits"]);
+    assert_eq!(values(frames[0].image.as_ref().unwrap()), [7.0; 1024]);
+}
+
+#[test]
+fn a_slow_writer_is_waited_for() {
+    for setup in [WatchSetup::local(), WatchSetup::share()] {
+        let (path, mut file, mut written) = (setup.path("1.fits"), None, 0);
+        assert_waited_for(&setup, move |length| {
+            file.get_or_insert_with(|| File::create(&path).unwrap())
+                .write_all(&frame(&[])[written..length])
+                .unwrap();
+            written = length;
+        });
+    }
+}
+
+#[test]
+fn a_writer_that_closes_in_between_is_waited_for_even_if_it_preallocates() {
+    for (setup, room) in
+        [(WatchSetup::local(), 0), (WatchSetup::local(), 2 * HEADER), (WatchSetup::share(), 2 * HEADER)]
+    {
+        assert_waited_for(&setup, |length| {
+            let mut file =
+                File::options().create(true).write(true).truncate(false).open(setup.path("1.fits")).unwrap();
+            file.set_len(room.max(length) as u64).unwrap();
+            file.write_all(&frame(&[])[..length]).unwrap();
+        });
+    }
+}
+
+#[test]
+fn a_file_that_is_renamed_in_is_taken() {
+    let setup = WatchSetup::local();
+    let mut watch = setup.watch();
+    for (from, to) in [("1.fits.part", "1.fits"), ("../2.fits", "2.fits")] {
+        setup.add(from);
+        fs::rename(setup.path(from), setup.path(to)).unwrap();
+        expect(&mut watch, to);
+    }
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_recording_is_taken_when_it_is_closed() {
+    let setup = WatchSetup::local();
+    let mut watch = setup.watch();
+    let mut file = File::create(setup.path("a.ser")).unwrap();
+    file.write_all(&ser_file([0, 0, 1, 1, 8, 0], &[1], &[])).unwrap();
+    assert_idle(&mut watch, PAUSE);
+    file.write_all(&[2]).unwrap();
+    drop(file);
+    expect(&mut watch, "a.ser a.ser");
+}
+
+#[test]
+fn a_file_that_stays_incomplete_is_unreadable_and_one_that_goes_is_nothing() {
+    let mut setup = WatchSetup::local();
+    setup.config.file_timeout = 0.5;
+    setup.write("1.fits", &frame(&[])[..HALF]);
+    setup.add("2.fits");
+    expect(&mut setup.watch(), "1.fits? 2.fits");
+
+    setup.config.file_timeout = 3600.0;
+    let mut watch = setup.watch();
+    wait_until(|| watch.status().get().waiting == 2);
+    fs::remove_file(setup.path("1.fits")).unwrap();
+    expect(&mut watch, "2.fits");
+}
