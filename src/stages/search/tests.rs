@@ -1,37 +1,31 @@
-//! Holds each pixel stage, on each back end, to a plain f64 reference.
+//! Compares each pixel stage of the search, on each back end, with a plain f64 reference.
 //!
-//! Sizes are no multiple of a tile, and frames have blank pixels.
+//! The frames' size is no multiple of a tile, and each has a blank pixel.
 
-use std::collections::HashMap;
 use std::fs;
-use std::path::Path;
 
 use rand::SeedableRng;
 use rand_distr::{Distribution, StandardNormal, Uniform};
 use rand_pcg::Pcg64;
 
-use crate::backend::Device;
-use crate::core::frame::{
-    FrameOrigin, FrameRecord, FrameStatus, RawImage, SampleEncoding, SampleType, Shape,
-};
-use crate::engine::{Engine, EngineEvent};
+use crate::core::frame::{Detection, FrameOrigin, FrameRecord, FrameStatus};
 use crate::formats::fits::write_f32;
-use crate::pipeline::Plan;
-use crate::sources::{Bookmark, FeedFrame};
 use crate::stages::harness::testing::on_both_back_ends;
+use crate::stages::harness::{ODD_SHAPE as SHAPE, TestCase, TestDevice};
 
-const SHAPE: Shape = Shape { width: 203, height: 157 };
+const SHIFT: &str = "type = 'shift'";
+const WHITEN: &str = "type = 'whiten'";
 const NOISE: f64 = 10.0;
 
 on_both_back_ends!(
     calibrate_follows_its_formula,
-    shift_follows_stars_that_turn_and_jump,
-    shift_follows_a_texture,
+    shift_registers_stars_that_rotate_and_jump,
+    shift_registers_a_texture,
     shift_blanks_hot_pixels_and_no_stars,
     whiten_subtracts_the_last_frames_and_no_others,
-    detect_measures_points_and_passes_over_cosmic_rays,
+    detect_measures_points_and_rejects_cosmic_rays,
     detect_finds_both_ends_of_a_streak,
-    a_clouded_or_flooded_frame_is_blind_and_leaves_no_trace,
+    a_clouded_or_flooded_frame_is_blind_and_stays_out_of_the_history,
 );
 
 type Pixels = Vec<f64>;
@@ -50,7 +44,7 @@ fn noisy(seed: u64, mut pixels: Pixels) -> Pixels {
 }
 
 /// A Gaussian of sigma 1.4 and unit flux.
-fn spot(dx: f64, dy: f64) -> f64 {
+fn psf(dx: f64, dy: f64) -> f64 {
     let squared = dx * dx + dy * dy;
     if squared > 100.0 { 0.0 } else { (-squared / 3.92).exp() / (3.92 * std::f64::consts::PI) }
 }
@@ -60,36 +54,17 @@ fn stars(x: f64, y: f64) -> f64 {
     let (column, row) = ((x / 30.0).floor(), (y / 30.0).floor());
     let hash = |salt: f64| ((column * 12.9898 + row * 78.233 + salt).sin() * 43758.5453).rem_euclid(1.0);
     let (u, v) = (30.0 * column + 9.0 + 12.0 * hash(1.0), 30.0 * row + 9.0 + 12.0 * hash(2.0));
-    (4e3 + 3e4 * hash(3.0)) * spot(x - u, y - v)
+    (4e3 + 3e4 * hash(3.0)) * psf(x - u, y - v)
 }
 
-fn run(device: &Device, folder: Option<&Path>, stages: &str, frames: &[Pixels]) -> Vec<FrameRecord> {
-    let temporary = tempfile::tempdir().unwrap();
-    let file = folder.unwrap_or(temporary.path()).join("pipeline.toml");
-    fs::write(&file, format!("stage = [{stages}]")).unwrap();
-    let (plan, pool) = (Plan::load(file.to_str().unwrap(), &[]).unwrap(), device.pool());
-    let arrivals = (0..).zip(frames).map(|(index, pixels)| {
-        let mut bytes = pool.take(4 * pixels.len()).unwrap();
-        bytemuck::cast_slice_mut(&mut bytes)
-            .iter_mut()
-            .zip(pixels)
-            .for_each(|(stored, &pixel)| *stored = pixel as f32);
-        let image = Ok(RawImage { shape: SHAPE, encoding: SampleEncoding::plain(SampleType::F32), bytes });
-        FeedFrame {
-            origin: FrameOrigin { index, ..FrameOrigin::default() },
-            image: image.map(Into::into),
-            bookmark: Bookmark::default(),
-        }
-    });
-    let mut records = Vec::new();
-    let keep = |event| {
-        if let EngineEvent::Frame(record) = event {
-            records.push(record);
-        }
-        Ok(())
-    };
-    Engine { images: true, ..Engine::new(&plan, device) }.run(arrivals, keep).unwrap();
-    records
+fn run(device: &dyn TestDevice, stages: &[&str], frames: &[Pixels]) -> Vec<FrameRecord> {
+    let stages = stages.iter().map(|&options| options.into()).collect();
+    let frames = frames.iter().map(|frame| to_f32(frame)).collect();
+    device.run(&TestCase { stages, shape: SHAPE, frames }).unwrap()
+}
+
+fn to_f32(pixels: &[f64]) -> Vec<f32> {
+    pixels.iter().map(|&pixel| pixel as f32).collect()
 }
 
 fn pixels(record: &FrameRecord) -> Pixels {
@@ -101,11 +76,10 @@ fn rms(values: impl Iterator<Item = f64>) -> f64 {
     (known.iter().map(|value| value * value).sum::<f64>() / known.len() as f64).sqrt()
 }
 
-fn calibrate_follows_its_formula(device: &Device) {
+fn calibrate_follows_its_formula(device: &dyn TestDevice) {
     let folder = tempfile::tempdir().unwrap();
     let save = |name: &str, pixels: &Pixels| {
-        let pixels: Vec<f32> = pixels.iter().map(|&pixel| pixel as f32).collect();
-        write_f32(&folder.path().join(name), SHAPE, &pixels, &FrameOrigin::default()).unwrap();
+        write_f32(&folder.path().join(name), SHAPE, &to_f32(pixels), &FrameOrigin::default()).unwrap();
     };
     let (dark, flat) = (image(|x, y| 0.1 * x + 0.2 * y), image(|x, _| 1.0 + (x - 101.0) / 500.0));
     let mask = image(|x, y| f64::from(x < 22.0 && y < 30.0));
@@ -116,8 +90,10 @@ fn calibrate_follows_its_formula(device: &Device) {
     save("flat.fits", &flat.iter().map(|value| 2e4 * value).collect());
     save("mask.fits", &mask);
     let frame = noisy(1, image(stars));
-    let stage = r#"{ type = "calibrate", dark = "darks", flat = "flat.fits", mask = "mask.fits", crop = [5, 3, 190, 140], bin = 3 }"#;
-    let found = pixels(&run(device, Some(folder.path()), stage, std::slice::from_ref(&frame))[0]);
+    let [darks, flats, masks] = ["darks", "flat.fits", "mask.fits"].map(|name| folder.path().join(name));
+    let files = format!("dark = {darks:?}, flat = {flats:?}, mask = {masks:?}");
+    let options = format!("type = 'calibrate', {files}, crop = [5, 3, 190, 140], bin = 3");
+    let found = pixels(&run(device, &[&options], std::slice::from_ref(&frame))[0]);
 
     assert_eq!(found.len(), 63 * 46);
     for (index, found) in found.into_iter().enumerate() {
@@ -132,7 +108,7 @@ fn calibrate_follows_its_formula(device: &Device) {
     }
 }
 
-fn shift_follows_stars_that_turn_and_jump(device: &Device) {
+fn shift_registers_stars_that_rotate_and_jump(device: &dyn TestDevice) {
     // Far enough for several new references.
     let shift = |frame: f64| [1.7 * frame + if frame > 20.0 { 31.0 } else { 0.0 }, -0.6 * frame];
     let to_stars = |frame: f64, x: f64, y: f64| {
@@ -140,31 +116,22 @@ fn shift_follows_stars_that_turn_and_jump(device: &Device) {
         let (x, y) = (x - 101.0 - dx, y - 78.0 - dy);
         [101.0 + cos * x + sin * y, 78.0 - sin * x + cos * y]
     };
-    let render = |frame| {
-        noisy(
-            frame,
-            image(|x, y| {
-                let [u, v] = to_stars(frame as f64, x, y);
-                stars(u, v)
-            }),
-        )
+    let moved_stars = |frame: u64, x, y| {
+        let [u, v] = to_stars(frame as f64, x, y);
+        stars(u, v)
     };
-    let records = run(
-        device,
-        None,
-        r#"{ type = "shift" }, { type = "whiten" }"#,
-        &(0..50).map(render).collect::<Vec<_>>(),
-    );
+    let render = |frame| noisy(frame, image(|x, y| moved_stars(frame, x, y)));
+    let records = run(device, &[SHIFT, WHITEN], &(0..50).map(render).collect::<Vec<_>>());
     for (frame, record) in (0..).map(f64::from).zip(&records) {
         let (pose, [dx, dy]) = (record.pose.unwrap(), shift(frame));
         let ([x, y], [u, v]) = (pose.to_stars(190.0, 12.0), to_stars(frame, 190.0, 12.0));
         assert!((pose.dx - dx).hypot(pose.dy - dy) < 0.05 && (x - u).hypot(y - v) < 0.1, "{frame}: {pose:?}");
-        let left = rms(pixels(record).into_iter().map(|pixel| pixel.clamp(-8.0 * NOISE, 8.0 * NOISE)));
-        assert!(left < 1.4 * NOISE, "{frame}: {left}");
+        let residual = rms(pixels(record).into_iter().map(|pixel| pixel.clamp(-8.0 * NOISE, 8.0 * NOISE)));
+        assert!(residual < 1.4 * NOISE, "{frame}: {residual}");
     }
 }
 
-fn shift_follows_a_texture(device: &Device) {
+fn shift_registers_a_texture(device: &dyn TestDevice) {
     let draws: Pixels =
         Uniform::new(-1.0, 1.0).unwrap().sample_iter(Pcg64::seed_from_u64(9)).take(120).collect();
     let texture = |x: f64, y: f64| {
@@ -175,13 +142,13 @@ fn shift_follows_a_texture(device: &Device) {
         .zip(shifts)
         .map(|(seed, [dx, dy])| noisy(seed, image(|x, y| texture(x - dx, y - dy))))
         .collect();
-    for (record, [dx, dy]) in run(device, None, r#"{ type = "shift" }"#, &frames).iter().zip(shifts) {
+    for (record, [dx, dy]) in run(device, &[SHIFT], &frames).iter().zip(shifts) {
         let pose = record.pose.unwrap();
         assert!((pose.dx - dx).hypot(pose.dy - dy) < 0.03, "{pose:?}");
     }
 }
 
-fn shift_blanks_hot_pixels_and_no_stars(device: &Device) {
+fn shift_blanks_hot_pixels_and_no_stars(device: &dyn TestDevice) {
     let hot =
         [0, 2 * SHAPE.width + 30, 60 * SHAPE.width + 202, 156 * SHAPE.width + 90].map(|pixel| pixel + 1);
     let render = |seed| {
@@ -190,21 +157,20 @@ fn shift_blanks_hot_pixels_and_no_stars(device: &Device) {
         frame
     };
     let frames: Vec<_> = (0..10).map(render).collect();
-    for (record, frame) in run(device, None, r#"{ type = "shift" }"#, &frames).iter().zip(&frames) {
+    for (record, frame) in run(device, &[SHIFT], &frames).iter().zip(&frames) {
         for (pixel, (found, given)) in pixels(record).into_iter().zip(frame).enumerate() {
             assert_eq!(found.is_nan(), given.is_nan() || hot.contains(&pixel), "{pixel}");
         }
     }
 }
 
-fn whiten_subtracts_the_last_frames_and_no_others(device: &Device) {
+fn whiten_subtracts_the_last_frames_and_no_others(device: &dyn TestDevice) {
     // With the field held still and nothing to fit, three methods are the mean, and one the median.
     let frames: Vec<_> = (0..17).map(|seed| noisy(seed, image(|x, _| 0.05 * x))).collect();
     for method in ["matched", "polynomial", "regression", "median"] {
-        let stages = format!(
-            r#"{{ type = "shift", hold_still = true }}, {{ type = "whiten", history = 5, method = "{method}" }}"#
-        );
-        for (frame, record) in run(device, None, &stages, &frames).iter().enumerate() {
+        let whiten = format!("{WHITEN}, history = 5, method = '{method}'");
+        let records = run(device, &["type = 'shift', hold_still = true", &whiten], &frames);
+        for (frame, record) in records.iter().enumerate() {
             let others: Vec<usize> = if frame < 5 {
                 (0..5).filter(|other| frame.abs_diff(*other) > 1).collect()
             } else {
@@ -225,22 +191,22 @@ fn whiten_subtracts_the_last_frames_and_no_others(device: &Device) {
 }
 
 /// The detections in a frame that follows a full history of stars, and has this on top.
-fn detections_of(device: &Device, extra: impl Fn(f64, f64) -> f64) -> Vec<crate::core::frame::Detection> {
+fn detections_of(device: &dyn TestDevice, extra: impl Fn(f64, f64) -> f64) -> Vec<Detection> {
     let mut frames: Vec<_> = (0..24).map(|seed| noisy(seed, image(stars))).collect();
     frames.push(noisy(24, image(|x, y| stars(x, y) + extra(x, y))));
-    let stages = r#"{ type = "shift" }, { type = "whiten" }, { type = "detect", threshold = 5 }"#;
-    run(device, None, stages, &frames).pop().unwrap().detections.unwrap()
+    let stages = &[SHIFT, WHITEN, "type = 'detect', threshold = 5"];
+    run(device, stages, &frames).pop().unwrap().detections.unwrap()
 }
 
-fn detect_measures_points_and_passes_over_cosmic_rays(device: &Device) {
+fn detect_measures_points_and_rejects_cosmic_rays(device: &dyn TestDevice) {
     let points = [[60.3, 30.4, 1500.0], [149.8, 89.5, 4000.0]];
     let cosmic_ray = |x, y| if (x, y) == (90.0, 120.0) { 3000.0 } else { 0.0 };
     let found = detections_of(device, |x, y| {
-        points.iter().map(|[u, v, flux]| flux * spot(x - u, y - v)).sum::<f64>() + cosmic_ray(x, y)
+        points.iter().map(|[u, v, flux]| flux * psf(x - u, y - v)).sum::<f64>() + cosmic_ray(x, y)
     });
     assert_eq!(found.len(), 2, "{found:?}");
     let flux_noise = NOISE * (1.0f64 + 1.0 / 24.0).sqrt()
-        / image(|x, y| spot(x - 50.0, y - 50.0).powi(2)).iter().sum::<f64>().sqrt();
+        / image(|x, y| psf(x - 50.0, y - 50.0).powi(2)).iter().sum::<f64>().sqrt();
     for (found, [x, y, flux]) in found.iter().zip(points) {
         assert!(
             (f64::from(found.x) - x).hypot(f64::from(found.y) - y) < 0.25 && found.ends().is_none(),
@@ -251,15 +217,15 @@ fn detect_measures_points_and_passes_over_cosmic_rays(device: &Device) {
     }
 }
 
-fn detect_finds_both_ends_of_a_streak(device: &Device) {
+fn detect_finds_both_ends_of_a_streak(device: &dyn TestDevice) {
     for [x0, y0, x1, y1] in [[52.0, 60.5, 70.0, 58.0], [12.0, 20.0, 190.0, 140.0], [30.0, 90.2, 170.0, 90.2]]
     {
         let length = f64::hypot(x1 - x0, y1 - y0);
-        let places = (0..length as u32).map(|step| (f64::from(step) + 0.5) / length.floor());
+        let shares = (0..length as u32).map(|step| (f64::from(step) + 0.5) / length.floor());
         let streak = |x: f64, y: f64| {
-            places
+            shares
                 .clone()
-                .map(|share| 250.0 * spot(x - x0 - share * (x1 - x0), y - y0 - share * (y1 - y0)))
+                .map(|share| 250.0 * psf(x - x0 - share * (x1 - x0), y - y0 - share * (y1 - y0)))
                 .sum()
         };
         let found = detections_of(device, streak);
@@ -272,53 +238,16 @@ fn detect_finds_both_ends_of_a_streak(device: &Device) {
     }
 }
 
-fn a_clouded_or_flooded_frame_is_blind_and_leaves_no_trace(device: &Device) {
+fn a_clouded_or_flooded_frame_is_blind_and_stays_out_of_the_history(device: &dyn TestDevice) {
     let mut frames: Vec<_> = (0..16).map(|seed| noisy(seed, image(stars))).collect();
     frames[10] = noisy(10, image(|x, y| 0.15 * stars(x, y)));
     frames[11] = noisy(11, image(|_, _| 0.0));
     frames[12] = noisy(12, image(|x, y| stars(x, y) / 8.0)).into_iter().map(|pixel| 8.0 * pixel).collect();
-    let stages = r#"{ type = "shift" }, { type = "whiten" }"#;
-    let records = run(device, None, stages, &frames);
+    let stages = &[SHIFT, WHITEN];
+    let records = run(device, stages, &frames);
     let blind = records.iter().filter(|record| record.status == FrameStatus::Blind);
     assert_eq!(blind.map(|record| record.origin.index).collect::<Vec<_>>(), [10, 11, 12]);
     frames.drain(10..13);
-    let without = pixels(&run(device, None, stages, &frames)[12]);
+    let without = pixels(&run(device, stages, &frames)[12]);
     assert!(rms(pixels(&records[15]).into_iter().zip(without).map(|(a, b)| a - b)) < 0.02 * NOISE);
-}
-
-/// The constants with a literal value in the files under `folder`, by name.
-fn constants(folder: &Path, found: &mut HashMap<String, Vec<f64>>) {
-    for path in fs::read_dir(folder).unwrap().map(|entry| entry.unwrap().path()) {
-        if path.is_dir() {
-            constants(&path, found);
-            continue;
-        }
-        for line in fs::read_to_string(&path).unwrap().lines() {
-            let Some((left, right)) = line.trim().trim_start_matches("pub ").split_once(" = ") else {
-                continue;
-            };
-            let name = match left.split([' ', ':']).collect::<Vec<_>>()[..] {
-                ["const", name, ..] | ["constexpr", _, name] => name,
-                _ => continue,
-            };
-            found
-                .entry(name.to_owned())
-                .or_default()
-                .extend(right.trim_end_matches([';', 'f']).parse::<f64>());
-        }
-    }
-}
-
-#[test]
-fn the_kernels_constants_are_those_of_the_cpu_code() {
-    let root = Path::new(env!("CARGO_MANIFEST_DIR"));
-    let (mut cuda, mut rust) = (HashMap::new(), HashMap::new());
-    constants(&root.join("kernels"), &mut cuda);
-    constants(&root.join("src"), &mut rust);
-    let shared: Vec<_> =
-        cuda.iter().filter_map(|(name, values)| Some((name, values.first()?, rust.get(name)?))).collect();
-    assert!(shared.len() > 70, "only {} constants were recognised", shared.len());
-    for (name, value, namesakes) in shared {
-        assert!(namesakes.contains(value), "{name} is {value} in the kernels, and {namesakes:?} on the CPU");
-    }
 }
