@@ -1,4 +1,3 @@
-// The matched filter, its peaks and the streaks through them. Each part mirrors the file of the
-// same name in src/stages/detect.
-#include "detect/filter.cuh"
+// Detection. Each header does what the Rust file of the same name in src/stages/search/detect does.
+#include "detect/matched_filter.cuh"
 #include "detect/peaks.cuh"

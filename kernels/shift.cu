@@ -1,5 +1,4 @@
-// Hot pixels, anchors and their consensus. Each part mirrors the file of the same name in
-// src/stages/shift.
+// Registration. Each header does what the Rust file of the same name in src/stages/search/shift does.
 #include "shift/hot_pixels.cuh"
-#include "shift/follow.cuh"
-#include "shift/locate.cuh"
+#include "shift/registration.cuh"
+#include "shift/star_matching.cuh"

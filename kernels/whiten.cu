@@ -1,10 +1,8 @@
-// Prediction from the history, and its subtraction. Each part mirrors the file of the same name in
-// src/stages/whiten.
-#include "whiten/recipe.cuh"
-#include "whiten/ring.cuh"
-#include "whiten/combine.cuh"
-#include "whiten/fit.cuh"
-#include "whiten/subtract.cuh"
+// Difference imaging. Each header does what the Rust file of the same name in src/stages/search/whiten does;
+// history_update.cuh is the part of history.rs that stores frames.
+#include "whiten/history.cuh"
+#include "whiten/history_update.cuh"
+#include "whiten/model.cuh"
+#include "whiten/psf_matching.cuh"
+#include "whiten/template.cuh"
 #include "whiten/variance.cuh"
-#include "whiten/absorb.cuh"
-#include "whiten/amend.cuh"

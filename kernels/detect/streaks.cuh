@@ -1,45 +1,26 @@
-// Line filters through a peak. A whole block works on one peak, each lane on a line of its own. The
-// warps share the sampling of those lines, and otherwise all do the same.
+// Line filters through a peak. A whole block works on one peak, each lane on a line of its own. The warps
+// share the sampling of those lines, and otherwise all do the same.
 #pragma once
 #include "common.cuh"
+#include "generated/detect_streaks.cuh"
 
-constexpr int ANGLES = 16;
-constexpr int FIRST_STEPS = 6;
-constexpr float FIRST_STRIDE = 1.5f;
-constexpr float PROMISING = 5.0f;
-constexpr float LEAST_STREAK = 6.0f;
-constexpr float ELONGATION = 1.12f;
-constexpr float FLANK = 4.0f;
-constexpr float FLANK_SHARE = 0.4f;
-constexpr float MIDDLE_SHARE = 0.75f;
-constexpr float PAIR_GAP = 1.5f;
-constexpr float PAIR_ADVANTAGE = 1.1f;
-constexpr float PAIR_DIP = 0.8f;
-constexpr float MOST_UNEVEN = 2.0f;
-constexpr float UNEVEN_SIGMA = 3.0f;
-constexpr int NUDGES = 5;
-constexpr float COARSE_NUDGE = 0.5f;
-constexpr float FINE_NUDGE = 0.2f;
-constexpr int MOST_ROUNDS = 5;
-constexpr float LONGEST_REACH = 64.0f;
-
-struct Segment {
+struct StreakSegment {
     float x, y, dx, dy, reach, significance;
 };
 
-// Of the warp's lines. Ties go to the lowest lane.
-DEVICE Segment most_significant(Segment mine) {
+// The most significant of the warp's segments. Ties go to the lowest lane.
+DEVICE StreakSegment most_significant(StreakSegment mine) {
     u32 winners = __ballot_sync(ALL_LANES, mine.significance == warp_max(mine.significance));
     auto winning = [&](float value) { return __shfl_sync(ALL_LANES, value, max(lowest_bit(winners), 0)); };
     return {winning(mine.x),  winning(mine.y),     winning(mine.dx),
             winning(mine.dy), winning(mine.reach), winning(mine.significance)};
 }
 
-struct HotPixelScan {
+struct MeanAndMax {
     float mean, highest;
 };
 
-struct Tracer {
+struct StreakFinder {
     ImageView score;
     float sigma;
 
@@ -51,20 +32,20 @@ struct Tracer {
         return score.holds(left, top, 2) ? or_zero(value) : 0;
     }
 
-    DEVICE float stretch(float length) const {
+    DEVICE float light_ratio(float length) const {
         return sqrtf(1 + square(__fdividef(length, 2 * sqrtf(PI) * sigma)));
     }
 
-    DEVICE Segment best_stretch(float x, float y, float dx, float dy, int steps, float stride) const {
-        constexpr int MOST_SAMPLES = 2 * int(LONGEST_REACH) + 1;
-        // `worth` turns the sum over a number of steps into a significance.
-        __shared__ float samples[MOST_SAMPLES][WARP], worth[MOST_SAMPLES];
+    DEVICE StreakSegment best_segment(float x, float y, float dx, float dy, int steps, float stride) const {
+        constexpr int MAX_SAMPLES = 2 * int(MAX_HALF_LENGTH) + 1;
+        // `scales` turns the sum over a number of steps into a significance.
+        __shared__ float samples[MAX_SAMPLES][WARP], scales[MAX_SAMPLES];
         __syncthreads();
 #pragma unroll 2
         for (int step = warp() - steps; step <= steps; step += WARPS)
             samples[steps + step][lane()] = sample(x + step * stride * dx, y + step * stride * dy);
         if (int count = threadIdx.x; count <= 2 * steps)
-            worth[count] = __fdividef(sqrtf(stretch(count * stride)), count + 1);
+            scales[count] = __fdividef(sqrtf(light_ratio(count * stride)), count + 1);
         __syncthreads();
 
         float middle = samples[steps][lane()], sums[2] = {}, best = 0;
@@ -73,11 +54,11 @@ struct Tracer {
         for (int turn = 0; turn < 3; turn++) {
             int side = turn % 2, other_end = ends[1 - side];
             float other_sum = middle + sums[1 - side], sum = 0;
-            ends[side] = 0, sums[side] = 0, best = other_sum * worth[other_end];
+            ends[side] = 0, sums[side] = 0, best = other_sum * scales[other_end];
 #pragma unroll 3
             for (int step = 1; step <= steps; step++) {
                 sum += samples[steps + (side ? -step : step)][lane()];
-                float trial = (other_sum + sum) * worth[other_end + step];
+                float trial = (other_sum + sum) * scales[other_end + step];
                 if (trial > best) ends[side] = step, sums[side] = sum, best = trial;
             }
         }
@@ -85,21 +66,22 @@ struct Tracer {
         return {x + (ahead - behind) * dx, y + (ahead - behind) * dy, dx, dy, ahead + behind, best};
     }
 
-    DEVICE Segment refined(Segment line, float nudge) const {
-        int trial = min(lane(), NUDGES * NUDGES - 1);
-        float lever = fmaxf(line.reach, 2 * sigma);
-        float back = (trial % NUDGES - NUDGES / 2) * nudge * sigma,
-              front = (trial / NUDGES - NUDGES / 2) * nudge * sigma;
-        float aside = 0.5f * (front + back), turn = 0.5f * (front - back) / lever, length = hypotf(turn, 1);
+    DEVICE StreakSegment refined(StreakSegment line, float end_step) const {
+        int trial = min(lane(), END_TRIALS * END_TRIALS - 1);
+        float half_length = fmaxf(line.reach, 2 * sigma);
+        float back = (trial % END_TRIALS - END_TRIALS / 2) * end_step * sigma,
+              front = (trial / END_TRIALS - END_TRIALS / 2) * end_step * sigma;
+        float sideways = 0.5f * (front + back), turn = 0.5f * (front - back) / half_length,
+              length = hypotf(turn, 1);
         float dx = (line.dx - line.dy * turn) / length, dy = (line.dy + line.dx * turn) / length;
-        int steps = fminf(2 * lever + 4, LONGEST_REACH);
+        int steps = fminf(2 * half_length + 4, MAX_HALF_LENGTH);
         return most_significant(
-            best_stretch(line.x - line.dy * aside, line.y + line.dx * aside, dx, dy, steps, 1));
+            best_segment(line.x - line.dy * sideways, line.y + line.dx * sideways, dx, dy, steps, 1));
     }
 
-    // The image over this share of a segment, moved sideways by this many filter sigmas.
-    DEVICE HotPixelScan survey(Segment line, float aside, float share) const {
-        float x = line.x - aside * sigma * line.dy, y = line.y + aside * sigma * line.dx, sum = 0,
+    // The image's mean and maximum over this share of a segment, moved sideways by this many PSF sigmas.
+    DEVICE MeanAndMax mean_and_max(StreakSegment line, float sideways, float share) const {
+        float x = line.x - sideways * sigma * line.dy, y = line.y + sideways * sigma * line.dx, sum = 0,
               highest = 0;
         int steps = share * line.reach + 0.25f;
         for (int step = lane() - steps; step <= steps; step += WARP) {
@@ -110,11 +92,12 @@ struct Tracer {
     }
 
     // Whether two points, one to either side of a segment's middle, explain it better.
-    DEVICE bool is_pair(Segment line) const {
+    DEVICE bool is_pair(StreakSegment line) const {
         float gap = PAIR_GAP * sigma, reach = 0.5f * fmaxf(line.reach - gap, 0);
         auto highest = [&](float along) {
-            Segment side = {line.x + along * line.dx, line.y + along * line.dy, line.dx, line.dy, reach};
-            return survey(side, 0, 1).highest;
+            StreakSegment side = {line.x + along * line.dx, line.y + along * line.dy, line.dx, line.dy,
+                                  reach};
+            return mean_and_max(side, 0, 1).highest;
         };
         float behind = highest(-(gap + reach)), ahead = highest(gap + reach), middle = sample(line.x, line.y);
         return hypotf(behind, ahead) > PAIR_ADVANTAGE * line.significance &&
@@ -122,24 +105,27 @@ struct Tracer {
     }
 
     // The streak through a peak; its significance is 0 if there is none.
-    DEVICE Segment trace(float x, float y, float scatter) const {
-        float turn = float(lane() % ANGLES) / ANGLES;
-        Segment mine = best_stretch(x, y, cospif(turn), sinpif(turn), FIRST_STEPS, FIRST_STRIDE * sigma);
+    DEVICE StreakSegment find(float x, float y, float scatter) const {
+        float turn = float(lane() % LINE_ANGLES) / LINE_ANGLES;
+        StreakSegment mine =
+            best_segment(x, y, cospif(turn), sinpif(turn), COARSE_STEPS, COARSE_STRIDE * sigma);
         float worst = -warp_max(-mine.significance);
-        Segment best = most_significant(mine);
-        if (!(best.significance >= fmaxf(PROMISING * scatter, sqrtf(ELONGATION) * worst))) return {};
-        // Coarse rounds until it stops growing, and then a fine one.
+        StreakSegment best = most_significant(mine);
+        if (!(best.significance >= fmaxf(MIN_CANDIDATE_SNR * scatter, sqrtf(MIN_ELONGATION) * worst)))
+            return {};
+        // The ends move in coarse steps until the segment stops growing, and then once in fine ones.
 #pragma unroll 1
-        for (int coarse = MOST_ROUNDS; coarse >= 0; coarse--) {
+        for (int coarse = MAX_REFINEMENTS; coarse >= 0; coarse--) {
             float before = best.reach;
-            best = refined(best, coarse > 0 ? COARSE_NUDGE : FINE_NUDGE);
+            best = refined(best, coarse > 0 ? COARSE_END_STEP : FINE_END_STEP);
             if (best.reach < 1.2f * before + 1) coarse = min(coarse, 1);
         }
-        if (!(best.significance >= fmaxf(LEAST_STREAK * scatter, ELONGATION * worst))) return {};
-        auto [mean, highest] = survey(best, 0, 1);
-        bool narrow = fmaxf(survey(best, -FLANK, 1).mean, survey(best, FLANK, 1).mean) < FLANK_SHARE * mean;
-        bool unbroken = survey(best, 0, 1.f / 3).mean > MIDDLE_SHARE * mean;
-        bool even = highest < MOST_UNEVEN * mean + UNEVEN_SIGMA * scatter;
-        return narrow && unbroken && even && !is_pair(best) ? best : Segment{};
+        if (!(best.significance >= fmaxf(MIN_STREAK_SNR * scatter, MIN_ELONGATION * worst))) return {};
+        auto [mean, highest] = mean_and_max(best, 0, 1);
+        bool is_narrow = fmaxf(mean_and_max(best, -FLANK_DISTANCE, 1).mean,
+                               mean_and_max(best, FLANK_DISTANCE, 1).mean) < FLANK_SHARE * mean;
+        bool is_unbroken = mean_and_max(best, 0, 1.f / 3).mean > MIDDLE_SHARE * mean;
+        bool is_even = highest < MAX_PEAK_RATIO * mean + PEAK_MARGIN_SIGMA * scatter;
+        return is_narrow && is_unbroken && is_even && !is_pair(best) ? best : StreakSegment{};
     }
 };

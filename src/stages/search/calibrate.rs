@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use crate::backend::cpu;
-use crate::backend::cuda::{CudaArena, DevicePointer, LaunchGrid, Launcher};
+use crate::backend::cuda::{self, CudaArena, DevicePointer, LaunchGrid, Launcher};
 use crate::core::frame::Shape;
 use crate::core::layout::ImageLayout;
 use crate::core::statistics::{quantile, sampled};
@@ -286,10 +286,11 @@ fn correct_row(dark: &[f32], response: &[f32], row: &mut [f32]) {
     }
 }
 
-/// The stage on a GPU. Mirrors `Calibrate` in `kernels/calibrate.cu`.
+/// The arguments of the stage's kernel.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Cuda {
+struct CalibrateArgs {
+    /// The masters have the input's shape, or are empty.
     dark: DevicePointer<f32>,
     response: DevicePointer<f32>,
     has_masters: i32,
@@ -298,25 +299,31 @@ pub struct Cuda {
     bin: i32,
 }
 
+cuda::kernels! { calibrate: fn(CudaFrame, CalibrateArgs) }
+
+/// The stage on a GPU.
+pub struct Cuda(CalibrateArgs);
+
 impl Cuda {
     /// Uploads the masters.
     pub fn new(config: &Config, layout: &ImageLayout, arena: &mut CudaArena) -> Result<Self> {
         let masters = config.masters.as_deref();
-        Ok(Self {
+        Ok(Self(CalibrateArgs {
             dark: arena.copy(masters.map_or(&[][..], |masters| &masters.dark))?,
             response: arena.copy(masters.map_or(&[][..], |masters| &masters.response))?,
             has_masters: masters.is_some().into(),
             input_width: layout.input.width as i32,
             corner: layout.corner.map(|start| start as i32),
             bin: layout.bin as i32,
-        })
+        }))
     }
 }
 
 impl CudaStage for Cuda {
     fn process(&self, _pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
-        // SAFETY: `Self` mirrors the kernel's struct, and `Config::layout` keeps the crop and the
-        // masters within the arrived frame.
-        unsafe { gpu.launch("calibrate", LaunchGrid::threads(frame.shape().pixels()), *frame, *self) }
+        // SAFETY: `Config::layout` keeps the crop and the masters within the input frame.
+        unsafe { gpu.queue(kernel::calibrate, LaunchGrid::threads(frame.shape().pixels()), *frame, self.0) }
     }
 }
+
+crate::core::share_with_cuda!("calibrate");

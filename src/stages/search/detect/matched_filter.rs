@@ -192,3 +192,5 @@ impl<'a, const RADIUS: usize> TapRows<'a, RADIUS> {
         }
     }
 }
+
+crate::core::share_with_cuda!("detect_matched_filter");

@@ -70,10 +70,10 @@ impl CpuStage for Config {
     }
 }
 
-/// The stage on a GPU. Mirrors `Detect` in `kernels/detect/filter.cuh`.
+/// The arguments of the stage's kernels.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Cuda {
+struct DetectArgs {
     /// One bit per pixel, with rows padded to whole words.
     peak_bits: DevicePointer<u32>,
     row_peaks: DevicePointer<u32>,
@@ -86,12 +86,17 @@ pub struct Cuda {
     streaks: u32,
 }
 
+cuda::kernels! { detect_score, detect_peaks, detect_measure: fn(CudaFrame, DetectArgs) }
+
+/// The stage on a GPU.
+pub struct Cuda(DetectArgs);
+
 impl Cuda {
     /// Allocates the stage for frames of this shape.
     pub fn new(config: &Config, shape: Shape, arena: &mut cuda::CudaArena) -> Result<Self> {
         // No two peaks are closer than this.
         let spacing = PEAK_SEPARATION as usize + 1;
-        Ok(Self {
+        Ok(Self(DetectArgs {
             peak_bits: arena.zeros(shape.width.div_ceil(LaunchGrid::WARP) * shape.height)?,
             row_peaks: arena.zeros(shape.height)?,
             threshold: config.threshold as f32,
@@ -99,7 +104,7 @@ impl Cuda {
             streaks: config.streaks.into(),
             peak_pixels: arena.zeros(shape.width.div_ceil(spacing) * shape.height.div_ceil(spacing))?,
             warp_maxima: arena.zeros(LaunchGrid::panes(shape).warp_count())?,
-        })
+        }))
     }
 }
 
@@ -109,18 +114,15 @@ impl CudaStage for Cuda {
             return Ok(());
         }
         let panes = LaunchGrid::panes(frame.shape());
-        frame.listed = self.limit;
-        // SAFETY: `Self` mirrors the kernels' struct, its planes have the frame's shape, and the frame
-        // has room for `limit` detections.
+        let maxima = LaunchGrid::blocks(panes.warp_count().div_ceil(LaunchGrid::WARP));
+        frame.listed = self.0.limit;
+        // SAFETY: the arguments were allocated for the frame's shape, and it has room for `limit` detections.
         unsafe {
-            gpu.launch("detect_score", panes, *frame, *self)?;
-            gpu.launch(
-                "detect_peaks",
-                LaunchGrid::blocks(panes.warp_count().div_ceil(LaunchGrid::WARP)),
-                *frame,
-                *self,
-            )?;
-            gpu.launch("detect_measure", LaunchGrid::any(), *frame, *self)
+            gpu.queue(kernel::detect_score, panes, *frame, self.0)?;
+            gpu.queue(kernel::detect_peaks, maxima, *frame, self.0)?;
+            gpu.queue(kernel::detect_measure, LaunchGrid::any(), *frame, self.0)
         }
     }
 }
+
+crate::core::share_with_cuda!("detect");

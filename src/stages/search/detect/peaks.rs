@@ -130,3 +130,5 @@ pub fn masked_pixels(detection: &Detection, psf: &PsfProfile, shape: Shape) -> i
     let radius = (1.0 + MASK_MARGIN * psf.sigma * (2.0 * detection.snr.ln()).sqrt()).min(MAX_MASK_RADIUS);
     detection.pixels_within(radius, shape).map(move |[x, y]| y * shape.width + x)
 }
+
+crate::core::share_with_cuda!("detect_peaks");

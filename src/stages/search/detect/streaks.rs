@@ -292,3 +292,5 @@ fn to_integer(number: f32) -> u32 {
     const MANTISSA: u32 = (1 << 23) - 1;
     (number + (MANTISSA + 1) as f32).to_bits() & MANTISSA
 }
+
+crate::core::share_with_cuda!("detect_streaks");

@@ -121,3 +121,5 @@ fn test_row(
     }
     cpu::positions(blanks, |is_blank| is_blank)
 }
+
+crate::core::share_with_cuda!("shift_hot_pixels");

@@ -89,30 +89,32 @@ impl CpuStage for Cpu {
     }
 }
 
-/// The stage on a GPU. Mirrors `Shift` in `kernels/shift/stage.cuh`.
+/// The arguments of the stage's kernels.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Cuda {
+struct ShiftArgs {
     evidence: DevicePointer<u8>,
-    reference_stars: u32,
+    max_stars: u32,
     mask_hot_pixels: u32,
 }
+
+cuda::kernels! { shift_hot_pixels, shift_match_stars, shift_register: fn(CudaFrame, ShiftArgs) }
+
+/// The stage on a GPU.
+pub struct Cuda(ShiftArgs);
 
 impl Cuda {
     /// Allocates the stage for frames of this shape.
     pub fn new(config: &Config, shape: Shape, arena: &mut cuda::CudaArena) -> Result<Self> {
         let pixels = if config.mask_hot_pixels { shape.pixels() } else { 0 };
-        Ok(Self {
-            evidence: arena.persistent(pixels)?,
-            reference_stars: config.anchors,
-            mask_hot_pixels: config.mask_hot_pixels.into(),
-        })
+        let (evidence, mask_hot_pixels) = (arena.persistent(pixels)?, config.mask_hot_pixels.into());
+        Ok(Self(ShiftArgs { evidence, max_stars: config.anchors, mask_hot_pixels }))
     }
 }
 
 impl CudaStage for Cuda {
     fn decodes(&self, pass: Pass) -> bool {
-        self.mask_hot_pixels != 0 && pass != Pass::Rebase
+        self.0.mask_hot_pixels != 0 && pass != Pass::Rebase
     }
 
     fn process(&self, pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
@@ -120,18 +122,22 @@ impl CudaStage for Cuda {
             return Ok(());
         }
         frame.sky.measure_sky(frame, gpu)?;
-        if self.mask_hot_pixels != 0 {
-            // SAFETY: `Self` mirrors the kernels' struct, and its planes have the frame's shape.
-            unsafe { gpu.launch("shift_hot_pixels", LaunchGrid::panes(frame.shape()), *frame, *self) }?;
+        if self.0.mask_hot_pixels != 0 {
+            let panes = LaunchGrid::panes(frame.shape());
+            // SAFETY: the evidence has the frame's shape.
+            unsafe { gpu.queue(kernel::shift_hot_pixels, panes, *frame, self.0) }?;
             frame.decoded_into(frame.registration_image);
         }
         if pass != Pass::HotPixelScan {
-            // SAFETY: as above; there are at most `MAX_REFERENCE_STARS` anchors.
+            let stars = LaunchGrid::blocks(self.0.max_stars as usize);
+            // SAFETY: the frame has room for `MAX_REFERENCE_STARS`, the most that the option allows.
             unsafe {
-                gpu.launch("shift_follow", LaunchGrid::blocks(self.reference_stars as usize), *frame, *self)?;
-                gpu.launch("shift_locate", LaunchGrid::blocks(1), *frame, *self)?;
+                gpu.queue(kernel::shift_match_stars, stars, *frame, self.0)?;
+                gpu.queue(kernel::shift_register, LaunchGrid::blocks(1), *frame, self.0)?;
             }
         }
         Ok(())
     }
 }
+
+crate::core::share_with_cuda!("shift");

@@ -245,3 +245,5 @@ fn solve_degrees(sums: &mut NormalEquations, star_count: usize, distortion: &mut
         change[0]
     })
 }
+
+crate::core::share_with_cuda!("shift_registration");

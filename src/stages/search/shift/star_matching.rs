@@ -157,3 +157,5 @@ fn spline(t: f32) -> [f32; 4] {
     let inner = |t: f32| 2.0 / 3.0 - t * t * (1.0 - 0.5 * t);
     [outer(1.0 - t), inner(t), inner(1.0 - t), outer(t)]
 }
+
+crate::core::share_with_cuda!("shift_star_matching");

@@ -43,3 +43,5 @@ impl Default for Config {
         Self { history: 24, method: TemplateMethod::Matched, degree: 2, ridge: 1e-3, hold: 60 }
     }
 }
+
+crate::core::share_with_cuda!("whiten_config");

@@ -266,3 +266,5 @@ fn subtract_sky(input: ImageView, y: usize, sky: MeshRow, row: &mut [f32]) {
         row[x] = input.estimate(x as i32, y as i32) - sky.level(x);
     }
 }
+
+crate::core::share_with_cuda!("whiten_history");

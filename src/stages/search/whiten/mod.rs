@@ -22,7 +22,7 @@ use bytemuck::Zeroable;
 use rayon::prelude::*;
 
 use crate::backend::cpu::{self, CpuArena};
-use crate::backend::cuda::{CudaArena, DevicePointer, LaunchGrid, Launcher};
+use crate::backend::cuda::{self, CudaArena, DevicePointer, Kernel, LaunchGrid, Launcher, TaskCounter};
 use crate::core::frame::Shape;
 use crate::stages::common::distortion::{WarpDirection, resample_row};
 use crate::stages::common::image_view::ImageView;
@@ -35,7 +35,7 @@ use history::{HistoryBuffer, history_shape};
 use model::TemplateModel;
 use psf_matching::{STAMP_PIXELS, match_psf, unknowns};
 use template::{build_template, is_identity, mean_row, subtract, subtract_unmatched_row};
-use variance::{fit_variance, weigh_pixels};
+use variance::{VarianceSample, fit_variance, weigh_pixels};
 
 /// The stage on the CPU.
 pub struct Cpu {
@@ -149,10 +149,18 @@ impl CpuStage for Cpu {
 
 /// Threads of the block that fits the variance.
 const VARIANCE_THREADS: usize = 256;
-/// Cells that a block of `whiten_amend` scans.
+/// Cells that a block of `whiten_remove_sources` scans.
 const SCAN_BYTES: usize = 12288;
 
-/// Mirrors `Whiten` in `kernels/whiten/recipe.cuh`.
+/// How far the blocks of the kernels have got with the current frame.
+#[repr(C)]
+struct WhitenCounters {
+    begun: u32,
+    averaged: TaskCounter,
+    scanned: TaskCounter,
+}
+
+/// The arguments of the stage's kernels. `slots` to `masked_frames` are the planes of a [`HistoryBuffer`].
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct WhitenArgs {
@@ -166,10 +174,9 @@ struct WhitenArgs {
     difference: DevicePointer<f32>,
     stamp_sums: DevicePointer<f32>,
     stamp_used: DevicePointer<u32>,
-    /// Mirrors `Tallies`.
-    tallies: DevicePointer<[u32; 5]>,
+    counters: DevicePointer<WhitenCounters>,
     system: DevicePointer<f64>,
-    samples: DevicePointer<[f32; 4]>,
+    samples: DevicePointer<VarianceSample>,
     background: CudaMesh,
     ridge: f64,
     method: TemplateMethod,
@@ -180,6 +187,14 @@ struct WhitenArgs {
     pass: Pass,
     rebased_slot: u32,
 }
+
+cuda::kernels! {
+    whiten_begin, whiten_stamp_sums, whiten_normal_equations, whiten_solve, whiten_weighted_sum,
+    whiten_median, whiten_distort, whiten_subtract, whiten_sample_variance, whiten_fit_variance,
+    whiten_weigh_pixels, whiten_add_frame, whiten_remove_sources, whiten_copy_slot,
+    whiten_rebase_slot: fn(CudaFrame, WhitenArgs)
+}
+type WhitenKernel = Kernel<CudaFrame, WhitenArgs>;
 
 /// The stage on a GPU.
 pub struct Cuda {
@@ -204,7 +219,7 @@ impl Cuda {
             difference,
             stamp_sums: arena.zeros(MAX_REFERENCE_STARS * unknowns * (unknowns + 1))?,
             stamp_used: arena.zeros(MAX_REFERENCE_STARS)?,
-            tallies: arena.zeros(1)?,
+            counters: arena.zeros(1)?,
             system: arena.zeros(unknowns * (unknowns + 1))?,
             samples: arena.zeros(MAX_REFERENCE_STARS * STAMP_PIXELS)?,
             background: CudaMesh::new(shape, arena)?,
@@ -220,17 +235,22 @@ impl Cuda {
         Ok(Self { arguments: Cell::new(arguments) })
     }
 
-    fn launch(&self, kernel: &str, grid: LaunchGrid, frame: &CudaFrame, gpu: &Launcher) -> Result<()> {
-        // SAFETY: `WhitenArgs` mirrors the kernels' struct, with planes sized for the frame's shape,
-        // and each caller in this file passes the grid that its kernel's comment asks for.
-        unsafe { gpu.launch(kernel, grid, *frame, self.arguments.get()) }
+    fn launch(
+        &self,
+        kernel: WhitenKernel,
+        grid: LaunchGrid,
+        frame: &CudaFrame,
+        gpu: &Launcher,
+    ) -> Result<()> {
+        // SAFETY: the planes were allocated for the frame's shape, and each caller passes its kernel's grid.
+        unsafe { gpu.queue(kernel, grid, *frame, self.arguments.get()) }
     }
 
     fn rebase(&self, frame: &CudaFrame, gpu: &Launcher) -> Result<()> {
         (0..self.arguments.get().history_length).try_for_each(|rebased_slot| {
             self.arguments.update(|old| WhitenArgs { rebased_slot, ..old });
-            self.launch("whiten_lift_slot", LaunchGrid::tiles(frame.shape()), frame, gpu)?;
-            self.launch("whiten_rebase_slot", LaunchGrid::any(), frame, gpu)
+            self.launch(kernel::whiten_copy_slot, LaunchGrid::tiles(frame.shape()), frame, gpu)?;
+            self.launch(kernel::whiten_rebase_slot, LaunchGrid::any(), frame, gpu)
         })
     }
 
@@ -240,28 +260,33 @@ impl Cuda {
         let unknowns = unknowns as usize;
         let build = |kernel| {
             self.launch(kernel, tiles, frame, gpu)?;
-            self.launch("whiten_bend", LaunchGrid::any(), frame, gpu)
+            self.launch(kernel::whiten_distort, LaunchGrid::any(), frame, gpu)
         };
         if unknowns > 0 {
-            self.launch("whiten_stamp_sums", LaunchGrid::blocks(MAX_REFERENCE_STARS), frame, gpu)?;
-            self.launch("whiten_add_stamps", LaunchGrid::warps(unknowns * (unknowns + 1)), frame, gpu)?;
-            self.launch("whiten_solve", LaunchGrid::any(), frame, gpu)?;
+            self.launch(kernel::whiten_stamp_sums, LaunchGrid::blocks(MAX_REFERENCE_STARS), frame, gpu)?;
+            self.launch(
+                kernel::whiten_normal_equations,
+                LaunchGrid::warps(unknowns * (unknowns + 1)),
+                frame,
+                gpu,
+            )?;
+            self.launch(kernel::whiten_solve, LaunchGrid::any(), frame, gpu)?;
         }
         match method {
             TemplateMethod::Matched => {}
-            TemplateMethod::Polynomial | TemplateMethod::Regression => build("whiten_weighted")?,
-            TemplateMethod::Median => build("whiten_median")?,
+            TemplateMethod::Polynomial | TemplateMethod::Regression => build(kernel::whiten_weighted_sum)?,
+            TemplateMethod::Median => build(kernel::whiten_median)?,
         }
-        self.launch("whiten_subtract", panes, frame, gpu)?;
-        self.launch("whiten_sample_variance", LaunchGrid::blocks(MAX_REFERENCE_STARS), frame, gpu)?;
-        self.launch("whiten_fit_variance", LaunchGrid::single(VARIANCE_THREADS), frame, gpu)?;
-        self.launch("whiten_finish", panes, frame, gpu)?;
+        self.launch(kernel::whiten_subtract, panes, frame, gpu)?;
+        self.launch(kernel::whiten_sample_variance, LaunchGrid::blocks(MAX_REFERENCE_STARS), frame, gpu)?;
+        self.launch(kernel::whiten_fit_variance, LaunchGrid::single(VARIANCE_THREADS), frame, gpu)?;
+        self.launch(kernel::whiten_weigh_pixels, panes, frame, gpu)?;
         frame.image = difference;
         gpu.aside(|gpu| self.add_frame(frame, gpu))
     }
 
     fn add_frame(&self, frame: &CudaFrame, gpu: &Launcher) -> Result<()> {
-        self.launch("whiten_absorb", LaunchGrid::panes(history_shape(frame.shape())), frame, gpu)
+        self.launch(kernel::whiten_add_frame, LaunchGrid::panes(history_shape(frame.shape())), frame, gpu)
     }
 }
 
@@ -271,7 +296,7 @@ impl CudaStage for Cuda {
             return Ok(());
         }
         self.arguments.update(|old| WhitenArgs { input: frame.image, pass, ..old });
-        self.launch("whiten_begin", LaunchGrid::any(), frame, gpu)?;
+        self.launch(kernel::whiten_begin, LaunchGrid::any(), frame, gpu)?;
         match pass {
             Pass::Search => self.make_difference(frame, gpu),
             Pass::Rebase => self.rebase(frame, gpu),
@@ -286,6 +311,13 @@ impl CudaStage for Cuda {
             Pass::Search => gpu.rejoin()?,
         }
         let scans = history_shape(frame.shape()).pixels().div_ceil(SCAN_BYTES);
-        self.launch("whiten_amend", LaunchGrid::blocks(scans.max(LaunchGrid::ANY_BLOCKS)), frame, gpu)
+        self.launch(
+            kernel::whiten_remove_sources,
+            LaunchGrid::blocks(scans.max(LaunchGrid::ANY_BLOCKS)),
+            frame,
+            gpu,
+        )
     }
 }
+
+crate::core::share_with_cuda!("whiten");

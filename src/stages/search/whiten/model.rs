@@ -173,3 +173,5 @@ pub fn lanczos(offset: f32) -> [f32; KERNEL_SIDE] {
     let sum: f32 = taps.iter().sum();
     taps.map(|tap| tap / sum)
 }
+
+crate::core::share_with_cuda!("whiten_model");

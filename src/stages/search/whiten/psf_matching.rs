@@ -181,3 +181,5 @@ fn stamp_sums(
     }
     Some(sums)
 }
+
+crate::core::share_with_cuda!("whiten_psf_matching");

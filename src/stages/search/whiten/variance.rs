@@ -47,11 +47,20 @@ fn star_light(centre: f32, diagonals: [f32; 4], scale: f32) -> ([f32; 2], bool) 
 }
 
 /// One stamp's squared differences less the sky's variance, and the two terms that should explain them.
-struct VarianceSamples {
+struct StampSamples {
     excess: [f32; STAMP_PIXELS],
     sky: [f32; STAMP_PIXELS],
     light: [f32; STAMP_PIXELS],
     nearby_squared: [f32; STAMP_PIXELS],
+}
+
+/// The same for one pixel, as a GPU keeps it.
+#[repr(C, align(16))]
+pub struct VarianceSample {
+    excess: f32,
+    sky: f32,
+    light: f32,
+    nearby_squared: f32,
 }
 
 /// Sets the model's `photon` and `mismatch`, by iteratively reweighted least squares on the stamps.
@@ -88,10 +97,10 @@ fn sample_stamp(
     background: &CpuMesh,
     model: &TemplateModel,
     [left, top]: [i32; 2],
-) -> VarianceSamples {
+) -> StampSamples {
     let zeros = [0.0; STAMP_PIXELS];
     let mut samples =
-        VarianceSamples { excess: zeros, sky: [1.0; STAMP_PIXELS], light: zeros, nearby_squared: zeros };
+        StampSamples { excess: zeros, sky: [1.0; STAMP_PIXELS], light: zeros, nearby_squared: zeros };
     let VarianceModel { inverse_noise, scale, linear_limit, .. } = VarianceModel::new(state, model);
     let offsets = CORNERS.map(|corner| corner.map(|sign| sign * NEARBY_RADIUS as i32));
     for (j, y) in (top..).take(STAMP_SIDE).enumerate() {
@@ -111,7 +120,7 @@ fn sample_stamp(
 }
 
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
-fn normal_sums(stamp: &VarianceSamples, photon: f32, mismatch: f32) -> [f32; 5] {
+fn normal_sums(stamp: &StampSamples, photon: f32, mismatch: f32) -> [f32; 5] {
     let [mut light, mut nearby, mut excess] = [[0.0; STAMP_PIXELS]; 3];
     for pixel in 0..STAMP_PIXELS {
         let weight =
@@ -237,3 +246,5 @@ fn weigh_row(
         (difference[x], weight[x], mask[x]) = variance.weigh(value, centre[x], diagonals, sky[x]);
     }
 }
+
+crate::core::share_with_cuda!("whiten_variance");

@@ -2,9 +2,9 @@
 #pragma once
 #include "common.cuh"
 
-constexpr int MOST_UNKNOWNS = 64;
+constexpr int MAX_UNKNOWNS = 64;
 
-// Several times quicker than a division.
+// One over a value, several times quicker than a division.
 DEVICE double reciprocal(double value) {
     double guess;
     asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(guess) : "d"(value));
@@ -18,30 +18,30 @@ DEVICE double reciprocal(double value) {
 // Gauss-Jordan steps, from the last column to the first. A thread keeps every fourth number of one
 // row in registers. The pivot's row equals its column, so that is all that a step has to share.
 DEVICE bool solve(const double* system, int n, double& unknown) {
-    constexpr int OWNERS = THREADS / MOST_UNKNOWNS, OWNED = MOST_UNKNOWNS / OWNERS;
-    // In turn, so that one barrier per step is enough. The last number is the pivot's right side.
-    __shared__ double columns[2][MOST_UNKNOWNS + 1];
-    int row = threadIdx.x % MOST_UNKNOWNS, me = threadIdx.x / MOST_UNKNOWNS;
+    constexpr int OWNERS = THREADS / MAX_UNKNOWNS, OWNED = MAX_UNKNOWNS / OWNERS;
+    // The two are used in turn, so one barrier per step is enough. The last number is the pivot's right side.
+    __shared__ double columns[2][MAX_UNKNOWNS + 1];
+    int row = threadIdx.x % MAX_UNKNOWNS, me = threadIdx.x / MAX_UNKNOWNS;
     __syncthreads();
     double mine[OWNED], right = row < n ? system[row * (n + 1) + n] : 0, scale = 0;
     for (int k = 0; k < OWNED; k++)
         mine[k] = max(row, k * OWNERS + me) < n ? system[(k * OWNERS + me) * (n + 1) + row] : 0;
 
-    bool definite = true;
+    bool is_definite = true;
 #pragma unroll
     for (int k = OWNED - 1; k >= 0; k--) {
 #pragma unroll 1
         for (int step = min((k + 1) * OWNERS, n) - 1; step >= k * OWNERS; step--) {
             double* column = columns[step & 1];
             if (me == step - k * OWNERS) column[row] = mine[k];
-            if (threadIdx.x == step) column[MOST_UNKNOWNS] = right;
+            if (threadIdx.x == step) column[MAX_UNKNOWNS] = right;
             __syncthreads();
             double inverse = reciprocal(column[step]), factor = (row == step ? 0 : column[row]) * inverse;
             for (int left = k; left >= 0; left--) mine[left] -= factor * column[left * OWNERS + me];
-            right -= factor * column[MOST_UNKNOWNS];
-            definite &= column[step] > 0, scale = row == step ? inverse : scale;
+            right -= factor * column[MAX_UNKNOWNS];
+            is_definite &= column[step] > 0, scale = row == step ? inverse : scale;
         }
     }
     unknown = right * scale;
-    return __syncthreads_and(definite && isfinite(unknown));
+    return __syncthreads_and(is_definite && isfinite(unknown));
 }

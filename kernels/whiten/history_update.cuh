@@ -1,0 +1,220 @@
+// Puts a frame into the history, and takes the sources that were detected out of it again.
+#pragma once
+#include "distortion.cuh"
+#include "pane.cuh"
+#include "whiten/history.cuh"
+
+// A pane of the frame's rows and of the history's columns, so that what is written is aligned.
+DEVICE Pane in_frame(Pane pane, const HistoryMap& history) {
+    if (pane.x < history.width) pane.x = history.frame_column(pane.x);
+    return pane;
+}
+
+// Gives a thread's pixels less their sky. Hot pixels are interpolated, and those beyond the frame are blank.
+DEVICE void subtract_sky(const CudaFrame& frame, const WhitenArgs& stage, const Pane& pane,
+                         float (&values)[OWN_ROWS]) {
+    int seen = pane.x < frame.width ? frame.height - pane.y : 0;
+    PixelReader<false> reader = {frame.width, frame.height, pane.x, pane.y};
+    for (int j = 0; j < OWN_ROWS; j++) values[j] = reader.at(stage.input, 0, j);
+    MeshColumn sky(frame.sky, pane.x, pane.y);
+    u32 blanks = 0;
+    for (int j = 0; j < OWN_ROWS; j++) blanks |= ((j < seen) & isnan(values[j])) << j;
+    for (; blanks; blanks &= blanks - 1) {
+        float estimate = image_view(frame, stage.input).estimate(pane.x, pane.y + lowest_bit(blanks));
+        for (int j = 0; j < OWN_ROWS; j++) values[j] = j == lowest_bit(blanks) ? estimate : values[j];
+    }
+    for (int j = 0; j < OWN_ROWS; j++) values[j] = j < seen ? values[j] - sky.at(j).level : blank();
+}
+
+// Replaces the `old` value of a slot's cell. A slot is not needed again for many frames, so it need not
+// stay in the cache. No other thread has this cell: the sum is atomic only so as not to wait for it.
+DEVICE void store(const WhitenArgs& stage, int* slot, u32 cell, int old, float quanta) {
+    int value = quantise(quanta);
+    __stcs(slot + cell, value);
+    asm volatile("red.global.add.s32 [%0], %1;" ::"l"(stage.sum + cell), "r"(value - old) : "memory");
+    if ((value != 0) != (old != 0)) stage.count[cell] += value != 0 ? 1 : -1;
+}
+
+// The whole grid calls it, whatever its size. Fills a slot with `scale` times the template's plane,
+// resampled.
+DEVICE void store_resampled(const CudaFrame& frame, const WhitenArgs& stage, int* slot,
+                            WarpDirection direction, float scale) {
+    HistoryMap history(frame, stage);
+    for_each_pane(history.width, history.height, [&](const Pane& pane) {
+        for_each_own(in_frame(pane, history), [&](int x, int y) {
+            int cell = history.cell(x, y);
+            bool is_seen = x < frame.width && y < frame.height;
+            store(stage, slot, cell, slot[cell],
+                  is_seen ? scale * resampled(frame, stage.template_image, direction, x, y) : blank());
+        });
+    });
+}
+
+// Where the current frame is stored, and the factor from input units to quanta.
+struct SlotWriter {
+    HistoryMap history;
+    int* slot;
+    float scale;
+
+    DEVICE SlotWriter(const CudaFrame& frame, const WhitenArgs& stage)
+        : history(frame, stage),
+          slot(stage.slots + stage.model->slot * history.cells()),
+          scale(1 / frame.state->params.reference.quantum) {}
+};
+
+// One block per pane of the history. Reads 12 bytes per cell and writes 8. It ignores the mask, so that it
+// can run beside the later stages; `whiten_remove_sources` follows them. A distorted frame waits for that in
+// the template's plane.
+KERNEL __launch_bounds__(THREADS, 4) whiten_add_frame(CudaFrame frame, WhitenArgs stage) {
+    wait_for_previous_kernel();
+    TemplateModel& model = *stage.model;
+    auto [history, slot, scale] = SlotWriter(frame, stage);
+    Pane pane = in_frame(Pane(history.width, history.height, upward()), history);
+    bool is_distorted = has_distortion(frame);
+    if (is_halted(frame)) return;
+    if (global_thread() == 0) {
+        model.entries[model.slot] = {{model.fraction[0], model.fraction[1]}, frame.state->transparency};
+        model.head = (model.slot + 1) % stage.history_length;
+    }
+    int first = history.cell(pane.x, pane.y), old[OWN_ROWS];
+    for (int j = 0; j < OWN_ROWS; j++) old[j] = fetch(slot + history.below(first, j));
+    float values[OWN_ROWS];
+    subtract_sky(frame, stage, pane, values);
+    if (is_distorted) {
+        for (int j = 0; j < OWN_ROWS; j++) {
+            if (j < pane.rows && pane.x < frame.width && pane.y + j < frame.height)
+                stage.template_image[(pane.y + j) * frame.width + pane.x] = values[j];
+        }
+        return;
+    }
+#pragma unroll
+    for (int j = 0; j < OWN_ROWS; j++) {
+        if (j < pane.rows) store(stage, slot, history.below(first, j), old[j], scale * values[j]);
+    }
+}
+
+// One block per tile. With the next kernel, resamples one slot onto the frame that is about to become the
+// reference.
+KERNEL whiten_copy_slot(CudaFrame frame, WhitenArgs stage) {
+    wait_for_previous_kernel();
+    Tile tile(frame.width);
+    HistoryMap history(frame, stage);
+    for (int y = tile.y; y < min(tile.y + STRIP, frame.height) && tile.x < frame.width; y++) {
+        int stored = stage.slots[stage.rebased_slot * history.cells() + history.cell(tile.x, y)];
+        stage.template_image[y * frame.width + tile.x] = stored == 0 ? blank() : stored;
+    }
+}
+
+// Any grid.
+KERNEL whiten_rebase_slot(CudaFrame frame, WhitenArgs stage) {
+    wait_for_previous_kernel();
+    store_resampled(frame, stage, stage.slots + stage.rebased_slot * HistoryMap(frame, stage).cells(),
+                    WarpDirection::Distort, 1);
+}
+
+// A block scans SCAN_BYTES of a plane, in this many loads per thread.
+constexpr int LOADS = SCAN_BYTES / sizeof(uint4) / THREADS;
+static_assert(LOADS * sizeof(uint4) * THREADS == SCAN_BYTES);
+
+// A thread's share of a scan. The arena pads the plane, so that its end can be read whole.
+struct ScannedBytes {
+    uint4 loaded[LOADS];
+
+    DEVICE ScannedBytes(const u8* plane, u32 length, u32 scan_index) {
+        for (int n = 0; n < LOADS; n++) {
+            u32 place = scan_index * SCAN_BYTES + (n * THREADS + threadIdx.x) * sizeof(uint4);
+            loaded[n] = place < length ? *reinterpret_cast<const uint4*>(plane + place) : uint4{};
+        }
+    }
+};
+
+// The words of a block's scan that are not zero.
+struct MarkedWords {
+    u32 count;
+    u16 words[SCAN_BYTES / 4];
+
+    DEVICE void add(const ScannedBytes& bytes) {
+        u32 marked = 0;
+        for (int n = 0; n < LOADS; n++) {
+            auto [a, b, c, d] = bytes.loaded[n];
+            marked |= ((a != 0) | (b != 0) << 1 | (c != 0) << 2 | (d != 0) << 3) << 4 * n;
+        }
+        for (; marked; marked &= marked - 1) {
+            u32 bit = lowest_bit(marked);
+            words[atomicAdd(&count, 1)] = (bit / 4 * THREADS + threadIdx.x) * 4 + bit % 4;
+        }
+    }
+
+    // Shares their bytes among the threads, in no fixed order.
+    template <class Visit>
+    DEVICE void for_each_place(u32 scan_index, u32 thread, Visit visit) const {
+        for (u32 n = thread; n < 4 * count; n += THREADS)
+            visit(scan_index * SCAN_BYTES + 4 * words[n / 4] + n % 4);
+    }
+};
+
+// Counts the frames for which a pixel has been masked, and for the first `hold` stores the matched template
+// in its place.
+DEVICE void remove_source(const CudaFrame& frame, const WhitenArgs& stage, const SlotWriter& writer,
+                          u32 pixel) {
+    int x = pixel % frame.width, y = pixel / frame.width, cell = writer.history.cell(x, y);
+    u32 is_masked = fetch(frame.mask + pixel), frames = min(fetch(stage.masked_frames + cell) + 1, 255u);
+    int old = fetch(writer.slot + cell);
+    float excess = fetch(frame.image + pixel), input = fetch(stage.input + pixel),
+          level = mesh_at(frame.sky, x, y).level;
+    if (!is_masked) return;
+    stage.masked_frames[cell] = frames;
+    if (frames > stage.hold || isnan(excess)) return;
+    // Where the difference is known, so is the input.
+    float value = input - level;
+    value -= frame.state->params.warm_up >= 0 ? fmaxf(fminf(excess, value), 0) : excess;
+    if (has_distortion(frame)) {
+        stage.template_image[pixel] = value;
+    } else {
+        store(stage, writer.slot, cell, old, writer.scale * value);
+    }
+}
+
+// Resets a cell's count of masked frames, if the frame covers it and no longer masks it.
+DEVICE void reset_hold(const CudaFrame& frame, const WhitenArgs& stage, const HistoryMap& history, u32 cell) {
+    int x = history.frame_column(cell % history.width), y = history.frame_row(cell / history.width);
+    if (x < frame.width && y < frame.height && !frame.mask[y * frame.width + x])
+        stage.masked_frames[cell] = 0;
+}
+
+// Few pixels are masked or were, so a block first finds those in its scan, and then shares them among its
+// threads.
+DEVICE void remove_sources(const CudaFrame& frame, const WhitenArgs& stage, const SlotWriter& writer,
+                           u32 scan_index, bool is_wanted) {
+    __shared__ MarkedWords masked, held;
+    u32 pixels = frame.width * frame.height;
+    ScannedBytes masks(frame.mask, pixels, scan_index),
+        holds(stage.masked_frames, writer.history.cells(), scan_index);
+    if (threadIdx.x == 0) masked.count = held.count = 0;
+    __syncthreads();
+    masked.add(masks), held.add(holds);
+    __syncthreads();
+    if (!is_wanted) return;
+    masked.for_each_place(scan_index, threadIdx.x, [&](u32 pixel) {
+        if (pixel < pixels) remove_source(frame, stage, writer, pixel);
+    });
+    // This starts from the other end of the block, so that the two loops usually run at once.
+    held.for_each_place(scan_index, THREADS - 1 - threadIdx.x, [&](u32 cell) {
+        if (cell < writer.history.cells()) reset_hold(frame, stage, writer.history, cell);
+    });
+}
+
+// At least one block per SCAN_BYTES of the history's cells. Reads 2 bytes per cell. Takes the masked sources
+// out of the frame that was just stored, and stores a distorted frame.
+KERNEL __launch_bounds__(THREADS, 4) whiten_remove_sources(CudaFrame frame, WhitenArgs stage) {
+    wait_for_previous_kernel();
+    SlotWriter writer(frame, stage);
+    u32 scans = stage.pass == Pass::Search ? (writer.history.cells() + SCAN_BYTES - 1) / SCAN_BYTES : 0;
+    bool is_distorted = has_distortion(frame), halted = is_halted(frame);
+    // The scan's loads start before the state says whether it is wanted.
+    if (blockIdx.x < scans) remove_sources(frame, stage, writer, blockIdx.x, !(halted | is_distorted));
+    if (halted | !is_distorted) return;
+    finish_each(scans, stage.counters->scanned,
+                [&](u32 scan_index) { remove_sources(frame, stage, writer, scan_index, true); });
+    store_resampled(frame, stage, writer.slot, WarpDirection::Undistort, writer.scale);
+}
