@@ -1,4 +1,4 @@
-// The level and the noise of one cell of a mesh. Mirrors src/stages/common/cell.rs.
+// The level and the noise of one cell of a mesh. The CPU's version is src/stages/common/mesh.rs.
 #pragma once
 #include "median.cuh"
 #include "pane.cuh"

@@ -1,5 +1,5 @@
-// What rotation and a wide lens add to a plain shift, and resampling by it.
-// Mirrors src/stages/common/bend.rs.
+// The distortion that field rotation and a wide lens add to a plain shift, and resampling by it.
+// The CPU's version is src/stages/common/distortion.rs.
 #pragma once
 #include "common.cuh"
 
@@ -15,16 +15,16 @@ DEVICE float2 displacement_at(const CudaFrame& frame, const Distortion& distorti
     terms_at(frame, pixel, terms);
     float2 sum = {};
     for (int term = 1; term < TERMS; term++) {
-        sum.x += distortion.coefficients[0][term] * terms[term],
-            sum.y += distortion.coefficients[1][term] * terms[term];
+        sum.x += distortion.coefficients[0][term] * terms[term];
+        sum.y += distortion.coefficients[1][term] * terms[term];
     }
     return sum;
 }
 
 // Where a pixel of the resampled image is found in the original.
-DEVICE float2 source_of(const CudaFrame& frame, WarpDirection way, float x, float y) {
+DEVICE float2 source_of(const CudaFrame& frame, WarpDirection direction, float x, float y) {
     float2 moved = displacement_at(frame, frame.state->distortion, {x, y});
-    if (way == WarpDirection::Distort) return {x - moved.x, y - moved.y};
+    if (direction == WarpDirection::Distort) return {x - moved.x, y - moved.y};
     moved = displacement_at(frame, frame.state->distortion, {x + moved.x, y + moved.y});
     return {x + moved.x, y + moved.y};
 }
@@ -58,7 +58,7 @@ DEVICE float sample(const CudaFrame& frame, Read read, float2 place) {
     return sum;
 }
 
-DEVICE float resampled(const CudaFrame& frame, const float* image, WarpDirection way, int x, int y) {
+DEVICE float resampled(const CudaFrame& frame, const float* image, WarpDirection direction, int x, int y) {
     return sample(
-        frame, [&](int u, int v) { return image[v * frame.width + u]; }, source_of(frame, way, x, y));
+        frame, [&](int u, int v) { return image[v * frame.width + u]; }, source_of(frame, direction, x, y));
 }

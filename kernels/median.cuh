@@ -2,7 +2,7 @@
 #pragma once
 #include "common.cuh"
 
-// The lanes trade their values, so that those rise from lane to lane.
+// Sorts each of the N values across the lanes of a warp, with a bitonic network.
 template <int N>
 DEVICE void warp_sort(u32 (&values)[N]) {
 #pragma unroll

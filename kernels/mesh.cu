@@ -1,4 +1,4 @@
-// The sky's level and noise, in 32x32 cells. Mirrors src/stages/common/mesh.rs.
+// The sky's level and noise, in 32x32 cells.
 #include "mesh.cuh"
 #include "samples.cuh"
 

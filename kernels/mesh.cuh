@@ -1,4 +1,4 @@
-// Fills in and sums up the cells that a kernel has measured. Mirrors src/stages/common/mesh.rs.
+// Fills in and sums up the cells that a kernel has measured. The CPU's version is src/stages/common/mesh.rs.
 #pragma once
 #include "cell.cuh"
 #include "median.cuh"
@@ -46,7 +46,7 @@ struct MeshFinisher {
                 isnan(cell.noise) ? typical.noise : cell.noise};
     }
 
-    // As `Mesh::at` will have it.
+    // As `mesh_at` will have it.
     DEVICE MeshCell at(int x, int y) const {
         auto measured = [&](int column, int row) { return mesh.measured[row * mesh.across.cells + column]; };
         MeshCell plain = mesh_at(mesh, x, y, measured);

@@ -33,7 +33,7 @@ DEVICE void store_if(bool is_wanted, u8* address, u32 value) {
                  "l"(address), "r"(value));
 }
 
-// Reads planes at places that count from a thread's first pixel, as `Plane` does. WITHIN promises that
+// Reads planes at places that count from a thread's first pixel, as `ImageView` does. WITHIN promises that
 // they all lie within the frame, which saves most of the instructions.
 template <bool WITHIN>
 struct PixelReader {

@@ -3,6 +3,17 @@
 const _: () = {
     assert!(SUMMARY_CELLS == 256, "SUMMARY_CELLS has changed; run `make ptx`");
     assert!(MIN_SCORE_NOISE == 0.7, "MIN_SCORE_NOISE has changed; run `make ptx`");
+    assert!(CELL == 32, "CELL has changed; run `make ptx`");
+    assert!(MIN_CELL_SAMPLES == 6, "MIN_CELL_SAMPLES has changed; run `make ptx`");
+    assert!(CELL_CLIP_SIGMAS == 3.0, "CELL_CLIP_SIGMAS has changed; run `make ptx`");
+    assert!(CLIPPED_SIGMA == 0.985, "CLIPPED_SIGMA has changed; run `make ptx`");
+    assert!(FLOAT_RESOLUTION == 1e-06, "FLOAT_RESOLUTION has changed; run `make ptx`");
+    assert!(std::mem::offset_of!(MeshCell, level) == 0, "MeshCell has changed; run `make ptx`");
+    let _: fn(MeshCell) -> f32 = |value| value.level;
+    assert!(std::mem::offset_of!(MeshCell, noise) == 4, "MeshCell has changed; run `make ptx`");
+    let _: fn(MeshCell) -> f32 = |value| value.noise;
+    assert!(size_of::<MeshCell>() == 8 && align_of::<MeshCell>() == 8, "MeshCell has changed; run `make ptx`");
+    let _ = |MeshCell { level: _, noise: _ }| ();
     let _ = |(MeshKind::Sky | MeshKind::Residual | MeshKind::Score): MeshKind| ();
     assert!(MeshKind::Sky as i64 == 0, "MeshKind has changed; run `make ptx`");
     assert!(MeshKind::Residual as i64 == 1, "MeshKind has changed; run `make ptx`");

@@ -10,9 +10,8 @@ use bytemuck::Zeroable;
 use multiversion::multiversion;
 use multiversion::target::target_cfg_f;
 use rayon::prelude::*;
-use sysinfo::System;
 
-use crate::core::buffer::zeroed;
+use crate::core::buffer::{free_memory, zeroed};
 
 /// Rows per unit of parallel work.
 pub const BAND: usize = 32;
@@ -26,7 +25,7 @@ pub struct CpuArena {
 impl CpuArena {
     /// Runs `build` twice: once to learn how much memory it needs and, if that is free, for real.
     pub fn build<T>(build: impl Fn(&mut Self) -> Result<T>) -> Result<T> {
-        super::ensure_room(Self::count(&build)?, free_memory(), "memory")?;
+        super::ensure_memory(Self::count(&build)?, free_memory(), "memory")?;
         build(&mut Self { bytes: 0, counting: false })
     }
 
@@ -42,16 +41,6 @@ impl CpuArena {
         self.bytes += length * size_of::<T>();
         zeroed(if self.counting { 0 } else { length })
     }
-}
-
-/// Bytes that can be had without swapping.
-pub fn free_memory() -> usize {
-    let Ok(mut system) = System::new() else { return usize::MAX };
-    system.refresh_memory();
-    // A container's own use is mostly page cache, which gives way, so only its limit counts.
-    let limit = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
-    let available = if system.total_memory() == 0 { u64::MAX } else { system.available_memory() };
-    usize::try_from(available.min(limit)).unwrap_or(usize::MAX)
 }
 
 /// The bands of a plane, each with its first row.
@@ -126,7 +115,7 @@ pub fn total<const N: usize>(lanes: [f32; N]) -> f32 {
     lanes[0]
 }
 
-/// Threads and instruction set, for people.
+/// The number of threads and the instruction set, as text.
 pub fn describe() -> String {
     let threads = rayon::current_num_threads();
     format!("{threads} thread{}, {}", if threads == 1 { "" } else { "s" }, instruction_set())

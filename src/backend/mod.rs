@@ -13,7 +13,7 @@ use crate::core::buffer::BufferPool;
 use cuda::Gpu;
 
 /// More readers than this gain nothing, and each holds a few frames.
-const MOST_READERS: usize = 12;
+const MAX_READERS: usize = 12;
 
 /// What `--device` asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -85,7 +85,7 @@ impl Device {
             Self::Cpu => cores / 4,
             Self::Cuda(_) => cores * 3 / 4,
         };
-        share.clamp(1, MOST_READERS)
+        share.clamp(1, MAX_READERS)
     }
 
     /// Host memory for frames on their way to this device.
@@ -107,7 +107,7 @@ impl fmt::Display for Device {
 }
 
 /// Refuses a pipeline that needs more bytes than `memory` has free.
-fn ensure_room(needed: usize, free: usize, memory: &str) -> Result<()> {
+fn ensure_memory(needed: usize, free: usize, memory: &str) -> Result<()> {
     ensure!(
         needed <= free,
         "the pipeline needs {} MiB of {memory} for frames of this size, but only {} MiB is free; \

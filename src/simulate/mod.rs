@@ -2,22 +2,18 @@
 //!
 //! A [`Scene`] says what is wanted, a [`SimulatedNight`] renders it, and [`score()`] compares tracks with its truth.
 
-mod canvas;
-mod flaws;
-mod mover;
+mod motion;
 mod night;
+mod output;
 mod picture;
-mod reel;
 mod scene;
 mod score;
+mod sensor;
 #[cfg(test)]
 mod tests;
-mod view;
-mod write;
 
-pub use self::mover::SimulatedMover;
 pub use self::night::SimulatedNight;
+pub use self::output::RenderedFrames;
 pub use self::picture::BeforeAndAfterPicture;
-pub use self::reel::RenderedFrames;
 pub use self::scene::{Scene, ScenePreset};
 pub use self::score::{TruthScore, score};

@@ -9,22 +9,20 @@ use rand::{RngExt, SeedableRng};
 use rand_distr::{Distribution, StandardNormal};
 use rand_pcg::Pcg64Mcg;
 
-use super::Scene;
-use super::canvas::{ElectronImage, REACH, flux_for};
-use super::flaws;
-use super::mover::{SimulatedMover, toward};
-use super::view::{SensorProjection, WideAngleLens};
+use super::motion::{SensorProjection, SimulatedMover, WideAngleLens, random_vector};
+use super::scene::Scene;
+use super::sensor::{ElectronImage, MAX_RADIUS_SIGMAS, flux_for_snr, lit_columns};
 use crate::core::frame::{FrameOrigin, Pose};
 
 /// Electrons per pixel on a clear, dark sky.
-const SKY: f64 = 900.0;
+const DARK_SKY: f64 = 900.0;
 /// Seconds from frame to frame.
 const CADENCE: f64 = 0.5;
 /// 2026-01-17T22:00:00Z, as Unix time.
 const START_SECONDS: f64 = 1_768_687_200.0;
 
 /// Stars are made tile by tile, so the field has no edge however far it drifts. Pixels.
-const TILE: f64 = 128.0;
+const STAR_TILE_SIDE: f64 = 128.0;
 const STARS_PER_TILE: usize = 30;
 /// Star fluxes follow a Pareto law between these, in electrons. About one in 300 saturates.
 const STAR_FLUXES: [f64; 2] = [700.0, 3e6];
@@ -35,7 +33,7 @@ const COSMIC_RAYS_PER_FRAME: usize = 5;
 
 /// What a stream of random numbers is for.
 #[derive(Clone, Copy)]
-enum RandomStreamId {
+enum RandomUse {
     Mount,
     Jitter,
     Movers,
@@ -49,7 +47,7 @@ enum RandomStreamId {
     StarsAfterSlew,
 }
 
-/// The air in one frame.
+/// The seeing, the transparency and the sky level of one frame.
 struct Atmosphere {
     star_sigma: f64,
     transparency: f64,
@@ -67,11 +65,12 @@ impl SimulatedNight {
     pub fn new(scene: &Scene) -> Result<Self> {
         scene.validate()?;
         let mut night = Self { scene: scene.clone(), movers: Vec::new() };
-        let mut random = night.random(RandomStreamId::Movers, [0; 2]);
-        let drift = toward(&mut night.random(RandomStreamId::Mount, [0; 2]), scene.drift);
-        let view = |frame| night.view_from(frame, frame, 0.0);
-        night.movers =
-            (0..scene.movers).map(|_| SimulatedMover::random(scene, drift, view, &mut random)).collect();
+        let mut random = night.random(RandomUse::Movers, [0; 2]);
+        let drift = random_vector(&mut night.random(RandomUse::Mount, [0; 2]), scene.drift);
+        let projection = |frame| night.projection_from(frame, frame, 0.0);
+        night.movers = (0..scene.movers)
+            .map(|_| SimulatedMover::random(scene, drift, projection, &mut random))
+            .collect();
         night.movers.sort_by_key(|mover| mover.first_frame);
         Ok(night)
     }
@@ -89,22 +88,23 @@ impl SimulatedNight {
     /// A frame's pixels, row after row. A looped night repeats itself past its last frame.
     pub fn render(&self, frame: u64) -> Vec<u16> {
         let frame = self.wrap(frame);
-        let air = self.air(frame);
-        let mut canvas = ElectronImage::new(self.scene.shape, air.sky);
-        self.add_stars(&mut canvas, frame, &air);
+        let air = self.atmosphere(frame);
+        let mut image = ElectronImage::new(self.scene.shape, air.sky);
+        self.add_stars(&mut image, frame, &air);
         for mover in self.movers.iter().filter(|mover| self.position(mover, frame).is_some()) {
             let Some([from, to]) = self.ends(mover, frame) else { continue };
             let length = (to[0] - from[0]).hypot(to[1] - from[1]);
-            let flux = flux_for(self.scene.snr, SKY, self.scene.star_sigma, length) * air.transparency;
-            canvas.add_trail([from, to], flux, air.star_sigma);
+            let flux =
+                flux_for_snr(self.scene.snr, DARK_SKY, self.scene.star_sigma, length) * air.transparency;
+            image.add_trail([from, to], flux, air.star_sigma);
         }
         if self.scene.uncalibrated {
-            flaws::apply(&mut canvas, self.scene.shape, &mut self.random(RandomStreamId::Dust, [0; 2]));
+            image.add_instrument_signature(&mut self.random(RandomUse::Dust, [0; 2]));
         }
         if self.scene.defects {
-            self.add_defects(&mut canvas, frame);
+            self.add_defects(&mut image, frame);
         }
-        canvas.read_out(&mut self.random(RandomStreamId::Noise, [frame, 0]))
+        image.read_out(&mut self.random(RandomUse::Noise, [frame, 0]))
     }
 
     /// A frame's name and time, as if it had been read from a file. Time goes on rising in a looped night.
@@ -125,32 +125,32 @@ impl SimulatedNight {
         time_at(frame as f64 + 0.5 * (1.0 - self.exposure() / CADENCE))
     }
 
-    /// Seconds.
+    /// The exposure time, in seconds.
     pub(super) fn exposure(&self) -> f64 {
         if self.scene.trail > 0.0 { self.scene.trail * CADENCE } else { CADENCE }
     }
 
     /// How the stars have moved since frame 0, or since the slew.
     pub fn shift(&self, frame: u64) -> Pose {
-        self.view(self.wrap(frame), 0.0).pose()
+        self.projection(self.wrap(frame), 0.0).pose()
     }
 
-    /// Where a mover is at mid-exposure, if it shines then and is on the sensor.
+    /// Where a mover is at mid-exposure, if it is visible then and is on the sensor.
     pub fn position(&self, mover: &SimulatedMover, frame: u64) -> Option<[f64; 2]> {
-        let [x, y] = self.place(mover, frame, 0.0)?;
+        let [x, y] = self.position_at(mover, frame, 0.0)?;
         let Scene { shape, uncalibrated, .. } = self.scene;
-        let columns = if uncalibrated { flaws::lit_columns(shape) } else { shape.width };
+        let columns = if uncalibrated { lit_columns(shape) } else { shape.width };
         let inside = |coordinate: f64, side: usize| (0.0..=(side - 1) as f64).contains(&coordinate);
         (inside(x, columns) && inside(y, shape.height)).then_some([x, y])
     }
 
-    /// Where a mover is as the exposure begins and as it ends, if it shines then.
+    /// Where a mover is as the exposure begins and as it ends, if it is visible then.
     pub fn ends(&self, mover: &SimulatedMover, frame: u64) -> Option<[[f64; 2]; 2]> {
-        let [from, to] = self.shutter().map(|moment| self.place(mover, frame, moment));
+        let [from, to] = self.shutter().map(|moment| self.position_at(mover, frame, moment));
         Some([from?, to?])
     }
 
-    /// The frames that show a mover, in order, and where. Of a looped night, the first lap.
+    /// The frames that show a mover, in order, and where. Of a looped night, the first pass.
     pub fn path(&self, mover: &SimulatedMover) -> Vec<(u64, [f64; 2])> {
         let frames = (mover.first_frame..mover.first_frame + mover.life).map(|frame| self.wrap(frame));
         let mut path: Vec<_> =
@@ -161,23 +161,23 @@ impl SimulatedNight {
 
     /// When the shutter opens and closes, in frames from mid-exposure.
     fn shutter(&self) -> [f64; 2] {
-        [-0.5, 0.5].map(|way| way * self.scene.trail)
+        [-0.5, 0.5].map(|sign| sign * self.scene.trail)
     }
 
     /// Where a mover is, `moment` frames after mid-exposure.
-    fn place(&self, mover: &SimulatedMover, frame: u64, moment: f64) -> Option<[f64; 2]> {
-        let lap = if self.scene.looped { self.scene.frames } else { 0 };
-        let age = self.wrap(frame.saturating_add(lap).checked_sub(mover.first_frame)?);
+    fn position_at(&self, mover: &SimulatedMover, frame: u64, moment: f64) -> Option<[f64; 2]> {
+        let period = if self.scene.looped { self.scene.frames } else { 0 };
+        let age = self.wrap(frame.saturating_add(period).checked_sub(mover.first_frame)?);
         if age >= mover.life {
             return None;
         }
         let frame = self.wrap(frame);
         if self.scene.geostationary {
-            let shake = self.shake(frame);
-            return Some([0, 1].map(|axis| mover.start[axis] + shake[axis]));
+            let pointing_error = self.pointing_error(frame);
+            return Some([0, 1].map(|axis| mover.start[axis] + pointing_error[axis]));
         }
         let among_stars = [0, 1].map(|axis| mover.start[axis] + mover.velocity[axis] * (age as f64 + moment));
-        Some(self.view_from(mover.middle_frame(), frame, moment).to_sensor(among_stars))
+        Some(self.projection_from(mover.middle_frame(), frame, moment).to_sensor(among_stars))
     }
 
     /// The first frame that shows the same field.
@@ -185,36 +185,35 @@ impl SimulatedNight {
         self.scene.slew.filter(|&slew| slew <= frame).unwrap_or(0)
     }
 
-    /// How the stars of the field's first frame lie, `moment` frames after mid-exposure.
-    fn view(&self, frame: u64, moment: f64) -> SensorProjection {
-        self.view_from(self.field_start(frame), frame, moment)
+    /// Where the stars of the field's first frame lie, `moment` frames after mid-exposure.
+    fn projection(&self, frame: u64, moment: f64) -> SensorProjection {
+        self.projection_from(self.field_start(frame), frame, moment)
     }
 
-    /// The same, but a wide lens's sky is laid out as in frame `epoch`: far from there, its pixels are bent.
-    fn view_from(&self, epoch: u64, frame: u64, moment: f64) -> SensorProjection {
+    /// The same, but a wide lens's sky is laid out as in frame `epoch`: far from there, its pixels are distorted.
+    fn projection_from(&self, epoch: u64, frame: u64, moment: f64) -> SensorProjection {
         let Scene { shape, drift, rotation, wide, .. } = self.scene;
         let since = |first: u64| frame as f64 - first as f64 + moment;
         let age = since(self.field_start(frame));
-        let course = toward(&mut self.random(RandomStreamId::Mount, [0; 2]), 1.0);
-        let lens = wide.then(|| WideAngleLens::new(shape, course));
-        let (travel, shake) = (if wide { 0.0 } else { drift * age }, self.shake(frame));
+        let direction = random_vector(&mut self.random(RandomUse::Mount, [0; 2]), 1.0);
+        let lens = wide.then(|| WideAngleLens::new(shape, direction));
+        let (travel, pointing_error) = (if wide { 0.0 } else { drift * age }, self.pointing_error(frame));
         SensorProjection {
             shape,
-            lens: lens.map(|lens| (lens, lens.turn_for(drift * since(epoch)))),
+            lens: lens.map(|lens| (lens, lens.angle_for_drift(drift * since(epoch)))),
             rotation: rotation.to_radians() * age,
-            shift: [0, 1].map(|axis| travel * course[axis] + shake[axis]),
+            shift: [0, 1].map(|axis| travel * direction[axis] + pointing_error[axis]),
         }
     }
 
     /// How far jitter and the knock have moved the telescope since the field's first frame, in pixels.
-    fn shake(&self, frame: u64) -> [f64; 2] {
+    fn pointing_error(&self, frame: u64) -> [f64; 2] {
         let first = self.field_start(frame);
         let knocked = (first + 1..=frame).contains(&self.scene.frames.div_ceil(2));
-        let mut mount = self.random(RandomStreamId::Mount, [0; 2]);
+        let mut mount = self.random(RandomUse::Mount, [0; 2]);
         let [_drift, knock] =
-            [0.0, if knocked { self.scene.knock } else { 0.0 }].map(|by| toward(&mut mount, by));
-        let [mut now, mut first] =
-            [frame, first].map(|frame| self.random(RandomStreamId::Jitter, [frame, 0]));
+            [0.0, if knocked { self.scene.knock } else { 0.0 }].map(|by| random_vector(&mut mount, by));
+        let [mut now, mut first] = [frame, first].map(|frame| self.random(RandomUse::Jitter, [frame, 0]));
         knock.map(|knock| knock + self.scene.jitter * (normal(&mut now) - normal(&mut first)))
     }
 
@@ -222,14 +221,14 @@ impl SimulatedNight {
         if self.scene.looped { frame % self.scene.frames } else { frame }
     }
 
-    fn air(&self, frame: u64) -> Atmosphere {
+    fn atmosphere(&self, frame: u64) -> Atmosphere {
         /// How much brighter the sky is under thick cloud, and in a flood, which saturates part of the frame.
         const OVERCAST: f64 = 1.6;
         const FLOOD: f64 = 72.0;
 
         let air = self.weather(frame);
         if self.scene.flooded.contains(&frame) {
-            Atmosphere { sky: FLOOD * SKY, ..air }
+            Atmosphere { sky: FLOOD * DARK_SKY, ..air }
         } else if self.scene.overcast.contains(&frame) {
             Atmosphere { sky: OVERCAST * air.sky, transparency: 0.0, ..air }
         } else {
@@ -248,90 +247,83 @@ impl SimulatedNight {
 
         let Scene { star_sigma, frames, weather, looped, .. } = self.scene;
         if !weather {
-            return Atmosphere { star_sigma, transparency: 1.0, sky: SKY };
+            return Atmosphere { star_sigma, transparency: 1.0, sky: DARK_SKY };
         }
         let progress = frame as f64 / frames as f64;
-        let phase = self.random(RandomStreamId::Cloud, [0; 2]).random::<f64>()
+        let phase = self.random(RandomUse::Cloud, [0; 2]).random::<f64>()
             + progress * frames.div_ceil(CLOUD_FRAMES) as f64;
         let cloud = THICKEST_CLOUD * (0.5 + 0.5 * (TAU * phase).sin());
         let dawn = if looped { 0.0 } else { progress.min(1.0).powi(2) };
         Atmosphere {
-            star_sigma: star_sigma
-                * (SEEING * normal(&mut self.random(RandomStreamId::Seeing, [frame, 0]))).exp(),
+            star_sigma: star_sigma * (SEEING * normal(&mut self.random(RandomUse::Seeing, [frame, 0]))).exp(),
             transparency: 1.0 - cloud,
             // Cloud is lit from below.
-            sky: SKY * (1.0 + TWILIGHT * dawn + 0.3 * cloud),
+            sky: DARK_SKY * (1.0 + TWILIGHT * dawn + 0.3 * cloud),
         }
     }
 
-    fn add_stars(&self, canvas: &mut ElectronImage, frame: u64, air: &Atmosphere) {
-        let purpose =
-            if self.field_start(frame) == 0 { RandomStreamId::Stars } else { RandomStreamId::StarsAfterSlew };
-        let (view, shutter) = (self.view(frame, 0.0), self.shutter().map(|moment| self.view(frame, moment)));
-        let reach = REACH * air.star_sigma + self.scene.drift * self.scene.trail;
-        let sides = [view.shape.width as f64, view.shape.height as f64];
+    fn add_stars(&self, image: &mut ElectronImage, frame: u64, air: &Atmosphere) {
+        let purpose = if self.field_start(frame) == 0 { RandomUse::Stars } else { RandomUse::StarsAfterSlew };
+        let (projection, shutter) =
+            (self.projection(frame, 0.0), self.shutter().map(|moment| self.projection(frame, moment)));
+        let reach = MAX_RADIUS_SIGMAS * air.star_sigma + self.scene.drift * self.scene.trail;
+        let sides = [projection.shape.width as f64, projection.shape.height as f64];
         let per_tile = STARS_PER_TILE * self.scene.crowding;
         let mut add = |star: [f64; 2], random: &mut Pcg64Mcg| {
             let flux =
                 (STAR_FLUXES[0] * random.random::<f64>().powf(-1.0 / PARETO_INDEX)).min(STAR_FLUXES[1]);
-            let at = view.to_sensor(star);
+            let at = projection.to_sensor(star);
             if (0..2).all(|axis| (-reach..sides[axis] + reach).contains(&at[axis])) {
-                canvas.add_trail(
-                    shutter.map(|view| view.to_sensor(star)),
-                    flux * air.transparency,
-                    air.star_sigma,
-                );
+                let ends = shutter.map(|projection| projection.to_sensor(star));
+                image.add_trail(ends, flux * air.transparency, air.star_sigma);
             }
         };
-        if let Some((lens, _)) = view.lens {
-            let (mut random, centre) = (self.random(purpose, [0; 2]), view.centre());
-            for _ in 0..(lens.sky_area() / (TILE * TILE)) as usize * per_tile {
-                let [x, y] = lens.anywhere(&mut random);
+        if let Some((lens, _)) = projection.lens {
+            let (mut random, centre) = (self.random(purpose, [0; 2]), projection.centre());
+            for _ in 0..(lens.sky_area() / (STAR_TILE_SIDE * STAR_TILE_SIDE)) as usize * per_tile {
+                let [x, y] = lens.random_position(&mut random);
                 add([centre[0] + x, centre[1] + y], &mut random);
             }
             return;
         }
-        let [columns, rows] = tiles_in(view, reach);
+        let [columns, rows] = tiles_in(projection, reach);
         for (column, row) in rows.flat_map(|row| columns.clone().map(move |column| (column, row))) {
             let mut random = self.random(purpose, [column as u64, row as u64]);
             for _ in 0..per_tile {
-                add([column, row].map(|tile| (tile as f64 + random.random::<f64>()) * TILE), &mut random);
+                add(
+                    [column, row].map(|tile| (tile as f64 + random.random::<f64>()) * STAR_TILE_SIDE),
+                    &mut random,
+                );
             }
         }
     }
 
-    fn add_defects(&self, canvas: &mut ElectronImage, frame: u64) {
+    fn add_defects(&self, image: &mut ElectronImage, frame: u64) {
         let pixels = self.scene.shape.pixels();
-        let mut scatter = |mut random: Pcg64Mcg, count: usize, [least, most]: [f64; 2]| {
+        let mut scatter = |purpose, frame, count: usize, [least, most]: [f64; 2]| {
+            let mut random = self.random(purpose, [frame, 0]);
             for _ in 0..count {
-                canvas
+                image
                     .add_charge(random.random_range(0..pixels), least * (most / least).powf(random.random()));
             }
         };
-        scatter(
-            self.random(RandomStreamId::HotPixels, [0; 2]),
-            pixels / PIXELS_PER_HOT_PIXEL,
-            [250.0, 25_000.0],
-        );
-        scatter(
-            self.random(RandomStreamId::CosmicRays, [frame, 0]),
-            COSMIC_RAYS_PER_FRAME,
-            [600.0, 12_000.0],
-        );
+        scatter(RandomUse::HotPixels, 0, pixels / PIXELS_PER_HOT_PIXEL, [250.0, 25_000.0]);
+        scatter(RandomUse::CosmicRays, frame, COSMIC_RAYS_PER_FRAME, [600.0, 12_000.0]);
     }
 
-    fn random(&self, purpose: RandomStreamId, key: [u64; 2]) -> Pcg64Mcg {
+    fn random(&self, purpose: RandomUse, key: [u64; 2]) -> Pcg64Mcg {
         let mix = |mut random: Pcg64Mcg, word: u64| Pcg64Mcg::seed_from_u64(random.random::<u64>() ^ word);
         [purpose as u64, key[0], key[1]].into_iter().fold(Pcg64Mcg::seed_from_u64(self.scene.seed), mix)
     }
 }
 
-/// The columns and rows of the tiles that a view shows, or that lie within `reach` pixels of it.
-fn tiles_in(view: SensorProjection, reach: f64) -> [RangeInclusive<i64>; 2] {
-    let [right, bottom] = [view.shape.width, view.shape.height].map(|side| side as f64 + reach);
+/// The columns and rows of the tiles that the sensor shows, or that lie within `reach` pixels of it.
+fn tiles_in(projection: SensorProjection, reach: f64) -> [RangeInclusive<i64>; 2] {
+    let [right, bottom] = [projection.shape.width, projection.shape.height].map(|side| side as f64 + reach);
     let corners = [[-reach, -reach], [right, -reach], [-reach, bottom], [right, bottom]];
     [0, 1].map(|axis| {
-        let mut tiles = corners.map(|corner| (view.to_stars(corner)[axis] / TILE).floor() as i64);
+        let mut tiles =
+            corners.map(|corner| (projection.to_stars(corner)[axis] / STAR_TILE_SIDE).floor() as i64);
         tiles.sort_unstable();
         tiles[0]..=tiles[3]
     })

@@ -1,10 +1,10 @@
-//! The demo's picture: one raw frame, beside what whitening leaves of the whole night.
+//! The demo's picture: one raw frame, beside the peaks of the whole night's difference images.
 
 use anyhow::Result;
 use image::codecs::png::{CompressionType, FilterType, PngEncoder};
 use image::{Rgb, RgbImage};
 
-use super::RenderedFrames;
+use super::output::RenderedFrames;
 use crate::core::frame::{Detection, FrameRecord, Shape, Track};
 use crate::formats::stretch::DisplayStretch;
 use crate::stages::common::image_view::{ImageView, or_zero};
@@ -13,7 +13,7 @@ use crate::stages::common::image_view::{ImageView, or_zero};
 const GUTTER: usize = 6;
 /// The significances that are drawn black and at full brightness on the right.
 const SHOWN_SIGMA: DisplayStretch = DisplayStretch { black: 2.6, white: 6.5 };
-/// The share of a star's light that is counted as noise, since no prediction of it is exact.
+/// The share of a star's light that is counted as noise, since no template of it is exact.
 const STAR_ERROR: f32 = 0.1;
 /// The colours of the night's first, middle and last frame.
 const TINTS: [[f32; 3]; 3] = [[0.15, 0.6, 1.0], [1.0, 1.0, 1.0], [1.0, 0.55, 0.1]];
@@ -22,22 +22,22 @@ const RING_COLOUR: [f32; 3] = [90.0, 235.0, 140.0];
 
 /// Collects each pixel's highest significance over a night, and when it came.
 pub struct BeforeAndAfterPicture<'a> {
-    reel: &'a RenderedFrames<'a>,
+    frames: &'a RenderedFrames<'a>,
     shape: Shape,
     highest: Vec<f32>,
-    highest_in: Vec<u64>,
+    peak_frame: Vec<u64>,
     last_frame: u64,
 }
 
 impl<'a> BeforeAndAfterPicture<'a> {
-    /// An empty picture of this reel.
-    pub fn new(reel: &'a RenderedFrames) -> Self {
-        let shape = reel.frame(0).shape;
-        let (highest, highest_in) = (vec![0.0; shape.pixels()], vec![0; shape.pixels()]);
-        Self { reel, shape, highest, highest_in, last_frame: 0 }
+    /// An empty picture of these frames.
+    pub fn new(frames: &'a RenderedFrames) -> Self {
+        let shape = frames.frame(0).shape;
+        let (highest, peak_frame) = (vec![0.0; shape.pixels()], vec![0; shape.pixels()]);
+        Self { frames, shape, highest, peak_frame, last_frame: 0 }
     }
 
-    /// Adds a whitened frame.
+    /// Adds a frame's difference image.
     pub fn add(&mut self, record: &FrameRecord) {
         let (Some(image), Some(conditions)) = (&record.image, record.conditions) else { return };
         self.last_frame = record.origin.index;
@@ -45,13 +45,13 @@ impl<'a> BeforeAndAfterPicture<'a> {
         let sigma = |raw: f32| (raw + (STAR_ERROR * (raw - conditions.sky)).powi(2)).sqrt();
         let pixels = image.pixels().iter().zip(self.raw(self.last_frame));
         let significances: Vec<f32> = pixels.map(|(residual, raw)| or_zero(residual / sigma(raw))).collect();
-        let plane = ImageView::new(&significances, self.shape);
+        let view = ImageView::new(&significances, self.shape);
         for (pixel, highest) in self.highest.iter_mut().enumerate() {
             let (x, y) = ((pixel % self.shape.width) as i32, (pixel / self.shape.width) as i32);
             // The clamp keeps a cosmic ray from spreading into a spot.
-            let sum: f32 = (0..9).map(|n| plane.at(x + n % 3 - 1, y + n / 3 - 1).clamp(-4.0, 4.0)).sum();
+            let sum: f32 = (0..9).map(|n| view.at(x + n % 3 - 1, y + n / 3 - 1).clamp(-4.0, 4.0)).sum();
             if sum / 3.0 > *highest {
-                (*highest, self.highest_in[pixel]) = (sum / 3.0, self.last_frame);
+                (*highest, self.peak_frame[pixel]) = (sum / 3.0, self.last_frame);
             }
         }
     }
@@ -74,7 +74,7 @@ impl<'a> BeforeAndAfterPicture<'a> {
             let colour = if (column as usize) < width {
                 [f32::from(before[pixel]); 3]
             } else {
-                self.tint(self.highest_in[pixel]).map(|share| share * f32::from(after[pixel]))
+                self.tint(self.peak_frame[pixel]).map(|share| share * f32::from(after[pixel]))
             };
             Rgb(blend(colour, RING_COLOUR, ring_cover(&ringed, x as f32, y as f32)).map(|value| value as u8))
         });
@@ -95,7 +95,7 @@ impl<'a> BeforeAndAfterPicture<'a> {
     }
 
     fn raw(&self, index: u64) -> Vec<f32> {
-        let (frame, mut values) = (self.reel.frame(index), vec![0.0; self.shape.pixels()]);
+        let (frame, mut values) = (self.frames.frame(index), vec![0.0; self.shape.pixels()]);
         frame.encoding.decode(&frame.bytes, &mut values);
         values
     }

@@ -1,12 +1,13 @@
 //! Compares tracks with a night's truth.
 
-use super::{SimulatedMover, SimulatedNight};
+use super::motion::SimulatedMover;
+use super::night::SimulatedNight;
 use crate::core::frame::{Track, TrackPoint};
 
 /// A point this close to a mover, or to an end of its trail, is on it. Pixels.
 const MATCH_RADIUS: f64 = 3.0;
 
-/// What became of one mover.
+/// The tracks that were found for one mover.
 #[derive(Debug)]
 pub struct MoverOutcome<'a> {
     /// The truth.
@@ -15,7 +16,7 @@ pub struct MoverOutcome<'a> {
     pub tracks: Vec<&'a Track>,
 }
 
-/// How a run did.
+/// A run's tracks, matched with the truth.
 #[derive(Debug)]
 pub struct TruthScore<'a> {
     /// One for each mover, in the order of `truth.csv`.

@@ -68,13 +68,15 @@ fn assert_significance(scene: &Scene) {
 fn stars_move_by_the_stated_shift() {
     let night = night(&Scene { movers: 0, drift: 0.5, ..small(ScenePreset::Drift) });
     let (first, last, shift) = (night.render(0), night.render(39), night.shift(39));
-    let likeness = |[dx, dy]: [i64; 2]| -> i64 {
+    let similarity = |[dx, dy]: [i64; 2]| -> i64 {
         let light = |frame: &[u16], x: i64, y: i64| i64::from(frame[(y * 161 + x) as usize].min(1500)) - 900;
         let pixels = (45..116).flat_map(|x| (45..75).map(move |y| (x, y)));
         pixels.map(|(x, y)| -(light(&first, x, y) - light(&last, x + dx, y + dy)).pow(2)).sum()
     };
-    let [dx, dy] =
-        (-44..=44).flat_map(|dx| (-44..=44).map(move |dy| [dx, dy])).max_by_key(|&at| likeness(at)).unwrap();
+    let [dx, dy] = (-44..=44)
+        .flat_map(|dx| (-44..=44).map(move |dy| [dx, dy]))
+        .max_by_key(|&at| similarity(at))
+        .unwrap();
     assert!(
         (dx as f64 - shift.dx).abs() < 0.7 && (dy as f64 - shift.dy).abs() < 0.7,
         "{dx},{dy} for {shift:?}"
@@ -159,7 +161,7 @@ fn a_slew_shows_another_field_and_ends_every_mover() {
 }
 
 #[test]
-fn cloud_and_floods_last_their_spell() {
+fn cloud_and_stray_light_change_only_their_frames() {
     let clear = small(ScenePreset::Steady);
     let bad = night(&Scene { overcast: 3..5, flooded: 8..9, ..clear.clone() });
     let changed: Vec<u64> =
@@ -188,7 +190,7 @@ fn pixels_depend_only_on_scene_seed_and_frame() {
 }
 
 #[test]
-fn a_looped_night_carries_its_movers_over_the_seam() {
+fn a_looped_night_carries_its_movers_into_the_next_pass() {
     let night = night(&Scene { looped: true, movers: 20, jitter: 0.0, ..small(ScenePreset::Weather) });
     assert_eq!(night.render(3), night.render(83));
     let crossing: Vec<_> =

@@ -42,7 +42,7 @@ impl<T> DevicePointer<T> {
 
     /// The same address, as another type.
     pub fn cast<U>(self) -> DevicePointer<U> {
-        DevicePointer { address: self.address, target: PhantomData }
+        self.after(0)
     }
 
     /// The same address, as bytes.
@@ -55,8 +55,8 @@ impl<T> DevicePointer<T> {
 pub struct CudaArena {
     context: Arc<CudaContext>,
     allocations: Vec<sys::CUdeviceptr>,
-    /// Those of them that checkpoints hold, with their lengths.
-    kept: Vec<(DevicePointer<u8>, usize)>,
+    /// The allocations that checkpoints hold, with their lengths in bytes.
+    persistent: Vec<(DevicePointer<u8>, usize)>,
     bytes: usize,
     counting: bool,
 }
@@ -67,13 +67,13 @@ impl CudaArena {
         let new = |counting| Self {
             context: Arc::clone(&gpu.context),
             allocations: Vec::new(),
-            kept: Vec::new(),
+            persistent: Vec::new(),
             bytes: 0,
             counting,
         };
         let (mut count, mut arena) = (new(true), new(false));
         build(&mut count)?;
-        crate::backend::ensure_room(count.bytes, gpu.memory()?.0, &format!("memory on {gpu}"))?;
+        crate::backend::ensure_memory(count.bytes, gpu.memory()?.0, &format!("memory on {gpu}"))?;
         let built = build(&mut arena).with_context(|| {
             format!("can't allocate the {} MiB that the pipeline needs", count.bytes >> 20)
         })?;
@@ -101,13 +101,13 @@ impl CudaArena {
     /// The same, for memory that is carried from one frame to the next.
     pub fn persistent<T>(&mut self, length: usize) -> Result<DevicePointer<T>> {
         let pointer = self.zeros(length)?;
-        self.kept.extend((length > 0).then_some((pointer.bytes(), length * size_of::<T>())));
+        self.persistent.extend((length > 0).then_some((pointer.bytes(), length * size_of::<T>())));
         Ok(pointer)
     }
 
-    /// What `kept` has handed out, with its length in bytes.
+    /// What `persistent` has handed out, with its length in bytes.
     pub fn kept_ranges(&self) -> &[(DevicePointer<u8>, usize)] {
-        &self.kept
+        &self.persistent
     }
 
     /// A copy of `values`.
@@ -175,7 +175,7 @@ impl DerefMut for PinnedBlock {
 impl Drop for PinnedBlock {
     fn drop(&mut self) {
         let _ = self.context.bind_to_thread();
-        // SAFETY: freed once; `Transfer` holds a buffer for as long as a copy can touch it.
+        // SAFETY: freed once; `GpuStreams` holds a buffer for as long as a copy can touch it.
         let _ = unsafe { result::free_host(self.words.as_ptr().cast()) };
     }
 }

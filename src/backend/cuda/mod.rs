@@ -3,8 +3,7 @@
 mod kernels;
 mod launch;
 mod memory;
-mod timing;
-mod transfer;
+mod streams;
 
 use std::fmt;
 use std::sync::Arc;
@@ -18,13 +17,14 @@ pub(crate) use kernels::kernels;
 use kernels::{LoadedKernels, PtxTarget};
 pub use launch::{LaunchGrid, Launcher, TaskCounter};
 pub use memory::{CudaArena, DevicePointer};
-pub use timing::GpuTimings;
-pub use transfer::{CapturedGraph, CompletedFrame, ComputeStream, Download, GpuStreams, StreamMode};
+pub use streams::{
+    CapturedGraph, CompletedFrame, ComputeStream, Download, GpuStreams, GpuTimings, StreamMode,
+};
 
 /// The oldest GPUs that the embedded PTX runs on: Turing.
-const OLDEST_CAPABILITY: (i32, i32) = (7, 5);
+const MIN_CAPABILITY: (i32, i32) = (7, 5);
 /// The oldest driver that reads it: CUDA 12.0.
-const OLDEST_DRIVER: i32 = 12000;
+const MIN_DRIVER: i32 = 12000;
 
 /// An opened GPU with the kernels loaded.
 #[derive(Clone)]
@@ -40,7 +40,7 @@ impl Gpu {
         // SAFETY: this only tries to load the driver's library. Any other call panics without it.
         ensure!(unsafe { sys::is_culib_present() }, "no NVIDIA driver is installed");
         ensure!(
-            driver_version()? >= OLDEST_DRIVER,
+            driver_version()? >= MIN_DRIVER,
             "the NVIDIA driver is too old: version 525 or later is needed"
         );
         Ok(usize::try_from(
@@ -56,7 +56,7 @@ impl Gpu {
         let name = context.name().explain()?;
         let (major, minor) = context.compute_capability().explain()?;
         ensure!(
-            (major, minor) >= OLDEST_CAPABILITY,
+            (major, minor) >= MIN_CAPABILITY,
             "{name} has compute capability {major}.{minor}, and 7.5 or later is needed"
         );
         // SAFETY: `GpuStreams` orders all work between streams with events of its own.

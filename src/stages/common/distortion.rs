@@ -1,5 +1,5 @@
-//! What rotation and a wide lens add to a plain shift, and resampling by it.
-//! Mirrors `kernels/bend.cuh`.
+//! The distortion that field rotation and a wide lens add to a plain shift, and resampling by it.
+//! The GPU's version is `kernels/distortion.cuh`.
 
 use std::array::from_fn;
 use std::f32::consts::PI;
@@ -15,7 +15,7 @@ use crate::core::pose::{TERMS, monomials};
 
 /// Pixels each way that one resampled value is made of.
 const SINC_TAPS: usize = 8;
-/// Those before the pixel that it lies just past.
+/// How many of those come before the pixel at or just below its position.
 const SINC_LEAD: i32 = 3;
 /// Where the window of the sinc closes, in pixels.
 const SINC_WINDOW: f32 = 4.5;
@@ -24,7 +24,7 @@ const PHASES: usize = 512;
 
 /// A displacement that is zero at the frame's centre: a polynomial in a pixel's place, scaled to -1..1.
 ///
-/// The star at pixel `p` would be at `p - bend(p)` if the field had only shifted since the reference.
+/// The star at pixel `p` would be at `p - distortion.at(p)` if the field had only shifted since the reference.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable, Serialize, Deserialize)]
 pub struct Distortion {
@@ -60,7 +60,7 @@ impl Distortion {
         [along(0), along(1)]
     }
 
-    /// This bend plus `factor` times another. Near enough, that is one after the other.
+    /// This distortion plus `factor` times another. Near enough, that is one after the other.
     pub fn plus(&self, factor: f32, other: &Self) -> Self {
         let sum = |axis: usize| {
             from_fn(|term| self.coefficients[axis][term] + factor * other.coefficients[axis][term])
@@ -70,9 +70,9 @@ impl Distortion {
 
     /// Where a pixel of the resampled image is found in the original.
     #[inline(always)]
-    pub fn source(&self, shape: Shape, way: WarpDirection, [x, y]: [f32; 2]) -> [f32; 2] {
+    pub fn source(&self, shape: Shape, direction: WarpDirection, [x, y]: [f32; 2]) -> [f32; 2] {
         let [dx, dy] = self.at(shape, [x, y]);
-        if way == WarpDirection::Distort {
+        if direction == WarpDirection::Distort {
             return [x - dx, y - dy];
         }
         let [dx, dy] = self.at(shape, [x + dx, y + dy]);
@@ -94,12 +94,10 @@ static TAPS: LazyLock<[[f32; SINC_TAPS]; PHASES + 1]> = LazyLock::new(|| {
 
 /// The first pixel that a sample at `position` reads, and its phase.
 #[inline(always)]
-fn split(position: f32) -> (i32, usize) {
+fn first_tap_and_phase(position: f32) -> (i32, usize) {
     let whole = position.floor();
-    (
-        (whole as i32).saturating_sub(SINC_LEAD),
-        (((position - whole) * PHASES as f32 + 0.5) as usize).min(PHASES),
-    )
+    let phase = ((position - whole) * PHASES as f32 + 0.5) as usize;
+    ((whole as i32).saturating_sub(SINC_LEAD), phase.min(PHASES))
 }
 
 /// An image's value between its pixels. It is blank where the nearest pixel is blank or outside;
@@ -110,7 +108,7 @@ pub fn sample(shape: Shape, read: impl Fn(i32, i32) -> f32, [x, y]: [f32; 2]) ->
     if !(0..width).contains(&column) || !(0..height).contains(&row) || read(column, row).is_nan() {
         return f32::NAN;
     }
-    let ((left, across), (top, down)) = (split(x), split(y));
+    let ((left, across), (top, down)) = (first_tap_and_phase(x), first_tap_and_phase(y));
     let along = |y: i32| -> f32 {
         (left..).zip(TAPS[across]).map(|(x, tap)| tap * or_zero(read(x.clamp(0, width - 1), y))).sum()
     };
@@ -122,7 +120,7 @@ pub fn sample(shape: Shape, read: impl Fn(i32, i32) -> f32, [x, y]: [f32; 2]) ->
 pub fn resample_row(
     image: ImageView,
     distortion: &Distortion,
-    way: WarpDirection,
+    direction: WarpDirection,
     y: usize,
     row: &mut [f32],
 ) {
@@ -131,10 +129,10 @@ pub fn resample_row(
     for (first, values) in (0..).step_by(RUN).zip(row.chunks_mut(RUN)) {
         let (mut xs, mut ys) = ([0.0; RUN], [0.0; RUN]);
         for n in 0..RUN {
-            [xs[n], ys[n]] = distortion.source(shape, way, [(first + n as i32) as f32, y as f32]);
+            [xs[n], ys[n]] = distortion.source(shape, direction, [(first + n as i32) as f32, y as f32]);
         }
         for ((value, x), y) in values.iter_mut().zip(xs).zip(ys) {
-            let ((left, across), (top, down)) = (split(x), split(y));
+            let ((left, across), (top, down)) = (first_tap_and_phase(x), first_tap_and_phase(y));
             *value = f32::NAN;
             if image.holds([left, top], SINC_TAPS) {
                 let corner = &image.pixels[top as usize * shape.width + left as usize..];

@@ -1,18 +1,20 @@
-//! A smooth map of an image's level and noise, from robust statistics of 32x32 cells.
+//! A smooth map of an image's background level and noise, from robust statistics of 32x32 cells.
 //!
 //! The cells are spread evenly from edge to edge, overlapping a little where the size is no multiple
-//! of 32, and the map is bilinear between their centres. Mirrors `kernels/mesh.cu`.
+//! of 32, and the map is bilinear between their centres. The GPU's version is `kernels/mesh.cuh`.
 
 use std::array::from_fn;
+use std::borrow::Cow;
 use std::ops::Range;
 
 use anyhow::Result;
+use bytemuck::{Pod, Zeroable};
+use multiversion::multiversion;
 use rayon::prelude::*;
 
-use super::cell::{CELL, CellEstimator, MeshCell, median_of};
-use super::image_view::{ImageView, median};
+use super::image_view::{ImageView, at_least, median};
 use super::workspace::CudaFrame;
-use crate::backend::cpu;
+use crate::backend::cpu::{self, total};
 use crate::backend::cuda::{self, DevicePointer, LaunchGrid, Launcher};
 use crate::core::frame::Shape;
 
@@ -20,6 +22,26 @@ use crate::core::frame::Shape;
 const SUMMARY_CELLS: usize = 256;
 /// The least noise of a significance image, which should have 1.
 const MIN_SCORE_NOISE: f32 = 0.7;
+/// Side of a cell, in pixels.
+pub const CELL: usize = 32;
+/// A cell needs this many of its 32 first samples to be known.
+const MIN_CELL_SAMPLES: usize = 6;
+/// Pixels further than this many sigma from a cell's level are ignored.
+const CELL_CLIP_SIGMAS: f32 = 3.0;
+/// What is left of a Gaussian's sigma after that clipping.
+const CLIPPED_SIGMA: f32 = 0.985;
+/// Noise below this share of the level is rounding.
+const FLOAT_RESOLUTION: f32 = 1e-6;
+
+/// The level and the noise of a part of an image.
+#[repr(C, align(8))]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct MeshCell {
+    /// Clipped mean.
+    pub level: f32,
+    /// Clipped standard deviation.
+    pub noise: f32,
+}
 
 /// What an image holds, which decides how its mesh is finished.
 #[repr(i32)]
@@ -27,9 +49,9 @@ const MIN_SCORE_NOISE: f32 = 0.7;
 pub enum MeshKind {
     /// Stars and sky. Levels are medians of 3x3 cells, so that a bright star's halo is not sky.
     Sky,
-    /// What is left after whitening.
+    /// A difference image.
     Residual,
-    /// Significances.
+    /// A significance image.
     Score,
 }
 
@@ -127,11 +149,11 @@ impl CpuMesh {
     pub fn measure(&mut self, image: ImageView, kind: MeshKind, noise_floor: f32) {
         let floor = if kind == MeshKind::Score { MIN_SCORE_NOISE } else { noise_floor };
         let (across, down) = (self.across, self.down);
-        let gauge = CellEstimator::new(image, kind.row_step(), floor);
+        let estimator = CellEstimator::new(image, kind.row_step(), floor);
         self.cells.par_chunks_mut(across.cells as usize).enumerate().for_each(|(row, cells)| {
-            gauge.fetch(down.first_pixel(row));
+            estimator.prefetch(down.first_pixel(row));
             for (column, cell) in cells.iter_mut().enumerate() {
-                *cell = gauge.measure([across.first_pixel(column), down.first_pixel(row)]);
+                *cell = measure_cell(&estimator, [across.first_pixel(column), down.first_pixel(row)]);
             }
         });
 
@@ -274,6 +296,132 @@ impl CudaMesh {
             gpu.queue(kernel::mesh_finish_sky, LaunchGrid::threads(cells), *frame, self)
         }
     }
+}
+
+/// Measures the cells of one image.
+struct CellEstimator<'a> {
+    /// The image, with blanks added if it is narrower than a cell.
+    pixels: Cow<'a, [f32]>,
+    width: usize,
+    /// Rows that are looked at in each cell, and pixels from one to the next.
+    rows: usize,
+    stride: usize,
+    /// From a cell's first pixel to its first samples: one from every row and every column.
+    samples: [usize; CELL],
+    floor: f32,
+}
+
+impl<'a> CellEstimator<'a> {
+    /// It looks at every `step`th row, and takes no noise to be below `floor`.
+    fn new(image: ImageView<'a>, step: usize, floor: f32) -> Self {
+        let (columns, rows) = (image.shape.width.min(CELL), image.shape.height.min(CELL));
+        let widened = |row: &'a [f32]| row.iter().copied().chain([f32::NAN; CELL]).take(CELL);
+        let pixels = match columns {
+            CELL => Cow::Borrowed(image.pixels),
+            _ => image.pixels.chunks(columns).flat_map(widened).collect(),
+        };
+        let width = image.shape.width.max(CELL);
+        let stride = step * width;
+        let samples = from_fn(|n| n * 13 % CELL % rows / step * stride + n % columns);
+        Self { pixels, width, rows: rows.div_ceil(step), stride, samples, floor }
+    }
+
+    /// Brings a row of cells into the cache. That is faster in the image's own order than cell by cell.
+    fn prefetch(&self, top: usize) {
+        const CACHE_LINE: usize = 16;
+        for row in self.pixels[top * self.width..].chunks(self.stride).take(self.rows) {
+            let lines = row[..self.width].as_chunks::<CACHE_LINE>().0;
+            std::hint::black_box(lines.iter().fold(0, |bits, line| bits | line[0].to_bits()));
+        }
+    }
+}
+
+/// Measures the cell with this top left pixel: a first guess from the median and spread of 32 samples,
+/// then two rounds of clipping.
+#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
+fn measure_cell(estimator: &CellEstimator, [left, top]: [usize; 2]) -> MeshCell {
+    let pixels = &estimator.pixels[top * estimator.width + left..];
+    let mut samples = [0.0; CELL];
+    for (sample, &offset) in samples.iter_mut().zip(&estimator.samples) {
+        *sample = pixels[offset];
+    }
+    let known = count_known(&samples);
+    if known < MIN_CELL_SAMPLES {
+        return MeshCell { level: f32::NAN, noise: f32::NAN };
+    }
+    let mut level = ranked(&samples, known / 2);
+    let floor = estimator.floor.max(FLOAT_RESOLUTION * level.abs());
+    for sample in &mut samples {
+        *sample = (*sample - level).abs();
+    }
+    let mut noise = ranked(&samples, known * 2 / 3).max(2.0 * floor);
+    for _ in 0..2 {
+        let [count, sum, squares] = clipped_sums(estimator, pixels, level, 1.0 / noise);
+        let count = count.max(1.0);
+        let mean = sum / count;
+        level += mean * noise;
+        noise = at_least(noise * (squares / count - mean * mean).sqrt() / CLIPPED_SIGMA, floor);
+    }
+    MeshCell { level, noise }
+}
+
+/// How many pixels are within `CELL_CLIP_SIGMAS` sigma of `level`, and the sums of their deviations and of the squares.
+#[inline(always)]
+fn clipped_sums(estimator: &CellEstimator, pixels: &[f32], level: f32, per_sigma: f32) -> [f32; 3] {
+    const LANES: usize = 16;
+    let (mut count, mut sum, mut squares) = ([0u32; LANES], [0.0; LANES], [0.0; LANES]);
+    for row in 0..estimator.rows {
+        for values in pixels[row * estimator.stride..][..CELL].as_chunks::<LANES>().0 {
+            for lane in 0..LANES {
+                let deviation = (values[lane] - level) * per_sigma;
+                let inside = deviation.abs() <= CELL_CLIP_SIGMAS;
+                let deviation = if inside { deviation } else { 0.0 };
+                count[lane] += u32::from(inside);
+                sum[lane] += deviation;
+                squares[lane] += deviation * deviation;
+            }
+        }
+    }
+    [total(count.map(|count| count as f32)), total(sum), total(squares)]
+}
+
+/// The median of a few values, blanks aside.
+#[inline(always)]
+fn median_of<const N: usize>(values: [f32; N]) -> f32 {
+    match count_known(&values) {
+        0 => f32::NAN,
+        known => ranked(&values, known / 2),
+    }
+}
+
+#[inline(always)]
+fn count_known(values: &[f32]) -> usize {
+    values.iter().map(|value| u32::from(!value.is_nan())).sum::<u32>() as usize
+}
+
+/// The value that has `rank` others below it; blanks rank nowhere. Counting vectorises, and sorting does not.
+#[inline(always)]
+fn ranked<const N: usize>(values: &[f32; N], rank: usize) -> f32 {
+    let mut below = [0; N];
+    for &other in values {
+        // Seeing where it comes from, the optimiser would vectorise the outer loop, at several times the cost.
+        let other = std::hint::black_box(other);
+        for lane in 0..N {
+            below[lane] += i32::from(other < values[lane]);
+        }
+    }
+    let mut best = i32::MIN;
+    for lane in 0..N {
+        let is_low_enough = (below[lane] <= rank as i32) & !values[lane].is_nan();
+        best = best.max(if is_low_enough { ordered(values[lane].to_bits() as i32) } else { i32::MIN });
+    }
+    f32::from_bits(ordered(best) as u32)
+}
+
+/// From a float's bits to an integer that sorts as it does, and back. Only the maximum of integers vectorises.
+#[inline(always)]
+fn ordered(bits: i32) -> i32 {
+    bits ^ (bits >> 31 & i32::MAX)
 }
 
 crate::core::share_with_cuda!("mesh");

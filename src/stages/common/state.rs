@@ -1,28 +1,29 @@
-//! The small blocks of numbers that steer the pixel stages. Each mirrors `kernels/common.cuh`.
+//! What the host and the pixel stages tell each other about a frame, in the same layout on both back ends.
 
 use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
 use super::distortion::Distortion;
 
-/// Side of an anchor's patch, in pixels.
+/// Side of a reference star's patch, in pixels.
 pub const PATCH: usize = 16;
-/// The most anchors of a reference.
+/// The most stars that a reference frame can have.
 pub const MAX_REFERENCE_STARS: usize = 256;
 
 /// A patch of pixels, row after row.
 pub type StarPatch = [f32; PATCH * PATCH];
 
-/// A patch of the reference frame that is followed from frame to frame.
+/// A patch of the reference frame around one star, which registration finds again in each frame.
 ///
 /// The least-squares fit of a new patch to it is solved in advance, which leaves one dot product
-/// per unknown. Each probe takes a patch in input units, smoothed by a cubic B-spline.
+/// per unknown. `gain`, `offset` and `blur` are their weights, for a patch in input units that has been
+/// smoothed by a cubic B-spline.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct ReferenceStar {
     /// Its top left pixel in the reference frame.
     pub corner: [i32; 2],
-    /// Of the position that it measures, both axes together, in square pixels.
+    /// The variance of the position that it measures, both axes together, in square pixels.
     pub variance: f32,
     /// The patch itself, with zero mean and unit length.
     pub shape: StarPatch,
@@ -34,13 +35,13 @@ pub struct ReferenceStar {
     pub blur: StarPatch,
 }
 
-/// What the host measured on the frame that the anchors come from.
+/// What the host measured on the reference frame.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable, Serialize, Deserialize)]
 pub struct ReferenceFrameStats {
     /// That frame's shift.
     pub pose: [f64; 2],
-    /// How many anchors there are. With none, the pose holds still.
+    /// How many reference stars there are. With none, the pose holds still.
     #[serde(rename = "anchors")]
     pub reference_stars: u32,
     /// Gaussian sigma of its stars, in pixels.
@@ -63,7 +64,7 @@ pub struct FrameParams {
     pub reference: ReferenceFrameStats,
     /// The frame's place in the input.
     pub index: u64,
-    /// Its time, in frames at the cadence of the sequence's opening.
+    /// Its time, in frames at the cadence of the sequence's warm-up.
     pub moment: f64,
     /// Where to look for the field, if `hinted`.
     pub hint: [f64; 2],
@@ -71,17 +72,17 @@ pub struct FrameParams {
     pub hinted: u32,
     /// Nonzero to end a halt.
     pub resume: u32,
-    /// The frame's place in the opening, or -1 after it.
+    /// The frame's place in the warm-up, or -1 after it.
     pub warm_up: i32,
     /// This frame's share in the evidence for hot pixels, in 256ths.
     pub hot_pixel_weight: u32,
     /// The least noise that a pixel is taken to have, in input units.
     pub noise_floor: f32,
-    /// The bend to expect, if `hinted`.
+    /// The distortion to expect, if `hinted`.
     pub distortion_hint: Distortion,
 }
 
-/// Whether the line goes on. Anything but `REGISTERED` halts it until a cue resumes it.
+/// The result of registration. Anything but `REGISTERED` halts the stages until [`FrameParams::resume`].
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
 pub struct RegistrationStatus(u32);
@@ -89,11 +90,11 @@ pub struct RegistrationStatus(u32);
 impl RegistrationStatus {
     /// The field is where it was expected.
     pub const REGISTERED: Self = Self(0);
-    /// The anchors were not found.
+    /// The reference stars were not found.
     pub const LOST: Self = Self(1);
-    /// The frame is placed, but it is time for new anchors.
+    /// The frame is registered, but it is time for a new reference.
     pub const STALE: Self = Self(2);
-    /// The frame is clouded or flooded.
+    /// The frame is clouded, or flooded with stray light.
     pub const BLIND: Self = Self(3);
 }
 
@@ -107,7 +108,7 @@ pub struct FrameState {
     pub pose: [f64; 2],
     /// The last three changes of `pose`, newest first.
     pub steps: [[f32; 2]; 3],
-    /// Whether the line goes on.
+    /// The result of registration.
     pub registration: RegistrationStatus,
     /// Median sky level, in input units.
     pub sky: f32,
@@ -117,15 +118,15 @@ pub struct FrameState {
     pub star_sigma: f32,
     /// Brightness of the stars relative to the sequence's first reference.
     pub transparency: f32,
-    /// The raw frames' noise of late; 0 before the first.
+    /// A running mean of the raw frames' noise; 0 before the first.
     pub usual_noise: f32,
-    /// Their transparency of late; 0 before the first.
+    /// A running mean of their transparency; 0 before the first.
     pub usual_transparency: f32,
     /// Peaks found, including those beyond the list's limit.
     pub peaks: u32,
-    /// What is more than a shift in the motion since the reference.
+    /// The motion since the reference frame, apart from the shift.
     pub distortion: Distortion,
-    /// The share of the raw frames that stray light has left clear, of late; 0 before the first.
+    /// A running mean of the share of a frame that is free of stray light; 0 before the first.
     pub usual_clear: f32,
 }
 
@@ -136,7 +137,7 @@ impl FrameState {
     }
 }
 
-/// Where one anchor was found in the current frame.
+/// Where one reference star was found in the current frame.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
 pub struct StarMatch {
@@ -151,7 +152,7 @@ pub struct StarMatch {
 }
 
 impl StarMatch {
-    /// Whether the anchor was recognised.
+    /// Whether the star was recognised.
     pub fn found(&self) -> bool {
         self.gain > 0.0
     }

@@ -10,19 +10,21 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, ensure};
 use bytemuck::Pod;
 use cudarc::driver::sys::{CUevent_flags, CUgraphInstantiate_flags, CUstreamCaptureMode};
-use cudarc::driver::{CudaEvent, CudaGraph, CudaStream, result};
+use cudarc::driver::{CudaContext, CudaEvent, CudaGraph, CudaStream, result};
 
-use super::timing::GpuClock;
-use super::{DevicePointer, ExplainCudaError, Gpu, GpuTimings, Launcher};
+use super::launch::Launcher;
+use super::memory::DevicePointer;
+use super::{ExplainCudaError, Gpu};
 use crate::core::buffer::PooledBuffer;
 use crate::core::frame::RawImage;
 use crate::core::trace;
 
-/// A frame's steps in their order, as the timeline names them.
+/// A frame's steps in their order, as the trace names them.
 const STEPS: [&str; 4] = ["upload", "front", "back", "download"];
 const UPLOAD: usize = 0;
 const DOWNLOAD: usize = 3;
@@ -30,6 +32,8 @@ const DOWNLOAD: usize = 3;
 const BACK_PRIORITY: i32 = -2;
 /// Between the two, for [`Launcher::aside`].
 const SIDE_PRIORITY: i32 = -1;
+/// The driver gives times as 32-bit floats, which resolve a tenth of a microsecond for about this long.
+const CLOCK_SYNC_INTERVAL: Duration = Duration::from_secs(1);
 
 /// The kernels of a frame run in two halves. One frame's front runs beside the back of the frame before,
 /// and fills the GPU while that solves its small problems.
@@ -68,7 +72,7 @@ pub struct Download {
     pub into: PooledBuffer,
 }
 
-/// The moments of one step of a frame.
+/// The start and the end of one step of a frame.
 struct StepEvents {
     /// Recorded only where there is a clock.
     began: CudaEvent,
@@ -89,7 +93,7 @@ pub struct CompletedFrame {
     pub slot: usize,
     /// Filled.
     pub downloads: Vec<Download>,
-    /// With a single stream, or with a timeline.
+    /// With a single stream, or with a trace.
     pub timings: Option<GpuTimings>,
 }
 
@@ -216,7 +220,8 @@ impl GpuStreams {
     pub fn collect(&mut self) -> Result<CompletedFrame> {
         let &FrameInFlight { slot, index, .. } = self.in_flight.front().context("no frame is in flight")?;
         self.events[slot][DOWNLOAD].ended.synchronize().explain().context("the GPU failed")?;
-        let timings = self.clock.as_mut().map(|clock| time(clock, &self.events[slot], index)).transpose()?;
+        let timings =
+            self.clock.as_mut().map(|clock| clock.time_steps(&self.events[slot], index)).transpose()?;
         let downloads = self.in_flight.pop_front().map(|frame| frame.downloads).unwrap_or_default();
         Ok(CompletedFrame { slot, downloads, timings })
     }
@@ -244,23 +249,80 @@ impl GpuStreams {
     }
 }
 
-/// How long a frame's steps took, which the timeline hears too.
-fn time(clock: &mut GpuClock, events: &[StepEvents], index: u64) -> Result<GpuTimings> {
-    let mut seconds = [0.0; STEPS.len()];
-    for ((step, StepEvents { began, ended }), seconds) in STEPS.iter().zip(events).zip(&mut seconds) {
-        let time = clock.between(began, ended)?;
-        trace::note(&format!("GPU {step}"), step, Some(index), &time);
-        *seconds = (time.end - time.start).as_secs_f64();
-    }
-    let [upload, front, back, download] = seconds;
-    Ok(GpuTimings { upload, compute: front + back, download })
-}
-
 impl Drop for GpuStreams {
     fn drop(&mut self) {
         // The buffers in flight are about to be recycled. A failed device copies no more.
         for stream in &self.streams {
             let _ = stream.synchronize();
         }
+    }
+}
+
+/// Seconds that the device spent on one frame.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct GpuTimings {
+    /// Host to device.
+    pub upload: f64,
+    /// Every kernel.
+    pub compute: f64,
+    /// Device to host.
+    pub download: f64,
+}
+
+impl GpuTimings {
+    /// The sums, step by step.
+    pub fn plus(self, other: Self) -> Self {
+        Self {
+            upload: self.upload + other.upload,
+            compute: self.compute + other.compute,
+            download: self.download + other.download,
+        }
+    }
+
+    /// Each step times `factor`.
+    pub fn times(self, factor: f64) -> Self {
+        let Self { upload, compute, download } = self;
+        Self { upload: upload * factor, compute: compute * factor, download: download * factor }
+    }
+}
+
+/// One moment that both the GPU and the host know, which puts GPU events on the host's clock.
+struct GpuClock {
+    /// Always idle, so that an event on it happens at once.
+    stream: Arc<CudaStream>,
+    event: CudaEvent,
+    instant: Instant,
+}
+
+impl GpuClock {
+    fn new(context: &Arc<CudaContext>) -> Result<Self> {
+        let event = context.new_event(Some(CUevent_flags::CU_EVENT_DEFAULT)).explain()?;
+        let mut clock = Self { stream: context.new_stream().explain()?, event, instant: Instant::now() };
+        clock.synchronise().map(|()| clock)
+    }
+
+    fn synchronise(&mut self) -> Result<()> {
+        self.event.record(&self.stream).explain()?;
+        self.event.synchronize().explain()?;
+        self.instant = Instant::now();
+        Ok(())
+    }
+
+    /// How long the steps of the frame with this index took. They are also added to the trace.
+    fn time_steps(&mut self, events: &[StepEvents], index: u64) -> Result<GpuTimings> {
+        if self.instant.elapsed() > CLOCK_SYNC_INTERVAL {
+            self.synchronise()?;
+        }
+        let length = |milliseconds: f32| Duration::from_secs_f64(f64::from(milliseconds.abs()) / 1e3);
+        let mut seconds = [0.0; STEPS.len()];
+        for ((step, StepEvents { began, ended }), seconds) in STEPS.iter().zip(events).zip(&mut seconds) {
+            let since = self.event.elapsed_ms(began).explain()?;
+            let start = if since < 0.0 { self.instant - length(since) } else { self.instant + length(since) };
+            let duration = length(began.elapsed_ms(ended).explain()?);
+            trace::note(&format!("GPU {step}"), step, Some(index), &(start..start + duration));
+            *seconds = duration.as_secs_f64();
+        }
+        let [upload, front, back, download] = seconds;
+        Ok(GpuTimings { upload, compute: front + back, download })
     }
 }
