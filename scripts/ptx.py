@@ -25,7 +25,7 @@ NOT_BEFORE_WAIT = re.compile(r"\b(?:bra|call|ret|(?:ld|st|atom|red|cp|prefetch)\
 # This follows the source, for each kernel. A prototype would have to repeat hints like `__grid_constant__`.
 SIGNATURE_CHECK = """
 #include "generated/{header}.cuh"
-static_assert(IsSame<decltype({kernel}), signature_of_{kernel}>::YES, "{kernel} has another signature in Rust");
+static_assert(IsSame<decltype({kernel}), signature_of_{kernel}>::YES, "{kernel} differs from Rust");
 """
 
 

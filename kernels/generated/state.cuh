@@ -6,6 +6,22 @@
 constexpr int PATCH = 16;
 constexpr int MAX_REFERENCE_STARS = 256;
 
+struct ReferenceStar {
+    int corner[2];
+    float variance;
+    float shape[256];
+    float gain[256];
+    float offset[2][256];
+    float blur[256];
+};
+static_assert(sizeof(ReferenceStar) == 5132 && alignof(ReferenceStar) == 4);
+static_assert(OFFSET_OF(ReferenceStar, corner) == 0);
+static_assert(OFFSET_OF(ReferenceStar, variance) == 8);
+static_assert(OFFSET_OF(ReferenceStar, shape) == 12);
+static_assert(OFFSET_OF(ReferenceStar, gain) == 1036);
+static_assert(OFFSET_OF(ReferenceStar, offset) == 2060);
+static_assert(OFFSET_OF(ReferenceStar, blur) == 4108);
+
 struct ReferenceFrameStats {
     double pose[2];
     u32 reference_stars;
@@ -84,22 +100,6 @@ static_assert(OFFSET_OF(FrameState, usual_transparency) == 240);
 static_assert(OFFSET_OF(FrameState, peaks) == 244);
 static_assert(OFFSET_OF(FrameState, distortion) == 248);
 static_assert(OFFSET_OF(FrameState, usual_clear) == 332);
-
-struct ReferenceStar {
-    int corner[2];
-    float variance;
-    float shape[256];
-    float gain[256];
-    float offset[2][256];
-    float blur[256];
-};
-static_assert(sizeof(ReferenceStar) == 5132 && alignof(ReferenceStar) == 4);
-static_assert(OFFSET_OF(ReferenceStar, corner) == 0);
-static_assert(OFFSET_OF(ReferenceStar, variance) == 8);
-static_assert(OFFSET_OF(ReferenceStar, shape) == 12);
-static_assert(OFFSET_OF(ReferenceStar, gain) == 1036);
-static_assert(OFFSET_OF(ReferenceStar, offset) == 2060);
-static_assert(OFFSET_OF(ReferenceStar, blur) == 4108);
 
 struct StarMatch {
     float offset[2];
