@@ -53,18 +53,11 @@ impl FrameOrigin {
     }
 }
 
-/// One frame as a source delivers it.
-pub struct InputFrame {
-    /// Where it came from.
-    pub origin: FrameOrigin,
-    /// Its pixels, or why they can't be read.
-    pub image: anyhow::Result<RawImage>,
-}
-
 /// What became of a frame.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum FrameStatus {
     /// Every stage processed it.
+    #[default]
     Ok,
     /// Its sequence has too few frames for difference imaging.
     Short,
@@ -101,6 +94,7 @@ pub struct SkyConditions {
 }
 
 /// One frame after the pixel stages.
+#[derive(Default)]
 pub struct FrameRecord {
     /// Where it came from.
     pub origin: FrameOrigin,
@@ -128,4 +122,11 @@ pub struct FrameRecord {
     pub stage_output: Vec<StageOutput>,
     /// The rows of those stages' tables.
     pub rows: Vec<StageRows>,
+}
+
+impl FrameRecord {
+    /// A record with no results yet.
+    pub fn new(origin: FrameOrigin, sequence: u32, status: FrameStatus) -> Self {
+        Self { origin, sequence, status, ..Self::default() }
+    }
 }

@@ -10,7 +10,6 @@ use super::frame::{FrameRecord, FrameStatus, InjectionRecovery};
 
 /// How a run went. Displays as the closing summary.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
-#[serde(default)]
 pub struct RunSummary {
     /// Frames, by the word for their status.
     pub statuses: BTreeMap<String, u64>,

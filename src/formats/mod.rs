@@ -23,6 +23,7 @@ mod tests;
 
 use std::fs::{self, File};
 use std::io::{Read, Seek};
+use std::ops::Deref;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::Path;
 
@@ -67,7 +68,7 @@ pub enum FormatFidelity {
     Raw,
 }
 
-/// An open file of any supported format.
+/// An open file of any supported format. It dereferences to its reader, for what the header says.
 pub struct ImageFile {
     reader: Box<dyn FrameReader>,
     panicked: bool,
@@ -85,34 +86,9 @@ impl ImageFile {
         Ok(Self { reader, panicked: false })
     }
 
-    /// The format's name.
-    pub fn format(&self) -> &'static str {
-        self.reader.format()
-    }
-
-    /// How many frames the file claims to hold, if it says. A damaged one may deliver fewer.
-    pub fn frames(&self) -> Option<u64> {
-        self.reader.frames()
-    }
-
-    /// About how many frames there are, for showing progress.
-    pub fn expected_frames(&self) -> Option<u64> {
-        self.reader.expected_frames()
-    }
-
     /// Whether the file holds darks, flats or biases, if it says.
     pub fn is_calibration(&self) -> Option<bool> {
         self.reader.is_calibration()
-    }
-
-    /// Whether its pixels lie under a 2x2 pattern of colour filters.
-    pub fn is_mosaic(&self) -> bool {
-        self.reader.is_mosaic()
-    }
-
-    /// Where the telescope was pointing, as far as the file says.
-    pub fn pointing(&self) -> Pointing {
-        self.reader.pointing()
     }
 
     /// The next frame, with its pixels in a buffer from `pool`. The first call always gives one.
@@ -124,6 +100,14 @@ impl ImageFile {
             self.panicked = true;
             Some(DecodedFrame::unreadable(cause))
         })
+    }
+}
+
+impl Deref for ImageFile {
+    type Target = dyn FrameReader;
+
+    fn deref(&self) -> &Self::Target {
+        &*self.reader
     }
 }
 
@@ -148,8 +132,9 @@ fn open_by_signature(
     let is_named_as_video =
         matches!(split_image_name(&path.to_string_lossy()), Some((_, FormatFidelity::Video)));
     Ok(match signature[..] {
-        [b'S', b'I', b'M', b'P', b'L', b'E', ..] => Box::new(fits::FitsReader::plain(file, length, options)?),
-        [0x1f, 0x8b, ..] => Box::new(fits::FitsReader::gzipped(file, length, options)?),
+        [b'S', b'I', b'M', b'P', b'L', b'E', ..] | [0x1f, 0x8b, ..] => {
+            Box::new(fits::FitsReader::open(file, length, signature[0] == 0x1f, options)?)
+        }
         [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..] => {
             Box::new(tiff::TiffReader::open(file, length)?)
         }

@@ -12,9 +12,7 @@ use anyhow::{Context, Result, anyhow, bail, ensure};
 use npyz::{DType, Endianness, NpyHeader, Order, TypeChar};
 
 use super::raster::{NumberType, RasterLayout};
-use super::reader::{
-    DecodedFrame, FrameCursor, FrameMetadata, FrameReader, checked_shape, ensure_file_holds,
-};
+use super::reader::{DecodedFrame, FrameMetadata, FrameReader, checked_shape, ensure_file_holds};
 use crate::core::buffer::{BufferPool, zeroed};
 use crate::core::frame::{RawImage, Shape};
 
@@ -38,8 +36,8 @@ pub(super) struct NpyReader {
     /// Whether the byte order is not the host's.
     swapped: bool,
     fortran_order: bool,
-    frames: u64,
-    cursor: FrameCursor,
+    /// The positions of the frames still to be read. Damage ends them early.
+    positions: Range<u64>,
     /// In Fortran order: some frames, and their samples in C order.
     gathered: (Range<u64>, Vec<u8>),
 }
@@ -59,13 +57,20 @@ impl NpyReader {
         let raster =
             RasterLayout { shape: checked_shape(width, height)?, number, channels: 1, planar: false };
         let (data, fortran_order) = (file.stream_position()?..length, header.order() == Order::Fortran);
-        let (cursor, gathered) = (FrameCursor::default(), (0..0, Vec::new()));
-        Ok(Self { file, data, raster, swapped, fortran_order, frames, cursor, gathered })
+        Ok(Self {
+            file,
+            data,
+            raster,
+            swapped,
+            fortran_order,
+            positions: 0..frames,
+            gathered: (0..0, Vec::new()),
+        })
     }
 
     fn read_frame(&mut self, position: u64, pool: &BufferPool) -> Result<RawImage> {
         let raster = self.raster;
-        let spanned = if self.fortran_order { self.frames } else { position + 1 };
+        let spanned = if self.fortran_order { self.positions.end } else { position + 1 };
         let available = self.data.end.saturating_sub(self.data.start);
         ensure_file_holds(raster.shape, spanned.saturating_mul(raster.bytes() as u64), available)?;
         if self.fortran_order && !self.gathered.0.contains(&position) {
@@ -90,13 +95,13 @@ impl NpyReader {
     /// Reads frames from `first` on, where the frame varies fastest and the column slowest.
     fn gather(&mut self, first: u64) -> Result<()> {
         let (Shape { width, height }, size) = (self.raster.shape, self.raster.number.bytes());
-        let count = (self.frames - first).min((GATHERED_BYTES / self.raster.bytes()).max(1) as u64);
+        let count = (self.positions.end - first).min((GATHERED_BYTES / self.raster.bytes()).max(1) as u64);
         let mut samples = zeroed(count as usize * self.raster.bytes())?;
         let mut of_one_pixel = zeroed(count as usize * size)?;
         self.file.seek(SeekFrom::Start(self.data.start + first * size as u64))?;
         for pixel in (0..width).flat_map(|x| (0..height).map(move |y| y * width + x)) {
             self.file.read_exact(&mut of_one_pixel)?;
-            self.file.seek_relative((self.frames - count) as i64 * size as i64)?;
+            self.file.seek_relative((self.positions.end - count) as i64 * size as i64)?;
             for (frame, sample) in of_one_pixel.chunks_exact(size).enumerate() {
                 samples[(frame * width * height + pixel) * size..][..size].copy_from_slice(sample);
             }
@@ -112,12 +117,12 @@ impl FrameReader for NpyReader {
     }
 
     fn frames(&self) -> Option<u64> {
-        Some(self.frames)
+        Some(self.positions.end)
     }
 
     fn next_frame(&mut self, pool: &BufferPool) -> Option<DecodedFrame> {
-        let position = self.cursor.advance(self.frames)?;
-        let image = self.read_frame(position, pool).inspect_err(|_| self.cursor.stop());
+        let position = self.positions.next()?;
+        let image = self.read_frame(position, pool).inspect_err(|_| self.positions.start = u64::MAX);
         Some(DecodedFrame { metadata: FrameMetadata::default(), image })
     }
 }

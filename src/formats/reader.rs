@@ -118,6 +118,7 @@ pub trait FrameReader {
     fn format(&self) -> &'static str;
 
     /// How many frames the file claims to hold; `None` if only reading them all would tell.
+    /// A damaged file may deliver fewer.
     fn frames(&self) -> Option<u64>;
 
     /// About how many frames there are, for showing progress.
@@ -142,23 +143,6 @@ pub trait FrameReader {
 
     /// The next frame, with its pixels in a buffer from `pool`.
     fn next_frame(&mut self, pool: &BufferPool) -> Option<DecodedFrame>;
-}
-
-/// How far a reader has got with a file's frames.
-#[derive(Default)]
-pub struct FrameCursor(u64);
-
-impl FrameCursor {
-    /// The position of the next frame, in a file of `frames` frames.
-    pub fn advance(&mut self, frames: u64) -> Option<u64> {
-        let position = self.0;
-        (position < frames).then(|| self.0 += 1).map(|()| position)
-    }
-
-    /// Ends the file here, since nothing can be read after damage.
-    pub fn stop(&mut self) {
-        self.0 = u64::MAX;
-    }
 }
 
 /// Whether a word, such as `DARK`, `flats` or `MasterBias`, names a kind of calibration frame.

@@ -4,14 +4,14 @@
 
 use std::fs::File;
 use std::io::{Read, Seek, SeekFrom};
+use std::ops::Range;
 
 use anyhow::{Context, Result, bail, ensure};
 use jiff::Timestamp;
 
 use super::raster::{NumberType, RasterLayout};
 use super::reader::{
-    ByteOrder, DecodedFrame, FrameCursor, FrameMetadata, FrameReader, ReadOptions, checked_shape,
-    ensure_file_holds,
+    ByteOrder, DecodedFrame, FrameMetadata, FrameReader, ReadOptions, checked_shape, ensure_file_holds,
 };
 use super::time::{ExposureTiming, StatedTime};
 use crate::core::buffer::BufferPool;
@@ -32,8 +32,8 @@ pub(super) struct SerReader {
     claimed: (ByteOrder, u32),
     /// Decided from the first frame, unless the user chose it.
     order: Option<ByteOrder>,
-    frames: u64,
-    cursor: FrameCursor,
+    /// The positions of the frames still to be read. Damage ends them early.
+    positions: Range<u64>,
 }
 
 impl SerReader {
@@ -58,8 +58,8 @@ impl SerReader {
         let frames = if count > 0 { count.into() } else { present };
         // The specification says the opposite, but this is what the common programs do.
         let claimed = (if flag == 0 { ByteOrder::Little } else { ByteOrder::Big }, depth);
-        let (order, cursor) = (options.ser_byte_order, FrameCursor::default());
-        let mut reader = Self { file, length, raster, is_mosaic, claimed, order, frames, cursor };
+        let order = options.ser_byte_order;
+        let mut reader = Self { file, length, raster, is_mosaic, claimed, order, positions: 0..frames };
         if options.ser_depth.is_none() && count > 0 {
             reader.correct_depth();
         }
@@ -75,13 +75,13 @@ impl SerReader {
         let widens = matches!(claimed, NumberType::U8);
         self.raster.number = if widens { NumberType::U16 } else { NumberType::U8 };
         // Half the length, with no times to prove it, may as well be a file that was cut in two.
-        if !(self.ends_with_times() || widens && self.frame_offset(self.frames) == self.length) {
+        if !(self.ends_with_times() || widens && self.frame_offset(self.positions.end) == self.length) {
             self.raster.number = claimed;
         }
     }
 
     fn ends_with_times(&mut self) -> bool {
-        self.time_offset(self.frames) == self.length && self.time_at(self.time_offset(0)).is_some()
+        self.time_offset(self.positions.end) == self.length && self.time_at(self.time_offset(0)).is_some()
     }
 
     fn frame_offset(&self, position: u64) -> u64 {
@@ -89,7 +89,7 @@ impl SerReader {
     }
 
     fn time_offset(&self, position: u64) -> u64 {
-        self.frame_offset(self.frames).saturating_add(position * TIME_BYTES)
+        self.frame_offset(self.positions.end).saturating_add(position * TIME_BYTES)
     }
 
     /// Reads a count of 100 ns since the year 1. Outside 1990 to 2100 it is a placeholder, or pixels.
@@ -105,8 +105,8 @@ impl SerReader {
 
     fn stated_time(&mut self, position: u64) -> Option<StatedTime> {
         // Frames beyond the header's count would lie where the times should.
-        let has_times =
-            self.length < self.frame_offset(self.frames + 1).max(self.time_offset(self.frames + 1));
+        let one_more = self.positions.end + 1;
+        let has_times = self.length < self.frame_offset(one_more).max(self.time_offset(one_more));
         match self.time_at(self.time_offset(position)).filter(|_| has_times) {
             Some(time) => Some(StatedTime::start(time, "SER timestamp")),
             None if position == 0 => Some(StatedTime::start(self.time_at(START_OFFSET)?, "SER header")),
@@ -135,7 +135,7 @@ impl FrameReader for SerReader {
     }
 
     fn frames(&self) -> Option<u64> {
-        Some(self.frames)
+        Some(self.positions.end)
     }
 
     fn is_mosaic(&self) -> bool {
@@ -143,8 +143,8 @@ impl FrameReader for SerReader {
     }
 
     fn next_frame(&mut self, pool: &BufferPool) -> Option<DecodedFrame> {
-        let position = self.cursor.advance(self.frames)?;
-        let image = self.read_frame(position, pool).inspect_err(|_| self.cursor.stop());
+        let position = self.positions.next()?;
+        let image = self.read_frame(position, pool).inspect_err(|_| self.positions.start = u64::MAX);
         let timing = ExposureTiming { stated: self.stated_time(position), ..ExposureTiming::default() };
         Some(DecodedFrame { metadata: FrameMetadata::with_timing(timing), image })
     }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{BufReader, BufWriter, Cursor, Read, Write};
+use std::ops::Range;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
@@ -12,9 +13,7 @@ use tiff::encoder::{TiffEncoder, colortype};
 use tiff::tags::{ByteOrder, SampleFormat, Tag};
 
 use super::raster::{NumberType, RasterLayout};
-use super::reader::{
-    DecodedFrame, FrameCursor, FrameMetadata, FrameReader, checked_shape, ensure_file_holds,
-};
+use super::reader::{DecodedFrame, FrameMetadata, FrameReader, checked_shape, ensure_file_holds};
 use super::time::{ExposureTiming, seconds_in};
 use crate::core::buffer::{BufferPool, zeroed};
 use crate::core::frame::{RawImage, Shape};
@@ -63,8 +62,8 @@ pub(super) struct TiffReader {
     layout: TiffLayout,
     /// Seconds from each frame to the next.
     interval: Option<f64>,
-    frames: u64,
-    cursor: FrameCursor,
+    /// The positions of the frames still to be read. Damage ends them early.
+    positions: Range<u64>,
 }
 
 impl TiffReader {
@@ -90,7 +89,7 @@ impl TiffReader {
             }
         };
         let interval = stack.interval.filter(|_| frames > 1);
-        Ok(Self { decoder, length, layout, interval, frames, cursor: FrameCursor::default() })
+        Ok(Self { decoder, length, layout, interval, positions: 0..frames })
     }
 
     /// Reads the page in `directory`, or the one like it that lies `later` pages further on.
@@ -122,16 +121,18 @@ impl FrameReader for TiffReader {
     }
 
     fn frames(&self) -> Option<u64> {
-        Some(self.frames)
+        Some(self.positions.end)
     }
 
     fn next_frame(&mut self, pool: &BufferPool) -> Option<DecodedFrame> {
-        let position = self.cursor.advance(self.frames)?;
+        let position = self.positions.next()?;
         let image = match &mut self.layout {
             TiffLayout::Pages(pages) => {
                 pages.next()?.and_then(|directory| self.read_page(directory, 0, pool))
             }
-            TiffLayout::Contiguous => self.read_page(0, position, pool).inspect_err(|_| self.cursor.stop()),
+            TiffLayout::Contiguous => {
+                self.read_page(0, position, pool).inspect_err(|_| self.positions.start = u64::MAX)
+            }
         };
         // The DateTime tag has no zone and tells when the file was saved, so it is no frame's time.
         let elapsed = self.interval.map(|step| step * position as f64);

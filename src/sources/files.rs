@@ -20,7 +20,7 @@ use super::selection::{
 };
 use super::timestamps::times_in_names;
 use crate::core::buffer::BufferPool;
-use crate::core::frame::{InputFrame, Shape};
+use crate::core::frame::Shape;
 use crate::formats::{FORMATS, ImageFile};
 
 /// The image files of one input, in natural order. There is at least one.
@@ -121,9 +121,9 @@ impl InputFiles {
     }
 
     /// Every frame in order, decoded as for [`Self::feed`].
-    pub fn read(&self, pool: BufferPool, threads: usize) -> impl Iterator<Item = InputFrame> + Send + use<> {
+    pub fn read(&self, pool: BufferPool, threads: usize) -> impl Iterator<Item = FeedFrame> + use<> {
         let mut feed = FileListFeed::start(self.clone(), &pool, threads, &Bookmark::default());
-        std::iter::from_fn(move || Some(feed.next_input()?.0))
+        std::iter::from_fn(move || feed.next_frame())
     }
 
     fn relative<'a>(&self, path: &'a Path) -> &'a Path {
@@ -138,12 +138,11 @@ pub fn read_all(
 ) -> Result<impl Iterator<Item = Result<(Shape, Vec<f32>)>> + use<>> {
     // The times are not used, so no warning about them is wanted.
     let config = Config { lights_only: false, time_in_name: false, time_keyword: None, ..config.clone() };
-    Ok(InputFiles::list(input, &config)?.read(BufferPool::on_heap(), 1).map(
-        |InputFrame { origin, image }| {
-            let image = image.with_context(|| format!("can't read {}", origin.source))?;
-            Ok((image.shape, image.values()?))
-        },
-    ))
+    let frames = InputFiles::list(input, &config)?.read(BufferPool::on_heap(), 1);
+    Ok(frames.map(|FeedFrame { origin, image, .. }| {
+        let image = image.with_context(|| format!("can't read {}", origin.source))?;
+        Ok((image.shape, image.values()?))
+    }))
 }
 
 /// The visible images among the `files` of `input`, in order.
@@ -230,8 +229,7 @@ impl FileListFeed {
         feed
     }
 
-    /// The next frame, and the bookmark after it.
-    fn next_input(&mut self) -> Option<(InputFrame, Bookmark)> {
+    fn next_frame(&mut self) -> Option<FeedFrame> {
         loop {
             let number = self.current;
             let file = self.files.relative(self.files.paths.get(number)?);
@@ -241,11 +239,9 @@ impl FileListFeed {
                     let name = self.names.frame_name(number, position);
                     let (origin, progress) = self.labeller.label(&entry(), name, frame.metadata, position);
                     let (input, file) = (self.files.identity.clone(), origin.source.clone());
-                    let bookmark = Bookmark::new(
-                        self.labeller.frames(),
-                        FeedPosition::Files { input, number, file, progress },
-                    );
-                    return Some((InputFrame { origin, image: frame.image }, bookmark));
+                    let position = FeedPosition::Files { input, number, file, progress };
+                    let bookmark = Bookmark::new(self.labeller.frames(), position);
+                    return Some(FeedFrame { origin, image: frame.image.map(Arc::new), bookmark });
                 }
                 ReaderMessage::Skipped => self.labeller.skip(&entry()),
                 ReaderMessage::EndOfFile => {
@@ -266,9 +262,7 @@ impl FileListFeed {
 
 impl Feed for FileListFeed {
     fn next(&mut self, _: Duration) -> Result<FeedPoll> {
-        Ok(self.next_input().map_or(FeedPoll::End, |(InputFrame { origin, image }, bookmark)| {
-            FeedPoll::Frame(FeedFrame { origin, image: image.map(Arc::new), bookmark })
-        }))
+        Ok(self.next_frame().map_or(FeedPoll::End, FeedPoll::Frame))
     }
 }
 
@@ -285,8 +279,5 @@ fn resume_point(files: &InputFiles, bookmark: &Bookmark) -> Option<(usize, FileP
     let number = if is_bookmarked(*number) { *number } else { files.paths.partition_point(is_before) };
     let next = progress.next.filter(|_| is_bookmarked(number));
     let is_finished = is_bookmarked(number) && next.is_none();
-    Some((
-        number + usize::from(is_finished),
-        FileProgress { next, timestamper: progress.timestamper.clone() },
-    ))
+    Some((number + usize::from(is_finished), FileProgress { next, ..progress.clone() }))
 }

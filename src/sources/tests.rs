@@ -13,7 +13,7 @@ use tempfile::TempDir;
 
 use super::{Bookmark, Config, DropReason, Feed, FeedFrame, FeedPoll, InputFiles, read_all};
 use crate::core::buffer::BufferPool;
-use crate::core::frame::{FrameOrigin, InputFrame};
+use crate::core::frame::FrameOrigin;
 use crate::formats::fixtures::{fits_image, saved, ser_file, values};
 
 /// Only a test that fails waits this long.
@@ -66,7 +66,7 @@ fn numbered_folder(count: usize) -> TempDir {
     folder_of(&(0..count).map(|number| format!("{number}.fits")).collect::<Vec<_>>())
 }
 
-fn read(input: &Path, threads: usize) -> Vec<InputFrame> {
+fn read(input: &Path, threads: usize) -> Vec<FeedFrame> {
     InputFiles::list(input, &Config::default()).unwrap().read(BufferPool::on_heap(), threads).collect()
 }
 
@@ -78,7 +78,7 @@ fn names(input: &Path) -> Vec<String> {
     read(input, 2).into_iter().map(|input| input.origin.name).collect()
 }
 
-fn pixel(input: &InputFrame) -> Option<f32> {
+fn pixel(input: &FeedFrame) -> Option<f32> {
     input.image.as_ref().ok().map(|image| values(image)[0])
 }
 

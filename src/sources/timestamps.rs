@@ -21,6 +21,14 @@ pub struct FrameTime {
     pub elapsed: Option<f64>,
 }
 
+impl FrameTime {
+    /// The time of a file's first frame, read apart from any input. With no `path`, no name gives a time.
+    pub fn of_first(timing: &ExposureTiming, path: Option<&Path>, config: &Config) -> Self {
+        let name_time = path.filter(|_| config.time_in_name).and_then(time_of);
+        Timestamper::resume(config, TimestamperState::default()).next_time(timing, name_time, None)
+    }
+}
+
 /// Times the frames of one input, which it must be shown in order.
 pub struct Timestamper {
     config: Config,

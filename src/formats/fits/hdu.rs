@@ -27,11 +27,11 @@ enum ByteSource {
 }
 
 impl FitsStream {
-    pub fn plain(file: File, length: u64) -> Self {
-        Self { source: ByteSource::Plain(file), position: 0, length }
-    }
-
-    pub fn gzipped(file: File, length: u64) -> Self {
+    /// Starts at the beginning of a file of `length` bytes.
+    pub fn new(file: File, length: u64, is_gzipped: bool) -> Self {
+        if !is_gzipped {
+            return Self { source: ByteSource::Plain(file), position: 0, length };
+        }
         let source = ByteSource::Gzip(Box::new(MultiGzDecoder::new(file)));
         Self { source, position: 0, length: length.saturating_mul(MAX_DEFLATE_RATIO) }
     }

@@ -15,6 +15,7 @@ mod write;
 mod tests;
 
 use std::fs::File;
+use std::ops::Range;
 use std::sync::Arc;
 
 use anyhow::{Result, bail};
@@ -29,8 +30,7 @@ pub use self::write::{write_f32, write_u16};
 #[cfg(test)]
 pub use super::reader::Hdu;
 use super::reader::{
-    DecodedFrame, FrameCursor, FrameMetadata, FrameReader, Pointing, ReadOptions, checked_shape,
-    ensure_file_holds,
+    DecodedFrame, FrameMetadata, FrameReader, Pointing, ReadOptions, checked_shape, ensure_file_holds,
 };
 use super::time::ExposureTiming;
 use crate::core::buffer::BufferPool;
@@ -53,20 +53,13 @@ pub(super) struct FitsReader {
     wcs: Option<Result<Arc<Wcs>, String>>,
     /// Seconds from each frame of a cube to the next.
     interval: Option<f64>,
-    frames: u64,
-    cursor: FrameCursor,
+    /// The positions of the frames still to be read. Damage ends them early.
+    positions: Range<u64>,
 }
 
 impl FitsReader {
-    pub fn plain(file: File, length: u64, options: &ReadOptions) -> Result<Self> {
-        Self::open(FitsStream::plain(file, length), options)
-    }
-
-    pub fn gzipped(file: File, length: u64, options: &ReadOptions) -> Result<Self> {
-        Self::open(FitsStream::gzipped(file, length), options)
-    }
-
-    fn open(mut stream: FitsStream, options: &ReadOptions) -> Result<Self> {
+    pub fn open(file: File, length: u64, is_gzipped: bool, options: &ReadOptions) -> Result<Self> {
+        let mut stream = FitsStream::new(file, length, is_gzipped);
         let (mut header, primary) = hdu::find_image(&mut stream, options.hdu.as_ref())?;
         let axes = header.image_axes()?;
         let [width, height, ref higher @ ..] = axes[..] else { bail!("the file holds no image") };
@@ -82,8 +75,18 @@ impl FitsReader {
         let timing = timing::exposure_timing(&header, options);
         let wcs = wcs::of_frame(&header);
         let interval = if frames > 1 { timing::interval(&header, 3 + u8::from(is_colour)) } else { None };
-        let cursor = FrameCursor::default();
-        Ok(Self { stream, header, storage, tiles, shape, is_colour, timing, wcs, interval, frames, cursor })
+        Ok(Self {
+            stream,
+            header,
+            storage,
+            tiles,
+            shape,
+            is_colour,
+            timing,
+            wcs,
+            interval,
+            positions: 0..frames,
+        })
     }
 
     fn metadata(&self, position: u64) -> FrameMetadata {
@@ -139,7 +142,7 @@ impl FrameReader for FitsReader {
     }
 
     fn frames(&self) -> Option<u64> {
-        Some(self.frames)
+        Some(self.positions.end)
     }
 
     fn is_calibration(&self) -> Option<bool> {
@@ -155,8 +158,10 @@ impl FrameReader for FitsReader {
     }
 
     fn next_frame(&mut self, pool: &BufferPool) -> Option<DecodedFrame> {
-        let position = self.cursor.advance(self.frames)?;
-        let image = self.read_frame(position + 1 == self.frames, pool).inspect_err(|_| self.cursor.stop());
+        let position = self.positions.next()?;
+        let image = self
+            .read_frame(position + 1 == self.positions.end, pool)
+            .inspect_err(|_| self.positions.start = u64::MAX);
         Some(DecodedFrame { metadata: self.metadata(position), image })
     }
 }

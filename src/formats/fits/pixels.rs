@@ -2,7 +2,7 @@
 
 use std::io::{ErrorKind, Read};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 
 use super::header::FitsHeader;
 use crate::core::buffer::BufferPool;
@@ -13,23 +13,12 @@ const BATCH: usize = 1 << 14;
 /// The `BZERO` that marks unsigned 64-bit integers.
 const UNSIGNED_64_ZERO: f64 = (1u64 << 63) as f64;
 
-/// The type that `BITPIX` names.
-#[derive(Clone, Copy, Debug)]
-enum Bitpix {
-    /// A back end converts it, so it is read as it is.
-    Narrow(SampleType),
-    I32,
-    I64,
-    F64,
-}
-
 /// How an image's values are stored.
 #[derive(Clone, Copy, Debug)]
 pub struct PixelStorage {
-    stored: Bitpix,
     scale: f64,
     zero: f64,
-    /// `BITPIX`.
+    /// `BITPIX`: the bits in a sample, negated for floats.
     pub bits: i64,
     /// The stored integer that means "no value".
     pub blank: Option<i64>,
@@ -40,15 +29,7 @@ impl PixelStorage {
         let keyword = if header.is_tiled() { "ZBITPIX" } else { "BITPIX" };
         let bits =
             header.integer(keyword).with_context(|| format!("the FITS header has no valid {keyword}"))?;
-        let stored = match bits {
-            8 => Bitpix::Narrow(SampleType::U8),
-            16 => Bitpix::Narrow(SampleType::I16BigEndian),
-            32 => Bitpix::I32,
-            64 => Bitpix::I64,
-            -32 => Bitpix::Narrow(SampleType::F32BigEndian),
-            -64 => Bitpix::F64,
-            _ => bail!("{keyword} = {bits} is not a FITS sample type"),
-        };
+        ensure!(matches!(bits, 8 | 16 | 32 | 64 | -32 | -64), "{keyword} = {bits} is not a FITS sample type");
         let factor = |keyword, default| match header.card(keyword) {
             None => Ok(default),
             Some(card) => card
@@ -59,20 +40,16 @@ impl PixelStorage {
         let (scale, zero) = (factor("BSCALE", 1.0)?, factor("BZERO", 0.0)?);
         ensure!(scale != 0.0, "BSCALE is 0, which would erase the image");
         let blank = header.integer("BLANK").or_else(|| header.integer("ZBLANK")).filter(|_| bits > 0);
-        Ok(Self { stored, scale, zero, bits, blank })
+        Ok(Self { scale, zero, bits, blank })
     }
 
     pub fn sample_bytes(&self) -> usize {
-        match self.stored {
-            Bitpix::Narrow(sample) => sample.bytes(),
-            Bitpix::I32 => 4,
-            Bitpix::I64 | Bitpix::F64 => 8,
-        }
+        self.bits.unsigned_abs() as usize / 8
     }
 
     /// Reads one plane.
     pub fn read(&self, stream: &mut impl Read, shape: Shape, pool: &BufferPool) -> Result<RawImage> {
-        let Self { stored, scale, zero, blank, .. } = *self;
+        let Self { scale, zero, bits, blank } = *self;
         let encoding = self.encoding();
         let mut bytes = pool.take(shape.pixels() * encoding.sample.bytes())?;
         let integer = |stored: i64| match stored {
@@ -81,17 +58,23 @@ impl PixelStorage {
             _ if zero == UNSIGNED_64_ZERO && scale == 1.0 => (stored ^ i64::MIN) as u64 as f64,
             _ => zero + scale * stored as f64,
         };
-        match stored {
-            Bitpix::Narrow(_) => read_pixels(stream, &mut bytes),
-            Bitpix::I32 => convert(stream, &mut bytes, |word| integer(i32::from_be_bytes(word).into())),
-            Bitpix::I64 => convert(stream, &mut bytes, |word| integer(i64::from_be_bytes(word))),
-            Bitpix::F64 => convert(stream, &mut bytes, |word| zero + scale * f64::from_be_bytes(word)),
+        match bits {
+            32 => convert(stream, &mut bytes, |word| integer(i32::from_be_bytes(word).into())),
+            64 => convert(stream, &mut bytes, |word| integer(i64::from_be_bytes(word))),
+            -64 => convert(stream, &mut bytes, |word| zero + scale * f64::from_be_bytes(word)),
+            _ => read_pixels(stream, &mut bytes),
         }?;
         Ok(RawImage { shape, encoding, bytes })
     }
 
+    /// Narrow samples are left as they are, for a back end to convert. Wide ones become floats.
     fn encoding(&self) -> SampleEncoding {
-        let Bitpix::Narrow(sample) = self.stored else { return SampleEncoding::plain(SampleType::F32) };
+        let sample = match self.bits {
+            8 => SampleType::U8,
+            16 => SampleType::I16BigEndian,
+            -32 => SampleType::F32BigEndian,
+            _ => return SampleEncoding::plain(SampleType::F32),
+        };
         let blank = self.blank.and_then(|blank| blank.try_into().ok());
         SampleEncoding { sample, scale: self.scale as f32, zero: self.zero as f32, blank }
     }

@@ -53,8 +53,8 @@ fn header_of(path: &Path, options: &ReadOptions) -> Result<FitsHeader> {
     if !is_gzipped && start.iter().take(82).any(|&byte| byte == b'\n') {
         return Ok(FitsHeader::of_lines(start.split(|&byte| byte == b'\n')));
     }
-    let open = if is_gzipped { FitsStream::gzipped } else { FitsStream::plain };
-    match find_image(&mut open(File::open(path)?, metadata.len()), options.hdu.as_ref()) {
+    let mut stream = FitsStream::new(File::open(path)?, metadata.len(), is_gzipped);
+    match find_image(&mut stream, options.hdu.as_ref()) {
         Ok((mut header, primary)) => {
             header.inherit(primary.unwrap_or_default());
             Ok(header)

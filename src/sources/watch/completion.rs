@@ -15,7 +15,7 @@ use crate::core::buffer::BufferPool;
 use crate::formats::{ImageFile, ReadOptions};
 use crate::sources::config::Config;
 
-/// How long a file must stay unchanged if its header states its full length, and if it may not.
+/// How long a file must stay unchanged if its header states its full length, and if it is open-ended.
 const SETTLE_TIME: Duration = Duration::from_secs(1);
 const OPEN_ENDED_SETTLE_TIME: Duration = Duration::from_secs(5);
 /// How far a file server's clock may be behind.
@@ -26,6 +26,7 @@ const MAX_QUICK_BYTES: u64 = 1 << 17;
 const CHANCE_ZEROS: usize = 16;
 
 /// A file that waits for its turn.
+#[derive(Default)]
 pub struct PendingFile {
     last_change: FileChange,
     /// Its version, and since when it has had that.
@@ -53,12 +54,8 @@ pub enum Completeness {
 }
 
 impl PendingFile {
-    pub fn new() -> Self {
-        Self { last_change: FileChange::Unspecified, seen: None, probe: None }
-    }
-
     pub fn on_event(&mut self, change: FileChange) {
-        *self = Self { last_change: change, ..Self::new() };
+        *self = Self { last_change: change, ..Self::default() };
     }
 
     /// For when events were lost, since its close may be among them.
@@ -100,13 +97,13 @@ impl CompletionCheck {
         if metadata.is_none() && !path.is_symlink() {
             return Completeness::Gone;
         }
-        let version = FileVersion::of(metadata.as_ref());
         if !self.is_complete(path, metadata.as_ref(), pending) {
             return Completeness::Incomplete;
         }
-        self.usual_trailing_zeros =
-            pending.probe.map_or(self.usual_trailing_zeros, |probe| probe.trailing_zeros);
-        Completeness::Complete(version)
+        if let Some(probe) = pending.probe {
+            self.usual_trailing_zeros = probe.trailing_zeros;
+        }
+        Completeness::Complete(FileVersion::of(metadata.as_ref()))
     }
 
     fn is_complete(&self, path: &Path, metadata: Option<&Metadata>, pending: &mut PendingFile) -> bool {
@@ -119,13 +116,12 @@ impl CompletionCheck {
         if unchanged_for >= self.timeout || is_old && unchanged_for >= SETTLE_TIME {
             return true;
         }
-        let has_settled = |time| {
-            change == FileChange::Finished
-                || change == FileChange::Unspecified && unchanged_for.max(age) >= time
+        let has_settled = |time| match change {
+            FileChange::Finished => true,
+            FileChange::Written => false,
+            FileChange::Unspecified => unchanged_for.max(age) >= time,
         };
-        if !has_settled(SETTLE_TIME)
-            || is_old && metadata.is_some_and(|metadata| metadata.len() > MAX_QUICK_BYTES)
-        {
+        if !has_settled(SETTLE_TIME) || is_old && metadata.map_or(0, Metadata::len) > MAX_QUICK_BYTES {
             return false;
         }
         let probe = *pending.probe.get_or_insert_with(|| self.probe(path));

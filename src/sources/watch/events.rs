@@ -12,9 +12,10 @@ use notify::{Event, EventKind, RecommendedWatcher, RecursiveMode, Watcher};
 const MAX_EVENTS: usize = if cfg!(test) { 32 } else { 2048 };
 
 /// What an event says about a path.
-#[derive(Clone, Copy, PartialEq)]
+#[derive(Clone, Copy, Default, PartialEq)]
 pub enum FileChange {
     /// A name has appeared or gone. Its file may or may not be finished.
+    #[default]
     Unspecified,
     Written,
     /// A writer has closed it, or it has been renamed into place.
@@ -25,7 +26,8 @@ pub enum FileChange {
 pub struct FolderEvents {
     /// Dropping it ends the events.
     watcher: Option<RecommendedWatcher>,
-    queue: Receiver<(PathBuf, FileChange)>,
+    /// For waiting on. Take events with [`Self::next`].
+    pub queue: Receiver<(PathBuf, FileChange)>,
     has_overflowed: Arc<AtomicBool>,
     has_warned: bool,
 }
@@ -73,11 +75,6 @@ impl FolderEvents {
     pub fn unwatch(&mut self, folder: &Path) {
         // The system has usually done so itself.
         let _ = self.watcher.as_mut().map(|watcher| watcher.unwatch(folder));
-    }
-
-    /// The queue, for waiting on it.
-    pub fn queue(&self) -> &Receiver<(PathBuf, FileChange)> {
-        &self.queue
     }
 
     /// The next event, unless there is none or some were lost.

@@ -49,21 +49,7 @@ pub struct FileFilter {
 }
 
 impl FileFinder {
-    pub fn new(
-        tree: FolderTree,
-        index: Arc<Mutex<IngestIndex>>,
-        format_counts: FormatCounts,
-        interval: Duration,
-    ) -> Self {
-        let root = tree.scope.root.clone();
-        let mut filter = FileFilter {
-            queue: FileQueue::default(),
-            index,
-            format_counts,
-            selection: FormatSelection::BEST,
-            root,
-        };
-        filter.queue.reset();
+    pub fn new(tree: FolderTree, filter: FileFilter, interval: Duration) -> Self {
         Self { tree, filter, interval, next_scan: Instant::now(), next_full_scan: Instant::now() }
     }
 
@@ -75,7 +61,7 @@ impl FileFinder {
             self.scan();
         }
         // Events that come meanwhile must not hold up the files for ever.
-        for _ in 0..self.tree.events.queue().len() {
+        for _ in 0..self.tree.events.queue.len() {
             let Some((path, change)) = self.tree.events.next() else { break };
             self.on_event(&path, change);
         }
@@ -132,16 +118,23 @@ impl FileFinder {
         let Some(fidelity) = self.tree.scope.fidelity(file) else { return };
         let name = NaturalPath(file.into());
         self.filter.offer(&name, fidelity, false);
-        if let Some(pending) = self.filter.queue.get_mut(&name) {
+        if let Some(pending) = self.filter.queue.files.get_mut(&name) {
             pending.on_event(change);
         }
     }
 }
 
 impl FileFilter {
+    /// Starts with a queue that is due for a listing.
+    pub fn new(root: PathBuf, index: Arc<Mutex<IngestIndex>>, format_counts: FormatCounts) -> Self {
+        let mut queue = FileQueue::default();
+        queue.reset();
+        Self { queue, index, format_counts, selection: FormatSelection::BEST, root }
+    }
+
     /// Offers the queue a file if it is new or has changed, and is no preview. Tells whether it did.
     fn offer(&mut self, name: &NaturalPath, fidelity: FormatFidelity, is_refill: bool) -> bool {
-        if self.queue.get_mut(name).is_some() {
+        if self.queue.files.contains_key(name) {
             return false;
         }
         let status = self.index.lock().mark_seen(&path_text(&name.0));
@@ -162,7 +155,7 @@ impl FileFilter {
 
 /// A path relative to the input, which sorts naturally. The default comes before all others.
 #[derive(Clone, Default, PartialEq, Eq)]
-pub struct NaturalPath(pub PathBuf);
+struct NaturalPath(PathBuf);
 
 impl Ord for NaturalPath {
     fn cmp(&self, other: &Self) -> Ordering {
@@ -190,22 +183,22 @@ pub struct FileQueue {
 
 impl FileQueue {
     /// Adds a file that is before the horizon. One beyond it is only counted, and only if it `is_uncounted`.
-    pub fn offer(&mut self, name: NaturalPath, is_uncounted: bool) {
+    fn offer(&mut self, name: NaturalPath, is_uncounted: bool) {
         if self.horizon.as_ref().is_some_and(|horizon| name > *horizon) {
             self.beyond += u64::from(is_uncounted);
             return;
         }
-        self.files.entry(name).or_insert_with(PendingFile::new);
+        self.files.entry(name).or_default();
         if self.files.len() > QUEUE_CAPACITY {
             self.files.pop_last();
-            self.horizon = self.last().cloned();
+            self.horizon = self.files.keys().next_back().cloned();
             self.beyond += 1;
         }
     }
 
     /// Notes that files may have been missed. Those that are here still come first.
-    pub fn mark_gaps(&mut self) {
-        self.horizon = Some(self.last().cloned().unwrap_or_default());
+    fn mark_gaps(&mut self) {
+        self.horizon = Some(self.files.keys().next_back().cloned().unwrap_or_default());
         self.has_gaps = true;
         self.files.values_mut().for_each(PendingFile::forget_last_change);
     }
@@ -217,14 +210,14 @@ impl FileQueue {
     }
 
     /// If it is time for a listing, makes way for it, and gives the name after which files are wanted.
-    pub fn start_refill(&mut self) -> Option<NaturalPath> {
+    fn start_refill(&mut self) -> Option<NaturalPath> {
         let horizon = self.horizon.take_if(|_| self.files.is_empty())?;
         self.beyond = 0;
         Some(if std::mem::take(&mut self.has_gaps) { NaturalPath::default() } else { horizon })
     }
 
     /// `name`, or the horizon if that comes first.
-    pub fn clip(&self, name: NaturalPath) -> NaturalPath {
+    fn clip(&self, name: NaturalPath) -> NaturalPath {
         self.horizon.iter().cloned().fold(name, NaturalPath::min)
     }
 
@@ -245,15 +238,7 @@ impl FileQueue {
         self.files.iter_mut().map(|(name, pending)| (&*name.0, pending))
     }
 
-    pub fn get_mut(&mut self, name: &NaturalPath) -> Option<&mut PendingFile> {
-        self.files.get_mut(name)
-    }
-
     pub fn pop(&mut self) -> Option<PathBuf> {
         self.files.pop_first().map(|(name, _)| name.0)
-    }
-
-    fn last(&self) -> Option<&NaturalPath> {
-        self.files.keys().next_back()
     }
 }

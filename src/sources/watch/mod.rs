@@ -27,7 +27,7 @@ use anyhow::{Context, Result, bail};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 
 use self::events::FolderEvents;
-use self::finder::FileFinder;
+use self::finder::{FileFilter, FileFinder};
 pub use self::ingest::IngestLog;
 use self::recorder::IngestRecorder;
 use self::scheduler::{FileScheduler, ReadAttempt, ReadyFile};
@@ -88,10 +88,10 @@ impl WatchFeed {
         let cursor = bookmark.watch_cursor(&scope.identity);
         let (root, status) = (scope.root.clone(), FeedStatusHandle::default());
         let labeller = FrameLabeller::new(config, bookmark.frames(), cursor.timestamper.clone());
-        let (recorder, format_counts) = IngestRecorder::open(state_folder, &cursor, labeller)?;
+        let (recorder, format_counts) = IngestRecorder::open(state_folder, cursor.clone(), labeller)?;
         let tree = FolderTree::new(scope, events, status.clone());
-        let interval = Duration::from_secs_f64(config.rescan);
-        let finder = FileFinder::new(tree, recorder.index.clone(), format_counts, interval);
+        let filter = FileFilter::new(root.clone(), recorder.index.clone(), format_counts);
+        let finder = FileFinder::new(tree, filter, Duration::from_secs_f64(config.rescan));
         let scheduler = FileScheduler::new(finder, config, cursor);
         let ((sender, ready), (_stop, stop)) = (bounded(MAX_READY_FILES), bounded(0));
         let shared_status = status.clone();
@@ -123,7 +123,7 @@ impl WatchFeed {
                 }
                 Err(_) => break,
             };
-            let first = if let ReadAttempt::Resumed(file) = &ready.attempt { file.next } else { 0 };
+            let first = if let ReadAttempt::Resumed { next } = ready.attempt { next } else { 0 };
             self.readers.submit(self.root.join(&ready.input.file), first);
             self.submitted.push_back(ready);
         }

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use super::ingest::{FileVersion, IngestEntry, IngestIndex, IngestLog, IngestStatus, path_text};
 use super::scheduler::{ReadAttempt, ReadyFile};
 use crate::formats::{DecodedFrame, split_image_name};
-use crate::sources::bookmark::{Bookmark, FeedPosition, PartlyReadFile, WatchCursor};
+use crate::sources::bookmark::{Bookmark, FeedPosition, FileProgress, PartlyReadFile, WatchCursor};
 use crate::sources::feed::{DropReason, FeedFrame};
 use crate::sources::labeller::{FrameLabeller, output_stem};
 use crate::sources::selection::{FormatCounts, natural_order};
@@ -22,31 +22,17 @@ const MAX_SERIES: usize = 256;
 /// Turns the decoded frames of a watched folder into those of its feed, and records their files.
 pub struct IngestRecorder {
     pub log: IngestLog,
-    /// In bytes.
-    log_length: u64,
-    input: String,
     pub index: Arc<Mutex<IngestIndex>>,
     series: FileSeries,
     labeller: FrameLabeller,
-    /// For the file that is being read; `None` if it is a repeat.
-    current: Option<IngestDecision>,
+    /// Its `unfinished` is the file that is being read, or `None` if that is a repeat.
+    cursor: WatchCursor,
     has_warned: bool,
-}
-
-/// What the frames of a file are called, and whether they are dropped.
-#[derive(Clone)]
-struct IngestDecision {
-    stem: String,
-    is_late: bool,
 }
 
 impl IngestRecorder {
     /// Cuts the log in `folder` back to `cursor`, rebuilds the index from it, and counts its files' formats.
-    pub fn open(
-        folder: &Path,
-        cursor: &WatchCursor,
-        labeller: FrameLabeller,
-    ) -> Result<(Self, FormatCounts)> {
+    pub fn open(folder: &Path, cursor: WatchCursor, labeller: FrameLabeller) -> Result<(Self, FormatCounts)> {
         let (mut index, mut series) = (IngestIndex::default(), FileSeries::default());
         let mut counts = FormatCounts::default();
         let log = IngestLog::open(folder, &cursor.input, cursor.log_length, |entry| {
@@ -57,11 +43,8 @@ impl IngestRecorder {
             }
             apply(&entry, &mut index, &mut series);
         })?;
-        let unfinished = cursor.unfinished.clone();
-        let current = unfinished.map(|file| IngestDecision { stem: file.stem, is_late: file.is_late });
-        let (log_length, input, index) =
-            (cursor.log_length, cursor.input.clone(), Arc::new(Mutex::new(index)));
-        Ok((Self { log, log_length, input, index, series, labeller, current, has_warned: false }, counts))
+        let index = Arc::new(Mutex::new(index));
+        Ok((Self { log, index, series, labeller, cursor, has_warned: false }, counts))
     }
 
     /// Labels a frame, which is at `position` if its file has several. `None` if the file is a repeat.
@@ -76,25 +59,17 @@ impl IngestRecorder {
             (attempt, position)
         {
             let time = frame.metadata.timing.stated.as_ref().map(|stated| stated.utc).or(input.name_time);
-            self.current = self.start_file(ready, *version, time, position.is_some())?;
+            self.cursor.unfinished = self.start_file(ready, *version, time, position.is_some())?;
         }
-        let Some(IngestDecision { stem, is_late }) = self.current.clone() else { return Ok(None) };
-        let name = self.index.lock().frame_name(&stem, position);
-        let (origin, progress) = self.labeller.label(input, name, frame.metadata, position);
-        let unfinished = progress.next.map(|next| PartlyReadFile {
-            file: input.file.clone().into(),
-            name_time: input.name_time,
-            stem,
-            is_late,
-            next,
-        });
-        let (input, log_length, timestamper) = (self.input.clone(), self.log_length, progress.timestamper);
-        let cursor = WatchCursor { input, log_length, timestamper, name_times: *name_times, unfinished };
-        Ok(Some(FeedFrame {
-            origin,
-            image: if is_late { Err(DropReason::Late.into()) } else { frame.image.map(Arc::new) },
-            bookmark: Bookmark::new(self.labeller.frames(), FeedPosition::Watch(cursor)),
-        }))
+        let Some(file) = self.cursor.unfinished.clone() else { return Ok(None) };
+        let name = self.index.lock().frame_name(&file.stem, position);
+        let (origin, FileProgress { next, timestamper }) =
+            self.labeller.label(input, name, frame.metadata, position);
+        let image = if file.is_late { Err(DropReason::Late.into()) } else { frame.image.map(Arc::new) };
+        let unfinished = next.map(|next| PartlyReadFile { next, ..file });
+        let cursor = WatchCursor { timestamper, name_times: *name_times, unfinished, ..self.cursor.clone() };
+        let bookmark = Bookmark::new(self.labeller.frames(), FeedPosition::Watch(cursor));
+        Ok(Some(FeedFrame { origin, image, bookmark }))
     }
 
     /// Records a skipped dark, flat or bias.
@@ -106,13 +81,14 @@ impl IngestRecorder {
         self.record(&self.new_entry(ready, version))
     }
 
+    /// Records a file whose first frame was taken at `time`. `None` if it only repeats an earlier file.
     fn start_file(
         &mut self,
         ready: &ReadyFile,
         version: FileVersion,
         time: Option<Timestamp>,
         has_several: bool,
-    ) -> Result<Option<IngestDecision>> {
+    ) -> Result<Option<PartlyReadFile>> {
         let entry = self.new_entry(ready, version);
         let file = &entry.file;
         let is_repeat = matches!(ready.attempt, ReadAttempt::Again(_)) && !self.series.is_newer(file, time);
@@ -130,7 +106,8 @@ impl IngestRecorder {
             return self.record(&IngestEntry { stem: String::new(), ..entry }).map(|()| None);
         }
         self.record(&entry)?;
-        Ok(Some(IngestDecision { stem: entry.stem, is_late }))
+        let (file, name_time) = (ready.input.file.clone().into(), ready.input.name_time);
+        Ok(Some(PartlyReadFile { file, name_time, stem: entry.stem, is_late, next: 0 }))
     }
 
     /// The entry for a file, as if it were not processed.
@@ -146,7 +123,7 @@ impl IngestRecorder {
 
     fn record(&mut self, entry: &IngestEntry) -> Result<()> {
         apply(entry, &mut self.index.lock(), &mut self.series);
-        self.log_length = self.log.add(entry)?;
+        self.cursor.log_length = self.log.add(entry)?;
         Ok(())
     }
 }

@@ -33,7 +33,10 @@ pub enum ReadAttempt {
     First(FileVersion),
     /// A file of this name has been taken, and this one differs from it.
     Again(FileVersion),
-    Resumed(PartlyReadFile),
+    /// It was partly read before a restart, up to the frame at the position `next`.
+    Resumed {
+        next: u64,
+    },
 }
 
 /// Takes files from the head of the queue as they become complete.
@@ -86,7 +89,7 @@ impl FileScheduler {
                 SchedulerAction::Wait(longest) => {
                     let mut select = Select::new();
                     select.recv(stop);
-                    select.recv(self.finder.tree.events.queue());
+                    select.recv(&self.finder.tree.events.queue);
                     if is_full {
                         select.send(output);
                     }
@@ -123,28 +126,22 @@ impl FileScheduler {
 
     fn resume(&mut self) -> Option<ReadyFile> {
         let unfinished = self.unfinished.take()?;
-        let input = InputFile { file: unfinished.file.clone().into(), name_time: unfinished.name_time };
+        let input = InputFile { file: unfinished.file.into(), name_time: unfinished.name_time };
         let exists = self.finder.filter.root.join(&input.file).exists();
-        exists.then_some(ReadyFile {
-            input,
-            name_times: self.name_times,
-            attempt: ReadAttempt::Resumed(unfinished),
-        })
+        let attempt = ReadAttempt::Resumed { next: unfinished.next };
+        exists.then_some(ReadyFile { input, name_times: self.name_times, attempt })
     }
 
     /// Selects the formats that their counts call for, and tells whether they were selected already.
     /// A preview may come before its frame, so worse formats are let in only after a while.
     fn update_selection(&mut self) -> bool {
         let filter = &mut self.finder.filter;
-        let Some(selection) =
-            filter.format_counts.selection().filter(|&selection| selection != filter.selection)
-        else {
+        let selection = filter.format_counts.selection().unwrap_or(filter.selection);
+        if selection == filter.selection {
             self.reselect_since = None;
             return true;
-        };
-        if selection > filter.selection
-            || self.reselect_since.get_or_insert_with(Instant::now).elapsed() >= GRACE_TIME
-        {
+        }
+        if selection > filter.selection || grace_has_passed(&mut self.reselect_since) {
             (filter.selection, self.reselect_since) = (selection, None);
             filter.queue.reset();
         }
@@ -156,9 +153,7 @@ impl FileScheduler {
         let queue = &self.finder.filter.queue;
         let is_alone =
             queue.waiting() == 1 && queue.names().any(|file| self.name_times.would_start_with(file));
-        self.reads_names
-            && is_alone
-            && self.alone_since.get_or_insert_with(Instant::now).elapsed() < GRACE_TIME
+        self.reads_names && is_alone && !grace_has_passed(&mut self.alone_since)
     }
 
     /// Takes a complete file, unless this version of it has been taken.
@@ -179,4 +174,9 @@ impl FileScheduler {
         self.has_taken = true;
         Some(ReadyFile { input: InputFile { file, name_time }, name_times: self.name_times, attempt })
     }
+}
+
+/// The wait starts with the first call.
+fn grace_has_passed(since: &mut Option<Instant>) -> bool {
+    since.get_or_insert_with(Instant::now).elapsed() >= GRACE_TIME
 }

@@ -351,3 +351,20 @@ fn a_file_that_stays_incomplete_is_unreadable_and_one_that_goes_is_nothing() {
     fs::remove_file(setup.path("1.fits")).unwrap();
     expect(&mut watch, "2.fits");
 }
+
+#[test]
+fn a_stored_bookmark_keeps_its_form() {
+    let stored = serde_json::json!({
+        "frames": 3,
+        "place": { "watch": {
+            "input": "/in",
+            "ledger": 120,
+            "clock": { "frames": 3, "files": 1, "first": null, "file_start": null },
+            "name_times": { "first": null, "last": null, "are_refuted": true },
+            "unfinished": null,
+        } },
+        "ledgers": { "/earlier": 60 },
+    });
+    let bookmark: Bookmark = serde_json::from_value(stored.clone()).unwrap();
+    assert_eq!(serde_json::to_value(bookmark).unwrap(), stored);
+}
