@@ -2,7 +2,7 @@
 
 use crate::core::layout::ImageLayout;
 
-/// What a pixel stage handed the host about one frame. Only that stage's scribe can read it.
+/// What a pixel stage handed the host about one frame. Only that stage's table builder can read it.
 pub struct StageOutput {
     /// The stage's place in the plan.
     pub stage: usize,
