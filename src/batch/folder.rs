@@ -23,7 +23,7 @@ use crate::core::summary::RunSummary;
 use crate::sinks::columns::{CsvRow, FrameRow, TrackRow};
 use crate::store::{OutputFolder, hand_over, holds_run};
 
-const BOOKKEEPING: &str = ".skysift-batch";
+const STATE_FOLDER: &str = ".skysift-batch";
 const COMPLETION_RECORD: &str = ".skysift-receipt";
 const ATTEMPT: &str = "attempt.json";
 
@@ -116,11 +116,12 @@ impl BatchFolder {
 
     /// Whether a batch has written to it.
     pub fn exists(&self) -> bool {
-        self.root.join(BOOKKEEPING).exists()
+        self.root.join(STATE_FOLDER).exists()
     }
 
-    pub fn bookkeeping(&self, name: &str) -> PathBuf {
-        self.root.join(BOOKKEEPING).join(name)
+    /// The path of one of the batch's own files.
+    pub fn state_path(&self, name: &str) -> PathBuf {
+        self.root.join(STATE_FOLDER).join(name)
     }
 
     /// The completion record of a sequence whose tables are still there.
@@ -140,19 +141,12 @@ impl BatchFolder {
     pub fn status(&self, name: &Path, listed: FileDigest) -> SequenceStatus {
         let attempt = self.attempt(name, listed);
         // A shard has found that its files changed after the list was frozen.
-        let is_outdated = |version: InputVersion| {
-            attempt.as_ref().is_some_and(|later| later.version.digest != version.digest)
-        };
-        match self.completion(name) {
-            Some(CompletionRecord { version, summary })
-                if version.counts_for(listed) && !is_outdated(version) =>
-            {
-                SequenceStatus::Finished(summary)
-            }
-            _ => attempt
-                .and_then(|attempt| attempt.failure)
-                .map_or(SequenceStatus::Missing, SequenceStatus::Failed),
+        let is_outdated = |digest| attempt.as_ref().is_some_and(|later| later.version.digest != digest);
+        let completion = self.completion(name).filter(|record| record.version.counts_for(listed));
+        if let Some(record) = completion.filter(|record| !is_outdated(record.version.digest)) {
+            return SequenceStatus::Finished(record.summary);
         }
+        attempt.and_then(|attempt| attempt.failure).map_or(SequenceStatus::Missing, SequenceStatus::Failed)
     }
 
     /// Forgets any work on a finished sequence that was for a change which has since been undone.
@@ -166,7 +160,7 @@ impl BatchFolder {
     }
 
     fn work_folder(&self, name: &Path) -> PathBuf {
-        self.bookkeeping("work").join(FileDigest::of(name.as_os_str().as_encoded_bytes()).to_string())
+        self.state_path("work").join(FileDigest::of(name.as_os_str().as_encoded_bytes()).to_string())
     }
 }
 
@@ -217,13 +211,10 @@ impl SequenceWorkFolder {
     pub fn publish(&self, summary: &RunSummary) -> Result<()> {
         let (draft, destination) =
             (OutputFolder::lock(&self.draft())?, OutputFolder::lock(&self.destination)?);
-        let record = destination.path_of(COMPLETION_RECORD);
-        write(
-            &draft.path_of(COMPLETION_RECORD),
-            &CompletionRecord { version: self.version, summary: summary.clone() },
-        )?;
-        hand_over(&draft, &destination, || write_whole(&record, |_| Ok(())))?;
-        fs::rename(draft.path_of(COMPLETION_RECORD), &record).with_context(|| cannot_write(&record))
+        let [from, to] = [&draft, &destination].map(|folder| folder.path_of(COMPLETION_RECORD));
+        write(&from, &CompletionRecord { version: self.version, summary: summary.clone() })?;
+        hand_over(&draft, &destination, || write_whole(&to, |_| Ok(())))?;
+        fs::rename(from, &to).with_context(|| cannot_write(&to))
     }
 
     /// Removes the folder with all that is in it.

@@ -74,28 +74,28 @@ pub struct SequenceListEntry {
 impl SequenceList {
     /// The frozen list, if there is one.
     pub fn frozen(output: &BatchFolder) -> Result<Option<Self>> {
-        Self::read(&output.bookkeeping(FROZEN))
+        Self::read(&output.state_path(FROZEN))
     }
 
     /// The frozen list, or else the last that was made.
     pub fn latest(output: &BatchFolder) -> Result<Option<Self>> {
-        Self::frozen(output)?.map_or_else(|| Self::read(&output.bookkeeping(LATEST)), |list| Ok(Some(list)))
+        Self::frozen(output)?.map_or_else(|| Self::read(&output.state_path(LATEST)), |list| Ok(Some(list)))
     }
 
     /// Makes it the latest, with none frozen.
     pub fn save(&self, output: &BatchFolder) -> Result<()> {
-        self.write(output.bookkeeping(LATEST), |file, path| file.persist(path))?;
-        remove(&output.bookkeeping(FROZEN))
+        self.write(output.state_path(LATEST), |file, path| file.persist(path))?;
+        remove(&output.state_path(FROZEN))
     }
 
     /// Makes it the frozen one.
     pub fn freeze(&self, output: &BatchFolder) -> Result<()> {
-        self.write(output.bookkeeping(FROZEN), |file, path| file.persist(path))
+        self.write(output.state_path(FROZEN), |file, path| file.persist(path))
     }
 
     /// Freezes it unless another shard was quicker, and gives the one that is frozen.
     pub fn freeze_first(self, output: &BatchFolder) -> Result<Self> {
-        match self.write(output.bookkeeping(FROZEN), |file, path| file.persist_noclobber(path)) {
+        match self.write(output.state_path(FROZEN), |file, path| file.persist_noclobber(path)) {
             Ok(()) => Ok(self),
             Err(cause) => Self::frozen(output)?.ok_or(cause),
         }
@@ -103,8 +103,8 @@ impl SequenceList {
 
     /// Lets the next shard list the archive again.
     pub fn unfreeze(output: &BatchFolder) -> Result<()> {
-        let latest = output.bookkeeping(LATEST);
-        match fs::rename(output.bookkeeping(FROZEN), &latest) {
+        let latest = output.state_path(LATEST);
+        match fs::rename(output.state_path(FROZEN), &latest) {
             Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
             renamed => renamed.with_context(|| cannot_write(&latest)),
         }

@@ -22,8 +22,9 @@ use crate::store::OutputFolder;
 const WHY_MISSING: &str = "no batch has finished it with this input and pipeline";
 /// A page without scripts that leads to every sequence's results.
 const INDEX: &str = "index.html";
-/// What a row links to, where they exist.
+/// The files that a row links to, if they exist.
 const LINKED_FILES: [&str; 3] = [report::NAME, TrackRow::TABLE, FrameRow::TABLE];
+const RESULT_HEADINGS: &str = "<th class=count>Tracks<th class=count>Frames<th>Not searched<th>Files";
 const URL_ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
 /// Writes `tracks.csv` and `index.html` in a batch's output folder.
@@ -34,7 +35,7 @@ pub fn merge(output: &Path) -> Result<BatchSummary> {
     })?;
     let folder = OutputFolder::lock(output)?;
     let (page, table) = (folder.claim(INDEX)?, folder.claim(TrackRow::TABLE)?);
-    let (mut totals, mut rows, mut is_done) = (BatchSummary::default(), Vec::new(), true);
+    let (mut totals, mut rows, mut is_done) = (BatchSummary::default(), String::new(), true);
     write_whole(&table, |file| {
         let mut table = csv::Writer::from_writer(file);
         table.write_record(["sequence"].into_iter().chain(TrackRow::header()))?;
@@ -53,7 +54,7 @@ pub fn merge(output: &Path) -> Result<BatchSummary> {
                             summary.tracks = Some(held);
                         }
                         totals.add_results("merged", name, &summary);
-                        rows.push(IndexRow::new(output, name, summary));
+                        rows += &index_row(output, name, &summary);
                     }
                     Err(cause) => totals.add_without_results("failed", name, &format!("{cause:#}")),
                 },
@@ -83,10 +84,8 @@ fn read_tracks(output: &Path, name: &Path, summary: &RunSummary) -> Result<Vec<B
         let mut table = csv::Reader::from_path(output.join(name).join(TrackRow::TABLE))?;
         let header = table.headers()?;
         let place = |column| {
-            header
-                .iter()
-                .position(|found| found == column)
-                .with_context(|| format!("it has no column `{column}`"))
+            let place = header.iter().position(|found| found == column);
+            place.with_context(|| format!("it has no column `{column}`"))
         };
         let places = TrackRow::header().into_iter().map(place).collect::<Result<Vec<_>>>()?;
         let name = escape_name(name);
@@ -102,67 +101,46 @@ fn read_tracks(output: &Path, name: &Path, summary: &RunSummary) -> Result<Vec<B
 }
 
 /// The index's row for a sequence that has results.
-struct IndexRow<'a> {
-    name: &'a Path,
-    summary: RunSummary,
-    files: Vec<&'static str>,
+fn index_row(output: &Path, name: &Path, summary: &RunSummary) -> String {
+    let files = LINKED_FILES.iter().filter(|file| output.join(name).join(file).is_file());
+    let folder = percent_encode(name.as_os_str().as_encoded_bytes(), URL_ESCAPED);
+    let links = Vec::from_iter(files.map(|file| format!("<a href=\"{folder}/{file}\">{file}</a>")));
+    let others = summary.statuses.iter().filter(|(state, _)| *state != FrameStatus::Ok.as_str());
+    let others = Vec::from_iter(others.map(|(state, count)| format!("{count} {state}")));
+    format!(
+        "<tr><th>{}<td class=count>{}<td class=count>{}<td>{}<td>{}\n",
+        escape_html(&escape_name(name)),
+        summary.tracks.map(|tracks| tracks.to_string()).unwrap_or_default(),
+        summary.frames(),
+        escape_html(&others.join(", ")),
+        links.join(" ")
+    )
 }
 
-impl<'a> IndexRow<'a> {
-    fn new(output: &Path, name: &'a Path, summary: RunSummary) -> Self {
-        let files = LINKED_FILES.into_iter().filter(|file| output.join(name).join(file).is_file()).collect();
-        Self { name, summary, files }
-    }
-
-    fn html(&self) -> String {
-        let Self { name, summary, files } = self;
-        let folder = percent_encode(name.as_os_str().as_encoded_bytes(), URL_ESCAPED);
-        let links =
-            Vec::from_iter(files.iter().map(|file| format!("<a href=\"{folder}/{file}\">{file}</a>")));
-        let others = summary.statuses.iter().filter(|(state, _)| *state != FrameStatus::Ok.as_str());
-        let others = Vec::from_iter(others.map(|(state, count)| format!("{count} {state}")));
-        format!(
-            "<tr><th>{}<td class=count>{}<td class=count>{}<td>{}<td>{}\n",
-            escape_html(&escape_name(name)),
-            summary.tracks.map(|tracks| tracks.to_string()).unwrap_or_default(),
-            summary.frames(),
-            escape_html(&others.join(", ")),
-            links.join(" ")
-        )
-    }
-}
-
-fn index_page(pipeline: &str, totals: &BatchSummary, rows: &[IndexRow]) -> String {
+fn index_page(pipeline: &str, totals: &BatchSummary, rows: &str) -> String {
     let total = |(label, text): &(&str, String)| format!("<div><dt>{label}<dd>{text}</div>");
-    let problem = |BatchProblem { state, name, cause }: &BatchProblem| {
-        format!(
-            "<tr><th>{}<td class=bad>{state}<td>{}\n",
-            escape_html(&escape_name(name)),
-            escape_html(cause)
-        )
-    };
+    let problems = String::from_iter(totals.problems.iter().map(|BatchProblem { state, name, cause }| {
+        let (name, cause) = (escape_html(&escape_name(name)), escape_html(cause));
+        format!("<tr><th>{name}<td class=bad>{state}<td>{cause}\n")
+    }));
     format!(
         include_str!("index.html"),
         style = [STYLE, include_str!("index.css")].concat(),
         pipeline = escape_html(pipeline),
-        totals = String::from_iter(totals.totals().iter().map(total)),
-        problems = html_table("Needs attention", "<th>State<th>Cause", totals.problems.iter().map(problem)),
-        results = html_table(
-            "Results",
-            "<th class=count>Tracks<th class=count>Frames<th>Not searched<th>Files",
-            rows.iter().map(IndexRow::html)
-        ),
+        totals = String::from_iter(totals.counts().iter().map(total)),
+        problems = html_table("Needs attention", "<th>State<th>Cause", &problems),
+        results = html_table("Results", RESULT_HEADINGS, rows),
     )
 }
 
 /// Nothing, if there are no rows.
-fn html_table(title: &str, columns: &str, rows: impl Iterator<Item = String>) -> String {
-    match String::from_iter(rows) {
-        rows if rows.is_empty() => rows,
-        rows => format!(
-            "<h2>{title}</h2>\n<div class=card><table>\n<thead><tr><th>Sequence{columns}\n<tbody>\n{rows}</table></div>\n"
-        ),
+fn html_table(title: &str, headings: &str, rows: &str) -> String {
+    if rows.is_empty() {
+        return String::new();
     }
+    format!(
+        "<h2>{title}</h2>\n<div class=card><table>\n<thead><tr><th>Sequence{headings}\n<tbody>\n{rows}</table></div>\n"
+    )
 }
 
 /// For text between tags.

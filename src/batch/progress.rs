@@ -149,13 +149,13 @@ impl BatchSummary {
     }
 
     /// The counts, each with its label.
-    pub(super) fn totals(&self) -> Vec<(&'static str, String)> {
+    pub(super) fn counts(&self) -> Vec<(&'static str, String)> {
         let states = Vec::from_iter(self.states.iter().map(|(state, count)| format!("{count} {state}")));
         let all: usize = self.states.iter().map(|(_, count)| count).sum();
         let sequences = if all == 0 { "0".to_owned() } else { format!("{all} ({})", states.join(", ")) };
-        let mut totals = vec![("sequences", sequences), ("frames", self.frames.to_string())];
-        totals.extend(self.tracks.map(|tracks| ("tracks", tracks.to_string())));
-        totals
+        let mut counts = vec![("sequences", sequences), ("frames", self.frames.to_string())];
+        counts.extend(self.tracks.map(|tracks| ("tracks", tracks.to_string())));
+        counts
     }
 }
 
@@ -173,7 +173,7 @@ impl fmt::Display for BatchSummary {
         let problem = |BatchProblem { state, name, cause }: &BatchProblem| {
             (*state, format!("{}: {cause}", escape_name(name)))
         };
-        let lines = self.totals().into_iter().chain(self.problems.iter().map(problem));
+        let lines = self.counts().into_iter().chain(self.problems.iter().map(problem));
         let lines = lines.map(|(label, text)| format!("{label:<12}{}", text.replace(char::is_control, "?")));
         out.write_str(&Vec::from_iter(lines).join("\n"))
     }

@@ -104,7 +104,7 @@ impl SlurmOptions<'_> {
     }
 
     fn logs(&self) -> PathBuf {
-        BatchFolder::new(self.output).bookkeeping("logs")
+        BatchFolder::new(self.output).state_path("logs")
     }
 }
 

@@ -99,8 +99,8 @@ impl Batch {
             for entry in &mut list.entries {
                 entry.digest = auxiliary.digest(&entry.sequence, entry.sequence.input);
             }
-            (list.pipeline_digest, list.pipeline) =
-                (self.pipeline_digest, self.pipeline.outline().name.clone());
+            list.pipeline_digest = self.pipeline_digest;
+            list.pipeline.clone_from(&self.pipeline.outline().name);
             if !is_dry_run {
                 list.freeze(&self.output)?;
             }
@@ -120,12 +120,9 @@ impl Batch {
     }
 
     fn task(&self, digest: FileDigest, entry: SequenceListEntry) -> SequenceTask {
+        let version = InputVersion { digest, listed: entry.digest };
         let finished = self.output.finished(entry.sequence.name(), digest);
-        SequenceTask {
-            finished,
-            sequence: entry.sequence,
-            version: InputVersion { digest, listed: entry.digest },
-        }
+        SequenceTask { sequence: entry.sequence, version, finished }
     }
 
     /// Two archives may have folders of one name, whose results would replace each other.
@@ -220,11 +217,10 @@ impl Batch {
         let (masters, mut entries): (Vec<_>, Vec<_>) =
             all.into_iter().partition(|entry| auxiliary.contain_all_of(&entry.sequence));
         // The list no longer tells all that is in their folders.
-        let partial: HashSet<_> = masters.iter().map(|entry| entry.folder_digest).collect();
-        entries
-            .iter_mut()
-            .filter(|entry| partial.contains(&entry.folder_digest))
-            .for_each(|entry| entry.folder_digest = None);
+        let partial: HashSet<_> = masters.iter().filter_map(|entry| entry.folder_digest).collect();
+        for entry in &mut entries {
+            entry.folder_digest.take_if(|digest| partial.contains(digest));
+        }
         entries.sort_by(|a, b| natural_order(a.sequence.name(), b.sequence.name()));
         entries
     }

@@ -6,9 +6,9 @@ use std::sync::{LazyLock, OnceLock};
 use indicatif::{HumanDuration, ProgressBar, ProgressDrawTarget, ProgressStyle};
 use tracing::Level;
 
-use crate::batch;
+use crate::batch::BatchProgress;
 
-/// The one progress bar, which the log steps around. Hidden until it is asked for.
+/// The one progress bar, which is cleared for each line of the log. Hidden until it is asked for.
 static BAR: LazyLock<ProgressBar> = LazyLock::new(ProgressBar::hidden);
 static SHOWS_PROGRESS: OnceLock<bool> = OnceLock::new();
 
@@ -97,7 +97,7 @@ impl Drop for RunProgressBar {
     }
 }
 
-/// The same for all the sequences of a batch.
+/// The progress of all the sequences of a batch, shown on the same terms.
 pub struct BatchProgressBar(());
 
 impl BatchProgressBar {
@@ -110,15 +110,11 @@ impl BatchProgressBar {
         Self(())
     }
 
-    pub fn show(&self, progress: &batch::BatchProgress) {
-        let left = progress.time_left().map(|left| format!(", {} left", HumanDuration(left)));
+    pub fn show(&self, progress: &BatchProgress) {
+        let left =
+            progress.time_left().map(|left| format!(", {} left", HumanDuration(left))).unwrap_or_default();
         BAR.set_position((progress.share() * Self::STEPS as f64) as u64);
-        BAR.set_message(format!(
-            ", {}/{} sequences{}",
-            progress.ended,
-            progress.sequences,
-            left.unwrap_or_default()
-        ));
+        BAR.set_message(format!(", {}/{} sequences{left}", progress.ended, progress.sequences));
     }
 }
 

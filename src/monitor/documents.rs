@@ -104,11 +104,12 @@ pub fn preview(monitor: &Monitor, now: Instant) -> Value {
         let tracks = monitor.0.tracks.lock();
         (tracks.recent.clone(), tracks.revision)
     };
-    let preview = monitor.0.previews.request(None, now).map(|preview| marked(&preview, &recent));
+    let preview =
+        monitor.0.previews.request(None, now).map(|preview| preview_with_overlays(&preview, &recent));
     json!({ "preview": preview, "tracks_revision": revision })
 }
 
-fn marked(preview: &Preview, recent: &VecDeque<Arc<LiveTrack>>) -> Value {
+fn preview_with_overlays(preview: &Preview, recent: &VecDeque<Arc<LiveTrack>>) -> Value {
     let panel = |name: &str, PreviewPanel { corner, covered, .. }: &PreviewPanel| {
         let url = format!("{name}.png?{}", preview.id);
         let [x, y] = [0, 1].map(|axis| corner.map(|corner| corner[axis]));

@@ -20,10 +20,11 @@ pub struct FrameRateEstimator {
     /// When the latest frame came; before the first, when watching began.
     last_frame: Instant,
     /// When one last entered the pipeline, which holds back a sequence's warm-up frames.
-    last_arrival: Option<Instant>,
+    pub last_arrival: Option<Instant>,
     /// The latest frame's own time.
     last_time: Option<Timestamp>,
-    has_frame: bool,
+    /// Whether a frame has come since watching began.
+    pub has_frame: bool,
     /// Seconds.
     exposure: f64,
     /// Seconds between frames as they came.
@@ -49,10 +50,6 @@ impl FrameRateEstimator {
         }
     }
 
-    pub fn arrival(&mut self, now: Instant) {
-        self.last_arrival = Some(now);
-    }
-
     pub fn frame(&mut self, origin: &FrameOrigin, now: Instant) {
         let wait = now.duration_since(self.last_frame).as_secs_f64();
         if self.has_frame {
@@ -69,16 +66,6 @@ impl FrameRateEstimator {
         self.batch.take_if(|(came, pause)| now.duration_since(*came).as_secs_f64() > *pause);
         (self.last_frame, self.last_time, self.has_frame) = (now, origin.time, true);
         self.exposure = origin.exposure.unwrap_or(0.0);
-    }
-
-    /// Whether a frame has come since watching began.
-    pub fn has_frame(&self) -> bool {
-        self.has_frame
-    }
-
-    /// Whether one has entered the pipeline since then.
-    pub fn has_arrival(&self) -> bool {
-        self.last_arrival.is_some()
     }
 
     /// Seconds without a frame.
@@ -151,7 +138,7 @@ mod tests {
         let (mut frame_rate, after) =
             (FrameRateEstimator::starting(start), |seconds| start + Duration::from_secs(seconds));
         frame_rate.frame(&FrameOrigin::default(), start);
-        frame_rate.arrival(after(60));
+        frame_rate.last_arrival = Some(after(60));
         assert!(!frame_rate.is_silent(after(65)) && frame_rate.is_silent(after(75)));
     }
 

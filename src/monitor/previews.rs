@@ -29,13 +29,12 @@ const VIEWING_TIME: Duration = Duration::from_secs(10);
 /// A client that was told of one preview can still fetch it when the next is ready.
 const KEPT_PREVIEWS: usize = 2;
 
-/// The newest first.
-type RecentPreviews = Mutex<VecDeque<Arc<Preview>>>;
-
+/// Decides when a preview is due, has it made, and keeps the latest.
 #[derive(Default)]
 pub struct PreviewRenderer {
     schedule: Mutex<PreviewSchedule>,
-    recent: Arc<RecentPreviews>,
+    /// The newest first.
+    recent: Arc<Mutex<VecDeque<Arc<Preview>>>>,
     /// Set once there is a server to show them.
     sender: OnceLock<Sender<PreviewJob>>,
 }
@@ -58,12 +57,23 @@ pub struct PreviewPanel {
 }
 
 impl PreviewRenderer {
-    /// Starts the thread, which ends when these are dropped.
+    /// Starts the thread, which ends when this is dropped.
     pub fn start(&self) -> Result<()> {
         // While it is busy, one frame may wait. Any more are passed over.
         let (sender, jobs) = crossbeam_channel::bounded::<PreviewJob>(1);
         let recent = self.recent.clone();
-        let render = move || jobs.iter().for_each(|job| job.render_into(&recent));
+        let render = move || {
+            for job in jobs {
+                match job.render() {
+                    Ok(preview) => {
+                        let mut recent = recent.lock();
+                        recent.truncate(KEPT_PREVIEWS - 1);
+                        recent.push_front(Arc::new(preview));
+                    }
+                    Err(error) => tracing::warn!("can't make a preview: {error:#}"),
+                }
+            }
+        };
         thread::Builder::new().name("previews".into()).spawn(render).context("can't start a thread")?;
         self.sender.get_or_init(|| sender);
         Ok(())
@@ -128,17 +138,6 @@ struct PreviewJob {
 }
 
 impl PreviewJob {
-    fn render_into(self, recent: &RecentPreviews) {
-        match self.render() {
-            Ok(preview) => {
-                let mut recent = recent.lock();
-                recent.truncate(KEPT_PREVIEWS - 1);
-                recent.push_front(Arc::new(preview));
-            }
-            Err(error) => tracing::warn!("can't make a preview: {error:#}"),
-        }
-    }
-
     fn render(self) -> Result<Preview> {
         let Self { frame, view, raw, image } = self;
         let whitened = image.map(|image| GreyPicture::of(&image, MAX_SIZE));

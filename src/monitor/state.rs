@@ -49,7 +49,7 @@ impl Monitor {
 
     /// Records that the camera has delivered a frame, whose record may come some frames later.
     pub fn arrival(&self) {
-        self.0.status.lock().frame_rate.arrival(Instant::now());
+        self.0.status.lock().frame_rate.last_arrival = Some(Instant::now());
     }
 
     /// Records a frame, and makes a preview of it if it has its raw pixels.
@@ -72,7 +72,7 @@ impl Monitor {
         self.0.previews.is_due(Instant::now())
     }
 
-    /// Says what the daemon means to be doing.
+    /// Says what the daemon is doing, faults aside.
     pub fn set_activity(&self, activity: DaemonActivity) {
         self.0.status.lock().set_activity(activity, Instant::now());
     }

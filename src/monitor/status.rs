@@ -16,7 +16,7 @@ use crate::core::summary::RunSummary;
 pub struct DaemonInfo {
     /// The pipeline's name.
     pub pipeline: String,
-    /// What does the work.
+    /// The CPU or GPU that processes the pixels.
     pub device: String,
     /// The folder or stream, with no password in it.
     pub input: String,
@@ -26,7 +26,7 @@ pub struct DaemonInfo {
     pub night: Option<String>,
 }
 
-/// What the daemon means to be doing.
+/// What the daemon is doing, faults aside.
 #[derive(Clone, Copy, Debug, Default, PartialEq)]
 pub enum DaemonActivity {
     /// Opening the device and the checkpoint.
@@ -80,7 +80,7 @@ impl DaemonFault {
     }
 }
 
-/// Something that is counted.
+/// An event that the metrics count.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub enum MetricEvent {
     /// A checkpoint was written.
@@ -88,9 +88,9 @@ pub enum MetricEvent {
         /// How long that took.
         seconds: f64,
     },
-    /// A new pipeline was taken up.
+    /// A new pipeline was loaded.
     Reload,
-    /// A bad pipeline was not.
+    /// A new pipeline was refused.
     RefusedReload,
     /// An image was not written, for want of room.
     ImageSkipped,
@@ -220,29 +220,29 @@ pub struct StatusHeadline {
 }
 
 impl StatusHeadline {
-    pub fn of(state: &DaemonStatus, now: Instant) -> Self {
-        if let Some((fault, cause)) = state.failing_fault() {
+    pub fn of(daemon: &DaemonStatus, now: Instant) -> Self {
+        if let Some((fault, cause)) = daemon.failing_fault() {
             return Self::new("trouble", fault.title(), cause);
         }
-        match state.activity {
+        match daemon.activity {
             DaemonActivity::Starting => Self::new("starting", "Starting", ""),
             DaemonActivity::Stopping => Self::new("stopping", "Stopping", ""),
             DaemonActivity::Resting { until } => {
                 let until = until.map(|time| time.strftime("until %H:%M UTC on %Y-%m-%d").to_string());
                 Self::new("resting", "Resting", until.as_deref().unwrap_or("until the Sun is low enough"))
             }
-            DaemonActivity::Watching => Self::while_watching(state, now),
+            DaemonActivity::Watching => Self::while_watching(daemon, now),
         }
     }
 
     fn while_watching(DaemonStatus { frame_rate, repeated, .. }: &DaemonStatus, now: Instant) -> Self {
         let idle = duration_text(frame_rate.idle_seconds(now));
-        if !frame_rate.has_frame() && frame_rate.has_arrival() {
+        if !frame_rate.has_frame && frame_rate.last_arrival.is_some() {
             let detail =
                 format!("a sequence's first results come with its 8th frame; the last came {idle} ago");
             return Self::new("waiting", "Gathering frames", detail);
         }
-        if !frame_rate.has_frame() {
+        if !frame_rate.has_frame {
             return Self::new("waiting", "Waiting for the camera", format!("no frame yet, after {idle}"));
         }
         if frame_rate.is_silent(now) {
@@ -254,14 +254,12 @@ impl StatusHeadline {
         }
         match *repeated {
             Some((FrameStatus::Blind, length)) => {
-                let detail = format!("the field can't be seen in {}", last_frames_text(length));
+                let detail = format!("the field can't be seen in {}", last_frames(length));
                 Self::new("blind", "The sky is blind", detail)
             }
-            Some((FrameStatus::Unreadable, length)) => Self::new(
-                "unreadable",
-                "Frames are unreadable",
-                format!("skipped {}", last_frames_text(length)),
-            ),
+            Some((FrameStatus::Unreadable, length)) => {
+                Self::new("unreadable", "Frames are unreadable", format!("skipped {}", last_frames(length)))
+            }
             _ => Self::new("watching", "Watching", ""),
         }
     }
@@ -279,7 +277,7 @@ impl StatusHeadline {
     }
 }
 
-fn last_frames_text(frames: u64) -> String {
+fn last_frames(frames: u64) -> String {
     if frames == 1 { "the last frame".into() } else { format!("the last {frames} frames") }
 }
 
