@@ -9,55 +9,34 @@ PYTHON ?= python3
 VENV := target/venv
 TOOLS := $(VENV)/installed
 
-.PHONY: demo test soak test-slurm test-gpu bench lint ptx check-ptx deb test-deb test-install
+.PHONY: demo test test-formats soak test-slurm test-gpu bench lint ptx check-ptx deb test-deb test-install
 
 # Simulate a short night, process it, and print the tracks beside the truth.
 demo:
 	$(INSTALL_FFMPEG)
 	cargo run --release $(CARGO_FLAGS) -- demo
 
-# Tests that need a GPU, another program, a mount namespace or real frames are listed as ignored.
-# All but the first run afterwards, if the machine has what they need. SKYSIFT_REAL_DATA names the frames' folder.
+# Tests that need a GPU, another program, a mount namespace or real frames are marked as ignored, each with its reason.
+# Those whose needs this machine meets run afterwards. SKYSIFT_REAL_DATA names the real frames' folder.
 test:
 	$(INSTALL_FFMPEG) --for-tests
 	cargo test $(CARGO_FLAGS)
-ifneq ($(shell command -v fitsverify),)
-	cargo test $(CARGO_FLAGS) --test fitsverify -- --ignored
-endif
-ifneq ($(shell command -v systemd-analyze),)
-	cargo test $(CARGO_FLAGS) --test cli -- --ignored systemd::
-endif
-ifneq ($(shell command -v chromium),)
-	cargo test $(CARGO_FLAGS) --test cli -- --ignored chromium
-endif
-ifneq ($(and $(findstring video,$(FEATURES)),$(shell command -v mediamtx || command -v target/mediamtx/bin/mediamtx)),)
-	cargo test $(CARGO_FLAGS) --tests -- --ignored rtsp
-endif
-ifneq ($(shell unshare --map-root-user --mount echo yes 2>/dev/null),)
-	cargo test $(CARGO_FLAGS) --test cli -- --ignored disk::
-endif
-ifneq ($(and $(shell command -v solve-field),$(wildcard /usr/share/astrometry/index-tycho2-15*)),)
-	cargo test $(CARGO_FLAGS) --test cli -- --ignored solve_field
-endif
-ifneq ($(SKYSIFT_REAL_DATA),)
-	cargo test $(CARGO_FLAGS) --tests -- --ignored real_data --skip cuda
-endif
+	scripts/test-ignored.sh '' $(CARGO_FLAGS)
 
 # Pass the files of the sinks `tdm` and `ades` through their formats' own validators.
-.PHONY: test-formats
 test-formats: $(TOOLS)
-	SKYSIFT_PYTHON=$(VENV)/bin/python cargo test $(CARGO_FLAGS) --test cli -- --ignored the_validators
+	SKYSIFT_PYTHON=$(VENV)/bin/python scripts/test-ignored.sh 'needs ccsds-ndm-py' $(CARGO_FLAGS)
 
 soak:
-	cargo test --release --locked --test cli -- --ignored --nocapture soak::
+	RUST_TEST_NOCAPTURE=1 scripts/test-ignored.sh 'takes minutes' --release --locked
 
 # A batch on a Slurm of its own, with a task killed and requeued.
 test-slurm:
-	scripts/with-slurm.sh cargo test $(CARGO_FLAGS) --test cli -- --ignored batch::slurm
+	scripts/with-slurm.sh scripts/test-ignored.sh 'needs Slurm' $(CARGO_FLAGS)
 
 # The same accuracy and determinism tests on the first GPU. They fail if there is none.
 test-gpu:
-	cargo test --locked --tests -- --ignored cuda $(if $(SKYSIFT_REAL_DATA),,--skip real_data)
+	scripts/test-ignored.sh 'needs a GPU' --locked
 
 # The tables of docs/performance.md, or those that PARTS names. A peer runs if Python has its packages.
 bench:
@@ -84,6 +63,7 @@ lint: $(TOOLS)
 	cargo clippy --locked --all-targets -- -D warnings
 	RUSTDOCFLAGS="-D warnings -A rustdoc::private_intra_doc_links" \
 		cargo doc $(CARGO_FLAGS) --no-deps --document-private-items
+	$(VENV)/bin/python scripts/structure.py
 	$(VENV)/bin/clang-format --dry-run --Werror kernels/*.cu kernels/*.cuh kernels/*/*.cuh
 	$(VENV)/bin/ruff check --no-cache scripts
 	$(VENV)/bin/ruff format --no-cache --check scripts

@@ -76,7 +76,7 @@ fn await_end(job: &str) -> String {
 }
 
 #[test]
-#[ignore = "needs the Slurm of scripts/with-slurm.sh"]
+#[ignore = "needs Slurm: make test-slurm"]
 fn a_task_that_is_killed_and_requeued_changes_nothing() {
     let own_cluster = env::var_os("SKYSIFT_TEST_SLURM");
     assert!(own_cluster.is_some() && own_cluster == env::var_os("SLURM_CONF"), "run `make test-slurm`");
