@@ -35,8 +35,10 @@ test-slurm:
 	scripts/with-slurm.sh scripts/test-ignored.sh 'needs Slurm' $(CARGO_FLAGS)
 
 # The same accuracy and determinism tests on the first GPU. They fail if there is none.
+# They run on the kernels that this GPU gets, and again on the plain ones, which any GPU can run.
 test-gpu:
 	scripts/test-ignored.sh 'needs a GPU' --locked
+	SKYSIFT_CUDA_TARGET=sm_75 scripts/test-ignored.sh 'needs a GPU' --locked
 
 # The tables of docs/performance.md, or those that PARTS names. A peer runs if Python has its packages.
 bench:
@@ -59,12 +61,13 @@ test-install:
 lint: $(TOOLS)
 	$(INSTALL_FFMPEG)
 	cargo fmt --check
+	rustfmt --edition 2024 --check $(wildcard src/stages/ops/*.rs src/stages/ops/*/mod.rs)
 	cargo clippy $(CARGO_FLAGS) --all-targets -- -D warnings
 	cargo clippy --locked --all-targets -- -D warnings
 	RUSTDOCFLAGS="-D warnings -A rustdoc::private_intra_doc_links" \
 		cargo doc $(CARGO_FLAGS) --no-deps --document-private-items
 	$(VENV)/bin/python scripts/structure.py
-	$(VENV)/bin/clang-format --dry-run --Werror kernels/*.cu kernels/*.cuh kernels/*/*.cuh
+	$(VENV)/bin/clang-format --dry-run --Werror $(filter-out kernels/generated/%,$(wildcard kernels/*.cu kernels/*.cuh kernels/*/*.cuh))
 	$(VENV)/bin/ruff check --no-cache scripts
 	$(VENV)/bin/ruff format --no-cache --check scripts
 	$(VENV)/bin/mypy --strict --cache-dir target/mypy scripts

@@ -19,7 +19,9 @@ INLINE_MODULE = re.compile(r"^(?:pub\S* )?mod (\w+) \{\n(.*?)^\}", re.DOTALL | r
 USE = re.compile(r"\buse ([^;]+);")
 INNERMOST_GROUP = re.compile(r"([\w:]*)\{([^{}]*)\}")
 QUALIFIED_NAME = re.compile(r"(?<![\w:])\w+(?:::\w+)+")
-TYPE = re.compile(r"^\s*(?:pub\S* )?(?:struct|enum|trait|union) ([A-Z]\w*)|^(?:pub\S* )?type (\w+)", re.MULTILINE)
+TYPE = re.compile(
+    r"^\s*(?:pub\S* )?(?:struct|enum|trait|union) ([A-Z]\w*)|^(?:pub\S* )?type (\w+)", re.MULTILINE
+)
 
 
 def read_modules(source: Path) -> dict[Module, str]:
@@ -87,7 +89,9 @@ def cycles(graph: Graph) -> set[frozenset[Module]]:
             new = graph.get(pending.pop(), set()) - reach[start]
             reach[start] |= new
             pending += new
-    found = {frozenset(other for other in reach[module] if module in reach.get(other, ())) for module in graph}
+    found = {
+        frozenset(other for other in reach[module] if module in reach.get(other, ())) for module in graph
+    }
     return found - {frozenset()}
 
 
@@ -96,7 +100,9 @@ def repeated_names(modules: dict[Module, str]) -> dict[str, list[Module]]:
     for module, code in modules.items():
         for item, alias in TYPE.findall(code):
             places[item or alias].append(module)
-    return {name: found for name, found in places.items() if len(found) > 1 and name not in CONVENTIONAL_NAMES}
+    return {
+        name: found for name, found in places.items() if len(found) > 1 and name not in CONVENTIONAL_NAMES
+    }
 
 
 def listed(modules: "frozenset[Module] | list[Module]") -> str:
@@ -115,7 +121,10 @@ def main() -> int:
     repeated = repeated_names(modules)
     if len(repeated) > MAX_REPEATED_NAMES:
         problems += [f"`{name}` is declared in {listed(found)}" for name, found in repeated.items()]
-    print("\n".join(sorted(problems)) or f"No import cycles. Names declared twice: {', '.join(sorted(repeated))}")
+    print(
+        "\n".join(sorted(problems))
+        or f"No import cycles. Names declared twice: {', '.join(sorted(repeated))}"
+    )
     return 1 if problems else 0
 
 

@@ -1,15 +1,15 @@
 #!/usr/bin/env bash
 # Makes daemon/ and batch/ with the released binary, which is the argument. tests/cli/released.rs makes the same input.
-# It works in /srv, so that the paths that the results hold are those of any station.
 set -euo pipefail
+
+# Results hold their input's real path, so this script and the test each mount a private folder on /srv.
+[[ -n ${IN_NAMESPACE:-} ]] || IN_NAMESPACE=1 exec unshare --map-root-user --mount "$0" "$@"
 
 skysift=$(realpath "$1")
 here=$(realpath "$(dirname "$0")")
 frames=("$here"/../night/frames/*.fits)
-work=/srv/skysift-testdata
-mkdir "$work"
-trap 'rm -r "$work"' EXIT
-cd "$work"
+mount --types tmpfs tmpfs /srv
+cd /srv
 cp "$here/pipeline.toml" .
 
 # copy_frames FOLDER COUNT: the test night in a loop, with the fixed times by which skysift knows its files again.
@@ -21,9 +21,8 @@ copy_frames() {
     touch --date=@1700000000 "$1"/*
 }
 
-# A daemon knows its input by its absolute path, and this one can be had in any folder.
 copy_frames camera 10
-"$skysift" daemon pipeline.toml --device cpu --input /proc/self/cwd/camera --output daemon &
+"$skysift" daemon pipeline.toml --device cpu --input camera --output daemon &
 until [[ -f daemon/frames.csv && $(wc -l <daemon/frames.csv) -eq 11 ]]; do sleep 0.1; done
 kill -TERM $!
 wait $!

@@ -32,6 +32,8 @@ mod other_stages;
 mod output_folder;
 mod pipeline_files;
 mod real_data;
+#[cfg(target_os = "linux")]
+mod released;
 mod report;
 mod report_page;
 mod sequences;

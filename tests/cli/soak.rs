@@ -1,4 +1,4 @@
-//! A very long night, with reloads: nothing may pile up.
+//! A very long night, with reloads: nothing may pile up but a few bytes for each file read.
 
 use std::fs;
 
@@ -6,6 +6,8 @@ use crate::common::{CPU, Daemon, Night, SEARCH, Station, list};
 
 const FRAMES: usize = 200_000;
 const ROUNDS: usize = 40;
+/// The daemon remembers each file that it has read.
+const BYTES_PER_FILE: usize = 64;
 
 /// KiB of resident memory, and open files.
 fn footprint(daemon: &Daemon) -> [f64; 2] {
@@ -20,7 +22,7 @@ fn footprint(daemon: &Daemon) -> [f64; 2] {
 
 #[test]
 #[ignore = "takes minutes; run `make soak`"]
-fn memory_and_open_files_stay_flat() {
+fn memory_grows_only_by_the_list_of_files_and_no_file_stays_open() {
     let lap = Night::simulate("--size 96x96 --frames 100 --movers 3 --loop");
     let (lap_files, station) = (list(lap.frames()), Station::new(CPU, Night::of([]), ""));
     let daemon = station.start();
@@ -41,8 +43,10 @@ fn memory_and_open_files_stay_flat() {
     daemon.stop();
     station.assert_whole(FRAMES);
     println!("KiB and open files after each round: {footprints:?}");
-    let settled = &footprints[ROUNDS / 10..];
-    for (kind, first) in settled[0].into_iter().enumerate() {
-        assert!(settled.iter().all(|later| (later[kind] / first - 1.0).abs() <= 0.05));
+    let [settled_memory, settled_files] = footprints[ROUNDS / 10];
+    for (round, [memory, files]) in footprints.into_iter().enumerate().skip(ROUNDS / 10) {
+        let remembered = (round - ROUNDS / 10) * FRAMES / ROUNDS * BYTES_PER_FILE / 1024;
+        assert!(memory <= 1.05 * settled_memory + remembered as f64, "in round {round}");
+        assert!((files / settled_files - 1.0).abs() <= 0.05, "in round {round}");
     }
 }

@@ -33,8 +33,11 @@ pub fn skysift(arguments: &[&str]) -> Command {
     let built = || env!("CARGO_BIN_EXE_skysift").into();
     let binary = env::var_os("SKYSIFT_BIN").map_or_else(built, |path| std::path::absolute(path).unwrap());
     let mut command = Command::new::<PathBuf>(binary);
-    for (name, _) in env::vars_os().filter(|(name, _)| name.to_string_lossy().starts_with("SKYSIFT_")) {
-        command.env_remove(name);
+    // `make test-gpu` chooses the kernels with SKYSIFT_CUDA_TARGET, so that one is passed on.
+    for (name, _) in env::vars_os().filter(|(name, _)| name != "SKYSIFT_CUDA_TARGET") {
+        if name.to_string_lossy().starts_with("SKYSIFT_") {
+            command.env_remove(name);
+        }
     }
     command.args(arguments);
     command
