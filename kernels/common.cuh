@@ -1,4 +1,4 @@
-// What every kernel shares: the frame, the state that steers it, and small tools.
+// What every kernel shares: the frame, its state, and small tools.
 //
 // Each kernel has a counterpart on the CPU under src/stages, where its mathematics is explained. The
 // structs, enums and constants that both use are declared in Rust, and come here through generated/. Sums
@@ -177,7 +177,7 @@ struct ImageView {
         return u32(x) < width && u32(y) < height ? load_read_only(&pixels[y * width + x]) : blank();
     }
 
-    // What a pixel's neighbours say that it should be.
+    // A pixel's value as its neighbours predict it.
     DEVICE float estimate(int x, int y) const {
         float sides[] = {at(x, y - 1), at(x - 1, y), at(x + 1, y), at(x, y + 1)};
         float corners = at(x - 1, y - 1) + at(x + 1, y - 1) + at(x - 1, y + 1) + at(x + 1, y + 1);

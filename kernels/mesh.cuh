@@ -1,7 +1,72 @@
-// Fills in and sums up the cells that a kernel has measured. The CPU's version is src/stages/common/mesh.rs.
+// Measures the level and the noise of a mesh's cells, fills in those that are unknown, and takes their
+// medians. The CPU's version is src/stages/common/mesh.rs.
 #pragma once
-#include "cell.cuh"
 #include "median.cuh"
+#include "pane.cuh"
+
+DEVICE float noise_floor(const CudaFrame& frame, MeshKind kind) {
+    return kind == MeshKind::Score ? MIN_SCORE_NOISE : frame.state->params.noise_floor;
+}
+
+// For a warp, whose lanes each take a column. `read(i, j)` gives a pixel of the cell.
+template <MeshKind KIND, class Read>
+DEVICE MeshCell measure_cell(const CudaFrame& frame, Read read) {
+    constexpr int STEP = KIND == MeshKind::Residual ? 1 : SPARSE_ROW_STEP;
+    u32 column = lane(), row = lane() * 13 % CELL;
+    if (min(frame.width, frame.height) < CELL) column %= frame.width, row %= frame.height;
+    float sample = read(column, row / STEP * STEP), pixels[CELL / STEP];
+    int rows = lane() < frame.width ? frame.height : 0;
+    for (int n = 0; n < CELL / STEP; n++) pixels[n] = n * STEP < rows ? read(lane(), n * STEP) : blank();
+    float least = noise_floor(frame, KIND);
+
+    int known = __popc(__ballot_sync(ALL_LANES, !isnan(sample)));
+    float level = warp_ranked(sample, known / 2), floor = fmaxf(least, FLOAT_RESOLUTION * fabsf(level));
+    float noise = fmaxf(warp_ranked(fabsf(sample - level), known * 2 / 3), 2 * floor);
+#pragma unroll 1
+    for (int round = 0; round < 2; round++) {
+        float count = 0, sum = 0, squares = 0, per_sigma = reciprocal(noise);
+#pragma unroll
+        for (float pixel : pixels) {
+            float deviation = (pixel - level) * per_sigma;
+            if (fabsf(deviation) <= CELL_CLIP_SIGMAS)
+                count += 1, sum += deviation, squares += deviation * deviation;
+        }
+        float share = reciprocal(fmaxf(warp_sum(count), 1)), mean = warp_sum(sum) * share;
+        level += mean * noise;
+        noise = fmaxf(noise * sqrtf(warp_sum(squares) * share - mean * mean) * (1 / CLIPPED_SIGMA), floor);
+    }
+    return known < MIN_CELL_SAMPLES ? MeshCell{blank(), blank()} : MeshCell{level, noise};
+}
+
+constexpr int PANE_CELLS = PANE_WIDTH / CELL;
+static_assert(PANE_HEIGHT == CELL);
+
+// A pane that holds whole cells, so that the kernel that makes an image can measure it too. Like the
+// cells, such panes overlap a little.
+DEVICE Pane pane_on_cells(const CudaFrame& frame, int index, u32 thread = threadIdx.x) {
+    Pane pane(frame.width, frame.height, index, thread);
+    auto start = [](MeshAxis axis, int cell, int end) {
+        return cell < axis.cells ? first_pixel(axis, cell) : end;
+    };
+    auto [across, down] = pane.place;
+    pane.cover(first_pixel(frame.sky.across, PANE_CELLS * across), first_pixel(frame.sky.down, down),
+               start(frame.sky.across, PANE_CELLS * (across + 1), frame.width),
+               start(frame.sky.down, down + 1, frame.height));
+    return pane;
+}
+
+// Such a pane's pixels, in shared memory. The odd stride spreads a column over the banks.
+using PanePixels = float[PANE_HEIGHT][PANE_WIDTH + 1];
+
+template <MeshKind KIND>
+DEVICE void measure_pane(const CudaFrame& frame, const CudaMesh& mesh, const Pane& pane,
+                         const PanePixels& pixels) {
+    int column = PANE_CELLS * pane.place.x + warp();
+    if (warp() >= PANE_CELLS || column >= mesh.across.cells) return;
+    int left = first_pixel(mesh.across, column) - pane.left;
+    MeshCell cell = measure_cell<KIND>(frame, [&](int i, int j) { return pixels[j][left + i]; });
+    if (lane() == 0) mesh.measured[pane.place.y * mesh.across.cells + column] = cell;
+}
 
 DEVICE float median_level_around(const CudaMesh& mesh, int column, int row) {
     float levels[9], median = blank();

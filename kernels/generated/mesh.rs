@@ -3,6 +3,7 @@
 const _: () = {
     assert!(SUMMARY_CELLS == 256, "SUMMARY_CELLS has changed; run `make ptx`");
     assert!(MIN_SCORE_NOISE == 0.7, "MIN_SCORE_NOISE has changed; run `make ptx`");
+    assert!(SPARSE_ROW_STEP == 4, "SPARSE_ROW_STEP has changed; run `make ptx`");
     assert!(CELL == 32, "CELL has changed; run `make ptx`");
     assert!(MIN_CELL_SAMPLES == 6, "MIN_CELL_SAMPLES has changed; run `make ptx`");
     assert!(CELL_CLIP_SIGMAS == 3.0, "CELL_CLIP_SIGMAS has changed; run `make ptx`");

@@ -21,18 +21,6 @@ constexpr float WING_SIGMAS = 4.0f;
 constexpr float WING_POWER = 0.2f;
 constexpr float MAX_MASK_RADIUS = 48.0f;
 
-struct FrameStoreLayout {
-    int width;
-    int height;
-    u32 pitch;
-    u32 slots;
-};
-static_assert(sizeof(FrameStoreLayout) == 16 && alignof(FrameStoreLayout) == 4);
-static_assert(OFFSET_OF(FrameStoreLayout, width) == 0);
-static_assert(OFFSET_OF(FrameStoreLayout, height) == 4);
-static_assert(OFFSET_OF(FrameStoreLayout, pitch) == 8);
-static_assert(OFFSET_OF(FrameStoreLayout, slots) == 12);
-
 struct StoredFrameInfo {
     u32 slot;
     float per_sigma;
@@ -44,20 +32,6 @@ static_assert(OFFSET_OF(StoredFrameInfo, slot) == 0);
 static_assert(OFFSET_OF(StoredFrameInfo, per_sigma) == 4);
 static_assert(OFFSET_OF(StoredFrameInfo, quality) == 8);
 static_assert(OFFSET_OF(StoredFrameInfo, noise) == 12);
-
-struct SearchFrame {
-    u32 slot;
-    int block_shift;
-};
-static_assert(sizeof(SearchFrame) == 8 && alignof(SearchFrame) == 4);
-static_assert(OFFSET_OF(SearchFrame, slot) == 0);
-static_assert(OFFSET_OF(SearchFrame, block_shift) == 4);
-
-struct BestSum {
-    u32 value;
-};
-static_assert(sizeof(BestSum) == 4 && alignof(BestSum) == 4);
-static_assert(OFFSET_OF(BestSum, value) == 0);
 
 struct StampCorner {
     u32 slot;
@@ -74,3 +48,29 @@ struct CoaddStamp {
 static_assert(sizeof(CoaddStamp) == 4096 && alignof(CoaddStamp) == 2);
 static_assert(OFFSET_OF(CoaddStamp, psi) == 0);
 static_assert(OFFSET_OF(CoaddStamp, phi) == 2048);
+
+struct SearchFrame {
+    u32 slot;
+    int block_shift;
+};
+static_assert(sizeof(SearchFrame) == 8 && alignof(SearchFrame) == 4);
+static_assert(OFFSET_OF(SearchFrame, slot) == 0);
+static_assert(OFFSET_OF(SearchFrame, block_shift) == 4);
+
+struct BestSum {
+    u32 value;
+};
+static_assert(sizeof(BestSum) == 4 && alignof(BestSum) == 4);
+static_assert(OFFSET_OF(BestSum, value) == 0);
+
+struct FrameStoreLayout {
+    int width;
+    int height;
+    u32 pitch;
+    u32 slots;
+};
+static_assert(sizeof(FrameStoreLayout) == 16 && alignof(FrameStoreLayout) == 4);
+static_assert(OFFSET_OF(FrameStoreLayout, width) == 0);
+static_assert(OFFSET_OF(FrameStoreLayout, height) == 4);
+static_assert(OFFSET_OF(FrameStoreLayout, pitch) == 8);
+static_assert(OFFSET_OF(FrameStoreLayout, slots) == 12);

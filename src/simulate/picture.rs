@@ -6,7 +6,7 @@ use image::{Rgb, RgbImage};
 
 use super::output::RenderedFrames;
 use crate::core::frame::{Detection, FrameRecord, Shape, Track};
-use crate::formats::stretch::DisplayStretch;
+use crate::formats::picture::DisplayStretch;
 use crate::stages::common::image_view::{ImageView, or_zero};
 
 /// Pixels between the two panels.

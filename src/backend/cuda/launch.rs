@@ -108,11 +108,8 @@ impl<'a> Launcher<'a> {
 
     /// The same, for a stream that is recording a graph.
     pub(super) fn recording(self, side: &'a CudaStream) -> Self {
-        Self {
-            may_overlap: (self.kernels.target == PtxTarget::Sm90).then(Cell::default),
-            side: Some(side),
-            ..self
-        }
+        let may_overlap = (self.kernels.target == PtxTarget::Sm90).then(Cell::default);
+        Self { may_overlap, side: Some(side), ..self }
     }
 
     /// Queues kernels that follow those so far, but hold up no later ones: they take what room those leave on
@@ -123,7 +120,7 @@ impl<'a> Launcher<'a> {
         launch(&Launcher::new(self.kernels, side))
     }
 
-    /// Makes later kernels wait for those that were put aside.
+    /// Makes later kernels wait for those on the side stream.
     pub fn rejoin(&self) -> Result<()> {
         self.side.map_or(Ok(()), |side| self.stream.join(side).explain())
     }

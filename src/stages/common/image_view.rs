@@ -60,7 +60,7 @@ impl<'a> ImageView<'a> {
         if value.is_nan() { self.estimate(x, y) } else { value }
     }
 
-    /// What a pixel's neighbours say that it should be.
+    /// A pixel's value as its neighbours predict it.
     pub fn estimate(self, x: i32, y: i32) -> f32 {
         let sides = self.around(x, y, SIDES);
         // Exact for any quadratic surface, so that it restores most of a star's peak.

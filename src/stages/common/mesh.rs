@@ -22,6 +22,8 @@ use crate::core::frame::Shape;
 const SUMMARY_CELLS: usize = 256;
 /// The least noise of a significance image, which should have 1.
 const MIN_SCORE_NOISE: f32 = 0.7;
+/// Every fourth row is plenty for a rough sky, and for significances, which are smooth.
+const SPARSE_ROW_STEP: usize = 4;
 /// Side of a cell, in pixels.
 pub const CELL: usize = 32;
 /// A cell needs this many of its 32 first samples to be known.
@@ -53,13 +55,6 @@ pub enum MeshKind {
     Residual,
     /// A significance image.
     Score,
-}
-
-impl MeshKind {
-    /// Every fourth row is plenty for a rough sky, and for significances, which are smooth.
-    fn row_step(self) -> usize {
-        if self == Self::Residual { 1 } else { 4 }
-    }
 }
 
 /// The cells along one side of an image.
@@ -149,7 +144,8 @@ impl CpuMesh {
     pub fn measure(&mut self, image: ImageView, kind: MeshKind, noise_floor: f32) {
         let floor = if kind == MeshKind::Score { MIN_SCORE_NOISE } else { noise_floor };
         let (across, down) = (self.across, self.down);
-        let estimator = CellEstimator::new(image, kind.row_step(), floor);
+        let row_step = if kind == MeshKind::Residual { 1 } else { SPARSE_ROW_STEP };
+        let estimator = CellEstimator::new(image, row_step, floor);
         self.cells.par_chunks_mut(across.cells as usize).enumerate().for_each(|(row, cells)| {
             estimator.prefetch(down.first_pixel(row));
             for (column, cell) in cells.iter_mut().enumerate() {
