@@ -43,7 +43,7 @@ impl<'a> PeakFinder<'a> {
         Self { frame, psf, score, threshold, streak_finder }
     }
 
-    /// The detections whose highest pixel is in row `y`, from left to right.
+    /// The detections whose highest pixel is in row `y`, from left to right. `scatter` is the score's noise.
     pub fn find_in_row(&self, y: usize) -> Vec<Detection> {
         let (typical, threshold) = (self.frame.scatter.typical.noise, self.threshold);
         let pick = |x: usize| {
@@ -86,6 +86,7 @@ impl<'a> PeakFinder<'a> {
         brightest > (SHARPNESS_MARGIN * star_share).max(1.0) * peak + SHARPNESS_NOISE
     }
 
+    /// A badly subtracted star leaves a dipole: a peak with a trough beside it.
     fn has_trough(&self, x: i32, y: i32, peak: f32, scatter: f32) -> bool {
         let depth = (TROUGH_SHARE * peak).max(TROUGH_SIGMA * scatter);
         let (weight, own) = (&self.frame.weight, y as usize * self.frame.shape.width + x as usize);
@@ -94,6 +95,7 @@ impl<'a> PeakFinder<'a> {
         })
     }
 
+    /// Measures the peak as a streak if it lies on one, and otherwise as a point.
     fn measure(&self, x: i32, y: i32, peak: f32, scatter: f32) -> Detection {
         let tap = |distance: i32| self.psf.taps[distance.unsigned_abs() as usize];
         let pixels = self.near(x, y, self.psf.radius as i32);

@@ -19,8 +19,7 @@ const COARSE_STEPS: usize = 6;
 const COARSE_STRIDE: f32 = 1.5;
 /// The significance of such a line that makes it worth refining.
 const MIN_CANDIDATE_SNR: f32 = 5.0;
-/// The least significance of a streak. It is high because noise has many more chances to fake one than a
-/// point.
+/// The least significance of a streak. Noise has many more chances to fake a streak than a point.
 const MIN_STREAK_SNR: f32 = 6.0;
 /// A streak is this many times as significant as the worst line through its peak, which a blob is not.
 const MIN_ELONGATION: f32 = 1.12;
@@ -233,8 +232,7 @@ fn best_segments<const N: usize>(
     })
 }
 
-/// For each count of steps from 0, the sum of that many samples, `stride` pixels apart, past each line's
-/// origin.
+/// For each count of steps from 0, the sum of that many samples, `stride` pixels apart, along each line.
 #[multiversion(targets("x86_64+avx2"))]
 fn running_sums<const N: usize>(
     score: ImageView,

@@ -95,6 +95,7 @@ pub struct ReferenceManager {
     reference_stars: Vec<ReferenceStar>,
     #[serde(rename = "lock")]
     mode: RegistrationMode,
+    /// The reference frame, for finding jumps. There is none without reference stars.
     #[serde(rename = "thumbnail")]
     binned: Option<CorrelationImage>,
     /// The latest failure, and how many frames in a row have had it. Missing frames don't reset the count.
@@ -147,7 +148,7 @@ impl ReferenceManager {
 
     /// Notes that a frame was not registered, and returns how many in a row have failed in this way.
     fn count_failure(&mut self, failure: RegistrationFailure) -> u32 {
-        let before = self.failures.filter(|failures| failures.0 == failure).map_or(0, |failures| failures.1);
+        let before = self.failures.filter(|&(last, _)| last == failure).map_or(0, |(_, count)| count);
         self.failures.insert((failure, before.saturating_add(1))).1
     }
 
@@ -248,6 +249,7 @@ impl ReferenceManager {
         select_stars(image, state, self.reference.saturation, self.config.anchors as usize)
     }
 
+    /// Makes this frame the reference, with these stars.
     fn set_reference(
         &mut self,
         mode: RegistrationMode,

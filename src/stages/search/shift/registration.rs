@@ -6,9 +6,9 @@ use tracing::trace;
 
 use crate::core::frame::Shape;
 use crate::core::pose::TERMS;
-use crate::stages::common::cell::MeshCell;
 use crate::stages::common::distortion::{Distortion, terms_at};
 use crate::stages::common::image_view::median;
+use crate::stages::common::mesh::MeshCell;
 use crate::stages::common::state::{FrameState, PATCH, ReferenceStar, RegistrationStatus, StarMatch};
 use crate::stages::common::workspace::CpuFrame;
 
@@ -39,6 +39,7 @@ const MIN_CLEAR_SHARE: f32 = 0.8;
 const AVERAGING_RATE: f32 = 0.0625;
 /// For a blind frame they move by at most this share of themselves, so a lasting change is accepted slowly.
 const BLIND_AVERAGING_RATE: f32 = 0.01;
+
 /// A star agrees when its shift is within this many times the median distance from the median shift, or
 /// within this many times its own error.
 const OUTLIER_FACTOR: f32 = 3.0;
@@ -106,6 +107,7 @@ fn is_flooded(cell: &MeshCell, state: &FrameState) -> bool {
             && cell.level > state.sky + STRAY_LIGHT_SIGMA * state.noise)
 }
 
+/// Fits the motion and, if enough stars agree on it, moves the state on to this frame.
 fn update_pose(
     shape: Shape,
     stars: &[ReferenceStar],
@@ -143,8 +145,9 @@ fn update_pose(
 
     let corner =
         |n: usize| distortion.at(shape, [n % 2 * shape.width, n / 2 * shape.height].map(|edge| edge as f32));
-    let is_distorted = (0..4).map(corner).any(|[dx, dy]| dx.hypot(dy) > MAX_DISTORTION);
-    let has_drifted = reference.age >= MIN_REFERENCE_AGE && (is_distorted || 3 * in_view < 2 * stars.len());
+    let is_too_distorted = (0..4).map(corner).any(|[dx, dy]| dx.hypot(dy) > MAX_DISTORTION);
+    let has_drifted =
+        reference.age >= MIN_REFERENCE_AGE && (is_too_distorted || 3 * in_view < 2 * stars.len());
     let is_outdated = reference.age >= OUTDATED_AGE && 2 * agreeing < in_view && gain > CLEAR_TRANSPARENCY;
     match (clouded, has_drifted || is_outdated) {
         (true, _) => RegistrationStatus::BLIND,
@@ -202,6 +205,7 @@ fn fit_motion(
     from_fn(|axis| centre[axis] + shift[axis])
 }
 
+/// How many monomials a polynomial of this degree has in two variables.
 fn term_count(degree: u32) -> usize {
     ((degree + 1) * (degree + 2) / 2) as usize
 }
@@ -227,9 +231,9 @@ fn solve_degrees(sums: &mut NormalEquations, star_count: usize, distortion: &mut
     let mut terms = 1;
     for degree in (1..=3).filter(|&degree| star_count >= 2 * term_count(degree) + 2) {
         let more = term_count(degree);
-        let (gained, left) = (explained(more) - explained(terms), squares - explained(more));
+        let (gained, remaining) = (explained(more) - explained(terms), squares - explained(more));
         let is_needed = gained > MIN_DISTORTION * MIN_DISTORTION * total_weight
-            && gained * (star_count - more) as f32 > MIN_F_RATIO * left * (more - terms) as f32;
+            && gained * (star_count - more) as f32 > MIN_F_RATIO * remaining * (more - terms) as f32;
         if is_needed || degree <= distortion.degree {
             (terms, distortion.degree) = (more, distortion.degree.max(degree));
         }

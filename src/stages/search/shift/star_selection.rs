@@ -118,6 +118,7 @@ fn regions(columns: usize, rows: usize, limit: usize) -> Vec<[usize; 4]> {
     (0..down).flat_map(|j| (0..across).map(move |i| region(i, j))).collect()
 }
 
+/// The structure tensor of each block in one row of blocks.
 fn structure_tensors(image: ImageView, row: usize, noise: f32) -> Vec<StructureTensor> {
     let mut blocks = vec![[0.0; 3]; image.shape.width / BLOCK];
     for y in (row * BLOCK..).take(BLOCK).map(|y| y as i32) {
@@ -146,13 +147,13 @@ fn pixel_noise(image: ImageView) -> f32 {
     median(roughness)
 }
 
+/// The position and the value of each pixel of a patch, with blanks interpolated.
 fn patch_pixels(image: ImageView, [left, top]: [i32; 2]) -> impl Iterator<Item = ([i32; 2], f32)> {
     let side = PATCH as i32;
     (top..top + side).flat_map(move |y| (left..left + side).map(move |x| ([x, y], image.patched(x, y))))
 }
 
-/// The corner of the patch around a candidate's brightest pixel, unless that is a cosmic ray or near the
-/// edge.
+/// The corner of the patch on a candidate's brightest pixel; `None` for a cosmic ray or near the edge.
 fn centred_patch(image: ImageView, block: [usize; 2]) -> Option<[i32; 2]> {
     let known =
         patch_pixels(image, block.map(|index| (index * BLOCK) as i32)).filter(|(_, value)| !value.is_nan());
@@ -160,13 +161,14 @@ fn centred_patch(image: ImageView, block: [usize; 2]) -> Option<[i32; 2]> {
     let [side, diagonal] =
         [SIDES, CORNERS].map(|offsets| image.around(x, y, offsets).iter().sum::<f32>() / 4.0);
     let corner = [x, y].map(|centre| centre - BLOCK as i32);
-    let sharp = side - diagonal < MIN_SPREAD * (peak - diagonal);
-    (!sharp && image.holds(corner.map(|start| start - 2), PATCH + 4)).then_some(corner)
+    let is_sharp = side - diagonal < MIN_SPREAD * (peak - diagonal);
+    (!is_sharp && image.holds(corner.map(|start| start - 2), PATCH + 4)).then_some(corner)
 }
 
 /// Solves `patch = gain (R - offset . grad R + blur lap R / 2) + sky` in advance, where `R` is the reference
 /// patch, so that fitting a later patch takes one dot product per unknown.
 fn prepare_fit(image: ImageView, corner: [i32; 2], noise: f32) -> Option<SelectedStar> {
+    // Gain, offset in x and in y, blur and sky.
     const TERMS: usize = 5;
     let raw = |x: i32, y: i32| f64::from(image.patched(x, y));
     let spline = |before: f64, at: f64, after: f64| (before + 4.0 * at + after) / 6.0;
@@ -190,6 +192,7 @@ fn prepare_fit(image: ImageView, corner: [i32; 2], noise: f32) -> Option<Selecte
     let normal: [[f64; TERMS]; TERMS] = from_fn(|i| {
         from_fn(|j| terms.iter().enumerate().map(|(pixel, term)| weight(pixel) * term[i] * term[j]).sum())
     });
+    // The weights whose dot product with a patch is the least-squares value of one unknown.
     let estimator = |unknown: usize| -> Option<StarPatch> {
         let mut system: [[f64; TERMS + 1]; TERMS] =
             from_fn(|i| from_fn(|j| if j < TERMS { normal[i][j] } else { f64::from(i == unknown) }));
@@ -235,9 +238,8 @@ fn psf_sigma(image: ImageView, corner: [i32; 2]) -> Option<f32> {
         let variance = 0.5 * (spread[0] + spread[1]);
         let (mut light, mut first, mut second) = (0.0, [0.0; 2], [0.0; 2]);
         for (position, value) in patch_pixels(image, corner) {
-            let offset: [f64; 2] = from_fn(|axis| f64::from(position[axis]) - centre[axis]);
-            let weighted = f64::from(value - sky)
-                * (-0.5 * (offset[0] * offset[0] + offset[1] * offset[1]) / variance).exp();
+            let offset @ [dx, dy]: [f64; 2] = from_fn(|axis| f64::from(position[axis]) - centre[axis]);
+            let weighted = f64::from(value - sky) * (-0.5 * (dx * dx + dy * dy) / variance).exp();
             light += weighted;
             first = from_fn(|axis| first[axis] + weighted * offset[axis]);
             second = from_fn(|axis| second[axis] + weighted * offset[axis] * offset[axis]);
@@ -246,7 +248,7 @@ fn psf_sigma(image: ImageView, corner: [i32; 2]) -> Option<f32> {
         spread = second.map(|moment| (2.0 * moment / light).max(0.1));
     }
     let sigma = (0.5 * (spread[0] + spread[1])).sqrt();
-    let round = spread[0].max(spread[1]) < 2.0 * spread[0].min(spread[1]);
-    let stayed = (0..2).all(|axis| (centre[axis] - f64::from(middle[axis])).abs() < 3.0);
-    (round && stayed && sigma < MAX_STAR_SIGMA).then_some(sigma as f32)
+    let is_round = spread[0].max(spread[1]) < 2.0 * spread[0].min(spread[1]);
+    let is_centred = (0..2).all(|axis| (centre[axis] - f64::from(middle[axis])).abs() < 3.0);
+    (is_round && is_centred && sigma < MAX_STAR_SIGMA).then_some(sigma as f32)
 }

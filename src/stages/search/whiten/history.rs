@@ -1,8 +1,8 @@
 //! The history from which templates are made: the last frames, less their sky, aligned on the stars.
 //!
-//! Each plane is a torus a little larger than a frame, on which a star keeps its cell however far the field
-//! drifts. Values are fixed-point, with 0 for blank, so the running sum stays exact and the mean costs the
-//! same for any length of history.
+//! Each frame has a slot, which is a torus a little larger than the frame. A star keeps its place on it, its
+//! cell, however far the field drifts. Values are whole numbers of a fixed-point unit, the quantum, with 0
+//! for blank. So the running sum stays exact, and the mean costs the same for any length of history.
 
 use std::ops::Range;
 
@@ -92,26 +92,27 @@ impl HistoryBuffer {
             let (now, before) = (model.window[axis], model.last_window[axis]);
             (now.min(before)..now.max(before))
                 .take(length)
-                .map(move |star| star.rem_euclid(length as i32) as usize)
+                .map(move |line| line.rem_euclid(length as i32) as usize)
         };
         let (columns, rows): (Vec<_>, Vec<_>) = (entering(0, width).collect(), entering(1, height).collect());
         if columns.is_empty() && rows.is_empty() {
             return;
         }
-        fn wipe<T: Copy + Default>(plane: &mut [T], width: usize, columns: &[usize], rows: &[usize]) {
+        fn clear<T: Copy + Default>(plane: &mut [T], width: usize, columns: &[usize], rows: &[usize]) {
             rows.iter().for_each(|row| plane[row * width..][..width].fill(T::default()));
             for row in plane.chunks_exact_mut(width) {
                 columns.iter().for_each(|&column| row[column] = T::default());
             }
         }
         let integers = self.slots.par_iter_mut().chain([&mut self.sum]);
-        integers.for_each(|plane| wipe(plane, width, &columns, &rows));
-        wipe(&mut self.count, width, &columns, &rows);
-        wipe(&mut self.masked_frames, width, &columns, &rows);
+        integers.for_each(|plane| clear(plane, width, &columns, &rows));
+        clear(&mut self.count, width, &columns, &rows);
+        clear(&mut self.masked_frames, width, &columns, &rows);
     }
 
-    /// Puts `input`, the frame as `whiten` received it, into the model's slot, by way of `scratch` if it is distorted.
-    /// With a `hold`, the frame's image is the difference, which is subtracted from the masked pixels.
+    /// Puts `input`, the frame as `whiten` received it, into the model's slot. A distorted one passes through
+    /// `scratch`. With a `hold`, the frame's image is the difference, and is subtracted from the masked
+    /// pixels.
     pub fn add_frame(
         &mut self,
         model: &TemplateModel,
@@ -216,7 +217,7 @@ fn quantise(quanta: f32) -> i32 {
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn count_masks_row(mask: &[u8], hold: u8, left: usize, masked_frames: &mut [u8]) -> Vec<usize> {
     let width = masked_frames.len();
-    // A remainder would take a division for each.
+    // A remainder would cost a division for each cell.
     let wrapped = |index: usize| if index < width { index } else { index - width };
     for cell in cpu::positions(masked_frames, |frames| frames != 0) {
         if mask.get(wrapped(cell + width - left)) == Some(&0) {
@@ -232,9 +233,9 @@ fn count_masks_row(mask: &[u8], hold: u8, left: usize, masked_frames: &mut [u8])
 }
 
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
-fn replace_run(values: &[f32], per_quantum: f32, stored: &mut [i32], sum: &mut [i32], count: &mut [u8]) {
+fn replace_run(values: &[f32], scale: f32, stored: &mut [i32], sum: &mut [i32], count: &mut [u8]) {
     for (((value, old), sum), count) in values.iter().zip(stored).zip(sum).zip(count) {
-        let new = quantise(value * per_quantum);
+        let new = quantise(value * scale);
         *sum = sum.wrapping_add(new.wrapping_sub(*old));
         *count = count.wrapping_add(u8::from(new != 0)).wrapping_sub(u8::from(*old != 0));
         *old = new;

@@ -63,10 +63,10 @@ impl Cpu {
     }
 
     fn make_difference(&mut self, frame: &mut CpuFrame) {
-        let is_plain = self.config.method == TemplateMethod::Matched
+        let is_plain_mean = self.config.method == TemplateMethod::Matched
             && frame.reference_stars.is_empty()
             && is_identity(&self.model.kernel);
-        if is_plain {
+        if is_plain_mean {
             self.subtract_mean(frame);
         } else {
             self.subtract_matched(frame);
@@ -91,6 +91,7 @@ impl Cpu {
         });
     }
 
+    /// Makes the template, matches it to the frame and subtracts it.
     fn subtract_matched(&mut self, frame: &CpuFrame) {
         let Self { config, model, history, template, other_image: difference, .. } = self;
         let (shape, quantum) = (frame.shape, frame.state.params.reference.quantum);
@@ -172,6 +173,7 @@ struct WhitenArgs {
     input: DevicePointer<f32>,
     template_image: DevicePointer<f32>,
     difference: DevicePointer<f32>,
+    /// Each stamp's share of the normal equations, and whether it counts.
     stamp_sums: DevicePointer<f32>,
     stamp_used: DevicePointer<u32>,
     counters: DevicePointer<WhitenCounters>,

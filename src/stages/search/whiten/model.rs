@@ -49,7 +49,7 @@ pub struct TemplateModel {
     pub first_cell: [i32; 2],
     /// The frame's pose less the whole pixels that `first_cell` accounts for.
     pub fraction: [f32; 2],
-    /// The star coordinates of the first column and row that the history holds.
+    /// The first column and row that the history covers, in the pixels of the sequence's first frame.
     pub window: [i32; 2],
     /// The same, one frame earlier.
     pub last_window: [i32; 2],
@@ -71,8 +71,7 @@ pub struct TemplateModel {
 }
 
 impl TemplateModel {
-    /// Positions the frame in the history, and sets the kernel and weights from poses and transparencies
-    /// alone.
+    /// Positions the frame in the history, and sets a first kernel and weights from poses and transparencies.
     pub fn begin(&mut self, config: &Config, shape: Shape, state: &FrameState) {
         let warm_up = state.params.warm_up;
         self.slot = u32::try_from(warm_up).unwrap_or(self.head);
@@ -85,6 +84,7 @@ impl TemplateModel {
                 self.left_out = neighbours.map(|slot| if slot < config.history as i32 { slot } else { -1 });
             }
         }
+
         let offset = state.pose.map(|shift| shift.round_ties_even() as i32);
         let lengths = [shape.width, shape.height].map(|length| (length + HISTORY_MARGIN) as i32);
         self.first_cell = from_fn(|axis| (-offset[axis]).rem_euclid(lengths[axis]));
@@ -146,14 +146,10 @@ impl TemplateModel {
         let rows: Vec<_> =
             self.used_slots().map(|(slot, entry)| (slot, monomials(self.offset_of(entry)))).collect();
         let terms = monomials([0.0; 2]).len();
-        let entry = |i: usize, j: usize| match j {
-            _ if j == terms => f64::from(i == 0),
-            // The constant term has no ridge, so that the weights add up to one.
-            _ => {
-                rows.iter().map(|(_, row)| row[i] * row[j]).sum::<f64>()
-                    + if i == j && i > 0 { config.ridge } else { 0.0 }
-            }
-        };
+        let product = |i: usize, j: usize| rows.iter().map(|(_, row)| row[i] * row[j]).sum::<f64>();
+        // The constant term has no ridge, so that the weights add up to one.
+        let ridge = |i: usize, j: usize| if i == j && i > 0 { config.ridge } else { 0.0 };
+        let entry = |i, j| if j == terms { f64::from(i == 0) } else { product(i, j) + ridge(i, j) };
         let mut system: Vec<f64> = (0..terms).flat_map(|i| (0..=terms).map(move |j| entry(i, j))).collect();
         let Some(solution) = solve(&mut system, terms) else { return };
         for (slot, row) in &rows {

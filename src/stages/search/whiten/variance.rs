@@ -119,6 +119,7 @@ fn sample_stamp(
     samples
 }
 
+/// One stamp's share of the normal equations, with `l` the light, `n` the light nearby and `e` the excess.
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn normal_sums(stamp: &StampSamples, photon: f32, mismatch: f32) -> [f32; 5] {
     let [mut light, mut nearby, mut excess] = [[0.0; STAMP_PIXELS]; 3];
@@ -157,6 +158,7 @@ pub fn weigh_pixels(
     );
 }
 
+/// Row `y` of the variance's first term, that of the sky.
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn sky_variance_row(
     state: &FrameState,
