@@ -13,11 +13,11 @@ use super::tasks::{Batch, SequenceTask};
 use super::workers::{DeviceSlot, MemoryReservation, WorkerPool};
 use crate::core::frame::Shape;
 use crate::core::summary::RunSummary;
-use crate::engine::{Engine, EngineEvent, StopMode};
+use crate::engine::{Engine, EngineEvent, RunOutcome};
 use crate::pipeline::Plan;
-use crate::runner::{RunObserver, Runner};
-use crate::sinks::LockedOutput;
+use crate::runner::{RunObserver, RunOptions, Runner};
 use crate::sources::{InputFiles, resolve};
+use crate::store::LockedOutput;
 
 pub struct SequenceJob<'a> {
     pub batch: &'a Batch,
@@ -78,16 +78,18 @@ impl SequenceJob<'_> {
             return Ok(None);
         }
 
-        let contents = plan.contents(&device.to_string())?;
-        let book =
-            |overwrite| LockedOutput::for_run(&work_folder.draft(), &contents, files.paths(), overwrite);
+        let spec = plan.contents(&device.to_string())?;
+        let lock = |overwrite| LockedOutput::for_run(&work_folder.draft(), &spec, files.paths(), overwrite);
         // A draft that can't be resumed is of no use.
-        let runner = Runner::for_run(&plan, device, book(false).or_else(|_| book(true))?)?;
+        let runner = Runner::for_run(&plan, device, lock(false).or_else(|_| lock(true))?)?;
         let frame_bytes = files.expected_frames().map_or(0, |frames| sequence.bytes / frames.max(1));
         let bookmark = &runner.progress().bookmark;
         self.progress.skip(frame_bytes.saturating_mul(bookmark.frames()));
         let mut feed = files.feed(device.pool(), self.readers, bookmark);
-        let summary = runner.run(&mut feed, &JobObserver { job: self, frame_bytes })?.finish()?;
+        let observer = JobObserver { progress: self.progress, frame_bytes };
+        let options = RunOptions { jobs: Some(self.pool.slots.len()), ..RunOptions::default() };
+        let (RunOutcome { summary, .. }, output) = runner.run(&mut feed, self.stop, &observer, options)?;
+        output.finish(&summary)?;
         if summary.interrupted {
             return Ok(None);
         }
@@ -119,22 +121,14 @@ impl SequenceJob<'_> {
 }
 
 struct JobObserver<'a> {
-    job: &'a SequenceJob<'a>,
+    progress: &'a JobProgress<'a>,
     frame_bytes: u64,
 }
 
 impl RunObserver for JobObserver<'_> {
-    fn stop(&self) -> Option<StopMode> {
-        self.job.stop.load(Ordering::Relaxed).then_some(StopMode::Pause)
-    }
-
-    fn jobs(&self) -> usize {
-        self.job.pool.slots.len()
-    }
-
-    fn sees(&self, event: &EngineEvent) {
+    fn on_event(&self, event: &EngineEvent) {
         if let EngineEvent::Frame(_) = event {
-            self.job.progress.advance(self.frame_bytes);
+            self.progress.advance(self.frame_bytes);
         }
     }
 }

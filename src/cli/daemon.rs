@@ -30,7 +30,7 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<CommandOutcome> {
-    let orders = DaemonOptions {
+    let options = DaemonOptions {
         load: &|| args.pipeline.load(),
         input: args.input.as_deref(),
         output: args.output.as_deref(),
@@ -40,7 +40,7 @@ pub fn run(args: &Args) -> Result<CommandOutcome> {
     };
     args.device.start_threads()?;
     let plan = args.pipeline.load()?;
-    if let Some(summary) = daemon::run(plan, &args.device.open()?, &orders)? {
+    if let Some(summary) = daemon::run(plan, &args.device.open()?, options)? {
         // Being stopped is how a daemon ends.
         print(RunSummary { interrupted: false, ..summary })?;
     }

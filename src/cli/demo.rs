@@ -12,7 +12,8 @@ use crate::pipeline::Plan;
 use crate::simulate::{
     BeforeAndAfterPicture, RenderedFrames, Scene, ScenePreset, SimulatedNight, TruthScore, score,
 };
-use crate::sinks::{RunOutput, report};
+use crate::sinks::report;
+use crate::store::RunOutput;
 
 const PICTURE: &str = "before-after.png";
 
@@ -38,57 +39,50 @@ pub fn run(args: &Args) -> Result<CommandOutcome> {
     let shape = Shape { width: 512, height: 384 };
     let scene = Scene { shape, frames: 100, movers: 8, snr: 10.0, ..ScenePreset::Weather.into() };
     let night = SimulatedNight::new(&scene)?;
-    let reel = RenderedFrames::render(&night, &device.pool())?;
+    let frames = RenderedFrames::render(&night, &device.pool())?;
 
-    let (mut tracks, mut picture) = (Vec::new(), BeforeAndAfterPicture::new(&reel));
+    let (mut tracks, mut picture) = (Vec::new(), BeforeAndAfterPicture::new(&frames));
     let engine = Engine { images: true, ..Engine::new(&plan, &device) };
-    let report = engine.run(reel.play(scene.frames), |event| match event {
+    let outcome = engine.run(frames.play(scene.frames), |event| match event {
         EngineEvent::Frame(record) => {
             picture.add(&record);
-            output.frame(record)
+            output.write_frame(&record)
         }
-        EngineEvent::Track(track) => output.track(tracks.push_mut(track)),
+        EngineEvent::Track(track) => output.write_track(tracks.push_mut(track)),
         EngineEvent::Idle | EngineEvent::Snapshot(_) => Ok(()),
     })?;
-    output.attach(PICTURE, &picture.to_png(&tracks)?)?;
-    output.finish(&report.summary)?;
+    output.folder().replace(PICTURE, &picture.to_png(&tracks)?)?;
+    output.finish(&outcome.summary)?;
 
     print(format_args!(
         "A simulated night: {} frames of {shape}, with changing seeing, thin cloud, hot pixels and cosmic rays.\n\n\
          {}\n\n{}\n\nThe tables and {PICTURE} are in {}. To review the night, open {}",
         scene.frames,
-        table(&score(&night, &tracks))?,
-        report.summary,
+        truth_table(&score(&night, &tracks))?,
+        outcome.summary,
         args.output.display(),
         args.output.join(report::NAME).display()
     ))?;
     Ok(CommandOutcome::Done)
 }
 
-fn table(score: &TruthScore) -> Result<String> {
+fn truth_table(score: &TruthScore) -> Result<String> {
     let row =
         |first: u64, last: u64, [vx, vy]: [f64; 2]| format!("{first:>4} -{last:>4} {vx:>7.2} {vy:>7.2}");
     let mut text = format!("{:<34}found\n", "truth");
     writeln!(text, "mover     frames      vx      vy  track     frames      vx      vy     snr")?;
     for (number, outcome) in score.outcomes.iter().enumerate() {
         let mover = outcome.mover;
-        let truth = format!(
-            "{number:>5} {}",
-            row(mover.first_frame, mover.first_frame + mover.life - 1, mover.velocity)
-        );
+        let last = mover.first_frame + mover.life - 1;
+        let truth = format!("{number:>5} {}", row(mover.first_frame, last, mover.velocity));
         if outcome.tracks.is_empty() {
             writeln!(text, "{truth}  missed")?;
         }
         for track in &outcome.tracks {
             let [first, last] =
                 [track.points.first(), track.points.last()].map(|point| point.map_or(0, |point| point.frame));
-            writeln!(
-                text,
-                "{truth}  {:>5} {} {:>7.1}",
-                track.id,
-                row(first, last, track.velocity),
-                track.snr
-            )?;
+            let found = row(first, last, track.velocity);
+            writeln!(text, "{truth}  {:>5} {found} {:>7.1}", track.id, track.snr)?;
         }
     }
     let (movers, false_tracks) = (score.outcomes.len(), score.false_tracks.len());

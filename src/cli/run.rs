@@ -2,7 +2,6 @@
 
 use std::convert::Infallible;
 use std::path::PathBuf;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use anyhow::Result;
 use tracing::warn;
@@ -10,10 +9,10 @@ use tracing::warn;
 use super::common::{CommandOutcome, DeviceArgs, PipelineArgs, print};
 use super::logging::RunProgressBar;
 use super::signals;
-use crate::engine::{EngineEvent, StopMode};
-use crate::runner::{RunObserver, Runner};
-use crate::sinks::LockedOutput;
+use crate::engine::{EngineEvent, RunOutcome};
+use crate::runner::{RunObserver, RunOptions, Runner};
 use crate::sources::InputFiles;
+use crate::store::LockedOutput;
 
 /// Process one sequence: a folder, a glob, a multi-frame file or a video
 #[derive(clap::Args)]
@@ -32,11 +31,11 @@ pub struct Args {
     #[command(flatten)]
     device: DeviceArgs,
     /// What the shell makes of a glob without quotes; refused with that remedy.
-    #[arg(hide = true, value_name = "FILE", value_parser = refuse_stray)]
-    stray: Vec<Infallible>,
+    #[arg(hide = true, value_name = "FILE", value_parser = refuse_extra_file)]
+    extra_files: Vec<Infallible>,
 }
 
-fn refuse_stray(_: &str) -> Result<Infallible, &'static str> {
+fn refuse_extra_file(_: &str) -> Result<Infallible, &'static str> {
     Err("name the frames with one --input, and put a glob in quotes: --input 'night/*.fits'")
 }
 
@@ -50,23 +49,18 @@ pub fn run(args: &Args) -> Result<CommandOutcome> {
     plan.admit(&files)?;
     let device = args.device.open()?;
     let stop = signals::stop_flag()?;
-    let contents = plan.contents(&device.to_string())?;
-    let runner = Runner::for_run(
-        &plan,
-        &device,
-        LockedOutput::for_run(folder, &contents, files.paths(), args.overwrite)?,
-    )?;
+    let spec = plan.contents(&device.to_string())?;
+    let locked = LockedOutput::for_run(folder, &spec, files.paths(), args.overwrite)?;
+    let runner = Runner::for_run(&plan, &device, locked)?;
 
     let bookmark = &runner.progress().bookmark;
     let mut feed = files.feed(device.pool(), device.readers(), bookmark);
-    let onlooker = CliObserver {
-        stop: &stop,
-        progress: RunProgressBar::start(bookmark.frames(), files.expected_frames()),
-    };
-    let ended = runner.run(&mut feed, &onlooker);
-    drop(onlooker);
+    let progress = RunProgressBar::start(bookmark.frames(), files.expected_frames());
+    let ended = runner.run(&mut feed, &*stop, &progress, RunOptions::default());
+    drop(progress);
 
-    let summary = ended?.finish()?;
+    let (RunOutcome { summary, .. }, output) = ended?;
+    output.finish(&summary)?;
     if let Some(reason) = summary.why_nothing_was_processed() {
         warn!("no frame could be processed: {reason}");
     }
@@ -74,21 +68,11 @@ pub fn run(args: &Args) -> Result<CommandOutcome> {
     Ok(CommandOutcome::of(summary.interrupted, summary.skipped_input()))
 }
 
-/// The person at the terminal, who watches the progress and may lose patience.
-struct CliObserver<'a> {
-    stop: &'a AtomicBool,
-    progress: RunProgressBar,
-}
-
-impl RunObserver for CliObserver<'_> {
-    fn stop(&self) -> Option<StopMode> {
-        self.stop.load(Ordering::Relaxed).then_some(StopMode::Pause)
-    }
-
-    fn sees(&self, event: &EngineEvent) {
+impl RunObserver for RunProgressBar {
+    fn on_event(&self, event: &EngineEvent) {
         match event {
-            EngineEvent::Frame(_) => self.progress.frame(),
-            EngineEvent::Track(track) => self.progress.tracks(track.id),
+            EngineEvent::Frame(_) => self.frame(),
+            EngineEvent::Track(track) => self.tracks(track.id),
             EngineEvent::Idle | EngineEvent::Snapshot(_) => {}
         }
     }

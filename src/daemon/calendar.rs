@@ -3,12 +3,14 @@
 use jiff::tz::{Offset, TimeZone};
 use jiff::{SignedDuration, Timestamp};
 
-use super::sun;
 use crate::pipeline::DaemonConfig;
 
+/// Noon on 2000-01-01, in Unix seconds.
+const J2000: i64 = 946_728_000;
+const SECONDS_PER_DAY: f64 = 86_400.0;
 const SECONDS_PER_DEGREE: f64 = 240.0;
 /// How far ahead dusk is looked for. A polar summer has none.
-const HORIZON_MINUTES: i64 = 48 * 60;
+const DUSK_SEARCH_MINUTES: i64 = 48 * 60;
 
 pub struct NightCalendar<'a> {
     station: &'a DaemonConfig,
@@ -30,14 +32,14 @@ impl<'a> NightCalendar<'a> {
         else {
             return false;
         };
-        sun::altitude(time, north, east) > limit
+        sun_altitude(time, north, east) > limit
     }
 
     /// When the rest will end, to a minute.
     pub fn dusk(&self, now: Timestamp) -> Option<Timestamp> {
-        let minutes =
-            (0..HORIZON_MINUTES).filter_map(|minute| now.checked_add(SignedDuration::from_mins(minute)).ok());
-        minutes.into_iter().find(|&time| !self.is_day(time))
+        let mut minutes = (0..DUSK_SEARCH_MINUTES)
+            .filter_map(|minute| now.checked_add(SignedDuration::from_mins(minute)).ok());
+        minutes.find(|&time| !self.is_day(time))
     }
 
     /// The subfolder for a frame of this time: the date of the noon before, or empty if nights have none.
@@ -59,6 +61,22 @@ impl<'a> NightCalendar<'a> {
     pub fn belongs(&self, folder: &str, time: Timestamp, now: Timestamp) -> bool {
         self.folder(time) == folder && !(self.is_day(now) && self.is_day(time))
     }
+}
+
+/// The Sun's altitude from a site, all in degrees, good to a few hundredths in this century.
+/// Refraction is left out.
+fn sun_altitude(time: Timestamp, latitude: f64, longitude: f64) -> f64 {
+    let days = (time.as_second() - J2000) as f64 / SECONDS_PER_DAY;
+    let angle = |at_j2000: f64, per_day: f64| (at_j2000 + per_day * days).to_radians();
+    let anomaly = angle(357.528, 0.985_600_3);
+    let centre = 1.915 * anomaly.sin() + 0.020 * (2.0 * anomaly).sin();
+    let (along_ecliptic, obliquity) = (angle(280.460 + centre, 0.985_647_4), angle(23.439, -4e-7));
+    let right_ascension = (obliquity.cos() * along_ecliptic.sin()).atan2(along_ecliptic.cos());
+    let declination = (obliquity.sin() * along_ecliptic.sin()).asin();
+    let hour_angle = angle(280.460_618 + longitude, 360.985_647_366) - right_ascension;
+    let latitude = latitude.to_radians();
+    let height = latitude.sin() * declination.sin() + latitude.cos() * declination.cos() * hour_angle.cos();
+    height.clamp(-1.0, 1.0).asin().to_degrees()
 }
 
 #[cfg(test)]
@@ -99,8 +117,8 @@ mod tests {
             NightCalendar::new(station).has_ended("2026-03-01", at("02T00:00"), at(now))
         };
         assert!(!has_ended(&STATION, "02T08:00") && has_ended(&STATION, "02T12:00"));
-        let restless = DaemonConfig { sun_altitude: None, ..STATION };
-        assert!(!has_ended(&restless, "02T16:40") && has_ended(&restless, "02T16:45"));
+        let never_resting = DaemonConfig { sun_altitude: None, ..STATION };
+        assert!(!has_ended(&never_resting, "02T16:40") && has_ended(&never_resting, "02T16:45"));
     }
 
     #[test]
@@ -108,5 +126,18 @@ mod tests {
         let belongs = |time, now| NightCalendar::new(&STATION).belongs("2026-03-01", at(time), at(now));
         assert!(belongs("02T08:00", "02T12:00"));
         assert!(!belongs("02T11:59", "02T12:00") && !belongs("03T01:00", "03T01:00"));
+    }
+
+    #[test]
+    fn the_suns_altitude_agrees_with_astropy() {
+        for (time, latitude, longitude, expected) in [
+            ("2021-03-01T18:14:05Z", 52.0, 5.1, -9.168),
+            ("2024-06-21T23:00:00Z", 69.6, 18.9, 3.064),
+            ("2023-12-25T09:30:00Z", -30.2, -70.7, -2.729),
+            ("2019-09-10T20:00:00Z", -43.9, 170.5, 11.662),
+        ] {
+            let found = sun_altitude(time.parse().unwrap(), latitude, longitude);
+            assert!((found - expected).abs() < 0.03, "{time}: {found}");
+        }
     }
 }

@@ -9,121 +9,110 @@ use crossbeam_channel::{Receiver, RecvTimeoutError};
 use sd_notify::NotifyState;
 use tracing::{debug, info};
 
-use super::DaemonOptions;
-use super::desk::DaemonState;
+use super::state::DaemonState;
 use crate::monitor::{DaemonActivity, DaemonFault, MetricEvent};
 use crate::pipeline::Plan;
 
 const TICK: Duration = Duration::from_millis(200);
 /// A pipeline that has not moved for this long is reported as stalled.
-const STALL: Duration = Duration::from_secs(120);
+const STALL_TIME: Duration = Duration::from_secs(120);
 
 pub struct Supervisor<'a> {
-    orders: &'a DaemonOptions<'a>,
-    desk: &'a DaemonState,
-    /// The pipeline that was last wanted, with its fingerprint of that time.
-    known: (Arc<Plan>, Option<String>),
-    /// The latest pulse, and when it was first seen.
-    pulse: (u64, Instant),
+    state: &'a DaemonState<'a>,
+    /// The pipeline that was last asked for, with its fingerprint of that time.
+    loaded: (Arc<Plan>, Option<String>),
+    /// The latest count of heartbeats, and when it was first seen.
+    heartbeats: (u64, Instant),
     status: String,
-    has_said_stopping: bool,
+    has_notified_stopping: bool,
 }
 
 impl<'a> Supervisor<'a> {
-    pub fn new(orders: &'a DaemonOptions, desk: &'a DaemonState) -> Self {
-        let known = fingerprinted(desk.wanted.lock().clone());
-        Self {
-            orders,
-            desk,
-            known,
-            pulse: (0, Instant::now()),
-            status: String::new(),
-            has_said_stopping: false,
-        }
+    pub fn new(state: &'a DaemonState<'a>) -> Self {
+        let loaded = fingerprinted(state.wanted_plan.lock().clone());
+        let heartbeats = (0, Instant::now());
+        Self { state, loaded, heartbeats, status: String::new(), has_notified_stopping: false }
     }
 
     /// Runs until the other end of `done` is dropped.
     pub fn run(mut self, done: &Receiver<()>) {
         notify(&[NotifyState::Ready]);
         while done.recv_timeout(TICK) == Err(RecvTimeoutError::Timeout) {
-            if self.desk.is_stopping() {
-                self.say_stopping();
-            } else if self.orders.reload.swap(false, Ordering::Relaxed) {
+            if self.state.is_stopping() {
+                self.notify_stopping();
+            } else if self.state.options.reload.swap(false, Ordering::Relaxed) {
                 self.reload();
             }
-            self.take_pulse();
-            self.report();
+            self.check_heartbeat();
+            self.report_status();
         }
-        self.say_stopping();
+        self.notify_stopping();
     }
 
-    fn say_stopping(&mut self) {
-        self.desk.monitor.set_activity(DaemonActivity::Stopping);
-        if !std::mem::replace(&mut self.has_said_stopping, true) {
+    fn notify_stopping(&mut self) {
+        self.state.monitor.set_activity(DaemonActivity::Stopping);
+        if !std::mem::replace(&mut self.has_notified_stopping, true) {
             notify(&[NotifyState::Stopping]);
         }
     }
 
     fn reload(&mut self) {
-        notify(&Vec::from_iter(
-            [NotifyState::Reloading].into_iter().chain(NotifyState::monotonic_usec_now()),
-        ));
+        let reloading = [NotifyState::Reloading].into_iter().chain(NotifyState::monotonic_usec_now());
+        notify(&Vec::from_iter(reloading));
         match self.load() {
             Ok(plan) => self.adopt(plan),
-            Err(cause) => self.desk.refuse_reload(&cause),
+            Err(cause) => self.state.refuse_reload(&cause),
         }
         notify(&[NotifyState::Ready]);
     }
 
     fn load(&self) -> Result<Plan> {
-        let (plan, running) = ((self.orders.load)()?, &self.known.0);
-        self.orders.check(&plan)?;
-        let output = self.orders.output;
+        let (plan, running) = ((self.state.options.load)()?, &self.loaded.0);
+        self.state.options.check(&plan)?;
+        let output = self.state.options.output;
         ensure!(plan.output(output)? == running.output(output)?, "another output folder takes a restart");
-        self.desk.shape.lock().map(|shape| plan.layouts(shape)).transpose()?;
+        self.state.shape.lock().map(|shape| plan.layouts(shape)).transpose()?;
         Ok(plan)
     }
 
     fn adopt(&mut self, plan: Plan) {
-        self.desk.monitor.set_trouble(DaemonFault::Pipeline, None);
-        self.desk.monitor.count(MetricEvent::Reload);
-        let (new, mut wanted) = (fingerprinted(plan.into()), self.desk.wanted.lock());
+        self.state.monitor.set_trouble(DaemonFault::Pipeline, None);
+        self.state.monitor.count(MetricEvent::Reload);
+        let (new, mut wanted_plan) = (fingerprinted(plan.into()), self.state.wanted_plan.lock());
         let settings = |(plan, fingerprint): &(Arc<Plan>, Option<String>)| {
             let Plan { source, output, daemon, sinks, .. } = Plan::clone(plan);
             (source, output, daemon, sinks, fingerprint.clone())
         };
-        if Arc::ptr_eq(&wanted, &self.known.0) && settings(&new) == settings(&self.known) {
+        if Arc::ptr_eq(&wanted_plan, &self.loaded.0) && settings(&new) == settings(&self.loaded) {
             info!("reloaded the pipeline, which has not changed");
             return;
         }
         info!("reloaded the pipeline; a new sequence starts");
-        *wanted = Arc::clone(&new.0);
-        self.known = new;
+        *wanted_plan = Arc::clone(&new.0);
+        self.loaded = new;
     }
 
     /// The watchdog is fed only when the pipeline has moved, so that one that hangs is restarted.
-    fn take_pulse(&mut self) {
-        let pulse = self.desk.pulse();
-        if pulse != self.pulse.0 {
-            self.pulse = (pulse, Instant::now());
+    fn check_heartbeat(&mut self) {
+        let heartbeats = self.state.heartbeats.load(Ordering::Relaxed);
+        if heartbeats != self.heartbeats.0 {
+            self.heartbeats = (heartbeats, Instant::now());
             if sd_notify::watchdog_enabled().is_some() {
                 notify(&[NotifyState::Watchdog]);
             }
         }
-        let stalled = self.pulse.1.elapsed() > STALL;
-        let cause = || format!("the pipeline has not moved for {} s", self.pulse.1.elapsed().as_secs());
-        self.desk.set_trouble(DaemonFault::Stalled, stalled.then(cause));
+        let stalled = self.heartbeats.1.elapsed() > STALL_TIME;
+        let cause = || format!("the pipeline has not moved for {} s", self.heartbeats.1.elapsed().as_secs());
+        self.state.set_fault(DaemonFault::Stalled, stalled.then(cause));
     }
 
-    fn report(&mut self) {
-        let monitor = &self.desk.monitor;
-        let feed = self.desk.feed.lock().as_ref().map(|feed| feed.get());
+    fn report_status(&mut self) {
+        let monitor = &self.state.monitor;
+        let feed = self.state.feed_status.lock().as_ref().map(|feed| feed.get());
         feed.iter().for_each(|feed| monitor.set_source(feed.reconnections, feed.waiting));
-        // The feed logs its own troubles.
-        monitor.set_trouble(
-            DaemonFault::Source,
-            feed.filter(|feed| !feed.connected).and_then(|feed| feed.last_error),
-        );
+        // The feed logs its own faults.
+        let fault = feed.filter(|feed| !feed.connected).and_then(|feed| feed.last_error);
+        monitor.set_trouble(DaemonFault::Source, fault);
         let status = monitor.headline();
         if status != self.status {
             notify(&[NotifyState::Status(&status)]);

@@ -168,8 +168,8 @@ impl Plan {
             device: device.to_owned(),
             detections: self.search.detect.is_some(),
             tracks: self.search.track.is_some(),
-            authors: self.stages.iter().enumerate().filter_map(table).collect(),
-            sinks: self.sinks.clone(),
+            stage_tables: self.stages.iter().enumerate().filter_map(table).collect(),
+            sinks: self.sinks.iter().map(sinks::Config::options).collect(),
             provenance: self.sky.provenance().ok(),
         })
     }

@@ -1,16 +1,35 @@
 //! The `frames` sink: one image file for each processed frame.
 
-use std::fs;
+use std::num::NonZero;
 use std::path::Path;
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::{fs, iter};
 
 use anyhow::{Context, Result};
+use crossbeam_channel::{Receiver, Sender};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::core::frame::{FloatImage, FrameOrigin};
-use crate::formats::stretch::DisplayStretch;
-use crate::formats::{fits, npy, png, tiff};
-use crate::store::folder::{cannot_write, partial_of};
+use super::sink::{SharedFolder, Sink, SinkKind, SinkNeeds, SinkOptions, SinkRole};
+use crate::core::files::{cannot_write, partial_of};
+use crate::core::frame::{FloatImage, FrameOrigin, FrameRecord};
+use crate::formats::picture::{DisplayStretch, write_grey};
+use crate::formats::{fits, npy, tiff};
+
+/// The subfolder for the images.
+pub const FRAMES_FOLDER: &str = "frames";
+/// Each thread holds one image, and more would only wait for the disk.
+const MAX_THREADS: usize = 4;
+const STOPPED: &str = "a thread that writes images has stopped";
+
+pub const KIND: SinkKind = SinkKind {
+    name: "frames",
+    role: SinkRole::QueuedImages,
+    files: |_| Vec::new(),
+    open: |spec, folder, _| Ok(Box::new(FramesSink::start(folder, spec.options().cloned().collect())?)),
+    is_part: |_| false,
+};
 
 /// Writes the last image stage's output to `frames/`, with each file named after its input.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -35,8 +54,78 @@ pub enum ImageFormat {
     Png,
 }
 
-/// What the file of a frame is called.
-pub fn file_name(config: &Config, origin: &FrameOrigin) -> String {
+impl SinkOptions for Config {
+    fn needs(&self) -> SinkNeeds {
+        SinkNeeds { images: true, ..SinkNeeds::default() }
+    }
+
+    fn may_repeat(&self) -> bool {
+        true
+    }
+}
+
+/// Threads that write each frame in every format that the pipeline asks for.
+struct FramesSink {
+    folder: SharedFolder,
+    configs: Vec<Config>,
+    /// `None` if there are no threads, or they have been told to end.
+    queue: Option<Sender<(FrameOrigin, Arc<FloatImage>)>>,
+    /// For each frame, the bytes that were written.
+    results: Receiver<Result<u64>>,
+    /// Frames whose results have not been taken.
+    pending: usize,
+    threads: Vec<JoinHandle<()>>,
+}
+
+impl FramesSink {
+    fn start(folder: &SharedFolder, configs: Vec<Config>) -> Result<Self> {
+        let (queue, jobs) = crossbeam_channel::bounded::<(FrameOrigin, Arc<FloatImage>)>(1);
+        let (answer, results) = crossbeam_channel::unbounded();
+        let (all, path) = (configs.clone(), folder.path().join(FRAMES_FOLDER));
+        let work = move || {
+            for (origin, image) in jobs {
+                let _ = answer.send(all.iter().map(|config| write(&path, config, &origin, &image)).sum());
+            }
+        };
+        let queue = (!configs.is_empty()).then_some(queue);
+        let count = queue.as_ref().map_or(0, |_| thread::available_parallelism().map_or(1, NonZero::get));
+        let spawn = |work| thread::Builder::new().name("image writer".to_owned()).spawn(work);
+        let threads = iter::repeat_n(work, count.min(MAX_THREADS)).map(spawn);
+        let threads = threads.collect::<Result<_, _>>().context("can't start a thread")?;
+        Ok(Self { folder: folder.clone(), configs, queue, results, pending: 0, threads })
+    }
+}
+
+impl Sink for FramesSink {
+    /// Waits while every thread is busy.
+    fn write_frame(&mut self, record: &FrameRecord, _: &dyn Fn() -> bool) -> Result<()> {
+        let (Some(queue), Some(image)) = (&self.queue, &record.image) else { return Ok(()) };
+        for config in &self.configs {
+            self.folder.claim(&format!("{FRAMES_FOLDER}/{}", file_name(config, &record.origin)))?;
+        }
+        queue.send((record.origin.clone(), Arc::clone(image))).ok().context(STOPPED)?;
+        self.pending += 1;
+        Ok(())
+    }
+
+    fn next_written(&mut self, wait: bool) -> Option<Result<u64>> {
+        let result = match wait && self.pending > 0 {
+            true => self.results.recv().context(STOPPED).flatten(),
+            false => self.results.try_recv().ok()?,
+        };
+        self.pending -= 1;
+        Some(result)
+    }
+}
+
+impl Drop for FramesSink {
+    fn drop(&mut self) {
+        self.queue = None;
+        self.threads.drain(..).for_each(|thread| drop(thread.join()));
+    }
+}
+
+fn file_name(config: &Config, origin: &FrameOrigin) -> String {
     let extension = match config.format {
         ImageFormat::Fits => "fits",
         ImageFormat::Tiff => "tiff",
@@ -48,7 +137,7 @@ pub fn file_name(config: &Config, origin: &FrameOrigin) -> String {
 
 /// Writes a frame into `folder`, creating that if need be. The file appears whole or not at all.
 /// Returns its size.
-pub fn write(folder: &Path, config: &Config, origin: &FrameOrigin, image: &FloatImage) -> Result<u64> {
+fn write(folder: &Path, config: &Config, origin: &FrameOrigin, image: &FloatImage) -> Result<u64> {
     fs::create_dir_all(folder).with_context(|| format!("can't create {}", folder.display()))?;
     let path = folder.join(file_name(config, origin));
     let partial = partial_of(&path);
@@ -67,7 +156,7 @@ fn encode(path: &Path, format: ImageFormat, origin: &FrameOrigin, image: &FloatI
         ImageFormat::Fits => fits::write_f32(path, image.shape, pixels, origin),
         ImageFormat::Tiff => tiff::write_f32(path, image.shape, pixels),
         ImageFormat::Npy => npy::write_f32(path, image.shape, pixels),
-        ImageFormat::Png => png::write_grey(path, image.shape, &DisplayStretch::fit(pixels).apply(pixels)),
+        ImageFormat::Png => write_grey(path, image.shape, &DisplayStretch::fit(pixels).apply(pixels)),
     }
 }
 
@@ -84,12 +173,8 @@ mod tests {
         let mut bytes = BufferPool::on_heap().take(size_of_val(&PIXELS)).unwrap();
         bytes.copy_from_slice(bytemuck::cast_slice(&PIXELS));
         let image = FloatImage { shape: Shape { width: 3, height: 2 }, bytes };
-        write(
-            folder,
-            &Config { format },
-            &FrameOrigin { name: "sky.1".into(), ..FrameOrigin::default() },
-            &image,
-        )
+        let origin = FrameOrigin { name: "sky.1".into(), ..FrameOrigin::default() };
+        write(folder, &Config { format }, &origin, &image)
     }
 
     #[test]

@@ -1,145 +1,153 @@
-//! Where results go: the output folder, its tables, and the sinks that a pipeline asks for.
+//! Encodes results as files: the tables, and the sinks that a pipeline asks for.
+//!
+//! A sink implements [`Sink`] in a file or folder of its own, and has one line in the registry below.
 
-mod booking;
 pub mod cell;
 pub mod columns;
 pub mod frames;
-mod image_writers;
-mod marks;
-mod output;
-mod quota;
 pub mod report;
-mod room;
+mod sink;
 mod submission;
 mod tables;
-mod upkeep;
 mod video;
 
 use std::mem::discriminant;
+use std::sync::Arc;
 
 use anyhow::Result;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
-pub use self::booking::LockedOutput;
-pub use self::marks::FileOffsets;
-pub use self::output::RunOutput;
-pub use self::report::left_out_of as without_summaries;
-pub use self::room::shortage;
-use self::submission::{SubmissionFormat, ades, iod, tdm};
-pub use self::upkeep::DiskStatus;
-use crate::core::table::TableSource;
-use crate::formats;
-use crate::sky::AstrometryProvenance;
-pub use crate::store::folder::FRAMES as FRAMES_FOLDER;
+pub use self::frames::FRAMES_FOLDER;
+pub use self::sink::{OutputSpec, SinkFolder, SinkNeeds, SinkOffsets, SinkRole};
+use self::sink::{SharedFolder, Sink, SinkKind, SinkOptions};
+use self::submission::{ades, iod, tdm};
+pub use self::tables::have_rows;
 
-/// A `[[sink]]` of a pipeline file.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(tag = "type", rename_all = "lowercase")]
-pub enum Config {
-    Frames(frames::Config),
-    Video(video::Config),
-    Report(report::Config),
-    Iod(iod::Config),
-    Tdm(tdm::Config),
-    Ades(ades::Config),
+/// Declares [`Config`] and `KINDS` from each sink's module and the `[[sink]]` types that it serves.
+macro_rules! registry {
+    ($($module:ident: [$($variant:ident($options:ty)),*],)*) => {
+        /// A `[[sink]]` of a pipeline file.
+        #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
+        #[serde(tag = "type", rename_all = "lowercase")]
+        pub enum Config {
+            $($($variant($options),)*)*
+        }
+
+        impl Config {
+            /// A copy of its options, in the form that [`OutputSpec`] holds.
+            pub fn options(&self) -> Arc<dyn SinkOptions> {
+                match self {
+                    $($(Self::$variant(options) => Arc::new(options.clone()),)*)*
+                }
+            }
+        }
+
+        const KINDS: &[SinkKind] = &[$($module::KIND),*];
+    };
+}
+
+registry! {
+    tables: [],
+    frames: [Frames(frames::Config)],
+    video: [Video(video::Config)],
+    report: [Report(report::Config)],
+    submission: [Iod(iod::Config), Tdm(tdm::Config), Ades(ades::Config)],
 }
 
 impl Config {
     /// Fails if this build can't write it, or its options won't do.
     pub fn validate(&self) -> Result<()> {
-        self.as_submission().map_or(Ok(()), SubmissionFormat::validate)?;
-        self.as_video().map_or(Ok(()), |_| formats::video::ensure_available())
-    }
-
-    /// Its options, as the output takes them.
-    pub fn options(&self) -> Self {
-        self.clone()
-    }
-
-    /// What it needs of the engine.
-    pub fn needs(&self) -> SinkNeeds {
-        SinkNeeds::of(std::slice::from_ref(self))
+        self.options().validate()
     }
 
     /// Whether both would write the same files.
     pub fn clashes_with(&self, other: &Self) -> bool {
-        self == other || self.as_frames().is_none() && discriminant(self) == discriminant(other)
+        self == other || !self.options().may_repeat() && discriminant(self) == discriminant(other)
     }
 
     /// Whether it writes positions for others to use.
     pub fn is_submission(&self) -> bool {
-        self.as_submission().is_some()
+        submission::format_of(&*self.options()).is_some()
     }
-
-    fn as_submission(&self) -> Option<&dyn SubmissionFormat> {
-        match self {
-            Self::Iod(config) => Some(config),
-            Self::Tdm(config) => Some(config),
-            Self::Ades(config) => Some(config),
-            _ => None,
-        }
-    }
-
-    /// Whether it needs every frame's image.
-    pub fn takes_images(&self) -> bool {
-        matches!(self, Self::Frames(_) | Self::Video(_))
-    }
-
-    /// Its options, if it is a report.
-    pub fn as_report(&self) -> Option<&report::Config> {
-        if let Self::Report(config) = self { Some(config) } else { None }
-    }
-
-    fn as_frames(&self) -> Option<&frames::Config> {
-        if let Self::Frames(config) = self { Some(config) } else { None }
-    }
-
-    fn as_video(&self) -> Option<&video::Config> {
-        if let Self::Video(config) = self { Some(config) } else { None }
-    }
-}
-
-/// What sinks need of the engine, besides detections and tracks.
-#[derive(Clone, Copy, Default)]
-pub struct SinkNeeds {
-    /// Whether every record must carry its processed image.
-    pub images: bool,
-    /// Whether tracks must carry cutouts.
-    pub cutouts: bool,
-    /// One searched frame in this many must carry its raw pixels, besides the first of each sequence.
-    pub raw_frame_interval: Option<u64>,
 }
 
 impl SinkNeeds {
     /// What these sinks need together.
     pub fn of(sinks: &[Config]) -> Self {
-        let cutouts = sinks.iter().any(|sink| sink.as_report().is_some());
-        let raw_frame_interval = cutouts.then_some(report::CANDIDATE_EVERY);
-        Self { images: sinks.iter().any(Config::takes_images), cutouts, raw_frame_interval }
+        sinks.iter().map(|sink| sink.options().needs()).fold(Self::default(), |all, one| Self {
+            images: all.images || one.images,
+            cutouts: all.cutouts || one.cutouts,
+            raw_frame_interval: all.raw_frame_interval.or(one.raw_frame_interval),
+        })
     }
 }
 
-/// What a run puts in its output folder.
-#[derive(Clone, Debug, Default)]
-pub struct OutputSpec {
-    /// The pipeline's name.
-    pub name: String,
-    /// The resolved pipeline. An unfinished run is taken up again only if this is the same.
-    pub pipeline: serde_json::Value,
-    /// What does the work.
-    pub device: String,
-    /// Whether there is a `detections.csv`.
-    pub detections: bool,
-    /// Whether there are `tracks.csv` and `points.csv`.
-    pub tracks: bool,
-    /// The stages that have tables of their own.
-    pub authors: Vec<TableSource>,
-    /// What is written besides the tables.
-    pub sinks: Vec<Config>,
-    /// What submissions say of their positions.
-    pub provenance: Option<AstrometryProvenance>,
+/// A sink with its entry in the registry.
+pub struct OpenSink {
+    pub kind: &'static SinkKind,
+    pub sink: Box<dyn Sink>,
 }
 
-#[cfg(test)]
-mod tests;
+impl OutputSpec {
+    /// The names that must be free for the sinks whose role is `chosen`.
+    pub fn files(&self, chosen: impl Fn(SinkRole) -> bool) -> Vec<&'static str> {
+        KINDS.iter().filter(|kind| chosen(kind.role)).flat_map(|kind| (kind.files)(self)).collect()
+    }
+
+    /// Opens every sink at `offsets`, in the order of their roles.
+    pub fn open(&self, folder: SharedFolder, offsets: &SinkOffsets) -> Result<Vec<OpenSink>> {
+        let mut kinds = Vec::from_iter(KINDS);
+        kinds.sort_by_key(|kind| kind.role);
+        let open =
+            |kind: &'static SinkKind| Ok(OpenSink { kind, sink: (kind.open)(self, &folder, offsets)? });
+        kinds.into_iter().map(open).collect()
+    }
+}
+
+/// Whether a file that skysift wrote is a finished part of some sink's output, such as a movie.
+pub fn is_part(name: &str) -> bool {
+    KINDS.iter().any(|kind| (kind.is_part)(name))
+}
+
+/// A resolved pipeline without the sinks whose role is [`SinkRole::Summary`].
+pub fn without_summaries(pipeline: &Value) -> Value {
+    let mut rest = pipeline.clone();
+    if let Some(tables) = rest.as_object_mut()
+        && let Some(Value::Array(sinks)) = tables.get_mut("sink")
+    {
+        for kind in KINDS.iter().filter(|kind| kind.role == SinkRole::Summary) {
+            sinks.retain(|sink| sink["type"] != kind.name);
+        }
+        if sinks.is_empty() {
+            tables.shift_remove("sink");
+        }
+    }
+    rest
+}
+
+// FORMER NAMES
+pub use crate::store::RunOutput;
+
+impl RunOutput {
+    pub fn frame(&mut self, record: crate::core::frame::FrameRecord) -> Result<()> {
+        self.write_frame(&record)
+    }
+
+    pub fn track(&mut self, track: &crate::core::frame::Track) -> Result<()> {
+        self.write_track(track)
+    }
+}
+
+impl Config {
+    pub fn takes_images(&self) -> bool {
+        self.options().takes_images()
+    }
+}
+
+impl dyn SinkOptions {
+    pub fn takes_images(&self) -> bool {
+        self.needs().images
+    }
+}

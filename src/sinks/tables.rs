@@ -1,97 +1,66 @@
-//! Writes the CSV tables. The files to submit grow in step with them.
+//! Writes the CSV tables.
 
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
-use super::OutputSpec;
 use super::cell::{TableCell, time};
 use super::columns::{CsvRow, DetectionRow, FrameRow, PointRow, TrackRow};
-use super::submission::Submissions;
+use super::sink::{OutputSpec, SharedFolder, Sink, SinkKind, SinkOffsets, SinkRole};
+use crate::core::append_log::{AppendLog, BUFFER_BYTES};
+use crate::core::files::{cannot_write, size_or_zero};
 use crate::core::frame::{FrameRecord, Track};
 use crate::core::table::{StageRows, StageTable, TableSource};
 use crate::stages;
-use crate::store::append_log::{Appender, BUFFER_BYTES};
-use crate::store::folder::{OutputFolder, cannot_write};
 
-/// Every table's file and header, and whether these contents have it.
-fn all_tables(contents: &OutputSpec) -> impl Iterator<Item = (&'static str, Vec<&'static str>, bool)> {
+pub const KIND: SinkKind = SinkKind {
+    name: "tables",
+    role: SinkRole::Essential,
+    files: |spec| all_tables(spec).filter_map(|(name, _, wanted)| wanted.then_some(name)).collect(),
+    open: |spec, folder, offsets| Ok(Box::new(TableSink::open(spec, folder, offsets)?)),
+    is_part: |_| false,
+};
+
+/// Whether a frame has been recorded in the folder.
+pub fn have_rows(folder: &Path) -> bool {
+    let header_bytes = FrameRow::header().join(",").len() as u64 + 1;
+    size_or_zero(&folder.join(FrameRow::TABLE)) > header_bytes
+}
+
+/// Every table's file and header, and whether the pipeline has it.
+fn all_tables(spec: &OutputSpec) -> impl Iterator<Item = (&'static str, Vec<&'static str>, bool)> {
     let main = [
         (FrameRow::TABLE, FrameRow::header(), true),
-        (DetectionRow::TABLE, DetectionRow::header(), contents.detections),
-        (TrackRow::TABLE, TrackRow::header(), contents.tracks),
-        (PointRow::TABLE, PointRow::header(), contents.tracks),
+        (DetectionRow::TABLE, DetectionRow::header(), spec.detections),
+        (TrackRow::TABLE, TrackRow::header(), spec.tracks),
+        (PointRow::TABLE, PointRow::header(), spec.tracks),
     ];
     main.into_iter().chain(stages::TABLES.iter().map(|&StageTable { file, columns }| {
         let header = ["frame"].into_iter().chain(columns.iter().map(|(name, _)| *name)).chain(["stage"]);
-        (file, header.collect(), contents.authors.iter().any(|source| source.table.file == file))
+        (file, header.collect(), spec.stage_tables.iter().any(|source| source.table.file == file))
     }))
 }
 
 /// The tables whose stages are in the pipeline, and those that an earlier pipeline left.
-pub struct ResultTables {
+struct TableSink {
     files: BTreeMap<&'static str, CsvFile>,
     sources: Vec<TableSource>,
-    submissions: Submissions,
 }
 
-impl ResultTables {
-    /// The files that these contents have.
-    pub fn names(contents: &OutputSpec) -> Vec<&'static str> {
-        all_tables(contents)
-            .filter_map(|(name, _, wanted)| wanted.then_some(name))
-            .chain(Submissions::names(contents))
-            .collect()
-    }
-
-    /// Whether a frame has been recorded in the folder.
-    pub fn have_rows(folder: &OutputFolder) -> bool {
-        let header_bytes = FrameRow::header().join(",").len() as u64 + 1;
-        folder.path_of(FrameRow::TABLE).metadata().is_ok_and(|file| file.len() > header_bytes)
-    }
-
-    /// Opens them at the `lengths` that `flush` once gave.
-    pub fn open(
-        folder: &OutputFolder,
-        contents: &OutputSpec,
-        lengths: &BTreeMap<String, u64>,
+impl TableSink {
+    fn open(
+        spec: &OutputSpec,
+        folder: &SharedFolder,
+        SinkOffsets { lengths, .. }: &SinkOffsets,
     ) -> Result<Self> {
-        let tables = all_tables(contents).filter(|(name, _, wanted)| *wanted || lengths.contains_key(*name));
+        let tables = all_tables(spec).filter(|(name, _, wanted)| *wanted || lengths.contains_key(*name));
         let open = |(name, header, _): (_, Vec<_>, _)| {
             Ok((name, CsvFile::open(folder.claim(name)?, &header, lengths.get(name).copied().unwrap_or(0))?))
         };
-        Ok(Self {
-            files: tables.map(open).collect::<Result<_>>()?,
-            sources: contents.authors.clone(),
-            submissions: Submissions::open(folder, contents, lengths)?,
-        })
-    }
-
-    pub fn frame(&mut self, record: &FrameRecord) -> Result<()> {
-        let origin = &record.origin;
-        self.row::<FrameRow>(&[], record)?;
-        // Formatted once, for the thousands of detections that share it.
-        let frame_time = time(origin.time);
-        for detection in record.detections.iter().flatten() {
-            let time = if origin.row_time == 0.0 {
-                TableCell::Text(&frame_time)
-            } else {
-                origin.time_at_row(detection.y.into()).map_or(TableCell::Empty, TableCell::Time)
-            };
-            self.row::<DetectionRow>(&[TableCell::Count(origin.index), time], detection)?;
-        }
-        record.rows.iter().try_for_each(|rows| self.stage_rows(origin.index, rows))
-    }
-
-    pub fn track(&mut self, track: &Track) -> Result<()> {
-        self.row::<TrackRow>(&[], track)?;
-        for point in &track.points {
-            self.row::<PointRow>(&[TableCell::Count(track.id)], point)?;
-        }
-        self.submissions.track(track)
+        Ok(Self { files: tables.map(open).collect::<Result<_>>()?, sources: spec.stage_tables.clone() })
     }
 
     fn row<'a, R: CsvRow>(&mut self, keys: &[TableCell<'a>], source: &'a R::Source) -> Result<()> {
@@ -110,21 +79,45 @@ impl ResultTables {
             )
         })
     }
+}
 
-    /// Hands every row to the system, and returns the files' lengths. A full disk may show only now.
-    pub fn flush(&mut self) -> Result<BTreeMap<String, u64>> {
-        self.files
-            .iter_mut()
-            .map(|(name, table)| Ok((name.to_string(), table.flush()?)))
-            .chain(self.submissions.flush())
-            .collect()
+impl Sink for TableSink {
+    fn write_frame(&mut self, record: &FrameRecord, _: &dyn Fn() -> bool) -> Result<()> {
+        let origin = &record.origin;
+        self.row::<FrameRow>(&[], record)?;
+        // Formatted once, for the thousands of detections that share it.
+        let frame_time = time(origin.time);
+        for detection in record.detections.iter().flatten() {
+            let time = if origin.row_time == 0.0 {
+                TableCell::Text(&frame_time)
+            } else {
+                origin.time_at_row(detection.y.into()).map_or(TableCell::Empty, TableCell::Time)
+            };
+            self.row::<DetectionRow>(&[TableCell::Count(origin.index), time], detection)?;
+        }
+        record.rows.iter().try_for_each(|rows| self.stage_rows(origin.index, rows))
+    }
+
+    fn write_track(&mut self, track: &Track, _: &dyn Fn() -> bool) -> Result<()> {
+        self.row::<TrackRow>(&[], track)?;
+        for point in &track.points {
+            self.row::<PointRow>(&[TableCell::Count(track.id)], point)?;
+        }
+        Ok(())
+    }
+
+    /// A full disk may show only now.
+    fn flush(&mut self, offsets: &mut SinkOffsets) -> Result<()> {
+        for (name, file) in &mut self.files {
+            offsets.lengths.insert(name.to_string(), file.flush()?);
+        }
+        Ok(())
     }
 }
 
 /// One CSV file that only grows.
 struct CsvFile {
-    path: PathBuf,
-    writer: csv::Writer<Appender>,
+    writer: csv::Writer<AppendLog>,
     /// How many its header has. A resumed table goes without the columns that a later release has added.
     columns: usize,
     scratch: Vec<u8>,
@@ -133,22 +126,22 @@ struct CsvFile {
 impl CsvFile {
     /// Opens the file and cuts it to `length` bytes. If that leaves nothing, it starts with the `header`.
     fn open(path: PathBuf, header: &[&str], length: u64) -> Result<Self> {
-        let mut table = Self::new(Appender::open(&path, length)?, path);
+        let mut table = Self::new(AppendLog::open(&path, length).with_context(|| cannot_write(&path))?);
         if length == 0 {
             table.row(header.iter().copied().map(TableCell::Text))?;
         } else {
             let mut header = Vec::new();
-            File::open(&table.path)
+            File::open(&path)
                 .and_then(|file| BufReader::new(file).read_until(b'\n', &mut header))
-                .with_context(|| format!("can't read {}", table.path.display()))?;
+                .with_context(|| format!("can't read {}", path.display()))?;
             table.columns = header.split(|&byte| byte == b',').count();
         }
         Ok(table)
     }
 
-    fn new(appender: Appender, path: PathBuf) -> Self {
-        let writer = csv::WriterBuilder::new().buffer_capacity(BUFFER_BYTES).from_writer(appender);
-        Self { path, writer, columns: usize::MAX, scratch: Vec::new() }
+    fn new(log: AppendLog) -> Self {
+        let writer = csv::WriterBuilder::new().buffer_capacity(BUFFER_BYTES).from_writer(log);
+        Self { writer, columns: usize::MAX, scratch: Vec::new() }
     }
 
     fn row<'a>(&mut self, cells: impl IntoIterator<Item = TableCell<'a>>) -> Result<()> {
@@ -160,12 +153,12 @@ impl CsvFile {
             }
             self.writer.write_record(None::<&[u8]>).map_err(io_error)
         };
-        write().with_context(|| cannot_write(&self.path))
+        write().with_context(|| cannot_write(self.writer.get_ref().path()))
     }
 
     /// Hands every row to the system, and returns the file's length. After a failure it may be tried again.
     fn flush(&mut self) -> Result<u64> {
-        self.writer.flush().with_context(|| cannot_write(&self.path))?;
+        self.writer.flush().with_context(|| cannot_write(self.writer.get_ref().path()))?;
         Ok(self.writer.get_ref().length())
     }
 }
@@ -181,10 +174,10 @@ fn io_error(error: csv::Error) -> io::Error {
 #[cfg(all(test, target_os = "linux"))]
 mod tests {
     use super::*;
-    use crate::store::append_log::BACKLOG_BYTES;
+    use crate::core::append_log::BACKLOG_BYTES;
 
     fn on_a_full_disk(name: &str) -> CsvFile {
-        CsvFile::new(Appender::new(File::options().write(true).open("/dev/full").unwrap(), 0), name.into())
+        CsvFile::new(AppendLog::new(name.into(), File::options().write(true).open("/dev/full").unwrap(), 0))
     }
 
     #[test]

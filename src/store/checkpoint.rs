@@ -1,60 +1,312 @@
-//! When the next checkpoint is due.
+//! Checkpoints: what one holds, when the next is due, and its file.
+//!
+//! ```text
+//! "skysift checkpoint\n", the format's version (u32)
+//! three times a length (u64) and that many bytes: the header (MessagePack), and the engine's two states
+//! the CRC-32 of all that (u32)
+//! ```
+//!
+//! Numbers are little-endian. The one before is kept, in case the newest is found damaged.
 
-use std::sync::atomic::{AtomicBool, Ordering};
+use std::collections::BTreeMap;
+use std::fs::{self, File};
+use std::io::{BufReader, ErrorKind, Read, Write};
+use std::os::unix::fs::FileExt;
 use std::time::{Duration, Instant};
 
+use anyhow::{Context, Result, bail, ensure};
+use crc32fast::Hasher;
 use parking_lot::Mutex;
+use serde::de::DeserializeOwned;
+use serde::{Deserialize, Serialize};
+use tracing::warn;
+
+use super::folder::{CHECKPOINT, MANIFEST, OutputFolder};
+use crate::core::buffer::{OutOfMemory, zeroed};
+use crate::core::files::{cannot_write, remove, size_or_zero, write_whole};
+use crate::sinks::SinkOffsets;
+
+const PREVIOUS: &str = "skysift.checkpoint.previous";
+const MAGIC: &[u8; 19] = b"skysift checkpoint\n";
+/// Rises when an older release could no longer read the header rightly.
+const FORMAT_VERSION: u32 = 1;
+/// The CRC-32 of any bytes that are followed by their own CRC-32.
+const CRC_RESIDUE: u32 = 0x2144_df1c;
+/// How much of a table's end is checked for edits.
+const END_BYTES: u64 = 256;
 
 /// Checkpoints are this many times further apart than one takes to write.
 const SPACING: f64 = 100.0;
 /// What a disk is taken to write, in bytes per second, unless it has proved slower.
 const DISK_SPEED: f64 = 300e6;
-/// The least seconds between checkpoints that hold a history. Files can be read again, and disks wear.
-const WITH_HISTORY: f64 = 30.0;
+/// The least seconds between checkpoints that hold the stages' state. Files can be read again, and disks wear.
+const STATE_INTERVAL: f64 = 30.0;
 /// The same for those that hold none, and are small.
-const WITHOUT: f64 = 2.0;
+const PROGRESS_INTERVAL: f64 = 2.0;
 
-/// Shared by the engine, which asks, and the thread that writes checkpoints.
+/// All that it takes to resume. `Progress` is the engine's account of how far it had come.
+pub struct Checkpoint<Progress> {
+    pub header: CheckpointHeader<Progress>,
+    /// The stages' state, from the host and from the executor, as bytes that only the engine reads.
+    pub state: Option<[Vec<u8>; 2]>,
+}
+
+/// The part that every release and every pipeline can resume from.
+#[derive(Serialize, Deserialize)]
+pub struct CheckpointHeader<Progress> {
+    /// Whether a daemon wrote it, and not `run`.
+    pub by_daemon: bool,
+    /// All that the state depends on.
+    pub fingerprint: String,
+    pub progress: Progress,
+    #[serde(rename = "marks")]
+    pub offsets: FileOffsets,
+}
+
+/// A checkpoint that is intact, but not for this release to read or to replace.
+#[derive(Debug, thiserror::Error)]
+#[error("it has format version {0}, which takes a newer skysift")]
+struct NewerCheckpointVersion(u32);
+
+impl<Progress: Serialize + DeserializeOwned> Checkpoint<Progress> {
+    /// The newest one that is whole and fits the folder's files. Any newer one is removed.
+    pub fn load(folder: &OutputFolder) -> Result<Option<Self>> {
+        for path in [CHECKPOINT, PREVIOUS].map(|name| folder.path_of(name)) {
+            let file = match File::open(&path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                opened => opened.with_context(|| format!("can't read {}", path.display()))?,
+            };
+            match Self::read(file).and_then(|found| found.header.offsets.verify(folder).map(|()| found)) {
+                Ok(found) => return Ok(Some(found)),
+                Err(cause) if cause.is::<NewerCheckpointVersion>() || cause.is::<OutOfMemory>() => {
+                    return Err(cause.context(format!("can't carry on from {}", path.display())));
+                }
+                Err(cause) => {
+                    let path = path.display();
+                    warn!("the checkpoint {path} is damaged or outdated, and is passed over: {cause:#}");
+                }
+            }
+            remove(&path)?;
+        }
+        Ok(None)
+    }
+
+    /// Syncs the files that it describes, and then makes it the newest.
+    pub fn store(&self, folder: &OutputFolder) -> Result<()> {
+        self.header.offsets.sync(folder)?;
+        let newest = folder.path_of(CHECKPOINT);
+        write_whole(&newest, |file| {
+            self.write(file)?;
+            // Until it is on the disk, both of the old ones stay.
+            file.sync_all()?;
+            match fs::rename(&newest, folder.path_of(PREVIOUS)) {
+                Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+                renamed => Ok(renamed?),
+            }
+        })
+    }
+
+    fn write(&self, file: &mut impl Write) -> Result<()> {
+        let header = rmp_serde::to_vec_named(&self.header)?;
+        let [host, executor] = self.state.as_ref().unwrap_or(const { &[Vec::new(), Vec::new()] });
+        let mut checksum = Hasher::new();
+        let mut put = |bytes: &[u8]| {
+            checksum.update(bytes);
+            file.write_all(bytes)
+        };
+        put(MAGIC)?;
+        put(&FORMAT_VERSION.to_le_bytes())?;
+        for section in [&header, host, executor] {
+            put(&(section.len() as u64).to_le_bytes())?;
+            put(section)?;
+        }
+        Ok(file.write_all(&checksum.finalize().to_le_bytes())?)
+    }
+
+    fn read(file: File) -> Result<Self> {
+        let (mut left, mut checksum) = (file.metadata()?.len(), Hasher::new());
+        let mut file = BufReader::new(file);
+        // A damaged length must not be believed beyond what the file holds.
+        let mut take = |length: u64| -> Result<Vec<u8>> {
+            left = left.checked_sub(length).context("it is cut short")?;
+            let mut bytes = zeroed(usize::try_from(length)?)?;
+            file.read_exact(&mut bytes)?;
+            checksum.update(&bytes);
+            Ok(bytes)
+        };
+        ensure!(take(MAGIC.len() as u64)? == MAGIC, "it does not start as one");
+        let version = u32::from_le_bytes(take(4)?[..].try_into()?);
+        let mut section = || take(8).and_then(|length| take(u64::from_le_bytes(length[..].try_into()?)));
+        let (header, host, executor) = (section()?, section()?, section()?);
+        take(4)?;
+        ensure!(checksum.finalize() == CRC_RESIDUE && left == 0, "its checksum is wrong");
+        ensure!(version <= FORMAT_VERSION, NewerCheckpointVersion(version));
+        let state = (!host.is_empty()).then_some([host, executor]);
+        Ok(Self { header: rmp_serde::from_slice(&header)?, state })
+    }
+}
+
+/// How far every file of an output had come. The default is an empty output.
+#[derive(Default, Serialize, Deserialize)]
+pub struct FileOffsets {
+    /// Bytes.
+    #[serde(rename = "ledger")]
+    pub manifest: u64,
+    #[serde(flatten)]
+    pub sinks: SinkOffsets,
+    /// The checksum of each table's last bytes, which shows an edit that has moved the rows.
+    ends: BTreeMap<String, u32>,
+    /// Whether there are images to sync too.
+    #[serde(skip)]
+    has_images: bool,
+}
+
+impl FileOffsets {
+    /// Adds to what the sinks have flushed how long the manifest is, and how the tables end.
+    pub fn measure(folder: &OutputFolder, sinks: SinkOffsets, has_images: bool) -> Result<Self> {
+        let manifest = folder.path_of(MANIFEST).metadata().context("the output folder is gone")?.len();
+        Ok(Self { manifest, ends: read_ends(folder, &sinks), sinks, has_images })
+    }
+
+    /// Fails if a file no longer reaches its offset, or has been edited.
+    pub fn verify(&self, folder: &OutputFolder) -> Result<()> {
+        let lengths = self.sinks.lengths.iter().map(|(name, length)| (name.as_str(), *length));
+        for (name, length) in lengths.chain([(MANIFEST, self.manifest)]) {
+            let found = size_or_zero(&folder.path_of(name));
+            ensure!(found >= length, "{name} has been removed or shortened since");
+        }
+        let found = read_ends(folder, &self.sinks);
+        let edited = self.ends.iter().find(|(name, end)| found.get(*name) != Some(end));
+        edited.map_or(Ok(()), |(name, _)| bail!("{name} has been edited since"))
+    }
+
+    /// Puts everything up to the offsets on the disk itself.
+    fn sync(&self, folder: &OutputFolder) -> Result<()> {
+        sync_logs(folder, &self.sinks)?;
+        // One call for thousands of images.
+        #[cfg(target_os = "linux")]
+        if self.has_images {
+            let synced = File::open(folder.path()).and_then(|folder| Ok(rustix::fs::syncfs(folder)?));
+            synced.with_context(|| cannot_write(folder.path()))?;
+        }
+        Ok(())
+    }
+}
+
+/// Puts the files that only grow on the disk itself.
+pub fn sync_logs(folder: &OutputFolder, sinks: &SinkOffsets) -> Result<()> {
+    let needed = sinks.lengths.keys().map(String::as_str).chain([MANIFEST]).map(|name| folder.path_of(name));
+    let journals = sinks.journals.keys().map(|name| folder.path_of(name)).filter(|path| path.exists());
+    for path in needed.chain(journals) {
+        File::open(&path).and_then(|file| file.sync_all()).with_context(|| cannot_write(&path))?;
+    }
+    Ok(())
+}
+
+fn read_ends(folder: &OutputFolder, sinks: &SinkOffsets) -> BTreeMap<String, u32> {
+    let end = |(name, &length): (&String, &u64)| {
+        let start = length.saturating_sub(END_BYTES);
+        let mut bytes = vec![0; (length - start) as usize];
+        File::open(folder.path_of(name)).ok()?.read_exact_at(&mut bytes, start).ok()?;
+        Some((name.clone(), crc32fast::hash(&bytes)))
+    };
+    sinks.lengths.iter().filter_map(end).collect()
+}
+
+/// Says when a checkpoint is due. The engine asks it, and the thread that writes checkpoints resets it.
 pub struct CheckpointTimer {
     /// Seconds, if the pipeline fixes them.
     interval: Option<f64>,
-    /// Whether checkpoints hold the stages' state.
-    pub saves_state: AtomicBool,
-    last: Mutex<LastCheckpoint>,
-}
-
-struct LastCheckpoint {
-    /// `None` while one is under way.
-    ended: Option<Instant>,
-    took: Duration,
+    saves_state: bool,
+    /// When the last checkpoint ended and how long it took; `None` while one is under way.
+    last: Mutex<Option<(Instant, Duration)>>,
 }
 
 impl CheckpointTimer {
-    pub fn new(interval: Option<f64>) -> Self {
-        Self {
-            interval,
-            saves_state: true.into(),
-            last: Mutex::new(LastCheckpoint { ended: Some(Instant::now()), took: Duration::ZERO }),
-        }
+    pub fn new(interval: Option<f64>, saves_state: bool) -> Self {
+        Self { interval, saves_state, last: Some((Instant::now(), Duration::ZERO)).into() }
     }
 
-    /// For a checkpoint with this much history.
-    pub fn is_due(&self, bytes: usize) -> bool {
-        let bytes = if self.saves_state.load(Ordering::Relaxed) { bytes } else { 0 };
-        let last = self.last.lock();
-        let interval = self.interval.unwrap_or_else(|| match bytes {
-            0 => WITHOUT,
-            _ => WITH_HISTORY.max(SPACING * last.took.as_secs_f64().max(bytes as f64 / DISK_SPEED)),
-        });
-        last.ended.is_some_and(|ended| ended.elapsed().as_secs_f64() >= interval)
+    /// `state_bytes` is about the size of the stages' state.
+    pub fn is_due(&self, state_bytes: usize) -> bool {
+        let Some((ended, took)) = *self.last.lock() else { return false };
+        let write_seconds = took.as_secs_f64().max(state_bytes as f64 / DISK_SPEED);
+        let has_state = self.saves_state && state_bytes > 0;
+        let automatic =
+            if has_state { STATE_INTERVAL.max(SPACING * write_seconds) } else { PROGRESS_INTERVAL };
+        ended.elapsed().as_secs_f64() >= self.interval.unwrap_or(automatic)
     }
 
+    /// Notes that a checkpoint is under way, and says whether it should hold the stages' state.
     pub fn begin(&self) -> bool {
-        self.last.lock().ended = None;
-        self.saves_state.load(Ordering::Relaxed)
+        *self.last.lock() = None;
+        self.saves_state
     }
 
     pub fn end(&self, took: Duration) {
-        *self.last.lock() = LastCheckpoint { ended: Some(Instant::now()), took };
+        *self.last.lock() = Some((Instant::now(), took));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng};
+    use tempfile::TempDir;
+
+    use super::*;
+
+    fn store(folder: &OutputFolder, progress: u32) {
+        let (fingerprint, offsets) = Default::default();
+        let header = CheckpointHeader { by_daemon: true, fingerprint, progress, offsets };
+        Checkpoint { header, state: Some([vec![1; 9], vec![2; 99]]) }.store(folder).unwrap();
+    }
+
+    fn loaded(folder: &OutputFolder) -> Option<u32> {
+        Checkpoint::load(folder).unwrap().map(|found| found.header.progress)
+    }
+
+    #[test]
+    fn offsets_keep_their_stored_form() {
+        let stored = serde_json::json!({
+            "ledger": 90, "tables": { "frames.csv": 1 }, "ends": { "frames.csv": 7 }, "movie": [], "report": 12
+        });
+        let offsets: FileOffsets = rmp_serde::from_slice(&rmp_serde::to_vec_named(&stored).unwrap()).unwrap();
+        assert_eq!((offsets.manifest, offsets.sinks.state("report").unwrap()), (90, 12));
+        assert_eq!(serde_json::to_value(offsets).unwrap(), stored);
+    }
+
+    #[test]
+    fn any_damage_falls_back_to_the_one_before() {
+        let root = TempDir::new().unwrap();
+        let folder = OutputFolder::lock(root.path()).unwrap();
+        assert_eq!(loaded(&folder), None);
+        store(&folder, 1);
+        store(&folder, 2);
+        assert_eq!(loaded(&folder), Some(2));
+        let (path, mut random) = (folder.path_of(CHECKPOINT), rand_pcg::Pcg64::seed_from_u64(1));
+        let whole = fs::read(&path).unwrap();
+        for place in 0..whole.len() {
+            let mut flipped = whole.clone();
+            flipped[place] ^= 1 << random.random_range(0..8);
+            for damaged in [&flipped, &whole[..place]] {
+                fs::write(&path, damaged).unwrap();
+                assert_eq!(loaded(&folder), Some(1), "at byte {place}");
+            }
+        }
+    }
+
+    #[test]
+    fn one_from_a_newer_release_is_refused_and_kept() {
+        let root = TempDir::new().unwrap();
+        let folder = OutputFolder::lock(root.path()).unwrap();
+        store(&folder, 1);
+        let path = folder.path_of(CHECKPOINT);
+        let mut bytes = fs::read(&path).unwrap();
+        bytes[MAGIC.len()] += 1;
+        bytes.truncate(bytes.len() - 4);
+        bytes.extend(crc32fast::hash(&bytes).to_le_bytes());
+        fs::write(&path, &bytes).unwrap();
+        let message = format!("{:#}", Checkpoint::<u32>::load(&folder).err().unwrap());
+        assert!(message.contains("takes a newer skysift") && path.exists(), "{message}");
     }
 }

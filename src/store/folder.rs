@@ -1,17 +1,24 @@
-//! The output folder and its lock. Nothing outside its [`manifest`] is ever removed or replaced.
+//! The output folder, its lock and its manifest. No file outside the manifest is ever removed or replaced.
+//!
+//! The manifest lists skysift's files in the order that they were made, as one JSON string per line. A name
+//! enters it before its file is made, so it is complete even after `kill -9`. It is read from the disk when
+//! needed, as a night's images are too many to hold in memory.
 
+use std::collections::HashSet;
 use std::fs::{self, File, TryLockError};
-use std::io::{self, Write};
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
 use std::path::{Component, Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use parking_lot::Mutex;
 
-pub use crate::core::files::{BOOKKEEPING, CannotWrite, cannot_write, partial_of, remove, write_whole};
-use crate::store::manifest;
+use crate::core::append_log::AppendLog;
+use crate::core::files::{BOOKKEEPING, cannot_write, partial_of, remove, write_whole};
+use crate::sinks::{FRAMES_FOLDER, SinkFolder};
 
-/// The subfolder for images.
-pub const FRAMES: &str = "frames";
+pub const MANIFEST: &str = ".skysift-files";
+pub const RUN_FILE: &str = "run.json";
 /// How the names of checkpoints start.
 pub const CHECKPOINT: &str = "skysift.checkpoint";
 
@@ -23,7 +30,14 @@ pub struct OutputFolder(Arc<FolderLock>);
 
 struct FolderLock {
     path: PathBuf,
-    ledger: File,
+    /// The lock is on this file.
+    manifest: Mutex<AppendLog>,
+}
+
+pub struct ManifestEntry {
+    pub name: String,
+    /// The byte at which the rest of the manifest starts.
+    pub end: u64,
 }
 
 impl OutputFolder {
@@ -33,12 +47,9 @@ impl OutputFolder {
         ensure!(!path.as_os_str().is_empty(), "the output folder's name is empty");
         ensure!(!path.is_file(), "{}: it is a file", failure());
         fs::create_dir_all(path).with_context(failure)?;
-        let ledger = File::options()
-            .append(true)
-            .create(true)
-            .open(path.join(manifest::NAME))
-            .with_context(failure)?;
-        match ledger.try_lock() {
+        let file =
+            File::options().append(true).create(true).open(path.join(MANIFEST)).with_context(failure)?;
+        match file.try_lock() {
             Ok(()) => {}
             Err(TryLockError::WouldBlock) => bail!("another skysift is writing to {}", path.display()),
             // Some cluster file systems are mounted without locks.
@@ -46,15 +57,15 @@ impl OutputFolder {
                 tracing::warn!("can't lock {} against a second skysift: {error}", path.display());
             }
         }
-        Ok(Self(Arc::new(FolderLock { path: path.to_owned(), ledger })))
+        let length = file.metadata().with_context(failure)?.len();
+        let manifest = AppendLog::new(path.join(MANIFEST), file, length).into();
+        Ok(Self(Arc::new(FolderLock { path: path.to_owned(), manifest })))
     }
 
-    /// Where it is.
     pub fn path(&self) -> &Path {
         &self.0.path
     }
 
-    /// Where a file in it is.
     pub fn path_of(&self, name: &str) -> PathBuf {
         self.0.path.join(name)
     }
@@ -65,25 +76,18 @@ impl OutputFolder {
     }
 
     /// What lies directly in it.
-    pub fn names(&self) -> Result<Vec<String>> {
+    fn names(&self) -> Result<Vec<String>> {
         let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().to_string_lossy().into_owned());
         let names = fs::read_dir(self.path()).and_then(|entries| entries.map(name).collect());
         names.with_context(|| format!("can't list {}", self.path().display()))
     }
 
-    /// Fails if there is something at `name` that skysift did not write.
-    pub fn ensure_ours(&self, name: &str) -> Result<()> {
-        let path = self.path_of(name);
-        let is_ours = path.symlink_metadata().is_err() || self.entries(0)?.any(|entry| entry.name == name);
-        if is_ours { Ok(()) } else { Err(in_the_way(&path)) }
-    }
-
-    /// Reserves `name` for a file, and returns its path.
+    /// As [`SinkFolder::claim`].
     pub fn claim(&self, name: &str) -> Result<PathBuf> {
         self.ensure_ours(name)?;
         let path = self.path_of(name);
         if path.symlink_metadata().is_err() {
-            self.own(name)?;
+            self.record(name)?;
         }
         Ok(path)
     }
@@ -93,11 +97,11 @@ impl OutputFolder {
         write_whole(&self.claim(name)?, |file| Ok(file.write_all(bytes)?))
     }
 
-    pub fn entries(&self, start: u64) -> Result<impl Iterator<Item = manifest::ManifestEntry> + use<>> {
-        manifest::entries(self.path(), start).with_context(|| format!("can't read {}", self.path().display()))
+    pub fn entries(&self, start: u64) -> Result<impl Iterator<Item = ManifestEntry> + use<>> {
+        read_manifest(self.path(), start).with_context(|| format!("can't read {}", self.path().display()))
     }
 
-    /// Removes the files that were claimed since the ledger was `length` long, and says if any was `spared`.
+    /// Removes the files that were claimed since the manifest was `length` long, and says if any was `spared`.
     pub fn remove_since(&self, length: u64, spared: impl Fn(&str) -> bool) -> Result<bool> {
         let mut has_spared = false;
         for entry in self.entries(length)? {
@@ -110,35 +114,100 @@ impl OutputFolder {
             }
         }
         // It stays if there is something in it.
-        let _ = fs::remove_dir(self.path_of(FRAMES));
+        let _ = fs::remove_dir(self.path_of(FRAMES_FOLDER));
         Ok(has_spared)
     }
 
-    /// Stops counting the files that were claimed since then as skysift's.
-    pub fn disown(&self, length: u64) -> Result<()> {
-        self.0.ledger.set_len(length).with_context(|| cannot_write(&self.path_of(manifest::NAME)))
+    /// Cuts the manifest back, so that the files claimed since no longer count as skysift's.
+    pub fn truncate_manifest(&self, length: u64) -> Result<()> {
+        self.0.manifest.lock().truncate(length).with_context(|| cannot_write(&self.path_of(MANIFEST)))
     }
 
-    /// Enters a name in the ledger, whether or not its file is there.
-    pub fn own(&self, name: &str) -> Result<()> {
-        manifest::enter(&self.0.ledger, name).with_context(|| cannot_write(&self.path_of(manifest::NAME)))
+    /// Enters a name in the manifest, whether or not its file is there.
+    pub fn record(&self, name: &str) -> Result<()> {
+        // The newline comes first, so that a line torn by a crash can't swallow the next.
+        let line = format!("\n{}", serde_json::Value::from(name));
+        self.0.manifest.lock().append(line.as_bytes()).with_context(|| cannot_write(&self.path_of(MANIFEST)))
     }
 
-    /// Removes the files whose names start with `prefix`, but never the ledger.
+    /// Removes the files whose names start with `prefix`, but never the manifest.
     pub fn remove_all(&self, prefix: &str) -> Result<()> {
-        let names =
-            self.names()?.into_iter().filter(|name| name.starts_with(prefix) && name != manifest::NAME);
+        let names = self.names()?.into_iter().filter(|name| name.starts_with(prefix) && name != MANIFEST);
         names.map(|name| self.path_of(&name)).try_for_each(|path| remove(&path))
+    }
+}
+
+impl SinkFolder for OutputFolder {
+    fn path(&self) -> &Path {
+        &self.0.path
+    }
+
+    fn ensure_ours(&self, name: &str) -> Result<()> {
+        let path = self.path_of(name);
+        let is_ours = path.symlink_metadata().is_err() || self.entries(0)?.any(|entry| entry.name == name);
+        if is_ours { Ok(()) } else { Err(in_the_way(&path)) }
+    }
+
+    fn claim(&self, name: &str) -> Result<PathBuf> {
+        Self::claim(self, name)
     }
 }
 
 impl Drop for FolderLock {
     /// Leaves no trace in a folder that was refused.
     fn drop(&mut self) {
-        if self.ledger.metadata().is_ok_and(|metadata| metadata.len() == 0) {
-            let _ = fs::remove_file(self.path.join(manifest::NAME));
+        if self.manifest.get_mut().file().metadata().is_ok_and(|metadata| metadata.len() == 0) {
+            let _ = fs::remove_file(self.path.join(MANIFEST));
         }
     }
+}
+
+/// The entries of the manifest in `folder`, from the byte `start` on.
+pub fn read_manifest(folder: &Path, start: u64) -> io::Result<impl Iterator<Item = ManifestEntry> + use<>> {
+    let mut file = File::open(folder.join(MANIFEST))?;
+    file.seek(SeekFrom::Start(start))?;
+    let mut next_line = start;
+    Ok(BufReader::new(file).split(b'\n').map_while(Result::ok).filter_map(move |line| {
+        let end = next_line + line.len() as u64;
+        next_line = end + 1;
+        let name: String = serde_json::from_slice(&line).ok()?;
+        let stays_inside = Path::new(&name).components().all(|part| matches!(part, Component::Normal(_)));
+        stays_inside.then_some(ManifestEntry { name, end })
+    }))
+}
+
+/// Whether a run has written to `folder`.
+pub fn holds_run(folder: &Path) -> bool {
+    [RUN_FILE, MANIFEST].iter().all(|name| folder.join(name).exists())
+}
+
+/// The files that skysift wrote in `folder`, relative to it.
+pub fn written_in(folder: &Path) -> HashSet<String> {
+    read_manifest(folder, 0).into_iter().flatten().map(|entry| entry.name).collect()
+}
+
+/// Replaces skysift's files in `to` by those in `from`. If that is cut short, a second call completes it.
+///
+/// `begin` is called once nothing is in the way, and before anything changes.
+pub fn hand_over(from: &OutputFolder, to: &OutputFolder, begin: impl FnOnce() -> Result<()>) -> Result<()> {
+    let new: HashSet<String> = from.entries(0)?.map(|entry| entry.name).collect();
+    let old: HashSet<String> = to.entries(0)?.map(|entry| entry.name).collect();
+    let mut added = new.difference(&old).map(|name| to.path_of(name));
+    if let Some(path) = added.find(|path| path.symlink_metadata().is_ok()) {
+        return Err(in_the_way(&path));
+    }
+    begin()?;
+    to.remove_all(CHECKPOINT)?;
+    new.difference(&old).try_for_each(|name| to.record(name))?;
+    for name in new.iter().filter(|name| from.path_of(name).exists()) {
+        let path = to.path_of(name);
+        let made = path.parent().map_or(Ok(()), fs::create_dir_all);
+        made.and_then(|()| fs::rename(from.path_of(name), &path)).with_context(|| cannot_write(&path))?;
+    }
+    old.difference(&new).try_for_each(|name| remove(&to.path_of(name)))?;
+    // It stays if there is something in it.
+    let _ = fs::remove_dir(to.path_of(FRAMES_FOLDER));
+    write_whole(&to.path_of(MANIFEST), |file| Ok(file.write_all(&fs::read(from.path_of(MANIFEST))?)?))
 }
 
 /// Fails if results in `output` would land on or among `inputs`, through links too.
@@ -147,27 +216,24 @@ pub fn keep_apart(output: &Path, inputs: &[PathBuf]) -> Result<()> {
     if output.components().any(|part| part == Component::ParentDir) {
         let _ = fs::create_dir_all(output);
     }
-    let written: Vec<PathBuf> =
-        [output, &output.join(FRAMES)].iter().filter_map(|folder| folder.canonicalize().ok()).collect();
+    let folders = [output, &output.join(FRAMES_FOLDER)];
+    let written = Vec::from_iter(folders.iter().filter_map(|folder| folder.canonicalize().ok()));
     if written.is_empty() {
         return Ok(());
     }
     for input in inputs {
         let as_listed = std::path::absolute(input).ok().and_then(|path| path.parent()?.canonicalize().ok());
         let as_stored = input.canonicalize().ok().and_then(|path| path.parent().map(Path::to_owned));
-        if let Some(shared) = [as_listed, as_stored].iter().flatten().find(|folder| written.contains(folder))
-        {
-            bail!(
-                "results would land among the input files in {}; choose another output folder",
-                shared.display()
-            );
+        let shared = [as_listed, as_stored].into_iter().flatten().find(|folder| written.contains(folder));
+        if let Some(shared) = shared.as_deref().map(Path::display) {
+            bail!("results would land among the input files in {shared}; choose another output folder");
         }
     }
     Ok(())
 }
 
 /// The refusal to replace somebody else's file.
-pub fn in_the_way(path: &Path) -> anyhow::Error {
+fn in_the_way(path: &Path) -> anyhow::Error {
     anyhow!(
         "{} is in the way, and skysift has no record of writing it; move it, or choose another output folder",
         path.display()

@@ -1,15 +1,16 @@
-//! The output folder: its lock, the manifest of its files, and the logs that grow in it.
+//! The output folder and its transactions: the lock, the manifest, checkpoints, roll-back and the quota.
+//!
+//! It drives the sinks, which only encode.
 
-pub mod append_log;
 mod checkpoint;
-pub mod folder;
-pub mod handover;
-pub mod manifest;
+mod folder;
+mod output;
 mod policy;
-pub mod run_file;
+mod run_file;
+#[cfg(test)]
+mod tests;
 
-pub use self::checkpoint::CheckpointTimer;
-pub use self::folder::OutputFolder;
-pub use self::handover::{hand_over, holds_run, written_in};
-pub use self::policy::RunPolicy;
-pub use crate::sinks::RunOutput;
+pub use self::checkpoint::{Checkpoint, CheckpointHeader, CheckpointTimer};
+pub use self::folder::{OutputFolder, hand_over, holds_run, keep_apart, written_in};
+pub use self::output::{LockedOutput, RunOutput};
+pub use self::policy::{DiskQuota, DiskStatus, RunPolicy, disk_shortage};

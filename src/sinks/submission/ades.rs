@@ -4,14 +4,15 @@ use anyhow::{Context, Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::observation::{Observation, rounded_up};
-use super::{SubmissionFormat, ensure_plain};
+use super::format::{Observation, SubmissionFormat, ensure_plain, rounded_up};
 use crate::sinks::cell;
+use crate::sinks::sink::SinkOptions;
 use crate::sky::AstrometryProvenance;
 
 pub const NAME: &str = "tracks.psv";
 
 const VERSION: &str = "# version=2022\n";
+const SOFTWARE: &str = concat!("skysift ", env!("CARGO_PKG_VERSION"));
 const BLOCK_START: &str = "# observatory\n";
 const COLUMNS: &str = "trkSub|mode|stn|obsTime|rmsTime|ra|dec|rmsRA|rmsDec|astCat|logSNR";
 
@@ -73,31 +74,23 @@ impl Config {
         self.detector.map(|detector| format!("{detector:?}").to_uppercase()).unwrap_or_default()
     }
 
-    /// The header of a block of observations.
-    fn context(&self) -> String {
+    fn block_header(&self) -> String {
         let entries =
             |key: &str, values: &[String]| values.iter().map(|value| format!("! {key} {value}\n")).collect();
         let submitter = self.submitter.as_slice();
+        let measurers = if self.measurers.is_empty() { submitter } else { &self.measurers };
+        let aperture = self.aperture.map(|metres| ((metres * 1e3).round() / 1e3).to_string());
         let telescope = [
             entries("design", self.design.as_slice()),
-            entries(
-                "aperture",
-                self.aperture.map(|metres| ((metres * 1e3).round() / 1e3).to_string()).as_slice(),
-            ),
+            entries("aperture", aperture.as_slice()),
             entries("detector", &[self.mode()]),
         ];
         let groups: [(&str, String); 6] = [
             ("submitter", entries("name", submitter)),
             ("observers", entries("name", &self.observers)),
-            (
-                "measurers",
-                entries("name", if self.measurers.is_empty() { submitter } else { &self.measurers }),
-            ),
+            ("measurers", entries("name", measurers)),
             ("telescope", telescope.concat()),
-            (
-                "software",
-                entries("objectDetection", &[concat!("skysift ", env!("CARGO_PKG_VERSION")).into()]),
-            ),
+            ("software", entries("objectDetection", &[SOFTWARE.into()])),
             ("comment", entries("line", self.comment.as_slice())),
         ];
         let groups = groups.iter().filter(|(_, lines)| !lines.is_empty());
@@ -106,11 +99,7 @@ impl Config {
     }
 }
 
-impl SubmissionFormat for Config {
-    fn file(&self) -> &'static str {
-        NAME
-    }
-
+impl SinkOptions for Config {
     fn validate(&self) -> Result<()> {
         let is_code = (3..=4).contains(&self.station.len())
             && self.station.bytes().all(|byte| byte.is_ascii_alphanumeric());
@@ -132,6 +121,12 @@ impl SubmissionFormat for Config {
             .iter()
             .try_for_each(|(option, texts)| texts.iter().try_for_each(|text| ensure_plain(option, text, 100)))
     }
+}
+
+impl SubmissionFormat for Config {
+    fn file(&self) -> &'static str {
+        NAME
+    }
 
     fn positions(&self) -> Option<usize> {
         Some(self.positions)
@@ -139,11 +134,11 @@ impl SubmissionFormat for Config {
 
     /// When a daemon's details have changed, a new block starts.
     fn preamble(&self, written: &str, _last: &Observation) -> String {
-        let context = self.context();
+        let header = self.block_header();
         match written.rfind(&format!("\n{BLOCK_START}")) {
-            Some(newline) if written[newline + 1..].starts_with(&context) => String::new(),
-            Some(_) => context,
-            None => format!("{VERSION}{context}"),
+            Some(newline) if written[newline + 1..].starts_with(&header) => String::new(),
+            Some(_) => header,
+            None => format!("{VERSION}{header}"),
         }
     }
 
@@ -153,8 +148,8 @@ impl SubmissionFormat for Config {
         let line = |Observation { time, sky, snr }: &Observation| {
             let (time, [ra, dec]) = (cell::time(Some(*time)), sky.rounded());
             let [east, north] = sky.errors.map(|error| rounded_up(error.into(), 4));
-            let strength = snr.max(1.0).log10();
-            format!("{object}|{time}|{clock}|{ra:.7}|{dec:.7}|{east}|{north}|{catalogue}|{strength:.2}\n")
+            let log_snr = snr.max(1.0).log10();
+            format!("{object}|{time}|{clock}|{ra:.7}|{dec:.7}|{east}|{north}|{catalogue}|{log_snr:.2}\n")
         };
         observations.iter().map(line).collect()
     }

@@ -1,21 +1,20 @@
 //! The IOD format of satellite observers: one line of fixed columns for each position.
 
-use anyhow::Result;
 use jiff::Unit;
 use jiff::tz::Offset;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::SubmissionFormat;
-use super::observation::{Observation, ceiling};
+use super::format::{Observation, SubmissionFormat, ceiling};
 use crate::core::statistics::quantile;
+use crate::sinks::sink::SinkOptions;
 use crate::sky::AstrometryProvenance;
 
 pub const NAME: &str = "tracks.iod";
 
-/// Unknown objects are numbered from here to 99999,
+/// Unknown objects are numbered from here to 99999.
 const FIRST_UNKNOWN: u64 = 90_000;
-/// and take the day of the year plus this for a launch.
+/// Their launch number is the day of the year plus this.
 const UNKNOWN_LAUNCH: i16 = 500;
 /// Thousandths of a minute of time in a turn, and hundredths of an arcminute in a degree.
 const RA_STEPS: f64 = 24.0 * 60.0 * 1000.0;
@@ -55,13 +54,11 @@ impl Default for Config {
     }
 }
 
+impl SinkOptions for Config {}
+
 impl SubmissionFormat for Config {
     fn file(&self) -> &'static str {
         NAME
-    }
-
-    fn validate(&self) -> Result<()> {
-        Ok(())
     }
 
     fn positions(&self) -> Option<usize> {

@@ -3,134 +3,151 @@
 //! Each stays empty until there is a position to put in it.
 
 pub mod ades;
+mod format;
 pub mod iod;
-mod observation;
 pub mod tdm;
-#[cfg(test)]
-mod tests;
 
+use std::any::Any;
 use std::collections::BTreeMap;
 use std::fs;
 use std::io::Write;
-use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use tracing::warn;
 
-use self::observation::{Observation, OmissionReason};
-use super::{Config, OutputSpec};
+use self::format::{OmissionReason, SubmissionFormat, observations_of, spaced};
+use super::sink::{OutputSpec, SharedFolder, Sink, SinkKind, SinkOffsets, SinkRole};
+use crate::core::append_log::AppendLog;
+use crate::core::files::cannot_write;
 use crate::core::frame::Track;
 use crate::sky::AstrometryProvenance;
-use crate::store::append_log::Appender;
-use crate::store::folder::{OutputFolder, cannot_write};
 
 const NAMES: [&str; 3] = [iod::NAME, tdm::NAME, ades::NAME];
 
-/// One of the formats, with the station's details.
-pub trait SubmissionFormat {
-    /// The name of its file.
-    fn file(&self) -> &'static str;
+pub const KIND: SinkKind = SinkKind {
+    name: "submissions",
+    role: SinkRole::Essential,
+    files: |spec| formats(spec).map(|format| format.file()).collect(),
+    open: |spec, folder, offsets| Ok(Box::new(SubmissionSink::open(spec, folder, offsets)?)),
+    is_part: |_| false,
+};
 
-    /// Fails if a detail is missing, or has no place in the format.
-    fn validate(&self) -> Result<()>;
-
-    /// The most positions of one track that it takes.
-    fn positions(&self) -> Option<usize>;
-
-    /// What must come before the next track, whose `last` observation this is, in a file that holds `written`.
-    fn preamble(&self, _written: &str, _last: &Observation) -> String {
-        String::new()
+/// A copy of a sink's options, if they are those of a submission.
+pub fn format_of(options: &dyn Any) -> Option<Box<dyn SubmissionFormat>> {
+    fn copy<T: SubmissionFormat + Clone>(options: &dyn Any) -> Option<Box<dyn SubmissionFormat>> {
+        Some(Box::new(options.downcast_ref::<T>()?.clone()))
     }
-
-    /// The lines of a track that has some `observations`.
-    fn track(&self, id: u64, observations: &[Observation], provenance: &AstrometryProvenance) -> String;
+    [copy::<iod::Config>, copy::<tdm::Config>, copy::<ades::Config>].iter().find_map(|copy| copy(options))
 }
 
-/// The files that the pipeline asks for, and those that an earlier pipeline left.
-pub struct Submissions {
-    files: BTreeMap<&'static str, SubmissionFile>,
-    sinks: Vec<Config>,
+fn formats(spec: &OutputSpec) -> impl Iterator<Item = Box<dyn SubmissionFormat>> {
+    spec.sinks.iter().filter_map(|options| format_of(&**options))
+}
+
+/// One sink for all formats, so that a point that is left out is warned of once.
+struct SubmissionSink {
+    formats: Vec<Box<dyn SubmissionFormat>>,
+    /// Their files and those that an earlier pipeline left, each with whether its preamble has been seen to.
+    files: BTreeMap<&'static str, (AppendLog, bool)>,
     provenance: Option<AstrometryProvenance>,
-    said: Vec<OmissionReason>,
+    warned: Vec<OmissionReason>,
 }
 
-struct SubmissionFile {
-    path: PathBuf,
-    appender: Appender,
-    has_preamble: bool,
+impl SubmissionSink {
+    fn open(spec: &OutputSpec, folder: &SharedFolder, offsets: &SinkOffsets) -> Result<Self> {
+        let (formats, mut files) = (Vec::from_iter(formats(spec)), BTreeMap::new());
+        for name in NAMES {
+            let length = offsets.lengths.get(name).copied();
+            if length.is_some() || formats.iter().any(|format| format.file() == name) {
+                let path = folder.claim(name)?;
+                let log = AppendLog::open(&path, length.unwrap_or(0)).with_context(|| cannot_write(&path))?;
+                files.insert(name, (log, false));
+            }
+        }
+        Ok(Self { formats, files, provenance: spec.provenance.clone(), warned: Vec::new() })
+    }
 }
 
-impl Submissions {
-    /// The files that these contents have.
-    pub fn names(contents: &OutputSpec) -> impl Iterator<Item = &'static str> {
-        contents.sinks.iter().filter_map(Config::as_submission).map(SubmissionFormat::file)
-    }
-
-    /// Opens them at the `lengths` that `flush` once gave.
-    pub fn open(
-        folder: &OutputFolder,
-        contents: &OutputSpec,
-        lengths: &BTreeMap<String, u64>,
-    ) -> Result<Self> {
-        let is_kept =
-            |name: &&str| lengths.contains_key(*name) || Self::names(contents).any(|own| own == *name);
-        let open = |name| {
-            let path = folder.claim(name)?;
-            let appender = Appender::open(&path, lengths.get(name).copied().unwrap_or(0))?;
-            Ok((name, SubmissionFile { path, appender, has_preamble: false }))
-        };
-        Ok(Self {
-            files: NAMES.into_iter().filter(is_kept).map(open).collect::<Result<_>>()?,
-            sinks: contents.sinks.iter().filter(|sink| sink.is_submission()).cloned().collect(),
-            provenance: contents.provenance.clone(),
-            said: Vec::new(),
-        })
-    }
-
-    pub fn track(&mut self, track: &Track) -> Result<()> {
-        let Some(provenance) = self.provenance.as_ref().filter(|_| !self.sinks.is_empty()) else {
+impl Sink for SubmissionSink {
+    fn write_track(&mut self, track: &Track, _: &dyn Fn() -> bool) -> Result<()> {
+        let Some(provenance) = self.provenance.as_ref().filter(|_| !self.formats.is_empty()) else {
             return Ok(());
         };
-        let formats = || self.sinks.iter().filter_map(Config::as_submission);
-        let (observations, omission) = observation::of(track);
-        if let Some(omission) = omission.filter(|omission| !self.said.contains(omission)) {
-            let names: Vec<&str> = formats().map(SubmissionFormat::file).collect();
+        let (observations, omission) = observations_of(track);
+        if let Some(omission) = omission.filter(|omission| !self.warned.contains(omission)) {
+            let names: Vec<&str> = self.formats.iter().map(|format| format.file()).collect();
             warn!("positions are left out of {}, from track {} on: {omission}", names.join(", "), track.id);
-            self.said.push(omission);
+            self.warned.push(omission);
         }
         let Some(last) = observations.last() else { return Ok(()) };
-        for format in formats() {
-            let Some(SubmissionFile { path, appender, has_preamble }) = self.files.get_mut(format.file())
-            else {
-                continue;
-            };
-            let mut text = String::new();
+        for format in &self.formats {
+            let Some((log, has_preamble)) = self.files.get_mut(format.file()) else { continue };
+            let (mut text, path) = (String::new(), log.path());
             if !std::mem::replace(has_preamble, true) {
-                let written = fs::read(&path).with_context(|| format!("can't read {}", path.display()))?;
+                let written = fs::read(path).with_context(|| format!("can't read {}", path.display()))?;
                 text = format.preamble(&String::from_utf8_lossy(&written), last);
             }
-            text +=
-                &format.track(track.id, &observation::spaced(&observations, format.positions()), provenance);
-            appender.write_all(text.as_bytes()).with_context(|| cannot_write(path))?;
+            text += &format.track(track.id, &spaced(&observations, format.positions()), provenance);
+            log.write_all(text.as_bytes()).with_context(|| cannot_write(log.path()))?;
         }
         Ok(())
     }
 
-    /// Hands every line to the system, and gives the files' lengths.
-    pub fn flush(&mut self) -> impl Iterator<Item = Result<(String, u64)>> {
-        self.files.iter_mut().map(|(name, SubmissionFile { path, appender, .. })| {
-            appender.flush().with_context(|| cannot_write(path))?;
-            Ok((name.to_string(), appender.length()))
-        })
+    fn flush(&mut self, offsets: &mut SinkOffsets) -> Result<()> {
+        for (name, (log, _)) in &mut self.files {
+            log.flush().with_context(|| cannot_write(log.path()))?;
+            offsets.lengths.insert(name.to_string(), log.length());
+        }
+        Ok(())
     }
 }
 
-/// Keeps a user's text from breaking out of its line or its field.
-fn ensure_plain(option: &str, text: &str, longest: usize) -> Result<()> {
-    let is_plain = !text.contains(|letter: char| letter.is_control() || "|\u{2028}\u{2029}".contains(letter));
-    ensure!(
-        is_plain && !text.trim().is_empty() && text.chars().count() <= longest,
-        "`{option}` must be one line of 1 to {longest} characters, without `|`"
-    );
-    Ok(())
+#[cfg(test)]
+mod tests {
+    use super::format::Observation;
+    use super::*;
+    use crate::core::frame::SkyPosition;
+
+    fn observation(time: &str, ra: f64, dec: f64) -> Observation {
+        Observation {
+            time: time.parse().unwrap(),
+            sky: SkyPosition { ra, dec, errors: [4.0, 4.2] },
+            snr: 10.0,
+        }
+    }
+
+    fn written(format: &dyn SubmissionFormat, observation: Observation) -> String {
+        let provenance = AstrometryProvenance { catalogue: "Gaia3".into(), time_uncertainty: 0.01 };
+        format.track(1, &[observation], &provenance)
+    }
+
+    #[test]
+    fn an_iod_line_has_its_columns() {
+        let line =
+            written(&iod::Config::default(), observation("2026-03-01T21:14:05.25Z", 150.123456, -5.654321));
+        assert_eq!(line, "90001 26 560A   9999 G 20260301211405250 16 25 1000494-053926 17 S\n");
+    }
+
+    #[test]
+    fn rounding_carries_and_a_small_declination_keeps_its_sign() {
+        for (ra, dec, expected) in [
+            (359.99999, 0.999999, "0000000+010000"),
+            (14.99999, -0.5, "0100000-003000"),
+            (0.0, -0.00001, "0000000+000000"),
+            (180.0, -90.0, "1200000-900000"),
+        ] {
+            let line = written(&iod::Config::default(), observation("2026-12-31T23:59:59.9996Z", ra, dec));
+            assert_eq!((&line[23..40], &line[47..61]), ("20270101000000000", expected));
+        }
+        let edge = observation("2026-03-01T23:59:59.9999996Z", 359.99999999, -0.00000001);
+        let row = written(&ades::Config::default(), edge);
+        assert!(
+            row.contains("|2026-03-02T00:00:00.000000Z|0.010|0.0000000|0.0000000|4.0|4.2|Gaia3|"),
+            "{row}"
+        );
+        assert!(
+            written(&tdm::Config::default(), edge)
+                .contains("ANGLE_1 = 2026-03-02T00:00:00.000000 0.0000000\n")
+        );
+    }
 }

@@ -4,9 +4,9 @@ use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::observation::{Observation, rounded_up};
-use super::{SubmissionFormat, ensure_plain};
+use super::format::{Observation, SubmissionFormat, ensure_plain, rounded_up};
 use crate::sinks::cell;
+use crate::sinks::sink::SinkOptions;
 use crate::sky::AstrometryProvenance;
 
 pub const NAME: &str = "tracks.tdm";
@@ -30,22 +30,21 @@ impl Default for Config {
     }
 }
 
+impl SinkOptions for Config {
+    fn validate(&self) -> Result<()> {
+        for (option, text) in [("originator", &self.originator), ("station", &self.station)] {
+            // Readers take what is in brackets for a unit.
+            let is_plain = text.is_ascii() && !text.contains(['[', ']']);
+            ensure!(is_plain, "`{option}` must be ASCII, without square brackets");
+            ensure_plain(option, text, 100)?;
+        }
+        Ok(())
+    }
+}
+
 impl SubmissionFormat for Config {
     fn file(&self) -> &'static str {
         NAME
-    }
-
-    fn validate(&self) -> Result<()> {
-        [("originator", &self.originator), ("station", &self.station)].into_iter().try_for_each(
-            |(option, text)| {
-                // Readers take what is in brackets for a unit.
-                ensure!(
-                    text.is_ascii() && !text.contains(['[', ']']),
-                    "`{option}` must be ASCII, without square brackets"
-                );
-                ensure_plain(option, text, 100)
-            },
-        )
     }
 
     fn positions(&self) -> Option<usize> {

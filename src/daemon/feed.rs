@@ -6,6 +6,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 
+use super::state::stream_url;
 use crate::backend::Device;
 use crate::sources::{
     self, Bookmark, Feed, FeedFrame, FeedPoll, FeedStatusHandle, IngestLog, StreamFeed, WatchFeed,
@@ -16,10 +17,10 @@ pub struct LiveFeed {
     feed: Box<dyn Feed>,
     pub status: FeedStatusHandle,
     /// A folder's record of the files that it has delivered. A stream has none, and can deliver nothing twice.
-    pub ledger: Option<IngestLog>,
+    pub ingest_log: Option<IngestLog>,
     input: PathBuf,
     config: sources::Config,
-    ahead: VecDeque<FeedFrame>,
+    peeked: VecDeque<FeedFrame>,
     /// That of the last frame taken.
     bookmark: Bookmark,
 }
@@ -32,7 +33,7 @@ impl LiveFeed {
         bookmark: &Bookmark,
         device: &Device,
     ) -> Result<Self> {
-        let (status, ledger, feed): (_, _, Box<dyn Feed>) = match url(input) {
+        let (status, ingest_log, feed): (_, _, Box<dyn Feed>) = match stream_url(input) {
             Some(url) => {
                 let stream = StreamFeed::open(url, config, bookmark, device.pool())?;
                 (stream.status(), None, Box::new(stream))
@@ -42,46 +43,34 @@ impl LiveFeed {
                 (watch.status(), Some(watch.ledger()), Box::new(watch))
             }
         };
-        Ok(Self {
-            feed,
-            status,
-            ledger,
-            input: input.into(),
-            config: config.clone(),
-            ahead: VecDeque::new(),
-            bookmark: bookmark.clone(),
-        })
+        let (input, config, bookmark) = (input.into(), config.clone(), bookmark.clone());
+        Ok(Self { feed, status, ingest_log, input, config, peeked: VecDeque::new(), bookmark })
     }
 
     /// Whether opening it anew would give the same.
-    pub fn is(&self, input: &Path, config: &sources::Config, bookmark: &Bookmark) -> bool {
+    pub fn matches(&self, input: &Path, config: &sources::Config, bookmark: &Bookmark) -> bool {
         self.input == input && self.config == *config && self.bookmark == *bookmark
     }
 
-    /// The frame after `skipped` others that have been shown, if it comes within `patience`.
-    pub fn peek(&mut self, skipped: usize, patience: Duration) -> Result<Option<&FeedFrame>> {
-        if self.ahead.len() == skipped
-            && let FeedPoll::Frame(arrival) = self.feed.next(patience)?
+    /// The frame after `skipped` others that have been shown, if it comes within `timeout`.
+    pub fn peek(&mut self, skipped: usize, timeout: Duration) -> Result<Option<&FeedFrame>> {
+        if self.peeked.len() == skipped
+            && let FeedPoll::Frame(frame) = self.feed.next(timeout)?
         {
-            self.ahead.push_back(arrival);
+            self.peeked.push_back(frame);
         }
-        Ok(self.ahead.get(skipped))
+        Ok(self.peeked.get(skipped))
     }
 
     /// The first frame that `peek` showed.
     pub fn take(&mut self) -> Option<FeedFrame> {
-        let arrival = self.ahead.pop_front()?;
-        self.bookmark = arrival.bookmark.after(&self.bookmark);
-        Some(FeedFrame { bookmark: self.bookmark.clone(), ..arrival })
+        let frame = self.peeked.pop_front()?;
+        self.bookmark = frame.bookmark.after(&self.bookmark);
+        Some(FeedFrame { bookmark: self.bookmark.clone(), ..frame })
     }
 
     /// Where the frames that were taken end.
     pub fn bookmark(&self) -> &Bookmark {
         &self.bookmark
     }
-}
-
-/// The input, if it is a stream.
-pub fn url(input: &Path) -> Option<&str> {
-    input.to_str().filter(|text| sources::is_stream(text))
 }

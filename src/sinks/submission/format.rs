@@ -1,11 +1,31 @@
-//! Which points of a track are fit to submit, and how their numbers are rounded.
+//! What the formats share: their trait, which points of a track are fit to submit, and how numbers are rounded.
 
+use anyhow::{Result, ensure};
 use jiff::{SignedDuration, Timestamp};
 
 use crate::core::frame::{SkyPosition, Track, TrackMethod};
+use crate::sinks::sink::SinkOptions;
+use crate::sky::AstrometryProvenance;
 
 /// IOD can't tell closer times apart.
-const LEAST_STEP: SignedDuration = SignedDuration::from_millis(1);
+const MIN_TIME_STEP: SignedDuration = SignedDuration::from_millis(1);
+
+/// One of the formats, with the station's details.
+pub trait SubmissionFormat: SinkOptions {
+    /// The name of its file.
+    fn file(&self) -> &'static str;
+
+    /// The most positions of one track that it takes.
+    fn positions(&self) -> Option<usize>;
+
+    /// What must come before the next track, whose `last` observation this is, in a file that holds `written`.
+    fn preamble(&self, _written: &str, _last: &Observation) -> String {
+        String::new()
+    }
+
+    /// The lines of a track that has some `observations`.
+    fn track(&self, id: u64, observations: &[Observation], provenance: &AstrometryProvenance) -> String;
+}
 
 /// A position with its time.
 #[derive(Clone, Copy)]
@@ -15,7 +35,7 @@ pub struct Observation {
     pub snr: f32,
 }
 
-/// Why a point is none.
+/// Why a point is left out.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 pub enum OmissionReason {
     #[error("a lone streak does not show when the object was at either end")]
@@ -36,7 +56,7 @@ impl Observation {
 }
 
 /// A track's observations in rising time, and why some points are not among them.
-pub fn of(track: &Track) -> (Vec<Observation>, Option<OmissionReason>) {
+pub fn observations_of(track: &Track) -> (Vec<Observation>, Option<OmissionReason>) {
     let (mut observations, mut omission) = (Vec::<Observation>::new(), None);
     for point in &track.points {
         let reason = match (point.time, point.sky) {
@@ -63,11 +83,11 @@ pub fn of(track: &Track) -> (Vec<Observation>, Option<OmissionReason>) {
 
 /// As many as can be kept, so that one wrong time costs only its own point.
 fn longest_rising(observations: &[Observation]) -> Vec<Observation> {
-    // For each length, the earliest last one of a run that long; and for each one, the one before it.
+    // `lasts[n]` is the earliest observation that ends a rising run of n + 1; `before` links each run backward.
     let (mut lasts, mut before) = (Vec::<usize>::new(), Vec::new());
     for (index, Observation { time, .. }) in observations.iter().enumerate() {
         let length =
-            lasts.partition_point(|&last| time.duration_since(observations[last].time) >= LEAST_STEP);
+            lasts.partition_point(|&last| time.duration_since(observations[last].time) >= MIN_TIME_STEP);
         before.push(lasts[..length].last().copied());
         match lasts.get_mut(length) {
             Some(last) if *time < observations[*last].time => *last = index,
@@ -108,16 +128,69 @@ pub fn ceiling(value: f64) -> f64 {
     (value * (1.0 - 1e-6)).ceil()
 }
 
+/// Keeps a user's text from breaking out of its line or its field.
+pub fn ensure_plain(option: &str, text: &str, longest: usize) -> Result<()> {
+    let is_plain = !text.contains(|letter: char| letter.is_control() || "|\u{2028}\u{2029}".contains(letter));
+    ensure!(
+        is_plain && !text.trim().is_empty() && text.chars().count() <= longest,
+        "`{option}` must be one line of 1 to {longest} characters, without `|`"
+    );
+    Ok(())
+}
+
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::core::frame::{Detection, TrackPoint};
+
+    /// It moves a degree in each second.
+    fn observation_at(second: i64) -> Observation {
+        let sky = SkyPosition { ra: second as f64, dec: 0.0, errors: [4.0, 4.2] };
+        Observation { time: Timestamp::from_second(second).unwrap(), sky, snr: 10.0 }
+    }
+
+    #[test]
+    fn an_uncertainty_is_never_rounded_down_nor_too_wide() {
+        let texts = [0.0, 1e-9, 0.0301, 0.4, 9.99, 123.4, 1e9].map(|value| rounded_up(value, 4));
+        assert_eq!(texts, ["0.0001", "0.0001", "0.031", "0.40", "10.0", "124", "99999"]);
+    }
+
+    #[test]
+    fn few_positions_are_far_apart_and_avoid_a_bad_one() {
+        let mut all: Vec<_> = (0..41).map(observation_at).collect();
+        all[0].sky.errors = [30.0; 2];
+        let chosen: Vec<f64> = spaced(&all, Some(3)).iter().map(|one| one.sky.ra).collect();
+        assert!(chosen.len() == 3 && (1.0..=5.0).contains(&chosen[0]) && chosen[2] >= 35.0, "{chosen:?}");
+        for count in 2..50 {
+            let chosen = spaced(&all, Some(count));
+            assert!(chosen.len() == count.min(41) && chosen.is_sorted_by(|a, b| a.sky.ra < b.sky.ra));
+        }
+    }
+
+    #[test]
+    fn points_without_a_time_of_their_own_are_left_out() {
+        let kept = |method, seconds: &[i64]| {
+            let point = |&second| TrackPoint {
+                frame: 0,
+                time: Some(Timestamp::UNIX_EPOCH + SignedDuration::from_secs(second)),
+                detection: Detection::default(),
+                sky: Some(SkyPosition { ra: 1.0, dec: 2.0, errors: [1.0; 2] }),
+            };
+            let points = seconds.iter().map(point).collect();
+            let track = Track { id: 1, points, velocity: [0.0; 2], snr: 9.0, method, cutouts: Vec::new() };
+            let (observations, omission) = observations_of(&track);
+            (observations.len(), omission)
+        };
+        assert_eq!(kept(TrackMethod::Link, &[1, 2, 3]), (3, None));
+        assert_eq!(kept(TrackMethod::Link, &[1, 3, 2, 4]), (3, Some(OmissionReason::Unordered)));
+        assert_eq!(kept(TrackMethod::Link, &[1, 1, 1]), (0, Some(OmissionReason::Unordered)));
+        assert_eq!(kept(TrackMethod::Streak, &[1, 2]), (0, Some(OmissionReason::LoneStreak)));
+    }
 
     #[test]
     fn a_wrong_time_costs_only_its_own_point() {
         let kept = |seconds: &[i64]| -> Vec<i64> {
-            let sky = SkyPosition { ra: 0.0, dec: 0.0, errors: [1.0; 2] };
-            let at = |&second| Observation { time: Timestamp::from_second(second).unwrap(), sky, snr: 5.0 };
-            let observations: Vec<Observation> = seconds.iter().map(at).collect();
+            let observations: Vec<Observation> = seconds.iter().copied().map(observation_at).collect();
             longest_rising(&observations).iter().map(|one| one.time.as_second()).collect()
         };
         assert_eq!(kept(&[80, 2, 3, 4]), [2, 3, 4]);

@@ -7,27 +7,29 @@ use base64::prelude::{BASE64_STANDARD, Engine};
 use serde_json::{Value, json};
 use tempfile::TempDir;
 
-use super::*;
 use crate::core::buffer::BufferPool;
 use crate::core::cutout::Cutout;
 use crate::core::frame::{
-    Detection, FrameStatus, Pose, RawImage, SampleEncoding, SampleType, Shape, SkyConditions, TrackMethod,
-    TrackPoint,
+    Detection, FrameRecord, FrameStatus, Pose, RawImage, SampleEncoding, SampleType, Shape, SkyConditions,
+    Track, TrackMethod, TrackPoint,
 };
 use crate::core::layout::ImageLayout;
-use crate::sinks::{self, LockedOutput, RunOutput};
+use crate::core::summary::RunSummary;
+use crate::sinks::report::{Config, NAME};
+use crate::sinks::{self, OutputSpec};
+use crate::store::{LockedOutput, RunOutput};
 
 const SHAPE: Shape = Shape { width: 101, height: 61 };
 
-fn contents(max_tracks: u32) -> OutputSpec {
-    let sinks = vec![sinks::Config::Report(Config { max_tracks, ..Config::default() })];
+fn spec(max_tracks: u32) -> OutputSpec {
+    let sinks = vec![sinks::Config::Report(Config { max_tracks, ..Config::default() }).options()];
     OutputSpec { tracks: true, sinks, ..OutputSpec::default() }
 }
 
 /// The data of the page that is written once `fill` is done.
 fn data_of(max_tracks: u32, fill: impl FnOnce(&mut RunOutput)) -> Value {
     let folder = TempDir::new().unwrap();
-    let mut output = RunOutput::create(folder.path(), &contents(max_tracks), &[], false).unwrap();
+    let mut output = RunOutput::create(folder.path(), &spec(max_tracks), &[], false).unwrap();
     fill(&mut output);
     finished(output, &folder)
 }
@@ -48,11 +50,11 @@ fn frame(index: u64, pose: Pose) -> FrameRecord {
         layout: Some(ImageLayout::whole(SHAPE)),
         pose: Some(pose),
         raw,
-        ..sinks::tests::record(index, "a")
+        ..super::record(index, "a")
     }
 }
 
-/// One point in each frame from 0 on, each with a cut-out of 2 sigma throughout.
+/// One point in each frame from 0 on, each with a cutout of 2 sigma throughout.
 fn track(id: u64, places: impl IntoIterator<Item = [f64; 2]>) -> Track {
     let point = |(frame, [x, y]): (u64, [f64; 2])| {
         let detection = Detection { x: x as f32, y: y as f32, ..Detection::default() };
@@ -67,9 +69,9 @@ fn column(list: &Value, key: impl serde_json::value::Index) -> Vec<f64> {
     list.as_array().unwrap().iter().map(|entry| entry[&key].as_f64().unwrap()).collect()
 }
 
-fn first_pixel(tile: &Value) -> f64 {
-    let level = BASE64_STANDARD.decode(tile["levels"].as_str().unwrap()).unwrap()[0].cast_signed();
-    f64::from(level) * tile["step"].as_f64().unwrap()
+fn first_pixel(cutout: &Value) -> f64 {
+    let level = BASE64_STANDARD.decode(cutout["levels"].as_str().unwrap()).unwrap()[0].cast_signed();
+    f64::from(level) * cutout["step"].as_f64().unwrap()
 }
 
 #[test]
@@ -79,9 +81,9 @@ fn a_track_is_drawn_among_the_stars_of_a_field_that_turns() {
         Pose::fitted(SHAPE, |[x, y]| [cos * x - sin * y + 0.3 * index as f64, sin * x + cos * y])
     };
     let data = data_of(1, |output| {
-        (0..30).for_each(|index| output.frame(frame(index, pose(index))).unwrap());
+        (0..30).for_each(|index| output.write_frame(&frame(index, pose(index))).unwrap());
         let places = (0..30).map(|index| pose(index).to_frame([60.0 + index as f64, 50.0]).unwrap());
-        output.track(&track(1, places)).unwrap();
+        output.write_track(&track(1, places)).unwrap();
     });
     let [xs, ys] = [4, 5].map(|slot| column(&data["tracks"][0]["samples"], slot));
     assert_eq!(xs.len(), 30);
@@ -94,10 +96,9 @@ fn a_track_is_drawn_among_the_stars_of_a_field_that_turns() {
 fn once_the_stars_have_drifted_away_it_is_drawn_on_the_sensor() {
     for (drift, has_drifted, xs) in [(10.0, false, [80.0, 70.0]), (70.0, true, [80.0, 80.0])] {
         let data = data_of(1, |output| {
-            (0..2).for_each(|index| {
-                output.frame(frame(index, Pose::shifted(drift * index as f64, 0.0))).unwrap()
-            });
-            output.track(&track(1, [[80.0, 5.0]; 2])).unwrap();
+            output.write_frame(&frame(0, Pose::shifted(0.0, 0.0))).unwrap();
+            output.write_frame(&frame(1, Pose::shifted(drift, 0.0))).unwrap();
+            output.write_track(&track(1, [[80.0, 5.0]; 2])).unwrap();
         });
         assert_eq!(data["night"]["sequences"][0]["has_drifted"], has_drifted);
         assert_eq!(column(&data["tracks"][0]["samples"], 4), xs);
@@ -109,11 +110,9 @@ fn once_the_stars_have_drifted_away_it_is_drawn_on_the_sensor() {
 fn the_picture_is_taken_again_once_twilight_is_over() {
     let data = data_of(1, |output| {
         for index in 0..400 {
-            let conditions = Some(SkyConditions {
-                noise: if index < 200 { 30.0 } else { 10.0 },
-                ..SkyConditions::default()
-            });
-            output.frame(FrameRecord { conditions, ..frame(index, Pose::default()) }).unwrap();
+            let noise = if index < 200 { 30.0 } else { 10.0 };
+            let conditions = Some(SkyConditions { noise, ..SkyConditions::default() });
+            output.write_frame(&FrameRecord { conditions, ..frame(index, Pose::default()) }).unwrap();
         }
     });
     let picture = &data["night"]["sequences"][0]["picture"];
@@ -126,13 +125,15 @@ fn the_picture_is_taken_again_once_twilight_is_over() {
 fn a_long_night_is_summed_up_within_bounds() {
     let data = data_of(3, |output| {
         for index in 0..6000 {
-            let is_blind = index % 4 == 3 || (5000..5003).contains(&index);
-            let status = if is_blind { FrameStatus::Blind } else { FrameStatus::Ok };
+            let is_clouded = index % 4 == 3 || (5000..5003).contains(&index);
+            let status = if is_clouded { FrameStatus::Blind } else { FrameStatus::Ok };
             let record = frame(index, Pose::shifted(index as f64, 0.0));
-            output.frame(FrameRecord { status, sequence: index as u32 / 5, raw: None, ..record }).unwrap();
+            let record = FrameRecord { status, sequence: index as u32 / 5, raw: None, ..record };
+            output.write_frame(&record).unwrap();
         }
-        (1..=20)
-            .for_each(|id| output.track(&track(id, vec![[0.0; 2]; if id < 20 { 5 } else { 900 }])).unwrap());
+        for id in 1..=20 {
+            output.write_track(&track(id, vec![[0.0; 2]; if id < 20 { 5 } else { 900 }])).unwrap();
+        }
     });
     let (night, spans) = (&data["night"], &data["night"]["spans"]);
     assert_eq!(column(spans, "frames"), [16.0; 375]);
@@ -153,13 +154,13 @@ fn a_long_night_is_summed_up_within_bounds() {
 fn a_track_takes_about_five_kilobytes_of_a_crowded_page() {
     const TRACKS: u64 = 5000;
     let data = data_of(10_000, |output| {
-        (0..40).for_each(|index| output.frame(frame(index, Pose::default())).unwrap());
+        (0..40).for_each(|index| output.write_frame(&frame(index, Pose::default())).unwrap());
         for id in 1..=TRACKS {
             let (sin, cos) = (id as f64).sin_cos();
             let place = |step: u8| {
                 [(id % 101) as f64 + cos * f64::from(step), (id % 61) as f64 + sin * f64::from(step)]
             };
-            output.track(&track(id, (0..40).map(place))).unwrap();
+            output.write_track(&track(id, (0..40).map(place))).unwrap();
         }
     });
     assert_eq!(column(&data["tracks"], "track").len() as u64, TRACKS);
@@ -170,10 +171,10 @@ fn a_track_takes_about_five_kilobytes_of_a_crowded_page() {
 #[test]
 fn a_stack_counts_each_cutout_that_was_taken_once() {
     let data = data_of(2, |output| {
-        (0..101).for_each(|index| output.frame(frame(index, Pose::default())).unwrap());
+        (0..101).for_each(|index| output.write_frame(&frame(index, Pose::default())).unwrap());
         let (mut long, mut streak) = (track(1, [[0.0; 2]; 101]), track(2, [[0.0; 2]; 2]));
         (long.cutouts[0], streak.points[1].frame) = (Cutout::BLANK, 0);
-        [long, streak].iter().for_each(|track| output.track(track).unwrap());
+        [long, streak].iter().for_each(|track| output.write_track(track).unwrap());
     });
     let [long, streak] = [0, 1].map(|slot| &data["tracks"][slot]);
     assert!((first_pixel(&long["stack"]) - 20.0).abs() < 1e-3);
@@ -183,19 +184,20 @@ fn a_stack_counts_each_cutout_that_was_taken_once() {
 
 #[test]
 fn a_damaged_journal_costs_only_the_cutouts_from_there_on() {
-    let (folder, contents) = (TempDir::new().unwrap(), contents(9));
-    let mut output = RunOutput::create(folder.path(), &contents, &[], false).unwrap();
-    output.frame(frame(0, Pose::default())).unwrap();
-    (1..=2).for_each(|id| output.track(&track(id, [[0.0; 2]])).unwrap());
-    let (marks, journal) = (output.mark(false).unwrap(), folder.path().join(JOURNAL));
+    let (folder, spec) = (TempDir::new().unwrap(), spec(9));
+    let mut output = RunOutput::create(folder.path(), &spec, &[], false).unwrap();
+    output.write_frame(&frame(0, Pose::default())).unwrap();
+    (1..=2).for_each(|id| output.write_track(&track(id, [[0.0; 2]])).unwrap());
+    let (offsets, journal) =
+        (output.offsets_for_checkpoint(false).unwrap(), folder.path().join(".skysift-report"));
     drop(output);
     let bytes = fs::read(&journal).unwrap();
     fs::write(&journal, &bytes[..bytes.len() - 9]).unwrap();
 
-    let booking = LockedOutput::for_run(folder.path(), &contents, &[], false).unwrap();
-    marks.verify(booking.folder()).unwrap();
-    let mut output = booking.carry_on(&marks).unwrap();
-    output.track(&track(3, [[0.0; 2]])).unwrap();
+    let locked = LockedOutput::for_run(folder.path(), &spec, &[], false).unwrap();
+    offsets.verify(locked.folder()).unwrap();
+    let mut output = locked.resume(&offsets).unwrap();
+    output.write_track(&track(3, [[0.0; 2]])).unwrap();
     let data = finished(output, &folder);
     assert_eq!([0, 1, 2].map(|slot| data["tracks"][slot]["stack"].is_object()), [true, false, true]);
 }

@@ -1,0 +1,261 @@
+//! Joins an engine to an output folder, so that the work survives `kill -9` at any moment.
+//!
+//! For a checkpoint, the engine takes a snapshot between two frames, the output says how far its files have
+//! come, and a thread syncs them and stores both. To resume, the files are cut back to those offsets and the
+//! engine starts from the snapshot. Whatever was written after it is written again.
+
+use std::sync::Arc;
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, anyhow};
+use tracing::{info, warn};
+
+use crate::backend::Device;
+use crate::engine::{
+    Engine, EngineEvent, EngineState, RunControl, RunOutcome, RunProgress, STATE_VERSION, Snapshot,
+    StartPoint,
+};
+use crate::pipeline::Plan;
+use crate::sources::{Bookmark, Feed, IngestLog};
+use crate::store::{
+    Checkpoint, CheckpointHeader, CheckpointTimer, DiskQuota, DiskStatus, LockedOutput, RunOutput, RunPolicy,
+};
+
+/// However busy the writer is, rows reach the files this often.
+const MAINTENANCE_INTERVAL: Duration = Duration::from_secs(1);
+
+/// Is told what a run does, on the writer's thread.
+pub trait RunObserver: Sync {
+    /// Called before the event is written.
+    fn on_event(&self, event: &EngineEvent);
+
+    /// Called once a checkpoint is on the disk.
+    fn on_checkpoint(&self, _took: Duration) {}
+
+    fn on_disk_status(&self, _status: DiskStatus) {}
+}
+
+/// The settings of a run. The default is that of `skysift run`.
+#[derive(Default)]
+pub struct RunOptions {
+    pub policy: RunPolicy,
+    pub quota: Option<DiskQuota>,
+    /// Whether the observer is given previews and cutouts.
+    pub previews: bool,
+    /// How many runs share the cores, itself included, if there are several.
+    pub jobs: Option<usize>,
+    /// Whether the feed can't deliver a frame twice, so that there is no use in saving the stages' state.
+    pub is_stream: bool,
+    /// A watched folder's log. It is synced before each checkpoint, whose bookmark points into it.
+    pub ingest_log: Option<IngestLog>,
+}
+
+/// A plan with its output folder, ready for frames.
+pub struct Runner<'a> {
+    plan: &'a Plan,
+    device: &'a Device,
+    start: StartPoint,
+    output: RunOutput,
+    fingerprint: String,
+}
+
+impl<'a> Runner<'a> {
+    /// Resumes an unfinished run where that gives the very same results, and otherwise starts it afresh.
+    pub fn for_run(plan: &'a Plan, device: &'a Device, locked: LockedOutput) -> Result<Self> {
+        let (fingerprint, place) = (fingerprint(plan, device)?, locked.folder().path().display());
+        let found =
+            if locked.has_results() { Checkpoint::<RunProgress>::load(locked.folder())? } else { None };
+        let (start, output) = match found {
+            Some(Checkpoint { header, state: Some(state) }) if header.fingerprint == fingerprint => {
+                let frame = header.progress.summary.frames();
+                info!("{place} holds an unfinished run of this pipeline; resuming it at frame {frame}");
+                (start_at(header.progress, Some(state))?, locked.resume(&header.offsets)?)
+            }
+            _ => {
+                if locked.has_results() {
+                    info!(
+                        "{place} holds an unfinished run with no checkpoint to go by; redoing it from the start"
+                    );
+                }
+                (StartPoint::default(), locked.start_afresh()?)
+            }
+        };
+        Ok(Self { plan, device, start, output, fingerprint })
+    }
+
+    /// Resumes whatever a daemon left in the folder, or else starts beside what is there.
+    ///
+    /// The frames before `earliest` belong to other folders.
+    pub fn for_daemon(
+        plan: &'a Plan,
+        device: &'a Device,
+        locked: LockedOutput,
+        earliest: &Bookmark,
+    ) -> Result<Self> {
+        let fingerprint = fingerprint(plan, device)?;
+        let (mut output, progress, state) = match Checkpoint::<RunProgress>::load(locked.folder())? {
+            Some(Checkpoint { header, state }) if header.by_daemon => {
+                let is_same = header.fingerprint == fingerprint;
+                if state.is_some() && !is_same {
+                    info!("the pipeline, its files or the device have changed, so a new sequence starts");
+                }
+                (locked.resume(&header.offsets)?, Some(header.progress), state.filter(|_| is_same))
+            }
+            _ => {
+                if let Some(aside) = locked.set_aside()? {
+                    let aside = aside.display();
+                    warn!("the results that were here can't be carried on, and are now in {aside}");
+                }
+                (locked.start_afresh()?, None, None)
+            }
+        };
+        let start = match progress {
+            Some(progress) if progress.bookmark.frames() >= earliest.frames() => start_at(progress, state)?,
+            _ => {
+                let progress = RunProgress { bookmark: earliest.clone(), ..progress.unwrap_or_default() };
+                let first = Snapshot { progress: progress.clone(), state: None, is_last: true };
+                checkpoint(&mut output, &fingerprint, first)?.store(output.folder())?;
+                StartPoint::after(progress)
+            }
+        };
+        Ok(Self { plan, device, start, output, fingerprint })
+    }
+
+    /// How far the work had come. The feed is to be opened at its bookmark.
+    pub fn progress(&self) -> &RunProgress {
+        self.start.progress()
+    }
+
+    /// Processes frames until the feed ends or `control` stops it. The output is still to be finished.
+    pub fn run(
+        self,
+        feed: &mut dyn Feed,
+        control: &dyn RunControl,
+        observer: &dyn RunObserver,
+        options: RunOptions,
+    ) -> Result<(RunOutcome, RunOutput)> {
+        let Self { plan, device, start, mut output, fingerprint } = self;
+        let RunOptions { policy, quota, previews, jobs, is_stream, ingest_log } = options;
+        output.set_policy(policy, quota);
+        let timer = &Arc::new(CheckpointTimer::new(plan.output.checkpoint_every, !is_stream));
+        let engine = Engine::new(plan, device);
+        let (images, cutouts, jobs) = (output.wants_images(), engine.cutouts || previews, jobs.unwrap_or(1));
+        let engine = Engine { images, previews, cutouts, jobs, policy, checkpoints: Some(timer), ..engine };
+        let maintained = Instant::now();
+        let mut writer =
+            ResultWriter { output, observer, timer, fingerprint, ingest_log, storing: None, maintained };
+        let outcome = engine.drive(feed, control, start, |event| writer.write(event));
+        if let Err(cause) = writer.join_checkpoint() {
+            warn!("the last checkpoint is missing: {cause:#}");
+        }
+        Ok((outcome?, writer.output))
+    }
+}
+
+/// All that a state depends on, besides the frames.
+fn fingerprint(plan: &Plan, device: &Device) -> Result<String> {
+    let back_end = if matches!(device, Device::Cpu) { "cpu" } else { "cuda" };
+    Ok(format!("{} {STATE_VERSION} {back_end} {}", env!("CARGO_PKG_VERSION"), plan.fingerprint()?))
+}
+
+fn start_at(progress: RunProgress, state: Option<[Vec<u8>; 2]>) -> Result<StartPoint> {
+    match state {
+        Some([host, line]) => StartPoint::within(progress, EngineState { host, line }),
+        None => Ok(StartPoint::after(progress)),
+    }
+}
+
+/// Joins a snapshot to the offsets of the results that it accounts for.
+fn checkpoint(
+    output: &mut RunOutput,
+    fingerprint: &str,
+    snapshot: Snapshot,
+) -> Result<Checkpoint<RunProgress>> {
+    let Snapshot { progress, state, is_last } = snapshot;
+    let (offsets, by_daemon) = (output.offsets_for_checkpoint(is_last)?, output.is_following());
+    let header = CheckpointHeader { by_daemon, fingerprint: fingerprint.to_owned(), progress, offsets };
+    Ok(Checkpoint { header, state: state.map(|state| [state.host, state.line]) })
+}
+
+/// The writer's thread. It puts the engine's events into the output, and stores its snapshots.
+struct ResultWriter<'a> {
+    output: RunOutput,
+    observer: &'a dyn RunObserver,
+    timer: &'a Arc<CheckpointTimer>,
+    fingerprint: String,
+    ingest_log: Option<IngestLog>,
+    /// Stores a checkpoint, and says how long that took.
+    storing: Option<JoinHandle<Result<Duration>>>,
+    maintained: Instant,
+}
+
+impl ResultWriter<'_> {
+    fn write(&mut self, event: EngineEvent) -> Result<()> {
+        self.observer.on_event(&event);
+        let is_idle = matches!(event, EngineEvent::Idle);
+        match event {
+            EngineEvent::Frame(record) => self.output.write_frame(&record)?,
+            EngineEvent::Track(track) => self.output.write_track(&track)?,
+            EngineEvent::Idle => {}
+            // Whatever comes next relies on the last checkpoint, so its failure is an error.
+            EngineEvent::Snapshot(snapshot) if snapshot.is_last => {
+                self.start_checkpoint(*snapshot)?;
+                self.join_checkpoint()?.inspect(|took| self.observer.on_checkpoint(*took));
+            }
+            EngineEvent::Snapshot(snapshot) => {
+                if let Err(cause) = self.start_checkpoint(*snapshot) {
+                    self.timer.end(Duration::ZERO);
+                    self.skip_checkpoint(cause);
+                }
+            }
+        }
+        if self.storing.as_ref().is_some_and(JoinHandle::is_finished) {
+            self.report_checkpoint();
+        }
+        if is_idle || self.maintained.elapsed() > MAINTENANCE_INTERVAL {
+            self.observer.on_disk_status(self.output.maintain()?);
+            self.maintained = Instant::now();
+        }
+        Ok(())
+    }
+
+    /// Starts to store a checkpoint in the background, once the one before is done.
+    fn start_checkpoint(&mut self, snapshot: Snapshot) -> Result<()> {
+        self.report_checkpoint();
+        self.ingest_log.iter().try_for_each(IngestLog::sync)?;
+        let checkpoint = checkpoint(&mut self.output, &self.fingerprint, snapshot)?;
+        let (folder, timer) = (self.output.folder().clone(), Arc::clone(self.timer));
+        let store = move || {
+            let started = Instant::now();
+            let stored = checkpoint.store(&folder);
+            // Its state is freed before the timer lets the engine take another.
+            drop(checkpoint);
+            timer.end(started.elapsed());
+            stored.map(|()| started.elapsed())
+        };
+        let thread = thread::Builder::new().name("checkpoint".to_owned()).spawn(store);
+        self.storing = Some(thread.context("can't start a thread")?);
+        Ok(())
+    }
+
+    /// Waits for the checkpoint that is being stored, if one is, and says how long it took.
+    fn join_checkpoint(&mut self) -> Result<Option<Duration>> {
+        let Some(thread) = self.storing.take() else { return Ok(None) };
+        thread.join().map_err(|_| anyhow!("the checkpoint's thread crashed"))?.map(Some)
+    }
+
+    fn report_checkpoint(&mut self) {
+        match self.join_checkpoint() {
+            Ok(took) => took.into_iter().for_each(|took| self.observer.on_checkpoint(took)),
+            Err(cause) => self.skip_checkpoint(cause),
+        }
+    }
+
+    /// The results are worth having without a checkpoint, and the one before still holds.
+    fn skip_checkpoint(&mut self, cause: anyhow::Error) {
+        if let Err(cause) = self.output.tolerate_error(cause) {
+            warn!("going on without a new checkpoint: {cause:#}");
+        }
+    }
+}
