@@ -193,8 +193,8 @@ impl<'a> FolderImages<'a> {
             let folder = self.folder.file_name().and_then(OsStr::to_str);
             is_named_as_calibration(&path) || folder.is_some_and(names_calibration)
         };
-        let is_calibration =
-            source.lights_only && file.as_ref().and_then(ImageFile::is_calibration).unwrap_or_else(by_name);
+        let is_calibration = source.lights_only
+            && file.as_ref().and_then(|file| file.is_calibration()).unwrap_or_else(by_name);
         match (is_calibration, has_several) {
             (true, true) => FileRole::CalibrationSet,
             (true, false) => FileRole::Calibration,

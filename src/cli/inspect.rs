@@ -12,7 +12,7 @@ use crate::core::buffer::BufferPool;
 use crate::core::frame::RawImage;
 use crate::formats::{DecodedFrame, ImageFile};
 use crate::pipeline::Plan;
-use crate::sources::{Config, Timestamper};
+use crate::sources::{Config, FrameTime};
 
 /// Show how a file will be read
 #[derive(clap::Args)]
@@ -66,7 +66,7 @@ impl FileReport {
         let image = image?;
         let (mean, blank) = mean_and_blanks(&image);
         let timing = metadata.timing;
-        let reading = Timestamper::new(&[path.into()], config).read(&timing, 0, None);
+        let reading = FrameTime::of_first(&timing, Some(path), config);
         Ok(Self {
             format: file.format(),
             frames: file

@@ -14,8 +14,7 @@ use super::status::ProcessedFrame;
 use super::tracks::CameraPose;
 use crate::core::frame::{FloatImage, FrameRecord, FrameStatus, RawImage, Shape};
 use crate::core::layout::ImageLayout;
-use crate::formats::picture::GreyPicture;
-use crate::formats::png;
+use crate::formats::picture::{GreyPicture, encode_grey};
 
 /// The longest side of a picture.
 const MAX_SIZE: usize = 1024;
@@ -154,7 +153,7 @@ impl PreviewPanel {
     /// Of a picture of the working image of `layout`.
     fn of(picture: &GreyPicture, layout: ImageLayout) -> Result<Self> {
         let mut bytes = Vec::new();
-        png::encode_grey(&mut bytes, picture.shape, &picture.greys)?;
+        encode_grey(&mut bytes, picture.shape, &picture.greys)?;
         let covered = ImageLayout { shape: picture.shape, bin: picture.bin * layout.bin, ..layout }.covered();
         Ok(Self { png: bytes.into(), corner: layout.traceable.then_some(layout.corner), covered })
     }

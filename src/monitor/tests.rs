@@ -30,18 +30,12 @@ const SHORT_TIMEOUT: Duration = Duration::from_millis(200);
 fn record(index: u64) -> FrameRecord {
     FrameRecord {
         origin: FrameOrigin { index, source: format!("f{index}.fits"), ..FrameOrigin::default() },
-        sequence: 0,
         layout: Some(ImageLayout::whole(SHAPE)),
         status: FrameStatus::Ok,
         pose: Some(Pose::shifted(index as f64, 0.0)),
         conditions: Some(SkyConditions { sky: 100.0, noise: 0.1, star_sigma: 1.5 }),
         detections: Some(Vec::new()),
-        image: None,
-        raw: None,
-        cutouts: None,
-        image_layout: None,
-        stage_output: Vec::new(),
-        rows: Vec::new(),
+        ..FrameRecord::default()
     }
 }
 
