@@ -1,13 +1,9 @@
-// The frame plus a multiple of another image. Mirrors src/stages/add.
+// The frame plus a multiple of another image. See src/stages/ops/add.
 #include "elementwise.cuh"
-
-struct Add {
-    const float4* with;
-    float scale;
-};
+#include "generated/add.cuh"
 
 // One thread per four pixels. Reads 8 bytes and writes 4 per pixel.
-KERNEL add(CudaFrame frame, Add stage) {
+KERNEL add(CudaFrame frame, AddArgs stage) {
     wait_for_previous_kernel();
     add_to_four(frame, [&](int group) -> float4 {
         float4 other = load_read_only(stage.with + group);

@@ -1,54 +1,41 @@
-// The heat equation, several steps per pass. Mirrors src/stages/diffuse.
+// The heat equation, several steps per launch. See src/stages/ops/diffuse.
 #include "common.cuh"
+#include "generated/diffuse.cuh"
 
-// A block keeps a slab of the field in registers, each thread a patch of it. Every step spoils one
-// more ring of the slab, so slabs overlap by a halo, and only their cores are written back.
+// A block keeps a region of the field in registers, each thread a patch of it. Every step makes one more
+// ring of the region inexact, so a region is a tile with a halo around it, and only the tile is written back.
 constexpr int PATCH_WIDTH = 2;
 constexpr int PATCH_HEIGHT = 8;
-constexpr int HALO = 8;
-constexpr int CORE = 48;
-static_assert(CORE + 2 * HALO == WARP * PATCH_WIDTH && CORE + 2 * HALO == WARPS * PATCH_HEIGHT);
-static_assert(HALO % PATCH_WIDTH == 0);
+static_assert(DIFFUSE_TILE + 2 * DIFFUSE_HALO == WARP * PATCH_WIDTH &&
+              DIFFUSE_TILE + 2 * DIFFUSE_HALO == WARPS * PATCH_HEIGHT);
+static_assert(DIFFUSE_HALO % PATCH_WIDTH == 0);
 
-// The values just outside the frame; blank where it reflects.
-struct Edges {
-    double top, bottom, left, right;
-};
-
-struct Diffuse {
-    void *from, *to;  // fields: whole cores with a halo around them, of doubles if `wide`
-    double rate;
-    Edges edges;
-    int pitch, rows;  // of a field
-    int wide;
-    int steps;  // of this pass, up to HALO
-};
-
-// One thread per place of a field. Writes both fields, since no pass writes their outer halo.
-KERNEL diffuse_enter(CudaFrame frame, Diffuse stage) {
+// One thread per value of a field. Writes both fields, since no step writes their outer halo.
+KERNEL diffuse_load(CudaFrame frame, DiffuseArgs stage) {
     wait_for_previous_kernel();
-    int place = global_thread(), x = place % stage.pitch - HALO, y = place / stage.pitch - HALO;
-    if (is_halted(frame) || place >= stage.pitch * stage.rows) return;
+    int index = global_thread(), x = index % stage.pitch - DIFFUSE_HALO,
+        y = index / stage.pitch - DIFFUSE_HALO;
+    if (is_halted(frame) || index >= stage.pitch * stage.rows) return;
     double value = y < 0               ? stage.edges.top
                    : y >= frame.height ? stage.edges.bottom
                    : x < 0             ? stage.edges.left
                    : x >= frame.width  ? stage.edges.right
                                        : frame.image[y * frame.width + x];
-    if (stage.wide) {
-        static_cast<double*>(stage.from)[place] = static_cast<double*>(stage.to)[place] = value;
+    if (stage.is_f64) {
+        reinterpret_cast<double*>(stage.from)[index] = reinterpret_cast<double*>(stage.to)[index] = value;
     } else {
-        static_cast<float*>(stage.from)[place] = static_cast<float*>(stage.to)[place] = value;
+        reinterpret_cast<float*>(stage.from)[index] = reinterpret_cast<float*>(stage.to)[index] = value;
     }
 }
 
 // One thread per pixel.
-KERNEL diffuse_leave(CudaFrame frame, Diffuse stage) {
+KERNEL diffuse_store(CudaFrame frame, DiffuseArgs stage) {
     wait_for_previous_kernel();
     int pixel = global_thread();
     if (is_halted(frame) || pixel >= frame.width * frame.height) return;
-    int place = (pixel / frame.width + HALO) * stage.pitch + pixel % frame.width + HALO;
-    float value =
-        stage.wide ? static_cast<double*>(stage.from)[place] : static_cast<float*>(stage.from)[place];
+    int index = (pixel / frame.width + DIFFUSE_HALO) * stage.pitch + pixel % frame.width + DIFFUSE_HALO;
+    float value = stage.is_f64 ? reinterpret_cast<double*>(stage.from)[index]
+                               : reinterpret_cast<float*>(stage.from)[index];
     frame.image[pixel] = finite_or_blank(value);
 }
 
@@ -73,39 +60,39 @@ DEVICE T known_mean(const T (&values)[4]) {
     return sum * (known == 4 ? T(0.25) : known == 3 ? T(1.0 / 3) : known == 2 ? T(0.5) : known ? 1 : blank());
 }
 
-// What a slab holds. The fewer cases, the fewer instructions.
-enum Slab {
-    PLAIN,    // only known pixels, which all move
-    BLOCKED,  // also blanks, or places that are held
+// What a region holds. The fewer cases, the fewer instructions.
+enum RegionKind {
+    PLAIN,    // only known pixels, which all change
+    BLOCKED,  // also blanks, or boundary values
     FILLING,  // also blanks that take a value
 };
 
-template <Slab SLAB, class T>
+template <RegionKind KIND, class T>
 DEVICE T advanced(T here, T left, T right, T up, T down, T rate) {
-    if (SLAB == PLAIN) return here + rate * ((left + right) + (up + down) - 4 * here);
-    if (SLAB == FILLING && isnan(here)) return known_mean({left, right, up, down});
+    if (KIND == PLAIN) return here + rate * ((left + right) + (up + down) - 4 * here);
+    if (KIND == FILLING && isnan(here)) return known_mean({left, right, up, down});
     return here + rate * ((rise(here, right) - rise(left, here)) + (rise(here, down) - rise(up, here)));
 }
 
 template <class T>
 using Patch = PatchRow<T>[PATCH_HEIGHT];
 
-// The first and last rows of every patch. Steps take turns with two of these, which saves a barrier.
+// The first and last rows of every patch. Steps alternate between two of these, which saves a barrier.
 template <class T>
-struct Rims {
+struct EdgeRows {
     PatchRow<T> top[WARPS][WARP], bottom[WARPS][WARP];
 };
 
-// `moving` has a bit for each place of the patch. The patches beside it are in the same warp.
-template <Slab SLAB, class T>
-DEVICE void take_steps(const Diffuse& stage, Patch<T>& patch, u32 moving, Rims<T> (&turns)[2]) {
+// `changing` has a bit for each pixel of the patch. The patches beside it are in the same warp.
+template <RegionKind KIND, class T>
+DEVICE void take_steps(const DiffuseArgs& stage, Patch<T>& patch, u32 changing, EdgeRows<T> (&buffers)[2]) {
 #pragma unroll 1
     for (int step = 0; step < stage.steps; step++) {
-        Rims<T>& rims = turns[step & 1];
-        rims.top[warp()][lane()] = patch[0], rims.bottom[warp()][lane()] = patch[PATCH_HEIGHT - 1];
+        EdgeRows<T>& edge_rows = buffers[step & 1];
+        edge_rows.top[warp()][lane()] = patch[0], edge_rows.bottom[warp()][lane()] = patch[PATCH_HEIGHT - 1];
         __syncthreads();
-        PatchRow<T> above = rims.bottom[max(warp() - 1, 0)][lane()];
-        PatchRow<T> beyond = rims.top[min(warp() + 1, WARPS - 1)][lane()];
+        PatchRow<T> above = edge_rows.bottom[max(warp() - 1, 0)][lane()];
+        PatchRow<T> beyond = edge_rows.top[min(warp() + 1, WARPS - 1)][lane()];
 #pragma unroll
         for (int j = 0; j < PATCH_HEIGHT; j++) {
             PatchRow<T> row = patch[j], below = j + 1 < PATCH_HEIGHT ? patch[j + 1] : beyond;
@@ -114,75 +101,76 @@ DEVICE void take_steps(const Diffuse& stage, Patch<T>& patch, u32 moving, Rims<T
 #pragma unroll
             for (int i = 0; i < PATCH_WIDTH; i++) {
                 T left = i > 0 ? row.at[i - 1] : before, right = i + 1 < PATCH_WIDTH ? row.at[i + 1] : after;
-                T next = advanced<SLAB>(row.at[i], left, right, above.at[i], below.at[i], T(stage.rate));
-                if (SLAB == PLAIN || moving >> (j * PATCH_WIDTH + i) & 1) patch[j].at[i] = next;
+                T next = advanced<KIND>(row.at[i], left, right, above.at[i], below.at[i], T(stage.rate));
+                if (KIND == PLAIN || changing >> (j * PATCH_WIDTH + i) & 1) patch[j].at[i] = next;
             }
             above = row;
         }
     }
 }
 
-// A bit for each place that may change, in the patch whose first pixel is (x, y).
+// A bit for each pixel that may change, in the patch whose first pixel is (x, y).
 template <bool FILLS>
-DEVICE u32 moving_places(const CudaFrame& frame, int x, int y) {
-    u32 moving = 0;
+DEVICE u32 changing_pixels(const CudaFrame& frame, int x, int y) {
+    u32 changing = 0;
 #pragma unroll
-    for (int place = 0; place < PATCH_WIDTH * PATCH_HEIGHT; place++) {
-        u32 column = x + place % PATCH_WIDTH, row = y + place / PATCH_WIDTH;
+    for (int index = 0; index < PATCH_WIDTH * PATCH_HEIGHT; index++) {
+        u32 column = x + index % PATCH_WIDTH, row = y + index / PATCH_WIDTH;
         bool inside = column < frame.width && row < frame.height;
-        moving |= u32(inside && (!FILLS || isnan(frame.image[row * frame.width + column]))) << place;
+        changing |= u32(inside && (!FILLS || isnan(frame.image[row * frame.width + column]))) << index;
     }
-    return moving;
+    return changing;
 }
 
-// One block per core. A pass of HALO steps reads and writes the field once; the halos, which add 78%
-// to the reads and the arithmetic, come from the cache. Filling skips the slabs that have no hole.
+// One block per tile. A launch of DIFFUSE_HALO steps reads and writes the field once; the halos, which add
+// 78% to the reads and the arithmetic, come from the cache. Filling skips the regions that have no hole.
 template <class T, bool FILLS>
-DEVICE void pass(const CudaFrame& frame, const Diffuse& stage) {
-    __shared__ Rims<T> rims[2];
+DEVICE void advance_tile(const CudaFrame& frame, const DiffuseArgs& stage) {
+    __shared__ EdgeRows<T> edge_rows[2];
     if (is_halted(frame)) return;
-    int across = (stage.pitch - 2 * HALO) / CORE;
-    int column = lane() * PATCH_WIDTH, row = warp() * PATCH_HEIGHT;  // in the slab
-    int x = blockIdx.x % across * CORE + column, y = blockIdx.x / across * CORE + row;
-    u32 moving = FILLS ? moving_places<true>(frame, x - HALO, y - HALO) : 0;
-    if (FILLS && !__syncthreads_or(moving)) return;
+    int across = (stage.pitch - 2 * DIFFUSE_HALO) / DIFFUSE_TILE;
+    int column = lane() * PATCH_WIDTH, row = warp() * PATCH_HEIGHT;  // in the region
+    int x = blockIdx.x % across * DIFFUSE_TILE + column, y = blockIdx.x / across * DIFFUSE_TILE + row;
+    u32 changing = FILLS ? changing_pixels<true>(frame, x - DIFFUSE_HALO, y - DIFFUSE_HALO) : 0;
+    if (FILLS && !__syncthreads_or(changing)) return;
 
     int stride = stage.pitch / PATCH_WIDTH, first = y * stride + x / PATCH_WIDTH;
     Patch<T> patch;
-    bool blocked =
-        min(x, y) < HALO || x + PATCH_WIDTH > frame.width + HALO || y + PATCH_HEIGHT > frame.height + HALO;
+    bool blocked = min(x, y) < DIFFUSE_HALO || x + PATCH_WIDTH > frame.width + DIFFUSE_HALO ||
+                   y + PATCH_HEIGHT > frame.height + DIFFUSE_HALO;
     for (int j = 0; j < PATCH_HEIGHT; j++) {
-        patch[j] = static_cast<PatchRow<T>*>(stage.from)[first + j * stride];
+        patch[j] = reinterpret_cast<PatchRow<T>*>(stage.from)[first + j * stride];
         for (T value : patch[j].at) blocked |= isnan(value);
     }
     if (FILLS) {
-        take_steps<FILLING>(stage, patch, moving, rims);
+        take_steps<FILLING>(stage, patch, changing, edge_rows);
     } else if (__syncthreads_or(blocked)) {
-        take_steps<BLOCKED>(stage, patch, moving_places<false>(frame, x - HALO, y - HALO), rims);
+        take_steps<BLOCKED>(stage, patch, changing_pixels<false>(frame, x - DIFFUSE_HALO, y - DIFFUSE_HALO),
+                            edge_rows);
     } else {
-        take_steps<PLAIN>(stage, patch, 0, rims);
+        take_steps<PLAIN>(stage, patch, 0, edge_rows);
     }
     for (int j = 0; j < PATCH_HEIGHT; j++) {
-        if (u32(column - HALO) < CORE && u32(row + j - HALO) < CORE)
-            static_cast<PatchRow<T>*>(stage.to)[first + j * stride] = patch[j];
+        if (u32(column - DIFFUSE_HALO) < DIFFUSE_TILE && u32(row + j - DIFFUSE_HALO) < DIFFUSE_TILE)
+            reinterpret_cast<PatchRow<T>*>(stage.to)[first + j * stride] = patch[j];
     }
 }
 
 // With three blocks on a multiprocessor, some take steps while another loads.
-#define PASS KERNEL __launch_bounds__(THREADS, 3)
-PASS diffuse_smooth_f32(CudaFrame frame, Diffuse stage) {
+#define SMOOTHING_KERNEL KERNEL __launch_bounds__(THREADS, 3)
+SMOOTHING_KERNEL diffuse_smooth_f32(CudaFrame frame, DiffuseArgs stage) {
     wait_for_previous_kernel();
-    pass<float, false>(frame, stage);
+    advance_tile<float, false>(frame, stage);
 }
-PASS diffuse_smooth_f64(CudaFrame frame, Diffuse stage) {
+SMOOTHING_KERNEL diffuse_smooth_f64(CudaFrame frame, DiffuseArgs stage) {
     wait_for_previous_kernel();
-    pass<double, false>(frame, stage);
+    advance_tile<double, false>(frame, stage);
 }
-KERNEL diffuse_fill_f32(CudaFrame frame, Diffuse stage) {
+KERNEL diffuse_fill_f32(CudaFrame frame, DiffuseArgs stage) {
     wait_for_previous_kernel();
-    pass<float, true>(frame, stage);
+    advance_tile<float, true>(frame, stage);
 }
-KERNEL diffuse_fill_f64(CudaFrame frame, Diffuse stage) {
+KERNEL diffuse_fill_f64(CudaFrame frame, DiffuseArgs stage) {
     wait_for_previous_kernel();
-    pass<double, true>(frame, stage);
+    advance_tile<double, true>(frame, stage);
 }

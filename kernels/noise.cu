@@ -1,42 +1,32 @@
-// Uniform and normal noise, and Poisson counts. Mirrors src/stages/noise.
+// Uniform and normal noise, and Poisson counts. See src/stages/ops/noise.
 #include "elementwise.cuh"
+#include "generated/noise.cuh"
 #include "random.cuh"
 
-enum Distribution : u32 { UNIFORM, NORMAL, POISSON };
-
-constexpr double LARGE_MEAN = 10;
-constexpr int MOST_ROUNDS = 32;
-
-struct Noise {
-    usize seed;
-    float sigma;
-    Distribution distribution;
-
-    DEVICE uint4 words(const CudaFrame& frame, u32 place, u32 round = 0) const {
-        usize index = frame.state->params.index;
-        return philox(seed, {place, round << 2 | distribution, u32(index), u32(index >> 32)});
-    }
-};
+DEVICE uint4 random_words(const NoiseArgs& stage, const CudaFrame& frame, u32 counter, u32 round = 0) {
+    usize index = frame.state->params.index;
+    return philox(stage.seed, {counter, round << 2 | u32(stage.distribution), u32(index), u32(index >> 32)});
+}
 
 // Good to the last bit or two.
-DEVICE float quick_root(float value) {
+DEVICE float fast_sqrt(float value) {
     asm("sqrt.approx.ftz.f32 %0, %0;" : "+f"(value));
     return value;
 }
 
-// The quick sine is good to 5e-7, but the quick logarithm would spoil the smallest radii.
+// The fast sine is good to 5e-7, but the fast logarithm would spoil the smallest radii.
 DEVICE float2 normal_pair(u32 radial, u32 angular, float sigma) {
-    float radius = sigma * quick_root(-2 * logf((float(radial >> 1) + 0.5f) * 0x1p-31f)), sin, cos;
+    float radius = sigma * fast_sqrt(-2 * logf((float(radial >> 1) + 0.5f) * 0x1p-31f)), sin, cos;
     __sincosf(2 * PI * (unit(angular) - 0.5f), &sin, &cos);
     return {radius * cos, radius * sin};
 }
 
 // One thread per four pixels. Reads and writes 4 bytes per pixel.
-KERNEL noise_add(CudaFrame frame, Noise stage) {
+KERNEL noise_add(CudaFrame frame, NoiseArgs stage) {
     wait_for_previous_kernel();
     add_to_four(frame, [&](int group) -> float4 {
-        uint4 words = stage.words(frame, group);
-        if (stage.distribution == UNIFORM)
+        uint4 words = random_words(stage, frame, group);
+        if (stage.distribution == Distribution::Uniform)
             return {unit(words.x), unit(words.y), unit(words.z), unit(words.w)};
         float2 first = normal_pair(words.x, words.y, stage.sigma),
                second = normal_pair(words.z, words.w, stage.sigma);
@@ -53,37 +43,37 @@ DEVICE double by_inversion(double mean, double share) {
     return count;
 }
 
-DEVICE double probability(double count, double mean) {
+DEVICE double poisson_probability(double count, double mean) {
     double next = count + 1, excess = next - mean, small = 1 / (next * next);
     double correction = (1. / 12 - (1. / 360 - small / 1260) * small) / next;
     return exp(excess - count * log1p(excess / mean) - correction) * rsqrt(6.283185307179586 * next);
 }
 
 // Negative when the attempt fails.
-DEVICE double attempt(double mean, u32 first, u32 second) {
+DEVICE double by_rejection(double mean, u32 first, u32 second) {
     double b = 0.931 + 2.53 * sqrt(mean), a = -0.059 + 0.02483 * b;
     double u = open_unit(first) - 0.5, v = open_unit(second), us = 0.5 - fabs(u);
     double count = floor((2 * a / us + b) * u + mean + 0.43);
     if (count < 0 || (us >= 0.07 && v <= 0.9277 - 3.6224 / (b - 2))) return count;
     double height = v * (1.1239 + 1.1328 / (b - 3.4)) / (a / (us * us) + b);
-    return height <= probability(count, mean) ? count : -1;
+    return height <= poisson_probability(count, mean) ? count : -1;
 }
 
 // One thread per pixel. Bound by arithmetic in f64.
-KERNEL noise_poisson(CudaFrame frame, Noise stage) {
+KERNEL noise_poisson(CudaFrame frame, NoiseArgs stage) {
     wait_for_previous_kernel();
     int pixel = global_thread();
     if (is_halted(frame) || pixel >= frame.width * frame.height) return;
     double mean = frame.image[pixel], count = -1;
     if (!isfinite(mean)) {
         count = blank();
-    } else if (mean < LARGE_MEAN) {
-        count = by_inversion(fmax(mean, 0.), open_unit(stage.words(frame, pixel).x));
+    } else if (mean < MIN_REJECTION_MEAN) {
+        count = by_inversion(fmax(mean, 0.), open_unit(random_words(stage, frame, pixel).x));
     }
-    for (int round = 0; count < 0 && round < MOST_ROUNDS; round++) {
-        uint4 words = stage.words(frame, pixel, round);
-        count = attempt(mean, words.x, words.y);
-        if (count < 0) count = attempt(mean, words.z, words.w);
+    for (int round = 0; count < 0 && round < int(MAX_REJECTION_ROUNDS); round++) {
+        uint4 words = random_words(stage, frame, pixel, round);
+        count = by_rejection(mean, words.x, words.y);
+        if (count < 0) count = by_rejection(mean, words.z, words.w);
     }
     frame.image[pixel] = count < 0 ? mean : count;
 }

@@ -1,17 +1,16 @@
-// Philox4x32-10. Mirrors src/stages/common/random.rs.
+// Philox4x32-10. See src/stages/common/random.rs.
 #pragma once
 #include "common.cuh"
+#include "generated/random.cuh"
 
-constexpr int PHILOX_ROUNDS = 10;
-
-DEVICE uint4 philox(usize seed, uint4 counter) {
+DEVICE uint4 philox(u64 seed, uint4 counter) {
     uint2 key = {u32(seed), u32(seed >> 32)};
 #pragma unroll
-    for (int round = 0; round < PHILOX_ROUNDS; round++) {
-        usize first = 0xd2511f53ull * counter.x, second = 0xcd9e8d57ull * counter.z;
+    for (u32 round = 0; round < PHILOX_ROUNDS; round++) {
+        u64 first = PHILOX_MULTIPLIER_0 * counter.x, second = PHILOX_MULTIPLIER_1 * counter.z;
         counter = {u32(second >> 32) ^ counter.y ^ key.x, u32(second), u32(first >> 32) ^ counter.w ^ key.y,
                    u32(first)};
-        key.x += 0x9e3779b9, key.y += 0xbb67ae85;
+        key.x += PHILOX_KEY_STEP_0, key.y += PHILOX_KEY_STEP_1;
     }
     return counter;
 }

@@ -2,6 +2,7 @@
 
 use std::fmt::Write;
 use std::ops::Range;
+use std::sync::atomic::AtomicBool;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
@@ -14,15 +15,15 @@ use crate::backend::Device;
 use crate::backend::cuda::{GpuTimings, StreamMode};
 use crate::core::frame::Shape;
 use crate::core::statistics::quantile;
-use crate::engine::{Engine, EngineEvent, RunControl, StartPoint};
+use crate::engine::{Engine, EngineEvent, StartPoint};
 use crate::pipeline::{Plan, PlanError};
 use crate::selftest;
 use crate::simulate::{RenderedFrames, Scene, ScenePreset, SimulatedNight};
-use crate::sinks::RunOutput;
 use crate::sources::{Feed, FeedFrame, FeedPoll};
 use crate::stages::harness::{SelfTest, SpeedFigure};
+use crate::store::RunOutput;
 
-/// How many different frames are played in a loop: more than any history holds, so that none is in its own template.
+/// Frames that are played in a loop: more than any history holds, so that none is in its own template.
 const LOOP_FRAMES: u64 = 72;
 /// Frames before the clock starts, in which the history fills.
 const WARM_UP_FRAMES: u64 = LOOP_FRAMES;
@@ -48,26 +49,6 @@ pub struct Args {
     json: bool,
     #[command(flatten)]
     device: DeviceArgs,
-}
-
-impl Args {
-    fn has_default_field(&self) -> bool {
-        let Scene { seed, crowding, movers, .. } = Scene::default();
-        (self.field.seed, self.field.crowding, self.field.movers) == (seed, crowding, movers)
-    }
-
-    fn scene(&self, shape: Shape) -> Scene {
-        let FieldArgs { seed, crowding, movers } = self.field;
-        Scene {
-            shape,
-            frames: LOOP_FRAMES,
-            seed,
-            crowding,
-            movers,
-            looped: true,
-            ..ScenePreset::Weather.into()
-        }
-    }
 }
 
 struct SpeedMeasurement {
@@ -108,7 +89,9 @@ pub fn run(args: &Args) -> Result<CommandOutcome> {
 
 /// Prints a line `NAME VALUE UNIT` for each figure.
 fn time_stage(test: &SelfTest, args: &Args) -> Result<CommandOutcome> {
-    if !args.overrides.is_empty() || args.frames.is_some() || !args.has_default_field() {
+    let Scene { seed, crowding, movers, .. } = Scene::default();
+    let has_field = (args.field.seed, args.field.crowding, args.field.movers) != (seed, crowding, movers);
+    if !args.overrides.is_empty() || args.frames.is_some() || has_field {
         let why = "a stage is timed on set work; leave out --set, --frames, --seed, --crowding and --movers";
         return Err(PlanError::new(test.name, why).into());
     }
@@ -131,13 +114,15 @@ fn time_pipeline(args: &Args) -> Result<CommandOutcome> {
     let device = args.device.open()?;
     let on_gpu = matches!(device, Device::Cuda(_));
     let frames = args.frames.unwrap_or(if on_gpu { 4000 } else { 200 });
-    let night = SimulatedNight::new(&args.scene(size)).map_err(|error| PlanError::new("bench", error))?;
+    let FieldArgs { seed, crowding, movers } = args.field;
+    let looped = Scene { frames: LOOP_FRAMES, looped: true, ..ScenePreset::Weather.into() };
+    let scene = Scene { shape: size, seed, crowding, movers, ..looped };
+    let night = SimulatedNight::new(&scene).map_err(|error| PlanError::new("bench", error))?;
     info!("simulating {LOOP_FRAMES} frames of {size}");
     let rendered = RenderedFrames::render(&night, &device.pool())?;
 
     // Images are fetched if a sink wants them, but not written: that would time the disk.
-    let engine =
-        Engine { images: plan.sinks.iter().any(|sink| sink.takes_images()), ..Engine::new(&plan, &device) };
+    let engine = Engine { images: plan.sink_needs().images, ..Engine::new(&plan, &device) };
     let single = measure(&Engine { streams: StreamMode::Single, ..engine }, &rendered, frames)?;
     let overlapped = on_gpu.then(|| measure(&engine, &rendered, frames)).transpose()?;
     let rate = overlapped.as_ref().unwrap_or(&single).frames_per_second;
@@ -176,7 +161,7 @@ fn time_pipeline(args: &Args) -> Result<CommandOutcome> {
 fn measure(engine: &Engine, rendered: &RenderedFrames, frames: u64) -> Result<SpeedMeasurement> {
     let folder = tempfile::tempdir().context("can't make a temporary folder")?;
     let mut contents = engine.plan.contents(&engine.device.to_string())?;
-    contents.sinks.retain(|sink| !sink.takes_images());
+    contents.sinks.retain(|sink| !sink.needs().images);
     let mut output = RunOutput::create(folder.path(), &contents, &[], false)?;
     let (mut fed, mut written, mut detections) = (Stopwatch::new(), Stopwatch::new(), 0);
     let played = rendered.play(WARM_UP_FRAMES + frames).inspect(|frame| fed.record(frame.origin.index));
@@ -184,9 +169,9 @@ fn measure(engine: &Engine, rendered: &RenderedFrames, frames: u64) -> Result<Sp
         EngineEvent::Frame(record) => {
             let index = record.origin.index;
             detections += record.detections.as_ref().filter(|_| index >= WARM_UP_FRAMES).map_or(0, Vec::len);
-            output.frame(record).map(|_| written.record(index))
+            output.write_frame(&record).map(|_| written.record(index))
         }
-        EngineEvent::Track(track) => output.track(&track),
+        EngineEvent::Track(track) => output.write_track(&track),
         EngineEvent::Idle | EngineEvent::Snapshot(_) => Ok(()),
     })?;
     Ok(SpeedMeasurement {
@@ -199,15 +184,9 @@ fn measure(engine: &Engine, rendered: &RenderedFrames, frames: u64) -> Result<Sp
 
 /// The milliseconds until the host has a frame's detections, when the frame has the engine to itself.
 fn latencies(engine: &Engine, rendered: &RenderedFrames, frames: u64) -> Result<Vec<f32>> {
-    struct ToTheEnd;
-    impl RunControl for ToTheEnd {}
-    let mut feed = LatencyFeed {
-        frames: rendered.play(WARM_UP_FRAMES + frames),
-        fed: 0,
-        since: None,
-        latencies: Vec::new(),
-    };
-    engine.drive(&mut feed, &ToTheEnd, StartPoint::default(), |_| Ok(()))?;
+    let frames = rendered.play(WARM_UP_FRAMES + frames);
+    let mut feed = LatencyFeed { frames, fed: 0, since: None, latencies: Vec::new() };
+    engine.drive(&mut feed, &AtomicBool::new(false), StartPoint::default(), |_| Ok(()))?;
     Ok(feed.latencies)
 }
 

@@ -6,19 +6,13 @@ use std::sync::atomic::{AtomicBool, AtomicU64};
 use anyhow::Result;
 use rayon::prelude::*;
 
-use super::Arcs;
+use super::{Arcs, FIRST_WIDTH, MAX_WIDTH_FACTOR, MIN_WIDTH_FACTOR};
 use crate::backend::cpu::CpuArena;
 
 /// A round looks at every pending vertex, and is worth that if it follows this many arcs for each.
 const ARCS_PER_PENDING: f64 = 1.0;
 /// Pending vertices per unit of parallel work.
 const CHUNK_VERTICES: usize = 1024;
-/// The most that the width changes from one round to the next.
-const MAX_WIDTH_FACTOR: f64 = 2.0;
-const MIN_WIDTH_FACTOR: f64 = 0.125;
-/// The first width, as a fraction of the gap between the two nearest vertices. It errs on the narrow
-/// side, since hubs may lie just beyond them.
-const FIRST_WIDTH: f64 = 0.015625;
 
 /// The memory of a search, and its result.
 pub struct CpuPathSearch {

@@ -22,6 +22,12 @@ use crate::core::edge::{Edge, MAX_ARCS, ensure_graph_fits};
 use cpu::CpuPathSearch;
 
 const SEARCH_THREADS: usize = 1024;
+/// The most that the width changes from one round to the next.
+const MAX_WIDTH_FACTOR: f64 = 2.0;
+const MIN_WIDTH_FACTOR: f64 = 0.125;
+/// The first width, as a fraction of the gap between the two nearest vertices. It errs on the narrow
+/// side, since hubs may lie just beyond them.
+const FIRST_WIDTH: f64 = 0.015625;
 
 /// What the CPU's search needs to know of a graph.
 pub trait Arcs: Sync {
@@ -94,15 +100,38 @@ impl Arcs for WeightedGraph {
     }
 }
 
+/// A vertex whose arcs a round follows on a GPU. The round numbers all its arcs consecutively.
+#[repr(C, align(16))]
+#[derive(Clone, Copy)]
+struct TakenVertex {
+    distance: f64,
+    arcs_before: u32,
+    /// Added to the round's number of an arc, it gives the graph's.
+    to_graph: u32,
+}
+
+/// What all threads add up in one round.
+#[repr(C)]
+#[derive(Clone, Copy)]
+struct RoundTally {
+    /// Vertices in the upper half and arcs in the lower, so that one atomic claims both.
+    taken: u64,
+    pending: u64,
+    nearest_left: f64,
+    nearest_reached: f64,
+}
+
 /// The memory of a search on a GPU. It is one launch, whose blocks meet at a barrier twice a round.
-/// Mirrors `CudaPathSearch` in `kernels/paths/search.cuh`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct CudaPathSearch {
     distances: DevicePointer<f64>,
+    /// One bit per vertex.
     pending: DevicePointer<u32>,
-    taken: DevicePointer<[u64; 2]>,
-    tallies: DevicePointer<[u64; 4]>,
+    taken: DevicePointer<TakenVertex>,
+    /// For even and odd rounds.
+    tallies: DevicePointer<RoundTally>,
+    /// The counter of the barrier.
     arrivals: DevicePointer<u32>,
     vertices: u32,
     source: u32,
@@ -126,7 +155,7 @@ impl CudaPathSearch {
     }
 }
 
-/// Mirrors `WeightedGraph` in `kernels/paths/graph.cuh`.
+/// A [`WeightedGraph`] in device memory.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct CudaWeightedGraph {
@@ -172,7 +201,7 @@ impl<'a> PathSolver<'a> {
                 search.source = source;
                 // SAFETY: `WeightedGraph::new` keeps every arc within the graph.
                 streams.run(|gpu| unsafe {
-                    gpu.launch("paths_in_graph", CudaPathSearch::GRID, *graph, *search)
+                    gpu.queue(kernel::paths_in_graph, CudaPathSearch::GRID, *graph, *search)
                 })?;
             }
         }
@@ -194,3 +223,6 @@ impl<'a> PathSolver<'a> {
         }
     }
 }
+
+crate::backend::cuda::kernels! { paths_in_graph: fn(CudaWeightedGraph, CudaPathSearch) }
+crate::core::share_with_cuda!("graph");

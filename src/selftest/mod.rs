@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 
 use crate::backend::Device;
 use crate::core::frame::{FrameOrigin, FrameRecord, RawImage, SampleEncoding, SampleType, Shape, Track};
+use crate::core::statistics::median;
 use crate::engine::{Engine, EngineEvent};
 use crate::pipeline::Plan;
 use crate::sources::{Bookmark, FeedFrame};
@@ -49,9 +50,8 @@ impl TestDevice for Device {
         let (plan, pixels) = (plan(case)?, case.frames.first().context("there is no frame to time")?);
         let mut timer = Engine::new(&plan, self).timer(&raw_image(case.shape, pixels, self)?)?;
         let runs = if timer()? > 1.0 { 1 } else { TIMED_RUNS };
-        let mut times = (0..runs).map(|_| timer()).collect::<Result<Vec<_>>>()?;
-        times.sort_by(f64::total_cmp);
-        Ok(times[runs / 2])
+        let times = (0..runs).map(|_| timer()).collect::<Result<Vec<_>>>()?;
+        Ok(median(times).unwrap_or(f64::NAN))
     }
 }
 

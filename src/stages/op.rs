@@ -12,12 +12,13 @@ pub mod prelude {
 
     pub use super::{Op, OpTable};
     pub use crate::backend::cpu::CpuArena;
-    pub use crate::backend::cuda::{CudaArena, DevicePointer, LaunchGrid, Launcher};
+    pub use crate::backend::cuda::{CudaArena, DevicePointer, Kernel, LaunchGrid, Launcher};
     pub use crate::core::frame::{FrameRecord, Shape};
     pub use crate::core::layout::ImageLayout;
     pub use crate::core::table::{StageOutput, StageTable};
     pub use crate::stages::common::workspace::{CpuFrame, CudaFrame};
     pub use crate::stages::common::{CpuStage, CudaStage, ImageAccess, Pass};
+    pub(crate) use crate::{backend::cuda::kernels, core::share_with_cuda};
 }
 
 /// Implemented by an op's `Config`. The defaults suit one that changes the pixels in place.

@@ -1,9 +1,11 @@
 //! Philox4x32-10 (Salmon et al. 2011): random bits that are a function of a seed and a counter, so
-//! that any thread of either back end can draw any of them. Mirrors `kernels/random.cuh`.
+//! that any thread of either back end can draw any of them.
 
 const PHILOX_ROUNDS: u32 = 10;
-const MULTIPLIERS: [u64; 2] = [0xd251_1f53, 0xcd9e_8d57];
-const KEY_STEPS: [u32; 2] = [0x9e37_79b9, 0xbb67_ae85];
+const PHILOX_MULTIPLIER_0: u64 = 0xd251_1f53;
+const PHILOX_MULTIPLIER_1: u64 = 0xcd9e_8d57;
+const PHILOX_KEY_STEP_0: u32 = 0x9e37_79b9;
+const PHILOX_KEY_STEP_1: u32 = 0xbb67_ae85;
 
 /// Four random words.
 #[inline(always)]
@@ -11,14 +13,14 @@ pub fn philox(seed: u64, mut counter: [u32; 4]) -> [u32; 4] {
     let mut key = [seed as u32, (seed >> 32) as u32];
     for _ in 0..PHILOX_ROUNDS {
         let (first, second) =
-            (MULTIPLIERS[0] * u64::from(counter[0]), MULTIPLIERS[1] * u64::from(counter[2]));
+            (PHILOX_MULTIPLIER_0 * u64::from(counter[0]), PHILOX_MULTIPLIER_1 * u64::from(counter[2]));
         counter = [
             (second >> 32) as u32 ^ counter[1] ^ key[0],
             second as u32,
             (first >> 32) as u32 ^ counter[3] ^ key[1],
             first as u32,
         ];
-        key = [key[0].wrapping_add(KEY_STEPS[0]), key[1].wrapping_add(KEY_STEPS[1])];
+        key = [key[0].wrapping_add(PHILOX_KEY_STEP_0), key[1].wrapping_add(PHILOX_KEY_STEP_1)];
     }
     counter
 }
@@ -28,6 +30,8 @@ pub fn philox(seed: u64, mut counter: [u32; 4]) -> [u32; 4] {
 pub fn unit(word: u32) -> f32 {
     (word >> 8) as i32 as f32 / (1 << 24) as f32
 }
+
+crate::core::share_with_cuda!("random");
 
 #[cfg(test)]
 mod tests {

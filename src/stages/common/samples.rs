@@ -3,7 +3,7 @@
 use crate::backend::cuda::DevicePointer;
 use crate::core::frame::{SampleEncoding, SampleType};
 
-/// Where the samples are, and how they are read. Mirrors `RawSamples` in `kernels/samples.cuh`.
+/// Where the samples are, and how they are read.
 #[repr(C)]
 #[derive(Clone, Copy)]
 pub struct RawSamples {
@@ -16,7 +16,7 @@ pub struct RawSamples {
 }
 
 impl RawSamples {
-    /// Those that fill `plane`.
+    /// Describes the samples in `plane`.
     pub fn new(
         plane: DevicePointer<u32>,
         SampleEncoding { sample, scale, zero, blank }: SampleEncoding,

@@ -44,9 +44,8 @@ impl Op for Config {
     fn load(&mut self, source: &sources::Config) -> Result<()> {
         // An image that was made from the frames seldom has their extensions.
         let plain = sources::Config { hdu: None, ..source.clone() };
-        self.with
-            .iter_mut()
-            .try_for_each(|with| with.load("with", source).or_else(|_| with.load("with", &plain)))
+        let Some(with) = &mut self.with else { return Ok(()) };
+        with.load("with", source).or_else(|_| with.load("with", &plain))
     }
 
     fn layout(&self, given: ImageLayout) -> Result<ImageLayout> {
@@ -60,7 +59,7 @@ impl Op for Config {
     }
 
     fn on_cuda(&self, _layout: &ImageLayout, arena: &mut CudaArena) -> Result<Option<Box<dyn CudaStage>>> {
-        Ok(Some(Box::new(AddArgs { with: arena.copy(self.pixels())?, scale: self.scale as f32 })))
+        Ok(Some(Box::new(AddArgs { with: arena.copy(self.pixels())?.cast(), scale: self.scale as f32 })))
     }
 }
 
@@ -85,17 +84,21 @@ fn add(scale: f32, others: &[f32], pixels: &mut [f32]) {
     }
 }
 
-/// The stage on a GPU. Mirrors `Add` in `kernels/add.cu`.
+/// The stage on a GPU, which reads four pixels at a time.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct AddArgs {
-    with: DevicePointer<f32>,
+    with: DevicePointer<[f32; 4]>,
     scale: f32,
 }
 
 impl CudaStage for AddArgs {
     fn process(&self, _pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
-        // SAFETY: `Self` mirrors the kernel's struct, and `Config::layout` has compared the shapes.
-        unsafe { gpu.launch("add", LaunchGrid::threads(frame.shape().pixels().div_ceil(4)), *frame, *self) }
+        let grid = LaunchGrid::threads(frame.shape().pixels().div_ceil(4));
+        // SAFETY: `Config::layout` has compared the shapes.
+        unsafe { gpu.queue(kernel::add, grid, *frame, *self) }
     }
 }
+
+kernels! { add: fn(CudaFrame, AddArgs) }
+share_with_cuda!("add");

@@ -92,7 +92,7 @@ pub enum NamedBoundary {
     Reflect,
 }
 
-/// The values just outside the frame; `top` is above row 0. Mirrors `EdgeValues` in `kernels/diffuse.cu`.
+/// The values just outside the frame; `top` is above row 0.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
@@ -255,10 +255,10 @@ fn advanced<T: Real>(rate: T, here: T, [left, right, up, down]: [T; 4]) -> T {
     here + rate * ((rise(left) + rise(right)) + (rise(up) + rise(down)))
 }
 
-/// Mirrors `Diffuse` in `kernels/diffuse.cu`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct DiffuseArgs {
+    /// A field is whole tiles with a halo around them: `rows` of `pitch` values, in `f64` if `is_f64`.
     from: DevicePointer<u8>,
     to: DevicePointer<u8>,
     rate: f64,
@@ -266,13 +266,14 @@ struct DiffuseArgs {
     pitch: i32,
     rows: i32,
     is_f64: i32,
+    /// The steps of this launch, up to `DIFFUSE_HALO`.
     steps: i32,
 }
 
 /// The stage on a GPU.
 struct Cuda {
     fields: DiffuseArgs,
-    kernel: &'static str,
+    kernel: Kernel<CudaFrame, DiffuseArgs>,
     tiles: usize,
     steps: usize,
 }
@@ -298,10 +299,10 @@ impl Cuda {
             steps: 0,
         };
         let kernel = match (config.only, config.precision) {
-            (PixelSelection::Known, Precision::F32) => "diffuse_smooth_f32",
-            (PixelSelection::Known, Precision::F64) => "diffuse_smooth_f64",
-            (PixelSelection::Blank, Precision::F32) => "diffuse_fill_f32",
-            (PixelSelection::Blank, Precision::F64) => "diffuse_fill_f64",
+            (PixelSelection::Known, Precision::F32) => kernel::diffuse_smooth_f32,
+            (PixelSelection::Known, Precision::F64) => kernel::diffuse_smooth_f64,
+            (PixelSelection::Blank, Precision::F32) => kernel::diffuse_fill_f32,
+            (PixelSelection::Blank, Precision::F64) => kernel::diffuse_fill_f64,
         };
         Ok(Self { fields, kernel, tiles: tiles[0] * tiles[1], steps: config.steps as usize })
     }
@@ -309,15 +310,21 @@ impl Cuda {
 
 impl CudaStage for Cuda {
     fn process(&self, _pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
-        // SAFETY: `DiffuseArgs` mirrors the kernels' struct, and its fields cover the frame with whole tiles.
-        let launch = |kernel, grid, fields: DiffuseArgs| unsafe { gpu.launch(kernel, grid, *frame, fields) };
+        // SAFETY: the fields cover the frame with whole tiles.
+        let launch = |kernel, grid, fields: DiffuseArgs| unsafe { gpu.queue(kernel, grid, *frame, fields) };
         let mut fields = self.fields;
-        launch("diffuse_enter", LaunchGrid::threads((fields.pitch * fields.rows) as usize), fields)?;
+        launch(kernel::diffuse_load, LaunchGrid::threads((fields.pitch * fields.rows) as usize), fields)?;
         for taken in (0..self.steps).step_by(DIFFUSE_HALO) {
             fields.steps = DIFFUSE_HALO.min(self.steps - taken) as i32;
             launch(self.kernel, LaunchGrid::blocks(self.tiles), fields)?;
             mem::swap(&mut fields.from, &mut fields.to);
         }
-        launch("diffuse_leave", LaunchGrid::threads(frame.shape().pixels()), fields)
+        launch(kernel::diffuse_store, LaunchGrid::threads(frame.shape().pixels()), fields)
     }
 }
+
+kernels! {
+    diffuse_load, diffuse_store: fn(CudaFrame, DiffuseArgs);
+    diffuse_smooth_f32, diffuse_smooth_f64, diffuse_fill_f32, diffuse_fill_f64: fn(CudaFrame, DiffuseArgs);
+}
+share_with_cuda!("diffuse");

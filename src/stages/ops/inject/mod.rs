@@ -91,7 +91,7 @@ impl Op for Config {
         let arguments = InjectArgs {
             params: self.params(layout),
             movers: arena.persistent(self.count as usize)?,
-            positions: arena.zeros(self.count as usize * MoverPosition::WORDS)?,
+            positions: arena.zeros(self.count as usize)?,
             count: self.count,
         };
         let sky = (!layout.placed).then(|| CudaMesh::new(layout.shape, arena)).transpose()?;
@@ -153,13 +153,12 @@ impl CpuStage for Cpu {
     }
 }
 
-/// Mirrors `Inject` in `kernels/inject.cu`.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct InjectArgs {
     params: InjectionParams,
     movers: DevicePointer<InjectedMover>,
-    positions: DevicePointer<u32>,
+    positions: DevicePointer<MoverPosition>,
     count: u32,
 }
 
@@ -172,19 +171,22 @@ struct Cuda {
 impl CudaStage for Cuda {
     fn process(&self, pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
         let count = self.arguments.count as usize;
-        // SAFETY: `InjectArgs` mirrors the kernels' struct, with room for `count` of everything.
-        let launch = |kernel, grid| unsafe { gpu.launch(kernel, grid, *frame, self.arguments) };
+        // SAFETY: there is room for `count` movers and positions.
+        let launch = |kernel, grid| unsafe { gpu.queue(kernel, grid, *frame, self.arguments) };
         if pass == Pass::Rebase {
-            return launch("inject_rebase", LaunchGrid::threads(count));
+            return launch(kernel::inject_rebase, LaunchGrid::threads(count));
         }
         if let Some(sky) = self.sky {
             sky.measure_sky(frame, gpu)?;
         }
-        launch("inject_advance", LaunchGrid::threads(count))?;
-        launch("inject_draw", LaunchGrid::blocks(count))
+        launch(kernel::inject_advance, LaunchGrid::threads(count))?;
+        launch(kernel::inject_draw, LaunchGrid::blocks(count))
     }
 
     fn stage_output(&self) -> Option<(DevicePointer<u32>, usize)> {
-        Some((self.arguments.positions, self.arguments.count as usize * MoverPosition::WORDS))
+        Some((self.arguments.positions.cast(), self.arguments.count as usize * MoverPosition::WORDS))
     }
 }
+
+kernels! { inject_advance, inject_draw, inject_rebase: fn(CudaFrame, InjectArgs) }
+share_with_cuda!("inject");

@@ -1,4 +1,4 @@
-//! Where the movers are, and how they are drawn. Mirrors `kernels/inject.cu`.
+//! Where the movers are, and how they are drawn.
 
 use std::array::from_fn;
 use std::f32::consts::PI;
@@ -168,3 +168,5 @@ impl MoverPosition {
         }
     }
 }
+
+crate::core::share_with_cuda!("inject_mover");

@@ -212,3 +212,5 @@ impl MatrixProduct<'_> {
         Ok(weights)
     }
 }
+
+crate::core::share_with_cuda!("matmul_factor");

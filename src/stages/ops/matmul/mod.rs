@@ -123,21 +123,23 @@ impl Binning {
     }
 }
 
-/// Mirrors `CudaFactor` in `kernels/matmul.cu`.
+/// A `PackedFactor` in device memory.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct CudaFactor {
-    values: DevicePointer<PanelTerm>,
-    masks: DevicePointer<TermMask>,
+    values: DevicePointer<f32>,
+    masks: DevicePointer<u32>,
     lines: i32,
     words: i32,
 }
 
-/// Mirrors `Product` in `kernels/matmul.cu`.
+/// One multiplication on a GPU.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct CudaProduct {
-    factors: [CudaFactor; 2],
+    left: CudaFactor,
+    right: CudaFactor,
+    /// For each block of the weights' lines, the words outside which they are 0.
     spans: DevicePointer<[i32; 2]>,
     source: DevicePointer<f32>,
     result: DevicePointer<f32>,
@@ -147,7 +149,7 @@ struct CudaProduct {
 
 /// The stage on a GPU.
 struct Cuda {
-    products: Vec<(CudaProduct, [(&'static str, LaunchGrid); 3])>,
+    products: Vec<(CudaProduct, [(Kernel<CudaFrame, CudaProduct>, LaunchGrid); 3])>,
 }
 
 impl Cuda {
@@ -158,9 +160,9 @@ impl Cuda {
         for product in planned {
             let (weights, pixels) = (product.weights(), product.pixels());
             let launches = [
-                ("matmul_pack", LaunchGrid::tiles(Shape { width: pixels.lines, height: pixels.terms })),
-                ("matmul_multiply", LaunchGrid::blocks(weights.blocks() * pixels.blocks())),
-                ("matmul_spread_blanks", LaunchGrid::tiles(product.result())),
+                (kernel::matmul_pack, LaunchGrid::tiles(Shape { width: pixels.lines, height: pixels.terms })),
+                (kernel::matmul_multiply, LaunchGrid::blocks(weights.blocks() * pixels.blocks())),
+                (kernel::matmul_spread_blanks, LaunchGrid::tiles(product.result())),
             ];
             products.push((CudaProduct::new(product, intermediate, arena)?, launches));
         }
@@ -173,16 +175,19 @@ impl CudaProduct {
     fn new(planned: &MatrixProduct, intermediate: DevicePointer<f32>, arena: &mut CudaArena) -> Result<Self> {
         let (packed, size) = (planned.packed_weights()?, planned.pixels());
         let weights = CudaFactor {
-            values: arena.copy(&packed.values)?,
-            masks: arena.copy(&packed.masks)?,
+            values: arena.copy(&packed.values)?.cast(),
+            masks: arena.copy(&packed.masks)?.cast(),
             lines: packed.size.lines as i32,
             words: size.words() as i32,
         };
-        let (values, masks) = (arena.zeros(size.stored_terms())?, arena.zeros(size.stored_masks())?);
+        let values = arena.zeros::<PanelTerm>(size.stored_terms())?.cast();
+        let masks = arena.zeros::<TermMask>(size.stored_masks())?.cast();
         let pixels = CudaFactor { values, masks, lines: size.lines as i32, ..weights };
         let spans = packed.spans(BLOCK_LINES).into_iter().map(|span| [span.start as i32, span.end as i32]);
+        let [left, right] = planned.side.arrange(weights, pixels);
         Ok(Self {
-            factors: planned.side.arrange(weights, pixels),
+            left,
+            right,
             spans: arena.copy(&spans.collect::<Vec<_>>())?,
             source: intermediate,
             result: intermediate,
@@ -198,10 +203,13 @@ impl CudaStage for Cuda {
             let source = if index == 0 { frame.source_image } else { product.source };
             let result = if index + 1 == self.products.len() { frame.image } else { product.result };
             for (kernel, grid) in launches {
-                // SAFETY: `Product` mirrors the kernels' struct, and `Config::layout` has compared the shapes.
-                unsafe { gpu.launch(kernel, grid, *frame, CudaProduct { source, result, ..product }) }?;
+                // SAFETY: `Config::layout` has compared the shapes.
+                unsafe { gpu.queue(kernel, grid, *frame, CudaProduct { source, result, ..product }) }?;
             }
         }
         Ok(())
     }
 }
+
+kernels! { matmul_pack, matmul_multiply, matmul_spread_blanks: fn(CudaFrame, CudaProduct) }
+share_with_cuda!("matmul");

@@ -71,7 +71,7 @@ impl Op for Config {
     }
 }
 
-/// The stage on either back end. Mirrors `NoiseArgs` in `kernels/noise.cu`.
+/// The stage on either back end.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct NoiseArgs {
@@ -148,11 +148,11 @@ impl CudaStage for NoiseArgs {
     fn process(&self, _pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
         let pixels = frame.shape().pixels();
         let (kernel, threads) = match self.distribution {
-            Distribution::Poisson => ("noise_poisson", pixels),
-            Distribution::Uniform | Distribution::Normal => ("noise_add", pixels.div_ceil(4)),
+            Distribution::Poisson => (kernel::noise_poisson, pixels),
+            Distribution::Uniform | Distribution::Normal => (kernel::noise_add, pixels.div_ceil(4)),
         };
-        // SAFETY: `Self` mirrors the kernels' struct, and holds no pointer.
-        unsafe { gpu.launch(kernel, LaunchGrid::threads(threads), *frame, *self) }
+        // SAFETY: it touches only the frame's image.
+        unsafe { gpu.queue(kernel, LaunchGrid::threads(threads), *frame, *self) }
     }
 }
 
@@ -247,3 +247,6 @@ fn poisson_probability(count: f64, mean: f64) -> f64 {
     let correction = (1.0 / 12.0 - (1.0 / 360.0 - small / 1260.0) * small) / next;
     (excess - count * (excess / mean).ln_1p() - correction).exp() / (TAU * next).sqrt()
 }
+
+kernels! { noise_add, noise_poisson: fn(CudaFrame, NoiseArgs) }
+share_with_cuda!("noise");

@@ -112,3 +112,5 @@ fn add_step(distance: f64, step: f64) -> f64 {
     let sum = distance + step;
     if sum == distance { sum.next_up() } else { sum }
 }
+
+crate::core::share_with_cuda!("paths_grid");

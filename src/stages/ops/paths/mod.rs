@@ -2,9 +2,6 @@
 //!
 //! The pixels are turned into costs and joined into a graph ([`grid`]), which [`crate::graph`] searches
 //! in `f64`. The path to `to` is then traced back from there.
-//!
-//! The output for the table starts with the first negative pixel and the path's number of pixels. Then
-//! comes each of those pixels with its distance, from the end back to the start.
 
 mod grid;
 pub mod selftest;
@@ -12,6 +9,7 @@ pub mod selftest;
 use std::mem;
 
 use anyhow::{bail, ensure};
+use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
@@ -26,8 +24,6 @@ use crate::stages::op::prelude::*;
 use grid::CostGrid;
 
 const NO_PIXEL: u32 = u32::MAX;
-const HEADER_WORDS: usize = 2;
-const STEP_WORDS: usize = 2;
 /// Only a maze has a longer path.
 const MAX_STEPS: usize = 1 << 20;
 
@@ -70,6 +66,25 @@ struct PathQuery {
     max_steps: u32,
 }
 
+/// The start of the stage's output. The path's steps follow, from its end back to its start.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct PathHeader {
+    /// The first pixel with a negative cost, or `NO_PIXEL`.
+    negative: u32,
+    /// The path's number of steps, including any for which the output has no room.
+    count: u32,
+}
+
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+struct PathStep {
+    pixel: u32,
+    distance: f32,
+}
+
+const HEADER_WORDS: usize = size_of::<PathHeader>() / size_of::<u32>();
+
 impl Op for Config {
     fn layout(&self, given: ImageLayout) -> Result<ImageLayout> {
         self.query(&given).map(|_| given)
@@ -84,7 +99,7 @@ impl Op for Config {
     fn on_cuda(&self, layout: &ImageLayout, arena: &mut CudaArena) -> Result<Option<Box<dyn CudaStage>>> {
         let query = self.query(layout)?;
         let search = CudaPathSearch::new(layout.shape.pixels(), query.from, arena)?;
-        Ok(Some(Box::new(PathsArgs { query, search, output: arena.zeros(query.words())? })))
+        Ok(Some(Box::new(PathsArgs { query, search, output: arena.zeros::<u32>(query.words())?.cast() })))
     }
 }
 
@@ -116,7 +131,7 @@ fn pixel_at(option: &str, position: [u32; 2], layout: &ImageLayout) -> Result<u3
 
 impl PathQuery {
     fn words(&self) -> usize {
-        HEADER_WORDS + STEP_WORDS * self.max_steps as usize
+        HEADER_WORDS + self.max_steps as usize * size_of::<PathStep>() / size_of::<u32>()
     }
 }
 
@@ -134,8 +149,15 @@ impl CpuStage for Cpu {
         let grid = CostGrid { costs: &frame.image, shape: frame.shape };
         self.search.run(&grid, from);
 
-        let path = grid.trace_back(&self.search, to).map(|pixel| (pixel, self.search.distance(pixel) as f32));
-        write_output(negative, path, &mut self.output);
+        let (header, steps) = self.output.split_at_mut(HEADER_WORDS);
+        let (steps, mut count) = (bytemuck::cast_slice_mut(steps), 0);
+        for pixel in grid.trace_back(&self.search, to) {
+            if let Some(step) = steps.get_mut(count as usize) {
+                *step = PathStep { pixel, distance: self.search.distance(pixel) as f32 };
+            }
+            count += 1;
+        }
+        bytemuck::cast_slice_mut(header)[0] = PathHeader { negative: negative.unwrap_or(NO_PIXEL), count };
         cpu::rows(&mut frame.image, frame.shape.width).for_each(|(y, row)| {
             for (pixel, value) in ((y * row.len()) as u32..).zip(row) {
                 let distance = self.search.distance(pixel) as f32;
@@ -149,37 +171,24 @@ impl CpuStage for Cpu {
     }
 }
 
-/// The stage on a GPU. Mirrors `Paths` in `kernels/paths/stage.cuh`.
+/// The stage on a GPU.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct PathsArgs {
     query: PathQuery,
     search: CudaPathSearch,
-    output: DevicePointer<u32>,
+    output: DevicePointer<PathHeader>,
 }
 
 impl CudaStage for PathsArgs {
     fn process(&self, _pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
-        // SAFETY: `Self` mirrors the kernel's struct, and `Config::query` keeps its pixels within the frame.
-        unsafe { gpu.launch("paths_in_frame", CudaPathSearch::GRID, *frame, *self) }
+        // SAFETY: `Config::query` keeps its pixels within the frame.
+        unsafe { gpu.queue(kernel::paths_in_frame, CudaPathSearch::GRID, *frame, *self) }
     }
 
     fn stage_output(&self) -> Option<(DevicePointer<u32>, usize)> {
-        Some((self.output, self.query.words()))
+        Some((self.output.cast(), self.query.words()))
     }
-}
-
-/// Fills in the output. Steps for which there is no room are only counted.
-fn write_output(negative: Option<u32>, path: impl Iterator<Item = (u32, f32)>, words: &mut [u32]) {
-    let (header, steps) = words.split_at_mut(HEADER_WORDS);
-    let mut count = 0;
-    for (pixel, distance) in path {
-        if let Some(step) = steps.as_chunks_mut::<STEP_WORDS>().0.get_mut(count) {
-            *step = [pixel, distance.to_bits()];
-        }
-        count += 1;
-    }
-    header.copy_from_slice(&[negative.unwrap_or(NO_PIXEL), count as u32]);
 }
 
 /// Builds `path.csv`, which has a row for each pixel of the path, from its start.
@@ -207,7 +216,8 @@ impl OpTable for PathTable {
             let working = [pixel as usize % layout.shape.width, pixel as usize / layout.shape.width];
             layout.to_input(working.map(|part| part as f64))
         };
-        let (negative, count) = (words[0], words[1] as usize);
+        let (header, steps) = words.split_at(HEADER_WORDS);
+        let PathHeader { negative, count } = bytemuck::cast_slice(header)[0];
         if negative != NO_PIXEL {
             let [x, y] = position(negative);
             bail!(
@@ -215,7 +225,7 @@ impl OpTable for PathTable {
             );
         }
         ensure!(
-            count <= MAX_STEPS,
+            count as usize <= MAX_STEPS,
             "the path crosses {count} pixels, and the limit is {MAX_STEPS}; bin the frames"
         );
         if count == 0 && mem::take(&mut self.expects_path) {
@@ -224,11 +234,14 @@ impl OpTable for PathTable {
                 record.origin.source
             );
         }
-        let steps = words[HEADER_WORDS..].as_chunks::<STEP_WORDS>().0[..count].iter().rev().zip(0..);
-        let rows = steps.map(|(&[pixel, distance], step)| {
+        let steps = bytemuck::cast_slice(steps)[..count as usize].iter().rev().zip(0..);
+        let rows = steps.map(|(&PathStep { pixel, distance }, step)| {
             let [x, y] = position(pixel);
-            [f64::from(step), x, y, f32::from_bits(distance).into()]
+            [f64::from(step), x, y, distance.into()]
         });
         Ok(rows.flatten().collect())
     }
 }
+
+kernels! { paths_in_frame: fn(CudaFrame, PathsArgs) }
+share_with_cuda!("paths");

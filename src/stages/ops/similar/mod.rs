@@ -19,6 +19,8 @@ use crate::core::table::NumberFormat::{Fixed, Whole};
 use crate::stages::common::image_view::or_zero;
 use crate::stages::op::prelude::*;
 use ranking::{CosineMatch, MatchKey, VectorHistory};
+use rows::RowMatchArgs;
+use thumbnail::{THUMBNAIL_CELLS, ThumbnailArgs};
 
 /// The most rows of a frame times `k`. More would take minutes, and a gigabyte of table, per frame.
 const MAX_MATCHES: usize = 1 << 23;
@@ -98,8 +100,8 @@ impl Op for Config {
 
     fn on_cuda(&self, layout: &ImageLayout, arena: &mut CudaArena) -> Result<Option<Box<dyn CudaStage>>> {
         Ok(match self.over {
-            ComparedItems::Rows => Some(Box::new(rows::Cuda::new(layout.shape, self.k as usize, arena)?)),
-            ComparedItems::Frames => Some(Box::new(thumbnail::Cuda::new(arena)?)),
+            ComparedItems::Rows => Some(Box::new(RowMatchArgs::new(layout.shape, self.k as usize, arena)?)),
+            ComparedItems::Frames => Some(Box::new(ThumbnailArgs::new(arena)?)),
             ComparedItems::Detections => None,
         })
     }
@@ -114,11 +116,8 @@ pub struct SimilarityTable {
 
 impl From<&Config> for SimilarityTable {
     fn from(config: &Config) -> Self {
-        let length = if config.over == ComparedItems::Frames {
-            thumbnail::THUMBNAIL_CELLS
-        } else {
-            CORE_SIDE * CORE_SIDE
-        };
+        let length =
+            if config.over == ComparedItems::Frames { THUMBNAIL_CELLS } else { CORE_SIDE * CORE_SIDE };
         Self { config: config.clone(), history: VectorHistory::new(config.history as usize, length) }
     }
 }

@@ -39,42 +39,44 @@ impl CpuStage for Cpu {
     }
 }
 
-/// Mirrors `Rows` in `kernels/similar/rows.cuh`.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Cuda {
+pub struct RowMatchArgs {
+    /// By panel, then element, then row in the panel.
     units: DevicePointer<f32>,
-    best: DevicePointer<MatchKey>,
-    k: u32,
-    depth: u32,
-    panels: u32,
-    keys: u32,
+    /// A `MatchKey` for each row and rank.
+    best: DevicePointer<u64>,
+    k: i32,
+    /// The frame's width, rounded up to whole steps.
+    depth: i32,
+    panels: i32,
+    keys: i32,
 }
 
-impl Cuda {
+impl RowMatchArgs {
     pub fn new(Shape { width, height }: Shape, k: usize, arena: &mut CudaArena) -> Result<Self> {
         let (panels, depth) = (height.div_ceil(GPU_PANEL_ROWS), width.next_multiple_of(ELEMENTS_PER_STEP));
         Ok(Self {
             units: arena.zeros(panels * depth * GPU_PANEL_ROWS)?,
             best: arena.zeros(height * k)?,
-            k: k as u32,
-            depth: depth as u32,
-            panels: panels as u32,
-            keys: (height * k) as u32,
+            k: k as i32,
+            depth: depth as i32,
+            panels: panels as i32,
+            keys: (height * k) as i32,
         })
     }
 }
 
-impl CudaStage for Cuda {
+impl CudaStage for RowMatchArgs {
     fn process(&self, pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
         if pass != Pass::Search {
             return Ok(());
         }
         let panels = self.panels as usize;
-        // SAFETY: `Self` mirrors the kernels' struct, and was sized for the frame.
+        // SAFETY: its memory was sized for the frame.
         unsafe {
-            gpu.launch("similar_normalise", LaunchGrid::warps(panels * GPU_PANEL_ROWS), *frame, *self)?;
-            gpu.launch("similar_compare", LaunchGrid::blocks(panels * (panels + 1) / 2), *frame, *self)
+            gpu.queue(kernel::similar_normalise, LaunchGrid::warps(panels * GPU_PANEL_ROWS), *frame, *self)?;
+            gpu.queue(kernel::similar_compare, LaunchGrid::blocks(panels * (panels + 1) / 2), *frame, *self)
         }
     }
 
@@ -82,3 +84,6 @@ impl CudaStage for Cuda {
         Some((self.best.cast(), self.keys as usize * MatchKey::WORDS))
     }
 }
+
+kernels! { similar_normalise, similar_compare: fn(CudaFrame, RowMatchArgs) }
+share_with_cuda!("similar_rows");

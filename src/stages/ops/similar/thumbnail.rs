@@ -86,29 +86,31 @@ fn add_columns(rows: &[f32], sums: &mut [f64], counts: &mut [u32]) {
     }
 }
 
-/// Mirrors `Thumbnail` in `kernels/similar/thumbnail.cuh`.
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct Cuda {
+pub struct ThumbnailArgs {
     means: DevicePointer<f32>,
 }
 
-impl Cuda {
+impl ThumbnailArgs {
     pub fn new(arena: &mut CudaArena) -> Result<Self> {
         Ok(Self { means: arena.zeros(THUMBNAIL_CELLS)? })
     }
 }
 
-impl CudaStage for Cuda {
+impl CudaStage for ThumbnailArgs {
     fn process(&self, pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
         if pass != Pass::Search {
             return Ok(());
         }
-        // SAFETY: `Self` mirrors the kernel's struct, and has room for every cell.
-        unsafe { gpu.launch("similar_thumbnail", LaunchGrid::warps(THUMBNAIL_CELLS), *frame, *self) }
+        // SAFETY: `means` has room for every cell.
+        unsafe { gpu.queue(kernel::similar_thumbnail, LaunchGrid::warps(THUMBNAIL_CELLS), *frame, *self) }
     }
 
     fn stage_output(&self) -> Option<(DevicePointer<u32>, usize)> {
         Some((self.means.cast(), THUMBNAIL_CELLS))
     }
 }
+
+kernels! { similar_thumbnail: fn(CudaFrame, ThumbnailArgs) }
+share_with_cuda!("similar_thumbnail");

@@ -8,49 +8,24 @@
 #pragma once
 
 #include "common.cuh"
+#include "generated/graph.cuh"
 
-constexpr int SEARCH_THREADS = 1024;
 constexpr int ARCS_AT_ONCE = 4;   // per thread
 constexpr int WORDS_AT_ONCE = 8;  // of the pending bits, per warp
 // A round of this many arcs takes little longer than its barriers.
 constexpr double FREE_ARCS = 50000;
 constexpr double GPU_ARCS_PER_PENDING = 4;
-constexpr double MOST_WIDENING = 2.0;
-constexpr double MOST_NARROWING = 0.125;
-constexpr double FIRST_WIDTH = 0.015625;
 
 // Where an arc leads, and how far that is from the source by way of it.
-struct Reached {
+struct ArcEnd {
     u32 vertex;
     double distance;
-};
-
-// A vertex whose arcs this round follows. The round numbers its arcs through.
-struct __align__(16) Taken {
-    double distance;
-    u32 arcs_before;
-    u32 to_graph;  // from the round's number of an arc to the graph's
-};
-
-struct Tally {
-    usize taken;  // vertices in the upper half and arcs in the lower, so that one atomic claims both
-    usize pending;
-    double nearest_left, nearest_reached;
-};
-
-struct Search {
-    double* distances;
-    u32* pending;  // one bit per vertex
-    Taken* taken;
-    Tally* tallies;  // for even and odd rounds
-    u32* arrivals;   // at the barrier
-    u32 vertices, source;
 };
 
 DEVICE double unreached() { return infinity(); }
 
 // Distances are not negative, so their bits sort as they do.
-DEVICE void lower(double* distance, double to) {
+DEVICE void atomic_lower(double* distance, double to) {
     atomicMin(reinterpret_cast<long long*>(distance), __double_as_longlong(to));
 }
 
@@ -62,7 +37,7 @@ DEVICE void lower_by_block(double* distance, double to) {
     __syncthreads();
     if (warp() > 0) return;
     to = warp_min(lane() < SEARCH_THREADS / WARP ? least[lane()] : unreached());
-    if (lane() == 0 && to < unreached()) lower(distance, to);
+    if (lane() == 0 && to < unreached()) atomic_lower(distance, to);
 }
 
 // Neighbouring warps are in different blocks, which spreads a small round over the whole GPU.
@@ -71,17 +46,18 @@ DEVICE u32 all_warps() { return SEARCH_THREADS / WARP * gridDim.x; }
 
 // Shares the vertices among all threads.
 template <class Visit>
-DEVICE void for_each_vertex(const Search& search, Visit visit) {
+DEVICE void for_each_vertex(const CudaPathSearch& search, Visit visit) {
     for (u32 vertex = global_thread(); vertex < search.vertices; vertex += all_warps() * WARP) visit(vertex);
 }
 
 // Lists the vertices `first + WARP * n` for each bit n of `chosen`. Every lane must call it.
 template <class Graph>
-DEVICE void list(const Graph& graph, const Search& search, Tally* tally, u32 first, u32 chosen, u32 arcs) {
+DEVICE void list_taken(const Graph& graph, const CudaPathSearch& search, RoundTally* tally, u32 first,
+                       u32 chosen, u32 arcs) {
     usize mine = usize(__popc(chosen)) << 32 | arcs, through = warp_running_sum(mine), start = 0;
     if (lane() == WARP - 1 && through) start = atomicAdd(&tally->taken, through);
     start = __shfl_sync(ALL_LANES, start, WARP - 1) + through - mine;
-    Taken* entry = search.taken + (start >> 32);
+    TakenVertex* entry = search.taken + (start >> 32);
     for (u32 before = start; chosen; chosen &= chosen - 1) {
         u32 vertex = first + WARP * lowest_bit(chosen), first_arc = graph.first_arc(vertex);
         *entry++ = {search.distances[vertex], before, first_arc - before};
@@ -91,7 +67,7 @@ DEVICE void list(const Graph& graph, const Search& search, Tally* tally, u32 fir
 
 // Takes the pending vertices up to `bound`. A warp reads 32 words; lane n looks after bit n of each.
 template <class Graph>
-DEVICE void take(const Graph& graph, const Search& search, Tally* tally, double bound) {
+DEVICE void take_nearest(const Graph& graph, const CudaPathSearch& search, RoundTally* tally, double bound) {
     u32 words = (search.vertices + WARP - 1) / WARP, pending = 0;
     double nearest_left = unreached();
     for (u32 base = spread_warp() * WARP; base < words; base += all_warps() * WARP) {
@@ -118,7 +94,7 @@ DEVICE void take(const Graph& graph, const Search& search, Tally* tally, double 
             }
         }
         if (in_use >> lane() & 1) search.pending[base + lane()] = word;
-        list(graph, search, tally, first, chosen, arcs);
+        list_taken(graph, search, tally, first, chosen, arcs);
     }
     pending = warp_sum(pending);
     if (lane() == 0 && pending) atomicAdd(&tally->pending, usize(pending));
@@ -126,7 +102,7 @@ DEVICE void take(const Graph& graph, const Search& search, Tally* tally, double 
 }
 
 // The last of `count` entries that starts at or before `arc`. The lanes probe 32 places at a time.
-DEVICE u32 owner_of(u32 arc, const Taken* taken, u32 count) {
+DEVICE u32 owner_of(u32 arc, const TakenVertex* taken, u32 count) {
     u32 owner = 0;
     for (u32 span = count; span > 1;) {
         span = (span + WARP - 1) / WARP;
@@ -140,10 +116,11 @@ DEVICE u32 owner_of(u32 arc, const Taken* taken, u32 count) {
 // Follows the round's arcs from `begin` to `end`, which belong to the entries that the lanes hold.
 // Gives the least distance that it lowered.
 template <class Graph>
-DEVICE double follow_held(const Graph& graph, const Search& search, Taken held, u32 begin, u32 end) {
+DEVICE double follow_held(const Graph& graph, const CudaPathSearch& search, TakenVertex held, u32 begin,
+                          u32 end) {
     double nearest = unreached();
     for (; begin < end; begin += ARCS_AT_ONCE * WARP) {
-        Reached reached[ARCS_AT_ONCE];
+        ArcEnd reached[ARCS_AT_ONCE];
         for (int n = 0; n < ARCS_AT_ONCE; n++) {
             // Lanes beyond the end repeat the last arc, which does no harm and saves a branch.
             u32 arc = min(begin + n * WARP + lane(), end - 1);
@@ -158,7 +135,7 @@ DEVICE double follow_held(const Graph& graph, const Search& search, Taken held, 
         for (int n = 0; n < ARCS_AT_ONCE; n++) {
             auto [vertex, distance] = reached[n];
             if (!(distance < known[n]) || begin + n * WARP + lane() >= end) continue;
-            lower(search.distances + vertex, distance);
+            atomic_lower(search.distances + vertex, distance);
             atomicOr(search.pending + vertex / WARP, 1 << vertex % WARP);
             nearest = fmin(nearest, distance);
         }
@@ -167,12 +144,13 @@ DEVICE double follow_held(const Graph& graph, const Search& search, Taken held, 
 }
 
 template <class Graph>
-DEVICE void follow_taken(const Graph& graph, const Search& search, Tally* tally, u32 count, u32 arcs) {
+DEVICE void follow_taken(const Graph& graph, const CudaPathSearch& search, RoundTally* tally, u32 count,
+                         u32 arcs) {
     u32 share = (arcs / (all_warps() * WARP) + 1) * WARP;
     u32 begin = min(spread_warp() * share, arcs), end = min(begin + share, arcs);
     double nearest = unreached();
     for (u32 owner = begin < end ? owner_of(begin, search.taken, count) : 0; begin < end; owner += WARP) {
-        Taken held = owner + lane() < count ? search.taken[owner + lane()] : Taken{0, arcs, 0};
+        TakenVertex held = owner + lane() < count ? search.taken[owner + lane()] : TakenVertex{0, arcs, 0};
         u32 held_end = min(owner + WARP < count ? search.taken[owner + WARP].arcs_before : arcs, end);
         nearest = fmin(nearest, follow_held(graph, search, held, begin, held_end));
         begin = held_end;
@@ -182,16 +160,16 @@ DEVICE void follow_taken(const Graph& graph, const Search& search, Tally* tally,
 
 // As `next_width` in src/graph/cpu.rs.
 DEVICE double next_width(double width, double wanted_over_done, double gap) {
-    if (wanted_over_done < 1) return width * fmax(wanted_over_done, MOST_NARROWING);
+    if (wanted_over_done < 1) return width * fmax(wanted_over_done, MIN_WIDTH_FACTOR);
     if (gap == unreached()) return width;
-    return width > 0 ? width * fmin(wanted_over_done, MOST_WIDENING) : gap * FIRST_WIDTH;
+    return width > 0 ? width * fmin(wanted_over_done, MAX_WIDTH_FACTOR) : gap * FIRST_WIDTH;
 }
 
 // Every thread of a resident launch of SEARCH_THREADS per block must call it. Each round settles the
 // nearest pending vertex for good, so it ends.
 template <class Graph>
-DEVICE void find_distances(const Graph& graph, const Search& search) {
-    const Tally fresh = {0, 0, unreached(), unreached()};
+DEVICE void find_distances(const Graph& graph, const CudaPathSearch& search) {
+    const RoundTally fresh = {0, 0, unreached(), unreached()};
     for_each_vertex(search, [&](u32 vertex) {
         search.distances[vertex] = vertex == search.source ? 0 : unreached();
         u32 word = vertex / WARP;
@@ -202,8 +180,8 @@ DEVICE void find_distances(const Graph& graph, const Search& search) {
 
     double nearest = 0, width = 0;
     for (int parity = 0; nearest < unreached(); parity ^= 1) {
-        Tally* tally = search.tallies + parity;
-        take(graph, search, tally, nearest + width);
+        RoundTally* tally = search.tallies + parity;
+        take_nearest(graph, search, tally, nearest + width);
         grid_barrier(search.arrivals);
 
         u32 count = tally->taken >> 32, arcs = tally->taken;
