@@ -27,7 +27,7 @@ use workspace::{CpuFrame, CudaFrame};
 pub enum Pass {
     /// The warm-up's first pass, which only finds the sensor's defects.
     HotPixelScan,
-    /// The warm-up's second pass, which registers the frame and puts it into the history unmasked.
+    /// The warm-up's second pass, which registers the frame and puts it into the history as it is.
     FillHistory,
     /// The pass that gives a frame's results. A warm-up frame is first taken out of the history.
     Search,
