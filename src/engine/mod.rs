@@ -131,17 +131,13 @@ impl<'a> Engine<'a> {
                 if let EngineEvent::Frame(record) = &event { Some(record.origin.index) } else { None };
             trace::during("write", frame, || write(event))
         };
-        // OLD-BEGIN
-        let mut policy = self.policy;
-        policy.snapshot_before_sequence |= control.is_unattended();
-        policy.skip_refused_frames |= control.is_unattended();
-        // OLD-END
         let has_tables = self.plan.stages.iter().any(|stage| stage.table_builder().is_some());
         let backlog = if self.images || has_tables { BACKLOG_WITH_IMAGES } else { BACKLOG };
         let ((to_linker, messages), (to_writer, events)) = (bounded(backlog), bounded(backlog));
         let (position, saved) = (mem::take(&mut start.position), start.sequence.take());
-        let mut scheduler = FrameScheduler::new(feed, control, self.checkpoints, policy, position, to_linker);
-        let linker = LinkerThread::new(self.plan, start, policy.skip_refused_frames, to_writer);
+        let mut scheduler =
+            FrameScheduler::new(feed, control, self.checkpoints, self.policy, position, to_linker);
+        let linker = LinkerThread::new(self.plan, start, self.policy.skip_refused_frames, to_writer);
         let linker_pool = linker::thread_pool(self.jobs)?;
         thread::scope(|scope| {
             let writer = spawn(scope, "writer", move || events.into_iter().try_for_each(write))?;

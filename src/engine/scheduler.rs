@@ -44,23 +44,6 @@ pub trait RunControl {
     fn wants_preview(&self) -> bool {
         false
     }
-    // OLD-BEGIN
-
-    /// Whether to take a snapshot of about this many bytes.
-    fn wants_snapshot(&self, _bytes: usize) -> bool {
-        false
-    }
-
-    /// Whether nobody is there to help.
-    fn is_unattended(&self) -> bool {
-        false
-    }
-
-    /// Whether the snapshot that is being taken should hold the stages' state.
-    fn begin_snapshot(&self) -> bool {
-        false
-    }
-    // OLD-END
 }
 
 /// A flag that pauses the run once it is raised.
@@ -180,7 +163,7 @@ impl<'a> FrameScheduler<'a> {
     pub fn finish(&mut self) -> Result<Option<GpuTimings>> {
         self.send(LinkerMessage::End)?;
         if self.stopped == Some(StopMode::Close) {
-            self.begin_snapshot();
+            self.checkpoints.map(CheckpointTimer::begin);
             self.send(LinkerMessage::SaveProgress(self.position()))?;
         }
         let (total, frames) = self.timings;
@@ -211,12 +194,7 @@ impl<'a> FrameScheduler<'a> {
     }
 
     fn is_snapshot_due(&self, bytes: usize) -> bool {
-        self.checkpoints.is_some_and(|timer| timer.is_due(bytes)) || self.control.wants_snapshot(bytes)
-    }
-
-    /// Returns whether the snapshot should hold the stages' state.
-    fn begin_snapshot(&self) -> bool {
-        self.checkpoints.is_some_and(CheckpointTimer::begin) || self.control.begin_snapshot()
+        self.checkpoints.is_some_and(|timer| timer.is_due(bytes))
     }
 
     /// Takes a snapshot, unless nothing is new since the last one or the run has stopped.
@@ -225,7 +203,8 @@ impl<'a> FrameScheduler<'a> {
             return Ok(());
         }
         self.has_unsaved_records = false;
-        self.send(match self.begin_snapshot().then(save) {
+        let holds_state = self.checkpoints.is_some_and(CheckpointTimer::begin);
+        self.send(match holds_state.then(save) {
             Some(Ok(saved)) => LinkerMessage::SaveState(self.position(), saved.map(Box::new)),
             Some(Err(cause)) if cause.is::<OutOfMemory>() => {
                 warn!("this checkpoint holds no history: {cause:#}");

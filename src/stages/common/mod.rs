@@ -1,6 +1,5 @@
 //! What the pixel stages share: their interface, the frame that they work on, and small tools.
 
-pub mod cell;
 pub mod clock;
 pub mod distortion;
 pub mod image_view;

@@ -1,3 +1,0 @@
-//! The cells of a mesh.
-
-pub use super::mesh::MeshCell;
