@@ -1,6 +1,6 @@
 // The matched filter: the weighted difference image, correlated with a Gaussian PSF.
 #pragma once
-#include "cell.cuh"
+#include "mesh.cuh"
 #include "generated/detect.cuh"
 #include "generated/detect_matched_filter.cuh"
 

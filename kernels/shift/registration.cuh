@@ -156,7 +156,7 @@ DEVICE RegistrationStatus update_pose(const CudaFrame& frame, FrameState& state,
     auto [gain, blur] = medians;
     float2 corner = displacement_at(frame, motion.distortion,
                                     {float(me % 2 * frame.width), float(me / 2 % 2 * frame.height)});
-    bool is_distorted = __syncthreads_or(hypotf(corner.x, corner.y) > MAX_DISTORTION);
+    bool is_too_distorted = __syncthreads_or(hypotf(corner.x, corner.y) > MAX_DISTORTION);
     if (me > 0) return RegistrationStatus::REGISTERED;
 
     for (int axis = 0; axis < 2; axis++) {
@@ -172,7 +172,8 @@ DEVICE RegistrationStatus update_pose(const CudaFrame& frame, FrameState& state,
     bool clouded = state.transparency < CLOUDED_TRANSPARENCY * state.usual_transparency;
     state.usual_transparency = running_average(state.usual_transparency, state.transparency, clouded);
 
-    bool has_drifted = reference.age >= MIN_REFERENCE_AGE && (is_distorted || 3 * in_view < 2 * star_count);
+    bool has_drifted =
+        reference.age >= MIN_REFERENCE_AGE && (is_too_distorted || 3 * in_view < 2 * star_count);
     bool is_outdated = reference.age >= OUTDATED_AGE && 2 * agreeing < in_view && gain > CLEAR_TRANSPARENCY;
     return clouded                      ? RegistrationStatus::BLIND
            : has_drifted || is_outdated ? RegistrationStatus::STALE

@@ -1,6 +1,6 @@
 // Makes the template from the history, convolves it with the PSF-matching kernel and subtracts it.
 #pragma once
-#include "cell.cuh"
+#include "mesh.cuh"
 #include "distortion.cuh"
 #include "pane.cuh"
 #include "whiten/history.cuh"
