@@ -84,6 +84,7 @@ constexpr int PSI_BIAS = 128;
 constexpr int FOURS = (STACK_TILE_WIDTH + 2 * BLOCK_RADIUS) / 4;
 constexpr int PADDED_FOURS = FOURS + 1;
 using QuarterSums = uint2[QUARTERS][MARGIN_HEIGHT][PADDED_FOURS];
+constexpr int CELLS_ACROSS_TILE = STACK_TILE_WIDTH / STACK_CELL;
 
 // Adds four neighbouring pixels over some frames. `offset` is a multiple of 4.
 DEVICE uint2 add_frames(const i8* psi, const usize* starts, int first, int end, u32 offset) {
@@ -148,8 +149,7 @@ KERNEL __launch_bounds__(THREADS)
         across = (stage.layout.width + STACK_TILE_WIDTH - 1) / STACK_TILE_WIDTH;
     int left = tile % across * STACK_TILE_WIDTH, top = tile / across * STACK_TILE_HEIGHT;
     int frames = search.quarter_ends[QUARTERS - 1];
-    int cell = threadIdx.x % (STACK_TILE_WIDTH / STACK_CELL),
-        y = threadIdx.x / (STACK_TILE_WIDTH / STACK_CELL);
+    int cell = threadIdx.x % CELLS_ACROSS_TILE, y = threadIdx.x / CELLS_ACROSS_TILE;
     auto rounded = [](int offset) { return (offset + (1 << (FRACTION_BITS - 1))) >> FRACTION_BITS; };
 
     u32 best = 0;
@@ -157,10 +157,9 @@ KERNEL __launch_bounds__(THREADS)
         if (threadIdx.x < frames) {
             SearchFrame frame = search.frames[threadIdx.x];
             int2 drift = search.drifts[usize(tile) * frames + threadIdx.x], block = search.blocks[number];
-            starts[threadIdx.x] = start_of(
-                stage.layout, {frame.slot,
-                               {left - BLOCK_RADIUS + rounded(drift.x + block.x * frame.block_shift),
-                                top - BLOCK_RADIUS + rounded(drift.y + block.y * frame.block_shift)}});
+            int column = left - BLOCK_RADIUS + rounded(drift.x + block.x * frame.block_shift);
+            int row = top - BLOCK_RADIUS + rounded(drift.y + block.y * frame.block_shift);
+            starts[threadIdx.x] = start_of(stage.layout, {frame.slot, {column, row}});
         }
         __syncthreads();
         for (int item = threadIdx.x; item < QUARTERS * MARGIN_HEIGHT * FOURS; item += THREADS) {
@@ -173,10 +172,10 @@ KERNEL __launch_bounds__(THREADS)
         __syncthreads();
         best = max(best, (highest_sum(quarters, cell, y) & 0xffff0000) | number);
     }
-    int cells_across = across * (STACK_TILE_WIDTH / STACK_CELL);
+    int cells_across = across * CELLS_ACROSS_TILE;
     u32 rebias = u32(32768 - PSI_BIAS * frames) << 16;
-    atomicMax(&(search.best + (top + y) / STACK_CELL * cells_across + left / STACK_CELL + cell)->value,
-              best + rebias);
+    BestSum* result = search.best + (top + y) / STACK_CELL * cells_across + left / STACK_CELL + cell;
+    atomicMax(&result->value, best + rebias);
 }
 
 // One thread block per coadd.

@@ -58,7 +58,7 @@ pub struct StackCandidate {
     pub motion: LinearMotion,
     /// The frames on which it is judged.
     pub frames: Range<usize>,
-    /// The part of them that holds its light, which may be too short to prove it.
+    /// The part of them that holds its light, which may be too short to test it on.
     pub core: Range<usize>,
     /// The time bins of `frames`, in order.
     pub bins: Vec<TimeBin>,

@@ -17,6 +17,7 @@ const MAX_PER_FRAME: usize = 1024;
 /// The cutouts of one frame.
 #[derive(Clone, Serialize, Deserialize)]
 struct FrameCutouts {
+    /// The frame's index.
     frame: u64,
     #[serde(with = "crate::core::packed")]
     detections: Vec<Detection>,
@@ -49,8 +50,7 @@ impl FrameCutouts {
             positions.sort_unstable();
             positions
         });
-        let found =
-            positions.binary_search_by_key(&key([point.x, point.y]), |&(position, _)| position).ok()?;
+        let found = positions.binary_search_by_key(&key([point.x, point.y]), |entry| entry.0).ok()?;
         Some(positions[found].1)
     }
 }
@@ -87,9 +87,9 @@ impl CutoutCache {
             return;
         }
         let cutout = |point: &TrackPoint| {
-            let slot = self.frames.binary_search_by_key(&point.frame, |frame| frame.frame).ok()?;
-            let frame = &self.frames[slot];
-            Some(frame.cutouts[frame.slot_of(&point.detection)?])
+            let slot = self.frames.binary_search_by_key(&point.frame, |cached| cached.frame).ok()?;
+            let cached = &self.frames[slot];
+            Some(cached.cutouts[cached.slot_of(&point.detection)?])
         };
         tracks.par_iter_mut().with_min_len(TRACKS_PER_TASK).for_each(|track| {
             track.cutouts = track.points.iter().map(|point| cutout(point).unwrap_or(Cutout::BLANK)).collect();
@@ -99,9 +99,9 @@ impl CutoutCache {
     /// Prunes the frame that has just left the history. `wanted` lists a frame's detections on open tracklets.
     pub fn prune(&mut self, wanted: impl Fn(u64) -> Vec<Detection>) {
         let Some(slot) = self.frames.len().checked_sub(HISTORY_FRAMES + 1) else { return };
-        let frame = &self.frames[slot];
-        let kept: Vec<usize> = wanted(frame.frame).iter().filter_map(|point| frame.slot_of(point)).collect();
-        self.frames[slot] = FrameCutouts::new(frame.frame, &frame.detections, &frame.cutouts, &kept);
+        let old = &self.frames[slot];
+        let kept: Vec<usize> = wanted(old.frame).iter().filter_map(|point| old.slot_of(point)).collect();
+        self.frames[slot] = FrameCutouts::new(old.frame, &old.detections, &old.cutouts, &kept);
         while self.frames.len() > HISTORY_FRAMES && wanted(self.frames[0].frame).is_empty() {
             self.frames.pop_front();
         }

@@ -90,9 +90,8 @@ impl LoneStreakSearch<'_> {
         let stray_level = LazyCell::new(|| self.stray_level(history, serial));
         let path = |open: &Tracklet| TrackedMotion::in_frame(&open.links, serial, frame.time);
         let paths = LazyCell::new(|| Vec::from_iter(self.tracklets.iter().filter_map(path)));
-        for streak in
-            frame.free_streaks().filter(|streak| self.accepts_snr(streak) && self.accepts_length(streak))
-        {
+        let passes = |streak: &LinkedDetection| self.accepts_snr(streak) && self.accepts_length(streak);
+        for streak in frame.free_streaks().filter(passes) {
             let is_whole_of = |other: &LinkedDetection| {
                 other.segment().is_in_line_with(&streak.segment(), SAME_LINE * other.width())
             };
@@ -112,7 +111,7 @@ impl LoneStreakSearch<'_> {
         f64::from(snr(streak)) >= self.config.lone_streak_snr
     }
 
-    /// A star sigma counts as at least a pixel. A streak longer than a frame's step is too fast to be wanted.
+    /// A star sigma counts as at least a pixel. Too long a streak is of an object too fast to be wanted.
     fn accepts_length(&self, streak: &LinkedDetection) -> bool {
         let shortest = self.config.lone_streak_length * streak.star_sigma.max(1.0);
         let longest = self.cuts.speeds.fastest_streak * self.cuts.timing.interval;

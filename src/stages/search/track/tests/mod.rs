@@ -10,6 +10,11 @@ use crate::stages::common::motion::Speed;
 
 const SEEDS: u64 = 20;
 
+/// The usual stream, with movers of this significance.
+fn at_snr(snr: f64) -> StreamSpec {
+    StreamSpec { snr, ..StreamSpec::default() }
+}
+
 fn slow_config() -> Config {
     Config { min_speed: Speed::Number(0.05), max_speed: Some(Speed::Number(10.0)), ..Config::default() }
 }
@@ -56,22 +61,21 @@ fn finds_faint_movers() {
 
 #[test]
 fn follows_movers_through_cloud_and_behind_stars() {
-    let spec = StreamSpec { snr: 6.0, cloud: 0.45, hidden: 8, ..StreamSpec::default() };
+    let spec = StreamSpec { cloud: 0.45, hidden: 8, ..at_snr(6.0) };
     assert_clean(score(&spec, &Config::default()));
 }
 
 #[test]
 fn bridges_the_long_gaps_of_slow_movers() {
     for hidden in [0, 26] {
-        let spec = StreamSpec { snr: 6.0, speeds: 0.15..0.5, hidden, ..StreamSpec::default() };
+        let spec = StreamSpec { speeds: 0.15..0.5, hidden, ..at_snr(6.0) };
         assert_clean(score(&spec, &slow_config()));
     }
 }
 
 #[test]
 fn finds_objects_that_flash_in_every_other_frame() {
-    let spec = StreamSpec { snr: 8.0, ..StreamSpec::default() };
-    assert_clean(score_edited(&spec, &Config::default(), |record| {
+    assert_clean(score_edited(&at_snr(8.0), &Config::default(), |record| {
         record.detections.as_mut().unwrap().retain(|_| record.origin.index % 2 == 0);
     }));
 }
@@ -84,7 +88,7 @@ fn finds_fast_movers() {
 
 #[test]
 fn keeps_bright_movers_whole_and_ignores_their_glare() {
-    let spec = StreamSpec { snr: 200.0, speeds: 0.6..0.8, movers: 4, ..StreamSpec::default() };
+    let spec = StreamSpec { speeds: 0.6..0.8, movers: 4, ..at_snr(200.0) };
     assert_clean(score_edited(&spec, &slow_config(), |record| {
         let detections = record.detections.as_mut().unwrap();
         let bright = detections.iter().filter(|detection| detection.snr > 150.0);
@@ -96,21 +100,19 @@ fn keeps_bright_movers_whole_and_ignores_their_glare() {
 
 #[test]
 fn follows_long_curves() {
-    let spec =
-        StreamSpec { snr: 20.0, turn: 0.005, life: 300, frames: 320, movers: 5, ..StreamSpec::default() };
+    let spec = StreamSpec { turn: 0.005, life: 300, frames: 320, movers: 5, ..at_snr(20.0) };
     assert_clean(score(&spec, &Config::default()));
 }
 
 #[test]
 fn keeps_crossing_tracks_apart() {
-    let spec =
-        StreamSpec { side: 128, clumps: 0, cosmic_rays: 0, snr: 7.0, frames: 70, ..StreamSpec::default() };
+    let spec = StreamSpec { side: 128, clumps: 0, cosmic_rays: 0, frames: 70, ..at_snr(7.0) };
     assert_clean(score(&spec, &Config::default()));
 }
 
 #[test]
 fn links_a_sequence_of_five_frames() {
-    let score = score(&StreamSpec { snr: 10.0, frames: 5, life: 5, ..StreamSpec::default() }, &slow_config());
+    let score = score(&StreamSpec { frames: 5, life: 5, ..at_snr(10.0) }, &slow_config());
     assert!(score.found * 10 >= score.movers * 9 && score.false_tracks == 0, "{score:?}");
 }
 
@@ -132,15 +134,14 @@ fn a_long_night_on_a_large_sensor_makes_no_false_track() {
 
 #[test]
 fn a_flood_hides_no_bright_mover() {
-    let spec =
-        StreamSpec { noise: 0.04, frames: 24, life: 24, movers: 3, snr: 30.0, ..StreamSpec::default() };
+    let spec = StreamSpec { noise: 0.04, frames: 24, life: 24, movers: 3, ..at_snr(30.0) };
     let (_, score) = link_once(&spec);
     assert_eq!((score.found, score.false_tracks), (3, 0));
 }
 
 #[test]
 fn a_swarm_is_linked_alike_on_any_number_of_threads() {
-    let spec = StreamSpec { side: 2048, movers: 1500, snr: 12.0, frames: 70, ..StreamSpec::default() };
+    let spec = StreamSpec { side: 2048, movers: 1500, frames: 70, ..at_snr(12.0) };
     let [alone, shared] = [1, 5].map(|threads| {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(threads).build().unwrap();
         let (tracks, score) = pool.install(|| link_once(&spec));
@@ -167,7 +168,7 @@ fn geostationary_objects_are_told_from_hot_pixels() {
 }
 
 #[test]
-fn links_in_real_time() {
+fn links_by_time_at_an_uneven_cadence() {
     assert_clean(score(&StreamSpec { time: uneven, ..StreamSpec::default() }, &Config::default()));
 }
 
@@ -190,22 +191,21 @@ fn poor_timestamps_break_no_track() {
 #[test]
 fn frames_that_were_not_searched_are_no_misses() {
     let config = Config { max_gap: 5, min_fill: 0.8, ..Config::default() };
-    assert_clean(score_edited(&StreamSpec { snr: 10.0, ..StreamSpec::default() }, &config, |record| {
+    assert_clean(score_edited(&at_snr(10.0), &config, |record| {
         record.detections.take_if(|_| record.origin.index % 20 >= 12);
     }));
 }
 
 #[test]
 fn stitches_the_pieces_of_a_track_that_clutter_broke() {
-    let spec = StreamSpec { snr: 6.0, cloud: 0.45, hidden: 20, clumps: 200, ..StreamSpec::default() };
-    let score = score(&StreamSpec { speeds: 0.15..0.5, ..spec }, &slow_config());
+    let spec = StreamSpec { cloud: 0.45, hidden: 20, clumps: 200, speeds: 0.15..0.5, ..at_snr(6.0) };
+    let score = score(&spec, &slow_config());
     assert!(score.true_tracks <= score.matched + 2 && score.false_tracks == 0, "{score:?}");
 }
 
 #[test]
 fn reports_velocity_and_keeps_to_the_speed_range() {
-    let spec =
-        StreamSpec { snr: 20.0, movers: 1, speeds: 3.0..3.001, courses: 0.0..1e-6, ..StreamSpec::default() };
+    let spec = StreamSpec { movers: 1, speeds: 3.0..3.001, courses: 0.0..1e-6, ..at_snr(20.0) };
     let link = |min: &str, max: &str| {
         let config = Config {
             min_speed: Speed::Text(min.into()),
@@ -225,10 +225,8 @@ fn reports_velocity_and_keeps_to_the_speed_range() {
 fn a_speed_per_second_needs_times() {
     let config = Config { max_speed: Some(Speed::Text("8 px/s".into())), ..Config::default() };
     let run = |timestamp| {
-        let (mut stream, mut linker) = (
-            DetectionStream::new(&StreamSpec { timestamp, ..StreamSpec::default() }, 1),
-            Linker::new(&config),
-        );
+        let mut stream = DetectionStream::new(&StreamSpec { timestamp, ..StreamSpec::default() }, 1);
+        let mut linker = Linker::new(&config);
         (0..30).try_for_each(|_| linker.push(&stream.record()).map(drop)).map(|()| linker.searched_speeds())
     };
     assert_eq!(run(|time| Some(0.5 * time)).unwrap(), Some([0.5, 4.0]));
@@ -245,7 +243,7 @@ fn video_without_a_start_is_linked_by_its_elapsed_time() {
 
 #[test]
 fn points_have_the_time_of_their_row() {
-    let spec = StreamSpec { snr: 20.0, movers: 1, ..StreamSpec::default() };
+    let spec = StreamSpec { movers: 1, ..at_snr(20.0) };
     let tracks =
         DetectionStream::new(&spec, 1).link(&Config::default(), |record| record.origin.row_time = 1e-4);
     for point in &tracks[0].points {
@@ -256,7 +254,7 @@ fn points_have_the_time_of_their_row() {
 
 #[test]
 fn nothing_is_linked_across_sequences() {
-    let spec = StreamSpec { snr: 10.0, movers: 3, frames: 64, ..StreamSpec::default() };
+    let spec = StreamSpec { movers: 3, frames: 64, ..at_snr(10.0) };
     let tracks = DetectionStream::new(&spec, 1)
         .link(&Config::default(), |record| record.sequence = record.origin.index as u32 / 32);
     let halves =
@@ -266,7 +264,7 @@ fn nothing_is_linked_across_sequences() {
 
 #[test]
 fn an_endless_object_is_reported_in_pieces_as_it_goes() {
-    let spec = StreamSpec { snr: 20.0, movers: 1, frames: 10_500, life: 10_500, ..StreamSpec::default() };
+    let spec = StreamSpec { movers: 1, frames: 10_500, life: 10_500, ..at_snr(20.0) };
     let tracks = link_once(&spec).0;
     let lengths: Vec<usize> = tracks.iter().map(|track| track.points.len()).collect();
     assert!(matches!(lengths[..], [9990..=10_000, 400..=500]), "{lengths:?}");
@@ -274,8 +272,7 @@ fn an_endless_object_is_reported_in_pieces_as_it_goes() {
 
 /// How many tracks an object makes that is seen in 12 frames, with this start and step in pixels.
 fn tracks_of_a_brief_object(config: &Config, [x, y]: [f32; 2], step: f32) -> usize {
-    let spec = StreamSpec::still_and_empty();
-    let tracks = DetectionStream::new(&spec, 1).link(config, |record| {
+    let tracks = DetectionStream::new(&StreamSpec::still_and_empty(), 1).link(config, |record| {
         let age = record.origin.index.checked_sub(20).filter(|&age| age < 12);
         let seen = |age| point(x + step * age as f32, y, 12.0);
         record.detections.as_mut().unwrap().extend(age.map(seen));

@@ -102,7 +102,7 @@ fn assert_whole(side: usize, speed: f64, life: u64, seen: impl Fn(&mut Crossing,
 #[test]
 fn a_few_streaks_make_a_track_at_any_speed() {
     for (side, speed, half, life) in [(512, 20.0, 10.0, 3), (512, 8.0, 4.0, 4), (2048, 450.0, 60.0, 4)] {
-        assert_whole(side, speed, life, |pass, age| vec![pass.streak(age, [-half, half], 15.0)]);
+        assert_whole(side, speed, life, |crossing, age| vec![crossing.streak(age, [-half, half], 15.0)]);
     }
 }
 
@@ -110,12 +110,12 @@ fn a_few_streaks_make_a_track_at_any_speed() {
 fn pieces_of_a_faint_streak_make_no_second_track() {
     for (speed, life) in [(8.0, 44), (20.0, 17), (60.0, 8)] {
         let half = 0.5 * speed;
-        assert_whole(512, speed, life, |pass, age| {
-            let mut seen = [-0.6, 0.5].map(|share| pass.point(age, share * half, 5.0, 1.0)).to_vec();
-            match pass.random.random_range(0..10) {
+        assert_whole(512, speed, life, |crossing, age| {
+            let mut seen = [-0.6, 0.5].map(|share| crossing.point(age, share * half, 5.0, 1.0)).to_vec();
+            match crossing.random.random_range(0..10) {
                 0 | 1 => {}
-                2 => seen.push(pass.streak(age, [-0.2 * half, half], 8.0)),
-                _ => seen.push(pass.streak(age, [-half, half], 10.0)),
+                2 => seen.push(crossing.streak(age, [-0.2 * half, half], 8.0)),
+                _ => seen.push(crossing.streak(age, [-half, half], 10.0)),
             }
             seen
         });
@@ -126,7 +126,7 @@ fn pieces_of_a_faint_streak_make_no_second_track() {
 fn a_given_max_speed_holds_for_streaks_too() {
     let count = |config: Config| {
         Crossing::new(1, 1024, 100.0, 8)
-            .link(&config, |pass, age| vec![pass.streak(age, [-40.0, 40.0], 20.0)])
+            .link(&config, |crossing, age| vec![crossing.streak(age, [-40.0, 40.0], 20.0)])
             .len()
     };
     let slow = Config { max_speed: Some(Speed::Number(40.0)), ..Config::default() };
@@ -137,14 +137,14 @@ fn a_given_max_speed_holds_for_streaks_too() {
 #[test]
 fn a_meteor_that_flares_is_one_track() {
     for (speed, life) in [(12.0, 6), (6.0, 12), (1.6, 33), (5.0, 60)] {
-        assert_whole(1024, speed, life, |pass, age| {
+        assert_whole(1024, speed, life, |crossing, age| {
             let rise = (age as f64 / (life - 1).min(25) as f64).min(1.0);
             let snr = 4.5 * 300f64.powf(rise) * if age == life - 1 { 4.0 } else { 1.0 };
             // Saturation moves the peak about, and splits it.
             let scatter = 0.2 + (snr / 100.0).ln().max(0.0) * 0.6;
-            let mut seen = vec![pass.point(age, 0.0, snr, scatter)];
-            seen.extend((snr > 1000.0).then(|| pass.point(age, -3.0, 0.7 * snr, 0.5)));
-            seen.extend((snr > 1000.0).then(|| pass.point(age, -12.0, 20.0, 0.5)));
+            let mut seen = vec![crossing.point(age, 0.0, snr, scatter)];
+            seen.extend((snr > 1000.0).then(|| crossing.point(age, -3.0, 0.7 * snr, 0.5)));
+            seen.extend((snr > 1000.0).then(|| crossing.point(age, -12.0, 20.0, 0.5)));
             seen
         });
     }
@@ -166,7 +166,7 @@ fn a_lone_streak_is_reported_by_its_ends() {
 fn artefacts_are_no_lone_streaks() {
     let streak = Detection { x: 256.0, y: 256.0, flux: 1.0, snr: 30.0, reach: [20.0, 10.0] };
     let trailed_stars = (0..9).map(|star| Detection { y: 50.0 * star as f32, ..streak }).collect();
-    for (flaw, life, seen) in [
+    for (artefact, life, seen) in [
         ("little above the chance streaks", 1, vec![Detection { snr: 12.0, ..streak }]),
         ("short", 1, vec![Detection { reach: [6.0, 3.0], ..streak }]),
         ("a column", 1, vec![Detection { reach: [0.2, 250.0], ..streak }]),
@@ -174,7 +174,7 @@ fn artefacts_are_no_lone_streaks() {
         ("trailed stars", 1, trailed_stars),
     ] {
         let tracks = Crossing::new(1, 512, 0.0, life).link(&Config::default(), |_, _| seen.clone());
-        assert!(tracks.is_empty(), "{flaw}: {tracks:?}");
+        assert!(tracks.is_empty(), "{artefact}: {tracks:?}");
     }
 }
 
@@ -209,9 +209,9 @@ fn stars_with_glare_count_among_those_that_a_gust_trails() {
 
 #[test]
 fn the_wake_of_a_tracked_object_is_no_lone_streak() {
-    assert_whole(512, 10.0, 20, |pass, age| {
-        let mut seen = vec![pass.point(age, 0.0, 40.0, 0.2)];
-        seen.extend((age == 15).then(|| pass.streak(age, [-90.0, -30.0], 20.0)));
+    assert_whole(512, 10.0, 20, |crossing, age| {
+        let mut seen = vec![crossing.point(age, 0.0, 40.0, 0.2)];
+        seen.extend((age == 15).then(|| crossing.streak(age, [-90.0, -30.0], 20.0)));
         seen
     });
 }
@@ -219,9 +219,9 @@ fn the_wake_of_a_tracked_object_is_no_lone_streak() {
 #[test]
 fn streaks_in_two_frames_are_one_track() {
     for seed in 0..SEEDS {
-        // A chance streak that lay on one of the two would make it pass for a recurring flaw.
+        // A chance streak that lay on one of the two would make it pass for a recurring artefact.
         let tracks = Crossing { chance_streaks: 0, ..Crossing::new(seed, 512, 60.0, 2) }
-            .link(&Config::default(), |pass, age| vec![pass.streak(age, [-28.0, 28.0], 40.0)]);
+            .link(&Config::default(), |crossing, age| vec![crossing.streak(age, [-28.0, 28.0], 40.0)]);
         let [track] = &tracks[..] else { panic!("seed {seed}: {tracks:?}") };
         let speed = track.velocity[0].hypot(track.velocity[1]);
         assert!(track.method == TrackMethod::Link && (speed - 60.0).abs() < 8.0, "{track:?}");
