@@ -12,7 +12,7 @@ use crate::core::frame::Shape;
 use crate::core::wcs::Wcs;
 use crate::formats::fits::SolutionFile;
 use crate::formats::time::{read_time, write_time};
-use crate::sources::{self, Timestamper};
+use crate::sources::{self, FrameTime};
 
 /// The longest name of a catalogue that ADES takes.
 const LONGEST_CATALOGUE: usize = 8;
@@ -112,8 +112,7 @@ impl Config {
         let Some(path) = &self.solution else { return Ok(()) };
         let SolutionFile { wcs, shape, timing } = SolutionFile::read(path, &source.options())
             .with_context(|| format!("can't use the solution {}", path.display()))?;
-        let stated =
-            Timestamper::new(&[], &sources::Config { start: None, ..source.clone() }).read(&timing, 0, None);
+        let stated = FrameTime::of_first(&timing, None, &sources::Config { start: None, ..source.clone() });
         let frame_id =
             self.frame.map(SolvedFrameId::Frame).or(self.time.or(stated.time).map(SolvedFrameId::Time));
         ensure!(

@@ -94,20 +94,17 @@ fn solve(config: &Config, image: &RawImage) -> Result<Wcs> {
         ["frame.fits", "frame.wcs", "frame.corr", "log"].map(|name| folder.path().join(name));
     fits::write_f32(&frame, image.shape, &image.values()?, &FrameOrigin::default())
         .with_context(|| format!("can't write {}", frame.display()))?;
-    let output = File::create(&log)?;
+    let (output, timeout) = (File::create(&log)?, config.solve_timeout);
     let mut command = Command::new(PROGRAM);
     command.args(ARGUMENTS.split(' ')).arg("--temp-dir").arg(folder.path());
     // Its own limit ends it even if skysift is killed.
-    command.arg("--cpulimit").arg((config.solve_timeout.ceil() + 1.0).to_string());
+    command.arg("--cpulimit").arg((timeout.ceil() + 1.0).to_string());
     command.args(config.solve_options.iter().flat_map(|options| options.split_whitespace())).arg(&frame);
     // In a process group of its own, Ctrl-C does not reach it, and a time-out reaches the programs that it starts.
     command.process_group(0).stdin(Stdio::null()).stdout(output.try_clone()?).stderr(output);
     let child = command.spawn().with_context(|| format!("can't start {PROGRAM}"))?;
-    let Some(status) = wait(child, Duration::from_secs_f64(config.solve_timeout))? else {
-        bail!(
-            "{PROGRAM} took over {} s; tell it the field's size in `sky.solve_options`",
-            config.solve_timeout
-        );
+    let Some(status) = wait(child, Duration::from_secs_f64(timeout))? else {
+        bail!("{PROGRAM} took over {timeout} s; tell it the field's size in `sky.solve_options`");
     };
     ensure!(status.success(), "{PROGRAM} failed: {}", error_line(&log));
     ensure!(solution.exists(), "{PROGRAM} found no match; are there index files for a field of this size?");

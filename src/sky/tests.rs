@@ -18,9 +18,9 @@ use crate::core::frame::{
 };
 use crate::core::layout::ImageLayout;
 use crate::core::wcs::{SkyDirection, Wcs, compass};
-use crate::formats::ReadOptions;
-use crate::formats::fits::{Hdu, SolutionFile};
+use crate::formats::fits::SolutionFile;
 use crate::formats::fixtures::{fits_image, frames};
+use crate::formats::{Hdu, ReadOptions};
 
 const SHAPE: Shape = Shape { width: 400, height: 300 };
 /// Arcseconds per pixel.
@@ -128,20 +128,12 @@ fn time_of(frame: u64) -> Timestamp {
 /// A frame of a field that drifts one column each second.
 fn record(index: u64, wcs: Option<Wcs>) -> FrameRecord {
     let wcs = wcs.map(|wcs| Ok(Arc::new(wcs)));
+    let origin = FrameOrigin { index, time: Some(time_of(index)), wcs, ..FrameOrigin::default() };
     FrameRecord {
-        origin: FrameOrigin { index, time: Some(time_of(index)), wcs, ..FrameOrigin::default() },
-        sequence: 0,
         layout: Some(ImageLayout::whole(SHAPE)),
-        status: FrameStatus::Ok,
         pose: Some(Pose::shifted(index as f64, 0.0)),
         conditions: Some(SkyConditions { star_sigma: STAR_SIGMA, ..SkyConditions::default() }),
-        detections: None,
-        image: None,
-        raw: None,
-        cutouts: None,
-        image_layout: None,
-        stage_output: Vec::new(),
-        rows: Vec::new(),
+        ..FrameRecord::new(origin, 0, FrameStatus::Ok)
     }
 }
 

@@ -1,4 +1,4 @@
-//! Motion in the image plane: vectors, and speeds with units.
+//! Motion in the image plane: vectors, linear motion, and speeds with units.
 
 use std::fmt;
 
@@ -26,6 +26,28 @@ pub fn length(vector: Vector) -> f64 {
 /// The displacement from `from` to `to`.
 pub fn between(from: Vector, to: Vector) -> Vector {
     advance(to, from, -1.0)
+}
+
+/// Motion at a constant velocity.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct LinearMotion {
+    pub time: f64,
+    /// The position at `time`, in pixels.
+    #[serde(rename = "at")]
+    pub position: Vector,
+    /// Pixels per tick.
+    pub velocity: Vector,
+}
+
+impl LinearMotion {
+    /// The motion through two positions at two different times.
+    pub fn through((time, position): (f64, Vector), (later, then): (f64, Vector)) -> Self {
+        Self { time, position, velocity: between(position, then).map(|step| step / (later - time)) }
+    }
+
+    pub fn at_time(&self, time: f64) -> Vector {
+        advance(self.position, self.velocity, time - self.time)
+    }
 }
 
 /// A speed against the stars.

@@ -7,9 +7,9 @@ use anyhow::Result;
 
 use super::coadd::{Coadd, CoaddSpec, PsiPhi, coarse_fit, refine, sum_along, with_coadds};
 use super::frame_store::FrameStore;
-use super::window::{LinearMotion, StackWindow, StoredFrame, TOO_FEW_FRAMES};
+use super::window::{StackWindow, StoredFrame, TOO_FEW_FRAMES};
 use crate::core::statistics::{median, quantile};
-use crate::stages::common::motion::{Vector, advance, between};
+use crate::stages::common::motion::{LinearMotion, Vector, advance, between};
 
 /// A candidate spans at least this share of a full window's frames, if there are that many.
 const MIN_SPAN_SHARE: f64 = 0.75;
@@ -179,7 +179,7 @@ fn frames_of(coadds: &[Coadd]) -> Range<usize> {
 /// Adds `correction`, a motion within the stamps around `motion`, and returns the result among the stars.
 fn corrected(motion: &LinearMotion, correction: &LinearMotion, exposures: &[StoredFrame]) -> LinearMotion {
     let [from, to] = [&exposures[0], &exposures[exposures.len() - 1]].map(|exposure| {
-        let position = advance(motion.on_sensor(exposure), correction.at_time(exposure.time), 1.0);
+        let position = advance(exposure.locate(motion), correction.at_time(exposure.time), 1.0);
         (exposure.time, exposure.to_stars(position))
     });
     LinearMotion::through(from, to)
@@ -231,9 +231,9 @@ pub fn reject_stationary(
         let spec = |path: &dyn Fn(&StoredFrame) -> Vector| CoaddSpec::new(exposures, frames.clone(), path);
         let stationary =
             StationarySource::both(candidate, exposures).map(|source| spec(&|frame| source.on_sensor(frame)));
-        let here = motion.on_sensor(candidate.middle(exposures));
+        let here = candidate.middle(exposures).locate(motion);
         let controls = (0..CONTROLS * CONTROLS)
-            .map(|index| spec(&|frame| advance(motion.on_sensor(frame), between(here, control(index)), 1.0)));
+            .map(|index| spec(&|frame| advance(frame.locate(motion), between(here, control(index)), 1.0)));
         stationary.into_iter().chain(controls).collect()
     };
     let noises = with_coadds(store, &candidates, specs_of, |candidate, coadds| {
@@ -241,7 +241,7 @@ pub fn reject_stationary(
         let (stationary, controls) = coadds.split_at(sources.len());
         let limit = STATIONARY_SHARE * candidate.sum().significance();
         let moves = sources.iter().zip(stationary).all(|(source, coadd)| {
-            let offset = |frame| between(source.on_sensor(frame), candidate.motion.on_sensor(frame));
+            let offset = |frame| between(source.on_sensor(frame), frame.locate(&candidate.motion));
             let on_path = exposures[candidate.frames.clone()].iter().map(|frame| coadd.sample(offset(frame)));
             on_path.map(PsiPhi::significance).fold(0.0, f64::max) < limit
         });
@@ -261,7 +261,7 @@ impl StationarySource {
     /// One of each kind, where a candidate is half-way through its frames.
     fn both(candidate: &StackCandidate, exposures: &[StoredFrame]) -> [Self; 2] {
         let (motion, middle) = (&candidate.motion, candidate.middle(exposures));
-        [Self::AmongStars(motion.at_time(middle.time)), Self::OnSensor(motion.on_sensor(middle))]
+        [Self::AmongStars(motion.at_time(middle.time)), Self::OnSensor(middle.locate(motion))]
     }
 
     fn on_sensor(&self, exposure: &StoredFrame) -> Vector {

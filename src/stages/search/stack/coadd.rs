@@ -9,8 +9,8 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::frame_store::{COADD_SIDE, CoaddStamp, FrameStore, PHI_UNIT, PSI_UNIT, StampCorner};
-use super::window::{LinearMotion, StoredFrame};
-use crate::stages::common::motion::{Vector, advance, between};
+use super::window::StoredFrame;
+use crate::stages::common::motion::{LinearMotion, Vector, advance, between};
 
 /// The pixel of a stamp in which the path lies.
 const CENTRE: f64 = (COADD_SIDE / 2) as f64;
@@ -78,7 +78,7 @@ impl CoaddSpec {
 
     /// Along a motion among the stars.
     pub fn along(all: &[StoredFrame], frames: Range<usize>, motion: &LinearMotion) -> Self {
-        Self::new(all, frames, |exposure| motion.on_sensor(exposure))
+        Self::new(all, frames, |exposure| exposure.locate(motion))
     }
 }
 

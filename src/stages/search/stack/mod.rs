@@ -10,7 +10,7 @@ mod coadd;
 mod config;
 mod cpu;
 mod cuda;
-pub mod frame_store;
+mod frame_store;
 mod object;
 pub mod selftest;
 mod window;

@@ -8,11 +8,11 @@ use serde::{Deserialize, Serialize};
 use super::candidate::{CandidateSeed, StackCandidate, TimeBin};
 use super::coadd::{Coadd, CoaddSpec, PsiPhi, find_peak, with_coadds};
 use super::frame_store::FrameStore;
-use super::window::{LinearMotion, StackWindow, StoredFrame};
+use super::window::{StackWindow, StoredFrame};
 use crate::core::cutout::Cutout;
 use crate::core::frame::{Detection, Track, TrackMethod, TrackPoint};
 use crate::core::layout::ImageLayout;
-use crate::stages::common::motion::{Vector, advance, distance_squared, length};
+use crate::stages::common::motion::{LinearMotion, Vector, advance, distance_squared, length};
 use crate::stages::common::trajectory::{Trajectory, unnumbered_track};
 
 /// A point is measured on enough frames to have about this many sigma.
@@ -112,7 +112,8 @@ impl StackedObject {
         let unseen = &exposures[self.frames(exposures).end..];
         let path = &mut self.trajectory.path;
         path.retain(|(frame, _)| *frame < unseen[0].origin.index);
-        let position = |frame| layout.to_input(candidate.motion.on_sensor(frame)).map(|part| part as f32);
+        let position =
+            |frame: &StoredFrame| layout.to_input(frame.locate(&candidate.motion)).map(|part| part as f32);
         path.extend(unseen.iter().map(|frame| (frame.origin.index, position(frame))));
         self.seen[1] = last;
         // Frames in which it was hidden go into no point.
@@ -199,7 +200,7 @@ impl StackedObject {
         let middle = own.iter().min_by(|a, b| time_offset(a).total_cmp(&time_offset(b)))?;
         let sigmas = |offset| coadd.sample(offset).significance() / self.noise;
         let offset = find_peak(sigmas);
-        let (sum, [x, y]) = (coadd.sample(offset), advance(self.motion.on_sensor(middle), offset, 1.0));
+        let (sum, [x, y]) = (coadd.sample(offset), advance(middle.locate(&self.motion), offset, 1.0));
         let is_inside = |part: f64, side: usize| (-0.5..side as f64 - 0.5).contains(&part);
         let is_valid =
             sigmas(offset) >= MIN_POINT_SNR && length(offset) <= MAX_POINT_OFFSET * middle.star_sigma;

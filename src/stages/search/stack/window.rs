@@ -15,7 +15,7 @@ use super::frame_store::{
 use crate::core::frame::{FrameOrigin, Pose, Shape};
 use crate::core::layout::ImageLayout;
 use crate::core::statistics::{median, quantile};
-use crate::stages::common::motion::{Vector, advance, between, length};
+use crate::stages::common::motion::{LinearMotion, Vector, advance, between, length};
 
 /// The radius, in velocity blocks, of a disc that holds no more than `MAX_VELOCITY_BLOCKS`.
 const MAX_SEARCH_RADIUS: f64 = 143.0;
@@ -57,36 +57,14 @@ impl StoredFrame {
         self.pose.to_frame(star).unwrap_or(FAR_OUTSIDE)
     }
 
+    /// Where a motion among the stars is on the sensor in this frame.
+    pub fn locate(&self, motion: &LinearMotion) -> Vector {
+        self.to_sensor(motion.at_time(self.time))
+    }
+
     /// Where a position on the sensor lies among the stars.
     pub fn to_stars(&self, [x, y]: Vector) -> Vector {
         self.pose.to_stars(x, y)
-    }
-}
-
-/// Motion at a constant velocity, among the stars or within a stamp.
-#[derive(Clone, Copy, Default, Serialize, Deserialize)]
-pub struct LinearMotion {
-    pub time: f64,
-    /// The position at `time`, in pixels.
-    #[serde(rename = "at")]
-    pub position: Vector,
-    /// Pixels per tick.
-    pub velocity: Vector,
-}
-
-impl LinearMotion {
-    /// The motion through two positions at two different times.
-    pub fn through((time, position): (f64, Vector), (later, then): (f64, Vector)) -> Self {
-        Self { time, position, velocity: between(position, then).map(|step| step / (later - time)) }
-    }
-
-    pub fn at_time(&self, time: f64) -> Vector {
-        advance(self.position, self.velocity, time - self.time)
-    }
-
-    /// Where a motion among the stars is on the sensor in one frame.
-    pub fn on_sensor(&self, exposure: &StoredFrame) -> Vector {
-        exposure.to_sensor(self.at_time(exposure.time))
     }
 }
 

@@ -181,7 +181,7 @@ impl TrackedMotion {
         let nearby = &links[next.saturating_sub(6)..links.len().min(next + 6)];
         let nearest = nearby.iter().min_by_key(|link| link.serial.abs_diff(serial))?;
         (nearest.serial.abs_diff(serial) <= EXPLAINED_FRAMES).then(|| {
-            let velocity = MotionFit::fit(nearby).velocity;
+            let velocity = MotionFit::fit(nearby).motion.velocity;
             let line = LineSegment {
                 middle: advance(nearest.position, velocity, time - nearest.time),
                 reach: velocity,

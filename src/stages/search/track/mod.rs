@@ -219,7 +219,7 @@ impl SequenceLinker {
             let mut seeder = TrackletSeeder::new(&mut self.history, self.seeded, &cuts);
             self.streak_trials += seeder.pair_streaks(threshold(self.streak_trials, MIN_STREAK_TRIALS));
             self.trials += seeder.pair_points(threshold(self.trials, MIN_TRIALS));
-            self.open.stitch_or_add(seeder.into_tracklets(), &cuts);
+            self.open.stitch_or_add(seeder.started, &cuts);
             self.seeded += 1;
         }
         Ok(cuts)

@@ -163,7 +163,7 @@ pub struct TrackletSeeder<'a> {
     history: &'a mut DetectionHistory,
     serial: u64,
     cuts: &'a TrackletCuts,
-    started: Vec<Tracklet>,
+    pub started: Vec<Tracklet>,
 }
 
 impl<'a> TrackletSeeder<'a> {
@@ -207,11 +207,6 @@ impl<'a> TrackletSeeder<'a> {
             links.into_iter().for_each(|links| self.start(links));
         }
         pairs.len() as u64
-    }
-
-    /// The tracklets that were started.
-    pub fn into_tracklets(self) -> Vec<Tracklet> {
-        self.started
     }
 
     /// The free streaks of the next frames that `first` could have become.

@@ -8,7 +8,7 @@ use super::kalman::KalmanFilter;
 use crate::core::frame::{Shape, Track, TrackMethod, TrackPoint};
 use crate::core::statistics;
 use crate::stages::common::clock::CadenceEstimate;
-use crate::stages::common::motion::{Vector, advance, distance_squared, length};
+use crate::stages::common::motion::{LinearMotion, distance_squared, length};
 use crate::stages::common::trajectory::unnumbered_track;
 
 /// An object that moves less than this many star sigmas in a frame overlaps its last image.
@@ -79,7 +79,7 @@ impl TrackletCuts {
             return false;
         }
         let fit = MotionFit::fit(links);
-        let speed = length(fit.velocity);
+        let speed = length(fit.motion.velocity);
         let star_sigma = mean(links, |link| link.star_sigma);
         let fastest = if streaks >= 2 { self.speeds.fastest_streak } else { self.speeds.fastest };
         let overlaps = speed * self.timing.interval < OVERLAP * star_sigma;
@@ -103,12 +103,9 @@ fn stays_at_an_edge(links: &[LinkedDetection], sensor: Shape) -> bool {
 
 /// A constant velocity, fitted by weighted least squares.
 pub struct MotionFit {
-    /// Pixels per tick.
-    pub velocity: Vector,
+    pub motion: LinearMotion,
     /// The standard error of the speed, from the scatter when that is more than expected.
     speed_error: f64,
-    time: f64,
-    position: Vector,
 }
 
 impl MotionFit {
@@ -126,20 +123,20 @@ impl MotionFit {
         let velocity = [0, 1].map(|axis| {
             weighted(&|link| (link.time - time) * (link.position[axis] - position[axis])) / leverage
         });
-        let fit = Self { velocity, speed_error: 0.0, time, position };
-        let scatter = weighted(&|link| fit.offset_squared(link)) / (2.0 * (links.len() as f64 - 2.0));
-        Self { speed_error: (scatter.max(1.0) / leverage).sqrt(), ..fit }
+        let motion = LinearMotion { time, position, velocity };
+        let scatter = weighted(&|link| residual_squared(link, &motion)) / (2.0 * (links.len() as f64 - 2.0));
+        Self { motion, speed_error: (scatter.max(1.0) / leverage).sqrt() }
     }
+}
 
-    fn offset_squared(&self, link: &LinkedDetection) -> f64 {
-        distance_squared(link.position, advance(self.position, self.velocity, link.time - self.time))
-    }
+fn residual_squared(link: &LinkedDetection, motion: &LinearMotion) -> f64 {
+    distance_squared(link.position, motion.at_time(link.time))
 }
 
 /// The track that two or more links make, not yet numbered.
 pub fn to_track(links: &[LinkedDetection], timing: CadenceEstimate) -> Track {
     let total_snr: f64 = links.iter().map(|link| f64::from(link.point.detection.snr)).sum();
-    let velocity = MotionFit::fit(links).velocity.map(|per_tick| per_tick * timing.interval);
+    let velocity = MotionFit::fit(links).motion.velocity.map(|per_tick| per_tick * timing.interval);
     let points = links.iter().map(|link| link.point).collect();
     unnumbered_track(TrackMethod::Link, points, velocity, total_snr / (links.len() as f64).sqrt())
 }
@@ -189,13 +186,12 @@ fn is_sensor_defect(links: &[LinkedDetection]) -> bool {
     if typical_offset > mean(links, |link| link.star_sigma) {
         return false;
     }
-    let fit = MotionFit::fit(links);
-    let chi_square =
-        |offset_squared: f64, link: &LinkedDetection| (offset_squared / link.variance).min(OUTLIER);
-    let for_sky: f64 = links
-        .iter()
-        .map(|link| chi_square(offset_squared(link), link) - chi_square(fit.offset_squared(link), link))
-        .sum();
+    let motion = MotionFit::fit(links).motion;
+    let for_sky = |link: &LinkedDetection| {
+        let chi_square = |offset_squared: f64| (offset_squared / link.variance).min(OUTLIER);
+        chi_square(offset_squared(link)) - chi_square(residual_squared(link, &motion))
+    };
+    let for_sky: f64 = links.iter().map(for_sky).sum();
     if for_sky.abs() > DECISIVE {
         return for_sky < 0.0;
     }

@@ -136,19 +136,11 @@ impl DetectionStream {
         let time = (self.spec.timestamp)(time)
             .map(|seconds| Timestamp::from_microsecond((seconds * 1e6) as i64).unwrap());
         FrameRecord {
-            origin: FrameOrigin { index, time, ..FrameOrigin::default() },
-            sequence: 0,
             layout: Some(ImageLayout::whole(Shape { width: self.spec.side, height: self.spec.side })),
-            status: FrameStatus::Ok,
             pose: Some(Pose::shifted(dx, dy)),
             conditions: Some(SkyConditions { sky: 800.0, noise: 30.0, star_sigma: STAR_SIGMA as f32 }),
             detections: Some(peaks.iter().map(detection).collect()),
-            image: None,
-            raw: None,
-            cutouts: None,
-            image_layout: None,
-            stage_output: Vec::new(),
-            rows: Vec::new(),
+            ..FrameRecord::new(FrameOrigin { index, time, ..FrameOrigin::default() }, 0, FrameStatus::Ok)
         }
     }
 
