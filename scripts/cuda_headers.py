@@ -69,13 +69,17 @@ class Translation:
         self._rust: list[str] = []
 
     def add_constants(self, wanted: set[str]) -> None:
+        lines = []
         for name, kind, expression in CONSTANT.findall(self._files[self._name]):
             if name in wanted and kind in SCALARS:
                 literal = repr(self._evaluate(expression, kind))
                 # Kernels count in 32 bits, which is much faster.
                 declared = "int" if kind == "usize" else SCALARS[kind][0]
-                self._cuda.append(f"constexpr {declared} {name} = {literal}{'f' if kind == 'f32' else ''};")
+                lines.append(f"constexpr {declared} {name} = {literal}{'f' if kind == 'f32' else ''};")
                 self._assert_in_rust(f"{name} == {literal}", name)
+        if lines:
+            # NVRTC would write any other constant into the PTX, even one that is not used.
+            self._cuda += ["namespace {", *lines, "}"]
 
     def add_types(self) -> None:
         for item in ITEM.finditer(self._files[self._name]):

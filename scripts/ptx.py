@@ -107,6 +107,10 @@ def build(modules: Sequence[str]) -> dict[Path, str]:
         source += "".join(SIGNATURE_CHECK.format(kernel=kernel, header=declared[kernel]) for kernel in own)
         for target in TARGETS:
             ptx = nvrtc.compile(name, source, headers, target)
+            if undeclared := set(entries(ptx)) - set(own):
+                raise BuildError(
+                    f"{name} defines {min(undeclared)}, which is not among its `kernels!` in Rust"
+                )
             if target == "sm_90":
                 check_waits(name, ptx)
             wanted[KERNELS / "ptx" / target / f"{module}.ptx"] = ptx

@@ -2,8 +2,10 @@
 #pragma once
 #include "prelude.cuh"
 
+namespace {
 constexpr float CUTOUT_LEVELS = 8.0f;
 constexpr int CUTOUT_SIDE = 16;
+}
 
 struct Cutout {
     i8 levels[256];

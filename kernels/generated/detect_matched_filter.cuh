@@ -2,8 +2,10 @@
 #pragma once
 #include "prelude.cuh"
 
+namespace {
 constexpr float MIN_FILTER_SIGMA = 0.6f;
 constexpr float MAX_FILTER_SIGMA = 4.0f;
 constexpr int NARROW_RADIUS = 4;
 constexpr int WIDE_RADIUS = 8;
 constexpr float NARROW_SIGMA = 1.9f;
+}

@@ -2,6 +2,7 @@
 #pragma once
 #include "prelude.cuh"
 
+namespace {
 constexpr float LOCAL_NOISE_SHARE = 0.8f;
 constexpr int PEAK_SEPARATION = 2;
 constexpr float SHARPNESS_MARGIN = 1.25f;
@@ -11,3 +12,4 @@ constexpr float TROUGH_SIGMA = 4.0f;
 constexpr float STAR_WEIGHT = 0.6f;
 constexpr float MASK_MARGIN = 1.4f;
 constexpr float MAX_MASK_RADIUS = 16.0f;
+}

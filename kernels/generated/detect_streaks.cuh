@@ -2,6 +2,7 @@
 #pragma once
 #include "prelude.cuh"
 
+namespace {
 constexpr int LINE_ANGLES = 16;
 constexpr int COARSE_STEPS = 6;
 constexpr float COARSE_STRIDE = 1.5f;
@@ -21,3 +22,4 @@ constexpr float COARSE_END_STEP = 0.5f;
 constexpr float FINE_END_STEP = 0.2f;
 constexpr int MAX_REFINEMENTS = 5;
 constexpr float MAX_HALF_LENGTH = 64.0f;
+}

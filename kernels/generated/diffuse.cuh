@@ -2,8 +2,10 @@
 #pragma once
 #include "prelude.cuh"
 
+namespace {
 constexpr int DIFFUSE_HALO = 8;
 constexpr int DIFFUSE_TILE = 48;
+}
 
 struct EdgeValues {
     double top;

@@ -2,9 +2,11 @@
 #pragma once
 #include "prelude.cuh"
 
+namespace {
 constexpr int SINC_TAPS = 8;
 constexpr int SINC_LEAD = 3;
 constexpr float SINC_WINDOW = 4.5f;
+}
 
 struct Distortion {
     u32 degree;

@@ -2,10 +2,12 @@
 #pragma once
 #include "prelude.cuh"
 
+namespace {
 constexpr int SEARCH_THREADS = 1024;
 constexpr double MAX_WIDTH_FACTOR = 2.0;
 constexpr double MIN_WIDTH_FACTOR = 0.125;
 constexpr double FIRST_WIDTH = 0.015625;
+}
 
 struct alignas(16) TakenVertex {
     double distance;

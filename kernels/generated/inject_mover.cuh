@@ -2,9 +2,11 @@
 #pragma once
 #include "prelude.cuh"
 
+namespace {
 constexpr double EDGE_MARGIN_SHARE = 0.05;
 constexpr float DRAWN_SIGMAS = 5.0f;
 constexpr u32 INJECT_STREAM = 3;
+}
 
 struct InjectionParams {
     u64 seed;

@@ -2,11 +2,13 @@
 #pragma once
 #include "prelude.cuh"
 
+namespace {
 constexpr int THREADS = 256;
 constexpr int WARP = 32;
 constexpr int TILE = 32;
 constexpr int PANE_WIDTH = 64;
 constexpr int PANE_HEIGHT = 32;
+}
 
 struct TaskCounter {
     u32 taken;

@@ -2,9 +2,11 @@
 #pragma once
 #include "prelude.cuh"
 
+namespace {
 constexpr int PANEL_LINES = 48;
 constexpr int WORD_TERMS = 32;
 constexpr int BLOCK_LINES = 128;
+}
 
 struct alignas(64) PanelTerm {
     float value[48];

@@ -2,6 +2,7 @@
 #pragma once
 #include "prelude.cuh"
 
+namespace {
 constexpr int SUMMARY_CELLS = 256;
 constexpr float MIN_SCORE_NOISE = 0.7f;
 constexpr int SPARSE_ROW_STEP = 4;
@@ -10,6 +11,7 @@ constexpr int MIN_CELL_SAMPLES = 6;
 constexpr float CELL_CLIP_SIGMAS = 3.0f;
 constexpr float CLIPPED_SIGMA = 0.985f;
 constexpr float FLOAT_RESOLUTION = 1e-06f;
+}
 
 struct alignas(8) MeshCell {
     float level;

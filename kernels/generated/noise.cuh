@@ -2,9 +2,11 @@
 #pragma once
 #include "prelude.cuh"
 
+namespace {
 constexpr int LANES = 64;
 constexpr double MIN_REJECTION_MEAN = 10.0;
 constexpr u32 MAX_REJECTION_ROUNDS = 32;
+}
 
 enum class Distribution : u32 {
     Uniform = 0,

@@ -3,7 +3,9 @@
 #include "prelude.cuh"
 #include "generated/graph.cuh"
 
+namespace {
 constexpr u32 NO_PIXEL = 4294967295;
+}
 
 enum class PixelCost : u32 {
     Value = 0,

@@ -2,6 +2,8 @@
 #pragma once
 #include "prelude.cuh"
 
+namespace {
 constexpr int NEIGHBOURS = 8;
 constexpr int SKY_LATTICE = 32;
 constexpr float SIGMAS_PER_MAD = 1.4826f;
+}

@@ -2,4 +2,6 @@
 #pragma once
 #include "prelude.cuh"
 
+namespace {
 constexpr int TERMS = 10;
+}

@@ -2,8 +2,10 @@
 #pragma once
 #include "prelude.cuh"
 
+namespace {
 constexpr u32 PHILOX_ROUNDS = 10;
 constexpr u64 PHILOX_MULTIPLIER_0 = 3528531795;
 constexpr u64 PHILOX_MULTIPLIER_1 = 3449720151;
 constexpr u32 PHILOX_KEY_STEP_0 = 2654435769;
 constexpr u32 PHILOX_KEY_STEP_1 = 3144134277;
+}

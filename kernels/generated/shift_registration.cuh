@@ -2,6 +2,7 @@
 #pragma once
 #include "prelude.cuh"
 
+namespace {
 constexpr int CERTAIN_MATCHES = 6;
 constexpr u32 MIN_REFERENCE_AGE = 4;
 constexpr u32 OUTDATED_AGE = 16;
@@ -23,3 +24,4 @@ constexpr float VARIANCE_FLOOR = 0.0002f;
 constexpr float DISTORTION_RIDGE = 10.0f;
 constexpr float MIN_DISTORTION = 0.03f;
 constexpr float MIN_F_RATIO = 6.0f;
+}

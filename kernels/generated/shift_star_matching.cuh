@@ -2,6 +2,7 @@
 #pragma once
 #include "prelude.cuh"
 
+namespace {
 constexpr int SEARCH_RADIUS = 6;
 constexpr float MAX_OFFSET = 8.0f;
 constexpr int WINDOW_MARGIN = 10;
@@ -10,3 +11,4 @@ constexpr int MAX_ITERATIONS = 6;
 constexpr float CONVERGED_STEP = 0.02f;
 constexpr float MIN_CORRELATION = 0.5f;
 constexpr float MIN_GAIN = 0.05f;
+}

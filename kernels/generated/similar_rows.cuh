@@ -2,8 +2,10 @@
 #pragma once
 #include "prelude.cuh"
 
+namespace {
 constexpr int GPU_PANEL_ROWS = 128;
 constexpr int ELEMENTS_PER_STEP = 8;
+}
 
 struct RowMatchArgs {
     float* units;

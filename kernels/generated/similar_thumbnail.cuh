@@ -2,7 +2,9 @@
 #pragma once
 #include "prelude.cuh"
 
+namespace {
 constexpr int THUMBNAIL_SIDE = 32;
+}
 
 struct ThumbnailArgs {
     float* means;

@@ -2,6 +2,7 @@
 #pragma once
 #include "prelude.cuh"
 
+namespace {
 constexpr float PSI_UNIT = 24.0f;
 constexpr float PHI_UNIT = 160.0f;
 constexpr int STACK_TILE_WIDTH = 64;
@@ -20,6 +21,7 @@ constexpr float MASKED_SNR = 7.0f;
 constexpr float WING_SIGMAS = 4.0f;
 constexpr float WING_POWER = 0.2f;
 constexpr float MAX_MASK_RADIUS = 48.0f;
+}
 
 struct StoredFrameInfo {
     u32 slot;

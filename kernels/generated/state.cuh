@@ -3,8 +3,10 @@
 #include "prelude.cuh"
 #include "generated/distortion.cuh"
 
+namespace {
 constexpr int PATCH = 16;
 constexpr int MAX_REFERENCE_STARS = 256;
+}
 
 struct ReferenceStar {
     int corner[2];

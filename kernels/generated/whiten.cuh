@@ -8,8 +8,10 @@
 #include "generated/whiten_model.cuh"
 #include "generated/whiten_variance.cuh"
 
+namespace {
 constexpr int VARIANCE_THREADS = 256;
 constexpr int SCAN_BYTES = 12288;
+}
 
 struct WhitenCounters {
     u32 begun;

@@ -2,4 +2,6 @@
 #pragma once
 #include "prelude.cuh"
 
+namespace {
 constexpr float MAX_QUANTA = 16777216.0f;
+}

@@ -2,11 +2,13 @@
 #pragma once
 #include "prelude.cuh"
 
+namespace {
 constexpr int MAX_HISTORY = 64;
 constexpr int KERNEL_RADIUS = 3;
 constexpr int KERNEL_SIDE = 7;
 constexpr int HISTORY_MARGIN = 32;
 constexpr int MIN_TEMPLATE_FRAMES = 2;
+}
 
 struct HistoryEntry {
     float fraction[2];

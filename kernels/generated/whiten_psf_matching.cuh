@@ -2,6 +2,7 @@
 #pragma once
 #include "prelude.cuh"
 
+namespace {
 constexpr int STAMP_SIDE = 12;
 constexpr int STAMP_PIXELS = 144;
 constexpr int PADDED_SIDE = 18;
@@ -10,3 +11,4 @@ constexpr double ROUNDING_RIDGE = 1e-06;
 constexpr float LINEAR_RANGE = 0.9f;
 constexpr float REJECTION_SIGMA = 6.0f;
 constexpr float REJECTION_SHARE = 0.75f;
+}

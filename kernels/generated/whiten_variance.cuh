@@ -2,6 +2,7 @@
 #pragma once
 #include "prelude.cuh"
 
+namespace {
 constexpr float INITIAL_PHOTON = 0.2f;
 constexpr float INITIAL_MISMATCH = 0.05f;
 constexpr int FIT_ROUNDS = 4;
@@ -11,6 +12,7 @@ constexpr float MIN_MISMATCH = 0.01f;
 constexpr float EDGE_MISMATCH = 0.3f;
 constexpr int NEARBY_RADIUS = 2;
 constexpr float OUTLIER_SIGMA = 5.0f;
+}
 
 struct alignas(16) VarianceSample {
     float excess;

@@ -89,13 +89,6 @@ impl LoadedKernels {
         Ok(Self { functions, target })
     }
 
-    pub fn static_name(&self, name: &str) -> Result<&'static str> {
-        self.functions
-            .get_key_value(name)
-            .map(|(name, _)| *name)
-            .with_context(|| format!("there is no kernel {name}"))
-    }
-
     pub fn get(&self, name: &str) -> Result<&CudaFunction> {
         self.functions.get(name).with_context(|| format!("there is no kernel {name}"))
     }

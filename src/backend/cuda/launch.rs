@@ -167,15 +167,6 @@ impl<'a> Launcher<'a> {
         launched.explain().with_context(|| format!("can't launch {name}"))
     }
 
-    /// Queues a kernel by name.
-    ///
-    /// # Safety
-    /// As [`Self::queue`], and both arguments must have the layout of the kernel's parameters.
-    pub unsafe fn launch(&self, name: &str, grid: LaunchGrid, a: impl Copy, b: impl Copy) -> Result<()> {
-        // SAFETY: the caller's promise.
-        unsafe { self.queue(Kernel(self.kernels.static_name(name)?, std::marker::PhantomData), grid, a, b) }
-    }
-
     fn resident_blocks(&self, function: &CudaFunction, threads: u32) -> Result<u32> {
         let context = self.stream.context();
         let processors = context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT).explain()?;
