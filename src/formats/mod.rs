@@ -29,8 +29,6 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
 
-pub use self::picture as png;
-pub use self::picture as stretch;
 use self::reader::FrameReader;
 pub use self::reader::{
     ByteOrder, DecodedFrame, FrameMetadata, Hdu, Pointing, ReadOptions, names_calibration,
@@ -84,11 +82,6 @@ impl ImageFile {
         let file = File::open(path)?;
         let reader = catch_panic(|| open_by_signature(path, file, metadata.len(), options))??;
         Ok(Self { reader, panicked: false })
-    }
-
-    /// Whether the file holds darks, flats or biases, if it says.
-    pub fn is_calibration(&self) -> Option<bool> {
-        self.reader.is_calibration()
     }
 
     /// The next frame, with its pixels in a buffer from `pool`. The first call always gives one.

@@ -34,7 +34,7 @@ impl FrameLabeller {
     /// Starts after `frames` frames.
     pub fn new(config: &Config, frames: u64, timestamper: TimestamperState) -> Self {
         Self {
-            timestamper: Timestamper::resume(config, timestamper),
+            timestamper: Timestamper::new(config, timestamper),
             row_time: config.row_time,
             has_skipped: false,
             frames,

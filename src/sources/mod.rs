@@ -30,5 +30,5 @@ pub use self::selection::{
     is_folder, is_hidden, is_named_as_calibration, natural_order, resolve, split_off_others,
 };
 pub use self::stream::StreamFeed;
-pub use self::timestamps::{FrameTime, Timestamper};
+pub use self::timestamps::FrameTime;
 pub use self::watch::{IngestLog, WatchFeed};

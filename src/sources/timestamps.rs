@@ -25,15 +25,13 @@ impl FrameTime {
     /// The time of a file's first frame, read apart from any input. With no `path`, no name gives a time.
     pub fn of_first(timing: &ExposureTiming, path: Option<&Path>, config: &Config) -> Self {
         let name_time = path.filter(|_| config.time_in_name).and_then(time_of);
-        Timestamper::resume(config, TimestamperState::default()).next_time(timing, name_time, None)
+        Timestamper::new(config, TimestamperState::default()).next_time(timing, name_time, None)
     }
 }
 
 /// Times the frames of one input, which it must be shown in order.
 pub struct Timestamper {
     config: Config,
-    /// The time in each file's name.
-    name_times: Vec<Option<Timestamp>>,
     state: TimestamperState,
     /// The warnings given so far. Each is given only once.
     warnings: Vec<&'static str>,
@@ -51,29 +49,16 @@ pub struct TimestamperState {
 }
 
 impl Timestamper {
-    /// Starts on an input of the given files.
-    pub fn new(paths: &[PathBuf], config: &Config) -> Self {
-        Self {
-            name_times: times_in_names(paths, config),
-            ..Self::resume(config, TimestamperState::default())
-        }
+    pub fn new(config: &Config, state: TimestamperState) -> Self {
+        Self { config: config.clone(), state, warnings: Vec::new() }
     }
 
-    pub(super) fn resume(config: &Config, state: TimestamperState) -> Self {
-        Self { config: config.clone(), name_times: Vec::new(), state, warnings: Vec::new() }
-    }
-
-    pub(super) fn state(&self) -> &TimestamperState {
+    pub fn state(&self) -> &TimestamperState {
         &self.state
     }
 
-    /// Times the next frame, which is in the file numbered `file`, at `position` if that has several.
-    pub fn read(&mut self, timing: &ExposureTiming, file: usize, position: Option<u64>) -> FrameTime {
-        self.next_time(timing, self.name_times.get(file).copied().flatten(), position)
-    }
-
-    /// Times the next frame, whose file has `name_time` in its name.
-    pub(super) fn next_time(
+    /// Times the next frame, whose file has `name_time` in its name. It is at `position` if that has several.
+    pub fn next_time(
         &mut self,
         timing: &ExposureTiming,
         name_time: Option<Timestamp>,
@@ -88,12 +73,7 @@ impl Timestamper {
         let own = match &timing.stated {
             _ if is_first_of_file => self.state.file_start.clone(),
             Some(stated) => Some(stated.clone()),
-            None => self
-                .state
-                .file_start
-                .clone()
-                .zip(elapsed)
-                .and_then(|(start, elapsed)| offset_by(start, elapsed)),
+            None => elapsed.and_then(|elapsed| offset_by(self.state.file_start.clone()?, elapsed)),
         };
         if self.state.frames == 0 {
             self.state.first = own.as_ref().map(|own| own.utc);

@@ -27,8 +27,6 @@ use self::pixels::PixelStorage;
 pub use self::solution::{SolutionFile, scatter_of_matches, wcs_in_text};
 use self::tiled::TiledImage;
 pub use self::write::{write_f32, write_u16};
-#[cfg(test)]
-pub use super::reader::Hdu;
 use super::reader::{
     DecodedFrame, FrameMetadata, FrameReader, Pointing, ReadOptions, checked_shape, ensure_file_holds,
 };

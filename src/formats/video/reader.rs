@@ -188,7 +188,7 @@ struct TimestampConverter {
 
 impl TimestampConverter {
     fn elapsed(&mut self, timestamp: Option<i64>, is_first: bool) -> Option<f64> {
-        // In an AVI with B-frames, the last frames have no stamp.
+        // In an AVI with B-frames, the last frames have no timestamp.
         let timestamp = timestamp.or_else(|| self.last?.checked_add(self.step?))?;
         self.step = self.last.replace(timestamp).and_then(|last| timestamp.checked_sub(last));
         if is_first {
