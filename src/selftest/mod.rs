@@ -107,6 +107,18 @@ mod tests {
 
     on_both_back_ends!(a_stage_after_the_search_leaves_it_alone, noise_is_the_same_on_every_pass);
 
+    /// `doctor` runs these only where there is a GPU.
+    #[test]
+    fn every_self_test_passes_on_the_cpu_and_can_be_timed() {
+        for test in all() {
+            let checks = (test.compare)(&Device::Cpu).unwrap();
+            assert!(!checks.is_empty(), "{}", test.name);
+            checks.iter().for_each(|check| assert!(check.passed(), "{check}"));
+            let figures = (test.time)(&Device::Cpu, Some(Shape { width: 40, height: 30 })).unwrap();
+            assert!(figures[0].name.starts_with(test.name) && figures[0].value > 0.0, "{}", test.name);
+        }
+    }
+
     /// A search with `extra` at `index` among its stages. A jump in the pointing makes the executor halt.
     fn search(index: usize, extra: &[TestStage]) -> TestCase {
         let scene = Scene { shape: ODD_SHAPE, frames: 24, movers: 3, snr: 20.0, ..ScenePreset::All.into() };
