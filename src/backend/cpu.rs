@@ -5,7 +5,7 @@
 //! are written in vectors. They never fuse or reorder arithmetic, so every choice gives the same bits.
 //! `multiversion` takes AVX2 on the first processors with AVX-512, those before Ice Lake.
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bytemuck::Zeroable;
 use multiversion::multiversion;
 use multiversion::target::target_cfg_f;
@@ -25,7 +25,7 @@ pub struct CpuArena {
 impl CpuArena {
     /// Runs `build` twice: once to learn how much memory it needs and, if that is free, for real.
     pub fn build<T>(build: impl Fn(&mut Self) -> Result<T>) -> Result<T> {
-        super::ensure_memory(Self::count(&build)?, free_memory(), "memory")?;
+        ensure_memory(Self::count(&build)?, free_memory(), "memory")?;
         build(&mut Self { bytes: 0, counting: false })
     }
 
@@ -41,6 +41,18 @@ impl CpuArena {
         self.bytes += length * size_of::<T>();
         zeroed(if self.counting { 0 } else { length })
     }
+}
+
+/// Refuses a pipeline that needs more bytes than `memory` has free.
+pub(super) fn ensure_memory(needed: usize, free: usize, memory: &str) -> Result<()> {
+    ensure!(
+        needed <= free,
+        "the pipeline needs {} MiB of {memory} for frames of this size, but only {} MiB is free; \
+         a shorter whiten.history needs less",
+        needed.div_ceil(1 << 20),
+        free >> 20
+    );
+    Ok(())
 }
 
 /// The bands of a plane, each with its first row.

@@ -6,7 +6,7 @@ pub mod cuda;
 use std::fmt;
 use std::str::FromStr;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use tracing::info;
 
 use crate::core::buffer::BufferPool;
@@ -104,16 +104,4 @@ impl fmt::Display for Device {
             Self::Cuda(gpu) => gpu.fmt(formatter),
         }
     }
-}
-
-/// Refuses a pipeline that needs more bytes than `memory` has free.
-fn ensure_memory(needed: usize, free: usize, memory: &str) -> Result<()> {
-    ensure!(
-        needed <= free,
-        "the pipeline needs {} MiB of {memory} for frames of this size, but only {} MiB is free; \
-         a shorter whiten.history needs less",
-        needed.div_ceil(1 << 20),
-        free >> 20
-    );
-    Ok(())
 }

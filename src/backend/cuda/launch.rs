@@ -1,14 +1,14 @@
-//! Launch grids, and queueing kernels on a stream.
+//! Typed kernels, their launch grids, and queueing them on a stream.
 
 use std::cell::Cell;
 use std::ffi::c_void;
+use std::marker::PhantomData;
 
 use anyhow::{Context, Result};
 use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
 use cudarc::driver::{CudaFunction, CudaStream, DriverError, result, sys};
 
-use super::ExplainCudaError;
-use super::kernels::{Kernel, LoadedKernels, PtxTarget};
+use super::gpu::{ExplainCudaError, Gpu, PtxTarget};
 use crate::core::frame::Shape;
 
 /// Threads per block, unless a kernel asks for another number.
@@ -28,6 +28,10 @@ pub struct TaskCounter {
 }
 
 crate::core::share_with_cuda!("launch");
+
+/// A kernel whose parameters have the types `A` and `B`. `kernels!` declares them.
+#[derive(Clone, Copy)]
+pub struct Kernel<A, B>(pub &'static str, pub PhantomData<fn(A, B)>);
 
 /// How many blocks a launch has, and how many threads each.
 #[derive(Clone, Copy)]
@@ -93,7 +97,7 @@ impl LaunchGrid {
 
 /// Queues kernels on a stream.
 pub struct Launcher<'a> {
-    kernels: &'a LoadedKernels,
+    gpu: &'a Gpu,
     pub(super) stream: &'a CudaStream,
     /// While a graph of [`PtxTarget::Sm90`] kernels is recorded: whether the next may start before the last ends.
     may_overlap: Option<Cell<bool>>,
@@ -102,13 +106,13 @@ pub struct Launcher<'a> {
 }
 
 impl<'a> Launcher<'a> {
-    pub(super) fn new(kernels: &'a LoadedKernels, stream: &'a CudaStream) -> Self {
-        Self { kernels, stream, may_overlap: None, side: None }
+    pub(super) fn new(gpu: &'a Gpu, stream: &'a CudaStream) -> Self {
+        Self { gpu, stream, may_overlap: None, side: None }
     }
 
     /// The same, for a stream that is recording a graph.
     pub(super) fn recording(self, side: &'a CudaStream) -> Self {
-        let may_overlap = (self.kernels.target == PtxTarget::Sm90).then(Cell::default);
+        let may_overlap = (self.gpu.target == PtxTarget::Sm90).then(Cell::default);
         Self { may_overlap, side: Some(side), ..self }
     }
 
@@ -117,7 +121,7 @@ impl<'a> Launcher<'a> {
     pub fn aside(&self, launch: impl FnOnce(&Launcher) -> Result<()>) -> Result<()> {
         let Some(side) = self.side else { return launch(self) };
         side.join(self.stream).explain()?;
-        launch(&Launcher::new(self.kernels, side))
+        launch(&Launcher::new(self.gpu, side))
     }
 
     /// Makes later kernels wait for those on the side stream.
@@ -142,8 +146,8 @@ impl<'a> Launcher<'a> {
         a: A,
         b: B,
     ) -> Result<()> {
-        let function = self.kernels.get(name)?;
-        self.stream.context().bind_to_thread().explain()?;
+        let function = self.gpu.kernels.get(name).with_context(|| format!("there is no kernel {name}"))?;
+        self.gpu.context.bind_to_thread().explain()?;
         let threads = u32::try_from(grid.threads)?;
         let blocks = match grid.blocks {
             Some(blocks) => u32::try_from(blocks)?,
@@ -168,8 +172,7 @@ impl<'a> Launcher<'a> {
     }
 
     fn resident_blocks(&self, function: &CudaFunction, threads: u32) -> Result<u32> {
-        let context = self.stream.context();
-        let processors = context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT).explain()?;
+        let processors = self.gpu.context.attribute(CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT).explain()?;
         let each = function.occupancy_max_active_blocks_per_multiprocessor(threads, 0, None).explain()?;
         Ok(each * u32::try_from(processors)?)
     }

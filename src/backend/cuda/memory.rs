@@ -1,14 +1,13 @@
-//! Device memory, and pinned host memory.
+//! Device memory: typed addresses, and the arena that owns what they point to.
 
 use std::marker::PhantomData;
-use std::ops::{Deref, DerefMut};
-use std::ptr::NonNull;
 use std::sync::Arc;
 
 use anyhow::{Context, Result};
 use cudarc::driver::{CudaContext, result, sys};
 
-use super::{ExplainCudaError, Gpu};
+use super::gpu::{ExplainCudaError, Gpu};
+use crate::backend::cpu::ensure_memory;
 
 /// An address on the device, as a kernel sees it. It is valid while its [`CudaArena`] lives.
 #[repr(transparent)]
@@ -73,7 +72,7 @@ impl CudaArena {
         };
         let (mut count, mut arena) = (new(true), new(false));
         build(&mut count)?;
-        crate::backend::ensure_memory(count.bytes, gpu.memory()?.0, &format!("memory on {gpu}"))?;
+        ensure_memory(count.bytes, gpu.memory()?.0, &format!("memory on {gpu}"))?;
         let built = build(&mut arena).with_context(|| {
             format!("can't allocate the {} MiB that the pipeline needs", count.bytes >> 20)
         })?;
@@ -129,53 +128,5 @@ impl Drop for CudaArena {
             // SAFETY: each address is freed once, and the driver first waits for queued work.
             let _ = unsafe { result::free_sync(address) };
         }
-    }
-}
-
-/// Page-locked host memory.
-pub struct PinnedBlock {
-    context: Arc<CudaContext>,
-    words: NonNull<[u32]>,
-}
-
-// SAFETY: it owns its memory, as a `Box` does.
-unsafe impl Send for PinnedBlock {}
-// SAFETY: as above.
-unsafe impl Sync for PinnedBlock {}
-
-impl PinnedBlock {
-    pub fn new(context: &Arc<CudaContext>, words: usize) -> Result<Self> {
-        context.bind_to_thread().explain()?;
-        // SAFETY: the memory is cleared below. No flags: write-combined memory is slow to read.
-        let start =
-            unsafe { result::malloc_host(4 * words, 0) }.explain().context("can't pin host memory")?;
-        let start = NonNull::new(start.cast::<u32>()).context("can't pin host memory")?;
-        // SAFETY: the range is the one just allocated.
-        unsafe { start.write_bytes(0, words) };
-        Ok(Self { context: Arc::clone(context), words: NonNull::slice_from_raw_parts(start, words) })
-    }
-}
-
-impl Deref for PinnedBlock {
-    type Target = [u32];
-
-    fn deref(&self) -> &[u32] {
-        // SAFETY: allocated and initialised in `new`, and owned until `drop`.
-        unsafe { self.words.as_ref() }
-    }
-}
-
-impl DerefMut for PinnedBlock {
-    fn deref_mut(&mut self) -> &mut [u32] {
-        // SAFETY: as in `deref`, and `self` is borrowed exclusively.
-        unsafe { self.words.as_mut() }
-    }
-}
-
-impl Drop for PinnedBlock {
-    fn drop(&mut self) {
-        let _ = self.context.bind_to_thread();
-        // SAFETY: freed once; `GpuStreams` holds a buffer for as long as a copy can touch it.
-        let _ = unsafe { result::free_host(self.words.as_ptr().cast()) };
     }
 }

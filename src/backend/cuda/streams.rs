@@ -17,9 +17,9 @@ use bytemuck::Pod;
 use cudarc::driver::sys::{CUevent_flags, CUgraphInstantiate_flags, CUstreamCaptureMode};
 use cudarc::driver::{CudaContext, CudaEvent, CudaGraph, CudaStream, result};
 
+use super::gpu::{ExplainCudaError, Gpu};
 use super::launch::Launcher;
 use super::memory::DevicePointer;
-use super::{ExplainCudaError, Gpu};
 use crate::core::buffer::PooledBuffer;
 use crate::core::frame::RawImage;
 use crate::core::trace;
@@ -139,7 +139,7 @@ impl GpuStreams {
     }
 
     fn launcher(&self, half: ComputeStream) -> Launcher<'_> {
-        Launcher::new(&self.gpu.kernels, &self.streams[half as usize])
+        Launcher::new(&self.gpu, &self.streams[half as usize])
     }
 
     /// Records the launches that `record` makes, without running them.
@@ -206,7 +206,7 @@ impl GpuStreams {
             unsafe { result::memcpy_htod_async(raw.address, &image.bytes, stream.cu_stream()) }.explain()
         })?;
         for half in [ComputeStream::Front, ComputeStream::Back] {
-            queue(half as usize, &mut |stream| compute(half, &Launcher::new(&gpu.kernels, stream)))?;
+            queue(half as usize, &mut |stream| compute(half, &Launcher::new(gpu, stream)))?;
         }
         queue(DOWNLOAD, &mut |stream| {
             frame.downloads.iter_mut().try_for_each(|Download { from, into }| {
