@@ -34,6 +34,7 @@ pub enum TableCell<'a> {
 }
 
 impl TableCell<'_> {
+    #[inline]
     pub fn number(value: f64, format: NumberFormat) -> Self {
         match format {
             NumberFormat::Whole => Self::Fixed(value, 0),
@@ -55,8 +56,9 @@ impl TableCell<'_> {
     }
 
     /// Appends the text, unquoted.
-    pub fn write(self, out: &mut Vec<u8>) -> io::Result<()> {
-        match self {
+    #[inline]
+    pub fn write(&self, out: &mut Vec<u8>) -> io::Result<()> {
+        match *self {
             Self::Empty => Ok(()),
             Self::Text(text) => out.write_all(text.as_bytes()),
             Self::Path(name) => out.write_all(file_name(name).as_bytes()),
@@ -208,19 +210,23 @@ fn write_fixed(out: &mut Vec<u8>, value: f64, decimals: usize) -> io::Result<()>
 
 /// Writes `units / 10^decimals`.
 fn write_scaled(out: &mut Vec<u8>, mut units: u64, decimals: usize) -> io::Result<()> {
-    let mut digits = [b'0'; u64::MAX.ilog10() as usize + 1];
-    let point = digits.len() - decimals;
-    let mut start = digits.len();
-    while units > 0 {
+    // Filled from the end, with room for the 20 digits of a `u64` and the point.
+    let mut text = [b'.'; 21];
+    let mut start = text.len();
+    for _ in 0..decimals {
         start -= 1;
-        digits[start] += (units % 10) as u8;
+        text[start] = b'0' + (units % 10) as u8;
         units /= 10;
     }
-    out.write_all(&digits[start.min(point - 1)..point])?;
-    if decimals > 0 {
-        out.push(b'.');
+    start -= usize::from(decimals > 0);
+    loop {
+        start -= 1;
+        text[start] = b'0' + (units % 10) as u8;
+        units /= 10;
+        if units == 0 {
+            return out.write_all(&text[start..]);
+        }
     }
-    out.write_all(&digits[point..])
 }
 
 #[cfg(test)]
