@@ -4,7 +4,6 @@
 #include "generated/launch.cuh"
 #include "generated/mesh.cuh"
 #include "generated/pass.cuh"
-#include "generated/whiten_config.cuh"
 #include "generated/whiten_model.cuh"
 #include "generated/whiten_variance.cuh"
 

@@ -10,6 +10,13 @@ constexpr int HISTORY_MARGIN = 32;
 constexpr int MIN_TEMPLATE_FRAMES = 2;
 }
 
+enum class TemplateMethod : int {
+    Matched = 0,
+    Polynomial = 1,
+    Regression = 2,
+    Median = 3,
+};
+
 struct HistoryEntry {
     float fraction[2];
     float transparency;

@@ -6,6 +6,12 @@ const _: () = {
     assert!(KERNEL_SIDE == 7, "KERNEL_SIDE has changed; run `make ptx`");
     assert!(HISTORY_MARGIN == 32, "HISTORY_MARGIN has changed; run `make ptx`");
     assert!(MIN_TEMPLATE_FRAMES == 2, "MIN_TEMPLATE_FRAMES has changed; run `make ptx`");
+    let _ = |(TemplateMethod::Matched | TemplateMethod::Polynomial | TemplateMethod::Regression | TemplateMethod::Median): TemplateMethod| ();
+    assert!(TemplateMethod::Matched as i64 == 0, "TemplateMethod has changed; run `make ptx`");
+    assert!(TemplateMethod::Polynomial as i64 == 1, "TemplateMethod has changed; run `make ptx`");
+    assert!(TemplateMethod::Regression as i64 == 2, "TemplateMethod has changed; run `make ptx`");
+    assert!(TemplateMethod::Median as i64 == 3, "TemplateMethod has changed; run `make ptx`");
+    assert!(size_of::<TemplateMethod>() == 4, "TemplateMethod has changed; run `make ptx`");
     assert!(std::mem::offset_of!(HistoryEntry, fraction) == 0, "HistoryEntry has changed; run `make ptx`");
     let _: fn(HistoryEntry) -> [f32; 2] = |value| value.fraction;
     assert!(std::mem::offset_of!(HistoryEntry, transparency) == 8, "HistoryEntry has changed; run `make ptx`");

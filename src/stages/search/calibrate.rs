@@ -100,11 +100,8 @@ impl Config {
         );
         let bin = self.bin as usize;
         ensure!(width.min(height) >= bin, "calibrate.bin is {bin}, more than the frames' {input}");
-        Ok(ImageLayout::whole(input).binned(
-            [left, top],
-            bin,
-            Shape { width: width / bin, height: height / bin },
-        ))
+        let shape = Shape { width: width / bin, height: height / bin };
+        Ok(ImageLayout::whole(input).binned([left, top], bin, shape))
     }
 
     /// The calibrated value that the raw value `largest` exceeds on nine tenths of the sensor.
@@ -131,11 +128,9 @@ impl MasterFrames {
     fn load(config: &Config, source: &sources::Config) -> Result<Option<Self>> {
         let mut reader = CalibrationReader { source, shape: None };
         let mut master_of = |key, path: &Option<_>| reader.master(key, path.as_deref(), |_| Ok(()));
-        let (dark, flat_dark, mask) = (
-            master_of("dark", &config.dark)?,
-            master_of("flat_dark", &config.flat_dark)?,
-            master_of("mask", &config.mask)?,
-        );
+        let dark = master_of("dark", &config.dark)?;
+        let flat_dark = master_of("flat_dark", &config.flat_dark)?;
+        let mask = master_of("mask", &config.mask)?;
         let flat = reader.master("flat", config.flat.as_deref(), |flat| {
             flat.iter_mut().zip(flat_dark.iter().flatten()).for_each(|(value, dark)| *value -= dark);
             let level = median(sampled(flat.iter().copied(), MEDIAN_SAMPLES));
@@ -194,10 +189,8 @@ impl CalibrationReader<'_> {
             count += group.len() as f32;
             master.resize(group[0].len(), 0.0);
             let share = group.len() as f32 / count;
-            master
-                .par_iter_mut()
-                .enumerate()
-                .for_each(|(pixel, mean)| *mean += share * (pixel_median(&group, pixel) - *mean));
+            let means = master.par_iter_mut().enumerate();
+            means.for_each(|(pixel, mean)| *mean += share * (pixel_median(&group, pixel) - *mean));
         }
         Ok(master)
     }
@@ -207,13 +200,10 @@ impl CalibrationReader<'_> {
         let mut frames = sources::read_all(path, self.source)?;
         let first: Vec<_> = frames.by_ref().take(GROUP_FRAMES).collect();
         let shapes = || first.iter().flatten().map(|(shape, _)| *shape);
-        let Some(usual) =
-            shapes().rev().max_by_key(|&shape| shapes().filter(|&other| other == shape).count())
-        else {
-            return Err(first
-                .into_iter()
-                .find_map(Result::err)
-                .unwrap_or_else(|| anyhow!("it holds no frame")));
+        let frequency = |&shape: &Shape| shapes().filter(|&other| other == shape).count();
+        let Some(usual) = shapes().rev().max_by_key(frequency) else {
+            let cause = first.into_iter().find_map(Result::err);
+            return Err(cause.unwrap_or_else(|| anyhow!("it holds no frame")));
         };
         let expected = *self.shape.get_or_insert(usual);
         ensure!(usual == expected, "it has frames of {usual}, but other calibration frames are {expected}");

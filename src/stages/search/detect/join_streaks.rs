@@ -78,7 +78,10 @@ fn is_near(streak: &Detection, piece: &Detection, width: f32) -> bool {
 fn merge_piece(streak: &mut Detection, piece: &Detection, star_sigma: f32) -> bool {
     let (Some(mut ends), Some(piece_ends)) = (streak.ends(), piece.ends()) else { return false };
     let (half, width) = (0.5 * streak.length(), STREAK_WIDTH * star_sigma + 1.0);
-    let positions = piece_ends.map(|end| along_and_across(streak, end));
+    // The piece's ends relative to the streak's middle, along it and across it.
+    let [cos, sin] = streak.reach.map(|part| part / half);
+    let offsets = piece_ends.map(|[x, y]| [x - streak.x, y - streak.y]);
+    let positions = offsets.map(|[dx, dy]| [dx * cos + dy * sin, dy * cos - dx * sin]);
     let in_line = positions.iter().all(|[along, across]| {
         across.abs() <= width + DIRECTION_ERROR * (along.abs() - half).max(0.0) / half
     });
@@ -110,13 +113,6 @@ fn merge_piece(streak: &mut Detection, piece: &Detection, star_sigma: f32) -> bo
         };
     }
     true
-}
-
-/// A point's position relative to a streak's middle, along it and across it.
-fn along_and_across(streak: &Detection, [x, y]: [f32; 2]) -> [f32; 2] {
-    let (half, [dx, dy]) = (0.5 * streak.length(), [x - streak.x, y - streak.y]);
-    let [cos, sin] = if half > 0.0 { streak.reach.map(|part| part / half) } else { [1.0, 0.0] };
-    [dx * cos + dy * sin, dy * cos - dx * sin]
 }
 
 #[cfg(test)]

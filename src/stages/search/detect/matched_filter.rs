@@ -54,7 +54,6 @@ fn apply_with_radius<const RADIUS: usize>(frame: &CpuFrame, psf: &PsfProfile, sc
     cpu::bands(score, width).for_each_init(
         || FilterWindow::<RADIUS>::new(psf, width),
         |window, (top, scores)| {
-            window.move_to(frame, top);
             for (y, score) in (top..).zip(scores.chunks_exact_mut(width)) {
                 window.score_row(frame, y, score);
             }
@@ -93,13 +92,10 @@ impl<const RADIUS: usize> FilterWindow<RADIUS> {
         }
     }
 
-    fn move_to(&mut self, frame: &CpuFrame, y: usize) {
+    fn score_row(&mut self, frame: &CpuFrame, y: usize, score: &mut [f32]) {
         if self.next != Some(y) {
             (y..y + 2 * RADIUS).for_each(|row| self.push_row(frame, row.wrapping_sub(RADIUS)));
         }
-    }
-
-    fn score_row(&mut self, frame: &CpuFrame, y: usize, score: &mut [f32]) {
         self.push_row(frame, y + RADIUS);
         self.next = Some(y + 1);
         score_down::<RADIUS>(&self.rows, &self.taps, &self.squares, score);
@@ -162,7 +158,7 @@ fn score_down<const RADIUS: usize>(
     TapRows::<RADIUS>::new(score.len(), |tap| &rows[tap].signal).apply(taps, score, normalised);
 }
 
-/// The values that each tap of a symmetric filter meets, all cut to one length so that no index needs a check.
+/// The values under each tap of a symmetric filter, all cut to one length so that no index needs a check.
 struct TapRows<'a, const RADIUS: usize> {
     centre: &'a [f32],
     /// From the centre outward.

@@ -3,9 +3,10 @@
 use serde::{Deserialize, Serialize};
 use tracing::{debug, warn};
 
+use self::RegistrationMode::{HeldStill, Starless, Stars, StarsOnly, Texture, Unset};
 use super::Config;
 use super::cross_correlation::CorrelationImage;
-use super::star_selection::{SelectedStar, are_stars, select_stars};
+use super::star_selection::{self, SelectedStar, are_stars};
 use crate::core::frame::{Pose, Shape};
 use crate::core::statistics::{quantile, sampled};
 use crate::stages::common::image_view::{ImageView, median};
@@ -113,8 +114,7 @@ impl ReferenceManager {
 
     /// The reference as the frame with this index sees it.
     pub fn reference(&self, index: u64) -> ReferenceFrameStats {
-        let age =
-            if self.mode == RegistrationMode::HeldStill { 0 } else { index.saturating_sub(self.taken_at) };
+        let age = if self.mode == HeldStill { 0 } else { index.saturating_sub(self.taken_at) };
         ReferenceFrameStats { age: u32::try_from(age).unwrap_or(u32::MAX), ..self.reference }
     }
 
@@ -138,7 +138,7 @@ impl ReferenceManager {
 
     /// Whether there is nothing to register on, as under cloud.
     pub fn is_adrift(&self) -> bool {
-        matches!(self.mode, RegistrationMode::Starless | RegistrationMode::StarsOnly)
+        matches!(self.mode, Starless | StarsOnly)
     }
 
     /// Notes that a frame was registered.
@@ -167,28 +167,22 @@ impl ReferenceManager {
             self.count_failure(RegistrationFailure::Featureless);
             return RecoveryAction::Blind;
         }
-        let never_found = self.reference(index).age <= 1 && self.mode != RegistrationMode::Stars;
+        let never_found = self.reference(index).age <= 1 && self.mode != Stars;
         if (never_found || self.reference_stars.len() < DOUBTFUL_STARS) && !is_star_field(&selected) {
             self.taken_at = index;
-            return self.set_reference(RegistrationMode::StarsOnly, Vec::new(), image, state);
+            return self.set_reference(StarsOnly, Vec::new(), image, state);
         }
         let has_stars = is_star_field(&selected) && 3 * selected.len() >= self.reference_stars.len();
-        if has_stars || self.count_failure(RegistrationFailure::UnknownTexture) >= LASTING_FRAMES {
-            RecoveryAction::NewField
-        } else {
-            RecoveryAction::Blind
-        }
+        let is_new = has_stars || self.count_failure(RegistrationFailure::UnknownTexture) >= LASTING_FRAMES;
+        if is_new { RecoveryAction::NewField } else { RecoveryAction::Blind }
     }
 
     /// Decides on a frame that is much dimmer or noisier than those before it. It starts a new sequence if it
     /// shows stars all the same, and either the change has lasted or the earlier frames showed none.
     pub fn reconsider(&mut self, image: ImageView, state: &FrameState) -> RecoveryAction {
         let is_lasting = self.count_failure(RegistrationFailure::Clouded).is_multiple_of(LASTING_FRAMES);
-        if (is_lasting || self.is_adrift()) && is_star_field(&self.select(image, state)) {
-            RecoveryAction::NewField
-        } else {
-            RecoveryAction::Blind
-        }
+        let is_new = (is_lasting || self.is_adrift()) && is_star_field(&self.select(image, state));
+        if is_new { RecoveryAction::NewField } else { RecoveryAction::Blind }
     }
 
     /// Takes a registered frame as the new reference, if it has enough stars or texture.
@@ -206,17 +200,13 @@ impl ReferenceManager {
         let selected = self.select(image, state);
         let (has_stars, has_enough) = (is_star_field(&selected), selected.len() >= MIN_STARS);
         let (mode, selected) = match self.mode {
-            RegistrationMode::Unset if self.config.hold_still => {
-                (RegistrationMode::HeldStill, if has_enough { selected } else { Vec::new() })
-            }
+            Unset if self.config.hold_still => (HeldStill, if has_enough { selected } else { Vec::new() }),
             // The history holds no stars, so no template could subtract these.
-            RegistrationMode::Starless | RegistrationMode::StarsOnly if has_stars => {
-                return RecoveryAction::NewField;
-            }
-            RegistrationMode::StarsOnly | RegistrationMode::HeldStill => return RecoveryAction::Retry,
-            _ if has_stars => (RegistrationMode::Stars, selected),
-            _ if has_enough => (RegistrationMode::Texture, selected),
-            RegistrationMode::Unset => (RegistrationMode::Starless, Vec::new()),
+            Starless | StarsOnly if has_stars => return RecoveryAction::NewField,
+            StarsOnly | HeldStill => return RecoveryAction::Retry,
+            _ if has_stars => (Stars, selected),
+            _ if has_enough => (Texture, selected),
+            Unset => (Starless, Vec::new()),
             _ => return RecoveryAction::Retry,
         };
         self.set_reference(mode, selected, image, state)
@@ -227,7 +217,7 @@ impl ReferenceManager {
     fn measure_range(&mut self, image: ImageView, state: &FrameState, range: PixelRange) -> bool {
         let (bottom, top) =
             image.pixels.iter().fold((f32::MAX, f32::MIN), |(low, high), &v| (low.min(v), high.max(v)));
-        if self.mode == RegistrationMode::Unset {
+        if self.mode == Unset {
             if top <= bottom {
                 return false;
             }
@@ -246,7 +236,7 @@ impl ReferenceManager {
     }
 
     fn select(&self, image: ImageView, state: &FrameState) -> Vec<SelectedStar> {
-        select_stars(image, state, self.reference.saturation, self.config.anchors as usize)
+        star_selection::select(image, state, self.reference.saturation, self.config.anchors as usize)
     }
 
     /// Makes this frame the reference, with these stars.
@@ -264,7 +254,7 @@ impl ReferenceManager {
         if !self.reference_stars.is_empty() && state.transparency > 0.0 {
             self.reference.transparency = state.transparency;
         }
-        if mode == RegistrationMode::HeldStill {
+        if mode == HeldStill {
             selected.clear();
         }
         if self.base_pose.is_some() || state.distortion.degree > 0 {

@@ -27,8 +27,7 @@ const MIN_BLUR: f32 = 0.4;
 const MAX_BLUR: f32 = 3.0;
 /// A frame is clouded below this share of the usual transparency.
 const CLOUDED_TRANSPARENCY: f32 = 0.3;
-/// It is flooded with light above this many times the usual noise, or with its sky at this share of
-/// saturation.
+/// Light has flooded it above this many times the usual noise, or with its sky at this share of saturation.
 const FLOODED_NOISE: f32 = 3.0;
 const SATURATED_SKY: f32 = 0.9;
 /// A cell with that much more noise than its frame is flooded if it is this many sigma above the frame's sky.
@@ -85,20 +84,18 @@ pub fn register(frame: &mut CpuFrame) {
         state.usual_noise = running_average(state.usual_noise, state.noise, flooded);
         state.usual_clear = running_average(state.usual_clear, clear, partly_flooded);
     }
-    state.registration = if flooded || partly_flooded || state.sky > SATURATED_SKY * reference.saturation {
-        RegistrationStatus::BLIND
-    } else if frame.reference_stars.is_empty() {
-        (state.star_sigma, state.transparency) = (reference.star_sigma, reference.transparency);
-        state.distortion = Distortion::default();
-        // Any frame may be the one in which the cloud lifts.
-        if reference.quantum == 0.0 || reference.age > 0 {
-            RegistrationStatus::STALE
+    frame.state.registration =
+        if flooded || partly_flooded || state.sky > SATURATED_SKY * reference.saturation {
+            RegistrationStatus::BLIND
+        } else if frame.reference_stars.is_empty() {
+            (state.star_sigma, state.transparency) = (reference.star_sigma, reference.transparency);
+            state.distortion = Distortion::default();
+            // Any frame may be the one in which the cloud lifts.
+            let look_for_stars = reference.quantum == 0.0 || reference.age > 0;
+            if look_for_stars { RegistrationStatus::STALE } else { RegistrationStatus::REGISTERED }
         } else {
-            RegistrationStatus::REGISTERED
-        }
-    } else {
-        update_pose(frame.shape, &frame.reference_stars, &mut frame.star_matches, state)
-    };
+            update_pose(frame)
+        };
 }
 
 fn is_flooded(cell: &MeshCell, state: &FrameState) -> bool {
@@ -108,12 +105,9 @@ fn is_flooded(cell: &MeshCell, state: &FrameState) -> bool {
 }
 
 /// Fits the motion and, if enough stars agree on it, moves the state on to this frame.
-fn update_pose(
-    shape: Shape,
-    stars: &[ReferenceStar],
-    matches: &mut [StarMatch],
-    state: &mut FrameState,
-) -> RegistrationStatus {
+fn update_pose(frame: &mut CpuFrame) -> RegistrationStatus {
+    let (shape, state) = (frame.shape, &mut frame.state);
+    let (stars, matches) = (&frame.reference_stars, &mut frame.star_matches);
     let (reference, mut distortion) = (state.params.reference, expected_distortion(state));
     let mut shift = fit_motion(shape, stars, matches, &mut distortion);
     if distortion.degree > 0 {

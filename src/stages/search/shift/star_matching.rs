@@ -1,5 +1,4 @@
-//! Finds one reference star in a frame, by Gauss-Newton steps from its expected position or, when that fails,
-//! from the best whole-pixel match nearby.
+//! Finds one reference star in a frame, by Gauss-Newton steps with a whole-pixel search as the fallback.
 
 use std::array::from_fn;
 

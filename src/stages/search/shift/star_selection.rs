@@ -40,12 +40,7 @@ pub struct SelectedStar {
 type StructureTensor = [f32; 3];
 
 /// Selects at most `limit` reference stars, spread over the image.
-pub fn select_stars(
-    image: ImageView,
-    state: &FrameState,
-    saturation: f32,
-    limit: usize,
-) -> Vec<SelectedStar> {
+pub fn select(image: ImageView, state: &FrameState, saturation: f32, limit: usize) -> Vec<SelectedStar> {
     let FrameState { sky, noise, .. } = *state;
     let (columns, rows) = (image.shape.width / BLOCK, image.shape.height / BLOCK);
     if columns < 2 || rows < 2 {

@@ -8,7 +8,6 @@
 //! resampled on its way in. Its frames are combined into a [`template`], [`psf_matching`] fits the kernel to
 //! this frame's stars, and [`variance`] gives each pixel of the difference image its weight.
 
-mod config;
 mod history;
 mod model;
 mod psf_matching;
@@ -30,12 +29,12 @@ use crate::stages::common::mesh::{CpuMesh, CudaMesh, MeshKind};
 use crate::stages::common::state::MAX_REFERENCE_STARS;
 use crate::stages::common::workspace::{CpuFrame, CudaFrame};
 use crate::stages::common::{CpuStage, CudaStage, Pass};
-pub use config::{Config, TemplateMethod};
 use history::{HistoryBuffer, history_shape};
 use model::TemplateModel;
-use psf_matching::{STAMP_PIXELS, match_psf, unknowns};
-use template::{build_template, is_identity, mean_row, subtract, subtract_unmatched_row};
-use variance::{VarianceSample, fit_variance, weigh_pixels};
+pub use model::{Config, TemplateMethod};
+use psf_matching::{STAMP_PIXELS, match_psf, stamp_corners, unknowns};
+use template::{TemplateSource, build_template, is_identity, mean_row, subtract, subtract_unmatched_row};
+use variance::{VarianceSample, fit_variance, sample_stamp, weigh_pixels};
 
 /// The stage on the CPU.
 pub struct Cpu {
@@ -76,7 +75,9 @@ impl Cpu {
         let view = ImageView::new(difference, frame.shape);
         background.measure(view, MeshKind::Residual, frame.state.params.noise_floor);
         frame.state.noise = background.typical.noise;
-        fit_variance(frame, template, view, background, model);
+        let sample = |corner| sample_stamp(&frame.state, template, view, background, model, corner);
+        let samples: Vec<_> = stamp_corners(frame).into_par_iter().with_min_len(8).map(sample).collect();
+        fit_variance(&samples, model);
         weigh_pixels(frame, history, template, background, model, difference);
         std::mem::swap(&mut frame.image, difference);
     }
@@ -84,9 +85,10 @@ impl Cpu {
     /// With nothing to fit or resample, the template and the difference are made in one pass.
     fn subtract_mean(&mut self, frame: &CpuFrame) {
         let (width, quantum) = (frame.shape.width, frame.state.params.reference.quantum);
+        let source = TemplateSource { history: &self.history, model: &self.model, quantum };
         let rows = cpu::rows(&mut self.template, width).zip(self.other_image.par_chunks_mut(width));
         rows.for_each(|((y, template), difference)| {
-            mean_row(&self.history, &self.model, y, quantum, template);
+            mean_row(source, y, template);
             subtract_unmatched_row(frame, y, template, difference);
         });
     }
@@ -96,10 +98,11 @@ impl Cpu {
         let Self { config, model, history, template, other_image: difference, .. } = self;
         let (shape, quantum) = (frame.shape, frame.state.params.reference.quantum);
         let mut build = |method: TemplateMethod, model: &TemplateModel, template: &mut [f32]| {
+            let source = TemplateSource { history, model, quantum };
             if frame.state.distortion.degree == 0 {
-                return build_template(method, history, model, quantum, template);
+                return build_template(method, source, template);
             }
-            build_template(method, history, model, quantum, difference);
+            build_template(method, source, difference);
             let undistorted = ImageView::new(difference, shape);
             cpu::rows(template, shape.width).for_each(|(y, row)| {
                 resample_row(undistorted, &frame.state.distortion, WarpDirection::Distort, y, row)

@@ -9,9 +9,8 @@ use std::array::from_fn;
 use multiversion::multiversion;
 use rayon::prelude::*;
 
-use super::config::{Config, TemplateMethod};
 use super::history::HistoryBuffer;
-use super::model::{KERNEL_RADIUS, KERNEL_SIDE, TemplateModel};
+use super::model::{Config, KERNEL_RADIUS, KERNEL_SIDE, TemplateMethod, TemplateModel};
 use crate::backend::cpu::dot;
 use crate::core::linear_system::solve;
 use crate::stages::common::distortion::{WarpDirection, sample};

@@ -6,9 +6,8 @@ use multiversion::multiversion;
 use pulp::{Arch, Simd, WithSimd};
 use rayon::prelude::*;
 
-use super::config::TemplateMethod;
 use super::history::HistoryBuffer;
-use super::model::{KERNEL_RADIUS, KERNEL_SIDE, MatchingKernel, TemplateModel, lanczos};
+use super::model::{KERNEL_RADIUS, KERNEL_SIDE, MatchingKernel, TemplateMethod, TemplateModel, lanczos};
 use crate::backend::cpu::{self, BAND};
 use crate::stages::common::image_view::{ImageView, at_least, or_zero, repeat_edges};
 use crate::stages::common::workspace::CpuFrame;
@@ -19,31 +18,34 @@ const STRIP_ROWS: usize = 8;
 const LANES: usize = 16;
 const _: () = assert!(2 * KERNEL_RADIUS <= LANES, "a row's spare vector must hold its padding");
 
-/// Combines the history into `template`, on the frame's pixel grid and in input units. It is blank where the
-/// history is.
-pub fn build_template(
-    method: TemplateMethod,
-    history: &HistoryBuffer,
-    model: &TemplateModel,
-    quantum: f32,
-    template: &mut [f32],
-) {
+/// The history as the current frame sees it.
+#[derive(Clone, Copy)]
+pub struct TemplateSource<'a> {
+    pub history: &'a HistoryBuffer,
+    pub model: &'a TemplateModel,
+    /// The history's unit, in input units.
+    pub quantum: f32,
+}
+
+/// Fills `template`, on the frame's pixel grid and in input units. It is blank where the history is.
+pub fn build_template(method: TemplateMethod, source: TemplateSource, template: &mut [f32]) {
+    let TemplateSource { history, model, quantum } = source;
     let width = history.frame.width;
     let rows = cpu::rows(template, width);
     match method {
-        TemplateMethod::Matched => rows.for_each(|(y, row)| mean_row(history, model, y, quantum, row)),
+        TemplateMethod::Matched => rows.for_each(|(y, row)| mean_row(source, y, row)),
         TemplateMethod::Polynomial | TemplateMethod::Regression => rows.for_each_init(
             || vec![0.0; width],
             |mean, (y, row)| {
-                mean_row(history, model, y, quantum, mean);
-                weighted_row(history, model, y, quantum, mean, row);
+                mean_row(source, y, mean);
+                weighted_row(source, y, mean, row);
             },
         ),
         TemplateMethod::Median => rows.for_each_init(
             || vec![0.0; width * model.frames as usize],
             |aligned, (y, row)| {
                 for ((slot, _), aligned) in model.used_slots().zip(aligned.chunks_exact_mut(width)) {
-                    align_row(history, model, slot, y, aligned);
+                    align_row(source, slot, y, aligned);
                 }
                 median_row(aligned, quantum, row);
             },
@@ -53,25 +55,21 @@ pub fn build_template(
 
 /// Row `y` of the history's mean.
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
-pub fn mean_row(history: &HistoryBuffer, model: &TemplateModel, y: usize, quantum: f32, row: &mut [f32]) {
+pub fn mean_row(source: TemplateSource, y: usize, row: &mut [f32]) {
+    let TemplateSource { history, model, quantum } = source;
     for (columns, cells) in history.row_runs(model, y) {
         if model.left_out == [-1; 2] {
             divide(&history.sum[cells.clone()], &history.count[cells], quantum, &mut row[columns]);
         } else {
-            partial_mean(history, model, cells, quantum, &mut row[columns]);
+            partial_mean(source, cells, &mut row[columns]);
         }
     }
 }
 
 /// The mean of a run of cells, without the slots that are left out.
 #[inline(always)]
-fn partial_mean(
-    history: &HistoryBuffer,
-    model: &TemplateModel,
-    cells: Range<usize>,
-    quantum: f32,
-    means: &mut [f32],
-) {
+fn partial_mean(source: TemplateSource, cells: Range<usize>, means: &mut [f32]) {
+    let TemplateSource { history, model, quantum } = source;
     let (mut sums, mut counts) = (history.sum[cells.clone()].to_vec(), history.count[cells.clone()].to_vec());
     for slot in model.left_out.into_iter().filter_map(|slot| usize::try_from(slot).ok()) {
         let stored = &history.slots[slot][cells.clone()];
@@ -93,14 +91,8 @@ fn divide(sums: &[i32], counts: &[u8], quantum: f32, means: &mut [f32]) {
 
 /// Row `y` of the slots' weighted sum. A slot that is blank at a pixel takes the others' mean there.
 #[multiversion(targets("x86_64+avx2"))]
-fn weighted_row(
-    history: &HistoryBuffer,
-    model: &TemplateModel,
-    y: usize,
-    quantum: f32,
-    mean: &[f32],
-    row: &mut [f32],
-) {
+fn weighted_row(source: TemplateSource, y: usize, mean: &[f32], row: &mut [f32]) {
+    let TemplateSource { history, model, quantum } = source;
     row.iter_mut().zip(mean).for_each(|(sum, mean)| *sum = 0.0 * mean);
     for (slot, _) in model.used_slots() {
         let weight = model.weights[slot];
@@ -115,12 +107,13 @@ fn weighted_row(
 
 /// Row `y` of one slot, resampled onto the frame, in quanta. Blank neighbours count as sky.
 #[multiversion(targets("x86_64+avx2"))]
-fn align_row(history: &HistoryBuffer, model: &TemplateModel, slot: usize, y: usize, row: &mut [f32]) {
+fn align_row(source: TemplateSource, slot: usize, y: usize, row: &mut [f32]) {
+    let TemplateSource { history, model, .. } = source;
     let (plane, [across, down]) = (&history.slots[slot], model.offset_of(&model.entries[slot]).map(lanczos));
     let mut column_sums = vec![0.0; history.frame.width + 2 * KERNEL_RADIUS];
     for (tap, weight) in down.into_iter().enumerate() {
-        let source = (y + tap).saturating_sub(KERNEL_RADIUS).min(history.frame.height - 1);
-        for (columns, cells) in history.row_runs(model, source) {
+        let source_row = (y + tap).saturating_sub(KERNEL_RADIUS).min(history.frame.height - 1);
+        for (columns, cells) in history.row_runs(model, source_row) {
             for (sum, &value) in column_sums[KERNEL_RADIUS..][columns].iter_mut().zip(&plane[cells]) {
                 *sum += weight * value as f32;
             }

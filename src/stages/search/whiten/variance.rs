@@ -13,7 +13,7 @@ use rayon::prelude::*;
 
 use super::history::HistoryBuffer;
 use super::model::TemplateModel;
-use super::psf_matching::{LINEAR_RANGE, STAMP_PIXELS, STAMP_SIDE, stamp_corners};
+use super::psf_matching::{LINEAR_RANGE, STAMP_PIXELS, STAMP_SIDE};
 use crate::backend::cpu::{self, dot};
 use crate::stages::common::image_view::{CORNERS, ImageView, at_least};
 use crate::stages::common::mesh::{CpuMesh, MeshRow};
@@ -47,7 +47,7 @@ fn star_light(centre: f32, diagonals: [f32; 4], scale: f32) -> ([f32; 2], bool) 
 }
 
 /// One stamp's squared differences less the sky's variance, and the two terms that should explain them.
-struct StampSamples {
+pub struct StampSamples {
     excess: [f32; STAMP_PIXELS],
     sky: [f32; STAMP_PIXELS],
     light: [f32; STAMP_PIXELS],
@@ -64,20 +64,11 @@ pub struct VarianceSample {
 }
 
 /// Sets the model's `photon` and `mismatch`, by iteratively reweighted least squares on the stamps.
-pub fn fit_variance(
-    frame: &CpuFrame,
-    template: ImageView,
-    difference: ImageView,
-    background: &CpuMesh,
-    model: &mut TemplateModel,
-) {
-    let sampled =
-        |&corner: &[i32; 2]| sample_stamp(&frame.state, template, difference, background, model, corner);
-    let samples: Vec<_> = stamp_corners(frame).par_iter().with_min_len(8).map(sampled).collect();
+pub fn fit_variance(samples: &[StampSamples], model: &mut TemplateModel) {
     let (mut photon, mut mismatch) = (INITIAL_PHOTON, INITIAL_MISMATCH * INITIAL_MISMATCH);
     for _ in 0..FIT_ROUNDS {
         let mut sums = [0.0; 5];
-        for stamp in &samples {
+        for stamp in samples {
             sums.iter_mut().zip(normal_sums(stamp, photon, mismatch)).for_each(|(total, sum)| *total += sum);
         }
         let [ll, ln, nn, le, ne] = sums;
@@ -90,7 +81,8 @@ pub fn fit_variance(
     (model.photon, model.mismatch) = (photon, mismatch.sqrt());
 }
 
-fn sample_stamp(
+/// Samples the difference image on the stamp with this top left pixel.
+pub fn sample_stamp(
     state: &FrameState,
     template: ImageView,
     difference: ImageView,
