@@ -126,28 +126,3 @@ pub fn without_summaries(pipeline: &Value) -> Value {
     }
     rest
 }
-
-// FORMER NAMES
-pub use crate::store::RunOutput;
-
-impl RunOutput {
-    pub fn frame(&mut self, record: crate::core::frame::FrameRecord) -> Result<()> {
-        self.write_frame(&record)
-    }
-
-    pub fn track(&mut self, track: &crate::core::frame::Track) -> Result<()> {
-        self.write_track(track)
-    }
-}
-
-impl Config {
-    pub fn takes_images(&self) -> bool {
-        self.options().takes_images()
-    }
-}
-
-impl dyn SinkOptions {
-    pub fn takes_images(&self) -> bool {
-        self.needs().images
-    }
-}
