@@ -146,11 +146,12 @@ impl CsvFile {
 
     fn row<'a>(&mut self, cells: impl IntoIterator<Item = TableCell<'a>>) -> Result<()> {
         let write = || {
-            for cell in cells.into_iter().take(self.columns) {
+            // A `for` loop over a chain of iterators would take 40% longer.
+            cells.into_iter().take(self.columns).try_for_each(|cell| {
                 self.scratch.clear();
                 cell.write(&mut self.scratch)?;
-                self.writer.write_field(&self.scratch).map_err(io_error)?;
-            }
+                self.writer.write_field(&self.scratch).map_err(io_error)
+            })?;
             self.writer.write_record(None::<&[u8]>).map_err(io_error)
         };
         write().with_context(|| cannot_write(self.writer.get_ref().path()))
