@@ -1,7 +1,7 @@
 //! Compares a device's search with the truth of simulated nights, and with the CPU's, stage by stage.
 //!
-//! The nights have an odd size, drift, a jump in the pointing, weather, hot pixels, cosmic rays and blank pixels.
-//! So they exercise edges, halts and the history's wrap-around. One also rotates, and has streaks.
+//! The nights have an odd size, drift, a jump in the pointing, weather, hot pixels, cosmic rays and blank
+//! pixels. So they exercise edges, halts and the history's wrap-around. One also rotates, and has streaks.
 
 use anyhow::Result;
 
@@ -84,7 +84,7 @@ impl TestNight {
         for method in [Matched, Polynomial, Regression, Median] {
             let whiten = Config::Whiten(whiten::Config { method, history: 13, ..Default::default() });
             let (found, expected) = both(vec![shift(), whiten])?;
-            // The polynomial's weights are large, and magnify the rounding in the resampling of a rotating field.
+            // The polynomial's weights are large, and magnify the rounding errors of resampling.
             let limit = if method == Polynomial { 4.0 * PIXEL_TOLERANCE } else { PIXEL_TOLERANCE };
             let name = format!("whiten {method:?}").to_lowercase();
             checks.extend(compare_images(&name, &found, &expected, limit));

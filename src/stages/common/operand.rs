@@ -20,7 +20,7 @@ pub struct ImageOperand {
 }
 
 impl ImageOperand {
-    /// One that comes from no file.
+    /// An image that comes from no file.
     pub fn new(shape: Shape, pixels: Vec<f32>) -> Self {
         Self { path: PathBuf::new(), image: Some(Arc::new((shape, pixels))) }
     }
@@ -39,7 +39,7 @@ impl ImageOperand {
     }
 
     /// Its pixels; none before it is loaded.
-    pub fn plane(&self) -> ImageView<'_> {
+    pub fn view(&self) -> ImageView<'_> {
         let nothing = ImageView::new(&[], Shape { width: 0, height: 0 });
         self.image.as_deref().map_or(nothing, |(shape, pixels)| ImageView::new(pixels, *shape))
     }

@@ -49,7 +49,7 @@ impl Op for Config {
     }
 
     fn layout(&self, given: ImageLayout) -> Result<ImageLayout> {
-        let shape = self.with.as_ref().map_or(given.shape, |with| with.plane().shape);
+        let shape = self.with.as_ref().map_or(given.shape, |with| with.view().shape);
         ensure!(shape == given.shape, "`with` is {shape}, but the frames that reach it are {}", given.shape);
         Ok(given)
     }
@@ -65,7 +65,7 @@ impl Op for Config {
 
 impl Config {
     fn pixels(&self) -> &[f32] {
-        self.with.as_ref().map_or(&[], |with| with.plane().pixels)
+        self.with.as_ref().map_or(&[], |with| with.view().pixels)
     }
 }
 

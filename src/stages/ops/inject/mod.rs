@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::stages::common::mesh::{CpuMesh, CudaMesh, MeshKind};
 use crate::stages::op::prelude::*;
-use mover::{INJECT_STREAM, InjectedMover, InjectionParams, MoverPosition};
+use mover::{INJECT_STREAM, InjectedMover, InjectionFrame, InjectionParams, MoverPosition};
 pub use table::InjectionTable;
 
 /// Adds simulated movers, lists them in `injected.csv`, and counts those that `track` recovers.
@@ -130,16 +130,16 @@ struct Cpu {
 impl CpuStage for Cpu {
     fn process(&mut self, pass: Pass, frame: &mut CpuFrame) {
         if pass == Pass::Rebase {
-            let geometry = self.params.geometry(frame.shape, &frame.state);
-            return self.movers.iter_mut().for_each(|mover| mover.rebase(&geometry));
+            let target = InjectionFrame::new(&self.params, frame.shape, &frame.state);
+            return self.movers.iter_mut().for_each(|mover| mover.rebase(&target));
         }
         if let Some(sky) = &mut self.sky {
             sky.measure(frame.plane(), MeshKind::Sky, frame.state.params.noise_floor);
             (frame.state.sky, frame.state.noise) = (sky.typical.level, sky.typical.noise);
         }
-        let geometry = self.params.geometry(frame.shape, &frame.state);
+        let target = InjectionFrame::new(&self.params, frame.shape, &frame.state);
         for (number, (mover, position)) in (0..).zip(self.movers.iter_mut().zip(&mut self.positions)) {
-            *position = mover.advance(number, &self.params, &geometry);
+            *position = mover.advance(number, &self.params, &target);
             position.draw(frame.shape, &mut frame.image);
         }
     }

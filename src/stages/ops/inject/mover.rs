@@ -30,24 +30,6 @@ pub struct InjectionParams {
     pub star_sigma: f32,
 }
 
-impl InjectionParams {
-    /// Without `shift` before the stage, the stars are taken to hold still.
-    pub fn geometry(
-        &self,
-        shape: Shape,
-        &FrameState { params, pose, distortion, noise, star_sigma, .. }: &FrameState,
-    ) -> InjectionFrame {
-        let geometry = InjectionFrame { shape, params, pose, distortion, noise, star_sigma };
-        let still = InjectionFrame {
-            pose: [0.0; 2],
-            distortion: Distortion::default(),
-            star_sigma: self.star_sigma,
-            ..geometry
-        };
-        if self.star_sigma > 0.0 { still } else { geometry }
-    }
-}
-
 /// What is known of the frame that the movers are drawn on.
 pub struct InjectionFrame {
     shape: Shape,
@@ -59,6 +41,21 @@ pub struct InjectionFrame {
 }
 
 impl InjectionFrame {
+    /// Without `shift` before the stage, the stars are taken to hold still.
+    pub fn new(options: &InjectionParams, shape: Shape, state: &FrameState) -> Self {
+        let FrameState { params, pose, distortion, noise, star_sigma, .. } = *state;
+        let frame = Self { shape, params, pose, distortion, noise, star_sigma };
+        if options.star_sigma > 0.0 {
+            return Self {
+                pose: [0.0; 2],
+                distortion: Distortion::default(),
+                star_sigma: options.star_sigma,
+                ..frame
+            };
+        }
+        frame
+    }
+
     fn sides(&self) -> [f64; 2] {
         [self.shape.width as f64, self.shape.height as f64]
     }
@@ -89,24 +86,24 @@ pub struct InjectedMover {
 
 impl InjectedMover {
     /// A mover that starts in view, and stays there for as much of its life as its speed allows.
-    fn random(number: u32, params: &InjectionParams, geometry: &InjectionFrame) -> Self {
-        let FrameParams { index, moment, .. } = geometry.params;
+    fn random(number: u32, params: &InjectionParams, frame: &InjectionFrame) -> Self {
+        let FrameParams { index, moment, .. } = frame.params;
         let words = philox(params.seed, [number, INJECT_STREAM, index as u32, (index >> 32) as u32]);
         let draws = words.map(|word| f64::from(unit(word)));
         let speed = params.speeds[0] + draws[2] * (params.speeds[1] - params.speeds[0]);
         let (sin, cos) = (TAU * draws[3]).sin_cos();
-        let (velocity, sides) = ([speed * cos, speed * sin], geometry.sides());
+        let (velocity, sides) = ([speed * cos, speed * sin], frame.sides());
         let margin = EDGE_MARGIN_SHARE * sides[0].min(sides[1]);
         let start = from_fn(|axis| {
             let extent = (sides[axis] - 1.0 - 2.0 * margin).max(0.0);
             let travel = (velocity[axis] * params.life).clamp(-extent, extent);
-            margin + (extent - travel.abs()) * draws[axis] - travel.min(0.0) - geometry.pose[axis]
+            margin + (extent - travel.abs()) * draws[axis] - travel.min(0.0) - frame.pose[axis]
         });
         Self { start, velocity, start_time: moment, batch: index + 1 }
     }
 
-    fn position(&self, geometry: &InjectionFrame, age: f64) -> [f64; 2] {
-        geometry.position(from_fn(|axis| self.start[axis] + age * self.velocity[axis]))
+    fn position(&self, frame: &InjectionFrame, age: f64) -> [f64; 2] {
+        frame.position(from_fn(|axis| self.start[axis] + age * self.velocity[axis]))
     }
 
     /// Its position in this frame. If the frame is not within its life, a new one takes its place.
@@ -114,28 +111,26 @@ impl InjectedMover {
         &mut self,
         number: u32,
         params: &InjectionParams,
-        geometry: &InjectionFrame,
+        frame: &InjectionFrame,
     ) -> MoverPosition {
-        if self.batch == 0 || !(0.0..params.life).contains(&(geometry.params.moment - self.start_time)) {
-            *self = Self::random(number, params, geometry);
+        if self.batch == 0 || !(0.0..params.life).contains(&(frame.params.moment - self.start_time)) {
+            *self = Self::random(number, params, frame);
         }
         MoverPosition {
-            centre: self
-                .position(geometry, geometry.params.moment - self.start_time)
-                .map(|pixels| pixels as f32),
+            centre: self.position(frame, frame.params.moment - self.start_time).map(|pixels| pixels as f32),
             velocity: self.velocity.map(|pixels| pixels as f32),
-            peak: params.snr * geometry.noise / (geometry.star_sigma * PI.sqrt()),
-            sigma: geometry.star_sigma,
+            peak: params.snr * frame.noise / (frame.star_sigma * PI.sqrt()),
+            sigma: frame.star_sigma,
             batch: self.batch as u32,
         }
     }
 
     /// Carries its path over to a distorted frame that is about to become the reference.
-    pub fn rebase(&mut self, geometry: &InjectionFrame) {
-        let age = geometry.params.moment - self.start_time;
-        let (now, next) = (self.position(geometry, age), self.position(geometry, age + 1.0));
+    pub fn rebase(&mut self, frame: &InjectionFrame) {
+        let age = frame.params.moment - self.start_time;
+        let (now, next) = (self.position(frame, age), self.position(frame, age + 1.0));
         self.velocity = from_fn(|axis| next[axis] - now[axis]);
-        self.start = from_fn(|axis| now[axis] - geometry.pose[axis] - age * self.velocity[axis]);
+        self.start = from_fn(|axis| now[axis] - frame.pose[axis] - age * self.velocity[axis]);
     }
 }
 

@@ -100,7 +100,7 @@ impl OpTable for InjectionTable {
 }
 
 impl InjectionTable {
-    /// The number of the first of these movers. A new batch also settles the movers that have waited long enough.
+    /// The number of the first of these movers. A new batch also settles those that have expired.
     fn first_number(&mut self, frame: u64, movers: &[MoverPosition]) -> u64 {
         let batch = movers.first().map_or(0, |mover| mover.batch);
         let earlier = match self.batch {

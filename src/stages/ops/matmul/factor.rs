@@ -67,11 +67,6 @@ impl FactorSize {
         if self.side == FactorSide::Left { line * self.terms + term } else { term * self.lines + line }
     }
 
-    /// Blocks of the kernel that cover the lines.
-    pub fn blocks(self) -> usize {
-        self.lines.div_ceil(BLOCK_LINES)
-    }
-
     /// Mask words in each line.
     pub fn words(self) -> usize {
         self.terms.div_ceil(WORD_TERMS)
@@ -79,7 +74,7 @@ impl FactorSize {
 
     /// How many `TermMask`s it is stored with.
     pub fn stored_masks(self) -> usize {
-        (self.blocks() * BLOCK_LINES).div_ceil(PANEL_LINES) * self.words()
+        self.lines.next_multiple_of(BLOCK_LINES).div_ceil(PANEL_LINES) * self.words()
     }
 
     /// How many `PanelTerm`s it is stored with: one more word's worth, since the kernel fetches ahead.

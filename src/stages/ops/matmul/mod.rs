@@ -42,7 +42,7 @@ impl Op for Config {
         for (key, operand) in [("left", &mut self.left), ("right", &mut self.right)] {
             let Some(operand) = operand else { continue };
             operand.load(key, source)?;
-            let blanks = operand.plane().pixels.iter().filter(|weight| weight.is_nan()).count();
+            let blanks = operand.view().pixels.iter().filter(|weight| weight.is_nan()).count();
             ensure!(blanks == 0, "`{key}` has {blanks} blank or infinite value(s); set them to 0");
         }
         Ok(())
@@ -75,7 +75,10 @@ impl Op for Config {
     }
 
     fn on_cuda(&self, layout: &ImageLayout, arena: &mut CudaArena) -> Result<Option<Box<dyn CudaStage>>> {
-        Ok(Some(Box::new(Cuda::new(&self.products(layout.shape), arena)?)))
+        let planned = self.products(layout.shape);
+        let intermediate = arena.zeros(intermediate_pixels(&planned))?;
+        let products = planned.iter().map(|product| CudaProduct::new(product, intermediate, arena));
+        Ok(Some(Box::new(Cuda(products.collect::<Result<_>>()?))))
     }
 }
 
@@ -85,7 +88,7 @@ impl Config {
         let mut products = Vec::new();
         for (side, operand) in [(FactorSide::Left, &self.left), (FactorSide::Right, &self.right)] {
             let Some(operand) = operand else { continue };
-            let product = MatrixProduct { side, matrix: operand.plane(), given };
+            let product = MatrixProduct { side, matrix: operand.view(), given };
             given = product.result();
             products.push(product);
         }
@@ -148,30 +151,10 @@ struct CudaProduct {
 }
 
 /// The stage on a GPU.
-struct Cuda {
-    products: Vec<(CudaProduct, [(Kernel<CudaFrame, CudaProduct>, LaunchGrid); 3])>,
-}
-
-impl Cuda {
-    /// Uploads the matrices.
-    fn new(planned: &[MatrixProduct], arena: &mut CudaArena) -> Result<Self> {
-        let intermediate = arena.zeros(intermediate_pixels(planned))?;
-        let mut products = Vec::new();
-        for product in planned {
-            let (weights, pixels) = (product.weights(), product.pixels());
-            let launches = [
-                (kernel::matmul_pack, LaunchGrid::tiles(Shape { width: pixels.lines, height: pixels.terms })),
-                (kernel::matmul_multiply, LaunchGrid::blocks(weights.blocks() * pixels.blocks())),
-                (kernel::matmul_spread_blanks, LaunchGrid::tiles(product.result())),
-            ];
-            products.push((CudaProduct::new(product, intermediate, arena)?, launches));
-        }
-        Ok(Self { products })
-    }
-}
+struct Cuda(Vec<CudaProduct>);
 
 impl CudaProduct {
-    /// Its source and result are `intermediate`, until a launch puts the frame's images in their place.
+    /// Uploads the matrix. Its source and result are `intermediate`, until a launch gives it the frame's.
     fn new(planned: &MatrixProduct, intermediate: DevicePointer<f32>, arena: &mut CudaArena) -> Result<Self> {
         let (packed, size) = (planned.packed_weights()?, planned.pixels());
         let weights = CudaFactor {
@@ -199,10 +182,20 @@ impl CudaProduct {
 
 impl CudaStage for Cuda {
     fn process(&self, _pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
-        for (index, &(product, launches)) in self.products.iter().enumerate() {
+        for (index, &product) in self.0.iter().enumerate() {
             let source = if index == 0 { frame.source_image } else { product.source };
-            let result = if index + 1 == self.products.len() { frame.image } else { product.result };
-            for (kernel, grid) in launches {
+            let result = if index + 1 == self.0.len() { frame.image } else { product.result };
+            let [height, width] = [product.left, product.right].map(|factor| factor.lines as usize);
+            let pixel_lines = if product.weights_are_left == 1 { width } else { height };
+            let blocks = height.div_ceil(BLOCK_LINES) * width.div_ceil(BLOCK_LINES);
+            for (kernel, grid) in [
+                (
+                    kernel::matmul_pack,
+                    LaunchGrid::tiles(Shape { width: pixel_lines, height: product.terms as usize }),
+                ),
+                (kernel::matmul_multiply, LaunchGrid::blocks(blocks)),
+                (kernel::matmul_spread_blanks, LaunchGrid::tiles(Shape { width, height })),
+            ] {
                 // SAFETY: `Config::layout` has compared the shapes.
                 unsafe { gpu.queue(kernel, grid, *frame, CudaProduct { source, result, ..product }) }?;
             }

@@ -92,10 +92,10 @@ mod tests {
         mut frame: TestMatrix,
         right: Option<&ImageOperand>,
     ) -> Vec<f64> {
-        if let Some(left) = left.map(ImageOperand::plane) {
+        if let Some(left) = left.map(ImageOperand::view) {
             frame = product(&widened(left.shape, left.pixels), &frame, |&(weight, _)| weight != 0.0);
         }
-        if let Some(right) = right.map(ImageOperand::plane) {
+        if let Some(right) = right.map(ImageOperand::view) {
             frame = product(&frame, &widened(right.shape, right.pixels), |&(_, weight)| weight != 0.0);
         }
         frame.1
@@ -140,7 +140,7 @@ mod tests {
     fn adds_its_terms_in_order(device: &dyn TestDevice) {
         let shape = Shape { width: 411, height: 397 };
         let (left, frame) = (banded(401, 397, 999).unwrap(), random_pixels(shape, 1).unwrap());
-        let weights = left.plane().pixels;
+        let weights = left.view().pixels;
         let in_order = |at: usize| {
             let term = |sum, k: usize| weights[at / 411 * 397 + k].mul_add(frame[k * 411 + at % 411], sum);
             f64::from((0..397).fold(0.0, term))

@@ -14,7 +14,7 @@ use crate::graph::{PathSolver, WeightedGraph};
 use crate::stages::harness::*;
 
 const BENCH_SHAPE: Shape = Shape { width: 2048, height: 2048 };
-/// The binary logarithm of the vertices of each graph that is timed. The larger takes 3 GiB, and is left to GPUs.
+/// The timed graphs have `2^scale` vertices. The larger takes 3 GiB, and is left to GPUs.
 const BENCH_SCALES: [u32; 2] = [20, 22];
 const SOURCES: usize = 8;
 

@@ -95,7 +95,7 @@ impl TopMatches {
         });
     }
 
-    /// Finds the best of `others` for each of `items`. `index` gives the index that a slot of `others` is ranked by.
+    /// Finds the best of `others` for each of `items`. `index` numbers the slots of `others`.
     pub fn against(&mut self, items: &UnitVectors, others: &UnitVectors, index: impl Fn(usize) -> u32) {
         self.keys.fill_with(AtomicU64::default);
         for right in 0..others.panels() {

@@ -74,7 +74,7 @@ mod tests {
         cells(records).as_chunks().0.to_vec()
     }
 
-    /// Compares a table with a full search of each item's `candidates`. Cosines within rounding may change places.
+    /// Compares a table with a full search of each item's `candidates`. Near ties may swap.
     #[track_caller]
     fn assert_best(
         records: &[FrameRecord],
