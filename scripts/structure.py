@@ -74,7 +74,7 @@ def between_folders(graph: Graph) -> Graph:
     edges: Graph = defaultdict(set)
     for module, targets in graph.items():
         for target in targets:
-            depth = next((at + 1 for at, (a, b) in enumerate(zip(module, target)) if a != b), 0)
+            depth = next((at + 1 for at, (a, b) in enumerate(zip(module, target, strict=False)) if a != b), 0)
             if depth and {module[:depth], target[:depth]} <= folders:
                 edges[module[:depth]].add(target[:depth])
     return dict(edges)
