@@ -133,7 +133,7 @@ struct CellInterpolation {
 DEVICE int first_pixel(const MeshAxis& axis, int cell) { return __fmul_rn(cell, axis.spacing) + 0.5f; }
 
 DEVICE CellInterpolation locate(const MeshAxis& axis, int pixel) {
-    float position = (pixel - 0.5f * (CELL - 1)) * reciprocal(axis.spacing);
+    float position = (pixel - 0.5f * (MESH_CELL_SIDE - 1)) * reciprocal(axis.spacing);
     int before = clamp(int(position), 0, max(axis.cells - 2, 0));
     return {before, min(before + 1, axis.cells - 1), position - before};
 }

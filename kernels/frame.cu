@@ -5,7 +5,7 @@
 // One thread. It runs outside the graph, since its arguments change with every frame.
 KERNEL frame_arrive(CudaFrame frame, FrameUpload upload) {
     wait_for_previous_kernel();
-    *frame.stored = upload.samples;
+    *frame.raw_samples = upload.samples;
     // A halted executor keeps its frame and that frame's parameters, for the host to examine.
     if (!upload.params.resume && is_halted(frame)) return;
     frame.state->params = upload.params;
@@ -13,19 +13,19 @@ KERNEL frame_arrive(CudaFrame frame, FrameUpload upload) {
     frame.state->registration = RegistrationStatus::REGISTERED;
 }
 
-// One block per pane. Reads 1 to 4 bytes per pixel and writes 4.
+// One block per region. Reads 1 to 4 bytes per pixel and writes 4.
 KERNEL frame_decode(CudaFrame frame, RawSamples* stored) {
     wait_for_previous_kernel();
-    Pane pane(frame, downward());
+    BlockRegion region(frame, downward());
     float values[OWN_ROWS];
     RawSamples samples = *stored;
     with_plane(samples, [&](auto plane) {
-        pane.reading(0, [&](auto reader) {
+        region.reading(0, [&](auto reader) {
             for (int j = 0; j < OWN_ROWS; j++) values[j] = sample_at(samples, reader, plane, 0, j);
         });
     });
     if (is_halted(frame)) return;
-    for (int j = 0; j < OWN_ROWS; j++) pane.write(frame.image, j, values[j]);
+    for (int j = 0; j < OWN_ROWS; j++) region.write(frame.image, j, values[j]);
 }
 
 // One thread per four words. Reads and writes each once.

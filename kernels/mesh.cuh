@@ -2,7 +2,7 @@
 // medians. The CPU's version is src/stages/common/mesh.rs.
 #pragma once
 #include "median.cuh"
-#include "pane.cuh"
+#include "block_region.cuh"
 
 DEVICE float noise_floor(const CudaFrame& frame, MeshKind kind) {
     return kind == MeshKind::Score ? MIN_SCORE_NOISE : frame.state->params.noise_floor;
@@ -12,11 +12,12 @@ DEVICE float noise_floor(const CudaFrame& frame, MeshKind kind) {
 template <MeshKind KIND, class Read>
 DEVICE MeshCell measure_cell(const CudaFrame& frame, Read read) {
     constexpr int STEP = KIND == MeshKind::Residual ? 1 : SPARSE_ROW_STEP;
-    u32 column = lane(), row = lane() * 13 % CELL;
-    if (min(frame.width, frame.height) < CELL) column %= frame.width, row %= frame.height;
-    float sample = read(column, row / STEP * STEP), pixels[CELL / STEP];
+    u32 column = lane(), row = lane() * 13 % MESH_CELL_SIDE;
+    if (min(frame.width, frame.height) < MESH_CELL_SIDE) column %= frame.width, row %= frame.height;
+    float sample = read(column, row / STEP * STEP), pixels[MESH_CELL_SIDE / STEP];
     int rows = lane() < frame.width ? frame.height : 0;
-    for (int n = 0; n < CELL / STEP; n++) pixels[n] = n * STEP < rows ? read(lane(), n * STEP) : blank();
+    for (int n = 0; n < MESH_CELL_SIDE / STEP; n++)
+        pixels[n] = n * STEP < rows ? read(lane(), n * STEP) : blank();
     float least = noise_floor(frame, KIND);
 
     int known = __popc(__ballot_sync(ALL_LANES, !isnan(sample)));
@@ -38,34 +39,34 @@ DEVICE MeshCell measure_cell(const CudaFrame& frame, Read read) {
     return known < MIN_CELL_SAMPLES ? MeshCell{blank(), blank()} : MeshCell{level, noise};
 }
 
-constexpr int PANE_CELLS = PANE_WIDTH / CELL;
-static_assert(PANE_HEIGHT == CELL);
+constexpr int REGION_CELLS = REGION_WIDTH / MESH_CELL_SIDE;
+static_assert(REGION_HEIGHT == MESH_CELL_SIDE);
 
-// A pane that holds whole cells, so that the kernel that makes an image can measure it too. Like the
-// cells, such panes overlap a little.
-DEVICE Pane pane_on_cells(const CudaFrame& frame, int index, u32 thread = threadIdx.x) {
-    Pane pane(frame.width, frame.height, index, thread);
+// A region that holds whole cells, so that the kernel that makes an image can measure it too. Like the
+// cells, such regions overlap a little.
+DEVICE BlockRegion region_on_cells(const CudaFrame& frame, int index, u32 thread = threadIdx.x) {
+    BlockRegion region(frame.width, frame.height, index, thread);
     auto start = [](MeshAxis axis, int cell, int end) {
         return cell < axis.cells ? first_pixel(axis, cell) : end;
     };
-    auto [across, down] = pane.place;
-    pane.cover(first_pixel(frame.sky.across, PANE_CELLS * across), first_pixel(frame.sky.down, down),
-               start(frame.sky.across, PANE_CELLS * (across + 1), frame.width),
-               start(frame.sky.down, down + 1, frame.height));
-    return pane;
+    auto [across, down] = region.place;
+    region.cover(first_pixel(frame.sky.across, REGION_CELLS * across), first_pixel(frame.sky.down, down),
+                 start(frame.sky.across, REGION_CELLS * (across + 1), frame.width),
+                 start(frame.sky.down, down + 1, frame.height));
+    return region;
 }
 
-// Such a pane's pixels, in shared memory. The odd stride spreads a column over the banks.
-using PanePixels = float[PANE_HEIGHT][PANE_WIDTH + 1];
+// Such a region's pixels, in shared memory. The odd stride spreads a column over the banks.
+using RegionPixels = float[REGION_HEIGHT][REGION_WIDTH + 1];
 
 template <MeshKind KIND>
-DEVICE void measure_pane(const CudaFrame& frame, const CudaMesh& mesh, const Pane& pane,
-                         const PanePixels& pixels) {
-    int column = PANE_CELLS * pane.place.x + warp();
-    if (warp() >= PANE_CELLS || column >= mesh.across.cells) return;
-    int left = first_pixel(mesh.across, column) - pane.left;
+DEVICE void measure_region(const CudaFrame& frame, const CudaMesh& mesh, const BlockRegion& region,
+                           const RegionPixels& pixels) {
+    int column = REGION_CELLS * region.place.x + warp();
+    if (warp() >= REGION_CELLS || column >= mesh.across.cells) return;
+    int left = first_pixel(mesh.across, column) - region.left;
     MeshCell cell = measure_cell<KIND>(frame, [&](int i, int j) { return pixels[j][left + i]; });
-    if (lane() == 0) mesh.measured[pane.place.y * mesh.across.cells + column] = cell;
+    if (lane() == 0) mesh.measured[region.place.y * mesh.across.cells + column] = cell;
 }
 
 DEVICE float median_level_around(const CudaMesh& mesh, int column, int row) {

@@ -1,10 +1,11 @@
 // Reads a frame in the file's own sample type.
 #pragma once
-#include "pane.cuh"
+#include "block_region.cuh"
 
 // The samples of the frame's image, whether or not it has been decoded.
 DEVICE RawSamples samples_of(const CudaFrame& frame) {
-    return frame.stored ? *frame.stored : RawSamples{reinterpret_cast<u32*>(frame.image), 4, 0x3210, 1, 0};
+    return frame.raw_samples ? *frame.raw_samples
+                             : RawSamples{reinterpret_cast<u32*>(frame.image), 4, 0x3210, 1, 0};
 }
 
 // Calls `read(plane)`, with a pointer to unsigned numbers of the samples' size.

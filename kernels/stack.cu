@@ -14,7 +14,7 @@ KERNEL stack_next_slot(CudaFrame frame, StackArgs stage) {
     wait_for_previous_kernel();
     if (is_halted(frame)) return;
     const FrameState& state = *frame.state;
-    float scatter = frame.scatter.typical->noise;
+    float scatter = frame.score_noise.typical->noise;
     float depth = state.transparency / state.usual_transparency * state.usual_noise / state.noise;
     float quality = depth > 0 && isfinite(depth) ? fminf(square(depth), MAX_QUALITY) : 1;
     u32 slot = (stage.info->slot + 1) % stage.layout.slots;
@@ -58,7 +58,7 @@ DEVICE void mask(const CudaFrame& frame, const StackArgs& stage, Detection brigh
 KERNEL stack_mask(CudaFrame frame, StackArgs stage) {
     wait_for_previous_kernel();
     if (is_halted(frame)) return;
-    for (u32 index = blockIdx.x; index < min(frame.state->peaks, frame.listed); index += gridDim.x) {
+    for (u32 index = blockIdx.x; index < min(frame.state->peaks, frame.detection_limit); index += gridDim.x) {
         Detection bright = frame.detections[index];
         if (bright.snr >= MASKED_SNR) mask(frame, stage, bright, threadIdx.x, THREADS);
     }

@@ -13,7 +13,7 @@ import urllib.request
 from pathlib import Path
 
 LAP = 20  # Simulated frames, which are written over and over.
-OPENING = 10  # Frames that fill the history, and are not timed.
+WARM_UP = 10  # Frames that fill the history, and are not timed.
 IDLE_SECONDS = 30
 
 
@@ -28,18 +28,18 @@ def cpu_seconds(pid: int) -> float:
 
 
 def time_frames(lap: list[bytes], camera: Path, address: str, count: int, rate: float) -> list[float]:
-    """Writes frames at `rate` a second, and returns the seconds that each took after the opening."""
+    """Writes frames at `rate` a second, and returns the seconds that each took after the warm-up."""
     delays, start = [], time.monotonic()
-    for index in range(OPENING + count):
+    for index in range(WARM_UP + count):
         time.sleep(max(0.0, start + index / rate - time.monotonic()))
         (camera / f"frame_{index:06}.fits").write_bytes(lap[index % LAP])
         closed = time.monotonic()
-        while index >= OPENING - 1 and frames_done(address) <= index:
+        while index >= WARM_UP - 1 and frames_done(address) <= index:
             time.sleep(0.002)
         delays.append(time.monotonic() - closed)
         # The first results take a while, and must not make the next frames late.
         start = max(start, time.monotonic() - (index + 1) / rate)
-    return sorted(delays[OPENING:])
+    return sorted(delays[WARM_UP:])
 
 
 def main() -> None:

@@ -145,7 +145,7 @@ impl<'a> Runner<'a> {
         let maintained = Instant::now();
         let mut writer =
             ResultWriter { output, observer, timer, fingerprint, ingest_log, storing: None, maintained };
-        let outcome = engine.drive(feed, control, start, |event| writer.write(event));
+        let outcome = engine.run_from(feed, control, start, |event| writer.write(event));
         if let Err(cause) = writer.join_checkpoint() {
             warn!("the last checkpoint is missing: {cause:#}");
         }
@@ -161,7 +161,7 @@ fn fingerprint(plan: &Plan, device: &Device) -> Result<String> {
 
 fn start_at(progress: RunProgress, state: Option<[Vec<u8>; 2]>) -> Result<StartPoint> {
     match state {
-        Some([host, line]) => StartPoint::within(progress, EngineState { host, line }),
+        Some([host, stage_memory]) => StartPoint::within(progress, EngineState { host, stage_memory }),
         None => Ok(StartPoint::after(progress)),
     }
 }
@@ -175,7 +175,7 @@ fn checkpoint(
     let Snapshot { progress, state, is_last } = snapshot;
     let (offsets, by_daemon) = (output.offsets_for_checkpoint(is_last)?, output.is_following());
     let header = CheckpointHeader { by_daemon, fingerprint: fingerprint.to_owned(), progress, offsets };
-    Ok(Checkpoint { header, state: state.map(|state| [state.host, state.line]) })
+    Ok(Checkpoint { header, state: state.map(|state| [state.host, state.stage_memory]) })
 }
 
 /// The writer's thread. It puts the engine's events into the output, and stores its snapshots.

@@ -9,9 +9,9 @@ use tempfile::TempDir;
 const MOVIE_SINK: &str = "[[sink]]\ntype = 'video'\n";
 
 /// A folder in which commands run.
-struct Desk(TempDir);
+struct TestFolder(TempDir);
 
-impl Desk {
+impl TestFolder {
     fn new() -> Self {
         Self(tempfile::tempdir().unwrap())
     }
@@ -46,13 +46,13 @@ fn assert_fails(output: &Output, status: i32, cause: &str) {
 #[test]
 #[cfg(not(feature = "video"))]
 fn a_build_without_video_says_how_to_get_it() {
-    let desk = Desk::new();
-    fs::write(desk.path("sky.mp4"), b"\0\0\0\x20ftypisom").unwrap();
-    desk.pipeline_with(MOVIE_SINK);
-    assert_fails(&desk.skysift("inspect sky.mp4"), 1, "--features video");
-    assert_fails(&desk.skysift("check movie.toml"), 2, "--features video");
-    assert_fails(&desk.skysift("run movie.toml -i sky.mp4 -o out"), 2, "--features video");
-    assert!(!desk.path("out").exists());
+    let folder = TestFolder::new();
+    fs::write(folder.path("sky.mp4"), b"\0\0\0\x20ftypisom").unwrap();
+    folder.pipeline_with(MOVIE_SINK);
+    assert_fails(&folder.skysift("inspect sky.mp4"), 1, "--features video");
+    assert_fails(&folder.skysift("check movie.toml"), 2, "--features video");
+    assert_fails(&folder.skysift("run movie.toml -i sky.mp4 -o out"), 2, "--features video");
+    assert!(!folder.path("out").exists());
 }
 
 #[cfg(feature = "video")]
@@ -66,7 +66,7 @@ mod with_ffmpeg {
     /// Forty frames that are never alike, with a key frame every ten.
     const PATTERN: &str = "-f lavfi -i testsrc2=s=128x96:r=10:d=4 -g 10 -sc_threshold 1000000000";
 
-    impl Desk {
+    impl TestFolder {
         fn ffmpeg(&self, arguments: &str) -> Vec<u8> {
             let output = self.command("ffmpeg", &format!("-v error -nostdin -y {arguments}")).output();
             let output = output.expect("these tests need the ffmpeg command");
@@ -107,7 +107,7 @@ mod with_ffmpeg {
 
     #[test]
     fn pixels_keep_their_stored_values_and_depth() {
-        let desk = Desk::new();
+        let folder = TestFolder::new();
         let words = |values: &[u16]| values.iter().flat_map(|value| value.to_le_bytes()).collect::<Vec<u8>>();
         // Three by two pixels, so that rows are padded and the chroma is rounded up.
         for (format, codec, bytes, mean) in [
@@ -121,9 +121,9 @@ mod with_ffmpeg {
             ("bayer_rggb8", "rawvideo", vec![1, 2, 3, 4, 5, 9], 4.0),
             ("pal8", "png", [vec![1; 6], [0, 0, 0, 255, 3, 6, 90, 255].repeat(128)].concat(), 33.0),
         ] {
-            fs::write(desk.path("raw"), bytes.repeat(2)).unwrap();
-            desk.ffmpeg(&format!("-f rawvideo -s 3x2 -pix_fmt {format} -i raw -c:v {codec} sky.nut"));
-            let report = desk.inspect("sky.nut");
+            fs::write(folder.path("raw"), bytes.repeat(2)).unwrap();
+            folder.ffmpeg(&format!("-f rawvideo -s 3x2 -pix_fmt {format} -i raw -c:v {codec} sky.nut"));
+            let report = folder.inspect("sky.nut");
             assert_eq!(
                 json!([report["mean"], report["frames"], report["width"], report["bayer"]]),
                 json!([mean, 2, 3, format.starts_with("bayer")]),
@@ -134,35 +134,35 @@ mod with_ffmpeg {
 
     #[test]
     fn every_frame_arrives_in_order_and_on_time() {
-        let desk = Desk::new();
+        let folder = TestFolder::new();
         let time = |tenths: u32| format!("2026-03-01T21:14:{:02}.{}00000Z", tenths / 10, tenths % 10);
         let start = "--set source.start=2026-03-01T21:14:00Z";
         for name in ["sky.mp4", "sky.mkv", "sky.avi", "sky.ts"] {
-            desk.ffmpeg(&format!("{PATTERN} -c:v mpeg4 -bf 2 {name}"));
-            assert_eq!(desk.inspect(name)["frames"], 40, "{name}");
+            folder.ffmpeg(&format!("{PATTERN} -c:v mpeg4 -bf 2 {name}"));
+            assert_eq!(folder.inspect(name)["frames"], 40, "{name}");
             assert_eq!(
-                desk.column(&format!("{name} {start}"), "time"),
+                folder.column(&format!("{name} {start}"), "time"),
                 Vec::from_iter((0..40).map(time)),
                 "{name}"
             );
-            assert_eq!(desk.losses(name), (vec![], 40), "{name}");
+            assert_eq!(folder.losses(name), (vec![], 40), "{name}");
         }
         for name in ["gap.mp4", "gap.mkv", "gap.avi"] {
-            desk.ffmpeg(&format!(
+            folder.ffmpeg(&format!(
                 "{PATTERN} -vf select=not(between(n\\,5\\,11)) -vsync vfr -c:v mpeg4 {name}"
             ));
             let expected = Vec::from_iter((0..5).chain(12..40).map(time));
-            assert_eq!(desk.column(&format!("{name} {start}"), "time"), expected, "{name}");
+            assert_eq!(folder.column(&format!("{name} {start}"), "time"), expected, "{name}");
         }
     }
 
     #[test]
     fn no_time_is_invented() {
-        let desk = Desk::new();
-        desk.ffmpeg(&format!("{PATTERN} -metadata creation_time=2026-03-01T21:14:00Z sky.mp4"));
-        assert_eq!(desk.column("sky.mp4", "time"), [""; 40]);
-        desk.ffmpeg(&format!("{PATTERN} cam_20260301_211400.mjpeg"));
-        let times = desk.column("cam_20260301_211400.mjpeg", "time");
+        let folder = TestFolder::new();
+        folder.ffmpeg(&format!("{PATTERN} -metadata creation_time=2026-03-01T21:14:00Z sky.mp4"));
+        assert_eq!(folder.column("sky.mp4", "time"), [""; 40]);
+        folder.ffmpeg(&format!("{PATTERN} cam_20260301_211400.mjpeg"));
+        let times = folder.column("cam_20260301_211400.mjpeg", "time");
         assert_eq!(times[0], "2026-03-01T21:14:00.000000Z");
         assert_eq!(times[1..], [""; 39]);
     }
@@ -170,23 +170,23 @@ mod with_ffmpeg {
     #[test]
     #[cfg(unix)]
     fn a_name_is_only_a_name_and_a_playlist_leads_nowhere() {
-        let desk = Desk::new();
-        desk.ffmpeg(&format!("{PATTERN} sky.mkv"));
+        let folder = TestFolder::new();
+        folder.ffmpeg(&format!("{PATTERN} sky.mkv"));
         for name in ["concat:comète [1] %03d.MKV", "sky%d.png"] {
-            fs::copy(desk.path("sky.mkv"), desk.path(name)).unwrap();
-            assert_eq!(desk.inspect(name)["frames"], 40);
+            fs::copy(folder.path("sky.mkv"), folder.path(name)).unwrap();
+            assert_eq!(folder.inspect(name)["frames"], 40);
         }
-        fs::write(desk.path("list.mp4"), "ffconcat version 1.0\nfile sky.mkv\n").unwrap();
-        assert_fails(&desk.skysift("inspect list.mp4"), 1, "can't open");
+        fs::write(folder.path("list.mp4"), "ffconcat version 1.0\nfile sky.mkv\n").unwrap();
+        assert_fails(&folder.skysift("inspect list.mp4"), 1, "can't open");
     }
 
     #[test]
     fn a_truncated_video_gives_its_whole_frames_and_then_says_so() {
-        let desk = Desk::new();
+        let folder = TestFolder::new();
         for (name, options) in [("sky.mp4", "-movflags faststart"), ("sky.mkv", ""), ("sky.avi", "")] {
-            desk.ffmpeg(&format!("{PATTERN} -c:v mpeg4 -q:v 2 {options} {name}"));
-            desk.edit(name, |bytes| bytes.truncate(bytes.len() / 2));
-            let (lost, frames) = desk.losses(name);
+            folder.ffmpeg(&format!("{PATTERN} -c:v mpeg4 -q:v 2 {options} {name}"));
+            folder.edit(name, |bytes| bytes.truncate(bytes.len() / 2));
+            let (lost, frames) = folder.losses(name);
             assert!(matches!(lost.len(), 1 | 2) && lost[0] + lost.len() == frames, "{name}: {lost:?}");
             assert!((15..25).contains(&frames), "{name}: {frames}");
         }
@@ -194,59 +194,59 @@ mod with_ffmpeg {
 
     #[test]
     fn damage_is_unreadable_up_to_the_next_key_frame() {
-        let desk = Desk::new();
-        desk.ffmpeg(&format!("{PATTERN} -c:v mpeg4 -q:v 2 sky.mp4"));
-        desk.edit("sky.mp4", |bytes| {
+        let folder = TestFolder::new();
+        folder.ffmpeg(&format!("{PATTERN} -c:v mpeg4 -q:v 2 sky.mp4"));
+        folder.edit("sky.mp4", |bytes| {
             let mut pictures = (0..bytes.len()).filter(|&at| bytes[at..].starts_with(&[0, 0, 1, 0xb6]));
             let (start, end) = (pictures.nth(13).unwrap(), pictures.next().unwrap());
             bytes[start + 100..end].fill(0);
         });
-        assert_eq!(desk.losses("sky.mp4"), ((13..20).collect(), 40));
+        assert_eq!(folder.losses("sky.mp4"), ((13..20).collect(), 40));
     }
 
     #[test]
     fn a_stretch_that_the_container_lost_is_reported() {
-        let desk = Desk::new();
-        desk.ffmpeg(&format!("{PATTERN} -c:v mpeg4 -q:v 2 sky.mkv"));
-        desk.edit("sky.mkv", |bytes| {
+        let folder = TestFolder::new();
+        folder.ffmpeg(&format!("{PATTERN} -c:v mpeg4 -q:v 2 sky.mkv"));
+        folder.edit("sky.mkv", |bytes| {
             let mut pictures = (0..bytes.len()).filter(|&at| bytes[at..].starts_with(&[0, 0, 1, 0xb6]));
             let start = pictures.nth(23).unwrap();
             bytes[start - 7..start].fill(0);
         });
-        assert_eq!(desk.losses("sky.mkv"), (vec![23], 34));
+        assert_eq!(folder.losses("sky.mkv"), (vec![23], 34));
     }
 
     #[test]
     fn a_change_of_size_starts_a_sequence() {
-        let desk = Desk::new();
-        let parts = ["128x96", "64x48"].map(|size| desk.ffmpeg(&format!("{PATTERN} -s {size} -f mjpeg -")));
-        fs::write(desk.path("sky.mjpeg"), parts.concat()).unwrap();
-        let sequences = desk.column("sky.mjpeg", "sequence");
+        let folder = TestFolder::new();
+        let parts = ["128x96", "64x48"].map(|size| folder.ffmpeg(&format!("{PATTERN} -s {size} -f mjpeg -")));
+        fs::write(folder.path("sky.mjpeg"), parts.concat()).unwrap();
+        let sequences = folder.column("sky.mjpeg", "sequence");
         assert!(sequences.len() == 80 && sequences[39] != sequences[40], "{sequences:?}");
     }
 
     #[test]
     fn a_frame_beyond_the_limit_is_refused() {
-        let desk = Desk::new();
-        fs::write(desk.path("huge.y4m"), "YUV4MPEG2 W30000 H30000 F25:1 Cmono\nFRAME\n").unwrap();
-        assert_fails(&desk.skysift("inspect huge.y4m"), 1, "video");
+        let folder = TestFolder::new();
+        fs::write(folder.path("huge.y4m"), "YUV4MPEG2 W30000 H30000 F25:1 Cmono\nFRAME\n").unwrap();
+        assert_fails(&folder.skysift("inspect huge.y4m"), 1, "video");
     }
 
     #[test]
     fn the_movie_has_every_frame_with_a_ring_around_each_point() {
-        let desk = Desk::new();
-        let simulated = desk.skysift("simulate -o night --size 255x191 --frames 40 --movers 2 --snr 15");
+        let folder = TestFolder::new();
+        let simulated = folder.skysift("simulate -o night --size 255x191 --frames 40 --movers 2 --snr 15");
         assert!(simulated.status.success(), "{simulated:?}");
-        fs::write(desk.path("night/frames/a_broken.fits"), "SIMPLE").unwrap();
-        desk.pipeline_with(MOVIE_SINK);
+        fs::write(folder.path("night/frames/a_broken.fits"), "SIMPLE").unwrap();
+        folder.pipeline_with(MOVIE_SINK);
         for (max_size, bin, width, height) in [(256, 1.0, 256, 192), (255, 2.0, 128, 96)] {
             let run = "run movie.toml --device cpu -i night/frames -o out --overwrite";
-            assert_fails(&desk.skysift(&format!("{run} --set video.max_size={max_size}")), 3, "a_broken");
-            let movie = desk.ffmpeg("-i out/movie.mp4 -f rawvideo -pix_fmt rgb24 -");
+            assert_fails(&folder.skysift(&format!("{run} --set video.max_size={max_size}")), 3, "a_broken");
+            let movie = folder.ffmpeg("-i out/movie.mp4 -f rawvideo -pix_fmt rgb24 -");
             let frames: Vec<&[[u8; 3]]> = movie.as_chunks().0.chunks(width * height).collect();
             assert_eq!(movie.len(), 41 * width * height * 3);
             assert!(frames[0].as_flattened().iter().all(|&value| value < 8));
-            let points = desk.table("out/points.csv");
+            let points = folder.table("out/points.csv");
             assert!(points.len() > 20);
             for point in points {
                 let [frame, x, y] = ["frame", "x", "y"].map(|name| point[name].parse::<f64>().unwrap());
@@ -260,16 +260,16 @@ mod with_ffmpeg {
                 }
             }
         }
-        desk.skysift("run satellites --device cpu -i night/frames -o out --overwrite");
-        assert!(!desk.path("out/movie.mp4").exists());
+        folder.skysift("run satellites --device cpu -i night/frames -o out --overwrite");
+        assert!(!folder.path("out/movie.mp4").exists());
 
-        fs::write(desk.path("out/movie.mp4"), "mine").unwrap();
+        fs::write(folder.path("out/movie.mp4"), "mine").unwrap();
         assert_fails(
-            &desk.skysift("run movie.toml --device cpu -i night/frames -o out --overwrite"),
+            &folder.skysift("run movie.toml --device cpu -i night/frames -o out --overwrite"),
             1,
             "in the way",
         );
-        desk.pipeline_with(&[MOVIE_SINK, MOVIE_SINK, "fps = 5"].concat());
-        assert_fails(&desk.skysift("check movie.toml"), 2, "same files");
+        folder.pipeline_with(&[MOVIE_SINK, MOVIE_SINK, "fps = 5"].concat());
+        assert_fails(&folder.skysift("check movie.toml"), 2, "same files");
     }
 }

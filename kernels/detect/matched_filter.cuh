@@ -48,15 +48,16 @@ constexpr int RUNS_DOWN = 3;
 
 // Odd strides let lanes that read down a column fall into different banks.
 struct ScoreMemory {
-    FilterSums smoothed[RUNS_DOWN * RUN_ROWS][PANE_WIDTH + 2 * WIDE_RADIUS + 1];
-    PanePixels scores;
+    FilterSums smoothed[RUNS_DOWN * RUN_ROWS][REGION_WIDTH + 2 * WIDE_RADIUS + 1];
+    RegionPixels scores;
 };
 
 template <int RADIUS>
-DEVICE void score_pane(const CudaFrame& frame, const Pane& pane, const PsfProfile& psf, ScoreMemory& shared) {
-    constexpr int COLUMNS = PANE_WIDTH + 2 * RADIUS;
-    static_assert(RUNS_DOWN * COLUMNS <= THREADS && RUNS_DOWN * RUN_ROWS >= PANE_HEIGHT &&
-                  PANE_HEIGHT == WARP);
+DEVICE void score_region(const CudaFrame& frame, const BlockRegion& region, const PsfProfile& psf,
+                         ScoreMemory& shared) {
+    constexpr int COLUMNS = REGION_WIDTH + 2 * RADIUS;
+    static_assert(RUNS_DOWN * COLUMNS <= THREADS && RUNS_DOWN * RUN_ROWS >= REGION_HEIGHT &&
+                  REGION_HEIGHT == WARP);
     float inverse_noise = reciprocal(frame.state->noise);
     FilterSums taps[RADIUS + 1];
     for (int distance = 0; distance <= RADIUS; distance++)
@@ -65,8 +66,8 @@ DEVICE void score_pane(const CudaFrame& frame, const Pane& pane, const PsfProfil
     if (threadIdx.x < RUNS_DOWN * COLUMNS) {
         int column = threadIdx.x % COLUMNS, first = threadIdx.x / COLUMNS * RUN_ROWS;
         FilterSums sums[RUN_ROWS];
-        pane.reading(RADIUS + RUNS_DOWN * RUN_ROWS - PANE_HEIGHT, [&](auto reader) {
-            reader.x = pane.left + column - RADIUS, reader.y = pane.top + first - RADIUS;
+        region.reading(RADIUS + RUNS_DOWN * RUN_ROWS - REGION_HEIGHT, [&](auto reader) {
+            reader.x = region.left + column - RADIUS, reader.y = region.top + first - RADIUS;
             auto read = [&](int n) -> FilterSums {
                 float weight = reader.at_or(0, frame.weight, 0, n);
                 return {weight * or_zero(reader.at(frame.image, 0, n)), weight};
@@ -85,24 +86,24 @@ DEVICE void score_pane(const CudaFrame& frame, const Pane& pane, const PsfProfil
     __syncthreads();
 }
 
-// One block per pane. Reads 8 bytes per pixel and writes 4, and measures the mesh cells. It also clears the
+// One block per region. Reads 8 bytes per pixel and writes 4, and measures the mesh cells. It also clears the
 // last frame's peaks.
 KERNEL __launch_bounds__(THREADS, 4) detect_score(CudaFrame frame, DetectArgs stage) {
     wait_for_previous_kernel();
     __shared__ ScoreMemory shared;
-    Pane pane = pane_on_cells(frame, downward());
+    BlockRegion region = region_on_cells(frame, downward());
     PsfProfile psf(frame.state->star_sigma);
     if (is_halted(frame)) return;
-    psf.radius == NARROW_RADIUS ? score_pane<NARROW_RADIUS>(frame, pane, psf, shared)
-                                : score_pane<WIDE_RADIUS>(frame, pane, psf, shared);
+    psf.radius == NARROW_RADIUS ? score_region<NARROW_RADIUS>(frame, region, psf, shared)
+                                : score_region<WIDE_RADIUS>(frame, region, psf, shared);
     float highest = blank();
     for (int j = 0; j < OWN_ROWS; j++) {
-        float score = shared.scores[pane.row + j][pane.column];
-        pane.write(frame.score, j, score), highest = fmaxf(highest, score);
+        float score = shared.scores[region.row + j][region.column];
+        region.write(frame.score, j, score), highest = fmaxf(highest, score);
     }
     highest = warp_max(highest);
-    if (lane() == 0) stage.warp_maxima[pane.index * WARPS + warp()] = highest;
+    if (lane() == 0) stage.warp_maxima[region.index * WARPS + warp()] = highest;
     if (global_thread() < frame.height) stage.row_peaks[global_thread()] = 0;
     if (global_thread() < frame.height * words_per_row(frame)) stage.peak_bits[global_thread()] = 0;
-    measure_pane<MeshKind::Score>(frame, frame.scatter, pane, shared.scores);
+    measure_region<MeshKind::Score>(frame, frame.score_noise, region, shared.scores);
 }

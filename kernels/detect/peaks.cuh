@@ -100,24 +100,24 @@ struct ScorePeak {
     }
 };
 
-// A whole warp calls it. Lists the peaks of its part of a pane in any order, and marks them.
+// A whole warp calls it. Lists the peaks of its part of a region in any order, and marks them.
 DEVICE void pick_peaks(const CudaFrame& frame, const DetectArgs& stage, const MeshFinisher& scatter,
-                       const Pane& pane) {
+                       const BlockRegion& region) {
     float threshold = stage.threshold * scatter.typical.noise;
     float scores[OWN_ROWS + 2];
     for (int j = 0; j < OWN_ROWS + 2; j++)
-        scores[j] = image_view(frame, frame.score).at_or_blank(pane.x, pane.y + j - 1);
+        scores[j] = image_view(frame, frame.score).at_or_blank(region.x, region.y + j - 1);
     u32 candidates = 0;
     for (int j = 0; j < OWN_ROWS; j++) {
         float score = scores[j + 1];
         float beside = fmaxf(__shfl_up_sync(ALL_LANES, score, 1), __shfl_down_sync(ALL_LANES, score, 1));
-        candidates |=
-            (j < pane.rows && score >= threshold && !(fmaxf(beside, fmaxf(scores[j], scores[j + 2])) > score))
-            << j;
+        candidates |= (j < region.rows && score >= threshold &&
+                       !(fmaxf(beside, fmaxf(scores[j], scores[j + 2])) > score))
+                      << j;
     }
     while (u32 lanes = __ballot_sync(ALL_LANES, candidates)) {
-        int owner = lowest_bit(lanes), x = pane.x - lane() + owner;
-        int y = pane.y + lowest_bit(__shfl_sync(ALL_LANES, candidates, owner));
+        int owner = lowest_bit(lanes), x = region.x - lane() + owner;
+        int y = region.y + lowest_bit(__shfl_sync(ALL_LANES, candidates, owner));
         bool is_detection =
             ScorePeak(frame, stage, x, y, scatter.typical.noise, scatter.at(x, y)).is_detection();
         if (lane() != owner) continue;
@@ -133,17 +133,17 @@ DEVICE void pick_peaks(const CudaFrame& frame, const DetectArgs& stage, const Me
 // maximum passes the threshold. It also finishes that image's mesh, which saves a launch.
 KERNEL __launch_bounds__(THREADS, 4) detect_peaks(CudaFrame frame, DetectArgs stage) {
     wait_for_previous_kernel();
-    u32 first = upward() * WARP, parts = Pane::count(frame.width, frame.height) * WARPS;
+    u32 first = upward() * WARP, parts = BlockRegion::count(frame.width, frame.height) * WARPS;
     float highest = first + lane() < parts ? fetch(stage.warp_maxima + first + lane()) : blank();
     bool halted = is_halted(frame);
-    MeshFinisher scatter(frame, frame.scatter, MeshKind::Score);
+    MeshFinisher scatter(frame, frame.score_noise, MeshKind::Score);
     if (halted) return;
     u32 high = __ballot_sync(ALL_LANES, highest >= stage.threshold * scatter.typical.noise);
     for (int rank = 0; high; high &= high - 1, rank++) {
         u32 part = first + lowest_bit(high);
         if (rank % WARPS == warp())
             pick_peaks(frame, stage, scatter,
-                       pane_on_cells(frame, part / WARPS, part % WARPS * WARP + lane()));
+                       region_on_cells(frame, part / WARPS, part % WARPS * WARP + lane()));
     }
     scatter.write(*frame.state);
 }
@@ -175,12 +175,13 @@ KERNEL __launch_bounds__(THREADS, 4) detect_measure(CudaFrame frame, DetectArgs 
     wait_for_previous_kernel();
     for (u32 n = blockIdx.x; n < frame.state->peaks; n += gridDim.x) {
         int x = stage.peak_pixels[n] % frame.width, y = stage.peak_pixels[n] / frame.width;
-        ScorePeak peak(frame, stage, x, y, frame.scatter.typical->noise, mesh_at(frame.scatter, x, y));
+        ScorePeak peak(frame, stage, x, y, frame.score_noise.typical->noise,
+                       mesh_at(frame.score_noise, x, y));
         u32 index = peaks_before(frame, stage, x, y);
         if (index >= stage.limit) continue;
         Detection found = peak.measure();
         if (threadIdx.x == 0) frame.detections[index] = found;
-        if (index < frame.most_cutouts) cut_out(frame, found, frame.cutouts[index]);
+        if (index < frame.cutout_limit) cut_out(frame, found, frame.cutouts[index]);
         peak.mask(found);
     }
 }

@@ -6,8 +6,8 @@ namespace {
 constexpr int THREADS = 256;
 constexpr int WARP = 32;
 constexpr int TILE = 32;
-constexpr int PANE_WIDTH = 64;
-constexpr int PANE_HEIGHT = 32;
+constexpr int REGION_WIDTH = 64;
+constexpr int REGION_HEIGHT = 32;
 }
 
 struct TaskCounter {

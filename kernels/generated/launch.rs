@@ -4,8 +4,8 @@ const _: () = {
     assert!(THREADS == 256, "THREADS has changed; run `make ptx`");
     assert!(WARP == 32, "WARP has changed; run `make ptx`");
     assert!(TILE == 32, "TILE has changed; run `make ptx`");
-    assert!(PANE_WIDTH == 64, "PANE_WIDTH has changed; run `make ptx`");
-    assert!(PANE_HEIGHT == 32, "PANE_HEIGHT has changed; run `make ptx`");
+    assert!(REGION_WIDTH == 64, "REGION_WIDTH has changed; run `make ptx`");
+    assert!(REGION_HEIGHT == 32, "REGION_HEIGHT has changed; run `make ptx`");
     assert!(std::mem::offset_of!(TaskCounter, taken) == 0, "TaskCounter has changed; run `make ptx`");
     let _: fn(TaskCounter) -> u32 = |value| value.taken;
     assert!(std::mem::offset_of!(TaskCounter, finished) == 4, "TaskCounter has changed; run `make ptx`");

@@ -4,7 +4,7 @@
 #include "generated/distortion.cuh"
 
 namespace {
-constexpr int PATCH = 16;
+constexpr int STAR_PATCH_SIDE = 16;
 constexpr int MAX_REFERENCE_STARS = 256;
 }
 

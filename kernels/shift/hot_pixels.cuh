@@ -2,7 +2,7 @@
 #pragma once
 #include "generated/shift.cuh"
 #include "generated/shift_hot_pixels.cuh"
-#include "pane.cuh"
+#include "block_region.cuh"
 #include "samples.cuh"
 
 // The mean of the middle two values, which a second hot pixel next door does not move.
@@ -10,25 +10,26 @@ DEVICE float middle_two(float a, float b, float c, float d) {
     return 0.5f * (fmaxf(fminf(a, b), fminf(c, d)) + fminf(fmaxf(a, b), fmaxf(c, d)));
 }
 
-// One block per pane. It also decodes the frame. With 16-bit samples it reads 3 bytes per pixel and writes 4.
+// One block per region. It also decodes the frame. With 16-bit samples it reads 3 bytes per pixel and
+// writes 4.
 KERNEL __launch_bounds__(THREADS, 6) shift_hot_pixels(CudaFrame frame, ShiftArgs stage) {
     wait_for_previous_kernel();
     using Border = Halo<1>;
     static_assert(Border::ROUNDS == 1);
     __shared__ Border::Pixels pixels;
-    Pane pane(frame, upward());
+    BlockRegion region(frame, upward());
     RawSamples samples = samples_of(frame);
     u32 evidence[OWN_ROWS];
     int2 place = Border::place(0);
     float own[OWN_ROWS], halo;
-    pane.reading(1, [&](auto reader) {
+    region.reading(1, [&](auto reader) {
         for (int j = 0; j < OWN_ROWS; j++) evidence[j] = reader.at(stage.evidence, 0, j);
         with_plane(samples, [&](auto plane) {
-            halo = sample_at(samples, reader, plane, place.x - 1 - pane.column, place.y - 1 - pane.row);
+            halo = sample_at(samples, reader, plane, place.x - 1 - region.column, place.y - 1 - region.row);
             for (int j = 0; j < OWN_ROWS; j++) own[j] = sample_at(samples, reader, plane, 0, j);
         });
     });
-    for (int j = 0; j < OWN_ROWS; j++) pixels[1 + pane.row + j][1 + pane.column] = own[j];
+    for (int j = 0; j < OWN_ROWS; j++) pixels[1 + region.row + j][1 + region.column] = own[j];
     if (Border::has(0)) pixels[place.y][place.x] = halo;
     __syncthreads();
     if (is_halted(frame)) return;
@@ -42,7 +43,7 @@ KERNEL __launch_bounds__(THREADS, 6) shift_hot_pixels(CudaFrame frame, ShiftArgs
     u32 hot_pixel_weight = state.params.hot_pixel_weight;
 #pragma unroll
     for (int j = 0; j < OWN_ROWS; j++) {
-        auto near = [&](int down) { return &pixels[pane.row + j + down][pane.column]; };
+        auto near = [&](int down) { return &pixels[region.row + j + down][region.column]; };
         const float *above = near(0), *row = near(1), *below = near(2);
         float centre = row[1], side = middle_two(above[1], row[0], row[2], below[1]);
         u32 before = evidence[j], target = 0;
@@ -55,8 +56,8 @@ KERNEL __launch_bounds__(THREADS, 6) shift_hot_pixels(CudaFrame frame, ShiftArgs
             target = is_spike ? 255 : is_hidden ? before : 0;
         }
         u32 after = (before * (256 - hot_pixel_weight) + target * hot_pixel_weight) >> 8;
-        pane.write(stage.evidence, j, after, after != before);
+        region.write(stage.evidence, j, after, after != before);
         bool is_dead = (side - centre > min_depth) & (sky - centre > min_depth);
-        pane.write(frame.registration_image, j, after > HOT_EVIDENCE || is_dead ? blank() : centre);
+        region.write(frame.registration_image, j, after > HOT_EVIDENCE || is_dead ? blank() : centre);
     }
 }

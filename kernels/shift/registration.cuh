@@ -70,8 +70,8 @@ DEVICE void fit_motion(const CudaFrame& frame, int star_count, StarMatch& mine, 
     __shared__ float rows[MAX_REFERENCE_STARS][COLUMNS + 1], sums[COLUMNS][COLUMNS];
     int me = threadIdx.x;
     const ReferenceStar& star = frame.reference_stars[me];
-    float2 position = {star.corner[0] + PATCH / 2 + mine.offset[0],
-                       star.corner[1] + PATCH / 2 + mine.offset[1]};
+    float2 position = {star.corner[0] + STAR_PATCH_SIDE / 2 + mine.offset[0],
+                       star.corner[1] + STAR_PATCH_SIDE / 2 + mine.offset[1]};
     float2 displacement = displacement_at(frame, motion.distortion, position),
            shift = {mine.offset[0] - displacement.x, mine.offset[1] - displacement.y};
     float centre[] = {if_found(mine, shift.x), if_found(mine, shift.y)};

@@ -13,8 +13,8 @@ DEVICE float spline(float t, int tap) {
 
 // This thread's pixel of the patch at an offset.
 DEVICE float smoothed_patch(const SearchWindow& window, float dx, float dy) {
-    int left = WINDOW_MARGIN - 1 + int(floorf(dx)) + threadIdx.x % PATCH,
-        top = WINDOW_MARGIN - 1 + int(floorf(dy)) + threadIdx.x / PATCH;
+    int left = WINDOW_MARGIN - 1 + int(floorf(dx)) + threadIdx.x % STAR_PATCH_SIDE,
+        top = WINDOW_MARGIN - 1 + int(floorf(dy)) + threadIdx.x / STAR_PATCH_SIDE;
     float sum = 0;
     for (int j = 0; j < 4; j++) {
         float row = 0;
@@ -25,7 +25,7 @@ DEVICE float smoothed_patch(const SearchWindow& window, float dx, float dy) {
 }
 
 DEVICE float correlation(float product, float sum, float squares) {
-    return product / sqrtf(fmaxf(squares - sum * sum / (PATCH * PATCH), 1));
+    return product / sqrtf(fmaxf(squares - sum * sum / (STAR_PATCH_SIDE * STAR_PATCH_SIDE), 1));
 }
 
 // Takes Gauss-Newton steps from an offset. All threads see the same sums, so they all take the same branches.
@@ -55,7 +55,7 @@ DEVICE StarMatch refine(const ReferenceStar& star, const SearchWindow& window, f
 // One thread tries each whole-pixel offset.
 DEVICE int2 best_whole_offset(const ReferenceStar& star, const SearchWindow& window) {
     constexpr int SIDE = 2 * SEARCH_RADIUS + 1;
-    __shared__ float shape[PATCH * PATCH];
+    __shared__ float shape[STAR_PATCH_SIDE * STAR_PATCH_SIDE];
     __shared__ unsigned long long best;
     int me = threadIdx.x;
     shape[me] = star.shape[me];
@@ -64,9 +64,9 @@ DEVICE int2 best_whole_offset(const ReferenceStar& star, const SearchWindow& win
     if (me < SIDE * SIDE) {
         float product = 0, sum = 0, squares = 0;
 #pragma unroll 16
-        for (int n = 0; n < PATCH * PATCH; n++) {
-            float pixel = window[WINDOW_MARGIN - SEARCH_RADIUS + me / SIDE + n / PATCH]
-                                [WINDOW_MARGIN - SEARCH_RADIUS + me % SIDE + n % PATCH];
+        for (int n = 0; n < STAR_PATCH_SIDE * STAR_PATCH_SIDE; n++) {
+            float pixel = window[WINDOW_MARGIN - SEARCH_RADIUS + me / SIDE + n / STAR_PATCH_SIDE]
+                                [WINDOW_MARGIN - SEARCH_RADIUS + me % SIDE + n % STAR_PATCH_SIDE];
             product += shape[n] * pixel, sum += pixel, squares += pixel * pixel;
         }
         // Positive floats order as their bits do, and the low word breaks ties toward the first offset.
@@ -86,18 +86,20 @@ KERNEL shift_match_stars(CudaFrame frame, ShiftArgs) {
     const ReferenceStar& star = frame.reference_stars[blockIdx.x];
     float dx = expected_pose(state, 0) - state.params.reference.pose[0],
           dy = expected_pose(state, 1) - state.params.reference.pose[1];
-    float2 displacement = displacement_at(frame, expected_distortion(state),
-                                          {star.corner[0] + PATCH / 2 + dx, star.corner[1] + PATCH / 2 + dy});
+    float2 displacement = displacement_at(
+        frame, expected_distortion(state),
+        {star.corner[0] + STAR_PATCH_SIDE / 2 + dx, star.corner[1] + STAR_PATCH_SIDE / 2 + dy});
     dx += displacement.x, dy += displacement.y;
     int left = star.corner[0] + __float2int_rn(dx), top = star.corner[1] + __float2int_rn(dy);
     ImageView image = image_view(frame, frame.image);
 
     __shared__ SearchWindow window;
-    bool is_hidden = !image.holds(left, top, PATCH);
+    bool is_hidden = !image.holds(left, top, STAR_PATCH_SIDE);
     float sky = state.sky, inverse_noise = 1 / state.noise;
     for_each_in_square<WINDOW_SIDE>([&](int i, int j) {
         float value = image.patched(left - WINDOW_MARGIN + i, top - WINDOW_MARGIN + j);
-        is_hidden |= isnan(value) && min(i, j) >= WINDOW_MARGIN && max(i, j) < WINDOW_MARGIN + PATCH;
+        is_hidden |=
+            isnan(value) && min(i, j) >= WINDOW_MARGIN && max(i, j) < WINDOW_MARGIN + STAR_PATCH_SIDE;
         window[j][i] = or_zero((value - sky) * inverse_noise);
     });
     StarMatch star_match = {};

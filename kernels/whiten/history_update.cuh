@@ -1,26 +1,26 @@
 // Puts a frame into the history, and takes the sources that were detected out of it again.
 #pragma once
 #include "distortion.cuh"
-#include "pane.cuh"
+#include "block_region.cuh"
 #include "whiten/history.cuh"
 
-// A pane of the frame's rows and of the history's columns, so that what is written is aligned.
-DEVICE Pane in_frame(Pane pane, const HistoryMap& history) {
-    if (pane.x < history.width) pane.x = history.frame_column(pane.x);
-    return pane;
+// A region of the frame's rows and of the history's columns, so that what is written is aligned.
+DEVICE BlockRegion in_frame(BlockRegion region, const HistoryMap& history) {
+    if (region.x < history.width) region.x = history.frame_column(region.x);
+    return region;
 }
 
 // Gives a thread's pixels less their sky. Hot pixels are interpolated, and those beyond the frame are blank.
-DEVICE void subtract_sky(const CudaFrame& frame, const WhitenArgs& stage, const Pane& pane,
+DEVICE void subtract_sky(const CudaFrame& frame, const WhitenArgs& stage, const BlockRegion& region,
                          float (&values)[OWN_ROWS]) {
-    int seen = pane.x < frame.width ? frame.height - pane.y : 0;
-    PixelReader<false> reader = {frame.width, frame.height, pane.x, pane.y};
+    int seen = region.x < frame.width ? frame.height - region.y : 0;
+    PixelReader<false> reader = {frame.width, frame.height, region.x, region.y};
     for (int j = 0; j < OWN_ROWS; j++) values[j] = reader.at(stage.input, 0, j);
-    MeshColumn sky(frame.sky, pane.x, pane.y);
+    MeshColumn sky(frame.sky, region.x, region.y);
     u32 blanks = 0;
     for (int j = 0; j < OWN_ROWS; j++) blanks |= ((j < seen) & isnan(values[j])) << j;
     for (; blanks; blanks &= blanks - 1) {
-        float estimate = image_view(frame, stage.input).estimate(pane.x, pane.y + lowest_bit(blanks));
+        float estimate = image_view(frame, stage.input).estimate(region.x, region.y + lowest_bit(blanks));
         for (int j = 0; j < OWN_ROWS; j++) values[j] = j == lowest_bit(blanks) ? estimate : values[j];
     }
     for (int j = 0; j < OWN_ROWS; j++) values[j] = j < seen ? values[j] - sky.at(j).level : blank();
@@ -40,8 +40,8 @@ DEVICE void store(const WhitenArgs& stage, int* slot, u32 cell, int old, float q
 DEVICE void store_resampled(const CudaFrame& frame, const WhitenArgs& stage, int* slot,
                             WarpDirection direction, float scale) {
     HistoryMap history(frame, stage);
-    for_each_pane(history.width, history.height, [&](const Pane& pane) {
-        for_each_own(in_frame(pane, history), [&](int x, int y) {
+    for_each_region(history.width, history.height, [&](const BlockRegion& region) {
+        for_each_own(in_frame(region, history), [&](int x, int y) {
             int cell = history.cell(x, y);
             bool is_seen = x < frame.width && y < frame.height;
             store(stage, slot, cell, slot[cell],
@@ -62,34 +62,34 @@ struct SlotWriter {
           scale(1 / frame.state->params.reference.quantum) {}
 };
 
-// One block per pane of the history. Reads 12 bytes per cell and writes 8. It ignores the mask, so that it
+// One block per region of the history. Reads 12 bytes per cell and writes 8. It ignores the mask, so that it
 // can run beside the later stages; `whiten_remove_sources` follows them. A distorted frame waits for that in
 // the template's plane.
 KERNEL __launch_bounds__(THREADS, 4) whiten_add_frame(CudaFrame frame, WhitenArgs stage) {
     wait_for_previous_kernel();
     TemplateModel& model = *stage.model;
     auto [history, slot, scale] = SlotWriter(frame, stage);
-    Pane pane = in_frame(Pane(history.width, history.height, upward()), history);
+    BlockRegion region = in_frame(BlockRegion(history.width, history.height, upward()), history);
     bool is_distorted = has_distortion(frame);
     if (is_halted(frame)) return;
     if (global_thread() == 0) {
         model.entries[model.slot] = {{model.fraction[0], model.fraction[1]}, frame.state->transparency};
         model.head = (model.slot + 1) % stage.history_length;
     }
-    int first = history.cell(pane.x, pane.y), old[OWN_ROWS];
+    int first = history.cell(region.x, region.y), old[OWN_ROWS];
     for (int j = 0; j < OWN_ROWS; j++) old[j] = fetch(slot + history.below(first, j));
     float values[OWN_ROWS];
-    subtract_sky(frame, stage, pane, values);
+    subtract_sky(frame, stage, region, values);
     if (is_distorted) {
         for (int j = 0; j < OWN_ROWS; j++) {
-            if (j < pane.rows && pane.x < frame.width && pane.y + j < frame.height)
-                stage.template_image[(pane.y + j) * frame.width + pane.x] = values[j];
+            if (j < region.rows && region.x < frame.width && region.y + j < frame.height)
+                stage.template_image[(region.y + j) * frame.width + region.x] = values[j];
         }
         return;
     }
 #pragma unroll
     for (int j = 0; j < OWN_ROWS; j++) {
-        if (j < pane.rows) store(stage, slot, history.below(first, j), old[j], scale * values[j]);
+        if (j < region.rows) store(stage, slot, history.below(first, j), old[j], scale * values[j]);
     }
 }
 

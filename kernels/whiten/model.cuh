@@ -2,7 +2,7 @@
 #pragma once
 #include "generated/whiten.cuh"
 #include "generated/whiten_model.cuh"
-#include "pane.cuh"
+#include "block_region.cuh"
 #include "whiten/solve.cuh"
 
 static_assert(MAX_HISTORY <= MAX_UNKNOWNS);

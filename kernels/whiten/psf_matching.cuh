@@ -12,9 +12,9 @@ struct Stamp {
     DEVICE Stamp(const CudaFrame& frame, int star) {
         const StarMatch& star_match = frame.star_matches[star];
         left = frame.reference_stars[star].corner[0] + __float2int_rn(star_match.offset[0]) +
-               (PATCH - STAMP_SIDE) / 2;
+               (STAR_PATCH_SIDE - STAMP_SIDE) / 2;
         top = frame.reference_stars[star].corner[1] + __float2int_rn(star_match.offset[1]) +
-              (PATCH - STAMP_SIDE) / 2;
+              (STAR_PATCH_SIDE - STAMP_SIDE) / 2;
         is_usable = is_found(star_match) &&
                     image_view(frame, nullptr).holds(left - KERNEL_RADIUS, top - KERNEL_RADIUS, PADDED_SIDE);
     }

@@ -2,7 +2,7 @@
 #pragma once
 #include "mesh.cuh"
 #include "distortion.cuh"
-#include "pane.cuh"
+#include "block_region.cuh"
 #include "whiten/history.cuh"
 
 // Where the history is combined. For a distorted frame that is the difference's plane, which is still free,
@@ -53,8 +53,8 @@ DEVICE void with_template(const CudaFrame& frame, const WhitenArgs& stage, bool 
 }
 
 DEVICE void distort_template(const CudaFrame& frame, const WhitenArgs& stage) {
-    for_each_pane(frame.width, frame.height, [&](const Pane& pane) {
-        for_each_own(pane, [&](int x, int y) {
+    for_each_region(frame.width, frame.height, [&](const BlockRegion& region) {
+        for_each_own(region, [&](int x, int y) {
             stage.template_image[y * frame.width + x] =
                 resampled(frame, stage.difference, WarpDirection::Distort, x, y);
         });
@@ -70,12 +70,12 @@ DEVICE float mean_at(const CudaFrame& frame, const WhitenArgs& stage, const Hist
 // The whole grid calls it, whatever its size. Its cost does not depend on the history's length.
 DEVICE void write_mean(const CudaFrame& frame, const WhitenArgs& stage) {
     HistoryMap history(frame, stage);
-    finish_each(Pane::count(frame.width, frame.height), stage.counters->averaged, [&](int index) {
-        Pane pane(frame, index);
+    finish_each(BlockRegion::count(frame.width, frame.height), stage.counters->averaged, [&](int index) {
+        BlockRegion region(frame, index);
         float means[OWN_ROWS];
         for (int j = 0; j < OWN_ROWS; j++)
-            means[j] = mean_at(frame, stage, history, history.below(history.cell(pane.x, pane.y), j));
-        for (int j = 0; j < OWN_ROWS; j++) pane.write(undistorted_template(frame, stage), j, means[j]);
+            means[j] = mean_at(frame, stage, history, history.below(history.cell(region.x, region.y), j));
+        for (int j = 0; j < OWN_ROWS; j++) region.write(undistorted_template(frame, stage), j, means[j]);
     });
     if (has_distortion(frame)) distort_template(frame, stage);
 }
@@ -163,37 +163,37 @@ KERNEL whiten_distort(CudaFrame frame, WhitenArgs stage) {
     if (!is_halted(frame) && has_distortion(frame)) distort_template(frame, stage);
 }
 
-// One block per pane. Sets `difference = frame - sky - kernel * template`, and measures its mesh cells. Reads
-// 9 bytes per pixel and writes 8, the template among them. A thread's rows share their reads of shared
+// One block per region. Sets `difference = frame - sky - kernel * template`, and measures its mesh cells.
+// Reads 9 bytes per pixel and writes 8, the template among them. A thread's rows share their reads of shared
 // memory: 98 of them feed 392 multiply-adds.
 KERNEL __launch_bounds__(THREADS, 4) whiten_subtract(CudaFrame frame, WhitenArgs stage) {
     wait_for_previous_kernel();
     using Border = Halo<KERNEL_RADIUS>;
     __shared__ Border::Pixels template_image;
     __shared__ __align__(16) float kernel[KERNEL_SIDE][KERNEL_SIDE + 1];
-    __shared__ PanePixels pixels;
-    Pane pane = pane_on_cells(frame, downward());
+    __shared__ RegionPixels pixels;
+    BlockRegion region = region_on_cells(frame, downward());
     float differences[OWN_ROWS], own[OWN_ROWS], halo[Border::ROUNDS];
-    pane.reading(0, [&](auto reader) {
+    region.reading(0, [&](auto reader) {
         for (int j = 0; j < OWN_ROWS; j++) differences[j] = reader.at(stage.input, 0, j);
     });
     bool is_in_history = (stage.method == TemplateMethod::Matched) & is_mean_in_history(frame, stage);
     with_template(frame, stage, is_in_history, [&](auto template_at) {
-        for (int j = 0; j < OWN_ROWS; j++) own[j] = template_at(pane.x, pane.y + j);
+        for (int j = 0; j < OWN_ROWS; j++) own[j] = template_at(region.x, region.y + j);
         for (int round = 0; round < Border::ROUNDS; round++) {
             int2 place = Border::place(round);
             halo[round] =
-                template_at(pane.left - KERNEL_RADIUS + place.x, pane.top - KERNEL_RADIUS + place.y);
+                template_at(region.left - KERNEL_RADIUS + place.x, region.top - KERNEL_RADIUS + place.y);
         }
     });
-    MeshColumn sky(frame.sky, pane.x, pane.y);
+    MeshColumn sky(frame.sky, region.x, region.y);
     if (is_halted(frame)) return;
 
     for_each_in_square<KERNEL_SIDE>([&](int i, int j) { kernel[i][j] = stage.model->kernel[j][i]; });
     for (int j = 0; j < OWN_ROWS; j++) {
-        template_image[KERNEL_RADIUS + pane.row + j][KERNEL_RADIUS + pane.column] = or_zero(own[j]);
+        template_image[KERNEL_RADIUS + region.row + j][KERNEL_RADIUS + region.column] = or_zero(own[j]);
         differences[j] = isnan(own[j]) ? blank() : differences[j] - sky.at(j).level;
-        pane.write(stage.template_image, j, own[j], is_in_history);
+        region.write(stage.template_image, j, own[j], is_in_history);
     }
     for (int round = 0; round < Border::ROUNDS; round++) {
         int2 place = Border::place(round);
@@ -205,13 +205,13 @@ KERNEL __launch_bounds__(THREADS, 4) whiten_subtract(CudaFrame frame, WhitenArgs
     for (int across = 0; across < KERNEL_SIDE; across++) {
         float column[OWN_ROWS + 2 * KERNEL_RADIUS];
         for (int j = 0; j < OWN_ROWS + 2 * KERNEL_RADIUS; j++)
-            column[j] = template_image[pane.row + j][pane.column + across];
+            column[j] = template_image[region.row + j][region.column + across];
         for (int down = 0; down < KERNEL_SIDE; down++) {
             for (int j = 0; j < OWN_ROWS; j++) differences[j] -= kernel[across][down] * column[j + down];
         }
     }
     for (int j = 0; j < OWN_ROWS; j++)
-        pane.write(stage.difference, j, pixels[pane.row + j][pane.column] = differences[j]);
+        region.write(stage.difference, j, pixels[region.row + j][region.column] = differences[j]);
     __syncthreads();
-    measure_pane<MeshKind::Residual>(frame, stage.background, pane, pixels);
+    measure_region<MeshKind::Residual>(frame, stage.background, region, pixels);
 }

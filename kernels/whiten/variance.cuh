@@ -103,16 +103,16 @@ KERNEL __launch_bounds__(VARIANCE_THREADS) whiten_fit_variance(CudaFrame frame, 
     if (threadIdx.x == 0) stage.model->photon = photon, stage.model->mismatch = sqrtf(mismatch);
 }
 
-// One block per pane. Subtracts the background, and sets the weight and the mask. Reads 9 bytes per pixel and
-// writes 9.
+// One block per region. Subtracts the background, and sets the weight and the mask. Reads 9 bytes per pixel
+// and writes 9.
 KERNEL __launch_bounds__(THREADS, 3) whiten_weigh_pixels(CudaFrame frame, WhitenArgs stage) {
     wait_for_previous_kernel();
-    Pane pane(frame, upward());
+    BlockRegion region(frame, upward());
     const TemplateModel& model = *stage.model;
     HistoryMap history(frame, stage);
     float differences[OWN_ROWS], models[OWN_ROWS];
     SidePixels sides[OWN_ROWS + 2 * NEARBY_RADIUS];
-    pane.reading(NEARBY_RADIUS, [&](auto reader) {
+    region.reading(NEARBY_RADIUS, [&](auto reader) {
         for (int j = 0; j < OWN_ROWS; j++)
             differences[j] = reader.at(stage.difference, 0, j),
             models[j] = reader.at(stage.template_image, 0, j);
@@ -121,8 +121,8 @@ KERNEL __launch_bounds__(THREADS, 3) whiten_weigh_pixels(CudaFrame frame, Whiten
     });
     u32 counts[OWN_ROWS];
     for (int j = 0; j < OWN_ROWS; j++)
-        counts[j] = fetch(stage.count + history.below(history.cell(pane.x, pane.y), j));
-    MeshColumn mesh(stage.background, pane.x, pane.y);
+        counts[j] = fetch(stage.count + history.below(history.cell(region.x, region.y), j));
+    MeshColumn mesh(stage.background, region.x, region.y);
 
     float inverse_noise = reciprocal(frame.state->noise),
           linear_limit = linear_range(*frame.state, model) * inverse_noise;
@@ -139,9 +139,9 @@ KERNEL __launch_bounds__(THREADS, 3) whiten_weigh_pixels(CudaFrame frame, Whiten
         float error = star.nearby * (star.is_complete ? mismatch : fmaxf(mismatch, EDGE_MISMATCH));
         float weight = reciprocal(sky + photon * star.light + error * error);
         float difference = star.light < linear_limit ? differences[j] - background.level : blank();
-        pane.write(stage.difference, j, difference);
-        pane.write(frame.weight, j, isnan(difference) ? 0 : weight);
-        pane.write(frame.mask, j,
-                   u8(square(fmaxf(difference * inverse_noise, 0)) * weight > square(OUTLIER_SIGMA)));
+        region.write(stage.difference, j, difference);
+        region.write(frame.weight, j, isnan(difference) ? 0 : weight);
+        region.write(frame.mask, j,
+                     u8(square(fmaxf(difference * inverse_noise, 0)) * weight > square(OUTLIER_SIGMA)));
     }
 }

@@ -86,8 +86,8 @@ class Search:
         self.total += frame - self.history[self.index % HISTORY]
         self.history[self.index % HISTORY] = frame
         self.index += 1
-        summits = (score > THRESHOLD * score.std()) & (score == ndimage.maximum_filter(score, 3))
-        return cp.flatnonzero(summits).get()
+        peaks = (score > THRESHOLD * score.std()) & (score == ndimage.maximum_filter(score, 3))
+        return cp.flatnonzero(peaks).get()
 
 
 def main(sides: list[int]) -> None:

@@ -235,7 +235,7 @@ fn run_engine(pipeline: &Pipeline, ready: &Sender<FrameSender>, events: &Sender<
         EngineEvent::Track(track) => Ok(events.send(Event::Track(Track::of(&track)))?),
         EngineEvent::Idle | EngineEvent::Snapshot(_) => Ok(()),
     };
-    engine.drive(&mut feed, &UntilFinished, StartPoint::default(), forward).map(drop)
+    engine.run_from(&mut feed, &UntilFinished, StartPoint::default(), forward).map(drop)
 }
 
 fn join(thread: JoinHandle<Result<()>>) -> Result<(), String> {

@@ -11,10 +11,10 @@ use tracing::{debug, info, warn};
 use super::fields::group_by_field;
 use super::folder::FileDigest;
 use super::list::SequenceFiles;
-use crate::formats::{FormatFidelity, ImageFile, Pointing, names_calibration, split_image_name};
+use crate::formats::{FormatFidelity, ImageFile, Pointing, is_calibration_word, split_image_name};
 use crate::sinks::FRAMES_FOLDER;
 use crate::sources::{
-    self, is_folder, is_hidden, is_named_as_calibration, natural_order, split_off_others, unused,
+    self, is_folder, is_hidden, is_named_as_calibration, natural_order, partition_frames, unused_name,
 };
 use crate::store::{holds_run, written_in};
 
@@ -136,7 +136,7 @@ enum FileRole {
 impl<'a> FolderImages<'a> {
     /// Takes the files that `run` would read, and the videos that it would pass over.
     pub fn new(contents: FolderListing, archive: &'a Path, folder: &'a Path) -> Self {
-        let (mut names, others) = split_off_others(contents.files.into_iter().map(PathBuf::from).collect());
+        let (mut names, others) = partition_frames(contents.files.into_iter().map(PathBuf::from).collect());
         names.extend(others.into_iter().filter(|name| is_video(name.as_ref())));
         let path = archive.join(folder);
         let images = names.into_par_iter().map(|name| {
@@ -191,7 +191,7 @@ impl<'a> FolderImages<'a> {
         let has_several = is_movie || file.as_ref().is_some_and(|file| file.frames() != Some(1));
         let by_name = || {
             let folder = self.folder.file_name().and_then(OsStr::to_str);
-            is_named_as_calibration(&path) || folder.is_some_and(names_calibration)
+            is_named_as_calibration(&path) || folder.is_some_and(is_calibration_word)
         };
         let is_calibration = source.lights_only
             && file.as_ref().and_then(|file| file.is_calibration()).unwrap_or_else(by_name);
@@ -211,7 +211,7 @@ impl<'a> FolderImages<'a> {
         let mut taken: HashSet<String> =
             neighbours.map(|name| name.to_string_lossy().to_lowercase()).collect();
         let mut own_name = |wanted: &str| {
-            let name = unused(wanted, |name| taken.contains(name));
+            let name = unused_name(wanted, |name| taken.contains(name));
             taken.insert(name.to_lowercase());
             self.folder.join(name)
         };

@@ -21,7 +21,7 @@ use xxhash_rust::xxh3::xxh3_64;
 use crate::core::files::{cannot_write, remove, write_whole};
 use crate::core::summary::RunSummary;
 use crate::sinks::columns::{CsvRow, FrameRow, TrackRow};
-use crate::store::{OutputFolder, hand_over, holds_run};
+use crate::store::{OutputFolder, holds_run, move_results};
 
 const STATE_FOLDER: &str = ".skysift-batch";
 const COMPLETION_RECORD: &str = ".skysift-receipt";
@@ -213,7 +213,7 @@ impl SequenceWorkFolder {
             (OutputFolder::lock(&self.draft())?, OutputFolder::lock(&self.destination)?);
         let [from, to] = [&draft, &destination].map(|folder| folder.path_of(COMPLETION_RECORD));
         write(&from, &CompletionRecord { version: self.version, summary: summary.clone() })?;
-        hand_over(&draft, &destination, || write_whole(&to, |_| Ok(())))?;
+        move_results(&draft, &destination, || write_whole(&to, |_| Ok(())))?;
         fs::rename(from, &to).with_context(|| cannot_write(&to))
     }
 

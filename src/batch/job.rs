@@ -16,7 +16,7 @@ use crate::core::summary::RunSummary;
 use crate::engine::{Engine, EngineEvent, RunOutcome};
 use crate::pipeline::Plan;
 use crate::runner::{RunObserver, RunOptions, Runner};
-use crate::sources::{InputFiles, resolve};
+use crate::sources::{InputFiles, canonical_path};
 use crate::store::LockedOutput;
 
 pub struct SequenceJob<'a> {
@@ -52,8 +52,8 @@ impl SequenceJob<'_> {
     fn complete(&self, work_folder: &mut SequenceWorkFolder) -> Result<Option<RunSummary>> {
         let Batch { archive, output, overwrite, .. } = self.batch;
         ensure!(
-            !resolve(work_folder.destination()).starts_with(archive)
-                || resolve(output.root()).starts_with(archive),
+            !canonical_path(work_folder.destination()).starts_with(archive)
+                || canonical_path(output.root()).starts_with(archive),
             "its results would land in the archive; choose another output folder"
         );
         let summary = match work_folder.begin(*overwrite)? {
@@ -68,17 +68,18 @@ impl SequenceJob<'_> {
         let (sequence, device) = (&self.task.sequence, &self.slot.device);
         let (folder, turn) = (self.batch.folder(sequence), self.pool.turn.lock());
         let plan = self.batch.pipeline.plan_for(&folder)?;
-        if plan.sky.solution == self.batch.pipeline.outline().sky.solution {
+        if plan.sky.solution == self.batch.pipeline.options().sky.solution {
             plan.sky.ensure_dated("sequence")?;
         }
         let files = InputFiles::within(&folder, &sequence.files, &plan.source);
-        let _reservations = plan.admit(&files)?.map(|shape| self.reserve_memory(&plan, shape)).transpose()?;
+        let _reservations =
+            plan.check_input(&files)?.map(|shape| self.reserve_memory(&plan, shape)).transpose()?;
         drop(turn);
         if self.stop.load(Ordering::Relaxed) {
             return Ok(None);
         }
 
-        let spec = plan.contents(&device.to_string())?;
+        let spec = plan.output_spec(&device.to_string())?;
         let lock = |overwrite| LockedOutput::for_run(&work_folder.draft(), &spec, files.paths(), overwrite);
         // A draft that can't be resumed is of no use.
         let runner = Runner::for_run(&plan, device, lock(false).or_else(|_| lock(true))?)?;
@@ -93,7 +94,7 @@ impl SequenceJob<'_> {
         if summary.interrupted {
             return Ok(None);
         }
-        if summary.sequences == 0 && (summary.skipped_input() || summary.frames() == 0) {
+        if summary.sequences == 0 && (summary.has_unreadable_frames() || summary.frames() == 0) {
             let first = files.read(device.pool(), 1).next().and_then(|input| input.image.err());
             bail!("no frame can be read{}", first.map(|cause| format!(": {cause:#}")).unwrap_or_default());
         }

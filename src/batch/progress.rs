@@ -25,7 +25,7 @@ pub struct BatchProgress {
 
 impl BatchProgress {
     /// From 0 to 1.
-    pub fn share(&self) -> f64 {
+    pub fn fraction_done(&self) -> f64 {
         self.done as f64 / self.total.max(1) as f64
     }
 
@@ -120,7 +120,7 @@ impl BatchSummary {
         if let Some(tracks) = summary.tracks {
             *self.tracks.get_or_insert(0) += tracks;
         }
-        if summary.skipped_input() {
+        if summary.has_unreadable_frames() {
             self.add_problem("incomplete", name, "some frames are unreadable; frames.csv names them");
         }
     }
@@ -192,7 +192,7 @@ mod tests {
         assert_eq!(aggregator.progress.lock().time_left(), None);
         job.advance(7000);
         let progress = job.end();
-        assert_eq!((progress.ended, progress.share()), (1, 0.6));
+        assert_eq!((progress.ended, progress.fraction_done()), (1, 0.6));
         assert!((40..60).contains(&progress.time_left().unwrap().as_secs()));
     }
 }

@@ -13,13 +13,13 @@ use super::folder::{BatchFolder, FileDigest, InputVersion};
 use super::list::{SequenceFiles, SequenceList, SequenceListEntry, Shard};
 use crate::core::summary::RunSummary;
 use crate::formats::FORMATS;
-use crate::pipeline::BatchPipeline;
-use crate::sources::{self, InputFiles, natural_order, resolve};
+use crate::pipeline::CheckedPipeline;
+use crate::sources::{self, InputFiles, canonical_path, natural_order};
 use crate::store::holds_run;
 
 /// A pipeline, an archive and an output folder.
 pub struct Batch {
-    pub(super) pipeline: BatchPipeline,
+    pub(super) pipeline: CheckedPipeline,
     /// Of the pipeline's options and skysift's version.
     pipeline_digest: FileDigest,
     /// Canonical.
@@ -46,20 +46,24 @@ pub struct SequenceTask {
 
 impl Batch {
     /// Checks the folders, and changes nothing.
-    pub fn new(pipeline: BatchPipeline, archive: &Path, output: &Path, overwrite: bool) -> Result<Self> {
+    pub fn new(pipeline: CheckedPipeline, archive: &Path, output: &Path, overwrite: bool) -> Result<Self> {
         let (shown, place) = (archive.display(), output.display());
         let archive = archive.canonicalize().with_context(|| format!("can't read the archive {shown}"))?;
         ensure!(archive.is_dir(), "the archive {shown} is not a folder; `skysift run` takes one file");
         ensure!(!output.as_os_str().is_empty(), "the output folder's name is empty");
-        ensure!(resolve(output) != archive, "{place} is the archive itself; choose another output folder");
+        ensure!(
+            canonical_path(output) != archive,
+            "{place} is the archive itself; choose another output folder"
+        );
         ensure!(!output.is_file(), "can't use {place} as the output folder: it is a file");
         ensure!(!holds_run(output), "{place} holds the results of one run; choose another output folder");
         let folder = BatchFolder::new(output);
         let is_foreign = !folder.exists() && fs::read_dir(output).is_ok_and(|mut all| all.next().is_some());
-        if is_foreign && resolve(output).starts_with(&archive) {
+        if is_foreign && canonical_path(output).starts_with(&archive) {
             warn!("{place} is the output folder, so what it holds already is not searched");
         }
-        let pipeline_digest = FileDigest::of(format!("{} {}", env!("CARGO_PKG_VERSION"), pipeline.recipe()?));
+        let pipeline_digest =
+            FileDigest::of(format!("{} {}", env!("CARGO_PKG_VERSION"), pipeline.options_fingerprint()?));
         Ok(Self { pipeline, pipeline_digest, archive, output: folder, overwrite })
     }
 
@@ -67,7 +71,7 @@ impl Batch {
     pub fn tasks(&self, shard: Option<Shard>, is_dry_run: bool) -> Result<ShardTasks> {
         let frozen = if shard.is_some() { SequenceList::frozen(&self.output)? } else { None };
         let list = match frozen {
-            Some(list) => self.adopt(list, is_dry_run)?,
+            Some(list) => self.use_frozen_list(list, is_dry_run)?,
             None if is_dry_run => self.scan()?,
             None if shard.is_some() => self.scan()?.freeze_first(&self.output)?,
             None => self.scan().and_then(|list| list.save(&self.output).map(|()| list))?,
@@ -89,7 +93,7 @@ impl Batch {
     }
 
     /// Uses a frozen list. If the pipeline has changed, `merge` must not accept the earlier results.
-    fn adopt(&self, mut list: SequenceList, is_dry_run: bool) -> Result<SequenceList> {
+    fn use_frozen_list(&self, mut list: SequenceList, is_dry_run: bool) -> Result<SequenceList> {
         self.ensure_same_archive(&list)?;
         info!(
             "keeping to the frozen list of sequences; new files count once `skysift merge` has found it done"
@@ -100,7 +104,7 @@ impl Batch {
                 entry.digest = auxiliary.digest(&entry.sequence, entry.sequence.input);
             }
             list.pipeline_digest = self.pipeline_digest;
-            list.pipeline.clone_from(&self.pipeline.outline().name);
+            list.pipeline.clone_from(&self.pipeline.options().name);
             if !is_dry_run {
                 list.freeze(&self.output)?;
             }
@@ -149,8 +153,8 @@ impl Batch {
 
     /// Walks the archive. Headers are read only in folders that have changed since the last list.
     fn scan(&self) -> Result<SequenceList> {
-        let outline = self.pipeline.outline();
-        let (mut known, output) = (self.known_folders()?, resolve(self.output.root()));
+        let options = self.pipeline.options();
+        let (mut known, output) = (self.known_folders()?, canonical_path(self.output.root()));
         let (mut found, mut unreadable) = (Vec::new(), Vec::new());
         for (folder, contents) in FolderWalk::new(&self.archive, &output) {
             let contents = match contents {
@@ -165,14 +169,14 @@ impl Batch {
             let digest = images.digest(self.pipeline_digest);
             let (sequences, is_readable) = known
                 .remove(&digest)
-                .map_or_else(|| images.sequences(&outline.source), |known| (known, true));
+                .map_or_else(|| images.sequences(&options.source), |known| (known, true));
             found.extend(sequences.into_iter().map(|sequence| (sequence, is_readable.then_some(digest))));
         }
         let entries = self.entries(found);
         ensure!(!entries.is_empty(), "no light frames in {FORMATS} files under {}", self.archive.display());
         self.warn_of_superseded(&entries);
         info!("sequences in {}: {}", self.archive.display(), entries.len());
-        let (archive, pipeline) = (self.archive.clone().into(), outline.name.clone());
+        let (archive, pipeline) = (self.archive.clone().into(), options.name.clone());
         Ok(SequenceList { archive, pipeline, pipeline_digest: self.pipeline_digest, entries, unreadable })
     }
 
@@ -253,13 +257,13 @@ impl<'a> AuxiliaryFiles<'a> {
             let files =
                 InputFiles::list(pattern, &sources::Config { lights_only: false, ..Default::default() });
             let paths = files.as_ref().map_or(&[][..], InputFiles::paths);
-            self.files.extend(paths.iter().map(|path| resolve(path)));
+            self.files.extend(paths.iter().map(|path| canonical_path(path)));
             paths.iter().map(|path| FileDigest::of_file(path).0).collect()
         })
     }
 
     fn contain_all_of(&self, sequence: &SequenceFiles) -> bool {
         !self.files.is_empty()
-            && self.batch.paths(sequence).iter().all(|path| self.files.contains(&resolve(path)))
+            && self.batch.paths(sequence).iter().all(|path| self.files.contains(&canonical_path(path)))
     }
 }

@@ -63,9 +63,9 @@ pub struct Args {
 
 pub fn run(args: &Args) -> Result<CommandOutcome> {
     args.threads.start()?;
-    let pipeline = args.pipeline.blueprint()?;
-    let archive = pipeline.outline().input(args.input.as_deref())?.to_owned();
-    let output = pipeline.outline().output(args.output.as_deref())?.to_owned();
+    let pipeline = args.pipeline.load_for_folders()?;
+    let archive = pipeline.options().input(args.input.as_deref())?.to_owned();
+    let output = pipeline.options().output(args.output.as_deref())?.to_owned();
     let batch = Batch::new(pipeline, &archive, &output, args.overwrite)?;
     match (args.slurm.map(|tasks| args.slurm(tasks, &archive, &output)), args.dry_run) {
         (Some(slurm), true) => printed(io::stdout().write_all(&slurm.scripts()?))?,

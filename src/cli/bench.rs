@@ -160,9 +160,9 @@ fn time_pipeline(args: &Args) -> Result<CommandOutcome> {
 
 fn measure(engine: &Engine, rendered: &RenderedFrames, frames: u64) -> Result<SpeedMeasurement> {
     let folder = tempfile::tempdir().context("can't make a temporary folder")?;
-    let mut contents = engine.plan.contents(&engine.device.to_string())?;
-    contents.sinks.retain(|sink| !sink.needs().images);
-    let mut output = RunOutput::create(folder.path(), &contents, &[], false)?;
+    let mut spec = engine.plan.output_spec(&engine.device.to_string())?;
+    spec.sinks.retain(|sink| !sink.needs().images);
+    let mut output = RunOutput::create(folder.path(), &spec, &[], false)?;
     let (mut fed, mut written, mut detections) = (Stopwatch::new(), Stopwatch::new(), 0);
     let played = rendered.play(WARM_UP_FRAMES + frames).inspect(|frame| fed.record(frame.origin.index));
     let report = engine.run(played, |event| match event {
@@ -186,7 +186,7 @@ fn measure(engine: &Engine, rendered: &RenderedFrames, frames: u64) -> Result<Sp
 fn latencies(engine: &Engine, rendered: &RenderedFrames, frames: u64) -> Result<Vec<f32>> {
     let frames = rendered.play(WARM_UP_FRAMES + frames);
     let mut feed = LatencyFeed { frames, fed: 0, since: None, latencies: Vec::new() };
-    engine.drive(&mut feed, &AtomicBool::new(false), StartPoint::default(), |_| Ok(()))?;
+    engine.run_from(&mut feed, &AtomicBool::new(false), StartPoint::default(), |_| Ok(()))?;
     Ok(feed.latencies)
 }
 

@@ -6,7 +6,7 @@ use std::io::{self, Write};
 use anyhow::{Context, Result};
 
 use crate::backend::{Device, DeviceRequest};
-use crate::pipeline::{BUILT_IN, BatchPipeline, Plan, PlanError};
+use crate::pipeline::{BUILT_IN, CheckedPipeline, Plan, PlanError};
 
 /// How a command ended, short of failing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -57,8 +57,8 @@ impl PipelineArgs {
         Plan::load(&self.pipeline, &self.overrides)
     }
 
-    pub fn blueprint(&self) -> Result<BatchPipeline, PlanError> {
-        BatchPipeline::load(&self.pipeline, &self.overrides)
+    pub fn load_for_folders(&self) -> Result<CheckedPipeline, PlanError> {
+        CheckedPipeline::load(&self.pipeline, &self.overrides)
     }
 }
 

@@ -35,7 +35,8 @@ pub fn run(args: &Args) -> Result<CommandOutcome> {
     let plan = Plan::load("satellites", &[])?;
     let device = args.device.open()?;
     let overwrite = args.overwrite || args.output.join(PICTURE).exists();
-    let mut output = RunOutput::create(&args.output, &plan.contents(&device.to_string())?, &[], overwrite)?;
+    let mut output =
+        RunOutput::create(&args.output, &plan.output_spec(&device.to_string())?, &[], overwrite)?;
     let shape = Shape { width: 512, height: 384 };
     let scene = Scene { shape, frames: 100, movers: 8, snr: 10.0, ..ScenePreset::Weather.into() };
     let night = SimulatedNight::new(&scene)?;

@@ -72,7 +72,7 @@ impl RunProgressBar {
         BAR.reset();
         BAR.set_position(done);
         BAR.reset_eta();
-        reveal();
+        show_progress_bar();
         Self { expected }
     }
 
@@ -106,14 +106,14 @@ impl BatchProgressBar {
     pub fn start() -> Self {
         set_template("{wide_bar} {percent}%{msg}");
         BAR.set_length(Self::STEPS);
-        reveal();
+        show_progress_bar();
         Self(())
     }
 
     pub fn show(&self, progress: &BatchProgress) {
         let left =
             progress.time_left().map(|left| format!(", {} left", HumanDuration(left))).unwrap_or_default();
-        BAR.set_position((progress.share() * Self::STEPS as f64) as u64);
+        BAR.set_position((progress.fraction_done() * Self::STEPS as f64) as u64);
         BAR.set_message(format!(", {}/{} sequences{left}", progress.ended, progress.sequences));
     }
 }
@@ -124,7 +124,7 @@ impl Drop for BatchProgressBar {
     }
 }
 
-fn reveal() {
+fn show_progress_bar() {
     if SHOWS_PROGRESS.get() == Some(&true) {
         BAR.set_draw_target(ProgressDrawTarget::stderr());
     }

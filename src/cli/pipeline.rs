@@ -8,14 +8,14 @@ use anyhow::{Context, Result, bail};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
 use super::common::{CommandOutcome, PipelineArgs, print};
-use crate::pipeline::{CATALOG, ComponentSchema, OptionSchema, PipelineTemplate};
+use crate::pipeline::{COMPONENT_SCHEMAS, ComponentSchema, OptionSchema, StarterPipeline};
 
 /// Write a commented copy of a built-in pipeline, to edit
 #[derive(clap::Args)]
 pub struct InitArgs {
     /// The pipeline to start from
     #[arg(value_name = "NAME", default_value = "satellites", value_parser = templates())]
-    template: PipelineTemplate,
+    template: StarterPipeline,
     /// The file to write, or - for standard output [default: NAME.toml]
     #[arg(long, short, value_name = "FILE")]
     output: Option<PathBuf>,
@@ -24,10 +24,10 @@ pub struct InitArgs {
     overwrite: bool,
 }
 
-pub fn init(InitArgs { template, output, overwrite }: &InitArgs) -> Result<CommandOutcome> {
-    let path = output.clone().unwrap_or_else(|| format!("{}.toml", template.name).into());
+pub fn init(InitArgs { template: starter, output, overwrite }: &InitArgs) -> Result<CommandOutcome> {
+    let path = output.clone().unwrap_or_else(|| format!("{}.toml", starter.name).into());
     let called = as_argument(&path);
-    let text = template.copy(called);
+    let text = starter.annotated_text(called);
     if path == Path::new("-") {
         print(text.trim_end())?;
     } else {
@@ -40,12 +40,11 @@ pub fn init(InitArgs { template, output, overwrite }: &InitArgs) -> Result<Comma
     Ok(CommandOutcome::Done)
 }
 
-fn templates() -> impl TypedValueParser<Value = PipelineTemplate> {
+fn templates() -> impl TypedValueParser<Value = StarterPipeline> {
     let names =
-        PipelineTemplate::all().map(|template| PossibleValue::new(template.name).help(template.purpose()));
-    PossibleValuesParser::new(names).try_map(|name| {
-        PipelineTemplate::all().find(|template| template.name == name).ok_or("no such pipeline")
-    })
+        StarterPipeline::all().map(|starter| PossibleValue::new(starter.name).help(starter.purpose()));
+    PossibleValuesParser::new(names)
+        .try_map(|name| StarterPipeline::all().find(|starter| starter.name == name).ok_or("no such pipeline"))
 }
 
 /// The path, if it can be typed as it is and can't be taken for a flag or a built-in pipeline; or else a placeholder.
@@ -70,8 +69,8 @@ fn write_copy(path: &Path, text: &str, overwrite: bool) -> Result<()> {
 }
 
 pub fn check(args: &PipelineArgs) -> Result<CommandOutcome> {
-    let pipeline = args.blueprint()?;
-    let plan = pipeline.outline();
+    let pipeline = args.load_for_folders()?;
+    let plan = pipeline.options();
     let resolved = toml::to_string(plan)?;
     print(format_args!("# The pipeline {:?} is valid.\n\n{}", plan.name, resolved.trim_end()))?;
     Ok(CommandOutcome::Done)
@@ -90,7 +89,7 @@ pub struct StagesArgs {
 pub fn stages(args: &StagesArgs) -> Result<CommandOutcome> {
     let components = match &args.name {
         Some(name) => std::slice::from_ref(ComponentSchema::named(name, "skysift stages")?),
-        None => &CATALOG[..],
+        None => &COMPONENT_SCHEMAS[..],
     };
     let describe = if args.markdown { as_markdown } else { as_text };
     print(components.iter().map(describe).collect::<Vec<_>>().join("\n\n"))?;

@@ -41,15 +41,15 @@ fn refuse_extra_file(_: &str) -> Result<Infallible, &'static str> {
 
 pub fn run(args: &Args) -> Result<CommandOutcome> {
     args.device.start_threads()?;
-    let blueprint = args.pipeline.blueprint()?;
-    let outline = blueprint.outline();
-    let (input, folder) = (outline.input(args.input.as_deref())?, outline.output(args.output.as_deref())?);
-    let files = InputFiles::list(input, &outline.source)?;
-    let plan = blueprint.plan_for(files.folder())?;
-    plan.admit(&files)?;
+    let pipeline = args.pipeline.load_for_folders()?;
+    let options = pipeline.options();
+    let (input, folder) = (options.input(args.input.as_deref())?, options.output(args.output.as_deref())?);
+    let files = InputFiles::list(input, &options.source)?;
+    let plan = pipeline.plan_for(files.folder())?;
+    plan.check_input(&files)?;
     let device = args.device.open()?;
     let stop = signals::stop_flag()?;
-    let spec = plan.contents(&device.to_string())?;
+    let spec = plan.output_spec(&device.to_string())?;
     let locked = LockedOutput::for_run(folder, &spec, files.paths(), args.overwrite)?;
     let runner = Runner::for_run(&plan, &device, locked)?;
 
@@ -65,7 +65,7 @@ pub fn run(args: &Args) -> Result<CommandOutcome> {
         warn!("no frame could be processed: {reason}");
     }
     print(&summary)?;
-    Ok(CommandOutcome::of(summary.interrupted, summary.skipped_input()))
+    Ok(CommandOutcome::of(summary.interrupted, summary.has_unreadable_frames()))
 }
 
 impl RunObserver for RunProgressBar {

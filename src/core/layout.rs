@@ -20,13 +20,13 @@ pub struct ImageLayout {
     /// Whether working pixels can be mapped back to the input. If not, `corner` and `bin` mean nothing.
     pub traceable: bool,
     /// Whether `shift` has registered the frame by this point of the plan.
-    pub placed: bool,
+    pub registered: bool,
 }
 
 impl ImageLayout {
     /// The layout of a frame that is neither cropped nor binned.
     pub fn whole(shape: Shape) -> Self {
-        Self { input: shape, shape, corner: [0; 2], bin: 1, traceable: true, placed: false }
+        Self { input: shape, shape, corner: [0; 2], bin: 1, traceable: true, registered: false }
     }
 
     /// The layout of the means of squares of `bin` working pixels a side, from `corner` on.
@@ -36,12 +36,12 @@ impl ImageLayout {
     }
 
     /// The layout of an image whose pixels have no positions in the input, such as a transform.
-    pub fn scrambled(self, shape: Shape) -> Self {
+    pub fn untraceable(self, shape: Shape) -> Self {
         Self { shape, traceable: false, ..self }
     }
 
     /// Refuses a layout that can't be mapped back to the input, for a stage that reports positions.
-    pub fn with_positions(self) -> Result<Self> {
+    pub fn ensure_traceable(self) -> Result<Self> {
         ensure!(
             self.traceable,
             "it works in the input's pixels, and an earlier stage that neither bins nor crops has lost them; \
@@ -121,6 +121,6 @@ impl StageLayouts {
 
     /// The layout in which poses and detections are measured; without `shift`, the last.
     pub fn searched(&self) -> ImageLayout {
-        self.0.iter().copied().find(|layout| layout.placed).unwrap_or(self.last())
+        self.0.iter().copied().find(|layout| layout.registered).unwrap_or(self.last())
     }
 }

@@ -92,7 +92,7 @@ impl Pose {
     /// This pose, or only its shift and rotation once it stretches too much to measure speeds by.
     ///
     /// The sky does not stay flat: over hours, a wide lens would stretch the first frame's plane without limit.
-    pub fn tamed(self, shape: Shape) -> Self {
+    pub fn limit_stretch(self, shape: Shape) -> Self {
         let [[a, b], [c, d]] = self.jacobian([0.0; 2]);
         let (sin, cos) = (c - b).atan2(a + d).sin_cos();
         let is_rigid = |[[a, b], [c, d]]: [[f64; 2]; 2]| {
@@ -159,14 +159,14 @@ mod tests {
         assert!((pose.dx - 12.0).abs() < 1e-6 && (pose.dy + 5.0).abs() < 1e-6, "{pose:?}");
         let ([x, y], [u, v]) = (pose.to_stars(7.0, 190.0), to_stars([7.0, 190.0]));
         assert!((x - u).hypot(y - v) < 1e-9);
-        assert_eq!(pose.tamed(SHAPE), pose);
+        assert_eq!(pose.limit_stretch(SHAPE), pose);
         let [x, y] = pose.to_frame([u, v]).unwrap();
         assert!((x - 7.0).hypot(y - 190.0) < 1e-2);
     }
 
     #[test]
     fn a_map_that_stretches_too_much_keeps_its_centre_and_loses_its_stretch() {
-        let pose = Pose::fitted(SHAPE, |[x, y]| [1.5 * x + 40.0, y]).tamed(SHAPE);
+        let pose = Pose::fitted(SHAPE, |[x, y]| [1.5 * x + 40.0, y]).limit_stretch(SHAPE);
         let [x, y] = pose.to_stars(160.0, 100.0);
         assert!((x - 275.0).hypot(y - 100.0) < 1e-6, "{x}, {y}");
     }

@@ -18,7 +18,7 @@ impl Mean {
     }
 
     /// The mean of the values of both.
-    pub fn with(self, other: Self) -> Self {
+    pub fn merged(self, other: Self) -> Self {
         Self { sum: self.sum + other.sum, count: self.count + other.count }
     }
 
@@ -54,7 +54,7 @@ pub fn sampled<I: ExactSizeIterator>(pixels: I, count: usize) -> std::iter::Step
 }
 
 /// At most `limit` items, evenly spaced from the first to the last.
-pub fn spread<T>(items: &[T], limit: usize) -> impl Iterator<Item = &T> {
+pub fn evenly_spaced<T>(items: &[T], limit: usize) -> impl Iterator<Item = &T> {
     let count = items.len().min(limit);
     (0..count).map(move |n| &items[n * (items.len() - 1) / (count - 1).max(1)])
 }

@@ -53,7 +53,7 @@ impl RunSummary {
     }
 
     /// Whether any frame was unreadable.
-    pub fn skipped_input(&self) -> bool {
+    pub fn has_unreadable_frames(&self) -> bool {
         self.statuses.contains_key(FrameStatus::Unreadable.as_str())
     }
 

@@ -78,7 +78,7 @@ pub fn is_on() -> bool {
 }
 
 /// Records that a lane, which is a thread or a GPU stream, was busy with a step.
-pub fn note(lane: &str, step: &str, frame: Option<u64>, time: &Range<Instant>) {
+pub fn record_span(lane: &str, step: &str, frame: Option<u64>, time: &Range<Instant>) {
     if is_on()
         && let Some(writer) = &mut *WRITER.lock()
     {
@@ -87,11 +87,11 @@ pub fn note(lane: &str, step: &str, frame: Option<u64>, time: &Range<Instant>) {
 }
 
 /// Runs `work`, and records it as a step in this thread's lane.
-pub fn during<T>(step: &str, frame: Option<u64>, work: impl FnOnce() -> T) -> T {
+pub fn in_span<T>(step: &str, frame: Option<u64>, work: impl FnOnce() -> T) -> T {
     let started = is_on().then(Instant::now);
     let result = work();
     if let Some(started) = started {
-        note(thread::current().name().unwrap_or("unnamed"), step, frame, &(started..Instant::now()));
+        record_span(thread::current().name().unwrap_or("unnamed"), step, frame, &(started..Instant::now()));
     }
     result
 }

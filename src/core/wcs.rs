@@ -67,24 +67,24 @@ impl Polynomial {
 pub type SkyDirection = [f64; 3];
 
 /// Right ascension from 0 to 360, and declination, in degrees.
-pub fn angles(direction: &SkyDirection) -> [f64; 2] {
+pub fn ra_dec(direction: &SkyDirection) -> [f64; 2] {
     let (ra, dec) = c2s(direction);
     [anp(ra).to_degrees() % 360.0, dec.to_degrees()]
 }
 
 /// The directions of east and north at a right ascension and declination in degrees.
-pub fn compass(angles: [f64; 2]) -> [SkyDirection; 2] {
+pub fn east_and_north(angles: [f64; 2]) -> [SkyDirection; 2] {
     let [(sin_ra, cos_ra), (sin_dec, cos_dec)] = angles.map(|angle| angle.to_radians().sin_cos());
     [[-sin_ra, cos_ra, 0.0], [-sin_dec * cos_ra, -sin_dec * sin_ra, cos_dec]]
 }
 
 /// A direction after a rotation.
-pub fn turned(rotation: &[[f64; 3]; 3], direction: &SkyDirection) -> SkyDirection {
+pub fn rotate(rotation: &[[f64; 3]; 3], direction: &SkyDirection) -> SkyDirection {
     rotation.map(|row| pdp(&row, direction))
 }
 
 /// A direction before a rotation.
-pub fn unturned(rotation: &[[f64; 3]; 3], direction: &SkyDirection) -> SkyDirection {
+pub fn rotate_back(rotation: &[[f64; 3]; 3], direction: &SkyDirection) -> SkyDirection {
     let mut before = [0.0; 3];
     trxp(rotation, direction, &mut before);
     before

@@ -58,7 +58,7 @@ impl<'a> NightCalendar<'a> {
     }
 
     /// Whether a frame of this `time` is part of that night. One that still waits at dawn is.
-    pub fn belongs(&self, folder: &str, time: Timestamp, now: Timestamp) -> bool {
+    pub fn is_in_night(&self, folder: &str, time: Timestamp, now: Timestamp) -> bool {
         self.folder(time) == folder && !(self.is_day(now) && self.is_day(time))
     }
 }
@@ -123,7 +123,7 @@ mod tests {
 
     #[test]
     fn frames_of_the_night_belong_to_it_after_dawn_too() {
-        let belongs = |time, now| NightCalendar::new(&STATION).belongs("2026-03-01", at(time), at(now));
+        let belongs = |time, now| NightCalendar::new(&STATION).is_in_night("2026-03-01", at(time), at(now));
         assert!(belongs("02T08:00", "02T12:00"));
         assert!(!belongs("02T11:59", "02T12:00") && !belongs("03T01:00", "03T01:00"));
     }

@@ -40,7 +40,7 @@ impl LiveFeed {
             }
             None => {
                 let watch = WatchFeed::open(input, config, root, bookmark, device.pool(), device.readers())?;
-                (watch.status(), Some(watch.ledger()), Box::new(watch))
+                (watch.status(), Some(watch.ingest_log()), Box::new(watch))
             }
         };
         let (input, config, bookmark) = (input.into(), config.clone(), bookmark.clone());
@@ -65,7 +65,7 @@ impl LiveFeed {
     /// The first frame that `peek` showed.
     pub fn take(&mut self) -> Option<FeedFrame> {
         let frame = self.peeked.pop_front()?;
-        self.bookmark = frame.bookmark.after(&self.bookmark);
+        self.bookmark = frame.bookmark.with_earlier_folders(&self.bookmark);
         Some(FeedFrame { bookmark: self.bookmark.clone(), ..frame })
     }
 

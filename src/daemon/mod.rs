@@ -104,7 +104,7 @@ impl Daemon<'_> {
         }
         self.check_disk();
         if calendar.is_day(Timestamp::now()) {
-            self.rest(plan, &calendar);
+            self.wait_for_night(plan, &calendar);
             return Ok(());
         }
         self.state.monitor.set_activity(DaemonActivity::Watching);
@@ -120,13 +120,16 @@ impl Daemon<'_> {
     }
 
     /// Until dusk, a reload or a stop. A camera is let go of, and files wait.
-    fn rest(&mut self, plan: &Arc<Plan>, calendar: &NightCalendar) {
+    fn wait_for_night(&mut self, plan: &Arc<Plan>, calendar: &NightCalendar) {
         (self.feed, *self.state.feed_status.lock()) = (None, None);
         let until = calendar.dusk(Timestamp::now());
         self.state.monitor.set_activity(DaemonActivity::Resting { until });
         let until = until.map_or(String::new(), |dusk| format!(", until {dusk:.0}"));
         info!("resting while the Sun is up{until}");
-        while calendar.is_day(Timestamp::now()) && self.state.wants(plan) && !self.state.is_stopping() {
+        while calendar.is_day(Timestamp::now())
+            && self.state.is_current_plan(plan)
+            && !self.state.is_stopping()
+        {
             self.sleep(POLL_INTERVAL);
             self.check_disk();
         }
@@ -142,7 +145,7 @@ impl Daemon<'_> {
         let folder =
             if name.is_empty() { self.root.clone() } else { OutputFolder::lock(&self.root.path_of(name))? };
         let info = self.info(plan, name)?;
-        let spec = plan.contents(&info.device)?;
+        let spec = plan.output_spec(&info.device)?;
         let locked = LockedOutput::for_daemon(folder.clone(), &spec, &info.input)?;
         let runner = Runner::for_daemon(plan, self.device, locked, &self.cursor.bookmark)?;
         let quota =

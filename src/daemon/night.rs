@@ -119,7 +119,7 @@ impl<'a> NightRun<'a> {
 
 impl RunControl for NightRun<'_> {
     fn stop(&self) -> Option<StopMode> {
-        if self.night_is_over.load(Ordering::Relaxed) || !self.state.wants(self.plan) {
+        if self.night_is_over.load(Ordering::Relaxed) || !self.state.is_current_plan(self.plan) {
             return Some(StopMode::Close);
         }
         self.state.is_stopping().then_some(if self.is_stream { StopMode::Close } else { StopMode::Pause })
@@ -185,7 +185,7 @@ impl NightFeed<'_> {
             None if is_quiet() && self.has_caught_up() => End,
             None => Wait,
             // A frame of another night ends this one, unless the clock disagrees and the next frame does too.
-            Some((Some(time), true)) if !calendar.belongs(folder, time, now) => {
+            Some((Some(time), true)) if !calendar.is_in_night(folder, time, now) => {
                 if [&calendar.folder(now), folder].contains(&&calendar.folder(time)) {
                     return Ok(End);
                 }

@@ -15,7 +15,7 @@ use crate::formats::video;
 use crate::monitor::{DaemonFault, MetricEvent, Monitor};
 use crate::pipeline::{Plan, PlanError};
 use crate::sources::{FeedStatusHandle, is_stream};
-use crate::store::keep_apart;
+use crate::store::ensure_apart_from_inputs;
 
 /// What the command line and the signals say.
 pub struct DaemonOptions<'a> {
@@ -42,7 +42,7 @@ impl DaemonOptions<'_> {
         }
         let name = input.display();
         ensure!(!input.is_file(), "{name} is one file; give the daemon its folder, or use `skysift run`");
-        keep_apart(output, &[input.join("frame")])
+        ensure_apart_from_inputs(output, &[input.join("frame")])
     }
 }
 
@@ -76,7 +76,7 @@ impl<'a> DaemonState<'a> {
     }
 
     /// Whether `plan` is still the one that should be running.
-    pub fn wants(&self, plan: &Arc<Plan>) -> bool {
+    pub fn is_current_plan(&self, plan: &Arc<Plan>) -> bool {
         Arc::ptr_eq(plan, &self.wanted_plan.lock())
     }
 
@@ -93,13 +93,13 @@ impl<'a> DaemonState<'a> {
             None if faults.remove(&fault) => info!("the {} trouble is over", fault.as_str()),
             _ => {}
         }
-        self.monitor.set_trouble(fault, cause);
+        self.monitor.set_fault(fault, cause);
     }
 
     pub fn refuse_reload(&self, cause: &anyhow::Error) {
         let message = format!("the new pipeline is refused, and the old one keeps running: {cause:#}");
         tracing::error!("{message}");
         self.monitor.count(MetricEvent::RefusedReload);
-        self.monitor.set_trouble(DaemonFault::Pipeline, Some(message));
+        self.monitor.set_fault(DaemonFault::Pipeline, Some(message));
     }
 }

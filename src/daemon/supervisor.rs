@@ -60,7 +60,7 @@ impl<'a> Supervisor<'a> {
         let reloading = [NotifyState::Reloading].into_iter().chain(NotifyState::monotonic_usec_now());
         notify(&Vec::from_iter(reloading));
         match self.load() {
-            Ok(plan) => self.adopt(plan),
+            Ok(plan) => self.switch_to(plan),
             Err(cause) => self.state.refuse_reload(&cause),
         }
         notify(&[NotifyState::Ready]);
@@ -75,8 +75,8 @@ impl<'a> Supervisor<'a> {
         Ok(plan)
     }
 
-    fn adopt(&mut self, plan: Plan) {
-        self.state.monitor.set_trouble(DaemonFault::Pipeline, None);
+    fn switch_to(&mut self, plan: Plan) {
+        self.state.monitor.set_fault(DaemonFault::Pipeline, None);
         self.state.monitor.count(MetricEvent::Reload);
         let (new, mut wanted_plan) = (fingerprinted(plan.into()), self.state.wanted_plan.lock());
         let settings = |(plan, fingerprint): &(Arc<Plan>, Option<String>)| {
@@ -112,7 +112,7 @@ impl<'a> Supervisor<'a> {
         feed.iter().for_each(|feed| monitor.set_source(feed.reconnections, feed.waiting));
         // The feed logs its own faults.
         let fault = feed.filter(|feed| !feed.connected).and_then(|feed| feed.last_error);
-        monitor.set_trouble(DaemonFault::Source, fault);
+        monitor.set_fault(DaemonFault::Source, fault);
         let status = monitor.headline();
         if status != self.status {
             notify(&[NotifyState::Status(&status)]);

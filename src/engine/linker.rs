@@ -82,7 +82,7 @@ impl LinkerThread {
         summary.tracks = summary.tracks.or(plan.search.track.is_some().then_some(0));
         Self {
             linker: start.linker.or_else(|| plan.search.track.as_ref().map(new_linker)),
-            astrometry: start.astrometry.with(&plan.sky),
+            astrometry: start.astrometry.with_config(&plan.sky),
             table_builders: start.table_builders.unwrap_or_else(|| TableBuilders::new(plan, &summary)),
             left_open: open_tracks,
             summary,
@@ -100,7 +100,7 @@ impl LinkerThread {
         for message in messages {
             match message {
                 LinkerMessage::Record(record) => {
-                    trace::during("link", Some(record.origin.index), || self.link(*record))
+                    trace::in_span("link", Some(record.origin.index), || self.link(*record))
                 }
                 LinkerMessage::Stacked(stacked) => {
                     self.summary.stacked_speed = Some(stacked.speed);
@@ -133,7 +133,7 @@ impl LinkerThread {
         let (closed, horizon) = (linker.push(&record)?, linker.horizon());
         self.send(EngineEvent::Frame(record))?;
         self.report(closed)?;
-        self.astrometry.forget(horizon);
+        self.astrometry.drop_before(horizon);
         Ok(())
     }
 

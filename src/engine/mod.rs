@@ -115,11 +115,11 @@ impl<'a> Engine<'a> {
         frames: impl Iterator<Item = FeedFrame>,
         write: impl FnMut(EngineEvent) -> Result<()> + Send,
     ) -> Result<RunOutcome> {
-        self.drive(&mut IteratorFeed(frames), &AtomicBool::new(false), StartPoint::default(), write)
+        self.run_from(&mut IteratorFeed(frames), &AtomicBool::new(false), StartPoint::default(), write)
     }
 
     /// Does the same from `start`, whose bookmark `feed` was opened with, until it ends or `control` stops it.
-    pub fn drive(
+    pub fn run_from(
         &self,
         feed: &mut dyn Feed,
         control: &dyn RunControl,
@@ -129,7 +129,7 @@ impl<'a> Engine<'a> {
         let write = move |event| {
             let frame =
                 if let EngineEvent::Frame(record) = &event { Some(record.origin.index) } else { None };
-            trace::during("write", frame, || write(event))
+            trace::in_span("write", frame, || write(event))
         };
         let has_tables = self.plan.stages.iter().any(|stage| stage.table_builder().is_some());
         let backlog = if self.images || has_tables { BACKLOG_WITH_IMAGES } else { BACKLOG };
@@ -159,7 +159,7 @@ impl<'a> Engine<'a> {
 
     /// A function that runs `image` through the stages, and returns the seconds that they alone took.
     /// The plan must not have `shift`.
-    pub fn timer(&self, image: &Arc<RawImage>) -> Result<impl FnMut() -> Result<f64> + use<>> {
+    pub fn stage_timer(&self, image: &Arc<RawImage>) -> Result<impl FnMut() -> Result<f64> + use<>> {
         let (mut executor, job) = (self.executor(&self.plan.layouts(image.shape)?)?, FramePass::plain(image));
         Ok(move || executor.time(&job))
     }

@@ -77,7 +77,7 @@ impl RecordBuilder {
         }
         let mut record = self.registered(origin, FrameStatus::Ok, &state, pose);
         if !self.image_layout.is_whole() {
-            record.origin.cards = fits::regridded(&record.origin.cards, &self.image_layout);
+            record.origin.cards = fits::regrid_cards(&record.origin.cards, &self.image_layout);
         }
         FrameRecord { detections, cutouts, image: image.map(Arc::new), stage_output, ..record }
     }

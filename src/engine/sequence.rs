@@ -149,7 +149,7 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
                     waiting.push(frame);
                 }
                 // Stars have come out, so it was cloud that hid them.
-                None if self.state.reference_manager.is_adrift() => {
+                None if self.state.reference_manager.is_starless() => {
                     waiting = waiting.into_iter().map(WarmUpFrame::into_clouded).collect()
                 }
                 None => {}
@@ -163,7 +163,7 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
     /// How many frames the warm-up takes. Without stars, it waits for some as long as the history has room.
     fn warm_up_length(&self) -> usize {
         let room = self.chain.whiten.as_ref().map_or(WARM_UP_FRAMES, |whiten| whiten.config.history as usize);
-        if self.state.reference_manager.is_adrift() { room } else { room.min(WARM_UP_FRAMES) }
+        if self.state.reference_manager.is_starless() { room } else { room.min(WARM_UP_FRAMES) }
     }
 
     /// Registers a frame and puts it into `slot` of the history. Returns `None` if it starts a new sequence.
@@ -282,16 +282,21 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
         while result.state.halted() {
             self.state.halted = true;
             let state = result.state;
-            debug!(frame = origin.index, registration = ?state.registration, "the line has halted");
+            debug!(frame = origin.index, registration = ?state.registration, "the stages have halted");
             let range = self.pixel_range(&job.image);
             let image = ImageView::new(self.executor.halted_image()?, self.layout.shape);
             let manager = &mut self.state.reference_manager;
             let (action, hint) = match state.registration {
-                RegistrationStatus::BLIND => (manager.reconsider(image, &state), state.pose),
-                RegistrationStatus::STALE => (manager.renew(image, &state, range, origin.index), state.pose),
-                _ => match guesses.get_or_insert_with(|| manager.search(image, &state).into_iter()).next() {
+                RegistrationStatus::BLIND => (manager.on_clouded(image, &state), state.pose),
+                RegistrationStatus::STALE => {
+                    (manager.on_stale(image, &state, range, origin.index), state.pose)
+                }
+                _ => match guesses
+                    .get_or_insert_with(|| manager.candidate_poses(image, &state).into_iter())
+                    .next()
+                {
                     Some(guess) => (RecoveryAction::Retry, guess),
-                    None => (manager.give_up(image, &state, origin.index), state.pose),
+                    None => (manager.on_lost(image, &state, origin.index), state.pose),
                 },
             };
             let distortion_hint = match action {
@@ -310,7 +315,7 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
                 FrameParams { warm_up: job.params.warm_up, hint, distortion_hint, hinted: 1, ..fresh };
             result = self.run_alone(job.clone())?;
         }
-        self.state.reference_manager.end_spell();
+        self.state.reference_manager.clear_failures();
         Ok(RegistrationOutcome::Registered(result))
     }
 
@@ -321,7 +326,8 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
 
     fn pixel_range(&self, image: &RawImage) -> PixelRange {
         let (step, largest) = (self.encoding(image).step(), self.encoding(image).largest());
-        let calibrated = self.chain.calibrate.as_ref().map(|calibrate| calibrate.config.ceiling(largest));
+        let calibrated =
+            self.chain.calibrate.as_ref().map(|calibrate| calibrate.config.calibrated_limit(largest));
         PixelRange { step, largest: calibrated.unwrap_or(largest) }
     }
 
@@ -369,7 +375,7 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
     ) -> Result<()> {
         let (pose, timings) = (self.pose(&result.state), result.timings);
         self.has_searched = true;
-        self.state.solver.attend(&self.engine.plan.sky, &mut origin, image, pose);
+        self.state.solver.solve_if_due(&self.engine.plan.sky, &mut origin, image, pose);
         if let (Some(stack), Some(search), Some(pose)) =
             (&self.chain.stack, &mut self.state.stack_search, pose)
             && let Some(stored) = result.stage_output.iter().find(|output| output.stage == stack.index)
@@ -386,7 +392,7 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
     }
 
     fn frames_until_stack_search(&self) -> usize {
-        self.state.stack_search.as_ref().map_or(usize::MAX, StackSearch::room)
+        self.state.stack_search.as_ref().map_or(usize::MAX, StackSearch::frames_until_search)
     }
 
     /// Runs the velocity search over the stored frames. The executor runs empty for it, twice per window.
@@ -394,7 +400,7 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
         let (Some(search), Some(frames)) = (&mut self.state.stack_search, self.executor.frame_store()) else {
             return Ok(());
         };
-        let found = trace::during("stack", None, || search.search(&*frames, &self.layout, is_last))?;
+        let found = trace::in_span("stack", None, || search.search(&*frames, &self.layout, is_last))?;
         found.map_or(Ok(()), |found| self.scheduler.deliver_stacked(found))
     }
 

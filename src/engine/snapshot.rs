@@ -48,7 +48,7 @@ pub struct EngineState {
     /// What the host keeps, in MessagePack. [`StartPoint::within`] lists the parts.
     pub host: Vec<u8>,
     /// What the executor keeps, which is chiefly the history of frames.
-    pub line: Vec<u8>,
+    pub stage_memory: Vec<u8>,
 }
 
 /// A position in the input, between two frames.
@@ -164,7 +164,7 @@ impl StartPoint {
     pub fn within(progress: RunProgress, state: EngineState) -> Result<Self> {
         let (position, linker, astrometry, table_builders, sequence): (_, _, _, _, Option<SavedSequence>) =
             rmp_serde::from_slice(&state.host).context("can't read the stages' state")?;
-        let sequence = sequence.map(|saved| SavedSequence { stage_memory: state.line, ..saved });
+        let sequence = sequence.map(|saved| SavedSequence { stage_memory: state.stage_memory, ..saved });
         let progress = RunProgress { open_tracks: Vec::new(), ..progress };
         Ok(Self { progress, position, linker, astrometry, table_builders: Some(table_builders), sequence })
     }
@@ -186,6 +186,6 @@ impl EngineState {
     ) -> Result<Self> {
         let host = rmp_serde::to_vec_named(&(position, linker, astrometry, table_builders, &sequence))
             .context("can't save the stages' state")?;
-        Ok(Self { host, line: sequence.map(|saved| saved.stage_memory).unwrap_or_default() })
+        Ok(Self { host, stage_memory: sequence.map(|saved| saved.stage_memory).unwrap_or_default() })
     }
 }

@@ -31,7 +31,7 @@ use anyhow::{Result, anyhow, ensure};
 
 use self::reader::FrameReader;
 pub use self::reader::{
-    ByteOrder, DecodedFrame, FrameMetadata, Hdu, Pointing, ReadOptions, names_calibration,
+    ByteOrder, DecodedFrame, FrameMetadata, Hdu, Pointing, ReadOptions, is_calibration_word,
 };
 use crate::core::buffer::BufferPool;
 

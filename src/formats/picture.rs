@@ -132,12 +132,12 @@ fn binned(pixels: &[f32], width: usize, bin: usize) -> Vec<f32> {
 }
 
 /// Writes a PNG file with one grey per pixel, with row 0 at the top.
-pub fn write_grey(path: &Path, shape: Shape, greys: &[u8]) -> Result<()> {
-    encode_grey(BufWriter::new(File::create(path)?), shape, greys)
+pub fn write_png(path: &Path, shape: Shape, greys: &[u8]) -> Result<()> {
+    encode_png(BufWriter::new(File::create(path)?), shape, greys)
 }
 
 /// Writes such a PNG file to any writer.
-pub fn encode_grey(mut file: impl Write, shape: Shape, greys: &[u8]) -> Result<()> {
+pub fn encode_png(mut file: impl Write, shape: Shape, greys: &[u8]) -> Result<()> {
     ensure!(greys.len() == shape.pixels(), "{} pixels don't make a {shape} image", greys.len());
     // Noise hardly compresses, whatever the effort.
     let encoder = PngEncoder::new_with_quality(&mut file, CompressionType::Fast, FilterType::Sub);

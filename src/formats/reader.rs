@@ -146,7 +146,7 @@ pub trait FrameReader {
 }
 
 /// Whether a word, such as `DARK`, `flats` or `MasterBias`, names a kind of calibration frame.
-pub fn names_calibration(word: &str) -> bool {
+pub fn is_calibration_word(word: &str) -> bool {
     const KINDS: [&str; 9] =
         ["dark", "bias", "zero", "offset", "flat", "flatfield", "skyflat", "domeflat", "darkflat"];
     let word = word.to_ascii_lowercase();

@@ -84,11 +84,11 @@ impl HistoryBin {
             time: self.time.or(later.time),
             frames: self.frames + later.frames,
             missed: self.missed + later.missed,
-            wait: self.wait.with(later.wait),
-            dx: self.dx.with(later.dx),
-            dy: self.dy.with(later.dy),
-            sky: self.sky.with(later.sky),
-            noise: self.noise.with(later.noise),
+            wait: self.wait.merged(later.wait),
+            dx: self.dx.merged(later.dx),
+            dy: self.dy.merged(later.dy),
+            sky: self.sky.merged(later.sky),
+            noise: self.noise.merged(later.noise),
             ended: later.ended,
         }
     }

@@ -20,7 +20,7 @@ pub const CONTENT_TYPE: &str = "text/plain; version=0.0.4; charset=utf-8";
 pub fn encode(status: &DaemonStatus, now: Instant) -> Result<String, fmt::Error> {
     let mut metrics = Metrics(Registry::with_prefix("skysift"));
     metrics.health(status, now);
-    metrics.work(status, now);
+    metrics.register_progress(status, now);
     metrics.counters(&status.counters);
     if let Some(latest) = &status.latest {
         metrics.latest_frame(latest);
@@ -41,7 +41,7 @@ impl Metrics {
         self.gauge("resting", "Whether the daemon waits for the dark", is_resting);
         self.gauge("silent", "Whether frames have stopped coming", word == "silent");
         self.gauge("blind", "Whether the field can't be seen", word == "blind");
-        self.gauge("start_time_seconds", "When the process started", unix(status.started));
+        self.gauge("start_time_seconds", "When the process started", unix_seconds(status.started));
         let faults = Family::<_, Gauge>::default();
         for fault in DaemonFault::ALL {
             let is_present = status.faults.contains_key(&fault);
@@ -50,7 +50,7 @@ impl Metrics {
         self.0.register("trouble", "Whether there is trouble of this kind", faults);
     }
 
-    fn work(&mut self, DaemonStatus { summary, frame_rate, .. }: &DaemonStatus, now: Instant) {
+    fn register_progress(&mut self, DaemonStatus { summary, frame_rate, .. }: &DaemonStatus, now: Instant) {
         let frames = Family::<_, Counter>::default();
         // A series that starts at 0 shows its first rise, which an alert on drops needs.
         let always = [
@@ -84,7 +84,11 @@ impl Metrics {
     }
 
     fn latest_frame(&mut self, ProcessedFrame { record, processed }: &ProcessedFrame) {
-        self.gauge("last_frame_time_seconds", "When the latest frame was processed", unix(*processed));
+        self.gauge(
+            "last_frame_time_seconds",
+            "When the latest frame was processed",
+            unix_seconds(*processed),
+        );
         if let Some(Pose { dx, dy, .. }) = record.pose {
             self.gauge("shift_x_pixels", "How far the stars have moved toward higher columns", dx);
             self.gauge("shift_y_pixels", "How far the stars have moved toward higher rows", dy);
@@ -105,6 +109,6 @@ impl Metrics {
     }
 }
 
-fn unix(time: Timestamp) -> f64 {
+fn unix_seconds(time: Timestamp) -> f64 {
     time.as_duration().as_secs_f64()
 }

@@ -14,7 +14,7 @@ use super::status::ProcessedFrame;
 use super::tracks::CameraPose;
 use crate::core::frame::{FloatImage, FrameRecord, FrameStatus, RawImage, Shape};
 use crate::core::layout::ImageLayout;
-use crate::formats::picture::{GreyPicture, encode_grey};
+use crate::formats::picture::{GreyPicture, encode_png};
 
 /// The longest side of a picture.
 const MAX_SIZE: usize = 1024;
@@ -91,7 +91,7 @@ impl PreviewRenderer {
         }
         let job = PreviewJob { frame: frame.clone(), view, raw: raw.clone(), image: record.image.clone() };
         if sender.try_send(job).is_ok() {
-            self.schedule.lock().made(raw.shape, now);
+            self.schedule.lock().on_rendered(raw.shape, now);
         }
     }
 
@@ -122,7 +122,7 @@ impl PreviewSchedule {
         is_due
     }
 
-    fn made(&mut self, shape: Shape, now: Instant) {
+    fn on_rendered(&mut self, shape: Shape, now: Instant) {
         let pause = Duration::from_secs_f64(shape.pixels() as f64 / UNSEEN_PIXELS_PER_SECOND);
         self.next_unseen = Some(now + pause.min(LONGEST_PAUSE));
     }
@@ -153,7 +153,7 @@ impl PreviewPanel {
     /// Of a picture of the working image of `layout`.
     fn of(picture: &GreyPicture, layout: ImageLayout) -> Result<Self> {
         let mut bytes = Vec::new();
-        encode_grey(&mut bytes, picture.shape, &picture.greys)?;
+        encode_png(&mut bytes, picture.shape, &picture.greys)?;
         let covered = ImageLayout { shape: picture.shape, bin: picture.bin * layout.bin, ..layout }.covered();
         Ok(Self { png: bytes.into(), corner: layout.traceable.then_some(layout.corner), covered })
     }
@@ -171,7 +171,7 @@ mod tests {
         let ask = |&now: &Instant| {
             let is_due = schedule.claim(now);
             if is_due && are_readable {
-                schedule.made(Shape { width: 2048, height: 2048 }, now);
+                schedule.on_rendered(Shape { width: 2048, height: 2048 }, now);
             }
             is_due
         };

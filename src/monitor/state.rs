@@ -78,7 +78,7 @@ impl Monitor {
     }
 
     /// Reports a fault with its cause, or with `None` that it is over.
-    pub fn set_trouble(&self, fault: DaemonFault, cause: Option<String>) {
+    pub fn set_fault(&self, fault: DaemonFault, cause: Option<String>) {
         let faults = &mut self.0.status.lock().faults;
         match cause {
             Some(cause) => faults.insert(fault, cause),

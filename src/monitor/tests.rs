@@ -161,11 +161,11 @@ fn status_and_metrics_count_on_from_a_restart() {
 fn only_a_refused_pipeline_leaves_the_daemon_healthy() {
     let (monitor, server) = watching();
     for fault in DaemonFault::ALL {
-        monitor.set_trouble(fault, Some("two\nlines".into()));
+        monitor.set_fault(fault, Some("two\nlines".into()));
         assert_eq!(get(&server, "/healthz").code, if fault == DaemonFault::Pipeline { 200 } else { 503 });
         assert_eq!(json(&server, "/api/status")["troubles"][0]["detail"], "two\nlines");
         assert!(!monitor.headline().contains('\n'));
-        monitor.set_trouble(fault, None);
+        monitor.set_fault(fault, None);
         assert_eq!(get(&server, "/healthz").code, 200);
     }
 }
@@ -207,7 +207,7 @@ fn pictures_say_which_of_the_inputs_pixels_they_cover() {
         let png = get(&server, &format!("/{}", preview[name]["url"].as_str().unwrap())).body;
         assert_eq!(image::load_from_memory(&png).unwrap().into_luma8().dimensions(), size);
     }
-    let image_layout = Some(ImageLayout::whole(SHAPE).scrambled(Shape { width: 100, height: 20 }));
+    let image_layout = Some(ImageLayout::whole(SHAPE).untraceable(Shape { width: 100, height: 20 }));
     let preview = preview_of(FrameRecord { image_layout, ..record(1) }, &monitor, &server);
     assert_eq!(json!([preview["raw"]["x"], preview["whitened"]["x"]]), json!([0, null]));
 }

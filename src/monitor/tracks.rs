@@ -7,7 +7,7 @@ use serde_json::{Map, Value};
 
 use crate::core::cutout::Cutout;
 use crate::core::frame::{FrameRecord, FrameStatus, Pose, Track, TrackPoint};
-use crate::core::statistics::spread;
+use crate::core::statistics::evenly_spaced;
 use crate::sinks::columns::{CsvRow, TrackRow};
 
 const MAX_TRACKS: usize = 48;
@@ -77,14 +77,15 @@ impl RecentTracks {
         let place = |TrackPoint { frame, detection, .. }: &TrackPoint| {
             Some(self.view_of(*frame)?.pose.to_stars(detection.x.into(), detection.y.into()))
         };
-        let points = spread(&track.points, MAX_SAMPLES).copied().collect();
-        let cutouts = spread(&track.cutouts, MAX_SAMPLES).copied().collect();
+        let points = evenly_spaced(&track.points, MAX_SAMPLES).copied().collect();
+        let cutouts = evenly_spaced(&track.cutouts, MAX_SAMPLES).copied().collect();
         let live = LiveTrack {
             track: Track { points, cutouts, ..*track },
             row: TrackRow::to_json(track),
-            stack: (!track.cutouts.is_empty()).then(|| Cutout::stacked(spread(&track.cutouts, MAX_POINTS))),
+            stack: (!track.cutouts.is_empty())
+                .then(|| Cutout::stacked(evenly_spaced(&track.cutouts, MAX_POINTS))),
             field: placeable.last().and_then(|point| self.view_of(point.frame)).map(|view| view.field),
-            path: spread(placeable, MAX_POINTS).filter_map(place).collect(),
+            path: evenly_spaced(placeable, MAX_POINTS).filter_map(place).collect(),
         };
         self.recent.truncate(MAX_TRACKS - 1);
         self.recent.push_front(Arc::new(live));

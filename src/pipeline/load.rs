@@ -11,12 +11,12 @@ use super::{Plan, search_chain};
 use crate::{sinks, stages};
 
 /// A checked pipeline in which a path may start with `{sequence}`, the folder that holds the frames.
-pub struct BatchPipeline {
+pub struct CheckedPipeline {
     sections: Vec<PipelineSection>,
     plan: Plan,
 }
 
-impl BatchPipeline {
+impl CheckedPipeline {
     /// As [`Plan::load`]. Files are read at once, unless any depends on the sequence.
     pub fn load(name_or_path: &str, overrides: &[String]) -> Result<Self, PlanError> {
         Self::from_file(PipelineFile::open(name_or_path)?, section::apply_environment, overrides)
@@ -39,7 +39,7 @@ impl BatchPipeline {
     }
 
     /// The plan's options. It must not be run, because the files that it names may not have been read.
-    pub fn outline(&self) -> &Plan {
+    pub fn options(&self) -> &Plan {
         &self.plan
     }
 
@@ -72,7 +72,7 @@ impl BatchPipeline {
     }
 
     /// Text that changes with every option that bears on the results, but not with where files lie.
-    pub fn recipe(&self) -> anyhow::Result<String> {
+    pub fn options_fingerprint(&self) -> anyhow::Result<String> {
         let plan = Plan::from_sections(String::new(), &self.with_files(|_| "file".to_owned()), false)?;
         Ok(serde_json::to_string(&(plan.canonical_json()?, plan.labels))?)
     }
@@ -99,17 +99,17 @@ fn of_kind(sections: &[PipelineSection], kind: SectionKind) -> impl Iterator<Ite
 impl Plan {
     /// Reads a built-in pipeline or a file, then applies the environment, then each `TYPE.KEY=VALUE`.
     pub fn load(name_or_path: &str, overrides: &[String]) -> Result<Self, PlanError> {
-        BatchPipeline::load(name_or_path, overrides)?.into_plan()
+        CheckedPipeline::load(name_or_path, overrides)?.into_plan()
     }
 
     /// A built-in pipeline with these overrides, whatever the environment says.
     pub fn built_in(name: &str, overrides: &[&str]) -> Result<Self, PlanError> {
-        BatchPipeline::from_file(PipelineFile::built_in(name)?, |_| Ok(()), overrides)?.into_plan()
+        CheckedPipeline::from_file(PipelineFile::built_in(name)?, |_| Ok(()), overrides)?.into_plan()
     }
 
     /// The same for the text of a pipeline file.
     pub fn parse(text: &str, overrides: &[&str]) -> Result<Self, PlanError> {
-        BatchPipeline::from_file(PipelineFile::from_text(text), |_| Ok(()), overrides)?.into_plan()
+        CheckedPipeline::from_file(PipelineFile::from_text(text), |_| Ok(()), overrides)?.into_plan()
     }
 
     /// Builds and checks every section. With `load_files`, it then reads the files that they name.

@@ -19,12 +19,12 @@ use serde::Serialize;
 
 pub use self::error::PlanError;
 pub use self::file::BUILT_IN;
-pub use self::load::BatchPipeline;
+pub use self::load::CheckedPipeline;
 use self::schema::SectionKind;
-pub use self::schema::{CATALOG, ComponentSchema, OptionSchema};
+pub use self::schema::{COMPONENT_SCHEMAS, ComponentSchema, OptionSchema};
 pub use self::settings::DaemonConfig;
 use self::settings::OutputConfig;
-pub use self::starter::PipelineTemplate;
+pub use self::starter::StarterPipeline;
 use crate::core::buffer::BufferPool;
 use crate::core::frame::{MAX_PIXELS, Shape};
 use crate::core::layout::{ImageLayout, StageLayouts};
@@ -144,7 +144,7 @@ impl Plan {
     }
 
     /// Refuses an input whose first frames don't fit, so that nothing is written for it. Returns their shape.
-    pub fn admit(&self, files: &InputFiles) -> Result<Option<Shape>, PlanError> {
+    pub fn check_input(&self, files: &InputFiles) -> Result<Option<Shape>, PlanError> {
         let (options, pool) = (self.source.options(), BufferPool::on_heap());
         let shape_in =
             |path| Some(ImageFile::open(path, &options).ok()?.next_frame(&pool)?.image.ok()?.shape);
@@ -158,7 +158,7 @@ impl Plan {
     }
 
     /// What a run of this plan on `device` puts in its output folder.
-    pub fn contents(&self, device: &str) -> serde_json::Result<sinks::OutputSpec> {
+    pub fn output_spec(&self, device: &str) -> serde_json::Result<sinks::OutputSpec> {
         let table = |(stage, config): (usize, &stages::Config)| {
             Some(TableSource { stage, label: self.label(stage), table: config.table_builder()?.table() })
         };

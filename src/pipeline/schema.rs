@@ -17,7 +17,7 @@ use super::settings::{DaemonConfig, OutputConfig};
 use crate::{sinks, sky, sources, stages};
 
 /// The source, every stage, every sink, the sky, the output and the daemon, in that order.
-pub static CATALOG: LazyLock<Vec<ComponentSchema>> = LazyLock::new(|| {
+pub static COMPONENT_SCHEMAS: LazyLock<Vec<ComponentSchema>> = LazyLock::new(|| {
     [
         schemas::<sources::Config>(SectionKind::Source),
         schemas::<stages::Config>(SectionKind::Stage),
@@ -62,7 +62,7 @@ impl SectionKind {
     }
 
     pub(super) fn schemas(self) -> impl Iterator<Item = &'static ComponentSchema> {
-        CATALOG.iter().filter(move |component| component.role == self)
+        COMPONENT_SCHEMAS.iter().filter(move |component| component.role == self)
     }
 }
 
@@ -109,13 +109,13 @@ impl ComponentSchema {
     /// Looks up a name that a user typed at `place`.
     pub fn named(name: &str, place: &str) -> Result<&'static Self, PlanError> {
         Self::find(name).ok_or_else(|| {
-            let remedy = suggest(name, CATALOG.iter().map(|component| component.name.as_str()));
+            let remedy = suggest(name, COMPONENT_SCHEMAS.iter().map(|component| component.name.as_str()));
             PlanError::new(place, format!("there is no stage or sink `{name}`; {remedy}"))
         })
     }
 
     pub(super) fn find(name: &str) -> Option<&'static Self> {
-        CATALOG.iter().find(|component| component.name == name)
+        COMPONENT_SCHEMAS.iter().find(|component| component.name == name)
     }
 
     pub(super) fn field(&self, key: &str) -> Result<&OptionSchema, String> {
@@ -130,7 +130,7 @@ impl ComponentSchema {
 
     /// The first component that has an option `key`.
     pub(super) fn owner_of(key: &str) -> Option<&'static Self> {
-        CATALOG.iter().find(|component| component.fields.iter().any(|field| field.key == key))
+        COMPONENT_SCHEMAS.iter().find(|component| component.fields.iter().any(|field| field.key == key))
     }
 }
 
@@ -168,7 +168,7 @@ mod tests {
 
     #[test]
     fn everything_is_described_and_every_default_is_within_its_range() {
-        for component in CATALOG.iter() {
+        for component in COMPONENT_SCHEMAS.iter() {
             assert_ne!(component.about, "", "{} has no doc comment", component.name);
             assert!(component.needs.as_deref().is_none_or(|name| ComponentSchema::find(name).is_some()));
             for OptionSchema { key, about, rule, default } in &component.fields {

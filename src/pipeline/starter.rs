@@ -2,7 +2,7 @@
 
 use std::mem;
 
-use super::schema::{CATALOG, ComponentSchema, OptionSchema, SectionKind};
+use super::schema::{COMPONENT_SCHEMAS, ComponentSchema, OptionSchema, SectionKind};
 
 /// The name and text of every `pipelines/*.toml`: the built-in ones, and those that need a user's own details.
 const FILES: &[(&str, &str)] = include!(concat!(env!("OUT_DIR"), "/pipelines.rs"));
@@ -12,13 +12,13 @@ const HOW_TO_EDIT: &str =
 
 /// A file of `pipelines/`. It opens with a paragraph of comment, and each setting has one line.
 #[derive(Clone, Copy)]
-pub struct PipelineTemplate {
+pub struct StarterPipeline {
     /// Without the extension.
     pub name: &'static str,
     text: &'static str,
 }
 
-impl PipelineTemplate {
+impl StarterPipeline {
     /// In order of name.
     pub fn all() -> impl Iterator<Item = Self> {
         FILES.iter().map(|&(name, text)| Self { name, text })
@@ -31,7 +31,7 @@ impl PipelineTemplate {
     }
 
     /// An annotated pipeline with the same meaning. The commands in its comments name it as `called`.
-    pub fn copy(self, called: &str) -> String {
+    pub fn annotated_text(self, called: &str) -> String {
         let command = |pipeline: &str| format!("skysift run {pipeline} ");
         let own_names = [format!("{}.toml", self.name), self.name.to_owned()];
         own_names.iter().fold(annotated(self.text), |text, own| text.replace(&command(own), &command(called)))
@@ -43,7 +43,7 @@ fn annotated(text: &str) -> String {
     let mut paragraphs = vec![format!("{heading}\n#\n{}", comment(HOW_TO_EDIT))];
     let tables = tables(rest);
     for table in &tables {
-        let component = CATALOG.iter().find(|component| table.is(component));
+        let component = COMPONENT_SCHEMAS.iter().find(|component| table.is(component));
         paragraphs.extend(component.map(|component| table.annotated(component)));
     }
     for role in SectionKind::ALL {

@@ -48,7 +48,7 @@ impl TestDevice for Device {
 
     fn seconds(&self, case: &TestCase) -> Result<f64> {
         let (plan, pixels) = (plan(case)?, case.frames.first().context("there is no frame to time")?);
-        let mut timer = Engine::new(&plan, self).timer(&raw_image(case.shape, pixels, self)?)?;
+        let mut timer = Engine::new(&plan, self).stage_timer(&raw_image(case.shape, pixels, self)?)?;
         let runs = if timer()? > 1.0 { 1 } else { TIMED_RUNS };
         let times = (0..runs).map(|_| timer()).collect::<Result<Vec<_>>>()?;
         Ok(median(times).unwrap_or(f64::NAN))

@@ -14,7 +14,7 @@ use serde::{Deserialize, Serialize};
 use super::sink::{SharedFolder, Sink, SinkKind, SinkNeeds, SinkOptions, SinkRole};
 use crate::core::files::{cannot_write, partial_of};
 use crate::core::frame::{FloatImage, FrameOrigin, FrameRecord};
-use crate::formats::picture::{DisplayStretch, write_grey};
+use crate::formats::picture::{DisplayStretch, write_png};
 use crate::formats::{fits, npy, tiff};
 
 /// The subfolder for the images.
@@ -156,7 +156,7 @@ fn encode(path: &Path, format: ImageFormat, origin: &FrameOrigin, image: &FloatI
         ImageFormat::Fits => fits::write_f32(path, image.shape, pixels, origin),
         ImageFormat::Tiff => tiff::write_f32(path, image.shape, pixels),
         ImageFormat::Npy => npy::write_f32(path, image.shape, pixels),
-        ImageFormat::Png => write_grey(path, image.shape, &DisplayStretch::fit(pixels).apply(pixels)),
+        ImageFormat::Png => write_png(path, image.shape, &DisplayStretch::fit(pixels).apply(pixels)),
     }
 }
 

@@ -273,7 +273,7 @@ impl MoviePart {
             let mut index = [0; 8];
             pictures.read_exact(&mut index)?;
             let frame = u64::from_le_bytes(index);
-            let mut canvas = MovieFrame::showing(&GreyPicture::load(&mut pictures)?, shape);
+            let mut canvas = MovieFrame::from_picture(&GreyPicture::load(&mut pictures)?, shape);
             let from_here = markers[markers.partition_point(|marker| marker.frame < frame)..].iter();
             from_here.take_while(|marker| marker.frame == frame).for_each(|marker| canvas.draw(marker));
             encoder.write(canvas.planes())?;
@@ -315,7 +315,7 @@ struct MovieFrame {
 
 impl MovieFrame {
     /// A black canvas with `picture`, which must fit, in its top left corner.
-    fn showing(picture: &GreyPicture, shape: Shape) -> Self {
+    fn from_picture(picture: &GreyPicture, shape: Shape) -> Self {
         let limited = |grey: u8| BLACK + (u16::from(grey) * u16::from(WHITE - BLACK) / 255) as u8;
         let mut luma = vec![BLACK; shape.pixels()];
         for (row, greys) in luma.chunks_mut(shape.width).zip(picture.greys.chunks(picture.shape.width.max(1)))
@@ -380,7 +380,7 @@ mod tests {
 
     fn marked(x: f32, y: f32, reach: [f32; 2]) -> MovieFrame {
         let picture = GreyPicture { bin: 2, ..GreyPicture::NONE };
-        let mut canvas = MovieFrame::showing(&picture, Shape { width: 100, height: 60 });
+        let mut canvas = MovieFrame::from_picture(&picture, Shape { width: 100, height: 60 });
         let detection = Detection { x, y, reach, ..Detection::default() };
         canvas.draw(&TrackMarker { frame: 0, track: 1234, detection });
         canvas

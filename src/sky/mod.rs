@@ -25,7 +25,7 @@ use self::propagation::{AstrometryWarning, FrameGeometry, HeaderSolution, Solved
 pub use self::solver::PlateSolver;
 use self::uncertainty::SkyMeasurement;
 use crate::core::frame::{FrameRecord, Track, TrackPoint};
-use crate::core::wcs::{Wcs, angles, compass};
+use crate::core::wcs::{Wcs, east_and_north, ra_dec};
 
 /// Times that differ by less than this are those of one frame.
 const SAME_TIME: SignedDuration = SignedDuration::from_millis(1);
@@ -45,7 +45,7 @@ pub struct Astrometry {
 
 impl Astrometry {
     /// Sets the options, which a checkpoint does not hold.
-    pub fn with(self, config: &Config) -> Self {
+    pub fn with_config(self, config: &Config) -> Self {
         Self { config: config.clone(), ..self }
     }
 
@@ -54,7 +54,7 @@ impl Astrometry {
         let Some(mut image) = FrameGeometry::of(record) else { return };
         match (&self.config.supplied, &record.origin.wcs) {
             (Some(supplied), _) if self.solutions.is_empty() => {
-                self.solutions.extend(self.adopt(supplied, image))
+                self.solutions.extend(self.apply_supplied(supplied, image))
             }
             (Some(_), _) | (None, None) => {}
             (None, Some(Ok(wcs))) => image.header = self.observe_header(wcs, image),
@@ -69,7 +69,7 @@ impl Astrometry {
     }
 
     /// Drops what only the frames before `horizon` need.
-    pub fn forget(&mut self, horizon: u64) {
+    pub fn drop_before(&mut self, horizon: u64) {
         self.images.drain(..self.images.partition_point(|image| image.frame < horizon));
         let passed = self.solutions.partition_point(|solved| solved.image.frame <= horizon);
         self.solutions.drain(..passed.saturating_sub(1));
@@ -97,7 +97,7 @@ impl Astrometry {
     }
 
     /// The supplied solution, once its frame has come. A fixed camera's needs only its time.
-    fn adopt(&self, supplied: &SuppliedSolution, image: FrameGeometry) -> Option<SolvedFrame> {
+    fn apply_supplied(&self, supplied: &SuppliedSolution, image: FrameGeometry) -> Option<SolvedFrame> {
         let SuppliedSolution { wcs, shape, frame_id } = supplied;
         let is_at =
             |time: Timestamp| image.time.is_some_and(|own| own.duration_since(time).abs() < SAME_TIME);
@@ -174,7 +174,8 @@ impl Astrometry {
             _ => (propagated()?, 0.0),
         };
         let steps = beside.map(|beside| pmp(&beside, &direction));
-        let scale = compass(angles(&direction)).map(|axis| steps.map(|step| DR2AS * pdp(&axis, &step)));
+        let scale =
+            east_and_north(ra_dec(&direction)).map(|axis| steps.map(|step| DR2AS * pdp(&axis, &step)));
         // An absurd header may overflow.
         if !scale.as_flattened().iter().map(|part| part.abs()).sum::<f64>().is_normal() {
             return Err(Some(AstrometryWarning::Unsupported));

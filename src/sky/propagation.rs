@@ -7,7 +7,7 @@ use sofars::vm::{pdp, pmp, pn, ppp, rz, sxp};
 use sofars::{astro, eph, erst, pnp};
 
 use crate::core::frame::{FrameRecord, FrameStatus, Pose, Shape};
-use crate::core::wcs::{SkyDirection, Wcs, turned, unturned};
+use crate::core::wcs::{SkyDirection, Wcs, rotate, rotate_back};
 
 /// A solution is trusted up to this share of its frame's size beyond the edges.
 const MAX_EXTRAPOLATION: f64 = 0.5;
@@ -162,8 +162,8 @@ impl EarthState {
 
     /// What a camera that looks at `star` now will look at `later`.
     pub fn propagate(&self, star: &SkyDirection, later: &Self) -> SkyDirection {
-        let from_the_ground = turned(&self.attitude, &self.apparent(star));
-        later.astrometric(&unturned(&later.attitude, &from_the_ground))
+        let from_the_ground = rotate(&self.attitude, &self.apparent(star));
+        later.astrometric(&rotate_back(&later.attitude, &from_the_ground))
     }
 
     /// Where a star appears, after light deflection and aberration.

@@ -16,7 +16,7 @@ use tracing::{info, warn};
 
 use super::config::Config;
 use crate::core::frame::{FrameOrigin, Pose, RawImage};
-use crate::core::wcs::{Wcs, angles};
+use crate::core::wcs::{Wcs, ra_dec};
 use crate::formats::ReadOptions;
 use crate::formats::fits::{self, SolutionFile};
 
@@ -44,7 +44,7 @@ pub struct PlateSolver {
 
 impl PlateSolver {
     /// If `config` asks for solving, replaces the WCS of a searched frame: by its solution if one is due.
-    pub fn attend(
+    pub fn solve_if_due(
         &mut self,
         config: &Config,
         origin: &mut FrameOrigin,
@@ -62,7 +62,7 @@ impl PlateSolver {
         }
         match solve(config, image) {
             Ok(wcs) => {
-                let [ra, dec] = angles(&wcs.centre);
+                let [ra, dec] = ra_dec(&wcs.centre);
                 info!(frame = origin.index, "{} is solved, at RA {ra:.4} and Dec {dec:.4}", origin.source);
                 *self = Self { solved_at: Some([dx, dy]), ..Self::default() };
                 origin.wcs = Some(Ok(Arc::new(wcs)));
@@ -109,7 +109,7 @@ fn solve(config: &Config, image: &RawImage) -> Result<Wcs> {
     ensure!(status.success(), "{PROGRAM} failed: {}", error_line(&log));
     ensure!(solution.exists(), "{PROGRAM} found no match; are there index files for a field of this size?");
     let mut wcs = SolutionFile::read(&solution, &ReadOptions::default())?.wcs;
-    match fits::scatter_of_matches(&matches) {
+    match fits::match_residual_rms(&matches) {
         Ok(scatter) => wcs.error = scatter,
         Err(cause) if config.solution_error.is_none() => {
             warn!("can't read the stars that {PROGRAM} matched, so set `sky.solution_error`: {cause:#}");

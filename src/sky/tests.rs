@@ -17,7 +17,7 @@ use crate::core::frame::{
     TrackPoint,
 };
 use crate::core::layout::ImageLayout;
-use crate::core::wcs::{SkyDirection, Wcs, compass};
+use crate::core::wcs::{SkyDirection, Wcs, east_and_north};
 use crate::formats::fits::SolutionFile;
 use crate::formats::fixtures::{fits_image, frames};
 use crate::formats::{Hdu, ReadOptions};
@@ -116,7 +116,7 @@ fn wcs(reference: [f64; 2]) -> Wcs {
         tpv: None,
         scales: [step; 2],
         centre: toward(centre),
-        axes: compass(centre),
+        axes: east_and_north(centre),
         error: 0.0,
     }
 }
@@ -143,7 +143,7 @@ fn solution(frame: u64) -> Wcs {
 }
 
 fn observed(config: &Config, records: impl IntoIterator<Item = FrameRecord>) -> Astrometry {
-    let mut astrometry = Astrometry::default().with(config);
+    let mut astrometry = Astrometry::default().with_config(config);
     records.into_iter().for_each(|record| astrometry.observe(&record));
     astrometry
 }
@@ -230,7 +230,7 @@ fn it_keeps_only_what_lies_past_the_horizon_and_the_solution_for_that() {
         let mut astrometry = Astrometry::default();
         for index in 0..200 {
             astrometry.observe(&record(index, (index % solved == 0).then(|| solution(index))));
-            astrometry.forget(index.saturating_sub(10));
+            astrometry.drop_before(index.saturating_sub(10));
             assert!(astrometry.images.len() + astrometry.solutions.len() <= 22);
         }
         assert_accurate(&rmp_serde::from_slice(&rmp_serde::to_vec_named(&astrometry).unwrap()).unwrap(), 189);

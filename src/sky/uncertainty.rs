@@ -8,7 +8,7 @@ use sofars::vm::{pdp, pmp};
 
 use crate::core::frame::{Detection, SkyPosition, TrackPoint};
 use crate::core::statistics::quantile;
-use crate::core::wcs::{SkyDirection, angles, compass};
+use crate::core::wcs::{SkyDirection, east_and_north, ra_dec};
 
 /// So many points in a row leave one residual about a parabola, which follows a track that curves or speeds up.
 const WINDOW: usize = 4;
@@ -57,7 +57,7 @@ pub fn noise_variances(
 pub fn set_positions(measurements: &[SkyMeasurement], points: &mut [TrackPoint]) {
     let excess = [0, 1].map(|axis| excess_variance(measurements, points, axis));
     for measurement in measurements {
-        let [ra, dec] = angles(&measurement.direction);
+        let [ra, dec] = ra_dec(&measurement.direction);
         let errors = from_fn(|axis| {
             (measurement.variances[axis] + excess[axis] + measurement.bias.powi(2)).sqrt() as f32
         });
@@ -90,7 +90,7 @@ fn residual(window: &[SkyMeasurement; WINDOW], points: &[TrackPoint], axis: usiz
         None => one.frame as f64 - other.frame as f64,
     };
     let (mut sum, mut variance, mut norm) = (0.0, 0.0, 0.0);
-    let unit = compass(angles(&window[1].direction))[axis];
+    let unit = east_and_north(ra_dec(&window[1].direction))[axis];
     for (index, measurement) in window.iter().enumerate() {
         let others = (0..WINDOW).filter(|&other| other != index);
         let weight = others.map(|other| apart(points[index], points[other])).product::<f64>().recip();

@@ -82,7 +82,7 @@ impl Bookmark {
     }
 
     /// Adds how far other folders were read up to `earlier`, so that returning to one reads no file twice.
-    pub fn after(mut self, earlier: &Self) -> Self {
+    pub fn with_earlier_folders(mut self, earlier: &Self) -> Self {
         self.log_lengths.clone_from(&earlier.log_lengths);
         if let Some(FeedPosition::Watch(cursor)) = &earlier.position
             && !matches!(&self.position, Some(FeedPosition::Watch(own)) if own.input == cursor.input)

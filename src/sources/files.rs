@@ -16,7 +16,7 @@ use super::feed::{Feed, FeedFrame, FeedPoll};
 use super::labeller::{FrameLabeller, InputFile, OutputStems};
 use super::readers::{ReaderMessage, ReaderPool};
 use super::selection::{
-    is_calibration, is_folder, is_glob, is_hidden, natural_order, resolve, split_off_others,
+    canonical_path, is_calibration, is_folder, is_glob, is_hidden, natural_order, partition_frames,
 };
 use super::timestamps::times_in_names;
 use crate::core::buffer::BufferPool;
@@ -77,7 +77,7 @@ impl InputFiles {
     fn new(input: &Path, root: &Path, files: &[impl AsRef<Path>], config: &Config) -> Self {
         Self {
             root: root.into(),
-            identity: resolve(input).to_string_lossy().into(),
+            identity: canonical_path(input).to_string_lossy().into(),
             paths: files.iter().map(|file| root.join(file)).collect(),
             config: config.clone(),
         }
@@ -149,7 +149,7 @@ pub fn read_all(
 fn images_among(input: &Path, mut files: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
     files.retain(|file| !is_hidden(file));
     files.sort_by(|a, b| natural_order(a, b));
-    let (images, others) = split_off_others(files);
+    let (images, others) = partition_frames(files);
     let others = match &others[..] {
         [] => None,
         [only] => Some(only.display().to_string()),

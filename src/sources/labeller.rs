@@ -92,7 +92,7 @@ impl OutputStems {
     pub fn new<'a>(files: impl Iterator<Item = &'a Path>) -> Self {
         let mut names = Self { stems: Vec::new(), taken: HashSet::new() };
         for file in files {
-            let stem = unused(&output_stem(file), |name| names.taken.contains(name));
+            let stem = unused_name(&output_stem(file), |name| names.taken.contains(name));
             names.taken.insert(stem.to_lowercase());
             names.stems.push(stem);
         }
@@ -116,7 +116,7 @@ pub fn output_stem(file: &Path) -> String {
 /// The name of a frame of the file that is called `stem`, at `position` if that has several.
 pub fn frame_name(stem: &str, position: Option<u64>, is_taken: impl Fn(&str) -> bool) -> String {
     // Distinct stems give distinct names here, so only a file's own name can clash.
-    position.map_or_else(|| stem.into(), |position| unused(&format!("{stem}_{position:06}"), is_taken))
+    position.map_or_else(|| stem.into(), |position| unused_name(&format!("{stem}_{position:06}"), is_taken))
 }
 
 /// The stem of the file that would have a frame called `name`.
@@ -126,7 +126,7 @@ pub fn stem_of_frame_name(name: &str) -> Option<&str> {
 }
 
 /// `wanted`, with a number if need be. `is_taken` is asked about names in lower case.
-pub fn unused(wanted: &str, is_taken: impl Fn(&str) -> bool) -> String {
+pub fn unused_name(wanted: &str, is_taken: impl Fn(&str) -> bool) -> String {
     let mut name = wanted.to_owned();
     let mut copy = 1;
     while is_taken(&name.to_lowercase()) {

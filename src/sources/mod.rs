@@ -25,9 +25,9 @@ pub use self::channel::ChannelFeed;
 pub use self::config::Config;
 pub use self::feed::{DropReason, Feed, FeedFrame, FeedPoll, FeedStatusHandle};
 pub use self::files::{InputFiles, read_all};
-pub use self::labeller::unused;
+pub use self::labeller::unused_name;
 pub use self::selection::{
-    is_folder, is_hidden, is_named_as_calibration, natural_order, resolve, split_off_others,
+    canonical_path, is_folder, is_hidden, is_named_as_calibration, natural_order, partition_frames,
 };
 pub use self::stream::StreamFeed;
 pub use self::timestamps::FrameTime;

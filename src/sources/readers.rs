@@ -152,7 +152,7 @@ impl ReaderThread {
         let has_several = file.frames() != Some(1);
         let is_mosaic = self.config.bayer.unwrap_or(file.is_mosaic());
         let pool = if is_mosaic { &self.mosaic_pool } else { &self.pool };
-        let frames = (0..).zip(std::iter::from_fn(|| trace::during("read", None, || file.next_frame(pool))));
+        let frames = (0..).zip(std::iter::from_fn(|| trace::in_span("read", None, || file.next_frame(pool))));
         for (position, mut frame) in frames.skip_while(|&(position, _)| position < first) {
             if is_mosaic {
                 frame.image = frame.image.and_then(|image| bayer::blend(&image, &self.pool));

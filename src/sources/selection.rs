@@ -4,7 +4,7 @@ use std::cmp::Ordering;
 use std::fs;
 use std::path::{Component, Path, PathBuf};
 
-use crate::formats::{FormatFidelity, ImageFile, names_calibration, split_image_name};
+use crate::formats::{FormatFidelity, ImageFile, is_calibration_word, split_image_name};
 
 /// A program saves at most this many previews of one fidelity for each frame.
 const MAX_PREVIEWS_PER_FRAME: usize = 2;
@@ -50,7 +50,7 @@ impl FormatSelection {
 }
 
 /// Splits `files` into frames and others: logs, and the previews of frames in a better format.
-pub fn split_off_others(files: Vec<PathBuf>) -> (Vec<PathBuf>, Vec<PathBuf>) {
+pub fn partition_frames(files: Vec<PathBuf>) -> (Vec<PathBuf>, Vec<PathBuf>) {
     let fidelity = |file: &PathBuf| split_image_name(&file.to_string_lossy()).map(|(_, fidelity)| fidelity);
     let mut counts = FormatCounts::default();
     files.iter().filter_map(fidelity).for_each(|fidelity| counts.add(fidelity));
@@ -72,8 +72,8 @@ pub fn is_named_as_calibration(path: &Path) -> bool {
     let mut words = stem.split(|letter: char| !letter.is_alphabetic() && !letter.is_ascii_digit());
     let first = words.find(|word| *word != "master").unwrap_or_default();
     let is_word =
-        |next: &str| next.len() > 2 && next.chars().all(char::is_alphabetic) && !names_calibration(next);
-    names_calibration(first.trim_end_matches(|letter: char| letter.is_ascii_digit()))
+        |next: &str| next.len() > 2 && next.chars().all(char::is_alphabetic) && !is_calibration_word(next);
+    is_calibration_word(first.trim_end_matches(|letter: char| letter.is_ascii_digit()))
         && !words.next().is_some_and(is_word)
 }
 
@@ -101,7 +101,7 @@ pub fn is_hidden(file: &Path) -> bool {
 }
 
 /// The canonical form of a path, of which only the start need exist.
-pub fn resolve(path: &Path) -> PathBuf {
+pub fn canonical_path(path: &Path) -> PathBuf {
     let path = Path::new(".").join(path);
     let resolved = path
         .ancestors()
@@ -121,7 +121,7 @@ mod tests {
             ("cube.fits night.mp4", "cube.fits"),
         ] {
             let paths = |names: &str| Vec::from_iter(names.split(' ').map(PathBuf::from));
-            assert_eq!(split_off_others(paths(files)).0, paths(frames));
+            assert_eq!(partition_frames(paths(files)).0, paths(frames));
         }
     }
 }

@@ -189,7 +189,11 @@ pub fn written_in(folder: &Path) -> HashSet<String> {
 /// Replaces skysift's files in `to` by those in `from`. If that is cut short, a second call completes it.
 ///
 /// `begin` is called once nothing is in the way, and before anything changes.
-pub fn hand_over(from: &OutputFolder, to: &OutputFolder, begin: impl FnOnce() -> Result<()>) -> Result<()> {
+pub fn move_results(
+    from: &OutputFolder,
+    to: &OutputFolder,
+    begin: impl FnOnce() -> Result<()>,
+) -> Result<()> {
     let new: HashSet<String> = from.entries(0)?.map(|entry| entry.name).collect();
     let old: HashSet<String> = to.entries(0)?.map(|entry| entry.name).collect();
     let mut added = new.difference(&old).map(|name| to.path_of(name));
@@ -211,7 +215,7 @@ pub fn hand_over(from: &OutputFolder, to: &OutputFolder, begin: impl FnOnce() ->
 }
 
 /// Fails if results in `output` would land on or among `inputs`, through links too.
-pub fn keep_apart(output: &Path, inputs: &[PathBuf]) -> Result<()> {
+pub fn ensure_apart_from_inputs(output: &Path, inputs: &[PathBuf]) -> Result<()> {
     // `new/..` can't be resolved until `new` exists.
     if output.components().any(|part| part == Component::ParentDir) {
         let _ = fs::create_dir_all(output);

@@ -11,6 +11,6 @@ mod run_file;
 mod tests;
 
 pub use self::checkpoint::{Checkpoint, CheckpointHeader, CheckpointTimer};
-pub use self::folder::{OutputFolder, hand_over, holds_run, keep_apart, written_in};
+pub use self::folder::{OutputFolder, ensure_apart_from_inputs, holds_run, move_results, written_in};
 pub use self::output::{LockedOutput, RunOutput};
 pub use self::policy::{DiskQuota, DiskStatus, RunPolicy, disk_shortage};

@@ -8,7 +8,7 @@ use anyhow::{Context, Result, ensure};
 use tracing::warn;
 
 use super::checkpoint::{FileOffsets, sync_logs};
-use super::folder::{CHECKPOINT, MANIFEST, OutputFolder, RUN_FILE, keep_apart};
+use super::folder::{CHECKPOINT, MANIFEST, OutputFolder, RUN_FILE, ensure_apart_from_inputs};
 use super::policy::{DiskManager, DiskQuota, DiskStatus, RunPolicy};
 use super::run_file::RunFile;
 use crate::core::files::{BOOKKEEPING, remove};
@@ -27,7 +27,7 @@ pub struct LockedOutput<'a> {
 impl<'a> LockedOutput<'a> {
     /// Takes the folder at `path` for a run on the files `inputs`.
     pub fn for_run(path: &Path, spec: &'a OutputSpec, inputs: &[PathBuf], overwrite: bool) -> Result<Self> {
-        keep_apart(path, inputs)?;
+        ensure_apart_from_inputs(path, inputs)?;
         let mut locked = Self::new(OutputFolder::lock(path)?, spec, RunFile::new(spec, inputs))?;
         locked.earlier.take_if(|earlier| overwrite || !locked.run_file.resumes(earlier));
         ensure!(

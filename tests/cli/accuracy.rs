@@ -9,7 +9,7 @@ on_each_device! {
     slow_movers_are_found_by_asteroids,
     velocities_are_against_the_stars,
     a_night_without_movers_has_no_track,
-    a_cosmic_ray_in_the_opening_leaves_no_mark,
+    a_cosmic_ray_in_the_warm_up_leaves_no_mark,
     every_method_finds_the_movers,
     every_method_leaves_about_the_noise,
     matched_leaves_the_noise_through_drift_and_weather,
@@ -54,7 +54,7 @@ fn a_night_without_movers_has_no_track(device: Device) {
     }
 }
 
-fn a_cosmic_ray_in_the_opening_leaves_no_mark(device: Device) {
+fn a_cosmic_ray_in_the_warm_up_leaves_no_mark(device: Device) {
     let night = Night::simulate("--size 192x192 --frames 16 --movers 0");
     let mut images = night.images();
     let places = (40..160).step_by(20);

@@ -135,7 +135,7 @@ fn a_second_process_is_refused() {
 }
 
 #[test]
-fn a_stop_in_an_opening_keeps_the_sequences_before_it() {
+fn a_stop_in_a_warm_up_keeps_the_sequences_before_it() {
     let station = Station::new(CPU, eventful_night(), "");
     station.expose(100..133);
     let daemon = station.start();

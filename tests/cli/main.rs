@@ -1,8 +1,8 @@
 //! Tests that drive the real binary, from the repository's root.
 //!
-//! Those with `cuda` in their names need a GPU, and those with `real_data` need `SKYSIFT_REAL_DATA`. Both
-//! are ignored unless asked for: see the Makefile. `SKYSIFT_BIN` names another binary to test, so that
-//! this executable can be copied to another machine.
+//! Those that need a GPU, a tool or real frames are ignored with that reason, by which
+//! `scripts/test-ignored.sh` runs them. `SKYSIFT_BIN` names another binary to test, so that this executable
+//! can be copied to another machine.
 
 mod common;
 
@@ -21,7 +21,6 @@ mod file_formats;
 mod graphs;
 mod init;
 mod library;
-mod likeness;
 mod manual;
 #[cfg(target_os = "linux")]
 mod memory;
@@ -37,6 +36,7 @@ mod released;
 mod report;
 mod report_page;
 mod sequences;
+mod similar;
 mod skies;
 mod sky;
 #[cfg(target_os = "linux")]

@@ -1,4 +1,4 @@
-//! The daemon on a live stream. Tests with `rtsp` in their names need mediamtx: see the Makefile.
+//! The daemon on a live stream.
 
 use std::fs;
 

@@ -16,9 +16,9 @@ const THREADS: usize = 256;
 const WARP: usize = 32;
 /// Side of the square of pixels that a block of a tiled kernel covers.
 const TILE: usize = 32;
-/// A pane is the rectangle of pixels that a block covers in the kernels that pass over every frame.
-const PANE_WIDTH: usize = 64;
-const PANE_HEIGHT: usize = 32;
+/// A region is the rectangle of pixels that a block covers in the kernels that pass over every frame.
+const REGION_WIDTH: usize = 64;
+const REGION_HEIGHT: usize = 32;
 
 /// How many tasks the blocks of a kernel have taken and finished. It starts at zero.
 #[repr(C)]
@@ -75,13 +75,13 @@ impl LaunchGrid {
 
     /// For a kernel that takes any grid: enough blocks to fill a large GPU, and few enough to cost
     /// little when there is nothing to do.
-    pub fn any() -> Self {
+    pub fn grid_stride() -> Self {
         Self::blocks(Self::ANY_BLOCKS)
     }
 
-    /// One block per pane of a plane.
-    pub fn panes(shape: Shape) -> Self {
-        Self::blocks(shape.width.div_ceil(PANE_WIDTH) * shape.height.div_ceil(PANE_HEIGHT))
+    /// One block per region of a plane.
+    pub fn regions(shape: Shape) -> Self {
+        Self::blocks(shape.width.div_ceil(REGION_WIDTH) * shape.height.div_ceil(REGION_HEIGHT))
     }
 
     /// How many warps it has, unless it is resident.
@@ -118,14 +118,14 @@ impl<'a> Launcher<'a> {
 
     /// Queues kernels that follow those so far, but hold up no later ones: they take what room those leave on
     /// the GPU. `rejoin` must come before the recording ends.
-    pub fn aside(&self, launch: impl FnOnce(&Launcher) -> Result<()>) -> Result<()> {
+    pub fn on_side_stream(&self, launch: impl FnOnce(&Launcher) -> Result<()>) -> Result<()> {
         let Some(side) = self.side else { return launch(self) };
         side.join(self.stream).explain()?;
         launch(&Launcher::new(self.gpu, side))
     }
 
     /// Makes later kernels wait for those on the side stream.
-    pub fn rejoin(&self) -> Result<()> {
+    pub fn join_side_stream(&self) -> Result<()> {
         self.side.map_or(Ok(()), |side| self.stream.join(side).explain())
     }
 

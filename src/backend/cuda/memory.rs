@@ -105,7 +105,7 @@ impl CudaArena {
     }
 
     /// What `persistent` has handed out, with its length in bytes.
-    pub fn kept_ranges(&self) -> &[(DevicePointer<u8>, usize)] {
+    pub fn persistent_ranges(&self) -> &[(DevicePointer<u8>, usize)] {
         &self.persistent
     }
 

@@ -30,7 +30,7 @@ const UPLOAD: usize = 0;
 const DOWNLOAD: usize = 3;
 /// Above the default. The back half is the longer, so its kernels never wait for those of the front.
 const BACK_PRIORITY: i32 = -2;
-/// Between the two, for [`Launcher::aside`].
+/// Between the two, for [`Launcher::on_side_stream`].
 const SIDE_PRIORITY: i32 = -1;
 /// The driver gives times as 32-bit floats, which resolve a tenth of a microsecond for about this long.
 const CLOCK_SYNC_INTERVAL: Duration = Duration::from_secs(1);
@@ -319,7 +319,7 @@ impl GpuClock {
             let since = self.event.elapsed_ms(began).explain()?;
             let start = if since < 0.0 { self.instant - length(since) } else { self.instant + length(since) };
             let duration = length(began.elapsed_ms(ended).explain()?);
-            trace::note(&format!("GPU {step}"), step, Some(index), &(start..start + duration));
+            trace::record_span(&format!("GPU {step}"), step, Some(index), &(start..start + duration));
             *seconds = duration.as_secs_f64();
         }
         let [upload, front, back, download] = seconds;

@@ -220,12 +220,12 @@ impl Executor for CpuExecutor {
             Some(pool) => pool.install(|| self.run(job)),
             None => rayon::scope(|_| self.run(job)),
         };
-        self.result = Some(trace::during("compute", Some(job.params.index), run)?);
+        self.result = Some(trace::in_span("compute", Some(job.params.index), run)?);
         Ok(())
     }
 
     fn collect(&mut self) -> Result<PassResult> {
-        self.result.take().context("no frame is in the line")
+        self.result.take().context("no frame is in flight")
     }
 
     fn time(&mut self, job: &FramePass) -> Result<f64> {

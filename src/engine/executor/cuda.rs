@@ -180,7 +180,7 @@ impl ResultBlock {
     fn lists(self) -> DetectionLists {
         let detections = self.state().after(1);
         let cutouts = detections.after(self.detections.unwrap_or(0));
-        DetectionLists { detections, cutouts, most_cutouts: self.cutouts.unwrap_or(0) as u32 }
+        DetectionLists { detections, cutouts, cutout_limit: self.cutouts.unwrap_or(0) as u32 }
     }
 
     /// Splits a downloaded block into its parts.
@@ -274,7 +274,7 @@ impl CudaExecutor {
         for slot in &mut slots {
             for pass in Pass::ALL {
                 let record = || RecordedPass::new(&streams, &stages, pass, slot);
-                slot.passes.push((searched.placed || pass == Pass::Search).then(record).transpose()?);
+                slot.passes.push((searched.registered || pass == Pass::Search).then(record).transpose()?);
             }
         }
         Ok(Self {
@@ -286,7 +286,7 @@ impl CudaExecutor {
             results: gpu.pinned_pool(),
             images: gpu.pinned_pool(),
             halted_slot: None,
-            halted_image: zeroed(if searched.placed { searched.shape.pixels() } else { 0 })?,
+            halted_image: zeroed(if searched.registered { searched.shape.pixels() } else { 0 })?,
             arena,
         })
     }
@@ -345,11 +345,11 @@ impl Executor for CudaExecutor {
     }
 
     fn persistent_bytes(&self) -> usize {
-        self.arena.kept_ranges().iter().map(|(_, length)| length).sum()
+        self.arena.persistent_ranges().iter().map(|(_, length)| length).sum()
     }
 
     fn submit(&mut self, job: &FramePass) -> Result<()> {
-        trace::during("submit", Some(job.params.index), || self.enqueue(job, |graph, _| graph.replay()))
+        trace::in_span("submit", Some(job.params.index), || self.enqueue(job, |graph, _| graph.replay()))
     }
 
     fn collect(&mut self) -> Result<PassResult> {
@@ -379,14 +379,14 @@ impl Executor for CudaExecutor {
     }
 
     fn halted_image(&mut self) -> Result<&[f32]> {
-        let slot = &self.slots[self.halted_slot.context("the line is not halted")?];
+        let slot = &self.slots[self.halted_slot.context("the executor is not halted")?];
         // SAFETY: both are planes of the shape that `shift` sees.
         unsafe { self.streams.read(slot.frame.registration_image, &mut self.halted_image) }?;
         Ok(&self.halted_image)
     }
 
     fn set_reference_stars(&mut self, reference_stars: &[ReferenceStar]) -> Result<()> {
-        ensure!(reference_stars.len() <= MAX_REFERENCE_STARS, "there are too many anchors");
+        ensure!(reference_stars.len() <= MAX_REFERENCE_STARS, "there are too many reference stars");
         // SAFETY: the slots share room for that many.
         unsafe { self.streams.write(reference_stars, self.slots[0].frame.reference_stars) }
     }
@@ -399,7 +399,7 @@ impl Executor for CudaExecutor {
     }
 
     fn save(&mut self, mut saved: &mut [u8]) -> Result<()> {
-        self.arena.kept_ranges().iter().try_for_each(|&(pointer, length)| {
+        self.arena.persistent_ranges().iter().try_for_each(|&(pointer, length)| {
             let part = saved.split_off_mut(..length).context("the saved state is too short")?;
             // SAFETY: the arena allocated that length.
             unsafe { self.streams.read(pointer, part) }
@@ -407,7 +407,7 @@ impl Executor for CudaExecutor {
     }
 
     fn restore(&mut self, mut saved: &[u8]) -> Result<()> {
-        self.arena.kept_ranges().iter().try_for_each(|&(pointer, length)| {
+        self.arena.persistent_ranges().iter().try_for_each(|&(pointer, length)| {
             let part = saved.split_off(..length).context("the saved state is too short")?;
             // SAFETY: the arena allocated that length.
             unsafe { self.streams.write(part, pointer) }

@@ -1,7 +1,7 @@
 //! What a header says that its image shows: the kind of frame, its colours, and where the telescope pointed.
 
 use super::header::FitsHeader;
-use crate::formats::reader::{Pointing, names_calibration};
+use crate::formats::reader::{Pointing, is_calibration_word};
 
 /// The mount's own cards come first: a plate solution is missing from every clouded frame.
 const POSITIONS: [[&str; 2]; 5] =
@@ -30,7 +30,7 @@ pub fn is_mosaic(header: &FitsHeader) -> bool {
 pub fn is_calibration(header: &FitsHeader) -> Option<bool> {
     let keywords = ["IMAGETYP", "FRAMETYP", "FRAME", "OBSTYPE", "EXPTYPE"];
     let kind = keywords.iter().find_map(|keyword| header.card(keyword).filter(|card| card.quoted))?;
-    Some(kind.value.split(|letter: char| !letter.is_ascii_alphabetic()).any(names_calibration))
+    Some(kind.value.split(|letter: char| !letter.is_ascii_alphabetic()).any(is_calibration_word))
 }
 
 /// Where the telescope pointed, and through which filter. The frame's shorter side is `pixels` long.

@@ -4,7 +4,7 @@
 
 use std::collections::HashSet;
 
-use super::header::{FitsCard, FitsHeader, family};
+use super::header::{FitsCard, FitsHeader, keyword_stem};
 use super::timing::{calendar_form, is_time_card};
 use crate::core::layout::ImageLayout;
 use crate::formats::time;
@@ -50,7 +50,7 @@ pub fn for_copy(header: &FitsHeader, keep_times: bool) -> Vec<[u8; 80]> {
         .cards()
         .iter()
         .filter(|card| keep_times || !is_time_card(&card.keyword))
-        .filter(|card| !superseded.contains(&family(&card.keyword)))
+        .filter(|card| !superseded.contains(&keyword_stem(&card.keyword)))
         .filter_map(repaired)
         .filter(|card| seen.insert(card.keyword.clone()))
         .filter_map(|card| card.to_line())
@@ -59,7 +59,7 @@ pub fn for_copy(header: &FitsHeader, keep_times: bool) -> Vec<[u8; 80]> {
 
 /// Whether a keyword ties the sky to the grid of pixels.
 fn is_wcs(keyword: &str) -> bool {
-    let family = family(keyword);
+    let family = keyword_stem(keyword);
     PER_AXIS.contains(&family) || matches!(family.trim_end_matches("_ORDER"), "A" | "B" | "AP" | "BP")
 }
 
@@ -71,7 +71,7 @@ fn superseded_families(header: &FitsHeader) -> Vec<&'static str> {
 
 fn repaired(card: &FitsCard) -> Option<FitsCard> {
     let keyword = card.keyword.as_str();
-    let family = family(keyword);
+    let family = keyword_stem(keyword);
     let is_legal = keyword.bytes().all(|byte| matches!(byte, b'A'..=b'Z' | b'0'..=b'9' | b'-' | b'_'));
     if !is_legal || family.is_empty() || STRUCTURAL.contains(&family) || is_of_a_higher_axis(keyword, family)
     {
@@ -102,10 +102,10 @@ fn is_of_a_higher_axis(keyword: &str, family: &str) -> bool {
 }
 
 /// The cards of an input frame, as they hold for its working image.
-pub fn regridded(lines: &[[u8; 80]], layout: &ImageLayout) -> Vec<[u8; 80]> {
+pub fn regrid_cards(lines: &[[u8; 80]], layout: &ImageLayout) -> Vec<[u8; 80]> {
     let mut cards: Vec<FitsCard> = lines.iter().filter_map(FitsCard::parse).collect();
     cards.extend(defaults(&cards));
-    cards.retain(|card| !GRID_BOUND.contains(&family(&card.keyword)));
+    cards.retain(|card| !GRID_BOUND.contains(&keyword_stem(&card.keyword)));
     cards.retain(|card| layout.traceable || !is_wcs(&card.keyword));
     for card in &mut cards {
         if let Some(value) = card.number().and_then(|value| regridded_value(&card.keyword, value, layout)) {
@@ -122,8 +122,9 @@ fn defaults(cards: &[FitsCard]) -> Vec<FitsCard> {
     for letter in cards.iter().filter_map(|card| card.keyword.strip_prefix("CTYPE1")) {
         let has_matrix = ["1_1", "1_2"].iter().any(|element| has(&format!("CD{element}{letter}")));
         for axis in [1, 2] {
-            defaults.push(FitsCard::bare(&format!("CRPIX{axis}{letter}"), 0, ""));
-            defaults.extend((!has_matrix).then(|| FitsCard::bare(&format!("CDELT{axis}{letter}"), 1, "")));
+            defaults.push(FitsCard::unquoted(&format!("CRPIX{axis}{letter}"), 0, ""));
+            defaults
+                .extend((!has_matrix).then(|| FitsCard::unquoted(&format!("CDELT{axis}{letter}"), 1, "")));
         }
     }
     defaults.retain(|card| !has(&card.keyword));
@@ -161,8 +162,8 @@ mod tests {
         let layout =
             ImageLayout { corner: [10, 20], bin: 2, ..ImageLayout::whole(Shape { width: 99, height: 99 }) };
         let lines: Vec<_> =
-            cards.iter().filter_map(|(key, value)| FitsCard::bare(key, value, "").to_line()).collect();
-        let cards = regridded(&lines, &layout).into_iter().filter_map(|line| FitsCard::parse(&line));
+            cards.iter().filter_map(|(key, value)| FitsCard::unquoted(key, value, "").to_line()).collect();
+        let cards = regrid_cards(&lines, &layout).into_iter().filter_map(|line| FitsCard::parse(&line));
         cards.map(|card| (card.keyword.clone(), card.number().unwrap())).collect()
     }
 

@@ -23,12 +23,12 @@ pub struct FitsCard {
 }
 
 impl FitsCard {
-    pub fn bare(keyword: &str, value: impl ToString, comment: &str) -> Self {
+    pub fn unquoted(keyword: &str, value: impl ToString, comment: &str) -> Self {
         Self { keyword: keyword.into(), value: value.to_string(), quoted: false, comment: comment.into() }
     }
 
     pub fn string(keyword: &str, value: impl ToString, comment: &str) -> Self {
-        Self { quoted: true, ..Self::bare(keyword, value, comment) }
+        Self { quoted: true, ..Self::unquoted(keyword, value, comment) }
     }
 
     /// `None` for a line with no value: commentary, padding or rubbish.
@@ -198,6 +198,6 @@ fn is_end(line: &[u8; 80]) -> bool {
 }
 
 /// A keyword without the numbers at its end.
-pub fn family(keyword: &str) -> &str {
+pub fn keyword_stem(keyword: &str) -> &str {
     keyword.trim_end_matches(|letter: char| letter.is_ascii_digit() || letter == '_')
 }

@@ -20,11 +20,11 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
-pub use self::copied_cards::regridded;
+pub use self::copied_cards::regrid_cards;
 use self::hdu::FitsStream;
 use self::header::FitsHeader;
 use self::pixels::PixelStorage;
-pub use self::solution::{SolutionFile, scatter_of_matches, wcs_in_text};
+pub use self::solution::{SolutionFile, match_residual_rms, wcs_in_text};
 use self::tiled::TiledImage;
 pub use self::write::{write_f32, write_u16};
 use super::reader::{

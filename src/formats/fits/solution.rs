@@ -65,7 +65,7 @@ fn header_of(path: &Path, options: &ReadOptions) -> Result<FitsHeader> {
 }
 
 /// The RMS residual per axis, in arcseconds, of the stars that astrometry.net matched in a .corr file.
-pub fn scatter_of_matches(path: &Path) -> Result<f64> {
+pub fn match_residual_rms(path: &Path) -> Result<f64> {
     let file = fs::read(path)?;
     let mut rest = &file[..];
     FitsHeader::read(&mut rest, "SIMPLE")?;

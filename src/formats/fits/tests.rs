@@ -3,9 +3,9 @@ use std::fs;
 use anyhow::Result;
 use jiff::Timestamp;
 
-use super::{FitsHeader, SolutionFile, scatter_of_matches, wcs, write_f32, write_u16};
+use super::{FitsHeader, SolutionFile, match_residual_rms, wcs, write_f32, write_u16};
 use crate::core::frame::{FrameOrigin, Shape};
-use crate::core::wcs::{Wcs, angles};
+use crate::core::wcs::{Wcs, ra_dec};
 use crate::formats::fixtures::*;
 use crate::formats::time::ExposureTiming;
 use crate::formats::{FrameMetadata, Hdu, ReadOptions};
@@ -368,7 +368,7 @@ fn what_would_give_a_wrong_position_is_refused() {
 
 #[test]
 fn other_spellings_of_a_solution_give_the_same_sky() {
-    let sky = |cards: &[&str]| angles(&wcs_with(cards).unwrap().unwrap().direction([300.0, 200.0]));
+    let sky = |cards: &[&str]| ra_dec(&wcs_with(cards).unwrap().unwrap().direction([300.0, 200.0]));
     for cards in [
         &["CUNIT1  = 'arcsec'", "CRVAL1  = 540000", "CDELT1  = -3.6"][..],
         &["RADESYS = 'ICRS'", "EQUINOX = 1950"],
@@ -397,9 +397,9 @@ fn the_scatter_of_matched_stars_is_per_axis_and_on_the_sky() {
     bytes.extend(rows.as_flattened().iter().copied().flat_map(f64::to_be_bytes));
     let file = tempfile::NamedTempFile::new().unwrap();
     fs::write(&file, &bytes).unwrap();
-    assert!((scatter_of_matches(file.path()).unwrap() - 3.6 / 2f64.sqrt()).abs() < 1e-4);
+    assert!((match_residual_rms(file.path()).unwrap() - 3.6 / 2f64.sqrt()).abs() < 1e-4);
     fs::write(&file, &bytes[..bytes.len() - 1]).unwrap();
-    assert!(scatter_of_matches(file.path()).is_err());
+    assert!(match_residual_rms(file.path()).is_err());
 }
 
 #[test]

@@ -6,8 +6,8 @@ use std::sync::Arc;
 use anyhow::{Context, Result, bail, ensure};
 use sofars::vm::{ppsp, s2c, sxp};
 
-use super::header::{FitsHeader, family};
-use crate::core::wcs::{Polynomial, PolynomialTerm, SkyDirection, Wcs, compass, unturned};
+use super::header::{FitsHeader, keyword_stem};
+use crate::core::wcs::{Polynomial, PolynomialTerm, SkyDirection, Wcs, east_and_north, rotate_back};
 
 /// Keywords of distortions that lie in tables or in records of their own, and of the Digitized Sky Survey's plates.
 const UNSUPPORTED: [&str; 5] = ["CPDIS", "CQDIS", "D2IMDIS", "D2IMEXT", "AMDX"];
@@ -67,7 +67,7 @@ fn read_celestial(header: &FitsHeader, types: &[String; 2]) -> Result<Wcs> {
     ensure!(((a * d - b * c) * scales[0] * scales[1]).is_normal(), "its matrix is singular");
     let (sip, tpv) = distortion(header, projection, dec)?;
     let pole = pole(header, centre[1], tpv.is_none().then_some(ra))?;
-    let ((sin, cos), [east, north]) = (pole.to_radians().sin_cos(), compass(centre));
+    let ((sin, cos), [east, north]) = (pole.to_radians().sin_cos(), east_and_north(centre));
     let axes = [ppsp(&sxp(-cos, &east), sin, &north), ppsp(&sxp(-sin, &east), -cos, &north)];
     let to_icrs = to_icrs(header)?;
     Ok(Wcs {
@@ -161,7 +161,7 @@ fn to_icrs(header: &FitsHeader) -> Result<impl Fn(SkyDirection) -> SkyDirection>
         let (day, fraction) = sofars::cal::epj2jd(year);
         sofars::pnp::bp06(day, fraction).1
     });
-    Ok(move |direction| from_j2000.map_or(direction, |precession| unturned(&precession, &direction)))
+    Ok(move |direction| from_j2000.map_or(direction, |precession| rotate_back(&precession, &direction)))
 }
 
 /// The standard's CRDER, or SCAMP's scatter about the catalogue: the larger axis, in arcseconds.
@@ -179,7 +179,8 @@ fn distortion(
     projection: &str,
     dec_axis: usize,
 ) -> Result<(PolynomialPair, Option<PolynomialPair>)> {
-    if let Some(card) = header.cards().iter().find(|card| UNSUPPORTED.contains(&family(&card.keyword))) {
+    if let Some(card) = header.cards().iter().find(|card| UNSUPPORTED.contains(&keyword_stem(&card.keyword)))
+    {
         bail!("it has the distortion {}, and only SIP and TPV are supported", card.keyword);
     }
     // TAN has no parameters on this axis. SCAMP long wrote TPV under that name.

@@ -30,26 +30,29 @@ pub fn write_f32(path: &Path, shape: Shape, pixels: &[f32], origin: &FrameOrigin
 pub fn write_u16(path: &Path, shape: Shape, pixels: &[u16], start: Timestamp, exposure: f64) -> Result<()> {
     const ZERO: u16 = 1 << 15;
     let mut cards = structure_cards(16, shape);
-    cards
-        .extend([FitsCard::bare("BSCALE", 1, ""), FitsCard::bare("BZERO", ZERO, "the samples are unsigned")]);
+    cards.extend([
+        FitsCard::unquoted("BSCALE", 1, ""),
+        FitsCard::unquoted("BZERO", ZERO, "the samples are unsigned"),
+    ]);
     cards.extend(timing_cards(Some(start), Some(exposure)));
     write(path, &header(&cards, &[]), shape, pixels, |count| count.wrapping_sub(ZERO).to_be_bytes())
 }
 
 fn structure_cards(bits: i32, shape: Shape) -> Vec<FitsCard> {
     vec![
-        FitsCard::bare("SIMPLE", "T", ""),
-        FitsCard::bare("BITPIX", bits, ""),
-        FitsCard::bare("NAXIS", 2, ""),
-        FitsCard::bare("NAXIS1", shape.width, ""),
-        FitsCard::bare("NAXIS2", shape.height, ""),
+        FitsCard::unquoted("SIMPLE", "T", ""),
+        FitsCard::unquoted("BITPIX", bits, ""),
+        FitsCard::unquoted("NAXIS", 2, ""),
+        FitsCard::unquoted("NAXIS1", shape.width, ""),
+        FitsCard::unquoted("NAXIS2", shape.height, ""),
     ]
 }
 
 fn timing_cards(start: Option<Timestamp>, exposure: Option<f64>) -> impl Iterator<Item = FitsCard> {
     let start =
         start.map(|time| FitsCard::string("DATE-OBS", calendar_form(time), "start of the exposure, UTC"));
-    let exposure = exposure.map(|seconds| FitsCard::bare("EXPTIME", format!("{seconds:?}"), "[s] exposure"));
+    let exposure =
+        exposure.map(|seconds| FitsCard::unquoted("EXPTIME", format!("{seconds:?}"), "[s] exposure"));
     start.into_iter().chain(exposure)
 }
 

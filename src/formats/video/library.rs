@@ -16,8 +16,8 @@ thread_local! {
 /// Sets FFmpeg up and takes over its log for the whole process, the first time that it is called.
 pub fn ensure_available() -> Result<()> {
     static STARTED: LazyLock<Result<(), ffmpeg_next::Error>> = LazyLock::new(|| {
-        // SAFETY: `listen` may run on any thread, follows none of its pointers and can't panic.
-        unsafe { ffi::av_log_set_callback(Some(listen)) }
+        // SAFETY: `on_log_message` may run on any thread, follows none of its pointers and can't panic.
+        unsafe { ffi::av_log_set_callback(Some(on_log_message)) }
         ffmpeg_next::format::network::init();
         ffmpeg_next::init()
     });
@@ -32,7 +32,7 @@ pub fn with_error_flag<T>(object: *const c_void, call: impl FnOnce() -> T) -> (T
 }
 
 /// Generic because C's `va_list` is another type on each platform.
-extern "C" fn listen<Arguments>(object: *mut c_void, level: c_int, _: *const c_char, _: Arguments) {
+extern "C" fn on_log_message<Arguments>(object: *mut c_void, level: c_int, _: *const c_char, _: Arguments) {
     if level <= ffi::AV_LOG_ERROR && ptr::eq(WATCHED.get(), object) {
         WATCHED.set(ptr::null());
     }

@@ -17,7 +17,7 @@ use crate::core::cutout::Cutout;
 use crate::core::files::cannot_write;
 use crate::core::frame::{FrameRecord, FrameStatus, Pose, RawImage, Shape, Track};
 use crate::core::layout::ImageLayout;
-use crate::core::statistics::spread;
+use crate::core::statistics::evenly_spaced;
 use crate::formats::picture::GreyPicture;
 
 pub const NAME: &str = ".skysift-report";
@@ -160,8 +160,9 @@ impl JournalWriter {
             return Ok(());
         }
         let stack = quantise(Cutout::stacked(taken.iter().map(|(_, cutout)| *cutout)));
-        let blinks =
-            spread(&taken, BLINKS).map(|(frame, cutout)| (*frame, quantise(cutout.sigmas()))).collect();
+        let blinks = evenly_spaced(&taken, BLINKS)
+            .map(|(frame, cutout)| (*frame, quantise(cutout.sigmas())))
+            .collect();
         self.append(&JournalEntry::Track(track.id, TrackCutouts { stack, blinks }))
     }
 

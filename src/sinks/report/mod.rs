@@ -249,7 +249,7 @@ impl ReportRenderJob {
         let (mut tracks, count) =
             tracks::read(&self.folder, &self.tables, self.heading.config.max_tracks, self.entries()?)?;
         let mut night = self.summarise_frames(&mut tracks)?;
-        night.illustrate(self.entries()?.filter_map(|entry| match entry {
+        night.add_field_pictures(self.entries()?.filter_map(|entry| match entry {
             JournalEntry::Field(field) => Some(field),
             _ => None,
         }));

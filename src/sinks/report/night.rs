@@ -198,7 +198,7 @@ impl NightStats {
     }
 
     /// Gives the sequences their pictures, as far as there is room.
-    pub fn illustrate(&mut self, fields: impl Iterator<Item = FieldPicture>) {
+    pub fn add_field_pictures(&mut self, fields: impl Iterator<Item = FieldPicture>) {
         let mut bytes = 0;
         for FieldPicture { sequence, frame, pose, covered, jpeg, .. } in fields {
             let Some(sequence) = self.slot_of(sequence).map(|slot| &mut self.sequences[slot]) else {
@@ -240,6 +240,6 @@ impl FrameRange {
 impl PlotBin {
     fn extend(&mut self, later: &Self) {
         self.extent.extend(&later.extent);
-        self.means = std::array::from_fn(|slot| self.means[slot].with(later.means[slot]));
+        self.means = std::array::from_fn(|slot| self.means[slot].merged(later.means[slot]));
     }
 }

@@ -102,7 +102,7 @@ fn longest_rising(observations: &[Observation]) -> Vec<Observation> {
 }
 
 /// At most `count`, evenly spaced from the first to the last. Each is the best one near its place.
-pub fn spaced(observations: &[Observation], count: Option<usize>) -> Vec<Observation> {
+pub fn select_evenly(observations: &[Observation], count: Option<usize>) -> Vec<Observation> {
     let Some(count) = count.filter(|&count| (2..observations.len()).contains(&count)) else {
         return observations.to_vec();
     };
@@ -159,10 +159,10 @@ mod tests {
     fn few_positions_are_far_apart_and_avoid_a_bad_one() {
         let mut all: Vec<_> = (0..41).map(observation_at).collect();
         all[0].sky.errors = [30.0; 2];
-        let chosen: Vec<f64> = spaced(&all, Some(3)).iter().map(|one| one.sky.ra).collect();
+        let chosen: Vec<f64> = select_evenly(&all, Some(3)).iter().map(|one| one.sky.ra).collect();
         assert!(chosen.len() == 3 && (1.0..=5.0).contains(&chosen[0]) && chosen[2] >= 35.0, "{chosen:?}");
         for count in 2..50 {
-            let chosen = spaced(&all, Some(count));
+            let chosen = select_evenly(&all, Some(count));
             assert!(chosen.len() == count.min(41) && chosen.is_sorted_by(|a, b| a.sky.ra < b.sky.ra));
         }
     }

@@ -74,7 +74,7 @@ impl SubmissionFormat for Config {
         let station = format!("{:04} {}", self.station, char::from(self.conditions as u8));
         // Neither uncertainty is below the last digit of its value.
         let clock = uncertainty(provenance.time_uncertainty.max(1e-3));
-        let behaviour = behaviour(observations);
+        let behaviour = optical_behaviour_code(observations);
         let line = |observation: &Observation| {
             let time = observation.time.round(Unit::Millisecond).unwrap_or(observation.time);
             let time = time.strftime("%Y%m%d%H%M%S%3f");
@@ -101,7 +101,7 @@ fn uncertainty(value: f64) -> String {
 }
 
 /// Steady or irregular.
-fn behaviour(observations: &[Observation]) -> char {
+fn optical_behaviour_code(observations: &[Observation]) -> char {
     let [low, high] = [0.1, 0.9].map(|share| quantile(observations.iter().map(|one| one.snr), share));
     if low.zip(high).is_some_and(|(low, high)| high > STEADY * low) { 'I' } else { 'S' }
 }

@@ -15,7 +15,7 @@ use std::io::Write;
 use anyhow::{Context, Result};
 use tracing::warn;
 
-use self::format::{OmissionReason, SubmissionFormat, observations_of, spaced};
+use self::format::{OmissionReason, SubmissionFormat, observations_of, select_evenly};
 use super::sink::{OutputSpec, SharedFolder, Sink, SinkKind, SinkOffsets, SinkRole};
 use crate::core::append_log::AppendLog;
 use crate::core::files::cannot_write;
@@ -87,7 +87,7 @@ impl Sink for SubmissionSink {
                 let written = fs::read(path).with_context(|| format!("can't read {}", path.display()))?;
                 text = format.preamble(&String::from_utf8_lossy(&written), last);
             }
-            text += &format.track(track.id, &spaced(&observations, format.positions()), provenance);
+            text += &format.track(track.id, &select_evenly(&observations, format.positions()), provenance);
             log.write_all(text.as_bytes()).with_context(|| cannot_write(log.path()))?;
         }
         Ok(())

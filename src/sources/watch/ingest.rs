@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::core::append_log::AppendLog;
-use crate::sources::labeller::{frame_name, stem_of_frame_name, unused};
+use crate::sources::labeller::{frame_name, stem_of_frame_name, unused_name};
 
 /// Lines are written once this many bytes are queued.
 const BUFFER_BYTES: usize = 1 << 13;
@@ -187,7 +187,7 @@ impl IngestIndex {
     /// The first name like `wanted` that neither a file has, nor a frame of one.
     pub fn unused_stem(&self, wanted: &str) -> String {
         let has_frames = |stem: &str| self.multi_frame_stems.contains(&self.hasher.hash_one(stem));
-        unused(wanted, |name| self.has_stem(name) || stem_of_frame_name(name).is_some_and(has_frames))
+        unused_name(wanted, |name| self.has_stem(name) || stem_of_frame_name(name).is_some_and(has_frames))
     }
 
     /// The name of a file's only frame, or of the frame at `position` among several.

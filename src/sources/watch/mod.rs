@@ -103,7 +103,7 @@ impl WatchFeed {
     }
 
     /// The ingest log, which must be synced before a bookmark is saved.
-    pub fn ledger(&self) -> IngestLog {
+    pub fn ingest_log(&self) -> IngestLog {
         self.recorder.log.clone()
     }
 

@@ -12,7 +12,7 @@ use super::events::FolderEvents;
 use super::ingest::FileVersion;
 use crate::formats::{FormatFidelity, split_image_name};
 use crate::sources::feed::FeedStatusHandle;
-use crate::sources::selection::{is_folder, is_glob, is_hidden, resolve};
+use crate::sources::selection::{canonical_path, is_folder, is_glob, is_hidden};
 
 /// Which folders and files belong to an input, whether or not they exist yet.
 pub struct WatchScope {
@@ -47,15 +47,16 @@ impl WatchScope {
                 Some(GlobPattern::new(pattern).with_context(|| format!("can't expand {}", input.display()))?)
             }
         };
-        let output = resolve(output);
+        let output = canonical_path(output);
         ensure!(
-            resolve(root) != output,
+            canonical_path(root) != output,
             "the output folder is the watched folder, {}; choose another, which may lie inside it",
             root.display()
         );
         // The last part stays as it is, since it may be a link that leads to another folder each night.
-        let canonical = root.parent().zip(root.file_name()).map(|(parent, name)| resolve(parent).join(name));
-        let identity = canonical.unwrap_or_else(|| resolve(root)).to_string_lossy().into_owned();
+        let canonical =
+            root.parent().zip(root.file_name()).map(|(parent, name)| canonical_path(parent).join(name));
+        let identity = canonical.unwrap_or_else(|| canonical_path(root)).to_string_lossy().into_owned();
         Ok(Self { root: root.into(), identity, glob, output })
     }
 

@@ -25,7 +25,7 @@ const MIN_SCORE_NOISE: f32 = 0.7;
 /// Every fourth row is plenty for a rough sky, and for significances, which are smooth.
 const SPARSE_ROW_STEP: usize = 4;
 /// Side of a cell, in pixels.
-pub const CELL: usize = 32;
+pub const MESH_CELL_SIDE: usize = 32;
 /// A cell needs this many of its 32 first samples to be known.
 const MIN_CELL_SAMPLES: usize = 6;
 /// Pixels further than this many sigma from a cell's level are ignored.
@@ -68,8 +68,12 @@ struct MeshAxis {
 
 impl MeshAxis {
     fn new(length: usize) -> Self {
-        let cells = length.div_ceil(CELL);
-        let spacing = if cells > 1 { (length - CELL) as f32 / (cells - 1) as f32 } else { CELL as f32 };
+        let cells = length.div_ceil(MESH_CELL_SIDE);
+        let spacing = if cells > 1 {
+            (length - MESH_CELL_SIDE) as f32 / (cells - 1) as f32
+        } else {
+            MESH_CELL_SIDE as f32
+        };
         Self { cells: cells as i32, spacing }
     }
 
@@ -78,7 +82,7 @@ impl MeshAxis {
     }
 
     fn locate(self, pixel: usize) -> CellInterpolation {
-        let position = (pixel as f32 - 0.5 * (CELL - 1) as f32) / self.spacing;
+        let position = (pixel as f32 - 0.5 * (MESH_CELL_SIDE - 1) as f32) / self.spacing;
         let before = (position as i32).clamp(0, (self.cells - 2).max(0));
         let after = (before + 1).min(self.cells - 1);
         CellInterpolation { cells: [before as usize, after as usize], share: position - before as f32 }
@@ -303,22 +307,23 @@ struct CellEstimator<'a> {
     rows: usize,
     stride: usize,
     /// From a cell's first pixel to its first samples: one from every row and every column.
-    samples: [usize; CELL],
+    samples: [usize; MESH_CELL_SIDE],
     floor: f32,
 }
 
 impl<'a> CellEstimator<'a> {
     /// It looks at every `step`th row, and takes no noise to be below `floor`.
     fn new(image: ImageView<'a>, step: usize, floor: f32) -> Self {
-        let (columns, rows) = (image.shape.width.min(CELL), image.shape.height.min(CELL));
-        let widened = |row: &'a [f32]| row.iter().copied().chain([f32::NAN; CELL]).take(CELL);
+        let (columns, rows) = (image.shape.width.min(MESH_CELL_SIDE), image.shape.height.min(MESH_CELL_SIDE));
+        let widened =
+            |row: &'a [f32]| row.iter().copied().chain([f32::NAN; MESH_CELL_SIDE]).take(MESH_CELL_SIDE);
         let pixels = match columns {
-            CELL => Cow::Borrowed(image.pixels),
+            MESH_CELL_SIDE => Cow::Borrowed(image.pixels),
             _ => image.pixels.chunks(columns).flat_map(widened).collect(),
         };
-        let width = image.shape.width.max(CELL);
+        let width = image.shape.width.max(MESH_CELL_SIDE);
         let stride = step * width;
-        let samples = from_fn(|n| n * 13 % CELL % rows / step * stride + n % columns);
+        let samples = from_fn(|n| n * 13 % MESH_CELL_SIDE % rows / step * stride + n % columns);
         Self { pixels, width, rows: rows.div_ceil(step), stride, samples, floor }
     }
 
@@ -337,7 +342,7 @@ impl<'a> CellEstimator<'a> {
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn measure_cell(estimator: &CellEstimator, [left, top]: [usize; 2]) -> MeshCell {
     let pixels = &estimator.pixels[top * estimator.width + left..];
-    let mut samples = [0.0; CELL];
+    let mut samples = [0.0; MESH_CELL_SIDE];
     for (sample, &offset) in samples.iter_mut().zip(&estimator.samples) {
         *sample = pixels[offset];
     }
@@ -367,7 +372,7 @@ fn clipped_sums(estimator: &CellEstimator, pixels: &[f32], level: f32, per_sigma
     const LANES: usize = 16;
     let (mut count, mut sum, mut squares) = ([0u32; LANES], [0.0; LANES], [0.0; LANES]);
     for row in 0..estimator.rows {
-        for values in pixels[row * estimator.stride..][..CELL].as_chunks::<LANES>().0 {
+        for values in pixels[row * estimator.stride..][..MESH_CELL_SIDE].as_chunks::<LANES>().0 {
             for lane in 0..LANES {
                 let deviation = (values[lane] - level) * per_sigma;
                 let inside = deviation.abs() <= CELL_CLIP_SIGMAS;

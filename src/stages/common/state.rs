@@ -6,12 +6,12 @@ use serde::{Deserialize, Serialize};
 use super::distortion::Distortion;
 
 /// Side of a reference star's patch, in pixels.
-pub const PATCH: usize = 16;
+pub const STAR_PATCH_SIDE: usize = 16;
 /// The most stars that a reference frame can have.
 pub const MAX_REFERENCE_STARS: usize = 256;
 
 /// A patch of pixels, row after row.
-pub type StarPatch = [f32; PATCH * PATCH];
+pub type StarPatch = [f32; STAR_PATCH_SIDE * STAR_PATCH_SIDE];
 
 /// A patch of the reference frame around one star, which registration finds again in each frame.
 ///

@@ -15,7 +15,7 @@ use crate::core::layout::StageLayouts;
 /// The shape of the planes that only `shift` and the later search stages use. Without `shift`, it is one pixel.
 fn searched_shape(layouts: &StageLayouts) -> Shape {
     let searched = layouts.searched();
-    if searched.placed { searched.shape } else { Shape { width: 1, height: 1 } }
+    if searched.registered { searched.shape } else { Shape { width: 1, height: 1 } }
 }
 
 /// The frame in host memory. Planes have one value per pixel.
@@ -41,7 +41,7 @@ pub struct CpuFrame {
     /// From `detect`: each pixel's significance to the matched filter.
     pub score: Vec<f32>,
     /// From `detect`: the measured noise of `score`.
-    pub scatter: CpuMesh,
+    pub score_noise: CpuMesh,
     /// From `detect`, in raster order.
     pub detections: Vec<Detection>,
 }
@@ -61,7 +61,7 @@ impl CpuFrame {
             weight: arena.zeros(shape.pixels())?,
             mask: arena.zeros(shape.pixels())?,
             score: arena.zeros(shape.pixels())?,
-            scatter: CpuMesh::new(shape, arena)?,
+            score_noise: CpuMesh::new(shape, arena)?,
             detections: Vec::new(),
         })
     }
@@ -80,7 +80,7 @@ pub struct DetectionLists {
     /// The cutouts of the first detections.
     pub cutouts: DevicePointer<Cutout>,
     /// How many cutouts there is room for.
-    pub most_cutouts: u32,
+    pub cutout_limit: u32,
 }
 
 /// The frame in device memory, which is every kernel's first argument. [`CpuFrame`] describes its planes.
@@ -91,7 +91,7 @@ pub struct CudaFrame {
     height: i32,
     pub state: DevicePointer<FrameState>,
     /// Null once the frame has been decoded.
-    stored: DevicePointer<RawSamples>,
+    raw_samples: DevicePointer<RawSamples>,
     pub source_image: DevicePointer<f32>,
     pub image: DevicePointer<f32>,
     /// Where `shift` leaves the image: for the later stages or, if it halts the executor, for the host.
@@ -102,12 +102,12 @@ pub struct CudaFrame {
     weight: DevicePointer<f32>,
     mask: DevicePointer<u8>,
     pub score: DevicePointer<f32>,
-    pub scatter: CudaMesh,
+    pub score_noise: CudaMesh,
     detections: DevicePointer<Detection>,
     cutouts: DevicePointer<Cutout>,
-    most_cutouts: u32,
+    cutout_limit: u32,
     /// From `detect`: the most detections that it lists.
-    pub listed: u32,
+    pub detection_limit: u32,
 }
 
 impl CudaFrame {
@@ -119,21 +119,21 @@ impl CudaFrame {
         arena: &mut cuda::CudaArena,
     ) -> Result<Vec<Self>> {
         let (input, shape, placed) =
-            (layouts.last().input, searched_shape(layouts), layouts.searched().placed);
-        let (state, stored, reference_stars) =
+            (layouts.last().input, searched_shape(layouts), layouts.searched().registered);
+        let (state, raw_samples, reference_stars) =
             (arena.persistent(1)?, arena.zeros(1)?, arena.zeros(MAX_REFERENCE_STARS)?);
         let (weight, mask) = (arena.zeros(shape.pixels())?, arena.zeros(shape.pixels())?);
-        let (score, scatter) = (arena.zeros(shape.pixels())?, CudaMesh::new(shape, arena)?);
+        let (score, score_noise) = (arena.zeros(shape.pixels())?, CudaMesh::new(shape, arena)?);
         // Without `shift`, it is the image as it arrives that passes from one graph to the other.
         let shared = placed.then(|| arena.zeros(input.pixels())).transpose()?;
-        let frame = |DetectionLists { detections, cutouts, most_cutouts }| {
+        let frame = |DetectionLists { detections, cutouts, cutout_limit }| {
             let registration_image = arena.zeros(if placed { shape } else { input }.pixels())?;
             let image = shared.unwrap_or(registration_image);
             Ok(Self {
                 width: i32::try_from(input.width)?,
                 height: i32::try_from(input.height)?,
                 state,
-                stored,
+                raw_samples,
                 source_image: image,
                 image,
                 registration_image,
@@ -143,11 +143,11 @@ impl CudaFrame {
                 weight,
                 mask,
                 score,
-                scatter,
+                score_noise,
                 detections,
                 cutouts,
-                most_cutouts,
-                listed: 0,
+                cutout_limit,
+                detection_limit: 0,
             })
         };
         lists.map(frame).collect()
@@ -155,9 +155,11 @@ impl CudaFrame {
 
     /// Fills the image from the file's samples, unless that has been done.
     pub fn decode(&mut self, gpu: &Launcher) -> Result<()> {
-        if self.stored != DevicePointer::NULL {
+        if self.raw_samples != DevicePointer::NULL {
             // SAFETY: `frame_arrive` has described samples of the frame's shape there.
-            unsafe { gpu.queue(kernel::frame_decode, LaunchGrid::panes(self.shape()), *self, self.stored) }?;
+            unsafe {
+                gpu.queue(kernel::frame_decode, LaunchGrid::regions(self.shape()), *self, self.raw_samples)
+            }?;
             self.decoded_into(self.image);
         }
         Ok(())
@@ -165,7 +167,7 @@ impl CudaFrame {
 
     /// Notes that a kernel has decoded the frame.
     pub fn decoded_into(&mut self, image: DevicePointer<f32>) {
-        (self.stored, self.image) = (DevicePointer::NULL, image);
+        (self.raw_samples, self.image) = (DevicePointer::NULL, image);
     }
 
     /// Moves on to another image, and leaves the present one as `source_image`.

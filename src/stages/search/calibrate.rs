@@ -105,7 +105,7 @@ impl Config {
     }
 
     /// The calibrated value that the raw value `largest` exceeds on nine tenths of the sensor.
-    pub fn ceiling(&self, largest: f32) -> f32 {
+    pub fn calibrated_limit(&self, largest: f32) -> f32 {
         let Some(masters) = &self.masters else { return largest };
         let pixels = sampled(masters.dark.iter().zip(&masters.response), MEDIAN_SAMPLES);
         quantile(pixels.map(|(dark, response)| (largest - dark) / response), 0.1).unwrap_or(largest)

@@ -85,7 +85,7 @@ impl SearchStage<'_> {
     pub fn layout(self, given: ImageLayout) -> Result<ImageLayout> {
         match self {
             Self::Calibrate(config) => config.layout(given.input),
-            Self::Shift(_) => Ok(ImageLayout { placed: true, ..given.with_positions()? }),
+            Self::Shift(_) => Ok(ImageLayout { registered: true, ..given.ensure_traceable()? }),
             Self::Whiten(_) | Self::Detect(_) | Self::Stack(_) => Ok(given),
         }
     }

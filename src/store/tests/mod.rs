@@ -162,7 +162,7 @@ fn writes_the_tables_and_the_run_file() {
     );
     assert_eq!(run["timings"]["frames_per_second"], 4.0);
     assert_eq!([&run["state"], &run["device"]], ["finished", "cpu"]);
-    assert!(summary.skipped_input());
+    assert!(summary.has_unreadable_frames());
     assert!(summary.to_string().contains("searched    0.5 to 20 px/frame"));
 }
 

@@ -230,7 +230,7 @@ fn smooth<T: Real>(rate: T, [above, row, below]: [&[T]; 3], next: &mut [T]) {
     let (left, here, right) = (&row[..width], &row[1..][..width], &row[2..][..width]);
     let (up, down) = (&above[1..][..width], &below[1..][..width]);
     for x in 0..width {
-        next[x] = advanced(rate, here[x], [left[x], right[x], up[x], down[x]]);
+        next[x] = next_value(rate, here[x], [left[x], right[x], up[x], down[x]]);
     }
 }
 
@@ -238,7 +238,7 @@ fn smooth<T: Real>(rate: T, [above, row, below]: [&[T]; 3], next: &mut [T]) {
 fn fill<T: Real>(rate: T, holes: &[usize], [above, row, below]: [&[T]; 3], next: &mut [T]) {
     for &x in holes {
         let (here, around) = (row[x + 1], [row[x], row[x + 2], above[x + 1], below[x + 1]]);
-        next[x] = if here.is_nan() { known_mean(around) } else { advanced(rate, here, around) };
+        next[x] = if here.is_nan() { known_mean(around) } else { next_value(rate, here, around) };
     }
 }
 
@@ -250,7 +250,7 @@ fn known_mean<T: Real>(values: [T; 4]) -> T {
 }
 
 #[inline(always)]
-fn advanced<T: Real>(rate: T, here: T, [left, right, up, down]: [T; 4]) -> T {
+fn next_value<T: Real>(rate: T, here: T, [left, right, up, down]: [T; 4]) -> T {
     let rise = |to: T| if to.is_nan() { T::zero() } else { to - here };
     here + rate * ((rise(left) + rise(right)) + (rise(up) + rise(down)))
 }

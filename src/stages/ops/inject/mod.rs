@@ -29,7 +29,7 @@ pub struct Config {
     pub snr: f64,
     /// Chooses their places and velocities.
     pub seed: u64,
-    /// After this many frames at the opening's cadence, new movers take their place.
+    /// After this many frames at the cadence of the sequence's start, new movers take their place.
     #[schemars(range(min = 4, max = 1000))]
     pub life: u32,
     /// The lowest speed, in pixels per frame.
@@ -67,7 +67,7 @@ impl Op for Config {
     }
 
     fn layout(&self, given: ImageLayout) -> Result<ImageLayout> {
-        given.with_positions()
+        given.ensure_traceable()
     }
 
     fn builds_on_shift(&self) -> bool {
@@ -83,7 +83,7 @@ impl Op for Config {
             params: self.params(layout),
             movers: arena.zeros(self.count as usize)?,
             positions: arena.zeros(self.count as usize)?,
-            sky: (!layout.placed).then(|| CpuMesh::new(layout.shape, arena)).transpose()?,
+            sky: (!layout.registered).then(|| CpuMesh::new(layout.shape, arena)).transpose()?,
         })))
     }
 
@@ -94,7 +94,7 @@ impl Op for Config {
             positions: arena.zeros(self.count as usize)?,
             count: self.count,
         };
-        let sky = (!layout.placed).then(|| CudaMesh::new(layout.shape, arena)).transpose()?;
+        let sky = (!layout.registered).then(|| CudaMesh::new(layout.shape, arena)).transpose()?;
         Ok(Some(Box::new(Cuda { arguments, sky })))
     }
 }
@@ -107,7 +107,7 @@ impl Config {
             speeds: [self.min_speed / bin, self.max_speed / bin],
             life: self.life.into(),
             snr: self.snr as f32,
-            star_sigma: if layout.placed { 0.0 } else { (self.star_sigma / bin).max(0.5) as f32 },
+            star_sigma: if layout.registered { 0.0 } else { (self.star_sigma / bin).max(0.5) as f32 },
         }
     }
 }

@@ -62,7 +62,7 @@ impl Op for Config {
             Some((across, down)) if across.bin == down.bin => {
                 given.binned([across.start, down.start], across.bin, shape)
             }
-            _ => given.scrambled(shape),
+            _ => given.untraceable(shape),
         })
     }
 

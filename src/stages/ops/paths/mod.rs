@@ -119,7 +119,7 @@ impl Config {
 }
 
 fn pixel_at(option: &str, position: [u32; 2], layout: &ImageLayout) -> Result<u32> {
-    let ImageLayout { shape, corner: [left, top], bin, .. } = layout.with_positions()?;
+    let ImageLayout { shape, corner: [left, top], bin, .. } = layout.ensure_traceable()?;
     let ([x, y], covered) = (position.map(|part| part as usize), layout.covered());
     let (right, bottom) = (left + covered.width - 1, top + covered.height - 1);
     ensure!(

@@ -145,7 +145,7 @@ impl OpTable for SimilarityTable {
                 self.history.compare_and_keep(record.origin.index, &thumbnail, k)?
             }
             (ComparedItems::Detections, _, Some(cutouts)) => {
-                let cores: Vec<f32> = cutouts.iter().flat_map(core).collect();
+                let cores: Vec<f32> = cutouts.iter().flat_map(central_pixels).collect();
                 self.history.compare_and_keep(detected, &cores, k)?
             }
             _ => Vec::new(),
@@ -159,7 +159,7 @@ impl OpTable for SimilarityTable {
 }
 
 /// A blank pixel counts as sky, so that a detection at an edge or beside a mask is compared too.
-fn core(cutout: &Cutout) -> [f32; CORE_SIDE * CORE_SIDE] {
+fn central_pixels(cutout: &Cutout) -> [f32; CORE_SIDE * CORE_SIDE] {
     const MARGIN: usize = (Cutout::SIDE - CORE_SIDE) / 2;
     let sigmas = cutout.sigmas();
     std::array::from_fn(|pixel| {

@@ -76,7 +76,7 @@ impl TopMatches {
     }
 
     /// Finds the best others for each of `items`. Each cosine is computed once, and serves both.
-    pub fn among(&mut self, items: &UnitVectors) {
+    pub fn rank_among(&mut self, items: &UnitVectors) {
         self.keys.fill_with(AtomicU64::default);
         (0..items.panels().div_ceil(CACHED_PANELS)).into_par_iter().with_max_len(1).for_each(|group| {
             for right in group * CACHED_PANELS..items.panels() {
@@ -96,7 +96,7 @@ impl TopMatches {
     }
 
     /// Finds the best of `others` for each of `items`. `index` numbers the slots of `others`.
-    pub fn against(&mut self, items: &UnitVectors, others: &UnitVectors, index: impl Fn(usize) -> u32) {
+    pub fn rank_against(&mut self, items: &UnitVectors, others: &UnitVectors, index: impl Fn(usize) -> u32) {
         self.keys.fill_with(AtomicU64::default);
         for right in 0..others.panels() {
             for left in 0..items.panels() {
@@ -179,7 +179,7 @@ impl VectorHistory {
             (UnitVectors::new(count, length, zeroed)?, TopMatches::new(count, k, zeroed)?);
         items.set_all(vectors);
         // Indices go by age, so that a tie goes to the lower number.
-        ranking.against(&items, &self.units, |slot| ((slot + held - self.oldest) % held) as u32);
+        ranking.rank_against(&items, &self.units, |slot| ((slot + held - self.oldest) % held) as u32);
         // Scored again in f64, so that only a true repeat has a cosine of 1.
         let rescored = CosineMatch::all(ranking.keys(), k).map(|CosineMatch { item, other, .. }| {
             let slot = (self.oldest + other as usize) % held;

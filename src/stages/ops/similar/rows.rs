@@ -29,7 +29,7 @@ impl CpuStage for Cpu {
     fn process(&mut self, pass: Pass, frame: &mut CpuFrame) {
         if pass == Pass::Search {
             self.units.set_all(&frame.image);
-            self.ranking.among(&self.units);
+            self.ranking.rank_among(&self.units);
             self.best.iter_mut().zip(self.ranking.keys()).for_each(|(best, key)| *best = key);
         }
     }

@@ -56,7 +56,7 @@ impl CpuStage for Config {
         let mut score = std::mem::take(&mut frame.score);
         matched_filter::apply(frame, &psf, &mut score);
         frame.score = score;
-        frame.scatter.measure(ImageView::new(&frame.score, frame.shape), MeshKind::Score, 0.0);
+        frame.score_noise.measure(ImageView::new(&frame.score, frame.shape), MeshKind::Score, 0.0);
 
         let finder = PeakFinder::new(frame, &psf, self.threshold as f32, self.streaks);
         let rows = (0..frame.shape.height).into_par_iter().with_min_len(cpu::BAND);
@@ -103,7 +103,7 @@ impl Cuda {
             limit: config.limit,
             streaks: config.streaks.into(),
             peak_pixels: arena.zeros(shape.width.div_ceil(spacing) * shape.height.div_ceil(spacing))?,
-            warp_maxima: arena.zeros(LaunchGrid::panes(shape).warp_count())?,
+            warp_maxima: arena.zeros(LaunchGrid::regions(shape).warp_count())?,
         }))
     }
 }
@@ -113,14 +113,14 @@ impl CudaStage for Cuda {
         if pass != Pass::Search {
             return Ok(());
         }
-        let panes = LaunchGrid::panes(frame.shape());
-        let maxima = LaunchGrid::blocks(panes.warp_count().div_ceil(LaunchGrid::WARP));
-        frame.listed = self.0.limit;
+        let regions = LaunchGrid::regions(frame.shape());
+        let maxima = LaunchGrid::blocks(regions.warp_count().div_ceil(LaunchGrid::WARP));
+        frame.detection_limit = self.0.limit;
         // SAFETY: the arguments were allocated for the frame's shape, and it has room for `limit` detections.
         unsafe {
-            gpu.queue(kernel::detect_score, panes, *frame, self.0)?;
+            gpu.queue(kernel::detect_score, regions, *frame, self.0)?;
             gpu.queue(kernel::detect_peaks, maxima, *frame, self.0)?;
-            gpu.queue(kernel::detect_measure, LaunchGrid::any(), *frame, self.0)
+            gpu.queue(kernel::detect_measure, LaunchGrid::grid_stride(), *frame, self.0)
         }
     }
 }

@@ -45,9 +45,9 @@ impl<'a> PeakFinder<'a> {
 
     /// The detections whose highest pixel is in row `y`, from left to right. `scatter` is the score's noise.
     pub fn find_in_row(&self, y: usize) -> Vec<Detection> {
-        let (typical, threshold) = (self.frame.scatter.typical.noise, self.threshold);
+        let (typical, threshold) = (self.frame.score_noise.typical.noise, self.threshold);
         let pick = |x: usize| {
-            let scatter = typical.max(LOCAL_NOISE_SHARE * self.frame.scatter.row(y).noise(x));
+            let scatter = typical.max(LOCAL_NOISE_SHARE * self.frame.score_noise.row(y).noise(x));
             let (x, y) = (x as i32, y as i32);
             let peak = self.score.at(x, y);
             let is_detection = peak >= threshold * scatter
@@ -60,7 +60,7 @@ impl<'a> PeakFinder<'a> {
     }
 
     /// The offsets and indices of the pixels within `radius` along both axes, clipped to the frame.
-    fn near(&self, x: i32, y: i32, radius: i32) -> impl Iterator<Item = (i32, i32, usize)> {
+    fn neighbours(&self, x: i32, y: i32, radius: i32) -> impl Iterator<Item = (i32, i32, usize)> {
         let (width, height) = (self.frame.shape.width as i32, self.frame.shape.height as i32);
         let span =
             move |centre: i32, length: i32| (centre - radius).max(0)..(centre + radius + 1).min(length);
@@ -70,7 +70,7 @@ impl<'a> PeakFinder<'a> {
 
     /// Ties go to the lower index.
     fn is_highest(&self, x: i32, y: i32, peak: f32) -> bool {
-        !self.near(x, y, PEAK_SEPARATION).any(|(dx, dy, pixel)| {
+        !self.neighbours(x, y, PEAK_SEPARATION).any(|(dx, dy, pixel)| {
             let other = self.score.pixels[pixel];
             other > peak || (other == peak && (dy, dx) < (0, 0))
         })
@@ -81,7 +81,7 @@ impl<'a> PeakFinder<'a> {
         let frame = self.frame;
         let significance = |pixel: usize| frame.image[pixel] / frame.state.noise * frame.weight[pixel].sqrt();
         let brightest =
-            self.near(x, y, 1).fold(0.0, |best, (_, _, pixel)| at_least(significance(pixel), best));
+            self.neighbours(x, y, 1).fold(0.0, |best, (_, _, pixel)| at_least(significance(pixel), best));
         let star_share = 1.0 / (std::f32::consts::PI.sqrt() * self.psf.sigma);
         brightest > (SHARPNESS_MARGIN * star_share).max(1.0) * peak + SHARPNESS_NOISE
     }
@@ -90,7 +90,7 @@ impl<'a> PeakFinder<'a> {
     fn has_trough(&self, x: i32, y: i32, peak: f32, scatter: f32) -> bool {
         let depth = (TROUGH_SHARE * peak).max(TROUGH_SIGMA * scatter);
         let (weight, own) = (&self.frame.weight, y as usize * self.frame.shape.width + x as usize);
-        self.near(x, y, self.psf.radius as i32).any(|(_, _, pixel)| {
+        self.neighbours(x, y, self.psf.radius as i32).any(|(_, _, pixel)| {
             self.score.pixels[pixel] < -depth && weight[pixel].min(weight[own]) < STAR_WEIGHT
         })
     }
@@ -98,7 +98,7 @@ impl<'a> PeakFinder<'a> {
     /// Measures the peak as a streak if it lies on one, and otherwise as a point.
     fn measure(&self, x: i32, y: i32, peak: f32, scatter: f32) -> Detection {
         let tap = |distance: i32| self.psf.taps[distance.unsigned_abs() as usize];
-        let pixels = self.near(x, y, self.psf.radius as i32);
+        let pixels = self.neighbours(x, y, self.psf.radius as i32);
         let information: f32 =
             pixels.map(|(dx, dy, pixel)| (tap(dx) * tap(dy)).powi(2) * self.frame.weight[pixel]).sum();
         let (dx, rise_x) = vertex(self.score.at(x - 1, y), peak, self.score.at(x + 1, y));

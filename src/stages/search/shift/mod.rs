@@ -123,9 +123,9 @@ impl CudaStage for Cuda {
         }
         frame.sky.measure_sky(frame, gpu)?;
         if self.0.mask_hot_pixels != 0 {
-            let panes = LaunchGrid::panes(frame.shape());
+            let regions = LaunchGrid::regions(frame.shape());
             // SAFETY: the evidence has the frame's shape.
-            unsafe { gpu.queue(kernel::shift_hot_pixels, panes, *frame, self.0) }?;
+            unsafe { gpu.queue(kernel::shift_hot_pixels, regions, *frame, self.0) }?;
             frame.decoded_into(frame.registration_image);
         }
         if pass != Pass::HotPixelScan {

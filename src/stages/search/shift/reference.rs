@@ -137,12 +137,12 @@ impl ReferenceManager {
     }
 
     /// Whether there is nothing to register on, as under cloud.
-    pub fn is_adrift(&self) -> bool {
+    pub fn is_starless(&self) -> bool {
         matches!(self.mode, Starless | StarsOnly)
     }
 
     /// Notes that a frame was registered.
-    pub fn end_spell(&mut self) {
+    pub fn clear_failures(&mut self) {
         self.failures = None;
     }
 
@@ -153,7 +153,7 @@ impl ReferenceManager {
     }
 
     /// Poses worth trying for a frame whose stars were not where they were expected.
-    pub fn search(&self, image: ImageView, state: &FrameState) -> Vec<[f64; 2]> {
+    pub fn candidate_poses(&self, image: ImageView, state: &FrameState) -> Vec<[f64; 2]> {
         let Some(binned) = &self.binned else { return Vec::new() };
         let [dx, dy] = self.reference.pose;
         let shifts = binned.shifts_to(&CorrelationImage::new(image, state.sky, state.noise));
@@ -161,7 +161,7 @@ impl ReferenceManager {
     }
 
     /// Decides on a frame in which the reference stars were found at no pose.
-    pub fn give_up(&mut self, image: ImageView, state: &FrameState, index: u64) -> RecoveryAction {
+    pub fn on_lost(&mut self, image: ImageView, state: &FrameState, index: u64) -> RecoveryAction {
         let selected = self.select(image, state);
         if selected.len() < MIN_STARS {
             self.count_failure(RegistrationFailure::Featureless);
@@ -179,21 +179,21 @@ impl ReferenceManager {
 
     /// Decides on a frame that is much dimmer or noisier than those before it. It starts a new sequence if it
     /// shows stars all the same, and either the change has lasted or the earlier frames showed none.
-    pub fn reconsider(&mut self, image: ImageView, state: &FrameState) -> RecoveryAction {
+    pub fn on_clouded(&mut self, image: ImageView, state: &FrameState) -> RecoveryAction {
         let is_lasting = self.count_failure(RegistrationFailure::Clouded).is_multiple_of(LASTING_FRAMES);
-        let is_new = (is_lasting || self.is_adrift()) && is_star_field(&self.select(image, state));
+        let is_new = (is_lasting || self.is_starless()) && is_star_field(&self.select(image, state));
         if is_new { RecoveryAction::NewField } else { RecoveryAction::Blind }
     }
 
     /// Takes a registered frame as the new reference, if it has enough stars or texture.
-    pub fn renew(
+    pub fn on_stale(
         &mut self,
         image: ImageView,
         state: &FrameState,
         range: PixelRange,
         index: u64,
     ) -> RecoveryAction {
-        if !self.is_adrift() && !self.measure_range(image, state, range) {
+        if !self.is_starless() && !self.measure_range(image, state, range) {
             return RecoveryAction::Blind;
         }
         self.taken_at = index;
@@ -258,13 +258,13 @@ impl ReferenceManager {
             selected.clear();
         }
         if self.base_pose.is_some() || state.distortion.degree > 0 {
-            self.base_pose = Some(self.pose(image.shape, state).tamed(image.shape));
+            self.base_pose = Some(self.pose(image.shape, state).limit_stretch(image.shape));
         }
         self.reference_stars = selected.into_iter().map(|star| star.reference).collect();
         self.reference.reference_stars = self.reference_stars.len() as u32;
         self.reference.pose = state.pose;
         if self.reference_stars.is_empty() {
-            if self.is_adrift() {
+            if self.is_starless() {
                 warn!("there is nothing to lock on, so the field is taken to hold still");
             }
             self.binned = None;

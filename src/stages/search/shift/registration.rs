@@ -9,7 +9,9 @@ use crate::core::pose::TERMS;
 use crate::stages::common::distortion::{Distortion, terms_at};
 use crate::stages::common::image_view::median;
 use crate::stages::common::mesh::MeshCell;
-use crate::stages::common::state::{FrameState, PATCH, ReferenceStar, RegistrationStatus, StarMatch};
+use crate::stages::common::state::{
+    FrameState, ReferenceStar, RegistrationStatus, STAR_PATCH_SIDE, StarMatch,
+};
 use crate::stages::common::workspace::CpuFrame;
 
 /// This many stars that agree are no accident, even if most others are hidden.
@@ -123,7 +125,7 @@ fn update_pose(frame: &mut CpuFrame) -> RegistrationStatus {
         _ => 2,
     };
     if agreeing < 2 || divisor * agreeing <= in_view {
-        trace!(sightings = ?matches, "the anchors do not agree");
+        trace!(?matches, "the reference stars do not agree");
         return RegistrationStatus::LOST;
     }
 
@@ -168,7 +170,8 @@ fn fit_motion(
 ) -> [f32; 2] {
     let measure = |n: usize| {
         let StarMatch { offset, .. } = matches[n];
-        let position = from_fn(|axis| (stars[n].corner[axis] + PATCH as i32 / 2) as f32 + offset[axis]);
+        let position =
+            from_fn(|axis| (stars[n].corner[axis] + STAR_PATCH_SIDE as i32 / 2) as f32 + offset[axis]);
         let [dx, dy] = distortion.at(shape, position);
         (n, position, [offset[0] - dx, offset[1] - dy])
     };

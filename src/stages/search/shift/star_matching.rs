@@ -7,7 +7,7 @@ use multiversion::multiversion;
 use super::registration::{expected_distortion, expected_pose};
 use crate::backend::cpu::dot;
 use crate::stages::common::image_view::{ImageView, or_zero};
-use crate::stages::common::state::{FrameState, PATCH, ReferenceStar, StarMatch, StarPatch};
+use crate::stages::common::state::{FrameState, ReferenceStar, STAR_PATCH_SIDE, StarMatch, StarPatch};
 
 /// How far the whole-pixel search goes from the expected position, in pixels.
 const SEARCH_RADIUS: usize = 6;
@@ -15,7 +15,7 @@ const SEARCH_RADIUS: usize = 6;
 const MAX_OFFSET: f32 = 8.0;
 /// Pixels around the patch that the steps and their spline can touch.
 const WINDOW_MARGIN: usize = 10;
-const WINDOW_SIDE: usize = PATCH + 2 * WINDOW_MARGIN;
+const WINDOW_SIDE: usize = STAR_PATCH_SIDE + 2 * WINDOW_MARGIN;
 const MAX_ITERATIONS: usize = 6;
 /// A step shorter than this, in pixels, leaves an error of a thousandth of a pixel.
 const CONVERGED_STEP: f32 = 0.02;
@@ -32,7 +32,7 @@ type SearchWindow = [[f32; WINDOW_SIDE]; WINDOW_SIDE];
 pub fn match_star(star: &ReferenceStar, image: ImageView, state: &FrameState) -> StarMatch {
     let pose = expected_pose(state);
     let shift: [f32; 2] = from_fn(|axis| (pose[axis] - state.params.reference.pose[axis]) as f32);
-    let centre = from_fn(|axis| (star.corner[axis] + PATCH as i32 / 2) as f32 + shift[axis]);
+    let centre = from_fn(|axis| (star.corner[axis] + STAR_PATCH_SIDE as i32 / 2) as f32 + shift[axis]);
     let distortion = expected_distortion(state).at(image.shape, centre);
     let expected = [shift[0] + distortion[0], shift[1] + distortion[1]];
     let whole = expected.map(f32::round_ties_even);
@@ -50,12 +50,12 @@ pub fn match_star(star: &ReferenceStar, image: ImageView, state: &FrameState) ->
 /// Returns `None` when part of the patch at `corner` is outside the frame or blank.
 #[inline(always)]
 fn cut_window(image: ImageView, corner: [i32; 2], state: &FrameState) -> Option<SearchWindow> {
-    if !image.holds(corner, PATCH) {
+    if !image.holds(corner, STAR_PATCH_SIDE) {
         return None;
     }
     let [left, top] = corner.map(|start| start - WINDOW_MARGIN as i32);
     let (mut window, inverse_noise) = ([[0.0; WINDOW_SIDE]; WINDOW_SIDE], 1.0 / state.noise);
-    let in_patch = |index: usize| (WINDOW_MARGIN..WINDOW_MARGIN + PATCH).contains(&index);
+    let in_patch = |index: usize| (WINDOW_MARGIN..WINDOW_MARGIN + STAR_PATCH_SIDE).contains(&index);
     for (j, row) in window.iter_mut().enumerate() {
         let y = top + j as i32;
         match usize::try_from(left).ok().and_then(|left| image.row(y)[left..].first_chunk()) {
@@ -64,7 +64,7 @@ fn cut_window(image: ImageView, corner: [i32; 2], state: &FrameState) -> Option<
             }
             _ => {
                 *row = from_fn(|i| image.patched(left + i as i32, y));
-                if in_patch(j) && row[WINDOW_MARGIN..][..PATCH].iter().any(|pixel| pixel.is_nan()) {
+                if in_patch(j) && row[WINDOW_MARGIN..][..STAR_PATCH_SIDE].iter().any(|pixel| pixel.is_nan()) {
                     return None;
                 }
             }
@@ -104,8 +104,9 @@ fn refine(
 /// The correlation coefficient of a patch with the reference star's.
 #[inline(always)]
 fn correlation(star: &ReferenceStar, patch: &StarPatch) -> f32 {
-    let sum = dot(patch, &[1.0; PATCH * PATCH]);
-    dot(&star.shape, patch) / (dot(patch, patch) - sum * sum / (PATCH * PATCH) as f32).max(1.0).sqrt()
+    let sum = dot(patch, &[1.0; STAR_PATCH_SIDE * STAR_PATCH_SIDE]);
+    dot(&star.shape, patch)
+        / (dot(patch, patch) - sum * sum / (STAR_PATCH_SIDE * STAR_PATCH_SIDE) as f32).max(1.0).sqrt()
 }
 
 #[inline(always)]
@@ -113,9 +114,9 @@ fn best_whole_offset(star: &ReferenceStar, window: &SearchWindow) -> [f32; 2] {
     let mut best = (f32::NEG_INFINITY, [0.0; 2]);
     for top in WINDOW_MARGIN - SEARCH_RADIUS..=WINDOW_MARGIN + SEARCH_RADIUS {
         for left in WINDOW_MARGIN - SEARCH_RADIUS..=WINDOW_MARGIN + SEARCH_RADIUS {
-            let mut patch = [0.0; PATCH * PATCH];
-            for (row, source) in patch.chunks_exact_mut(PATCH).zip(&window[top..]) {
-                row.copy_from_slice(&source[left..][..PATCH]);
+            let mut patch = [0.0; STAR_PATCH_SIDE * STAR_PATCH_SIDE];
+            for (row, source) in patch.chunks_exact_mut(STAR_PATCH_SIDE).zip(&window[top..]) {
+                row.copy_from_slice(&source[left..][..STAR_PATCH_SIDE]);
             }
             let score = correlation(star, &patch);
             if score > best.0 {
@@ -132,15 +133,15 @@ fn best_whole_offset(star: &ReferenceStar, window: &SearchWindow) -> [f32; 2] {
 fn smoothed_patch(window: &SearchWindow, offset: [f32; 2]) -> StarPatch {
     let [left, top] = offset.map(|offset| (WINDOW_MARGIN as i32 - 1 + offset.floor() as i32) as usize);
     let [across, down] = offset.map(|offset| spline(offset - offset.floor()));
-    let mut rows = [[0.0; PATCH]; PATCH + 3];
+    let mut rows = [[0.0; STAR_PATCH_SIDE]; STAR_PATCH_SIDE + 3];
     for (row, source) in rows.iter_mut().zip(&window[top..]) {
         for (tap, weight) in across.into_iter().enumerate() {
-            for (sum, value) in row.iter_mut().zip(&source[left + tap..][..PATCH]) {
+            for (sum, value) in row.iter_mut().zip(&source[left + tap..][..STAR_PATCH_SIDE]) {
                 *sum += weight * value;
             }
         }
     }
-    let mut patch = [0.0; PATCH * PATCH];
+    let mut patch = [0.0; STAR_PATCH_SIDE * STAR_PATCH_SIDE];
     for (tap, weight) in down.into_iter().enumerate() {
         for (sum, value) in patch.iter_mut().zip(rows[tap..].as_flattened()) {
             *sum += weight * value;

@@ -11,10 +11,10 @@ use crate::backend::cpu::dot;
 use crate::core::linear_system::solve;
 use crate::core::statistics::sampled;
 use crate::stages::common::image_view::{CORNERS, ImageView, SIDES, median};
-use crate::stages::common::state::{FrameState, PATCH, ReferenceStar, StarPatch};
+use crate::stages::common::state::{FrameState, ReferenceStar, STAR_PATCH_SIDE, StarPatch};
 
 /// Gradients are summed over blocks of this side; a candidate is 2x2 of them.
-const BLOCK: usize = PATCH / 2;
+const BLOCK: usize = STAR_PATCH_SIDE / 2;
 /// The least side of a region, in pixels. Each region gives at most one reference star.
 const MIN_REGION: usize = 24;
 /// The most unsaturated candidates that are tried in one region.
@@ -144,7 +144,7 @@ fn pixel_noise(image: ImageView) -> f32 {
 
 /// The position and the value of each pixel of a patch, with blanks interpolated.
 fn patch_pixels(image: ImageView, [left, top]: [i32; 2]) -> impl Iterator<Item = ([i32; 2], f32)> {
-    let side = PATCH as i32;
+    let side = STAR_PATCH_SIDE as i32;
     (top..top + side).flat_map(move |y| (left..left + side).map(move |x| ([x, y], image.patched(x, y))))
 }
 
@@ -157,7 +157,7 @@ fn centred_patch(image: ImageView, block: [usize; 2]) -> Option<[i32; 2]> {
         [SIDES, CORNERS].map(|offsets| image.around(x, y, offsets).iter().sum::<f32>() / 4.0);
     let corner = [x, y].map(|centre| centre - BLOCK as i32);
     let is_sharp = side - diagonal < MIN_SPREAD * (peak - diagonal);
-    (!is_sharp && image.holds(corner.map(|start| start - 2), PATCH + 4)).then_some(corner)
+    (!is_sharp && image.holds(corner.map(|start| start - 2), STAR_PATCH_SIDE + 4)).then_some(corner)
 }
 
 /// Solves `patch = gain (R - offset . grad R + blur lap R / 2) + sky` in advance, where `R` is the reference
@@ -183,7 +183,7 @@ fn prepare_fit(image: ImageView, corner: [i32; 2], noise: f32) -> Option<Selecte
 
     // The taper keeps a neighbour that straddles the patch's edge from pulling as the seeing changes.
     let taper = |index: usize| (1.0 - ((index as f64 - BLOCK as f64) / (BLOCK as f64 + 1.0)).powi(2)).powi(2);
-    let weight = |pixel: usize| taper(pixel % PATCH) * taper(pixel / PATCH);
+    let weight = |pixel: usize| taper(pixel % STAR_PATCH_SIDE) * taper(pixel / STAR_PATCH_SIDE);
     let normal: [[f64; TERMS]; TERMS] = from_fn(|i| {
         from_fn(|j| terms.iter().enumerate().map(|(pixel, term)| weight(pixel) * term[i] * term[j]).sum())
     });

@@ -124,7 +124,7 @@ pub fn localise(
     let specs_of = |motion: &LinearMotion| bin_specs(window, &bins, motion);
     with_coadds(store, motions, specs_of, |motion, coadds| {
         let correction = coarse_fit(coadds, window.time(), window.duration());
-        let motion = corrected(motion, &correction, window.own());
+        let motion = corrected(motion, &correction, window.window_frames());
         CandidateSeed { motion, frames: frames.clone(), is_continuation: false }
     })
 }
@@ -229,15 +229,15 @@ pub fn reject_stationary(
     let specs_of = |candidate: &StackCandidate| {
         let StackCandidate { motion, frames, .. } = candidate;
         let spec = |path: &dyn Fn(&StoredFrame) -> Vector| CoaddSpec::new(exposures, frames.clone(), path);
-        let stationary =
-            StationarySource::both(candidate, exposures).map(|source| spec(&|frame| source.on_sensor(frame)));
+        let stationary = StationarySource::both_kinds(candidate, exposures)
+            .map(|source| spec(&|frame| source.on_sensor(frame)));
         let here = candidate.middle(exposures).locate(motion);
         let controls = (0..CONTROLS * CONTROLS)
             .map(|index| spec(&|frame| advance(frame.locate(motion), between(here, control(index)), 1.0)));
         stationary.into_iter().chain(controls).collect()
     };
     let noises = with_coadds(store, &candidates, specs_of, |candidate, coadds| {
-        let sources = StationarySource::both(candidate, exposures);
+        let sources = StationarySource::both_kinds(candidate, exposures);
         let (stationary, controls) = coadds.split_at(sources.len());
         let limit = STATIONARY_SHARE * candidate.sum().significance();
         let moves = sources.iter().zip(stationary).all(|(source, coadd)| {
@@ -259,7 +259,7 @@ enum StationarySource {
 
 impl StationarySource {
     /// One of each kind, where a candidate is half-way through its frames.
-    fn both(candidate: &StackCandidate, exposures: &[StoredFrame]) -> [Self; 2] {
+    fn both_kinds(candidate: &StackCandidate, exposures: &[StoredFrame]) -> [Self; 2] {
         let (motion, middle) = (&candidate.motion, candidate.middle(exposures));
         [Self::AmongStars(motion.at_time(middle.time)), Self::OnSensor(middle.locate(motion))]
     }

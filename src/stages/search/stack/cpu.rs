@@ -35,14 +35,14 @@ impl Cpu {
         Box::new(self)
     }
 
-    fn next_info(&self, CpuFrame { state, scatter, .. }: &CpuFrame) -> StoredFrameInfo {
+    fn next_info(&self, CpuFrame { state, score_noise, .. }: &CpuFrame) -> StoredFrameInfo {
         let depth = state.transparency / state.usual_transparency * state.usual_noise / state.noise;
         let quality = if depth > 0.0 && depth.is_finite() { (depth * depth).min(MAX_QUALITY) } else { 1.0 };
         StoredFrameInfo {
             slot: (self.info.slot + 1) % self.layout.slots,
-            per_sigma: 1.0 / scatter.typical.noise,
+            per_sigma: 1.0 / score_noise.typical.noise,
             quality,
-            noise: state.noise * scatter.typical.noise * quality.sqrt(),
+            noise: state.noise * score_noise.typical.noise * quality.sqrt(),
         }
     }
 

@@ -117,7 +117,7 @@ impl CudaStage for Cuda {
         unsafe {
             gpu.queue(kernel::stack_next_slot, LaunchGrid::single(1), *frame, planes)?;
             gpu.queue(kernel::stack_store, LaunchGrid::threads(width.div_ceil(4) * height), *frame, planes)?;
-            gpu.queue(kernel::stack_mask, LaunchGrid::any(), *frame, planes)?;
+            gpu.queue(kernel::stack_mask, LaunchGrid::grid_stride(), *frame, planes)?;
             gpu.queue(kernel::stack_mask_spikes, LaunchGrid::threads(width * height), *frame, planes)
         }
     }

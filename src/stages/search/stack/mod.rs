@@ -65,7 +65,7 @@ impl StackSearch {
     }
 
     /// How many more frames may be stored before the next search.
-    pub fn room(&self) -> usize {
+    pub fn frames_until_search(&self) -> usize {
         self.config.hop().saturating_sub(self.fresh)
     }
 
@@ -177,13 +177,13 @@ fn discover(store: &dyn FrameStore, window: &StackWindow, objects: &mut Vec<Stac
     // The strongest go first, so that they explain the candidates that merely cross their paths.
     candidates.sort_by(|a, b| b.sum().significance().total_cmp(&a.sum().significance()));
     let (frame, promising) = (window.exposures[window.frames.end - 1].origin.index, candidates.len());
-    debug!(frame, fans = search.blocks.len(), leads = seeds.len(), promising, "swept a window");
+    debug!(frame, velocity_blocks = search.blocks.len(), seeds = seeds.len(), promising, "searched a window");
     for candidate in &candidate::reject_stationary(store, window, candidates)? {
         if !candidate.passes_threshold(window, |bin| is_explained(objects, candidate, bin)) {
             continue;
         }
         match objects.iter_mut().find(|object| object.continues_as(candidate, window)) {
-            Some(object) => object.adopt(candidate, window),
+            Some(object) => object.update_motion(candidate, window),
             None => objects.push(StackedObject::new(candidate, window)),
         }
     }

@@ -80,7 +80,7 @@ impl StackedObject {
             ends: None,
             trajectory: Trajectory { track, path: Vec::new(), radius },
         };
-        object.adopt(candidate, window);
+        object.update_motion(candidate, window);
         object
     }
 
@@ -95,12 +95,12 @@ impl StackedObject {
     /// Takes a fit of its seed, if that is significant enough.
     pub fn extend(&mut self, fit: &StackCandidate, window: &StackWindow) {
         if fit.sum().significance() >= CONTINUATION_SNR * self.noise {
-            self.adopt(fit, window);
+            self.update_motion(fit, window);
         }
     }
 
     /// Takes over a candidate's motion, if the candidate is seen later than the object.
-    pub fn adopt(&mut self, candidate: &StackCandidate, window: &StackWindow) {
+    pub fn update_motion(&mut self, candidate: &StackCandidate, window: &StackWindow) {
         let StackWindow { exposures, layout, .. } = *window;
         let (last, frames) = (exposures[candidate.core.end - 1].time, candidate.core.len());
         if last <= self.seen[1] {

@@ -104,23 +104,23 @@ pub struct StackWindow<'a> {
 
 impl StackWindow<'_> {
     /// The frames that are in the window.
-    pub fn own(&self) -> &[StoredFrame] {
+    pub fn window_frames(&self) -> &[StoredFrame] {
         &self.exposures[self.frames.clone()]
     }
 
     /// The frame on whose pixels the search's sums lie.
     fn middle(&self) -> &StoredFrame {
-        &self.own()[self.frames.len() / 2]
+        &self.window_frames()[self.frames.len() / 2]
     }
 
     /// In ticks, with half a frame's time to either side.
     pub fn duration(&self) -> f64 {
-        self.exposures[self.frames.end - 1].time - self.own()[0].time + self.interval
+        self.exposures[self.frames.end - 1].time - self.window_frames()[0].time + self.interval
     }
 
     /// The time half-way through.
     pub fn time(&self) -> f64 {
-        self.own()[0].time + 0.5 * (self.duration() - self.interval)
+        self.window_frames()[0].time + 0.5 * (self.duration() - self.interval)
     }
 
     /// The fastest speed that is searched.
@@ -130,7 +130,7 @@ impl StackWindow<'_> {
 
     /// The median width of the PSF, in pixels.
     pub fn star_sigma(&self) -> f64 {
-        median(self.own().iter().map(|exposure| exposure.star_sigma)).unwrap_or(1.0)
+        median(self.window_frames().iter().map(|exposure| exposure.star_sigma)).unwrap_or(1.0)
     }
 
     /// The stored frames that are close enough in time for a seed to be extended to them.
@@ -157,11 +157,11 @@ impl StackWindow<'_> {
         };
         let end = |quarter: usize| (quarter + 1) as f64 / QUARTERS as f64 - 0.5;
         let mut quarter_ends = std::array::from_fn(|quarter| {
-            self.own().partition_point(|exposure| share(exposure) < end(quarter)) as u32
+            self.window_frames().partition_point(|exposure| share(exposure) < end(quarter)) as u32
         });
         quarter_ends[QUARTERS - 1] = self.frames.len() as u32;
         let blocks = blocks_within(self.speed() * duration / BLOCK_STEP);
-        let frames = self.own().iter().map(search_frame).collect();
+        let frames = self.window_frames().iter().map(search_frame).collect();
         VelocitySearch { frames, quarter_ends, drifts: self.drifts(), blocks }
     }
 
@@ -171,7 +171,7 @@ impl StackWindow<'_> {
             Pose::fitted(self.layout.shape, |pixel| exposure.to_sensor(self.middle().to_stars(pixel)))
         };
         let (maps, tiles): (Vec<Pose>, _) =
-            (self.own().iter().map(from_middle).collect(), tiles(self.layout.shape));
+            (self.window_frames().iter().map(from_middle).collect(), tiles(self.layout.shape));
         let drifts = |tile: usize| {
             let centre = [(tile % tiles.width, STACK_TILE_WIDTH), (tile / tiles.width, STACK_TILE_HEIGHT)];
             let [x, y] = centre.map(|(number, side)| (number as f64 + 0.5) * side as f64);

@@ -269,7 +269,7 @@ impl FrameDetections {
     }
 
     /// The brightness class of the detection in `slot`.
-    pub fn class(&self, slot: usize) -> u8 {
+    pub fn brightness_class(&self, slot: usize) -> u8 {
         self.entries[slot].class
     }
 

@@ -156,7 +156,7 @@ impl KalmanFilter {
     }
 
     /// From the middle of the object's whole streak to either end.
-    pub fn reach(&self) -> Vector {
+    pub fn half_streak(&self) -> Vector {
         self.heading.map(|part| part * self.half_length)
     }
 

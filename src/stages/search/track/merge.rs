@@ -29,7 +29,7 @@ struct MergeGroup {
 
 impl TrackMerger {
     /// Takes tracks that the linker has closed.
-    pub fn hold(&mut self, tracks: Vec<Track>) {
+    pub fn add_linked(&mut self, tracks: Vec<Track>) {
         for track in tracks {
             self.join(MergeGroup { linked: vec![track], stacked: Vec::new() });
         }
@@ -188,7 +188,7 @@ mod tests {
     fn a_trajectory_joins_the_pieces_on_it_and_fills_in_between_them() {
         let mut merger = TrackMerger::default();
         let pieces = [(5.0, 9..12), (6.0, 33..36), (20.0, 12..15)];
-        merger.hold(pieces.map(|(row, frames)| track(row, frames, TrackMethod::Link)).into());
+        merger.add_linked(pieces.map(|(row, frames)| track(row, frames, TrackMethod::Link)).into());
         let tracks = merger.update(search(vec![trajectory(5.0, 0..45)], vec![], 50), |_| false);
         assert_eq!(frames(&tracks), [vec![0, 9, 10, 11, 20, 30, 33, 34, 35, 40], vec![12, 13, 14]]);
     }
@@ -197,7 +197,7 @@ mod tests {
     fn a_trajectory_with_a_poor_path_joins_the_track_that_its_points_are_on() {
         let (mut merger, mut poor) = (TrackMerger::default(), trajectory(5.0, 0..30));
         poor.path.iter_mut().for_each(|(frame, [_, y])| *y += *frame as f32);
-        merger.hold(vec![track(5.0, 0..40, TrackMethod::Link)]);
+        merger.add_linked(vec![track(5.0, 0..40, TrackMethod::Link)]);
         assert_eq!(merger.update(search(vec![poor], vec![], 50), |_| false).len(), 1);
     }
 
@@ -207,7 +207,7 @@ mod tests {
         let row = |frame: u64| 5.0 + 0.3 * (frame as f32 - 35.0);
         slanted.path.iter_mut().for_each(|(frame, [_, y])| *y = row(*frame));
         slanted.track.points.iter_mut().for_each(|point| point.detection.y = row(point.frame));
-        merger.hold(vec![track(5.0, 33..38, TrackMethod::Link)]);
+        merger.add_linked(vec![track(5.0, 33..38, TrackMethod::Link)]);
         let tracks = merger.update(search(vec![trajectory(5.0, 0..61), slanted], vec![], 70), |_| false);
         assert_eq!(Vec::from_iter(frames(&tracks).iter().map(Vec::len)), [12, 7]);
     }
@@ -215,7 +215,7 @@ mod tests {
     #[test]
     fn a_track_waits_while_anything_may_join_it() {
         let mut merger = TrackMerger::default();
-        merger.hold(vec![track(5.0, 9..14, TrackMethod::Link)]);
+        merger.add_linked(vec![track(5.0, 9..14, TrackMethod::Link)]);
         assert!(merger.update(search(vec![], vec![], 13), |_| false).is_empty());
         assert!(merger.update(search(vec![], vec![trajectory(5.0, 0..30)], 20), |_| false).is_empty());
         assert!(merger.update(search(vec![trajectory(5.0, 0..45)], vec![], 50), |_| true).is_empty());

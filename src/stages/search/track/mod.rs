@@ -90,7 +90,7 @@ impl Linker {
         match &mut self.merger {
             Some(merger) => {
                 merger.keeps_cutouts |= record.cutouts.is_some();
-                merger.hold(closed);
+                merger.add_linked(closed);
             }
             None => tracks.append(&mut closed),
         }
@@ -111,7 +111,7 @@ impl Linker {
         cutouts.attach(&mut closed);
         self.finished_speeds = sequence.speeds.or(self.finished_speeds);
         let Some(merger) = &mut self.merger else { return Ok(closed) };
-        merger.hold(closed);
+        merger.add_linked(closed);
         Ok(merger.finish())
     }
 

@@ -76,7 +76,7 @@ impl OpenTracklets {
                 step = next_step(open, history);
             }
             if let Some((link, filter)) = step {
-                history.claim(&link, filter.reach());
+                history.claim(&link, filter.half_streak());
                 open.links.push(link);
                 open.filter = filter;
             }

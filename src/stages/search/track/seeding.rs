@@ -229,7 +229,7 @@ impl<'a> TrackletSeeder<'a> {
                 let reach =
                     cuts.speeds.fastest * (later.time - frame.time + cuts.timing.error) + frame.star_sigma;
                 later.visit_near(position, reach, |slot| {
-                    let next_class = later.class(slot);
+                    let next_class = later.brightness_class(slot);
                     let flares = f64::from(next_class) >= BRIGHT_CLASS && next_class >= class;
                     if flares || next_class.abs_diff(class) <= PAIR_CLASSES {
                         pairs.push(SeedPair { rank: pairs.len(), first, second: (later.serial, slot) });
@@ -263,7 +263,7 @@ impl<'a> TrackletSeeder<'a> {
             if count >= 2 {
                 filter.update(link);
             }
-            self.history.claim(link, filter.reach());
+            self.history.claim(link, filter.half_streak());
         }
         self.started.push(Tracklet { links, filter });
     }

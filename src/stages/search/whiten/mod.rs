@@ -255,17 +255,17 @@ impl Cuda {
         (0..self.arguments.get().history_length).try_for_each(|rebased_slot| {
             self.arguments.update(|old| WhitenArgs { rebased_slot, ..old });
             self.launch(kernel::whiten_copy_slot, LaunchGrid::tiles(frame.shape()), frame, gpu)?;
-            self.launch(kernel::whiten_rebase_slot, LaunchGrid::any(), frame, gpu)
+            self.launch(kernel::whiten_rebase_slot, LaunchGrid::grid_stride(), frame, gpu)
         })
     }
 
     fn make_difference(&self, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
         let WhitenArgs { method, difference, unknowns, .. } = self.arguments.get();
-        let (tiles, panes) = (LaunchGrid::tiles(frame.shape()), LaunchGrid::panes(frame.shape()));
+        let (tiles, regions) = (LaunchGrid::tiles(frame.shape()), LaunchGrid::regions(frame.shape()));
         let unknowns = unknowns as usize;
         let build = |kernel| {
             self.launch(kernel, tiles, frame, gpu)?;
-            self.launch(kernel::whiten_distort, LaunchGrid::any(), frame, gpu)
+            self.launch(kernel::whiten_distort, LaunchGrid::grid_stride(), frame, gpu)
         };
         if unknowns > 0 {
             self.launch(kernel::whiten_stamp_sums, LaunchGrid::blocks(MAX_REFERENCE_STARS), frame, gpu)?;
@@ -275,23 +275,23 @@ impl Cuda {
                 frame,
                 gpu,
             )?;
-            self.launch(kernel::whiten_solve, LaunchGrid::any(), frame, gpu)?;
+            self.launch(kernel::whiten_solve, LaunchGrid::grid_stride(), frame, gpu)?;
         }
         match method {
             TemplateMethod::Matched => {}
             TemplateMethod::Polynomial | TemplateMethod::Regression => build(kernel::whiten_weighted_sum)?,
             TemplateMethod::Median => build(kernel::whiten_median)?,
         }
-        self.launch(kernel::whiten_subtract, panes, frame, gpu)?;
+        self.launch(kernel::whiten_subtract, regions, frame, gpu)?;
         self.launch(kernel::whiten_sample_variance, LaunchGrid::blocks(MAX_REFERENCE_STARS), frame, gpu)?;
         self.launch(kernel::whiten_fit_variance, LaunchGrid::single(VARIANCE_THREADS), frame, gpu)?;
-        self.launch(kernel::whiten_weigh_pixels, panes, frame, gpu)?;
+        self.launch(kernel::whiten_weigh_pixels, regions, frame, gpu)?;
         frame.image = difference;
-        gpu.aside(|gpu| self.add_frame(frame, gpu))
+        gpu.on_side_stream(|gpu| self.add_frame(frame, gpu))
     }
 
     fn add_frame(&self, frame: &CudaFrame, gpu: &Launcher) -> Result<()> {
-        self.launch(kernel::whiten_add_frame, LaunchGrid::panes(history_shape(frame.shape())), frame, gpu)
+        self.launch(kernel::whiten_add_frame, LaunchGrid::regions(history_shape(frame.shape())), frame, gpu)
     }
 }
 
@@ -301,7 +301,7 @@ impl CudaStage for Cuda {
             return Ok(());
         }
         self.arguments.update(|old| WhitenArgs { input: frame.image, pass, ..old });
-        self.launch(kernel::whiten_begin, LaunchGrid::any(), frame, gpu)?;
+        self.launch(kernel::whiten_begin, LaunchGrid::grid_stride(), frame, gpu)?;
         match pass {
             Pass::Search => self.make_difference(frame, gpu),
             Pass::Rebase => self.rebase(frame, gpu),
@@ -313,7 +313,7 @@ impl CudaStage for Cuda {
         match pass {
             Pass::HotPixelScan | Pass::Rebase => return Ok(()),
             Pass::FillHistory => self.add_frame(frame, gpu)?,
-            Pass::Search => gpu.rejoin()?,
+            Pass::Search => gpu.join_side_stream()?,
         }
         let scans = history_shape(frame.shape()).pixels().div_ceil(SCAN_BYTES);
         self.launch(

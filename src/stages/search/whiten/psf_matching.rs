@@ -15,7 +15,7 @@ use crate::backend::cpu::dot;
 use crate::core::linear_system::solve;
 use crate::stages::common::distortion::{WarpDirection, sample};
 use crate::stages::common::image_view::{ImageView, at_least, or_zero};
-use crate::stages::common::state::PATCH;
+use crate::stages::common::state::STAR_PATCH_SIDE;
 use crate::stages::common::workspace::CpuFrame;
 
 /// Side of the stamp, the square that is fitted around each reference star, in pixels.
@@ -41,7 +41,7 @@ type BasisStamp = [f32; STAMP_PIXELS];
 /// The top left pixels of the stamps: one for each reference star that was found, clear of the edges.
 pub fn stamp_corners(frame: &CpuFrame) -> Vec<[i32; 2]> {
     let matches = frame.reference_stars.iter().zip(&frame.star_matches).filter(|(_, star)| star.found());
-    let inset = (PATCH - STAMP_SIDE) as i32 / 2;
+    let inset = (STAR_PATCH_SIDE - STAMP_SIDE) as i32 / 2;
     let corners = matches.map(|(star, found)| {
         from_fn(|axis| star.corner[axis] + found.offset[axis].round_ties_even() as i32 + inset)
     });

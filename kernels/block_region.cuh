@@ -3,7 +3,7 @@
 #include "common.cuh"
 
 // The rows that one thread takes. Their loads are in flight together, and share their set-up.
-constexpr int OWN_ROWS = PANE_WIDTH * PANE_HEIGHT / THREADS;
+constexpr int OWN_ROWS = REGION_WIDTH * REGION_HEIGHT / THREADS;
 
 // A load that stays where it is written. The compiler would put it off until its value is needed, and
 // a thread would wait for each of its loads in turn.
@@ -55,42 +55,42 @@ struct PixelReader {
 DEVICE int downward() { return blockIdx.x; }
 DEVICE int upward() { return gridDim.x - 1 - blockIdx.x; }
 
-// A block covers a pane of a plane's pixels, and each thread OWN_ROWS of one column of it.
-struct Pane {
+// A block covers a region of a plane's pixels, and each thread OWN_ROWS of one column of it.
+struct BlockRegion {
     int width, height;  // of the plane
     int index;
-    int2 place;       // among the panes
+    int2 place;       // among the regions
     int left, top;    // of the block
-    int column, row;  // of this thread's first pixel, within the pane
+    int column, row;  // of this thread's first pixel, within the region
     int x, y;         // the same within the plane
     int rows;         // how many of its pixels are its to write
 
-    DEVICE static int across(int width) { return u32(width + PANE_WIDTH - 1) / PANE_WIDTH; }
+    DEVICE static int across(int width) { return u32(width + REGION_WIDTH - 1) / REGION_WIDTH; }
     DEVICE static int count(int width, int height) {
-        return across(width) * ((height + PANE_HEIGHT - 1) / PANE_HEIGHT);
+        return across(width) * ((height + REGION_HEIGHT - 1) / REGION_HEIGHT);
     }
 
-    DEVICE Pane(int width, int height, int index, u32 thread = threadIdx.x)
+    DEVICE BlockRegion(int width, int height, int index, u32 thread = threadIdx.x)
         : width(width), height(height), index(index) {
         // Exact for any plane that fits, and a fifth of a division's work.
         place.y = (index + 0.5f) * reciprocal(float(across(width))),
         place.x = index - place.y * across(width);
-        column = thread % PANE_WIDTH, row = thread / PANE_WIDTH * OWN_ROWS;
-        cover(place.x * PANE_WIDTH, place.y * PANE_HEIGHT, width, height);
+        column = thread % REGION_WIDTH, row = thread / REGION_WIDTH * OWN_ROWS;
+        cover(place.x * REGION_WIDTH, place.y * REGION_HEIGHT, width, height);
     }
 
-    DEVICE Pane(const CudaFrame& frame, int index) : Pane(frame.width, frame.height, index) {}
+    DEVICE BlockRegion(const CudaFrame& frame, int index) : BlockRegion(frame.width, frame.height, index) {}
 
-    // Moves the pane to a corner. What lies beyond `right` and `bottom` is left to others.
+    // Moves the region to a corner. What lies beyond `right` and `bottom` is left to others.
     DEVICE void cover(int new_left, int new_top, int right, int bottom) {
         left = new_left, top = new_top, x = left + column, y = top + row, rows = x < right ? bottom - y : 0;
     }
 
-    // Calls `read(reader)`, which may go this far beyond the pane.
+    // Calls `read(reader)`, which may go this far beyond the region.
     template <class Read>
     DEVICE void reading(int margin, Read read) const {
-        bool is_within = min(left, top) >= margin && left + PANE_WIDTH + margin <= width &&
-                         top + PANE_HEIGHT + margin <= height;
+        bool is_within = min(left, top) >= margin && left + REGION_WIDTH + margin <= width &&
+                         top + REGION_HEIGHT + margin <= height;
         is_within ? read(PixelReader<true>{width, height, x, y})
                   : read(PixelReader<false>{width, height, x, y});
     }
@@ -102,39 +102,39 @@ struct Pane {
     }
 };
 
-// The pixels within REACH around a pane. A thread takes one in each round.
+// The pixels within REACH around a region. A thread takes one in each round.
 template <int REACH>
 struct Halo {
-    // The pane with its rim.
-    using Pixels = float[PANE_HEIGHT + 2 * REACH][PANE_WIDTH + 2 * REACH];
-    static constexpr u32 COUNT = sizeof(Pixels) / sizeof(float) - PANE_WIDTH * PANE_HEIGHT;
+    // The region with its rim.
+    using Pixels = float[REGION_HEIGHT + 2 * REACH][REGION_WIDTH + 2 * REACH];
+    static constexpr u32 COUNT = sizeof(Pixels) / sizeof(float) - REGION_WIDTH * REGION_HEIGHT;
     static constexpr int ROUNDS = (COUNT + THREADS - 1) / THREADS;
 
     DEVICE static bool has(int round) { return round * THREADS + threadIdx.x < COUNT; }
 
-    // Within `Pixels`: first those above and below the pane, then those beside. Spare threads get the last.
+    // Within `Pixels`: first those above and below the region, then those beside. Spare threads get the last.
     DEVICE static int2 place(int round) {
-        constexpr u32 ACROSS = 2 * REACH * PANE_WIDTH;
+        constexpr u32 ACROSS = 2 * REACH * REGION_WIDTH;
         u32 n = has(round) ? round * THREADS + threadIdx.x : COUNT - 1;
         auto past = [](int place, int length) { return place < REACH ? place : place + length; };
-        if (n < ACROSS) return {int(REACH + n % PANE_WIDTH), past(n / PANE_WIDTH, PANE_HEIGHT)};
-        return {past((n - ACROSS) % (2 * REACH), PANE_WIDTH), int((n - ACROSS) / (2 * REACH))};
+        if (n < ACROSS) return {int(REACH + n % REGION_WIDTH), past(n / REGION_WIDTH, REGION_HEIGHT)};
+        return {past((n - ACROSS) % (2 * REACH), REGION_WIDTH), int((n - ACROSS) / (2 * REACH))};
     }
 };
 
 // Calls `visit(x, y)` for each of a thread's pixels in turn: for work that is too long to unroll.
 template <class Visit>
-DEVICE void for_each_own(const Pane& pane, Visit visit) {
+DEVICE void for_each_own(const BlockRegion& region, Visit visit) {
 #pragma unroll 1
-    for (int j = 0; j < min(pane.rows, OWN_ROWS); j++) visit(pane.x, pane.y + j);
+    for (int j = 0; j < min(region.rows, OWN_ROWS); j++) visit(region.x, region.y + j);
 }
 
-// Shares a plane's panes among however many blocks there are. A kernel that is seldom needed can
+// Shares a plane's regions among however many blocks there are. A kernel that is seldom needed can
 // then be launched with few, and costs little when it returns at once.
 template <class Visit>
-DEVICE void for_each_pane(int width, int height, Visit visit) {
-    for (int index = blockIdx.x; index < Pane::count(width, height); index += gridDim.x)
-        visit(Pane(width, height, index));
+DEVICE void for_each_region(int width, int height, Visit visit) {
+    for (int index = blockIdx.x; index < BlockRegion::count(width, height); index += gridDim.x)
+        visit(BlockRegion(width, height, index));
 }
 
 // Shares `visit(task)` among the blocks, and returns when every task is done, so that the kernel can go on
