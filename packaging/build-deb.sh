@@ -52,7 +52,7 @@ pack_documents() {
     local version
     version=$("$binary" --version | cut -d ' ' -f 2 | tr - '~')
     mkdir -p "$docs"
-    cp -r --no-preserve=mode README.md docs pipelines "$docs"
+    cp -r --no-preserve=mode README.md CHANGELOG.md docs pipelines "$docs"
     printf 'skysift (%s) unstable; urgency=medium\n\n  * Release %s.\n\n -- %s  %s\n' \
         "$version" "$version" "$maintainer" "$(date -uR -d "@$SOURCE_DATE_EPOCH")" >"$work/debian/changelog"
     gzip -9n <"$work/debian/changelog" >"$docs/changelog.gz"

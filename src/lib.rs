@@ -25,9 +25,7 @@
 //! The results are those of `skysift run` on the same frames and device. Nothing is written to the disk.
 //! Warnings go to the `tracing` crate's subscriber, if there is one.
 
-// The modules are the crate's map, and imports point down the list.
-
-// Ways to drive a pipeline.
+// Ways to drive a pipeline. Imports point down these groups; docs/architecture.md has the whole order.
 mod api;
 mod batch;
 mod cli;
@@ -36,26 +34,22 @@ mod monitor;
 mod selftest;
 mod simulate;
 
-// From a TOML file to a checked plan, and from a plan to results.
+// From a TOML file to a checked plan, and from a plan to an output folder.
 mod engine;
 mod pipeline;
 mod runner;
+mod store;
 
 // The parts of a pipeline.
 mod sinks;
 mod sky;
 mod sources;
 mod stages;
-mod store;
 
-// What the live page and the report share.
-mod page;
-
-// Bytes in, values out.
+// What those are made with: file formats, shortest paths and the web pages' shared code.
 mod formats;
-
-// Shortest paths, for a stage and for a command.
 mod graph;
+mod page;
 
 // Memory and launching.
 mod backend;
