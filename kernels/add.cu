@@ -3,7 +3,7 @@
 #include "generated/add.cuh"
 
 // One thread per four pixels. Reads 8 bytes and writes 4 per pixel.
-KERNEL add(CudaFrame frame, AddArgs stage) {
+KERNEL add(CudaFrame frame, AddKernelArgs stage) {
     wait_for_previous_kernel();
     add_to_four(frame, [&](int group) -> float4 {
         float4 other = load_read_only(stage.with + group);

@@ -3,7 +3,7 @@
 #include "generated/calibrate.cuh"
 
 // One thread per pixel of the result. Reads 4 or 12 bytes per input pixel.
-KERNEL calibrate(CudaFrame frame, CalibrateArgs stage) {
+KERNEL calibrate(CudaFrame frame, CalibrateKernelArgs stage) {
     wait_for_previous_kernel();
     int pixel = global_thread();
     if (is_halted(frame) || pixel >= frame.width * frame.height) return;

@@ -11,7 +11,7 @@ static_assert(DIFFUSE_TILE + 2 * DIFFUSE_HALO == WARP * PATCH_WIDTH &&
 static_assert(DIFFUSE_HALO % PATCH_WIDTH == 0);
 
 // One thread per value of a field. Writes both fields, since no step writes their outer halo.
-KERNEL diffuse_load(CudaFrame frame, DiffuseArgs stage) {
+KERNEL diffuse_load(CudaFrame frame, DiffuseKernelArgs stage) {
     wait_for_previous_kernel();
     int index = global_thread(), x = index % stage.pitch - DIFFUSE_HALO,
         y = index / stage.pitch - DIFFUSE_HALO;
@@ -29,7 +29,7 @@ KERNEL diffuse_load(CudaFrame frame, DiffuseArgs stage) {
 }
 
 // One thread per pixel.
-KERNEL diffuse_store(CudaFrame frame, DiffuseArgs stage) {
+KERNEL diffuse_store(CudaFrame frame, DiffuseKernelArgs stage) {
     wait_for_previous_kernel();
     int pixel = global_thread();
     if (is_halted(frame) || pixel >= frame.width * frame.height) return;
@@ -85,7 +85,8 @@ struct EdgeRows {
 
 // `changing` has a bit for each pixel of the patch. The patches beside it are in the same warp.
 template <RegionKind KIND, class T>
-DEVICE void take_steps(const DiffuseArgs& stage, Patch<T>& patch, u32 changing, EdgeRows<T> (&buffers)[2]) {
+DEVICE void take_steps(const DiffuseKernelArgs& stage, Patch<T>& patch, u32 changing,
+                       EdgeRows<T> (&buffers)[2]) {
 #pragma unroll 1
     for (int step = 0; step < stage.steps; step++) {
         EdgeRows<T>& edge_rows = buffers[step & 1];
@@ -125,7 +126,7 @@ DEVICE u32 changing_pixels(const CudaFrame& frame, int x, int y) {
 // One block per tile. A launch of DIFFUSE_HALO steps reads and writes the field once; the halos, which add
 // 78% to the reads and the arithmetic, come from the cache. Filling skips the regions that have no hole.
 template <class T, bool FILLS>
-DEVICE void advance_tile(const CudaFrame& frame, const DiffuseArgs& stage) {
+DEVICE void advance_tile(const CudaFrame& frame, const DiffuseKernelArgs& stage) {
     __shared__ EdgeRows<T> edge_rows[2];
     if (is_halted(frame)) return;
     int across = (stage.pitch - 2 * DIFFUSE_HALO) / DIFFUSE_TILE;
@@ -158,19 +159,19 @@ DEVICE void advance_tile(const CudaFrame& frame, const DiffuseArgs& stage) {
 
 // With three blocks on a multiprocessor, some take steps while another loads.
 #define SMOOTHING_KERNEL KERNEL __launch_bounds__(THREADS, 3)
-SMOOTHING_KERNEL diffuse_smooth_f32(CudaFrame frame, DiffuseArgs stage) {
+SMOOTHING_KERNEL diffuse_smooth_f32(CudaFrame frame, DiffuseKernelArgs stage) {
     wait_for_previous_kernel();
     advance_tile<float, false>(frame, stage);
 }
-SMOOTHING_KERNEL diffuse_smooth_f64(CudaFrame frame, DiffuseArgs stage) {
+SMOOTHING_KERNEL diffuse_smooth_f64(CudaFrame frame, DiffuseKernelArgs stage) {
     wait_for_previous_kernel();
     advance_tile<double, false>(frame, stage);
 }
-KERNEL diffuse_fill_f32(CudaFrame frame, DiffuseArgs stage) {
+KERNEL diffuse_fill_f32(CudaFrame frame, DiffuseKernelArgs stage) {
     wait_for_previous_kernel();
     advance_tile<float, true>(frame, stage);
 }
-KERNEL diffuse_fill_f64(CudaFrame frame, DiffuseArgs stage) {
+KERNEL diffuse_fill_f64(CudaFrame frame, DiffuseKernelArgs stage) {
     wait_for_previous_kernel();
     advance_tile<double, true>(frame, stage);
 }

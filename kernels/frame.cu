@@ -29,7 +29,7 @@ KERNEL frame_decode(CudaFrame frame, RawSamples* stored) {
 }
 
 // One thread per four words. Reads and writes each once.
-KERNEL frame_copy(CudaFrame frame, WordCopy copy) {
+KERNEL frame_copy(CudaFrame frame, DeviceCopy copy) {
     wait_for_previous_kernel();
     usize group = global_thread();
     if (4 * group < copy.words) copy.into[group] = copy.from[group];

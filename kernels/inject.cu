@@ -21,11 +21,11 @@ DEVICE float brightness(const MoverPosition& mover, int column, int row) {
                              square(mover.sigma));
 }
 
-DEVICE double pose_offset(const InjectArgs& stage, const CudaFrame& frame, int axis) {
+DEVICE double pose_offset(const InjectKernelArgs& stage, const CudaFrame& frame, int axis) {
     return follows_shift(stage.params) ? frame.state->pose[axis] : 0;
 }
 
-DEVICE double2 position_at(const InjectArgs& stage, const CudaFrame& frame, const InjectedMover& mover,
+DEVICE double2 position_at(const InjectKernelArgs& stage, const CudaFrame& frame, const InjectedMover& mover,
                            double age) {
     double x = mover.start[0] + age * mover.velocity[0] + pose_offset(stage, frame, 0),
            y = mover.start[1] + age * mover.velocity[1] + pose_offset(stage, frame, 1);
@@ -36,7 +36,7 @@ DEVICE double2 position_at(const InjectArgs& stage, const CudaFrame& frame, cons
     return {x + (distorted.x - clamped.x), y + (distorted.y - clamped.y)};
 }
 
-DEVICE InjectedMover random_mover(const InjectArgs& stage, const CudaFrame& frame, u32 number) {
+DEVICE InjectedMover random_mover(const InjectKernelArgs& stage, const CudaFrame& frame, u32 number) {
     usize index = frame.state->params.index;
     uint4 words = philox(stage.params.seed, {number, INJECT_STREAM, u32(index), u32(index >> 32)});
     double speed = stage.params.speeds[0] + unit(words.z) * (stage.params.speeds[1] - stage.params.speeds[0]),
@@ -54,7 +54,7 @@ DEVICE InjectedMover random_mover(const InjectArgs& stage, const CudaFrame& fram
 }
 
 // One thread per mover.
-KERNEL inject_advance(CudaFrame frame, InjectArgs stage) {
+KERNEL inject_advance(CudaFrame frame, InjectKernelArgs stage) {
     wait_for_previous_kernel();
     u32 number = global_thread();
     if (is_halted(frame) || number >= stage.count) return;
@@ -73,7 +73,7 @@ KERNEL inject_advance(CudaFrame frame, InjectArgs stage) {
 }
 
 // One thread per mover.
-KERNEL inject_rebase(CudaFrame frame, InjectArgs stage) {
+KERNEL inject_rebase(CudaFrame frame, InjectKernelArgs stage) {
     wait_for_previous_kernel();
     u32 number = global_thread();
     if (is_halted(frame) || number >= stage.count) return;
@@ -87,7 +87,7 @@ KERNEL inject_rebase(CudaFrame frame, InjectArgs stage) {
 }
 
 // One block per mover. Where movers overlap, the first one's block adds them all, in order.
-KERNEL inject_draw(CudaFrame frame, InjectArgs stage) {
+KERNEL inject_draw(CudaFrame frame, InjectKernelArgs stage) {
     wait_for_previous_kernel();
     if (is_halted(frame)) return;
     int4 around = drawn_square(stage.positions[blockIdx.x]);

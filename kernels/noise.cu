@@ -3,7 +3,7 @@
 #include "generated/noise.cuh"
 #include "random.cuh"
 
-DEVICE uint4 random_words(const NoiseArgs& stage, const CudaFrame& frame, u32 counter, u32 round = 0) {
+DEVICE uint4 random_words(const NoiseKernelArgs& stage, const CudaFrame& frame, u32 counter, u32 round = 0) {
     usize index = frame.state->params.index;
     return philox(stage.seed, {counter, round << 2 | u32(stage.distribution), u32(index), u32(index >> 32)});
 }
@@ -22,11 +22,11 @@ DEVICE float2 normal_pair(u32 radial, u32 angular, float sigma) {
 }
 
 // One thread per four pixels. Reads and writes 4 bytes per pixel.
-KERNEL noise_add(CudaFrame frame, NoiseArgs stage) {
+KERNEL noise_add(CudaFrame frame, NoiseKernelArgs stage) {
     wait_for_previous_kernel();
     add_to_four(frame, [&](int group) -> float4 {
         uint4 words = random_words(stage, frame, group);
-        if (stage.distribution == Distribution::Uniform)
+        if (stage.distribution == NoiseDistribution::Uniform)
             return {unit(words.x), unit(words.y), unit(words.z), unit(words.w)};
         float2 first = normal_pair(words.x, words.y, stage.sigma),
                second = normal_pair(words.z, words.w, stage.sigma);
@@ -60,7 +60,7 @@ DEVICE double by_rejection(double mean, u32 first, u32 second) {
 }
 
 // One thread per pixel. Bound by arithmetic in f64.
-KERNEL noise_poisson(CudaFrame frame, NoiseArgs stage) {
+KERNEL noise_poisson(CudaFrame frame, NoiseKernelArgs stage) {
     wait_for_previous_kernel();
     int pixel = global_thread();
     if (is_halted(frame) || pixel >= frame.width * frame.height) return;

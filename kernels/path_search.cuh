@@ -52,12 +52,12 @@ DEVICE void for_each_vertex(const CudaPathSearch& search, Visit visit) {
 
 // Lists the vertices `first + WARP * n` for each bit n of `chosen`. Every lane must call it.
 template <class Graph>
-DEVICE void list_taken(const Graph& graph, const CudaPathSearch& search, RoundTally* tally, u32 first,
+DEVICE void list_taken(const Graph& graph, const CudaPathSearch& search, PathRoundTotals* tally, u32 first,
                        u32 chosen, u32 arcs) {
     usize mine = usize(__popc(chosen)) << 32 | arcs, through = warp_running_sum(mine), start = 0;
     if (lane() == WARP - 1 && through) start = atomicAdd(&tally->taken, through);
     start = __shfl_sync(ALL_LANES, start, WARP - 1) + through - mine;
-    TakenVertex* entry = search.taken + (start >> 32);
+    FrontierVertex* entry = search.taken + (start >> 32);
     for (u32 before = start; chosen; chosen &= chosen - 1) {
         u32 vertex = first + WARP * lowest_bit(chosen), first_arc = graph.first_arc(vertex);
         *entry++ = {search.distances[vertex], before, first_arc - before};
@@ -67,7 +67,8 @@ DEVICE void list_taken(const Graph& graph, const CudaPathSearch& search, RoundTa
 
 // Takes the pending vertices up to `bound`. A warp reads 32 words; lane n looks after bit n of each.
 template <class Graph>
-DEVICE void take_nearest(const Graph& graph, const CudaPathSearch& search, RoundTally* tally, double bound) {
+DEVICE void take_nearest(const Graph& graph, const CudaPathSearch& search, PathRoundTotals* tally,
+                         double bound) {
     u32 words = (search.vertices + WARP - 1) / WARP, pending = 0;
     double nearest_left = unreached();
     for (u32 base = spread_warp() * WARP; base < words; base += all_warps() * WARP) {
@@ -102,7 +103,7 @@ DEVICE void take_nearest(const Graph& graph, const CudaPathSearch& search, Round
 }
 
 // The last of `count` entries that starts at or before `arc`. The lanes probe 32 places at a time.
-DEVICE u32 owner_of(u32 arc, const TakenVertex* taken, u32 count) {
+DEVICE u32 owner_of(u32 arc, const FrontierVertex* taken, u32 count) {
     u32 owner = 0;
     for (u32 span = count; span > 1;) {
         span = (span + WARP - 1) / WARP;
@@ -116,7 +117,7 @@ DEVICE u32 owner_of(u32 arc, const TakenVertex* taken, u32 count) {
 // Follows the round's arcs from `begin` to `end`, which belong to the entries that the lanes hold.
 // Gives the least distance that it lowered.
 template <class Graph>
-DEVICE double follow_held(const Graph& graph, const CudaPathSearch& search, TakenVertex held, u32 begin,
+DEVICE double follow_held(const Graph& graph, const CudaPathSearch& search, FrontierVertex held, u32 begin,
                           u32 end) {
     double nearest = unreached();
     for (; begin < end; begin += ARCS_AT_ONCE * WARP) {
@@ -144,13 +145,14 @@ DEVICE double follow_held(const Graph& graph, const CudaPathSearch& search, Take
 }
 
 template <class Graph>
-DEVICE void follow_taken(const Graph& graph, const CudaPathSearch& search, RoundTally* tally, u32 count,
+DEVICE void follow_taken(const Graph& graph, const CudaPathSearch& search, PathRoundTotals* tally, u32 count,
                          u32 arcs) {
     u32 share = (arcs / (all_warps() * WARP) + 1) * WARP;
     u32 begin = min(spread_warp() * share, arcs), end = min(begin + share, arcs);
     double nearest = unreached();
     for (u32 owner = begin < end ? owner_of(begin, search.taken, count) : 0; begin < end; owner += WARP) {
-        TakenVertex held = owner + lane() < count ? search.taken[owner + lane()] : TakenVertex{0, arcs, 0};
+        FrontierVertex held =
+            owner + lane() < count ? search.taken[owner + lane()] : FrontierVertex{0, arcs, 0};
         u32 held_end = min(owner + WARP < count ? search.taken[owner + WARP].arcs_before : arcs, end);
         nearest = fmin(nearest, follow_held(graph, search, held, begin, held_end));
         begin = held_end;
@@ -169,7 +171,7 @@ DEVICE double next_width(double width, double wanted_over_done, double gap) {
 // nearest pending vertex for good, so it ends.
 template <class Graph>
 DEVICE void find_distances(const Graph& graph, const CudaPathSearch& search) {
-    const RoundTally fresh = {0, 0, unreached(), unreached()};
+    const PathRoundTotals fresh = {0, 0, unreached(), unreached()};
     for_each_vertex(search, [&](u32 vertex) {
         search.distances[vertex] = vertex == search.source ? 0 : unreached();
         u32 word = vertex / WARP;
@@ -180,7 +182,7 @@ DEVICE void find_distances(const Graph& graph, const CudaPathSearch& search) {
 
     double nearest = 0, width = 0;
     for (int parity = 0; nearest < unreached(); parity ^= 1) {
-        RoundTally* tally = search.tallies + parity;
+        PathRoundTotals* tally = search.tallies + parity;
         take_nearest(graph, search, tally, nearest + width);
         grid_barrier(search.arrivals);
 

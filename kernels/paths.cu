@@ -74,13 +74,13 @@ struct CostGrid {
 static_assert(SKY_LATTICE * SKY_LATTICE == SEARCH_THREADS);
 
 // One warp walks back from `to`, and its lanes try a direction each.
-DEVICE void trace_back(const CostGrid& grid, const PathsArgs& stage) {
+DEVICE void trace_back(const CostGrid& grid, const PathsKernelArgs& stage) {
     const double* distances = stage.search.distances;
     u32 pixel = stage.query.to, count = 0, direction = lane() % NEIGHBOURS;
     bool is_on_path = pixel != NO_PIXEL && !isnan(grid.costs[pixel]) && distances[pixel] < unreached();
     for (; is_on_path; count++) {
         if (lane() == 0 && count < stage.query.max_steps)
-            reinterpret_cast<PathStep*>(stage.output + 1)[count] = {pixel, float(distances[pixel])};
+            reinterpret_cast<ShortestPathStep*>(stage.output + 1)[count] = {pixel, float(distances[pixel])};
         u32 neighbour = grid.neighbour(pixel, direction);
         u32 directions = __ballot_sync(ALL_LANES, grid.after_step(distances[neighbour], neighbour, pixel,
                                                                   direction) == distances[pixel]);
@@ -92,7 +92,7 @@ DEVICE void trace_back(const CostGrid& grid, const PathsArgs& stage) {
 
 // A resident launch of SEARCH_THREADS per block. The image holds the costs while the search runs. A
 // path of n pixels takes about n rounds, so their barriers are the limit, and not memory.
-KERNEL __launch_bounds__(SEARCH_THREADS) paths_in_frame(CudaFrame frame, PathsArgs stage) {
+KERNEL __launch_bounds__(SEARCH_THREADS) paths_in_frame(CudaFrame frame, PathsKernelArgs stage) {
     wait_for_previous_kernel();
     if (is_halted(frame)) return;
     const CudaPathSearch& search = stage.search;

@@ -11,14 +11,16 @@ static_assert(PANEL_THREADS * PANEL_THREADS == THREADS && 2 * GPU_PANEL_ROWS == 
               ELEMENTS_PER_STEP * GPU_PANEL_ROWS == QUAD * THREADS);
 
 // A match as one number that sorts best last: the cosine's bits, then the inverted index. 0 is none.
-using MatchKey = u64;
+using MatchSortKey = u64;
 
-DEVICE MatchKey key_of(float cosine, u32 index) { return MatchKey(to_ordered(cosine + 0.f)) << 32 | ~index; }
-DEVICE float cosine_of(MatchKey key) { return key ? from_ordered(key >> 32) : -infinity(); }
+DEVICE MatchSortKey key_of(float cosine, u32 index) {
+    return MatchSortKey(to_ordered(cosine + 0.f)) << 32 | ~index;
+}
+DEVICE float cosine_of(MatchSortKey key) { return key ? from_ordered(key >> 32) : -infinity(); }
 
 // One warp per row of the whole panels. Reads the frame twice and writes it once. A row that is zero,
 // holds a blank or lies beyond the frame becomes NaN, which no comparison lets through.
-KERNEL similar_normalise(CudaFrame frame, RowMatchArgs stage) {
+KERNEL similar_normalise(CudaFrame frame, RowMatchKernelArgs stage) {
     wait_for_previous_kernel();
     int row = global_thread() / WARP, width = row < frame.height ? frame.width : 0;
     if (is_halted(frame) || row >= stage.panels * GPU_PANEL_ROWS) return;
@@ -34,7 +36,7 @@ KERNEL similar_normalise(CudaFrame frame, RowMatchArgs stage) {
 }
 
 // Each rank keeps the better key and hands the other down, so any order of arrival ends the same.
-__device__ __noinline__ void offer(MatchKey* best, int k, MatchKey key) {
+__device__ __noinline__ void offer(MatchSortKey* best, int k, MatchSortKey key) {
     if (key < __ldcg(best + k - 1)) return;
     for (int rank = 0; rank < k && key; rank++) key = min(key, atomicMax(best + rank, key));
 }
@@ -52,7 +54,7 @@ DEVICE void load_rows(const float4* slice, int element, int thread, float (&valu
 
 // The cosines of a thread's rows of one panel with its rows of the other. While one slice is
 // multiplied, the next is on its way through registers.
-DEVICE void multiply(const RowMatchArgs& stage, const int (&panels)[2], const int (&threads)[2],
+DEVICE void multiply(const RowMatchKernelArgs& stage, const int (&panels)[2], const int (&threads)[2],
                      float (&cosines)[THREAD_ROWS][THREAD_ROWS]) {
     __shared__ float4 slices[2][2][THREADS];
     int count = stage.depth / ELEMENTS_PER_STEP;
@@ -83,7 +85,7 @@ DEVICE void multiply(const RowMatchArgs& stage, const int (&panels)[2], const in
 // panels * (panels + 1) / 2 blocks: one for each pair of panels, whose cosines serve the rows of
 // both. Neighbours come first, since they often raise the threshold. A block reads 1 KiB per element
 // from the cache for 16384 multiply-adds, so arithmetic is the limit.
-KERNEL __launch_bounds__(THREADS, 2) similar_compare(CudaFrame frame, RowMatchArgs stage) {
+KERNEL __launch_bounds__(THREADS, 2) similar_compare(CudaFrame frame, RowMatchKernelArgs stage) {
     wait_for_previous_kernel();
     int first = blockIdx.x % stage.panels, apart = blockIdx.x / stage.panels;
     if (is_halted(frame)) return;
@@ -91,7 +93,7 @@ KERNEL __launch_bounds__(THREADS, 2) similar_compare(CudaFrame frame, RowMatchAr
     int threads[] = {int(threadIdx.x) / PANEL_THREADS, int(threadIdx.x) % PANEL_THREADS};
 
     // What a match must beat. A stale value only lets more through to `offer`.
-    __shared__ MatchKey thresholds[2][GPU_PANEL_ROWS];
+    __shared__ MatchSortKey thresholds[2][GPU_PANEL_ROWS];
     int own_side = threadIdx.x / GPU_PANEL_ROWS, own_row = threadIdx.x % GPU_PANEL_ROWS;
     int row = min((own_side ? panels[1] : panels[0]) * GPU_PANEL_ROWS + own_row, frame.height - 1);
     thresholds[own_side][own_row] = __ldcg(stage.best + (row + 1) * stage.k - 1);
@@ -107,13 +109,13 @@ KERNEL __launch_bounds__(THREADS, 2) similar_compare(CudaFrame frame, RowMatchAr
             auto cosine = [&](int j) { return side ? cosines[j][i] : cosines[i][j]; };
             float highest = cosine(0);
             for (int j = 1; j < THREAD_ROWS; j++) highest = fmaxf(highest, cosine(j));
-            MatchKey threshold = thresholds[side][row_in_panel(threads[side], i)];
+            MatchSortKey threshold = thresholds[side][row_in_panel(threads[side], i)];
             if (!(highest >= cosine_of(threshold))) continue;
             int item = panels[side] * GPU_PANEL_ROWS + row_in_panel(threads[side], i);
 #pragma unroll
             for (int j = 0; j < THREAD_ROWS; j++) {
                 int match = panels[1 - side] * GPU_PANEL_ROWS + row_in_panel(threads[1 - side], j);
-                MatchKey key = key_of(cosine(j), match);
+                MatchSortKey key = key_of(cosine(j), match);
                 if (key > threshold && match != item && !isnan(cosine(j)))
                     offer(stage.best + item * stage.k, stage.k, key);
             }
@@ -126,7 +128,7 @@ DEVICE int cell_start(int cell, int length) {
 }
 
 // One warp per cell. Reads the frame once.
-KERNEL similar_thumbnail(CudaFrame frame, ThumbnailArgs stage) {
+KERNEL similar_thumbnail(CudaFrame frame, ThumbnailKernelArgs stage) {
     wait_for_previous_kernel();
     if (is_halted(frame)) return;
     int cell = global_thread() / WARP, column = cell % THUMBNAIL_SIDE, row = cell / THUMBNAIL_SIDE;

@@ -10,7 +10,7 @@ DEVICE usize start_of(const FrameStoreLayout& layout, StampCorner corner) {
 }
 
 // One thread. Moves on to the next slot.
-KERNEL stack_next_slot(CudaFrame frame, StackArgs stage) {
+KERNEL stack_next_slot(CudaFrame frame, StackKernelArgs stage) {
     wait_for_previous_kernel();
     if (is_halted(frame)) return;
     const FrameState& state = *frame.state;
@@ -22,7 +22,7 @@ KERNEL stack_next_slot(CudaFrame frame, StackArgs stage) {
 }
 
 // One thread per four pixels of a row. Reads 8 bytes and writes 2 per pixel.
-KERNEL stack_store(CudaFrame frame, StackArgs stage) {
+KERNEL stack_store(CudaFrame frame, StackKernelArgs stage) {
     wait_for_previous_kernel();
     int across = (frame.width + 3) / 4, left = global_thread() % across * 4, y = global_thread() / across;
     if (is_halted(frame) || y >= frame.height) return;
@@ -45,7 +45,8 @@ KERNEL stack_store(CudaFrame frame, StackArgs stage) {
 }
 
 // Masks a bright detection with its wings. The work is shared among `threads` threads.
-DEVICE void mask(const CudaFrame& frame, const StackArgs& stage, Detection bright, int thread, int threads) {
+DEVICE void mask(const CudaFrame& frame, const StackKernelArgs& stage, Detection bright, int thread,
+                 int threads) {
     float radius =
         fminf(WING_SIGMAS * frame.state->star_sigma * powf(bright.snr, WING_POWER), MAX_MASK_RADIUS);
     for_each_pixel_within(bright, radius, frame.width, frame.height, thread, threads, [&](int x, int y) {
@@ -55,7 +56,7 @@ DEVICE void mask(const CudaFrame& frame, const StackArgs& stage, Detection brigh
 }
 
 // Any grid: a thread block per detection.
-KERNEL stack_mask(CudaFrame frame, StackArgs stage) {
+KERNEL stack_mask(CudaFrame frame, StackKernelArgs stage) {
     wait_for_previous_kernel();
     if (is_halted(frame)) return;
     for (u32 index = blockIdx.x; index < min(frame.state->peaks, frame.detection_limit); index += gridDim.x) {
@@ -65,7 +66,7 @@ KERNEL stack_mask(CudaFrame frame, StackArgs stage) {
 }
 
 // One thread per pixel. Masks the bright peaks: `detect` does not list those that are cosmic rays.
-KERNEL stack_mask_spikes(CudaFrame frame, StackArgs stage) {
+KERNEL stack_mask_spikes(CudaFrame frame, StackKernelArgs stage) {
     wait_for_previous_kernel();
     int pixel = global_thread(), x = pixel % frame.width, y = pixel / frame.width;
     if (is_halted(frame) || y >= frame.height) return;
@@ -141,7 +142,7 @@ DEVICE u32 highest_sum(const QuarterSums& quarters, int cell, int y) {
 
 // `shares` thread blocks per tile, each with its share of the velocity blocks. `best` starts as zeros.
 KERNEL __launch_bounds__(THREADS)
-    stack_search(StackArgs stage, const __grid_constant__ VelocitySearchArgs search) {
+    stack_search(StackKernelArgs stage, const __grid_constant__ VelocitySearchKernelArgs search) {
     wait_for_previous_kernel();
     __shared__ __align__(16) QuarterSums quarters;
     __shared__ usize starts[MAX_WINDOW_FRAMES];
@@ -155,7 +156,7 @@ KERNEL __launch_bounds__(THREADS)
     u32 best = 0;
     for (u32 number = blockIdx.x % search.shares; number < search.block_count; number += search.shares) {
         if (threadIdx.x < frames) {
-            SearchFrame frame = search.frames[threadIdx.x];
+            VelocitySearchFrame frame = search.frames[threadIdx.x];
             int2 drift = search.drifts[usize(tile) * frames + threadIdx.x], block = search.blocks[number];
             int column = left - BLOCK_RADIUS + rounded(drift.x + block.x * frame.block_shift);
             int row = top - BLOCK_RADIUS + rounded(drift.y + block.y * frame.block_shift);
@@ -174,12 +175,12 @@ KERNEL __launch_bounds__(THREADS)
     }
     int cells_across = across * CELLS_ACROSS_TILE;
     u32 rebias = u32(32768 - PSI_BIAS * frames) << 16;
-    BestSum* result = search.best + (top + y) / STACK_CELL * cells_across + left / STACK_CELL + cell;
+    BestVelocitySum* result = search.best + (top + y) / STACK_CELL * cells_across + left / STACK_CELL + cell;
     atomicMax(&result->value, best + rebias);
 }
 
 // One thread block per coadd.
-KERNEL stack_coadd(StackArgs stage, CoaddArgs coadds) {
+KERNEL stack_coadd(StackKernelArgs stage, CoaddKernelArgs coadds) {
     wait_for_previous_kernel();
     uint2 range = coadds.ranges[blockIdx.x];
     for_each_in_square<COADD_SIDE>([&](int x, int y) {

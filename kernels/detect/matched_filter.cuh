@@ -88,7 +88,7 @@ DEVICE void score_region(const CudaFrame& frame, const BlockRegion& region, cons
 
 // One block per region. Reads 8 bytes per pixel and writes 4, and measures the mesh cells. It also clears the
 // last frame's peaks.
-KERNEL __launch_bounds__(THREADS, 4) detect_score(CudaFrame frame, DetectArgs stage) {
+KERNEL __launch_bounds__(THREADS, 4) detect_score(CudaFrame frame, DetectKernelArgs stage) {
     wait_for_previous_kernel();
     __shared__ ScoreMemory shared;
     BlockRegion region = region_on_cells(frame, downward());

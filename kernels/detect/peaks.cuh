@@ -8,12 +8,12 @@
 // A pixel above the threshold. Such pixels are rare, so a whole warp works on one at a time.
 struct ScorePeak {
     const CudaFrame& frame;
-    const DetectArgs& stage;
+    const DetectKernelArgs& stage;
     PsfProfile psf;
     int x, y;
     float height, scatter;
 
-    DEVICE ScorePeak(const CudaFrame& frame, const DetectArgs& stage, int x, int y, float typical_noise,
+    DEVICE ScorePeak(const CudaFrame& frame, const DetectKernelArgs& stage, int x, int y, float typical_noise,
                      MeshCell local)
         : frame(frame),
           stage(stage),
@@ -101,7 +101,7 @@ struct ScorePeak {
 };
 
 // A whole warp calls it. Lists the peaks of its part of a region in any order, and marks them.
-DEVICE void pick_peaks(const CudaFrame& frame, const DetectArgs& stage, const MeshFinisher& scatter,
+DEVICE void pick_peaks(const CudaFrame& frame, const DetectKernelArgs& stage, const MeshFinisher& scatter,
                        const BlockRegion& region) {
     float threshold = stage.threshold * scatter.typical.noise;
     float scores[OWN_ROWS + 2];
@@ -131,7 +131,7 @@ DEVICE void pick_peaks(const CudaFrame& frame, const DetectArgs& stage, const Me
 
 // One block per WARP of the `warp_maxima`. Its warps share the few parts of the significance image whose
 // maximum passes the threshold. It also finishes that image's mesh, which saves a launch.
-KERNEL __launch_bounds__(THREADS, 4) detect_peaks(CudaFrame frame, DetectArgs stage) {
+KERNEL __launch_bounds__(THREADS, 4) detect_peaks(CudaFrame frame, DetectKernelArgs stage) {
     wait_for_previous_kernel();
     u32 first = upward() * WARP, parts = BlockRegion::count(frame.width, frame.height) * WARPS;
     float highest = first + lane() < parts ? fetch(stage.warp_maxima + first + lane()) : blank();
@@ -159,7 +159,7 @@ DEVICE void cut_out(const CudaFrame& frame, const Detection& found, Cutout& cuto
 }
 
 // How many peaks come before this one in raster order. Every thread must call it, and gets it.
-DEVICE u32 peaks_before(const CudaFrame& frame, const DetectArgs& stage, int x, int y) {
+DEVICE u32 peaks_before(const CudaFrame& frame, const DetectKernelArgs& stage, int x, int y) {
     u32 count[] = {0};
 #pragma unroll 4
     for (int above = threadIdx.x; above < y; above += THREADS) count[0] += stage.row_peaks[above];
@@ -171,7 +171,7 @@ DEVICE u32 peaks_before(const CudaFrame& frame, const DetectArgs& stage, int x, 
 }
 
 // Any grid. A block measures one peak at a time, and puts it into the list in raster order.
-KERNEL __launch_bounds__(THREADS, 4) detect_measure(CudaFrame frame, DetectArgs stage) {
+KERNEL __launch_bounds__(THREADS, 4) detect_measure(CudaFrame frame, DetectKernelArgs stage) {
     wait_for_previous_kernel();
     for (u32 n = blockIdx.x; n < frame.state->peaks; n += gridDim.x) {
         int x = stage.peak_pixels[n] % frame.width, y = stage.peak_pixels[n] / frame.width;

@@ -2,11 +2,11 @@
 #pragma once
 #include "prelude.cuh"
 
-struct AddArgs {
+struct AddKernelArgs {
     float4* with;
     float scale;
 };
-static_assert(sizeof(AddArgs) == 16 && alignof(AddArgs) == 8);
-static_assert(OFFSET_OF(AddArgs, with) == 0);
-static_assert(OFFSET_OF(AddArgs, scale) == 8);
-using signature_of_add = void(struct CudaFrame, struct AddArgs);
+static_assert(sizeof(AddKernelArgs) == 16 && alignof(AddKernelArgs) == 8);
+static_assert(OFFSET_OF(AddKernelArgs, with) == 0);
+static_assert(OFFSET_OF(AddKernelArgs, scale) == 8);
+using signature_of_add = void(struct CudaFrame, struct AddKernelArgs);

@@ -2,7 +2,7 @@
 #pragma once
 #include "prelude.cuh"
 
-struct CalibrateArgs {
+struct CalibrateKernelArgs {
     float* dark;
     float* response;
     int has_masters;
@@ -10,11 +10,11 @@ struct CalibrateArgs {
     int corner[2];
     int bin;
 };
-static_assert(sizeof(CalibrateArgs) == 40 && alignof(CalibrateArgs) == 8);
-static_assert(OFFSET_OF(CalibrateArgs, dark) == 0);
-static_assert(OFFSET_OF(CalibrateArgs, response) == 8);
-static_assert(OFFSET_OF(CalibrateArgs, has_masters) == 16);
-static_assert(OFFSET_OF(CalibrateArgs, input_width) == 20);
-static_assert(OFFSET_OF(CalibrateArgs, corner) == 24);
-static_assert(OFFSET_OF(CalibrateArgs, bin) == 32);
-using signature_of_calibrate = void(struct CudaFrame, struct CalibrateArgs);
+static_assert(sizeof(CalibrateKernelArgs) == 40 && alignof(CalibrateKernelArgs) == 8);
+static_assert(OFFSET_OF(CalibrateKernelArgs, dark) == 0);
+static_assert(OFFSET_OF(CalibrateKernelArgs, response) == 8);
+static_assert(OFFSET_OF(CalibrateKernelArgs, has_masters) == 16);
+static_assert(OFFSET_OF(CalibrateKernelArgs, input_width) == 20);
+static_assert(OFFSET_OF(CalibrateKernelArgs, corner) == 24);
+static_assert(OFFSET_OF(CalibrateKernelArgs, bin) == 32);
+using signature_of_calibrate = void(struct CudaFrame, struct CalibrateKernelArgs);

@@ -2,7 +2,7 @@
 #pragma once
 #include "prelude.cuh"
 
-struct DetectArgs {
+struct DetectKernelArgs {
     u32* peak_bits;
     u32* row_peaks;
     u32* peak_pixels;
@@ -11,14 +11,14 @@ struct DetectArgs {
     u32 limit;
     u32 streaks;
 };
-static_assert(sizeof(DetectArgs) == 48 && alignof(DetectArgs) == 8);
-static_assert(OFFSET_OF(DetectArgs, peak_bits) == 0);
-static_assert(OFFSET_OF(DetectArgs, row_peaks) == 8);
-static_assert(OFFSET_OF(DetectArgs, peak_pixels) == 16);
-static_assert(OFFSET_OF(DetectArgs, warp_maxima) == 24);
-static_assert(OFFSET_OF(DetectArgs, threshold) == 32);
-static_assert(OFFSET_OF(DetectArgs, limit) == 36);
-static_assert(OFFSET_OF(DetectArgs, streaks) == 40);
-using signature_of_detect_score = void(struct CudaFrame, struct DetectArgs);
-using signature_of_detect_peaks = void(struct CudaFrame, struct DetectArgs);
-using signature_of_detect_measure = void(struct CudaFrame, struct DetectArgs);
+static_assert(sizeof(DetectKernelArgs) == 48 && alignof(DetectKernelArgs) == 8);
+static_assert(OFFSET_OF(DetectKernelArgs, peak_bits) == 0);
+static_assert(OFFSET_OF(DetectKernelArgs, row_peaks) == 8);
+static_assert(OFFSET_OF(DetectKernelArgs, peak_pixels) == 16);
+static_assert(OFFSET_OF(DetectKernelArgs, warp_maxima) == 24);
+static_assert(OFFSET_OF(DetectKernelArgs, threshold) == 32);
+static_assert(OFFSET_OF(DetectKernelArgs, limit) == 36);
+static_assert(OFFSET_OF(DetectKernelArgs, streaks) == 40);
+using signature_of_detect_score = void(struct CudaFrame, struct DetectKernelArgs);
+using signature_of_detect_peaks = void(struct CudaFrame, struct DetectKernelArgs);
+using signature_of_detect_measure = void(struct CudaFrame, struct DetectKernelArgs);

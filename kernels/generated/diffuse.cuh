@@ -7,40 +7,40 @@ constexpr int DIFFUSE_HALO = 8;
 constexpr int DIFFUSE_TILE = 48;
 }
 
-struct EdgeValues {
+struct BoundaryValues {
     double top;
     double bottom;
     double left;
     double right;
 };
-static_assert(sizeof(EdgeValues) == 32 && alignof(EdgeValues) == 8);
-static_assert(OFFSET_OF(EdgeValues, top) == 0);
-static_assert(OFFSET_OF(EdgeValues, bottom) == 8);
-static_assert(OFFSET_OF(EdgeValues, left) == 16);
-static_assert(OFFSET_OF(EdgeValues, right) == 24);
+static_assert(sizeof(BoundaryValues) == 32 && alignof(BoundaryValues) == 8);
+static_assert(OFFSET_OF(BoundaryValues, top) == 0);
+static_assert(OFFSET_OF(BoundaryValues, bottom) == 8);
+static_assert(OFFSET_OF(BoundaryValues, left) == 16);
+static_assert(OFFSET_OF(BoundaryValues, right) == 24);
 
-struct DiffuseArgs {
+struct DiffuseKernelArgs {
     u8* from;
     u8* to;
     double rate;
-    EdgeValues edges;
+    BoundaryValues edges;
     int pitch;
     int rows;
     int is_f64;
     int steps;
 };
-static_assert(sizeof(DiffuseArgs) == 72 && alignof(DiffuseArgs) == 8);
-static_assert(OFFSET_OF(DiffuseArgs, from) == 0);
-static_assert(OFFSET_OF(DiffuseArgs, to) == 8);
-static_assert(OFFSET_OF(DiffuseArgs, rate) == 16);
-static_assert(OFFSET_OF(DiffuseArgs, edges) == 24);
-static_assert(OFFSET_OF(DiffuseArgs, pitch) == 56);
-static_assert(OFFSET_OF(DiffuseArgs, rows) == 60);
-static_assert(OFFSET_OF(DiffuseArgs, is_f64) == 64);
-static_assert(OFFSET_OF(DiffuseArgs, steps) == 68);
-using signature_of_diffuse_load = void(struct CudaFrame, struct DiffuseArgs);
-using signature_of_diffuse_store = void(struct CudaFrame, struct DiffuseArgs);
-using signature_of_diffuse_smooth_f32 = void(struct CudaFrame, struct DiffuseArgs);
-using signature_of_diffuse_smooth_f64 = void(struct CudaFrame, struct DiffuseArgs);
-using signature_of_diffuse_fill_f32 = void(struct CudaFrame, struct DiffuseArgs);
-using signature_of_diffuse_fill_f64 = void(struct CudaFrame, struct DiffuseArgs);
+static_assert(sizeof(DiffuseKernelArgs) == 72 && alignof(DiffuseKernelArgs) == 8);
+static_assert(OFFSET_OF(DiffuseKernelArgs, from) == 0);
+static_assert(OFFSET_OF(DiffuseKernelArgs, to) == 8);
+static_assert(OFFSET_OF(DiffuseKernelArgs, rate) == 16);
+static_assert(OFFSET_OF(DiffuseKernelArgs, edges) == 24);
+static_assert(OFFSET_OF(DiffuseKernelArgs, pitch) == 56);
+static_assert(OFFSET_OF(DiffuseKernelArgs, rows) == 60);
+static_assert(OFFSET_OF(DiffuseKernelArgs, is_f64) == 64);
+static_assert(OFFSET_OF(DiffuseKernelArgs, steps) == 68);
+using signature_of_diffuse_load = void(struct CudaFrame, struct DiffuseKernelArgs);
+using signature_of_diffuse_store = void(struct CudaFrame, struct DiffuseKernelArgs);
+using signature_of_diffuse_smooth_f32 = void(struct CudaFrame, struct DiffuseKernelArgs);
+using signature_of_diffuse_smooth_f64 = void(struct CudaFrame, struct DiffuseKernelArgs);
+using signature_of_diffuse_fill_f32 = void(struct CudaFrame, struct DiffuseKernelArgs);
+using signature_of_diffuse_fill_f64 = void(struct CudaFrame, struct DiffuseKernelArgs);

@@ -12,14 +12,14 @@ static_assert(sizeof(FrameUpload) == 208 && alignof(FrameUpload) == 8);
 static_assert(OFFSET_OF(FrameUpload, params) == 0);
 static_assert(OFFSET_OF(FrameUpload, samples) == 176);
 
-struct WordCopy {
+struct DeviceCopy {
     uint4* from;
     uint4* into;
     usize words;
 };
-static_assert(sizeof(WordCopy) == 24 && alignof(WordCopy) == 8);
-static_assert(OFFSET_OF(WordCopy, from) == 0);
-static_assert(OFFSET_OF(WordCopy, into) == 8);
-static_assert(OFFSET_OF(WordCopy, words) == 16);
+static_assert(sizeof(DeviceCopy) == 24 && alignof(DeviceCopy) == 8);
+static_assert(OFFSET_OF(DeviceCopy, from) == 0);
+static_assert(OFFSET_OF(DeviceCopy, into) == 8);
+static_assert(OFFSET_OF(DeviceCopy, words) == 16);
 using signature_of_frame_arrive = void(struct CudaFrame, struct FrameUpload);
-using signature_of_frame_copy = void(struct CudaFrame, struct WordCopy);
+using signature_of_frame_copy = void(struct CudaFrame, struct DeviceCopy);

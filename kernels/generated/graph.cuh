@@ -9,33 +9,33 @@ constexpr double MIN_WIDTH_FACTOR = 0.125;
 constexpr double FIRST_WIDTH = 0.015625;
 }
 
-struct alignas(16) TakenVertex {
+struct alignas(16) FrontierVertex {
     double distance;
     u32 arcs_before;
     u32 to_graph;
 };
-static_assert(sizeof(TakenVertex) == 16 && alignof(TakenVertex) == 16);
-static_assert(OFFSET_OF(TakenVertex, distance) == 0);
-static_assert(OFFSET_OF(TakenVertex, arcs_before) == 8);
-static_assert(OFFSET_OF(TakenVertex, to_graph) == 12);
+static_assert(sizeof(FrontierVertex) == 16 && alignof(FrontierVertex) == 16);
+static_assert(OFFSET_OF(FrontierVertex, distance) == 0);
+static_assert(OFFSET_OF(FrontierVertex, arcs_before) == 8);
+static_assert(OFFSET_OF(FrontierVertex, to_graph) == 12);
 
-struct RoundTally {
+struct PathRoundTotals {
     u64 taken;
     u64 pending;
     double nearest_left;
     double nearest_reached;
 };
-static_assert(sizeof(RoundTally) == 32 && alignof(RoundTally) == 8);
-static_assert(OFFSET_OF(RoundTally, taken) == 0);
-static_assert(OFFSET_OF(RoundTally, pending) == 8);
-static_assert(OFFSET_OF(RoundTally, nearest_left) == 16);
-static_assert(OFFSET_OF(RoundTally, nearest_reached) == 24);
+static_assert(sizeof(PathRoundTotals) == 32 && alignof(PathRoundTotals) == 8);
+static_assert(OFFSET_OF(PathRoundTotals, taken) == 0);
+static_assert(OFFSET_OF(PathRoundTotals, pending) == 8);
+static_assert(OFFSET_OF(PathRoundTotals, nearest_left) == 16);
+static_assert(OFFSET_OF(PathRoundTotals, nearest_reached) == 24);
 
 struct CudaPathSearch {
     double* distances;
     u32* pending;
-    TakenVertex* taken;
-    RoundTally* tallies;
+    FrontierVertex* taken;
+    PathRoundTotals* tallies;
     u32* arrivals;
     u32 vertices;
     u32 source;

@@ -3,17 +3,17 @@
 #include "prelude.cuh"
 #include "generated/inject_mover.cuh"
 
-struct InjectArgs {
+struct InjectKernelArgs {
     InjectionParams params;
     InjectedMover* movers;
     MoverPosition* positions;
     u32 count;
 };
-static_assert(sizeof(InjectArgs) == 64 && alignof(InjectArgs) == 8);
-static_assert(OFFSET_OF(InjectArgs, params) == 0);
-static_assert(OFFSET_OF(InjectArgs, movers) == 40);
-static_assert(OFFSET_OF(InjectArgs, positions) == 48);
-static_assert(OFFSET_OF(InjectArgs, count) == 56);
-using signature_of_inject_advance = void(struct CudaFrame, struct InjectArgs);
-using signature_of_inject_draw = void(struct CudaFrame, struct InjectArgs);
-using signature_of_inject_rebase = void(struct CudaFrame, struct InjectArgs);
+static_assert(sizeof(InjectKernelArgs) == 64 && alignof(InjectKernelArgs) == 8);
+static_assert(OFFSET_OF(InjectKernelArgs, params) == 0);
+static_assert(OFFSET_OF(InjectKernelArgs, movers) == 40);
+static_assert(OFFSET_OF(InjectKernelArgs, positions) == 48);
+static_assert(OFFSET_OF(InjectKernelArgs, count) == 56);
+using signature_of_inject_advance = void(struct CudaFrame, struct InjectKernelArgs);
+using signature_of_inject_draw = void(struct CudaFrame, struct InjectKernelArgs);
+using signature_of_inject_rebase = void(struct CudaFrame, struct InjectKernelArgs);

@@ -8,20 +8,20 @@ constexpr double MIN_REJECTION_MEAN = 10.0;
 constexpr u32 MAX_REJECTION_ROUNDS = 32;
 }
 
-enum class Distribution : u32 {
+enum class NoiseDistribution : u32 {
     Uniform = 0,
     Normal = 1,
     Poisson = 2,
 };
 
-struct NoiseArgs {
+struct NoiseKernelArgs {
     u64 seed;
     float sigma;
-    Distribution distribution;
+    NoiseDistribution distribution;
 };
-static_assert(sizeof(NoiseArgs) == 16 && alignof(NoiseArgs) == 8);
-static_assert(OFFSET_OF(NoiseArgs, seed) == 0);
-static_assert(OFFSET_OF(NoiseArgs, sigma) == 8);
-static_assert(OFFSET_OF(NoiseArgs, distribution) == 12);
-using signature_of_noise_add = void(struct CudaFrame, struct NoiseArgs);
-using signature_of_noise_poisson = void(struct CudaFrame, struct NoiseArgs);
+static_assert(sizeof(NoiseKernelArgs) == 16 && alignof(NoiseKernelArgs) == 8);
+static_assert(OFFSET_OF(NoiseKernelArgs, seed) == 0);
+static_assert(OFFSET_OF(NoiseKernelArgs, sigma) == 8);
+static_assert(OFFSET_OF(NoiseKernelArgs, distribution) == 12);
+using signature_of_noise_add = void(struct CudaFrame, struct NoiseKernelArgs);
+using signature_of_noise_poisson = void(struct CudaFrame, struct NoiseKernelArgs);

@@ -12,41 +12,41 @@ enum class PixelCost : u32 {
     Darkness = 1,
 };
 
-struct PathQuery {
+struct ShortestPathQuery {
     u32 from;
     u32 to;
     PixelCost cost;
     u32 max_steps;
 };
-static_assert(sizeof(PathQuery) == 16 && alignof(PathQuery) == 4);
-static_assert(OFFSET_OF(PathQuery, from) == 0);
-static_assert(OFFSET_OF(PathQuery, to) == 4);
-static_assert(OFFSET_OF(PathQuery, cost) == 8);
-static_assert(OFFSET_OF(PathQuery, max_steps) == 12);
+static_assert(sizeof(ShortestPathQuery) == 16 && alignof(ShortestPathQuery) == 4);
+static_assert(OFFSET_OF(ShortestPathQuery, from) == 0);
+static_assert(OFFSET_OF(ShortestPathQuery, to) == 4);
+static_assert(OFFSET_OF(ShortestPathQuery, cost) == 8);
+static_assert(OFFSET_OF(ShortestPathQuery, max_steps) == 12);
 
-struct PathHeader {
+struct ShortestPathHeader {
     u32 negative;
     u32 count;
 };
-static_assert(sizeof(PathHeader) == 8 && alignof(PathHeader) == 4);
-static_assert(OFFSET_OF(PathHeader, negative) == 0);
-static_assert(OFFSET_OF(PathHeader, count) == 4);
+static_assert(sizeof(ShortestPathHeader) == 8 && alignof(ShortestPathHeader) == 4);
+static_assert(OFFSET_OF(ShortestPathHeader, negative) == 0);
+static_assert(OFFSET_OF(ShortestPathHeader, count) == 4);
 
-struct PathStep {
+struct ShortestPathStep {
     u32 pixel;
     float distance;
 };
-static_assert(sizeof(PathStep) == 8 && alignof(PathStep) == 4);
-static_assert(OFFSET_OF(PathStep, pixel) == 0);
-static_assert(OFFSET_OF(PathStep, distance) == 4);
+static_assert(sizeof(ShortestPathStep) == 8 && alignof(ShortestPathStep) == 4);
+static_assert(OFFSET_OF(ShortestPathStep, pixel) == 0);
+static_assert(OFFSET_OF(ShortestPathStep, distance) == 4);
 
-struct PathsArgs {
-    PathQuery query;
+struct PathsKernelArgs {
+    ShortestPathQuery query;
     CudaPathSearch search;
-    PathHeader* output;
+    ShortestPathHeader* output;
 };
-static_assert(sizeof(PathsArgs) == 72 && alignof(PathsArgs) == 8);
-static_assert(OFFSET_OF(PathsArgs, query) == 0);
-static_assert(OFFSET_OF(PathsArgs, search) == 16);
-static_assert(OFFSET_OF(PathsArgs, output) == 64);
-using signature_of_paths_in_frame = void(struct CudaFrame, struct PathsArgs);
+static_assert(sizeof(PathsKernelArgs) == 72 && alignof(PathsKernelArgs) == 8);
+static_assert(OFFSET_OF(PathsKernelArgs, query) == 0);
+static_assert(OFFSET_OF(PathsKernelArgs, search) == 16);
+static_assert(OFFSET_OF(PathsKernelArgs, output) == 64);
+using signature_of_paths_in_frame = void(struct CudaFrame, struct PathsKernelArgs);

@@ -2,15 +2,15 @@
 #pragma once
 #include "prelude.cuh"
 
-struct ShiftArgs {
+struct ShiftKernelArgs {
     u8* evidence;
     u32 max_stars;
     u32 mask_hot_pixels;
 };
-static_assert(sizeof(ShiftArgs) == 16 && alignof(ShiftArgs) == 8);
-static_assert(OFFSET_OF(ShiftArgs, evidence) == 0);
-static_assert(OFFSET_OF(ShiftArgs, max_stars) == 8);
-static_assert(OFFSET_OF(ShiftArgs, mask_hot_pixels) == 12);
-using signature_of_shift_hot_pixels = void(struct CudaFrame, struct ShiftArgs);
-using signature_of_shift_match_stars = void(struct CudaFrame, struct ShiftArgs);
-using signature_of_shift_register = void(struct CudaFrame, struct ShiftArgs);
+static_assert(sizeof(ShiftKernelArgs) == 16 && alignof(ShiftKernelArgs) == 8);
+static_assert(OFFSET_OF(ShiftKernelArgs, evidence) == 0);
+static_assert(OFFSET_OF(ShiftKernelArgs, max_stars) == 8);
+static_assert(OFFSET_OF(ShiftKernelArgs, mask_hot_pixels) == 12);
+using signature_of_shift_hot_pixels = void(struct CudaFrame, struct ShiftKernelArgs);
+using signature_of_shift_match_stars = void(struct CudaFrame, struct ShiftKernelArgs);
+using signature_of_shift_register = void(struct CudaFrame, struct ShiftKernelArgs);

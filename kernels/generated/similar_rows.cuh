@@ -7,7 +7,7 @@ constexpr int GPU_PANEL_ROWS = 128;
 constexpr int ELEMENTS_PER_STEP = 8;
 }
 
-struct RowMatchArgs {
+struct RowMatchKernelArgs {
     float* units;
     u64* best;
     int k;
@@ -15,12 +15,12 @@ struct RowMatchArgs {
     int panels;
     int keys;
 };
-static_assert(sizeof(RowMatchArgs) == 32 && alignof(RowMatchArgs) == 8);
-static_assert(OFFSET_OF(RowMatchArgs, units) == 0);
-static_assert(OFFSET_OF(RowMatchArgs, best) == 8);
-static_assert(OFFSET_OF(RowMatchArgs, k) == 16);
-static_assert(OFFSET_OF(RowMatchArgs, depth) == 20);
-static_assert(OFFSET_OF(RowMatchArgs, panels) == 24);
-static_assert(OFFSET_OF(RowMatchArgs, keys) == 28);
-using signature_of_similar_normalise = void(struct CudaFrame, struct RowMatchArgs);
-using signature_of_similar_compare = void(struct CudaFrame, struct RowMatchArgs);
+static_assert(sizeof(RowMatchKernelArgs) == 32 && alignof(RowMatchKernelArgs) == 8);
+static_assert(OFFSET_OF(RowMatchKernelArgs, units) == 0);
+static_assert(OFFSET_OF(RowMatchKernelArgs, best) == 8);
+static_assert(OFFSET_OF(RowMatchKernelArgs, k) == 16);
+static_assert(OFFSET_OF(RowMatchKernelArgs, depth) == 20);
+static_assert(OFFSET_OF(RowMatchKernelArgs, panels) == 24);
+static_assert(OFFSET_OF(RowMatchKernelArgs, keys) == 28);
+using signature_of_similar_normalise = void(struct CudaFrame, struct RowMatchKernelArgs);
+using signature_of_similar_compare = void(struct CudaFrame, struct RowMatchKernelArgs);

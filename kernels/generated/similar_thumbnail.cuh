@@ -6,9 +6,9 @@ namespace {
 constexpr int THUMBNAIL_SIDE = 32;
 }
 
-struct ThumbnailArgs {
+struct ThumbnailKernelArgs {
     float* means;
 };
-static_assert(sizeof(ThumbnailArgs) == 8 && alignof(ThumbnailArgs) == 8);
-static_assert(OFFSET_OF(ThumbnailArgs, means) == 0);
-using signature_of_similar_thumbnail = void(struct CudaFrame, struct ThumbnailArgs);
+static_assert(sizeof(ThumbnailKernelArgs) == 8 && alignof(ThumbnailKernelArgs) == 8);
+static_assert(OFFSET_OF(ThumbnailKernelArgs, means) == 0);
+using signature_of_similar_thumbnail = void(struct CudaFrame, struct ThumbnailKernelArgs);

@@ -2,9 +2,9 @@
 #[allow(clippy::all)]
 const _: () = {
     assert!(THUMBNAIL_SIDE == 32, "THUMBNAIL_SIDE has changed; run `make ptx`");
-    assert!(std::mem::offset_of!(ThumbnailArgs, means) == 0, "ThumbnailArgs has changed; run `make ptx`");
-    let _: fn(ThumbnailArgs) -> DevicePointer<f32> = |value| value.means;
-    assert!(size_of::<ThumbnailArgs>() == 8 && align_of::<ThumbnailArgs>() == 8, "ThumbnailArgs has changed; run `make ptx`");
-    let _ = |ThumbnailArgs { means: _ }| ();
-    let _: crate::backend::cuda::Kernel<CudaFrame, ThumbnailArgs> = kernel::similar_thumbnail;
+    assert!(std::mem::offset_of!(ThumbnailKernelArgs, means) == 0, "ThumbnailKernelArgs has changed; run `make ptx`");
+    let _: fn(ThumbnailKernelArgs) -> DevicePointer<f32> = |value| value.means;
+    assert!(size_of::<ThumbnailKernelArgs>() == 8 && align_of::<ThumbnailKernelArgs>() == 8, "ThumbnailKernelArgs has changed; run `make ptx`");
+    let _ = |ThumbnailKernelArgs { means: _ }| ();
+    let _: crate::backend::cuda::Kernel<CudaFrame, ThumbnailKernelArgs> = kernel::similar_thumbnail;
 };

@@ -3,48 +3,48 @@
 #include "prelude.cuh"
 #include "generated/stack_frame_store.cuh"
 
-struct StackArgs {
+struct StackKernelArgs {
     FrameStoreLayout layout;
     i8* psi;
     u8* phi;
     StoredFrameInfo* info;
 };
-static_assert(sizeof(StackArgs) == 40 && alignof(StackArgs) == 8);
-static_assert(OFFSET_OF(StackArgs, layout) == 0);
-static_assert(OFFSET_OF(StackArgs, psi) == 16);
-static_assert(OFFSET_OF(StackArgs, phi) == 24);
-static_assert(OFFSET_OF(StackArgs, info) == 32);
+static_assert(sizeof(StackKernelArgs) == 40 && alignof(StackKernelArgs) == 8);
+static_assert(OFFSET_OF(StackKernelArgs, layout) == 0);
+static_assert(OFFSET_OF(StackKernelArgs, psi) == 16);
+static_assert(OFFSET_OF(StackKernelArgs, phi) == 24);
+static_assert(OFFSET_OF(StackKernelArgs, info) == 32);
 
-struct VelocitySearchArgs {
-    SearchFrame* frames;
+struct VelocitySearchKernelArgs {
+    VelocitySearchFrame* frames;
     int2* drifts;
     int2* blocks;
-    BestSum* best;
+    BestVelocitySum* best;
     u32 quarter_ends[4];
     u32 block_count;
     u32 shares;
 };
-static_assert(sizeof(VelocitySearchArgs) == 56 && alignof(VelocitySearchArgs) == 8);
-static_assert(OFFSET_OF(VelocitySearchArgs, frames) == 0);
-static_assert(OFFSET_OF(VelocitySearchArgs, drifts) == 8);
-static_assert(OFFSET_OF(VelocitySearchArgs, blocks) == 16);
-static_assert(OFFSET_OF(VelocitySearchArgs, best) == 24);
-static_assert(OFFSET_OF(VelocitySearchArgs, quarter_ends) == 32);
-static_assert(OFFSET_OF(VelocitySearchArgs, block_count) == 48);
-static_assert(OFFSET_OF(VelocitySearchArgs, shares) == 52);
+static_assert(sizeof(VelocitySearchKernelArgs) == 56 && alignof(VelocitySearchKernelArgs) == 8);
+static_assert(OFFSET_OF(VelocitySearchKernelArgs, frames) == 0);
+static_assert(OFFSET_OF(VelocitySearchKernelArgs, drifts) == 8);
+static_assert(OFFSET_OF(VelocitySearchKernelArgs, blocks) == 16);
+static_assert(OFFSET_OF(VelocitySearchKernelArgs, best) == 24);
+static_assert(OFFSET_OF(VelocitySearchKernelArgs, quarter_ends) == 32);
+static_assert(OFFSET_OF(VelocitySearchKernelArgs, block_count) == 48);
+static_assert(OFFSET_OF(VelocitySearchKernelArgs, shares) == 52);
 
-struct CoaddArgs {
+struct CoaddKernelArgs {
     StampCorner* corners;
     uint2* ranges;
     CoaddStamp* stamps;
 };
-static_assert(sizeof(CoaddArgs) == 24 && alignof(CoaddArgs) == 8);
-static_assert(OFFSET_OF(CoaddArgs, corners) == 0);
-static_assert(OFFSET_OF(CoaddArgs, ranges) == 8);
-static_assert(OFFSET_OF(CoaddArgs, stamps) == 16);
-using signature_of_stack_next_slot = void(struct CudaFrame, struct StackArgs);
-using signature_of_stack_store = void(struct CudaFrame, struct StackArgs);
-using signature_of_stack_mask = void(struct CudaFrame, struct StackArgs);
-using signature_of_stack_mask_spikes = void(struct CudaFrame, struct StackArgs);
-using signature_of_stack_search = void(struct StackArgs, struct VelocitySearchArgs);
-using signature_of_stack_coadd = void(struct StackArgs, struct CoaddArgs);
+static_assert(sizeof(CoaddKernelArgs) == 24 && alignof(CoaddKernelArgs) == 8);
+static_assert(OFFSET_OF(CoaddKernelArgs, corners) == 0);
+static_assert(OFFSET_OF(CoaddKernelArgs, ranges) == 8);
+static_assert(OFFSET_OF(CoaddKernelArgs, stamps) == 16);
+using signature_of_stack_next_slot = void(struct CudaFrame, struct StackKernelArgs);
+using signature_of_stack_store = void(struct CudaFrame, struct StackKernelArgs);
+using signature_of_stack_mask = void(struct CudaFrame, struct StackKernelArgs);
+using signature_of_stack_mask_spikes = void(struct CudaFrame, struct StackKernelArgs);
+using signature_of_stack_search = void(struct StackKernelArgs, struct VelocitySearchKernelArgs);
+using signature_of_stack_coadd = void(struct StackKernelArgs, struct CoaddKernelArgs);

@@ -51,19 +51,19 @@ static_assert(sizeof(CoaddStamp) == 4096 && alignof(CoaddStamp) == 2);
 static_assert(OFFSET_OF(CoaddStamp, psi) == 0);
 static_assert(OFFSET_OF(CoaddStamp, phi) == 2048);
 
-struct SearchFrame {
+struct VelocitySearchFrame {
     u32 slot;
     int block_shift;
 };
-static_assert(sizeof(SearchFrame) == 8 && alignof(SearchFrame) == 4);
-static_assert(OFFSET_OF(SearchFrame, slot) == 0);
-static_assert(OFFSET_OF(SearchFrame, block_shift) == 4);
+static_assert(sizeof(VelocitySearchFrame) == 8 && alignof(VelocitySearchFrame) == 4);
+static_assert(OFFSET_OF(VelocitySearchFrame, slot) == 0);
+static_assert(OFFSET_OF(VelocitySearchFrame, block_shift) == 4);
 
-struct BestSum {
+struct BestVelocitySum {
     u32 value;
 };
-static_assert(sizeof(BestSum) == 4 && alignof(BestSum) == 4);
-static_assert(OFFSET_OF(BestSum, value) == 0);
+static_assert(sizeof(BestVelocitySum) == 4 && alignof(BestVelocitySum) == 4);
+static_assert(OFFSET_OF(BestVelocitySum, value) == 0);
 
 struct FrameStoreLayout {
     int width;

@@ -12,7 +12,7 @@ DEVICE float middle_two(float a, float b, float c, float d) {
 
 // One block per region. It also decodes the frame. With 16-bit samples it reads 3 bytes per pixel and
 // writes 4.
-KERNEL __launch_bounds__(THREADS, 6) shift_hot_pixels(CudaFrame frame, ShiftArgs stage) {
+KERNEL __launch_bounds__(THREADS, 6) shift_hot_pixels(CudaFrame frame, ShiftKernelArgs stage) {
     wait_for_previous_kernel();
     using Border = Halo<1>;
     static_assert(Border::ROUNDS == 1);

@@ -181,7 +181,7 @@ DEVICE RegistrationStatus update_pose(const CudaFrame& frame, FrameState& state,
 }
 
 // One block, with one thread per reference star.
-KERNEL shift_register(CudaFrame frame, ShiftArgs) {
+KERNEL shift_register(CudaFrame frame, ShiftKernelArgs) {
     wait_for_previous_kernel();
     FrameState& state = *frame.state;
     const ReferenceFrameStats reference = state.params.reference;

@@ -79,7 +79,7 @@ DEVICE int2 best_whole_offset(const ReferenceStar& star, const SearchWindow& win
 }
 
 // One block per reference star, with one thread per pixel of its patch.
-KERNEL shift_match_stars(CudaFrame frame, ShiftArgs) {
+KERNEL shift_match_stars(CudaFrame frame, ShiftKernelArgs) {
     wait_for_previous_kernel();
     const FrameState& state = *frame.state;
     if (is_halted(frame) || blockIdx.x >= state.params.reference.reference_stars) return;

@@ -8,7 +8,7 @@ struct HistoryMap {
     int width, height;
     int left, top;  // the cell of the frame's first pixel
 
-    DEVICE HistoryMap(const CudaFrame& frame, const WhitenArgs& stage)
+    DEVICE HistoryMap(const CudaFrame& frame, const WhitenKernelArgs& stage)
         : width(frame.width + HISTORY_MARGIN),
           height(frame.height + HISTORY_MARGIN),
           left(stage.model->first_cell[0]),
@@ -56,8 +56,8 @@ struct HistoryWindow {
 
 // The whole grid calls it. Clears the cells that have come into view, and empties a slot unless that is -1.
 // One thread does both for a cell, so that they can't race.
-DEVICE void clear_new_cells(const WhitenArgs& stage, const HistoryWindow& across, const HistoryWindow& down,
-                            int emptied_slot) {
+DEVICE void clear_new_cells(const WhitenKernelArgs& stage, const HistoryWindow& across,
+                            const HistoryWindow& down, int emptied_slot) {
     u32 width = across.length, height = down.length, threads = gridDim.x * blockDim.x;
     usize cells = width * height;
     auto clear = [&](u32 cell) {
@@ -79,7 +79,7 @@ DEVICE void clear_new_cells(const WhitenArgs& stage, const HistoryWindow& across
 }
 
 // Any grid. Positions the frame in the history, and starts its model.
-KERNEL whiten_begin(CudaFrame frame, WhitenArgs stage) {
+KERNEL whiten_begin(CudaFrame frame, WhitenKernelArgs stage) {
     wait_for_previous_kernel();
     TemplateModel& model = *stage.model;
     HistoryWindow across(frame, model, 0), down(frame, model, 1);

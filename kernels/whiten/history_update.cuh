@@ -11,7 +11,7 @@ DEVICE BlockRegion in_frame(BlockRegion region, const HistoryMap& history) {
 }
 
 // Gives a thread's pixels less their sky. Hot pixels are interpolated, and those beyond the frame are blank.
-DEVICE void subtract_sky(const CudaFrame& frame, const WhitenArgs& stage, const BlockRegion& region,
+DEVICE void subtract_sky(const CudaFrame& frame, const WhitenKernelArgs& stage, const BlockRegion& region,
                          float (&values)[OWN_ROWS]) {
     int seen = region.x < frame.width ? frame.height - region.y : 0;
     PixelReader<false> reader = {frame.width, frame.height, region.x, region.y};
@@ -28,7 +28,7 @@ DEVICE void subtract_sky(const CudaFrame& frame, const WhitenArgs& stage, const 
 
 // Replaces the `old` value of a slot's cell. A slot is not needed again for many frames, so it need not
 // stay in the cache. No other thread has this cell: the sum is atomic only so as not to wait for it.
-DEVICE void store(const WhitenArgs& stage, int* slot, u32 cell, int old, float quanta) {
+DEVICE void store(const WhitenKernelArgs& stage, int* slot, u32 cell, int old, float quanta) {
     int value = quantise(quanta);
     __stcs(slot + cell, value);
     asm volatile("red.global.add.s32 [%0], %1;" ::"l"(stage.sum + cell), "r"(value - old) : "memory");
@@ -37,7 +37,7 @@ DEVICE void store(const WhitenArgs& stage, int* slot, u32 cell, int old, float q
 
 // The whole grid calls it, whatever its size. Fills a slot with `scale` times the template's plane,
 // resampled.
-DEVICE void store_resampled(const CudaFrame& frame, const WhitenArgs& stage, int* slot,
+DEVICE void store_resampled(const CudaFrame& frame, const WhitenKernelArgs& stage, int* slot,
                             WarpDirection direction, float scale) {
     HistoryMap history(frame, stage);
     for_each_region(history.width, history.height, [&](const BlockRegion& region) {
@@ -56,7 +56,7 @@ struct SlotWriter {
     int* slot;
     float scale;
 
-    DEVICE SlotWriter(const CudaFrame& frame, const WhitenArgs& stage)
+    DEVICE SlotWriter(const CudaFrame& frame, const WhitenKernelArgs& stage)
         : history(frame, stage),
           slot(stage.slots + stage.model->slot * history.cells()),
           scale(1 / frame.state->params.reference.quantum) {}
@@ -65,7 +65,7 @@ struct SlotWriter {
 // One block per region of the history. Reads 12 bytes per cell and writes 8. It ignores the mask, so that it
 // can run beside the later stages; `whiten_remove_sources` follows them. A distorted frame waits for that in
 // the template's plane.
-KERNEL __launch_bounds__(THREADS, 4) whiten_add_frame(CudaFrame frame, WhitenArgs stage) {
+KERNEL __launch_bounds__(THREADS, 4) whiten_add_frame(CudaFrame frame, WhitenKernelArgs stage) {
     wait_for_previous_kernel();
     TemplateModel& model = *stage.model;
     auto [history, slot, scale] = SlotWriter(frame, stage);
@@ -95,7 +95,7 @@ KERNEL __launch_bounds__(THREADS, 4) whiten_add_frame(CudaFrame frame, WhitenArg
 
 // One block per tile. With the next kernel, resamples one slot onto the frame that is about to become the
 // reference.
-KERNEL whiten_copy_slot(CudaFrame frame, WhitenArgs stage) {
+KERNEL whiten_copy_slot(CudaFrame frame, WhitenKernelArgs stage) {
     wait_for_previous_kernel();
     Tile tile(frame.width);
     HistoryMap history(frame, stage);
@@ -106,7 +106,7 @@ KERNEL whiten_copy_slot(CudaFrame frame, WhitenArgs stage) {
 }
 
 // Any grid.
-KERNEL whiten_rebase_slot(CudaFrame frame, WhitenArgs stage) {
+KERNEL whiten_rebase_slot(CudaFrame frame, WhitenKernelArgs stage) {
     wait_for_previous_kernel();
     store_resampled(frame, stage, stage.slots + stage.rebased_slot * HistoryMap(frame, stage).cells(),
                     WarpDirection::Distort, 1);
@@ -155,7 +155,7 @@ struct MarkedWords {
 
 // Counts the frames for which a pixel has been masked, and for the first `hold` stores the matched template
 // in its place.
-DEVICE void remove_source(const CudaFrame& frame, const WhitenArgs& stage, const SlotWriter& writer,
+DEVICE void remove_source(const CudaFrame& frame, const WhitenKernelArgs& stage, const SlotWriter& writer,
                           u32 pixel) {
     int x = pixel % frame.width, y = pixel / frame.width, cell = writer.history.cell(x, y);
     u32 is_masked = fetch(frame.mask + pixel), frames = min(fetch(stage.masked_frames + cell) + 1, 255u);
@@ -176,7 +176,8 @@ DEVICE void remove_source(const CudaFrame& frame, const WhitenArgs& stage, const
 }
 
 // Resets a cell's count of masked frames, if the frame covers it and no longer masks it.
-DEVICE void reset_hold(const CudaFrame& frame, const WhitenArgs& stage, const HistoryMap& history, u32 cell) {
+DEVICE void reset_hold(const CudaFrame& frame, const WhitenKernelArgs& stage, const HistoryMap& history,
+                       u32 cell) {
     int x = history.frame_column(cell % history.width), y = history.frame_row(cell / history.width);
     if (x < frame.width && y < frame.height && !frame.mask[y * frame.width + x])
         stage.masked_frames[cell] = 0;
@@ -184,7 +185,7 @@ DEVICE void reset_hold(const CudaFrame& frame, const WhitenArgs& stage, const Hi
 
 // Few pixels are masked or were, so a block first finds those in its scan, and then shares them among its
 // threads.
-DEVICE void remove_sources(const CudaFrame& frame, const WhitenArgs& stage, const SlotWriter& writer,
+DEVICE void remove_sources(const CudaFrame& frame, const WhitenKernelArgs& stage, const SlotWriter& writer,
                            u32 scan_index, bool is_wanted) {
     __shared__ MarkedWords masked, held;
     u32 pixels = frame.width * frame.height;
@@ -206,7 +207,7 @@ DEVICE void remove_sources(const CudaFrame& frame, const WhitenArgs& stage, cons
 
 // At least one block per SCAN_BYTES of the history's cells. Reads 2 bytes per cell. Takes the masked sources
 // out of the frame that was just stored, and stores a distorted frame.
-KERNEL __launch_bounds__(THREADS, 4) whiten_remove_sources(CudaFrame frame, WhitenArgs stage) {
+KERNEL __launch_bounds__(THREADS, 4) whiten_remove_sources(CudaFrame frame, WhitenKernelArgs stage) {
     wait_for_previous_kernel();
     SlotWriter writer(frame, stage);
     u32 scans = stage.pass == Pass::Search ? (writer.history.cells() + SCAN_BYTES - 1) / SCAN_BYTES : 0;

@@ -35,7 +35,7 @@ DEVICE float lanczos(float offset) {
 }
 
 // Thread k, whose slot has these offsets, gets its weight, or `otherwise` if the system is singular.
-DEVICE float polynomial_weight(const WhitenArgs& stage, bool is_used, const float (&offsets)[2],
+DEVICE float polynomial_weight(const WhitenKernelArgs& stage, bool is_used, const float (&offsets)[2],
                                float otherwise) {
     __shared__ double rows[MAX_HISTORY][MAX_MONOMIALS], system[MAX_MONOMIALS * (MAX_MONOMIALS + 1)];
     int me = threadIdx.x, terms = (stage.degree + 1) * (stage.degree + 2) / 2;
@@ -66,7 +66,7 @@ DEVICE float polynomial_weight(const WhitenArgs& stage, bool is_used, const floa
 
 // Sets the kernel and the weights from poses and transparencies alone. One block calls it, in which thread k
 // handles slot k and tap k of the kernel.
-DEVICE void begin_model(const CudaFrame& frame, const WhitenArgs& stage) {
+DEVICE void begin_model(const CudaFrame& frame, const WhitenKernelArgs& stage) {
     const FrameState& state = *frame.state;
     TemplateModel& model = *stage.model;
     int me = threadIdx.x;

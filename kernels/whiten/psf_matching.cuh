@@ -87,7 +87,7 @@ DEVICE void multiply_columns(BasisStamp* columns, int n, float* sums) {
 }
 
 // What `write_mean` will give one pixel. It is seldom needed, and too long to inline.
-__device__ __noinline__ float distorted_mean_at(const CudaFrame& frame, const WhitenArgs& stage, int x,
+__device__ __noinline__ float distorted_mean_at(const CudaFrame& frame, const WhitenKernelArgs& stage, int x,
                                                 int y) {
     HistoryMap history(frame, stage);
     auto mean = [&](int u, int v) { return mean_at(frame, stage, history, history.cell(u, v)); };
@@ -96,7 +96,8 @@ __device__ __noinline__ float distorted_mean_at(const CudaFrame& frame, const Wh
 }
 
 // MAX_REFERENCE_STARS blocks, one per stamp. Writes the upper triangle of its normal equations.
-KERNEL whiten_stamp_sums(const __grid_constant__ CudaFrame frame, const __grid_constant__ WhitenArgs stage) {
+KERNEL whiten_stamp_sums(const __grid_constant__ CudaFrame frame,
+                         const __grid_constant__ WhitenKernelArgs stage) {
     wait_for_previous_kernel();
     const FrameState& state = *frame.state;
     Stamp stamp(frame, blockIdx.x);
@@ -175,7 +176,7 @@ KERNEL whiten_stamp_sums(const __grid_constant__ CudaFrame frame, const __grid_c
 }
 
 // One warp per entry of the system. Adds up the stamps' sums and the ridge.
-KERNEL whiten_normal_equations(CudaFrame frame, WhitenArgs stage) {
+KERNEL whiten_normal_equations(CudaFrame frame, WhitenKernelArgs stage) {
     wait_for_previous_kernel();
     int n = stage.unknowns, entry = global_thread() / WARP, i = entry / (n + 1), j = entry % (n + 1);
     if (is_halted(frame) || i >= n || j < i) return;
@@ -197,7 +198,7 @@ KERNEL whiten_normal_equations(CudaFrame frame, WhitenArgs stage) {
 }
 
 // Any grid. The first block solves the system. If the mean needs a plane, the others make a start on that.
-KERNEL __launch_bounds__(THREADS, 3) whiten_solve(CudaFrame frame, WhitenArgs stage) {
+KERNEL __launch_bounds__(THREADS, 3) whiten_solve(CudaFrame frame, WhitenKernelArgs stage) {
     wait_for_previous_kernel();
     bool halted = is_halted(frame),
          needs_plane = (stage.method == TemplateMethod::Matched) & !is_mean_in_history(frame, stage);

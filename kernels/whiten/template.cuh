@@ -7,7 +7,7 @@
 
 // Where the history is combined. For a distorted frame that is the difference's plane, which is still free,
 // and `distort_template` follows.
-DEVICE float* undistorted_template(const CudaFrame& frame, const WhitenArgs& stage) {
+DEVICE float* undistorted_template(const CudaFrame& frame, const WhitenKernelArgs& stage) {
     return has_distortion(frame) ? stage.difference : stage.template_image;
 }
 
@@ -15,12 +15,13 @@ DEVICE float* undistorted_template(const CudaFrame& frame, const WhitenArgs& sta
 struct CellTotal {
     int sum, count;
 
-    DEVICE static CellTotal load(const WhitenArgs& stage, int cell) {
+    DEVICE static CellTotal load(const WhitenKernelArgs& stage, int cell) {
         return {load_read_only(stage.sum + cell), load_read_only(stage.count + cell)};
     }
 
     // Takes out the slots that are left out of a warm-up frame's template.
-    DEVICE CellTotal without_left_out(const WhitenArgs& stage, const HistoryMap& history, int cell) const {
+    DEVICE CellTotal without_left_out(const WhitenKernelArgs& stage, const HistoryMap& history,
+                                      int cell) const {
         CellTotal rest = *this;
         for (int slot : stage.model->left_out) {
             int value = slot >= 0 ? stage.slots[slot * history.cells() + cell] : 0;
@@ -35,13 +36,14 @@ struct CellTotal {
 
 // Whether the mean can be read straight from the history, without a plane of its own. That is so for most
 // frames.
-DEVICE bool is_mean_in_history(const CudaFrame& frame, const WhitenArgs& stage) {
+DEVICE bool is_mean_in_history(const CudaFrame& frame, const WhitenKernelArgs& stage) {
     return !has_distortion(frame) & (max(stage.model->left_out[0], stage.model->left_out[1]) < 0);
 }
 
 // Calls `read` with a function that gives the template at a pixel, or at the nearest one in the frame.
 template <class Read>
-DEVICE void with_template(const CudaFrame& frame, const WhitenArgs& stage, bool is_in_history, Read read) {
+DEVICE void with_template(const CudaFrame& frame, const WhitenKernelArgs& stage, bool is_in_history,
+                          Read read) {
     HistoryMap history(frame, stage);
     float quantum = frame.state->params.reference.quantum;
     if (!is_in_history)
@@ -52,7 +54,7 @@ DEVICE void with_template(const CudaFrame& frame, const WhitenArgs& stage, bool 
     });
 }
 
-DEVICE void distort_template(const CudaFrame& frame, const WhitenArgs& stage) {
+DEVICE void distort_template(const CudaFrame& frame, const WhitenKernelArgs& stage) {
     for_each_region(frame.width, frame.height, [&](const BlockRegion& region) {
         for_each_own(region, [&](int x, int y) {
             stage.template_image[y * frame.width + x] =
@@ -62,13 +64,14 @@ DEVICE void distort_template(const CudaFrame& frame, const WhitenArgs& stage) {
 }
 
 // The mean of the slots in use, before any distortion.
-DEVICE float mean_at(const CudaFrame& frame, const WhitenArgs& stage, const HistoryMap& history, int cell) {
+DEVICE float mean_at(const CudaFrame& frame, const WhitenKernelArgs& stage, const HistoryMap& history,
+                     int cell) {
     return frame.state->params.reference.quantum *
            CellTotal::load(stage, cell).without_left_out(stage, history, cell).mean();
 }
 
 // The whole grid calls it, whatever its size. Its cost does not depend on the history's length.
-DEVICE void write_mean(const CudaFrame& frame, const WhitenArgs& stage) {
+DEVICE void write_mean(const CudaFrame& frame, const WhitenKernelArgs& stage) {
     HistoryMap history(frame, stage);
     finish_each(BlockRegion::count(frame.width, frame.height), stage.counters->averaged, [&](int index) {
         BlockRegion region(frame, index);
@@ -81,7 +84,7 @@ DEVICE void write_mean(const CudaFrame& frame, const WhitenArgs& stage) {
 }
 
 // One block per tile. Reads every slot. One that is blank at a pixel takes the others' mean there.
-KERNEL whiten_weighted_sum(CudaFrame frame, WhitenArgs stage) {
+KERNEL whiten_weighted_sum(CudaFrame frame, WhitenKernelArgs stage) {
     wait_for_previous_kernel();
     Tile tile(frame.width);
     if (is_halted(frame) || tile.x >= frame.width) return;
@@ -115,7 +118,7 @@ DEVICE float median_of(const float* values, int length) {
 
 // One block per tile. Resamples each slot's tile onto the frame in shared memory, then ranks every pixel's
 // values.
-KERNEL whiten_median(CudaFrame frame, WhitenArgs stage) {
+KERNEL whiten_median(CudaFrame frame, WhitenKernelArgs stage) {
     wait_for_previous_kernel();
     if (is_halted(frame)) return;
     constexpr int SIDE = TILE + 2 * KERNEL_RADIUS;
@@ -158,7 +161,7 @@ KERNEL whiten_median(CudaFrame frame, WhitenArgs stage) {
 }
 
 // Any grid.
-KERNEL whiten_distort(CudaFrame frame, WhitenArgs stage) {
+KERNEL whiten_distort(CudaFrame frame, WhitenKernelArgs stage) {
     wait_for_previous_kernel();
     if (!is_halted(frame) && has_distortion(frame)) distort_template(frame, stage);
 }
@@ -166,7 +169,7 @@ KERNEL whiten_distort(CudaFrame frame, WhitenArgs stage) {
 // One block per region. Sets `difference = frame - sky - kernel * template`, and measures its mesh cells.
 // Reads 9 bytes per pixel and writes 8, the template among them. A thread's rows share their reads of shared
 // memory: 98 of them feed 392 multiply-adds.
-KERNEL __launch_bounds__(THREADS, 4) whiten_subtract(CudaFrame frame, WhitenArgs stage) {
+KERNEL __launch_bounds__(THREADS, 4) whiten_subtract(CudaFrame frame, WhitenKernelArgs stage) {
     wait_for_previous_kernel();
     using Border = Halo<KERNEL_RADIUS>;
     __shared__ Border::Pixels template_image;

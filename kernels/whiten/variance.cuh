@@ -37,7 +37,7 @@ DEVICE float linear_range(const FrameState& state, const TemplateModel& model) {
 constexpr VarianceSample NO_SAMPLE = {0, 1, 0, 0};
 
 // MAX_REFERENCE_STARS blocks, one per stamp. It also finishes the background's mesh, which saves a launch.
-KERNEL whiten_sample_variance(CudaFrame frame, WhitenArgs stage) {
+KERNEL whiten_sample_variance(CudaFrame frame, WhitenKernelArgs stage) {
     wait_for_previous_kernel();
     FrameState& state = *frame.state;
     Stamp stamp(frame, blockIdx.x);
@@ -67,7 +67,7 @@ KERNEL whiten_sample_variance(CudaFrame frame, WhitenArgs stage) {
 }
 
 // One block. It keeps the samples of the first 64 stamps in registers for all rounds.
-KERNEL __launch_bounds__(VARIANCE_THREADS) whiten_fit_variance(CudaFrame frame, WhitenArgs stage) {
+KERNEL __launch_bounds__(VARIANCE_THREADS) whiten_fit_variance(CudaFrame frame, WhitenKernelArgs stage) {
     wait_for_previous_kernel();
     constexpr int KEPT = 64 * STAMP_PIXELS / VARIANCE_THREADS;
     int count = frame.state->params.reference.reference_stars * STAMP_PIXELS;
@@ -105,7 +105,7 @@ KERNEL __launch_bounds__(VARIANCE_THREADS) whiten_fit_variance(CudaFrame frame, 
 
 // One block per region. Subtracts the background, and sets the weight and the mask. Reads 9 bytes per pixel
 // and writes 9.
-KERNEL __launch_bounds__(THREADS, 3) whiten_weigh_pixels(CudaFrame frame, WhitenArgs stage) {
+KERNEL __launch_bounds__(THREADS, 3) whiten_weigh_pixels(CudaFrame frame, WhitenKernelArgs stage) {
     wait_for_previous_kernel();
     BlockRegion region(frame, upward());
     const TemplateModel& model = *stage.model;

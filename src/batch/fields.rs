@@ -18,7 +18,7 @@ pub struct SkyField<'a> {
 
 /// What tells frames apart, besides their filter.
 #[derive(Clone, Copy, PartialEq)]
-enum FieldCriteria {
+enum SkyFieldCriteria {
     Position,
     Object,
     Filter,
@@ -30,13 +30,13 @@ pub fn group_by_field<'a>(frames: &[Option<&'a Pointing>]) -> Vec<SkyField<'a>> 
     let is_plausible = |fields: &Vec<SkyField>| {
         2 * fields.iter().filter(|field| field.members.len() == 1).count() <= frames.len()
     };
-    let mut tries = [FieldCriteria::Position, FieldCriteria::Object]
+    let mut tries = [SkyFieldCriteria::Position, SkyFieldCriteria::Object]
         .into_iter()
         .map(|criteria| group_by(frames, criteria));
-    tries.find(is_plausible).unwrap_or_else(|| group_by(frames, FieldCriteria::Filter))
+    tries.find(is_plausible).unwrap_or_else(|| group_by(frames, SkyFieldCriteria::Filter))
 }
 
-fn group_by<'a>(frames: &[Option<&'a Pointing>], criteria: FieldCriteria) -> Vec<SkyField<'a>> {
+fn group_by<'a>(frames: &[Option<&'a Pointing>], criteria: SkyFieldCriteria) -> Vec<SkyField<'a>> {
     let Some(mut pointing) = frames.iter().find_map(|frame| *frame) else { return Vec::new() };
     let mut fields: Vec<SkyField> = Vec::new();
     for (place, frame) in frames.iter().enumerate() {
@@ -71,19 +71,19 @@ impl<'a> SkyField<'a> {
     }
 
     /// How far a frame lies from its latest, if it can belong to it. That lets a field drift.
-    fn step_to(&self, frame: &Pointing, criteria: FieldCriteria) -> Option<f64> {
+    fn step_to(&self, frame: &Pointing, criteria: SkyFieldCriteria) -> Option<f64> {
         if frame.filter != self.latest.filter {
             return None;
         }
-        if criteria == FieldCriteria::Filter {
+        if criteria == SkyFieldCriteria::Filter {
             return Some(0.0);
         }
         let max_step = frame.width.or(self.latest.width).map_or(DEFAULT_MAX_STEP, |width| width / 2.0);
         let objects = frame.object.as_ref().zip(self.latest.object.as_ref());
         let positions = frame.position.zip(self.latest.position);
-        match positions
-            .filter(|both| criteria == FieldCriteria::Position && *both != (Pointing::UNSET, Pointing::UNSET))
-        {
+        match positions.filter(|both| {
+            criteria == SkyFieldCriteria::Position && *both != (Pointing::UNSET, Pointing::UNSET)
+        }) {
             Some((here, there)) => Some(separation(here, there)).filter(|step| *step <= max_step),
             None => objects.is_none_or(|(one, other)| one == other).then_some(max_step),
         }

@@ -67,7 +67,7 @@ pub struct BatchFolder {
 
 /// The digests of all that a sequence's results are made from.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-pub struct InputVersion {
+pub struct SequenceInputDigests {
     /// When the work began.
     #[serde(rename = "stamp")]
     pub digest: FileDigest,
@@ -75,7 +75,7 @@ pub struct InputVersion {
     pub listed: FileDigest,
 }
 
-impl InputVersion {
+impl SequenceInputDigests {
     /// Whether work on it counts for a list that has this digest.
     fn counts_for(self, listed: FileDigest) -> bool {
         self.digest == listed || self.listed == listed
@@ -86,7 +86,7 @@ impl InputVersion {
 #[derive(Serialize, Deserialize)]
 pub struct CompletionRecord {
     #[serde(rename = "basis")]
-    pub version: InputVersion,
+    pub version: SequenceInputDigests,
     pub summary: RunSummary,
 }
 
@@ -94,7 +94,7 @@ pub struct CompletionRecord {
 #[derive(Serialize, Deserialize)]
 struct AttemptRecord {
     #[serde(rename = "basis")]
-    version: InputVersion,
+    version: SequenceInputDigests,
     failure: Option<String>,
 }
 
@@ -168,13 +168,13 @@ impl BatchFolder {
 pub struct SequenceWorkFolder {
     folder: OutputFolder,
     destination: PathBuf,
-    version: InputVersion,
+    version: SequenceInputDigests,
     /// Whether the work in the folder was made from the same input.
     is_resumable: bool,
 }
 
 impl SequenceWorkFolder {
-    pub fn lock(output: &BatchFolder, name: &Path, version: InputVersion) -> Result<Self> {
+    pub fn lock(output: &BatchFolder, name: &Path, version: SequenceInputDigests) -> Result<Self> {
         let folder = OutputFolder::lock(&output.work_folder(name))?;
         let earlier = read::<AttemptRecord>(&folder.path_of(ATTEMPT));
         let is_resumable = earlier.is_some_and(|earlier| earlier.version.digest == version.digest);

@@ -9,7 +9,7 @@ use rayon::prelude::*;
 use tracing::{info, warn};
 
 use super::archive::{FolderImages, FolderWalk};
-use super::folder::{BatchFolder, FileDigest, InputVersion};
+use super::folder::{BatchFolder, FileDigest, SequenceInputDigests};
 use super::list::{SequenceFiles, SequenceList, SequenceListEntry, Shard};
 use crate::core::summary::RunSummary;
 use crate::formats::FORMATS;
@@ -39,7 +39,7 @@ pub struct ShardTasks {
 /// A sequence, and whether anything is left to do.
 pub struct SequenceTask {
     pub sequence: SequenceFiles,
-    pub(super) version: InputVersion,
+    pub(super) version: SequenceInputDigests,
     /// Its counts, if its results still hold.
     pub finished: Option<RunSummary>,
 }
@@ -124,7 +124,7 @@ impl Batch {
     }
 
     fn task(&self, digest: FileDigest, entry: SequenceListEntry) -> SequenceTask {
-        let version = InputVersion { digest, listed: entry.digest };
+        let version = SequenceInputDigests { digest, listed: entry.digest };
         let finished = self.output.finished(entry.sequence.name(), digest);
         SequenceTask { sequence: entry.sequence, version, finished }
     }

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use bytesize::ByteSize;
 
-use super::common::{CommandOutcome, PipelineArgs, ThreadArgs, print, printed};
+use super::common::{CommandOutcome, PipelineFlags, ThreadFlags, print, printed};
 use super::logging::BatchProgressBar;
 use super::signals;
 use crate::backend::DeviceRequest;
@@ -19,7 +19,7 @@ use crate::batch::{
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    pipeline: PipelineArgs,
+    pipeline: PipelineFlags,
     /// The archive; overrides the pipeline's source.path
     #[arg(long, short, value_name = "ARCHIVE")]
     input: Option<PathBuf>,
@@ -42,7 +42,7 @@ pub struct Args {
     #[arg(long, value_name = "SIZE", value_parser = parse_memory)]
     memory: Option<ByteSize>,
     #[command(flatten)]
-    threads: ThreadArgs,
+    threads: ThreadFlags,
     /// Do only part I of N, counted from 0, of a list that all parts share
     #[arg(long, value_name = "I/N", help_heading = "Cluster")]
     shard: Option<Shard>,

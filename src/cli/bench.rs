@@ -9,8 +9,8 @@ use anyhow::{Context, Result};
 use serde_json::json;
 use tracing::info;
 
-use super::common::{CommandOutcome, DeviceArgs, print};
-use super::simulate::{FieldArgs, parse_size};
+use super::common::{CommandOutcome, DeviceFlags, print};
+use super::simulate::{SceneFlags, parse_size};
 use crate::backend::Device;
 use crate::backend::cuda::{GpuTimings, StreamMode};
 use crate::core::frame::Shape;
@@ -43,12 +43,12 @@ pub struct Args {
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u64).range(1..=1_000_000_000))]
     frames: Option<u64>,
     #[command(flatten)]
-    field: FieldArgs,
+    field: SceneFlags,
     /// Print the figures as JSON
     #[arg(long)]
     json: bool,
     #[command(flatten)]
-    device: DeviceArgs,
+    device: DeviceFlags,
 }
 
 struct SpeedMeasurement {
@@ -114,7 +114,7 @@ fn time_pipeline(args: &Args) -> Result<CommandOutcome> {
     let device = args.device.open()?;
     let on_gpu = matches!(device, Device::Cuda(_));
     let frames = args.frames.unwrap_or(if on_gpu { 4000 } else { 200 });
-    let FieldArgs { seed, crowding, movers } = args.field;
+    let SceneFlags { seed, crowding, movers } = args.field;
     let looped = Scene { frames: LOOP_FRAMES, looped: true, ..ScenePreset::Weather.into() };
     let scene = Scene { shape: size, seed, crowding, movers, ..looped };
     let night = SimulatedNight::new(&scene).map_err(|error| PlanError::new("bench", error))?;

@@ -44,7 +44,7 @@ pub fn printed(written: io::Result<()>) -> Result<()> {
 
 /// The arguments of every command that takes a pipeline.
 #[derive(clap::Args)]
-pub struct PipelineArgs {
+pub struct PipelineFlags {
     #[arg(help = pipeline_help())]
     pub pipeline: String,
     /// Override an option, as in whiten.history=30; may be repeated
@@ -52,7 +52,7 @@ pub struct PipelineArgs {
     pub overrides: Vec<String>,
 }
 
-impl PipelineArgs {
+impl PipelineFlags {
     pub fn load(&self) -> Result<Plan, PlanError> {
         Plan::load(&self.pipeline, &self.overrides)
     }
@@ -64,15 +64,15 @@ impl PipelineArgs {
 
 /// The arguments of every command that processes frames.
 #[derive(clap::Args)]
-pub struct DeviceArgs {
+pub struct DeviceFlags {
     /// Where pixels are processed: auto, cpu, cuda or cuda:N
     #[arg(long, value_name = "DEVICE", default_value = "auto")]
     pub device: DeviceRequest,
     #[command(flatten)]
-    pub threads: ThreadArgs,
+    pub threads: ThreadFlags,
 }
 
-impl DeviceArgs {
+impl DeviceFlags {
     pub fn start_threads(&self) -> Result<()> {
         self.threads.start()
     }
@@ -83,13 +83,13 @@ impl DeviceArgs {
 }
 
 #[derive(clap::Args)]
-pub struct ThreadArgs {
+pub struct ThreadFlags {
     /// Threads of the CPU back end and of tracking [default: one per core]
     #[arg(long, value_name = "N", value_parser = clap::value_parser!(u16).range(1..=1024))]
     pub threads: Option<u16>,
 }
 
-impl ThreadArgs {
+impl ThreadFlags {
     /// Before anything else: loading a pipeline may already use them.
     pub fn start(&self) -> Result<()> {
         let pool = rayon::ThreadPoolBuilder::new().num_threads(self.threads.map_or(0, usize::from));

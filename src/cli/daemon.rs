@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::common::{CommandOutcome, DeviceArgs, PipelineArgs, print};
+use super::common::{CommandOutcome, DeviceFlags, PipelineFlags, print};
 use super::signals;
 use crate::core::summary::RunSummary;
 use crate::daemon::{self, DaemonOptions};
@@ -15,7 +15,7 @@ use crate::monitor::parse_address;
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    pipeline: PipelineArgs,
+    pipeline: PipelineFlags,
     /// The folder, glob or stream to follow; overrides the pipeline's source.path
     #[arg(long, short, value_name = "PATH_OR_URL")]
     input: Option<PathBuf>,
@@ -26,7 +26,7 @@ pub struct Args {
     #[arg(long, value_name = "ADDR", value_parser = parse_address)]
     listen: Option<SocketAddr>,
     #[command(flatten)]
-    device: DeviceArgs,
+    device: DeviceFlags,
 }
 
 pub fn run(args: &Args) -> Result<CommandOutcome> {

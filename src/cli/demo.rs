@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Result;
 
-use super::common::{CommandOutcome, DeviceArgs, print};
+use super::common::{CommandOutcome, DeviceFlags, print};
 use crate::core::frame::Shape;
 use crate::engine::{Engine, EngineEvent};
 use crate::pipeline::Plan;
@@ -27,7 +27,7 @@ pub struct Args {
     #[arg(long)]
     overwrite: bool,
     #[command(flatten)]
-    device: DeviceArgs,
+    device: DeviceFlags,
 }
 
 pub fn run(args: &Args) -> Result<CommandOutcome> {

@@ -2,7 +2,7 @@
 
 use anyhow::{Result, ensure};
 
-use super::common::{CommandOutcome, DeviceArgs, print};
+use super::common::{CommandOutcome, DeviceFlags, print};
 use crate::backend::cuda::Gpu;
 use crate::backend::{Device, DeviceRequest};
 use crate::selftest;
@@ -13,7 +13,7 @@ use crate::stages::harness::ToleranceCheck;
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    device: DeviceArgs,
+    device: DeviceFlags,
 }
 
 pub fn run(args: &Args) -> Result<CommandOutcome> {

@@ -56,13 +56,13 @@ enum Command {
         output: PathBuf,
     },
     Demo(demo::Args),
-    Init(pipeline::InitArgs),
+    Init(pipeline::InitCommandFlags),
     /// Validate a pipeline without reading frames, and print it with every option filled in
     Check {
         #[command(flatten)]
-        pipeline: common::PipelineArgs,
+        pipeline: common::PipelineFlags,
     },
-    Stages(pipeline::StagesArgs),
+    Stages(pipeline::StagesCommandFlags),
     Inspect(inspect::Args),
     Paths(paths::Args),
     Simulate(simulate::Args),

@@ -8,7 +8,7 @@ use std::time::Instant;
 use anyhow::{Context, Result};
 use tracing::info;
 
-use super::common::{CommandOutcome, DeviceArgs, printed};
+use super::common::{CommandOutcome, DeviceFlags, printed};
 use crate::formats::graph::{self, GraphFile, VertexNumbering};
 use crate::graph::{PathSolver, WeightedGraph};
 use crate::pipeline::PlanError;
@@ -28,7 +28,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     output: Option<PathBuf>,
     #[command(flatten)]
-    device: DeviceArgs,
+    device: DeviceFlags,
 }
 
 pub fn run(args: &Args) -> Result<CommandOutcome> {

@@ -7,12 +7,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result, bail};
 use clap::builder::{PossibleValue, PossibleValuesParser, TypedValueParser};
 
-use super::common::{CommandOutcome, PipelineArgs, print};
+use super::common::{CommandOutcome, PipelineFlags, print};
 use crate::pipeline::{COMPONENT_SCHEMAS, ComponentSchema, OptionSchema, StarterPipeline};
 
 /// Write a commented copy of a built-in pipeline, to edit
 #[derive(clap::Args)]
-pub struct InitArgs {
+pub struct InitCommandFlags {
     /// The pipeline to start from
     #[arg(value_name = "NAME", default_value = "satellites", value_parser = templates())]
     template: StarterPipeline,
@@ -24,7 +24,9 @@ pub struct InitArgs {
     overwrite: bool,
 }
 
-pub fn init(InitArgs { template: starter, output, overwrite }: &InitArgs) -> Result<CommandOutcome> {
+pub fn init(
+    InitCommandFlags { template: starter, output, overwrite }: &InitCommandFlags,
+) -> Result<CommandOutcome> {
     let path = output.clone().unwrap_or_else(|| format!("{}.toml", starter.name).into());
     let called = as_argument(&path);
     let text = starter.annotated_text(called);
@@ -68,7 +70,7 @@ fn write_copy(path: &Path, text: &str, overwrite: bool) -> Result<()> {
     }
 }
 
-pub fn check(args: &PipelineArgs) -> Result<CommandOutcome> {
+pub fn check(args: &PipelineFlags) -> Result<CommandOutcome> {
     let pipeline = args.load_for_folders()?;
     let plan = pipeline.options();
     let resolved = toml::to_string(plan)?;
@@ -78,7 +80,7 @@ pub fn check(args: &PipelineArgs) -> Result<CommandOutcome> {
 
 /// List the sources, stages and sinks with their options, units and defaults
 #[derive(clap::Args)]
-pub struct StagesArgs {
+pub struct StagesCommandFlags {
     /// Show only this one
     name: Option<String>,
     /// Print the reference in docs/pipeline.md
@@ -86,7 +88,7 @@ pub struct StagesArgs {
     markdown: bool,
 }
 
-pub fn stages(args: &StagesArgs) -> Result<CommandOutcome> {
+pub fn stages(args: &StagesCommandFlags) -> Result<CommandOutcome> {
     let components = match &args.name {
         Some(name) => std::slice::from_ref(ComponentSchema::named(name, "skysift stages")?),
         None => &COMPONENT_SCHEMAS[..],

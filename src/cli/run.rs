@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use anyhow::Result;
 use tracing::warn;
 
-use super::common::{CommandOutcome, DeviceArgs, PipelineArgs, print};
+use super::common::{CommandOutcome, DeviceFlags, PipelineFlags, print};
 use super::logging::RunProgressBar;
 use super::signals;
 use crate::engine::{EngineEvent, RunOutcome};
@@ -18,7 +18,7 @@ use crate::store::LockedOutput;
 #[derive(clap::Args)]
 pub struct Args {
     #[command(flatten)]
-    pipeline: PipelineArgs,
+    pipeline: PipelineFlags,
     /// The frames; overrides the pipeline's source.path
     #[arg(long, short, value_name = "PATH")]
     input: Option<PathBuf>,
@@ -29,7 +29,7 @@ pub struct Args {
     #[arg(long)]
     overwrite: bool,
     #[command(flatten)]
-    device: DeviceArgs,
+    device: DeviceFlags,
     /// What the shell makes of a glob without quotes; refused with that remedy.
     #[arg(hide = true, value_name = "FILE", value_parser = refuse_extra_file)]
     extra_files: Vec<Infallible>,

@@ -30,7 +30,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = Scene::default().frames)]
     frames: u64,
     #[command(flatten)]
-    field: FieldArgs,
+    field: SceneFlags,
     /// Their significance in one clear frame; without it 8, or 2 in the scene `faint`
     #[arg(long, value_name = "SIGMA")]
     snr: Option<f64>,
@@ -89,7 +89,7 @@ pub struct Args {
 
 /// What the simulated frames show.
 #[derive(Debug, clap::Args)]
-pub struct FieldArgs {
+pub struct SceneFlags {
     /// The same seed gives the same frames
     #[arg(long, value_name = "N", default_value_t = Scene::default().seed)]
     pub seed: u64,
@@ -136,7 +136,7 @@ pub fn run(args: &Args) -> Result<CommandOutcome> {
     let night =
         SimulatedNight::new(&args.scene()).map_err(|error| PlanError::new("simulate", error.to_string()))?;
     night.write(&args.output, args.overwrite)?;
-    let Args { frames, size, field: FieldArgs { movers, .. }, output, .. } = args;
+    let Args { frames, size, field: SceneFlags { movers, .. }, output, .. } = args;
     print(format_args!("Wrote {}: size {size}, frames {frames}, movers {movers}", output.display()))?;
     Ok(CommandOutcome::Done)
 }

@@ -124,6 +124,7 @@ pub struct FrameRecord {
     pub rows: Vec<StageRows>,
 }
 
+#[cfg(test)]
 impl FrameRecord {
     /// A record with no results yet.
     pub fn new(origin: FrameOrigin, sequence: u32, status: FrameStatus) -> Self {

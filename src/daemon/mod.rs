@@ -23,7 +23,7 @@ use self::calendar::NightCalendar;
 use self::feed::LiveFeed;
 use self::night::{NightCursor, NightRun, OpenNight};
 pub use self::state::DaemonOptions;
-use self::state::DaemonState;
+use self::state::SharedDaemonState;
 use self::supervisor::Supervisor;
 use crate::backend::Device;
 use crate::core::files::CannotWrite;
@@ -44,7 +44,7 @@ pub fn run(plan: Plan, device: &Device, options: DaemonOptions) -> Result<Option
     options.check(&plan)?;
     let root = OutputFolder::lock(plan.output(options.output)?)?;
     let cursor = NightCursor::read(&root)?;
-    let state = &DaemonState::new(plan, options);
+    let state = &SharedDaemonState::new(plan, options);
     let serve = |address| HttpServer::start(address, state.monitor.clone());
     let _server = state.options.listen.map(serve).transpose()?;
     let (running, done) = crossbeam_channel::bounded(0);
@@ -59,7 +59,7 @@ pub fn run(plan: Plan, device: &Device, options: DaemonOptions) -> Result<Option
 
 struct Daemon<'a> {
     device: &'a Device,
-    state: &'a DaemonState<'a>,
+    state: &'a SharedDaemonState<'a>,
     root: OutputFolder,
     cursor: NightCursor,
     feed: Option<LiveFeed>,

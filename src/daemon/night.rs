@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 
 use super::calendar::NightCalendar;
 use super::feed::LiveFeed;
-use super::state::DaemonState;
+use super::state::SharedDaemonState;
 use crate::core::files::write_whole;
 use crate::core::frame::FrameStatus;
 use crate::core::summary::RunSummary;
@@ -81,7 +81,7 @@ impl NightCursor {
 
 /// One run of the engine: one pipeline on one night's frames, until either changes or the daemon stops.
 pub struct NightRun<'a> {
-    state: &'a DaemonState<'a>,
+    state: &'a SharedDaemonState<'a>,
     plan: &'a Arc<Plan>,
     night: &'a OpenNight,
     calendar: NightCalendar<'a>,
@@ -92,7 +92,12 @@ pub struct NightRun<'a> {
 }
 
 impl<'a> NightRun<'a> {
-    pub fn new(state: &'a DaemonState, plan: &'a Arc<Plan>, night: &'a OpenNight, feed: &LiveFeed) -> Self {
+    pub fn new(
+        state: &'a SharedDaemonState,
+        plan: &'a Arc<Plan>,
+        night: &'a OpenNight,
+        feed: &LiveFeed,
+    ) -> Self {
         let (calendar, is_stream) = (NightCalendar::new(&plan.daemon), feed.ingest_log.is_none());
         Self { state, plan, night, calendar, is_stream, night_is_over: false.into(), searched: 0.into() }
     }

@@ -51,7 +51,7 @@ pub fn stream_url(input: &Path) -> Option<&str> {
     input.to_str().filter(|text| is_stream(text))
 }
 
-pub struct DaemonState<'a> {
+pub struct SharedDaemonState<'a> {
     pub options: DaemonOptions<'a>,
     pub monitor: Monitor,
     /// The pipeline that should be running.
@@ -64,7 +64,7 @@ pub struct DaemonState<'a> {
     faults: Mutex<BTreeSet<DaemonFault>>,
 }
 
-impl<'a> DaemonState<'a> {
+impl<'a> SharedDaemonState<'a> {
     pub fn new(plan: Plan, options: DaemonOptions<'a>) -> Self {
         let (shape, feed_status, heartbeats, faults) = Default::default();
         let wanted_plan = Mutex::new(plan.into());

@@ -9,7 +9,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError};
 use sd_notify::NotifyState;
 use tracing::{debug, info};
 
-use super::state::DaemonState;
+use super::state::SharedDaemonState;
 use crate::monitor::{DaemonActivity, DaemonFault, MetricEvent};
 use crate::pipeline::Plan;
 
@@ -18,7 +18,7 @@ const TICK: Duration = Duration::from_millis(200);
 const STALL_TIME: Duration = Duration::from_secs(120);
 
 pub struct Supervisor<'a> {
-    state: &'a DaemonState<'a>,
+    state: &'a SharedDaemonState<'a>,
     /// The pipeline that was last asked for, with its fingerprint of that time.
     loaded: (Arc<Plan>, Option<String>),
     /// The latest count of heartbeats, and when it was first seen.
@@ -28,7 +28,7 @@ pub struct Supervisor<'a> {
 }
 
 impl<'a> Supervisor<'a> {
-    pub fn new(state: &'a DaemonState<'a>) -> Self {
+    pub fn new(state: &'a SharedDaemonState<'a>) -> Self {
         let loaded = fingerprinted(state.wanted_plan.lock().clone());
         let heartbeats = (0, Instant::now());
         Self { state, loaded, heartbeats, status: String::new(), has_notified_stopping: false }

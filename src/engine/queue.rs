@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 use tracing::{debug, info, warn};
 
 use crate::core::frame::{FrameOrigin, FrameStatus, RawImage, Shape};
-use crate::sources::{Bookmark, DropReason, Feed, FeedFrame, FeedPoll};
+use crate::sources::{Bookmark, Feed, FeedFrame, FeedPoll, FrameDropReason};
 
 /// A step in time is a jump when it is this many times the one before, and also this many seconds.
 const JUMP_RATIO: f64 = 50.0;
@@ -216,7 +216,7 @@ impl<'a> FrameQueue<'a> {
 
 /// Logs why a frame has no pixels, and returns its status.
 fn log_failure(origin: &FrameOrigin, cause: &anyhow::Error) -> FrameStatus {
-    if cause.is::<DropReason>() {
+    if cause.is::<FrameDropReason>() {
         // They may come by the thousand, and the feed sums them up.
         debug!(frame = origin.index, "{} is dropped: {cause:#}", origin.source);
         return FrameStatus::Dropped;

@@ -54,7 +54,7 @@ impl RunControl for AtomicBool {
 }
 
 /// Saves the sequence that is under way, if there is one.
-type SaveSequence<'a> = &'a mut dyn FnMut() -> Result<Option<SavedSequence>>;
+type SaveSequenceFn<'a> = &'a mut dyn FnMut() -> Result<Option<SavedSequence>>;
 
 /// Decides when the pixel stages get their next frame, when they stop, and when a snapshot is taken.
 pub struct FrameScheduler<'a> {
@@ -124,7 +124,7 @@ impl<'a> FrameScheduler<'a> {
     }
 
     /// Waits for the sequence's next frame. Meanwhile it may `save` a state of about `bytes`.
-    pub fn next(&mut self, bytes: usize, save: SaveSequence) -> Result<Option<QueuedFrame>> {
+    pub fn next(&mut self, bytes: usize, save: SaveSequenceFn) -> Result<Option<QueuedFrame>> {
         self.wait(|scheduler, stop| {
             let wanted =
                 stop.map_or_else(|| scheduler.is_snapshot_due(bytes), |stop| stop == StopMode::Pause);
@@ -198,7 +198,7 @@ impl<'a> FrameScheduler<'a> {
     }
 
     /// Takes a snapshot, unless nothing is new since the last one or the run has stopped.
-    fn snapshot(&mut self, save: SaveSequence) -> Result<()> {
+    fn snapshot(&mut self, save: SaveSequenceFn) -> Result<()> {
         if !self.has_unsaved_records || self.stopped.is_some() {
             return Ok(());
         }

@@ -26,7 +26,7 @@ use crate::stages::common::distortion::Distortion;
 use crate::stages::common::image_view::ImageView;
 use crate::stages::common::state::{FrameParams, FrameState, RegistrationStatus};
 use crate::stages::search::SearchChain;
-use crate::stages::search::shift::{PixelRange, RecoveryAction, hot_pixel_weight};
+use crate::stages::search::shift::{PixelValueRange, RecoveryAction, hot_pixel_weight};
 use crate::stages::search::stack::StackSearch;
 
 /// The noise of rounding to whole steps: one over the root of 12.
@@ -324,11 +324,11 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
         if self.is_rescaled { SampleEncoding::plain(SampleType::F32) } else { image.encoding }
     }
 
-    fn pixel_range(&self, image: &RawImage) -> PixelRange {
+    fn pixel_range(&self, image: &RawImage) -> PixelValueRange {
         let (step, largest) = (self.encoding(image).step(), self.encoding(image).largest());
         let calibrated =
             self.chain.calibrate.as_ref().map(|calibrate| calibrate.config.calibrated_limit(largest));
-        PixelRange { step, largest: calibrated.unwrap_or(largest) }
+        PixelValueRange { step, largest: calibrated.unwrap_or(largest) }
     }
 
     fn job(&self, image: &Arc<RawImage>, pass: Pass, origin: &FrameOrigin) -> FramePass {

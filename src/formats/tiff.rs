@@ -73,8 +73,8 @@ impl TiffReader {
         limits.intermediate_buffer_size = usize::try_from(length)?;
         let mut decoder = Decoder::new(BufReader::new(file)).context("bad TIFF header")?.with_limits(limits);
         let stack = match (decoder.get_tag_ascii_string(Tag::ImageDescription), describe_page(&mut decoder)) {
-            (Ok(description), Ok(page)) => StackDescription::parse(&description, page.raster)?,
-            _ => StackDescription::default(),
+            (Ok(description), Ok(page)) => TiffStackDescription::parse(&description, page.raster)?,
+            _ => TiffStackDescription::default(),
         };
         let has_one_directory = !decoder.more_images();
         let (frames, layout) = match stack.frames {
@@ -231,14 +231,14 @@ pub fn write_f32(path: &Path, shape: Shape, pixels: &[f32]) -> Result<()> {
 ///
 /// Both can leave out the other pages' directories. The frames then follow the first without a gap.
 #[derive(Default)]
-struct StackDescription {
+struct TiffStackDescription {
     /// How many frames there are, if it says.
     frames: Option<u64>,
     /// Seconds from each frame to the next.
     interval: Option<f64>,
 }
 
-impl StackDescription {
+impl TiffStackDescription {
     /// Reads the `description` of a first page that has the layout `page`.
     fn parse(description: &str, page: RasterLayout) -> Result<Self> {
         if description.starts_with("ImageJ=") {

@@ -23,7 +23,7 @@ pub struct CpuPathSearch {
 }
 
 /// What one chunk of the pending vertices leaves after a round.
-struct ChunkResult {
+struct PathChunkResult {
     pending: Vec<u32>,
     arcs: usize,
     nearest_left: f64,
@@ -54,11 +54,11 @@ impl CpuPathSearch {
     fn rounds(&self, graph: &impl Arcs, source: u32) {
         let (mut pending, mut nearest, mut width) = (vec![source], 0.0, 0.0);
         while !pending.is_empty() {
-            let chunks: Vec<ChunkResult> = pending
+            let chunks: Vec<PathChunkResult> = pending
                 .par_chunks(CHUNK_VERTICES)
                 .map(|chunk| self.relax(graph, chunk, nearest + width))
                 .collect();
-            let least = |of: fn(&ChunkResult) -> f64| chunks.iter().map(of).fold(f64::INFINITY, f64::min);
+            let least = |of: fn(&PathChunkResult) -> f64| chunks.iter().map(of).fold(f64::INFINITY, f64::min);
             let nearest_left = least(|chunk| chunk.nearest_left);
             let arcs: usize = chunks.iter().map(|chunk| chunk.arcs).sum();
             let wanted = ARCS_PER_PENDING * pending.len() as f64;
@@ -70,7 +70,7 @@ impl CpuPathSearch {
     }
 
     /// Follows the arcs of those `vertices` that are no farther than `bound`.
-    fn relax(&self, graph: &impl Arcs, vertices: &[u32], bound: f64) -> ChunkResult {
+    fn relax(&self, graph: &impl Arcs, vertices: &[u32], bound: f64) -> PathChunkResult {
         let mut pending = Vec::with_capacity(2 * vertices.len());
         let (mut arcs, mut nearest_left, mut nearest_reached) = (0, f64::INFINITY, f64::INFINITY);
         for &vertex in vertices {
@@ -94,7 +94,7 @@ impl CpuPathSearch {
                 }
             });
         }
-        ChunkResult { pending, arcs, nearest_left, nearest_reached }
+        PathChunkResult { pending, arcs, nearest_left, nearest_reached }
     }
 }
 

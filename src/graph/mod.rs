@@ -103,7 +103,7 @@ impl Arcs for WeightedGraph {
 /// A vertex whose arcs a round follows on a GPU. The round numbers all its arcs consecutively.
 #[repr(C, align(16))]
 #[derive(Clone, Copy)]
-struct TakenVertex {
+struct FrontierVertex {
     distance: f64,
     arcs_before: u32,
     /// Added to the round's number of an arc, it gives the graph's.
@@ -113,7 +113,7 @@ struct TakenVertex {
 /// What all threads add up in one round.
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct RoundTally {
+struct PathRoundTotals {
     /// Vertices in the upper half and arcs in the lower, so that one atomic claims both.
     taken: u64,
     pending: u64,
@@ -128,9 +128,9 @@ pub struct CudaPathSearch {
     distances: DevicePointer<f64>,
     /// One bit per vertex.
     pending: DevicePointer<u32>,
-    taken: DevicePointer<TakenVertex>,
+    taken: DevicePointer<FrontierVertex>,
     /// For even and odd rounds.
-    tallies: DevicePointer<RoundTally>,
+    tallies: DevicePointer<PathRoundTotals>,
     /// The counter of the barrier.
     arrivals: DevicePointer<u32>,
     vertices: u32,

@@ -8,7 +8,7 @@ use std::time::Instant;
 use jiff::Timestamp;
 use serde_json::{Map, Value, json};
 
-use super::history::HistoryBin;
+use super::history::NightHistoryBin;
 use super::previews::{Preview, PreviewPanel};
 use super::state::Monitor;
 use super::status::{ProcessedFrame, StatusHeadline};
@@ -139,7 +139,7 @@ fn preview_with_overlays(preview: &Preview, recent: &VecDeque<Arc<LiveTrack>>) -
 /// One array for each quantity, with an entry for each bin of frames.
 pub fn history(monitor: &Monitor) -> Value {
     let bins = monitor.0.history.lock().bins.clone();
-    let column = |value: fn(&HistoryBin) -> Value| Value::from_iter(bins.iter().map(value));
+    let column = |value: fn(&NightHistoryBin) -> Value| Value::from_iter(bins.iter().map(value));
     json!({
         "frame": column(|bin| bin.frame.into()),
         "time": column(|bin| time(bin.time)),

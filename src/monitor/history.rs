@@ -15,14 +15,14 @@ const MAX_AGE: Duration = Duration::from_secs(12 * 3600);
 
 #[derive(Clone, Default)]
 pub struct NightHistory {
-    pub bins: VecDeque<HistoryBin>,
+    pub bins: VecDeque<NightHistoryBin>,
     /// How often the bins have been joined in pairs.
     doublings: u32,
 }
 
 /// Consecutive frames.
 #[derive(Clone, Copy)]
-pub struct HistoryBin {
+pub struct NightHistoryBin {
     /// The first one's index.
     pub frame: u64,
     /// The first one's time.
@@ -42,7 +42,7 @@ pub struct HistoryBin {
 
 impl NightHistory {
     pub fn add(&mut self, record: &FrameRecord, now: Instant) {
-        let bin = HistoryBin::of(record, self.bins.back(), now);
+        let bin = NightHistoryBin::of(record, self.bins.back(), now);
         match self.bins.back_mut() {
             Some(last) if last.frames < 1 << self.doublings => *last = last.joined(bin),
             _ => self.bins.push_back(bin),
@@ -56,13 +56,14 @@ impl NightHistory {
         self.bins.retain(|bin| now.duration_since(bin.ended) < MAX_AGE);
         if self.bins.len() > MAX_BINS {
             let pairs = self.bins.make_contiguous().chunks(2);
-            self.bins = pairs.filter_map(|pair| pair.iter().copied().reduce(HistoryBin::joined)).collect();
+            self.bins =
+                pairs.filter_map(|pair| pair.iter().copied().reduce(NightHistoryBin::joined)).collect();
             self.doublings += 1;
         }
     }
 }
 
-impl HistoryBin {
+impl NightHistoryBin {
     fn of(record: &FrameRecord, before: Option<&Self>, now: Instant) -> Self {
         Self {
             frame: record.origin.index,

@@ -9,10 +9,10 @@ use super::error::suggest;
 
 /// One form that an option's value may have. Most options have just one.
 #[derive(Clone, Debug)]
-enum ValueForm {
+enum OptionValueForm {
     Boolean,
-    Integer(ValueBounds),
-    Number(ValueBounds),
+    Integer(OptionBounds),
+    Number(OptionBounds),
     Text,
     Path,
     Word(OptionChoice),
@@ -32,26 +32,26 @@ pub struct OptionChoice {
 /// The values that an option takes. Displays as a phrase, such as "a whole number from 2 to 64".
 #[derive(Clone, Debug)]
 pub struct OptionRule {
-    forms: Vec<ValueForm>,
+    forms: Vec<OptionValueForm>,
 }
 
 impl OptionRule {
     /// An option is a path if it is called `path` or has `#[schemars(extend("format" = "path"))]`.
     pub(super) fn from_schema(key: &str, schema: &Json) -> Self {
         let is_path = key == "path" || schema["format"] == "path";
-        Self { forms: if is_path { vec![ValueForm::Path] } else { forms(schema) } }
+        Self { forms: if is_path { vec![OptionValueForm::Path] } else { forms(schema) } }
     }
 
     /// The words that it takes, if any.
     pub fn choices(&self) -> impl Iterator<Item = &OptionChoice> {
         self.forms.iter().filter_map(|form| match form {
-            ValueForm::Word(choice) => Some(choice),
+            OptionValueForm::Word(choice) => Some(choice),
             _ => None,
         })
     }
 
     pub(super) fn is_path(&self) -> bool {
-        matches!(self.forms[..], [ValueForm::Path])
+        matches!(self.forms[..], [OptionValueForm::Path])
     }
 
     /// Reads a value from the command line or the environment, where text needs no quotes.
@@ -91,7 +91,7 @@ impl OptionRule {
 
 impl fmt::Display for OptionRule {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match Vec::from_iter(self.forms.iter().map(ValueForm::to_string)).as_slice() {
+        match Vec::from_iter(self.forms.iter().map(OptionValueForm::to_string)).as_slice() {
             [first @ .., last] if !first.is_empty() => write!(formatter, "{} or {last}", first.join(", ")),
             only => write!(formatter, "{}", only.concat()),
         }
@@ -103,8 +103,8 @@ pub(super) fn description(schema: &Json) -> String {
     schema["description"].as_str().unwrap_or_default().split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
-fn forms(schema: &Json) -> Vec<ValueForm> {
-    let word = |word: &str, about| ValueForm::Word(OptionChoice { word: word.to_owned(), about });
+fn forms(schema: &Json) -> Vec<OptionValueForm> {
+    let word = |word: &str, about| OptionValueForm::Word(OptionChoice { word: word.to_owned(), about });
     if let Some(branches) = schema["oneOf"].as_array().or(schema["anyOf"].as_array()) {
         return branches.iter().flat_map(forms).collect();
     }
@@ -114,21 +114,21 @@ fn forms(schema: &Json) -> Vec<ValueForm> {
     if let Some(words) = schema["enum"].as_array() {
         return words.iter().filter_map(Json::as_str).map(|text| word(text, String::new())).collect();
     }
-    let bounds = ValueBounds { min: schema["minimum"].as_f64(), max: schema["maximum"].as_f64() };
+    let bounds = OptionBounds { min: schema["minimum"].as_f64(), max: schema["maximum"].as_f64() };
     let types = schema["type"].as_array().map_or(std::slice::from_ref(&schema["type"]), Vec::as_slice);
     let form = |name: &Json| match name.as_str()? {
-        "boolean" => Some(ValueForm::Boolean),
-        "integer" => Some(ValueForm::Integer(bounds)),
-        "number" => Some(ValueForm::Number(bounds)),
-        "string" => Some(ValueForm::Text),
-        "array" => Some(ValueForm::List),
-        "object" => Some(ValueForm::Table),
+        "boolean" => Some(OptionValueForm::Boolean),
+        "integer" => Some(OptionValueForm::Integer(bounds)),
+        "number" => Some(OptionValueForm::Number(bounds)),
+        "string" => Some(OptionValueForm::Text),
+        "array" => Some(OptionValueForm::List),
+        "object" => Some(OptionValueForm::Table),
         _ => None,
     };
     types.iter().filter_map(form).collect()
 }
 
-impl ValueForm {
+impl OptionValueForm {
     fn has_type_of(&self, value: &Value) -> bool {
         match self {
             Self::Boolean => value.is_bool(),
@@ -153,7 +153,7 @@ impl ValueForm {
     }
 }
 
-impl fmt::Display for ValueForm {
+impl fmt::Display for OptionValueForm {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self {
             Self::Boolean => write!(formatter, "true or false"),
@@ -170,19 +170,19 @@ impl fmt::Display for ValueForm {
 
 /// Inclusive limits.
 #[derive(Clone, Copy, Debug)]
-struct ValueBounds {
+struct OptionBounds {
     min: Option<f64>,
     max: Option<f64>,
 }
 
-impl ValueBounds {
+impl OptionBounds {
     /// Never true of NaN or infinity.
     fn contain(self, number: f64) -> bool {
         (self.min.unwrap_or(f64::MIN)..=self.max.unwrap_or(f64::MAX)).contains(&number)
     }
 }
 
-impl fmt::Display for ValueBounds {
+impl fmt::Display for OptionBounds {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
         // `Debug` switches to an exponent for very small and very large numbers.
         let short = |limit: f64| format!("{limit:?}").trim_end_matches(".0").to_owned();

@@ -25,17 +25,17 @@ pub struct PipelineSection {
     /// Where its table starts.
     pub place: String,
     /// In rising precedence: the file's, the environment's, the command line's.
-    settings: Vec<Setting>,
+    settings: Vec<OptionSetting>,
 }
 
 /// One checked value, which remembers its place as its origin.
 #[derive(Clone, Debug)]
-struct Setting {
+struct OptionSetting {
     key: String,
     value: config::Value,
 }
 
-impl Source for Setting {
+impl Source for OptionSetting {
     fn clone_into_box(&self) -> Box<dyn Source + Send + Sync> {
         Box::new(self.clone())
     }
@@ -80,7 +80,7 @@ impl PipelineSection {
             .map_err(|error| format!("{option}: {error}"))?;
         let value: config::Value = value.try_into().map_err(|error| format!("{option}: {error}"))?;
         let value = config::Value::new(Some(&place.to_owned()), value.kind);
-        self.settings.push(Setting { key: key.to_owned(), value });
+        self.settings.push(OptionSetting { key: key.to_owned(), value });
         Ok(())
     }
 
@@ -105,7 +105,7 @@ impl PipelineSection {
     /// A copy in which each of those paths is changed.
     pub fn with_files(&self, change: impl Fn(&str) -> String) -> Self {
         let mut changed = self.clone();
-        for Setting { key, value } in &mut changed.settings {
+        for OptionSetting { key, value } in &mut changed.settings {
             if let ValueKind::String(path) = &mut value.kind
                 && self.file_keys().any(|file_key| file_key == key)
             {

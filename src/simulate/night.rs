@@ -33,7 +33,7 @@ const COSMIC_RAYS_PER_FRAME: usize = 5;
 
 /// What a stream of random numbers is for.
 #[derive(Clone, Copy)]
-enum RandomUse {
+enum RandomStreamId {
     Mount,
     Jitter,
     Movers,
@@ -65,8 +65,8 @@ impl SimulatedNight {
     pub fn new(scene: &Scene) -> Result<Self> {
         scene.validate()?;
         let mut night = Self { scene: scene.clone(), movers: Vec::new() };
-        let mut random = night.random(RandomUse::Movers, [0; 2]);
-        let drift = random_vector(&mut night.random(RandomUse::Mount, [0; 2]), scene.drift);
+        let mut random = night.random(RandomStreamId::Movers, [0; 2]);
+        let drift = random_vector(&mut night.random(RandomStreamId::Mount, [0; 2]), scene.drift);
         let projection = |frame| night.projection_from(frame, frame, 0.0);
         night.movers = (0..scene.movers)
             .map(|_| SimulatedMover::random(scene, drift, projection, &mut random))
@@ -99,12 +99,12 @@ impl SimulatedNight {
             image.add_trail([from, to], flux, air.star_sigma);
         }
         if self.scene.uncalibrated {
-            image.add_instrument_signature(&mut self.random(RandomUse::Dust, [0; 2]));
+            image.add_instrument_signature(&mut self.random(RandomStreamId::Dust, [0; 2]));
         }
         if self.scene.defects {
             self.add_defects(&mut image, frame);
         }
-        image.read_out(&mut self.random(RandomUse::Noise, [frame, 0]))
+        image.read_out(&mut self.random(RandomStreamId::Noise, [frame, 0]))
     }
 
     /// A frame's name and time, as if it had been read from a file. Time goes on rising in a looped night.
@@ -195,7 +195,7 @@ impl SimulatedNight {
         let Scene { shape, drift, rotation, wide, .. } = self.scene;
         let since = |first: u64| frame as f64 - first as f64 + moment;
         let age = since(self.field_start(frame));
-        let direction = random_vector(&mut self.random(RandomUse::Mount, [0; 2]), 1.0);
+        let direction = random_vector(&mut self.random(RandomStreamId::Mount, [0; 2]), 1.0);
         let lens = wide.then(|| WideAngleLens::new(shape, direction));
         let (travel, pointing_error) = (if wide { 0.0 } else { drift * age }, self.pointing_error(frame));
         SensorProjection {
@@ -210,10 +210,11 @@ impl SimulatedNight {
     fn pointing_error(&self, frame: u64) -> [f64; 2] {
         let first = self.field_start(frame);
         let knocked = (first + 1..=frame).contains(&self.scene.frames.div_ceil(2));
-        let mut mount = self.random(RandomUse::Mount, [0; 2]);
+        let mut mount = self.random(RandomStreamId::Mount, [0; 2]);
         let [_drift, knock] =
             [0.0, if knocked { self.scene.knock } else { 0.0 }].map(|by| random_vector(&mut mount, by));
-        let [mut now, mut first] = [frame, first].map(|frame| self.random(RandomUse::Jitter, [frame, 0]));
+        let [mut now, mut first] =
+            [frame, first].map(|frame| self.random(RandomStreamId::Jitter, [frame, 0]));
         knock.map(|knock| knock + self.scene.jitter * (normal(&mut now) - normal(&mut first)))
     }
 
@@ -250,12 +251,13 @@ impl SimulatedNight {
             return Atmosphere { star_sigma, transparency: 1.0, sky: DARK_SKY };
         }
         let progress = frame as f64 / frames as f64;
-        let phase = self.random(RandomUse::Cloud, [0; 2]).random::<f64>()
+        let phase = self.random(RandomStreamId::Cloud, [0; 2]).random::<f64>()
             + progress * frames.div_ceil(CLOUD_FRAMES) as f64;
         let cloud = THICKEST_CLOUD * (0.5 + 0.5 * (TAU * phase).sin());
         let dawn = if looped { 0.0 } else { progress.min(1.0).powi(2) };
         Atmosphere {
-            star_sigma: star_sigma * (SEEING * normal(&mut self.random(RandomUse::Seeing, [frame, 0]))).exp(),
+            star_sigma: star_sigma
+                * (SEEING * normal(&mut self.random(RandomStreamId::Seeing, [frame, 0]))).exp(),
             transparency: 1.0 - cloud,
             // Cloud is lit from below.
             sky: DARK_SKY * (1.0 + TWILIGHT * dawn + 0.3 * cloud),
@@ -263,7 +265,8 @@ impl SimulatedNight {
     }
 
     fn add_stars(&self, image: &mut ElectronImage, frame: u64, air: &Atmosphere) {
-        let purpose = if self.field_start(frame) == 0 { RandomUse::Stars } else { RandomUse::StarsAfterSlew };
+        let purpose =
+            if self.field_start(frame) == 0 { RandomStreamId::Stars } else { RandomStreamId::StarsAfterSlew };
         let (projection, shutter) =
             (self.projection(frame, 0.0), self.shutter().map(|moment| self.projection(frame, moment)));
         let reach = MAX_RADIUS_SIGMAS * air.star_sigma + self.scene.drift * self.scene.trail;
@@ -307,11 +310,11 @@ impl SimulatedNight {
                     .add_charge(random.random_range(0..pixels), least * (most / least).powf(random.random()));
             }
         };
-        scatter(RandomUse::HotPixels, 0, pixels / PIXELS_PER_HOT_PIXEL, [250.0, 25_000.0]);
-        scatter(RandomUse::CosmicRays, frame, COSMIC_RAYS_PER_FRAME, [600.0, 12_000.0]);
+        scatter(RandomStreamId::HotPixels, 0, pixels / PIXELS_PER_HOT_PIXEL, [250.0, 25_000.0]);
+        scatter(RandomStreamId::CosmicRays, frame, COSMIC_RAYS_PER_FRAME, [600.0, 12_000.0]);
     }
 
-    fn random(&self, purpose: RandomUse, key: [u64; 2]) -> Pcg64Mcg {
+    fn random(&self, purpose: RandomStreamId, key: [u64; 2]) -> Pcg64Mcg {
         let mix = |mut random: Pcg64Mcg, word: u64| Pcg64Mcg::seed_from_u64(random.random::<u64>() ^ word);
         [purpose as u64, key[0], key[1]].into_iter().fold(Pcg64Mcg::seed_from_u64(self.scene.seed), mix)
     }

@@ -31,7 +31,7 @@ pub enum FeedPoll {
 pub struct FeedFrame {
     /// Where it came from.
     pub origin: FrameOrigin,
-    /// Its pixels, or why they can't be read, which may be a [`DropReason`].
+    /// Its pixels, or why they can't be read, which may be a [`FrameDropReason`].
     pub image: Result<Arc<RawImage>>,
     /// A feed that is opened with this delivers the frames after this one.
     pub bookmark: Bookmark,
@@ -39,7 +39,7 @@ pub struct FeedFrame {
 
 /// Why a frame that may be valid is not processed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
-pub enum DropReason {
+pub enum FrameDropReason {
     /// A live frame made room for a newer one.
     #[error("the stream brings frames faster than they are processed")]
     Overload,

@@ -23,7 +23,7 @@ pub use self::address::{is_stream, redact};
 pub use self::bookmark::Bookmark;
 pub use self::channel::ChannelFeed;
 pub use self::config::Config;
-pub use self::feed::{DropReason, Feed, FeedFrame, FeedPoll, FeedStatusHandle};
+pub use self::feed::{Feed, FeedFrame, FeedPoll, FeedStatusHandle, FrameDropReason};
 pub use self::files::{InputFiles, read_all};
 pub use self::labeller::unused_name;
 pub use self::selection::{

@@ -11,7 +11,7 @@ use jiff::Timestamp;
 use serde_json::{Value as Json, json};
 use tempfile::TempDir;
 
-use super::{Bookmark, Config, DropReason, Feed, FeedFrame, FeedPoll, InputFiles, read_all};
+use super::{Bookmark, Config, Feed, FeedFrame, FeedPoll, FrameDropReason, InputFiles, read_all};
 use crate::core::buffer::BufferPool;
 use crate::core::frame::FrameOrigin;
 use crate::formats::fixtures::{fits_image, saved, ser_file, values};
@@ -47,7 +47,7 @@ pub fn wait_until(condition: impl Fn() -> bool) {
     }
 }
 
-pub fn drop_reason(frame: &FeedFrame) -> Option<DropReason> {
+pub fn drop_reason(frame: &FeedFrame) -> Option<FrameDropReason> {
     frame.image.as_ref().err()?.downcast_ref().copied()
 }
 

@@ -6,7 +6,7 @@ mod checkpoint;
 mod folder;
 mod output;
 mod policy;
-mod run_file;
+mod run_json;
 #[cfg(test)]
 mod tests;
 

@@ -10,7 +10,7 @@ use tracing::warn;
 use super::checkpoint::{FileOffsets, sync_logs};
 use super::folder::{CHECKPOINT, MANIFEST, OutputFolder, RUN_FILE, ensure_apart_from_inputs};
 use super::policy::{DiskManager, DiskQuota, DiskStatus, RunPolicy};
-use super::run_file::RunFile;
+use super::run_json::RunJson;
 use crate::core::files::{BOOKKEEPING, remove};
 use crate::core::frame::{FrameRecord, Track};
 use crate::core::summary::RunSummary;
@@ -20,16 +20,16 @@ use crate::sinks::{OpenSink, OutputSpec, SinkFolder, SinkOffsets, SinkRole, have
 pub struct LockedOutput<'a> {
     folder: OutputFolder,
     spec: &'a OutputSpec,
-    run_file: RunFile,
-    earlier: Option<RunFile>,
+    run_json: RunJson,
+    earlier: Option<RunJson>,
 }
 
 impl<'a> LockedOutput<'a> {
     /// Takes the folder at `path` for a run on the files `inputs`.
     pub fn for_run(path: &Path, spec: &'a OutputSpec, inputs: &[PathBuf], overwrite: bool) -> Result<Self> {
         ensure_apart_from_inputs(path, inputs)?;
-        let mut locked = Self::new(OutputFolder::lock(path)?, spec, RunFile::new(spec, inputs))?;
-        locked.earlier.take_if(|earlier| overwrite || !locked.run_file.resumes(earlier));
+        let mut locked = Self::new(OutputFolder::lock(path)?, spec, RunJson::new(spec, inputs))?;
+        locked.earlier.take_if(|earlier| overwrite || !locked.run_json.resumes(earlier));
         ensure!(
             overwrite || locked.earlier.is_some() || locked.folder.is_empty()?,
             "{} is not empty; choose another output folder, or pass --overwrite to replace skysift's files in it",
@@ -40,11 +40,11 @@ impl<'a> LockedOutput<'a> {
 
     /// Takes a folder for a daemon that follows `input`.
     pub fn for_daemon(folder: OutputFolder, spec: &'a OutputSpec, input: &str) -> Result<Self> {
-        Self::new(folder, spec, RunFile::following(spec, input))
+        Self::new(folder, spec, RunJson::following(spec, input))
     }
 
-    fn new(folder: OutputFolder, spec: &'a OutputSpec, run_file: RunFile) -> Result<Self> {
-        let earlier = RunFile::read(folder.path());
+    fn new(folder: OutputFolder, spec: &'a OutputSpec, run_json: RunJson) -> Result<Self> {
+        let earlier = RunJson::read(folder.path());
         if earlier.is_none() && !folder.path_of(CHECKPOINT).exists() {
             // The results were deleted, so a file that has one of their names is somebody else's.
             folder.truncate_manifest(0)?;
@@ -55,7 +55,7 @@ impl<'a> LockedOutput<'a> {
         let is_new = earlier.is_none();
         names.extend(spec.files(|role| role.takes_images() || role == SinkRole::Summary && is_new));
         names.into_iter().try_for_each(|name| folder.ensure_ours(name))?;
-        Ok(Self { folder, spec, run_file, earlier })
+        Ok(Self { folder, spec, run_json, earlier })
     }
 
     pub fn folder(&self) -> &OutputFolder {
@@ -70,29 +70,29 @@ impl<'a> LockedOutput<'a> {
     /// Cuts the results back to `offsets`, and goes on from there.
     pub fn resume(mut self, offsets: &FileOffsets) -> Result<RunOutput> {
         if let Some(earlier) = self.earlier {
-            self.run_file.started = earlier.started;
+            self.run_json.started = earlier.started;
         }
         // A finished part is kept, since what it was made from may be gone. Otherwise it is made again.
         if !self.folder.remove_since(offsets.manifest, is_part)? {
             self.folder.truncate_manifest(offsets.manifest)?;
         }
-        self.run_file.write(&self.folder, None)?;
-        RunOutput::open(self.folder, self.spec, self.run_file, &offsets.sinks)
+        self.run_json.write(&self.folder, None)?;
+        RunOutput::open(self.folder, self.spec, self.run_json, &offsets.sinks)
     }
 
     /// Removes all that skysift wrote, and starts from nothing.
     pub fn start_afresh(self) -> Result<RunOutput> {
         // First, so that the old results never pass for whole once their removal has begun.
         self.folder.remove_all(CHECKPOINT)?;
-        self.run_file.write(&self.folder, None)?;
-        if !self.run_file.is_following() {
+        self.run_json.write(&self.folder, None)?;
+        if !self.run_json.is_following() {
             // A daemon's bookkeeping covers other nights too, and stays.
             self.folder.remove_all(BOOKKEEPING)?;
         }
         self.folder.remove_since(0, |name| name == RUN_FILE)?;
         self.folder.truncate_manifest(0)?;
         self.folder.record(RUN_FILE)?;
-        RunOutput::open(self.folder, self.spec, self.run_file, &SinkOffsets::default())
+        RunOutput::open(self.folder, self.spec, self.run_json, &SinkOffsets::default())
     }
 
     /// Moves any results into a new subfolder, which it returns, so that starting afresh loses nothing.
@@ -124,7 +124,7 @@ impl<'a> LockedOutput<'a> {
 pub struct RunOutput {
     sinks: Vec<OpenSink>,
     wants_images: bool,
-    run_file: RunFile,
+    run_json: RunJson,
     disk: DiskManager,
     /// Bytes of the files that only grow, when they were last counted against the quota.
     counted: u64,
@@ -138,10 +138,10 @@ impl RunOutput {
         LockedOutput::for_run(path, spec, inputs, overwrite)?.start_afresh()
     }
 
-    fn open(folder: OutputFolder, spec: &OutputSpec, run_file: RunFile, at: &SinkOffsets) -> Result<Self> {
+    fn open(folder: OutputFolder, spec: &OutputSpec, run_json: RunJson, at: &SinkOffsets) -> Result<Self> {
         let sinks = spec.open(Arc::new(folder.clone()), at)?;
         let wants_images = spec.sinks.iter().any(|sink| sink.needs().images);
-        Ok(Self { sinks, wants_images, run_file, disk: DiskManager::default(), counted: 0, folder })
+        Ok(Self { sinks, wants_images, run_json, disk: DiskManager::default(), counted: 0, folder })
     }
 
     /// Replaces the default policy, under which there is no quota.
@@ -155,7 +155,7 @@ impl RunOutput {
 
     /// Whether it was taken for a daemon.
     pub fn is_following(&self) -> bool {
-        self.run_file.is_following()
+        self.run_json.is_following()
     }
 
     /// Whether records should carry their image.
@@ -239,7 +239,7 @@ impl RunOutput {
             }
         }
         self.count_against_quota(u64::MAX)?;
-        self.run_file.write(&self.folder, Some(summary))?;
+        self.run_json.write(&self.folder, Some(summary))?;
         // A late file may open a daemon's night again.
         if summary.interrupted || self.is_following() {
             return Ok(());

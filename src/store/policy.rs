@@ -8,7 +8,7 @@ use anyhow::Result;
 use bytesize::ByteSize;
 
 use super::folder::{MANIFEST, ManifestEntry, read_manifest};
-use super::run_file::RunFile;
+use super::run_json::RunJson;
 use crate::core::files::remove;
 use crate::sinks::{FRAMES_FOLDER, is_part};
 
@@ -144,7 +144,7 @@ impl DiskQuota {
         folders.push(root.to_owned());
         folders.retain(|folder| !folder.is_symlink() || folder == root);
         // What `run` wrote here may be somebody's input.
-        folders.retain(|folder| RunFile::read(folder).is_some_and(|run| run.is_following()));
+        folders.retain(|folder| RunJson::read(folder).is_some_and(|run| run.is_following()));
         let written = |folder: &Path| folder.join(MANIFEST).metadata().and_then(|file| file.modified()).ok();
         folders.sort_by_cached_key(|folder| (folder == current, written(folder)));
         let queue = |folder| EvictionQueue { folder, visited: 0, spared: Vec::new() };

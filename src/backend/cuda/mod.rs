@@ -9,7 +9,7 @@ pub use gpu::Gpu;
 pub use launch::{Kernel, LaunchGrid, Launcher, TaskCounter};
 pub use memory::{CudaArena, DevicePointer};
 pub use streams::{
-    CapturedGraph, CompletedFrame, ComputeStream, Download, GpuStreams, GpuTimings, StreamMode,
+    CapturedGraph, CompletedFrame, ComputeStream, DownloadRange, GpuStreams, GpuTimings, StreamMode,
 };
 
 /// Declares kernels, each as `kernel::NAME`: `kernels! { first, second: fn(CudaFrame, Args); ... }`.

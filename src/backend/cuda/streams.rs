@@ -65,7 +65,7 @@ impl CapturedGraph {
 }
 
 /// Device memory to fetch once a frame is computed.
-pub struct Download {
+pub struct DownloadRange {
     /// Where it is.
     pub from: DevicePointer<u8>,
     /// Where it goes, and how much.
@@ -73,7 +73,7 @@ pub struct Download {
 }
 
 /// The start and the end of one step of a frame.
-struct StepEvents {
+struct StepTimingEvents {
     /// Recorded only where there is a clock.
     began: CudaEvent,
     ended: CudaEvent,
@@ -84,7 +84,7 @@ struct FrameInFlight {
     slot: usize,
     index: u64,
     _image: Arc<RawImage>,
-    downloads: Vec<Download>,
+    downloads: Vec<DownloadRange>,
 }
 
 /// A frame that has been through every step.
@@ -92,7 +92,7 @@ pub struct CompletedFrame {
     /// The slot that it took.
     pub slot: usize,
     /// Filled.
-    pub downloads: Vec<Download>,
+    pub downloads: Vec<DownloadRange>,
     /// With a single stream, or with a trace.
     pub timings: Option<GpuTimings>,
 }
@@ -105,7 +105,7 @@ pub struct GpuStreams {
     /// Only for recording a graph's branch.
     side: Arc<CudaStream>,
     /// By slot, and then by step.
-    events: Vec<Vec<StepEvents>>,
+    events: Vec<Vec<StepTimingEvents>>,
     clock: Option<GpuClock>,
     in_flight: VecDeque<FrameInFlight>,
     next_slot: usize,
@@ -126,7 +126,8 @@ impl GpuStreams {
         let flags =
             if is_timed { CUevent_flags::CU_EVENT_DEFAULT } else { CUevent_flags::CU_EVENT_DISABLE_TIMING };
         let event = || gpu.context.new_event(Some(flags)).explain();
-        let slot = |_| STEPS.iter().map(|_| Ok(StepEvents { began: event()?, ended: event()? })).collect();
+        let slot =
+            |_| STEPS.iter().map(|_| Ok(StepTimingEvents { began: event()?, ended: event()? })).collect();
         Ok(Self {
             gpu: gpu.clone(),
             streams: [stream()?, stream()?, Arc::clone(&back), stream()?],
@@ -181,7 +182,7 @@ impl GpuStreams {
         image: &Arc<RawImage>,
         raw: DevicePointer<u8>,
         mut compute: impl FnMut(ComputeStream, &Launcher) -> Result<()>,
-        downloads: Vec<Download>,
+        downloads: Vec<DownloadRange>,
     ) -> Result<()> {
         ensure!(self.in_flight.len() < Self::SLOTS, "every slot is in flight");
         let Self { gpu, streams, events, clock, in_flight, next_slot, .. } = self;
@@ -209,7 +210,7 @@ impl GpuStreams {
             queue(half as usize, &mut |stream| compute(half, &Launcher::new(gpu, stream)))?;
         }
         queue(DOWNLOAD, &mut |stream| {
-            frame.downloads.iter_mut().try_for_each(|Download { from, into }| {
+            frame.downloads.iter_mut().try_for_each(|DownloadRange { from, into }| {
                 // SAFETY: the caller vouches for `from`, and `in_flight` hides the buffer until it is full.
                 unsafe { result::memcpy_dtoh_async(into, from.address, stream.cu_stream()) }.explain()
             })
@@ -309,13 +310,14 @@ impl GpuClock {
     }
 
     /// How long the steps of the frame with this index took. They are also added to the trace.
-    fn time_steps(&mut self, events: &[StepEvents], index: u64) -> Result<GpuTimings> {
+    fn time_steps(&mut self, events: &[StepTimingEvents], index: u64) -> Result<GpuTimings> {
         if self.instant.elapsed() > CLOCK_SYNC_INTERVAL {
             self.synchronise()?;
         }
         let length = |milliseconds: f32| Duration::from_secs_f64(f64::from(milliseconds.abs()) / 1e3);
         let mut seconds = [0.0; STEPS.len()];
-        for ((step, StepEvents { began, ended }), seconds) in STEPS.iter().zip(events).zip(&mut seconds) {
+        for ((step, StepTimingEvents { began, ended }), seconds) in STEPS.iter().zip(events).zip(&mut seconds)
+        {
             let since = self.event.elapsed_ms(began).explain()?;
             let start = if since < 0.0 { self.instant - length(since) } else { self.instant + length(since) };
             let duration = length(began.elapsed_ms(ended).explain()?);

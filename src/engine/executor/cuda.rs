@@ -11,8 +11,8 @@ use anyhow::{Context, Result, ensure};
 
 use super::{BufferMode, Executor, ExecutorSpec, FramePass, PassResult, StagePlacement};
 use crate::backend::cuda::{
-    self, CapturedGraph, CompletedFrame, ComputeStream, CudaArena, DevicePointer, Download, Gpu, GpuStreams,
-    LaunchGrid, Launcher, StreamMode,
+    self, CapturedGraph, CompletedFrame, ComputeStream, CudaArena, DevicePointer, DownloadRange, Gpu,
+    GpuStreams, LaunchGrid, Launcher, StreamMode,
 };
 use crate::core::buffer::{BufferPool, zeroed};
 use crate::core::cutout::Cutout;
@@ -28,7 +28,7 @@ use crate::stages::search::stack::FrameStore;
 
 cuda::kernels! {
     frame_arrive: fn(CudaFrame, FrameUpload);
-    frame_copy: fn(CudaFrame, WordCopy);
+    frame_copy: fn(CudaFrame, DeviceCopy);
 }
 crate::core::share_with_cuda!("executor");
 
@@ -43,13 +43,13 @@ struct FrameUpload {
 /// A copy within the device, which a kernel makes four words at a time.
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct WordCopy {
+struct DeviceCopy {
     from: DevicePointer<[u32; 4]>,
     into: DevicePointer<[u32; 4]>,
     words: usize,
 }
 
-impl WordCopy {
+impl DeviceCopy {
     /// A copy of `count` values.
     fn of<T>(from: DevicePointer<T>, into: DevicePointer<T>, count: usize) -> Self {
         Self { from: from.cast(), into: into.cast(), words: count * size_of::<T>() / size_of::<u32>() }
@@ -103,7 +103,7 @@ impl CudaStageSlot {
             frame.move_to(self.plane, shape);
         }
         if self.placement.buffer == BufferMode::Copy {
-            let copy = WordCopy::of(frame.source_image, frame.image, frame.shape().pixels());
+            let copy = DeviceCopy::of(frame.source_image, frame.image, frame.shape().pixels());
             // SAFETY: both are planes of the frame's shape.
             unsafe { copy.launch(frame, gpu) }?;
         }
@@ -145,9 +145,10 @@ fn move_into_slot(frame: &mut CudaFrame, state: DevicePointer<FrameState>, gpu: 
     frame.decode(gpu)?;
     // SAFETY: each end is a state, or a plane of the frame's shape.
     unsafe {
-        WordCopy::of(frame.state, state, 1).launch(frame, gpu)?;
+        DeviceCopy::of(frame.state, state, 1).launch(frame, gpu)?;
         if frame.image != frame.registration_image {
-            WordCopy::of(frame.image, frame.registration_image, frame.shape().pixels()).launch(frame, gpu)?;
+            DeviceCopy::of(frame.image, frame.registration_image, frame.shape().pixels())
+                .launch(frame, gpu)?;
         }
     }
     (frame.state, frame.image) = (state, frame.registration_image);
@@ -156,7 +157,7 @@ fn move_into_slot(frame: &mut CudaFrame, state: DevicePointer<FrameState>, gpu: 
 
 /// The memory that is downloaded for every frame: its state, its detections, and then their cutouts.
 #[derive(Clone, Copy)]
-struct ResultBlock {
+struct FrameResultBuffer {
     start: DevicePointer<u8>,
     bytes: usize,
     /// The length of each list, if it is wanted.
@@ -164,7 +165,7 @@ struct ResultBlock {
     cutouts: Option<usize>,
 }
 
-impl ResultBlock {
+impl FrameResultBuffer {
     fn new(spec: &ExecutorSpec, arena: &mut CudaArena) -> Result<Self> {
         let (detections, cutouts) = (spec.detection_limit(), spec.cutout_limit());
         let bytes = size_of::<FrameState>()
@@ -203,7 +204,7 @@ struct FrameSlot {
     raw: DevicePointer<u32>,
     /// The frame as the first stage gets it.
     frame: CudaFrame,
-    results: ResultBlock,
+    results: FrameResultBuffer,
     /// Room for the last stage's image, if that may be wanted.
     image: Option<DevicePointer<f32>>,
     /// Indexed by `Pass`. Without `shift`, only the search pass is recorded.
@@ -213,7 +214,7 @@ struct FrameSlot {
 impl FrameSlot {
     /// Allocates every slot, with nothing recorded yet.
     fn allocate_all(spec: &ExecutorSpec, arena: &mut CudaArena) -> Result<Vec<Self>> {
-        let results = (0..GpuStreams::SLOTS).map(|_| ResultBlock::new(spec, arena));
+        let results = (0..GpuStreams::SLOTS).map(|_| FrameResultBuffer::new(spec, arena));
         let results = results.collect::<Result<Vec<_>>>()?;
         let frames = CudaFrame::for_slots(spec.layouts, results.iter().map(|block| block.lists()), arena)?;
         let slot = |(frame, results)| {
@@ -230,14 +231,14 @@ struct StageOutputDownload {
     placement: StagePlacement,
     stream: ComputeStream,
     /// Indexed by slot. The stage has one buffer, which the next frame may overwrite before the download.
-    copies: Vec<WordCopy>,
+    copies: Vec<DeviceCopy>,
     pool: BufferPool,
 }
 
 impl StageOutputDownload {
     fn new(slot: &CudaStageSlot, gpu: &Gpu, arena: &mut CudaArena) -> Result<Option<Self>> {
         let Some((from, count)) = slot.stage.stage_output() else { return Ok(None) };
-        let copies = (0..GpuStreams::SLOTS).map(|_| Ok(WordCopy::of(from, arena.zeros(count)?, count)));
+        let copies = (0..GpuStreams::SLOTS).map(|_| Ok(DeviceCopy::of(from, arena.zeros(count)?, count)));
         let copies = copies.collect::<Result<_>>()?;
         Ok(Some(Self { placement: slot.placement, stream: slot.stream(), copies, pool: gpu.pinned_pool() }))
     }
@@ -292,12 +293,12 @@ impl CudaExecutor {
     }
 
     /// What is downloaded of a frame, in order: its result block, each stage's output, and perhaps its image.
-    fn downloads(&self, slot: usize, image: Option<WordCopy>) -> Result<Vec<Download>> {
-        let ResultBlock { start, bytes, .. } = self.slots[slot].results;
-        let mut downloads = vec![Download { from: start, into: self.results.take(bytes)? }];
+    fn downloads(&self, slot: usize, image: Option<DeviceCopy>) -> Result<Vec<DownloadRange>> {
+        let FrameResultBuffer { start, bytes, .. } = self.slots[slot].results;
+        let mut downloads = vec![DownloadRange { from: start, into: self.results.take(bytes)? }];
         let outputs = self.outputs.iter().map(|output| (output.copies[slot], &output.pool));
-        for (WordCopy { into, words, .. }, pool) in outputs.chain(image.map(|copy| (copy, &self.images))) {
-            downloads.push(Download { from: into.bytes(), into: pool.take(size_of::<u32>() * words)? });
+        for (DeviceCopy { into, words, .. }, pool) in outputs.chain(image.map(|copy| (copy, &self.images))) {
+            downloads.push(DownloadRange { from: into.bytes(), into: pool.take(size_of::<u32>() * words)? });
         }
         Ok(downloads)
     }
@@ -316,7 +317,7 @@ impl CudaExecutor {
         let upload = FrameUpload { params: *params, samples: RawSamples::new(*raw, encoding) };
         let image_copy = kept_image
             .filter(|_| *keeps_image)
-            .map(|into| WordCopy::of(recorded.last_image, into, self.last_shape.pixels()));
+            .map(|into| DeviceCopy::of(recorded.last_image, into, self.last_shape.pixels()));
         let downloads = self.downloads(slot, image_copy)?;
         let compute = |stream, gpu: &Launcher| {
             match stream {

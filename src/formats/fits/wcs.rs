@@ -15,7 +15,7 @@ const MAX_SIP_ORDER: f64 = 20.0;
 const TPV_ORDER: u8 = 7;
 
 /// One polynomial for each axis.
-type PolynomialPair = [Polynomial; 2];
+type DistortionPolynomials = [Polynomial; 2];
 type Matrix2x2 = [[f64; 2]; 2];
 
 /// Whether a header has axes on the sky and a scale, whether or not its projection is supported.
@@ -178,7 +178,7 @@ fn distortion(
     header: &FitsHeader,
     projection: &str,
     dec_axis: usize,
-) -> Result<(PolynomialPair, Option<PolynomialPair>)> {
+) -> Result<(DistortionPolynomials, Option<DistortionPolynomials>)> {
     if let Some(card) = header.cards().iter().find(|card| UNSUPPORTED.contains(&keyword_stem(&card.keyword)))
     {
         bail!("it has the distortion {}, and only SIP and TPV are supported", card.keyword);
@@ -189,9 +189,12 @@ fn distortion(
     let has_sip = header.card("A_ORDER").or(header.card("B_ORDER")).is_some();
     if projection == "TPV" || has_tpv && !(has_sip && projection == "TAN-SIP") {
         ensure!(dec_axis == 1, "it has TPV with DEC as its first axis, which readers take in different ways");
-        return Ok((PolynomialPair::default(), Some([tpv(header, 1)?, tpv(header, 2)?])));
+        return Ok((DistortionPolynomials::default(), Some([tpv(header, 1)?, tpv(header, 2)?])));
     }
-    Ok((if has_sip { [sip(header, 'A')?, sip(header, 'B')?] } else { PolynomialPair::default() }, None))
+    Ok((
+        if has_sip { [sip(header, 'A')?, sip(header, 'B')?] } else { DistortionPolynomials::default() },
+        None,
+    ))
 }
 
 fn sip(header: &FitsHeader, letter: char) -> Result<Polynomial> {

@@ -94,17 +94,17 @@ pub struct QuantisedCutout {
 /// Chooses what goes into the journal, and appends it. Of nearly every frame, that is nothing.
 pub struct JournalWriter {
     log: AppendLog,
-    latest: LatestEntries,
+    latest: LatestJournalEntries,
 }
 
 #[derive(Default)]
-struct LatestEntries {
+struct LatestJournalEntries {
     /// The last picture's sequence and noise.
     picture: Option<(u32, f32)>,
     keyframe: PoseKeyframe,
 }
 
-impl LatestEntries {
+impl LatestJournalEntries {
     fn update(&mut self, entry: &JournalEntry) {
         match entry {
             JournalEntry::Field(field) => self.picture = Some((field.sequence, field.noise)),
@@ -117,7 +117,7 @@ impl LatestEntries {
 impl JournalWriter {
     /// Cuts the file back to `length`, or to where it is damaged.
     pub fn open(path: &Path, length: u64) -> Result<Self> {
-        let (mut latest, mut valid) = (LatestEntries::default(), 0);
+        let (mut latest, mut valid) = (LatestJournalEntries::default(), 0);
         if path.exists() {
             let mut entries = JournalReader::open(path, length)?;
             entries.by_ref().for_each(|entry| latest.update(&entry));

@@ -30,7 +30,7 @@ pub struct NightStats {
     #[serde(rename = "spans")]
     bins: Vec<PlotBin>,
     #[serde(rename = "spells")]
-    skipped: Vec<SkippedRange>,
+    skipped: Vec<SkippedFrames>,
     #[serde(rename = "spell_count")]
     skipped_count: u64,
     sequences: Vec<SequenceStats>,
@@ -61,7 +61,7 @@ struct PlotBin {
 
 /// Frames that were not searched, all for one reason.
 #[derive(Serialize)]
-struct SkippedRange {
+struct SkippedFrames {
     #[serde(flatten)]
     extent: FrameRange,
     status: String,
@@ -102,13 +102,13 @@ pub struct NightStatsBuilder {
     night: NightStats,
     frames_per_bin: u64,
     /// The range of skipped frames that is still growing.
-    open_range: Option<SkippedRange>,
-    skipped: TopRanked<SkippedRange>,
+    open_range: Option<SkippedFrames>,
+    skipped: TopRanked<SkippedFrames>,
 }
 
 impl NightStatsBuilder {
     pub fn new() -> Self {
-        let skipped = TopRanked::new(MAX_SKIPPED_RANGES, |range: &SkippedRange| range.extent.frames as f64);
+        let skipped = TopRanked::new(MAX_SKIPPED_RANGES, |range: &SkippedFrames| range.extent.frames as f64);
         Self { night: NightStats::default(), frames_per_bin: 1, open_range: None, skipped }
     }
 
@@ -163,7 +163,7 @@ impl NightStatsBuilder {
             Some(range) => range.extent.extend(frame),
             None if frame.missed > 0 => {
                 let (status, source) = (row.status.clone(), row.source.clone());
-                self.open_range = Some(SkippedRange { extent: frame.clone(), status, source });
+                self.open_range = Some(SkippedFrames { extent: frame.clone(), status, source });
             }
             None => {}
         }

@@ -19,7 +19,7 @@ use crate::formats::video::VideoConnection;
 use crate::sources::address::{redact, split_device};
 use crate::sources::bayer;
 use crate::sources::config::Config;
-use crate::sources::feed::{DropReason, FeedStatusHandle};
+use crate::sources::feed::{FeedStatusHandle, FrameDropReason};
 
 /// The pause between two attempts starts at the first, and doubles up to the second.
 const MIN_PAUSE: Duration = Duration::from_millis(250);
@@ -187,7 +187,7 @@ impl StreamBacklog {
         let is_empty = |queue: &mut BacklogQueue| queue.frames.is_empty() && queue.dropped.is_empty();
         let mut queue = self.queue.lock();
         self.not_empty.wait_while_for(&mut queue, is_empty, timeout);
-        let dropped = |time| StreamFrame { time, image: Err(DropReason::Overload.into()) };
+        let dropped = |time| StreamFrame { time, image: Err(FrameDropReason::Overload.into()) };
         if queue.undated > 0 {
             queue.undated -= 1;
             return Some(dropped(None));
@@ -215,7 +215,10 @@ mod tests {
         assert_eq!(backlog.status.get().waiting, 3);
         let frames = std::iter::from_fn(|| backlog.pop(Duration::ZERO));
         let frames = frames.map(|frame| {
-            (frame.time.map(Timestamp::as_second), frame.image.is_err_and(|error| error.is::<DropReason>()))
+            (
+                frame.time.map(Timestamp::as_second),
+                frame.image.is_err_and(|error| error.is::<FrameDropReason>()),
+            )
         });
         assert!(frames.eq((0..count).map(|second| ((second >= 10).then_some(second), second < count - 3))));
     }

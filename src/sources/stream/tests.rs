@@ -30,7 +30,7 @@ fn a_build_without_video_says_how_to_get_it() {
 mod with_ffmpeg {
     use super::super::camera::{Camera, PASSWORD, RATE};
     use super::*;
-    use crate::sources::DropReason;
+    use crate::sources::FrameDropReason;
     use crate::sources::tests::{drop_reason, take, wait_until};
 
     const PATTERN: &str = "lavfi:testsrc=size=64x48:rate=50,realtime";
@@ -52,7 +52,7 @@ mod with_ffmpeg {
         let status = stream.status();
         wait_until(|| status.get().waiting == 2);
         let mut frames = take(&mut stream, 1);
-        while frames.iter().all(|frame| drop_reason(frame) != Some(DropReason::Overload)) {
+        while frames.iter().all(|frame| drop_reason(frame) != Some(FrameDropReason::Overload)) {
             thread::sleep(Duration::from_millis(100));
             frames.extend(take(&mut stream, 1));
         }

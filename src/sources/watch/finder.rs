@@ -74,16 +74,16 @@ impl FileFinder {
     fn scan(&mut self) {
         let started = Instant::now();
         if started >= self.next_full_scan {
-            return self.scan_all(&NaturalPath::default());
+            return self.scan_all(&NaturallySortedPath::default());
         }
         let changed = self.tree.changed();
-        self.list(&changed, &NaturalPath::default());
+        self.list(&changed, &NaturallySortedPath::default());
         let pause =
             started.elapsed() * if changed.is_empty() { IDLE_PAUSE_FACTOR } else { BUSY_PAUSE_FACTOR };
         self.next_scan = Instant::now() + pause.min(MAX_PAUSE).max(self.interval);
     }
 
-    fn scan_all(&mut self, after: &NaturalPath) {
+    fn scan_all(&mut self, after: &NaturallySortedPath) {
         let started = Instant::now();
         self.list(&self.tree.all(), after);
         self.next_full_scan = Instant::now() + (started.elapsed() * FULL_PAUSE_FACTOR).min(MAX_FULL_PAUSE);
@@ -91,11 +91,11 @@ impl FileFinder {
     }
 
     /// Offers the queue the files in `folders` that come `after` a name.
-    fn list(&mut self, folders: &[PathBuf], after: &NaturalPath) {
+    fn list(&mut self, folders: &[PathBuf], after: &NaturallySortedPath) {
         let is_refill = self.filter.queue.waiting() == 0;
         let mut last = None;
         self.tree.list(folders, |file, fidelity| {
-            let name = NaturalPath(file);
+            let name = NaturallySortedPath(file);
             if name > *after && self.filter.offer(&name, fidelity, is_refill) {
                 last = last.take().max(Some(name));
             }
@@ -103,7 +103,7 @@ impl FileFinder {
         // A listing may catch a file that came while it ran and miss the one before. The next has that one.
         let Some(last) = last.map(|last| self.filter.queue.clip(last)) else { return };
         self.tree.list(&self.tree.within(folders), |file, fidelity| {
-            let name = NaturalPath(file);
+            let name = NaturallySortedPath(file);
             if name > *after && name < last {
                 self.filter.offer(&name, fidelity, false);
             }
@@ -113,10 +113,10 @@ impl FileFinder {
     fn on_event(&mut self, path: &Path, change: FileChange) {
         let Some(file) = self.tree.on_event(path) else { return };
         if self.tree.contains(file) || change != FileChange::Written && path.is_dir() {
-            return self.list(&[file.into()], &NaturalPath::default());
+            return self.list(&[file.into()], &NaturallySortedPath::default());
         }
         let Some(fidelity) = self.tree.scope.fidelity(file) else { return };
-        let name = NaturalPath(file.into());
+        let name = NaturallySortedPath(file.into());
         self.filter.offer(&name, fidelity, false);
         if let Some(pending) = self.filter.queue.files.get_mut(&name) {
             pending.on_event(change);
@@ -133,7 +133,7 @@ impl FileFilter {
     }
 
     /// Offers the queue a file if it is new or has changed, and is no preview. Tells whether it did.
-    fn offer(&mut self, name: &NaturalPath, fidelity: FormatFidelity, is_refill: bool) -> bool {
+    fn offer(&mut self, name: &NaturallySortedPath, fidelity: FormatFidelity, is_refill: bool) -> bool {
         if self.queue.files.contains_key(name) {
             return false;
         }
@@ -155,15 +155,15 @@ impl FileFilter {
 
 /// A path relative to the input, which sorts naturally. The default comes before all others.
 #[derive(Clone, Default, PartialEq, Eq)]
-struct NaturalPath(PathBuf);
+struct NaturallySortedPath(PathBuf);
 
-impl Ord for NaturalPath {
+impl Ord for NaturallySortedPath {
     fn cmp(&self, other: &Self) -> Ordering {
         natural_order(&self.0, &other.0)
     }
 }
 
-impl PartialOrd for NaturalPath {
+impl PartialOrd for NaturallySortedPath {
     fn partial_cmp(&self, other: &Self) -> Option<Ordering> {
         Some(self.cmp(other))
     }
@@ -172,9 +172,9 @@ impl PartialOrd for NaturalPath {
 /// The next few thousand files. The rest stay in their folders until there is room.
 #[derive(Default)]
 pub struct FileQueue {
-    files: BTreeMap<NaturalPath, PendingFile>,
+    files: BTreeMap<NaturallySortedPath, PendingFile>,
     /// Files after this are left out, and it takes a listing to find them.
-    horizon: Option<NaturalPath>,
+    horizon: Option<NaturallySortedPath>,
     /// About how many those are.
     beyond: u64,
     /// Whether files before the horizon may be missing too.
@@ -183,7 +183,7 @@ pub struct FileQueue {
 
 impl FileQueue {
     /// Adds a file that is before the horizon. One beyond it is only counted, and only if it `is_uncounted`.
-    fn offer(&mut self, name: NaturalPath, is_uncounted: bool) {
+    fn offer(&mut self, name: NaturallySortedPath, is_uncounted: bool) {
         if self.horizon.as_ref().is_some_and(|horizon| name > *horizon) {
             self.beyond += u64::from(is_uncounted);
             return;
@@ -210,15 +210,15 @@ impl FileQueue {
     }
 
     /// If it is time for a listing, makes way for it, and gives the name after which files are wanted.
-    fn start_refill(&mut self) -> Option<NaturalPath> {
+    fn start_refill(&mut self) -> Option<NaturallySortedPath> {
         let horizon = self.horizon.take_if(|_| self.files.is_empty())?;
         self.beyond = 0;
-        Some(if std::mem::take(&mut self.has_gaps) { NaturalPath::default() } else { horizon })
+        Some(if std::mem::take(&mut self.has_gaps) { NaturallySortedPath::default() } else { horizon })
     }
 
     /// `name`, or the horizon if that comes first.
-    fn clip(&self, name: NaturalPath) -> NaturalPath {
-        self.horizon.iter().cloned().fold(name, NaturalPath::min)
+    fn clip(&self, name: NaturallySortedPath) -> NaturallySortedPath {
+        self.horizon.iter().cloned().fold(name, NaturallySortedPath::min)
     }
 
     /// Whether files are left out, so that a listing is due once the queue is empty.

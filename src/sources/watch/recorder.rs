@@ -12,7 +12,7 @@ use super::ingest::{FileVersion, IngestEntry, IngestIndex, IngestLog, IngestStat
 use super::scheduler::{ReadAttempt, ReadyFile};
 use crate::formats::{DecodedFrame, split_image_name};
 use crate::sources::bookmark::{Bookmark, FeedPosition, FileProgress, PartlyReadFile, WatchCursor};
-use crate::sources::feed::{DropReason, FeedFrame};
+use crate::sources::feed::{FeedFrame, FrameDropReason};
 use crate::sources::labeller::{FrameLabeller, output_stem};
 use crate::sources::selection::{FormatCounts, natural_order};
 
@@ -23,7 +23,7 @@ const MAX_SERIES: usize = 256;
 pub struct IngestRecorder {
     pub log: IngestLog,
     pub index: Arc<Mutex<IngestIndex>>,
-    series: FileSeries,
+    series: NumberedFileSeries,
     labeller: FrameLabeller,
     /// Its `unfinished` is the file that is being read, or `None` if that is a repeat.
     cursor: WatchCursor,
@@ -33,7 +33,7 @@ pub struct IngestRecorder {
 impl IngestRecorder {
     /// Cuts the log in `folder` back to `cursor`, rebuilds the index from it, and counts its files' formats.
     pub fn open(folder: &Path, cursor: WatchCursor, labeller: FrameLabeller) -> Result<(Self, FormatCounts)> {
-        let (mut index, mut series) = (IngestIndex::default(), FileSeries::default());
+        let (mut index, mut series) = (IngestIndex::default(), NumberedFileSeries::default());
         let mut counts = FormatCounts::default();
         let log = IngestLog::open(folder, &cursor.input, cursor.log_length, |entry| {
             if index.mark_taken(&entry.file, entry.version) == IngestStatus::New
@@ -65,7 +65,7 @@ impl IngestRecorder {
         let name = self.index.lock().frame_name(&file.stem, position);
         let (origin, FileProgress { next, timestamper }) =
             self.labeller.label(input, name, frame.metadata, position);
-        let image = if file.is_late { Err(DropReason::Late.into()) } else { frame.image.map(Arc::new) };
+        let image = if file.is_late { Err(FrameDropReason::Late.into()) } else { frame.image.map(Arc::new) };
         let unfinished = next.map(|next| PartlyReadFile { next, ..file });
         let cursor = WatchCursor { timestamper, name_times: *name_times, unfinished, ..self.cursor.clone() };
         let bookmark = Bookmark::new(self.labeller.frames(), FeedPosition::Watch(cursor));
@@ -94,7 +94,7 @@ impl IngestRecorder {
         let is_repeat = matches!(ready.attempt, ReadAttempt::Again(_)) && !self.series.is_newer(file, time);
         let is_late = !is_repeat && self.series.is_late(file, time);
         if is_late {
-            tracing::warn!("dropping {file}: {}", DropReason::Late);
+            tracing::warn!("dropping {file}: {}", FrameDropReason::Late);
         }
         if is_repeat && !std::mem::replace(&mut self.has_warned, true) {
             tracing::warn!(
@@ -129,7 +129,7 @@ impl IngestRecorder {
 }
 
 /// Applies an entry to what is held in memory, both when it is written and when it is replayed.
-fn apply(entry: &IngestEntry, index: &mut IngestIndex, series: &mut FileSeries) {
+fn apply(entry: &IngestEntry, index: &mut IngestIndex, series: &mut NumberedFileSeries) {
     index.reserve_stem(&entry.stem, entry.has_several);
     if entry.is_processed {
         series.extend(&entry.file, entry.time);
@@ -141,25 +141,25 @@ fn apply(entry: &IngestEntry, index: &mut IngestIndex, series: &mut FileSeries) 
 /// A series is the files of one folder whose names differ only in their numbers. A number within a
 /// word, as in `M31_007` or `cam2_007`, is part of the name unless it is the last.
 #[derive(Default)]
-struct FileSeries {
+struct NumberedFileSeries {
     /// The most recent first.
-    ends: VecDeque<SeriesEnd>,
+    ends: VecDeque<LastFileOfSeries>,
 }
 
 /// The last file that was processed of one series.
-struct SeriesEnd {
+struct LastFileOfSeries {
     pattern: PathBuf,
     file: String,
     time: Option<Timestamp>,
 }
 
-impl FileSeries {
+impl NumberedFileSeries {
     /// Notes that `file`, taken at `time`, is processed.
     fn extend(&mut self, file: &str, time: Option<Timestamp>) {
         let pattern = pattern(file);
         let before = self.ends.iter().position(|end| end.pattern == pattern);
         let time = time.or(before.and_then(|before| self.ends.remove(before)?.time));
-        self.ends.push_front(SeriesEnd { pattern, file: file.into(), time });
+        self.ends.push_front(LastFileOfSeries { pattern, file: file.into(), time });
         self.ends.truncate(MAX_SERIES);
     }
 
@@ -176,13 +176,13 @@ impl FileSeries {
     /// Whether `time` shows `file` to be newer than the last of its series. If that had the same name, any
     /// other time does, or one wrong date would shut out a camera that has one name for every frame.
     fn is_newer(&self, file: &str, time: Option<Timestamp>) -> bool {
-        let is_after = |end: &SeriesEnd| {
+        let is_after = |end: &LastFileOfSeries| {
             time.zip(end.time).is_some_and(|(time, last)| time > last || end.file == file && time != last)
         };
         self.end(file).is_some_and(is_after)
     }
 
-    fn end(&self, file: &str) -> Option<&SeriesEnd> {
+    fn end(&self, file: &str) -> Option<&LastFileOfSeries> {
         let pattern = pattern(file);
         self.ends.iter().find(|end| end.pattern == pattern)
     }
@@ -232,7 +232,7 @@ mod tests {
             ("n2/f10.fits", "n1/f9.fits", at(9), false),
             ("f10_red.fits", "f9_blue.fits", at(9), false),
         ] {
-            let mut series = FileSeries::default();
+            let mut series = NumberedFileSeries::default();
             series.extend(last, at(10));
             series.extend("other_1.fits", at(0));
             assert_eq!(series.is_late(file, time), is_late, "{file} after {last}");
@@ -241,7 +241,7 @@ mod tests {
 
     #[test]
     fn one_wrong_date_does_not_shut_out_a_camera_with_one_file_name() {
-        let (at, mut series) = (|second| Timestamp::from_second(second).ok(), FileSeries::default());
+        let (at, mut series) = (|second| Timestamp::from_second(second).ok(), NumberedFileSeries::default());
         series.extend("latest.fits", at(1_000_000));
         assert!(series.is_newer("latest.fits", at(11)) && !series.is_newer("latest.fits", at(1_000_000)));
     }

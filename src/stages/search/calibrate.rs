@@ -279,7 +279,7 @@ fn correct_row(dark: &[f32], response: &[f32], row: &mut [f32]) {
 /// The arguments of the stage's kernel.
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct CalibrateArgs {
+struct CalibrateKernelArgs {
     /// The masters have the input's shape, or are empty.
     dark: DevicePointer<f32>,
     response: DevicePointer<f32>,
@@ -289,16 +289,16 @@ struct CalibrateArgs {
     bin: i32,
 }
 
-cuda::kernels! { calibrate: fn(CudaFrame, CalibrateArgs) }
+cuda::kernels! { calibrate: fn(CudaFrame, CalibrateKernelArgs) }
 
 /// The stage on a GPU.
-pub struct Cuda(CalibrateArgs);
+pub struct Cuda(CalibrateKernelArgs);
 
 impl Cuda {
     /// Uploads the masters.
     pub fn new(config: &Config, layout: &ImageLayout, arena: &mut CudaArena) -> Result<Self> {
         let masters = config.masters.as_deref();
-        Ok(Self(CalibrateArgs {
+        Ok(Self(CalibrateKernelArgs {
             dark: arena.copy(masters.map_or(&[][..], |masters| &masters.dark))?,
             response: arena.copy(masters.map_or(&[][..], |masters| &masters.response))?,
             has_masters: masters.is_some().into(),

@@ -60,7 +60,7 @@ impl ScratchRun {
         fs::read_to_string(self.path(name)).unwrap()
     }
 
-    fn run_file(&self) -> Value {
+    fn run_json(&self) -> Value {
         serde_json::from_str(&self.read("out/run.json")).unwrap()
     }
 
@@ -121,7 +121,7 @@ fn a_streak_has_its_ends_and_the_time_of_its_row() {
 fn writes_the_tables_and_the_run_file() {
     let scratch = ScratchRun::new();
     let mut output = scratch.open(false).unwrap();
-    assert_eq!(scratch.run_file()["state"], "running");
+    assert_eq!(scratch.run_json()["state"], "running");
     let mut summary =
         RunSummary { seconds: 0.5, tracks: Some(1), speeds: Some([0.5, 20.0]), ..RunSummary::default() };
     for record in [record(0, "a"), unreadable(1, "=1+1, \"b\".fits")] {
@@ -154,7 +154,7 @@ fn writes_the_tables_and_the_run_file() {
     );
     assert!(scratch.path("out/frames/a.fits").is_file());
 
-    let run = scratch.run_file();
+    let run = scratch.run_json();
     let statuses = json!({ "ok": 1, "unreadable": 1 });
     assert_eq!(
         run["counts"],
@@ -220,7 +220,7 @@ fn only_the_same_unfinished_run_is_resumed() {
     let mut scratch = ScratchRun::new();
     scratch.open(false).unwrap().write_frame(&record(0, "a")).unwrap();
     scratch.open(false).unwrap().finish(&RunSummary { interrupted: true, ..RunSummary::default() }).unwrap();
-    assert_eq!(scratch.run_file()["state"], "interrupted");
+    assert_eq!(scratch.run_json()["state"], "interrupted");
 
     let pipeline = std::mem::take(&mut scratch.spec.pipeline);
     assert_refused(scratch.open(false), "is not empty");
@@ -271,5 +271,5 @@ fn a_failed_image_leaves_the_run_unfinished() {
         output.write_frame(&record(0, "a")).and_then(|()| output.finish(&RunSummary::default())),
         "frames",
     );
-    assert_eq!(scratch.run_file()["state"], "running");
+    assert_eq!(scratch.run_json()["state"], "running");
 }

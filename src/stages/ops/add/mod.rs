@@ -59,7 +59,10 @@ impl Op for Config {
     }
 
     fn on_cuda(&self, _layout: &ImageLayout, arena: &mut CudaArena) -> Result<Option<Box<dyn CudaStage>>> {
-        Ok(Some(Box::new(AddArgs { with: arena.copy(self.pixels())?.cast(), scale: self.scale as f32 })))
+        Ok(Some(Box::new(AddKernelArgs {
+            with: arena.copy(self.pixels())?.cast(),
+            scale: self.scale as f32,
+        })))
     }
 }
 
@@ -87,12 +90,12 @@ fn add(scale: f32, others: &[f32], pixels: &mut [f32]) {
 /// The stage on a GPU, which reads four pixels at a time.
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct AddArgs {
+struct AddKernelArgs {
     with: DevicePointer<[f32; 4]>,
     scale: f32,
 }
 
-impl CudaStage for AddArgs {
+impl CudaStage for AddKernelArgs {
     fn process(&self, _pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
         let grid = LaunchGrid::threads(frame.shape().pixels().div_ceil(4));
         // SAFETY: `Config::layout` has compared the shapes.
@@ -100,5 +103,5 @@ impl CudaStage for AddArgs {
     }
 }
 
-kernels! { add: fn(CudaFrame, AddArgs) }
+kernels! { add: fn(CudaFrame, AddKernelArgs) }
 share_with_cuda!("add");

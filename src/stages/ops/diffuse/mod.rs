@@ -41,19 +41,19 @@ pub struct Config {
     #[schemars(range(min = 0.0))]
     pub rate: f64,
     /// Of the steps. The result is stored in 32 bits.
-    pub precision: Precision,
+    pub precision: FloatPrecision,
     /// "reflect", or the values held just outside the frame, as in { top = 1, bottom = 0, left = 0,
     /// right = 0 }. A side that is left out is held at 0.
-    pub boundary: Boundary,
+    pub boundary: BoundaryCondition,
     /// The pixels that change.
-    pub only: PixelSelection,
+    pub only: DiffusedPixels,
 }
 
 /// The type that the steps are taken in.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[schemars(inline)]
-pub enum Precision {
+pub enum FloatPrecision {
     /// The faster.
     F32,
     /// For thousands of steps.
@@ -64,7 +64,7 @@ pub enum Precision {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[schemars(inline)]
-pub enum PixelSelection {
+pub enum DiffusedPixels {
     /// Smooths the pixels that have a value. Blanks stay blank, and no heat crosses them.
     Known,
     /// Fills blanks up to `steps` pixels from a known one, and leaves the rest alone.
@@ -78,16 +78,16 @@ pub enum PixelSelection {
     expecting = "boundary is \"reflect\", or a table of numbers for top, bottom, left and right"
 )]
 #[schemars(inline)]
-pub enum Boundary {
-    Named(NamedBoundary),
-    Fixed(EdgeValues),
+pub enum BoundaryCondition {
+    Named(NamedBoundaryCondition),
+    Fixed(BoundaryValues),
 }
 
 /// A boundary that needs no values.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[schemars(inline)]
-pub enum NamedBoundary {
+pub enum NamedBoundaryCondition {
     /// No heat leaves the frame.
     Reflect,
 }
@@ -97,18 +97,18 @@ pub enum NamedBoundary {
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 #[schemars(inline)]
-pub struct EdgeValues {
+pub struct BoundaryValues {
     pub top: f64,
     pub bottom: f64,
     pub left: f64,
     pub right: f64,
 }
 
-impl Boundary {
-    fn edges(self) -> EdgeValues {
+impl BoundaryCondition {
+    fn edges(self) -> BoundaryValues {
         match self {
-            Self::Named(NamedBoundary::Reflect) => {
-                EdgeValues { top: f64::NAN, bottom: f64::NAN, left: f64::NAN, right: f64::NAN }
+            Self::Named(NamedBoundaryCondition::Reflect) => {
+                BoundaryValues { top: f64::NAN, bottom: f64::NAN, left: f64::NAN, right: f64::NAN }
             }
             Self::Fixed(edges) => edges,
         }
@@ -117,8 +117,8 @@ impl Boundary {
 
 impl Default for Config {
     fn default() -> Self {
-        let boundary = Boundary::Named(NamedBoundary::Reflect);
-        Self { steps: 10, rate: 0.2, precision: Precision::F32, boundary, only: PixelSelection::Known }
+        let boundary = BoundaryCondition::Named(NamedBoundaryCondition::Reflect);
+        Self { steps: 10, rate: 0.2, precision: FloatPrecision::F32, boundary, only: DiffusedPixels::Known }
     }
 }
 
@@ -131,7 +131,7 @@ impl Op for Config {
             ));
         }
         match self.boundary {
-            Boundary::Fixed(EdgeValues { top, bottom, left, right })
+            BoundaryCondition::Fixed(BoundaryValues { top, bottom, left, right })
                 if ![top, bottom, left, right].iter().all(|edge| edge.abs() <= MAX_EDGE_VALUE) =>
             {
                 Err(format!("boundary takes numbers from -{MAX_EDGE_VALUE:e} to {MAX_EDGE_VALUE:e}"))
@@ -142,8 +142,8 @@ impl Op for Config {
 
     fn on_cpu(&self, layout: &ImageLayout, arena: &mut CpuArena) -> Result<Option<Box<dyn CpuStage>>> {
         Ok(Some(match self.precision {
-            Precision::F32 => Box::new(Cpu::<f32>::new(self, layout.shape, arena)?),
-            Precision::F64 => Box::new(Cpu::<f64>::new(self, layout.shape, arena)?),
+            FloatPrecision::F32 => Box::new(Cpu::<f32>::new(self, layout.shape, arena)?),
+            FloatPrecision::F64 => Box::new(Cpu::<f64>::new(self, layout.shape, arena)?),
         }))
     }
 
@@ -178,7 +178,7 @@ impl<T: Real> Cpu<T> {
 
     /// Fills both fields, since a step writes only the pixels that change.
     fn load_fields(&mut self, image: &[f32], Shape { width, height }: Shape) {
-        let EdgeValues { top, bottom, left, right } = self.config.boundary.edges();
+        let BoundaryValues { top, bottom, left, right } = self.config.boundary.edges();
         let rows = cpu::rows(&mut self.field, self.pitch).zip(self.next.par_chunks_mut(self.pitch));
         rows.for_each(|((y, row), next_row)| {
             if y == 0 || y > height {
@@ -210,8 +210,8 @@ impl<T: Real> CpuStage for Cpu<T> {
         let (Shape { width, height }, rate) = (frame.shape, nearest::<T>(self.config.rate));
         self.load_fields(&frame.image, frame.shape);
         match self.config.only {
-            PixelSelection::Known => self.take_steps(height, |_, rows, next| smooth(rate, rows, next)),
-            PixelSelection::Blank => {
+            DiffusedPixels::Known => self.take_steps(height, |_, rows, next| smooth(rate, rows, next)),
+            DiffusedPixels::Blank => {
                 let blanks = |(_, row): (_, &mut [f32])| cpu::positions(row, f32::is_nan);
                 let holes: Vec<_> = cpu::rows(&mut frame.image, width).map(blanks).collect();
                 self.take_steps(height, |y, rows, next| fill(rate, holes[y].as_slice(), rows, next));
@@ -257,12 +257,12 @@ fn next_value<T: Real>(rate: T, here: T, [left, right, up, down]: [T; 4]) -> T {
 
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct DiffuseArgs {
+struct DiffuseKernelArgs {
     /// A field is whole tiles with a halo around them: `rows` of `pitch` values, in `f64` if `is_f64`.
     from: DevicePointer<u8>,
     to: DevicePointer<u8>,
     rate: f64,
-    edges: EdgeValues,
+    edges: BoundaryValues,
     pitch: i32,
     rows: i32,
     is_f64: i32,
@@ -272,8 +272,8 @@ struct DiffuseArgs {
 
 /// The stage on a GPU.
 struct Cuda {
-    fields: DiffuseArgs,
-    kernel: Kernel<CudaFrame, DiffuseArgs>,
+    fields: DiffuseKernelArgs,
+    kernel: Kernel<CudaFrame, DiffuseKernelArgs>,
     tiles: usize,
     steps: usize,
 }
@@ -286,9 +286,9 @@ impl Cuda {
             pitch * rows <= MAX_FIELD_PIXELS,
             "frames of {shape} are too thin to diffuse on a GPU; use the CPU"
         );
-        let is_f64 = config.precision == Precision::F64;
+        let is_f64 = config.precision == FloatPrecision::F64;
         let bytes = pitch * rows * if is_f64 { size_of::<f64>() } else { size_of::<f32>() };
-        let fields = DiffuseArgs {
+        let fields = DiffuseKernelArgs {
             from: arena.zeros(bytes)?,
             to: arena.zeros(bytes)?,
             rate: config.rate,
@@ -299,10 +299,10 @@ impl Cuda {
             steps: 0,
         };
         let kernel = match (config.only, config.precision) {
-            (PixelSelection::Known, Precision::F32) => kernel::diffuse_smooth_f32,
-            (PixelSelection::Known, Precision::F64) => kernel::diffuse_smooth_f64,
-            (PixelSelection::Blank, Precision::F32) => kernel::diffuse_fill_f32,
-            (PixelSelection::Blank, Precision::F64) => kernel::diffuse_fill_f64,
+            (DiffusedPixels::Known, FloatPrecision::F32) => kernel::diffuse_smooth_f32,
+            (DiffusedPixels::Known, FloatPrecision::F64) => kernel::diffuse_smooth_f64,
+            (DiffusedPixels::Blank, FloatPrecision::F32) => kernel::diffuse_fill_f32,
+            (DiffusedPixels::Blank, FloatPrecision::F64) => kernel::diffuse_fill_f64,
         };
         Ok(Self { fields, kernel, tiles: tiles[0] * tiles[1], steps: config.steps as usize })
     }
@@ -311,7 +311,8 @@ impl Cuda {
 impl CudaStage for Cuda {
     fn process(&self, _pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
         // SAFETY: the fields cover the frame with whole tiles.
-        let launch = |kernel, grid, fields: DiffuseArgs| unsafe { gpu.queue(kernel, grid, *frame, fields) };
+        let launch =
+            |kernel, grid, fields: DiffuseKernelArgs| unsafe { gpu.queue(kernel, grid, *frame, fields) };
         let mut fields = self.fields;
         launch(kernel::diffuse_load, LaunchGrid::threads((fields.pitch * fields.rows) as usize), fields)?;
         for taken in (0..self.steps).step_by(DIFFUSE_HALO) {
@@ -324,7 +325,7 @@ impl CudaStage for Cuda {
 }
 
 kernels! {
-    diffuse_load, diffuse_store: fn(CudaFrame, DiffuseArgs);
-    diffuse_smooth_f32, diffuse_smooth_f64, diffuse_fill_f32, diffuse_fill_f64: fn(CudaFrame, DiffuseArgs);
+    diffuse_load, diffuse_store: fn(CudaFrame, DiffuseKernelArgs);
+    diffuse_smooth_f32, diffuse_smooth_f64, diffuse_fill_f32, diffuse_fill_f64: fn(CudaFrame, DiffuseKernelArgs);
 }
 share_with_cuda!("diffuse");

@@ -2,10 +2,11 @@
 
 use anyhow::Result;
 
-use super::{Boundary, Config, EdgeValues, PixelSelection, Precision};
+use super::{BoundaryCondition, BoundaryValues, Config, DiffusedPixels, FloatPrecision};
 use crate::stages::harness::*;
 
-const FIXED: Boundary = Boundary::Fixed(EdgeValues { top: 1.0, bottom: -2.0, left: 0.5, right: 3.0 });
+const FIXED: BoundaryCondition =
+    BoundaryCondition::Fixed(BoundaryValues { top: 1.0, bottom: -2.0, left: 0.5, right: 3.0 });
 
 /// Random pixels with lone blanks and a hole near the top. The rest has none, which a GPU takes faster.
 fn frame_with_holes(shape: Shape) -> Result<Vec<f32>> {
@@ -22,8 +23,8 @@ fn frame_with_holes(shape: Shape) -> Result<Vec<f32>> {
 /// Every kernel, and each with both kinds of boundary.
 fn variants(steps: u32) -> Vec<Config> {
     let mut configs = Vec::new();
-    for only in [PixelSelection::Known, PixelSelection::Blank] {
-        for precision in [Precision::F32, Precision::F64] {
+    for only in [DiffusedPixels::Known, DiffusedPixels::Blank] {
+        for precision in [FloatPrecision::F32, FloatPrecision::F64] {
             let reflecting = Config { steps, rate: 0.23, precision, only, ..Default::default() };
             configs.extend([Config { boundary: FIXED, ..reflecting }, reflecting]);
         }
@@ -35,9 +36,9 @@ pub fn compare(device: &dyn TestDevice) -> Result<Vec<ToleranceCheck>> {
     let mut checks = Vec::new();
     for config in variants(13)
         .into_iter()
-        .filter(|config| (config.boundary == FIXED) == (config.precision == Precision::F64))
+        .filter(|config| (config.boundary == FIXED) == (config.precision == FloatPrecision::F64))
     {
-        let job = if config.only == PixelSelection::Blank { "fill" } else { "smooth" };
+        let job = if config.only == DiffusedPixels::Blank { "fill" } else { "smooth" };
         let name = format!("diffuse {job} {:?}", config.precision).to_lowercase();
         checks.extend(
             TestCase::new(config, ODD_SHAPE, frame_with_holes(ODD_SHAPE)?)
@@ -55,9 +56,9 @@ pub fn time(device: &dyn TestDevice, size: Option<Shape>) -> Result<Vec<SpeedFig
     };
     let usual = || sides.iter().map(|&side| Shape { width: side, height: side }).collect();
     let (shapes, mut figures) = (size.map_or_else(usual, |shape| vec![shape]), Vec::new());
-    let boundary = Boundary::Fixed(EdgeValues { top: 1.0, ..EdgeValues::default() });
-    for (label, precision) in [("f64", Precision::F64), ("f32", Precision::F32)] {
-        let config = Config { steps, rate: 0.1, precision, boundary, only: PixelSelection::Known };
+    let boundary = BoundaryCondition::Fixed(BoundaryValues { top: 1.0, ..BoundaryValues::default() });
+    for (label, precision) in [("f64", FloatPrecision::F64), ("f32", FloatPrecision::F32)] {
+        let config = Config { steps, rate: 0.1, precision, boundary, only: DiffusedPixels::Known };
         for &shape in &shapes {
             let seconds = device.seconds(&TestCase::new(config.clone(), shape, random_pixels(shape, 1)?))?;
             figures.push(SpeedFigure {
@@ -77,7 +78,7 @@ mod tests {
     on_both_back_ends!(follows_its_formula, spreads_a_point_and_keeps_its_flux, fills_a_hole_in_a_slope);
 
     fn reference(config: &Config, Shape { width, height }: Shape, frame: &[f32]) -> Vec<f64> {
-        let edges = if let Boundary::Fixed(edges) = config.boundary { Some(edges) } else { None };
+        let edges = if let BoundaryCondition::Fixed(edges) = config.boundary { Some(edges) } else { None };
         let step = |field: &[f64], at: usize| {
             let (x, y) = (at % width, at / width);
             let around = [
@@ -89,7 +90,7 @@ mod tests {
             let known = around.into_iter().flatten().filter(|value| !value.is_nan());
             let (sum, count) = (known.clone().sum::<f64>(), known.count() as f64);
             match field[at] {
-                here if frame[at].is_nan() != (config.only == PixelSelection::Blank) => here,
+                here if frame[at].is_nan() != (config.only == DiffusedPixels::Blank) => here,
                 here if here.is_nan() => sum / count,
                 here => here + config.rate * (sum - count * here),
             }
@@ -104,7 +105,7 @@ mod tests {
             let frame = frame_with_holes(shape).unwrap();
             for config in variants(steps) {
                 // With f64, the one rounding is that of the result.
-                let limit = if config.precision == Precision::F64 { 6e-8 } else { 1e-6 };
+                let limit = if config.precision == FloatPrecision::F64 { 6e-8 } else { 1e-6 };
                 let once = reference(&config, shape, &frame);
                 let case = TestCase::with_frames(config, shape, vec![frame.clone(); 2]);
                 assert_pixels(&device.run(&case).unwrap(), once.repeat(2), limit);

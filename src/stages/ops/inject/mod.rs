@@ -88,7 +88,7 @@ impl Op for Config {
     }
 
     fn on_cuda(&self, layout: &ImageLayout, arena: &mut CudaArena) -> Result<Option<Box<dyn CudaStage>>> {
-        let arguments = InjectArgs {
+        let arguments = InjectKernelArgs {
             params: self.params(layout),
             movers: arena.persistent(self.count as usize)?,
             positions: arena.zeros(self.count as usize)?,
@@ -155,7 +155,7 @@ impl CpuStage for Cpu {
 
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct InjectArgs {
+struct InjectKernelArgs {
     params: InjectionParams,
     movers: DevicePointer<InjectedMover>,
     positions: DevicePointer<MoverPosition>,
@@ -164,7 +164,7 @@ struct InjectArgs {
 
 /// The stage on a GPU.
 struct Cuda {
-    arguments: InjectArgs,
+    arguments: InjectKernelArgs,
     sky: Option<CudaMesh>,
 }
 
@@ -188,5 +188,5 @@ impl CudaStage for Cuda {
     }
 }
 
-kernels! { inject_advance, inject_draw, inject_rebase: fn(CudaFrame, InjectArgs) }
+kernels! { inject_advance, inject_draw, inject_rebase: fn(CudaFrame, InjectKernelArgs) }
 share_with_cuda!("inject");

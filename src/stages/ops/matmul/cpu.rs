@@ -9,7 +9,7 @@ use pulp::{Arch, Simd, WithSimd};
 use rayon::prelude::*;
 
 use super::factor::{
-    FactorSide, MatrixProduct, PANEL_LINES, PackedFactor, PanelTerm, TermMask, intermediate_pixels,
+    FactorSide, MatrixProduct, PANEL_LINES, PackedFactor, PanelTerm, PanelTermMask, intermediate_pixels,
 };
 use crate::stages::common::image_view::finite_or_blank;
 use crate::stages::op::prelude::*;
@@ -129,8 +129,8 @@ fn blocks(result: &mut [f32], width: usize) -> Vec<ProductBlock<'_>> {
 
 /// Adds the product of a piece of each factor to the sums.
 struct PanelAccumulation<'a> {
-    left: (&'a [PanelTerm], &'a [TermMask]),
-    right: (&'a [PanelTerm], &'a [TermMask]),
+    left: (&'a [PanelTerm], &'a [PanelTermMask]),
+    right: (&'a [PanelTerm], &'a [PanelTermMask]),
     sums: &'a mut PanelProduct,
 }
 
@@ -186,8 +186,8 @@ fn vectors<S: Simd, const VECTORS: usize>(PanelTerm(values): &PanelTerm, index: 
 }
 
 #[inline(always)]
-fn spread_blanks(left: &TermMask, right: &TermMask, sums: &mut PanelProduct) {
-    let any = |masks: &TermMask| masks.iter().fold(0, |any, mask| any | mask);
+fn spread_blanks(left: &PanelTermMask, right: &PanelTermMask, sums: &mut PanelProduct) {
+    let any = |masks: &PanelTermMask| masks.iter().fold(0, |any, mask| any | mask);
     if any(left) & any(right) == 0 {
         return;
     }

@@ -27,7 +27,7 @@ pub const BLOCK_LINES: usize = 128;
 pub struct PanelTerm(pub [f32; PANEL_LINES]);
 
 /// For each of a panel's lines, a bit for each of `WORD_TERMS` terms: a blank pixel, or a weight that is not 0.
-pub type TermMask = [u32; PANEL_LINES];
+pub type PanelTermMask = [u32; PANEL_LINES];
 
 /// Which side of a product a factor is on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -72,7 +72,7 @@ impl FactorSize {
         self.terms.div_ceil(WORD_TERMS)
     }
 
-    /// How many `TermMask`s it is stored with.
+    /// How many `PanelTermMask`s it is stored with.
     pub fn stored_masks(self) -> usize {
         self.lines.next_multiple_of(BLOCK_LINES).div_ceil(PANEL_LINES) * self.words()
     }
@@ -87,7 +87,7 @@ impl FactorSize {
 pub struct PackedFactor {
     pub size: FactorSize,
     pub values: Vec<PanelTerm>,
-    pub masks: Vec<TermMask>,
+    pub masks: Vec<PanelTermMask>,
 }
 
 impl PackedFactor {
@@ -108,7 +108,7 @@ impl PackedFactor {
 
     /// The terms and masks of a panel, for these words.
     #[inline(always)]
-    pub fn piece(&self, panel: usize, words: Range<usize>) -> (&[PanelTerm], &[TermMask]) {
+    pub fn piece(&self, panel: usize, words: Range<usize>) -> (&[PanelTerm], &[PanelTermMask]) {
         let first = panel * self.size.words() + words.start;
         (&self.values[first * WORD_TERMS..][..words.len() * WORD_TERMS], &self.masks[first..][..words.len()])
     }
@@ -146,7 +146,7 @@ fn gather(image: &[f32], size: FactorSize, line: usize, term: usize, terms: &mut
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn mask_and_zero_blanks<F: Fn(f32) -> bool>(terms: &mut [PanelTerm], marked: &F) -> TermMask {
+fn mask_and_zero_blanks<F: Fn(f32) -> bool>(terms: &mut [PanelTerm], marked: &F) -> PanelTermMask {
     let mut masks = [0; PANEL_LINES];
     for (bit, PanelTerm(values)) in terms.iter_mut().enumerate() {
         for (mask, value) in masks.iter_mut().zip(values) {

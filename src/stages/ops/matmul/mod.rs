@@ -14,7 +14,7 @@ use crate::sources;
 use crate::stages::common::operand::ImageOperand;
 use crate::stages::op::prelude::*;
 use cpu::Cpu;
-use factor::{BLOCK_LINES, FactorSide, MatrixProduct, PanelTerm, TermMask, intermediate_pixels};
+use factor::{BLOCK_LINES, FactorSide, MatrixProduct, PanelTerm, PanelTermMask, intermediate_pixels};
 
 /// Multiplies the frame by a matrix on either side or both: for binning, projections and transforms.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, JsonSchema)]
@@ -164,7 +164,7 @@ impl CudaProduct {
             words: size.words() as i32,
         };
         let values = arena.zeros::<PanelTerm>(size.stored_terms())?.cast();
-        let masks = arena.zeros::<TermMask>(size.stored_masks())?.cast();
+        let masks = arena.zeros::<PanelTermMask>(size.stored_masks())?.cast();
         let pixels = CudaFactor { values, masks, lines: size.lines as i32, ..weights };
         let spans = packed.spans(BLOCK_LINES).into_iter().map(|span| [span.start as i32, span.end as i32]);
         let [left, right] = planned.side.arrange(weights, pixels);

@@ -30,7 +30,7 @@ const MAX_REJECTION_ROUNDS: u32 = 32;
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     /// What is drawn.
-    pub distribution: Distribution,
+    pub distribution: NoiseDistribution,
     /// For `normal`: the standard deviation, in input units.
     #[schemars(range(min = 0, max = 1e30))]
     pub sigma: f64,
@@ -42,7 +42,7 @@ pub struct Config {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]
 #[repr(u32)]
-pub enum Distribution {
+pub enum NoiseDistribution {
     /// Adds a number from 0 to 1.
     Uniform,
     /// Adds a Gaussian number with a mean of 0.
@@ -53,7 +53,7 @@ pub enum Distribution {
 
 impl Default for Config {
     fn default() -> Self {
-        Self { distribution: Distribution::Normal, sigma: 1.0, seed: 1 }
+        Self { distribution: NoiseDistribution::Normal, sigma: 1.0, seed: 1 }
     }
 }
 
@@ -63,24 +63,24 @@ impl Op for Config {
     }
 
     fn on_cpu(&self, _layout: &ImageLayout, _arena: &mut CpuArena) -> Result<Option<Box<dyn CpuStage>>> {
-        Ok(Some(Box::new(NoiseArgs::new(self))))
+        Ok(Some(Box::new(NoiseKernelArgs::new(self))))
     }
 
     fn on_cuda(&self, _layout: &ImageLayout, _arena: &mut CudaArena) -> Result<Option<Box<dyn CudaStage>>> {
-        Ok(Some(Box::new(NoiseArgs::new(self))))
+        Ok(Some(Box::new(NoiseKernelArgs::new(self))))
     }
 }
 
 /// The stage on either back end.
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct NoiseArgs {
+struct NoiseKernelArgs {
     seed: u64,
     sigma: f32,
-    distribution: Distribution,
+    distribution: NoiseDistribution,
 }
 
-impl NoiseArgs {
+impl NoiseKernelArgs {
     fn new(config: &Config) -> Self {
         Self { seed: config.seed, sigma: config.sigma as f32, distribution: config.distribution }
     }
@@ -103,9 +103,9 @@ impl NoiseArgs {
     }
 }
 
-impl CpuStage for NoiseArgs {
+impl CpuStage for NoiseKernelArgs {
     fn process(&mut self, _pass: Pass, frame: &mut CpuFrame) {
-        let draw = if self.distribution == Distribution::Poisson { draw_counts } else { add_noise };
+        let draw = if self.distribution == NoiseDistribution::Poisson { draw_counts } else { add_noise };
         let chunks = frame.image.par_chunks_mut(CHUNK_PIXELS).enumerate();
         chunks
             .for_each(|(chunk, pixels)| draw(*self, frame.state.params.index, chunk * CHUNK_PIXELS, pixels));
@@ -113,11 +113,11 @@ impl CpuStage for NoiseArgs {
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn add_noise(noise: NoiseArgs, frame: u64, first: usize, pixels: &mut [f32]) {
+fn add_noise(noise: NoiseKernelArgs, frame: u64, first: usize, pixels: &mut [f32]) {
     let mut terms = [[0.0; 4]; LANES];
     for (run, pixels) in pixels.chunks_mut(4 * LANES).enumerate() {
         let [a, b, c, d] = noise.lanes(frame, first / 4 + run * LANES);
-        if noise.distribution == Distribution::Uniform {
+        if noise.distribution == NoiseDistribution::Uniform {
             for lane in 0..LANES {
                 terms[lane] = [unit(a[lane]), unit(b[lane]), unit(c[lane]), unit(d[lane])];
             }
@@ -134,7 +134,7 @@ fn add_noise(noise: NoiseArgs, frame: u64, first: usize, pixels: &mut [f32]) {
 }
 
 #[multiversion(targets("x86_64+avx2"))]
-fn draw_counts(noise: NoiseArgs, frame: u64, first: usize, pixels: &mut [f32]) {
+fn draw_counts(noise: NoiseKernelArgs, frame: u64, first: usize, pixels: &mut [f32]) {
     for (first, pixels) in (first..).step_by(LANES).zip(pixels.chunks_mut(LANES)) {
         let [a, b, c, d] = noise.lanes(frame, first);
         for (lane, pixel) in pixels.iter_mut().enumerate() {
@@ -144,12 +144,12 @@ fn draw_counts(noise: NoiseArgs, frame: u64, first: usize, pixels: &mut [f32]) {
     }
 }
 
-impl CudaStage for NoiseArgs {
+impl CudaStage for NoiseKernelArgs {
     fn process(&self, _pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
         let pixels = frame.shape().pixels();
         let (kernel, threads) = match self.distribution {
-            Distribution::Poisson => (kernel::noise_poisson, pixels),
-            Distribution::Uniform | Distribution::Normal => (kernel::noise_add, pixels.div_ceil(4)),
+            NoiseDistribution::Poisson => (kernel::noise_poisson, pixels),
+            NoiseDistribution::Uniform | NoiseDistribution::Normal => (kernel::noise_add, pixels.div_ceil(4)),
         };
         // SAFETY: it touches only the frame's image.
         unsafe { gpu.queue(kernel, LaunchGrid::threads(threads), *frame, *self) }
@@ -248,5 +248,5 @@ fn poisson_probability(count: f64, mean: f64) -> f64 {
     (excess - count * (excess / mean).ln_1p() - correction).exp() / (TAU * next).sqrt()
 }
 
-kernels! { noise_add, noise_poisson: fn(CudaFrame, NoiseArgs) }
+kernels! { noise_add, noise_poisson: fn(CudaFrame, NoiseKernelArgs) }
 share_with_cuda!("noise");

@@ -2,16 +2,16 @@
 
 use anyhow::Result;
 
-use super::{Config, Distribution};
+use super::{Config, NoiseDistribution};
 use crate::stages::harness::*;
 
-const DISTRIBUTIONS: [(&str, Distribution); 3] = [
-    ("uniform", Distribution::Uniform),
-    ("normal", Distribution::Normal),
-    ("poisson", Distribution::Poisson),
+const DISTRIBUTIONS: [(&str, NoiseDistribution); 3] = [
+    ("uniform", NoiseDistribution::Uniform),
+    ("normal", NoiseDistribution::Normal),
+    ("poisson", NoiseDistribution::Poisson),
 ];
 
-fn stage(distribution: Distribution) -> Config {
+fn stage(distribution: NoiseDistribution) -> Config {
     Config { distribution, sigma: 1.0, seed: 5 << 32 | 7 }
 }
 
@@ -29,7 +29,7 @@ pub fn compare(device: &dyn TestDevice) -> Result<Vec<ToleranceCheck>> {
 
 pub fn time(device: &dyn TestDevice, size: Option<Shape>) -> Result<Vec<SpeedFigure>> {
     let shape = size.unwrap_or(LARGE_SHAPE);
-    let mut case = TestCase::new(stage(Distribution::Normal), shape, random_pixels(shape, 1)?);
+    let mut case = TestCase::new(stage(NoiseDistribution::Normal), shape, random_pixels(shape, 1)?);
     case.frames[0].iter_mut().for_each(|mean| *mean *= 1000.0);
     let figure = |(name, distribution)| {
         case.stages = vec![stage(distribution).into()];

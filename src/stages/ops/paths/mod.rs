@@ -57,7 +57,7 @@ pub enum PixelCost {
 /// The options, with positions as indices of the working image's pixels.
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct PathQuery {
+struct ShortestPathQuery {
     from: u32,
     /// `NO_PIXEL` for none.
     to: u32,
@@ -69,7 +69,7 @@ struct PathQuery {
 /// The start of the stage's output. The path's steps follow, from its end back to its start.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-struct PathHeader {
+struct ShortestPathHeader {
     /// The first pixel with a negative cost, or `NO_PIXEL`.
     negative: u32,
     /// The path's number of steps, including any for which the output has no room.
@@ -78,12 +78,12 @@ struct PathHeader {
 
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-struct PathStep {
+struct ShortestPathStep {
     pixel: u32,
     distance: f32,
 }
 
-const HEADER_WORDS: usize = size_of::<PathHeader>() / size_of::<u32>();
+const HEADER_WORDS: usize = size_of::<ShortestPathHeader>() / size_of::<u32>();
 
 impl Op for Config {
     fn layout(&self, given: ImageLayout) -> Result<ImageLayout> {
@@ -99,12 +99,16 @@ impl Op for Config {
     fn on_cuda(&self, layout: &ImageLayout, arena: &mut CudaArena) -> Result<Option<Box<dyn CudaStage>>> {
         let query = self.query(layout)?;
         let search = CudaPathSearch::new(layout.shape.pixels(), query.from, arena)?;
-        Ok(Some(Box::new(PathsArgs { query, search, output: arena.zeros::<u32>(query.words())?.cast() })))
+        Ok(Some(Box::new(PathsKernelArgs {
+            query,
+            search,
+            output: arena.zeros::<u32>(query.words())?.cast(),
+        })))
     }
 }
 
 impl Config {
-    fn query(&self, layout: &ImageLayout) -> Result<PathQuery> {
+    fn query(&self, layout: &ImageLayout) -> Result<ShortestPathQuery> {
         ensure!(
             grid::NEIGHBOURS * layout.shape.pixels() <= MAX_ARCS,
             "{} is more than the {} pixels that it can search; crop or bin the frames",
@@ -114,7 +118,7 @@ impl Config {
         let from = self.from.map_or(Ok(0), |position| pixel_at("from", position, layout))?;
         let to = self.to.map_or(Ok(NO_PIXEL), |position| pixel_at("to", position, layout))?;
         let max_steps = if self.to.is_some() { layout.shape.pixels().min(MAX_STEPS) } else { 0 };
-        Ok(PathQuery { from, to, cost: self.cost, max_steps: max_steps as u32 })
+        Ok(ShortestPathQuery { from, to, cost: self.cost, max_steps: max_steps as u32 })
     }
 }
 
@@ -129,22 +133,22 @@ fn pixel_at(option: &str, position: [u32; 2], layout: &ImageLayout) -> Result<u3
     Ok(((y - top) / bin * shape.width + (x - left) / bin) as u32)
 }
 
-impl PathQuery {
+impl ShortestPathQuery {
     fn words(&self) -> usize {
-        HEADER_WORDS + self.max_steps as usize * size_of::<PathStep>() / size_of::<u32>()
+        HEADER_WORDS + self.max_steps as usize * size_of::<ShortestPathStep>() / size_of::<u32>()
     }
 }
 
 /// The stage on the CPU.
 struct Cpu {
-    query: PathQuery,
+    query: ShortestPathQuery,
     search: CpuPathSearch,
     output: Vec<u32>,
 }
 
 impl CpuStage for Cpu {
     fn process(&mut self, _pass: Pass, frame: &mut CpuFrame) {
-        let PathQuery { from, to, cost, .. } = self.query;
+        let ShortestPathQuery { from, to, cost, .. } = self.query;
         let negative = grid::assign_costs(cost, frame.shape, &mut frame.image);
         let grid = CostGrid { costs: &frame.image, shape: frame.shape };
         self.search.run(&grid, from);
@@ -153,11 +157,12 @@ impl CpuStage for Cpu {
         let (steps, mut count) = (bytemuck::cast_slice_mut(steps), 0);
         for pixel in grid.trace_back(&self.search, to) {
             if let Some(step) = steps.get_mut(count as usize) {
-                *step = PathStep { pixel, distance: self.search.distance(pixel) as f32 };
+                *step = ShortestPathStep { pixel, distance: self.search.distance(pixel) as f32 };
             }
             count += 1;
         }
-        bytemuck::cast_slice_mut(header)[0] = PathHeader { negative: negative.unwrap_or(NO_PIXEL), count };
+        bytemuck::cast_slice_mut(header)[0] =
+            ShortestPathHeader { negative: negative.unwrap_or(NO_PIXEL), count };
         cpu::rows(&mut frame.image, frame.shape.width).for_each(|(y, row)| {
             for (pixel, value) in ((y * row.len()) as u32..).zip(row) {
                 let distance = self.search.distance(pixel) as f32;
@@ -174,13 +179,13 @@ impl CpuStage for Cpu {
 /// The stage on a GPU.
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct PathsArgs {
-    query: PathQuery,
+struct PathsKernelArgs {
+    query: ShortestPathQuery,
     search: CudaPathSearch,
-    output: DevicePointer<PathHeader>,
+    output: DevicePointer<ShortestPathHeader>,
 }
 
-impl CudaStage for PathsArgs {
+impl CudaStage for PathsKernelArgs {
     fn process(&self, _pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
         // SAFETY: `Config::query` keeps its pixels within the frame.
         unsafe { gpu.queue(kernel::paths_in_frame, CudaPathSearch::GRID, *frame, *self) }
@@ -217,7 +222,7 @@ impl OpTable for PathTable {
             layout.to_input(working.map(|part| part as f64))
         };
         let (header, steps) = words.split_at(HEADER_WORDS);
-        let PathHeader { negative, count } = bytemuck::cast_slice(header)[0];
+        let ShortestPathHeader { negative, count } = bytemuck::cast_slice(header)[0];
         if negative != NO_PIXEL {
             let [x, y] = position(negative);
             bail!(
@@ -235,7 +240,7 @@ impl OpTable for PathTable {
             );
         }
         let steps = bytemuck::cast_slice(steps)[..count as usize].iter().rev().zip(0..);
-        let rows = steps.map(|(&PathStep { pixel, distance }, step)| {
+        let rows = steps.map(|(&ShortestPathStep { pixel, distance }, step)| {
             let [x, y] = position(pixel);
             [f64::from(step), x, y, distance.into()]
         });
@@ -243,5 +248,5 @@ impl OpTable for PathTable {
     }
 }
 
-kernels! { paths_in_frame: fn(CudaFrame, PathsArgs) }
+kernels! { paths_in_frame: fn(CudaFrame, PathsKernelArgs) }
 share_with_cuda!("paths");

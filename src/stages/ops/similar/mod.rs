@@ -18,9 +18,9 @@ use crate::core::cutout::Cutout;
 use crate::core::table::NumberFormat::{Fixed, Whole};
 use crate::stages::common::image_view::or_zero;
 use crate::stages::op::prelude::*;
-use ranking::{CosineMatch, MatchKey, VectorHistory};
-use rows::RowMatchArgs;
-use thumbnail::{THUMBNAIL_CELLS, ThumbnailArgs};
+use ranking::{CosineMatch, MatchSortKey, VectorHistory};
+use rows::RowMatchKernelArgs;
+use thumbnail::{THUMBNAIL_CELLS, ThumbnailKernelArgs};
 
 /// The most rows of a frame times `k`. More would take minutes, and a gigabyte of table, per frame.
 const MAX_MATCHES: usize = 1 << 23;
@@ -100,8 +100,10 @@ impl Op for Config {
 
     fn on_cuda(&self, layout: &ImageLayout, arena: &mut CudaArena) -> Result<Option<Box<dyn CudaStage>>> {
         Ok(match self.over {
-            ComparedItems::Rows => Some(Box::new(RowMatchArgs::new(layout.shape, self.k as usize, arena)?)),
-            ComparedItems::Frames => Some(Box::new(ThumbnailArgs::new(arena)?)),
+            ComparedItems::Rows => {
+                Some(Box::new(RowMatchKernelArgs::new(layout.shape, self.k as usize, arena)?))
+            }
+            ComparedItems::Frames => Some(Box::new(ThumbnailKernelArgs::new(arena)?)),
             ComparedItems::Detections => None,
         })
     }
@@ -137,7 +139,8 @@ impl OpTable for SimilarityTable {
         let k = self.config.k as usize;
         let matches: Vec<CosineMatch> = match (self.config.over, output, &record.cutouts) {
             (ComparedItems::Rows, Some(StageOutput { words, .. }), _) => {
-                let keys = words.as_chunks::<{ MatchKey::WORDS }>().0.iter().map(|&key| bytemuck::cast(key));
+                let keys =
+                    words.as_chunks::<{ MatchSortKey::WORDS }>().0.iter().map(|&key| bytemuck::cast(key));
                 CosineMatch::all(keys, k).collect()
             }
             (ComparedItems::Frames, Some(StageOutput { words, .. }), _) => {

@@ -20,9 +20,9 @@ const SIGN_BIT: u32 = 1 << 31;
 /// A match as one number that sorts best last: the cosine's bits, then the inverted index.
 #[repr(transparent)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Pod, Zeroable)]
-pub struct MatchKey(u64);
+pub struct MatchSortKey(u64);
 
-impl MatchKey {
+impl MatchSortKey {
     pub const WORDS: usize = size_of::<Self>() / size_of::<u32>();
 
     fn new(cosine: f32, index: u32) -> Self {
@@ -50,7 +50,7 @@ pub struct CosineMatch {
 
 impl CosineMatch {
     /// Decodes `k` keys for each item, in their order.
-    pub fn all(keys: impl Iterator<Item = MatchKey>, k: usize) -> impl Iterator<Item = Self> {
+    pub fn all(keys: impl Iterator<Item = MatchSortKey>, k: usize) -> impl Iterator<Item = Self> {
         keys.enumerate().filter_map(move |(slot, key)| {
             let (index, cosine) = key.decode()?;
             Some(Self { item: (slot / k) as u64, other: index.into(), cosine: cosine.into() })
@@ -71,8 +71,8 @@ impl TopMatches {
     }
 
     /// The keys of item after item, and then some empty ones.
-    pub fn keys(&self) -> impl Iterator<Item = MatchKey> {
-        self.keys.iter().map(|key| MatchKey(key.load(Relaxed)))
+    pub fn keys(&self) -> impl Iterator<Item = MatchSortKey> {
+        self.keys.iter().map(|key| MatchSortKey(key.load(Relaxed)))
     }
 
     /// Finds the best others for each of `items`. Each cosine is computed once, and serves both.
@@ -86,8 +86,8 @@ impl TopMatches {
                     for_each_over(&cosines, &thresholds, |row, column| {
                         let pair = [left * PANEL_VECTORS + row, right * PANEL_VECTORS + column];
                         if pair[0] < pair[1] {
-                            self.offer(pair[0], MatchKey::new(cosines[row][column], pair[1] as u32));
-                            self.offer(pair[1], MatchKey::new(cosines[row][column], pair[0] as u32));
+                            self.offer(pair[0], MatchSortKey::new(cosines[row][column], pair[1] as u32));
+                            self.offer(pair[1], MatchSortKey::new(cosines[row][column], pair[0] as u32));
                         }
                     });
                 }
@@ -107,7 +107,7 @@ impl TopMatches {
                     |row, column| {
                         self.offer(
                             left * PANEL_VECTORS + row,
-                            MatchKey::new(cosines[row][column], index(right * PANEL_VECTORS + column)),
+                            MatchSortKey::new(cosines[row][column], index(right * PANEL_VECTORS + column)),
                         );
                     },
                 );
@@ -118,13 +118,13 @@ impl TopMatches {
     /// The cosine that a match must reach, for each item of a panel. A stale value only lets more through.
     fn thresholds(&self, panel: usize) -> [f32; PANEL_VECTORS] {
         array::from_fn(|lane| {
-            let last = MatchKey(self.keys[(panel * PANEL_VECTORS + lane + 1) * self.k - 1].load(Relaxed));
+            let last = MatchSortKey(self.keys[(panel * PANEL_VECTORS + lane + 1) * self.k - 1].load(Relaxed));
             last.decode().map_or(f32::NEG_INFINITY, |(_, cosine)| cosine)
         })
     }
 
     /// Each rank keeps the better key and hands the other down, so any order of arrival ends the same.
-    fn offer(&self, item: usize, MatchKey(mut key): MatchKey) {
+    fn offer(&self, item: usize, MatchSortKey(mut key): MatchSortKey) {
         let ranks = &self.keys[item * self.k..][..self.k];
         if key < ranks[self.k - 1].load(Relaxed) {
             return;

@@ -1,6 +1,6 @@
 //! Compares the rows of a frame with each other. The output is `k` keys for each row.
 
-use super::ranking::{MatchKey, TopMatches};
+use super::ranking::{MatchSortKey, TopMatches};
 use super::vectors::UnitVectors;
 use crate::stages::op::prelude::*;
 
@@ -12,7 +12,7 @@ const ELEMENTS_PER_STEP: usize = 8;
 pub struct Cpu {
     units: UnitVectors,
     ranking: TopMatches,
-    best: Vec<MatchKey>,
+    best: Vec<MatchSortKey>,
 }
 
 impl Cpu {
@@ -41,10 +41,10 @@ impl CpuStage for Cpu {
 
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct RowMatchArgs {
+pub struct RowMatchKernelArgs {
     /// By panel, then element, then row in the panel.
     units: DevicePointer<f32>,
-    /// A `MatchKey` for each row and rank.
+    /// A `MatchSortKey` for each row and rank.
     best: DevicePointer<u64>,
     k: i32,
     /// The frame's width, rounded up to whole steps.
@@ -53,7 +53,7 @@ pub struct RowMatchArgs {
     keys: i32,
 }
 
-impl RowMatchArgs {
+impl RowMatchKernelArgs {
     pub fn new(Shape { width, height }: Shape, k: usize, arena: &mut CudaArena) -> Result<Self> {
         let (panels, depth) = (height.div_ceil(GPU_PANEL_ROWS), width.next_multiple_of(ELEMENTS_PER_STEP));
         Ok(Self {
@@ -67,7 +67,7 @@ impl RowMatchArgs {
     }
 }
 
-impl CudaStage for RowMatchArgs {
+impl CudaStage for RowMatchKernelArgs {
     fn process(&self, pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
         if pass != Pass::Search {
             return Ok(());
@@ -81,9 +81,9 @@ impl CudaStage for RowMatchArgs {
     }
 
     fn stage_output(&self) -> Option<(DevicePointer<u32>, usize)> {
-        Some((self.best.cast(), self.keys as usize * MatchKey::WORDS))
+        Some((self.best.cast(), self.keys as usize * MatchSortKey::WORDS))
     }
 }
 
-kernels! { similar_normalise, similar_compare: fn(CudaFrame, RowMatchArgs) }
+kernels! { similar_normalise, similar_compare: fn(CudaFrame, RowMatchKernelArgs) }
 share_with_cuda!("similar_rows");

@@ -88,17 +88,17 @@ fn add_columns(rows: &[f32], sums: &mut [f64], counts: &mut [u32]) {
 
 #[repr(C)]
 #[derive(Clone, Copy)]
-pub struct ThumbnailArgs {
+pub struct ThumbnailKernelArgs {
     means: DevicePointer<f32>,
 }
 
-impl ThumbnailArgs {
+impl ThumbnailKernelArgs {
     pub fn new(arena: &mut CudaArena) -> Result<Self> {
         Ok(Self { means: arena.zeros(THUMBNAIL_CELLS)? })
     }
 }
 
-impl CudaStage for ThumbnailArgs {
+impl CudaStage for ThumbnailKernelArgs {
     fn process(&self, pass: Pass, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
         if pass != Pass::Search {
             return Ok(());
@@ -112,5 +112,5 @@ impl CudaStage for ThumbnailArgs {
     }
 }
 
-kernels! { similar_thumbnail: fn(CudaFrame, ThumbnailArgs) }
+kernels! { similar_thumbnail: fn(CudaFrame, ThumbnailKernelArgs) }
 share_with_cuda!("similar_thumbnail");

@@ -140,7 +140,7 @@ fn weigh_row(
 /// `padded` starts one radius early.
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn smooth_across<const RADIUS: usize>(padded: &[f32], taps: &FilterTaps, smoothed: &mut [f32]) {
-    let lines = TapRows::<RADIUS>::new(smoothed.len(), |tap| &padded[tap..]);
+    let lines = FilterTapRows::<RADIUS>::new(smoothed.len(), |tap| &padded[tap..]);
     lines.apply(taps, smoothed, |_, sum| sum);
 }
 
@@ -151,21 +151,25 @@ fn score_down<const RADIUS: usize>(
     squares: &FilterTaps,
     score: &mut [f32],
 ) {
-    TapRows::<RADIUS>::new(score.len(), |tap| &rows[tap].information).apply(squares, score, |_, sum| sum);
+    FilterTapRows::<RADIUS>::new(score.len(), |tap| &rows[tap].information).apply(
+        squares,
+        score,
+        |_, sum| sum,
+    );
     let normalised = |information: f32, signal: f32| {
         if information > 0.0 { signal / information.sqrt() } else { f32::NAN }
     };
-    TapRows::<RADIUS>::new(score.len(), |tap| &rows[tap].signal).apply(taps, score, normalised);
+    FilterTapRows::<RADIUS>::new(score.len(), |tap| &rows[tap].signal).apply(taps, score, normalised);
 }
 
 /// The values under each tap of a symmetric filter, all cut to one length so that no index needs a check.
-struct TapRows<'a, const RADIUS: usize> {
+struct FilterTapRows<'a, const RADIUS: usize> {
     centre: &'a [f32],
     /// From the centre outward.
     pairs: [[&'a [f32]; 2]; RADIUS],
 }
 
-impl<'a, const RADIUS: usize> TapRows<'a, RADIUS> {
+impl<'a, const RADIUS: usize> FilterTapRows<'a, RADIUS> {
     #[inline(always)]
     fn new(length: usize, line: impl Fn(usize) -> &'a [f32]) -> Self {
         let centre = &line(RADIUS)[..length];

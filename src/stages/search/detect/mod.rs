@@ -73,7 +73,7 @@ impl CpuStage for Config {
 /// The arguments of the stage's kernels.
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct DetectArgs {
+struct DetectKernelArgs {
     /// One bit per pixel, with rows padded to whole words.
     peak_bits: DevicePointer<u32>,
     row_peaks: DevicePointer<u32>,
@@ -86,17 +86,17 @@ struct DetectArgs {
     streaks: u32,
 }
 
-cuda::kernels! { detect_score, detect_peaks, detect_measure: fn(CudaFrame, DetectArgs) }
+cuda::kernels! { detect_score, detect_peaks, detect_measure: fn(CudaFrame, DetectKernelArgs) }
 
 /// The stage on a GPU.
-pub struct Cuda(DetectArgs);
+pub struct Cuda(DetectKernelArgs);
 
 impl Cuda {
     /// Allocates the stage for frames of this shape.
     pub fn new(config: &Config, shape: Shape, arena: &mut cuda::CudaArena) -> Result<Self> {
         // No two peaks are closer than this.
         let spacing = PEAK_SEPARATION as usize + 1;
-        Ok(Self(DetectArgs {
+        Ok(Self(DetectKernelArgs {
             peak_bits: arena.zeros(shape.width.div_ceil(LaunchGrid::WARP) * shape.height)?,
             row_peaks: arena.zeros(shape.height)?,
             threshold: config.threshold as f32,

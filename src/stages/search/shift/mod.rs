@@ -26,7 +26,7 @@ use crate::stages::common::mesh::MeshKind;
 use crate::stages::common::workspace::{CpuFrame, CudaFrame};
 use crate::stages::common::{CpuStage, CudaStage, Pass};
 pub use hot_pixels::{SHARPEST_STAR, hot_pixel_weight};
-pub use reference::{PixelRange, RecoveryAction, ReferenceManager};
+pub use reference::{PixelValueRange, RecoveryAction, ReferenceManager};
 use registration::register;
 use star_matching::match_star;
 
@@ -92,23 +92,23 @@ impl CpuStage for Cpu {
 /// The arguments of the stage's kernels.
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct ShiftArgs {
+struct ShiftKernelArgs {
     evidence: DevicePointer<u8>,
     max_stars: u32,
     mask_hot_pixels: u32,
 }
 
-cuda::kernels! { shift_hot_pixels, shift_match_stars, shift_register: fn(CudaFrame, ShiftArgs) }
+cuda::kernels! { shift_hot_pixels, shift_match_stars, shift_register: fn(CudaFrame, ShiftKernelArgs) }
 
 /// The stage on a GPU.
-pub struct Cuda(ShiftArgs);
+pub struct Cuda(ShiftKernelArgs);
 
 impl Cuda {
     /// Allocates the stage for frames of this shape.
     pub fn new(config: &Config, shape: Shape, arena: &mut cuda::CudaArena) -> Result<Self> {
         let pixels = if config.mask_hot_pixels { shape.pixels() } else { 0 };
         let (evidence, mask_hot_pixels) = (arena.persistent(pixels)?, config.mask_hot_pixels.into());
-        Ok(Self(ShiftArgs { evidence, max_stars: config.anchors, mask_hot_pixels }))
+        Ok(Self(ShiftKernelArgs { evidence, max_stars: config.anchors, mask_hot_pixels }))
     }
 }
 

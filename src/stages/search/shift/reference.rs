@@ -40,7 +40,7 @@ pub enum RecoveryAction {
 
 /// What the pixels that reach `shift` can hold, in input units.
 #[derive(Clone, Copy, Debug)]
-pub struct PixelRange {
+pub struct PixelValueRange {
     /// The step between neighbouring values; 0 for floats.
     pub step: f32,
     /// The largest value that the file's type is sure not to clip.
@@ -190,7 +190,7 @@ impl ReferenceManager {
         &mut self,
         image: ImageView,
         state: &FrameState,
-        range: PixelRange,
+        range: PixelValueRange,
         index: u64,
     ) -> RecoveryAction {
         if !self.is_starless() && !self.measure_range(image, state, range) {
@@ -214,7 +214,7 @@ impl ReferenceManager {
 
     /// Measures where the sensor clips and, on the first reference, the history's fixed-point unit. Returns
     /// false for a uniform frame, which can't be the first reference.
-    fn measure_range(&mut self, image: ImageView, state: &FrameState, range: PixelRange) -> bool {
+    fn measure_range(&mut self, image: ImageView, state: &FrameState, range: PixelValueRange) -> bool {
         let (bottom, top) =
             image.pixels.iter().fold((f32::MAX, f32::MIN), |(low, high), &v| (low.min(v), high.max(v)));
         if self.mode == Unset {

@@ -46,7 +46,7 @@ pub struct CandidateSeed {
 }
 
 /// What a few consecutive frames show of a candidate.
-pub struct TimeBin {
+pub struct CandidateTimeBin {
     pub frames: Range<usize>,
     /// With the background taken off.
     pub sum: PsiPhi,
@@ -61,7 +61,7 @@ pub struct StackCandidate {
     /// The part of them that holds its light, which may be too short to test it on.
     pub core: Range<usize>,
     /// The time bins of `frames`, in order.
-    pub bins: Vec<TimeBin>,
+    pub bins: Vec<CandidateTimeBin>,
     /// The highest significance on a ring around it.
     ring_peak: f64,
     /// The noise of sums along its velocity, in sigma. It is `MIN_NOISE` until [`reject_stationary`] measures it.
@@ -79,7 +79,11 @@ impl StackCandidate {
     }
 
     /// Whether it passes the threshold all along, without the time bins that a known object explains.
-    pub fn passes_threshold(&self, window: &StackWindow, is_explained: impl Fn(&TimeBin) -> bool) -> bool {
+    pub fn passes_threshold(
+        &self,
+        window: &StackWindow,
+        is_explained: impl Fn(&CandidateTimeBin) -> bool,
+    ) -> bool {
         let threshold = self.threshold(window) * self.noise;
         let sums: Vec<PsiPhi> =
             self.bins.iter().filter(|bin| !is_explained(bin)).map(|bin| bin.sum).collect();
@@ -150,7 +154,7 @@ pub fn fit(
         let bin = |coadd: &Coadd| {
             let PsiPhi { psi, phi } = coadd.along(&correction);
             let sum = PsiPhi { psi: psi - background * phi, phi };
-            TimeBin { frames: coadd.spec.frames.clone(), sum }
+            CandidateTimeBin { frames: coadd.spec.frames.clone(), sum }
         };
         let on_ring = |sample: u32| {
             let (sin, cos) = (TAU * f64::from(sample) / f64::from(RING_SAMPLES)).sin_cos();

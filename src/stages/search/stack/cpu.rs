@@ -125,7 +125,7 @@ impl CpuStage for Cpu {
 }
 
 impl FrameStore for &Cpu {
-    fn search_velocities(&self, search: &VelocitySearch) -> Result<Vec<BestSum>> {
+    fn search_velocities(&self, search: &VelocitySearch) -> Result<Vec<BestVelocitySum>> {
         Ok(search_tiles(&self.layout, &self.psi, search))
     }
 
@@ -155,11 +155,11 @@ const SHIFTS: [[usize; QUARTERS]; 2 * BLOCK_RADIUS + 1] =
     [[4, 3, 1, 0], [3, 2, 2, 1], [2, 2, 2, 2], [1, 2, 2, 3], [0, 1, 3, 4]];
 
 type TileSums = [[i16; MARGIN_WIDTH]; MARGIN_HEIGHT];
-type CellMaxima = [[BestSum; STACK_TILE_WIDTH / STACK_CELL]; STACK_TILE_HEIGHT / STACK_CELL];
+type CellMaxima = [[BestVelocitySum; STACK_TILE_WIDTH / STACK_CELL]; STACK_TILE_HEIGHT / STACK_CELL];
 
 /// Each quarter of the window is summed along a block's central velocity, every frame at its true time. The block's
 /// 25 velocities then differ only in how those four sums are shifted, so each costs three additions.
-fn search_tiles(layout: &FrameStoreLayout, psi: &[i8], search: &VelocitySearch) -> Vec<BestSum> {
+fn search_tiles(layout: &FrameStoreLayout, psi: &[i8], search: &VelocitySearch) -> Vec<BestVelocitySum> {
     let across = tiles(layout.shape()).width;
     let drifts = search.drifts.par_chunks(search.frames.len()).enumerate();
     let maxima: Vec<CellMaxima> = drifts
@@ -202,7 +202,8 @@ fn search_tile(
         for (row, cells) in cells.iter_mut().enumerate() {
             let highest = highest_sums(&quarters, row * STACK_CELL);
             for (best, sums) in cells.iter_mut().zip(highest.as_chunks::<STACK_CELL>().0) {
-                *best = BestSum::new(sums.iter().copied().fold(i16::MIN, i16::max), number as u16).max(*best);
+                *best = BestVelocitySum::new(sums.iter().copied().fold(i16::MIN, i16::max), number as u16)
+                    .max(*best);
             }
         }
     }

@@ -16,15 +16,15 @@ const SEARCH_THREAD_BLOCKS: usize = 4096;
 const COADDS_PER_LAUNCH: usize = 2048;
 
 cuda::kernels! {
-    stack_next_slot, stack_store, stack_mask, stack_mask_spikes: fn(CudaFrame, StackArgs);
-    stack_search: fn(StackArgs, VelocitySearchArgs);
-    stack_coadd: fn(StackArgs, CoaddArgs);
+    stack_next_slot, stack_store, stack_mask, stack_mask_spikes: fn(CudaFrame, StackKernelArgs);
+    stack_search: fn(StackKernelArgs, VelocitySearchKernelArgs);
+    stack_coadd: fn(StackKernelArgs, CoaddKernelArgs);
 }
 crate::core::share_with_cuda!("stack");
 
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct StackArgs {
+struct StackKernelArgs {
     layout: FrameStoreLayout,
     psi: DevicePointer<i8>,
     phi: DevicePointer<u8>,
@@ -33,11 +33,11 @@ struct StackArgs {
 
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct VelocitySearchArgs {
-    frames: DevicePointer<SearchFrame>,
+struct VelocitySearchKernelArgs {
+    frames: DevicePointer<VelocitySearchFrame>,
     drifts: DevicePointer<[i32; 2]>,
     blocks: DevicePointer<[i32; 2]>,
-    best: DevicePointer<BestSum>,
+    best: DevicePointer<BestVelocitySum>,
     quarter_ends: [u32; QUARTERS],
     block_count: u32,
     /// Thread blocks per tile.
@@ -46,7 +46,7 @@ struct VelocitySearchArgs {
 
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct CoaddArgs {
+struct CoaddKernelArgs {
     corners: DevicePointer<StampCorner>,
     /// Each coadd's first corner, and the one after its last.
     ranges: DevicePointer<[u32; 2]>,
@@ -56,9 +56,9 @@ struct CoaddArgs {
 /// The stage on a GPU.
 #[derive(Clone, Copy)]
 pub struct Cuda {
-    planes: StackArgs,
-    search: VelocitySearchArgs,
-    coadd: CoaddArgs,
+    planes: StackKernelArgs,
+    search: VelocitySearchKernelArgs,
+    coadd: CoaddKernelArgs,
 }
 
 impl Cuda {
@@ -66,13 +66,13 @@ impl Cuda {
     pub fn new(config: &Config, shape: Shape, arena: &mut CudaArena) -> Result<Self> {
         let layout = FrameStoreLayout::new(shape, config.slots());
         Ok(Self {
-            planes: StackArgs {
+            planes: StackKernelArgs {
                 layout,
                 psi: arena.persistent(layout.length())?,
                 phi: arena.persistent(layout.length())?,
                 info: arena.persistent(1)?,
             },
-            search: VelocitySearchArgs {
+            search: VelocitySearchKernelArgs {
                 frames: arena.zeros(config.window())?,
                 drifts: arena.zeros(config.window() * tiles(shape).pixels())?,
                 blocks: arena.zeros(MAX_VELOCITY_BLOCKS)?,
@@ -81,7 +81,7 @@ impl Cuda {
                 block_count: 0,
                 shares: 0,
             },
-            coadd: CoaddArgs {
+            coadd: CoaddKernelArgs {
                 corners: arena.zeros(COADDS_PER_LAUNCH * config.slots())?,
                 ranges: arena.zeros(COADDS_PER_LAUNCH)?,
                 stamps: arena.zeros(COADDS_PER_LAUNCH)?,
@@ -134,7 +134,7 @@ struct CudaFrameStore<'a> {
 }
 
 impl FrameStore for CudaFrameStore<'_> {
-    fn search_velocities(&self, search: &VelocitySearch) -> Result<Vec<BestSum>> {
+    fn search_velocities(&self, search: &VelocitySearch) -> Result<Vec<BestVelocitySum>> {
         let VelocitySearch { frames, quarter_ends, drifts, blocks } = search;
         let (Cuda { planes, search: mut args, .. }, streams) = (self.stage, self.streams);
         let (slots, shape) = (planes.layout.slots, planes.layout.shape());
@@ -151,7 +151,7 @@ impl FrameStore for CudaFrameStore<'_> {
         (args.quarter_ends, args.block_count, args.shares) =
             (*quarter_ends, blocks.len() as u32, shares as u32);
         let grid = LaunchGrid::blocks(tiles * shares);
-        let mut best = vec![BestSum::zeroed(); cells(shape).pixels()];
+        let mut best = vec![BestVelocitySum::zeroed(); cells(shape).pixels()];
         // SAFETY: the lengths were checked against the allocations.
         unsafe {
             streams.write(frames, args.frames)?;

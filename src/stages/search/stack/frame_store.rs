@@ -31,7 +31,7 @@ pub const FRACTION_BITS: usize = 8;
 pub const COADD_SIDE: usize = 32;
 /// The most frames in a window.
 pub const MAX_WINDOW_FRAMES: usize = 128;
-/// A [`BestSum`] can number this many velocity blocks.
+/// A [`BestVelocitySum`] can number this many velocity blocks.
 pub const MAX_VELOCITY_BLOCKS: usize = 1 << 16;
 /// From one velocity block to the next, in pixels over the whole window. Velocities are 8/3 apart, so that the
 /// outer quarters, whose middles lie 3/8 of a window from its own, move by exactly one pixel.
@@ -57,7 +57,7 @@ pub const MAX_MASK_RADIUS: f32 = 48.0;
 /// The stored frames, on either device.
 pub trait FrameStore {
     /// For each cell, row after row, the highest sum of psi along any of the velocities.
-    fn search_velocities(&self, search: &VelocitySearch) -> Result<Vec<BestSum>>;
+    fn search_velocities(&self, search: &VelocitySearch) -> Result<Vec<BestVelocitySum>>;
 
     /// Sums each list of stamps into one. A list holds at most two windows of frames.
     fn coadd(&self, stamps: &[&[StampCorner]]) -> Result<Vec<CoaddStamp>>;
@@ -112,7 +112,7 @@ pub struct CoaddStamp {
 #[derive(Default)]
 pub struct VelocitySearch {
     /// In the order of their times.
-    pub frames: Vec<SearchFrame>,
+    pub frames: Vec<VelocitySearchFrame>,
     /// How many frames come before the end of each quarter.
     pub quarter_ends: [u32; QUARTERS],
     /// For each tile and then each frame, how far the stars there are from their position in the window's middle.
@@ -124,7 +124,7 @@ pub struct VelocitySearch {
 /// One frame of a [`VelocitySearch`].
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
-pub struct SearchFrame {
+pub struct VelocitySearchFrame {
     /// The slot that holds the frame.
     pub slot: u32,
     /// How far an object at one [`BLOCK_STEP`] has moved since the window's middle.
@@ -134,9 +134,9 @@ pub struct SearchFrame {
 /// A sum in the high 16 bits and its velocity block in the low ones, so that higher sums compare as greater.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Pod, Zeroable)]
-pub struct BestSum(u32);
+pub struct BestVelocitySum(u32);
 
-impl BestSum {
+impl BestVelocitySum {
     /// Packs a sum with the index of its block.
     pub fn new(sum: i16, block: u16) -> Self {
         Self(((i32::from(sum) - i32::from(i16::MIN)) as u32) << 16 | u32::from(block))

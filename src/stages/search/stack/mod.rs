@@ -21,7 +21,7 @@ use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
 use tracing::{debug, warn};
 
-use self::candidate::{StackCandidate, TimeBin};
+use self::candidate::{CandidateTimeBin, StackCandidate};
 pub use self::config::Config;
 pub use self::cpu::Cpu;
 pub use self::cuda::Cuda;
@@ -164,7 +164,7 @@ fn discover(store: &dyn FrameStore, window: &StackWindow, objects: &mut Vec<Stac
     let search = window.velocity_search();
     let seeds = window.seeds(&search, &store.search_velocities(&search)?);
     let seeds = candidate::localise(store, window, &seeds)?;
-    let is_explained = |objects: &[StackedObject], candidate: &StackCandidate, bin: &TimeBin| {
+    let is_explained = |objects: &[StackedObject], candidate: &StackCandidate, bin: &CandidateTimeBin| {
         objects.iter().any(|object| object.explains(candidate, bin, window))
     };
     let mut candidates = Vec::from_iter(candidate::fit(store, window, &seeds)?.into_iter().flatten());

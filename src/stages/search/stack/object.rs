@@ -5,7 +5,7 @@ use std::ops::Range;
 use anyhow::Result;
 use serde::{Deserialize, Serialize};
 
-use super::candidate::{CandidateSeed, StackCandidate, TimeBin};
+use super::candidate::{CandidateSeed, CandidateTimeBin, StackCandidate};
 use super::coadd::{Coadd, CoaddSpec, PsiPhi, find_peak, with_coadds};
 use super::frame_store::FrameStore;
 use super::window::{StackWindow, StoredFrame};
@@ -127,7 +127,7 @@ impl StackedObject {
     }
 
     /// Whether a time bin of a candidate passes close enough to hold this object's light.
-    pub fn explains(&self, candidate: &StackCandidate, bin: &TimeBin, window: &StackWindow) -> bool {
+    pub fn explains(&self, candidate: &StackCandidate, bin: &CandidateTimeBin, window: &StackWindow) -> bool {
         let (seen, own) = (self.frames(window.exposures), &window.exposures[bin.frames.clone()]);
         let is_close =
             |exposure: &StoredFrame| self.is_within(WING_RADIUS, &candidate.motion, exposure.time, window);

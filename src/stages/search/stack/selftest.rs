@@ -142,7 +142,11 @@ mod tests {
         the_longest_window_does_not_overflow,
     );
 
-    fn best_sums(window: &TestWindow, device: &dyn TestDevice, search: &VelocitySearch) -> Vec<BestSum> {
+    fn best_sums(
+        window: &TestWindow,
+        device: &dyn TestDevice,
+        search: &VelocitySearch,
+    ) -> Vec<BestVelocitySum> {
         window.on_device(device.device(), |store| store.search_velocities(search)).unwrap()
     }
 

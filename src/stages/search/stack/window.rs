@@ -9,8 +9,8 @@ use serde::{Deserialize, Serialize};
 
 use super::config::Config;
 use super::frame_store::{
-    BLOCK_STEP, BestSum, FRACTION_BITS, QUARTERS, STACK_CELL, STACK_TILE_HEIGHT, STACK_TILE_WIDTH,
-    SearchFrame, VelocitySearch, cells, tiles,
+    BLOCK_STEP, BestVelocitySum, FRACTION_BITS, QUARTERS, STACK_CELL, STACK_TILE_HEIGHT, STACK_TILE_WIDTH,
+    VelocitySearch, VelocitySearchFrame, cells, tiles,
 };
 use crate::core::frame::{FrameOrigin, Pose, Shape};
 use crate::core::layout::ImageLayout;
@@ -151,7 +151,7 @@ impl StackWindow<'_> {
     pub fn velocity_search(&self) -> VelocitySearch {
         let (time, duration) = (self.time(), self.duration());
         let share = |exposure: &StoredFrame| (exposure.time - time) / duration;
-        let search_frame = |exposure: &StoredFrame| SearchFrame {
+        let search_frame = |exposure: &StoredFrame| VelocitySearchFrame {
             slot: exposure.slot,
             block_shift: fixed_point(BLOCK_STEP * share(exposure)),
         };
@@ -181,7 +181,7 @@ impl StackWindow<'_> {
     }
 
     /// For each cell that stands out from the noise around it, its best block's central motion; the best first.
-    pub fn seeds(&self, search: &VelocitySearch, best: &[BestSum]) -> Vec<LinearMotion> {
+    pub fn seeds(&self, search: &VelocitySearch, best: &[BestVelocitySum]) -> Vec<LinearMotion> {
         let cells = cells(self.layout.shape);
         let contrasts = contrasts(best, cells);
         let positive = || contrasts.iter().copied().filter(|&contrast| contrast > 0.0);
@@ -227,7 +227,7 @@ fn blocks_within(radius: f64) -> Vec<[i32; 2]> {
 }
 
 /// Each cell's sum over the median of its tile, so that a noisy corner does not take all the seeds.
-fn contrasts(best: &[BestSum], cells: Shape) -> Vec<f64> {
+fn contrasts(best: &[BestVelocitySum], cells: Shape) -> Vec<f64> {
     /// A tile that is mostly blank counts as having this share of the usual sums.
     const MIN_LEVEL: f64 = 0.7;
     let (wide, high) = (STACK_TILE_WIDTH / STACK_CELL, STACK_TILE_HEIGHT / STACK_CELL);
@@ -238,7 +238,7 @@ fn contrasts(best: &[BestSum], cells: Shape) -> Vec<f64> {
     };
     let levels: Vec<f64> = (0..best.len() / (wide * high)).map(level).collect();
     let least = MIN_LEVEL * median(levels.iter().copied().filter(|&level| level > 0.0)).unwrap_or(1.0);
-    let contrast = |(cell, best): (usize, &BestSum)| {
+    let contrast = |(cell, best): (usize, &BestVelocitySum)| {
         f64::from(best.sum())
             / levels[cell / cells.width / high * across + cell % cells.width / wide].max(least)
     };

@@ -12,7 +12,7 @@ pub struct TrackMerger {
     /// Whether the tracks keep their cutouts.
     #[serde(rename = "illustrates")]
     pub keeps_cutouts: bool,
-    groups: Vec<MergeGroup>,
+    groups: Vec<TrackMergeGroup>,
     /// The trajectories that may go on.
     open: Vec<Trajectory>,
     /// No trajectory that is yet to be found will reach back before this frame.
@@ -21,7 +21,7 @@ pub struct TrackMerger {
 
 /// The closed tracks and trajectories of one object. There is at least one.
 #[derive(Clone, Default, Serialize, Deserialize)]
-struct MergeGroup {
+struct TrackMergeGroup {
     linked: Vec<Track>,
     #[serde(rename = "trails")]
     stacked: Vec<Trajectory>,
@@ -31,7 +31,7 @@ impl TrackMerger {
     /// Takes tracks that the linker has closed.
     pub fn add_linked(&mut self, tracks: Vec<Track>) {
         for track in tracks {
-            self.join(MergeGroup { linked: vec![track], stacked: Vec::new() });
+            self.join(TrackMergeGroup { linked: vec![track], stacked: Vec::new() });
         }
     }
 
@@ -40,12 +40,12 @@ impl TrackMerger {
     pub fn update(&mut self, result: StackResult, is_linking: impl Fn(&Trajectory) -> bool) -> Vec<Track> {
         self.close(result.closed);
         (self.open, self.since) = (result.open, result.since);
-        let is_whole = |group: &mut MergeGroup| {
+        let is_whole = |group: &mut TrackMergeGroup| {
             group.tracks().all(|track| last_frame(track) < self.since)
                 && !self.open.iter().any(|trajectory| group.is_run_through_by(trajectory))
                 && !group.stacked.iter().any(&is_linking)
         };
-        let whole: Vec<MergeGroup> = self.groups.extract_if(.., is_whole).collect();
+        let whole: Vec<TrackMergeGroup> = self.groups.extract_if(.., is_whole).collect();
         self.merged(whole)
     }
 
@@ -62,19 +62,19 @@ impl TrackMerger {
         let tracks = self
             .groups
             .iter()
-            .flat_map(MergeGroup::tracks)
+            .flat_map(TrackMergeGroup::tracks)
             .chain(self.open.iter().map(|trajectory| &trajectory.track));
         tracks.map(|track| track.points[0].frame).fold(self.since, u64::min)
     }
 
     fn close(&mut self, stacked: Vec<Trajectory>) {
         for trajectory in stacked {
-            self.join(MergeGroup { linked: Vec::new(), stacked: vec![trajectory] });
+            self.join(TrackMergeGroup { linked: Vec::new(), stacked: vec![trajectory] });
         }
     }
 
-    fn join(&mut self, mut new: MergeGroup) {
-        let meets = |one: &MergeGroup, other: &MergeGroup| {
+    fn join(&mut self, mut new: TrackMergeGroup) {
+        let meets = |one: &TrackMergeGroup, other: &TrackMergeGroup| {
             one.stacked.iter().any(|trajectory| other.is_run_through_by(trajectory))
         };
         self.groups.retain_mut(|old| {
@@ -88,7 +88,7 @@ impl TrackMerger {
         self.groups.push(new);
     }
 
-    fn merged(&self, groups: Vec<MergeGroup>) -> Vec<Track> {
+    fn merged(&self, groups: Vec<TrackMergeGroup>) -> Vec<Track> {
         let mut tracks: Vec<Track> = groups.into_iter().filter_map(|group| group.merged()).collect();
         if !self.keeps_cutouts {
             tracks.iter_mut().for_each(|track| track.cutouts.clear());
@@ -98,7 +98,7 @@ impl TrackMerger {
     }
 }
 
-impl MergeGroup {
+impl TrackMergeGroup {
     /// The linked ones first.
     fn tracks(&self) -> impl Iterator<Item = &Track> {
         self.linked.iter().chain(self.stacked.iter().map(|trajectory| &trajectory.track))

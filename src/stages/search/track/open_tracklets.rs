@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::geometry::SpatialIndex;
 use super::history::{DetectionHistory, LinkedDetection};
 use super::kalman::KalmanFilter;
-use super::seeding::{ChainSearch, ClutterMode};
+use super::seeding::{ClutterMode, DetectionChainSearch};
 use super::tracklet::{Tracklet, TrackletCuts};
 use crate::core::frame::{Detection, Track};
 use crate::stages::common::motion::{Vector, distance_squared, length};
@@ -67,7 +67,7 @@ impl OpenTracklets {
         self.0.sort_by_key(|open| open.filter.misses_before(serial));
         let looking = self.0.partition_point(|open| open.filter.misses_before(serial) <= cuts.max_gap);
         let next_step = |open: &Tracklet, history: &DetectionHistory| {
-            ChainSearch { history, cuts, clutter: ClutterMode::Measure }.next_step(open, serial)
+            DetectionChainSearch { history, cuts, clutter: ClutterMode::Measure }.next_step(open, serial)
         };
         let tracklets = self.0[..looking].par_iter().with_min_len(STEPS_PER_TASK);
         let steps: Vec<_> = tracklets.map(|open| next_step(open, history)).collect();

@@ -29,7 +29,7 @@ pub enum ClutterMode {
 }
 
 /// Follows an object through the history.
-pub struct ChainSearch<'a> {
+pub struct DetectionChainSearch<'a> {
     pub history: &'a DetectionHistory,
     pub cuts: &'a TrackletCuts,
     pub clutter: ClutterMode,
@@ -62,7 +62,7 @@ impl DetectionChain {
     }
 }
 
-impl ChainSearch<'_> {
+impl DetectionChainSearch<'_> {
     /// Grows `chain` from a pair, forward and then backward. Returns whether it is a tracklet at this `threshold`.
     fn grow_pair(&self, pair: [&LinkedDetection; 2], threshold: f64, chain: &mut DetectionChain) -> bool {
         let [first, second] = pair;
@@ -253,8 +253,8 @@ impl<'a> TrackletSeeder<'a> {
         (succeeds(ClutterMode::Ignore) && succeeds(ClutterMode::Measure)).then(|| chain.links.clone())
     }
 
-    fn search(&self, clutter: ClutterMode) -> ChainSearch<'_> {
-        ChainSearch { history: self.history, cuts: self.cuts, clutter }
+    fn search(&self, clutter: ClutterMode) -> DetectionChainSearch<'_> {
+        DetectionChainSearch { history: self.history, cuts: self.cuts, clutter }
     }
 
     fn start(&mut self, links: Vec<LinkedDetection>) {

@@ -42,7 +42,7 @@ pub struct HistoryBuffer {
 }
 
 /// Where a row of the frame lies in the history: its columns and their cells, in two runs since it may wrap.
-type WrappedRow = [(Range<usize>, Range<usize>); 2];
+type WrappedHistoryRow = [(Range<usize>, Range<usize>); 2];
 
 impl HistoryBuffer {
     /// Allocates an empty history.
@@ -67,7 +67,7 @@ impl HistoryBuffer {
 
     /// Pairs of the frame's columns and the cells that hold them, for its row `y`.
     #[inline(always)]
-    pub fn row_runs(&self, model: &TemplateModel, y: usize) -> WrappedRow {
+    pub fn row_runs(&self, model: &TemplateModel, y: usize) -> WrappedHistoryRow {
         let Shape { width, height } = self.shape;
         let (first, start) =
             (model.first_cell[0] as usize, (y + model.first_cell[1] as usize) % height * width);

@@ -167,7 +167,7 @@ struct WhitenCounters {
 /// The arguments of the stage's kernels. `slots` to `masked_frames` are the planes of a [`HistoryBuffer`].
 #[repr(C)]
 #[derive(Clone, Copy)]
-struct WhitenArgs {
+struct WhitenKernelArgs {
     model: DevicePointer<TemplateModel>,
     slots: DevicePointer<i32>,
     sum: DevicePointer<i32>,
@@ -197,14 +197,14 @@ cuda::kernels! {
     whiten_begin, whiten_stamp_sums, whiten_normal_equations, whiten_solve, whiten_weighted_sum,
     whiten_median, whiten_distort, whiten_subtract, whiten_sample_variance, whiten_fit_variance,
     whiten_weigh_pixels, whiten_add_frame, whiten_remove_sources, whiten_copy_slot,
-    whiten_rebase_slot: fn(CudaFrame, WhitenArgs)
+    whiten_rebase_slot: fn(CudaFrame, WhitenKernelArgs)
 }
-type WhitenKernel = Kernel<CudaFrame, WhitenArgs>;
+type WhitenKernel = Kernel<CudaFrame, WhitenKernelArgs>;
 
 /// The stage on a GPU.
 pub struct Cuda {
     /// `process` notes the input and the pass in them, for `update_history`.
-    arguments: Cell<WhitenArgs>,
+    arguments: Cell<WhitenKernelArgs>,
 }
 
 impl Cuda {
@@ -213,7 +213,7 @@ impl Cuda {
         let (cells, unknowns) = (history_shape(shape).pixels(), unknowns(config));
         ensure!(i32::try_from(cells).is_ok(), "frames of {shape} are too long and narrow for a GPU");
         let difference = arena.zeros(shape.pixels())?;
-        let arguments = WhitenArgs {
+        let arguments = WhitenKernelArgs {
             model: arena.persistent(1)?,
             slots: arena.persistent(cells * config.history as usize)?,
             sum: arena.persistent(cells)?,
@@ -253,14 +253,14 @@ impl Cuda {
 
     fn rebase(&self, frame: &CudaFrame, gpu: &Launcher) -> Result<()> {
         (0..self.arguments.get().history_length).try_for_each(|rebased_slot| {
-            self.arguments.update(|old| WhitenArgs { rebased_slot, ..old });
+            self.arguments.update(|old| WhitenKernelArgs { rebased_slot, ..old });
             self.launch(kernel::whiten_copy_slot, LaunchGrid::tiles(frame.shape()), frame, gpu)?;
             self.launch(kernel::whiten_rebase_slot, LaunchGrid::grid_stride(), frame, gpu)
         })
     }
 
     fn make_difference(&self, frame: &mut CudaFrame, gpu: &Launcher) -> Result<()> {
-        let WhitenArgs { method, difference, unknowns, .. } = self.arguments.get();
+        let WhitenKernelArgs { method, difference, unknowns, .. } = self.arguments.get();
         let (tiles, regions) = (LaunchGrid::tiles(frame.shape()), LaunchGrid::regions(frame.shape()));
         let unknowns = unknowns as usize;
         let build = |kernel| {
@@ -300,7 +300,7 @@ impl CudaStage for Cuda {
         if pass == Pass::HotPixelScan {
             return Ok(());
         }
-        self.arguments.update(|old| WhitenArgs { input: frame.image, pass, ..old });
+        self.arguments.update(|old| WhitenKernelArgs { input: frame.image, pass, ..old });
         self.launch(kernel::whiten_begin, LaunchGrid::grid_stride(), frame, gpu)?;
         match pass {
             Pass::Search => self.make_difference(frame, gpu),

@@ -16,7 +16,7 @@ use crate::sinks::{OutputSpec, cell, without_summaries};
 const FORMAT_VERSION: u32 = 1;
 
 #[derive(Clone, Serialize, Deserialize)]
-pub struct RunFile {
+pub struct RunJson {
     format_version: u32,
     product_version: String,
     state: RunStatus,
@@ -45,7 +45,7 @@ enum RunInput {
     Followed { follows: String },
 }
 
-impl RunFile {
+impl RunJson {
     pub fn new(spec: &OutputSpec, inputs: &[PathBuf]) -> Self {
         let full = |path: &PathBuf| path.canonicalize().as_ref().unwrap_or(path).display().to_string();
         let (first, last) = (inputs.first().map(full), inputs.last().map(full));
