@@ -10,7 +10,7 @@ use multiversion::multiversion;
 use rayon::prelude::*;
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
-use super::{BufferMode, Executor, ExecutorSpec, FramePass, PassResult, StagePlacement};
+use super::{BufferMode, Executor, ExecutorSpec, FramePass, PassResult, StageRunSpec};
 use crate::backend::cpu::{self, CpuArena};
 use crate::backend::cuda::GpuTimings;
 use crate::core::buffer::BufferPool;
@@ -29,7 +29,7 @@ const ROWS_PER_THREAD: usize = 2 * cpu::BAND;
 
 /// A stage, with the buffer that the executor holds for it.
 struct CpuStageSlot {
-    placement: StagePlacement,
+    placement: StageRunSpec,
     stage: CpuPixelStage,
     /// The stage's own plane, if it has one. While the frame uses that, this holds the stage's input.
     plane: Vec<f32>,

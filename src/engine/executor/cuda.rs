@@ -9,7 +9,7 @@ use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
 
-use super::{BufferMode, Executor, ExecutorSpec, FramePass, PassResult, StagePlacement};
+use super::{BufferMode, Executor, ExecutorSpec, FramePass, PassResult, StageRunSpec};
 use crate::backend::cuda::{
     self, CapturedGraph, CompletedFrame, ComputeStream, CudaArena, DevicePointer, DownloadRange, Gpu,
     GpuStreams, LaunchGrid, Launcher, StreamMode,
@@ -69,7 +69,7 @@ impl DeviceCopy {
 
 /// A stage, with the buffer that the executor holds for it.
 struct CudaStageSlot {
-    placement: StagePlacement,
+    placement: StageRunSpec,
     stage: CudaPixelStage,
     /// The stage's own plane, if it has one.
     plane: DevicePointer<f32>,
@@ -228,7 +228,7 @@ impl FrameSlot {
 
 /// The copies that bring one stage's output to the host.
 struct StageOutputDownload {
-    placement: StagePlacement,
+    placement: StageRunSpec,
     stream: ComputeStream,
     /// Indexed by slot. The stage has one buffer, which the next frame may overwrite before the download.
     copies: Vec<DeviceCopy>,

@@ -115,7 +115,7 @@ impl ExecutorSpec<'_> {
     }
 
     /// Every stage of the plan, in order, with its placement.
-    fn placements(&self) -> impl Iterator<Item = (StagePlacement, StageKind<'_>)> {
+    fn placements(&self) -> impl Iterator<Item = (StageRunSpec, StageKind<'_>)> {
         let chain = &self.plan.search;
         let shift = chain.shift.as_ref().map(|stage| stage.index);
         let whiten = chain.whiten.as_ref().map(|stage| stage.index);
@@ -130,7 +130,7 @@ impl ExecutorSpec<'_> {
             };
             is_read_again &= buffer == BufferMode::Same;
             is_read_again |= [whiten, detect].contains(&Some(index));
-            let placement = StagePlacement {
+            let placement = StageRunSpec {
                 index,
                 layout: self.layouts.before(index),
                 buffer,
@@ -156,7 +156,7 @@ enum BufferMode {
 
 /// Where a stage stands in the plan, and so which buffer it gets and which passes it runs in.
 #[derive(Clone, Copy)]
-struct StagePlacement {
+struct StageRunSpec {
     index: usize,
     /// That of the image that it is given.
     layout: ImageLayout,
@@ -169,7 +169,7 @@ struct StagePlacement {
     fills_history: bool,
 }
 
-impl StagePlacement {
+impl StageRunSpec {
     /// The warm-up's first two passes end with the last stage that learns from them.
     fn runs_in(&self, pass: Pass) -> bool {
         match pass {
