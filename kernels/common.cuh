@@ -124,7 +124,7 @@ struct CellInterpolation {
     float share;
 
     DEVICE MeshCell blend(MeshCell a, MeshCell b) const {
-        return {a.level + clamp(share, -0.5f, 1.5f) * (b.level - a.level),
+        return {a.level + clamp(share, -LEVEL_EXTRAPOLATION, 1 + LEVEL_EXTRAPOLATION) * (b.level - a.level),
                 a.noise + clamp(share, 0.f, 1.f) * (b.noise - a.noise)};
     }
 };

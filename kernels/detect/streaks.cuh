@@ -83,7 +83,7 @@ struct StreakFinder {
     DEVICE MeanAndMax mean_and_max(StreakSegment line, float sideways, float share) const {
         float x = line.x - sideways * sigma * line.dy, y = line.y + sideways * sigma * line.dx, sum = 0,
               highest = 0;
-        int steps = share * line.reach + 0.25f;
+        int steps = share * line.reach + STEP_ROUNDING;
         for (int step = lane() - steps; step <= steps; step += WARP) {
             float value = sample(x + step * line.dx, y + step * line.dy);
             sum += value, highest = fmaxf(highest, value);
@@ -118,7 +118,7 @@ struct StreakFinder {
         for (int coarse = MAX_REFINEMENTS; coarse >= 0; coarse--) {
             float before = best.reach;
             best = refined(best, coarse > 0 ? COARSE_END_STEP : FINE_END_STEP);
-            if (best.reach < 1.2f * before + 1) coarse = min(coarse, 1);
+            if (best.reach < MIN_REFINED_GROWTH * before + 1) coarse = min(coarse, 1);
         }
         if (!(best.significance >= fmaxf(MIN_STREAK_SNR * scatter, MIN_ELONGATION * worst))) return {};
         auto [mean, highest] = mean_and_max(best, 0, 1);

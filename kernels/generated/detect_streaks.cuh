@@ -21,5 +21,7 @@ constexpr int END_TRIALS = 5;
 constexpr float COARSE_END_STEP = 0.5f;
 constexpr float FINE_END_STEP = 0.2f;
 constexpr int MAX_REFINEMENTS = 5;
+constexpr float MIN_REFINED_GROWTH = 1.2f;
+constexpr float STEP_ROUNDING = 0.25f;
 constexpr float MAX_HALF_LENGTH = 64.0f;
 }

@@ -19,5 +19,7 @@ const _: () = {
     assert!(COARSE_END_STEP == 0.5, "COARSE_END_STEP has changed; run `make ptx`");
     assert!(FINE_END_STEP == 0.2, "FINE_END_STEP has changed; run `make ptx`");
     assert!(MAX_REFINEMENTS == 5, "MAX_REFINEMENTS has changed; run `make ptx`");
+    assert!(MIN_REFINED_GROWTH == 1.2, "MIN_REFINED_GROWTH has changed; run `make ptx`");
+    assert!(STEP_ROUNDING == 0.25, "STEP_ROUNDING has changed; run `make ptx`");
     assert!(MAX_HALF_LENGTH == 64.0, "MAX_HALF_LENGTH has changed; run `make ptx`");
 };

@@ -7,6 +7,7 @@ constexpr int SUMMARY_CELLS = 256;
 constexpr float MIN_SCORE_NOISE = 0.7f;
 constexpr int SPARSE_ROW_STEP = 4;
 constexpr int MESH_CELL_SIDE = 32;
+constexpr float LEVEL_EXTRAPOLATION = 0.5f;
 constexpr int MIN_CELL_SAMPLES = 6;
 constexpr float CELL_CLIP_SIGMAS = 3.0f;
 constexpr float CLIPPED_SIGMA = 0.985f;

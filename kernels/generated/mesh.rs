@@ -5,6 +5,7 @@ const _: () = {
     assert!(MIN_SCORE_NOISE == 0.7, "MIN_SCORE_NOISE has changed; run `make ptx`");
     assert!(SPARSE_ROW_STEP == 4, "SPARSE_ROW_STEP has changed; run `make ptx`");
     assert!(MESH_CELL_SIDE == 32, "MESH_CELL_SIDE has changed; run `make ptx`");
+    assert!(LEVEL_EXTRAPOLATION == 0.5, "LEVEL_EXTRAPOLATION has changed; run `make ptx`");
     assert!(MIN_CELL_SAMPLES == 6, "MIN_CELL_SAMPLES has changed; run `make ptx`");
     assert!(CELL_CLIP_SIGMAS == 3.0, "CELL_CLIP_SIGMAS has changed; run `make ptx`");
     assert!(CLIPPED_SIGMA == 0.985, "CLIPPED_SIGMA has changed; run `make ptx`");

@@ -7,6 +7,8 @@ constexpr int MAX_HISTORY = 64;
 constexpr int KERNEL_RADIUS = 3;
 constexpr int KERNEL_SIDE = 7;
 constexpr int HISTORY_MARGIN = 32;
+constexpr int MAX_SHIFT_DEGREE = 4;
+constexpr float LANCZOS_CENTRE = 0.0001f;
 constexpr int MIN_TEMPLATE_FRAMES = 2;
 }
 

@@ -5,6 +5,8 @@ const _: () = {
     assert!(KERNEL_RADIUS == 3, "KERNEL_RADIUS has changed; run `make ptx`");
     assert!(KERNEL_SIDE == 7, "KERNEL_SIDE has changed; run `make ptx`");
     assert!(HISTORY_MARGIN == 32, "HISTORY_MARGIN has changed; run `make ptx`");
+    assert!(MAX_SHIFT_DEGREE == 4, "MAX_SHIFT_DEGREE has changed; run `make ptx`");
+    assert!(LANCZOS_CENTRE == 0.0001, "LANCZOS_CENTRE has changed; run `make ptx`");
     assert!(MIN_TEMPLATE_FRAMES == 2, "MIN_TEMPLATE_FRAMES has changed; run `make ptx`");
     let _ = |(TemplateMethod::Matched | TemplateMethod::Polynomial | TemplateMethod::Regression | TemplateMethod::Median): TemplateMethod| ();
     assert!(TemplateMethod::Matched as i64 == 0, "TemplateMethod has changed; run `make ptx`");

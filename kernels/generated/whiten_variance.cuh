@@ -6,6 +6,7 @@ namespace {
 constexpr float INITIAL_PHOTON = 0.2f;
 constexpr float INITIAL_MISMATCH = 0.05f;
 constexpr int FIT_ROUNDS = 4;
+constexpr float MIN_RELATIVE_DETERMINANT = 0.0001f;
 constexpr float FIT_CLIP = 16.0f;
 constexpr float MISMATCH_MARGIN = 3.0f;
 constexpr float MIN_MISMATCH = 0.01f;

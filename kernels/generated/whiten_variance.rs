@@ -4,6 +4,7 @@ const _: () = {
     assert!(INITIAL_PHOTON == 0.2, "INITIAL_PHOTON has changed; run `make ptx`");
     assert!(INITIAL_MISMATCH == 0.05, "INITIAL_MISMATCH has changed; run `make ptx`");
     assert!(FIT_ROUNDS == 4, "FIT_ROUNDS has changed; run `make ptx`");
+    assert!(MIN_RELATIVE_DETERMINANT == 0.0001, "MIN_RELATIVE_DETERMINANT has changed; run `make ptx`");
     assert!(FIT_CLIP == 16.0, "FIT_CLIP has changed; run `make ptx`");
     assert!(MISMATCH_MARGIN == 3.0, "MISMATCH_MARGIN has changed; run `make ptx`");
     assert!(MIN_MISMATCH == 0.01, "MIN_MISMATCH has changed; run `make ptx`");

@@ -6,8 +6,8 @@
 #include "whiten/solve.cuh"
 
 static_assert(MAX_HISTORY <= MAX_UNKNOWNS);
-// The monomials of two variables up to the fourth degree.
-constexpr int MAX_MONOMIALS = 15;
+// The monomials of two variables up to the highest degree.
+constexpr int MAX_MONOMIALS = (MAX_SHIFT_DEGREE + 1) * (MAX_SHIFT_DEGREE + 2) / 2;
 
 // Whether a slot holds a frame that is not left out.
 DEVICE bool uses_slot(const TemplateModel& model, int slot) {
@@ -30,7 +30,7 @@ DEVICE float lanczos(float offset) {
     int tap = lane() % (KERNEL_SIDE + 1);
     float distance = fabsf(tap - KERNEL_RADIUS - offset);
     float lobes = 3 * sinpif(distance) * sinpif(distance * (1.f / 3)) * reciprocal(square(PI * distance));
-    float value = tap == KERNEL_SIDE ? 0 : distance < 1e-4f ? 1 : distance < 3 ? lobes : 0;
+    float value = tap == KERNEL_SIDE ? 0 : distance < LANCZOS_CENTRE ? 1 : distance < 3 ? lobes : 0;
     return value / warp_sum<KERNEL_SIDE + 1>(value);
 }
 

@@ -95,7 +95,7 @@ KERNEL __launch_bounds__(VARIANCE_THREADS) whiten_fit_variance(CudaFrame frame, 
         block_sums(sums);
         auto [ll, ln, nn, le, ne] = sums;
         float determinant = ll * nn - ln * ln;
-        if (determinant > 1e-4f * ll * nn) {
+        if (determinant > MIN_RELATIVE_DETERMINANT * ll * nn) {
             mismatch = fmaxf((ll * ne - ln * le) / determinant, 0);
             photon = fmaxf((le - ln * mismatch) / ll, 0);
         }

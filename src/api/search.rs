@@ -38,7 +38,7 @@ pub enum Error {
     Ended(String),
 }
 
-/// One result of a [`Search`](crate::Search).
+/// One result of a [`Search`].
 #[derive(Clone, Debug)]
 #[non_exhaustive]
 pub enum Event {

@@ -66,7 +66,7 @@ impl SequenceJob<'_> {
 
     fn process(&self, work_folder: &SequenceWorkFolder) -> Result<Option<RunSummary>> {
         let (sequence, device) = (&self.task.sequence, &self.slot.device);
-        let (folder, turn) = (self.batch.folder(sequence), self.pool.turn.lock());
+        let (folder, admission) = (self.batch.folder(sequence), self.pool.admission.lock());
         let plan = self.batch.pipeline.plan_for(&folder)?;
         if plan.sky.solution == self.batch.pipeline.options().sky.solution {
             plan.sky.ensure_dated("sequence")?;
@@ -74,7 +74,7 @@ impl SequenceJob<'_> {
         let files = InputFiles::within(&folder, &sequence.files, &plan.source);
         let _reservations =
             plan.check_input(&files)?.map(|shape| self.reserve_memory(&plan, shape)).transpose()?;
-        drop(turn);
+        drop(admission);
         if self.stop.load(Ordering::Relaxed) {
             return Ok(None);
         }

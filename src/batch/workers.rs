@@ -30,7 +30,7 @@ pub struct WorkerPool {
     pub(super) slots: Vec<Arc<DeviceSlot>>,
     pub(super) memory: MemoryBudget,
     /// Held while a job gets ready and waits for memory, so that small sequences can't starve a large one.
-    pub(super) turn: Mutex<()>,
+    pub(super) admission: Mutex<()>,
 }
 
 /// A device that jobs run on.
@@ -67,7 +67,7 @@ impl WorkerPool {
             None => usable(free_memory().min(slurm::granted_memory().unwrap_or(usize::MAX))),
         };
         let slots = slots.into_iter().map(|device| Arc::clone(&devices[device])).collect();
-        Ok(Self { slots, memory, turn: Mutex::default() })
+        Ok(Self { slots, memory, admission: Mutex::default() })
     }
 
     /// Does what is left of the work, or as much as comes before `stop` is raised.

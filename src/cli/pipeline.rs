@@ -99,8 +99,12 @@ pub fn stages(args: &StagesCommandFlags) -> Result<CommandOutcome> {
 }
 
 fn as_text(component: &ComponentSchema) -> String {
-    let ComponentSchema { name, role, fields, .. } = component;
-    let mut lines = vec![if role.repeats() { format!("{role} {name}") } else { role.to_string() }];
+    let ComponentSchema { name, section_kind, fields, .. } = component;
+    let mut lines = vec![if section_kind.repeats() {
+        format!("{section_kind} {name}")
+    } else {
+        section_kind.to_string()
+    }];
     lines.push(format!("  {}", about(component)));
     for OptionSchema { key, about, rule, default } in fields {
         let default = default.as_deref().unwrap_or("none");
@@ -113,8 +117,12 @@ fn as_text(component: &ComponentSchema) -> String {
 }
 
 fn as_markdown(component: &ComponentSchema) -> String {
-    let ComponentSchema { name, role, fields, .. } = component;
-    let title = if role.repeats() { format!("The `{name}` {}", role.key()) } else { format!("`{role}`") };
+    let ComponentSchema { name, section_kind, fields, .. } = component;
+    let title = if section_kind.repeats() {
+        format!("The `{name}` {}", section_kind.key())
+    } else {
+        format!("`{section_kind}`")
+    };
     let mut lines = vec![format!("### {title}\n\n{}\n", about(component))];
     lines.push("| Option | Takes | Default | Meaning |\n|---|---|---|---|".to_owned());
     for OptionSchema { key, about, rule, default } in fields {

@@ -1,4 +1,4 @@
-//! Small symmetric positive-definite systems. Mirrors `solve` in `kernels/solve.cuh`.
+//! Small symmetric positive-definite systems. Mirrors `solve` in `kernels/whiten/solve.cuh`.
 
 /// Solves `n` equations given as rows of `n + 1` numbers, the right-hand side last.
 ///

@@ -10,6 +10,7 @@ use super::frame::{FrameRecord, FrameStatus, InjectionRecovery};
 
 /// How a run went. Displays as the closing summary.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
+#[serde(default)] // A field that is added must not make stored ones unreadable.
 pub struct RunSummary {
     /// Frames, by the word for their status.
     pub statuses: BTreeMap<String, u64>,

@@ -53,6 +53,7 @@ impl<'a> NightCalendar<'a> {
 
     /// Whether the clock has passed the end of the night in `folder`, which was `opened` then.
     pub fn has_ended(&self, folder: &str, opened: Timestamp, now: Timestamp) -> bool {
+        // A reload has switched `nightly`, and only nightly results have a subfolder.
         let is_misfiled = self.station.nightly == folder.is_empty();
         is_misfiled || self.is_day(now) || self.folder(now) != self.folder(opened)
     }

@@ -32,7 +32,7 @@ const CURSOR_FILE: &str = ".skysift-night";
 /// Nobody is there to help a daemon, and its run has no end.
 const POLICY: RunPolicy = RunPolicy {
     snapshot_before_sequence: true,
-    skip_refused_frames: true,
+    tolerate_refused_frames: true,
     tolerate_write_errors: true,
     publish_while_running: true,
 };

@@ -65,7 +65,7 @@ pub struct LinkerThread {
     /// When `summary.seconds` was last brought up to date.
     timed_at: Instant,
     has_ended: bool,
-    skips_refused_frames: bool,
+    tolerate_refused_frames: bool,
     to_writer: Sender<EngineEvent>,
 }
 
@@ -74,7 +74,7 @@ impl LinkerThread {
     pub fn new(
         plan: &Plan,
         start: StartPoint,
-        skips_refused_frames: bool,
+        tolerate_refused_frames: bool,
         to_writer: Sender<EngineEvent>,
     ) -> Self {
         let RunProgress { mut summary, open_tracks, .. } = start.progress;
@@ -88,7 +88,7 @@ impl LinkerThread {
             summary,
             timed_at: Instant::now(),
             has_ended: false,
-            skips_refused_frames,
+            tolerate_refused_frames,
             to_writer,
         }
     }
@@ -126,7 +126,7 @@ impl LinkerThread {
     }
 
     fn link(&mut self, mut record: FrameRecord) -> Result<()> {
-        self.table_builders.write(&mut record, &self.summary, self.skips_refused_frames)?;
+        self.table_builders.write(&mut record, &self.summary, self.tolerate_refused_frames)?;
         self.summary.count(&record);
         let Some(linker) = &mut self.linker else { return self.send(EngineEvent::Frame(record)) };
         self.astrometry.observe(&record);

@@ -137,7 +137,7 @@ impl<'a> Engine<'a> {
         let (position, saved) = (mem::take(&mut start.position), start.sequence.take());
         let mut scheduler =
             FrameScheduler::new(feed, control, self.checkpoints, self.policy, position, to_linker);
-        let linker = LinkerThread::new(self.plan, start, self.policy.skip_refused_frames, to_writer);
+        let linker = LinkerThread::new(self.plan, start, self.policy.tolerate_refused_frames, to_writer);
         let linker_pool = linker::thread_pool(self.jobs)?;
         thread::scope(|scope| {
             let writer = spawn(scope, "writer", move || events.into_iter().try_for_each(write))?;

@@ -144,15 +144,15 @@ impl TableBuilders {
         Self { all: all.collect(), earlier: so_far.injections.clone() }
     }
 
-    /// Replaces the record's stage output by rows. If `lenient`, a frame that a stage refuses only loses its image.
-    pub fn write(&mut self, record: &mut FrameRecord, so_far: &RunSummary, lenient: bool) -> Result<()> {
+    /// Replaces the record's stage output by rows. With `tolerate`, a frame that a stage refuses only loses its image.
+    pub fn write(&mut self, record: &mut FrameRecord, so_far: &RunSummary, tolerate: bool) -> Result<()> {
         let outputs = mem::take(&mut record.stage_output);
         for (stage, label, builder) in &mut self.all {
             let output = outputs.iter().find(|output| output.stage == *stage);
             let cells = builder.write(record, output, so_far.detections.unwrap_or(0));
             match cells.with_context(|| format!("`{label}` can't use {}", record.origin.source)) {
                 Ok(cells) => record.rows.push(StageRows { stage: *stage, cells }),
-                Err(cause) if lenient => {
+                Err(cause) if tolerate => {
                     warn!("{cause:#}");
                     record.image = None;
                 }

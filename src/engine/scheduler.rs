@@ -27,7 +27,7 @@ const POLL_INTERVAL: Duration = Duration::from_millis(200);
 /// How to stop before the feed ends. Either way, every frame that was taken from it is processed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StopMode {
-    /// Take a snapshot, and then end the sequence: a resumed run takes that ending back.
+    /// Take a snapshot, and then end the sequence. A resumed run goes on within it.
     Pause,
     /// End the sequence, and then take a snapshot.
     Close,

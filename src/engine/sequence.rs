@@ -33,7 +33,7 @@ use crate::stages::search::stack::StackSearch;
 const ROUNDING_NOISE: f32 = 0.29;
 /// Frames that fill the history before any is searched.
 const WARM_UP_FRAMES: usize = 8;
-/// A warm-up that cloud or lost frames have drawn out to this many frames makes do with what it has.
+/// A warm-up ends after this many frames, even if cloud or lost frames have left it too few valid ones.
 const MAX_WARM_UP_FRAMES: usize = 256;
 /// With fewer frames than this, there is no template to subtract.
 const MIN_TEMPLATE_FRAMES: usize = 3;

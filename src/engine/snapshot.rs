@@ -34,6 +34,7 @@ pub struct Snapshot {
 
 /// How far a run has come.
 #[derive(Clone, Default, Serialize, Deserialize)]
+#[serde(default)] // A field that is added must not make stored ones unreadable.
 pub struct RunProgress {
     /// That of the last frame with a record.
     pub bookmark: Bookmark,

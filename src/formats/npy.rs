@@ -142,19 +142,20 @@ fn read_header(file: &mut impl Read) -> Result<NpyHeader> {
     ensure!(length <= MAX_HEADER_BYTES, "the .npy header claims to be {length} bytes long");
     let mut text = vec![0; length as usize];
     read(&mut text)?;
-    let text = modern_spelling(&String::from_utf8_lossy(&text));
+    let text = normalise_header(&String::from_utf8_lossy(&text));
     let brackets = text.matches(['(', '[', '{']).count();
     ensure!(brackets <= MAX_BRACKETS, "the array does not hold plain numbers; {REMEDY}");
     let header = [SIGNATURE, &[3, 0], &(text.len() as u32).to_le_bytes(), text.as_bytes()].concat();
     NpyHeader::from_reader(&header[..]).map_err(|error| {
-        // The lines after the first quote the whole header.
-        anyhow!("bad .npy header: {}", error.to_string().lines().next().unwrap_or_default())
+        // What follows the cause is the parser's own detail, and quotes the whole header.
+        let message = error.to_string();
+        anyhow!("bad .npy header: {}; {REMEDY}", message.split([':', '\n']).next().unwrap_or_default())
     })
 }
 
 /// Respells what other writers put in a header and `npyz` refuses: line breaks, padding with zeros,
 /// Python 2's `L` after an integer, and a number type with no explicit byte order.
-fn modern_spelling(text: &str) -> String {
+fn normalise_header(text: &str) -> String {
     let text = text.replace(|letter: char| letter.is_whitespace() || letter == '\0', "");
     let text = text.replace('"', "'").replace("L,", ",").replace("L)", ")");
     match text.split_once("'descr':'").map(|(before, rest)| (before, rest.trim_start_matches(['|', '=']))) {

@@ -1,4 +1,4 @@
-//! How often frames come, and so when a pause has become a silence.
+//! Estimates the frame rate, and from it how long the camera may send nothing before it counts as silent.
 
 use std::collections::VecDeque;
 use std::time::Instant;

@@ -73,38 +73,41 @@ impl PipelineFile {
         let root = DeTable::parse(&self.text).map_err(|error| self.syntax_error(&error))?;
         let mut sections = Vec::new();
         for (key, item) in root.get_ref() {
-            let role =
-                role_named(key.get_ref()).map_err(|problem| PlanError::new(self.place(key), problem))?;
+            let section_kind =
+                kind_named(key.get_ref()).map_err(|problem| PlanError::new(self.place(key), problem))?;
             let items = match item.get_ref() {
-                DeValue::Array(items) if role.repeats() => &items[..],
-                DeValue::Table(_) if !role.repeats() => std::slice::from_ref(item),
-                _ => return Err(PlanError::new(self.place(key), wrong_header(role))),
+                DeValue::Array(items) if section_kind.repeats() => &items[..],
+                DeValue::Table(_) if !section_kind.repeats() => std::slice::from_ref(item),
+                _ => return Err(PlanError::new(self.place(key), wrong_header(section_kind))),
             };
             for item in items {
-                sections.push(self.section(role, item)?);
+                sections.push(self.section(section_kind, item)?);
             }
         }
-        for component in
-            SectionKind::ALL.into_iter().filter(|role| !role.repeats()).flat_map(SectionKind::schemas)
+        for component in SectionKind::ALL
+            .into_iter()
+            .filter(|section_kind| !section_kind.repeats())
+            .flat_map(SectionKind::schemas)
         {
-            if !root.get_ref().contains_key(component.role.key()) {
+            if !root.get_ref().contains_key(component.section_kind.key()) {
                 sections.push(PipelineSection::new(component, self.label.clone()));
             }
         }
         Ok(sections)
     }
 
-    fn section(&self, role: SectionKind, item: &TomlValue) -> Result<PipelineSection, PlanError> {
+    fn section(&self, section_kind: SectionKind, item: &TomlValue) -> Result<PipelineSection, PlanError> {
         let place = self.place(item);
-        let table = item.get_ref().as_table().ok_or_else(|| PlanError::new(&place, wrong_header(role)))?;
-        let mut section = PipelineSection::new(self.component(role, table, &place)?, place);
+        let table =
+            item.get_ref().as_table().ok_or_else(|| PlanError::new(&place, wrong_header(section_kind)))?;
+        let mut section = PipelineSection::new(self.component(section_kind, table, &place)?, place);
         for (key, item) in table {
             let place = self.place(key);
             let value = Value::deserialize(item.clone().into_deserializer())
                 .map_err(|error| PlanError::new(&place, error.message()))?;
             match key.get_ref().as_ref() {
-                "type" if role.repeats() => {}
-                "name" if role.repeats() => section.name = Some(name(&value, &place)?),
+                "type" if section_kind.repeats() => {}
+                "name" if section_kind.repeats() => section.name = Some(name(&value, &place)?),
                 key => section.set(key, value, &self.folder, &place)?,
             }
         }
@@ -113,28 +116,29 @@ impl PipelineFile {
 
     fn component(
         &self,
-        role: SectionKind,
+        section_kind: SectionKind,
         table: &DeTable,
         place: &str,
     ) -> Result<&'static ComponentSchema, PlanError> {
-        let names = || role.schemas().map(|component| component.name.as_str());
+        let names = || section_kind.schemas().map(|component| component.name.as_str());
         let (name, place) = match table.get("type") {
-            _ if !role.repeats() => (role.key(), place.to_owned()),
+            _ if !section_kind.repeats() => (section_kind.key(), place.to_owned()),
             Some(item) => {
                 let as_written = self.text.get(item.span()).unwrap_or_default();
                 (item.get_ref().as_str().unwrap_or(as_written), self.place(item))
             }
             None => {
-                let problem = format!("this {role} needs a line `type = \"...\"`; {}", suggest("", names()));
+                let problem =
+                    format!("this {section_kind} needs a line `type = \"...\"`; {}", suggest("", names()));
                 return Err(PlanError::new(place, problem));
             }
         };
         let remedy = match ComponentSchema::find(name) {
-            Some(component) if component.role == role => return Ok(component),
-            Some(component) => format!("it belongs under {}", component.role),
+            Some(component) if component.section_kind == section_kind => return Ok(component),
+            Some(component) => format!("it belongs under {}", component.section_kind),
             None => suggest(name, names()),
         };
-        Err(PlanError::new(place, format!("there is no {} `{name}`; {remedy}", role.key())))
+        Err(PlanError::new(place, format!("there is no {} `{name}`; {remedy}", section_kind.key())))
     }
 
     fn syntax_error(&self, error: &toml::de::Error) -> PlanError {
@@ -181,10 +185,10 @@ fn read(path: &Path) -> Result<String, String> {
     }
 }
 
-fn role_named(key: &str) -> Result<SectionKind, String> {
-    SectionKind::ALL.into_iter().find(|role| role.key() == key).ok_or_else(|| {
+fn kind_named(key: &str) -> Result<SectionKind, String> {
+    SectionKind::ALL.into_iter().find(|section_kind| section_kind.key() == key).ok_or_else(|| {
         let remedy = match (ComponentSchema::find(key), ComponentSchema::owner_of(key)) {
-            (Some(component), _) => format!("write {} and then `type = \"{key}\"`", component.role),
+            (Some(component), _) => format!("write {} and then `type = \"{key}\"`", component.section_kind),
             (None, Some(owner)) => format!("move it into the table of `{}`", owner.name),
             (None, None) => suggest(key, SectionKind::ALL.map(SectionKind::key)),
         };
@@ -192,8 +196,8 @@ fn role_named(key: &str) -> Result<SectionKind, String> {
     })
 }
 
-fn wrong_header(role: SectionKind) -> String {
-    format!("write this as {role}, with its options on the lines below")
+fn wrong_header(section_kind: SectionKind) -> String {
+    format!("write this as {section_kind}, with its options on the lines below")
 }
 
 /// Names are kept to what a variable can spell.

@@ -93,7 +93,7 @@ fn per_sequence_section(sections: &[PipelineSection]) -> Option<&PipelineSection
 }
 
 fn of_kind(sections: &[PipelineSection], kind: SectionKind) -> impl Iterator<Item = &PipelineSection> {
-    sections.iter().filter(move |section| section.component.role == kind)
+    sections.iter().filter(move |section| section.component.section_kind == kind)
 }
 
 impl Plan {
@@ -139,7 +139,7 @@ impl Plan {
     }
 
     fn add(&mut self, section: &PipelineSection) -> Result<(), PlanError> {
-        match section.component.role {
+        match section.component.section_kind {
             SectionKind::Source => self.source = section.build()?,
             SectionKind::Sky => self.sky = section.build()?,
             SectionKind::Output => self.output = section.build()?,

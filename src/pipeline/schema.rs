@@ -62,7 +62,7 @@ impl SectionKind {
     }
 
     pub(super) fn schemas(self) -> impl Iterator<Item = &'static ComponentSchema> {
-        COMPONENT_SCHEMAS.iter().filter(move |component| component.role == self)
+        COMPONENT_SCHEMAS.iter().filter(move |component| component.section_kind == self)
     }
 }
 
@@ -77,7 +77,7 @@ impl fmt::Display for SectionKind {
 #[derive(Clone, Debug)]
 pub struct ComponentSchema {
     /// The kind of table that it is written in.
-    pub role: SectionKind,
+    pub section_kind: SectionKind,
     /// Its `type`, or the name of its table.
     pub name: String,
     /// What it does.
@@ -135,13 +135,13 @@ impl ComponentSchema {
 }
 
 /// One component for a struct, or one for each variant of an enum that is tagged with `type`.
-fn schemas<T: JsonSchema + DeserializeOwned>(role: SectionKind) -> Vec<ComponentSchema> {
+fn schemas<T: JsonSchema + DeserializeOwned>(section_kind: SectionKind) -> Vec<ComponentSchema> {
     let settings = SchemaSettings::default().with(|settings| settings.inline_subschemas = true);
     let root = settings.into_generator().into_root_schema_for::<T>().to_value();
     let variants = root["oneOf"].as_array().map_or(std::slice::from_ref(&root), Vec::as_slice);
     let component = |schema: &Json| ComponentSchema {
-        role,
-        name: schema["properties"]["type"]["const"].as_str().unwrap_or(role.key()).to_owned(),
+        section_kind,
+        name: schema["properties"]["type"]["const"].as_str().unwrap_or(section_kind.key()).to_owned(),
         about: description(schema),
         needs: schema["needs"].as_str().map(str::to_owned),
         repeats: schema["repeats"] == true,

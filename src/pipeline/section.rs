@@ -116,7 +116,7 @@ impl PipelineSection {
     }
 
     fn file_keys(&self) -> impl Iterator<Item = &str> {
-        let reads_files = !matches!(self.component.role, SectionKind::Source | SectionKind::Output);
+        let reads_files = !matches!(self.component.section_kind, SectionKind::Source | SectionKind::Output);
         let fields = self.component.fields.iter().filter(move |field| reads_files && field.rule.is_path());
         fields.map(|field| field.key.as_str())
     }
@@ -137,7 +137,7 @@ impl PipelineSection {
     }
 
     fn tagged(&self, mut options: Json) -> Json {
-        if self.component.role.repeats() {
+        if self.component.section_kind.repeats() {
             options["type"] = self.component.name.as_str().into();
         }
         options

@@ -46,10 +46,11 @@ fn annotated(text: &str) -> String {
         let component = COMPONENT_SCHEMAS.iter().find(|component| table.is(component));
         paragraphs.extend(component.map(|component| table.annotated(component)));
     }
-    for role in SectionKind::ALL {
-        let absent = role.schemas().filter(|component| !tables.iter().any(|table| table.is(component)));
-        if role.repeats() {
-            paragraphs.extend(list_absent_types(role, absent));
+    for section_kind in SectionKind::ALL {
+        let absent =
+            section_kind.schemas().filter(|component| !tables.iter().any(|table| table.is(component)));
+        if section_kind.repeats() {
+            paragraphs.extend(list_absent_types(section_kind, absent));
         } else {
             paragraphs.extend(absent.map(|component| StarterTable::empty(component).annotated(component)));
         }
@@ -87,16 +88,16 @@ fn tables(text: &str) -> Vec<StarterTable> {
 }
 
 impl StarterTable {
-    fn empty(ComponentSchema { about, role, .. }: &ComponentSchema) -> Self {
-        Self { header: format!("{}\n{role}", comment(about)), ..Self::default() }
+    fn empty(ComponentSchema { about, section_kind, .. }: &ComponentSchema) -> Self {
+        Self { header: format!("{}\n{section_kind}", comment(about)), ..Self::default() }
     }
 
     fn setting(&self, key: &str) -> Option<&str> {
         self.settings.iter().find_map(|(own, text)| (own == key).then_some(text.as_str()))
     }
 
-    fn is(&self, ComponentSchema { role, name, .. }: &ComponentSchema) -> bool {
-        self.header.ends_with(&role.to_string())
+    fn is(&self, ComponentSchema { section_kind, name, .. }: &ComponentSchema) -> bool {
+        self.header.ends_with(&section_kind.to_string())
             && self.setting("type").is_none_or(|text| text.contains(&format!("\"{name}\"")))
     }
 
@@ -120,11 +121,11 @@ fn explanation(OptionSchema { about, rule, .. }: &OptionSchema) -> String {
 
 /// Names the stages or sinks that could be added.
 fn list_absent_types<'a>(
-    role: SectionKind,
+    section_kind: SectionKind,
     absent: impl Iterator<Item = &'a ComponentSchema>,
 ) -> Option<String> {
     let names = Vec::from_iter(absent.map(|component| component.name.as_str())).join(", ");
-    let text = format!("Types of {role} to add, each described by `skysift stages TYPE`: {names}.");
+    let text = format!("Types of {section_kind} to add, each described by `skysift stages TYPE`: {names}.");
     (!names.is_empty()).then(|| comment(&text))
 }
 

@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::Result;
+use anyhow::{Context, Result};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -179,6 +179,7 @@ impl SinkOffsets {
     }
 
     pub fn state<T: DeserializeOwned + Default>(&self, key: &str) -> Result<T> {
-        Ok(self.states.get(key).map(T::deserialize).transpose()?.unwrap_or_default())
+        let state = self.states.get(key).map_or_else(|| Ok(T::default()), T::deserialize);
+        state.with_context(|| format!("can't read what the checkpoint holds of the {key}"))
     }
 }

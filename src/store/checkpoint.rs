@@ -148,6 +148,7 @@ impl<Progress: Serialize + DeserializeOwned> Checkpoint<Progress> {
 
 /// How far every file of an output had come. The default is an empty output.
 #[derive(Default, Serialize, Deserialize)]
+#[serde(default)] // A field that is added must not make stored ones unreadable.
 pub struct FileOffsets {
     /// Bytes.
     #[serde(rename = "ledger")]

@@ -28,7 +28,7 @@ pub struct RunPolicy {
     /// Whether the engine takes a snapshot before every sequence, since it can take none during a warm-up.
     pub snapshot_before_sequence: bool,
     /// Whether a frame that a stage refuses only loses its image.
-    pub skip_refused_frames: bool,
+    pub tolerate_refused_frames: bool,
     /// Whether images give way to the tables on a full disk, and a failed write is reported but not fatal.
     pub tolerate_write_errors: bool,
     /// Whether sinks publish as the run goes, such as a movie in parts, and not only at its end.

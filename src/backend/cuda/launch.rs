@@ -44,8 +44,8 @@ pub struct LaunchGrid {
 impl LaunchGrid {
     /// Threads per warp.
     pub const WARP: usize = WARP;
-    /// The blocks of [`Self::any`].
-    pub const ANY_BLOCKS: usize = 528;
+    /// The blocks of [`Self::grid_stride`].
+    pub const GRID_STRIDE_BLOCKS: usize = 528;
 
     /// This many blocks.
     pub fn blocks(blocks: usize) -> Self {
@@ -76,7 +76,7 @@ impl LaunchGrid {
     /// For a kernel that takes any grid: enough blocks to fill a large GPU, and few enough to cost
     /// little when there is nothing to do.
     pub fn grid_stride() -> Self {
-        Self::blocks(Self::ANY_BLOCKS)
+        Self::blocks(Self::GRID_STRIDE_BLOCKS)
     }
 
     /// One block per region of a plane.
@@ -101,7 +101,7 @@ pub struct Launcher<'a> {
     pub(super) stream: &'a CudaStream,
     /// While a graph of [`PtxTarget::Sm90`] kernels is recorded: whether the next may start before the last ends.
     may_overlap: Option<Cell<bool>>,
-    /// Where `aside` queues.
+    /// Where `on_side_stream` queues.
     side: Option<&'a CudaStream>,
 }
 
@@ -117,7 +117,7 @@ impl<'a> Launcher<'a> {
     }
 
     /// Queues kernels that follow those so far, but hold up no later ones: they take what room those leave on
-    /// the GPU. `rejoin` must come before the recording ends.
+    /// the GPU. `join_side_stream` must come before the recording ends.
     pub fn on_side_stream(&self, launch: impl FnOnce(&Launcher) -> Result<()>) -> Result<()> {
         let Some(side) = self.side else { return launch(self) };
         side.join(self.stream).explain()?;

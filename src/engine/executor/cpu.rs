@@ -87,7 +87,7 @@ impl CpuExecutor {
         let has_ops = spec.plan.stages.iter().any(|stage| matches!(stage.kind(), StageKind::Op(_)));
         if useful < rayon::current_num_threads() && !has_ops && jobs == 1 {
             let pool =
-                ThreadPoolBuilder::new().num_threads(useful).thread_name(|index| format!("few-{index}"));
+                ThreadPoolBuilder::new().num_threads(useful).thread_name(|index| format!("pixels-{index}"));
             executor.small_pool = Some(Arc::new(pool.build().context("can't start the threads")?));
         }
         Ok(executor)

@@ -274,6 +274,7 @@ fn an_npy_cube_has_the_same_frames_in_either_order() {
 fn npy_refusals_name_their_cause() {
     assert_refused(&npy_file("<c8", false, &[1], &[0; 8]), "\"<c8\" is not supported");
     assert_refused(&npy_file("|O", false, &[1], &[0; 8]), "astype");
+    assert_refused(&npy_file("<M8[25s]", false, &[1], &[0; 8]), "astype");
     assert_refused(&npy_file("|u1", false, &[], &[0]), "0 axes");
     assert_refused(&npy_file("|u1", false, &[1; 4], &[0]), "4 axes");
     assert_refused(&npy_file("|u1", false, &[0, 1, 1], &[]), "no frames");

@@ -107,10 +107,10 @@ pub fn select_evenly(observations: &[Observation], count: Option<usize>) -> Vec<
         return observations.to_vec();
     };
     let (last, steps) = (observations.len() - 1, count - 1);
-    let leeway = last / (4 * steps);
+    let tolerance = last / (4 * steps);
     let best_near = |step: usize| {
         let place = step * last / steps;
-        let near = &observations[place.saturating_sub(leeway)..=last.min(place + leeway)];
+        let near = &observations[place.saturating_sub(tolerance)..=last.min(place + tolerance)];
         near.iter().copied().min_by(|a, b| a.error().total_cmp(&b.error()))
     };
     (0..count).filter_map(best_near).collect()

@@ -47,7 +47,7 @@ fn formats(spec: &OutputSpec) -> impl Iterator<Item = Box<dyn SubmissionFormat>>
 /// One sink for all formats, so that a point that is left out is warned of once.
 struct SubmissionSink {
     formats: Vec<Box<dyn SubmissionFormat>>,
-    /// Their files and those that an earlier pipeline left, each with whether its preamble has been seen to.
+    /// Their files and those that an earlier pipeline left, each with whether it has the preamble that it needs.
     files: BTreeMap<&'static str, (AppendLog, bool)>,
     provenance: Option<AstrometryProvenance>,
     warned: Vec<OmissionReason>,

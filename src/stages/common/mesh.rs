@@ -26,6 +26,8 @@ const MIN_SCORE_NOISE: f32 = 0.7;
 const SPARSE_ROW_STEP: usize = 4;
 /// Side of a cell, in pixels.
 pub const MESH_CELL_SIDE: usize = 32;
+/// Levels are extrapolated this many cells beyond the outermost cell's centre.
+const LEVEL_EXTRAPOLATION: f32 = 0.5;
 /// A cell needs this many of its 32 first samples to be known.
 const MIN_CELL_SAMPLES: usize = 6;
 /// Pixels further than this many sigma from a cell's level are ignored.
@@ -100,7 +102,7 @@ impl CellInterpolation {
     /// Levels follow their slope out to the image's edge.
     #[inline(always)]
     fn level(self, before: f32, after: f32) -> f32 {
-        before + self.share.clamp(-0.5, 1.5) * (after - before)
+        before + self.share.clamp(-LEVEL_EXTRAPOLATION, 1.0 + LEVEL_EXTRAPOLATION) * (after - before)
     }
 
     /// Noise does not, so that it stays positive.

@@ -42,6 +42,10 @@ const END_TRIALS: usize = 5;
 const COARSE_END_STEP: f32 = 0.5;
 const FINE_END_STEP: f32 = 0.2;
 const MAX_REFINEMENTS: usize = 5;
+/// A segment is refined again while it grows by this factor and a pixel.
+const MIN_REFINED_GROWTH: f32 = 1.2;
+/// A sample that lies this many pixels beyond a segment's end still counts.
+const STEP_ROUNDING: f32 = 0.25;
 /// The largest half length of a segment, in pixels. Longer streaks are joined from pieces.
 pub const MAX_HALF_LENGTH: f32 = 64.0;
 /// The most samples of a segment after its first.
@@ -127,7 +131,7 @@ impl<'a> StreakFinder<'a> {
         for _ in 0..MAX_REFINEMENTS {
             let before = best.reach;
             best = self.refined(best, COARSE_END_STEP)?;
-            if best.reach < 1.2 * before + 1.0 {
+            if best.reach < MIN_REFINED_GROWTH * before + 1.0 {
                 break;
             }
         }
@@ -157,7 +161,7 @@ impl<'a> StreakFinder<'a> {
     /// The image's mean and maximum over this share of a segment, moved sideways by this many PSF sigmas.
     fn mean_and_max(&self, line: StreakSegment, sideways: f32, share: f32) -> (f32, f32) {
         let ([x, y], [dx, dy], sideways) = (line.centre, line.direction, sideways * self.sigma);
-        let steps = (share * line.reach + 0.25) as i32;
+        let steps = (share * line.reach + STEP_ROUNDING) as i32;
         let at = |along: f32| {
             sample(self.score, &[x + along * dx - sideways * dy], &[y + along * dy + sideways * dx])[0]
         };

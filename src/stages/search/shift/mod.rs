@@ -23,6 +23,7 @@ use crate::backend::{cpu, cuda};
 use crate::core::frame::Shape;
 use crate::stages::common::image_view::ImageView;
 use crate::stages::common::mesh::MeshKind;
+use crate::stages::common::state::MAX_REFERENCE_STARS;
 use crate::stages::common::workspace::{CpuFrame, CudaFrame};
 use crate::stages::common::{CpuStage, CudaStage, Pass};
 pub use hot_pixels::{SHARPEST_STAR, hot_pixel_weight};
@@ -35,7 +36,7 @@ use star_matching::match_star;
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     /// The most patches of stars or texture that are followed from frame to frame.
-    #[schemars(range(min = 8, max = 256))]
+    #[schemars(range(min = 8, max = MAX_REFERENCE_STARS))]
     pub anchors: u32,
     /// Learn which pixels are hot, and blank them.
     pub mask_hot_pixels: bool,

@@ -168,8 +168,8 @@ impl SequenceLinker {
         let cuts = self.link(searched - LOOKAHEAD, config)?;
         let mut tracks = self.lone_streaks(self.seeded.saturating_sub(LONE_DELAY), &cuts, config);
         // A lost tracklet waits until no new one could be its continuation, and no lone streak a piece of it.
-        let patience = LOOKAHEAD + cuts.max_gap.max(LONE_DELAY + EXPLAINED_FRAMES);
-        let lost = |open: &Tracklet| open.filter.misses_before(searched) > patience;
+        let max_misses = LOOKAHEAD + cuts.max_gap.max(LONE_DELAY + EXPLAINED_FRAMES);
+        let lost = |open: &Tracklet| open.filter.misses_before(searched) > max_misses;
         tracks.extend(self.open.close(&cuts, |open| lost(open) || open.links.len() >= MAX_POINTS));
         Ok(tracks)
     }

@@ -318,7 +318,7 @@ impl CudaStage for Cuda {
         let scans = history_shape(frame.shape()).pixels().div_ceil(SCAN_BYTES);
         self.launch(
             kernel::whiten_remove_sources,
-            LaunchGrid::blocks(scans.max(LaunchGrid::ANY_BLOCKS)),
+            LaunchGrid::blocks(scans.max(LaunchGrid::GRID_STRIDE_BLOCKS)),
             frame,
             gpu,
         )

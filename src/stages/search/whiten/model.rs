@@ -20,6 +20,10 @@ pub const KERNEL_SIDE: usize = 2 * KERNEL_RADIUS + 1;
 /// Pixels by which the history is wider and higher than a frame, so that jitter loses none of it.
 pub const HISTORY_MARGIN: usize = 32;
 
+/// The highest `degree` of the `polynomial` method.
+const MAX_SHIFT_DEGREE: usize = 4;
+/// Within this many pixels of its centre the Lanczos kernel is taken as 1, since its formula gives 0 / 0.
+const LANCZOS_CENTRE: f32 = 1e-4;
 /// A warm-up frame's neighbours are left out of its template only if this many other frames remain.
 const MIN_TEMPLATE_FRAMES: usize = 2;
 
@@ -28,12 +32,12 @@ const MIN_TEMPLATE_FRAMES: usize = 2;
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
     /// How many earlier frames make the prediction.
-    #[schemars(range(min = 2, max = 64))]
+    #[schemars(range(min = 2, max = MAX_HISTORY))]
     pub history: u32,
     /// How they are combined.
     pub method: TemplateMethod,
     /// For `polynomial`: the highest power of the shift.
-    #[schemars(range(min = 0, max = 4))]
+    #[schemars(range(min = 0, max = MAX_SHIFT_DEGREE))]
     pub degree: u32,
     /// For `polynomial` and `regression`: how strongly the weights are held back.
     #[schemars(range(min = 1e-9, max = 1e3))]
@@ -203,7 +207,7 @@ impl TemplateModel {
 /// The Lanczos taps that sample a row `offset` pixels to the right of their centre.
 pub fn lanczos(offset: f32) -> [f32; KERNEL_SIDE] {
     let tap = |distance: f32| match distance.abs() {
-        ..1e-4 => 1.0,
+        ..LANCZOS_CENTRE => 1.0,
         distance if distance >= 3.0 || distance.fract() == 0.0 => 0.0,
         _ => 3.0 * (PI * distance).sin() * (PI * distance / 3.0).sin() / (PI * distance).powi(2),
     };

@@ -24,6 +24,8 @@ use crate::stages::common::workspace::CpuFrame;
 const INITIAL_PHOTON: f32 = 0.2;
 const INITIAL_MISMATCH: f32 = 0.05;
 const FIT_ROUNDS: usize = 4;
+/// Below this, the stars can't tell the photon term from the mismatch.
+const MIN_RELATIVE_DETERMINANT: f32 = 1e-4;
 /// A squared difference counts for at most this many times its variance.
 const FIT_CLIP: f32 = 16.0;
 /// The measured mismatch is multiplied by this: the kernel was fitted on the same stars, and its errors add
@@ -73,7 +75,7 @@ pub fn fit_variance(samples: &[StampSamples], model: &mut TemplateModel) {
         }
         let [ll, ln, nn, le, ne] = sums;
         let determinant = ll * nn - ln * ln;
-        if determinant > 1e-4 * ll * nn {
+        if determinant > MIN_RELATIVE_DETERMINANT * ll * nn {
             mismatch = at_least((ll * ne - ln * le) / determinant, 0.0);
             photon = at_least((le - ln * mismatch) / ll, 0.0);
         }
