@@ -21,6 +21,7 @@ from typing import Any
 PEERS = Path(__file__).resolve().parent / "peers"
 LAP = 72  # Simulated files, to which the others are links.
 NOT_MEASURED = "not measured"
+GPU_SIDES = (512, 2048, 4096)
 
 Row = tuple[str, ...]
 
@@ -91,10 +92,9 @@ class Bench:
             return seconds_of(self.skysift, "run", "satellites", *places, "--device", device, cores=cores)
 
     def gpu(self) -> Iterator[Row]:
-        sides = (512, 2048, 4096)
-        peer = has_packages("cupy") and json.loads(output_of(sys.executable, PEERS / "gpu.py", *sides))
+        peer = has_packages("cupy") and json.loads(output_of(sys.executable, PEERS / "gpu.py", *GPU_SIDES))
         yield "Pipeline", "Size", "Frames/s", "The bus alone", "CuPy", "One frame: median", "p99"
-        for pipeline, side in [*(("satellites", side) for side in sides), ("whiten", 2048)]:
+        for pipeline, side in [*(("satellites", side) for side in GPU_SIDES), ("whiten", 2048)]:
             ours = self.in_memory(pipeline, side, "--frames", 4000 if side < 4096 else 1000)
             bus = search = NOT_MEASURED
             if peer:
@@ -119,7 +119,9 @@ class Bench:
                 "satellites", side, "--frames", 30 if "--movers" in options else 300, *options
             )
             found, cost = ours["detections_per_frame"], 1e3 * ours["compute_ms"] / (side * side / 1e6)
-            yield f"{side}x{side}", field, f"{found:,.0f}", rate(ours["frames_per_second"]), f"{cost:.0f} µs"
+            # The part `gpu` times these, over more frames.
+            speed = "above" if side in GPU_SIDES and not options else rate(ours["frames_per_second"])
+            yield f"{side}x{side}", field, f"{found:,.0f}", speed, f"{cost:.0f} µs"
 
     def files(self) -> Iterator[Row]:
         yield "2048x2048 files", "Whole process", "Frames/s"
