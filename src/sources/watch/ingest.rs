@@ -1,7 +1,7 @@
 //! Which files have been taken: a log on disk, and the index in memory that is rebuilt from it at a start.
 
 use std::borrow::Cow;
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File, Metadata};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{BufReader, Write};
@@ -138,17 +138,18 @@ pub enum IngestStatus {
 
 /// The files that have been seen or taken, and the output names in use.
 ///
-/// It holds 64-bit hashes in place of names, so that a file costs 30 to 60 bytes whatever its path. They are
+/// It holds 64-bit hashes in place of names, so that a file costs about 40 bytes whatever its path. They are
 /// keyed anew at each start, and among ten million files the chance that two collide is 3 in a million.
+/// Trees grow evenly, where a hash table would need three times its memory whenever it doubled.
 #[derive(Default)]
 pub struct IngestIndex {
     hasher: RandomState,
     /// With the version that was taken, if one was.
-    files: HashMap<u64, Option<FileVersion>>,
+    files: BTreeMap<u64, Option<FileVersion>>,
     /// In lower case, since some file systems don't tell the cases apart.
-    stems: HashSet<u64>,
+    stems: BTreeSet<u64>,
     /// Those stems whose files have several frames.
-    multi_frame_stems: HashSet<u64>,
+    multi_frame_stems: BTreeSet<u64>,
 }
 
 impl IngestIndex {
