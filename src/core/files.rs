@@ -20,9 +20,15 @@ pub fn write_whole(path: &Path, fill: impl FnOnce(&mut File) -> Result<()>) -> R
         Ok(fs::rename(&partial, path)?)
     };
     write().inspect_err(|_| drop(remove(&partial))).with_context(|| cannot_write(path))?;
-    // Makes the rename durable where a folder can be synced, which is not everywhere.
-    let _ = path.parent().map(|folder| File::open(folder).and_then(|folder| folder.sync_all()));
+    if let Some(folder) = path.parent() {
+        sync_folder(folder);
+    }
     Ok(())
+}
+
+/// Makes its new and renamed entries durable. Not every system can, so a failure is no error.
+pub fn sync_folder(folder: &Path) {
+    let _ = File::open(folder).and_then(|folder| folder.sync_all());
 }
 
 /// What a file is called until it is whole.

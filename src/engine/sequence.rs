@@ -36,7 +36,7 @@ const WARM_UP_FRAMES: usize = 8;
 /// A warm-up ends after this many frames, even if cloud or lost frames have left it too few valid ones.
 const MAX_WARM_UP_FRAMES: usize = 256;
 /// With fewer frames than this, there is no template to subtract.
-const MIN_TEMPLATE_FRAMES: usize = 3;
+const MIN_SEQUENCE_FRAMES: usize = 3;
 
 /// How a frame's pass ended, after any halts.
 #[expect(clippy::large_enum_variant, reason = "nearly every frame is registered")]
@@ -155,7 +155,7 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
                 None => {}
             }
         }
-        let is_short = self.chain.whiten.is_some() && filled < MIN_TEMPLATE_FRAMES.min(self.warm_up_length());
+        let is_short = self.chain.whiten.is_some() && filled < MIN_SEQUENCE_FRAMES.min(self.warm_up_length());
         self.state.is_warmed_up = true;
         waiting.into_iter().try_for_each(|frame| self.search_warm_up_frame(frame, is_short))
     }

@@ -15,6 +15,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::core::append_log::AppendLog;
+use crate::core::files::{size_or_zero, sync_folder};
 use crate::sources::labeller::{frame_name, stem_of_frame_name, unused_name};
 
 /// Lines are written once this many bytes are queued.
@@ -84,8 +85,7 @@ impl IngestLog {
         // Each input has its own log, so that a start on the wrong folder destroys nothing.
         let path = folder.join(format!(".skysift-taken-{:08x}", crc32fast::hash(input.as_bytes())));
         let mut open = || -> Result<Self> {
-            let stored = fs::metadata(&path).map_or(0, |metadata| metadata.len());
-            ensure!(stored >= length, "it is shorter than at the last checkpoint");
+            ensure!(size_or_zero(&path) >= length, "it is shorter than at the last checkpoint");
             let log = AppendLog::open(&path, length)?;
             for entry in serde_json::Deserializer::from_reader(BufReader::new(File::open(&path)?)).into_iter()
             {
@@ -96,8 +96,7 @@ impl IngestLog {
         let log = open().with_context(|| {
             format!("can't use {}, the list of the files taken; choose a new output folder", path.display())
         })?;
-        // Not every system can sync a folder.
-        let _ = File::open(folder).and_then(|folder| folder.sync_all());
+        sync_folder(folder);
         Ok(log)
     }
 
