@@ -9,7 +9,8 @@ use rand_pcg::Pcg64;
 use tempfile::TempDir;
 
 use crate::common::{
-    CPU, Daemon, Device, Exit, Night, Station, assert_same_results, list, on_each_device, snapshot, wait_for,
+    CPU, Daemon, Device, Exit, Night, Station, assert_same_results, copy_folder, list, on_each_device,
+    snapshot, wait_for,
 };
 
 on_each_device!(a_daemon_outlives_twenty_kills, a_run_outlives_kills, a_stop_after_any_frame_changes_nothing);
@@ -191,8 +192,7 @@ fn a_movie_outlives_restarts_with_other_pipelines() {
 #[test]
 fn a_stored_checkpoint_of_version_1_is_carried_on() {
     let (station, stored) = (Station::new(CPU, Night::long(40), ""), snapshot("testdata/stopped-v1"));
-    fs::create_dir(&station.output).unwrap();
-    stored.iter().for_each(|(name, bytes)| fs::write(station.output.join(name), bytes).unwrap());
+    copy_folder("testdata/stopped-v1", &station.output);
     station.expose(0..20);
     let daemon = station.start();
     daemon.wait_for_frames(50);

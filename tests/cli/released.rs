@@ -7,18 +7,16 @@ use std::time::{Duration, SystemTime};
 
 use tempfile::TempDir;
 
-use crate::common::{CPU, Daemon, Exit, TESTDATA, Table, list, skysift, snapshot};
+use crate::common::{
+    CPU, Daemon, Exit, TESTDATA, Table, assert_same_tables, copy_folder, list, skysift, snapshot,
+};
 
 const STORED: &str = "testdata/released-v1";
 
 /// A temporary copy of all that is stored.
 fn restored() -> TempDir {
     let root = TempDir::new().unwrap();
-    for (name, bytes) in snapshot(STORED) {
-        let path = root.path().join(name);
-        fs::create_dir_all(path.parent().unwrap()).unwrap();
-        fs::write(path, bytes).unwrap();
-    }
+    copy_folder(STORED, root.path());
     root
 }
 
@@ -32,7 +30,11 @@ fn in_srv(root: &TempDir, arguments: &str) -> Command {
         "-c",
         r#"mount --bind "$0" /srv && cd /srv && exec "$@""#,
     ]);
-    command.arg(root.path()).arg(skysift(&[]).get_program()).args(arguments.split(' '));
+    let binary = skysift(&[]);
+    for (name, _) in binary.get_envs() {
+        command.env_remove(name);
+    }
+    command.arg(root.path()).arg(binary.get_program()).args(arguments.split(' '));
     command
 }
 
@@ -44,17 +46,6 @@ fn copy_frames(folder: &Path, count: usize) {
         let copy = folder.join(format!("sky_{index:05}.fits"));
         fs::copy(frame, &copy).unwrap();
         File::open(copy).unwrap().set_modified(modified).unwrap();
-    }
-}
-
-/// Fails unless `folder` has every table of the run in `expected`, byte for byte.
-#[track_caller]
-fn assert_same_tables(folder: &Path, expected: &Path) {
-    let mut tables = snapshot(expected);
-    tables.retain(|name, _| name.extension().is_some_and(|extension| extension == "csv"));
-    assert!(tables.contains_key(Path::new("points.csv")));
-    for (name, bytes) in tables {
-        assert!(fs::read(folder.join(&name)).unwrap() == bytes, "{} differs", name.display());
     }
 }
 

@@ -8,7 +8,7 @@ use serde_json::{Value, json};
 use tempfile::TempDir;
 
 use crate::common::{
-    CPU, Daemon, Device, Exit, Night, SEARCH, Station, TESTDATA, Table, on_each_device, snapshot, wait_for,
+    CPU, Daemon, Device, Exit, Night, SEARCH, Station, TESTDATA, Table, copy_folder, on_each_device, wait_for,
 };
 
 on_each_device! {
@@ -134,9 +134,7 @@ fn a_run_that_began_without_one_is_resumed_and_reported_whole() {
 #[test]
 fn a_stored_night_of_version_1_gets_one() {
     let (night, output) = (Night::simulate(NIGHT), TempDir::new().unwrap());
-    for (name, bytes) in snapshot("testdata/stopped-v1") {
-        fs::write(output.path().join(name), bytes).unwrap();
-    }
+    copy_folder("testdata/stopped-v1", output.path());
     let daemon =
         Daemon::start(&mut CPU.daemon("satellites --set whiten.history=4", night.frames(), output.path()));
     daemon.wait_for_frames(78);

@@ -12,9 +12,8 @@ use std::process::Command;
 
 use tempfile::TempDir;
 
-use crate::common::{CPU, Exit, Night, TESTDATA, Table, list, skysift, wait_for};
+use crate::common::{CPU, Exit, Night, TESTDATA, Table, assert_same_tables, list, skysift, wait_for};
 
-const TABLES: [&str; 4] = ["frames.csv", "detections.csv", "tracks.csv", "points.csv"];
 /// With checkpoints that a test need not wait for.
 const HASTY: &str = "satellites --set output.checkpoint_every=0.02";
 
@@ -114,14 +113,6 @@ impl Archive {
     #[track_caller]
     fn assert_equals_run(&self, name: &str, arguments: &str, input: &str) {
         assert_same_tables(&self.output.join(name), CPU.run(arguments, self.input.join(input)).path());
-    }
-}
-
-#[track_caller]
-fn assert_same_tables(one: &Path, other: &Path) {
-    for table in TABLES {
-        let [ours, theirs] = [one, other].map(|folder| fs::read(folder.join(table)).unwrap());
-        assert!(ours == theirs, "{table} differs in {}", one.display());
     }
 }
 

@@ -113,6 +113,29 @@ pub fn snapshot(folder: impl AsRef<Path>) -> BTreeMap<PathBuf, Vec<u8>> {
     files
 }
 
+/// Copies every file under a folder, with the subfolders that they need.
+pub fn copy_folder(from: impl AsRef<Path>, to: &Path) {
+    for (name, bytes) in snapshot(from) {
+        let path = to.join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, bytes).unwrap();
+    }
+}
+
+/// Fails unless `folder` has the four tables of a search, and any others, as `expected` has them.
+#[track_caller]
+pub fn assert_same_tables(folder: &Path, expected: &Path) {
+    let mut tables = list(expected);
+    tables.retain(|path| path.extension().is_some_and(|extension| extension == "csv"));
+    for name in ["frames.csv", "detections.csv", "tracks.csv", "points.csv"] {
+        assert!(tables.contains(&expected.join(name)), "no {name} in {}", expected.display());
+    }
+    for table in tables {
+        let other = folder.join(table.file_name().unwrap());
+        assert!(fs::read(&other).unwrap() == fs::read(table).unwrap(), "{} differs", other.display());
+    }
+}
+
 /// Fails unless two output folders hold the same files, byte for byte, but for the times in `run.json`.
 #[track_caller]
 pub fn assert_same_results(one: impl AsRef<Path>, other: impl AsRef<Path>) {

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 
 use tempfile::TempDir;
 
-use super::{Daemon, Device, Night, Table, list};
+use super::{Daemon, Device, Night, Table, assert_same_tables, list};
 
 /// The four stages of a search, for pipeline files.
 pub const SEARCH: &str =
@@ -73,11 +73,7 @@ impl Station {
     #[track_caller]
     pub fn assert_equals_run(&self) {
         let run = self.device.run(&self.pipeline(), self.input());
-        for name in ["frames.csv", "detections.csv", "tracks.csv", "points.csv"] {
-            let [daemons, runs] =
-                [&*self.output, run.path()].map(|folder| fs::read(folder.join(name)).unwrap());
-            assert!(daemons == runs, "{name} differs");
-        }
+        assert_same_tables(&self.output, run.path());
     }
 
     /// Fails unless every frame has one row, and the other tables agree with each other.

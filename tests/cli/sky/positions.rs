@@ -1,7 +1,7 @@
 //! RA and Dec in points.csv.
 
 use super::*;
-use crate::common::{CPU, Exit, Station, rms, skysift, snapshot};
+use crate::common::{CPU, Exit, Station, copy_folder, rms, skysift};
 
 #[test]
 fn each_frames_wcs_holds_whatever_is_cropped_or_binned() {
@@ -57,10 +57,7 @@ fn a_track_that_stack_reports_long_after_its_frames_is_placed_too() {
 #[test]
 fn a_table_without_the_columns_of_errors_is_carried_on_with_positions() {
     let station = Station::new(CPU, solved_night(), "");
-    fs::create_dir(&station.output).unwrap();
-    for (name, bytes) in snapshot("testdata/stopped-v1") {
-        fs::write(station.output.join(name), bytes).unwrap();
-    }
+    copy_folder("testdata/stopped-v1", &station.output);
     let stored = station.table("frames.csv").len();
     station.expose(0..24);
     let daemon = station.start();
