@@ -17,13 +17,15 @@ fail() {
     exit 1
 }
 
-has_tool_for() {
-    case $1 in
-    "needs chromium" | "needs fitsverify" | "needs systemd-analyze") command -v "${1#needs }" ;;
-    "needs mediamtx") command -v mediamtx || command -v target/mediamtx/bin/mediamtx ;;
-    "needs a mount namespace") unshare --map-root-user --mount true ;;
-    "needs astrometry.net"*) command -v solve-field && compgen -G '/usr/share/astrometry/index-tycho2-15*' ;;
-    esac >/dev/null 2>&1
+# Runs a check for the tool that the reason $1 names.
+has_tool() {
+    "${@:2}" >/dev/null 2>&1 && return
+    [[ -z ${SKYSIFT_REQUIRE_TOOLS:-} ]] || fail "a test $1, which this machine lacks"
+    false
+}
+
+has_astrometry_net() {
+    command -v solve-field && compgen -G '/usr/share/astrometry/index-tycho2-15*'
 }
 
 should_run() {
@@ -35,12 +37,10 @@ should_run() {
     # Each of these has a target of its own in the Makefile.
     "needs a GPU" | "needs a GPU and SKYSIFT_REAL_DATA" | "needs Slurm"* | "needs ccsds-ndm-py"* | "takes minutes"*) false ;;
     "needs SKYSIFT_REAL_DATA") [[ -n ${SKYSIFT_REAL_DATA:-} ]] ;;
-    "needs chromium" | "needs fitsverify" | "needs systemd-analyze" | "needs mediamtx" | "needs a mount namespace" | \
-        "needs astrometry.net"*)
-        has_tool_for "$1" && return
-        [[ -z ${SKYSIFT_REQUIRE_TOOLS:-} ]] || fail "a test $1, which this machine lacks"
-        false
-        ;;
+    "needs chromium" | "needs fitsverify" | "needs systemd-analyze") has_tool "$1" command -v "${1#needs }" ;;
+    "needs mediamtx") PATH=$PATH:target/mediamtx/bin has_tool "$1" command -v mediamtx ;;
+    "needs a mount namespace") has_tool "$1" unshare --map-root-user --mount true ;;
+    "needs astrometry.net"*) has_tool "$1" has_astrometry_net ;;
     *) fail "a test is ignored for a reason that $0 does not know: '$1'" ;;
     esac
 }
