@@ -21,6 +21,7 @@ mod seeding;
 #[cfg(test)]
 mod tests;
 mod tracklet;
+mod vetting;
 
 use std::mem;
 
@@ -35,7 +36,8 @@ use self::lone_streaks::{EXPLAINED_FRAMES, LoneStreakSearch};
 use self::merge::TrackMerger;
 use self::open_tracklets::OpenTracklets;
 use self::seeding::{TrackletSeeder, evidence_threshold};
-use self::tracklet::{Tracklet, TrackletCuts};
+use self::tracklet::{Tracklet, TrackletCuts, to_track};
+use self::vetting::{VettingContext, vet};
 use crate::core::frame::{FrameRecord, Track};
 use crate::stages::common::clock::{MonotonicTime, timestamp_of};
 use crate::stages::common::motion::length;
@@ -170,7 +172,8 @@ impl SequenceLinker {
         // A lost tracklet waits until no new one could be its continuation, and no lone streak a piece of it.
         let max_misses = LOOKAHEAD + cuts.max_gap.max(LONE_DELAY + EXPLAINED_FRAMES);
         let lost = |open: &Tracklet| open.filter.misses_before(searched) > max_misses;
-        tracks.extend(self.open.close(&cuts, |open| lost(open) || open.links.len() >= MAX_POINTS));
+        let closed = self.open.close(&cuts, |open| lost(open) || open.links.len() >= MAX_POINTS);
+        tracks.extend(self.report(&closed, &cuts, config));
         Ok(tracks)
     }
 
@@ -181,7 +184,8 @@ impl SequenceLinker {
         }
         let cuts = self.link(self.history.searched(), config)?;
         let mut tracks = self.lone_streaks(self.seeded, &cuts, config);
-        tracks.extend(self.open.close(&cuts, |_| true));
+        let closed = self.open.close(&cuts, |_| true);
+        tracks.extend(self.report(&closed, &cuts, config));
         Ok(tracks)
     }
 
@@ -204,8 +208,6 @@ impl SequenceLinker {
             speeds: speeds.per_tick(timing.interval),
             min_points: config.min_points as usize,
             min_fill: config.min_fill,
-            min_travel: config.min_travel,
-            sensor: self.history.frame(self.seeded).map(|frame| frame.sensor),
             max_gap: config.max_gap.into(),
             timing,
         };
@@ -223,6 +225,13 @@ impl SequenceLinker {
             self.seeded += 1;
         }
         Ok(cuts)
+    }
+
+    /// The tracks of the closed tracklets that pass the vetting.
+    fn report(&self, closed: &[Tracklet], cuts: &TrackletCuts, config: &Config) -> Vec<Track> {
+        let context = VettingContext { history: &self.history, cuts, config };
+        let wanted = closed.iter().filter(|tracklet| vet(&tracklet.links, &context).is_ok());
+        wanted.map(|tracklet| to_track(&tracklet.links, cuts.timing)).collect()
     }
 
     /// The lone streaks of the frames before `end`.

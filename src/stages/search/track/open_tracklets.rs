@@ -10,7 +10,7 @@ use super::history::{DetectionHistory, LinkedDetection};
 use super::kalman::KalmanFilter;
 use super::seeding::{ClutterMode, DetectionChainSearch};
 use super::tracklet::{Tracklet, TrackletCuts};
-use crate::core::frame::{Detection, Track};
+use crate::core::frame::Detection;
 use crate::stages::common::motion::{Vector, distance_squared, length};
 
 /// Work on fewer whole tracklets than this does not repay waking a thread.
@@ -83,13 +83,13 @@ impl OpenTracklets {
         }
     }
 
-    /// Closes those that are `done`, and returns their tracks in the order of their first frames.
-    pub fn close(&mut self, cuts: &TrackletCuts, done: impl Fn(&Tracklet) -> bool) -> Vec<Track> {
+    /// Closes those that are `done`, and returns those that still hold, in the order of their first frames.
+    pub fn close(&mut self, cuts: &TrackletCuts, done: impl Fn(&Tracklet) -> bool) -> Vec<Tracklet> {
         let closed: Vec<Tracklet> = self.0.extract_if(.., |open| done(open)).collect();
         let closed = closed.into_par_iter().with_min_len(TRACKS_PER_TASK);
-        let mut tracks: Vec<Track> = closed.filter_map(|open| open.into_track(cuts)).collect();
-        tracks.sort_by_key(|track| track.points[0].frame);
-        tracks
+        let mut closed: Vec<Tracklet> = closed.filter_map(|open| open.trimmed(cuts)).collect();
+        closed.sort_by_key(|tracklet| tracklet.links[0].serial);
+        closed
     }
 }
 

@@ -1,18 +1,16 @@
-//! A tracklet, and the cuts on it as a whole: where it ends, whether it moves, and whether it is in the sky.
+//! A tracklet, and the cuts on it as a whole: where it ends, and whether it moves.
 
 use serde::{Deserialize, Serialize};
 
 use super::config::SpeedRange;
 use super::history::LinkedDetection;
 use super::kalman::KalmanFilter;
-use crate::core::frame::{Shape, Track, TrackMethod, TrackPoint};
+use crate::core::frame::{Track, TrackMethod, TrackPoint};
 use crate::core::statistics;
 use crate::stages::common::clock::CadenceEstimate;
 use crate::stages::common::motion::{LinearMotion, distance_squared, length};
 use crate::stages::common::trajectory::unnumbered_track;
 
-/// An object that moves less than this many star sigmas in a frame overlaps its last image.
-const OVERLAP: f64 = 1.5;
 /// A tracklet's speed must be this many standard errors.
 const MIN_SPEED_SIGMAS: f64 = 6.0;
 /// An object is taken to move at most this many lengths of its streak from frame to frame.
@@ -34,11 +32,10 @@ impl Tracklet {
         self.links.iter().map(|link| &link.point)
     }
 
-    /// Its track, if it still passes the cuts as a whole.
-    pub fn into_track(mut self, cuts: &TrackletCuts) -> Option<Track> {
+    /// Itself without chance detections at its end, if it still passes the cuts as a whole.
+    pub fn trimmed(mut self, cuts: &TrackletCuts) -> Option<Self> {
         trim_end(&mut self.links, cuts.timing);
-        (cuts.accepts(&self.links) && !is_sensor_defect(&self.links))
-            .then(|| to_track(&self.links, cuts.timing))
+        cuts.accepts(&self.links).then_some(self)
     }
 }
 
@@ -51,12 +48,8 @@ pub struct TrackletCuts {
     pub min_points: usize,
     /// The least share of searched frames with a link.
     pub min_fill: f64,
-    /// The least travel in star sigmas, for an object whose images overlap.
-    pub min_travel: f64,
     /// The most misses in a row.
     pub max_gap: u64,
-    /// The size of the input frames.
-    pub sensor: Option<Shape>,
     /// The cadence, and how well times are known.
     pub timing: CadenceEstimate,
 }
@@ -70,7 +63,7 @@ impl TrackletCuts {
         distance_squared(first.position, second.position) <= reach * reach
     }
 
-    /// Whether `links`, in frame order, are many and dense enough and truly move at a wanted speed.
+    /// Whether `links`, in frame order, are many and dense enough, and truly move.
     pub fn accepts(&self, links: &[LinkedDetection]) -> bool {
         let [first, _, .., last] = links else { return false };
         let frames = (last.serial - first.serial + 1) as f64;
@@ -79,26 +72,8 @@ impl TrackletCuts {
             return false;
         }
         let fit = MotionFit::fit(links);
-        let speed = length(fit.motion.velocity);
-        let star_sigma = mean(links, |link| link.star_sigma);
-        let fastest = if streaks >= 2 { self.speeds.fastest_streak } else { self.speeds.fastest };
-        let overlaps = speed * self.timing.interval < OVERLAP * star_sigma;
-        (self.speeds.slowest..=fastest).contains(&speed)
-            && (!overlaps || speed * (last.time - first.time) >= self.min_travel * star_sigma)
-            && speed >= MIN_SPEED_SIGMAS * fit.speed_error
-            && !self.sensor.is_some_and(|sensor| stays_at_an_edge(links, sensor))
+        length(fit.motion.velocity) >= MIN_SPEED_SIGMAS * fit.speed_error
     }
-}
-
-/// Whether `links` never leave the outermost pixels of one side, along which a codec smears what it pads a frame with.
-fn stays_at_an_edge(links: &[LinkedDetection], sensor: Shape) -> bool {
-    /// In pixels.
-    const EDGE_WIDTH: f32 = 2.0;
-    let edges = [(0, 0), (0, sensor.width - 1), (1, 0), (1, sensor.height - 1)];
-    edges.into_iter().any(|(axis, edge)| {
-        let mut coordinates = links.iter().map(|link| [link.point.detection.x, link.point.detection.y][axis]);
-        coordinates.all(|value| (value - edge as f32).abs() < EDGE_WIDTH)
-    })
 }
 
 /// A constant velocity, fitted by weighted least squares.
@@ -129,7 +104,8 @@ impl MotionFit {
     }
 }
 
-fn residual_squared(link: &LinkedDetection, motion: &LinearMotion) -> f64 {
+/// The squared distance of `link` from where `motion` puts the object then.
+pub fn residual_squared(link: &LinkedDetection, motion: &LinearMotion) -> f64 {
     distance_squared(link.position, motion.at_time(link.time))
 }
 
@@ -165,44 +141,12 @@ pub fn trim_end(links: &mut Vec<LinkedDetection>, timing: CadenceEstimate) {
     links.truncate(keep);
 }
 
-/// Whether `links` are a defect of the sensor, which moves against the stars when they drift.
-///
-/// A geostationary satellite stays on the sensor too. But it shakes with the stars when the telescope does, and has
-/// no reason to sit on the centre of a pixel.
-fn is_sensor_defect(links: &[LinkedDetection]) -> bool {
-    /// The difference in chi-square that decides between the sensor and the sky.
-    const DECISIVE: f64 = 15.0;
-    /// No link counts for more than this in a chi-square.
-    const OUTLIER: f64 = 12.0;
-    /// With fewer links, a mean position is too uncertain to rule out a hot pixel.
-    const MIN_LINKS: usize = 12;
-    /// Pixels by which a hot pixel's neighbours and its trace in the template may displace it.
-    const CENTRE_BIAS: f64 = 0.05;
-
-    let on_sensor = |link: &LinkedDetection| [link.point.detection.x, link.point.detection.y].map(f64::from);
-    let centre = [0, 1].map(|axis| median(links, |link| on_sensor(link)[axis]));
-    let offset_squared = |link: &LinkedDetection| distance_squared(on_sensor(link), centre);
-    let typical_offset = median(links, offset_squared).sqrt();
-    if typical_offset > mean(links, |link| link.star_sigma) {
-        return false;
-    }
-    let motion = MotionFit::fit(links).motion;
-    let for_sky = |link: &LinkedDetection| {
-        let chi_square = |offset_squared: f64| (offset_squared / link.variance).min(OUTLIER);
-        chi_square(offset_squared(link)) - chi_square(residual_squared(link, &motion))
-    };
-    let for_sky: f64 = links.iter().map(for_sky).sum();
-    if for_sky.abs() > DECISIVE {
-        return for_sky < 0.0;
-    }
-    let off_centre = distance_squared(centre, centre.map(f64::round)).sqrt();
-    links.len() < MIN_LINKS || off_centre < CENTRE_BIAS + 4.0 * typical_offset / (links.len() as f64).sqrt()
-}
-
-fn mean(links: &[LinkedDetection], value: impl Fn(&LinkedDetection) -> f64) -> f64 {
+/// The mean of a value over `links`.
+pub fn mean(links: &[LinkedDetection], value: impl Fn(&LinkedDetection) -> f64) -> f64 {
     links.iter().map(value).sum::<f64>() / links.len() as f64
 }
 
-fn median(links: &[LinkedDetection], value: impl Fn(&LinkedDetection) -> f64) -> f64 {
+/// The median of a value over `links`.
+pub fn median(links: &[LinkedDetection], value: impl Fn(&LinkedDetection) -> f64) -> f64 {
     statistics::median(links.iter().map(value)).unwrap_or(f64::NAN)
 }
