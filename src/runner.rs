@@ -197,6 +197,7 @@ impl ResultWriter<'_> {
         match event {
             EngineEvent::Frame(record) => self.output.write_frame(&record)?,
             EngineEvent::Track(track) => self.output.write_track(&track)?,
+            EngineEvent::Rejection(rejected) => self.output.write_rejection(&rejected)?,
             EngineEvent::Idle => {}
             // Whatever comes next relies on the last checkpoint, so its failure is an error.
             EngineEvent::Snapshot(snapshot) if snapshot.is_last => {

@@ -8,4 +8,5 @@ mod search;
 
 pub use self::frame::Frame;
 pub use self::search::{Device, Error, Event, Pipeline, Search};
-pub use crate::sinks::columns::{Detection, FrameResult, Image, Method, Point, Status, Track};
+pub use crate::core::rejection::RejectionReason;
+pub use crate::sinks::columns::{Detection, FrameResult, Image, Method, Point, Rejection, Status, Track};

@@ -14,7 +14,7 @@ use crate::core::frame::{RawImage, Shape};
 use crate::engine::{Engine, EngineEvent, RunControl, StartPoint};
 use crate::formats::FrameMetadata;
 use crate::pipeline::{Plan, PlanError};
-use crate::sinks::columns::{FrameResult, Track};
+use crate::sinks::columns::{FrameResult, Rejection, Track};
 use crate::sources::ChannelFeed;
 
 /// As for `--threads`.
@@ -46,6 +46,8 @@ pub enum Event {
     Frame(FrameResult),
     /// A track has closed, some time after its last frame.
     Track(Track),
+    /// A strong candidate has been turned down.
+    Rejection(Rejection),
 }
 
 /// Where pixels are processed.
@@ -233,6 +235,7 @@ fn run_engine(pipeline: &Pipeline, ready: &Sender<FrameSender>, events: &Sender<
     let forward = |event| match event {
         EngineEvent::Frame(record) => Ok(events.send(Event::Frame(FrameResult::of(&record)))?),
         EngineEvent::Track(track) => Ok(events.send(Event::Track(Track::of(&track)))?),
+        EngineEvent::Rejection(rejected) => Ok(events.send(Event::Rejection(Rejection::of(&rejected)))?),
         EngineEvent::Idle | EngineEvent::Snapshot(_) => Ok(()),
     };
     engine.run_from(&mut feed, &UntilFinished, StartPoint::default(), forward).map(drop)

@@ -15,7 +15,7 @@ use crate::core::frame::FrameStatus;
 use crate::core::summary::RunSummary;
 use crate::page::STYLE;
 use crate::sinks::cell::file_name;
-use crate::sinks::columns::{CsvRow, FrameRow, TrackRow};
+use crate::sinks::columns::{CsvRow, FrameRow, RejectionRow, TrackRow};
 use crate::sinks::report;
 use crate::store::OutputFolder;
 
@@ -27,23 +27,22 @@ const LINKED_FILES: [&str; 3] = [report::NAME, TrackRow::TABLE, FrameRow::TABLE]
 const RESULT_HEADINGS: &str = "<th class=count>Tracks<th class=count>Frames<th>Not searched<th>Files";
 const URL_ESCAPED: &AsciiSet = &NON_ALPHANUMERIC.remove(b'/').remove(b'.').remove(b'-').remove(b'_');
 
-/// Writes `tracks.csv` and `index.html` in a batch's output folder.
+/// Writes `tracks.csv`, `rejected.csv` and `index.html` in a batch's output folder.
 pub fn merge(output: &Path) -> Result<BatchSummary> {
     let batch_folder = BatchFolder::new(output);
     let list = SequenceList::latest(&batch_folder)?.with_context(|| {
         format!("{} holds no batch; name the folder that `skysift batch` had as --output", output.display())
     })?;
     let folder = OutputFolder::lock(output)?;
-    let (page, table) = (folder.claim(INDEX)?, folder.claim(TrackRow::TABLE)?);
+    let page = folder.claim(INDEX)?;
     let (mut totals, mut rows, mut is_done) = (BatchSummary::default(), String::new(), true);
-    write_whole(&table, |file| {
-        let mut table = csv::Writer::from_writer(file);
-        table.write_record(["sequence"].into_iter().chain(TrackRow::header()))?;
+    let mut add_sequences = |table: &mut MergedTable, rejections: &mut MergedTable| {
         for entry in &list.entries {
             let name = entry.sequence.name();
             match batch_folder.status(name, entry.digest) {
-                SequenceStatus::Finished(mut summary) => match read_tracks(output, name, &summary) {
-                    Ok(tracks) => {
+                SequenceStatus::Finished(mut summary) => match read_candidates(output, name, &summary) {
+                    Ok([tracks, rejected]) => {
+                        rejected.iter().try_for_each(|row| rejections.write_byte_record(row))?;
                         tracks.iter().try_for_each(|track| table.write_byte_record(track))?;
                         let held = tracks.len() as u64;
                         if let Some(found) = summary.tracks.filter(|found| *found != held) {
@@ -65,7 +64,10 @@ pub fn merge(output: &Path) -> Result<BatchSummary> {
                 }
             }
         }
-        Ok(table.flush()?)
+        Ok(())
+    };
+    write_table::<TrackRow>(&folder, |tracks| {
+        write_table::<RejectionRow>(&folder, |rejections| add_sequences(tracks, rejections))
     })?;
     list.unreadable.iter().for_each(|(folder, cause)| totals.add_unreadable_folder(folder.as_ref(), cause));
     write_whole(&page, |file| Ok(file.write_all(index_page(&list.pipeline, &totals, &rows).as_bytes())?))?;
@@ -75,19 +77,39 @@ pub fn merge(output: &Path) -> Result<BatchSummary> {
     Ok(totals)
 }
 
-/// A sequence's rows of the merged table. Columns go by name, in case somebody has added one.
-fn read_tracks(output: &Path, name: &Path, summary: &RunSummary) -> Result<Vec<ByteRecord>> {
-    if summary.tracks.is_none() {
-        return Ok(Vec::new());
-    }
+type MergedTable<'a> = csv::Writer<&'a mut dyn Write>;
+
+/// Replaces a merged table by its header and the rows that `fill` writes.
+fn write_table<R: CsvRow>(
+    folder: &OutputFolder,
+    fill: impl FnOnce(&mut MergedTable) -> Result<()>,
+) -> Result<()> {
+    write_whole(&folder.claim(R::TABLE)?, |file| {
+        let mut table = MergedTable::from_writer(file);
+        table.write_record(["sequence"].into_iter().chain(R::header()))?;
+        fill(&mut table)?;
+        Ok(table.flush()?)
+    })
+}
+
+/// A sequence's tracks, and its rejections if it has their table.
+fn read_candidates(output: &Path, name: &Path, summary: &RunSummary) -> Result<[Vec<ByteRecord>; 2]> {
+    let tracks = summary.tracks.map(|_| read_rows::<TrackRow>(output, name));
+    let has_rejections = output.join(name).join(RejectionRow::TABLE).exists();
+    let rejections = has_rejections.then(|| read_rows::<RejectionRow>(output, name));
+    Ok([tracks.transpose()?.unwrap_or_default(), rejections.transpose()?.unwrap_or_default()])
+}
+
+/// A sequence's rows of a merged table. Columns go by name, in case somebody has added one.
+fn read_rows<R: CsvRow>(output: &Path, name: &Path) -> Result<Vec<ByteRecord>> {
     let read = || -> Result<_> {
-        let mut table = csv::Reader::from_path(output.join(name).join(TrackRow::TABLE))?;
+        let mut table = csv::Reader::from_path(output.join(name).join(R::TABLE))?;
         let header = table.headers()?;
         let place = |column| {
             let place = header.iter().position(|found| found == column);
             place.with_context(|| format!("it has no column `{column}`"))
         };
-        let places = TrackRow::header().into_iter().map(place).collect::<Result<Vec<_>>>()?;
+        let places = R::header().into_iter().map(place).collect::<Result<Vec<_>>>()?;
         let name = escape_name(name);
         let sequence = file_name(&name);
         let row = |row: ByteRecord| {
@@ -95,9 +117,7 @@ fn read_tracks(output: &Path, name: &Path, summary: &RunSummary) -> Result<Vec<B
         };
         Ok(table.into_byte_records().map(|read| read.map(row)).collect::<Result<_, _>>()?)
     };
-    read().with_context(|| {
-        format!("can't read its {} (remove it to have the sequence redone)", TrackRow::TABLE)
-    })
+    read().with_context(|| format!("can't read its {} (remove it to have the sequence redone)", R::TABLE))
 }
 
 /// The index's row for a sequence that has results.

@@ -172,6 +172,7 @@ fn measure(engine: &Engine, rendered: &RenderedFrames, frames: u64) -> Result<Sp
             output.write_frame(&record).map(|_| written.record(index))
         }
         EngineEvent::Track(track) => output.write_track(&track),
+        EngineEvent::Rejection(rejected) => output.write_rejection(&rejected),
         EngineEvent::Idle | EngineEvent::Snapshot(_) => Ok(()),
     })?;
     Ok(SpeedMeasurement {

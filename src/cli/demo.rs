@@ -50,6 +50,7 @@ pub fn run(args: &Args) -> Result<CommandOutcome> {
             output.write_frame(&record)
         }
         EngineEvent::Track(track) => output.write_track(tracks.push_mut(track)),
+        EngineEvent::Rejection(rejected) => output.write_rejection(&rejected),
         EngineEvent::Idle | EngineEvent::Snapshot(_) => Ok(()),
     })?;
     output.folder().replace(PICTURE, &picture.to_png(&tracks)?)?;

@@ -49,7 +49,7 @@ enum Command {
     Run(run::Args),
     Daemon(daemon::Args),
     Batch(batch::Args),
-    /// Join a batch's results into DIR/tracks.csv and DIR/index.html
+    /// Join a batch's results into DIR/tracks.csv, DIR/rejected.csv and DIR/index.html
     Merge {
         /// The batch's output folder
         #[arg(value_name = "DIR")]

@@ -73,7 +73,7 @@ impl RunObserver for RunProgressBar {
         match event {
             EngineEvent::Frame(_) => self.frame(),
             EngineEvent::Track(track) => self.tracks(track.id),
-            EngineEvent::Idle | EngineEvent::Snapshot(_) => {}
+            EngineEvent::Rejection(_) | EngineEvent::Idle | EngineEvent::Snapshot(_) => {}
         }
     }
 }

@@ -12,6 +12,7 @@ pub mod layout;
 pub mod linear_system;
 pub mod packed;
 pub mod pose;
+pub mod rejection;
 pub mod statistics;
 pub mod summary;
 pub mod table;

@@ -7,6 +7,11 @@ use serde::{Deserialize, Serialize};
 use serde_json::{Value, json};
 
 use super::frame::{FrameRecord, FrameStatus, InjectionRecovery};
+use super::rejection::RejectionReason;
+
+/// For each reason, `rejected.csv` takes this many rows, and one more for every `FRAMES_PER_REJECTION` frames.
+const FIRST_REJECTIONS: u64 = 1000;
+const FRAMES_PER_REJECTION: u64 = 10;
 
 /// How a run went. Displays as the closing summary.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
@@ -20,6 +25,10 @@ pub struct RunSummary {
     pub detections: Option<u64>,
     /// Tracks, or `None` if the pipeline has no `track`.
     pub tracks: Option<u64>,
+    /// The rows of `rejected.csv`, by the word for their reason.
+    pub rejected: BTreeMap<String, u64>,
+    /// The rejections for which it had no room.
+    pub rejected_unlisted: u64,
     /// The count of each `inject` stage, by its label.
     pub injections: BTreeMap<String, InjectionRecovery>,
     /// The lowest and highest speed searched, in pixels per frame.
@@ -46,6 +55,15 @@ impl RunSummary {
         if let Some(detections) = &record.detections {
             *self.detections.get_or_insert(0) += detections.len() as u64;
         }
+    }
+
+    /// Counts a rejection, and says whether `rejected.csv` has room for it.
+    pub fn count_rejection(&mut self, reason: RejectionReason) -> bool {
+        let room = FIRST_REJECTIONS + self.frames() / FRAMES_PER_REJECTION;
+        let listed = self.rejected.entry(reason.as_str().to_owned()).or_default();
+        let has_room = *listed < room;
+        *(if has_room { listed } else { &mut self.rejected_unlisted }) += 1;
+        has_room
     }
 
     /// Frames of every status.
@@ -83,6 +101,8 @@ impl RunSummary {
                 "sequences": self.sequences,
                 "detections": self.detections,
                 "tracks": self.tracks,
+                "rejected": self.rejected,
+                "rejected_unlisted": self.rejected_unlisted,
             },
             "injections": self.injections.iter().map(injection).collect::<Value>(),
             "searched_px_per_frame": self.speeds,
@@ -115,6 +135,14 @@ impl fmt::Display for RunSummary {
         if let Some(tracks) = self.tracks {
             writeln!(out, "tracks      {tracks}")?;
         }
+        if !self.rejected.is_empty() {
+            let reasons = Vec::from_iter(self.rejected.iter().map(|(word, count)| format!("{count} {word}")));
+            write!(out, "rejected    {} ({})", self.rejected.values().sum::<u64>(), reasons.join(", "))?;
+            match self.rejected_unlisted {
+                0 => writeln!(out)?,
+                more => writeln!(out, ", and {more} that are not listed")?,
+            }
+        }
         for (label, InjectionRecovery { injected, recovered }) in &self.injections {
             let found = self.tracks.map(|_| format!(", {recovered} recovered")).unwrap_or_default();
             let by = if self.injections.len() > 1 { format!(" ({label})") } else { String::new() };
@@ -134,5 +162,19 @@ impl fmt::Display for RunSummary {
         }
         writeln!(out, "time        {:.2} s, {:.1} frames/s", self.seconds, self.frames_per_second())?;
         write!(out, "device      {}", self.device)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_flood_of_rejections_is_bounded_and_leaves_room_for_other_reasons() {
+        let mut summary = RunSummary { statuses: [("ok".to_owned(), 50)].into(), ..RunSummary::default() };
+        assert_eq!((0..2000).filter(|_| summary.count_rejection(RejectionReason::Edge)).count(), 1005);
+        assert!(summary.count_rejection(RejectionReason::TooFast));
+        let line = "rejected    1006 (1005 edge, 1 too_fast), and 995 that are not listed\n";
+        assert!(summary.to_string().contains(line), "{summary}");
     }
 }

@@ -147,7 +147,7 @@ impl RunObserver for NightRun<'_> {
                 }
             }
             EngineEvent::Track(track) => self.state.monitor.track(track),
-            EngineEvent::Idle | EngineEvent::Snapshot(_) => {}
+            EngineEvent::Rejection(_) | EngineEvent::Idle | EngineEvent::Snapshot(_) => {}
         }
     }
 

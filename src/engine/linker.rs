@@ -10,6 +10,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use super::records::TableBuilders;
 use super::snapshot::{EngineState, InputPosition, RunProgress, SavedSequence, Snapshot, StartPoint};
 use crate::core::frame::{FrameRecord, Track};
+use crate::core::rejection::RejectedCandidate;
 use crate::core::summary::RunSummary;
 use crate::core::trace;
 use crate::pipeline::Plan;
@@ -47,6 +48,8 @@ pub enum EngineEvent {
     Frame(FrameRecord),
     /// A track has closed.
     Track(Track),
+    /// A strong candidate has been turned down.
+    Rejection(RejectedCandidate),
     /// The feed has had nothing for a moment.
     Idle,
     /// The work can be taken up again from here.
@@ -59,8 +62,8 @@ pub struct LinkerThread {
     linker: Option<Linker>,
     astrometry: Astrometry,
     table_builders: TableBuilders,
-    /// The tracks that an earlier run left open, which are reported first.
-    left_open: Vec<Track>,
+    /// The tracks and the rejections that an earlier run left open, which are reported first.
+    left_open: (Vec<Track>, Vec<RejectedCandidate>),
     summary: RunSummary,
     /// When `summary.seconds` was last brought up to date.
     timed_at: Instant,
@@ -77,14 +80,14 @@ impl LinkerThread {
         tolerate_refused_frames: bool,
         to_writer: Sender<EngineEvent>,
     ) -> Self {
-        let RunProgress { mut summary, open_tracks, .. } = start.progress;
+        let RunProgress { mut summary, open_tracks, open_rejections, .. } = start.progress;
         let new_linker = if plan.search.stack.is_some() { Linker::merging } else { Linker::new };
         summary.tracks = summary.tracks.or(plan.search.track.is_some().then_some(0));
         Self {
             linker: start.linker.or_else(|| plan.search.track.as_ref().map(new_linker)),
             astrometry: start.astrometry.with_config(&plan.sky),
             table_builders: start.table_builders.unwrap_or_else(|| TableBuilders::new(plan, &summary)),
-            left_open: open_tracks,
+            left_open: (open_tracks, open_rejections),
             summary,
             timed_at: Instant::now(),
             has_ended: false,
@@ -95,8 +98,9 @@ impl LinkerThread {
 
     /// Handles messages until their sender hangs up.
     pub fn run(mut self, messages: &Receiver<LinkerMessage>) -> Result<RunSummary> {
-        let left_open = mem::take(&mut self.left_open);
-        self.report(left_open)?;
+        let (tracks, rejections) = mem::take(&mut self.left_open);
+        self.report(tracks)?;
+        self.report_rejections(rejections)?;
         for message in messages {
             match message {
                 LinkerMessage::Record(record) => {
@@ -137,19 +141,29 @@ impl LinkerThread {
         Ok(())
     }
 
-    /// Numbers the tracks, gives them sky positions, and sends them on.
+    /// Numbers the tracks, gives them sky positions, and sends them on, with what was turned down meanwhile.
     fn report(&mut self, tracks: Vec<Track>) -> Result<()> {
         self.table_builders.match_injections(&tracks);
         tracks.into_iter().try_for_each(|mut track| {
             self.astrometry.report(&mut track);
             track.id = *self.summary.tracks.insert(self.summary.tracks.unwrap_or(0) + 1);
             self.send(EngineEvent::Track(track))
-        })
+        })?;
+        let rejections = self.linker.as_mut().map(Linker::take_rejections);
+        self.report_rejections(rejections.unwrap_or_default())
+    }
+
+    /// The strongest go first, in case the table has no room for all.
+    fn report_rejections(&mut self, mut rejections: Vec<RejectedCandidate>) -> Result<()> {
+        rejections.sort_by(|a, b| b.snr.total_cmp(&a.snr));
+        rejections.retain(|rejected| self.summary.count_rejection(rejected.reason));
+        rejections.into_iter().try_for_each(|rejected| self.send(EngineEvent::Rejection(rejected)))
     }
 
     fn snapshot(&mut self, position: InputPosition, state: Option<EngineState>) -> Result<()> {
-        let mut open_tracks =
-            self.linker.clone().map(|mut copy| copy.finish()).transpose()?.unwrap_or_default();
+        let mut copy = self.linker.clone();
+        let mut open_tracks = copy.as_mut().map(Linker::finish).transpose()?.unwrap_or_default();
+        let open_rejections = copy.as_mut().map(Linker::take_rejections).unwrap_or_default();
         for track in &mut open_tracks {
             self.astrometry.locate(track);
         }
@@ -157,7 +171,7 @@ impl LinkerThread {
         let mut table_builders = self.table_builders.clone();
         table_builders.match_injections(&open_tracks);
         let summary = RunSummary { injections: table_builders.injections(), ..self.summary() };
-        let progress = RunProgress { bookmark: position.bookmark, summary, open_tracks };
+        let progress = RunProgress { bookmark: position.bookmark, summary, open_tracks, open_rejections };
         self.send(EngineEvent::Snapshot(Box::new(Snapshot { progress, state, is_last: self.has_ended })))
     }
 

@@ -10,6 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::queue::GapDetector;
 use super::records::TableBuilders;
 use crate::core::frame::{FrameOrigin, Shape, Track};
+use crate::core::rejection::RejectedCandidate;
 use crate::core::summary::RunSummary;
 use crate::sky::{Astrometry, PlateSolver};
 use crate::sources::Bookmark;
@@ -42,6 +43,8 @@ pub struct RunProgress {
     pub summary: RunSummary,
     /// The tracks that would close if the sequence ended here.
     pub open_tracks: Vec<Track>,
+    /// The candidates that would be turned down then.
+    pub open_rejections: Vec<RejectedCandidate>,
 }
 
 /// The memory of every stage, as bytes that only the engine reads.
@@ -166,7 +169,7 @@ impl StartPoint {
         let (position, linker, astrometry, table_builders, sequence): (_, _, _, _, Option<SavedSequence>) =
             rmp_serde::from_slice(&state.host).context("can't read the stages' state")?;
         let sequence = sequence.map(|saved| SavedSequence { stage_memory: state.stage_memory, ..saved });
-        let progress = RunProgress { open_tracks: Vec::new(), ..progress };
+        let progress = RunProgress { open_tracks: Vec::new(), open_rejections: Vec::new(), ..progress };
         Ok(Self { progress, position, linker, astrometry, table_builders: Some(table_builders), sequence })
     }
 

@@ -10,6 +10,7 @@ use jiff::{Timestamp, Unit};
 use serde_json::Value;
 
 use crate::core::frame::{FloatImage, FrameStatus, SkyPosition, TrackMethod};
+use crate::core::rejection::RejectionReason;
 use crate::core::table::NumberFormat;
 
 /// Of fluxes and levels, whose scale is the input's.
@@ -121,6 +122,12 @@ impl<'a> IntoCells<'a, 1> for FrameStatus {
 }
 
 impl<'a> IntoCells<'a, 1> for TrackMethod {
+    fn into_cells(self, _: NumberFormat) -> [TableCell<'a>; 1] {
+        [TableCell::Text(self.as_str())]
+    }
+}
+
+impl<'a> IntoCells<'a, 1> for RejectionReason {
     fn into_cells(self, _: NumberFormat) -> [TableCell<'a>; 1] {
         [TableCell::Text(self.as_str())]
     }

@@ -1,4 +1,4 @@
-//! The columns of the four main tables, each declared once.
+//! The columns of the five main tables, each declared once.
 //!
 //! The CSV files, the library's result structs, the monitor's JSON and the rows that the report reads back
 //! all follow from these declarations. A new column is one entry at the end of its table:
@@ -23,6 +23,7 @@ use serde_json::{Map, Value};
 
 use super::cell::{IntoCells, TableCell};
 use crate::core::frame::{self, FloatImage, FrameRecord, FrameStatus, SkyPosition, TrackMethod, TrackPoint};
+use crate::core::rejection::{RejectedCandidate, RejectionReason};
 use crate::core::table::NumberFormat::{self, Fixed};
 
 /// A row of one of the main tables, as it is read back.
@@ -186,6 +187,29 @@ table! {
         /// Their standard errors toward the east and the north, in arcseconds.
         pub ra_dec_errors: Option<[f32; 2]> =>
             [ra_error: Option<f32>, dec_error: Option<f32>] = point.sky.map(|sky| sky.errors), Fixed(3);
+    }
+}
+
+table! {
+    RejectionRow in "rejected.csv", keys [];
+    /// A strong candidate that was turned down: its row of `rejected.csv`.
+    #[derive(Clone, Copy, Debug, PartialEq)]
+    pub struct Rejection from found: RejectedCandidate {
+        /// The frames of its first and last points.
+        pub frames: [u64; 2] => [first_frame: u64, last_frame: u64] = found.frames;
+        /// How many points it has.
+        pub points: u64 => [points: u64] = found.points;
+        /// Column and row of the first and of the last.
+        pub ends: [[f32; 2]; 2] => [x: f64, y: f64, last_x: f64, last_y: f64] = found.ends, Fixed(2);
+        /// As a [`Track`]'s.
+        pub velocity: Option<[f64; 2]> as if_finite =>
+            [vx: Option<f64>, vy: Option<f64>] = found.velocity, Fixed(4);
+        /// Significance of all points together, in sigma.
+        pub snr: f64 => [snr: Option<f64>] = found.snr, Fixed(2);
+        /// How it was found.
+        pub method: Method as Method::of => [method: String] = found.method;
+        /// Why it is no track.
+        pub reason: RejectionReason => [reason: String] = found.reason;
     }
 }
 

@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 use crate::core::frame::{FrameRecord, Track};
+use crate::core::rejection::RejectedCandidate;
 use crate::core::summary::RunSummary;
 use crate::core::table::TableSource;
 use crate::sky::AstrometryProvenance;
@@ -24,6 +25,10 @@ pub trait Sink: Send {
     }
 
     fn write_track(&mut self, _track: &Track, _has_room: &dyn Fn() -> bool) -> Result<()> {
+        Ok(())
+    }
+
+    fn write_rejection(&mut self, _rejected: &RejectedCandidate) -> Result<()> {
         Ok(())
     }
 
@@ -125,7 +130,7 @@ pub struct OutputSpec {
     pub device: String,
     /// Whether there is a `detections.csv`.
     pub detections: bool,
-    /// Whether there are `tracks.csv` and `points.csv`.
+    /// Whether there are `tracks.csv`, `points.csv` and `rejected.csv`.
     pub tracks: bool,
     /// The stages that have tables of their own.
     pub stage_tables: Vec<TableSource>,

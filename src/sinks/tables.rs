@@ -8,11 +8,12 @@ use std::path::{Path, PathBuf};
 use anyhow::{Context, Result};
 
 use super::cell::{TableCell, time};
-use super::columns::{CsvRow, DetectionRow, FrameRow, PointRow, TrackRow};
+use super::columns::{CsvRow, DetectionRow, FrameRow, PointRow, RejectionRow, TrackRow};
 use super::sink::{OutputSpec, SharedFolder, Sink, SinkKind, SinkOffsets, SinkRole};
 use crate::core::append_log::{AppendLog, BUFFER_BYTES};
 use crate::core::files::{cannot_write, size_or_zero};
 use crate::core::frame::{FrameRecord, Track};
+use crate::core::rejection::RejectedCandidate;
 use crate::core::table::{StageRows, StageTable, TableSource};
 use crate::stages;
 
@@ -37,6 +38,7 @@ fn all_tables(spec: &OutputSpec) -> impl Iterator<Item = (&'static str, Vec<&'st
         (DetectionRow::TABLE, DetectionRow::header(), spec.detections),
         (TrackRow::TABLE, TrackRow::header(), spec.tracks),
         (PointRow::TABLE, PointRow::header(), spec.tracks),
+        (RejectionRow::TABLE, RejectionRow::header(), spec.tracks),
     ];
     main.into_iter().chain(stages::TABLES.iter().map(|&StageTable { file, columns }| {
         let header = ["frame"].into_iter().chain(columns.iter().map(|(name, _)| *name)).chain(["stage"]);
@@ -104,6 +106,10 @@ impl Sink for TableSink {
             self.row::<PointRow>(&[TableCell::Count(track.id)], point)?;
         }
         Ok(())
+    }
+
+    fn write_rejection(&mut self, rejected: &RejectedCandidate) -> Result<()> {
+        self.row::<RejectionRow>(&[], rejected)
     }
 
     /// A full disk may show only now.

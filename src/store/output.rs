@@ -13,6 +13,7 @@ use super::policy::{DiskManager, DiskQuota, DiskStatus, RunPolicy};
 use super::run_json::RunJson;
 use crate::core::files::{BOOKKEEPING, remove};
 use crate::core::frame::{FrameRecord, Track};
+use crate::core::rejection::RejectedCandidate;
 use crate::core::summary::RunSummary;
 use crate::sinks::{OpenSink, OutputSpec, SinkFolder, SinkOffsets, SinkRole, have_rows, is_part};
 
@@ -187,6 +188,10 @@ impl RunOutput {
             let written = open.sink.write_track(track, &|| self.disk.has_room());
             tolerate_unless_essential(&mut self.disk, open, written)
         })
+    }
+
+    pub fn write_rejection(&mut self, rejected: &RejectedCandidate) -> Result<()> {
+        self.sinks.iter_mut().try_for_each(|open| open.sink.write_rejection(rejected))
     }
 
     /// Brings the files up to date for whoever reads them, enforces the quota, and says what has happened.

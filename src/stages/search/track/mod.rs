@@ -39,6 +39,7 @@ use self::seeding::{TrackletSeeder, evidence_threshold};
 use self::tracklet::{Tracklet, TrackletCuts, to_track};
 use self::vetting::{VettingContext, vet};
 use crate::core::frame::{FrameRecord, Track};
+use crate::core::rejection::RejectedCandidate;
 use crate::stages::common::clock::{MonotonicTime, timestamp_of};
 use crate::stages::common::motion::length;
 use crate::stages::common::trajectory::StackResult;
@@ -66,6 +67,8 @@ pub struct Linker {
     cutouts: CutoutCache,
     /// Present with a `stack` stage.
     merger: Option<TrackMerger>,
+    /// What was turned down, until it is taken.
+    rejections: Vec<RejectedCandidate>,
 }
 
 impl Linker {
@@ -87,6 +90,7 @@ impl Linker {
         let mut tracks = if same_sequence { Vec::new() } else { self.finish()? };
         self.cutouts.add(record);
         let mut closed = self.sequence.push(record, &self.config)?;
+        self.rejections.append(&mut self.sequence.rejections);
         self.cutouts.attach(&mut closed);
         self.cutouts.prune(|frame| self.sequence.open.points_in(frame));
         match &mut self.merger {
@@ -110,11 +114,17 @@ impl Linker {
     pub fn finish(&mut self) -> Result<Vec<Track>> {
         let (mut sequence, cutouts) = (mem::take(&mut self.sequence), mem::take(&mut self.cutouts));
         let mut closed = sequence.finish(&self.config)?;
+        self.rejections.append(&mut sequence.rejections);
         cutouts.attach(&mut closed);
         self.finished_speeds = sequence.speeds.or(self.finished_speeds);
         let Some(merger) = &mut self.merger else { return Ok(closed) };
         merger.add_linked(closed);
         Ok(merger.finish())
+    }
+
+    /// The candidates that have been turned down since the last call.
+    pub fn take_rejections(&mut self) -> Vec<RejectedCandidate> {
+        mem::take(&mut self.rejections)
     }
 
     /// The earliest frame that a track which is not yet reported may hold.
@@ -153,6 +163,7 @@ struct SequenceLinker {
     trials: u64,
     streak_trials: u64,
     open: OpenTracklets,
+    rejections: Vec<RejectedCandidate>,
     /// The latest range of speeds, in pixels per frame.
     speeds: Option<SpeedRange>,
 }
@@ -228,10 +239,17 @@ impl SequenceLinker {
     }
 
     /// The tracks of the closed tracklets that pass the vetting.
-    fn report(&self, closed: &[Tracklet], cuts: &TrackletCuts, config: &Config) -> Vec<Track> {
+    fn report(&mut self, closed: &[Tracklet], cuts: &TrackletCuts, config: &Config) -> Vec<Track> {
         let context = VettingContext { history: &self.history, cuts, config };
-        let wanted = closed.iter().filter(|tracklet| vet(&tracklet.links, &context).is_ok());
-        wanted.map(|tracklet| to_track(&tracklet.links, cuts.timing)).collect()
+        let mut tracks = Vec::new();
+        for Tracklet { links, .. } in closed {
+            let track = to_track(links, cuts.timing);
+            match vet(links, &context) {
+                Ok(()) => tracks.push(track),
+                Err(reason) => self.rejections.push(RejectedCandidate::new(&track, reason)),
+            }
+        }
+        tracks
     }
 
     /// The lone streaks of the frames before `end`.

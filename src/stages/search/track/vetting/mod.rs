@@ -4,20 +4,11 @@ use super::config::Config;
 use super::history::{DetectionHistory, LinkedDetection};
 use super::tracklet::{MotionFit, TrackletCuts, mean, median, residual_squared};
 use crate::core::frame::Shape;
+use crate::core::rejection::RejectionReason;
 use crate::stages::common::motion::{distance_squared, length};
 
 /// An object that moves less than this many star sigmas in a frame overlaps its last image.
 const OVERLAP: f64 = 1.5;
-
-/// Why a tracklet is not reported.
-#[derive(Clone, Copy, Debug, PartialEq)]
-pub enum RejectionReason {
-    TooSlow,
-    TooFast,
-    ShortTravel,
-    AtEdge,
-    SensorDefect,
-}
 
 /// What a tracklet is judged against.
 pub struct VettingContext<'a> {
@@ -42,9 +33,9 @@ pub fn vet(links: &[LinkedDetection], context: &VettingContext) -> Result<(), Re
     } else if overlaps && travel < config.min_travel * star_sigma {
         Err(RejectionReason::ShortTravel)
     } else if history.oldest().is_some_and(|frame| stays_at_an_edge(links, frame.sensor)) {
-        Err(RejectionReason::AtEdge)
+        Err(RejectionReason::Edge)
     } else if is_sensor_defect(links) {
-        Err(RejectionReason::SensorDefect)
+        Err(RejectionReason::Defect)
     } else {
         Ok(())
     }
