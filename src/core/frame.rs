@@ -2,6 +2,7 @@
 //!
 //! `x` is the column and `y` the row, from 0, with pixel centres at integers. A blank pixel is NaN.
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use jiff::{SignedDuration, Timestamp};
@@ -40,9 +41,21 @@ pub struct FrameOrigin {
     /// Its plate solution, in the input's own pixels, or why the one that it has can't be used.
     #[serde(skip)]
     pub wcs: Option<Result<Arc<Wcs>, String>>,
+    /// Why it is not searched, or what was put right in it. [`Self::add_reason`] sets it.
+    #[serde(default)]
+    pub reason: Option<String>,
 }
 
 impl FrameOrigin {
+    /// Adds to the frame's `reason`. The text must hold no full path, so that it is the same wherever the file lies.
+    pub fn add_reason(&mut self, text: impl Display) {
+        let line = text.to_string().replace(char::is_control, " ");
+        self.reason = Some(match self.reason.take() {
+            Some(earlier) => format!("{earlier}; {line}"),
+            None => line,
+        });
+    }
+
     /// Mid-exposure of the row `y`.
     #[inline]
     pub fn time_at_row(&self, y: f64) -> Option<Timestamp> {

@@ -208,7 +208,7 @@ impl<'a> Engine<'a> {
                 // Frames that don't fit the pipeline must not end a night that may go on with others.
                 Err(cause) => {
                     warn!("frames of {shape} count as unreadable: {cause:#}");
-                    scheduler.skip_sequence()?;
+                    scheduler.skip_sequence(&cause)?;
                 }
             }
             scheduler.sequence += 1;

@@ -166,7 +166,7 @@ impl<'a> FrameQueue<'a> {
         let image = match image {
             Ok(image) => image,
             Err(cause) => {
-                let image = Err(log_failure(&origin, &cause));
+                let image = Err(record_failure(&mut origin, &cause));
                 return QueuedFrame { origin, image, starts_sequence: false, before };
             }
         };
@@ -205,6 +205,7 @@ impl<'a> FrameQueue<'a> {
         let jumped = usual.is_some_and(|usual| self.gaps.jumps_to(Some(time), usual));
         if jumped && next.is_some() && usual.is_some_and(|usual| !self.gaps.jumps_to(next, usual)) {
             warn!("{} is dated {time}, far from the frames around it; its time is left out", origin.source);
+            origin.add_reason(format_args!("its time, {time}, is far from those of the frames around it"));
             origin.time = None;
             return false;
         }
@@ -214,8 +215,9 @@ impl<'a> FrameQueue<'a> {
     }
 }
 
-/// Logs why a frame has no pixels, and returns its status.
-fn log_failure(origin: &FrameOrigin, cause: &anyhow::Error) -> FrameStatus {
+/// Says in the log and in the frame's row why it has no pixels, and returns its status.
+fn record_failure(origin: &mut FrameOrigin, cause: &anyhow::Error) -> FrameStatus {
+    origin.add_reason(format_args!("{cause:#}"));
     if cause.is::<FrameDropReason>() {
         // They may come by the thousand, and the feed sums them up.
         debug!(frame = origin.index, "{} is dropped: {cause:#}", origin.source);

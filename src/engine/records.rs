@@ -109,7 +109,13 @@ fn cutouts_of(detections: &[Detection], peaks: &[Detection], cutouts: &[Cutout])
 }
 
 /// The record of a frame that no stage has seen.
-pub fn unprocessed(origin: FrameOrigin, sequence: u32, status: FrameStatus) -> FrameRecord {
+pub fn unprocessed(mut origin: FrameOrigin, sequence: u32, status: FrameStatus) -> FrameRecord {
+    match status {
+        FrameStatus::Short => origin.add_reason("its sequence has too few frames to whiten"),
+        FrameStatus::Blind => origin.add_reason("the field can't be seen"),
+        // The queue has given their cause.
+        FrameStatus::Ok | FrameStatus::Unreadable | FrameStatus::Dropped => {}
+    }
     FrameRecord {
         origin,
         sequence,

@@ -115,8 +115,11 @@ impl<'a> FrameScheduler<'a> {
     }
 
     /// Reports every frame of the sequence as unreadable, unless it was dropped.
-    pub fn skip_sequence(&mut self) -> Result<()> {
-        while let Some(frame) = self.next(0, &mut || Ok(None))? {
+    pub fn skip_sequence(&mut self, cause: &anyhow::Error) -> Result<()> {
+        while let Some(mut frame) = self.next(0, &mut || Ok(None))? {
+            if frame.image.is_ok() {
+                frame.origin.add_reason(format_args!("{cause:#}"));
+            }
             let status = frame.image.err().unwrap_or(FrameStatus::Unreadable);
             self.deliver(unprocessed(frame.origin, self.sequence, status), None)?;
         }

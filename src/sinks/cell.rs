@@ -25,6 +25,8 @@ pub enum TableCell<'a> {
     Text(&'a str),
     /// A file's name, which is written as [`file_name`] gives it.
     Path(&'a str),
+    /// Words that may quote a file, which are written as [`free_text`] gives them.
+    FreeText(&'a str),
     Time(Timestamp),
     Count(u64),
     /// A number and its decimal places, at most 9.
@@ -47,7 +49,7 @@ impl TableCell<'_> {
     pub fn to_json(self) -> Value {
         match self {
             Self::Empty => Value::Null,
-            Self::Text(text) | Self::Path(text) => text.into(),
+            Self::Text(text) | Self::Path(text) | Self::FreeText(text) => text.into(),
             Self::Time(time) => format!("{time:.6}").into(),
             Self::Count(count) => count.into(),
             Self::Fixed(value, decimals) => rounded(value, decimals),
@@ -62,6 +64,7 @@ impl TableCell<'_> {
             Self::Empty => Ok(()),
             Self::Text(text) => out.write_all(text.as_bytes()),
             Self::Path(name) => out.write_all(file_name(name).as_bytes()),
+            Self::FreeText(text) => out.write_all(free_text(text).as_bytes()),
             Self::Time(moment) => out.write_all(time(Some(moment)).as_bytes()),
             Self::Count(count) => write_scaled(out, count, 0),
             Self::Fixed(value, decimals) => write_fixed(out, value, decimals),
@@ -81,6 +84,12 @@ pub trait IntoCells<'a, const N: usize> {
 impl<'a> IntoCells<'a, 1> for TableCell<'a> {
     fn into_cells(self, _: NumberFormat) -> [TableCell<'a>; 1] {
         [self]
+    }
+}
+
+impl<'a> IntoCells<'a, 1> for &'a str {
+    fn into_cells(self, _: NumberFormat) -> [TableCell<'a>; 1] {
+        [TableCell::FreeText(self)]
     }
 }
 
@@ -172,8 +181,16 @@ pub fn time(time: Option<Timestamp>) -> String {
 
 /// A relative path that a spreadsheet won't take for a formula. It still names the same file.
 pub fn file_name(name: &str) -> Cow<'_, str> {
-    let is_formula = name.starts_with(|first: char| "=+-@".contains(first) || first.is_whitespace());
-    if is_formula { format!("./{name}").into() } else { name.into() }
+    if is_formula(name) { format!("./{name}").into() } else { name.into() }
+}
+
+/// Text that a spreadsheet won't take for a formula.
+pub fn free_text(text: &str) -> Cow<'_, str> {
+    if is_formula(text) { format!("'{text}").into() } else { text.into() }
+}
+
+fn is_formula(text: &str) -> bool {
+    text.starts_with(|first: char| "=+-@".contains(first) || first.is_whitespace())
 }
 
 /// A JSON number with at most 9 decimal places; `null` if it is not finite.

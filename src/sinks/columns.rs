@@ -122,6 +122,9 @@ table! {
             record.detections.as_deref();
         [sky: Option<f64>] = record.conditions.map(|seen| seen.sky);
         [star_sigma: Option<f64>] = record.conditions.map(|seen| seen.star_sigma), Fixed(3);
+        /// Why it was not searched, or what was put right in it.
+        pub reason: Option<String> as owned =>
+            [reason: Option<String>] = record.origin.reason.as_deref();
         /// The last stage's image, if [asked for](crate::Pipeline::images) and the frame has one.
         pub image: Option<Image> as Image::of => [] = record.image.as_deref();
     }
@@ -264,6 +267,10 @@ impl Image {
 
 fn system_time(time: Option<Timestamp>) -> Option<SystemTime> {
     time?.try_into().ok()
+}
+
+fn owned(text: Option<&str>) -> Option<String> {
+    text.map(str::to_owned)
 }
 
 fn detections(found: Option<&[frame::Detection]>) -> Vec<Detection> {

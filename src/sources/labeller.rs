@@ -65,6 +65,7 @@ impl FrameLabeller {
             row_time: self.row_time,
             cards: metadata.cards,
             wcs: metadata.wcs,
+            reason: None,
         };
         self.frames += 1;
         let next = position.map(|position| position + 1);

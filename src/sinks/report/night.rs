@@ -59,7 +59,7 @@ struct PlotBin {
     means: [Mean; 5],
 }
 
-/// Frames that were not searched, all for one reason.
+/// Frames that were not searched, all of one status.
 #[derive(Serialize)]
 struct SkippedFrames {
     #[serde(flatten)]
@@ -67,6 +67,7 @@ struct SkippedFrames {
     status: String,
     /// The first one's.
     source: String,
+    reason: Option<String>,
 }
 
 #[derive(Serialize)]
@@ -162,8 +163,8 @@ impl NightStatsBuilder {
         match &mut self.open_range {
             Some(range) => range.extent.extend(frame),
             None if frame.missed > 0 => {
-                let (status, source) = (row.status.clone(), row.source.clone());
-                self.open_range = Some(SkippedFrames { extent: frame.clone(), status, source });
+                let FrameRow { status, source, reason, .. } = row.clone();
+                self.open_range = Some(SkippedFrames { extent: frame.clone(), status, source, reason });
             }
             None => {}
         }

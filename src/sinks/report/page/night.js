@@ -149,7 +149,7 @@ const overview = (() => {
       const found = count(tracksOfSequence.get(one.sequence).length);
       return [`${one.sequence}`, ...when(one), found, one.source];
     });
-    const spells = night.spells.map((spell) => [spell.status, ...when(spell), spell.source]);
+    const spells = night.spells.map((one) => [one.status, ...when(one), one.source, one.reason ?? ""]);
     const times = ["Frames", "From", "For"];
     part("tables").append(
       table(
@@ -161,7 +161,7 @@ const overview = (() => {
       ),
       table(
         "Not searched",
-        ["", ...times, "First file"],
+        ["", ...times, "First file", "Reason"],
         spells,
         night.spell_count,
         "the longest",
