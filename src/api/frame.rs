@@ -84,7 +84,7 @@ impl<'a> Frame<'a> {
         let timing = ExposureTiming {
             stated,
             exposure: self.exposure.map(|length| length.as_secs_f64()),
-            elapsed: None,
+            ..ExposureTiming::default()
         };
         let described =
             if self.header.is_empty() { FrameMetadata::default() } else { fits::wcs_in_text(self.header)? };

@@ -84,7 +84,23 @@ impl ImageFile {
         Ok(Self { reader, panicked: false })
     }
 
-    /// The next frame, with its pixels in a buffer from `pool`. The first call always gives one.
+    /// How many frames, from the first on, have all their bytes in the file; `None` if only decoding would tell.
+    pub fn whole_frames(&mut self) -> Option<u64> {
+        catch_panic(|| self.reader.whole_frames()).ok().flatten()
+    }
+
+    /// Passes over the first `count` frames of a file that was just opened, and decodes as few as it can.
+    pub fn skip_frames(&mut self, count: u64) {
+        if count == 0 {
+            return;
+        }
+        let whole = self.whole_frames().unwrap_or(0).min(count);
+        let passed = if self.reader.seek(whole) { whole } else { 0 };
+        let pool = BufferPool::on_heap();
+        (passed..count).map_while(|_| self.next_frame(&pool)).for_each(drop);
+    }
+
+    /// The next frame, with its pixels in a buffer from `pool`. Every file has a first one.
     pub fn next_frame(&mut self, pool: &BufferPool) -> Option<DecodedFrame> {
         if self.panicked {
             return None;

@@ -120,6 +120,17 @@ impl FrameReader for NpyReader {
         Some(self.positions.end)
     }
 
+    fn whole_frames(&mut self) -> Option<u64> {
+        let present = self.data.end.saturating_sub(self.data.start) / self.raster.bytes() as u64;
+        let is_cut_across = self.fortran_order && present < self.positions.end;
+        Some(if is_cut_across { 0 } else { present.min(self.positions.end) })
+    }
+
+    fn seek(&mut self, position: u64) -> bool {
+        let offset = self.data.start + position * self.raster.bytes() as u64;
+        self.file.seek(SeekFrom::Start(offset)).inspect(|_| self.positions.start = position).is_ok()
+    }
+
     fn next_frame(&mut self, pool: &BufferPool) -> Option<DecodedFrame> {
         let position = self.positions.next()?;
         let image = self.read_frame(position, pool).inspect_err(|_| self.positions.start = u64::MAX);

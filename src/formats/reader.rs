@@ -7,7 +7,7 @@ use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::time::ExposureTiming;
+use super::time::{ExposureMoment, ExposureTiming};
 use crate::core::buffer::BufferPool;
 use crate::core::frame::{MAX_PIXELS, RawImage, Shape};
 use crate::core::wcs::Wcs;
@@ -24,6 +24,8 @@ pub struct ReadOptions {
     pub rgb: Option<bool>,
     /// The FITS card that holds the time.
     pub time_keyword: Option<String>,
+    /// The moment of the exposure that the file's usual time marks.
+    pub time_marks: Option<ExposureMoment>,
     /// The byte order of 16-bit SER samples.
     pub ser_byte_order: Option<ByteOrder>,
     /// Bits in a SER sample.
@@ -139,6 +141,22 @@ pub trait FrameReader {
     /// Where the telescope was pointing.
     fn pointing(&self) -> Pointing {
         Pointing::default()
+    }
+
+    /// The timing of the first frame, for which no pixel is read.
+    fn first_timing(&self) -> ExposureTiming {
+        ExposureTiming::default()
+    }
+
+    /// How many frames, from the first on, have all their bytes in the file; `None` if only decoding would tell.
+    fn whole_frames(&mut self) -> Option<u64> {
+        None
+    }
+
+    /// Goes from the first frame to the one at `position`, which follows whole frames only.
+    /// False if the format can get there only by decoding them.
+    fn seek(&mut self, _position: u64) -> bool {
+        false
     }
 
     /// The next frame, with its pixels in a buffer from `pool`.

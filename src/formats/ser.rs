@@ -3,24 +3,31 @@
 //! Writers disagree about the byte order and misstate the depth, so both are checked against the file.
 
 use std::fs::File;
-use std::io::{Read, Seek, SeekFrom};
 use std::ops::Range;
+use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, bail, ensure};
-use jiff::Timestamp;
+use jiff::{SignedDuration, Timestamp};
 
 use super::raster::{NumberType, RasterLayout};
 use super::reader::{
     ByteOrder, DecodedFrame, FrameMetadata, FrameReader, ReadOptions, checked_shape, ensure_file_holds,
 };
-use super::time::{ExposureTiming, StatedTime};
+use super::time::{ExposureMoment, ExposureTiming, StatedTime};
 use crate::core::buffer::BufferPool;
 use crate::core::frame::RawImage;
 
 const HEADER_BYTES: u64 = 178;
 const TIME_BYTES: u64 = 8;
-/// Where the header has the start of the recording in UTC.
+/// Where the header has the start of the recording in local time, and in UTC.
+const LOCAL_START_OFFSET: u64 = 162;
 const START_OFFSET: u64 = 170;
+/// Every time zone is a multiple of this many seconds from UTC, and at most that many.
+const ZONE_STEP: f64 = 900.0;
+const MAX_ZONE: f64 = 14.0 * 3600.0;
+const INDI_SIGNATURE: &[u8] = b"INDI-RECORDER";
+const INDI_DOUBT: &str = "INDI stamps a SER frame as it writes it, so the stamp is taken for the exposure's end \
+    and is late by the readout; set `source.exposure`, `source.time_marks` and `source.time_offset`";
 
 pub(super) struct SerReader {
     file: File,
@@ -32,15 +39,21 @@ pub(super) struct SerReader {
     claimed: (ByteOrder, u32),
     /// Decided from the first frame, unless the user chose it.
     order: Option<ByteOrder>,
+    /// By how much the frames' stamps are ahead of UTC.
+    zone: SignedDuration,
+    /// Whether INDI wrote the stamps, and the user has not said what they mark.
+    has_indi_stamps: bool,
     /// The positions of the frames still to be read. Damage ends them early.
     positions: Range<u64>,
 }
 
 impl SerReader {
-    pub fn open(mut file: File, length: u64, options: &ReadOptions) -> Result<Self> {
+    pub fn open(file: File, length: u64, options: &ReadOptions) -> Result<Self> {
         ensure!(length >= HEADER_BYTES, "truncated: the file ends in the SER header");
         let mut fields = [[0; 4]; 6];
-        read_at(&mut file, 18, fields.as_flattened_mut())?;
+        read_at(&file, 18, fields.as_flattened_mut())?;
+        let mut signature = [0; INDI_SIGNATURE.len()];
+        read_at(&file, 0, &mut signature)?;
         let [colour, flag, width, height, depth, count] = fields.map(u32::from_le_bytes);
         let (channels, is_mosaic) = match colour {
             0 => (1, false),
@@ -59,10 +72,21 @@ impl SerReader {
         // The specification says the opposite, but this is what the common programs do.
         let claimed = (if flag == 0 { ByteOrder::Little } else { ByteOrder::Big }, depth);
         let order = options.ser_byte_order;
-        let mut reader = Self { file, length, raster, is_mosaic, claimed, order, positions: 0..frames };
+        let mut reader = Self {
+            file,
+            length,
+            raster,
+            is_mosaic,
+            claimed,
+            order,
+            zone: SignedDuration::ZERO,
+            has_indi_stamps: signature == INDI_SIGNATURE && options.time_marks.is_none(),
+            positions: 0..frames,
+        };
         if options.ser_depth.is_none() && count > 0 {
             reader.correct_depth();
         }
+        reader.zone = reader.zone_of_stamps().unwrap_or_default();
         Ok(reader)
     }
 
@@ -80,7 +104,7 @@ impl SerReader {
         }
     }
 
-    fn ends_with_times(&mut self) -> bool {
+    fn ends_with_times(&self) -> bool {
         self.time_offset(self.positions.end) == self.length && self.time_at(self.time_offset(0)).is_some()
     }
 
@@ -93,24 +117,45 @@ impl SerReader {
     }
 
     /// Reads a count of 100 ns since the year 1. Outside 1990 to 2100 it is a placeholder, or pixels.
-    fn time_at(&mut self, offset: u64) -> Option<Timestamp> {
+    fn time_at(&self, offset: u64) -> Option<Timestamp> {
         const TICKS_TO_1970: i128 = 621_355_968_000_000_000;
         let mut bytes = [0; TIME_BYTES as usize];
-        read_at(&mut self.file, offset, &mut bytes).ok()?;
+        read_at(&self.file, offset, &mut bytes).ok()?;
         // .NET keeps flags in the two highest bits.
         let ticks = i128::from(u64::from_le_bytes(bytes) << 2 >> 2) - TICKS_TO_1970;
         let is_plausible = (631_152_000..4_102_444_800).contains(&(ticks / 10_000_000));
         is_plausible.then(|| Timestamp::from_nanosecond(ticks * 100).ok())?
     }
 
-    fn stated_time(&mut self, position: u64) -> Option<StatedTime> {
+    fn stamp(&self, position: u64) -> Option<Timestamp> {
         // Frames beyond the header's count would lie where the times should.
         let one_more = self.positions.end + 1;
         let has_times = self.length < self.frame_offset(one_more).max(self.time_offset(one_more));
-        match self.time_at(self.time_offset(position)).filter(|_| has_times) {
-            Some(time) => Some(StatedTime::start(time, "SER timestamp")),
-            None if position == 0 => Some(StatedTime::start(self.time_at(START_OFFSET)?, "SER header")),
-            None => None,
+        self.time_at(self.time_offset(position)).filter(|_| has_times)
+    }
+
+    /// The header's time zone, if the first stamp is nearer to its local start than to its start in UTC.
+    fn zone_of_stamps(&self) -> Option<SignedDuration> {
+        let (local, utc, first) =
+            (self.time_at(LOCAL_START_OFFSET)?, self.time_at(START_OFFSET)?, self.stamp(0)?);
+        // The two starts are two readings of the clock, a moment apart.
+        let zone = (local.duration_since(utc).as_secs_f64() / ZONE_STEP).round() * ZONE_STEP;
+        let is_local = first.duration_since(local).abs() < first.duration_since(utc).abs();
+        (is_local && zone.abs() <= MAX_ZONE).then(|| SignedDuration::from_secs_f64(zone))
+    }
+
+    fn timing(&self, position: u64) -> ExposureTiming {
+        let Some(stamp) = self.stamp(position) else {
+            let start = self.time_at(START_OFFSET).filter(|_| position == 0);
+            let stated = start.map(|start| StatedTime::start(start, "SER header"));
+            return ExposureTiming { stated, ..ExposureTiming::default() };
+        };
+        let source = if self.zone.is_zero() { "SER timestamp" } else { "SER timestamp, from local time" };
+        let marks = if self.has_indi_stamps { ExposureMoment::End } else { ExposureMoment::Start };
+        ExposureTiming {
+            stated: Some(StatedTime { utc: stamp - self.zone, source: source.into(), marks }),
+            doubts: Vec::from_iter(self.has_indi_stamps.then(|| INDI_DOUBT.into())),
+            ..ExposureTiming::default()
         }
     }
 
@@ -118,7 +163,7 @@ impl SerReader {
         let (raster, offset) = (self.raster, self.frame_offset(position));
         ensure_file_holds(raster.shape, raster.bytes() as u64, self.length.saturating_sub(offset))?;
         raster.load(pool, |bytes| {
-            read_at(&mut self.file, offset, bytes)?;
+            read_at(&self.file, offset, bytes)?;
             if matches!(raster.number, NumberType::U16) {
                 let samples = bytes.as_chunks_mut().0;
                 let order = *self.order.get_or_insert_with(|| likely_order(samples, self.claimed));
@@ -142,11 +187,27 @@ impl FrameReader for SerReader {
         self.is_mosaic
     }
 
+    fn first_timing(&self) -> ExposureTiming {
+        self.timing(0)
+    }
+
+    fn whole_frames(&mut self) -> Option<u64> {
+        Some(((self.length - HEADER_BYTES) / self.raster.bytes() as u64).min(self.positions.end))
+    }
+
+    fn seek(&mut self, position: u64) -> bool {
+        // The first frame decides the byte order, wherever the reading starts.
+        let has_moved = self.read_frame(0, &BufferPool::on_heap()).is_ok();
+        if has_moved {
+            self.positions.start = position;
+        }
+        has_moved
+    }
+
     fn next_frame(&mut self, pool: &BufferPool) -> Option<DecodedFrame> {
         let position = self.positions.next()?;
         let image = self.read_frame(position, pool).inspect_err(|_| self.positions.start = u64::MAX);
-        let timing = ExposureTiming { stated: self.stated_time(position), ..ExposureTiming::default() };
-        Some(DecodedFrame { metadata: FrameMetadata::with_timing(timing), image })
+        Some(DecodedFrame { metadata: FrameMetadata::with_timing(self.timing(position)), image })
     }
 }
 
@@ -176,6 +237,6 @@ fn likely_order(samples: &[[u8; 2]], (claimed, depth): (ByteOrder, u32)) -> Byte
     if is_wrong { other } else { claimed }
 }
 
-fn read_at(file: &mut File, offset: u64, bytes: &mut [u8]) -> Result<()> {
-    file.seek(SeekFrom::Start(offset)).and_then(|_| file.read_exact(bytes)).context("can't read the SER file")
+fn read_at(file: &File, offset: u64, bytes: &mut [u8]) -> Result<()> {
+    file.read_exact_at(bytes, offset).context("can't read the SER file")
 }

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{BufReader, Cursor, Read};
+use std::os::unix::fs::FileExt;
 
 use anyhow::{Context, Result, ensure};
 use image::codecs::jpeg::JpegDecoder;
@@ -20,14 +21,18 @@ const MAX_PNG_DECODER_BYTES: u64 = 64 << 20;
 const MAX_JPEG_BYTES: u64 = 1 << 30;
 /// In a JPEG file, every block of 8x8 pixels takes at least one bit.
 const MAX_JPEG_PIXELS_PER_BYTE: u64 = 512;
+/// The last chunk of every PNG file, with its checksum.
+const PNG_END: [u8; 8] = *b"IEND\xae\x42\x60\x82";
 
 pub(super) fn open_png(file: File, length: u64) -> Result<impl FrameReader> {
+    let mut end = [0; PNG_END.len()];
+    let has_end = file.read_exact_at(&mut end, length.saturating_sub(8)).is_ok() && end == PNG_END;
     let mut limits = Limits::default();
     limits.max_alloc = Some(MAX_PNG_DECODER_BYTES);
     let decoder = PngDecoder::with_limits(BufReader::new(file), limits).context("bad PNG header")?;
     ensure!(!decoder.is_apng()?, "animated PNG is not supported; export its frames");
     // The narrowest pixels are one bit each.
-    StillReader::new("PNG", decoder, length.saturating_mul(8 * MAX_DEFLATE_RATIO))
+    StillReader::new("PNG", decoder, length.saturating_mul(8 * MAX_DEFLATE_RATIO), has_end)
 }
 
 pub(super) fn open_jpeg(mut file: File, length: u64) -> Result<impl FrameReader> {
@@ -37,7 +42,7 @@ pub(super) fn open_jpeg(mut file: File, length: u64) -> Result<impl FrameReader>
     // The decoder would fill in what is missing with grey.
     ensure!(is_complete_jpeg(&bytes), "truncated: the JPEG file has no end mark");
     let decoder = JpegDecoder::new(Cursor::new(bytes)).context("bad JPEG header")?;
-    StillReader::new("JPEG", decoder, length * MAX_JPEG_PIXELS_PER_BYTE)
+    StillReader::new("JPEG", decoder, length * MAX_JPEG_PIXELS_PER_BYTE, true)
 }
 
 /// Whether the markers lead to the picture's end. A thumbnail's end lies within a segment, and is skipped.
@@ -58,13 +63,15 @@ fn is_complete_jpeg(mut bytes: &[u8]) -> bool {
 struct StillReader<D> {
     format: &'static str,
     raster: RasterLayout,
+    /// Whether the file is known to have its end mark.
+    has_end: bool,
     /// Decoding uses it up.
     decoder: Option<D>,
 }
 
 impl<D: ImageDecoder> StillReader<D> {
     /// For a file whose length allows at most `max_pixels`.
-    fn new(format: &'static str, decoder: D, max_pixels: u64) -> Result<Self> {
+    fn new(format: &'static str, decoder: D, max_pixels: u64, has_end: bool) -> Result<Self> {
         let (width, height) = decoder.dimensions();
         let shape = checked_shape(width.into(), height.into())?;
         ensure_file_holds(shape, shape.pixels() as u64, max_pixels)?;
@@ -72,7 +79,7 @@ impl<D: ImageDecoder> StillReader<D> {
         let number =
             if colour.bytes_per_pixel() == colour.channel_count() { NumberType::U8 } else { NumberType::U16 };
         let raster = RasterLayout { shape, number, channels: colour.channel_count().into(), planar: false };
-        Ok(Self { format, raster, decoder: Some(decoder) })
+        Ok(Self { format, raster, has_end, decoder: Some(decoder) })
     }
 }
 
@@ -83,6 +90,10 @@ impl<D: ImageDecoder> FrameReader for StillReader<D> {
 
     fn frames(&self) -> Option<u64> {
         Some(1)
+    }
+
+    fn whole_frames(&mut self) -> Option<u64> {
+        self.has_end.then_some(1)
     }
 
     fn next_frame(&mut self, pool: &BufferPool) -> Option<DecodedFrame> {

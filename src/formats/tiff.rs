@@ -124,6 +124,34 @@ impl FrameReader for TiffReader {
         Some(self.positions.end)
     }
 
+    fn whole_frames(&mut self) -> Option<u64> {
+        let (decoder, length) = (&mut self.decoder, self.length);
+        match &self.layout {
+            TiffLayout::Pages(pages) => {
+                let mut is_whole =
+                    |directory| end_of_pixels(decoder, directory).is_ok_and(|end| end <= length);
+                // Pages are written in order, so only the last ones can be cut.
+                let last =
+                    pages.as_slice().iter().rposition(|page| page.as_ref().is_ok_and(|&at| is_whole(at)));
+                let passed = self.positions.end - pages.len() as u64;
+                Some(passed + last.map_or(0, |last| last as u64 + 1))
+            }
+            TiffLayout::Contiguous => {
+                let after_first = length.checked_sub(end_of_pixels(decoder, 0).ok()?);
+                let page_bytes = describe_page(decoder).ok()?.stored_bytes();
+                Some(after_first.map_or(0, |bytes| 1 + bytes / page_bytes).min(self.positions.end))
+            }
+        }
+    }
+
+    fn seek(&mut self, position: u64) -> bool {
+        if let TiffLayout::Pages(pages) = &mut self.layout {
+            pages.take(position as usize).for_each(drop);
+        }
+        self.positions.start = position;
+        true
+    }
+
     fn next_frame(&mut self, pool: &BufferPool) -> Option<DecodedFrame> {
         let position = self.positions.next()?;
         let image = match &mut self.layout {
@@ -148,6 +176,22 @@ fn tag_or_one(decoder: &mut FileDecoder, tag: Tag) -> Result<u32> {
 
 fn is_compressed(decoder: &mut FileDecoder) -> Result<bool> {
     Ok(tag_or_one(decoder, Tag::Compression)? != 1)
+}
+
+/// The offset just beyond the strips or tiles of the page in `directory`.
+fn end_of_pixels(decoder: &mut FileDecoder, directory: usize) -> Result<u64> {
+    decoder.seek_to_image(directory)?;
+    let ends = extents(decoder)?.into_iter().map(|(offset, length)| offset.saturating_add(length));
+    ends.max().context("the page has no pixels")
+}
+
+/// The offset and length of each strip or tile of the current page.
+fn extents(decoder: &mut FileDecoder) -> Result<Vec<(u64, u64)>> {
+    let (offsets, lengths) = match decoder.get_chunk_type() {
+        ChunkType::Tile => (Tag::TileOffsets, Tag::TileByteCounts),
+        ChunkType::Strip => (Tag::StripOffsets, Tag::StripByteCounts),
+    };
+    Ok(decoder.get_tag_u64_vec(offsets)?.into_iter().zip(decoder.get_tag_u64_vec(lengths)?).collect())
 }
 
 /// The directories that hold frames. A broken chain ends the list with its error.
@@ -284,17 +328,14 @@ impl TiffChunks {
     /// The chunks of the current directory, taken to lie `displacement` bytes further on.
     fn of(decoder: &mut FileDecoder, page: TiffPage, displacement: u64) -> Result<Self> {
         let (width, height) = decoder.chunk_dimensions();
-        let (offsets, lengths, height) = match decoder.get_chunk_type() {
-            ChunkType::Tile => (Tag::TileOffsets, Tag::TileByteCounts, height),
-            ChunkType::Strip => {
-                (Tag::StripOffsets, Tag::StripByteCounts, height.min(page.raster.shape.height as u32))
-            }
+        let height = match decoder.get_chunk_type() {
+            ChunkType::Tile => height,
+            ChunkType::Strip => height.min(page.raster.shape.height as u32),
         };
         let shape = checked_shape(width.into(), height.into()).context("bad TIFF tiles")?;
         let channels = if page.raster.planar { 1 } else { page.raster.channels };
-        let offsets =
-            decoder.get_tag_u64_vec(offsets)?.into_iter().map(|offset| offset.saturating_add(displacement));
-        let extents = offsets.zip(decoder.get_tag_u64_vec(lengths)?).collect();
+        let mut extents = extents(decoder)?;
+        extents.iter_mut().for_each(|(offset, _)| *offset = offset.saturating_add(displacement));
         let (compression, predictor) =
             (tag_or_one(decoder, Tag::Compression)?, tag_or_one(decoder, Tag::Predictor)?);
         ensure!(

@@ -15,6 +15,8 @@ pub struct ExposureTiming {
     pub exposure: Option<f64>,
     /// Seconds since the first frame of a file that has several.
     pub elapsed: Option<f64>,
+    /// Why the time may be wrong, in words that are the same for all frames of one camera.
+    pub doubts: Vec<String>,
 }
 
 /// A moment of an exposure.

@@ -39,9 +39,13 @@ pub struct Config {
     /// The FITS card that holds the time. By default, the best of the usual ones.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time_keyword: Option<String>,
-    /// The moment of the exposure that a time marks. By default the start, unless its card's name says otherwise.
+    /// The moment of the exposure that a time marks. By default the start, unless the file says otherwise.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub time_marks: Option<ExposureMoment>,
+    /// Seconds for which each frame was exposed, for files that don't say.
+    #[schemars(range(min = 0, max = 1e7))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub exposure: Option<f64>,
     /// Seconds to add to every time, for a clock that is wrong or not on UTC.
     #[schemars(range(min = -1e9, max = 1e9))]
     pub time_offset: f64,
@@ -91,6 +95,7 @@ impl Default for Config {
             ser_depth: None,
             time_keyword: None,
             time_marks: None,
+            exposure: None,
             time_offset: 0.0,
             time_in_name: true,
             start: None,
@@ -109,8 +114,8 @@ impl Default for Config {
 impl Config {
     /// The part that decoders need.
     pub fn options(&self) -> ReadOptions {
-        let Self { hdu, rgb, time_keyword, ser_byte_order, ser_depth, .. } = self.clone();
-        ReadOptions { hdu, rgb, time_keyword, ser_byte_order, ser_depth }
+        let Self { hdu, rgb, time_keyword, time_marks, ser_byte_order, ser_depth, .. } = self.clone();
+        ReadOptions { hdu, rgb, time_keyword, time_marks, ser_byte_order, ser_depth }
     }
 }
 

@@ -41,6 +41,11 @@ impl FitsStream {
         self.length.saturating_sub(self.position)
     }
 
+    /// The length of the file, unless it is gzipped.
+    pub fn plain_length(&self) -> Option<u64> {
+        matches!(self.source, ByteSource::Plain(_)).then_some(self.length)
+    }
+
     /// Counted in bytes from the start, after inflating.
     pub fn position(&self) -> u64 {
         self.position

@@ -174,16 +174,20 @@ impl FitsHeader {
 
     /// The distance from the end of this header to the next one.
     pub fn padded_data_bytes(&self) -> Result<u64> {
+        Ok(self.data_bytes()?.checked_next_multiple_of(BLOCK as u64).unwrap_or(u64::MAX))
+    }
+
+    /// The length of the data that follow this header.
+    pub fn data_bytes(&self) -> Result<u64> {
         let axes = self.axes("NAXIS")?;
         // Random groups are marked by a first axis of 0, which does not count.
         let axes = axes.get(usize::from(self.text("GROUPS") == Some("T"))..).unwrap_or_default();
         let Some(elements) = axes.iter().copied().reduce(u64::saturating_mul) else { return Ok(0) };
         let bits = self.integer("BITPIX").context("the FITS header has no valid BITPIX")?;
-        let bytes = elements
+        Ok(elements
             .saturating_add(self.count("PCOUNT").unwrap_or(0))
             .saturating_mul(self.count("GCOUNT").unwrap_or(1))
-            .saturating_mul(bits.unsigned_abs() / 8);
-        Ok(bytes.checked_next_multiple_of(BLOCK as u64).unwrap_or(u64::MAX))
+            .saturating_mul(bits.unsigned_abs() / 8))
     }
 
     /// A whole number that must be there, and not negative.

@@ -42,6 +42,8 @@ pub(super) struct FitsReader {
     stream: FitsStream,
     /// The image's own cards, then those of the primary header.
     header: FitsHeader,
+    /// Where the image's pixels or tiles lie in the stream.
+    data: Range<u64>,
     storage: PixelStorage,
     tiles: Option<TiledImage>,
     shape: Shape,
@@ -64,6 +66,7 @@ impl FitsReader {
         let shape = checked_shape(width, height)?;
         // Before inheriting: the primary header's BZERO and BSCALE don't apply to an extension.
         let storage = PixelStorage::of(&header)?;
+        let data = stream.position()..stream.position().saturating_add(header.data_bytes()?);
         let tiles =
             header.is_tiled().then(|| TiledImage::open(&header, &axes, &storage, &mut stream)).transpose()?;
         header.inherit(primary.unwrap_or_default());
@@ -76,6 +79,7 @@ impl FitsReader {
         Ok(Self {
             stream,
             header,
+            data,
             storage,
             tiles,
             shape,
@@ -95,11 +99,18 @@ impl FitsReader {
                 stated: self.timing.stated.clone().filter(|_| is_first),
                 exposure: self.timing.exposure,
                 elapsed: self.interval.map(|interval| interval * position as f64),
+                doubts: self.timing.doubts.clone(),
             },
             has_wcs: wcs::has_wcs(&self.header),
             wcs: self.wcs.clone(),
             cards: copied_cards::for_copy(&self.header, is_first && timing::is_utc(&self.header)),
         }
+    }
+
+    /// The size of a frame that is not in tiles.
+    fn frame_bytes(&self) -> u64 {
+        let planes = if self.is_colour { COLOURS } else { 1 };
+        planes * self.shape.pixels() as u64 * self.storage.sample_bytes() as u64
     }
 
     fn read_frame(&mut self, is_last: bool, pool: &BufferPool) -> Result<RawImage> {
@@ -153,6 +164,28 @@ impl FrameReader for FitsReader {
 
     fn pointing(&self) -> Pointing {
         content::pointing(&self.header, self.shape.width.min(self.shape.height))
+    }
+
+    fn first_timing(&self) -> ExposureTiming {
+        self.timing.clone()
+    }
+
+    fn whole_frames(&mut self) -> Option<u64> {
+        let length = self.stream.plain_length()?;
+        match self.tiles {
+            Some(_) => (self.data.end <= length).then_some(self.positions.end),
+            None => {
+                Some((length.saturating_sub(self.data.start) / self.frame_bytes()).min(self.positions.end))
+            }
+        }
+    }
+
+    fn seek(&mut self, position: u64) -> bool {
+        let has_moved = self.tiles.is_none() && self.stream.skip(position * self.frame_bytes()).is_ok();
+        if has_moved {
+            self.positions.start = position;
+        }
+        has_moved
     }
 
     fn next_frame(&mut self, pool: &BufferPool) -> Option<DecodedFrame> {

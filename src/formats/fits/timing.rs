@@ -25,7 +25,11 @@ const LAST_LEAP_SECOND: Timestamp = Timestamp::constant(1_483_228_800, 0);
 /// When the first frame was taken, and for how long.
 pub fn exposure_timing(header: &FitsHeader, options: &ReadOptions) -> ExposureTiming {
     let exposure = EXPOSURES.iter().find_map(|keyword| seconds(header, keyword));
-    ExposureTiming { stated: stated(header, options.time_keyword.as_deref()), exposure, elapsed: None }
+    ExposureTiming {
+        stated: stated(header, options.time_keyword.as_deref()),
+        exposure,
+        ..ExposureTiming::default()
+    }
 }
 
 /// The time in the `chosen` card, or else in the best one.
