@@ -8,10 +8,12 @@ struct Detection {
     float flux;
     float snr;
     float reach[2];
+    float size;
 };
-static_assert(sizeof(Detection) == 24 && alignof(Detection) == 4);
+static_assert(sizeof(Detection) == 28 && alignof(Detection) == 4);
 static_assert(OFFSET_OF(Detection, x) == 0);
 static_assert(OFFSET_OF(Detection, y) == 4);
 static_assert(OFFSET_OF(Detection, flux) == 8);
 static_assert(OFFSET_OF(Detection, snr) == 12);
 static_assert(OFFSET_OF(Detection, reach) == 16);
+static_assert(OFFSET_OF(Detection, size) == 24);

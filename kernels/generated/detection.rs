@@ -11,6 +11,8 @@ const _: () = {
     let _: fn(Detection) -> f32 = |value| value.snr;
     assert!(std::mem::offset_of!(Detection, reach) == 16, "Detection has changed; run `make ptx`");
     let _: fn(Detection) -> [f32; 2] = |value| value.reach;
-    assert!(size_of::<Detection>() == 24 && align_of::<Detection>() == 4, "Detection has changed; run `make ptx`");
-    let _ = |Detection { x: _, y: _, flux: _, snr: _, reach: _ }| ();
+    assert!(std::mem::offset_of!(Detection, size) == 24, "Detection has changed; run `make ptx`");
+    let _: fn(Detection) -> f32 = |value| value.size;
+    assert!(size_of::<Detection>() == 28 && align_of::<Detection>() == 4, "Detection has changed; run `make ptx`");
+    let _ = |Detection { x: _, y: _, flux: _, snr: _, reach: _, size: _ }| ();
 };

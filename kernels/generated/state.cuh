@@ -2,6 +2,7 @@
 #pragma once
 #include "prelude.cuh"
 #include "generated/distortion.cuh"
+#include "generated/psf.cuh"
 
 namespace {
 constexpr int STAR_PATCH_SIDE = 16;
@@ -32,8 +33,9 @@ struct ReferenceFrameStats {
     float saturation;
     float quantum;
     u32 age;
+    MeasuredPsf psf;
 };
-static_assert(sizeof(ReferenceFrameStats) == 40 && alignof(ReferenceFrameStats) == 8);
+static_assert(sizeof(ReferenceFrameStats) == 808 && alignof(ReferenceFrameStats) == 8);
 static_assert(OFFSET_OF(ReferenceFrameStats, pose) == 0);
 static_assert(OFFSET_OF(ReferenceFrameStats, reference_stars) == 16);
 static_assert(OFFSET_OF(ReferenceFrameStats, star_sigma) == 20);
@@ -41,6 +43,7 @@ static_assert(OFFSET_OF(ReferenceFrameStats, transparency) == 24);
 static_assert(OFFSET_OF(ReferenceFrameStats, saturation) == 28);
 static_assert(OFFSET_OF(ReferenceFrameStats, quantum) == 32);
 static_assert(OFFSET_OF(ReferenceFrameStats, age) == 36);
+static_assert(OFFSET_OF(ReferenceFrameStats, psf) == 40);
 
 struct FrameParams {
     ReferenceFrameStats reference;
@@ -54,17 +57,17 @@ struct FrameParams {
     float noise_floor;
     Distortion distortion_hint;
 };
-static_assert(sizeof(FrameParams) == 176 && alignof(FrameParams) == 8);
+static_assert(sizeof(FrameParams) == 944 && alignof(FrameParams) == 8);
 static_assert(OFFSET_OF(FrameParams, reference) == 0);
-static_assert(OFFSET_OF(FrameParams, index) == 40);
-static_assert(OFFSET_OF(FrameParams, moment) == 48);
-static_assert(OFFSET_OF(FrameParams, hint) == 56);
-static_assert(OFFSET_OF(FrameParams, hinted) == 72);
-static_assert(OFFSET_OF(FrameParams, resume) == 76);
-static_assert(OFFSET_OF(FrameParams, warm_up) == 80);
-static_assert(OFFSET_OF(FrameParams, hot_pixel_weight) == 84);
-static_assert(OFFSET_OF(FrameParams, noise_floor) == 88);
-static_assert(OFFSET_OF(FrameParams, distortion_hint) == 92);
+static_assert(OFFSET_OF(FrameParams, index) == 808);
+static_assert(OFFSET_OF(FrameParams, moment) == 816);
+static_assert(OFFSET_OF(FrameParams, hint) == 824);
+static_assert(OFFSET_OF(FrameParams, hinted) == 840);
+static_assert(OFFSET_OF(FrameParams, resume) == 844);
+static_assert(OFFSET_OF(FrameParams, warm_up) == 848);
+static_assert(OFFSET_OF(FrameParams, hot_pixel_weight) == 852);
+static_assert(OFFSET_OF(FrameParams, noise_floor) == 856);
+static_assert(OFFSET_OF(FrameParams, distortion_hint) == 860);
 
 enum class RegistrationStatus : u32 {
     REGISTERED = 0,
@@ -88,20 +91,20 @@ struct FrameState {
     Distortion distortion;
     float usual_clear;
 };
-static_assert(sizeof(FrameState) == 336 && alignof(FrameState) == 8);
+static_assert(sizeof(FrameState) == 1104 && alignof(FrameState) == 8);
 static_assert(OFFSET_OF(FrameState, params) == 0);
-static_assert(OFFSET_OF(FrameState, pose) == 176);
-static_assert(OFFSET_OF(FrameState, steps) == 192);
-static_assert(OFFSET_OF(FrameState, registration) == 216);
-static_assert(OFFSET_OF(FrameState, sky) == 220);
-static_assert(OFFSET_OF(FrameState, noise) == 224);
-static_assert(OFFSET_OF(FrameState, star_sigma) == 228);
-static_assert(OFFSET_OF(FrameState, transparency) == 232);
-static_assert(OFFSET_OF(FrameState, usual_noise) == 236);
-static_assert(OFFSET_OF(FrameState, usual_transparency) == 240);
-static_assert(OFFSET_OF(FrameState, peaks) == 244);
-static_assert(OFFSET_OF(FrameState, distortion) == 248);
-static_assert(OFFSET_OF(FrameState, usual_clear) == 332);
+static_assert(OFFSET_OF(FrameState, pose) == 944);
+static_assert(OFFSET_OF(FrameState, steps) == 960);
+static_assert(OFFSET_OF(FrameState, registration) == 984);
+static_assert(OFFSET_OF(FrameState, sky) == 988);
+static_assert(OFFSET_OF(FrameState, noise) == 992);
+static_assert(OFFSET_OF(FrameState, star_sigma) == 996);
+static_assert(OFFSET_OF(FrameState, transparency) == 1000);
+static_assert(OFFSET_OF(FrameState, usual_noise) == 1004);
+static_assert(OFFSET_OF(FrameState, usual_transparency) == 1008);
+static_assert(OFFSET_OF(FrameState, peaks) == 1012);
+static_assert(OFFSET_OF(FrameState, distortion) == 1016);
+static_assert(OFFSET_OF(FrameState, usual_clear) == 1100);
 
 struct StarMatch {
     float offset[2];

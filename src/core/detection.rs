@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use super::cutout::Cutout;
 use super::image::Shape;
 
-/// A point or a streak in one difference image.
+/// A point, a streak or an extended object in one difference image.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, PartialEq, Pod, Zeroable, Serialize, Deserialize)]
 pub struct Detection {
@@ -17,12 +17,15 @@ pub struct Detection {
     pub x: f32,
     /// Row in the input frame.
     pub y: f32,
-    /// Total light in input units, for a source with the shape of the PSF.
+    /// Total light in input units. Without a `size`, it is that of a source with the shape of the PSF.
     pub flux: f32,
     /// Signal-to-noise ratio.
     pub snr: f32,
     /// For a streak, the vector in pixels from its middle at `x`, `y` to either end; zero for a point.
     pub reach: [f32; 2],
+    /// For an object that is wider than a star, its Gaussian sigma in pixels, across any `reach`; else zero.
+    #[serde(default)]
+    pub size: f32,
 }
 
 impl Detection {

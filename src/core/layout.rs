@@ -78,6 +78,7 @@ impl ImageLayout {
             y: y as f32,
             flux: found.flux * bin * bin,
             reach: found.reach.map(|part| part * bin),
+            size: found.size * bin,
             ..found
         }
     }

@@ -240,7 +240,7 @@ fn the_newest_tracks_are_listed_with_their_cutouts_until_the_next_night() {
 #[test]
 fn frames_and_tracks_have_their_published_keys_in_order() {
     let (monitor, server) = watching();
-    let streak = Detection { x: 1.0, y: 2.0, flux: 1234.5678, snr: 7.129, reach: [0.5, 0.0] };
+    let streak = Detection { x: 1.0, y: 2.0, flux: 1234.5678, snr: 7.129, reach: [0.5, 0.0], size: 0.0 };
     let mut frame = FrameRecord { detections: Some(vec![streak]), ..record(3) };
     (frame.origin.source, frame.origin.time) = ("=a".into(), "2026-03-01T00:00:00.9999999Z".parse().ok());
     monitor.frame(&frame);

@@ -255,7 +255,14 @@ fn tracks_are_given_to_their_movers() {
         let point = |(frame, [x, y]): (u64, [f64; 2])| TrackPoint {
             frame,
             time: None,
-            detection: Detection { x: x as f32 + offset, y: y as f32, flux: 1.0, snr: 8.0, reach: [0.0; 2] },
+            detection: Detection {
+                x: x as f32 + offset,
+                y: y as f32,
+                flux: 1.0,
+                snr: 8.0,
+                reach: [0.0; 2],
+                size: 0.0,
+            },
             sky: None,
         };
         let points = night.path(&night.movers()[mover]).into_iter().map(point).collect();

@@ -130,8 +130,9 @@ impl Sink for MovieSink {
     fn write_track(&mut self, track: &Track, _: &dyn Fn() -> bool) -> Result<()> {
         let Some(part) = &mut self.open else { return Ok(()) };
         let marker = |&TrackPoint { frame, detection, .. }: &TrackPoint| {
-            let detection = self.layout.map_or(detection, |layout| in_working_pixels(detection, layout));
-            TrackMarker { frame, track: track.id, detection }
+            let Detection { x, y, reach, .. } =
+                self.layout.map_or(detection, |layout| in_working_pixels(detection, layout));
+            TrackMarker { frame, track: track.id, position: [x, y], unused: [0; 2], reach }
         };
         part.add_markers(self.folder.path(), &Vec::from_iter(track.points.iter().map(marker)))
     }
@@ -300,7 +301,10 @@ fn append(path: PathBuf, length: &mut u64, bytes: &[u8]) -> Result<()> {
 struct TrackMarker {
     frame: u64,
     track: u64,
-    detection: Detection,
+    position: [f32; 2],
+    /// Keeps the layout of the markers that a stopped run has stored.
+    unused: [u32; 2],
+    reach: [f32; 2],
 }
 
 /// One frame of the movie, in the planes that an encoder takes.
@@ -331,9 +335,9 @@ impl MovieFrame {
     }
 
     /// Outlines a point or a streak, leaving the object itself clear, and writes its track's number beside it.
-    fn draw(&mut self, TrackMarker { track, detection, .. }: &TrackMarker) {
-        let [x, y] = [detection.x, detection.y].map(|place| (place + 0.5) / self.bin - 0.5);
-        let shown = Detection { x, y, reach: detection.reach.map(|part| part / self.bin), ..*detection };
+    fn draw(&mut self, TrackMarker { track, position, reach, .. }: &TrackMarker) {
+        let [x, y] = position.map(|place| (place + 0.5) / self.bin - 0.5);
+        let shown = Detection { x, y, reach: reach.map(|part| part / self.bin), ..Detection::default() };
         let [from, to] = shown.ends().unwrap_or([[x, y]; 2]);
         let span = |axis: usize, length: usize| {
             let (low, high) = (from[axis].min(to[axis]), from[axis].max(to[axis]));
@@ -381,8 +385,7 @@ mod tests {
     fn marked(x: f32, y: f32, reach: [f32; 2]) -> MovieFrame {
         let picture = GreyPicture { bin: 2, ..GreyPicture::NONE };
         let mut canvas = MovieFrame::from_picture(&picture, Shape { width: 100, height: 60 });
-        let detection = Detection { x, y, reach, ..Detection::default() };
-        canvas.draw(&TrackMarker { frame: 0, track: 1234, detection });
+        canvas.draw(&TrackMarker { frame: 0, track: 1234, position: [x, y], unused: [0; 2], reach });
         canvas
     }
 

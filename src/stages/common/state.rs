@@ -4,6 +4,7 @@ use bytemuck::{Pod, Zeroable};
 use serde::{Deserialize, Serialize};
 
 use super::distortion::Distortion;
+use super::psf::MeasuredPsf;
 
 /// Side of a reference star's patch, in pixels.
 pub const STAR_PATCH_SIDE: usize = 16;
@@ -54,6 +55,8 @@ pub struct ReferenceFrameStats {
     pub quantum: f32,
     /// Frames since it was taken.
     pub age: u32,
+    /// The shape of its stars.
+    pub psf: MeasuredPsf,
 }
 
 /// What the host tells the stages about one frame.

@@ -19,7 +19,7 @@ use crate::core::summary::RunSummary;
 use crate::sinks::{Config, OutputSpec, frames};
 
 const SHAPE: Shape = Shape { width: 3, height: 2 };
-const PEAK: Detection = Detection { x: 10.25, y: 0.5, flux: 1234.5, snr: 6.0, reach: [0.0; 2] };
+const PEAK: Detection = Detection { x: 10.25, y: 0.5, flux: 1234.5, snr: 6.0, reach: [0.0; 2], size: 0.0 };
 
 /// A scratch folder with one input file, and results in `out`.
 struct ScratchRun {

@@ -110,6 +110,7 @@ fn merge_piece(streak: &mut Detection, piece: &Detection, star_sigma: f32) -> bo
             flux: streak.flux + new_share * piece.flux,
             snr: streak.snr.hypot(new_share.sqrt() * piece.snr),
             reach: [0.5 * (x1 - x0), 0.5 * (y1 - y0)],
+            ..*streak
         };
     }
     true
@@ -123,7 +124,7 @@ mod tests {
     use super::*;
 
     fn piece(x: f32, y: f32, reach: f32, snr: f32) -> Detection {
-        Detection { x, y, flux: 100.0, snr, reach: [reach, 0.0] }
+        Detection { x, y, flux: 100.0, snr, reach: [reach, 0.0], size: 0.0 }
     }
 
     #[test]

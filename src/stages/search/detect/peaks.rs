@@ -107,11 +107,18 @@ impl<'a> PeakFinder<'a> {
             ([x as f32 + dx, y as f32 + dy], self.frame.state.noise / information.sqrt());
         let Some(streak) = self.streak_finder.as_ref().and_then(|finder| finder.find([x, y], scatter)) else {
             let flux = (peak + rise_x + rise_y) * flux_per_score;
-            return Detection { x, y, flux, snr: peak / scatter, reach: [0.0; 2] };
+            return Detection { x, y, flux, snr: peak / scatter, reach: [0.0; 2], size: 0.0 };
         };
         let StreakSegment { centre: [x, y], direction, reach, significance } = streak;
         let flux = significance * light_ratio(2.0 * reach, self.psf.sigma).sqrt() * flux_per_score;
-        Detection { x, y, flux, snr: significance / scatter, reach: direction.map(|part| part * reach) }
+        Detection {
+            x,
+            y,
+            flux,
+            snr: significance / scatter,
+            reach: direction.map(|part| part * reach),
+            size: 0.0,
+        }
     }
 }
 

@@ -80,7 +80,14 @@ fn spikes(frame: &CpuFrame, per_sigma: f32) -> Vec<Detection> {
         let peak = score.at(x, y);
         let is_lower = score.around(x, y, SIDES).iter().any(|&side| side > peak);
         let snr = peak * per_sigma;
-        (!is_lower).then_some(Detection { x: x as f32, y: y as f32, flux: 0.0, snr, reach: [0.0; 2] })
+        (!is_lower).then_some(Detection {
+            x: x as f32,
+            y: y as f32,
+            flux: 0.0,
+            snr,
+            reach: [0.0; 2],
+            size: 0.0,
+        })
     };
     let row = |y: i32| {
         let bright = cpu::positions(score.row(y), |peak| peak * per_sigma >= MASKED_SNR);

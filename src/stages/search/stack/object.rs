@@ -210,7 +210,7 @@ impl StackedObject {
         let flux_unit = own.iter().map(|exposure| exposure.flux_unit).sum::<f64>() / own.len() as f64;
         let registered = middle.to_stars([x, y]);
         let [x, y, flux, snr] = [x, y, flux_unit * sum.psi / sum.phi, sigmas(offset)].map(|part| part as f32);
-        let detection = layout.detection(Detection { x, y, flux, snr, reach: [0.0; 2] });
+        let detection = layout.detection(Detection { x, y, flux, snr, reach: [0.0; 2], size: 0.0 });
         let time = middle.origin.time_at_row(detection.y.into());
         let cutout =
             Cutout::around([0.0; 2], |x, y| sigmas(advance(offset, [x.into(), y.into()], 1.0)) as f32);

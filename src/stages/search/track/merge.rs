@@ -165,7 +165,8 @@ mod tests {
     /// Along a row, at a pixel per frame.
     fn track(row: f32, frames: impl Iterator<Item = u64>, method: TrackMethod) -> Track {
         let point = |frame| {
-            let detection = Detection { x: frame as f32, y: row, flux: 1.0, snr: 5.0, reach: [0.0; 2] };
+            let detection =
+                Detection { x: frame as f32, y: row, flux: 1.0, snr: 5.0, reach: [0.0; 2], size: 0.0 };
             TrackPoint { frame, time: None, detection, sky: None }
         };
         unnumbered_track(method, frames.map(point).collect(), [1.0, 0.0], 9.0)

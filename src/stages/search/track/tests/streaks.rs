@@ -56,7 +56,14 @@ impl Crossing {
             self.place(age, end + along, across)
         });
         let [x, y] = [0, 1].map(|axis| 0.5 * (from[axis] + to[axis]));
-        Detection { x, y, flux: 1.0, snr: (snr + self.normal()) as f32, reach: [to[0] - x, to[1] - y] }
+        Detection {
+            x,
+            y,
+            flux: 1.0,
+            snr: (snr + self.normal()) as f32,
+            reach: [to[0] - x, to[1] - y],
+            size: 0.0,
+        }
     }
 
     /// The tracks in a stream with chance streaks, to which `seen` adds the object at each age.
@@ -152,7 +159,7 @@ fn a_meteor_that_flares_is_one_track() {
 
 #[test]
 fn a_lone_streak_is_reported_by_its_ends() {
-    let streak = Detection { x: 200.0, y: 300.0, flux: 1.0, snr: 30.0, reach: [80.0, -30.0] };
+    let streak = Detection { x: 200.0, y: 300.0, flux: 1.0, snr: 30.0, reach: [80.0, -30.0], size: 0.0 };
     let piece = Detection { x: 320.0, y: 255.0, snr: 25.0, reach: [16.0, -6.0], ..streak };
     let link = |config: Config| Crossing::new(1, 512, 0.0, 1).link(&config, |_, _| vec![piece, streak]);
     let [track] = &link(Config::default())[..] else { panic!("expected one track") };
@@ -164,7 +171,7 @@ fn a_lone_streak_is_reported_by_its_ends() {
 
 #[test]
 fn artefacts_are_no_lone_streaks() {
-    let streak = Detection { x: 256.0, y: 256.0, flux: 1.0, snr: 30.0, reach: [20.0, 10.0] };
+    let streak = Detection { x: 256.0, y: 256.0, flux: 1.0, snr: 30.0, reach: [20.0, 10.0], size: 0.0 };
     let trailed_stars = (0..9).map(|star| Detection { y: 50.0 * star as f32, ..streak }).collect();
     for (artefact, life, seen) in [
         ("little above the chance streaks", 1, vec![Detection { snr: 12.0, ..streak }]),
@@ -230,7 +237,7 @@ fn streaks_in_two_frames_are_one_track() {
 
 #[test]
 fn unrelated_streaks_in_two_frames_stay_apart() {
-    let streak = |y| Detection { x: 200.0, y, flux: 1.0, snr: 40.0, reach: [30.0, 0.0] };
+    let streak = |y| Detection { x: 200.0, y, flux: 1.0, snr: 40.0, reach: [30.0, 0.0], size: 0.0 };
     let tracks = Crossing::new(1, 512, 0.0, 2)
         .link(&Config::default(), |_, age| vec![streak(100.0 + 60.0 * age as f32)]);
     assert_eq!(tracks.iter().map(|track| track.method).collect::<Vec<_>>(), [TrackMethod::Streak; 2]);
@@ -239,8 +246,14 @@ fn unrelated_streaks_in_two_frames_stay_apart() {
 #[test]
 fn a_train_is_reported_and_long_star_trails_are_not() {
     let count = |snr: fn(f32) -> f32| {
-        let member =
-            |n: f32| Detection { x: 256.0, y: 50.0 + 40.0 * n, flux: 1.0, snr: snr(n), reach: [90.0, 20.0] };
+        let member = |n: f32| Detection {
+            x: 256.0,
+            y: 50.0 + 40.0 * n,
+            flux: 1.0,
+            snr: snr(n),
+            reach: [90.0, 20.0],
+            size: 0.0,
+        };
         let crowd: Vec<_> = (0..9).map(|n| member(n as f32)).collect();
         Crossing::new(1, 512, 0.0, 1).link(&Config::default(), |_, _| crowd.clone()).len()
     };
@@ -250,7 +263,7 @@ fn a_train_is_reported_and_long_star_trails_are_not() {
 #[test]
 fn a_streak_little_above_several_near_misses_is_noise() {
     let count = |near_misses: &[u64]| {
-        let streak = |x, snr| Detection { x, y: 200.0, flux: 1.0, snr, reach: [3.0, 20.0] };
+        let streak = |x, snr| Detection { x, y: 200.0, flux: 1.0, snr, reach: [3.0, 20.0], size: 0.0 };
         let mut stream = DetectionStream::new(&StreamSpec { movers: 0, ..StreamSpec::default() }, 1);
         let tracks = stream.link(&Config::default(), |record| {
             let (frame, detections) = (record.origin.index, record.detections.as_mut().unwrap());

@@ -83,7 +83,7 @@ impl StreamSpec {
 }
 
 pub fn point(x: f32, y: f32, snr: f32) -> Detection {
-    Detection { x, y, flux: 1.0, snr, reach: [0.0; 2] }
+    Detection { x, y, flux: 1.0, snr, reach: [0.0; 2], size: 0.0 }
 }
 
 struct TestMover {

@@ -1,0 +1,58 @@
+//! Adaptive moments: the elliptical Gaussian that best matches a patch of light.
+//!
+//! Under a Gaussian weight of its own shape, a Gaussian's second moments are half its covariance. So the
+//! weight is set to twice the moments again and again. The GPU's version is `kernels/moments.cuh`.
+
+/// The place and the shape of an elliptical Gaussian.
+#[derive(Clone, Copy, Debug)]
+pub struct GaussianEllipse {
+    /// In pixels.
+    pub centre: [f32; 2],
+    /// `xx`, `xy` and `yy`, in square pixels.
+    pub covariance: [f32; 3],
+}
+
+impl GaussianEllipse {
+    /// A round one.
+    pub fn round(centre: [f32; 2], sigma: f32) -> Self {
+        Self { centre, covariance: [sigma * sigma, 0.0, sigma * sigma] }
+    }
+
+    /// Its variances along its longest and its shortest axis.
+    pub fn variances(&self) -> [f32; 2] {
+        let [xx, xy, yy] = self.covariance;
+        let (mean, excess) = (0.5 * (xx + yy), (0.5 * (xx - yy)).hypot(xy));
+        [mean + excess, mean - excess]
+    }
+
+    /// A unit vector along its longest axis.
+    pub fn direction(&self) -> [f32; 2] {
+        let [xx, xy, yy] = self.covariance;
+        let (sin, cos) = (0.5 * (2.0 * xy).atan2(xx - yy)).sin_cos();
+        [cos, sin]
+    }
+
+    /// Its height at a position, which is one at its centre.
+    #[inline(always)]
+    pub fn height(&self, [x, y]: [f32; 2]) -> f32 {
+        let ([xx, xy, yy], dx, dy) = (self.covariance, x - self.centre[0], y - self.centre[1]);
+        (-0.5 * (yy * dx * dx - 2.0 * xy * dx * dy + xx * dy * dy) / (xx * yy - xy * xy)).exp()
+    }
+
+    /// One step toward the Gaussian that matches these positions and values, and the sum of the values
+    /// under this one's weight. Returns `None` if there is no patch of light.
+    pub fn refined(&self, samples: impl Iterator<Item = ([f32; 2], f32)>) -> Option<(Self, f32)> {
+        let mut sums = [0.0; 6];
+        for (position, value) in samples {
+            let (dx, dy) = (position[0] - self.centre[0], position[1] - self.centre[1]);
+            let (terms, weighted) = ([1.0, dx, dy, dx * dx, dx * dy, dy * dy], value * self.height(position));
+            sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += weighted * term);
+        }
+        let [_, x, y, xx, xy, yy] = sums.map(|sum| sum / sums[0]);
+        let next = Self {
+            centre: [self.centre[0] + x, self.centre[1] + y],
+            covariance: [xx - x * x, xy - x * y, yy - y * y].map(|moment| 2.0 * moment),
+        };
+        (sums[0] > 0.0 && next.variances()[1] > 0.0).then_some((next, sums[0]))
+    }
+}
