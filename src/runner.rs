@@ -41,7 +41,7 @@ pub trait RunObserver: Sync {
 pub struct RunOptions {
     pub policy: RunPolicy,
     pub quota: Option<DiskQuota>,
-    /// Whether the observer is given previews and cutouts.
+    /// Whether the observer is given previews.
     pub previews: bool,
     /// How many runs share the cores, itself included, if there are several.
     pub jobs: Option<usize>,
@@ -140,8 +140,8 @@ impl<'a> Runner<'a> {
         output.set_policy(policy, quota);
         let timer = &Arc::new(CheckpointTimer::new(plan.output.checkpoint_every, !is_stream));
         let engine = Engine::new(plan, device);
-        let (images, cutouts, jobs) = (output.wants_images(), engine.cutouts || previews, jobs.unwrap_or(1));
-        let engine = Engine { images, previews, cutouts, jobs, policy, checkpoints: Some(timer), ..engine };
+        let (images, jobs) = (output.wants_images(), jobs.unwrap_or(1));
+        let engine = Engine { images, previews, jobs, policy, checkpoints: Some(timer), ..engine };
         let maintained = Instant::now();
         let mut writer =
             ResultWriter { output, observer, timer, fingerprint, ingest_log, storing: None, maintained };

@@ -1,5 +1,6 @@
 // Picks the peaks of the significance image, rejects artefacts and measures the rest.
 #pragma once
+#include "detect/cutouts.cuh"
 #include "detect/matched_filter.cuh"
 #include "detect/streaks.cuh"
 #include "generated/detect_peaks.cuh"
@@ -148,16 +149,6 @@ KERNEL __launch_bounds__(THREADS, 4) detect_peaks(CudaFrame frame, DetectKernelA
     scatter.write(*frame.state);
 }
 
-// Stores the cutout of a detection. A whole block calls it, with one thread per pixel.
-DEVICE void cut_out(const CudaFrame& frame, const Detection& found, Cutout& cutout) {
-    static_assert(CUTOUT_SIDE * CUTOUT_SIDE == THREADS);
-    int column = threadIdx.x % CUTOUT_SIDE, row = threadIdx.x / CUTOUT_SIDE;
-    int left = floorf(found.x + 0.5f) - CUTOUT_SIDE / 2, top = floorf(found.y + 0.5f) - CUTOUT_SIDE / 2;
-    float sigmas = image_view(frame, frame.image).at_or_blank(left + column, top + row) / frame.state->noise;
-    cutout.levels[row * CUTOUT_SIDE + column] =
-        isnan(sigmas) ? -128 : rintf(clamp(CUTOUT_LEVELS * sigmas, -127.f, 127.f));
-}
-
 // How many peaks come before this one in raster order. Every thread must call it, and gets it.
 DEVICE u32 peaks_before(const CudaFrame& frame, const DetectKernelArgs& stage, int x, int y) {
     u32 count[] = {0};
@@ -181,7 +172,7 @@ KERNEL __launch_bounds__(THREADS, 4) detect_measure(CudaFrame frame, DetectKerne
         if (index >= stage.limit) continue;
         Detection found = peak.measure();
         if (threadIdx.x == 0) frame.detections[index] = found;
-        if (index < frame.cutout_limit) cut_out(frame, found, frame.cutouts[index]);
+        cut_out(frame, found, index);
         peak.mask(found);
     }
 }

@@ -5,6 +5,10 @@
 namespace {
 constexpr float CUTOUT_LEVELS = 8.0f;
 constexpr int CUTOUT_SIDE = 16;
+constexpr float LINEAR_LEVELS = 64.0f;
+constexpr float LEVEL_RATIO = 1.1f;
+constexpr float MAX_CUTOUT_SIGMA = 2.0f;
+constexpr float MAX_CUTOUT_BIN = 16.0f;
 }
 
 struct Cutout {
@@ -12,3 +16,15 @@ struct Cutout {
 };
 static_assert(sizeof(Cutout) == 256 && alignof(Cutout) == 1);
 static_assert(OFFSET_OF(Cutout, levels) == 0);
+
+struct CutoutPair {
+    i8 difference_levels[256];
+    i8 template_levels[256];
+    float centre[2];
+    float bin;
+};
+static_assert(sizeof(CutoutPair) == 524 && alignof(CutoutPair) == 4);
+static_assert(OFFSET_OF(CutoutPair, difference_levels) == 0);
+static_assert(OFFSET_OF(CutoutPair, template_levels) == 256);
+static_assert(OFFSET_OF(CutoutPair, centre) == 512);
+static_assert(OFFSET_OF(CutoutPair, bin) == 520);

@@ -3,8 +3,22 @@
 const _: () = {
     assert!(CUTOUT_LEVELS == 8.0, "CUTOUT_LEVELS has changed; run `make ptx`");
     assert!(CUTOUT_SIDE == 16, "CUTOUT_SIDE has changed; run `make ptx`");
+    assert!(LINEAR_LEVELS == 64.0, "LINEAR_LEVELS has changed; run `make ptx`");
+    assert!(LEVEL_RATIO == 1.1, "LEVEL_RATIO has changed; run `make ptx`");
+    assert!(MAX_CUTOUT_SIGMA == 2.0, "MAX_CUTOUT_SIGMA has changed; run `make ptx`");
+    assert!(MAX_CUTOUT_BIN == 16.0, "MAX_CUTOUT_BIN has changed; run `make ptx`");
     assert!(std::mem::offset_of!(Cutout, levels) == 0, "Cutout has changed; run `make ptx`");
     let _: fn(Cutout) -> [i8; CUTOUT_SIDE * CUTOUT_SIDE] = |value| value.levels;
     assert!(size_of::<Cutout>() == 256 && align_of::<Cutout>() == 1, "Cutout has changed; run `make ptx`");
     let _ = |Cutout { levels: _ }| ();
+    assert!(std::mem::offset_of!(CutoutPair, difference_levels) == 0, "CutoutPair has changed; run `make ptx`");
+    let _: fn(CutoutPair) -> [i8; CUTOUT_SIDE * CUTOUT_SIDE] = |value| value.difference_levels;
+    assert!(std::mem::offset_of!(CutoutPair, template_levels) == 256, "CutoutPair has changed; run `make ptx`");
+    let _: fn(CutoutPair) -> [i8; CUTOUT_SIDE * CUTOUT_SIDE] = |value| value.template_levels;
+    assert!(std::mem::offset_of!(CutoutPair, centre) == 512, "CutoutPair has changed; run `make ptx`");
+    let _: fn(CutoutPair) -> [f32; 2] = |value| value.centre;
+    assert!(std::mem::offset_of!(CutoutPair, bin) == 520, "CutoutPair has changed; run `make ptx`");
+    let _: fn(CutoutPair) -> f32 = |value| value.bin;
+    assert!(size_of::<CutoutPair>() == 524 && align_of::<CutoutPair>() == 4, "CutoutPair has changed; run `make ptx`");
+    let _ = |CutoutPair { difference_levels: _, template_levels: _, centre: _, bin: _ }| ();
 };

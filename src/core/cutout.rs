@@ -6,8 +6,14 @@ use bytemuck::{Pod, Zeroable};
 const CUTOUT_LEVELS: f32 = 8.0;
 const CUTOUT_SIDE: usize = 16;
 const BLANK: i8 = i8::MIN;
+/// In a [`CutoutPair`], each level beyond this one is `LEVEL_RATIO` times the one before, up to 3,000 sigma.
+const LINEAR_LEVELS: f32 = 64.0;
+const LEVEL_RATIO: f32 = 1.1;
+/// A pair is binned until its object's sigma is at most this many pixels, but by no more than `MAX_CUTOUT_BIN`.
+const MAX_CUTOUT_SIGMA: f32 = 2.0;
+const MAX_CUTOUT_BIN: f32 = 16.0;
 
-/// A square of the difference image, in the working image's pixels. The detection lies in the pixel
+/// A square of the difference image, in the working image's pixels, binned if the object is wide. The detection lies in the pixel
 /// (`SIDE / 2`, `SIDE / 2`).
 #[repr(C)]
 #[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
@@ -32,7 +38,7 @@ impl Cutout {
             for (x, level) in (left..).zip(row) {
                 let value = sigmas(x, y);
                 if !value.is_nan() {
-                    *level = ((CUTOUT_LEVELS * value).round_ties_even() as i8).max(-i8::MAX);
+                    *level = quantise(value);
                 }
             }
         }
@@ -58,4 +64,143 @@ impl Cutout {
     }
 }
 
+/// What `detect` keeps of a detection for the vetting: the same square of the difference image and of the template.
+#[repr(C)]
+#[derive(Clone, Copy, Debug, PartialEq, Pod, Zeroable)]
+pub struct CutoutPair {
+    difference_levels: [i8; CUTOUT_SIDE * CUTOUT_SIDE],
+    template_levels: [i8; CUTOUT_SIDE * CUTOUT_SIDE],
+    /// The detection's column and row in the square.
+    pub centre: [f32; 2],
+    /// The side of one of its pixels, in those of the image.
+    pub bin: f32,
+}
+
+impl CutoutPair {
+    /// Stands in for one that was not taken.
+    pub const BLANK: Self = Self {
+        difference_levels: Cutout::BLANK.levels,
+        template_levels: Cutout::BLANK.levels,
+        centre: [0.0; 2],
+        bin: 0.0,
+    };
+
+    /// Takes the square around an object of this `sigma`. `sigmas` gives a pixel of the difference image and of the
+    /// template in units of the noise, or NaN.
+    #[inline(always)]
+    pub fn around(centre: [f32; 2], sigma: f32, sigmas: impl Fn(i32, i32) -> [f32; 2]) -> Self {
+        let bin = (sigma / MAX_CUTOUT_SIGMA).ceil().clamp(1.0, MAX_CUTOUT_BIN);
+        let corner = centre.map(|part| (part + 1.0 - 0.5 * bin).floor() - (CUTOUT_SIDE / 2) as f32 * bin);
+        let centre = [0, 1].map(|axis| (centre[axis] - corner[axis] + 0.5) / bin - 0.5);
+        let (mut pair, side) = (Self { centre, bin, ..Self::BLANK }, bin as i32);
+        for pixel in 0..Cutout::PIXELS {
+            let left = corner[0] as i32 + (pixel % CUTOUT_SIDE) as i32 * side;
+            let top = corner[1] as i32 + (pixel / CUTOUT_SIDE) as i32 * side;
+            let (mut sums, mut counts) = ([0.0; 2], [0.0; 2]);
+            for y in top..top + side {
+                for x in left..left + side {
+                    for (plane, value) in sigmas(x, y).into_iter().enumerate() {
+                        sums[plane] += if value.is_nan() { 0.0 } else { value };
+                        counts[plane] += f32::from(!value.is_nan());
+                    }
+                }
+            }
+            // The mean of a bin has that many times less noise.
+            pair.difference_levels[pixel] = compress(sums[0] / counts[0] * bin);
+            pair.template_levels[pixel] = compress(sums[1] / counts[1] * bin);
+        }
+        pair
+    }
+
+    /// Where the pair of a frame's peak is listed, if it has one. A frame with more `peaks` than there is `room` for
+    /// has pairs of an even sample, so that no part of it goes without.
+    pub fn slot(peak: usize, peaks: usize, room: usize) -> Option<usize> {
+        let slot = |peak: usize| peak * room.min(peaks) / peaks;
+        (slot(peak + 1) > slot(peak)).then(|| slot(peak))
+    }
+
+    pub fn is_blank(&self) -> bool {
+        self.bin == 0.0
+    }
+
+    /// The difference image in units of the noise, row after row; NaN where blank.
+    pub fn difference(&self) -> [f32; Cutout::PIXELS] {
+        self.difference_levels.map(expand)
+    }
+
+    /// The template less the sky at the detection, likewise. Added to the difference, it gives the frame.
+    pub fn template(&self) -> [f32; Cutout::PIXELS] {
+        self.template_levels.map(expand)
+    }
+
+    /// The difference image, as it is shown.
+    pub fn cutout(&self) -> Cutout {
+        let linear = |level| if level == BLANK { BLANK } else { quantise(expand(level)) };
+        Cutout { levels: self.difference_levels.map(linear) }
+    }
+}
+
+#[inline(always)]
+fn quantise(sigmas: f32) -> i8 {
+    ((CUTOUT_LEVELS * sigmas).round_ties_even() as i8).max(-i8::MAX)
+}
+
+#[inline(always)]
+fn compress(sigmas: f32) -> i8 {
+    let levels = CUTOUT_LEVELS * sigmas.abs();
+    if levels <= LINEAR_LEVELS {
+        quantise(sigmas)
+    } else if levels.is_nan() {
+        BLANK
+    } else {
+        let level = LINEAR_LEVELS + (levels / LINEAR_LEVELS).ln() / LEVEL_RATIO.ln();
+        quantise(level.copysign(sigmas) / CUTOUT_LEVELS)
+    }
+}
+
+fn expand(level: i8) -> f32 {
+    let beyond = i32::from(level).abs() - LINEAR_LEVELS as i32;
+    match level {
+        BLANK => f32::NAN,
+        _ if beyond <= 0 => f32::from(level) / CUTOUT_LEVELS,
+        _ => f32::from(level.signum()) * LINEAR_LEVELS / CUTOUT_LEVELS * LEVEL_RATIO.powi(beyond),
+    }
+}
+
 crate::core::share_with_cuda!("cutout");
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pair_keeps_faint_and_bright_pixels() {
+        for value in [0.0, -0.5, 7.9, 8.3, -40.0, 3000.0] {
+            let pair = CutoutPair::around([0.0; 2], 1.0, |_, _| [value, f32::NAN]);
+            assert!((pair.difference()[0] - value).abs() <= 0.05 * value.abs(), "{value}");
+            assert!(pair.template()[0].is_nan());
+        }
+    }
+
+    #[test]
+    fn a_wide_object_is_binned_about_its_centre() {
+        for (sigma, bin) in [(1.0, 1.0), (3.0, 2.0), (5.5, 3.0)] {
+            let pair = CutoutPair::around([20.3, 9.6], sigma, |x, y| {
+                [(x as f32 - 20.3) / bin, (y as f32 - 9.6) / bin]
+            });
+            let offsets =
+                [pair.difference(), pair.template()].map(|pixels| pixels[8 * Cutout::SIDE + 8] / bin);
+            assert_eq!(pair.bin, bin);
+            for (offset, centre) in offsets.into_iter().zip(pair.centre) {
+                assert!(offset.abs() <= 0.55 && (centre + offset - 8.0).abs() < 0.07, "{offset}, {centre}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_flooded_frame_has_pairs_from_top_to_bottom() {
+        let slots = |peaks| Vec::from_iter((0..peaks).map(|peak| CutoutPair::slot(peak, peaks, 3)));
+        assert_eq!(slots(2), [Some(0), Some(1)]);
+        assert_eq!(slots(6), [None, Some(0), None, Some(1), None, Some(2)]);
+    }
+}

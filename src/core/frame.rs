@@ -8,7 +8,7 @@ use std::sync::Arc;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
-use super::cutout::Cutout;
+use super::cutout::CutoutPair;
 pub use super::detection::{
     Detection, InjectionRecovery, SkyPosition, Track, TrackMethod, TrackPoint, distance_to_segment,
 };
@@ -130,7 +130,7 @@ pub struct FrameRecord {
     /// The unprocessed frame, when it was picked for a preview or for the report.
     pub raw: Option<Arc<RawImage>>,
     /// One for each detection, when the engine takes them.
-    pub cutouts: Option<Vec<Cutout>>,
+    pub cutouts: Option<Vec<CutoutPair>>,
     /// The raw output of the stages that have tables, until it has been turned into `rows`.
     pub stage_output: Vec<StageOutput>,
     /// The rows of those stages' tables.

@@ -77,8 +77,6 @@ pub struct Engine<'a> {
     pub images: bool,
     /// Whether the [`RunControl`] may ask for previews.
     pub previews: bool,
-    /// Whether records and tracks carry cutouts.
-    pub cutouts: bool,
     /// If set, raw pixels come with each sequence's first searched frame, and with those whose index is a
     /// multiple of this.
     pub raw_frame_interval: Option<u64>,
@@ -100,7 +98,6 @@ impl<'a> Engine<'a> {
             device,
             images: false,
             previews: false,
-            cutouts: needs.cutouts || plan.stages.iter().any(|stage| stage.needs_cutouts()),
             raw_frame_interval: needs.raw_frame_interval,
             jobs: 1,
             streams: StreamMode::Overlapped,
@@ -185,7 +182,7 @@ impl<'a> Engine<'a> {
     }
 
     fn executor_spec(&self, layouts: &'a StageLayouts) -> ExecutorSpec<'a> {
-        ExecutorSpec { plan: self.plan, layouts, images: self.images || self.previews, cutouts: self.cutouts }
+        ExecutorSpec { plan: self.plan, layouts, images: self.images || self.previews }
     }
 
     /// Allocates an executor, or fails with how much memory it would need.

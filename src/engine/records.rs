@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 use super::executor::PassResult;
-use crate::core::cutout::Cutout;
+use crate::core::cutout::CutoutPair;
 use crate::core::frame::{
     Detection, FrameOrigin, FrameRecord, FrameStatus, InjectionRecovery, Pose, SkyConditions, Track,
 };
@@ -92,8 +92,8 @@ impl RecordBuilder {
     }
 }
 
-/// The cutout of each detection, from those of the first `peaks`. A joined streak takes the nearest.
-fn cutouts_of(detections: &[Detection], peaks: &[Detection], cutouts: &[Cutout]) -> Vec<Cutout> {
+/// The cutout of each detection, from those of the `peaks`. A joined streak takes the nearest.
+fn cutouts_of(detections: &[Detection], peaks: &[Detection], cutouts: &[CutoutPair]) -> Vec<CutoutPair> {
     let mut next = 0;
     let mut slot_of = |found: &Detection| {
         let distance = |slot: &usize| (peaks[*slot].x - found.x).hypot(peaks[*slot].y - found.y);
@@ -102,10 +102,8 @@ fn cutouts_of(detections: &[Detection], peaks: &[Detection], cutouts: &[Cutout])
         next = same.map_or(next, |slot| slot + 1);
         same.or_else(|| (0..peaks.len()).min_by(|a, b| distance(a).total_cmp(&distance(b))))
     };
-    detections
-        .iter()
-        .map(|found| *slot_of(found).and_then(|slot| cutouts.get(slot)).unwrap_or(&Cutout::BLANK))
-        .collect()
+    let taken = |peak| Some(cutouts[CutoutPair::slot(peak, peaks.len(), cutouts.len())?]);
+    detections.iter().map(|found| slot_of(found).and_then(taken).unwrap_or(CutoutPair::BLANK)).collect()
 }
 
 /// The record of a frame that no stage has seen.

@@ -78,7 +78,6 @@ impl SinkNeeds {
     pub fn of(sinks: &[Config]) -> Self {
         sinks.iter().map(|sink| sink.options().needs()).fold(Self::default(), |all, one| Self {
             images: all.images || one.images,
-            cutouts: all.cutouts || one.cutouts,
             raw_frame_interval: all.raw_frame_interval.or(one.raw_frame_interval),
         })
     }

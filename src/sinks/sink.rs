@@ -113,8 +113,6 @@ impl SinkRole {
 pub struct SinkNeeds {
     /// Whether every record must carry its processed image.
     pub images: bool,
-    /// Whether tracks must carry cutouts.
-    pub cutouts: bool,
     /// One searched frame in this many must carry its raw pixels, besides the first of each sequence.
     pub raw_frame_interval: Option<u64>,
 }

@@ -211,7 +211,7 @@ impl Config {
 
     /// Whether it reads the cutouts of the detections.
     pub fn needs_cutouts(&self) -> bool {
-        self.as_op().is_some_and(Op::needs_cutouts)
+        matches!(self.kind(), StageKind::Track(_)) || self.as_op().is_some_and(Op::needs_cutouts)
     }
 
     /// Whether it adds simulated objects to the frames.

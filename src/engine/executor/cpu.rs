@@ -14,14 +14,15 @@ use super::{BufferMode, Executor, ExecutorSpec, FramePass, PassResult, StageRunS
 use crate::backend::cpu::{self, CpuArena};
 use crate::backend::cuda::GpuTimings;
 use crate::core::buffer::BufferPool;
-use crate::core::cutout::Cutout;
-use crate::core::frame::{Detection, FloatImage, SampleEncoding};
+use crate::core::cutout::CutoutPair;
+use crate::core::frame::{FloatImage, SampleEncoding};
 use crate::core::trace;
 use crate::stages::StageKind;
 use crate::stages::common::state::{ReferenceStar, RegistrationStatus};
 use crate::stages::common::workspace::CpuFrame;
 use crate::stages::common::{CpuStage, Pass};
 use crate::stages::search::CpuPixelStage;
+use crate::stages::search::detect::take_cutouts;
 use crate::stages::search::stack::FrameStore;
 
 /// A thread that gets fewer rows of a frame costs more to wake than it saves.
@@ -140,7 +141,7 @@ impl CpuExecutor {
     }
 
     /// Runs the stages to the last or to a halt, and returns the cutouts that were taken on the way.
-    fn process(&mut self, pass: Pass) -> Option<Vec<Cutout>> {
+    fn process(&mut self, pass: Pass) -> Option<Vec<CutoutPair>> {
         let (frame, mut cutouts) = (&mut self.frame, None);
         for slot in self.stages.iter_mut().take_while(|slot| slot.placement.runs_in(pass)) {
             slot.enter(pass, frame);
@@ -149,8 +150,7 @@ impl CpuExecutor {
                 break;
             }
             if let Some(limit) = self.cutout_limit.filter(|_| slot.placement.is_detect) {
-                let first = frame.detections.par_iter().take(limit).with_min_len(8);
-                cutouts = Some(first.map(|found| cutout(frame, found)).collect());
+                cutouts = Some(take_cutouts(frame, limit));
             }
         }
         cutouts
@@ -191,13 +191,6 @@ impl CpuExecutor {
         bytes.copy_from_slice(pixels);
         Ok(FloatImage { shape: self.frame.shape, bytes })
     }
-}
-
-#[multiversion(targets("x86_64+avx2"))]
-fn cutout(frame: &CpuFrame, detection: &Detection) -> Cutout {
-    let (image, noise) = (frame.plane(), frame.state.noise);
-    let sigmas = |x, y| if image.holds([x, y], 1) { image.at(x, y) / noise } else { f32::NAN };
-    Cutout::around([detection.x, detection.y], sigmas)
 }
 
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]

@@ -15,7 +15,7 @@ use crate::backend::cuda::{
     GpuStreams, LaunchGrid, Launcher, StreamMode,
 };
 use crate::core::buffer::{BufferPool, zeroed};
-use crate::core::cutout::Cutout;
+use crate::core::cutout::CutoutPair;
 use crate::core::frame::{Detection, FloatImage, Shape};
 use crate::core::trace;
 use crate::stages::StageKind;
@@ -170,7 +170,7 @@ impl FrameResultBuffer {
         let (detections, cutouts) = (spec.detection_limit(), spec.cutout_limit());
         let bytes = size_of::<FrameState>()
             + detections.unwrap_or(0) * size_of::<Detection>()
-            + cutouts.unwrap_or(0) * size_of::<Cutout>();
+            + cutouts.unwrap_or(0) * size_of::<CutoutPair>();
         Ok(Self { start: arena.zeros(bytes)?, bytes, detections, cutouts })
     }
 
@@ -185,7 +185,7 @@ impl FrameResultBuffer {
     }
 
     /// Splits a downloaded block into its parts.
-    fn parse(self, bytes: &[u8]) -> (FrameState, Option<Vec<Detection>>, Option<Vec<Cutout>>) {
+    fn parse(self, bytes: &[u8]) -> (FrameState, Option<Vec<Detection>>, Option<Vec<CutoutPair>>) {
         let (state, lists) = bytes.split_at(size_of::<FrameState>());
         let (detections, cutouts) = lists.split_at(self.detections.unwrap_or(0) * size_of::<Detection>());
         let state: FrameState = bytemuck::pod_read_unaligned(state);

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use anyhow::Result;
 
 use crate::backend::cuda::GpuTimings;
-use crate::core::cutout::Cutout;
+use crate::core::cutout::CutoutPair;
 use crate::core::frame::{Detection, FloatImage, RawImage, Shape};
 use crate::core::layout::{ImageLayout, StageLayouts};
 use crate::core::table::StageOutput;
@@ -83,8 +83,8 @@ pub struct PassResult {
     pub state: FrameState,
     /// Present if the plan has `detect`.
     pub detections: Option<Vec<Detection>>,
-    /// Those of the first detections, if cutouts are wanted.
-    pub cutouts: Option<Vec<Cutout>>,
+    /// Those of the detections that have a [`CutoutPair::slot`], if a stage needs them.
+    pub cutouts: Option<Vec<CutoutPair>>,
     /// The last stage's image, if the pass keeps it.
     pub image: Option<FloatImage>,
     /// The output of each stage that has one, in a search pass.
@@ -98,8 +98,6 @@ pub struct ExecutorSpec<'a> {
     pub layouts: &'a StageLayouts,
     /// Whether any pass may keep the last stage's image.
     pub images: bool,
-    /// Whether detections come with cutouts.
-    pub cutouts: bool,
 }
 
 impl ExecutorSpec<'_> {
@@ -110,7 +108,8 @@ impl ExecutorSpec<'_> {
 
     /// The most cutouts of a frame: ten times what noise alone gives, since a GPU downloads the whole list.
     fn cutout_limit(&self) -> Option<usize> {
-        let detections = self.detection_limit().filter(|_| self.cutouts)?;
+        let is_needed = self.plan.stages.iter().any(|stage| stage.needs_cutouts());
+        let detections = self.detection_limit().filter(|_| is_needed)?;
         Some(detections.min((self.layouts.searched().shape.pixels() / 2048).max(1024)))
     }
 

@@ -84,7 +84,7 @@ impl Default for Config {
 
 impl SinkOptions for Config {
     fn needs(&self) -> SinkNeeds {
-        SinkNeeds { images: false, cutouts: true, raw_frame_interval: Some(PICTURE_INTERVAL) }
+        SinkNeeds { images: false, raw_frame_interval: Some(PICTURE_INTERVAL) }
     }
 }
 

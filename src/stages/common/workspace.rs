@@ -8,7 +8,7 @@ use super::samples::RawSamples;
 use super::state::{FrameState, MAX_REFERENCE_STARS, ReferenceStar, StarMatch};
 use crate::backend::cuda::{DevicePointer, LaunchGrid, Launcher};
 use crate::backend::{cpu, cuda};
-use crate::core::cutout::Cutout;
+use crate::core::cutout::CutoutPair;
 use crate::core::frame::{Detection, Shape};
 use crate::core::layout::StageLayouts;
 
@@ -34,6 +34,8 @@ pub struct CpuFrame {
     pub reference_stars: Vec<ReferenceStar>,
     /// From `shift`: where each reference star is now.
     pub star_matches: Vec<StarMatch>,
+    /// From `whiten`: the image that it was given.
+    pub unsubtracted: Vec<f32>,
     /// From `whiten`: `state.noise` squared over each pixel's variance; 0 where it is blank.
     pub weight: Vec<f32>,
     /// From `whiten` and `detect`: nonzero where a pixel is to stay out of the history.
@@ -58,6 +60,7 @@ impl CpuFrame {
             sky: CpuMesh::new(shape, arena)?,
             reference_stars: Vec::new(),
             star_matches: Vec::new(),
+            unsubtracted: arena.zeros(shape.pixels())?,
             weight: arena.zeros(shape.pixels())?,
             mask: arena.zeros(shape.pixels())?,
             score: arena.zeros(shape.pixels())?,
@@ -77,8 +80,8 @@ impl CpuFrame {
 pub struct DetectionLists {
     /// It has room for as many as `detect.limit` allows.
     pub detections: DevicePointer<Detection>,
-    /// The cutouts of the first detections.
-    pub cutouts: DevicePointer<Cutout>,
+    /// The cutouts of the detections.
+    pub cutouts: DevicePointer<CutoutPair>,
     /// How many cutouts there is room for.
     pub cutout_limit: u32,
 }
@@ -99,12 +102,13 @@ pub struct CudaFrame {
     pub sky: CudaMesh,
     pub reference_stars: DevicePointer<ReferenceStar>,
     star_matches: DevicePointer<StarMatch>,
+    pub unsubtracted: DevicePointer<f32>,
     weight: DevicePointer<f32>,
     mask: DevicePointer<u8>,
     pub score: DevicePointer<f32>,
     pub score_noise: CudaMesh,
     detections: DevicePointer<Detection>,
-    cutouts: DevicePointer<Cutout>,
+    cutouts: DevicePointer<CutoutPair>,
     cutout_limit: u32,
     /// From `detect`: the most detections that it lists.
     pub detection_limit: u32,
@@ -140,6 +144,7 @@ impl CudaFrame {
                 sky: CudaMesh::new(shape, arena)?,
                 reference_stars,
                 star_matches: arena.zeros(MAX_REFERENCE_STARS)?,
+                unsubtracted: registration_image,
                 weight,
                 mask,
                 score,

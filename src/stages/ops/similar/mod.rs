@@ -14,7 +14,7 @@ use anyhow::ensure;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::core::cutout::Cutout;
+use crate::core::cutout::{Cutout, CutoutPair};
 use crate::core::table::NumberFormat::{Fixed, Whole};
 use crate::stages::common::image_view::or_zero;
 use crate::stages::op::prelude::*;
@@ -162,9 +162,9 @@ impl OpTable for SimilarityTable {
 }
 
 /// A blank pixel counts as sky, so that a detection at an edge or beside a mask is compared too.
-fn central_pixels(cutout: &Cutout) -> [f32; CORE_SIDE * CORE_SIDE] {
+fn central_pixels(pair: &CutoutPair) -> [f32; CORE_SIDE * CORE_SIDE] {
     const MARGIN: usize = (Cutout::SIDE - CORE_SIDE) / 2;
-    let sigmas = cutout.sigmas();
+    let sigmas = pair.cutout().sigmas();
     std::array::from_fn(|pixel| {
         or_zero(sigmas[(MARGIN + pixel / CORE_SIDE) * Cutout::SIDE + MARGIN + pixel % CORE_SIDE])
     })

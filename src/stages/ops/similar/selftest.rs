@@ -188,8 +188,8 @@ mod tests {
             let cutouts = record.cutouts.as_ref().unwrap();
             assert_eq!(cutouts.len(), record.detections.as_ref().unwrap().len());
             earlier.extend(vec![cores.len(); cutouts.len()]);
-            cores.extend(cutouts.iter().map(|cutout| {
-                let core = (0..64).map(|n| f64::from(cutout.sigmas()[16 * (4 + n / 8) + 4 + n % 8]));
+            cores.extend(cutouts.iter().map(|pair| {
+                let core = (0..64).map(|n| f64::from(pair.cutout().sigmas()[16 * (4 + n / 8) + 4 + n % 8]));
                 core.map(|value| if value.is_nan() { 0.0 } else { value }).collect()
             }));
         }

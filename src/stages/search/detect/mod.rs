@@ -6,6 +6,7 @@
 //! real noise is measured before [`peaks`] are picked. Line filters through each peak then tell [`streaks`]
 //! from points.
 
+mod cutouts;
 mod join_streaks;
 mod matched_filter;
 mod peaks;
@@ -23,6 +24,7 @@ use crate::stages::common::image_view::ImageView;
 use crate::stages::common::mesh::MeshKind;
 use crate::stages::common::workspace::{CpuFrame, CudaFrame};
 use crate::stages::common::{CpuStage, CudaStage, Pass};
+pub use cutouts::take_cutouts;
 pub use join_streaks::join_streaks;
 use matched_filter::PsfProfile;
 use peaks::{PEAK_SEPARATION, PeakFinder, masked_pixels};

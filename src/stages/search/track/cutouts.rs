@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::history::HISTORY_FRAMES;
 use super::open_tracklets::TRACKS_PER_TASK;
-use crate::core::cutout::Cutout;
+use crate::core::cutout::{Cutout, CutoutPair};
 use crate::core::frame::{Detection, FrameRecord, Track, TrackPoint};
 
 /// Of a crowded frame, only the most significant detections keep theirs.
@@ -22,7 +22,7 @@ struct FrameCutouts {
     #[serde(with = "crate::core::packed")]
     detections: Vec<Detection>,
     #[serde(with = "crate::core::packed")]
-    cutouts: Vec<Cutout>,
+    cutouts: Vec<CutoutPair>,
     /// Each detection's middle and ends, with its slot, in order.
     #[serde(skip)]
     positions: OnceLock<Vec<([u32; 2], usize)>>,
@@ -30,7 +30,7 @@ struct FrameCutouts {
 
 impl FrameCutouts {
     /// Keeps the detections in `slots`.
-    fn new(frame: u64, detections: &[Detection], cutouts: &[Cutout], slots: &[usize]) -> Self {
+    fn new(frame: u64, detections: &[Detection], cutouts: &[CutoutPair], slots: &[usize]) -> Self {
         Self {
             frame,
             detections: slots.iter().map(|&slot| detections[slot]).collect(),
@@ -72,6 +72,7 @@ impl CutoutCache {
     pub fn add(&mut self, record: &FrameRecord) {
         let (Some(detections), Some(cutouts)) = (&record.detections, &record.cutouts) else { return };
         let mut slots: Vec<usize> = (0..detections.len().min(cutouts.len())).collect();
+        slots.retain(|&slot| !cutouts[slot].is_blank());
         if slots.len() > MAX_PER_FRAME {
             let brighter =
                 |a: &usize, b: &usize| detections[*b].snr.total_cmp(&detections[*a].snr).then(a.cmp(b));
@@ -89,7 +90,7 @@ impl CutoutCache {
         let cutout = |point: &TrackPoint| {
             let slot = self.frames.binary_search_by_key(&point.frame, |cached| cached.frame).ok()?;
             let cached = &self.frames[slot];
-            Some(cached.cutouts[cached.slot_of(&point.detection)?])
+            Some(cached.cutouts[cached.slot_of(&point.detection)?].cutout())
         };
         tracks.par_iter_mut().with_min_len(TRACKS_PER_TASK).for_each(|track| {
             track.cutouts = track.points.iter().map(|point| cutout(point).unwrap_or(Cutout::BLANK)).collect();

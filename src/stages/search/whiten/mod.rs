@@ -42,8 +42,6 @@ pub struct Cpu {
     model: TemplateModel,
     history: HistoryBuffer,
     template: Vec<f32>,
-    /// Receives the difference, and trades places with the frame's image, so that `update_history` has both.
-    other_image: Vec<f32>,
     /// The level and the noise of the difference image.
     background: CpuMesh,
 }
@@ -56,37 +54,38 @@ impl Cpu {
             model: TemplateModel::zeroed(),
             history: HistoryBuffer::new(shape, config.history as usize, arena)?,
             template: arena.zeros(shape.pixels())?,
-            other_image: arena.zeros(shape.pixels())?,
             background: CpuMesh::new(shape, arena)?,
         })
     }
 
     fn make_difference(&mut self, frame: &mut CpuFrame) {
+        // The difference goes into the spare plane, which then trades places with the image.
+        let mut difference = std::mem::take(&mut frame.unsubtracted);
         let is_plain_mean = self.config.method == TemplateMethod::Matched
             && frame.reference_stars.is_empty()
             && is_identity(&self.model.kernel);
         if is_plain_mean {
-            self.subtract_mean(frame);
+            self.subtract_mean(frame, &mut difference);
         } else {
-            self.subtract_matched(frame);
+            self.subtract_matched(frame, &mut difference);
         }
-        let Self { model, history, template, other_image: difference, background, .. } = self;
+        let Self { model, history, template, background, .. } = self;
         let template = ImageView::new(template, frame.shape);
-        let view = ImageView::new(difference, frame.shape);
+        let view = ImageView::new(&difference, frame.shape);
         background.measure(view, MeshKind::Residual, frame.state.params.noise_floor);
         frame.state.noise = background.typical.noise;
         let sample = |corner| sample_stamp(&frame.state, template, view, background, model, corner);
         let samples: Vec<_> = stamp_corners(frame).into_par_iter().with_min_len(8).map(sample).collect();
         fit_variance(&samples, model);
-        weigh_pixels(frame, history, template, background, model, difference);
-        std::mem::swap(&mut frame.image, difference);
+        weigh_pixels(frame, history, template, background, model, &mut difference);
+        frame.unsubtracted = std::mem::replace(&mut frame.image, difference);
     }
 
     /// With nothing to fit or resample, the template and the difference are made in one pass.
-    fn subtract_mean(&mut self, frame: &CpuFrame) {
+    fn subtract_mean(&mut self, frame: &CpuFrame, difference: &mut [f32]) {
         let (width, quantum) = (frame.shape.width, frame.state.params.reference.quantum);
         let source = TemplateSource { history: &self.history, model: &self.model, quantum };
-        let rows = cpu::rows(&mut self.template, width).zip(self.other_image.par_chunks_mut(width));
+        let rows = cpu::rows(&mut self.template, width).zip(difference.par_chunks_mut(width));
         rows.for_each(|((y, template), difference)| {
             mean_row(source, y, template);
             subtract_unmatched_row(frame, y, template, difference);
@@ -94,8 +93,8 @@ impl Cpu {
     }
 
     /// Makes the template, matches it to the frame and subtracts it.
-    fn subtract_matched(&mut self, frame: &CpuFrame) {
-        let Self { config, model, history, template, other_image: difference, .. } = self;
+    fn subtract_matched(&mut self, frame: &CpuFrame, difference: &mut [f32]) {
+        let Self { config, model, history, template, .. } = self;
         let (shape, quantum) = (frame.shape, frame.state.params.reference.quantum);
         let mut build = |method: TemplateMethod, model: &TemplateModel, template: &mut [f32]| {
             let source = TemplateSource { history, model, quantum };
@@ -140,7 +139,7 @@ impl CpuStage for Cpu {
         let (input, hold) = match pass {
             Pass::HotPixelScan | Pass::Rebase => return,
             Pass::FillHistory => (frame.plane(), None),
-            Pass::Search => (ImageView::new(&self.other_image, frame.shape), Some(self.config.hold as u8)),
+            Pass::Search => (ImageView::new(&frame.unsubtracted, frame.shape), Some(self.config.hold as u8)),
         };
         self.history.add_frame(&self.model, frame, input, hold, &mut self.template);
         self.model.commit(&self.config, &frame.state);
@@ -286,7 +285,7 @@ impl Cuda {
         self.launch(kernel::whiten_sample_variance, LaunchGrid::blocks(MAX_REFERENCE_STARS), frame, gpu)?;
         self.launch(kernel::whiten_fit_variance, LaunchGrid::single(VARIANCE_THREADS), frame, gpu)?;
         self.launch(kernel::whiten_weigh_pixels, regions, frame, gpu)?;
-        frame.image = difference;
+        (frame.unsubtracted, frame.image) = (frame.image, difference);
         gpu.on_side_stream(|gpu| self.add_frame(frame, gpu))
     }
 
