@@ -1,3 +1,5 @@
-// Detection. Each header does what the Rust file of the same name in src/stages/search/detect does.
-#include "detect/matched_filter.cuh"
+// Detection. Each header does what the Rust file of the same name in src/stages/search/detect does, if there
+// is one.
+#include "detect/extended.cuh"
 #include "detect/peaks.cuh"
+#include "detect/score.cuh"

@@ -69,21 +69,63 @@ DEVICE void measure_region(const CudaFrame& frame, const CudaMesh& mesh, const B
     if (lane() == 0) mesh.measured[region.place.y * mesh.across.cells + column] = cell;
 }
 
-DEVICE float median_level_around(const CudaMesh& mesh, int column, int row) {
-    float levels[9], median = blank();
+// Measures the significance image's cells on pixels that are `spacing` apart. The whole grid calls it.
+DEVICE void measure_spread_scores(const CudaFrame& frame, int spacing) {
+    const CudaMesh& mesh = frame.score_noise;
+    auto start = [&](int first, int length) {
+        return clamp(first - (spacing - 1) * MESH_CELL_SIDE / 2, 0, length - spacing * MESH_CELL_SIDE);
+    };
+    for (int index = global_thread() / WARP; index < cell_count(mesh); index += gridDim.x * WARPS) {
+        int left = start(first_pixel(mesh.across, index % mesh.across.cells), frame.width),
+            top = start(first_pixel(mesh.down, index / mesh.across.cells), frame.height);
+        MeshCell cell = measure_cell<MeshKind::Score>(frame, [&](int i, int j) {
+            return load_read_only(frame.score + (top + j * spacing) * frame.width + left + i * spacing);
+        });
+        if (lane() == 0) mesh.measured[index] = cell;
+    }
+}
+
+// The median of a thread's own values, blanks aside.
+template <int N>
+DEVICE float median_of(const float (&values)[N]) {
+    float median = blank();
     int known = 0;
+    for (float value : values) known += !isnan(value);
+    for (float value : values) {
+        int below = 0;
+        for (float other : values) below += other < value;
+        if (below <= known / 2) median = fmaxf(median, value);
+    }
+    return median;
+}
+
+DEVICE float median_level_around(const CudaMesh& mesh, int column, int row) {
+    float levels[9];
     for (int n = 0; n < 9; n++) {
         int i = clamp(column + n % 3 - 1, 0, mesh.across.cells - 1),
             j = clamp(row + n / 3 - 1, 0, mesh.down.cells - 1);
         levels[n] = mesh.measured[j * mesh.across.cells + i].level;
-        known += !isnan(levels[n]);
     }
-    for (float level : levels) {
-        int below = 0;
-        for (float other : levels) below += other < level;
-        if (below <= known / 2) median = fmaxf(median, level);
+    return median_of(levels);
+}
+
+// The level and noise of the cells two away from one, if its level stands out from theirs by `least` and by
+// more than they are uneven. Few cells need it, so it stays out of line.
+__device__ __noinline__ MeshCell without_object(const MeshCell* cells, int across, int down, int column,
+                                                int row, float least) {
+    float levels[RING_CELLS], noises[RING_CELLS];
+    for (int n = 0; n < RING_CELLS; n++) {
+        int along = n % 4 - 2, dx[] = {along, 2, -along, -2}, dy[] = {-2, along, 2, -along};
+        int i = column + dx[n / 4], j = row + dy[n / 4];
+        MeshCell other =
+            u32(i) < across && u32(j) < down ? cells[j * across + i] : MeshCell{blank(), blank()};
+        levels[n] = other.level, noises[n] = other.noise;
     }
-    return median;
+    MeshCell cell = cells[row * across + column];
+    float level = median_of(levels);
+    for (float& other : levels) other = fabsf(other - level);
+    bool stands_out = fabsf(cell.level - level) > fmaxf(least, OBJECT_CONTRAST * median_of(levels));
+    return stands_out ? MeshCell{level, fminf(cell.noise, median_of(noises))} : cell;
 }
 
 // Every block works out the image's medians for itself, which saves a launch.
@@ -107,6 +149,9 @@ struct MeshFinisher {
 
     // What becomes of a cell, given what was measured there.
     DEVICE MeshCell finished(MeshCell cell, int column, int row) const {
+        if (float least = OBJECT_LEVEL * typical.noise;
+            kind == MeshKind::Residual && fabsf(cell.level - typical.level) > least)
+            cell = without_object(mesh.measured, mesh.across.cells, mesh.down.cells, column, row, least);
         if (kind == MeshKind::Sky || isnan(cell.level)) cell.level = median_level_around(mesh, column, row);
         return {isnan(cell.level) ? typical.level : cell.level,
                 isnan(cell.noise) ? typical.noise : cell.noise};
@@ -116,7 +161,7 @@ struct MeshFinisher {
     DEVICE MeshCell at(int x, int y) const {
         auto measured = [&](int column, int row) { return mesh.measured[row * mesh.across.cells + column]; };
         MeshCell plain = mesh_at(mesh, x, y, measured);
-        if (kind != MeshKind::Sky && !isnan(plain.level)) return plain;
+        if (kind == MeshKind::Score && !isnan(plain.level)) return plain;
         return mesh_at(mesh, x, y,
                        [&](int column, int row) { return finished(measured(column, row), column, row); });
     }

@@ -48,7 +48,8 @@ KERNEL stack_store(CudaFrame frame, StackKernelArgs stage) {
 DEVICE void mask(const CudaFrame& frame, const StackKernelArgs& stage, Detection bright, int thread,
                  int threads) {
     float radius =
-        fminf(WING_SIGMAS * frame.state->star_sigma * powf(bright.snr, WING_POWER), MAX_MASK_RADIUS);
+        fminf(WING_SIGMAS * fmaxf(frame.state->star_sigma, bright.size) * powf(bright.snr, WING_POWER),
+              MAX_MASK_RADIUS);
     for_each_pixel_within(bright, radius, frame.width, frame.height, thread, threads, [&](int x, int y) {
         usize pixel = start_of(stage.layout, {stage.info->slot, {x, y}});
         stage.psi[pixel] = stage.phi[pixel] = 0;

@@ -1,7 +1,8 @@
 // Picks the peaks of the significance image, rejects artefacts and measures the rest.
 #pragma once
 #include "detect/cutouts.cuh"
-#include "detect/matched_filter.cuh"
+#include "detect/peak_list.cuh"
+#include "detect/profile.cuh"
 #include "detect/streaks.cuh"
 #include "generated/detect_peaks.cuh"
 #include "mesh.cuh"
@@ -18,7 +19,7 @@ struct ScorePeak {
                      MeshCell local)
         : frame(frame),
           stage(stage),
-          psf(frame.state->star_sigma),
+          psf(*frame.state),
           x(x),
           y(y),
           height(score(0, 0)),
@@ -40,7 +41,11 @@ struct ScorePeak {
 
     template <class Visit>
     DEVICE void within_psf(Visit visit) const {
-        psf.radius == NARROW_RADIUS ? near<NARROW_RADIUS>(visit) : near<WIDE_RADIUS>(visit);
+        if (psf.radius == NARROW_RADIUS) return near<NARROW_RADIUS>(visit);
+        int side = 2 * psf.radius + 1;
+#pragma unroll 2
+        for (int n = lane(); n < side * side; n += WARP)
+            visit(n % side - psf.radius, n / side - psf.radius, true);
     }
 
     DEVICE float beside(const float* plane, int dx, int dy) const {
@@ -52,15 +57,16 @@ struct ScorePeak {
         float depth = fmaxf(TROUGH_SHARE * height, TROUGH_SIGMA * scatter),
               own_weight = beside(frame.weight, 0, 0);
         float sharpest = fmaxf(SHARPNESS_MARGIN / (sqrtf(PI) * psf.sigma), 1) * height + SHARPNESS_NOISE;
-        near<1>([&](int dx, int dy, bool counts) {
-            float significance = beside(frame.image, dx, dy) * sqrtf(beside(frame.weight, dx, dy));
-            is_rejected |= counts & (significance > sharpest * frame.state->noise);
-        });
+        int separation = psf.peak_separation(frame);
+        float brightest = sharpest * frame.state->noise;
         within_psf([&](int dx, int dy, bool counts) {
-            float other = beside(frame.score, dx, dy), weight = beside(frame.weight, dx, dy);
+            float other = beside(frame.score, dx, dy), weight = beside(frame.weight, dx, dy),
+                  light = beside(frame.image, dx, dy) * sqrtf(weight);
+            int distance = max(abs(dx), abs(dy));
             bool higher = other > height || (other == height && (dy < 0 || (dy == 0 && dx < 0)));
             bool trough = (other < -depth) & (fminf(weight, own_weight) < STAR_WEIGHT);
-            is_rejected |= counts & (trough | (higher && max(abs(dx), abs(dy)) <= PEAK_SEPARATION));
+            bool sharp = light > brightest && (distance <= 1 || light * psf.height(dx, dy) > brightest);
+            is_rejected |= counts & (trough | sharp | (higher && distance <= separation));
         });
         return !__any_sync(ALL_LANES, is_rejected);
     }
@@ -76,7 +82,7 @@ struct ScorePeak {
     DEVICE Detection measure() const {
         float information = 0, volume = 0;
         within_psf([&](int dx, int dy, bool counts) {
-            float tap = counts ? psf.tap(dx) * psf.tap(dy) : 0;
+            float tap = counts ? psf.height(dx, dy) : 0;
             information += square(tap) * or_zero(beside(frame.weight, dx, dy)), volume += tap;
         });
         float2 across = vertex(score(-1, 0), score(1, 0)), down = vertex(score(0, -1), score(0, 1));
@@ -95,9 +101,16 @@ struct ScorePeak {
     // Masks the detection's pixels, with the whole block. Overlapping masks store the same byte, so their
     // order does not matter.
     DEVICE void mask(const Detection& found) const {
-        float radius = fminf(1 + MASK_MARGIN * psf.sigma * sqrtf(2 * logf(found.snr)), MAX_MASK_RADIUS);
+        float sigma = fmaxf(found.size, psf.sigma),
+              radius = 1 + MASK_MARGIN * sigma * sqrtf(2 * logf(found.snr));
+        if (frame.state->params.warm_up >= 0)
+            radius = fminf(radius, fmaxf(WARM_UP_MASK_RADIUS, WARM_UP_MASK_SIGMAS * sigma));
+        float depth = UNMASKED_DEPTH * frame.score_noise.typical->noise;
         for_each_pixel_within(found, radius, frame.width, frame.height, threadIdx.x, THREADS,
-                              [&](int x, int y) { frame.mask[y * frame.width + x] = 1; });
+                              [&](int x, int y) {
+                                  int pixel = y * frame.width + x;
+                                  if (or_zero(frame.score[pixel]) > -depth) frame.mask[pixel] = 1;
+                              });
     }
 };
 
@@ -123,10 +136,7 @@ DEVICE void pick_peaks(const CudaFrame& frame, const DetectKernelArgs& stage, co
             ScorePeak(frame, stage, x, y, scatter.typical.noise, scatter.at(x, y)).is_detection();
         if (lane() != owner) continue;
         candidates &= candidates - 1;
-        if (!is_detection) continue;
-        atomicOr(&stage.peak_bits[y * words_per_row(frame) + x / WARP], 1u << x % WARP);
-        atomicAdd(&stage.row_peaks[y], 1);
-        stage.peak_pixels[atomicAdd(&frame.state->peaks, 1)] = y * frame.width + x;
+        if (is_detection) list_peak(frame, stage, x, y);
     }
 }
 
@@ -149,28 +159,17 @@ KERNEL __launch_bounds__(THREADS, 4) detect_peaks(CudaFrame frame, DetectKernelA
     scatter.write(*frame.state);
 }
 
-// How many peaks come before this one in raster order. Every thread must call it, and gets it.
-DEVICE u32 peaks_before(const CudaFrame& frame, const DetectKernelArgs& stage, int x, int y) {
-    u32 count[] = {0};
-#pragma unroll 4
-    for (int above = threadIdx.x; above < y; above += THREADS) count[0] += stage.row_peaks[above];
-    for (int word = threadIdx.x; word <= x / WARP; word += THREADS)
-        count[0] += __popc(stage.peak_bits[y * words_per_row(frame) + word] &
-                           (word < x / WARP ? ~0u : (1u << x % WARP) - 1));
-    block_sums(count);
-    return count[0];
-}
-
 // Any grid. A block measures one peak at a time, and puts it into the list in raster order.
 KERNEL __launch_bounds__(THREADS, 4) detect_measure(CudaFrame frame, DetectKernelArgs stage) {
     wait_for_previous_kernel();
     for (u32 n = blockIdx.x; n < frame.state->peaks; n += gridDim.x) {
-        int x = stage.peak_pixels[n] % frame.width, y = stage.peak_pixels[n] / frame.width;
+        u32 entry = stage.peak_pixels[n], pixel = entry & ~EXTENDED_PEAK;
+        int x = pixel % frame.width, y = pixel / frame.width;
         ScorePeak peak(frame, stage, x, y, frame.score_noise.typical->noise,
                        mesh_at(frame.score_noise, x, y));
         u32 index = peaks_before(frame, stage, x, y);
         if (index >= stage.limit) continue;
-        Detection found = peak.measure();
+        Detection found = entry & EXTENDED_PEAK ? extended_at(frame, stage, x, y) : peak.measure();
         if (threadIdx.x == 0) frame.detections[index] = found;
         cut_out(frame, found, index);
         peak.mask(found);

@@ -4,12 +4,13 @@
 
 namespace {
 constexpr float LOCAL_NOISE_SHARE = 0.8f;
-constexpr int PEAK_SEPARATION = 2;
 constexpr float SHARPNESS_MARGIN = 1.25f;
 constexpr float SHARPNESS_NOISE = 2.0f;
 constexpr float TROUGH_SHARE = 0.9f;
 constexpr float TROUGH_SIGMA = 4.0f;
 constexpr float STAR_WEIGHT = 0.6f;
 constexpr float MASK_MARGIN = 1.4f;
-constexpr float MAX_MASK_RADIUS = 16.0f;
+constexpr float WARM_UP_MASK_RADIUS = 10.0f;
+constexpr float WARM_UP_MASK_SIGMAS = 1.5f;
+constexpr float UNMASKED_DEPTH = 2.0f;
 }

@@ -2,12 +2,13 @@
 #[allow(clippy::all)]
 const _: () = {
     assert!(LOCAL_NOISE_SHARE == 0.8, "LOCAL_NOISE_SHARE has changed; run `make ptx`");
-    assert!(PEAK_SEPARATION == 2, "PEAK_SEPARATION has changed; run `make ptx`");
     assert!(SHARPNESS_MARGIN == 1.25, "SHARPNESS_MARGIN has changed; run `make ptx`");
     assert!(SHARPNESS_NOISE == 2.0, "SHARPNESS_NOISE has changed; run `make ptx`");
     assert!(TROUGH_SHARE == 0.9, "TROUGH_SHARE has changed; run `make ptx`");
     assert!(TROUGH_SIGMA == 4.0, "TROUGH_SIGMA has changed; run `make ptx`");
     assert!(STAR_WEIGHT == 0.6, "STAR_WEIGHT has changed; run `make ptx`");
     assert!(MASK_MARGIN == 1.4, "MASK_MARGIN has changed; run `make ptx`");
-    assert!(MAX_MASK_RADIUS == 16.0, "MAX_MASK_RADIUS has changed; run `make ptx`");
+    assert!(WARM_UP_MASK_RADIUS == 10.0, "WARM_UP_MASK_RADIUS has changed; run `make ptx`");
+    assert!(WARM_UP_MASK_SIGMAS == 1.5, "WARM_UP_MASK_SIGMAS has changed; run `make ptx`");
+    assert!(UNMASKED_DEPTH == 2.0, "UNMASKED_DEPTH has changed; run `make ptx`");
 };

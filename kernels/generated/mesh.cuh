@@ -12,6 +12,9 @@ constexpr int MIN_CELL_SAMPLES = 6;
 constexpr float CELL_CLIP_SIGMAS = 3.0f;
 constexpr float CLIPPED_SIGMA = 0.985f;
 constexpr float FLOAT_RESOLUTION = 1e-06f;
+constexpr int RING_CELLS = 16;
+constexpr float OBJECT_LEVEL = 0.125f;
+constexpr float OBJECT_CONTRAST = 6.0f;
 }
 
 struct alignas(8) MeshCell {

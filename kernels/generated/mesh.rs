@@ -10,6 +10,9 @@ const _: () = {
     assert!(CELL_CLIP_SIGMAS == 3.0, "CELL_CLIP_SIGMAS has changed; run `make ptx`");
     assert!(CLIPPED_SIGMA == 0.985, "CLIPPED_SIGMA has changed; run `make ptx`");
     assert!(FLOAT_RESOLUTION == 1e-06, "FLOAT_RESOLUTION has changed; run `make ptx`");
+    assert!(RING_CELLS == 16, "RING_CELLS has changed; run `make ptx`");
+    assert!(OBJECT_LEVEL == 0.125, "OBJECT_LEVEL has changed; run `make ptx`");
+    assert!(OBJECT_CONTRAST == 6.0, "OBJECT_CONTRAST has changed; run `make ptx`");
     assert!(std::mem::offset_of!(MeshCell, level) == 0, "MeshCell has changed; run `make ptx`");
     let _: fn(MeshCell) -> f32 = |value| value.level;
     assert!(std::mem::offset_of!(MeshCell, noise) == 4, "MeshCell has changed; run `make ptx`");

@@ -2,6 +2,11 @@
 #pragma once
 #include "prelude.cuh"
 
+namespace {
+constexpr int PSF_TERM_RADIUS = 15;
+constexpr int PSF_TERM_SIDE = 31;
+}
+
 struct MeasuredPsf {
     float sigma;
     float covariance[3];

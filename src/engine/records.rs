@@ -20,7 +20,7 @@ use crate::formats::fits;
 use crate::pipeline::Plan;
 use crate::stages::TableBuilder;
 use crate::stages::common::state::FrameState;
-use crate::stages::search::detect::join_streaks;
+use crate::stages::search::detect::merge_detections;
 use crate::stages::search::shift::SHARPEST_STAR;
 
 /// Builds the records of one sequence.
@@ -71,7 +71,7 @@ impl RecordBuilder {
                 warn!("{source} has {} detections, of which detect.limit keeps {kept}", state.peaks);
             }
             let peaks = cutouts.is_some().then(|| found.clone());
-            join_streaks(found, state.star_sigma);
+            merge_detections(found, state.star_sigma);
             cutouts = peaks.zip(cutouts).map(|(peaks, cutouts)| cutouts_of(found, &peaks, &cutouts));
             found.iter_mut().for_each(|detection| *detection = self.layout.detection(*detection));
         }

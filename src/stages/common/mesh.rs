@@ -12,7 +12,7 @@ use bytemuck::{Pod, Zeroable};
 use multiversion::multiversion;
 use rayon::prelude::*;
 
-use super::image_view::{ImageView, at_least, median};
+use super::image_view::{ImageView, at_least, median, or_zero};
 use super::workspace::CudaFrame;
 use crate::backend::cpu::{self, total};
 use crate::backend::cuda::{self, DevicePointer, LaunchGrid, Launcher};
@@ -36,6 +36,12 @@ const CELL_CLIP_SIGMAS: f32 = 3.0;
 const CLIPPED_SIGMA: f32 = 0.985;
 /// Noise below this share of the level is rounding.
 const FLOAT_RESOLUTION: f32 = 1e-6;
+/// The cells that lie two away from one.
+const RING_CELLS: usize = 16;
+/// A cell under an object differs from those by this share of the noise, which is four times a level's error,
+/// and by this many times their own median deviation.
+const OBJECT_LEVEL: f32 = 0.125;
+const OBJECT_CONTRAST: f32 = 6.0;
 
 /// The level and the noise of a part of an image.
 #[repr(C, align(8))]
@@ -46,6 +52,8 @@ pub struct MeshCell {
     /// Clipped standard deviation.
     pub noise: f32,
 }
+
+const BLANK_CELL: MeshCell = MeshCell { level: f32::NAN, noise: f32::NAN };
 
 /// What an image holds, which decides how its mesh is finished.
 #[repr(i32)]
@@ -148,17 +156,43 @@ impl CpuMesh {
 
     /// Measures an image. No cell's noise is taken to be below `noise_floor`.
     pub fn measure(&mut self, image: ImageView, kind: MeshKind, noise_floor: f32) {
-        let floor = if kind == MeshKind::Score { MIN_SCORE_NOISE } else { noise_floor };
         let (across, down) = (self.across, self.down);
         let row_step = if kind == MeshKind::Residual { 1 } else { SPARSE_ROW_STEP };
-        let estimator = CellEstimator::new(image, row_step, floor);
+        let estimator = CellEstimator::new(image, row_step, noise_floor);
         self.cells.par_chunks_mut(across.cells as usize).enumerate().for_each(|(row, cells)| {
             estimator.prefetch(down.first_pixel(row));
             for (column, cell) in cells.iter_mut().enumerate() {
                 *cell = measure_cell(&estimator, [across.first_pixel(column), down.first_pixel(row)]);
             }
         });
+        self.finish(kind, noise_floor);
+    }
 
+    /// Measures a significance image. Under a wide filter a cell holds too few independent values, so it is
+    /// measured on pixels that are `spacing` apart, around its own.
+    pub fn measure_score(&mut self, image: ImageView, spacing: usize) {
+        if spacing == 1 {
+            return self.measure(image, MeshKind::Score, MIN_SCORE_NOISE);
+        }
+        let (across, down, side) = (self.across, self.down, MESH_CELL_SIDE);
+        let start = |first: usize, length: usize| {
+            first.saturating_sub((spacing - 1) * side / 2).min(length - spacing * side)
+        };
+        self.cells.par_iter_mut().enumerate().for_each(|(index, cell)| {
+            let left = start(across.first_pixel(index % across.cells as usize), image.shape.width);
+            let top = start(down.first_pixel(index / across.cells as usize), image.shape.height);
+            let mut pixels = [[0.0; MESH_CELL_SIDE]; MESH_CELL_SIDE];
+            for (j, row) in pixels.iter_mut().enumerate().step_by(SPARSE_ROW_STEP) {
+                *row = from_fn(|i| image.row((top + j * spacing) as i32)[left + i * spacing]);
+            }
+            let spread = ImageView::new(pixels.as_flattened(), Shape { width: side, height: side });
+            *cell = measure_cell(&CellEstimator::new(spread, SPARSE_ROW_STEP, MIN_SCORE_NOISE), [0; 2]);
+        });
+        self.finish(MeshKind::Score, MIN_SCORE_NOISE);
+    }
+
+    /// Takes the medians of the measured cells, and interpolates between them.
+    fn finish(&mut self, kind: MeshKind, floor: f32) {
         let count = self.cells.len().min(SUMMARY_CELLS);
         let sample = || (0..count).map(|index| self.cells[sampled_cell(index, count, self.cells.len())]);
         let typical = MeshCell {
@@ -169,14 +203,39 @@ impl CpuMesh {
         self.interpolate_rows(kind);
     }
 
+    /// A cell that stands out from an even ring of cells around it lies under a comet or a fireball, and
+    /// takes the ring's level and noise. Cloud makes the ring uneven too.
+    fn without_object(&self, cell: MeshCell, column: i32, row: i32) -> MeshCell {
+        let least = OBJECT_LEVEL * self.typical.noise;
+        if or_zero(cell.level - self.typical.level).abs() <= least {
+            return cell;
+        }
+        let (across, down) = (self.across.cells, self.down.cells);
+        let ring: [MeshCell; RING_CELLS] = from_fn(|n| {
+            let (side, along) = (n / 4, n as i32 % 4 - 2);
+            let [dx, dy] = [[along, -2], [2, along], [-along, 2], [-2, -along]][side];
+            let (column, row) = (column + dx, row + dy);
+            let is_inside = (0..across).contains(&column) && (0..down).contains(&row);
+            if is_inside { self.cells[(row * across + column) as usize] } else { BLANK_CELL }
+        });
+        let level = median_of(ring.map(|cell| cell.level));
+        let spread = median_of(ring.map(|cell| (cell.level - level).abs()));
+        let around = MeshCell { level, noise: cell.noise.min(median_of(ring.map(|cell| cell.noise))) };
+        if (cell.level - level).abs() > least.max(OBJECT_CONTRAST * spread) { around } else { cell }
+    }
+
     fn interpolate_rows(&mut self, kind: MeshKind) {
+        let mut planes = [&mut self.levels, &mut self.noises].map(std::mem::take);
         let (across, down) = (self.across.cells, self.down.cells);
         let measured = |column: i32, row: i32| {
             self.cells
                 [row.clamp(0, down - 1) as usize * across as usize + column.clamp(0, across - 1) as usize]
         };
         let finished = |column: i32, row: i32| {
-            let MeshCell { mut level, noise } = measured(column, row);
+            let MeshCell { mut level, noise } = match kind {
+                MeshKind::Residual => self.without_object(measured(column, row), column, row),
+                _ => measured(column, row),
+            };
             if kind == MeshKind::Sky || level.is_nan() {
                 level = median_of::<9>(from_fn(|n| {
                     measured(column + n as i32 % 3 - 1, row + n as i32 / 3 - 1).level
@@ -185,7 +244,8 @@ impl CpuMesh {
             let known = |value: f32, otherwise| if value.is_nan() { otherwise } else { value };
             MeshCell { level: known(level, self.typical.level), noise: known(noise, self.typical.noise) }
         };
-        let rows = self.levels.par_chunks_mut(self.width).zip(self.noises.par_chunks_mut(self.width));
+        let [levels, noises] = planes.each_mut().map(|plane| plane.par_chunks_mut(self.width));
+        let rows = levels.zip(noises);
         rows.enumerate().with_min_len(2).for_each(|(row, (levels, noises))| {
             let cells: Vec<MeshCell> = (0..across).map(|column| finished(column, row as i32)).collect();
             let mut start = 0;
@@ -201,6 +261,7 @@ impl CpuMesh {
                 }
             }
         });
+        [self.levels, self.noises] = planes;
     }
 
     /// The map along row `y`.
@@ -350,7 +411,7 @@ fn measure_cell(estimator: &CellEstimator, [left, top]: [usize; 2]) -> MeshCell 
     }
     let known = count_known(&samples);
     if known < MIN_CELL_SAMPLES {
-        return MeshCell { level: f32::NAN, noise: f32::NAN };
+        return BLANK_CELL;
     }
     let mut level = ranked(&samples, known / 2);
     let floor = estimator.floor.max(FLOAT_RESOLUTION * level.abs());

@@ -58,7 +58,7 @@ pub struct MeasuredPsf {
     pub terms: u32,
     /// How far the terms reach, in pixels.
     pub radius: u32,
-    /// The terms. Their scale is arbitrary.
+    /// The terms, scaled so that the PSF has a height of about one.
     pub samples: [SeparableTerm; MAX_PSF_TERMS],
 }
 
@@ -99,7 +99,11 @@ impl MeasuredPsf {
         let (measured, power) = point_source.separated(gaussian);
         let gaussian_power = point_source.dot(&model).powi(2) / model.dot(&model);
         let is_better = power > (1.0 + MIN_MEASURED_GAIN) * gaussian_power;
-        if is_better || gaussian.sigma > MAX_GAUSSIAN_SIGMA { measured } else { gaussian }
+        if measured.sigma > 0.0 && (is_better || gaussian.sigma > MAX_GAUSSIAN_SIGMA) {
+            measured
+        } else {
+            gaussian
+        }
     }
 }
 
@@ -185,6 +189,7 @@ impl StarImage {
         let mut psf = MeasuredPsf { radius: radius as u32, ..psf };
         let spacing = psf.spacing();
         let mut rest = self.binned(radius, spacing);
+        let height = rest.as_flattened().iter().copied().fold(f32::MIN_POSITIVE, f32::max);
         // The leading term of noise alone has four times its variance for each sample of a side.
         let noise_power = 4.0 * (2 * radius / spacing + 1) as f32 * noise_variance;
         let (mut flux, mut power) = (0.0, 0.0);
@@ -197,6 +202,7 @@ impl StarImage {
             flux += (spacing * spacing) as f32 * across.iter().sum::<f32>() * down.iter().sum::<f32>();
             (*samples, psf.terms, power) = (term, psf.terms + 1, power + gain);
         }
+        psf.samples.iter_mut().flat_map(|[across, _]| across).for_each(|sample| *sample /= height);
         (MeasuredPsf { sigma: psf.sigma.min(flux / (4.0 * PI * power).sqrt()), ..psf }, power)
     }
 
@@ -266,3 +272,64 @@ fn weighted_median(mut values: Vec<(f32, f32)>) -> f32 {
 }
 
 crate::core::share_with_cuda!("psf");
+
+#[cfg(test)]
+mod tests {
+    use rand::{RngExt, SeedableRng};
+    use rand_distr::StandardNormal;
+    use rand_pcg::Pcg64;
+
+    use super::*;
+    use crate::core::frame::Shape;
+
+    /// Measures 16 stars of this shape and height on noise of one. The first is clipped.
+    fn measured(height: f32, star: impl Fn([f32; 2]) -> f32) -> MeasuredPsf {
+        const SQUARE: usize = 80;
+        let (shape, mut random) = (Shape { width: 4 * SQUARE, height: 4 * SQUARE }, Pcg64::seed_from_u64(1));
+        let centres: [[f32; 2]; 16] = from_fn(|n| {
+            [n % 4, n / 4].map(|place| (place * SQUARE) as f32 + random.random_range(36.0..44.0))
+        });
+        let saturation = 100.0 + 2.0 * height;
+        let pixel = |index: usize| {
+            let (x, y) = (index % shape.width, index / shape.width);
+            let n = y / SQUARE * 4 + x / SQUARE;
+            let light =
+                star([x as f32 - centres[n][0], y as f32 - centres[n][1]]) * if n == 0 { 50.0 } else { 1.0 };
+            (100.0 + height * light + random.sample::<f32, _>(StandardNormal)).min(saturation)
+        };
+        let pixels: Vec<f32> = (0..shape.pixels()).map(pixel).collect();
+        MeasuredPsf::of_stars(ImageView::new(&pixels, shape), &centres, saturation).unwrap()
+    }
+
+    fn round(sigma: f32) -> impl Fn([f32; 2]) -> f32 {
+        move |position| GaussianEllipse::round([0.0; 2], sigma).height(position)
+    }
+
+    #[test]
+    fn gaussian_stars_need_terms_only_when_they_are_very_wide() {
+        for (sigma, height, terms) in [(0.6, 200.0, 0), (1.3, 5.0, 0), (3.0, 200.0, 0), (8.5, 5.0, 1)] {
+            let psf = measured(height, round(sigma));
+            assert!(psf.terms == terms && (psf.sigma / sigma - 1.0).abs() < 0.08, "{sigma}: {psf:?}");
+        }
+    }
+
+    #[test]
+    fn a_ring_keeps_its_hole() {
+        let psf = measured(50.0, |[x, y]| round(1.2)([x.hypot(y) - 6.0, 0.0]));
+        let height = |x: usize| -> f32 {
+            psf.samples.iter().map(|[across, down]| across[PSF_TERM_RADIUS + x] * down[PSF_TERM_RADIUS]).sum()
+        };
+        assert!(psf.terms > 1 && height(0).abs() < 0.2 && (height(6) - 1.0).abs() < 0.2, "{psf:?}");
+    }
+
+    #[test]
+    fn trailed_stars_give_their_cross_section() {
+        let psf = measured(50.0, |[x, y]| {
+            let (along, across) = (0.6 * x + 0.8 * y, 0.8 * x - 0.6 * y);
+            round(1.3)([(along.abs() - 15.0).max(0.0), across])
+        });
+        let [xx, xy, yy] = psf.covariance;
+        assert!(psf.terms == 0 && (psf.sigma - 1.3).abs() < 0.1, "{psf:?}");
+        assert!(xx > 30.0 && (xy / xx - 4.0 / 3.0).abs() < 0.1 && yy > xx, "{psf:?}");
+    }
+}

@@ -17,7 +17,7 @@ const MIN_GROWTH: f32 = 5.0;
 /// Joins the pieces of each streak and drops the points on it. The rest keep their order.
 pub fn join_streaks(detections: &mut Vec<Detection>, star_sigma: f32) {
     let mut streaks: Vec<(usize, Detection)> =
-        detections.iter().copied().enumerate().filter(|(_, detection)| detection.length() > 0.0).collect();
+        detections.iter().copied().enumerate().filter(|(_, detection)| is_piece(detection)).collect();
     if streaks.is_empty() {
         return;
     }
@@ -47,6 +47,11 @@ pub fn join_streaks(detections: &mut Vec<Detection>, star_sigma: f32) {
     *detections = kept.into_iter().map(|(_, detection)| detection).collect();
 }
 
+/// Whether it is a streak as narrow as a star. A wider one has been fitted whole.
+fn is_piece(detection: &Detection) -> bool {
+    detection.length() > 0.0 && detection.size == 0.0
+}
+
 /// The points that are further than `width` from every streak, each with its index in the list.
 fn free_points<'a>(
     detections: &[Detection],
@@ -55,13 +60,13 @@ fn free_points<'a>(
 ) -> Vec<(usize, Detection)> {
     let mut points: Vec<_> = detections.iter().copied().enumerate().collect();
     points.sort_by(|a, b| a.1.y.total_cmp(&b.1.y));
-    let mut is_free: Vec<bool> = points.iter().map(|(_, point)| point.length() == 0.0).collect();
+    let mut is_free: Vec<bool> = points.iter().map(|(_, point)| !is_piece(point)).collect();
     for streak in streaks {
         let reach = streak.reach[1].abs() + width;
         let first = points.partition_point(|(_, point)| point.y < streak.y - reach);
         let in_rows = points[first..].iter().take_while(|(_, point)| point.y <= streak.y + reach);
         for ((_, point), is_free) in in_rows.zip(&mut is_free[first..]) {
-            *is_free &= streak.distance_to([point.x, point.y]) > width;
+            *is_free &= point.size > 0.0 || streak.distance_to([point.x, point.y]) > width;
         }
     }
     points.into_iter().zip(is_free).filter_map(|(point, is_free)| is_free.then_some(point)).collect()

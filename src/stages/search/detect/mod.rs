@@ -2,15 +2,22 @@
 //!
 //! With `g` the PSF, `d` the difference and `w` its weight, the best estimate of a source's flux at each
 //! pixel is `sum(g d w) / sum(g^2 w)`, and its significance, or score, is `sum(g d w) / sqrt(sum(g^2 w))`
-//! ([`matched_filter`]). That should have unit noise, but compression and resampling correlate pixels, so its
-//! real noise is measured before [`peaks`] are picked. Line filters through each peak then tell [`streaks`]
-//! from points.
+//! ([`gaussian_filter`] or [`measured_filter`], as the [`profile`] asks). That should have unit noise, but
+//! compression and resampling correlate pixels, so its real noise is measured before [`peaks`] are picked.
+//! Line filters through each peak then tell [`streaks`] from points, and a wider filter finds [`extended`]
+//! objects.
 
 mod cutouts;
+mod extended;
+mod gaussian_filter;
 mod join_streaks;
-mod matched_filter;
+mod measured_filter;
+mod merge_extended;
 mod peaks;
+mod profile;
 mod streaks;
+#[cfg(test)]
+mod tests;
 
 use anyhow::Result;
 use rayon::prelude::*;
@@ -19,17 +26,18 @@ use serde::{Deserialize, Serialize};
 
 use crate::backend::cuda::{DevicePointer, LaunchGrid, Launcher};
 use crate::backend::{cpu, cuda};
-use crate::core::frame::Shape;
+use crate::core::frame::{Detection, Shape};
 use crate::stages::common::image_view::ImageView;
-use crate::stages::common::mesh::MeshKind;
 use crate::stages::common::workspace::{CpuFrame, CudaFrame};
 use crate::stages::common::{CpuStage, CudaStage, Pass};
 pub use cutouts::take_cutouts;
-pub use join_streaks::join_streaks;
-use matched_filter::PsfProfile;
-use peaks::{PEAK_SEPARATION, PeakFinder, masked_pixels};
+use extended::{ExtendedFinder, NODE_SPACING};
+use join_streaks::join_streaks;
+use merge_extended::merge_extended;
+use peaks::{PeakFinder, masked_pixels};
+use profile::{PEAK_SEPARATION, PsfProfile};
 
-/// Finds star-shaped peaks and streaks in the whitened frame.
+/// Finds star-shaped peaks, streaks and extended objects in the whitened frame.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
@@ -49,24 +57,42 @@ impl Default for Config {
     }
 }
 
+impl Config {
+    /// The detections in the frame's significance image, in the raster order of their peaks.
+    fn find(&self, frame: &CpuFrame, psf: &PsfProfile) -> Vec<Detection> {
+        let mut found = ExtendedFinder::new(frame, psf, self.threshold as f32).find();
+        let finder = PeakFinder::new(frame, psf, self.threshold as f32, self.streaks);
+        let rows = (0..frame.shape.height).into_par_iter().with_min_len(cpu::BAND);
+        found.par_extend(rows.flat_map_iter(|y| finder.find_in_row(y)));
+        found.sort_by_key(|&(pixel, _)| pixel);
+        found.dedup_by_key(|&mut (pixel, _)| pixel);
+        found.into_iter().map(|(_, detection)| detection).collect()
+    }
+}
+
+/// Makes one detection of each object that has given several. It runs on the host, after either back end.
+pub fn merge_detections(detections: &mut Vec<Detection>, star_sigma: f32) {
+    merge_extended(detections);
+    join_streaks(detections, star_sigma);
+}
+
 impl CpuStage for Config {
     fn process(&mut self, pass: Pass, frame: &mut CpuFrame) {
         if pass != Pass::Search {
             return;
         }
-        let psf = PsfProfile::new(frame.state.star_sigma);
+        let psf = PsfProfile::new(&frame.state);
         let mut score = std::mem::take(&mut frame.score);
-        matched_filter::apply(frame, &psf, &mut score);
+        let filter = if psf.is_gaussian { gaussian_filter::apply } else { measured_filter::apply };
+        filter(frame, &psf, &mut score);
         frame.score = score;
-        frame.score_noise.measure(ImageView::new(&frame.score, frame.shape), MeshKind::Score, 0.0);
+        frame.score_noise.measure_score(ImageView::new(&frame.score, frame.shape), psf.spacing(frame.shape));
 
-        let finder = PeakFinder::new(frame, &psf, self.threshold as f32, self.streaks);
-        let rows = (0..frame.shape.height).into_par_iter().with_min_len(cpu::BAND);
-        let mut found: Vec<_> = rows.flat_map_iter(|y| finder.find_in_row(y)).collect();
+        let mut found = self.find(frame, &psf);
         frame.state.peaks = found.len() as u32;
         found.truncate(self.limit as usize);
         let masks = found.par_iter().with_min_len(8);
-        let masked: Vec<_> = masks.flat_map_iter(|found| masked_pixels(found, &psf, frame.shape)).collect();
+        let masked: Vec<_> = masks.flat_map_iter(|found| masked_pixels(found, &psf, frame)).collect();
         masked.into_iter().for_each(|pixel| frame.mask[pixel] = 1);
         frame.detections = found;
     }
@@ -79,8 +105,10 @@ struct DetectKernelArgs {
     /// One bit per pixel, with rows padded to whole words.
     peak_bits: DevicePointer<u32>,
     row_peaks: DevicePointer<u32>,
-    /// The pixel of each peak, in any order.
+    /// The pixel of each peak, in any order. The top bit marks an extended object's.
     peak_pixels: DevicePointer<u32>,
+    /// The extended objects, by the square of twice `NODE_SPACING` in which their peaks lie.
+    extended: DevicePointer<Detection>,
     /// The highest score of each warp's part of the image.
     warp_maxima: DevicePointer<f32>,
     threshold: f32,
@@ -88,7 +116,7 @@ struct DetectKernelArgs {
     streaks: u32,
 }
 
-cuda::kernels! { detect_score, detect_peaks, detect_measure: fn(CudaFrame, DetectKernelArgs) }
+cuda::kernels! { detect_score, detect_extended, detect_peaks, detect_measure: fn(CudaFrame, DetectKernelArgs) }
 
 /// The stage on a GPU.
 pub struct Cuda(DetectKernelArgs);
@@ -96,15 +124,17 @@ pub struct Cuda(DetectKernelArgs);
 impl Cuda {
     /// Allocates the stage for frames of this shape.
     pub fn new(config: &Config, shape: Shape, arena: &mut cuda::CudaArena) -> Result<Self> {
-        // No two peaks are closer than this.
-        let spacing = PEAK_SEPARATION as usize + 1;
+        // No two peaks of one filter lie in the same square of its side.
+        let squares = |side: usize| shape.width.div_ceil(side) * shape.height.div_ceil(side);
+        let (points, extended) = (squares(PEAK_SEPARATION + 1), squares(2 * NODE_SPACING));
         Ok(Self(DetectKernelArgs {
             peak_bits: arena.zeros(shape.width.div_ceil(LaunchGrid::WARP) * shape.height)?,
             row_peaks: arena.zeros(shape.height)?,
             threshold: config.threshold as f32,
             limit: config.limit,
             streaks: config.streaks.into(),
-            peak_pixels: arena.zeros(shape.width.div_ceil(spacing) * shape.height.div_ceil(spacing))?,
+            peak_pixels: arena.zeros(points + extended)?,
+            extended: arena.zeros(extended)?,
             warp_maxima: arena.zeros(LaunchGrid::regions(shape).warp_count())?,
         }))
     }
@@ -121,6 +151,7 @@ impl CudaStage for Cuda {
         // SAFETY: the arguments were allocated for the frame's shape, and it has room for `limit` detections.
         unsafe {
             gpu.queue(kernel::detect_score, regions, *frame, self.0)?;
+            gpu.queue(kernel::detect_extended, LaunchGrid::grid_stride(), *frame, self.0)?;
             gpu.queue(kernel::detect_peaks, maxima, *frame, self.0)?;
             gpu.queue(kernel::detect_measure, LaunchGrid::grid_stride(), *frame, self.0)
         }

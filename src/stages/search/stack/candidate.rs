@@ -62,8 +62,9 @@ pub struct StackCandidate {
     pub core: Range<usize>,
     /// The time bins of `frames`, in order.
     pub bins: Vec<CandidateTimeBin>,
-    /// The highest significance on a ring around it.
+    /// The highest significance on a ring around it, and the share of its own that a point source has there.
     ring_peak: f64,
+    ring_light: f64,
     /// The noise of sums along its velocity, in sigma. It is `MIN_NOISE` until [`reject_stationary`] measures it.
     pub noise: f64,
 }
@@ -75,7 +76,7 @@ impl StackCandidate {
 
     /// Whether it has faded on the ring around it, as a point source has.
     pub fn is_point_like(&self) -> bool {
-        self.ring_peak < RING_SHARE * self.sum().significance()
+        self.ring_peak < (RING_SHARE + (1.0 - RING_SHARE) * self.ring_light) * self.sum().significance()
     }
 
     /// Whether it passes the threshold all along, without the time bins that a known object explains.
@@ -167,6 +168,7 @@ pub fn fit(
             core: frames_of(best_span(seen, &correction, shortest / 3, seed.is_continuation)?),
             bins: seen.iter().map(bin).collect(),
             ring_peak: (0..RING_SAMPLES).map(on_ring).fold(0.0, f64::max),
+            ring_light: (-(0.5 * ring / window.star_sigma()).powi(2)).exp(),
             noise: MIN_NOISE,
         })
     })

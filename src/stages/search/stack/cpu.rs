@@ -64,7 +64,8 @@ impl Cpu {
     }
 
     fn mask(&mut self, bright: &Detection, star_sigma: f32) {
-        let radius = (WING_SIGMAS * star_sigma * bright.snr.powf(WING_POWER)).min(MAX_MASK_RADIUS);
+        let radius =
+            (WING_SIGMAS * star_sigma.max(bright.size) * bright.snr.powf(WING_POWER)).min(MAX_MASK_RADIUS);
         for [x, y] in bright.pixels_within(radius, self.layout.shape()) {
             let pixel =
                 self.layout.start(StampCorner { slot: self.info.slot, position: [x as i32, y as i32] });

@@ -40,7 +40,7 @@ const MAX_PATH_FRAMES: usize = 10_000;
 /// A fit may end beyond `max_speed`. It is reported up to this many times that.
 const SPEED_MARGIN: f64 = 1.1;
 /// In pixels. The matched filter is never narrower or wider.
-const STAR_SIGMA_RANGE: [f64; 2] = [0.6, 4.0];
+const STAR_SIGMA_RANGE: [f64; 2] = [0.6, 12.0];
 
 /// The host's part of the stage in one sequence. It knows which frames are stored, and searches them.
 #[derive(Clone, Default, Serialize, Deserialize)]

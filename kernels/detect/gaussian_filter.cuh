@@ -1,27 +1,7 @@
-// The matched filter: the weighted difference image, correlated with a Gaussian PSF.
+// The matched filter for a Gaussian PSF, which is separable and symmetric.
 #pragma once
+#include "detect/profile.cuh"
 #include "mesh.cuh"
-#include "generated/detect.cuh"
-#include "generated/detect_matched_filter.cuh"
-
-constexpr float LOG2_E = 1.44269504f;
-
-// The PSF along one axis: a Gaussian with a height of one.
-struct PsfProfile {
-    float sigma;
-    int radius;
-
-    DEVICE explicit PsfProfile(float star_sigma)
-        : sigma(clamp(star_sigma, MIN_FILTER_SIGMA, MAX_FILTER_SIGMA)),
-          radius(sigma <= NARROW_SIGMA ? NARROW_RADIUS : WIDE_RADIUS) {}
-
-    DEVICE float tap(int distance) const {
-        return distance == 0 ? 1
-                             : two_to_the(-0.5f * LOG2_E * distance * distance * reciprocal(sigma * sigma));
-    }
-};
-
-DEVICE int words_per_row(const CudaFrame& frame) { return (frame.width + WARP - 1) / WARP; }
 
 // The difference times its weight, and the weight: the two planes that are filtered side by side.
 using FilterSums = float2;
@@ -47,21 +27,20 @@ constexpr int RUN_ROWS = 11;
 constexpr int RUNS_DOWN = 3;
 
 // Odd strides let lanes that read down a column fall into different banks.
-struct ScoreMemory {
+struct GaussianFilterMemory {
     FilterSums smoothed[RUNS_DOWN * RUN_ROWS][REGION_WIDTH + 2 * WIDE_RADIUS + 1];
-    RegionPixels scores;
 };
 
 template <int RADIUS>
-DEVICE void score_region(const CudaFrame& frame, const BlockRegion& region, const PsfProfile& psf,
-                         ScoreMemory& shared) {
+DEVICE void score_gaussian(const CudaFrame& frame, const BlockRegion& region, const PsfProfile& psf,
+                           GaussianFilterMemory& shared, RegionPixels& scores) {
     constexpr int COLUMNS = REGION_WIDTH + 2 * RADIUS;
     static_assert(RUNS_DOWN * COLUMNS <= THREADS && RUNS_DOWN * RUN_ROWS >= REGION_HEIGHT &&
                   REGION_HEIGHT == WARP);
     float inverse_noise = reciprocal(frame.state->noise);
     FilterSums taps[RADIUS + 1];
     for (int distance = 0; distance <= RADIUS; distance++)
-        taps[distance] = {psf.tap(distance), square(psf.tap(distance))};
+        taps[distance] = {psf.gaussian_tap(distance), square(psf.gaussian_tap(distance))};
 
     if (threadIdx.x < RUNS_DOWN * COLUMNS) {
         int column = threadIdx.x % COLUMNS, first = threadIdx.x / COLUMNS * RUN_ROWS;
@@ -81,29 +60,7 @@ DEVICE void score_region(const CudaFrame& frame, const BlockRegion& region, cons
     FilterSums sums[OWN_ROWS];
     smooth_run<RADIUS>(taps, [&](int n) { return shared.smoothed[lane()][warp() * OWN_ROWS + n]; }, sums);
     for (int i = 0; i < OWN_ROWS; i++)
-        shared.scores[lane()][warp() * OWN_ROWS + i] =
+        scores[lane()][warp() * OWN_ROWS + i] =
             sums[i].y > 1e-37f ? sums[i].x * inverse_noise * reciprocal_root(sums[i].y) : blank();
     __syncthreads();
-}
-
-// One block per region. Reads 8 bytes per pixel and writes 4, and measures the mesh cells. It also clears the
-// last frame's peaks.
-KERNEL __launch_bounds__(THREADS, 4) detect_score(CudaFrame frame, DetectKernelArgs stage) {
-    wait_for_previous_kernel();
-    __shared__ ScoreMemory shared;
-    BlockRegion region = region_on_cells(frame, downward());
-    PsfProfile psf(frame.state->star_sigma);
-    if (is_halted(frame)) return;
-    psf.radius == NARROW_RADIUS ? score_region<NARROW_RADIUS>(frame, region, psf, shared)
-                                : score_region<WIDE_RADIUS>(frame, region, psf, shared);
-    float highest = blank();
-    for (int j = 0; j < OWN_ROWS; j++) {
-        float score = shared.scores[region.row + j][region.column];
-        region.write(frame.score, j, score), highest = fmaxf(highest, score);
-    }
-    highest = warp_max(highest);
-    if (lane() == 0) stage.warp_maxima[region.index * WARPS + warp()] = highest;
-    if (global_thread() < frame.height) stage.row_peaks[global_thread()] = 0;
-    if (global_thread() < frame.height * words_per_row(frame)) stage.peak_bits[global_thread()] = 0;
-    measure_region<MeshKind::Score>(frame, frame.score_noise, region, shared.scores);
 }

@@ -1,45 +1,17 @@
-//! The matched filter: the weighted difference image, correlated with a Gaussian PSF.
+//! The matched filter for a Gaussian PSF, which is separable and symmetric.
 
 use std::array::from_fn;
 
 use multiversion::multiversion;
 use rayon::prelude::*;
 
+use super::profile::{NARROW_RADIUS, PsfProfile, WIDE_RADIUS};
 use crate::backend::cpu;
 use crate::stages::common::image_view::or_zero;
 use crate::stages::common::workspace::CpuFrame;
 
-/// The limits of the filter's sigma, in pixels.
-const MIN_FILTER_SIGMA: f32 = 0.6;
-const MAX_FILTER_SIGMA: f32 = 4.0;
-/// The filter's radius in pixels for a PSF sigma up to `NARROW_SIGMA`, and for a wider one.
-const NARROW_RADIUS: usize = 4;
-const WIDE_RADIUS: usize = 8;
-const NARROW_SIGMA: f32 = 1.9;
-
 /// One half of a symmetric filter, from the centre outward.
 type FilterTaps = [f32; WIDE_RADIUS + 1];
-
-/// The PSF along one axis: a Gaussian that adds up to one.
-pub struct PsfProfile {
-    /// In pixels.
-    pub sigma: f32,
-    /// In pixels. The taps beyond it are 0.
-    pub radius: usize,
-    pub taps: FilterTaps,
-}
-
-impl PsfProfile {
-    /// The profile for stars of this sigma, in pixels.
-    pub fn new(star_sigma: f32) -> Self {
-        let sigma = star_sigma.clamp(MIN_FILTER_SIGMA, MAX_FILTER_SIGMA);
-        let radius = if sigma <= NARROW_SIGMA { NARROW_RADIUS } else { WIDE_RADIUS };
-        let gaussian = |distance: usize| (-0.5 * (distance as f32 / sigma).powi(2)).exp();
-        let heights: FilterTaps = from_fn(|n| if n <= radius { gaussian(n) } else { 0.0 });
-        let sum = 2.0 * heights.iter().sum::<f32>() - heights[0];
-        Self { sigma, radius, taps: heights.map(|height| height / sum) }
-    }
-}
 
 /// Fills `score` with each pixel's significance. It is blank where every pixel under the filter is.
 pub fn apply(frame: &CpuFrame, psf: &PsfProfile, score: &mut [f32]) {
@@ -83,9 +55,10 @@ struct FilterWindow<const RADIUS: usize> {
 impl<const RADIUS: usize> FilterWindow<RADIUS> {
     fn new(psf: &PsfProfile, width: usize) -> Self {
         let zeros = |length| FilterSums { signal: vec![0.0; length], information: vec![0.0; length] };
+        let taps = from_fn(|distance| if distance <= RADIUS { psf.height(distance as i32, 0) } else { 0.0 });
         Self {
-            taps: psf.taps,
-            squares: psf.taps.map(|tap| tap * tap),
+            taps,
+            squares: taps.map(|tap| tap * tap),
             padded: zeros(width + 2 * RADIUS),
             rows: vec![zeros(width); 2 * RADIUS + 1],
             next: None,
@@ -192,5 +165,3 @@ impl<'a, const RADIUS: usize> FilterTapRows<'a, RADIUS> {
         }
     }
 }
-
-crate::core::share_with_cuda!("detect_matched_filter");

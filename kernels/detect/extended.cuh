@@ -1,0 +1,152 @@
+// Finds and measures objects that are wider than a star. A block takes a tile of nodes.
+#pragma once
+#include "detect/peak_list.cuh"
+#include "detect/profile.cuh"
+#include "mesh.cuh"
+#include "moments.cuh"
+
+// A tile with the nodes around it, which its peaks must exceed; and with those under their filters.
+constexpr int WIDE_SIDE = NOISE_TILE + 2;
+constexpr int BINNED_SIDE = WIDE_SIDE + 2 * WIDE_FILTER_NODES;
+static_assert(NOISE_TILE == WARP && NOISE_TILE * NOISE_TILE == 4 * THREADS && FIT_SAMPLES == WARP);
+
+using WideScores = float[WIDE_SIDE][WIDE_SIDE];
+
+// Applies the wide filter to values that lie `step` apart, and start its radius early.
+DEVICE float smooth_nodes(const float* values, int step) {
+    const float* centre = values + WIDE_FILTER_NODES * step;
+    auto pair = [&](int distance) { return centre[-distance * step] + centre[distance * step]; };
+    return WIDE_TAP_0 * *centre + WIDE_TAP_1 * pair(1) + WIDE_TAP_2 * pair(2) + WIDE_TAP_3 * pair(3);
+}
+
+// The whole block calls each function.
+struct ExtendedFinder {
+    const CudaFrame& frame;
+    const DetectKernelArgs& stage;
+    float sigma, threshold;
+    int node_spacing, columns, rows;
+
+    DEVICE ExtendedFinder(const CudaFrame& frame, const DetectKernelArgs& stage, const PsfProfile& psf)
+        : frame(frame),
+          stage(stage),
+          sigma(psf.sigma),
+          threshold(fmaxf(stage.threshold, MIN_EXTENDED_SNR)),
+          node_spacing(NODE_SPACING * psf.spacing(frame)),
+          columns(frame.width / node_spacing),
+          rows(frame.height / node_spacing) {}
+
+    DEVICE bool has_node(int column, int row) const { return u32(column) < columns && u32(row) < rows; }
+
+    // Fills in the tile with this first node. Beyond the grid it is blank.
+    DEVICE void wide_score(int left, int top, WideScores& wide) const {
+        __shared__ float binned[BINNED_SIDE][BINNED_SIDE], smoothed[BINNED_SIDE][WIDE_SIDE];
+        for_each_in_square<BINNED_SIDE>([&](int i, int j) {
+            int column = left + i - WIDE_FILTER_NODES - 1, row = top + j - WIDE_FILTER_NODES - 1;
+            int x = clamp(column, 0, columns - 1) * node_spacing + node_spacing / 4,
+                y = clamp(row, 0, rows - 1) * node_spacing + node_spacing / 4, half = node_spacing / 2;
+            auto at = [&](int dx, int dy) {
+                return or_zero(fetch(frame.score + (y + dy) * frame.width + x + dx));
+            };
+            float sum = (at(0, 0) + at(half, 0)) + (at(0, half) + at(half, half));
+            binned[j][i] = has_node(column, row) ? 0.25f * sum : 0;
+        });
+        __syncthreads();
+        for_each_in_square<BINNED_SIDE>([&](int i, int j) {
+            if (i < WIDE_SIDE) smoothed[j][i] = smooth_nodes(&binned[j][i], 1);
+        });
+        __syncthreads();
+        for_each_in_square<WIDE_SIDE>([&](int i, int j) {
+            wide[j][i] =
+                has_node(left + i - 1, top + j - 1) ? smooth_nodes(&smoothed[j][i], WIDE_SIDE) : blank();
+        });
+        __syncthreads();
+    }
+
+    DEVICE void find_in_tile(int left, int top) const {
+        __shared__ WideScores wide;
+        __shared__ u32 seeds[NOISE_TILE];
+        wide_score(left, top, wide);
+        float wide_sigma = WIDE_SIGMA * node_spacing, white_noise = sigma / hypotf(sigma, wide_sigma);
+        bool is_high = false;
+        for (int j = warp(); j < NOISE_TILE; j += WARPS)
+            is_high |= wide[j + 1][lane() + 1] >= threshold * white_noise;
+        if (!__syncthreads_or(is_high)) return;
+
+        float sample = wide[threadIdx.x / (NOISE_TILE / 2) * 2 + 1][threadIdx.x % (NOISE_TILE / 2) * 2 + 1];
+        float noise = fmaxf(-block_median(sample < 0 ? sample : blank()) / MEDIAN_DEPTH, white_noise);
+        for (int j = warp(); j < NOISE_TILE; j += WARPS) {
+            float peak = wide[j + 1][lane() + 1];
+            bool is_seed = peak >= threshold * noise;
+            for (int n = 0; n < 9; n++) {
+                float other = wide[j + n / 3][lane() + n % 3];
+                is_seed &= !(other > peak || (other == peak && n < 4));
+            }
+            seeds[j] = __ballot_sync(ALL_LANES, is_seed);
+        }
+        __syncthreads();
+        for (u32 seeded = __ballot_sync(ALL_LANES, seeds[lane()]); seeded; seeded &= seeded - 1) {
+            for (u32 row = seeds[lowest_bit(seeded)]; row; row &= row - 1) {
+                int x = (left + lowest_bit(row)) * node_spacing + node_spacing / 2,
+                    y = (top + lowest_bit(seeded)) * node_spacing + node_spacing / 2;
+                Detection found = measure({float(x), float(y), square(wide_sigma), 0, square(wide_sigma)},
+                                          noise / white_noise);
+                if (threadIdx.x > 0 || !(found.snr >= threshold)) continue;
+                extended_at(frame, stage, x, y) = found;
+                list_peak(frame, stage, x, y, EXTENDED_PEAK);
+            }
+        }
+    }
+
+    // Its significance is 0 for a point, a thin streak or a ridge.
+    DEVICE Detection measure(GaussianEllipse ellipse, float scatter) const {
+        ImageView score = image_view(frame, frame.score);
+        float least = (1 + square(MIN_WIDTH_RATIO)) * square(sigma),
+              most = square(MAX_EXTENDED_SIGMA * node_spacing);
+        float2 variances = ellipse.variances();
+        float height = 0;
+#pragma unroll 1
+        for (int round = 0; round < EXTENDED_FIT_ROUNDS; round++) {
+            int step = ceilf(sqrtf(variances.x) / FIT_SAMPLES_PER_SIGMA);
+            int x = int(floorf(ellipse.x + 0.5f)) + (lane() - FIT_SAMPLES / 2) * step,
+                top = int(floorf(ellipse.y + 0.5f)) - FIT_SAMPLES / 2 * step;
+            float sum = ellipse.refine([&](auto add) {
+#pragma unroll
+                for (int j = 0; j < FIT_SAMPLES; j += WARPS) {
+                    int y = top + (j + warp()) * step;
+                    add(x, y, fmaxf(or_zero(score.at_or_blank(x, y)), -MAX_TROUGH_DEPTH * scatter));
+                }
+            });
+            height = sum * step * step / (PI * sqrtf(variances.x * variances.y));
+            variances = ellipse.variances();
+            if (sum == 0 || variances.y < least ||
+                variances.x > fminf(most, square(MAX_LENGTH_RATIO) * variances.y))
+                return {};
+        }
+        float length = sqrtf(variances.x - square(sigma)), size = sqrtf(variances.y - square(sigma));
+        float snr = height * sqrtf(variances.x * variances.y / (length * size)) / (2 * sigma * scatter);
+        bool is_streak = length > STREAK_LENGTH_RATIO * size;
+        float half_length = is_streak ? sqrtf(3 * (variances.x - variances.y)) : 0, flux[] = {0};
+        auto [dx, dy] = ellipse.direction();
+        Detection found = {ellipse.x, ellipse.y, 0, snr, {half_length * dx, half_length * dy}, size};
+        for_each_pixel_within(found, EXTENDED_RADIUS * (is_streak ? size : length), frame.width, frame.height,
+                              threadIdx.x, THREADS,
+                              [&](int x, int y) { flux[0] += or_zero(frame.image[y * frame.width + x]); });
+        block_sums(flux);
+        found.flux = flux[0];
+        return found;
+    }
+};
+
+// Any grid. Reads 2 bytes per pixel. Under a wide PSF it also measures the significance image's mesh cells
+// anew, which saves a launch.
+KERNEL __launch_bounds__(THREADS, 4) detect_extended(CudaFrame frame, DetectKernelArgs stage) {
+    wait_for_previous_kernel();
+    PsfProfile psf(*frame.state);
+    if (is_halted(frame)) return;
+    if (int spacing = psf.spacing(frame); spacing > 1) measure_spread_scores(frame, spacing);
+    ExtendedFinder finder(frame, stage, psf);
+    int across = (finder.columns + NOISE_TILE - 1) / NOISE_TILE,
+        down = (finder.rows + NOISE_TILE - 1) / NOISE_TILE;
+    for (int tile = blockIdx.x; tile < across * down; tile += gridDim.x)
+        finder.find_in_tile(tile % across * NOISE_TILE, tile / across * NOISE_TILE);
+}
