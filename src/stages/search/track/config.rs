@@ -5,7 +5,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::stages::common::motion::{PixelSpeed, Speed};
 
-/// Pixels per frame, when `max_speed` is not given.
+/// Pixels per frame for faint points, when `max_speed` is not given.
 const DEFAULT_MAX_SPEED: Speed = Speed::Number(40.0);
 
 /// Links detections that move steadily against the stars into tracks.
@@ -14,7 +14,7 @@ const DEFAULT_MAX_SPEED: Speed = Speed::Number(40.0);
 pub struct Config {
     /// The slowest track, in pixels per frame at the median cadence, or with a unit: "3 px/s", "15 arcsec/s".
     pub min_speed: Speed,
-    /// The fastest track, in the same terms as `min_speed`. Without it, 40 for points and any for streaks.
+    /// The fastest track, in the same terms as `min_speed`. Without it, 40 for faint points and any for the rest.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub max_speed: Option<Speed>,
     /// The fastest track of streaks, if that is to differ from `max_speed`.
@@ -24,9 +24,11 @@ pub struct Config {
     #[schemars(range(min = 1e-6, max = 1e6))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub pixel_scale: Option<f64>,
-    /// The fewest detections in a track. A streak counts as two, but a track needs three frames.
+    /// The fewest detections in a track. Without it, 4, or 3 in a sequence of up to four frames. A streak counts as
+    /// two, but a track needs three frames.
     #[schemars(range(min = 3, max = 64))]
-    pub min_points: u32,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub min_points: Option<u32>,
     /// The least share of a track's searched frames that hold a detection of it.
     #[schemars(range(min = 0.0, max = 1.0))]
     pub min_fill: f64,
@@ -36,7 +38,7 @@ pub struct Config {
     /// The most searched frames in a row in which an object may go unseen.
     #[schemars(range(min = 0, max = 100))]
     pub max_gap: u32,
-    /// Roughly how many tracks noise may form in a sequence. Lower is stricter.
+    /// Roughly how many tracks noise may form in a sequence, or in 5,000 frames of a longer one. Lower is stricter.
     #[schemars(range(min = 1e-30, max = 100.0))]
     pub false_tracks: f64,
     /// Whether a streak that joins no track is reported on its own, by its two ends.
@@ -52,12 +54,12 @@ pub struct Config {
 impl Default for Config {
     fn default() -> Self {
         Self {
-            min_speed: Speed::Number(0.5),
+            min_speed: Speed::Number(0.05),
             max_speed: None,
             max_streak_speed: None,
             pixel_scale: None,
-            min_points: 5,
-            min_fill: 0.25,
+            min_points: None,
+            min_fill: 0.0,
             min_travel: 2.5,
             max_gap: 40,
             false_tracks: 1e-4,
@@ -82,6 +84,11 @@ impl Config {
         Ok(())
     }
 
+    /// The fewest detections of a track in a sequence of so many searched frames.
+    pub(super) fn min_points(&self, frames: u64) -> u32 {
+        self.min_points.unwrap_or(if frames <= 4 { 3 } else { 4 })
+    }
+
     /// The speeds in pixels per frame, given the seconds from frame to frame.
     pub(super) fn speeds(&self, cadence: Option<f64>) -> Result<SpeedRange, String> {
         let ([min, max], streak) = self.limits()?;
@@ -92,9 +99,11 @@ impl Config {
                 Err(format!("min_speed ({}) is above {} ({fastest} px/frame)", self.min_speed, speed.option))
             }
         };
+        let fastest_faint = limit(max)?;
         Ok(SpeedRange {
             slowest,
-            fastest: limit(max)?,
+            fastest_faint,
+            fastest: if self.max_speed.is_some() { fastest_faint } else { f64::INFINITY },
             fastest_streak: streak.map_or(Ok(f64::INFINITY), limit)?,
         })
     }
@@ -115,6 +124,8 @@ impl Config {
 pub struct SpeedRange {
     /// The lower limit for any track.
     pub slowest: f64,
+    /// The speed up to which all detections are paired. Beyond it, only standouts and streaks are.
+    pub fastest_faint: f64,
     /// The upper limit for a track of points.
     pub fastest: f64,
     /// The upper limit for a track of streaks.
@@ -122,10 +133,17 @@ pub struct SpeedRange {
 }
 
 impl SpeedRange {
+    /// Without the speeds above `limit`, unless faint points are paired at them.
+    pub fn at_most(self, limit: f64) -> Self {
+        let limit = limit.max(self.fastest_faint);
+        Self { fastest: self.fastest.min(limit), fastest_streak: self.fastest_streak.min(limit), ..self }
+    }
+
     /// Pixels per frame as pixels per tick, with `interval` ticks to a frame.
     pub fn per_tick(self, interval: f64) -> Self {
         Self {
             slowest: self.slowest / interval,
+            fastest_faint: self.fastest_faint / interval,
             fastest: self.fastest / interval,
             fastest_streak: self.fastest_streak / interval,
         }
@@ -145,10 +163,13 @@ mod tests {
         let angles = config("min_speed = '90 arcsec/min'\nmax_speed = '0.01 deg/s'\npixel_scale = 3");
         assert_eq!(
             angles.speeds(Some(2.0)),
-            Ok(SpeedRange { slowest: 1.0, fastest: 24.0, fastest_streak: 24.0 })
+            Ok(SpeedRange { slowest: 1.0, fastest_faint: 24.0, fastest: 24.0, fastest_streak: 24.0 })
         );
         let plain = config("min_speed = 2\nmax_speed = '7'\nmax_streak_speed = 90");
-        assert_eq!(plain.speeds(None), Ok(SpeedRange { slowest: 2.0, fastest: 7.0, fastest_streak: 90.0 }));
+        assert_eq!(
+            plain.speeds(None),
+            Ok(SpeedRange { slowest: 2.0, fastest_faint: 7.0, fastest: 7.0, fastest_streak: 90.0 })
+        );
     }
 
     #[test]
@@ -160,7 +181,7 @@ mod tests {
             ("min_speed = -1", "not negative"),
             ("max_speed = nan", "finite"),
             ("min_speed = 0\nmax_speed = 0", "above 0"),
-            ("max_streak_speed = 0.1", "is above max_streak_speed"),
+            ("max_streak_speed = 0.01", "is above max_streak_speed"),
             ("min_speed = 50", "is above max_speed"),
             ("min_speed = '2 px/s'\nmax_speed = '60 px/min'", "is above max_speed"),
         ] {

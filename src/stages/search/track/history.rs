@@ -8,6 +8,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::geometry::{LineSegment, SpatialIndex};
+use super::persistence::{OVERLAP, Recurrences};
 use crate::core::frame::{Detection, FrameOrigin, FrameRecord, Pose, Shape, TrackPoint};
 use crate::stages::common::clock::{timestamp_of, timing_only};
 use crate::stages::common::motion::{Vector, advance, between, distance_squared, length};
@@ -19,18 +20,23 @@ const MAX_DETECTIONS: usize = 16384;
 /// Only this many of a frame's most significant streaks are paired as streaks.
 const MAX_STREAKS: usize = 64;
 /// Brightness classes, each a factor of √2 in significance.
-const CLASSES: usize = 32;
+pub const CLASSES: usize = 32;
 /// From this brightness class on (16 sigma), a detection may be an object that flares or fades at any rate.
 pub const BRIGHT_CLASS: f64 = 8.0;
+/// Gaussian noise hardly ever reaches this class (5.7 sigma). A frame's brightest few from here on are its standouts.
+const STANDOUT_CLASS: u8 = 5;
+const MAX_STANDOUTS: usize = 16;
 /// In pixels, for frames whose PSF was not measured.
 const USUAL_STAR_SIGMA: f64 = 1.5;
 /// The position error of even the brightest detection, in pixels per axis.
 const ERROR_FLOOR: f64 = 0.15;
-/// A peak within this many star sigmas of one `GLARE_CONTRAST` times as significant is part of it.
+/// The share of its size by which flares and a wake move the centroid of an extended object.
+const CENTROID_ERROR: f64 = 0.2;
+/// A peak within this many widths of one `GLARE_CONTRAST` times as significant is part of it.
 const GLARE_RADIUS: f64 = 5.0;
 const GLARE_CONTRAST: f32 = 8.0;
-/// So is any lesser peak within this many star sigmas of a streak.
-const STREAK_RADIUS: f64 = 2.5;
+/// So is any lesser peak within this many widths of a streak or a wake.
+pub const STREAK_RADIUS: f64 = 2.5;
 
 /// Clutter at a place is measured over this many frames before and after.
 pub const CLUTTER_FRAMES: u64 = 16;
@@ -38,6 +44,8 @@ pub const CLUTTER_FRAMES: u64 = 16;
 const CLUTTER_RADIUS: f64 = 4.5;
 /// It is taken to fill only this share of that circle, since it gathers on stars.
 const CLUTTER_SHARE: f64 = 0.2;
+/// What is more than this many brightness classes fainter than a detection is no clutter to it.
+const CLUTTER_CLASSES: usize = 4;
 
 /// A detection with all that is needed to weigh it as part of a tracklet, even after its frame is gone.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -97,17 +105,22 @@ impl LinkedDetection {
 
     /// The width of its image, in pixels.
     pub fn width(&self) -> f64 {
-        self.star_sigma * saturation_growth(self.class)
+        image_width(&self.point.detection, self.class, self.star_sigma)
+    }
+
+    /// Whether `other` is so near that the same flaw could have left both.
+    pub fn overlaps(&self, other: &Self) -> bool {
+        distance_squared(self.position, other.position) < (OVERLAP * self.star_sigma).powi(2)
     }
 }
 
-/// How many times wider than a star a detection of this class may be: saturated objects swell.
+/// The Gaussian sigma of a detection's image, in pixels. Saturated objects swell before they are given a size.
 #[inline]
-pub fn saturation_growth(class: f64) -> f64 {
+fn image_width(detection: &Detection, class: f64, star_sigma: f64) -> f64 {
     /// 128 sigma.
     const FIRST_CLASS: f64 = 14.0;
     const PER_CLASS: f64 = 0.35;
-    1.0 + PER_CLASS * (class - FIRST_CLASS).max(0.0)
+    (star_sigma * (1.0 + PER_CLASS * (class - FIRST_CLASS).max(0.0))).max(detection.size.into())
 }
 
 /// A detection, with its position and its reach among the stars.
@@ -120,6 +133,8 @@ struct RegisteredDetection {
     class: u8,
     /// Whether it belongs to a tracklet, or to a brighter detection.
     claimed: bool,
+    /// How many detections of the frames before it have recurred at its place.
+    predecessors: u32,
 }
 
 impl RegisteredDetection {
@@ -135,8 +150,8 @@ impl RegisteredDetection {
             between(from, to).map(|span| (0.5 * span) as f32)
         };
         let class = ((2.0 * detection.snr.log2()) as u8).min(CLASSES as u8 - 1);
-        let sum = position[0] + position[1] + f64::from(detection.snr + reach[0] + reach[1]);
-        let registered = Self { position, reach, detection, class, claimed: false };
+        let sum = position[0] + position[1] + f64::from(detection.snr + detection.size + reach[0] + reach[1]);
+        let registered = Self { position, reach, detection, class, claimed: false, predecessors: 0 };
         (sum.is_finite() && detection.snr > 0.0).then_some(registered)
     }
 
@@ -170,11 +185,15 @@ pub struct FrameDetections {
     pixels: f64,
     /// How many points, and how many streaks, each brightness class has.
     class_counts: [[u32; CLASSES]; 2],
+    /// The same per pixel, as far as they are there by chance.
+    densities: [[f32; CLASSES]; 2],
     grid: SpatialIndex,
     #[serde(rename = "spots")]
     entries: Vec<RegisteredDetection>,
     /// The slots of the streaks, the most significant first.
     streaks: Vec<usize>,
+    /// Those of the standouts, in the same order.
+    standouts: Vec<usize>,
 }
 
 impl FrameDetections {
@@ -191,9 +210,6 @@ impl FrameDetections {
             entries.truncate(MAX_DETECTIONS);
         }
         let (grid, entries) = SpatialIndex::sort(&entries, |entry| entry.position);
-        let mut streaks: Vec<usize> = (0..entries.len()).filter(|&slot| entries[slot].is_streak()).collect();
-        streaks.sort_by(|&a, &b| entries[b].detection.snr.total_cmp(&entries[a].detection.snr));
-        streaks.truncate(MAX_STREAKS);
         let shape = record.layout.map_or(Shape { width: 1, height: 1 }, |layout| layout.covered());
         let measured = record.conditions.map(|conditions| f64::from(conditions.star_sigma));
         Self {
@@ -206,10 +222,39 @@ impl FrameDetections {
             serial,
             pixels: shape.pixels().max(1) as f64,
             class_counts,
+            densities: [[0.0; CLASSES]; 2],
             grid,
             entries,
-            streaks,
+            streaks: Vec::new(),
+            standouts: Vec::new(),
         }
+    }
+
+    /// The slots of the most significant detections that are `wanted`, in order.
+    fn most_significant(&self, limit: usize, wanted: impl Fn(&RegisteredDetection) -> bool) -> Vec<usize> {
+        let mut slots: Vec<usize> =
+            (0..self.entries.len()).filter(|&slot| wanted(&self.entries[slot])).collect();
+        slots.sort_by(|&a, &b| self.entries[b].detection.snr.total_cmp(&self.entries[a].detection.snr));
+        slots.truncate(limit);
+        slots
+    }
+
+    /// Whether it shows the picture of `last` again, as an integrating camera's frames do: most of its detections
+    /// are exactly where they were, and so is every strong one.
+    fn repeats(&self, last: &Self) -> bool {
+        /// In star sigmas. Fresh noise moves even a bright detection further.
+        const SAME_PLACE: f64 = 0.1;
+        const SAMPLES: usize = 8;
+        let has_stayed = |entry: &&RegisteredDetection| {
+            last.nearest(entry.position, SAME_PLACE * self.star_sigma).is_some()
+        };
+        let sample = self.entries.iter().step_by(self.entries.len() / SAMPLES + 1);
+        2 * sample.clone().filter(has_stayed).count() > sample.len()
+            && self
+                .entries
+                .iter()
+                .filter(|entry| entry.class > STANDOUT_CLASS)
+                .all(|entry| has_stayed(&entry))
     }
 
     /// Claims the lesser peaks beside bright detections and along streaks, which would follow them as ghosts.
@@ -217,21 +262,21 @@ impl FrameDetections {
         let faintest = self.entries.iter().map(|entry| entry.detection.snr).fold(f32::MAX, f32::min);
         for slot in 0..self.entries.len() {
             let entry = self.entries[slot];
-            let (snr, growth) = (entry.detection.snr, saturation_growth(entry.class.into()));
+            let (snr, width) =
+                (entry.detection.snr, image_width(&entry.detection, entry.class.into(), self.star_sigma));
             if snr / GLARE_CONTRAST > faintest {
-                self.claim_along(entry.segment(), GLARE_RADIUS * growth, snr / GLARE_CONTRAST);
+                self.claim_along(entry.segment(), GLARE_RADIUS * width, snr / GLARE_CONTRAST);
             }
             // A saturated image has several peaks of much the same height.
-            let body = if entry.is_streak() { growth } else { growth - 1.0 };
+            let body = if entry.is_streak() { width } else { width - self.star_sigma };
             if body > 0.0 {
                 self.claim_along(entry.segment(), STREAK_RADIUS * body, snr);
             }
         }
     }
 
-    /// Claims what lies within so many star sigmas of `segment`, and is no longer, if it is below `snr`.
-    fn claim_along(&mut self, segment: LineSegment, sigmas: f64, snr: f32) {
-        let radius = sigmas * self.star_sigma;
+    /// Claims what lies within `radius` pixels of `segment`, and is no longer, if it is below `snr`.
+    pub fn claim_along(&mut self, segment: LineSegment, radius: f64, snr: f32) {
         let extent = segment.half_length() + radius;
         self.grid.visit(segment.middle, extent, |slot| {
             let entry = &mut self.entries[slot];
@@ -239,6 +284,11 @@ impl FrameDetections {
                 && segment.distance(entry.position) <= radius
                 && entry.segment().half_length() <= extent;
         });
+    }
+
+    /// The length of the searched part's diagonal, in pixels.
+    pub fn diagonal(&self) -> f64 {
+        length([self.shape.width as f64, self.shape.height as f64])
     }
 
     /// The streaks, the most significant first.
@@ -268,9 +318,37 @@ impl FrameDetections {
         (!claimed).then_some((position, class))
     }
 
-    /// The brightness class of the detection in `slot`.
-    pub fn brightness_class(&self, slot: usize) -> u8 {
-        self.entries[slot].class
+    /// The same for each standout that is not claimed, with its slot, the most significant first.
+    #[inline]
+    pub fn free_standouts(&self) -> impl Iterator<Item = (usize, (Vector, u8))> {
+        self.standouts.iter().filter_map(|&slot| Some((slot, self.free_position(slot)?)))
+    }
+
+    /// The same for every detection, slot after slot.
+    pub fn positions(&self) -> impl Iterator<Item = (Vector, u8)> {
+        self.entries.iter().map(|entry| (entry.position, entry.class))
+    }
+
+    /// The slot of the detection nearest to `centre`, claimed or not, if it is within `radius`.
+    #[inline]
+    pub fn nearest(&self, centre: Vector, radius: f64) -> Option<usize> {
+        let (mut nearest, mut least) = (None, radius * radius);
+        self.grid.visit(centre, radius, |slot| {
+            let offset_squared = distance_squared(self.entries[slot].position, centre);
+            if offset_squared < least {
+                (nearest, least) = (Some(slot), offset_squared);
+            }
+        });
+        nearest
+    }
+
+    /// How many detections of earlier frames the one in `slot` follows at its place.
+    pub fn predecessors(&self, slot: usize) -> u32 {
+        self.entries[slot].predecessors
+    }
+
+    pub fn set_predecessors(&mut self, slot: usize, count: u32) {
+        self.entries[slot].predecessors = count;
     }
 
     /// The detection in `slot`, unless it is claimed.
@@ -295,7 +373,9 @@ impl FrameDetections {
         let entry = &self.entries[slot];
         let RegisteredDetection { position, detection, class, .. } = *entry;
         let reach = entry.reach.map(f64::from);
-        let count = self.class_counts[usize::from(entry.is_streak())][usize::from(class)];
+        let density = self.densities[usize::from(entry.is_streak())][usize::from(class)];
+        let size = f64::from(detection.size);
+        let noise_error = SQRT_2 * size.max(self.star_sigma) / f64::from(detection.snr);
         LinkedDetection {
             point: self.point(detection),
             position,
@@ -304,10 +384,10 @@ impl FrameDetections {
             time: self.time,
             serial: self.serial,
             slot,
-            variance: (SQRT_2 * self.star_sigma / f64::from(detection.snr)).powi(2) + ERROR_FLOOR.powi(2),
+            variance: noise_error.powi(2) + ERROR_FLOOR.max(CENTROID_ERROR * size).powi(2),
             star_sigma: self.star_sigma,
             class: class.into(),
-            density: f64::from(count) / self.pixels,
+            density: density.into(),
             clutter: 0.0,
         }
     }
@@ -325,18 +405,55 @@ impl FrameDetections {
 pub struct DetectionHistory {
     frames: VecDeque<FrameDetections>,
     oldest: u64,
+    recurrences: Recurrences,
+    /// The running mean of the frames' `class_counts`.
+    usual_counts: [[f32; CLASSES]; 2],
 }
 
 impl DetectionHistory {
-    /// Adds a searched frame, and forgets the oldest if there are too many.
-    pub fn push(&mut self, record: &FrameRecord, detections: &[Detection]) {
+    /// Adds a searched frame unless it repeats the last one's picture, and tells whether it did.
+    pub fn push(&mut self, record: &FrameRecord, detections: &[Detection]) -> bool {
+        let mut frame = FrameDetections::new(record, detections, self.searched());
+        if self.frames.back().is_some_and(|last| frame.repeats(last)) {
+            return false;
+        }
         if self.frames.len() == HISTORY_FRAMES {
             self.frames.pop_front();
             self.oldest += 1;
         }
-        let mut frame = FrameDetections::new(record, detections, self.searched());
+        self.estimate_densities(&mut frame);
         frame.claim_ghosts();
+        self.recurrences.follow(&mut frame);
+        frame.streaks = frame.most_significant(MAX_STREAKS, RegisteredDetection::is_streak);
+        // What stays at one place stands out only as it appears.
+        frame.standouts = frame.most_significant(MAX_STANDOUTS, |entry| {
+            entry.class >= STANDOUT_CLASS && entry.predecessors == 0 && !entry.claimed
+        });
         self.frames.push_back(frame);
+        true
+    }
+
+    /// A detection is no measure of its own chance, so a class has its usual count, unless the frame has more others
+    /// of about that brightness.
+    fn estimate_densities(&mut self, frame: &mut FrameDetections) {
+        let weight = 1.0 / (frame.serial + 1).min(2 * CLUTTER_FRAMES) as f32;
+        for (kind, counts) in frame.class_counts.iter().enumerate() {
+            for (class, usual) in self.usual_counts[kind].iter_mut().enumerate() {
+                *usual += weight * (counts[class] as f32 - *usual);
+                // Flushing what has died away keeps the arithmetic clear of subnormal numbers.
+                if *usual < f32::EPSILON {
+                    *usual = 0.0;
+                }
+                let brighter = counts[class + 1..].iter().take(2).sum::<u32>() as f32;
+                let others = (counts[class] as f32 - 1.0).max(0.5 * brighter);
+                frame.densities[kind][class] = others.max(*usual) / frame.pixels as f32;
+            }
+        }
+    }
+
+    /// The detections that have recurred at one place.
+    pub fn recurrences(&self) -> &Recurrences {
+        &self.recurrences
     }
 
     /// How many frames were ever added.
@@ -360,7 +477,7 @@ impl DetectionHistory {
     }
 
     /// Those of `serials` that are kept.
-    pub fn frames(&self, serials: RangeInclusive<u64>) -> impl Iterator<Item = &FrameDetections> {
+    pub fn frames(&self, serials: RangeInclusive<u64>) -> impl DoubleEndedIterator<Item = &FrameDetections> {
         serials.filter_map(|serial| self.frame(serial))
     }
 
@@ -383,7 +500,7 @@ impl DetectionHistory {
             // A piece may be either end of the whole.
             let stretch = (2.0 - link.half_length / half_length).max(1.0);
             let streak = LineSegment { middle: link.position, reach: reach.map(|part| part * stretch) };
-            frame.claim_along(streak, STREAK_RADIUS, f32::INFINITY);
+            frame.claim_along(streak, STREAK_RADIUS * frame.star_sigma, f32::INFINITY);
         }
     }
 
@@ -396,13 +513,16 @@ impl DetectionHistory {
             9.0 * (link.variance + link.along_track_variance(0.0)) + (0.5 * link.width()).powi(2);
         // A single other detection is no pattern.
         let (mut excess, mut frames) = (-1.0, 0.0);
+        let faintest = (link.class as usize).saturating_sub(CLUTTER_CLASSES);
         for frame in self.frames_around(link.serial) {
             let object = advance(link.position, velocity, frame.time - link.time);
             frame.visit_near(link.position, radius, |slot| {
-                excess +=
-                    f64::from(distance_squared(frame.entries[slot].position, object) > own_radius_squared);
+                let other = &frame.entries[slot];
+                let is_apart = distance_squared(other.position, object) > own_radius_squared;
+                excess += f64::from(is_apart && usize::from(other.class) >= faintest);
             });
-            excess -= area * frame.entries.len() as f64 / frame.pixels;
+            let as_bright: u32 = frame.class_counts.iter().flat_map(|counts| &counts[faintest..]).sum();
+            excess -= area * f64::from(as_bright) / frame.pixels;
             frames += 1.0;
         }
         f64::max(excess, 0.0) / (frames * area * CLUTTER_SHARE)

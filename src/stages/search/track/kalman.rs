@@ -8,26 +8,40 @@ use std::f64::consts::{PI, TAU};
 use serde::{Deserialize, Serialize};
 
 use super::geometry::{along_and_across, heading};
-use super::history::{BRIGHT_CLASS, LinkedDetection, saturation_growth};
+use super::history::{BRIGHT_CLASS, LinkedDetection};
 use crate::stages::common::clock::CadenceEstimate;
 use crate::stages::common::motion::{Vector, advance, between, distance_squared, length};
 
 /// The share of its velocity by which an object may wander in a frame, which lets tracklets curve.
 const PROCESS_NOISE: f64 = 0.007;
+/// It wanders for no more than this many frames of a pause. What is still in view after hours goes straight.
+const WANDERING_FRAMES: f64 = 40.0;
+/// The shares of its speed by which a bright object may swerve in one frame, along its path and across it. A
+/// fireball brakes, a fisheye bends its path, and a time-lapse drops frames. Among the many faint detections, one
+/// would always fit such a swerve.
+const SWERVE: [f64; 2] = [0.25, 0.04];
+/// Even a slow one may swerve by this share of its width per frame.
+const LEAST_SWERVE: f64 = 0.1;
+/// The least chance of a swerve in a frame. An object that has swerved is expected to do so again.
+const SWERVE_CHANCE: f64 = 0.03;
 /// The share of detections that are misplaced by about their own width, as when passing a star.
 const OUTLIERS: f64 = 0.06;
 /// The radius of the gate in which detections are sought, in standard deviations of an outlier.
 const GATE_SIGMAS: f64 = 3.0;
-/// The gate is at most this many star sigmas, plus the length of a streak.
+/// The gate is at most this many widths, plus the length of a streak.
 const MAX_GATE: f64 = 24.0;
 /// The chance of a detection 0, 1, 2, 3 or more brightness classes to one side of the object's own.
 const CLASS_CHANCES: [f64; 5] = [0.48, 0.2, 0.035, 0.01, 0.002];
 /// No bright class has less chance than this: meteors and glints change by any factor.
 const FLARE_CHANCE: f64 = 0.03;
-/// The weight of the latest detection in the object's brightness, and of a shorter one in its length.
+/// The weight of the latest detection in the object's brightness and steadiness, and of a shorter one in its length.
 const SMOOTHING: f64 = 0.3;
 /// The chance that an object seen as a streak is next seen as a point, or the reverse.
 const CHANGE_OF_KIND: f64 = 0.3;
+/// More misses in a row than this are an absence: the object is hidden, or between two flashes.
+const SHORT_GAP: u64 = 2;
+/// The chance that an absence is as long as the one before, give or take a frame.
+const REGULAR_FLASHES: f64 = 0.5;
 
 /// The uncertainty of position and velocity along one axis.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -46,6 +60,16 @@ impl AxisCovariance {
                 + step * (2.0 * self.covariance + step * (self.velocity + process_noise / 3.0)),
             covariance: self.covariance + step * (self.velocity + process_noise / 2.0),
             velocity: self.velocity + process_noise,
+        }
+    }
+
+    /// The covariance if the velocity changed, with this variance, `step` ticks ago.
+    #[inline]
+    fn swerved(self, step: f64, variance: f64) -> Self {
+        Self {
+            position: self.position + step * step * variance,
+            covariance: self.covariance + step * variance,
+            velocity: self.velocity + variance,
         }
     }
 
@@ -81,6 +105,12 @@ pub struct KalmanFilter {
     serial: u64,
     /// The object's smoothed brightness class.
     class: f64,
+    /// The width of its latest image, in pixels.
+    width: f64,
+    /// The smoothed share of its detections that were not where expected.
+    unsteadiness: f64,
+    /// The misses of its latest absence; 0 if it has had none.
+    absence: u64,
     timing: CadenceEstimate,
 }
 
@@ -107,6 +137,11 @@ impl KalmanFilter {
             time: second.time,
             serial: second.serial,
             class: (first.class + second.class) / 2.0,
+            width: second.width(),
+            unsteadiness: 0.0,
+            absence: Some(first.serial.abs_diff(second.serial).saturating_sub(1))
+                .filter(|&misses| misses > SHORT_GAP)
+                .unwrap_or(0),
             timing,
         }
     }
@@ -133,26 +168,29 @@ impl KalmanFilter {
     #[inline]
     pub fn predict(&self, time: f64) -> Self {
         let step = time - self.time;
-        let process_noise = self.speed_squared() * PROCESS_NOISE.powi(2) * step.abs() / self.timing.interval;
+        let frames = (step.abs() / self.timing.interval).min(WANDERING_FRAMES);
+        let wander = self.speed_squared() * PROCESS_NOISE.powi(2) * frames;
+        let process_noises = self.swerve_variances().map(|swerve| wander + self.unsteadiness * swerve);
         Self {
             position: advance(self.position, self.velocity, step),
-            covariances: self.covariances.map(|covariance| covariance.predict(step, process_noise)),
+            covariances: from_fn(|axis| self.covariances[axis].predict(step, process_noises[axis])),
             time,
             ..*self
         }
     }
 
-    /// How far from `position` the object's detection may lie, in pixels.
-    pub fn gate(&self, star_sigma: f64) -> f64 {
-        let width = star_sigma * saturation_growth(self.class);
-        let predicted = self.covariances[0].position + self.timing_variance();
-        let variance = predicted + width.powi(2) + self.half_length.powi(2) / 3.0;
-        (GATE_SIGMAS * variance.sqrt()).min(self.max_gate(star_sigma))
+    /// Where the object's detection is expected at another time, and how many pixels from there it may lie.
+    #[inline]
+    pub fn expect(&self, time: f64) -> (Vector, f64) {
+        let Self { position, covariances: [along, _], .. } = self.predict(time);
+        let predicted =
+            along.swerved(time - self.time, self.swerve_variances()[0]).position + self.timing_variance();
+        (position, GATE_SIGMAS * (predicted + self.width.powi(2) + self.half_length.powi(2) / 3.0).sqrt())
     }
 
-    /// The most that [`gate`](Self::gate) becomes, however long the object goes unseen.
+    /// The furthest from there that it is sought, however long the object goes unseen.
     pub fn max_gate(&self, star_sigma: f64) -> f64 {
-        MAX_GATE * star_sigma + 2.0 * self.half_length
+        MAX_GATE * star_sigma.max(self.width) + 2.0 * self.half_length
     }
 
     /// From the middle of the object's whole streak to either end.
@@ -165,9 +203,24 @@ impl KalmanFilter {
         GATE_SIGMAS * self.covariances[0].velocity.sqrt()
     }
 
+    /// How far a swerve would change the velocity, in pixels per tick.
+    pub fn swerve_margin(&self) -> f64 {
+        self.swerve_variances()[0].sqrt()
+    }
+
     /// The most that the object's speed may be, in pixels per tick.
     pub fn max_speed(&self) -> f64 {
         length(self.velocity) + self.velocity_margin()
+    }
+
+    /// Whether the object stands so far above the noise that it may swerve.
+    pub fn is_bright(&self) -> bool {
+        self.class >= BRIGHT_CLASS
+    }
+
+    /// Whether a detection in frame `serial` would end an absence unlike the object's last.
+    pub fn is_unexpected(&self, serial: u64) -> bool {
+        self.misses_before(serial) > SHORT_GAP.max(self.absence) + 1
     }
 
     /// The frames without a detection between the latest one and frame `serial`.
@@ -177,13 +230,14 @@ impl KalmanFilter {
 
     /// How much likelier `link`'s position, shape and brightness are for the object than for a chance detection.
     pub fn likelihood_ratio(&self, link: &LinkedDetection) -> f64 {
-        let [usual, outlying] = self.predict(link.time).position_densities(link);
+        let position_density: f64 =
+            self.predict(link.time).position_densities(link, link.time - self.time).iter().sum();
         let classes_off = (link.class - self.class).abs().round() as usize;
         let class_chance = CLASS_CHANCES[classes_off.min(CLASS_CHANCES.len() - 1)];
         let class_chance =
             if link.class < BRIGHT_CLASS { class_chance } else { class_chance.max(FLARE_CHANCE) };
         // Clutter comes in any brightness, so there the class tells nothing.
-        (usual + outlying) * self.shape_ratio(link) / (link.density / class_chance + link.clutter)
+        position_density * self.shape_ratio(link) / (link.density / class_chance + link.clutter)
     }
 
     /// The evidence that `link` is the object's next detection, the misses before it included.
@@ -191,15 +245,28 @@ impl KalmanFilter {
     /// A run of k misses has the chance 1 / ((k + 1)(k + 2)): one miss is common, and since cloud
     /// and stars hide an object for long, twenty are not much rarer than ten.
     pub fn evidence(&self, link: &LinkedDetection) -> f64 {
-        let misses = self.misses_before(link.serial) as f64;
-        (self.likelihood_ratio(link) / ((misses + 1.0) * (misses + 2.0))).ln()
+        let misses = self.misses_before(link.serial);
+        let mut gap_chance = 1.0 / ((misses + 1) * (misses + 2)) as f64;
+        if self.absence > 0 && misses > 0 {
+            // Half of all steps miss nothing, and three lengths of absence share the rest.
+            let regular = f64::from(misses.abs_diff(self.absence) <= 1) / 6.0;
+            gap_chance += REGULAR_FLASHES * (regular - gap_chance);
+        }
+        (self.likelihood_ratio(link) * gap_chance).ln()
     }
 
     /// Predicts the state at `link`, and corrects it by that measurement.
     pub fn update(&mut self, link: &LinkedDetection) {
+        let step = link.time - self.time;
         *self = self.predict(link.time);
-        let [usual, outlying] = self.position_densities(link);
-        let misplacement = if usual > outlying { 0.0 } else { link.width().powi(2) };
+        let [usual, outlying, swerving] = self.position_densities(link, step);
+        let has_swerved = swerving > usual + outlying;
+        if has_swerved {
+            let variances = self.swerve_variances();
+            self.covariances = from_fn(|axis| self.covariances[axis].swerved(step, variances[axis]));
+        }
+        self.unsteadiness += SMOOTHING * (f64::from(usual < outlying + swerving) - self.unsteadiness);
+        let misplacement = if has_swerved || usual > outlying { 0.0 } else { link.width().powi(2) };
         let errors = measurement_variances(link, self.half_length, self.timing_variance());
         let innovation = along_and_across(between(self.position, link.position), self.heading);
         let [x, y] = self.heading;
@@ -213,20 +280,41 @@ impl KalmanFilter {
         self.half_length =
             link.half_length.max(self.half_length + SMOOTHING * (link.half_length - self.half_length));
         self.class += SMOOTHING * (link.class - self.class);
+        self.width = link.width();
+        if self.misses_before(link.serial) > SHORT_GAP {
+            self.absence = self.misses_before(link.serial);
+        }
         self.serial = link.serial;
     }
 
-    /// The chance per pixel of the object being detected at `link`: as usual, and as an outlier.
-    fn position_densities(&self, link: &LinkedDetection) -> [f64; 2] {
+    /// The chance per pixel of the object being detected at `link`, `step` ticks after its last detection: as usual,
+    /// as an outlier, and after a swerve.
+    fn position_densities(&self, link: &LinkedDetection, step: f64) -> [f64; 3] {
         let offset = along_and_across(between(self.position, link.position), self.heading);
         let errors = measurement_variances(link, self.half_length, self.timing_variance());
-        let gaussian = |misplacement: f64| {
+        let gaussian = |further: [f64; 2]| {
             let [along, across] =
-                from_fn(|axis| self.covariances[axis].position + errors[axis] + misplacement);
+                from_fn(|axis| self.covariances[axis].position + errors[axis] + further[axis]);
             let chi_square = offset[0].powi(2) / along + offset[1].powi(2) / across;
             (-0.5 * chi_square).exp() / (TAU * f64::sqrt(along * across))
         };
-        [(1.0 - OUTLIERS) * gaussian(0.0), OUTLIERS * gaussian(link.width().powi(2))]
+        let [usual, outlying] =
+            [(1.0 - OUTLIERS) * gaussian([0.0; 2]), OUTLIERS * gaussian([link.width().powi(2); 2])];
+        if !self.is_bright() {
+            return [usual, outlying, 0.0];
+        }
+        let chance = SWERVE_CHANCE + 0.5 * self.unsteadiness;
+        let swerving = gaussian(self.swerve_variances().map(|variance| step * step * variance));
+        [(1.0 - chance) * usual, (1.0 - chance) * outlying, chance * swerving]
+    }
+
+    /// The variances of a swerve's change of velocity, along the path and across it.
+    fn swerve_variances(&self) -> [f64; 2] {
+        if !self.is_bright() {
+            return [0.0; 2];
+        }
+        let least = (LEAST_SWERVE * self.width / self.timing.interval).powi(2);
+        SWERVE.map(|share| share * share * self.speed_squared() + least)
     }
 
     /// How much likelier `link`'s length and direction, or its lack of them, are for the object than by chance.
@@ -276,7 +364,7 @@ impl KalmanFilter {
 #[inline]
 fn measurement_variances(link: &LinkedDetection, half_length: f64, timing_variance: f64) -> [f64; 2] {
     // The peak of a saturated image may be anywhere in its flat top.
-    let variance = link.variance + (0.5 * (link.width() - link.star_sigma)).powi(2);
-    let along = variance + timing_variance + link.along_track_variance(half_length);
-    [along, variance + timing_variance.min(link.star_sigma.powi(2))]
+    let variance = link.variance
+        + (0.5 * (link.width() - link.star_sigma.max(link.point.detection.size.into()))).powi(2);
+    [variance + timing_variance + link.along_track_variance(half_length), variance]
 }

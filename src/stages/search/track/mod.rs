@@ -1,26 +1,30 @@
 //! `track`: links detections into tracklets, on the host. `docs/tracking.md` gives the method.
 //!
-//! Every pair of detections close enough in space and time is grown into a chain ([`seeding`]) by a Kalman filter
-//! that weighs each further detection against chance ([`kalman`]). A chain with more evidence than luck could give
-//! any of the pairs tried, and that moves as an object does, is a [`tracklet`]. It is extended until its object is
-//! lost ([`open_tracklets`]), and then reported as a [`Track`]. A clear streak that is left over is a track of its
+//! Every pair of detections close enough in space and time is grown ([`seeding`]) into a [`chain`] by a Kalman filter
+//! that weighs each further detection against chance ([`kalman`]) and against noise that lasts ([`persistence`]).
+//! A chain that moves, with more evidence than luck could give any pair like its own ([`trials`]), is a [`tracklet`].
+//! It is extended until its object is lost ([`open_tracklets`]), and then reported as a [`Track`]. A clear streak that is left over is a track of its
 //! own ([`lone_streaks`]). What `stack` finds joins them last ([`merge`]).
 //!
 //! Searches only read the history, so many run at once. What they find is then claimed in a fixed order, and a
 //! search that has lost a detection to an earlier one is repeated. The number of threads changes no result.
 
+mod chain;
 mod config;
 mod cutouts;
+mod extent;
 mod geometry;
 mod history;
 mod kalman;
 mod lone_streaks;
 mod merge;
 mod open_tracklets;
+mod persistence;
 mod seeding;
 #[cfg(test)]
 mod tests;
 mod tracklet;
+mod trials;
 mod vetting;
 
 use std::mem;
@@ -31,25 +35,21 @@ use serde::{Deserialize, Serialize};
 pub use self::config::Config;
 use self::config::SpeedRange;
 use self::cutouts::CutoutCache;
+use self::extent::SequenceExtent;
 use self::history::{CLUTTER_FRAMES, DetectionHistory};
 use self::lone_streaks::{EXPLAINED_FRAMES, LoneStreakSearch};
 use self::merge::TrackMerger;
 use self::open_tracklets::OpenTracklets;
-use self::seeding::{TrackletSeeder, evidence_threshold};
+use self::seeding::{SeedTrials, TrackletSeeder};
 use self::tracklet::{Tracklet, TrackletCuts, to_track};
 use self::vetting::{VettingContext, vet};
 use crate::core::frame::{FrameRecord, Track};
 use crate::core::rejection::RejectedCandidate;
 use crate::stages::common::clock::{MonotonicTime, timestamp_of};
-use crate::stages::common::motion::length;
 use crate::stages::common::trajectory::StackResult;
 
 /// Tracklets start this many frames behind the newest, so that what follows a pair is known.
 const LOOKAHEAD: u64 = CLUTTER_FRAMES;
-/// The threshold for the first pairs of a sequence is set as if this many had been tried.
-const MIN_TRIALS: u64 = 1000;
-/// Pairs of streaks are far fewer, and are counted apart.
-const MIN_STREAK_TRIALS: u64 = 30;
 /// A streak is lone once the pairs of this many later frames have not reached back for it.
 const LONE_DELAY: u64 = 8;
 /// An object that never leaves is reported in pieces of this many points.
@@ -63,6 +63,8 @@ pub struct Linker {
     sequence_number: Option<u32>,
     /// The speeds of the last sequence that was searched, in pixels per frame.
     finished_speeds: Option<SpeedRange>,
+    /// That of the finished sequence with the most searched frames.
+    longest: SequenceExtent,
     #[serde(rename = "gallery")]
     cutouts: CutoutCache,
     /// Present with a `stack` stage.
@@ -116,6 +118,7 @@ impl Linker {
         let mut closed = sequence.finish(&self.config)?;
         self.rejections.append(&mut sequence.rejections);
         cutouts.attach(&mut closed);
+        self.longest = self.longest.or_longer(sequence.extent());
         self.finished_speeds = sequence.speeds.or(self.finished_speeds);
         let Some(merger) = &mut self.merger else { return Ok(closed) };
         merger.add_linked(closed);
@@ -134,12 +137,17 @@ impl Linker {
 
     /// The slowest and fastest speed of the latest search, in pixels per frame; `None` before any search.
     pub fn searched_speeds(&self) -> Option<[f64; 2]> {
-        self.speeds().map(|speeds| [speeds.slowest, speeds.fastest])
+        self.speeds().map(|speeds| [speeds.slowest, speeds.fastest_faint])
     }
 
     /// The fastest speed searched for among streaks, in the same terms.
     pub fn searched_streak_speed(&self) -> Option<f64> {
         self.speeds().map(|speeds| speeds.fastest_streak)
+    }
+
+    /// Why the frames so far could have given no track of points, whatever they showed.
+    pub fn why_no_track_was_possible(&self) -> Option<String> {
+        self.longest.or_longer(self.sequence.extent()).why_no_track(&self.config, self.speeds())
     }
 
     fn speeds(&self) -> Option<SpeedRange> {
@@ -159,9 +167,7 @@ struct SequenceLinker {
     /// How many frames have had their lone streaks reported.
     #[serde(rename = "swept")]
     streaks_reported: u64,
-    /// How many pairs of any shape, and how many of streaks, have been tried.
-    trials: u64,
-    streak_trials: u64,
+    trials: SeedTrials,
     open: OpenTracklets,
     rejections: Vec<RejectedCandidate>,
     /// The latest range of speeds, in pixels per frame.
@@ -173,9 +179,9 @@ impl SequenceLinker {
     fn push(&mut self, record: &FrameRecord, config: &Config) -> Result<Vec<Track>> {
         self.clock.observe(record.origin.index, timestamp_of(&record.origin), record.origin.exposure);
         let Some(detections) = &record.detections else { return Ok(Vec::new()) };
-        self.history.push(record, detections);
+        let is_new = self.history.push(record, detections);
         let searched = self.history.searched();
-        if searched <= LOOKAHEAD {
+        if !is_new || searched <= LOOKAHEAD {
             return Ok(Vec::new());
         }
         let cuts = self.link(searched - LOOKAHEAD, config)?;
@@ -183,7 +189,8 @@ impl SequenceLinker {
         // A lost tracklet waits until no new one could be its continuation, and no lone streak a piece of it.
         let max_misses = LOOKAHEAD + cuts.max_gap.max(LONE_DELAY + EXPLAINED_FRAMES);
         let lost = |open: &Tracklet| open.filter.misses_before(searched) > max_misses;
-        let closed = self.open.close(&cuts, |open| lost(open) || open.links.len() >= MAX_POINTS);
+        let closed =
+            self.open.close(&self.history, &cuts, |open| lost(open) || open.links.len() >= MAX_POINTS);
         tracks.extend(self.report(&closed, &cuts, config));
         Ok(tracks)
     }
@@ -195,9 +202,17 @@ impl SequenceLinker {
         }
         let cuts = self.link(self.history.searched(), config)?;
         let mut tracks = self.lone_streaks(self.seeded, &cuts, config);
-        let closed = self.open.close(&cuts, |_| true);
+        let closed = self.open.close(&self.history, &cuts, |_| true);
         tracks.extend(self.report(&closed, &cuts, config));
         Ok(tracks)
+    }
+
+    fn extent(&self) -> SequenceExtent {
+        let frames = self.history.searched();
+        let Some(last) = self.history.frame(self.placed.wrapping_sub(1)) else {
+            return SequenceExtent { frames, ..SequenceExtent::default() };
+        };
+        SequenceExtent { frames, duration: last.time, diagonal: last.diagonal(), star_sigma: last.star_sigma }
     }
 
     /// The index of the earliest frame that is kept, or that an open tracklet holds.
@@ -211,15 +226,15 @@ impl SequenceLinker {
         let timing = self.clock.estimate_cadence();
         let mut speeds = config.speeds(self.clock.cadence()).map_err(|why| anyhow!("track: {why}"))?;
         if let Some(frame) = self.history.frame(self.seeded) {
-            let diagonal = length([frame.shape.width as f64, frame.shape.height as f64]);
-            speeds.fastest_streak = speeds.fastest_streak.min(diagonal.ceil().max(speeds.fastest));
+            speeds = speeds.at_most(frame.diagonal().ceil());
         }
         self.speeds = Some(speeds);
         let cuts = TrackletCuts {
             speeds: speeds.per_tick(timing.interval),
-            min_points: config.min_points as usize,
+            min_points: config.min_points(self.history.searched()) as usize,
             min_fill: config.min_fill,
             max_gap: config.max_gap.into(),
+            false_tracks: config.false_tracks,
             timing,
         };
         while let Some(frame) = self.history.frame_mut(self.placed) {
@@ -228,11 +243,8 @@ impl SequenceLinker {
             self.placed += 1;
         }
         while self.seeded < seed_end {
-            let threshold = |trials: u64, fewest| evidence_threshold(trials.max(fewest), config.false_tracks);
-            let mut seeder = TrackletSeeder::new(&mut self.history, self.seeded, &cuts);
-            self.streak_trials += seeder.pair_streaks(threshold(self.streak_trials, MIN_STREAK_TRIALS));
-            self.trials += seeder.pair_points(threshold(self.trials, MIN_TRIALS));
-            self.open.stitch_or_add(seeder.started, &cuts);
+            let started = TrackletSeeder::new(&mut self.history, self.seeded, &cuts).seed(&mut self.trials);
+            self.open.stitch_or_add(started, &cuts);
             self.seeded += 1;
         }
         Ok(cuts)

@@ -1,14 +1,16 @@
 //! Extends tracklets frame by frame, stitches them where cloud or a star hid their object, and closes them.
 
+use std::cell::LazyCell;
 use std::cmp::Reverse;
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use super::chain::{ClutterMode, DetectionChainSearch};
 use super::geometry::SpatialIndex;
 use super::history::{DetectionHistory, LinkedDetection};
 use super::kalman::KalmanFilter;
-use super::seeding::{ClutterMode, DetectionChainSearch};
+use super::persistence::NoisePersistence;
 use super::tracklet::{Tracklet, TrackletCuts};
 use crate::core::frame::Detection;
 use crate::stages::common::motion::{Vector, distance_squared, length};
@@ -19,6 +21,7 @@ pub const TRACKS_PER_TASK: usize = 8;
 const STEPS_PER_TASK: usize = 128;
 /// To stitch two tracklets, this many links at their ends are compared.
 const COMPARED_LINKS: usize = 12;
+const COMPARED_BRIGHT_LINKS: usize = 4;
 /// Two tracklets of one object may diverge by this share of the distance that it goes unseen.
 const MAX_DIVERGENCE: f64 = 0.25;
 
@@ -49,16 +52,13 @@ impl OpenTracklets {
         let predecessor = |old: &[Tracklet], new: &Tracklet| index.predecessor(old, new, cuts);
         let new = new.into_par_iter().with_min_len(TRACKS_PER_TASK);
         let new: Vec<_> = new.map(|new| (predecessor(&self.0, &new).is_some(), new)).collect();
-        for (continues, mut new) in new {
+        for (continues, new) in new {
             // Another new one may have continued that tracklet by now.
             let Some(earlier) = continues.then(|| predecessor(&self.0, &new)).flatten() else {
                 self.0.push(new);
                 continue;
             };
-            let Tracklet { links, filter } = &mut self.0[earlier];
-            links.retain(|link| link.serial < new.links[0].serial);
-            links.append(&mut new.links);
-            *filter = KalmanFilter::through(links, cuts.timing).unwrap_or(new.filter);
+            self.0[earlier].stitch(new, cuts.timing);
         }
     }
 
@@ -77,17 +77,26 @@ impl OpenTracklets {
             }
             if let Some((link, filter)) = step {
                 history.claim(&link, filter.half_streak());
-                open.links.push(link);
-                open.filter = filter;
+                open.push(link, filter);
             }
         }
+        // Only now, so that an object which is already followed can cross a wake.
+        self.0.iter().for_each(|open| open.claim_wake(history, serial));
     }
 
     /// Closes those that are `done`, and returns those that still hold, in the order of their first frames.
-    pub fn close(&mut self, cuts: &TrackletCuts, done: impl Fn(&Tracklet) -> bool) -> Vec<Tracklet> {
+    pub fn close(
+        &mut self,
+        history: &DetectionHistory,
+        cuts: &TrackletCuts,
+        done: impl Fn(&Tracklet) -> bool,
+    ) -> Vec<Tracklet> {
         let closed: Vec<Tracklet> = self.0.extract_if(.., |open| done(open)).collect();
         let closed = closed.into_par_iter().with_min_len(TRACKS_PER_TASK);
         let mut closed: Vec<Tracklet> = closed.filter_map(|open| open.trimmed(cuts)).collect();
+        // More is known of the noise than when they started.
+        let persistence = LazyCell::new(|| NoisePersistence::measure(history));
+        closed.retain(|closed| !persistence.explains(&closed.links, closed.threshold, cuts.timing));
         closed.sort_by_key(|tracklet| tracklet.links[0].serial);
         closed
     }
@@ -144,16 +153,20 @@ fn agreement(
     if 4 * beside.len() > new.len() || backward.misses_before(before.last()?.serial) > cuts.max_gap {
         return None;
     }
-    let tail = &before[before.len().saturating_sub(COMPARED_LINKS)..];
+    // A bright object may have swerved a moment before, so its last few links alone tell where it was going.
+    let compared = if backward.is_bright() { COMPARED_BRIGHT_LINKS } else { COMPARED_LINKS };
+    let tail = &before[before.len().saturating_sub(compared)..];
     let on_course = |link: &&LinkedDetection| {
-        let expected = backward.predict(link.time);
-        distance_squared(expected.position, link.position) < expected.gate(link.star_sigma).powi(2)
+        let (expected, margin) = backward.expect(link.time);
+        distance_squared(expected, link.position) < margin * margin
     };
     let agreeing = tail.iter().filter(on_course).count();
     if 4 * agreeing < 3 * tail.len() {
         return None;
     }
     let forward = KalmanFilter::through(tail, cuts.timing)?;
-    let margin = forward.velocity_margin() + backward.predict(tail[0].time).velocity_margin();
+    let margin = forward.velocity_margin()
+        + backward.predict(tail[0].time).velocity_margin()
+        + backward.swerve_margin();
     (distance_squared(forward.velocity, backward.velocity) < margin.powi(2)).then_some(agreeing)
 }

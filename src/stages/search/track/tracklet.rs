@@ -3,18 +3,26 @@
 use serde::{Deserialize, Serialize};
 
 use super::config::SpeedRange;
-use super::history::LinkedDetection;
+use super::geometry::LineSegment;
+use super::history::{DetectionHistory, LinkedDetection, STREAK_RADIUS};
 use super::kalman::KalmanFilter;
 use crate::core::frame::{Track, TrackMethod, TrackPoint};
 use crate::core::statistics;
 use crate::stages::common::clock::CadenceEstimate;
-use crate::stages::common::motion::{LinearMotion, distance_squared, length};
+use crate::stages::common::motion::{LinearMotion, advance, between, distance_squared, length};
 use crate::stages::common::trajectory::unnumbered_track;
 
 /// A tracklet's speed must be this many standard errors.
 const MIN_SPEED_SIGMAS: f64 = 6.0;
 /// An object is taken to move at most this many lengths of its streak from frame to frame.
 const LENGTHS_PER_STEP: f64 = 50.0;
+/// A bright object is linked down to this many pixels per frame, so that one below `min_speed` is listed as such.
+const SLOWEST_BRIGHT: f64 = 0.02;
+/// An object that reaches this significance, and has flared by `WAKE_CONTRAST` or swollen, leaves a wake.
+const WAKE_SNR: f32 = 64.0;
+/// What is this many times fainter than its peak, and on the path of its last `WAKE_FRAMES`, is that wake.
+const WAKE_CONTRAST: f32 = 3.0;
+const WAKE_FRAMES: u64 = 32;
 
 /// The detections of one object so far, and the filter that predicts its next.
 #[derive(Clone, Serialize, Deserialize)]
@@ -24,9 +32,67 @@ pub struct Tracklet {
     /// The state after the last of them.
     #[serde(rename = "follower")]
     pub filter: KalmanFilter,
+    /// The significance below which a detection on its path is its wake; 0 if it leaves none.
+    wake_snr: f32,
+    /// The evidence that it needed to start.
+    pub threshold: f64,
 }
 
 impl Tracklet {
+    /// Claims `links`, which are in frame order, and their wake.
+    pub fn start(
+        links: Vec<LinkedDetection>,
+        threshold: f64,
+        history: &mut DetectionHistory,
+        timing: CadenceEstimate,
+    ) -> Self {
+        let filter = KalmanFilter::new(&links[0], &links[1], timing);
+        let mut tracklet = Self { links: Vec::with_capacity(links.len()), filter, wake_snr: 0.0, threshold };
+        for link in links {
+            let mut filter = tracklet.filter;
+            if tracklet.links.len() >= 2 {
+                filter.update(&link);
+            }
+            history.claim(&link, filter.half_streak());
+            tracklet.push(link, filter);
+        }
+        (tracklet.links[0].serial..history.searched())
+            .for_each(|serial| tracklet.claim_wake(history, serial));
+        tracklet
+    }
+
+    /// Adds a link, with the filter that has taken it in.
+    pub fn push(&mut self, link: LinkedDetection, filter: KalmanFilter) {
+        self.links.push(link);
+        self.filter = filter;
+        let (first, latest) = (self.links[0].point.detection, link.point.detection);
+        if latest.snr >= WAKE_SNR && (latest.size > 0.0 || latest.snr >= WAKE_CONTRAST * first.snr) {
+            self.wake_snr = self.wake_snr.max(latest.snr / WAKE_CONTRAST);
+        }
+    }
+
+    /// Goes on as `later`, which is of the same object.
+    pub fn stitch(&mut self, mut later: Self, timing: CadenceEstimate) {
+        self.links.retain(|link| link.serial < later.links[0].serial);
+        self.links.append(&mut later.links);
+        self.filter = KalmanFilter::through(&self.links, timing).unwrap_or(later.filter);
+        self.wake_snr = self.wake_snr.max(later.wake_snr);
+    }
+
+    /// Claims the train and the fragments that a fireball has left on its path by the frame `serial`.
+    pub fn claim_wake(&self, history: &mut DetectionHistory, serial: u64) {
+        if self.wake_snr == 0.0 {
+            return;
+        }
+        let Some(frame) = history.frame_mut(serial) else { return };
+        let passed = &self.links[..self.links.partition_point(|link| link.serial <= serial)];
+        for step in passed.windows(2).rev().take_while(|step| serial - step[1].serial < WAKE_FRAMES) {
+            let reach = between(step[0].position, step[1].position).map(|span| 0.5 * span);
+            let path = LineSegment { middle: advance(step[0].position, reach, 1.0), reach };
+            frame.claim_along(path, STREAK_RADIUS * step[1].width(), self.wake_snr);
+        }
+    }
+
     /// The points that it would report.
     pub fn points(&self) -> impl Iterator<Item = &TrackPoint> + Clone {
         self.links.iter().map(|link| &link.point)
@@ -50,11 +116,22 @@ pub struct TrackletCuts {
     pub min_fill: f64,
     /// The most misses in a row.
     pub max_gap: u64,
+    /// Roughly how many tracklets chance may form in a sequence.
+    pub false_tracks: f64,
     /// The cadence, and how well times are known.
     pub timing: CadenceEstimate,
 }
 
 impl TrackletCuts {
+    /// The speed below which a chain is given up, in pixels per tick.
+    pub fn slowest_linked(&self, is_bright: bool) -> f64 {
+        if is_bright {
+            self.speeds.slowest.min(SLOWEST_BRIGHT / self.timing.interval)
+        } else {
+            self.speeds.slowest
+        }
+    }
+
     /// Whether the object that left one streak could have left a later one.
     pub fn is_within_reach(&self, first: &LinkedDetection, second: &LinkedDetection) -> bool {
         let fastest =
@@ -71,9 +148,21 @@ impl TrackletCuts {
         if links.len() + streaks < self.min_points || (links.len() as f64) < self.min_fill * frames {
             return false;
         }
-        let fit = MotionFit::fit(links);
-        length(fit.motion.velocity) >= MIN_SPEED_SIGMAS * fit.speed_error
+        MotionFit::fit(links).speed_sigmas() >= MIN_SPEED_SIGMAS && !is_one_jump(links)
     }
+}
+
+/// Whether `links` stand at one place and then at another. Any two things that last a while fit such a line.
+fn is_one_jump(links: &[LinkedDetection]) -> bool {
+    let span = |from: usize, to: usize| distance_squared(links[from].position, links[to].position).sqrt();
+    let longest = (1..links.len()).max_by(|&a, &b| span(a - 1, a).total_cmp(&span(b - 1, b))).unwrap_or(1);
+    let stands = |part: &[LinkedDetection]| {
+        part.len() < 2 || MotionFit::fit(part).speed_sigmas() < 0.5 * MIN_SPEED_SIGMAS
+    };
+    !links[longest - 1].overlaps(&links[longest])
+        && 2.0 * span(longest - 1, longest) > span(0, links.len() - 1)
+        && stands(&links[..longest])
+        && stands(&links[longest..])
 }
 
 /// A constant velocity, fitted by weighted least squares.
@@ -84,7 +173,7 @@ pub struct MotionFit {
 }
 
 impl MotionFit {
-    /// Fits two or more links. The error of the speed takes three.
+    /// Fits two or more links.
     pub fn fit(links: &[LinkedDetection]) -> Self {
         let half_length = median(links, |link| link.half_length);
         let variance = |link: &LinkedDetection| link.variance + link.along_track_variance(half_length);
@@ -99,8 +188,14 @@ impl MotionFit {
             weighted(&|link| (link.time - time) * (link.position[axis] - position[axis])) / leverage
         });
         let motion = LinearMotion { time, position, velocity };
-        let scatter = weighted(&|link| residual_squared(link, &motion)) / (2.0 * (links.len() as f64 - 2.0));
+        let scatter =
+            weighted(&|link| residual_squared(link, &motion)) / (2.0 * (links.len() as f64 - 2.0)).max(1.0);
         Self { motion, speed_error: (scatter.max(1.0) / leverage).sqrt() }
+    }
+
+    /// The speed, in its standard errors.
+    fn speed_sigmas(&self) -> f64 {
+        length(self.motion.velocity) / self.speed_error
     }
 }
 
@@ -121,9 +216,8 @@ pub fn to_track(links: &[LinkedDetection], timing: CadenceEstimate) -> Track {
 pub fn trim_end(links: &mut Vec<LinkedDetection>, timing: CadenceEstimate) {
     /// Each link must bring this much evidence.
     const LINK_PENALTY: f64 = 1.0;
-    /// What follows more than `SHORT_GAP` misses must bring this much: more than one lucky detection can.
+    /// What follows an unexpected absence must bring this much: more than one lucky detection can.
     const GAP_PENALTY: f64 = 10.0;
-    const SHORT_GAP: u64 = 3;
     /// No single link can discredit more than this of what follows it.
     const MIN_EVIDENCE: f64 = -10.0;
 
@@ -131,7 +225,7 @@ pub fn trim_end(links: &mut Vec<LinkedDetection>, timing: CadenceEstimate) {
     let mut filter = KalmanFilter::new(first, second, timing);
     let (mut keep, mut balance) = (2, 0.0);
     for (count, link) in (3..).zip(rest) {
-        let penalty = if filter.misses_before(link.serial) > SHORT_GAP { GAP_PENALTY } else { LINK_PENALTY };
+        let penalty = if filter.is_unexpected(link.serial) { GAP_PENALTY } else { LINK_PENALTY };
         balance += filter.evidence(link).max(MIN_EVIDENCE) - penalty;
         if balance > 0.0 {
             (keep, balance) = (count, 0.0);

@@ -1,7 +1,9 @@
 //! The linker against synthetic streams of detections, over many seeds.
 
+mod sparse;
 mod streaks;
 mod stream;
+mod video;
 
 use self::stream::{DetectionStream, LinkingScore, StreamSpec, point};
 use super::{Config, Linker};
@@ -229,7 +231,7 @@ fn a_speed_per_second_needs_times() {
         let mut linker = Linker::new(&config);
         (0..30).try_for_each(|_| linker.push(&stream.record()).map(drop)).map(|()| linker.searched_speeds())
     };
-    assert_eq!(run(|time| Some(0.5 * time)).unwrap(), Some([0.5, 4.0]));
+    assert_eq!(run(|time| Some(0.5 * time)).unwrap(), Some([0.05, 4.0]));
     assert!(run(|_| None).unwrap_err().to_string().contains("max_speed needs frame times"));
 }
 

@@ -1,0 +1,152 @@
+//! Grows a pair of detections into a chain through the history, and weighs the chain against chance.
+
+use std::sync::OnceLock;
+
+use super::history::{DetectionHistory, FrameDetections, LinkedDetection};
+use super::kalman::KalmanFilter;
+use super::persistence::NoisePersistence;
+use super::tracklet::{Tracklet, TrackletCuts, trim_end};
+
+/// A chain is given up when its evidence falls below this.
+const ABANDON_EVIDENCE: f64 = -6.0;
+/// A chain without enough evidence yet may miss this many frames in a row for each step that it has made, beyond
+/// those that its first pair missed.
+const MISSES_PER_STEP: u64 = 2;
+
+/// Whether detections are weighed against the clutter around them, which costs thirty times as much.
+#[derive(Clone, Copy, PartialEq)]
+pub enum ClutterMode {
+    /// Against their frame's density only.
+    Ignore,
+    /// Against the local clutter too.
+    Measure,
+}
+
+/// Scratch space for one chain at a time.
+#[derive(Default)]
+pub struct DetectionChain {
+    /// In frame order, once a search has succeeded.
+    pub links: Vec<LinkedDetection>,
+    /// The evidence of the first pair.
+    pair_evidence: f64,
+    /// The frames between the two of that pair.
+    pair_misses: u64,
+    /// The serial of each link after the first pair, and the evidence that it brought.
+    gains: Vec<(u64, f64)>,
+}
+
+impl DetectionChain {
+    fn evidence(&self) -> f64 {
+        self.pair_evidence + self.gains.iter().map(|(_, gain)| gain).sum::<f64>()
+    }
+
+    /// Drops chance detections from the end, with their evidence, and turns the chain around.
+    fn trim_and_reverse(&mut self, cuts: &TrackletCuts) {
+        trim_end(&mut self.links, cuts.timing);
+        if let [first, .., last] = self.links[..] {
+            let kept = first.serial.min(last.serial)..=first.serial.max(last.serial);
+            self.gains.retain(|(serial, _)| kept.contains(serial));
+        }
+        self.links.reverse();
+    }
+}
+
+/// Follows an object through the history.
+pub struct DetectionChainSearch<'a> {
+    pub history: &'a DetectionHistory,
+    pub cuts: &'a TrackletCuts,
+    pub clutter: ClutterMode,
+}
+
+impl DetectionChainSearch<'_> {
+    /// Grows `chain` from a pair, forward and then backward. Returns whether it is a tracklet at this `threshold`.
+    ///
+    /// Few chains get so far as to need the `persistence`, so the first that does measures it.
+    pub fn grow_pair(
+        &self,
+        [first, second]: [&LinkedDetection; 2],
+        threshold: f64,
+        persistence: &OnceLock<NoisePersistence>,
+        chain: &mut DetectionChain,
+    ) -> bool {
+        chain.links.clear();
+        chain.gains.clear();
+        chain.links.extend([*first, *second]);
+        // A saturated blob may pass for a streak of any direction, so a mismatch is not held against a pair.
+        chain.pair_evidence = KalmanFilter::pair_evidence(first, second, self.cuts.timing).max(0.0);
+        chain.pair_misses = second.serial - first.serial - 1;
+        for direction in [1, -1] {
+            if !self.grow(chain, direction, threshold) || chain.gains.is_empty() {
+                return false;
+            }
+            chain.trim_and_reverse(self.cuts);
+        }
+        // The evidence is counted from the pair, so it is void if the pair itself was chance.
+        chain.links[0].serial <= first.serial
+            && chain.evidence() >= threshold
+            && self.cuts.accepts(&chain.links)
+            && !persistence.get_or_init(|| NoisePersistence::measure(self.history)).explains(
+                &chain.links,
+                threshold,
+                self.cuts.timing,
+            )
+    }
+
+    /// The detection in `frame` that continues the object, if one is likelier than a miss.
+    #[inline]
+    fn next_link(&self, filter: &KalmanFilter, frame: &FrameDetections) -> Option<LinkedDetection> {
+        let (expected, margin) = filter.expect(frame.time);
+        let mut best: Option<(f64, usize)> = None;
+        frame.visit_near(expected, margin.min(filter.max_gate(frame.star_sigma)), |slot| {
+            let ratio = filter.likelihood_ratio(&frame.link(slot));
+            if best.is_none_or(|(best_ratio, _)| ratio > best_ratio) {
+                best = Some((ratio, slot));
+            }
+        });
+        let (mut ratio, slot) = best?;
+        let mut link = frame.link(slot);
+        if self.clutter == ClutterMode::Measure {
+            let mut after = *filter;
+            after.update(&link);
+            link.clutter = self.history.clutter(&link, after.velocity);
+            ratio = filter.likelihood_ratio(&link);
+        }
+        // After k misses, another is k + 1 times as likely as a detection.
+        (ratio > (filter.misses_before(link.serial) + 1) as f64).then_some(link)
+    }
+
+    /// A tracklet's detection in a later frame, and its filter after that.
+    pub fn next_step(&self, tracklet: &Tracklet, serial: u64) -> Option<(LinkedDetection, KalmanFilter)> {
+        let mut filter = tracklet.filter;
+        let link = self.next_link(&filter, self.history.frame(serial)?)?;
+        filter.update(&link);
+        Some((link, filter))
+    }
+
+    /// Adds links frame by frame in `direction`. Returns false if the chain proves too slow to be a tracklet.
+    fn grow(&self, chain: &mut DetectionChain, direction: i64, threshold: f64) -> bool {
+        let Some(mut filter) = KalmanFilter::through(&chain.links, self.cuts.timing) else { return false };
+        let mut serial = chain.links[chain.links.len() - 1].serial;
+        let mut evidence = chain.evidence();
+        while let Some(frame) = serial.checked_add_signed(direction).and_then(|next| self.history.frame(next))
+        {
+            serial = serial.wrapping_add_signed(direction);
+            let earned = chain.pair_misses + MISSES_PER_STEP * (chain.links.len() as u64 - 1);
+            let max_gap =
+                if evidence >= threshold { self.cuts.max_gap } else { earned.min(self.cuts.max_gap) };
+            if evidence < ABANDON_EVIDENCE || filter.misses_before(serial) > max_gap {
+                break;
+            }
+            let Some(link) = self.next_link(&filter, frame) else { continue };
+            let gain = filter.evidence(&link);
+            evidence += gain;
+            filter.update(&link);
+            chain.links.push(link);
+            chain.gains.push((serial, gain));
+            if filter.max_speed() < self.cuts.slowest_linked(filter.is_bright()) {
+                return false;
+            }
+        }
+        true
+    }
+}

@@ -1,0 +1,108 @@
+//! What video brings: noise that persists, pictures that repeat, uneven steps, and fireballs.
+
+use rand::{RngExt, SeedableRng};
+use rand_pcg::Pcg64Mcg;
+
+use super::super::Config;
+use super::stream::{DetectionStream, StreamSpec, point};
+use super::{assert_clean, at_snr};
+use crate::core::frame::{Detection, Track};
+
+/// The tracks of a fixed camera, to each of whose frames `seen` adds detections.
+fn tracks_of(frames: u64, mut seen: impl FnMut(u64, &mut Vec<Detection>)) -> Vec<Track> {
+    let spec = StreamSpec {
+        frames,
+        life: frames,
+        clumps: 0,
+        hot_pixels: 0,
+        cosmic_rays: 0,
+        ..StreamSpec::still_and_empty()
+    };
+    DetectionStream::new(&spec, 1)
+        .link(&Config::default(), |record| seen(record.origin.index, record.detections.as_mut().unwrap()))
+}
+
+/// The first and the last frame of each.
+fn spans(tracks: &[Track]) -> Vec<[u64; 2]> {
+    tracks.iter().map(|track| [track.points[0].frame, track.points[track.points.len() - 1].frame]).collect()
+}
+
+#[test]
+fn flaws_that_last_and_creep_are_no_tracks_but_a_slow_satellite_among_them_is() {
+    let mut random = Pcg64Mcg::seed_from_u64(1);
+    let mut flaws: Vec<(Detection, [f32; 2])> = Vec::new();
+    let tracks = tracks_of(200, |frame, detections| {
+        flaws.retain(|_| random.random_bool(0.8));
+        for _ in 0..20 {
+            let [x, y] = [(); 2].map(|()| random.random_range(0.0..512.0));
+            flaws.push((
+                point(x, y, random.random_range(5.0..10.0)),
+                [(); 2].map(|()| random.random_range(-0.3..0.3)),
+            ));
+        }
+        for (flaw, [dx, dy]) in &mut flaws {
+            (flaw.x, flaw.y) = (flaw.x + *dx, flaw.y + *dy);
+        }
+        detections.extend(flaws.iter().map(|(flaw, _)| flaw));
+        detections.push(point(100.0 + 0.4 * frame as f32, 200.0, 12.0));
+    });
+    assert_eq!(spans(&tracks), [[0, 199]]);
+}
+
+#[test]
+fn a_picture_that_is_sent_four_times_counts_once() {
+    let spec = StreamSpec {
+        frames: 160,
+        life: 160,
+        movers: 8,
+        speeds: 0.6..1.0,
+        noise: 4e-4,
+        drift: 0.0,
+        jitter: 0.0,
+        hot_pixels: 0,
+        ..at_snr(15.0)
+    };
+    let (mut stream, mut picture, mut score) = (DetectionStream::new(&spec, 1), None, Default::default());
+    let tracks = stream.link(&Config::default(), |record| match record.origin.index % 4 {
+        0 => picture.clone_from(&record.detections),
+        _ => record.detections.clone_from(&picture),
+    });
+    stream.score(&tracks, &mut score);
+    assert_clean(score);
+}
+
+#[test]
+fn a_satellite_in_a_time_lapse_that_drops_frames_is_one_track() {
+    let mut x = 10.0;
+    let tracks = tracks_of(60, |frame, detections| {
+        x += [6.0, 6.0, 8.0, 6.0, 4.5, 6.0, 9.0][frame as usize % 7];
+        detections.push(point(x, 0.5 * x, 50.0));
+    });
+    assert_eq!(spans(&tracks), [[0, 59]]);
+}
+
+#[test]
+fn a_fireball_that_curves_swells_and_sheds_a_fragment_is_one_track() {
+    let place = |age: f32| [40.0 + 420.0 * age.powf(1.6), 200.0 + 80.0 * (3.0 * age).sin()];
+    let tracks = tracks_of(160, |frame, detections| {
+        let Some(age) = (20..140).contains(&frame).then(|| (frame - 20) as f32 / 120.0) else { return };
+        let snr = 20.0 * 50_f32.powf((3.0 * age).sin());
+        let size = if snr > 200.0 { snr.sqrt() / 4.0 } else { 0.0 };
+        let ([x, y], wobble) = (place(age), 0.2 * size * (2.3 * frame as f32).sin());
+        detections.push(Detection { size, ..point(x + wobble, y - wobble, snr) });
+        if age > 0.6 {
+            let [x, y] = place(age - 0.06);
+            detections.push(point(x, y, 0.25 * snr));
+        }
+    });
+    assert_eq!(spans(&tracks), [[20, 139]]);
+}
+
+#[test]
+fn a_fainter_satellite_close_behind_a_bright_one_is_no_wake() {
+    let tracks = tracks_of(80, |frame, detections| {
+        let x = 60.0 + 4.0 * frame as f32;
+        detections.extend([point(x, 100.0, 120.0), point(x - 25.0, 100.0, 20.0)]);
+    });
+    assert_eq!(spans(&tracks), [[0, 79]; 2]);
+}
