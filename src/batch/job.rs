@@ -100,6 +100,8 @@ impl SequenceJob<'_> {
         }
         if let Some(reason) = summary.why_nothing_was_processed() {
             warn!("no frame could be processed: {reason}");
+        } else if let Some(reason) = &summary.why_no_track {
+            warn!("no track was possible: {reason}");
         }
         Ok(Some(summary))
     }

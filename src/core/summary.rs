@@ -25,6 +25,8 @@ pub struct RunSummary {
     pub detections: Option<u64>,
     /// Tracks, or `None` if the pipeline has no `track`.
     pub tracks: Option<u64>,
+    /// Why no object could have given a track, if that is so.
+    pub why_no_track: Option<String>,
     /// The rows of `rejected.csv`, by the word for their reason.
     pub rejected: BTreeMap<String, u64>,
     /// The rejections for which it had no room.
@@ -105,6 +107,7 @@ impl RunSummary {
                 "rejected_unlisted": self.rejected_unlisted,
             },
             "injections": self.injections.iter().map(injection).collect::<Value>(),
+            "why_no_track": self.why_no_track,
             "searched_px_per_frame": self.speeds,
             "searched_streak_px_per_frame": self.streak_speed,
             "searched_stacked_px_per_frame": self.stacked_speed,
@@ -133,7 +136,8 @@ impl fmt::Display for RunSummary {
             writeln!(out, "detections  {detections}")?;
         }
         if let Some(tracks) = self.tracks {
-            writeln!(out, "tracks      {tracks}")?;
+            let why = self.why_no_track.as_ref().map(|why| format!(" (no track was possible: {why})"));
+            writeln!(out, "tracks      {tracks}{}", why.unwrap_or_default())?;
         }
         if !self.rejected.is_empty() {
             let reasons = Vec::from_iter(self.rejected.iter().map(|(word, count)| format!("{count} {word}")));

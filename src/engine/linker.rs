@@ -68,6 +68,8 @@ pub struct LinkerThread {
     /// When `summary.seconds` was last brought up to date.
     timed_at: Instant,
     has_ended: bool,
+    /// Whether an earlier run, whose linker is gone, could have found a track.
+    could_link_earlier: bool,
     tolerate_refused_frames: bool,
     to_writer: Sender<EngineEvent>,
 }
@@ -84,6 +86,9 @@ impl LinkerThread {
         let new_linker = if plan.search.stack.is_some() { Linker::merging } else { Linker::new };
         summary.tracks = summary.tracks.or(plan.search.track.is_some().then_some(0));
         Self {
+            could_link_earlier: start.linker.is_none()
+                && summary.detections.is_some()
+                && summary.why_no_track.is_none(),
             linker: start.linker.or_else(|| plan.search.track.as_ref().map(new_linker)),
             astrometry: start.astrometry.with_config(&plan.sky),
             table_builders: start.table_builders.unwrap_or_else(|| TableBuilders::new(plan, &summary)),
@@ -181,6 +186,10 @@ impl LinkerThread {
         if let Some(linker) = &self.linker {
             self.summary.speeds = linker.searched_speeds().or(self.summary.speeds);
             self.summary.streak_speed = linker.searched_streak_speed().or(self.summary.streak_speed);
+            let was_possible = self.could_link_earlier
+                || self.summary.tracks > Some(0)
+                || self.summary.stacked_speed.is_some();
+            self.summary.why_no_track = linker.why_no_track_was_possible().filter(|_| !was_possible);
         }
         self.summary.injections = self.table_builders.injections();
         self.summary.clone()

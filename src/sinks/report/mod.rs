@@ -227,6 +227,7 @@ struct ReportData<'a> {
     state: &'static str,
     speeds: Option<[f64; 2]>,
     stacked_speed: Option<f64>,
+    why_no_track: Option<&'a str>,
     night: NightStats,
     /// `None` if the pipeline looks for none.
     track_count: Option<u64>,
@@ -263,6 +264,7 @@ impl ReportRenderJob {
                 Some(_) => "finished",
             },
             speeds: self.summary.as_ref().and_then(|summary| summary.speeds),
+            why_no_track: self.summary.as_ref().and_then(|summary| summary.why_no_track.as_deref()),
             stacked_speed: self.summary.as_ref().and_then(|summary| summary.stacked_speed),
             night,
             track_count: self.tables.contains_key(TrackRow::TABLE).then_some(count),

@@ -23,7 +23,7 @@ const overview = (() => {
     start && start !== end ? words.duration(words.secondsBetween(start, end)) : "";
 
   function showSummary() {
-    const { title, pipeline, track_count, speeds, stacked_speed, version } = report;
+    const { title, pipeline, track_count, speeds, stacked_speed, why_no_track, version } = report;
     const when =
       extent && (extent.start ? words.period(extent.start, extent.end) : "The frames have no times");
     const left = track_count > tracks.length && `the ${count(tracks.length)} most significant are shown`;
@@ -32,7 +32,8 @@ const overview = (() => {
     document.body.classList.toggle("trackless", tracks.length === 0);
     part("subject").append(...(title ? [html("b", {}, title)] : []), pipeline);
     part("title").textContent = headline();
-    part("detail").textContent = words.joined(STATES[report.state], when, extent && lengthOf(extent), left);
+    const note = why_no_track ? `no track was possible: ${why_no_track}` : left;
+    part("detail").textContent = words.joined(STATES[report.state], when, extent && lengthOf(extent), note);
     const mishaps = Object.entries(statuses).filter(([word]) => word !== "ok");
     part("counts").append(
       ...draw.facts([

@@ -29,7 +29,7 @@ impl SequenceExtent {
         if self.frames < min_points.into() {
             let frames = self.frames;
             return Some(format!(
-                "min_points is {min_points}, and the most searched frames in a sequence are {frames}"
+                "min_points is {min_points}, and the longest sequence has {frames} searched frames"
             ));
         }
         let SpeedRange { slowest, fastest, .. } = speeds?;

@@ -147,7 +147,7 @@ fn says_when_no_track_was_possible() {
         linker.why_no_track_was_possible().unwrap_or_default()
     };
     assert_eq!([why(3, ""), why(5, "min_points = 5"), why(40, "max_speed = 0.1")], [""; 3]);
-    assert_eq!(why(4, "min_points = 5"), "min_points is 5, and the most searched frames in a sequence are 4");
+    assert_eq!(why(4, "min_points = 5"), "min_points is 5, and the longest sequence has 4 searched frames");
     assert!(why(20, "max_speed = 0.1").contains("at max_speed"));
     assert!(why(20, "min_speed = 400\nmax_speed = 500").contains("at min_speed"));
 }
