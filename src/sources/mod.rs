@@ -31,4 +31,4 @@ pub use self::selection::{
 };
 pub use self::stream::StreamFeed;
 pub use self::timestamps::FrameTime;
-pub use self::watch::{IngestLog, WatchFeed};
+pub use self::watch::{IngestLog, InputSince, WatchFeed, input_since};

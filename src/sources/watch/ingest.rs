@@ -18,9 +18,6 @@ use crate::core::append_log::AppendLog;
 use crate::core::files::{size_or_zero, sync_folder};
 use crate::sources::labeller::{frame_name, stem_of_frame_name, unused_name};
 
-/// Lines are written once this many bytes are queued.
-const BUFFER_BYTES: usize = 1 << 13;
-
 /// A file's length and the time of its last change, in one number.
 #[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
 pub struct FileVersion(NonZeroU64);
@@ -83,7 +80,7 @@ impl IngestLog {
         mut replay: impl FnMut(IngestEntry),
     ) -> Result<Self> {
         // Each input has its own log, so that a start on the wrong folder destroys nothing.
-        let path = folder.join(format!(".skysift-taken-{:08x}", crc32fast::hash(input.as_bytes())));
+        let path = log_path(folder, input);
         let mut open = || -> Result<Self> {
             ensure!(size_or_zero(&path) >= length, "it is shorter than at the last checkpoint");
             let log = AppendLog::open(&path, length)?;
@@ -100,16 +97,21 @@ impl IngestLog {
         Ok(log)
     }
 
+    /// The entries after the first `length` bytes, unless the log is shorter.
+    pub(super) fn entries_after(folder: &Path, input: &str, length: u64) -> Option<Vec<IngestEntry>> {
+        let bytes = fs::read(log_path(folder, input)).unwrap_or_default();
+        let lines = serde_json::Deserializer::from_slice(bytes.get(length as usize..)?);
+        Some(lines.into_iter().map_while(Result::ok).collect())
+    }
+
     /// Adds a line, and gives the log's new length.
     pub(super) fn add(&self, entry: &IngestEntry) -> Result<u64> {
         let mut line = serde_json::to_vec(entry)?;
         line.push(b'\n');
         let mut log = self.log.lock();
         log.queue(&line);
-        if log.queued() >= BUFFER_BYTES {
-            // A failure is for `sync` to report.
-            let _ = log.flush();
-        }
+        // A failure is for `sync` to report.
+        let _ = log.flush();
         Ok(log.length() + log.queued() as u64)
     }
 
@@ -124,6 +126,10 @@ impl IngestLog {
     pub(super) fn close(&self) {
         let _ = self.log.lock().flush();
     }
+}
+
+fn log_path(folder: &Path, input: &str) -> std::path::PathBuf {
+    folder.join(format!(".skysift-taken-{:08x}", crc32fast::hash(input.as_bytes())))
 }
 
 /// What is known of a file.

@@ -12,6 +12,7 @@ mod events;
 mod finder;
 mod ingest;
 mod recorder;
+mod replay;
 mod scheduler;
 mod tree;
 
@@ -30,6 +31,7 @@ use self::events::FolderEvents;
 use self::finder::{FileFilter, FileFinder};
 pub use self::ingest::IngestLog;
 use self::recorder::IngestRecorder;
+pub use self::replay::{InputSince, input_since};
 use self::scheduler::{FileScheduler, ReadAttempt, ReadyFile};
 use self::tree::{FolderTree, WatchScope};
 use super::bookmark::Bookmark;
