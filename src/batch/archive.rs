@@ -5,6 +5,7 @@ use std::ffi::{OsStr, OsString};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
+use jiff::Timestamp;
 use rayon::prelude::*;
 use tracing::{debug, info, warn};
 
@@ -14,7 +15,8 @@ use super::list::SequenceFiles;
 use crate::formats::{FormatFidelity, ImageFile, Pointing, is_calibration_word, split_image_name};
 use crate::sinks::FRAMES_FOLDER;
 use crate::sources::{
-    self, is_folder, is_hidden, is_named_as_calibration, natural_order, partition_frames, unused_name,
+    self, is_folder, is_hidden, is_named_as_calibration, natural_order, partition_frames, time_order,
+    unused_name,
 };
 use crate::store::{holds_run, written_in};
 
@@ -156,22 +158,25 @@ impl<'a> FolderImages<'a> {
     /// Reads the headers, and gives the sequences and whether all could be read. If not, the answer may be
     /// different next time.
     pub fn sequences(&self, source: &sources::Config) -> (Vec<SequenceFiles>, bool) {
-        let roles: Vec<FileRole> =
-            self.images.par_iter().map(|image| self.role(&image.name, source)).collect();
+        let (roles, times): (Vec<FileRole>, Vec<_>) =
+            self.images.par_iter().map(|image| self.role_and_time(&image.name, source)).unzip();
         let (mut sequences, mut frames) = (Vec::new(), Vec::new());
-        for (image, role) in self.images.iter().zip(&roles) {
+        for ((image, role), time) in self.images.iter().zip(&roles).zip(times) {
             match role {
                 FileRole::Sequence => sequences.push(self.sequence(self.folder.join(&image.name), &[image])),
-                FileRole::Frame(pointing) => frames.push((image, Some(pointing))),
+                FileRole::Frame(pointing) => frames.push(((image, Some(pointing)), time)),
                 // They stay among the frames, so that the tables are those of `run`.
-                FileRole::Calibration | FileRole::Unreadable => frames.push((image, None)),
+                FileRole::Calibration | FileRole::Unreadable => frames.push(((image, None), time)),
                 FileRole::CalibrationSet => {}
             }
         }
         let has_lights = roles.iter().any(|role| matches!(role, FileRole::Frame(_)));
         let has_unreadable = roles.contains(&FileRole::Unreadable);
         if has_lights || (has_unreadable && !roles.contains(&FileRole::Calibration)) {
-            sequences.extend(self.fields(&frames));
+            let (frames, times): (Vec<_>, Vec<_>) = frames.into_iter().unzip();
+            let names = Vec::from_iter(frames.iter().map(|(image, _)| PathBuf::from(&image.name)));
+            let order = time_order(&self.archive.join(self.folder), &names, &times, source);
+            sequences.extend(self.fields(&Vec::from_iter(order.into_iter().map(|place| frames[place]))));
         }
         if sequences.is_empty() && !roles.is_empty() {
             info!(
@@ -182,7 +187,7 @@ impl<'a> FolderImages<'a> {
         (sequences, !has_unreadable)
     }
 
-    fn role(&self, name: &OsStr, source: &sources::Config) -> FileRole {
+    fn role_and_time(&self, name: &OsStr, source: &sources::Config) -> (FileRole, Option<Timestamp>) {
         let path = self.archive.join(self.folder).join(name);
         let is_ser = path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("ser"));
         let is_movie = is_ser || is_video(name);
@@ -195,12 +200,14 @@ impl<'a> FolderImages<'a> {
         };
         let is_calibration = source.lights_only
             && file.as_ref().and_then(|file| file.is_calibration()).unwrap_or_else(by_name);
-        match (is_calibration, has_several) {
+        let time = file.as_ref().and_then(|file| file.first_timing().middle());
+        let role = match (is_calibration, has_several) {
             (true, true) => FileRole::CalibrationSet,
             (true, false) => FileRole::Calibration,
             (false, true) => FileRole::Sequence,
             (false, false) => file.map_or(FileRole::Unreadable, |file| FileRole::Frame(file.pointing())),
-        }
+        };
+        (role, time)
     }
 
     /// One field takes the folder's name. Several each get a name of their own in it.

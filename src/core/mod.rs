@@ -2,6 +2,7 @@
 
 pub mod append_log;
 pub mod buffer;
+pub mod cadence;
 pub mod cutout;
 pub mod detection;
 pub mod edge;

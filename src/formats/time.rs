@@ -19,6 +19,13 @@ pub struct ExposureTiming {
     pub doubts: Vec<String>,
 }
 
+impl ExposureTiming {
+    /// Mid-exposure, by the file alone.
+    pub fn middle(&self) -> Option<Timestamp> {
+        self.stated.as_ref()?.middle(self.exposure)
+    }
+}
+
 /// A moment of an exposure.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, JsonSchema)]
 #[serde(rename_all = "lowercase")]

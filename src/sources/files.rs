@@ -14,6 +14,7 @@ use super::bookmark::{Bookmark, FeedPosition, FileProgress};
 use super::config::Config;
 use super::feed::{Feed, FeedFrame, FeedPoll};
 use super::labeller::{FrameLabeller, InputFile, OutputStems};
+use super::order::sort_by_time;
 use super::readers::{ReaderMessage, ReaderPool};
 use super::selection::{
     canonical_path, is_calibration, is_folder, is_glob, is_hidden, natural_order, partition_frames,
@@ -23,7 +24,7 @@ use crate::core::buffer::BufferPool;
 use crate::core::frame::Shape;
 use crate::formats::{FORMATS, ImageFile};
 
-/// The image files of one input, in natural order. There is at least one.
+/// The image files of one input, in the order that they were taken. There is at least one.
 #[derive(Clone, Debug)]
 pub struct InputFiles {
     /// The folder that every path starts with.
@@ -40,7 +41,7 @@ impl InputFiles {
         if let Some(url) = input.to_str().filter(|input| is_stream(input)) {
             bail!("{} is a stream, which has no end; follow it with `skysift daemon`", redact(url));
         }
-        let (root, files) = match fs::metadata(input) {
+        let (root, mut files) = match fs::metadata(input) {
             Ok(status) if status.is_dir() => {
                 let names = list_folder(input).with_context(|| format!("can't list {}", input.display()))?;
                 (input, images_among(input, names)?)
@@ -61,6 +62,7 @@ impl InputFiles {
             }
             Err(error) => return Err(error).with_context(|| format!("can't read {}", input.display())),
         };
+        sort_by_time(root, &mut files, config);
         let mut files = Self::new(input, root, &files, config);
         if config.lights_only && !files.has_lights() {
             tracing::warn!("{} holds only darks, flats or biases; reading them", input.display());
@@ -145,7 +147,7 @@ pub fn read_all(
     }))
 }
 
-/// The visible images among the `files` of `input`, in order.
+/// The visible images among the `files` of `input`, in natural order.
 fn images_among(input: &Path, mut files: Vec<PathBuf>) -> Result<Vec<PathBuf>> {
     files.retain(|file| !is_hidden(file));
     files.sort_by(|a, b| natural_order(a, b));

@@ -10,6 +10,7 @@ mod config;
 mod feed;
 mod files;
 mod labeller;
+mod order;
 mod readers;
 mod selection;
 mod stream;
@@ -26,6 +27,7 @@ pub use self::config::Config;
 pub use self::feed::{Feed, FeedFrame, FeedPoll, FeedStatusHandle, FrameDropReason};
 pub use self::files::{InputFiles, read_all};
 pub use self::labeller::unused_name;
+pub use self::order::time_order;
 pub use self::selection::{
     canonical_path, is_folder, is_hidden, is_named_as_calibration, natural_order, partition_frames,
 };

@@ -1,4 +1,4 @@
-//! Which files of a folder are light frames, and in what order they are read.
+//! Which files of a folder are light frames, and the order of their names.
 
 use std::cmp::Ordering;
 use std::fs;
