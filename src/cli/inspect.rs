@@ -43,6 +43,8 @@ struct FileReport {
     time_source: Option<String>,
     time: Option<String>,
     exposure: Option<f64>,
+    #[serde(skip_serializing_if = "Vec::is_empty")]
+    time_doubts: Vec<String>,
     wcs: bool,
     #[serde(skip_serializing_if = "Option::is_none")]
     wcs_problem: Option<String>,
@@ -79,7 +81,8 @@ impl FileReport {
             header_time: timing.stated.map(|stated| to_the_millisecond(stated.utc)),
             time_source: reading.source,
             time: reading.time.map(to_the_millisecond),
-            exposure: timing.exposure,
+            exposure: timing.exposure.or(config.exposure),
+            time_doubts: timing.doubts,
             wcs: metadata.has_wcs,
             wcs_problem: metadata.wcs.and_then(Result::err),
             bayer: config.bayer.unwrap_or(file.is_mosaic()),
@@ -102,7 +105,11 @@ impl FileReport {
             ("WCS", unusable.or(yes_or_no(self.wcs))),
             ("Bayer mosaic", yes_or_no(self.bayer)),
         ];
-        rows.map(|(label, value)| format!("{label:<14}{}", value.as_deref().unwrap_or("unknown"))).join("\n")
+        let doubts = self.time_doubts.iter().map(|doubt| ("time in doubt", Some(doubt.clone())));
+        let line = |(label, value): (&str, Option<String>)| {
+            format!("{label:<14}{}", value.as_deref().unwrap_or("unknown"))
+        };
+        Vec::from_iter(rows.into_iter().chain(doubts).map(line)).join("\n")
     }
 }
 
@@ -157,6 +164,16 @@ mod tests {
         let file = saved(&fits_image(8, &[1, 1], &["CTYPE1  = 'RA---SIN'", "CTYPE2  = 'DEC--SIN'"], &[0]));
         let text = FileReport::of(file.path(), &Config::default()).unwrap().to_text();
         assert!(text.contains("WCS           unusable: its axes are RA---SIN and DEC--SIN"), "{text}");
+    }
+
+    #[test]
+    fn says_why_a_time_is_in_doubt() {
+        let file = saved(&fits_image(8, &[1, 1], &["DATE-OBS= '03/01/2026 21:00:00'"], &[0]));
+        let config = Config { exposure: Some(2.0), ..Config::default() };
+        let report = FileReport::of(file.path(), &config).unwrap();
+        assert_eq!((&report.time, report.exposure), (&None, Some(2.0)));
+        assert!(report.to_text().contains("time in doubt DATE-OBS is left aside"), "{report:?}");
+        assert_eq!(json!(report)["time_doubts"].as_array().unwrap().len(), 1);
     }
 
     #[test]

@@ -39,6 +39,19 @@ impl Wcs {
             ppsp(&ppsp(&self.centre, x.to_radians(), &self.axes[0]), y.to_radians(), &self.axes[1]);
         pn(&on_plane).1
     }
+
+    /// The solution of the same frame, of this `height`, with its rows in the opposite order.
+    pub fn flipped(mut self, height: usize) -> Self {
+        self.reference[1] = height as f64 - 1.0 - self.reference[1];
+        self.matrix.iter_mut().for_each(|row| row[1] = -row[1]);
+        // The offset in y changes its sign, and so does the distortion that is added to it.
+        for (axis, polynomial) in (0..).zip(&mut self.sip) {
+            for PolynomialTerm(coefficient, [_, of_y, _]) in &mut polynomial.0 {
+                *coefficient *= (-1f64).powi(axis + i32::from(*of_y));
+            }
+        }
+        self
+    }
 }
 
 /// A polynomial of SIP or TPV. The default is zero.

@@ -5,6 +5,7 @@
 
 pub mod fits;
 pub mod graph;
+mod kind;
 pub mod npy;
 pub mod picture;
 mod raster;
@@ -29,10 +30,9 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
 
+pub use self::kind::{FrameKind, is_calibration_word};
 use self::reader::FrameReader;
-pub use self::reader::{
-    ByteOrder, DecodedFrame, FrameMetadata, Hdu, Pointing, ReadOptions, is_calibration_word,
-};
+pub use self::reader::{ByteOrder, DecodedFrame, FrameMetadata, Hdu, Pointing, ReadOptions};
 use crate::core::buffer::BufferPool;
 
 /// The formats, as messages list them.
@@ -40,13 +40,15 @@ pub const FORMATS: &str = "FITS, TIFF, SER, NumPy, PNG, JPEG or video";
 
 /// The extensions, in any letter case, that mark a file in a folder as an image.
 const EXTENSIONS: &[(FormatFidelity, &[&str])] = &[
-    (FormatFidelity::Raw, &[".fits", ".fit", ".fts", ".fits.gz", ".fit.gz", ".fts.gz"]),
-    (FormatFidelity::Raw, &[".fits.fz", ".fit.fz", ".fts.fz", ".fz"]),
+    (FormatFidelity::Raw, FITS_EXTENSIONS),
     (FormatFidelity::Raw, &[".tif", ".tiff", ".ser", ".npy"]),
     (FormatFidelity::Video, VIDEO_EXTENSIONS),
     (FormatFidelity::Picture, &[".png"]),
     (FormatFidelity::Lossy, &[".jpg", ".jpeg"]),
 ];
+
+const FITS_EXTENSIONS: &[&str] =
+    &[".fits", ".fit", ".fts", ".fits.gz", ".fit.gz", ".fts.gz", ".fits.fz", ".fit.fz", ".fts.fz", ".fz"];
 
 const VIDEO_EXTENSIONS: &[&str] = &[
     ".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".wmv", ".flv",
@@ -129,6 +131,12 @@ pub fn split_image_name(name: &str) -> Option<(&str, FormatFidelity)> {
     EXTENSIONS.iter().find_map(|&(fidelity, extensions)| Some((extensions.iter().find_map(stem)?, fidelity)))
 }
 
+/// Whether a file's name ends as that of a FITS file.
+pub fn is_named_as_fits(name: &str) -> bool {
+    let name = name.to_ascii_lowercase();
+    FITS_EXTENSIONS.iter().any(|extension| name.ends_with(extension))
+}
+
 fn open_by_signature(
     path: &Path,
     mut file: File,
@@ -151,7 +159,9 @@ fn open_by_signature(
         [0x93, b'N', b'U', b'M', b'P', b'Y', ..] => Box::new(npy::NpyReader::open(file, length)?),
         // Motion JPEG starts in the same way.
         [0xff, 0xd8, 0xff, ..] if !is_named_as_video => Box::new(still::open_jpeg(file, length)?),
-        [b'L', b'U', b'C', b'A', b'M', ..] => Box::new(ser::SerReader::open(file, length, options)?),
+        [b'L', b'U', b'C', b'A', b'M', ..] | [b'I', b'N', b'D', b'I', b'-', ..] => {
+            Box::new(ser::SerReader::open(file, length, options)?)
+        }
         _ if is_named_as_video || has_video_signature(&signature) => video::open(file)?,
         // Some programs put their own name in place of SER's signature.
         _ if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("ser")) => {

@@ -7,6 +7,7 @@ use anyhow::{Result, ensure};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
+use super::kind::FrameKind;
 use super::time::{ExposureMoment, ExposureTiming};
 use crate::core::buffer::BufferPool;
 use crate::core::frame::{MAX_PIXELS, RawImage, Shape};
@@ -128,9 +129,19 @@ pub trait FrameReader {
         self.frames()
     }
 
+    /// The kind of frame that the file holds, if it says.
+    fn kind(&self) -> Option<FrameKind> {
+        None
+    }
+
     /// Whether the file holds darks, flats or biases, if it says.
     fn is_calibration(&self) -> Option<bool> {
-        None
+        self.kind().map(|kind| kind != FrameKind::Light)
+    }
+
+    /// Whether it says that it was combined from other frames.
+    fn is_master(&self) -> bool {
+        false
     }
 
     /// Whether its pixels lie under a 2x2 pattern of colour filters.
@@ -161,15 +172,6 @@ pub trait FrameReader {
 
     /// The next frame, with its pixels in a buffer from `pool`.
     fn next_frame(&mut self, pool: &BufferPool) -> Option<DecodedFrame>;
-}
-
-/// Whether a word, such as `DARK`, `flats` or `MasterBias`, names a kind of calibration frame.
-pub fn is_calibration_word(word: &str) -> bool {
-    const KINDS: [&str; 9] =
-        ["dark", "bias", "zero", "offset", "flat", "flatfield", "skyflat", "domeflat", "darkflat"];
-    let word = word.to_ascii_lowercase();
-    let word = word.trim_start_matches("master");
-    KINDS.iter().any(|kind| matches!(word.strip_prefix(kind), Some("" | "s" | "es" | "dark" | "frame")))
 }
 
 /// The size that a header claims, if a frame may have it.

@@ -6,6 +6,11 @@ use jiff::{SignedDuration, Timestamp};
 use schemars::JsonSchema;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
+/// In seconds.
+pub(super) const DAY: f64 = 86_400.0;
+/// A Julian date in an f64 resolves 40 microseconds, so finer digits than this would be noise.
+pub(super) const DAY_COUNT_TICK: SignedDuration = SignedDuration::from_micros(100);
+
 /// When a frame was taken, as far as its file says.
 #[derive(Clone, Debug, Default, PartialEq)]
 pub struct ExposureTiming {
@@ -17,13 +22,6 @@ pub struct ExposureTiming {
     pub elapsed: Option<f64>,
     /// Why the time may be wrong, in words that are the same for all frames of one camera.
     pub doubts: Vec<String>,
-}
-
-impl ExposureTiming {
-    /// Mid-exposure, by the file alone.
-    pub fn middle(&self) -> Option<Timestamp> {
-        self.stated.as_ref()?.middle(self.exposure)
-    }
 }
 
 /// A moment of an exposure.
@@ -49,6 +47,13 @@ pub struct StatedTime {
     pub marks: ExposureMoment,
 }
 
+impl ExposureTiming {
+    /// Mid-exposure, by the file alone.
+    pub fn middle(&self) -> Option<Timestamp> {
+        self.stated.as_ref()?.middle(self.exposure)
+    }
+}
+
 impl StatedTime {
     /// The start of an exposure.
     pub fn start(utc: Timestamp, source: &str) -> Self {
@@ -66,15 +71,16 @@ impl StatedTime {
     }
 }
 
-/// The length of a unit of time.
-pub(super) fn seconds_in(unit: &str) -> Option<f64> {
+/// The length of a unit of time, which is spelled in lower case.
+pub fn seconds_in(unit: &str) -> Option<f64> {
     match unit {
-        "us" | "usec" => Some(1e-6),
-        "ms" | "msec" => Some(1e-3),
-        "s" | "sec" | "second" | "seconds" => Some(1.0),
-        "min" => Some(60.0),
-        "h" | "hr" | "hour" => Some(3600.0),
-        "d" | "day" => Some(86_400.0),
+        "ns" | "nsec" | "nanosecond" | "nanoseconds" => Some(1e-9),
+        "us" | "usec" | "usecs" | "microsec" | "microsecs" | "microsecond" | "microseconds" => Some(1e-6),
+        "ms" | "msec" | "msecs" | "millisec" | "millisecs" | "millisecond" | "milliseconds" => Some(1e-3),
+        "s" | "sec" | "secs" | "second" | "seconds" => Some(1.0),
+        "min" | "mins" | "minute" | "minutes" => Some(60.0),
+        "h" | "hr" | "hrs" | "hour" | "hours" => Some(3600.0),
+        "d" | "day" | "days" => Some(DAY),
         _ => None,
     }
 }
@@ -90,15 +96,38 @@ pub fn parse_timestamp(text: &str) -> Option<Timestamp> {
     parse_clock(parse_date(date)?, clock)
 }
 
-/// Reads `yyyy-mm-dd`, `yyyy/mm/dd` or the old FITS form `dd/mm/yy`.
+/// The order of a date's fields.
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum DateOrder {
+    YearMonthDay,
+    DayMonthYear,
+    MonthDayYear,
+}
+
+impl DateOrder {
+    pub const ALL: [Self; 3] = [Self::YearMonthDay, Self::DayMonthYear, Self::MonthDayYear];
+
+    /// The date that `text` is in this order.
+    pub fn read(self, text: &str) -> Option<Date> {
+        let (year, month, day) = match (self, &text.trim().split(['-', '/', '.']).collect::<Vec<_>>()[..]) {
+            (Self::YearMonthDay, &[year, month, day])
+            | (Self::DayMonthYear, &[day, month, year])
+            | (Self::MonthDayYear, &[month, day, year]) => (year, month, day),
+            _ => return None,
+        };
+        Date::new(full_year(year)?, month.parse().ok()?, day.parse().ok()?).ok()
+    }
+}
+
+/// Reads a date that can be in only one order, or the old FITS form `dd/mm/yy`.
 pub(super) fn parse_date(text: &str) -> Option<Date> {
-    let fields: Vec<&str> = text.trim().split(['-', '/']).collect();
-    let (year, month, day) = match fields[..] {
-        [year, month, day] if year.len() == 4 => (year.parse().ok()?, month, day),
-        [day, month, year] if text.contains('/') => (full_year(year)?, month, day),
-        _ => return None,
-    };
-    Date::new(year, month.parse().ok()?, day.parse().ok()?).ok()
+    let [year_first, day_first, month_first] = DateOrder::ALL.map(|order| order.read(text));
+    let has_full_year = text.trim().split(['-', '/', '.']).any(|field| field.len() == 4);
+    match (day_first, month_first) {
+        _ if !has_full_year => day_first.or(month_first).filter(|_| text.contains('/')),
+        (Some(one), Some(other)) if one != other => None,
+        _ => year_first.or(day_first).or(month_first),
+    }
 }
 
 fn full_year(digits: &str) -> Option<i16> {
@@ -114,7 +143,7 @@ fn full_year(digits: &str) -> Option<i16> {
 
 /// Reads `hh:mm[:ss[.fff]]` and an optional zone as a time on `date`. With no zone it is UTC.
 pub(super) fn parse_clock(date: Date, text: &str) -> Option<Timestamp> {
-    let text = text.trim();
+    let text = text.trim().replace(',', ".");
     let zone_start = text.find(|letter| !matches!(letter, '0'..='9' | ':' | '.')).unwrap_or(text.len());
     let (clock, zone) = text.split_at(zone_start);
     let (hour, minute, second) = match clock.split(':').collect::<Vec<_>>()[..] {
@@ -152,8 +181,7 @@ fn parse_zone(text: &str) -> Option<Offset> {
 /// The time of a modified Julian date between 1859 and 2200; other numbers are placeholders.
 pub(super) fn from_modified_julian(days: f64) -> Option<Timestamp> {
     const UNIX_EPOCH: f64 = 40_587.0;
-    // A Julian date in an f64 resolves 40 microseconds, so finer digits would be noise.
-    const TICK_MICROSECONDS: i64 = 100;
+    const TICK_MICROSECONDS: i64 = DAY_COUNT_TICK.as_micros() as i64;
     if !(100.0..125_000.0).contains(&days) {
         return None;
     }
@@ -187,6 +215,9 @@ mod tests {
             ("2026-03-01T01:14:05+05:30[Asia/Kolkata]", "2026-02-28T19:44:05Z"),
             ("2026/03/01 1:14 UTC", "2026-03-01T01:14:00Z"),
             ("2026-12-31T23:59:60.0", "2027-01-01T00:00:00Z"),
+            ("2026-03-01T21:14:05,25", "2026-03-01T21:14:05.25Z"),
+            ("03/25/2026 04:05:06", "2026-03-25T04:05:06Z"),
+            ("25.03.2026 04:05:06", "2026-03-25T04:05:06Z"),
             ("02/03/97 04:05:06", "1997-03-02T04:05:06Z"),
             ("02/03/04 04:05:06", "2004-03-02T04:05:06Z"),
             ("02/03/104 04:05:06", "2004-03-02T04:05:06Z"),
@@ -207,6 +238,7 @@ mod tests {
             "2026-03-01T21:14:05 MST",
             "2026-03-01T21:14:05[Europe/Paris]",
             "01-03-26T21:14:05",
+            "03/01/2026 21:14:05",
         ] {
             assert_eq!(parse_timestamp(text), None, "{text}");
         }

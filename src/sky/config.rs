@@ -1,16 +1,17 @@
 //! The `[sky]` table.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
+use tracing::warn;
 
 use super::solver;
 use crate::core::frame::Shape;
 use crate::core::wcs::Wcs;
-use crate::formats::fits::SolutionFile;
+use crate::formats::fits::{SolutionFile, SolvedImage};
 use crate::formats::time::{read_time, write_time};
 use crate::sources::{self, FrameTime};
 
@@ -63,12 +64,15 @@ pub struct SuppliedSolution {
     pub wcs: Wcs,
     pub shape: Option<Shape>,
     pub frame_id: SolvedFrameId,
+    pub image: SolvedImage,
 }
 
 /// How the frame that was solved is recognised.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Debug, PartialEq)]
 pub enum SolvedFrameId {
     Frame(u64),
+    /// The name of its file, without the folder.
+    File(String),
     Time(Timestamp),
 }
 
@@ -110,18 +114,32 @@ impl Config {
         }
         self.holds_still = holds_still;
         let Some(path) = &self.solution else { return Ok(()) };
-        let SolutionFile { wcs, shape, timing } = SolutionFile::read(path, &source.options())
+        let SolutionFile { wcs, shape, timing, image } = SolutionFile::read(path, &source.options())
             .with_context(|| format!("can't use the solution {}", path.display()))?;
         let stated = FrameTime::of_first(&timing, None, &sources::Config { start: None, ..source.clone() });
         let frame_id =
             self.frame.map(SolvedFrameId::Frame).or(self.time.or(stated.time).map(SolvedFrameId::Time));
+        let is_of_a_picture = image != SolvedImage::Stored;
+        let frame_id =
+            frame_id.or_else(|| frame_beside(path).filter(|_| is_of_a_picture).map(SolvedFrameId::File));
         ensure!(
             frame_id.is_some() || !self.is_fixed(),
             "the solution of a fixed camera holds for one moment, which {} does not state; set `sky.time` or `sky.frame`",
             path.display()
         );
-        self.supplied =
-            Some(SuppliedSolution { wcs, shape, frame_id: frame_id.unwrap_or(SolvedFrameId::Frame(0)) });
+        if frame_id.is_none() && is_of_a_picture {
+            warn!(
+                "ASTAP's {} does not say when its picture was taken, so it is taken to be of frame 0; \
+                 `sky.frame` or `sky.time` can name another",
+                path.display()
+            );
+        }
+        self.supplied = Some(SuppliedSolution {
+            wcs,
+            shape,
+            frame_id: frame_id.unwrap_or(SolvedFrameId::Frame(0)),
+            image,
+        });
         Ok(())
     }
 
@@ -146,7 +164,7 @@ impl Config {
     /// Fails if the solution knows its frame only by number, which `each` of several runs counts anew.
     pub fn ensure_dated(&self, each: &str) -> Result<()> {
         ensure!(
-            !matches!(self.supplied, Some(SuppliedSolution { frame_id: SolvedFrameId::Frame(_), .. })),
+            self.supplied.as_ref().is_none_or(|supplied| matches!(supplied.frame_id, SolvedFrameId::Time(_))),
             "each {each} numbers its frames anew, so `sky.solution` must know its frame by the time: \
              set `sky.time`, and no `sky.frame`"
         );
@@ -180,4 +198,14 @@ impl Config {
     pub(super) fn carries_repeats(&self) -> bool {
         self.carry_repeats || self.fixed == Some(true)
     }
+}
+
+/// The numbered picture that ASTAP named a `solution` after, if that lies beside it.
+fn frame_beside(solution: &Path) -> Option<String> {
+    let stem =
+        solution.file_stem()?.to_str().filter(|stem| stem.ends_with(|last: char| last.is_ascii_digit()))?;
+    let extensions = ["png", "jpg", "jpeg", "tif", "tiff"].into_iter();
+    let spellings = extensions.flat_map(|extension| [extension.to_owned(), extension.to_uppercase()]);
+    let mut names = spellings.map(|extension| format!("{stem}.{extension}"));
+    names.find(|name| solution.with_file_name(name).is_file())
 }

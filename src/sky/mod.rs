@@ -12,6 +12,7 @@ mod tests;
 mod uncertainty;
 
 use std::collections::VecDeque;
+use std::path::Path;
 
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
@@ -26,6 +27,8 @@ pub use self::solver::PlateSolver;
 use self::uncertainty::SkyMeasurement;
 use crate::core::frame::{FrameRecord, Track, TrackPoint};
 use crate::core::wcs::{Wcs, east_and_north, ra_dec};
+use crate::formats::fits::SolvedImage;
+use crate::formats::is_named_as_fits;
 
 /// Times that differ by less than this are those of one frame.
 const SAME_TIME: SignedDuration = SignedDuration::from_millis(1);
@@ -52,15 +55,21 @@ impl Astrometry {
     /// Takes every record, in frame order.
     pub fn observe(&mut self, record: &FrameRecord) {
         let Some(mut image) = FrameGeometry::of(record) else { return };
+        let source = &record.origin.source;
         match (&self.config.supplied, &record.origin.wcs) {
+            // Programs that make a picture of a FITS frame put either its first or its last row at the top.
+            (Some(SuppliedSolution { image: SolvedImage::Picture, .. }), _) if is_named_as_fits(source) => {
+                self.warn_once(AstrometryWarning::UnknownRowOrder);
+                image.header = HeaderSolution::Unsupported;
+            }
             (Some(supplied), _) if self.solutions.is_empty() => {
-                self.solutions.extend(self.apply_supplied(supplied, image))
+                self.solutions.extend(self.apply_supplied(supplied, image, source))
             }
             (Some(_), _) | (None, None) => {}
             (None, Some(Ok(wcs))) => image.header = self.observe_header(wcs, image),
             (None, Some(Err(reason))) => {
                 if self.is_first(AstrometryWarning::Unsupported) {
-                    warn!("{}: {}: {reason}", AstrometryWarning::Unsupported, record.origin.source);
+                    warn!("{}: {source}: {reason}", AstrometryWarning::Unsupported);
                 }
                 image.header = HeaderSolution::Unsupported;
             }
@@ -97,17 +106,25 @@ impl Astrometry {
     }
 
     /// The supplied solution, once its frame has come. A fixed camera's needs only its time.
-    fn apply_supplied(&self, supplied: &SuppliedSolution, image: FrameGeometry) -> Option<SolvedFrame> {
-        let SuppliedSolution { wcs, shape, frame_id } = supplied;
+    fn apply_supplied(
+        &self,
+        supplied: &SuppliedSolution,
+        image: FrameGeometry,
+        source: &str,
+    ) -> Option<SolvedFrame> {
+        let SuppliedSolution { wcs, shape, frame_id, .. } = supplied;
         let is_at =
             |time: Timestamp| image.time.is_some_and(|own| own.duration_since(time).abs() < SAME_TIME);
         let time = match *frame_id {
             SolvedFrameId::Time(time) if self.config.is_fixed() || is_at(time) => Some(time),
             SolvedFrameId::Frame(frame) if frame == image.frame => image.time,
+            SolvedFrameId::File(ref name) if Path::new(source).ends_with(name) => image.time,
             _ => return None,
         };
         let image = FrameGeometry { time, shape: shape.unwrap_or(image.shape), ..image };
-        Some(SolvedFrame { image, wcs: wcs.clone() })
+        let is_flipped = supplied.image != SolvedImage::Stored && !is_named_as_fits(source);
+        let wcs = if is_flipped { wcs.clone().flipped(image.shape.height) } else { wcs.clone() };
+        Some(SolvedFrame { image, wcs })
     }
 
     /// Takes in a frame's own solution. Capture programs may go on writing one that no longer holds.

@@ -35,6 +35,11 @@ pub enum AstrometryWarning {
          it must be one that was searched, and `sky.frame` can name it"
     )]
     SolvedFrameUnseen,
+    #[error(
+        "RA and Dec are left empty: `sky.solution` is ASTAP's of a PNG, JPEG or TIFF file, which may be \
+         upside down against these FITS frames; solve one of the frames instead"
+    )]
+    UnknownRowOrder,
     #[error("RA and Dec are left empty in frames of another size than the one that was solved")]
     OtherShape,
     #[error(

@@ -1,7 +1,8 @@
 //! What a header says that its image shows: the kind of frame, its colours, and where the telescope pointed.
 
 use super::header::FitsHeader;
-use crate::formats::reader::{Pointing, is_calibration_word};
+use crate::formats::kind::FrameKind;
+use crate::formats::reader::Pointing;
 
 /// The mount's own cards come first: a plate solution is missing from every clouded frame.
 const POSITIONS: [[&str; 2]; 5] =
@@ -26,22 +27,44 @@ pub fn is_mosaic(header: &FitsHeader) -> bool {
     patterns.any(|text| is_pattern(&text.to_ascii_uppercase()) || text == "VALID")
 }
 
-/// Whether it is a dark, a flat or a bias, if the header names the kind of frame.
-pub fn is_calibration(header: &FitsHeader) -> Option<bool> {
+fn kind_text(header: &FitsHeader) -> Option<&str> {
     let keywords = ["IMAGETYP", "FRAMETYP", "FRAME", "OBSTYPE", "EXPTYPE"];
-    let kind = keywords.iter().find_map(|keyword| header.card(keyword).filter(|card| card.quoted))?;
-    Some(kind.value.split(|letter: char| !letter.is_ascii_alphabetic()).any(is_calibration_word))
+    Some(&keywords.iter().find_map(|keyword| header.card(keyword).filter(|card| card.quoted))?.value)
+}
+
+/// The kind of frame, if the header names it.
+pub fn kind(header: &FitsHeader) -> Option<FrameKind> {
+    kind_text(header).map(FrameKind::named_in)
+}
+
+/// Whether it was combined from several frames.
+pub fn is_stack(header: &FitsHeader) -> bool {
+    ["STACKCNT", "NCOMBINE", "NSTACK"].iter().any(|keyword| header.number(keyword) > Some(1.0))
+}
+
+/// Whether it is a stack, or is called a master.
+pub fn is_master(header: &FitsHeader) -> bool {
+    is_stack(header) || kind_text(header).is_some_and(|text| text.to_ascii_lowercase().contains("master"))
+}
+
+fn filter(header: &FitsHeader) -> Option<String> {
+    let filters: Vec<&str> = FILTERS.iter().filter_map(|keyword| header.text(keyword)).collect();
+    (!filters.is_empty()).then(|| filters.join("+"))
+}
+
+/// The filter that a frame's cards name.
+pub fn filter_in(cards: &[[u8; 80]]) -> Option<String> {
+    filter(&FitsHeader::of_lines(cards.iter().map(|line| &line[..]).filter(|line| line.starts_with(b"FILT"))))
 }
 
 /// Where the telescope pointed, and through which filter. The frame's shorter side is `pixels` long.
 pub fn pointing(header: &FitsHeader, pixels: usize) -> Pointing {
-    let filters: Vec<&str> = FILTERS.iter().filter_map(|keyword| header.text(keyword)).collect();
     let positions = POSITIONS.iter().filter_map(|pair| position(header, pair)).chain(wcs_position(header));
     Pointing {
         position: positions.min_by_key(|position| *position == Pointing::UNSET),
         width: degrees_per_pixel(header).map(|scale| scale * pixels as f64),
         object: header.text("OBJECT").map(str::to_owned),
-        filter: (!filters.is_empty()).then(|| filters.join("+")),
+        filter: filter(header),
     }
 }
 

@@ -6,6 +6,7 @@ use std::collections::HashSet;
 
 use super::header::{FitsCard, FitsHeader, keyword_stem};
 use super::timing::{calendar_form, is_time_card};
+use super::wcs::has_rival_matrices;
 use crate::core::layout::ImageLayout;
 use crate::formats::time;
 
@@ -66,7 +67,12 @@ fn is_wcs(keyword: &str) -> bool {
 /// The older spellings of what the header also states in a newer one. The standard forbids both at once.
 fn superseded_families(header: &FitsHeader) -> Vec<&'static str> {
     let pairs = [("EQUINOX", "EPOCH"), ("PC1_1", "CD"), ("PC1_1", "CROTA")];
-    pairs.into_iter().filter(|(newer, _)| header.number(newer).is_some()).map(|(_, older)| older).collect()
+    let mut families = Vec::from_iter(
+        pairs.into_iter().filter(|(newer, _)| header.number(newer).is_some()).map(|(_, older)| older),
+    );
+    // A copy must not settle what its original leaves open.
+    families.retain(|&family| family != "CD" || !has_rival_matrices(header));
+    families
 }
 
 fn repaired(card: &FitsCard) -> Option<FitsCard> {

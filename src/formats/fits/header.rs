@@ -92,12 +92,14 @@ fn split_string(opened: &str) -> (&str, &str) {
 #[derive(Debug, Default)]
 pub struct FitsHeader {
     cards: Vec<FitsCard>,
+    /// The `COMMENT` lines.
+    comments: Vec<[u8; 80]>,
 }
 
 impl FitsHeader {
     /// Reads a header that opens with `first_keyword`. `None` if the file has ended.
     pub fn read(stream: &mut impl Read, first_keyword: &str) -> Result<Option<Self>> {
-        let mut cards = Vec::new();
+        let mut header = Self::default();
         let mut block = Vec::with_capacity(BLOCK);
         for index in 0..MAX_BLOCKS {
             block.clear();
@@ -109,11 +111,8 @@ impl FitsHeader {
                 ensure!(block.starts_with(first_keyword.as_bytes()), "not a FITS header: no {first_keyword}");
             }
             ensure!(block.len() == BLOCK, "truncated: the file ends in the FITS header");
-            for line in block.as_chunks::<80>().0 {
-                if is_end(line) {
-                    return Ok(Some(Self { cards }));
-                }
-                cards.extend(FitsCard::parse(line));
+            if header.take_lines(block.as_chunks().0.iter().copied()) {
+                return Ok(Some(header));
             }
         }
         bail!("the FITS header has no END")
@@ -123,8 +122,35 @@ impl FitsHeader {
     pub fn of_lines<'a>(lines: impl Iterator<Item = &'a [u8]>) -> Self {
         let padded =
             lines.map(|line| std::array::from_fn(|column| line.get(column).copied().unwrap_or(b' ')));
-        let cards = padded.take_while(|line| !is_end(line)).filter_map(|line| FitsCard::parse(&line));
-        Self { cards: cards.collect() }
+        let mut header = Self::default();
+        header.take_lines(padded);
+        header
+    }
+
+    /// Adds the lines up to `END`, and tells whether that was among them.
+    fn take_lines(&mut self, lines: impl Iterator<Item = [u8; 80]>) -> bool {
+        let mut lines = lines.peekable();
+        while let Some(line) = lines.next() {
+            if is_end(&line) {
+                // ASTAP of 2022 leaves a header of placeholders just before the true one.
+                if !lines.peek().is_some_and(|next| next.starts_with(b"SIMPLE  =")) {
+                    return true;
+                }
+                *self = Self::default();
+            } else if line.starts_with(b"COMMENT ") {
+                self.comments.push(line);
+            }
+            self.cards.extend(FitsCard::parse(&line));
+        }
+        false
+    }
+
+    pub fn has_comment(&self, text: &str) -> bool {
+        self.comments.iter().any(|line| String::from_utf8_lossy(line).contains(text))
+    }
+
+    pub fn retain(&mut self, keep: impl FnMut(&FitsCard) -> bool) {
+        self.cards.retain(keep);
     }
 
     /// Falls back on the cards of `primary`.

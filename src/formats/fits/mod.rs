@@ -1,5 +1,6 @@
 //! FITS: one image of a file, plain, gzipped or in compressed tiles, with each plane of a cube as a frame.
 
+mod astap;
 mod content;
 mod copied_cards;
 mod hdu;
@@ -20,13 +21,15 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
+pub use self::content::filter_in;
 pub use self::copied_cards::regrid_cards;
 use self::hdu::FitsStream;
 use self::header::FitsHeader;
 use self::pixels::PixelStorage;
-pub use self::solution::{SolutionFile, match_residual_rms, wcs_in_text};
+pub use self::solution::{SolutionFile, SolvedImage, match_residual_rms, wcs_in_text};
 use self::tiled::TiledImage;
 pub use self::write::{write_f32, write_u16};
+use super::kind::FrameKind;
 use super::reader::{
     DecodedFrame, FrameMetadata, FrameReader, Pointing, ReadOptions, checked_shape, ensure_file_holds,
 };
@@ -70,10 +73,11 @@ impl FitsReader {
         let tiles =
             header.is_tiled().then(|| TiledImage::open(&header, &axes, &storage, &mut stream)).transpose()?;
         header.inherit(primary.unwrap_or_default());
+        astap::drop_stale_cards(&mut header);
         let is_colour =
             higher.first() == Some(&COLOURS) && options.rgb.unwrap_or_else(|| content::is_colour(&header));
         let frames = higher.iter().copied().skip(is_colour.into()).fold(1, u64::saturating_mul);
-        let timing = timing::exposure_timing(&header, options);
+        let timing = timing::exposure_timing(&header, options, frames);
         let wcs = wcs::of_frame(&header);
         let interval = if frames > 1 { timing::interval(&header, 3 + u8::from(is_colour)) } else { None };
         Ok(Self {
@@ -154,8 +158,12 @@ impl FrameReader for FitsReader {
         Some(self.positions.end)
     }
 
-    fn is_calibration(&self) -> Option<bool> {
-        content::is_calibration(&self.header)
+    fn kind(&self) -> Option<FrameKind> {
+        content::kind(&self.header)
+    }
+
+    fn is_master(&self) -> bool {
+        content::is_master(&self.header)
     }
 
     fn is_mosaic(&self) -> bool {

@@ -10,7 +10,7 @@ use sofars::vm::{s2c, sepp};
 
 use super::hdu::{FitsStream, find_image};
 use super::header::FitsHeader;
-use super::{copied_cards, timing, wcs};
+use super::{astap, copied_cards, timing, wcs};
 use crate::core::frame::Shape;
 use crate::core::wcs::Wcs;
 use crate::formats::reader::{FrameMetadata, ReadOptions, checked_shape};
@@ -30,37 +30,59 @@ pub struct SolutionFile {
     pub shape: Option<Shape>,
     /// When it was taken.
     pub timing: ExposureTiming,
+    /// What the solver was given.
+    pub image: SolvedImage,
+}
+
+/// What a solution was made of, which decides the way that its rows run.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum SolvedImage {
+    /// A frame with its rows as they are stored.
+    Stored,
+    /// An image that ASTAP turned over, and may have saved in that way as FITS.
+    Converted,
+    /// A PNG, JPEG or TIFF file that ASTAP turned over only to solve it.
+    Picture,
 }
 
 impl SolutionFile {
     /// Reads a FITS file with an image or without, or text with a card on each line.
     pub fn read(path: &Path, options: &ReadOptions) -> Result<Self> {
-        let header = header_of(path, options)?;
+        let (mut header, has_pixels) = header_of(path, options)?;
+        astap::drop_stale_cards(&mut header);
         let wcs = wcs::read(&header).context("it holds no WCS")?.context("its WCS can't be used")?;
         let solved = header.count("IMAGEW").and_then(|width| Ok(vec![width, header.count("IMAGEH")?]));
         let axes = header.image_axes().ok().filter(|axes| axes.len() >= 2).or(solved.ok());
+        let axes = axes.or_else(|| astap::solved_axes(&header));
         let shape = axes.and_then(|axes| checked_shape(axes[0], axes[1]).ok());
-        Ok(Self { wcs, shape, timing: timing::exposure_timing(&header, options) })
+        let image = match astap::has_made(&header) {
+            true if astap::is_of_a_picture(&header) && !has_pixels => SolvedImage::Picture,
+            true => SolvedImage::Converted,
+            false => SolvedImage::Stored,
+        };
+        Ok(Self { wcs, shape, timing: timing::exposure_timing(&header, options, 1), image })
     }
 }
 
-fn header_of(path: &Path, options: &ReadOptions) -> Result<FitsHeader> {
+/// The header, and whether an image follows it.
+fn header_of(path: &Path, options: &ReadOptions) -> Result<(FitsHeader, bool)> {
     let metadata = fs::metadata(path)?;
     ensure!(metadata.is_file(), "not a regular file");
     let mut start = Vec::new();
     File::open(path)?.take(MAX_HEADER_BYTES).read_to_end(&mut start)?;
     let is_gzipped = start.starts_with(&[0x1f, 0x8b]);
-    if !is_gzipped && start.iter().take(82).any(|&byte| byte == b'\n') {
-        return Ok(FitsHeader::of_lines(start.split(|&byte| byte == b'\n')));
+    let text = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&start);
+    if !is_gzipped && text.iter().take(82).any(|&byte| byte == b'\n') {
+        return Ok((FitsHeader::of_lines(text.split(|&byte| byte == b'\n')), false));
     }
     let mut stream = FitsStream::new(File::open(path)?, metadata.len(), is_gzipped);
     match find_image(&mut stream, options.hdu.as_ref()) {
         Ok((mut header, primary)) => {
             header.inherit(primary.unwrap_or_default());
-            Ok(header)
+            Ok((header, stream.max_bytes_left() > 0))
         }
         Err(cause) if is_gzipped => Err(cause),
-        Err(_) => Ok(FitsHeader::of_lines(start.chunks(80))),
+        Err(_) => Ok((FitsHeader::of_lines(text.chunks(80)), false)),
     }
 }
 
@@ -91,7 +113,9 @@ pub fn match_residual_rms(path: &Path) -> Result<f64> {
 
 /// What a header with a WCS says, its times aside. Its cards are lines, or else 80 characters each.
 pub fn wcs_in_text(text: &str) -> Result<FrameMetadata> {
-    let header = FitsHeader::of_lines(text.lines().flat_map(|line| line.trim_start().as_bytes().chunks(80)));
+    let mut header =
+        FitsHeader::of_lines(text.lines().flat_map(|line| line.trim_start().as_bytes().chunks(80)));
+    astap::drop_stale_cards(&mut header);
     ensure!(wcs::has_wcs(&header), "the header has no WCS: it needs CTYPE, CRVAL, and CD, PC or CDELT cards");
     let (wcs, cards) = (wcs::of_frame(&header), copied_cards::for_copy(&header, false));
     Ok(FrameMetadata { has_wcs: true, wcs, cards, ..FrameMetadata::default() })

@@ -7,7 +7,6 @@ use super::{FitsHeader, SolutionFile, match_residual_rms, wcs, write_f32, write_
 use crate::core::frame::{FrameOrigin, Shape};
 use crate::core::wcs::{Wcs, ra_dec};
 use crate::formats::fixtures::*;
-use crate::formats::time::ExposureTiming;
 use crate::formats::{FrameMetadata, Hdu, ReadOptions};
 
 const NAN: f32 = f32::NAN;
@@ -16,10 +15,6 @@ fn metadata(cards: &[&str]) -> FrameMetadata {
     let frame = frames(&fits_image(8, &[1, 1], cards, &[0])).remove(0);
     assert!(frame.image.is_ok());
     frame.metadata
-}
-
-fn middle(timing: &ExposureTiming) -> Option<Timestamp> {
-    timing.stated.as_ref()?.middle(timing.exposure)
 }
 
 fn time(text: &str) -> Timestamp {
@@ -74,7 +69,7 @@ fn the_first_image_extension_inherits_the_time_but_not_the_scaling() {
     .concat();
     for file in [gzipped(&file), file] {
         assert_eq!(only_frame(&file), [1.0, 2.0]);
-        assert_eq!(middle(&frames(&file)[0].metadata.timing), Some(time("2026-03-01T01:02:03Z")));
+        assert_eq!(frames(&file)[0].metadata.timing.middle(), Some(time("2026-03-01T01:02:03Z")));
     }
 }
 
@@ -128,8 +123,8 @@ fn a_cut_cube_gives_its_whole_planes_and_one_error() {
 fn only_the_first_plane_of_a_cube_has_a_time() {
     let cards = ["DATE-OBS= '2026-03-01T01:02:03'", "CRVAL2  = 1.5", "CRVAL3  = 2.5"];
     let planes = frames(&fits_image(8, &[1, 1, 2], &cards, &[1, 2]));
-    assert!(middle(&planes[0].metadata.timing).is_some());
-    assert_eq!(middle(&planes[1].metadata.timing), None);
+    assert!(planes[0].metadata.timing.middle().is_some());
+    assert_eq!(planes[1].metadata.timing.middle(), None);
     assert_eq!(texts(&planes[1].metadata.cards), ["CRVAL2 = 1.5"]);
 }
 
@@ -186,7 +181,7 @@ fn a_time_is_never_invented() {
         &["DATE-OBS= '2006-03-01T18:00:00'", "TIMESYS = 'TAI'"],
     ];
     for cards in cases {
-        assert_eq!(middle(&metadata(cards).timing), None, "{cards:?}");
+        assert_eq!(metadata(cards).timing.middle(), None, "{cards:?}");
     }
 }
 
@@ -249,14 +244,14 @@ fn one_of_two_spellings_is_carried() {
 fn a_written_copy_has_the_time_and_cards_of_its_original() {
     for date in ["DATE-OBS= '2026-03-01'", "DATE-OBS= '2026-03-01T18:00:00'"] {
         let original = metadata(&[date, "UT      = '18:00:00'", "EXPOSURE= 0.5", "FILTER  = 'R'"]);
-        let (time, exposure) = (middle(&original.timing), original.timing.exposure);
+        let (time, exposure) = (original.timing.middle(), original.timing.exposure);
         let origin = FrameOrigin { time, exposure, cards: original.cards, ..FrameOrigin::default() };
         let file = saved(&[]);
         write_f32(file.path(), Shape { width: 1, height: 1 }, &[1.0], &origin).unwrap();
         let bytes = fs::read(file.path()).unwrap();
         assert_eq!(bytes.len(), 2 * 2880);
         let copy = frames(&bytes).remove(0).metadata;
-        assert_eq!((middle(&copy.timing), copy.timing.exposure), (time, exposure));
+        assert_eq!((copy.timing.middle(), copy.timing.exposure), (time, exposure));
         let header = texts(bytes[..2880].as_chunks().0);
         assert_eq!(header.iter().filter(|card| card.starts_with("DATE-OBS")).count(), 1);
         assert!(header.contains(&"FILTER = 'R '".into()));
@@ -270,7 +265,7 @@ fn unsigned_counts_read_back() {
     write_u16(file.path(), Shape { width: 2, height: 2 }, &[0, 32767, 32768, 65535], start, 0.5).unwrap();
     let bytes = fs::read(file.path()).unwrap();
     assert_eq!(only_frame(&bytes), [0.0, 32767.0, 32768.0, 65535.0]);
-    assert_eq!(middle(&frames(&bytes)[0].metadata.timing), Some(time("2026-03-01T18:00:00.375Z")));
+    assert_eq!(frames(&bytes)[0].metadata.timing.middle(), Some(time("2026-03-01T18:00:00.375Z")));
 }
 
 /// An image of one tile, which is the array in the table's only column.

@@ -13,6 +13,9 @@ use crate::core::wcs::{Polynomial, PolynomialTerm, SkyDirection, Wcs, east_and_n
 const UNSUPPORTED: [&str; 5] = ["CPDIS", "CQDIS", "D2IMDIS", "D2IMEXT", "AMDX"];
 const MAX_SIP_ORDER: f64 = 20.0;
 const TPV_ORDER: u8 = 7;
+/// The shares by which two statements of one scale, and of one matrix, may differ.
+const SAME_SCALE: f64 = 0.01;
+const SAME_MATRIX: f64 = 0.001;
 
 /// One polynomial for each axis.
 type DistortionPolynomials = [Polynomial; 2];
@@ -104,6 +107,10 @@ fn linear(header: &FitsHeader, [ra, dec]: [usize; 2], units: [f64; 2]) -> Result
     let steps = [number(header, "CDELT1")?, number(header, "CDELT2")?];
     let scales: [f64; 2] = from_fn(|axis| steps[axis].unwrap_or(1.0) * units[axis]);
     if let Some(rotation) = elements(header, "PC", 1.0)? {
+        ensure!(
+            !has_rival_matrices(header),
+            "its PC and CD cards give different solutions; remove the older ones"
+        );
         return Ok((rotation, scales));
     }
     if let Some(matrix) = elements(header, "CD", 0.0)? {
@@ -113,6 +120,28 @@ fn linear(header: &FitsHeader, [ra, dec]: [usize; 2], units: [f64; 2]) -> Result
     let (sin, cos) = number(header, &format!("CROTA{}", dec + 1))?.unwrap_or(0.0).to_radians().sin_cos();
     let (sin, aspect) = (if ra == 0 { sin } else { -sin }, scales[1] / scales[0]);
     Ok(([[cos, -sin * aspect], [sin / aspect, cos]], scales))
+}
+
+/// Whether `CDELT` gives the scales that `CD` does, as when one program has written both.
+pub fn steps_match_cd(header: &FitsHeader) -> bool {
+    let Ok(Some(matrix)) = elements(header, "CD", 0.0) else { return false };
+    (0..2).all(|axis| {
+        let scale = matrix[0][axis].hypot(matrix[1][axis]);
+        let step = header.number(&format!("CDELT{}", axis + 1));
+        step.is_some_and(|step| (step.abs() / scale - 1.0).abs() < SAME_SCALE)
+    })
+}
+
+/// Whether `PC` and `CD` disagree, and `CDELT` does not show that `PC` was written last.
+pub fn has_rival_matrices(header: &FitsHeader) -> bool {
+    let (Ok(Some(pc)), Ok(Some(cd))) = (elements(header, "PC", 1.0), elements(header, "CD", 0.0)) else {
+        return false;
+    };
+    let differs = |row: usize| {
+        let step = header.number(&format!("CDELT{}", row + 1)).unwrap_or(1.0);
+        (pc[row][0] - cd[row][0] / step).hypot(pc[row][1] - cd[row][1] / step) > SAME_MATRIX
+    };
+    steps_match_cd(header) && (0..2).any(differs)
 }
 
 /// The matrix of this name, spelled as `PC1_1` or as `PC001001`, if any of it is there.

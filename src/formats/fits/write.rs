@@ -7,23 +7,37 @@ use std::path::Path;
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
 
-use super::header::{BLOCK, FitsCard};
-use super::timing::calendar_form;
+use super::header::{BLOCK, FitsCard, FitsHeader};
+use super::timing::{calendar_form, exposure_timing, is_exposure_card, is_time_card};
 use crate::core::frame::{FrameOrigin, Shape};
+use crate::formats::reader::ReadOptions;
 use crate::formats::time::add_seconds;
 
 /// Pixels are byte-swapped this many at a time, so that they are written from the cache.
 const BATCH: usize = 1 << 16;
 
-/// Writes 32-bit floats under the cards of `origin`, adding its time and exposure if they lack them.
+/// Writes 32-bit floats under the cards of `origin`, such that they read back with its time and exposure.
 pub fn write_f32(path: &Path, shape: Shape, pixels: &[f32], origin: &FrameOrigin) -> Result<()> {
     let start = origin.time.and_then(|middle| add_seconds(middle, -origin.exposure.unwrap_or(0.0) / 2.0));
-    let is_carried = |card: &FitsCard| {
-        origin.cards.iter().any(|line| line[..8].trim_ascii_end() == card.keyword.as_bytes())
+    let header_with = |carried: &[[u8; 80]]| {
+        let is_missing = |card: &FitsCard| !carried.iter().any(|line| keyword_of(line) == card.keyword);
+        let mut cards = structure_cards(-32, shape);
+        cards.extend(timing_cards(start, origin.exposure).filter(is_missing));
+        header(&cards, carried)
     };
-    let mut cards = structure_cards(-32, shape);
-    cards.extend(timing_cards(start, origin.exposure).filter(|card| !is_carried(card)));
-    write(path, &header(&cards, &origin.cards), shape, pixels, f32::to_be_bytes)
+    let mut bytes = header_with(&origin.cards);
+    let read_back = exposure_timing(&FitsHeader::of_lines(bytes.chunks(80)), &ReadOptions::default(), 1);
+    // The settings, or the frames around it, may have overruled the frame's own cards.
+    if (read_back.middle(), read_back.exposure) != (origin.time, origin.exposure) {
+        let mut carried = origin.cards.clone();
+        carried.retain(|line| !is_time_card(keyword_of(line)) && !is_exposure_card(keyword_of(line)));
+        bytes = header_with(&carried);
+    }
+    write(path, &bytes, shape, pixels, f32::to_be_bytes)
+}
+
+fn keyword_of(line: &[u8; 80]) -> &str {
+    str::from_utf8(line[..8].trim_ascii_end()).unwrap_or_default()
 }
 
 /// Writes unsigned 16-bit counts as a camera would, for an `exposure` in seconds from `start`.

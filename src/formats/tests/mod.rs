@@ -387,3 +387,59 @@ fn a_ser_recording_that_was_cut_off_gives_its_whole_frames() {
     }
     assert_refused(&ser_file([0, 0, 16384, 16384, 16, 1], &[0; 9], &[]), "truncated");
 }
+
+/// A SER file of two frames from 18:00 by their stamps, whose header starts these seconds from then.
+fn ser_started(local: i64, utc: i64) -> Vec<u8> {
+    let mut file = ser_file([0, 0, 1, 1, 8, 2], &[1, 2], &[0.5, 1.5]);
+    let ticks = [local, utc].map(|seconds| (639_079_848_000_000_000 + seconds * 10_000_000).to_le_bytes());
+    file[162..178].copy_from_slice(ticks.as_flattened());
+    file
+}
+
+#[test]
+fn ser_stamps_in_local_time_are_brought_to_utc() {
+    for (local, utc, second) in
+        [(0, -19_801, "12:30:01.5"), (0, 25_200, "01:00:01.5"), (7200, 0, "18:00:01.5")]
+    {
+        let time = frames(&ser_started(local, utc))[1].metadata.timing.middle().unwrap();
+        assert_eq!(time.strftime("%T%.f").to_string(), second);
+    }
+}
+
+#[test]
+fn indi_stamps_mark_the_end_and_are_in_doubt() {
+    let mut file = ser_started(0, 0);
+    file[..14].copy_from_slice(b"INDI-RECORDER\0");
+    let timing = ImageFile::open(saved(&file).path(), &ReadOptions::default()).unwrap().first_timing();
+    assert_eq!(timing.stated.unwrap().marks, time::ExposureMoment::End);
+    assert!(timing.doubts[0].contains("INDI"));
+}
+
+#[test]
+fn whole_frames_are_counted_and_skipped_as_reading_would() {
+    let samples = [1, 2, 3, 4, 5, 6];
+    let pages = tiff_of::<colortype::Gray8>(&[&[1, 2], &[3, 4], &[5, 6]]);
+    for (file, whole) in [
+        (&fits_image(8, &[2, 1, 3], &[], &samples)[..], Some(3)),
+        (&fits_image(8, &[2, 1, 3], &[], &samples)[..2885], Some(2)),
+        (&gzipped(&fits_image(8, &[2, 1, 3], &[], &samples)), None),
+        (&ser_file([0, 0, 2, 1, 8, 3], &samples, &[0.0, 1.0, 2.0]), Some(3)),
+        (&ser_file([0, 0, 2, 1, 8, 0], &samples[..5], &[]), Some(2)),
+        (&npy_file("|u1", false, &[3, 1, 2], &samples[..5]), Some(2)),
+        (&npy_file("|u1", true, &[3, 1, 2], &samples), Some(3)),
+        (&pages, Some(3)),
+        (&pages[..pages.len() - 20], Some(2)),
+        (&png_of(2, ExtendedColorType::L8, &[1, 2]), Some(1)),
+    ] {
+        let (path, all) = (saved(file), all_values(file));
+        let open = || ImageFile::open(path.path(), &ReadOptions::default()).unwrap();
+        assert_eq!(open().whole_frames(), whole, "{}", open().format());
+        for count in 0..5 {
+            let mut file = open();
+            file.skip_frames(count as u64);
+            let rest = std::iter::from_fn(|| file.next_frame(&BufferPool::on_heap()));
+            let rest = Vec::from_iter(rest.map(|frame| frame.image.as_ref().ok().map(values)));
+            assert_eq!(rest, all.get(count..).unwrap_or_default(), "{} after {count}", open().format());
+        }
+    }
+}

@@ -1,3 +1,5 @@
+mod astap;
+
 use std::fs;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -18,7 +20,7 @@ use crate::core::frame::{
 };
 use crate::core::layout::ImageLayout;
 use crate::core::wcs::{SkyDirection, Wcs, east_and_north};
-use crate::formats::fits::SolutionFile;
+use crate::formats::fits::{SolutionFile, SolvedImage};
 use crate::formats::fixtures::{fits_image, frames};
 use crate::formats::{Hdu, ReadOptions};
 
@@ -208,7 +210,7 @@ fn a_camera_that_holds_still_overrules_its_headers_only_when_told_to() {
 #[test]
 fn a_supplied_solution_waits_for_its_frame_and_reaches_only_so_far() {
     let supplied = |frame_id, shape| Config {
-        supplied: Some(SuppliedSolution { wcs: solution(5), shape, frame_id }),
+        supplied: Some(SuppliedSolution { wcs: solution(5), shape, frame_id, image: SolvedImage::Stored }),
         ..Config::default()
     };
     let frames = || (0..400).map(|index| record(index, Some(wcs([0.0; 2]))));
