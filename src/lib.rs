@@ -61,6 +61,8 @@ pub use api::{
     Detection, Device, Error, Event, Frame, FrameResult, Image, Method, Pipeline, Point, Search, Status,
     Track,
 };
+#[doc(hidden)]
+pub use cli::hold_sighup;
 pub use cli::main;
 
 /// Keeps the code on the library's page compiling.

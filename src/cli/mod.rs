@@ -14,19 +14,22 @@ mod run;
 mod signals;
 mod simulate;
 
-use std::fs;
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 use std::process::ExitCode;
+use std::{env, fs};
 
 use anyhow::{Context, Result};
-use clap::{CommandFactory, Parser, Subcommand};
+use clap::error::ErrorKind;
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Id, Parser, Subcommand};
 use clap_complete::Shell;
 use clap_mangen::Man;
 
 use self::common::{CommandOutcome, printed};
+pub use self::signals::hold_sighup;
 use crate::core::trace;
 use crate::pipeline::PlanError;
+use crate::sources::{ensure_not_address, is_stream, redact};
 
 const EXIT_STATUSES: &str = "0 done; 1 failed; 2 bad usage or pipeline; 3 done, but some input was skipped; 130 stopped by Ctrl-C or SIGTERM.";
 
@@ -83,7 +86,10 @@ enum Command {
 
 /// Runs the command on the command line.
 pub fn main() -> ExitCode {
-    let cli = Cli::parse();
+    let cli = parse();
+    if !matches!(cli.command, Command::Daemon(_)) {
+        signals::release_sighup();
+    }
     logging::start(&cli.logging);
     let started = cli.trace.as_deref().map_or(Ok(()), trace::start);
     let result = started.and_then(|()| match &cli.command {
@@ -111,6 +117,35 @@ pub fn main() -> ExitCode {
             ExitCode::from(if error.is::<PlanError>() { 2 } else { 1 })
         }
     }
+}
+
+/// Reads the command line, or exits with a message that shows no camera's password.
+fn parse() -> Cli {
+    let mut command = Cli::command();
+    let matches = command.try_get_matches_from_mut(env::args_os()).unwrap_or_else(|error| {
+        // Clap quotes the word that it refuses, so it is given the words again without their secrets.
+        let redacted = env::args_os().map(|word| redact(&word.to_string_lossy()));
+        Cli::command().try_get_matches_from(redacted).err().unwrap_or(error).exit()
+    });
+    if let Some((name, arguments)) = matches.subcommand()
+        && let Err(cause) = refuse_misplaced_addresses(name, arguments)
+    {
+        command.error(ErrorKind::InvalidValue, cause).exit();
+    }
+    Cli::from_arg_matches(&matches).unwrap_or_else(|error| error.exit())
+}
+
+/// Only the daemon's input may be a camera's address. `--set` is checked with the pipeline.
+fn refuse_misplaced_addresses(command: &str, arguments: &ArgMatches) -> Result<()> {
+    for id in arguments.ids().map(Id::as_str) {
+        let paths = arguments.try_get_many::<PathBuf>(id).ok().flatten().into_iter().flatten();
+        let texts = paths.map(|path| path.to_string_lossy());
+        let takes_stream = (command, id) == ("daemon", "input");
+        texts
+            .filter(|text| !(takes_stream && is_stream(text)))
+            .try_for_each(|text| ensure_not_address(&text))?;
+    }
+    Ok(())
 }
 
 fn completions(shell: Shell) -> Result<CommandOutcome> {

@@ -1,5 +1,7 @@
 //! What the signals ask for.
 
+use std::mem::MaybeUninit;
+use std::ptr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -33,5 +35,25 @@ pub fn stop_flag() -> Result<Arc<AtomicBool>> {
 pub fn reload_flag() -> Result<Arc<AtomicBool>> {
     let reload = Arc::default();
     flag::register(SIGHUP, Arc::clone(&reload)).context("can't catch SIGHUP")?;
+    release_sighup();
     Ok(reload)
+}
+
+/// Makes a SIGHUP wait for [`release_sighup`].
+pub extern "C" fn hold_sighup() {
+    mask_sighup(libc::SIG_BLOCK);
+}
+
+pub fn release_sighup() {
+    mask_sighup(libc::SIG_UNBLOCK);
+}
+
+fn mask_sighup(how: libc::c_int) {
+    let mut signals = MaybeUninit::uninit();
+    // SAFETY: the first call fills the set, which the others read.
+    unsafe {
+        libc::sigemptyset(signals.as_mut_ptr());
+        libc::sigaddset(signals.as_mut_ptr(), SIGHUP);
+        libc::pthread_sigmask(how, signals.as_ptr(), ptr::null_mut());
+    }
 }

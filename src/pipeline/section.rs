@@ -9,7 +9,7 @@ use toml::Value;
 
 use super::error::{PlanError, suggest};
 use super::schema::{ComponentSchema, SectionKind};
-use crate::sources::is_stream;
+use crate::sources::{ensure_not_address, is_stream};
 
 /// At the start of a path, the folder that holds the frames.
 pub const SEQUENCE: &str = "{sequence}";
@@ -59,7 +59,11 @@ impl PipelineSection {
             && !path.is_empty()
             && !is_stream(path)
         {
-            *path = resolve_path(path, folder).map_err(refuse)?;
+            let resolved = resolve_path(path, folder).map_err(refuse)?;
+            if !Path::new(&resolved).exists() {
+                ensure_not_address(path).map_err(|cause| refuse(cause.to_string()))?;
+            }
+            *path = resolved;
         }
         self.push(key, value, place).map_err(refuse)
     }
@@ -67,8 +71,11 @@ impl PipelineSection {
     /// Sets an option from the command line or the environment.
     pub fn set_text(&mut self, key: &str, text: &str, place: &str) -> Result<(), PlanError> {
         let refuse = |problem| PlanError::new(place, problem);
-        let value = self.component.field(key).map_err(refuse)?.rule.read(text);
-        self.push(key, value, place).map_err(refuse)
+        let rule = &self.component.field(key).map_err(refuse)?.rule;
+        if rule.is_path() && !is_stream(text) {
+            ensure_not_address(text).map_err(|cause| refuse(cause.to_string()))?;
+        }
+        self.push(key, rule.read(text), place).map_err(refuse)
     }
 
     /// Each value is checked alone, as it arrives. Merged, it would have lost its line, and the `config`

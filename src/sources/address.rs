@@ -1,15 +1,21 @@
-//! Tells a stream's address from a path, and hides the passwords in one.
+//! Tells a stream's address from a path, and hides the passwords in one, even if it is mistyped.
 
-use std::ops::Range;
+use std::net::Ipv4Addr;
+use std::path::Path;
+
+use anyhow::{Result, bail};
 
 /// Stands in for a secret.
 const HIDDEN: &str = "***";
-/// A parameter is secret if its name, in any letter case, contains one of the parts or is one of the names.
-const SECRET_PARTS: [&str; 9] =
-    ["pass", "pwd", "pswd", "secret", "token", "auth", "credential", "streamid", "headers"];
-const SECRET_NAMES: [&str; 8] = ["p", "pw", "pas", "key", "apikey", "sig", "signature", "cookies"];
+/// The schemes that are known without their `://`.
+const SCHEMES: &[&str] = &["rtsp", "rtsps", "rtmp", "rtmps", "rtp", "http", "https", "srt", "tcp", "udp"];
 /// FFmpeg's names for the kinds of device that deliver video.
 const DEVICES: &[&str] = &["v4l2", "avfoundation", "dshow", "decklink", "libdc1394", "lavfi"];
+/// FFmpeg's options that are known to hold no secret.
+const PUBLIC_OPTIONS: &[&str] =
+    &["video_size", "framerate", "pixel_format", "input_format", "rtsp_transport", "mode", "buffer_size"];
+/// What may stand before an address in a message, a flag or a line of TOML, besides white space.
+const DELIMITERS: [char; 4] = ['"', '\'', '`', '='];
 
 /// The kind and the name of a device that is written as `v4l2:/dev/video0`, or for that kind as its path.
 pub fn split_device(address: &str) -> Option<(&str, &str)> {
@@ -22,49 +28,93 @@ pub fn split_device(address: &str) -> Option<(&str, &str)> {
 
 /// Whether an input is a URL or a video device, and not a path to files.
 pub fn is_stream(input: &str) -> bool {
+    is_url(input) || split_device(input).is_some()
+}
+
+fn is_url(text: &str) -> bool {
     // A single letter is a Windows drive.
     let is_scheme = |scheme: &str| {
         scheme.len() > 1 && scheme.chars().all(|letter| letter.is_ascii_alphanumeric() || letter == '+')
     };
-    input.split_once("://").is_some_and(|(scheme, _)| is_scheme(scheme)) || split_device(input).is_some()
+    text.split_once("://").is_some_and(|(scheme, _)| is_scheme(scheme))
 }
 
-/// `text` without the user and password of any URL in it, and cut off at the value of a secret parameter
-/// of that, or of `stream_options`.
+/// Refuses a camera's address where a path belongs. As a path, its password would go into messages and files.
+pub fn ensure_not_address(text: &str) -> Result<()> {
+    let shown = redact(text);
+    if is_url(text) {
+        bail!("{shown} is a stream, which has no end; follow it with `skysift daemon PIPELINE --input URL`");
+    } else if shown != text && !Path::new(text).exists() {
+        bail!("{shown} looks like a mistyped URL; write it as rtsp://user:password@camera/stream");
+    }
+    Ok(())
+}
+
+/// `text` without the user and password of any address in it, and cut off at that address's first parameter
+/// value, or at the first secret of `stream_options`.
 ///
 /// Passwords are often written unescaped, so no character is trusted to end one.
 pub fn redact(text: &str) -> String {
-    let start = ["://", "stream_options"].iter().filter_map(|mark| text.find(mark)).min();
-    let secret = start.and_then(|start| Some(start + first_secret(&text[start..])?));
-    let shown = &text[..secret.unwrap_or(text.len())];
-    let tail = if secret.is_some() { HIDDEN } else { "" };
-    match user_info(text).filter(|user| user.start < shown.len()) {
-        Some(user) if user.end >= shown.len() => format!("{}{HIDDEN}", &text[..user.start]),
-        Some(user) => format!("{}{HIDDEN}{}{tail}", &text[..user.start], &shown[user.end..]),
-        None => format!("{shown}{tail}"),
+    const OPTIONS: &str = "stream_options";
+    let is_delimiter = |letter: char| letter.is_whitespace() || DELIMITERS.contains(&letter);
+    let word_starts = text.match_indices(is_delimiter).map(|(at, delimiter)| at + delimiter.len());
+    for start in [0].into_iter().chain(word_starts) {
+        let (before, rest) = text.split_at(start);
+        if starts_with_address(rest) {
+            return format!("{before}{}", redact_address(rest));
+        }
+        if let Some((key, options)) = rest.split_once('=')
+            && key.trim_end().to_ascii_lowercase().ends_with(OPTIONS)
+        {
+            return format!("{before}{key}={}", redact_options(options));
+        }
+    }
+    text.to_owned()
+}
+
+/// FFmpeg's options, cut off at the value of the first that may be secret.
+pub fn redact_options(options: &str) -> String {
+    let is_public = |before: &str| {
+        let name = before.rsplit(|letter: char| !letter.is_ascii_alphanumeric() && letter != '_').next();
+        name.is_some_and(|name| PUBLIC_OPTIONS.contains(&name))
+    };
+    match options.match_indices('=').find(|&(equals, _)| !is_public(&options[..equals])) {
+        Some((equals, _)) => format!("{}={HIDDEN}", &options[..equals]),
+        None => options.to_owned(),
     }
 }
 
-/// FFmpeg's options, cut off at the value of the first that is secret.
-pub fn redact_options(options: &str) -> String {
-    redact(&first_secret(options).map_or(options.into(), |start| format!("{}{HIDDEN}", &options[..start])))
+/// Whether the first word is a URL, or has a part that only a URL has: a scheme, a host, a password or a query.
+fn starts_with_address(text: &str) -> bool {
+    let word = text.trim_start_matches(['<', '(']).split(char::is_whitespace).next().unwrap_or_default();
+    // What follows `=` is tried as a word of its own.
+    let word = word.split_once('=').map_or(word, |(key, _)| &word[..=key.len()]);
+    let (head, has_path) = word.split_once(['/', '\\']).map_or((word, false), |(head, _)| (head, true));
+    let (host, port) = head.split_once(':').unwrap_or((head, ""));
+    let is_host = host.parse::<Ipv4Addr>().is_ok() || port.parse::<u16>().is_ok();
+    let has_scheme = SCHEMES.contains(&host.trim_end_matches(';').to_ascii_lowercase().as_str());
+    // A password may hold any character, so its `@` may lie beyond the word.
+    let user = word.split_once("//").map_or(word, |(_, rest)| rest).split('/').next().unwrap_or_default();
+    let has_user = user.split_once(':').is_some_and(|(_, password)| !password.is_empty());
+    let has_password = (has_user && text.contains('@'))
+        || word.split('/').any(|part| part.split_once(':').is_some_and(|(_, rest)| rest.contains('@')));
+    let has_query = word.ends_with('=') && word.rsplit('/').next().is_some_and(|last| last.contains('?'));
+    let is_quoted = word.starts_with(DELIMITERS);
+    !is_quoted && (is_url(word) || (has_path && (has_scheme || is_host)) || has_password || has_query)
 }
 
-fn user_info(text: &str) -> Option<Range<usize>> {
-    let start = text.find("://")? + "://".len();
-    Some(start..start + text[start..].rfind('@')?)
-}
-
-/// Where the value of the first secret parameter starts.
-fn first_secret(text: &str) -> Option<usize> {
-    text.match_indices('=').find_map(|(equals, _)| {
-        let name = text[..equals]
-            .rsplit(|letter: char| !letter.is_ascii_alphanumeric())
-            .next()?
-            .to_ascii_lowercase();
-        let is_secret = SECRET_PARTS.iter().any(|part| name.contains(part)) || SECRET_NAMES.contains(&&*name);
-        is_secret.then_some(equals + 1)
-    })
+fn redact_address(address: &str) -> String {
+    let scheme = if is_url(address) { address.find("://").map_or(0, |colon| colon + "://".len()) } else { 0 };
+    let (scheme, rest) = address.split_at(scheme);
+    // Some cameras take their parameters in the path, and a query may be a bare token.
+    let value = rest.find('=').or(rest.find('?')).map(|mark| mark + 1);
+    let (shown, tail) = value.map_or((rest, ""), |value| (&rest[..value], HIDDEN));
+    match rest.rfind('@') {
+        // An `@` among the parameters may as well end a password that looks like them.
+        Some(at) if at >= shown.len() => format!("{scheme}{HIDDEN}"),
+        Some(at) if at > 0 => format!("{scheme}{HIDDEN}{}{tail}", &shown[at..]),
+        _ => format!("{scheme}{shown}{tail}"),
+    }
 }
 
 #[cfg(test)]
@@ -84,25 +134,53 @@ mod tests {
     #[test]
     fn hides_every_spelling_of_a_password() {
         for (text, shown) in [
-            ("rtsp://admin:hunter2@camera:554/live?channel=1", "rtsp://***@camera:554/live?channel=1"),
-            ("rtsp://admin:h@n/t?e#r é@camera/live", "rtsp://***@camera/live"),
+            ("rtsp://admin:hunter2@camera:554/live", "rtsp://***@camera:554/live"),
+            ("rtsp://admin:h@n/t?e#r é@camera/live", "rtsp://***"),
+            ("rtsp://admin:h@n/te#r é@camera/live", "rtsp://***@camera/live"),
             ("rtsp://admin:hunterpass=2@camera/live", "rtsp://***"),
-            ("http://camera/video?user=me&PWD=hun&ter2", "http://camera/video?user=me&PWD=***"),
+            ("http://camera/video?jwt=hun&ter2", "http://camera/video?jwt=***"),
+            ("http://camera/video?hunter2", "http://camera/video?***"),
             ("http://camera/video?password=hun@ter2", "http://***"),
-            (
-                "rtsp://me:a@camera/user=admin_password=hunter2_channel=1",
-                "rtsp://***@camera/user=admin_password=***",
-            ),
-            (
-                "--set source.path=srt://camera?passphrase=hunter2",
-                "--set source.path=srt://camera?passphrase=***",
-            ),
+            ("rtsp://me:a@camera/user=admin_password=hunter2_channel=1", "rtsp://***@camera/user=***"),
+            ("--set source.path=srt://camera?key=hunter2", "--set source.path=srt://camera?key=***"),
+            ("path = \"admin:hun ter2@camera/live\"", "path = \"***@camera/live\""),
             ("--set source.stream_options=passphrase=hunter2", "--set source.stream_options=passphrase=***"),
-            ("frames/me@home/pass=1", "frames/me@home/pass=1"),
-            ("write TYPE.KEY=VALUE", "write TYPE.KEY=VALUE"),
+            ("stream_options = \"mode=caller x=hunter2\"", "stream_options = \"mode=caller x=***"),
         ] {
             assert_eq!(redact(text), shown);
             assert_eq!(redact(shown), shown);
+        }
+    }
+
+    #[test]
+    fn a_mistyped_url_is_refused_without_its_password() {
+        let schemes =
+            ["", "//", "rtsp:/", "rtsp:", "rtsp//", "rtsp;//", "rtsp:\\\\", "rstp//", " rtsp://", "<rtsp://"];
+        let rests =
+            ["me:hunter2@camera/v", "me:hun/ter2@camera", "me:a=hunter2@camera", "camera/v?psw=hunter2"];
+        let texts = schemes.iter().flat_map(|scheme| rests.map(|rest| format!("{scheme}{rest}")));
+        let in_paths =
+            ["10.0.0.9/user=me_password=hunter2", "camera:554/user=me&pw=hunter2", "rtsp:/c/pw=hunter2"];
+        for text in texts.chain(in_paths.map(String::from)) {
+            let refusal = ensure_not_address(&text).expect_err(&text).to_string();
+            assert!(!refusal.contains("ter2"), "{text}: {refusal}");
+        }
+    }
+
+    #[test]
+    fn leaves_paths_and_sentences_alone() {
+        for text in [
+            "frames/me@home/pass=1",
+            "night?/exposure=30/*.fits",
+            "/data/21:14:05/me@home",
+            "10.0.0.9/frames",
+            "out//gain=2",
+            "write TYPE.KEY=VALUE",
+            "north.toml:3: did you mean `history`? It is whiten.history=24",
+            "lavfi:testsrc=size=64x64",
+        ] {
+            assert_eq!(redact(text), text);
+            ensure_not_address(text).unwrap();
         }
     }
 }

@@ -20,7 +20,7 @@ mod watch;
 #[cfg(test)]
 mod tests;
 
-pub use self::address::{is_stream, redact};
+pub use self::address::{ensure_not_address, is_stream, redact};
 pub use self::bookmark::Bookmark;
 pub use self::channel::ChannelFeed;
 pub use self::config::Config;

@@ -1,6 +1,8 @@
 //! The daemon's signals, and pipelines that change.
 
-use crate::common::{CPU, Device, Exit, Image, Night, SEARCH, Station, list, on_each_device};
+use std::fs;
+
+use crate::common::{CPU, Device, Exit, Image, Night, SEARCH, Station, list, on_each_device, wait_for};
 
 on_each_device!(a_reload_starts_a_new_sequence_and_loses_no_frame);
 
@@ -115,4 +117,24 @@ fn what_could_never_work_is_refused_at_once() {
         CPU.daemon("satellites --set daemon.sun_altitude=-6", station.input(), &station.output);
     Exit::expect(2, &mut siteless).assert_logged_once("latitude and longitude");
     assert!(!station.output.exists());
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn sighup_before_the_daemon_has_a_handler_kills_nothing() {
+    use rustix::process::{Pid, Signal, kill_process};
+
+    let station = Station::new(CPU, Night::simulate("--size 160x128 --frames 12"), "");
+    station.expose(0..12);
+    let daemon = station.start();
+    // Nothing can act before the loader has mapped the program. From then on, one of these masks has SIGHUP.
+    wait_for("the program's first instructions", || {
+        let status = fs::read_to_string(format!("/proc/{}/status", daemon.id())).unwrap();
+        let mask = |name| u64::from_str_radix(status.split(name).nth(1)?.split_whitespace().next()?, 16).ok();
+        ((mask("SigBlk:")? | mask("SigCgt:")?) & 1 == 1).then_some(())
+    });
+    kill_process(Pid::from_raw(daemon.id() as i32).unwrap(), Signal::HUP).unwrap();
+    daemon.wait_for_log("reloaded the pipeline, which has not changed");
+    daemon.wait_for_frames(12);
+    daemon.stop();
 }

@@ -25,6 +25,35 @@ fn no_message_about_a_pipeline_or_an_input_holds_a_password() {
     }
 }
 
+#[test]
+fn a_mistyped_url_or_command_shows_no_password_and_writes_nothing() {
+    let folder = TempDir::new().unwrap();
+    let url = "rtsp://admin:hunter2@127.0.0.1/sky";
+    let mut commands = Vec::from(
+        [
+            "inspect",
+            "merge",
+            "daemon satellites",
+            "daemon satellites -i in -o",
+            "batch satellites -o out -i",
+            "daemon satellites --inptu",
+            "run satellites --device",
+            "daemon",
+        ]
+        .map(|start| format!("{start} {url}")),
+    );
+    for mistyped in [&url["rtsp://".len()..], &url.replace("//", "/"), "127.0.0.1/sky?jwt=hunter2"] {
+        commands.push(format!("daemon satellites -o out -i {mistyped}"));
+        commands.push(format!("daemon satellites -o out --set source.path={mistyped}"));
+    }
+    for command in commands {
+        let exit = Exit::expect(2, skysift(&[]).args(command.split(' ')).current_dir(folder.path()));
+        let said = exit.stdout + &exit.log;
+        assert!(!said.is_empty() && !said.contains("hunter2"), "{command}: {said}");
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0, "{command}");
+    }
+}
+
 #[cfg(feature = "video")]
 mod with_ffmpeg {
     use jiff::Timestamp;
