@@ -12,8 +12,19 @@ use anyhow::{Context, Result, ensure};
 use super::folder::BatchFolder;
 use crate::core::files::cannot_write;
 
-/// Options that would multiply the merge, or take the place of its wait for the array. Each has a value.
-const ARRAY_ONLY: [&str; 4] = ["--array", "-a", "--dependency", "-d"];
+/// Options that would multiply the merge, take the place of its wait for the array, or need the GPU that it
+/// does not have. Each has a value.
+const ARRAY_ONLY: &[&str] = &[
+    "--array",
+    "-a",
+    "--dependency",
+    "-d",
+    "--mem-per-gpu",
+    "--cpus-per-gpu",
+    "--ntasks-per-gpu",
+    "--gpu-bind",
+    "--gpu-freq",
+];
 
 /// What to ask of Slurm.
 pub struct SlurmOptions<'a> {
@@ -152,6 +163,9 @@ pub fn gpu_count(gpus: &str) -> Option<u8> {
 /// The bytes that Slurm allows this job, if it is one. The machine may have far more.
 pub fn granted_memory() -> Option<usize> {
     let number = |name| env::var(name).ok()?.parse::<usize>().ok().filter(|number| *number > 0);
-    let by_cpu = || number("SLURM_MEM_PER_CPU")?.checked_mul(number("SLURM_CPUS_ON_NODE")?);
-    number("SLURM_MEM_PER_NODE").or_else(by_cpu)?.checked_mul(1 << 20)
+    let product = |each, count| number(each)?.checked_mul(number(count)?);
+    let mebibytes = number("SLURM_MEM_PER_NODE")
+        .or_else(|| product("SLURM_MEM_PER_GPU", "SLURM_GPUS_ON_NODE"))
+        .or_else(|| product("SLURM_MEM_PER_CPU", "SLURM_CPUS_ON_NODE"));
+    mebibytes?.checked_mul(1 << 20)
 }

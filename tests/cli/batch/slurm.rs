@@ -49,9 +49,10 @@ fn the_merge_stays_one_job_that_waits_for_the_array() {
 fn gpus_go_to_the_shards_and_other_options_to_both_jobs() {
     let archive = Archive::of(&["night"]);
     let flags = "satellites --device auto --slurm 3 --partition big --gpus a100:2";
-    let printed = archive.batch(0, &format!("{flags} --dry-run -- --time=30")).stdout;
+    let printed =
+        archive.batch(0, &format!("{flags} --dry-run -- --time=30 --mem-per-gpu 9G --cpus-per-gpu=4")).stdout;
     let (shard, merge) = printed.split_once("\n#!/bin/sh").unwrap();
-    for word in ["--array=0-2", "--gpus=a100:2", "--device=cuda:0", "--device=cuda:1"] {
+    for word in ["--array=0-2", "--gpus=a100:2", "--device=cuda:0", "--device=cuda:1", "9G", "-per-gpu"] {
         assert!(shard.contains(word) && !merge.contains(word), "{word} in {printed}");
     }
     for word in ["--partition=big", "--time=30"] {
