@@ -10,9 +10,12 @@ DEVICE float middle_two(float a, float b, float c, float d) {
     return 0.5f * (fmaxf(fminf(a, b), fminf(c, d)) + fminf(fmaxf(a, b), fmaxf(c, d)));
 }
 
+// Turing runs 1,024 threads per SM, and later GPUs at least 1,536.
+constexpr int HOT_PIXEL_BLOCKS = (__CUDA_ARCH__ > 750 ? 1536 : 1024) / THREADS;
+
 // One block per region. It also decodes the frame. With 16-bit samples it reads 3 bytes per pixel and
 // writes 4.
-KERNEL __launch_bounds__(THREADS, 6) shift_hot_pixels(CudaFrame frame, ShiftKernelArgs stage) {
+KERNEL __launch_bounds__(THREADS, HOT_PIXEL_BLOCKS) shift_hot_pixels(CudaFrame frame, ShiftKernelArgs stage) {
     wait_for_previous_kernel();
     using Border = Halo<1>;
     static_assert(Border::ROUNDS == 1);

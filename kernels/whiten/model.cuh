@@ -8,6 +8,7 @@
 static_assert(MAX_HISTORY <= MAX_UNKNOWNS);
 // The monomials of two variables up to the highest degree.
 constexpr int MAX_MONOMIALS = (MAX_SHIFT_DEGREE + 1) * (MAX_SHIFT_DEGREE + 2) / 2;
+static_assert(MAX_MONOMIALS <= 16);
 
 // Whether a slot holds a frame that is not left out.
 DEVICE bool uses_slot(const TemplateModel& model, int slot) {
@@ -57,7 +58,7 @@ DEVICE float polynomial_weight(const WhitenKernelArgs& stage, bool is_used, cons
         system[me] = sum;
     }
     double unknown, weight = 0;
-    if (!solve(system, terms, unknown)) return otherwise;
+    if (!solve<16>(system, terms, unknown)) return otherwise;
     if (me < terms) system[me] = unknown;
     __syncthreads();
     for (int term = 0; term < terms && me < MAX_HISTORY; term++) weight += rows[me][term] * system[term];

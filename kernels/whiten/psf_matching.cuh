@@ -207,8 +207,9 @@ KERNEL __launch_bounds__(THREADS, 3) whiten_solve(CudaFrame frame, WhitenKernelA
         float* fitted =
             stage.method == TemplateMethod::Matched ? stage.model->kernel[0] : stage.model->weights;
         float prior = fitted[min(me, n - 1)];
-        double change;
-        if (solve(stage.system, n, change) && !halted && me < n) fitted[me] = prior + float(change);
+        // The stamps' sums are no more precise, and GeForce and Jetson GPUs are slow at doubles.
+        float change;
+        if (solve<MAX_UNKNOWNS>(stage.system, n, change) && !halted && me < n) fitted[me] = prior + change;
     }
     if (needs_plane && !halted) write_mean(frame, stage);
 }

@@ -4,26 +4,19 @@
 
 constexpr int MAX_UNKNOWNS = 64;
 
-// One over a value, several times quicker than a division.
-DEVICE double reciprocal(double value) {
-    double guess;
-    asm("rcp.approx.ftz.f64 %0, %1;" : "=d"(guess) : "d"(value));
-    double error = 1 - value * guess;
-    return guess + guess * (error + error * error);
-}
-
-// Solves `n` symmetric positive-definite equations, each a row of n + 1 numbers, and gives thread k
-// the k-th unknown. False when they are singular. Every thread must call it.
+// Solves `n` symmetric positive-definite equations, at most MOST, each a row of n + 1 numbers, and gives
+// thread k the k-th unknown. False when they are singular. Every thread must call it.
 //
-// Gauss-Jordan steps, from the last column to the first. A thread keeps every fourth number of one
+// Gauss-Jordan steps, from the last column to the first. A thread keeps some numbers of one
 // row in registers. The pivot's row equals its column, so that is all that a step has to share.
-DEVICE bool solve(const double* system, int n, double& unknown) {
-    constexpr int OWNERS = THREADS / MAX_UNKNOWNS, OWNED = MAX_UNKNOWNS / OWNERS;
+template <int MOST, class Real>
+DEVICE bool solve(const double* system, int n, Real& unknown) {
+    constexpr int OWNERS = THREADS / MOST, OWNED = MOST / OWNERS;
     // The two are used in turn, so one barrier per step is enough. The last number is the pivot's right side.
-    __shared__ double columns[2][MAX_UNKNOWNS + 1];
-    int row = threadIdx.x % MAX_UNKNOWNS, me = threadIdx.x / MAX_UNKNOWNS;
+    __shared__ Real columns[2][MOST + 1];
+    int row = threadIdx.x % MOST, me = threadIdx.x / MOST;
     __syncthreads();
-    double mine[OWNED], right = row < n ? system[row * (n + 1) + n] : 0, scale = 0;
+    Real mine[OWNED], right = row < n ? system[row * (n + 1) + n] : 0, scale = 0;
     for (int k = 0; k < OWNED; k++)
         mine[k] = max(row, k * OWNERS + me) < n ? system[(k * OWNERS + me) * (n + 1) + row] : 0;
 
@@ -32,13 +25,13 @@ DEVICE bool solve(const double* system, int n, double& unknown) {
     for (int k = OWNED - 1; k >= 0; k--) {
 #pragma unroll 1
         for (int step = min((k + 1) * OWNERS, n) - 1; step >= k * OWNERS; step--) {
-            double* column = columns[step & 1];
+            Real* column = columns[step & 1];
             if (me == step - k * OWNERS) column[row] = mine[k];
-            if (threadIdx.x == step) column[MAX_UNKNOWNS] = right;
+            if (threadIdx.x == step) column[MOST] = right;
             __syncthreads();
-            double inverse = reciprocal(column[step]), factor = (row == step ? 0 : column[row]) * inverse;
+            Real inverse = 1 / column[step], factor = (row == step ? 0 : column[row]) * inverse;
             for (int left = k; left >= 0; left--) mine[left] -= factor * column[left * OWNERS + me];
-            right -= factor * column[MAX_UNKNOWNS];
+            right -= factor * column[MOST];
             is_definite &= column[step] > 0, scale = row == step ? inverse : scale;
         }
     }
