@@ -1,6 +1,5 @@
 //! `skysift daemon`.
 
-use std::net::SocketAddr;
 use std::path::PathBuf;
 
 use anyhow::Result;
@@ -9,7 +8,7 @@ use super::common::{CommandOutcome, DeviceFlags, PipelineFlags, print};
 use super::signals;
 use crate::core::summary::RunSummary;
 use crate::daemon::{self, DaemonOptions};
-use crate::monitor::parse_address;
+use crate::monitor::ListenAddress;
 
 /// Follow a folder or a stream until stopped; SIGHUP reloads the pipeline
 #[derive(clap::Args)]
@@ -23,8 +22,11 @@ pub struct Args {
     #[arg(long, short, value_name = "DIR")]
     output: Option<PathBuf>,
     /// Serve a live page, a health check and metrics; a bare port means this machine only
-    #[arg(long, value_name = "ADDR", value_parser = parse_address)]
-    listen: Option<SocketAddr>,
+    #[arg(long, value_name = "ADDR")]
+    listen: Option<ListenAddress>,
+    /// On loopback, also answer to this host name, under which a proxy serves the page; may be repeated
+    #[arg(long, value_name = "NAME", requires = "listen")]
+    allow_host: Vec<String>,
     #[command(flatten)]
     device: DeviceFlags,
 }
@@ -34,7 +36,7 @@ pub fn run(args: &Args) -> Result<CommandOutcome> {
         load: &|| args.pipeline.load(),
         input: args.input.as_deref(),
         output: args.output.as_deref(),
-        listen: args.listen,
+        listen: args.listen.clone().map(|listen| listen.allowing(&args.allow_host)),
         stop: signals::stop_flag()?,
         reload: signals::reload_flag()?,
     };

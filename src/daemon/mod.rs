@@ -46,7 +46,7 @@ pub fn run(plan: Plan, device: &Device, options: DaemonOptions) -> Result<Option
     let cursor = NightCursor::read(&root)?;
     let state = &SharedDaemonState::new(plan, options);
     let serve = |address| HttpServer::start(address, state.monitor.clone());
-    let _server = state.options.listen.map(serve).transpose()?;
+    let _server = state.options.listen.clone().map(serve).transpose()?;
     let (running, done) = crossbeam_channel::bounded(0);
     thread::scope(|scope| {
         let _running = running;

@@ -1,7 +1,6 @@
 //! The daemon's options, and the state that its threads share.
 
 use std::collections::BTreeSet;
-use std::net::SocketAddr;
 use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
@@ -12,7 +11,7 @@ use tracing::{info, warn};
 
 use crate::core::frame::Shape;
 use crate::formats::video;
-use crate::monitor::{DaemonFault, MetricEvent, Monitor};
+use crate::monitor::{DaemonFault, ListenAddress, MetricEvent, Monitor};
 use crate::pipeline::{Plan, PlanError};
 use crate::sources::{FeedStatusHandle, is_stream};
 use crate::store::ensure_apart_from_inputs;
@@ -26,7 +25,7 @@ pub struct DaemonOptions<'a> {
     /// In place of the pipeline's.
     pub output: Option<&'a Path>,
     /// Where to serve the live page.
-    pub listen: Option<SocketAddr>,
+    pub listen: Option<ListenAddress>,
     /// Raised to stop.
     pub stop: Arc<AtomicBool>,
     /// Raised to read the pipeline again.

@@ -30,6 +30,7 @@ pub struct HttpStatus(&'static str);
 impl HttpStatus {
     pub const OK: Self = Self("200 OK");
     pub const BAD_REQUEST: Self = Self("400 Bad Request");
+    pub const FORBIDDEN: Self = Self("403 Forbidden");
     pub const NOT_FOUND: Self = Self("404 Not Found");
     pub const NOT_ALLOWED: Self = Self("405 Method Not Allowed");
     pub const TOO_LARGE: Self = Self("431 Request Header Fields Too Large");
@@ -67,15 +68,15 @@ impl HttpResponse {
     }
 }
 
-/// Reads a request, and sends what `answer` gives for its target.
+/// Reads a request, and sends what `answer` gives for it.
 pub fn exchange(
     stream: &TcpStream,
     timeouts: HttpTimeouts,
-    answer: impl Fn(&str) -> HttpResponse,
+    answer: impl Fn(&HttpRequest) -> HttpResponse,
 ) -> io::Result<()> {
     let (response, wants_body) = match read_request(&mut DeadlineSocket::new(stream, timeouts.request))? {
-        Ok(HttpRequest { method, target }) if method == "GET" || method == "HEAD" => {
-            (answer(&target), method == "GET")
+        Ok(request) if request.method == "GET" || request.method == "HEAD" => {
+            (answer(&request), request.method == "GET")
         }
         Ok(_) => (HttpResponse::text(HttpStatus::NOT_ALLOWED, "the monitor is read-only"), true),
         Err(refusal) => (refusal, true),
@@ -92,9 +93,12 @@ pub fn exchange(
         .map(drop)
 }
 
-struct HttpRequest {
+pub struct HttpRequest {
     method: String,
-    target: String,
+    /// A path, and perhaps a query.
+    pub target: String,
+    /// The values of its `Host` headers. A browser sends one, and an HTTP/1.0 probe none.
+    pub hosts: Vec<String>,
 }
 
 /// A request, or the response that refuses it.
@@ -112,7 +116,9 @@ fn read_request(client: &mut impl Read) -> io::Result<Result<HttpRequest, HttpRe
             Ok(httparse::Status::Partial) => {}
             Ok(httparse::Status::Complete(_)) => {
                 let [method, target] = [request.method, request.path].map(|part| part.unwrap_or("").into());
-                return Ok(Ok(HttpRequest { method, target }));
+                let hosts = request.headers.iter().filter(|header| header.name.eq_ignore_ascii_case("host"));
+                let hosts = hosts.map(|header| String::from_utf8_lossy(header.value).into()).collect();
+                return Ok(Ok(HttpRequest { method, target, hosts }));
             }
             Err(httparse::Error::TooManyHeaders) => break,
             Err(error) => return Ok(Err(HttpResponse::text(HttpStatus::BAD_REQUEST, &error.to_string()))),

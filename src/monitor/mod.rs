@@ -3,6 +3,7 @@
 //! The daemon tells a [`Monitor`] what happens, and a [`HttpServer`] answers from it. A request copies what
 //! it needs and lets go of the locks before it formats or sends anything, so no client delays a frame.
 
+mod address;
 mod documents;
 mod frame_rate;
 mod history;
@@ -16,6 +17,7 @@ mod status;
 mod tests;
 mod tracks;
 
-pub use self::server::{HttpServer, parse_address};
+pub use self::address::ListenAddress;
+pub use self::server::HttpServer;
 pub use self::state::Monitor;
 pub use self::status::{DaemonActivity, DaemonFault, DaemonInfo, MetricEvent};

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::io;
-use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::net::{Ipv4Addr, Ipv6Addr, Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Weak};
 use std::thread::{self, JoinHandle};
@@ -11,7 +11,8 @@ use std::time::{Duration, Instant};
 use anyhow::{Context, Result};
 use serde_json::Value;
 
-use super::http::{self, HttpResponse, HttpStatus, HttpTimeouts};
+use super::address::ListenAddress;
+use super::http::{self, HttpRequest, HttpResponse, HttpStatus, HttpTimeouts};
 use super::previews::{Preview, PreviewPanel};
 use super::state::Monitor;
 use super::{documents, metrics};
@@ -25,15 +26,6 @@ const TIMEOUTS: HttpTimeouts =
 const PAUSE_AFTER_FAILURE: Duration = Duration::from_millis(100);
 const JAVASCRIPT: &str = "text/javascript; charset=utf-8";
 
-/// Reads the value of `--listen`: `HOST:PORT`, or a bare port, which is on loopback.
-pub fn parse_address(text: &str) -> Result<SocketAddr, String> {
-    if let Ok(port) = text.parse() {
-        return Ok(SocketAddr::from((Ipv4Addr::LOCALHOST, port)));
-    }
-    let address = text.to_socket_addrs().ok().and_then(|addresses| addresses.min_by_key(SocketAddr::is_ipv6));
-    address.ok_or_else(|| "give a port, as in 8080, or an address and a port, as in 0.0.0.0:8080".into())
-}
-
 /// Serves a [`Monitor`] over HTTP until it is dropped.
 pub struct HttpServer {
     address: SocketAddr,
@@ -42,22 +34,24 @@ pub struct HttpServer {
 }
 
 impl HttpServer {
-    /// Listens at `address`. With port 0 the system chooses one, which the log gives.
-    pub fn start(address: SocketAddr, monitor: Monitor) -> Result<Self> {
-        Self::with_timeouts(address, monitor, TIMEOUTS)
+    /// Listens. With port 0 the system chooses one, which the log gives.
+    pub fn start(listen: ListenAddress, monitor: Monitor) -> Result<Self> {
+        Self::with_timeouts(listen, monitor, TIMEOUTS)
     }
 
     pub(super) fn with_timeouts(
-        address: SocketAddr,
+        listen: ListenAddress,
         monitor: Monitor,
         timeouts: HttpTimeouts,
     ) -> Result<Self> {
+        let address = listen.socket;
         let listener = TcpListener::bind(address)
             .with_context(|| format!("can't listen on {address}; give --listen another address or port"))?;
         let address = listener.local_addr()?;
         monitor.0.previews.start()?;
         let is_stopping = Arc::new(AtomicBool::new(false));
-        let (flag, clients) = (is_stopping.clone(), HttpClients { monitor, timeouts, open: VecDeque::new() });
+        let (flag, clients) =
+            (is_stopping.clone(), HttpClients { listen, monitor, timeouts, open: VecDeque::new() });
         let thread = thread::Builder::new().name("monitor".into());
         let listener =
             thread.spawn(move || clients.serve(&listener, &flag)).context("can't start a thread")?;
@@ -87,6 +81,7 @@ impl Drop for HttpServer {
 }
 
 struct HttpClients {
+    listen: ListenAddress,
     monitor: Monitor,
     timeouts: HttpTimeouts,
     /// The oldest first.
@@ -112,9 +107,11 @@ impl HttpClients {
             oldest.close();
         }
         let (stream, monitor, timeouts) = (Arc::new(stream), self.monitor.clone(), self.timeouts);
-        let socket = Arc::downgrade(&stream);
+        let (socket, listen) = (Arc::downgrade(&stream), self.listen.clone());
         let thread = thread::Builder::new().name("http".into()).spawn(move || {
-            if let Err(error) = http::exchange(&stream, timeouts, |target| route(&monitor, target)) {
+            if let Err(error) =
+                http::exchange(&stream, timeouts, |request| answer(&listen, &monitor, request))
+            {
                 tracing::debug!("the monitor lost a client: {error}");
             }
         })?;
@@ -137,6 +134,15 @@ impl HttpConnection {
         }
         let _ = self.thread.join();
     }
+}
+
+fn answer(listen: &ListenAddress, monitor: &Monitor, request: &HttpRequest) -> HttpResponse {
+    if request.hosts.iter().all(|host| listen.answers_to(host)) {
+        return route(monitor, &request.target);
+    }
+    let remedy =
+        "this is not the monitor's host name; for a proxy's, start the daemon with --allow-host NAME";
+    HttpResponse::text(HttpStatus::FORBIDDEN, remedy)
 }
 
 /// The answer to a GET of `target`, which is a path and perhaps a query.

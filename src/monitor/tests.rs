@@ -46,7 +46,7 @@ fn skipped(index: u64, status: FrameStatus) -> FrameRecord {
 fn watching() -> (Monitor, HttpServer) {
     let monitor = Monitor::new();
     monitor.set_activity(DaemonActivity::Watching);
-    (monitor.clone(), HttpServer::start(parse_address("0").unwrap(), monitor).unwrap())
+    (monitor.clone(), HttpServer::start("0".parse().unwrap(), monitor).unwrap())
 }
 
 struct Reply {
@@ -290,7 +290,7 @@ fn earlier_days_make_way() {
 
 fn server(timeouts: Duration) -> HttpServer {
     let timeouts = HttpTimeouts { request: timeouts, response: timeouts };
-    HttpServer::with_timeouts(parse_address("0").unwrap(), Monitor::new(), timeouts).unwrap()
+    HttpServer::with_timeouts("0".parse().unwrap(), Monitor::new(), timeouts).unwrap()
 }
 
 fn is_closed(mut stream: &TcpStream) -> bool {
@@ -298,8 +298,18 @@ fn is_closed(mut stream: &TcpStream) -> bool {
 }
 
 #[test]
+fn another_host_name_is_refused() {
+    let server = HttpServer::start("0".parse().unwrap(), Monitor::new()).unwrap();
+    let code = |headers| send(&server, &format!("GET /api/status HTTP/1.1\r\n{headers}\r\n")).code;
+    assert_eq!(
+        [code("Host: localhost:8080\r\n"), code(""), code("host: other.example\r\n")],
+        [200, 200, 403]
+    );
+}
+
+#[test]
 fn a_bare_port_is_on_loopback() {
-    let parsed = |text| parse_address(text).map(|address| address.to_string());
+    let parsed = |text: &str| text.parse().map(|address: ListenAddress| address.socket.to_string());
     assert_eq!(parsed("8080").unwrap(), "127.0.0.1:8080");
     assert_eq!(parsed("0.0.0.0:80").unwrap(), "0.0.0.0:80");
     assert_eq!(parsed("[::1]:0").unwrap(), "[::1]:0");
@@ -309,7 +319,10 @@ fn a_bare_port_is_on_loopback() {
 #[test]
 fn a_port_in_use_is_named() {
     let (monitor, first) = watching();
-    let error = HttpServer::start(first.local_address(), monitor).err().unwrap().to_string();
+    let error = HttpServer::start(first.local_address().to_string().parse().unwrap(), monitor)
+        .err()
+        .unwrap()
+        .to_string();
     assert!(error.starts_with(&format!("can't listen on {}", first.local_address())), "{error}");
 }
 
@@ -378,7 +391,7 @@ fn a_response_that_is_not_read_is_given_up() {
     let mut client = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
     client.write_all(b"GET / HTTP/1.1\r\n\r\n").unwrap();
     let timeouts = HttpTimeouts { request: HANG_TIMEOUT, response: SHORT_TIMEOUT };
-    let more_than_sockets_hold = |_: &str| HttpResponse::ok("image/png", vec![0; 64 << 20]);
+    let more_than_sockets_hold = |_: &http::HttpRequest| HttpResponse::ok("image/png", vec![0; 64 << 20]);
     let error = http::exchange(&listener.accept().unwrap().0, timeouts, more_than_sockets_hold).unwrap_err();
     assert!(matches!(error.kind(), ErrorKind::TimedOut | ErrorKind::WouldBlock), "{error}");
 }
