@@ -141,7 +141,16 @@ impl<'a> Runner<'a> {
         let timer = &Arc::new(CheckpointTimer::new(plan.output.checkpoint_every, !is_stream));
         let engine = Engine::new(plan, device);
         let (images, cutouts, jobs) = (output.wants_images(), engine.cutouts || previews, jobs.unwrap_or(1));
-        let engine = Engine { images, previews, cutouts, jobs, policy, checkpoints: Some(timer), ..engine };
+        let engine = Engine {
+            images,
+            previews,
+            cutouts,
+            jobs,
+            policy,
+            checkpoints: Some(timer),
+            saves_history: !is_stream,
+            ..engine
+        };
         let maintained = Instant::now();
         let mut writer =
             ResultWriter { output, observer, timer, fingerprint, ingest_log, storing: None, maintained };

@@ -11,7 +11,8 @@ use multiversion::multiversion;
 use multiversion::target::target_cfg_f;
 use rayon::prelude::*;
 
-use crate::core::buffer::{free_memory, zeroed};
+use crate::core::buffer::zeroed;
+use crate::core::memory::HostMemory;
 
 /// Rows per unit of parallel work.
 pub const BAND: usize = 32;
@@ -25,7 +26,7 @@ pub struct CpuArena {
 impl CpuArena {
     /// Runs `build` twice: once to learn how much memory it needs and, if that is free, for real.
     pub fn build<T>(build: impl Fn(&mut Self) -> Result<T>) -> Result<T> {
-        ensure_memory(Self::count(&build)?, free_memory(), "memory")?;
+        ensure_memory(Self::count(&build)?, HostMemory::now().usable(), "memory")?;
         build(&mut Self { bytes: 0, counting: false })
     }
 
@@ -44,7 +45,7 @@ impl CpuArena {
 }
 
 /// Refuses a pipeline that needs more bytes than `memory` has free.
-pub(super) fn ensure_memory(needed: usize, free: usize, memory: &str) -> Result<()> {
+pub fn ensure_memory(needed: usize, free: usize, memory: &str) -> Result<()> {
     ensure!(
         needed <= free,
         "the pipeline needs {} MiB of {memory} for frames of this size, but only {} MiB is free; \

@@ -18,7 +18,7 @@ const MAX_READERS: usize = 12;
 /// What `--device` asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum DeviceRequest {
-    /// The first GPU if there is one, or else the CPU.
+    /// The first GPU if there is one and the work fits it, or else the CPU.
     Auto,
     /// The CPU.
     Cpu,
@@ -69,7 +69,7 @@ impl Device {
                 .with_context(|| format!("can't use cuda:{ordinal} (--device cpu runs without a GPU)")),
             DeviceRequest::Auto => {
                 let (device, reason) = match Gpu::open(0) {
-                    Ok(gpu) => (Self::Cuda(gpu), "it is the first GPU".to_owned()),
+                    Ok(gpu) => (Self::Cuda(gpu.optional()), "it is the first GPU".to_owned()),
                     Err(error) => (Self::Cpu, format!("{error:#}")),
                 };
                 info!("using {device}: {reason}");

@@ -14,7 +14,6 @@ use super::workers::{DeviceSlot, MemoryReservation, WorkerPool};
 use crate::core::frame::Shape;
 use crate::core::summary::RunSummary;
 use crate::engine::{Engine, EngineEvent, RunOutcome};
-use crate::pipeline::Plan;
 use crate::runner::{RunObserver, RunOptions, Runner};
 use crate::sources::{InputFiles, canonical_path};
 use crate::store::LockedOutput;
@@ -72,8 +71,14 @@ impl SequenceJob<'_> {
             plan.sky.ensure_dated("sequence")?;
         }
         let files = InputFiles::within(&folder, &sequence.files, &plan.source);
-        let _reservations =
-            plan.check_input(&files)?.map(|shape| self.reserve_memory(&plan, shape)).transpose()?;
+        let engine =
+            Engine { saves_history: true, jobs: self.pool.slots.len(), ..Engine::new(&plan, device) };
+        let shape = plan.check_input(&files, |_| Ok(()))?;
+        let _reservations = shape.map(|shape| self.reserve_memory(&engine, shape)).transpose()?;
+        // Only now have other jobs made room. The sequence fails, so that a larger machine can take it later.
+        if shape.is_some_and(|shape| engine.ensure_fits_somewhere(shape).is_err()) {
+            plan.check_input(&files, |shape| engine.ensure_fits_somewhere(shape))?;
+        }
         drop(admission);
         if self.stop.load(Ordering::Relaxed) {
             return Ok(None);
@@ -107,10 +112,10 @@ impl SequenceJob<'_> {
     /// Waits until the host and the device have room for frames of this shape.
     fn reserve_memory(
         &self,
-        plan: &Plan,
+        engine: &Engine,
         shape: Shape,
     ) -> Result<(MemoryReservation<'_>, Option<MemoryReservation<'_>>)> {
-        let needed = Engine::new(plan, &self.slot.device).footprint(shape, self.readers)?;
+        let needed = engine.footprint(shape, self.readers)?;
         let [host, budget] = [needed.host, self.pool.memory.limit].map(|bytes| ByteSize(bytes as u64));
         debug!("it needs about {host} of memory on {}", self.slot.device);
         if host > budget {

@@ -16,7 +16,7 @@ use super::progress::{BatchProgress, BatchSummary, ProgressAggregator};
 use super::slurm;
 use super::tasks::{Batch, SequenceTask, ShardTasks};
 use crate::backend::{Device, DeviceRequest};
-use crate::core::buffer::free_memory;
+use crate::core::memory::free_memory;
 use crate::core::summary::RunSummary;
 
 /// While one opens a sequence or waits for the host, the other keeps the GPU busy.

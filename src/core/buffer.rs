@@ -5,7 +5,11 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use crossbeam_channel::{Receiver, Sender};
-use sysinfo::System;
+
+use super::memory::free_memory;
+
+/// Before a block of this many bytes is allocated, the free memory is looked up.
+const LARGE_BLOCK: usize = 8 << 20;
 
 /// A block of host memory, as words so that it can be viewed as floats.
 pub type HostBlock = Box<dyn DerefMut<Target = [u32]> + Send + Sync>;
@@ -41,6 +45,10 @@ impl BufferPool {
         // Blocks of another size are left from before a change of frame size, and are freed here.
         let block = match self.free.try_iter().find(|block| block.len() == words) {
             Some(block) => block,
+            // The system grants more than it has, and kills the process that fills it. Decoding may take a copy.
+            None if length >= LARGE_BLOCK && length > free_memory() / 2 => {
+                return Err(OutOfMemory { mebibytes: length.div_ceil(1 << 20) }.into());
+            }
             None => (self.allocate)(words)?,
         };
         Ok(PooledBuffer { block: Some(block), length, recycle: self.recycle.clone() })
@@ -85,17 +93,7 @@ pub fn zeroed<T: bytemuck::Zeroable>(length: usize) -> Result<Vec<T>> {
 
 /// The host has refused an allocation.
 #[derive(Debug, thiserror::Error)]
-#[error("can't allocate {mebibytes} MiB")]
+#[error("can't allocate {mebibytes} MiB of memory")]
 pub struct OutOfMemory {
     mebibytes: usize,
-}
-
-/// The bytes that can be allocated without swapping.
-pub fn free_memory() -> usize {
-    let Ok(mut system) = System::new() else { return usize::MAX };
-    system.refresh_memory();
-    // A container's own use is mostly page cache, which gives way, so only its limit counts.
-    let limit = system.cgroup_limits().map_or(u64::MAX, |limits| limits.total_memory);
-    let available = if system.total_memory() == 0 { u64::MAX } else { system.available_memory() };
-    usize::try_from(available.min(limit)).unwrap_or(usize::MAX)
 }

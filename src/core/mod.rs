@@ -11,6 +11,7 @@ pub mod frame;
 pub mod image;
 pub mod layout;
 pub mod linear_system;
+pub mod memory;
 pub mod packed;
 pub mod pose;
 pub mod statistics;

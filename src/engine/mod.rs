@@ -10,6 +10,7 @@
 
 mod executor;
 mod linker;
+mod memory;
 mod queue;
 mod records;
 mod scheduler;
@@ -28,7 +29,7 @@ use tracing::warn;
 
 use crate::backend::Device;
 use crate::backend::cuda::{GpuTimings, StreamMode};
-use crate::core::frame::{RawImage, Shape};
+use crate::core::frame::RawImage;
 use crate::core::layout::StageLayouts;
 use crate::core::summary::RunSummary;
 use crate::core::trace;
@@ -61,13 +62,6 @@ pub struct RunOutcome {
     pub stopped: Option<StopMode>,
 }
 
-/// A run's estimated peak of memory, in bytes, which comes while a checkpoint is written.
-pub struct MemoryFootprint {
-    pub host: usize,
-    /// Zero without a GPU.
-    pub device: usize,
-}
-
 /// A plan, and where and how to run it.
 #[derive(Clone, Copy)]
 pub struct Engine<'a> {
@@ -89,6 +83,8 @@ pub struct Engine<'a> {
     pub policy: RunPolicy,
     /// Says when a snapshot is due. Without it, one is only taken at a stop, and holds no [`EngineState`].
     pub checkpoints: Option<&'a CheckpointTimer>,
+    /// Whether the memory must have room for a checkpoint's copy of the history.
+    pub saves_history: bool,
 }
 
 impl<'a> Engine<'a> {
@@ -106,6 +102,7 @@ impl<'a> Engine<'a> {
             streams: StreamMode::Overlapped,
             policy: RunPolicy::default(),
             checkpoints: None,
+            saves_history: false,
         }
     }
 
@@ -145,14 +142,19 @@ impl<'a> Engine<'a> {
                 let span = tracing::Span::current();
                 linker_pool.install(|| span.in_scope(|| linker.run(&messages)))
             })?;
-            let computed = self.process_sequences(&mut scheduler, saved).and_then(|()| scheduler.finish());
+            let computed = self.process_sequences(&mut scheduler, saved);
+            let computed = computed.and_then(|has_used_cpu| Ok((has_used_cpu, scheduler.finish()?)));
             let stopped = scheduler.stopped;
             drop(scheduler);
             // A thread that fails hangs up on those before it, so the last failure is the cause.
             let linked = join(linker);
             join(writer)?;
-            let (summary, timings) = (linked?, computed?);
-            let (device, interrupted) = (self.device.to_string(), stopped.is_some());
+            let (summary, (has_used_cpu, timings)) = (linked?, computed?);
+            let device = match has_used_cpu {
+                true => format!("{}, for frames that did not fit {}", Device::Cpu, self.device),
+                false => self.device.to_string(),
+            };
+            let interrupted = stopped.is_some();
             Ok(RunOutcome { summary: RunSummary { device, interrupted, ..summary }, timings, stopped })
         })
     }
@@ -162,26 +164,6 @@ impl<'a> Engine<'a> {
     pub fn stage_timer(&self, image: &Arc<RawImage>) -> Result<impl FnMut() -> Result<f64> + use<>> {
         let (mut executor, job) = (self.executor(&self.plan.layouts(image.shape)?)?, FramePass::plain(image));
         Ok(move || executor.time(&job))
-    }
-
-    /// Estimates the memory of a run on frames of this shape, which `readers` threads decode.
-    pub fn footprint(&self, shape: Shape, readers: usize) -> Result<MemoryFootprint> {
-        /// Frames outside the executor: a warm-up, and those on their way to the writer.
-        const HELD_FRAMES: usize = 12;
-        const FRAMES_PER_READER: usize = 3;
-        /// The raw and the finished frames of a GPU's slots.
-        const FRAMES_IN_FLIGHT: usize = 8;
-        /// Threads, tables and tracks.
-        const FIXED_BYTES: usize = 32 << 20;
-        // A GPU's executor has much the same planes as the CPU's.
-        let stages = CpuExecutor::bytes_needed(&self.executor_spec(&self.plan.layouts(shape)?))?;
-        let frame = shape.pixels() * size_of::<f32>();
-        // A checkpoint copies the history, which is most of the stages' memory.
-        let rest = stages + (HELD_FRAMES + FRAMES_PER_READER * readers) * frame + FIXED_BYTES;
-        Ok(match self.device {
-            Device::Cpu => MemoryFootprint { host: stages + rest, device: 0 },
-            Device::Cuda(_) => MemoryFootprint { host: rest, device: stages + FRAMES_IN_FLIGHT * frame },
-        })
     }
 
     fn executor_spec(&self, layouts: &'a StageLayouts) -> ExecutorSpec<'a> {
@@ -197,23 +179,48 @@ impl<'a> Engine<'a> {
         })
     }
 
-    fn process_sequences(&self, scheduler: &mut FrameScheduler, saved: Option<SavedSequence>) -> Result<()> {
+    /// Returns whether the CPU has taken a sequence that did not fit the GPU.
+    fn process_sequences(
+        &self,
+        scheduler: &mut FrameScheduler,
+        saved: Option<SavedSequence>,
+    ) -> Result<bool> {
+        let mut has_used_cpu = false;
+        let mut process = |engine: Self, shape, saved, scheduler: &mut FrameScheduler| {
+            has_used_cpu |= engine.is_on_cpu() && !self.is_on_cpu();
+            SequenceProcessor::new(&engine, &self.plan.layouts(shape)?, scheduler)?.run(saved)
+        };
         if let Some(saved) = saved {
-            SequenceProcessor::new(self, &self.plan.layouts(saved.shape)?, scheduler)?.run(Some(saved))?;
+            // Each back end has its own layout of the history.
+            let engine = if saved.is_on_cpu { self.on_cpu() } else { *self };
+            match engine.ensure_fits(saved.shape) {
+                Ok(()) => process(engine, saved.shape, Some(saved), scheduler)?,
+                Err(cause) => warn!("the checkpoint's sequence ends here: {cause:#}"),
+            }
             scheduler.sequence += 1;
         }
+        // Frames that don't fit the pipeline or the memory must not end a night that may go on with others.
         while let Some(shape) = scheduler.start_sequence()? {
-            match self.plan.layouts(shape) {
-                Ok(layouts) => SequenceProcessor::new(self, &layouts, scheduler)?.run(None)?,
-                // Frames that don't fit the pipeline must not end a night that may go on with others.
-                Err(cause) => {
-                    warn!("frames of {shape} count as unreadable: {cause:#}");
-                    scheduler.skip_sequence(&cause)?;
+            if let Err(cause) = self.plan.layouts(shape) {
+                warn!("frames of {shape} count as unreadable: {cause:#}");
+                scheduler.skip_sequence(&cause)?;
+            } else {
+                match self.fitted_to(shape) {
+                    Ok(engine) => process(engine, shape, None, scheduler)?,
+                    // Memory may be freed at any time, so the next frame is tried anew.
+                    Err(cause) => {
+                        scheduler.skip_frame(&cause.context(format!("it is {shape}")))?;
+                        continue;
+                    }
                 }
             }
             scheduler.sequence += 1;
         }
-        Ok(())
+        Ok(has_used_cpu)
+    }
+
+    fn is_on_cpu(&self) -> bool {
+        matches!(self.device, Device::Cpu)
     }
 }
 

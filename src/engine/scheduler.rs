@@ -114,6 +114,14 @@ impl<'a> FrameScheduler<'a> {
         Ok(None)
     }
 
+    /// Reports the next frame as unreadable.
+    pub fn skip_frame(&mut self, cause: &anyhow::Error) -> Result<()> {
+        let Some(QueuedFrame { mut origin, .. }) = self.next_without_snapshot()? else { return Ok(()) };
+        warn!(frame = origin.index, "{} is unreadable: {cause:#}", origin.source);
+        origin.add_reason(format_args!("{cause:#}"));
+        self.deliver(unprocessed(origin, self.sequence, FrameStatus::Unreadable), None)
+    }
+
     /// Reports every frame of the sequence as unreadable, unless it was dropped.
     pub fn skip_sequence(&mut self, cause: &anyhow::Error) -> Result<()> {
         while let Some(mut frame) = self.next(0, &mut || Ok(None))? {

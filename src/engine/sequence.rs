@@ -262,12 +262,13 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
 
     /// Waits for a frame while none is in flight, and saves the sequence if a snapshot is due.
     fn next_frame(&mut self) -> Result<Option<QueuedFrame>> {
+        let is_on_cpu = self.engine.is_on_cpu();
         let Self { scheduler, executor, state, layout, .. } = self;
         let bytes = executor.persistent_bytes();
         scheduler.next(bytes, &mut || {
             let mut stage_memory = zeroed(bytes)?;
             executor.save(&mut stage_memory)?;
-            Ok(Some(SavedSequence { shape: layout.input, state: state.clone(), stage_memory }))
+            Ok(Some(SavedSequence { shape: layout.input, is_on_cpu, state: state.clone(), stage_memory }))
         })
     }
 

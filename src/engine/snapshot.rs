@@ -67,6 +67,8 @@ pub struct InputPosition {
 pub struct SavedSequence {
     /// That of the input's frames.
     pub shape: Shape,
+    /// Which back end's memory it holds. Under `--device auto`, the CPU takes what does not fit the GPU.
+    pub is_on_cpu: bool,
     #[serde(rename = "course")]
     pub state: SequenceState,
     /// The executor's persistent memory. It is stored apart, because it is too large to be copied once more.

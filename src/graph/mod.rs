@@ -13,12 +13,14 @@ pub mod rmat;
 use std::ops::Range;
 
 use anyhow::{Context, Result, ensure};
+use tracing::warn;
 
 use crate::backend::Device;
 use crate::backend::cpu::CpuArena;
-use crate::backend::cuda::{CudaArena, DevicePointer, GpuStreams, LaunchGrid, StreamMode};
-use crate::core::buffer::{free_memory, zeroed};
+use crate::backend::cuda::{CudaArena, DevicePointer, Gpu, GpuStreams, LaunchGrid, StreamMode};
+use crate::core::buffer::zeroed;
 use crate::core::edge::{Edge, MAX_ARCS, ensure_graph_fits};
+use crate::core::memory::free_memory;
 use cpu::CpuPathSearch;
 
 const SEARCH_THREADS: usize = 1024;
@@ -174,12 +176,20 @@ pub enum PathSolver<'a> {
 impl<'a> PathSolver<'a> {
     /// Allocates what a search needs. A GPU gets a copy of the graph.
     pub fn new(graph: &'a WeightedGraph, device: &Device) -> Result<Self> {
-        let Device::Cuda(gpu) = device else {
-            return Ok(Self::Cpu(
-                graph,
-                CpuArena::build(|arena| CpuPathSearch::new(graph.vertices(), arena))?,
-            ));
-        };
+        let on_cpu =
+            || Ok(Self::Cpu(graph, CpuArena::build(|arena| CpuPathSearch::new(graph.vertices(), arena))?));
+        let Device::Cuda(gpu) = device else { return on_cpu() };
+        match Self::on_gpu(graph, gpu) {
+            Err(cause) if gpu.is_optional() => {
+                warn!("using {}: {}", Device::Cpu, cause.root_cause());
+                on_cpu()
+            }
+            solver => solver,
+        }
+    }
+
+    fn on_gpu(graph: &WeightedGraph, gpu: &Gpu) -> Result<Self> {
+        gpu.ensure_allows_long_launch()?;
         let bytes = WeightedGraph::bytes(graph.vertices(), graph.arcs());
         ensure_graph_fits(bytes, gpu.memory()?.0, &format!("memory on {gpu}")).context("try --device cpu")?;
         let (arena, (graph, search)) = CudaArena::build(gpu, |arena| {

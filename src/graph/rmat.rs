@@ -6,8 +6,9 @@ use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 use rayon::prelude::*;
 
-use crate::core::buffer::{free_memory, zeroed};
+use crate::core::buffer::zeroed;
 use crate::core::edge::{Edge, ensure_graph_fits};
+use crate::core::memory::free_memory;
 
 /// The chances of the matrix's quadrants, 0.57, 0.19, 0.19 and 0.05, added up: those of Graph 500.
 const QUADRANTS: [f32; 3] = [0.57, 0.76, 0.95];

@@ -143,15 +143,22 @@ impl Plan {
         Ok(layouts)
     }
 
-    /// Refuses an input whose first frames don't fit, so that nothing is written for it. Returns their shape.
-    pub fn check_input(&self, files: &InputFiles) -> Result<Option<Shape>, PlanError> {
+    /// Refuses an input whose first frames don't fit the stages or the memory, so that nothing is written for
+    /// it. Returns their shape.
+    pub fn check_input(
+        &self,
+        files: &InputFiles,
+        ensure_memory: impl Fn(Shape) -> Result<()>,
+    ) -> Result<Option<Shape>, PlanError> {
         let (options, pool) = (self.source.options(), BufferPool::on_heap());
         let shape_in =
             |path| Some(ImageFile::open(path, &options).ok()?.next_frame(&pool)?.image.ok()?.shape);
         let shapes = files.paths().iter().take(TRIED_FILES).filter_map(|path| shape_in(path));
         let mut refusal = Ok(None);
         for shape in shapes.take(TRIED_SHAPES) {
-            let Err(cause) = self.layouts(shape) else { return Ok(Some(shape)) };
+            let Err(cause) = self.layouts(shape).and_then(|_| ensure_memory(shape)) else {
+                return Ok(Some(shape));
+            };
             refusal = Err(PlanError::new(&self.name, format!("{cause:#}")));
         }
         refusal

@@ -10,8 +10,9 @@ use rayon::prelude::*;
 
 use super::night::SimulatedNight;
 use super::scene::Scene;
-use crate::core::buffer::{BufferPool, free_memory};
+use crate::core::buffer::BufferPool;
 use crate::core::frame::{RawImage, SampleEncoding, SampleType};
+use crate::core::memory::free_memory;
 use crate::formats::fits;
 use crate::sources::{Bookmark, FeedFrame};
 

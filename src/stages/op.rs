@@ -54,6 +54,11 @@ pub trait Op: Any {
         false
     }
 
+    /// Whether one of its kernels may run for seconds.
+    fn has_long_launch(&self) -> bool {
+        false
+    }
+
     /// Whether it reads the cutouts of the detections.
     fn needs_cutouts(&self) -> bool {
         false

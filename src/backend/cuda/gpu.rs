@@ -7,11 +7,16 @@ use std::ptr::NonNull;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
+use bytesize::ByteSize;
+use cudarc::driver::sys::CUdevice_attribute::{
+    CU_DEVICE_ATTRIBUTE_INTEGRATED, CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT,
+};
 use cudarc::driver::{CudaContext, CudaFunction, DriverError, result, sys};
 use cudarc::nvrtc::Ptx;
-use tracing::debug;
+use tracing::{debug, warn};
 
 use crate::core::buffer::BufferPool;
+use crate::core::memory::HostMemory;
 
 /// The oldest GPUs that the embedded PTX runs on: Turing.
 const MIN_CAPABILITY: (i32, i32) = (7, 5);
@@ -19,6 +24,8 @@ const MIN_CAPABILITY: (i32, i32) = (7, 5);
 const MIN_DRIVER: i32 = 12000;
 /// The environment variable that can ask for `sm_75` on a GPU that would get `sm_90`.
 const TARGET_VARIABLE: &str = "SKYSIFT_CUDA_TARGET";
+/// The environment variable that caps the device memory of one pipeline, as in `12GB`.
+const MEMORY_VARIABLE: &str = "SKYSIFT_CUDA_MEMORY";
 
 /// An opened GPU with the kernels loaded.
 #[derive(Clone)]
@@ -27,6 +34,14 @@ pub struct Gpu {
     pub(super) target: PtxTarget,
     pub(super) kernels: Arc<HashMap<&'static str, CudaFunction>>,
     name: String,
+    /// Bytes.
+    memory_cap: usize,
+    /// Whether it shares the host's memory, as a Jetson does.
+    is_integrated: bool,
+    /// Whether it drives a display, whose watchdog ends a launch after some seconds.
+    has_watchdog: bool,
+    /// Whether `--device auto` chose it, so that the CPU may take work that it can't do.
+    is_optional: bool,
 }
 
 impl Gpu {
@@ -59,12 +74,52 @@ impl Gpu {
         let request = std::env::var(TARGET_VARIABLE).unwrap_or_default();
         let target = PtxTarget::choose((major, minor), driver_version()?, &request)?;
         let kernels = Arc::new(target.load(&context).context("can't load the kernels")?);
-        Ok(Self { context, target, kernels, name })
+        let is_integrated = context.attribute(CU_DEVICE_ATTRIBUTE_INTEGRATED).explain()? != 0;
+        let has_watchdog = context.attribute(CU_DEVICE_ATTRIBUTE_KERNEL_EXEC_TIMEOUT).explain()? != 0;
+        let cap = std::env::var(MEMORY_VARIABLE).map_or(Ok(ByteSize(u64::MAX)), |text| text.parse());
+        let cap = cap.ok().with_context(|| format!("{MEMORY_VARIABLE} must be a size, as in 12GB"))?;
+        let memory_cap = usize::try_from(cap.as_u64()).unwrap_or(usize::MAX);
+        Ok(Self {
+            context,
+            target,
+            kernels,
+            name,
+            memory_cap,
+            is_integrated,
+            has_watchdog,
+            is_optional: false,
+        })
+    }
+
+    /// Lets the CPU take work that this GPU can't do.
+    pub fn optional(self) -> Self {
+        Self { is_optional: true, ..self }
+    }
+
+    pub fn is_optional(&self) -> bool {
+        self.is_optional
+    }
+
+    pub fn is_integrated(&self) -> bool {
+        self.is_integrated
+    }
+
+    /// Refuses work whose launch may last for seconds, if a watchdog would end that and the CPU can do it.
+    pub fn ensure_allows_long_launch(&self) -> Result<()> {
+        if self.has_watchdog {
+            let risk = format!("{self} drives a display, whose watchdog may end a long search for paths");
+            ensure!(!self.is_optional, risk);
+            warn!("{risk}; --device cpu is safe");
+        }
+        Ok(())
     }
 
     /// Free and total bytes of device memory.
     pub fn memory(&self) -> Result<(usize, usize)> {
-        self.context.mem_get_info().explain()
+        let (free, total) = self.context.mem_get_info().explain()?;
+        // The driver counts the page cache as used, though it gives way.
+        let free = if self.is_integrated { HostMemory::now().usable() } else { free };
+        Ok((free.min(self.memory_cap), total))
     }
 
     /// A pool of page-locked host memory, which the GPU copies from without the CPU's help.
@@ -212,6 +267,18 @@ mod tests {
         assert_eq!(PtxTarget::choose((8, 9), 12030, "").unwrap(), Sm75);
         assert!(PtxTarget::choose((8, 9), 12030, "sm_90").is_err());
         assert!(PtxTarget::choose((9, 0), 12030, "turing").is_err());
+    }
+
+    #[test]
+    fn no_plain_kernel_asks_for_more_threads_per_sm_than_turing_has() {
+        let number = |text: &str, directive| {
+            let (_, rest) = text.split_once(directive)?;
+            rest.split([',', '\n']).next()?.trim().parse::<u32>().ok()
+        };
+        let kernels = Sm75.modules().1.iter().flat_map(|(_, ptx)| ptx.split(".visible .entry "));
+        let threads =
+            kernels.filter_map(|kernel| Some(number(kernel, ".maxntid")? * number(kernel, ".minnctapersm")?));
+        assert_eq!(threads.max(), Some(1024));
     }
 
     #[test]

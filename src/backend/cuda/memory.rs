@@ -63,22 +63,25 @@ pub struct CudaArena {
 impl CudaArena {
     /// Runs `build` twice: once to learn how much memory it needs and, if that is free, for real.
     pub fn build<T>(gpu: &Gpu, build: impl Fn(&mut Self) -> Result<T>) -> Result<(Self, T)> {
-        let new = |counting| Self {
-            context: Arc::clone(&gpu.context),
-            allocations: Vec::new(),
-            persistent: Vec::new(),
-            bytes: 0,
-            counting,
-        };
-        let (mut count, mut arena) = (new(true), new(false));
-        build(&mut count)?;
-        ensure_memory(count.bytes, gpu.memory()?.0, &format!("memory on {gpu}"))?;
-        let built = build(&mut arena).with_context(|| {
-            format!("can't allocate the {} MiB that the pipeline needs", count.bytes >> 20)
-        })?;
+        let (bytes, mut arena) = (Self::count(gpu, &build)?, Self::new(gpu, false));
+        ensure_memory(bytes, gpu.memory()?.0, &format!("memory on {gpu}"))?;
+        let built = build(&mut arena)
+            .with_context(|| format!("can't allocate the {} MiB that the pipeline needs", bytes >> 20))?;
         // Not the whole context: another pipeline may be recording a graph on it.
         gpu.context.default_stream().synchronize().explain()?;
         Ok((arena, built))
+    }
+
+    /// The bytes that `build` would take.
+    pub fn count<T>(gpu: &Gpu, build: impl Fn(&mut Self) -> Result<T>) -> Result<usize> {
+        let mut count = Self::new(gpu, true);
+        build(&mut count)?;
+        Ok(count.bytes)
+    }
+
+    fn new(gpu: &Gpu, counting: bool) -> Self {
+        let context = Arc::clone(&gpu.context);
+        Self { context, allocations: Vec::new(), persistent: Vec::new(), bytes: 0, counting }
     }
 
     /// `length` zeros, padded so that a kernel may take the last of them in a 16-byte load or store.

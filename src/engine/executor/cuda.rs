@@ -264,13 +264,8 @@ impl CudaExecutor {
     /// Allocates the stages and records their graphs.
     pub fn new(spec: &ExecutorSpec, gpu: &Gpu, mode: StreamMode) -> Result<Self> {
         let searched = spec.layouts.searched();
-        let (arena, (stages, mut slots, outputs)) = CudaArena::build(gpu, |arena| {
-            let stages = CudaStageSlot::allocate_all(spec, arena)?;
-            let slots = FrameSlot::allocate_all(spec, arena)?;
-            let output = |stage| StageOutputDownload::new(stage, gpu, arena).transpose();
-            let outputs = stages.iter().filter_map(output).collect::<Result<_>>()?;
-            Ok((stages, slots, outputs))
-        })?;
+        let (arena, (stages, mut slots, outputs)) =
+            CudaArena::build(gpu, |arena| Self::allocate(spec, gpu, arena))?;
         let streams = GpuStreams::new(gpu, mode)?;
         for slot in &mut slots {
             for pass in Pass::ALL {
@@ -290,6 +285,23 @@ impl CudaExecutor {
             halted_image: zeroed(if searched.registered { searched.shape.pixels() } else { 0 })?,
             arena,
         })
+    }
+
+    /// How many bytes of the device [`Self::new`] would allocate.
+    pub fn bytes_needed(spec: &ExecutorSpec, gpu: &Gpu) -> Result<usize> {
+        CudaArena::count(gpu, |arena| Self::allocate(spec, gpu, arena))
+    }
+
+    fn allocate(
+        spec: &ExecutorSpec,
+        gpu: &Gpu,
+        arena: &mut CudaArena,
+    ) -> Result<(Vec<CudaStageSlot>, Vec<FrameSlot>, Vec<StageOutputDownload>)> {
+        let stages = CudaStageSlot::allocate_all(spec, arena)?;
+        let slots = FrameSlot::allocate_all(spec, arena)?;
+        let output = |stage| StageOutputDownload::new(stage, gpu, arena).transpose();
+        let outputs = stages.iter().filter_map(output).collect::<Result<_>>()?;
+        Ok((stages, slots, outputs))
     }
 
     /// What is downloaded of a frame, in order: its result block, each stage's output, and perhaps its image.

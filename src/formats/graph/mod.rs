@@ -13,8 +13,8 @@ use flate2::bufread::MultiGzDecoder;
 use rayon::prelude::*;
 
 use self::lines::{LineFields, LineReader};
-use crate::core::buffer::free_memory;
 use crate::core::edge::{Edge, MAX_ARCS, ensure_graph_fits};
+use crate::core::memory::free_memory;
 
 const GZIP_SIGNATURE: &[u8] = b"\x1f\x8b";
 const BYTE_ORDER_MARK: &[u8] = b"\xef\xbb\xbf";

@@ -86,6 +86,10 @@ struct ShortestPathStep {
 const HEADER_WORDS: usize = size_of::<ShortestPathHeader>() / size_of::<u32>();
 
 impl Op for Config {
+    fn has_long_launch(&self) -> bool {
+        true
+    }
+
     fn layout(&self, given: ImageLayout) -> Result<ImageLayout> {
         self.query(&given).map(|_| given)
     }
