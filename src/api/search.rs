@@ -233,7 +233,7 @@ fn run_engine(pipeline: &Pipeline, ready: &Sender<FrameSender>, events: &Sender<
     let forward = |event| match event {
         EngineEvent::Frame(record) => Ok(events.send(Event::Frame(FrameResult::of(&record)))?),
         EngineEvent::Track(track) => Ok(events.send(Event::Track(Track::of(&track)))?),
-        EngineEvent::Idle | EngineEvent::Snapshot(_) => Ok(()),
+        EngineEvent::Idle | EngineEvent::Progress(_) | EngineEvent::Snapshot(_) => Ok(()),
     };
     engine.run_from(&mut feed, &UntilFinished, StartPoint::default(), forward).map(drop)
 }

@@ -10,8 +10,8 @@ use rayon::prelude::*;
 use tracing::{debug, info, warn};
 
 use super::fields::group_by_field;
-use super::folder::FileDigest;
 use super::list::SequenceFiles;
+use crate::core::digest::FileDigest;
 use crate::formats::{FormatFidelity, ImageFile, Pointing, is_calibration_word, split_image_name};
 use crate::sinks::FRAMES_FOLDER;
 use crate::sources::{

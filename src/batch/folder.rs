@@ -3,62 +3,31 @@
 //! ```text
 //! NAME/                          a sequence's results, as `run` writes them
 //! NAME/.skysift-receipt          what they were made from; it comes last, and is empty while they change
+//! NAME/earlier-N/                results that newer ones do not supersede
 //! .skysift-batch/                the list of sequences, and Slurm's logs
 //! .skysift-batch/work/DIGEST/    a sequence's results until they are whole, or why they failed
 //! ```
 
+use std::fs;
 use std::io::Write;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::{fmt, fs};
 
 use anyhow::{Context, Result, ensure};
-use rustix::fs::{Access, access};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
-use xxhash_rust::xxh3::xxh3_64;
+use tracing::warn;
 
-use crate::core::files::{cannot_write, remove, write_whole};
+use crate::core::digest::FileDigest;
+use crate::core::files::{asides_in, cannot_write, remove, size_or_zero, unused_aside, write_whole};
 use crate::core::summary::RunSummary;
 use crate::sinks::columns::{CsvRow, FrameRow, TrackRow};
-use crate::store::{OutputFolder, holds_run, move_results};
+use crate::store::{
+    OutputFolder, holds_run, is_half_set_aside, is_superseded, move_results, results_checksum, set_aside,
+};
 
 const STATE_FOLDER: &str = ".skysift-batch";
 const COMPLETION_RECORD: &str = ".skysift-receipt";
 const ATTEMPT: &str = "attempt.json";
-
-/// A hash that changes when a file does. It rests on names, sizes and times, so no file is read, and it is the
-/// same on every machine.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, Serialize, Deserialize)]
-pub struct FileDigest(u64);
-
-impl FileDigest {
-    pub fn of(bytes: impl AsRef<[u8]>) -> Self {
-        Self(xxh3_64(bytes.as_ref()))
-    }
-
-    /// A file's digest and its size. A copy that keeps the times has the same, wherever it lies.
-    pub fn of_file(path: &Path) -> (Self, u64) {
-        let name = Self::of(path.file_name().unwrap_or_default().as_encoded_bytes());
-        let Ok(status) = path.metadata() else { return (name, 0) };
-        // Repairing a file's permissions leaves its time alone.
-        let is_readable = access(path, Access::READ_OK).is_ok();
-        let facts = [status.len(), status.mtime() as u64, status.mtime_nsec() as u64, is_readable.into()];
-        (facts.map(Self).into_iter().chain([name]).collect(), status.len())
-    }
-}
-
-impl FromIterator<Self> for FileDigest {
-    fn from_iter<I: IntoIterator<Item = Self>>(digests: I) -> Self {
-        Self::of(Vec::from_iter(digests.into_iter().flat_map(|digest| digest.0.to_le_bytes())))
-    }
-}
-
-impl fmt::Display for FileDigest {
-    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(out, "{:016x}", self.0)
-    }
-}
 
 /// The output folder. Nothing is made until it is written to.
 pub struct BatchFolder {
@@ -88,6 +57,9 @@ pub struct CompletionRecord {
     #[serde(rename = "basis")]
     pub version: SequenceInputDigests,
     pub summary: RunSummary,
+    /// Shows whether they have been edited.
+    #[serde(default)]
+    checksum: Option<u32>,
 }
 
 /// Says that work on a sequence has begun, and why it failed if it has.
@@ -191,7 +163,7 @@ impl SequenceWorkFolder {
         self.folder.path_of("results")
     }
 
-    /// Clears away work on other input. Gives the counts if whole results only wait to be published.
+    /// Sets aside work on other input. Gives the counts if whole results only wait to be published.
     pub fn begin(&mut self, overwrite: bool) -> Result<Option<RunSummary>> {
         ensure!(
             overwrite || !holds_run(&self.destination) || self.destination.join(COMPLETION_RECORD).exists(),
@@ -207,14 +179,35 @@ impl SequenceWorkFolder {
         self.record_attempt(Some(cause.to_owned()))
     }
 
-    /// Puts the draft in place of the old results.
-    pub fn publish(&self, summary: &RunSummary) -> Result<()> {
+    /// Puts the draft in place of the old results, and sets those aside that it does not supersede. Says whether
+    /// there were any.
+    pub fn publish(&self, summary: &RunSummary) -> Result<bool> {
+        let asides = asides_in(&self.destination);
         let (draft, destination) =
             (OutputFolder::lock(&self.draft())?, OutputFolder::lock(&self.destination)?);
         let [from, to] = [&draft, &destination].map(|folder| folder.path_of(COMPLETION_RECORD));
-        write(&from, &CompletionRecord { version: self.version, summary: summary.clone() })?;
-        move_results(&draft, &destination, || write_whole(&to, |_| Ok(())))?;
-        fs::rename(from, &to).with_context(|| cannot_write(&to))
+        // An earlier attempt may have moved some of the draft's files already.
+        let checksum = read::<CompletionRecord>(&from)
+            .map_or_else(|| Some(results_checksum(draft.path())), |record| record.checksum);
+        write(&from, &CompletionRecord { version: self.version, summary: summary.clone(), checksum })?;
+        move_results(&draft, &destination, || {
+            keep_old_results(&destination, draft.path())?;
+            write_whole(&to, |_| Ok(()))
+        })?;
+        self.keep_earlier_drafts()?;
+        fs::rename(from, &to).with_context(|| cannot_write(&to))?;
+        Ok(asides_in(&self.destination) != asides)
+    }
+
+    /// Moves unfinished work on other input beside the published results, unless these supersede it.
+    fn keep_earlier_drafts(&self) -> Result<()> {
+        let drafts = asides_in(&self.draft()).into_iter().map(|name| self.draft().join(name));
+        for draft in drafts.filter(|draft| !is_superseded(draft, &self.destination, false)) {
+            let aside = unused_aside(&self.destination);
+            fs::rename(draft, &aside).with_context(|| cannot_write(&aside))?;
+            warn!("the rows of an unfinished run on other input or options are now in {}", aside.display());
+        }
+        Ok(())
     }
 
     /// Removes the folder with all that is in it.
@@ -229,11 +222,30 @@ impl SequenceWorkFolder {
         let draft = self.draft();
         if !self.is_resumable && draft.exists() {
             remove(&self.folder.path_of(ATTEMPT))?;
-            fs::remove_dir_all(&draft).with_context(|| format!("can't remove {}", draft.display()))?;
+            let draft = OutputFolder::lock(&draft)?;
+            set_aside(&draft)?;
+            draft.clear()?;
         }
         self.is_resumable = true;
         write(&self.folder.path_of(ATTEMPT), &AttemptRecord { version: self.version, failure })
     }
+}
+
+/// Sets aside a batch's earlier results, unless the `draft` supersedes them.
+fn keep_old_results(destination: &OutputFolder, draft: &Path) -> Result<()> {
+    let (path, record) = (destination.path(), destination.path_of(COMPLETION_RECORD));
+    // With an empty record the files are being replaced already, and with none `--overwrite` has given them up.
+    if size_or_zero(&record) == 0 {
+        return Ok(());
+    }
+    let is_edited =
+        read::<CompletionRecord>(&record).and_then(|record| record.checksum) != Some(results_checksum(path));
+    if (is_half_set_aside(path) || !is_superseded(path, draft, is_edited))
+        && let Some(aside) = set_aside(destination)?
+    {
+        warn!("the earlier results have rows that the new ones lack, and are now in {}", aside.display());
+    }
+    Ok(())
 }
 
 /// A record that is damaged counts as absent, which only costs the work that it stood for.

@@ -59,8 +59,9 @@ impl SequenceJob<'_> {
             Some(summary) => Some(summary),
             None => self.process(work_folder)?,
         };
-        summary.iter().try_for_each(|summary| work_folder.publish(summary))?;
-        Ok(summary)
+        let Some(summary) = summary else { return Ok(None) };
+        let has_set_aside = work_folder.publish(&summary)?;
+        Ok(Some(RunSummary { has_set_aside, ..summary }))
     }
 
     fn process(&self, work_folder: &SequenceWorkFolder) -> Result<Option<RunSummary>> {
@@ -86,8 +87,8 @@ impl SequenceJob<'_> {
 
         let spec = plan.output_spec(&device.to_string())?;
         let lock = |overwrite| LockedOutput::for_run(&work_folder.draft(), &spec, files.paths(), overwrite);
-        // A draft that can't be resumed is of no use.
-        let runner = Runner::for_run(&plan, device, lock(false).or_else(|_| lock(true))?)?;
+        // A draft that is refused is of these same files, which can make its rows again.
+        let runner = Runner::for_run(&plan, device, lock(false).or_else(|_| lock(true))?, &files)?;
         let frame_bytes = files.expected_frames().map_or(0, |frames| sequence.bytes / frames.max(1));
         let bookmark = &runner.progress().bookmark;
         self.progress.skip(frame_bytes.saturating_mul(bookmark.frames()));

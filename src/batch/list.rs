@@ -16,7 +16,8 @@ use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
 use tempfile::NamedTempFile;
 
-use super::folder::{BatchFolder, FileDigest};
+use super::folder::BatchFolder;
+use crate::core::digest::FileDigest;
 use crate::core::files::{cannot_write, remove};
 
 const LATEST: &str = "list";

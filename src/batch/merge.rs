@@ -1,27 +1,33 @@
 //! Joins the results of a batch's sequences. What it writes depends on them alone, not on where or when.
 
+use std::collections::{HashMap, HashSet};
+use std::fs;
 use std::io::Write;
 use std::path::Path;
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use csv::ByteRecord;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+use tracing::warn;
 
 use super::folder::{BatchFolder, SequenceStatus};
 use super::list::SequenceList;
 use super::progress::{BatchProblem, BatchSummary, escape_name};
-use crate::core::files::write_whole;
+use crate::core::files::{asides_in, cannot_write, checksum, create_aside, write_whole};
 use crate::core::frame::FrameStatus;
 use crate::core::summary::RunSummary;
 use crate::page::STYLE;
 use crate::sinks::cell::file_name;
 use crate::sinks::columns::{CsvRow, FrameRow, TrackRow};
-use crate::sinks::report;
+use crate::sinks::{ColumnPlaces, report};
 use crate::store::OutputFolder;
 
 const WHY_MISSING: &str = "no batch has finished it with this input and pipeline";
 /// A page without scripts that leads to every sequence's results.
 const INDEX: &str = "index.html";
+/// The batch's own file that shows whether the merged table has been edited.
+const MERGED_CHECKSUM: &str = "merged-checksum";
 /// The files that a row links to, if they exist.
 const LINKED_FILES: [&str; 3] = [report::NAME, TrackRow::TABLE, FrameRow::TABLE];
 const RESULT_HEADINGS: &str = "<th class=count>Tracks<th class=count>Frames<th>Not searched<th>Files";
@@ -36,6 +42,7 @@ pub fn merge(output: &Path) -> Result<BatchSummary> {
     let folder = OutputFolder::lock(output)?;
     let (page, table) = (folder.claim(INDEX)?, folder.claim(TrackRow::TABLE)?);
     let (mut totals, mut rows, mut is_done) = (BatchSummary::default(), String::new(), true);
+    keep_merged_table(&batch_folder, &list, &table)?;
     write_whole(&table, |file| {
         let mut table = csv::Writer::from_writer(file);
         table.write_record(["sequence"].into_iter().chain(TrackRow::header()))?;
@@ -67,6 +74,8 @@ pub fn merge(output: &Path) -> Result<BatchSummary> {
         }
         Ok(table.flush()?)
     })?;
+    let record = merged_checksum(&table);
+    write_whole(&batch_folder.state_path(MERGED_CHECKSUM), |file| Ok(file.write_all(record.as_bytes())?))?;
     list.unreadable.iter().for_each(|(folder, cause)| totals.add_unreadable_folder(folder.as_ref(), cause));
     write_whole(&page, |file| Ok(file.write_all(index_page(&list.pipeline, &totals, &rows).as_bytes())?))?;
     if is_done {
@@ -75,24 +84,52 @@ pub fn merge(output: &Path) -> Result<BatchSummary> {
     Ok(totals)
 }
 
-/// A sequence's rows of the merged table. Columns go by name, in case somebody has added one.
+/// Sets the last merged table aside if it has been edited, or is all that is left of a sequence's tracks.
+fn keep_merged_table(output: &BatchFolder, list: &SequenceList, table: &Path) -> Result<()> {
+    let Ok(merged) = csv::Reader::from_path(table) else { return Ok(()) };
+    let is_edited = match fs::read_to_string(output.state_path(MERGED_CHECKSUM)) {
+        Ok(recorded) => recorded != merged_checksum(table),
+        // Release 0.1.0 recorded none, and wrote the index last.
+        Err(_) => modified(table) > modified(&output.root().join(INDEX)),
+    };
+    let listed = list.entries.iter().map(|entry| entry.sequence.name());
+    let folders: HashMap<String, &Path> = listed.map(|name| (sequence_cell(name), name)).collect();
+    let is_gone = |cell: &String| {
+        let folder = folders.get(cell).copied().unwrap_or(cell.as_ref());
+        !output.root().join(folder).join(TrackRow::TABLE).exists()
+    };
+    let sequences = merged.into_records().flatten().filter_map(|row| Some(row.get(0)?.to_owned()));
+    if is_edited || HashSet::<String>::from_iter(sequences).iter().any(is_gone) {
+        let aside = create_aside(output.root())?.join(TrackRow::TABLE);
+        fs::rename(table, &aside).with_context(|| cannot_write(&aside))?;
+        warn!("the last merged table can't be made again, and is now {}", aside.display());
+    }
+    Ok(())
+}
+
+fn merged_checksum(table: &Path) -> String {
+    checksum(table, 0..u64::MAX).unwrap_or_default().to_string()
+}
+
+fn modified(path: &Path) -> Option<SystemTime> {
+    path.metadata().and_then(|file| file.modified()).ok()
+}
+
+/// What the merged table calls a sequence.
+fn sequence_cell(name: &Path) -> String {
+    file_name(&escape_name(name)).into_owned()
+}
+
+/// A sequence's rows of the merged table. Columns go by name, since its table may have more or fewer.
 fn read_tracks(output: &Path, name: &Path, summary: &RunSummary) -> Result<Vec<ByteRecord>> {
     if summary.tracks.is_none() {
         return Ok(Vec::new());
     }
     let read = || -> Result<_> {
         let mut table = csv::Reader::from_path(output.join(name).join(TrackRow::TABLE))?;
-        let header = table.headers()?;
-        let place = |column| {
-            let place = header.iter().position(|found| found == column);
-            place.with_context(|| format!("it has no column `{column}`"))
-        };
-        let places = TrackRow::header().into_iter().map(place).collect::<Result<Vec<_>>>()?;
-        let name = escape_name(name);
-        let sequence = file_name(&name);
-        let row = |row: ByteRecord| {
-            [sequence.as_bytes()].into_iter().chain(places.iter().map(|&place| &row[place])).collect()
-        };
+        let places = ColumnPlaces::new(&TrackRow::header(), table.byte_headers()?);
+        let (places, sequence) = (places.context("it has no column `track`")?, sequence_cell(name));
+        let row = |row: ByteRecord| [sequence.as_bytes()].into_iter().chain(places.cells(&row)).collect();
         Ok(table.into_byte_records().map(|read| read.map(row)).collect::<Result<_, _>>()?)
     };
     read().with_context(|| {
@@ -103,6 +140,7 @@ fn read_tracks(output: &Path, name: &Path, summary: &RunSummary) -> Result<Vec<B
 /// The index's row for a sequence that has results.
 fn index_row(output: &Path, name: &Path, summary: &RunSummary) -> String {
     let files = LINKED_FILES.iter().filter(|file| output.join(name).join(file).is_file());
+    let files = files.map(|file| (*file).to_owned()).chain(asides_in(&output.join(name)));
     let folder = percent_encode(name.as_os_str().as_encoded_bytes(), URL_ESCAPED);
     let links = Vec::from_iter(files.map(|file| format!("<a href=\"{folder}/{file}\">{file}</a>")));
     let others = summary.statuses.iter().filter(|(state, _)| *state != FrameStatus::Ok.as_str());

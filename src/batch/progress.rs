@@ -94,6 +94,8 @@ pub struct BatchSummary {
     states: Vec<(&'static str, usize)>,
     frames: u64,
     tracks: Option<u64>,
+    /// The sequences whose earlier results were set aside.
+    set_aside: Vec<String>,
     pub(super) problems: Vec<BatchProblem>,
     /// Whether a signal ended the batch early.
     pub interrupted: bool,
@@ -120,6 +122,7 @@ impl BatchSummary {
         if let Some(tracks) = summary.tracks {
             *self.tracks.get_or_insert(0) += tracks;
         }
+        self.set_aside.extend(summary.has_set_aside.then(|| escape_name(name)));
         if summary.has_unreadable_frames() {
             self.add_problem("incomplete", name, "some frames are unreadable; frames.csv names them");
         }
@@ -155,6 +158,9 @@ impl BatchSummary {
         let sequences = if all == 0 { "0".to_owned() } else { format!("{all} ({})", states.join(", ")) };
         let mut counts = vec![("sequences", sequences), ("frames", self.frames.to_string())];
         counts.extend(self.tracks.map(|tracks| ("tracks", tracks.to_string())));
+        if !self.set_aside.is_empty() {
+            counts.push(("set aside", format!("the earlier results of {}", self.set_aside.join(", "))));
+        }
         counts
     }
 }

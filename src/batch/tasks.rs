@@ -9,13 +9,14 @@ use rayon::prelude::*;
 use tracing::{info, warn};
 
 use super::archive::{FolderImages, FolderWalk};
-use super::folder::{BatchFolder, FileDigest, SequenceInputDigests};
+use super::folder::{BatchFolder, SequenceInputDigests};
 use super::list::{SequenceFiles, SequenceList, SequenceListEntry, Shard};
+use crate::core::digest::FileDigest;
 use crate::core::summary::RunSummary;
 use crate::formats::FORMATS;
 use crate::pipeline::CheckedPipeline;
 use crate::sources::{self, InputFiles, canonical_path, natural_order};
-use crate::store::holds_run;
+use crate::store::{holds_run, stored_pipeline};
 
 /// A pipeline, an archive and an output folder.
 pub struct Batch {
@@ -62,8 +63,7 @@ impl Batch {
         if is_foreign && canonical_path(output).starts_with(&archive) {
             warn!("{place} is the output folder, so what it holds already is not searched");
         }
-        let pipeline_digest =
-            FileDigest::of(format!("{} {}", env!("CARGO_PKG_VERSION"), pipeline.options_fingerprint()?));
+        let pipeline_digest = digest_of_options(&pipeline.options_fingerprint()?);
         Ok(Self { pipeline, pipeline_digest, archive, output: folder, overwrite })
     }
 
@@ -230,6 +230,10 @@ impl Batch {
     }
 }
 
+fn digest_of_options(fingerprint: &str) -> FileDigest {
+    FileDigest::of(format!("{} {fingerprint}", env!("CARGO_PKG_VERSION")))
+}
+
 /// The files that the pipeline reads besides the frames. Each is looked at once.
 struct AuxiliaryFiles<'a> {
     batch: &'a Batch,
@@ -245,10 +249,21 @@ impl<'a> AuxiliaryFiles<'a> {
     }
 
     /// The digest of all that a sequence's results depend on, if its own files have the digest `input`.
+    ///
+    /// Results keep theirs if all that has changed is that skysift has gained options, and these are not set.
     fn digest(&mut self, sequence: &SequenceFiles, input: FileDigest) -> FileDigest {
-        let Batch { pipeline, pipeline_digest, .. } = self.batch;
+        let Batch { pipeline, pipeline_digest, output, .. } = self.batch;
         let patterns = pipeline.files_for(&self.batch.folder(sequence));
-        patterns.iter().map(|path| self.digest_of(path)).chain([*pipeline_digest, input]).collect()
+        let files = Vec::from_iter(patterns.iter().map(|path| self.digest_of(path)));
+        let with_options = |options| files.iter().copied().chain([options, input]).collect();
+        let digest = with_options(*pipeline_digest);
+        let still_holds = |stored: &FileDigest| {
+            let options = stored_pipeline(&output.root().join(sequence.name()));
+            let fingerprint = options.and_then(|options| pipeline.options_fingerprint_as_of(&options).ok());
+            fingerprint.is_some_and(|fingerprint| with_options(digest_of_options(&fingerprint)) == *stored)
+        };
+        let stored = output.completion(sequence.name()).map(|record| record.version.digest);
+        stored.filter(|stored| *stored != digest && still_holds(stored)).unwrap_or(digest)
     }
 
     fn digest_of(&mut self, pattern: &Path) -> FileDigest {

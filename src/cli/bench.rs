@@ -172,7 +172,7 @@ fn measure(engine: &Engine, rendered: &RenderedFrames, frames: u64) -> Result<Sp
             output.write_frame(&record).map(|_| written.record(index))
         }
         EngineEvent::Track(track) => output.write_track(&track),
-        EngineEvent::Idle | EngineEvent::Snapshot(_) => Ok(()),
+        EngineEvent::Idle | EngineEvent::Progress(_) | EngineEvent::Snapshot(_) => Ok(()),
     })?;
     Ok(SpeedMeasurement {
         // The queues between the two ends make one of them look too fast, so the slower one counts.

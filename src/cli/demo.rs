@@ -50,7 +50,7 @@ pub fn run(args: &Args) -> Result<CommandOutcome> {
             output.write_frame(&record)
         }
         EngineEvent::Track(track) => output.write_track(tracks.push_mut(track)),
-        EngineEvent::Idle | EngineEvent::Snapshot(_) => Ok(()),
+        EngineEvent::Idle | EngineEvent::Progress(_) | EngineEvent::Snapshot(_) => Ok(()),
     })?;
     output.folder().replace(PICTURE, &picture.to_png(&tracks)?)?;
     output.finish(&outcome.summary)?;

@@ -52,7 +52,7 @@ pub fn run(args: &Args) -> Result<CommandOutcome> {
     let stop = signals::stop_flag()?;
     let spec = plan.output_spec(&device.to_string())?;
     let locked = LockedOutput::for_run(folder, &spec, files.paths(), args.overwrite)?;
-    let runner = Runner::for_run(&plan, &device, locked)?;
+    let runner = Runner::for_run(&plan, &device, locked, &files)?;
 
     let bookmark = &runner.progress().bookmark;
     let mut feed = files.feed(device.pool(), device.readers(), bookmark);
@@ -74,7 +74,7 @@ impl RunObserver for RunProgressBar {
         match event {
             EngineEvent::Frame(_) => self.frame(),
             EngineEvent::Track(track) => self.tracks(track.id),
-            EngineEvent::Idle | EngineEvent::Snapshot(_) => {}
+            EngineEvent::Idle | EngineEvent::Progress(_) | EngineEvent::Snapshot(_) => {}
         }
     }
 }

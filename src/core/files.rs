@@ -1,13 +1,16 @@
 //! Replacing and removing files, with errors that name them.
 
 use std::fs::{self, File};
-use std::io::ErrorKind;
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Seek, SeekFrom};
+use std::ops::Range;
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
 
 /// How the names of skysift's hidden files start.
 pub const BOOKKEEPING: &str = ".skysift-";
+/// How the names of subfolders with results that were set aside start.
+const ASIDE: &str = "earlier-";
 
 /// Writes what `fill` puts into an empty file, so that `path` is whole, old or new, even after a power cut.
 pub fn write_whole(path: &Path, fill: impl FnOnce(&mut File) -> Result<()>) -> Result<()> {
@@ -48,6 +51,44 @@ pub fn remove(path: &Path) -> Result<()> {
 /// The file's size in bytes, or 0 if it is not there.
 pub fn size_or_zero(path: &Path) -> u64 {
     path.metadata().map_or(0, |file| file.len())
+}
+
+/// The CRC-32 of as much of a range of bytes as the file has.
+pub fn checksum(path: &Path, range: Range<u64>) -> io::Result<u32> {
+    let (mut file, mut checksum) = (File::open(path)?, crc32fast::Hasher::new());
+    file.seek(SeekFrom::Start(range.start))?;
+    let mut reader = BufReader::new(file.take(range.end.saturating_sub(range.start)));
+    while let bytes @ [_, ..] = reader.fill_buf()? {
+        let length = bytes.len();
+        checksum.update(bytes);
+        reader.consume(length);
+    }
+    Ok(checksum.finalize())
+}
+
+/// The first free name in `folder` for results that are set aside.
+pub fn unused_aside(folder: &Path) -> PathBuf {
+    let last = asides_in(folder).last().and_then(|name| aside_number(name));
+    folder.join(format!("{ASIDE}{}", last.map_or(1, |last| u64::from(last) + 1)))
+}
+
+/// Makes a folder of that name.
+pub fn create_aside(folder: &Path) -> Result<PathBuf> {
+    let aside = unused_aside(folder);
+    fs::create_dir(&aside).with_context(|| cannot_write(&aside)).map(|()| aside)
+}
+
+/// The names of the subfolders with results that were set aside, oldest first.
+pub fn asides_in(folder: &Path) -> Vec<String> {
+    let entries = fs::read_dir(folder).into_iter().flatten().flatten();
+    let mut names = Vec::from_iter(entries.filter_map(|entry| entry.file_name().into_string().ok()));
+    names.retain(|name| aside_number(name).is_some());
+    names.sort_by_key(|name| aside_number(name));
+    names
+}
+
+fn aside_number(name: &str) -> Option<u32> {
+    name.strip_prefix(ASIDE)?.parse().ok()
 }
 
 /// The context of a failed write.

@@ -5,6 +5,7 @@ pub mod buffer;
 pub mod cadence;
 pub mod cutout;
 pub mod detection;
+pub mod digest;
 pub mod edge;
 pub mod files;
 pub mod frame;

@@ -34,6 +34,9 @@ pub struct RunSummary {
     pub device: String,
     /// Whether it was stopped before the end of its input, or of its night.
     pub interrupted: bool,
+    /// Whether a batch set earlier results aside as it published these.
+    #[serde(skip)]
+    pub has_set_aside: bool,
 }
 
 impl RunSummary {

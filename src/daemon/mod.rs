@@ -23,14 +23,14 @@ use self::calendar::NightCalendar;
 use self::feed::LiveFeed;
 use self::night::{NightCursor, NightRun, OpenNight};
 pub use self::state::DaemonOptions;
-use self::state::SharedDaemonState;
+use self::state::{SharedDaemonState, stream_url};
 use self::supervisor::Supervisor;
 use crate::backend::Device;
 use crate::core::files::CannotWrite;
 use crate::core::summary::RunSummary;
 use crate::monitor::{DaemonActivity, DaemonFault, DaemonInfo, HttpServer};
 use crate::pipeline::Plan;
-use crate::runner::Runner;
+use crate::runner::{Runner, WatchedInput};
 use crate::sources::{Bookmark, redact};
 use crate::store::{DiskQuota, LockedOutput, OutputFolder, disk_shortage};
 
@@ -147,7 +147,10 @@ impl Daemon<'_> {
         let info = self.info(plan, name)?;
         let spec = plan.output_spec(&info.device)?;
         let locked = LockedOutput::for_daemon(folder.clone(), &spec, &info.input)?;
-        let runner = Runner::for_daemon(plan, self.device, locked, &self.cursor.bookmark)?;
+        let path = plan.input(self.state.options.input)?;
+        let watched = WatchedInput { path, state_folder: self.root.path() };
+        let watched = stream_url(path).is_none().then_some(&watched);
+        let runner = Runner::for_daemon(plan, self.device, locked, &self.cursor.bookmark, watched)?;
         let quota =
             plan.daemon.quota.map(|limit| DiskQuota::new(limit.as_u64(), self.root.path(), folder.path()));
 

@@ -32,6 +32,7 @@ const CURSOR_FILE: &str = ".skysift-night";
 /// Nobody is there to help a daemon, and its run has no end.
 const POLICY: RunPolicy = RunPolicy {
     snapshot_before_sequence: true,
+    report_progress: true,
     tolerate_refused_frames: true,
     tolerate_write_errors: true,
     publish_while_running: true,
@@ -147,7 +148,7 @@ impl RunObserver for NightRun<'_> {
                 }
             }
             EngineEvent::Track(track) => self.state.monitor.track(track),
-            EngineEvent::Idle | EngineEvent::Snapshot(_) => {}
+            EngineEvent::Idle | EngineEvent::Progress(_) | EngineEvent::Snapshot(_) => {}
         }
     }
 

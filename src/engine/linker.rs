@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use crossbeam_channel::{Receiver, Sender};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+use super::progress::ProgressTimer;
 use super::records::TableBuilders;
 use super::snapshot::{EngineState, InputPosition, RunProgress, SavedSequence, Snapshot, StartPoint};
 use crate::core::frame::{FrameRecord, Track};
@@ -14,6 +15,7 @@ use crate::core::summary::RunSummary;
 use crate::core::trace;
 use crate::pipeline::Plan;
 use crate::sky::Astrometry;
+use crate::sources::Bookmark;
 use crate::stages::common::trajectory::StackResult;
 use crate::stages::search::track::Linker;
 
@@ -32,6 +34,8 @@ pub enum LinkerMessage {
     Record(Box<FrameRecord>),
     Stacked(StackResult),
     Idle,
+    /// Every frame before this bookmark has its record, and none after it.
+    Reached(Bookmark),
     /// Asks for a snapshot without the stages' state.
     SaveProgress(InputPosition),
     /// Asks for a snapshot with it.
@@ -49,6 +53,8 @@ pub enum EngineEvent {
     Track(Track),
     /// The feed has had nothing for a moment.
     Idle,
+    /// The work can be taken up again from here, in a new sequence.
+    Progress(Box<RunProgress>),
     /// The work can be taken up again from here.
     Snapshot(Box<Snapshot>),
 }
@@ -65,6 +71,7 @@ pub struct LinkerThread {
     /// When `summary.seconds` was last brought up to date.
     timed_at: Instant,
     has_ended: bool,
+    progress: ProgressTimer,
     tolerate_refused_frames: bool,
     to_writer: Sender<EngineEvent>,
 }
@@ -88,6 +95,7 @@ impl LinkerThread {
             summary,
             timed_at: Instant::now(),
             has_ended: false,
+            progress: ProgressTimer::new(),
             tolerate_refused_frames,
             to_writer,
         }
@@ -107,7 +115,11 @@ impl LinkerThread {
                     let merged = self.linker.as_mut().map(|linker| linker.merge(stacked));
                     self.report(merged.unwrap_or_default())
                 }
-                LinkerMessage::Idle => self.send(EngineEvent::Idle),
+                LinkerMessage::Idle => self.report_progress(true).and_then(|()| self.send(EngineEvent::Idle)),
+                LinkerMessage::Reached(bookmark) => {
+                    self.progress.reached = Some(bookmark);
+                    self.report_progress(false)
+                }
                 LinkerMessage::SaveProgress(position) => self.snapshot(position, None),
                 LinkerMessage::SaveState(position, saved) => {
                     let (linker, saved) = (self.linker.as_ref(), saved.map(|saved| *saved));
@@ -126,6 +138,7 @@ impl LinkerThread {
     }
 
     fn link(&mut self, mut record: FrameRecord) -> Result<()> {
+        self.progress.reached = None;
         self.table_builders.write(&mut record, &self.summary, self.tolerate_refused_frames)?;
         self.summary.count(&record);
         let Some(linker) = &mut self.linker else { return self.send(EngineEvent::Frame(record)) };
@@ -148,6 +161,18 @@ impl LinkerThread {
     }
 
     fn snapshot(&mut self, position: InputPosition, state: Option<EngineState>) -> Result<()> {
+        let progress = self.progress_at(position.bookmark)?;
+        self.send(EngineEvent::Snapshot(Box::new(Snapshot { progress, state, is_last: self.has_ended })))
+    }
+
+    fn report_progress(&mut self, is_idle: bool) -> Result<()> {
+        let Some(bookmark) = self.progress.take_if_due(is_idle, self.has_ended) else { return Ok(()) };
+        let progress = self.progress_at(bookmark)?;
+        self.progress.end();
+        self.send(EngineEvent::Progress(Box::new(progress)))
+    }
+
+    fn progress_at(&mut self, bookmark: Bookmark) -> Result<RunProgress> {
         let mut open_tracks =
             self.linker.clone().map(|mut copy| copy.finish()).transpose()?.unwrap_or_default();
         for track in &mut open_tracks {
@@ -157,8 +182,7 @@ impl LinkerThread {
         let mut table_builders = self.table_builders.clone();
         table_builders.match_injections(&open_tracks);
         let summary = RunSummary { injections: table_builders.injections(), ..self.summary() };
-        let progress = RunProgress { bookmark: position.bookmark, summary, open_tracks };
-        self.send(EngineEvent::Snapshot(Box::new(Snapshot { progress, state, is_last: self.has_ended })))
+        Ok(RunProgress { bookmark, summary, open_tracks })
     }
 
     fn summary(&mut self) -> RunSummary {

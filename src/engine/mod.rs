@@ -11,6 +11,7 @@
 mod executor;
 mod linker;
 mod memory;
+mod progress;
 mod queue;
 mod records;
 mod scheduler;

@@ -4,13 +4,14 @@
 //! then do the stages hold all else that matters.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use crossbeam_channel::Sender;
 use tracing::warn;
 
 use super::linker::LinkerMessage;
+use super::progress::PROGRESS_INTERVAL;
 use super::queue::{FrameQueue, QueuePoll, QueuedFrame};
 use super::records::unprocessed;
 use super::snapshot::{InputPosition, SavedSequence};
@@ -68,6 +69,8 @@ pub struct FrameScheduler<'a> {
     pub stopped: Option<StopMode>,
     /// Whether there are records that no snapshot accounts for.
     has_unsaved_records: bool,
+    /// When the first record was delivered that the linker has no bookmark for, if the policy wants one.
+    unreported_since: Option<Instant>,
     /// The sum of the frames' timings, and how many there were.
     timings: (GpuTimings, u64),
 }
@@ -90,6 +93,7 @@ impl<'a> FrameScheduler<'a> {
             sequence: from.sequence,
             stopped: None,
             has_unsaved_records: false,
+            unreported_since: None,
             timings: Default::default(),
         }
     }
@@ -136,6 +140,9 @@ impl<'a> FrameScheduler<'a> {
 
     /// Waits for the sequence's next frame. Meanwhile it may `save` a state of about `bytes`.
     pub fn next(&mut self, bytes: usize, save: SaveSequenceFn) -> Result<Option<QueuedFrame>> {
+        if self.unreported_since.take().is_some() {
+            self.send(LinkerMessage::Reached(self.position().bookmark))?;
+        }
         self.wait(|scheduler, stop| {
             let wanted =
                 stop.map_or_else(|| scheduler.is_snapshot_due(bytes), |stop| stop == StopMode::Pause);
@@ -150,7 +157,9 @@ impl<'a> FrameScheduler<'a> {
 
     /// The next frame if it is ready, unless the executor should run empty for a stop or a snapshot.
     pub fn try_next(&mut self, bytes: usize) -> Result<Option<QueuedFrame>> {
-        if self.stopped.is_none() && (self.control.stop().is_some() || self.is_snapshot_due(bytes)) {
+        let is_due = self.is_snapshot_due(bytes)
+            || self.unreported_since.is_some_and(|since| since.elapsed() > PROGRESS_INTERVAL);
+        if self.stopped.is_none() && (self.control.stop().is_some() || is_due) {
             return Ok(None);
         }
         Ok(if let QueuePoll::Ready(frame) = self.queue.poll(Duration::ZERO)? { Some(frame) } else { None })
@@ -162,6 +171,9 @@ impl<'a> FrameScheduler<'a> {
             self.timings = (self.timings.0.plus(timings), self.timings.1 + 1);
         }
         self.has_unsaved_records = true;
+        if self.policy.report_progress {
+            self.unreported_since.get_or_insert_with(Instant::now);
+        }
         self.send(LinkerMessage::Record(Box::new(record)))
     }
 
@@ -176,6 +188,8 @@ impl<'a> FrameScheduler<'a> {
         if self.stopped == Some(StopMode::Close) {
             self.checkpoints.map(CheckpointTimer::begin);
             self.send(LinkerMessage::SaveProgress(self.position()))?;
+        } else if self.stopped.is_some() {
+            self.send(LinkerMessage::Reached(self.position().bookmark))?;
         }
         let (total, frames) = self.timings;
         Ok((frames > 0).then(|| total.times(1.0 / frames as f64)))

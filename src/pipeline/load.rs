@@ -3,6 +3,8 @@
 use std::borrow::Cow;
 use std::path::{Path, PathBuf};
 
+use serde_json::Value as Json;
+
 use super::error::PlanError;
 use super::file::PipelineFile;
 use super::schema::{ComponentSchema, SectionKind};
@@ -73,13 +75,46 @@ impl CheckedPipeline {
 
     /// Text that changes with every option that bears on the results, but not with where files lie.
     pub fn options_fingerprint(&self) -> anyhow::Result<String> {
+        Ok(serde_json::to_string(&self.options_and_labels()?)?)
+    }
+
+    /// The same, as it was when the options were those that the `stored` pipeline spells out.
+    pub fn options_fingerprint_as_of(&self, stored: &Json) -> anyhow::Result<String> {
+        let (mut options, labels) = self.options_and_labels()?;
+        for (name, value) in options.as_object_mut().into_iter().flatten() {
+            match value {
+                Json::Array(tables) => (tables.iter_mut().enumerate())
+                    .for_each(|(index, table)| *table = table_as_of(table, name, &stored[name][index])),
+                table => *table = table_as_of(table, name, &stored[name]),
+            }
+        }
+        Ok(serde_json::to_string(&(options, labels))?)
+    }
+
+    fn options_and_labels(&self) -> anyhow::Result<(Json, Vec<String>)> {
         let plan = Plan::from_sections(String::new(), &self.with_files(|_| "file".to_owned()), false)?;
-        Ok(serde_json::to_string(&(plan.canonical_json()?, plan.labels))?)
+        Ok((plan.canonical_json()?, plan.labels))
     }
 
     fn with_files(&self, change: impl Fn(&str) -> String) -> Vec<PipelineSection> {
         self.sections.iter().map(|section| section.with_files(&change)).collect()
     }
+}
+
+/// A table's options with the keys of a `stored` one: without a newer option that has its default, and with one that
+/// is gone.
+fn table_as_of(table: &Json, name: &str, stored: &Json) -> Json {
+    let schema = ComponentSchema::find(table["type"].as_str().unwrap_or(name));
+    let field = |key: &str| schema.and_then(|schema| schema.field(key).ok());
+    let mut options = stored.as_object().cloned().unwrap_or_default();
+    options.retain(|key, _| table.get(key).is_some() || field(key).is_none());
+    for (key, value) in table.as_object().into_iter().flatten() {
+        let written = toml::Value::try_from(value).ok().map(|value| value.to_string());
+        if options.contains_key(key) || field(key).is_none_or(|field| field.default != written) {
+            options.insert(key.clone(), value.clone());
+        }
+    }
+    options.into()
 }
 
 /// Puts `folder` in place of a leading `{sequence}`.
@@ -227,4 +262,25 @@ fn check_stages(sections: &[PipelineSection], label: &str) -> Result<(), PlanErr
         return Err(PlanError::new(&stages[stack].place, problem));
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn pipeline(overrides: &[&str]) -> CheckedPipeline {
+        CheckedPipeline::from_file(PipelineFile::built_in("satellites").unwrap(), |_| Ok(()), overrides)
+            .unwrap()
+    }
+
+    #[test]
+    fn an_option_that_was_added_changes_the_fingerprint_only_once_it_is_set() {
+        let (mut stored, labels) = pipeline(&[]).options_and_labels().unwrap();
+        stored["source"].as_object_mut().unwrap().shift_remove("rescan").unwrap();
+        stored["stage"][0]["withdrawn"] = 3.into();
+        let then = serde_json::to_string(&(&stored, labels)).unwrap();
+        let holds = |overrides| pipeline(overrides).options_fingerprint_as_of(&stored).unwrap() == then;
+        assert!(holds(&[]));
+        assert!(!holds(&["source.rescan=9"]) && !holds(&["detect.threshold=9"]));
+    }
 }

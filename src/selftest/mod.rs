@@ -71,7 +71,7 @@ fn run_engine(
         match event {
             EngineEvent::Frame(record) => results.records.push(record),
             EngineEvent::Track(track) => results.tracks.push(track),
-            EngineEvent::Idle | EngineEvent::Snapshot(_) => {}
+            EngineEvent::Idle | EngineEvent::Progress(_) | EngineEvent::Snapshot(_) => {}
         }
         Ok(())
     })?;

@@ -5,13 +5,16 @@
 pub mod cell;
 pub mod columns;
 pub mod frames;
+mod migration;
 pub mod report;
+mod result_file;
 mod sink;
 mod submission;
 mod tables;
 mod video;
 
 use std::mem::discriminant;
+use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -20,10 +23,10 @@ use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
 pub use self::frames::FRAMES_FOLDER;
-pub use self::sink::{OutputSpec, SinkFolder, SinkNeeds, SinkOffsets, SinkRole};
+pub use self::migration::ColumnPlaces;
+pub use self::sink::{FileLengths, OutputSpec, SinkFolder, SinkNeeds, SinkOffsets, SinkRole};
 use self::sink::{SharedFolder, Sink, SinkKind, SinkOptions};
 use self::submission::{ades, iod, tdm};
-pub use self::tables::have_rows;
 
 /// Declares [`Config`] and `KINDS` from each sink's module and the `[[sink]]` types that it serves.
 macro_rules! registry {
@@ -109,6 +112,27 @@ impl OutputSpec {
 /// Whether a file that skysift wrote is a finished part of some sink's output, such as a movie.
 pub fn is_part(name: &str) -> bool {
     KINDS.iter().any(|kind| (kind.is_part)(name))
+}
+
+/// Whether a file that skysift wrote is one of the tables.
+pub fn is_table(name: &str) -> bool {
+    tables::header_of(name).is_some()
+}
+
+/// Whether it is a table or a submission.
+pub fn is_result(name: &str) -> bool {
+    is_table(name) || submission::NAMES.contains(&name)
+}
+
+/// Undoes what an editor or a spreadsheet does to a table merely by saving it. Any other file stays as it is.
+pub fn restore_format(folder: &Path, name: &str) -> Result<()> {
+    let (path, header) = (folder.join(name), tables::header_of(name));
+    header.filter(|_| path.exists()).map_or(Ok(()), |header| migration::rewrite(&path, &header).map(drop))
+}
+
+/// Makes an edited table or submission fit to be appended to, or else sets it aside.
+pub fn adopt(folder: &Path, name: &str) -> Result<()> {
+    result_file::adopt(folder, name, &tables::header_of(name).unwrap_or_default()).map(drop)
 }
 
 /// A resolved pipeline without the sinks whose role is [`SinkRole::Summary`].

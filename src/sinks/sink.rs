@@ -5,7 +5,7 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context, Result};
+use anyhow::Result;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
@@ -164,11 +164,21 @@ pub struct SinkOffsets {
     /// The files that only grow, those of earlier pipelines included. Resuming needs every byte of them.
     #[serde(rename = "tables")]
     pub lengths: FileLengths,
+    /// For each of those, what the process has written to it.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub written: BTreeMap<String, WrittenBytes>,
     /// Hidden files that grow too. A run can be resumed without them, and removes them once it is finished.
     #[serde(skip)]
     pub journals: FileLengths,
     #[serde(flatten)]
     states: BTreeMap<String, Value>,
+}
+
+/// The bytes of a file from `start` to its length. Their checksum shows an edit.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct WrittenBytes {
+    pub start: u64,
+    pub checksum: u32,
 }
 
 impl SinkOffsets {
@@ -178,8 +188,11 @@ impl SinkOffsets {
         Ok(())
     }
 
-    pub fn state<T: DeserializeOwned + Default>(&self, key: &str) -> Result<T> {
+    /// What was recorded under the key. The tables don't depend on it, so the default replaces one that is unreadable.
+    pub fn state<T: DeserializeOwned + Default>(&self, key: &str) -> T {
         let state = self.states.get(key).map_or_else(|| Ok(T::default()), T::deserialize);
-        state.with_context(|| format!("can't read what the checkpoint holds of the {key}"))
+        let warn =
+            |cause: &_| tracing::warn!("the {key} starts anew, as the checkpoint's is unreadable: {cause}");
+        state.inspect_err(warn).unwrap_or_default()
     }
 }

@@ -1,17 +1,16 @@
 //! Writes the CSV tables.
 
 use std::collections::BTreeMap;
-use std::fs::File;
-use std::io::{self, BufRead, BufReader};
-use std::path::{Path, PathBuf};
+use std::io;
 
 use anyhow::{Context, Result};
 
 use super::cell::{TableCell, time};
 use super::columns::{CsvRow, DetectionRow, FrameRow, PointRow, TrackRow};
+use super::result_file::ResultFile;
 use super::sink::{OutputSpec, SharedFolder, Sink, SinkKind, SinkOffsets, SinkRole};
-use crate::core::append_log::{AppendLog, BUFFER_BYTES};
-use crate::core::files::{cannot_write, size_or_zero};
+use crate::core::append_log::BUFFER_BYTES;
+use crate::core::files::cannot_write;
 use crate::core::frame::{FrameRecord, Track};
 use crate::core::table::{StageRows, StageTable, TableSource};
 use crate::stages;
@@ -24,10 +23,9 @@ pub const KIND: SinkKind = SinkKind {
     is_part: |_| false,
 };
 
-/// Whether a frame has been recorded in the folder.
-pub fn have_rows(folder: &Path) -> bool {
-    let header_bytes = FrameRow::header().join(",").len() as u64 + 1;
-    size_or_zero(&folder.join(FrameRow::TABLE)) > header_bytes
+/// The header of the table of this name, if there is one.
+pub fn header_of(name: &str) -> Option<Vec<&'static str>> {
+    all_tables(&OutputSpec::default()).find_map(|(table, header, _)| (table == name).then_some(header))
 }
 
 /// Every table's file and header, and whether the pipeline has it.
@@ -58,7 +56,9 @@ impl TableSink {
     ) -> Result<Self> {
         let tables = all_tables(spec).filter(|(name, _, wanted)| *wanted || lengths.contains_key(*name));
         let open = |(name, header, _): (_, Vec<_>, _)| {
-            Ok((name, CsvFile::open(folder.claim(name)?, &header, lengths.get(name).copied().unwrap_or(0))?))
+            folder.claim(name)?;
+            let length = lengths.get(name).copied().unwrap_or(0);
+            Ok((name, CsvFile::new(ResultFile::open(folder.path(), name, header, length)?)))
         };
         Ok(Self { files: tables.map(open).collect::<Result<_>>()?, sources: spec.stage_tables.clone() })
     }
@@ -108,46 +108,28 @@ impl Sink for TableSink {
 
     /// A full disk may show only now.
     fn flush(&mut self, offsets: &mut SinkOffsets) -> Result<()> {
-        for (name, file) in &mut self.files {
-            offsets.lengths.insert(name.to_string(), file.flush()?);
-        }
-        Ok(())
+        self.files.values_mut().try_for_each(|file| file.flush(offsets))
     }
 }
 
 /// One CSV file that only grows.
 struct CsvFile {
-    writer: csv::Writer<AppendLog>,
-    /// How many its header has. A resumed table goes without the columns that a later release has added.
-    columns: usize,
+    writer: csv::Writer<ResultFile>,
     scratch: Vec<u8>,
 }
 
 impl CsvFile {
-    /// Opens the file and cuts it to `length` bytes. If that leaves nothing, it starts with the `header`.
-    fn open(path: PathBuf, header: &[&str], length: u64) -> Result<Self> {
-        let mut table = Self::new(AppendLog::open(&path, length).with_context(|| cannot_write(&path))?);
-        if length == 0 {
-            table.row(header.iter().copied().map(TableCell::Text))?;
-        } else {
-            let mut header = Vec::new();
-            File::open(&path)
-                .and_then(|file| BufReader::new(file).read_until(b'\n', &mut header))
-                .with_context(|| format!("can't read {}", path.display()))?;
-            table.columns = header.split(|&byte| byte == b',').count();
+    fn new(file: ResultFile) -> Self {
+        Self {
+            writer: csv::WriterBuilder::new().buffer_capacity(BUFFER_BYTES).from_writer(file),
+            scratch: Vec::new(),
         }
-        Ok(table)
-    }
-
-    fn new(log: AppendLog) -> Self {
-        let writer = csv::WriterBuilder::new().buffer_capacity(BUFFER_BYTES).from_writer(log);
-        Self { writer, columns: usize::MAX, scratch: Vec::new() }
     }
 
     fn row<'a>(&mut self, cells: impl IntoIterator<Item = TableCell<'a>>) -> Result<()> {
         let write = || {
             // A `for` loop over a chain of iterators would take 40% longer.
-            cells.into_iter().take(self.columns).try_for_each(|cell| {
+            cells.into_iter().try_for_each(|cell| {
                 self.scratch.clear();
                 cell.write(&mut self.scratch)?;
                 self.writer.write_field(&self.scratch).map_err(io_error)
@@ -157,10 +139,11 @@ impl CsvFile {
         write().with_context(|| cannot_write(self.writer.get_ref().path()))
     }
 
-    /// Hands every row to the system, and returns the file's length. After a failure it may be tried again.
-    fn flush(&mut self) -> Result<u64> {
+    /// Hands every row to the system, and records how far that goes. After a failure it may be tried again.
+    fn flush(&mut self, offsets: &mut SinkOffsets) -> Result<()> {
         self.writer.flush().with_context(|| cannot_write(self.writer.get_ref().path()))?;
-        Ok(self.writer.get_ref().length())
+        self.writer.get_ref().record(offsets);
+        Ok(())
     }
 }
 
@@ -177,26 +160,35 @@ mod tests {
     use super::*;
     use crate::core::append_log::BACKLOG_BYTES;
 
-    fn on_a_full_disk(name: &str) -> CsvFile {
-        CsvFile::new(AppendLog::new(name.into(), File::options().write(true).open("/dev/full").unwrap(), 0))
+    fn on_a_full_disk(name: &'static str) -> CsvFile {
+        let folder = tempfile::tempdir().unwrap();
+        let mut file = ResultFile::open(folder.path(), name, Vec::new(), 0).unwrap();
+        file.redirect("/dev/full".as_ref());
+        CsvFile::new(file)
     }
 
     #[test]
-    fn a_table_that_is_resumed_keeps_its_columns() {
-        let file = tempfile::NamedTempFile::new().unwrap();
-        std::fs::write(&file, "a,b\n1,2\n").unwrap();
-        let mut table = CsvFile::open(file.path().into(), &["a", "b", "c"], 8).unwrap();
+    fn a_table_that_is_resumed_gains_the_new_columns() {
+        let folder = tempfile::tempdir().unwrap();
+        let (path, mut offsets) = (folder.path().join("t.csv"), SinkOffsets::default());
+        std::fs::write(&path, "a,b\n1,\"x,y\"\n2,cut").unwrap();
+        let mut table =
+            CsvFile::new(ResultFile::open(folder.path(), "t.csv", vec!["a", "b", "c"], 12).unwrap());
         table.row([3, 4, 5].map(TableCell::Count)).unwrap();
-        table.flush().unwrap();
-        assert_eq!(std::fs::read_to_string(&file).unwrap(), "a,b\n1,2\n3,4\n");
+        table.flush(&mut offsets).unwrap();
+        assert_eq!(std::fs::read_to_string(path).unwrap(), "a,b,c\n1,\"x,y\",\n3,4,5\n");
+        assert_eq!(offsets.lengths["t.csv"], 21);
     }
 
     #[test]
     fn a_full_disk_is_reported_with_the_files_name() {
         let mut table = on_a_full_disk("frames.csv");
         table.row([TableCell::Count(1)]).unwrap();
-        let message = format!("{:#}", table.flush().unwrap_err());
-        assert!(message.starts_with("can't write frames.csv: No space left"), "{message}");
+        let message = format!("{:#}", table.flush(&mut SinkOffsets::default()).unwrap_err());
+        assert!(
+            message.starts_with("can't write /") && message.contains("frames.csv: No space left"),
+            "{message}"
+        );
     }
 
     #[test]
@@ -205,7 +197,7 @@ mod tests {
         let mebibyte = "x".repeat(1 << 20);
         let mut results = (0..64).map(|_| table.row([TableCell::Text(&mebibyte)])).enumerate();
         let (rows, error) = results.find_map(|(rows, result)| Some((rows, result.err()?))).unwrap();
-        assert_eq!(rows, BACKLOG_BYTES >> 20);
+        assert_eq!(rows, (BACKLOG_BYTES >> 20) + 1);
         assert_eq!(error.downcast_ref::<io::Error>().unwrap().kind(), io::ErrorKind::StorageFull);
     }
 }

@@ -5,6 +5,7 @@
 
 use std::fs::File;
 use std::io::{BufReader, Read};
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 use std::thread::{self, JoinHandle};
 
@@ -50,7 +51,7 @@ pub const KIND: SinkKind = SinkKind {
     role: SinkRole::Images,
     files: |spec| spec.options::<Config>().map(|_| NAME).collect(),
     open: |spec, folder, offsets| {
-        Ok(Box::new(MovieSink::open(folder, spec.options().next(), offsets.state(STATE)?)))
+        Ok(Box::new(MovieSink::open(folder, spec.options().next(), offsets.state(STATE))))
     },
     is_part: |name| name.starts_with("movie") && name.ends_with(".mp4"),
 };
@@ -101,6 +102,10 @@ struct MovieSink {
 impl MovieSink {
     fn open(folder: &SharedFolder, config: Option<&Config>, mut closed: Vec<MoviePart>) -> Self {
         closed.retain(|part| part.is_on_disk(folder.path()));
+        for damaged in closed.extract_if(.., |part| !part.is_readable(folder.path())) {
+            tracing::warn!("the frames that waited for {} are damaged, and are left out", damaged.name());
+            let _ = damaged.discard(folder.path());
+        }
         let open = closed.pop_if(|last| !last.is_cut && Some(&last.config) == config);
         Self { folder: folder.clone(), config: config.cloned(), open, closed, encoder: None, layout: None }
     }
@@ -224,6 +229,22 @@ impl MoviePart {
     fn is_on_disk(&self, folder: &Path) -> bool {
         let lengths = self.paths(folder).map(|path| size_or_zero(&path));
         lengths[0] >= self.picture_bytes && lengths[1] >= self.marker_bytes
+    }
+
+    /// Whether its pictures can be stepped through. If not, encoding would fail at every attempt.
+    fn is_readable(&self, folder: &Path) -> bool {
+        let [path, _] = self.paths(folder);
+        let Ok(file) = File::open(path) else { return self.frames == 0 };
+        let most = self.shape.unwrap_or(SMALLEST);
+        let step = |start: u64, _| {
+            // The frame's index, and the picture's width, height and binning.
+            let mut head = [0u64; 4];
+            file.read_exact_at(bytemuck::bytes_of_mut(&mut head), start).ok()?;
+            let [_, width, height, _] = head;
+            let fits = width <= most.width as u64 && height <= most.height as u64;
+            fits.then(|| start + size_of_val(&head) as u64 + width * height)
+        };
+        (0..self.frames).try_fold(0, step) == Some(self.picture_bytes)
     }
 
     fn add_picture(&mut self, folder: &Path, frame: u64, picture: &GreyPicture) -> Result<()> {
@@ -384,6 +405,16 @@ mod tests {
         let detection = Detection { x, y, reach, ..Detection::default() };
         canvas.draw(&TrackMarker { frame: 0, track: 1234, detection });
         canvas
+    }
+
+    #[test]
+    fn a_part_whose_pictures_are_damaged_is_recognised() {
+        let (folder, mut part) = (tempfile::tempdir().unwrap(), MoviePart::default());
+        let picture = GreyPicture { shape: SMALLEST, bin: 1, greys: vec![9; SMALLEST.pixels()] };
+        (0..2).for_each(|frame| part.add_picture(folder.path(), frame, &picture).unwrap());
+        assert!(part.is_readable(folder.path()));
+        std::fs::write(&part.paths(folder.path())[0], vec![0xff; part.picture_bytes as usize]).unwrap();
+        assert!(!part.is_readable(folder.path()));
     }
 
     #[test]

@@ -7,23 +7,27 @@
 //! ```
 //!
 //! Numbers are little-endian. The one before is kept, in case the newest is found damaged.
+//!
+//! The progress record has the same format and no state. It is written often and not synced, so it outlasts a
+//! kill, but may not outlast a power cut.
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
 use std::io::{BufReader, ErrorKind, Read, Write};
 use std::os::unix::fs::FileExt;
+use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use crc32fast::Hasher;
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use super::folder::{CHECKPOINT, MANIFEST, OutputFolder};
+use super::folder::{CHECKPOINT, MANIFEST, OutputFolder, PROGRESS};
 use crate::core::buffer::{OutOfMemory, zeroed};
-use crate::core::files::{cannot_write, remove, size_or_zero, write_whole};
+use crate::core::files::{cannot_write, checksum, partial_of, remove, size_or_zero, write_whole};
 use crate::sinks::SinkOffsets;
 
 const PREVIOUS: &str = "skysift.checkpoint.previous";
@@ -44,6 +48,10 @@ const STATE_INTERVAL: f64 = 30.0;
 /// The same for those that hold none, and are small.
 const PROGRESS_INTERVAL: f64 = 2.0;
 
+/// Changes when the machine starts. It is empty where the system does not tell.
+static BOOT_ID: LazyLock<String> =
+    LazyLock::new(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default());
+
 /// All that it takes to resume. `Progress` is the engine's account of how far it had come.
 pub struct Checkpoint<Progress> {
     pub header: CheckpointHeader<Progress>,
@@ -61,54 +69,38 @@ pub struct CheckpointHeader<Progress> {
     pub progress: Progress,
     #[serde(rename = "marks")]
     pub offsets: FileOffsets,
+    #[serde(default)]
+    boot_id: String,
 }
 
-/// A checkpoint that is intact, but not for this release to read or to replace.
-#[derive(Debug, thiserror::Error)]
-#[error("it has format version {0}, which takes a newer skysift")]
-struct NewerCheckpointVersion(u32);
-
-impl<Progress: Serialize + DeserializeOwned> Checkpoint<Progress> {
-    /// The newest one that is whole and fits the folder's files. Any newer one is removed.
-    pub fn load(folder: &OutputFolder) -> Result<Option<Self>> {
-        for path in [CHECKPOINT, PREVIOUS].map(|name| folder.path_of(name)) {
-            let file = match File::open(&path) {
-                Err(error) if error.kind() == ErrorKind::NotFound => continue,
-                opened => opened.with_context(|| format!("can't read {}", path.display()))?,
-            };
-            match Self::read(file).and_then(|found| found.header.offsets.verify(folder).map(|()| found)) {
-                Ok(found) => return Ok(Some(found)),
-                Err(cause) if cause.is::<NewerCheckpointVersion>() || cause.is::<OutOfMemory>() => {
-                    return Err(cause.context(format!("can't carry on from {}", path.display())));
-                }
-                Err(cause) => {
-                    let path = path.display();
-                    warn!("the checkpoint {path} is damaged or outdated, and is passed over: {cause:#}");
-                }
-            }
-            remove(&path)?;
-        }
-        Ok(None)
+impl<Progress: Serialize + DeserializeOwned> CheckpointHeader<Progress> {
+    pub fn new(by_daemon: bool, fingerprint: String, progress: Progress, offsets: FileOffsets) -> Self {
+        Self { by_daemon, fingerprint, progress, offsets, boot_id: BOOT_ID.clone() }
     }
 
-    /// Syncs the files that it describes, and then makes it the newest.
-    pub fn store(&self, folder: &OutputFolder) -> Result<()> {
-        self.header.offsets.sync(folder)?;
-        let newest = folder.path_of(CHECKPOINT);
-        write_whole(&newest, |file| {
-            self.write(file)?;
-            // Until it is on the disk, both of the old ones stay.
-            file.sync_all()?;
-            match fs::rename(&newest, folder.path_of(PREVIOUS)) {
-                Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-                renamed => Ok(renamed?),
-            }
-        })
+    /// Whether the machine has run ever since, so that all that was handed to the system is still there.
+    pub fn is_of_this_boot(&self) -> bool {
+        !self.boot_id.is_empty() && self.boot_id == *BOOT_ID
     }
 
-    fn write(&self, file: &mut impl Write) -> Result<()> {
-        let header = rmp_serde::to_vec_named(&self.header)?;
-        let [host, executor] = self.state.as_ref().unwrap_or(const { &[Vec::new(), Vec::new()] });
+    /// The progress record, if there is a whole one.
+    pub fn load_progress(folder: &OutputFolder) -> Option<Self> {
+        Checkpoint::read(File::open(folder.path_of(PROGRESS)).ok()?).ok().map(|found| found.header)
+    }
+
+    /// Makes it the progress record.
+    pub fn store_progress(&self, folder: &OutputFolder) -> Result<()> {
+        let (path, mut bytes) = (folder.path_of(PROGRESS), Vec::new());
+        self.write(None, &mut bytes)?;
+        let partial = partial_of(&path);
+        fs::write(&partial, bytes)
+            .and_then(|()| fs::rename(&partial, &path))
+            .with_context(|| cannot_write(&path))
+    }
+
+    fn write(&self, state: Option<&[Vec<u8>; 2]>, file: &mut impl Write) -> Result<()> {
+        let header = rmp_serde::to_vec_named(self)?;
+        let [host, executor] = state.unwrap_or(const { &[Vec::new(), Vec::new()] });
         let mut checksum = Hasher::new();
         let mut put = |bytes: &[u8]| {
             checksum.update(bytes);
@@ -121,6 +113,50 @@ impl<Progress: Serialize + DeserializeOwned> Checkpoint<Progress> {
             put(section)?;
         }
         Ok(file.write_all(&checksum.finalize().to_le_bytes())?)
+    }
+}
+
+/// A checkpoint that is intact, but not for this release to read or to replace.
+#[derive(Debug, thiserror::Error)]
+#[error("it has format version {0}, which takes a newer skysift")]
+struct NewerCheckpointVersion(u32);
+
+impl<Progress: Serialize + DeserializeOwned> Checkpoint<Progress> {
+    /// The newest one that is whole. Any newer one is removed.
+    pub fn load(folder: &OutputFolder) -> Result<Option<Self>> {
+        for path in [CHECKPOINT, PREVIOUS].map(|name| folder.path_of(name)) {
+            let file = match File::open(&path) {
+                Err(error) if error.kind() == ErrorKind::NotFound => continue,
+                opened => opened.with_context(|| format!("can't read {}", path.display()))?,
+            };
+            match Self::read(file) {
+                Ok(found) => return Ok(Some(found)),
+                Err(cause) if cause.is::<NewerCheckpointVersion>() || cause.is::<OutOfMemory>() => {
+                    return Err(cause.context(format!("can't carry on from {}", path.display())));
+                }
+                Err(cause) => {
+                    let path = path.display();
+                    warn!("the checkpoint {path} is damaged, and is passed over: {cause:#}");
+                }
+            }
+            remove(&path)?;
+        }
+        Ok(None)
+    }
+
+    /// Syncs the files that it describes, and then makes it the newest.
+    pub fn store(&self, folder: &OutputFolder) -> Result<()> {
+        self.header.offsets.sync(folder)?;
+        let newest = folder.path_of(CHECKPOINT);
+        write_whole(&newest, |file| {
+            self.header.write(self.state.as_ref(), file)?;
+            // Until it is on the disk, both of the old ones stay.
+            file.sync_all()?;
+            match fs::rename(&newest, folder.path_of(PREVIOUS)) {
+                Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+                renamed => Ok(renamed?),
+            }
+        })
     }
 
     fn read(file: File) -> Result<Self> {
@@ -169,16 +205,27 @@ impl FileOffsets {
         Ok(Self { manifest, ends: read_ends(folder, &sinks), sinks, has_images })
     }
 
-    /// Fails if a file no longer reaches its offset, or has been edited.
-    pub fn verify(&self, folder: &OutputFolder) -> Result<()> {
-        let lengths = self.sinks.lengths.iter().map(|(name, length)| (name.as_str(), *length));
-        for (name, length) in lengths.chain([(MANIFEST, self.manifest)]) {
-            let found = size_or_zero(&folder.path_of(name));
-            ensure!(found >= length, "{name} has been removed or shortened since");
-        }
-        let found = read_ends(folder, &self.sinks);
-        let edited = self.ends.iter().find(|(name, end)| found.get(*name) != Some(end));
-        edited.map_or(Ok(()), |(name, _)| bail!("{name} has been edited since"))
+    /// The tables and submissions that no longer reach their offsets, or have been edited before them.
+    pub fn changed_files(&self, folder: &OutputFolder) -> Vec<String> {
+        let ends = read_ends(folder, &self.sinks);
+        let is_changed = |(name, length): &(&String, &u64)| {
+            let (path, written) = (folder.path_of(name), self.sinks.written.get(*name));
+            size_or_zero(&path) < **length
+                || self.ends.get(*name).is_some_and(|end| **length > 0 && ends.get(*name) != Some(end))
+                || written.is_some_and(|written| {
+                    checksum(&path, written.start..**length).unwrap_or(0) != written.checksum
+                })
+        };
+        self.sinks.lengths.iter().filter(is_changed).map(|(name, _)| name.clone()).collect()
+    }
+
+    /// Whether a file breaks off in the middle of a line before its offset, as after a crash of the system.
+    pub fn is_torn(&self, folder: &OutputFolder, name: &str) -> bool {
+        let (path, mut last) = (folder.path_of(name), [0]);
+        let length = size_or_zero(&path);
+        (1..self.sinks.lengths.get(name).copied().unwrap_or(0)).contains(&length)
+            && File::open(path).and_then(|file| file.read_exact_at(&mut last, length - 1)).is_ok()
+            && last != *b"\n"
     }
 
     /// Puts everything up to the offsets on the disk itself.
@@ -197,7 +244,8 @@ impl FileOffsets {
 /// Puts the files that only grow on the disk itself.
 pub fn sync_logs(folder: &OutputFolder, sinks: &SinkOffsets) -> Result<()> {
     let needed = sinks.lengths.keys().map(String::as_str).chain([MANIFEST]).map(|name| folder.path_of(name));
-    let journals = sinks.journals.keys().map(|name| folder.path_of(name)).filter(|path| path.exists());
+    let journals = sinks.journals.keys().map(String::as_str).chain([PROGRESS]);
+    let journals = journals.map(|name| folder.path_of(name)).filter(|path| path.exists());
     for path in needed.chain(journals) {
         File::open(&path).and_then(|file| file.sync_all()).with_context(|| cannot_write(&path))?;
     }
@@ -258,7 +306,7 @@ mod tests {
 
     fn store(folder: &OutputFolder, progress: u32) {
         let (fingerprint, offsets) = Default::default();
-        let header = CheckpointHeader { by_daemon: true, fingerprint, progress, offsets };
+        let header = CheckpointHeader::new(true, fingerprint, progress, offsets);
         Checkpoint { header, state: Some([vec![1; 9], vec![2; 99]]) }.store(folder).unwrap();
     }
 
@@ -272,8 +320,15 @@ mod tests {
             "ledger": 90, "tables": { "frames.csv": 1 }, "ends": { "frames.csv": 7 }, "movie": [], "report": 12
         });
         let offsets: FileOffsets = rmp_serde::from_slice(&rmp_serde::to_vec_named(&stored).unwrap()).unwrap();
-        assert_eq!((offsets.manifest, offsets.sinks.state("report").unwrap()), (90, 12));
+        assert_eq!((offsets.manifest, offsets.sinks.state("report")), (90, 12));
         assert_eq!(serde_json::to_value(offsets).unwrap(), stored);
+    }
+
+    #[test]
+    fn a_sinks_state_that_is_unreadable_counts_as_none() {
+        let mut offsets = SinkOffsets::default();
+        offsets.set_state("report", "twelve").unwrap();
+        assert_eq!(offsets.state::<u64>("report"), 0);
     }
 
     #[test]

@@ -21,6 +21,8 @@ pub const MANIFEST: &str = ".skysift-files";
 pub const RUN_FILE: &str = "run.json";
 /// How the names of checkpoints start.
 pub const CHECKPOINT: &str = "skysift.checkpoint";
+/// The progress record: a checkpoint without the stages' state, which keeps up with the rows.
+pub const PROGRESS: &str = ".skysift-progress";
 
 /// A folder that no other skysift writes to, while any clone of this lives.
 ///
@@ -116,6 +118,14 @@ impl OutputFolder {
         // It stays if there is something in it.
         let _ = fs::remove_dir(self.path_of(FRAMES_FOLDER));
         Ok(has_spared)
+    }
+
+    /// Removes all that a run wrote, with its checkpoints and its bookkeeping.
+    pub fn clear(&self) -> Result<()> {
+        self.remove_all(CHECKPOINT)?;
+        self.remove_all(BOOKKEEPING)?;
+        self.remove_since(0, |_| false)?;
+        self.truncate_manifest(0)
     }
 
     /// Cuts the manifest back, so that the files claimed since no longer count as skysift's.

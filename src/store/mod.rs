@@ -2,6 +2,7 @@
 //!
 //! It drives the sinks, which only encode.
 
+mod aside;
 mod checkpoint;
 mod folder;
 mod output;
@@ -10,7 +11,11 @@ mod run_json;
 #[cfg(test)]
 mod tests;
 
+pub use self::aside::{
+    TailFrames, is_half_set_aside, is_superseded, results_checksum, set_aside, set_tails_aside, tail_rows,
+};
 pub use self::checkpoint::{Checkpoint, CheckpointHeader, CheckpointTimer};
 pub use self::folder::{OutputFolder, ensure_apart_from_inputs, holds_run, move_results, written_in};
 pub use self::output::{LockedOutput, RunOutput};
 pub use self::policy::{DiskQuota, DiskStatus, RunPolicy, disk_shortage};
+pub use self::run_json::stored_pipeline;

@@ -1,20 +1,21 @@
 //! One run's use of an output folder: taking it, resuming or clearing what is in it, and driving the sinks.
 
+use std::mem;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
-use std::{fs, mem};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use tracing::warn;
 
 use super::checkpoint::{FileOffsets, sync_logs};
-use super::folder::{CHECKPOINT, MANIFEST, OutputFolder, RUN_FILE, ensure_apart_from_inputs};
+use super::folder::{CHECKPOINT, MANIFEST, OutputFolder, PROGRESS, RUN_FILE, ensure_apart_from_inputs};
 use super::policy::{DiskManager, DiskQuota, DiskStatus, RunPolicy};
 use super::run_json::RunJson;
-use crate::core::files::{BOOKKEEPING, remove};
+use crate::core::digest::FileDigest;
+use crate::core::files::{BOOKKEEPING, remove, size_or_zero};
 use crate::core::frame::{FrameRecord, Track};
 use crate::core::summary::RunSummary;
-use crate::sinks::{OpenSink, OutputSpec, SinkFolder, SinkOffsets, SinkRole, have_rows, is_part};
+use crate::sinks::{self, OpenSink, OutputSpec, SinkFolder, SinkOffsets, SinkRole, is_part};
 
 /// A locked folder in which nothing has been changed yet.
 pub struct LockedOutput<'a> {
@@ -67,14 +68,38 @@ impl<'a> LockedOutput<'a> {
         self.earlier.is_some()
     }
 
+    /// Whether the last process here stopped in good order, so that it wrote nothing beyond its progress record.
+    pub fn has_ended(&self) -> bool {
+        self.earlier.as_ref().is_some_and(RunJson::has_ended)
+    }
+
+    /// Records the digest of all that a run's rows are made from, and says whether the earlier run had the same.
+    pub fn set_digest(&mut self, digest: FileDigest) -> bool {
+        self.run_json.digest = Some(digest.to_string());
+        self.earlier.as_ref().is_some_and(|earlier| earlier.digest == self.run_json.digest)
+    }
+
+    /// The files whose rows are no longer those at `offsets`. A table that was merely saved anew gets its format back.
+    pub fn edited_files(&self, offsets: &FileOffsets) -> Result<Vec<String>> {
+        let changed = offsets.changed_files(&self.folder);
+        changed.iter().try_for_each(|name| sinks::restore_format(self.folder.path(), name))?;
+        Ok(if changed.is_empty() { changed } else { offsets.changed_files(&self.folder) })
+    }
+
+    /// Takes an edited file as it is, and gives the length from which it goes on.
+    pub fn adopt(&self, name: &str) -> Result<u64> {
+        sinks::adopt(self.folder.path(), name).map(|()| size_or_zero(&self.folder.path_of(name)))
+    }
+
     /// Cuts the results back to `offsets`, and goes on from there.
     pub fn resume(mut self, offsets: &FileOffsets) -> Result<RunOutput> {
         if let Some(earlier) = self.earlier {
             self.run_json.started = earlier.started;
         }
         // A finished part is kept, since what it was made from may be gone. Otherwise it is made again.
-        if !self.folder.remove_since(offsets.manifest, is_part)? {
-            self.folder.truncate_manifest(offsets.manifest)?;
+        let length = offsets.manifest.min(size_or_zero(&self.folder.path_of(MANIFEST)));
+        if !self.folder.remove_since(length, is_part)? {
+            self.folder.truncate_manifest(length)?;
         }
         self.run_json.write(&self.folder, None)?;
         RunOutput::open(self.folder, self.spec, self.run_json, &offsets.sinks)
@@ -84,6 +109,7 @@ impl<'a> LockedOutput<'a> {
     pub fn start_afresh(self) -> Result<RunOutput> {
         // First, so that the old results never pass for whole once their removal has begun.
         self.folder.remove_all(CHECKPOINT)?;
+        self.folder.remove_all(PROGRESS)?;
         self.run_json.write(&self.folder, None)?;
         if !self.run_json.is_following() {
             // A daemon's bookkeeping covers other nights too, and stays.
@@ -93,28 +119,6 @@ impl<'a> LockedOutput<'a> {
         self.folder.truncate_manifest(0)?;
         self.folder.record(RUN_FILE)?;
         RunOutput::open(self.folder, self.spec, self.run_json, &SinkOffsets::default())
-    }
-
-    /// Moves any results into a new subfolder, which it returns, so that starting afresh loses nothing.
-    pub fn set_aside(&self) -> Result<Option<PathBuf>> {
-        if !have_rows(self.folder.path()) {
-            return Ok(None);
-        }
-        let mut unused = (1..).map(|number| self.folder.path_of(&format!("earlier-{number}")));
-        let aside = unused.find(|path| !path.exists()).context("no name is left")?;
-        let entries = self.folder.entries(0)?;
-        let moved = || {
-            fs::create_dir(&aside)?;
-            fs::copy(self.folder.path_of(MANIFEST), aside.join(MANIFEST))?;
-            for entry in entries.filter(|entry| self.folder.path_of(&entry.name).exists()) {
-                let to = aside.join(&entry.name);
-                to.parent().map(fs::create_dir_all).transpose()?;
-                fs::rename(self.folder.path_of(&entry.name), to)?;
-            }
-            std::io::Result::Ok(())
-        };
-        moved().with_context(|| format!("can't move the earlier results to {}", aside.display()))?;
-        Ok(Some(aside))
     }
 }
 
@@ -215,6 +219,11 @@ impl RunOutput {
             let min_bytes = if is_last { 0 } else { self.disk.part_bytes() };
             self.sinks.iter_mut().try_for_each(|open| open.sink.end_part(min_bytes))?;
         }
+        self.offsets()
+    }
+
+    /// Hands all rows to the system, and says how far that goes. It waits for no image.
+    pub fn offsets(&mut self) -> Result<FileOffsets> {
         let sinks = self.flush()?;
         FileOffsets::measure(&self.folder, sinks, self.wants_images)
     }
@@ -245,6 +254,7 @@ impl RunOutput {
             return Ok(());
         }
         offsets.journals.keys().try_for_each(|name| remove(&self.folder.path_of(name)))?;
+        self.folder.remove_all(PROGRESS)?;
         self.folder.remove_all(CHECKPOINT)
     }
 

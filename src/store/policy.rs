@@ -27,6 +27,8 @@ const TENTHS_LEFT: u64 = 9;
 pub struct RunPolicy {
     /// Whether the engine takes a snapshot before every sequence, since it can take none during a warm-up.
     pub snapshot_before_sequence: bool,
+    /// Whether the engine reports its progress between snapshots, since the input may be gone after a kill.
+    pub report_progress: bool,
     /// Whether a frame that a stage refuses only loses its image.
     pub tolerate_refused_frames: bool,
     /// Whether images give way to the tables on a full disk, and a failed write is reported but not fatal.

@@ -7,8 +7,10 @@ use std::path::{Path, PathBuf};
 use anyhow::Result;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
+use serde_json::Value;
 
 use super::folder::{OutputFolder, RUN_FILE};
+use crate::core::files::asides_in;
 use crate::core::summary::RunSummary;
 use crate::sinks::{OutputSpec, cell, without_summaries};
 
@@ -23,11 +25,17 @@ pub struct RunJson {
     pub started: String,
     device: String,
     pipeline_name: String,
-    pipeline: serde_json::Value,
+    pipeline: Value,
     input: RunInput,
+    /// Of the files, the options and the release that a run's rows are made from.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub digest: Option<String>,
+    /// The subfolders with results that were set aside.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    set_aside: Vec<String>,
     /// The counts, once the run has ended.
     #[serde(flatten, skip_deserializing)]
-    end: Option<serde_json::Value>,
+    end: Option<Value>,
 }
 
 #[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
@@ -67,6 +75,8 @@ impl RunJson {
             pipeline_name: spec.name.clone(),
             pipeline: spec.pipeline.clone(),
             input,
+            digest: None,
+            set_aside: Vec::new(),
             end: None,
         }
     }
@@ -79,8 +89,19 @@ impl RunJson {
 
     /// Whether `earlier` is this same run, cut short.
     pub fn resumes(&self, earlier: &Self) -> bool {
-        let is_same_work = without_summaries(&earlier.pipeline) == without_summaries(&self.pipeline);
-        earlier.state != RunStatus::Finished && is_same_work && earlier.input == self.input
+        earlier.state != RunStatus::Finished && self.does_the_work_of(earlier) && earlier.input == self.input
+    }
+
+    /// Whether it has the pipeline of `earlier`.
+    pub fn does_the_work_of(&self, earlier: &Self) -> bool {
+        let [now, then] = [self, earlier].map(|run| without_summaries(&run.pipeline));
+        // Release 0.1.0 wrote no digest, and had fewer options.
+        if earlier.digest.is_none() { share_their_options(&now, &then) } else { now == then }
+    }
+
+    /// Whether its process stopped in good order.
+    pub fn has_ended(&self) -> bool {
+        self.state != RunStatus::Running
     }
 
     /// Whether it is that of a daemon.
@@ -95,9 +116,28 @@ impl RunJson {
             Some(summary) if summary.interrupted => RunStatus::Interrupted,
             Some(_) => RunStatus::Finished,
         };
-        let end = summary.map(RunSummary::to_json);
-        let mut bytes = serde_json::to_vec_pretty(&Self { state, end, ..self.clone() })?;
+        let (end, set_aside) = (summary.map(RunSummary::to_json), asides_in(folder.path()));
+        let mut bytes = serde_json::to_vec_pretty(&Self { state, set_aside, end, ..self.clone() })?;
         bytes.push(b'\n');
         folder.replace(RUN_FILE, &bytes)
+    }
+}
+
+/// The resolved pipeline of the run in `folder`.
+pub fn stored_pipeline(folder: &Path) -> Option<Value> {
+    RunJson::read(folder).map(|run| run.pipeline)
+}
+
+/// Whether two resolved pipelines are the same, but for options that only one of them has.
+fn share_their_options(one: &Value, other: &Value) -> bool {
+    match (one, other) {
+        (Value::Object(one), Value::Object(other)) => one
+            .iter()
+            .all(|(key, value)| other.get(key).is_none_or(|other| share_their_options(value, other))),
+        (Value::Array(one), Value::Array(other)) => {
+            one.len() == other.len()
+                && one.iter().zip(other).all(|(one, other)| share_their_options(one, other))
+        }
+        _ => one == other,
     }
 }

@@ -1,6 +1,5 @@
 //! `kill -9`, stops and damaged checkpoints: whatever happens, the tables end up as those of one `run`.
 
-use std::path::Path;
 use std::time::Duration;
 use std::{fs, thread};
 
@@ -9,8 +8,8 @@ use rand_pcg::Pcg64;
 use tempfile::TempDir;
 
 use crate::common::{
-    CPU, Daemon, Device, Exit, Night, Station, assert_same_results, copy_folder, list, on_each_device,
-    snapshot, wait_for,
+    CPU, Daemon, Device, Exit, Night, Station, assert_rows_are_kept, assert_same_results, copy_folder, list,
+    on_each_device, wait_for,
 };
 
 on_each_device!(a_daemon_outlives_twenty_kills, a_run_outlives_kills, a_stop_after_any_frame_changes_nothing);
@@ -191,14 +190,12 @@ fn a_movie_outlives_restarts_with_other_pipelines() {
 
 #[test]
 fn a_stored_checkpoint_of_version_1_is_carried_on() {
-    let (station, stored) = (Station::new(CPU, Night::long(40), ""), snapshot("testdata/stopped-v1"));
+    let station = Station::new(CPU, Night::long(40), "");
     copy_folder("testdata/stopped-v1", &station.output);
     station.expose(0..20);
     let daemon = station.start();
     daemon.wait_for_frames(50);
     daemon.stop();
     station.assert_whole(50);
-    for name in ["frames.csv", "detections.csv", "tracks.csv", "points.csv"] {
-        assert!(fs::read(station.output.join(name)).unwrap().starts_with(&stored[Path::new(name)]), "{name}");
-    }
+    assert_rows_are_kept(&station.output, "testdata/stopped-v1");
 }

@@ -20,6 +20,7 @@ mod examples;
 mod file_formats;
 mod graphs;
 mod init;
+mod kept_rows;
 mod library;
 mod manual;
 #[cfg(target_os = "linux")]

@@ -1,4 +1,5 @@
-//! Output folders that release 0.1.0 left unfinished are carried on. `testdata/released-v1/generate.sh` made them.
+//! What release 0.1.0 stored opens whole: its rows are kept, and no frame comes twice.
+//! `testdata/released-v1/generate.sh` made them.
 
 use std::fs::{self, File};
 use std::path::Path;
@@ -8,10 +9,15 @@ use std::time::{Duration, SystemTime};
 use tempfile::TempDir;
 
 use crate::common::{
-    CPU, Daemon, Exit, TESTDATA, Table, assert_same_tables, copy_folder, list, skysift, snapshot,
+    CPU, Daemon, Exit, TESTDATA, Table, assert_rows_are_kept, assert_same_tables, copy_folder, list, skysift,
+    snapshot,
 };
 
 const STORED: &str = "testdata/released-v1";
+/// The pipeline of the stored batch.
+const SATELLITES: &str = "\
+    stage = [{ type = 'shift' }, { type = 'whiten', history = 4 }, { type = 'detect' }, { type = 'track' }]\n\
+    sink = [{ type = 'report' }]";
 
 /// A temporary copy of all that is stored.
 fn restored() -> TempDir {
@@ -51,11 +57,10 @@ fn copy_frames(folder: &Path, count: usize) {
 
 #[test]
 #[ignore = "needs a mount namespace"]
-fn a_daemon_goes_on_within_its_sequence_and_reads_no_file_twice() {
+fn a_daemon_keeps_the_stored_rows_and_reads_no_file_twice() {
     let root = restored();
-    let [pipeline, camera, output] = ["pipeline.toml", "camera", "daemon"].map(|name| root.path().join(name));
+    let [camera, output] = ["camera", "daemon"].map(|name| root.path().join(name));
     copy_frames(&camera, 24);
-    let uninterrupted = CPU.run(pipeline.to_str().unwrap(), &camera);
     // The rows of the first frames can then only be the stored ones.
     fs::remove_file(camera.join("sky_00000.fits")).unwrap();
 
@@ -65,15 +70,20 @@ fn a_daemon_goes_on_within_its_sequence_and_reads_no_file_twice() {
     daemon.wait_for_frames(24);
     daemon.stop();
 
-    assert_same_tables(&output, uninterrupted.path());
-    assert!(crate::report::assert_whole(&output) == crate::report::assert_whole(uninterrupted.path()));
+    assert_rows_are_kept(&output, Path::new(STORED).join("daemon"));
+    let sources = Table::read(output.join("frames.csv")).column::<String>("source");
+    assert_eq!(sources, Vec::from_iter((0..24).map(|index| format!("sky_{index:05}.fits"))));
+    let tracks = Table::read(output.join("tracks.csv")).column::<usize>("track");
+    assert_eq!(tracks, Vec::from_iter(1..=crate::report::assert_whole(&output).len()));
+    assert!(!output.join("earlier-1").exists());
 }
 
 #[test]
 #[ignore = "needs a mount namespace"]
-fn a_batch_skips_what_is_finished_and_resumes_what_was_stopped() {
-    const PIPELINE: &str = "satellites --set whiten.history=4";
+fn a_batch_skips_what_is_finished_and_keeps_the_rows_of_what_was_stopped() {
     let root = restored();
+    let pipeline = root.path().join("satellites.toml");
+    fs::write(&pipeline, SATELLITES).unwrap();
     let [archive, output] = ["archive", "batch"].map(|name| root.path().join(name));
     for (name, frames) in [("finished", 12), ("stopped", 120), ("waiting", 12)] {
         copy_frames(&archive.join(name), frames);
@@ -81,11 +91,16 @@ fn a_batch_skips_what_is_finished_and_resumes_what_was_stopped() {
     let merge = |status| Exit::expect(status, skysift(&["merge"]).arg(&output));
     assert!(merge(3).stdout.contains("missing     stopped"));
 
-    let arguments = format!("batch {PIPELINE} --device cpu --input archive --output batch");
-    Exit::expect(0, &mut in_srv(&root, &arguments)).assert_logged_once("resuming it at frame");
+    let arguments = "batch satellites.toml --device cpu --input archive --output batch";
+    Exit::expect(0, &mut in_srv(&root, arguments)).assert_logged_once("batch/stopped/earlier-1");
+    let draft = list(Path::new(STORED).join("batch/.skysift-batch/work"))[0].join("results/points.csv");
+    assert!(fs::read(output.join("stopped/earlier-1/points.csv")).unwrap() == fs::read(draft).unwrap());
     assert!(snapshot(output.join("finished")) == snapshot(Path::new(STORED).join("batch/finished")));
     for name in ["stopped", "waiting"] {
-        assert_same_tables(&output.join(name), CPU.run(PIPELINE, archive.join(name)).path());
+        assert_same_tables(
+            &output.join(name),
+            CPU.run(pipeline.to_str().unwrap(), archive.join(name)).path(),
+        );
     }
 
     merge(0);

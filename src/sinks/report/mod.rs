@@ -89,7 +89,7 @@ impl SinkOptions for Config {
 }
 
 fn open(spec: &OutputSpec, folder: &SharedFolder, offsets: &SinkOffsets) -> Result<Box<dyn Sink>> {
-    let length = offsets.state(KIND.name)?;
+    let length = offsets.state(KIND.name);
     let is_free =
         || folder.ensure_ours(NAME).inspect_err(|cause| warn!("there will be no report: {cause:#}"));
     let Some(config) = spec.options::<Config>().next().filter(|_| is_free().is_ok()) else {

@@ -77,6 +77,8 @@ pub fn read(
             track.add(point, limit);
         }
     })?;
+    // Their points may have been struck out of the table.
+    tracks.retain(|track| track.ends.is_some());
     Ok((tracks, count))
 }
 

@@ -16,13 +16,13 @@ use anyhow::{Context, Result};
 use tracing::warn;
 
 use self::format::{OmissionReason, SubmissionFormat, observations_of, select_evenly};
+use super::result_file::ResultFile;
 use super::sink::{OutputSpec, SharedFolder, Sink, SinkKind, SinkOffsets, SinkRole};
-use crate::core::append_log::AppendLog;
 use crate::core::files::cannot_write;
 use crate::core::frame::Track;
 use crate::sky::AstrometryProvenance;
 
-const NAMES: [&str; 3] = [iod::NAME, tdm::NAME, ades::NAME];
+pub const NAMES: [&str; 3] = [iod::NAME, tdm::NAME, ades::NAME];
 
 pub const KIND: SinkKind = SinkKind {
     name: "submissions",
@@ -48,7 +48,7 @@ fn formats(spec: &OutputSpec) -> impl Iterator<Item = Box<dyn SubmissionFormat>>
 struct SubmissionSink {
     formats: Vec<Box<dyn SubmissionFormat>>,
     /// Their files and those that an earlier pipeline left, each with whether it has the preamble that it needs.
-    files: BTreeMap<&'static str, (AppendLog, bool)>,
+    files: BTreeMap<&'static str, (ResultFile, bool)>,
     provenance: Option<AstrometryProvenance>,
     warned: Vec<OmissionReason>,
 }
@@ -59,8 +59,8 @@ impl SubmissionSink {
         for name in NAMES {
             let length = offsets.lengths.get(name).copied();
             if length.is_some() || formats.iter().any(|format| format.file() == name) {
-                let path = folder.claim(name)?;
-                let log = AppendLog::open(&path, length.unwrap_or(0)).with_context(|| cannot_write(&path))?;
+                folder.claim(name)?;
+                let log = ResultFile::open(folder.path(), name, Vec::new(), length.unwrap_or(0))?;
                 files.insert(name, (log, false));
             }
         }
@@ -82,8 +82,11 @@ impl Sink for SubmissionSink {
         let Some(last) = observations.last() else { return Ok(()) };
         for format in &self.formats {
             let Some((log, has_preamble)) = self.files.get_mut(format.file()) else { continue };
-            let (mut text, path) = (String::new(), log.path());
+            let mut text = String::new();
             if !std::mem::replace(has_preamble, true) {
+                // This puts back a file that has been removed.
+                log.flush().with_context(|| cannot_write(log.path()))?;
+                let path = log.path();
                 let written = fs::read(path).with_context(|| format!("can't read {}", path.display()))?;
                 text = format.preamble(&String::from_utf8_lossy(&written), last);
             }
@@ -94,9 +97,9 @@ impl Sink for SubmissionSink {
     }
 
     fn flush(&mut self, offsets: &mut SinkOffsets) -> Result<()> {
-        for (name, (log, _)) in &mut self.files {
+        for (log, _) in self.files.values_mut() {
             log.flush().with_context(|| cannot_write(log.path()))?;
-            offsets.lengths.insert(name.to_string(), log.length());
+            log.record(offsets);
         }
         Ok(())
     }

@@ -195,7 +195,7 @@ fn a_damaged_journal_costs_only_the_cutouts_from_there_on() {
     fs::write(&journal, &bytes[..bytes.len() - 9]).unwrap();
 
     let locked = LockedOutput::for_run(folder.path(), &spec, &[], false).unwrap();
-    offsets.verify(locked.folder()).unwrap();
+    assert!(offsets.changed_files(locked.folder()).is_empty());
     let mut output = locked.resume(&offsets).unwrap();
     output.write_track(&track(3, [[0.0; 2]])).unwrap();
     let data = finished(output, &folder);

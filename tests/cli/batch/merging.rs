@@ -52,3 +52,21 @@ fn names_stay_text_and_links_lead_to_their_files() {
         );
     }
 }
+
+#[test]
+fn a_merged_table_is_set_aside_only_if_it_could_not_be_made_again() {
+    let archive = Archive::of(&["one", "two"]);
+    let read = |name: &str| fs::read_to_string(archive.output.join(name)).unwrap();
+    archive.batch(0, "satellites");
+    archive.merge(0);
+    let merged = read("tracks.csv");
+    archive.merge(0);
+    fs::write(archive.output.join("tracks.csv"), merged.replace("link", "mine")).unwrap();
+    archive.merge(0).assert_logged_once("earlier-1");
+    assert_eq!(read("earlier-1/tracks.csv"), merged.replace("link", "mine"));
+    fs::remove_dir_all(archive.output.join("two")).unwrap();
+    archive.merge(3);
+    assert_eq!(read("earlier-2/tracks.csv"), merged);
+    archive.merge(3);
+    assert!(!archive.output.join("earlier-3").exists());
+}

@@ -1,6 +1,7 @@
 //! A second batch does only what is left, and loses nothing.
 
 use std::fs::{self, File};
+use std::path::Path;
 use std::time::SystemTime;
 
 use super::{Archive, HASTY, assert_says};
@@ -90,6 +91,8 @@ fn work_on_a_frame_that_has_changed_since_is_not_resumed() {
     let exit = archive.batch(3, HASTY);
     assert_says(&exit.stdout, "incomplete  night: some frames are unreadable");
     assert_eq!(archive.table("night/frames.csv").column::<String>("status")[1], "unreadable");
+    let unfinished = fs::read_to_string(archive.output.join("night/earlier-1/frames.csv")).unwrap();
+    assert_says(&unfinished, "sky_00001.fits,ok");
 }
 
 #[test]
@@ -111,4 +114,30 @@ fn a_sequence_that_fails_keeps_its_old_results_and_is_tried_again() {
     archive.add("bad");
     assert_says(&archive.batch(0, "satellites").stdout, "3 (1 processed, 2 up to date)");
     archive.merge(0);
+}
+
+#[test]
+fn results_are_set_aside_only_if_the_new_ones_do_not_supersede_them() {
+    let archive = Archive::of(&["edited", "grown", "purged", "touched"]);
+    archive.batch(0, "satellites");
+    let (frame, result) = (|name: &str| archive.input.join(name), |name: &str| archive.output.join(name));
+    let purged = snapshot(result("purged"));
+    let edited = fs::read_to_string(result("edited/tracks.csv")).unwrap().replace("link", "mine");
+    fs::write(result("edited/tracks.csv"), &edited).unwrap();
+    for name in ["edited", "touched"] {
+        File::open(frame(name).join("sky_00003.fits")).unwrap().set_modified(SystemTime::UNIX_EPOCH).unwrap();
+    }
+    let night = crate::common::list(frame("purged"));
+    night[2..].iter().for_each(|path| fs::remove_file(path).unwrap());
+    fs::copy(frame("grown/sky_00011.fits"), frame("grown/sky_00012.fits")).unwrap();
+
+    let log = archive.batch(0, "satellites").log;
+    assert_eq!(log.matches("earlier-1").count(), 2, "{log}");
+    assert_eq!(fs::read_to_string(result("edited/earlier-1/tracks.csv")).unwrap(), edited);
+    let mut aside = snapshot(result("purged/earlier-1"));
+    aside.insert(".skysift-receipt".into(), purged[Path::new(".skysift-receipt")].clone());
+    assert!(aside == purged);
+    assert_eq!(archive.table("purged/frames.csv").len(), 2);
+    archive.merge(0);
+    assert_says(&archive.merged_files()[1], "purged/earlier-1");
 }

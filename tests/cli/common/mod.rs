@@ -136,6 +136,22 @@ pub fn assert_same_tables(folder: &Path, expected: &Path) {
     }
 }
 
+/// Fails unless each table in `folder` has today's columns, and begins with the rows that it has in `stored`.
+#[track_caller]
+pub fn assert_rows_are_kept(folder: &Path, stored: impl AsRef<Path>) {
+    let mut tables = list(stored);
+    tables.retain(|path| path.extension().is_some_and(|extension| extension == "csv"));
+    assert!(Table::read(folder.join("frames.csv")).column::<String>("reason").len() > 1 && tables.len() > 3);
+    for table in tables {
+        let carried_on = folder.join(table.file_name().unwrap());
+        let [before, after] = [&table, &carried_on].map(|path| fs::read_to_string(path).unwrap());
+        assert!(Table::read(&carried_on).len() >= Table::read(&table).len());
+        for (before, after) in before.lines().zip(after.lines()) {
+            assert!(format!("{after},").starts_with(&format!("{before},")), "{before} became {after}");
+        }
+    }
+}
+
 /// Fails unless two output folders hold the same files, byte for byte, but for the times in `run.json`.
 #[track_caller]
 pub fn assert_same_results(one: impl AsRef<Path>, other: impl AsRef<Path>) {

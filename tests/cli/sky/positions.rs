@@ -55,7 +55,7 @@ fn a_track_that_stack_reports_long_after_its_frames_is_placed_too() {
 }
 
 #[test]
-fn a_table_without_the_columns_of_errors_is_carried_on_with_positions() {
+fn a_table_without_the_columns_of_errors_gains_them() {
     let station = Station::new(CPU, solved_night(), "");
     copy_folder("testdata/stopped-v1", &station.output);
     let stored = station.table("frames.csv").len();
@@ -63,12 +63,11 @@ fn a_table_without_the_columns_of_errors_is_carried_on_with_positions() {
     let daemon = station.start();
     daemon.wait_for_frames(stored + 24);
     daemon.stop();
-    let text = fs::read_to_string(station.output.join("points.csv")).unwrap();
-    assert!(text.lines().all(|line| line.split(',').count() == 9), "{text}");
     let points = station.table("points.csv");
-    let rows = Vec::from_iter(points.column::<usize>("frame").into_iter().zip(points.column::<String>("ra")));
+    let rows =
+        Vec::from_iter(points.column::<usize>("frame").into_iter().zip(points.column::<String>("ra_error")));
     assert!(rows.iter().any(|(frame, _)| *frame >= stored));
-    assert!(rows.iter().all(|(frame, ra)| ra.is_empty() == (*frame < stored)));
+    assert!(rows.iter().all(|(frame, error)| error.is_empty() == (*frame < stored)));
 }
 
 #[test]

@@ -2,22 +2,28 @@
 //!
 //! For a checkpoint, the engine takes a snapshot between two frames, the output says how far its files have
 //! come, and a thread syncs them and stores both. To resume, the files are cut back to those offsets and the
-//! engine starts from the snapshot. Whatever was written after it is written again.
+//! engine starts from the snapshot. Whatever was written after it is written again, or else kept.
+
+mod resume;
 
 use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result, anyhow};
+use rayon::prelude::*;
 use tracing::{info, warn};
 
+use self::resume::ResumePoint;
+pub use self::resume::WatchedInput;
 use crate::backend::Device;
+use crate::core::digest::FileDigest;
 use crate::engine::{
     Engine, EngineEvent, EngineState, RunControl, RunOutcome, RunProgress, STATE_VERSION, Snapshot,
     StartPoint,
 };
 use crate::pipeline::Plan;
-use crate::sources::{Bookmark, Feed, IngestLog};
+use crate::sources::{Bookmark, Feed, IngestLog, InputFiles};
 use crate::store::{
     Checkpoint, CheckpointHeader, CheckpointTimer, DiskQuota, DiskStatus, LockedOutput, RunOutput, RunPolicy,
 };
@@ -61,57 +67,56 @@ pub struct Runner<'a> {
 }
 
 impl<'a> Runner<'a> {
-    /// Resumes an unfinished run where that gives the very same results, and otherwise starts it afresh.
-    pub fn for_run(plan: &'a Plan, device: &'a Device, locked: LockedOutput) -> Result<Self> {
-        let (fingerprint, place) = (fingerprint(plan, device)?, locked.folder().path().display());
-        let found =
-            if locked.has_results() { Checkpoint::<RunProgress>::load(locked.folder())? } else { None };
-        let (start, output) = match found {
-            Some(Checkpoint { header, state: Some(state) }) if header.fingerprint == fingerprint => {
-                let frame = header.progress.summary.frames();
-                info!("{place} holds an unfinished run of this pipeline; resuming it at frame {frame}");
-                (start_at(header.progress, Some(state))?, locked.resume(&header.offsets)?)
+    /// Resumes an unfinished run on `files` where that gives the very same results, and otherwise starts it afresh.
+    pub fn for_run(
+        plan: &'a Plan,
+        device: &'a Device,
+        mut locked: LockedOutput,
+        files: &InputFiles,
+    ) -> Result<Self> {
+        let (fingerprint, is_repeatable) =
+            (fingerprint(plan, device)?, locked.set_digest(digest(plan, files)?));
+        let found = locked.has_results().then(|| resume::for_run(&locked, &fingerprint, is_repeatable));
+        let (start, output) = match found.transpose()?.flatten() {
+            Some(found) => {
+                let (Checkpoint { header, state }, output) = reopen(locked, found)?;
+                (start_at(header.progress, state)?, output)
             }
-            _ => {
-                if locked.has_results() {
-                    info!(
-                        "{place} holds an unfinished run with no checkpoint to go by; redoing it from the start"
-                    );
-                }
-                (StartPoint::default(), locked.start_afresh()?)
-            }
+            None => (StartPoint::default(), locked.start_afresh()?),
         };
         Ok(Self { plan, device, start, output, fingerprint })
     }
 
     /// Resumes whatever a daemon left in the folder, or else starts beside what is there.
     ///
-    /// The frames before `earliest` belong to other folders.
+    /// The frames before `earliest` belong to other folders. A stream has no `input`.
     pub fn for_daemon(
         plan: &'a Plan,
         device: &'a Device,
         locked: LockedOutput,
         earliest: &Bookmark,
+        input: Option<&WatchedInput>,
     ) -> Result<Self> {
         let fingerprint = fingerprint(plan, device)?;
-        let (mut output, progress, state) = match Checkpoint::<RunProgress>::load(locked.folder())? {
-            Some(Checkpoint { header, state }) if header.by_daemon => {
-                let is_same = header.fingerprint == fingerprint;
-                if state.is_some() && !is_same {
+        let (mut output, progress, state) = match resume::for_daemon(&locked, &fingerprint, input)? {
+            Some(mut found) => {
+                if found.checkpoint.header.fingerprint != fingerprint
+                    && found.checkpoint.state.take().is_some()
+                {
                     info!("the pipeline, its files or the device have changed, so a new sequence starts");
                 }
-                (locked.resume(&header.offsets)?, Some(header.progress), state.filter(|_| is_same))
+                let (Checkpoint { header, state }, output) = reopen(locked, found)?;
+                (output, Some(header.progress), state)
             }
-            _ => {
-                if let Some(aside) = locked.set_aside()? {
-                    let aside = aside.display();
-                    warn!("the results that were here can't be carried on, and are now in {aside}");
-                }
-                (locked.start_afresh()?, None, None)
-            }
+            None => (locked.start_afresh()?, None, None),
         };
         let start = match progress {
-            Some(progress) if progress.bookmark.frames() >= earliest.frames() => start_at(progress, state)?,
+            Some(progress) if progress.bookmark.frames() >= earliest.frames() => {
+                start_at(progress.clone(), state).unwrap_or_else(|cause| {
+                    warn!("a new sequence starts: {cause:#}");
+                    StartPoint::after(progress)
+                })
+            }
             _ => {
                 let progress = RunProgress { bookmark: earliest.clone(), ..progress.unwrap_or_default() };
                 let first = Snapshot { progress: progress.clone(), state: None, is_last: true };
@@ -158,7 +163,10 @@ impl<'a> Runner<'a> {
         if let Err(cause) = writer.join_checkpoint() {
             warn!("the last checkpoint is missing: {cause:#}");
         }
-        Ok((outcome?, writer.output))
+        let outcome = outcome?;
+        // The last progress record's bookmark points into it.
+        writer.ingest_log.iter().try_for_each(IngestLog::sync)?;
+        Ok((outcome, writer.output))
     }
 }
 
@@ -166,6 +174,30 @@ impl<'a> Runner<'a> {
 fn fingerprint(plan: &Plan, device: &Device) -> Result<String> {
     let back_end = if matches!(device, Device::Cpu) { "cpu" } else { "cuda" };
     Ok(format!("{} {STATE_VERSION} {back_end} {}", env!("CARGO_PKG_VERSION"), plan.fingerprint()?))
+}
+
+/// All that a run's rows are made from.
+fn digest(plan: &Plan, files: &InputFiles) -> Result<FileDigest> {
+    let options = FileDigest::of(fingerprint(plan, &Device::Cpu)?);
+    let files: Vec<FileDigest> = files.paths().par_iter().map(|path| FileDigest::of_file(path).0).collect();
+    Ok(files.into_iter().chain([options]).collect())
+}
+
+/// Opens the output at a point, and makes that the checkpoint unless it is already.
+///
+/// Opening migrates the tables, which changes their lengths. After a kill in the middle they pass for edited since
+/// the progress record, and are taken as they are.
+fn reopen(locked: LockedOutput, point: ResumePoint) -> Result<(Checkpoint<RunProgress>, RunOutput)> {
+    let ResumePoint { checkpoint: mut found, is_stored } = point;
+    found.header.store_progress(locked.folder())?;
+    let mut output = locked.resume(&found.header.offsets)?;
+    let offsets = output.offsets()?;
+    if !is_stored || offsets.sinks.lengths != found.header.offsets.sinks.lengths {
+        found.header.offsets = offsets;
+        found.header.store_progress(output.folder())?;
+        found.store(output.folder())?;
+    }
+    Ok((found, output))
 }
 
 fn start_at(progress: RunProgress, state: Option<[Vec<u8>; 2]>) -> Result<StartPoint> {
@@ -183,7 +215,8 @@ fn checkpoint(
 ) -> Result<Checkpoint<RunProgress>> {
     let Snapshot { progress, state, is_last } = snapshot;
     let (offsets, by_daemon) = (output.offsets_for_checkpoint(is_last)?, output.is_following());
-    let header = CheckpointHeader { by_daemon, fingerprint: fingerprint.to_owned(), progress, offsets };
+    let header = CheckpointHeader::new(by_daemon, fingerprint.to_owned(), progress, offsets);
+    header.store_progress(output.folder())?;
     Ok(Checkpoint { header, state: state.map(|state| [state.host, state.stage_memory]) })
 }
 
@@ -202,11 +235,14 @@ struct ResultWriter<'a> {
 impl ResultWriter<'_> {
     fn write(&mut self, event: EngineEvent) -> Result<()> {
         self.observer.on_event(&event);
-        let is_idle = matches!(event, EngineEvent::Idle);
+        let flushes = matches!(event, EngineEvent::Idle | EngineEvent::Progress(_));
         match event {
             EngineEvent::Frame(record) => self.output.write_frame(&record)?,
             EngineEvent::Track(track) => self.output.write_track(&track)?,
             EngineEvent::Idle => {}
+            EngineEvent::Progress(progress) => {
+                self.record_progress(*progress).or_else(|cause| self.output.tolerate_error(cause))?;
+            }
             // Whatever comes next relies on the last checkpoint, so its failure is an error.
             EngineEvent::Snapshot(snapshot) if snapshot.is_last => {
                 self.start_checkpoint(*snapshot)?;
@@ -222,11 +258,17 @@ impl ResultWriter<'_> {
         if self.storing.as_ref().is_some_and(JoinHandle::is_finished) {
             self.report_checkpoint();
         }
-        if is_idle || self.maintained.elapsed() > MAINTENANCE_INTERVAL {
+        if flushes || self.maintained.elapsed() > MAINTENANCE_INTERVAL {
             self.observer.on_disk_status(self.output.maintain()?);
             self.maintained = Instant::now();
         }
         Ok(())
+    }
+
+    fn record_progress(&mut self, progress: RunProgress) -> Result<()> {
+        let (offsets, by_daemon) = (self.output.offsets()?, self.output.is_following());
+        CheckpointHeader::new(by_daemon, self.fingerprint.clone(), progress, offsets)
+            .store_progress(self.output.folder())
     }
 
     /// Starts to store a checkpoint in the background, once the one before is done.
