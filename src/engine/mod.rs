@@ -133,6 +133,7 @@ impl<'a> Engine<'a> {
         let backlog = if self.images || has_tables { BACKLOG_WITH_IMAGES } else { BACKLOG };
         let ((to_linker, messages), (to_writer, events)) = (bounded(backlog), bounded(backlog));
         let (position, saved) = (mem::take(&mut start.position), start.sequence.take());
+        let feed = &mut CalibrationCheck { feed, plan: self.plan };
         let mut scheduler =
             FrameScheduler::new(feed, control, self.checkpoints, self.policy, position, to_linker);
         let linker = LinkerThread::new(self.plan, start, self.policy.tolerate_refused_frames, to_writer);
@@ -222,6 +223,25 @@ impl<'a> Engine<'a> {
 
     fn is_on_cpu(&self) -> bool {
         matches!(self.device, Device::Cpu)
+    }
+}
+
+/// A feed in which a frame counts as unreadable if no master dark or flat fits it.
+struct CalibrationCheck<'a> {
+    feed: &'a mut dyn Feed,
+    plan: &'a Plan,
+}
+
+impl Feed for CalibrationCheck<'_> {
+    fn next(&mut self, timeout: Duration) -> Result<FeedPoll> {
+        let mut polled = self.feed.next(timeout)?;
+        if let (FeedPoll::Frame(frame), Some(calibrate)) = (&mut polled, &self.plan.search.calibrate)
+            && let Ok(image) = &frame.image
+            && let Err(cause) = calibrate.config.check_frame(&frame.origin, image.shape)
+        {
+            frame.image = Err(cause);
+        }
+        Ok(polled)
     }
 }
 

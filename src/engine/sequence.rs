@@ -284,7 +284,7 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
             self.state.halted = true;
             let state = result.state;
             debug!(frame = origin.index, registration = ?state.registration, "the stages have halted");
-            let range = self.pixel_range(&job.image);
+            let range = self.pixel_range(&job);
             let image = ImageView::new(self.executor.halted_image()?, self.layout.shape);
             let manager = &mut self.state.reference_manager;
             let (action, hint) = match state.registration {
@@ -325,10 +325,9 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
         if self.is_rescaled { SampleEncoding::plain(SampleType::F32) } else { image.encoding }
     }
 
-    fn pixel_range(&self, image: &RawImage) -> PixelValueRange {
+    fn pixel_range(&self, FramePass { image, masters, .. }: &FramePass) -> PixelValueRange {
         let (step, largest) = (self.encoding(image).step(), self.encoding(image).largest());
-        let calibrated =
-            self.chain.calibrate.as_ref().map(|calibrate| calibrate.config.calibrated_limit(largest));
+        let calibrated = masters.as_ref().map(|masters| masters.calibrated_limit(largest));
         PixelValueRange { step, largest: calibrated.unwrap_or(largest) }
     }
 
@@ -339,7 +338,10 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
         let noise_floor = (rounding / self.layout.bin as f32).max(4.0 * reference.quantum).max(1e-30);
         let params =
             FrameParams { reference, index, moment, warm_up: -1, noise_floor, ..FrameParams::default() };
-        FramePass { pass, params, ..FramePass::plain(image) }
+        // A frame that has none was refused as it left the feed.
+        let masters =
+            self.chain.calibrate.as_ref().and_then(|stage| stage.config.masters_for(origin).ok()?);
+        FramePass { pass, params, masters, ..FramePass::plain(image) }
     }
 
     fn search_job(&self, image: &Arc<RawImage>, origin: &FrameOrigin) -> FramePass {

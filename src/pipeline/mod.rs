@@ -150,6 +150,10 @@ impl Plan {
         files: &InputFiles,
         ensure_memory: impl Fn(Shape) -> Result<()>,
     ) -> Result<Option<Shape>, PlanError> {
+        if let Some(calibrate) = &self.search.calibrate {
+            let checked = calibrate.config.check_files(files.paths(), &self.source);
+            checked.map_err(|cause| PlanError::new(&self.name, format!("{cause:#}")))?;
+        }
         let (options, pool) = (self.source.options(), BufferPool::on_heap());
         let shape_in =
             |path| Some(ImageFile::open(path, &options).ok()?.next_frame(&pool)?.image.ok()?.shape);

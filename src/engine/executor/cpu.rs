@@ -129,8 +129,13 @@ impl CpuExecutor {
     }
 
     /// Decodes the frame's samples into the first stage's input.
-    fn load(&mut self, FramePass { image, params, .. }: &FramePass) {
+    fn load(&mut self, FramePass { image, params, masters, .. }: &FramePass) {
         self.unwind(|_, _| {});
+        if let (Some(masters), Some(CpuStageSlot { stage: CpuPixelStage::Calibrate(stage), .. })) =
+            (masters, self.stages.first_mut())
+        {
+            stage.set_masters(masters);
+        }
         let frame = &mut self.frame;
         (frame.state.params, frame.state.registration, frame.state.peaks) =
             (*params, RegistrationStatus::REGISTERED, 0);
@@ -247,7 +252,7 @@ impl Executor for CpuExecutor {
     fn frame_store(&self) -> Option<Box<dyn FrameStore + '_>> {
         self.stages.iter().find_map(|slot| match &slot.stage {
             CpuPixelStage::Stack(stack) => Some(stack.frame_store()),
-            CpuPixelStage::Other(_) => None,
+            CpuPixelStage::Calibrate(_) | CpuPixelStage::Other(_) => None,
         })
     }
 

@@ -318,9 +318,14 @@ impl CudaExecutor {
     /// Queues a frame. `replay_back` starts its back graph.
     fn enqueue(
         &mut self,
-        FramePass { image, pass, params, keeps_image, .. }: &FramePass,
+        FramePass { image, pass, params, masters, keeps_image, .. }: &FramePass,
         mut replay_back: impl FnMut(&CapturedGraph, &Launcher) -> Result<()>,
     ) -> Result<()> {
+        if let (Some(masters), Some(CudaStageSlot { stage: CudaPixelStage::Calibrate(stage), .. })) =
+            (masters, self.stages.first_mut())
+        {
+            stage.set_masters(masters, &self.streams)?;
+        }
         let slot = self.streams.next_slot();
         let FrameSlot { raw, frame, image: kept_image, passes, .. } = &self.slots[slot];
         let (shape, encoding) = (frame.shape(), image.encoding);
@@ -407,7 +412,7 @@ impl Executor for CudaExecutor {
     fn frame_store(&self) -> Option<Box<dyn FrameStore + '_>> {
         self.stages.iter().find_map(|slot| match &slot.stage {
             CudaPixelStage::Stack(stack) => Some(stack.frame_store(&self.streams)),
-            CudaPixelStage::Other(_) => None,
+            CudaPixelStage::Calibrate(_) | CudaPixelStage::Other(_) => None,
         })
     }
 

@@ -19,6 +19,7 @@ use crate::pipeline::Plan;
 use crate::stages::StageKind;
 use crate::stages::common::state::{FrameParams, FrameState, ReferenceStar};
 use crate::stages::common::{ImageAccess, Pass};
+use crate::stages::search::calibrate::MasterFrames;
 use crate::stages::search::stack::FrameStore;
 
 /// Frames go in with `submit` and come out, in order, with `collect`. The methods that reach the stages'
@@ -59,6 +60,8 @@ pub struct FramePass {
     pub image: Arc<RawImage>,
     pub pass: Pass,
     pub params: FrameParams,
+    /// What `calibrate` corrects it with.
+    pub masters: Option<Arc<MasterFrames>>,
     /// Whether the result should hold the last stage's image.
     pub keeps_image: bool,
     /// Whether the frame's record should hold its raw pixels.
@@ -69,7 +72,7 @@ impl FramePass {
     /// A search pass with default parameters, which keeps no pixels.
     pub fn plain(image: &Arc<RawImage>) -> Self {
         let (image, params) = (Arc::clone(image), FrameParams::default());
-        Self { image, pass: Pass::Search, params, keeps_image: false, keeps_raw: false }
+        Self { image, pass: Pass::Search, params, masters: None, keeps_image: false, keeps_raw: false }
     }
 
     /// The raw pixels for the frame's record, if it should hold them.

@@ -108,7 +108,9 @@ impl SearchStage<'_> {
     pub fn on_cpu(self, layout: &ImageLayout, arena: &mut CpuArena) -> Result<CpuPixelStage> {
         let shape = layout.shape;
         let stage: Box<dyn CpuStage> = match self {
-            Self::Calibrate(config) => Box::new(calibrate::Cpu::new(config, &config.layout(layout.input)?)),
+            Self::Calibrate(config) => {
+                return Ok(CpuPixelStage::Calibrate(calibrate::Cpu::new(&config.layout(layout.input)?)));
+            }
             Self::Shift(config) => Box::new(shift::Cpu::new(config, shape, arena)?),
             Self::Whiten(config) => Box::new(whiten::Cpu::new(config, shape, arena)?),
             Self::Detect(config) => Box::new(config.clone()),
@@ -122,7 +124,8 @@ impl SearchStage<'_> {
         let shape = layout.shape;
         let stage: Box<dyn CudaStage> = match self {
             Self::Calibrate(config) => {
-                Box::new(calibrate::Cuda::new(config, &config.layout(layout.input)?, arena)?)
+                return calibrate::Cuda::new(config, &config.layout(layout.input)?, arena)
+                    .map(CudaPixelStage::Calibrate);
             }
             Self::Shift(config) => Box::new(shift::Cuda::new(config, shape, arena)?),
             Self::Whiten(config) => Box::new(whiten::Cuda::new(config, shape, arena)?),
@@ -133,14 +136,17 @@ impl SearchStage<'_> {
     }
 }
 
-/// A stage that is allocated on the CPU. `stack` keeps its type, because the engine also searches its frames.
+/// A stage that is allocated on the CPU. Two keep their types: the engine gives `calibrate` each frame's masters,
+/// and searches the frames of `stack`.
 pub enum CpuPixelStage {
+    Calibrate(calibrate::Cpu),
     Stack(stack::Cpu),
     Other(Box<dyn CpuStage>),
 }
 
 /// A stage that is allocated on a GPU, as [`CpuPixelStage`] is on the CPU.
 pub enum CudaPixelStage {
+    Calibrate(calibrate::Cuda),
     Stack(stack::Cuda),
     Other(Box<dyn CudaStage>),
 }
@@ -150,6 +156,7 @@ impl Deref for CpuPixelStage {
 
     fn deref(&self) -> &Self::Target {
         match self {
+            Self::Calibrate(stage) => stage,
             Self::Stack(stage) => stage,
             Self::Other(stage) => &**stage,
         }
@@ -159,6 +166,7 @@ impl Deref for CpuPixelStage {
 impl DerefMut for CpuPixelStage {
     fn deref_mut(&mut self) -> &mut Self::Target {
         match self {
+            Self::Calibrate(stage) => stage,
             Self::Stack(stage) => stage,
             Self::Other(stage) => &mut **stage,
         }
@@ -170,6 +178,7 @@ impl Deref for CudaPixelStage {
 
     fn deref(&self) -> &Self::Target {
         match self {
+            Self::Calibrate(stage) => stage,
             Self::Stack(stage) => stage,
             Self::Other(stage) => &**stage,
         }
