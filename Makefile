@@ -9,7 +9,7 @@ PYTHON ?= python3
 VENV := target/venv
 TOOLS := $(VENV)/installed
 
-.PHONY: demo test test-formats soak test-slurm test-gpu bench lint ptx check-ptx deb test-deb test-install
+.PHONY: demo test test-formats test-ffmpeg soak test-slurm test-gpu bench lint ptx check-ptx deb test-deb test-install
 
 # Simulate a short night, process it, and print the tracks beside the truth.
 demo:
@@ -26,6 +26,12 @@ test:
 # Pass the files of the sinks `tdm` and `ades` through their formats' own validators.
 test-formats: $(TOOLS)
 	SKYSIFT_PYTHON=$(VENV)/bin/python scripts/test-ignored.sh 'needs ccsds-ndm-py' $(CARGO_FLAGS)
+
+# The video tests against the oldest FFmpeg that is supported, and the newest. It needs micromamba.
+test-ffmpeg:
+	$(INSTALL_FFMPEG)
+	scripts/test-ffmpeg.sh 4.4
+	scripts/test-ffmpeg.sh newest
 
 soak:
 	RUST_TEST_NOCAPTURE=1 scripts/test-ignored.sh 'takes minutes' --release --locked

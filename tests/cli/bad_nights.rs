@@ -10,6 +10,7 @@ on_each_device! {
     a_sky_that_never_has_stars_is_searched,
     a_frame_that_is_flooded_in_part_is_blind,
     a_wild_negative_pixel_leaves_no_trace,
+    each_light_gets_the_darks_of_its_own_exposure,
 }
 
 const SMALL: &str = "--size 256x224 --movers 0";
@@ -78,6 +79,33 @@ fn calibrating(night: &Night, options: &str) -> String {
     fs::write(&pipeline, format!(r#"stage = [{{ type = "calibrate", {options} }}, {{ type = "shift" }}]"#))
         .unwrap();
     pipeline.to_str().unwrap().to_owned()
+}
+
+fn each_light_gets_the_darks_of_its_own_exposure(device: Device) {
+    let folder = tempfile::tempdir().unwrap();
+    let write = |name: &str, kind: &str, exposure: u8, value: f32| {
+        let path = folder.path().join(format!("{name}.fits"));
+        Image::filled(32, 32, value).write(&path);
+        let mut bytes = fs::read(&path).unwrap();
+        let end = 80 * bytes.chunks(80).position(|card| card.starts_with(b"END")).unwrap();
+        let cards = [format!("IMAGETYP= '{kind}'"), format!("EXPTIME = {exposure}"), "END".into()];
+        bytes[end..][..240].copy_from_slice(cards.map(|card| format!("{card:<80}")).concat().as_bytes());
+        fs::write(path, bytes).unwrap();
+    };
+    write("short", "Dark Frame", 1, 10.0);
+    write("long", "Dark Frame", 4, 40.0);
+    for (index, exposure) in [1, 4, 4, 1, 9, 4].into_iter().enumerate() {
+        write(&format!("f{index}"), "Light Frame", exposure, 500.0 + index as f32);
+    }
+    let pipeline = folder.path().join("dark.toml");
+    fs::write(&pipeline, "stage = [{ type = 'calibrate', dark = '.' }]\nsink = [{ type = 'frames' }]")
+        .unwrap();
+    let results = device.run(pipeline.to_str().unwrap(), folder.path());
+    let level = |index| Image::read(results.path().join(format!("frames/f{index}.fits"))).pixels[0];
+    assert_eq!([0, 1, 2, 3, 5].map(level), [490.0, 461.0, 462.0, 493.0, 465.0]);
+    assert!(results.table("frames.csv").column::<String>("reason")[4].contains("exposed for 9 s"));
+    results.exit.assert_logged_once("the master dark is made of darks of 4 s, 1 of the 8 files");
+    results.exit.assert_logged_once("long.fits");
 }
 
 #[test]

@@ -194,7 +194,8 @@ fn open_input(
             ensure!(!format.is_null(), "this FFmpeg has no {kind} devices");
             format
         }
-        None => ptr::null(),
+        // Before FFmpeg 5, formats are not constant.
+        None => ptr::null_mut(),
     };
     let name = text(name)?;
     let interrupt = interrupt::new(Box::new(should_abort));
