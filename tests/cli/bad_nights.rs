@@ -100,12 +100,12 @@ fn each_light_gets_the_darks_of_its_own_exposure(device: Device) {
     let pipeline = folder.path().join("dark.toml");
     fs::write(&pipeline, "stage = [{ type = 'calibrate', dark = '.' }]\nsink = [{ type = 'frames' }]")
         .unwrap();
-    let results = device.run(pipeline.to_str().unwrap(), folder.path());
+    let results = device.run_expecting(3, pipeline.to_str().unwrap(), folder.path());
     let level = |index| Image::read(results.path().join(format!("frames/f{index}.fits"))).pixels[0];
     assert_eq!([0, 1, 2, 3, 5].map(level), [490.0, 461.0, 462.0, 493.0, 465.0]);
     assert!(results.table("frames.csv").column::<String>("reason")[4].contains("exposed for 9 s"));
     results.exit.assert_logged_once("the master dark is made of darks of 4 s, 1 of the 8 files");
-    results.exit.assert_logged_once("long.fits");
+    results.exit.assert_logged_once(": long.fits");
 }
 
 #[test]
