@@ -157,6 +157,21 @@ mod with_ffmpeg {
     }
 
     #[test]
+    fn timestamps_that_restart_go_on_evenly() {
+        let folder = TestFolder::new();
+        let time = |tenths: u32| format!("2026-03-01T21:14:{:02}.{}00000Z", tenths / 10, tenths % 10);
+        // FFmpeg takes a fall of more than a minute for a wrap.
+        for offset in [0, 1000] {
+            let encode = |offset| {
+                folder.ffmpeg(&format!("{PATTERN} -c:v mpeg4 -output_ts_offset {offset} -f mpegts -"))
+            };
+            fs::write(folder.path("joined.ts"), [encode(offset), encode(0)].concat()).unwrap();
+            let times = folder.column("joined.ts --set source.start=2026-03-01T21:14:00Z", "time");
+            assert_eq!(times, Vec::from_iter((0..80).map(time)), "{offset}");
+        }
+    }
+
+    #[test]
     fn no_time_is_invented() {
         let folder = TestFolder::new();
         folder.ffmpeg(&format!("{PATTERN} -metadata creation_time=2026-03-01T21:14:00Z sky.mp4"));

@@ -81,7 +81,7 @@ impl FileReport {
             header_time: timing.stated.map(|stated| to_the_millisecond(stated.utc)),
             time_source: reading.source,
             time: reading.time.map(to_the_millisecond),
-            exposure: timing.exposure.or(config.exposure),
+            exposure: reading.exposure.or(config.exposure),
             time_doubts: timing.doubts,
             wcs: metadata.has_wcs,
             wcs_problem: metadata.wcs.and_then(Result::err),

@@ -19,10 +19,11 @@ impl Cadence {
         if usual.iter().all(|&step| step == median) || usual.iter().any(|step| step.fract() != 0.0) {
             return Some(Self { seconds: median, is_rounded: false });
         }
-        // With several frames in a second, the first second and the last are only partly there.
-        let ticks = usual.iter().position(|&step| step > 0.0).zip(usual.iter().rposition(|&step| step > 0.0));
-        if let Some((first, last)) = ticks.filter(|(first, last)| median == 0.0 && first < last) {
-            usual = usual[first..last].to_vec();
+        if median == 0.0 {
+            // Several frames share each second, and those next to a pause or an end fill only part of theirs.
+            let whole: Vec<f64> =
+                steps.split(|step| !is_usual(step)).flat_map(whole_seconds).copied().collect();
+            usual = if whole.is_empty() { usual } else { whole };
         }
         Some(Self { seconds: usual.iter().sum::<f64>() / usual.len() as f64, is_rounded: true })
     }
@@ -32,6 +33,12 @@ impl Cadence {
         let slack = if self.is_rounded { (self.seconds / 2.0).max(1.0) } else { self.seconds / 2.0 };
         seconds >= 0.0 && (seconds - frames * self.seconds).abs() <= slack
     }
+}
+
+/// The steps from the first that rises up to the last that does.
+fn whole_seconds(steps: &[f64]) -> &[f64] {
+    let rises = |step: &f64| *step > 0.0;
+    &steps[steps.iter().position(rises).unwrap_or(0)..steps.iter().rposition(rises).unwrap_or(0)]
 }
 
 #[cfg(test)]

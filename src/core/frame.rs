@@ -29,6 +29,12 @@ pub struct FrameOrigin {
     pub name: String,
     /// Mid-exposure of row 0, when it is known.
     pub time: Option<Timestamp>,
+    /// The same on a clock that never steps, even where `time` is wrong. Only differences mean anything.
+    #[serde(default)]
+    pub steady_time: Option<Timestamp>,
+    /// The pause before it, as the stamps have it.
+    #[serde(default)]
+    pub pause: Option<Pause>,
     /// Seconds.
     pub exposure: Option<f64>,
     /// Seconds since the first frame of its file, which may be known when `time` is not.
@@ -44,6 +50,15 @@ pub struct FrameOrigin {
     /// Why it is not searched, or what was put right in it. [`Self::add_reason`] sets it.
     #[serde(default)]
     pub reason: Option<String>,
+}
+
+/// By how much a frame comes later than the cadence has it.
+#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+pub struct Pause {
+    /// In seconds.
+    pub seconds: f64,
+    /// In frames at that cadence.
+    pub frames: f64,
 }
 
 impl FrameOrigin {

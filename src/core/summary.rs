@@ -14,6 +14,8 @@ use super::frame::{FrameRecord, FrameStatus, InjectionRecovery};
 pub struct RunSummary {
     /// Frames, by the word for their status.
     pub statuses: BTreeMap<String, u64>,
+    /// Frames that were searched, and have no time.
+    pub untimed: u64,
     /// The number of sequences.
     pub sequences: u32,
     /// Detections, or `None` if no frame was searched.
@@ -40,7 +42,7 @@ pub struct RunSummary {
 }
 
 impl RunSummary {
-    /// Adds a frame to `statuses`, `sequences` and `detections`.
+    /// Adds a frame to the counts.
     pub fn count(&mut self, record: &FrameRecord) {
         *self.statuses.entry(record.status.as_str().to_owned()).or_default() += 1;
         if record.layout.is_some() {
@@ -48,6 +50,7 @@ impl RunSummary {
         }
         if let Some(detections) = &record.detections {
             *self.detections.get_or_insert(0) += detections.len() as u64;
+            self.untimed += u64::from(record.origin.time.is_none());
         }
     }
 
@@ -83,6 +86,7 @@ impl RunSummary {
             "counts": {
                 "frames": self.frames(),
                 "statuses": self.statuses,
+                "untimed": self.untimed,
                 "sequences": self.sequences,
                 "detections": self.detections,
                 "tracks": self.tracks,
@@ -110,6 +114,9 @@ impl fmt::Display for RunSummary {
         match &statuses[..] {
             [] => writeln!(out, "frames      0")?,
             _ => writeln!(out, "frames      {} ({})", self.frames(), statuses.join(", "))?,
+        }
+        if self.untimed > 0 {
+            writeln!(out, "untimed     {} (searched, but with no time)", self.untimed)?;
         }
         writeln!(out, "sequences   {}", self.sequences)?;
         if let Some(detections) = self.detections {

@@ -8,6 +8,7 @@
 //! Nothing flows backward, so results do not depend on timing. A [`Snapshot`] travels down the same
 //! channels, and so reaches the writer just after the results that it accounts for.
 
+mod clock;
 mod executor;
 mod linker;
 mod memory;

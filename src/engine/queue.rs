@@ -7,16 +7,13 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, anyhow};
-use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tracing::{debug, info, warn};
 
+use super::clock::StampCheck;
 use crate::core::frame::{FrameOrigin, FrameStatus, RawImage, Shape};
 use crate::sources::{Bookmark, Feed, FeedFrame, FeedPoll, FrameDropReason};
 
-/// A step in time is a jump when it is this many times the one before, and also this many seconds.
-const JUMP_RATIO: f64 = 50.0;
-const JUMP_SECONDS: f64 = 600.0;
 /// How many frames ahead a change is checked, unreadable ones included.
 const LOOK_AHEAD: usize = 64;
 
@@ -25,9 +22,18 @@ pub struct QueuedFrame {
     pub origin: FrameOrigin,
     /// The pixels, or why there are none. The cause has been logged.
     pub image: Result<Arc<RawImage>, FrameStatus>,
-    starts_sequence: bool,
+    starts_sequence: Option<SequenceStart>,
     /// The queue's position just before this frame.
     before: (Bookmark, GapDetector),
+}
+
+/// Why a frame starts a sequence.
+#[derive(Clone, Copy, PartialEq)]
+enum SequenceStart {
+    NewSize,
+    TimeJump,
+    /// Whoever ended the last sequence has said why.
+    Ended,
 }
 
 /// What the queue has for the current sequence.
@@ -42,35 +48,16 @@ pub enum QueuePoll {
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct GapDetector {
     shape: Option<Shape>,
-    last_time: Option<Timestamp>,
-    /// In seconds.
-    last_step: Option<f64>,
+    stamps: StampCheck,
 }
 
 impl GapDetector {
-    fn step_to(&self, time: Option<Timestamp>) -> Option<f64> {
-        seconds_between(self.last_time?, time?).into()
-    }
-
-    /// Whether `time` is far off, if steps have been `usual` seconds long.
-    fn jumps_to(&self, time: Option<Timestamp>, usual: f64) -> bool {
-        self.step_to(time).is_some_and(|step| step > JUMP_SECONDS.max(JUMP_RATIO * usual))
-    }
-
     /// How many readable frames must follow a frame, to tell whether it is a lone exception.
     fn frames_to_confirm(&self, incoming: &FeedFrame) -> usize {
-        match (&incoming.image, self.shape) {
-            (Err(_), _) => 0,
-            (Ok(_), None) => 2,
-            (Ok(image), Some(shape)) => usize::from(
-                image.shape != shape || self.jumps_to(incoming.origin.time, self.last_step.unwrap_or(0.0)),
-            ),
-        }
+        let Ok(image) = &incoming.image else { return 0 };
+        let for_size = self.shape.map_or(2, |shape| usize::from(image.shape != shape));
+        for_size.max(self.stamps.frames_to_confirm(&incoming.origin))
     }
-}
-
-fn seconds_between(first: Timestamp, second: Timestamp) -> f64 {
-    second.duration_since(first).as_secs_f64().abs()
 }
 
 /// The frames still to be processed. Frames that were taken too early can be put back.
@@ -100,7 +87,7 @@ impl<'a> FrameQueue<'a> {
 
     /// Whether the next frame is known to belong to another sequence.
     pub fn is_between_sequences(&self) -> bool {
-        !self.is_starting && self.assigned.front().is_some_and(|frame| frame.starts_sequence)
+        !self.is_starting && self.assigned.front().is_some_and(|frame| frame.starts_sequence.is_some())
     }
 
     /// The sequence's next frame. Each wait for the feed lasts at most `timeout`.
@@ -125,8 +112,14 @@ impl<'a> FrameQueue<'a> {
         }
         Ok(self.assigned.pop_front().map_or(QueuePoll::Ended, |frame| {
             self.is_starting &= frame.image.is_err();
-            QueuePoll::Ready(QueuedFrame { starts_sequence: false, ..frame })
+            log_sequence_start(&frame);
+            QueuePoll::Ready(QueuedFrame { starts_sequence: None, ..frame })
         }))
+    }
+
+    /// The next frame, if only a jump in its time keeps it out of the sequence. Put back, it still starts the next.
+    pub fn take_after_jump(&mut self) -> Option<QueuedFrame> {
+        self.assigned.pop_front_if(|frame| frame.starts_sequence == Some(SequenceStart::TimeJump))
     }
 
     /// Takes no more from the feed.
@@ -141,7 +134,7 @@ impl<'a> FrameQueue<'a> {
 
     /// Ends the sequence before this frame.
     pub fn end_sequence_before(&mut self, frame: QueuedFrame) {
-        self.assigned.push_front(QueuedFrame { starts_sequence: true, ..frame });
+        self.assigned.push_front(QueuedFrame { starts_sequence: Some(SequenceStart::Ended), ..frame });
     }
 
     /// The arguments with which a new queue would go on with the next frame.
@@ -167,52 +160,38 @@ impl<'a> FrameQueue<'a> {
             Ok(image) => image,
             Err(cause) => {
                 let image = Err(record_failure(&mut origin, &cause));
-                return QueuedFrame { origin, image, starts_sequence: false, before };
+                return QueuedFrame { origin, image, starts_sequence: None, before };
             }
         };
         let resized = self.gaps.shape.replace(image.shape).is_some_and(|before| before != image.shape);
-        let jumped = self.check_time(&mut origin);
-        if resized || jumped {
-            let reason = if resized { "the frame size has changed" } else { "the time jumps" };
-            info!(frame = origin.index, "a new sequence starts at {}: {reason}", origin.source);
-        }
-        QueuedFrame { origin, image: Ok(image), starts_sequence: resized || jumped, before }
-    }
-
-    /// The readable frames that follow the one that is being assigned.
-    fn readable_ahead(&self) -> impl Iterator<Item = (Shape, Option<Timestamp>)> {
-        self.ahead
-            .iter()
-            .filter_map(|incoming| Some((incoming.image.as_ref().ok()?.shape, incoming.origin.time)))
+        let ahead = self.ahead.iter().filter(|incoming| incoming.image.is_ok());
+        let jumped = self.gaps.stamps.check(&mut origin, ahead.map(|incoming| &incoming.origin));
+        let starts_sequence = match (resized, jumped) {
+            (true, _) => Some(SequenceStart::NewSize),
+            (false, true) => Some(SequenceStart::TimeJump),
+            (false, false) => None,
+        };
+        QueuedFrame { origin, image: Ok(image), starts_sequence, before }
     }
 
     /// The size that a frame should have, when `shape` is a lone exception to it.
     fn expected_instead_of(&self, shape: Shape) -> Option<Shape> {
-        let mut ahead = self.readable_ahead().map(|(shape, _)| shape);
+        let mut ahead = self.ahead.iter().filter_map(|incoming| Some(incoming.image.as_ref().ok()?.shape));
         match self.gaps.shape {
             Some(current) if current == shape => None,
             Some(current) => (ahead.next() != Some(shape)).then_some(current),
             None => ahead.next().filter(|&next| next != shape && ahead.next() == Some(next)),
         }
     }
+}
 
-    /// Whether the time jumps at this frame. If the next frame jumps back, this one loses its time instead.
-    fn check_time(&mut self, origin: &mut FrameOrigin) -> bool {
-        let Some(time) = origin.time else { return false };
-        let next = self.readable_ahead().next().and_then(|(_, time)| time);
-        // The first step can only be compared with the second.
-        let usual = self.gaps.last_step.or(next.map(|next| seconds_between(time, next)));
-        let jumped = usual.is_some_and(|usual| self.gaps.jumps_to(Some(time), usual));
-        if jumped && next.is_some() && usual.is_some_and(|usual| !self.gaps.jumps_to(next, usual)) {
-            warn!("{} is dated {time}, far from the frames around it; its time is left out", origin.source);
-            origin.add_reason(format_args!("its time, {time}, is far from those of the frames around it"));
-            origin.time = None;
-            return false;
-        }
-        self.gaps.last_step = self.gaps.step_to(Some(time)).filter(|_| !jumped);
-        self.gaps.last_time = Some(time);
-        jumped
-    }
+fn log_sequence_start(QueuedFrame { origin, starts_sequence, .. }: &QueuedFrame) {
+    let reason = match starts_sequence {
+        Some(SequenceStart::NewSize) => "the frame size has changed",
+        Some(SequenceStart::TimeJump) => "the time jumps",
+        Some(SequenceStart::Ended) | None => return,
+    };
+    info!(frame = origin.index, "a new sequence starts at {}: {reason}", origin.source);
 }
 
 /// Says in the log and in the frame's row why it has no pixels, and returns its status.

@@ -10,6 +10,7 @@ use anyhow::{Context, Result};
 use crossbeam_channel::Sender;
 use tracing::warn;
 
+use super::clock::SequenceClock;
 use super::linker::LinkerMessage;
 use super::progress::PROGRESS_INTERVAL;
 use super::queue::{FrameQueue, QueuePoll, QueuedFrame};
@@ -60,6 +61,7 @@ type SaveSequenceFn<'a> = &'a mut dyn FnMut() -> Result<Option<SavedSequence>>;
 /// Decides when the pixel stages get their next frame, when they stop, and when a snapshot is taken.
 pub struct FrameScheduler<'a> {
     pub queue: FrameQueue<'a>,
+    pub clock: SequenceClock,
     pub control: &'a dyn RunControl,
     checkpoints: Option<&'a CheckpointTimer>,
     policy: RunPolicy,
@@ -86,6 +88,7 @@ impl<'a> FrameScheduler<'a> {
     ) -> Self {
         Self {
             queue: FrameQueue::new(feed, from.bookmark, from.gaps),
+            clock: from.clock,
             control,
             checkpoints,
             policy,
@@ -166,7 +169,13 @@ impl<'a> FrameScheduler<'a> {
     }
 
     /// Sends a record on, with the device's time for it if that was measured.
-    pub fn deliver(&mut self, record: FrameRecord, timings: Option<GpuTimings>) -> Result<()> {
+    pub fn deliver(&mut self, mut record: FrameRecord, timings: Option<GpuTimings>) -> Result<()> {
+        self.clock.check(&mut record);
+        self.deliver_checked(record, timings)
+    }
+
+    /// The same for a record that `clock` has checked.
+    pub fn deliver_checked(&mut self, record: FrameRecord, timings: Option<GpuTimings>) -> Result<()> {
         if let Some(timings) = timings {
             self.timings = (self.timings.0.plus(timings), self.timings.1 + 1);
         }
@@ -242,7 +251,7 @@ impl<'a> FrameScheduler<'a> {
 
     fn position(&self) -> InputPosition {
         let (bookmark, gaps) = self.queue.position();
-        InputPosition { bookmark, gaps, sequence: self.sequence }
+        InputPosition { bookmark, gaps, clock: self.clock.clone(), sequence: self.sequence }
     }
 
     fn send(&self, message: LinkerMessage) -> Result<()> {

@@ -233,6 +233,7 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
                     self.skip(frame.origin, status, None)?;
                     continue;
                 }
+                None if self.continue_after_clock_step()? => continue,
                 None => return self.search_stack(true),
             };
             let (result, raw, image) = (self.executor.collect()?, job.raw(), Arc::clone(&job.image));
@@ -247,6 +248,29 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
                 RegistrationOutcome::NewField => self.end_before(frame),
             }
         }
+    }
+
+    /// Takes the frame after a jump in time into the sequence, if its movers show that only the clock has jumped.
+    fn continue_after_clock_step(&mut self) -> Result<bool> {
+        // A frame that is turned down would have taken the place of one that `stack` has yet to search.
+        let can_test = self.state.stack_search.is_none() && self.scheduler.clock.has_movers();
+        let Some(frame) = can_test.then(|| self.scheduler.queue.take_after_jump()).flatten() else {
+            return Ok(false);
+        };
+        if let Ok(image) = frame.image.clone() {
+            let mut job = self.search_job(&image, &frame.origin);
+            job.params.hot_pixel_weight = hot_pixel_weight(frame.origin.index - self.state.first_index);
+            let (result, raw) = (self.run_alone(job.clone())?, job.raw());
+            if let RegistrationOutcome::Registered(result) = self.resolve_halts(job, &frame.origin, result)? {
+                let found = result.detections.iter().flatten().map(|found| self.layout.detection(*found));
+                let pose = self.pose(&result.state).map(|pose| self.layout.pose(pose));
+                if self.scheduler.clock.has_stepped_forward(&frame.origin, &Vec::from_iter(found), pose) {
+                    return self.deliver(frame.origin, &image, result, raw).map(|()| true);
+                }
+            }
+        }
+        self.scheduler.queue.put_back([frame].into_iter());
+        Ok(false)
     }
 
     /// The frame to follow those in flight. Only an empty executor waits for one.
@@ -376,17 +400,18 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
         result: PassResult,
         raw: Option<Arc<RawImage>>,
     ) -> Result<()> {
-        let (pose, timings) = (self.pose(&result.state), result.timings);
+        let (pose, star_sigma, timings) = (self.pose(&result.state), result.state.star_sigma, result.timings);
         self.has_searched = true;
         self.state.solver.solve_if_due(&self.engine.plan.sky, &mut origin, image, pose);
+        let mut record = FrameRecord { raw, ..self.records.searched(origin, result, pose) };
+        self.scheduler.clock.check(&mut record);
         if let (Some(stack), Some(search), Some(pose)) =
             (&self.chain.stack, &mut self.state.stack_search, pose)
-            && let Some(stored) = result.stage_output.iter().find(|output| output.stage == stack.index)
+            && let Some(stored) = record.stage_output.iter().find(|output| output.stage == stack.index)
         {
-            search.add(&origin, pose, result.state.star_sigma, &stored.words)?;
+            search.add(&record.origin, pose, star_sigma, &stored.words)?;
         }
-        self.scheduler
-            .deliver(FrameRecord { raw, ..self.records.searched(origin, result, pose) }, timings)?;
+        self.scheduler.deliver_checked(record, timings)?;
         if self.frames_until_stack_search() == 0 { self.search_stack(false) } else { Ok(()) }
     }
 

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::clock::SequenceClock;
 use super::queue::GapDetector;
 use super::records::TableBuilders;
 use crate::core::frame::{FrameOrigin, Shape, Track};
@@ -58,6 +59,7 @@ pub struct InputPosition {
     pub bookmark: Bookmark,
     #[serde(rename = "rhythm")]
     pub gaps: GapDetector,
+    pub clock: SequenceClock,
     /// The number of the sequence that is under way, or else of the next.
     pub sequence: u32,
 }
@@ -159,7 +161,7 @@ impl StartPoint {
     /// Ends the old sequence, with its open tracks, and goes on with a new one.
     pub fn after(progress: RunProgress) -> Self {
         let (bookmark, sequence) = (progress.bookmark.clone(), progress.summary.sequences);
-        let position = InputPosition { bookmark, sequence, gaps: GapDetector::default() };
+        let position = InputPosition { bookmark, sequence, ..InputPosition::default() };
         Self { progress, position, ..Self::default() }
     }
 

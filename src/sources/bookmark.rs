@@ -6,11 +6,12 @@ use std::ffi::OsString;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::digest::InputDigest;
 use super::timestamps::{FileNameTimes, TimestamperState};
 
 /// A position between two frames of an input. The default is the start.
 ///
-/// Given to a feed of another input, or of another kind, it only continues the numbering of the frames.
+/// Given to the feed of another watched folder, or of another kind, it only continues the numbering of the frames.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct Bookmark {
     frames: u64,
@@ -27,14 +28,15 @@ pub struct Bookmark {
 pub(super) enum FeedPosition {
     Files {
         input: String,
-        /// The file's index in the list, which only holds while no file is added or removed.
+        /// The file's index in the list.
         number: usize,
-        /// Relative to the input.
-        file: String,
+        /// Of the files up to and with that one.
+        #[serde(default)]
+        digest: InputDigest,
         progress: FileProgress,
     },
     Watch(WatchCursor),
-    /// With the time of the last frame that had one.
+    /// With the time of the last frame.
     Stream(Option<Timestamp>),
 }
 

@@ -10,7 +10,7 @@ use super::address::{redact, redact_options};
 use crate::formats::time::{ExposureMoment, read_time, write_time};
 use crate::formats::{ByteOrder, Hdu, ReadOptions};
 
-/// Reads FITS, TIFF, SER, NumPy, PNG, JPEG and video files in natural order: frame2 before frame10.
+/// Reads FITS, TIFF, SER, NumPy, PNG, JPEG and video files in order of time, or else of name.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {

@@ -1,5 +1,6 @@
 //! A fixed list of files: which ones an input names, and the feed of their frames.
 
+use std::collections::VecDeque;
 use std::fs;
 use std::io::ErrorKind;
 use std::path::{Path, PathBuf};
@@ -7,11 +8,14 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
+use crossbeam_channel::Receiver;
 use jiff::Timestamp;
+use rayon::prelude::*;
 
 use super::address::{is_stream, redact};
-use super::bookmark::{Bookmark, FeedPosition, FileProgress};
+use super::bookmark::{Bookmark, FeedPosition};
 use super::config::Config;
+use super::digest::InputDigest;
 use super::feed::{Feed, FeedFrame, FeedPoll};
 use super::labeller::{FrameLabeller, InputFile, OutputStems};
 use super::order::sort_by_time;
@@ -29,7 +33,7 @@ use crate::formats::{FORMATS, ImageFile};
 pub struct InputFiles {
     /// The folder that every path starts with.
     root: PathBuf,
-    /// The input's canonical path, by which a bookmark recognises it.
+    /// The input's canonical path and when its folder was made, by which a bookmark tells it from a copy.
     identity: String,
     paths: Arc<[PathBuf]>,
     config: Config,
@@ -79,7 +83,7 @@ impl InputFiles {
     fn new(input: &Path, root: &Path, files: &[impl AsRef<Path>], config: &Config) -> Self {
         Self {
             root: root.into(),
-            identity: canonical_path(input).to_string_lossy().into(),
+            identity: identity(input, root),
             paths: files.iter().map(|file| root.join(file)).collect(),
             config: config.clone(),
         }
@@ -115,7 +119,17 @@ impl InputFiles {
         &self.paths
     }
 
-    /// The frames after `bookmark`, decoded ahead by up to `threads` threads into buffers from `pool`.
+    /// Whether the files up to `bookmark` are still those that were read, or copies of them.
+    pub fn can_resume(&self, bookmark: &Bookmark) -> bool {
+        let Some(FeedPosition::Files { input, number, digest, .. }) = bookmark.position() else {
+            return bookmark.frames() == 0;
+        };
+        let Some(now) = self.digest_through(*number) else { return false };
+        if *input == self.identity { now == *digest } else { now.has_content_of(*digest) }
+    }
+
+    /// The frames after `bookmark`, of which [`Self::can_resume`] must hold, decoded ahead by up to `threads`
+    /// threads into buffers from `pool`.
     ///
     /// Each thread holds two frames, or three of a multi-frame file. Dropping the feed stops them.
     pub fn feed(&self, pool: BufferPool, threads: usize, bookmark: &Bookmark) -> impl Feed + Send + use<> {
@@ -126,6 +140,13 @@ impl InputFiles {
     pub fn read(&self, pool: BufferPool, threads: usize) -> impl Iterator<Item = FeedFrame> + use<> {
         let mut feed = FileListFeed::start(self.clone(), &pool, threads, &Bookmark::default());
         std::iter::from_fn(move || feed.next_frame())
+    }
+
+    /// The digest of the files up to and with the one at `last`, if there are so many.
+    fn digest_through(&self, last: usize) -> Option<InputDigest> {
+        let digests: Vec<_> =
+            self.paths.get(..=last)?.par_iter().map(|path| InputDigest::of_file(path)).collect();
+        Some(digests.into_iter().fold(InputDigest::default(), InputDigest::then))
     }
 
     fn relative<'a>(&self, path: &'a Path) -> &'a Path {
@@ -145,6 +166,12 @@ pub fn read_all(
         let image = image.with_context(|| format!("can't read {}", origin.source))?;
         Ok((image.shape, image.values()?))
     }))
+}
+
+fn identity(input: &Path, root: &Path) -> String {
+    let created = canonical_path(root).metadata().and_then(|status| status.created()).ok();
+    let created = created.and_then(|time| Timestamp::try_from(time).ok()).unwrap_or_default();
+    format!("{} {created}", canonical_path(input).display())
 }
 
 /// The visible images among the `files` of `input`, in natural order.
@@ -206,17 +233,26 @@ struct FileListFeed {
     current: usize,
     /// The index of the first file that the readers have not been given.
     unsubmitted: usize,
+    /// Of so many files, from the first on. The readers send that of each later one.
+    digested: usize,
+    digest: InputDigest,
+    file_digests: VecDeque<Receiver<InputDigest>>,
 }
 
 impl FileListFeed {
     fn start(files: InputFiles, pool: &BufferPool, threads: usize, bookmark: &Bookmark) -> Self {
         let InputFiles { paths, config, .. } = &files;
-        let (current, progress) = resume_point(&files, bookmark).unwrap_or_default();
-        let mut readers = ReaderPool::start(config, pool, threads.min(paths.len()));
-        let mut unsubmitted = current;
+        let (read, digest, progress) = match bookmark.position() {
+            Some(FeedPosition::Files { input, number, digest, progress }) => {
+                let of_copy = (*input != files.identity).then(|| files.digest_through(*number));
+                (number + 1, of_copy.flatten().unwrap_or(*digest), progress.clone())
+            }
+            _ => Default::default(),
+        };
+        let (mut readers, mut current) = (ReaderPool::start(config, pool, threads.min(paths.len())), read);
         if let Some(position) = progress.next {
-            readers.submit(paths[current].clone(), position);
-            unsubmitted += 1;
+            current -= 1;
+            paths.get(current).into_iter().for_each(|path| readers.submit(path.clone(), position));
         }
         let mut feed = Self {
             names: OutputStems::new(paths.iter().map(|path| files.relative(path))),
@@ -225,7 +261,10 @@ impl FileListFeed {
             files,
             readers,
             current,
-            unsubmitted,
+            unsubmitted: read,
+            digest,
+            file_digests: VecDeque::new(),
+            digested: read,
         };
         feed.fill_readers();
         feed
@@ -234,14 +273,18 @@ impl FileListFeed {
     fn next_frame(&mut self) -> Option<FeedFrame> {
         loop {
             let number = self.current;
+            if self.digested == number {
+                let next = self.file_digests.pop_front()?.recv().unwrap_or_default();
+                (self.digested, self.digest) = (number + 1, self.digest.then(next));
+            }
             let file = self.files.relative(self.files.paths.get(number)?);
             let entry = || InputFile { file: file.into(), name_time: self.name_times[number] };
             match self.readers.receive(None)? {
                 ReaderMessage::Frame(frame, position) => {
                     let name = self.names.frame_name(number, position);
                     let (origin, progress) = self.labeller.label(&entry(), name, frame.metadata, position);
-                    let (input, file) = (self.files.identity.clone(), origin.source.clone());
-                    let position = FeedPosition::Files { input, number, file, progress };
+                    let (input, digest) = (self.files.identity.clone(), self.digest);
+                    let position = FeedPosition::Files { input, number, digest, progress };
                     let bookmark = Bookmark::new(self.labeller.frames(), position);
                     return Some(FeedFrame { origin, image: frame.image.map(Arc::new), bookmark });
                 }
@@ -256,7 +299,7 @@ impl FileListFeed {
 
     fn fill_readers(&mut self) {
         while let Some(path) = self.files.paths.get(self.unsubmitted).filter(|_| self.readers.has_room()) {
-            self.readers.submit(path.clone(), 0);
+            self.file_digests.push_back(self.readers.submit_for_digest(path.clone()));
             self.unsubmitted += 1;
         }
     }
@@ -266,20 +309,4 @@ impl Feed for FileListFeed {
     fn next(&mut self, _: Duration) -> Result<FeedPoll> {
         Ok(self.next_frame().map_or(FeedPoll::End, FeedPoll::Frame))
     }
-}
-
-/// The index of the file to resume with, and how far into it. Files may have come and gone meanwhile.
-fn resume_point(files: &InputFiles, bookmark: &Bookmark) -> Option<(usize, FileProgress)> {
-    let FeedPosition::Files { input, number, file, progress } = bookmark.position()? else { return None };
-    if *input != files.identity {
-        return None;
-    }
-    let is_bookmarked = |number: usize| {
-        files.paths.get(number).is_some_and(|path| files.relative(path).to_string_lossy() == **file)
-    };
-    let is_before = |path: &PathBuf| natural_order(files.relative(path), Path::new(file)).is_lt();
-    let number = if is_bookmarked(*number) { *number } else { files.paths.partition_point(is_before) };
-    let next = progress.next.filter(|_| is_bookmarked(number));
-    let is_finished = is_bookmarked(number) && next.is_none();
-    Some((number + usize::from(is_finished), FileProgress { next, ..progress.clone() }))
 }

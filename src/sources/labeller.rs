@@ -60,12 +60,12 @@ impl FrameLabeller {
             source: input.file.to_string_lossy().into_owned(),
             name,
             time: frame_time.time,
-            exposure: metadata.timing.exposure,
+            exposure: frame_time.exposure,
             elapsed: frame_time.elapsed,
             row_time: self.row_time,
             cards: metadata.cards,
             wcs: metadata.wcs,
-            reason: None,
+            ..FrameOrigin::default()
         };
         self.frames += 1;
         let next = position.map(|position| position + 1);

@@ -7,6 +7,7 @@ mod bayer;
 mod bookmark;
 mod channel;
 mod config;
+mod digest;
 mod feed;
 mod files;
 mod labeller;

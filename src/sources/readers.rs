@@ -12,6 +12,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
 use super::bayer;
 use super::config::Config;
+use super::digest::InputDigest;
 use super::selection::is_calibration;
 use crate::core::buffer::BufferPool;
 use crate::core::trace;
@@ -43,9 +44,15 @@ pub struct ReaderPool {
 
 /// The channels to one thread and back.
 struct ReaderHandle {
-    /// Each with the position of the first frame that is wanted.
-    files: Sender<(PathBuf, u64)>,
+    files: Sender<ReaderJob>,
     queue: Receiver<ReaderMessage>,
+}
+
+struct ReaderJob {
+    path: PathBuf,
+    /// The position of the first frame that is wanted.
+    first: u64,
+    digest: Option<Sender<InputDigest>>,
 }
 
 impl ReaderPool {
@@ -54,7 +61,7 @@ impl ReaderPool {
         let mut readers =
             Self { handles: Vec::new(), threads: Vec::new(), submitted: 0, finished: 0, is_lost: false };
         for number in 0..threads.max(1) {
-            let (files, jobs) = crossbeam_channel::unbounded::<(PathBuf, u64)>();
+            let (files, jobs) = crossbeam_channel::unbounded::<ReaderJob>();
             let (sender, queue) = crossbeam_channel::bounded(QUEUE_LENGTH);
             let worker = ReaderThread {
                 config: config.clone(),
@@ -65,7 +72,10 @@ impl ReaderPool {
             let span = tracing::Span::current();
             let work = move || {
                 let _entered = span.enter();
-                jobs.iter().try_for_each(|(path, first)| worker.send_file(&path, first));
+                jobs.iter().try_for_each(|ReaderJob { path, first, digest }| {
+                    let _ = digest.map(|digest| digest.send(InputDigest::of_file(&path)));
+                    worker.send_file(&path, first)
+                });
             };
             // A thread that can't start leaves its queue closed, which `receive` reports.
             readers.threads.extend(thread::Builder::new().name(format!("reader-{number}")).spawn(work));
@@ -81,7 +91,18 @@ impl ReaderPool {
 
     /// Adds a file, to be read from its frame at the position `first`.
     pub fn submit(&mut self, path: PathBuf, first: u64) {
-        let _ = self.handles[self.submitted % self.handles.len()].files.send((path, first));
+        self.add(ReaderJob { path, first, digest: None });
+    }
+
+    /// Adds a whole file, whose digest comes before its first frame.
+    pub fn submit_for_digest(&mut self, path: PathBuf) -> Receiver<InputDigest> {
+        let (sender, digest) = crossbeam_channel::bounded(1);
+        self.add(ReaderJob { path, first: 0, digest: Some(sender) });
+        digest
+    }
+
+    fn add(&mut self, job: ReaderJob) {
+        let _ = self.handles[self.submitted % self.handles.len()].files.send(job);
         self.submitted += 1;
     }
 

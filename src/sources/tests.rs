@@ -256,20 +256,36 @@ fn every_bookmark_leads_to_the_same_frames() {
 }
 
 #[test]
-fn a_bookmark_outlives_its_file_and_only_numbers_another_input() {
-    let (folder, other, config) = (numbered_folder(4), numbered_folder(1), Config::default());
-    let bookmark = frames_after(folder.path(), &config, &Bookmark::default()).remove(1).bookmark;
-    let rest = |input: &Path| -> Vec<_> {
-        frames_after(input, &config, &bookmark)
-            .into_iter()
-            .map(|frame| (frame.origin.index, frame.origin.name))
-            .collect()
+fn a_bookmark_holds_while_the_files_before_it_are_the_same() {
+    let config = Config::default();
+    let can_resume_after = |change: &dyn Fn(&Path) -> std::io::Result<()>| {
+        let folder = numbered_folder(4);
+        let bookmark = frames_after(folder.path(), &config, &Bookmark::default()).remove(1).bookmark;
+        change(folder.path()).unwrap();
+        InputFiles::list(folder.path(), &config).unwrap().can_resume(&bookmark)
     };
-    for gone in ["0.fits", "1.fits"] {
-        fs::remove_file(folder.path().join(gone)).unwrap();
-        assert_eq!(rest(folder.path()), [(2, "2".into()), (3, "3".into())]);
-    }
-    assert_eq!(rest(other.path()), [(2, "0".into())]);
+    let other = fits_image(8, &[1, 1], &[], &[9]);
+    assert!(can_resume_after(&|_| Ok(())));
+    assert!(can_resume_after(&|folder| fs::write(folder.join("9.fits"), &other)));
+    assert!(can_resume_after(&|folder| fs::remove_file(folder.join("2.fits"))));
+    assert!(!can_resume_after(&|folder| fs::write(folder.join("0.fits"), &other)));
+    assert!(!can_resume_after(&|folder| fs::write(folder.join("0b.fits"), &other)));
+    assert!(!can_resume_after(&|folder| fs::remove_file(folder.join("0.fits"))));
+    assert!(!can_resume_after(
+        &|folder| fs::File::open(folder.join("1.fits"))?.set_modified(std::time::UNIX_EPOCH)
+    ));
+}
+
+#[test]
+fn a_bookmark_holds_for_a_copy_but_not_for_other_pixels() {
+    let (folder, copy, config) = (numbered_folder(4), numbered_folder(4), Config::default());
+    let all = frames_after(folder.path(), &config, &Bookmark::default());
+    let can_resume = |bookmark| InputFiles::list(copy.path(), &config).unwrap().can_resume(bookmark);
+    let rest = frames_after(copy.path(), &config, &all[1].bookmark);
+    assert_eq!(origins(&rest), origins(&all[2..]));
+    assert!(can_resume(&all[1].bookmark) && can_resume(&rest[0].bookmark));
+    fs::write(copy.path().join("0.fits"), fits_image(8, &[1, 1], &[], &[9])).unwrap();
+    assert!(!can_resume(&all[1].bookmark));
 }
 
 const SIX_PM: &str = "DATE-OBS= '2026-03-01T18:00:00'";
@@ -332,6 +348,21 @@ fn intervals_alone_give_no_time() {
 fn a_start_moves_stated_times_and_keeps_their_gaps() {
     let file = [("a.ser", ser_file([0, 0, 1, 1, 8, 3], &[0; 3], &[100.0, 100.5, 104.0]))];
     assert_eq!(times(&file, json!({ "start": "2026-03-01T18:00:00" })), [Some(0.0), Some(0.5), Some(4.0)]);
+}
+
+#[test]
+fn an_exposure_in_the_settings_serves_files_that_state_none() {
+    let settings = json!({ "exposure": 4, "time_marks": "end" });
+    let files =
+        [("20260301_180010.fits", cube(1, &[])), ("20260301_180020.fits", cube(1, &["EXPTIME = 10"]))];
+    assert_eq!(times(&files, settings.clone()), [Some(8.0), Some(15.0)]);
+    let file = [("a.ser", ser_file([0, 0, 1, 1, 8, 2], &[0; 2], &[100.0, 105.0]))];
+    for (stated, set) in read_origins(&file, json!({})).iter().zip(read_origins(&file, settings)) {
+        assert_eq!(
+            (after_six(stated.time.unwrap()) - after_six(set.time.unwrap()), set.exposure),
+            (2.0, Some(4.0))
+        );
+    }
 }
 
 #[test]

@@ -1,6 +1,7 @@
 //! Gives each frame its time, from what its file states, from the file's name and from the settings.
 //!
-//! Times in names look like `cam_20260301_211405.png` or `2026-03-01T21-14-05.250Z.tif`.
+//! Times in names look like `cam_20260301_211405.png` or `2026-03-01T21-14-05.250Z.tif`. In
+//! `..._21-14-05_250.png`, the last number is milliseconds unless the other names show that it counts.
 
 use std::collections::HashSet;
 use std::path::{Path, PathBuf};
@@ -9,7 +10,7 @@ use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::config::Config;
-use crate::formats::time::{ExposureTiming, StatedTime, add_seconds, parse_timestamp};
+use crate::formats::time::{ExposureMoment, ExposureTiming, StatedTime, add_seconds, parse_timestamp};
 
 /// When one frame was taken.
 pub struct FrameTime {
@@ -17,6 +18,8 @@ pub struct FrameTime {
     pub time: Option<Timestamp>,
     /// Where `time` came from.
     pub source: Option<String>,
+    /// Seconds, by the file or else by the settings.
+    pub exposure: Option<f64>,
     /// Seconds since the first frame of its file, if that has several.
     pub elapsed: Option<f64>,
 }
@@ -24,7 +27,7 @@ pub struct FrameTime {
 impl FrameTime {
     /// The time of a file's first frame, read apart from any input. With no `path`, no name gives a time.
     pub fn of_first(timing: &ExposureTiming, path: Option<&Path>, config: &Config) -> Self {
-        let name_time = path.filter(|_| config.time_in_name).and_then(time_of);
+        let name_time = path.filter(|_| config.time_in_name).and_then(time_among_neighbours);
         Timestamper::new(config, TimestamperState::default()).next_time(timing, name_time, None)
     }
 }
@@ -34,7 +37,7 @@ pub struct Timestamper {
     config: Config,
     state: TimestamperState,
     /// The warnings given so far. Each is given only once.
-    warnings: Vec<&'static str>,
+    warnings: Vec<String>,
 }
 
 /// What a [`Timestamper`] remembers of the frames so far.
@@ -89,8 +92,18 @@ impl Timestamper {
             let marks = self.config.time_marks.unwrap_or(stated.marks);
             offset_by(StatedTime { marks, ..stated }, self.config.time_offset)
         });
+        let exposure = timing.exposure.or(self.config.exposure);
+        if self.config.start.is_none() {
+            timing.doubts.iter().for_each(|doubt| self.warn_once(doubt));
+        }
+        if exposure.is_none() && self.config.time_marks.is_some_and(|marks| marks != ExposureMoment::Middle) {
+            self.warn_once(
+                "`source.time_marks` changes nothing for files that state no exposure; set `source.exposure`",
+            );
+        }
         FrameTime {
-            time: stated.as_ref().and_then(|stated| stated.middle(timing.exposure)),
+            time: stated.as_ref().and_then(|stated| stated.middle(exposure)),
+            exposure,
             source: stated.map(|stated| stated.source),
             elapsed,
         }
@@ -126,9 +139,9 @@ impl Timestamper {
         seconds.or((self.state.frames == 0).then_some(0.0))
     }
 
-    fn warn_once(&mut self, warning: &'static str) {
-        if !self.warnings.contains(&warning) {
-            self.warnings.push(warning);
+    fn warn_once(&mut self, warning: &str) {
+        if !self.warnings.iter().any(|given| given == warning) {
+            self.warnings.push(warning.into());
             tracing::warn!("{warning}");
         }
     }
@@ -140,7 +153,9 @@ fn offset_by(time: StatedTime, seconds: f64) -> Option<StatedTime> {
 
 /// The time in each file's name, or none at all if the names don't seem to time their own files.
 pub fn times_in_names(paths: &[PathBuf], config: &Config) -> Vec<Option<Timestamp>> {
-    let times: Vec<_> = paths.iter().map(|path| config.time_in_name.then(|| time_of(path))?).collect();
+    let named: Vec<_> = paths.iter().map(|path| config.time_in_name.then(|| time_of(path))?).collect();
+    let has_fraction = has_fraction(named.iter().copied().flatten());
+    let times: Vec<_> = named.into_iter().map(|named| named?.time(has_fraction)).collect();
     if are_plausible(times.iter().copied().flatten()) { times } else { vec![None; paths.len()] }
 }
 
@@ -153,14 +168,23 @@ pub struct FileNameTimes {
     last: Option<Timestamp>,
     #[serde(rename = "are_refuted")]
     is_unreliable: bool,
+    /// Whether the number after the seconds is a fraction of one, once a name has had such a number.
+    #[serde(default)]
+    has_fraction: Option<bool>,
 }
 
 impl FileNameTimes {
     /// The time in the name of the next file, checked against some of the names `ahead` of it.
     pub fn read<'a>(&mut self, file: &Path, ahead: impl Iterator<Item = &'a Path>) -> Option<Timestamp> {
-        let time = time_of(file)?;
+        let (named, ahead) = (time_of(file)?, Vec::from_iter(ahead.filter_map(time_of)));
+        if named.suffix.is_some() {
+            self.has_fraction.get_or_insert_with(|| has_fraction(ahead.iter().copied().chain([named])));
+        }
+        let has_fraction = self.has_fraction.unwrap_or(false);
+        let (time, ahead) =
+            (named.time(has_fraction)?, ahead.iter().filter_map(|named| named.time(has_fraction)));
         let known = [self.first, self.last, Some(time)].into_iter().flatten();
-        self.is_unreliable = self.is_unreliable || !are_plausible(known.chain(ahead.filter_map(time_of)));
+        self.is_unreliable = self.is_unreliable || !are_plausible(known.chain(ahead));
         *(if self.first.is_none() { &mut self.first } else { &mut self.last }) = Some(time);
         (!self.is_unreliable).then_some(time)
     }
@@ -180,11 +204,76 @@ fn are_plausible(mut times: impl Iterator<Item = Timestamp>) -> bool {
     !repeats && !counts
 }
 
-fn time_of(path: &Path) -> Option<Timestamp> {
+/// What a name says of its time.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct NamedTime {
+    time: Timestamp,
+    suffix: Option<NumberAfterSeconds>,
+}
+
+/// Three or six digits, which are a fraction of a second or a counter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+struct NumberAfterSeconds {
+    value: u32,
+    digits: u32,
+    /// Whether it would pass for a fraction with no other name to go by.
+    looks_like_fraction: bool,
+}
+
+impl NamedTime {
+    fn time(self, has_fraction: bool) -> Option<Timestamp> {
+        let fraction =
+            |number: NumberAfterSeconds| f64::from(number.value) / f64::from(10_u32.pow(number.digits));
+        add_seconds(self.time, self.suffix.filter(|_| has_fraction).map_or(0.0, fraction))
+    }
+}
+
+impl NumberAfterSeconds {
+    /// Reads one at the start of `text`, unless it has a unit or decimals.
+    fn read(text: &str) -> Option<Self> {
+        let text = text.strip_prefix(['_', '-'])?;
+        let rest = text.trim_start_matches(is_digit);
+        let number = &text[..text.len() - rest.len()];
+        let has_number_after =
+            |separator| rest.strip_prefix(separator).is_some_and(|rest| rest.starts_with(is_digit));
+        let has_unit = rest.trim_start_matches('Z').starts_with(char::is_alphabetic);
+        if !matches!(number.len(), 3 | 6) || has_unit || has_number_after('.') {
+            return None;
+        }
+        let looks_like_fraction = has_number_after('_') || !number.starts_with('0');
+        Some(Self { value: number.parse().ok()?, digits: number.len() as u32, looks_like_fraction })
+    }
+}
+
+/// Whether the numbers after the seconds of these names are fractions. A counter mostly rises by little.
+fn has_fraction(names: impl Iterator<Item = NamedTime>) -> bool {
+    const MAX_COUNTER_STEP: u32 = 3;
+    let mut names = Vec::from_iter(names.filter_map(|named| Some((named.time, named.suffix?))));
+    names.sort_unstable();
+    let steps =
+        || names.array_windows().map(|[(_, earlier), (_, later)]| later.value.wrapping_sub(earlier.value));
+    if steps().all(|step| step == 0) {
+        return names.first().is_some_and(|(_, number)| number.looks_like_fraction);
+    }
+    2 * steps().filter(|step| (1..=MAX_COUNTER_STEP).contains(step)).count() < names.len() - 1
+}
+
+/// The time in a file's name, read as it is among the other files of its folder.
+fn time_among_neighbours(path: &Path) -> Option<Timestamp> {
+    let named = time_of(path)?;
+    let is_fraction = || {
+        let entries = Path::new(".").join(path).parent().and_then(|folder| folder.read_dir().ok());
+        let others = entries.into_iter().flatten().filter_map(|entry| time_of(&entry.ok()?.path()));
+        has_fraction(others.filter(|other| *other != named).chain([named]))
+    };
+    named.time(named.suffix.is_some() && is_fraction())
+}
+
+fn time_of(path: &Path) -> Option<NamedTime> {
     time_in(&path.file_name()?.to_string_lossy())
 }
 
-fn time_in(name: &str) -> Option<Timestamp> {
+fn time_in(name: &str) -> Option<NamedTime> {
     let follows_digit = |start: usize| name[..start].ends_with(is_digit);
     name.match_indices(is_digit)
         .filter(|&(start, _)| !follows_digit(start))
@@ -192,7 +281,7 @@ fn time_in(name: &str) -> Option<Timestamp> {
 }
 
 /// Reads the year down to the second, with or without a separator between fields.
-fn time_at(mut text: &str) -> Option<Timestamp> {
+fn time_at(mut text: &str) -> Option<NamedTime> {
     let mut field = |digits| {
         let (field, rest) =
             text.trim_start_matches(['-', '_', '.', ':', ' ', 'T', 'h', 'm']).split_at_checked(digits)?;
@@ -210,7 +299,8 @@ fn time_at(mut text: &str) -> Option<Timestamp> {
     if matches!(half_of_day, Some("AM" | "PM" | "am" | "pm")) || rest.starts_with('+') {
         return None;
     }
-    parse_timestamp(&format!("{year}-{month}-{day}T{hour}:{minute}:{second}.{fraction}"))
+    let time = parse_timestamp(&format!("{year}-{month}-{day}T{hour}:{minute}:{second}.{fraction}"))?;
+    Some(NamedTime { time, suffix: NumberAfterSeconds::read(text) })
 }
 
 fn is_digit(letter: char) -> bool {
@@ -230,7 +320,11 @@ mod tests {
             ("2026_03_01 21h14m05s.ser", "21:14:05"),
             ("Light_2026-03-01_21-14-05_007.fits", "21:14:05"),
         ] {
-            assert_eq!(time_in(name), Some(format!("2026-03-01T{clock}Z").parse().unwrap()), "{name}");
+            assert_eq!(
+                time_in(name).map(|named| named.time),
+                Some(format!("2026-03-01T{clock}Z").parse().unwrap()),
+                "{name}"
+            );
         }
     }
 
@@ -244,6 +338,36 @@ mod tests {
             "2026-03-01T21-14-05+0200.png",
         ] {
             assert_eq!(time_in(name), None, "{name}");
+        }
+    }
+
+    #[test]
+    fn the_other_names_tell_milliseconds_from_a_counter() {
+        for (endings, expected) in [
+            ("05_250 05_750 06_250", &[5250, 5750, 6250][..]),
+            ("05-007 06-040 07-073", &[5007, 6040, 7073]),
+            ("05_000040 05_500045", &[5000, 5500]),
+            ("05_250 06_251 07_252", &[5000, 6000, 7000]),
+            ("05_001 06_001", &[5000, 6000]),
+            ("05_300s 06_120s", &[5000, 6000]),
+            ("05_082_0115712", &[5082]),
+            ("05_982_0115712 16_222_0115968", &[5982, 16_222]),
+            ("05_250", &[5250]),
+            ("05_007", &[5000]),
+        ] {
+            let names = Vec::from_iter(
+                endings.split(' ').map(|end| PathBuf::from(format!("FF_20230421_2122{end}.png"))),
+            );
+            let times = times_in_names(&names, &Config::default());
+            let milliseconds =
+                Vec::from_iter(times.iter().flatten().map(|time| time.as_millisecond() % 60_000));
+            assert_eq!(milliseconds, expected, "{endings}");
+
+            let mut live = FileNameTimes::default();
+            let read = |place: usize| {
+                live.read(&names[place], names[place + 1..].iter().take(1).map(PathBuf::as_path))
+            };
+            assert_eq!(Vec::from_iter((0..names.len()).map(read)), times, "{endings}");
         }
     }
 

@@ -10,6 +10,7 @@ mod accuracy;
 mod bad_input;
 mod bad_nights;
 mod batch;
+mod clock;
 mod commands;
 mod crashes;
 mod daemon;

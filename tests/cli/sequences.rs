@@ -45,9 +45,11 @@ fn a_lasting_change_of_size_starts_a_sequence(device: Device) {
 }
 
 fn a_jump_in_time_starts_a_sequence(device: Device) {
+    // Movers that went on as if there had been no pause would show a step of the clock.
     let (early, mut late) = (field(1), field(1));
+    late.rotate_left(HALF);
     for image in &mut late {
-        image.date = image.date.as_ref().map(|date| date.replace("T22:", "T23:"));
+        image.date = image.date.as_ref().map(|date| date.replace("-01-", "-02-"));
     }
     assert_split(device, &early, &late, "the time jumps");
 }

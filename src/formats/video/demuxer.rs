@@ -95,6 +95,10 @@ impl Demuxer {
         self.input.stream(self.index).context("the video stream has gone")
     }
 
+    pub fn is_live(&self) -> bool {
+        self.should_abort.is_some()
+    }
+
     /// False for a bare stream or a run of pictures, whose timestamps FFmpeg makes up.
     pub fn has_timestamps(&self) -> bool {
         // SAFETY: an open input has a format, which is a static of FFmpeg's.

@@ -8,6 +8,7 @@ mod encoder;
 mod library;
 mod pixels;
 mod reader;
+mod timestamps;
 
 pub use self::encoder::VideoEncoder;
 pub use self::library::ensure_available;

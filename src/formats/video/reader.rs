@@ -11,6 +11,7 @@ use ffmpeg_next::{Dictionary, Error, Packet, codec, decoder, ffi, frame};
 use super::demuxer::{DemuxedItem, Demuxer};
 use super::library::ensure_available;
 use super::pixels;
+use super::timestamps::TimestampConverter;
 use crate::core::buffer::BufferPool;
 use crate::core::frame::MAX_PIXELS;
 use crate::formats::reader::{DecodedFrame, FrameMetadata, FrameReader, checked_shape};
@@ -32,8 +33,8 @@ struct VideoReader {
     state: DecoderState,
     /// Whether the decoder has concealed damage since the last key frame.
     is_spoiled: bool,
-    /// Whether no frame has been delivered yet.
-    is_first: bool,
+    /// The number of frames so far, lost ones included.
+    delivered: i64,
 }
 
 enum DecoderState {
@@ -63,13 +64,11 @@ impl VideoReader {
             .with_context(|| format!("can't decode the {name} video"))?;
         checked_shape(decoder.width().into(), decoder.height().into())
             .context("the video's frame size is missing or too large")?;
-        let timestamps = demuxer.has_timestamps().then(|| TimestampConverter {
-            tick: stream.time_base().into(),
-            start: Some(stream.start_time()).filter(|&start| start != ffi::AV_NOPTS_VALUE),
-            ..TimestampConverter::default()
-        });
+        let start = Some(stream.start_time()).filter(|&start| start != ffi::AV_NOPTS_VALUE);
+        let timestamps =
+            demuxer.has_timestamps().then(|| TimestampConverter::new(stream.time_base().into(), start));
         let state = DecoderState::Decoding;
-        Ok(Self { demuxer, decoder, timestamps, state, is_spoiled: false, is_first: true })
+        Ok(Self { demuxer, decoder, timestamps, state, is_spoiled: false, delivered: 0 })
     }
 
     /// The next frame, if the video has one.
@@ -77,7 +76,7 @@ impl VideoReader {
         let frame = self
             .next_picture()?
             .map_or_else(DecodedFrame::unreadable, |picture| self.frame_of(&picture, pool));
-        self.is_first = false;
+        self.delivered += 1;
         Some(frame)
     }
 
@@ -137,11 +136,11 @@ impl VideoReader {
             (false, true) => Err(anyhow!(AFTER_DAMAGE)),
             (false, false) => pixels::brightness(picture, pool),
         };
-        let elapsed = self
-            .timestamps
-            .as_mut()
-            .and_then(|converter| converter.elapsed(picture.timestamp(), self.is_first));
-        let timing = ExposureTiming { elapsed, ..ExposureTiming::default() };
+        let timing = match &mut self.timestamps {
+            // A stream's own clock sees how long a restart took.
+            Some(converter) => converter.timing(picture.timestamp(), self.delivered, !self.demuxer.is_live()),
+            None => ExposureTiming::default(),
+        };
         DecodedFrame { metadata: FrameMetadata::with_timing(timing), image }
     }
 }
@@ -166,35 +165,12 @@ impl FrameReader for VideoReader {
 
     fn next_frame(&mut self, pool: &BufferPool) -> Option<DecodedFrame> {
         let frame = self.decode(pool);
-        let is_empty = std::mem::take(&mut self.is_first);
+        let is_empty = self.delivered == 0;
+        self.delivered += i64::from(is_empty);
         frame.or_else(|| {
             is_empty
                 .then(|| DecodedFrame::unreadable(anyhow!("the video holds no frame that can be decoded")))
         })
-    }
-}
-
-/// Turns timestamps, which count ticks, into seconds since the first frame.
-#[derive(Default)]
-struct TimestampConverter {
-    /// Seconds.
-    tick: f64,
-    /// The first frame's timestamp, or the container's start time if that frame is lost.
-    start: Option<i64>,
-    last: Option<i64>,
-    /// From the frame before `last`.
-    step: Option<i64>,
-}
-
-impl TimestampConverter {
-    fn elapsed(&mut self, timestamp: Option<i64>, is_first: bool) -> Option<f64> {
-        // In an AVI with B-frames, the last frames have no timestamp.
-        let timestamp = timestamp.or_else(|| self.last?.checked_add(self.step?))?;
-        self.step = self.last.replace(timestamp).and_then(|last| timestamp.checked_sub(last));
-        if is_first {
-            self.start = Some(timestamp);
-        }
-        Some(timestamp.checked_sub(*self.start.get_or_insert(timestamp))? as f64 * self.tick)
     }
 }
 

@@ -1,9 +1,11 @@
-//! Ties a stream's timestamps to the wall clock.
+//! Ties a stream's timestamps to the machine's clock.
 //!
 //! A frame's lag is its arrival less its timestamp. The network only ever adds to it, so the least lag of
 //! the last few seconds is the true one. It wanders as the two clocks drift apart, and is followed gently.
 
-use jiff::Timestamp;
+use std::time::{Duration, Instant};
+
+use jiff::{SignedDuration, Timestamp};
 
 use crate::formats::time::add_seconds;
 
@@ -19,7 +21,44 @@ const MIN_FALL: f64 = 0.01;
 const STEADY_TIME: f64 = 0.3;
 const MAX_START_TIME: f64 = 3.0;
 
-/// The clock of one connection.
+/// A longer step of the timestamps is a restart.
+const MAX_STEP: f64 = 3600.0;
+
+/// The machine's clock, as a steady time that never steps and the time of day's offset from it.
+pub struct MachineClock {
+    start: (Instant, Timestamp),
+    offset: SignedDuration,
+}
+
+impl MachineClock {
+    /// The time of day has stepped when its offset changes by more than this.
+    const MIN_STEP: Duration = Duration::from_millis(10);
+
+    pub fn start() -> Self {
+        Self { start: (Instant::now(), Timestamp::now()), offset: SignedDuration::ZERO }
+    }
+
+    /// The steady time now.
+    pub fn now(&mut self) -> Timestamp {
+        self.read(Instant::now(), Timestamp::now(), Instant::now())
+    }
+
+    pub fn time_of_day(&self, steady: Timestamp) -> Option<Timestamp> {
+        steady.checked_add(self.offset).ok()
+    }
+
+    /// The steady time `before` the `time_of_day` was read. The thread may have been held up until `after`.
+    fn read(&mut self, before: Instant, time_of_day: Timestamp, after: Instant) -> Timestamp {
+        let steady = self.start.1 + (before - self.start.0);
+        let offset = time_of_day.duration_since(steady);
+        if after - before < Self::MIN_STEP / 2 && (offset - self.offset).unsigned_abs() > Self::MIN_STEP {
+            self.offset = offset;
+        }
+        steady
+    }
+}
+
+/// The clock of one connection. Its times are steady ones.
 pub struct StreamClock {
     /// Arrivals are counted from this one.
     first_arrival: Timestamp,
@@ -29,6 +68,8 @@ pub struct StreamClock {
     /// The timestamps at which the current period began, and of the last frame.
     period_start: f64,
     last_stamp: f64,
+    /// From the frame before the last to the last.
+    last_step: f64,
     /// The arrival and the lag at the last fall, until the first burst is over.
     last_fall: Option<(f64, f64)>,
 }
@@ -42,6 +83,7 @@ impl StreamClock {
             least_lags: [unknown; 2],
             period_start: 0.0,
             last_stamp: unknown,
+            last_step: 0.0,
             last_fall,
         }
     }
@@ -54,10 +96,12 @@ impl StreamClock {
     /// When a frame with the timestamp `stamp`, in seconds, would have come without any delay in the network.
     pub fn date(&mut self, stamp: f64, arrival: Timestamp) -> Option<Timestamp> {
         let arrival = arrival.duration_since(self.first_arrival).as_secs_f64();
-        let step = stamp - std::mem::replace(&mut self.last_stamp, stamp);
-        if step < -MAX_DRIFT {
-            (self.least_lags, self.period_start) = ([f64::INFINITY; 2], stamp);
+        let mut step = stamp - std::mem::replace(&mut self.last_stamp, stamp);
+        if !(0.0..MAX_STEP).contains(&step) {
+            self.restart(stamp, step, arrival);
+            step = self.last_step;
         }
+        self.last_step = step;
         let least = self.least_lag(stamp, arrival - stamp);
         if (least - self.lag).abs() > MAX_DRIFT || !self.is_steady() {
             self.lag = least;
@@ -69,6 +113,18 @@ impl StreamClock {
             false => (arrival - when < STEADY_TIME).then_some((when, lag)),
         });
         add_seconds(self.first_arrival, stamp + self.lag)
+    }
+
+    /// Takes up timestamps that start anew at `stamp`. Unless that frame comes late, it follows the last as usual.
+    fn restart(&mut self, stamp: f64, step: f64, arrival: f64) {
+        let shift = self.last_step - step;
+        let lag = self.lag + shift;
+        self.period_start = stamp;
+        if arrival - stamp - lag <= MAX_DRIFT && lag.is_finite() {
+            (self.lag, self.least_lags) = (lag, self.least_lags.map(|least| least + shift));
+        } else {
+            (self.lag, self.least_lags) = (arrival - stamp, [f64::INFINITY; 2]);
+        }
     }
 
     fn least_lag(&mut self, stamp: f64, lag: f64) -> f64 {
@@ -115,6 +171,32 @@ mod tests {
             assert!(errors.iter().all(|(_, error)| error.abs() < 0.02), "{rate}");
             assert!(errors.windows(2).all(|pair| (pair[1].1 - pair[0].1).abs() < 2e-4), "{rate}");
         }
+    }
+
+    #[test]
+    fn timestamps_that_restart_leave_the_dates_even() {
+        for jump in [-0.2, -22.0, 95_421.7] {
+            // The frames after the restart are held up.
+            let arrival = |taken: f64| if taken > 22.0 { taken.max(22.2) } else { taken };
+            let errors = errors(60, |taken| (taken + if taken > 22.0 { jump } else { 0.0 }, arrival(taken)));
+            assert!(errors.iter().all(|(_, error)| error.abs() < 1e-6), "{jump}");
+        }
+    }
+
+    #[test]
+    fn a_step_of_the_time_of_day_moves_only_the_offset() {
+        let mut clock = MachineClock::start();
+        let (instant, start) = clock.start;
+        let mut read = |milliseconds: u64, step: i64, held_up: u64| {
+            let [since, held_up] = [milliseconds, held_up].map(Duration::from_millis);
+            let time_of_day = start + since + held_up + SignedDuration::from_secs(step);
+            let steady = clock.read(instant + since, time_of_day, instant + since + held_up);
+            [steady, clock.time_of_day(steady).unwrap()].map(|time| time.duration_since(start).as_millis())
+        };
+        assert_eq!(read(40, 0, 0), [40, 40]);
+        assert_eq!(read(80, 0, 30), [80, 80]);
+        assert_eq!(read(120, -30, 0), [120, -29_880]);
+        assert_eq!(read(160, -30, 0), [160, -29_840]);
     }
 
     #[test]

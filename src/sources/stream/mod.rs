@@ -15,8 +15,8 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use crossbeam_channel::{Sender, TryRecvError, bounded};
-use jiff::Timestamp;
 
+use self::clock::MachineClock;
 use self::receiver::{StreamBacklog, StreamFrame, StreamReceiver};
 use super::address::redact;
 use super::bookmark::{Bookmark, FeedPosition};
@@ -28,16 +28,14 @@ use crate::formats::video;
 
 /// FFmpeg notices a stop within this time, unless it is looking up a name. Then it is left behind.
 const STOP_TIMEOUT: Duration = Duration::from_secs(1);
-/// A bookmark that is more seconds than this ahead of the clock was made when that was wrong, and is ignored.
-const MAX_LEAD: f64 = 60.0;
 
 /// The feed of a live stream. It never ends.
 pub struct StreamFeed {
     /// The address, without its password.
     source: String,
     row_time: f64,
+    exposure: Option<f64>,
     frames: u64,
-    last_time: Option<Timestamp>,
     backlog: Arc<StreamBacklog>,
     status: FeedStatusHandle,
     /// Dropping this stops the receiver, which then closes `stopped`.
@@ -50,13 +48,6 @@ impl StreamFeed {
     pub fn open(address: &str, config: &Config, bookmark: &Bookmark, pool: BufferPool) -> Result<Self> {
         let source = redact(address);
         video::ensure_available().with_context(|| format!("can't read {source}"))?;
-        let is_plausible = |time: &Timestamp| {
-            Timestamp::now().duration_until(*time).as_secs_f64() < MAX_LEAD + config.time_offset
-        };
-        let last_time = match bookmark.position() {
-            Some(FeedPosition::Stream(time)) => time.filter(is_plausible),
-            _ => None,
-        };
         let status = FeedStatusHandle::default();
         let backlog = Arc::new(StreamBacklog::new(config.stream_queue, status.clone()));
         let ((stop, stopping), (running, stopped)) = (bounded(0), bounded::<()>(0));
@@ -68,7 +59,8 @@ impl StreamFeed {
             backlog: Arc::clone(&backlog),
             status: status.clone(),
             stop: stopping,
-            last_time,
+            clock: MachineClock::start(),
+            last_time: None,
         };
         let receive = move || {
             receiver.run();
@@ -78,8 +70,8 @@ impl StreamFeed {
             .name("receiver".into())
             .spawn(receive)
             .context("can't start the receiver thread")?;
-        let (row_time, frames) = (config.row_time, bookmark.frames());
-        Ok(Self { source, row_time, frames, last_time, backlog, status, stop: Some(stop), stopped })
+        let (row_time, exposure, frames) = (config.row_time, config.exposure, bookmark.frames());
+        Ok(Self { source, row_time, exposure, frames, backlog, status, stop: Some(stop), stopped })
     }
 
     /// A handle on its status.
@@ -95,18 +87,21 @@ impl Feed for StreamFeed {
             "the receiver of {} crashed",
             self.source
         );
-        let Some(StreamFrame { time, image }) = self.backlog.pop(timeout) else { return Ok(FeedPoll::Idle) };
+        let Some(StreamFrame { time, steady_time, image }) = self.backlog.pop(timeout) else {
+            return Ok(FeedPoll::Idle);
+        };
         let origin = FrameOrigin {
             index: self.frames,
             source: self.source.clone(),
             name: format!("stream_{:08}", self.frames),
             time,
+            steady_time,
+            exposure: self.exposure,
             row_time: self.row_time,
             ..FrameOrigin::default()
         };
         self.frames += 1;
-        self.last_time = time.or(self.last_time);
-        let bookmark = Bookmark::new(self.frames, FeedPosition::Stream(self.last_time));
+        let bookmark = Bookmark::new(self.frames, FeedPosition::Stream(time));
         Ok(FeedPoll::Frame(FeedFrame { origin, image: image.map(Arc::new), bookmark }))
     }
 }

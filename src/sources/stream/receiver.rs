@@ -10,7 +10,7 @@ use crossbeam_channel::{Receiver, RecvTimeoutError, TryRecvError};
 use jiff::Timestamp;
 use parking_lot::{Condvar, Mutex};
 
-use super::clock::StreamClock;
+use super::clock::{MachineClock, StreamClock};
 use crate::core::buffer::BufferPool;
 use crate::core::frame::RawImage;
 use crate::formats::DecodedFrame;
@@ -24,7 +24,7 @@ use crate::sources::feed::{FeedStatusHandle, FrameDropReason};
 /// The pause between two attempts starts at the first, and doubles up to the second.
 const MIN_PAUSE: Duration = Duration::from_millis(250);
 const MAX_PAUSE: Duration = Duration::from_secs(5);
-/// Seconds by which a frame follows the one before it, if the clock would put it earlier.
+/// Seconds by which a frame follows the one before it, if its timestamp would put it earlier.
 const MIN_STEP: f64 = 1e-3;
 /// This many of the newest dropped frames keep their times. Older ones are only counted.
 const MAX_DROPPED_TIMES: usize = 4096;
@@ -39,6 +39,8 @@ pub struct StreamReceiver {
     pub status: FeedStatusHandle,
     /// Closed when it is time to stop.
     pub stop: Receiver<()>,
+    pub clock: MachineClock,
+    /// The last frame's steady time.
     pub last_time: Option<Timestamp>,
 }
 
@@ -77,7 +79,7 @@ impl StreamReceiver {
         loop {
             let DecodedFrame { metadata, mut image } =
                 connection.next_frame(mosaic_pool.as_ref().unwrap_or(&self.pool))?;
-            let arrival = Timestamp::now();
+            let arrival = self.clock.now();
             let clock = clock.get_or_insert_with(|| StreamClock::new(arrival));
             let (time, is_dated) = match connection.has_timestamps() {
                 true => {
@@ -98,8 +100,9 @@ impl StreamReceiver {
             if mosaic_pool.is_some() {
                 image = image.and_then(|image| bayer::blend(&image, &self.pool));
             }
-            let time = time.and_then(|time| self.mid_exposure(time));
-            self.backlog.push(StreamFrame { time, image });
+            let steady_time = time.and_then(|time| self.mid_exposure(time));
+            let time = steady_time.and_then(|time| self.clock.time_of_day(time));
+            self.backlog.push(StreamFrame { time, steady_time, image });
         }
     }
 
@@ -142,6 +145,8 @@ impl ReadDeadline {
 /// A frame of a stream.
 pub struct StreamFrame {
     pub time: Option<Timestamp>,
+    /// The same, but for the steps of the machine's clock.
+    pub steady_time: Option<Timestamp>,
     pub image: Result<RawImage>,
 }
 
@@ -187,7 +192,8 @@ impl StreamBacklog {
         let is_empty = |queue: &mut BacklogQueue| queue.frames.is_empty() && queue.dropped.is_empty();
         let mut queue = self.queue.lock();
         self.not_empty.wait_while_for(&mut queue, is_empty, timeout);
-        let dropped = |time| StreamFrame { time, image: Err(FrameDropReason::Overload.into()) };
+        let dropped =
+            |time| StreamFrame { time, steady_time: None, image: Err(FrameDropReason::Overload.into()) };
         if queue.undated > 0 {
             queue.undated -= 1;
             return Some(dropped(None));
@@ -209,6 +215,7 @@ mod tests {
         for second in 0..count {
             backlog.push(StreamFrame {
                 time: Timestamp::from_second(second).ok(),
+                steady_time: None,
                 image: Err(anyhow::anyhow!("kept")),
             });
         }

@@ -28,6 +28,8 @@ fn a_build_without_video_says_how_to_get_it() {
 
 #[cfg(feature = "video")]
 mod with_ffmpeg {
+    use jiff::Timestamp;
+
     use super::super::camera::{Camera, PASSWORD, RATE};
     use super::*;
     use crate::sources::FrameDropReason;
@@ -62,11 +64,13 @@ mod with_ffmpeg {
         let after = Timestamp::now().as_second() as f64 + 2.0;
         assert!(times(&frames).iter().all(|time| (before..after).contains(&(time + 1000.0))));
 
-        // With more latency, the next frames would come before the last.
+        // With more latency the next frames come before the last, as if the clock had been set back.
         let config = Config { latency: 1030.0, ..config };
         stream = open(PATTERN, &config, &frames.last().unwrap().bookmark);
         frames.extend(take(&mut stream, 3));
-        assert!(times(&frames).is_sorted_by(|a, b| a < b));
+        let times = times(&frames);
+        let [.., last, next, _, _] = times[..] else { panic!("too few times: {times:?}") };
+        assert!(next < last && next > before - 1030.0, "{times:?}");
         assert!(frames.iter().map(|frame| frame.origin.index).eq(0..frames.len() as u64));
     }
 

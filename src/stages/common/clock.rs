@@ -1,4 +1,4 @@
-//! Turns timestamps, good or bad, into a time that always rises.
+//! Turns timestamps, which may be missing or coarse, into a time that always rises.
 //!
 //! Time is counted in ticks: one tick is the cadence at the start of the sequence.
 
@@ -7,9 +7,10 @@ use std::collections::VecDeque;
 use jiff::{SignedDuration, Timestamp};
 use serde::{Deserialize, Serialize};
 
+use crate::core::cadence::Cadence;
 use crate::core::frame::FrameOrigin;
 
-/// The cadence is the median of this many of the latest steps.
+/// The cadence is that of this many of the latest steps.
 const STEPS: usize = 255;
 /// Timestamps are ignored while more than one step in this many fails to rise.
 const STEPS_PER_STALL: usize = 32;
@@ -34,9 +35,6 @@ pub struct MonotonicTime {
     /// Seconds per frame between frames that have timestamps.
     steps: VecDeque<f64>,
     last_stamped: Option<(u64, Timestamp)>,
-    stamp_before: Option<Timestamp>,
-    /// The frames, not yet placed, whose timestamps lie outside those of both their neighbours.
-    contradicted: Vec<u64>,
     exposure: Option<f64>,
     /// Seconds per frame.
     cadence: Option<f64>,
@@ -45,7 +43,8 @@ pub struct MonotonicTime {
     seconds_per_tick: Option<f64>,
     /// A timestamp and its time in ticks, from which later ones are measured.
     anchor: Option<(Timestamp, f64)>,
-    last_placed: Option<(u64, f64)>,
+    /// The index, the time in ticks and the timestamp of the last frame.
+    last_placed: Option<(u64, f64, Option<Timestamp>)>,
 }
 
 impl MonotonicTime {
@@ -54,10 +53,6 @@ impl MonotonicTime {
         let Some(stamp) = stamp else { return };
         self.exposure = exposure.filter(|seconds| seconds.is_normal() && *seconds > 0.0);
         if let Some((earlier_index, earlier)) = self.last_stamped.replace((index, stamp)) {
-            let before = self.stamp_before.replace(earlier);
-            if before.is_some_and(|before| before < stamp && !(before..=stamp).contains(&earlier)) {
-                self.contradicted.push(earlier_index);
-            }
             if self.steps.len() == STEPS {
                 self.steps.pop_front();
             }
@@ -70,11 +65,10 @@ impl MonotonicTime {
         if !self.steps.is_empty() {
             let stalls = self.steps.iter().filter(|&&step| step <= 0.0).count();
             self.trusted = stalls * STEPS_PER_STALL <= self.steps.len();
-            let typical = if self.trusted { self.median_step() } else { self.mean_step() };
+            let usual = Cadence::of(self.steps.make_contiguous()).unwrap_or_default();
+            let typical = if self.trusted || usual.is_rounded { usual.seconds } else { self.mean_step() };
             self.cadence = Some(typical).filter(|&seconds| seconds > 0.0).or(self.exposure);
-            // Whole-second steps that are all alike are an even cadence, and rounding has cost nothing.
-            self.rounded = self.steps.iter().any(|&step| step != typical)
-                && self.steps.iter().all(|&step| step == step as i64 as f64);
+            self.rounded = usual.is_rounded;
         }
         let Some(cadence) = self.cadence.filter(|_| self.trusted) else {
             return CadenceEstimate { interval: 1.0, error: SMEAR_FRAMES };
@@ -91,19 +85,28 @@ impl MonotonicTime {
 
     /// The time of the next frame, in ticks: by its timestamp where that makes sense, else by its index.
     pub fn place(&mut self, index: u64, stamp: Option<Timestamp>, timing: CadenceEstimate) -> f64 {
-        let stamp = stamp.filter(|_| self.trusted && !self.contradicted.contains(&index));
-        self.contradicted.retain(|&later| later > index);
-        let time = self.last_placed.map_or(0.0, |(last_index, last_time)| {
+        let (frames, stated) = (self.frames_since_placed(index, stamp), stamp);
+        let stamp = stamp.filter(|_| self.trusted);
+        let time = self.last_placed.map_or(0.0, |(_, last_time, _)| {
             let stamped = stamp.and_then(|stamp| self.ticks_at(stamp)).filter(|&time| time > last_time);
-            stamped.unwrap_or(last_time + frames_between(last_index, index) * timing.interval)
+            stamped.unwrap_or(last_time + frames * timing.interval)
         });
         // A repeated timestamp belongs to the frame that had it first.
         if let Some(stamp) = stamp.filter(|&stamp| self.anchor.is_none_or(|(anchor, _)| anchor != stamp)) {
             self.anchor = Some((stamp, time));
         }
         self.anchor = self.anchor.filter(|_| self.trusted);
-        self.last_placed = Some((index, time));
+        self.last_placed = Some((index, time, stated));
         time
+    }
+
+    /// How many frames' time has passed since the last. Even timestamps that stall show a pause.
+    fn frames_since_placed(&self, index: u64, stamp: Option<Timestamp>) -> f64 {
+        let Some((last_index, _, last_stamp)) = self.last_placed else { return 0.0 };
+        let frames = frames_between(last_index, index);
+        let seconds = last_stamp.zip(stamp).map_or(0.0, |(last, stamp)| seconds_between(last, stamp));
+        let cadence = self.cadence.filter(|cadence| self.rounded && seconds > frames * cadence + 1.0);
+        cadence.map_or(frames, |cadence| seconds / cadence)
     }
 
     fn ticks_at(&self, stamp: Timestamp) -> Option<f64> {
@@ -111,20 +114,15 @@ impl MonotonicTime {
         Some(ticks + seconds_between(anchor, stamp) / self.seconds_per_tick?)
     }
 
-    fn median_step(&self) -> f64 {
-        let mut steps = Vec::from(self.steps.clone());
-        *steps.select_nth_unstable_by((self.steps.len() - 1) / 2, f64::total_cmp).1
-    }
-
     fn mean_step(&self) -> f64 {
         self.steps.iter().sum::<f64>() / self.steps.len() as f64
     }
 }
 
-/// What a frame is timed by: its time, or else the time elapsed in a video of unknown start.
+/// What a frame is timed by: its steady time, or else the time elapsed in a video of unknown start.
 pub fn timestamp_of(origin: &FrameOrigin) -> Option<Timestamp> {
     let elapsed = || Timestamp::from_duration(SignedDuration::try_from_secs_f64(origin.elapsed?).ok()?).ok();
-    origin.time.or_else(elapsed)
+    origin.steady_time.or(origin.time).or_else(elapsed)
 }
 
 /// A frame's index and times, without the rest, which need not be kept.
@@ -144,14 +142,21 @@ fn frames_between(earlier: u64, later: u64) -> f64 {
 mod tests {
     use super::*;
 
+    /// The time of each frame in ticks, if it is stamped so many whole `seconds`.
+    fn placed(seconds: impl Fn(f64) -> f64) -> Vec<f64> {
+        let stamp = |index| Timestamp::from_second(seconds(index as f64) as i64).ok();
+        let mut clock = MonotonicTime::default();
+        (0..64).for_each(|index| clock.observe(index, stamp(index), None));
+        let timing = clock.estimate_cadence();
+        (0..64).map(|index| clock.place(index, stamp(index), timing) / timing.interval).collect()
+    }
+
     #[test]
-    fn a_stamp_that_both_neighbours_contradict_is_ignored() {
-        for wrong in [90, 22, 3] {
-            let stamp = |index| Timestamp::from_second(if index == 20 { wrong } else { index as i64 }).ok();
-            let mut clock = MonotonicTime::default();
-            (0..64).for_each(|index| clock.observe(index, stamp(index), None));
-            let timing = clock.estimate_cadence();
-            assert!((0..64).all(|index| clock.place(index, stamp(index), timing) == index as f64), "{wrong}");
+    fn whole_seconds_keep_a_tick_at_one_frame_and_a_pause_at_its_length() {
+        for cadence in [0.25, 0.5, 1.5, 2.3] {
+            let times = placed(|frame| cadence * (frame + f64::from(frame >= 40.0) * 80.0));
+            assert!((times[39] - 39.0).abs() < 1.0, "{cadence}: {times:?}");
+            assert!((times[40] - times[39] - 81.0).abs() < 1.0 + 1.0 / cadence, "{cadence}: {times:?}");
         }
     }
 }
