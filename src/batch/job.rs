@@ -14,7 +14,6 @@ use super::workers::{DeviceSlot, MemoryReservation, WorkerPool};
 use crate::core::frame::Shape;
 use crate::core::summary::RunSummary;
 use crate::engine::{Engine, EngineEvent, RunOutcome};
-use crate::pipeline::Plan;
 use crate::runner::{RunObserver, RunOptions, Runner};
 use crate::sources::{InputFiles, canonical_path};
 use crate::store::LockedOutput;
@@ -60,8 +59,9 @@ impl SequenceJob<'_> {
             Some(summary) => Some(summary),
             None => self.process(work_folder)?,
         };
-        summary.iter().try_for_each(|summary| work_folder.publish(summary))?;
-        Ok(summary)
+        let Some(summary) = summary else { return Ok(None) };
+        let has_set_aside = work_folder.publish(&summary)?;
+        Ok(Some(RunSummary { has_set_aside, ..summary }))
     }
 
     fn process(&self, work_folder: &SequenceWorkFolder) -> Result<Option<RunSummary>> {
@@ -72,8 +72,14 @@ impl SequenceJob<'_> {
             plan.sky.ensure_dated("sequence")?;
         }
         let files = InputFiles::within(&folder, &sequence.files, &plan.source);
-        let _reservations =
-            plan.check_input(&files)?.map(|shape| self.reserve_memory(&plan, shape)).transpose()?;
+        let engine =
+            Engine { saves_history: true, jobs: self.pool.slots.len(), ..Engine::new(&plan, device) };
+        let shape = plan.check_input(&files, |_| Ok(()))?;
+        let _reservations = shape.map(|shape| self.reserve_memory(&engine, shape)).transpose()?;
+        // Only now have other jobs made room. The sequence fails, so that a larger machine can take it later.
+        if shape.is_some_and(|shape| engine.ensure_fits_somewhere(shape).is_err()) {
+            plan.check_input(&files, |shape| engine.ensure_fits_somewhere(shape))?;
+        }
         drop(admission);
         if self.stop.load(Ordering::Relaxed) {
             return Ok(None);
@@ -81,8 +87,8 @@ impl SequenceJob<'_> {
 
         let spec = plan.output_spec(&device.to_string())?;
         let lock = |overwrite| LockedOutput::for_run(&work_folder.draft(), &spec, files.paths(), overwrite);
-        // A draft that can't be resumed is of no use.
-        let runner = Runner::for_run(&plan, device, lock(false).or_else(|_| lock(true))?)?;
+        // A draft that is refused is of these same files, which can make its rows again.
+        let runner = Runner::for_run(&plan, device, lock(false).or_else(|_| lock(true))?, &files)?;
         let frame_bytes = files.expected_frames().map_or(0, |frames| sequence.bytes / frames.max(1));
         let bookmark = &runner.progress().bookmark;
         self.progress.skip(frame_bytes.saturating_mul(bookmark.frames()));
@@ -109,10 +115,10 @@ impl SequenceJob<'_> {
     /// Waits until the host and the device have room for frames of this shape.
     fn reserve_memory(
         &self,
-        plan: &Plan,
+        engine: &Engine,
         shape: Shape,
     ) -> Result<(MemoryReservation<'_>, Option<MemoryReservation<'_>>)> {
-        let needed = Engine::new(plan, &self.slot.device).footprint(shape, self.readers)?;
+        let needed = engine.footprint(shape, self.readers)?;
         let [host, budget] = [needed.host, self.pool.memory.limit].map(|bytes| ByteSize(bytes as u64));
         debug!("it needs about {host} of memory on {}", self.slot.device);
         if host > budget {

@@ -1,22 +1,26 @@
 //! Joins the results of a batch's sequences. What it writes depends on them alone, not on where or when.
 
+use std::collections::{HashMap, HashSet};
+use std::fs;
 use std::io::Write;
-use std::path::Path;
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
 
 use anyhow::{Context, Result};
 use csv::ByteRecord;
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, percent_encode};
+use tracing::warn;
 
 use super::folder::{BatchFolder, SequenceStatus};
 use super::list::SequenceList;
 use super::progress::{BatchProblem, BatchSummary, escape_name};
-use crate::core::files::write_whole;
+use crate::core::files::{asides_in, cannot_write, checksum, create_aside, write_whole};
 use crate::core::frame::FrameStatus;
 use crate::core::summary::RunSummary;
 use crate::page::STYLE;
 use crate::sinks::cell::file_name;
 use crate::sinks::columns::{CsvRow, FrameRow, RejectionRow, TrackRow};
-use crate::sinks::report;
+use crate::sinks::{ColumnPlaces, report};
 use crate::store::OutputFolder;
 
 const WHY_MISSING: &str = "no batch has finished it with this input and pipeline";
@@ -66,8 +70,9 @@ pub fn merge(output: &Path) -> Result<BatchSummary> {
         }
         Ok(())
     };
-    write_table::<TrackRow>(&folder, |tracks| {
-        write_table::<RejectionRow>(&folder, |rejections| add_sequences(tracks, rejections))
+    let folders = (&folder, &batch_folder);
+    write_table::<TrackRow>(folders, &list, |tracks| {
+        write_table::<RejectionRow>(folders, &list, |rejections| add_sequences(tracks, rejections))
     })?;
     list.unreadable.iter().for_each(|(folder, cause)| totals.add_unreadable_folder(folder.as_ref(), cause));
     write_whole(&page, |file| Ok(file.write_all(index_page(&list.pipeline, &totals, &rows).as_bytes())?))?;
@@ -81,15 +86,61 @@ type MergedTable<'a> = csv::Writer<&'a mut dyn Write>;
 
 /// Replaces a merged table by its header and the rows that `fill` writes.
 fn write_table<R: CsvRow>(
-    folder: &OutputFolder,
+    (folder, batch_folder): (&OutputFolder, &BatchFolder),
+    list: &SequenceList,
     fill: impl FnOnce(&mut MergedTable) -> Result<()>,
 ) -> Result<()> {
-    write_whole(&folder.claim(R::TABLE)?, |file| {
+    let path = folder.claim(R::TABLE)?;
+    keep_merged_table::<R>(batch_folder, list, &path)?;
+    write_whole(&path, |file| {
         let mut table = MergedTable::from_writer(file);
         table.write_record(["sequence"].into_iter().chain(R::header()))?;
         fill(&mut table)?;
         Ok(table.flush()?)
-    })
+    })?;
+    let record = merged_checksum(&path);
+    write_whole(&checksum_path::<R>(batch_folder), |file| Ok(file.write_all(record.as_bytes())?))
+}
+
+/// The batch's own file that shows whether a merged table has been edited.
+fn checksum_path<R: CsvRow>(output: &BatchFolder) -> PathBuf {
+    output.state_path(&format!("{}.checksum", R::TABLE))
+}
+
+/// Sets the last merged table aside if it has been edited, or is all that is left of a sequence's rows.
+fn keep_merged_table<R: CsvRow>(output: &BatchFolder, list: &SequenceList, table: &Path) -> Result<()> {
+    let Ok(merged) = csv::Reader::from_path(table) else { return Ok(()) };
+    let is_edited = match fs::read_to_string(checksum_path::<R>(output)) {
+        Ok(recorded) => recorded != merged_checksum(table),
+        // Release 0.1.0 recorded none, and wrote the index last.
+        Err(_) => modified(table) > modified(&output.root().join(INDEX)),
+    };
+    let listed = list.entries.iter().map(|entry| entry.sequence.name());
+    let folders: HashMap<String, &Path> = listed.map(|name| (sequence_cell(name), name)).collect();
+    let is_gone = |cell: &String| {
+        let folder = folders.get(cell).copied().unwrap_or(cell.as_ref());
+        !output.root().join(folder).join(R::TABLE).exists()
+    };
+    let sequences = merged.into_records().flatten().filter_map(|row| Some(row.get(0)?.to_owned()));
+    if is_edited || HashSet::<String>::from_iter(sequences).iter().any(is_gone) {
+        let aside = create_aside(output.root())?.join(R::TABLE);
+        fs::rename(table, &aside).with_context(|| cannot_write(&aside))?;
+        warn!("the last merged table can't be made again, and is now {}", aside.display());
+    }
+    Ok(())
+}
+
+fn merged_checksum(table: &Path) -> String {
+    checksum(table, 0..u64::MAX).unwrap_or_default().to_string()
+}
+
+fn modified(path: &Path) -> Option<SystemTime> {
+    path.metadata().and_then(|file| file.modified()).ok()
+}
+
+/// What the merged table calls a sequence.
+fn sequence_cell(name: &Path) -> String {
+    file_name(&escape_name(name)).into_owned()
 }
 
 /// A sequence's tracks, and its rejections if it has their table.
@@ -100,21 +151,14 @@ fn read_candidates(output: &Path, name: &Path, summary: &RunSummary) -> Result<[
     Ok([tracks.transpose()?.unwrap_or_default(), rejections.transpose()?.unwrap_or_default()])
 }
 
-/// A sequence's rows of a merged table. Columns go by name, in case somebody has added one.
+/// A sequence's rows of a merged table. Columns go by name, since its table may have more or fewer.
 fn read_rows<R: CsvRow>(output: &Path, name: &Path) -> Result<Vec<ByteRecord>> {
     let read = || -> Result<_> {
         let mut table = csv::Reader::from_path(output.join(name).join(R::TABLE))?;
-        let header = table.headers()?;
-        let place = |column| {
-            let place = header.iter().position(|found| found == column);
-            place.with_context(|| format!("it has no column `{column}`"))
-        };
-        let places = R::header().into_iter().map(place).collect::<Result<Vec<_>>>()?;
-        let name = escape_name(name);
-        let sequence = file_name(&name);
-        let row = |row: ByteRecord| {
-            [sequence.as_bytes()].into_iter().chain(places.iter().map(|&place| &row[place])).collect()
-        };
+        let places = ColumnPlaces::new(&R::header(), table.byte_headers()?);
+        let (places, sequence) =
+            (places.with_context(|| format!("it has no column `{}`", R::header()[0]))?, sequence_cell(name));
+        let row = |row: ByteRecord| [sequence.as_bytes()].into_iter().chain(places.cells(&row)).collect();
         Ok(table.into_byte_records().map(|read| read.map(row)).collect::<Result<_, _>>()?)
     };
     read().with_context(|| format!("can't read its {} (remove it to have the sequence redone)", R::TABLE))
@@ -123,6 +167,7 @@ fn read_rows<R: CsvRow>(output: &Path, name: &Path) -> Result<Vec<ByteRecord>> {
 /// The index's row for a sequence that has results.
 fn index_row(output: &Path, name: &Path, summary: &RunSummary) -> String {
     let files = LINKED_FILES.iter().filter(|file| output.join(name).join(file).is_file());
+    let files = files.map(|file| (*file).to_owned()).chain(asides_in(&output.join(name)));
     let folder = percent_encode(name.as_os_str().as_encoded_bytes(), URL_ESCAPED);
     let links = Vec::from_iter(files.map(|file| format!("<a href=\"{folder}/{file}\">{file}</a>")));
     let others = summary.statuses.iter().filter(|(state, _)| *state != FrameStatus::Ok.as_str());

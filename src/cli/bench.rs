@@ -173,7 +173,7 @@ fn measure(engine: &Engine, rendered: &RenderedFrames, frames: u64) -> Result<Sp
         }
         EngineEvent::Track(track) => output.write_track(&track),
         EngineEvent::Rejection(rejected) => output.write_rejection(&rejected),
-        EngineEvent::Idle | EngineEvent::Snapshot(_) => Ok(()),
+        EngineEvent::Idle | EngineEvent::Progress(_) | EngineEvent::Snapshot(_) => Ok(()),
     })?;
     Ok(SpeedMeasurement {
         // The queues between the two ends make one of them look too fast, so the slower one counts.

@@ -9,7 +9,7 @@ use tracing::warn;
 use super::common::{CommandOutcome, DeviceFlags, PipelineFlags, print};
 use super::logging::RunProgressBar;
 use super::signals;
-use crate::engine::{EngineEvent, RunOutcome};
+use crate::engine::{Engine, EngineEvent, RunOutcome};
 use crate::runner::{RunObserver, RunOptions, Runner};
 use crate::sources::InputFiles;
 use crate::store::LockedOutput;
@@ -46,12 +46,13 @@ pub fn run(args: &Args) -> Result<CommandOutcome> {
     let (input, folder) = (options.input(args.input.as_deref())?, options.output(args.output.as_deref())?);
     let files = InputFiles::list(input, &options.source)?;
     let plan = pipeline.plan_for(files.folder())?;
-    plan.check_input(&files)?;
     let device = args.device.open()?;
+    let engine = Engine { saves_history: true, ..Engine::new(&plan, &device) };
+    plan.check_input(&files, |shape| engine.ensure_fits_somewhere(shape))?;
     let stop = signals::stop_flag()?;
     let spec = plan.output_spec(&device.to_string())?;
     let locked = LockedOutput::for_run(folder, &spec, files.paths(), args.overwrite)?;
-    let runner = Runner::for_run(&plan, &device, locked)?;
+    let runner = Runner::for_run(&plan, &device, locked, &files)?;
 
     let bookmark = &runner.progress().bookmark;
     let mut feed = files.feed(device.pool(), device.readers(), bookmark);
@@ -73,7 +74,10 @@ impl RunObserver for RunProgressBar {
         match event {
             EngineEvent::Frame(_) => self.frame(),
             EngineEvent::Track(track) => self.tracks(track.id),
-            EngineEvent::Rejection(_) | EngineEvent::Idle | EngineEvent::Snapshot(_) => {}
+            EngineEvent::Rejection(_)
+            | EngineEvent::Idle
+            | EngineEvent::Progress(_)
+            | EngineEvent::Snapshot(_) => {}
         }
     }
 }

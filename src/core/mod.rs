@@ -2,14 +2,17 @@
 
 pub mod append_log;
 pub mod buffer;
+pub mod cadence;
 pub mod cutout;
 pub mod detection;
+pub mod digest;
 pub mod edge;
 pub mod files;
 pub mod frame;
 pub mod image;
 pub mod layout;
 pub mod linear_system;
+pub mod memory;
 pub mod packed;
 pub mod pose;
 pub mod rejection;

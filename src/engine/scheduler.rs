@@ -4,13 +4,15 @@
 //! then do the stages hold all else that matters.
 
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
 use crossbeam_channel::Sender;
 use tracing::warn;
 
+use super::clock::SequenceClock;
 use super::linker::LinkerMessage;
+use super::progress::PROGRESS_INTERVAL;
 use super::queue::{FrameQueue, QueuePoll, QueuedFrame};
 use super::records::unprocessed;
 use super::snapshot::{InputPosition, SavedSequence};
@@ -59,6 +61,7 @@ type SaveSequenceFn<'a> = &'a mut dyn FnMut() -> Result<Option<SavedSequence>>;
 /// Decides when the pixel stages get their next frame, when they stop, and when a snapshot is taken.
 pub struct FrameScheduler<'a> {
     pub queue: FrameQueue<'a>,
+    pub clock: SequenceClock,
     pub control: &'a dyn RunControl,
     checkpoints: Option<&'a CheckpointTimer>,
     policy: RunPolicy,
@@ -68,6 +71,8 @@ pub struct FrameScheduler<'a> {
     pub stopped: Option<StopMode>,
     /// Whether there are records that no snapshot accounts for.
     has_unsaved_records: bool,
+    /// When the first record was delivered that the linker has no bookmark for, if the policy wants one.
+    unreported_since: Option<Instant>,
     /// The sum of the frames' timings, and how many there were.
     timings: (GpuTimings, u64),
 }
@@ -83,6 +88,7 @@ impl<'a> FrameScheduler<'a> {
     ) -> Self {
         Self {
             queue: FrameQueue::new(feed, from.bookmark, from.gaps),
+            clock: from.clock,
             control,
             checkpoints,
             policy,
@@ -90,6 +96,7 @@ impl<'a> FrameScheduler<'a> {
             sequence: from.sequence,
             stopped: None,
             has_unsaved_records: false,
+            unreported_since: None,
             timings: Default::default(),
         }
     }
@@ -114,6 +121,14 @@ impl<'a> FrameScheduler<'a> {
         Ok(None)
     }
 
+    /// Reports the next frame as unreadable.
+    pub fn skip_frame(&mut self, cause: &anyhow::Error) -> Result<()> {
+        let Some(QueuedFrame { mut origin, .. }) = self.next_without_snapshot()? else { return Ok(()) };
+        warn!(frame = origin.index, "{} is unreadable: {cause:#}", origin.source);
+        origin.add_reason(format_args!("{cause:#}"));
+        self.deliver(unprocessed(origin, self.sequence, FrameStatus::Unreadable), None)
+    }
+
     /// Reports every frame of the sequence as unreadable, unless it was dropped.
     pub fn skip_sequence(&mut self, cause: &anyhow::Error) -> Result<()> {
         while let Some(mut frame) = self.next(0, &mut || Ok(None))? {
@@ -128,6 +143,9 @@ impl<'a> FrameScheduler<'a> {
 
     /// Waits for the sequence's next frame. Meanwhile it may `save` a state of about `bytes`.
     pub fn next(&mut self, bytes: usize, save: SaveSequenceFn) -> Result<Option<QueuedFrame>> {
+        if self.unreported_since.take().is_some() {
+            self.send(LinkerMessage::Reached(self.position().bookmark))?;
+        }
         self.wait(|scheduler, stop| {
             let wanted =
                 stop.map_or_else(|| scheduler.is_snapshot_due(bytes), |stop| stop == StopMode::Pause);
@@ -142,18 +160,29 @@ impl<'a> FrameScheduler<'a> {
 
     /// The next frame if it is ready, unless the executor should run empty for a stop or a snapshot.
     pub fn try_next(&mut self, bytes: usize) -> Result<Option<QueuedFrame>> {
-        if self.stopped.is_none() && (self.control.stop().is_some() || self.is_snapshot_due(bytes)) {
+        let is_due = self.is_snapshot_due(bytes)
+            || self.unreported_since.is_some_and(|since| since.elapsed() > PROGRESS_INTERVAL);
+        if self.stopped.is_none() && (self.control.stop().is_some() || is_due) {
             return Ok(None);
         }
         Ok(if let QueuePoll::Ready(frame) = self.queue.poll(Duration::ZERO)? { Some(frame) } else { None })
     }
 
     /// Sends a record on, with the device's time for it if that was measured.
-    pub fn deliver(&mut self, record: FrameRecord, timings: Option<GpuTimings>) -> Result<()> {
+    pub fn deliver(&mut self, mut record: FrameRecord, timings: Option<GpuTimings>) -> Result<()> {
+        self.clock.check(&mut record);
+        self.deliver_checked(record, timings)
+    }
+
+    /// The same for a record that `clock` has checked.
+    pub fn deliver_checked(&mut self, record: FrameRecord, timings: Option<GpuTimings>) -> Result<()> {
         if let Some(timings) = timings {
             self.timings = (self.timings.0.plus(timings), self.timings.1 + 1);
         }
         self.has_unsaved_records = true;
+        if self.policy.report_progress {
+            self.unreported_since.get_or_insert_with(Instant::now);
+        }
         self.send(LinkerMessage::Record(Box::new(record)))
     }
 
@@ -168,6 +197,8 @@ impl<'a> FrameScheduler<'a> {
         if self.stopped == Some(StopMode::Close) {
             self.checkpoints.map(CheckpointTimer::begin);
             self.send(LinkerMessage::SaveProgress(self.position()))?;
+        } else if self.stopped.is_some() {
+            self.send(LinkerMessage::Reached(self.position().bookmark))?;
         }
         let (total, frames) = self.timings;
         Ok((frames > 0).then(|| total.times(1.0 / frames as f64)))
@@ -220,7 +251,7 @@ impl<'a> FrameScheduler<'a> {
 
     fn position(&self) -> InputPosition {
         let (bookmark, gaps) = self.queue.position();
-        InputPosition { bookmark, gaps, sequence: self.sequence }
+        InputPosition { bookmark, gaps, clock: self.clock.clone(), sequence: self.sequence }
     }
 
     fn send(&self, message: LinkerMessage) -> Result<()> {

@@ -7,6 +7,7 @@ use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
+use super::clock::SequenceClock;
 use super::queue::GapDetector;
 use super::records::TableBuilders;
 use crate::core::frame::{FrameOrigin, Shape, Track};
@@ -61,6 +62,7 @@ pub struct InputPosition {
     pub bookmark: Bookmark,
     #[serde(rename = "rhythm")]
     pub gaps: GapDetector,
+    pub clock: SequenceClock,
     /// The number of the sequence that is under way, or else of the next.
     pub sequence: u32,
 }
@@ -70,6 +72,8 @@ pub struct InputPosition {
 pub struct SavedSequence {
     /// That of the input's frames.
     pub shape: Shape,
+    /// Which back end's memory it holds. Under `--device auto`, the CPU takes what does not fit the GPU.
+    pub is_on_cpu: bool,
     #[serde(rename = "course")]
     pub state: SequenceState,
     /// The executor's persistent memory. It is stored apart, because it is too large to be copied once more.
@@ -160,7 +164,7 @@ impl StartPoint {
     /// Ends the old sequence, with its open tracks, and goes on with a new one.
     pub fn after(progress: RunProgress) -> Self {
         let (bookmark, sequence) = (progress.bookmark.clone(), progress.summary.sequences);
-        let position = InputPosition { bookmark, sequence, gaps: GapDetector::default() };
+        let position = InputPosition { bookmark, sequence, ..InputPosition::default() };
         Self { progress, position, ..Self::default() }
     }
 

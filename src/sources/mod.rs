@@ -7,9 +7,11 @@ mod bayer;
 mod bookmark;
 mod channel;
 mod config;
+mod digest;
 mod feed;
 mod files;
 mod labeller;
+mod order;
 mod readers;
 mod selection;
 mod stream;
@@ -19,16 +21,17 @@ mod watch;
 #[cfg(test)]
 mod tests;
 
-pub use self::address::{is_stream, redact};
+pub use self::address::{ensure_not_address, is_stream, redact};
 pub use self::bookmark::Bookmark;
 pub use self::channel::ChannelFeed;
 pub use self::config::Config;
 pub use self::feed::{Feed, FeedFrame, FeedPoll, FeedStatusHandle, FrameDropReason};
 pub use self::files::{InputFiles, read_all};
 pub use self::labeller::unused_name;
+pub use self::order::time_order;
 pub use self::selection::{
     canonical_path, is_folder, is_hidden, is_named_as_calibration, natural_order, partition_frames,
 };
 pub use self::stream::StreamFeed;
 pub use self::timestamps::FrameTime;
-pub use self::watch::{IngestLog, WatchFeed};
+pub use self::watch::{IngestLog, InputSince, WatchFeed, input_since};

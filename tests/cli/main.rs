@@ -10,6 +10,7 @@ mod accuracy;
 mod bad_input;
 mod bad_nights;
 mod batch;
+mod clock;
 mod commands;
 mod crashes;
 mod daemon;
@@ -20,6 +21,7 @@ mod examples;
 mod file_formats;
 mod graphs;
 mod init;
+mod kept_rows;
 mod library;
 mod manual;
 #[cfg(target_os = "linux")]

@@ -264,13 +264,8 @@ impl CudaExecutor {
     /// Allocates the stages and records their graphs.
     pub fn new(spec: &ExecutorSpec, gpu: &Gpu, mode: StreamMode) -> Result<Self> {
         let searched = spec.layouts.searched();
-        let (arena, (stages, mut slots, outputs)) = CudaArena::build(gpu, |arena| {
-            let stages = CudaStageSlot::allocate_all(spec, arena)?;
-            let slots = FrameSlot::allocate_all(spec, arena)?;
-            let output = |stage| StageOutputDownload::new(stage, gpu, arena).transpose();
-            let outputs = stages.iter().filter_map(output).collect::<Result<_>>()?;
-            Ok((stages, slots, outputs))
-        })?;
+        let (arena, (stages, mut slots, outputs)) =
+            CudaArena::build(gpu, |arena| Self::allocate(spec, gpu, arena))?;
         let streams = GpuStreams::new(gpu, mode)?;
         for slot in &mut slots {
             for pass in Pass::ALL {
@@ -292,6 +287,23 @@ impl CudaExecutor {
         })
     }
 
+    /// How many bytes of the device [`Self::new`] would allocate.
+    pub fn bytes_needed(spec: &ExecutorSpec, gpu: &Gpu) -> Result<usize> {
+        CudaArena::count(gpu, |arena| Self::allocate(spec, gpu, arena))
+    }
+
+    fn allocate(
+        spec: &ExecutorSpec,
+        gpu: &Gpu,
+        arena: &mut CudaArena,
+    ) -> Result<(Vec<CudaStageSlot>, Vec<FrameSlot>, Vec<StageOutputDownload>)> {
+        let stages = CudaStageSlot::allocate_all(spec, arena)?;
+        let slots = FrameSlot::allocate_all(spec, arena)?;
+        let output = |stage| StageOutputDownload::new(stage, gpu, arena).transpose();
+        let outputs = stages.iter().filter_map(output).collect::<Result<_>>()?;
+        Ok((stages, slots, outputs))
+    }
+
     /// What is downloaded of a frame, in order: its result block, each stage's output, and perhaps its image.
     fn downloads(&self, slot: usize, image: Option<DeviceCopy>) -> Result<Vec<DownloadRange>> {
         let FrameResultBuffer { start, bytes, .. } = self.slots[slot].results;
@@ -306,9 +318,14 @@ impl CudaExecutor {
     /// Queues a frame. `replay_back` starts its back graph.
     fn enqueue(
         &mut self,
-        FramePass { image, pass, params, keeps_image, .. }: &FramePass,
+        FramePass { image, pass, params, masters, keeps_image, .. }: &FramePass,
         mut replay_back: impl FnMut(&CapturedGraph, &Launcher) -> Result<()>,
     ) -> Result<()> {
+        if let (Some(masters), Some(CudaStageSlot { stage: CudaPixelStage::Calibrate(stage), .. })) =
+            (masters, self.stages.first_mut())
+        {
+            stage.set_masters(masters, &self.streams)?;
+        }
         let slot = self.streams.next_slot();
         let FrameSlot { raw, frame, image: kept_image, passes, .. } = &self.slots[slot];
         let (shape, encoding) = (frame.shape(), image.encoding);
@@ -395,7 +412,7 @@ impl Executor for CudaExecutor {
     fn frame_store(&self) -> Option<Box<dyn FrameStore + '_>> {
         self.stages.iter().find_map(|slot| match &slot.stage {
             CudaPixelStage::Stack(stack) => Some(stack.frame_store(&self.streams)),
-            CudaPixelStage::Other(_) => None,
+            CudaPixelStage::Calibrate(_) | CudaPixelStage::Other(_) => None,
         })
     }
 

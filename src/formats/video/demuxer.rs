@@ -95,6 +95,10 @@ impl Demuxer {
         self.input.stream(self.index).context("the video stream has gone")
     }
 
+    pub fn is_live(&self) -> bool {
+        self.should_abort.is_some()
+    }
+
     /// False for a bare stream or a run of pictures, whose timestamps FFmpeg makes up.
     pub fn has_timestamps(&self) -> bool {
         // SAFETY: an open input has a format, which is a static of FFmpeg's.
@@ -194,7 +198,8 @@ fn open_input(
             ensure!(!format.is_null(), "this FFmpeg has no {kind} devices");
             format
         }
-        None => ptr::null(),
+        // Before FFmpeg 5, formats are not constant.
+        None => ptr::null_mut(),
     };
     let name = text(name)?;
     let interrupt = interrupt::new(Box::new(should_abort));
