@@ -76,7 +76,8 @@ impl<'a> Runner<'a> {
     ) -> Result<Self> {
         let (fingerprint, is_repeatable) =
             (fingerprint(plan, device)?, locked.set_digest(digest(plan, files)?));
-        let found = locked.has_results().then(|| resume::for_run(&locked, &fingerprint, is_repeatable));
+        let found =
+            locked.has_results().then(|| resume::for_run(&locked, &fingerprint, files, is_repeatable));
         let (start, output) = match found.transpose()?.flatten() {
             Some(found) => {
                 let (Checkpoint { header, state }, output) = reopen(locked, found)?;

@@ -12,7 +12,7 @@ use tracing::{info, warn};
 
 use crate::engine::RunProgress;
 use crate::sinks::columns::{CsvRow, TrackRow};
-use crate::sources::{InputSince, input_since};
+use crate::sources::{InputFiles, InputSince, input_since};
 use crate::store::{
     Checkpoint, CheckpointHeader, LockedOutput, TailFrames, is_half_set_aside, set_aside, set_tails_aside,
     tail_rows,
@@ -48,7 +48,12 @@ impl WatchedInput<'_> {
 /// The checkpoint from which an unfinished run gives the very same results, if there is one.
 ///
 /// `is_repeatable` says that neither the input nor the pipeline's files have been touched since the run began.
-pub fn for_run(locked: &LockedOutput, fingerprint: &str, is_repeatable: bool) -> Result<Option<ResumePoint>> {
+pub fn for_run(
+    locked: &LockedOutput,
+    fingerprint: &str,
+    files: &InputFiles,
+    is_repeatable: bool,
+) -> Result<Option<ResumePoint>> {
     let (folder, place) = (locked.folder(), locked.folder().path().display());
     let checkpoint = Checkpoint::<RunProgress>::load(folder)?;
     let last = Header::load_progress(folder).filter(|_| locked.has_ended());
@@ -59,18 +64,31 @@ pub fn for_run(locked: &LockedOutput, fingerprint: &str, is_repeatable: bool) ->
     if is_edited {
         return start_beside(locked, "they are of an unfinished run, and have been edited");
     }
-    if !is_repeatable {
-        return start_beside(locked, "the input, a calibration file or the version of skysift has changed");
-    }
-    let Some(checkpoint) =
-        checkpoint.filter(|found| found.state.is_some() && found.header.fingerprint == fingerprint)
-    else {
+    let checkpoint =
+        checkpoint.filter(|found| found.state.is_some() && found.header.fingerprint == fingerprint);
+    let Some(checkpoint) = checkpoint else {
+        if !is_repeatable {
+            return start_beside(
+                locked,
+                "the input, a calibration file or the version of skysift has changed",
+            );
+        }
         info!("{place} holds an unfinished run with no checkpoint to go by; redoing it from the start");
         return Ok(None);
     };
-    let frame = checkpoint.header.progress.summary.frames();
-    info!("{place} holds an unfinished run of this pipeline; resuming it at frame {frame}");
-    last.iter().try_for_each(|last| keep_tails(locked, last, ADDED_ROWS))?;
+    let point = &checkpoint.header;
+    if !files.can_resume(&point.progress.bookmark) {
+        return start_beside(locked, "the input has changed");
+    }
+    info!(
+        "{place} holds an unfinished run of this pipeline; resuming it at frame {}",
+        point.progress.summary.frames()
+    );
+    if !is_repeatable && tail_of(locked, point).is_some() {
+        keep_tails(locked, point, "their files may have changed")?;
+    } else if let Some(last) = last {
+        keep_tails(locked, &last, ADDED_ROWS)?;
+    }
     Ok(Some(ResumePoint { checkpoint, is_stored: true }))
 }
 

@@ -135,14 +135,15 @@ fn a_second_process_is_refused() {
 }
 
 #[test]
-fn a_stop_in_a_warm_up_keeps_the_sequences_before_it() {
+fn a_stop_in_a_warm_up_keeps_every_row() {
     let station = Station::new(CPU, eventful_night(), "");
     station.expose(100..133);
     let daemon = station.start();
     daemon.wait_for_frames(30);
     daemon.stop();
     list(station.input()).iter().for_each(|path| fs::remove_file(path).unwrap());
-    station.start().wait_for_log("from frame 30");
+    let rows = station.table("frames.csv").len();
+    station.start().wait_for_log(&format!("from frame {rows}"));
 }
 
 #[test]
