@@ -175,7 +175,11 @@ impl<'a> FolderImages<'a> {
         if has_lights || (has_unreadable && !roles.contains(&FileRole::Calibration)) {
             let (frames, times): (Vec<_>, Vec<_>) = frames.into_iter().unzip();
             let names = Vec::from_iter(frames.iter().map(|(image, _)| PathBuf::from(&image.name)));
-            let order = time_order(&self.archive.join(self.folder), &names, &times, source);
+            let path = self.archive.join(self.folder);
+            let mut order = time_order(&path, &names, &times, source);
+            let ordered = order.iter().map(|&place| names[place].clone()).collect();
+            let (_, copies) = sources::partition_copies(&path, ordered, source);
+            order.retain(|&place| !copies.contains(&names[place]));
             sequences.extend(self.fields(&Vec::from_iter(order.into_iter().map(|place| frames[place]))));
         }
         if sequences.is_empty() && !roles.is_empty() {

@@ -45,8 +45,8 @@ impl AppendLog {
     }
 
     /// The bytes that wait for a flush.
-    pub fn queued(&self) -> usize {
-        self.backlog.len()
+    pub fn queued(&self) -> &[u8] {
+        &self.backlog
     }
 
     /// Holds the bytes until the next flush.

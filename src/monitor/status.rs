@@ -10,6 +10,10 @@ use serde::Serialize;
 use super::frame_rate::FrameRateEstimator;
 use crate::core::frame::{FrameRecord, FrameStatus};
 use crate::core::summary::RunSummary;
+use crate::sources::FrameDropReason;
+
+/// With this many frames in a row left out, the daemon is not doing its work.
+const MAX_LEFT_OUT: u64 = 5;
 
 /// What the daemon is working on. Every client can read it.
 #[derive(Clone, Debug, Default, Serialize)]
@@ -52,12 +56,14 @@ pub enum DaemonFault {
     Disk,
     /// The input can't be read.
     Source,
+    /// The latest frames have all been dropped or unreadable.
+    Frames,
     /// A reload was refused, and the old pipeline runs on.
     Pipeline,
 }
 
 impl DaemonFault {
-    pub(super) const ALL: [Self; 4] = [Self::Stalled, Self::Disk, Self::Source, Self::Pipeline];
+    pub(super) const ALL: [Self; 5] = [Self::Stalled, Self::Disk, Self::Source, Self::Frames, Self::Pipeline];
 
     /// Its name in logs, JSON and metrics.
     pub fn as_str(self) -> &'static str {
@@ -65,6 +71,7 @@ impl DaemonFault {
             Self::Stalled => "stalled",
             Self::Disk => "disk",
             Self::Source => "source",
+            Self::Frames => "frames",
             Self::Pipeline => "pipeline",
         }
     }
@@ -75,6 +82,7 @@ impl DaemonFault {
             Self::Stalled => "The pipeline has stalled",
             Self::Disk => "The output can't be written",
             Self::Source => "The input can't be read",
+            Self::Frames => "Every frame is left out",
             Self::Pipeline => "The new pipeline was refused",
         }
     }
@@ -112,6 +120,8 @@ pub struct DaemonStatus {
     pub latest: Option<Arc<ProcessedFrame>>,
     /// The status of the latest frame that was not dropped, and how many in a row have had it.
     pub repeated: Option<(FrameStatus, u64)>,
+    /// How many frames in a row have been dropped or unreadable.
+    left_out: u64,
 }
 
 impl Default for DaemonStatus {
@@ -126,6 +136,7 @@ impl Default for DaemonStatus {
             frame_rate: FrameRateEstimator::starting(Instant::now()),
             latest: None,
             repeated: None,
+            left_out: 0,
         }
     }
 }
@@ -140,13 +151,35 @@ impl DaemonStatus {
             Some((status, length)) if status == record.status => Some((status, length + 1)),
             _ => Some((record.status, 1)),
         };
+        self.count_left_out(record);
         self.latest = Some(latest);
+    }
+
+    fn count_left_out(&mut self, FrameRecord { status, origin, .. }: &FrameRecord) {
+        if !matches!(status, FrameStatus::Dropped | FrameStatus::Unreadable) {
+            return self.clear_left_out();
+        }
+        let reason = origin.reason.as_deref().unwrap_or(status.as_str());
+        // A stream that is too fast drops frames only to make room for others.
+        self.left_out += u64::from(reason != FrameDropReason::Overload.to_string());
+        if self.left_out >= MAX_LEFT_OUT {
+            let cause = format!("{}, up to {}: {reason}", last_frames(self.left_out), origin.source);
+            self.faults.insert(DaemonFault::Frames, cause);
+        }
+    }
+
+    fn clear_left_out(&mut self) {
+        self.left_out = 0;
+        self.faults.remove(&DaemonFault::Frames);
     }
 
     pub fn set_activity(&mut self, activity: DaemonActivity, now: Instant) {
         if activity == DaemonActivity::Watching && self.activity != activity {
             // The daytime pause must not count as a silent camera, nor last night's clouded frames as current.
             (self.frame_rate, self.repeated) = (FrameRateEstimator::starting(now), None);
+        }
+        if matches!(activity, DaemonActivity::Resting { .. }) {
+            self.clear_left_out();
         }
         self.activity = activity;
     }

@@ -20,6 +20,7 @@ use crate::core::frame::{
 };
 use crate::core::layout::ImageLayout;
 use crate::core::summary::RunSummary;
+use crate::sources::FrameDropReason;
 
 const SHAPE: Shape = Shape { width: 2100, height: 60 };
 /// Only a test that would otherwise hang waits this long.
@@ -168,6 +169,27 @@ fn only_a_refused_pipeline_leaves_the_daemon_healthy() {
         monitor.set_fault(fault, None);
         assert_eq!(get(&server, "/healthz").code, 200);
     }
+}
+
+#[test]
+fn a_daemon_that_leaves_every_frame_out_is_not_healthy() {
+    let (monitor, server) = watching();
+    let leave_out = |reason: FrameDropReason| {
+        let mut record = skipped(1, FrameStatus::Dropped);
+        record.origin.add_reason(reason);
+        monitor.frame(&record);
+    };
+    (0..20).for_each(|_| leave_out(FrameDropReason::Overload));
+    (0..4).for_each(|_| monitor.frame(&skipped(0, FrameStatus::Unreadable)));
+    assert_eq!(get(&server, "/healthz").code, 200);
+    leave_out(FrameDropReason::Late);
+    let health = get(&server, "/healthz");
+    let cause = "the last 5 frames, up to f1.fits: the file came after later ones of its series";
+    assert!(health.code == 503 && health.text().contains(cause), "{}", health.text());
+    let status = json(&server, "/api/status");
+    assert_eq!(json!([status["state"], status["detail"]]), json!(["trouble", cause]));
+    monitor.frame(&skipped(2, FrameStatus::Blind));
+    assert_eq!(get(&server, "/healthz").code, 200);
 }
 
 #[test]

@@ -52,6 +52,7 @@ pub(super) struct FileProgress {
 /// How far the feed of a watched folder has come.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub(super) struct WatchCursor {
+    /// The path for which the ingest log was begun, which names its file.
     pub input: String,
     /// The length of the ingest log in bytes.
     #[serde(rename = "ledger")]
@@ -66,9 +67,6 @@ pub(super) struct WatchCursor {
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub(super) struct PartlyReadFile {
     pub file: OsString,
-    pub name_time: Option<Timestamp>,
-    pub stem: String,
-    pub is_late: bool,
     /// The position of its next frame.
     pub next: u64,
 }
@@ -94,15 +92,19 @@ impl Bookmark {
         self
     }
 
-    /// Where to resume the watched folder `input`, which need not be the one that was read last.
+    /// Where to resume a watched folder. If none has been read, the ingest log is begun for `input`.
     pub(super) fn watch_cursor(&self, input: &str) -> WatchCursor {
-        match &self.position {
-            Some(FeedPosition::Watch(cursor)) if cursor.input == input => cursor.clone(),
-            _ => {
-                let log_length = self.log_lengths.get(input).copied().unwrap_or(0);
-                WatchCursor { input: input.into(), log_length, ..WatchCursor::default() }
-            }
+        if let Some(FeedPosition::Watch(cursor)) = &self.position {
+            return cursor.clone();
         }
+        let longest = self.log_lengths.iter().max_by_key(|&(_, length)| length);
+        let (input, log_length) = longest.map_or((input, 0), |(input, &length)| (input, length));
+        WatchCursor { input: input.into(), log_length, ..WatchCursor::default() }
+    }
+
+    /// The length of the ingest log that was begun for `input`, if another input has been read since.
+    pub(super) fn log_length_of(&self, input: &str) -> Option<u64> {
+        self.log_lengths.get(input).copied()
     }
 
     pub(super) fn position(&self) -> Option<&FeedPosition> {

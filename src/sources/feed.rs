@@ -46,6 +46,15 @@ pub enum FrameDropReason {
     /// A file belongs before frames that have been processed.
     #[error("the file came after later ones of its series")]
     Late,
+    /// A file's next version came before there was room or time to read it.
+    #[error("the file was overwritten before it could be read")]
+    Overwritten,
+    /// A file went while it waited for its turn.
+    #[error("the file was deleted before it could be read")]
+    Deleted,
+    /// A file had been read when the daemon stopped, and can't be read again.
+    #[error("the daemon stopped before it was processed, and its file is gone or overwritten")]
+    Interrupted,
 }
 
 /// The state of a live feed at one moment.
@@ -65,8 +74,6 @@ pub struct FeedStatus {
 struct SharedFeedStatus {
     status: FeedStatus,
     was_connected: bool,
-    /// Files that have left the queue, and have yet to be read.
-    in_flight: u64,
 }
 
 /// Lets other threads read the status of a live feed.
@@ -76,17 +83,11 @@ pub struct FeedStatusHandle(Arc<Mutex<SharedFeedStatus>>);
 impl FeedStatusHandle {
     /// The state now.
     pub fn get(&self) -> FeedStatus {
-        let shared = self.0.lock();
-        FeedStatus { waiting: shared.status.waiting + shared.in_flight, ..shared.status.clone() }
+        self.0.lock().status.clone()
     }
 
     pub(super) fn set_waiting(&self, waiting: u64) {
         self.0.lock().status.waiting = waiting;
-    }
-
-    pub(super) fn add_in_flight(&self, files: i64) {
-        let mut shared = self.0.lock();
-        shared.in_flight = shared.in_flight.saturating_add_signed(files);
     }
 
     /// Marks `input` as connected, and logs that if it was not.

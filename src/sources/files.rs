@@ -15,6 +15,7 @@ use rayon::prelude::*;
 use super::address::{is_stream, redact};
 use super::bookmark::{Bookmark, FeedPosition};
 use super::config::Config;
+use super::copies::partition_copies;
 use super::digest::InputDigest;
 use super::feed::{Feed, FeedFrame, FeedPoll};
 use super::labeller::{FrameLabeller, InputFile, OutputStems};
@@ -67,6 +68,10 @@ impl InputFiles {
             Err(error) => return Err(error).with_context(|| format!("can't read {}", input.display())),
         };
         sort_by_time(root, &mut files, config);
+        let (files, copies) = partition_copies(root, files, config);
+        for copy in copies {
+            tracing::info!("skipping {}, which is a copy of another frame", copy.display());
+        }
         let mut files = Self::new(input, root, &files, config);
         if config.lights_only && !files.has_lights() {
             tracing::warn!("{} holds only darks, flats or biases; reading them", input.display());

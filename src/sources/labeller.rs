@@ -11,6 +11,7 @@ use super::bookmark::FileProgress;
 use super::config::Config;
 use super::timestamps::{Timestamper, TimestamperState};
 use crate::core::frame::FrameOrigin;
+use crate::formats::time::ExposureTiming;
 use crate::formats::{FrameMetadata, split_image_name};
 
 /// A file of the input, with the time that its name gives.
@@ -70,6 +71,11 @@ impl FrameLabeller {
         self.frames += 1;
         let next = position.map(|position| position + 1);
         (origin, FileProgress { next, timestamper: self.timestamper.state().clone() })
+    }
+
+    /// Prepares for later frames of a file whose first frame, with this timing, was labelled earlier.
+    pub fn return_to_file(&mut self, first: &ExposureTiming, name_time: Option<Timestamp>) {
+        self.timestamper.return_to_file(first, name_time);
     }
 
     /// Logs the first dark, flat or bias that is skipped.

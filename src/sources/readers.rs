@@ -4,10 +4,11 @@
 //! queues in the same turn restores the order of the files, with nothing to sort or to hold back.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::thread::{self, JoinHandle};
 use std::time::Instant;
 
-use anyhow::anyhow;
+use anyhow::{Result, anyhow};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender};
 
 use super::bayer;
@@ -63,12 +64,7 @@ impl ReaderPool {
         for number in 0..threads.max(1) {
             let (files, jobs) = crossbeam_channel::unbounded::<ReaderJob>();
             let (sender, queue) = crossbeam_channel::bounded(QUEUE_LENGTH);
-            let worker = ReaderThread {
-                config: config.clone(),
-                pool: pool.clone(),
-                mosaic_pool: BufferPool::on_heap(),
-                queue: sender,
-            };
+            let worker = ReaderThread { decoder: FileDecoder::new(config, pool), queue: sender };
             let span = tracing::Span::current();
             let work = move || {
                 let _entered = span.enter();
@@ -148,39 +144,66 @@ impl ReaderMessage {
     }
 }
 
-/// The state of one decoding thread. Its methods give `None` once its queue is closed.
-struct ReaderThread {
-    config: Config,
+/// Opens and decodes files as the `[source]` table says.
+#[derive(Clone)]
+pub struct FileDecoder {
+    config: Arc<Config>,
     pool: BufferPool,
     /// For frames that are yet to be blended, so that the buffers of `pool` are all of one size.
     mosaic_pool: BufferPool,
+}
+
+impl FileDecoder {
+    /// One that decodes into buffers from `pool`.
+    pub fn new(config: &Config, pool: &BufferPool) -> Self {
+        Self { config: Arc::new(config.clone()), pool: pool.clone(), mosaic_pool: BufferPool::on_heap() }
+    }
+
+    /// `None` for a dark, a flat or a bias that is to be skipped.
+    pub fn open(&self, path: &Path) -> Result<Option<ImageFile>> {
+        let file = ImageFile::open(path, &self.config.options())?;
+        Ok((!self.config.lights_only || !is_calibration(&file, path)).then_some(file))
+    }
+
+    /// The frames from the position `first` on, each with its position if the file has several.
+    pub fn frames(
+        &self,
+        mut file: ImageFile,
+        first: u64,
+    ) -> impl Iterator<Item = (DecodedFrame, Option<u64>)> {
+        let has_several = file.frames() != Some(1);
+        let is_mosaic = self.config.bayer.unwrap_or(file.is_mosaic());
+        let pool = if is_mosaic { &self.mosaic_pool } else { &self.pool };
+        file.skip_frames(first);
+        (first..).map_while(move |position| {
+            let mut frame = trace::in_span("read", None, || file.next_frame(pool))?;
+            if is_mosaic {
+                frame.image = frame.image.and_then(|image| bayer::blend(&image, &self.pool));
+            }
+            Some((frame, has_several.then_some(position)))
+        })
+    }
+}
+
+/// The state of one decoding thread. Its methods give `None` once its queue is closed.
+struct ReaderThread {
+    decoder: FileDecoder,
     queue: Sender<ReaderMessage>,
 }
 
 impl ReaderThread {
     fn send_file(&self, path: &Path, first: u64) -> Option<()> {
-        match ImageFile::open(path, &self.config.options()) {
-            Ok(file) if self.config.lights_only && is_calibration(&file, path) => {
-                self.send(ReaderMessage::Skipped)
+        match self.decoder.open(path) {
+            Ok(Some(file)) => {
+                let mut frames = self.decoder.frames(file, first);
+                frames.try_for_each(|(frame, position)| {
+                    self.send(ReaderMessage::Frame(Box::new(frame), position))
+                })
             }
-            Ok(file) => self.send_frames(file, first),
+            Ok(None) => self.send(ReaderMessage::Skipped),
             Err(cause) => self.send(ReaderMessage::unreadable(cause)),
         }?;
         self.send(ReaderMessage::EndOfFile)
-    }
-
-    fn send_frames(&self, mut file: ImageFile, first: u64) -> Option<()> {
-        let has_several = file.frames() != Some(1);
-        let is_mosaic = self.config.bayer.unwrap_or(file.is_mosaic());
-        let pool = if is_mosaic { &self.mosaic_pool } else { &self.pool };
-        let frames = (0..).zip(std::iter::from_fn(|| trace::in_span("read", None, || file.next_frame(pool))));
-        for (position, mut frame) in frames.skip_while(|&(position, _)| position < first) {
-            if is_mosaic {
-                frame.image = frame.image.and_then(|image| bayer::blend(&image, &self.pool));
-            }
-            self.send(ReaderMessage::Frame(Box::new(frame), has_several.then_some(position)))?;
-        }
-        Some(())
     }
 
     fn send(&self, message: ReaderMessage) -> Option<()> {

@@ -109,6 +109,11 @@ impl Timestamper {
         }
     }
 
+    /// Times the frames that follow by a file's first frame, which has this timing.
+    pub fn return_to_file(&mut self, first: &ExposureTiming, name_time: Option<Timestamp>) {
+        self.state.file_start = first.stated.clone().or_else(|| self.time_from_name(name_time));
+    }
+
     fn time_from_name(&mut self, time: Option<Timestamp>) -> Option<StatedTime> {
         if self.config.time_keyword.is_some() {
             self.warn_once("a file has no time in the card that `source.time_keyword` names");
@@ -169,7 +174,7 @@ pub struct FileNameTimes {
     #[serde(rename = "are_refuted")]
     is_unreliable: bool,
     /// Whether the number after the seconds is a fraction of one, once a name has had such a number.
-    #[serde(default)]
+    #[serde(default, skip_serializing_if = "Option::is_none")]
     has_fraction: Option<bool>,
 }
 

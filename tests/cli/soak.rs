@@ -6,8 +6,8 @@ use crate::common::{CPU, Daemon, Night, SEARCH, Station, list};
 
 const FRAMES: usize = 200_000;
 const ROUNDS: usize = 40;
-/// The daemon remembers each file that it has read.
-const BYTES_PER_FILE: usize = 64;
+/// The daemon remembers each file that it has read, for as long as it is there.
+const BYTES_PER_FILE: usize = 160;
 
 /// KiB of resident memory, and open files.
 fn footprint(daemon: &Daemon) -> [f64; 2] {

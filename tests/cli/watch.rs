@@ -108,3 +108,31 @@ fn images_in_an_output_folder_inside_the_input_are_not_taken() {
     }
     assert_eq!(list(station.output.join("frames")).len(), 24);
 }
+
+#[test]
+fn a_copy_beside_the_frames_changes_no_table_of_a_daemon_or_of_a_run() {
+    let (station, files) = station(24, "");
+    let daemon = station.start();
+    for (path, bytes) in &files {
+        write_all(&[(station.input().join("latest.fits"), bytes.clone()), (path.clone(), bytes.clone())]);
+    }
+    daemon.wait_for_frames(24);
+    daemon.stop();
+    station.assert_whole(24);
+    station.assert_equals_run();
+}
+
+#[test]
+fn a_daemon_that_can_read_no_file_is_not_healthy_until_it_can() {
+    let (station, mut files) = station(24, "file_timeout = 0.2");
+    files[..6].iter_mut().for_each(|(_, bytes)| bytes.truncate(10_000));
+    let daemon = station.start();
+    write_all(&files[..6]);
+    daemon.wait_for_frames(6);
+    let (code, text) = daemon.get("/healthz");
+    assert!(code == 503 && text.contains("sky_00005.fits: truncated"), "{text}");
+    write_all(&files[6..]);
+    daemon.wait_for_frames(24);
+    assert_eq!(daemon.get("/healthz").0, 200);
+    daemon.stop();
+}

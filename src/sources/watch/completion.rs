@@ -1,7 +1,6 @@
-//! Whether a file has been written to its end.
+//! Whether a file's writer is done with it, so that it is worth reading.
 //!
-//! It has when its writer is done with it and its last frame can be read. Where no event reports
-//! the close, the file must have stayed unchanged for a while.
+//! Where no event reports the close, the file must have stayed unchanged for a while. Reading it shows the rest.
 
 use std::fs::{self, Metadata};
 use std::path::{Path, PathBuf};
@@ -10,152 +9,151 @@ use std::time::{Duration, Instant};
 use jiff::Timestamp;
 
 use super::events::FileChange;
-use super::ingest::{FileVersion, modified};
-use crate::core::buffer::BufferPool;
-use crate::formats::{ImageFile, ReadOptions};
-use crate::sources::config::Config;
+use super::version::{FileVersion, modified};
+use crate::formats::{FormatFidelity, split_image_name};
 
-/// How long a file must stay unchanged if its header states its full length, and if it is open-ended.
-const SETTLE_TIME: Duration = Duration::from_secs(1);
-const OPEN_ENDED_SETTLE_TIME: Duration = Duration::from_secs(5);
+/// How long a file must stay unchanged: as a rule, if it is written again and again, and if it is a recording,
+/// whose times or index come last.
+pub const SETTLE_TIME: Duration = Duration::from_secs(1);
+pub const REWRITE_SETTLE_TIME: Duration = Duration::from_millis(100);
+const RECORDING_SETTLE_TIME: Duration = Duration::from_secs(5);
 /// How far a file server's clock may be behind.
 const CLOCK_SKEW: Duration = Duration::from_secs(600);
-/// Up to this length, reading a queue of files is quicker than waiting for them to settle.
-const MAX_QUICK_BYTES: u64 = 1 << 17;
 /// A frame may end in this many zero bytes by chance.
 const CHANCE_ZEROS: usize = 16;
 
-/// A file that waits for its turn.
-#[derive(Default)]
+/// What is known of a file that waits to be read.
+#[derive(Clone, Default)]
 pub struct PendingFile {
-    last_change: FileChange,
+    pub last_change: FileChange,
     /// Its version, and since when it has had that.
     seen: Option<(FileVersion, Instant)>,
-    /// What reading that version showed.
-    probe: Option<FileProbe>,
+    first_seen: Option<Instant>,
+    /// The version that proved incomplete.
+    pub incomplete: Option<FileVersion>,
 }
 
-/// The result of a trial reading of a file.
+/// A file whose writer seems to be done.
 #[derive(Clone, Copy)]
-struct FileProbe {
-    is_readable: bool,
-    /// Whether it may read well when more frames are to come.
-    is_open_ended: bool,
-    /// The zero bytes that end its last frame, unless such runs are common in it.
-    trailing_zeros: usize,
+pub struct SettledFile {
+    pub version: FileVersion,
+    pub length: u64,
+    /// Whether it has been unchanged for so long that what is missing will stay so.
+    pub is_final: bool,
 }
 
 /// Whether a file may be read now.
-pub enum Completeness {
-    /// Complete, or incomplete for so long that it will stay so.
-    Complete(FileVersion),
-    Incomplete,
+pub enum Readiness {
+    Settled(SettledFile),
+    Unsettled,
     Gone,
 }
 
 impl PendingFile {
+    /// A file that has `version` now. Its time to settle starts.
+    pub fn seen_as(version: FileVersion) -> Self {
+        Self { seen: Some((version, Instant::now())), ..Self::default() }
+    }
+
     pub fn on_event(&mut self, change: FileChange) {
-        *self = Self { last_change: change, ..Self::default() };
-    }
-
-    /// For when events were lost, since its close may be among them.
-    pub fn forget_last_change(&mut self) {
-        self.last_change = FileChange::Unspecified;
-    }
-
-    /// Starts timing how long it stays unchanged, unless that is running.
-    pub fn start_timing(&mut self, path: impl FnOnce() -> PathBuf) {
-        self.seen.get_or_insert_with(|| (FileVersion::at(&path()), Instant::now()));
-    }
-
-    /// For how long it is known to have had `version`.
-    fn unchanged_for(&mut self, version: FileVersion) -> Duration {
-        if self.seen.is_none_or(|(seen, _)| seen != version) {
-            (self.seen, self.probe) = (Some((version, Instant::now())), None);
+        if change == FileChange::Written {
+            *self = Self::default();
         }
-        self.seen.map_or(Duration::ZERO, |(_, since)| since.elapsed())
-    }
-}
-
-/// Decides whether files are complete.
-pub struct CompletionCheck {
-    options: ReadOptions,
-    timeout: Duration,
-    pool: BufferPool,
-    /// The trailing zeros of the last file, since some cameras leave their last rows black.
-    usual_trailing_zeros: usize,
-}
-
-impl CompletionCheck {
-    pub fn new(config: &Config) -> Self {
-        let timeout = Duration::from_secs_f64(config.file_timeout);
-        Self { options: config.options(), timeout, pool: BufferPool::on_heap(), usual_trailing_zeros: 0 }
+        if change != FileChange::Unspecified {
+            self.last_change = change;
+        }
     }
 
-    pub fn check(&mut self, path: &Path, pending: &mut PendingFile) -> Completeness {
+    /// Notes the version that the file has now.
+    pub fn observe(&mut self, version: FileVersion) -> Duration {
+        self.first_seen.get_or_insert_with(Instant::now);
+        self.seen.take_if(|(seen, _)| *seen != version);
+        self.seen.get_or_insert_with(|| (version, Instant::now())).1.elapsed()
+    }
+
+    pub fn has_seen_other_than(&self, version: FileVersion) -> bool {
+        self.seen.is_none_or(|(seen, _)| seen != version)
+    }
+
+    /// The version that was last seen, unless that was being written or proved incomplete.
+    pub fn whole_version(&self) -> Option<FileVersion> {
+        let is_whole = self.last_change != FileChange::Written && self.incomplete.is_none();
+        self.seen.map(|(version, _)| version).filter(|&version| is_whole && version != FileVersion::MISSING)
+    }
+
+    /// With no event to go by, the file must be unchanged for `settle_time`. After `timeout` it is final.
+    pub fn check(&mut self, path: &Path, settle_time: Duration, timeout: Duration) -> Readiness {
         let metadata = fs::metadata(path).ok();
         if metadata.is_none() && !path.is_symlink() {
-            return Completeness::Gone;
+            return Readiness::Gone;
         }
-        if !self.is_complete(path, metadata.as_ref(), pending) {
-            return Completeness::Incomplete;
-        }
-        if let Some(probe) = pending.probe {
-            self.usual_trailing_zeros = probe.trailing_zeros;
-        }
-        Completeness::Complete(FileVersion::of(metadata.as_ref()))
-    }
-
-    fn is_complete(&self, path: &Path, metadata: Option<&Metadata>, pending: &mut PendingFile) -> bool {
-        let version = FileVersion::of(metadata);
-        let unchanged_for = pending.unchanged_for(version);
-        let change = pending.last_change;
-        let age = metadata.filter(|_| change == FileChange::Unspecified).and_then(age).unwrap_or_default();
-        // An old backlog needs no trial reading, once it is plain that nothing is writing to it.
-        let is_old = age >= self.timeout + CLOCK_SKEW;
-        if unchanged_for >= self.timeout || is_old && unchanged_for >= SETTLE_TIME {
-            return true;
-        }
-        let has_settled = |time| match change {
+        let (version, length) =
+            (FileVersion::of(metadata.as_ref()), metadata.as_ref().map_or(0, Metadata::len));
+        let unchanged_for = self.observe(version);
+        let age = metadata
+            .filter(|_| self.last_change == FileChange::Unspecified)
+            .and_then(age)
+            .unwrap_or_default();
+        let is_final =
+            unchanged_for >= timeout || age >= timeout + CLOCK_SKEW && unchanged_for >= SETTLE_TIME;
+        // One that is overwritten again and again would never settle.
+        let keeps_changing = self.first_seen.is_some_and(|time| time.elapsed() >= 2 * SETTLE_TIME);
+        let settle_time = if keeps_changing { REWRITE_SETTLE_TIME } else { settle_time };
+        let has_settled = match self.last_change {
             FileChange::Finished => true,
             FileChange::Written => false,
-            FileChange::Unspecified => unchanged_for.max(age) >= time,
+            FileChange::Unspecified if is_recording(path) => unchanged_for.max(age) >= RECORDING_SETTLE_TIME,
+            FileChange::Unspecified => unchanged_for.max(age) >= settle_time,
         };
-        if !has_settled(SETTLE_TIME) || is_old && metadata.map_or(0, Metadata::len) > MAX_QUICK_BYTES {
-            return false;
-        }
-        let probe = *pending.probe.get_or_insert_with(|| self.probe(path));
-        // A file that was given its full length at the start reads well, and is blank where nothing is yet.
-        let is_filled = probe.trailing_zeros <= self.usual_trailing_zeros + CHANCE_ZEROS;
-        let has_ended = !probe.is_open_ended || has_settled(OPEN_ENDED_SETTLE_TIME);
-        probe.is_readable && is_filled && has_ended && FileVersion::at(path) == version
-    }
-
-    fn probe(&self, path: &Path) -> FileProbe {
-        let Ok(mut file) = ImageFile::open(path, &self.options) else {
-            return FileProbe { is_readable: false, is_open_ended: false, trailing_zeros: 0 };
-        };
-        let last =
-            std::iter::from_fn(|| file.next_frame(&self.pool)).last().and_then(|frame| frame.image.ok());
-        let may_be_unfilled = matches!(file.format(), "FITS" | "TIFF" | "SER");
-        FileProbe {
-            is_readable: last.is_some(),
-            is_open_ended: !matches!(file.format(), "FITS" | "PNG" | "JPEG"),
-            trailing_zeros: last.filter(|_| may_be_unfilled).map_or(0, |image| trailing_zeros(&image.bytes)),
+        if is_final || has_settled && self.incomplete != Some(version) {
+            Readiness::Settled(SettledFile { version, length, is_final })
+        } else {
+            Readiness::Unsettled
         }
     }
 }
 
-/// The time since a file last changed, which is only as good as the clock of the machine that holds it.
-fn age(metadata: &Metadata) -> Option<Duration> {
-    // A copy may have the original's time from its start, but it can't hide when it was created.
-    let created = metadata.created().ok().and_then(|time| Timestamp::try_from(time).ok());
-    Timestamp::now().duration_since(modified(metadata).max(created)?).try_into().ok()
+/// Notices a file that was given its full length at the start. It reads well, and is blank where nothing is yet.
+#[derive(Default)]
+pub struct BlankTailCheck {
+    /// The trailing zeros of the last frame, since some cameras leave their last rows black.
+    usual: usize,
+    /// The file, the trailing zeros and the hash of the pixels of the last frame, if it was refused.
+    refused: Option<(PathBuf, usize, Option<u64>)>,
+}
+
+impl BlankTailCheck {
+    /// Whether a frame that ends in so many `zeros`, and has this hash of its `pixels`, is filled.
+    pub fn accepts(&mut self, file: &Path, zeros: usize, pixels: Option<u64>, is_final: bool) -> bool {
+        // A file that is overwritten never becomes final, but shows the same black rows in another frame.
+        let has_black_rows = self.refused.take().is_some_and(|(earlier, earlier_zeros, earlier_pixels)| {
+            earlier == file && earlier_zeros.abs_diff(zeros) <= CHANCE_ZEROS && earlier_pixels != pixels
+        });
+        let is_filled = is_final || has_black_rows || zeros <= self.usual + CHANCE_ZEROS;
+        if is_filled {
+            self.usual = zeros;
+        } else {
+            self.refused = Some((file.into(), zeros, pixels));
+        }
+        is_filled
+    }
 }
 
 /// How many zeros `bytes` end in, or 0 if such runs are common in them, as in a sky that is clipped to black.
-fn trailing_zeros(bytes: &[u8]) -> usize {
+pub fn trailing_zeros(bytes: &[u8]) -> usize {
     let mut runs = bytes.rsplit(|&byte| byte != 0).map(<[u8]>::len);
     let last = runs.next().unwrap_or(0);
     if last > CHANCE_ZEROS && runs.all(|run| 2 * run < last) { last } else { 0 }
+}
+
+fn is_recording(path: &Path) -> bool {
+    path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("ser"))
+        || matches!(split_image_name(&path.to_string_lossy()), Some((_, FormatFidelity::Video)))
+}
+
+/// The time since a file last changed, which is only as good as the clock of the machine that holds it.
+fn age(metadata: Metadata) -> Option<Duration> {
+    // A copy may have the original's time from its start, but it can't hide when it was created.
+    let created = metadata.created().ok().and_then(|time| Timestamp::try_from(time).ok());
+    Timestamp::now().duration_since(modified(&metadata).max(created)?).try_into().ok()
 }

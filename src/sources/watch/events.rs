@@ -3,13 +3,14 @@
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Instant;
 
 use crossbeam_channel::{Receiver, Sender};
 use notify::event::{AccessKind, AccessMode, EventKindMask, ModifyKind, RenameMode};
 use notify::{Event, EventKind, RecommendedWatcher, RecursiveMode, Watcher};
 
 /// Events beyond this many are lost, and a listing makes up for them.
-const MAX_EVENTS: usize = if cfg!(test) { 32 } else { 2048 };
+const MAX_EVENTS: usize = if cfg!(test) { 32 } else { 16_384 };
 
 /// What an event says about a path.
 #[derive(Clone, Copy, Default, PartialEq)]
@@ -22,12 +23,18 @@ pub enum FileChange {
     Finished,
 }
 
+pub struct FileEvent {
+    pub path: PathBuf,
+    pub change: FileChange,
+    pub time: Instant,
+}
+
 /// A subscription to the events of some folders, and the queue of those events.
 pub struct FolderEvents {
     /// Dropping it ends the events.
     watcher: Option<RecommendedWatcher>,
     /// For waiting on. Take events with [`Self::next`].
-    pub queue: Receiver<(PathBuf, FileChange)>,
+    pub queue: Receiver<FileEvent>,
     has_overflowed: Arc<AtomicBool>,
     has_warned: bool,
 }
@@ -78,7 +85,7 @@ impl FolderEvents {
     }
 
     /// The next event, unless there is none or some were lost.
-    pub fn next(&self) -> Option<(PathBuf, FileChange)> {
+    pub fn next(&self) -> Option<FileEvent> {
         self.queue.try_recv().ok().filter(|_| !self.has_overflowed.load(Ordering::SeqCst))
     }
 
@@ -103,7 +110,7 @@ impl FolderEvents {
 
 /// Runs on the watcher's thread, which must never wait.
 struct EventForwarder {
-    sender: Sender<(PathBuf, FileChange)>,
+    sender: Sender<FileEvent>,
     has_overflowed: Arc<AtomicBool>,
     last: Option<(PathBuf, FileChange)>,
 }
@@ -128,7 +135,7 @@ impl EventForwarder {
                 continue;
             }
             self.last = Some(event.clone());
-            if self.sender.try_send(event).is_err() {
+            if self.sender.try_send(FileEvent { path: event.0, change, time: Instant::now() }).is_err() {
                 self.has_overflowed.store(true, Ordering::SeqCst);
             }
         }

@@ -1,12 +1,9 @@
-//! Which files have been taken: a log on disk, and the index in memory that is rebuilt from it at a start.
+//! The log on disk of the files that have been taken.
 
-use std::borrow::Cow;
-use std::collections::{BTreeMap, BTreeSet};
-use std::fs::{self, File, Metadata};
-use std::hash::{BuildHasher, RandomState};
-use std::io::{BufReader, Write};
-use std::num::NonZeroU64;
-use std::path::Path;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
+use std::ops::Range;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
@@ -14,45 +11,35 @@ use jiff::Timestamp;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
+use super::version::FileVersion;
 use crate::core::append_log::AppendLog;
 use crate::core::files::{size_or_zero, sync_folder};
-use crate::sources::labeller::{frame_name, stem_of_frame_name, unused_name};
+use crate::sources::copies::FrameFingerprint;
 
-/// A file's length and the time of its last change, in one number.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
-pub struct FileVersion(NonZeroU64);
-
-impl FileVersion {
-    /// A broken link has no `metadata`.
-    pub fn of(metadata: Option<&Metadata>) -> Self {
-        let nanoseconds = metadata.and_then(modified).map_or(0, |time| time.as_nanosecond() as u64);
-        let number = nanoseconds ^ metadata.map_or(0, Metadata::len).reverse_bits();
-        Self(NonZeroU64::new(number).unwrap_or(NonZeroU64::MIN))
-    }
-
-    pub fn at(path: &Path) -> Self {
-        Self::of(fs::metadata(path).ok().as_ref())
-    }
-}
-
-pub fn modified(metadata: &Metadata) -> Option<Timestamp> {
-    metadata.modified().ok()?.try_into().ok()
-}
-
-/// A path as text, which tells apart even those that are not UTF-8.
-pub fn path_text(file: &Path) -> Cow<'_, str> {
-    let escaped = || file.as_os_str().as_encoded_bytes().escape_ascii().to_string().into();
-    file.to_str().map_or_else(escaped, Cow::from)
-}
-
-/// One line of the ingest log: a file that has been taken.
+/// One line of the ingest log.
 #[derive(Serialize, Deserialize)]
+#[serde(untagged)]
+pub enum IngestLine {
+    File(IngestEntry),
+    /// The files from here on were found under another path, which may lead to the same folder.
+    Input {
+        input: String,
+    },
+    /// Files that are gone, by the hashes of their paths. They were all logged in the first `before` bytes.
+    Forgotten {
+        forgotten: Vec<u64>,
+        before: u64,
+    },
+}
+
+/// A file that has been taken. The latest entry for a path counts.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct IngestEntry {
-    /// Relative to the input, as [`path_text`] gives it.
+    /// Relative to the input, as [`super::version::path_text`] gives it.
     pub file: String,
     #[serde(rename = "stamp")]
     pub version: FileVersion,
-    /// What images made from it are called; empty if it only repeats an earlier file.
+    /// What images made from it are called.
     pub stem: String,
     /// Whether it has several frames.
     pub has_several: bool,
@@ -60,149 +47,156 @@ pub struct IngestEntry {
     pub is_processed: bool,
     /// The time that it gives its first frame.
     pub time: Option<Timestamp>,
+    /// Version 0.1.0 did not record this.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub progress: Option<IngestProgress>,
+}
+
+/// What a file held, and how much of that has been taken.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub struct IngestProgress {
+    pub step: IngestStep,
+    /// That of its first frame, if that is readable.
+    pub first: Option<FrameFingerprint>,
+    /// The position of the first frame that has not been taken.
+    pub next: u64,
+    /// The hash of the pixels of the frame before that, if it is known.
+    pub last: Option<u64>,
+    /// Whether this version has no more frames.
+    pub is_finished: bool,
+}
+
+/// Why an entry was written.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+#[serde(rename_all = "snake_case")]
+pub enum IngestStep {
+    /// The first of the file's new frames is delivered.
+    Started,
+    /// The frames that followed that one have been delivered.
+    Advanced,
+    /// It has no frame to deliver: it is a copy, is unchanged, or is a dark, a flat or a bias.
+    Skipped,
+    /// It was overwritten or deleted, and a dropped frame stands for it.
+    Lost,
+}
+
+impl IngestProgress {
+    /// For a file that starts with the frame `first`, and of which no frame is wanted.
+    pub fn skipped(first: Option<FrameFingerprint>) -> Self {
+        Self { step: IngestStep::Skipped, first, next: u64::MAX, last: None, is_finished: true }
+    }
+}
+
+impl IngestEntry {
+    /// Whether a row of the results stems from this entry.
+    pub fn has_row(&self) -> bool {
+        let has_row =
+            |progress: IngestProgress| matches!(progress.step, IngestStep::Started | IngestStep::Lost);
+        self.progress.map_or(self.is_processed, has_row)
+    }
+
+    /// That of its first frame.
+    pub fn fingerprint(&self) -> Option<FrameFingerprint> {
+        self.progress?.first
+    }
+
+    /// Whether a file of the same name that starts with the frame `first` is this one, perhaps touched or
+    /// extended. A recording may get its times only when it ends.
+    pub fn starts_with(&self, first: FrameFingerprint, has_several: bool) -> bool {
+        self.fingerprint().is_some_and(|own| own == first || has_several && own.pixels == first.pixels)
+    }
 }
 
 /// The log of the files taken from a watched folder, as lines of JSON. A bookmark holds its length.
 #[derive(Clone)]
 pub struct IngestLog {
-    /// Lines stay queued in it for as long as the disk is full.
-    log: Arc<Mutex<AppendLog>>,
+    /// Lines stay queued in it for as long as the disk is full. `None` once the feed is dropped.
+    log: Arc<Mutex<Option<AppendLog>>>,
     /// The same file, so that a slow sync does not hold the lock.
     file: Arc<File>,
+    path: PathBuf,
 }
 
 impl IngestLog {
-    /// Opens the log for `input` in `folder`, cuts it to `length` bytes, and passes what is left to `replay`.
+    /// Where `folder` has the log that was begun for `input`.
+    pub(super) fn path(folder: &Path, input: &str) -> PathBuf {
+        folder.join(format!(".skysift-taken-{:08x}", crc32fast::hash(input.as_bytes())))
+    }
+
+    /// Opens a log, cuts it to `length` bytes, and passes what is left to `replay`, with each line's bytes.
     pub(super) fn open(
-        folder: &Path,
-        input: &str,
+        path: &Path,
         length: u64,
-        mut replay: impl FnMut(IngestEntry),
+        mut replay: impl FnMut(IngestLine, Range<u64>),
     ) -> Result<Self> {
-        // Each input has its own log, so that a start on the wrong folder destroys nothing.
-        let path = log_path(folder, input);
         let mut open = || -> Result<Self> {
-            ensure!(size_or_zero(&path) >= length, "it is shorter than at the last checkpoint");
-            let log = AppendLog::open(&path, length)?;
-            for entry in serde_json::Deserializer::from_reader(BufReader::new(File::open(&path)?)).into_iter()
-            {
-                replay(entry?);
+            ensure!(size_or_zero(path) >= length, "it is shorter than at the last checkpoint");
+            let log = AppendLog::open(path, length)?;
+            for line in Self::read(path, 0)? {
+                let (line, bytes) = line?;
+                replay(line, bytes);
             }
-            Ok(Self { file: Arc::new(log.file().try_clone()?), log: Arc::new(Mutex::new(log)) })
+            let file = Arc::new(log.file().try_clone()?);
+            Ok(Self { file, log: Arc::new(Mutex::new(Some(log))), path: path.into() })
         };
         let log = open().with_context(|| {
             format!("can't use {}, the list of the files taken; choose a new output folder", path.display())
         })?;
-        sync_folder(folder);
+        path.parent().into_iter().for_each(sync_folder);
         Ok(log)
     }
 
-    /// The entries after the first `length` bytes, unless the log is shorter.
-    pub(super) fn entries_after(folder: &Path, input: &str, length: u64) -> Option<Vec<IngestEntry>> {
-        let bytes = fs::read(log_path(folder, input)).unwrap_or_default();
-        let lines = serde_json::Deserializer::from_slice(bytes.get(length as usize..)?);
-        Some(lines.into_iter().map_while(Result::ok).collect())
+    /// The lines of a log from the byte `start` on, each with its bytes.
+    pub(super) fn read(
+        path: &Path,
+        mut start: u64,
+    ) -> io::Result<impl Iterator<Item = Result<(IngestLine, Range<u64>)>> + use<>> {
+        let mut file = File::open(path)?;
+        file.seek(SeekFrom::Start(start))?;
+        Ok(BufReader::new(file).split(b'\n').map(move |text| {
+            let text = text?;
+            let bytes = start..start + text.len() as u64 + 1;
+            start = bytes.end;
+            Ok((serde_json::from_slice(&text)?, bytes))
+        }))
     }
 
-    /// Adds a line, and gives the log's new length.
-    pub(super) fn add(&self, entry: &IngestEntry) -> Result<u64> {
-        let mut line = serde_json::to_vec(entry)?;
-        line.push(b'\n');
+    /// The entry whose line starts at the byte `start`.
+    pub(super) fn entry_at(&self, start: u64) -> Result<IngestEntry> {
+        let queued = self.log.lock().as_ref().and_then(|log| {
+            let rest = log.queued().get(usize::try_from(start.checked_sub(log.length())?).ok()?..)?;
+            serde_json::Deserializer::from_slice(rest).into_iter().next()?.ok()
+        });
+        let written = || match Self::read(&self.path, start).ok()?.next()?.ok()? {
+            (IngestLine::File(entry), _) => Some(entry),
+            _ => None,
+        };
+        queued.or_else(written).with_context(|| format!("can't read {}", self.path.display()))
+    }
+
+    /// Adds a line, and gives its bytes. The system has it at once, so that a kill leaves no row without its line.
+    pub(super) fn add(&self, line: &IngestLine) -> Result<Range<u64>> {
+        let mut text = serde_json::to_vec(line)?;
+        text.push(b'\n');
         let mut log = self.log.lock();
-        log.queue(&line);
+        let log = log.as_mut().context("the feed is closed")?;
+        let start = log.length() + log.queued().len() as u64;
+        log.queue(&text);
         // A failure is for `sync` to report.
         let _ = log.flush();
-        Ok(log.length() + log.queued() as u64)
+        Ok(start..start + text.len() as u64)
     }
 
     /// Makes every bookmark so far safe to save. If this fails they are not, and it may be tried again.
     pub fn sync(&self) -> Result<()> {
-        let written = self.log.lock().flush();
+        let written = self.log.lock().as_mut().map_or(Ok(()), AppendLog::flush);
         let synced = written.and_then(|()| self.file.sync_data());
-        synced.with_context(|| format!("can't write {}", self.log.lock().path().display()))
+        synced.with_context(|| format!("can't write {}", self.path.display()))
     }
 
-    /// Writes the queued lines, for a feed that is opened next with a bookmark that was never saved.
+    /// Takes no more lines, so that the next feed has the file to itself.
     pub(super) fn close(&self) {
-        let _ = self.log.lock().flush();
-    }
-}
-
-fn log_path(folder: &Path, input: &str) -> std::path::PathBuf {
-    folder.join(format!(".skysift-taken-{:08x}", crc32fast::hash(input.as_bytes())))
-}
-
-/// What is known of a file.
-#[derive(Clone, Copy, PartialEq)]
-pub enum IngestStatus {
-    New,
-    /// It has been found and counted, but not taken.
-    Seen,
-    Taken(FileVersion),
-}
-
-/// The files that have been seen or taken, and the output names in use.
-///
-/// It holds 64-bit hashes in place of names, so that a file costs about 40 bytes whatever its path. They are
-/// keyed anew at each start, and among ten million files the chance that two collide is 3 in a million.
-/// Trees grow evenly, where a hash table would need three times its memory whenever it doubled.
-#[derive(Default)]
-pub struct IngestIndex {
-    hasher: RandomState,
-    /// With the version that was taken, if one was.
-    files: BTreeMap<u64, Option<FileVersion>>,
-    /// In lower case, since some file systems don't tell the cases apart.
-    stems: BTreeSet<u64>,
-    /// Those stems whose files have several frames.
-    multi_frame_stems: BTreeSet<u64>,
-}
-
-impl IngestIndex {
-    pub fn status(&self, file: &str) -> IngestStatus {
-        match self.files.get(&self.hasher.hash_one(file)) {
-            None => IngestStatus::New,
-            Some(None) => IngestStatus::Seen,
-            Some(&Some(version)) => IngestStatus::Taken(version),
-        }
-    }
-
-    /// Marks a new file as seen, and gives the status that it had before.
-    pub fn mark_seen(&mut self, file: &str) -> IngestStatus {
-        let status = self.status(file);
-        self.files.entry(self.hasher.hash_one(file)).or_default();
-        status
-    }
-
-    /// Marks a version of a file as taken, and gives the status that the file had before.
-    pub fn mark_taken(&mut self, file: &str, version: FileVersion) -> IngestStatus {
-        let status = self.status(file);
-        self.files.insert(self.hasher.hash_one(file), Some(version));
-        status
-    }
-
-    pub fn reserve_stem(&mut self, stem: &str, has_several: bool) {
-        let hash = self.hasher.hash_one(stem.to_lowercase());
-        self.stems.insert(hash);
-        if has_several {
-            self.multi_frame_stems.insert(hash);
-        } else {
-            self.multi_frame_stems.remove(&hash);
-        }
-    }
-
-    /// The first name like `wanted` that neither a file has, nor a frame of one.
-    pub fn unused_stem(&self, wanted: &str) -> String {
-        let has_frames = |stem: &str| self.multi_frame_stems.contains(&self.hasher.hash_one(stem));
-        unused_name(wanted, |name| self.has_stem(name) || stem_of_frame_name(name).is_some_and(has_frames))
-    }
-
-    /// The name of a file's only frame, or of the frame at `position` among several.
-    pub fn frame_name(&self, stem: &str, position: Option<u64>) -> String {
-        frame_name(stem, position, |name| self.has_stem(name))
-    }
-
-    fn has_stem(&self, name: &str) -> bool {
-        self.stems.contains(&self.hasher.hash_one(name))
+        let _ = self.log.lock().take().map(|mut log| log.flush());
     }
 }
 
@@ -210,41 +204,34 @@ impl IngestIndex {
 mod tests {
     use super::*;
 
+    const RELEASED_LINE: &str =
+        r#"{"file":"n/1.fits","stamp":7,"stem":"n_1","has_several":false,"is_processed":true,"time":null}"#;
+
     #[test]
     fn lines_stay_queued_while_the_disk_takes_nothing() {
         let folder = tempfile::tempdir().unwrap();
-        let log = IngestLog::open(folder.path(), "in", 0, drop).unwrap();
-        let path = log.log.lock().path().to_owned();
-        let read_only = File::open(&path).unwrap();
-        let redirect = |to: &File| log.log.lock().replace_file(to.try_clone().unwrap());
-        redirect(&read_only);
-        let entry = |number: u32| {
-            let (file, stem, version) = (number.to_string(), String::new(), FileVersion::of(None));
-            IngestEntry { file, version, stem, has_several: false, is_processed: true, time: None }
-        };
-        let lengths: Vec<u64> = (0..500).map(|number| log.add(&entry(number)).unwrap()).collect();
+        let path = IngestLog::path(folder.path(), "in");
+        let log = IngestLog::open(&path, 0, |_, _| ()).unwrap();
+        let redirect = |to: &File| log.log.lock().as_mut().unwrap().replace_file(to.try_clone().unwrap());
+        redirect(&File::open(&path).unwrap());
+        let entry: IngestEntry = serde_json::from_str(RELEASED_LINE).unwrap();
+        let line = |number: u32| IngestLine::File(IngestEntry { file: number.to_string(), ..entry.clone() });
+        let lines = Vec::from_iter((0..500).map(|number| log.add(&line(number)).unwrap()));
         assert!(log.sync().is_err());
+        assert_eq!(log.entry_at(lines[7].start).unwrap().file, "7");
         redirect(&log.file);
         log.sync().unwrap();
+        assert_eq!(log.entry_at(lines[499].start).unwrap().file, "499");
 
-        let mut files = Vec::new();
-        IngestLog::open(folder.path(), "in", lengths[299], |entry| files.push(entry.file)).unwrap();
-        assert!(files.into_iter().eq((0..300).map(|number| number.to_string())));
-        assert!(IngestLog::open(folder.path(), "in", lengths[300], drop).is_err());
+        let mut replayed = Vec::new();
+        IngestLog::open(&path, lines[299].end, |_, bytes| replayed.push(bytes)).unwrap();
+        assert_eq!(replayed, lines[..300]);
+        assert!(IngestLog::open(&path, lines[300].end, |_, _| ()).is_err());
     }
 
     #[test]
     fn a_stored_line_keeps_its_form() {
-        let line = r#"{"file":"n/1.fits","stamp":7,"stem":"n_1","has_several":false,"is_processed":true,"time":null}"#;
-        assert_eq!(serde_json::to_string(&serde_json::from_str::<IngestEntry>(line).unwrap()).unwrap(), line);
-    }
-
-    #[test]
-    fn a_stem_avoids_other_stems_and_the_names_of_their_frames() {
-        let mut index = IngestIndex::default();
-        index.reserve_stem("Cube", true);
-        index.reserve_stem("still", false);
-        let stems = ["cube", "cube_000001", "still_000001"].map(|wanted| index.unused_stem(wanted));
-        assert_eq!(stems, ["cube-2", "cube_000001-2", "still_000001"]);
+        let line: IngestLine = serde_json::from_str(RELEASED_LINE).unwrap();
+        assert_eq!(serde_json::to_string(&line).unwrap(), RELEASED_LINE);
     }
 }

@@ -1,62 +1,65 @@
 //! Follows a folder: the files that are there, and then each new one once it is complete.
 //!
 //! ```text
-//! events, listings -> finder -> scheduler -> readers -> recorder -> frames
+//! events, listings -> finder -> queue -> dispatcher -> readings -> recorder -> frames
 //! ```
 //!
-//! The finder and the scheduler share a thread. What must outlast the process is in the bookmark, and in
-//! an ingest log with a line for each file, whose length the bookmark holds.
+//! Each reading has a thread, and the scheduler runs the rest on another. What must outlast the process is in the
+//! bookmark, and in an ingest log with a line for each file, whose length the bookmark holds.
 
 mod completion;
+mod counters;
+mod dispatcher;
 mod events;
 mod finder;
+mod history;
+mod index;
 mod ingest;
+mod queue;
+mod reading;
 mod recorder;
 mod replay;
+mod rewrites;
 mod scheduler;
 mod tree;
+mod version;
 
 #[cfg(test)]
 mod tests;
 
-use std::collections::VecDeque;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::time::{Duration, Instant};
 use std::{fs, thread};
 
 use anyhow::{Context, Result, bail};
 use crossbeam_channel::{Receiver, RecvTimeoutError, Sender, bounded};
 
+use self::dispatcher::ReadingDispatcher;
 use self::events::FolderEvents;
-use self::finder::{FileFilter, FileFinder};
+use self::finder::FileFinder;
+use self::history::IngestHistory;
 pub use self::ingest::IngestLog;
 use self::recorder::IngestRecorder;
+use self::replay::taken_since;
 pub use self::replay::{InputSince, input_since};
-use self::scheduler::{FileScheduler, ReadAttempt, ReadyFile};
+use self::scheduler::{FileScheduler, RestartWork};
 use self::tree::{FolderTree, WatchScope};
 use super::bookmark::Bookmark;
 use super::config::Config;
-use super::feed::{Feed, FeedPoll, FeedStatusHandle};
-use super::labeller::FrameLabeller;
-use super::readers::{ReaderMessage, ReaderPool};
+use super::feed::{Feed, FeedFrame, FeedPoll, FeedStatusHandle};
+use super::readers::FileDecoder;
 use crate::core::buffer::BufferPool;
 
-/// The scheduler gets at most this many files ahead of the readers.
-const MAX_READY_FILES: usize = 16;
-/// A longer timeout might overflow when it is added to a time.
-const MAX_TIMEOUT: Duration = Duration::from_secs(365 * 86_400);
+/// How long a feed that is dropped waits for its thread, which a share may have hung.
+const STOP_TIMEOUT: Duration = Duration::from_secs(1);
 
 /// The feed of a watched folder. It never ends.
 pub struct WatchFeed {
-    root: PathBuf,
-    ready: Receiver<ReadyFile>,
-    /// The files that the readers have, oldest first.
-    submitted: VecDeque<ReadyFile>,
-    readers: ReaderPool,
-    recorder: IngestRecorder,
+    frames: Receiver<Result<FeedFrame>>,
+    log: IngestLog,
     status: FeedStatusHandle,
-    /// Dropping this stops the scheduler. Its thread is never joined, since a share may hang it.
-    _stop: Sender<()>,
+    /// Dropping this stops the scheduler.
+    stop: Option<Sender<()>>,
 }
 
 impl WatchFeed {
@@ -72,8 +75,8 @@ impl WatchFeed {
         pool: BufferPool,
         threads: usize,
     ) -> Result<Self> {
-        let readers = ReaderPool::start(config, &pool, threads);
-        Self::start(input, config, state_folder, bookmark, readers, FolderEvents::start())
+        let dispatcher = ReadingDispatcher::new(FileDecoder::new(config, &pool), config, threads);
+        Self::start(input, config, state_folder, bookmark, dispatcher, FolderEvents::start())
     }
 
     fn start(
@@ -81,85 +84,63 @@ impl WatchFeed {
         config: &Config,
         state_folder: &Path,
         bookmark: &Bookmark,
-        readers: ReaderPool,
+        dispatcher: ReadingDispatcher,
         events: FolderEvents,
     ) -> Result<Self> {
         let scope = WatchScope::new(input, state_folder)?;
         fs::create_dir_all(state_folder)
             .with_context(|| format!("can't create {}", state_folder.display()))?;
         let cursor = bookmark.watch_cursor(&scope.identity);
-        let (root, status) = (scope.root.clone(), FeedStatusHandle::default());
-        let labeller = FrameLabeller::new(config, bookmark.frames(), cursor.timestamper.clone());
-        let (recorder, format_counts) = IngestRecorder::open(state_folder, cursor.clone(), labeller)?;
+        let restart = RestartWork {
+            taken: taken_since(state_folder, &cursor).unwrap_or_default(),
+            unfinished: cursor.unfinished.as_ref().map(|unfinished| unfinished.file.clone().into()),
+        };
+        let history = IngestHistory::open(state_folder, &scope.identity, bookmark, &cursor)?;
+        let (log, status) = (history.log.clone(), FeedStatusHandle::default());
+        let recorder = IngestRecorder::new(scope.root.clone(), history, config, bookmark.frames(), cursor);
         let tree = FolderTree::new(scope, events, status.clone());
-        let filter = FileFilter::new(root.clone(), recorder.index.clone(), format_counts);
-        let finder = FileFinder::new(tree, filter, Duration::from_secs_f64(config.rescan));
-        let scheduler = FileScheduler::new(finder, config, cursor);
-        let ((sender, ready), (_stop, stop)) = (bounded(MAX_READY_FILES), bounded(0));
+        let finder = FileFinder::new(tree, Duration::from_secs_f64(config.rescan));
+        let scheduler = FileScheduler::new(finder, dispatcher, recorder, restart);
+        let ((sender, frames), (stop, stopped)) = (bounded(1), bounded(0));
         let shared_status = status.clone();
+        let work = move || {
+            if let Err(cause) = scheduler.run(&sender, &stopped, &shared_status) {
+                let _ = sender.send(Err(cause));
+            }
+        };
         thread::Builder::new()
             .name("watcher".into())
-            .spawn(move || scheduler.run(&sender, &stop, &shared_status))
+            .spawn(work)
             .context("can't start the watcher thread")?;
-        Ok(Self { root, ready, submitted: VecDeque::new(), readers, recorder, status, _stop })
+        Ok(Self { frames, log, status, stop: Some(stop) })
     }
 
     /// The ingest log, which must be synced before a bookmark is saved.
     pub fn ingest_log(&self) -> IngestLog {
-        self.recorder.log.clone()
+        self.log.clone()
     }
 
     /// A handle on its status.
     pub fn status(&self) -> FeedStatusHandle {
         self.status.clone()
     }
-
-    /// Gives the readers the files that are ready, and waits for one only if they have none.
-    fn fill_readers(&mut self, deadline: Instant) -> Result<()> {
-        while self.readers.has_room() {
-            let is_idle = self.submitted.is_empty();
-            let ready = match self.ready.recv_deadline(if is_idle { deadline } else { Instant::now() }) {
-                Ok(ready) => ready,
-                Err(RecvTimeoutError::Disconnected) if is_idle => {
-                    bail!("the watcher has stopped: its thread crashed")
-                }
-                Err(_) => break,
-            };
-            let first = if let ReadAttempt::Resumed { next } = ready.attempt { next } else { 0 };
-            self.readers.submit(self.root.join(&ready.input.file), first);
-            self.submitted.push_back(ready);
-        }
-        Ok(())
-    }
 }
 
 impl Feed for WatchFeed {
     fn next(&mut self, timeout: Duration) -> Result<FeedPoll> {
-        let deadline = Instant::now() + timeout.min(MAX_TIMEOUT);
-        loop {
-            self.fill_readers(deadline)?;
-            let Some((message, file)) = self.readers.receive(Some(deadline)).zip(self.submitted.front())
-            else {
-                return Ok(FeedPoll::Idle);
-            };
-            match message {
-                ReaderMessage::Frame(frame, position) => {
-                    if let Some(frame) = self.recorder.accept(file, *frame, position)? {
-                        return Ok(FeedPoll::Frame(frame));
-                    }
-                }
-                ReaderMessage::Skipped => self.recorder.skip(file)?,
-                ReaderMessage::EndOfFile => {
-                    self.submitted.pop_front();
-                    self.status.add_in_flight(-1);
-                }
-            }
+        match self.frames.recv_timeout(timeout) {
+            Ok(frame) => frame.map(FeedPoll::Frame),
+            Err(RecvTimeoutError::Timeout) => Ok(FeedPoll::Idle),
+            Err(RecvTimeoutError::Disconnected) => bail!("the watcher has stopped: its thread crashed"),
         }
     }
 }
 
 impl Drop for WatchFeed {
     fn drop(&mut self) {
-        self.recorder.log.close();
+        self.stop = None;
+        let deadline = Instant::now() + STOP_TIMEOUT;
+        while self.frames.recv_deadline(deadline).is_ok() {}
+        self.log.close();
     }
 }

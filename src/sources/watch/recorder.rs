@@ -1,4 +1,4 @@
-//! Enters each file in the ingest log as its first frame comes, and drops files that are late or repeated.
+//! Decides which frames of a file are new, enters the file in the ingest log, and labels those frames.
 
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
@@ -6,243 +6,299 @@ use std::sync::Arc;
 
 use anyhow::Result;
 use jiff::Timestamp;
-use parking_lot::Mutex;
 
-use super::ingest::{FileVersion, IngestEntry, IngestIndex, IngestLog, IngestStatus, path_text};
-use super::scheduler::{ReadAttempt, ReadyFile};
-use crate::formats::{DecodedFrame, split_image_name};
+use super::history::IngestHistory;
+use super::ingest::{IngestEntry, IngestProgress, IngestStep};
+use super::reading::WatchedFrame;
+use super::version::{FileVersion, path_text};
+use crate::formats::DecodedFrame;
+use crate::formats::time::ExposureTiming;
 use crate::sources::bookmark::{Bookmark, FeedPosition, FileProgress, PartlyReadFile, WatchCursor};
+use crate::sources::config::Config;
 use crate::sources::feed::{FeedFrame, FrameDropReason};
-use crate::sources::labeller::{FrameLabeller, output_stem};
-use crate::sources::selection::{FormatCounts, natural_order};
+use crate::sources::labeller::{FrameLabeller, InputFile, output_stem};
+use crate::sources::timestamps::FileNameTimes;
 
-/// Only this many of the most recent series are remembered.
-const MAX_SERIES: usize = 256;
-
-/// Turns the decoded frames of a watched folder into those of its feed, and records their files.
+/// Turns the decoded frames of a watched folder into those of its feed.
 pub struct IngestRecorder {
-    pub log: IngestLog,
-    pub index: Arc<Mutex<IngestIndex>>,
-    series: NumberedFileSeries,
+    pub history: IngestHistory,
+    /// The frames that are ready for the feed.
+    pub frames: VecDeque<FeedFrame>,
+    root: PathBuf,
     labeller: FrameLabeller,
-    /// Its `unfinished` is the file that is being read, or `None` if that is a repeat.
-    cursor: WatchCursor,
-    has_warned: bool,
+    /// The path for which the log was begun.
+    log_input: String,
+    name_times: FileNameTimes,
+    reads_names: bool,
+    state: FileState,
+    has_started: bool,
+    has_logged_copy: bool,
+}
+
+/// The file whose frames come.
+pub struct FileInTurn<'a> {
+    pub file: &'a Path,
+    pub version: FileVersion,
+    /// The versions that were overwritten unread, just before this one.
+    pub lost_before: u64,
+}
+
+/// How far the frames of a file have come.
+#[derive(Default)]
+enum FileState {
+    #[default]
+    Unopened,
+    /// It starts like a file that was taken, but goes on differently. Its first frame is to come again.
+    Replaced,
+    /// It starts like a file that was taken, whose entry this is, with the timing of the first frame.
+    Repeating(IngestEntry, IngestProgress, ExposureTiming),
+    /// Its frames are new.
+    Delivering(IngestEntry, IngestProgress),
+}
+
+/// Which frame of a file is wanted next.
+pub enum WantedFrame {
+    Next,
+    At(u64),
+    None,
 }
 
 impl IngestRecorder {
-    /// Cuts the log in `folder` back to `cursor`, rebuilds the index from it, and counts its files' formats.
-    pub fn open(folder: &Path, cursor: WatchCursor, labeller: FrameLabeller) -> Result<(Self, FormatCounts)> {
-        let (mut index, mut series) = (IngestIndex::default(), NumberedFileSeries::default());
-        let mut counts = FormatCounts::default();
-        let log = IngestLog::open(folder, &cursor.input, cursor.log_length, |entry| {
-            if index.mark_taken(&entry.file, entry.version) == IngestStatus::New
-                && let Some((_, fidelity)) = split_image_name(&entry.file)
-            {
-                counts.add(fidelity);
-            }
-            apply(&entry, &mut index, &mut series);
-        })?;
-        let index = Arc::new(Mutex::new(index));
-        Ok((Self { log, index, series, labeller, cursor, has_warned: false }, counts))
+    pub fn new(
+        root: PathBuf,
+        history: IngestHistory,
+        config: &Config,
+        frames: u64,
+        cursor: WatchCursor,
+    ) -> Self {
+        Self {
+            history,
+            frames: VecDeque::new(),
+            root,
+            labeller: FrameLabeller::new(config, frames, cursor.timestamper),
+            log_input: cursor.input,
+            name_times: cursor.name_times,
+            reads_names: config.time_in_name,
+            state: FileState::Unopened,
+            has_started: false,
+            has_logged_copy: false,
+        }
     }
 
-    /// Labels a frame, which is at `position` if its file has several. `None` if the file is a repeat.
-    pub fn accept(
+    pub fn is_between_files(&self) -> bool {
+        matches!(self.state, FileState::Unopened)
+    }
+
+    /// Whether `file` would be the first with a time in its name.
+    pub fn would_start_name_times(&self, file: &Path) -> bool {
+        self.reads_names && self.name_times.would_start_with(file)
+    }
+
+    /// Takes a frame. The files `ahead` are those that wait.
+    pub fn accept<'a>(
         &mut self,
-        ready: &ReadyFile,
-        frame: DecodedFrame,
-        position: Option<u64>,
-    ) -> Result<Option<FeedFrame>> {
-        let ReadyFile { input, name_times, attempt } = ready;
-        if let (ReadAttempt::First(version) | ReadAttempt::Again(version), None | Some(0)) =
-            (attempt, position)
-        {
-            let time = frame.metadata.timing.stated.as_ref().map(|stated| stated.utc).or(input.name_time);
-            self.cursor.unfinished = self.start_file(ready, *version, time, position.is_some())?;
+        turn: &FileInTurn,
+        frame: WatchedFrame,
+        ahead: impl Iterator<Item = &'a Path>,
+    ) -> Result<WantedFrame> {
+        match std::mem::take(&mut self.state) {
+            FileState::Unopened => {
+                match self.history.original(&self.root, turn.file, turn.version, &frame)? {
+                    Some(original) => return self.start_repeat(turn, original, frame),
+                    None => self.start_new(turn, frame, ahead)?,
+                }
+            }
+            FileState::Replaced => self.start_new(turn, frame, ahead)?,
+            FileState::Repeating(entry, progress, timing) => {
+                return self.repeat(turn, entry, progress, timing, frame);
+            }
+            FileState::Delivering(entry, progress) => self.deliver(turn.file, entry, progress, frame)?,
         }
-        let Some(file) = self.cursor.unfinished.clone() else { return Ok(None) };
-        let name = self.index.lock().frame_name(&file.stem, position);
-        let (origin, FileProgress { next, timestamper }) =
-            self.labeller.label(input, name, frame.metadata, position);
-        let image = if file.is_late { Err(FrameDropReason::Late.into()) } else { frame.image.map(Arc::new) };
-        let unfinished = next.map(|next| PartlyReadFile { next, ..file });
-        let cursor = WatchCursor { timestamper, name_times: *name_times, unfinished, ..self.cursor.clone() };
-        let bookmark = Bookmark::new(self.labeller.frames(), FeedPosition::Watch(cursor));
-        Ok(Some(FeedFrame { origin, image, bookmark }))
+        Ok(WantedFrame::Next)
+    }
+
+    /// Records how far the file's frames came, which was to its end if it `is_finished`.
+    pub fn close_file(&mut self, is_finished: bool) -> Result<()> {
+        match std::mem::take(&mut self.state) {
+            FileState::Delivering(entry, progress) if entry.has_several => {
+                self.record(&entry, IngestProgress { step: IngestStep::Advanced, is_finished, ..progress })
+            }
+            FileState::Repeating(entry, progress, _) if is_finished => {
+                self.record(&entry, IngestProgress { step: IngestStep::Skipped, is_finished, ..progress })
+            }
+            _ => Ok(()),
+        }
     }
 
     /// Records a skipped dark, flat or bias.
-    pub fn skip(&mut self, ready: &ReadyFile) -> Result<()> {
-        self.labeller.skip(&ready.input);
-        let (ReadAttempt::First(version) | ReadAttempt::Again(version)) = ready.attempt else {
-            return Ok(());
-        };
-        self.record(&self.new_entry(ready, version))
+    pub fn skip_calibration<'a>(
+        &mut self,
+        turn: &FileInTurn,
+        ahead: impl Iterator<Item = &'a Path>,
+    ) -> Result<()> {
+        let is_new = self.history.index.entry_of_path(&path_text(turn.file)).is_none();
+        let name_time = is_new.then(|| self.name_time(turn.file, ahead)).flatten();
+        self.labeller.skip(&InputFile { file: turn.file.into(), name_time });
+        self.record(&self.new_entry(turn.file, turn.version), IngestProgress::skipped(None))
     }
 
-    /// Records a file whose first frame was taken at `time`. `None` if it only repeats an earlier file.
-    fn start_file(
+    /// Delivers a dropped frame in place of one that can't be read any more.
+    pub fn drop_frame(&mut self, file: &Path, reason: FrameDropReason) -> Result<()> {
+        tracing::warn!("dropping {}: {reason}", file.display());
+        let entry = self.new_entry(file, FileVersion::MISSING);
+        self.record(&entry, IngestProgress { step: IngestStep::Lost, ..IngestProgress::skipped(None) })?;
+        self.label(file, &entry, DecodedFrame::unreadable(reason.into()), None);
+        Ok(())
+    }
+
+    fn start_new<'a>(
         &mut self,
-        ready: &ReadyFile,
-        version: FileVersion,
-        time: Option<Timestamp>,
-        has_several: bool,
-    ) -> Result<Option<PartlyReadFile>> {
-        let entry = self.new_entry(ready, version);
-        let file = &entry.file;
-        let is_repeat = matches!(ready.attempt, ReadAttempt::Again(_)) && !self.series.is_newer(file, time);
-        let is_late = !is_repeat && self.series.is_late(file, time);
+        turn: &FileInTurn,
+        first: WatchedFrame,
+        ahead: impl Iterator<Item = &'a Path>,
+    ) -> Result<()> {
+        let before = self.history.entry_of_path(turn.file)?;
+        let has_several = first.position.is_some();
+        // The versions of a file that grows are no separate frames.
+        let lost = before
+            .as_ref()
+            .map_or(0, |_| if has_several { turn.lost_before.min(1) } else { turn.lost_before });
+        (0..lost).try_for_each(|_| self.drop_frame(turn.file, FrameDropReason::Overwritten))?;
+        // The time in a name that is used again was the earlier file's.
+        let name_time = before.is_none().then(|| self.name_time(turn.file, ahead)).flatten();
+        let time = first.frame.metadata.timing.stated.as_ref().map(|stated| stated.utc).or(name_time);
+        let entry = self.new_entry(turn.file, turn.version);
+        let is_late = self.history.counters.is_late(&entry.file, time);
         if is_late {
-            tracing::warn!("dropping {file}: {}", FrameDropReason::Late);
+            tracing::warn!("dropping {}: {}", entry.file, FrameDropReason::Late);
         }
-        if is_repeat && !std::mem::replace(&mut self.has_warned, true) {
-            tracing::warn!(
-                "{file} has changed since it was taken; such files are read again only if they state a later time"
-            );
+        let progress = IngestProgress::skipped(first.fingerprint);
+        self.deliver(
+            turn.file,
+            IngestEntry { time, has_several, is_processed: !is_late, ..entry },
+            progress,
+            first,
+        )
+    }
+
+    /// Skips a copy, or looks for new frames at the end of a file that may have grown.
+    fn start_repeat(
+        &mut self,
+        turn: &FileInTurn,
+        original: IngestEntry,
+        first: WatchedFrame,
+    ) -> Result<WantedFrame> {
+        let file = path_text(turn.file).into_owned();
+        if original.file != file && !std::mem::replace(&mut self.has_logged_copy, true) {
+            tracing::info!("skipping copies of frames that were taken, of which {file} is the first");
         }
-        let entry = IngestEntry { time, has_several, is_processed: !is_repeat && !is_late, ..entry };
-        if is_repeat {
-            return self.record(&IngestEntry { stem: String::new(), ..entry }).map(|()| None);
+        let earlier = original.progress.unwrap_or(IngestProgress::skipped(None));
+        let is_unchanged = original.version == turn.version;
+        let progress = IngestProgress { step: IngestStep::Skipped, first: first.fingerprint, ..earlier };
+        let has_several = original.has_several || first.position.is_some();
+        let entry = IngestEntry { file, version: turn.version, has_several, ..original };
+        if first.position.is_none() || earlier.next == u64::MAX || earlier.is_finished && is_unchanged {
+            self.record(&entry, IngestProgress { is_finished: true, ..progress })?;
+            return Ok(WantedFrame::None);
         }
-        self.record(&entry)?;
-        let (file, name_time) = (ready.input.file.clone().into(), ready.input.name_time);
-        Ok(Some(PartlyReadFile { file, name_time, stem: entry.stem, is_late, next: 0 }))
+        // The last frame that was taken shows whether the file has only grown.
+        let progress = IngestProgress { last: progress.last.filter(|_| !is_unchanged), ..progress };
+        let timing = first.frame.metadata.timing.clone();
+        self.repeat(turn, entry, progress, timing, first)
+    }
+
+    fn repeat(
+        &mut self,
+        turn: &FileInTurn,
+        entry: IngestEntry,
+        progress: IngestProgress,
+        first_timing: ExposureTiming,
+        frame: WatchedFrame,
+    ) -> Result<WantedFrame> {
+        let position = frame.position.unwrap_or(0);
+        if position >= progress.next {
+            self.labeller.return_to_file(&first_timing, entry.time);
+            return self.deliver(turn.file, entry, progress, frame).map(|()| WantedFrame::Next);
+        }
+        let differs = progress.last.zip(frame.fingerprint).is_some_and(|(last, now)| last != now.pixels);
+        if position + 1 == progress.next && differs {
+            self.state = FileState::Replaced;
+            return Ok(WantedFrame::At(0));
+        }
+        let wanted = progress.next - u64::from(progress.last.is_some());
+        self.state = FileState::Repeating(entry, progress, first_timing);
+        Ok(if wanted > position + 1 { WantedFrame::At(wanted) } else { WantedFrame::Next })
+    }
+
+    /// Delivers a new frame. The first of a reading is logged.
+    fn deliver(
+        &mut self,
+        file: &Path,
+        entry: IngestEntry,
+        before: IngestProgress,
+        frame: WatchedFrame,
+    ) -> Result<()> {
+        let WatchedFrame { mut frame, position, fingerprint, .. } = frame;
+        let progress = IngestProgress {
+            step: IngestStep::Started,
+            next: position.unwrap_or(0) + 1,
+            last: fingerprint.map(|fingerprint| fingerprint.pixels),
+            is_finished: position.is_none(),
+            ..before
+        };
+        if before.step != IngestStep::Started {
+            self.record(&entry, progress)?;
+        }
+        if !entry.is_processed {
+            frame.image = Err(FrameDropReason::Late.into());
+        }
+        self.label(file, &entry, frame, position);
+        self.state = FileState::Delivering(entry, progress);
+        Ok(())
+    }
+
+    fn label(&mut self, file: &Path, entry: &IngestEntry, frame: DecodedFrame, position: Option<u64>) {
+        let name = self.history.index.stems.frame_name(&entry.stem, position);
+        // A time that the frame states comes before this one.
+        let input = InputFile { file: file.into(), name_time: entry.time };
+        let (origin, FileProgress { next, timestamper }) =
+            self.labeller.label(&input, name, frame.metadata, position);
+        let cursor = WatchCursor {
+            input: self.log_input.clone(),
+            log_length: self.history.log_length,
+            timestamper,
+            name_times: self.name_times,
+            unfinished: next.map(|next| PartlyReadFile { file: file.into(), next }),
+        };
+        let bookmark = Bookmark::new(self.labeller.frames(), FeedPosition::Watch(cursor));
+        self.frames.push_back(FeedFrame { origin, image: frame.image.map(Arc::new), bookmark });
+    }
+
+    /// The time in a new file's name. The first name is checked against the whole backlog, as in `skysift run`.
+    fn name_time<'a>(&mut self, file: &Path, ahead: impl Iterator<Item = &'a Path>) -> Option<Timestamp> {
+        let ahead = ahead.take(if std::mem::replace(&mut self.has_started, true) { 1 } else { usize::MAX });
+        // Those in other folders may be copies.
+        let ahead = ahead.filter(|other| *other != file && other.parent() == file.parent());
+        self.reads_names.then(|| self.name_times.read(file, ahead))?
     }
 
     /// The entry for a file, as if it were not processed.
-    fn new_entry(&self, ready: &ReadyFile, version: FileVersion) -> IngestEntry {
-        let mut stem = output_stem(&ready.input.file);
-        // Counting its copies would take longer with each, for a camera that has one name for every frame.
-        if matches!(ready.attempt, ReadAttempt::Again(_)) {
-            stem = format!("{stem}-{}", self.labeller.frames());
-        }
-        let (file, stem) = (path_text(&ready.input.file).into(), self.index.lock().unused_stem(&stem));
-        IngestEntry { file, version, stem, has_several: false, is_processed: false, time: None }
-    }
-
-    fn record(&mut self, entry: &IngestEntry) -> Result<()> {
-        apply(entry, &mut self.index.lock(), &mut self.series);
-        self.cursor.log_length = self.log.add(entry)?;
-        Ok(())
-    }
-}
-
-/// Applies an entry to what is held in memory, both when it is written and when it is replayed.
-fn apply(entry: &IngestEntry, index: &mut IngestIndex, series: &mut NumberedFileSeries) {
-    index.reserve_stem(&entry.stem, entry.has_several);
-    if entry.is_processed {
-        series.extend(&entry.file, entry.time);
-    }
-}
-
-/// Tells a file that comes too late from one that merely sorts early.
-///
-/// A series is the files of one folder whose names differ only in their numbers. A number within a
-/// word, as in `M31_007` or `cam2_007`, is part of the name unless it is the last.
-#[derive(Default)]
-struct NumberedFileSeries {
-    /// The most recent first.
-    ends: VecDeque<LastFileOfSeries>,
-}
-
-/// The last file that was processed of one series.
-struct LastFileOfSeries {
-    pattern: PathBuf,
-    file: String,
-    time: Option<Timestamp>,
-}
-
-impl NumberedFileSeries {
-    /// Notes that `file`, taken at `time`, is processed.
-    fn extend(&mut self, file: &str, time: Option<Timestamp>) {
-        let pattern = pattern(file);
-        let before = self.ends.iter().position(|end| end.pattern == pattern);
-        let time = time.or(before.and_then(|before| self.ends.remove(before)?.time));
-        self.ends.push_front(LastFileOfSeries { pattern, file: file.into(), time });
-        self.ends.truncate(MAX_SERIES);
-    }
-
-    /// Whether `file` belongs before the last of its series.
-    fn is_late(&self, file: &str, time: Option<Timestamp>) -> bool {
-        let end = self.end(file).filter(|end| natural_order(Path::new(file), Path::new(&end.file)).is_lt());
-        end.is_some_and(|end| match time.zip(end.time) {
-            Some((time, last)) => time <= last,
-            // Without times, only a counter proves an order.
-            None => before_last_number(file) == before_last_number(&end.file),
-        })
-    }
-
-    /// Whether `time` shows `file` to be newer than the last of its series. If that had the same name, any
-    /// other time does, or one wrong date would shut out a camera that has one name for every frame.
-    fn is_newer(&self, file: &str, time: Option<Timestamp>) -> bool {
-        let is_after = |end: &LastFileOfSeries| {
-            time.zip(end.time).is_some_and(|(time, last)| time > last || end.file == file && time != last)
-        };
-        self.end(file).is_some_and(is_after)
-    }
-
-    fn end(&self, file: &str) -> Option<&LastFileOfSeries> {
-        let pattern = pattern(file);
-        self.ends.iter().find(|end| end.pattern == pattern)
-    }
-}
-
-/// What the files of a series have in common.
-fn pattern(file: &str) -> PathBuf {
-    let stem = Path::new(stem(file));
-    let name = stem.file_name().unwrap_or_default().to_string_lossy();
-    let head = name.rfind(is_digit).map_or(&*name, |last| name[..last].trim_end_matches(is_digit));
-    let words = head.split_inclusive(|letter: char| !letter.is_alphanumeric());
-    let mut pattern: String = words
-        .map(|word| if word.starts_with(is_digit) { word.replace(is_digit, "") } else { word.into() })
-        .collect();
-    pattern.push_str(name[head.len()..].trim_start_matches(is_digit));
-    stem.with_file_name(pattern + "#")
-}
-
-fn before_last_number(file: &str) -> &str {
-    stem(file).trim_end_matches(|letter| !is_digit(letter)).trim_end_matches(is_digit)
-}
-
-fn stem(file: &str) -> &str {
-    split_image_name(file).map_or(file, |(stem, _)| stem)
-}
-
-fn is_digit(letter: char) -> bool {
-    letter.is_ascii_digit()
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_an_earlier_file_of_the_same_series_is_late() {
-        let at = |second| Timestamp::from_second(second).ok();
-        for (last, file, time, is_late) in [
-            ("f10.fits", "f9.fits", at(9), true),
-            ("f10.fits", "f9.fits", None, true),
-            ("10.png", "9.png", None, true),
-            ("n/2026-03-02T00-00-01_-10.1C.fits", "n/2026-03-01T23-59-59_-9.9C.fits", at(9), true),
-            ("f10.fits", "f1.fits", at(11), false),
-            ("f10.fits", "f11.fits", at(9), false),
-            ("M42_010.fits", "M31_001.fits", at(9), false),
-            ("NGC 7000_10.tif", "NGC 891_1.tif", None, false),
-            ("n2/f10.fits", "n1/f9.fits", at(9), false),
-            ("f10_red.fits", "f9_blue.fits", at(9), false),
-        ] {
-            let mut series = NumberedFileSeries::default();
-            series.extend(last, at(10));
-            series.extend("other_1.fits", at(0));
-            assert_eq!(series.is_late(file, time), is_late, "{file} after {last}");
+    fn new_entry(&self, file: &Path, version: FileVersion) -> IngestEntry {
+        let (index, text) = (&self.history.index, path_text(file).into_owned());
+        let is_reused = index.entry_of_path(&text).is_some();
+        let stem = index.stems.unused(&output_stem(file), is_reused, self.labeller.frames());
+        IngestEntry {
+            file: text,
+            version,
+            stem,
+            has_several: false,
+            is_processed: false,
+            time: None,
+            progress: None,
         }
     }
 
-    #[test]
-    fn one_wrong_date_does_not_shut_out_a_camera_with_one_file_name() {
-        let (at, mut series) = (|second| Timestamp::from_second(second).ok(), NumberedFileSeries::default());
-        series.extend("latest.fits", at(1_000_000));
-        assert!(series.is_newer("latest.fits", at(11)) && !series.is_newer("latest.fits", at(1_000_000)));
+    fn record(&mut self, entry: &IngestEntry, progress: IngestProgress) -> Result<()> {
+        self.history.record(IngestEntry { progress: Some(progress), ..entry.clone() })
     }
 }

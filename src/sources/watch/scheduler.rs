@@ -1,182 +1,306 @@
-//! The thread that decides which file is next, and when.
+//! The watcher's thread. It takes the frames of the file whose turn it is, and never waits for the engine.
 
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use anyhow::Result;
 use crossbeam_channel::{Receiver, Select, Sender, TryRecvError};
 
-use super::completion::{Completeness, CompletionCheck};
-use super::finder::{FileFilter, FileFinder};
-use super::ingest::{FileVersion, IngestStatus, path_text};
-use crate::sources::bookmark::{PartlyReadFile, WatchCursor};
-use crate::sources::config::Config;
-use crate::sources::feed::FeedStatusHandle;
-use crate::sources::labeller::InputFile;
-use crate::sources::timestamps::FileNameTimes;
+use super::completion::{BlankTailCheck, PendingFile};
+use super::dispatcher::ReadingDispatcher;
+use super::events::FileChange;
+use super::finder::{FileFinder, has_counter};
+use super::ingest::IngestEntry;
+use super::queue::FileTurn;
+use super::reading::ReadingMessage;
+use super::recorder::{FileInTurn, IngestRecorder, WantedFrame};
+use super::replay::is_intact;
+use super::rewrites::{MIN_VERSION_LIFE, POLL_INTERVAL};
+use super::version::{FileVersion, path_text};
+use crate::sources::copies::series_pattern;
+use crate::sources::feed::{FeedFrame, FeedStatusHandle, FrameDropReason};
 
-/// How often an incomplete file is checked, besides when there is an event for it.
-const POLL_INTERVAL: Duration = Duration::from_millis(100);
-/// How long to wait for a file that would change how the first is read: the frame that it previews, or
+/// How long to wait for a file that would change how the first is read: the original that it is a copy of, or
 /// one with the same time in its name.
 const GRACE_TIME: Duration = Duration::from_secs(1);
 
-/// A complete file whose turn has come.
-pub struct ReadyFile {
-    pub input: InputFile,
-    /// The state after this file's name.
-    pub name_times: FileNameTimes,
-    pub attempt: ReadAttempt,
+/// What a feed has to see to before it takes new files.
+pub struct RestartWork {
+    /// The files that an earlier feed took after the bookmark.
+    pub taken: Vec<IngestEntry>,
+    /// The file that the bookmark lies in.
+    pub unfinished: Option<PathBuf>,
 }
 
-/// Whether a file has been read before.
-pub enum ReadAttempt {
-    First(FileVersion),
-    /// A file of this name has been taken, and this one differs from it.
-    Again(FileVersion),
-    /// It was partly read before a restart, up to the frame at the position `next`.
-    Resumed {
-        next: u64,
-    },
-}
-
-/// Takes files from the head of the queue as they become complete.
 pub struct FileScheduler {
     finder: FileFinder,
-    completion: CompletionCheck,
-    name_times: FileNameTimes,
-    reads_names: bool,
-    /// A file to resume before any other.
-    unfinished: Option<PartlyReadFile>,
-    /// Since when the counts of the formats have called for another selection than the current one.
-    reselect_since: Option<Instant>,
-    /// Since when the first file with a time in its name has been waiting for a second.
-    alone_since: Option<Instant>,
-    has_taken: bool,
+    dispatcher: ReadingDispatcher,
+    recorder: IngestRecorder,
+    blank_tails: BlankTailCheck,
+    restart: Option<RestartWork>,
+    /// The file whose turn ended last, unless that was a copy.
+    previous: Option<PathBuf>,
 }
 
-enum SchedulerAction {
-    Take(ReadyFile),
-    /// Wait for an event or the next scan, but at most this long.
-    Wait(Duration),
+enum SchedulerStep {
+    Done,
+    /// Nothing can be done before an event, a poll, or a message from the reading at this place in the queue.
+    Wait(Option<usize>),
 }
 
 impl FileScheduler {
-    pub fn new(finder: FileFinder, config: &Config, cursor: WatchCursor) -> Self {
-        Self {
-            finder,
-            completion: CompletionCheck::new(config),
-            name_times: cursor.name_times,
-            reads_names: config.time_in_name,
-            unfinished: cursor.unfinished,
-            reselect_since: None,
-            alone_since: None,
-            has_taken: false,
-        }
+    pub fn new(
+        finder: FileFinder,
+        dispatcher: ReadingDispatcher,
+        recorder: IngestRecorder,
+        restart: RestartWork,
+    ) -> Self {
+        let (blank_tails, restart) = (BlankTailCheck::default(), Some(restart));
+        Self { finder, dispatcher, recorder, blank_tails, restart, previous: None }
     }
 
-    /// Sends files until `stop` is closed.
-    pub fn run(mut self, output: &Sender<ReadyFile>, stop: &Receiver<()>, status: &FeedStatusHandle) {
+    /// Sends frames until `stop` is closed.
+    pub fn run(
+        mut self,
+        output: &Sender<Result<FeedFrame>>,
+        stop: &Receiver<()>,
+        status: &FeedStatusHandle,
+    ) -> Result<()> {
         while stop.try_recv() == Err(TryRecvError::Empty) {
-            let next_scan = self.finder.update();
-            let is_full = output.is_full();
-            let step = if is_full { SchedulerAction::Wait(Duration::MAX) } else { self.step() };
-            status.set_waiting(self.finder.filter.queue.waiting());
-            match step {
-                SchedulerAction::Take(ready) => {
-                    status.add_in_flight(1);
-                    let _ = output.send(ready);
+            let next_scan = self.finder.update(&mut self.recorder.history.index);
+            let step = self.step()?;
+            let (queue, frames) = (&self.finder.queue, &mut self.recorder.frames);
+            status.set_waiting(queue.waiting());
+            if let Some(frame) = frames.pop_front_if(|_| !output.is_full()) {
+                let _ = output.send(Ok(frame));
+            } else if let SchedulerStep::Wait(place) = step {
+                let mut select = Select::new();
+                select.recv(stop);
+                select.recv(&self.finder.tree.events.queue);
+                if !frames.is_empty() {
+                    select.send(output);
                 }
-                SchedulerAction::Wait(longest) => {
-                    let mut select = Select::new();
-                    select.recv(stop);
-                    select.recv(&self.finder.tree.events.queue);
-                    if is_full {
-                        select.send(output);
+                if let Some(reading) = place.and_then(|place| queue.turns[place].reading.as_ref()) {
+                    select.recv(&reading.messages);
+                }
+                let poll = (!self.finder.is_idle()).then(|| Instant::now() + POLL_INTERVAL);
+                let _ = select.ready_deadline(poll.map_or(next_scan, |poll| poll.min(next_scan)));
+            }
+        }
+        Ok(())
+    }
+
+    fn step(&mut self) -> Result<SchedulerStep> {
+        self.dispatcher.read_rewrites(&mut self.finder)?;
+        if self.recorder.is_between_files() && !self.prepare()? {
+            return Ok(SchedulerStep::Wait(None));
+        }
+        let is_gone = self.dispatcher.read_ahead(&mut self.finder)?;
+        if !self.recorder.frames.is_empty() {
+            return Ok(SchedulerStep::Wait(None));
+        } else if is_gone {
+            return self.drop_missing().map(|()| SchedulerStep::Done);
+        }
+        let Some(reading) = self.finder.queue.turns.front_mut().and_then(|turn| turn.reading.as_mut()) else {
+            return Ok(SchedulerStep::Wait(None));
+        };
+        if reading.peek()?.is_none() {
+            return Ok(SchedulerStep::Wait(Some(0)));
+        }
+        if self.recorder.is_between_files()
+            && let Some(step) = self.look_ahead()?
+        {
+            return Ok(step);
+        }
+        self.take_message().map(|()| SchedulerStep::Done)
+    }
+
+    /// Does what is due between two files, and tells whether the next may be taken.
+    fn prepare(&mut self) -> Result<bool> {
+        if !self.finder.update_selection(&self.recorder.history.index) {
+            return Ok(false);
+        }
+        if let Some(RestartWork { taken, unfinished }) = self.restart.take_if(|_| self.finder.tree.exists()) {
+            for entry in taken {
+                let file = Path::new(&entry.file);
+                if !self.finder.queue.is_moved(file, entry.version)
+                    && !is_intact(self.finder.root(), &entry, &self.dispatcher.decoder)
+                {
+                    self.recorder.drop_frame(file, FrameDropReason::Interrupted)?;
+                }
+            }
+            unfinished.into_iter().for_each(|file| self.finder.queue.put_first(file));
+        }
+        if self.recorder.history.index.is_due_to_forget() && self.finder.tree.exists() {
+            self.recorder.history.forget_all_but(&self.finder.present_files())?;
+        }
+        Ok(true)
+    }
+
+    /// Holds back the first file if the second may change how it is read, or lets the second go first.
+    fn look_ahead(&mut self) -> Result<Option<SchedulerStep>> {
+        if self.finder.queue.turns.front().is_some_and(|turn| !self.finder.is_selected(&turn.file)) {
+            self.end_turn();
+            return Ok(Some(SchedulerStep::Done));
+        }
+        let mut turns = self.finder.queue.turns.iter_mut();
+        let Some(FileTurn { file, reading: Some(reading), held_bytes, .. }) = turns.next() else {
+            return Ok(None);
+        };
+        let wait = |place| (reading.started.elapsed() < GRACE_TIME).then_some(SchedulerStep::Wait(place));
+        let (wait_for_file, wait_for_frame) = (wait(None), wait(Some(1)));
+        let series = |file: &Path| series_pattern(&path_text(file));
+        // A copy may be written before its original, whose name the results should have.
+        let may_be_copy = held_bytes.is_some() && self.previous.as_deref().map(series) != Some(series(file));
+        let Some(second) = turns.next() else {
+            // One name can't show whether the names are times.
+            return Ok(wait_for_file.filter(|_| may_be_copy || self.recorder.would_start_name_times(file)));
+        };
+        if !may_be_copy || second.held_bytes.is_some() && second.file == *file {
+            return Ok(None);
+        }
+        let Some(next) = &mut second.reading else { return Ok(wait_for_file) };
+        let is_same = match (reading.peek()?, next.peek()?) {
+            (Some(ReadingMessage::Frame(first)), Some(ReadingMessage::Frame(next))) => {
+                first.fingerprint.is_some() && first.fingerprint == next.fingerprint
+            }
+            (_, None) => return Ok(wait_for_frame),
+            _ => false,
+        };
+        // Of two rewritten names, one with a counter is the original.
+        if is_same && (second.held_bytes.is_none() || has_counter(&second.file) && !has_counter(file)) {
+            self.finder.queue.turns.swap(0, 1);
+            return Ok(Some(SchedulerStep::Done));
+        }
+        Ok(None)
+    }
+
+    /// Acts on the next message of the first file's reading.
+    fn take_message(&mut self) -> Result<()> {
+        let mut turns = self.finder.queue.turns.iter_mut();
+        let Some(FileTurn { file, reading: Some(reading), lost_before, .. }) = turns.next() else {
+            return Ok(());
+        };
+        let (settled, started, ahead) = (reading.file, reading.started, turns.map(|turn| &*turn.file));
+        let turn = FileInTurn { file, version: settled.version, lost_before: *lost_before };
+        match reading.next()? {
+            Some(ReadingMessage::Frame(frame)) => {
+                let pixels = frame.fingerprint.map(|fingerprint| fingerprint.pixels);
+                if !self.blank_tails.accepts(file, frame.trailing_zeros, pixels, settled.is_final) {
+                    return self.try_again(true, false);
+                }
+                if let Ok(image) = &frame.frame.image {
+                    self.dispatcher.frame_bytes = image.bytes.len() as u64;
+                    self.finder.queue.rewritten.on_frame(file);
+                }
+                match self.recorder.accept(&turn, *frame, ahead)? {
+                    WantedFrame::Next => {}
+                    WantedFrame::At(position) => {
+                        *reading = self.dispatcher.read_from(
+                            self.finder.tree.scope.root.join(file),
+                            settled,
+                            position,
+                        )?;
                     }
-                    let until_scan = next_scan.map(|time| time.saturating_duration_since(Instant::now()));
-                    let _ = select.ready_timeout(longest.min(until_scan.unwrap_or(GRACE_TIME)));
+                    WantedFrame::None => {
+                        self.finish_file();
+                        self.previous = None;
+                    }
                 }
             }
-        }
-    }
-
-    fn step(&mut self) -> SchedulerAction {
-        if let Some(ready) = self.finder.tree.exists().then(|| self.resume()).flatten() {
-            return SchedulerAction::Take(ready);
-        }
-        if !self.update_selection() || self.awaits_second_name() {
-            return SchedulerAction::Wait(POLL_INTERVAL);
-        }
-        let FileFilter { queue, root, .. } = &mut self.finder.filter;
-        let Some((file, pending)) = queue.iter_mut().next() else {
-            return SchedulerAction::Wait(if queue.is_behind() { Duration::ZERO } else { Duration::MAX });
-        };
-        let version = match self.completion.check(&root.join(file), pending) {
-            Completeness::Complete(version) => Some(version),
-            Completeness::Gone => None,
-            Completeness::Incomplete => {
-                // The files behind it can settle meanwhile.
-                queue.iter_mut().for_each(|(file, pending)| pending.start_timing(|| root.join(file)));
-                return SchedulerAction::Wait(POLL_INTERVAL);
+            Some(ReadingMessage::End) => self.recorder.close_file(true).map(|()| self.finish_file())?,
+            Some(ReadingMessage::Calibration) => {
+                self.recorder.close_file(false)?;
+                self.recorder.skip_calibration(&turn, ahead).map(|()| self.finish_file())?;
             }
-        };
-        let ready = queue.pop().zip(version).and_then(|(file, version)| self.take(file, version));
-        ready.map_or(SchedulerAction::Wait(Duration::ZERO), SchedulerAction::Take)
-    }
-
-    fn resume(&mut self) -> Option<ReadyFile> {
-        let unfinished = self.unfinished.take()?;
-        let input = InputFile { file: unfinished.file.into(), name_time: unfinished.name_time };
-        let exists = self.finder.filter.root.join(&input.file).exists();
-        let attempt = ReadAttempt::Resumed { next: unfinished.next };
-        exists.then_some(ReadyFile { input, name_times: self.name_times, attempt })
-    }
-
-    /// Selects the formats that their counts call for, and tells whether they were selected already.
-    /// A preview may come before its frame, so worse formats are let in only after a while.
-    fn update_selection(&mut self) -> bool {
-        let filter = &mut self.finder.filter;
-        let selection = filter.format_counts.selection().unwrap_or(filter.selection);
-        if selection == filter.selection {
-            self.reselect_since = None;
-            return true;
-        }
-        if selection > filter.selection || grace_has_passed(&mut self.reselect_since) {
-            (filter.selection, self.reselect_since) = (selection, None);
-            filter.queue.reset();
-        }
-        false
-    }
-
-    /// Whether to wait for a second file, since one name can't show whether the names are times.
-    fn awaits_second_name(&mut self) -> bool {
-        let queue = &self.finder.filter.queue;
-        let is_alone =
-            queue.waiting() == 1 && queue.names().any(|file| self.name_times.would_start_with(file));
-        self.reads_names && is_alone && !grace_has_passed(&mut self.alone_since)
-    }
-
-    /// Takes a complete file, unless this version of it has been taken.
-    fn take(&mut self, file: PathBuf, version: FileVersion) -> Option<ReadyFile> {
-        let FileFilter { index, queue, .. } = &self.finder.filter;
-        let status = index.lock().mark_taken(&path_text(&file), version);
-        let (attempt, name_time) = match status {
-            IngestStatus::Taken(taken) if taken == version => return None,
-            // The time in its name was the earlier file's.
-            IngestStatus::Taken(_) => (ReadAttempt::Again(version), None),
-            IngestStatus::New | IngestStatus::Seen => {
-                // The first name is checked against the whole backlog, as in `skysift run`.
-                let ahead = queue.names().take(if self.has_taken { 1 } else { usize::MAX });
-                let name_time = self.reads_names.then(|| self.name_times.read(&file, ahead));
-                (ReadAttempt::First(version), name_time.flatten())
+            Some(ReadingMessage::Incomplete) => self.try_again(true, false)?,
+            Some(ReadingMessage::Interrupted(time)) => {
+                self.try_again(false, time - started >= MIN_VERSION_LIFE)?
             }
-        };
-        self.has_taken = true;
-        Some(ReadyFile { input: InputFile { file, name_time }, name_times: self.name_times, attempt })
+            None => {}
+        }
+        Ok(())
     }
-}
 
-/// The wait starts with the first call.
-fn grace_has_passed(since: &mut Option<Instant>) -> bool {
-    since.get_or_insert_with(Instant::now).elapsed() >= GRACE_TIME
+    fn end_turn(&mut self) -> Option<(FileTurn, Option<PendingFile>)> {
+        let (mut turn, pending) = self.finder.queue.pop()?;
+        self.dispatcher.release(&mut turn);
+        Some((turn, pending))
+    }
+
+    /// Ends the turn of a file that has been read to its end, and sees to what was written to it meanwhile.
+    fn finish_file(&mut self) {
+        let Some((FileTurn { file, reading: Some(reading), .. }, pending)) = self.end_turn() else { return };
+        if let Some(pending) = pending {
+            let has_changed = pending.has_seen_other_than(reading.file.version);
+            let (queue, previous) = (&mut self.finder.queue, self.previous.as_deref());
+            // A name is worth polling if it has no counter, or is all that the camera writes.
+            if has_changed || previous == Some(&file) || !has_counter(&file) {
+                queue.rewritten.on_read(&file, reading.file);
+            }
+            if has_changed && !queue.rewritten.on_event(&file, pending.last_change, Instant::now()) {
+                queue.add(&file, FileVersion::MISSING);
+            }
+        }
+        self.previous = Some(file);
+    }
+
+    /// Keeps the turn of a file whose reading broke off, unless a later version has a turn of its own.
+    /// `was_whole` is whether this version lasted long enough to have been a frame.
+    fn try_again(&mut self, is_incomplete: bool, was_whole: bool) -> Result<()> {
+        self.recorder.close_file(false)?;
+        let (root, queue) = (&self.finder.tree.scope.root, &mut self.finder.queue);
+        let Some(turn) = queue.turns.front_mut() else { return Ok(()) };
+        let Some(settled) = turn.reading.take().map(|reading| reading.file) else { return Ok(()) };
+        let (file, version) = (turn.file.clone(), FileVersion::at(&root.join(&turn.file)));
+        let is_superseded =
+            turn.held_bytes.is_some() && version != settled.version && version != FileVersion::MISSING;
+        if is_incomplete {
+            queue.rewritten.on_failure(&file);
+        }
+        if is_superseded {
+            let lost = turn.lost_before + u64::from(was_whole);
+            self.end_turn();
+            self.finder.queue.add_lost(&file, lost);
+            return Ok(());
+        }
+        if turn.held_bytes.is_some() {
+            self.dispatcher.release(turn);
+            queue
+                .pending
+                .entry(file.clone())
+                .or_insert_with(|| PendingFile::seen_as(settled.version))
+                .on_event(FileChange::Finished);
+        }
+        if let Some(pending) = queue.pending.get_mut(&file).filter(|_| is_incomplete) {
+            pending.incomplete = Some(settled.version);
+        }
+        Ok(())
+    }
+
+    /// Ends the turn of a file that is gone. If it was whole and has been deleted, a dropped frame stands for it.
+    fn drop_missing(&mut self) -> Result<()> {
+        // It may have turned up under another name.
+        self.finder.catch_up(&mut self.recorder.history.index);
+        let queue = &self.finder.queue;
+        let Some(file) = queue.turns.front().filter(|turn| turn.reading.is_none()).map(|turn| &turn.file)
+        else {
+            return Ok(());
+        };
+        let path = self.finder.root().join(file);
+        if queue.pending.contains_key(file) && path.exists() {
+            return Ok(());
+        }
+        let version = queue.pending.get(file).and_then(PendingFile::whole_version);
+        let is_taken =
+            |version| self.recorder.history.index.finished_version(&path_text(file)) == Some(version);
+        // The files of a folder that has gone may come back with it.
+        if version.is_some_and(|version| !queue.is_moved(file, version) && !is_taken(version))
+            && path.parent().is_some_and(Path::is_dir)
+        {
+            self.recorder.drop_frame(file, FrameDropReason::Deleted)?;
+        }
+        self.end_turn();
+        Ok(())
+    }
 }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, ensure};
 use glob::{MatchOptions, Pattern};
 
 use super::events::FolderEvents;
-use super::ingest::FileVersion;
+use super::version::FileVersion;
 use crate::formats::{FormatFidelity, split_image_name};
 use crate::sources::feed::FeedStatusHandle;
 use crate::sources::selection::{canonical_path, is_folder, is_glob, is_hidden};
@@ -165,7 +165,7 @@ impl FolderTree {
         let mut changed = Vec::new();
         for (path, folder) in &mut self.folders {
             let version = FileVersion::at(&self.scope.root.join(path));
-            if std::mem::take(&mut folder.has_events) && version != FileVersion::of(None) {
+            if std::mem::take(&mut folder.has_events) && version != FileVersion::MISSING {
                 folder.version = version;
             } else if version != folder.version {
                 changed.push(path.clone());

@@ -1,12 +1,16 @@
 //! Which frames come from a watched folder, where files are looked for, and when they count as complete.
 
+mod identity;
+mod restarts;
+
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
+use std::time::{Duration, SystemTime};
 
 use tempfile::TempDir;
 
-use super::{FolderEvents, ReaderPool, WatchFeed};
+use super::{FileDecoder, FolderEvents, ReadingDispatcher, WatchFeed};
 use crate::core::buffer::BufferPool;
 use crate::formats::fixtures::{fits_image, ser_file, values};
 use crate::sources::tests::{assert_idle, drop_reason, frames_after, origins, take, wait_until};
@@ -18,13 +22,19 @@ struct WatchSetup {
     config: Config,
     /// Whether the system reports changes, as it does not on a network share.
     has_events: bool,
+    pool: BufferPool,
 }
 
 impl WatchSetup {
     /// A local disk with no rescans or timeouts, so that only the system's events can help.
     fn local() -> Self {
         let config = Config { rescan: 3600.0, file_timeout: 3600.0, ..Config::default() };
-        let setup = Self { folder: tempfile::tempdir().unwrap(), config, has_events: true };
+        let setup = Self {
+            folder: tempfile::tempdir().unwrap(),
+            config,
+            has_events: true,
+            pool: BufferPool::on_heap(),
+        };
         fs::create_dir_all(setup.path("")).unwrap();
         if cfg!(target_os = "linux") { setup } else { setup.rescanning() }
     }
@@ -47,18 +57,26 @@ impl WatchSetup {
         fs::write(self.path(name), bytes).unwrap();
     }
 
-    /// Writes a frame that has no time under each of the `names`, which stand between spaces.
+    /// Writes a frame of its own, with no time, under each of the `names`, which stand between spaces.
     fn add(&self, names: &str) {
-        names.split(' ').for_each(|name| self.write(name, &frame(&[])));
+        names.split(' ').for_each(|name| self.write(name, &numbered(crc32fast::hash(name.as_bytes()), &[])));
+    }
+
+    /// Sets a file's time to so many `seconds` after 1970.
+    fn touch(&self, name: &str, seconds: u64) {
+        let file = File::options().write(true).open(self.path(name)).unwrap();
+        file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds)).unwrap();
+    }
+
+    fn output(&self) -> PathBuf {
+        self.folder.path().join(if self.path("").exists() { "in/out" } else { "out" })
     }
 
     fn open(&self, input: &str, bookmark: &Bookmark) -> WatchFeed {
         let bookmark = serde_json::from_str(&serde_json::to_string(bookmark).unwrap()).unwrap();
-        let readers = ReaderPool::start(&self.config, &BufferPool::on_heap(), 2);
+        let readers = ReadingDispatcher::new(FileDecoder::new(&self.config, &self.pool), &self.config, 2);
         let events = if self.has_events { FolderEvents::start() } else { FolderEvents::none() };
-        let output = self.folder.path().join("in/out");
-        let output = if self.path("").exists() { output } else { self.folder.path().join("out") };
-        WatchFeed::start(&self.path(input), &self.config, &output, &bookmark, readers, events).unwrap()
+        WatchFeed::start(&self.path(input), &self.config, &self.output(), &bookmark, readers, events).unwrap()
     }
 
     /// A watch that has found its folder.
@@ -72,6 +90,15 @@ impl WatchSetup {
 /// 32x32 pixels, none of them 0.
 fn frame(cards: &[&str]) -> Vec<u8> {
     fits_image(8, &[32, 32], cards, &[7; 1024])
+}
+
+/// 32x32 pixels that start with the bytes of `number`.
+fn numbered_pixels(number: u32) -> Vec<u8> {
+    [&number.to_le_bytes()[..], &[7; 1020]].concat()
+}
+
+fn numbered(number: u32, cards: &[&str]) -> Vec<u8> {
+    fits_image(8, &[32, 32], cards, &numbered_pixels(number))
 }
 
 fn frame_at(second: u32) -> Vec<u8> {
@@ -91,12 +118,15 @@ fn expect(watch: &mut WatchFeed, files: &str) -> Bookmark {
     frames.pop().unwrap().bookmark
 }
 
-/// More files than the queue holds, of every kind that is treated in a way of its own.
+/// More files than events are kept for, of every kind that is treated in a way of its own.
 fn night() -> Vec<(String, Vec<u8>)> {
     let cube = fits_image(8, &[1, 1, 3], &["FPS     = 4"], &[1, 2, 3]);
-    let mut files =
-        vec![("a.jpg".into(), frame(&[])), ("a.fits".into(), frame_at(0)), ("a.tif".into(), frame(&[]))];
-    files.extend([("b_20260301_190000.fits".into(), cube), ("c.fits".into(), frame(&["IMAGETYP= 'DARK'"]))]);
+    let mut files = vec![
+        ("a.jpg".into(), frame(&[])),
+        ("a.fits".into(), frame(&["DATE-OBS= '2026-03-01T17:00:00'"])),
+        ("a.tif".into(), frame(&[])),
+    ];
+    files.extend([("b_20260301_173000.fits".into(), cube), ("c.fits".into(), frame(&["IMAGETYP= 'DARK'"]))]);
     files.extend((1..=40).map(|number| (format!("f{number}.fits"), frame_at(number))));
     files.extend(
         ["f40.txt", "g_20260301_200000.fits", "n/f1.fits", "n_f1.fits"].map(|name| (name.into(), frame(&[]))),
@@ -155,21 +185,9 @@ fn a_late_file_is_dropped_and_one_that_only_sorts_early_is_not() {
         setup.write(name, &frame_at(second));
     }
     let mut watch = setup.open("", &bookmark);
-    expect(&mut watch, "a/m42_2.fits m31_1.fits m42_4.fits!");
+    expect(&mut watch, "m31_1.fits a/m42_2.fits m42_4.fits!");
     setup.write("m42_1.fits", &frame_at(9));
     expect(&mut watch, "m42_1.fits");
-}
-
-#[test]
-fn a_name_is_taken_again_only_with_a_later_time() {
-    let setup = WatchSetup::local();
-    let mut watch = setup.watch();
-    setup.write("1.fits", &frame_at(1));
-    expect(&mut watch, "1.fits");
-    setup.write("1.fits", &frame(&["DATE-OBS= '2026-03-01T18:00:01'", "SOLVED  = T"]));
-    assert_idle(&mut watch, 0.3);
-    setup.write("1.fits", &frame_at(2));
-    assert_eq!(take(&mut watch, 1)[0].origin.name, "1-1");
 }
 
 #[test]
@@ -246,11 +264,13 @@ fn links_give_each_file_once() {
 }
 
 #[test]
-fn another_input_only_carries_on_the_numbering() {
+fn another_folder_with_the_same_names_is_new_and_the_first_stays_known() {
     let setup = WatchSetup::local();
     setup.add("a/1.fits b/1.fits");
+    setup.touch("a/1.fits", 1);
     let bookmark = expect(&mut setup.open("a", &Bookmark::default()), "1.fits");
-    assert_eq!(expect(&mut setup.open("b", &bookmark), "1.fits").frames(), 2);
+    let bookmark = expect(&mut setup.open("b", &bookmark), "1.fits");
+    assert_eq!(bookmark.frames(), 2);
     assert_idle(&mut setup.open("b/../a/", &bookmark), 0.3);
 }
 
@@ -346,7 +366,11 @@ fn a_file_that_stays_incomplete_is_unreadable_and_one_that_goes_is_nothing() {
     expect(&mut setup.watch(), "1.fits? 2.fits");
 
     setup.config.file_timeout = 3600.0;
+    fs::remove_dir_all(setup.path("")).and_then(|()| fs::create_dir(setup.path(""))).unwrap();
     let mut watch = setup.watch();
+    let mut open = File::create(setup.path("1.fits")).unwrap();
+    open.write_all(&frame(&[])[..HALF]).unwrap();
+    setup.add("2.fits");
     wait_until(|| watch.status().get().waiting == 2);
     fs::remove_file(setup.path("1.fits")).unwrap();
     expect(&mut watch, "2.fits");
