@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::image_view::{ImageView, median};
 use super::moments::GaussianEllipse;
+use crate::core::frame::Shape;
 
 /// The most separable terms of a PSF.
 pub const MAX_PSF_TERMS: usize = 3;
@@ -32,6 +33,8 @@ const STACK_SIGMAS: f32 = 3.2;
 const TRAILED_RATIO: f32 = 1.5;
 /// Interpolating bilinearly adds this to a star's variance on average, in square pixels.
 const INTERPOLATION_VARIANCE: f32 = 1.0 / 6.0;
+/// Smoothing by a quarter, a half and a quarter adds this.
+const SMOOTHING_VARIANCE: f32 = 0.5;
 /// The least variance of a star, which is that of one pixel.
 const PIXEL_VARIANCE: f32 = 1.0 / 12.0;
 /// The terms reach as far as holds this share of the square of the best possible significance.
@@ -176,10 +179,22 @@ impl StarImage {
         Some(Self { radius, pixels: (0..stars[0].0.pixels.len()).map(pixel).collect() })
     }
 
-    /// The Gaussian that matches it best. The fit starts wide, so that it takes in the whole of a ring.
+    /// The Gaussian that matches it best. The fit starts wide, so that it takes in the whole of a ring. It is
+    /// made on a smoothed copy, since on a sharp star it would shrink to one pixel.
     fn ellipse(&self) -> Option<GaussianEllipse> {
+        let side = 2 * self.radius + 1;
+        let image = ImageView::new(&self.pixels, Shape { width: side, height: side });
+        let smooth = |at: &dyn Fn(i32) -> f32| 0.25 * (at(-1) + at(1)) + 0.5 * at(0);
+        let smoothed = Self::drawn(self.radius, |position| {
+            let [x, y] = position.map(|offset| offset as i32 + self.radius as i32);
+            smooth(&|dy| smooth(&|dx| image.at(x + dx, y + dy)))
+        });
         let start = GaussianEllipse::round([0.0; 2], self.radius as f32 / STACK_SIGMAS);
-        (0..PSF_FIT_ROUNDS).try_fold(start, |ellipse, _| Some(ellipse.refined(self.samples())?.0))
+        let GaussianEllipse { centre, covariance: [xx, xy, yy] } =
+            (0..PSF_FIT_ROUNDS).try_fold(start, |ellipse, _| Some(ellipse.refined(smoothed.samples())?.0))?;
+        let ellipse =
+            GaussianEllipse { centre, covariance: [xx - SMOOTHING_VARIANCE, xy, yy - SMOOTHING_VARIANCE] };
+        (ellipse.variances()[1] > 0.0).then_some(ellipse)
     }
 
     /// `psf` with this image as its terms, and the sum of the terms' squares, less what noise adds to it.
@@ -280,7 +295,6 @@ mod tests {
     use rand_pcg::Pcg64;
 
     use super::*;
-    use crate::core::frame::Shape;
 
     /// Measures 16 stars of this shape and height on noise of one. The first is clipped.
     fn measured(height: f32, star: impl Fn([f32; 2]) -> f32) -> MeasuredPsf {
@@ -307,7 +321,7 @@ mod tests {
 
     #[test]
     fn gaussian_stars_need_terms_only_when_they_are_very_wide() {
-        for (sigma, height, terms) in [(0.6, 200.0, 0), (1.3, 5.0, 0), (3.0, 200.0, 0), (8.5, 5.0, 1)] {
+        for (sigma, height, terms) in [(0.5, 200.0, 0), (1.3, 5.0, 0), (3.0, 200.0, 0), (8.5, 5.0, 1)] {
             let psf = measured(height, round(sigma));
             assert!(psf.terms == terms && (psf.sigma / sigma - 1.0).abs() < 0.08, "{sigma}: {psf:?}");
         }
