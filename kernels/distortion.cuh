@@ -21,11 +21,35 @@ DEVICE float2 displacement_at(const CudaFrame& frame, const Distortion& distorti
     return sum;
 }
 
+// How much the displacement grows over a step from the frame's centre.
+DEVICE float2 slope_of(const CudaFrame& frame, const Distortion& distortion, float2 step) {
+    float x = step.x * __fdividef(2, frame.width), y = step.y * __fdividef(2, frame.height);
+    return {distortion.coefficients[0][1] * x + distortion.coefficients[0][2] * y,
+            distortion.coefficients[1][1] * x + distortion.coefficients[1][2] * y};
+}
+
+// How far a distortion moves the star that would be at `place` if the field had only shifted. Newton's method
+// with the slopes at the centre is exact for a rotation of any size.
+DEVICE float2 displacement_from(const CudaFrame& frame, const Distortion& distortion, float2 place) {
+    float2 across = slope_of(frame, distortion, {1, 0}), down = slope_of(frame, distortion, {0, 1}),
+           moved = {};
+    float scale = reciprocal((1 - across.x) * (1 - down.y) - down.x * across.y);
+    for (int step = 0; step < 2; step++) {
+        float2 there = displacement_at(frame, distortion, {place.x + moved.x, place.y + moved.y});
+        float u = there.x - moved.x, v = there.y - moved.y;
+        moved.x += scale * ((1 - down.y) * u + down.x * v);
+        moved.y += scale * (across.y * u + (1 - across.x) * v);
+    }
+    return moved;
+}
+
 // Where a pixel of the resampled image is found in the original.
 DEVICE float2 source_of(const CudaFrame& frame, WarpDirection direction, float x, float y) {
-    float2 moved = displacement_at(frame, frame.state->distortion, {x, y});
-    if (direction == WarpDirection::Distort) return {x - moved.x, y - moved.y};
-    moved = displacement_at(frame, frame.state->distortion, {x + moved.x, y + moved.y});
+    if (direction == WarpDirection::Distort) {
+        float2 moved = displacement_at(frame, frame.state->distortion, {x, y});
+        return {x - moved.x, y - moved.y};
+    }
+    float2 moved = displacement_from(frame, frame.state->distortion, {x, y});
     return {x + moved.x, y + moved.y};
 }
 
@@ -58,7 +82,10 @@ DEVICE float sample(const CudaFrame& frame, Read read, float2 place) {
     return sum;
 }
 
-DEVICE float resampled(const CudaFrame& frame, const float* image, WarpDirection direction, int x, int y) {
-    return sample(
-        frame, [&](int u, int v) { return image[v * frame.width + u]; }, source_of(frame, direction, x, y));
+// `offset` is added to where the pixel is found in the image.
+DEVICE float resampled(const CudaFrame& frame, const float* image, WarpDirection direction, int x, int y,
+                       float2 offset = {}) {
+    float2 source = source_of(frame, direction, x, y);
+    return sample(frame, [&](int u, int v) { return image[v * frame.width + u]; },
+                  {source.x + offset.x, source.y + offset.y});
 }

@@ -204,7 +204,8 @@ class Translation:
         representation, _, name, only_field, body = item.groups()
         base = self._type(only_field or representation)
         if only_field:
-            variants = re.findall(r"const (\w+): Self = Self\((\d+)\);", self._files[self._name])
+            blocks = re.findall(rf"^impl {name} {{.*?^}}", self._files[self._name], re.M | re.S)
+            variants = re.findall(r"const (\w+): Self = Self\((\d+)\);", "".join(blocks))
         else:
             variants = [(variant, n) for n, variant in enumerate(re.findall(r"^\s+(\w+),", body, re.M))]
             patterns = " | ".join(f"{name}::{variant}" for variant, _ in variants)

@@ -5,7 +5,6 @@
 namespace {
 constexpr float SPIKE_SIGMA = 3.0f;
 constexpr float SPREAD_SHARE = 0.5f;
-constexpr float SHARPEST_STAR = 0.6f;
 constexpr float DEAD_SIGMA = 25.0f;
 constexpr u32 HOT_EVIDENCE = 128;
 }

@@ -3,7 +3,6 @@
 const _: () = {
     assert!(SPIKE_SIGMA == 3.0, "SPIKE_SIGMA has changed; run `make ptx`");
     assert!(SPREAD_SHARE == 0.5, "SPREAD_SHARE has changed; run `make ptx`");
-    assert!(SHARPEST_STAR == 0.6, "SHARPEST_STAR has changed; run `make ptx`");
     assert!(DEAD_SIGMA == 25.0, "DEAD_SIGMA has changed; run `make ptx`");
     assert!(HOT_EVIDENCE == 128, "HOT_EVIDENCE has changed; run `make ptx`");
 };

@@ -6,6 +6,9 @@ const _: () = {
     assert!(OUTDATED_AGE == 16, "OUTDATED_AGE has changed; run `make ptx`");
     assert!(MAX_DISTORTION == 8.0, "MAX_DISTORTION has changed; run `make ptx`");
     assert!(CLEAR_TRANSPARENCY == 0.6, "CLEAR_TRANSPARENCY has changed; run `make ptx`");
+    assert!(CLEARED_GAIN == 2.0, "CLEARED_GAIN has changed; run `make ptx`");
+    assert!(MOVING_MATCHES == 4, "MOVING_MATCHES has changed; run `make ptx`");
+    assert!(MOVING_SHIFT == 0.5, "MOVING_SHIFT has changed; run `make ptx`");
     assert!(MIN_BLUR == 0.4, "MIN_BLUR has changed; run `make ptx`");
     assert!(MAX_BLUR == 3.0, "MAX_BLUR has changed; run `make ptx`");
     assert!(CLOUDED_TRANSPARENCY == 0.3, "CLOUDED_TRANSPARENCY has changed; run `make ptx`");

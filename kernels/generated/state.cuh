@@ -11,19 +11,33 @@ constexpr int MAX_REFERENCE_STARS = 256;
 
 struct ReferenceStar {
     int corner[2];
+    float centre[2];
     float variance;
     float shape[256];
     float gain[256];
     float offset[2][256];
     float blur[256];
 };
-static_assert(sizeof(ReferenceStar) == 5132 && alignof(ReferenceStar) == 4);
+static_assert(sizeof(ReferenceStar) == 5140 && alignof(ReferenceStar) == 4);
 static_assert(OFFSET_OF(ReferenceStar, corner) == 0);
-static_assert(OFFSET_OF(ReferenceStar, variance) == 8);
-static_assert(OFFSET_OF(ReferenceStar, shape) == 12);
-static_assert(OFFSET_OF(ReferenceStar, gain) == 1036);
-static_assert(OFFSET_OF(ReferenceStar, offset) == 2060);
-static_assert(OFFSET_OF(ReferenceStar, blur) == 4108);
+static_assert(OFFSET_OF(ReferenceStar, centre) == 8);
+static_assert(OFFSET_OF(ReferenceStar, variance) == 16);
+static_assert(OFFSET_OF(ReferenceStar, shape) == 20);
+static_assert(OFFSET_OF(ReferenceStar, gain) == 1044);
+static_assert(OFFSET_OF(ReferenceStar, offset) == 2068);
+static_assert(OFFSET_OF(ReferenceStar, blur) == 4116);
+
+enum class CameraMotion : u32 {
+    FREE = 0,
+    STILL = 1,
+    MOVING = 2,
+};
+
+enum class HintKind : u32 {
+    NONE = 0,
+    GUESSED = 1,
+    KNOWN = 2,
+};
 
 struct ReferenceFrameStats {
     double pose[2];
@@ -33,9 +47,13 @@ struct ReferenceFrameStats {
     float saturation;
     float quantum;
     u32 age;
+    u32 lifetime;
+    u32 patch_bin;
+    float falloff;
+    CameraMotion camera;
     MeasuredPsf psf;
 };
-static_assert(sizeof(ReferenceFrameStats) == 808 && alignof(ReferenceFrameStats) == 8);
+static_assert(sizeof(ReferenceFrameStats) == 824 && alignof(ReferenceFrameStats) == 8);
 static_assert(OFFSET_OF(ReferenceFrameStats, pose) == 0);
 static_assert(OFFSET_OF(ReferenceFrameStats, reference_stars) == 16);
 static_assert(OFFSET_OF(ReferenceFrameStats, star_sigma) == 20);
@@ -43,37 +61,46 @@ static_assert(OFFSET_OF(ReferenceFrameStats, transparency) == 24);
 static_assert(OFFSET_OF(ReferenceFrameStats, saturation) == 28);
 static_assert(OFFSET_OF(ReferenceFrameStats, quantum) == 32);
 static_assert(OFFSET_OF(ReferenceFrameStats, age) == 36);
-static_assert(OFFSET_OF(ReferenceFrameStats, psf) == 40);
+static_assert(OFFSET_OF(ReferenceFrameStats, lifetime) == 40);
+static_assert(OFFSET_OF(ReferenceFrameStats, patch_bin) == 44);
+static_assert(OFFSET_OF(ReferenceFrameStats, falloff) == 48);
+static_assert(OFFSET_OF(ReferenceFrameStats, camera) == 52);
+static_assert(OFFSET_OF(ReferenceFrameStats, psf) == 56);
 
 struct FrameParams {
     ReferenceFrameStats reference;
     u64 index;
     double moment;
     double hint[2];
-    u32 hinted;
+    HintKind hinted;
+    u32 is_held;
+    u32 resets_usual;
     u32 resume;
     int warm_up;
     u32 hot_pixel_weight;
     float noise_floor;
     Distortion distortion_hint;
 };
-static_assert(sizeof(FrameParams) == 944 && alignof(FrameParams) == 8);
+static_assert(sizeof(FrameParams) == 968 && alignof(FrameParams) == 8);
 static_assert(OFFSET_OF(FrameParams, reference) == 0);
-static_assert(OFFSET_OF(FrameParams, index) == 808);
-static_assert(OFFSET_OF(FrameParams, moment) == 816);
-static_assert(OFFSET_OF(FrameParams, hint) == 824);
-static_assert(OFFSET_OF(FrameParams, hinted) == 840);
-static_assert(OFFSET_OF(FrameParams, resume) == 844);
-static_assert(OFFSET_OF(FrameParams, warm_up) == 848);
-static_assert(OFFSET_OF(FrameParams, hot_pixel_weight) == 852);
-static_assert(OFFSET_OF(FrameParams, noise_floor) == 856);
-static_assert(OFFSET_OF(FrameParams, distortion_hint) == 860);
+static_assert(OFFSET_OF(FrameParams, index) == 824);
+static_assert(OFFSET_OF(FrameParams, moment) == 832);
+static_assert(OFFSET_OF(FrameParams, hint) == 840);
+static_assert(OFFSET_OF(FrameParams, hinted) == 856);
+static_assert(OFFSET_OF(FrameParams, is_held) == 860);
+static_assert(OFFSET_OF(FrameParams, resets_usual) == 864);
+static_assert(OFFSET_OF(FrameParams, resume) == 868);
+static_assert(OFFSET_OF(FrameParams, warm_up) == 872);
+static_assert(OFFSET_OF(FrameParams, hot_pixel_weight) == 876);
+static_assert(OFFSET_OF(FrameParams, noise_floor) == 880);
+static_assert(OFFSET_OF(FrameParams, distortion_hint) == 884);
 
 enum class RegistrationStatus : u32 {
     REGISTERED = 0,
     LOST = 1,
     STALE = 2,
-    BLIND = 3,
+    CLOUDED = 3,
+    FLOODED = 4,
 };
 
 struct FrameState {
@@ -85,26 +112,30 @@ struct FrameState {
     float noise;
     float star_sigma;
     float transparency;
+    float measured_transparency;
+    u32 matched_stars;
     float usual_noise;
     float usual_transparency;
     u32 peaks;
     Distortion distortion;
     float usual_clear;
 };
-static_assert(sizeof(FrameState) == 1104 && alignof(FrameState) == 8);
+static_assert(sizeof(FrameState) == 1136 && alignof(FrameState) == 8);
 static_assert(OFFSET_OF(FrameState, params) == 0);
-static_assert(OFFSET_OF(FrameState, pose) == 944);
-static_assert(OFFSET_OF(FrameState, steps) == 960);
-static_assert(OFFSET_OF(FrameState, registration) == 984);
-static_assert(OFFSET_OF(FrameState, sky) == 988);
-static_assert(OFFSET_OF(FrameState, noise) == 992);
-static_assert(OFFSET_OF(FrameState, star_sigma) == 996);
-static_assert(OFFSET_OF(FrameState, transparency) == 1000);
-static_assert(OFFSET_OF(FrameState, usual_noise) == 1004);
-static_assert(OFFSET_OF(FrameState, usual_transparency) == 1008);
-static_assert(OFFSET_OF(FrameState, peaks) == 1012);
-static_assert(OFFSET_OF(FrameState, distortion) == 1016);
-static_assert(OFFSET_OF(FrameState, usual_clear) == 1100);
+static_assert(OFFSET_OF(FrameState, pose) == 968);
+static_assert(OFFSET_OF(FrameState, steps) == 984);
+static_assert(OFFSET_OF(FrameState, registration) == 1008);
+static_assert(OFFSET_OF(FrameState, sky) == 1012);
+static_assert(OFFSET_OF(FrameState, noise) == 1016);
+static_assert(OFFSET_OF(FrameState, star_sigma) == 1020);
+static_assert(OFFSET_OF(FrameState, transparency) == 1024);
+static_assert(OFFSET_OF(FrameState, measured_transparency) == 1028);
+static_assert(OFFSET_OF(FrameState, matched_stars) == 1032);
+static_assert(OFFSET_OF(FrameState, usual_noise) == 1036);
+static_assert(OFFSET_OF(FrameState, usual_transparency) == 1040);
+static_assert(OFFSET_OF(FrameState, peaks) == 1044);
+static_assert(OFFSET_OF(FrameState, distortion) == 1048);
+static_assert(OFFSET_OF(FrameState, usual_clear) == 1132);
 
 struct StarMatch {
     float offset[2];

@@ -10,6 +10,11 @@ DEVICE float middle_two(float a, float b, float c, float d) {
     return 0.5f * (fmaxf(fminf(a, b), fminf(c, d)) + fminf(fmaxf(a, b), fmaxf(c, d)));
 }
 
+// The mean of the lowest two values.
+DEVICE float lowest_two(float a, float b, float c, float d) {
+    return 0.5f * fminf(fminf(a, b) + fminf(c, d), fminf(a + b, c + d));
+}
+
 // Turing runs 1,024 threads per SM, and later GPUs at least 1,536.
 constexpr int HOT_PIXEL_BLOCKS = (__CUDA_ARCH__ > 750 ? 1536 : 1024) / THREADS;
 
@@ -38,8 +43,7 @@ KERNEL __launch_bounds__(THREADS, HOT_PIXEL_BLOCKS) shift_hot_pixels(CudaFrame f
     if (is_halted(frame)) return;
 
     const FrameState& state = *frame.state;
-    float falloff =
-        __expf(-0.5f * reciprocal(square(fmaxf(state.params.reference.star_sigma, SHARPEST_STAR))));
+    float falloff = state.params.reference.falloff;
     float max_spread = SPREAD_SHARE * falloff * reciprocal(1 + falloff),
           min_height = SPIKE_SIGMA * state.noise;
     float sky = state.sky, min_depth = DEAD_SIGMA * state.noise;
@@ -53,8 +57,8 @@ KERNEL __launch_bounds__(THREADS, HOT_PIXEL_BLOCKS) shift_hot_pixels(CudaFrame f
         if (centre - side > min_height || before > HOT_EVIDENCE) {
             float corner = middle_two(above[0], above[2], below[0], below[2]);
             bool is_peak = centre >= above[1] && centre >= row[0] && centre >= row[2] && centre >= below[1];
-            bool is_spike =
-                is_peak && side - corner < max_spread * (centre - corner) && centre - side > min_height;
+            float floor = is_peak ? corner : lowest_two(above[0], above[2], below[0], below[2]);
+            bool is_spike = side - floor < max_spread * (centre - floor) && centre - side > min_height;
             bool is_hidden = before > HOT_EVIDENCE && fabsf(side - corner) > min_height;
             target = is_spike ? 255 : is_hidden ? before : 0;
         }

@@ -70,8 +70,7 @@ DEVICE void fit_motion(const CudaFrame& frame, int star_count, StarMatch& mine, 
     __shared__ float rows[MAX_REFERENCE_STARS][COLUMNS + 1], sums[COLUMNS][COLUMNS];
     int me = threadIdx.x;
     const ReferenceStar& star = frame.reference_stars[me];
-    float2 position = {star.corner[0] + STAR_PATCH_SIDE / 2 + mine.offset[0],
-                       star.corner[1] + STAR_PATCH_SIDE / 2 + mine.offset[1]};
+    float2 position = {star.centre[0] + mine.offset[0], star.centre[1] + mine.offset[1]};
     float2 displacement = displacement_at(frame, motion.distortion, position),
            shift = {mine.offset[0] - displacement.x, mine.offset[1] - displacement.y};
     float centre[] = {if_found(mine, shift.x), if_found(mine, shift.y)};
@@ -109,13 +108,13 @@ DEVICE void refine_motion(const CudaFrame& frame, int star_count, StarMatch& min
 }
 
 DEVICE double expected_pose(const FrameState& state, int axis) {
-    if (state.params.hinted) return state.params.hint[axis];
+    if (state.params.hinted != HintKind::NONE) return state.params.hint[axis];
     float a = state.steps[0][axis], b = state.steps[1][axis], c = state.steps[2][axis];
     return state.pose[axis] + fmaxf(fminf(a, b), fminf(fmaxf(a, b), c));
 }
 
 DEVICE const Distortion& expected_distortion(const FrameState& state) {
-    return state.params.hinted ? state.params.distortion_hint : state.distortion;
+    return state.params.hinted != HintKind::NONE ? state.params.distortion_hint : state.distortion;
 }
 
 DEVICE float running_average(float usual, float now, bool blind) {
@@ -138,6 +137,18 @@ DEVICE float clear_share(const CudaMesh& sky, const FrameState& state) {
     return clear[0] / cells;
 }
 
+// Leaves the field where it was, or where the host has put it. One thread calls it.
+DEVICE RegistrationStatus hold(FrameState& state) {
+    const ReferenceFrameStats& reference = state.params.reference;
+    if (state.params.hinted != HintKind::NONE) {
+        state.pose[0] = state.params.hint[0], state.pose[1] = state.params.hint[1];
+        state.distortion = state.params.distortion_hint;
+    }
+    state.star_sigma = reference.star_sigma, state.transparency = reference.transparency;
+    bool has_expired = reference.reference_stars == 0 && reference.age >= reference.lifetime;
+    return has_expired ? RegistrationStatus::STALE : RegistrationStatus::REGISTERED;
+}
+
 // Every thread must call it. Thread 0 updates the state, and only its result counts.
 DEVICE RegistrationStatus update_pose(const CudaFrame& frame, FrameState& state,
                                       const ReferenceFrameStats& reference) {
@@ -147,18 +158,27 @@ DEVICE RegistrationStatus update_pose(const CudaFrame& frame, FrameState& state,
     if (me == 0) motion = {{0, 0}, expected_distortion(state)};
     __syncthreads();
     refine_motion(frame, star_count, mine, motion);
-    if (me < star_count) frame.star_matches[me].gain = mine.gain;
+    bool is_free = reference.camera == CameraMotion::FREE;
+    if (me < star_count) frame.star_matches[me].gain = is_free ? mine.gain : 0;
     int in_view = __syncthreads_count(mine.in_view), agreeing = __syncthreads_count(is_found(mine));
-    int divisor = agreeing >= CERTAIN_MATCHES ? 4 : agreeing >= 3 && !state.params.hinted ? 3 : 2;
-    if (agreeing < 2 || divisor * agreeing <= in_view) return RegistrationStatus::LOST;
+    HintKind hinted = state.params.hinted;
+    int divisor = agreeing >= CERTAIN_MATCHES ? 4 : agreeing >= 3 && hinted == HintKind::NONE ? 3 : 2;
+    if (agreeing < 2 || (divisor * agreeing <= in_view && hinted != HintKind::KNOWN))
+        return me == 0 && state.params.is_held ? hold(state) : RegistrationStatus::LOST;
     float medians[] = {if_found(mine, mine.gain), if_found(mine, mine.blur)};
     block_medians(medians);
     auto [gain, blur] = medians;
     float2 corner = displacement_at(frame, motion.distortion,
                                     {float(me % 2 * frame.width), float(me / 2 % 2 * frame.height)});
-    bool is_too_distorted = __syncthreads_or(hypotf(corner.x, corner.y) > MAX_DISTORTION);
+    float distorted = hypotf(corner.x, corner.y);
+    bool is_too_distorted = __syncthreads_or(distorted > MAX_DISTORTION);
+    bool has_moved =
+        __syncthreads_or(agreeing >= MOVING_MATCHES &&
+                         fmaxf(hypotf(motion.shift[0], motion.shift[1]), 0.5f * distorted) > MOVING_SHIFT);
     if (me > 0) return RegistrationStatus::REGISTERED;
 
+    bool is_still = reference.camera == CameraMotion::STILL;
+    if (is_still && !has_moved) motion = {};
     for (int axis = 0; axis < 2; axis++) {
         double pose = reference.pose[axis] + motion.shift[axis];
         state.steps[2][axis] = state.steps[1][axis], state.steps[1][axis] = state.steps[0][axis];
@@ -169,38 +189,41 @@ DEVICE RegistrationStatus update_pose(const CudaFrame& frame, FrameState& state,
     float variance = square(reference.star_sigma);
     state.star_sigma = sqrtf(clamp(variance + blur, MIN_BLUR * variance, MAX_BLUR * variance));
     state.transparency = gain * reference.transparency;
-    bool clouded = state.transparency < CLOUDED_TRANSPARENCY * state.usual_transparency;
+    state.measured_transparency = state.transparency, state.matched_stars = agreeing;
+    bool clouded = is_free && state.transparency < CLOUDED_TRANSPARENCY * state.usual_transparency;
     state.usual_transparency = running_average(state.usual_transparency, state.transparency, clouded);
 
-    bool has_drifted =
-        reference.age >= MIN_REFERENCE_AGE && (is_too_distorted || 3 * in_view < 2 * star_count);
+    bool has_changed = reference.age >= MIN_REFERENCE_AGE &&
+                       (is_too_distorted || 3 * in_view < 2 * star_count || gain > CLEARED_GAIN);
     bool is_outdated = reference.age >= OUTDATED_AGE && 2 * agreeing < in_view && gain > CLEAR_TRANSPARENCY;
-    return clouded                      ? RegistrationStatus::BLIND
-           : has_drifted || is_outdated ? RegistrationStatus::STALE
-                                        : RegistrationStatus::REGISTERED;
+    if (clouded) return RegistrationStatus::CLOUDED;
+    bool is_stale =
+        has_changed || is_outdated || reference.age >= reference.lifetime || (is_still && has_moved);
+    return is_stale ? RegistrationStatus::STALE : RegistrationStatus::REGISTERED;
 }
 
 // One block, with one thread per reference star.
 KERNEL shift_register(CudaFrame frame, ShiftKernelArgs) {
     wait_for_previous_kernel();
     FrameState& state = *frame.state;
-    const ReferenceFrameStats reference = state.params.reference;
-    bool flooded = state.usual_noise > 0 && state.noise > FLOODED_NOISE * state.usual_noise;
+    const ReferenceFrameStats& reference = state.params.reference;
+    bool resets = state.params.resets_usual;
+    bool flooded = !resets && state.usual_noise > 0 && state.noise > FLOODED_NOISE * state.usual_noise;
     float clear = clear_share(frame.sky, state);
-    bool partly_flooded = clear < MIN_CLEAR_SHARE * state.usual_clear;
+    bool partly_flooded = !resets && clear < MIN_CLEAR_SHARE * state.usual_clear;
     // The barrier keeps a slow thread from reading what this kernel writes.
     if (__syncthreads_or(is_halted(frame))) return;
-    bool blind = flooded || partly_flooded || state.sky > SATURATED_SKY * reference.saturation;
-    RegistrationStatus registration = blind                           ? RegistrationStatus::BLIND
-                                      : reference.reference_stars > 0 ? update_pose(frame, state, reference)
-                                                                      : RegistrationStatus::REGISTERED;
-    if (threadIdx.x > 0) return;
-    if (!blind && reference.reference_stars == 0) {
-        state.star_sigma = reference.star_sigma, state.transparency = reference.transparency,
-        state.distortion = {};
-        // Any frame may be the one in which the cloud lifts.
-        if (reference.quantum == 0 || reference.age > 0) registration = RegistrationStatus::STALE;
+    if (threadIdx.x == 0) {
+        state.matched_stars = 0, state.measured_transparency = 0;
+        if (resets) state.usual_noise = state.usual_clear = state.usual_transparency = 0;
     }
+    bool blind = flooded || partly_flooded || state.sky > SATURATED_SKY * reference.saturation;
+    RegistrationStatus registration = RegistrationStatus::FLOODED;
+    if (!blind && reference.reference_stars > 0) registration = update_pose(frame, state, reference);
+    if (threadIdx.x > 0) return;
+    if (!blind && reference.reference_stars == 0) registration = hold(state);
+    if (reference.camera != CameraMotion::FREE)
+        state.star_sigma = reference.star_sigma, state.transparency = 1;
     if (reference.quantum > 0) {
         state.usual_noise = running_average(state.usual_noise, state.noise, flooded);
         state.usual_clear = running_average(state.usual_clear, clear, partly_flooded);

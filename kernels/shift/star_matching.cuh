@@ -78,6 +78,23 @@ DEVICE int2 best_whole_offset(const ReferenceStar& star, const SearchWindow& win
     return {winner % SIDE - SEARCH_RADIUS, winner / SIDE - SEARCH_RADIUS};
 }
 
+// The frame's first pixel, along one axis, in a pixel of a patch. Binning grows a patch about its centre.
+DEVICE int first_pixel(int corner, int bin, int index) {
+    return corner + STAR_PATCH_SIDE / 2 + (index - STAR_PATCH_SIDE / 2) * bin - bin / 2;
+}
+
+// The mean of a square of the frame's pixels, with blanks interpolated.
+DEVICE float binned_pixel(const ImageView& image, int left, int top, int bin) {
+    if (bin == 1) return image.patched(left, top);
+    float sum = 0, known = 0;
+#pragma unroll 1
+    for (int n = 0; n < bin * bin; n++) {
+        float value = image.patched(left + n % bin, top + n / bin);
+        sum += or_zero(value), known += !isnan(value);
+    }
+    return sum / known;
+}
+
 // One block per reference star, with one thread per pixel of its patch.
 KERNEL shift_match_stars(CudaFrame frame, ShiftKernelArgs) {
     wait_for_previous_kernel();
@@ -86,30 +103,33 @@ KERNEL shift_match_stars(CudaFrame frame, ShiftKernelArgs) {
     const ReferenceStar& star = frame.reference_stars[blockIdx.x];
     float dx = expected_pose(state, 0) - state.params.reference.pose[0],
           dy = expected_pose(state, 1) - state.params.reference.pose[1];
-    float2 displacement = displacement_at(
-        frame, expected_distortion(state),
-        {star.corner[0] + STAR_PATCH_SIDE / 2 + dx, star.corner[1] + STAR_PATCH_SIDE / 2 + dy});
+    float2 displacement =
+        displacement_from(frame, expected_distortion(state), {star.centre[0] + dx, star.centre[1] + dy});
     dx += displacement.x, dy += displacement.y;
     int left = star.corner[0] + __float2int_rn(dx), top = star.corner[1] + __float2int_rn(dy);
     ImageView image = image_view(frame, frame.image);
 
     __shared__ SearchWindow window;
-    bool is_hidden = !image.holds(left, top, STAR_PATCH_SIDE);
+    int bin = state.params.reference.patch_bin;
+    bool is_hidden = !image.holds(first_pixel(left, bin, 0), first_pixel(top, bin, 0), STAR_PATCH_SIDE * bin);
     float sky = state.sky, inverse_noise = 1 / state.noise;
     for_each_in_square<WINDOW_SIDE>([&](int i, int j) {
-        float value = image.patched(left - WINDOW_MARGIN + i, top - WINDOW_MARGIN + j);
+        float value = binned_pixel(image, first_pixel(left, bin, i - WINDOW_MARGIN),
+                                   first_pixel(top, bin, j - WINDOW_MARGIN), bin);
         is_hidden |=
             isnan(value) && min(i, j) >= WINDOW_MARGIN && max(i, j) < WINDOW_MARGIN + STAR_PATCH_SIDE;
         window[j][i] = or_zero((value - sky) * inverse_noise);
     });
     StarMatch star_match = {};
     if (!__syncthreads_or(is_hidden)) {
-        star_match = refine(star, window, dx - rintf(dx), dy - rintf(dy), state.noise);
+        star_match = refine(star, window, (dx - rintf(dx)) / bin, (dy - rintf(dy)) / bin, state.noise);
         if (!is_found(star_match)) {
             int2 start = best_whole_offset(star, window);
             star_match = refine(star, window, start.x, start.y, state.noise);
         }
-        star_match.offset[0] += rintf(dx), star_match.offset[1] += rintf(dy);
+        star_match.offset[0] = rintf(dx) + bin * star_match.offset[0];
+        star_match.offset[1] = rintf(dy) + bin * star_match.offset[1];
+        star_match.blur *= bin * bin;
     }
     if (threadIdx.x == 0) frame.star_matches[blockIdx.x] = star_match;
 }

@@ -38,14 +38,15 @@ DEVICE void store(const WhitenKernelArgs& stage, int* slot, u32 cell, int old, f
 // The whole grid calls it, whatever its size. Fills a slot with `scale` times the template's plane,
 // resampled.
 DEVICE void store_resampled(const CudaFrame& frame, const WhitenKernelArgs& stage, int* slot,
-                            WarpDirection direction, float scale) {
+                            WarpDirection direction, float scale, float2 offset = {}) {
     HistoryMap history(frame, stage);
     for_each_region(history.width, history.height, [&](const BlockRegion& region) {
         for_each_own(in_frame(region, history), [&](int x, int y) {
             int cell = history.cell(x, y);
             bool is_seen = x < frame.width && y < frame.height;
-            store(stage, slot, cell, slot[cell],
-                  is_seen ? scale * resampled(frame, stage.template_image, direction, x, y) : blank());
+            store(
+                stage, slot, cell, slot[cell],
+                is_seen ? scale * resampled(frame, stage.template_image, direction, x, y, offset) : blank());
         });
     });
 }
@@ -108,8 +109,11 @@ KERNEL whiten_copy_slot(CudaFrame frame, WhitenKernelArgs stage) {
 // Any grid.
 KERNEL whiten_rebase_slot(CudaFrame frame, WhitenKernelArgs stage) {
     wait_for_previous_kernel();
+    // The slot keeps its offset from the frame, which a rotation would otherwise turn too.
+    float2 offset = {offset_of(*stage.model, stage.rebased_slot, 0),
+                     offset_of(*stage.model, stage.rebased_slot, 1)};
     store_resampled(frame, stage, stage.slots + stage.rebased_slot * HistoryMap(frame, stage).cells(),
-                    WarpDirection::Distort, 1);
+                    WarpDirection::Distort, 1, slope_of(frame, frame.state->distortion, offset));
 }
 
 // A block scans SCAN_BYTES of a plane, in this many loads per thread.

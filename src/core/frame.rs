@@ -117,8 +117,14 @@ pub struct SkyConditions {
     pub sky: f32,
     /// Noise per pixel on the sky, in input units; after `whiten`, that of the difference image.
     pub noise: f32,
-    /// Gaussian sigma of the PSF, in pixels.
+    /// Gaussian sigma of the PSF, in pixels. Where no star is seen, it is assumed.
     pub star_sigma: f32,
+    /// The same, if stars in this frame show it.
+    pub measured_star_sigma: Option<f32>,
+    /// How many reference stars were found in it.
+    pub stars: u32,
+    /// Their brightness relative to the sequence's first reference frame.
+    pub transparency: Option<f32>,
 }
 
 /// One frame after the pixel stages.

@@ -89,12 +89,22 @@ impl Pose {
         None
     }
 
+    /// The angle by which the map turns the frame's centre, in radians.
+    pub fn rotation(self) -> f64 {
+        let [[a, b], [c, d]] = self.jacobian([0.0; 2]);
+        (c - b).atan2(a + d)
+    }
+
+    /// For x and for y, the cubic that gives what the map adds to a pixel's position, scaled to -1..1.
+    pub fn coefficients(self) -> [[f64; TERMS]; 2] {
+        self.coefficients
+    }
+
     /// This pose, or only its shift and rotation once it stretches too much to measure speeds by.
     ///
     /// The sky does not stay flat: over hours, a wide lens would stretch the first frame's plane without limit.
     pub fn limit_stretch(self, shape: Shape) -> Self {
-        let [[a, b], [c, d]] = self.jacobian([0.0; 2]);
-        let (sin, cos) = (c - b).atan2(a + d).sin_cos();
+        let (sin, cos) = self.rotation().sin_cos();
         let is_rigid = |[[a, b], [c, d]]: [[f64; 2]; 2]| {
             [a - cos, b + sin, c - sin, d - cos].iter().all(|error| error.abs() < MAX_STRETCH)
         };

@@ -10,6 +10,7 @@
 
 mod clock;
 mod executor;
+mod frame_size;
 mod linker;
 mod memory;
 mod progress;
@@ -134,6 +135,8 @@ impl<'a> Engine<'a> {
         let feed = &mut CalibrationCheck { feed, plan: self.plan };
         let mut scheduler =
             FrameScheduler::new(feed, control, self.checkpoints, self.policy, position, to_linker);
+        // Only a frame that is registered on its stars can do without a few rows.
+        scheduler.queue.resized_frames = self.plan.search.shift.is_some().then(|| self.device.pool());
         let linker = LinkerThread::new(self.plan, start, self.policy.tolerate_refused_frames, to_writer);
         let linker_pool = linker::thread_pool(self.jobs)?;
         thread::scope(|scope| {

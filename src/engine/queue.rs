@@ -11,6 +11,8 @@ use serde::{Deserialize, Serialize};
 use tracing::{debug, info, warn};
 
 use super::clock::StampCheck;
+use super::frame_size::{are_alike, resized};
+use crate::core::buffer::BufferPool;
 use crate::core::frame::{FrameOrigin, FrameStatus, RawImage, Shape};
 use crate::sources::{Bookmark, Feed, FeedFrame, FeedPoll, FrameDropReason};
 
@@ -72,12 +74,14 @@ pub struct FrameQueue<'a> {
     gaps: GapDetector,
     /// Whether the next readable frame starts the current sequence, whatever it is like.
     is_starting: bool,
+    /// Memory for frames that are given the size of those before them. Without it, sizes must be equal.
+    pub resized_frames: Option<BufferPool>,
 }
 
 impl<'a> FrameQueue<'a> {
     pub fn new(feed: &'a mut dyn Feed, bookmark: Bookmark, gaps: GapDetector) -> Self {
         let (ahead, assigned) = Default::default();
-        Self { feed: Some(feed), ahead, assigned, bookmark, gaps, is_starting: false }
+        Self { feed: Some(feed), ahead, assigned, bookmark, gaps, is_starting: false, resized_frames: None }
     }
 
     /// Starts a sequence with the next readable frame.
@@ -122,6 +126,13 @@ impl<'a> FrameQueue<'a> {
         self.assigned.pop_front_if(|frame| frame.starts_sequence == Some(SequenceStart::TimeJump))
     }
 
+    /// Keeps the next frame in the sequence, if only a pause of at most so many seconds keeps it out.
+    pub fn ignore_pause(&mut self, longest: f64) -> bool {
+        let Some(frame) = self.assigned.front_mut() else { return false };
+        let is_short = frame.origin.pause.is_some_and(|pause| pause.seconds <= longest);
+        frame.starts_sequence.take_if(|start| is_short && *start == SequenceStart::TimeJump).is_some()
+    }
+
     /// Takes no more from the feed.
     pub fn close(&mut self) {
         self.feed = None;
@@ -154,7 +165,7 @@ impl<'a> FrameQueue<'a> {
         let before = (mem::replace(&mut self.bookmark, bookmark), self.gaps);
         let image = image.and_then(|image| match self.expected_instead_of(image.shape) {
             Some(expected) => Err(anyhow!("it is {}, but the frames around it are {expected}", image.shape)),
-            None => Ok(image),
+            None => self.resize(image),
         });
         let image = match image {
             Ok(image) => image,
@@ -163,10 +174,10 @@ impl<'a> FrameQueue<'a> {
                 return QueuedFrame { origin, image, starts_sequence: None, before };
             }
         };
-        let resized = self.gaps.shape.replace(image.shape).is_some_and(|before| before != image.shape);
+        let has_new_size = self.gaps.shape.replace(image.shape).is_some_and(|before| before != image.shape);
         let ahead = self.ahead.iter().filter(|incoming| incoming.image.is_ok());
         let jumped = self.gaps.stamps.check(&mut origin, ahead.map(|incoming| &incoming.origin));
-        let starts_sequence = match (resized, jumped) {
+        let starts_sequence = match (has_new_size, jumped) {
             (true, _) => Some(SequenceStart::NewSize),
             (false, true) => Some(SequenceStart::TimeJump),
             (false, false) => None,
@@ -177,10 +188,24 @@ impl<'a> FrameQueue<'a> {
     /// The size that a frame should have, when `shape` is a lone exception to it.
     fn expected_instead_of(&self, shape: Shape) -> Option<Shape> {
         let mut ahead = self.ahead.iter().filter_map(|incoming| Some(incoming.image.as_ref().ok()?.shape));
+        let fits = |one: Shape, other: Option<Shape>| {
+            other
+                .is_some_and(|other| one == other || (self.resized_frames.is_some() && are_alike(one, other)))
+        };
         match self.gaps.shape {
-            Some(current) if current == shape => None,
-            Some(current) => (ahead.next() != Some(shape)).then_some(current),
-            None => ahead.next().filter(|&next| next != shape && ahead.next() == Some(next)),
+            Some(current) if fits(current, Some(shape)) => None,
+            Some(current) => (!fits(shape, ahead.next())).then_some(current),
+            None => ahead.next().filter(|&next| !fits(next, Some(shape)) && fits(next, ahead.next())),
+        }
+    }
+
+    /// Gives a frame the size of those before it, if it is nearly that.
+    fn resize(&self, image: Arc<RawImage>) -> Result<Arc<RawImage>> {
+        match self.gaps.shape.zip(self.resized_frames.as_ref()) {
+            Some((shape, pool)) if shape != image.shape && are_alike(shape, image.shape) => {
+                resized(&image, shape, pool).map(Arc::new)
+            }
+            _ => Ok(image),
         }
     }
 }

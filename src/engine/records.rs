@@ -21,7 +21,14 @@ use crate::pipeline::Plan;
 use crate::stages::TableBuilder;
 use crate::stages::common::state::FrameState;
 use crate::stages::search::detect::merge_detections;
-use crate::stages::search::shift::SHARPEST_STAR;
+use crate::stages::search::shift::{BlindReason, SHARPEST_STAR};
+
+/// Where `shift` found the field in a frame, and on how many stars.
+#[derive(Clone, Copy)]
+pub struct FrameRegistration {
+    pub pose: Pose,
+    pub stars: u32,
+}
 
 /// Builds the records of one sequence.
 pub struct RecordBuilder {
@@ -45,24 +52,36 @@ impl RecordBuilder {
         FrameRecord { layout, image_layout, ..unprocessed(origin, self.sequence, status) }
     }
 
+    /// The record of a frame in which the field can't be seen.
+    pub fn blind(&self, mut origin: FrameOrigin, reason: BlindReason, state: &FrameState) -> FrameRecord {
+        origin.add_reason(reason);
+        let conditions =
+            (reason != BlindReason::Uniform).then(|| self.conditions(state, state.matched_stars));
+        FrameRecord { conditions, ..self.skipped(origin, FrameStatus::Blind) }
+    }
+
     /// The record of a frame that was registered. It has no pose if the plan has no `shift`.
     pub fn registered(
         &self,
         origin: FrameOrigin,
         status: FrameStatus,
         state: &FrameState,
-        pose: Option<Pose>,
+        registration: Option<FrameRegistration>,
     ) -> FrameRecord {
-        let star_sigma = state.star_sigma * self.layout.bin as f32;
         FrameRecord {
-            pose: pose.map(|pose| self.layout.pose(pose)),
-            conditions: pose.map(|_| SkyConditions { sky: state.sky, noise: state.noise, star_sigma }),
+            pose: registration.map(|found| self.layout.pose(found.pose)),
+            conditions: registration.map(|found| self.conditions(state, found.stars)),
             ..self.skipped(origin, status)
         }
     }
 
     /// The record of a frame that went through every stage.
-    pub fn searched(&mut self, origin: FrameOrigin, result: PassResult, pose: Option<Pose>) -> FrameRecord {
+    pub fn searched(
+        &mut self,
+        origin: FrameOrigin,
+        result: PassResult,
+        registration: Option<FrameRegistration>,
+    ) -> FrameRecord {
         let PassResult { state, mut detections, mut cutouts, image, stage_output, .. } = result;
         self.check_binning(&state);
         if let Some(found) = &mut detections {
@@ -75,11 +94,24 @@ impl RecordBuilder {
             cutouts = peaks.zip(cutouts).map(|(peaks, cutouts)| cutouts_of(found, &peaks, &cutouts));
             found.iter_mut().for_each(|detection| *detection = self.layout.detection(*detection));
         }
-        let mut record = self.registered(origin, FrameStatus::Ok, &state, pose);
+        let mut record = self.registered(origin, FrameStatus::Ok, &state, registration);
         if !self.image_layout.is_whole() {
             record.origin.cards = fits::regrid_cards(&record.origin.cards, &self.image_layout);
         }
         FrameRecord { detections, cutouts, image: image.map(Arc::new), stage_output, ..record }
+    }
+
+    fn conditions(&self, state: &FrameState, stars: u32) -> SkyConditions {
+        let star_sigma = state.star_sigma * self.layout.bin as f32;
+        let is_measured = stars > 0 && state.params.reference.psf.sigma > 0.0;
+        SkyConditions {
+            sky: state.sky,
+            noise: state.noise,
+            star_sigma,
+            measured_star_sigma: is_measured.then_some(star_sigma),
+            stars,
+            transparency: Some(state.measured_transparency).filter(|&measured| stars > 0 && measured > 0.0),
+        }
     }
 
     fn check_binning(&mut self, state: &FrameState) {
@@ -110,9 +142,8 @@ fn cutouts_of(detections: &[Detection], peaks: &[Detection], cutouts: &[CutoutPa
 pub fn unprocessed(mut origin: FrameOrigin, sequence: u32, status: FrameStatus) -> FrameRecord {
     match status {
         FrameStatus::Short => origin.add_reason("its sequence has too few frames to whiten"),
-        FrameStatus::Blind => origin.add_reason("the field can't be seen"),
-        // The queue has given their cause.
-        FrameStatus::Ok | FrameStatus::Unreadable | FrameStatus::Dropped => {}
+        // The queue or `shift` has given their cause.
+        FrameStatus::Ok | FrameStatus::Blind | FrameStatus::Unreadable | FrameStatus::Dropped => {}
     }
     FrameRecord {
         origin,

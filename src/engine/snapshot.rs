@@ -16,7 +16,6 @@ use crate::core::summary::RunSummary;
 use crate::sky::{Astrometry, PlateSolver};
 use crate::sources::Bookmark;
 use crate::stages::common::clock::timestamp_of;
-use crate::stages::common::distortion::Distortion;
 use crate::stages::search::SearchChain;
 use crate::stages::search::shift::{self, ReferenceManager};
 use crate::stages::search::stack::StackSearch;
@@ -92,9 +91,6 @@ pub struct SequenceState {
     pub timebase: FrameTimebase,
     #[serde(rename = "flowing")]
     pub is_warmed_up: bool,
-    /// The sum of the distortions that new reference frames have absorbed. A warm-up frame may enter the
-    /// history before such a change of reference, and be searched after it.
-    pub rebased: Distortion,
     /// Whether the executor is halted, so that the next frame must resume it.
     pub halted: bool,
     pub solver: PlateSolver,
@@ -111,7 +107,6 @@ impl SequenceState {
             first_index: 0,
             timebase: FrameTimebase::default(),
             is_warmed_up: shift.is_none(),
-            rebased: Distortion::default(),
             halted: false,
             solver: PlateSolver::default(),
             stack_search: stack.as_ref().map(|stack| StackSearch::new(&stack.config)),

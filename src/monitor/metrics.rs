@@ -96,7 +96,9 @@ impl Metrics {
         if let Some(conditions) = record.conditions {
             self.gauge("sky", "Median sky level, in the input's units", conditions.sky);
             self.gauge("noise", "Noise per pixel, in the input's units", conditions.noise);
-            self.gauge("star_sigma_pixels", "Gaussian sigma of a star", conditions.star_sigma);
+            if let Some(sigma) = conditions.measured_star_sigma {
+                self.gauge("star_sigma_pixels", "Gaussian sigma of a star", sigma);
+            }
         }
     }
 

@@ -34,7 +34,14 @@ fn record(index: u64) -> FrameRecord {
         layout: Some(ImageLayout::whole(SHAPE)),
         status: FrameStatus::Ok,
         pose: Some(Pose::shifted(index as f64, 0.0)),
-        conditions: Some(SkyConditions { sky: 100.0, noise: 0.1, star_sigma: 1.5 }),
+        conditions: Some(SkyConditions {
+            sky: 100.0,
+            noise: 0.1,
+            star_sigma: 1.5,
+            measured_star_sigma: Some(1.5),
+            stars: 40,
+            transparency: Some(1.0),
+        }),
         detections: Some(Vec::new()),
         ..FrameRecord::default()
     }

@@ -122,10 +122,12 @@ table! {
             [#[serde(default, deserialize_with = "csv::invalid_option")] detections: Option<u64>] =
             record.detections.as_deref();
         [sky: Option<f64>] = record.conditions.map(|seen| seen.sky);
-        [star_sigma: Option<f64>] = record.conditions.map(|seen| seen.star_sigma), Fixed(3);
+        [star_sigma: Option<f64>] = record.conditions.and_then(|seen| seen.measured_star_sigma), Fixed(3);
         /// Why it was not searched, or what was put right in it.
         pub reason: Option<String> as owned =>
             [reason: Option<String>] = record.origin.reason.as_deref();
+        [#[serde(default)] stars: Option<u32>] = record.conditions.map(|seen| seen.stars);
+        [#[serde(default)] transparency: Option<f64>] = record.conditions.and_then(|seen| seen.transparency), Fixed(3);
         /// The last stage's image, if [asked for](crate::Pipeline::images) and the frame has one.
         pub image: Option<Image> as Image::of => [] = record.image.as_deref();
     }

@@ -38,7 +38,7 @@ pub struct Config {
     /// Seconds after which `solve-field` is stopped. The search waits for it.
     #[schemars(range(min = 0.1, max = 240))]
     pub solve_timeout: f64,
-    /// Carry a solution by the Earth's rotation, and not by the stars' measured motion. By default, `shift.hold_still`.
+    /// Carry a solution by the Earth's rotation, and not by the stars' measured motion. By default, `shift.fixed_camera` or `shift.hold_still`.
     pub fixed: Option<bool>,
     /// Take a WCS that frame after frame repeats as that of the first of them, and carry it along. Setting `fixed` implies it.
     pub carry_repeats: bool,

@@ -73,7 +73,7 @@ fn a_file_is_replaced_only_when_asked() {
     skysift_in(&folder, 1, &["init", "meteors", "-o", "mine.toml"]).assert_logged_once("--overwrite");
     assert_eq!(fs::read_to_string(&file).unwrap(), "my work");
     skysift_in(&folder, 0, &["init", "meteors", "-o", "mine.toml", "--overwrite"]);
-    assert!(fs::read_to_string(&file).unwrap().contains("\nhold_still = true\n"));
+    assert!(fs::read_to_string(&file).unwrap().contains("\nfixed_camera = true\n"));
 }
 
 #[test]

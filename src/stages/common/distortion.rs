@@ -10,8 +10,9 @@ use multiversion::multiversion;
 use serde::{Deserialize, Serialize};
 
 use super::image_view::{ImageView, or_zero};
+use super::motion::Vector;
 use crate::core::frame::Shape;
-use crate::core::pose::{TERMS, monomials};
+use crate::core::pose::{Pose, TERMS, monomials};
 
 /// Pixels each way that one resampled value is made of.
 const SINC_TAPS: usize = 8;
@@ -21,6 +22,9 @@ const SINC_LEAD: i32 = 3;
 const SINC_WINDOW: f32 = 4.5;
 /// Fractions of a pixel for which the taps are tabled.
 const PHASES: usize = 512;
+
+/// A fitted term that moves no pixel by this many pixels is rounding.
+const NEGLIGIBLE_TERM: f64 = 0.005;
 
 /// A displacement that is zero at the frame's centre: a polynomial in a pixel's place, scaled to -1..1.
 ///
@@ -44,6 +48,11 @@ pub enum WarpDirection {
     Undistort,
 }
 
+/// How many monomials a polynomial of this degree has in two variables.
+pub fn term_count(degree: u32) -> usize {
+    ((degree + 1) * (degree + 2) / 2) as usize
+}
+
 /// The monomials of a pixel's place.
 #[inline(always)]
 pub fn terms_at(shape: Shape, [x, y]: [f32; 2]) -> [f32; TERMS] {
@@ -60,12 +69,29 @@ impl Distortion {
         [along(0), along(1)]
     }
 
-    /// This distortion plus `factor` times another. Near enough, that is one after the other.
-    pub fn plus(&self, factor: f32, other: &Self) -> Self {
-        let sum = |axis: usize| {
-            from_fn(|term| self.coefficients[axis][term] + factor * other.coefficients[axis][term])
+    /// The shift and the distortion of a frame whose pixels `to_reference` takes onto the reference's.
+    pub fn fitted(shape: Shape, to_reference: impl Fn(Vector) -> Vector) -> (Vector, Self) {
+        let [across, down] = Pose::fitted(shape, to_reference).coefficients();
+        let last = (1..TERMS).rfind(|&term| across[term].hypot(down[term]) > NEGLIGIBLE_TERM).unwrap_or(0);
+        let degree = (0..3).take_while(|&degree| term_count(degree) <= last).count() as u32;
+        let negated = |terms: [f64; TERMS]| {
+            from_fn(|term| if (1..term_count(degree)).contains(&term) { -terms[term] as f32 } else { 0.0 })
         };
-        Self { degree: self.degree.max(other.degree), coefficients: from_fn(sum) }
+        ([-across[0], -down[0]], Self { degree, coefficients: [across, down].map(negated) })
+    }
+
+    /// Where the star at a pixel would be if the field had only shifted.
+    pub fn removed_from(&self, shape: Shape, pixel: Vector) -> Vector {
+        let displacement = self.at(shape, pixel.map(|part| part as f32));
+        from_fn(|axis| pixel[axis] - f64::from(displacement[axis]))
+    }
+
+    /// How much the displacement grows over a `step` from the frame's centre.
+    #[inline(always)]
+    pub fn slope(&self, shape: Shape, step: [f32; 2]) -> [f32; 2] {
+        let [x, y] = [step[0] * (2.0 / shape.width as f32), step[1] * (2.0 / shape.height as f32)];
+        let along = |axis: usize| self.coefficients[axis][1] * x + self.coefficients[axis][2] * y;
+        [along(0), along(1)]
     }
 
     /// Where a pixel of the resampled image is found in the original.
@@ -75,8 +101,14 @@ impl Distortion {
         if direction == WarpDirection::Distort {
             return [x - dx, y - dy];
         }
-        let [dx, dy] = self.at(shape, [x + dx, y + dy]);
-        [x + dx, y + dy]
+        // Newton's method with the slopes at the centre is exact for a rotation of any size.
+        let ([a, c], [b, d]) = (self.slope(shape, [1.0, 0.0]), self.slope(shape, [0.0, 1.0]));
+        let scale = 1.0 / ((1.0 - a) * (1.0 - d) - b * c);
+        let step = |u: f32, v: f32| [scale * ((1.0 - d) * u + b * v), scale * (c * u + (1.0 - a) * v)];
+        let [u, v] = step(dx, dy);
+        let [dx, dy] = self.at(shape, [x + u, y + v]);
+        let [more_u, more_v] = step(dx - u, dy - v);
+        [x + (u + more_u), y + (v + more_v)]
     }
 }
 
@@ -115,12 +147,13 @@ pub fn sample(shape: Shape, read: impl Fn(i32, i32) -> f32, [x, y]: [f32; 2]) ->
     (top..).zip(TAPS[down]).map(|(y, tap)| tap * along(y.clamp(0, height - 1))).sum()
 }
 
-/// Row `y` of `image`, resampled.
+/// Row `y` of `image`, resampled, with `offset` added to where each pixel is found in it.
 #[multiversion(targets("x86_64+avx2"))]
 pub fn resample_row(
     image: ImageView,
     distortion: &Distortion,
     direction: WarpDirection,
+    offset: [f32; 2],
     y: usize,
     row: &mut [f32],
 ) {
@@ -129,7 +162,8 @@ pub fn resample_row(
     for (first, values) in (0..).step_by(RUN).zip(row.chunks_mut(RUN)) {
         let (mut xs, mut ys) = ([0.0; RUN], [0.0; RUN]);
         for n in 0..RUN {
-            [xs[n], ys[n]] = distortion.source(shape, direction, [(first + n as i32) as f32, y as f32]);
+            let [u, v] = distortion.source(shape, direction, [(first + n as i32) as f32, y as f32]);
+            [xs[n], ys[n]] = [u + offset[0], v + offset[1]];
         }
         for ((value, x), y) in values.iter_mut().zip(xs).zip(ys) {
             let ((left, across), (top, down)) = (first_tap_and_phase(x), first_tap_and_phase(y));

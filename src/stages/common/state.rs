@@ -22,8 +22,10 @@ pub type StarPatch = [f32; STAR_PATCH_SIDE * STAR_PATCH_SIDE];
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct ReferenceStar {
-    /// Its top left pixel in the reference frame.
+    /// Its top left pixel in the reference frame, were it not binned.
     pub corner: [i32; 2],
+    /// The star's own position there, which a rotation carries along while the patch keeps its orientation.
+    pub centre: [f32; 2],
     /// The variance of the position that it measures, both axes together, in square pixels.
     pub variance: f32,
     /// The patch itself, with zero mean and unit length.
@@ -36,6 +38,35 @@ pub struct ReferenceStar {
     pub blur: StarPatch,
 }
 
+/// How the pose follows the stars. A fixed camera's template is never matched to them, since its landscape
+/// does not share their seeing or their cloud.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable, Serialize, Deserialize)]
+pub struct CameraMotion(u32);
+
+impl CameraMotion {
+    /// The camera may move in any way.
+    pub const FREE: Self = Self(0);
+    /// It is fixed. The pose holds still, and the stages halt once the stars have moved.
+    pub const STILL: Self = Self(1);
+    /// It is fixed, but its stars shake or drift, and the pose follows them.
+    pub const MOVING: Self = Self(2);
+}
+
+/// How sure the host is of where the field lies.
+#[repr(transparent)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Pod, Zeroable)]
+pub struct HintKind(u32);
+
+impl HintKind {
+    /// It gives no hint, so the pose is predicted from earlier frames.
+    pub const NONE: Self = Self(0);
+    /// The reference stars must bear the hint out.
+    pub const GUESSED: Self = Self(1);
+    /// They need only refine it.
+    pub const KNOWN: Self = Self(2);
+}
+
 /// What the host measured on the reference frame.
 #[repr(C)]
 #[derive(Clone, Copy, Debug, Default, Pod, Zeroable, Serialize, Deserialize)]
@@ -43,7 +74,6 @@ pub struct ReferenceFrameStats {
     /// That frame's shift.
     pub pose: [f64; 2],
     /// How many reference stars there are. With none, the pose holds still.
-    #[serde(rename = "anchors")]
     pub reference_stars: u32,
     /// Gaussian sigma of its stars, in pixels.
     pub star_sigma: f32,
@@ -55,6 +85,14 @@ pub struct ReferenceFrameStats {
     pub quantum: f32,
     /// Frames since it was taken.
     pub age: u32,
+    /// The age at which the host wants to see a frame again.
+    pub lifetime: u32,
+    /// The frame's pixels along each side of a patch's pixel.
+    pub patch_bin: u32,
+    /// The light one pixel from a star's peak, as a share of the peak's.
+    pub falloff: f32,
+    /// How the pose follows the stars.
+    pub camera: CameraMotion,
     /// The shape of its stars.
     pub psf: MeasuredPsf,
 }
@@ -71,8 +109,12 @@ pub struct FrameParams {
     pub moment: f64,
     /// Where to look for the field, if `hinted`.
     pub hint: [f64; 2],
-    /// Nonzero when `hint` replaces the prediction from earlier frames.
-    pub hinted: u32,
+    /// Whether `hint` replaces the prediction from earlier frames.
+    pub hinted: HintKind,
+    /// Nonzero if a frame whose stars are not found is taken to be where it was expected.
+    pub is_held: u32,
+    /// Nonzero if the running means of the usual noise and transparency start afresh with this frame.
+    pub resets_usual: u32,
     /// Nonzero to end a halt.
     pub resume: u32,
     /// The frame's place in the warm-up, or -1 after it.
@@ -97,8 +139,10 @@ impl RegistrationStatus {
     pub const LOST: Self = Self(1);
     /// The frame is registered, but it is time for a new reference.
     pub const STALE: Self = Self(2);
-    /// The frame is clouded, or flooded with stray light.
-    pub const BLIND: Self = Self(3);
+    /// The frame is registered, but its stars are far dimmer than usual.
+    pub const CLOUDED: Self = Self(3);
+    /// The frame is flooded with stray light.
+    pub const FLOODED: Self = Self(4);
 }
 
 /// What the stages know of the current frame. It lives beside the pixels, on the device.
@@ -119,8 +163,12 @@ pub struct FrameState {
     pub noise: f32,
     /// Gaussian sigma of a star, in pixels.
     pub star_sigma: f32,
-    /// Brightness of the stars relative to the sequence's first reference.
+    /// Brightness of the field relative to the sequence's first reference, by which templates are scaled.
     pub transparency: f32,
+    /// That of the stars, which differs only for a fixed camera; 0 if none was found.
+    pub measured_transparency: f32,
+    /// How many reference stars agree on the pose.
+    pub matched_stars: u32,
     /// A running mean of the raw frames' noise; 0 before the first.
     pub usual_noise: f32,
     /// A running mean of their transparency; 0 before the first.

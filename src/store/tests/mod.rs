@@ -86,7 +86,14 @@ fn record(index: u64, name: &str) -> FrameRecord {
         layout: Some(crate::core::layout::ImageLayout::whole(SHAPE)),
         status: FrameStatus::Ok,
         pose: Some(Pose::shifted(-0.5, 2.0)),
-        conditions: Some(SkyConditions { sky: 800.0, noise: 12.5, star_sigma: 1.5 }),
+        conditions: Some(SkyConditions {
+            sky: 800.0,
+            noise: 12.5,
+            star_sigma: 1.5,
+            measured_star_sigma: Some(1.5),
+            stars: 40,
+            transparency: Some(1.0),
+        }),
         detections: Some(vec![PEAK]),
         image: Some(FloatImage { shape: SHAPE, bytes }.into()),
         ..FrameRecord::default()

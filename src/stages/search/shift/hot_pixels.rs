@@ -1,13 +1,14 @@
 //! Hot pixels: those that are sharper than the optics allow, in most frames.
 //!
 //! With `c` a pixel, `s` its side neighbours and `d` its diagonal ones, a Gaussian PSF has `(s - d) / (c - d)
-//! = r / (1 + r)`, where `r = exp(-1 / (2 sigma^2))`, whatever the sky. A hot pixel has 0. Masking by a
+//! = r / (1 + r)` whatever the sky, where the falloff `r = exp(-1 / (2 sigma^2))` is measured on the stars. A hot pixel has 0. Masking by a
 //! single frame would clip stars in good seeing, so each pixel keeps its evidence, the running share of
 //! frames in which it was such a spike, and is blank while that is above a half.
 
 use multiversion::multiversion;
 use rayon::prelude::*;
 
+use super::despike::{high, low};
 use crate::backend::cpu;
 use crate::core::frame::Shape;
 use crate::stages::common::image_view::{CORNERS, ImageView, SIDES};
@@ -17,8 +18,10 @@ use crate::stages::common::state::FrameState;
 const SPIKE_SIGMA: f32 = 3.0;
 /// A spike spreads less than this share of what a star does.
 const SPREAD_SHARE: f32 = 0.5;
-/// The least PSF sigma, in pixels, that tells stars from hot pixels. It is assumed until one is measured.
+/// Below this PSF sigma, in pixels, faint stars can't be told from hot pixels.
 pub const SHARPEST_STAR: f32 = 0.6;
+/// The falloff of such a star, which is assumed until one is measured.
+pub const SHARPEST_FALLOFF: f32 = 0.25;
 /// A pixel this many sigma below both its neighbours and the sky is dead or corrupt, and is blank at once.
 const DEAD_SIGMA: f32 = 25.0;
 /// Evidence, out of 255, above which a pixel is hot.
@@ -43,8 +46,7 @@ struct HotPixelTest {
 
 impl HotPixelTest {
     fn new(state: &FrameState) -> Self {
-        let sigma = state.params.reference.star_sigma.max(SHARPEST_STAR);
-        let falloff = (-0.5 / (sigma * sigma)).exp();
+        let falloff = state.params.reference.falloff;
         Self {
             min_height: SPIKE_SIGMA * state.noise,
             max_spread: SPREAD_SHARE * falloff / (1.0 + falloff),
@@ -58,10 +60,12 @@ impl HotPixelTest {
     #[inline(always)]
     fn update(self, centre: f32, sides: [f32; 4], corners: [f32; 4], evidence: &mut u8) -> bool {
         let (side, corner) = (middle_two(sides), middle_two(corners));
-        // On a star's flank the ratio means nothing, so only a local maximum can be a spike.
+        // Beside a brighter pixel lies either a hot pixel's tail or a star's flank. Only the corners that face
+        // away from it tell them apart.
         let is_peak = sides.iter().fold(true, |is_peak, &side| is_peak & (centre >= side));
-        let is_sharp = side - corner < self.max_spread * (centre - corner);
-        let is_spike = is_peak & is_sharp & (centre - side > self.min_height);
+        let floor = if is_peak { corner } else { lowest_two(corners) };
+        let is_spike =
+            (side - floor < self.max_spread * (centre - floor)) & (centre - side > self.min_height);
         let before = u32::from(*evidence);
         // A star that passes over a hot pixel hides it; that is no sign that it has cooled.
         let is_hidden = (before > HOT_EVIDENCE) & ((side - corner).abs() > self.min_height);
@@ -82,9 +86,13 @@ impl HotPixelTest {
 /// The mean of the middle two values, which a second hot pixel next door does not move.
 #[inline(always)]
 fn middle_two([a, b, c, d]: [f32; 4]) -> f32 {
-    let low = |p: f32, q: f32| if p < q { p } else { q };
-    let high = |p: f32, q: f32| if p > q { p } else { q };
     0.5 * (high(low(a, b), low(c, d)) + low(high(a, b), high(c, d)))
+}
+
+/// The mean of the lowest two values.
+#[inline(always)]
+fn lowest_two([a, b, c, d]: [f32; 4]) -> f32 {
+    0.5 * low(low(a, b) + low(c, d), low(a + b, c + d))
 }
 
 /// Updates the evidence from an image, and blanks its hot and dead pixels.

@@ -2,16 +2,27 @@
 //!
 //! Every frame has its sky measured and its [`hot_pixels`] blanked. A few dozen reference stars are then
 //! found in it ([`star_matching`]), and the motion on which they agree is its pose ([`registration`]). When
-//! that fails the stages halt, and the host's [`ReferenceManager`] searches the whole frame
-//! ([`cross_correlation`]) or takes a new reference ([`star_selection`]). That work is rare and full of
-//! branches, so both back ends leave it to the CPU.
+//! that fails the stages halt, and the host's [`ReferenceManager`] finds the frame's stars ([`despike`],
+//! [`spots`], [`star_field`]). It recognises them at any rotation ([`star_patterns`]), or takes a new
+//! [`reference`] from them ([`star_selection`]). A frame without stars may have a [`texture`] instead
+//! ([`cross_correlation`]). That work is rare and full of branches, so both back ends leave it to the CPU.
 
 mod cross_correlation;
+mod despike;
 mod hot_pixels;
+mod manager;
+mod pixel_range;
+mod recovery;
 mod reference;
 mod registration;
+mod spots;
+mod star_field;
 mod star_matching;
+mod star_patterns;
 mod star_selection;
+#[cfg(test)]
+mod tests;
+mod texture;
 
 use anyhow::Result;
 use rayon::prelude::*;
@@ -27,7 +38,9 @@ use crate::stages::common::state::MAX_REFERENCE_STARS;
 use crate::stages::common::workspace::{CpuFrame, CudaFrame};
 use crate::stages::common::{CpuStage, CudaStage, Pass};
 pub use hot_pixels::{SHARPEST_STAR, hot_pixel_weight};
-pub use reference::{PixelValueRange, RecoveryAction, ReferenceManager};
+pub use manager::ReferenceManager;
+pub use pixel_range::PixelValueRange;
+pub use recovery::{BlindReason, HaltedFrame, RecoveryAction};
 use registration::register;
 use star_matching::match_star;
 
@@ -40,13 +53,23 @@ pub struct Config {
     pub anchors: u32,
     /// Learn which pixels are hot, and blank them.
     pub mask_hot_pixels: bool,
-    /// Take the field to hold still: for fixed video cameras, whose stars barely move within the history.
+    /// The camera is fixed to the ground: hold the field still, but follow stars that shake or drift quickly,
+    /// and search frames that show none.
+    pub fixed_camera: bool,
+    /// Take the field to hold still, whatever its stars do and whether or not there are any.
     pub hold_still: bool,
 }
 
 impl Default for Config {
     fn default() -> Self {
-        Self { anchors: 64, mask_hot_pixels: true, hold_still: false }
+        Self { anchors: 64, mask_hot_pixels: true, fixed_camera: false, hold_still: false }
+    }
+}
+
+impl Config {
+    /// Whether the camera does not follow the sky.
+    pub fn is_fixed(&self) -> bool {
+        self.fixed_camera || self.hold_still
     }
 }
 

@@ -6,11 +6,11 @@ use tracing::trace;
 
 use crate::core::frame::Shape;
 use crate::core::pose::TERMS;
-use crate::stages::common::distortion::{Distortion, terms_at};
+use crate::stages::common::distortion::{Distortion, term_count, terms_at};
 use crate::stages::common::image_view::median;
 use crate::stages::common::mesh::MeshCell;
 use crate::stages::common::state::{
-    FrameState, ReferenceStar, RegistrationStatus, STAR_PATCH_SIDE, StarMatch,
+    CameraMotion, FrameParams, FrameState, HintKind, ReferenceStar, RegistrationStatus, StarMatch,
 };
 use crate::stages::common::workspace::CpuFrame;
 
@@ -24,6 +24,11 @@ const OUTDATED_AGE: u32 = 16;
 const MAX_DISTORTION: f32 = 8.0;
 /// Below this transparency it is cloud, not the reference's age, that hides stars.
 const CLEAR_TRANSPARENCY: f32 = 0.6;
+/// A reference is replaced when the stars are this many times as bright as in it, since more of them show.
+const CLEARED_GAIN: f32 = 2.0;
+/// A fixed camera's stars have moved when so many agree on this shift, or on twice as much distortion, in pixels.
+const MOVING_MATCHES: usize = 4;
+const MOVING_SHIFT: f32 = 0.5;
 /// The limits of the PSF's variance relative to the reference's.
 const MIN_BLUR: f32 = 0.4;
 const MAX_BLUR: f32 = 3.0;
@@ -31,7 +36,7 @@ const MAX_BLUR: f32 = 3.0;
 const CLOUDED_TRANSPARENCY: f32 = 0.3;
 /// Light has flooded it above this many times the usual noise, or with its sky at this share of saturation.
 const FLOODED_NOISE: f32 = 3.0;
-const SATURATED_SKY: f32 = 0.9;
+pub const SATURATED_SKY: f32 = 0.9;
 /// A cell with that much more noise than its frame is flooded if it is this many sigma above the frame's sky.
 const STRAY_LIGHT_SIGMA: f32 = 20.0;
 /// A frame is flooded in part when its clear cells are fewer than this share of the usual ones.
@@ -59,7 +64,7 @@ const MIN_F_RATIO: f32 = 6.0;
 /// The host's hint, or the last pose plus the median of the last three steps, which ignores a single jolt.
 #[inline(always)]
 pub fn expected_pose(state: &FrameState) -> [f64; 2] {
-    if state.params.hinted != 0 {
+    if state.params.hinted != HintKind::NONE {
         return state.params.hint;
     }
     from_fn(|axis| {
@@ -71,13 +76,17 @@ pub fn expected_pose(state: &FrameState) -> [f64; 2] {
 /// The host's hint, or the last frame's distortion.
 #[inline(always)]
 pub fn expected_distortion(state: &FrameState) -> Distortion {
-    if state.params.hinted != 0 { state.params.distortion_hint } else { state.distortion }
+    if state.params.hinted != HintKind::NONE { state.params.distortion_hint } else { state.distortion }
 }
 
 /// Sets the state's pose, distortion, PSF width, transparency and registration status from the matched stars.
 pub fn register(frame: &mut CpuFrame) {
     let (sky, state) = (&frame.sky.cells, &mut frame.state);
     let reference = state.params.reference;
+    (state.matched_stars, state.measured_transparency) = (0, 0.0);
+    if state.params.resets_usual != 0 {
+        (state.usual_noise, state.usual_clear, state.usual_transparency) = (0.0, 0.0, 0.0);
+    }
     let flooded = state.usual_noise > 0.0 && state.noise > FLOODED_NOISE * state.usual_noise;
     let clear = sky.iter().filter(|cell| !is_flooded(cell, state)).count() as f32 / sky.len() as f32;
     let partly_flooded = clear < MIN_CLEAR_SHARE * state.usual_clear;
@@ -88,16 +97,27 @@ pub fn register(frame: &mut CpuFrame) {
     }
     frame.state.registration =
         if flooded || partly_flooded || state.sky > SATURATED_SKY * reference.saturation {
-            RegistrationStatus::BLIND
+            RegistrationStatus::FLOODED
         } else if frame.reference_stars.is_empty() {
-            (state.star_sigma, state.transparency) = (reference.star_sigma, reference.transparency);
-            state.distortion = Distortion::default();
-            // Any frame may be the one in which the cloud lifts.
-            let look_for_stars = reference.quantum == 0.0 || reference.age > 0;
-            if look_for_stars { RegistrationStatus::STALE } else { RegistrationStatus::REGISTERED }
+            hold(state)
         } else {
             update_pose(frame)
         };
+    if reference.camera != CameraMotion::FREE {
+        (frame.state.star_sigma, frame.state.transparency) = (reference.star_sigma, 1.0);
+        frame.star_matches.iter_mut().for_each(|star| star.gain = 0.0);
+    }
+}
+
+/// Leaves the field where it was, or where the host has put it.
+fn hold(state: &mut FrameState) -> RegistrationStatus {
+    let FrameParams { reference, hinted, hint, .. } = state.params;
+    if hinted != HintKind::NONE {
+        (state.pose, state.distortion) = (hint, expected_distortion(state));
+    }
+    (state.star_sigma, state.transparency) = (reference.star_sigma, reference.transparency);
+    let has_expired = reference.reference_stars == 0 && reference.age >= reference.lifetime;
+    if has_expired { RegistrationStatus::STALE } else { RegistrationStatus::REGISTERED }
 }
 
 fn is_flooded(cell: &MeshCell, state: &FrameState) -> bool {
@@ -121,14 +141,23 @@ fn update_pose(frame: &mut CpuFrame) -> RegistrationStatus {
     // A few stars that agree are less likely to be an accident at the predicted pose than at a guessed one.
     let divisor = match agreeing {
         CERTAIN_MATCHES.. => 4,
-        3.. if state.params.hinted == 0 => 3,
+        3.. if state.params.hinted == HintKind::NONE => 3,
         _ => 2,
     };
-    if agreeing < 2 || divisor * agreeing <= in_view {
+    if agreeing < 2 || (divisor * agreeing <= in_view && state.params.hinted != HintKind::KNOWN) {
         trace!(?matches, "the reference stars do not agree");
-        return RegistrationStatus::LOST;
+        return if state.params.is_held != 0 { hold(state) } else { RegistrationStatus::LOST };
     }
 
+    let corner =
+        |n: usize| distortion.at(shape, [n % 2 * shape.width, n / 2 * shape.height].map(|edge| edge as f32));
+    let distorted = (0..4).map(corner).fold(0.0, |most, [dx, dy]| dx.hypot(dy).max(most));
+    let is_still = reference.camera == CameraMotion::STILL;
+    let has_moved =
+        agreeing >= MOVING_MATCHES && shift[0].hypot(shift[1]).max(0.5 * distorted) > MOVING_SHIFT;
+    if is_still && !has_moved {
+        (shift, distortion) = Default::default();
+    }
     let pose = from_fn(|axis| reference.pose[axis] + f64::from(shift[axis]));
     state.steps = [from_fn(|axis| (pose[axis] - state.pose[axis]) as f32), state.steps[0], state.steps[1]];
     (state.pose, state.distortion) = (pose, distortion);
@@ -136,19 +165,20 @@ fn update_pose(frame: &mut CpuFrame) -> RegistrationStatus {
     let blurred = variance + median(found().map(|star| star.blur));
     state.star_sigma = blurred.clamp(MIN_BLUR * variance, MAX_BLUR * variance).sqrt();
     state.transparency = gain * reference.transparency;
-    let clouded = state.transparency < CLOUDED_TRANSPARENCY * state.usual_transparency;
+    (state.measured_transparency, state.matched_stars) = (state.transparency, agreeing as u32);
+    let clouded = reference.camera == CameraMotion::FREE
+        && state.transparency < CLOUDED_TRANSPARENCY * state.usual_transparency;
     state.usual_transparency = running_average(state.usual_transparency, state.transparency, clouded);
 
-    let corner =
-        |n: usize| distortion.at(shape, [n % 2 * shape.width, n / 2 * shape.height].map(|edge| edge as f32));
-    let is_too_distorted = (0..4).map(corner).any(|[dx, dy]| dx.hypot(dy) > MAX_DISTORTION);
-    let has_drifted =
-        reference.age >= MIN_REFERENCE_AGE && (is_too_distorted || 3 * in_view < 2 * stars.len());
+    let has_changed = reference.age >= MIN_REFERENCE_AGE
+        && (distorted > MAX_DISTORTION || 3 * in_view < 2 * stars.len() || gain > CLEARED_GAIN);
     let is_outdated = reference.age >= OUTDATED_AGE && 2 * agreeing < in_view && gain > CLEAR_TRANSPARENCY;
-    match (clouded, has_drifted || is_outdated) {
-        (true, _) => RegistrationStatus::BLIND,
-        (false, true) => RegistrationStatus::STALE,
-        (false, false) => RegistrationStatus::REGISTERED,
+    if clouded {
+        RegistrationStatus::CLOUDED
+    } else if has_changed || is_outdated || reference.age >= reference.lifetime || (is_still && has_moved) {
+        RegistrationStatus::STALE
+    } else {
+        RegistrationStatus::REGISTERED
     }
 }
 
@@ -170,8 +200,7 @@ fn fit_motion(
 ) -> [f32; 2] {
     let measure = |n: usize| {
         let StarMatch { offset, .. } = matches[n];
-        let position =
-            from_fn(|axis| (stars[n].corner[axis] + STAR_PATCH_SIDE as i32 / 2) as f32 + offset[axis]);
+        let position = from_fn(|axis| stars[n].centre[axis] + offset[axis]);
         let [dx, dy] = distortion.at(shape, position);
         (n, position, [offset[0] - dx, offset[1] - dy])
     };
@@ -200,11 +229,6 @@ fn fit_motion(
     }
     let shift = solve_degrees(&mut sums, agreeing, distortion);
     from_fn(|axis| centre[axis] + shift[axis])
-}
-
-/// How many monomials a polynomial of this degree has in two variables.
-fn term_count(degree: u32) -> usize {
-    ((degree + 1) * (degree + 2) / 2) as usize
 }
 
 /// Fits the shift and the lowest degree of distortion that is needed, and returns the shift. One Cholesky

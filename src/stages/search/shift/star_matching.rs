@@ -1,4 +1,5 @@
 //! Finds one reference star in a frame, by Gauss-Newton steps with a whole-pixel search as the fallback.
+//! Wide or trailed stars are binned until a patch holds them, and the pixels here are those binned ones.
 
 use std::array::from_fn;
 
@@ -6,6 +7,7 @@ use multiversion::multiversion;
 
 use super::registration::{expected_distortion, expected_pose};
 use crate::backend::cpu::dot;
+use crate::stages::common::distortion::WarpDirection;
 use crate::stages::common::image_view::{ImageView, or_zero};
 use crate::stages::common::state::{FrameState, ReferenceStar, STAR_PATCH_SIDE, StarMatch, StarPatch};
 
@@ -32,38 +34,68 @@ type SearchWindow = [[f32; WINDOW_SIDE]; WINDOW_SIDE];
 pub fn match_star(star: &ReferenceStar, image: ImageView, state: &FrameState) -> StarMatch {
     let pose = expected_pose(state);
     let shift: [f32; 2] = from_fn(|axis| (pose[axis] - state.params.reference.pose[axis]) as f32);
-    let centre = from_fn(|axis| (star.corner[axis] + STAR_PATCH_SIDE as i32 / 2) as f32 + shift[axis]);
-    let distortion = expected_distortion(state).at(image.shape, centre);
-    let expected = [shift[0] + distortion[0], shift[1] + distortion[1]];
+    let shifted = from_fn(|axis| star.centre[axis] + shift[axis]);
+    let place = expected_distortion(state).source(image.shape, WarpDirection::Undistort, shifted);
+    let expected: [f32; 2] = from_fn(|axis| shift[axis] + (place[axis] - shifted[axis]));
     let whole = expected.map(f32::round_ties_even);
     let corner: [i32; 2] = from_fn(|axis| star.corner[axis].saturating_add(whole[axis] as i32));
     let Some(window) = cut_window(image, corner, state) else { return StarMatch::default() };
 
-    let found = refine(star, &window, from_fn(|axis| expected[axis] - whole[axis]), state.noise)
+    let bin = state.params.reference.patch_bin as f32;
+    let found = refine(star, &window, from_fn(|axis| (expected[axis] - whole[axis]) / bin), state.noise)
         .or_else(|| refine(star, &window, best_whole_offset(star, &window), state.noise));
-    match found {
-        Some(found) => StarMatch { offset: from_fn(|axis| whole[axis] + found.offset[axis]), ..found },
-        None => StarMatch { in_view: 1, ..StarMatch::default() },
+    let Some(found) = found else { return StarMatch { in_view: 1, ..StarMatch::default() } };
+    StarMatch {
+        offset: from_fn(|axis| whole[axis] + bin * found.offset[axis]),
+        blur: bin * bin * found.blur,
+        ..found
     }
+}
+
+/// The frame's first pixel in the patch's pixel `index`. Binning grows a patch about its centre.
+#[inline(always)]
+fn first_pixel(corner: [i32; 2], bin: usize, index: [i32; 2]) -> [i32; 2] {
+    let (half, bin) = (STAR_PATCH_SIDE as i32 / 2, bin as i32);
+    from_fn(|axis| corner[axis].saturating_add(half + (index[axis] - half) * bin - bin / 2))
+}
+
+/// Whether the patch at `corner` lies within the frame, with a `margin` of its own pixels.
+#[inline(always)]
+pub fn holds_patch(image: ImageView, corner: [i32; 2], bin: usize, margin: usize) -> bool {
+    image.holds(first_pixel(corner, bin, [-(margin as i32); 2]), (STAR_PATCH_SIDE + 2 * margin) * bin)
+}
+
+/// A pixel of the patch at `corner`: the mean of the frame's pixels in it, with blanks interpolated.
+#[inline(always)]
+pub fn binned_pixel(image: ImageView, corner: [i32; 2], bin: usize, index: [i32; 2]) -> f32 {
+    let ([left, top], mut sum, mut known) = (first_pixel(corner, bin, index), 0.0, 0.0);
+    for y in top..top + bin as i32 {
+        for value in (left..left + bin as i32).map(|x| image.patched(x, y)).filter(|value| !value.is_nan()) {
+            (sum, known) = (sum + value, known + 1.0);
+        }
+    }
+    sum / known
 }
 
 /// Returns `None` when part of the patch at `corner` is outside the frame or blank.
 #[inline(always)]
 fn cut_window(image: ImageView, corner: [i32; 2], state: &FrameState) -> Option<SearchWindow> {
-    if !image.holds(corner, STAR_PATCH_SIDE) {
+    let bin = state.params.reference.patch_bin as usize;
+    if !holds_patch(image, corner, bin, 0) {
         return None;
     }
     let [left, top] = corner.map(|start| start - WINDOW_MARGIN as i32);
     let (mut window, inverse_noise) = ([[0.0; WINDOW_SIDE]; WINDOW_SIDE], 1.0 / state.noise);
     let in_patch = |index: usize| (WINDOW_MARGIN..WINDOW_MARGIN + STAR_PATCH_SIDE).contains(&index);
+    let unbinned_left = usize::try_from(left).ok().filter(|_| bin == 1);
     for (j, row) in window.iter_mut().enumerate() {
-        let y = top + j as i32;
-        match usize::try_from(left).ok().and_then(|left| image.row(y)[left..].first_chunk()) {
+        match unbinned_left.and_then(|left| image.row(top + j as i32)[left..].first_chunk()) {
             Some(pixels) if pixels.iter().fold(true, |known, pixel: &f32| known & !pixel.is_nan()) => {
                 *row = *pixels
             }
             _ => {
-                *row = from_fn(|i| image.patched(left + i as i32, y));
+                let index = |i: usize| [i, j].map(|index| index as i32 - WINDOW_MARGIN as i32);
+                *row = from_fn(|i| binned_pixel(image, corner, bin, index(i)));
                 if in_patch(j) && row[WINDOW_MARGIN..][..STAR_PATCH_SIDE].iter().any(|pixel| pixel.is_nan()) {
                     return None;
                 }

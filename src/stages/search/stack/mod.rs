@@ -37,6 +37,8 @@ use crate::stages::common::trajectory::StackResult;
 
 /// An object that never leaves is reported in pieces of this many frames.
 const MAX_PATH_FRAMES: usize = 10_000;
+/// In radians. A tile is summed as one, which a greater turn from one frame to the next smears.
+const MAX_TURN: f64 = 0.05;
 /// A fit may end beyond `max_speed`. It is reported up to this many times that.
 const SPEED_MARGIN: f64 = 1.1;
 /// In pixels. The matched filter is never narrower or wider.
@@ -75,6 +77,7 @@ impl StackSearch {
         let info = infos.first().context("the stage did not describe the frame that it stored")?;
         let star_sigma = f64::from(or_zero(star_sigma)).clamp(STAR_SIGMA_RANGE[0], STAR_SIGMA_RANGE[1]);
         self.clock.observe(origin.index, timestamp_of(origin), origin.exposure);
+        let turn = self.exposures.last().map_or(0.0, |last| pose.rotation() - last.pose.rotation());
         self.exposures.retain(|exposure| exposure.slot != info.slot);
         self.exposures.push(StoredFrame {
             origin: timing_only(origin),
@@ -82,6 +85,7 @@ impl StackSearch {
             time: 0.0,
             slot: info.slot,
             pose,
+            has_turned: turn.cos() < MAX_TURN.cos(),
             star_sigma,
             flux_unit: f64::from(info.noise) * 2.0 * PI.sqrt() * star_sigma,
         });

@@ -46,6 +46,8 @@ pub struct StoredFrame {
     pub time: f64,
     pub slot: u32,
     pub pose: Pose,
+    /// Whether the field has turned since the frame before, as at a meridian flip. No sum reaches across that.
+    pub has_turned: bool,
     pub star_sigma: f64,
     /// The flux of a source that has one sigma in it, where the weight is 1.
     pub flux_unit: f64,
@@ -68,7 +70,7 @@ impl StoredFrame {
     }
 }
 
-/// Cuts `frames` into runs of `size`, from the last one back. A pause ends a run early, and the first
+/// Cuts `frames` into runs of `size`, from the last one back. A pause or a turn ends a run early, and the first
 /// may begin before `frames` do.
 pub fn split_from_end(
     all: &[StoredFrame],
@@ -80,12 +82,17 @@ pub fn split_from_end(
     while end > frames.start {
         let earliest = all[end - 1].time - 2.0 * size as f64 * interval;
         let in_time = all.partition_point(|exposure| exposure.time < earliest);
-        let start = end.saturating_sub(size).max(in_time).min(end - 1);
+        let start = end.saturating_sub(size).max(in_time).max(last_turn(&all[..end])).min(end - 1);
         runs.push(start..end);
         end = start;
     }
     runs.reverse();
     runs
+}
+
+/// The first of the frames that have the last one's orientation.
+fn last_turn(frames: &[StoredFrame]) -> usize {
+    frames.iter().rposition(|frame| frame.has_turned).unwrap_or(0)
 }
 
 /// The frames that are searched together.
@@ -137,7 +144,9 @@ impl StackWindow<'_> {
     pub fn nearby_frames(&self) -> Range<usize> {
         let (time, reach) = (self.time(), 2.0 * self.duration());
         let before = |time| self.exposures.partition_point(|exposure| exposure.time < time);
-        before(time - reach)..before(time + reach)
+        let (earlier, later) = self.exposures.split_at(self.frames.end);
+        let until_turn = earlier.len() + later.iter().take_while(|frame| !frame.has_turned).count();
+        before(time - reach).max(last_turn(earlier))..before(time + reach).min(until_turn)
     }
 
     /// Cuts frames into time bins.

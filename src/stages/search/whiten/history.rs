@@ -134,7 +134,7 @@ impl HistoryBuffer {
         cpu::rows(scratch, shape.width).for_each(|(y, row)| clean(y, row));
         let cleaned = ImageView::new(scratch, shape);
         self.replace_slot(model, slot, quantum, |y, row| {
-            resample_row(cleaned, &state.distortion, WarpDirection::Undistort, y, row)
+            resample_row(cleaned, &state.distortion, WarpDirection::Undistort, [0.0; 2], y, row)
         });
     }
 
@@ -145,7 +145,7 @@ impl HistoryBuffer {
 
     /// Resamples every slot onto the current frame, which is about to become the reference.
     pub fn rebase(&mut self, model: &TemplateModel, frame: &CpuFrame, scratch: &mut [f32]) {
-        for (slot, _) in model.used_slots() {
+        for (slot, entry) in model.used_slots() {
             cpu::rows(scratch, frame.shape.width).for_each(|(y, row)| {
                 for (columns, cells) in self.row_runs(model, y) {
                     for (value, &stored) in row[columns].iter_mut().zip(&self.slots[slot][cells]) {
@@ -154,8 +154,10 @@ impl HistoryBuffer {
                 }
             });
             let stored = ImageView::new(scratch, frame.shape);
+            // The slot keeps its offset from the frame, which a rotation would otherwise turn too.
+            let offset = frame.state.distortion.slope(frame.shape, model.offset_of(entry));
             self.replace_slot(model, slot, 1.0, |y, row| {
-                resample_row(stored, &frame.state.distortion, WarpDirection::Distort, y, row)
+                resample_row(stored, &frame.state.distortion, WarpDirection::Distort, offset, y, row)
             });
         }
     }

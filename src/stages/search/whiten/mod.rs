@@ -62,7 +62,8 @@ impl Cpu {
         // The difference goes into the spare plane, which then trades places with the image.
         let mut difference = std::mem::take(&mut frame.unsubtracted);
         let is_plain_mean = self.config.method == TemplateMethod::Matched
-            && frame.reference_stars.is_empty()
+            && !frame.star_matches.iter().any(|star| star.found())
+            && frame.state.distortion.degree == 0
             && is_identity(&self.model.kernel);
         if is_plain_mean {
             self.subtract_mean(frame, &mut difference);
@@ -104,7 +105,7 @@ impl Cpu {
             build_template(method, source, difference);
             let undistorted = ImageView::new(difference, shape);
             cpu::rows(template, shape.width).for_each(|(y, row)| {
-                resample_row(undistorted, &frame.state.distortion, WarpDirection::Distort, y, row)
+                resample_row(undistorted, &frame.state.distortion, WarpDirection::Distort, [0.0; 2], y, row)
             });
         };
         if unknowns(config) > 0 {

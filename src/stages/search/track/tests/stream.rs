@@ -138,7 +138,12 @@ impl DetectionStream {
         FrameRecord {
             layout: Some(ImageLayout::whole(Shape { width: self.spec.side, height: self.spec.side })),
             pose: Some(Pose::shifted(dx, dy)),
-            conditions: Some(SkyConditions { sky: 800.0, noise: 30.0, star_sigma: STAR_SIGMA as f32 }),
+            conditions: Some(SkyConditions {
+                sky: 800.0,
+                noise: 30.0,
+                star_sigma: STAR_SIGMA as f32,
+                ..SkyConditions::default()
+            }),
             detections: Some(peaks.iter().map(detection).collect()),
             ..FrameRecord::new(FrameOrigin { index, time, ..FrameOrigin::default() }, 0, FrameStatus::Ok)
         }

@@ -1,12 +1,13 @@
 //! Processes one sequence: a run of frames of one size that show one field.
 //!
-//! The first frames are the *warm-up*. They pass through the stages three times: to find the hot pixels, to
-//! fill the template's history, and then to be searched, each against the others. Later frames pass once,
-//! unless `shift` halts the executor for the host to recover the registration.
+//! After the [`warm_up`], each frame passes through the stages once, unless `shift` halts the executor for the
+//! host to recover the registration.
+
+mod warm_up;
 
 use std::collections::VecDeque;
+use std::mem;
 use std::sync::Arc;
-use std::{iter, mem};
 
 use anyhow::{Result, ensure};
 use tracing::{debug, info};
@@ -14,53 +15,32 @@ use tracing::{debug, info};
 use super::Engine;
 use super::executor::{Executor, FramePass, PassResult};
 use super::queue::QueuedFrame;
-use super::records::RecordBuilder;
+use super::records::{FrameRegistration, RecordBuilder};
 use super::scheduler::FrameScheduler;
-use super::snapshot::{FrameTimebase, SavedSequence, SequenceState};
+use super::snapshot::{SavedSequence, SequenceState};
 use crate::core::buffer::zeroed;
-use crate::core::frame::{FrameOrigin, FrameRecord, FrameStatus, Pose, RawImage, SampleEncoding, SampleType};
+use crate::core::frame::{FrameOrigin, FrameRecord, FrameStatus, RawImage, SampleEncoding, SampleType};
 use crate::core::layout::{ImageLayout, StageLayouts};
 use crate::core::trace;
 use crate::stages::common::Pass;
-use crate::stages::common::distortion::Distortion;
 use crate::stages::common::image_view::ImageView;
-use crate::stages::common::state::{FrameParams, FrameState, RegistrationStatus};
+use crate::stages::common::state::{FrameParams, FrameState};
 use crate::stages::search::SearchChain;
-use crate::stages::search::shift::{PixelValueRange, RecoveryAction, hot_pixel_weight};
+use crate::stages::search::shift::{
+    BlindReason, HaltedFrame, PixelValueRange, RecoveryAction, ReferenceManager, hot_pixel_weight,
+};
 use crate::stages::search::stack::StackSearch;
 
 /// The noise of rounding to whole steps: one over the root of 12.
 const ROUNDING_NOISE: f32 = 0.29;
-/// Frames that fill the history before any is searched.
-const WARM_UP_FRAMES: usize = 8;
-/// A warm-up ends after this many frames, even if cloud or lost frames have left it too few valid ones.
-const MAX_WARM_UP_FRAMES: usize = 256;
-/// With fewer frames than this, there is no template to subtract.
-const MIN_SEQUENCE_FRAMES: usize = 3;
+/// After a longer pause it is another night.
+const MAX_PAUSE_SECONDS: f64 = 12.0 * 3600.0;
 
 /// How a frame's pass ended, after any halts.
-#[expect(clippy::large_enum_variant, reason = "nearly every frame is registered")]
 enum RegistrationOutcome {
     Registered(PassResult),
-    /// The frame is clouded or saturated.
-    Clouded,
-    NewField,
-}
-
-/// A frame of the warm-up that waits for its search pass, or for its record.
-#[expect(clippy::large_enum_variant, reason = "there are only a handful")]
-enum WarmUpFrame {
-    InHistory { origin: FrameOrigin, image: Arc<RawImage>, slot: i32, state: FrameState, pose: Option<Pose> },
-    Skipped(FrameOrigin, FrameStatus),
-}
-
-impl WarmUpFrame {
-    fn into_clouded(self) -> Self {
-        match self {
-            Self::InHistory { origin, .. } => Self::Skipped(origin, FrameStatus::Blind),
-            skipped => skipped,
-        }
-    }
+    Blind(BlindReason, FrameState),
+    NewField(FrameState),
 }
 
 /// Feeds one sequence's frames to an executor, and turns the results into records.
@@ -115,104 +95,6 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
         self.search_remaining_frames()
     }
 
-    /// Shows the stages the first frames, and leaves those in the queue.
-    fn scan_for_hot_pixels(&mut self) -> Result<()> {
-        let frames = iter::from_fn(|| self.scheduler.next_without_snapshot().transpose());
-        let frames: Vec<QueuedFrame> = frames.take(WARM_UP_FRAMES).collect::<Result<_>>()?;
-        self.state.first_index = frames.first().map_or(0, |frame| frame.origin.index);
-        self.state.timebase = FrameTimebase::of(frames.iter().map(|frame| &frame.origin));
-        let readable = frames.iter().filter_map(|frame| Some((frame.image.as_ref().ok()?, &frame.origin)));
-        for (earlier, (image, origin)) in (0..).zip(readable) {
-            let mut job = self.job(image, Pass::HotPixelScan, origin);
-            job.params.hot_pixel_weight = hot_pixel_weight(earlier);
-            self.run_alone(job)?;
-        }
-        self.scheduler.queue.put_back(frames.into_iter());
-        Ok(())
-    }
-
-    /// Puts the first frames into the history, and then searches each against the others.
-    fn warm_up(&mut self) -> Result<()> {
-        let (mut waiting, mut filled) = (Vec::new(), 0);
-        while filled < self.warm_up_length()
-            && waiting.len() < MAX_WARM_UP_FRAMES
-            && let Some(frame) =
-                if filled == 0 { self.next_frame()? } else { self.scheduler.next_without_snapshot()? }
-        {
-            match self.add_to_history(frame, filled as i32)? {
-                // No record has to come before this one, so a night that starts clouded is reported as it goes.
-                Some(WarmUpFrame::Skipped(origin, status)) if filled == 0 => {
-                    self.skip(origin, status, None)?
-                }
-                Some(frame) => {
-                    filled += usize::from(matches!(frame, WarmUpFrame::InHistory { .. }));
-                    waiting.push(frame);
-                }
-                // Stars have come out, so it was cloud that hid them.
-                None if self.state.reference_manager.is_starless() => {
-                    waiting = waiting.into_iter().map(WarmUpFrame::into_clouded).collect()
-                }
-                None => {}
-            }
-        }
-        let is_short = self.chain.whiten.is_some() && filled < MIN_SEQUENCE_FRAMES.min(self.warm_up_length());
-        self.state.is_warmed_up = true;
-        waiting.into_iter().try_for_each(|frame| self.search_warm_up_frame(frame, is_short))
-    }
-
-    /// How many frames the warm-up takes. Without stars, it waits for some as long as the history has room.
-    fn warm_up_length(&self) -> usize {
-        let room = self.chain.whiten.as_ref().map_or(WARM_UP_FRAMES, |whiten| whiten.config.history as usize);
-        if self.state.reference_manager.is_starless() { room } else { room.min(WARM_UP_FRAMES) }
-    }
-
-    /// Registers a frame and puts it into `slot` of the history. Returns `None` if it starts a new sequence.
-    fn add_to_history(&mut self, frame: QueuedFrame, slot: i32) -> Result<Option<WarmUpFrame>> {
-        let image = match &frame.image {
-            Ok(image) => Arc::clone(image),
-            Err(status) => return Ok(Some(WarmUpFrame::Skipped(frame.origin, *status))),
-        };
-        let mut job = self.job(&image, Pass::FillHistory, &frame.origin);
-        job.params.warm_up = slot;
-        let result = self.run_alone(job.clone())?;
-        Ok(Some(match self.resolve_halts(job, &frame.origin, result)? {
-            RegistrationOutcome::Registered(PassResult { mut state, .. }) => {
-                let pose = self.pose(&state);
-                state.distortion = state.distortion.plus(1.0, &self.state.rebased);
-                WarmUpFrame::InHistory { origin: frame.origin, image, slot, state, pose }
-            }
-            RegistrationOutcome::NewField if frame.origin.index > self.state.first_index => {
-                self.end_before(frame);
-                return Ok(None);
-            }
-            RegistrationOutcome::NewField | RegistrationOutcome::Clouded => {
-                WarmUpFrame::Skipped(frame.origin, FrameStatus::Blind)
-            }
-        }))
-    }
-
-    fn search_warm_up_frame(&mut self, frame: WarmUpFrame, is_short: bool) -> Result<()> {
-        match frame {
-            WarmUpFrame::Skipped(origin, status) => self.skip(origin, status, None),
-            WarmUpFrame::InHistory { origin, state, pose, .. } if is_short => self
-                .scheduler
-                .deliver(self.records.registered(origin, FrameStatus::Short, &state, pose), None),
-            WarmUpFrame::InHistory { origin, image, slot, state, .. } => {
-                let mut job = self.search_job(&image, &origin);
-                let distortion_hint = state.distortion.plus(-1.0, &self.state.rebased);
-                job.params =
-                    FrameParams { warm_up: slot, hint: state.pose, distortion_hint, hinted: 1, ..job.params };
-                let (result, raw) = (self.run_alone(job.clone())?, job.raw());
-                match self.resolve_halts(job, &origin, result)? {
-                    RegistrationOutcome::Registered(result) => {
-                        self.deliver(origin, &image, PassResult { timings: None, ..result }, raw)
-                    }
-                    _ => self.skip(origin, FrameStatus::Blind, raw),
-                }
-            }
-        }
-    }
-
     /// Keeps the executor full. After a halt, the frames that were behind it did nothing, and are fed again.
     fn search_remaining_frames(&mut self) -> Result<()> {
         let mut in_flight: VecDeque<(QueuedFrame, Result<FramePass, FrameStatus>)> = VecDeque::new();
@@ -230,9 +112,10 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
             let (frame, job) = match in_flight.pop_front() {
                 Some((frame, Ok(job))) => (frame, job),
                 Some((frame, Err(status))) => {
-                    self.skip(frame.origin, status, None)?;
+                    self.scheduler.deliver(self.records.skipped(frame.origin, status), None)?;
                     continue;
                 }
+                None if self.continue_after_pause() => continue,
                 None if self.continue_after_clock_step()? => continue,
                 None => return self.search_stack(true),
             };
@@ -244,10 +127,17 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
             }
             match self.resolve_halts(job, &frame.origin, result)? {
                 RegistrationOutcome::Registered(result) => self.deliver(frame.origin, &image, result, raw)?,
-                RegistrationOutcome::Clouded => self.skip(frame.origin, FrameStatus::Blind, raw)?,
-                RegistrationOutcome::NewField => self.end_before(frame),
+                RegistrationOutcome::Blind(reason, state) => {
+                    self.skip_blind(frame.origin, reason, &state, raw)?
+                }
+                RegistrationOutcome::NewField(_) => self.end_before(frame),
             }
         }
+    }
+
+    /// Takes the frame after a pause into the sequence, if its stars can tell whether it shows the same field.
+    fn continue_after_pause(&mut self) -> bool {
+        self.state.reference_manager.knows_field() && self.scheduler.queue.ignore_pause(MAX_PAUSE_SECONDS)
     }
 
     /// Takes the frame after a jump in time into the sequence, if its movers show that only the clock has jumped.
@@ -263,7 +153,7 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
             let (result, raw) = (self.run_alone(job.clone())?, job.raw());
             if let RegistrationOutcome::Registered(result) = self.resolve_halts(job, &frame.origin, result)? {
                 let found = result.detections.iter().flatten().map(|found| self.layout.detection(*found));
-                let pose = self.pose(&result.state).map(|pose| self.layout.pose(pose));
+                let pose = self.registration(&result.state).map(|found| self.layout.pose(found.pose));
                 if self.scheduler.clock.has_stepped_forward(&frame.origin, &Vec::from_iter(found), pose) {
                     return self.deliver(frame.origin, &image, result, raw).map(|()| true);
                 }
@@ -303,45 +193,45 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
         origin: &FrameOrigin,
         mut result: PassResult,
     ) -> Result<RegistrationOutcome> {
-        let mut guesses = None;
+        let (first, mut search) = (job.params, None);
         while result.state.halted() {
-            self.state.halted = true;
             let state = result.state;
+            let action = self
+                .examine_halt(&job, origin, &state, |manager, frame| manager.on_halt(frame, &mut search))?;
             debug!(frame = origin.index, registration = ?state.registration, "the stages have halted");
-            let range = self.pixel_range(&job);
-            let image = ImageView::new(self.executor.halted_image()?, self.layout.shape);
-            let manager = &mut self.state.reference_manager;
-            let (action, hint) = match state.registration {
-                RegistrationStatus::BLIND => (manager.on_clouded(image, &state), state.pose),
-                RegistrationStatus::STALE => {
-                    (manager.on_stale(image, &state, range, origin.index), state.pose)
-                }
-                _ => match guesses
-                    .get_or_insert_with(|| manager.candidate_poses(image, &state).into_iter())
-                    .next()
-                {
-                    Some(guess) => (RecoveryAction::Retry, guess),
-                    None => (manager.on_lost(image, &state, origin.index), state.pose),
-                },
-            };
-            let distortion_hint = match action {
-                RecoveryAction::Blind => return Ok(RegistrationOutcome::Clouded),
-                RecoveryAction::NewField => return Ok(RegistrationOutcome::NewField),
-                RecoveryAction::Retry => state.distortion,
-                RecoveryAction::Rebase => {
-                    self.run_alone(self.job(&job.image, Pass::Rebase, origin))?;
-                    self.state.rebased = self.state.rebased.plus(1.0, &state.distortion);
-                    Distortion::default()
-                }
-            };
             self.executor.set_reference_stars(self.state.reference_manager.reference_stars())?;
-            let fresh = self.job(&job.image, job.pass, origin).params;
-            job.params =
-                FrameParams { warm_up: job.params.warm_up, hint, distortion_hint, hinted: 1, ..fresh };
+            let FrameParams { reference, noise_floor, .. } = self.job(&job.image, job.pass, origin).params;
+            // The frame has already given its evidence of hot pixels.
+            let again = FrameParams { reference, noise_floor, hot_pixel_weight: 0, ..job.params };
+            job.params = match action {
+                RecoveryAction::Blind(reason) => return Ok(RegistrationOutcome::Blind(reason, state)),
+                RecoveryAction::NewField => return Ok(RegistrationOutcome::NewField(state)),
+                RecoveryAction::Retry(hint) => hint.given_to(again),
+                RecoveryAction::Rebase(hint) => {
+                    self.run_alone(self.job(&job.image, Pass::Rebase, origin))?;
+                    hint.given_to(again)
+                }
+                RecoveryAction::Accept => FrameParams { resets_usual: 1, ..again },
+                RecoveryAction::Hold => FrameParams { is_held: 1, hot_pixel_weight: 0, ..first },
+            };
             result = self.run_alone(job.clone())?;
         }
-        self.state.reference_manager.clear_failures();
+        self.state.reference_manager.on_registered(&result.state, origin.exposure);
         Ok(RegistrationOutcome::Registered(result))
+    }
+
+    /// Shows the reference manager the frame that has halted the executor.
+    fn examine_halt<T>(
+        &mut self,
+        job: &FramePass,
+        origin: &FrameOrigin,
+        state: &FrameState,
+        examine: impl FnOnce(&mut ReferenceManager, HaltedFrame) -> Result<T>,
+    ) -> Result<T> {
+        self.state.halted = true;
+        let (range, exposure) = (self.pixel_range(job), origin.exposure);
+        let image = ImageView::new(self.executor.halted_image()?, self.layout.shape);
+        examine(&mut self.state.reference_manager, HaltedFrame { image, state, range, exposure })
     }
 
     /// The frame's encoding, as far as it says anything of the values that reach `shift`.
@@ -388,8 +278,12 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
         self.executor.collect()
     }
 
-    fn pose(&self, state: &FrameState) -> Option<Pose> {
-        self.chain.shift.is_some().then(|| self.state.reference_manager.pose(self.layout.shape, state))
+    fn registration(&self, state: &FrameState) -> Option<FrameRegistration> {
+        let manager = self.chain.shift.as_ref().map(|_| &self.state.reference_manager)?;
+        Some(FrameRegistration {
+            pose: manager.pose(self.layout.shape, state),
+            stars: manager.stars_in(state),
+        })
     }
 
     /// Sends on the record of a frame that has been through every stage.
@@ -400,10 +294,12 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
         result: PassResult,
         raw: Option<Arc<RawImage>>,
     ) -> Result<()> {
-        let (pose, star_sigma, timings) = (self.pose(&result.state), result.state.star_sigma, result.timings);
+        let (registration, timings) = (self.registration(&result.state), result.timings);
+        let pose = registration.map(|registration| registration.pose);
+        let star_sigma = result.state.star_sigma;
         self.has_searched = true;
         self.state.solver.solve_if_due(&self.engine.plan.sky, &mut origin, image, pose);
-        let mut record = FrameRecord { raw, ..self.records.searched(origin, result, pose) };
+        let mut record = FrameRecord { raw, ..self.records.searched(origin, result, registration) };
         self.scheduler.clock.check(&mut record);
         if let (Some(stack), Some(search), Some(pose)) =
             (&self.chain.stack, &mut self.state.stack_search, pose)
@@ -415,8 +311,14 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
         if self.frames_until_stack_search() == 0 { self.search_stack(false) } else { Ok(()) }
     }
 
-    fn skip(&mut self, origin: FrameOrigin, status: FrameStatus, raw: Option<Arc<RawImage>>) -> Result<()> {
-        self.scheduler.deliver(FrameRecord { raw, ..self.records.skipped(origin, status) }, None)
+    fn skip_blind(
+        &mut self,
+        origin: FrameOrigin,
+        reason: BlindReason,
+        state: &FrameState,
+        raw: Option<Arc<RawImage>>,
+    ) -> Result<()> {
+        self.scheduler.deliver(FrameRecord { raw, ..self.records.blind(origin, reason, state) }, None)
     }
 
     fn frames_until_stack_search(&self) -> usize {

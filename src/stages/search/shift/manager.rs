@@ -1,0 +1,343 @@
+//! The host's part of `shift`: it chooses what frames are registered on, and takes each new reference.
+//! [`recovery`](super::recovery) has what it does about frames that fail.
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use tracing::{debug, warn};
+
+use self::RegistrationMode::{Starless, Stars, StarsOnly, Texture, Unset};
+use super::Config;
+use super::cross_correlation::CorrelationImage;
+use super::recovery::{BlindReason, HaltedFrame, RecoveryAction};
+use super::reference::{Landmarks, PoseHint, ReferenceFrame};
+use super::spots::Spot;
+use super::star_field::{STAR_FIELD_STARS, StarField, is_scattered, positions};
+use super::star_selection::StarSelector;
+use super::texture::{pixel_noise, strong_patches};
+use crate::core::frame::{Pose, Shape};
+use crate::stages::common::distortion::Distortion;
+use crate::stages::common::motion::{Vector, between, distance_squared, length};
+use crate::stages::common::psf::MeasuredPsf;
+use crate::stages::common::state::{CameraMotion, FrameState, ReferenceFrameStats, ReferenceStar};
+
+/// A lone star may be the moving object itself, so frames are not registered on it.
+pub(super) const MIN_STARS: usize = 2;
+/// Fewer than this may be moving objects too, and are dropped as soon as they disagree.
+pub(super) const DOUBTFUL_STARS: usize = 4;
+/// A reference star's peak is this many times the noise of the despiked frame.
+const MIN_SIGNIFICANCE: f32 = 10.0;
+/// Whatever has moved this many pixels is not fixed to the sensor.
+const MOVED_PIXELS: f64 = 1.0;
+/// Stars that have brightened by less than this factor can't account for many new ones.
+const CLEARING_GAIN: f32 = 1.5;
+/// Cosmic rays and clusters of hot pixels have less falloff than this.
+const MIN_OBJECT_FALLOFF: f32 = 0.4;
+/// A starless sky counts as overcast after this many frames in which nothing has moved.
+const OVERCAST_FRAMES: u64 = 16;
+/// The most frames from one look for stars to the next, while there are none or they are in doubt.
+const LOOK_INTERVAL: u32 = 32;
+/// A fixed camera's first reference lasts this many frames, each next one that many times as long, and none
+/// longer than the last figure.
+const FIRST_LIFETIME: u32 = 4;
+const MAX_LIFETIME: u32 = 256;
+/// The history absorbs a drift that takes this many frames to be noticed.
+const SLOW_DRIFT_FRAMES: u32 = 64;
+
+/// What the frames of a sequence are registered on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub(super) enum RegistrationMode {
+    /// No frame has been fit for a reference yet.
+    #[default]
+    Unset,
+    Stars,
+    /// Any other patches.
+    Texture,
+    /// Nothing so far, so the field is taken to hold still.
+    Starless,
+    /// The same, after the patches proved to be moving objects or noise. Only a star field is accepted now.
+    StarsOnly,
+}
+
+/// Keeps a sequence's reference frame, replaces it, and decides on the frames that halt the stages.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct ReferenceManager {
+    pub(super) config: Config,
+    pub(super) reference: ReferenceFrame,
+    pub(super) mode: RegistrationMode,
+    /// The reference frame's spots or, in a starless sky, those of the last frame in which one had moved.
+    #[serde(with = "crate::core::packed")]
+    spots: Vec<Spot>,
+    /// The index of that frame.
+    moved_at: Option<u64>,
+    /// Where a fixed camera sees lights that stay while the stars move on.
+    pub(super) lights: Vec<Vector>,
+    /// How many reference stars the reference frame has, even if they are not followed.
+    star_count: u32,
+    /// Why the latest frames were blind, and how many in a row. Missing frames don't reset the count.
+    pub(super) failures: Option<(BlindReason, u32)>,
+    /// That of the latest frame that was registered.
+    pub(super) exposure: Option<f64>,
+    has_warned: bool,
+}
+
+impl ReferenceManager {
+    /// Starts without a reference.
+    pub fn new(config: &Config) -> Self {
+        let mut manager = Self { config: config.clone(), ..Self::default() };
+        if config.is_fixed() {
+            manager.reference.stats.camera = CameraMotion::STILL;
+        }
+        manager
+    }
+
+    /// The reference as the frame with this index sees it.
+    pub fn reference(&self, index: u64) -> ReferenceFrameStats {
+        ReferenceFrameStats { age: self.reference.age(index), ..self.reference.stats }
+    }
+
+    /// The stars on which frames are registered.
+    pub fn reference_stars(&self) -> &[ReferenceStar] {
+        &self.reference.stars
+    }
+
+    /// The pose of a frame that was registered on the current reference.
+    pub fn pose(&self, shape: Shape, state: &FrameState) -> Pose {
+        self.reference.pose(shape, state)
+    }
+
+    /// The hint with which a frame that has this pose is registered again.
+    pub fn hint_for(&self, shape: Shape, pose: Pose) -> PoseHint {
+        self.reference.hint_for(shape, pose)
+    }
+
+    /// How many reference stars a frame showed.
+    pub fn stars_in(&self, state: &FrameState) -> u32 {
+        match self.mode {
+            Stars if self.config.hold_still => self.star_count,
+            Stars => state.matched_stars,
+            _ => 0,
+        }
+    }
+
+    /// Whether stars are waited for, as under cloud. A fixed camera needs none.
+    pub fn awaits_stars(&self) -> bool {
+        matches!(self.mode, Starless | StarsOnly) && !self.config.is_fixed()
+    }
+
+    /// Whether the field would be recognised after a pause.
+    pub fn knows_field(&self) -> bool {
+        self.mode == Stars && !self.config.is_fixed()
+    }
+
+    /// Measures how sharp the stars are, before any pixel is taken to be hot.
+    pub fn measure_sharpness(&mut self, HaltedFrame { image, state, range, .. }: HaltedFrame) -> Result<()> {
+        let mut stats = self.reference.stats;
+        if range.measure(image, state, &mut stats) {
+            let falloff = StarField::of_spread_stars(image, state, stats.saturation)?.falloff();
+            self.reference.stats.falloff = falloff.unwrap_or(stats.falloff);
+        }
+        Ok(())
+    }
+
+    /// Decides on a registered frame whose reference is out of date, or has reached its lifetime.
+    pub(super) fn on_stale(&mut self, frame: HaltedFrame) -> Result<RecoveryAction> {
+        let HaltedFrame { image, state, range, .. } = frame;
+        if self.config.is_fixed() {
+            return self.on_fixed_camera_stale(frame);
+        }
+        if !self.awaits_stars() && !range.measure(image, state, &mut self.reference.stats) {
+            return Ok(RecoveryAction::Blind(BlindReason::Uniform));
+        }
+        let field = self.find_stars(frame)?;
+        let stars = self.select_stars(frame, &field);
+        let is_star_field = stars.len() >= STAR_FIELD_STARS;
+        let is_review = !self.reference.stars.is_empty() && self.has_expired(state);
+        let has_cleared = state.measured_transparency > CLEARING_GAIN * self.reference.stats.transparency;
+        let has_new_stars = self.mode == Texture || stars.len() >= 3 * self.reference.stars.len();
+        // The history holds none of these stars, so no template could subtract them.
+        if is_star_field && (self.awaits_stars() || (is_review && has_new_stars && !has_cleared)) {
+            return Ok(RecoveryAction::NewField);
+        }
+        if is_review && !(is_star_field && has_cleared) {
+            return Ok(self.postpone_review(state));
+        }
+        let may_be_texture = !is_star_field && !matches!(self.mode, Stars | StarsOnly);
+        let texture = if may_be_texture { self.select_texture(frame, &field) } else { Vec::new() };
+        Ok(match self.mode {
+            _ if texture.len() > 2 * stars.len() + MIN_STARS => {
+                self.set_reference(Texture, texture, frame, field)
+            }
+            Unset | Stars | Texture | Starless if stars.len() >= MIN_STARS => {
+                self.set_reference(Stars, stars, frame, field)
+            }
+            Unset => self.without_stars(Starless, frame, field),
+            Starless | StarsOnly => self.without_stars(self.mode, frame, field),
+            Stars | Texture => {
+                self.reference.taken_at = state.params.index;
+                RecoveryAction::Retry(PoseHint::known(state))
+            }
+        })
+    }
+
+    /// A few spots or a texture may be the sensor's own, under cloud. Until they have moved, the host keeps
+    /// looking for stars.
+    fn postpone_review(&mut self, state: &FrameState) -> RecoveryAction {
+        let (age, stats) = (self.reference.age(state.params.index), &mut self.reference.stats);
+        let has_moved = length(between(stats.pose, state.pose)) > MOVED_PIXELS;
+        stats.lifetime =
+            if has_moved { u32::MAX } else { age.saturating_add((age / 4).clamp(2, LOOK_INTERVAL)) };
+        RecoveryAction::Retry(PoseHint::known(state))
+    }
+
+    /// Takes the field to hold still. The frame is searched only if something shows that the sky is not overcast.
+    pub(super) fn without_stars(
+        &mut self,
+        mode: RegistrationMode,
+        frame: HaltedFrame,
+        mut field: StarField,
+    ) -> RecoveryAction {
+        let index = frame.state.params.index;
+        field.spots.retain(|spot| spot.falloff > MIN_OBJECT_FALLOFF);
+        let is_at =
+            |spot: &Spot, earlier: &Spot| distance_squared(spot.position, earlier.position) < MOVED_PIXELS;
+        if field.spots.iter().any(|spot| !self.spots.iter().any(|earlier| is_at(spot, earlier))) {
+            self.moved_at = Some(index);
+        } else {
+            field.spots = self.spots.clone();
+        }
+        let action = self.set_reference(mode, Vec::new(), frame, field);
+        if self.moved_at.is_none_or(|moved_at| index > moved_at + OVERCAST_FRAMES) {
+            self.warn_once(
+                "no star is seen, so frames are not searched; for a sky without stars set shift.fixed_camera",
+            );
+            return RecoveryAction::Blind(BlindReason::NoStars);
+        }
+        self.warn_once("there is nothing to lock on, so the field is taken to hold still");
+        action
+    }
+
+    /// A fixed camera holds still with its landscape, but for the time after its stars have moved quickly.
+    fn on_fixed_camera_stale(&mut self, frame: HaltedFrame) -> Result<RecoveryAction> {
+        let (state, stats) = (frame.state, self.reference.stats);
+        if stats.camera == CameraMotion::MOVING {
+            let camera = if self.has_expired(state) { CameraMotion::STILL } else { CameraMotion::MOVING };
+            return self.renew_fixed_camera(frame, camera);
+        }
+        let (age, moved) = (self.reference.age(state.params.index), length(between(stats.pose, state.pose)));
+        let has_moved = !self.reference.stars.is_empty() && (moved > 0.0 || state.distortion.degree > 0);
+        if has_moved && (age < SLOW_DRIFT_FRAMES || moved > MOVED_PIXELS) {
+            debug!(frame = state.params.index, "the fixed camera's stars move");
+            self.reference.stats.camera = CameraMotion::MOVING;
+            self.reference.stats.lifetime = age.saturating_add(MAX_LIFETIME);
+            return Ok(RecoveryAction::Retry(PoseHint::known(state)));
+        }
+        let in_place = FrameState { pose: stats.pose, distortion: Distortion::default(), ..*state };
+        self.renew_fixed_camera(HaltedFrame { state: &in_place, ..frame }, CameraMotion::STILL)
+    }
+
+    /// Makes this frame a fixed camera's reference, with or without stars.
+    pub(super) fn renew_fixed_camera(
+        &mut self,
+        frame: HaltedFrame,
+        camera: CameraMotion,
+    ) -> Result<RecoveryAction> {
+        let HaltedFrame { image, state, range, .. } = frame;
+        if self.mode != Starless && !range.measure(image, state, &mut self.reference.stats) {
+            return Ok(RecoveryAction::Blind(BlindReason::Uniform));
+        }
+        let field = self.find_stars(frame)?;
+        if let Some(lights) = field.fixed_since(&self.spots) {
+            self.lights = lights;
+        }
+        let mut unsaturated = self.bright_stars(&field);
+        unsaturated.retain(|star| !field.is_saturated(star));
+        let has_stars =
+            unsaturated.len() >= DOUBTFUL_STARS && is_scattered(&positions(&unsaturated), image.shape);
+        let stars = if has_stars { self.select_stars(frame, &field) } else { Vec::new() };
+        let lifetime = match self.mode {
+            _ if self.config.hold_still => MAX_LIFETIME,
+            _ if stars.is_empty() => LOOK_INTERVAL,
+            Stars => self.reference.stats.lifetime.saturating_mul(FIRST_LIFETIME).min(MAX_LIFETIME),
+            _ => FIRST_LIFETIME,
+        };
+        let action = self.set_reference(if stars.is_empty() { Starless } else { Stars }, stars, frame, field);
+        self.reference.stats.lifetime = lifetime;
+        self.reference.stats.camera = if self.mode == Stars { camera } else { CameraMotion::STILL };
+        Ok(action)
+    }
+
+    pub(super) fn find_stars(&self, frame: HaltedFrame) -> Result<StarField> {
+        StarField::new(frame.image, frame.state, self.reference.stats.saturation)
+    }
+
+    /// The stars that are bright enough to register on.
+    pub(super) fn bright_stars(&self, field: &StarField) -> Vec<Spot> {
+        let mut stars = field.stars(&self.lights);
+        stars.retain(|star| star.significance >= MIN_SIGNIFICANCE);
+        stars
+    }
+
+    pub(super) fn select_stars(&self, frame: HaltedFrame, field: &StarField) -> Vec<ReferenceStar> {
+        let (image, noise) = (frame.image, frame.state.noise);
+        let selector = StarSelector { image, bin: field.bin, noise, ceiling: field.ceiling };
+        selector.select(&positions(&self.bright_stars(field)), self.config.anchors as usize)
+    }
+
+    pub(super) fn select_texture(&self, frame: HaltedFrame, field: &StarField) -> Vec<ReferenceStar> {
+        let (image, noise) = (frame.image, pixel_noise(frame.image).max(0.01 * frame.state.noise));
+        let selector = StarSelector { image, bin: 1, noise, ceiling: field.ceiling };
+        selector.select(&strong_patches(field.despiked.view(), noise), self.config.anchors as usize)
+    }
+
+    fn has_expired(&self, state: &FrameState) -> bool {
+        self.reference.age(state.params.index) >= self.reference.stats.lifetime
+    }
+
+    fn warn_once(&mut self, message: &str) {
+        if !std::mem::replace(&mut self.has_warned, true) {
+            warn!("{message}");
+        }
+    }
+
+    /// Makes this frame the reference, with these patches.
+    fn set_reference(
+        &mut self,
+        mode: RegistrationMode,
+        mut selected: Vec<ReferenceStar>,
+        HaltedFrame { image, state, .. }: HaltedFrame,
+        field: StarField,
+    ) -> RecoveryAction {
+        let ReferenceFrame { stats, landmarks, .. } = &mut self.reference;
+        let is_doubtful = mode == Texture || selected.len() < STAR_FIELD_STARS;
+        stats.lifetime = if selected.is_empty() {
+            1
+        } else if is_doubtful {
+            2
+        } else {
+            u32::MAX
+        };
+        (stats.patch_bin, *landmarks) = match mode {
+            Stars => {
+                let stars = positions(&field.stars(&self.lights));
+                let centres: Vec<_> = stars.iter().map(|star| star.map(|part| part as f32)).collect();
+                if let Some(psf) = MeasuredPsf::of_stars(image, &centres, stats.saturation) {
+                    (stats.psf, stats.star_sigma) = (psf, psf.sigma);
+                }
+                stats.falloff = field.falloff().unwrap_or(stats.falloff);
+                (field.bin as u32, Landmarks::Stars(stars))
+            }
+            Texture => (1, Landmarks::Texture(CorrelationImage::new(image, state.sky, state.noise))),
+            Unset | Starless | StarsOnly => (1, Landmarks::None),
+        };
+        let ReferenceFrameStats { star_sigma, falloff, patch_bin, .. } = *stats;
+        let (spots, anchors) = (field.spots.len(), selected.len());
+        debug!(?mode, spots, anchors, star_sigma, falloff, patch_bin, "new reference");
+        (self.mode, self.star_count, self.spots) = (mode, anchors as u32, field.spots);
+        if self.config.hold_still {
+            selected.clear();
+        }
+        self.reference.move_to(image.shape, state, selected);
+        let hint = PoseHint { distortion: Distortion::default(), ..PoseHint::known(state) };
+        if state.distortion.degree > 0 { RecoveryAction::Rebase(hint) } else { RecoveryAction::Retry(hint) }
+    }
+}

@@ -1,0 +1,162 @@
+//! Tells a frame's stars from its other spots, and finds the scale on which to work with them.
+
+use anyhow::Result;
+
+use super::despike::{DespikedImage, SpikeFilter};
+use super::spots::{Spot, find_spots};
+use super::star_patterns::{PatternMatch, match_patterns};
+use crate::core::frame::Shape;
+use crate::stages::common::image_view::{ImageView, median};
+use crate::stages::common::motion::{Vector, distance_squared};
+use crate::stages::common::state::{FrameState, STAR_PATCH_SIDE};
+
+/// This many stars are a star field beyond doubt.
+pub const STAR_FIELD_STARS: usize = 8;
+/// A star's outline is to be no longer than this many binned pixels, so that a patch holds it.
+const MAX_BINNED_LENGTH: f32 = 11.0;
+const MAX_BIN: usize = 6;
+/// The binning at which stars are looked for that are too wide to show in single pixels.
+const TRIAL_BIN: usize = 4;
+/// The brightest so many spots show what a star is like.
+const TYPICAL_SPOTS: usize = 15;
+/// The fewest that the falloff is measured on.
+const MIN_FALLOFF_STARS: usize = 3;
+/// Stars with less falloff than this lose most of their light to a median.
+const SHARP_FALLOFF: f32 = 0.35;
+/// A star's area is within this factor of the typical one, once these pixels are added to both.
+const AREA_FACTOR: f32 = 2.0;
+const AREA_ALLOWANCE: f32 = 4.0;
+/// Stars are saturated above this share of the way from the sky to saturation.
+const MAX_SATURATION_SHARE: f32 = 0.75;
+/// Compression leaves blocks of a few steps in a flat sky, so the noise is taken as this many times its floor.
+const NOISE_FLOOR_FACTOR: f32 = 2.0;
+/// A spot has stayed in place within this many pixels, and has moved beyond twice that.
+const STILL_PIXELS: f64 = 0.5;
+/// Stars scatter by at least this share of the frame in every direction, and some lie within this share of it
+/// from its centre. Lamps on a horizon and the letters of a caption don't.
+const MIN_SCATTER: f64 = 0.08;
+const CENTRAL_SHARE: f64 = 0.3;
+
+/// The spots of one frame, at the scale of its stars.
+pub struct StarField {
+    /// The brightest first.
+    pub spots: Vec<Spot>,
+    /// The binning at which a patch holds a star.
+    pub bin: usize,
+    /// The value from which a pixel counts as saturated.
+    pub ceiling: f32,
+    /// The frame after a median, without binning.
+    pub despiked: DespikedImage,
+}
+
+impl StarField {
+    /// Finds the stars that can't be taken for hot pixels, even if none of those is blank yet.
+    pub fn of_spread_stars(image: ImageView, state: &FrameState, saturation: f32) -> Result<Self> {
+        let despiked = DespikedImage::new(image, SpikeFilter::Median, noise_floor(state))?;
+        let ceiling = state.sky + MAX_SATURATION_SHARE * (saturation - state.sky);
+        let mut field = Self { spots: find_spots(image, &despiked, state.noise), bin: 1, ceiling, despiked };
+        let widest = (image.shape.width.min(image.shape.height) / (4 * STAR_PATCH_SIDE)).clamp(1, MAX_BIN);
+        let binned_spots =
+            |bin| field.despiked.binned(bin).map(|binned| find_spots(image, &binned, state.noise));
+        let mut bin = field.bin_for(&field.spots).min(widest);
+        if bin == 1 && field.spots.len() < STAR_FIELD_STARS && widest > 1 {
+            let wide = binned_spots(TRIAL_BIN.min(widest))?;
+            // Binning widens every outline, so only spots that single pixels did not show are evidence.
+            if wide.len() >= STAR_FIELD_STARS.max(2 * field.spots.len()) {
+                bin = field.bin_for(&wide).min(widest);
+            }
+        }
+        if bin > 1 {
+            (field.spots, field.bin) = (binned_spots(bin)?, bin);
+        }
+        Ok(field)
+    }
+
+    /// Finds the stars of a frame, however sharp.
+    pub fn new(image: ImageView, state: &FrameState, saturation: f32) -> Result<Self> {
+        let mut field = Self::of_spread_stars(image, state, saturation)?;
+        let may_be_sharp = field.falloff().is_none_or(|falloff| falloff < SHARP_FALLOFF);
+        if field.bin == 1 && may_be_sharp {
+            let despiked = DespikedImage::new(image, SpikeFilter::BothAxes, noise_floor(state))?;
+            let sharp = find_spots(image, &despiked, state.noise);
+            if sharp.len() >= STAR_FIELD_STARS.max(field.spots.len()) {
+                field.spots = sharp;
+            }
+        }
+        Ok(field)
+    }
+
+    /// The spots of the stars' size, the brightest first, but for those at the `fixed` positions.
+    pub fn stars(&self, fixed: &[Vector]) -> Vec<Spot> {
+        let mut stars: Vec<Spot> = self.spots.iter().filter(|spot| !is_among(spot, fixed)).copied().collect();
+        let typical = self.typical(&stars, |spot| spot.area) + AREA_ALLOWANCE;
+        stars.retain(|spot| {
+            let ratio = (spot.area + AREA_ALLOWANCE) / typical;
+            ratio > 1.0 / AREA_FACTOR && (ratio < AREA_FACTOR || self.is_saturated(spot))
+        });
+        stars
+    }
+
+    /// The stars' [falloff](Spot::falloff), if there are enough to tell.
+    pub fn falloff(&self) -> Option<f32> {
+        let unsaturated = self.spots.iter().filter(|spot| !self.is_saturated(spot)).count();
+        (unsaturated >= MIN_FALLOFF_STARS).then(|| self.typical(&self.spots, |spot| spot.falloff))
+    }
+
+    pub fn is_saturated(&self, spot: &Spot) -> bool {
+        spot.peak >= self.ceiling
+    }
+
+    /// The spots that are where they were in an `earlier` frame, if the stars have moved on since.
+    pub fn fixed_since(&self, earlier: &[Spot]) -> Option<Vec<Vector>> {
+        let (now, before) = (positions(&self.spots), positions(earlier));
+        let (still, others): (Vec<Spot>, Vec<Spot>) =
+            self.spots.iter().partition(|spot| is_among(spot, &before));
+        let gone: Vec<Spot> = earlier.iter().filter(|spot| !is_among(spot, &now)).copied().collect();
+        let shape = self.despiked.shape;
+        let PatternMatch { motion, matched, .. } =
+            match_patterns(&positions(&others), &positions(&gone), shape)?;
+        let has_moved = |&at: &Vector| distance_squared(at, motion.apply(at)) > (2.0 * STILL_PIXELS).powi(2);
+        let moved: Vec<Vector> = matched.into_iter().filter(has_moved).collect();
+        (moved.len() >= STAR_FIELD_STARS && is_scattered(&moved, shape))
+            .then(|| positions(&still).into_iter().filter(has_moved).collect())
+    }
+
+    fn bin_for(&self, spots: &[Spot]) -> usize {
+        ((self.typical(spots, |spot| spot.length) / MAX_BINNED_LENGTH).ceil() as usize).max(1)
+    }
+
+    /// The median over the brightest spots, without the saturated ones if there are others.
+    fn typical(&self, spots: &[Spot], value: impl Fn(&Spot) -> f32) -> f32 {
+        let has_unsaturated = spots.iter().any(|spot| !self.is_saturated(spot));
+        let brightest = spots.iter().filter(|spot| !(has_unsaturated && self.is_saturated(spot)));
+        median(brightest.take(TYPICAL_SPOTS).map(value))
+    }
+}
+
+fn noise_floor(state: &FrameState) -> f32 {
+    NOISE_FLOOR_FACTOR * state.params.noise_floor
+}
+
+pub fn positions(spots: &[Spot]) -> Vec<Vector> {
+    spots.iter().map(|spot| spot.position).collect()
+}
+
+/// Whether a spot lies at one of these positions.
+pub fn is_among(spot: &Spot, positions: &[Vector]) -> bool {
+    positions.iter().any(|&position| distance_squared(position, spot.position) < STILL_PIXELS.powi(2))
+}
+
+/// Whether these positions are scattered over the frame as stars are.
+pub fn is_scattered(positions: &[Vector], shape: Shape) -> bool {
+    let from_centre = |&[x, y]: &Vector| [x / shape.width as f64 - 0.5, y / shape.height as f64 - 0.5];
+    let mean = |value: &dyn Fn(Vector) -> f64| {
+        positions.iter().map(from_centre).map(value).sum::<f64>() / positions.len() as f64
+    };
+    let centre = [0, 1].map(|axis| mean(&|at| at[axis]));
+    let [xx, xy, yy] =
+        [[0, 0], [0, 1], [1, 1]].map(|[i, j]| mean(&|at| (at[i] - centre[i]) * (at[j] - centre[j])));
+    let least_variance = 0.5 * (xx + yy) - (0.5 * (xx - yy)).hypot(xy);
+    let is_central = |[x, y]: Vector| x.abs().max(y.abs()) < CENTRAL_SHARE;
+    least_variance > MIN_SCATTER.powi(2) && positions.iter().map(from_centre).any(is_central)
+}
