@@ -10,7 +10,7 @@ const BLANK: i8 = i8::MIN;
 const LINEAR_LEVELS: f32 = 64.0;
 const LEVEL_RATIO: f32 = 1.1;
 /// A pair is binned until its object's sigma is at most this many pixels, but by no more than `MAX_CUTOUT_BIN`.
-const MAX_CUTOUT_SIGMA: f32 = 2.0;
+pub const MAX_CUTOUT_SIGMA: f32 = 2.0;
 const MAX_CUTOUT_BIN: f32 = 16.0;
 
 /// A square of the difference image, in the working image's pixels, binned if the object is wide. The detection lies in the pixel

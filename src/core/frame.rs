@@ -125,6 +125,8 @@ pub struct SkyConditions {
     pub stars: u32,
     /// Their brightness relative to the sequence's first reference frame.
     pub transparency: Option<f32>,
+    /// `xx`, `xy` and `yy` of the stars' images, with any trail, in square pixels; zeros if unknown.
+    pub star_covariance: [f32; 3],
 }
 
 /// One frame after the pixel stages.

@@ -109,6 +109,12 @@ impl RecordBuilder {
             noise: state.noise,
             star_sigma,
             measured_star_sigma: is_measured.then_some(star_sigma),
+            star_covariance: state
+                .params
+                .reference
+                .psf
+                .covariance
+                .map(|part| part * self.layout.bin.pow(2) as f32),
             stars,
             transparency: Some(state.measured_transparency).filter(|&measured| stars > 0 && measured > 0.0),
         }

@@ -41,6 +41,7 @@ fn record(index: u64) -> FrameRecord {
             measured_star_sigma: Some(1.5),
             stars: 40,
             transparency: Some(1.0),
+            ..SkyConditions::default()
         }),
         detections: Some(Vec::new()),
         ..FrameRecord::default()

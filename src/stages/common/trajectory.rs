@@ -5,6 +5,7 @@ use std::collections::BTreeSet;
 use serde::{Deserialize, Serialize};
 
 use crate::core::frame::{Track, TrackMethod, TrackPoint};
+use crate::core::rejection::RejectedCandidate;
 
 /// Points of two tracks are compared up to this many frames apart.
 const NEARBY_FRAMES: u64 = 1;
@@ -74,6 +75,8 @@ pub struct StackResult {
     pub closed: Vec<Trajectory>,
     /// Those that may go on, as they are now.
     pub open: Vec<Trajectory>,
+    /// What passed the threshold, and is no mover.
+    pub rejected: Vec<RejectedCandidate>,
     /// No trajectory that is yet to be found will reach back before the frame with this index.
     pub since: u64,
     /// The fastest speed searched, in pixels per frame.

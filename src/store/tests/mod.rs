@@ -93,6 +93,7 @@ fn record(index: u64, name: &str) -> FrameRecord {
             measured_star_sigma: Some(1.5),
             stars: 40,
             transparency: Some(1.0),
+            ..SkyConditions::default()
         }),
         detections: Some(vec![PEAK]),
         image: Some(FloatImage { shape: SHAPE, bytes }.into()),

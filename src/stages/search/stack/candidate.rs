@@ -8,6 +8,7 @@ use anyhow::Result;
 use super::coadd::{Coadd, CoaddSpec, PsiPhi, coarse_fit, refine, sum_along, with_coadds};
 use super::frame_store::FrameStore;
 use super::window::{StackWindow, StoredFrame, TOO_FEW_FRAMES};
+use crate::core::rejection::RejectionReason;
 use crate::core::statistics::{median, quantile};
 use crate::stages::common::motion::{LinearMotion, Vector, advance, between};
 
@@ -62,21 +63,15 @@ pub struct StackCandidate {
     pub core: Range<usize>,
     /// The time bins of `frames`, in order.
     pub bins: Vec<CandidateTimeBin>,
-    /// The highest significance on a ring around it, and the share of its own that a point source has there.
-    ring_peak: f64,
-    ring_light: f64,
-    /// The noise of sums along its velocity, in sigma. It is `MIN_NOISE` until [`reject_stationary`] measures it.
+    /// The noise of sums along its velocity, in sigma. It is `MIN_NOISE` until [`test_motion`] measures it.
     pub noise: f64,
+    /// What else explains it, if anything does.
+    pub rejection: Option<RejectionReason>,
 }
 
 impl StackCandidate {
     pub fn sum(&self) -> PsiPhi {
         self.bins.iter().map(|bin| bin.sum).sum()
-    }
-
-    /// Whether it has faded on the ring around it, as a point source has.
-    pub fn is_point_like(&self) -> bool {
-        self.ring_peak < (RING_SHARE + (1.0 - RING_SHARE) * self.ring_light) * self.sum().significance()
     }
 
     /// Whether it passes the threshold all along, without the time bins that a known object explains.
@@ -162,13 +157,19 @@ pub fn fit(
             let position = advance(correction.position, [cos, sin], ring);
             sum_along(seen, &LinearMotion { position, ..correction }).significance()
         };
+        let bins = Vec::from_iter(seen.iter().map(bin));
+        let ring_peak = (0..RING_SAMPLES).map(on_ring).fold(0.0, f64::max);
+        // A wide point source has not quite faded on the ring.
+        let ring_share =
+            RING_SHARE + (1.0 - RING_SHARE) * (-(0.5 * ring / window.star_sigma()).powi(2)).exp();
+        let is_point_like =
+            ring_peak < ring_share * bins.iter().map(|bin| bin.sum).sum::<PsiPhi>().significance();
         Some(StackCandidate {
             motion: corrected(&seed.motion, &correction, &window.exposures[frames.clone()]),
             frames,
             core: frames_of(best_span(seen, &correction, shortest / 3, seed.is_continuation)?),
-            bins: seen.iter().map(bin).collect(),
-            ring_peak: (0..RING_SAMPLES).map(on_ring).fold(0.0, f64::max),
-            ring_light: (-(0.5 * ring / window.star_sigma()).powi(2)).exp(),
+            bins,
+            rejection: (!is_point_like).then_some(RejectionReason::Edge),
             noise: MIN_NOISE,
         })
     })
@@ -222,8 +223,8 @@ fn background(coadds: &[Coadd]) -> f64 {
     median(sums.iter().map(|sum| sum.psi / sum.phi)).unwrap_or(0.0).max(0.0)
 }
 
-/// Drops the candidates that something stationary explains as well, and measures the noise of the others.
-pub fn reject_stationary(
+/// Marks the candidates that something stationary explains as well, and measures the noise of all.
+pub fn test_motion(
     store: &dyn FrameStore,
     window: &StackWindow,
     candidates: Vec<StackCandidate>,
@@ -242,19 +243,19 @@ pub fn reject_stationary(
             .map(|index| spec(&|frame| advance(frame.locate(motion), between(here, control(index)), 1.0)));
         stationary.into_iter().chain(controls).collect()
     };
-    let noises = with_coadds(store, &candidates, specs_of, |candidate, coadds| {
+    let results = with_coadds(store, &candidates, specs_of, |candidate, coadds| {
         let sources = StationarySource::both_kinds(candidate, exposures);
         let (stationary, controls) = coadds.split_at(sources.len());
         let limit = STATIONARY_SHARE * candidate.sum().significance();
-        let moves = sources.iter().zip(stationary).all(|(source, coadd)| {
+        let explanation = sources.iter().zip(stationary).find(|(source, coadd)| {
             let offset = |frame| between(source.on_sensor(frame), frame.locate(&candidate.motion));
             let on_path = exposures[candidate.frames.clone()].iter().map(|frame| coadd.sample(offset(frame)));
-            on_path.map(PsiPhi::significance).fold(0.0, f64::max) < limit
+            on_path.map(PsiPhi::significance).fold(0.0, f64::max) >= limit
         });
-        moves.then(|| measure_noise(controls, candidate.sum().phi))
+        (explanation.map(|(source, _)| source.reason()), measure_noise(controls, candidate.sum().phi))
     })?;
-    let measured = |(candidate, noise): (_, Option<f64>)| Some(StackCandidate { noise: noise?, ..candidate });
-    Ok(candidates.into_iter().zip(noises).filter_map(measured).collect())
+    let tested = |(candidate, (rejection, noise))| StackCandidate { noise, rejection, ..candidate };
+    Ok(candidates.into_iter().zip(results).map(tested).collect())
 }
 
 /// What does not move, with its position: a star's residual, or a defect of the sensor.
@@ -268,6 +269,13 @@ impl StationarySource {
     fn both_kinds(candidate: &StackCandidate, exposures: &[StoredFrame]) -> [Self; 2] {
         let (motion, middle) = (&candidate.motion, candidate.middle(exposures));
         [Self::AmongStars(motion.at_time(middle.time)), Self::OnSensor(middle.locate(motion))]
+    }
+
+    fn reason(&self) -> RejectionReason {
+        match self {
+            Self::AmongStars(_) => RejectionReason::Star,
+            Self::OnSensor(_) => RejectionReason::Defect,
+        }
     }
 
     fn on_sensor(&self, exposure: &StoredFrame) -> Vector {

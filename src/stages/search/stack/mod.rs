@@ -12,6 +12,7 @@ mod cpu;
 mod cuda;
 mod frame_store;
 mod object;
+mod rejections;
 pub mod selftest;
 mod window;
 
@@ -28,6 +29,7 @@ pub use self::cuda::Cuda;
 pub use self::frame_store::FrameStore;
 use self::frame_store::StoredFrameInfo;
 use self::object::StackedObject;
+use self::rejections::RejectionLog;
 use self::window::{StackWindow, StoredFrame, TOO_FEW_FRAMES, split_from_end};
 use crate::core::frame::{FrameOrigin, Pose};
 use crate::core::layout::ImageLayout;
@@ -55,6 +57,7 @@ pub struct StackSearch {
     fresh: usize,
     #[serde(rename = "followed")]
     objects: Vec<StackedObject>,
+    rejections: RejectionLog,
     /// The fastest that the latest search reached, in pixels per tick.
     speed: f64,
     has_warned: bool,
@@ -120,7 +123,7 @@ impl StackSearch {
         for frames in windows.into_iter().filter(|frames| frames.len() > TOO_FEW_FRAMES) {
             let window = StackWindow { exposures, frames, layout, config, interval, wanted_speed };
             extend_known(frame_store, &window, &mut self.objects)?;
-            discover(frame_store, &window, &mut self.objects)?;
+            discover(frame_store, &window, &mut self.objects, &mut self.rejections)?;
             object::measure_points(frame_store, &window, &mut self.objects)?;
             self.speed = window.speed();
         }
@@ -136,7 +139,13 @@ impl StackSearch {
     /// Reports every object, and drops those whose frames have all left the store.
     fn report(&mut self, interval: f64, layout: &ImageLayout, is_last: bool) -> StackResult {
         let (since, speed) = (self.exposures[0].origin.index, self.speed);
-        let mut stacked = StackResult { closed: Vec::new(), open: Vec::new(), since, speed };
+        let mut stacked = StackResult {
+            closed: Vec::new(),
+            open: Vec::new(),
+            rejected: self.rejections.take(since),
+            since,
+            speed,
+        };
         self.objects.retain_mut(|object| {
             let goes_on = !is_last && !object.frames(&self.exposures).is_empty();
             let trajectory =
@@ -164,7 +173,12 @@ fn extend_known(store: &dyn FrameStore, window: &StackWindow, objects: &mut [Sta
 }
 
 /// Searches every velocity in the window, and adds the objects that are new.
-fn discover(store: &dyn FrameStore, window: &StackWindow, objects: &mut Vec<StackedObject>) -> Result<()> {
+fn discover(
+    store: &dyn FrameStore,
+    window: &StackWindow,
+    objects: &mut Vec<StackedObject>,
+    rejections: &mut RejectionLog,
+) -> Result<()> {
     let search = window.velocity_search();
     let seeds = window.seeds(&search, &store.search_velocities(&search)?);
     let seeds = candidate::localise(store, window, &seeds)?;
@@ -172,18 +186,22 @@ fn discover(store: &dyn FrameStore, window: &StackWindow, objects: &mut Vec<Stac
         objects.iter().any(|object| object.explains(candidate, bin, window))
     };
     let mut candidates = Vec::from_iter(candidate::fit(store, window, &seeds)?.into_iter().flatten());
-    // Each test is far cheaper than the next, and than the coadds of `reject_stationary`.
+    // Each test is far cheaper than the next, and than the coadds of `test_motion`.
     candidates.retain(|candidate| {
-        candidate.is_point_like()
-            && candidate.passes_threshold(window, |_| false)
+        candidate.passes_threshold(window, |_| false)
             && candidate.passes_threshold(window, |bin| is_explained(objects, candidate, bin))
     });
     // The strongest go first, so that they explain the candidates that merely cross their paths.
     candidates.sort_by(|a, b| b.sum().significance().total_cmp(&a.sum().significance()));
+    let extended = Vec::from_iter(candidates.extract_if(.., |candidate| candidate.rejection.is_some()));
     let (frame, promising) = (window.exposures[window.frames.end - 1].origin.index, candidates.len());
     debug!(frame, velocity_blocks = search.blocks.len(), seeds = seeds.len(), promising, "searched a window");
-    for candidate in &candidate::reject_stationary(store, window, candidates)? {
+    for candidate in candidate::test_motion(store, window, candidates)?.iter().chain(&extended) {
         if !candidate.passes_threshold(window, |bin| is_explained(objects, candidate, bin)) {
+            continue;
+        }
+        if let Some(reason) = candidate.rejection {
+            rejections.note(candidate, reason, window);
             continue;
         }
         match objects.iter_mut().find(|object| object.continues_as(candidate, window)) {

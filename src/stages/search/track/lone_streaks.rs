@@ -2,15 +2,15 @@
 
 use std::cell::LazyCell;
 
-use tracing::info;
-
 use super::config::Config;
 use super::geometry::{LineSegment, along_and_across, heading};
 use super::history::{DetectionHistory, FrameDetections, LinkedDetection};
 use super::kalman::KalmanFilter;
 use super::open_tracklets::OpenTracklets;
 use super::tracklet::{MotionFit, Tracklet, TrackletCuts, to_track};
+use super::vetting::TrackCandidate;
 use crate::core::frame::{Detection, Shape, Track, TrackMethod, TrackPoint};
+use crate::core::rejection::RejectionReason;
 use crate::core::statistics::{median, quantile};
 use crate::stages::common::motion::{advance, distance_squared};
 use crate::stages::common::trajectory::unnumbered_track;
@@ -31,12 +31,11 @@ const ABOVE_STRAYS: f32 = 2.5;
 /// as those. The contours of a sky with few grey levels leave them.
 const NEAR_MISSES: usize = 3;
 const ABOVE_NEAR_MISSES: f32 = 1.5;
-/// The glare of a badly subtracted star can pass for a streak of up to this many star sigmas.
-const GLARE_LENGTH: f64 = 25.0;
-/// In most frames, such a star leaves a peak of at least this share of that streak's significance.
-const GLARE_SHARE: f32 = 0.5;
 /// Streaks within this many of their own widths are on the same line.
 const SAME_LINE: f64 = 3.0;
+
+/// A streak, and why the streaks around it show it to be no object, if they do.
+type LoneStreak = (LinkedDetection, Option<RejectionReason>);
 
 fn snr(link: &LinkedDetection) -> f32 {
     link.point.detection.snr
@@ -51,59 +50,57 @@ pub struct LoneStreakSearch<'a> {
 }
 
 impl LoneStreakSearch<'_> {
-    /// The tracks that the lone streaks of a frame make.
+    /// The candidates that the lone streaks of a frame make.
     ///
     /// One that goes on in the next frame is linked to that streak. Any other is a track of its two ends.
-    pub fn report(&self, history: &mut DetectionHistory, serial: u64) -> Vec<Track> {
-        let (lone, discarded) = self.reportable(history, serial);
-        if let Some(frame) = history.frame(serial).filter(|_| discarded > 0) {
-            let frame = frame.origin.index;
-            info!(frame, "{discarded} streaks are taken for trailed stars or cloud, and not reported");
-        }
+    pub fn candidates(&self, history: &mut DetectionHistory, serial: u64) -> Vec<TrackCandidate> {
+        let lone = self.unexplained(history, serial);
         if lone.is_empty() {
             return Vec::new();
         }
-        let (mut later, _) = self.reportable(history, serial + 1);
-        let track_of = |first: &LinkedDetection| {
-            let Some(next) = later.iter().position(|second| continues(first, second, self.cuts)) else {
-                return history.frame(serial).map(|frame| from_end_to_end(frame, first.point.detection));
+        let mut later = self.unexplained(history, serial + 1);
+        later.retain(|(_, excluded)| excluded.is_none());
+        let candidate_of = |(first, excluded): LoneStreak| {
+            let goes_on =
+                |(second, _): &LoneStreak| excluded.is_none() && continues(&first, second, self.cuts);
+            let track = match later.iter().position(goes_on).map(|next| later.remove(next)) {
+                Some((second, _)) => {
+                    history.claim(&second, second.reach);
+                    to_track(&[first, second], self.cuts.timing)
+                }
+                None => from_end_to_end(history.frame(serial)?, first.point.detection),
             };
-            let second = later.remove(next);
-            history.claim(&second, second.reach);
-            Some(to_track(&[*first, second], self.cuts.timing))
+            Some(TrackCandidate::of_streaks(track, excluded))
         };
-        lone.iter().filter_map(track_of).collect()
+        lone.into_iter().filter_map(candidate_of).collect()
     }
 
-    /// The lone streaks of a frame that are worth a track, and how many were discarded as a crowd.
-    fn reportable(&self, history: &DetectionHistory, serial: u64) -> (Vec<LinkedDetection>, usize) {
-        let (mut lone, discarded) = thin_crowd(self.unexplained(history, serial));
-        // Glare is dropped only now, since the stars that a gust trails must all count towards the crowd.
-        lone.retain(|streak| !is_glare(history, streak));
-        (lone, discarded)
-    }
-
-    /// The streaks of a frame that pass the cuts and that nothing explains, the most significant first.
-    fn unexplained(&self, history: &DetectionHistory, serial: u64) -> Vec<LinkedDetection> {
-        let mut lone = Vec::new();
+    /// The streaks of a frame that meet the options and are no part of another object, the most significant first.
+    fn unexplained(&self, history: &DetectionHistory, serial: u64) -> Vec<LoneStreak> {
+        let mut lone: Vec<LoneStreak> = Vec::new();
         let Some(frame) = history.frame(serial) else { return lone };
         let stray_level = LazyCell::new(|| self.stray_level(history, serial));
         let path = |open: &Tracklet| TrackedMotion::in_frame(&open.links, serial, frame.time);
         let paths = LazyCell::new(|| Vec::from_iter(self.tracklets.iter().filter_map(path)));
-        let passes = |streak: &LinkedDetection| self.accepts_snr(streak) && self.accepts_length(streak);
-        for streak in frame.free_streaks().filter(passes) {
-            let is_whole_of = |other: &LinkedDetection| {
-                other.segment().is_in_line_with(&streak.segment(), SAME_LINE * other.width())
+        let longest = self.cuts.speeds.fastest_streak * self.cuts.timing.interval;
+        for streak in
+            frame.free_streaks().filter(|streak| self.accepts_snr(streak) && self.accepts_length(streak))
+        {
+            let is_whole_of = |(other, excluded): &LoneStreak| {
+                excluded.is_none()
+                    && other.segment().is_in_line_with(&streak.segment(), SAME_LINE * other.width())
             };
-            if !(fills_row_or_column(&streak.point.detection, frame.shape)
-                || lone.iter().any(is_whole_of)
-                || snr(&streak) < *stray_level
-                || recurs(history, &streak)
-                || paths.iter().any(|path| path.explains(&streak)))
-            {
-                lone.push(streak);
+            if lone.iter().any(is_whole_of) || paths.iter().any(|path| path.explains(&streak)) {
+                continue;
             }
+            let excluded = (fills_row_or_column(&streak.point.detection, frame.shape)
+                .then_some(RejectionReason::Defect))
+            .or_else(|| recurrence(history, &streak))
+            .or_else(|| (snr(&streak) < *stray_level).then_some(RejectionReason::Noise))
+            .or_else(|| (2.0 * streak.half_length > longest).then_some(RejectionReason::TooFast));
+            lone.push((streak, excluded));
         }
+        exclude_crowd(&mut lone);
         lone
     }
 
@@ -111,11 +108,9 @@ impl LoneStreakSearch<'_> {
         f64::from(snr(streak)) >= self.config.lone_streak_snr
     }
 
-    /// A star sigma counts as at least a pixel. Too long a streak is of an object too fast to be wanted.
+    /// A star sigma counts as at least a pixel.
     fn accepts_length(&self, streak: &LinkedDetection) -> bool {
-        let shortest = self.config.lone_streak_length * streak.star_sigma.max(1.0);
-        let longest = self.cuts.speeds.fastest_streak * self.cuts.timing.interval;
-        (shortest..=longest).contains(&(2.0 * streak.half_length))
+        2.0 * streak.half_length >= self.config.lone_streak_length * streak.star_sigma.max(1.0)
     }
 
     /// The significance that noise reaches, to judge by the unclaimed streaks of the frames nearby.
@@ -133,23 +128,24 @@ impl LoneStreakSearch<'_> {
     }
 }
 
-/// Of a crowd of streaks, keeps only a train of satellites. Also tells how many were discarded.
-fn thin_crowd(mut streaks: Vec<LinkedDetection>) -> (Vec<LinkedDetection>, usize) {
-    let count = streaks.len();
-    if count > MAX_PER_FRAME {
-        let strongest = streaks[0];
-        streaks.retain(|streak| {
-            let [_, across] = along_and_across(heading(streak.reach), heading(strongest.reach));
-            across.abs() <= TRAIN_ANGLE && 2.0 * streak.half_length >= TRAIN_LENGTH * streak.star_sigma
-        });
-        let is_even =
-            median(streaks.iter().map(snr)).is_some_and(|usual| snr(&strongest) <= TRAIN_CONTRAST * usual);
-        if !is_even || 2 * streaks.len() <= count {
-            streaks.clear();
-        }
+/// Of a crowd of streaks, leaves only a train of satellites.
+fn exclude_crowd(streaks: &mut [LoneStreak]) {
+    let mut crowd = Vec::from_iter(streaks.iter_mut().filter(|(_, excluded)| excluded.is_none()));
+    if crowd.len() <= MAX_PER_FRAME {
+        return;
     }
-    let discarded = count - streaks.len();
-    (streaks, discarded)
+    let strongest = crowd[0].0;
+    let is_in_train = |streak: &LinkedDetection| {
+        let [_, across] = along_and_across(heading(streak.reach), heading(strongest.reach));
+        across.abs() <= TRAIN_ANGLE && 2.0 * streak.half_length >= TRAIN_LENGTH * streak.star_sigma
+    };
+    let train =
+        Vec::from_iter(crowd.iter().map(|lone| &lone.0).filter(|streak| is_in_train(streak)).map(snr));
+    let is_train = 2 * train.len() > crowd.len()
+        && median(train).is_some_and(|usual| snr(&strongest) <= TRAIN_CONTRAST * usual);
+    for (streak, excluded) in &mut crowd {
+        *excluded = (!is_train || !is_in_train(streak)).then_some(RejectionReason::Formation);
+    }
 }
 
 /// Whether `second` lies where the object that left `first` was heading.
@@ -198,8 +194,8 @@ impl TrackedMotion {
     }
 }
 
-/// Whether a nearby frame has a streak in the same place, on the sensor or among the stars.
-fn recurs(history: &DetectionHistory, streak: &LinkedDetection) -> bool {
+/// What a streak is if a nearby frame has one in the same place, among the stars or on the sensor.
+fn recurrence(history: &DetectionHistory, streak: &LinkedDetection) -> Option<RejectionReason> {
     /// The share of half a streak's length by which its middle may slide. A mover's slides by 2.
     const SLIDE: f64 = 0.8;
     let covers = |one: LineSegment, other: LineSegment| {
@@ -212,26 +208,12 @@ fn recurs(history: &DetectionHistory, streak: &LinkedDetection) -> bool {
     };
     let on_sensor = |link: &LinkedDetection| LineSegment::on_sensor(&link.point.detection);
     let frames = history.frames_around(streak.serial);
-    frames.flat_map(FrameDetections::streaks).filter(|other| other.serial != streak.serial).any(|other| {
-        coincide(streak.segment(), other.segment()) || coincide(on_sensor(streak), on_sensor(&other))
-    })
-}
-
-/// Whether a short streak lies on a star that leaves a strong peak in most of the frames nearby.
-fn is_glare(history: &DetectionHistory, streak: &LinkedDetection) -> bool {
-    let width = SAME_LINE * streak.star_sigma;
-    let has_peak = |frame: &&FrameDetections| {
-        let mut found = false;
-        frame.visit_near(streak.position, streak.half_length + width, |slot| {
-            let peak = frame.link(slot);
-            found |=
-                snr(&peak) >= GLARE_SHARE * snr(streak) && streak.segment().distance(peak.position) <= width;
-        });
-        found && frame.serial != streak.serial
-    };
-    let frames = || history.frames_around(streak.serial);
-    2.0 * streak.half_length <= GLARE_LENGTH * streak.star_sigma
-        && 2 * frames().filter(has_peak).count() > frames().count()
+    frames.flat_map(FrameDetections::streaks).filter(|other| other.serial != streak.serial).find_map(
+        |other| {
+            (coincide(streak.segment(), other.segment()).then_some(RejectionReason::Star))
+                .or_else(|| coincide(on_sensor(streak), on_sensor(&other)).then_some(RejectionReason::Defect))
+        },
+    )
 }
 
 fn from_end_to_end(frame: &FrameDetections, streak: Detection) -> Track {

@@ -9,9 +9,6 @@ use crate::stages::common::trajectory::{StackResult, Trajectory};
 /// Holds linked tracks and stacked trajectories back until nothing more can join them.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct TrackMerger {
-    /// Whether the tracks keep their cutouts.
-    #[serde(rename = "illustrates")]
-    pub keeps_cutouts: bool,
     groups: Vec<TrackMergeGroup>,
     /// The trajectories that may go on.
     open: Vec<Trajectory>,
@@ -46,7 +43,7 @@ impl TrackMerger {
                 && !group.stacked.iter().any(&is_linking)
         };
         let whole: Vec<TrackMergeGroup> = self.groups.extract_if(.., is_whole).collect();
-        self.merged(whole)
+        Self::merged(whole)
     }
 
     /// Ends the sequence, and returns all that is left.
@@ -54,7 +51,7 @@ impl TrackMerger {
         let open = std::mem::take(&mut self.open);
         self.close(open);
         let groups = std::mem::take(&mut self.groups);
-        self.merged(groups)
+        Self::merged(groups)
     }
 
     /// The earliest frame that a track which is not yet returned may hold.
@@ -88,11 +85,8 @@ impl TrackMerger {
         self.groups.push(new);
     }
 
-    fn merged(&self, groups: Vec<TrackMergeGroup>) -> Vec<Track> {
+    fn merged(groups: Vec<TrackMergeGroup>) -> Vec<Track> {
         let mut tracks: Vec<Track> = groups.into_iter().filter_map(|group| group.merged()).collect();
-        if !self.keeps_cutouts {
-            tracks.iter_mut().for_each(|track| track.cutouts.clear());
-        }
         tracks.sort_by_key(|track| track.points[0].frame);
         tracks
     }
@@ -178,7 +172,7 @@ mod tests {
     }
 
     fn search(closed: Vec<Trajectory>, open: Vec<Trajectory>, since: u64) -> StackResult {
-        StackResult { closed, open, since, speed: 2.0 }
+        StackResult { closed, open, since, speed: 2.0, rejected: Vec::new() }
     }
 
     fn frames(tracks: &[Track]) -> Vec<Vec<u64>> {

@@ -3,15 +3,15 @@
 //! Every pair of detections close enough in space and time is grown ([`seeding`]) into a [`chain`] by a Kalman filter
 //! that weighs each further detection against chance ([`kalman`]) and against noise that lasts ([`persistence`]).
 //! A chain that moves, with more evidence than luck could give any pair like its own ([`trials`]), is a [`tracklet`].
-//! It is extended until its object is lost ([`open_tracklets`]), and then reported as a [`Track`]. A clear streak that is left over is a track of its
-//! own ([`lone_streaks`]). What `stack` finds joins them last ([`merge`]).
+//! It is extended until its object is lost ([`open_tracklets`]). A clear streak that is left over is a track of its
+//! own ([`lone_streaks`]). What `stack` finds joins them last ([`merge`]). Each is reported as a [`Track`] if it
+//! passes the [`vetting`].
 //!
 //! Searches only read the history, so many run at once. What they find is then claimed in a fixed order, and a
 //! search that has lost a detection to an earlier one is repeated. The number of threads changes no result.
 
 mod chain;
 mod config;
-mod cutouts;
 mod extent;
 mod geometry;
 mod history;
@@ -27,22 +27,21 @@ mod tracklet;
 mod trials;
 mod vetting;
 
-use std::mem;
+use std::{iter, mem};
 
 use anyhow::{Result, anyhow};
 use serde::{Deserialize, Serialize};
 
 pub use self::config::Config;
 use self::config::SpeedRange;
-use self::cutouts::CutoutCache;
 use self::extent::SequenceExtent;
 use self::history::{CLUTTER_FRAMES, DetectionHistory};
 use self::lone_streaks::{EXPLAINED_FRAMES, LoneStreakSearch};
 use self::merge::TrackMerger;
 use self::open_tracklets::OpenTracklets;
 use self::seeding::{SeedTrials, TrackletSeeder};
-use self::tracklet::{Tracklet, TrackletCuts, to_track};
-use self::vetting::{VettingContext, vet};
+use self::tracklet::{Tracklet, TrackletCuts};
+use self::vetting::{Course, TrackCandidate, Vetter};
 use crate::core::frame::{FrameRecord, Track};
 use crate::core::rejection::RejectedCandidate;
 use crate::stages::common::clock::{MonotonicTime, timestamp_of};
@@ -65,12 +64,9 @@ pub struct Linker {
     finished_speeds: Option<SpeedRange>,
     /// That of the finished sequence with the most searched frames.
     longest: SequenceExtent,
-    #[serde(rename = "gallery")]
-    cutouts: CutoutCache,
+    vetter: Vetter,
     /// Present with a `stack` stage.
     merger: Option<TrackMerger>,
-    /// What was turned down, until it is taken.
-    rejections: Vec<RejectedCandidate>,
 }
 
 impl Linker {
@@ -90,44 +86,48 @@ impl Linker {
     pub fn push(&mut self, record: &FrameRecord) -> Result<Vec<Track>> {
         let same_sequence = self.sequence_number.replace(record.sequence) == Some(record.sequence);
         let mut tracks = if same_sequence { Vec::new() } else { self.finish()? };
-        self.cutouts.add(record);
-        let mut closed = self.sequence.push(record, &self.config)?;
-        self.rejections.append(&mut self.sequence.rejections);
-        self.cutouts.attach(&mut closed);
-        self.cutouts.prune(|frame| self.sequence.open.points_in(frame));
+        let searched = self.sequence.history.searched();
+        let candidates = self.sequence.push(record, &self.config)?;
+        if self.sequence.history.searched() > searched {
+            self.vetter.observe(record);
+        }
+        let mut closed = self.vetter.vet(candidates, self.sequence.open_courses());
+        self.vetter.prune(&self.sequence.open);
         match &mut self.merger {
-            Some(merger) => {
-                merger.keeps_cutouts |= record.cutouts.is_some();
-                merger.add_linked(closed);
-            }
+            Some(merger) => merger.add_linked(closed),
             None => tracks.append(&mut closed),
         }
         Ok(tracks)
     }
 
     /// Takes what `stack` found in the records so far, and returns the tracks that nothing more can join.
-    pub fn merge(&mut self, stacked: StackResult) -> Vec<Track> {
+    pub fn merge(&mut self, mut stacked: StackResult) -> Vec<Track> {
         let Some(merger) = &mut self.merger else { return Vec::new() };
         let open = &self.sequence.open;
-        merger.update(stacked, |trajectory| open.iter().any(|open| trajectory.runs_through(open.points())))
+        self.vetter.add_rejections(mem::take(&mut stacked.rejected));
+        let courses = Vec::from_iter(stacked.open.iter().map(|open| Course::of_track(&open.track)));
+        let merged = merger
+            .update(stacked, |trajectory| open.iter().any(|open| trajectory.runs_through(open.points())));
+        self.vetter.vet_stacked(merged, courses.into_iter())
     }
 
     /// Ends the sequence, and returns its remaining tracks.
     pub fn finish(&mut self) -> Result<Vec<Track>> {
-        let (mut sequence, cutouts) = (mem::take(&mut self.sequence), mem::take(&mut self.cutouts));
-        let mut closed = sequence.finish(&self.config)?;
-        self.rejections.append(&mut sequence.rejections);
-        cutouts.attach(&mut closed);
+        let mut sequence = mem::take(&mut self.sequence);
+        let mut tracks = self.vetter.vet(sequence.finish(&self.config)?, iter::empty());
         self.longest = self.longest.or_longer(sequence.extent());
         self.finished_speeds = sequence.speeds.or(self.finished_speeds);
-        let Some(merger) = &mut self.merger else { return Ok(closed) };
-        merger.add_linked(closed);
-        Ok(merger.finish())
+        if let Some(merger) = &mut self.merger {
+            merger.add_linked(tracks);
+            tracks = self.vetter.vet_stacked(merger.finish(), iter::empty());
+        }
+        self.vetter.end_sequence();
+        Ok(tracks)
     }
 
     /// The candidates that have been turned down since the last call.
     pub fn take_rejections(&mut self) -> Vec<RejectedCandidate> {
-        mem::take(&mut self.rejections)
+        self.vetter.take_rejections()
     }
 
     /// The earliest frame that a track which is not yet reported may hold.
@@ -169,14 +169,15 @@ struct SequenceLinker {
     streaks_reported: u64,
     trials: SeedTrials,
     open: OpenTracklets,
-    rejections: Vec<RejectedCandidate>,
+    /// Ticks per frame.
+    interval: f64,
     /// The latest range of speeds, in pixels per frame.
     speeds: Option<SpeedRange>,
 }
 
 impl SequenceLinker {
-    /// Takes the next frame, and returns the tracks that it closes, not yet numbered.
-    fn push(&mut self, record: &FrameRecord, config: &Config) -> Result<Vec<Track>> {
+    /// Takes the next frame, and returns the candidates that it closes.
+    fn push(&mut self, record: &FrameRecord, config: &Config) -> Result<Vec<TrackCandidate>> {
         self.clock.observe(record.origin.index, timestamp_of(&record.origin), record.origin.exposure);
         let Some(detections) = &record.detections else { return Ok(Vec::new()) };
         let is_new = self.history.push(record, detections);
@@ -185,26 +186,30 @@ impl SequenceLinker {
             return Ok(Vec::new());
         }
         let cuts = self.link(searched - LOOKAHEAD, config)?;
-        let mut tracks = self.lone_streaks(self.seeded.saturating_sub(LONE_DELAY), &cuts, config);
+        let mut candidates = self.lone_streaks(self.seeded.saturating_sub(LONE_DELAY), &cuts, config);
         // A lost tracklet waits until no new one could be its continuation, and no lone streak a piece of it.
         let max_misses = LOOKAHEAD + cuts.max_gap.max(LONE_DELAY + EXPLAINED_FRAMES);
         let lost = |open: &Tracklet| open.filter.misses_before(searched) > max_misses;
         let closed =
             self.open.close(&self.history, &cuts, |open| lost(open) || open.links.len() >= MAX_POINTS);
-        tracks.extend(self.report(&closed, &cuts, config));
-        Ok(tracks)
+        candidates.extend(
+            closed.iter().map(|done| TrackCandidate::linked(&done.links, &self.history, &cuts, config)),
+        );
+        Ok(candidates)
     }
 
-    /// Links the frames that were waiting for later ones, and returns all remaining tracks.
-    fn finish(&mut self, config: &Config) -> Result<Vec<Track>> {
+    /// Links the frames that were waiting for later ones, and returns all remaining candidates.
+    fn finish(&mut self, config: &Config) -> Result<Vec<TrackCandidate>> {
         if self.history.searched() < 2 {
             return Ok(Vec::new());
         }
         let cuts = self.link(self.history.searched(), config)?;
-        let mut tracks = self.lone_streaks(self.seeded, &cuts, config);
+        let mut candidates = self.lone_streaks(self.seeded, &cuts, config);
         let closed = self.open.close(&self.history, &cuts, |_| true);
-        tracks.extend(self.report(&closed, &cuts, config));
-        Ok(tracks)
+        candidates.extend(
+            closed.iter().map(|done| TrackCandidate::linked(&done.links, &self.history, &cuts, config)),
+        );
+        Ok(candidates)
     }
 
     fn extent(&self) -> SequenceExtent {
@@ -229,6 +234,7 @@ impl SequenceLinker {
             speeds = speeds.at_most(frame.diagonal().ceil());
         }
         self.speeds = Some(speeds);
+        self.interval = timing.interval;
         let cuts = TrackletCuts {
             speeds: speeds.per_tick(timing.interval),
             min_points: config.min_points(self.history.searched()) as usize,
@@ -250,27 +256,17 @@ impl SequenceLinker {
         Ok(cuts)
     }
 
-    /// The tracks of the closed tracklets that pass the vetting.
-    fn report(&mut self, closed: &[Tracklet], cuts: &TrackletCuts, config: &Config) -> Vec<Track> {
-        let context = VettingContext { history: &self.history, cuts, config };
-        let mut tracks = Vec::new();
-        for Tracklet { links, .. } in closed {
-            let track = to_track(links, cuts.timing);
-            match vet(links, &context) {
-                Ok(()) => tracks.push(track),
-                Err(reason) => self.rejections.push(RejectedCandidate::new(&track, reason)),
-            }
-        }
-        tracks
+    fn open_courses(&self) -> impl Iterator<Item = Course> {
+        self.open.iter().map(|open| Course::of_tracklet(open, self.interval))
     }
 
     /// The lone streaks of the frames before `end`.
-    fn lone_streaks(&mut self, end: u64, cuts: &TrackletCuts, config: &Config) -> Vec<Track> {
+    fn lone_streaks(&mut self, end: u64, cuts: &TrackletCuts, config: &Config) -> Vec<TrackCandidate> {
         let serials = mem::replace(&mut self.streaks_reported, end)..end;
         if !config.lone_streaks {
             return Vec::new();
         }
         let search = LoneStreakSearch { tracklets: &self.open, config, cuts };
-        serials.flat_map(|serial| search.report(&mut self.history, serial)).collect()
+        serials.flat_map(|serial| search.candidates(&mut self.history, serial)).collect()
     }
 }

@@ -186,22 +186,6 @@ fn artefacts_are_no_lone_streaks() {
 }
 
 #[test]
-fn a_bright_stars_glare_is_no_lone_streak_but_what_outshines_or_outreaches_it_is() {
-    let count = |star_x: f32, snr: f32, half: f32| {
-        let star = point(star_x, 200.0, 12.0);
-        let streak = Detection { x: 200.0, snr, reach: [half, 0.0], ..star };
-        let tracks =
-            DetectionStream::new(&StreamSpec::still_and_empty(), 1).link(&Config::default(), |record| {
-                let seen = if record.origin.index == 30 { streak } else { star };
-                record.detections.as_mut().unwrap().push(seen);
-            });
-        tracks.len()
-    };
-    assert_eq!(count(205.0, 12.0, 11.0), 0);
-    assert_eq!([count(230.0, 12.0, 11.0), count(205.0, 30.0, 11.0), count(205.0, 12.0, 40.0)], [1; 3]);
-}
-
-#[test]
 fn stars_with_glare_count_among_those_that_a_gust_trails() {
     let star = |n: u8| point(200.0, 60.0 * f32::from(n), 12.0);
     let tracks = DetectionStream::new(&StreamSpec::still_and_empty(), 1).link(&Config::default(), |record| {

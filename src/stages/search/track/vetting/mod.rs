@@ -1,87 +1,186 @@
-//! Judges what a finished tracklet is: an object that is wanted, or something else.
+//! Asks of every candidate, however it was found, what explains it best: a mover, a star, a defect of the sensor,
+//! or a piece of something larger.
+//!
+//! The evidence is its path ([`candidate`]), what its [`cutouts`] show when they are stacked along that path
+//! ([`appearance`]), and what else moves with it ([`formation`]). A mover may be wide, trailed or held on one pixel,
+//! so a candidate is turned down only for a clear sign of something else.
 
-use super::config::Config;
-use super::history::{DetectionHistory, LinkedDetection};
-use super::tracklet::{MotionFit, TrackletCuts, mean, median, residual_squared};
-use crate::core::frame::Shape;
-use crate::core::rejection::RejectionReason;
-use crate::stages::common::motion::{distance_squared, length};
+mod appearance;
+mod candidate;
+mod cutouts;
+mod formation;
+mod stamp;
+#[cfg(test)]
+mod tests;
 
-/// An object that moves less than this many star sigmas in a frame overlaps its last image.
-const OVERLAP: f64 = 1.5;
+use std::mem;
 
-/// What a tracklet is judged against.
-pub struct VettingContext<'a> {
-    pub history: &'a DetectionHistory,
-    pub cuts: &'a TrackletCuts,
-    pub config: &'a Config,
+use rayon::prelude::*;
+use serde::{Deserialize, Serialize};
+
+use self::appearance::{Appearance, ImageWidth, StarProfile};
+pub use self::candidate::TrackCandidate;
+use self::cutouts::CutoutCache;
+pub use self::formation::Course;
+use self::formation::{Companions, RecentCourses};
+use super::open_tracklets::{OpenTracklets, TRACKS_PER_TASK};
+use crate::core::frame::{FrameRecord, Track, TrackMethod};
+use crate::core::rejection::{RejectedCandidate, RejectionReason};
+
+/// What one patch of light may leave unexplained, as a share of itself. A comet or a fireball is less regular.
+const MAX_MISFIT: f32 = 0.25;
+const MAX_WIDE_MISFIT: f32 = 0.5;
+/// What subtracting a bright star leaves can pass for a streak of up to this many star sigmas.
+const GLARE_LENGTH: f64 = 25.0;
+
+/// The vetting of one sequence.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct Vetter {
+    cutouts: CutoutCache,
+    recent: RecentCourses,
+    /// What was turned down, until it is taken.
+    rejections: Vec<RejectedCandidate>,
 }
 
-/// Accepts the three or more `links` of a closed tracklet, or says why not.
-pub fn vet(links: &[LinkedDetection], context: &VettingContext) -> Result<(), RejectionReason> {
-    let VettingContext { history, cuts, config } = context;
-    let speed = length(MotionFit::fit(links).motion.velocity);
-    let streaks = links.iter().filter(|link| link.is_streak()).count();
-    let fastest = if streaks >= 2 { cuts.speeds.fastest_streak } else { cuts.speeds.fastest };
-    let star_sigma = mean(links, |link| link.star_sigma);
-    let overlaps = speed * cuts.timing.interval < OVERLAP * star_sigma;
-    let travel = speed * (links[links.len() - 1].time - links[0].time);
-    if speed < cuts.speeds.slowest {
-        Err(RejectionReason::TooSlow)
-    } else if speed > fastest {
-        Err(RejectionReason::TooFast)
-    } else if overlaps && travel < config.min_travel * star_sigma {
-        Err(RejectionReason::ShortTravel)
-    } else if history.oldest().is_some_and(|frame| stays_at_an_edge(links, frame.sensor)) {
-        Err(RejectionReason::Edge)
-    } else if is_sensor_defect(links) {
-        Err(RejectionReason::Defect)
-    } else {
-        Ok(())
+impl Vetter {
+    /// Takes the cutouts of a frame that has entered the linker's history.
+    pub fn observe(&mut self, record: &FrameRecord) {
+        self.cutouts.add(record);
+    }
+
+    /// Lets go of the cutouts that neither a new tracklet nor an `open` one can need.
+    pub fn prune(&mut self, open: &OpenTracklets) {
+        self.cutouts.prune(|frame| open.points_in(frame));
+    }
+
+    /// Forgets the sequence, but not its rejections.
+    pub fn end_sequence(&mut self) {
+        *self = Self { rejections: self.take_rejections(), ..Self::default() };
+    }
+
+    /// Notes candidates that were turned down before they had a track.
+    pub fn add_rejections(&mut self, rejections: Vec<RejectedCandidate>) {
+        self.rejections.extend(rejections);
+    }
+
+    pub fn take_rejections(&mut self) -> Vec<RejectedCandidate> {
+        mem::take(&mut self.rejections)
+    }
+
+    /// Returns the tracks of the candidates that are movers, with their cutouts. `open` lists what has yet to end.
+    pub fn vet(&mut self, candidates: Vec<TrackCandidate>, open: impl Iterator<Item = Course>) -> Vec<Track> {
+        if candidates.is_empty() {
+            return Vec::new();
+        }
+        let courses = Vec::from_iter(candidates.iter().map(|candidate| Course::of_track(&candidate.track)));
+        let neighbours = Vec::from_iter(open.chain(self.recent.iter()).chain(courses.iter().copied()));
+        let judge = |(mut candidate, course): (TrackCandidate, &Course)| {
+            let verdict = self.judge(&candidate, course, &neighbours);
+            if verdict.is_ok() && candidate.track.method != TrackMethod::Stack {
+                self.cutouts.attach(&mut candidate.track);
+            }
+            (candidate.track, verdict)
+        };
+        let judged: Vec<_> =
+            candidates.into_par_iter().zip(&courses).with_min_len(TRACKS_PER_TASK).map(judge).collect();
+        let mut tracks = Vec::new();
+        for ((track, verdict), course) in judged.into_iter().zip(courses) {
+            self.recent.push(course, verdict.err());
+            match verdict {
+                Ok(()) => tracks.push(track),
+                Err(reason) => self.rejections.push(RejectedCandidate::new(&track, reason)),
+            }
+        }
+        tracks
+    }
+
+    /// The same for the merged tracks that `stack` alone found. The others have been vetted.
+    pub fn vet_stacked(&mut self, merged: Vec<Track>, open: impl Iterator<Item = Course>) -> Vec<Track> {
+        let (stacked, mut tracks): (Vec<_>, Vec<_>) =
+            merged.into_iter().partition(|track| track.method == TrackMethod::Stack);
+        tracks.extend(self.vet(stacked.into_iter().map(TrackCandidate::stacked).collect(), open));
+        tracks.sort_by_key(|track| track.points[0].frame);
+        tracks
+    }
+
+    fn judge(
+        &self,
+        candidate: &TrackCandidate,
+        course: &Course,
+        neighbours: &[Course],
+    ) -> Result<(), RejectionReason> {
+        candidate.excluded.map_or(Ok(()), Err)?;
+        let track = &candidate.track;
+        let stars = self.cutouts.stars_during(track);
+        let appearance = Appearance::of(self.cutouts.sightings(track), &stars);
+        if track.method == TrackMethod::Streak {
+            return appearance.map_or(Ok(()), |appearance| judge_streak(candidate, &appearance, &stars));
+        }
+        if track.method == TrackMethod::Stack {
+            // Single frames show more of an object that is bright enough to be linked.
+            self.recent.verdict_on(course, stars.sigma)?;
+        }
+        if candidate.is_on_sensor(stars.sigma) {
+            return judge_on_sensor(candidate, appearance.as_ref());
+        }
+        let companions = Companions::of(course, neighbours, stars.is_measured);
+        appearance
+            .iter()
+            .try_for_each(|appearance| judge_moving(candidate, appearance, &stars, &companions))?;
+        reject_if(!candidate.is_followed() && companions.fill_a_field(), RejectionReason::Formation)
     }
 }
 
-/// Whether `links` never leave the outermost pixels of one side, along which a codec smears what it pads a frame with.
-fn stays_at_an_edge(links: &[LinkedDetection], sensor: Shape) -> bool {
-    /// In pixels.
-    const EDGE_WIDTH: f32 = 2.0;
-    let edges = [(0, 0), (0, sensor.width - 1), (1, 0), (1, sensor.height - 1)];
-    edges.into_iter().any(|(axis, edge)| {
-        let mut coordinates = links.iter().map(|link| [link.point.detection.x, link.point.detection.y][axis]);
-        coordinates.all(|value| (value - edge as f32).abs() < EDGE_WIDTH)
-    })
+fn reject_if(condition: bool, reason: RejectionReason) -> Result<(), RejectionReason> {
+    if condition { Err(reason) } else { Ok(()) }
 }
 
-/// Whether `links` are a defect of the sensor, which moves against the stars when they drift.
-///
-/// A geostationary satellite stays on the sensor too. But it shakes with the stars when the telescope does, and has
-/// no reason to sit on the centre of a pixel.
-fn is_sensor_defect(links: &[LinkedDetection]) -> bool {
-    /// The difference in chi-square that decides between the sensor and the sky.
-    const DECISIVE: f64 = 15.0;
-    /// No link counts for more than this in a chi-square.
-    const OUTLIER: f64 = 12.0;
-    /// With fewer links, a mean position is too uncertain to rule out a hot pixel.
-    const MIN_LINKS: usize = 12;
-    /// Pixels by which a hot pixel's neighbours and its trace in the template may displace it.
-    const CENTRE_BIAS: f64 = 0.05;
+/// A lone streak, of which only the middle is seen.
+fn judge_streak(
+    candidate: &TrackCandidate,
+    appearance: &Appearance,
+    stars: &StarProfile,
+) -> Result<(), RejectionReason> {
+    reject_if(appearance.width == ImageWidth::Sharp, RejectionReason::Defect)?;
+    let is_short = candidate.travel <= GLARE_LENGTH * stars.sigma;
+    reject_if(is_short && appearance.is_on_star(), RejectionReason::Star)?;
+    reject_if(appearance.is_step(candidate.heading()), RejectionReason::Edge)
+}
 
-    let on_sensor = |link: &LinkedDetection| [link.point.detection.x, link.point.detection.y].map(f64::from);
-    let centre = [0, 1].map(|axis| median(links, |link| on_sensor(link)[axis]));
-    let offset_squared = |link: &LinkedDetection| distance_squared(on_sensor(link), centre);
-    let typical_offset = median(links, offset_squared).sqrt();
-    if typical_offset > mean(links, |link| link.star_sigma) {
-        return false;
-    }
-    let motion = MotionFit::fit(links).motion;
-    let for_sky = |link: &LinkedDetection| {
-        let chi_square = |offset_squared: f64| (offset_squared / link.variance).min(OUTLIER);
-        chi_square(offset_squared(link)) - chi_square(residual_squared(link, &motion))
+/// What stays on the sensor is a defect, or a geostationary satellite or a target that the mount follows.
+fn judge_on_sensor(
+    candidate: &TrackCandidate,
+    appearance: Option<&Appearance>,
+) -> Result<(), RejectionReason> {
+    let is_defect = match appearance.map(|appearance| (appearance.width, appearance)) {
+        Some((ImageWidth::Sharp, _)) => true,
+        Some((ImageWidth::Starlike, appearance)) => appearance.misfit(None) > MAX_MISFIT,
+        // A codec's blocks are wide too, but they come and go.
+        Some((ImageWidth::Wide, appearance)) => appearance.misfit(None) > MAX_MISFIT || !candidate.is_lasting,
+        Some((ImageWidth::Undecided, _)) | None => candidate.has_path_of_hot_pixel,
     };
-    let for_sky: f64 = links.iter().map(for_sky).sum();
-    if for_sky.abs() > DECISIVE {
-        return for_sky < 0.0;
+    reject_if(is_defect, RejectionReason::Defect)
+}
+
+/// What moves on the sensor and among the stars. The further and faster it goes, the less regular it may look.
+fn judge_moving(
+    candidate: &TrackCandidate,
+    appearance: &Appearance,
+    stars: &StarProfile,
+    companions: &Companions,
+) -> Result<(), RejectionReason> {
+    reject_if(appearance.width == ImageWidth::Sharp && !candidate.has_streaks(), RejectionReason::Defect)?;
+    reject_if(appearance.is_on_star(), RejectionReason::Star)?;
+    let (is_fast, is_far) = (candidate.is_fast(stars.sigma), candidate.is_far(stars.sigma));
+    let is_wide_and_far = is_far && appearance.width == ImageWidth::Wide;
+    let own_trail = (is_fast || is_wide_and_far).then(|| candidate.heading());
+    let trails = Vec::from_iter(own_trail.into_iter().chain(stars.trail));
+    reject_if(appearance.is_on_ridge(&trails), RejectionReason::Edge)?;
+    let misfit = appearance.misfit((is_fast || is_far).then(|| candidate.heading()));
+    if misfit <= if is_wide_and_far { MAX_WIDE_MISFIT } else { MAX_MISFIT } {
+        return Ok(());
     }
-    let off_centre = distance_squared(centre, centre.map(f64::round)).sqrt();
-    links.len() < MIN_LINKS || off_centre < CENTRE_BIAS + 4.0 * typical_offset / (links.len() as f64).sqrt()
+    reject_if(companions.are_many(), RejectionReason::Formation)?;
+    // An aircraft has several lights, and a fireball its fragments.
+    reject_if(!(is_fast && is_far), RejectionReason::Edge)
 }

@@ -3,22 +3,25 @@
 use std::collections::VecDeque;
 use std::sync::OnceLock;
 
-use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
-use super::history::HISTORY_FRAMES;
-use super::open_tracklets::TRACKS_PER_TASK;
+use super::super::history::HISTORY_FRAMES;
+use super::appearance::{Sighting, StarProfile};
 use crate::core::cutout::{Cutout, CutoutPair};
-use crate::core::frame::{Detection, FrameRecord, Track, TrackPoint};
+use crate::core::frame::{Detection, FrameRecord, Track, TrackMethod, TrackPoint};
+use crate::core::statistics::evenly_spaced;
 
 /// Of a crowded frame, only the most significant detections keep theirs.
 const MAX_PER_FRAME: usize = 1024;
+/// A candidate is judged on at most this many of its points.
+const MAX_SIGHTINGS: usize = 32;
 
 /// The cutouts of one frame.
 #[derive(Clone, Serialize, Deserialize)]
 struct FrameCutouts {
     /// The frame's index.
     frame: u64,
+    stars: StarProfile,
     #[serde(with = "crate::core::packed")]
     detections: Vec<Detection>,
     #[serde(with = "crate::core::packed")]
@@ -30,9 +33,16 @@ struct FrameCutouts {
 
 impl FrameCutouts {
     /// Keeps the detections in `slots`.
-    fn new(frame: u64, detections: &[Detection], cutouts: &[CutoutPair], slots: &[usize]) -> Self {
+    fn new(
+        frame: u64,
+        stars: StarProfile,
+        detections: &[Detection],
+        cutouts: &[CutoutPair],
+        slots: &[usize],
+    ) -> Self {
         Self {
             frame,
+            stars,
             detections: slots.iter().map(|&slot| detections[slot]).collect(),
             cutouts: slots.iter().map(|&slot| cutouts[slot]).collect(),
             positions: OnceLock::new(),
@@ -63,14 +73,17 @@ fn key([x, y]: [f32; 2]) -> [u32; 2] {
 /// Every cutout of the frames in the linker's history, and the older ones of open tracklets.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct CutoutCache {
-    #[serde(rename = "sheets")]
     frames: VecDeque<FrameCutouts>,
+    /// The input's pixels per working pixel.
+    bin: f32,
 }
 
 impl CutoutCache {
-    /// Adds a frame's cutouts, if it has any.
+    /// Adds a searched frame.
     pub fn add(&mut self, record: &FrameRecord) {
-        let (Some(detections), Some(cutouts)) = (&record.detections, &record.cutouts) else { return };
+        let Some(detections) = &record.detections else { return };
+        let cutouts = record.cutouts.as_deref().unwrap_or_default();
+        self.bin = record.layout.map_or(1, |layout| layout.bin) as f32;
         let mut slots: Vec<usize> = (0..detections.len().min(cutouts.len())).collect();
         slots.retain(|&slot| !cutouts[slot].is_blank());
         if slots.len() > MAX_PER_FRAME {
@@ -79,22 +92,41 @@ impl CutoutCache {
             slots.select_nth_unstable_by(MAX_PER_FRAME, brighter);
             slots.truncate(MAX_PER_FRAME);
         }
-        self.frames.push_back(FrameCutouts::new(record.origin.index, detections, cutouts, &slots));
+        let stars = StarProfile::new(&record.conditions.unwrap_or_default(), self.bin);
+        self.frames.push_back(FrameCutouts::new(record.origin.index, stars, detections, cutouts, &slots));
     }
 
-    /// Gives closed tracks their cutouts.
-    pub fn attach(&self, tracks: &mut [Track]) {
-        if self.frames.is_empty() {
-            return;
+    /// The detection that gave a point, and its cutouts.
+    fn find(&self, point: &TrackPoint) -> Option<(&Detection, &CutoutPair)> {
+        let cached =
+            &self.frames[self.frames.binary_search_by_key(&point.frame, |cached| cached.frame).ok()?];
+        cached.slot_of(&point.detection).map(|slot| (&cached.detections[slot], &cached.cutouts[slot]))
+    }
+
+    /// Gives a linked track or a lone streak its cutouts.
+    pub fn attach(&self, track: &mut Track) {
+        let cutout = |point| self.find(point).map_or(Cutout::BLANK, |(_, pair)| pair.cutout());
+        track.cutouts = track.points.iter().map(cutout).collect();
+    }
+
+    /// Views of a track from its start to its end.
+    pub fn sightings(&self, track: &Track) -> Vec<Sighting> {
+        if track.method == TrackMethod::Stack {
+            let cutouts = evenly_spaced(&track.cutouts, MAX_SIGHTINGS);
+            return cutouts.map(|cutout| Sighting::stacked(cutout, self.bin)).collect();
         }
-        let cutout = |point: &TrackPoint| {
-            let slot = self.frames.binary_search_by_key(&point.frame, |cached| cached.frame).ok()?;
-            let cached = &self.frames[slot];
-            Some(cached.cutouts[cached.slot_of(&point.detection)?].cutout())
-        };
-        tracks.par_iter_mut().with_min_len(TRACKS_PER_TASK).for_each(|track| {
-            track.cutouts = track.points.iter().map(|point| cutout(point).unwrap_or(Cutout::BLANK)).collect();
-        });
+        let mut found = Vec::from_iter(track.points.iter().filter_map(|point| self.find(point)));
+        found.dedup_by(|a, b| std::ptr::eq(a.0, b.0));
+        evenly_spaced(&found, MAX_SIGHTINGS)
+            .map(|(seen, pair)| Sighting::single(pair, seen, self.bin))
+            .collect()
+    }
+
+    /// The stars half-way through a track, or as near to that as is kept.
+    pub fn stars_during(&self, track: &Track) -> StarProfile {
+        let middle = track.points[track.points.len() / 2].frame;
+        let later = self.frames.partition_point(|cached| cached.frame < middle);
+        self.frames.get(later).or(self.frames.back()).map(|cached| cached.stars).unwrap_or_default()
     }
 
     /// Prunes the frame that has just left the history. `wanted` lists a frame's detections on open tracklets.
@@ -102,7 +134,7 @@ impl CutoutCache {
         let Some(slot) = self.frames.len().checked_sub(HISTORY_FRAMES + 1) else { return };
         let old = &self.frames[slot];
         let kept: Vec<usize> = wanted(old.frame).iter().filter_map(|point| old.slot_of(point)).collect();
-        self.frames[slot] = FrameCutouts::new(old.frame, &old.detections, &old.cutouts, &kept);
+        self.frames[slot] = FrameCutouts::new(old.frame, old.stars, &old.detections, &old.cutouts, &kept);
         while self.frames.len() > HISTORY_FRAMES && wanted(self.frames[0].frame).is_empty() {
             self.frames.pop_front();
         }

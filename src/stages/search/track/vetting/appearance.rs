@@ -1,0 +1,288 @@
+//! What a candidate looks like, when its cutouts are stacked along its path.
+//!
+//! Whatever moves with it stays sharp in the stack, and all else fades. So a mover leaves one patch of light on a
+//! flat sky, while a piece of something larger shows the rest of that thing.
+
+use std::f32::consts::{PI, SQRT_2};
+
+use serde::{Deserialize, Serialize};
+
+use super::stamp::{MIDDLE, Stamp, StampFit};
+use crate::core::cutout::{Cutout, CutoutPair, MAX_CUTOUT_SIGMA};
+use crate::core::frame::{Detection, SkyConditions};
+use crate::stages::common::image_view::{median, or_zero};
+use crate::stages::common::moments::GaussianEllipse;
+
+/// Stacks are smoothed by this share of the object's sigma, and by no less than `MIN_SMOOTHING` pixels.
+const SMOOTHING: f32 = 0.7;
+const MIN_SMOOTHING: f32 = 0.8;
+/// What is less than this many times the noise of a stack is not held against a candidate.
+const CLEAR: f32 = 3.0;
+
+/// Stars that are this many times as long as wide are trailed.
+const TRAILED_RATIO: f32 = 2.0;
+/// The sigma of a hot pixel that was resampled, or across a cosmic ray's trail, in working pixels.
+const DEFECT_SIGMA: f32 = 0.4;
+/// Nothing is too sharp that fits this sigma as well, or among stars that are sharper than this.
+const OPTICAL_SIGMA: f32 = 0.9;
+/// The sigmas of a narrow and of a wide object, in star sigmas. They fit best below 0.7 and above 1.3.
+const NARROW_RATIO: f32 = 0.5;
+const WIDE_RATIO: f32 = 1.7;
+/// The difference in chi-square that decides between two widths.
+const DECISIVE: f32 = 9.0;
+
+/// A ridge is sought in twice this many directions.
+const RIDGE_AXES: usize = 12;
+/// Its sides are measured this many of the object's sigmas from its crest.
+const FLANK: f32 = 2.5;
+/// It keeps this share of the object's height to the stamp's border, if it runs both ways and if it runs one way.
+const LOW_RIDGE: f32 = 0.4;
+const HIGH_RIDGE: f32 = 0.7;
+/// The cosine of the angle within which a ridge may be the object's own trail.
+const TRAIL_COSINE: f32 = 0.8;
+/// A star is this many times as bright as what subtracting it leaves. A slow mover's own trace is not.
+const STAR_CONTRAST: f32 = 4.0;
+/// Subtracting a star beside a mover may leave this share of it.
+const STAR_RESIDUAL: f32 = 0.1;
+/// A misfit is what exceeds this many times the variance of the noise, which is known only roughly.
+const NOISE_MARGIN: f32 = 1.5;
+
+/// The stars of a frame.
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
+pub struct StarProfile {
+    /// In the input's pixels, across any trail.
+    pub sigma: f64,
+    /// Otherwise `sigma` is assumed.
+    pub is_measured: bool,
+    /// The unit vector along which they are drawn out, if they are.
+    pub trail: Option<[f32; 2]>,
+    /// The input's pixels per working pixel.
+    bin: f32,
+}
+
+impl StarProfile {
+    pub fn new(conditions: &SkyConditions, bin: f32) -> Self {
+        let ellipse = GaussianEllipse { centre: [0.0; 2], covariance: conditions.star_covariance };
+        let [along, across] = ellipse.variances();
+        let trail = (along > TRAILED_RATIO * TRAILED_RATIO * across).then(|| ellipse.direction());
+        Self {
+            sigma: conditions.star_sigma.into(),
+            is_measured: conditions.measured_star_sigma.is_some(),
+            trail,
+            bin,
+        }
+    }
+}
+
+/// One view of a candidate.
+pub struct Sighting {
+    difference: Stamp,
+    /// The frame before its template was subtracted.
+    frame: Stamp,
+    /// The rest is in the pixels of those stamps.
+    centre: [f32; 2],
+    reach: [f32; 2],
+    size: f32,
+    /// How many of the input's pixels make one of them.
+    bin: f32,
+    /// Whether they have been through the matched filter.
+    is_filtered: bool,
+}
+
+impl Sighting {
+    /// A detection in one frame, whose working pixels are `working_bin` of the input's wide.
+    pub fn single(pair: &CutoutPair, found: &Detection, working_bin: f32) -> Self {
+        let (difference, centre, bin) = (Stamp(pair.difference()), pair.centre, pair.bin * working_bin);
+        // Where a star is too bright to be subtracted, the template holds the whole frame.
+        let frame = Stamp(pair.template())
+            .zip(&difference, |still, new| if new.is_nan() { still } else { still + new });
+        let (reach, size) = (found.reach.map(|part| part / bin), found.size / bin);
+        Self { difference, frame, centre, reach, size, bin, is_filtered: false }
+    }
+
+    /// A point of `stack`, whose cutout is of the significance image and has no template.
+    pub fn stacked(cutout: &Cutout, bin: f32) -> Self {
+        let difference = Stamp(cutout.sigmas());
+        Self {
+            frame: difference.clone(),
+            difference,
+            centre: MIDDLE,
+            reach: [0.0; 2],
+            size: 0.0,
+            bin,
+            is_filtered: true,
+        }
+    }
+}
+
+/// Which model fits the cross-section of a candidate best.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub enum ImageWidth {
+    /// Sharper than the optics allow.
+    Sharp,
+    /// Not clearly wider than a defect.
+    Undecided,
+    Starlike,
+    Wide,
+}
+
+/// The stacked stamps of a candidate.
+pub struct Appearance {
+    pub width: ImageWidth,
+    /// Both are smoothed.
+    difference: Stamp,
+    frame: Stamp,
+    /// That of a pixel of those stamps.
+    noise: f32,
+    /// That of the object in them, in their pixels.
+    sigma: f32,
+}
+
+impl Appearance {
+    /// `None` without a sighting that shows the sky around it.
+    pub fn of(mut sightings: Vec<Sighting>, stars: &StarProfile) -> Option<Self> {
+        // An object that swells is judged at its usual size.
+        let bin = median(sightings.iter().map(|seen| seen.bin));
+        sightings.retain(|seen| seen.bin == bin);
+        let (is_filtered, star_sigma) = (sightings.first()?.is_filtered, stars.sigma as f32 / bin);
+        if is_filtered && star_sigma > MAX_CUTOUT_SIGMA {
+            return None;
+        }
+        let sigma = median(sightings.iter().map(|seen| seen.size)).max(star_sigma).max(MIN_SMOOTHING);
+        let smoothing = (SMOOTHING * sigma).max(MIN_SMOOTHING);
+        let stack = |first: usize, step: usize| {
+            Stamp::median_of(sightings.iter().skip(first).step_by(step).map(|seen| &seen.difference))
+                .smoothed(smoothing)
+        };
+        // Noise that lasts from frame to frame, as a codec's does, is alike in both halves and counts as structure.
+        let noise = match &sightings[..] {
+            [only] => only.difference.scatter().max(1.0) / (2.0 * PI.sqrt() * smoothing),
+            _ => stack(0, 2).zip(&stack(1, 2), |even, odd| 0.5 * (even - odd)).scatter(),
+        };
+        Some(Self {
+            width: if is_filtered { ImageWidth::Undecided } else { width(&sightings, stars) },
+            difference: stack(0, 1),
+            frame: Stamp::median_of(sightings.iter().map(|seen| &seen.frame)).smoothed(smoothing),
+            noise,
+            sigma: smoothing.hypot(if is_filtered { SQRT_2 * sigma } else { sigma }),
+        })
+    }
+
+    fn height(&self) -> f32 {
+        self.difference.height(self.sigma)
+    }
+
+    fn flank(&self) -> f32 {
+        FLANK * self.sigma.min(MAX_CUTOUT_SIGMA)
+    }
+
+    fn template(&self) -> Stamp {
+        self.frame.zip(&self.difference, |all, new| if new.is_nan() { all } else { all - new })
+    }
+
+    /// Whether it never leaves a star that is far brighter.
+    pub fn is_on_star(&self) -> bool {
+        self.template().height(self.sigma) > STAR_CONTRAST * self.height().max(CLEAR * self.noise)
+    }
+
+    /// Whether it is a place on a ridge, such as a ghost's rim or a bright star's spike or bleed.
+    ///
+    /// Along the unit vectors in `trails` a mover is drawn out too, though not in the template.
+    pub fn is_on_ridge(&self, trails: &[[f32; 2]]) -> bool {
+        let (flank, height) = (self.flank(), self.height());
+        let (template, floor) = (self.template(), CLEAR * self.noise);
+        let lowest = |crest: &[f32]| crest.iter().copied().map(or_zero).fold(f32::MAX, f32::min);
+        (0..RIDGE_AXES).any(|axis| {
+            let (sin, cos) = (PI * axis as f32 / RIDGE_AXES as f32).sin_cos();
+            let is_trail = trails.iter().any(|[x, y]| (x * cos + y * sin).abs() > TRAIL_COSINE);
+            let rays = [[cos, sin], [-cos, -sin]];
+            let new = rays.map(|ray| lowest(&self.difference.crest(ray, flank)));
+            let exceeds = |ridge: f32, share: f32| ridge > floor.max(share * height);
+            let is_new_ridge = new.iter().all(|&ridge| exceeds(ridge, LOW_RIDGE))
+                || new.iter().any(|&ridge| exceeds(ridge, HIGH_RIDGE));
+            // A star beside the candidate gives a crest too, but one that dips before it or falls behind it.
+            let is_in_frame = |ray| {
+                let [all, old] = [&self.frame, &template].map(|stamp| stamp.crest(ray, flank));
+                let highest = all.into_iter().fold(0.0, f32::max);
+                let [.., end] = old;
+                (!is_trail || exceeds(end, HIGH_RIDGE))
+                    && exceeds(highest, HIGH_RIDGE)
+                    && lowest(&all[1..]) > LOW_RIDGE * highest
+                    && lowest(&all[all.len() / 2..]) > HIGH_RIDGE * highest
+            };
+            is_new_ridge && !is_trail || rays.into_iter().any(is_in_frame)
+        })
+    }
+
+    /// Whether a streak along this unit vector is the edge of something bright, with no dark sky on one side.
+    pub fn is_step(&self, direction: [f32; 2]) -> bool {
+        let flank = self.flank();
+        let level =
+            |across| median((-4..=4).map(|along| self.difference.sample(direction, along as f32, across)));
+        let [left, middle, right] = [-flank, 0.0, flank].map(level);
+        let step = (left - right).abs();
+        // Along the frame's border one side is blank.
+        step.is_nan() || step > CLEAR * SQRT_2 * self.noise && middle - left.max(right) < 0.5 * step
+    }
+
+    /// What a patch of light leaves unexplained beyond the noise, as a share of that patch.
+    ///
+    /// A slow mover's trace in the template spoils the difference, and a star nearby the frame, so the better counts.
+    /// With a `path`, whatever lies along that unit vector is let be: a wake, or the next of a train.
+    pub fn misfit(&self, path: Option<[f32; 2]>) -> f32 {
+        let template = self.template();
+        let template_sky = template.median();
+        let misfit = |stamp: &Stamp| {
+            let StampFit { ellipse, amplitude, level } = stamp.fit(self.sigma)?;
+            let is_off_path = |[x, y]: [f32; 2]| {
+                path.is_none_or(|[cos, sin]| {
+                    ((y - MIDDLE[1]) * cos - (x - MIDDLE[0]) * sin).abs() > 1.5 * self.sigma
+                })
+            };
+            let (mut light, mut left) = (0.0, 0.0);
+            for (at, value) in stamp.pixels() {
+                let (model, old) =
+                    (amplitude * ellipse.height(at), (template.at(at) - template_sky).max(0.0));
+                let residual = value - level - model;
+                // The template holds a slow mover's own trace, which leaves a trough.
+                let allowed = old * if residual < 0.0 { 1.0 } else { STAR_RESIDUAL };
+                light += model * model;
+                if is_off_path(at) {
+                    left += (residual.abs() - allowed).max(0.0).powi(2) - NOISE_MARGIN * self.noise.powi(2);
+                }
+            }
+            let is_its_own = ellipse.height(MIDDLE) > 0.5;
+            is_its_own.then(|| (left.max(0.0) / light).sqrt())
+        };
+        [&self.difference, &self.frame].into_iter().filter_map(misfit).fold(f32::INFINITY, f32::min)
+    }
+}
+
+/// Compares models of several widths on each sighting, at its own centre.
+fn width(sightings: &[Sighting], stars: &StarProfile) -> ImageWidth {
+    let noise = median(sightings.iter().map(|seen| seen.difference.scatter())).max(1.0);
+    let chi_square = |sigma: f32, reach: [f32; 2]| {
+        let significance = |seen: &Sighting| {
+            let reach = if seen.reach == [0.0; 2] { reach.map(|part| part / seen.bin) } else { seen.reach };
+            seen.difference.significance(seen.centre, reach, sigma / seen.bin)
+        };
+        (sightings.iter().map(significance).sum::<f32>().max(0.0) / noise).powi(2) / sightings.len() as f32
+    };
+    let round = |sigma: f32| chi_square(sigma, [0.0; 2]);
+    let [narrow, starlike, wide] =
+        [NARROW_RATIO, 1.0, WIDE_RATIO].map(|ratio| round(ratio * stars.sigma as f32));
+    if wide > starlike + DECISIVE {
+        return ImageWidth::Wide;
+    }
+    // One pixel, or a short row of them in any direction.
+    let defects = [[0.0, 0.0], [1.0, 0.0], [0.0, 1.0], [0.8, 0.8], [0.8, -0.8]]
+        .map(|reach| reach.map(|part| part * stars.bin));
+    let optical = OPTICAL_SIGMA * stars.bin;
+    if stars.is_measured && stars.sigma as f32 >= optical {
+        let bar = round(optical).max(starlike + DECISIVE);
+        if defects.into_iter().any(|reach| chi_square(DEFECT_SIGMA * stars.bin, reach) > bar) {
+            return ImageWidth::Sharp;
+        }
+    }
+    if starlike > narrow + DECISIVE { ImageWidth::Starlike } else { ImageWidth::Undecided }
+}

@@ -1,0 +1,160 @@
+//! A candidate, and what its path says of it.
+
+use super::super::config::Config;
+use super::super::geometry::heading;
+use super::super::history::{DetectionHistory, LinkedDetection};
+use super::super::tracklet::{MotionFit, TrackletCuts, mean, residual_squared, to_track};
+use crate::core::frame::{Shape, Track, TrackPoint};
+use crate::core::rejection::RejectionReason;
+use crate::core::statistics;
+use crate::stages::common::motion::{Vector, between, distance_squared, length};
+
+/// An object that moves less than this many star sigmas in a frame overlaps its last image.
+const OVERLAP: f64 = 1.5;
+/// Stars' residuals, leaves and a codec's blocks seldom creep further than this many star sigmas.
+const CREEP: f64 = 12.0;
+/// A candidate lasts if it spans this many searched frames, or half of those so far.
+const LASTING_FRAMES: u64 = 32;
+
+/// A track that has yet to be vetted.
+pub struct TrackCandidate {
+    pub track: Track,
+    /// Why it is not reported whatever it looks like, if its path or the streaks around it settle that.
+    pub excluded: Option<RejectionReason>,
+    /// From end to end among the stars, in pixels.
+    pub(super) travel: f64,
+    pub(super) is_lasting: bool,
+    /// Whether its path is that of a hot pixel, given that it stays on the sensor.
+    pub(super) has_path_of_hot_pixel: bool,
+}
+
+impl TrackCandidate {
+    /// That of the three or more `links` of a closed tracklet.
+    pub fn linked(
+        links: &[LinkedDetection],
+        history: &DetectionHistory,
+        cuts: &TrackletCuts,
+        config: &Config,
+    ) -> Self {
+        let (first, last) = (&links[0], &links[links.len() - 1]);
+        let speed = length(MotionFit::fit(links).motion.velocity);
+        let mut candidate = Self {
+            track: to_track(links, cuts.timing),
+            excluded: None,
+            travel: speed * (last.time - first.time),
+            is_lasting: last.serial - first.serial + 1 >= LASTING_FRAMES.min(history.searched() / 2),
+            has_path_of_hot_pixel: has_path_of_hot_pixel(links),
+        };
+        let fastest = if candidate.has_streaks() { cuts.speeds.fastest_streak } else { cuts.speeds.fastest };
+        let star_sigma = mean(links, |link| link.star_sigma);
+        let overlaps = speed * cuts.timing.interval < OVERLAP * star_sigma;
+        candidate.excluded = if speed < cuts.speeds.slowest {
+            Some(RejectionReason::TooSlow)
+        } else if speed > fastest {
+            Some(RejectionReason::TooFast)
+        } else if overlaps && candidate.travel < config.min_travel * star_sigma {
+            Some(RejectionReason::ShortTravel)
+        } else {
+            let is_at_border = history.oldest().is_some_and(|frame| stays_at_border(links, frame.sensor));
+            is_at_border.then_some(RejectionReason::Edge)
+        };
+        candidate
+    }
+
+    /// That of a lone streak, or of two in line.
+    pub fn of_streaks(track: Track, excluded: Option<RejectionReason>) -> Self {
+        let travel = length(between(on_sensor(&track.points[0]), on_sensor(&track.points[1])));
+        Self { track, excluded, travel, is_lasting: false, has_path_of_hot_pixel: false }
+    }
+
+    /// That of a track which `stack` found. It has ruled out what stays on the sensor.
+    pub fn stacked(track: Track) -> Self {
+        let frames = track.points[track.points.len() - 1].frame - track.points[0].frame;
+        let travel = length(track.velocity) * frames as f64;
+        Self { track, excluded: None, travel, is_lasting: true, has_path_of_hot_pixel: false }
+    }
+
+    pub(super) fn has_streaks(&self) -> bool {
+        self.track.points.iter().filter(|point| point.detection.length() > 0.0).count() >= 2
+    }
+
+    /// Whether it leaves its last image behind in each frame.
+    pub(super) fn is_fast(&self, star_sigma: f64) -> bool {
+        length(self.track.velocity) >= OVERLAP * star_sigma
+    }
+
+    pub(super) fn is_far(&self, star_sigma: f64) -> bool {
+        self.travel >= CREEP * star_sigma
+    }
+
+    /// Whether it moves far less on the sensor than among the stars.
+    pub(super) fn is_followed(&self) -> bool {
+        // The points of a straight path lie a quarter of its length from its middle.
+        4.0 * spread(self.track.points.iter()).1 < 0.5 * self.travel
+    }
+
+    pub(super) fn is_on_sensor(&self, star_sigma: f64) -> bool {
+        self.is_followed() && spread(self.track.points.iter()).1 <= star_sigma
+    }
+
+    /// The unit vector along its path on the sensor, to either side.
+    pub(super) fn heading(&self) -> [f32; 2] {
+        // Doubling the angles makes steps before and after a meridian flip agree. Each step has one vote.
+        let (points, mut votes) = (&self.track.points, [0.0; 2]);
+        for (from, to) in points.iter().zip(&points[points.len().div_ceil(4).min(points.len() - 1)..]) {
+            let [cos, sin] = heading(between(on_sensor(from), on_sensor(to)));
+            votes = [votes[0] + cos * cos - sin * sin, votes[1] + 2.0 * cos * sin];
+        }
+        let (sin, cos) = (0.5 * votes[1].atan2(votes[0])).sin_cos();
+        [cos as f32, sin as f32]
+    }
+}
+
+pub fn on_sensor(point: &TrackPoint) -> Vector {
+    [point.detection.x, point.detection.y].map(f64::from)
+}
+
+/// The middle of these points on the sensor, and their typical distance from it.
+fn spread<'a>(points: impl Iterator<Item = &'a TrackPoint> + Clone) -> (Vector, f64) {
+    let typical = |value: &dyn Fn(Vector) -> f64| {
+        statistics::median(points.clone().map(on_sensor).map(value)).unwrap_or(f64::NAN)
+    };
+    let middle = [0, 1].map(|axis| typical(&|position| position[axis]));
+    (middle, typical(&|position| distance_squared(position, middle)).sqrt())
+}
+
+/// Whether `links` never leave the outermost pixels of one side, along which a codec smears what it pads a frame with.
+fn stays_at_border(links: &[LinkedDetection], sensor: Shape) -> bool {
+    /// In pixels.
+    const BORDER_WIDTH: f64 = 2.0;
+    let sides = [(0, 0), (0, sensor.width - 1), (1, 0), (1, sensor.height - 1)];
+    sides.into_iter().any(|(axis, side)| {
+        links.iter().all(|link| (on_sensor(&link.point)[axis] - side as f64).abs() < BORDER_WIDTH)
+    })
+}
+
+/// An object in the sky shakes with the stars when the telescope does, and has no reason to sit on a pixel's centre.
+fn has_path_of_hot_pixel(links: &[LinkedDetection]) -> bool {
+    /// The difference in chi-square that decides between the sensor and the sky.
+    const DECISIVE: f64 = 15.0;
+    /// No link counts for more than this in a chi-square.
+    const OUTLIER: f64 = 12.0;
+    /// With fewer links, a mean position is too uncertain to rule out a hot pixel.
+    const MIN_LINKS: usize = 12;
+    /// Pixels by which a hot pixel's neighbours and its trace in the template may displace it.
+    const CENTRE_BIAS: f64 = 0.05;
+
+    let (middle, typical_offset) = spread(links.iter().map(|link| &link.point));
+    let motion = MotionFit::fit(links).motion;
+    let for_sky = |link: &LinkedDetection| {
+        let chi_square = |offset_squared: f64| (offset_squared / link.variance).min(OUTLIER);
+        chi_square(distance_squared(on_sensor(&link.point), middle))
+            - chi_square(residual_squared(link, &motion))
+    };
+    let for_sky: f64 = links.iter().map(for_sky).sum();
+    if for_sky.abs() > DECISIVE {
+        return for_sky < 0.0;
+    }
+    let off_centre = distance_squared(middle, middle.map(f64::round)).sqrt();
+    links.len() < MIN_LINKS || off_centre < CENTRE_BIAS + 4.0 * typical_offset / (links.len() as f64).sqrt()
+}

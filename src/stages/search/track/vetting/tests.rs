@@ -1,0 +1,230 @@
+//! The vetting of things whose cutouts are drawn here, with noise.
+
+use rand::SeedableRng;
+use rand_distr::{Distribution, StandardNormal};
+use rand_pcg::Pcg64Mcg;
+
+use super::super::{Config, Linker};
+use crate::core::cutout::CutoutPair;
+use crate::core::frame::{Detection, FrameOrigin, FrameRecord, FrameStatus, Pose, Shape, SkyConditions};
+use crate::core::layout::ImageLayout;
+use crate::core::rejection::RejectionReason::{self, Defect, Edge, Formation, Star, TooFast, TooSlow};
+use crate::stages::common::motion::Speed;
+
+const STAR_SIGMA: f32 = 1.4;
+
+/// Light in sigmas of the noise, by the offset from a detection.
+type Picture = fn(f32, f32) -> f32;
+
+fn spot(x: f32, y: f32, sigma: f32) -> f32 {
+    (-0.5 * (x * x + y * y) / (sigma * sigma)).exp()
+}
+
+fn mover(x: f32, y: f32) -> f32 {
+    6.0 * spot(x, y, STAR_SIGMA)
+}
+
+fn hot_pixel(x: f32, y: f32) -> f32 {
+    if x.abs().max(y.abs()) <= 0.5 { 20.0 } else { 0.0 }
+}
+
+fn comet(x: f32, y: f32) -> f32 {
+    5.0 * spot(x, y, 3.0) + 1.5 * spot(x + 3.0, y - 3.0, 4.0)
+}
+
+/// A mover with two more to its sides.
+fn cluster(x: f32, y: f32) -> f32 {
+    mover(x, y) + mover(x - 2.0, y - 6.0) + mover(x + 3.0, y + 6.0)
+}
+
+/// Things alike that move along the rows.
+#[derive(Clone)]
+struct Drawing {
+    difference: Picture,
+    template: Picture,
+    starts: Vec<[f32; 2]>,
+    /// Of each by its number, on the sensor, in pixels per frame.
+    speed: fn(usize) -> f32,
+    /// Of the stars.
+    drift: f64,
+    /// They are seen in so many frames of 40.
+    life: u64,
+    reach: [f32; 2],
+    size: f32,
+    star_covariance: [f32; 3],
+}
+
+impl Drawing {
+    fn new(difference: Picture, speed: fn(usize) -> f32) -> Self {
+        let (variance, starts) = (STAR_SIGMA * STAR_SIGMA, vec![[100.0; 2]]);
+        let (reach, star_covariance) = ([0.0; 2], [variance, 0.0, variance]);
+        Self {
+            difference,
+            template: |_, _| 0.0,
+            starts,
+            speed,
+            drift: 0.0,
+            life: 40,
+            reach,
+            size: 0.0,
+            star_covariance,
+        }
+    }
+
+    fn on(self, template: Picture) -> Self {
+        Self { template, ..self }
+    }
+
+    /// So many of them, in rows of `columns`.
+    fn grid(self, count: usize, columns: usize) -> Self {
+        let start = |n: usize| [50.0 + 47.3 * (n % columns) as f32, 50.0 + 41.7 * (n / columns) as f32];
+        Self { starts: (0..count).map(start).collect(), ..self }
+    }
+
+    fn record(&self, index: u64, random: &mut Pcg64Mcg) -> FrameRecord {
+        let detection = |(n, &[x, y]): (usize, &[f32; 2])| {
+            let (x, reach, size) = (x + (self.speed)(n) * index as f32, self.reach, self.size);
+            Detection { x, y, flux: 1.0, snr: 15.0, reach, size }
+        };
+        let detections =
+            Vec::from_iter(self.starts.iter().enumerate().filter(|_| index < self.life).map(detection));
+        let cut_out = |found: &Detection| {
+            let noise: [f32; 1024] = std::array::from_fn(|_| StandardNormal.sample(random));
+            CutoutPair::around([found.x, found.y], self.size.max(STAR_SIGMA), |x, y| {
+                let (dx, dy) = (x as f32 - found.x, y as f32 - found.y);
+                [(self.difference)(dx, dy) + noise[(y % 32 * 32 + x % 32) as usize], (self.template)(dx, dy)]
+            })
+        };
+        let star_covariance = self.star_covariance;
+        FrameRecord {
+            cutouts: Some(detections.iter().map(cut_out).collect()),
+            detections: Some(detections),
+            pose: Some(Pose::shifted(self.drift * index as f64, 0.0)),
+            conditions: Some(SkyConditions {
+                star_sigma: STAR_SIGMA,
+                measured_star_sigma: (star_covariance[0] > 0.0).then_some(STAR_SIGMA),
+                star_covariance,
+                ..SkyConditions::default()
+            }),
+            layout: Some(ImageLayout::whole(Shape { width: 2000, height: 2000 })),
+            ..FrameRecord::new(FrameOrigin { index, ..FrameOrigin::default() }, 0, FrameStatus::Ok)
+        }
+    }
+
+    /// For each candidate, why it was turned down.
+    fn verdicts(&self, config: &Config) -> Vec<Option<RejectionReason>> {
+        let (mut linker, mut random) = (Linker::new(config), Pcg64Mcg::seed_from_u64(1));
+        let mut tracks =
+            Vec::from_iter((0..40).flat_map(|index| linker.push(&self.record(index, &mut random)).unwrap()));
+        tracks.extend(linker.finish().unwrap());
+        let reasons = linker.take_rejections().into_iter().map(|rejected| Some(rejected.reason));
+        tracks.iter().map(|_| None).chain(reasons).collect()
+    }
+
+    #[track_caller]
+    fn assert_verdict(&self, expected: Option<RejectionReason>) {
+        let config = Config { min_speed: Speed::Number(0.05), ..Config::default() };
+        assert_eq!(self.verdicts(&config), vec![expected; self.starts.len()]);
+    }
+}
+
+#[test]
+fn movers_of_every_shape_are_kept() {
+    Drawing::new(mover, |_| 0.2).assert_verdict(None);
+    Drawing { size: 3.2, ..Drawing::new(comet, |_| 0.5) }.assert_verdict(None);
+    let with_wake = |x: f32, y: f32| 50.0 * spot(x.max(0.0), y, 1.8);
+    Drawing::new(with_wake, |_| 4.0).assert_verdict(None);
+    let out_of_focus = |x: f32, y: f32| 6.0 * spot(x.hypot(y) - 4.0, 0.0, 1.5);
+    Drawing { size: 3.5, ..Drawing::new(out_of_focus, |_| 0.5) }.assert_verdict(None);
+}
+
+#[test]
+fn a_slow_mover_is_kept_beside_a_star_and_on_its_own_trace() {
+    Drawing::new(mover, |_| 0.15).on(|x, y| 5.0 * mover(x, y - 6.0)).assert_verdict(None);
+    let less_its_trace = |x: f32, y: f32| 10.0 * mover(x, y) - 6.0 * mover(0.6 * (x + 1.5), y);
+    Drawing::new(less_its_trace, |_| 0.15).on(|x, y| 6.0 * mover(0.6 * (x + 1.5), y)).assert_verdict(None);
+}
+
+#[test]
+fn what_creeps_on_a_bright_star_is_that_star() {
+    Drawing::new(mover, |_| 0.15).on(|x, y| 200.0 * spot(x - 1.0, y, 2.5)).assert_verdict(Some(Star));
+}
+
+#[test]
+fn a_ghosts_rim_is_an_edge_at_any_speed() {
+    let rim = |x: f32, y: f32| 6.0 * spot((x + 20.0).hypot(y) - 20.0, 0.0, 1.3);
+    Drawing::new(rim, |_| 0.3).assert_verdict(Some(Edge));
+    Drawing::new(rim, |_| 4.0).assert_verdict(Some(Edge));
+}
+
+#[test]
+fn the_growing_tip_of_a_bleed_is_an_edge() {
+    Drawing::new(mover, |_| 0.6).on(|x, y| mover((x + 3.0).max(0.0), y)).assert_verdict(Some(Edge));
+}
+
+#[test]
+fn a_ridge_along_the_trails_of_the_stars_is_a_mover() {
+    let trailed = Drawing::new(|x, y| mover(x, 0.2 * y), |_| 1.0);
+    trailed.assert_verdict(Some(Edge));
+    Drawing { star_covariance: [2.0, 0.0, 50.0], ..trailed }.assert_verdict(None);
+}
+
+#[test]
+fn several_lights_are_leaves_if_they_creep_and_an_aircraft_if_they_fly() {
+    Drawing::new(cluster, |_| 0.3).assert_verdict(Some(Edge));
+    Drawing::new(cluster, |_| 4.0).assert_verdict(None);
+}
+
+#[test]
+fn what_stays_on_one_pixel_is_judged_by_its_shape() {
+    let held = |picture, life| Drawing { drift: 3.0, life, ..Drawing::new(picture, |_| 0.0) };
+    held(mover, 9).assert_verdict(None);
+    held(hot_pixel, 40).assert_verdict(Some(Defect));
+    Drawing { size: 3.2, ..held(comet, 40) }.assert_verdict(None);
+    let block = |x: f32, y: f32| if x.abs().max(y.abs()) < 4.0 { 3.0 } else { 0.0 };
+    held(block, 12).assert_verdict(Some(Defect));
+}
+
+#[test]
+fn a_hot_pixel_that_was_resampled_is_a_defect_where_the_stars_are_known() {
+    let smeared = Drawing::new(|x, y| 20.0 * (1.0 - x.abs()).max(0.0) * (1.0 - y.abs()).max(0.0), |_| 1.23);
+    smeared.assert_verdict(Some(Defect));
+    Drawing { star_covariance: [0.0; 3], ..smeared }.assert_verdict(None);
+}
+
+#[test]
+fn dozens_in_formation_are_no_movers_but_trains_fleets_and_asteroids_are() {
+    let formation = Drawing { life: 12, ..Drawing::new(mover, |_| 2.0).grid(25, 5) };
+    formation.assert_verdict(Some(Formation));
+    formation.clone().grid(25, 25).assert_verdict(None);
+    Drawing { speed: |_| 0.0, drift: 2.0, ..formation.clone() }.assert_verdict(None);
+    Drawing { speed: |n| 1.6 + 0.03 * n as f32, ..formation }.assert_verdict(None);
+}
+
+#[test]
+fn a_few_in_formation_are_letters_clouds_or_stars_that_were_not_registered() {
+    let few = |picture| Drawing { life: 12, ..Drawing::new(picture, |_| 3.0).grid(6, 3) };
+    few(mover).assert_verdict(None);
+    few(cluster).grid(6, 6).assert_verdict(Some(Formation));
+    Drawing { size: 3.2, ..few(comet) }.assert_verdict(Some(Formation));
+    Drawing { star_covariance: [0.0; 3], ..few(mover) }.assert_verdict(Some(Formation));
+}
+
+#[test]
+fn a_lone_streak_is_told_from_a_cosmic_ray_glare_and_a_clouds_edge() {
+    let streak = |picture, half| Drawing { life: 1, reach: [half, 0.0], ..Drawing::new(picture, |_| 0.0) };
+    let (trail, star): (Picture, Picture) = (|_, y| mover(0.0, y), |x, y| 40.0 * mover(x, y));
+    streak(trail, 11.0).assert_verdict(None);
+    streak(trail, 11.0).on(star).assert_verdict(Some(Star));
+    streak(trail, 40.0).on(star).assert_verdict(None);
+    streak(|_, y| hot_pixel(0.0, y), 11.0).assert_verdict(Some(Defect));
+    streak(|_, y| 5.0 * (y + 1.0).tanh(), 40.0).assert_verdict(Some(Edge));
+}
+
+#[test]
+fn an_object_outside_the_speed_range_is_listed() {
+    let range =
+        Config { min_speed: Speed::Number(1.0), max_speed: Some(Speed::Number(3.0)), ..Config::default() };
+    assert_eq!(Drawing::new(mover, |_| 0.9).verdicts(&range), [Some(TooSlow)]);
+    assert_eq!(Drawing::new(mover, |_| 3.3).verdicts(&range), [Some(TooFast)]);
+}
