@@ -280,7 +280,7 @@ fn frames_and_tracks_have_their_published_keys_in_order() {
     let expected = json!({
         "frame": 3, "sequence": 0, "time": "2026-03-01T00:00:00.999999Z", "processed": latest["processed"],
         "source": "=a", "status": "ok", "dx": 3.0, "dy": 0.0, "sky": 100.0, "noise": 0.1, "star_sigma": 1.5,
-        "reason": null, "detection_count": 1,
+        "reason": null, "stars": 40, "transparency": 1.0, "detection_count": 1,
         "detections": [{ "x": 1.0, "y": 2.0, "flux": 1234.57, "snr": 7.13, "ends": [[0.5, 2.0], [1.5, 2.0]] }],
     });
     assert_eq!(latest.to_string(), expected.to_string());

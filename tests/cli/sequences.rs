@@ -6,6 +6,8 @@ on_each_device! {
     a_slew_starts_a_sequence,
     a_lasting_change_of_size_starts_a_sequence,
     a_jump_in_time_starts_a_sequence,
+    a_pause_on_the_same_stars_ends_nothing,
+    frames_that_differ_by_a_few_rows_belong_together,
     fewer_than_three_frames_are_short,
     every_frame_of_a_brief_sequence_is_searched,
 }
@@ -40,7 +42,7 @@ fn a_slew_starts_a_sequence(device: Device) {
 
 fn a_lasting_change_of_size_starts_a_sequence(device: Device) {
     let whole = field(1);
-    let cropped: Vec<_> = whole.iter().map(|image| image.cropped(310, 256)).collect();
+    let cropped: Vec<_> = whole.iter().map(|image| image.cropped(280, 256)).collect();
     assert_split(device, &whole, &cropped, "the frame size has changed");
 }
 
@@ -52,6 +54,31 @@ fn a_jump_in_time_starts_a_sequence(device: Device) {
         image.date = image.date.as_ref().map(|date| date.replace("-01-", "-02-"));
     }
     assert_split(device, &early, &late, "the time jumps");
+}
+
+fn a_pause_on_the_same_stars_ends_nothing(device: Device) {
+    for first_late in [4, HALF] {
+        let mut images = Night::simulate("--size 320x256 --frames 16 --movers 0").images();
+        for image in &mut images[first_late..] {
+            image.date = image.date.as_ref().map(|date| date.replace("T22:", "T23:"));
+        }
+        let results = device.run("satellites", Night::of(images).frames());
+        assert_eq!(results.table("frames.csv").column::<u32>("sequence"), [0; 16]);
+        assert_eq!(results.statuses(), ["ok"; 16]);
+    }
+}
+
+fn frames_that_differ_by_a_few_rows_belong_together(device: Device) {
+    let night = Night::simulate("--size 320x256 --frames 24 --movers 3 --snr 20");
+    for lacking in [[0, 5, 2, 6], [6, 0, 3, 1]] {
+        let images = night.images();
+        let cropped = images.iter().zip(lacking.iter().cycle());
+        let ragged = Night::of(cropped.map(|(image, rows)| image.cropped(320 - rows / 2, 256 - rows)));
+        let results = device.run("satellites", ragged.frames());
+        assert_eq!(results.statuses(), ["ok"; 24]);
+        assert_eq!(results.run_file()["counts"]["sequences"], 1);
+        Score::new(night.path(), &results).assert_good(0);
+    }
 }
 
 fn fewer_than_three_frames_are_short(device: Device) {

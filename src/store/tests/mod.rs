@@ -144,9 +144,9 @@ fn writes_the_tables_and_the_run_file() {
 
     assert_eq!(
         scratch.read("out/frames.csv"),
-        "frame,sequence,time,source,status,dx,dy,noise,detections,sky,star_sigma,reason\n\
-         0,0,2026-03-01T21:14:05.250000Z,a.fits,ok,-0.5000,2.0000,12.5000,1,800.000,1.500,\n\
-         1,0,,\"./=1+1, \"\"b\"\".fits\",unreadable,,,,,,,'=A1 is no card\n"
+        "frame,sequence,time,source,status,dx,dy,noise,detections,sky,star_sigma,reason,stars,transparency\n\
+         0,0,2026-03-01T21:14:05.250000Z,a.fits,ok,-0.5000,2.0000,12.5000,1,800.000,1.500,,40,1.000\n\
+         1,0,,\"./=1+1, \"\"b\"\".fits\",unreadable,,,,,,,'=A1 is no card,,\n"
     );
     assert_eq!(
         scratch.read("out/detections.csv"),

@@ -76,7 +76,11 @@ fn peaks_in_row(despiked: &DespikedImage, y: usize) -> impl Iterator<Item = Peak
         let [x, y] = [column as i32, y as i32];
         let (light, neighbours) = (view.at(x, y), [SIDES, CORNERS].map(|offsets| view.around(x, y, offsets)));
         let is_peak = !neighbours.as_flattened().iter().any(|&neighbour| neighbour > light);
-        is_peak.then(|| Peak { pixel: [x, y], light, significance: significances[column] })
+        (is_peak && light > despiked.cluster_light).then(|| Peak {
+            pixel: [x, y],
+            light,
+            significance: significances[column],
+        })
     })
 }
 

@@ -23,6 +23,11 @@ const TYPICAL_SPOTS: usize = 15;
 const MIN_FALLOFF_STARS: usize = 3;
 /// Stars with less falloff than this lose most of their light to a median.
 const SHARP_FALLOFF: f32 = 0.35;
+/// They are looked for only while clusters of hot pixels stay below this many times the despiked noise. Gaussian
+/// noise gives about 5.
+const COOL_CLUSTER_LIGHT: f32 = 8.0;
+/// A star has at least this share of the typical falloff.
+const MIN_FALLOFF_SHARE: f32 = 0.5;
 /// A star's area is within this factor of the typical one, once these pixels are added to both.
 const AREA_FACTOR: f32 = 2.0;
 const AREA_ALLOWANCE: f32 = 4.0;
@@ -76,7 +81,8 @@ impl StarField {
     pub fn new(image: ImageView, state: &FrameState, saturation: f32) -> Result<Self> {
         let mut field = Self::of_spread_stars(image, state, saturation)?;
         let may_be_sharp = field.falloff().is_none_or(|falloff| falloff < SHARP_FALLOFF);
-        if field.bin == 1 && may_be_sharp {
+        let DespikedImage { cluster_light, mesh, .. } = &field.despiked;
+        if field.bin == 1 && may_be_sharp && *cluster_light < COOL_CLUSTER_LIGHT * mesh.typical.noise {
             let despiked = DespikedImage::new(image, SpikeFilter::BothAxes, noise_floor(state))?;
             let sharp = find_spots(image, &despiked, state.noise);
             if sharp.len() >= STAR_FIELD_STARS.max(field.spots.len()) {
@@ -90,9 +96,14 @@ impl StarField {
     pub fn stars(&self, fixed: &[Vector]) -> Vec<Spot> {
         let mut stars: Vec<Spot> = self.spots.iter().filter(|spot| !is_among(spot, fixed)).copied().collect();
         let typical = self.typical(&stars, |spot| spot.area) + AREA_ALLOWANCE;
+        // The single pixels of a star that needs binning are too noisy to tell its falloff.
+        let least_falloff =
+            if self.bin == 1 { MIN_FALLOFF_SHARE * self.typical(&stars, |spot| spot.falloff) } else { 0.0 };
         stars.retain(|spot| {
             let ratio = (spot.area + AREA_ALLOWANCE) / typical;
-            ratio > 1.0 / AREA_FACTOR && (ratio < AREA_FACTOR || self.is_saturated(spot))
+            spot.falloff >= least_falloff
+                && ratio > 1.0 / AREA_FACTOR
+                && (ratio < AREA_FACTOR || self.is_saturated(spot))
         });
         stars
     }
