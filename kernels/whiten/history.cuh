@@ -85,7 +85,9 @@ KERNEL whiten_begin(CudaFrame frame, WhitenKernelArgs stage) {
     HistoryWindow across(frame, model, 0), down(frame, model, 1);
     int emptied_slot = stage.pass == Pass::Search ? frame.state->params.warm_up : -1;
     if (is_halted(frame)) return;
-    if (global_thread() == 0) stage.counters->averaged = stage.counters->scanned = {};
+    if (WhitenCounters& done = *stage.counters; global_thread() == 0)
+        done.averaged = done.scanned = done.cloud_measured = done.cloud_subtracted = done.rows_levelled =
+            done.columns_levelled = done.remeasured = {};
     if (blockIdx.x == 0) begin_model(frame, stage);
     if (emptied_slot < 0 && across.now == across.before && down.now == down.before) return;
     clear_new_cells(stage, across, down, emptied_slot);

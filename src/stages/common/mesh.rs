@@ -264,6 +264,11 @@ impl CpuMesh {
         [self.levels, self.noises] = planes;
     }
 
+    /// How many cells it has across and down.
+    pub fn shape(&self) -> Shape {
+        Shape { width: self.across.cells as usize, height: self.down.cells as usize }
+    }
+
     /// The map along row `y`.
     #[inline(always)]
     pub fn row(&self, y: usize) -> MeshRow<'_> {
@@ -451,7 +456,7 @@ fn clipped_sums(estimator: &CellEstimator, pixels: &[f32], level: f32, per_sigma
 
 /// The median of a few values, blanks aside.
 #[inline(always)]
-fn median_of<const N: usize>(values: [f32; N]) -> f32 {
+pub fn median_of<const N: usize>(values: [f32; N]) -> f32 {
     match count_known(&values) {
         0 => f32::NAN,
         known => ranked(&values, known / 2),

@@ -8,7 +8,7 @@ use rand::SeedableRng;
 use rand_distr::{Distribution, StandardNormal, Uniform};
 use rand_pcg::Pcg64;
 
-use crate::core::frame::{Detection, FrameOrigin, FrameRecord, FrameStatus};
+use crate::core::frame::{Detection, FrameOrigin, FrameRecord, FrameStatus, Shape};
 use crate::formats::fits::write_f32;
 use crate::stages::harness::testing::on_both_back_ends;
 use crate::stages::harness::{ODD_SHAPE as SHAPE, TestCase, TestDevice};
@@ -23,6 +23,7 @@ on_both_back_ends!(
     shift_registers_a_texture,
     shift_blanks_hot_pixels_and_no_stars,
     whiten_subtracts_the_last_frames_and_no_others,
+    whiten_takes_off_lit_cloud_and_banding,
     detect_measures_points_and_rejects_cosmic_rays,
     detect_finds_both_ends_of_a_streak,
     a_clouded_or_flooded_frame_is_blind_and_stays_out_of_the_history,
@@ -187,6 +188,32 @@ fn whiten_subtracts_the_last_frames_and_no_others(device: &dyn TestDevice) {
             let error = rms(errors);
             assert!(error < 0.08 * NOISE, "{method}, frame {frame}: {error}");
         }
+    }
+}
+
+fn whiten_takes_off_lit_cloud_and_banding(device: &dyn TestDevice) {
+    let line =
+        |index: f64| 2.0 * NOISE * (2.0 * ((index * 12.9898).sin() * 43758.5453).rem_euclid(1.0) - 1.0);
+    let cloud = |x: f64, y: f64| 8.0 * NOISE * (x / 15.0 + y / 40.0).sin() * (y / 13.0).cos();
+    let backgrounds: [&dyn Fn(f64, f64) -> f64; 3] = [&cloud, &|_, y| line(y), &|x, _| line(x)];
+    for (kind, background) in backgrounds.into_iter().enumerate() {
+        let shape = Shape { width: 2 * SHAPE.width, height: 2 * SHAPE.height };
+        let frame = |seed: u64| {
+            let draws = StandardNormal.sample_iter(Pcg64::seed_from_u64(seed));
+            let value = |(pixel, draw): (usize, f64)| {
+                let (x, y) = ((pixel % shape.width) as f64, (pixel / shape.width) as f64);
+                (500.0 + NOISE * draw + if seed == 8 { background(x, y) } else { 0.0 }) as f32
+            };
+            (0..shape.pixels()).zip(draws).map(value).collect()
+        };
+        let stages = vec![
+            "type = 'shift', hold_still = true".into(),
+            format!("{WHITEN}, history = 8").as_str().into(),
+        ];
+        let records = device.run(&TestCase { stages, shape, frames: (0..9).map(frame).collect() }).unwrap();
+        // The template's noise alone makes it 1.06, and the banding would make it 1.55.
+        let left = rms(pixels(&records[8]).into_iter()) / NOISE;
+        assert!((1.0..1.1).contains(&left), "background {kind}: {left}");
     }
 }
 

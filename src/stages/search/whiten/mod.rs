@@ -6,8 +6,10 @@
 //!
 //! The [`history`] is aligned on the stars at whole-pixel offsets, so only a field that rotates or warps is
 //! resampled on its way in. Its frames are combined into a [`template`], [`psf_matching`] fits the kernel to
-//! this frame's stars, and [`variance`] gives each pixel of the difference image its weight.
+//! this frame's stars, an uneven [`background`] is taken off, and [`variance`] gives each pixel of the
+//! difference image its weight.
 
+mod background;
 mod history;
 mod model;
 mod psf_matching;
@@ -29,6 +31,7 @@ use crate::stages::common::mesh::{CpuMesh, CudaMesh, MeshKind};
 use crate::stages::common::state::MAX_REFERENCE_STARS;
 use crate::stages::common::workspace::{CpuFrame, CudaFrame};
 use crate::stages::common::{CpuStage, CudaStage, Pass};
+use background::{CLOUD_NODE_SIDE, UnevenBackground};
 use history::{HistoryBuffer, history_shape};
 use model::TemplateModel;
 pub use model::{Config, TemplateMethod};
@@ -72,8 +75,13 @@ impl Cpu {
         }
         let Self { model, history, template, background, .. } = self;
         let template = ImageView::new(template, frame.shape);
+        let noise_floor = frame.state.params.noise_floor;
+        background.measure(ImageView::new(&difference, frame.shape), MeshKind::Residual, noise_floor);
+        if let Some(uneven) = UnevenBackground::of(background) {
+            uneven.subtract(&mut difference, frame.shape, &frame.sky);
+            background.measure(ImageView::new(&difference, frame.shape), MeshKind::Residual, noise_floor);
+        }
         let view = ImageView::new(&difference, frame.shape);
-        background.measure(view, MeshKind::Residual, frame.state.params.noise_floor);
         frame.state.noise = background.typical.noise;
         let sample = |corner| sample_stamp(&frame.state, template, view, background, model, corner);
         let samples: Vec<_> = stamp_corners(frame).into_par_iter().with_min_len(8).map(sample).collect();
@@ -162,6 +170,11 @@ struct WhitenCounters {
     begun: u32,
     averaged: TaskCounter,
     scanned: TaskCounter,
+    cloud_measured: TaskCounter,
+    cloud_subtracted: TaskCounter,
+    rows_levelled: TaskCounter,
+    columns_levelled: TaskCounter,
+    remeasured: TaskCounter,
 }
 
 /// The arguments of the stage's kernels. `slots` to `masked_frames` are the planes of a [`HistoryBuffer`].
@@ -183,6 +196,8 @@ struct WhitenKernelArgs {
     system: DevicePointer<f64>,
     samples: DevicePointer<VarianceSample>,
     background: CudaMesh,
+    /// The level of each square on which cloud is measured.
+    cloud: DevicePointer<f32>,
     ridge: f64,
     method: TemplateMethod,
     history_length: u32,
@@ -195,7 +210,7 @@ struct WhitenKernelArgs {
 
 cuda::kernels! {
     whiten_begin, whiten_stamp_sums, whiten_normal_equations, whiten_solve, whiten_weighted_sum,
-    whiten_median, whiten_distort, whiten_subtract, whiten_sample_variance, whiten_fit_variance,
+    whiten_median, whiten_distort, whiten_subtract, whiten_background, whiten_sample_variance, whiten_fit_variance,
     whiten_weigh_pixels, whiten_add_frame, whiten_remove_sources, whiten_copy_slot,
     whiten_rebase_slot: fn(CudaFrame, WhitenKernelArgs)
 }
@@ -228,6 +243,8 @@ impl Cuda {
             system: arena.zeros(unknowns * (unknowns + 1))?,
             samples: arena.zeros(MAX_REFERENCE_STARS * STAMP_PIXELS)?,
             background: CudaMesh::new(shape, arena)?,
+            cloud: arena
+                .zeros(shape.width.div_ceil(CLOUD_NODE_SIDE) * shape.height.div_ceil(CLOUD_NODE_SIDE))?,
             ridge: config.ridge,
             method: config.method,
             history_length: config.history,
@@ -283,6 +300,7 @@ impl Cuda {
             TemplateMethod::Median => build(kernel::whiten_median)?,
         }
         self.launch(kernel::whiten_subtract, regions, frame, gpu)?;
+        self.launch(kernel::whiten_background, LaunchGrid::grid_stride(), frame, gpu)?;
         self.launch(kernel::whiten_sample_variance, LaunchGrid::blocks(MAX_REFERENCE_STARS), frame, gpu)?;
         self.launch(kernel::whiten_fit_variance, LaunchGrid::single(VARIANCE_THREADS), frame, gpu)?;
         self.launch(kernel::whiten_weigh_pixels, regions, frame, gpu)?;
