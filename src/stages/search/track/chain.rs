@@ -2,10 +2,12 @@
 
 use std::sync::OnceLock;
 
+use super::clutter::clutter;
 use super::history::{DetectionHistory, FrameDetections, LinkedDetection};
 use super::kalman::KalmanFilter;
 use super::persistence::NoisePersistence;
 use super::tracklet::{Tracklet, TrackletCuts, trim_end};
+use crate::stages::common::motion::distance_squared;
 
 /// A chain is given up when its evidence falls below this.
 const ABANDON_EVIDENCE: f64 = -6.0;
@@ -98,6 +100,9 @@ impl DetectionChainSearch<'_> {
         let (expected, margin) = filter.expect(frame.time);
         let mut best: Option<(f64, usize)> = None;
         frame.visit_near(expected, margin.min(filter.max_gate(frame.star_sigma)), |slot| {
+            if !filter.could_be(expected, frame.peak(slot), margin) {
+                return;
+            }
             let ratio = filter.likelihood_ratio(&frame.link(slot));
             if best.is_none_or(|(best_ratio, _)| ratio > best_ratio) {
                 best = Some((ratio, slot));
@@ -108,7 +113,8 @@ impl DetectionChainSearch<'_> {
         if self.clutter == ClutterMode::Measure {
             let mut after = *filter;
             after.update(&link);
-            link.clutter = self.history.clutter(&link, after.velocity);
+            let step = distance_squared(filter.position, link.position).sqrt();
+            link.clutter = clutter(self.history, &link, after.velocity, step);
             ratio = filter.likelihood_ratio(&link);
         }
         // After k misses, another is k + 1 times as likely as a detection.

@@ -1,14 +1,14 @@
 //! The detections of the latest searched frames, registered to the stars.
 
 use std::collections::VecDeque;
-use std::f64::consts::{PI, SQRT_2};
+use std::f64::consts::SQRT_2;
 use std::ops::RangeInclusive;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use super::geometry::{LineSegment, SpatialIndex};
-use super::persistence::{OVERLAP, Recurrences};
+use super::persistence::{Novelty, OVERLAP, Recurrences};
 use crate::core::frame::{Detection, FrameOrigin, FrameRecord, Pose, Shape, TrackPoint};
 use crate::stages::common::clock::{timestamp_of, timing_only};
 use crate::stages::common::motion::{Vector, advance, between, distance_squared, length};
@@ -24,7 +24,7 @@ pub const CLASSES: usize = 32;
 /// From this brightness class on (16 sigma), a detection may be an object that flares or fades at any rate.
 pub const BRIGHT_CLASS: f64 = 8.0;
 /// Gaussian noise hardly ever reaches this class (5.7 sigma). A frame's brightest few from here on are its standouts.
-const STANDOUT_CLASS: u8 = 5;
+pub const STANDOUT_CLASS: u8 = 5;
 const MAX_STANDOUTS: usize = 16;
 /// In pixels, for frames whose PSF was not measured.
 const USUAL_STAR_SIGMA: f64 = 1.5;
@@ -40,12 +40,17 @@ pub const STREAK_RADIUS: f64 = 2.5;
 
 /// Clutter at a place is measured over this many frames before and after.
 pub const CLUTTER_FRAMES: u64 = 16;
-/// Clutter is counted within this many star sigmas.
-const CLUTTER_RADIUS: f64 = 4.5;
-/// It is taken to fill only this share of that circle, since it gathers on stars.
-const CLUTTER_SHARE: f64 = 0.2;
-/// What is more than this many brightness classes fainter than a detection is no clutter to it.
-const CLUTTER_CLASSES: usize = 4;
+
+/// As much of a detection as it takes to pair it.
+#[derive(Clone, Copy)]
+pub struct RegisteredPeak {
+    /// Its index among its frame's detections.
+    pub slot: usize,
+    /// Among the stars, in pixels.
+    pub position: Vector,
+    /// Its brightness class.
+    pub class: u8,
+}
 
 /// A detection with all that is needed to weigh it as part of a tracklet, even after its frame is gone.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -79,6 +84,11 @@ pub struct LinkedDetection {
 }
 
 impl LinkedDetection {
+    /// Itself in brief.
+    pub fn peak(&self) -> RegisteredPeak {
+        RegisteredPeak { slot: self.slot, position: self.position, class: self.class as u8 }
+    }
+
     /// Whether it has a length.
     pub fn is_streak(&self) -> bool {
         self.half_length > 0.0
@@ -133,8 +143,7 @@ struct RegisteredDetection {
     class: u8,
     /// Whether it belongs to a tracklet, or to a brighter detection.
     claimed: bool,
-    /// How many detections of the frames before it have recurred at its place.
-    predecessors: u32,
+    novelty: Novelty,
 }
 
 impl RegisteredDetection {
@@ -151,7 +160,8 @@ impl RegisteredDetection {
         };
         let class = ((2.0 * detection.snr.log2()) as u8).min(CLASSES as u8 - 1);
         let sum = position[0] + position[1] + f64::from(detection.snr + detection.size + reach[0] + reach[1]);
-        let registered = Self { position, reach, detection, class, claimed: false, predecessors: 0 };
+        let registered =
+            Self { position, reach, detection, class, claimed: false, novelty: Novelty::Appeared };
         (sum.is_finite() && detection.snr > 0.0).then_some(registered)
     }
 
@@ -182,10 +192,9 @@ pub struct FrameDetections {
     pub sensor: Shape,
     /// Its number among the searched frames of the sequence.
     pub serial: u64,
-    pixels: f64,
-    /// How many points, and how many streaks, each brightness class has.
-    class_counts: [[u32; CLASSES]; 2],
-    /// The same per pixel, as far as they are there by chance.
+    /// For each brightness class, the detections per pixel that are at least as bright.
+    pub as_bright: [f32; CLASSES],
+    /// The points, and the streaks, of each class that chance puts on a pixel.
     densities: [[f32; CLASSES]; 2],
     grid: SpatialIndex,
     #[serde(rename = "spots")]
@@ -197,7 +206,8 @@ pub struct FrameDetections {
 }
 
 impl FrameDetections {
-    fn new(record: &FrameRecord, detections: &[Detection], serial: u64) -> Self {
+    /// Also counts the points and the streaks of each brightness class.
+    fn new(record: &FrameRecord, detections: &[Detection], serial: u64) -> (Self, [[u32; CLASSES]; 2]) {
         let pose = record.pose.unwrap_or_default();
         let mut entries = Vec::with_capacity(detections.len());
         entries.extend(detections.iter().filter_map(|&detection| RegisteredDetection::new(detection, &pose)));
@@ -212,7 +222,12 @@ impl FrameDetections {
         let (grid, entries) = SpatialIndex::sort(&entries, |entry| entry.position);
         let shape = record.layout.map_or(Shape { width: 1, height: 1 }, |layout| layout.covered());
         let measured = record.conditions.map(|conditions| f64::from(conditions.star_sigma));
-        Self {
+        let (mut as_bright, mut count) = ([0.0; CLASSES], 0);
+        for class in (0..CLASSES).rev() {
+            count += class_counts[0][class] + class_counts[1][class];
+            as_bright[class] = count as f32 / shape.pixels().max(1) as f32;
+        }
+        let frame = Self {
             origin: timing_only(&record.origin),
             timestamp: timestamp_of(&record.origin),
             time: 0.0,
@@ -220,14 +235,14 @@ impl FrameDetections {
             shape,
             sensor: record.layout.map_or(shape, |layout| layout.input),
             serial,
-            pixels: shape.pixels().max(1) as f64,
-            class_counts,
+            as_bright,
             densities: [[0.0; CLASSES]; 2],
             grid,
             entries,
             streaks: Vec::new(),
             standouts: Vec::new(),
-        }
+        };
+        (frame, class_counts)
     }
 
     /// The slots of the most significant detections that are `wanted`, in order.
@@ -312,21 +327,26 @@ impl FrameDetections {
         keys.into_iter().map(|key| key as u32 as usize).collect()
     }
 
-    /// The position and the brightness class of the detection in `slot`, unless it is claimed.
-    pub fn free_position(&self, slot: usize) -> Option<(Vector, u8)> {
-        let RegisteredDetection { position, class, claimed, .. } = self.entries[slot];
-        (!claimed).then_some((position, class))
-    }
-
-    /// The same for each standout that is not claimed, with its slot, the most significant first.
+    /// The detection in `slot`, in brief.
     #[inline]
-    pub fn free_standouts(&self) -> impl Iterator<Item = (usize, (Vector, u8))> {
-        self.standouts.iter().filter_map(|&slot| Some((slot, self.free_position(slot)?)))
+    pub fn peak(&self, slot: usize) -> RegisteredPeak {
+        RegisteredPeak { slot, position: self.entries[slot].position, class: self.entries[slot].class }
     }
 
-    /// The same for every detection, slot after slot.
-    pub fn positions(&self) -> impl Iterator<Item = (Vector, u8)> {
-        self.entries.iter().map(|entry| (entry.position, entry.class))
+    /// The same, unless it is claimed.
+    #[inline]
+    pub fn free_peak(&self, slot: usize) -> Option<RegisteredPeak> {
+        (!self.entries[slot].claimed).then(|| self.peak(slot))
+    }
+
+    /// The standouts that are not claimed, the most significant first.
+    pub fn free_standouts(&self) -> impl Iterator<Item = RegisteredPeak> {
+        self.standouts.iter().filter_map(|&slot| self.free_peak(slot))
+    }
+
+    /// All detections, slot after slot.
+    pub fn peaks(&self) -> impl Iterator<Item = RegisteredPeak> {
+        (0..self.entries.len()).map(|slot| self.peak(slot))
     }
 
     /// The slot of the detection nearest to `centre`, claimed or not, if it is within `radius`.
@@ -342,13 +362,13 @@ impl FrameDetections {
         nearest
     }
 
-    /// How many detections of earlier frames the one in `slot` follows at its place.
-    pub fn predecessors(&self, slot: usize) -> u32 {
-        self.entries[slot].predecessors
+    /// What the detection in `slot` adds to earlier ones at its place.
+    pub fn novelty(&self, slot: usize) -> Novelty {
+        self.entries[slot].novelty
     }
 
-    pub fn set_predecessors(&mut self, slot: usize, count: u32) {
-        self.entries[slot].predecessors = count;
+    pub fn set_novelty(&mut self, slot: usize, novelty: Novelty) {
+        self.entries[slot].novelty = novelty;
     }
 
     /// The detection in `slot`, unless it is claimed.
@@ -406,14 +426,14 @@ pub struct DetectionHistory {
     frames: VecDeque<FrameDetections>,
     oldest: u64,
     recurrences: Recurrences,
-    /// The running mean of the frames' `class_counts`.
+    /// The running mean of a frame's points, and streaks, in each brightness class.
     usual_counts: [[f32; CLASSES]; 2],
 }
 
 impl DetectionHistory {
     /// Adds a searched frame unless it repeats the last one's picture, and tells whether it did.
     pub fn push(&mut self, record: &FrameRecord, detections: &[Detection]) -> bool {
-        let mut frame = FrameDetections::new(record, detections, self.searched());
+        let (mut frame, class_counts) = FrameDetections::new(record, detections, self.searched());
         if self.frames.back().is_some_and(|last| frame.repeats(last)) {
             return false;
         }
@@ -421,13 +441,13 @@ impl DetectionHistory {
             self.frames.pop_front();
             self.oldest += 1;
         }
-        self.estimate_densities(&mut frame);
+        self.estimate_densities(&mut frame, &class_counts);
         frame.claim_ghosts();
         self.recurrences.follow(&mut frame);
         frame.streaks = frame.most_significant(MAX_STREAKS, RegisteredDetection::is_streak);
         // What stays at one place stands out only as it appears.
         frame.standouts = frame.most_significant(MAX_STANDOUTS, |entry| {
-            entry.class >= STANDOUT_CLASS && entry.predecessors == 0 && !entry.claimed
+            entry.class >= STANDOUT_CLASS && entry.novelty == Novelty::Appeared && !entry.claimed
         });
         self.frames.push_back(frame);
         true
@@ -435,9 +455,9 @@ impl DetectionHistory {
 
     /// A detection is no measure of its own chance, so a class has its usual count, unless the frame has more others
     /// of about that brightness.
-    fn estimate_densities(&mut self, frame: &mut FrameDetections) {
+    fn estimate_densities(&mut self, frame: &mut FrameDetections, class_counts: &[[u32; CLASSES]; 2]) {
         let weight = 1.0 / (frame.serial + 1).min(2 * CLUTTER_FRAMES) as f32;
-        for (kind, counts) in frame.class_counts.iter().enumerate() {
+        for (kind, counts) in class_counts.iter().enumerate() {
             for (class, usual) in self.usual_counts[kind].iter_mut().enumerate() {
                 *usual += weight * (counts[class] as f32 - *usual);
                 // Flushing what has died away keeps the arithmetic clear of subnormal numbers.
@@ -446,7 +466,7 @@ impl DetectionHistory {
                 }
                 let brighter = counts[class + 1..].iter().take(2).sum::<u32>() as f32;
                 let others = (counts[class] as f32 - 1.0).max(0.5 * brighter);
-                frame.densities[kind][class] = others.max(*usual) / frame.pixels as f32;
+                frame.densities[kind][class] = others.max(*usual) / frame.shape.pixels().max(1) as f32;
             }
         }
     }
@@ -477,7 +497,7 @@ impl DetectionHistory {
     }
 
     /// Those of `serials` that are kept.
-    pub fn frames(&self, serials: RangeInclusive<u64>) -> impl DoubleEndedIterator<Item = &FrameDetections> {
+    pub fn frames(&self, serials: RangeInclusive<u64>) -> impl Iterator<Item = &FrameDetections> {
         serials.filter_map(|serial| self.frame(serial))
     }
 
@@ -502,29 +522,5 @@ impl DetectionHistory {
             let streak = LineSegment { middle: link.position, reach: reach.map(|part| part * stretch) };
             frame.claim_along(streak, STREAK_RADIUS * frame.star_sigma, f32::INFINITY);
         }
-    }
-
-    /// How often detections recur around `link`, per pixel and frame, beyond those of an object that
-    /// passes through it at `velocity` and beyond those that chance puts there.
-    pub fn clutter(&self, link: &LinkedDetection, velocity: Vector) -> f64 {
-        let radius = CLUTTER_RADIUS * link.star_sigma;
-        let area = PI * radius * radius;
-        let own_radius_squared =
-            9.0 * (link.variance + link.along_track_variance(0.0)) + (0.5 * link.width()).powi(2);
-        // A single other detection is no pattern.
-        let (mut excess, mut frames) = (-1.0, 0.0);
-        let faintest = (link.class as usize).saturating_sub(CLUTTER_CLASSES);
-        for frame in self.frames_around(link.serial) {
-            let object = advance(link.position, velocity, frame.time - link.time);
-            frame.visit_near(link.position, radius, |slot| {
-                let other = &frame.entries[slot];
-                let is_apart = distance_squared(other.position, object) > own_radius_squared;
-                excess += f64::from(is_apart && usize::from(other.class) >= faintest);
-            });
-            let as_bright: u32 = frame.class_counts.iter().flat_map(|counts| &counts[faintest..]).sum();
-            excess -= area * f64::from(as_bright) / frame.pixels;
-            frames += 1.0;
-        }
-        f64::max(excess, 0.0) / (frames * area * CLUTTER_SHARE)
     }
 }

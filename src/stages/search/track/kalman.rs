@@ -8,7 +8,7 @@ use std::f64::consts::{PI, TAU};
 use serde::{Deserialize, Serialize};
 
 use super::geometry::{along_and_across, heading};
-use super::history::{BRIGHT_CLASS, LinkedDetection};
+use super::history::{BRIGHT_CLASS, LinkedDetection, RegisteredPeak};
 use crate::stages::common::clock::CadenceEstimate;
 use crate::stages::common::motion::{Vector, advance, between, distance_squared, length};
 
@@ -165,7 +165,7 @@ impl KalmanFilter {
     }
 
     /// The prediction for another time.
-    #[inline]
+    #[inline(always)]
     pub fn predict(&self, time: f64) -> Self {
         let step = time - self.time;
         let frames = (step.abs() / self.timing.interval).min(WANDERING_FRAMES);
@@ -186,6 +186,14 @@ impl KalmanFilter {
         let predicted =
             along.swerved(time - self.time, self.swerve_variances()[0]).position + self.timing_variance();
         (position, GATE_SIGMAS * (predicted + self.width.powi(2) + self.half_length.powi(2) / 3.0).sqrt())
+    }
+
+    /// A quick test of a peak within `margin` of the `expected` position. A bright object may be far along its path
+    /// from there, but not far to one side.
+    #[inline]
+    pub fn could_be(&self, expected: Vector, peak: RegisteredPeak, margin: f64) -> bool {
+        let [_, across] = along_and_across(between(expected, peak.position), self.heading);
+        !self.is_bright() || across.abs() <= GATE_SIGMAS * self.width + margin * SWERVE[1] / SWERVE[0]
     }
 
     /// The furthest from there that it is sought, however long the object goes unseen.

@@ -11,6 +11,7 @@
 //! search that has lost a detection to an earlier one is repeated. The number of threads changes no result.
 
 mod chain;
+mod clutter;
 mod config;
 mod extent;
 mod geometry;

@@ -9,7 +9,9 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use super::history::{CLASSES, DetectionHistory, FrameDetections, HISTORY_FRAMES, LinkedDetection};
+use super::history::{
+    CLASSES, DetectionHistory, FrameDetections, HISTORY_FRAMES, LinkedDetection, RegisteredPeak,
+};
 use super::kalman::KalmanFilter;
 use super::tracklet::mean;
 use crate::stages::common::clock::CadenceEstimate;
@@ -19,10 +21,23 @@ use crate::stages::common::motion::{Vector, distance_squared};
 pub const OVERLAP: f64 = 1.5;
 /// What has recurred may go unseen for this many frames, so that a faint slow object is not taken to have ended.
 const MAX_MISSES: u64 = 6;
+/// The length of a step by which it advances, in star sigmas.
+const ADVANCE: f64 = 0.7;
 /// The furthest travels may be of real objects that were not linked, so the tail is fitted between these ranks.
 const TAIL_RANKS: [usize; 2] = [16, 64];
 /// A detection is compared with the noise that is at most this many brightness classes fainter.
 const FAINTER_CLASSES: usize = 2;
+
+/// What a detection adds to the earlier ones at its place.
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
+pub enum Novelty {
+    /// There were none.
+    Appeared,
+    /// It is a step further from the first of them than any other.
+    Advanced,
+    /// Nothing. A slow chain from it would be one that was grown before.
+    Stayed,
+}
 
 /// Detections that follow each other at one place, each overlapping the one before.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -49,14 +64,14 @@ pub struct Recurrences {
 }
 
 impl Recurrences {
-    /// Follows them into the next frame, and tells each of its detections how many it follows.
+    /// Follows them into the next frame, and gives its detections their novelty.
     pub fn follow(&mut self, frame: &mut FrameDetections) {
         let serial = frame.serial;
-        let begun = |(slot, (position, class))| {
+        let begun = |RegisteredPeak { slot, position, class }| {
             let ends = [position; 2];
             Recurrence { ends, serial, slot, count: 1, travel_squared: 0.0, class }
         };
-        let mut ongoing: Vec<Recurrence> = frame.positions().enumerate().map(begun).collect();
+        let mut ongoing: Vec<Recurrence> = frame.peaks().map(begun).collect();
         for earlier in &self.ongoing {
             match frame.nearest(earlier.ends[1], OVERLAP * frame.star_sigma) {
                 // Where two meet, the longer goes on.
@@ -67,7 +82,10 @@ impl Recurrences {
                     next.travel_squared =
                         distance_squared(next.ends[0], next.ends[1]).max(earlier.travel_squared);
                     next.class = next.class.max(earlier.class);
-                    frame.set_predecessors(slot, earlier.count);
+                    let steps =
+                        |travel_squared: f64| (travel_squared.sqrt() / (ADVANCE * frame.star_sigma)) as u32;
+                    let has_advanced = steps(next.travel_squared) > steps(earlier.travel_squared);
+                    frame.set_novelty(slot, if has_advanced { Novelty::Advanced } else { Novelty::Stayed });
                 }
                 None if earlier.count == 1 => {}
                 None if serial - earlier.serial <= MAX_MISSES => ongoing.push(*earlier),
@@ -92,7 +110,7 @@ impl NoisePersistence {
     pub fn measure(history: &DetectionHistory) -> Self {
         let mut creep = [0.0; CLASSES];
         let is_noise = |ended: &&Recurrence| {
-            history.frame(ended.serial).is_some_and(|frame| frame.free_position(ended.slot).is_some())
+            history.frame(ended.serial).is_some_and(|frame| frame.free_peak(ended.slot).is_some())
         };
         let ended = history.recurrences().ended.iter().filter(is_noise);
         // Positive floats sort as their bits do.

@@ -1,32 +1,33 @@
 //! Starts tracklets: chooses the pairs of detections that are worth growing into chains.
 
+use std::f64::consts::GOLDEN_RATIO;
+use std::iter;
 use std::sync::OnceLock;
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::chain::{ClutterMode, DetectionChain, DetectionChainSearch};
-use super::history::{BRIGHT_CLASS, DetectionHistory, FrameDetections, LinkedDetection};
+use super::history::{
+    BRIGHT_CLASS, DetectionHistory, FrameDetections, LinkedDetection, RegisteredPeak, STANDOUT_CLASS,
+};
 use super::kalman::KalmanFilter;
-use super::persistence::{NoisePersistence, OVERLAP};
+use super::persistence::{NoisePersistence, Novelty, OVERLAP};
 use super::tracklet::{Tracklet, TrackletCuts};
 use super::trials::{PairGrade, TrialCounts};
-use crate::stages::common::motion::{LinearMotion, Vector, distance_squared};
+use crate::stages::common::motion::{LinearMotion, distance_squared};
 
-/// This many of a frame's brightest detections are also paired across a missed frame, at five times the cost.
-const SKIPPING_SEEDS: usize = 48;
 /// A pair's detections are at most this many brightness classes apart, unless the later one is bright.
 const PAIR_CLASSES: u8 = 2;
 /// The most pairs tried per frame. In a flood the brightest detections get them.
 const MAX_PAIRS: usize = 4096;
 /// Fewer pairs do not repay waking a thread.
 const PAIRS_PER_TASK: usize = 64;
-/// Detections that recur at one place give much the same chain in every frame, so it is grown only this often.
-const RETRY_FRAMES: u32 = 8;
-/// This many of a frame's standouts look back over `max_gap` frames, the next as many over half of that, and so on.
-const FARTHEST_LOOKING: u64 = 3;
-/// The earliest of three standouts may be off the line of the others by this share of their step, and a few widths.
-const STEP_TOLERANCE: f64 = 0.15;
+/// About the most pairs of standouts examined per frame. Where many stand out, each frame tries a share of the
+/// periods, and a flashing object has many flashes at which to be found.
+const MAX_STANDOUT_PAIRS: usize = 256;
+/// The earliest of three standouts may be this many star sigmas off the line of the others.
+const STANDOUT_TOLERANCE: f64 = 4.0;
 /// The counts of pairs are halved after every so many frames, so that a night's end is searched as deeply as its start.
 const TRIAL_FRAMES: u64 = 4096;
 
@@ -82,7 +83,7 @@ impl<'a> TrackletSeeder<'a> {
             for second in later.flat_map(FrameDetections::free_streaks) {
                 if cuts.is_within_reach(&first, &second) {
                     let both = [first, second];
-                    let grade = grade(both.map(|link| (link.position, link.class as u8)), first.star_sigma);
+                    let grade = PairGrade::new(both.map(|link| link.peak()), first.star_sigma);
                     trials.add(grade);
                     if KalmanFilter::pair_evidence(&first, &second, cuts.timing) > 0.0 {
                         pairs.push(SeedPair { members: both.map(|link| (link.serial, link.slot)), grade });
@@ -96,70 +97,74 @@ impl<'a> TrackletSeeder<'a> {
     /// Each detection with those within reach in the next frame, the brightest first.
     fn neighbour_pairs(&self, trials: &mut TrialCounts) -> Vec<SeedPair> {
         let (cuts, mut pairs) = (self.cuts, Vec::new());
-        let Some(frame) = self.history.frame(self.serial) else { return pairs };
-        for (rank, slot) in frame.brightest_first().into_iter().enumerate() {
+        let (Some(frame), Some(next)) =
+            (self.history.frame(self.serial), self.history.frame(self.serial + 1))
+        else {
+            return pairs;
+        };
+        let reach =
+            cuts.speeds.fastest_faint * (next.time - frame.time + cuts.timing.error) + frame.star_sigma;
+        for first in frame.brightest_first().into_iter().filter_map(|slot| frame.free_peak(slot)) {
             if pairs.len() >= MAX_PAIRS {
                 break;
             }
-            let Some(first @ (position, class)) = frame.free_position(slot) else { continue };
-            let frames = if rank < SKIPPING_SEEDS { 2 } else { 1 };
-            for later in self.history.frames(self.serial + 1..=self.serial + frames.min(cuts.max_gap + 1)) {
-                let reach = cuts.speeds.fastest_faint * (later.time - frame.time + cuts.timing.error)
-                    + frame.star_sigma;
-                later.visit_near(position, reach, |next_slot| {
-                    let Some(second @ (next_position, next_class)) = later.free_position(next_slot) else {
-                        return;
-                    };
-                    let flares = f64::from(next_class) >= BRIGHT_CLASS && next_class >= class;
-                    let recurs =
-                        distance_squared(position, next_position) < (OVERLAP * frame.star_sigma).powi(2);
-                    let was_tried = recurs && frame.predecessors(slot) % RETRY_FRAMES > 1;
-                    if !was_tried && (flares || next_class.abs_diff(class) <= PAIR_CLASSES) {
-                        let grade = grade([first, second], frame.star_sigma);
-                        trials.add(grade);
-                        pairs.push(SeedPair {
-                            members: [(self.serial, slot), (later.serial, next_slot)],
-                            grade,
-                        });
-                    }
-                });
-            }
+            next.visit_near(first.position, reach, |slot| {
+                let second = next.peak(slot);
+                let flares = f64::from(second.class) >= BRIGHT_CLASS && second.class >= first.class;
+                let overlaps =
+                    distance_squared(first.position, second.position) < (OVERLAP * frame.star_sigma).powi(2);
+                if (flares || second.class.abs_diff(first.class) <= PAIR_CLASSES)
+                    && !(overlaps && frame.novelty(first.slot) == Novelty::Stayed)
+                {
+                    let grade = PairGrade::new([first, second], frame.star_sigma);
+                    trials.add(grade);
+                    pairs
+                        .push(SeedPair { members: [(frame.serial, first.slot), (next.serial, slot)], grade });
+                }
+            });
         }
         pairs
     }
 
-    /// The first two of three standouts that are in line and evenly spaced in time, at any speed, and of which
-    /// the last is in this frame. They are of objects that flash, or that are too fast for the other pairs.
+    /// The first two of three standouts that are in line and evenly spaced in time, give or take a frame, and of
+    /// which the last is in this frame. They are of objects that flash, or that are too fast for the other pairs.
     fn standout_pairs(&self, trials: &mut TrialCounts) -> Vec<SeedPair> {
         let mut pairs = Vec::new();
         let Some(frame) = self.history.frame(self.serial) else { return pairs };
-        for (rank, (_, third)) in (1..).zip(frame.free_standouts()) {
-            let longest_period = ((self.cuts.max_gap + 1) / u64::div_ceil(rank, FARTHEST_LOOKING))
-                .max(1)
-                .min(self.serial.div_ceil(2));
-            for middle in self.history.frames(self.serial - longest_period..=self.serial).rev().skip(1) {
-                let period = self.serial - middle.serial;
-                let earliest = middle.serial.saturating_sub(period + 1);
-                for (second_slot, second) in middle.free_standouts() {
-                    if second.1.abs_diff(third.1) > 2 * PAIR_CLASSES {
-                        continue;
-                    }
-                    let grade = grade([second, third], frame.star_sigma);
+        let thirds: Vec<RegisteredPeak> = frame.free_standouts().collect();
+        let longest_period = (self.cuts.max_gap + 1).min(self.serial.div_ceil(2));
+        let stride = (thirds.len().pow(2) * longest_period as usize).div_ceil(MAX_STANDOUT_PAIRS);
+        if stride == 0 {
+            return pairs;
+        }
+        // The golden ratio's multiples keep step with no period.
+        let phase = ((self.serial as f64 * GOLDEN_RATIO).fract() * stride as f64) as u64;
+        let are_alike =
+            |one: RegisteredPeak, other: RegisteredPeak| one.class.abs_diff(other.class) <= 2 * PAIR_CLASSES;
+        let periods = iter::once(1).chain((2 + phase..=longest_period).step_by(stride));
+        for middle in periods.filter_map(|period| self.history.frame(self.serial - period)) {
+            let start = (2 * middle.serial).saturating_sub(self.serial);
+            let starts = start.saturating_sub(1)..=(start + 1).min(middle.serial.saturating_sub(1));
+            for second in middle.free_standouts() {
+                for &third in thirds.iter().filter(|third| are_alike(second, **third)) {
+                    let grade = PairGrade::new([second, third], frame.star_sigma);
                     trials.add(grade);
-                    let motion = LinearMotion::through((middle.time, second.0), (frame.time, third.0));
-                    let step = distance_squared(second.0, third.0).sqrt();
-                    let tolerance = 2.0 * OVERLAP * frame.star_sigma + STEP_TOLERANCE * step;
-                    for start in self
-                        .history
-                        .frames(earliest..=earliest + 2)
-                        .filter(|start| start.serial < middle.serial)
+                    let motion =
+                        LinearMotion::through((middle.time, second.position), (frame.time, third.position));
+                    for start in
+                        self.history.frames(starts.clone()).filter(|start| start.serial < middle.serial)
                     {
-                        let expected = motion.at_time(start.time);
-                        let in_line = start
-                            .free_standouts()
-                            .filter(|(_, first)| distance_squared(first.0, expected) < tolerance * tolerance);
-                        let members = |slot| [(start.serial, slot), (middle.serial, second_slot)];
-                        pairs.extend(in_line.map(|(slot, _)| SeedPair { members: members(slot), grade }));
+                        start.visit_near(
+                            motion.at_time(start.time),
+                            STANDOUT_TOLERANCE * frame.star_sigma,
+                            |slot| {
+                                let first = start.peak(slot);
+                                if first.class >= STANDOUT_CLASS && are_alike(first, second) {
+                                    let members = [(start.serial, slot), (middle.serial, second.slot)];
+                                    pairs.push(SeedPair { members, grade });
+                                }
+                            },
+                        );
                     }
                 }
             }
@@ -204,9 +209,4 @@ impl<'a> TrackletSeeder<'a> {
         };
         (succeeds(ClutterMode::Ignore) && succeeds(ClutterMode::Measure)).then(|| chain.links.clone())
     }
-}
-
-/// The grade of two positions with their brightness classes.
-fn grade([first, second]: [(Vector, u8); 2], star_sigma: f64) -> PairGrade {
-    PairGrade::new([first.1, second.1], distance_squared(first.0, second.0) / (star_sigma * star_sigma))
 }

@@ -5,6 +5,9 @@
 
 use serde::{Deserialize, Serialize};
 
+use super::history::RegisteredPeak;
+use crate::stages::common::motion::distance_squared;
+
 /// Brighter classes than this many count as one.
 const CLASSES: usize = 16;
 /// Each range of separations ends at twice the one before.
@@ -20,11 +23,11 @@ pub struct PairGrade {
 }
 
 impl PairGrade {
-    /// From the pair's brightness classes, and the square of its separation in star sigmas.
-    pub fn new(classes: [u8; 2], sigmas_squared: f64) -> Self {
-        let areas = (sigmas_squared / (CLOSEST * CLOSEST)) as u32;
+    pub fn new([first, second]: [RegisteredPeak; 2], star_sigma: f64) -> Self {
+        let areas =
+            (distance_squared(first.position, second.position) / (CLOSEST * star_sigma).powi(2)) as u32;
         let separation = areas.checked_ilog(4).map_or(0, |doublings| doublings as usize + 1);
-        let class = usize::from(classes[0].min(classes[1]));
+        let class = usize::from(first.class.min(second.class));
         Self { class: class.min(CLASSES - 1) as u8, separation: separation.min(SEPARATIONS - 1) as u8 }
     }
 }
@@ -63,7 +66,8 @@ mod tests {
 
     #[test]
     fn a_pair_pays_only_for_those_as_bright_and_as_close() {
-        let grade = |classes, sigmas: f64| PairGrade::new(classes, sigmas * sigmas);
+        let peak = |class, x| RegisteredPeak { slot: 0, position: [x, 0.0], class };
+        let grade = |[first, second]: [u8; 2], x| PairGrade::new([peak(first, 0.0), peak(second, x)], 1.0);
         let tried = [
             (grade([4, 5], 30.0), 900),
             (grade([4, 9], 3.0), 90),
