@@ -6,8 +6,8 @@ use super::clutter::clutter;
 use super::history::{DetectionHistory, FrameDetections, LinkedDetection};
 use super::kalman::KalmanFilter;
 use super::persistence::NoisePersistence;
-use super::tracklet::{Tracklet, TrackletCuts, trim_end};
-use crate::stages::common::motion::distance_squared;
+use super::tracklet::{Tracklet, TrackletCuts, best_length};
+use crate::stages::common::motion::{LinearMotion, distance_squared};
 
 /// A chain is given up when its evidence falls below this.
 const ABANDON_EVIDENCE: f64 = -6.0;
@@ -43,8 +43,15 @@ impl DetectionChain {
     }
 
     /// Drops chance detections from the end, with their evidence, and turns the chain around.
-    fn trim_and_reverse(&mut self, cuts: &TrackletCuts) {
-        trim_end(&mut self.links, cuts.timing);
+    fn trim_and_reverse(&mut self, threshold: f64, cuts: &TrackletCuts) {
+        let (kept, dropped) = self.links.split_at(best_length(&self.links, cuts.timing));
+        let is_dropped = |serial| dropped.iter().any(|link| link.serial == serial);
+        let lost: f64 =
+            self.gains.iter().filter(|(serial, _)| is_dropped(*serial)).map(|(_, gain)| gain).sum();
+        // A filter that runs backward may lose an object that braked hard, though it was followed forward.
+        if lost < threshold || !self.links[0].is_bright() {
+            self.links.truncate(kept.len());
+        }
         if let [first, .., last] = self.links[..] {
             let kept = first.serial.min(last.serial)..=first.serial.max(last.serial);
             self.gains.retain(|(serial, _)| kept.contains(serial));
@@ -76,12 +83,20 @@ impl DetectionChainSearch<'_> {
         chain.links.extend([*first, *second]);
         // A saturated blob may pass for a streak of any direction, so a mismatch is not held against a pair.
         chain.pair_evidence = KalmanFilter::pair_evidence(first, second, self.cuts.timing).max(0.0);
+        if chain.pair_evidence > 0.0 && self.clutter == ClutterMode::Measure {
+            // Streaks on an edge point at each other anyway.
+            let velocity =
+                LinearMotion::through((first.time, first.position), (second.time, second.position)).velocity;
+            let step = distance_squared(first.position, second.position).sqrt();
+            let odds = second.density / clutter(self.history, second, velocity, step);
+            chain.pair_evidence = chain.pair_evidence.min(odds.ln_1p());
+        }
         chain.pair_misses = second.serial - first.serial - 1;
         for direction in [1, -1] {
             if !self.grow(chain, direction, threshold) || chain.gains.is_empty() {
                 return false;
             }
-            chain.trim_and_reverse(self.cuts);
+            chain.trim_and_reverse(threshold, self.cuts);
         }
         // The evidence is counted from the pair, so it is void if the pair itself was chance.
         chain.links[0].serial <= first.serial

@@ -30,8 +30,8 @@ const MAX_STANDOUTS: usize = 16;
 const USUAL_STAR_SIGMA: f64 = 1.5;
 /// The position error of even the brightest detection, in pixels per axis.
 const ERROR_FLOOR: f64 = 0.15;
-/// The share of its size by which flares and a wake move the centroid of an extended object.
-const CENTROID_ERROR: f64 = 0.2;
+/// The share of its size by which flares, a wake and its own trace in the template move the centroid of an extended object.
+const CENTROID_ERROR: f64 = 0.3;
 /// A peak within this many widths of one `GLARE_CONTRAST` times as significant is part of it.
 const GLARE_RADIUS: f64 = 5.0;
 const GLARE_CONTRAST: f32 = 8.0;
@@ -87,6 +87,11 @@ impl LinkedDetection {
     /// Itself in brief.
     pub fn peak(&self) -> RegisteredPeak {
         RegisteredPeak { slot: self.slot, position: self.position, class: self.class as u8 }
+    }
+
+    /// Whether it may be of an object that flares, fades or swerves.
+    pub fn is_bright(&self) -> bool {
+        self.class >= BRIGHT_CLASS
     }
 
     /// Whether it has a length.

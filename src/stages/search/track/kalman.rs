@@ -211,11 +211,6 @@ impl KalmanFilter {
         GATE_SIGMAS * self.covariances[0].velocity.sqrt()
     }
 
-    /// How far a swerve would change the velocity, in pixels per tick.
-    pub fn swerve_margin(&self) -> f64 {
-        self.swerve_variances()[0].sqrt()
-    }
-
     /// The most that the object's speed may be, in pixels per tick.
     pub fn max_speed(&self) -> f64 {
         length(self.velocity) + self.velocity_margin()
@@ -244,8 +239,9 @@ impl KalmanFilter {
         let class_chance = CLASS_CHANCES[classes_off.min(CLASS_CHANCES.len() - 1)];
         let class_chance =
             if link.class < BRIGHT_CLASS { class_chance } else { class_chance.max(FLARE_CHANCE) };
-        // Clutter comes in any brightness, so there the class tells nothing.
-        position_density * self.shape_ratio(link) / (link.density / class_chance + link.clutter)
+        // Clutter comes in any brightness, and an edge leaves streaks along itself, so there neither tells anything.
+        let shape_ratio = self.shape_ratio(link);
+        position_density * shape_ratio / (link.density / class_chance + link.clutter * shape_ratio.max(1.0))
     }
 
     /// The evidence that `link` is the object's next detection, the misses before it included.

@@ -7,13 +7,13 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::chain::{ClutterMode, DetectionChainSearch};
-use super::geometry::SpatialIndex;
-use super::history::{DetectionHistory, LinkedDetection};
+use super::geometry::{SpatialIndex, along_and_across, heading};
+use super::history::{BRIGHT_CLASS, DetectionHistory, LinkedDetection, STREAK_RADIUS};
 use super::kalman::KalmanFilter;
 use super::persistence::NoisePersistence;
-use super::tracklet::{Tracklet, TrackletCuts};
+use super::tracklet::{MotionFit, Tracklet, TrackletCuts, mean};
 use crate::core::frame::Detection;
-use crate::stages::common::motion::{Vector, distance_squared, length};
+use crate::stages::common::motion::{Vector, between, distance_squared, length};
 
 /// Work on fewer whole tracklets than this does not repay waking a thread.
 pub const TRACKS_PER_TASK: usize = 8;
@@ -21,7 +21,8 @@ pub const TRACKS_PER_TASK: usize = 8;
 const STEPS_PER_TASK: usize = 128;
 /// To stitch two tracklets, this many links at their ends are compared.
 const COMPARED_LINKS: usize = 12;
-const COMPARED_BRIGHT_LINKS: usize = 4;
+/// A bright object may change its speed by any factor if it is missed in no more frames than this.
+const BRIEF_LOSS: u64 = 6;
 /// Two tracklets of one object may diverge by this share of the distance that it goes unseen.
 const MAX_DIVERGENCE: f64 = 0.25;
 
@@ -58,7 +59,7 @@ impl OpenTracklets {
                 self.0.push(new);
                 continue;
             };
-            self.0[earlier].stitch(new, cuts.timing);
+            self.0[earlier].stitch(new);
         }
     }
 
@@ -107,6 +108,8 @@ struct PredictionIndex {
     time: f64,
     /// The earliest of their last detections.
     earliest_loss: f64,
+    /// The highest speed of a bright one, in pixels per tick.
+    fastest_bright: f64,
     grid: SpatialIndex,
     /// Each position with its tracklet's index.
     predictions: Vec<(Vector, usize)>,
@@ -118,7 +121,9 @@ impl PredictionIndex {
             tracklets.iter().map(|open| open.filter.predict(time).position).zip(0..).collect();
         let (grid, predictions) = SpatialIndex::sort(&predictions, |&(position, _)| position);
         let earliest_loss = tracklets.iter().map(|open| open.filter.time).fold(time, f64::min);
-        Self { time, earliest_loss, grid, predictions }
+        let bright = tracklets.iter().filter(|open| open.filter.is_bright());
+        let fastest_bright = bright.map(|open| length(open.filter.velocity)).fold(0.0, f64::max);
+        Self { time, earliest_loss, fastest_bright, grid, predictions }
     }
 
     /// The index of the tracklet that agrees best with where `new` came from.
@@ -129,6 +134,14 @@ impl PredictionIndex {
         let unseen = self.time.max(new.filter.time) - self.earliest_loss.min(new.filter.time);
         let radius =
             2.0 * expected.max_gate(head[0].star_sigma) + MAX_DIVERGENCE * length(expected.velocity) * unseen;
+        // One that has changed its speed may be far from where it was expected.
+        let radius = if backward.is_bright() {
+            radius
+                + self.fastest_bright.max(length(expected.velocity))
+                    * (self.time - head[head.len() - 1].time).abs()
+        } else {
+            radius
+        };
         let mut ranked = Vec::new();
         self.grid.visit(expected.position, radius, |slot| {
             let (position, index) = self.predictions[slot];
@@ -153,9 +166,10 @@ fn agreement(
     if 4 * beside.len() > new.len() || backward.misses_before(before.last()?.serial) > cuts.max_gap {
         return None;
     }
-    // A bright object may have swerved a moment before, so its last few links alone tell where it was going.
-    let compared = if backward.is_bright() { COMPARED_BRIGHT_LINKS } else { COMPARED_LINKS };
-    let tail = &before[before.len().saturating_sub(compared)..];
+    let tail = &before[before.len().saturating_sub(COMPARED_LINKS)..];
+    if goes_on_in_line(tail, &new[..new.len().min(COMPARED_LINKS)]) {
+        return Some(tail.len());
+    }
     let on_course = |link: &&LinkedDetection| {
         let (expected, margin) = backward.expect(link.time);
         distance_squared(expected, link.position) < margin * margin
@@ -165,8 +179,25 @@ fn agreement(
         return None;
     }
     let forward = KalmanFilter::through(tail, cuts.timing)?;
-    let margin = forward.velocity_margin()
-        + backward.predict(tail[0].time).velocity_margin()
-        + backward.swerve_margin();
+    let margin = forward.velocity_margin() + backward.predict(tail[0].time).velocity_margin();
     (distance_squared(forward.velocity, backward.velocity) < margin.powi(2)).then_some(agreeing)
+}
+
+/// Whether `head` takes up the path of `tail` a moment later, at whatever speed, and both are bright. A fireball
+/// brakes hard, and a time-lapse may change its pace.
+fn goes_on_in_line(tail: &[LinkedDetection], head: &[LinkedDetection]) -> bool {
+    let ([_, .., last], [first, ..]) = (tail, head) else { return false };
+    if first.serial - last.serial > BRIEF_LOSS + 1
+        || [tail, head].iter().any(|part| mean(part, |link| link.class) < BRIGHT_CLASS)
+    {
+        return false;
+    }
+    let [before, after] = [tail, head].map(|part| MotionFit::fit(part).motion.velocity);
+    let faster = if length(before) > length(after) { before } else { after };
+    let [along, across] = along_and_across(between(last.position, first.position), heading(faster));
+    let [ahead, aside] = along_and_across(heading(after), heading(before));
+    let margin = STREAK_RADIUS * last.width().max(first.width());
+    aside.abs() < MAX_DIVERGENCE * ahead
+        && (-margin..margin + 2.0 * length(faster) * (first.time - last.time)).contains(&along)
+        && across.abs() < margin
 }

@@ -12,8 +12,9 @@ use crate::stages::common::clock::CadenceEstimate;
 use crate::stages::common::motion::{LinearMotion, advance, between, distance_squared, length};
 use crate::stages::common::trajectory::unnumbered_track;
 
-/// A tracklet's speed must be this many standard errors.
+/// A tracklet's speed must be this many standard errors, unless it has gone `FAR` widths, however unevenly.
 const MIN_SPEED_SIGMAS: f64 = 6.0;
+const FAR: f64 = 20.0;
 /// An object is taken to move at most this many lengths of its streak from frame to frame.
 const LENGTHS_PER_STEP: f64 = 50.0;
 /// A bright object is linked down to this many pixels per frame, so that one below `min_speed` is listed as such.
@@ -34,6 +35,8 @@ pub struct Tracklet {
     pub filter: KalmanFilter,
     /// The significance below which a detection on its path is its wake; 0 if it leaves none.
     wake_snr: f32,
+    /// Where in `links` the piece begins that was stitched on last.
+    last_piece: usize,
     /// The evidence that it needed to start.
     pub threshold: f64,
 }
@@ -47,7 +50,8 @@ impl Tracklet {
         timing: CadenceEstimate,
     ) -> Self {
         let filter = KalmanFilter::new(&links[0], &links[1], timing);
-        let mut tracklet = Self { links: Vec::with_capacity(links.len()), filter, wake_snr: 0.0, threshold };
+        let mut tracklet =
+            Self { links: Vec::with_capacity(links.len()), filter, wake_snr: 0.0, last_piece: 0, threshold };
         for link in links {
             let mut filter = tracklet.filter;
             if tracklet.links.len() >= 2 {
@@ -72,10 +76,11 @@ impl Tracklet {
     }
 
     /// Goes on as `later`, which is of the same object.
-    pub fn stitch(&mut self, mut later: Self, timing: CadenceEstimate) {
+    pub fn stitch(&mut self, mut later: Self) {
         self.links.retain(|link| link.serial < later.links[0].serial);
+        self.last_piece = self.links.len();
         self.links.append(&mut later.links);
-        self.filter = KalmanFilter::through(&self.links, timing).unwrap_or(later.filter);
+        self.filter = later.filter;
         self.wake_snr = self.wake_snr.max(later.wake_snr);
     }
 
@@ -100,7 +105,7 @@ impl Tracklet {
 
     /// Itself without chance detections at its end, if it still passes the cuts as a whole.
     pub fn trimmed(mut self, cuts: &TrackletCuts) -> Option<Self> {
-        trim_end(&mut self.links, cuts.timing);
+        self.links.truncate(self.last_piece + best_length(&self.links[self.last_piece..], cuts.timing));
         cuts.accepts(&self.links).then_some(self)
     }
 }
@@ -148,7 +153,8 @@ impl TrackletCuts {
         if links.len() + streaks < self.min_points || (links.len() as f64) < self.min_fill * frames {
             return false;
         }
-        MotionFit::fit(links).speed_sigmas() >= MIN_SPEED_SIGMAS && !is_one_jump(links)
+        let has_gone_far = distance_squared(first.position, last.position) > (FAR * first.width()).powi(2);
+        (has_gone_far || MotionFit::fit(links).speed_sigmas() >= MIN_SPEED_SIGMAS) && !is_one_jump(links)
     }
 }
 
@@ -212,8 +218,8 @@ pub fn to_track(links: &[LinkedDetection], timing: CadenceEstimate) -> Track {
     unnumbered_track(TrackMethod::Link, points, velocity, total_snr / (links.len() as f64).sqrt())
 }
 
-/// Cuts `links` where their evidence peaks, so that chance detections past the object's last are dropped.
-pub fn trim_end(links: &mut Vec<LinkedDetection>, timing: CadenceEstimate) {
+/// After how many of `links` their evidence peaks. The rest are chance detections past the object's last.
+pub fn best_length(links: &[LinkedDetection], timing: CadenceEstimate) -> usize {
     /// Each link must bring this much evidence.
     const LINK_PENALTY: f64 = 1.0;
     /// What follows an unexpected absence must bring this much: more than one lucky detection can.
@@ -221,7 +227,7 @@ pub fn trim_end(links: &mut Vec<LinkedDetection>, timing: CadenceEstimate) {
     /// No single link can discredit more than this of what follows it.
     const MIN_EVIDENCE: f64 = -10.0;
 
-    let [first, second, rest @ ..] = &links[..] else { return };
+    let [first, second, rest @ ..] = links else { return links.len() };
     let mut filter = KalmanFilter::new(first, second, timing);
     let (mut keep, mut balance) = (2, 0.0);
     for (count, link) in (3..).zip(rest) {
@@ -232,7 +238,7 @@ pub fn trim_end(links: &mut Vec<LinkedDetection>, timing: CadenceEstimate) {
         }
         filter.update(link);
     }
-    links.truncate(keep);
+    keep
 }
 
 /// The mean of a value over `links`.

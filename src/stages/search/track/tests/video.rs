@@ -82,6 +82,16 @@ fn a_satellite_in_a_time_lapse_that_drops_frames_is_one_track() {
 }
 
 #[test]
+fn a_satellite_in_a_time_lapse_that_changes_its_pace_is_one_track() {
+    let mut x = 10.0;
+    let tracks = tracks_of(100, |frame, detections| {
+        x += if (20..80).contains(&frame) { 0.4 } else { 8.0 };
+        detections.push(point(x, 0.5 * x, 80.0));
+    });
+    assert_eq!(spans(&tracks), [[0, 99]]);
+}
+
+#[test]
 fn a_fireball_that_curves_swells_and_sheds_a_fragment_is_one_track() {
     let place = |age: f32| [40.0 + 420.0 * age.powf(1.6), 200.0 + 80.0 * (3.0 * age).sin()];
     let tracks = tracks_of(160, |frame, detections| {
