@@ -183,12 +183,12 @@ fn agreement(
     (distance_squared(forward.velocity, backward.velocity) < margin.powi(2)).then_some(agreeing)
 }
 
-/// Whether `head` takes up the path of `tail` a moment later, at whatever speed, and both are bright. A fireball
+/// Whether `head` takes up the path of `tail` a moment later, at whatever speed, and either is bright. A fireball
 /// brakes hard, and a time-lapse may change its pace.
 fn goes_on_in_line(tail: &[LinkedDetection], head: &[LinkedDetection]) -> bool {
     let ([_, .., last], [first, ..]) = (tail, head) else { return false };
     if first.serial - last.serial > BRIEF_LOSS + 1
-        || [tail, head].iter().any(|part| mean(part, |link| link.class) < BRIGHT_CLASS)
+        || [tail, head].iter().all(|part| mean(part, |link| link.class) < BRIGHT_CLASS)
     {
         return false;
     }
