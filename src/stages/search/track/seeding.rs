@@ -94,34 +94,36 @@ impl<'a> TrackletSeeder<'a> {
         pairs
     }
 
-    /// Each detection with those within reach in the next frame, the brightest first.
+    /// Each detection with those within reach in the next frame, the brightest first. One that is far above the
+    /// noise is also paired across a missed frame.
     fn neighbour_pairs(&self, trials: &mut TrialCounts) -> Vec<SeedPair> {
         let (cuts, mut pairs) = (self.cuts, Vec::new());
-        let (Some(frame), Some(next)) =
-            (self.history.frame(self.serial), self.history.frame(self.serial + 1))
-        else {
-            return pairs;
-        };
-        let reach =
-            cuts.speeds.fastest_faint * (next.time - frame.time + cuts.timing.error) + frame.star_sigma;
+        let Some(frame) = self.history.frame(self.serial) else { return pairs };
         for first in frame.brightest_first().into_iter().filter_map(|slot| frame.free_peak(slot)) {
             if pairs.len() >= MAX_PAIRS {
                 break;
             }
-            next.visit_near(first.position, reach, |slot| {
-                let second = next.peak(slot);
-                let flares = f64::from(second.class) >= BRIGHT_CLASS && second.class >= first.class;
-                let overlaps =
-                    distance_squared(first.position, second.position) < (OVERLAP * frame.star_sigma).powi(2);
-                if (flares || second.class.abs_diff(first.class) <= PAIR_CLASSES)
-                    && !(overlaps && frame.novelty(first.slot) == Novelty::Stayed)
-                {
-                    let grade = PairGrade::new([first, second], frame.star_sigma);
-                    trials.add(grade);
-                    pairs
-                        .push(SeedPair { members: [(frame.serial, first.slot), (next.serial, slot)], grade });
-                }
-            });
+            let novelty = frame.novelty(first.slot);
+            let may_skip = first.class >= STANDOUT_CLASS && novelty == Novelty::Appeared && cuts.max_gap > 0;
+            for later in self.history.frames(self.serial + 1..=self.serial + 1 + u64::from(may_skip)) {
+                let reach = cuts.speeds.fastest_faint * (later.time - frame.time + cuts.timing.error)
+                    + frame.star_sigma;
+                later.visit_near(first.position, reach, |slot| {
+                    let second = later.peak(slot);
+                    let flares = f64::from(second.class) >= BRIGHT_CLASS && second.class >= first.class;
+                    let was_tried = novelty == Novelty::Stayed
+                        && distance_squared(first.position, second.position)
+                            < (OVERLAP * frame.star_sigma).powi(2);
+                    if !was_tried && (flares || second.class.abs_diff(first.class) <= PAIR_CLASSES) {
+                        let grade = PairGrade::new([first, second], frame.star_sigma);
+                        trials.add(grade);
+                        pairs.push(SeedPair {
+                            members: [(frame.serial, first.slot), (later.serial, slot)],
+                            grade,
+                        });
+                    }
+                });
+            }
         }
         pairs
     }

@@ -13,7 +13,7 @@ fn survey_config() -> Config {
 
 /// The tracks in 120 frames of noise, to which `seen` adds an object's position and significance.
 fn tracks_of(config: &Config, seen: impl Fn(f32) -> Option<[f32; 3]>) -> Vec<Track> {
-    let spec = StreamSpec { side: 1024, cosmic_rays: 1, ..StreamSpec::still_and_empty() };
+    let spec = StreamSpec { side: 1024, cosmic_rays: 1, clumps: 2, ..StreamSpec::still_and_empty() };
     DetectionStream::new(&spec, 1).link(config, |record| {
         let detection = seen(record.origin.index as f32).map(|[x, y, snr]| point(x, y, snr));
         record.detections.as_mut().unwrap().extend(detection);
