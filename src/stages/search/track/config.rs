@@ -41,6 +41,8 @@ pub struct Config {
     /// Roughly how many tracks noise may form in a sequence, or in 5,000 frames of a longer one. Lower is stricter.
     #[schemars(range(min = 1e-30, max = 100.0))]
     pub false_tracks: f64,
+    /// Whether an object that stays in one place on the sensor is reported, such as a geostationary satellite.
+    pub stationary: bool,
     /// Whether a streak that joins no track is reported on its own, by its two ends.
     pub lone_streaks: bool,
     /// The least significance of such a streak, in sigma.
@@ -63,6 +65,7 @@ impl Default for Config {
             min_travel: 2.5,
             max_gap: 40,
             false_tracks: 1e-4,
+            stationary: true,
             lone_streaks: true,
             lone_streak_snr: 8.0,
             lone_streak_length: 12.0,

@@ -42,6 +42,8 @@ const HIGH_RIDGE: f32 = 0.7;
 const TRAIL_COSINE: f32 = 0.8;
 /// A star is this many times as bright as what subtracting it leaves. A slow mover's own trace is not.
 const STAR_CONTRAST: f32 = 4.0;
+/// Scenery scatters by this share of the height of a candidate that is one of its parts.
+const SCENERY_SHARE: f32 = 0.15;
 /// Subtracting a star beside a mover may leave this share of it.
 const STAR_RESIDUAL: f32 = 0.1;
 /// A misfit is what exceeds this many times the variance of the noise, which is known only roughly.
@@ -136,6 +138,8 @@ pub struct Appearance {
     noise: f32,
     /// That of the object in them, in their pixels.
     sigma: f32,
+    /// The usual scatter of the template in a single sighting.
+    scenery: f32,
 }
 
 impl Appearance {
@@ -164,6 +168,9 @@ impl Appearance {
             difference: stack(0, 1),
             frame: Stamp::median_of(sightings.iter().map(|seen| &seen.frame)).smoothed(smoothing),
             noise,
+            scenery: median(
+                sightings.iter().map(|seen| seen.frame.zip(&seen.difference, |all, new| all - new).scatter()),
+            ),
             sigma: smoothing.hypot(if is_filtered { SQRT_2 * sigma } else { sigma }),
         })
     }
@@ -183,6 +190,11 @@ impl Appearance {
     /// Whether it never leaves a star that is far brighter.
     pub fn is_on_star(&self) -> bool {
         self.template().height(self.sigma) > STAR_CONTRAST * self.height().max(CLEAR * self.noise)
+    }
+
+    /// Whether it never leaves things that are about as bright, such as lit leaves.
+    pub fn is_in_scenery(&self) -> bool {
+        self.scenery > SCENERY_SHARE * self.height()
     }
 
     /// Whether it is a place on a ridge, such as a ghost's rim or a bright star's spike or bleed.

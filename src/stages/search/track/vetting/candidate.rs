@@ -54,6 +54,8 @@ impl TrackCandidate {
             Some(RejectionReason::TooFast)
         } else if overlaps && candidate.travel < config.min_travel * star_sigma {
             Some(RejectionReason::ShortTravel)
+        } else if !config.stationary && candidate.is_on_sensor(star_sigma) {
+            Some(RejectionReason::Defect)
         } else {
             let is_at_border = history.oldest().is_some_and(|frame| stays_at_border(links, frame.sensor));
             is_at_border.then_some(RejectionReason::Edge)

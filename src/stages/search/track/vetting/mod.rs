@@ -181,6 +181,6 @@ fn judge_moving(
         return Ok(());
     }
     reject_if(companions.are_many(), RejectionReason::Formation)?;
-    // An aircraft has several lights, and a fireball its fragments.
-    reject_if(!(is_fast && is_far), RejectionReason::Edge)
+    // An aircraft has several lights, and a fireball its fragments. A gust runs through leaves as fast.
+    reject_if(!(is_fast && is_far) || appearance.is_in_scenery(), RejectionReason::Edge)
 }

@@ -84,7 +84,7 @@ impl Drawing {
     fn record(&self, index: u64, random: &mut Pcg64Mcg) -> FrameRecord {
         let detection = |(n, &[x, y]): (usize, &[f32; 2])| {
             let (x, reach, size) = (x + (self.speed)(n) * index as f32, self.reach, self.size);
-            Detection { x, y, flux: 1.0, snr: 15.0, reach, size }
+            Detection { x, y, flux: 1.0, snr: 25.0, reach, size }
         };
         let detections =
             Vec::from_iter(self.starts.iter().enumerate().filter(|_| index < self.life).map(detection));
@@ -173,12 +173,15 @@ fn a_ridge_along_the_trails_of_the_stars_is_a_mover() {
 fn several_lights_are_leaves_if_they_creep_and_an_aircraft_if_they_fly() {
     Drawing::new(cluster, |_| 0.3).assert_verdict(Some(Edge));
     Drawing::new(cluster, |_| 4.0).assert_verdict(None);
+    let leaves = |x: f32, y: f32| 3.0 + 3.0 * x.sin() * y.cos();
+    Drawing::new(cluster, |_| 4.0).on(leaves).assert_verdict(Some(Edge));
 }
 
 #[test]
 fn what_stays_on_one_pixel_is_judged_by_its_shape() {
     let held = |picture, life| Drawing { drift: 3.0, life, ..Drawing::new(picture, |_| 0.0) };
     held(mover, 9).assert_verdict(None);
+    assert_eq!(held(mover, 9).verdicts(&Config { stationary: false, ..Config::default() }), [Some(Defect)]);
     held(hot_pixel, 40).assert_verdict(Some(Defect));
     Drawing { size: 3.2, ..held(comet, 40) }.assert_verdict(None);
     let block = |x: f32, y: f32| if x.abs().max(y.abs()) < 4.0 { 3.0 } else { 0.0 };
