@@ -119,6 +119,11 @@ impl CutoutPair {
         (slot(peak + 1) > slot(peak)).then(|| slot(peak))
     }
 
+    /// Blanks the template.
+    pub fn drop_template(&mut self) {
+        self.template_levels = Cutout::BLANK.levels;
+    }
+
     pub fn is_blank(&self) -> bool {
         self.bin == 0.0
     }

@@ -42,6 +42,8 @@ const HIGH_RIDGE: f32 = 0.7;
 const TRAIL_COSINE: f32 = 0.8;
 /// A star is this many times as bright as what subtracting it leaves. A slow mover's own trace is not.
 const STAR_CONTRAST: f32 = 4.0;
+/// A hole in the template explains a candidate if its depth is this share of that one's height.
+const HOLE_SHARE: f32 = 0.6;
 /// Scenery scatters by this share of the height of a candidate that is one of its parts.
 const SCENERY_SHARE: f32 = 0.15;
 /// Subtracting a star beside a mover may leave this share of it.
@@ -192,6 +194,13 @@ impl Appearance {
         self.template().height(self.sigma) > STAR_CONTRAST * self.height().max(CLEAR * self.noise)
     }
 
+    /// Whether its light is not in the frames, but only missing from the template, where dust or dark rows have been.
+    pub fn is_hole_in_template(&self) -> bool {
+        let template = self.template();
+        let depth = template.median().min(0.0) - template.at(MIDDLE);
+        depth > HOLE_SHARE * self.height().max(CLEAR * self.noise)
+    }
+
     /// Whether it never leaves things that are about as bright, such as lit leaves.
     pub fn is_in_scenery(&self) -> bool {
         self.scenery > SCENERY_SHARE * self.height()
@@ -228,13 +237,16 @@ impl Appearance {
 
     /// Whether a streak along this unit vector is the edge of something bright, with no dark sky on one side.
     pub fn is_step(&self, direction: [f32; 2]) -> bool {
-        let flank = self.flank();
-        let level =
-            |across| median((-4..=4).map(|along| self.difference.sample(direction, along as f32, across)));
-        let [left, middle, right] = [-flank, 0.0, flank].map(level);
+        let [left, middle, right] = self.difference.cross_section(direction, self.flank());
         let step = (left - right).abs();
         // Along the frame's border one side is blank.
         step.is_nan() || step > CLEAR * SQRT_2 * self.noise && middle - left.max(right) < 0.5 * step
+    }
+
+    /// Whether the frames are far brighter on one side of this unit vector than on the other, as at a dark border.
+    pub fn follows_border(&self, direction: [f32; 2]) -> bool {
+        let [left, _, right] = self.frame.cross_section(direction, self.flank());
+        (left - right).abs() > LOW_RIDGE * self.height()
     }
 
     /// What a patch of light leaves unexplained beyond the noise, as a share of that patch.
@@ -245,12 +257,14 @@ impl Appearance {
         let template = self.template();
         let template_sky = template.median();
         let misfit = |stamp: &Stamp| {
-            let StampFit { ellipse, amplitude, level } = stamp.fit(self.sigma)?;
+            let StampFit { ellipse, amplitude } = stamp.fit(self.sigma)?;
             let is_off_path = |[x, y]: [f32; 2]| {
                 path.is_none_or(|[cos, sin]| {
                     ((y - MIDDLE[1]) * cos - (x - MIDDLE[0]) * sin).abs() > 1.5 * self.sigma
                 })
             };
+            let off_path = stamp.pixels().filter(|&(at, _)| is_off_path(at));
+            let level = median(off_path.map(|(at, value)| value - amplitude * ellipse.height(at)));
             let (mut light, mut left) = (0.0, 0.0);
             for (at, value) in stamp.pixels() {
                 let (model, old) =

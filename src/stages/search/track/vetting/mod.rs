@@ -113,6 +113,7 @@ impl Vetter {
         let track = &candidate.track;
         let stars = self.cutouts.stars_during(track);
         let appearance = Appearance::of(self.cutouts.sightings(track), &stars);
+        reject_if(appearance.as_ref().is_some_and(Appearance::is_hole_in_template), RejectionReason::Defect)?;
         if track.method == TrackMethod::Streak {
             return appearance.map_or(Ok(()), |appearance| judge_streak(candidate, &appearance, &stars));
         }
@@ -152,14 +153,15 @@ fn judge_on_sensor(
     candidate: &TrackCandidate,
     appearance: Option<&Appearance>,
 ) -> Result<(), RejectionReason> {
-    let is_defect = match appearance.map(|appearance| (appearance.width, appearance)) {
-        Some((ImageWidth::Sharp, _)) => true,
-        Some((ImageWidth::Starlike, appearance)) => appearance.misfit(None) > MAX_MISFIT,
+    let is_defect = match appearance.map_or(ImageWidth::Undecided, |appearance| appearance.width) {
+        ImageWidth::Sharp => true,
+        ImageWidth::Undecided => candidate.has_path_of_hot_pixel,
+        ImageWidth::Starlike => false,
         // A codec's blocks are wide too, but they come and go.
-        Some((ImageWidth::Wide, appearance)) => appearance.misfit(None) > MAX_MISFIT || !candidate.is_lasting,
-        Some((ImageWidth::Undecided, _)) | None => candidate.has_path_of_hot_pixel,
+        ImageWidth::Wide => !candidate.is_lasting,
     };
-    reject_if(is_defect, RejectionReason::Defect)
+    let is_irregular = || appearance.is_some_and(|appearance| appearance.misfit(None) > MAX_MISFIT);
+    reject_if(is_defect || is_irregular(), RejectionReason::Defect)
 }
 
 /// What moves on the sensor and among the stars. The further and faster it goes, the less regular it may look.
@@ -169,11 +171,16 @@ fn judge_moving(
     stars: &StarProfile,
     companions: &Companions,
 ) -> Result<(), RejectionReason> {
-    reject_if(appearance.width == ImageWidth::Sharp && !candidate.has_streaks(), RejectionReason::Defect)?;
-    reject_if(appearance.is_on_star(), RejectionReason::Star)?;
     let (is_fast, is_far) = (candidate.is_fast(stars.sigma), candidate.is_far(stars.sigma));
+    // One field of interlaced video draws a sharp streak too.
+    reject_if(
+        appearance.width == ImageWidth::Sharp && !(is_fast && candidate.has_streaks()),
+        RejectionReason::Defect,
+    )?;
+    reject_if(appearance.is_on_star(), RejectionReason::Star)?;
     let is_wide_and_far = is_far && appearance.width == ImageWidth::Wide;
-    let own_trail = (is_fast || is_wide_and_far).then(|| candidate.heading());
+    let own_trail = Some(candidate.heading())
+        .filter(|&along| (is_fast || is_wide_and_far) && !appearance.follows_border(along));
     let trails = Vec::from_iter(own_trail.into_iter().chain(stars.trail));
     reject_if(appearance.is_on_ridge(&trails), RejectionReason::Edge)?;
     let misfit = appearance.misfit((is_fast || is_far).then(|| candidate.heading()));

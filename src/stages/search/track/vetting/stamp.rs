@@ -83,7 +83,7 @@ impl Stamp {
     }
 
     /// The value so far `along` a direction from the middle and so far `across` it; NaN outside.
-    pub fn sample(&self, [cos, sin]: [f32; 2], along: f32, across: f32) -> f32 {
+    fn sample(&self, [cos, sin]: [f32; 2], along: f32, across: f32) -> f32 {
         let [x, y] = [MIDDLE[0] + along * cos - across * sin, MIDDLE[1] + along * sin + across * cos];
         if [x, y].iter().any(|at| !(0.0..=(SIDE - 1) as f32).contains(at)) {
             return f32::NAN;
@@ -92,6 +92,12 @@ impl Stamp {
         let mix = |from: f32, to: f32, share: f32| from + share * (to - from);
         let row = |row: usize| mix(self.0[row * SIDE + left], self.0[row * SIDE + left + 1], x - left as f32);
         mix(row(top), row(top + 1), y - top as f32)
+    }
+
+    /// The usual values along a direction: `flank` pixels to one side of the middle, through it, and to the other.
+    pub fn cross_section(&self, direction: [f32; 2], flank: f32) -> [f32; 3] {
+        [-flank, 0.0, flank]
+            .map(|across| median((-4..=4).map(|along| self.sample(direction, along as f32, across))))
     }
 
     /// At each step from the middle along a direction, the height above what lies `flank` pixels to either side.
@@ -130,7 +136,7 @@ impl Stamp {
             ellipse = next;
             (amplitude, level, _) = regress(self.pixels().map(|(at, value)| (ellipse.height(at), value)));
         }
-        (amplitude > 0.0).then_some(StampFit { ellipse, amplitude, level })
+        (amplitude > 0.0).then_some(StampFit { ellipse, amplitude })
     }
 }
 
@@ -138,7 +144,6 @@ impl Stamp {
 pub struct StampFit {
     pub ellipse: GaussianEllipse,
     pub amplitude: f32,
-    pub level: f32,
 }
 
 /// The slope and the intercept of the line through these points, and the sum of the squares of x about its mean.

@@ -151,10 +151,24 @@ fn what_creeps_on_a_bright_star_is_that_star() {
 }
 
 #[test]
+fn what_is_only_missing_from_the_template_is_a_defect() {
+    Drawing::new(mover, |_| 1.0).on(|x, y| -mover(x, y)).assert_verdict(Some(Defect));
+    Drawing::new(mover, |_| 1.0).on(|_, _| -20.0).assert_verdict(None);
+    Drawing::new(mover, |_| 1.0).on(|_, _| f32::NAN).assert_verdict(None);
+}
+
+#[test]
 fn a_ghosts_rim_is_an_edge_at_any_speed() {
     let rim = |x: f32, y: f32| 6.0 * spot((x + 20.0).hypot(y) - 20.0, 0.0, 1.3);
     Drawing::new(rim, |_| 0.3).assert_verdict(Some(Edge));
     Drawing::new(rim, |_| 4.0).assert_verdict(Some(Edge));
+}
+
+#[test]
+fn a_streak_that_slides_along_a_dark_border_is_an_edge() {
+    let streak = Drawing::new(|x, y| mover(0.1 * x, y), |_| 3.0);
+    streak.assert_verdict(None);
+    streak.on(|_, y| if y > 3.0 { -20.0 } else { 0.0 }).assert_verdict(Some(Edge));
 }
 
 #[test]
@@ -184,6 +198,7 @@ fn what_stays_on_one_pixel_is_judged_by_its_shape() {
     assert_eq!(held(mover, 9).verdicts(&Config { stationary: false, ..Config::default() }), [Some(Defect)]);
     held(hot_pixel, 40).assert_verdict(Some(Defect));
     Drawing { size: 3.2, ..held(comet, 40) }.assert_verdict(None);
+    held(cluster, 40).assert_verdict(Some(Defect));
     let block = |x: f32, y: f32| if x.abs().max(y.abs()) < 4.0 { 3.0 } else { 0.0 };
     held(block, 12).assert_verdict(Some(Defect));
 }
