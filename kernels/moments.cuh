@@ -16,14 +16,20 @@ struct GaussianEllipse {
         return {cospif(half_turns), sinpif(half_turns)};
     }
 
+    DEVICE float height(float u, float v) const {
+        float dx = u - x, dy = v - y;
+        return __expf(-0.5f * (yy * dx * dx - 2 * xy * dx * dy + xx * dy * dy) *
+                      reciprocal(xx * yy - xy * xy));
+    }
+
     // Takes one step toward the Gaussian that matches the samples, which `for_each_sample(add)` shares among
     // the block's threads. Returns their sum under the weight, or 0 if there is no patch of light.
     template <class ForEachSample>
     DEVICE float refine(ForEachSample for_each_sample) {
-        float sums[6] = {}, scale = -0.5f / (xx * yy - xy * xy);
+        float sums[6] = {};
         for_each_sample([&](float u, float v, float value) {
             float dx = u - x, dy = v - y;
-            float weighted = value * __expf(scale * (yy * dx * dx - 2 * xy * dx * dy + xx * dy * dy));
+            float weighted = value * height(u, v);
             float terms[] = {1, dx, dy, dx * dx, dx * dy, dy * dy};
             for (int n = 0; n < 6; n++) sums[n] += weighted * terms[n];
         });

@@ -97,7 +97,7 @@ struct ExtendedFinder {
         }
     }
 
-    // Its significance is 0 for a point, a thin streak or a ridge.
+    // Its significance is 0 for a point, a thin streak, a ridge or a hole.
     DEVICE Detection measure(GaussianEllipse ellipse, float scatter) const {
         ImageView score = image_view(frame, frame.score);
         float least = (1 + square(MIN_WIDTH_RATIO)) * square(sigma),
@@ -125,15 +125,22 @@ struct ExtendedFinder {
         float length = sqrtf(variances.x - square(sigma)), size = sqrtf(variances.y - square(sigma));
         float snr = height * sqrtf(variances.x * variances.y / (length * size)) / (2 * sigma * scatter);
         bool is_streak = length > STREAK_LENGTH_RATIO * size;
-        float half_length = is_streak ? sqrtf(3 * (variances.x - variances.y)) : 0, flux[] = {0};
+        float half_length = is_streak ? sqrtf(3 * (variances.x - variances.y)) : 0, sums[3] = {};
         auto [dx, dy] = ellipse.direction();
         Detection found = {ellipse.x, ellipse.y, 0, snr, {half_length * dx, half_length * dy}, size};
         for_each_pixel_within(found, EXTENDED_RADIUS * (is_streak ? size : length), frame.width, frame.height,
-                              threadIdx.x, THREADS,
-                              [&](int x, int y) { flux[0] += or_zero(frame.image[y * frame.width + x]); });
-        block_sums(flux);
-        found.flux = flux[0];
-        return found;
+                              threadIdx.x, THREADS, [&](int x, int y) {
+                                  float difference = frame.image[y * frame.width + x],
+                                        weight = ellipse.height(x, y);
+                                  float template_light = frame.unsubtracted[y * frame.width + x] -
+                                                         mesh_at(frame.sky, x, y).level - difference;
+                                  sums[0] += or_zero(difference), sums[1] += weight * or_zero(difference);
+                                  sums[2] += weight * fmaxf(-template_light, 0);
+                              });
+        block_sums(sums);
+        auto [flux, light, hole] = sums;
+        found.flux = flux;
+        return hole < MAX_HOLE_SHARE * light ? found : Detection{};
     }
 };
 

@@ -21,5 +21,6 @@ constexpr int FIT_SAMPLES = 32;
 constexpr float FIT_SAMPLES_PER_SIGMA = 5.0f;
 constexpr int EXTENDED_FIT_ROUNDS = 10;
 constexpr float MAX_TROUGH_DEPTH = 2.0f;
+constexpr float MAX_HOLE_SHARE = 0.5f;
 constexpr float EXTENDED_RADIUS = 3.0f;
 }

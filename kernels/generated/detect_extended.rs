@@ -19,5 +19,6 @@ const _: () = {
     assert!(FIT_SAMPLES_PER_SIGMA == 5.0, "FIT_SAMPLES_PER_SIGMA has changed; run `make ptx`");
     assert!(EXTENDED_FIT_ROUNDS == 10, "EXTENDED_FIT_ROUNDS has changed; run `make ptx`");
     assert!(MAX_TROUGH_DEPTH == 2.0, "MAX_TROUGH_DEPTH has changed; run `make ptx`");
+    assert!(MAX_HOLE_SHARE == 0.5, "MAX_HOLE_SHARE has changed; run `make ptx`");
     assert!(EXTENDED_RADIUS == 3.0, "EXTENDED_RADIUS has changed; run `make ptx`");
 };

@@ -42,6 +42,8 @@ const RING_CELLS: usize = 16;
 /// and by this many times their own median deviation.
 const OBJECT_LEVEL: f32 = 0.125;
 const OBJECT_CONTRAST: f32 = 6.0;
+/// It also differs by this share of the noise that it adds, unlike a swaying tree, which is as often dark as bright.
+const OBJECT_NOISE_SHARE: f32 = 0.4;
 
 /// The level and the noise of a part of an image.
 #[repr(C, align(8))]
@@ -204,7 +206,7 @@ impl CpuMesh {
     }
 
     /// A cell that stands out from an even ring of cells around it lies under a comet or a fireball, and
-    /// takes the ring's level and noise. Cloud makes the ring uneven too.
+    /// takes the ring's level and its highest noise. Cloud makes the ring uneven too.
     fn without_object(&self, cell: MeshCell, column: i32, row: i32) -> MeshCell {
         let least = OBJECT_LEVEL * self.typical.noise;
         if or_zero(cell.level - self.typical.level).abs() <= least {
@@ -220,8 +222,10 @@ impl CpuMesh {
         });
         let level = median_of(ring.map(|cell| cell.level));
         let spread = median_of(ring.map(|cell| (cell.level - level).abs()));
-        let around = MeshCell { level, noise: cell.noise.min(median_of(ring.map(|cell| cell.noise))) };
-        if (cell.level - level).abs() > least.max(OBJECT_CONTRAST * spread) { around } else { cell }
+        let noise = cell.noise.min(ring.iter().fold(0.0, |most, cell| at_least(cell.noise, most)));
+        let excess_noise = (cell.noise * cell.noise - noise * noise).sqrt();
+        let least = least.max(OBJECT_CONTRAST * spread).max(OBJECT_NOISE_SHARE * excess_noise);
+        if (cell.level - level).abs() > least { MeshCell { level, noise } } else { cell }
     }
 
     fn interpolate_rows(&mut self, kind: MeshKind) {

@@ -13,7 +13,7 @@ use rayon::prelude::*;
 use super::profile::PsfProfile;
 use crate::backend::cpu;
 use crate::core::frame::{Detection, Shape};
-use crate::stages::common::image_view::{ImageView, median, or_zero};
+use crate::stages::common::image_view::{ImageView, at_least, median, or_zero};
 use crate::stages::common::moments::GaussianEllipse;
 use crate::stages::common::workspace::CpuFrame;
 
@@ -47,6 +47,8 @@ const FIT_SAMPLES_PER_SIGMA: f32 = 5.0;
 const EXTENDED_FIT_ROUNDS: usize = 10;
 /// Troughs count no deeper than this many sigma: a slow object lies beside its own imprint in the template.
 const MAX_TROUGH_DEPTH: f32 = 2.0;
+/// At most this share of it may be owed to a dark patch in the template, such as dust leaves as the field moves.
+const MAX_HOLE_SHARE: f32 = 0.5;
 /// An extended object's light lies within this many times its size.
 pub const EXTENDED_RADIUS: f32 = 3.0;
 
@@ -129,7 +131,7 @@ impl<'a> ExtendedFinder<'a> {
         measured.collect()
     }
 
-    /// Fits the object at a peak, unless it is a point, a thin streak or a ridge. `scatter` is the factor by
+    /// Fits the object at a peak, unless it is a point, a thin streak, a ridge or a hole. `scatter` is the factor by
     /// which the noise on its scale exceeds white noise.
     fn measure(&self, mut ellipse: GaussianEllipse, scatter: f32) -> Option<Detection> {
         let (psf_variance, mut height) = (self.sigma * self.sigma, 0.0);
@@ -162,8 +164,16 @@ impl<'a> ExtendedFinder<'a> {
         };
         let pixels =
             found.pixels_within(EXTENDED_RADIUS * if is_streak { size } else { length }, self.frame.shape);
-        let flux = pixels.map(|[x, y]| or_zero(self.frame.plane().at(x as i32, y as i32))).sum();
-        (snr >= self.threshold).then_some(Detection { flux, ..found })
+        let (mut flux, mut light, mut hole) = (0.0, 0.0, 0.0);
+        for [x, y] in pixels {
+            let (pixel, weight) = (y * self.frame.shape.width + x, ellipse.height([x as f32, y as f32]));
+            let difference = self.frame.image[pixel];
+            let template = self.frame.unsubtracted[pixel] - self.frame.sky.row(y).level(x) - difference;
+            flux += or_zero(difference);
+            light += weight * or_zero(difference);
+            hole += weight * at_least(-template, 0.0);
+        }
+        (snr >= self.threshold && hole < MAX_HOLE_SHARE * light).then_some(Detection { flux, ..found })
     }
 
     /// The positions and values of a square of samples around `centre`, `step` pixels apart.
