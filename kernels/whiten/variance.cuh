@@ -141,7 +141,7 @@ KERNEL __launch_bounds__(THREADS, 3) whiten_weigh_pixels(CudaFrame frame, Whiten
         float difference = star.light < linear_limit ? differences[j] - background.level : blank();
         region.write(stage.difference, j, difference);
         region.write(frame.weight, j, isnan(difference) ? 0 : weight);
-        region.write(frame.mask, j,
-                     u8(square(fmaxf(difference * inverse_noise, 0)) * weight > square(OUTLIER_SIGMA)));
+        float sigmas = difference * inverse_noise, excess = fmaxf(sigmas, fmaxf(-sigmas - star.light, 0));
+        region.write(frame.mask, j, u8(square(excess) * weight > square(OUTLIER_SIGMA)));
     }
 }

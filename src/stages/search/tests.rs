@@ -26,6 +26,7 @@ on_both_back_ends!(
     whiten_takes_off_lit_cloud_and_banding,
     detect_measures_points_and_rejects_cosmic_rays,
     detect_finds_both_ends_of_a_streak,
+    lost_rows_leave_no_hole_in_the_template,
     a_clouded_or_flooded_frame_is_blind_and_stays_out_of_the_history,
 );
 
@@ -242,6 +243,13 @@ fn detect_measures_points_and_rejects_cosmic_rays(device: &dyn TestDevice) {
         assert!((f64::from(found.flux) - flux).abs() < 3.5 * flux_noise + 0.03 * flux, "{found:?}");
         assert!((f64::from(found.snr) * flux_noise / flux - 1.0).abs() < 0.2, "{found:?}");
     }
+}
+
+fn lost_rows_leave_no_hole_in_the_template(device: &dyn TestDevice) {
+    let lost = |seed: u64, y: f64| if seed == 9 && (58.0..63.0).contains(&y) { 20.0 * NOISE } else { 0.0 };
+    let frames: Vec<_> = (0..11).map(|seed| noisy(seed, image(|x, y| stars(x, y) - lost(seed, y)))).collect();
+    let last = run(device, &[SHIFT, WHITEN, "type = 'detect', threshold = 5"], &frames).pop().unwrap();
+    assert_eq!(last.detections.unwrap(), []);
 }
 
 fn detect_finds_both_ends_of_a_streak(device: &dyn TestDevice) {

@@ -36,7 +36,8 @@ const MIN_MISMATCH: f32 = 0.01;
 const EDGE_MISMATCH: f32 = 0.3;
 /// The light nearby is the brightest of a pixel and of the four this far away along its diagonals.
 const NEARBY_RADIUS: usize = 2;
-/// A pixel this many sigma too bright stays out of the history, even with no `detect` to find it.
+/// A pixel this many sigma too bright stays out of the history, even with no `detect` to find it. So does
+/// one that far below the sky, as in rows that were lost: its hole in the template would pass for an object.
 const OUTLIER_SIGMA: f32 = 5.0;
 
 /// Returns `[light, nearby]` from the template at a pixel and on its diagonals, and whether none was blank.
@@ -205,7 +206,8 @@ impl VarianceModel {
         let error = nearby * at_least(self.mismatch, if is_complete { 0.0 } else { EDGE_MISMATCH });
         let inverse = 1.0 / (sky + self.photon * light + error * error);
         let difference = if light < self.linear_limit { difference } else { f32::NAN };
-        let excess = at_least(difference * self.inverse_noise, 0.0);
+        let sigmas = difference * self.inverse_noise;
+        let excess = at_least(sigmas, at_least(-sigmas - light, 0.0));
         let is_outlier = excess * excess * inverse > OUTLIER_SIGMA * OUTLIER_SIGMA;
         (difference, if difference.is_nan() { 0.0 } else { inverse }, is_outlier.into())
     }
