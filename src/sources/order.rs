@@ -221,7 +221,10 @@ fn is_clock_at_fault(times: &[f64], cadence: Cadence) -> bool {
     if cadence.is_rounded && cadence.seconds < 2.0 {
         return true;
     }
-    let breaks = |times: &[f64]| steps(times).iter().filter(|&&step| !cadence.explains(step, 1.0)).count();
+    // Sorted into each other, the frames before and after a step back are half the cadence apart, or less.
+    let slack = (cadence.seconds / 4.0).max(if cadence.is_rounded { 1.0 } else { 0.0 });
+    let breaks =
+        |times: &[f64]| steps(times).iter().filter(|&step| (step - cadence.seconds).abs() > slack).count();
     let mut sorted = times.to_vec();
     sorted.sort_by(f64::total_cmp);
     // One wrong stamp breaks two steps.
@@ -309,7 +312,7 @@ mod tests {
     fn counters_keep_a_wrong_stamp_and_a_clock_that_steps_back_in_place() {
         for name in &COUNTED[..4] {
             for cadence in [0.5, 60.0] {
-                for error in [-3e8, -3600.0, -3.0 * cadence, 2.4 * cadence, 300.0, 3e8] {
+                for error in [-3e8, -3600.0, -4.5 * cadence, -3.0 * cadence, 2.4 * cadence, 300.0, 3e8] {
                     for wrong in [4..5, 9..11, 14..FRAMES] {
                         let stamp =
                             |frame| frame as f64 * cadence + if wrong.contains(&frame) { error } else { 0.0 };
