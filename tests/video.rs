@@ -161,13 +161,13 @@ mod with_ffmpeg {
         let folder = TestFolder::new();
         let time = |tenths: u32| format!("2026-03-01T21:14:{:02}.{}00000Z", tenths / 10, tenths % 10);
         // FFmpeg takes a fall of more than a minute for a wrap.
-        for offset in [0, 1000] {
+        for (offset, codec) in [(0, "mpeg4"), (1000, "mpeg4"), (0, "mpeg2video -bf 2")] {
             let encode = |offset| {
-                folder.ffmpeg(&format!("{PATTERN} -c:v mpeg4 -output_ts_offset {offset} -f mpegts -"))
+                folder.ffmpeg(&format!("{PATTERN} -c:v {codec} -output_ts_offset {offset} -f mpegts -"))
             };
             fs::write(folder.path("joined.ts"), [encode(offset), encode(0)].concat()).unwrap();
             let times = folder.column("joined.ts --set source.start=2026-03-01T21:14:00Z", "time");
-            assert_eq!(times, Vec::from_iter((0..80).map(time)), "{offset}");
+            assert_eq!(times, Vec::from_iter((0..80).map(time)), "{offset} {codec}");
         }
     }
 

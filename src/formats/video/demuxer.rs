@@ -1,5 +1,6 @@
 //! Takes the packets of one video stream out of a container, and notices when some are missing.
 
+use std::collections::VecDeque;
 use std::ffi::CString;
 use std::fs::File;
 use std::time::Duration;
@@ -13,11 +14,14 @@ use ffmpeg_next::util::interrupt;
 use ffmpeg_next::{Dictionary, Error, Packet, Stream, ffi, format, media};
 
 use super::library::with_error_flag;
+use super::timestamps::RESTART_SECONDS;
 
 /// FFmpeg scores its recognition of a container out of 100. Up to here, it is only guessing.
 const MAX_GUESS_SCORE: i32 = 24;
 /// A whole file's packets end within this many frames of the length that its header states.
 const SLACK_FRAMES: f64 = 1.5;
+/// Where two recordings are joined, FFmpeg flags a packet as corrupt up to this many before the join.
+const PACKETS_BEFORE_JOIN: usize = 2;
 /// How often a device that has no frame yet is asked again.
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 /// Options for live inputs. One that doesn't know an option ignores it.
@@ -46,8 +50,8 @@ pub struct Demuxer {
     packets: i64,
     /// The latest end of any stream's packets, in seconds.
     reached: f64,
-    /// The packet that follows damage which has just been reported.
-    held: Option<Packet>,
+    /// What has been read ahead.
+    held: VecDeque<DemuxedItem>,
     /// Tells a live input when to stop waiting. A file has none.
     should_abort: Option<Box<dyn Fn() -> bool>>,
     /// What ended a live input.
@@ -88,7 +92,15 @@ impl Demuxer {
                 && !stream.disposition().contains(Disposition::ATTACHED_PIC)
         };
         let index = input.streams().find(is_video).context("the file holds no video")?.index();
-        Ok(Self { input, index, packets: 0, reached: 0.0, held: None, should_abort, failure: None })
+        Ok(Self {
+            input,
+            index,
+            packets: 0,
+            reached: 0.0,
+            held: VecDeque::new(),
+            should_abort,
+            failure: None,
+        })
     }
 
     pub fn stream(&self) -> Result<Stream<'_>> {
@@ -113,9 +125,31 @@ impl Demuxer {
     }
 
     pub fn next_item(&mut self) -> DemuxedItem {
-        if let Some(packet) = self.held.take() {
-            return DemuxedItem::Packet(packet);
+        match self.held.pop_front().unwrap_or_else(|| self.read_item()) {
+            DemuxedItem::Packet(packet) if packet.is_corrupt() && !self.restarts_after(&packet) => {
+                DemuxedItem::Damage
+            }
+            item => item,
         }
+    }
+
+    /// Whether the timestamps restart just after this packet.
+    fn restarts_after(&mut self, packet: &Packet) -> bool {
+        while self.held.len() < PACKETS_BEFORE_JOIN && !matches!(self.held.back(), Some(DemuxedItem::End(_)))
+        {
+            // The packet that follows damage is held as it is read, and belongs behind it.
+            let (place, item) = (self.held.len(), self.read_item());
+            self.held.insert(place, item);
+        }
+        let tick = self.stream().map_or(0.0, |stream| stream.time_base().into());
+        let seconds_to = |item: &DemuxedItem| match item {
+            DemuxedItem::Packet(later) => Some(later.dts()?.saturating_sub(packet.dts()?) as f64 * tick),
+            _ => None,
+        };
+        self.held.iter().filter_map(seconds_to).any(|seconds| !(0.0..RESTART_SECONDS).contains(&seconds))
+    }
+
+    fn read_item(&mut self) -> DemuxedItem {
         let mut has_skipped = false;
         loop {
             let mut packet = Packet::empty();
@@ -144,11 +178,8 @@ impl Demuxer {
             if packet.stream() != self.index || packet.size() == 0 {
                 continue;
             }
-            if packet.is_corrupt() {
-                return DemuxedItem::Damage;
-            }
             if has_skipped {
-                self.held = Some(packet);
+                self.held.extend((!packet.is_corrupt()).then_some(DemuxedItem::Packet(packet)));
                 return DemuxedItem::Damage;
             }
             return DemuxedItem::Packet(packet);

@@ -3,11 +3,15 @@
 //! In MPEG-TS they restart where recordings were joined or the encoder was reset. FFmpeg's libraries pass that on
 //! as a step back, or take it for their counter's wrap and add 26 hours.
 
+use std::collections::VecDeque;
+
 use crate::formats::time::ExposureTiming;
 
-/// A step forward is a restart when it is this many seconds, and also this many times the last.
-const RESTART_SECONDS: f64 = 3600.0;
+/// A step forward is a restart when it is this many seconds, and also this many times the usual.
+pub const RESTART_SECONDS: f64 = 3600.0;
 const RESTART_RATIO: i64 = 50;
+/// The next timestamp is expected from those of this many frames.
+const RECENT_FRAMES: usize = 8;
 const RESTARTED: &str = "the video's timestamps restart; the later frames are timed as if the recording had gone on without a pause";
 
 #[derive(Default)]
@@ -16,10 +20,8 @@ pub struct TimestampConverter {
     tick: f64,
     /// The timestamp of the first frame, or the container's start if that frame is lost. A restart moves it.
     start: Option<i64>,
-    /// The position and the timestamp of the last frame that had one.
-    last: Option<(i64, i64)>,
-    /// Ticks per frame up to `last`.
-    step: Option<i64>,
+    /// The positions and the timestamps of the last frames that had one, since the last restart.
+    recent: VecDeque<(i64, i64)>,
 }
 
 impl TimestampConverter {
@@ -29,34 +31,51 @@ impl TimestampConverter {
 
     /// The timing of the frame at `position`. With `joins_restarts`, the seconds go on evenly over a restart.
     pub fn timing(&mut self, timestamp: Option<i64>, position: i64, joins_restarts: bool) -> ExposureTiming {
-        let expected = self
-            .last
-            .zip(self.step)
-            .map(|((earlier, last), step)| last.saturating_add(step.saturating_mul(position - earlier)));
         // In an AVI with B-frames, the last frames have no timestamp.
-        let Some(timestamp) = timestamp.or(expected) else { return ExposureTiming::default() };
+        let Some(timestamp) = timestamp.or_else(|| self.expected_at(position)) else {
+            return ExposureTiming::default();
+        };
         let mut start = self.start.filter(|_| position > 0).unwrap_or(timestamp);
         let mut doubts = Vec::new();
-        if let Some((earlier, last)) = self.last.replace((position, timestamp)) {
-            let step = timestamp.saturating_sub(last) / (position - earlier);
-            match expected.filter(|_| joins_restarts && self.is_restart(step)) {
-                Some(expected) => {
-                    start = start.saturating_add(timestamp.saturating_sub(expected));
-                    doubts.push(RESTARTED.into());
-                }
-                None => self.step = Some(step),
-            }
+        if joins_restarts
+            && self.restarts_at(timestamp)
+            && let Some(expected) = self.expected_at(position)
+        {
+            start = start.saturating_add(timestamp.saturating_sub(expected));
+            doubts.push(RESTARTED.into());
+            self.recent.clear();
         }
+        if self.recent.len() == RECENT_FRAMES {
+            self.recent.pop_front();
+        }
+        self.recent.push_back((position, timestamp));
         self.start = Some(start);
         let elapsed = timestamp.checked_sub(start).map(|ticks| ticks as f64 * self.tick);
         ExposureTiming { elapsed, doubts, ..ExposureTiming::default() }
     }
 
-    fn is_restart(&self, step: i64) -> bool {
-        // Less than that is two frames in the wrong order.
-        let is_back = self.step.is_some_and(|last| step < -last.abs());
-        let is_far = self.step.is_some_and(|last| step > last.saturating_mul(RESTART_RATIO));
-        is_back || is_far && step as f64 * self.tick > RESTART_SECONDS
+    /// Ticks per frame. Lost frames only lengthen a step, so it is the shortest.
+    fn step(&self) -> Option<i64> {
+        let pairs = self.recent.iter().zip(self.recent.iter().skip(1));
+        let steps = pairs.map(|((from, earlier), (to, later))| later.saturating_sub(*earlier) / (to - from));
+        steps.filter(|&step| step > 0).min()
+    }
+
+    fn expected_at(&self, position: i64) -> Option<i64> {
+        let (step, &(_, last)) = (self.step()?, self.recent.back()?);
+        // A lost B-frame is reported after the frames that it came before, so the earliest estimate holds.
+        let from = |&(earlier, timestamp): &(i64, i64)| {
+            timestamp.saturating_add(step.saturating_mul(position - earlier))
+        };
+        Some(self.recent.iter().map(from).min()?.max(last.saturating_add(step)))
+    }
+
+    fn restarts_at(&self, timestamp: i64) -> bool {
+        let Some((usual, &(_, last))) = self.step().zip(self.recent.back()) else { return false };
+        let step = timestamp.saturating_sub(last);
+        let is_far = step > usual.saturating_mul(RESTART_RATIO) && step as f64 * self.tick > RESTART_SECONDS;
+        // A smaller step back is two frames in the wrong order.
+        step < -usual || is_far
     }
 }
 
@@ -77,6 +96,7 @@ mod tests {
         for restart in [14, 954_437] {
             assert_eq!(elapsed(&[14, 16, 18, restart, restart + 2].map(Some)), [0, 2, 4, 6, 8]);
             assert_eq!(elapsed(&[Some(18), Some(20), Some(22), None, Some(restart)]), [0, 2, 4, 8]);
+            assert_eq!(elapsed(&[Some(18), Some(20), Some(24), None, Some(restart)]), [0, 2, 6, 8]);
         }
         assert_eq!(elapsed(&[14, 16, 18, 618, 620].map(Some)), [0, 2, 4, 604, 606]);
     }
