@@ -250,7 +250,7 @@ mod tests {
     use std::fs::File;
 
     use super::*;
-    use crate::sources::natural_order;
+    use crate::sources::selection::natural_order;
 
     const FRAMES: usize = 24;
 

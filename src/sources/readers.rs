@@ -64,7 +64,7 @@ impl ReaderPool {
         for number in 0..threads.max(1) {
             let (files, jobs) = crossbeam_channel::unbounded::<ReaderJob>();
             let (sender, queue) = crossbeam_channel::bounded(QUEUE_LENGTH);
-            let worker = ReaderThread { decoder: FileDecoder::new(config, pool), queue: sender };
+            let worker = ReaderThread { decoder: InputDecoder::new(config, pool), queue: sender };
             let span = tracing::Span::current();
             let work = move || {
                 let _entered = span.enter();
@@ -146,14 +146,14 @@ impl ReaderMessage {
 
 /// Opens and decodes files as the `[source]` table says.
 #[derive(Clone)]
-pub struct FileDecoder {
+pub struct InputDecoder {
     config: Arc<Config>,
     pool: BufferPool,
     /// For frames that are yet to be blended, so that the buffers of `pool` are all of one size.
     mosaic_pool: BufferPool,
 }
 
-impl FileDecoder {
+impl InputDecoder {
     /// One that decodes into buffers from `pool`.
     pub fn new(config: &Config, pool: &BufferPool) -> Self {
         Self { config: Arc::new(config.clone()), pool: pool.clone(), mosaic_pool: BufferPool::on_heap() }
@@ -187,7 +187,7 @@ impl FileDecoder {
 
 /// The state of one decoding thread. Its methods give `None` once its queue is closed.
 struct ReaderThread {
-    decoder: FileDecoder,
+    decoder: InputDecoder,
     queue: Sender<ReaderMessage>,
 }
 

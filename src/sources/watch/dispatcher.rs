@@ -11,14 +11,14 @@ use super::queue::FileTurn;
 use super::reading::{FileReading, ReadAhead};
 use super::rewrites::SettledRewrite;
 use crate::sources::config::Config;
-use crate::sources::readers::FileDecoder;
+use crate::sources::readers::InputDecoder;
 
 /// The memory for versions of rewritten files that wait for their turns. A few always may, however large.
 const MAX_HELD_BYTES: u64 = if cfg!(test) { 64 << 10 } else { 256 << 20 };
 const MIN_HELD_FILES: u64 = 2;
 
 pub struct ReadingDispatcher {
-    pub decoder: FileDecoder,
+    pub decoder: InputDecoder,
     config: Config,
     /// How many files are read at a time.
     depth: usize,
@@ -28,7 +28,7 @@ pub struct ReadingDispatcher {
 }
 
 impl ReadingDispatcher {
-    pub fn new(decoder: FileDecoder, config: &Config, threads: usize) -> Self {
+    pub fn new(decoder: InputDecoder, config: &Config, threads: usize) -> Self {
         Self { decoder, config: config.clone(), depth: threads.max(1) + 1, held_bytes: 0, frame_bytes: 0 }
     }
 

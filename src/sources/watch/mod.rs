@@ -47,7 +47,7 @@ use self::tree::{FolderTree, WatchScope};
 use super::bookmark::Bookmark;
 use super::config::Config;
 use super::feed::{Feed, FeedFrame, FeedPoll, FeedStatusHandle};
-use super::readers::FileDecoder;
+use super::readers::InputDecoder;
 use crate::core::buffer::BufferPool;
 
 /// How long a feed that is dropped waits for its thread, which a share may have hung.
@@ -75,7 +75,7 @@ impl WatchFeed {
         pool: BufferPool,
         threads: usize,
     ) -> Result<Self> {
-        let dispatcher = ReadingDispatcher::new(FileDecoder::new(config, &pool), config, threads);
+        let dispatcher = ReadingDispatcher::new(InputDecoder::new(config, &pool), config, threads);
         Self::start(input, config, state_folder, bookmark, dispatcher, FolderEvents::start())
     }
 

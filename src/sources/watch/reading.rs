@@ -15,7 +15,7 @@ use super::completion::{SettledFile, trailing_zeros};
 use super::version::FileVersion;
 use crate::formats::{DecodedFrame, ImageFile};
 use crate::sources::copies::FrameFingerprint;
-use crate::sources::readers::FileDecoder;
+use crate::sources::readers::InputDecoder;
 
 /// What a reading gives: frames, and then one of the others.
 pub enum ReadingMessage {
@@ -60,7 +60,7 @@ pub struct FileReading {
 impl FileReading {
     /// Reads the file at `path` from its frame at the position `first`.
     pub fn start(
-        decoder: &FileDecoder,
+        decoder: &InputDecoder,
         path: PathBuf,
         file: SettledFile,
         first: u64,
@@ -97,7 +97,7 @@ impl FileReading {
 
 /// The state of a reading's thread. Its methods give `None` once nobody listens.
 struct VersionReader {
-    decoder: FileDecoder,
+    decoder: InputDecoder,
     path: PathBuf,
     file: SettledFile,
     ahead: ReadAhead,

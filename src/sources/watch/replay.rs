@@ -10,7 +10,7 @@ use crate::core::files::size_or_zero;
 use crate::sources::bookmark::{Bookmark, WatchCursor};
 use crate::sources::config::Config;
 use crate::sources::copies::FrameFingerprint;
-use crate::sources::readers::FileDecoder;
+use crate::sources::readers::InputDecoder;
 
 /// What has become of the files that a watched folder gave after a bookmark.
 #[derive(Clone, Copy, Debug, PartialEq)]
@@ -32,7 +32,7 @@ pub fn input_since(input: &Path, state_folder: &Path, bookmark: &Bookmark, also:
         return InputSince::Unlogged;
     };
     // With other settings, a file that was touched may seem changed, which errs on the safe side.
-    let decoder = FileDecoder::new(&Config::default(), &BufferPool::on_heap());
+    let decoder = InputDecoder::new(&Config::default(), &BufferPool::on_heap());
     let is_intact = taken.iter().all(|entry| is_intact(&root, entry, &decoder))
         && also.iter().all(|file| root.join(file).exists());
     if is_intact { InputSince::Intact } else { InputSince::Gone }
@@ -67,7 +67,7 @@ pub fn taken_since(state_folder: &Path, cursor: &WatchCursor) -> Option<Vec<Inge
 }
 
 /// Whether a file is as it was when it was logged, or has only been touched or extended.
-pub fn is_intact(root: &Path, entry: &IngestEntry, decoder: &FileDecoder) -> bool {
+pub fn is_intact(root: &Path, entry: &IngestEntry, decoder: &InputDecoder) -> bool {
     let path = root.join(&entry.file);
     let version = FileVersion::at(&path);
     let starts_alike = || {

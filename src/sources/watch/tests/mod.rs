@@ -10,7 +10,7 @@ use std::time::{Duration, SystemTime};
 
 use tempfile::TempDir;
 
-use super::{FileDecoder, FolderEvents, ReadingDispatcher, WatchFeed};
+use super::{FolderEvents, InputDecoder, ReadingDispatcher, WatchFeed};
 use crate::core::buffer::BufferPool;
 use crate::formats::fixtures::{fits_image, ser_file, values};
 use crate::sources::tests::{assert_idle, drop_reason, frames_after, origins, take, wait_until};
@@ -74,7 +74,7 @@ impl WatchSetup {
 
     fn open(&self, input: &str, bookmark: &Bookmark) -> WatchFeed {
         let bookmark = serde_json::from_str(&serde_json::to_string(bookmark).unwrap()).unwrap();
-        let readers = ReadingDispatcher::new(FileDecoder::new(&self.config, &self.pool), &self.config, 2);
+        let readers = ReadingDispatcher::new(InputDecoder::new(&self.config, &self.pool), &self.config, 2);
         let events = if self.has_events { FolderEvents::start() } else { FolderEvents::none() };
         WatchFeed::start(&self.path(input), &self.config, &self.output(), &bookmark, readers, events).unwrap()
     }
