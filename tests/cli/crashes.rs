@@ -148,7 +148,10 @@ fn a_stop_in_a_warm_up_keeps_every_row() {
 
 #[test]
 fn no_file_is_read_twice_when_the_input_is_named_anew() {
-    let (station, elsewhere) = (Station::new(CPU, Night::long(60), ""), Night::long(40));
+    let (station, elsewhere) = (
+        Station::new(CPU, Night::simulate("--size 160x128 --frames 60 --movers 2"), ""),
+        Night::long(40).a_day_later(),
+    );
     station.observe(0..30);
     for (input, exposed, frames) in
         [(station.input().join("*.fits"), 30..45, 45), (elsewhere.frames(), 0..0, 85)]
@@ -191,7 +194,7 @@ fn a_movie_outlives_restarts_with_other_pipelines() {
 
 #[test]
 fn a_stored_checkpoint_of_version_1_is_carried_on() {
-    let station = Station::new(CPU, Night::long(40), "");
+    let station = Station::new(CPU, Night::long(40).a_day_later(), "");
     copy_folder("testdata/stopped-v1", &station.output);
     station.expose(0..20);
     let daemon = station.start();

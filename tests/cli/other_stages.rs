@@ -114,8 +114,8 @@ fn injected_movers_and_their_count_outlive_a_restart(device: Device) {
     assert!(daemons == runs);
     let count = injections(run.path());
     assert_eq!(injections(&station.output), count);
-    // The times start again with each of the 15 laps, and so do the movers: two batches of two in each.
-    assert!(count[0]["injected"] == 60 && count[0]["recovered"].as_u64() > Some(54), "{count}");
+    // Two movers in every 25 frames, though the clock steps back with each lap.
+    assert!(count[0]["injected"] == 48 && count[0]["recovered"].as_u64() > Some(43), "{count}");
 }
 
 #[test]

@@ -133,7 +133,7 @@ fn a_run_that_began_without_one_is_resumed_and_reported_whole() {
 
 #[test]
 fn a_stored_night_of_version_1_gets_one() {
-    let (night, output) = (Night::simulate(NIGHT), TempDir::new().unwrap());
+    let (night, output) = (Night::simulate(NIGHT).a_day_later(), TempDir::new().unwrap());
     copy_folder("testdata/stopped-v1", output.path());
     let daemon =
         Daemon::start(&mut CPU.daemon("satellites --set whiten.history=4", night.frames(), output.path()));

@@ -33,7 +33,9 @@ fn artefacts(device: Device) {
 fn frozen(device: Device) {
     // The camera repeats frame 2. The mount leaves at frame 6, and is back at frame 10.
     let images = Night::simulate("--size 256x224 --frames 12 --slew 6 --movers 0").images();
-    let night = Night::of([0, 1, 2, 2, 3, 4, 6, 7, 8, 9, 5].map(|index| images[index].clone()));
+    let night = Night::of(
+        [0, 1, 2, 2, 3, 4, 6, 7, 8, 9, 5].map(|index| Image { date: None, ..images[index].clone() }),
+    );
     let rows =
         run_example(device, "frozen", &night).table("similar.csv").numbers(["item", "match", "cosine"]);
     assert_eq!(rows.len(), 10);

@@ -181,7 +181,8 @@ fn tables_from_before_a_second_field_arrived_are_called_out_of_date() {
     let archive = Archive::of(&["night"]);
     archive.batch(0, "satellites");
     let frame = |name: &str| archive.input.join("night").join(name);
-    copy_with_cards(&frame("sky_00000.fits"), &frame("v.fits"), &["FILTER  = 'V'"]);
+    copy_with_cards(&frame("sky_00000.fits"), &frame("v_1.fits"), &["FILTER  = 'V'"]);
+    copy_with_cards(&frame("sky_00001.fits"), &frame("v_2.fits"), &["FILTER  = 'V'"]);
     archive.batch(0, "satellites").assert_logged_once("night are out of date");
     archive.merge(0);
     assert_eq!(archive.merged(), ["night/field"]);

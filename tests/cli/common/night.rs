@@ -39,6 +39,20 @@ impl Night {
         night
     }
 
+    /// The same sky on the next night, so that no frame is one that a daemon has taken.
+    pub fn a_day_later(self) -> Self {
+        const CARD: &[u8] = b"DATE-OBS= '2026-01-17";
+        for path in list(self.frames()) {
+            let mut bytes = fs::read(&path).unwrap();
+            // A link to a file that has been changed already has no such card.
+            if let Some(card) = bytes.chunks_mut(80).find(|card| card.starts_with(CARD)) {
+                card[CARD.len() - 1] += 1;
+                fs::write(path, bytes).unwrap();
+            }
+        }
+        self
+    }
+
     pub fn path(&self) -> &Path {
         self.0.path()
     }

@@ -56,7 +56,7 @@ fn a_track_that_stack_reports_long_after_its_frames_is_placed_too() {
 
 #[test]
 fn a_table_without_the_columns_of_errors_gains_them() {
-    let station = Station::new(CPU, solved_night(), "");
+    let station = Station::new(CPU, solved_night().a_day_later(), "");
     copy_folder("testdata/stopped-v1", &station.output);
     let stored = station.table("frames.csv").len();
     station.expose(0..24);

@@ -12,12 +12,16 @@ fn texts(folder: &Path) -> [String; 3] {
     FILES.map(|name| fs::read_to_string(folder.join(name)).unwrap())
 }
 
-/// A station whose clock jumps, so that tracks close half-way.
+/// A station that turns to another field, years later, so that tracks close half-way.
 fn submitting_station() -> (Station, String) {
-    let night =
-        Night::simulate("--size 128x112 --frames 40 --movers 3 --snr 20 --speed 1..2 --drift 0.3 --seed 2");
-    stamp(&night, solution);
+    let [night, other] = [2, 3].map(|seed| {
+        let flags = "--size 128x112 --frames 40 --movers 3 --snr 20 --speed 1..2 --drift 0.3";
+        let night = Night::simulate(&format!("{flags} --seed {seed}"));
+        stamp(&night, solution);
+        night
+    });
     for frame in 20..40 {
+        fs::copy(other.frame(frame), night.frame(frame)).unwrap();
         edit_header(&night.frame(frame), |cards| {
             cards.iter_mut().for_each(|card| *card = card.replace("DATE-OBS= '20", "DATE-OBS= '21"));
         });
