@@ -126,8 +126,8 @@ table! {
         /// Why it was not searched, or what was put right in it.
         pub reason: Option<String> as owned =>
             [reason: Option<String>] = record.origin.reason.as_deref();
-        [#[serde(default)] stars: Option<u32>] = record.conditions.map(|seen| seen.stars);
-        [#[serde(default)] transparency: Option<f64>] = record.conditions.and_then(|seen| seen.transparency), Fixed(3);
+        [stars: Option<u32>] = record.conditions.map(|seen| seen.stars);
+        [transparency: Option<f64>] = record.conditions.and_then(|seen| seen.transparency), Fixed(3);
         /// The last stage's image, if [asked for](crate::Pipeline::images) and the frame has one.
         pub image: Option<Image> as Image::of => [] = record.image.as_deref();
     }

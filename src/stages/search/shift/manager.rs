@@ -11,10 +11,11 @@ use super::cross_correlation::CorrelationImage;
 use super::recovery::{BlindReason, HaltedFrame, RecoveryAction};
 use super::reference::{Landmarks, PoseHint, ReferenceFrame};
 use super::spots::Spot;
-use super::star_field::{STAR_FIELD_STARS, StarField, is_scattered, positions};
+use super::star_field::{STAR_FIELD_STARS, StarField, is_among, is_scattered, positions};
 use super::star_selection::StarSelector;
 use super::texture::{pixel_noise, strong_patches};
 use crate::core::frame::{Pose, Shape};
+use crate::core::statistics::quantile;
 use crate::stages::common::distortion::Distortion;
 use crate::stages::common::motion::{Vector, between, distance_squared, length};
 use crate::stages::common::psf::MeasuredPsf;
@@ -26,6 +27,8 @@ pub(super) const MIN_STARS: usize = 2;
 pub(super) const DOUBTFUL_STARS: usize = 4;
 /// A reference star's peak is this many times the noise of the despiked frame.
 const MIN_SIGNIFICANCE: f32 = 10.0;
+/// No spike in its patch is higher than this share of it.
+const MAX_SPIKE_SHARE: f32 = 0.3;
 /// Whatever has moved this many pixels is not fixed to the sensor.
 const MOVED_PIXELS: f64 = 1.0;
 /// Stars that have brightened by less than this factor can't account for many new ones.
@@ -161,7 +164,7 @@ impl ReferenceManager {
         if is_review && !(is_star_field && has_cleared) {
             return Ok(self.postpone_review(state));
         }
-        let may_be_texture = !is_star_field && !matches!(self.mode, Stars | StarsOnly);
+        let may_be_texture = stars.len() < DOUBTFUL_STARS && !matches!(self.mode, Stars | StarsOnly);
         let texture = if may_be_texture { self.select_texture(frame, &field) } else { Vec::new() };
         Ok(match self.mode {
             _ if texture.len() > 2 * stars.len() + MIN_STARS => {
@@ -200,7 +203,9 @@ impl ReferenceManager {
         field.spots.retain(|spot| spot.falloff > MIN_OBJECT_FALLOFF);
         let is_at =
             |spot: &Spot, earlier: &Spot| distance_squared(spot.position, earlier.position) < MOVED_PIXELS;
-        if field.spots.iter().any(|spot| !self.spots.iter().any(|earlier| is_at(spot, earlier))) {
+        let has_moved = |spot: &Spot| !self.spots.iter().any(|earlier| is_at(spot, earlier));
+        // Several spots are stars that are too faint to register on.
+        if field.spots.len() >= DOUBTFUL_STARS || field.spots.iter().any(has_moved) {
             self.moved_at = Some(index);
         } else {
             field.spots = self.spots.clone();
@@ -249,10 +254,8 @@ impl ReferenceManager {
         if let Some(lights) = field.fixed_since(&self.spots) {
             self.lights = lights;
         }
-        let mut unsaturated = self.bright_stars(&field);
-        unsaturated.retain(|star| !field.is_saturated(star));
-        let has_stars =
-            unsaturated.len() >= DOUBTFUL_STARS && is_scattered(&positions(&unsaturated), image.shape);
+        let bright = positions(&self.bright_stars(&field));
+        let has_stars = bright.len() >= DOUBTFUL_STARS && is_scattered(&bright, image.shape);
         let stars = if has_stars { self.select_stars(frame, &field) } else { Vec::new() };
         let lifetime = match self.mode {
             _ if self.config.hold_still => MAX_LIFETIME,
@@ -270,17 +273,25 @@ impl ReferenceManager {
         StarField::new(frame.image, frame.state, self.reference.stats.saturation)
     }
 
-    /// The stars that are bright enough to register on.
+    /// The stars that are bright enough to register on. What saturates a fixed camera may be a lamp or a caption.
     pub(super) fn bright_stars(&self, field: &StarField) -> Vec<Spot> {
         let mut stars = field.stars(&self.lights);
         stars.retain(|star| star.significance >= MIN_SIGNIFICANCE);
+        stars.retain(|star| !(self.config.is_fixed() && field.is_saturated(star)));
         stars
     }
 
     pub(super) fn select_stars(&self, frame: HaltedFrame, field: &StarField) -> Vec<ReferenceStar> {
         let (image, noise) = (frame.image, frame.state.noise);
         let selector = StarSelector { image, bin: field.bin, noise, ceiling: field.ceiling };
-        selector.select(&positions(&self.bright_stars(field)), self.config.anchors as usize)
+        let stars = self.bright_stars(field);
+        let shares: Vec<f32> = stars.iter().map(|star| field.spike_share(image, star, noise)).collect();
+        // Where no patch is clean, the cleanest must do.
+        let cleanest = quantile(shares.iter().copied(), DOUBTFUL_STARS as f64 / shares.len() as f64);
+        let limit = MAX_SPIKE_SHARE.max(cleanest.unwrap_or(0.0)) * field.bin.pow(2) as f32;
+        let clean =
+            stars.iter().zip(shares).filter(|(_, share)| *share <= limit).map(|(star, _)| star.position);
+        selector.select(&Vec::from_iter(clean), self.config.anchors as usize)
     }
 
     pub(super) fn select_texture(&self, frame: HaltedFrame, field: &StarField) -> Vec<ReferenceStar> {
@@ -318,13 +329,20 @@ impl ReferenceManager {
         };
         (stats.patch_bin, *landmarks) = match mode {
             Stars => {
-                let stars = positions(&field.stars(&self.lights));
-                let centres: Vec<_> = stars.iter().map(|star| star.map(|part| part as f32)).collect();
+                let stars = field.stars(&self.lights);
+                // The reference stars are spread over the frame, so no caption or tree can give most of them.
+                let spread: Vec<Vector> = selected.iter().map(|star| star.centre.map(f64::from)).collect();
+                let shows_psf = |star: &&Spot| !self.config.is_fixed() || is_among(star, &spread);
+                let centres: Vec<_> = stars
+                    .iter()
+                    .filter(shows_psf)
+                    .map(|star| star.position.map(|part| part as f32))
+                    .collect();
                 if let Some(psf) = MeasuredPsf::of_stars(image, &centres, stats.saturation) {
                     (stats.psf, stats.star_sigma) = (psf, psf.sigma);
                 }
                 stats.falloff = field.falloff().unwrap_or(stats.falloff);
-                (field.bin as u32, Landmarks::Stars(stars))
+                (field.bin as u32, Landmarks::Stars(positions(&stars)))
             }
             Texture => (1, Landmarks::Texture(CorrelationImage::new(image, state.sky, state.noise))),
             Unset | Starless | StarsOnly => (1, Landmarks::None),

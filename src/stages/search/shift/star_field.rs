@@ -35,12 +35,15 @@ const AREA_ALLOWANCE: f32 = 4.0;
 const MAX_SATURATION_SHARE: f32 = 0.75;
 /// Compression leaves blocks of a few steps in a flat sky, so the noise is taken as this many times its floor.
 const NOISE_FLOOR_FACTOR: f32 = 2.0;
+/// Noise alone makes spikes of this many sigma in a patch.
+const NOISE_SPIKE_SIGMAS: f32 = 3.0;
 /// A spot has stayed in place within this many pixels, and has moved beyond twice that.
 const STILL_PIXELS: f64 = 0.5;
-/// Stars scatter by at least this share of the frame in every direction, and some lie within this share of it
+/// Stars scatter by at least this share of the frame in every direction, and a few lie within this share of it
 /// from its centre. Lamps on a horizon and the letters of a caption don't.
 const MIN_SCATTER: f64 = 0.08;
 const CENTRAL_SHARE: f64 = 0.3;
+const MIN_CENTRAL_STARS: usize = 2;
 
 /// The spots of one frame, at the scale of its stars.
 pub struct StarField {
@@ -118,6 +121,18 @@ impl StarField {
         spot.peak >= self.ceiling
     }
 
+    /// How high the worst spike in a star's patch stands, as a share of the star's own peak. A defect that is not
+    /// blank would hold the patch to the sensor.
+    pub fn spike_share(&self, image: ImageView, star: &Spot, noise: f32) -> f32 {
+        let ([x, y], half) = (star.position.map(|part| part.round() as i32), STAR_PATCH_SIDE as i32 / 2);
+        let (sky, own_radius) = (self.despiked.sky_at([x, y]), 0.5 * star.length + 1.0);
+        let offsets = (-half..half).flat_map(|dy| (-half..half).map(move |dx| [dx, dy]));
+        let around = offsets.filter(|&[dx, dy]| (dx * dx + dy * dy) as f32 > own_radius * own_radius);
+        let spikes =
+            around.map(|[dx, dy]| image.at(x + dx, y + dy) - sky - self.despiked.view().at(x + dx, y + dy));
+        (spikes.fold(0.0, f32::max) - NOISE_SPIKE_SIGMAS * noise) / (star.peak - sky)
+    }
+
     /// The spots that are where they were in an `earlier` frame, if the stars have moved on since.
     pub fn fixed_since(&self, earlier: &[Spot]) -> Option<Vec<Vector>> {
         let (now, before) = (positions(&self.spots), positions(earlier));
@@ -168,6 +183,7 @@ pub fn is_scattered(positions: &[Vector], shape: Shape) -> bool {
     let [xx, xy, yy] =
         [[0, 0], [0, 1], [1, 1]].map(|[i, j]| mean(&|at| (at[i] - centre[i]) * (at[j] - centre[j])));
     let least_variance = 0.5 * (xx + yy) - (0.5 * (xx - yy)).hypot(xy);
-    let is_central = |[x, y]: Vector| x.abs().max(y.abs()) < CENTRAL_SHARE;
-    least_variance > MIN_SCATTER.powi(2) && positions.iter().map(from_centre).any(is_central)
+    let is_central = |[x, y]: &Vector| x.abs().max(y.abs()) < CENTRAL_SHARE;
+    least_variance > MIN_SCATTER.powi(2)
+        && positions.iter().map(from_centre).filter(is_central).count() >= MIN_CENTRAL_STARS
 }

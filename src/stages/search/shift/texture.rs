@@ -8,7 +8,7 @@ use std::array::from_fn;
 use rayon::prelude::*;
 
 use crate::core::statistics::sampled;
-use crate::stages::common::image_view::{ImageView, median};
+use crate::stages::common::image_view::{ImageView, median, or_zero};
 use crate::stages::common::motion::Vector;
 use crate::stages::common::state::STAR_PATCH_SIDE;
 
@@ -18,6 +18,8 @@ const BLOCK: usize = STAR_PATCH_SIDE / 2;
 const MIN_STRENGTH: f32 = 128.0;
 /// A candidate's brightest pixel is this many times the noise above the sky, as none in a shadow of dust is.
 const MIN_PEAK: f32 = 6.0;
+/// Its pixels differ from the sky by this share of that on average, as those around a lone defect don't.
+const MIN_RELIEF: f32 = 0.15;
 
 /// Sums of `gx gx`, `gx gy` and `gy gy`, in units of the noise.
 type StructureTensor = [f32; 3];
@@ -32,8 +34,11 @@ pub fn strong_patches(light: ImageView, noise: f32) -> Vec<Vector> {
         let tensors = [0, 1, columns, columns + 1].map(|step| &blocks[row * columns + column + step]);
         let [xx, xy, yy] = from_fn(|term| tensors.iter().map(|tensor| tensor[term]).sum::<f32>());
         let strength = 0.5 * (xx + yy) - (0.5 * (xx - yy)).hypot(xy);
-        let ([x, y], peak) = (strength > MIN_STRENGTH).then(|| brightest_pixel(light, [column, row]))?;
-        (peak > MIN_PEAK * noise).then_some((strength, [f64::from(x), f64::from(y)]))
+        let pixels = (strength > MIN_STRENGTH).then(|| patch_pixels(light, [column, row]))?;
+        let ([x, y], peak) = pixels.clone().max_by(|a, b| a.1.total_cmp(&b.1))?;
+        let relief = pixels.map(|(_, light)| light.abs()).sum::<f32>() / STAR_PATCH_SIDE.pow(2) as f32;
+        (peak > MIN_PEAK * noise && relief > MIN_RELIEF * peak)
+            .then_some((strength, [f64::from(x), f64::from(y)]))
     };
     let in_row = |row| (1..columns).filter_map(move |column| candidate(column - 1, row - 1));
     let mut candidates: Vec<(f32, Vector)> = (1..rows).into_par_iter().flat_map_iter(in_row).collect();
@@ -41,10 +46,10 @@ pub fn strong_patches(light: ImageView, noise: f32) -> Vec<Vector> {
     candidates.into_iter().map(|(_, centre)| centre).collect()
 }
 
-fn brightest_pixel(light: ImageView, block: [usize; 2]) -> ([i32; 2], f32) {
+/// The position and the light of each pixel of the patch that starts at this block.
+fn patch_pixels(light: ImageView, block: [usize; 2]) -> impl Iterator<Item = ([i32; 2], f32)> + Clone {
     let ([left, top], side) = (block.map(|index| (index * BLOCK) as i32), STAR_PATCH_SIDE as i32);
-    let pixels = (top..top + side).flat_map(|y| (left..left + side).map(move |x| ([x, y], light.at(x, y))));
-    pixels.fold(([left, top], 0.0), |best, pixel| if pixel.1 > best.1 { pixel } else { best })
+    (top..top + side).flat_map(move |y| (left..left + side).map(move |x| ([x, y], or_zero(light.at(x, y)))))
 }
 
 /// The structure tensor of each block in one row of blocks.
