@@ -3,8 +3,10 @@
 use std::sync::OnceLock;
 
 use super::clutter::clutter;
-use super::history::{DetectionHistory, FrameDetections, LinkedDetection};
+use super::frame_detections::FrameDetections;
+use super::history::DetectionHistory;
 use super::kalman::KalmanFilter;
+use super::linked_detection::LinkedDetection;
 use super::persistence::NoisePersistence;
 use super::tracklet::{Tracklet, TrackletCuts, best_length};
 use crate::stages::common::motion::{LinearMotion, distance_squared};

@@ -3,8 +3,8 @@
 use std::f64::consts::PI;
 
 use super::geometry::{along_and_across, heading};
-use super::history::{DetectionHistory, LinkedDetection, STANDOUT_CLASS};
-use super::persistence::OVERLAP;
+use super::history::DetectionHistory;
+use super::linked_detection::{LinkedDetection, OVERLAP, STANDOUT_CLASS};
 use crate::stages::common::motion::{Vector, advance, between, distance_squared};
 
 /// Clutter is counted within this many star sigmas of a place.

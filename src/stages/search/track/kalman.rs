@@ -8,20 +8,16 @@ use std::f64::consts::{PI, TAU};
 use serde::{Deserialize, Serialize};
 
 use super::geometry::{along_and_across, heading};
-use super::history::{BRIGHT_CLASS, LinkedDetection, RegisteredPeak};
+use super::linked_detection::{BRIGHT_CLASS, LinkedDetection, RegisteredPeak};
 use crate::stages::common::clock::CadenceEstimate;
 use crate::stages::common::motion::{Vector, advance, between, distance_squared, length};
 
 /// The share of its velocity by which an object may wander in a frame, which lets tracklets curve.
 const PROCESS_NOISE: f64 = 0.007;
-/// It wanders for no more than this many frames of a pause. What is still in view after hours goes straight.
-const WANDERING_FRAMES: f64 = 40.0;
 /// The shares of its speed by which a bright object may swerve in one frame, along its path and across it. A
 /// fireball brakes, a fisheye bends its path, and a time-lapse drops frames. Among the many faint detections, one
 /// would always fit such a swerve.
 const SWERVE: [f64; 2] = [0.25, 0.04];
-/// Even a slow one may swerve by this share of its width per frame.
-const LEAST_SWERVE: f64 = 0.1;
 /// The least chance of a swerve in a frame. An object that has swerved is expected to do so again.
 const SWERVE_CHANCE: f64 = 0.03;
 /// The share of detections that are misplaced by about their own width, as when passing a star.
@@ -42,6 +38,8 @@ const CHANGE_OF_KIND: f64 = 0.3;
 const SHORT_GAP: u64 = 2;
 /// The chance that an absence is as long as the one before, give or take a frame.
 const REGULAR_FLASHES: f64 = 0.5;
+/// No single detection can discredit more than this of the others.
+const MIN_EVIDENCE: f64 = -10.0;
 
 /// The uncertainty of position and velocity along one axis.
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -152,8 +150,7 @@ impl KalmanFilter {
             return 0.0;
         }
         let filter = Self::new(first, second, timing);
-        let shorter = if first.half_length < second.half_length { first } else { second };
-        (filter.direction_ratio(first) * filter.direction_ratio(second) * filter.length_ratio(shorter)).ln()
+        (filter.direction_ratio(first) * filter.direction_ratio(second)).ln()
     }
 
     /// The state after all of `links`, if there are two or more.
@@ -168,7 +165,7 @@ impl KalmanFilter {
     #[inline(always)]
     pub fn predict(&self, time: f64) -> Self {
         let step = time - self.time;
-        let frames = (step.abs() / self.timing.interval).min(WANDERING_FRAMES);
+        let frames = step.abs() / self.timing.interval;
         let wander = self.speed_squared() * PROCESS_NOISE.powi(2) * frames;
         let process_noises = self.swerve_variances().map(|swerve| wander + self.unsteadiness * swerve);
         Self {
@@ -256,7 +253,7 @@ impl KalmanFilter {
             let regular = f64::from(misses.abs_diff(self.absence) <= 1) / 6.0;
             gap_chance += REGULAR_FLASHES * (regular - gap_chance);
         }
-        (self.likelihood_ratio(link) * gap_chance).ln()
+        (self.likelihood_ratio(link) * gap_chance).ln().max(MIN_EVIDENCE)
     }
 
     /// Predicts the state at `link`, and corrects it by that measurement.
@@ -317,17 +314,16 @@ impl KalmanFilter {
         if !self.is_bright() {
             return [0.0; 2];
         }
-        let least = (LEAST_SWERVE * self.width / self.timing.interval).powi(2);
-        SWERVE.map(|share| share * share * self.speed_squared() + least)
+        SWERVE.map(|share| share * share * self.speed_squared())
     }
 
-    /// How much likelier `link`'s length and direction, or its lack of them, are for the object than by chance.
+    /// How much likelier `link`'s direction, or its lack of one, is for the object than by chance.
     fn shape_ratio(&self, link: &LinkedDetection) -> f64 {
         match (self.half_length > link.star_sigma, link.is_streak()) {
             (false, false) => 1.0,
             (true, false) => CHANGE_OF_KIND,
             (false, true) => CHANGE_OF_KIND * self.direction_ratio(link),
-            (true, true) => self.direction_ratio(link) * self.length_ratio(link),
+            (true, true) => self.direction_ratio(link),
         }
     }
 
@@ -346,12 +342,6 @@ impl KalmanFilter {
         // By chance, every direction of a half turn is as likely.
         let aligned = PI * (-0.5 * across.atan2(along).powi(2) / variance).exp() / (TAU * variance).sqrt();
         OUTLIERS + (1.0 - OUTLIERS) * aligned
-    }
-
-    /// An object's streaks are mostly of one length. Chance streaks vary little too, so this tells little.
-    fn length_ratio(&self, streak: &LinkedDetection) -> f64 {
-        let difference = (streak.half_length - self.half_length).abs();
-        if difference <= GATE_SIGMAS * streak.end_error() { 1.5 } else { 0.5 }
     }
 
     /// The position variance that comes of uncertain time.

@@ -3,9 +3,11 @@
 use std::cell::LazyCell;
 
 use super::config::Config;
+use super::frame_detections::FrameDetections;
 use super::geometry::{LineSegment, along_and_across, heading};
-use super::history::{DetectionHistory, FrameDetections, LinkedDetection};
+use super::history::DetectionHistory;
 use super::kalman::KalmanFilter;
+use super::linked_detection::LinkedDetection;
 use super::open_tracklets::OpenTracklets;
 use super::tracklet::{MotionFit, Tracklet, TrackletCuts, to_track};
 use super::vetting::TrackCandidate;

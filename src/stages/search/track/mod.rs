@@ -14,13 +14,16 @@ mod chain;
 mod clutter;
 mod config;
 mod extent;
+mod frame_detections;
 mod geometry;
 mod history;
 mod kalman;
+mod linked_detection;
 mod lone_streaks;
 mod merge;
 mod open_tracklets;
 mod persistence;
+mod recurrences;
 mod seeding;
 #[cfg(test)]
 mod tests;

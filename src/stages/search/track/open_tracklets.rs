@@ -7,9 +7,11 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::chain::{ClutterMode, DetectionChainSearch};
+use super::frame_detections::STREAK_RADIUS;
 use super::geometry::{SpatialIndex, along_and_across, heading};
-use super::history::{BRIGHT_CLASS, DetectionHistory, LinkedDetection, STREAK_RADIUS};
+use super::history::DetectionHistory;
 use super::kalman::KalmanFilter;
+use super::linked_detection::{BRIGHT_CLASS, LinkedDetection};
 use super::persistence::NoisePersistence;
 use super::tracklet::{MotionFit, Tracklet, TrackletCuts, mean};
 use crate::core::frame::Detection;
@@ -68,7 +70,7 @@ impl OpenTracklets {
         self.0.sort_by_key(|open| open.filter.misses_before(serial));
         let looking = self.0.partition_point(|open| open.filter.misses_before(serial) <= cuts.max_gap);
         let next_step = |open: &Tracklet, history: &DetectionHistory| {
-            DetectionChainSearch { history, cuts, clutter: ClutterMode::Measure }.next_step(open, serial)
+            DetectionChainSearch { history, cuts, clutter: ClutterMode::Ignore }.next_step(open, serial)
         };
         let tracklets = self.0[..looking].par_iter().with_min_len(STEPS_PER_TASK);
         let steps: Vec<_> = tracklets.map(|open| next_step(open, history)).collect();

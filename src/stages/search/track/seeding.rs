@@ -8,11 +8,11 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::chain::{ClutterMode, DetectionChain, DetectionChainSearch};
-use super::history::{
-    BRIGHT_CLASS, DetectionHistory, FrameDetections, LinkedDetection, RegisteredPeak, STANDOUT_CLASS,
-};
+use super::frame_detections::{FrameDetections, Novelty};
+use super::history::DetectionHistory;
 use super::kalman::KalmanFilter;
-use super::persistence::{NoisePersistence, Novelty, OVERLAP};
+use super::linked_detection::{BRIGHT_CLASS, LinkedDetection, OVERLAP, RegisteredPeak, STANDOUT_CLASS};
+use super::persistence::NoisePersistence;
 use super::tracklet::{Tracklet, TrackletCuts};
 use super::trials::{PairGrade, TrialCounts};
 use crate::stages::common::motion::{LinearMotion, distance_squared};

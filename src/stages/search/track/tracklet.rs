@@ -3,9 +3,11 @@
 use serde::{Deserialize, Serialize};
 
 use super::config::SpeedRange;
+use super::frame_detections::STREAK_RADIUS;
 use super::geometry::LineSegment;
-use super::history::{DetectionHistory, LinkedDetection, STREAK_RADIUS};
+use super::history::DetectionHistory;
 use super::kalman::KalmanFilter;
+use super::linked_detection::LinkedDetection;
 use crate::core::frame::{Track, TrackMethod, TrackPoint};
 use crate::core::statistics;
 use crate::stages::common::clock::CadenceEstimate;
@@ -224,15 +226,13 @@ pub fn best_length(links: &[LinkedDetection], timing: CadenceEstimate) -> usize 
     const LINK_PENALTY: f64 = 1.0;
     /// What follows an unexpected absence must bring this much: more than one lucky detection can.
     const GAP_PENALTY: f64 = 10.0;
-    /// No single link can discredit more than this of what follows it.
-    const MIN_EVIDENCE: f64 = -10.0;
 
     let [first, second, rest @ ..] = links else { return links.len() };
     let mut filter = KalmanFilter::new(first, second, timing);
     let (mut keep, mut balance) = (2, 0.0);
     for (count, link) in (3..).zip(rest) {
         let penalty = if filter.is_unexpected(link.serial) { GAP_PENALTY } else { LINK_PENALTY };
-        balance += filter.evidence(link).max(MIN_EVIDENCE) - penalty;
+        balance += filter.evidence(link) - penalty;
         if balance > 0.0 {
             (keep, balance) = (count, 0.0);
         }

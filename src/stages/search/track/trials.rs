@@ -5,7 +5,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::history::RegisteredPeak;
+use super::linked_detection::RegisteredPeak;
 use crate::stages::common::motion::distance_squared;
 
 /// Brighter classes than this many count as one.

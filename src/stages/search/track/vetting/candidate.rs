@@ -2,7 +2,8 @@
 
 use super::super::config::Config;
 use super::super::geometry::heading;
-use super::super::history::{DetectionHistory, LinkedDetection};
+use super::super::history::DetectionHistory;
+use super::super::linked_detection::LinkedDetection;
 use super::super::tracklet::{MotionFit, TrackletCuts, mean, residual_squared, to_track};
 use crate::core::frame::{Shape, Track, TrackPoint};
 use crate::core::rejection::RejectionReason;
