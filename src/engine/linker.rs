@@ -10,6 +10,7 @@ use rayon::{ThreadPool, ThreadPoolBuilder};
 use super::progress::ProgressTimer;
 use super::records::TableBuilders;
 use super::snapshot::{EngineState, InputPosition, RunProgress, SavedSequence, Snapshot, StartPoint};
+use crate::core::cutout::CutoutPair;
 use crate::core::frame::{FrameRecord, Track};
 use crate::core::rejection::RejectedCandidate;
 use crate::core::summary::RunSummary;
@@ -66,6 +67,8 @@ pub enum EngineEvent {
 pub struct LinkerThread {
     /// Absent if the plan has no `track`.
     linker: Option<Linker>,
+    /// Whether a stage stands between `whiten` and `detect`, so that frame less difference is not the template.
+    is_difference_altered: bool,
     astrometry: Astrometry,
     table_builders: TableBuilders,
     /// The tracks and the rejections that an earlier run left open, which are reported first.
@@ -92,7 +95,11 @@ impl LinkerThread {
         let RunProgress { mut summary, open_tracks, open_rejections, .. } = start.progress;
         let new_linker = if plan.search.stack.is_some() { Linker::merging } else { Linker::new };
         summary.tracks = summary.tracks.or(plan.search.track.is_some().then_some(0));
+        let (whiten, detect) = (plan.search.whiten.as_ref(), plan.search.detect.as_ref());
         Self {
+            is_difference_altered: whiten
+                .zip(detect)
+                .is_some_and(|(whiten, detect)| detect.index > whiten.index + 1),
             could_link_earlier: start.linker.is_none()
                 && summary.detections.is_some()
                 && summary.why_no_track.is_none(),
@@ -151,6 +158,9 @@ impl LinkerThread {
         self.table_builders.write(&mut record, &self.summary, self.tolerate_refused_frames)?;
         self.summary.count(&record);
         let Some(linker) = &mut self.linker else { return self.send(EngineEvent::Frame(record)) };
+        if self.is_difference_altered {
+            record.cutouts.iter_mut().flatten().for_each(CutoutPair::drop_template);
+        }
         self.astrometry.observe(&record);
         let (closed, horizon) = (linker.push(&record)?, linker.horizon());
         self.send(EngineEvent::Frame(record))?;
