@@ -8,6 +8,7 @@ on_each_device! {
     faint_movers_are_found,
     slow_movers_are_found_by_asteroids,
     velocities_are_against_the_stars,
+    bright_movers_beyond_max_speed_are_listed_as_rejected,
     a_night_without_movers_has_no_track,
     a_cosmic_ray_in_the_warm_up_leaves_no_mark,
     every_method_finds_the_movers,
@@ -43,6 +44,15 @@ fn velocities_are_against_the_stars(device: Device) {
     let velocities = device.run("satellites", night.frames()).table("tracks.csv").numbers(["vx", "vy"]);
     let speeds: Vec<f64> = velocities.iter().map(|[vx, vy]| vx.hypot(*vy)).collect();
     assert!(speeds.len() >= 3 && speeds.iter().all(|speed| (speed - 2.0).abs() < 0.05), "{speeds:?}");
+}
+
+fn bright_movers_beyond_max_speed_are_listed_as_rejected(device: Device) {
+    let night = Night::simulate("--size 256x256 --frames 30 --movers 4 --snr 40 --speed 2");
+    let results = device.run("satellites --set track.max_speed=1", night.frames());
+    let rejected = results.table("rejected.csv");
+    assert_eq!(results.table("tracks.csv").len(), 0);
+    assert_eq!(rejected.column::<String>("reason"), ["too_fast"; 4]);
+    assert!(rejected.numbers(["vx", "vy"]).iter().all(|[vx, vy]| (vx.hypot(*vy) - 2.0).abs() < 0.05));
 }
 
 fn a_night_without_movers_has_no_track(device: Device) {
