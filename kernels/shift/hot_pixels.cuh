@@ -5,14 +5,18 @@
 #include "block_region.cuh"
 #include "samples.cuh"
 
+// The lesser and the greater value. Unlike `fminf` and `fmaxf`, they treat a blank as the CPU's do.
+DEVICE float low(float a, float b) { return a < b ? a : b; }
+DEVICE float high(float a, float b) { return a > b ? a : b; }
+
 // The mean of the middle two values, which a second hot pixel next door does not move.
 DEVICE float middle_two(float a, float b, float c, float d) {
-    return 0.5f * (fmaxf(fminf(a, b), fminf(c, d)) + fminf(fmaxf(a, b), fmaxf(c, d)));
+    return 0.5f * (high(low(a, b), low(c, d)) + low(high(a, b), high(c, d)));
 }
 
 // The mean of the lowest two values.
 DEVICE float lowest_two(float a, float b, float c, float d) {
-    return 0.5f * fminf(fminf(a, b) + fminf(c, d), fminf(a + b, c + d));
+    return 0.5f * low(low(a, b) + low(c, d), low(a + b, c + d));
 }
 
 // Turing runs 1,024 threads per SM, and later GPUs at least 1,536.

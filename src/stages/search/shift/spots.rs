@@ -26,6 +26,8 @@ const DEFECT_FALLOFF: f32 = 0.55;
 /// Its opposite neighbours differ by less than this share of it, plus this many times the noise.
 const DEFECT_ASYMMETRY: f32 = 0.1;
 const DEFECT_ASYMMETRY_SIGMAS: f32 = 3.0;
+/// So many such spots are no accident of where a few stars lie.
+const MIN_COMMON_DEFECTS: usize = 4;
 
 /// A compact patch of light. Lengths are in the frame's pixels.
 #[repr(C)]
@@ -56,9 +58,23 @@ pub fn find_spots(image: ImageView, despiked: &DespikedImage, noise: f32) -> Vec
     let spots = (1..)
         .zip(&peaks)
         .filter_map(|(number, peak)| measure(image, despiked, peak, &outliner.outline(peak, number)?, noise));
-    let mut spots: Vec<Spot> = spots.take(MAX_SPOTS).collect();
-    spots.sort_by(|a, b| b.flux.total_cmp(&a.flux));
-    spots
+    let (mut kept, mut defects) = (Vec::new(), 0);
+    for (spot, is_defect) in spots {
+        if is_defect {
+            defects += 1;
+        } else if kept.len() < MAX_SPOTS {
+            kept.push(spot);
+        } else {
+            break;
+        }
+    }
+    // Where most sharp spots are defects, the others are defects that overlap.
+    let is_sharp = |spot: &Spot| spot.falloff < DEFECT_FALLOFF;
+    if defects >= MIN_COMMON_DEFECTS && defects > kept.iter().filter(|spot| is_sharp(spot)).count() {
+        kept.retain(|spot| !is_sharp(spot));
+    }
+    kept.sort_by(|a, b| b.flux.total_cmp(&a.flux));
+    kept
 }
 
 /// A local maximum of the despiked image.
@@ -119,14 +135,14 @@ impl Outliner<'_> {
     }
 }
 
-/// Measures the spot with this outline, unless it is a defect.
+/// Measures the spot with this outline, and tells whether it is a defect.
 fn measure(
     image: ImageView,
     despiked: &DespikedImage,
     peak: &Peak,
     outline: &[[i32; 2]],
     noise: f32,
-) -> Option<Spot> {
+) -> Option<(Spot, bool)> {
     let (bin, light) = (despiked.bin as f64, |&[x, y]: &[i32; 2]| despiked.view().at(x, y));
     let in_frame = |position: Vector| position.map(|part| (part + 0.5) * bin - 0.5);
     // Weights that reach zero at the outline keep the centroid from jumping as pixels cross it.
@@ -134,9 +150,6 @@ fn measure(
         in_frame(centroid(outline.iter().map(|pixel| (*pixel, light(pixel) - OUTLINE_SHARE * peak.light))));
     let brightest = in_frame(peak.pixel.map(f64::from)).map(|part| part as i32);
     let core = SpotCore::around(image, brightest, despiked.sky_at(peak.pixel));
-    if despiked.bin == 1 && core.is_defect(noise) {
-        return None;
-    }
     if despiked.bin == 1 && outline.len() <= SMALL_OUTLINE_PIXELS {
         position = core.centroid();
     }
@@ -149,7 +162,7 @@ fn measure(
         length: (longest_diameter(outline) * bin) as f32,
         falloff: core.falloff(),
     };
-    position.iter().all(|part| part.is_finite()).then_some(spot)
+    position.iter().all(|part| part.is_finite()).then_some((spot, despiked.bin == 1 && core.is_defect(noise)))
 }
 
 fn centroid(weighted: impl Iterator<Item = ([i32; 2], f32)>) -> Vector {
