@@ -8,7 +8,7 @@ use std::f64::consts::{PI, TAU};
 use serde::{Deserialize, Serialize};
 
 use super::geometry::{along_and_across, heading};
-use super::linked_detection::{BRIGHT_CLASS, LinkedDetection, RegisteredPeak};
+use super::linked_detection::{BRIGHT_CLASS, LinkedDetection, RegisteredPeak, STANDOUT_CLASS};
 use crate::stages::common::clock::CadenceEstimate;
 use crate::stages::common::motion::{Vector, advance, between, distance_squared, length};
 
@@ -18,6 +18,8 @@ const PROCESS_NOISE: f64 = 0.007;
 /// fireball brakes, a fisheye bends its path, and a time-lapse drops frames. Among the many faint detections, one
 /// would always fit such a swerve.
 const SWERVE: [f64; 2] = [0.25, 0.04];
+/// Even a slow one may swerve by this share of its width per frame.
+const LEAST_SWERVE: f64 = 0.05;
 /// The least chance of a swerve in a frame. An object that has swerved is expected to do so again.
 const SWERVE_CHANCE: f64 = 0.03;
 /// The share of detections that are misplaced by about their own width, as when passing a star.
@@ -38,6 +40,8 @@ const CHANGE_OF_KIND: f64 = 0.3;
 const SHORT_GAP: u64 = 2;
 /// The chance that an absence is as long as the one before, give or take a frame.
 const REGULAR_FLASHES: f64 = 0.5;
+/// The share of its misses that an object is spared when it is far above the threshold.
+const SELDOM_MISSED: f64 = 0.6;
 /// No single detection can discredit more than this of the others.
 const MIN_EVIDENCE: f64 = -10.0;
 
@@ -252,6 +256,8 @@ impl KalmanFilter {
             // Half of all steps miss nothing, and three lengths of absence share the rest.
             let regular = f64::from(misses.abs_diff(self.absence) <= 1) / 6.0;
             gap_chance += REGULAR_FLASHES * (regular - gap_chance);
+        } else if self.absence == 0 && self.class >= STANDOUT_CLASS.into() {
+            gap_chance += SELDOM_MISSED * (f64::from(misses == 0) - gap_chance);
         }
         (self.likelihood_ratio(link) * gap_chance).ln().max(MIN_EVIDENCE)
     }
@@ -314,7 +320,8 @@ impl KalmanFilter {
         if !self.is_bright() {
             return [0.0; 2];
         }
-        SWERVE.map(|share| share * share * self.speed_squared())
+        let least = (LEAST_SWERVE * self.width / self.timing.interval).powi(2);
+        SWERVE.map(|share| share * share * self.speed_squared() + least)
     }
 
     /// How much likelier `link`'s direction, or its lack of one, is for the object than by chance.

@@ -53,6 +53,8 @@ use crate::stages::common::trajectory::StackResult;
 
 /// Tracklets start this many frames behind the newest, so that what follows a pair is known.
 const LOOKAHEAD: u64 = CLUTTER_FRAMES;
+/// However far apart frames are, their times are good to this many seconds.
+const MAX_TIME_ERROR: f64 = 2.0;
 /// A streak is lone once the pairs of this many later frames have not reached back for it.
 const LONE_DELAY: u64 = 8;
 /// An object that never leaves is reported in pieces of this many points.
@@ -232,7 +234,10 @@ impl SequenceLinker {
 
     /// Extends the open tracklets to the newest frame, and starts new ones in the frames before `seed_end`.
     fn link(&mut self, seed_end: u64, config: &Config) -> Result<TrackletCuts> {
-        let timing = self.clock.estimate_cadence();
+        let mut timing = self.clock.estimate_cadence();
+        if let Some(cadence) = self.clock.cadence() {
+            timing.error = timing.error.min(MAX_TIME_ERROR / cadence * timing.interval);
+        }
         let mut speeds = config.speeds(self.clock.cadence()).map_err(|why| anyhow!("track: {why}"))?;
         if let Some(frame) = self.history.frame(self.seeded) {
             speeds = speeds.at_most(frame.diagonal().ceil());

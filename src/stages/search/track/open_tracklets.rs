@@ -23,8 +23,6 @@ pub const TRACKS_PER_TASK: usize = 8;
 const STEPS_PER_TASK: usize = 128;
 /// To stitch two tracklets, this many links at their ends are compared.
 const COMPARED_LINKS: usize = 12;
-/// A bright object may change its speed by any factor if it is missed in no more frames than this.
-const BRIEF_LOSS: u64 = 6;
 /// Two tracklets of one object may diverge by this share of the distance that it goes unseen.
 const MAX_DIVERGENCE: f64 = 0.25;
 
@@ -185,13 +183,11 @@ fn agreement(
     (distance_squared(forward.velocity, backward.velocity) < margin.powi(2)).then_some(agreeing)
 }
 
-/// Whether `head` takes up the path of `tail` a moment later, at whatever speed, and either is bright. A fireball
+/// Whether `head` takes up the path of `tail`, at whatever speed, and either is bright. A fireball
 /// brakes hard, and a time-lapse may change its pace.
 fn goes_on_in_line(tail: &[LinkedDetection], head: &[LinkedDetection]) -> bool {
     let ([_, .., last], [first, ..]) = (tail, head) else { return false };
-    if first.serial - last.serial > BRIEF_LOSS + 1
-        || [tail, head].iter().all(|part| mean(part, |link| link.class) < BRIGHT_CLASS)
-    {
+    if [tail, head].iter().all(|part| mean(part, |link| link.class) < BRIGHT_CLASS) {
         return false;
     }
     let [before, after] = [tail, head].map(|part| MotionFit::fit(part).motion.velocity);
