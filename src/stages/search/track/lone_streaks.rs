@@ -29,8 +29,8 @@ const TRAIN_CONTRAST: f32 = 2.5;
 /// A lone streak is this many times as significant as the best stray one of a usual frame. Gaussian noise
 /// leaves none, but clipped or heavily compressed noise leaves some in every frame.
 const ABOVE_STRAYS: f32 = 2.5;
-/// Where this many frames nearby have a streak that only just fails, a lone one is this many times as significant
-/// as those. The contours of a sky with few grey levels leave them.
+/// Where this many streaks in the frames nearby only just fail, a lone one is this many times as significant
+/// as those. The contours of a sky with few grey levels leave them, and so does a step in the gain.
 const NEAR_MISSES: usize = 3;
 const ABOVE_NEAR_MISSES: f32 = 1.5;
 /// Streaks within this many of their own widths are on the same line.
@@ -119,10 +119,10 @@ impl LoneStreakSearch<'_> {
     fn stray_level(&self, history: &DetectionHistory, serial: u64) -> f32 {
         let others = || history.frames_around(serial).filter(|frame| frame.serial != serial);
         let best = others().map(|frame| frame.free_streaks().next().map_or(0.0, |streak| snr(&streak)));
-        let near_miss = |frame: &FrameDetections| {
-            frame.free_streaks().find(|streak| self.accepts_length(streak) && !self.accepts_snr(streak))
-        };
-        let mut near_misses: Vec<f32> = others().filter_map(near_miss).map(|streak| snr(&streak)).collect();
+        let is_near_miss =
+            |streak: &LinkedDetection| self.accepts_length(streak) && !self.accepts_snr(streak);
+        let streaks = history.frames_around(serial).flat_map(FrameDetections::free_streaks);
+        let mut near_misses: Vec<f32> = streaks.filter(is_near_miss).map(|streak| snr(&streak)).collect();
         near_misses.sort_by(|a, b| b.total_cmp(a));
         // The lower of two middle values, so that one other object in a short sequence is no pattern.
         let usual = quantile(best, 0.49).unwrap_or(0.0);

@@ -251,10 +251,11 @@ fn a_streak_little_above_several_near_misses_is_noise() {
         let mut stream = DetectionStream::new(&StreamSpec { movers: 0, ..StreamSpec::default() }, 1);
         let tracks = stream.link(&Config::default(), |record| {
             let (frame, detections) = (record.origin.index, record.detections.as_mut().unwrap());
-            detections.extend(near_misses.contains(&frame).then(|| streak(10.0 * frame as f32, 7.0)));
+            let own = near_misses.iter().zip(2..).filter(|(at, _)| **at == frame);
+            detections.extend(own.map(|(_, place): (_, u8)| streak(70.0 * f32::from(place), 7.0)));
             detections.extend((frame == 30).then(|| streak(50.0, 9.0)));
         });
         tracks.len()
     };
-    assert_eq!([count(&[]), count(&[20, 27, 35, 41])], [1, 0]);
+    assert_eq!([count(&[]), count(&[20, 27, 35, 41]), count(&[30; 3])], [1, 0, 0]);
 }
