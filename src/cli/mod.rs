@@ -29,7 +29,7 @@ use self::common::{CommandOutcome, printed};
 pub use self::signals::hold_sighup;
 use crate::core::trace;
 use crate::pipeline::PlanError;
-use crate::sources::{ensure_not_address, is_stream, redact};
+use crate::sources::{ensure_not_address, is_stream, redact_words};
 
 const EXIT_STATUSES: &str = "0 done; 1 failed; 2 bad usage or pipeline; 3 done, but some input was skipped; 130 stopped by Ctrl-C or SIGTERM.";
 
@@ -124,8 +124,8 @@ fn parse() -> Cli {
     let mut command = Cli::command();
     let matches = command.try_get_matches_from_mut(env::args_os()).unwrap_or_else(|error| {
         // Clap quotes the word that it refuses, so it is given the words again without their secrets.
-        let redacted = env::args_os().map(|word| redact(&word.to_string_lossy()));
-        Cli::command().try_get_matches_from(redacted).err().unwrap_or(error).exit()
+        let words = Vec::from_iter(env::args_os().map(|word| word.to_string_lossy().into_owned()));
+        Cli::command().try_get_matches_from(redact_words(&words)).err().unwrap_or(error).exit()
     });
     if let Some((name, arguments)) = matches.subcommand()
         && let Err(cause) = refuse_misplaced_addresses(name, arguments)

@@ -55,7 +55,8 @@ pub fn ensure_not_address(text: &str) -> Result<()> {
 ///
 /// Passwords are often written unescaped, so no character is trusted to end one.
 pub fn redact(text: &str) -> String {
-    const OPTIONS: &str = "stream_options";
+    // Only its start, since it may be mistyped too.
+    const OPTIONS: &str = "stream_opt";
     let is_delimiter = |letter: char| letter.is_whitespace() || DELIMITERS.contains(&letter);
     let word_starts = text.match_indices(is_delimiter).map(|(at, delimiter)| at + delimiter.len());
     for start in [0].into_iter().chain(word_starts) {
@@ -63,13 +64,25 @@ pub fn redact(text: &str) -> String {
         if starts_with_address(rest) {
             return format!("{before}{}", redact_address(rest));
         }
-        if let Some((key, options)) = rest.split_once('=')
-            && key.trim_end().to_ascii_lowercase().ends_with(OPTIONS)
-        {
-            return format!("{before}{key}={}", redact_options(options));
+        let (word, after) = rest.split_at(rest.find(is_delimiter).unwrap_or(rest.len()));
+        if word.to_ascii_lowercase().contains(OPTIONS) {
+            let options = after.trim_start().strip_prefix('=').unwrap_or(after);
+            return format!("{}{}", &text[..text.len() - options.len()], redact(&redact_options(options)));
         }
     }
     text.to_owned()
+}
+
+/// The `words` of a command, each as [`redact`] leaves it. A space in a password may have split an address.
+pub fn redact_words(words: &[String]) -> Vec<String> {
+    let mut shown = Vec::from_iter(words.iter().map(|word| redact(word)));
+    let address = words.iter().zip(&shown).position(|(word, shown)| word != shown && !word.contains('@'));
+    if let Some(first) = address
+        && let Some(last) = words.iter().rposition(|word| word.contains('@')).filter(|&last| last > first)
+    {
+        shown[first + 1..=last].fill(HIDDEN.into());
+    }
+    shown
 }
 
 /// FFmpeg's options, cut off at the value of the first that may be secret.
@@ -107,14 +120,31 @@ fn redact_address(address: &str) -> String {
     let scheme = if is_url(address) { address.find("://").map_or(0, |colon| colon + "://".len()) } else { 0 };
     let (scheme, rest) = address.split_at(scheme);
     // Some cameras take their parameters in the path, and a query may be a bare token.
-    let value = rest.find('=').or(rest.find('?')).map(|mark| mark + 1);
+    let named = rest
+        .find('=')
+        .filter(|&equals| rest[..equals].split_once('?').is_none_or(|(_, name)| !name.contains('&')));
+    let value = named.or(rest.find('?')).map(|mark| mark + 1);
     let (shown, tail) = value.map_or((rest, ""), |value| (&rest[..value], HIDDEN));
     match rest.rfind('@') {
         // An `@` among the parameters may as well end a password that looks like them.
         Some(at) if at >= shown.len() => format!("{scheme}{HIDDEN}"),
+        at if has_word_for_port(&rest[at.map_or(0, |at| at + 1)..]) => format!("{scheme}{HIDDEN}"),
         Some(at) if at > 0 => format!("{scheme}{HIDDEN}{}{tail}", &shown[at..]),
         _ => format!("{scheme}{shown}{tail}"),
     }
+}
+
+/// Whether the host that `text` starts with has something else for a port, as when the `@` after a password is lost.
+fn has_word_for_port(text: &str) -> bool {
+    let mut parts = text.split(['/', '\\', '?', ' ']).filter(|part| !part.is_empty());
+    let is_scheme = |part: &&str| SCHEMES.contains(&part.trim_end_matches([':', ';']));
+    let host = parts.find(|part| !is_scheme(part)).unwrap_or_default();
+    // An IPv6 address has colons of its own, and a sentence may go on after the port.
+    let host = host.strip_prefix('[').and_then(|rest| rest.split_once(']')).map_or(host, |(_, rest)| rest);
+    let port = host
+        .split_once(':')
+        .map_or("", |(_, port)| port.trim_end_matches(|letter: char| letter.is_ascii_punctuation()));
+    !port.is_empty() && port.parse::<u16>().is_err()
 }
 
 #[cfg(test)]
@@ -140,6 +170,13 @@ mod tests {
             ("rtsp://admin:hunterpass=2@camera/live", "rtsp://***"),
             ("http://camera/video?jwt=hun&ter2", "http://camera/video?jwt=***"),
             ("http://camera/video?hunter2", "http://camera/video?***"),
+            ("http://camera/video?hunter2&size=1", "http://camera/video?***"),
+            ("rtsp://admin:hunter2/camera/live", "rtsp://***"),
+            ("rtsp://admin:hunter2%40camera", "rtsp://***"),
+            ("rtsp://camera@admin:hunter2/live", "rtsp://***"),
+            ("rtsp//admin:hunter2.camera/live", "***"),
+            ("source.stream_option=passphrase=hunter2", "source.stream_option=passphrase=***"),
+            ("`stream_options` is not { key = \"hunter2\" }", "`stream_options` is not { key =***"),
             ("http://camera/video?password=hun@ter2", "http://***"),
             ("rtsp://me:a@camera/user=admin_password=hunter2_channel=1", "rtsp://***@camera/user=***"),
             ("--set source.path=srt://camera?key=hunter2", "--set source.path=srt://camera?key=***"),
@@ -168,6 +205,14 @@ mod tests {
     }
 
     #[test]
+    fn hides_a_password_that_the_shell_split() {
+        let shown =
+            |command: &str| redact_words(&Vec::from_iter(command.split(' ').map(String::from))).join(" ");
+        assert_eq!(shown("-i rtsp://me:hun te r2@camera -o out"), "-i rtsp://*** *** *** -o out");
+        assert_eq!(shown("-i rtsp://me:pw@camera -o me@home"), "-i rtsp://***@camera -o me@home");
+    }
+
+    #[test]
     fn leaves_paths_and_sentences_alone() {
         for text in [
             "frames/me@home/pass=1",
@@ -181,6 +226,11 @@ mod tests {
         ] {
             assert_eq!(redact(text), text);
             ensure_not_address(text).unwrap();
+        }
+        for text in
+            ["udp://@:5000", "tcp://[::1]:80/a:b", "`rtsp://camera:554`: refused", "rtsp://camera: refused"]
+        {
+            assert_eq!(redact(text), text);
         }
     }
 }

@@ -22,7 +22,7 @@ mod watch;
 #[cfg(test)]
 mod tests;
 
-pub use self::address::{ensure_not_address, is_stream, redact};
+pub use self::address::{ensure_not_address, is_stream, redact, redact_words};
 pub use self::bookmark::Bookmark;
 pub use self::channel::ChannelFeed;
 pub use self::config::Config;
