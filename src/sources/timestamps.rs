@@ -38,6 +38,8 @@ pub struct Timestamper {
     state: TimestamperState,
     /// The warnings given so far. Each is given only once.
     warnings: Vec<String>,
+    /// Whether `start` has dated a frame after the first. One that it then can't date is damaged.
+    has_dated_others: bool,
 }
 
 /// What a [`Timestamper`] remembers of the frames so far.
@@ -53,7 +55,7 @@ pub struct TimestamperState {
 
 impl Timestamper {
     pub fn new(config: &Config, state: TimestamperState) -> Self {
-        Self { config: config.clone(), state, warnings: Vec::new() }
+        Self { config: config.clone(), state, warnings: Vec::new(), has_dated_others: false }
     }
 
     pub fn state(&self) -> &TimestamperState {
@@ -138,7 +140,8 @@ impl Timestamper {
         let measured = own.zip(self.state.first).map(|(own, first)| own.duration_since(first).as_secs_f64());
         let counted = self.config.interval.map(|interval| interval * self.state.frames as f64);
         let seconds = measured.or(counted).or(elapsed.filter(|_| self.state.files == 1));
-        if self.state.frames > 0 && seconds.is_none() {
+        self.has_dated_others |= self.state.frames > 0 && seconds.is_some();
+        if self.state.frames > 0 && !self.has_dated_others {
             self.warn_once("`source.start` dates only the first frame; set `source.interval` for the others");
         }
         seconds.or((self.state.frames == 0).then_some(0.0))
@@ -331,6 +334,23 @@ mod tests {
                 "{name}"
             );
         }
+    }
+
+    #[test]
+    fn a_damaged_frame_of_a_video_asks_for_no_interval() {
+        let warnings = |elapsed: [Option<f64>; 3]| {
+            let config = Config { start: Some(Timestamp::UNIX_EPOCH), ..Config::default() };
+            let mut timestamper = Timestamper::new(&config, TimestamperState::default());
+            for (position, elapsed) in (0..).zip(elapsed) {
+                timestamper.next_time(
+                    &ExposureTiming { elapsed, ..Default::default() },
+                    None,
+                    Some(position),
+                );
+            }
+            timestamper.warnings.len()
+        };
+        assert_eq!((warnings([Some(0.0), Some(0.04), None]), warnings([None; 3])), (0, 1));
     }
 
     #[test]
