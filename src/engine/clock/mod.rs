@@ -9,6 +9,7 @@ mod stamps;
 
 use std::mem;
 
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
@@ -34,6 +35,8 @@ pub struct SequenceClock {
     /// Seconds by which the last stated time was ahead of the steady one.
     offset: Option<f64>,
     step: Option<ClockStep>,
+    /// When the last frame's file starts, if it is one of several frames.
+    file_start: Option<Timestamp>,
     #[serde(skip)]
     warned_of_no_time: bool,
 }
@@ -59,8 +62,9 @@ impl SequenceClock {
                 false => self.recent.clear(),
             }
         }
+        origin.steady_time = origin.steady_time.and_then(|time| add_seconds(time, -self.stepped_forward));
         if let Some(found) = detections {
-            self.recent.add(origin.index, found, *pose);
+            self.recent.add(origin, found, *pose);
             if origin.steady_time.is_none() && !mem::replace(&mut self.warned_of_no_time, true) {
                 warn!(
                     "{} has no time, so what is found in such frames has none and can't be submitted; \
@@ -69,7 +73,6 @@ impl SequenceClock {
                 );
             }
         }
-        origin.steady_time = origin.steady_time.and_then(|time| add_seconds(time, -self.stepped_forward));
         self.note_step(origin);
         self.leave_out_time(origin);
     }
@@ -81,7 +84,7 @@ impl SequenceClock {
         detections: &[Detection],
         pose: Option<Pose>,
     ) -> bool {
-        origin.pause.is_some_and(|pause| self.recent.rule_out(pause, origin.index, detections, pose))
+        self.recent.rule_out_pause(origin, detections, pose)
     }
 
     /// Whether anything is moving by which a pause could be tested.
@@ -94,7 +97,14 @@ impl SequenceClock {
         let offset = time.duration_since(steady).as_secs_f64();
         let before = self.offset.replace(offset).unwrap_or(offset);
         let seconds = (offset - before).abs();
+        let follows_whole_seconds = self.note_file_start(time, origin.elapsed);
         if seconds < MIN_STEP {
+            return;
+        }
+        if follows_whole_seconds && seconds < 1.0 {
+            origin.add_reason(
+                "its file's start is stated in whole seconds, so its times may be up to a second off",
+            );
             return;
         }
         let step =
@@ -111,6 +121,14 @@ impl SequenceClock {
         };
         warn!(frame = origin.index, "{step} at {}: {outcome}", origin.source);
         origin.add_reason(step);
+    }
+
+    /// Tells whether a video or a cube starts here, a whole number of seconds after the last one did.
+    fn note_file_start(&mut self, time: Timestamp, elapsed: Option<f64>) -> bool {
+        let start = elapsed.and_then(|elapsed| add_seconds(time, -elapsed));
+        let apart = mem::replace(&mut self.file_start, start).zip(start);
+        let apart = apart.map(|(earlier, later)| later.duration_since(earlier).as_secs_f64());
+        apart.is_some_and(|seconds| seconds.round() >= 1.0 && (seconds - seconds.round()).abs() < MIN_STEP)
     }
 
     fn leave_out_time(&mut self, origin: &mut FrameOrigin) {

@@ -15,6 +15,8 @@ const JUMP_RATIO: f64 = 50.0;
 const JUMP_SECONDS: f64 = 600.0;
 /// This many stamps in a row may be wrong. More are a step of the clock.
 const MAX_WRONG: usize = 2;
+/// A pause is this many times as long as the stamps' jitter.
+const PAUSE_PER_JITTER: f64 = 10.0;
 /// At a slower cadence, in seconds, stamps in whole seconds are not worth a warning.
 const MAX_ROUNDED_CADENCE: f64 = 10.0;
 
@@ -90,7 +92,8 @@ impl StampCheck {
         let Some(stamp) = Stamp::of(origin) else { return false };
         let ahead = Vec::from_iter(ahead.take(self.frames_to_confirm(origin)).filter_map(Stamp::of));
         let steps_ahead = ahead.array_windows().map(|&[earlier, later]| earlier.step_to(later));
-        let cadence = Cadence::of(&Vec::from_iter(self.steps().iter().copied().chain(steps_ahead)));
+        let steps = Vec::from_iter(self.steps().iter().copied().chain(steps_ahead));
+        let cadence = Cadence::of(&steps);
         if let Some(instead) = cadence.and_then(|cadence| self.instead_of(stamp, &ahead, cadence)) {
             origin.steady_time = add_seconds(instead, self.stepped_back);
             if let Some(time) = origin.time.take() {
@@ -108,7 +111,8 @@ impl StampCheck {
             if self.note_step_back(last, stamp, cadence) {
                 return false;
             }
-            origin.pause = pause_before(stamp, last, ahead.first().copied(), cadence);
+            origin.pause = pause_before(stamp, last, ahead.first().copied(), cadence)
+                .filter(|pause| pause.seconds > PAUSE_PER_JITTER * jitter(&steps, cadence));
             self.add_step(last, stamp, cadence)
         });
         origin.steady_time = add_seconds(stamp.time, self.stepped_back);
@@ -182,6 +186,13 @@ fn instead_of_first(stamp: Stamp, ahead: &[Stamp], cadence: Cadence) -> Option<T
     let agree = next.leads_to(after, cadence) && after.leads_to(third, cadence);
     let is_wrong = agree && (stamp.time > next.time || stamp.is_far_from(next, cadence));
     add_seconds(next.time, -stamp.frames_to(next) * cadence.seconds).filter(|_| is_wrong)
+}
+
+/// The most by which one of the `steps` falls short of the cadence, as it does where late stamps catch up.
+/// Rounding is allowed for elsewhere.
+fn jitter(steps: &[f64], cadence: Cadence) -> f64 {
+    let rising = steps.iter().filter(|&&step| step > 0.0 && !cadence.is_rounded);
+    rising.map(|step| cadence.seconds - step).fold(0.0, f64::max)
 }
 
 /// A stamp that is late makes no pause if the `next` catches up, or if rounding explains it.

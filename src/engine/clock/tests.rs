@@ -127,6 +127,58 @@ fn stamps_that_are_coarse_or_catch_up_are_no_steps() {
     CheckedNight::new(FRAMES, even, |_| 0.0).assert(0..0, |_| 0.0);
 }
 
+/// The mover of [`CheckedNight`] at so many `pixels` per second.
+fn at_speed(pixels: f64, taken: impl Fn(usize) -> f64) -> impl Fn(usize) -> f64 {
+    move |frame| taken(frame) * pixels / 6.0
+}
+
+#[test]
+fn stamps_that_jitter_are_no_steps_however_fast_the_mover() {
+    let delays: [fn(usize) -> f64; 2] = [
+        |frame| [0.375, 0.25, 0.125].get(frame.wrapping_sub(24)).copied().unwrap_or(0.0),
+        |frame| (frame * frame * 7 % 11) as f64 * 0.04,
+    ];
+    for delay in delays {
+        let stamped = |frame| even(frame) + delay(frame);
+        CheckedNight::new(FRAMES, at_speed(20.0, even), stamped).assert(0..0, stamped);
+    }
+}
+
+#[test]
+fn a_cadence_that_slows_is_no_step() {
+    let step = |frame| match frame {
+        ..20 => 20.0,
+        25 => 30.2,
+        _ => 29.8,
+    };
+    let taken = |frame| (0..frame).map(step).sum::<f64>();
+    CheckedNight::new(FRAMES, at_speed(0.4, taken), taken).assert(0..0, taken);
+}
+
+#[test]
+fn a_slow_mover_shows_a_step_and_a_residual_that_wanders_does_not() {
+    let stamped = |frame| even(frame) + f64::from(frame >= 30) * 20.0;
+    CheckedNight::new(FRAMES, at_speed(0.4, even), stamped).assert(30..FRAMES, even);
+    CheckedNight::new(FRAMES, at_speed(0.4, stamped), stamped).assert(0..0, stamped);
+    let wandering = |frame: usize| frame.clamp(26, 29) as f64 * 0.1;
+    CheckedNight::new(FRAMES, wandering, stamped).assert(0..0, stamped);
+}
+
+#[test]
+fn videos_that_state_their_starts_in_whole_seconds_keep_their_times() {
+    let taken = |frame| frame as f64 * 0.04;
+    for (error, untimed) in [(0.0, 0..0), (1.0, 0..0), (-0.25, 35..70), (3.0, 35..70)] {
+        let origin = |frame: usize| {
+            let (start, elapsed) =
+                if frame < 35 { (0.0, taken(frame)) } else { (1.0 + error, taken(frame - 35)) };
+            let time =
+                add_seconds(Timestamp::UNIX_EPOCH, START).and_then(|time| add_seconds(time, start + elapsed));
+            FrameOrigin { index: frame as u64, time, elapsed: Some(elapsed), ..FrameOrigin::default() }
+        };
+        CheckedNight::of((0..70).map(origin).collect(), |frame| Some(even(frame))).assert(untimed, taken);
+    }
+}
+
 #[test]
 fn a_stream_takes_the_machines_new_time_once_its_movers_have_gone() {
     let at = |seconds| add_seconds(Timestamp::UNIX_EPOCH, START + seconds);
