@@ -178,7 +178,7 @@ impl<'a> FolderImages<'a> {
             let path = self.archive.join(self.folder);
             let mut order = time_order(&path, &names, &times, source);
             let ordered = order.iter().map(|&place| names[place].clone()).collect();
-            let (_, copies) = sources::partition_copies(&path, ordered, source);
+            let copies = HashSet::<PathBuf>::from_iter(sources::partition_copies(&path, ordered, source).1);
             order.retain(|&place| !copies.contains(&names[place]));
             sequences.extend(self.fields(&Vec::from_iter(order.into_iter().map(|place| frames[place]))));
         }

@@ -10,12 +10,15 @@ use std::path::Path;
 use anyhow::Result;
 use tracing::{info, warn};
 
+use crate::core::files::size_or_zero;
+use crate::core::summary::RunSummary;
 use crate::engine::RunProgress;
-use crate::sinks::columns::{CsvRow, TrackRow};
+use crate::sinks;
+use crate::sinks::columns::{CsvRow, PointRow, TrackRow};
 use crate::sources::{InputFiles, InputSince, input_since};
 use crate::store::{
-    Checkpoint, CheckpointHeader, LockedOutput, TailFrames, is_half_set_aside, set_aside, set_tails_aside,
-    tail_rows,
+    Checkpoint, CheckpointHeader, LockedOutput, TailFrames, is_half_set_aside, set_aside,
+    set_later_rows_aside, set_tails_aside, tail_rows,
 };
 
 type Header = CheckpointHeader<RunProgress>;
@@ -142,7 +145,7 @@ pub fn for_daemon(
     }
     for name in edited {
         warn!("{name} has been edited or removed; new rows follow what is left of it, in a new sequence");
-        let length = locked.adopt(&name)?;
+        let length = adopt(locked, &name, &latest.progress.summary)?;
         latest.offsets.sinks.lengths.insert(name, length);
     }
     if is_as_written && input.is_some() {
@@ -151,6 +154,22 @@ pub fn for_daemon(
         );
     }
     Ok(Some(ResumePoint { checkpoint: Checkpoint { header: latest, state: None }, is_stored: false }))
+}
+
+/// Takes an edited file as it is, and gives the length from which it goes on. After a kill a table may have rows
+/// beyond those that `done` counts, whose numbers will be given again.
+fn adopt(locked: &LockedOutput, name: &str, done: &RunSummary) -> Result<u64> {
+    let folder = locked.folder().path();
+    sinks::adopt(folder, name)?;
+    let is_of_tracks = [TrackRow::TABLE, PointRow::TABLE].contains(&name);
+    let next = if is_of_tracks { done.tracks.unwrap_or(0) + 1 } else { done.frames() };
+    if !locked.has_ended()
+        && sinks::is_table(name)
+        && let Some(aside) = set_later_rows_aside(folder, name, next)?
+    {
+        warn!("the last rows of {name} are now in {}: their frames are processed again", aside.display());
+    }
+    Ok(size_or_zero(&folder.join(name)))
 }
 
 /// The progress record with the files that have been edited since, unless a crash has left it ahead of them.

@@ -3,7 +3,8 @@
 //! A camera may send the same pixels twice, so equal files of one series are two frames. A *series* is the files
 //! of one folder whose names differ only in their numbers.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeSet, HashMap, HashSet};
+use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
 use rayon::prelude::*;
@@ -64,6 +65,11 @@ pub fn split_counter(file: &str) -> Option<(&str, u64)> {
     Some((before, numbered[before.len()..].parse().ok()?))
 }
 
+/// Whether two paths differ only in their extensions, as do those of a file and of its compressed copy.
+pub fn is_other_format(file: &str, other: &str) -> bool {
+    file != other && stem(file) == stem(other)
+}
+
 fn stem(file: &str) -> &str {
     split_image_name(file).map_or(file, |(stem, _)| stem)
 }
@@ -74,8 +80,36 @@ fn is_digit(letter: char) -> bool {
 
 /// Splits `files`, which are relative to `root` and in order, into frames and copies of those.
 ///
-/// Only a file that is alone in its series can be a copy, so most folders cost no reading.
+/// Only a file that is compressed beside its original, or alone in its series, can be a copy. So most folders cost
+/// no reading.
 pub fn partition_copies(root: &Path, files: Vec<PathBuf>, config: &Config) -> (Vec<PathBuf>, Vec<PathBuf>) {
+    let (compressed, files): (Vec<_>, Vec<_>) =
+        files.par_iter().cloned().partition(is_compressed_copy(root, &files, config));
+    let (frames, lone) = partition_lone_copies(root, files, config);
+    (frames, [compressed, lone].concat())
+}
+
+/// Tells the files that `gzip` or `fpack` has made of others among `files`.
+fn is_compressed_copy(root: &Path, files: &[PathBuf], config: &Config) -> impl Fn(&PathBuf) -> bool {
+    let all = HashSet::<&OsStr>::from_iter(files.iter().map(|file| file.as_os_str()));
+    move |file| {
+        let content = |file: &Path| first_content(&root.join(file), config, 0);
+        file.extension().is_some_and(|extension| extension == "gz" || extension == "fz") && {
+            let original = file.with_extension("");
+            all.contains(original.as_os_str())
+                && content(file).is_some_and(|own| content(&original) == Some(own))
+        }
+    }
+}
+
+/// A file's first frame and its number of frames, since two recordings may start alike and go on differently.
+fn first_content(path: &Path, config: &Config, file_key: u64) -> Option<(FrameFingerprint, Option<u64>)> {
+    let mut file = ImageFile::open(path, &config.options()).ok()?;
+    let frames = file.expected_frames();
+    Some((FrameFingerprint::of(&file.next_frame(&BufferPool::on_heap())?, file_key)?, frames))
+}
+
+fn partition_lone_copies(root: &Path, files: Vec<PathBuf>, config: &Config) -> (Vec<PathBuf>, Vec<PathBuf>) {
     let lone = lone_files(&files);
     if lone.is_empty() || lone.len() > MAX_LONE_FILES || files.len() == 1 {
         return (files, Vec::new());
@@ -85,13 +119,10 @@ pub fn partition_copies(root: &Path, files: Vec<PathBuf>, config: &Config) -> (V
     let mut by_age = Vec::from_iter(0..files.len());
     by_age.sort_by_key(|&place| modified[place]);
     let mut known = HashMap::new();
-    // Two recordings may start alike and go on differently, so their lengths must agree too.
     let mut content = |place: usize| {
-        *known.entry(place).or_insert_with(|| {
-            let mut file = ImageFile::open(&root.join(&files[place]), &config.options()).ok()?;
-            let frames = file.expected_frames();
-            Some((FrameFingerprint::of(&file.next_frame(&BufferPool::on_heap())?, 1 + place as u64)?, frames))
-        })
+        *known
+            .entry(place)
+            .or_insert_with(|| first_content(&root.join(&files[place]), config, 1 + place as u64))
     };
     let around = |place: usize| place.saturating_sub(NEAR_FILES)..files.len().min(place + NEAR_FILES + 1);
     let mut copies = BTreeSet::new();

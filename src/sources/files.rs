@@ -69,8 +69,8 @@ impl InputFiles {
         };
         sort_by_time(root, &mut files, config);
         let (files, copies) = partition_copies(root, files, config);
-        for copy in copies {
-            tracing::info!("skipping {}, which is a copy of another frame", copy.display());
+        if let Some(first) = copies.first() {
+            tracing::info!("skipping copies of other frames, of which {} is the first", first.display());
         }
         let mut files = Self::new(input, root, &files, config);
         if config.lights_only && !files.has_lights() {

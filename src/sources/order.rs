@@ -4,7 +4,8 @@
 //! stamp is wrong, or all those after the clock stepped back. So files that have an order of their own, as by a
 //! counter, form a *series*, which stays in that order if it accounts for the stamps at least as well.
 
-use std::collections::HashMap;
+use std::cell::LazyCell;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 
@@ -61,7 +62,7 @@ pub fn time_order(
     let times: Vec<_> = times.into_iter().map(seconds).collect();
 
     let names: Vec<_> = files.par_iter().map(|file| NumberedName::of(file)).collect();
-    let (mut series, uncounted) = counted_series(&names);
+    let (mut series, uncounted) = counted_series(&names, &times);
     let modified =
         |file: usize| Timestamp::try_from(root.join(&files[file]).metadata().ok()?.modified().ok()?).ok();
     series.extend(
@@ -142,14 +143,22 @@ impl<'a> NumberedName<'a> {
 
 /// The series that counters make, and the other files. One counter may run through a folder, or start anew for
 /// each target or filter, or for each exposure too.
-fn counted_series<'a>(names: &[NumberedName<'a>]) -> (Vec<Vec<usize>>, Vec<usize>) {
-    let kinds: [fn(&NumberedName<'a>) -> String; 3] =
-        [|_| String::new(), NumberedName::letters, NumberedName::without_last_number];
+fn counted_series(names: &[NumberedName], times: &[Option<f64>]) -> (Vec<Vec<usize>>, Vec<usize>) {
+    let letters = |file: usize| names[file].letters();
+    let of_timed = LazyCell::new(|| {
+        HashSet::<String>::from_iter((0..names.len()).filter(|&file| times[file].is_some()).map(letters))
+    });
+    // A file with no time and a name unlike the others' may fit the folder's counter by chance.
+    let of_folder = |file: usize| {
+        if times[file].is_some() || of_timed.contains(&letters(file)) { String::new() } else { letters(file) }
+    };
+    let kinds: [&dyn Fn(usize) -> String; 3] =
+        [&of_folder, &letters, &|file| names[file].without_last_number()];
     let (mut series, mut rest) = (Vec::new(), Vec::from_iter(0..names.len()));
     for kind_of in kinds {
         let mut groups: HashMap<_, Vec<usize>> = HashMap::new();
         for file in rest.drain(..) {
-            groups.entry((names[file].folder, kind_of(&names[file]))).or_default().push(file);
+            groups.entry((names[file].folder, kind_of(file))).or_default().push(file);
         }
         for group in groups.into_values() {
             let numbers = names[group[0]].numbers.len();

@@ -5,11 +5,11 @@ use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use csv::{ReaderBuilder, StringRecord};
+use csv::{ByteRecord, Reader, ReaderBuilder, StringRecord, Writer};
 
 use super::folder::{MANIFEST, OutputFolder, written_in};
 use super::run_json::RunJson;
-use crate::core::files::{checksum, create_aside, size_or_zero, unused_aside};
+use crate::core::files::{checksum, create_aside, size_or_zero, unused_aside, write_whole};
 use crate::sinks::columns::{CsvRow, DetectionRow, FrameRow};
 use crate::sinks::{FileLengths, is_result, is_table};
 
@@ -66,6 +66,36 @@ pub fn set_tails_aside(folder: &Path, lengths: &FileLengths) -> Result<Option<Pa
     };
     let copied = tails.into_iter().try_for_each(copy).inspect_err(|_| drop(fs::remove_dir_all(&aside)));
     copied.with_context(|| format!("can't copy the last rows to {}", aside.display()))?;
+    Ok(Some(aside))
+}
+
+/// Moves a table's rows of the frames or tracks from the number `first` on into a new subfolder, which it returns,
+/// unless there are none. It serves where an edit has made the table's length meaningless.
+pub fn set_later_rows_aside(folder: &Path, name: &str, first: u64) -> Result<Option<PathBuf>> {
+    let path = folder.join(name);
+    let is_later = |row: &ByteRecord| {
+        let number = row.get(0).and_then(|cell| str::from_utf8(cell).ok()?.parse::<u64>().ok());
+        number.is_some_and(|number| number >= first)
+    };
+    if size_or_zero(&path) == 0
+        || !Reader::from_path(&path)?.byte_records().flatten().any(|row| is_later(&row))
+    {
+        return Ok(None);
+    }
+    let aside = create_aside(folder)?;
+    for (target, takes_later) in [(&aside.join(name), true), (&path, false)] {
+        write_whole(target, |file| {
+            let (mut from, mut to) = (Reader::from_path(&path)?, Writer::from_writer(file));
+            to.write_byte_record(from.byte_headers()?)?;
+            for row in from.byte_records() {
+                let row = row?;
+                if is_later(&row) == takes_later {
+                    to.write_byte_record(&row)?;
+                }
+            }
+            Ok(to.flush()?)
+        })?;
+    }
     Ok(Some(aside))
 }
 

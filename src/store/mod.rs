@@ -12,7 +12,8 @@ mod run_json;
 mod tests;
 
 pub use self::aside::{
-    TailFrames, is_half_set_aside, is_superseded, results_checksum, set_aside, set_tails_aside, tail_rows,
+    TailFrames, is_half_set_aside, is_superseded, results_checksum, set_aside, set_later_rows_aside,
+    set_tails_aside, tail_rows,
 };
 pub use self::checkpoint::{Checkpoint, CheckpointHeader, CheckpointTimer};
 pub use self::folder::{OutputFolder, ensure_apart_from_inputs, holds_run, move_results, written_in};

@@ -86,11 +86,6 @@ impl<'a> LockedOutput<'a> {
         Ok(if changed.is_empty() { changed } else { offsets.changed_files(&self.folder) })
     }
 
-    /// Takes an edited file as it is, and gives the length from which it goes on.
-    pub fn adopt(&self, name: &str) -> Result<u64> {
-        sinks::adopt(self.folder.path(), name).map(|()| size_or_zero(&self.folder.path_of(name)))
-    }
-
     /// Cuts the results back to `offsets`, and goes on from there.
     pub fn resume(mut self, offsets: &FileOffsets) -> Result<RunOutput> {
         if let Some(earlier) = self.earlier {

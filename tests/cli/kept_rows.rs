@@ -94,6 +94,23 @@ fn an_edit_between_starts_stands_and_no_frame_comes_twice() {
 }
 
 #[test]
+fn a_table_that_is_edited_after_a_kill_gets_no_frame_twice() {
+    let station = killed_station();
+    let path = station.output.join("frames.csv");
+    let table = read(&path);
+    let rows = Vec::from_iter(table.split_inclusive('\n'));
+    // The kill came between this row and the progress record that would have covered it.
+    let beyond = rows[30].replacen("29,", "30,", 1);
+    fs::write(&path, [&rows[..1], &rows[2..], &[&*beyond]].concat().concat()).unwrap();
+    station.expose(30..60);
+    let daemon = station.start();
+    wait_for("the last row", || read(&path).contains("\n59,").then_some(()));
+    daemon.stop();
+    assert_eq!(station.table("frames.csv").column::<usize>("frame"), Vec::from_iter(1..60));
+    assert_eq!(read(station.output.join("earlier-1/frames.csv")), [rows[0], &beyond].concat());
+}
+
+#[test]
 fn tables_that_a_spreadsheet_has_saved_go_on_as_if_it_had_not() {
     let save = |station: &Station| {
         for path in TABLES.map(|name| station.output.join(name)) {

@@ -31,6 +31,8 @@ pub struct PendingFile {
     first_seen: Option<Instant>,
     /// The version that proved incomplete.
     pub incomplete: Option<FileVersion>,
+    /// Whether it was closed and then deleted.
+    pub is_deleted: bool,
 }
 
 /// A file whose writer seems to be done.
@@ -62,6 +64,10 @@ impl PendingFile {
         if change != FileChange::Unspecified {
             self.last_change = change;
         }
+    }
+
+    pub fn on_deletion(&mut self) {
+        self.is_deleted = self.last_change == FileChange::Finished && self.incomplete.is_none();
     }
 
     /// Notes the version that the file has now.
@@ -118,24 +124,47 @@ impl PendingFile {
 pub struct BlankTailCheck {
     /// The trailing zeros of the last frame, since some cameras leave their last rows black.
     usual: usize,
-    /// The file, the trailing zeros and the hash of the pixels of the last frame, if it was refused.
-    refused: Option<(PathBuf, usize, Option<u64>)>,
+    /// The last frame and its file, if it was refused.
+    refused: Option<(PathBuf, FrameTail)>,
+}
+
+/// How a frame ends, and what tells it from another.
+#[derive(Clone, Copy)]
+pub struct FrameTail {
+    pub zeros: usize,
+    /// The hash of its pixels.
+    pub pixels: Option<u64>,
+    pub time: Option<Timestamp>,
+}
+
+impl FrameTail {
+    /// A file that is overwritten never becomes final, but may show the same black rows in another frame.
+    fn has_black_rows_of(self, earlier: Self) -> bool {
+        earlier.zeros.abs_diff(self.zeros) <= CHANCE_ZEROS && earlier.pixels != self.pixels
+    }
 }
 
 impl BlankTailCheck {
-    /// Whether a frame that ends in so many `zeros`, and has this hash of its `pixels`, is filled.
-    pub fn accepts(&mut self, file: &Path, zeros: usize, pixels: Option<u64>, is_final: bool) -> bool {
-        // A file that is overwritten never becomes final, but shows the same black rows in another frame.
-        let has_black_rows = self.refused.take().is_some_and(|(earlier, earlier_zeros, earlier_pixels)| {
-            earlier == file && earlier_zeros.abs_diff(zeros) <= CHANCE_ZEROS && earlier_pixels != pixels
-        });
-        let is_filled = is_final || has_black_rows || zeros <= self.usual + CHANCE_ZEROS;
+    /// Whether the frame that was refused last was a whole one after all, which this one has replaced.
+    pub fn is_replacement(&self, file: &Path, tail: FrameTail) -> bool {
+        self.refused_in(file).is_some_and(|earlier| {
+            tail.has_black_rows_of(earlier) || earlier.time.zip(tail.time).is_some_and(|(a, b)| a != b)
+        })
+    }
+
+    /// Whether a frame is filled.
+    pub fn accepts(&mut self, file: &Path, tail: FrameTail, is_final: bool) -> bool {
+        let has_black_rows = self.refused_in(file).is_some_and(|earlier| tail.has_black_rows_of(earlier));
+        let is_filled = is_final || has_black_rows || tail.zeros <= self.usual + CHANCE_ZEROS;
         if is_filled {
-            self.usual = zeros;
-        } else {
-            self.refused = Some((file.into(), zeros, pixels));
+            self.usual = tail.zeros;
         }
+        self.refused = (!is_filled).then(|| (file.into(), tail));
         is_filled
+    }
+
+    fn refused_in(&self, file: &Path) -> Option<FrameTail> {
+        self.refused.as_ref().filter(|(earlier, _)| earlier == file).map(|&(_, tail)| tail)
     }
 }
 

@@ -19,7 +19,7 @@ const MIN_HELD_FILES: u64 = 2;
 
 pub struct ReadingDispatcher {
     pub decoder: InputDecoder,
-    config: Config,
+    pub config: Config,
     /// How many files are read at a time.
     depth: usize,
     held_bytes: u64,

@@ -26,6 +26,8 @@ pub enum FileChange {
 pub struct FileEvent {
     pub path: PathBuf,
     pub change: FileChange,
+    /// Whether the name was removed, and not renamed.
+    pub is_deletion: bool,
     pub time: Instant,
 }
 
@@ -128,6 +130,7 @@ impl EventForwarder {
             EventKind::Modify(ModifyKind::Data(_)) if cfg!(target_os = "linux") => FileChange::Written,
             _ => FileChange::Unspecified,
         };
+        let is_deletion = event.kind.is_remove();
         for event in event.paths.into_iter().map(|path| (path, change)) {
             // One file may take thousands of writes.
             let is_repeat = change == FileChange::Written && self.last.as_ref() == Some(&event);
@@ -135,7 +138,11 @@ impl EventForwarder {
                 continue;
             }
             self.last = Some(event.clone());
-            if self.sender.try_send(FileEvent { path: event.0, change, time: Instant::now() }).is_err() {
+            if self
+                .sender
+                .try_send(FileEvent { path: event.0, change, is_deletion, time: Instant::now() })
+                .is_err()
+            {
                 self.has_overflowed.store(true, Ordering::SeqCst);
             }
         }

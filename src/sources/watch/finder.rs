@@ -163,7 +163,8 @@ impl FileFinder {
         wanted
     }
 
-    fn on_event(&mut self, FileEvent { path, change, time }: &FileEvent, index: &mut IngestIndex) {
+    fn on_event(&mut self, event: &FileEvent, index: &mut IngestIndex) {
+        let FileEvent { path, change, is_deletion, time } = event;
         let Some(file) = self.tree.on_event(path) else { return };
         if self.tree.contains(file) || *change != FileChange::Written && path.is_dir() {
             return self.list(&[file.into()], index);
@@ -183,6 +184,13 @@ impl FileFinder {
                 && self.selection.includes(fidelity)
             {
                 self.queue.add(file, version);
+            }
+        } else if !is_there && self.selection.includes(fidelity) && index.entry_of_path(&text).is_none() {
+            // It went before its close was heard of. The events to come tell a deletion from a move.
+            if *change == FileChange::Finished {
+                self.queue.add(file, version);
+            } else if *is_deletion && let Some(pending) = self.queue.pending.get_mut(file) {
+                pending.on_deletion();
             }
         }
         self.queue.on_event(file, *change, version);

@@ -14,7 +14,7 @@ use super::ingest::{IngestEntry, IngestLine, IngestLog, IngestProgress, IngestSt
 use super::reading::WatchedFrame;
 use super::version::{FileVersion, path_text};
 use crate::sources::bookmark::{Bookmark, WatchCursor};
-use crate::sources::copies::{series_pattern, split_counter};
+use crate::sources::copies::{is_other_format, series_pattern, split_counter};
 
 /// Version 0.1.0 may have taken a numbered file's time from another card, which is at most this far off.
 const CARD_DIFFERENCE: SignedDuration = SignedDuration::from_mins(1);
@@ -112,8 +112,11 @@ impl IngestHistory {
         let is_link =
             || root.join(file).symlink_metadata().is_ok_and(|file| file.is_symlink() || file.nlink() > 1);
         let is_renamed = |other: &IngestEntry| is_moved(other) && (other.file == text || !is_link());
-        let same_frame = same_frame
-            .filter(|other| series_pattern(&other.file) != series_pattern(&text) || is_renamed(other));
+        let same_frame = same_frame.filter(|other| {
+            series_pattern(&other.file) != series_pattern(&text)
+                || is_other_format(&other.file, &text)
+                || is_renamed(other)
+        });
         let same_name = entry_of(version.file_key(file))?.filter(is_moved);
         let taken = |entry: &IngestEntry| entry.progress.map(|progress| progress.next);
         Ok([same_name, same_frame, own].into_iter().flatten().max_by_key(taken))

@@ -90,13 +90,15 @@ impl FileQueue {
         }
     }
 
-    /// Gives a file that waits the first turn.
-    pub fn put_first(&mut self, file: PathBuf) {
-        if self.pending.contains_key(&file) {
-            self.arrived.retain(|other| *other != file);
-            self.turns.retain(|turn| turn.file != file || turn.held_bytes.is_some());
-            self.turns.push_front(FileTurn::new(file));
+    /// Moves the turns of `files` to the front, in this order.
+    pub fn put_first(&mut self, files: impl IntoIterator<Item = PathBuf>) {
+        let mut places = HashMap::new();
+        for (place, file) in files.into_iter().enumerate() {
+            places.entry(file).or_insert(place);
         }
+        self.turns
+            .make_contiguous()
+            .sort_by_cached_key(|turn| places.get(&turn.file).map_or(usize::MAX, |&at| at));
     }
 
     /// Whether a version has been seen under another name than `file`.

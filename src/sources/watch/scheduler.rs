@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 use anyhow::Result;
 use crossbeam_channel::{Receiver, Select, Sender, TryRecvError};
 
-use super::completion::{BlankTailCheck, PendingFile};
+use super::completion::{BlankTailCheck, FrameTail, PendingFile};
 use super::dispatcher::ReadingDispatcher;
 use super::events::FileChange;
 use super::finder::{FileFinder, has_counter};
@@ -121,15 +121,18 @@ impl FileScheduler {
             return Ok(false);
         }
         if let Some(RestartWork { taken, unfinished }) = self.restart.take_if(|_| self.finder.tree.exists()) {
-            for entry in taken {
+            for entry in &taken {
                 let file = Path::new(&entry.file);
                 if !self.finder.queue.is_moved(file, entry.version)
-                    && !is_intact(self.finder.root(), &entry, &self.dispatcher.decoder)
+                    && !is_intact(self.finder.root(), entry, &self.dispatcher.decoder)
                 {
                     self.recorder.drop_frame(file, FrameDropReason::Interrupted)?;
                 }
             }
-            unfinished.into_iter().for_each(|file| self.finder.queue.put_first(file));
+            // They came in an order that their names and times may not show.
+            let (root, queue) = (&self.finder.tree.scope.root, &mut self.finder.queue);
+            queue.order_arrivals(root, &self.dispatcher.config);
+            queue.put_first(unfinished.into_iter().chain(taken.into_iter().map(|entry| entry.file.into())));
         }
         if self.recorder.history.index.is_due_to_forget() && self.finder.tree.exists() {
             self.recorder.history.forget_all_but(&self.finder.present_files())?;
@@ -185,8 +188,15 @@ impl FileScheduler {
         let turn = FileInTurn { file, version: settled.version, lost_before: *lost_before };
         match reading.next()? {
             Some(ReadingMessage::Frame(frame)) => {
-                let pixels = frame.fingerprint.map(|fingerprint| fingerprint.pixels);
-                if !self.blank_tails.accepts(file, frame.trailing_zeros, pixels, settled.is_final) {
+                let tail = FrameTail {
+                    zeros: frame.trailing_zeros,
+                    pixels: frame.fingerprint.map(|fingerprint| fingerprint.pixels),
+                    time: frame.frame.metadata.timing.stated.as_ref().map(|stated| stated.utc),
+                };
+                if frame.position.is_none() && self.blank_tails.is_replacement(file, tail) {
+                    self.recorder.drop_frame(file, FrameDropReason::Overwritten)?;
+                }
+                if !self.blank_tails.accepts(file, tail, settled.is_final) {
                     return self.try_again(true, false);
                 }
                 if let Ok(image) = &frame.frame.image {
@@ -291,13 +301,15 @@ impl FileScheduler {
         if queue.pending.contains_key(file) && path.exists() {
             return Ok(());
         }
-        let version = queue.pending.get(file).and_then(PendingFile::whole_version);
+        let pending = queue.pending.get(file);
         let is_taken =
             |version| self.recorder.history.index.finished_version(&path_text(file)) == Some(version);
+        let is_lost = match pending.and_then(PendingFile::whole_version) {
+            Some(version) => !queue.is_moved(file, version) && !is_taken(version),
+            None => pending.is_some_and(|pending| pending.is_deleted),
+        };
         // The files of a folder that has gone may come back with it.
-        if version.is_some_and(|version| !queue.is_moved(file, version) && !is_taken(version))
-            && path.parent().is_some_and(Path::is_dir)
-        {
+        if is_lost && path.parent().is_some_and(Path::is_dir) {
             self.recorder.drop_frame(file, FrameDropReason::Deleted)?;
         }
         self.end_turn();

@@ -7,12 +7,15 @@ use std::sync::atomic::{AtomicUsize, Ordering};
 use std::thread::sleep;
 use std::time::Duration;
 
+use flate2::Compression;
+use flate2::write::GzEncoder;
 use tiff::encoder::{TiffEncoder, colortype};
 
 use super::{WatchFeed, WatchSetup, expect, frame, frame_at, numbered, numbered_pixels};
 use crate::core::buffer::BufferPool;
 use crate::formats::fixtures::{fits_image, ser_file};
 use crate::sources::tests::{assert_idle, drop_reason, frames_after, origins, take, wait_until};
+use crate::sources::watch::events::FolderEvents;
 use crate::sources::{Bookmark, FeedFrame, FrameDropReason};
 
 /// Longer than a version must last to count as a frame.
@@ -251,6 +254,62 @@ fn a_file_that_is_deleted_while_it_waits_is_dropped_and_one_that_is_moved_is_not
         ("10.fits", Some(FrameDropReason::Deleted))
     );
     assert_eq!(number(&frames[11]), 11);
+}
+
+#[test]
+#[cfg(target_os = "linux")]
+fn a_file_that_is_deleted_before_it_is_heard_of_is_dropped_and_one_that_is_moved_is_not() {
+    let setup = WatchSetup::local();
+    let (sender, queue) = crossbeam_channel::unbounded();
+    // These events reach the feed only when all has happened.
+    let (mut system, mut delayed) = (FolderEvents::start(), FolderEvents::none());
+    system.watch(&setup.path(""));
+    setup.add("1.fits 2.fits 3.fits");
+    fs::remove_file(setup.path("1.fits")).unwrap();
+    fs::rename(setup.path("2.fits"), setup.path("4.fits")).unwrap();
+    setup.write("end.txt", &[]);
+    let events = system.queue.iter().take_while(|event| !event.path.ends_with("end.txt"));
+    events.for_each(|event| sender.send(event).unwrap());
+    delayed.queue = queue;
+    expect(&mut setup.open_with(delayed, "", &Bookmark::default()), "1.fits! 3.fits 4.fits");
+}
+
+#[test]
+fn a_file_that_is_compressed_is_not_taken_again_nor_twice_in_a_run() {
+    let setup = WatchSetup::local();
+    let compress = |name: &str, bytes: &[u8]| {
+        let mut encoder = GzEncoder::new(Vec::new(), Compression::fast());
+        encoder.write_all(bytes).unwrap();
+        setup.write(name, &encoder.finish().unwrap());
+    };
+    (1..=2).for_each(|number| setup.write(&format!("f{number}.fits"), &numbered(number, &[])));
+    let mut watch = setup.watch();
+    expect_numbers(&mut watch, 1..=2);
+    compress("f1.fits.gz", &numbered(1, &[]));
+    compress("f2.fits.gz", &numbered(3, &[]));
+    expect_numbers(&mut watch, [3]);
+    let run = frames_after(&setup.path(""), &setup.config, &Bookmark::default());
+    assert_eq!(Vec::from_iter(run.iter().map(number)), [1, 2, 3]);
+}
+
+#[test]
+fn a_version_that_seemed_unfilled_and_was_overwritten_is_dropped() {
+    let dated = |second: u32| format!("DATE-OBS= '2026-03-01T18:00:{second:02}'");
+    let version = |number, filled: usize, card: Option<String>| {
+        let pixels = [&numbered_pixels(number)[..filled], &vec![0; 1024 - filled]].concat();
+        fits_image(8, &[32, 32], card.as_deref().as_slice(), &pixels)
+    };
+    for (first, second, expected) in [
+        (version(1, 960, None), version(2, 960, None), "latest.fits! latest.fits"),
+        (version(1, 0, Some(dated(1))), version(2, 1024, Some(dated(2))), "latest.fits! latest.fits"),
+        (version(1, 512, Some(dated(1))), version(1, 1024, Some(dated(1))), "latest.fits"),
+    ] {
+        let (setup, decoded) = counting(WatchSetup::local());
+        let mut watch = setup.watch();
+        overwrite(&setup, &decoded, "latest.fits", &first);
+        setup.write("latest.fits", &second);
+        expect(&mut watch, expected);
+    }
 }
 
 #[test]

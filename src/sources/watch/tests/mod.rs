@@ -73,9 +73,16 @@ impl WatchSetup {
     }
 
     fn open(&self, input: &str, bookmark: &Bookmark) -> WatchFeed {
+        self.open_with(
+            if self.has_events { FolderEvents::start() } else { FolderEvents::none() },
+            input,
+            bookmark,
+        )
+    }
+
+    fn open_with(&self, events: FolderEvents, input: &str, bookmark: &Bookmark) -> WatchFeed {
         let bookmark = serde_json::from_str(&serde_json::to_string(bookmark).unwrap()).unwrap();
         let readers = ReadingDispatcher::new(InputDecoder::new(&self.config, &self.pool), &self.config, 2);
-        let events = if self.has_events { FolderEvents::start() } else { FolderEvents::none() };
         WatchFeed::start(&self.path(input), &self.config, &self.output(), &bookmark, readers, events).unwrap()
     }
 

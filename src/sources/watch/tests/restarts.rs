@@ -23,6 +23,19 @@ fn a_backlog_and_its_replay_are_in_order_of_time() {
 }
 
 #[test]
+fn a_replay_keeps_the_order_in_which_the_files_came() {
+    let setup = WatchSetup::local();
+    let mut watch = setup.watch();
+    let bookmarks = ["9998.fits", "9999.fits", "0000.fits", "0001.fits"].map(|name| {
+        setup.add(name);
+        expect(&mut watch, name)
+    });
+    drop(watch);
+    setup.add("0002.fits");
+    expect(&mut setup.open("", &bookmarks[0]), "9999.fits 0000.fits 0001.fits 0002.fits");
+}
+
+#[test]
 fn a_clock_that_steps_back_drops_nothing() {
     let setup = WatchSetup::local();
     let mut watch = setup.watch();
