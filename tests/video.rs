@@ -147,10 +147,10 @@ mod with_ffmpeg {
             );
             assert_eq!(folder.losses(name), (vec![], 40), "{name}");
         }
+        // Matroska keeps the gap by default. The option that asks for that differs between FFmpeg's versions.
+        folder.ffmpeg(&format!("{PATTERN} -vf select=not(between(n\\,5\\,11)) -c:v mpeg4 gapped.mkv"));
         for name in ["gap.mp4", "gap.mkv", "gap.avi"] {
-            folder.ffmpeg(&format!(
-                "{PATTERN} -vf select=not(between(n\\,5\\,11)) -vsync vfr -c:v mpeg4 {name}"
-            ));
+            folder.ffmpeg(&format!("-i gapped.mkv -c copy {name}"));
             let expected = Vec::from_iter((0..5).chain(12..40).map(time));
             assert_eq!(folder.column(&format!("{name} {start}"), "time"), expected, "{name}");
         }

@@ -9,7 +9,7 @@ use anyhow::{Context, Result, anyhow};
 use ffmpeg_next::{Dictionary, Error, Packet, codec, decoder, ffi, frame};
 
 use super::demuxer::{DemuxedItem, Demuxer};
-use super::library::ensure_available;
+use super::library::{ensure_available, with_error_flag};
 use super::pixels;
 use super::timestamps::TimestampConverter;
 use crate::core::buffer::BufferPool;
@@ -33,6 +33,8 @@ struct VideoReader {
     state: DecoderState,
     /// Whether the decoder has concealed damage since the last key frame.
     is_spoiled: bool,
+    /// The timestamps of the packets whose damage was only logged, until their pictures come.
+    logged_damage: Vec<Option<i64>>,
     /// The number of frames so far, lost ones included.
     delivered: i64,
 }
@@ -68,7 +70,15 @@ impl VideoReader {
         let timestamps =
             demuxer.has_timestamps().then(|| TimestampConverter::new(stream.time_base().into(), start));
         let state = DecoderState::Decoding;
-        Ok(Self { demuxer, decoder, timestamps, state, is_spoiled: false, delivered: 0 })
+        Ok(Self {
+            demuxer,
+            decoder,
+            timestamps,
+            state,
+            is_spoiled: false,
+            logged_damage: Vec::new(),
+            delivered: 0,
+        })
     }
 
     /// The next frame, if the video has one.
@@ -116,7 +126,14 @@ impl VideoReader {
             return Some(anyhow!(AFTER_DAMAGE));
         }
         self.state = DecoderState::Decoding;
-        let error = self.decoder.send_packet(packet).err()?;
+        // SAFETY: the address is only compared.
+        let context = unsafe { self.decoder.as_ptr() }.cast();
+        let (sent, logged_error) = with_error_flag(context, || self.decoder.send_packet(packet));
+        // Before FFmpeg 5, a decoder conceals damage without flagging the picture.
+        if logged_error && sent.is_ok() && codec::version() >> 16 < 59 {
+            self.logged_damage.push(packet.pts());
+        }
+        let error = sent.err()?;
         self.drain(Some(anyhow!("{DAMAGED}: {error}")), false)
     }
 
@@ -129,7 +146,9 @@ impl VideoReader {
     }
 
     fn frame_of(&mut self, picture: &frame::Video, pool: &BufferPool) -> DecodedFrame {
-        let is_damaged = picture.is_corrupt() || picture.has_decode_errors();
+        let logged = self.logged_damage.iter().position(|&timestamp| timestamp == picture.pts());
+        let was_logged = logged.map(|place| self.logged_damage.swap_remove(place)).is_some();
+        let is_damaged = was_logged || picture.is_corrupt() || picture.has_decode_errors();
         self.is_spoiled = is_damaged || self.is_spoiled && !picture.is_key();
         let image = match (is_damaged, self.is_spoiled) {
             (true, _) => Err(anyhow!(DAMAGED)),
