@@ -23,15 +23,40 @@ const MIN_SERIES_TIMES: usize = 5;
 const STEPS_PER_FALL: usize = 8;
 /// A counter may skip this many values, for frames that were deleted, within one series.
 const MAX_SKIPPED: u64 = 16;
+/// Of an input of so many files with one counter, the headers of only one in [`SAMPLE_STEP`] are read at first.
+const MIN_SAMPLED_FILES: usize = 4096;
+/// A prime, so that the sample does not keep step with a cycle of filters.
+const SAMPLE_STEP: usize = 31;
 /// The formats that state no time of day, and so need not be opened.
 const UNDATED: [&str; 5] = ["png", "jpg", "jpeg", "npy", "tif"];
 
 /// Sorts `files`, which are relative to `root` and in natural order, as they were taken. It reads their headers.
 pub fn sort_by_time(root: &Path, files: &mut Vec<PathBuf>, config: &Config) {
-    if files.len() > 1 {
-        let stated: Vec<_> = files.par_iter().map(|file| first_time(&root.join(file), config)).collect();
+    let time_of = |file: &PathBuf| first_time(&root.join(file), config);
+    if files.len() > 1 && !is_long_counted_series(files, time_of) {
+        let stated: Vec<_> = files.par_iter().map(time_of).collect();
         let order = time_order(root, files, &stated, config);
         *files = order.into_iter().map(|place| std::mem::take(&mut files[place])).collect();
+    }
+}
+
+/// Whether there are many `files`, one counter numbers them all, and a sample shows that it follows their times.
+/// Such a series would keep its order whatever the few other stamps say, and reading them takes seconds.
+fn is_long_counted_series(files: &[PathBuf], time_of: impl Fn(&PathBuf) -> Option<Timestamp> + Sync) -> bool {
+    if files.len() < MIN_SAMPLED_FILES {
+        return false;
+    }
+    let is_counted = files.par_windows(2).all(|pair| {
+        let [earlier, later] = [&pair[0], &pair[1]].map(|file| NumberedName::of(file));
+        let step =
+            later.number(0).zip(earlier.number(0)).and_then(|(later, earlier)| later.checked_sub(earlier));
+        (earlier.folder, earlier.without_last_number()) == (later.folder, later.without_last_number())
+            && step.is_some_and(|step| (1..=MAX_SKIPPED + 1).contains(&step))
+    });
+    is_counted && {
+        let sample = files.par_chunks(SAMPLE_STEP).flat_map_iter(|chunk| chunk.iter().take(2));
+        let times: Option<Vec<_>> = sample.chain(files.last()).map(&time_of).collect();
+        times.is_some_and(|times| times.is_sorted())
     }
 }
 
@@ -257,6 +282,7 @@ fn steps(times: &[f64]) -> Vec<f64> {
 #[cfg(test)]
 mod tests {
     use std::fs::File;
+    use std::sync::atomic::{AtomicUsize, Ordering};
 
     use super::*;
     use crate::sources::selection::natural_order;
@@ -301,6 +327,28 @@ mod tests {
         for name in COUNTED.into_iter().chain(others) {
             assert_order(nowhere(), name, |frame| Some(frame as f64 * 2.5 + (frame / 20) as f64 * 100.0));
         }
+    }
+
+    #[test]
+    fn a_long_series_is_sampled_unless_its_counter_is_not_in_order_of_time() {
+        const FILES: usize = 10_000;
+        let files = Vec::from_iter((0..FILES).map(|number| PathBuf::from(format!("sky_{number}.fits"))));
+        let reads = AtomicUsize::new(0);
+        let is_in_order = |second: fn(usize) -> usize| {
+            is_long_counted_series(&files, |file| {
+                reads.fetch_add(1, Ordering::Relaxed);
+                Timestamp::from_second(second(NumberedName::of(file).number(0)? as usize) as i64).ok()
+            })
+        };
+        assert!(is_in_order(|number| number));
+        assert!(reads.load(Ordering::Relaxed) < FILES / 10);
+        let disorders: [fn(usize) -> usize; 4] = [
+            |number| (number + 3) % FILES,
+            |number| (number + FILES - 3) % FILES,
+            |number| number ^ 1,
+            |number| FILES - number,
+        ];
+        assert!(!disorders.into_iter().any(is_in_order));
     }
 
     #[test]
