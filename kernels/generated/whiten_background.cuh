@@ -8,6 +8,7 @@ constexpr int MIN_SURVEYED_CELLS = 16;
 constexpr float BANDING_SIGMAS = 4.5f;
 constexpr float CLOUD_LEVEL = 0.2f;
 constexpr int CLOUD_NODE_SIDE = 8;
+constexpr float MAX_CLOUD_STAR_SIGMA = 3.0f;
 constexpr float MAX_CLOUD_CONTRAST = 20.0f;
 constexpr float CLIP_DEVIATIONS = 4.5f;
 constexpr int CLIP_SAMPLES = 32;

@@ -6,6 +6,7 @@ const _: () = {
     assert!(BANDING_SIGMAS == 4.5, "BANDING_SIGMAS has changed; run `make ptx`");
     assert!(CLOUD_LEVEL == 0.2, "CLOUD_LEVEL has changed; run `make ptx`");
     assert!(CLOUD_NODE_SIDE == 8, "CLOUD_NODE_SIDE has changed; run `make ptx`");
+    assert!(MAX_CLOUD_STAR_SIGMA == 3.0, "MAX_CLOUD_STAR_SIGMA has changed; run `make ptx`");
     assert!(MAX_CLOUD_CONTRAST == 20.0, "MAX_CLOUD_CONTRAST has changed; run `make ptx`");
     assert!(CLIP_DEVIATIONS == 4.5, "CLIP_DEVIATIONS has changed; run `make ptx`");
     assert!(CLIP_SAMPLES == 32, "CLIP_SAMPLES has changed; run `make ptx`");

@@ -100,13 +100,14 @@ KERNEL __launch_bounds__(THREADS, 4) whiten_background(CudaFrame frame, WhitenKe
     if (is_halted(frame)) return;
     bool is_known = threadIdx.x < count && !isnan(along_row + along_column + diagonal);
     int known = __syncthreads_count(is_known);
-    auto is_banded = [&](float along) {
+    auto has_offsets = [&](float along) {
         return 2 * __syncthreads_count(is_known && along < diagonal) > known + BANDING_SIGMAS * sqrtf(known);
     };
-    bool has_row_offsets = is_banded(along_row), has_column_offsets = is_banded(along_column);
+    bool is_banded = has_offsets(along_row) | has_offsets(along_column);
     bool has_cloud =
-        2 * __syncthreads_count(is_known && fabsf(cell.level) > CLOUD_LEVEL * cell.noise) > known;
-    if (known < MIN_SURVEYED_CELLS || !(has_row_offsets | has_column_offsets | has_cloud)) return;
+        2 * __syncthreads_count(is_known && fabsf(cell.level) > CLOUD_LEVEL * cell.noise) > known &&
+        frame.state->star_sigma <= MAX_CLOUD_STAR_SIGMA;
+    if (known < MIN_SURVEYED_CELLS || !(is_banded | has_cloud)) return;
     // A block that starts late may have judged cells that were measured again. The fence keeps the cells'
     // loads before the counter's.
     __threadfence();
@@ -115,11 +116,11 @@ KERNEL __launch_bounds__(THREADS, 4) whiten_background(CudaFrame frame, WhitenKe
     if (has_cloud)
         subtract_cloud(frame, stage,
                        MAX_CLOUD_CONTRAST * block_median(is_known ? fabsf(cell.level) : blank()));
-    if (has_row_offsets)
+    if (is_banded) {
         subtract_offsets(stage.difference, frame.height, frame.width, frame.width, 1, counters.rows_levelled);
-    if (has_column_offsets)
         subtract_offsets(stage.difference, frame.width, 1, frame.height, frame.width,
                          counters.columns_levelled);
+    }
     finish_by_warps(cell_count(mesh), counters.remeasured, [&](int index) {
         int left = first_pixel(mesh.across, index % width), top = first_pixel(mesh.down, index / width);
         MeshCell measured = measure_cell<MeshKind::Residual>(frame, [&](int i, int j) {

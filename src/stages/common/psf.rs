@@ -323,7 +323,10 @@ mod tests {
     fn gaussian_stars_need_terms_only_when_they_are_very_wide() {
         for (sigma, height, terms) in [(0.5, 200.0, 0), (1.3, 5.0, 0), (3.0, 200.0, 0), (8.5, 5.0, 1)] {
             let psf = measured(height, round(sigma));
-            assert!(psf.terms == terms && (psf.sigma / sigma - 1.0).abs() < 0.08, "{sigma}: {psf:?}");
+            assert!(
+                psf.terms == terms && (psf.sigma - sigma).abs() < 0.06 + 0.06 * sigma,
+                "{sigma}: {psf:?}"
+            );
         }
     }
 

@@ -22,7 +22,9 @@ const BANDING_SIGMAS: f32 = 4.5;
 const CLOUD_LEVEL: f32 = 0.2;
 /// Cloud is measured on squares of this side, in pixels.
 pub const CLOUD_NODE_SIDE: usize = 8;
-/// It is within this many times the cells' median level of the sky. What is brighter is an object.
+/// Squares so small would take a point source for cloud, if its PSF's sigma exceeded this many pixels.
+const MAX_CLOUD_STAR_SIGMA: f32 = 3.0;
+/// Cloud is within this many times the cells' median level of the sky. What is brighter is an object.
 const MAX_CLOUD_CONTRAST: f32 = 20.0;
 /// A mean leaves out what lies this many median deviations, or 3 sigma, from the median of this many samples.
 const CLIP_DEVIATIONS: f32 = 4.5;
@@ -30,15 +32,15 @@ const CLIP_SAMPLES: usize = 32;
 
 /// What a difference image has left in its background.
 pub struct UnevenBackground {
-    has_row_offsets: bool,
-    has_column_offsets: bool,
+    /// Whether rows or columns have offsets. The stronger hide the weaker, so both are taken off.
+    is_banded: bool,
     /// How far cloud may lie from the sky, in input units, if there is any.
     cloud_limit: Option<f32>,
 }
 
 impl UnevenBackground {
     /// What the image's mesh shows, if anything.
-    pub fn of(mesh: &CpuMesh) -> Option<Self> {
+    pub fn of(mesh: &CpuMesh, star_sigma: f32) -> Option<Self> {
         let Shape { width, height } = mesh.shape();
         let squares = (width - 1) * (height - 1);
         let count = squares.min(SURVEYED_CELLS);
@@ -50,21 +52,17 @@ impl UnevenBackground {
         let is_known = |cells: &[MeshCell; 4]| cells.iter().all(|cell| !cell.level.is_nan());
         let squares: Vec<_> = (0..count).map(square).filter(is_known).collect();
         let known = squares.len() as f32;
-        let is_banded = |next: usize| {
+        let has_offsets = |next: usize| {
             let step = |cells: &[MeshCell; 4], to: usize| (cells[to].level - cells[0].level).abs();
             let closer = squares.iter().filter(|cells| step(cells, next) < step(cells, 3)).count();
             2.0 * closer as f32 > known + BANDING_SIGMAS * known.sqrt()
         };
         let clouded = squares.iter().filter(|[cell, ..]| cell.level.abs() > CLOUD_LEVEL * cell.noise).count();
         let limit = || MAX_CLOUD_CONTRAST * median(squares.iter().map(|[cell, ..]| cell.level.abs()));
-        let cloud_limit = (2 * clouded > squares.len()).then(limit);
-        let (has_row_offsets, has_column_offsets) = (is_banded(1), is_banded(2));
-        let is_uneven = has_row_offsets || has_column_offsets || cloud_limit.is_some();
-        (is_uneven && squares.len() >= MIN_SURVEYED_CELLS).then_some(Self {
-            has_row_offsets,
-            has_column_offsets,
-            cloud_limit,
-        })
+        let cloud_limit = (2 * clouded > squares.len() && star_sigma <= MAX_CLOUD_STAR_SIGMA).then(limit);
+        let is_banded = has_offsets(1) || has_offsets(2);
+        let is_uneven = is_banded || cloud_limit.is_some();
+        (is_uneven && squares.len() >= MIN_SURVEYED_CELLS).then_some(Self { is_banded, cloud_limit })
     }
 
     /// Takes it off a difference image, from which `sky` has been subtracted. The lines go last, since cloud
@@ -74,13 +72,11 @@ impl UnevenBackground {
         if let Some(limit) = self.cloud_limit {
             subtract_cloud(difference, shape, sky, limit);
         }
-        if self.has_row_offsets {
+        if self.is_banded {
             cpu::rows(difference, width).for_each(|(_, row)| {
                 let offset = or_zero(clipped_mean(width, |x| row[x]));
                 row.iter_mut().for_each(|value| *value -= offset);
             });
-        }
-        if self.has_column_offsets {
             let offset = |x: usize| or_zero(clipped_mean(height, |y| difference[y * width + x]));
             let offsets: Vec<f32> = (0..width).into_par_iter().with_min_len(cpu::BAND).map(offset).collect();
             cpu::rows(difference, width).for_each(|(_, row)| {
