@@ -95,11 +95,10 @@ impl LoneStreakSearch<'_> {
             if lone.iter().any(is_whole_of) || paths.iter().any(|path| path.explains(&streak)) {
                 continue;
             }
-            let excluded = (fills_row_or_column(&streak.point.detection, frame.shape)
-                .then_some(RejectionReason::Defect))
-            .or_else(|| recurrence(history, &streak))
-            .or_else(|| (snr(&streak) < *stray_level).then_some(RejectionReason::Noise))
-            .or_else(|| (2.0 * streak.half_length > longest).then_some(RejectionReason::TooFast));
+            let excluded = (is_banding(history, &streak, frame.shape).then_some(RejectionReason::Defect))
+                .or_else(|| recurrence(history, &streak))
+                .or_else(|| (snr(&streak) < *stray_level).then_some(RejectionReason::Noise))
+                .or_else(|| (2.0 * streak.half_length > longest).then_some(RejectionReason::TooFast));
             lone.push((streak, excluded));
         }
         exclude_crowd(&mut lone);
@@ -159,10 +158,24 @@ fn continues(first: &LinkedDetection, second: &LinkedDetection, cuts: &TrackletC
         && KalmanFilter::pair_evidence(first, second, cuts.timing) > 0.0
 }
 
-fn fills_row_or_column(streak: &Detection, shape: Shape) -> bool {
-    let [columns, rows] = streak.reach.map(|reach| 2.0 * reach.abs());
-    let fills = |along: f32, side: usize, across: f32| along >= 0.9 * side as f32 && across <= 2.0;
-    fills(columns, shape.width, rows) || fills(rows, shape.height, columns)
+/// Whether a streak is an offset of a row or column: it fills one, or others nearby lie along theirs too.
+fn is_banding(history: &DetectionHistory, streak: &LinkedDetection, shape: Shape) -> bool {
+    /// The pixels by which such a streak's ends may differ across it.
+    const SLANT: f32 = 2.0;
+    let axis_of = |link: &LinkedDetection| {
+        (0..2).find(|axis| 2.0 * link.point.detection.reach[1 - axis].abs() <= SLANT)
+    };
+    let Some(axis) = axis_of(streak) else { return false };
+    let is_other_band = |other: &LinkedDetection| {
+        axis_of(other).is_some()
+            && ABOVE_STRAYS * snr(other) > snr(streak)
+            && 2.0 * other.half_length >= streak.half_length
+            && !streak.segment().is_in_line_with(&other.segment(), SAME_LINE * streak.width())
+    };
+    // A train of satellites may lie along the rows too, but within one frame.
+    let others = history.frames_around(streak.serial).filter(|frame| frame.serial != streak.serial);
+    2.0 * streak.half_length >= 0.9 * [shape.width, shape.height][axis] as f64
+        || others.flat_map(FrameDetections::free_streaks).any(|other| is_other_band(&other))
 }
 
 /// Where a tracked object is in one frame, and where it is heading.

@@ -220,8 +220,19 @@ fn streaks_in_two_frames_are_one_track() {
 }
 
 #[test]
+fn streaks_along_different_rows_are_banding() {
+    let count = |life, slant| {
+        let streak =
+            |age| Detection { reach: [60.0, slant], ..point(200.0, 100.0 + 70.0 * age as f32, 12.0) };
+        let mut crossing = Crossing { chance_streaks: 0, ..Crossing::new(1, 512, 0.0, life) };
+        crossing.link(&Config::default(), |_, age| vec![streak(age)]).len()
+    };
+    assert_eq!([count(1, 0.2), count(2, 0.2), count(2, 9.0)], [1, 0, 2]);
+}
+
+#[test]
 fn unrelated_streaks_in_two_frames_stay_apart() {
-    let streak = |y| Detection { x: 200.0, y, flux: 1.0, snr: 40.0, reach: [30.0, 0.0], size: 0.0 };
+    let streak = |y| Detection { x: 200.0, y, flux: 1.0, snr: 40.0, reach: [30.0, 5.0], size: 0.0 };
     let tracks = Crossing::new(1, 512, 0.0, 2)
         .link(&Config::default(), |_, age| vec![streak(100.0 + 60.0 * age as f32)]);
     assert_eq!(tracks.iter().map(|track| track.method).collect::<Vec<_>>(), [TrackMethod::Streak; 2]);
