@@ -160,9 +160,14 @@ pub struct FrameRecord {
     pub rows: Vec<StageRows>,
 }
 
-#[cfg(test)]
 impl FrameRecord {
+    /// Whether it was searched with no star in sight, so that it says nothing of a clear sky.
+    pub fn is_starless(&self) -> bool {
+        self.status == FrameStatus::Ok && self.conditions.is_some_and(|seen| seen.stars == 0)
+    }
+
     /// A record with no results yet.
+    #[cfg(test)]
     pub fn new(origin: FrameOrigin, sequence: u32, status: FrameStatus) -> Self {
         Self { origin, sequence, status, ..Self::default() }
     }

@@ -21,6 +21,8 @@ pub struct RunSummary {
     pub statuses: BTreeMap<String, u64>,
     /// Frames that were searched, and have no time.
     pub untimed: u64,
+    /// Frames that were searched, and show no star.
+    pub starless: u64,
     /// The number of sequences.
     pub sequences: u32,
     /// Detections, or `None` if no frame was searched.
@@ -56,6 +58,7 @@ impl RunSummary {
     /// Adds a frame to the counts.
     pub fn count(&mut self, record: &FrameRecord) {
         *self.statuses.entry(record.status.as_str().to_owned()).or_default() += 1;
+        self.starless += u64::from(record.is_starless());
         if record.layout.is_some() {
             self.sequences = self.sequences.max(record.sequence.saturating_add(1));
         }
@@ -107,6 +110,7 @@ impl RunSummary {
                 "frames": self.frames(),
                 "statuses": self.statuses,
                 "untimed": self.untimed,
+                "starless": self.starless,
                 "sequences": self.sequences,
                 "detections": self.detections,
                 "tracks": self.tracks,
@@ -140,6 +144,9 @@ impl fmt::Display for RunSummary {
         }
         if self.untimed > 0 {
             writeln!(out, "untimed     {} (searched, but with no time)", self.untimed)?;
+        }
+        if self.starless > 0 {
+            writeln!(out, "starless    {} (searched, but no star is seen)", self.starless)?;
         }
         writeln!(out, "sequences   {}", self.sequences)?;
         if let Some(detections) = self.detections {

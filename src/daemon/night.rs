@@ -148,10 +148,10 @@ impl RunObserver for NightRun<'_> {
                 }
             }
             EngineEvent::Track(track) => self.state.monitor.track(track),
-            EngineEvent::Rejection(_)
-            | EngineEvent::Idle
-            | EngineEvent::Progress(_)
-            | EngineEvent::Snapshot(_) => {}
+            EngineEvent::Snapshot(snapshot) => {
+                self.state.monitor.set_why_no_track(snapshot.progress.summary.why_no_track.clone());
+            }
+            EngineEvent::Rejection(_) | EngineEvent::Idle | EngineEvent::Progress(_) => {}
         }
     }
 

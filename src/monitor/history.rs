@@ -28,7 +28,7 @@ pub struct NightHistoryBin {
     /// The first one's time.
     pub time: Option<Timestamp>,
     pub frames: u64,
-    /// Those that are not `ok`.
+    /// Those that are not `ok`, or show no star.
     pub missed: u64,
     /// Seconds since the frame before.
     pub wait: Mean,
@@ -69,7 +69,7 @@ impl NightHistoryBin {
             frame: record.origin.index,
             time: record.origin.time,
             frames: 1,
-            missed: (record.status != FrameStatus::Ok).into(),
+            missed: (record.status != FrameStatus::Ok || record.is_starless()).into(),
             wait: Mean::of(before.map(|before| now.duration_since(before.ended).as_secs_f64())),
             dx: Mean::of(record.pose.map(|pose| pose.dx)),
             dy: Mean::of(record.pose.map(|pose| pose.dy)),

@@ -41,6 +41,7 @@ impl Metrics {
         self.gauge("resting", "Whether the daemon waits for the dark", is_resting);
         self.gauge("silent", "Whether frames have stopped coming", word == "silent");
         self.gauge("blind", "Whether the field can't be seen", word == "blind");
+        self.gauge("starless", "Whether frames are searched with no star in sight", word == "starless");
         self.gauge("start_time_seconds", "When the process started", unix_seconds(status.started));
         let faults = Family::<_, Gauge>::default();
         for fault in DaemonFault::ALL {

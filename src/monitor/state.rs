@@ -64,7 +64,14 @@ impl Monitor {
     /// Records a closed track, after the frames that it lies in.
     pub fn track(&self, track: &Track) {
         self.0.tracks.lock().add(track);
-        *self.0.status.lock().summary.tracks.get_or_insert(0) += 1;
+        let summary = &mut self.0.status.lock().summary;
+        *summary.tracks.get_or_insert(0) += 1;
+        summary.why_no_track = None;
+    }
+
+    /// Says why no track has been possible so far, or with `None` that one has.
+    pub fn set_why_no_track(&self, why: Option<String>) {
+        self.0.status.lock().summary.why_no_track = why;
     }
 
     /// Whether the next frame's record should have its `raw` and its `image`. Never without a server.

@@ -118,8 +118,8 @@ pub struct DaemonStatus {
     pub counters: DaemonCounters,
     pub frame_rate: FrameRateEstimator,
     pub latest: Option<Arc<ProcessedFrame>>,
-    /// The status of the latest frame that was not dropped, and how many in a row have had it.
-    pub repeated: Option<(FrameStatus, u64)>,
+    /// The latest frames that are alike, drops aside.
+    spell: Option<FrameSpell>,
     /// How many frames in a row have been dropped or unreadable.
     left_out: u64,
 }
@@ -135,7 +135,7 @@ impl Default for DaemonStatus {
             counters: DaemonCounters::default(),
             frame_rate: FrameRateEstimator::starting(Instant::now()),
             latest: None,
-            repeated: None,
+            spell: None,
             left_out: 0,
         }
     }
@@ -146,11 +146,9 @@ impl DaemonStatus {
         let record = &latest.record;
         self.summary.count(record);
         self.frame_rate.frame(&record.origin, now);
-        self.repeated = match self.repeated {
-            repeated if record.status == FrameStatus::Dropped => repeated,
-            Some((status, length)) if status == record.status => Some((status, length + 1)),
-            _ => Some((record.status, 1)),
-        };
+        if record.status != FrameStatus::Dropped {
+            self.spell = Some(FrameSpell::ending_with(record, self.spell.take()));
+        }
         self.count_left_out(record);
         self.latest = Some(latest);
     }
@@ -176,7 +174,7 @@ impl DaemonStatus {
     pub fn set_activity(&mut self, activity: DaemonActivity, now: Instant) {
         if activity == DaemonActivity::Watching && self.activity != activity {
             // The daytime pause must not count as a silent camera, nor last night's clouded frames as current.
-            (self.frame_rate, self.repeated) = (FrameRateEstimator::starting(now), None);
+            (self.frame_rate, self.spell) = (FrameRateEstimator::starting(now), None);
         }
         if matches!(activity, DaemonActivity::Resting { .. }) {
             self.clear_left_out();
@@ -188,6 +186,25 @@ impl DaemonStatus {
     pub fn failing_fault(&self) -> Option<(DaemonFault, &str)> {
         let mut faults = self.faults.iter().map(|(&fault, cause)| (fault, &**cause));
         faults.find(|&(fault, _)| fault != DaemonFault::Pipeline)
+    }
+}
+
+/// Frames in a row that have one status, and all show stars or none.
+#[derive(Clone)]
+struct FrameSpell {
+    status: FrameStatus,
+    is_starless: bool,
+    frames: u64,
+    /// The last one's.
+    reason: Option<String>,
+}
+
+impl FrameSpell {
+    fn ending_with(record: &FrameRecord, before: Option<Self>) -> Self {
+        let (status, is_starless) = (record.status, record.is_starless());
+        let alike = before.filter(|spell| (spell.status, spell.is_starless) == (status, is_starless));
+        let frames = alike.map_or(0, |spell| spell.frames) + 1;
+        Self { status, is_starless, frames, reason: record.origin.reason.clone() }
     }
 }
 
@@ -268,7 +285,8 @@ impl StatusHeadline {
         }
     }
 
-    fn while_watching(DaemonStatus { frame_rate, repeated, .. }: &DaemonStatus, now: Instant) -> Self {
+    fn while_watching(daemon: &DaemonStatus, now: Instant) -> Self {
+        let DaemonStatus { frame_rate, spell, summary, .. } = daemon;
         let idle = duration_text(frame_rate.idle_seconds(now));
         if !frame_rate.has_frame && frame_rate.last_arrival.is_some() {
             let detail =
@@ -285,16 +303,31 @@ impl StatusHeadline {
             let detail = format!("no frame for {idle}{}", usual.unwrap_or_default());
             return Self::new("silent", "The camera is silent", detail);
         }
-        match *repeated {
-            Some((FrameStatus::Blind, length)) => {
-                let detail = format!("the field can't be seen in {}", last_frames(length));
-                Self::new("blind", "The sky is blind", detail)
+        spell.as_ref().and_then(Self::of_spell).unwrap_or_else(|| {
+            let why = summary.why_no_track.as_ref();
+            let detail = why.map(|why| format!("up to the last checkpoint no track was possible: {why}"));
+            Self::new("watching", "Watching", detail.unwrap_or_default())
+        })
+    }
+
+    /// `None` if the frames were searched and show stars.
+    fn of_spell(spell: &FrameSpell) -> Option<Self> {
+        let frames = last_frames(spell.frames);
+        let (word, title, detail) = match spell.status {
+            FrameStatus::Blind => {
+                let reason = spell.reason.as_ref().map(|reason| format!(": {reason}")).unwrap_or_default();
+                ("blind", "The sky is blind", format!("the field can't be seen in {frames}{reason}"))
             }
-            Some((FrameStatus::Unreadable, length)) => {
-                Self::new("unreadable", "Frames are unreadable", format!("skipped {}", last_frames(length)))
+            FrameStatus::Unreadable => ("unreadable", "Frames are unreadable", format!("skipped {frames}")),
+            FrameStatus::Short => {
+                ("short", "Sequences are too short", format!("skipped {frames}: a field needs at least 3"))
             }
-            _ => Self::new("watching", "Watching", ""),
-        }
+            FrameStatus::Ok if spell.is_starless => {
+                ("starless", "No star is seen", format!("searched {frames}, but the sky may be clouded"))
+            }
+            FrameStatus::Ok | FrameStatus::Dropped => return None,
+        };
+        Some(Self::new(word, title, detail))
     }
 
     fn new(word: &'static str, title: &'static str, detail: impl Into<String>) -> Self {

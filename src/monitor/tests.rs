@@ -221,6 +221,34 @@ fn the_state_tells_a_blind_sky_from_a_silent_camera_and_a_rest() {
 }
 
 #[test]
+fn only_a_searched_sky_with_stars_is_plain_watching() {
+    let (monitor, server) = watching();
+    let starless = |index| FrameRecord { conditions: Some(SkyConditions::default()), ..record(index) };
+    monitor.frame(&record(0));
+    (1..4).for_each(|index| monitor.frame(&starless(index)));
+    let headline = "No star is seen: searched the last 3 frames, but the sky may be clouded (frames 4)";
+    assert_eq!(monitor.headline(), headline);
+    let status = json(&server, "/api/status");
+    assert_eq!(json!([status["state"], status["starless"], status["healthy"]]), json!(["starless", 3, true]));
+    assert!(get(&server, "/metrics").text().contains("\nskysift_starless 1"));
+
+    let mut clouded = skipped(4, FrameStatus::Blind);
+    clouded.origin.add_reason("no star is seen");
+    monitor.frame(&clouded);
+    let detail = "the field can't be seen in the last frame: no star is seen";
+    assert_eq!(json(&server, "/api/status")["detail"], detail);
+    monitor.frame(&skipped(5, FrameStatus::Short));
+    assert_eq!(json(&server, "/api/status")["state"], "short");
+
+    monitor.frame(&record(6));
+    monitor.set_why_no_track(Some("too slow".into()));
+    let headline = "Watching: up to the last checkpoint no track was possible: too slow (frames 7)";
+    assert_eq!(monitor.headline(), headline);
+    monitor.track(&track(1, 6..7));
+    assert_eq!(monitor.headline(), "Watching (frames 7, tracks 1)");
+}
+
+#[test]
 fn previews_are_wanted_only_with_a_server() {
     assert!(!Monitor::new().wants_preview());
     assert!(watching().0.wants_preview());

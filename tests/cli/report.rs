@@ -14,6 +14,7 @@ use crate::common::{
 on_each_device! {
     it_agrees_with_the_tables,
     what_no_frame_shows_stands_out_in_its_stack,
+    a_starless_video_is_searched_and_is_no_clear_sky,
     a_daemons_is_that_of_a_run_after_kills_and_stops,
 }
 
@@ -63,6 +64,17 @@ fn it_agrees_with_the_tables(device: Device) {
     let picture = &data(results.path())["night"]["sequences"][0]["picture"];
     assert_eq!(json!([picture["frame"], picture["width"], picture["height"]]), json!([0, 128, 112]));
     assert!(!results.path().join(".skysift-report").exists());
+}
+
+fn a_starless_video_is_searched_and_is_no_clear_sky(device: Device) {
+    let night = Night::simulate("--size 160x128 --frames 16 --movers 0 --overcast 0..15");
+    let results = device.run("meteors", night.frames());
+    assert_eq!(results.statuses(), ["ok"; 16]);
+    assert_eq!(results.run_file()["counts"]["starless"], 16);
+    assert!(results.exit.stdout.contains("starless    16 (searched, but no star is seen)"));
+    let night = &data(results.path())["night"];
+    let spell = &night["spells"][0];
+    assert_eq!(json!([night["starless"], spell["status"], spell["frames"]]), json!([16, "starless", 16]));
 }
 
 fn what_no_frame_shows_stands_out_in_its_stack(device: Device) {

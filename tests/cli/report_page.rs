@@ -143,6 +143,26 @@ fn chromium_tells_an_empty_sky_from_an_unseen_one_without_times() {
 
 #[test]
 #[ignore = "needs chromium"]
+fn chromium_says_when_no_star_was_seen_or_no_track_was_possible() {
+    let page_of = |pipeline: &str, flags: &str| {
+        let night = Night::simulate(&format!("--size 160x128 --frames 16 --movers 0 {flags}"));
+        body_of(&CPU.run(pipeline, night.frames()).path().join("report.html"))
+    };
+    let expected = [
+        (">No tracks, and no star was seen</h2>", 1),
+        (">starless</td>", 1),
+        ("unsearched", 1),
+        ("Every frame was searched", 0),
+    ];
+    assert_holds(&page_of("meteors", "--overcast 0..15"), &expected);
+    let expected = [(">No tracks</h2>", 1), ("the last 4 frames are blind", 1), ("unsearched", 0)];
+    assert_holds(&page_of("satellites", "--overcast 12..15"), &expected);
+    let expected = [(">No track was possible</h2>", 1), ("min_points is 20", 1), ("unsearched", 1)];
+    assert_holds(&page_of("satellites --set track.min_points=20", ""), &expected);
+}
+
+#[test]
+#[ignore = "needs chromium"]
 fn chromium_shows_names_as_text() {
     const MARKUP: &str = "\"'><!--<script><img src=x onerror=alert(1)>&amp;{style}";
     const TEXT: &str = "\"'&gt;&lt;!--&lt;script&gt;&lt;img src=x onerror=alert(1)&gt;&amp;amp;{style}";

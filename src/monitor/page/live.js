@@ -38,13 +38,13 @@ function showCondition({ state, title, detail }) {
 }
 
 function showStatus(status) {
-  const { about, latest, process } = status;
+  const { about, latest, process, statuses, starless } = status;
   const lastFrame = latest ? `frame ${latest.frame} · ${latest.source}` : "";
   showCondition({ ...status, detail: status.detail || lastFrame });
   part("subject").textContent = [about.pipeline, about.night, about.device].filter(Boolean).join(" · ");
   part("clock").textContent = `${draw.clock(status.now)} UTC`;
 
-  const mishaps = Object.entries({ ...status.statuses, waiting: process.waiting_files }).filter(
+  const mishaps = Object.entries({ ...statuses, starless, waiting: process.waiting_files }).filter(
     ([word, frames]) => word !== "ok" && frames > 0,
   );
   part("counts").replaceChildren(

@@ -1,4 +1,4 @@
-//! What `frames.csv` says of the night: its conditions, its sequences, and the frames that were not searched.
+//! What `frames.csv` says of the night: its conditions, its sequences, and the frames that saw no sky.
 
 use std::collections::BTreeMap;
 
@@ -11,10 +11,12 @@ use crate::core::frame::{FrameStatus, Pose, Shape};
 use crate::core::statistics::Mean;
 use crate::sinks::columns::FrameRow;
 
+/// In place of the status `ok`, for a spell of frames that show no star.
+const STARLESS: &str = "starless";
 /// About one for each pixel of a plot's width.
 const MAX_BINS: usize = 600;
 /// The longest are listed.
-const MAX_SKIPPED_RANGES: usize = 200;
+const MAX_SPELLS: usize = 200;
 /// Past this many, only sequences with tracks on the page are listed.
 const MAX_SEQUENCES: usize = 1000;
 /// Bytes of all pictures. Sequences with no tracks may fill only half of it.
@@ -27,12 +29,14 @@ pub struct NightStats {
     /// All frames of the night.
     extent: Option<FrameRange>,
     statuses: BTreeMap<String, u64>,
+    /// The `ok` frames that show no star.
+    starless: u64,
+    /// The spell in which the night ends, if it ends in one.
+    last_spell: Option<MissedSpell>,
     #[serde(rename = "spans")]
     bins: Vec<PlotBin>,
-    #[serde(rename = "spells")]
-    skipped: Vec<SkippedFrames>,
-    #[serde(rename = "spell_count")]
-    skipped_count: u64,
+    spells: Vec<MissedSpell>,
+    spell_count: u64,
     sequences: Vec<SequenceStats>,
     sequence_count: u64,
 }
@@ -46,7 +50,7 @@ struct FrameRange {
     start: Option<Timestamp>,
     end: Option<Timestamp>,
     frames: u64,
-    /// Those that are not `ok`.
+    /// Those that are not `ok`, or show no star.
     missed: u64,
 }
 
@@ -59,9 +63,9 @@ struct PlotBin {
     means: [Mean; 5],
 }
 
-/// Frames that were not searched, all of one status.
-#[derive(Serialize)]
-struct SkippedFrames {
+/// Frames that were not searched, all of one status, or that were searched and show no star.
+#[derive(Clone, Serialize)]
+struct MissedSpell {
     #[serde(flatten)]
     extent: FrameRange,
     status: String,
@@ -102,29 +106,32 @@ struct FieldJpeg {
 pub struct NightStatsBuilder {
     night: NightStats,
     frames_per_bin: u64,
-    /// The range of skipped frames that is still growing.
-    open_range: Option<SkippedFrames>,
-    skipped: TopRanked<SkippedFrames>,
+    /// The spell that is still growing.
+    open_spell: Option<MissedSpell>,
+    spells: TopRanked<MissedSpell>,
 }
 
 impl NightStatsBuilder {
     pub fn new() -> Self {
-        let skipped = TopRanked::new(MAX_SKIPPED_RANGES, |range: &SkippedFrames| range.extent.frames as f64);
-        Self { night: NightStats::default(), frames_per_bin: 1, open_range: None, skipped }
+        let spells = TopRanked::new(MAX_SPELLS, |spell: &MissedSpell| spell.extent.frames as f64);
+        Self { night: NightStats::default(), frames_per_bin: 1, open_spell: None, spells }
     }
 
     /// `has_tracks` says whether a track that is on the page has a point in this frame.
     pub fn add(&mut self, row: FrameRow, has_tracks: bool) {
+        let is_ok = row.status == FrameStatus::Ok.as_str();
+        let is_starless = is_ok && row.stars == Some(0);
         let frame = FrameRange {
             first_frame: row.frame,
             last_frame: row.frame,
             start: row.time,
             end: row.time,
             frames: 1,
-            missed: (row.status != FrameStatus::Ok.as_str()).into(),
+            missed: (!is_ok || is_starless).into(),
         };
         self.add_to_bins(&row, &frame);
-        self.add_to_skipped(&row, &frame);
+        self.add_to_spells(&row, if is_starless { STARLESS } else { &row.status }, &frame);
+        self.night.starless += u64::from(is_starless);
         self.night.add_to_sequences(&row, &frame, has_tracks);
         match &mut self.night.extent {
             Some(extent) => extent.extend(&frame),
@@ -134,10 +141,11 @@ impl NightStatsBuilder {
     }
 
     pub fn finish(mut self) -> NightStats {
-        self.open_range.into_iter().for_each(|range| self.skipped.offer(range));
-        let (mut skipped, skipped_count) = self.skipped.finish();
-        skipped.sort_by_key(|range| range.extent.first_frame);
-        NightStats { skipped, skipped_count, ..self.night }
+        self.night.last_spell = self.open_spell.clone();
+        self.open_spell.into_iter().for_each(|spell| self.spells.offer(spell));
+        let (mut spells, spell_count) = self.spells.finish();
+        spells.sort_by_key(|spell| spell.extent.first_frame);
+        NightStats { spells, spell_count, ..self.night }
     }
 
     fn add_to_bins(&mut self, row: &FrameRow, frame: &FrameRange) {
@@ -155,16 +163,16 @@ impl NightStatsBuilder {
         }
     }
 
-    fn add_to_skipped(&mut self, row: &FrameRow, frame: &FrameRange) {
-        self.open_range
-            .take_if(|range| range.status != row.status)
+    fn add_to_spells(&mut self, row: &FrameRow, status: &str, frame: &FrameRange) {
+        self.open_spell
+            .take_if(|spell| spell.status != status)
             .into_iter()
-            .for_each(|over| self.skipped.offer(over));
-        match &mut self.open_range {
-            Some(range) => range.extent.extend(frame),
+            .for_each(|over| self.spells.offer(over));
+        match &mut self.open_spell {
+            Some(spell) => spell.extent.extend(frame),
             None if frame.missed > 0 => {
-                let FrameRow { status, source, reason, .. } = row.clone();
-                self.open_range = Some(SkippedFrames { extent: frame.clone(), status, source, reason });
+                let (status, source, reason) = (status.to_owned(), row.source.clone(), row.reason.clone());
+                self.open_spell = Some(MissedSpell { extent: frame.clone(), status, source, reason });
             }
             None => {}
         }

@@ -167,7 +167,10 @@ fn writes_the_tables_and_the_run_file() {
     let statuses = json!({ "ok": 1, "unreadable": 1 });
     assert_eq!(
         run["counts"],
-        json!({ "frames": 2, "statuses": statuses, "untimed": 0, "sequences": 1, "detections": 1, "tracks": 1 })
+        json!({
+            "frames": 2, "statuses": statuses, "untimed": 0, "starless": 0, "sequences": 1,
+            "detections": 1, "tracks": 1, "rejected": {}, "rejected_unlisted": 0,
+        })
     );
     assert_eq!(run["timings"]["frames_per_second"], 4.0);
     assert_eq!([&run["state"], &run["device"]], ["finished", "cpu"]);

@@ -3,7 +3,8 @@
 const overview = (() => {
   const FWHM_PER_SIGMA = 2.355;
   const { count, clock } = draw;
-  const { extent, spans, statuses } = night;
+  const { extent, spans, statuses, starless, last_spell } = night;
+  const sawStars = statuses.ok > starless;
   const STATES = { running: "The night so far", interrupted: "Stopped before its end" };
   const lit = svg("path", { class: "lit" });
   /** By significance, from 0 for the highest. Tracks that are alike get a height each on the timeline. */
@@ -15,8 +16,18 @@ const overview = (() => {
   function headline() {
     if (!extent) return "No frames";
     if (!statuses.ok) return "No frame could be searched";
-    if (report.track_count === null) return words.several(extent.frames, "frame");
-    return report.track_count ? words.several(report.track_count, "track") : "No tracks";
+    const { track_count, why_no_track } = report;
+    const caveat = sawStars ? "" : ", and no star was seen";
+    if (track_count === null) return words.several(extent.frames, "frame") + caveat;
+    if (track_count) return words.several(track_count, "track") + caveat;
+    return (why_no_track ? "No track was possible" : "No tracks") + caveat;
+  }
+
+  /** What the night ends in, unless that is a clear sky or the whole of it. */
+  function ending() {
+    if (!last_spell || last_spell.frames === extent.frames) return "";
+    const { frames, status } = last_spell;
+    return `the last ${frames === 1 ? "frame is" : `${count(frames)} frames are`} ${status}`;
   }
 
   const lengthOf = ({ start, end }) =>
@@ -28,13 +39,15 @@ const overview = (() => {
       extent && (extent.start ? words.period(extent.start, extent.end) : "The frames have no times");
     const left = track_count > tracks.length && `the ${count(tracks.length)} most significant are shown`;
     document.title = words.joined(headline(), title, extent?.start?.slice(0, 10), "skysift");
-    document.body.classList.toggle("unsearched", !statuses.ok);
+    document.body.classList.toggle("unsearched", !sawStars || Boolean(why_no_track));
     document.body.classList.toggle("trackless", tracks.length === 0);
     part("subject").append(...(title ? [html("b", {}, title)] : []), pipeline);
     part("title").textContent = headline();
-    const note = why_no_track ? `no track was possible: ${why_no_track}` : left;
-    part("detail").textContent = words.joined(STATES[report.state], when, extent && lengthOf(extent), note);
-    const mishaps = Object.entries(statuses).filter(([word]) => word !== "ok");
+    const notes = [STATES[report.state], when, extent && lengthOf(extent), ending(), why_no_track ?? left];
+    part("detail").textContent = words.joined(...notes);
+    const mishaps = Object.entries({ ...statuses, starless }).filter(
+      ([word, frames]) => word !== "ok" && frames > 0,
+    );
     part("counts").append(
       ...draw.facts([
         ["frames", count(extent?.frames ?? 0)],
@@ -150,7 +163,9 @@ const overview = (() => {
       const found = count(tracksOfSequence.get(one.sequence).length);
       return [`${one.sequence}`, ...when(one), found, one.source];
     });
-    const spells = night.spells.map((one) => [one.status, ...when(one), one.source, one.reason ?? ""]);
+    const reasonFor = ({ status, reason }) =>
+      status === "starless" ? "searched, but no star is seen" : (reason ?? "");
+    const spells = night.spells.map((one) => [one.status, ...when(one), one.source, reasonFor(one)]);
     const times = ["Frames", "From", "For"];
     part("tables").append(
       table(
@@ -161,7 +176,7 @@ const overview = (() => {
         "the first, and those with tracks",
       ),
       table(
-        "Not searched",
+        "Not searched, or starless",
         ["", ...times, "First file", "Reason"],
         spells,
         night.spell_count,
