@@ -9,7 +9,7 @@ use anyhow::Result;
 use super::common::{CommandOutcome, print};
 use crate::core::frame::Shape;
 use crate::pipeline::PlanError;
-use crate::simulate::{Scene, ScenePreset, SimulatedNight};
+use crate::simulate::{Scene, ScenePreset, SimulatedNight, Trouble};
 
 /// Write a simulated sequence, with the true tracks and shifts
 #[derive(Debug, clap::Args)]
@@ -23,6 +23,9 @@ pub struct Args {
     /// The kind of night; the options below change it
     #[arg(long, value_enum, default_value_t = ScenePreset::Steady)]
     scene: ScenePreset,
+    /// What else goes wrong; several may be given, between commas
+    #[arg(long = "trouble", value_enum, value_name = "NAME", value_delimiter = ',')]
+    troubles: Vec<Trouble>,
     /// The frames' size in pixels, from 16x16
     #[arg(long, value_name = "WxH", value_parser = parse_size, default_value_t = Scene::default().shape)]
     size: Shape,
@@ -128,6 +131,7 @@ impl Args {
             defects: self.defects || preset.defects,
             star_sigma: self.star_sigma,
             looped: self.looped,
+            troubles: self.troubles.clone(),
         }
     }
 }

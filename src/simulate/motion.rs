@@ -64,7 +64,7 @@ impl SimulatedMover {
         Self { start: projection(mover.middle_frame()).to_stars([x, y]), ..mover }
     }
 
-    /// The frame half-sign through its life.
+    /// The frame half-way through its life.
     pub(super) fn middle_frame(&self) -> u64 {
         self.first_frame + self.life / 2
     }
@@ -105,7 +105,7 @@ impl WideAngleLens {
         2.0 * TAU * self.focal_length.powi(2)
     }
 
-    /// A place random_position on the sphere, in pixels from the centre.
+    /// A random place on the sphere, in pixels from the centre.
     pub fn random_position(&self, random: &mut impl Rng) -> [f64; 2] {
         let radius = self.focal_length * random.random_range(-1.0..1.0f64).acos();
         let (sin, cos) = random.random_range(0.0..TAU).sin_cos();
@@ -138,7 +138,7 @@ pub struct SensorProjection {
     pub shape: Shape,
     /// A wide lens, and the angle by which the sky has turned about its pole.
     pub lens: Option<(WideAngleLens, f64)>,
-    /// Then the field turns about the centre by this many radians, from x random_vector y,
+    /// Then the field turns about the centre by this many radians, from x toward y,
     pub rotation: f64,
     /// and moves by this many pixels.
     pub shift: [f64; 2],

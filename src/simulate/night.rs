@@ -9,10 +9,13 @@ use rand::{RngExt, SeedableRng};
 use rand_distr::{Distribution, StandardNormal};
 use rand_pcg::Pcg64Mcg;
 
+use super::artefacts::aligned;
 use super::motion::{SensorProjection, SimulatedMover, WideAngleLens, random_vector};
+use super::profile::SourceProfile;
 use super::scene::Scene;
 use super::sensor::{ElectronImage, MAX_RADIUS_SIGMAS, flux_for_snr, lit_columns};
-use crate::core::frame::{FrameOrigin, Pose};
+use super::trouble::Trouble;
+use crate::core::frame::{FrameOrigin, Pose, Shape};
 
 /// Electrons per pixel on a clear, dark sky.
 const DARK_SKY: f64 = 900.0;
@@ -30,6 +33,11 @@ const PARETO_INDEX: f64 = 0.8;
 
 const PIXELS_PER_HOT_PIXEL: usize = 2500;
 const COSMIC_RAYS_PER_FRAME: usize = 5;
+/// On a warm sensor, and how much more charge they gather by the end of the night.
+const PIXELS_PER_WARM_PIXEL: usize = 70;
+const WARMING: f64 = 0.3;
+/// The electrons of the stars that bleed.
+const BLOOMING_FLUXES: [f64; 4] = [5e6, 1e7, 2e7, 4e7];
 
 /// What a stream of random numbers is for.
 #[derive(Clone, Copy)]
@@ -45,6 +53,10 @@ enum RandomStreamId {
     Noise,
     Dust,
     StarsAfterSlew,
+    WarmPixels,
+    LitCloud,
+    Banding,
+    BloomingStars,
 }
 
 /// The seeing, the transparency and the sky level of one frame.
@@ -58,13 +70,18 @@ struct Atmosphere {
 pub struct SimulatedNight {
     scene: Scene,
     movers: Vec<SimulatedMover>,
+    star_profile: SourceProfile,
+    mover_profile: SourceProfile,
 }
 
 impl SimulatedNight {
     /// Lays out the night, or says what is wrong with the scene.
     pub fn new(scene: &Scene) -> Result<Self> {
         scene.validate()?;
-        let mut night = Self { scene: scene.clone(), movers: Vec::new() };
+        let mover = if scene.has(Trouble::Comets) { SourceProfile::comet() } else { SourceProfile::point() };
+        let [star_profile, mover_profile] = [SourceProfile::point(), mover]
+            .map(|profile| if scene.has(Trouble::Defocused) { profile.defocused() } else { profile });
+        let mut night = Self { scene: scene.clone(), movers: Vec::new(), star_profile, mover_profile };
         let mut random = night.random(RandomStreamId::Movers, [0; 2]);
         let drift = random_vector(&mut night.random(RandomStreamId::Mount, [0; 2]), scene.drift);
         let projection = |frame| night.projection_from(frame, frame, 0.0);
@@ -87,24 +104,24 @@ impl SimulatedNight {
 
     /// A frame's pixels, row after row. A looped night repeats itself past its last frame.
     pub fn render(&self, frame: u64) -> Vec<u16> {
-        let frame = self.wrap(frame);
+        let frame = self.scene.exposed_frame(self.wrap(frame));
         let air = self.atmosphere(frame);
         let mut image = ElectronImage::new(self.scene.shape, air.sky);
         self.add_stars(&mut image, frame, &air);
-        for mover in self.movers.iter().filter(|mover| self.position(mover, frame).is_some()) {
-            let Some([from, to]) = self.ends(mover, frame) else { continue };
-            let length = (to[0] - from[0]).hypot(to[1] - from[1]);
-            let flux =
-                flux_for_snr(self.scene.snr, DARK_SKY, self.scene.star_sigma, length) * air.transparency;
-            image.add_trail([from, to], flux, air.star_sigma);
+        if self.scene.has(Trouble::Blooming) {
+            self.add_blooming_stars(&mut image, frame, &air);
+        }
+        self.add_movers(&mut image, frame, &air);
+        if self.scene.has(Trouble::LitCloud) {
+            let mut random = self.random(RandomStreamId::LitCloud, [0; 2]);
+            image.add_lit_cloud(air.sky, self.elapsed(0, frame), &mut random);
         }
         if self.scene.uncalibrated {
             image.add_instrument_signature(&mut self.random(RandomStreamId::Dust, [0; 2]));
         }
-        if self.scene.defects {
-            self.add_defects(&mut image, frame);
-        }
-        image.read_out(&mut self.random(RandomStreamId::Noise, [frame, 0]))
+        self.add_defects(&mut image, frame);
+        let counts = image.read_out(&mut self.random(RandomStreamId::Noise, [frame, 0]));
+        if self.scene.has(Trouble::Aligned) { aligned(&counts, self.projection(frame, 0.0)) } else { counts }
     }
 
     /// A frame's name and time, as if it had been read from a file. Time goes on rising in a looped night.
@@ -114,7 +131,7 @@ impl SimulatedNight {
             index: frame,
             source: format!("{name}.fits"),
             name,
-            time: time_at(frame as f64 + 0.5),
+            time: time_at(self.elapsed(0, frame) + 0.5),
             exposure: Some(self.exposure()),
             ..FrameOrigin::default()
         }
@@ -122,7 +139,7 @@ impl SimulatedNight {
 
     /// When a frame's exposure begins, unless that is beyond the calendar.
     pub(super) fn start(&self, frame: u64) -> Option<Timestamp> {
-        time_at(frame as f64 + 0.5 * (1.0 - self.exposure() / CADENCE))
+        time_at(self.elapsed(0, frame) + 0.5 * (1.0 - self.exposure() / CADENCE))
     }
 
     /// The exposure time, in seconds.
@@ -132,22 +149,27 @@ impl SimulatedNight {
 
     /// How the stars have moved since frame 0, or since the slew.
     pub fn shift(&self, frame: u64) -> Pose {
-        self.projection(self.wrap(frame), 0.0).pose()
+        if self.scene.has(Trouble::Aligned) {
+            return Pose::shifted(0.0, 0.0);
+        }
+        self.projection(self.scene.exposed_frame(self.wrap(frame)), 0.0).pose()
     }
 
     /// Where a mover is at mid-exposure, if it is visible then and is on the sensor.
     pub fn position(&self, mover: &SimulatedMover, frame: u64) -> Option<[f64; 2]> {
-        let [x, y] = self.position_at(mover, frame, 0.0)?;
+        let frame = self.scene.exposed_frame(frame);
+        let on_sensor = self.position_at(mover, frame, 0.0)?;
         let Scene { shape, uncalibrated, .. } = self.scene;
         let columns = if uncalibrated { lit_columns(shape) } else { shape.width };
         let inside = |coordinate: f64, side: usize| (0.0..=(side - 1) as f64).contains(&coordinate);
-        (inside(x, columns) && inside(y, shape.height)).then_some([x, y])
+        let (saved, rows) = (self.as_saved(frame, on_sensor), self.scene.saved_shape(frame).height);
+        [on_sensor, saved].iter().all(|&[x, y]| inside(x, columns) && inside(y, rows)).then_some(saved)
     }
 
     /// Where a mover is as the exposure begins and as it ends, if it is visible then.
     pub fn ends(&self, mover: &SimulatedMover, frame: u64) -> Option<[[f64; 2]; 2]> {
-        let [from, to] = self.shutter().map(|moment| self.position_at(mover, frame, moment));
-        Some([from?, to?])
+        let frame = self.scene.exposed_frame(frame);
+        Some(self.ends_on_sensor(mover, frame)?.map(|end| self.as_saved(frame, end)))
     }
 
     /// The frames that show a mover, in order, and where. Of a looped night, the first pass.
@@ -157,6 +179,21 @@ impl SimulatedNight {
             frames.filter_map(|frame| Some((frame, self.position(mover, frame)?))).collect();
         path.sort_by_key(|&(frame, _)| frame);
         path
+    }
+
+    fn ends_on_sensor(&self, mover: &SimulatedMover, frame: u64) -> Option<[[f64; 2]; 2]> {
+        let [from, to] = self.shutter().map(|moment| self.position_at(mover, frame, moment));
+        Some([from?, to?])
+    }
+
+    /// Where a place on the sensor lies in the saved frame.
+    fn as_saved(&self, frame: u64, place: [f64; 2]) -> [f64; 2] {
+        if self.scene.has(Trouble::Aligned) { self.projection(frame, 0.0).to_stars(place) } else { place }
+    }
+
+    /// The time from frame `first` to `frame`, in that of one frame.
+    fn elapsed(&self, first: u64, frame: u64) -> f64 {
+        frame as f64 - first as f64 + self.scene.pauses(first, frame)
     }
 
     /// When the shutter opens and closes, in frames from mid-exposure.
@@ -176,7 +213,8 @@ impl SimulatedNight {
             let pointing_error = self.pointing_error(frame);
             return Some([0, 1].map(|axis| mover.start[axis] + pointing_error[axis]));
         }
-        let among_stars = [0, 1].map(|axis| mover.start[axis] + mover.velocity[axis] * (age as f64 + moment));
+        let elapsed = age as f64 + self.scene.pauses(mover.first_frame, frame) + moment;
+        let among_stars = [0, 1].map(|axis| mover.start[axis] + mover.velocity[axis] * elapsed);
         Some(self.projection_from(mover.middle_frame(), frame, moment).to_sensor(among_stars))
     }
 
@@ -193,7 +231,8 @@ impl SimulatedNight {
     /// The same, but a wide lens's sky is laid out as in frame `epoch`: far from there, its pixels are distorted.
     fn projection_from(&self, epoch: u64, frame: u64, moment: f64) -> SensorProjection {
         let Scene { shape, drift, rotation, wide, .. } = self.scene;
-        let since = |first: u64| frame as f64 - first as f64 + moment;
+        let since = |first: u64| self.elapsed(first, frame) + moment;
+        let (flip_turn, flip_shift) = self.scene.flip(self.field_start(frame), frame);
         let age = since(self.field_start(frame));
         let direction = random_vector(&mut self.random(RandomStreamId::Mount, [0; 2]), 1.0);
         let lens = wide.then(|| WideAngleLens::new(shape, direction));
@@ -201,8 +240,8 @@ impl SimulatedNight {
         SensorProjection {
             shape,
             lens: lens.map(|lens| (lens, lens.angle_for_drift(drift * since(epoch)))),
-            rotation: rotation.to_radians() * age,
-            shift: [0, 1].map(|axis| travel * direction[axis] + pointing_error[axis]),
+            rotation: rotation.to_radians() * age + flip_turn,
+            shift: [0, 1].map(|axis| travel * direction[axis] + pointing_error[axis] + flip_shift[axis]),
         }
     }
 
@@ -278,7 +317,7 @@ impl SimulatedNight {
             let at = projection.to_sensor(star);
             if (0..2).all(|axis| (-reach..sides[axis] + reach).contains(&at[axis])) {
                 let ends = shutter.map(|projection| projection.to_sensor(star));
-                image.add_trail(ends, flux * air.transparency, air.star_sigma);
+                self.star_profile.draw(image, ends, flux * air.transparency, air.star_sigma);
             }
         };
         if let Some((lens, _)) = projection.lens {
@@ -301,6 +340,30 @@ impl SimulatedNight {
         }
     }
 
+    fn add_blooming_stars(&self, image: &mut ElectronImage, frame: u64, air: &Atmosphere) {
+        let Shape { width, height } = self.scene.shape;
+        let mut random = self.random(RandomStreamId::BloomingStars, [self.field_start(frame), 0]);
+        for flux in BLOOMING_FLUXES {
+            let star = [width, height].map(|side| side as f64 * random.random::<f64>());
+            let ends = self.shutter().map(|moment| self.projection(frame, moment).to_sensor(star));
+            self.star_profile.draw(image, ends, flux * air.transparency, air.star_sigma);
+        }
+        image.bleed();
+    }
+
+    fn add_movers(&self, image: &mut ElectronImage, frame: u64, air: &Atmosphere) {
+        let Scene { snr, star_sigma, .. } = self.scene;
+        let spread = self.mover_profile.flux_ratio(star_sigma);
+        for mover in self.movers.iter().filter(|mover| self.position(mover, frame).is_some()) {
+            let Some([from, to]) = self.ends_on_sensor(mover, frame) else { continue };
+            let length = (to[0] - from[0]).hypot(to[1] - from[1]);
+            let (light, width) =
+                self.scene.mover_light_and_width(frame.saturating_sub(mover.first_frame), mover.life);
+            let flux = flux_for_snr(snr, DARK_SKY, star_sigma, length) * air.transparency * spread * light;
+            self.mover_profile.draw(image, [from, to], flux, air.star_sigma * width);
+        }
+    }
+
     fn add_defects(&self, image: &mut ElectronImage, frame: u64) {
         let pixels = self.scene.shape.pixels();
         let mut scatter = |purpose, frame, count: usize, [least, most]: [f64; 2]| {
@@ -310,8 +373,18 @@ impl SimulatedNight {
                     .add_charge(random.random_range(0..pixels), least * (most / least).powf(random.random()));
             }
         };
-        scatter(RandomStreamId::HotPixels, 0, pixels / PIXELS_PER_HOT_PIXEL, [250.0, 25_000.0]);
-        scatter(RandomStreamId::CosmicRays, frame, COSMIC_RAYS_PER_FRAME, [600.0, 12_000.0]);
+        if self.scene.defects {
+            scatter(RandomStreamId::HotPixels, 0, pixels / PIXELS_PER_HOT_PIXEL, [250.0, 25_000.0]);
+            scatter(RandomStreamId::CosmicRays, frame, COSMIC_RAYS_PER_FRAME, [600.0, 12_000.0]);
+        }
+        if self.scene.has(Trouble::Warm) {
+            let warming = 1.0 + WARMING * frame as f64 / self.scene.frames as f64;
+            let charges = [60.0, 15_000.0].map(|electrons| electrons * warming);
+            scatter(RandomStreamId::WarmPixels, 0, pixels / PIXELS_PER_WARM_PIXEL, charges);
+        }
+        if self.scene.has(Trouble::Banding) {
+            image.add_banding(&mut self.random(RandomStreamId::Banding, [frame, 0]));
+        }
     }
 
     fn random(&self, purpose: RandomStreamId, key: [u64; 2]) -> Pcg64Mcg {

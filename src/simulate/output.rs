@@ -89,7 +89,8 @@ impl SimulatedNight {
         (0..self.scene().frames).into_par_iter().try_for_each(|frame| {
             let start = self.start(frame).context("the night runs beyond the calendar")?;
             let path = frames.join(self.origin(frame).source);
-            fits::write_u16(&path, self.scene().shape, &self.render(frame), start, self.exposure())
+            let shape = self.scene().saved_shape(frame);
+            fits::write_u16(&path, shape, &self.render(frame)[..shape.pixels()], start, self.exposure())
         })?;
         let truth = self.movers().iter().enumerate().flat_map(|(number, mover)| {
             self.path(mover).into_iter().map(move |(frame, [x, y])| format!("{number},{frame},{x:.3},{y:.3}"))

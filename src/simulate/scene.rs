@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use anyhow::{Result, ensure};
 
+use super::trouble::Trouble;
 use crate::core::frame::{MAX_PIXELS, Shape};
 
 const MIN_SIDE: usize = 16;
@@ -86,6 +87,8 @@ pub struct Scene {
     pub star_sigma: f64,
     /// The last frame leads into the first, movers and weather included, so the night can be played in a loop.
     pub looped: bool,
+    /// What else goes wrong.
+    pub troubles: Vec<Trouble>,
 }
 
 impl Default for Scene {
@@ -114,6 +117,7 @@ impl Default for Scene {
             defects: false,
             star_sigma: 1.25,
             looped: false,
+            troubles: Vec::new(),
         }
     }
 }
@@ -178,6 +182,8 @@ impl Scene {
             !self.looped || ([self.drift, self.knock, self.rotation] == [0.0; 3] && self.slew.is_none()),
             "a looped night must end where it began, so it can have no drift, knock, rotation or slew"
         );
+        ensure!(!self.looped || self.troubles.is_empty(), "a looped night can have no trouble");
+        ensure!(!(self.geostationary && self.has(Trouble::Flip)), "a mount that stands still does not flip");
         ensure!(
             (!self.wide && self.rotation == 0.0)
                 || width.max(height) <= MAX_TURNING_ASPECT * width.min(height),

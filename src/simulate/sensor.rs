@@ -53,14 +53,14 @@ fn trail_steps(length: f64, sigma: f64) -> usize {
 }
 
 /// Each Gaussian's share and variance. A pixel's own width adds 1/12.
-fn psf_components(sigma: f64) -> impl Iterator<Item = (f64, f64)> {
+pub fn psf_components(sigma: f64) -> impl Iterator<Item = (f64, f64)> {
     PSF.into_iter().map(move |(share, width)| (share, (width * sigma).powi(2) + 1.0 / 12.0))
 }
 
 /// The light that each pixel expects, in electrons.
 pub struct ElectronImage {
-    shape: Shape,
-    light: Vec<f32>,
+    pub(super) shape: Shape,
+    pub(super) light: Vec<f32>,
     /// Scratch space for one source's profile along a row.
     row_profile: Vec<f32>,
 }

@@ -2,7 +2,8 @@
 
 use std::fs;
 
-use super::{Scene, ScenePreset, SimulatedNight, score};
+use super::sensor::ElectronImage;
+use super::{Scene, ScenePreset, SimulatedNight, Trouble, score};
 use crate::core::frame::{Detection, Shape, Track, TrackMethod, TrackPoint};
 
 fn small(preset: ScenePreset) -> Scene {
@@ -230,6 +231,36 @@ fn impossible_scenes_are_refused() {
         let message = SimulatedNight::new(&scene).err().unwrap().to_string();
         assert!(message.contains(cause), "{message}");
     }
+}
+
+fn troubled(trouble: Trouble) -> Scene {
+    Scene { troubles: vec![trouble], ..small(ScenePreset::Steady) }
+}
+
+#[test]
+fn every_trouble_changes_the_saved_frames() {
+    let plain = night(&small(ScenePreset::Steady)).render(25);
+    for &trouble in <Trouble as clap::ValueEnum>::value_variants() {
+        let scene = troubled(trouble);
+        assert!(night(&scene).render(25)[..scene.saved_shape(25).pixels()] != plain, "{trouble:?}");
+    }
+}
+
+#[test]
+fn rings_and_comets_have_the_stated_significance() {
+    for trouble in [Trouble::Defocused, Trouble::Comets] {
+        assert_significance(&Scene { snr: 100.0, jitter: 0.0, ..troubled(trouble) });
+    }
+}
+
+#[test]
+fn bleeding_keeps_the_charge_in_its_column() {
+    let mut image = ElectronImage::new(Shape { width: 3, height: 21 }, 0.0);
+    image.add_charge(10 * 3 + 1, 4.0 * 58_000.0);
+    image.bleed();
+    let column = Vec::from_iter((7..14).map(|row| image.light[row * 3 + 1] / 58_000.0));
+    assert_eq!(column, [0.0, 0.5, 1.0, 1.0, 1.0, 0.5, 0.0]);
+    assert_eq!(image.light.iter().sum::<f32>(), 4.0 * 58_000.0);
 }
 
 #[test]

@@ -46,4 +46,5 @@ mod soak;
 mod stack;
 mod stream;
 mod systemd;
+mod troubles;
 mod watch;
