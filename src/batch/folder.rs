@@ -72,7 +72,7 @@ struct AttemptRecord {
 
 /// What has become of a listed sequence.
 pub enum SequenceStatus {
-    Finished(RunSummary),
+    Finished(Box<RunSummary>),
     Failed(String),
     Missing,
 }
@@ -116,7 +116,7 @@ impl BatchFolder {
         let is_outdated = |digest| attempt.as_ref().is_some_and(|later| later.version.digest != digest);
         let completion = self.completion(name).filter(|record| record.version.counts_for(listed));
         if let Some(record) = completion.filter(|record| !is_outdated(record.version.digest)) {
-            return SequenceStatus::Finished(record.summary);
+            return SequenceStatus::Finished(Box::new(record.summary));
         }
         attempt.and_then(|attempt| attempt.failure).map_or(SequenceStatus::Missing, SequenceStatus::Failed)
     }

@@ -60,7 +60,9 @@ impl IngestIndex {
                 self.files.values_mut().for_each(|file| file.is_counted = false);
             }
             IngestLine::Forgotten { forgotten, before } => {
-                forgotten.iter().for_each(|hash| drop(self.files.remove(hash)));
+                for hash in forgotten {
+                    self.files.remove(hash);
+                }
                 let kept: HashSet<u64> = self.files.values().map(|file| file.identity).collect();
                 self.frames.retain(|identity, entry| *entry >= *before || kept.contains(identity));
                 self.stems.forget(*before);

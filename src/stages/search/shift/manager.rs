@@ -6,7 +6,7 @@ use serde::{Deserialize, Serialize};
 use tracing::{debug, warn};
 
 use self::RegistrationMode::{Starless, Stars, StarsOnly, Texture, Unset};
-use super::Config;
+use super::config::Config;
 use super::cross_correlation::CorrelationImage;
 use super::recovery::{BlindReason, HaltedFrame, RecoveryAction};
 use super::reference::{Landmarks, PoseHint, ReferenceFrame};

@@ -7,6 +7,7 @@
 //! [`reference`] from them ([`star_selection`]). A frame without stars may have a [`texture`] instead
 //! ([`cross_correlation`]). That work is rare and full of branches, so both back ends leave it to the CPU.
 
+mod config;
 mod cross_correlation;
 mod despike;
 mod hot_pixels;
@@ -26,8 +27,6 @@ mod texture;
 
 use anyhow::Result;
 use rayon::prelude::*;
-use schemars::JsonSchema;
-use serde::{Deserialize, Serialize};
 
 use crate::backend::cuda::{DevicePointer, LaunchGrid, Launcher};
 use crate::backend::{cpu, cuda};
@@ -37,41 +36,13 @@ use crate::stages::common::mesh::MeshKind;
 use crate::stages::common::state::MAX_REFERENCE_STARS;
 use crate::stages::common::workspace::{CpuFrame, CudaFrame};
 use crate::stages::common::{CpuStage, CudaStage, Pass};
+pub use config::Config;
 pub use hot_pixels::{SHARPEST_STAR, hot_pixel_weight};
 pub use manager::ReferenceManager;
 pub use pixel_range::PixelValueRange;
 pub use recovery::{BlindReason, HaltedFrame, RecoveryAction};
 use registration::register;
 use star_matching::match_star;
-
-/// Follows the field through shifts, rotation and lens distortion, and blanks hot pixels.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
-#[serde(default, deny_unknown_fields)]
-pub struct Config {
-    /// The most patches of stars or texture that are followed from frame to frame.
-    #[schemars(range(min = 8, max = MAX_REFERENCE_STARS))]
-    pub anchors: u32,
-    /// Learn which pixels are hot, and blank them.
-    pub mask_hot_pixels: bool,
-    /// The camera is fixed to the ground: hold the field still, but follow stars that shake or drift quickly,
-    /// and search frames that show none.
-    pub fixed_camera: bool,
-    /// Take the field to hold still, whatever its stars do and whether or not there are any.
-    pub hold_still: bool,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self { anchors: 64, mask_hot_pixels: true, fixed_camera: false, hold_still: false }
-    }
-}
-
-impl Config {
-    /// Whether the camera does not follow the sky.
-    pub fn is_fixed(&self) -> bool {
-        self.fixed_camera || self.hold_still
-    }
-}
 
 /// The stage on the CPU.
 pub struct Cpu {
