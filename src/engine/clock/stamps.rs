@@ -22,12 +22,12 @@ const MAX_ROUNDED_CADENCE: f64 = 10.0;
 
 /// What a frame is dated, with its index.
 #[derive(Clone, Copy, Serialize, Deserialize)]
-struct Stamp {
+struct TimedFrame {
     frame: u64,
     time: Timestamp,
 }
 
-impl Stamp {
+impl TimedFrame {
     fn of(origin: &FrameOrigin) -> Option<Self> {
         Some(Self { frame: origin.index, time: origin.steady_time.or(origin.time)? })
     }
@@ -62,7 +62,7 @@ impl Stamp {
 /// Remembers the last stamp that held, and the steps up to it. It must be shown the readable frames in order.
 #[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct StampCheck {
-    last: Option<Stamp>,
+    last: Option<TimedFrame>,
     /// Seconds per frame. Each new one takes the place of the oldest.
     steps: [f64; STEPS],
     step_count: usize,
@@ -74,7 +74,7 @@ pub struct StampCheck {
 impl StampCheck {
     /// How many readable frames must follow this one before it can be checked. Usually none.
     pub fn frames_to_confirm(&self, origin: &FrameOrigin) -> usize {
-        let Some(stamp) = Stamp::of(origin) else { return 0 };
+        let Some(stamp) = TimedFrame::of(origin) else { return 0 };
         match (self.last, Cadence::of(self.steps())) {
             (None, _) => MAX_WRONG + 1,
             (Some(last), Some(cadence)) if last.leads_to(stamp, cadence) => 0,
@@ -89,8 +89,8 @@ impl StampCheck {
         origin: &mut FrameOrigin,
         ahead: impl Iterator<Item = &'a FrameOrigin>,
     ) -> bool {
-        let Some(stamp) = Stamp::of(origin) else { return false };
-        let ahead = Vec::from_iter(ahead.take(self.frames_to_confirm(origin)).filter_map(Stamp::of));
+        let Some(stamp) = TimedFrame::of(origin) else { return false };
+        let ahead = Vec::from_iter(ahead.take(self.frames_to_confirm(origin)).filter_map(TimedFrame::of));
         let steps_ahead = ahead.array_windows().map(|&[earlier, later]| earlier.step_to(later));
         let steps = Vec::from_iter(self.steps().iter().copied().chain(steps_ahead));
         let cadence = Cadence::of(&steps);
@@ -125,7 +125,7 @@ impl StampCheck {
     }
 
     /// Tells whether the clock steps back here, or undoes its steps back.
-    fn note_step_back(&mut self, last: Stamp, stamp: Stamp, cadence: Cadence) -> bool {
+    fn note_step_back(&mut self, last: TimedFrame, stamp: TimedFrame, cadence: Cadence) -> bool {
         let seconds = last.seconds_to(stamp);
         let is_undone = !last.leads_to(stamp, cadence)
             && cadence.explains(seconds - self.stepped_back, last.frames_to(stamp));
@@ -138,7 +138,7 @@ impl StampCheck {
     }
 
     /// Tells whether the step is a jump, after which the cadence may be another.
-    fn add_step(&mut self, last: Stamp, stamp: Stamp, cadence: Cadence) -> bool {
+    fn add_step(&mut self, last: TimedFrame, stamp: TimedFrame, cadence: Cadence) -> bool {
         let is_known = self.step_count > 0 || cadence.seconds > 0.0;
         let jumps = is_known && last.seconds_to(stamp) > JUMP_SECONDS.max(JUMP_RATIO * cadence.seconds);
         self.steps[self.step_count % STEPS] = last.step_to(stamp);
@@ -147,7 +147,7 @@ impl StampCheck {
     }
 
     /// About what `stamp` should be, if it is wrong.
-    fn instead_of(&self, stamp: Stamp, ahead: &[Stamp], cadence: Cadence) -> Option<Timestamp> {
+    fn instead_of(&self, stamp: TimedFrame, ahead: &[TimedFrame], cadence: Cadence) -> Option<Timestamp> {
         let Some(last) = self.last else { return instead_of_first(stamp, ahead, cadence) };
         // It takes a few steps to see whether stamps are so coarse that they repeat.
         if last.leads_to(stamp, cadence) || stamp.time == last.time && self.step_count <= MAX_WRONG {
@@ -156,7 +156,7 @@ impl StampCheck {
         let delay = last.delay_of(stamp, cadence);
         let is_early = stamp.time <= last.time;
         // A later frame is after the last but not after this one, or the reverse, and does not share its error.
-        let returns = |&&next: &&Stamp| {
+        let returns = |&&next: &&TimedFrame| {
             let is_overtaken = next.time < stamp.time || next.time == stamp.time && !cadence.is_rounded;
             let shares_error = (last.delay_of(next, cadence) - delay).abs() <= delay.abs() / 2.0;
             next.time >= last.time && (is_early || is_overtaken) && !shares_error
@@ -181,7 +181,7 @@ impl StampCheck {
 }
 
 /// About what the first stamp should be, if those that follow agree with each other and not with it.
-fn instead_of_first(stamp: Stamp, ahead: &[Stamp], cadence: Cadence) -> Option<Timestamp> {
+fn instead_of_first(stamp: TimedFrame, ahead: &[TimedFrame], cadence: Cadence) -> Option<Timestamp> {
     let &[next, after, third] = ahead else { return None };
     let agree = next.leads_to(after, cadence) && after.leads_to(third, cadence);
     let is_wrong = agree && (stamp.time > next.time || stamp.is_far_from(next, cadence));
@@ -196,7 +196,12 @@ fn jitter(steps: &[f64], cadence: Cadence) -> f64 {
 }
 
 /// A stamp that is late makes no pause if the `next` catches up, or if rounding explains it.
-fn pause_before(stamp: Stamp, last: Stamp, next: Option<Stamp>, cadence: Cadence) -> Option<Pause> {
+fn pause_before(
+    stamp: TimedFrame,
+    last: TimedFrame,
+    next: Option<TimedFrame>,
+    cadence: Cadence,
+) -> Option<Pause> {
     let seconds = last.delay_of(stamp, cadence);
     let rounding =
         if last.seconds_to(stamp).fract() == 0.0 && cadence.seconds.fract() == 0.0 { 1.0 } else { 0.0 };
