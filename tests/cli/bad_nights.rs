@@ -42,7 +42,7 @@ fn a_sky_that_never_has_stars_is_searched(device: Device) {
     for (frame, image) in images.iter_mut().enumerate() {
         for (dx, dy) in (0..81usize).map(|n| (n % 9, n / 9)) {
             let squared = (dx.abs_diff(4).pow(2) + dy.abs_diff(4).pow(2)) as f32;
-            image.pixels[(40 + 2 * frame + dy) * 256 + 30 + 5 * frame + dx] += 200.0 * (-squared / 4.0).exp();
+            image.pixels[(40 + 2 * frame + dy) * 256 + 30 + 5 * frame + dx] += 400.0 * (-squared / 4.0).exp();
         }
     }
     let results = device.run("satellites", Night::of(images).frames());

@@ -213,7 +213,7 @@ impl ReferenceManager {
         let action = self.set_reference(mode, Vec::new(), frame, field);
         if self.moved_at.is_none_or(|moved_at| index > moved_at + OVERCAST_FRAMES) {
             self.warn_once(
-                "no star is seen, so frames are not searched; for a sky without stars set shift.fixed_camera",
+                "frames that show no star or other source are not searched, unless shift.fixed_camera is set",
             );
             return RecoveryAction::Blind(BlindReason::NoStars);
         }

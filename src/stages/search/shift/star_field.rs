@@ -23,9 +23,10 @@ const TYPICAL_SPOTS: usize = 15;
 const MIN_FALLOFF_STARS: usize = 3;
 /// Stars with less falloff than this lose most of their light to a median.
 const SHARP_FALLOFF: f32 = 0.35;
-/// They are looked for only while clusters of hot pixels stay below this many times the despiked noise. Gaussian
-/// noise gives about 5.
-const COOL_CLUSTER_LIGHT: f32 = 8.0;
+/// On a warm sensor, clusters of hot pixels reach this many times the despiked noise. Gaussian noise gives 5.
+const WARM_CLUSTER_LIGHT: f32 = 8.0;
+/// Up to so many of them are brighter still, and look like sharp stars.
+const MAX_CLUSTERS: usize = 32;
 /// A star has at least this share of the typical falloff.
 const MIN_FALLOFF_SHARE: f32 = 0.5;
 /// A star's area is within this factor of the typical one, once these pixels are added to both.
@@ -63,6 +64,10 @@ impl StarField {
         let despiked = DespikedImage::new(image, SpikeFilter::Median, noise_floor(state))?;
         let ceiling = state.sky + MAX_SATURATION_SHARE * (saturation - state.sky);
         let mut field = Self { spots: find_spots(image, &despiked, state.noise), bin: 1, ceiling, despiked };
+        let is_sharp = |spot: &Spot| spot.falloff < SHARP_FALLOFF;
+        if field.is_warm() && field.spots.iter().filter(|spot| is_sharp(spot)).count() <= MAX_CLUSTERS {
+            field.spots.retain(|spot| !is_sharp(spot));
+        }
         let widest = (image.shape.width.min(image.shape.height) / (4 * STAR_PATCH_SIDE)).clamp(1, MAX_BIN);
         let binned_spots =
             |bin| field.despiked.binned(bin).map(|binned| find_spots(image, &binned, state.noise));
@@ -84,8 +89,7 @@ impl StarField {
     pub fn new(image: ImageView, state: &FrameState, saturation: f32) -> Result<Self> {
         let mut field = Self::of_spread_stars(image, state, saturation)?;
         let may_be_sharp = field.falloff().is_none_or(|falloff| falloff < SHARP_FALLOFF);
-        let DespikedImage { cluster_light, mesh, .. } = &field.despiked;
-        if field.bin == 1 && may_be_sharp && *cluster_light < COOL_CLUSTER_LIGHT * mesh.typical.noise {
+        if field.bin == 1 && may_be_sharp && !field.is_warm() {
             let despiked = DespikedImage::new(image, SpikeFilter::BothAxes, noise_floor(state))?;
             let sharp = find_spots(image, &despiked, state.noise);
             if sharp.len() >= STAR_FIELD_STARS.max(field.spots.len()) {
@@ -146,6 +150,10 @@ impl StarField {
         let moved: Vec<Vector> = matched.into_iter().filter(has_moved).collect();
         (moved.len() >= STAR_FIELD_STARS && is_scattered(&moved, shape))
             .then(|| positions(&still).into_iter().filter(has_moved).collect())
+    }
+
+    fn is_warm(&self) -> bool {
+        self.despiked.cluster_light > WARM_CLUSTER_LIGHT * self.despiked.mesh.typical.noise
     }
 
     fn bin_for(&self, spots: &[Spot]) -> usize {

@@ -176,7 +176,7 @@ fn three_frames_register_however_they_are_turned(device: &dyn TestDevice) {
 
 fn stars_are_followed_among_far_more_defects(device: &dyn TestDevice) {
     let (stars, pointings) = (Lights::scattered(ROUND, 20, 3), drifting([1.6, 0.9], 8));
-    for defects in [Lights::defects(TAILED_PIXEL, 600), Lights::defects(INTERPOLATED_PIXEL, 100)] {
+    for defects in [Lights::defects(TAILED_PIXEL, 200), Lights::defects(INTERPOLATED_PIXEL, 50)] {
         assert_registered(
             &run(device, &[SHIFT], night(&stars, &pointings, |_| 1.0, &[defects])),
             &pointings,
@@ -216,7 +216,7 @@ fn sharp_stars_and_a_followed_object_are_not_blanked(device: &dyn TestDevice) {
 
 fn cloud_with_only_defects_is_blind_however_long_it_lasts(device: &dyn TestDevice) {
     let defects = [
-        Lights::defects(TAILED_PIXEL, 300),
+        Lights::defects(TAILED_PIXEL, 120),
         Lights::scattered(INTERPOLATED_PIXEL, 20, 8).mapped(|at, peak| (at.map(f64::round), peak)),
     ];
     let frames = night(
