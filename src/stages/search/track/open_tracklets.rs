@@ -167,7 +167,7 @@ fn agreement(
         return None;
     }
     let tail = &before[before.len().saturating_sub(COMPARED_LINKS)..];
-    if goes_on_in_line(tail, &new[..new.len().min(COMPARED_LINKS)]) {
+    if goes_on_in_line(tail, &new[..new.len().min(COMPARED_LINKS)], cuts) {
         return Some(tail.len());
     }
     let on_course = |link: &&LinkedDetection| {
@@ -183,15 +183,16 @@ fn agreement(
     (distance_squared(forward.velocity, backward.velocity) < margin.powi(2)).then_some(agreeing)
 }
 
-/// Whether `head` takes up the path of `tail`, at whatever speed, and either is bright. A fireball
-/// brakes hard, and a time-lapse may change its pace.
-fn goes_on_in_line(tail: &[LinkedDetection], head: &[LinkedDetection]) -> bool {
+/// Whether `head` takes up the path of `tail` at another speed, as a bright or a slow object may. A fireball brakes
+/// hard, a time-lapse changes its pace, and a slow object's trace in the first templates pushes it along.
+fn goes_on_in_line(tail: &[LinkedDetection], head: &[LinkedDetection], cuts: &TrackletCuts) -> bool {
     let ([_, .., last], [first, ..]) = (tail, head) else { return false };
-    if [tail, head].iter().all(|part| mean(part, |link| link.class) < BRIGHT_CLASS) {
-        return false;
-    }
     let [before, after] = [tail, head].map(|part| MotionFit::fit(part).motion.velocity);
     let faster = if length(before) > length(after) { before } else { after };
+    let is_slow = length(faster) * cuts.timing.interval < last.star_sigma;
+    if !is_slow && [tail, head].iter().all(|part| mean(part, |link| link.class) < BRIGHT_CLASS) {
+        return false;
+    }
     let [along, across] = along_and_across(between(last.position, first.position), heading(faster));
     let [ahead, aside] = along_and_across(heading(after), heading(before));
     let margin = STREAK_RADIUS * last.width().max(first.width());

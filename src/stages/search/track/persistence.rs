@@ -7,7 +7,7 @@ use std::cmp::Reverse;
 
 use super::history::DetectionHistory;
 use super::kalman::KalmanFilter;
-use super::linked_detection::{CLASSES, LinkedDetection};
+use super::linked_detection::{CLASSES, LinkedDetection, OVERLAP};
 use super::recurrences::Recurrence;
 use super::tracklet::mean;
 use crate::stages::common::clock::CadenceEstimate;
@@ -69,7 +69,9 @@ impl NoisePersistence {
             let arrival = gains.next().unwrap_or(0.0);
             let stay: f64 = gains.by_ref().take(group.len() - 1).sum();
             evidence += arrival + stay;
-            let creep = self.creep[mean(group, |link| link.class).round() as usize];
+            // Whatever seems to creep further than this is a crowd of objects that are yet to be linked.
+            let creep = self.creep[mean(group, |link| link.class).round() as usize]
+                .min(OVERLAP * group[0].star_sigma);
             if creep > 0.0 {
                 let travel = distance_squared(group[0].position, group[group.len() - 1].position).sqrt();
                 void += (stay - travel / creep).max(0.0);

@@ -149,6 +149,12 @@ impl<'a> TrackletSeeder<'a> {
             let starts = start.saturating_sub(1)..=(start + 1).min(middle.serial.saturating_sub(1));
             for second in middle.free_standouts() {
                 for &third in thirds.iter().filter(|third| are_alike(second, **third)) {
+                    // A star that flickers is in line with itself.
+                    if distance_squared(second.position, third.position)
+                        < (STANDOUT_TOLERANCE * frame.star_sigma).powi(2)
+                    {
+                        continue;
+                    }
                     let grade = PairGrade::new([second, third], frame.star_sigma);
                     trials.add(grade);
                     let motion =
@@ -190,9 +196,27 @@ impl<'a> TrackletSeeder<'a> {
             let is_intact = links.iter().all(|link| self.history.is_free(link));
             let links = if is_intact { Some(links) } else { self.try_pair(pair, trials, &mut chain) };
             let threshold = trials.threshold(pair.grade, self.cuts.false_tracks);
-            self.started
-                .extend(links.map(|links| Tracklet::start(links, threshold, self.history, self.cuts.timing)));
+            links.into_iter().for_each(|links| self.start(links, threshold));
         }
+    }
+
+    /// Starts a tracklet, and extends it to the newest frame. Its chain may have been trimmed short of that, since
+    /// on a curve an object's own detections pass for clutter until they are claimed.
+    fn start(&mut self, links: Vec<LinkedDetection>, threshold: f64) {
+        let unclaimed = links[links.len() - 1].serial + 1..self.history.searched();
+        let mut tracklet = Tracklet::start(links, threshold, self.history, self.cuts.timing);
+        for serial in unclaimed {
+            let search =
+                DetectionChainSearch { history: self.history, cuts: self.cuts, clutter: ClutterMode::Ignore };
+            let is_sought = tracklet.filter.misses_before(serial) <= self.cuts.max_gap;
+            if let Some((link, filter)) = search.next_step(&tracklet, serial).filter(|_| is_sought) {
+                self.history.claim(&link, filter.half_streak());
+                tracklet.push(link, filter);
+            }
+        }
+        (tracklet.links[0].serial..self.history.searched())
+            .for_each(|serial| tracklet.claim_wake(self.history, serial));
+        self.started.push(tracklet);
     }
 
     /// The links of the tracklet that a pair grows into, if both are free and it does.

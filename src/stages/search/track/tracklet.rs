@@ -44,7 +44,7 @@ pub struct Tracklet {
 }
 
 impl Tracklet {
-    /// Claims `links`, which are in frame order, and their wake.
+    /// Claims `links`, which are in frame order.
     pub fn start(
         links: Vec<LinkedDetection>,
         threshold: f64,
@@ -62,8 +62,6 @@ impl Tracklet {
             history.claim(&link, filter.half_streak());
             tracklet.push(link, filter);
         }
-        (tracklet.links[0].serial..history.searched())
-            .for_each(|serial| tracklet.claim_wake(history, serial));
         tracklet
     }
 

@@ -68,6 +68,18 @@ fn bridges_pauses_of_hours_between_bursts() {
 }
 
 #[test]
+fn a_slow_object_whose_first_burst_is_too_fast_is_one_track() {
+    let time = |frame| (frame % 8 + frame / 8 * 28) as f64;
+    let spec = StreamSpec { frames: 24, life: 24, time, clumps: 0, ..StreamSpec::still_and_empty() };
+    let tracks = DetectionStream::new(&spec, 1).link(&survey_config(), |record| {
+        let now = time(record.origin.index) as f32;
+        let push = if now < 8.0 { 0.3 * (now - 3.5) } else { 0.0 };
+        record.detections.as_mut().unwrap().push(point(100.0 + 0.5 * now + push, 100.0, 12.0));
+    });
+    assert_eq!(lengths(&tracks), [24]);
+}
+
+#[test]
 fn two_things_that_stand_still_in_turn_are_no_track() {
     let time = |frame| (frame % 5 + frame / 5 * 200) as f64;
     let spec = StreamSpec { frames: 10, life: 10, time, clumps: 0, ..StreamSpec::still_and_empty() };
