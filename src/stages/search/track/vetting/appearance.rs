@@ -10,12 +10,15 @@ use serde::{Deserialize, Serialize};
 use super::stamp::{MIDDLE, Stamp, StampFit};
 use crate::core::cutout::{Cutout, CutoutPair, MAX_CUTOUT_SIGMA};
 use crate::core::frame::{Detection, SkyConditions};
+use crate::core::statistics::evenly_spaced;
 use crate::stages::common::image_view::{median, or_zero};
 use crate::stages::common::moments::GaussianEllipse;
 
 /// Stacks are smoothed by this share of the object's sigma, and by no less than `MIN_SMOOTHING` pixels.
 const SMOOTHING: f32 = 0.7;
 const MIN_SMOOTHING: f32 = 0.8;
+/// A single sighting's usual scatter is measured on this many.
+const SCATTER_SIGHTINGS: usize = 3;
 /// What is less than this many times the noise of a stack is not held against a candidate.
 const CLEAR: f32 = 3.0;
 
@@ -171,7 +174,8 @@ impl Appearance {
             frame: Stamp::median_of(sightings.iter().map(|seen| &seen.frame)).smoothed(smoothing),
             noise,
             scenery: median(
-                sightings.iter().map(|seen| seen.frame.zip(&seen.difference, |all, new| all - new).scatter()),
+                evenly_spaced(&sightings, SCATTER_SIGHTINGS)
+                    .map(|seen| seen.frame.zip(&seen.difference, |all, new| all - new).scatter()),
             ),
             sigma: smoothing.hypot(if is_filtered { SQRT_2 * sigma } else { sigma }),
         })
@@ -286,7 +290,8 @@ impl Appearance {
 
 /// Compares models of several widths on each sighting, at its own centre.
 fn width(sightings: &[Sighting], stars: &StarProfile) -> ImageWidth {
-    let noise = median(sightings.iter().map(|seen| seen.difference.scatter())).max(1.0);
+    let noise =
+        median(evenly_spaced(sightings, SCATTER_SIGHTINGS).map(|seen| seen.difference.scatter())).max(1.0);
     let chi_square = |sigma: f32, reach: [f32; 2]| {
         let significance = |seen: &Sighting| {
             let reach = if seen.reach == [0.0; 2] { reach.map(|part| part / seen.bin) } else { seen.reach };

@@ -14,7 +14,7 @@ use crate::core::statistics::evenly_spaced;
 /// Of a crowded frame, only the most significant detections keep theirs.
 const MAX_PER_FRAME: usize = 1024;
 /// A candidate is judged on at most this many of its points.
-const MAX_SIGHTINGS: usize = 32;
+const MAX_SIGHTINGS: usize = 16;
 
 /// The cutouts of one frame.
 #[derive(Clone, Serialize, Deserialize)]

@@ -104,6 +104,13 @@ impl RecentCourses {
         self.0.iter().map(|(course, _)| *course)
     }
 
+    /// Whether several that move as this course does were found to be defects or pieces of something.
+    pub fn moves_with_artefacts(&self, course: &Course) -> bool {
+        use RejectionReason::{Defect, Edge, Formation};
+        let artefacts = self.0.iter().filter(|(_, reason)| matches!(reason, Some(Defect | Edge | Formation)));
+        artefacts.filter(|(other, _)| course.moves_as(other, VELOCITY_SHARE)).count() >= SEVERAL
+    }
+
     /// Fails if something on the same course was found to be no mover.
     pub fn verdict_on(&self, course: &Course, star_sigma: f64) -> Result<(), RejectionReason> {
         use RejectionReason::{Defect, Edge, Formation, Star};

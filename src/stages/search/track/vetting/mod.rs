@@ -79,13 +79,23 @@ impl Vetter {
             if verdict.is_ok() && candidate.track.method != TrackMethod::Stack {
                 self.cutouts.attach(&mut candidate.track);
             }
-            (candidate.track, verdict)
+            (candidate, verdict)
         };
         let judged: Vec<_> =
             candidates.into_par_iter().zip(&courses).with_min_len(TRACKS_PER_TASK).map(judge).collect();
-        let mut tracks = Vec::new();
-        for ((track, verdict), course) in judged.into_iter().zip(courses) {
+        for ((_, verdict), &course) in judged.iter().zip(&courses) {
             self.recent.push(course, verdict.err());
+        }
+        let mut tracks = Vec::new();
+        for ((candidate, verdict), course) in judged.into_iter().zip(&courses) {
+            // A letter of a caption may look like a mover, but the others give it away.
+            let verdict = verdict.and_then(|()| {
+                reject_if(
+                    self.recent.moves_with_artefacts(course) && !candidate.is_followed(),
+                    RejectionReason::Formation,
+                )
+            });
+            let track = candidate.track;
             match verdict {
                 Ok(()) => tracks.push(track),
                 Err(reason) => self.rejections.push(RejectedCandidate::new(&track, reason)),

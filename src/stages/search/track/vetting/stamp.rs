@@ -114,7 +114,11 @@ impl Stamp {
     pub fn significance(&self, centre: [f32; 2], reach: [f32; 2], sigma: f32) -> f32 {
         // A pixel's own width adds to that of the light.
         let variance = sigma * sigma + 1.0 / 12.0;
+        let extent = reach.map(|part| part.abs() + (2.0 * FAINTEST_POWER * variance).sqrt());
         let model = |[x, y]: [f32; 2]| {
+            if (x - centre[0]).abs() > extent[0] || (y - centre[1]).abs() > extent[1] {
+                return 0.0;
+            }
             let offset = [x - centre[0], y - centre[1]].map(f64::from);
             let distance = distance_to_segment(offset, reach.map(f64::from)) as f32;
             let power = 0.5 * distance * distance / variance;

@@ -42,6 +42,8 @@ fn cluster(x: f32, y: f32) -> f32 {
 struct Drawing {
     difference: Picture,
     template: Picture,
+    /// So many of the first look like a mover instead.
+    plain: usize,
     starts: Vec<[f32; 2]>,
     /// Of each by its number, on the sensor, in pixels per frame.
     speed: fn(usize) -> f32,
@@ -61,6 +63,7 @@ impl Drawing {
         Self {
             difference,
             template: |_, _| 0.0,
+            plain: 0,
             starts,
             speed,
             drift: 0.0,
@@ -88,16 +91,17 @@ impl Drawing {
         };
         let detections =
             Vec::from_iter(self.starts.iter().enumerate().filter(|_| index < self.life).map(detection));
-        let cut_out = |found: &Detection| {
+        let cut_out = |(n, found): (usize, &Detection)| {
+            let difference = if n < self.plain { mover } else { self.difference };
             let noise: [f32; 1024] = std::array::from_fn(|_| StandardNormal.sample(random));
             CutoutPair::around([found.x, found.y], self.size.max(STAR_SIGMA), |x, y| {
                 let (dx, dy) = (x as f32 - found.x, y as f32 - found.y);
-                [(self.difference)(dx, dy) + noise[(y % 32 * 32 + x % 32) as usize], (self.template)(dx, dy)]
+                [difference(dx, dy) + noise[(y % 32 * 32 + x % 32) as usize], (self.template)(dx, dy)]
             })
         };
         let star_covariance = self.star_covariance;
         FrameRecord {
-            cutouts: Some(detections.iter().map(cut_out).collect()),
+            cutouts: Some(detections.iter().enumerate().map(cut_out).collect()),
             detections: Some(detections),
             pose: Some(Pose::shifted(self.drift * index as f64, 0.0)),
             conditions: Some(SkyConditions {
@@ -224,6 +228,8 @@ fn a_few_in_formation_are_letters_clouds_or_stars_that_were_not_registered() {
     let few = |picture| Drawing { life: 12, ..Drawing::new(picture, |_| 3.0).grid(6, 3) };
     few(mover).assert_verdict(None);
     few(cluster).grid(6, 6).assert_verdict(Some(Formation));
+    let one_plain = Drawing { plain: 1, ..few(cluster).grid(6, 6) };
+    one_plain.assert_verdict(Some(Formation));
     Drawing { size: 3.2, ..few(comet) }.assert_verdict(Some(Formation));
     Drawing { star_covariance: [0.0; 3], ..few(mover) }.assert_verdict(Some(Formation));
 }
