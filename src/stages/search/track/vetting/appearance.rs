@@ -8,7 +8,7 @@ use std::f32::consts::{PI, SQRT_2};
 use serde::{Deserialize, Serialize};
 
 use super::stamp::{MIDDLE, Stamp, StampFit};
-use crate::core::cutout::{Cutout, CutoutPair, MAX_CUTOUT_SIGMA};
+use crate::core::cutout::{CutoutPair, MAX_CUTOUT_SIGMA};
 use crate::core::frame::{Detection, SkyConditions};
 use crate::core::statistics::evenly_spaced;
 use crate::stages::common::image_view::{median, or_zero};
@@ -92,8 +92,6 @@ pub struct Sighting {
     size: f32,
     /// How many of the input's pixels make one of them.
     bin: f32,
-    /// Whether they have been through the matched filter.
-    is_filtered: bool,
 }
 
 impl Sighting {
@@ -104,21 +102,7 @@ impl Sighting {
         let frame = Stamp(pair.template())
             .zip(&difference, |still, new| if new.is_nan() { still } else { still + new });
         let (reach, size) = (found.reach.map(|part| part / bin), found.size / bin);
-        Self { difference, frame, centre, reach, size, bin, is_filtered: false }
-    }
-
-    /// A point of `stack`, whose cutout is of the significance image and has no template.
-    pub fn stacked(cutout: &Cutout, bin: f32) -> Self {
-        let difference = Stamp(cutout.sigmas());
-        Self {
-            frame: difference.clone(),
-            difference,
-            centre: MIDDLE,
-            reach: [0.0; 2],
-            size: 0.0,
-            bin,
-            is_filtered: true,
-        }
+        Self { difference, frame, centre, reach, size, bin }
     }
 }
 
@@ -148,15 +132,15 @@ pub struct Appearance {
 }
 
 impl Appearance {
-    /// `None` without a sighting that shows the sky around it.
+    /// `None` without a sighting.
     pub fn of(mut sightings: Vec<Sighting>, stars: &StarProfile) -> Option<Self> {
         // An object that swells is judged at its usual size.
         let bin = median(sightings.iter().map(|seen| seen.bin));
         sightings.retain(|seen| seen.bin == bin);
-        let (is_filtered, star_sigma) = (sightings.first()?.is_filtered, stars.sigma as f32 / bin);
-        if is_filtered && star_sigma > MAX_CUTOUT_SIGMA {
+        if sightings.is_empty() {
             return None;
         }
+        let star_sigma = stars.sigma as f32 / bin;
         let sigma = median(sightings.iter().map(|seen| seen.size)).max(star_sigma).max(MIN_SMOOTHING);
         let smoothing = (SMOOTHING * sigma).max(MIN_SMOOTHING);
         let stack = |first: usize, step: usize| {
@@ -169,7 +153,7 @@ impl Appearance {
             _ => stack(0, 2).zip(&stack(1, 2), |even, odd| 0.5 * (even - odd)).scatter(),
         };
         Some(Self {
-            width: if is_filtered { ImageWidth::Undecided } else { width(&sightings, stars) },
+            width: width(&sightings, stars),
             difference: stack(0, 1),
             frame: Stamp::median_of(sightings.iter().map(|seen| &seen.frame)).smoothed(smoothing),
             noise,
@@ -177,7 +161,7 @@ impl Appearance {
                 evenly_spaced(&sightings, SCATTER_SIGHTINGS)
                     .map(|seen| seen.frame.zip(&seen.difference, |all, new| all - new).scatter()),
             ),
-            sigma: smoothing.hypot(if is_filtered { SQRT_2 * sigma } else { sigma }),
+            sigma: smoothing.hypot(sigma),
         })
     }
 

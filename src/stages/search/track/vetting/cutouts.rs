@@ -109,11 +109,10 @@ impl CutoutCache {
         track.cutouts = track.points.iter().map(cutout).collect();
     }
 
-    /// Views of a track from its start to its end.
+    /// Views of a track from its start to its end. `stack` has tested the shape of its own, on deeper coadds.
     pub fn sightings(&self, track: &Track) -> Vec<Sighting> {
         if track.method == TrackMethod::Stack {
-            let cutouts = evenly_spaced(&track.cutouts, MAX_SIGHTINGS);
-            return cutouts.map(|cutout| Sighting::stacked(cutout, self.bin)).collect();
+            return Vec::new();
         }
         let mut found = Vec::from_iter(track.points.iter().filter_map(|point| self.find(point)));
         found.dedup_by(|a, b| std::ptr::eq(a.0, b.0));
