@@ -31,8 +31,9 @@ const STACK_RADII: [usize; 4] = [8, 16, 32, 48];
 const STACK_SIGMAS: f32 = 3.2;
 /// Stars that are this many times as long as wide are trailed.
 const TRAILED_RATIO: f32 = 1.5;
-/// Interpolating bilinearly adds this to a star's variance on average, in square pixels.
-const INTERPOLATION_VARIANCE: f32 = 1.0 / 6.0;
+/// Interpolating bilinearly adds up to this to a star's variance, in square pixels, and a median of sharp stars
+/// nearly as much.
+const INTERPOLATION_VARIANCE: f32 = 0.25;
 /// Smoothing by a quarter, a half and a quarter adds this.
 const SMOOTHING_VARIANCE: f32 = 0.5;
 /// The least variance of a star, which is that of one pixel.

@@ -21,7 +21,7 @@ const PLACE: [f32; 2] = [131.3, 132.6];
 
 on_both_back_ends!(
     a_ring_is_one_detection_and_a_cosmic_ray_is_none,
-    a_wide_point_source_is_not_taken_for_cloud,
+    a_very_wide_point_source_is_one_detection,
     a_comet_too_faint_for_the_psf_is_one_detection,
     a_fireball_is_one_detection_that_gains_as_it_swells,
 );
@@ -95,9 +95,11 @@ fn a_ring_is_one_detection_and_a_cosmic_ray_is_none(device: &dyn TestDevice) {
     assert_eq!(found.size, 0.0);
 }
 
-fn a_wide_point_source_is_not_taken_for_cloud(device: &dyn TestDevice) {
+fn a_very_wide_point_source_is_one_detection(device: &dyn TestDevice) {
     let extra = object_of_snr(&gaussian(7.5), 25.0);
-    let found = only(&detections(device, &gaussian(7.5), &extra), 2.5);
+    // The stars fill so small a frame, so the residuals of brighter ones would set its noise.
+    let star = |distance: f32| 0.2 * gaussian(7.5)(distance);
+    let found = only(&detections(device, &star, &extra), 2.5);
     // The background's mesh takes a part of so wide a source.
     assert_near(found.snr, 25.0, 0.4);
     assert_near(found.flux, extra.iter().sum(), 0.3);
