@@ -64,8 +64,9 @@ fn detections(device: &dyn TestDevice, psf: RadialProfile, extra: &[f32]) -> Vec
         let light = stars.iter().zip(extra).map(|(star, extra)| SKY + star + share * extra);
         light.zip(draws).map(|(light, draw): (_, f32)| light + NOISE * draw).collect()
     };
-    let stages =
-        ["type = 'shift'", "type = 'whiten'", "type = 'detect', threshold = 5"].map(Into::into).into();
+    // The stars do not change, and their plain mean leaves the filters to be judged alone.
+    let whiten = "type = 'whiten', method = 'polynomial', degree = 0";
+    let stages = ["type = 'shift'", whiten, "type = 'detect', threshold = 5"].map(Into::into).into();
     let case = TestCase { stages, shape: SHAPE, frames: (0..=EARLIER_FRAMES).map(frame).collect() };
     device.run(&case).unwrap().pop().unwrap().detections.unwrap()
 }
@@ -97,12 +98,9 @@ fn a_ring_is_one_detection_and_a_cosmic_ray_is_none(device: &dyn TestDevice) {
 
 fn a_very_wide_point_source_is_one_detection(device: &dyn TestDevice) {
     let extra = object_of_snr(&gaussian(7.5), 25.0);
-    // The stars fill so small a frame, so the residuals of brighter ones would set its noise.
-    let star = |distance: f32| 0.2 * gaussian(7.5)(distance);
-    let found = only(&detections(device, &star, &extra), 2.5);
-    // The background's mesh takes a part of so wide a source.
-    assert_near(found.snr, 25.0, 0.4);
-    assert_near(found.flux, extra.iter().sum(), 0.3);
+    let found = only(&detections(device, &gaussian(7.5), &extra), 2.5);
+    assert_near(found.snr, 25.0, 0.25);
+    assert_near(found.flux, extra.iter().sum(), 0.2);
     assert_eq!(found.size, 0.0);
 }
 
