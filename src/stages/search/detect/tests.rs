@@ -21,7 +21,7 @@ const PLACE: [f32; 2] = [131.3, 132.6];
 
 on_both_back_ends!(
     a_ring_is_one_detection_and_a_cosmic_ray_is_none,
-    a_wide_point_source_is_not_taken_for_cloud,
+    a_very_wide_point_source_is_one_detection,
     a_comet_too_faint_for_the_psf_is_one_detection,
     a_fireball_is_one_detection_that_gains_as_it_swells,
 );
@@ -64,8 +64,9 @@ fn detections(device: &dyn TestDevice, psf: RadialProfile, extra: &[f32]) -> Vec
         let light = stars.iter().zip(extra).map(|(star, extra)| SKY + star + share * extra);
         light.zip(draws).map(|(light, draw): (_, f32)| light + NOISE * draw).collect()
     };
-    let stages =
-        ["type = 'shift'", "type = 'whiten'", "type = 'detect', threshold = 5"].map(Into::into).into();
+    // The stars do not change, and their plain mean leaves the filters to be judged alone.
+    let whiten = "type = 'whiten', method = 'polynomial', degree = 0";
+    let stages = ["type = 'shift'", whiten, "type = 'detect', threshold = 5"].map(Into::into).into();
     let case = TestCase { stages, shape: SHAPE, frames: (0..=EARLIER_FRAMES).map(frame).collect() };
     device.run(&case).unwrap().pop().unwrap().detections.unwrap()
 }
@@ -95,12 +96,11 @@ fn a_ring_is_one_detection_and_a_cosmic_ray_is_none(device: &dyn TestDevice) {
     assert_eq!(found.size, 0.0);
 }
 
-fn a_wide_point_source_is_not_taken_for_cloud(device: &dyn TestDevice) {
+fn a_very_wide_point_source_is_one_detection(device: &dyn TestDevice) {
     let extra = object_of_snr(&gaussian(7.5), 25.0);
     let found = only(&detections(device, &gaussian(7.5), &extra), 2.5);
-    // The background's mesh takes a part of so wide a source.
-    assert_near(found.snr, 25.0, 0.4);
-    assert_near(found.flux, extra.iter().sum(), 0.3);
+    assert_near(found.snr, 25.0, 0.25);
+    assert_near(found.flux, extra.iter().sum(), 0.2);
     assert_eq!(found.size, 0.0);
 }
 
