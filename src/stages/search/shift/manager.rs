@@ -158,7 +158,9 @@ impl ReferenceManager {
         let has_cleared = state.measured_transparency > CLEARING_GAIN * self.reference.stats.transparency;
         let has_new_stars = self.mode == Texture || stars.len() >= 3 * self.reference.stars.len();
         // The history holds none of these stars, so no template could subtract them.
-        if is_star_field && (self.awaits_stars() || (is_review && has_new_stars && !has_cleared)) {
+        // Few of the first may have clean patches, since hot pixels are masked sparingly until stars are known.
+        let have_come_out = self.awaits_stars() && self.bright_stars(&field).len() >= STAR_FIELD_STARS;
+        if have_come_out || (is_star_field && is_review && has_new_stars && !has_cleared) {
             return Ok(RecoveryAction::NewField);
         }
         if is_review && !(is_star_field && has_cleared) {

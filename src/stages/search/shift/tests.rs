@@ -216,7 +216,7 @@ fn sharp_stars_and_a_followed_object_are_not_blanked(device: &dyn TestDevice) {
 
 fn cloud_with_only_defects_is_blind_however_long_it_lasts(device: &dyn TestDevice) {
     let defects = [
-        Lights::defects(TAILED_PIXEL, 120),
+        Lights::defects(TAILED_PIXEL, 300),
         Lights::scattered(INTERPOLATED_PIXEL, 20, 8).mapped(|at, peak| (at.map(f64::round), peak)),
     ];
     let frames = night(
