@@ -33,7 +33,6 @@ use crate::backend::{cpu, cuda};
 use crate::core::frame::Shape;
 use crate::stages::common::image_view::ImageView;
 use crate::stages::common::mesh::MeshKind;
-use crate::stages::common::state::MAX_REFERENCE_STARS;
 use crate::stages::common::workspace::{CpuFrame, CudaFrame};
 use crate::stages::common::{CpuStage, CudaStage, Pass};
 pub use config::Config;
