@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::mem;
-use std::sync::Arc;
+use std::sync::{Arc, Once};
 
 use anyhow::{Context, Result};
 use serde::{Deserialize, Serialize};
@@ -37,13 +37,13 @@ pub struct RecordBuilder {
     /// That of the last stage's image.
     image_layout: ImageLayout,
     warned_of_overflow: bool,
-    warned_of_binning: bool,
+    binning_warning: Once,
 }
 
 impl RecordBuilder {
     pub fn new(sequence: u32, layouts: &StageLayouts) -> Self {
         let (layout, image_layout) = (layouts.searched(), layouts.last());
-        Self { sequence, layout, image_layout, warned_of_binning: false, warned_of_overflow: false }
+        Self { sequence, layout, image_layout, binning_warning: Once::new(), warned_of_overflow: false }
     }
 
     /// The record of a frame that gave nothing.
@@ -55,6 +55,9 @@ impl RecordBuilder {
     /// The record of a frame in which the field can't be seen.
     pub fn blind(&self, mut origin: FrameOrigin, reason: BlindReason, state: &FrameState) -> FrameRecord {
         origin.add_reason(reason);
+        if reason == BlindReason::NoStars {
+            self.check_binning(state);
+        }
         let conditions =
             (reason != BlindReason::Uniform).then(|| self.conditions(state, state.matched_stars));
         FrameRecord { conditions, ..self.skipped(origin, FrameStatus::Blind) }
@@ -120,12 +123,16 @@ impl RecordBuilder {
         }
     }
 
-    fn check_binning(&mut self, state: &FrameState) {
-        let is_too_coarse = self.layout.bin > 1 && state.star_sigma > 0.0 && state.star_sigma < SHARPEST_STAR;
-        if is_too_coarse && !mem::replace(&mut self.warned_of_binning, true) {
-            warn!(
-                "binned stars have a sigma below {SHARPEST_STAR} pixels, and may pass for hot pixels: lower calibrate.bin"
-            );
+    fn check_binning(&self, state: &FrameState) {
+        let is_too_sharp = state.star_sigma > 0.0 && state.star_sigma < SHARPEST_STAR;
+        let shows_no_star = self.layout.registered && state.matched_stars == 0;
+        if self.layout.bin > 1 && (is_too_sharp || shows_no_star) {
+            self.binning_warning.call_once(|| {
+                warn!(
+                    "binned stars are sharper than a sigma of {SHARPEST_STAR} pixels, or none is seen; \
+                     if they pass for hot pixels, lower calibrate.bin"
+                )
+            });
         }
     }
 }
