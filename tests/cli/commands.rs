@@ -26,7 +26,7 @@ fn the_first_run_of_the_guide_finds_its_movers(device: Device) {
 
     let run = results.run_file();
     let detections = results.table("detections.csv").len();
-    let counts = json!({ "frames": 12, "statuses": { "ok": 12 }, "untimed": 0, "sequences": 1, "detections": detections, "tracks": 2, "rejected": {}, "rejected_unlisted": 0 });
+    let counts = json!({ "frames": 12, "statuses": { "ok": 12 }, "untimed": 0, "starless": 0, "sequences": 1, "detections": detections, "tracks": 2, "rejected": {}, "rejected_unlisted": 0 });
     assert_eq!((&run["state"], &run["counts"]), (&json!("finished"), &counts));
     assert!(run["device"].as_str().unwrap().starts_with(device.0));
 }

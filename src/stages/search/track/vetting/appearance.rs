@@ -49,6 +49,8 @@ const STAR_CONTRAST: f32 = 4.0;
 const HOLE_SHARE: f32 = 0.6;
 /// Scenery scatters by this share of the height of a candidate that is one of its parts.
 const SCENERY_SHARE: f32 = 0.15;
+/// A template of only four frames scatters by this share of a frame's noise on an empty sky.
+const TEMPLATE_NOISE: f32 = 0.5;
 /// Subtracting a star beside a mover may leave this share of it.
 const STAR_RESIDUAL: f32 = 0.1;
 /// A misfit is what exceeds this many times the variance of the noise, which is known only roughly.
@@ -191,7 +193,7 @@ impl Appearance {
 
     /// Whether it never leaves things that are about as bright, such as lit leaves.
     pub fn is_in_scenery(&self) -> bool {
-        self.scenery > SCENERY_SHARE * self.height()
+        self.scenery > (SCENERY_SHARE * self.height()).max(TEMPLATE_NOISE)
     }
 
     /// Whether it is a place on a ridge, such as a ghost's rim or a bright star's spike or bleed.
