@@ -4,7 +4,7 @@
 //! found in it ([`star_matching`]), and the motion on which they agree is its pose ([`registration`]). When
 //! that fails the stages halt, and the host's [`ReferenceManager`] finds the frame's stars ([`despike`],
 //! [`spots`], [`star_field`]). It recognises them at any rotation ([`star_patterns`]), or takes a new
-//! [`reference`] from them ([`star_selection`]). A frame without stars may have a [`texture`] instead
+//! [`mod@reference`] from them ([`star_selection`]). A frame without stars may have a [`texture`] instead
 //! ([`cross_correlation`]). That work is rare and full of branches, so both back ends leave it to the CPU.
 
 mod config;
