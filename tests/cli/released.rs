@@ -14,9 +14,10 @@ use crate::common::{
 };
 
 const STORED: &str = "testdata/released-v1";
-/// The pipeline of the stored batch.
+/// The pipeline of the stored batch, with that release's defaults for `track`.
 const SATELLITES: &str = "\
-    stage = [{ type = 'shift' }, { type = 'whiten', history = 4 }, { type = 'detect' }, { type = 'track' }]\n\
+    stage = [{ type = 'shift' }, { type = 'whiten', history = 4 }, { type = 'detect' }, \
+    { type = 'track', min_speed = 0.5, min_points = 5, min_fill = 0.25 }]\n\
     sink = [{ type = 'report' }]";
 
 /// A temporary copy of all that is stored.

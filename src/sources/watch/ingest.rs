@@ -1,7 +1,7 @@
 //! The log on disk of the files that have been taken.
 
 use std::fs::File;
-use std::io::{self, BufRead, BufReader, Seek, SeekFrom, Write};
+use std::io::{self, BufRead, BufReader, Read, Seek, SeekFrom, Write};
 use std::ops::Range;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
@@ -163,15 +163,19 @@ impl IngestLog {
 
     /// The entry whose line starts at the byte `start`.
     pub(super) fn entry_at(&self, start: u64) -> Result<IngestEntry> {
-        let queued = self.log.lock().as_ref().and_then(|log| {
-            let rest = log.queued().get(usize::try_from(start.checked_sub(log.length())?).ok()?..)?;
-            serde_json::Deserializer::from_slice(rest).into_iter().next()?.ok()
-        });
-        let written = || match Self::read(&self.path, start).ok()?.next()?.ok()? {
-            (IngestLine::File(entry), _) => Some(entry),
-            _ => None,
+        let log = self.log.lock();
+        let (written, queued) = log.as_ref().map_or((u64::MAX, &[][..]), |log| (log.length(), log.queued()));
+        let read = || -> Result<IngestEntry> {
+            let mut file = File::open(&self.path)?;
+            file.seek(SeekFrom::Start(start))?;
+            // A disk that has filled may have taken a part of the line.
+            let queued = queued.get(usize::try_from(start.saturating_sub(written))?..).unwrap_or_default();
+            let mut text = Vec::new();
+            BufReader::new(file.take(written.saturating_sub(start)).chain(queued))
+                .read_until(b'\n', &mut text)?;
+            Ok(serde_json::from_slice(&text)?)
         };
-        queued.or_else(written).with_context(|| format!("can't read {}", self.path.display()))
+        read().with_context(|| format!("can't read {}", self.path.display()))
     }
 
     /// Adds a line, and gives its bytes. The system has it at once, so that a kill leaves no row without its line.
