@@ -28,6 +28,8 @@ fn written_frames_are_standard_and_keep_their_time_and_wcs() {
     }
     let mut run = Command::new(env!("CARGO_BIN_EXE_skysift"));
     run.args(["run", "whiten", "--device", "cpu", "-i"]).arg(input.path()).arg("-o").arg(output.path());
+    // The frames show no star.
+    run.args(["--set", "shift.fixed_camera=true"]);
     let run = run.output().unwrap();
     assert!(run.status.success(), "{run:?}");
 

@@ -71,8 +71,8 @@ impl Drop for SmallDisk {
 #[ignore = "needs a mount namespace"]
 fn a_full_disk_costs_only_images() {
     let disk = SmallDisk::mount();
-    let mut station =
-        Station::new(CPU, Night::long(120), &format!("{IMAGES}output = {{ checkpoint_every = 0.1 }}"));
+    let night = Night::simulate("--size 160x128 --frames 120 --movers 2");
+    let mut station = Station::new(CPU, night, &format!("{IMAGES}output = {{ checkpoint_every = 0.1 }}"));
     station.output = disk.path("out");
     station.expose(0..30);
     let daemon = station.start();
