@@ -114,7 +114,7 @@ fn injected_movers_and_their_count_outlive_a_restart(device: Device) {
     assert!(daemons == runs);
     let count = injections(run.path());
     assert_eq!(injections(&station.output), count);
-    // Two movers in every 25 frames, though the clock steps back with each lap.
+    // Two movers in every 25 frames.
     assert!(count[0]["injected"] == 48 && count[0]["recovered"].as_u64() > Some(43), "{count}");
 }
 

@@ -29,12 +29,22 @@ impl Night {
         night
     }
 
-    /// A long night of small frames that takes no room: a loop of links to the same few files.
+    /// A long night of small frames: a loop of the same few. Up to a thousand are copies whose times go on.
+    /// More are links, which take no room, so their clock steps back with each lap.
     pub fn long(frames: usize) -> Self {
         let night = Self::simulate("--size 160x128 --frames 40 --movers 2 --loop");
         let lap = list(night.frames());
         for (index, path) in lap.iter().cycle().enumerate().take(frames).skip(lap.len()) {
-            fs::hard_link(path, night.frame(index)).unwrap();
+            if frames > 1000 {
+                fs::hard_link(path, night.frame(index)).unwrap();
+                continue;
+            }
+            let mut bytes = fs::read(path).unwrap();
+            let card = bytes.chunks_mut(80).find(|card| card.starts_with(b"DATE-OBS")).unwrap();
+            let (minutes, seconds) = (index / 120, (index % 120) as f64 / 2.0);
+            let date = format!("DATE-OBS= '2026-01-17T22:{minutes:02}:{seconds:04.1}'");
+            card.copy_from_slice(format!("{date:80}").as_bytes());
+            fs::write(night.frame(index), bytes).unwrap();
         }
         night
     }
