@@ -145,6 +145,8 @@ fn night() -> Vec<(String, Vec<u8>)> {
 fn the_frames_are_those_of_a_run_whenever_their_files_come() {
     for (setup, backlog) in [(WatchSetup::local(), 0), (WatchSetup::local(), 30), (WatchSetup::share(), 0)] {
         let files = night();
+        // The first file of a new subfolder may be found after a later one outside it.
+        fs::create_dir_all(setup.path("n")).unwrap();
         files[..backlog].iter().for_each(|(name, bytes)| setup.write(name, bytes));
         let mut watch = setup.watch();
         files[backlog..].iter().for_each(|(name, bytes)| setup.write(name, bytes));
