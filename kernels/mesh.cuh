@@ -5,6 +5,7 @@
 #include "block_region.cuh"
 
 DEVICE float noise_floor(const CudaFrame& frame, MeshKind kind) {
+    if (kind == MeshKind::Residual) return frame.state->params.difference_noise_floor;
     return kind == MeshKind::Score ? MIN_SCORE_NOISE : frame.state->params.noise_floor;
 }
 

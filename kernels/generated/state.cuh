@@ -79,9 +79,11 @@ struct FrameParams {
     int warm_up;
     u32 hot_pixel_weight;
     float noise_floor;
+    float difference_noise_floor;
     Distortion distortion_hint;
+    u32 padding;
 };
-static_assert(sizeof(FrameParams) == 968 && alignof(FrameParams) == 8);
+static_assert(sizeof(FrameParams) == 976 && alignof(FrameParams) == 8);
 static_assert(OFFSET_OF(FrameParams, reference) == 0);
 static_assert(OFFSET_OF(FrameParams, index) == 824);
 static_assert(OFFSET_OF(FrameParams, moment) == 832);
@@ -93,7 +95,9 @@ static_assert(OFFSET_OF(FrameParams, resume) == 868);
 static_assert(OFFSET_OF(FrameParams, warm_up) == 872);
 static_assert(OFFSET_OF(FrameParams, hot_pixel_weight) == 876);
 static_assert(OFFSET_OF(FrameParams, noise_floor) == 880);
-static_assert(OFFSET_OF(FrameParams, distortion_hint) == 884);
+static_assert(OFFSET_OF(FrameParams, difference_noise_floor) == 884);
+static_assert(OFFSET_OF(FrameParams, distortion_hint) == 888);
+static_assert(OFFSET_OF(FrameParams, padding) == 972);
 
 enum class RegistrationStatus : u32 {
     REGISTERED = 0,
@@ -120,22 +124,22 @@ struct FrameState {
     Distortion distortion;
     float usual_clear;
 };
-static_assert(sizeof(FrameState) == 1136 && alignof(FrameState) == 8);
+static_assert(sizeof(FrameState) == 1144 && alignof(FrameState) == 8);
 static_assert(OFFSET_OF(FrameState, params) == 0);
-static_assert(OFFSET_OF(FrameState, pose) == 968);
-static_assert(OFFSET_OF(FrameState, steps) == 984);
-static_assert(OFFSET_OF(FrameState, registration) == 1008);
-static_assert(OFFSET_OF(FrameState, sky) == 1012);
-static_assert(OFFSET_OF(FrameState, noise) == 1016);
-static_assert(OFFSET_OF(FrameState, star_sigma) == 1020);
-static_assert(OFFSET_OF(FrameState, transparency) == 1024);
-static_assert(OFFSET_OF(FrameState, measured_transparency) == 1028);
-static_assert(OFFSET_OF(FrameState, matched_stars) == 1032);
-static_assert(OFFSET_OF(FrameState, usual_noise) == 1036);
-static_assert(OFFSET_OF(FrameState, usual_transparency) == 1040);
-static_assert(OFFSET_OF(FrameState, peaks) == 1044);
-static_assert(OFFSET_OF(FrameState, distortion) == 1048);
-static_assert(OFFSET_OF(FrameState, usual_clear) == 1132);
+static_assert(OFFSET_OF(FrameState, pose) == 976);
+static_assert(OFFSET_OF(FrameState, steps) == 992);
+static_assert(OFFSET_OF(FrameState, registration) == 1016);
+static_assert(OFFSET_OF(FrameState, sky) == 1020);
+static_assert(OFFSET_OF(FrameState, noise) == 1024);
+static_assert(OFFSET_OF(FrameState, star_sigma) == 1028);
+static_assert(OFFSET_OF(FrameState, transparency) == 1032);
+static_assert(OFFSET_OF(FrameState, measured_transparency) == 1036);
+static_assert(OFFSET_OF(FrameState, matched_stars) == 1040);
+static_assert(OFFSET_OF(FrameState, usual_noise) == 1044);
+static_assert(OFFSET_OF(FrameState, usual_transparency) == 1048);
+static_assert(OFFSET_OF(FrameState, peaks) == 1052);
+static_assert(OFFSET_OF(FrameState, distortion) == 1056);
+static_assert(OFFSET_OF(FrameState, usual_clear) == 1140);
 
 struct StarMatch {
     float offset[2];

@@ -127,6 +127,7 @@ struct ImageEntry {
 enum FileRole {
     /// A video, a SER file or a cube.
     Sequence,
+    /// One frame, or the few seconds of an FF file.
     Frame(Pointing),
     /// A dark, a flat or a bias.
     Calibration,
@@ -136,10 +137,13 @@ enum FileRole {
 }
 
 impl<'a> FolderImages<'a> {
-    /// Takes the files that `run` would read, and the videos that it would pass over.
+    /// Takes the files that `run` would read, and the videos that it would pass over, except a meteor station's
+    /// time-lapses.
     pub fn new(contents: FolderListing, archive: &'a Path, folder: &'a Path) -> Self {
         let (mut names, others) = partition_frames(contents.files.into_iter().map(PathBuf::from).collect());
-        names.extend(others.into_iter().filter(|name| is_video(name.as_ref())));
+        if !names.iter().any(|name| is_packed(name.as_ref())) {
+            names.extend(others.into_iter().filter(|name| is_video(name.as_ref())));
+        }
         let path = archive.join(folder);
         let images = names.into_par_iter().map(|name| {
             let (digest, bytes) = FileDigest::of_file(&path.join(&name));
@@ -197,7 +201,8 @@ impl<'a> FolderImages<'a> {
         let is_movie = is_ser || is_video(name);
         // A movie's header would add nothing, and opening a video decodes part of it.
         let file = if is_movie { None } else { ImageFile::open(&path, &source.options()).ok() };
-        let has_several = is_movie || file.as_ref().is_some_and(|file| file.frames() != Some(1));
+        let is_sequence =
+            is_movie || !is_packed(name) && file.as_ref().is_some_and(|file| file.frames() != Some(1));
         let by_name = || {
             let folder = self.folder.file_name().and_then(OsStr::to_str);
             is_named_as_calibration(&path) || folder.is_some_and(is_calibration_word)
@@ -205,7 +210,7 @@ impl<'a> FolderImages<'a> {
         let is_calibration = source.lights_only
             && file.as_ref().and_then(|file| file.is_calibration()).unwrap_or_else(by_name);
         let time = file.as_ref().and_then(|file| file.first_timing().middle());
-        let role = match (is_calibration, has_several) {
+        let role = match (is_calibration, is_sequence) {
             (true, true) => FileRole::CalibrationSet,
             (true, false) => FileRole::Calibration,
             (false, true) => FileRole::Sequence,
@@ -247,6 +252,10 @@ impl<'a> FolderImages<'a> {
             input: images.iter().map(|image| image.digest).collect(),
         }
     }
+}
+
+fn is_packed(name: &OsStr) -> bool {
+    matches!(split_image_name(&name.to_string_lossy()), Some((_, FormatFidelity::Packed)))
 }
 
 fn is_video(name: &OsStr) -> bool {

@@ -68,12 +68,14 @@ pub struct SampleEncoding {
     pub zero: f32,
     /// The stored integer that means "no value". Floats that are not finite are always blank.
     pub blank: Option<i32>,
+    /// Noise that the file's compression has taken out of most pixels, so that it can't be measured on them.
+    pub lost_noise: f32,
 }
 
 impl SampleEncoding {
     /// Samples that are their own physical values.
     pub fn plain(sample: SampleType) -> Self {
-        Self { sample, scale: 1.0, zero: 0.0, blank: None }
+        Self { sample, scale: 1.0, zero: 0.0, blank: None, lost_noise: 0.0 }
     }
 
     /// The step between neighbouring values, or 0 for floats. No noise is taken to be far below it.
@@ -101,7 +103,7 @@ impl SampleEncoding {
                 *value = convert(*stored);
             }
         }
-        let Self { sample, scale, zero, blank } = *self;
+        let Self { sample, scale, zero, blank, .. } = *self;
         let blank = blank.unwrap_or(i32::MIN);
         let float = |stored: f32| {
             let value = zero + scale * stored;

@@ -31,6 +31,16 @@ pub fn fits_image(bits: i32, axes: &[u64], cards: &[&str], data: &[u8]) -> Vec<u
     fits_unit("SIMPLE  = T", bits, axes, cards, data)
 }
 
+/// An FF file in FITS, whose `images` have rows of `width` pixels.
+pub fn ff_file(width: u64, cards: &[&str], images: [&[u8]; 4]) -> Vec<u8> {
+    let mut bytes = fits_image(8, &[], cards, &[]);
+    for (name, image) in ["MAXPIXEL", "MAXFRAME", "AVEPIXEL", "STDPIXEL"].into_iter().zip(images) {
+        let axes = [width, image.len() as u64 / width];
+        bytes.extend(fits_unit("XTENSION= 'IMAGE'", 8, &axes, &[&format!("EXTNAME = '{name}'")], image));
+    }
+    bytes
+}
+
 /// A SER file whose header has the colour id, endian flag, width, height, depth and count in `fields`.
 /// Its frames' times are in seconds from 2026-03-01T18:00:00Z.
 pub fn ser_file(fields: [u32; 6], data: &[u8], times: &[f64]) -> Vec<u8> {

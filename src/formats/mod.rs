@@ -3,6 +3,7 @@
 //! An image format is a module that implements [`FrameReader`], with a line in [`open_by_signature`] and
 //! its extensions in [`EXTENSIONS`].
 
+mod ff;
 pub mod fits;
 pub mod graph;
 mod kind;
@@ -30,6 +31,7 @@ use std::path::Path;
 
 use anyhow::{Result, anyhow, ensure};
 
+use self::ff::{FfHeader, FfName, FfReader};
 pub use self::kind::{FrameKind, is_calibration_word};
 use self::reader::FrameReader;
 pub use self::reader::{ByteOrder, DecodedFrame, FrameMetadata, Hdu, Pointing, ReadOptions};
@@ -50,6 +52,9 @@ const EXTENSIONS: &[(FormatFidelity, &[&str])] = &[
 const FITS_EXTENSIONS: &[&str] =
     &[".fits", ".fit", ".fts", ".fits.gz", ".fit.gz", ".fts.gz", ".fits.fz", ".fit.fz", ".fts.fz", ".fz"];
 
+/// Only with the name of an FF file, since stations keep other things under it too.
+const FF_BIN_EXTENSION: &str = ".bin";
+
 const VIDEO_EXTENSIONS: &[&str] = &[
     ".mp4", ".m4v", ".mov", ".mkv", ".webm", ".avi", ".ts", ".mts", ".m2ts", ".mpg", ".mpeg", ".wmv", ".flv",
     ".y4m", ".h264", ".264", ".h265", ".hevc", ".mjpeg", ".mjpg",
@@ -64,6 +69,8 @@ pub enum FormatFidelity {
     Lossy,
     /// Usual for previews.
     Picture,
+    /// A meteor station's FF file, which lies among many plots and thumbnails.
+    Packed,
     /// Made for measurements.
     Raw,
 }
@@ -128,6 +135,11 @@ pub fn split_image_name(name: &str) -> Option<(&str, FormatFidelity)> {
         let (stem, ending) = name.split_at_checked(name.len().checked_sub(extension.len())?)?;
         ending.eq_ignore_ascii_case(extension).then_some(stem)
     };
+    if FfName::of(name).is_some()
+        && let Some(stem) = FITS_EXTENSIONS.iter().chain([&FF_BIN_EXTENSION]).find_map(stem)
+    {
+        return Some((stem, FormatFidelity::Packed));
+    }
     EXTENSIONS.iter().find_map(|&(fidelity, extensions)| Some((extensions.iter().find_map(stem)?, fidelity)))
 }
 
@@ -146,11 +158,26 @@ fn open_by_signature(
     let mut signature = Vec::with_capacity(8);
     (&file).take(8).read_to_end(&mut signature)?;
     file.rewind()?;
-    let is_named_as_video =
-        matches!(split_image_name(&path.to_string_lossy()), Some((_, FormatFidelity::Video)));
+    let name = path.to_string_lossy();
+    let is_named_as_video = matches!(split_image_name(&name), Some((_, FormatFidelity::Video)));
+    let has_extension =
+        |wanted| path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case(wanted));
+    let ff = FfName::of(&name).map(|name| FfHeader::of_name(&name, !options.ignores_name));
     Ok(match signature[..] {
         [b'S', b'I', b'M', b'P', b'L', b'E', ..] | [0x1f, 0x8b, ..] => {
-            Box::new(fits::FitsReader::open(file, length, signature[0] == 0x1f, options)?)
+            let image = fits::FitsReader::open(file, length, signature[0] == 0x1f, options)?;
+            if options.hdu.is_none() && image.starts_ff(ff.is_some()) {
+                Box::new(image.into_ff(ff.unwrap_or_default())?)
+            } else {
+                Box::new(image)
+            }
+        }
+        [0xff, 0xff, 0xff, 0xff, _, _, 0, 0] => {
+            Box::new(FfReader::open_bin(file, length, ff.unwrap_or_default())?)
+        }
+        // The earlier form has no signature.
+        _ if ff.is_some() && has_extension("bin") => {
+            Box::new(FfReader::open_bin(file, length, ff.unwrap_or_default())?)
         }
         [b'I', b'I', 42 | 43, 0, ..] | [b'M', b'M', 0, 42 | 43, ..] => {
             Box::new(tiff::TiffReader::open(file, length)?)
@@ -164,9 +191,7 @@ fn open_by_signature(
         }
         _ if is_named_as_video || has_video_signature(&signature) => video::open(file)?,
         // Some programs put their own name in place of SER's signature.
-        _ if path.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("ser")) => {
-            Box::new(ser::SerReader::open(file, length, options)?)
-        }
+        _ if has_extension("ser") => Box::new(ser::SerReader::open(file, length, options)?),
         // FFmpeg knows many more containers.
         _ => video::open(file).map_err(|_| anyhow!("not a {FORMATS} file"))?,
     })

@@ -27,6 +27,8 @@ pub struct ReadOptions {
     pub time_keyword: Option<String>,
     /// The moment of the exposure that the file's usual time marks.
     pub time_marks: Option<ExposureMoment>,
+    /// Whether the time in the name of an FF file is left aside.
+    pub ignores_name: bool,
     /// The byte order of 16-bit SER samples.
     pub ser_byte_order: Option<ByteOrder>,
     /// Bits in a SER sample.

@@ -115,7 +115,15 @@ impl Config {
     /// The part that decoders need.
     pub fn options(&self) -> ReadOptions {
         let Self { hdu, rgb, time_keyword, time_marks, ser_byte_order, ser_depth, .. } = self.clone();
-        ReadOptions { hdu, rgb, time_keyword, time_marks, ser_byte_order, ser_depth }
+        ReadOptions {
+            hdu,
+            rgb,
+            time_keyword,
+            time_marks,
+            ignores_name: !self.time_in_name,
+            ser_byte_order,
+            ser_depth,
+        }
     }
 }
 

@@ -11,7 +11,7 @@ const MAX_PREVIEWS_PER_FRAME: usize = 2;
 
 /// How many files there are of each fidelity.
 #[derive(Clone, Copy, Default)]
-pub struct FormatCounts([usize; 4]);
+pub struct FormatCounts([usize; 5]);
 
 /// Which files are frames: those of this fidelity and above, or videos alone.
 #[derive(Clone, Copy, PartialEq, PartialOrd)]
@@ -25,6 +25,9 @@ impl FormatCounts {
     /// Which of the files to take as frames; `None` if there are no files.
     pub fn selection(&self) -> Option<FormatSelection> {
         let count = |fidelity: FormatFidelity| self.0[fidelity as usize];
+        if count(FormatFidelity::Packed) > 0 {
+            return Some(FormatSelection(FormatFidelity::Packed));
+        }
         let ranked = [FormatFidelity::Raw, FormatFidelity::Picture, FormatFidelity::Lossy];
         // A video holds many frames, so it outranks a thumbnail or two.
         let stills: usize = ranked.map(count).iter().sum();

@@ -14,7 +14,7 @@ use tempfile::TempDir;
 use super::{Bookmark, Config, Feed, FeedFrame, FeedPoll, FrameDropReason, InputFiles, read_all};
 use crate::core::buffer::BufferPool;
 use crate::core::frame::FrameOrigin;
-use crate::formats::fixtures::{fits_image, saved, ser_file, values};
+use crate::formats::fixtures::{ff_file, fits_image, saved, ser_file, values};
 
 /// Only a test that fails waits this long.
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -252,6 +252,35 @@ fn every_bookmark_leads_to_the_same_frames() {
                 origins(&all[done..])
             );
         }
+    }
+}
+
+/// Two FF files of four frames, whose pixels all differ, among more pictures.
+pub fn station_night() -> Vec<(String, Vec<u8>)> {
+    let packed =
+        |mean| ff_file(4, &["NFRAMES = 4", "FPS     = 25"], [&[99; 4], &[0, 1, 2, 3], &[mean; 4], &[1; 4]]);
+    let mut files = vec![
+        ("FF_XX0001_20260301_180000_982_0000000.fits".into(), packed(1)),
+        ("FF_XX0001_20260301_180417_984_0006400.fits".into(), packed(2)),
+    ];
+    files.extend((0..5).map(|plot| (format!("plot{plot}.png"), vec![0])));
+    files
+}
+
+pub fn pixels(frames: &[FeedFrame]) -> Vec<Vec<f32>> {
+    frames.iter().map(|frame| values(frame.image.as_ref().unwrap())).collect()
+}
+
+#[test]
+fn ff_files_are_timed_by_their_names_and_resumed_from_within() {
+    let folder = tempfile::tempdir().unwrap();
+    station_night().iter().for_each(|(name, bytes)| fs::write(folder.path().join(name), bytes).unwrap());
+    let all = frames_after(folder.path(), &Config::default(), &Bookmark::default());
+    let milliseconds = all.iter().map(|frame| (after_six(frame.origin.time.unwrap()) * 1e3).round() as u32);
+    assert_eq!(Vec::from_iter(milliseconds), [1002, 1042, 1082, 1122, 258_004, 258_044, 258_084, 258_124]);
+    for (done, frame) in (1..).zip(&all) {
+        let rest = frames_after(folder.path(), &Config::default(), &frame.bookmark);
+        assert_eq!((origins(&rest), pixels(&rest)), (origins(&all[done..]), pixels(&all[done..])));
     }
 }
 

@@ -26,6 +26,7 @@ mod library;
 mod manual;
 #[cfg(target_os = "linux")]
 mod memory;
+mod meteor_station;
 mod monitor;
 mod nights;
 mod odd_frames;

@@ -24,6 +24,9 @@ use crate::sources::is_stream;
 const UNTIMED_FRAMES: u64 = 1000;
 /// In seconds. A smaller change of a clock's offset is rounding.
 const MIN_STEP: f64 = 1e-3;
+/// A file's first frame is stamped as it arrives, and the others follow at a nominal rate. So with a sound clock the
+/// next file may start early or late by this share of the file's length, up to a second.
+const FILE_START_JITTER: f64 = 0.05;
 
 /// The clock of the sequence that is under way. It must be shown every record, in order.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -97,14 +100,20 @@ impl SequenceClock {
         let offset = time.duration_since(steady).as_secs_f64();
         let before = self.offset.replace(offset).unwrap_or(offset);
         let seconds = (offset - before).abs();
-        let follows_whole_seconds = self.note_file_start(time, origin.elapsed);
+        let since_last_file = self.note_file_start(time, origin.elapsed).filter(|_| seconds < 1.0);
         if seconds < MIN_STEP {
             return;
         }
-        if follows_whole_seconds && seconds < 1.0 {
+        if since_last_file
+            .is_some_and(|apart| apart.round() >= 1.0 && (apart - apart.round()).abs() < MIN_STEP)
+        {
             origin.add_reason(
                 "its file's start is stated in whole seconds, so its times may be up to a second off",
             );
+            return;
+        }
+        if since_last_file.is_some_and(|apart| seconds < FILE_START_JITTER * apart) {
+            origin.add_reason(format_args!("its file's start is {seconds:.3} s from the last one's end"));
             return;
         }
         let step =
@@ -123,12 +132,11 @@ impl SequenceClock {
         origin.add_reason(step);
     }
 
-    /// Tells whether a video or a cube starts here, a whole number of seconds after the last one did.
-    fn note_file_start(&mut self, time: Timestamp, elapsed: Option<f64>) -> bool {
+    /// The seconds from the start of the last frame's video or cube to that of this one's.
+    fn note_file_start(&mut self, time: Timestamp, elapsed: Option<f64>) -> Option<f64> {
         let start = elapsed.and_then(|elapsed| add_seconds(time, -elapsed));
         let apart = mem::replace(&mut self.file_start, start).zip(start);
-        let apart = apart.map(|(earlier, later)| later.duration_since(earlier).as_secs_f64());
-        apart.is_some_and(|seconds| seconds.round() >= 1.0 && (seconds - seconds.round()).abs() < MIN_STEP)
+        apart.map(|(earlier, later)| later.duration_since(earlier).as_secs_f64())
     }
 
     fn leave_out_time(&mut self, origin: &mut FrameOrigin) {

@@ -180,6 +180,21 @@ fn videos_that_state_their_starts_in_whole_seconds_keep_their_times() {
 }
 
 #[test]
+fn files_whose_starts_jitter_keep_their_times() {
+    for (error, untimed) in [(-0.3, 0), (-0.09, 0), (-0.04, 0), (0.03, 0), (0.3, 0), (-0.7, 44), (2.0, 44)] {
+        let origin = |frame: usize| {
+            let (start, elapsed) =
+                (if frame < 256 { 0.0 } else { 10.24 + error }, (frame % 256) as f64 * 0.04);
+            let time =
+                add_seconds(Timestamp::UNIX_EPOCH, START).and_then(|time| add_seconds(time, start + elapsed));
+            FrameOrigin { index: frame as u64, time, elapsed: Some(elapsed), ..FrameOrigin::default() }
+        };
+        let night = CheckedNight::of((0..300).map(origin).collect(), |frame| Some(even(frame)));
+        assert_eq!(night.origins.iter().filter(|origin| origin.time.is_none()).count(), untimed, "{error}");
+    }
+}
+
+#[test]
 fn a_stream_takes_the_machines_new_time_once_its_movers_have_gone() {
     let at = |seconds| add_seconds(Timestamp::UNIX_EPOCH, START + seconds);
     let origin = |frame: usize| FrameOrigin {

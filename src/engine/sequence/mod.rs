@@ -200,9 +200,16 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
                 .examine_halt(&job, origin, &state, |manager, frame| manager.on_halt(frame, &mut search))?;
             debug!(frame = origin.index, registration = ?state.registration, "the stages have halted");
             self.executor.set_reference_stars(self.state.reference_manager.reference_stars())?;
-            let FrameParams { reference, noise_floor, .. } = self.job(&job.image, job.pass, origin).params;
+            let FrameParams { reference, noise_floor, difference_noise_floor, .. } =
+                self.job(&job.image, job.pass, origin).params;
             // The frame has already given its evidence of hot pixels.
-            let again = FrameParams { reference, noise_floor, hot_pixel_weight: 0, ..job.params };
+            let again = FrameParams {
+                reference,
+                noise_floor,
+                difference_noise_floor,
+                hot_pixel_weight: 0,
+                ..job.params
+            };
             job.params = match action {
                 RecoveryAction::Blind(reason) => return Ok(RegistrationOutcome::Blind(reason, state)),
                 RecoveryAction::NewField => return Ok(RegistrationOutcome::NewField(state)),
@@ -250,8 +257,17 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
         let reference = self.state.reference_manager.reference(index);
         let rounding = ROUNDING_NOISE * self.encoding(image).step();
         let noise_floor = (rounding / self.layout.bin as f32).max(4.0 * reference.quantum).max(1e-30);
-        let params =
-            FrameParams { reference, index, moment, warm_up: -1, noise_floor, ..FrameParams::default() };
+        let difference_noise_floor =
+            noise_floor.max(self.encoding(image).lost_noise / self.layout.bin as f32);
+        let params = FrameParams {
+            reference,
+            index,
+            moment,
+            warm_up: -1,
+            noise_floor,
+            difference_noise_floor,
+            ..FrameParams::default()
+        };
         // A frame that has none was refused as it left the feed.
         let masters =
             self.chain.calibrate.as_ref().and_then(|stage| stage.config.masters_for(origin).ok()?);

@@ -3,6 +3,7 @@
 mod astap;
 mod content;
 mod copied_cards;
+mod ff;
 mod hdu;
 mod header;
 mod pixels;
@@ -63,7 +64,17 @@ pub(super) struct FitsReader {
 impl FitsReader {
     pub fn open(file: File, length: u64, is_gzipped: bool, options: &ReadOptions) -> Result<Self> {
         let mut stream = FitsStream::new(file, length, is_gzipped);
-        let (mut header, primary) = hdu::find_image(&mut stream, options.hdu.as_ref())?;
+        let (header, primary) = hdu::find_image(&mut stream, options.hdu.as_ref())?;
+        Self::of_unit(stream, header, primary, options)
+    }
+
+    /// Reads the image whose `header` the `stream` has just passed.
+    fn of_unit(
+        mut stream: FitsStream,
+        mut header: FitsHeader,
+        primary: Option<FitsHeader>,
+        options: &ReadOptions,
+    ) -> Result<Self> {
         let axes = header.image_axes()?;
         let [width, height, ref higher @ ..] = axes[..] else { bail!("the file holds no image") };
         let shape = checked_shape(width, height)?;

@@ -76,7 +76,12 @@ impl PixelStorage {
             _ => return SampleEncoding::plain(SampleType::F32),
         };
         let blank = self.blank.and_then(|blank| blank.try_into().ok());
-        SampleEncoding { sample, scale: self.scale as f32, zero: self.zero as f32, blank }
+        SampleEncoding {
+            scale: self.scale as f32,
+            zero: self.zero as f32,
+            blank,
+            ..SampleEncoding::plain(sample)
+        }
     }
 }
 

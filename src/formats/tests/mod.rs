@@ -1,5 +1,6 @@
 //! Every image format but FITS, which has tests of its own.
 
+mod ff;
 mod robustness;
 
 use std::io::Cursor;

@@ -73,6 +73,9 @@ fn samples() -> Vec<(Vec<u8>, bool)> {
         (jpeg(), false),
         (ser_file([8, 0, 8, 4, 16, 4], &data, &[0.0, 1.0, 2.0, 3.0]), true),
         (ser_file([100, 1, 5, 2, 8, 3], &data[..90], &[]), true),
+        (ff::as_fits(&["FPS     = 25.0", cards[1]]), true),
+        (gzipped(&ff::as_fits(&[])), true),
+        (ff::as_bin(), true),
         (npy_file("<u2", false, &[4, 4, 8], &data), true),
         (npy_file(">i4", true, &[2, 4, 8], &data), true),
     ];

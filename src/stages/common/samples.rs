@@ -19,7 +19,7 @@ impl RawSamples {
     /// Describes the samples in `plane`.
     pub fn new(
         plane: DevicePointer<u32>,
-        SampleEncoding { sample, scale, zero, blank }: SampleEncoding,
+        SampleEncoding { sample, scale, zero, blank, .. }: SampleEncoding,
     ) -> Self {
         // Each digit picks a byte of the result: 4 is a zero, and 8 the sign of the sample's first byte.
         let order = match sample {

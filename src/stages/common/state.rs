@@ -123,8 +123,12 @@ pub struct FrameParams {
     pub hot_pixel_weight: u32,
     /// The least noise that a pixel is taken to have, in input units.
     pub noise_floor: f32,
+    /// The same in the difference image, where it includes the noise that compression has taken out.
+    pub difference_noise_floor: f32,
     /// The distortion to expect, if `hinted`.
     pub distortion_hint: Distortion,
+    /// Makes the size a multiple of 8.
+    pub padding: u32,
 }
 
 /// The result of registration. Anything but `REGISTERED` halts the stages until [`FrameParams::resume`].

@@ -73,12 +73,22 @@ impl Image {
 
 /// The header of an image of 32-bit floats.
 pub fn header(width: usize, height: usize, date: Option<&str>) -> Vec<u8> {
-    let values = [("BITPIX", -32), ("NAXIS", 2), ("NAXIS1", width as i64), ("NAXIS2", height as i64)];
-    let mut cards = vec![format!("SIMPLE  = {:>20}", 'T')];
-    cards.extend(values.map(|(key, value)| format!("{key:<8}= {value:>20}")));
-    cards.extend(date.map(|date| format!("DATE-OBS= '{date}'")));
-    cards.push("END".to_owned());
-    let mut bytes: Vec<u8> = cards.iter().flat_map(|card| format!("{card:<CARD$}").into_bytes()).collect();
-    bytes.resize(BLOCK, b' ');
+    let (width, height, date) = (width.to_string(), height.to_string(), date.map(|date| format!("'{date}'")));
+    let mut cards =
+        vec![("SIMPLE", "T"), ("BITPIX", "-32"), ("NAXIS", "2"), ("NAXIS1", &width), ("NAXIS2", &height)];
+    cards.extend(date.as_deref().map(|date| ("DATE-OBS", date)));
+    unit(&cards, &[])
+}
+
+/// A header of one block with these keywords and values, and then the data.
+pub fn unit(cards: &[(&str, &str)], data: &[u8]) -> Vec<u8> {
+    let cards = cards.iter().map(|(key, value)| format!("{key:<8}= {value:>20}"));
+    let mut bytes = [&header_block(cards), data].concat();
+    bytes.resize(bytes.len().next_multiple_of(BLOCK), 0);
     bytes
+}
+
+fn header_block(cards: impl IntoIterator<Item = String>) -> Vec<u8> {
+    let header: String = cards.into_iter().map(|card| format!("{card:<CARD$}")).collect();
+    format!("{:<BLOCK$}", header + "END").into_bytes()
 }

@@ -4,7 +4,9 @@ use std::fs;
 
 use super::identity::{expect_numbers, recording};
 use super::{WatchSetup, expect, frame_at, numbered};
-use crate::sources::tests::{assert_idle, drop_reason, take, wait_until};
+use crate::sources::tests::{
+    assert_idle, drop_reason, frames_after, origins, pixels, station_night, take, wait_until,
+};
 use crate::sources::watch::ingest::IngestLog;
 use crate::sources::watch::version::FileVersion;
 use crate::sources::{Bookmark, FrameDropReason, InputSince, input_since};
@@ -33,6 +35,21 @@ fn a_replay_keeps_the_order_in_which_the_files_came() {
     drop(watch);
     setup.add("0002.fits");
     expect(&mut setup.open("", &bookmarks[0]), "9999.fits 0000.fits 0001.fits 0002.fits");
+}
+
+#[test]
+fn an_ff_file_is_carried_on_from_within() {
+    let setup = WatchSetup::local();
+    station_night().iter().for_each(|(name, bytes)| setup.write(name, bytes));
+    let run = frames_after(&setup.path(""), &setup.config, &Bookmark::default());
+    assert_eq!(run.len(), 8);
+    let mut bookmark = Bookmark::default();
+    for done in 0..run.len() {
+        let mut rest = take(&mut setup.open("", &bookmark), run.len() - done);
+        assert_eq!((origins(&rest), pixels(&rest)), (origins(&run[done..]), pixels(&run[done..])));
+        bookmark = rest.swap_remove(0).bookmark;
+    }
+    assert_idle(&mut setup.open("", &bookmark), 0.3);
 }
 
 #[test]

@@ -75,7 +75,7 @@ impl Cpu {
         }
         let Self { model, history, template, background, .. } = self;
         let template = ImageView::new(template, frame.shape);
-        let noise_floor = frame.state.params.noise_floor;
+        let noise_floor = frame.state.params.difference_noise_floor;
         background.measure(ImageView::new(&difference, frame.shape), MeshKind::Residual, noise_floor);
         if let Some(uneven) = UnevenBackground::of(background, frame.state.star_sigma) {
             uneven.subtract(&mut difference, frame.shape, &frame.sky);
