@@ -16,11 +16,17 @@ use super::reader::{DecodedFrame, FrameMetadata, FrameReader, Pointing, checked_
 use super::time::{ExposureTiming, StatedTime, parse_timestamp};
 use crate::core::buffer::BufferPool;
 use crate::core::frame::{RawImage, SampleEncoding, SampleType};
+use crate::core::statistics::{quantile, sampled};
 
 /// A frame's number is one byte. Files that state no count have this many.
 const MAX_FRAMES: u64 = 256;
-/// The noise is that which this share of the pixels stay within. Half of them may be a black landscape.
-const NOISE_QUANTILE: f64 = 0.8;
+/// The noise is measured on about this many pixels.
+const NOISE_SAMPLES: usize = 1 << 16;
+/// In 256 frames of white noise, this share of the pixels never reach this many sigma.
+const PATCH_QUANTILE: f64 = 0.99;
+const PATCH_SIGMAS: f32 = 3.95;
+/// The usual height of the maxima is above the median, since half of the frame may be a black landscape.
+const EXCESS_QUANTILE: f64 = 0.8;
 /// What opens the later form of a `.bin` file, where the earlier has its height.
 const BIN_VERSION_MARK: u32 = u32::MAX;
 
@@ -179,7 +185,7 @@ struct PackedFrames {
     maximum: RawImage,
     frame_of_maximum: RawImage,
     mean: RawImage,
-    encoding: SampleEncoding,
+    noise: f32,
 }
 
 impl PackedFrames {
@@ -193,8 +199,8 @@ impl PackedFrames {
             u64::from(last) < frames,
             "the FF file claims {frames} frames, but has pixels of frame {last}"
         );
-        let encoding = SampleEncoding { lost_noise: usual_excess(&maximum.bytes, &mean.bytes), ..plain };
-        Ok(Self { maximum, frame_of_maximum, mean, encoding })
+        let packed = Self { maximum, frame_of_maximum, mean, noise: 0.0 };
+        Ok(Self { noise: packed.measure_noise(), ..packed })
     }
 
     fn frame(&self, position: u8, pool: &BufferPool) -> Result<RawImage> {
@@ -204,23 +210,36 @@ impl PackedFrames {
         for (pixel, ((&maximum, &frame), &mean)) in bytes.iter_mut().zip(stored) {
             *pixel = if frame == position { maximum } else { mean };
         }
-        Ok(RawImage { shape: self.mean.shape, encoding: self.encoding, bytes })
+        let encoding = SampleEncoding { lost_noise: self.noise, ..self.mean.encoding };
+        Ok(RawImage { shape: self.mean.shape, encoding, bytes })
     }
-}
 
-/// How far a pixel's maximum usually lies above its mean.
-///
-/// That is the frames' noise. Where they show the mean, the pixel may have been that far from it, and noise alone
-/// makes it stand out by as much in one of them. Measured on a frame, the noise would be 0.
-fn usual_excess(maxima: &[u8], means: &[u8]) -> f32 {
-    let mut counts = [0_usize; 256];
-    for (maximum, &mean) in maxima.iter().zip(means) {
-        counts[usize::from(maximum.saturating_sub(mean))] += 1;
+    /// The noise of the video, which no frame shows: it is the mean in nearly every pixel.
+    ///
+    /// What is left of the noise are its peaks, and a camera's filters and codec make patches of those. So this is
+    /// the white noise whose patches would be as bright. Where many are an object's light, single pixels limit it.
+    fn measure_noise(&self) -> f32 {
+        let sample = || sampled(0..self.mean.bytes.len(), NOISE_SAMPLES);
+        let patch = quantile(sample().map(|pixel| self.patch_light(pixel)), PATCH_QUANTILE);
+        let single = quantile(sample().map(|pixel| self.excess(pixel)), EXCESS_QUANTILE);
+        patch.zip(single).map_or(0.0, |(patch, single)| single.min(patch / PATCH_SIGMAS))
     }
-    let mut within = 0;
-    let is_enough = |count: &usize| {
-        within += count;
-        within as f64 >= NOISE_QUANTILE * means.len() as f64
-    };
-    counts.iter().position(is_enough).unwrap_or(0) as f32
+
+    fn excess(&self, pixel: usize) -> f32 {
+        self.maximum.bytes[pixel].saturating_sub(self.mean.bytes[pixel]).into()
+    }
+
+    /// The light around a pixel in the frame of its maximum, under a filter that leaves white noise as it is.
+    fn patch_light(&self, pixel: usize) -> f32 {
+        const TAPS: [(isize, f32); 3] = [(-1, 1.0), (0, 2.0), (1, 1.0)];
+        const NORM: f32 = 6.0;
+        let (frames, width) = (&self.frame_of_maximum.bytes, self.mean.shape.width.cast_signed());
+        let taps =
+            TAPS.iter().flat_map(|(dy, down)| TAPS.map(|(dx, across)| (dy * width + dx, down * across)));
+        let light = taps.filter_map(|(offset, weight)| {
+            let other = pixel.checked_add_signed(offset)?;
+            (*frames.get(other)? == frames[pixel]).then(|| weight * self.excess(other))
+        });
+        light.sum::<f32>() / NORM
+    }
 }

@@ -1,6 +1,9 @@
 //! FF files, in each of their forms.
 
 use jiff::Timestamp;
+use rand::SeedableRng;
+use rand_distr::{Distribution, Normal};
+use rand_pcg::Pcg64;
 
 use super::*;
 
@@ -54,9 +57,31 @@ fn a_frame_is_the_mean_but_where_it_holds_the_maximum() {
         let frames = read(&name, &bytes, &ReadOptions::default());
         let images = Vec::from_iter(frames.into_iter().map(|frame| frame.image.unwrap()));
         assert_eq!(Vec::from_iter(images.iter().map(|image| &*image.bytes)), expected, "{name}");
-        // The meteor's pixel has no part in the noise.
-        assert_eq!((images[0].shape, images[0].encoding.lost_noise), (Shape { width: 3, height: 2 }, 5.0));
+        assert_eq!(images[0].shape, Shape { width: 3, height: 2 });
     }
+}
+
+/// What a file states for a video with a noise of 3 in squares of this `side`, and a fireball on so many rows.
+fn stated_noise(side: usize, lit_rows: usize) -> f32 {
+    const SIZE: usize = 64;
+    let (mut random, noise) = (Pcg64::seed_from_u64(1), Normal::new(40.0_f32, 3.0).unwrap());
+    let mut peak =
+        || (0..=255).map(|frame: u8| (noise.sample(&mut random).round() as u8, frame)).max().unwrap();
+    let peaks = Vec::from_iter((0..(SIZE / side).pow(2)).map(|_| peak()));
+    let at = |pixel: usize| match [pixel % SIZE, pixel / SIZE] {
+        [_, y] if y < lit_rows => (250, 99),
+        [x, y] => peaks[y / side * (SIZE / side) + x / side],
+    };
+    let (maxima, frames): (Vec<u8>, Vec<u8>) = (0..SIZE * SIZE).map(at).unzip();
+    let file = ff_file(SIZE as u64, &[], [&maxima, &frames, &[40; SIZE * SIZE], &[3; SIZE * SIZE]]);
+    first_frame(&file, &ReadOptions::default()).unwrap().encoding.lost_noise
+}
+
+#[test]
+fn the_noise_is_the_videos_and_more_where_it_comes_in_patches() {
+    let [white, blocky, with_fireball] = [stated_noise(1, 0), stated_noise(4, 0), stated_noise(1, 6)];
+    assert!((2.2..3.3).contains(&white), "{white}");
+    assert!(blocky > 2.0 * white && with_fireball <= 11.0, "{blocky}, {with_fireball}");
 }
 
 #[test]
