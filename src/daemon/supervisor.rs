@@ -111,7 +111,7 @@ impl<'a> Supervisor<'a> {
         let feed = self.state.feed_status.lock().as_ref().map(|feed| feed.get());
         feed.iter().for_each(|feed| monitor.set_source(feed.reconnections, feed.waiting));
         // The feed logs its own faults.
-        let fault = feed.filter(|feed| !feed.connected).and_then(|feed| feed.last_error);
+        let fault = feed.and_then(|feed| if feed.connected { feed.camera_fault } else { feed.last_error });
         monitor.set_fault(DaemonFault::Source, fault);
         let status = monitor.headline();
         if status != self.status {

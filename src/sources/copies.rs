@@ -35,12 +35,17 @@ impl FrameFingerprint {
         let bytes = &*frame.image.as_ref().ok()?.bytes;
         let distinction = match &frame.metadata.timing.stated {
             Some(stated) => stated.utc.as_nanosecond() as u64,
-            None if bytes.starts_with(bytes.get(size_of::<f32>()..).unwrap_or_default()) => file_key,
+            None if is_uniform(bytes) => file_key,
             None => 0,
         };
         let pixels = xxh3_64(bytes);
         Some(Self { pixels, identity: xxh3_64_with_seed(&pixels.to_le_bytes(), distinction) })
     }
+}
+
+/// Whether a frame's samples, of any type, are all alike.
+pub fn is_uniform(bytes: &[u8]) -> bool {
+    bytes.starts_with(bytes.get(size_of::<f32>()..).unwrap_or_default())
 }
 
 /// What the files of a series have in common. A number within a word, as in `M31_007` or `cam2_007`, is part of

@@ -68,6 +68,8 @@ pub struct FeedStatus {
     pub reconnections: u64,
     /// Files, or frames of a stream, that wait for their turn.
     pub waiting: u64,
+    /// What is wrong with the camera, although it is connected.
+    pub camera_fault: Option<String>,
 }
 
 #[derive(Debug, Default)]
@@ -88,6 +90,10 @@ impl FeedStatusHandle {
 
     pub(super) fn set_waiting(&self, waiting: u64) {
         self.0.lock().status.waiting = waiting;
+    }
+
+    pub(super) fn set_camera_fault(&self, fault: Option<String>) {
+        self.0.lock().status.camera_fault = fault;
     }
 
     /// Marks `input` as connected, and logs that if it was not.

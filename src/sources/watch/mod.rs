@@ -12,6 +12,7 @@ mod counters;
 mod dispatcher;
 mod events;
 mod finder;
+mod frozen;
 mod history;
 mod index;
 mod ingest;

@@ -3,10 +3,12 @@
 use std::collections::VecDeque;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Instant;
 
 use anyhow::Result;
 use jiff::Timestamp;
 
+use super::frozen::FrozenPictureCheck;
 use super::history::IngestHistory;
 use super::ingest::{IngestEntry, IngestProgress, IngestStep};
 use super::reading::WatchedFrame;
@@ -24,6 +26,7 @@ pub struct IngestRecorder {
     pub history: IngestHistory,
     /// The frames that are ready for the feed.
     pub frames: VecDeque<FeedFrame>,
+    pub frozen: FrozenPictureCheck,
     root: PathBuf,
     labeller: FrameLabeller,
     /// The path for which the log was begun.
@@ -74,6 +77,7 @@ impl IngestRecorder {
         Self {
             history,
             frames: VecDeque::new(),
+            frozen: FrozenPictureCheck::default(),
             root,
             labeller: FrameLabeller::new(config, frames, cursor.timestamper),
             log_input: cursor.input,
@@ -103,6 +107,7 @@ impl IngestRecorder {
     ) -> Result<WantedFrame> {
         match std::mem::take(&mut self.state) {
             FileState::Unopened => {
+                self.frozen.note(&frame, Instant::now());
                 match self.history.original(&self.root, turn.file, turn.version, &frame)? {
                     Some(original) => return self.start_repeat(turn, original, frame),
                     None => self.start_new(turn, frame, ahead)?,

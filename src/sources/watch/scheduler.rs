@@ -71,6 +71,7 @@ impl FileScheduler {
             let step = self.step()?;
             let (queue, frames) = (&self.finder.queue, &mut self.recorder.frames);
             status.set_waiting(queue.waiting());
+            status.set_camera_fault(self.recorder.frozen.fault.clone());
             if let Some(frame) = frames.pop_front_if(|_| !output.is_full()) {
                 let _ = output.send(Ok(frame));
             } else if let SchedulerStep::Wait(place) = step {
