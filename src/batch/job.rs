@@ -74,12 +74,11 @@ impl SequenceJob<'_> {
         let files = InputFiles::within(&folder, &sequence.files, &plan.source);
         let engine =
             Engine { saves_history: true, jobs: self.pool.slots.len(), ..Engine::new(&plan, device) };
-        let shape = plan.check_input(&files, |_| Ok(()))?;
-        let _reservations = shape.map(|shape| self.reserve_memory(&engine, shape)).transpose()?;
-        // Only now have other jobs made room. The sequence fails, so that a larger machine can take it later.
-        if shape.is_some_and(|shape| engine.ensure_fits_somewhere(shape).is_err()) {
-            plan.check_input(&files, |shape| engine.ensure_fits_somewhere(shape))?;
-        }
+        let _reservations = plan.check_input(&files, |shape| {
+            let reservations = self.reserve_memory(&engine, shape)?;
+            // Only now have other jobs made room. The sequence fails, so that a larger machine can take it later.
+            engine.ensure_fits_somewhere(shape).map(|()| reservations)
+        })?;
         drop(admission);
         if self.stop.load(Ordering::Relaxed) {
             return Ok(None);

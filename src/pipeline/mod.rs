@@ -144,12 +144,12 @@ impl Plan {
     }
 
     /// Refuses an input whose first frames don't fit the stages or the memory, so that nothing is written for
-    /// it. Returns their shape.
-    pub fn check_input(
+    /// it. Returns what `ensure_memory` gives for their shape.
+    pub fn check_input<T>(
         &self,
         files: &InputFiles,
-        ensure_memory: impl Fn(Shape) -> Result<()>,
-    ) -> Result<Option<Shape>, PlanError> {
+        ensure_memory: impl Fn(Shape) -> Result<T>,
+    ) -> Result<Option<T>, PlanError> {
         if let Some(calibrate) = &self.search.calibrate {
             let checked = calibrate.config.check_files(files.paths(), &self.source);
             checked.map_err(|cause| PlanError::new(&self.name, format!("{cause:#}")))?;
@@ -160,10 +160,10 @@ impl Plan {
         let shapes = files.paths().iter().take(TRIED_FILES).filter_map(|path| shape_in(path));
         let mut refusal = Ok(None);
         for shape in shapes.take(TRIED_SHAPES) {
-            let Err(cause) = self.layouts(shape).and_then(|_| ensure_memory(shape)) else {
-                return Ok(Some(shape));
-            };
-            refusal = Err(PlanError::new(&self.name, format!("{cause:#}")));
+            match self.layouts(shape).and_then(|_| ensure_memory(shape)) {
+                Ok(memory) => return Ok(Some(memory)),
+                Err(cause) => refusal = Err(PlanError::new(&self.name, format!("{cause:#}"))),
+            }
         }
         refusal
     }

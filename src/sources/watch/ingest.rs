@@ -151,9 +151,7 @@ impl IngestLog {
         path: &Path,
         mut start: u64,
     ) -> io::Result<impl Iterator<Item = Result<(IngestLine, Range<u64>)>> + use<>> {
-        let mut file = File::open(path)?;
-        file.seek(SeekFrom::Start(start))?;
-        Ok(BufReader::new(file).split(b'\n').map(move |text| {
+        Ok(BufReader::new(open_at(path, start)?).split(b'\n').map(move |text| {
             let text = text?;
             let bytes = start..start + text.len() as u64 + 1;
             start = bytes.end;
@@ -166,13 +164,11 @@ impl IngestLog {
         let log = self.log.lock();
         let (written, queued) = log.as_ref().map_or((u64::MAX, &[][..]), |log| (log.length(), log.queued()));
         let read = || -> Result<IngestEntry> {
-            let mut file = File::open(&self.path)?;
-            file.seek(SeekFrom::Start(start))?;
+            let on_disk = open_at(&self.path, start)?.take(written.saturating_sub(start));
             // A disk that has filled may have taken a part of the line.
             let queued = queued.get(usize::try_from(start.saturating_sub(written))?..).unwrap_or_default();
             let mut text = Vec::new();
-            BufReader::new(file.take(written.saturating_sub(start)).chain(queued))
-                .read_until(b'\n', &mut text)?;
+            BufReader::new(on_disk.chain(queued)).read_until(b'\n', &mut text)?;
             Ok(serde_json::from_slice(&text)?)
         };
         read().with_context(|| format!("can't read {}", self.path.display()))
@@ -202,6 +198,12 @@ impl IngestLog {
     pub(super) fn close(&self) {
         let _ = self.log.lock().take().map(|mut log| log.flush());
     }
+}
+
+fn open_at(path: &Path, start: u64) -> io::Result<File> {
+    let mut file = File::open(path)?;
+    file.seek(SeekFrom::Start(start))?;
+    Ok(file)
 }
 
 #[cfg(test)]
