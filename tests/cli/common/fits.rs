@@ -88,6 +88,16 @@ pub fn unit(cards: &[(&str, &str)], data: &[u8]) -> Vec<u8> {
     bytes
 }
 
+/// Changes the cards of a file whose header is one block.
+pub fn edit_header(path: &Path, edit: impl FnOnce(&mut Vec<String>)) {
+    let mut bytes = fs::read(path).unwrap();
+    let cards = bytes[..BLOCK].chunks(CARD).map(|card| String::from_utf8(card.into()).unwrap());
+    let mut cards = cards.take_while(|card| card.trim() != "END").collect();
+    edit(&mut cards);
+    bytes[..BLOCK].copy_from_slice(&header_block(cards));
+    fs::write(path, bytes).unwrap();
+}
+
 fn header_block(cards: impl IntoIterator<Item = String>) -> Vec<u8> {
     let header: String = cards.into_iter().map(|card| format!("{card:<CARD$}")).collect();
     format!("{:<BLOCK$}", header + "END").into_bytes()

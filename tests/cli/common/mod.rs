@@ -19,7 +19,7 @@ pub use self::browser::rendered;
 #[cfg(feature = "video")]
 pub use self::camera::{Camera, PASSWORD, RATE};
 pub use self::daemon::{Daemon, wait_for};
-pub use self::fits::{Image, header, unit};
+pub use self::fits::{Image, edit_header, header, unit};
 pub use self::night::Night;
 pub use self::results::{Exit, Results, Table};
 pub use self::score::{Score, shift_rms};

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use tempfile::TempDir;
 
-use super::{Exit, Image, list, skysift};
+use super::{Exit, Image, edit_header, list, skysift};
 
 /// A folder with `frames/` and, when simulated, `truth.csv` and `shifts.csv`.
 pub struct Night(TempDir);
@@ -39,26 +39,19 @@ impl Night {
                 fs::hard_link(path, night.frame(index)).unwrap();
                 continue;
             }
-            let mut bytes = fs::read(path).unwrap();
-            let card = bytes.chunks_mut(80).find(|card| card.starts_with(b"DATE-OBS")).unwrap();
+            fs::copy(path, night.frame(index)).unwrap();
             let (minutes, seconds) = (index / 120, (index % 120) as f64 / 2.0);
-            let date = format!("DATE-OBS= '2026-01-17T22:{minutes:02}:{seconds:04.1}'");
-            card.copy_from_slice(format!("{date:80}").as_bytes());
-            fs::write(night.frame(index), bytes).unwrap();
+            edit_date(&night.frame(index), |_| {
+                format!("DATE-OBS= '2026-01-17T22:{minutes:02}:{seconds:04.1}'")
+            });
         }
         night
     }
 
     /// The same sky on the next night, so that no frame is one that a daemon has taken.
     pub fn a_day_later(self) -> Self {
-        const CARD: &[u8] = b"DATE-OBS= '2026-01-17";
         for path in list(self.frames()) {
-            let mut bytes = fs::read(&path).unwrap();
-            // A link to a file that has been changed already has no such card.
-            if let Some(card) = bytes.chunks_mut(80).find(|card| card.starts_with(CARD)) {
-                card[CARD.len() - 1] += 1;
-                fs::write(path, bytes).unwrap();
-            }
+            edit_date(&path, |card| card.replace("2026-01-17", "2026-01-18"));
         }
         self
     }
@@ -80,4 +73,11 @@ impl Night {
     pub fn images(&self) -> Vec<Image> {
         list(self.frames()).iter().map(Image::read).collect()
     }
+}
+
+fn edit_date(path: &Path, edit: impl Fn(&str) -> String) {
+    edit_header(path, |cards| {
+        let card = cards.iter_mut().find(|card| card.starts_with("DATE-OBS")).unwrap();
+        *card = edit(card);
+    });
 }

@@ -7,9 +7,8 @@ mod submissions;
 use std::fs;
 use std::path::Path;
 
-use crate::common::{Night, Table, list};
+use crate::common::{Night, Table, edit_header, list};
 
-const BLOCK: usize = 2880;
 /// Where the first frame's first pixel looks, in degrees. The field straddles 0 hours and the equator.
 const CORNER: [f64; 2] = [359.97, -0.03];
 /// Degrees per pixel: 2 arcseconds.
@@ -37,17 +36,6 @@ fn solution([dx, dy]: [f64; 2]) -> Vec<String> {
 
 fn shifts(night: &Night) -> Vec<[f64; 2]> {
     Table::read(night.path().join("shifts.csv")).numbers(["dx", "dy"])
-}
-
-/// Changes the cards of a file whose header is one block.
-fn edit_header(path: &Path, edit: impl FnOnce(&mut Vec<String>)) {
-    let mut bytes = fs::read(path).unwrap();
-    let cards = bytes[..BLOCK].chunks(80).map(|card| String::from_utf8(card.into()).unwrap());
-    let mut cards = cards.take_while(|card| card.trim() != "END").collect();
-    edit(&mut cards);
-    let header: String = cards.iter().map(|card| format!("{card:<80}")).collect();
-    bytes[..BLOCK].copy_from_slice(format!("{:<BLOCK$}", header + "END").as_bytes());
-    fs::write(path, bytes).unwrap();
 }
 
 /// Gives each frame the cards that are made from its true shift.
