@@ -22,9 +22,9 @@ use crate::core::statistics::{quantile, sampled};
 const MAX_FRAMES: u64 = 256;
 /// The noise is measured on about this many pixels.
 const NOISE_SAMPLES: usize = 1 << 16;
-/// In 256 frames of white noise, this share of the pixels never reach this many sigma.
+/// In 256 frames of white noise, the patches around this share of the maxima stay below this many sigma.
 const PATCH_QUANTILE: f64 = 0.99;
-const PATCH_SIGMAS: f32 = 3.95;
+const PATCH_SIGMAS: f32 = 2.9;
 /// The usual height of the maxima is above the median, since half of the frame may be a black landscape.
 const EXCESS_QUANTILE: f64 = 0.8;
 /// What opens the later form of a `.bin` file, where the earlier has its height.

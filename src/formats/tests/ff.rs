@@ -80,7 +80,7 @@ fn stated_noise(side: usize, lit_rows: usize) -> f32 {
 #[test]
 fn the_noise_is_the_videos_and_more_where_it_comes_in_patches() {
     let [white, blocky, with_fireball] = [stated_noise(1, 0), stated_noise(4, 0), stated_noise(1, 6)];
-    assert!((2.2..3.3).contains(&white), "{white}");
+    assert!((2.7..3.3).contains(&white), "{white}");
     assert!(blocky > 2.0 * white && with_fireball <= 11.0, "{blocky}, {with_fireball}");
 }
 
