@@ -41,6 +41,9 @@ pub struct FrameOrigin {
     pub elapsed: Option<f64>,
     /// Seconds by which a rolling shutter exposes each row after the one above it; otherwise 0.
     pub row_time: f64,
+    /// Seconds from its time to the moment at which it shows the stars. 0 but in an FF file, whose frames share a mean.
+    #[serde(default)]
+    pub star_delay: f64,
     /// The FITS cards that still hold for a processed copy of the frame (time, pointing, WCS).
     #[serde(with = "crate::core::packed")]
     pub cards: Vec<[u8; 80]>,

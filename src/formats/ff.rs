@@ -163,7 +163,9 @@ impl FrameReader for FfReader {
 
     fn next_frame(&mut self, pool: &BufferPool) -> Option<DecodedFrame> {
         let position = self.positions.next()?;
-        let metadata = FrameMetadata::with_timing(self.timing(position));
+        let frames_to_middle = (self.positions.end - 1) as f64 / 2.0 - position as f64;
+        let star_delay = frames_to_middle * self.interval.unwrap_or(0.0);
+        let metadata = FrameMetadata { star_delay, ..FrameMetadata::with_timing(self.timing(position)) };
         if let Some(read_images) = self.read_images.take() {
             match read_images().and_then(|images| PackedFrames::new(images, self.positions.end)) {
                 Ok(packed) => self.packed = Some(packed),

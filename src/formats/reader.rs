@@ -69,6 +69,8 @@ pub enum ByteOrder {
 pub struct FrameMetadata {
     /// When it was taken.
     pub timing: ExposureTiming,
+    /// Seconds from its mid-exposure to the moment at which it shows the stars.
+    pub star_delay: f64,
     /// Whether it maps pixels to right ascension and declination.
     pub has_wcs: bool,
     /// That map, or why it can't be used.

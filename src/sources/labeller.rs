@@ -64,6 +64,7 @@ impl FrameLabeller {
             exposure: frame_time.exposure,
             elapsed: frame_time.elapsed,
             row_time: self.row_time,
+            star_delay: metadata.star_delay,
             cards: metadata.cards,
             wcs: metadata.wcs,
             ..FrameOrigin::default()

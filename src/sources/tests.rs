@@ -278,6 +278,8 @@ fn ff_files_are_timed_by_their_names_and_resumed_from_within() {
     let all = frames_after(folder.path(), &Config::default(), &Bookmark::default());
     let milliseconds = all.iter().map(|frame| (after_six(frame.origin.time.unwrap()) * 1e3).round() as u32);
     assert_eq!(Vec::from_iter(milliseconds), [1002, 1042, 1082, 1122, 258_004, 258_044, 258_084, 258_124]);
+    let delays = all[..4].iter().map(|frame| (frame.origin.star_delay * 1e3).round() as i32);
+    assert_eq!(Vec::from_iter(delays), [60, 20, -20, -60]);
     for (done, frame) in (1..).zip(&all) {
         let rest = frames_after(folder.path(), &Config::default(), &frame.bookmark);
         assert_eq!((origins(&rest), pixels(&rest)), (origins(&all[done..]), pixels(&all[done..])));

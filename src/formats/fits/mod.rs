@@ -116,6 +116,7 @@ impl FitsReader {
                 elapsed: self.interval.map(|interval| interval * position as f64),
                 doubts: self.timing.doubts.clone(),
             },
+            star_delay: 0.0,
             has_wcs: wcs::has_wcs(&self.header),
             wcs: self.wcs.clone(),
             cards: copied_cards::for_copy(&self.header, is_first && timing::is_utc(&self.header)),
