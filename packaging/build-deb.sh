@@ -61,6 +61,8 @@ pack_documents() {
         echo "/usr/share/common-licenses/Apache-2.0."
         echo
         cat LICENSE-MIT
+        echo
+        cat LICENSE-STARS
         printf '\nThe binary is built from these Rust crates, each under its own licence:\n\n'
         cargo tree --locked --features video --edges normal,no-proc-macro --prefix none --format '{p}: {l}' |
             sed -e 1d -e 's/ (\*)$//' | LC_ALL=C sort -u

@@ -13,7 +13,7 @@ use super::fields::group_by_field;
 use super::list::SequenceFiles;
 use crate::core::digest::FileDigest;
 use crate::formats::{FormatFidelity, ImageFile, Pointing, is_calibration_word, split_image_name};
-use crate::sinks::FRAMES_FOLDER;
+use crate::sinks::SUBFOLDERS;
 use crate::sources::{
     self, is_folder, is_hidden, is_named_as_calibration, natural_order, partition_frames, time_order,
     unused_name,
@@ -82,10 +82,10 @@ impl Iterator for FolderWalk<'_> {
 /// `mirror` is where the folder's results go.
 fn list_folder(folder: &Path, mirror: &Path) -> io::Result<FolderListing> {
     let results = if holds_run(folder) { written_in(folder) } else { HashSet::new() };
-    let has_frames = results.iter().any(|name| Path::new(name).starts_with(FRAMES_FOLDER));
-    let is_other = |name: &str| {
-        NOT_DATA.contains(&name) || results.contains(name) || (has_frames && name == FRAMES_FOLDER)
-    };
+    let is_in_use = |subfolder: &&str| results.iter().any(|name| Path::new(name).starts_with(subfolder));
+    let subfolders = Vec::from_iter(SUBFOLDERS.into_iter().filter(is_in_use));
+    let is_other =
+        |name: &str| NOT_DATA.contains(&name) || results.contains(name) || subfolders.contains(&name);
     let mut contents = FolderListing::default();
     for entry in fs::read_dir(folder)? {
         let entry = entry?;

@@ -13,6 +13,7 @@ mod pipeline;
 mod run;
 mod signals;
 mod simulate;
+mod solve;
 
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
@@ -67,6 +68,7 @@ enum Command {
     },
     Stages(pipeline::StagesCommandFlags),
     Inspect(inspect::Args),
+    Solve(solve::Args),
     Paths(paths::Args),
     Simulate(simulate::Args),
     Bench(bench::Args),
@@ -102,6 +104,7 @@ pub fn main() -> ExitCode {
         Command::Check { pipeline } => pipeline::check(pipeline),
         Command::Stages(args) => pipeline::stages(args),
         Command::Inspect(args) => inspect::run(args),
+        Command::Solve(args) => solve::run(args),
         Command::Paths(args) => paths::run(args),
         Command::Simulate(args) => simulate::run(args),
         Command::Bench(args) => bench::run(args),

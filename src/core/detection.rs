@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use super::cutout::Cutout;
 use super::image::Shape;
+use super::photometry::Magnitude;
 
 /// A point, a streak or an extended object in one difference image.
 #[repr(C)]
@@ -78,8 +79,8 @@ pub struct TrackPoint {
     pub sky: Option<SkyPosition>,
 }
 
-/// A measured direction in the ICRS.
-#[derive(Clone, Copy, Debug, PartialEq, Serialize, Deserialize)]
+/// A measured direction in the ICRS, with what else the stars tell of it.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct SkyPosition {
     /// Right ascension in degrees, from 0 up to 360.
     pub ra: f64,
@@ -87,6 +88,12 @@ pub struct SkyPosition {
     pub dec: f64,
     /// The standard errors toward the east and toward the north, in arcseconds on the sky.
     pub errors: [f32; 2],
+    /// Azimuth from north through east, and elevation without refraction, in degrees, if the site is known.
+    #[serde(default)]
+    pub horizontal: Option<[f64; 2]>,
+    /// How bright the object is there, if the frame has a zero point.
+    #[serde(default)]
+    pub magnitude: Option<Magnitude>,
 }
 
 impl SkyPosition {

@@ -2,6 +2,7 @@
 //!
 //! `x` is the column and `y` the row, from 0, with pixel centres at integers. A blank pixel is NaN.
 
+use std::f64::consts::PI;
 use std::fmt::Display;
 use std::sync::Arc;
 
@@ -14,7 +15,9 @@ pub use super::detection::{
 };
 pub use super::image::{FloatImage, MAX_PIXELS, RawImage, SampleEncoding, SampleType, Shape};
 use super::layout::ImageLayout;
+use super::photometry::magnitudes_of;
 pub use super::pose::Pose;
+use super::solution::FrameCalibration;
 use super::table::{StageOutput, StageRows};
 use super::wcs::Wcs;
 
@@ -84,6 +87,12 @@ impl FrameOrigin {
     }
 }
 
+/// What a frame is timed by: its steady time, or else the time elapsed in a video of unknown start.
+pub fn timestamp_of(origin: &FrameOrigin) -> Option<Timestamp> {
+    let elapsed = || Timestamp::from_duration(SignedDuration::try_from_secs_f64(origin.elapsed?).ok()?).ok();
+    origin.steady_time.or(origin.time).or_else(elapsed)
+}
+
 /// What became of a frame.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum FrameStatus {
@@ -149,6 +158,8 @@ pub struct FrameRecord {
     pub pose: Option<Pose>,
     /// Present when `shift` measured it.
     pub conditions: Option<SkyConditions>,
+    /// What its stars say of its place on the sky and of its magnitudes.
+    pub calibration: FrameCalibration,
     /// Present when `detect` searched it.
     pub detections: Option<Vec<Detection>>,
     /// The last image stage's output, when a sink asked for it and there is one.
@@ -167,6 +178,15 @@ impl FrameRecord {
     /// Whether it was searched with no star in sight, so that it says nothing of a clear sky.
     pub fn is_starless(&self) -> bool {
         self.status == FrameStatus::Ok && self.conditions.is_some_and(|seen| seen.stars == 0)
+    }
+
+    /// The magnitude of a point at its centre that has a significance of 5 sigma.
+    pub fn limiting_magnitude(&self) -> Option<f64> {
+        let (zero_point, seen) = self.calibration.zero_point.zip(self.conditions)?;
+        // Binning takes means, so each input pixel is noisier.
+        let noise = f64::from(seen.noise) * self.layout?.bin as f64;
+        let core_flux = 5.0 * noise * 2.0 * PI.sqrt() * f64::from(seen.star_sigma);
+        Some(zero_point.central() - magnitudes_of(core_flux / zero_point.core_share))
     }
 
     /// A record with no results yet.

@@ -23,6 +23,16 @@ impl Shape {
     pub fn pixels(self) -> usize {
         self.width * self.height
     }
+
+    /// The column and row of its middle.
+    pub fn centre(self) -> [f64; 2] {
+        [self.width, self.height].map(|length| 0.5 * (length as f64 - 1.0))
+    }
+
+    /// Whether a column and row lie within it.
+    pub fn holds(self, [x, y]: [f64; 2]) -> bool {
+        (-0.5..self.width as f64 - 0.5).contains(&x) && (-0.5..self.height as f64 - 0.5).contains(&y)
+    }
 }
 
 impl fmt::Display for Shape {

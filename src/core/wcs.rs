@@ -2,10 +2,13 @@
 //!
 //! Directions are unit vectors, which need no special care at a pole or at 0 hours.
 
-use serde::{Deserialize, Serialize};
-use sofars::vm::{anp, c2s, pdp, pn, ppsp, trxp};
+use std::f64::consts::PI;
 
-/// A gnomonic projection with its distortions, in the order that they apply.
+use serde::{Deserialize, Serialize};
+use sofars::consts::DR2AS;
+use sofars::vm::{anp, c2s, pdp, pm, pmp, ppsp, pxp, sxp, trxp};
+
+/// A zenithal projection with its distortions, in the order that they apply.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
 pub struct Wcs {
     /// The column and row of the reference point, from 0.
@@ -18,6 +21,10 @@ pub struct Wcs {
     pub tpv: Option<[Polynomial; 2]>,
     /// From there to degrees: CDELT, or 1 with CD. It comes after TPV, as in Astropy.
     pub scales: [f64; 2],
+    /// The ZPN projection, in place of the gnomonic one: the distance on the plane as a polynomial of the angle
+    /// from the centre, both in radians, from the power 0 on.
+    #[serde(default)]
+    pub zpn: Option<Vec<f64>>,
     /// Where the plane touches the sky.
     pub centre: SkyDirection,
     /// The direction of each axis of the plane.
@@ -34,10 +41,20 @@ impl Wcs {
         let [x, y] = self.matrix.map(|row| row[0] * u + row[1] * v);
         let [x, y] =
             self.tpv.as_ref().map_or([x, y], |[first, second]| [first.at([x, y]), second.at([y, x])]);
-        let [x, y] = [x * self.scales[0], y * self.scales[1]];
-        let on_plane =
-            ppsp(&ppsp(&self.centre, x.to_radians(), &self.axes[0]), y.to_radians(), &self.axes[1]);
-        pn(&on_plane).1
+        let [x, y] = [x * self.scales[0], y * self.scales[1]].map(f64::to_radians);
+        let height = match (&self.zpn, x.hypot(y)) {
+            (None, _) | (_, 0.0) => 1.0,
+            (Some(coefficients), distance) => distance / zpn_angle(coefficients, distance).tan(),
+        };
+        let toward = ppsp(&ppsp(&sxp(height, &self.centre), x, &self.axes[0]), y, &self.axes[1]);
+        sxp(1.0 / pm(toward), &toward)
+    }
+
+    /// Arcseconds per pixel at a position in the frame.
+    pub fn scale_at(&self, [x, y]: [f64; 2]) -> f64 {
+        let [across, down] =
+            [[x + 1.0, y], [x, y + 1.0]].map(|beside| pmp(&self.direction(beside), &self.direction([x, y])));
+        DR2AS * pm(pxp(&across, &down)).sqrt()
     }
 
     /// The solution of the same frame, of this `height`, with its rows in the opposite order.
@@ -52,6 +69,26 @@ impl Wcs {
         }
         self
     }
+}
+
+/// The angle at which a ZPN polynomial first reaches `distance`, or NaN if it turns back before that.
+fn zpn_angle(coefficients: &[f64], distance: f64) -> f64 {
+    // Newton's method, in steps too short to jump over a turning point.
+    const MAX_STEP: f64 = 0.1;
+    let mut angle = 0.0;
+    for _ in 0..64 {
+        let horner =
+            |(value, slope): (f64, f64), coefficient| (value * angle + coefficient, slope * angle + value);
+        let (value, slope) = coefficients.iter().rev().fold((0.0, 0.0), horner);
+        let step = ((distance - value) / slope).clamp(-MAX_STEP, MAX_STEP);
+        angle += step;
+        if slope <= 0.0 || angle > PI {
+            break;
+        } else if step.abs() < 1e-13 {
+            return angle;
+        }
+    }
+    f64::NAN
 }
 
 /// A polynomial of SIP or TPV. The default is zero.

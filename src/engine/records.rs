@@ -14,6 +14,7 @@ use crate::core::frame::{
     Detection, FrameOrigin, FrameRecord, FrameStatus, InjectionRecovery, Pose, SkyConditions, Track,
 };
 use crate::core::layout::{ImageLayout, StageLayouts};
+use crate::core::solution::FrameCalibration;
 use crate::core::summary::RunSummary;
 use crate::core::table::StageRows;
 use crate::formats::fits;
@@ -166,6 +167,7 @@ pub fn unprocessed(mut origin: FrameOrigin, sequence: u32, status: FrameStatus) 
         status,
         pose: None,
         conditions: None,
+        calibration: FrameCalibration::default(),
         detections: None,
         image: None,
         raw: None,

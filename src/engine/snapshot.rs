@@ -13,7 +13,7 @@ use super::records::TableBuilders;
 use crate::core::frame::{FrameOrigin, Shape, Track};
 use crate::core::rejection::RejectedCandidate;
 use crate::core::summary::RunSummary;
-use crate::sky::{Astrometry, PlateSolver};
+use crate::sky::{Astrometry, SkyCalibrator, SolveFieldRunner};
 use crate::sources::Bookmark;
 use crate::stages::common::clock::timestamp_of;
 use crate::stages::search::SearchChain;
@@ -93,7 +93,8 @@ pub struct SequenceState {
     pub is_warmed_up: bool,
     /// Whether the executor is halted, so that the next frame must resume it.
     pub halted: bool,
-    pub solver: PlateSolver,
+    pub solve_field: SolveFieldRunner,
+    pub calibrator: SkyCalibrator,
     #[serde(rename = "stacker")]
     pub stack_search: Option<StackSearch>,
 }
@@ -108,7 +109,8 @@ impl SequenceState {
             timebase: FrameTimebase::default(),
             is_warmed_up: shift.is_none(),
             halted: false,
-            solver: PlateSolver::default(),
+            solve_field: SolveFieldRunner::default(),
+            calibrator: SkyCalibrator::default(),
             stack_search: stack.as_ref().map(|stack| StackSearch::new(&stack.config)),
         }
     }

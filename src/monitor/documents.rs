@@ -24,7 +24,7 @@ const MAX_DETECTIONS: usize = 100;
 const MAX_RINGS: usize = 20;
 const RINGED_SNR: f32 = 5.5;
 /// The columns of `points.csv` that a track's samples go without.
-const SKY_COLUMNS: [&str; 4] = ["ra", "dec", "ra_error", "dec_error"];
+const SKY_COLUMNS: [&str; 6] = ["ra", "dec", "ra_error", "dec_error", "azimuth", "elevation"];
 
 pub fn status(monitor: &Monitor, now: Instant) -> Value {
     let status = monitor.status();

@@ -248,6 +248,7 @@ impl ProcessedFrame {
         let record = FrameRecord {
             origin: record.origin.clone(),
             detections: record.detections.clone(),
+            calibration: record.calibration.clone(),
             image: None,
             raw: None,
             cutouts: None,

@@ -308,15 +308,20 @@ fn frames_and_tracks_have_their_published_keys_in_order() {
     let expected = json!({
         "frame": 3, "sequence": 0, "time": "2026-03-01T00:00:00.999999Z", "processed": latest["processed"],
         "source": "=a", "status": "ok", "dx": 3.0, "dy": 0.0, "sky": 100.0, "noise": 0.1, "star_sigma": 1.5,
-        "reason": null, "stars": 40, "transparency": 1.0, "detection_count": 1,
+        "reason": null, "stars": 40, "transparency": 1.0, "zero_point": null, "limiting_mag": null,
+        "solution_rms": null, "band": null, "detection_count": 1,
         "detections": [{ "x": 1.0, "y": 2.0, "flux": 1234.57, "snr": 7.13, "ends": [[0.5, 2.0], [1.5, 2.0]] }],
     });
     assert_eq!(latest.to_string(), expected.to_string());
     let expected = json!({
         "track": 1, "first_frame": 3, "last_frame": 3, "points": 1, "vx": -1.0, "vy": 1.0, "snr": 9.0,
-        "method": "link", "stack": null,
+        "method": "link", "start_time": null, "end_time": null, "rate": null, "angle": null, "mag": null,
+        "band": null, "stack": null,
         "samples": [
-            { "x": 50.0, "y": 3.0, "flux": 0.0, "snr": 0.0, "ends": null, "frame": 3, "time": null, "cutout": null },
+            {
+                "x": 50.0, "y": 3.0, "flux": 0.0, "snr": 0.0, "ends": null, "frame": 3, "time": null,
+                "mag": null, "mag_error": null, "cutout": null,
+            },
         ],
     });
     assert_eq!(json(&server, "/api/tracks")["tracks"][0].to_string(), expected.to_string());

@@ -118,7 +118,7 @@ const draw = (() => {
   }
 
   /** A list item with a track's stacked cut-out, its numbers, and the cut-outs of some of its points. */
-  function track({ track, first_frame, last_frame, points, vx, vy, snr, method, stack, samples }) {
+  function track({ track, first_frame, last_frame, points, vx, vy, snr, method, mag, band, stack, samples }) {
     const frames =
       first_frame === last_frame ? `frame ${first_frame}` : `frames ${first_frame}–${last_frame}`;
     const motion =
@@ -139,7 +139,7 @@ const draw = (() => {
         {},
         heading,
         html("p", {}, motion),
-        html("p", {}, frames),
+        html("p", {}, Number.isFinite(mag) ? `${frames} · mag ${mag.toFixed(1)} (${band})` : frames),
         html("div", { class: "strip" }, ...strip),
       ),
     );
@@ -152,15 +152,16 @@ const draw = (() => {
    * `frame` and `time`; `errors` may be left out. `shade` darkens each entry by a share from 0 to 1. The
    * scale spans the values, or else those of `scaleTo`. Entries are evenly spaced, or else at their `places`,
    * with a dot each. Pointing reads them, and so does the figure's `read(index)`. Otherwise it shows the last
-   * entry, or with `showsMedian` the median.
+   * entry, or with `showsMedian` the median. With `isInverted` the lowest value is at the top.
    */
   function plot(options) {
     const { title, unit = "", frame, time, series, shade = [], scaleTo, digits = 3, showsMedian } = options;
-    const [low, high] = range(scaleTo ?? series.flatMap(({ values }) => values));
+    const limits = range(scaleTo ?? series.flatMap(({ values }) => values));
+    const [bottom, top] = options.isInverted ? limits.reverse() : limits;
     const last = frame.length - 1;
     const places = options.places ?? frame.map((_, index) => index);
     const width = places[last] || 1;
-    const spot = (value, index) => `${places[index]} ${((100 * (high - value)) / (high - low)).toFixed(2)}`;
+    const spot = (value, index) => `${places[index]} ${((100 * (top - value)) / (top - bottom)).toFixed(2)}`;
     const bands = shade.flatMap((share, x) =>
       share > 0 ? [svg("rect", { x: x - 0.5, y: -10, width: 1, height: 120, "fill-opacity": share })] : [],
     );
@@ -196,7 +197,7 @@ const draw = (() => {
     chart.addEventListener("pointerleave", () => read());
     read();
 
-    const scale = [high, low].map((value) => html("span", {}, value === 0 ? "0" : number(value, digits)));
+    const scale = [top, bottom].map((value) => html("span", {}, value === 0 ? "0" : number(value, digits)));
     const figure = html(
       "figure",
       { class: "card plot" },

@@ -162,10 +162,10 @@ impl Plan {
         }
         // The chain holds copies of the stages, so it is built once they have their files.
         plan.search = search_chain(&plan.stages);
-        let is_fixed = plan.search.shift.as_ref().is_some_and(|shift| shift.config.is_fixed());
+        plan.sky.holds_still = plan.search.shift.as_ref().is_some_and(|shift| shift.config.is_fixed());
         for section in of_kind(to_read, SectionKind::Sky) {
             let refuse = |error| section.refuse(&format!("{error:#}"));
-            plan.sky.load(&plan.source, is_fixed).map_err(refuse)?;
+            plan.sky.load(&plan.source).map_err(refuse)?;
             if plan.daemon.nightly {
                 plan.sky.ensure_dated("night").map_err(refuse)?;
             }

@@ -193,7 +193,8 @@ impl Plan {
             let fields = schema.into_iter().flat_map(|schema| &schema.fields);
             fields.filter(|field| field.rule.is_path()).filter_map(|field| stage[&field.key].as_str())
         });
-        let files = files.chain(options["sky"]["solution"].as_str());
+        let files =
+            files.chain(["solution", "stars"].into_iter().filter_map(|key| options["sky"][key].as_str()));
         let size_and_time = |path: &str| {
             let file = std::fs::metadata(path).ok()?;
             Some((file.len(), file.modified().ok()?))

@@ -23,6 +23,7 @@ use serde_json::{Map, Value};
 
 use super::cell::{IntoCells, TableCell};
 use crate::core::frame::{self, FloatImage, FrameRecord, FrameStatus, SkyPosition, TrackMethod, TrackPoint};
+use crate::core::photometry::Magnitude;
 use crate::core::rejection::{RejectedCandidate, RejectionReason};
 use crate::core::table::NumberFormat::{self, Fixed};
 
@@ -128,6 +129,17 @@ table! {
             [reason: Option<String>] = record.origin.reason.as_deref();
         [stars: Option<u32>] = record.conditions.map(|seen| seen.stars);
         [transparency: Option<f64>] = record.conditions.and_then(|seen| seen.transparency), Fixed(3);
+        /// The magnitude of one unit of light at its centre, if its stars were matched to a catalogue.
+        pub zero_point: Option<f64> => [zero_point: Option<f64>] =
+            record.calibration.zero_point.map(|fitted| fitted.central()), Fixed(3);
+        /// The magnitude of a point there that has a significance of 5 sigma.
+        pub limiting_magnitude: Option<f64> =>
+            [limiting_mag: Option<f64>] = record.limiting_magnitude(), Fixed(2);
+        /// How far the stars of the built-in solver's solution are from the catalogue's, in arcseconds.
+        pub solution_rms: Option<f64> => [solution_rms: Option<f64>] = record.calibration.rms, Fixed(3);
+        /// The catalogue's band, such as "G".
+        pub band: Option<&'static str> => [band: Option<String>] =
+            record.calibration.zero_point.map(|fitted| fitted.band.as_str());
         /// The last stage's image, if [asked for](crate::Pipeline::images) and the frame has one.
         pub image: Option<Image> as Image::of => [] = record.image.as_deref();
     }
@@ -170,6 +182,15 @@ table! {
         pub snr: f64 => [snr: Option<f64>] = found.snr, Fixed(2);
         /// How it was found.
         pub method: Method as Method::of => [method: String] = found.method;
+        [start_time: Option<Timestamp>] = found.points.first().and_then(|point| point.time);
+        [end_time: Option<Timestamp>] = found.points.last().and_then(|point| point.time);
+        /// On the sky: arcseconds per minute, and the direction in degrees from north through east.
+        pub rate_and_angle: Option<[f64; 2]> =>
+            [rate: Option<f64>, angle: Option<f64>] = found.sky_motion(), Fixed(3);
+        /// The median of its points' magnitudes.
+        pub magnitude: Option<f32> => [mag: Option<f32>] = found.magnitude().map(|(value, _)| value), Fixed(3);
+        /// Their band, such as "G".
+        pub band: Option<&'static str> => [band: Option<String>] = found.magnitude().map(|(_, band)| band.as_str());
     }
 }
 
@@ -187,11 +208,21 @@ table! {
         pub detection: Detection as Detection::of =>
             [x: f64, y: f64, #[serde(skip_serializing)] flux: Option<f32>, #[serde(skip_serializing)] snr: Option<f32>] =
             &point.detection;
-        /// Right ascension and declination in degrees (ICRS), if there is a [WCS](crate::Frame::wcs).
+        /// Right ascension and declination in degrees (ICRS), if there is a [WCS](crate::Frame::wcs) or the
+        /// frame was solved.
         pub ra_dec: Option<[f64; 2]> as ra_dec => [ra: Option<f64>, dec: Option<f64>] = point.sky, Fixed(7);
         /// Their standard errors toward the east and the north, in arcseconds.
         pub ra_dec_errors: Option<[f32; 2]> =>
             [ra_error: Option<f32>, dec_error: Option<f32>] = point.sky.map(|sky| sky.errors), Fixed(3);
+        /// Its magnitude, if the frame has a zero point.
+        pub magnitude: Option<f32> =>
+            [#[serde(skip_serializing)] mag: Option<f32>] = magnitude(point).map(|measured| measured.value), Fixed(3);
+        /// The standard error of that.
+        pub magnitude_error: Option<f32> =>
+            [#[serde(skip_serializing)] mag_error: Option<f32>] = magnitude(point).map(|measured| measured.error), Fixed(3);
+        /// Degrees from north through east, and above the horizon without refraction, if the site is set.
+        pub azimuth_and_elevation: Option<[f64; 2]> =>
+            [azimuth: Option<f64>, elevation: Option<f64>] = point.sky.and_then(|sky| sky.horizontal), Fixed(5);
     }
 }
 
@@ -309,6 +340,10 @@ fn points(found: &[TrackPoint]) -> Vec<Point> {
 
 fn if_finite(velocity: [f64; 2]) -> Option<[f64; 2]> {
     velocity.iter().all(|speed| speed.is_finite()).then_some(velocity)
+}
+
+fn magnitude(point: &TrackPoint) -> Option<Magnitude> {
+    point.sky?.magnitude
 }
 
 fn ra_dec(sky: Option<SkyPosition>) -> Option<[f64; 2]> {

@@ -9,6 +9,7 @@ mod migration;
 pub mod report;
 mod result_file;
 mod sink;
+mod solutions;
 mod submission;
 mod tables;
 mod video;
@@ -27,6 +28,9 @@ pub use self::migration::ColumnPlaces;
 pub use self::sink::{FileLengths, OutputSpec, SinkFolder, SinkNeeds, SinkOffsets, SinkRole};
 use self::sink::{SharedFolder, Sink, SinkKind, SinkOptions};
 use self::submission::{ades, iod, tdm};
+
+/// The subfolders that sinks make.
+pub const SUBFOLDERS: [&str; 2] = [FRAMES_FOLDER, solutions::SOLUTIONS_FOLDER];
 
 /// Declares [`Config`] and `KINDS` from each sink's module and the `[[sink]]` types that it serves.
 macro_rules! registry {
@@ -53,6 +57,7 @@ macro_rules! registry {
 
 registry! {
     tables: [],
+    solutions: [],
     frames: [Frames(frames::Config)],
     video: [Video(video::Config)],
     report: [Report(report::Config)],

@@ -98,7 +98,7 @@ pub enum SinkRole {
     Images,
     /// The same, through a queue that [`Sink::next_written`] answers for.
     QueuedImages,
-    /// Is made from the other files and changes none, so a run may be resumed with it added or removed.
+    /// Adds to the other files and changes none, so a run may be resumed with it added or removed.
     Summary,
 }
 

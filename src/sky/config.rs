@@ -1,6 +1,8 @@
 //! The `[sky]` table.
 
+use std::env;
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use anyhow::{Context, Result, ensure};
 use jiff::Timestamp;
@@ -8,7 +10,8 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 use tracing::warn;
 
-use super::solver;
+use super::catalogue::StarCatalogue;
+use super::solve_field;
 use crate::core::frame::Shape;
 use crate::core::wcs::Wcs;
 use crate::formats::fits::{SolutionFile, SolvedImage};
@@ -18,10 +21,29 @@ use crate::sources::{self, FrameTime};
 /// The longest name of a catalogue that ADES takes.
 const LONGEST_CATALOGUE: usize = 8;
 
-/// Where RA and Dec come from, and how far they can be trusted. By default, from each frame's own WCS.
+/// Where RA and Dec come from, and how far they can be trusted. By default, from each frame's own WCS, or else from its stars.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
+    /// A star catalogue, for fields of under 5 degrees: a CSV or FITS table, or the folder of one of ASTAP's databases.
+    #[schemars(extend("format" = "path"))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub stars: Option<PathBuf>,
+    /// Set it to false to leave out the built-in solver, and with it the magnitudes.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub match_stars: Option<bool>,
+    /// The site's latitude in degrees north, for azimuth and elevation.
+    #[schemars(range(min = -90, max = 90))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub latitude: Option<f64>,
+    /// Its longitude in degrees east.
+    #[schemars(range(min = -180, max = 360))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub longitude: Option<f64>,
+    /// Its height in metres.
+    #[schemars(range(min = -500, max = 10000))]
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub height: Option<f64>,
     /// The solution of one frame, in place of the frames' own: a FITS file, or a solver's .wcs file.
     #[schemars(extend("format" = "path"))]
     pub solution: Option<PathBuf>,
@@ -38,11 +60,11 @@ pub struct Config {
     /// Seconds after which `solve-field` is stopped. The search waits for it.
     #[schemars(range(min = 0.1, max = 240))]
     pub solve_timeout: f64,
-    /// Carry a solution by the Earth's rotation, and not by the stars' measured motion. By default, `shift.fixed_camera` or `shift.hold_still`.
+    /// Carry a solution by the Earth's rotation, and not by the stars' measured motion. By default, what the built-in solver finds, or else `shift.fixed_camera` or `shift.hold_still`.
     pub fixed: Option<bool>,
     /// Take a WCS that frame after frame repeats as that of the first of them, and carry it along. Setting `fixed` implies it.
     pub carry_repeats: bool,
-    /// The solution's own standard error per axis, in arcseconds. By default what its header states or `solve-field` shows, or else 0.
+    /// The solution's own standard error per axis, in arcseconds. By default what its header states or its stars show, or else 0.
     #[schemars(range(min = 0, max = 36000))]
     pub solution_error: Option<f64>,
     /// The star catalogue that the solution was fitted to, by its ADES code, as in "Gaia3". The sinks `iod`, `tdm` and `ades` need it.
@@ -53,9 +75,12 @@ pub struct Config {
     /// What `solution` holds.
     #[serde(skip)]
     pub(super) supplied: Option<SuppliedSolution>,
-    /// `shift.hold_still`.
+    /// What `stars` holds.
     #[serde(skip)]
-    pub(super) holds_still: bool,
+    pub(super) opened_stars: Option<Arc<StarCatalogue>>,
+    /// Whether `shift` takes the camera for fixed.
+    #[serde(skip)]
+    pub holds_still: bool,
 }
 
 /// A solution from a file.
@@ -88,6 +113,11 @@ pub struct AstrometryProvenance {
 impl Default for Config {
     fn default() -> Self {
         Self {
+            stars: None,
+            match_stars: None,
+            latitude: None,
+            longitude: None,
+            height: None,
             solution: None,
             frame: None,
             time: None,
@@ -100,6 +130,7 @@ impl Default for Config {
             catalogue: None,
             time_uncertainty: None,
             supplied: None,
+            opened_stars: None,
             holds_still: false,
         }
     }
@@ -107,18 +138,20 @@ impl Default for Config {
 
 impl Config {
     /// Checks the options against each other, and reads the solution as a frame of `source` would be.
-    pub fn load(&mut self, source: &sources::Config, holds_still: bool) -> Result<()> {
+    pub fn load(&mut self, source: &sources::Config) -> Result<()> {
         self.validate()?;
         if self.solve {
-            solver::ensure_installed()?;
+            solve_field::ensure_installed()?;
         }
-        self.holds_still = holds_still;
+        if let Some(path) = &self.stars {
+            self.opened_stars = Some(Arc::new(StarCatalogue::open(path, cache_folder().as_deref())?));
+        }
         let Some(path) = &self.solution else { return Ok(()) };
-        let SolutionFile { wcs, shape, timing, image } = SolutionFile::read(path, &source.options())
+        let SolutionFile { wcs, shape, timing, image, is_own } = SolutionFile::read(path, &source.options())
             .with_context(|| format!("can't use the solution {}", path.display()))?;
         let stated = FrameTime::of_first(&timing, None, &sources::Config { start: None, ..source.clone() });
-        let frame_id =
-            self.frame.map(SolvedFrameId::Frame).or(self.time.or(stated.time).map(SolvedFrameId::Time));
+        let stated = if is_own { timing.middle() } else { stated.time };
+        let frame_id = self.frame.map(SolvedFrameId::Frame).or(self.time.or(stated).map(SolvedFrameId::Time));
         let is_of_a_picture = image != SolvedImage::Stored;
         let frame_id =
             frame_id.or_else(|| frame_beside(path).filter(|_| is_of_a_picture).map(SolvedFrameId::File));
@@ -150,6 +183,12 @@ impl Config {
             self.solution.is_some() || self.frame.is_none() && self.time.is_none(),
             "`frame` and `time` tell of a `solution`, and there is none"
         );
+        ensure!(self.latitude.is_some() == self.longitude.is_some(), "set both `latitude` and `longitude`");
+        ensure!(
+            self.height.is_none() || self.latitude.is_some(),
+            "`height` needs `latitude` and `longitude`"
+        );
+        ensure!(self.stars.is_none() || self.matches_stars(), "`stars` is of no use without `match_stars`");
         let is_code = |name: &str| {
             (1..=LONGEST_CATALOGUE).contains(&name.len())
                 && name.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"._".contains(&byte))
@@ -190,14 +229,40 @@ impl Config {
         })
     }
 
+    /// The latitude, longitude and height.
+    pub fn site(&self) -> Option<[f64; 3]> {
+        Some([self.latitude?, self.longitude?, self.height.unwrap_or(0.0)])
+    }
+
     pub(super) fn is_fixed(&self) -> bool {
-        self.fixed.unwrap_or(self.holds_still)
+        self.carries_by_earth(None)
+    }
+
+    /// An explicit option comes before what solutions have `shown` of the camera.
+    pub(super) fn carries_by_earth(&self, shown: Option<bool>) -> bool {
+        self.fixed.or(shown).unwrap_or(self.holds_still)
+    }
+
+    pub(super) fn matches_stars(&self) -> bool {
+        self.match_stars != Some(false)
+    }
+
+    pub(super) fn star_catalogue(&self) -> Option<&StarCatalogue> {
+        self.opened_stars.as_deref()
     }
 
     /// Only an explicit option overrules what a header says.
     pub(super) fn carries_repeats(&self) -> bool {
         self.carry_repeats || self.fixed == Some(true)
     }
+}
+
+/// Where the indices of large catalogues are kept: the folder that systemd gives a service, or else the user's.
+fn cache_folder() -> Option<PathBuf> {
+    let named = |variable| env::var_os(variable).map(PathBuf::from).filter(|path| path.is_absolute());
+    let of_user =
+        || Some(named("XDG_CACHE_HOME").or(named("HOME").map(|home| home.join(".cache")))?.join("skysift"));
+    named("CACHE_DIRECTORY").or_else(of_user)
 }
 
 /// The numbered picture that ASTAP named a `solution` after, if that lies beside it.

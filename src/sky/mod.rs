@@ -1,11 +1,16 @@
-//! Right ascension and declination for the points of tracks. `docs/sky.md` gives the method.
+//! Right ascension, declination and magnitudes for the points of tracks. `docs/sky.md` gives the method.
 //!
-//! A solution comes with a frame, from its header or from the [`PlateSolver`], or else from a file.
+//! A solution comes with a frame, from its header, from the [`SkyCalibrator`], which runs the built-in [`solver`] on
+//! a [`catalogue`], or from the [`SolveFieldRunner`]; or else from a file.
 //! [`Astrometry`] takes it to the frames that have none ([`propagation`]), and estimates the error of each
 //! position ([`uncertainty`]).
 
+mod calibrator;
+mod catalogue;
 mod config;
+mod exposure;
 mod propagation;
+mod solve_field;
 mod solver;
 #[cfg(test)]
 mod tests;
@@ -20,13 +25,15 @@ use sofars::consts::DR2AS;
 use sofars::vm::{pdp, pmp, sepp};
 use tracing::warn;
 
+pub use self::calibrator::SkyCalibrator;
 pub use self::config::{AstrometryProvenance, Config};
 use self::config::{SolvedFrameId, SuppliedSolution};
-use self::propagation::{AstrometryWarning, FrameGeometry, HeaderSolution, SolvedFrame};
-pub use self::solver::PlateSolver;
+pub use self::exposure::solve_frame;
+use self::propagation::{AstrometryWarning, EarthState, FrameGeometry, HeaderSolution, SolvedFrame};
+pub use self::solve_field::SolveFieldRunner;
 use self::uncertainty::SkyMeasurement;
 use crate::core::frame::{FrameRecord, Track, TrackPoint};
-use crate::core::wcs::{Wcs, east_and_north, ra_dec};
+use crate::core::wcs::{SkyDirection, Wcs, east_and_north, ra_dec};
 use crate::formats::fits::SolvedImage;
 use crate::formats::is_named_as_fits;
 
@@ -56,6 +63,15 @@ impl Astrometry {
     pub fn observe(&mut self, record: &FrameRecord) {
         let Some(mut image) = FrameGeometry::of(record) else { return };
         let source = &record.origin.source;
+        if let Some(fresh) = &record.calibration.fresh {
+            // What it has shown of the camera holds for the frames before it too.
+            let earlier =
+                self.solutions.iter_mut().rev().take_while(|earlier| {
+                    earlier.errors.is_some() && earlier.image.sequence == image.sequence
+                });
+            earlier.for_each(|earlier| earlier.is_fixed = earlier.is_fixed.or(fresh.is_fixed));
+            self.solutions.push_back(SolvedFrame::of(fresh, image));
+        }
         match (&self.config.supplied, &record.origin.wcs) {
             // Programs that make a picture of a FITS frame put either its first or its last row at the top.
             (Some(SuppliedSolution { image: SolvedImage::Picture, .. }), _) if is_named_as_fits(source) => {
@@ -95,7 +111,27 @@ impl Astrometry {
             }
         }
         uncertainty::set_positions(&measurements, &mut track.points);
+        measurements
+            .iter()
+            .for_each(|measured| self.describe(&mut track.points[measured.point_index], &measured.direction));
         warning
+    }
+
+    /// Adds the magnitude, the azimuth and the elevation to a point that has its position.
+    fn describe(
+        &self,
+        TrackPoint { frame, time, detection, sky }: &mut TrackPoint,
+        direction: &SkyDirection,
+    ) {
+        let Some(sky) = sky else { return };
+        sky.magnitude = self.image_of(*frame).and_then(|image| image.zero_point?.magnitude(detection));
+        sky.horizontal = self.config.site().and_then(|[latitude, longitude, _]| {
+            Some(EarthState::at((*time)?)?.horizontal(direction, latitude, longitude))
+        });
+    }
+
+    fn image_of(&self, frame: u64) -> Option<&FrameGeometry> {
+        self.images.get(self.images.binary_search_by_key(&frame, |image| image.frame).ok()?)
     }
 
     /// The same for a track that is final: the reason goes to the log.
@@ -124,7 +160,7 @@ impl Astrometry {
         let image = FrameGeometry { time, shape: shape.unwrap_or(image.shape), ..image };
         let is_flipped = supplied.image != SolvedImage::Stored && !is_named_as_fits(source);
         let wcs = if is_flipped { wcs.clone().flipped(image.shape.height) } else { wcs.clone() };
-        Some(SolvedFrame { image, wcs })
+        Some(SolvedFrame::stated(image, wcs))
     }
 
     /// Takes in a frame's own solution. Capture programs may go on writing one that no longer holds.
@@ -141,14 +177,16 @@ impl Astrometry {
             }
             self.warn_once(AstrometryWarning::Inherited);
         }
-        self.solutions.push_back(SolvedFrame { image, wcs: wcs.clone() });
+        self.solutions.push_back(SolvedFrame::stated(image, wcs.clone()));
         HeaderSolution::Latest
     }
 
     /// The latest solution that can serve a frame, or else the next.
     fn solution_for(&self, image: &FrameGeometry) -> Result<&SolvedFrame, Option<AstrometryWarning>> {
-        let serves =
-            |solved: &&SolvedFrame| self.config.is_fixed() || solved.image.sequence == image.sequence;
+        // The built-in solver tries every sequence, and one that it fails on may be of another camera.
+        let serves = |solved: &&SolvedFrame| {
+            solved.image.sequence == image.sequence || self.config.is_fixed() && solved.errors.is_none()
+        };
         let next = self.solutions.partition_point(|solved| solved.image.frame <= image.frame);
         let mut neighbours = self.solutions.range(next.saturating_sub(1)..).take(2).filter(serves);
         neighbours.find(|solved| solved.image.shape == image.shape).ok_or_else(|| {
@@ -169,8 +207,7 @@ impl Astrometry {
         point: &TrackPoint,
         streak_length: f64,
     ) -> Result<SkyMeasurement, Option<AstrometryWarning>> {
-        let found = self.images.binary_search_by_key(&point.frame, |image| image.frame).map_err(|_| None)?;
-        let image = &self.images[found];
+        let image = self.image_of(point.frame).ok_or(None)?;
         if image.header == HeaderSolution::Unsupported {
             return Err(None);
         }
@@ -179,7 +216,7 @@ impl Astrometry {
         let position =
             [point.detection.x, point.detection.y].map(|pixels| (f64::from(pixels) * 1e3).round() / 1e3);
         let positions = [[0.0, 0.0], [1.0, 0.0], [0.0, 1.0]].map(|[x, y]| [position[0] + x, position[1] + y]);
-        let propagated = || solved.propagate(image, positions, self.config.is_fixed());
+        let propagated = || solved.propagate(image, positions, self.config.carries_by_earth(solved.is_fixed));
         let stated = || positions.map(|position| solved.wcs.direction(position));
         let ([direction, beside @ ..], staleness) = match image.header {
             HeaderSolution::Latest if solved.image.frame == image.frame => (stated(), 0.0),
@@ -197,7 +234,7 @@ impl Astrometry {
         if !scale.as_flattened().iter().map(|part| part.abs()).sum::<f64>().is_normal() {
             return Err(Some(AstrometryWarning::Unsupported));
         }
-        let bias = f64::hypot(staleness, self.config.solution_error.unwrap_or(solved.wcs.error));
+        let bias = f64::hypot(staleness, self.config.solution_error.unwrap_or(solved.error_at(position)));
         let variances =
             uncertainty::noise_variances(&point.detection, image.star_sigma.into(), streak_length, scale);
         Ok(SkyMeasurement { point_index, direction, scale, variances, bias })

@@ -3,11 +3,14 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sofars::consts::{DAYSEC, DC};
-use sofars::vm::{pdp, pmp, pn, ppp, rz, sxp};
+use sofars::vm::{pdp, pmp, pn, ppp, rz, s2c, sxp};
 use sofars::{astro, eph, erst, pnp};
 
-use crate::core::frame::{FrameRecord, FrameStatus, Pose, Shape};
-use crate::core::wcs::{SkyDirection, Wcs, rotate, rotate_back};
+use crate::core::frame::{FrameRecord, FrameStatus, Pose, Shape, timestamp_of};
+use crate::core::photometry::ZeroPoint;
+use crate::core::solution::{ErrorMap, FreshSolution};
+use crate::core::wcs::{SkyDirection, Wcs, east_and_north, ra_dec, rotate, rotate_back};
+use crate::formats::time::add_seconds;
 
 /// A solution is trusted up to this share of its frame's size beyond the edges.
 const MAX_EXTRAPOLATION: f64 = 0.5;
@@ -44,7 +47,7 @@ pub enum AstrometryWarning {
     OtherShape,
     #[error(
         "RA and Dec are left empty where the field has moved far off the solved frame; \
-         set `sky.fixed` for a camera that does not track, or `sky.solve`"
+         set `sky.fixed` for a camera that does not track, or `sky.stars`"
     )]
     TooFar,
     #[error(
@@ -59,12 +62,15 @@ pub struct FrameGeometry {
     pub frame: u64,
     pub sequence: u32,
     pub time: Option<Timestamp>,
+    /// On a clock that need not be right.
+    pub steady_time: Option<Timestamp>,
     pub shape: Shape,
     pub pose: Pose,
     /// The width of the PSF, in pixels.
     pub star_sigma: f32,
     #[serde(rename = "claim")]
     pub header: HeaderSolution,
+    pub zero_point: Option<ZeroPoint>,
 }
 
 /// What a frame's header says of its solution.
@@ -85,6 +91,10 @@ pub struct SolvedFrame {
     #[serde(rename = "view")]
     pub image: FrameGeometry,
     pub wcs: Wcs,
+    /// Present if the built-in solver made it.
+    pub errors: Option<ErrorMap>,
+    /// Whether its camera is fixed to the ground, if the built-in solver has found that out.
+    pub is_fixed: Option<bool>,
 }
 
 impl FrameGeometry {
@@ -96,15 +106,60 @@ impl FrameGeometry {
             frame: record.origin.index,
             sequence: record.sequence,
             time: record.origin.time,
+            steady_time: timestamp_of(&record.origin),
             shape: record.layout?.input,
             pose: record.pose?,
             star_sigma: record.conditions?.star_sigma,
             header: HeaderSolution::Absent,
+            zero_point: record.calibration.zero_point,
         })
+    }
+
+    pub fn seconds_since(&self, earlier: &Self) -> Option<f64> {
+        Some(self.steady_time?.duration_since(earlier.steady_time?).as_secs_f64())
+    }
+
+    /// How far the stars at any corner have moved, in pixels.
+    pub fn drift_since(&self, earlier: &Self) -> f64 {
+        let [width, height] = [self.shape.width, self.shape.height].map(|length| length as f64);
+        let drift = |[x, y]: [f64; 2]| {
+            let [now, then] = [self.pose, earlier.pose].map(|pose| pose.to_stars(x, y));
+            (now[0] - then[0]).powi(2) + (now[1] - then[1]).powi(2)
+        };
+        [[0.0, 0.0], [width, 0.0], [0.0, height], [width, height]]
+            .map(drift)
+            .into_iter()
+            .fold(0.0, f64::max)
+            .sqrt()
+    }
+
+    /// This frame, as if it were taken so many seconds later.
+    pub fn delayed(self, seconds: f64) -> Self {
+        let [time, steady_time] = [self.time, self.steady_time].map(|time| add_seconds(time?, seconds));
+        Self { time, steady_time, ..self }
     }
 }
 
 impl SolvedFrame {
+    /// A solution from a header or a file.
+    pub fn stated(image: FrameGeometry, wcs: Wcs) -> Self {
+        Self { image, wcs, errors: None, is_fixed: None }
+    }
+
+    /// One of the built-in solver's.
+    pub fn of(
+        FreshSolution { solution, time, steady_time, is_fixed, .. }: &FreshSolution,
+        image: FrameGeometry,
+    ) -> Self {
+        let image = FrameGeometry { time: *time, steady_time: *steady_time, ..image };
+        Self { image, wcs: solution.wcs.clone(), errors: Some(solution.errors.clone()), is_fixed: *is_fixed }
+    }
+
+    /// Its standard error along each axis at a position in the frame, in arcseconds.
+    pub fn error_at(&self, position: [f64; 2]) -> f64 {
+        self.errors.as_ref().map_or(self.wcs.error, |errors| errors.at(position))
+    }
+
     /// Where the stars at a position in `image` lie in the solved frame.
     fn position_of(&self, image: &FrameGeometry, [x, y]: [f64; 2]) -> Option<[f64; 2]> {
         self.image.pose.to_frame(image.pose.to_stars(x, y))
@@ -120,25 +175,30 @@ impl SolvedFrame {
 
     /// The directions of positions in `image`: by the Earth's rotation if the camera is fixed, or else by the
     /// measured motion of the stars.
-    pub fn propagate(
+    pub fn propagate<const N: usize>(
         &self,
         image: &FrameGeometry,
-        positions: [[f64; 2]; 3],
+        positions: [[f64; 2]; N],
         is_fixed: bool,
-    ) -> Result<[SkyDirection; 3], AstrometryWarning> {
+    ) -> Result<[SkyDirection; N], AstrometryWarning> {
         if is_fixed {
             let earth = |time: Option<_>| time.and_then(EarthState::at).ok_or(AstrometryWarning::NoFrameTime);
-            let (then, now) = (earth(self.image.time)?, earth(image.time)?);
+            // The built-in solver's serve for minutes, in which only the time that has passed matters.
+            let time =
+                |image: &FrameGeometry| if self.errors.is_some() { image.steady_time } else { image.time };
+            let (then, now) = (earth(time(&self.image))?, earth(time(image))?);
             return Ok(positions.map(|position| then.propagate(&self.wcs.direction(position), &now)));
         }
         let (Shape { width, height }, range) =
             (self.image.shape, -MAX_EXTRAPOLATION..=1.0 + MAX_EXTRAPOLATION);
         let is_near =
             |&[x, y]: &[f64; 2]| range.contains(&(x / width as f64)) && range.contains(&(y / height as f64));
-        let [first, second, third] = positions.map(|position| {
-            self.position_of(image, position).filter(is_near).ok_or(AstrometryWarning::TooFar)
-        });
-        Ok([first?, second?, third?].map(|position| self.wcs.direction(position)))
+        let mut directions = [SkyDirection::default(); N];
+        for (direction, position) in directions.iter_mut().zip(positions) {
+            let carried = self.position_of(image, position).filter(is_near);
+            *direction = self.wcs.direction(carried.ok_or(AstrometryWarning::TooFar)?);
+        }
+        Ok(directions)
     }
 }
 
@@ -169,6 +229,13 @@ impl EarthState {
     pub fn propagate(&self, star: &SkyDirection, later: &Self) -> SkyDirection {
         let from_the_ground = rotate(&self.attitude, &self.apparent(star));
         later.astrometric(&rotate_back(&later.attitude, &from_the_ground))
+    }
+
+    /// A star's azimuth from north through east and its elevation without refraction, from a site. All are degrees.
+    pub fn horizontal(&self, star: &SkyDirection, latitude: f64, longitude: f64) -> [f64; 2] {
+        let ([east, north], up) =
+            (east_and_north([longitude, latitude]), s2c(longitude.to_radians(), latitude.to_radians()));
+        ra_dec(&rotate(&[north, east, up], &rotate(&self.attitude, &self.apparent(star))))
     }
 
     /// Where a star appears, after light deflection and aberration.

@@ -61,7 +61,7 @@ pub fn set_positions(measurements: &[SkyMeasurement], points: &mut [TrackPoint])
         let errors = from_fn(|axis| {
             (measurement.variances[axis] + excess[axis] + measurement.bias.powi(2)).sqrt() as f32
         });
-        points[measurement.point_index].sky = Some(SkyPosition { ra, dec, errors });
+        points[measurement.point_index].sky = Some(SkyPosition { ra, dec, errors, ..SkyPosition::default() });
     }
 }
 

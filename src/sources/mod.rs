@@ -23,6 +23,7 @@ mod watch;
 mod tests;
 
 pub use self::address::{ensure_not_address, is_stream, redact, redact_words};
+pub use self::bayer::blend as blend_mosaic;
 pub use self::bookmark::Bookmark;
 pub use self::channel::ChannelFeed;
 pub use self::config::Config;

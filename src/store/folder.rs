@@ -15,7 +15,7 @@ use parking_lot::Mutex;
 
 use crate::core::append_log::AppendLog;
 use crate::core::files::{BOOKKEEPING, cannot_write, partial_of, remove, write_whole};
-use crate::sinks::{FRAMES_FOLDER, SinkFolder};
+use crate::sinks::{FRAMES_FOLDER, SUBFOLDERS, SinkFolder};
 
 pub const MANIFEST: &str = ".skysift-files";
 pub const RUN_FILE: &str = "run.json";
@@ -115,9 +115,12 @@ impl OutputFolder {
                 remove(&path)?;
             }
         }
-        // It stays if there is something in it.
-        let _ = fs::remove_dir(self.path_of(FRAMES_FOLDER));
+        self.remove_empty_subfolders();
         Ok(has_spared)
+    }
+
+    fn remove_empty_subfolders(&self) {
+        SUBFOLDERS.iter().for_each(|name| drop(fs::remove_dir(self.path_of(name))));
     }
 
     /// Removes all that a run wrote, with its checkpoints and its bookkeeping.
@@ -219,8 +222,7 @@ pub fn move_results(
         made.and_then(|()| fs::rename(from.path_of(name), &path)).with_context(|| cannot_write(&path))?;
     }
     old.difference(&new).try_for_each(|name| remove(&to.path_of(name)))?;
-    // It stays if there is something in it.
-    let _ = fs::remove_dir(to.path_of(FRAMES_FOLDER));
+    to.remove_empty_subfolders();
     write_whole(&to.path_of(MANIFEST), |file| Ok(file.write_all(&fs::read(from.path_of(MANIFEST))?)?))
 }
 

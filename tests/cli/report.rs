@@ -50,11 +50,16 @@ fn it_agrees_with_the_tables(device: Device) {
     let results = device.run("satellites", TESTDATA);
     let points = results.table("points.csv").numbers(["frame", "flux", "x"]);
     let shifts = results.table("frames.csv").column::<f64>("dx");
+    let transparencies = results.table("frames.csv").column::<f64>("transparency");
     let tracks = assert_whole(results.path());
     let samples = Vec::from_iter(tracks.iter().flat_map(|track| track["samples"].as_array().unwrap()));
     assert_eq!(samples.len(), points.len());
     for (sample, [frame, flux, x]) in samples.into_iter().zip(points) {
-        assert_eq!([sample[0].as_f64(), sample[2].as_f64()], [Some(frame), Some(flux)]);
+        assert_eq!(sample[0].as_f64(), Some(frame));
+        assert!(
+            (sample[2].as_f64().unwrap() - flux / transparencies[frame as usize]).abs() < 0.01,
+            "{sample}"
+        );
         assert!((sample[4].as_f64().unwrap() - (x - shifts[frame as usize])).abs() < 0.2, "{sample}");
     }
     for track in tracks {

@@ -98,6 +98,21 @@ fn chromium_gives_positions_that_carry_and_the_rate_on_the_sky() {
 
 #[test]
 #[ignore = "needs chromium"]
+fn chromium_draws_a_light_curve_in_magnitudes_with_the_brightest_on_top() {
+    let results = CPU.run("satellites", TESTDATA);
+    let calibrate = |data: &mut Value| {
+        let track = &mut data["tracks"][0];
+        (track["mag"], track["band"]) = (json!(12.5), json!("G"));
+        for (index, sample) in track["samples"].as_array_mut().unwrap().iter_mut().enumerate() {
+            (sample[6], sample[7]) = (json!(12 + index % 2), json!(0.25));
+        }
+    };
+    let expected = [("12.50 in band G", 1), ("mag (G)<", 1), ("<span>11.75</span><span>13.25</span>", 1)];
+    assert_holds(&shown(results.path(), calibrate, &[]), &expected);
+}
+
+#[test]
+#[ignore = "needs chromium"]
 fn chromium_shows_a_stack_of_three_points_and_a_lone_streak() {
     let results = CPU.run("satellites", TESTDATA);
     let recast = |data: &mut Value| {

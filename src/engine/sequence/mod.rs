@@ -314,9 +314,10 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
         let pose = registration.map(|registration| registration.pose);
         let star_sigma = result.state.star_sigma;
         self.has_searched = true;
-        self.state.solver.solve_if_due(&self.engine.plan.sky, &mut origin, image, pose);
+        self.state.solve_field.solve_if_due(&self.engine.plan.sky, &mut origin, image, pose);
         let mut record = FrameRecord { raw, ..self.records.searched(origin, result, registration) };
         self.scheduler.clock.check(&mut record);
+        self.match_stars(&mut record, image);
         if let (Some(stack), Some(search), Some(pose)) =
             (&self.chain.stack, &mut self.state.stack_search, pose)
             && let Some(stored) = record.stage_output.iter().find(|output| output.stage == stack.index)
@@ -325,6 +326,18 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
         }
         self.scheduler.deliver_checked(record, timings)?;
         if self.frames_until_stack_search() == 0 { self.search_stack(false) } else { Ok(()) }
+    }
+
+    /// Gives a record its zero point, and now and then a new plate solution.
+    fn match_stars(&mut self, record: &mut FrameRecord, image: &RawImage) {
+        let stage = self.chain.calibrate.as_ref();
+        let calibrate = |origin: &FrameOrigin, pixels: &mut [f32]| {
+            let masters = stage.and_then(|stage| stage.config.masters_for(origin).ok()?);
+            masters.inspect(|masters| masters.correct(pixels));
+        };
+        self.state.calibrator.observe(&self.engine.plan.sky, record, image, calibrate);
+        // The stars were measured in other units than the detections.
+        record.calibration.zero_point.take_if(|_| self.is_rescaled);
     }
 
     fn skip_blind(

@@ -68,6 +68,31 @@ pub fn pointing(header: &FitsHeader, pixels: usize) -> Pointing {
     }
 }
 
+/// Every position in degrees that a frame's cards may mean, the likeliest first, and the degrees per pixel.
+pub fn rough_pointing(cards: &[[u8; 80]]) -> (Vec<[f64; 2]>, Option<f64>) {
+    let header = FitsHeader::of_lines(cards.iter().map(|line| &line[..]));
+    let mut positions = Vec::from_iter(
+        POSITIONS.iter().filter_map(|pair| position(&header, pair)).chain(wcs_position(&header)),
+    );
+    positions.retain(|position| *position != Pointing::UNSET);
+    // Hours and degrees are written both as bare numbers and in sexagesimal form.
+    for pair @ [ra, dec] in &POSITIONS {
+        let [ra, dec] = [ra, dec].map(|keyword| {
+            header.card(keyword).and_then(|card| card.number().or_else(|| sexagesimal(&card.value)))
+        });
+        let Some((ra, dec)) =
+            ra.zip(dec).filter(|&(ra, dec)| dec.abs() <= 90.0 && [ra, dec] != Pointing::UNSET)
+        else {
+            continue;
+        };
+        let others = [[ra * DEGREES_PER_HOUR, dec], [ra, dec]].into_iter();
+        positions.extend(
+            others.filter(|other| other[0].abs() <= 360.0 && Some(*other) != position(&header, pair)),
+        );
+    }
+    (positions, degrees_per_pixel(&header))
+}
+
 fn position(header: &FitsHeader, [ra, dec]: &[&str; 2]) -> Option<[f64; 2]> {
     let (ra, dec) = (header.card(ra)?, header.card(dec)?);
     let comment = ra.comment.to_ascii_lowercase();
@@ -86,7 +111,7 @@ fn wcs_position(header: &FitsHeader) -> Option<[f64; 2]> {
 }
 
 /// Reads `12 34 56.7`, `-00:30:00` and `12h34m`.
-fn sexagesimal(text: &str) -> Option<f64> {
+pub fn sexagesimal(text: &str) -> Option<f64> {
     let parts = text.split(|letter: char| !letter.is_ascii_digit() && letter != '.');
     let parts: Result<Vec<f64>, _> = parts.filter(|part| !part.is_empty()).map(str::parse).collect();
     let parts = parts.ok().filter(|parts| matches!(parts.len(), 2 | 3))?;
@@ -130,6 +155,17 @@ mod tests {
             assert_eq!(read(cards).position, Some([187.5, -0.5]), "{cards:?}");
         }
         assert_eq!(read(&["CTYPE1  = 'WAVE'", "CRVAL1  = 1", "CRVAL2  = 2"]).position, None);
+    }
+
+    #[test]
+    fn a_right_ascension_of_no_stated_unit_may_be_in_hours_or_in_degrees() {
+        let positions = |cards: [&str; 2]| {
+            rough_pointing(&cards.map(|card| format!("{card:80}").as_bytes().try_into().unwrap())).0
+        };
+        assert_eq!(positions(["RA      = 12.5", "DEC     = 3"]), [[12.5, 3.0], [187.5, 3.0]]);
+        assert_eq!(positions(["RA      = '12:30:00'", "DEC     = 3"]), [[187.5, 3.0], [12.5, 3.0]]);
+        assert_eq!(positions(["RA      = '187:30:00'", "DEC     = 3"]), [[187.5, 3.0]]);
+        assert_eq!(positions(["RA      = 0", "DEC     = 0"]), [[0.0; 2]; 0]);
     }
 
     #[test]

@@ -8,9 +8,11 @@ mod hdu;
 mod header;
 mod pixels;
 mod solution;
+mod table;
 mod tiled;
 mod timing;
 mod wcs;
+mod wcs_cards;
 mod write;
 
 #[cfg(test)]
@@ -22,13 +24,15 @@ use std::sync::Arc;
 
 use anyhow::{Result, bail};
 
-pub use self::content::filter_in;
+pub use self::content::{filter_in, rough_pointing, sexagesimal};
 pub use self::copied_cards::regrid_cards;
 use self::hdu::FitsStream;
 use self::header::FitsHeader;
 use self::pixels::PixelStorage;
 pub use self::solution::{SolutionFile, SolvedImage, match_residual_rms, wcs_in_text};
+pub use self::table::{ColumnTitle, FitsTable, TableValue};
 use self::tiled::TiledImage;
+pub use self::wcs_cards::solution_file;
 pub use self::write::{write_f32, write_u16};
 use super::kind::FrameKind;
 use super::reader::{

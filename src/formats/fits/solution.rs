@@ -10,6 +10,7 @@ use sofars::vm::{s2c, sepp};
 
 use super::hdu::{FitsStream, find_image};
 use super::header::FitsHeader;
+use super::wcs_cards::OWN_ORIGIN;
 use super::{astap, copied_cards, timing, wcs};
 use crate::core::frame::Shape;
 use crate::core::wcs::Wcs;
@@ -32,6 +33,8 @@ pub struct SolutionFile {
     pub timing: ExposureTiming,
     /// What the solver was given.
     pub image: SolvedImage,
+    /// Whether skysift wrote it, so that the source's settings have been applied to its time.
+    pub is_own: bool,
 }
 
 /// What a solution was made of, which decides the way that its rows run.
@@ -60,7 +63,9 @@ impl SolutionFile {
             true => SolvedImage::Converted,
             false => SolvedImage::Stored,
         };
-        Ok(Self { wcs, shape, timing: timing::exposure_timing(&header, options, 1), image })
+        let is_own = !has_pixels && header.text("ORIGIN") == Some(OWN_ORIGIN);
+        let options = if is_own { &ReadOptions::default() } else { options };
+        Ok(Self { wcs, shape, timing: timing::exposure_timing(&header, options, 1), image, is_own })
     }
 }
 

@@ -13,6 +13,7 @@ use crate::core::wcs::{Polynomial, PolynomialTerm, SkyDirection, Wcs, east_and_n
 const UNSUPPORTED: [&str; 5] = ["CPDIS", "CQDIS", "D2IMDIS", "D2IMEXT", "AMDX"];
 const MAX_SIP_ORDER: f64 = 20.0;
 const TPV_ORDER: u8 = 7;
+const MAX_ZPN_POWER: u8 = 20;
 /// The shares by which two statements of one scale, and of one matrix, may differ.
 const SAME_SCALE: f64 = 0.01;
 const SAME_MATRIX: f64 = 0.001;
@@ -51,9 +52,9 @@ fn read_celestial(header: &FitsHeader, types: &[String; 2]) -> Result<Wcs> {
     let [ra, dec] = if types[0].starts_with("DEC") { [1, 0] } else { [0, 1] };
     let projection =
         types[ra].strip_prefix("RA---").filter(|&code| types[dec].strip_prefix("DEC--") == Some(code));
-    let Some(projection @ ("TAN" | "TAN-SIP" | "TPV")) = projection else {
+    let Some(projection @ ("TAN" | "TAN-SIP" | "TPV" | "ZPN" | "ZPN-SIP")) = projection else {
         bail!(
-            "its axes are {} and {}, and only RA and DEC in TAN, TAN-SIP or TPV are supported",
+            "its axes are {} and {}, and only RA and DEC in TAN, TPV or ZPN are supported",
             types[0],
             types[1]
         );
@@ -80,6 +81,7 @@ fn read_celestial(header: &FitsHeader, types: &[String; 2]) -> Result<Wcs> {
         matrix,
         tpv,
         scales,
+        zpn: projection.starts_with("ZPN").then(|| zpn(header, dec)).transpose()?,
         centre: to_icrs(s2c(centre[0].to_radians(), centre[1].to_radians())),
         axes: [axes[ra], axes[dec]].map(to_icrs),
         error: stated_error(header, units),
@@ -214,7 +216,8 @@ fn distortion(
     }
     // TAN has no parameters on this axis. SCAMP long wrote TPV under that name.
     let prefix = format!("PV{}_", dec_axis + 1);
-    let has_tpv = header.cards().iter().any(|card| card.keyword.starts_with(&prefix));
+    let has_tpv =
+        !projection.starts_with("ZPN") && header.cards().iter().any(|card| card.keyword.starts_with(&prefix));
     let has_sip = header.card("A_ORDER").or(header.card("B_ORDER")).is_some();
     if projection == "TPV" || has_tpv && !(has_sip && projection == "TAN-SIP") {
         ensure!(dec_axis == 1, "it has TPV with DEC as its first axis, which readers take in different ways");
@@ -224,6 +227,14 @@ fn distortion(
         if has_sip { [sip(header, 'A')?, sip(header, 'B')?] } else { DistortionPolynomials::default() },
         None,
     ))
+}
+
+/// The coefficients of ZPN, from the power 0 on.
+fn zpn(header: &FitsHeader, dec_axis: usize) -> Result<Vec<f64>> {
+    let coefficient = |power| Ok(number(header, &format!("PV{}_{power}", dec_axis + 1))?.unwrap_or(0.0));
+    let coefficients: Vec<f64> = (0..=MAX_ZPN_POWER).map(coefficient).collect::<Result<_>>()?;
+    ensure!(coefficients[0] == 0.0 && coefficients[1] > 0.0, "its ZPN polynomial does not rise from 0");
+    Ok(coefficients)
 }
 
 fn sip(header: &FitsHeader, letter: char) -> Result<Polynomial> {

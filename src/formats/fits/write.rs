@@ -70,7 +70,7 @@ fn timing_cards(start: Option<Timestamp>, exposure: Option<f64>) -> impl Iterato
     start.into_iter().chain(exposure)
 }
 
-fn header(cards: &[FitsCard], carried: &[[u8; 80]]) -> Vec<u8> {
+pub(super) fn header(cards: &[FitsCard], carried: &[[u8; 80]]) -> Vec<u8> {
     let mut bytes: Vec<u8> = cards.iter().filter_map(FitsCard::to_line).flatten().collect();
     bytes.extend(carried.as_flattened());
     bytes.extend(b"END");

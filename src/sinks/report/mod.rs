@@ -293,6 +293,8 @@ impl ReportRenderJob {
             let (shift, mut has_tracks) = ([row.dx, row.dy].map(Option::unwrap_or_default), false);
             while let Some((_, track, slot)) = waiting.next_if(|(frame, ..)| *frame <= row.frame) {
                 let sample = &mut tracks[track].samples[slot];
+                let transparency = row.transparency.filter(|&share| share > 0.0).unwrap_or(1.0);
+                sample.flux = sample.flux.map(|flux| flux / transparency as f32);
                 sample.star = keyframe.to_stars(sample.place, shift);
                 (tracks[track].sequence, has_tracks) = (row.sequence, true);
             }

@@ -31,13 +31,16 @@ pub struct ReportTrack {
     points_read: usize,
 }
 
-/// A point. On the page it is `[frame, seconds, flux, snr, x, y]`.
+/// A point. On the page it is `[frame, seconds, flux, snr, x, y, mag, mag_error]`.
 pub struct ReportPoint {
     pub frame: u64,
     /// Since the track's first.
     seconds: Option<f32>,
-    flux: Option<f32>,
+    /// As measured at first, and in the end over its frame's transparency.
+    pub flux: Option<f32>,
     snr: Option<f32>,
+    mag: Option<f32>,
+    mag_error: Option<f32>,
     /// In its own frame at first, and in the end on its sequence's picture.
     pub place: [f64; 2],
     /// In the coordinates of its sequence's reference stars.
@@ -47,7 +50,7 @@ pub struct ReportPoint {
 impl Serialize for ReportPoint {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         let [x, y] = self.place.map(|part| ((10.0 * part).round() / 10.0) as f32);
-        (self.frame, self.seconds, self.flux, self.snr, x, y).serialize(serializer)
+        (self.frame, self.seconds, self.flux, self.snr, x, y, self.mag, self.mag_error).serialize(serializer)
     }
 }
 
@@ -101,9 +104,18 @@ impl ReportTrack {
         self.points_read += 1;
         let mut blinks = self.cutouts.iter().flat_map(|cutouts| &cutouts.blinks);
         if index == 0 || share(index) > share(index - 1) || blinks.any(|(frame, _)| *frame == point.frame) {
-            let PointRow { frame, time, x, y, flux, snr, .. } = point;
+            let PointRow { frame, time, x, y, flux, snr, mag, mag_error, .. } = point;
             let seconds = time.zip(first.time).map(|(time, start)| time.duration_since(start).as_secs_f32());
-            self.samples.push(ReportPoint { frame, seconds, flux, snr, place: [x, y], star: [x, y] });
+            self.samples.push(ReportPoint {
+                frame,
+                seconds,
+                flux,
+                snr,
+                mag,
+                mag_error,
+                place: [x, y],
+                star: [x, y],
+            });
         }
     }
 

@@ -145,7 +145,7 @@ mod tests {
 
     /// It moves a degree in each second.
     fn observation_at(second: i64) -> Observation {
-        let sky = SkyPosition { ra: second as f64, dec: 0.0, errors: [4.0, 4.2] };
+        let sky = SkyPosition { ra: second as f64, dec: 0.0, errors: [4.0, 4.2], ..SkyPosition::default() };
         Observation { time: Timestamp::from_second(second).unwrap(), sky, snr: 10.0 }
     }
 
@@ -174,7 +174,7 @@ mod tests {
                 frame: 0,
                 time: Some(Timestamp::UNIX_EPOCH + SignedDuration::from_secs(second)),
                 detection: Detection::default(),
-                sky: Some(SkyPosition { ra: 1.0, dec: 2.0, errors: [1.0; 2] }),
+                sky: Some(SkyPosition { ra: 1.0, dec: 2.0, errors: [1.0; 2], ..SkyPosition::default() }),
             };
             let points = seconds.iter().map(point).collect();
             let track = Track { id: 1, points, velocity: [0.0; 2], snr: 9.0, method, cutouts: Vec::new() };

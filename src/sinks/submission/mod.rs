@@ -114,7 +114,7 @@ mod tests {
     fn observation(time: &str, ra: f64, dec: f64) -> Observation {
         Observation {
             time: time.parse().unwrap(),
-            sky: SkyPosition { ra, dec, errors: [4.0, 4.2] },
+            sky: SkyPosition { ra, dec, errors: [4.0, 4.2], ..SkyPosition::default() },
             snr: 10.0,
         }
     }

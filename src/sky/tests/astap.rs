@@ -33,7 +33,7 @@ fn locate(name: &str, text: &str, extension: &str) -> Option<[f64; 2]> {
     fs::write(folder.path().join("f3.png"), "").unwrap();
     fs::write(folder.path().join(name), text).unwrap();
     let mut config = Config { solution: Some(folder.path().join(name)), ..Config::default() };
-    config.load(&crate::sources::Config::default(), false).unwrap();
+    config.load(&crate::sources::Config::default()).unwrap();
     let named = |index| {
         let mut record = record(index, None);
         record.origin.source = format!("night/f{index}.{extension}");

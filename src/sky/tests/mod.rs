@@ -117,6 +117,7 @@ fn wcs(reference: [f64; 2]) -> Wcs {
         matrix: [[1.0, 0.0], [0.0, 1.0]],
         tpv: None,
         scales: [step; 2],
+        zpn: None,
         centre: toward(centre),
         axes: east_and_north(centre),
         error: 0.0,

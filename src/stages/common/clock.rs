@@ -4,11 +4,12 @@
 
 use std::collections::VecDeque;
 
-use jiff::{SignedDuration, Timestamp};
+use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 
 use crate::core::cadence::Cadence;
 use crate::core::frame::FrameOrigin;
+pub use crate::core::frame::timestamp_of;
 
 /// The cadence is that of this many of the latest steps.
 const STEPS: usize = 255;
@@ -117,12 +118,6 @@ impl MonotonicTime {
     fn mean_step(&self) -> f64 {
         self.steps.iter().sum::<f64>() / self.steps.len() as f64
     }
-}
-
-/// What a frame is timed by: its steady time, or else the time elapsed in a video of unknown start.
-pub fn timestamp_of(origin: &FrameOrigin) -> Option<Timestamp> {
-    let elapsed = || Timestamp::from_duration(SignedDuration::try_from_secs_f64(origin.elapsed?).ok()?).ok();
-    origin.steady_time.or(origin.time).or_else(elapsed)
 }
 
 /// A frame's index and times, without the rest, which need not be kept.

@@ -144,9 +144,10 @@ fn writes_the_tables_and_the_run_file() {
 
     assert_eq!(
         scratch.read("out/frames.csv"),
-        "frame,sequence,time,source,status,dx,dy,noise,detections,sky,star_sigma,reason,stars,transparency\n\
-         0,0,2026-03-01T21:14:05.250000Z,a.fits,ok,-0.5000,2.0000,12.5000,1,800.000,1.500,,40,1.000\n\
-         1,0,,\"./=1+1, \"\"b\"\".fits\",unreadable,,,,,,,'=A1 is no card,,\n"
+        "frame,sequence,time,source,status,dx,dy,noise,detections,sky,star_sigma,reason,stars,transparency,\
+         zero_point,limiting_mag,solution_rms,band\n\
+         0,0,2026-03-01T21:14:05.250000Z,a.fits,ok,-0.5000,2.0000,12.5000,1,800.000,1.500,,40,1.000,,,,\n\
+         1,0,,\"./=1+1, \"\"b\"\".fits\",unreadable,,,,,,,'=A1 is no card,,,,,,\n"
     );
     assert_eq!(
         scratch.read("out/detections.csv"),
@@ -154,12 +155,13 @@ fn writes_the_tables_and_the_run_file() {
     );
     assert_eq!(
         scratch.read("out/tracks.csv"),
-        "track,first_frame,last_frame,points,vx,vy,snr,method\n1,0,7,2,1.5000,-0.2500,8.50,link\n"
+        "track,first_frame,last_frame,points,vx,vy,snr,method,start_time,end_time,rate,angle,mag,band\n\
+         1,0,7,2,1.5000,-0.2500,8.50,link,,,,,,\n"
     );
     assert_eq!(
         scratch.read("out/points.csv"),
-        "track,frame,time,x,y,flux,snr,ra,dec,ra_error,dec_error\n\
-         1,0,,10.250,0.500,1234.50,6.00,,,,\n1,7,,10.250,0.500,1234.50,6.00,,,,\n"
+        "track,frame,time,x,y,flux,snr,ra,dec,ra_error,dec_error,mag,mag_error,azimuth,elevation\n\
+         1,0,,10.250,0.500,1234.50,6.00,,,,,,,,\n1,7,,10.250,0.500,1234.50,6.00,,,,,,,,\n"
     );
     assert!(scratch.path("out/frames/a.fits").is_file());
 

@@ -1,7 +1,9 @@
 //! Sky positions, and the files that are made of them.
 
+mod built_in_solver;
 mod positions;
 mod solver;
+mod star_fields;
 mod submissions;
 
 use std::fs;

@@ -134,9 +134,9 @@ fn a_stale_wcs_is_pointed_out_and_can_be_carried() {
 #[test]
 fn an_unsupported_projection_leaves_the_columns_empty() {
     let night = drifting_night();
-    stamp(&night, |shift| solution(shift).iter().map(|card| card.replace("TAN", "ZPN")).collect());
+    stamp(&night, |shift| solution(shift).iter().map(|card| card.replace("TAN", "SIN")).collect());
     let results = CPU.run("satellites", night.frames());
-    results.exit.assert_logged_once("RA---ZPN");
+    results.exit.assert_logged_once("RA---SIN");
     assert_no_positions(&results.table("points.csv"));
 }
 

@@ -9,7 +9,7 @@ const tracksOfSequence = new Map(night.sequences.map(({ sequence }) => [sequence
 for (const track of tracks) tracksOfSequence.get(track.sequence)?.push(track);
 
 /** Where a sample, which is a list, keeps each value. */
-const [FRAME, SECONDS, FLUX, SNR, X, Y] = [0, 1, 2, 3, 4, 5];
+const [FRAME, SECONDS, FLUX, SNR, X, Y, MAG, MAG_ERROR] = [0, 1, 2, 3, 4, 5, 6, 7];
 const BLANK_LEVEL = -128;
 
 const pathOf = ({ samples }) => samples.map((sample) => [sample[X], sample[Y]]);

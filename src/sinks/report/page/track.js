@@ -39,21 +39,25 @@ const card = (() => {
   }
 
   function facts(track) {
-    const { snr, samples, ends } = track;
+    const { snr, samples, ends, mag, band } = track;
     const each = `${number(draw.median(samples.map((sample) => sample[SNR])))} σ per ${unitOf(track)}`;
     // Which way a lone streak went is not known.
     const names = isLoneStreak(track) ? ["One end", "Other end"] : ["First", "Last"];
     return [
       ["Significance", words.joined(`${number(snr)} σ`, !isLoneStreak(track) && each)],
+      ...(mag === null ? [] : [["Magnitude", `${mag.toFixed(2)} in band ${band}`]]),
       ...motion(track),
       ...ends.map((end, index) => [names[index], whereabouts(end)]),
     ];
   }
 
-  function lightCurve({ samples, points, first_frame, ends }) {
+  function lightCurve({ samples, points, first_frame, ends, mag, band }) {
     const isTimed = samples.every((sample) => sample[SECONDS] !== null) && samples.at(-1)[SECONDS] > 0;
-    const values = samples.map((sample) => sample[FLUX]);
-    const errors = samples.map((sample) => (sample[SNR] ? Math.abs(sample[FLUX] / sample[SNR]) : 0));
+    const inMagnitudes = mag !== null;
+    const fluxError = (sample) => (sample[SNR] ? Math.abs(sample[FLUX] / sample[SNR]) : 0);
+    const values = samples.map((sample) => sample[inMagnitudes ? MAG : FLUX] ?? NaN);
+    const errors = samples.map((sample) => (inMagnitudes ? sample[MAG_ERROR] : fluxError(sample)));
+    const extremes = values.flatMap((value, index) => [value - errors[index], value + errors[index]]);
     const share = samples.length < points && `${samples.length} of ${draw.count(points)}`;
     return draw.plot({
       title: words.joined("Light curve", share),
@@ -62,7 +66,9 @@ const card = (() => {
       time: Object.assign([], { 0: ends[0].time, [samples.length - 1]: ends[1].time }),
       places: samples.map((sample) => (isTimed ? sample[SECONDS] : sample[FRAME] - first_frame)),
       series: [{ values, errors }],
-      scaleTo: [0, ...values.flatMap((value, index) => [value - errors[index], value + errors[index]])],
+      ...(inMagnitudes
+        ? { scaleTo: extremes, isInverted: true, digits: 4, unit: `mag (${band})` }
+        : { scaleTo: [0, ...extremes] }),
       showsMedian: true,
     });
   }

@@ -41,6 +41,15 @@ impl MasterFrames {
         Ok(())
     }
 
+    /// Corrects a whole frame of their shape.
+    pub fn correct(&self, pixels: &mut [f32]) {
+        let masters = self.dark.iter().zip(&self.response);
+        pixels
+            .iter_mut()
+            .zip(masters)
+            .for_each(|(value, (dark, response))| *value = (*value - dark) / response);
+    }
+
     /// The calibrated value that the raw value `largest` exceeds on nine tenths of the sensor.
     pub fn calibrated_limit(&self, largest: f32) -> f32 {
         let pixels = sampled(self.dark.iter().zip(&self.response), MEDIAN_SAMPLES);

@@ -34,7 +34,7 @@ const POLL: Duration = Duration::from_millis(20);
 
 /// Decides when to solve, within one sequence. It goes by frames and not by the clock, so that results repeat.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct PlateSolver {
+pub struct SolveFieldRunner {
     /// The field's shift in the last frame that was solved.
     solved_at: Option<[f64; 2]>,
     next_try: u64,
@@ -42,7 +42,7 @@ pub struct PlateSolver {
     wait: u64,
 }
 
-impl PlateSolver {
+impl SolveFieldRunner {
     /// If `config` asks for solving, replaces the WCS of a searched frame: by its solution if one is due.
     pub fn solve_if_due(
         &mut self,

@@ -1,0 +1,321 @@
+//! Runs the built-in solver on a sequence as seldom as will do, and gives every frame its zero point.
+//!
+//! It goes by the frames' numbers and times and never by the clock, so that results repeat.
+
+use std::sync::Arc;
+
+use anyhow::Result;
+use serde::{Deserialize, Serialize};
+use sofars::consts::DR2AS;
+use sofars::vm::sepp;
+use tracing::{debug, info, warn};
+
+use super::config::Config;
+use super::exposure::{FrameSum, hints_of};
+use super::propagation::{FrameGeometry, SolvedFrame};
+use super::solver;
+use crate::core::frame::{FrameOrigin, FrameRecord, RawImage, Shape};
+use crate::core::photometry::ZeroPoint;
+use crate::core::solution::{FreshSolution, PlateSolution};
+use crate::core::wcs::ra_dec;
+
+/// The frames that pass before any attempt but the first. Each failure multiplies them, up to a limit.
+const MIN_WAIT: u64 = 8;
+const WAIT_GROWTH: u64 = 4;
+const MAX_WAIT: u64 = 8192;
+/// If so many stars match none of the built-in ones, the field is too small for them, and the wait is long at once.
+const PLENTY_OF_STARS: usize = 50;
+const LONG_WAIT: u64 = 2048;
+/// After so many seconds a solution is renewed, or a wait is over: for a fixed camera, and for any other.
+const FIXED_INTERVAL: f64 = 300.0;
+const USUAL_INTERVAL: f64 = 3600.0;
+/// A solution that is carried by the stars is renewed once they have moved by this share of the frame.
+const MAX_DRIFT: f64 = 0.1;
+/// A second solution tells whether the camera tracks, once the Earth has turned by this many pixels.
+const TELLING_PIXELS: f64 = 4.0;
+const ARCSECONDS_PER_SECOND: f64 = 15.04;
+/// A fixed video camera's mean is of up to this many frames and seconds, while they keep within this many pixels.
+const MEAN_FRAMES: u32 = 32;
+const MEAN_SECONDS: f64 = 2.0;
+const MEAN_PIXELS: f64 = 0.25;
+/// Two solutions agree within this many times their errors, and this many pixels.
+const AGREEMENT_SIGMAS: f64 = 3.0;
+const AGREEMENT_PIXELS: f64 = 0.2;
+/// A solution gives way to one that agrees with it, unless that has this many times its error, as under cloud.
+const MAX_ERROR_GROWTH: f64 = 2.0;
+/// A field that is smaller than this many degrees has too few of the built-in stars.
+const MIN_BUILT_IN_FIELD: f64 = 2.0;
+
+/// What one sequence knows of its stars.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub struct SkyCalibrator {
+    last_attempt: Option<FrameGeometry>,
+    /// The frames from then to the next, after a failure.
+    wait: Option<u64>,
+    /// Whether that attempt was on one frame, though a mean may show more.
+    awaits_mean: bool,
+    mean: Option<GrowingMean>,
+    /// With the RMS of its stars.
+    solved: Option<(SolvedFrame, f64)>,
+    /// With the transparency that it holds for.
+    zero_point: Option<(ZeroPoint, Option<f32>)>,
+    /// Whether a header has had a WCS.
+    has_seen_wcs: bool,
+}
+
+/// The frames of the next attempt.
+#[derive(Clone, Serialize, Deserialize)]
+struct GrowingMean {
+    /// At the moment of its stars.
+    first: FrameGeometry,
+    sum: FrameSum,
+    /// Those that were measured.
+    transparencies: Vec<f32>,
+}
+
+impl SkyCalibrator {
+    /// Fills in the calibration of a searched frame. `calibrate` corrects its pixels, as that stage does.
+    pub fn observe(
+        &mut self,
+        config: &Config,
+        record: &mut FrameRecord,
+        image: &RawImage,
+        calibrate: impl FnOnce(&FrameOrigin, &mut [f32]),
+    ) {
+        let Some(frame) = FrameGeometry::of(record).filter(|_| config.matches_stars()) else { return };
+        let transparency = record.conditions.and_then(|seen| seen.transparency);
+        self.has_seen_wcs |= matches!(record.origin.wcs, Some(Ok(_)));
+        if self.mean.is_some() || self.is_due(config, &frame) {
+            match self.add(config, &frame.delayed(record.origin.star_delay), image, transparency) {
+                Ok(Some(mean)) => self.attempt(config, record, frame, mean, calibrate),
+                Ok(None) => {}
+                Err(cause) => self.note_failure(config, &record.origin, frame, &cause, 0),
+            }
+        }
+        if let Some((_, rms)) = self.solved.as_ref().filter(|_| self.gives_positions(config)) {
+            (record.calibration.rms, record.origin.wcs) = (Some(*rms), None);
+        }
+        record.calibration.zero_point =
+            self.zero_point.and_then(|(zero_point, then)| match (transparency, then) {
+                (Some(now), Some(then)) => Some(zero_point.with_gain((now / then).into())),
+                // The stars have gone, unless they never showed in one frame of a video.
+                (None, Some(_)) if !config.is_fixed() => None,
+                _ => Some(zero_point),
+            });
+    }
+
+    /// Any other solution comes first, but for a header's where the user has given a catalogue to check it by.
+    fn gives_positions(&self, config: &Config) -> bool {
+        !config.solve && config.solution.is_none() && (config.stars.is_some() || !self.has_seen_wcs)
+    }
+
+    fn is_due(&self, config: &Config, frame: &FrameGeometry) -> bool {
+        let Some(last) = self.last_attempt.as_ref().filter(|_| !self.awaits_mean) else { return true };
+        let (frames, seconds) = (frame.frame - last.frame, frame.seconds_since(last));
+        if frames < MIN_WAIT {
+            return false;
+        }
+        let is_fixed = config.carries_by_earth(self.solved.as_ref().and_then(|(solved, _)| solved.is_fixed));
+        let is_overdue = seconds.map_or(frames >= MAX_WAIT, |seconds| {
+            seconds >= if is_fixed { FIXED_INTERVAL } else { USUAL_INTERVAL }
+        });
+        let (None, Some((solved, _))) = (self.wait, &self.solved) else {
+            return is_overdue || Some(frames) >= self.wait;
+        };
+        let (drift, side) = (frame.drift_since(last), frame.shape.width.min(frame.shape.height) as f64);
+        let turned =
+            || seconds.unwrap_or(0.0) * ARCSECONDS_PER_SECOND / solved.wcs.scale_at(frame.shape.centre());
+        let may_be_fixed =
+            solved.is_fixed.is_none() && config.fixed.is_none() && (is_fixed || drift > TELLING_PIXELS);
+        is_overdue || !is_fixed && drift > MAX_DRIFT * side || may_be_fixed && turned() > TELLING_PIXELS
+    }
+
+    /// Adds a frame to those of the next attempt, and returns them once they are enough.
+    fn add(
+        &mut self,
+        config: &Config,
+        frame: &FrameGeometry,
+        image: &RawImage,
+        transparency: Option<f32>,
+    ) -> Result<Option<GrowingMean>> {
+        let has_moved = |mean: &GrowingMean| {
+            frame.drift_since(&mean.first) > MEAN_PIXELS
+                || frame.seconds_since(&mean.first) > Some(2.0 * MEAN_SECONDS)
+        };
+        let was_cut_short = self.mean.take_if(|mean| has_moved(mean)).is_some();
+        let mut mean = match self.mean.take() {
+            Some(mean) => mean,
+            None => GrowingMean { first: *frame, sum: FrameSum::new(image)?, transparencies: Vec::new() },
+        };
+        mean.sum.add(image);
+        mean.transparencies.extend(transparency);
+        // The first frame is tried alone, since a clip may be too short for more.
+        let wants_more = config.is_fixed() && self.last_attempt.is_some() && !was_cut_short;
+        if wants_more
+            && mean.sum.frames < MEAN_FRAMES
+            && frame.seconds_since(&mean.first) < Some(MEAN_SECONDS)
+        {
+            self.mean = Some(mean);
+            return Ok(None);
+        }
+        Ok(Some(mean))
+    }
+
+    fn attempt(
+        &mut self,
+        config: &Config,
+        record: &mut FrameRecord,
+        frame: FrameGeometry,
+        mean: GrowingMean,
+        calibrate: impl FnOnce(&FrameOrigin, &mut [f32]),
+    ) {
+        let (GrowingMean { first, sum, transparencies }, origin) = (mean, &record.origin);
+        let mut hints = hints_of(origin, frame.shape);
+        let side = frame.shape.width.max(frame.shape.height) as f64;
+        if config.stars.is_none()
+            && self.has_seen_wcs
+            && hints.scale.is_some_and(|scale| scale * side < MIN_BUILT_IN_FIELD)
+        {
+            (self.last_attempt, self.wait, self.awaits_mean) = (Some(frame), Some(MAX_WAIT), false);
+            return;
+        }
+        if let Some((earlier, _)) = &self.solved {
+            hints.positions.insert(0, ra_dec(&earlier.wcs.direction(frame.shape.centre())));
+            hints.scale = Some(earlier.wcs.scale_at(frame.shape.centre()) / 3600.0);
+        }
+        let stars = sum.stars(|pixels| calibrate(origin, pixels));
+        let solution = match solver::solve(&stars, &hints, config.star_catalogue()) {
+            Ok(solution) => solution,
+            Err(cause) => return self.note_failure(config, origin, frame, &cause, stars.stars.len()),
+        };
+        self.note_attempt(config, frame, None);
+        let transparency = (!transparencies.is_empty())
+            .then(|| transparencies.iter().sum::<f32>() / transparencies.len() as f32);
+        self.zero_point =
+            solution.zero_point.map(|zero_point| (zero_point, transparency)).or(self.zero_point);
+        if self.solved.is_none() {
+            self.announce(config, origin, &solution);
+        }
+        let last = frame.delayed(origin.star_delay);
+        let midway = last.delayed(-0.5 * last.seconds_since(&first).unwrap_or(0.0));
+        let fresh = self.adopt(config, solution, midway);
+        record.calibration.fresh = fresh.filter(|_| self.gives_positions(config)).map(Arc::new);
+    }
+
+    /// Compares a solution with the one before, and returns it if it takes that one's place.
+    fn adopt(
+        &mut self,
+        config: &Config,
+        solution: PlateSolution,
+        image: FrameGeometry,
+    ) -> Option<FreshSolution> {
+        let mut is_fixed = None;
+        if let Some((earlier, _)) = &self.solved {
+            let [by_earth, by_stars] =
+                [true, false].map(|by_earth| agrees(earlier, &solution, &image, by_earth));
+            let turned = image.seconds_since(&earlier.image).unwrap_or(0.0) * ARCSECONDS_PER_SECOND
+                / earlier.wcs.scale_at(image.shape.centre());
+            // If neither carries it there, the camera has been moved, which says nothing of its mount.
+            let is_telling = turned > 0.5 * TELLING_PIXELS && (by_earth || by_stars);
+            is_fixed = if is_telling { Some(by_earth) } else { earlier.is_fixed };
+            let holds = if config.carries_by_earth(is_fixed) { by_earth } else { by_stars };
+            if is_fixed == earlier.is_fixed
+                && holds
+                && solution.wcs.error > MAX_ERROR_GROWTH * earlier.wcs.error
+            {
+                return None;
+            }
+            if is_fixed != earlier.is_fixed && is_fixed != Some(config.is_fixed()) && config.fixed.is_none() {
+                info!(
+                    frame = image.frame,
+                    "the camera {}",
+                    if by_earth { "is fixed to the ground" } else { "is not fixed to the ground" }
+                );
+            }
+        }
+        let fresh = FreshSolution {
+            solution,
+            time: image.time,
+            steady_time: image.steady_time,
+            site: config.site(),
+            is_fixed,
+        };
+        self.solved = Some((SolvedFrame::of(&fresh, image), fresh.solution.rms));
+        Some(fresh)
+    }
+
+    fn announce(
+        &self,
+        config: &Config,
+        origin: &FrameOrigin,
+        PlateSolution { wcs, stars, rms, errors, .. }: &PlateSolution,
+    ) {
+        let (centre, source) = (errors.shape.centre(), &origin.source);
+        let ([ra, dec], scale) = (ra_dec(&wcs.direction(centre)), wcs.scale_at(centre));
+        info!(
+            frame = origin.index,
+            "{source} matches {stars} stars within {rms:.2}\", at RA {ra:.4} and Dec {dec:.4}, with {scale:.3}\" to a pixel"
+        );
+        if let Some(Ok(stated)) = &origin.wcs {
+            let apart = |position| DR2AS * sepp(&stated.direction(position), &wcs.direction(position));
+            let offset = test_positions(errors.shape).map(apart).fold(0.0, f64::max);
+            match self.gives_positions(config) {
+                _ if offset < scale.max(AGREEMENT_SIGMAS * wcs.error) => {}
+                true => warn!(
+                    "the WCS of {source} is up to {offset:.1}\" off, so the stars' own solution is used"
+                ),
+                false => warn!(
+                    "the WCS of {source} is up to {offset:.1}\" off its stars; with `sky.stars` it would be refined"
+                ),
+            }
+        }
+    }
+
+    fn note_attempt(&mut self, config: &Config, frame: FrameGeometry, wait: Option<u64>) {
+        self.awaits_mean = config.is_fixed() && self.last_attempt.is_none();
+        (self.last_attempt, self.wait) = (Some(frame), wait);
+    }
+
+    fn note_failure(
+        &mut self,
+        config: &Config,
+        origin: &FrameOrigin,
+        frame: FrameGeometry,
+        cause: &anyhow::Error,
+        stars: usize,
+    ) {
+        let (source, is_news) = (&origin.source, self.last_attempt.is_none());
+        match (&config.stars, self.has_seen_wcs) {
+            (Some(_), true) if is_news => warn!("the WCS of {source} is used unchecked: {cause:#}"),
+            (Some(_), false) if is_news => {
+                warn!("{source} has no plate solution, and later frames are tried: {cause:#}")
+            }
+            _ => debug!(frame = origin.index, "{source} has no plate solution: {cause:#}"),
+        }
+        let is_hopeless = stars >= PLENTY_OF_STARS && config.stars.is_none() && self.solved.is_none();
+        let least = if is_hopeless { LONG_WAIT } else { MIN_WAIT };
+        self.note_attempt(config, frame, Some((self.wait.unwrap_or(0) * WAIT_GROWTH).clamp(least, MAX_WAIT)));
+    }
+}
+
+/// Nine positions around a frame's centre, which even a fisheye has on the sky.
+fn test_positions(shape: Shape) -> impl Iterator<Item = [f64; 2]> {
+    let ([x, y], step) = (shape.centre(), 0.25 * shape.width.min(shape.height) as f64);
+    (0..9).map(move |n| [x + step * f64::from(n % 3 - 1), y + step * f64::from(n / 3 - 1)])
+}
+
+/// Whether an `earlier` solution, carried to `image`, is that frame's own.
+fn agrees(
+    earlier: &SolvedFrame,
+    PlateSolution { wcs, errors, .. }: &PlateSolution,
+    image: &FrameGeometry,
+    by_earth: bool,
+) -> bool {
+    test_positions(image.shape).all(|position| {
+        let error = errors.at(position).hypot(earlier.error_at(position));
+        let limit = AGREEMENT_SIGMAS * error + AGREEMENT_PIXELS * wcs.scale_at(position);
+        earlier
+            .propagate(image, [position], by_earth)
+            .is_ok_and(|[carried]| DR2AS * sepp(&carried, &wcs.direction(position)) < limit)
+    })
+}

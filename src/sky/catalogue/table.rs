@@ -1,0 +1,147 @@
+//! The rows of a table of stars: FITS, or text with any of the usual separators, gzipped or not.
+
+use std::fs::{self, File};
+use std::io::{BufRead, BufReader, Cursor, Read};
+use std::path::Path;
+
+use anyhow::{Context, Result, ensure};
+use csv::{ByteRecord, Reader, ReaderBuilder};
+use flate2::read::MultiGzDecoder;
+
+use crate::formats::fits::{ColumnTitle, FitsTable, TableValue};
+
+/// In order of preference. Without any of them, spaces part the cells.
+const SEPARATORS: [u8; 4] = [b'\t', b';', b'|', b','];
+/// No line of titles is longer.
+const MAX_LINE_BYTES: u64 = 1 << 20;
+
+/// A table that is read row by row.
+pub enum StarTable {
+    Fits(FitsTable),
+    Text(Box<TextTable>),
+}
+
+impl StarTable {
+    pub fn open(path: &Path) -> Result<Self> {
+        // Opening a FIFO would wait for a writer.
+        ensure!(fs::metadata(path)?.is_file(), "not a regular file");
+        let mut bytes: Box<dyn BufRead> = Box::new(BufReader::new(File::open(path)?));
+        if bytes.fill_buf()?.starts_with(&[0x1f, 0x8b]) {
+            bytes = Box::new(BufReader::new(MultiGzDecoder::new(bytes)));
+        }
+        Ok(match bytes.fill_buf()? {
+            start if start.starts_with(b"SIMPLE  =") => Self::Fits(FitsTable::open(bytes)?),
+            [b'<', ..] => anyhow::bail!("it is XML, such as a VOTable; export it as CSV or FITS"),
+            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => anyhow::bail!("it is in UTF-16; save it as UTF-8"),
+            _ => Self::Text(Box::new(TextTable::open(bytes)?)),
+        })
+    }
+
+    pub fn columns(&self) -> &[ColumnTitle] {
+        match self {
+            Self::Fits(table) => table.columns(),
+            Self::Text(table) => &table.columns,
+        }
+    }
+
+    /// Moves to the next row, or the first. False at the end.
+    pub fn advance(&mut self) -> Result<bool> {
+        match self {
+            Self::Fits(table) => table.advance(),
+            Self::Text(table) => table.advance(),
+        }
+    }
+
+    pub fn cell(&self, column: usize) -> TableValue<'_> {
+        match self {
+            Self::Fits(table) => table.cell(column),
+            Self::Text(table) => TableValue::Text(&table.row[column]),
+        }
+    }
+}
+
+/// Comments that start with `#`, a line of titles, and the rows. VizieR puts units and dashes before those.
+pub struct TextTable {
+    columns: Vec<ColumnTitle>,
+    reader: Reader<Box<dyn Read>>,
+    is_spaced: bool,
+    row: ByteRecord,
+    /// Whether `row` is the first, and has not been moved to yet.
+    is_ahead: bool,
+}
+
+impl TextTable {
+    fn open(mut bytes: Box<dyn BufRead>) -> Result<Self> {
+        let (mut comment, mut line) = (String::new(), String::new());
+        while line.trim().is_empty() || line.starts_with('#') {
+            if let Some(text) = line.strip_prefix('#') {
+                comment = text.to_owned();
+            }
+            let mut raw = Vec::new();
+            ensure!(
+                bytes.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut raw)? > 0,
+                "it holds no table"
+            );
+            line = String::from_utf8_lossy(&raw).trim_start_matches('\u{feff}').to_owned();
+        }
+        // NumPy writes its titles as a comment.
+        let start = if line.trim_start().starts_with(starts_number) { comment + &line } else { line };
+        let titles = start.lines().next().unwrap_or_default();
+        let separator = SEPARATORS.into_iter().find(|separator| titles.as_bytes().contains(separator));
+        let reader = ReaderBuilder::new()
+            .delimiter(separator.unwrap_or(b' '))
+            .comment(Some(b'#'))
+            .has_headers(false)
+            .flexible(true)
+            .from_reader(Box::new(Cursor::new(start).chain(bytes)) as Box<dyn Read>);
+        let mut table = Self {
+            columns: Vec::new(),
+            reader,
+            is_spaced: separator.is_none(),
+            row: ByteRecord::new(),
+            is_ahead: false,
+        };
+        table.read_row()?;
+        table.columns = table.texts().map(|name| ColumnTitle { name, unit: String::new() }).collect();
+        while !table.is_ahead && table.read_row()? {
+            let texts = Vec::from_iter(table.texts());
+            if !texts.iter().all(|text| text.chars().all(|letter| letter == '-')) {
+                table.is_ahead = texts.iter().any(|text| {
+                    text.parse::<f64>().is_ok()
+                        || text.starts_with(starts_number) && !text.contains(char::is_alphabetic)
+                });
+                let units = table.columns.iter_mut().zip(texts).filter(|_| !table.is_ahead);
+                units.for_each(|(column, unit)| column.unit = unit);
+            }
+        }
+        Ok(table)
+    }
+
+    fn texts(&self) -> impl Iterator<Item = String> {
+        self.row.iter().map(|cell| String::from_utf8_lossy(cell).trim().to_owned())
+    }
+
+    fn advance(&mut self) -> Result<bool> {
+        let has_row = std::mem::take(&mut self.is_ahead) || self.read_row()?;
+        let (cells, titles) = (self.row.len(), self.columns.len());
+        ensure!(!has_row || cells == titles, "it has {cells} cells, and there are {titles} titles");
+        Ok(has_row)
+    }
+
+    /// Passes over rows that are blank.
+    fn read_row(&mut self) -> Result<bool> {
+        while self.reader.read_byte_record(&mut self.row).context("can't read it")? {
+            if self.is_spaced && self.row.len() != self.columns.len() {
+                self.row = self.row.iter().filter(|cell| !cell.is_empty()).collect();
+            }
+            if !self.row.as_slice().trim_ascii().is_empty() {
+                return Ok(true);
+            }
+        }
+        Ok(false)
+    }
+}
+
+fn starts_number(letter: char) -> bool {
+    letter.is_ascii_digit() || matches!(letter, '+' | '-' | '.')
+}

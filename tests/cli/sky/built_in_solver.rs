@@ -1,0 +1,223 @@
+//! The built-in solver, in `skysift solve` and in the pipelines, and the magnitudes that it gives.
+
+use serde_json::Value;
+
+use super::star_fields::{ARCSECONDS_PER_RADIAN, StarField};
+use super::*;
+use crate::common::{
+    CPU, Device, Exit, Results, SEARCH, Station, assert_same_results, on_each_device, rms, skysift,
+};
+use crate::report::assert_whole;
+
+on_each_device!(
+    a_fixed_camera_is_solved_and_recognised_with_no_option,
+    a_telescope_is_solved_from_its_pointing_and_measured_through_cloud
+);
+
+/// 30 arcminutes off, in hours that are not marked as such.
+const POINTING: [&str; 4] = ["RA      = 10.025", "DEC     = 19.65", "FOCALLEN= 1000", "XPIXSZ  = 10"];
+
+/// What three in four stay within. The others are where the mover crosses a star.
+fn typical(mut errors: Vec<f64>) -> f64 {
+    errors.sort_by(f64::total_cmp);
+    errors[3 * errors.len() / 4]
+}
+
+#[track_caller]
+fn assert_measured(field: &StarField, results: &Results, pixels: f64, magnitudes: f64) {
+    let points = results.table("points.csv");
+    let errors = points.column::<f64>("mag").into_iter().map(|mag| mag - field.mover_magnitude);
+    let (position, brightness) = (typical(field.errors(&points)), typical(errors.map(f64::abs).collect()));
+    assert!(
+        points.len() > 15 && position < pixels && brightness < magnitudes,
+        "{position} pixels, {brightness} magnitudes"
+    );
+}
+
+fn a_fixed_camera_is_solved_and_recognised_with_no_option(device: Device) {
+    let field = StarField::camera();
+    let night = field.night(48, &[]);
+    let results = device.run("satellites", night.frames());
+    results.exit.assert_logged_once("the camera is fixed to the ground");
+    assert_measured(&field, &results, 0.1, 0.1);
+    let solutions = list(results.path().join("solutions"));
+    assert!((3..6).contains(&solutions.len()), "{solutions:?}");
+    let tracks = results.table("tracks.csv");
+    let [[rate, angle, mag]] = tracks.numbers(["rate", "angle", "mag"])[..] else { panic!("not one track") };
+    let expected = 2.0 / field.focal_length * ARCSECONDS_PER_RADIAN * 60.0 / field.cadence;
+    assert!(
+        (rate / expected - 1.0).abs() < 0.002 && angle.min(360.0 - angle) < 0.1 && (mag - 4.0).abs() < 0.1
+    );
+    assert_eq!(tracks.column::<String>("band"), ["G"]);
+    let shown = &assert_whole(results.path())[0]["samples"][0];
+    assert_eq!(
+        [6, 7].map(|slot| shown[slot].as_f64().unwrap()),
+        results.table("points.csv").numbers(["mag", "mag_error"])[0]
+    );
+    let times = results.table("points.csv").column::<String>("time");
+    assert_eq!(
+        ["start_time", "end_time"].map(|name| tracks.column::<String>(name).remove(0)),
+        [times[0].clone(), times[times.len() - 1].clone()]
+    );
+
+    let reused = format!("satellites --set sky.fixed=true --set sky.solution={}", solutions[1].display());
+    let again = device.run(&reused, night.frames());
+    assert_measured(&field, &again, 0.1, 0.1);
+    assert!(!again.path().join("solutions").exists());
+}
+
+#[test]
+fn azimuth_and_elevation_are_those_of_the_site() {
+    let night = StarField::camera().night(12, &[]);
+    let results = CPU
+        .run("satellites --set sky.latitude=52 --set sky.longitude=5.1 --set sky.height=10", night.frames());
+    let points = results.table("points.csv").numbers(["frame", "ra", "dec", "azimuth", "elevation"]);
+    assert!(points.len() > 8);
+    for [frame, ra, dec, azimuth, elevation] in points {
+        // The sidereal time at Greenwich at the start, and its rate.
+        let hour_angle = (70.8713 + 0.041_780_7 * frame + 5.1 - ra).to_radians();
+        let ((sin, cos), dec) = (52f64.to_radians().sin_cos(), dec.to_radians());
+        let up = sin * dec.sin() + cos * dec.cos() * hour_angle.cos();
+        let north = cos * dec.sin() - sin * dec.cos() * hour_angle.cos();
+        let expected = [(-dec.cos() * hour_angle.sin()).atan2(north).to_degrees(), up.asin().to_degrees()];
+        // Aberration and nutation come to 0.01 degrees.
+        assert!(
+            (azimuth - expected[0]).hypot(elevation - expected[1]) < 0.02,
+            "{azimuth}, {elevation}, {expected:?}"
+        );
+    }
+}
+
+#[test]
+fn a_camera_that_tracks_is_recognised_though_the_pipeline_expects_a_fixed_one() {
+    let field = StarField { is_fixed: false, cadence: 20.0, ..StarField::camera() };
+    let results = CPU.run("meteors", field.night(30, &[]).frames());
+    results.exit.assert_logged_once("the camera is not fixed to the ground");
+    assert_measured(&field, &results, 0.15, 0.2);
+}
+
+#[test]
+fn a_video_whose_stars_show_only_in_a_mean_is_solved() {
+    let field = StarField { cadence: 0.04, zero_point: 8.6, mover_magnitude: 0.5, ..StarField::camera() };
+    let field =
+        StarField { stars: field.stars.iter().map(|&(star, mag)| (star, mag.max(3.0))).collect(), ..field };
+    let results = CPU.run("meteors", field.night(40, &[]).frames());
+    let solved = results.table("frames.csv").column::<String>("solution_rms");
+    assert!(solved[8].is_empty() && !solved[39].is_empty());
+    assert!(rms(field.errors(&results.table("points.csv"))) < 0.3);
+}
+
+fn a_telescope_is_solved_from_its_pointing_and_measured_through_cloud(device: Device) {
+    let field = StarField::telescope();
+    let night = field.night(24, &POINTING);
+    let results = device
+        .run(&format!("satellites --set sky.stars={}", field.catalogue(&night).display()), night.frames());
+    assert_measured(&field, &results, 0.1, 0.06);
+    for [frame, zero_point, limit, scatter] in
+        results.table("frames.csv").numbers(["frame", "zero_point", "limiting_mag", "solution_rms"])
+    {
+        let expected = field.zero_point + 2.5 * (field.transparency)(frame as usize).log10();
+        // Five times the noise of 8, over the root of the sum of a star's squares.
+        assert!(
+            (zero_point - expected).abs() < 0.02 && (expected - 5.58 - limit).abs() < 0.2 && scatter < 0.5,
+            "frame {frame}"
+        );
+    }
+    assert_eq!(list(results.path().join("solutions")).len(), 1);
+}
+
+#[test]
+fn a_header_is_trusted_unless_a_catalogue_shows_it_to_be_off() {
+    let field = StarField::telescope();
+    let cards = [
+        "CTYPE1  = 'RA---TAN'",
+        "CTYPE2  = 'DEC--TAN'",
+        "CRVAL1  = 150",
+        "CRVAL2  = 20",
+        "CRPIX1  = 163.5",
+        "CRPIX2  = 120.5",
+        "CD1_1   = 0.000572958",
+        "CD2_2   = 0.000572958",
+    ];
+    let night = field.night(20, &cards);
+    let trusted = CPU.run("satellites", night.frames());
+    assert!((rms(field.errors(&trusted.table("points.csv"))) - 3.0).abs() < 0.1);
+    let checked =
+        CPU.run(&format!("satellites --set sky.stars={}", field.catalogue(&night).display()), night.frames());
+    checked.exit.assert_logged_once("so the stars' own solution is used");
+    assert_measured(&field, &checked, 0.1, 0.06);
+}
+
+#[test]
+fn the_results_are_the_same_on_any_number_of_threads_and_the_solver_can_be_left_out() {
+    let night = StarField::camera().night(16, &[]);
+    let [one, three] = [1, 3].map(|threads| CPU.run(&format!("meteors --threads {threads}"), night.frames()));
+    assert_eq!(list(one.path().join("solutions")).len(), 3);
+    assert_same_results(one.path(), three.path());
+    assert_no_positions(
+        &CPU.run("satellites --set sky.match_stars=false", night.frames()).table("points.csv"),
+    );
+}
+
+#[test]
+fn a_daemon_that_is_stopped_within_a_mean_and_killed_writes_what_one_run_does() {
+    let station = Station::new(CPU, StarField { cadence: 0.04, ..StarField::camera() }.night(44, &[]), "");
+    station.edit(&SEARCH.replace("'shift'", "'shift', fixed_camera = true"));
+    station.observe(0..20);
+    station.expose(20..36);
+    let daemon = station.start();
+    daemon.wait_for_frames(36);
+    assert!(daemon.kill());
+    station.observe(36..44);
+    station.assert_equals_run();
+    let solutions =
+        ["sky_00000.wcs", "sky_00032.wcs"].map(|name| station.output.join("solutions").join(name));
+    assert_eq!(list(station.output.join("solutions")), solutions);
+    assert!(station.table("points.csv").numbers(["ra", "mag"]).len() > 30);
+}
+
+#[test]
+fn solve_prints_one_frames_solution_or_why_there_is_none() {
+    let solve = |status, night: &Night, flags: &[&str]| {
+        Exit::expect(status, skysift(&["solve"]).arg(night.frame(0)).args(flags))
+    };
+    let (field, telescope) = (StarField::camera(), StarField::telescope());
+    let (wide, narrow) = (field.night(1, &[]), telescope.night(1, &POINTING));
+    let output = wide.path().join("f0.wcs");
+    let stars = format!("sky.stars={}", telescope.catalogue(&narrow).display());
+    for (field, night, flags) in
+        [(&field, &wide, ["--output", output.to_str().unwrap()]), (&telescope, &narrow, ["--set", &stars])]
+    {
+        let report: Value =
+            serde_json::from_str(&solve(0, night, &[&flags[..], &["--json"]].concat()).stdout).unwrap();
+        let [ra, dec, scale, stars, rms, zero_point] =
+            ["ra", "dec", "scale", "stars", "rms", "zero_point"].map(|key| report[key].as_f64().unwrap());
+        assert!(3600.0 * (ra - field.centre[0]).hypot(dec - field.centre[1]) < 0.1 * scale, "{report}");
+        assert!(
+            (scale * field.focal_length / ARCSECONDS_PER_RADIAN - 1.0).abs() < 0.002 && stars > 50.0,
+            "{report}"
+        );
+        assert!(rms < 0.3 * scale && (zero_point - field.zero_point).abs() < 0.03, "{report}");
+    }
+    assert!(fs::read_to_string(output).unwrap().contains("CTYPE1  = 'RA---TAN-SIP'"));
+    solve(1, &narrow, &[]).assert_logged_once("needs `sky.stars`");
+    solve(1, &wide, &["--output", wide.frame(0).to_str().unwrap()]).assert_logged_once("would be replaced");
+    solve(2, &wide, &["--set", "sky.stars=README.md"]).assert_logged_once("no columns such as ra and dec");
+}
+
+#[test]
+#[ignore = "needs SKYSIFT_REAL_DATA"]
+fn real_wide_frames_are_solved_where_astrometry_net_has_them() {
+    let folder = Path::new(&std::env::var("SKYSIFT_REAL_DATA").unwrap()).join("wide");
+    let centres = Table::read(folder.join("centres.csv"));
+    assert!(centres.len() > 0);
+    for (file, [ra, dec]) in centres.column::<String>("file").iter().zip(centres.numbers(["ra", "dec"])) {
+        let report: Value = serde_json::from_str(
+            &Exit::expect(0, skysift(&["solve", "--json"]).arg(folder.join(file))).stdout,
+        )
+        .unwrap();
+        let [east, north] =
+            [("ra", ra), ("dec", dec)].map(|(key, angle)| 3600.0 * (report[key].as_f64().unwrap() - angle));
+        assert!((east * dec.to_radians().cos()).hypot(north) < 30.0, "{report}");
+    }
+}
