@@ -1,5 +1,8 @@
 //! The few pixels around a detection, kept because the frame is gone by the time its track closes.
 
+use std::array::from_fn;
+use std::sync::LazyLock;
+
 use bytemuck::{Pod, Zeroable};
 
 /// Quantisation levels per sigma of the noise.
@@ -130,19 +133,27 @@ impl CutoutPair {
 
     /// The difference image in units of the noise, row after row; NaN where blank.
     pub fn difference(&self) -> [f32; Cutout::PIXELS] {
-        self.difference_levels.map(expand)
+        look_up(&SIGMAS, &self.difference_levels)
     }
 
     /// The template less the sky at the detection, likewise. Added to the difference, it gives the frame.
     pub fn template(&self) -> [f32; Cutout::PIXELS] {
-        self.template_levels.map(expand)
+        look_up(&SIGMAS, &self.template_levels)
     }
 
     /// The difference image, as it is shown.
     pub fn cutout(&self) -> Cutout {
-        let linear = |level| if level == BLANK { BLANK } else { quantise(expand(level)) };
-        Cutout { levels: self.difference_levels.map(linear) }
+        Cutout { levels: look_up(&LINEAR, &self.difference_levels) }
     }
+}
+
+/// For each level of a pair, taken as unsigned: its value in units of the noise, and its level in a [`Cutout`].
+static SIGMAS: LazyLock<[f32; 256]> = LazyLock::new(|| from_fn(|level| expand(level as i8)));
+static LINEAR: LazyLock<[i8; 256]> =
+    LazyLock::new(|| SIGMAS.map(|sigmas| if sigmas.is_nan() { BLANK } else { quantise(sigmas) }));
+
+fn look_up<T: Copy>(table: &[T; 256], levels: &[i8; Cutout::PIXELS]) -> [T; Cutout::PIXELS] {
+    from_fn(|pixel| table[usize::from(levels[pixel] as u8)])
 }
 
 #[inline(always)]

@@ -167,7 +167,7 @@ pub struct FrameRecord {
     /// The unprocessed frame, when it was picked for a preview or for the report.
     pub raw: Option<Arc<RawImage>>,
     /// One for each detection, when the engine takes them.
-    pub cutouts: Option<Vec<CutoutPair>>,
+    pub cutouts: Option<Arc<[CutoutPair]>>,
     /// The raw output of the stages that have tables, until it has been turned into `rows`.
     pub stage_output: Vec<StageOutput>,
     /// The rows of those stages' tables.

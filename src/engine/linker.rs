@@ -1,6 +1,7 @@
 //! The linker's thread. It passes the records on with the tracks that each one closes, and counts both.
 
 use std::mem;
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result};
@@ -159,7 +160,7 @@ impl LinkerThread {
         self.summary.count(&record);
         let Some(linker) = &mut self.linker else { return self.send(EngineEvent::Frame(record)) };
         if self.is_difference_altered {
-            record.cutouts.iter_mut().flatten().for_each(CutoutPair::drop_template);
+            record.cutouts.iter_mut().flat_map(Arc::make_mut).for_each(CutoutPair::drop_template);
         }
         self.astrometry.observe(&record);
         let (closed, horizon) = (linker.push(&record)?, linker.horizon());

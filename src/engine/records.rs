@@ -95,7 +95,7 @@ impl RecordBuilder {
             }
             let peaks = cutouts.is_some().then(|| found.clone());
             merge_detections(found, state.star_sigma);
-            cutouts = peaks.zip(cutouts).map(|(peaks, cutouts)| cutouts_of(found, &peaks, &cutouts));
+            cutouts = peaks.zip(cutouts).map(|(peaks, cutouts)| cutouts_of(found, &peaks, cutouts));
             found.iter_mut().for_each(|detection| *detection = self.layout.detection(*detection));
         }
         let mut record = self.registered(origin, FrameStatus::Ok, &state, registration);
@@ -139,7 +139,10 @@ impl RecordBuilder {
 }
 
 /// The cutout of each detection, from those of the `peaks`. A joined streak takes the nearest.
-fn cutouts_of(detections: &[Detection], peaks: &[Detection], cutouts: &[CutoutPair]) -> Vec<CutoutPair> {
+fn cutouts_of(detections: &[Detection], peaks: &[Detection], cutouts: Arc<[CutoutPair]>) -> Arc<[CutoutPair]> {
+    if detections == peaks && cutouts.len() == peaks.len() {
+        return cutouts;
+    }
     let mut next = 0;
     let mut slot_of = |found: &Detection| {
         let distance = |slot: &usize| (peaks[*slot].x - found.x).hypot(peaks[*slot].y - found.y);

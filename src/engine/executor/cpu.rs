@@ -146,7 +146,7 @@ impl CpuExecutor {
     }
 
     /// Runs the stages to the last or to a halt, and returns the cutouts that were taken on the way.
-    fn process(&mut self, pass: Pass) -> Option<Vec<CutoutPair>> {
+    fn process(&mut self, pass: Pass) -> Option<Arc<[CutoutPair]>> {
         let (frame, mut cutouts) = (&mut self.frame, None);
         for slot in self.stages.iter_mut().take_while(|slot| slot.placement.runs_in(pass)) {
             slot.enter(pass, frame);
@@ -155,7 +155,7 @@ impl CpuExecutor {
                 break;
             }
             if let Some(limit) = self.cutout_limit.filter(|_| slot.placement.is_detect) {
-                cutouts = Some(take_cutouts(frame, limit));
+                cutouts = Some(take_cutouts(frame, limit).into());
             }
         }
         cutouts

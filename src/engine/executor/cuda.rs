@@ -5,6 +5,7 @@
 //! run some frames ahead of the back graph. A graph fixes its kernels' arguments, so each frame in flight
 //! has a slot with its own graphs and its own copy of what passes from the front to the back.
 
+use std::sync::Arc;
 use std::time::Instant;
 
 use anyhow::{Context, Result, ensure};
@@ -185,7 +186,7 @@ impl FrameResultBuffer {
     }
 
     /// Splits a downloaded block into its parts.
-    fn parse(self, bytes: &[u8]) -> (FrameState, Option<Vec<Detection>>, Option<Vec<CutoutPair>>) {
+    fn parse(self, bytes: &[u8]) -> (FrameState, Option<Vec<Detection>>, Option<Arc<[CutoutPair]>>) {
         let (state, lists) = bytes.split_at(size_of::<FrameState>());
         let (detections, cutouts) = lists.split_at(self.detections.unwrap_or(0) * size_of::<Detection>());
         let state: FrameState = bytemuck::pod_read_unaligned(state);
@@ -193,7 +194,7 @@ impl FrameResultBuffer {
         (
             state,
             self.detections.map(|limit| bytemuck::cast_slice(detections)[..found(limit)].to_vec()),
-            self.cutouts.map(|limit| bytemuck::cast_slice(cutouts)[..found(limit)].to_vec()),
+            self.cutouts.map(|limit| bytemuck::cast_slice(cutouts)[..found(limit)].into()),
         )
     }
 }

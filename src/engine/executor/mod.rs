@@ -87,7 +87,7 @@ pub struct PassResult {
     /// Present if the plan has `detect`.
     pub detections: Option<Vec<Detection>>,
     /// Those of the detections that have a [`CutoutPair::slot`], if a stage needs them.
-    pub cutouts: Option<Vec<CutoutPair>>,
+    pub cutouts: Option<Arc<[CutoutPair]>>,
     /// The last stage's image, if the pass keeps it.
     pub image: Option<FloatImage>,
     /// The output of each stage that has one, in a search pass.

@@ -32,11 +32,17 @@ impl GaussianEllipse {
         [cos, sin]
     }
 
+    /// The square of a position's distance from its centre, in its sigmas.
+    #[inline(always)]
+    pub fn sigmas_squared(&self, [x, y]: [f32; 2]) -> f32 {
+        let ([xx, xy, yy], dx, dy) = (self.covariance, x - self.centre[0], y - self.centre[1]);
+        (yy * dx * dx - 2.0 * xy * dx * dy + xx * dy * dy) / (xx * yy - xy * xy)
+    }
+
     /// Its height at a position, which is one at its centre.
     #[inline(always)]
-    pub fn height(&self, [x, y]: [f32; 2]) -> f32 {
-        let ([xx, xy, yy], dx, dy) = (self.covariance, x - self.centre[0], y - self.centre[1]);
-        (-0.5 * (yy * dx * dx - 2.0 * xy * dx * dy + xx * dy * dy) / (xx * yy - xy * xy)).exp()
+    pub fn height(&self, position: [f32; 2]) -> f32 {
+        (-0.5 * self.sigmas_squared(position)).exp()
     }
 
     /// One step toward the Gaussian that matches these positions and values, and the sum of the values
@@ -44,15 +50,26 @@ impl GaussianEllipse {
     pub fn refined(&self, samples: impl Iterator<Item = ([f32; 2], f32)>) -> Option<(Self, f32)> {
         let mut sums = [0.0; 6];
         for (position, value) in samples {
-            let (dx, dy) = (position[0] - self.centre[0], position[1] - self.centre[1]);
-            let (terms, weighted) = ([1.0, dx, dy, dx * dx, dx * dy, dy * dy], value * self.height(position));
-            sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += weighted * term);
+            let terms = self.moment_terms(position, value * self.height(position));
+            sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
         }
+        Some((self.matching(sums)?, sums[0]))
+    }
+
+    /// What a `weighted` value adds to the moments about its centre, up to the second.
+    #[inline(always)]
+    pub fn moment_terms(&self, [x, y]: [f32; 2], weighted: f32) -> [f32; 6] {
+        let (dx, dy) = (x - self.centre[0], y - self.centre[1]);
+        [1.0, dx, dy, dx * dx, dx * dy, dy * dy].map(|term| weighted * term)
+    }
+
+    /// The step of [`Self::refined`], from the sums of those terms.
+    pub fn matching(&self, sums: [f32; 6]) -> Option<Self> {
         let [_, x, y, xx, xy, yy] = sums.map(|sum| sum / sums[0]);
         let next = Self {
             centre: [self.centre[0] + x, self.centre[1] + y],
             covariance: [xx - x * x, xy - x * y, yy - y * y].map(|moment| 2.0 * moment),
         };
-        (sums[0] > 0.0 && next.variances()[1] > 0.0).then_some((next, sums[0]))
+        (sums[0] > 0.0 && next.variances()[1] > 0.0).then_some(next)
     }
 }

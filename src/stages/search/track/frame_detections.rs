@@ -50,6 +50,8 @@ struct RegisteredDetection {
     position: Vector,
     reach: [f32; 2],
     detection: Detection,
+    /// Its index in the frame's record.
+    listed: u32,
     class: u8,
     /// Whether it belongs to a tracklet, or to a brighter detection.
     claimed: bool,
@@ -58,7 +60,7 @@ struct RegisteredDetection {
 
 impl RegisteredDetection {
     /// `None` for a detection with absurd numbers.
-    fn new(detection: Detection, pose: &Pose) -> Option<Self> {
+    fn new(detection: Detection, listed: u32, pose: &Pose) -> Option<Self> {
         let LineSegment { middle, reach } = LineSegment::on_sensor(&detection);
         let position = pose.to_stars(middle[0], middle[1]);
         let reach = if reach == [0.0; 2] {
@@ -71,7 +73,7 @@ impl RegisteredDetection {
         let class = ((2.0 * detection.snr.log2()) as u8).min(CLASSES as u8 - 1);
         let sum = position[0] + position[1] + f64::from(detection.snr + detection.size + reach[0] + reach[1]);
         let registered =
-            Self { position, reach, detection, class, claimed: false, novelty: Novelty::Appeared };
+            Self { position, reach, detection, listed, class, claimed: false, novelty: Novelty::Appeared };
         (sum.is_finite() && detection.snr > 0.0).then_some(registered)
     }
 
@@ -120,7 +122,8 @@ impl FrameDetections {
     pub fn new(record: &FrameRecord, detections: &[Detection], serial: u64) -> (Self, ClassCounts<u32>) {
         let pose = record.pose.unwrap_or_default();
         let mut entries = Vec::with_capacity(detections.len());
-        entries.extend(detections.iter().filter_map(|&detection| RegisteredDetection::new(detection, &pose)));
+        let register = |(listed, &detection)| RegisteredDetection::new(detection, listed, &pose);
+        entries.extend((0..).zip(detections).filter_map(register));
         let mut class_counts = [[0; CLASSES]; 2];
         for entry in &entries {
             class_counts[usize::from(entry.is_streak())][usize::from(entry.class)] += 1;
@@ -315,7 +318,7 @@ impl FrameDetections {
     #[inline]
     pub fn link(&self, slot: usize) -> LinkedDetection {
         let entry = &self.entries[slot];
-        let RegisteredDetection { position, detection, class, .. } = *entry;
+        let RegisteredDetection { position, detection, listed, class, .. } = *entry;
         let reach = entry.reach.map(f64::from);
         let density = self.densities[usize::from(entry.is_streak())][usize::from(class)];
         let size = f64::from(detection.size);
@@ -328,6 +331,7 @@ impl FrameDetections {
             time: self.time,
             serial: self.serial,
             slot,
+            listed,
             variance: noise_error.powi(2) + ERROR_FLOOR.max(CENTROID_ERROR * size).powi(2),
             star_sigma: self.star_sigma,
             class: class.into(),

@@ -43,8 +43,9 @@ pub struct LinkedDetection {
     pub time: f64,
     /// Its frame's number among the searched frames of the sequence.
     pub serial: u64,
-    /// Its index among that frame's detections.
+    /// Its index among that frame's detections, as the history sorts them and as the frame's record lists them.
     pub slot: usize,
+    pub listed: u32,
     /// The variance of `position`, in square pixels per axis. A streak has more along its length.
     pub variance: f64,
     /// The width of the frame's PSF, in pixels.

@@ -65,14 +65,14 @@ impl LoneStreakSearch<'_> {
         let candidate_of = |(first, excluded): LoneStreak| {
             let goes_on =
                 |(second, _): &LoneStreak| excluded.is_none() && continues(&first, second, self.cuts);
-            let track = match later.iter().position(goes_on).map(|next| later.remove(next)) {
+            let (track, links) = match later.iter().position(goes_on).map(|next| later.remove(next)) {
                 Some((second, _)) => {
                     history.claim(&second, second.reach);
-                    to_track(&[first, second], self.cuts.timing)
+                    (to_track(&[first, second], self.cuts.timing), vec![first, second])
                 }
-                None => from_end_to_end(history.frame(serial)?, first.point.detection),
+                None => (from_end_to_end(history.frame(serial)?, first.point.detection), vec![first]),
             };
-            Some(TrackCandidate::of_streaks(track, excluded))
+            Some(TrackCandidate::of_streaks(track, links, excluded))
         };
         lone.into_iter().filter_map(candidate_of).collect()
     }

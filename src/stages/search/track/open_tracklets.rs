@@ -14,7 +14,6 @@ use super::kalman::KalmanFilter;
 use super::linked_detection::{BRIGHT_CLASS, LinkedDetection};
 use super::persistence::NoisePersistence;
 use super::tracklet::{MotionFit, Tracklet, TrackletCuts, mean};
-use crate::core::frame::Detection;
 use crate::stages::common::motion::{Vector, between, distance_squared, length};
 
 /// Work on fewer whole tracklets than this does not repay waking a thread.
@@ -37,13 +36,11 @@ impl OpenTracklets {
         self.0.iter()
     }
 
-    /// Their detections in the frame with this index.
-    pub fn points_in(&self, frame: u64) -> Vec<Detection> {
-        let point_of = |open: &Tracklet| {
-            let slot = open.links.binary_search_by_key(&frame, |link| link.point.frame).ok()?;
-            Some(open.links[slot].point.detection)
-        };
-        self.iter().filter(|open| open.links[0].point.frame <= frame).filter_map(point_of).collect()
+    /// Their links in the frame with this index.
+    pub fn links_in(&self, frame: u64) -> impl Iterator<Item = &LinkedDetection> {
+        self.iter().filter(move |open| open.links[0].point.frame <= frame).filter_map(move |open| {
+            Some(&open.links[open.links.binary_search_by_key(&frame, |link| link.point.frame).ok()?])
+        })
     }
 
     /// Stitches each new tracklet to one that lost its object, or else adds it.

@@ -7,7 +7,7 @@ use std::f32::consts::{PI, SQRT_2};
 
 use serde::{Deserialize, Serialize};
 
-use super::stamp::{MIDDLE, Stamp, StampFit};
+use super::stamp::{MIDDLE, Stamp};
 use crate::core::cutout::{CutoutPair, MAX_CUTOUT_SIGMA};
 use crate::core::frame::{Detection, SkyConditions};
 use crate::core::statistics::evenly_spaced;
@@ -122,9 +122,12 @@ pub enum ImageWidth {
 /// The stacked stamps of a candidate.
 pub struct Appearance {
     pub width: ImageWidth,
-    /// Both are smoothed.
+    /// All three are smoothed.
     difference: Stamp,
     frame: Stamp,
+    template: Stamp,
+    /// That of the object in `difference`.
+    height: f32,
     /// That of a pixel of those stamps.
     noise: f32,
     /// That of the object in them, in their pixels.
@@ -154,54 +157,48 @@ impl Appearance {
             [only] => only.difference.scatter().max(1.0) / (2.0 * PI.sqrt() * smoothing),
             _ => stack(0, 2).zip(&stack(1, 2), |even, odd| 0.5 * (even - odd)).scatter(),
         };
+        let (difference, sigma) = (stack(0, 1), smoothing.hypot(sigma));
+        let frame = Stamp::median_of(sightings.iter().map(|seen| &seen.frame)).smoothed(smoothing);
         Some(Self {
             width: width(&sightings, stars),
-            difference: stack(0, 1),
-            frame: Stamp::median_of(sightings.iter().map(|seen| &seen.frame)).smoothed(smoothing),
+            template: frame.zip(&difference, |all, new| all - or_zero(new)),
+            height: difference.height(sigma),
+            difference,
+            frame,
             noise,
             scenery: median(
                 evenly_spaced(&sightings, SCATTER_SIGHTINGS)
                     .map(|seen| seen.frame.zip(&seen.difference, |all, new| all - new).scatter()),
             ),
-            sigma: smoothing.hypot(sigma),
+            sigma,
         })
-    }
-
-    fn height(&self) -> f32 {
-        self.difference.height(self.sigma)
     }
 
     fn flank(&self) -> f32 {
         FLANK * self.sigma.min(MAX_CUTOUT_SIGMA)
     }
 
-    fn template(&self) -> Stamp {
-        self.frame.zip(&self.difference, |all, new| if new.is_nan() { all } else { all - new })
-    }
-
     /// Whether it never leaves a star that is far brighter.
     pub fn is_on_star(&self) -> bool {
-        self.template().height(self.sigma) > STAR_CONTRAST * self.height().max(CLEAR * self.noise)
+        self.template.height(self.sigma) > STAR_CONTRAST * self.height.max(CLEAR * self.noise)
     }
 
     /// Whether its light is not in the frames, but only missing from the template, where dust or dark rows have been.
     pub fn is_hole_in_template(&self) -> bool {
-        let template = self.template();
-        let depth = template.median().min(0.0) - template.at(MIDDLE);
-        depth > HOLE_SHARE * self.height().max(CLEAR * self.noise)
+        let depth = self.template.median().min(0.0) - self.template.at(MIDDLE);
+        depth > HOLE_SHARE * self.height.max(CLEAR * self.noise)
     }
 
     /// Whether it never leaves things that are about as bright, such as lit leaves.
     pub fn is_in_scenery(&self) -> bool {
-        self.scenery > (SCENERY_SHARE * self.height()).max(TEMPLATE_NOISE)
+        self.scenery > (SCENERY_SHARE * self.height).max(TEMPLATE_NOISE)
     }
 
     /// Whether it is a place on a ridge, such as a ghost's rim or a bright star's spike or bleed.
     ///
     /// Along the unit vectors in `trails` a mover is drawn out too, though not in the template.
     pub fn is_on_ridge(&self, trails: &[[f32; 2]]) -> bool {
-        let (flank, height) = (self.flank(), self.height());
-        let (template, floor) = (self.template(), CLEAR * self.noise);
+        let (flank, height, floor) = (self.flank(), self.height, CLEAR * self.noise);
         let lowest = |crest: &[f32]| crest.iter().copied().map(or_zero).fold(f32::MAX, f32::min);
         (0..RIDGE_AXES).any(|axis| {
             let (sin, cos) = (PI * axis as f32 / RIDGE_AXES as f32).sin_cos();
@@ -213,7 +210,7 @@ impl Appearance {
                 || new.iter().any(|&ridge| exceeds(ridge, HIGH_RIDGE));
             // A star beside the candidate gives a crest too, but one that dips before it or falls behind it.
             let is_in_frame = |ray| {
-                let [all, old] = [&self.frame, &template].map(|stamp| stamp.crest(ray, flank));
+                let [all, old] = [&self.frame, &self.template].map(|stamp| stamp.crest(ray, flank));
                 let highest = all.into_iter().fold(0.0, f32::max);
                 let [.., end] = old;
                 (!is_trail || exceeds(end, HIGH_RIDGE))
@@ -236,7 +233,7 @@ impl Appearance {
     /// Whether the frames are far brighter on one side of this unit vector than on the other, as at a dark border.
     pub fn follows_border(&self, direction: [f32; 2]) -> bool {
         let [left, _, right] = self.frame.cross_section(direction, self.flank());
-        (left - right).abs() > LOW_RIDGE * self.height()
+        (left - right).abs() > LOW_RIDGE * self.height
     }
 
     /// What a patch of light leaves unexplained beyond the noise, as a share of that patch.
@@ -244,31 +241,24 @@ impl Appearance {
     /// A slow mover's trace in the template spoils the difference, and a star nearby the frame, so the better counts.
     /// With a `path`, whatever lies along that unit vector is let be: a wake, or the next of a train.
     pub fn misfit(&self, path: Option<[f32; 2]>) -> f32 {
-        let template = self.template();
-        let template_sky = template.median();
+        let sky = self.template.median();
+        let stars = self.template.map(|_, value| (value - sky).max(0.0));
+        let is_off_path = |[x, y]: [f32; 2]| {
+            path.is_none_or(|[cos, sin]| ((y - MIDDLE[1]) * cos - (x - MIDDLE[0]) * sin).abs() > 1.5 * self.sigma)
+        };
         let misfit = |stamp: &Stamp| {
-            let StampFit { ellipse, amplitude } = stamp.fit(self.sigma)?;
-            let is_off_path = |[x, y]: [f32; 2]| {
-                path.is_none_or(|[cos, sin]| {
-                    ((y - MIDDLE[1]) * cos - (x - MIDDLE[0]) * sin).abs() > 1.5 * self.sigma
-                })
-            };
-            let off_path = stamp.pixels().filter(|&(at, _)| is_off_path(at));
-            let level = median(off_path.map(|(at, value)| value - amplitude * ellipse.height(at)));
-            let (mut light, mut left) = (0.0, 0.0);
-            for (at, value) in stamp.pixels() {
-                let (model, old) =
-                    (amplitude * ellipse.height(at), (template.at(at) - template_sky).max(0.0));
-                let residual = value - level - model;
+            let model = stamp.fit(self.sigma)?;
+            let rest = stamp.zip(&model, |value, model| value - model);
+            let rest = rest.map(|at, value| if is_off_path(at) { value } else { f32::NAN });
+            let level = rest.median();
+            let unexplained = rest.zip(&stars, |value, stars| {
                 // The template holds a slow mover's own trace, which leaves a trough.
-                let allowed = old * if residual < 0.0 { 1.0 } else { STAR_RESIDUAL };
-                light += model * model;
-                if is_off_path(at) {
-                    left += (residual.abs() - allowed).max(0.0).powi(2) - NOISE_MARGIN * self.noise.powi(2);
-                }
-            }
-            let is_its_own = ellipse.height(MIDDLE) > 0.5;
-            is_its_own.then(|| (left.max(0.0) / light).sqrt())
+                let allowed = stars * if value < level { 1.0 } else { STAR_RESIDUAL };
+                let beyond = (value - level).abs() - allowed;
+                beyond * beyond * f32::from(beyond > 0.0) - NOISE_MARGIN * self.noise.powi(2)
+            });
+            let light = stamp.zip(&model, |value, model| if value.is_nan() { value } else { model * model });
+            Some((unexplained.sum().max(0.0) / light.sum()).sqrt())
         };
         [&self.difference, &self.frame].into_iter().filter_map(misfit).fold(f32::INFINITY, f32::min)
     }

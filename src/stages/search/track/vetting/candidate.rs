@@ -20,6 +20,8 @@ const LASTING_FRAMES: u64 = 32;
 /// A track that has yet to be vetted.
 pub struct TrackCandidate {
     pub track: Track,
+    /// The detections that it is made of. One that `stack` found has none: that has tested its shape, on deeper coadds.
+    pub(super) links: Vec<LinkedDetection>,
     /// Why it is not reported whatever it looks like, if its path or the streaks around it settle that.
     pub excluded: Option<RejectionReason>,
     /// From end to end among the stars, in pixels.
@@ -41,6 +43,7 @@ impl TrackCandidate {
         let speed = length(MotionFit::fit(links).motion.velocity);
         let mut candidate = Self {
             track: to_track(links, cuts.timing),
+            links: links.to_vec(),
             excluded: None,
             travel: speed * (last.time - first.time),
             is_lasting: last.serial - first.serial + 1 >= LASTING_FRAMES.min(history.searched() / 2),
@@ -65,16 +68,16 @@ impl TrackCandidate {
     }
 
     /// That of a lone streak, or of two in line.
-    pub fn of_streaks(track: Track, excluded: Option<RejectionReason>) -> Self {
+    pub fn of_streaks(track: Track, links: Vec<LinkedDetection>, excluded: Option<RejectionReason>) -> Self {
         let travel = length(between(on_sensor(&track.points[0]), on_sensor(&track.points[1])));
-        Self { track, excluded, travel, is_lasting: false, has_path_of_hot_pixel: false }
+        Self { track, links, excluded, travel, is_lasting: false, has_path_of_hot_pixel: false }
     }
 
     /// That of a track which `stack` found. It has ruled out what stays on the sensor.
     pub fn stacked(track: Track) -> Self {
         let frames = track.points[track.points.len() - 1].frame - track.points[0].frame;
         let travel = length(track.velocity) * frames as f64;
-        Self { track, excluded: None, travel, is_lasting: true, has_path_of_hot_pixel: false }
+        Self { track, links: Vec::new(), excluded: None, travel, is_lasting: true, has_path_of_hot_pixel: false }
     }
 
     pub(super) fn has_streaks(&self) -> bool {

@@ -50,7 +50,7 @@ impl Vetter {
 
     /// Lets go of the cutouts that neither a new tracklet nor an `open` one can need.
     pub fn prune(&mut self, open: &OpenTracklets) {
-        self.cutouts.prune(|frame| open.points_in(frame));
+        self.cutouts.prune(open);
     }
 
     /// Forgets the sequence, but not its rejections.
@@ -77,7 +77,7 @@ impl Vetter {
         let judge = |(mut candidate, course): (TrackCandidate, &Course)| {
             let verdict = self.judge(&candidate, course, &neighbours);
             if verdict.is_ok() && candidate.track.method != TrackMethod::Stack {
-                self.cutouts.attach(&mut candidate.track);
+                self.cutouts.attach(&mut candidate.track, &candidate.links);
             }
             (candidate, verdict)
         };
@@ -122,7 +122,7 @@ impl Vetter {
         candidate.excluded.map_or(Ok(()), Err)?;
         let track = &candidate.track;
         let stars = self.cutouts.stars_during(track);
-        let appearance = Appearance::of(self.cutouts.sightings(track), &stars);
+        let appearance = Appearance::of(self.cutouts.sightings(&candidate.links), &stars);
         reject_if(appearance.as_ref().is_some_and(Appearance::is_hole_in_template), RejectionReason::Defect)?;
         if track.method == TrackMethod::Streak {
             return appearance.map_or(Ok(()), |appearance| judge_streak(candidate, &appearance, &stars));

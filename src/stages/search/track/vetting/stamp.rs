@@ -1,10 +1,12 @@
 //! A small image around a candidate, and what can be measured on one.
+//!
+//! The linker has a few microseconds for each measurement, so all of them work on whole rows without branches.
 
 use std::array::from_fn;
+use std::ops::Range;
 
 use crate::core::cutout::Cutout;
-use crate::core::frame::distance_to_segment;
-use crate::stages::common::image_view::{median, or_zero};
+use crate::stages::common::image_view::{at_least, median, or_zero};
 use crate::stages::common::moments::GaussianEllipse;
 
 const SIDE: usize = Cutout::SIDE;
@@ -12,9 +14,10 @@ const SIDE: usize = Cutout::SIDE;
 pub const MIDDLE: [f32; 2] = [(SIDE / 2) as f32; 2];
 /// A line from the middle can be followed for this many pixels in any direction.
 const RAY_LENGTH: usize = SIDE / 2 - 1;
-/// A Gaussian is taken for zero from four sigma on.
-const FAINTEST_POWER: f32 = 8.0;
+/// A Gaussian is taken for zero from this many sigmas on.
+const GAUSSIAN_RADIUS: f32 = 4.0;
 const FIT_ROUNDS: usize = 12;
+const COLUMNS: [f32; SIDE] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
 
 /// Pixels in units of the noise, row after row; NaN where blank.
 #[derive(Clone)]
@@ -22,16 +25,24 @@ pub struct Stamp(pub [f32; Cutout::PIXELS]);
 
 impl Stamp {
     /// Each pixel's median, if most of the stamps have it. Stars that pass by leave no trace in it.
-    pub fn median_of<'a>(stamps: impl Iterator<Item = &'a Self> + Clone) -> Self {
-        let (count, mut values) = (stamps.clone().count(), Vec::new());
-        Self(from_fn(|pixel| {
-            values.clear();
-            values.extend(stamps.clone().map(|stamp| stamp.0[pixel]).filter(|value| !value.is_nan()));
-            values.sort_unstable_by(f32::total_cmp);
-            match values.len() {
-                known if 2 * known < count.max(1) => f32::NAN,
-                known => values[(known - 1) / 2].midpoint(values[known / 2]),
+    pub fn median_of<'a>(stamps: impl Iterator<Item = &'a Self>) -> Self {
+        let (mut sorted, mut known) = (Vec::from_iter(stamps.cloned()), [0; Cutout::PIXELS]);
+        // An insertion sort of all pixels at once, with the blanks last.
+        for end in 0..sorted.len() {
+            let (earlier, [stamp, ..]) = sorted.split_at_mut(end) else { break };
+            for (value, known) in stamp.0.iter_mut().zip(&mut known) {
+                *known += u32::from(!value.is_nan());
+                *value = if value.is_nan() { f32::INFINITY } else { *value };
             }
+            for lower in earlier {
+                for (low, high) in lower.0.iter_mut().zip(&mut stamp.0) {
+                    (*low, *high) = (if *high < *low { *high } else { *low }, at_least(*low, *high));
+                }
+            }
+        }
+        Self(from_fn(|pixel| match known[pixel] as usize {
+            known if 2 * known < sorted.len().max(1) => f32::NAN,
+            known => 0.5 * (sorted[(known - 1) / 2].0[pixel] + sorted[known / 2].0[pixel]),
         }))
     }
 
@@ -40,42 +51,72 @@ impl Stamp {
         Self(from_fn(|pixel| combine(self.0[pixel], other.0[pixel])))
     }
 
-    /// The column, row and value of each pixel that is not blank.
-    pub fn pixels(&self) -> impl Iterator<Item = ([f32; 2], f32)> + Clone {
-        let placed =
-            (0..).zip(self.0).map(|(n, value): (usize, _)| ([n % SIDE, n / SIDE].map(|at| at as f32), value));
-        placed.filter(|(_, value)| !value.is_nan())
+    /// Gives each pixel a new value, from its column and row and its present one.
+    pub fn map(&self, new: impl Fn([f32; 2], f32) -> f32) -> Self {
+        let mut mapped = self.clone();
+        for (row, y) in mapped.0.as_chunks_mut::<SIDE>().0.iter_mut().zip(COLUMNS) {
+            row.iter_mut().zip(COLUMNS).for_each(|(value, x)| *value = new([x, y], *value));
+        }
+        mapped
     }
 
-    /// The pixel at one of the positions that [`Self::pixels`] gives.
+    /// The sums of `terms` over the pixels in these rows that are not blank, given their column, row and value.
+    #[inline(always)]
+    fn sums<const N: usize>(&self, rows: Range<usize>, terms: impl Fn([f32; 2], f32) -> [f32; N]) -> [f32; N] {
+        let mut by_column = [[0.0; SIDE]; N];
+        for y in rows {
+            let row = &self.0.as_chunks::<SIDE>().0[y];
+            for x in 0..SIDE {
+                for (sums, term) in by_column.iter_mut().zip(terms([COLUMNS[x], COLUMNS[y]], row[x])) {
+                    sums[x] += if row[x].is_nan() { 0.0 } else { term };
+                }
+            }
+        }
+        by_column.map(|sums| sums.iter().sum())
+    }
+
+    /// The sum of the pixels that are not blank.
+    pub fn sum(&self) -> f32 {
+        self.sums(0..SIDE, |_, value| [value])[0]
+    }
+
+    /// The pixel in this column and row.
     pub fn at(&self, [x, y]: [f32; 2]) -> f32 {
         self.0[y as usize * SIDE + x as usize]
     }
 
+    /// Of the pixels that are not blank.
     pub fn median(&self) -> f32 {
-        median(self.0)
+        // Integers are ranked several times as fast. This maps floats to them in order, and back.
+        let ordered = |bits: i32| bits ^ (bits >> 31 & i32::MAX);
+        let known = self.0.iter().filter(|value| !value.is_nan()).count();
+        let mut keys = self.0.map(|value| if value.is_nan() { i32::MAX } else { ordered(value.to_bits() as i32) });
+        f32::from_bits(ordered(*keys.select_nth_unstable(known / 2).1) as u32)
     }
 
     /// The standard deviation of the pixels, to judge by the half nearest to their median.
     pub fn scatter(&self) -> f32 {
         let level = self.median();
-        1.4826 * median(self.0.map(|value| (value - level).abs()))
+        1.4826 * self.map(|_, value| (value - level).abs()).median()
     }
 
     /// The highest pixel within `radius` of the middle, above the median.
     pub fn height(&self, radius: f32) -> f32 {
-        let near = self.pixels().filter(|([x, y], _)| (x - MIDDLE[0]).hypot(y - MIDDLE[1]) <= radius);
-        near.map(|(_, value)| value).fold(f32::NAN, f32::max) - self.median()
+        let is_near = |[x, y]: [f32; 2]| (x - MIDDLE[0]).powi(2) + (y - MIDDLE[1]).powi(2) <= radius * radius;
+        let near = self.map(|at, value| if is_near(at) { value } else { f32::NAN });
+        near.0.into_iter().filter(|value| !value.is_nan()).fold(f32::NAN, f32::max) - self.median()
     }
 
     /// Smoothed by a Gaussian. Blanks stay blank.
     pub fn smoothed(&self, sigma: f32) -> Self {
-        let taps: [f32; SIDE] = from_fn(|distance| (-0.5 * (distance as f32 / sigma).powi(2)).exp());
-        // Each pass smooths the rows, and turns them into columns.
+        let taps = COLUMNS.map(|distance| gaussian((distance / sigma).powi(2)));
+        // Each pass smooths the columns, and turns them into rows.
         let pass = |plane: [f32; Cutout::PIXELS]| {
-            from_fn(|n| {
-                (0..SIDE).map(|x| taps[x.abs_diff(n / SIDE)] * plane[n % SIDE * SIDE + x]).sum::<f32>()
-            })
+            let smoothed: [[f32; SIDE]; SIDE] = from_fn(|y| {
+                let rows = plane.as_chunks::<SIDE>().0.iter().enumerate();
+                rows.fold([0.0; SIDE], |sums, (other, row)| from_fn(|x| sums[x] + taps[other.abs_diff(y)] * row[x]))
+            });
+            from_fn(|n| smoothed[n % SIDE][n / SIDE])
         };
         let [sums, weights] =
             [self.0.map(or_zero), self.0.map(|value| f32::from(!value.is_nan()))].map(pass).map(pass);
@@ -114,50 +155,50 @@ impl Stamp {
     pub fn significance(&self, centre: [f32; 2], reach: [f32; 2], sigma: f32) -> f32 {
         // A pixel's own width adds to that of the light.
         let variance = sigma * sigma + 1.0 / 12.0;
-        let extent = reach.map(|part| part.abs() + (2.0 * FAINTEST_POWER * variance).sqrt());
-        let model = |[x, y]: [f32; 2]| {
-            if (x - centre[0]).abs() > extent[0] || (y - centre[1]).abs() > extent[1] {
-                return 0.0;
-            }
-            let offset = [x - centre[0], y - centre[1]].map(f64::from);
-            let distance = distance_to_segment(offset, reach.map(f64::from)) as f32;
-            let power = 0.5 * distance * distance / variance;
-            if power < FAINTEST_POWER { (-power).exp() } else { 0.0 }
-        };
-        let (amplitude, _, energy) = regress(self.pixels().map(|(at, value)| (model(at), value)));
+        let extent = reach[1].abs() + GAUSSIAN_RADIUS * variance.sqrt();
+        let rows = (centre[1] - extent + 1.0) as usize..SIDE.min((centre[1] + extent + 1.0) as usize);
+        let (per_reach, per_variance) = (1.0 / (reach[0].powi(2) + reach[1].powi(2)).max(f32::EPSILON), 1.0 / variance);
+        let (amplitude, _, energy) = self.regress(rows, |[x, y]| {
+            let (dx, dy) = (x - centre[0], y - centre[1]);
+            let along = ((dx * reach[0] + dy * reach[1]) * per_reach).clamp(-1.0, 1.0);
+            gaussian(((dx - along * reach[0]).powi(2) + (dy - along * reach[1]).powi(2)) * per_variance)
+        });
         or_zero(amplitude * energy.sqrt())
     }
 
-    /// The elliptical Gaussian on a flat sky that fits the light near the middle, starting from this `sigma`.
-    pub fn fit(&self, sigma: f32) -> Option<StampFit> {
-        let (mut ellipse, mut level, mut amplitude) =
-            (GaussianEllipse::round(MIDDLE, sigma), self.median(), 0.0);
+    /// The light of the elliptical Gaussian that fits on a flat sky, starting from this `sigma`; `None` unless it lies
+    /// at the middle.
+    pub fn fit(&self, sigma: f32) -> Option<Self> {
+        let (mut ellipse, mut level, mut amplitude) = (GaussianEllipse::round(MIDDLE, sigma), self.median(), 0.0);
+        let height = |ellipse: GaussianEllipse| move |at| gaussian(ellipse.sigmas_squared(at));
         for _ in 0..FIT_ROUNDS {
-            let Some((next, _)) = ellipse.refined(self.pixels().map(|(at, value)| (at, value - level)))
-            else {
-                break;
-            };
+            let weight = height(ellipse);
+            let sums = self.sums(0..SIDE, |at, value| ellipse.moment_terms(at, weight(at) * (value - level)));
+            let Some(next) = ellipse.matching(sums) else { break };
             ellipse = next;
-            (amplitude, level, _) = regress(self.pixels().map(|(at, value)| (ellipse.height(at), value)));
+            (amplitude, level, _) = self.regress(0..SIDE, height(ellipse));
         }
-        (amplitude > 0.0).then_some(StampFit { ellipse, amplitude })
+        let is_at_middle = amplitude > 0.0 && height(ellipse)(MIDDLE) > 0.5;
+        is_at_middle.then(|| self.map(|at, _| amplitude * height(ellipse)(at)))
+    }
+
+    /// The amplitude and the flat sky that fit a `model`, which is zero outside these rows, and the sum of its squares
+    /// about its mean.
+    #[inline(always)]
+    fn regress(&self, rows: Range<usize>, model: impl Fn([f32; 2]) -> f32) -> (f32, f32, f32) {
+        let [count, light] = self.sums(0..SIDE, |_, value| [1.0, value]);
+        let [sum, squares, products] = self.sums(rows, |at, value| {
+            let model = model(at);
+            [model, model * model, model * value]
+        });
+        let energy = squares - sum * sum / count;
+        let amplitude = (products - sum * light / count) / energy;
+        (amplitude, (light - amplitude * sum) / count, energy)
     }
 }
 
-/// A patch of light on a flat sky.
-pub struct StampFit {
-    pub ellipse: GaussianEllipse,
-    pub amplitude: f32,
-}
-
-/// The slope and the intercept of the line through these points, and the sum of the squares of x about its mean.
-fn regress(points: impl Iterator<Item = (f32, f32)>) -> (f32, f32, f32) {
-    let mut sums = [0.0; 5];
-    for (x, y) in points {
-        sums.iter_mut().zip([1.0, x, y, x * x, x * y]).for_each(|(sum, term)| *sum += term);
-    }
-    let [count, x, y, xx, xy] = sums;
-    let energy = xx - x * x / count;
-    let slope = (xy - x * y / count) / energy;
-    (slope, (y - slope * x) / count, energy)
+/// A Gaussian's height at this square of the distance in sigmas, to within 0.5% of its peak. `exp` takes ten times as long.
+#[inline(always)]
+fn gaussian(sigmas_squared: f32) -> f32 {
+    at_least(1.0 - sigmas_squared / 128.0, 0.75).powi(64)
 }
