@@ -157,6 +157,14 @@ DEVICE void finish_each(u32 tasks, TaskCounter& tally, Visit visit) {
     __syncthreads();
 }
 
+// Shares `visit(item)` among the warps, and returns when all are done.
+template <class Visit>
+DEVICE void finish_by_warps(int items, TaskCounter& tally, Visit visit) {
+    finish_each((items + WARPS - 1) / WARPS, tally, [&](int task) {
+        if (task * WARPS + warp() < items) visit(task * WARPS + warp());
+    });
+}
+
 // A mesh down a thread's rows. Those span at most one row of centres, so it is a line with one kink.
 struct MeshColumn {
     float start, step, highest;  // in cells from `first`

@@ -70,20 +70,21 @@ DEVICE void measure_region(const CudaFrame& frame, const CudaMesh& mesh, const B
     if (lane() == 0) mesh.measured[region.place.y * mesh.across.cells + column] = cell;
 }
 
-// Measures the significance image's cells on pixels that are `spacing` apart. The whole grid calls it.
-DEVICE void measure_spread_scores(const CudaFrame& frame, int spacing) {
+// Measures the significance image's cells on pixels that are `spacing` apart. Whole blocks call it, and may
+// then read them.
+DEVICE void measure_spread_scores(const CudaFrame& frame, int spacing, TaskCounter& tally) {
     const CudaMesh& mesh = frame.score_noise;
     auto start = [&](int first, int length) {
         return clamp(first - (spacing - 1) * MESH_CELL_SIDE / 2, 0, length - spacing * MESH_CELL_SIDE);
     };
-    for (int index = global_thread() / WARP; index < cell_count(mesh); index += gridDim.x * WARPS) {
+    finish_by_warps(cell_count(mesh), tally, [&](int index) {
         int left = start(first_pixel(mesh.across, index % mesh.across.cells), frame.width),
             top = start(first_pixel(mesh.down, index / mesh.across.cells), frame.height);
         MeshCell cell = measure_cell<MeshKind::Score>(frame, [&](int i, int j) {
             return load_read_only(frame.score + (top + j * spacing) * frame.width + left + i * spacing);
         });
         if (lane() == 0) mesh.measured[index] = cell;
-    }
+    });
 }
 
 // The median of a thread's own values, blanks aside.

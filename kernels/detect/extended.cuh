@@ -62,11 +62,13 @@ struct ExtendedFinder {
         __syncthreads();
     }
 
-    DEVICE void find_in_tile(int left, int top) const {
+    DEVICE void pick_peaks(int tile) const {
+        int across = (columns + NOISE_TILE - 1) / NOISE_TILE;
+        if (across == 0 || tile / across * NOISE_TILE >= rows) return;
+        int left = tile % across * NOISE_TILE, top = tile / across * NOISE_TILE;
         __shared__ WideScores wide;
-        __shared__ u32 seeds[NOISE_TILE];
         wide_score(left, top, wide);
-        float wide_sigma = WIDE_SIGMA * node_spacing, white_noise = sigma / hypotf(sigma, wide_sigma);
+        float white_noise = sigma / hypotf(sigma, WIDE_SIGMA * node_spacing);
         bool is_high = false;
         for (int j = warp(); j < NOISE_TILE; j += WARPS)
             is_high |= wide[j + 1][lane() + 1] >= threshold * white_noise;
@@ -76,29 +78,24 @@ struct ExtendedFinder {
         float noise = fmaxf(-block_median(sample < 0 ? sample : blank()) / MEDIAN_DEPTH, white_noise);
         for (int j = warp(); j < NOISE_TILE; j += WARPS) {
             float peak = wide[j + 1][lane() + 1];
-            bool is_seed = peak >= threshold * noise;
+            bool is_peak = peak >= threshold * noise;
             for (int n = 0; n < 9; n++) {
                 float other = wide[j + n / 3][lane() + n % 3];
-                is_seed &= !(other > peak || (other == peak && n < 4));
+                is_peak &= !(other > peak || (other == peak && n < 4));
             }
-            seeds[j] = __ballot_sync(ALL_LANES, is_seed);
-        }
-        __syncthreads();
-        for (u32 seeded = __ballot_sync(ALL_LANES, seeds[lane()]); seeded; seeded &= seeded - 1) {
-            for (u32 row = seeds[lowest_bit(seeded)]; row; row &= row - 1) {
-                int x = (left + lowest_bit(row)) * node_spacing + node_spacing / 2,
-                    y = (top + lowest_bit(seeded)) * node_spacing + node_spacing / 2;
-                Detection found = measure({float(x), float(y), square(wide_sigma), 0, square(wide_sigma)},
-                                          noise / white_noise);
-                if (threadIdx.x > 0 || !(found.snr >= threshold)) continue;
-                extended_at(frame, stage, x, y) = found;
-                list_peak(frame, stage, x, y, EXTENDED_PEAK);
-            }
+            if (!is_peak) continue;
+            int x = (left + lane()) * node_spacing + node_spacing / 2,
+                y = (top + j) * node_spacing + node_spacing / 2;
+            wide_scatter_at(frame, stage, x, y) = noise / white_noise;
+            list_peak(frame, stage, x, y, WIDE_PEAK);
         }
     }
 
     // Its significance is 0 for a point, a thin streak, a ridge or a hole.
-    DEVICE Detection measure(GaussianEllipse ellipse, float scatter) const {
+    DEVICE Detection measure(int peak_x, int peak_y) const {
+        float scatter = wide_scatter_at(frame, stage, peak_x, peak_y),
+              start = square(WIDE_SIGMA * node_spacing);
+        GaussianEllipse ellipse = {float(peak_x), float(peak_y), start, 0, start};
         ImageView score = image_view(frame, frame.score);
         float least = (1 + square(MIN_WIDTH_RATIO)) * square(sigma),
               most = square(MAX_EXTENDED_SIGMA * node_spacing);
@@ -124,6 +121,7 @@ struct ExtendedFinder {
         }
         float length = sqrtf(variances.x - square(sigma)), size = sqrtf(variances.y - square(sigma));
         float snr = height * sqrtf(variances.x * variances.y / (length * size)) / (2 * sigma * scatter);
+        if (!(snr >= threshold)) return {};
         bool is_streak = length > STREAK_LENGTH_RATIO * size;
         float half_length = is_streak ? sqrtf(3 * (variances.x - variances.y)) : 0, sums[3] = {};
         auto [dx, dy] = ellipse.direction();
@@ -143,17 +141,3 @@ struct ExtendedFinder {
         return hole < MAX_HOLE_SHARE * light ? found : Detection{};
     }
 };
-
-// Any grid. Reads 2 bytes per pixel. Under a wide PSF it also measures the significance image's mesh cells
-// anew, which saves a launch.
-KERNEL __launch_bounds__(THREADS, 4) detect_extended(CudaFrame frame, DetectKernelArgs stage) {
-    wait_for_previous_kernel();
-    PsfProfile psf(*frame.state);
-    if (is_halted(frame)) return;
-    if (int spacing = psf.spacing(frame); spacing > 1) measure_spread_scores(frame, spacing);
-    ExtendedFinder finder(frame, stage, psf);
-    int across = (finder.columns + NOISE_TILE - 1) / NOISE_TILE,
-        down = (finder.rows + NOISE_TILE - 1) / NOISE_TILE;
-    for (int tile = blockIdx.x; tile < across * down; tile += gridDim.x)
-        finder.find_in_tile(tile % across * NOISE_TILE, tile / across * NOISE_TILE);
-}

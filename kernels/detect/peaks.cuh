@@ -1,6 +1,7 @@
 // Picks the peaks of the significance image, rejects artefacts and measures the rest.
 #pragma once
 #include "detect/cutouts.cuh"
+#include "detect/extended.cuh"
 #include "detect/peak_list.cuh"
 #include "detect/profile.cuh"
 #include "detect/streaks.cuh"
@@ -140,18 +141,29 @@ DEVICE void pick_peaks(const CudaFrame& frame, const DetectKernelArgs& stage, co
     }
 }
 
-// One block per WARP of the `warp_maxima`. Its warps share the few parts of the significance image whose
-// maximum passes the threshold. It also finishes that image's mesh, which saves a launch.
+// The first blocks take PARTS_PER_BLOCK of the `warp_maxima` each. Their warps share the few parts of the
+// significance image whose maximum passes the threshold. They also finish that image's mesh, which saves a
+// launch. Each further block takes a tile of the wide filter, and reads 2 bytes per pixel.
 KERNEL __launch_bounds__(THREADS, 4) detect_peaks(CudaFrame frame, DetectKernelArgs stage) {
+    static_assert(PARTS_PER_BLOCK == 2 * WARP);
     wait_for_previous_kernel();
-    u32 first = upward() * WARP, parts = BlockRegion::count(frame.width, frame.height) * WARPS;
-    float highest = first + lane() < parts ? fetch(stage.warp_maxima + first + lane()) : blank();
-    bool halted = is_halted(frame);
+    u32 parts = BlockRegion::count(frame.width, frame.height) * WARPS,
+        blocks = (parts + PARTS_PER_BLOCK - 1) / PARTS_PER_BLOCK;
+    u32 first = (blocks - 1 - blockIdx.x) * PARTS_PER_BLOCK;
+    auto maximum = [&](u32 part) { return part < parts ? fetch(stage.warp_maxima + part) : blank(); };
+    float highest[] = {maximum(first + lane()), maximum(first + WARP + lane())};
+    PsfProfile psf(*frame.state);
+    if (is_halted(frame)) return;
+    if (blockIdx.x >= blocks) return ExtendedFinder(frame, stage, psf).pick_peaks(blockIdx.x - blocks);
+    if (int spacing = psf.spacing(frame); spacing > 1)
+        measure_spread_scores(frame, spacing, *stage.spread_scores);
     MeshFinisher scatter(frame, frame.score_noise, MeshKind::Score);
-    if (halted) return;
-    u32 high = __ballot_sync(ALL_LANES, highest >= stage.threshold * scatter.typical.noise);
+    auto passing = [&](float score) -> u64 {
+        return __ballot_sync(ALL_LANES, score >= stage.threshold * scatter.typical.noise);
+    };
+    u64 high = passing(highest[0]) | passing(highest[1]) << WARP;
     for (int rank = 0; high; high &= high - 1, rank++) {
-        u32 part = first + lowest_bit(high);
+        u32 part = first + __ffsll(high) - 1;
         if (rank % WARPS == warp())
             pick_peaks(frame, stage, scatter,
                        region_on_cells(frame, part / WARPS, part % WARPS * WARP + lane()));
@@ -163,14 +175,16 @@ KERNEL __launch_bounds__(THREADS, 4) detect_peaks(CudaFrame frame, DetectKernelA
 KERNEL __launch_bounds__(THREADS, 4) detect_measure(CudaFrame frame, DetectKernelArgs stage) {
     wait_for_previous_kernel();
     for (u32 n = blockIdx.x; n < frame.state->peaks; n += gridDim.x) {
-        u32 entry = stage.peak_pixels[n], pixel = entry & ~EXTENDED_PEAK;
+        u32 entry = stage.peak_pixels[n], kind = entry & WIDE_PEAK, pixel = entry - kind;
         int x = pixel % frame.width, y = pixel / frame.width;
         ScorePeak peak(frame, stage, x, y, frame.score_noise.typical->noise,
                        mesh_at(frame.score_noise, x, y));
-        u32 index = peaks_before(frame, stage, x, y);
+        u32 index = peaks_before(frame, stage, bit_in_row(frame, x, kind), y);
         if (index >= stage.limit) continue;
-        Detection found = entry & EXTENDED_PEAK ? extended_at(frame, stage, x, y) : peak.measure();
+        Detection found =
+            kind == WIDE_PEAK ? ExtendedFinder(frame, stage, peak.psf).measure(x, y) : peak.measure();
         if (threadIdx.x == 0) frame.detections[index] = found;
+        if (found.snr == 0) continue;
         cut_out(frame, found, index);
         peak.mask(found);
     }

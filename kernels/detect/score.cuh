@@ -30,6 +30,7 @@ KERNEL __launch_bounds__(THREADS, 4) detect_score(CudaFrame frame, DetectKernelA
     }
     highest = warp_max(highest);
     if (lane() == 0) stage.warp_maxima[region.index * WARPS + warp()] = highest;
+    if (global_thread() == 0) *stage.spread_scores = {};
     if (global_thread() < frame.height) stage.row_peaks[global_thread()] = 0;
     if (global_thread() < frame.height * words_per_row(frame)) stage.peak_bits[global_thread()] = 0;
     measure_region<MeshKind::Score>(frame, frame.score_noise, region, scores);

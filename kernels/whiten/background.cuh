@@ -20,14 +20,6 @@ DEVICE float clipped_mean(int count, Read read) {
     return centre + warp_sum(sum) / warp_sum(kept);
 }
 
-// Shares `visit(item)` among the warps, and returns when all are done.
-template <class Visit>
-DEVICE void finish_by_warps(int items, TaskCounter& tally, Visit visit) {
-    finish_each((items + WARPS - 1) / WARPS, tally, [&](int task) {
-        if (task * WARPS + warp() < items) visit(task * WARPS + warp());
-    });
-}
-
 struct CloudAxis {
     int nodes;
     float spacing;

@@ -96,22 +96,15 @@ impl CutoutPair {
         let corner = centre.map(|part| (part + 1.0 - 0.5 * bin).floor() - (CUTOUT_SIDE / 2) as f32 * bin);
         let centre = [0, 1].map(|axis| (centre[axis] - corner[axis] + 0.5) / bin - 0.5);
         let (mut pair, side) = (Self { centre, bin, ..Self::BLANK }, bin as i32);
+        let [left, top] = corner.map(|part| part as i32);
+        let mut planes = [[0.0; Cutout::PIXELS]; 2];
         for pixel in 0..Cutout::PIXELS {
-            let left = corner[0] as i32 + (pixel % CUTOUT_SIDE) as i32 * side;
-            let top = corner[1] as i32 + (pixel / CUTOUT_SIDE) as i32 * side;
-            let (mut sums, mut counts) = ([0.0; 2], [0.0; 2]);
-            for y in top..top + side {
-                for x in left..left + side {
-                    for (plane, value) in sigmas(x, y).into_iter().enumerate() {
-                        sums[plane] += if value.is_nan() { 0.0 } else { value };
-                        counts[plane] += f32::from(!value.is_nan());
-                    }
-                }
-            }
-            // The mean of a bin has that many times less noise.
-            pair.difference_levels[pixel] = compress(sums[0] / counts[0] * bin);
-            pair.template_levels[pixel] = compress(sums[1] / counts[1] * bin);
+            let [x, y] =
+                [left + (pixel % CUTOUT_SIDE) as i32 * side, top + (pixel / CUTOUT_SIDE) as i32 * side];
+            [planes[0][pixel], planes[1][pixel]] =
+                if side == 1 { sigmas(x, y) } else { binned([x, y], side, &sigmas) };
         }
+        [pair.difference_levels, pair.template_levels] = [compress(&planes[0]), compress(&planes[1])];
         pair
     }
 
@@ -161,17 +154,30 @@ fn quantise(sigmas: f32) -> i8 {
     ((CUTOUT_LEVELS * sigmas).round_ties_even() as i8).max(-i8::MAX)
 }
 
-#[inline(always)]
-fn compress(sigmas: f32) -> i8 {
-    let levels = CUTOUT_LEVELS * sigmas.abs();
-    if levels <= LINEAR_LEVELS {
-        quantise(sigmas)
-    } else if levels.is_nan() {
-        BLANK
-    } else {
-        let level = LINEAR_LEVELS + (levels / LINEAR_LEVELS).ln() / LEVEL_RATIO.ln();
-        quantise(level.copysign(sigmas) / CUTOUT_LEVELS)
+/// The means of both planes over the square with this corner, in units of their noise, which is `side` times less.
+fn binned([left, top]: [i32; 2], side: i32, sigmas: impl Fn(i32, i32) -> [f32; 2]) -> [f32; 2] {
+    let (mut sums, mut counts) = ([0.0; 2], [0.0; 2]);
+    for (x, y) in (top..top + side).flat_map(|y| (left..left + side).map(move |x| (x, y))) {
+        for (plane, value) in sigmas(x, y).into_iter().enumerate().filter(|(_, value)| !value.is_nan()) {
+            (sums[plane], counts[plane]) = (sums[plane] + value, counts[plane] + 1.0);
+        }
     }
+    from_fn(|plane| sums[plane] / counts[plane] * side as f32)
+}
+
+#[inline(always)]
+fn compress(pixels: &[f32; Cutout::PIXELS]) -> [i8; Cutout::PIXELS] {
+    let mut compressed = [BLANK; Cutout::PIXELS];
+    for (level, &sigmas) in compressed.iter_mut().zip(pixels) {
+        let levels = CUTOUT_LEVELS * sigmas.abs();
+        if levels <= LINEAR_LEVELS {
+            *level = quantise(sigmas);
+        } else if !levels.is_nan() {
+            let beyond = (levels / LINEAR_LEVELS).ln() / LEVEL_RATIO.ln();
+            *level = quantise((LINEAR_LEVELS + beyond).copysign(sigmas) / CUTOUT_LEVELS);
+        }
+    }
+    compressed
 }
 
 fn expand(level: i8) -> f32 {

@@ -9,7 +9,9 @@ pub fn serialize<T: Pod, S: Serializer>(values: &[T], serializer: S) -> Result<S
     serializer.serialize_bytes(bytemuck::cast_slice(values))
 }
 
-pub fn deserialize<'de, T: Pod, L: From<Vec<T>>, D: Deserializer<'de>>(deserializer: D) -> Result<L, D::Error> {
+pub fn deserialize<'de, T: Pod, L: From<Vec<T>>, D: Deserializer<'de>>(
+    deserializer: D,
+) -> Result<L, D::Error> {
     let bytes = ByteBuf::deserialize(deserializer)?;
     if !bytes.len().is_multiple_of(size_of::<T>()) {
         return Err(D::Error::invalid_length(bytes.len(), &"whole values"));

@@ -139,7 +139,11 @@ impl RecordBuilder {
 }
 
 /// The cutout of each detection, from those of the `peaks`. A joined streak takes the nearest.
-fn cutouts_of(detections: &[Detection], peaks: &[Detection], cutouts: Arc<[CutoutPair]>) -> Arc<[CutoutPair]> {
+fn cutouts_of(
+    detections: &[Detection],
+    peaks: &[Detection],
+    cutouts: Arc<[CutoutPair]>,
+) -> Arc<[CutoutPair]> {
     if detections == peaks && cutouts.len() == peaks.len() {
         return cutouts;
     }

@@ -3,6 +3,8 @@
 //! Under a Gaussian weight of its own shape, a Gaussian's second moments are half its covariance. So the
 //! weight is set to twice the moments again and again. The GPU's version is `kernels/moments.cuh`.
 
+use super::image_view::at_least;
+
 /// The place and the shape of an elliptical Gaussian.
 #[derive(Clone, Copy, Debug)]
 pub struct GaussianEllipse {
@@ -32,44 +34,65 @@ impl GaussianEllipse {
         [cos, sin]
     }
 
-    /// The square of a position's distance from its centre, in its sigmas.
-    #[inline(always)]
-    pub fn sigmas_squared(&self, [x, y]: [f32; 2]) -> f32 {
-        let ([xx, xy, yy], dx, dy) = (self.covariance, x - self.centre[0], y - self.centre[1]);
-        (yy * dx * dx - 2.0 * xy * dx * dy + xx * dy * dy) / (xx * yy - xy * xy)
-    }
-
     /// Its height at a position, which is one at its centre.
     #[inline(always)]
-    pub fn height(&self, position: [f32; 2]) -> f32 {
-        (-0.5 * self.sigmas_squared(position)).exp()
+    pub fn height(&self, [x, y]: [f32; 2]) -> f32 {
+        let ([xx, xy, yy], dx, dy) = (self.covariance, x - self.centre[0], y - self.centre[1]);
+        gaussian((yy * dx * dx - 2.0 * xy * dx * dy + xx * dy * dy) * (xx * yy - xy * xy).recip())
     }
 
-    /// One step toward the Gaussian that matches these positions and values, and the sum of the values
-    /// under this one's weight. Returns `None` if there is no patch of light.
-    pub fn refined(&self, samples: impl Iterator<Item = ([f32; 2], f32)>) -> Option<(Self, f32)> {
-        let mut sums = [0.0; 6];
-        for (position, value) in samples {
-            let terms = self.moment_terms(position, value * self.height(position));
-            sums.iter_mut().zip(terms).for_each(|(sum, term)| *sum += term);
+    /// One step toward the Gaussian that matches the values in these `columns` of some `rows`, and the sum of the
+    /// values under this one's weight. Returns `None` if there is no patch of light.
+    pub fn refined(
+        &self,
+        columns: &[f32],
+        rows: impl Iterator<Item = (f32, impl AsRef<[f32]>)>,
+    ) -> Option<(Self, f32)> {
+        // Each column has its own sums, by the power of y, so that the loop vectorises.
+        let mut by_column = [(); 3].map(|()| vec![0.0; columns.len()]);
+        for (y, values) in rows {
+            let (dy, [plain, linear, square]) = (y - self.centre[1], &mut by_column);
+            let sums = plain.iter_mut().zip(linear).zip(square);
+            for (((plain, linear), square), (&x, value)) in sums.zip(columns.iter().zip(values.as_ref())) {
+                let weighted = value * self.height([x, y]);
+                (*plain, *linear, *square) =
+                    (*plain + weighted, *linear + weighted * dy, *square + weighted * dy * dy);
+            }
         }
-        Some((self.matching(sums)?, sums[0]))
-    }
-
-    /// What a `weighted` value adds to the moments about its centre, up to the second.
-    #[inline(always)]
-    pub fn moment_terms(&self, [x, y]: [f32; 2], weighted: f32) -> [f32; 6] {
-        let (dx, dy) = (x - self.centre[0], y - self.centre[1]);
-        [1.0, dx, dy, dx * dx, dx * dy, dy * dy].map(|term| weighted * term)
-    }
-
-    /// The step of [`Self::refined`], from the sums of those terms.
-    pub fn matching(&self, sums: [f32; 6]) -> Option<Self> {
-        let [_, x, y, xx, xy, yy] = sums.map(|sum| sum / sums[0]);
+        let sum = |x_power, y_power: usize| -> f32 {
+            columns
+                .iter()
+                .zip(&by_column[y_power])
+                .map(|(x, sum)| (x - self.centre[0]).powi(x_power) * sum)
+                .sum()
+        };
+        let light = sum(0, 0);
+        let [x, y, xx, xy, yy] =
+            [sum(1, 0), sum(0, 1), sum(2, 0), sum(1, 1), sum(0, 2)].map(|sum| sum / light);
         let next = Self {
             centre: [self.centre[0] + x, self.centre[1] + y],
             covariance: [xx - x * x, xy - x * y, yy - y * y].map(|moment| 2.0 * moment),
         };
-        (sums[0] > 0.0 && next.variances()[1] > 0.0).then_some(next)
+        (light > 0.0 && next.variances()[1] > 0.0).then_some((next, light))
+    }
+}
+
+/// A Gaussian's height at this square of the distance in sigmas, to 2e-5 of its peak. Unlike `exp`, it vectorises.
+#[inline(always)]
+pub fn gaussian(sigmas_squared: f32) -> f32 {
+    // The 32nd power of a short series. Beyond 6.3 sigma it stays at 2e-9, clear of the subnormal numbers.
+    let part = at_least(-sigmas_squared / 64.0, -0.625);
+    (1.0 + part * (1.0 + part * (0.5 + part * (1.0 / 6.0)))).powi(32)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_series_is_a_gaussian() {
+        for sigmas in (0..200).map(|tenths| 0.1 * tenths as f32) {
+            assert!((gaussian(sigmas * sigmas) - (-0.5 * sigmas * sigmas).exp()).abs() < 2e-5, "{sigmas}");
+        }
     }
 }

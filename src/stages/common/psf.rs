@@ -191,8 +191,10 @@ impl StarImage {
             smooth(&|dy| smooth(&|dx| image.at(x + dx, y + dy)))
         });
         let start = GaussianEllipse::round([0.0; 2], self.radius as f32 / STACK_SIGMAS);
+        let offsets = Vec::from_iter((0..side).map(|index| index as f32 - self.radius as f32));
+        let rows = || offsets.iter().copied().zip(smoothed.pixels.chunks(side));
         let GaussianEllipse { centre, covariance: [xx, xy, yy] } =
-            (0..PSF_FIT_ROUNDS).try_fold(start, |ellipse, _| Some(ellipse.refined(smoothed.samples())?.0))?;
+            (0..PSF_FIT_ROUNDS).try_fold(start, |ellipse, _| Some(ellipse.refined(&offsets, rows())?.0))?;
         let ellipse =
             GaussianEllipse { centre, covariance: [xx - SMOOTHING_VARIANCE, xy, yy - SMOOTHING_VARIANCE] };
         (ellipse.variances()[1] > 0.0).then_some(ellipse)

@@ -12,7 +12,10 @@ use crate::stages::common::workspace::CpuFrame;
 pub fn take_cutouts(frame: &CpuFrame, room: usize) -> Vec<CutoutPair> {
     let has_slot = |&(peak, _): &(usize, _)| CutoutPair::slot(peak, frame.detections.len(), room).is_some();
     let detections = frame.detections.par_iter().enumerate().with_min_len(8);
-    detections.filter(has_slot).map(|(_, found)| cut_out(frame, found)).collect()
+    detections
+        .filter(has_slot)
+        .map(|(_, found)| if found.snr > 0.0 { cut_out(frame, found) } else { CutoutPair::BLANK })
+        .collect()
 }
 
 #[multiversion(targets("x86_64+avx2"))]

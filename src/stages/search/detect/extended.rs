@@ -52,6 +52,11 @@ const MAX_HOLE_SHARE: f32 = 0.5;
 /// An extended object's light lies within this many times its size.
 pub const EXTENDED_RADIUS: f32 = 3.0;
 
+/// How many tiles a frame has under a narrow PSF.
+pub fn most_tiles(shape: Shape) -> usize {
+    [shape.width, shape.height].map(|side| (side / NODE_SPACING).div_ceil(NOISE_TILE)).iter().product()
+}
+
 /// Finds the extended objects in one frame's significance image.
 pub struct ExtendedFinder<'a> {
     frame: &'a CpuFrame,
@@ -75,7 +80,8 @@ impl<'a> ExtendedFinder<'a> {
         }
     }
 
-    /// The objects, each with the index of the pixel from which its fit started. One may be found from several.
+    /// For each peak, the index of its pixel and the object there, whose significance is 0 if there is none. One may
+    /// be found from several.
     pub fn find(&self) -> Vec<(usize, Detection)> {
         let Shape { width, height } = self.frame.shape;
         let grid = Shape { width: width / self.node_spacing, height: height / self.node_spacing };
@@ -83,7 +89,7 @@ impl<'a> ExtendedFinder<'a> {
             return Vec::new();
         }
         let (wide, across) = (self.wide_score(grid), grid.width.div_ceil(NOISE_TILE));
-        let tiles = (0..across * grid.height.div_ceil(NOISE_TILE)).into_par_iter().with_min_len(4);
+        let tiles = (0..across * grid.height.div_ceil(NOISE_TILE)).into_par_iter();
         let corners = tiles.map(|tile| [tile % across, tile / across].map(|place| place * NOISE_TILE));
         corners.flat_map_iter(|corner| self.find_in_tile(ImageView::new(&wide, grid), corner)).collect()
     }
@@ -121,12 +127,11 @@ impl<'a> ExtendedFinder<'a> {
         let samples = rows.clone().step_by(2).flat_map(|y| row(y).iter().step_by(2));
         let noise = (-median(samples.copied().filter(|&value| value < 0.0)) / MEDIAN_DEPTH).max(white_noise);
         let nodes = rows.flat_map(|y| columns.clone().map(move |x| [x as i32, y as i32]));
-        let seeds = nodes.filter(|&[x, y]| wide.at(x, y) >= self.threshold * noise && is_highest(wide, x, y));
-        let measured = seeds.filter_map(|node| {
+        let peaks = nodes.filter(|&[x, y]| wide.at(x, y) >= self.threshold * noise && is_highest(wide, x, y));
+        let measured = peaks.map(|node| {
             let [x, y] = node.map(|index| index as usize * self.node_spacing + self.node_spacing / 2);
-            let found =
-                self.measure(GaussianEllipse::round([x as f32, y as f32], wide_sigma), noise / white_noise)?;
-            Some((y * self.frame.shape.width + x, found))
+            let start = GaussianEllipse::round([x as f32, y as f32], wide_sigma);
+            (y * self.frame.shape.width + x, self.measure(start, noise / white_noise).unwrap_or_default())
         });
         measured.collect()
     }
@@ -141,7 +146,7 @@ impl<'a> ExtendedFinder<'a> {
         for _ in 0..EXTENDED_FIT_ROUNDS {
             let [long, short] = ellipse.variances();
             let step = (long.sqrt() / FIT_SAMPLES_PER_SIGMA).ceil() as i32;
-            let (next, sum) = ellipse.refined(self.samples(ellipse.centre, step, scatter))?;
+            let (next, sum) = self.refined(ellipse, step, scatter)?;
             (ellipse, height) = (next, sum * (step * step) as f32 / (PI * (long * short).sqrt()));
             let [long, short] = ellipse.variances();
             if short < least || long > most.min(MAX_LENGTH_RATIO * MAX_LENGTH_RATIO * short) {
@@ -151,6 +156,9 @@ impl<'a> ExtendedFinder<'a> {
         let ([x, y], [long, short]) = (ellipse.centre, ellipse.variances());
         let [length, size] = [long, short].map(|variance| (variance - psf_variance).sqrt());
         let snr = height * (long * short / (length * size)).sqrt() / (2.0 * self.sigma * scatter);
+        if snr < self.threshold {
+            return None;
+        }
         // An even line of half length `h` has a variance of `h^2 / 3`.
         let is_streak = length > STREAK_LENGTH_RATIO * size;
         let half_length = if is_streak { (3.0 * (long - short)).sqrt() } else { 0.0 };
@@ -173,17 +181,20 @@ impl<'a> ExtendedFinder<'a> {
             light += weight * or_zero(difference);
             hole += weight * at_least(-template, 0.0);
         }
-        (snr >= self.threshold && hole < MAX_HOLE_SHARE * light).then_some(Detection { flux, ..found })
+        (hole < MAX_HOLE_SHARE * light).then_some(Detection { flux, ..found })
     }
 
-    /// The positions and values of a square of samples around `centre`, `step` pixels apart.
-    fn samples(&self, centre: [f32; 2], step: i32, scatter: f32) -> impl Iterator<Item = ([f32; 2], f32)> {
-        let side = FIT_SAMPLES as i32;
-        let [left, top] = centre.map(|part| (part + 0.5).floor() as i32 - side / 2 * step);
-        let pixels = (0..side).flat_map(move |j| (0..side).map(move |i| [left + i * step, top + j * step]));
-        pixels.filter(|&pixel| self.score.holds(pixel, 1)).map(move |[x, y]| {
-            ([x as f32, y as f32], or_zero(self.score.at(x, y)).max(-MAX_TROUGH_DEPTH * scatter))
-        })
+    /// One step of the fit, on a square of samples that are `step` pixels apart.
+    fn refined(&self, ellipse: GaussianEllipse, step: i32, scatter: f32) -> Option<(GaussianEllipse, f32)> {
+        let [columns, rows]: [[i32; FIT_SAMPLES]; 2] = ellipse.centre.map(|centre| {
+            from_fn(|n| (centre + 0.5).floor() as i32 + (n as i32 - FIT_SAMPLES as i32 / 2) * step)
+        });
+        let rows = rows.into_iter().filter(|&y| self.score.holds([0, y], 1)).map(|y| {
+            let row = self.score.row(y);
+            let pixel = |x: i32| row.get(x as usize).map_or(0.0, |&value| or_zero(value));
+            (y as f32, columns.map(|x| at_least(pixel(x), -MAX_TROUGH_DEPTH * scatter)))
+        });
+        ellipse.refined(&columns.map(|x| x as f32), rows)
     }
 }
 

@@ -24,14 +24,14 @@ use rayon::prelude::*;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use crate::backend::cuda::{DevicePointer, LaunchGrid, Launcher};
+use crate::backend::cuda::{DevicePointer, LaunchGrid, Launcher, TaskCounter};
 use crate::backend::{cpu, cuda};
 use crate::core::frame::{Detection, Shape};
 use crate::stages::common::image_view::ImageView;
 use crate::stages::common::workspace::{CpuFrame, CudaFrame};
 use crate::stages::common::{CpuStage, CudaStage, Pass};
 pub use cutouts::take_cutouts;
-use extended::{ExtendedFinder, NODE_SPACING};
+use extended::{ExtendedFinder, NODE_SPACING, most_tiles};
 use join_streaks::join_streaks;
 use merge_extended::merge_extended;
 use peaks::{PeakFinder, masked_pixels};
@@ -58,20 +58,26 @@ impl Default for Config {
 }
 
 impl Config {
-    /// The detections in the frame's significance image, in the raster order of their peaks.
+    /// The detections in the frame's significance image, by the rows of their peaks, with those of the wide filter
+    /// last in each. Where that one's peak is no extended object, the significance is 0: a GPU has given it its place
+    /// in the list before it knows.
     fn find(&self, frame: &CpuFrame, psf: &PsfProfile) -> Vec<Detection> {
-        let mut found = ExtendedFinder::new(frame, psf, self.threshold as f32).find();
         let finder = PeakFinder::new(frame, psf, self.threshold as f32, self.streaks);
         let rows = (0..frame.shape.height).into_par_iter().with_min_len(cpu::BAND);
-        found.par_extend(rows.flat_map_iter(|y| finder.find_in_row(y)));
-        found.sort_by_key(|&(pixel, _)| pixel);
-        found.dedup_by_key(|&mut (pixel, _)| pixel);
+        let (mut found, mut extended): (Vec<_>, _) = rayon::join(
+            || rows.flat_map_iter(|y| finder.find_in_row(y)).collect(),
+            || ExtendedFinder::new(frame, psf, self.threshold as f32).find(),
+        );
+        extended.sort_by_key(|&(pixel, _)| pixel);
+        found.append(&mut extended);
+        found.sort_by_key(|&(pixel, _)| pixel / frame.shape.width);
         found.into_iter().map(|(_, detection)| detection).collect()
     }
 }
 
 /// Makes one detection of each object that has given several. It runs on the host, after either back end.
 pub fn merge_detections(detections: &mut Vec<Detection>, star_sigma: f32) {
+    detections.retain(|found| found.snr > 0.0);
     merge_extended(detections);
     join_streaks(detections, star_sigma);
 }
@@ -91,24 +97,28 @@ impl CpuStage for Config {
         let mut found = self.find(frame, &psf);
         frame.state.peaks = found.len() as u32;
         found.truncate(self.limit as usize);
-        let masks = found.par_iter().with_min_len(8);
+        let masks = found.par_iter().with_min_len(8).filter(|found| found.snr > 0.0);
         let masked: Vec<_> = masks.flat_map_iter(|found| masked_pixels(found, &psf, frame)).collect();
         masked.into_iter().for_each(|pixel| frame.mask[pixel] = 1);
         frame.detections = found;
     }
 }
 
+/// How many of the `warp_maxima` a block looks at.
+const PARTS_PER_BLOCK: usize = 64;
+
 /// The arguments of the stage's kernels.
 #[repr(C)]
 #[derive(Clone, Copy)]
 struct DetectKernelArgs {
-    /// One bit per pixel, with rows padded to whole words.
+    /// For each row, one bit per pixel and one per node of the wide filter, padded to whole words.
     peak_bits: DevicePointer<u32>,
     row_peaks: DevicePointer<u32>,
-    /// The pixel of each peak, in any order. The top bit marks an extended object's.
+    /// The pixel of each peak, in any order. The top bit marks one of the wide filter.
     peak_pixels: DevicePointer<u32>,
-    /// The extended objects, by the square of twice `NODE_SPACING` in which their peaks lie.
-    extended: DevicePointer<Detection>,
+    /// The scatter around each of those, by the square of twice `NODE_SPACING` in which it lies.
+    wide_scatters: DevicePointer<f32>,
+    spread_scores: DevicePointer<TaskCounter>,
     /// The highest score of each warp's part of the image.
     warp_maxima: DevicePointer<f32>,
     threshold: f32,
@@ -116,7 +126,7 @@ struct DetectKernelArgs {
     streaks: u32,
 }
 
-cuda::kernels! { detect_score, detect_extended, detect_peaks, detect_measure: fn(CudaFrame, DetectKernelArgs) }
+cuda::kernels! { detect_score, detect_peaks, detect_measure: fn(CudaFrame, DetectKernelArgs) }
 
 /// The stage on a GPU.
 pub struct Cuda(DetectKernelArgs);
@@ -128,13 +138,16 @@ impl Cuda {
         let squares = |side: usize| shape.width.div_ceil(side) * shape.height.div_ceil(side);
         let (points, extended) = (squares(PEAK_SEPARATION + 1), squares(2 * NODE_SPACING));
         Ok(Self(DetectKernelArgs {
-            peak_bits: arena.zeros(shape.width.div_ceil(LaunchGrid::WARP) * shape.height)?,
+            peak_bits: arena.zeros(
+                (shape.width + shape.width / NODE_SPACING).div_ceil(LaunchGrid::WARP) * shape.height,
+            )?,
             row_peaks: arena.zeros(shape.height)?,
             threshold: config.threshold as f32,
             limit: config.limit,
             streaks: config.streaks.into(),
             peak_pixels: arena.zeros(points + extended)?,
-            extended: arena.zeros(extended)?,
+            wide_scatters: arena.zeros(extended)?,
+            spread_scores: arena.zeros(1)?,
             warp_maxima: arena.zeros(LaunchGrid::regions(shape).warp_count())?,
         }))
     }
@@ -146,13 +159,13 @@ impl CudaStage for Cuda {
             return Ok(());
         }
         let regions = LaunchGrid::regions(frame.shape());
-        let maxima = LaunchGrid::blocks(regions.warp_count().div_ceil(LaunchGrid::WARP));
+        let peaks =
+            LaunchGrid::blocks(regions.warp_count().div_ceil(PARTS_PER_BLOCK) + most_tiles(frame.shape()));
         frame.detection_limit = self.0.limit;
         // SAFETY: the arguments were allocated for the frame's shape, and it has room for `limit` detections.
         unsafe {
             gpu.queue(kernel::detect_score, regions, *frame, self.0)?;
-            gpu.queue(kernel::detect_extended, LaunchGrid::grid_stride(), *frame, self.0)?;
-            gpu.queue(kernel::detect_peaks, maxima, *frame, self.0)?;
+            gpu.queue(kernel::detect_peaks, peaks, *frame, self.0)?;
             gpu.queue(kernel::detect_measure, LaunchGrid::grid_stride(), *frame, self.0)
         }
     }

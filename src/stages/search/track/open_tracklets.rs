@@ -17,7 +17,7 @@ use super::tracklet::{MotionFit, Tracklet, TrackletCuts, mean};
 use crate::stages::common::motion::{Vector, between, distance_squared, length};
 
 /// Work on fewer whole tracklets than this does not repay waking a thread.
-pub const TRACKS_PER_TASK: usize = 8;
+const TRACKS_PER_TASK: usize = 8;
 /// The same for single steps of tracklets.
 const STEPS_PER_TASK: usize = 128;
 /// To stitch two tracklets, this many links at their ends are compared.

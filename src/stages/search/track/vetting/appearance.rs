@@ -244,7 +244,9 @@ impl Appearance {
         let sky = self.template.median();
         let stars = self.template.map(|_, value| (value - sky).max(0.0));
         let is_off_path = |[x, y]: [f32; 2]| {
-            path.is_none_or(|[cos, sin]| ((y - MIDDLE[1]) * cos - (x - MIDDLE[0]) * sin).abs() > 1.5 * self.sigma)
+            path.is_none_or(|[cos, sin]| {
+                ((y - MIDDLE[1]) * cos - (x - MIDDLE[0]) * sin).abs() > 1.5 * self.sigma
+            })
         };
         let misfit = |stamp: &Stamp| {
             let model = stamp.fit(self.sigma)?;

@@ -77,7 +77,14 @@ impl TrackCandidate {
     pub fn stacked(track: Track) -> Self {
         let frames = track.points[track.points.len() - 1].frame - track.points[0].frame;
         let travel = length(track.velocity) * frames as f64;
-        Self { track, links: Vec::new(), excluded: None, travel, is_lasting: true, has_path_of_hot_pixel: false }
+        Self {
+            track,
+            links: Vec::new(),
+            excluded: None,
+            travel,
+            is_lasting: true,
+            has_path_of_hot_pixel: false,
+        }
     }
 
     pub(super) fn has_streaks(&self) -> bool {

@@ -63,7 +63,8 @@ impl CutoutCache {
         let mut frame = FrameCutouts { frame: record.origin.index, stars, listed, cutouts };
         if frame.listed.len() > MAX_PER_FRAME {
             let snr = |listed: &u32| detections[*listed as usize].snr;
-            let mut taken = Vec::from_iter(frame.listed.iter().copied().filter(|&listed| frame.get(listed).is_some()));
+            let mut taken =
+                Vec::from_iter(frame.listed.iter().copied().filter(|&listed| frame.get(listed).is_some()));
             taken.sort_by(|a, b| snr(b).total_cmp(&snr(a)));
             taken.truncate(MAX_PER_FRAME);
             frame.keep_only(taken);
@@ -84,8 +85,11 @@ impl CutoutCache {
 
     /// Views of a candidate from its first link to its last.
     pub fn sightings(&self, links: &[LinkedDetection]) -> Vec<Sighting> {
-        let found = Vec::from_iter(links.iter().filter_map(|link| Some((self.find(link)?, &link.point.detection))));
-        evenly_spaced(&found, MAX_SIGHTINGS).map(|(pair, seen)| Sighting::single(pair, seen, self.bin)).collect()
+        let found =
+            Vec::from_iter(links.iter().filter_map(|link| Some((self.find(link)?, &link.point.detection))));
+        evenly_spaced(&found, MAX_SIGHTINGS)
+            .map(|(pair, seen)| Sighting::single(pair, seen, self.bin))
+            .collect()
     }
 
     /// The stars half-way through a track, or as near to that as is kept.

@@ -23,7 +23,7 @@ pub use self::candidate::TrackCandidate;
 use self::cutouts::CutoutCache;
 pub use self::formation::Course;
 use self::formation::{Companions, RecentCourses};
-use super::open_tracklets::{OpenTracklets, TRACKS_PER_TASK};
+use super::open_tracklets::OpenTracklets;
 use crate::core::frame::{FrameRecord, Track, TrackMethod};
 use crate::core::rejection::{RejectedCandidate, RejectionReason};
 
@@ -81,8 +81,7 @@ impl Vetter {
             }
             (candidate, verdict)
         };
-        let judged: Vec<_> =
-            candidates.into_par_iter().zip(&courses).with_min_len(TRACKS_PER_TASK).map(judge).collect();
+        let judged: Vec<_> = candidates.into_par_iter().zip(&courses).map(judge).collect();
         for ((_, verdict), &course) in judged.iter().zip(&courses) {
             self.recent.push(course, verdict.err());
         }

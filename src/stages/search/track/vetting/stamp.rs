@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use crate::core::cutout::Cutout;
 use crate::stages::common::image_view::{at_least, median, or_zero};
-use crate::stages::common::moments::GaussianEllipse;
+use crate::stages::common::moments::{GaussianEllipse, gaussian};
 
 const SIDE: usize = Cutout::SIDE;
 /// The pixel that holds the candidate.
@@ -62,7 +62,11 @@ impl Stamp {
 
     /// The sums of `terms` over the pixels in these rows that are not blank, given their column, row and value.
     #[inline(always)]
-    fn sums<const N: usize>(&self, rows: Range<usize>, terms: impl Fn([f32; 2], f32) -> [f32; N]) -> [f32; N] {
+    fn sums<const N: usize>(
+        &self,
+        rows: Range<usize>,
+        terms: impl Fn([f32; 2], f32) -> [f32; N],
+    ) -> [f32; N] {
         let mut by_column = [[0.0; SIDE]; N];
         for y in rows {
             let row = &self.0.as_chunks::<SIDE>().0[y];
@@ -90,7 +94,8 @@ impl Stamp {
         // Integers are ranked several times as fast. This maps floats to them in order, and back.
         let ordered = |bits: i32| bits ^ (bits >> 31 & i32::MAX);
         let known = self.0.iter().filter(|value| !value.is_nan()).count();
-        let mut keys = self.0.map(|value| if value.is_nan() { i32::MAX } else { ordered(value.to_bits() as i32) });
+        let mut keys =
+            self.0.map(|value| if value.is_nan() { i32::MAX } else { ordered(value.to_bits() as i32) });
         f32::from_bits(ordered(*keys.select_nth_unstable(known / 2).1) as u32)
     }
 
@@ -114,7 +119,9 @@ impl Stamp {
         let pass = |plane: [f32; Cutout::PIXELS]| {
             let smoothed: [[f32; SIDE]; SIDE] = from_fn(|y| {
                 let rows = plane.as_chunks::<SIDE>().0.iter().enumerate();
-                rows.fold([0.0; SIDE], |sums, (other, row)| from_fn(|x| sums[x] + taps[other.abs_diff(y)] * row[x]))
+                rows.fold([0.0; SIDE], |sums, (other, row)| {
+                    from_fn(|x| sums[x] + taps[other.abs_diff(y)] * row[x])
+                })
             });
             from_fn(|n| smoothed[n % SIDE][n / SIDE])
         };
@@ -157,7 +164,8 @@ impl Stamp {
         let variance = sigma * sigma + 1.0 / 12.0;
         let extent = reach[1].abs() + GAUSSIAN_RADIUS * variance.sqrt();
         let rows = (centre[1] - extent + 1.0) as usize..SIDE.min((centre[1] + extent + 1.0) as usize);
-        let (per_reach, per_variance) = (1.0 / (reach[0].powi(2) + reach[1].powi(2)).max(f32::EPSILON), 1.0 / variance);
+        let (per_reach, per_variance) =
+            (1.0 / (reach[0].powi(2) + reach[1].powi(2)).max(f32::EPSILON), 1.0 / variance);
         let (amplitude, _, energy) = self.regress(rows, |[x, y]| {
             let (dx, dy) = (x - centre[0], y - centre[1]);
             let along = ((dx * reach[0] + dy * reach[1]) * per_reach).clamp(-1.0, 1.0);
@@ -169,17 +177,17 @@ impl Stamp {
     /// The light of the elliptical Gaussian that fits on a flat sky, starting from this `sigma`; `None` unless it lies
     /// at the middle.
     pub fn fit(&self, sigma: f32) -> Option<Self> {
-        let (mut ellipse, mut level, mut amplitude) = (GaussianEllipse::round(MIDDLE, sigma), self.median(), 0.0);
-        let height = |ellipse: GaussianEllipse| move |at| gaussian(ellipse.sigmas_squared(at));
+        let (mut ellipse, mut level, mut amplitude) =
+            (GaussianEllipse::round(MIDDLE, sigma), self.median(), 0.0);
         for _ in 0..FIT_ROUNDS {
-            let weight = height(ellipse);
-            let sums = self.sums(0..SIDE, |at, value| ellipse.moment_terms(at, weight(at) * (value - level)));
-            let Some(next) = ellipse.matching(sums) else { break };
+            let light = self.map(|_, value| or_zero(value - level));
+            let rows = COLUMNS.into_iter().zip(light.0.as_chunks::<SIDE>().0);
+            let Some((next, _)) = ellipse.refined(&COLUMNS, rows) else { break };
             ellipse = next;
-            (amplitude, level, _) = self.regress(0..SIDE, height(ellipse));
+            (amplitude, level, _) = self.regress(0..SIDE, |at| ellipse.height(at));
         }
-        let is_at_middle = amplitude > 0.0 && height(ellipse)(MIDDLE) > 0.5;
-        is_at_middle.then(|| self.map(|at, _| amplitude * height(ellipse)(at)))
+        (amplitude > 0.0 && ellipse.height(MIDDLE) > 0.5)
+            .then(|| self.map(|at, _| amplitude * ellipse.height(at)))
     }
 
     /// The amplitude and the flat sky that fit a `model`, which is zero outside these rows, and the sum of its squares
@@ -195,10 +203,4 @@ impl Stamp {
         let amplitude = (products - sum * light / count) / energy;
         (amplitude, (light - amplitude * sum) / count, energy)
     }
-}
-
-/// A Gaussian's height at this square of the distance in sigmas, to within 0.5% of its peak. `exp` takes ten times as long.
-#[inline(always)]
-fn gaussian(sigmas_squared: f32) -> f32 {
-    at_least(1.0 - sigmas_squared / 128.0, 0.75).powi(64)
 }
