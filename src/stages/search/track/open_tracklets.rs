@@ -167,15 +167,17 @@ fn agreement(
     if goes_on_in_line(tail, &new[..new.len().min(COMPARED_LINKS)], cuts) {
         return Some(tail.len());
     }
-    let on_course = |link: &&LinkedDetection| {
-        let (expected, margin) = backward.expect(link.time);
+    let is_on_course = |filter: &KalmanFilter, link: &LinkedDetection| {
+        let (expected, margin) = filter.expect(link.time);
         distance_squared(expected, link.position) < margin * margin
     };
-    let agreeing = tail.iter().filter(on_course).count();
+    let agreeing = tail.iter().filter(|link| is_on_course(backward, link)).count();
     if 4 * agreeing < 3 * tail.len() {
         return None;
     }
-    let forward = KalmanFilter::through(tail, cuts.timing)?;
+    // Each must lead to the other, since long streaks could have come from anywhere.
+    let forward =
+        KalmanFilter::through(tail, cuts.timing).filter(|forward| is_on_course(forward, &new[0]))?;
     let margin = forward.velocity_margin() + backward.predict(tail[0].time).velocity_margin();
     (distance_squared(forward.velocity, backward.velocity) < margin.powi(2)).then_some(agreeing)
 }

@@ -229,10 +229,29 @@ impl<'a> TrackletSeeder<'a> {
         let link = |(serial, slot)| self.history.frame(serial)?.free_link(slot);
         let (first, second) = (link(pair.members[0])?, link(pair.members[1])?);
         let threshold = trials.threshold(pair.grade, self.cuts.false_tracks);
-        let mut succeeds = |clutter| {
+        let mut grow = |clutter| {
             let search = DetectionChainSearch { history: self.history, cuts: self.cuts, clutter };
-            search.grow_pair([&first, &second], threshold, &self.persistence, chain)
+            search
+                .grow_pair([&first, &second], threshold, &self.persistence, chain)
+                .then(|| chain.links.clone())
         };
-        (succeeds(ClutterMode::Ignore) && succeeds(ClutterMode::Measure)).then(|| chain.links.clone())
+        let (all, clear) = (grow(ClutterMode::Ignore)?, grow(ClutterMode::Measure)?);
+        Some(with_gaps_filled(clear, &all))
     }
+}
+
+/// The `clear` links, and those of `all` that lie between two of them. On a curve, an object's own detections pass
+/// for clutter.
+fn with_gaps_filled(clear: Vec<LinkedDetection>, all: &[LinkedDetection]) -> Vec<LinkedDetection> {
+    let index_in_all = |link: &LinkedDetection| {
+        all.binary_search_by_key(&(link.serial, link.slot), |other| (other.serial, other.slot)).ok()
+    };
+    let mut links = vec![clear[0]];
+    for step in clear.windows(2) {
+        if let (Some(from), Some(to)) = (index_in_all(&step[0]), index_in_all(&step[1])) {
+            links.extend(all[from + 1..to].iter().filter(|link| link.is_bright()));
+        }
+        links.push(step[1]);
+    }
+    links
 }

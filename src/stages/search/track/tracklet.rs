@@ -106,6 +106,7 @@ impl Tracklet {
     /// Itself without chance detections at its end, if it still passes the cuts as a whole.
     pub fn trimmed(mut self, cuts: &TrackletCuts) -> Option<Self> {
         self.links.truncate(self.last_piece + best_length(&self.links[self.last_piece..], cuts.timing));
+        self.links.truncate(moving_length(&self.links));
         cuts.accepts(&self.links).then_some(self)
     }
 }
@@ -237,6 +238,22 @@ pub fn best_length(links: &[LinkedDetection], timing: CadenceEstimate) -> usize 
         filter.update(link);
     }
     keep
+}
+
+/// After how many of `links` their object comes to rest. None does so at once: the others are of a star or a leaf that
+/// lay in its way when it had faded.
+fn moving_length(links: &[LinkedDetection]) -> usize {
+    /// What rests stays within this many widths, for as long as the object would have taken to go `FAR`.
+    const REST: f64 = 4.0;
+    let last = &links[links.len() - 1];
+    let rests = |link: &&LinkedDetection| {
+        distance_squared(link.position, last.position) < (REST * last.width()).powi(2)
+    };
+    let (moving, resting) = links.split_at(links.len() - links.iter().rev().take_while(rests).count());
+    let [_, _, _, ..] = moving else { return links.len() };
+    let speed = length(MotionFit::fit(&moving[moving.len().saturating_sub(12)..]).motion.velocity);
+    let would_go = resting.first().map_or(0.0, |first| speed * (last.time - first.time));
+    if would_go > FAR * last.width() { moving.len() } else { links.len() }
 }
 
 /// The mean of a value over `links`.

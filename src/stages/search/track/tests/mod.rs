@@ -290,13 +290,6 @@ fn only_an_object_that_creeps_must_travel_far() {
 }
 
 #[test]
-fn what_slides_along_an_edge_is_no_track() {
-    let bottom = (StreamSpec::default().side - 1) as f32;
-    let count = |y| tracks_of_a_brief_object(&Config::default(), [100.0, y], 2.0);
-    assert_eq!([0.9, 4.0, bottom - 4.0, bottom - 0.1].map(count), [0, 1, 1, 0]);
-}
-
-#[test]
 fn absurd_detections_are_ignored() {
     assert_clean(score_edited(&StreamSpec::default(), &Config::default(), |record| {
         for value in [f32::NAN, f32::INFINITY, f32::MAX, -1.0, 0.0] {

@@ -163,3 +163,13 @@ fn says_when_no_track_was_possible() {
     assert!(why(20, "max_speed = 0.1").contains("at max_speed"));
     assert!(why(20, "min_speed = 400\nmax_speed = 500").contains("at min_speed"));
 }
+
+#[test]
+fn a_meteor_does_not_go_on_as_what_flickers_further_along_its_line() {
+    let seen = |frame: f32| match frame as u32 {
+        20..34 => Some([5.0 * frame, 300.0, 20.0]),
+        44..90 => Some([220.0 + 0.7 * (1.3 * frame).sin(), 300.0, 25.0]),
+        _ => None,
+    };
+    assert_eq!(lengths(&tracks_of(&Config::default(), seen)), [14]);
+}

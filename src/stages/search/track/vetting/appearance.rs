@@ -8,7 +8,7 @@ use std::f32::consts::{PI, SQRT_2};
 use serde::{Deserialize, Serialize};
 
 use super::stamp::{MIDDLE, Stamp};
-use crate::core::cutout::{CutoutPair, MAX_CUTOUT_SIGMA};
+use crate::core::cutout::{Cutout, CutoutPair, MAX_CUTOUT_SIGMA};
 use crate::core::frame::{Detection, SkyConditions};
 use crate::core::statistics::evenly_spaced;
 use crate::stages::common::image_view::{median, or_zero};
@@ -47,10 +47,6 @@ const TRAIL_COSINE: f32 = 0.8;
 const STAR_CONTRAST: f32 = 4.0;
 /// A hole in the template explains a candidate if its depth is this share of that one's height.
 const HOLE_SHARE: f32 = 0.6;
-/// Scenery scatters by this share of the height of a candidate that is one of its parts.
-const SCENERY_SHARE: f32 = 0.15;
-/// A template of only four frames scatters by this share of a frame's noise on an empty sky.
-const TEMPLATE_NOISE: f32 = 0.5;
 /// Subtracting a star beside a mover may leave this share of it.
 const STAR_RESIDUAL: f32 = 0.1;
 /// A misfit is what exceeds this many times the variance of the noise, which is known only roughly.
@@ -122,6 +118,10 @@ pub enum ImageWidth {
 /// The stacked stamps of a candidate.
 pub struct Appearance {
     pub width: ImageWidth,
+    /// That of the best model in all sightings together, against the noise and the sky of their own pixels.
+    pub significance: f32,
+    /// The side of a stamp, in the input's pixels.
+    pub side: f32,
     /// All three are smoothed.
     difference: Stamp,
     frame: Stamp,
@@ -132,8 +132,6 @@ pub struct Appearance {
     noise: f32,
     /// That of the object in them, in their pixels.
     sigma: f32,
-    /// The usual scatter of the template in a single sighting.
-    scenery: f32,
 }
 
 impl Appearance {
@@ -159,17 +157,16 @@ impl Appearance {
         };
         let (difference, sigma) = (stack(0, 1), smoothing.hypot(sigma));
         let frame = Stamp::median_of(sightings.iter().map(|seen| &seen.frame)).smoothed(smoothing);
+        let (width, significance) = width(&sightings, stars);
         Some(Self {
-            width: width(&sightings, stars),
+            width,
+            significance,
+            side: bin * Cutout::SIDE as f32,
             template: frame.zip(&difference, |all, new| all - or_zero(new)),
             height: difference.height(sigma),
             difference,
             frame,
             noise,
-            scenery: median(
-                evenly_spaced(&sightings, SCATTER_SIGHTINGS)
-                    .map(|seen| seen.frame.zip(&seen.difference, |all, new| all - new).scatter()),
-            ),
             sigma,
         })
     }
@@ -187,11 +184,6 @@ impl Appearance {
     pub fn is_hole_in_template(&self) -> bool {
         let depth = self.template.median().min(0.0) - self.template.at(MIDDLE);
         depth > HOLE_SHARE * self.height.max(CLEAR * self.noise)
-    }
-
-    /// Whether it never leaves things that are about as bright, such as lit leaves.
-    pub fn is_in_scenery(&self) -> bool {
-        self.scenery > (SCENERY_SHARE * self.height).max(TEMPLATE_NOISE)
     }
 
     /// Whether it is a place on a ridge, such as a ghost's rim or a bright star's spike or bleed.
@@ -222,18 +214,11 @@ impl Appearance {
         })
     }
 
-    /// Whether a streak along this unit vector is the edge of something bright, with no dark sky on one side.
-    pub fn is_step(&self, direction: [f32; 2]) -> bool {
-        let [left, middle, right] = self.difference.cross_section(direction, self.flank());
-        let step = (left - right).abs();
-        // Along the frame's border one side is blank.
-        step.is_nan() || step > CLEAR * SQRT_2 * self.noise && middle - left.max(right) < 0.5 * step
-    }
-
-    /// Whether the frames are far brighter on one side of this unit vector than on the other, as at a dark border.
-    pub fn follows_border(&self, direction: [f32; 2]) -> bool {
-        let [left, _, right] = self.frame.cross_section(direction, self.flank());
-        (left - right).abs() > LOW_RIDGE * self.height
+    /// Whether the frames are far brighter on one side of this unit vector than on the other, as along a cloud's edge
+    /// or a dark border. Subtracting the background turns such a step into a ridge.
+    pub fn follows_step(&self, direction: [f32; 2]) -> bool {
+        self.frame.step(direction, self.flank()).abs()
+            > (LOW_RIDGE * self.height).max(CLEAR * SQRT_2 * self.noise)
     }
 
     /// What a patch of light leaves unexplained beyond the noise, as a share of that patch.
@@ -241,6 +226,15 @@ impl Appearance {
     /// A slow mover's trace in the template spoils the difference, and a star nearby the frame, so the better counts.
     /// With a `path`, whatever lies along that unit vector is let be: a wake, or the next of a train.
     pub fn misfit(&self, path: Option<[f32; 2]>) -> f32 {
+        self.misfit_of(&self.difference, path).min(self.misfit_in_frames(path))
+    }
+
+    /// The same in the frames alone. Of something large that creeps, the difference shows only the leading edge.
+    pub fn misfit_in_frames(&self, path: Option<[f32; 2]>) -> f32 {
+        self.misfit_of(&self.frame, path)
+    }
+
+    fn misfit_of(&self, stamp: &Stamp, path: Option<[f32; 2]>) -> f32 {
         let sky = self.template.median();
         let stars = self.template.map(|_, value| (value - sky).max(0.0));
         let is_off_path = |[x, y]: [f32; 2]| {
@@ -248,26 +242,23 @@ impl Appearance {
                 ((y - MIDDLE[1]) * cos - (x - MIDDLE[0]) * sin).abs() > 1.5 * self.sigma
             })
         };
-        let misfit = |stamp: &Stamp| {
-            let model = stamp.fit(self.sigma)?;
-            let rest = stamp.zip(&model, |value, model| value - model);
-            let rest = rest.map(|at, value| if is_off_path(at) { value } else { f32::NAN });
-            let level = rest.median();
-            let unexplained = rest.zip(&stars, |value, stars| {
-                // The template holds a slow mover's own trace, which leaves a trough.
-                let allowed = stars * if value < level { 1.0 } else { STAR_RESIDUAL };
-                let beyond = (value - level).abs() - allowed;
-                beyond * beyond * f32::from(beyond > 0.0) - NOISE_MARGIN * self.noise.powi(2)
-            });
-            let light = stamp.zip(&model, |value, model| if value.is_nan() { value } else { model * model });
-            Some((unexplained.sum().max(0.0) / light.sum()).sqrt())
-        };
-        [&self.difference, &self.frame].into_iter().filter_map(misfit).fold(f32::INFINITY, f32::min)
+        let Some(model) = stamp.fit(self.sigma) else { return f32::INFINITY };
+        let rest = stamp.zip(&model, |value, model| value - model);
+        let rest = rest.map(|at, value| if is_off_path(at) { value } else { f32::NAN });
+        let level = rest.median();
+        let unexplained = rest.zip(&stars, |value, stars| {
+            // The template holds a slow mover's own trace, which leaves a trough.
+            let allowed = stars * if value < level { 1.0 } else { STAR_RESIDUAL };
+            let beyond = (value - level).abs() - allowed;
+            beyond * beyond * f32::from(beyond > 0.0) - NOISE_MARGIN * self.noise.powi(2)
+        });
+        let light = stamp.zip(&model, |value, model| if value.is_nan() { value } else { model * model });
+        (unexplained.sum().max(0.0) / light.sum()).sqrt()
     }
 }
 
-/// Compares models of several widths on each sighting, at its own centre.
-fn width(sightings: &[Sighting], stars: &StarProfile) -> ImageWidth {
+/// Compares models of several widths on each sighting, at its own centre. Also returns the best one's significance.
+fn width(sightings: &[Sighting], stars: &StarProfile) -> (ImageWidth, f32) {
     let noise =
         median(evenly_spaced(sightings, SCATTER_SIGHTINGS).map(|seen| seen.difference.scatter())).max(1.0);
     let chi_square = |sigma: f32, reach: [f32; 2]| {
@@ -280,18 +271,24 @@ fn width(sightings: &[Sighting], stars: &StarProfile) -> ImageWidth {
     let round = |sigma: f32| chi_square(sigma, [0.0; 2]);
     let [narrow, starlike, wide] =
         [NARROW_RATIO, 1.0, WIDE_RATIO].map(|ratio| round(ratio * stars.sigma as f32));
-    if wide > starlike + DECISIVE {
-        return ImageWidth::Wide;
-    }
     // One pixel, or a short row of them in any direction.
     let defects = [[0.0, 0.0], [1.0, 0.0], [0.0, 1.0], [0.8, 0.8], [0.8, -0.8]]
         .map(|reach| reach.map(|part| part * stars.bin));
     let optical = OPTICAL_SIGMA * stars.bin;
-    if stars.is_measured && stars.sigma as f32 >= optical {
-        let bar = round(optical).max(starlike + DECISIVE);
-        if defects.into_iter().any(|reach| chi_square(DEFECT_SIGMA * stars.bin, reach) > bar) {
-            return ImageWidth::Sharp;
-        }
-    }
-    if starlike > narrow + DECISIVE { ImageWidth::Starlike } else { ImageWidth::Undecided }
+    let is_sharp = || {
+        // In a binned stamp, a row of defects is as wide as an image that is a little wider than the sharpest.
+        let sigmas = [optical, 1.5 * optical].into_iter().filter(|&sigma| sigma <= stars.sigma as f32);
+        let bar = sigmas.map(round).fold(starlike + DECISIVE, f32::max);
+        defects.into_iter().any(|reach| chi_square(DEFECT_SIGMA * stars.bin, reach) > bar)
+    };
+    let width = if wide > starlike + DECISIVE {
+        ImageWidth::Wide
+    } else if stars.is_measured && stars.sigma as f32 >= optical && is_sharp() {
+        ImageWidth::Sharp
+    } else if starlike > narrow + DECISIVE {
+        ImageWidth::Starlike
+    } else {
+        ImageWidth::Undecided
+    };
+    (width, narrow.max(starlike).max(wide).sqrt())
 }

@@ -5,15 +5,17 @@ use super::super::geometry::heading;
 use super::super::history::DetectionHistory;
 use super::super::linked_detection::LinkedDetection;
 use super::super::tracklet::{MotionFit, TrackletCuts, mean, residual_squared, to_track};
-use crate::core::frame::{Shape, Track, TrackPoint};
+use crate::core::frame::{Track, TrackPoint};
 use crate::core::rejection::RejectionReason;
 use crate::core::statistics;
-use crate::stages::common::motion::{Vector, between, distance_squared, length};
+use crate::stages::common::motion::{LinearMotion, Vector, between, distance_squared, length};
 
 /// An object that moves less than this many star sigmas in a frame overlaps its last image.
 const OVERLAP: f64 = 1.5;
 /// Stars' residuals, leaves and a codec's blocks seldom creep further than this many star sigmas.
 const CREEP: f64 = 12.0;
+/// An aircraft, or a fireball that breaks up, goes at least this many.
+const FLIGHT: f64 = 50.0;
 /// A candidate lasts if it spans this many searched frames, or half of those so far.
 const LASTING_FRAMES: u64 = 32;
 
@@ -58,11 +60,8 @@ impl TrackCandidate {
             Some(RejectionReason::TooFast)
         } else if overlaps && candidate.travel < config.min_travel * star_sigma {
             Some(RejectionReason::ShortTravel)
-        } else if !config.stationary && candidate.is_on_sensor(star_sigma) {
-            Some(RejectionReason::Defect)
         } else {
-            let is_at_border = history.oldest().is_some_and(|frame| stays_at_border(links, frame.sensor));
-            is_at_border.then_some(RejectionReason::Edge)
+            (!config.stationary && candidate.is_on_sensor(star_sigma)).then_some(RejectionReason::Defect)
         };
         candidate
     }
@@ -94,6 +93,22 @@ impl TrackCandidate {
     /// Whether it leaves its last image behind in each frame.
     pub(super) fn is_fast(&self, star_sigma: f64) -> bool {
         length(self.track.velocity) >= OVERLAP * star_sigma
+    }
+
+    /// Whether its points usually depart from the line between their neighbours by half a step, beyond what the noise
+    /// and its own width explain. The brightest place of something larger does.
+    pub(super) fn is_erratic(&self) -> bool {
+        let departure = |[before, link, after]: &[LinkedDetection; 3]| {
+            let line = LinearMotion::through((before.time, before.position), (after.time, after.position));
+            let error = (3.0 / f64::from(link.point.detection.snr) + 0.1) * link.width();
+            residual_squared(link, &line).sqrt() - error
+        };
+        statistics::median(self.links.array_windows().map(departure))
+            .is_some_and(|usual| usual > 0.5 * length(self.track.velocity))
+    }
+
+    pub(super) fn is_in_flight(&self, star_sigma: f64) -> bool {
+        self.travel >= FLIGHT * star_sigma
     }
 
     pub(super) fn is_far(&self, star_sigma: f64) -> bool {
@@ -134,16 +149,6 @@ fn spread<'a>(points: impl Iterator<Item = &'a TrackPoint> + Clone) -> (Vector, 
     };
     let middle = [0, 1].map(|axis| typical(&|position| position[axis]));
     (middle, typical(&|position| distance_squared(position, middle)).sqrt())
-}
-
-/// Whether `links` never leave the outermost pixels of one side, along which a codec smears what it pads a frame with.
-fn stays_at_border(links: &[LinkedDetection], sensor: Shape) -> bool {
-    /// In pixels.
-    const BORDER_WIDTH: f64 = 2.0;
-    let sides = [(0, 0), (0, sensor.width - 1), (1, 0), (1, sensor.height - 1)];
-    sides.into_iter().any(|(axis, side)| {
-        links.iter().all(|link| (on_sensor(&link.point)[axis] - side as f64).abs() < BORDER_WIDTH)
-    })
 }
 
 /// An object in the sky shakes with the stars when the telescope does, and has no reason to sit on a pixel's centre.

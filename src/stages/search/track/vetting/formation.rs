@@ -7,11 +7,14 @@ use std::collections::VecDeque;
 
 use serde::{Deserialize, Serialize};
 
-use super::super::geometry::LineSegment;
+use super::super::geometry::{LineSegment, along_and_across, heading};
+use super::super::history::HISTORY_FRAMES;
+use super::super::linked_detection::LinkedDetection;
 use super::super::tracklet::Tracklet;
 use super::candidate::on_sensor;
 use crate::core::frame::{Track, TrackPoint};
 use crate::core::rejection::RejectionReason;
+use crate::core::statistics::{evenly_spaced, median};
 use crate::stages::common::moments::GaussianEllipse;
 use crate::stages::common::motion::{Vector, advance, between, length};
 
@@ -23,17 +26,17 @@ const PATH_ERROR: f64 = 1.0;
 /// The share by which the motions of stars differ across the part of a wide field that is near one of them.
 const DRIFT_SHARE: f64 = 0.25;
 /// So many are no coincidence, and so many no fleet of satellites.
-const SEVERAL: usize = 5;
+pub const SEVERAL: usize = 5;
 const DOZENS: usize = 24;
 /// A group that is narrower than this share of its length is a line.
 const LINE_SHARE: f32 = 0.15;
 /// What is this many times as significant as another is its source rather than its equal.
-const LEAD: f64 = 3.0;
+const LEAD: f64 = 8.0;
 /// Paths within this many star sigmas are of one thing.
 const SAME_PATH: f64 = 3.0;
 
 /// When and how a candidate moves.
-#[derive(Clone, Copy, Serialize, Deserialize)]
+#[derive(Clone, Copy, PartialEq, Serialize, Deserialize)]
 pub struct Course {
     frames: [u64; 2],
     /// Its first and last positions on the sensor.
@@ -79,6 +82,33 @@ impl Course {
         self.overlaps(other) && length(between(self.velocity, other.velocity)) <= tolerance
     }
 
+    /// Whether two of the `others` had just been where it is, at most of its `links`. A mover crosses an empty sky,
+    /// and its fragments come after it.
+    pub fn follows_others<'a>(
+        &self,
+        links: &[LinkedDetection],
+        others: impl Iterator<Item = &'a Self> + Clone,
+    ) -> bool {
+        const PLACES: usize = 9;
+        let count = |link: &LinkedDetection| {
+            let (place, radius) =
+                (on_sensor(&link.point), SAME_PATH * link.width().max(2.0 * link.star_sigma));
+            others
+                .clone()
+                .filter(|other| *other != self && other.went_before(place, link.point.frame, radius))
+                .count()
+        };
+        median(evenly_spaced(links, PLACES).map(count)) >= Some(2)
+    }
+
+    /// Whether it came within `radius` pixels of a place on the sensor, and was ahead of what was there in `frame`.
+    fn went_before(&self, place: Vector, frame: u64, radius: f64) -> bool {
+        let (path, [first, last]) = (self.path(), self.frames.map(|frame| frame as f64));
+        let [along, _] = along_and_across(between(self.ends[0], place), heading(path.reach));
+        let arrival = first + (last - first) * along / (2.0 * path.half_length());
+        path.distance(place) <= radius && (0.0..HISTORY_FRAMES as f64).contains(&(frame as f64 - arrival))
+    }
+
     fn path(&self) -> LineSegment {
         let reach = between(self.ends[0], self.ends[1]).map(|part| 0.5 * part);
         LineSegment { middle: advance(self.ends[0], reach, 1.0), reach }
@@ -104,11 +134,11 @@ impl RecentCourses {
         self.0.iter().map(|(course, _)| *course)
     }
 
-    /// Whether several that move as this course does were found to be defects or pieces of something.
-    pub fn moves_with_artefacts(&self, course: &Course) -> bool {
+    /// How many that move as this course does were found to be defects or pieces of something.
+    pub fn artefacts_moving_as(&self, course: &Course) -> usize {
         use RejectionReason::{Defect, Edge, Formation};
         let artefacts = self.0.iter().filter(|(_, reason)| matches!(reason, Some(Defect | Edge | Formation)));
-        artefacts.filter(|(other, _)| course.moves_as(other, VELOCITY_SHARE)).count() >= SEVERAL
+        artefacts.filter(|(other, _)| course.moves_as(other, VELOCITY_SHARE)).count()
     }
 
     /// Fails if something on the same course was found to be no mover.
@@ -144,15 +174,19 @@ impl<'a> Companions<'a> {
         }
     }
 
-    /// Whether it is one of several that are about as bright.
-    pub fn are_many(&self) -> bool {
-        self.members.iter().filter(|other| LEAD * other.snr > self.course.snr).count() >= SEVERAL
+    pub fn has(&self, other: &Course) -> bool {
+        self.members.contains(&other)
+    }
+
+    /// Whether so many, itself among them, are about as bright.
+    pub fn are_at_least(&self, count: usize) -> bool {
+        self.members.iter().filter(|other| LEAD * other.snr > self.course.snr).count() >= count
     }
 
     /// Whether they cover an area, and are too many for objects of their kind.
     pub fn fill_a_field(&self) -> bool {
         let extended = self.members.iter().filter(|other| other.is_extended).count();
-        let are_clouds = self.course.is_extended && extended >= SEVERAL && self.are_many();
+        let are_clouds = self.course.is_extended && extended >= SEVERAL && self.are_at_least(SEVERAL);
         let fewest = if self.may_be_stars || are_clouds { SEVERAL } else { DOZENS };
         self.members.len() >= fewest && !self.lie_on_a_line()
     }

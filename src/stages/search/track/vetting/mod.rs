@@ -22,7 +22,7 @@ use self::appearance::{Appearance, ImageWidth, StarProfile};
 pub use self::candidate::TrackCandidate;
 use self::cutouts::CutoutCache;
 pub use self::formation::Course;
-use self::formation::{Companions, RecentCourses};
+use self::formation::{Companions, RecentCourses, SEVERAL};
 use super::open_tracklets::OpenTracklets;
 use crate::core::frame::{FrameRecord, Track, TrackMethod};
 use crate::core::rejection::{RejectedCandidate, RejectionReason};
@@ -32,6 +32,19 @@ const MAX_MISFIT: f32 = 0.25;
 const MAX_WIDE_MISFIT: f32 = 0.5;
 /// What subtracting a bright star leaves can pass for a streak of up to this many star sigmas.
 const GLARE_LENGTH: f64 = 25.0;
+
+/// What a candidate that is not turned down looks like.
+#[derive(Clone, Copy, PartialEq)]
+enum Look {
+    /// One patch of light, as wide as a star. So does whatever has no cutouts.
+    Star,
+    /// One patch that is too faint, or among stars too sharp, to be told from a defect.
+    Undecided,
+    /// One wide patch.
+    Wide,
+    /// More than one patch of light.
+    Irregular,
+}
 
 /// The vetting of one sequence.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -87,17 +100,17 @@ impl Vetter {
         }
         let mut tracks = Vec::new();
         for ((candidate, verdict), course) in judged.into_iter().zip(&courses) {
-            // A letter of a caption may look like a mover, but the others give it away.
-            let verdict = verdict.and_then(|()| {
+            // A full stop in a caption, or a faint hot pixel in aligned frames, looks like a mover. The others give it away.
+            let verdict = verdict.and_then(|look| {
+                let too_many = if look == Look::Undecided { 2 } else { SEVERAL };
                 reject_if(
-                    self.recent.moves_with_artefacts(course) && !candidate.is_followed(),
+                    !candidate.is_followed() && self.recent.artefacts_moving_as(course) >= too_many,
                     RejectionReason::Formation,
                 )
             });
-            let track = candidate.track;
             match verdict {
-                Ok(()) => tracks.push(track),
-                Err(reason) => self.rejections.push(RejectedCandidate::new(&track, reason)),
+                Ok(()) => tracks.push(candidate.track),
+                Err(reason) => self.rejections.push(RejectedCandidate::new(&candidate.track, reason)),
             }
         }
         tracks
@@ -117,27 +130,41 @@ impl Vetter {
         candidate: &TrackCandidate,
         course: &Course,
         neighbours: &[Course],
-    ) -> Result<(), RejectionReason> {
+    ) -> Result<Look, RejectionReason> {
         candidate.excluded.map_or(Ok(()), Err)?;
         let track = &candidate.track;
         let stars = self.cutouts.stars_during(track);
         let appearance = Appearance::of(self.cutouts.sightings(&candidate.links), &stars);
         reject_if(appearance.as_ref().is_some_and(Appearance::is_hole_in_template), RejectionReason::Defect)?;
         if track.method == TrackMethod::Streak {
-            return appearance.map_or(Ok(()), |appearance| judge_streak(candidate, &appearance, &stars));
+            appearance.iter().try_for_each(|appearance| judge_streak(candidate, appearance, &stars))?;
+            return Ok(Look::Star);
         }
         if track.method == TrackMethod::Stack {
             // Single frames show more of an object that is bright enough to be linked.
             self.recent.verdict_on(course, stars.sigma)?;
         }
         if candidate.is_on_sensor(stars.sigma) {
-            return judge_on_sensor(candidate, appearance.as_ref());
+            return judge_on_sensor(candidate, appearance.as_ref()).map(|()| Look::Star);
         }
+        let look =
+            appearance.map_or(Ok(Look::Star), |appearance| judge_moving(candidate, &appearance, &stars))?;
         let companions = Companions::of(course, neighbours, stars.is_measured);
-        appearance
-            .iter()
-            .try_for_each(|appearance| judge_moving(candidate, appearance, &stars, &companions))?;
-        reject_if(!candidate.is_followed() && companions.fill_a_field(), RejectionReason::Formation)
+        let is_part = match look {
+            Look::Star | Look::Undecided => false,
+            // The bright satellites of a train are wide, and follow each other.
+            Look::Wide => course
+                .follows_others(&candidate.links, neighbours.iter().filter(|other| !companions.has(other))),
+            Look::Irregular => {
+                companions.are_at_least(3) && !candidate.is_in_flight(stars.sigma)
+                    || course.follows_others(&candidate.links, neighbours.iter())
+            }
+        };
+        reject_if(
+            is_part || !candidate.is_followed() && companions.fill_a_field(),
+            RejectionReason::Formation,
+        )?;
+        Ok(look)
     }
 }
 
@@ -151,10 +178,14 @@ fn judge_streak(
     appearance: &Appearance,
     stars: &StarProfile,
 ) -> Result<(), RejectionReason> {
+    reject_if(appearance.follows_step(candidate.heading()), RejectionReason::Edge)?;
+    // `detect` goes by the local noise, which it can't measure where that is clipped.
+    let expected = candidate.track.snr * (f64::from(appearance.side) / candidate.travel).min(1.0).sqrt();
+    reject_if(f64::from(appearance.significance) < 0.5 * expected - 2.0, RejectionReason::Noise)?;
     reject_if(appearance.width == ImageWidth::Sharp, RejectionReason::Defect)?;
     let is_short = candidate.travel <= GLARE_LENGTH * stars.sigma;
     reject_if(is_short && appearance.is_on_star(), RejectionReason::Star)?;
-    reject_if(appearance.is_step(candidate.heading()), RejectionReason::Edge)
+    Ok(())
 }
 
 /// What stays on the sensor is a defect, or a geostationary satellite or a target that the mount follows.
@@ -178,25 +209,34 @@ fn judge_moving(
     candidate: &TrackCandidate,
     appearance: &Appearance,
     stars: &StarProfile,
-    companions: &Companions,
-) -> Result<(), RejectionReason> {
+) -> Result<Look, RejectionReason> {
     let (is_fast, is_far) = (candidate.is_fast(stars.sigma), candidate.is_far(stars.sigma));
+    let (is_wide, heading) = (appearance.width == ImageWidth::Wide, candidate.heading());
     // One field of interlaced video draws a sharp streak too.
     reject_if(
         appearance.width == ImageWidth::Sharp && !(is_fast && candidate.has_streaks()),
         RejectionReason::Defect,
     )?;
     reject_if(appearance.is_on_star(), RejectionReason::Star)?;
-    let is_wide_and_far = is_far && appearance.width == ImageWidth::Wide;
-    let own_trail = Some(candidate.heading())
-        .filter(|&along| (is_fast || is_wide_and_far) && !appearance.follows_border(along));
-    let trails = Vec::from_iter(own_trail.into_iter().chain(stars.trail));
+    let has_trail = (is_fast || is_wide && is_far) && !appearance.follows_step(heading);
+    let trails = Vec::from_iter(has_trail.then_some(heading).into_iter().chain(stars.trail));
     reject_if(appearance.is_on_ridge(&trails), RejectionReason::Edge)?;
-    let misfit = appearance.misfit((is_fast || is_far).then(|| candidate.heading()));
-    if misfit <= if is_wide_and_far { MAX_WIDE_MISFIT } else { MAX_MISFIT } {
-        return Ok(());
+    reject_if(is_wide && !is_fast && candidate.is_erratic(), RejectionReason::Edge)?;
+    if appearance.misfit(is_fast.then_some(heading)) <= MAX_MISFIT {
+        return Ok(match appearance.width {
+            ImageWidth::Wide => Look::Wide,
+            ImageWidth::Undecided => Look::Undecided,
+            ImageWidth::Sharp | ImageWidth::Starlike => Look::Star,
+        });
     }
-    reject_if(companions.are_many(), RejectionReason::Formation)?;
-    // An aircraft has several lights, and a fireball its fragments. A gust runs through leaves as fast.
-    reject_if(!(is_fast && is_far) || appearance.is_in_scenery(), RejectionReason::Edge)
+    // The stars fade from the stacked frames only of what has crossed its own stamp.
+    let misfit = if is_fast || candidate.travel < appearance.side.into() {
+        appearance.misfit(Some(heading))
+    } else {
+        appearance.misfit_in_frames(Some(heading))
+    };
+    let has_tail = misfit <= if is_wide { MAX_WIDE_MISFIT } else { MAX_MISFIT };
+    // An aircraft has several lights, and a fireball its fragments.
+    reject_if(!(is_far && (has_tail || is_fast)), RejectionReason::Edge)?;
+    Ok(Look::Irregular)
 }

@@ -142,10 +142,10 @@ impl Stamp {
         mix(row(top), row(top + 1), y - top as f32)
     }
 
-    /// The usual values along a direction: `flank` pixels to one side of the middle, through it, and to the other.
-    pub fn cross_section(&self, direction: [f32; 2], flank: f32) -> [f32; 3] {
-        [-flank, 0.0, flank]
-            .map(|across| median((-4..=4).map(|along| self.sample(direction, along as f32, across))))
+    /// By how much what lies `flank` pixels to one side of a direction usually exceeds what lies to the other.
+    pub fn step(&self, direction: [f32; 2], flank: f32) -> f32 {
+        let across = |along| self.sample(direction, along, flank) - self.sample(direction, along, -flank);
+        median((-6..=6).map(|along| across(along as f32)))
     }
 
     /// At each step from the middle along a direction, the height above what lies `flank` pixels to either side.

@@ -8,7 +8,7 @@ use super::super::{Config, Linker};
 use crate::core::cutout::CutoutPair;
 use crate::core::frame::{Detection, FrameOrigin, FrameRecord, FrameStatus, Pose, Shape, SkyConditions};
 use crate::core::layout::ImageLayout;
-use crate::core::rejection::RejectionReason::{self, Defect, Edge, Formation, Star, TooFast, TooSlow};
+use crate::core::rejection::RejectionReason::{self, Defect, Edge, Formation, Noise, Star, TooFast, TooSlow};
 use crate::stages::common::motion::Speed;
 
 const STAR_SIGMA: f32 = 1.4;
@@ -51,6 +51,8 @@ struct Drawing {
     drift: f64,
     /// They are seen in so many frames of 40.
     life: u64,
+    /// Each detection is this many pixels to one side of the path, and the next to the other.
+    jitter: f32,
     reach: [f32; 2],
     size: f32,
     star_covariance: [f32; 3],
@@ -68,6 +70,7 @@ impl Drawing {
             speed,
             drift: 0.0,
             life: 40,
+            jitter: 0.0,
             reach,
             size: 0.0,
             star_covariance,
@@ -87,6 +90,7 @@ impl Drawing {
     fn record(&self, index: u64, random: &mut Pcg64Mcg) -> FrameRecord {
         let detection = |(n, &[x, y]): (usize, &[f32; 2])| {
             let (x, reach, size) = (x + (self.speed)(n) * index as f32, self.reach, self.size);
+            let y = y + self.jitter * [-1.0, 1.0][index as usize % 2];
             Detection { x, y, flux: 1.0, snr: 25.0, reach, size }
         };
         let detections =
@@ -191,8 +195,24 @@ fn a_ridge_along_the_trails_of_the_stars_is_a_mover() {
 fn several_lights_are_leaves_if_they_creep_and_an_aircraft_if_they_fly() {
     Drawing::new(cluster, |_| 0.3).assert_verdict(Some(Edge));
     Drawing::new(cluster, |_| 4.0).assert_verdict(None);
-    let leaves = |x: f32, y: f32| 3.0 + 3.0 * x.sin() * y.cos();
-    Drawing::new(cluster, |_| 4.0).on(leaves).assert_verdict(Some(Edge));
+    Drawing::new(cluster, |_| 4.0).grid(3, 1).assert_verdict(None);
+    Drawing { life: 12, ..Drawing::new(cluster, |_| 4.0).grid(3, 1) }.assert_verdict(Some(Formation));
+}
+
+#[test]
+fn what_is_wide_and_stumbles_along_is_part_of_something() {
+    let wide = Drawing { size: 3.2, ..Drawing::new(comet, |_| 0.6) };
+    wide.assert_verdict(None);
+    Drawing { jitter: 1.0, ..wide }.assert_verdict(Some(Edge));
+}
+
+#[test]
+fn what_follows_others_is_part_of_them_unless_it_is_plain_or_in_their_train() {
+    let in_line = |picture, speed| Drawing { size: 3.2, ..Drawing::new(picture, speed).grid(3, 3) };
+    let verdicts = |drawing: Drawing| drawing.verdicts(&Config::default());
+    assert_eq!(verdicts(in_line(comet, |_| 6.0)), [None; 3]);
+    assert_eq!(verdicts(in_line(comet, |n| 6.0 + n as f32)), [None, None, Some(Formation)]);
+    assert_eq!(verdicts(Drawing { size: 0.0, ..in_line(mover, |n| 6.0 + n as f32) }), [None; 3]);
 }
 
 #[test]
@@ -235,7 +255,7 @@ fn a_few_in_formation_are_letters_clouds_or_stars_that_were_not_registered() {
 }
 
 #[test]
-fn a_lone_streak_is_told_from_a_cosmic_ray_glare_and_a_clouds_edge() {
+fn a_lone_streak_is_told_from_a_cosmic_ray_glare_a_clouds_edge_and_nothing() {
     let streak = |picture, half| Drawing { life: 1, reach: [half, 0.0], ..Drawing::new(picture, |_| 0.0) };
     let (trail, star): (Picture, Picture) = (|_, y| mover(0.0, y), |x, y| 40.0 * mover(x, y));
     streak(trail, 11.0).assert_verdict(None);
@@ -243,6 +263,9 @@ fn a_lone_streak_is_told_from_a_cosmic_ray_glare_and_a_clouds_edge() {
     streak(trail, 40.0).on(star).assert_verdict(None);
     streak(|_, y| hot_pixel(0.0, y), 11.0).assert_verdict(Some(Defect));
     streak(|_, y| 5.0 * (y + 1.0).tanh(), 40.0).assert_verdict(Some(Edge));
+    let less_the_ridge = |_, y: f32| 5.0 * (y + 1.0).tanh() - mover(0.0, y);
+    streak(trail, 40.0).on(less_the_ridge).assert_verdict(Some(Edge));
+    streak(|_, _| 0.0, 11.0).assert_verdict(Some(Noise));
 }
 
 #[test]
