@@ -16,7 +16,7 @@ use crate::core::frame::{Track, TrackPoint};
 use crate::core::rejection::RejectionReason;
 use crate::core::statistics::{evenly_spaced, median};
 use crate::stages::common::moments::GaussianEllipse;
-use crate::stages::common::motion::{Vector, advance, between, length};
+use crate::stages::common::motion::{Vector, advance, between, distance_squared, length};
 
 /// This many of the candidates that ended last are remembered.
 const RECENT_COURSES: usize = 1024;
@@ -76,10 +76,15 @@ impl Course {
     }
 
     fn moves_as(&self, other: &Self, share: f64) -> bool {
+        // Nearly all of a crowded field's pairs end here.
+        let offset_squared = distance_squared(self.velocity, other.velocity);
+        if offset_squared > DRIFT_SHARE * DRIFT_SHARE * distance_squared(self.velocity, [0.0; 2])
+            || !self.overlaps(other)
+        {
+            return false;
+        }
         let frames = (self.frames[1] - self.frames[0]).min(other.frames[1] - other.frames[0]) as f64;
-        let tolerance =
-            (share * length(self.velocity) + PATH_ERROR / frames).min(DRIFT_SHARE * length(self.velocity));
-        self.overlaps(other) && length(between(self.velocity, other.velocity)) <= tolerance
+        offset_squared.sqrt() <= share * length(self.velocity) + PATH_ERROR / frames
     }
 
     /// Whether two of the `others` had just been where it is, at most of its `links`. A mover crosses an empty sky,
@@ -175,7 +180,7 @@ impl<'a> Companions<'a> {
     }
 
     pub fn has(&self, other: &Course) -> bool {
-        self.members.contains(&other)
+        self.course.moves_as(other, VELOCITY_SHARE)
     }
 
     /// Whether so many, itself among them, are about as bright.

@@ -55,6 +55,7 @@ struct Drawing {
     jitter: f32,
     reach: [f32; 2],
     size: f32,
+    snr: f32,
     star_covariance: [f32; 3],
 }
 
@@ -73,6 +74,7 @@ impl Drawing {
             jitter: 0.0,
             reach,
             size: 0.0,
+            snr: 25.0,
             star_covariance,
         }
     }
@@ -91,7 +93,7 @@ impl Drawing {
         let detection = |(n, &[x, y]): (usize, &[f32; 2])| {
             let (x, reach, size) = (x + (self.speed)(n) * index as f32, self.reach, self.size);
             let y = y + self.jitter * [-1.0, 1.0][index as usize % 2];
-            Detection { x, y, flux: 1.0, snr: 25.0, reach, size }
+            Detection { x, y, flux: 1.0, snr: self.snr, reach, size }
         };
         let detections =
             Vec::from_iter(self.starts.iter().enumerate().filter(|_| index < self.life).map(detection));
@@ -259,6 +261,8 @@ fn a_lone_streak_is_told_from_a_cosmic_ray_glare_a_clouds_edge_and_nothing() {
     let streak = |picture, half| Drawing { life: 1, reach: [half, 0.0], ..Drawing::new(picture, |_| 0.0) };
     let (trail, star): (Picture, Picture) = (|_, y| mover(0.0, y), |x, y| 40.0 * mover(x, y));
     streak(trail, 11.0).assert_verdict(None);
+    let glaring = streak(|_, y| 2000.0 / (1.0 + 0.1 * y * y), 40.0);
+    Drawing { snr: 5000.0, ..glaring }.assert_verdict(None);
     streak(trail, 11.0).on(star).assert_verdict(Some(Star));
     streak(trail, 40.0).on(star).assert_verdict(None);
     streak(|_, y| hot_pixel(0.0, y), 11.0).assert_verdict(Some(Defect));

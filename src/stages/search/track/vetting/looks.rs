@@ -1,0 +1,99 @@
+//! Judges a candidate by its appearance and its path, whatever else there is around it.
+
+use super::appearance::{Appearance, ImageWidth, StarProfile};
+use super::candidate::TrackCandidate;
+use crate::core::rejection::RejectionReason;
+
+/// What one patch of light may leave unexplained, as a share of itself. A comet or a fireball is less regular.
+const MAX_MISFIT: f32 = 0.25;
+const MAX_WIDE_MISFIT: f32 = 0.5;
+/// What subtracting a bright star leaves can pass for a streak of up to this many star sigmas.
+const GLARE_LENGTH: f64 = 25.0;
+/// A streak's cutout need show no more than this many sigma. A bright one's own glare passes for noise there.
+const UNMISTAKABLE: f64 = 5.0;
+
+/// What a candidate that is not turned down looks like.
+#[derive(Clone, Copy, PartialEq)]
+pub enum Look {
+    /// One patch of light, as wide as a star. So does whatever has no cutouts.
+    Star,
+    /// One patch that is too faint, or among stars too sharp, to be told from a defect.
+    Undecided,
+    /// One wide patch.
+    Wide,
+    /// More than one patch of light.
+    Irregular,
+}
+
+pub fn reject_if(condition: bool, reason: RejectionReason) -> Result<(), RejectionReason> {
+    if condition { Err(reason) } else { Ok(()) }
+}
+
+/// A lone streak, of which only the middle is seen.
+pub fn judge_streak(
+    candidate: &TrackCandidate,
+    appearance: &Appearance,
+    stars: &StarProfile,
+) -> Result<(), RejectionReason> {
+    reject_if(appearance.follows_step(candidate.heading()), RejectionReason::Edge)?;
+    // `detect` goes by the local noise, which it can't measure where that is clipped.
+    let expected = candidate.track.snr * (f64::from(appearance.side) / candidate.travel).min(1.0).sqrt();
+    let least = (0.5 * expected - 2.0).min(UNMISTAKABLE);
+    reject_if(f64::from(appearance.significance) < least, RejectionReason::Noise)?;
+    reject_if(appearance.width == ImageWidth::Sharp, RejectionReason::Defect)?;
+    let is_short = candidate.travel <= GLARE_LENGTH * stars.sigma;
+    reject_if(is_short && appearance.is_on_star(), RejectionReason::Star)
+}
+
+/// What stays on the sensor is a defect, or a geostationary satellite or a target that the mount follows.
+pub fn judge_on_sensor(
+    candidate: &TrackCandidate,
+    appearance: Option<&Appearance>,
+) -> Result<(), RejectionReason> {
+    let is_defect = match appearance.map_or(ImageWidth::Undecided, |appearance| appearance.width) {
+        ImageWidth::Sharp => true,
+        ImageWidth::Undecided => candidate.has_path_of_hot_pixel,
+        ImageWidth::Starlike => false,
+        // A codec's blocks are wide too, but they come and go.
+        ImageWidth::Wide => !candidate.is_lasting,
+    };
+    let is_irregular = || appearance.is_some_and(|appearance| appearance.misfit(None) > MAX_MISFIT);
+    reject_if(is_defect || is_irregular(), RejectionReason::Defect)
+}
+
+/// What moves on the sensor and among the stars. The further and faster it goes, the less regular it may look.
+pub fn judge_moving(
+    candidate: &TrackCandidate,
+    appearance: &Appearance,
+    stars: &StarProfile,
+) -> Result<Look, RejectionReason> {
+    let (is_fast, is_far) = (candidate.is_fast(stars.sigma), candidate.is_far(stars.sigma));
+    let (is_wide, heading) = (appearance.width == ImageWidth::Wide, candidate.heading());
+    // One field of interlaced video draws a sharp streak too.
+    reject_if(
+        appearance.width == ImageWidth::Sharp && !(is_fast && candidate.has_streaks()),
+        RejectionReason::Defect,
+    )?;
+    reject_if(appearance.is_on_star(), RejectionReason::Star)?;
+    let has_trail = (is_fast || is_wide && is_far) && !appearance.follows_step(heading);
+    let trails = Vec::from_iter(has_trail.then_some(heading).into_iter().chain(stars.trail));
+    reject_if(appearance.is_on_ridge(&trails), RejectionReason::Edge)?;
+    reject_if(is_wide && !is_fast && candidate.is_erratic(), RejectionReason::Edge)?;
+    if appearance.misfit(is_fast.then_some(heading)) <= MAX_MISFIT {
+        return Ok(match appearance.width {
+            ImageWidth::Wide => Look::Wide,
+            ImageWidth::Undecided => Look::Undecided,
+            ImageWidth::Sharp | ImageWidth::Starlike => Look::Star,
+        });
+    }
+    // The stars fade from the stacked frames only of what has crossed its own stamp.
+    let misfit = if is_fast || candidate.travel < appearance.side.into() {
+        appearance.misfit(Some(heading))
+    } else {
+        appearance.misfit_in_frames(Some(heading))
+    };
+    let has_tail = misfit <= if is_wide { MAX_WIDE_MISFIT } else { MAX_MISFIT };
+    // An aircraft has several lights, and a fireball its fragments.
+    reject_if(!(is_far && (has_tail || is_fast)), RejectionReason::Edge)?;
+    Ok(Look::Irregular)
+}
