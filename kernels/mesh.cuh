@@ -115,18 +115,18 @@ DEVICE float median_level_around(const CudaMesh& mesh, int column, int row) {
 // more than they are uneven. Few cells need it, so it stays out of line.
 __device__ __noinline__ MeshCell without_object(const MeshCell* cells, int across, int down, int column,
                                                 int row, float least) {
-    float levels[RING_CELLS], noise = 0;
+    float levels[RING_CELLS], noises[RING_CELLS];
     for (int n = 0; n < RING_CELLS; n++) {
         int along = n % 4 - 2, dx[] = {along, 2, -along, -2}, dy[] = {-2, along, 2, -along};
         int i = column + dx[n / 4], j = row + dy[n / 4];
         MeshCell other =
             u32(i) < across && u32(j) < down ? cells[j * across + i] : MeshCell{blank(), blank()};
-        levels[n] = other.level, noise = fmaxf(noise, other.noise);
+        levels[n] = other.level, noises[n] = other.noise;
     }
     MeshCell cell = cells[row * across + column];
     float level = median_of(levels);
     for (float& other : levels) other = fabsf(other - level);
-    noise = fminf(noise, cell.noise);
+    float noise = fminf(median_of(noises), cell.noise);
     float excess_noise = sqrtf((cell.noise - noise) * (cell.noise + noise));
     least = fmaxf(least, fmaxf(OBJECT_CONTRAST * median_of(levels), OBJECT_NOISE_SHARE * excess_noise));
     return fabsf(cell.level - level) > least ? MeshCell{level, noise} : cell;

@@ -88,7 +88,8 @@ struct ScorePeak {
         });
         float2 across = vertex(score(-1, 0), score(1, 0)), down = vertex(score(0, -1), score(0, 1));
         float flux_per_score = frame.state->noise * warp_sum(volume) * rsqrtf(warp_sum(information));
-        StreakFinder streak_finder = {image_view(frame, frame.score), psf.sigma};
+        StreakFinder streak_finder = {image_view(frame, frame.score), psf.sigma,
+                                      frame.state->params.reference.camera != CameraMotion::FREE};
         StreakSegment line =
             stage.streaks ? streak_finder.find(x + across.x, y + down.x, scatter) : StreakSegment{};
         if (line.significance == 0)

@@ -23,6 +23,7 @@ struct MeanAndMax {
 struct StreakFinder {
     ImageView score;
     float sigma;
+    bool joins_neighbours;
 
     DEVICE float sample(float x, float y) const {
         int left = int(x + 1) - 1, top = int(y + 1) - 1;
@@ -91,6 +92,15 @@ struct StreakFinder {
         return {warp_sum(sum) / (2 * steps + 1), warp_max(highest)};
     }
 
+    // Whether a gap lies between a peak and a segment.
+    DEVICE bool is_apart(float x, float y, StreakSegment line) const {
+        float u = line.x - x, v = line.y - y,
+              along = clamp(u * line.dx + v * line.dy, -line.reach, line.reach);
+        u -= along * line.dx, v -= along * line.dy;
+        float share = GAP_DISTANCE * sigma / hypotf(u, v);
+        return share < 1 && sample(x + share * u, y + share * v) < GAP_SHARE * sample(x, y);
+    }
+
     // Whether two points, one to either side of a segment's middle, explain it better.
     DEVICE bool is_pair(StreakSegment line) const {
         float gap = PAIR_GAP * sigma, reach = 0.5f * fmaxf(line.reach - gap, 0);
@@ -121,6 +131,7 @@ struct StreakFinder {
             if (best.reach < MIN_REFINED_GROWTH * before + 1) coarse = min(coarse, 1);
         }
         if (!(best.significance >= fmaxf(MIN_STREAK_SNR * scatter, MIN_ELONGATION * worst))) return {};
+        if (!joins_neighbours && is_apart(x, y, best)) return {};
         auto [mean, highest] = mean_and_max(best, 0, 1);
         bool is_narrow = fmaxf(mean_and_max(best, -FLANK_DISTANCE, 1).mean,
                                mean_and_max(best, FLANK_DISTANCE, 1).mean) < FLANK_SHARE * mean;

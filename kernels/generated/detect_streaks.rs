@@ -9,6 +9,8 @@ const _: () = {
     assert!(MIN_ELONGATION == 1.12, "MIN_ELONGATION has changed; run `make ptx`");
     assert!(FLANK_DISTANCE == 4.0, "FLANK_DISTANCE has changed; run `make ptx`");
     assert!(FLANK_SHARE == 0.4, "FLANK_SHARE has changed; run `make ptx`");
+    assert!(GAP_DISTANCE == 2.5, "GAP_DISTANCE has changed; run `make ptx`");
+    assert!(GAP_SHARE == 0.5, "GAP_SHARE has changed; run `make ptx`");
     assert!(MIDDLE_SHARE == 0.75, "MIDDLE_SHARE has changed; run `make ptx`");
     assert!(PAIR_GAP == 1.5, "PAIR_GAP has changed; run `make ptx`");
     assert!(PAIR_ADVANTAGE == 1.1, "PAIR_ADVANTAGE has changed; run `make ptx`");

@@ -8,9 +8,9 @@ struct FrameUpload {
     FrameParams params;
     RawSamples samples;
 };
-static_assert(sizeof(FrameUpload) == 1008 && alignof(FrameUpload) == 8);
+static_assert(sizeof(FrameUpload) == 1024 && alignof(FrameUpload) == 8);
 static_assert(OFFSET_OF(FrameUpload, params) == 0);
-static_assert(OFFSET_OF(FrameUpload, samples) == 976);
+static_assert(OFFSET_OF(FrameUpload, samples) == 992);
 
 struct DeviceCopy {
     uint4* from;

@@ -3,9 +3,9 @@
 const _: () = {
     assert!(std::mem::offset_of!(FrameUpload, params) == 0, "FrameUpload has changed; run `make ptx`");
     let _: fn(FrameUpload) -> FrameParams = |value| value.params;
-    assert!(std::mem::offset_of!(FrameUpload, samples) == 976, "FrameUpload has changed; run `make ptx`");
+    assert!(std::mem::offset_of!(FrameUpload, samples) == 992, "FrameUpload has changed; run `make ptx`");
     let _: fn(FrameUpload) -> RawSamples = |value| value.samples;
-    assert!(size_of::<FrameUpload>() == 1008 && align_of::<FrameUpload>() == 8, "FrameUpload has changed; run `make ptx`");
+    assert!(size_of::<FrameUpload>() == 1024 && align_of::<FrameUpload>() == 8, "FrameUpload has changed; run `make ptx`");
     let _ = |FrameUpload { params: _, samples: _ }| ();
     assert!(std::mem::offset_of!(DeviceCopy, from) == 0, "DeviceCopy has changed; run `make ptx`");
     let _: fn(DeviceCopy) -> DevicePointer<[u32; 4]> = |value| value.from;

@@ -27,6 +27,14 @@ static_assert(OFFSET_OF(ReferenceStar, gain) == 1044);
 static_assert(OFFSET_OF(ReferenceStar, offset) == 2068);
 static_assert(OFFSET_OF(ReferenceStar, blur) == 4116);
 
+struct DefectPixel {
+    u32 pixel;
+    float light;
+};
+static_assert(sizeof(DefectPixel) == 8 && alignof(DefectPixel) == 4);
+static_assert(OFFSET_OF(DefectPixel, pixel) == 0);
+static_assert(OFFSET_OF(DefectPixel, light) == 4);
+
 enum class CameraMotion : u32 {
     FREE = 0,
     STILL = 1,
@@ -51,9 +59,10 @@ struct ReferenceFrameStats {
     u32 patch_bin;
     float falloff;
     CameraMotion camera;
+    u32 has_offsets[2];
     MeasuredPsf psf;
 };
-static_assert(sizeof(ReferenceFrameStats) == 824 && alignof(ReferenceFrameStats) == 8);
+static_assert(sizeof(ReferenceFrameStats) == 832 && alignof(ReferenceFrameStats) == 8);
 static_assert(OFFSET_OF(ReferenceFrameStats, pose) == 0);
 static_assert(OFFSET_OF(ReferenceFrameStats, reference_stars) == 16);
 static_assert(OFFSET_OF(ReferenceFrameStats, star_sigma) == 20);
@@ -65,7 +74,8 @@ static_assert(OFFSET_OF(ReferenceFrameStats, lifetime) == 40);
 static_assert(OFFSET_OF(ReferenceFrameStats, patch_bin) == 44);
 static_assert(OFFSET_OF(ReferenceFrameStats, falloff) == 48);
 static_assert(OFFSET_OF(ReferenceFrameStats, camera) == 52);
-static_assert(OFFSET_OF(ReferenceFrameStats, psf) == 56);
+static_assert(OFFSET_OF(ReferenceFrameStats, has_offsets) == 56);
+static_assert(OFFSET_OF(ReferenceFrameStats, psf) == 64);
 
 struct FrameParams {
     ReferenceFrameStats reference;
@@ -78,26 +88,30 @@ struct FrameParams {
     u32 resume;
     int warm_up;
     u32 hot_pixel_weight;
+    u32 defect_pixels;
+    float defect_scale;
     float noise_floor;
     float difference_noise_floor;
     Distortion distortion_hint;
     u32 padding;
 };
-static_assert(sizeof(FrameParams) == 976 && alignof(FrameParams) == 8);
+static_assert(sizeof(FrameParams) == 992 && alignof(FrameParams) == 8);
 static_assert(OFFSET_OF(FrameParams, reference) == 0);
-static_assert(OFFSET_OF(FrameParams, index) == 824);
-static_assert(OFFSET_OF(FrameParams, moment) == 832);
-static_assert(OFFSET_OF(FrameParams, hint) == 840);
-static_assert(OFFSET_OF(FrameParams, hinted) == 856);
-static_assert(OFFSET_OF(FrameParams, is_held) == 860);
-static_assert(OFFSET_OF(FrameParams, resets_usual) == 864);
-static_assert(OFFSET_OF(FrameParams, resume) == 868);
-static_assert(OFFSET_OF(FrameParams, warm_up) == 872);
-static_assert(OFFSET_OF(FrameParams, hot_pixel_weight) == 876);
-static_assert(OFFSET_OF(FrameParams, noise_floor) == 880);
-static_assert(OFFSET_OF(FrameParams, difference_noise_floor) == 884);
-static_assert(OFFSET_OF(FrameParams, distortion_hint) == 888);
-static_assert(OFFSET_OF(FrameParams, padding) == 972);
+static_assert(OFFSET_OF(FrameParams, index) == 832);
+static_assert(OFFSET_OF(FrameParams, moment) == 840);
+static_assert(OFFSET_OF(FrameParams, hint) == 848);
+static_assert(OFFSET_OF(FrameParams, hinted) == 864);
+static_assert(OFFSET_OF(FrameParams, is_held) == 868);
+static_assert(OFFSET_OF(FrameParams, resets_usual) == 872);
+static_assert(OFFSET_OF(FrameParams, resume) == 876);
+static_assert(OFFSET_OF(FrameParams, warm_up) == 880);
+static_assert(OFFSET_OF(FrameParams, hot_pixel_weight) == 884);
+static_assert(OFFSET_OF(FrameParams, defect_pixels) == 888);
+static_assert(OFFSET_OF(FrameParams, defect_scale) == 892);
+static_assert(OFFSET_OF(FrameParams, noise_floor) == 896);
+static_assert(OFFSET_OF(FrameParams, difference_noise_floor) == 900);
+static_assert(OFFSET_OF(FrameParams, distortion_hint) == 904);
+static_assert(OFFSET_OF(FrameParams, padding) == 988);
 
 enum class RegistrationStatus : u32 {
     REGISTERED = 0,
@@ -124,22 +138,22 @@ struct FrameState {
     Distortion distortion;
     float usual_clear;
 };
-static_assert(sizeof(FrameState) == 1144 && alignof(FrameState) == 8);
+static_assert(sizeof(FrameState) == 1160 && alignof(FrameState) == 8);
 static_assert(OFFSET_OF(FrameState, params) == 0);
-static_assert(OFFSET_OF(FrameState, pose) == 976);
-static_assert(OFFSET_OF(FrameState, steps) == 992);
-static_assert(OFFSET_OF(FrameState, registration) == 1016);
-static_assert(OFFSET_OF(FrameState, sky) == 1020);
-static_assert(OFFSET_OF(FrameState, noise) == 1024);
-static_assert(OFFSET_OF(FrameState, star_sigma) == 1028);
-static_assert(OFFSET_OF(FrameState, transparency) == 1032);
-static_assert(OFFSET_OF(FrameState, measured_transparency) == 1036);
-static_assert(OFFSET_OF(FrameState, matched_stars) == 1040);
-static_assert(OFFSET_OF(FrameState, usual_noise) == 1044);
-static_assert(OFFSET_OF(FrameState, usual_transparency) == 1048);
-static_assert(OFFSET_OF(FrameState, peaks) == 1052);
-static_assert(OFFSET_OF(FrameState, distortion) == 1056);
-static_assert(OFFSET_OF(FrameState, usual_clear) == 1140);
+static_assert(OFFSET_OF(FrameState, pose) == 992);
+static_assert(OFFSET_OF(FrameState, steps) == 1008);
+static_assert(OFFSET_OF(FrameState, registration) == 1032);
+static_assert(OFFSET_OF(FrameState, sky) == 1036);
+static_assert(OFFSET_OF(FrameState, noise) == 1040);
+static_assert(OFFSET_OF(FrameState, star_sigma) == 1044);
+static_assert(OFFSET_OF(FrameState, transparency) == 1048);
+static_assert(OFFSET_OF(FrameState, measured_transparency) == 1052);
+static_assert(OFFSET_OF(FrameState, matched_stars) == 1056);
+static_assert(OFFSET_OF(FrameState, usual_noise) == 1060);
+static_assert(OFFSET_OF(FrameState, usual_transparency) == 1064);
+static_assert(OFFSET_OF(FrameState, peaks) == 1068);
+static_assert(OFFSET_OF(FrameState, distortion) == 1072);
+static_assert(OFFSET_OF(FrameState, usual_clear) == 1156);
 
 struct StarMatch {
     float offset[2];

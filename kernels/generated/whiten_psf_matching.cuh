@@ -6,6 +6,7 @@ namespace {
 constexpr int STAMP_SIDE = 12;
 constexpr int STAMP_PIXELS = 144;
 constexpr int PADDED_SIDE = 18;
+constexpr float MAX_ENCLOSED_SIGMA = 3.0f;
 constexpr double KERNEL_RIDGE = 30.0;
 constexpr double ROUNDING_RIDGE = 1e-06;
 constexpr float LINEAR_RANGE = 0.9f;

@@ -4,6 +4,7 @@ const _: () = {
     assert!(STAMP_SIDE == 12, "STAMP_SIDE has changed; run `make ptx`");
     assert!(STAMP_PIXELS == 144, "STAMP_PIXELS has changed; run `make ptx`");
     assert!(PADDED_SIDE == 18, "PADDED_SIDE has changed; run `make ptx`");
+    assert!(MAX_ENCLOSED_SIGMA == 3.0, "MAX_ENCLOSED_SIGMA has changed; run `make ptx`");
     assert!(KERNEL_RIDGE == 30.0, "KERNEL_RIDGE has changed; run `make ptx`");
     assert!(ROUNDING_RIDGE == 1e-06, "ROUNDING_RIDGE has changed; run `make ptx`");
     assert!(LINEAR_RANGE == 0.9, "LINEAR_RANGE has changed; run `make ptx`");

@@ -1,4 +1,4 @@
-// Updates the evidence for hot pixels, and blanks them.
+// Updates the evidence for hot pixels, blanks them, and subtracts the larger defects.
 #pragma once
 #include "generated/shift.cuh"
 #include "generated/shift_hot_pixels.cuh"
@@ -17,6 +17,28 @@ DEVICE float middle_two(float a, float b, float c, float d) {
 // The mean of the lowest two values.
 DEVICE float lowest_two(float a, float b, float c, float d) {
     return 0.5f * low(low(a, b) + low(c, d), low(a + b, c + d));
+}
+
+// Takes the defects' light off a region that its block has just written. A thread takes one row.
+DEVICE void subtract_defects(const CudaFrame& frame, const BlockRegion& region, u32 count, float scale) {
+    __syncthreads();
+    int y = region.top + threadIdx.x;
+    if (threadIdx.x >= REGION_HEIGHT || y >= frame.height) return;
+    u32 start = y * frame.width + region.left,
+        end = y * frame.width + min(region.left + int(REGION_WIDTH), frame.width);
+    u32 first = 0;
+    for (u32 beyond = count; first < beyond;) {
+        u32 middle = (first + beyond) / 2;
+        if (frame.defects[middle].pixel < start) {
+            first = middle + 1;
+        } else {
+            beyond = middle;
+        }
+    }
+    for (; first < count && frame.defects[first].pixel < end; first++) {
+        // Unfused, as on the CPU.
+        frame.registration_image[frame.defects[first].pixel] -= __fmul_rn(scale, frame.defects[first].light);
+    }
 }
 
 // Turing runs 1,024 threads per SM, and later GPUs at least 1,536.
@@ -71,4 +93,6 @@ KERNEL __launch_bounds__(THREADS, HOT_PIXEL_BLOCKS) shift_hot_pixels(CudaFrame f
         bool is_dead = (side - centre > min_depth) & (sky - centre > min_depth);
         region.write(frame.registration_image, j, after > HOT_EVIDENCE || is_dead ? blank() : centre);
     }
+    if (u32 count = state.params.defect_pixels; count > 0)
+        subtract_defects(frame, region, count, state.params.defect_scale);
 }

@@ -92,14 +92,16 @@ KERNEL __launch_bounds__(THREADS, 4) whiten_background(CudaFrame frame, WhitenKe
     if (is_halted(frame)) return;
     bool is_known = threadIdx.x < count && !isnan(along_row + along_column + diagonal);
     int known = __syncthreads_count(is_known);
-    auto has_offsets = [&](float along) {
+    auto shows_offsets = [&](float along) {
         return 2 * __syncthreads_count(is_known && along < diagonal) > known + BANDING_SIGMAS * sqrtf(known);
     };
-    bool is_banded = has_offsets(along_row) | has_offsets(along_column);
+    bool is_banded = shows_offsets(along_row) | shows_offsets(along_column);
+    const u32* has_offsets = frame.state->params.reference.has_offsets;
+    bool has_rows = is_banded || has_offsets[0] != 0, has_columns = is_banded || has_offsets[1] != 0;
     bool has_cloud =
         2 * __syncthreads_count(is_known && fabsf(cell.level) > CLOUD_LEVEL * cell.noise) > known &&
         frame.state->star_sigma <= MAX_CLOUD_STAR_SIGMA;
-    if (known < MIN_SURVEYED_CELLS || !(is_banded | has_cloud)) return;
+    if (known < MIN_SURVEYED_CELLS || !(has_rows | has_columns | has_cloud)) return;
     // A block that starts late may have judged cells that were measured again. The fence keeps the cells'
     // loads before the counter's.
     __threadfence();
@@ -108,8 +110,9 @@ KERNEL __launch_bounds__(THREADS, 4) whiten_background(CudaFrame frame, WhitenKe
     if (has_cloud)
         subtract_cloud(frame, stage,
                        MAX_CLOUD_CONTRAST * block_median(is_known ? fabsf(cell.level) : blank()));
-    if (is_banded) {
+    if (has_rows)
         subtract_offsets(stage.difference, frame.height, frame.width, frame.width, 1, counters.rows_levelled);
+    if (has_columns) {
         subtract_offsets(stage.difference, frame.width, 1, frame.height, frame.width,
                          counters.columns_levelled);
     }

@@ -35,9 +35,9 @@ DEVICE float plus_dot(float sum, float4 a, float4 b) {
     return sum + a.x * b.x + a.y * b.y + a.z * b.z + a.w * b.w;
 }
 
-// Takes out each column's weighted mean, which gives the stamp a sky level of its own, and applies
+// Takes out each column's weighted mean if the stamp has a sky level of its own, and applies
 // the roots of the weights.
-DEVICE void centre_columns(BasisStamp* columns, int count, BasisStamp& roots) {
+DEVICE void centre_columns(BasisStamp* columns, int count, BasisStamp& roots, bool has_own_level) {
     for (int first = 0; first < count; first += THREADS / COLUMN_LANES) {
         int term = first + threadIdx.x / COLUMN_LANES;
         float4 values[LANE_GROUPS], root[LANE_GROUPS];
@@ -48,6 +48,7 @@ DEVICE void centre_columns(BasisStamp* columns, int count, BasisStamp& roots) {
             total = plus_dot(total, root[n], root[n]);
         }
         float level = warp_sum<COLUMN_LANES>(sum) / fmaxf(warp_sum<COLUMN_LANES>(total), 1e-37f);
+        if (!has_own_level) level = 0;
         for (int n = 0; n < LANE_GROUPS; n++) {
             auto [x, y, z, w] = values[n];
             if (term < count)
@@ -170,7 +171,7 @@ KERNEL whiten_stamp_sums(const __grid_constant__ CudaFrame frame,
         columns[n][me] = target;
     }
     __syncthreads();
-    centre_columns(columns, n + 1, roots);
+    centre_columns(columns, n + 1, roots, state.params.reference.star_sigma <= MAX_ENCLOSED_SIGMA);
     __syncthreads();
     multiply_columns(columns, n, stage.stamp_sums + blockIdx.x * n * (n + 1));
 }

@@ -56,9 +56,6 @@ impl RecordBuilder {
     /// The record of a frame in which the field can't be seen.
     pub fn blind(&self, mut origin: FrameOrigin, reason: BlindReason, state: &FrameState) -> FrameRecord {
         origin.add_reason(reason);
-        if reason == BlindReason::NoStars {
-            self.check_binning(state);
-        }
         let conditions =
             (reason != BlindReason::Uniform).then(|| self.conditions(state, state.matched_stars));
         FrameRecord { conditions, ..self.skipped(origin, FrameStatus::Blind) }
@@ -126,12 +123,10 @@ impl RecordBuilder {
 
     fn check_binning(&self, state: &FrameState) {
         let is_too_sharp = state.star_sigma > 0.0 && state.star_sigma < SHARPEST_STAR;
-        let shows_no_star = self.layout.registered && state.matched_stars == 0;
-        if self.layout.bin > 1 && (is_too_sharp || shows_no_star) {
+        if self.layout.bin > 1 && is_too_sharp {
             self.binning_warning.call_once(|| {
                 warn!(
-                    "binned stars are sharper than a sigma of {SHARPEST_STAR} pixels, or none is seen; \
-                     if they pass for hot pixels, lower calibrate.bin"
+                    "binned stars have a sigma below {SHARPEST_STAR} pixels, and may pass for hot pixels: lower calibrate.bin"
                 )
             });
         }

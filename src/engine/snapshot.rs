@@ -17,7 +17,7 @@ use crate::sky::{Astrometry, SkyCalibrator, SolveFieldRunner};
 use crate::sources::Bookmark;
 use crate::stages::common::clock::timestamp_of;
 use crate::stages::search::SearchChain;
-use crate::stages::search::shift::{self, ReferenceManager};
+use crate::stages::search::shift::{self, ReferenceManager, SensorDefects};
 use crate::stages::search::stack::StackSearch;
 use crate::stages::search::track::Linker;
 
@@ -85,6 +85,7 @@ pub struct SavedSequence {
 pub struct SequenceState {
     #[serde(rename = "guide")]
     pub reference_manager: ReferenceManager,
+    pub defects: SensorDefects,
     #[serde(rename = "first")]
     pub first_index: u64,
     #[serde(rename = "tempo")]
@@ -105,6 +106,7 @@ impl SequenceState {
         let default = shift::Config::default();
         Self {
             reference_manager: ReferenceManager::new(shift.as_ref().map_or(&default, |shift| &shift.config)),
+            defects: SensorDefects::default(),
             first_index: 0,
             timebase: FrameTimebase::default(),
             is_warmed_up: shift.is_none(),

@@ -42,7 +42,7 @@ fn a_sky_that_never_has_stars_is_searched(device: Device) {
     for (frame, image) in images.iter_mut().enumerate() {
         for (dx, dy) in (0..81usize).map(|n| (n % 9, n / 9)) {
             let squared = (dx.abs_diff(4).pow(2) + dy.abs_diff(4).pow(2)) as f32;
-            image.pixels[(40 + 2 * frame + dy) * 256 + 30 + 5 * frame + dx] += 400.0 * (-squared / 4.0).exp();
+            image.pixels[(40 + 2 * frame + dy) * 256 + 30 + 5 * frame + dx] += 200.0 * (-squared / 4.0).exp();
         }
     }
     let results = device.run("satellites", Night::of(images).frames());
@@ -126,7 +126,10 @@ fn bad_darks_are_left_out() {
 
 #[test]
 fn binning_that_leaves_stars_too_sharp_is_warned_of() {
-    let night = Night::simulate("--size 512x448 --movers 0 --frames 4 --star-sigma 1.4");
-    let log = |bin: u32| CPU.run(&calibrating(&night, &format!("bin = {bin}")), night.frames()).exit.log;
-    assert_eq!([2, 3, 4].map(|bin| log(bin).matches("lower calibrate.bin").count()), [0, 1, 1]);
+    let night = Night::simulate("--size 512x448 --movers 0 --frames 4 --star-sigma 1.2");
+    for (bin, warnings) in [(2, 0), (3, 1), (4, 1)] {
+        let results = CPU.run(&calibrating(&night, &format!("bin = {bin}")), night.frames());
+        assert_eq!(results.exit.log.matches("lower calibrate.bin").count(), warnings, "{bin}");
+        assert_eq!(results.statuses(), ["ok"; 4], "{bin}");
+    }
 }

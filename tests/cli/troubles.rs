@@ -17,6 +17,11 @@ on_each_device! {
     a_shaking_camera_is_followed,
     a_clouded_start_is_blind,
     repeated_video_frames_give_no_false_track,
+    frames_that_another_program_aligned_give_no_false_track,
+    banding_is_no_streak,
+    tracks_cross_the_pauses_between_bursts,
+    bleeding_stars_are_no_movers,
+    a_followed_target_that_no_frame_shows_is_stacked,
 }
 
 /// Searches a simulated night. Fails unless each mover is one track, and nothing else is.
@@ -106,4 +111,30 @@ fn a_clouded_start_is_blind(device: Device) {
 
 fn repeated_video_frames_give_no_false_track(device: Device) {
     search(device, "meteors", "--trouble repeated --jitter 0 --frames 60 --movers 3 --snr 15 --speed 2..3");
+}
+
+fn frames_that_another_program_aligned_give_no_false_track(device: Device) {
+    let flags = "--trouble aligned --defects --drift 0.6 --frames 30 --movers 4 --snr 12 --speed 1..2";
+    let (night, results) = search(device, "asteroids", flags);
+    assert!(shift_rms(night.path(), &results) <= 0.05);
+}
+
+fn banding_is_no_streak(device: Device) {
+    search(device, "satellites", "--trouble banding --frames 30 --movers 4");
+}
+
+fn tracks_cross_the_pauses_between_bursts(device: Device) {
+    let flags = "--trouble bursts --drift 0.1 --frames 32 --movers 4 --snr 12 --speed 0.4..0.6";
+    assert_tracks_span(&search(device, "asteroids", flags).1, 8.0, 23.0);
+}
+
+fn bleeding_stars_are_no_movers(device: Device) {
+    let flags = "--trouble blooming --weather --drift 0.3 --frames 30 --movers 4 --snr 12 --speed 1..3";
+    let night = Night::simulate(&format!("--size 320x256 {flags}"));
+    // The trails cross much of so small a frame, and may hide a mover.
+    Score::new(night.path(), &device.run("asteroids", night.frames())).assert_good(1);
+}
+
+fn a_followed_target_that_no_frame_shows_is_stacked(device: Device) {
+    search(device, "faint", "--scene geo --defects --drift 1.2 --frames 40 --movers 2 --snr 3");
 }

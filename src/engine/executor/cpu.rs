@@ -18,7 +18,7 @@ use crate::core::cutout::CutoutPair;
 use crate::core::frame::{FloatImage, SampleEncoding};
 use crate::core::trace;
 use crate::stages::StageKind;
-use crate::stages::common::state::{ReferenceStar, RegistrationStatus};
+use crate::stages::common::state::{DefectPixel, ReferenceStar, RegistrationStatus};
 use crate::stages::common::workspace::CpuFrame;
 use crate::stages::common::{CpuStage, Pass};
 use crate::stages::search::CpuPixelStage;
@@ -235,6 +235,11 @@ impl Executor for CpuExecutor {
 
     fn halted_image(&mut self) -> Result<&[f32]> {
         Ok(&self.frame.image)
+    }
+
+    fn set_defects(&mut self, defects: &[DefectPixel]) -> Result<()> {
+        self.frame.defects = defects.to_vec();
+        Ok(())
     }
 
     fn set_reference_stars(&mut self, reference_stars: &[ReferenceStar]) -> Result<()> {

@@ -22,7 +22,9 @@ use crate::core::trace;
 use crate::stages::StageKind;
 use crate::stages::common::Pass;
 use crate::stages::common::samples::RawSamples;
-use crate::stages::common::state::{FrameParams, FrameState, MAX_REFERENCE_STARS, ReferenceStar};
+use crate::stages::common::state::{
+    DefectPixel, FrameParams, FrameState, MAX_REFERENCE_STARS, ReferenceStar, max_defect_pixels,
+};
 use crate::stages::common::workspace::{CudaFrame, DetectionLists};
 use crate::stages::search::CudaPixelStage;
 use crate::stages::search::stack::FrameStore;
@@ -402,6 +404,14 @@ impl Executor for CudaExecutor {
         // SAFETY: both are planes of the shape that `shift` sees.
         unsafe { self.streams.read(slot.frame.registration_image, &mut self.halted_image) }?;
         Ok(&self.halted_image)
+    }
+
+    fn set_defects(&mut self, defects: &[DefectPixel]) -> Result<()> {
+        // Without `shift` there are none, and no room for a halted image either.
+        let room = max_defect_pixels(self.halted_image.len());
+        ensure!(defects.len() <= room, "there are too many defects");
+        // SAFETY: the slots share room for that many.
+        unsafe { self.streams.write(defects, self.slots[0].frame.defects) }
     }
 
     fn set_reference_stars(&mut self, reference_stars: &[ReferenceStar]) -> Result<()> {

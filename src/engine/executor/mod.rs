@@ -17,7 +17,7 @@ use crate::core::layout::{ImageLayout, StageLayouts};
 use crate::core::table::StageOutput;
 use crate::pipeline::Plan;
 use crate::stages::StageKind;
-use crate::stages::common::state::{FrameParams, FrameState, ReferenceStar};
+use crate::stages::common::state::{DefectPixel, FrameParams, FrameState, ReferenceStar};
 use crate::stages::common::{ImageAccess, Pass};
 use crate::stages::search::calibrate::MasterFrames;
 use crate::stages::search::stack::FrameStore;
@@ -41,6 +41,8 @@ pub trait Executor {
 
     /// The frame that caused the halt, as `shift` saw it.
     fn halted_image(&mut self) -> Result<&[f32]>;
+
+    fn set_defects(&mut self, defects: &[DefectPixel]) -> Result<()>;
 
     fn set_reference_stars(&mut self, reference_stars: &[ReferenceStar]) -> Result<()>;
 

@@ -85,6 +85,7 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
             ensure!(fits, "the checkpoint's history does not fit this pipeline");
             self.executor.restore(&stage_memory)?;
             self.executor.set_reference_stars(state.reference_manager.reference_stars())?;
+            self.executor.set_defects(&state.defects.pixels)?;
             self.state = state;
         } else if !self.state.is_warmed_up {
             self.scan_for_hot_pixels()?;
@@ -266,6 +267,8 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
             warm_up: -1,
             noise_floor,
             difference_noise_floor,
+            defect_pixels: self.state.defects.pixels.len() as u32,
+            defect_scale: self.state.defects.scale_for(origin.exposure),
             ..FrameParams::default()
         };
         // A frame that has none was refused as it left the feed.

@@ -5,6 +5,7 @@ use std::iter;
 use std::sync::Arc;
 
 use anyhow::Result;
+use tracing::debug;
 
 use super::{RegistrationOutcome, SequenceProcessor};
 use crate::core::frame::{FrameOrigin, FrameRecord, FrameStatus, RawImage};
@@ -14,7 +15,7 @@ use crate::engine::records::FrameRegistration;
 use crate::engine::snapshot::FrameTimebase;
 use crate::stages::common::Pass;
 use crate::stages::common::state::FrameState;
-use crate::stages::search::shift::{BlindReason, hot_pixel_weight};
+use crate::stages::search::shift::{BlindReason, HaltedFrame, ReferenceManager, hot_pixel_weight};
 
 /// Frames that fill the history before any is searched.
 const WARM_UP_FRAMES: usize = 8;
@@ -47,10 +48,10 @@ impl SequenceProcessor<'_, '_> {
         self.state.first_index = frames.first().map_or(0, |frame| frame.origin.index);
         self.state.timebase = FrameTimebase::of(frames.iter().map(|frame| &frame.origin));
         let readable = frames.iter().filter_map(|frame| Some((frame.image.as_ref().ok()?, &frame.origin)));
+        if self.chain.shift.as_ref().is_some_and(|shift| shift.config.mask_hot_pixels) {
+            self.survey_defects(readable.clone())?;
+        }
         for (earlier, (image, origin)) in (0..).zip(readable) {
-            if earlier == 0 && self.chain.shift.as_ref().is_some_and(|shift| shift.config.mask_hot_pixels) {
-                self.measure_sharpness(image, origin)?;
-            }
             let mut job = self.job(image, Pass::HotPixelScan, origin);
             job.params.hot_pixel_weight = hot_pixel_weight(earlier);
             self.run_alone(job)?;
@@ -59,11 +60,34 @@ impl SequenceProcessor<'_, '_> {
         Ok(())
     }
 
+    /// Has the host measure how sharp the stars are, and find the defects that are larger than a pixel.
+    fn survey_defects<'f>(
+        &mut self,
+        mut frames: impl DoubleEndedIterator<Item = (&'f Arc<RawImage>, &'f FrameOrigin)>,
+    ) -> Result<()> {
+        let Some((image, origin)) = frames.next() else { return Ok(()) };
+        let mut survey = self.examine_unmasked(image, origin, ReferenceManager::measure_sharpness)?;
+        while let Some((image, origin)) = frames.next_back().filter(|_| survey.wants_more()) {
+            self.examine_unmasked(image, origin, |_, frame| {
+                survey.add(frame);
+                Ok(())
+            })?;
+        }
+        self.state.defects = survey.finish();
+        debug!(pixels = self.state.defects.pixels.len(), "the sensor's defects are measured");
+        self.executor.set_defects(&self.state.defects.pixels)
+    }
+
     /// Shows the host a frame with none of its pixels masked. Without a reference, it halts the stages.
-    fn measure_sharpness(&mut self, image: &Arc<RawImage>, origin: &FrameOrigin) -> Result<()> {
+    fn examine_unmasked<T>(
+        &mut self,
+        image: &Arc<RawImage>,
+        origin: &FrameOrigin,
+        examine: impl FnOnce(&mut ReferenceManager, HaltedFrame) -> Result<T>,
+    ) -> Result<T> {
         let job = self.job(image, Pass::FillHistory, origin);
         let PassResult { state, .. } = self.run_alone(job.clone())?;
-        self.examine_halt(&job, origin, &state, |manager, frame| manager.measure_sharpness(frame))
+        self.examine_halt(&job, origin, &state, examine)
     }
 
     /// Puts the first frames into the history, and then searches each against the others.

@@ -206,7 +206,7 @@ impl CpuMesh {
     }
 
     /// A cell that stands out from an even ring of cells around it lies under a comet or a fireball, and
-    /// takes the ring's level and its highest noise. Cloud makes the ring uneven too.
+    /// takes the ring's level and noise. Cloud makes the ring uneven too.
     fn without_object(&self, cell: MeshCell, column: i32, row: i32) -> MeshCell {
         let least = OBJECT_LEVEL * self.typical.noise;
         if or_zero(cell.level - self.typical.level).abs() <= least {
@@ -222,7 +222,7 @@ impl CpuMesh {
         });
         let level = median_of(ring.map(|cell| cell.level));
         let spread = median_of(ring.map(|cell| (cell.level - level).abs()));
-        let noise = cell.noise.min(ring.iter().fold(0.0, |most, cell| at_least(cell.noise, most)));
+        let noise = cell.noise.min(median_of(ring.map(|cell| cell.noise)));
         let excess_noise = (cell.noise * cell.noise - noise * noise).sqrt();
         let least = least.max(OBJECT_CONTRAST * spread).max(OBJECT_NOISE_SHARE * excess_noise);
         if (cell.level - level).abs() > least { MeshCell { level, noise } } else { cell }

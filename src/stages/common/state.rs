@@ -38,6 +38,21 @@ pub struct ReferenceStar {
     pub blur: StarPatch,
 }
 
+/// One pixel of a defect of the sensor.
+#[repr(C)]
+#[derive(Clone, Copy, Pod, Zeroable)]
+pub struct DefectPixel {
+    /// Its index in the frame.
+    pub pixel: u32,
+    /// What it adds, in input units; blank if that varies too much.
+    pub light: f32,
+}
+
+/// The most of them that a frame of so many pixels can have.
+pub fn max_defect_pixels(pixels: usize) -> usize {
+    pixels.div_ceil(8)
+}
+
 /// How the pose follows the stars. A fixed camera's template is never matched to them, since its landscape
 /// does not share their seeing or their cloud.
 #[repr(transparent)]
@@ -93,6 +108,8 @@ pub struct ReferenceFrameStats {
     pub falloff: f32,
     /// How the pose follows the stars.
     pub camera: CameraMotion,
+    /// Nonzero if its rows have offsets, and if its columns have.
+    pub has_offsets: [u32; 2],
     /// The shape of its stars.
     pub psf: MeasuredPsf,
 }
@@ -121,6 +138,10 @@ pub struct FrameParams {
     pub warm_up: i32,
     /// This frame's share in the evidence for hot pixels, in 256ths.
     pub hot_pixel_weight: u32,
+    /// How many pixels the sensor's defects have.
+    pub defect_pixels: u32,
+    /// The factor by which their light is multiplied for this frame's exposure.
+    pub defect_scale: f32,
     /// The least noise that a pixel is taken to have, in input units.
     pub noise_floor: f32,
     /// The same in the difference image, where it includes the noise that compression has taken out.

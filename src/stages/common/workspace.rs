@@ -5,7 +5,9 @@ use anyhow::Result;
 use super::image_view::ImageView;
 use super::mesh::{CpuMesh, CudaMesh};
 use super::samples::RawSamples;
-use super::state::{FrameState, MAX_REFERENCE_STARS, ReferenceStar, StarMatch};
+use super::state::{
+    DefectPixel, FrameState, MAX_REFERENCE_STARS, ReferenceStar, StarMatch, max_defect_pixels,
+};
 use crate::backend::cuda::{DevicePointer, LaunchGrid, Launcher};
 use crate::backend::{cpu, cuda};
 use crate::core::cutout::CutoutPair;
@@ -30,6 +32,8 @@ pub struct CpuFrame {
     pub image: Vec<f32>,
     /// From `shift`: the sky and its noise.
     pub sky: CpuMesh,
+    /// From the host: the defects that `shift` subtracts, in raster order.
+    pub defects: Vec<DefectPixel>,
     /// From the host: the stars on which `shift` registers the frame.
     pub reference_stars: Vec<ReferenceStar>,
     /// From `shift`: where each reference star is now.
@@ -58,6 +62,7 @@ impl CpuFrame {
             source_image: Vec::new(),
             image: arena.zeros(input.pixels())?,
             sky: CpuMesh::new(shape, arena)?,
+            defects: Vec::new(),
             reference_stars: Vec::new(),
             star_matches: Vec::new(),
             unsubtracted: arena.zeros(shape.pixels())?,
@@ -100,6 +105,7 @@ pub struct CudaFrame {
     /// Where `shift` leaves the image: for the later stages or, if it halts the executor, for the host.
     pub registration_image: DevicePointer<f32>,
     pub sky: CudaMesh,
+    pub defects: DevicePointer<DefectPixel>,
     pub reference_stars: DevicePointer<ReferenceStar>,
     star_matches: DevicePointer<StarMatch>,
     pub unsubtracted: DevicePointer<f32>,
@@ -126,6 +132,7 @@ impl CudaFrame {
             (layouts.last().input, searched_shape(layouts), layouts.searched().registered);
         let (state, raw_samples, reference_stars) =
             (arena.persistent(1)?, arena.zeros(1)?, arena.zeros(MAX_REFERENCE_STARS)?);
+        let defects = arena.zeros(max_defect_pixels(shape.pixels()))?;
         let (weight, mask) = (arena.zeros(shape.pixels())?, arena.zeros(shape.pixels())?);
         let (score, score_noise) = (arena.zeros(shape.pixels())?, CudaMesh::new(shape, arena)?);
         // Without `shift`, it is the image as it arrives that passes from one graph to the other.
@@ -142,6 +149,7 @@ impl CudaFrame {
                 image,
                 registration_image,
                 sky: CudaMesh::new(shape, arena)?,
+                defects,
                 reference_stars,
                 star_matches: arena.zeros(MAX_REFERENCE_STARS)?,
                 unsubtracted: registration_image,

@@ -195,7 +195,7 @@ fn whiten_subtracts_the_last_frames_and_no_others(device: &dyn TestDevice) {
 fn whiten_takes_off_lit_cloud_and_banding(device: &dyn TestDevice) {
     let line =
         |index: f64| 2.0 * NOISE * (2.0 * ((index * 12.9898).sin() * 43758.5453).rem_euclid(1.0) - 1.0);
-    let cloud = |x: f64, y: f64| 3.0 * NOISE * (x / 15.0 + y / 40.0).sin() * (y / 13.0).cos();
+    let cloud = |x: f64, y: f64| 8.0 * NOISE * (x / 15.0 + y / 40.0).sin() * (y / 13.0).cos();
     let backgrounds: [&dyn Fn(f64, f64) -> f64; 3] = [&cloud, &|_, y| line(y), &|x, _| line(x)];
     for (kind, background) in backgrounds.into_iter().enumerate() {
         let shape = Shape { width: 2 * SHAPE.width, height: 2 * SHAPE.height };

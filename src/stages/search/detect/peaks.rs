@@ -41,7 +41,8 @@ pub struct PeakFinder<'a> {
 impl<'a> PeakFinder<'a> {
     pub fn new(frame: &'a CpuFrame, psf: &'a PsfProfile, threshold: f32, streaks: bool) -> Self {
         let score = ImageView::new(&frame.score, frame.shape);
-        let streak_finder = streaks.then(|| StreakFinder::new(score, psf.sigma));
+        let streak_finder =
+            streaks.then(|| StreakFinder::new(score, psf.sigma, frame.state.params.reference.camera));
         Self { frame, psf, score, threshold, streak_finder }
     }
 

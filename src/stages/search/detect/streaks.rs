@@ -11,6 +11,7 @@ use std::f32::consts::PI;
 use multiversion::multiversion;
 
 use crate::stages::common::image_view::{ImageView, or_zero};
+use crate::stages::common::state::CameraMotion;
 
 /// How many directions are tried through every peak.
 const LINE_ANGLES: usize = 16;
@@ -26,6 +27,10 @@ const MIN_ELONGATION: f32 = 1.12;
 /// This many PSF sigmas to either side, a streak has faded to below this share; a cloud's edge has not.
 const FLANK_DISTANCE: f32 = 4.0;
 const FLANK_SHARE: f32 = 0.4;
+/// A refinement may stray onto a brighter neighbour. The peak is then a point of its own if, this many PSF sigmas
+/// toward that, the image is below this share of it.
+const GAP_DISTANCE: f32 = 2.5;
+const GAP_SHARE: f32 = 0.5;
 /// A streak's middle third has at least this share of its mean brightness; two points in a row don't.
 const MIDDLE_SHARE: f32 = 0.75;
 /// Two close points fill that third. They show as peaks at least this many PSF sigmas to either side of the
@@ -96,6 +101,8 @@ pub struct StreakFinder<'a> {
     score: ImageView<'a>,
     /// The PSF sigma of the matched filter that made it, in pixels.
     sigma: f32,
+    /// Whether a fainter peak belongs to a bright one beside it, as a meteor's fragments do before a fixed camera.
+    joins_neighbours: bool,
     directions: [[f32; 2]; LINE_ANGLES],
     /// For the first look, and for refining.
     coarse: LineSampling,
@@ -104,7 +111,7 @@ pub struct StreakFinder<'a> {
 
 impl<'a> StreakFinder<'a> {
     /// Prepares to search an image that a matched filter of this sigma has made.
-    pub fn new(score: ImageView<'a>, sigma: f32) -> Self {
+    pub fn new(score: ImageView<'a>, sigma: f32, camera: CameraMotion) -> Self {
         let directions = from_fn(|angle| {
             let (sin, cos) = (PI * angle as f32 / LINE_ANGLES as f32).sin_cos();
             [cos, sin]
@@ -112,6 +119,7 @@ impl<'a> StreakFinder<'a> {
         Self {
             score,
             sigma,
+            joins_neighbours: camera != CameraMotion::FREE,
             directions,
             coarse: LineSampling::new(COARSE_STRIDE * sigma, sigma),
             fine: LineSampling::new(1.0, sigma),
@@ -136,6 +144,9 @@ impl<'a> StreakFinder<'a> {
             }
         }
         let line = self.refined(best, FINE_END_STEP)?;
+        if !self.joins_neighbours && self.is_apart(peak, line) {
+            return None;
+        }
         let (mean, highest) = self.mean_and_max(line, 0.0, 1.0);
         let is_narrow = [-FLANK_DISTANCE, FLANK_DISTANCE]
             .iter()
@@ -144,6 +155,16 @@ impl<'a> StreakFinder<'a> {
         let is_even = highest < MAX_PEAK_RATIO * mean + PEAK_MARGIN_SIGMA * scatter;
         let is_significant = line.significance >= (MIN_STREAK_SNR * scatter).max(MIN_ELONGATION * worst);
         (is_significant && is_narrow && is_unbroken && is_even && !self.is_pair(line)).then_some(line)
+    }
+
+    /// Whether a gap lies between a peak and a segment.
+    fn is_apart(&self, [x, y]: [f32; 2], line: StreakSegment) -> bool {
+        let ([u, v], [dx, dy]) = ([line.centre[0] - x, line.centre[1] - y], line.direction);
+        let along = (u * dx + v * dy).clamp(-line.reach, line.reach);
+        let [u, v] = [u - along * dx, v - along * dy];
+        let share = GAP_DISTANCE * self.sigma / u.hypot(v);
+        let at = |share: f32| sample(self.score, &[x + share * u], &[y + share * v])[0];
+        share < 1.0 && at(share) < GAP_SHARE * at(0.0)
     }
 
     /// Whether two points, one to either side of a segment's middle, explain it better.

@@ -21,6 +21,7 @@ const PLACE: [f32; 2] = [131.3, 132.6];
 
 on_both_back_ends!(
     a_ring_is_one_detection_and_a_cosmic_ray_is_none,
+    a_point_keeps_its_place_beside_a_brighter_one,
     a_very_wide_point_source_is_one_detection,
     a_comet_too_faint_for_the_psf_is_one_detection,
     a_fireball_is_one_detection_that_gains_as_it_swells,
@@ -64,9 +65,8 @@ fn detections(device: &dyn TestDevice, psf: RadialProfile, extra: &[f32]) -> Vec
         let light = stars.iter().zip(extra).map(|(star, extra)| SKY + star + share * extra);
         light.zip(draws).map(|(light, draw): (_, f32)| light + NOISE * draw).collect()
     };
-    // The stars do not change, and their plain mean leaves the filters to be judged alone.
-    let whiten = "type = 'whiten', method = 'polynomial', degree = 0";
-    let stages = ["type = 'shift'", whiten, "type = 'detect', threshold = 5"].map(Into::into).into();
+    let stages =
+        ["type = 'shift'", "type = 'whiten'", "type = 'detect', threshold = 5"].map(Into::into).into();
     let case = TestCase { stages, shape: SHAPE, frames: (0..=EARLIER_FRAMES).map(frame).collect() };
     device.run(&case).unwrap().pop().unwrap().detections.unwrap()
 }
@@ -96,9 +96,17 @@ fn a_ring_is_one_detection_and_a_cosmic_ray_is_none(device: &dyn TestDevice) {
     assert_eq!(found.size, 0.0);
 }
 
+fn a_point_keeps_its_place_beside_a_brighter_one(device: &dyn TestDevice) {
+    let (psf, faint) = (gaussian(1.3), object_of_snr(&gaussian(1.3), 10.0));
+    let bright = image(|[x, y]| 500.0 * psf((x - PLACE[0] - 9.0).hypot(y - PLACE[1] - 6.0)));
+    let found = detections(device, &psf, &Vec::from_iter(faint.iter().zip(bright).map(|(a, b)| a + b)));
+    assert!(found.len() == 2 && found[1].length() == 0.0, "{found:?}");
+    only(&found[..1], 0.6);
+}
+
 fn a_very_wide_point_source_is_one_detection(device: &dyn TestDevice) {
     let extra = object_of_snr(&gaussian(7.5), 25.0);
-    let found = only(&detections(device, &gaussian(7.5), &extra), 2.5);
+    let found = only(&detections(device, &gaussian(7.5), &extra), 1.5);
     assert_near(found.snr, 25.0, 0.25);
     assert_near(found.flux, extra.iter().sum(), 0.2);
     assert_eq!(found.size, 0.0);
@@ -115,12 +123,14 @@ fn a_comet_too_faint_for_the_psf_is_one_detection(device: &dyn TestDevice) {
 
 fn a_fireball_is_one_detection_that_gains_as_it_swells(device: &dyn TestDevice) {
     let mut before = Detection::default();
-    for radius in [5.0f32, 12.0] {
+    for radius in [5.0f32, 12.0, 24.0] {
         let extra = object(&|distance| 2000.0 * (radius / distance).powi(4).min(1.0));
-        let found = only(&detections(device, &gaussian(1.3), &extra), 1.0);
+        let found = only(&detections(device, &gaussian(1.3), &extra), (radius / 8.0).max(1.0));
         assert_near(found.size, 0.8 * radius, 0.25);
-        assert_near(found.flux, extra.iter().sum(), 0.25);
-        assert!(found.snr > 1.5 * before.snr, "{found:?} after {before:?}");
+        // The wings of the largest fill the frame, so they are in part its sky and its noise.
+        let (tolerance, gain) = if radius > 20.0 { (0.35, 1.0) } else { (0.25, 1.5) };
+        assert_near(found.flux, extra.iter().sum(), tolerance);
+        assert!(found.snr > gain * before.snr, "{found:?} after {before:?}");
         before = found;
     }
 }

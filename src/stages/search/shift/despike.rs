@@ -10,15 +10,8 @@ use rayon::prelude::*;
 use crate::backend::cpu::{self, CpuArena};
 use crate::core::buffer::zeroed;
 use crate::core::frame::Shape;
-use crate::core::statistics::{quantile, sampled};
-use crate::stages::common::image_view::{ImageView, SIDES, median, or_zero, repeat_edges};
+use crate::stages::common::image_view::{ImageView, SIDES, or_zero, repeat_edges};
 use crate::stages::common::mesh::{CpuMesh, MeshKind};
-
-/// Clusters of hot pixels that pass the median are rare above the level that this share of the pixels exceed.
-const CLUSTERING_SHARE: f64 = 0.01;
-/// That level is the median of so many tiles each way, which scenery does not raise, with so many samples each.
-const TILES: usize = 4;
-const SAMPLES_PER_TILE: usize = 2000;
 
 /// How the light of single pixels is taken out.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,8 +31,6 @@ pub struct DespikedImage {
     pub light: Vec<f32>,
     /// Its own noise, which the filter has lowered.
     pub mesh: CpuMesh,
-    /// The light that chance clusters of the sensor's hot pixels may reach in it.
-    pub cluster_light: f32,
     /// The typical sky that was taken off before the binning.
     earlier_sky: f32,
     noise_floor: f32,
@@ -52,8 +43,7 @@ impl DespikedImage {
         let scratch = || [(); 6].map(|()| vec![0.0; shape.width + 2]);
         cpu::rows(&mut light, shape.width)
             .for_each_init(scratch, |scratch, (y, row)| filter_row(image, y as i32, filter, scratch, row));
-        let cluster_light = cluster_light(image, &light);
-        Ok(Self { cluster_light, ..Self::less_sky(light, shape, 1, noise_floor)? })
+        Self::less_sky(light, shape, 1, noise_floor)
     }
 
     /// The means of squares of `bin` pixels, in which a wide or trailed star stands out more.
@@ -68,8 +58,7 @@ impl DespikedImage {
             }
         });
         let binned = Self::less_sky(light, shape, bin, self.noise_floor / bin as f32)?;
-        let cluster_light = self.cluster_light / (bin as f32).sqrt();
-        Ok(Self { cluster_light, earlier_sky: self.mesh.typical.level, ..binned })
+        Ok(Self { earlier_sky: self.mesh.typical.level, ..binned })
     }
 
     pub fn view(&self) -> ImageView<'_> {
@@ -87,20 +76,8 @@ impl DespikedImage {
         cpu::rows(&mut light, shape.width).for_each(|(y, row)| {
             row.iter_mut().zip(mesh.row(y).levels()).for_each(|(light, level)| *light -= level);
         });
-        Ok(Self { shape, bin, light, mesh, cluster_light: 0.0, earlier_sky: 0.0, noise_floor })
+        Ok(Self { shape, bin, light, mesh, earlier_sky: 0.0, noise_floor })
     }
-}
-
-/// On a warm sensor the filtered noise has a long tail, which the spikes that were taken out predict.
-fn cluster_light(image: ImageView, filtered: &[f32]) -> f32 {
-    let [width, height] = [image.shape.width / TILES, image.shape.height / TILES];
-    let in_tile = |tile: usize| {
-        let (left, top) = (tile % TILES * width, tile / TILES * height);
-        let pixel = |n: usize| (top + n / width) * image.shape.width + left + n % width;
-        let spikes = sampled(0..width * height, SAMPLES_PER_TILE).map(pixel);
-        quantile(spikes.map(|pixel| image.pixels[pixel] - filtered[pixel]), 1.0 - CLUSTERING_SHARE)
-    };
-    or_zero(median((0..TILES * TILES).filter_map(in_tile)))
 }
 
 /// Filters row `y`. The scratch rows are a pixel longer at each end.

@@ -6,8 +6,10 @@ use serde::{Deserialize, Serialize};
 use tracing::{debug, warn};
 
 use self::RegistrationMode::{Starless, Stars, StarsOnly, Texture, Unset};
+use super::banding::has_offsets;
 use super::config::Config;
 use super::cross_correlation::CorrelationImage;
+use super::defects::DefectSurvey;
 use super::recovery::{BlindReason, HaltedFrame, RecoveryAction};
 use super::reference::{Landmarks, PoseHint, ReferenceFrame};
 use super::spots::Spot;
@@ -132,14 +134,14 @@ impl ReferenceManager {
         self.mode == Stars && !self.config.is_fixed()
     }
 
-    /// Measures how sharp the stars are, before any pixel is taken to be hot.
-    pub fn measure_sharpness(&mut self, HaltedFrame { image, state, range, .. }: HaltedFrame) -> Result<()> {
-        let mut stats = self.reference.stats;
+    /// Measures how sharp the stars are, before any pixel is taken to be hot, and starts to look for what is sharper.
+    pub fn measure_sharpness(&mut self, frame: HaltedFrame) -> Result<DefectSurvey> {
+        let (HaltedFrame { image, state, range, .. }, mut stats) = (frame, self.reference.stats);
         if range.measure(image, state, &mut stats) {
             let falloff = StarField::of_spread_stars(image, state, stats.saturation)?.falloff();
             self.reference.stats.falloff = falloff.unwrap_or(stats.falloff);
         }
-        Ok(())
+        DefectSurvey::new(frame, self.reference.stats.falloff)
     }
 
     /// Decides on a registered frame whose reference is out of date, or has reached its lifetime.
@@ -202,7 +204,8 @@ impl ReferenceManager {
         mut field: StarField,
     ) -> RecoveryAction {
         let index = frame.state.params.index;
-        field.spots.retain(|spot| spot.falloff > MIN_OBJECT_FALLOFF);
+        let falloff_error = |spot: &Spot| frame.state.noise / (spot.peak - frame.state.sky);
+        field.spots.retain(|spot| spot.falloff + falloff_error(spot) > MIN_OBJECT_FALLOFF);
         let is_at =
             |spot: &Spot, earlier: &Spot| distance_squared(spot.position, earlier.position) < MOVED_PIXELS;
         let has_moved = |spot: &Spot| !self.spots.iter().any(|earlier| is_at(spot, earlier));
@@ -329,6 +332,7 @@ impl ReferenceManager {
         } else {
             u32::MAX
         };
+        stats.has_offsets = has_offsets(image).map(u32::from);
         (stats.patch_bin, *landmarks) = match mode {
             Stars => {
                 let stars = field.stars(&self.lights);
@@ -340,7 +344,9 @@ impl ReferenceManager {
                     .filter(shows_psf)
                     .map(|star| star.position.map(|part| part as f32))
                     .collect();
-                if let Some(psf) = MeasuredPsf::of_stars(image, &centres, stats.saturation) {
+                stats.saturation = field.saturation;
+                let below = |limit| MeasuredPsf::of_stars(image, &centres, limit);
+                if let Some(psf) = below(field.ceiling).or_else(|| below(field.saturation)) {
                     (stats.psf, stats.star_sigma) = (psf, psf.sigma);
                 }
                 stats.falloff = field.falloff().unwrap_or(stats.falloff);
@@ -349,9 +355,9 @@ impl ReferenceManager {
             Texture => (1, Landmarks::Texture(CorrelationImage::new(image, state.sky, state.noise))),
             Unset | Starless | StarsOnly => (1, Landmarks::None),
         };
-        let ReferenceFrameStats { star_sigma, falloff, patch_bin, .. } = *stats;
+        let ReferenceFrameStats { star_sigma, falloff, patch_bin, has_offsets, .. } = *stats;
         let (spots, anchors) = (field.spots.len(), selected.len());
-        debug!(?mode, spots, anchors, star_sigma, falloff, patch_bin, "new reference");
+        debug!(?mode, spots, anchors, star_sigma, falloff, patch_bin, ?has_offsets, "new reference");
         (self.mode, self.star_count, self.spots) = (mode, anchors as u32, field.spots);
         if self.config.hold_still {
             selected.clear();

@@ -1,14 +1,18 @@
 //! `shift`: registers each frame on a reference frame, to a few thousandths of a pixel.
 //!
-//! Every frame has its sky measured and its [`hot_pixels`] blanked. A few dozen reference stars are then
-//! found in it ([`star_matching`]), and the motion on which they agree is its pose ([`registration`]). When
-//! that fails the stages halt, and the host's [`ReferenceManager`] finds the frame's stars ([`despike`],
-//! [`spots`], [`star_field`]). It recognises them at any rotation ([`star_patterns`]), or takes a new
-//! [`mod@reference`] from them ([`star_selection`]). A frame without stars may have a [`texture`] instead
-//! ([`cross_correlation`]). That work is rare and full of branches, so both back ends leave it to the CPU.
+//! Every frame has its sky measured, its [`hot_pixels`] blanked and its larger [`defects`] subtracted. A few dozen
+//! reference stars are then found in it ([`star_matching`]), and the motion on which they agree is its pose
+//! ([`registration`]). When that fails the stages halt, and the host's [`ReferenceManager`] finds the frame's stars
+//! ([`despike`], [`spots`], [`clusters`], [`star_field`]). It recognises them at any rotation ([`star_patterns`]), or
+//! takes a new [`mod@reference`] from them ([`star_selection`], [`banding`]). A frame without stars may have a
+//! [`texture`] instead ([`cross_correlation`]). That work is rare and full of branches, so both back ends leave it to
+//! the CPU.
 
+mod banding;
+mod clusters;
 mod config;
 mod cross_correlation;
+mod defects;
 mod despike;
 mod hot_pixels;
 mod manager;
@@ -36,6 +40,7 @@ use crate::stages::common::mesh::MeshKind;
 use crate::stages::common::workspace::{CpuFrame, CudaFrame};
 use crate::stages::common::{CpuStage, CudaStage, Pass};
 pub use config::Config;
+pub use defects::SensorDefects;
 pub use hot_pixels::{SHARPEST_STAR, hot_pixel_weight};
 pub use manager::ReferenceManager;
 pub use pixel_range::PixelValueRange;
@@ -68,6 +73,7 @@ impl CpuStage for Cpu {
         (frame.state.sky, frame.state.noise) = (frame.sky.typical.level, frame.sky.typical.noise);
         if self.mask_hot_pixels {
             hot_pixels::mask(&mut frame.image, frame.shape, &frame.state, &mut self.evidence);
+            defects::subtract(&mut frame.image, &frame.defects, frame.state.params.defect_scale);
         }
         if pass != Pass::HotPixelScan {
             let image = ImageView::new(&frame.image, frame.shape);

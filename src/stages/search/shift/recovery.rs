@@ -7,8 +7,9 @@ use super::manager::RegistrationMode::{StarsOnly, Texture};
 use super::manager::{DOUBTFUL_STARS, MIN_STARS, ReferenceManager};
 use super::pixel_range::PixelValueRange;
 use super::reference::PoseHint;
-use super::registration::SATURATED_SKY;
+use super::registration::{FLOODED_NOISE, SATURATED_SKY};
 use super::star_field::{STAR_FIELD_STARS, StarField, positions};
+use super::texture::pixel_noise;
 use crate::stages::common::image_view::ImageView;
 use crate::stages::common::state::{CameraMotion, FrameState, HintKind, RegistrationStatus};
 
@@ -16,6 +17,8 @@ use crate::stages::common::state::{CameraMotion, FrameState, HintKind, Registrat
 const LASTING_FRAMES: u32 = 10;
 /// The same for a change of focus, which no gust of wind explains for as long.
 const REFOCUSED_FRAMES: u32 = 3;
+/// `whiten` takes off cloud that varies within a cell by up to this many times the usual noise.
+const MAX_CLOUD_RELIEF: f32 = 10.0;
 /// An exposure that differs by this factor explains a change of brightness or noise.
 const EXPOSURE_RATIO: f64 = 1.2;
 
@@ -149,7 +152,7 @@ impl ReferenceManager {
     }
 
     /// Decides on a frame that is much dimmer or noisier than those before it. It is accepted if its exposure
-    /// is the cause, or if the change has lasted and stars are seen all the same.
+    /// is the cause, or if stars are seen all the same and the change has lasted or is only lit cloud.
     fn on_unusual(&mut self, frame: HaltedFrame, reason: BlindReason) -> Result<RecoveryAction> {
         let is_lasting = self.count_failure(reason).is_multiple_of(LASTING_FRAMES);
         let has_new_exposure = (self.exposure.zip(frame.exposure))
@@ -161,11 +164,19 @@ impl ReferenceManager {
             RecoveryAction::Blind(reason)
         } else if self.awaits_stars() && shows_stars()? {
             RecoveryAction::NewField
-        } else if has_new_exposure || (is_lasting && (self.config.is_fixed() || shows_stars()?)) {
+        } else if has_new_exposure
+            || ((is_lasting || is_lit_cloud(frame)) && (self.config.is_fixed() || shows_stars()?))
+        {
             self.exposure = frame.exposure;
             RecoveryAction::Accept
         } else {
             RecoveryAction::Blind(reason)
         })
     }
+}
+
+/// Whether a frame only seems noisy, since cloud varies within the cells of its sky.
+fn is_lit_cloud(HaltedFrame { image, state, .. }: HaltedFrame) -> bool {
+    (FLOODED_NOISE..MAX_CLOUD_RELIEF).contains(&(state.noise / state.usual_noise))
+        && pixel_noise(image) < FLOODED_NOISE * state.usual_noise
 }

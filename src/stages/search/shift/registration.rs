@@ -35,7 +35,7 @@ const MAX_BLUR: f32 = 3.0;
 /// A frame is clouded below this share of the usual transparency.
 const CLOUDED_TRANSPARENCY: f32 = 0.3;
 /// Light has flooded it above this many times the usual noise, or with its sky at this share of saturation.
-const FLOODED_NOISE: f32 = 3.0;
+pub const FLOODED_NOISE: f32 = 3.0;
 pub const SATURATED_SKY: f32 = 0.9;
 /// A cell with that much more noise than its frame is flooded if it is this many sigma above the frame's sky.
 const STRAY_LIGHT_SIGMA: f32 = 20.0;

@@ -12,7 +12,7 @@ use crate::stages::common::image_view::{CORNERS, ImageView, SIDES};
 use crate::stages::common::motion::Vector;
 
 /// A spot's peak is this many times the noise of the despiked image.
-const MIN_SIGNIFICANCE: f32 = 6.0;
+pub const MIN_SIGNIFICANCE: f32 = 6.0;
 /// Its outline lies at this share of its peak.
 const OUTLINE_SHARE: f32 = 0.4;
 /// Anything with more pixels in its outline is cloud, scenery or a nebula.
@@ -21,13 +21,17 @@ const MAX_OUTLINE_PIXELS: usize = 2000;
 const MAX_SPOTS: usize = 1000;
 /// The filter leaves too little of a spot with no more pixels than this to centre it on.
 const SMALL_OUTLINE_PIXELS: usize = 5;
+/// Stars with less falloff than this lose most of their light to a median.
+pub const SHARP_FALLOFF: f32 = 0.35;
 /// A hot pixel that a colour camera's software has interpolated has a falloff of up to a half.
-const DEFECT_FALLOFF: f32 = 0.55;
+pub const DEFECT_FALLOFF: f32 = 0.55;
 /// Its opposite neighbours differ by less than this share of it, plus this many times the noise.
 const DEFECT_ASYMMETRY: f32 = 0.1;
 const DEFECT_ASYMMETRY_SIGMAS: f32 = 3.0;
 /// So many such spots are no accident of where a few stars lie.
 const MIN_COMMON_DEFECTS: usize = 4;
+/// Where they are fewer, one below this significance is more likely a source that noise has sharpened.
+const DOUBTFUL_DEFECT: f32 = 12.0;
 
 /// A compact patch of light. Lengths are in the frame's pixels.
 #[repr(C)]
@@ -49,6 +53,17 @@ pub struct Spot {
     pub falloff: f32,
 }
 
+impl Spot {
+    pub fn is_sharp(&self) -> bool {
+        self.falloff < SHARP_FALLOFF
+    }
+}
+
+/// Whether so many sharp spots that lie exactly on a pixel, beside so many `others`, are the sensor's own.
+pub fn are_common(centred: usize, others: usize) -> bool {
+    centred >= MIN_COMMON_DEFECTS && centred > others
+}
+
 /// The spots of a frame, the brightest first. `noise` is that of the frame's own pixels.
 pub fn find_spots(image: ImageView, despiked: &DespikedImage, noise: f32) -> Vec<Spot> {
     let mut peaks: Vec<Peak> =
@@ -58,10 +73,10 @@ pub fn find_spots(image: ImageView, despiked: &DespikedImage, noise: f32) -> Vec
     let spots = (1..)
         .zip(&peaks)
         .filter_map(|(number, peak)| measure(image, despiked, peak, &outliner.outline(peak, number)?, noise));
-    let (mut kept, mut defects) = (Vec::new(), 0);
+    let (mut kept, mut defects) = (Vec::new(), Vec::new());
     for (spot, is_defect) in spots {
         if is_defect {
-            defects += 1;
+            defects.push(spot);
         } else if kept.len() < MAX_SPOTS {
             kept.push(spot);
         } else {
@@ -70,8 +85,10 @@ pub fn find_spots(image: ImageView, despiked: &DespikedImage, noise: f32) -> Vec
     }
     // Where most sharp spots are defects, the others are defects that overlap.
     let is_sharp = |spot: &Spot| spot.falloff < DEFECT_FALLOFF;
-    if defects >= MIN_COMMON_DEFECTS && defects > kept.iter().filter(|spot| is_sharp(spot)).count() {
+    if are_common(defects.len(), kept.iter().filter(|spot| is_sharp(spot)).count()) {
         kept.retain(|spot| !is_sharp(spot));
+    } else if defects.len() < MIN_COMMON_DEFECTS {
+        kept.extend(defects.into_iter().filter(|spot| spot.significance < DOUBTFUL_DEFECT));
     }
     kept.sort_by(|a, b| b.flux.total_cmp(&a.flux));
     kept
@@ -92,11 +109,7 @@ fn peaks_in_row(despiked: &DespikedImage, y: usize) -> impl Iterator<Item = Peak
         let [x, y] = [column as i32, y as i32];
         let (light, neighbours) = (view.at(x, y), [SIDES, CORNERS].map(|offsets| view.around(x, y, offsets)));
         let is_peak = !neighbours.as_flattened().iter().any(|&neighbour| neighbour > light);
-        (is_peak && light > despiked.cluster_light).then(|| Peak {
-            pixel: [x, y],
-            light,
-            significance: significances[column],
-        })
+        is_peak.then(|| Peak { pixel: [x, y], light, significance: significances[column] })
     })
 }
 
@@ -182,7 +195,7 @@ fn longest_diameter(pixels: &[[i32; 2]]) -> f64 {
 }
 
 /// The frame's own 3x3 pixels around the brightest of a spot, less the sky.
-struct SpotCore {
+pub struct SpotCore {
     pixel: [i32; 2],
     centre: f32,
     sides: [f32; 4],
@@ -190,7 +203,7 @@ struct SpotCore {
 }
 
 impl SpotCore {
-    fn around(image: ImageView, [x, y]: [i32; 2], sky: f32) -> Self {
+    pub fn around(image: ImageView, [x, y]: [i32; 2], sky: f32) -> Self {
         let light = |[x, y]: [i32; 2]| image.patched(x, y) - sky;
         let neighbours = SIDES.into_iter().chain(CORNERS).map(|[dx, dy]| [x + dx, y + dy]);
         let pixel =
@@ -200,14 +213,14 @@ impl SpotCore {
         Self { pixel, centre: light(pixel), sides, corners }
     }
 
-    fn falloff(&self) -> f32 {
+    pub fn falloff(&self) -> f32 {
         let least_pair = |[a, b, c, d]: [f32; 4]| (0.5 * (a + d).min(b + c) / self.centre).clamp(0.0, 1.0);
         // A Gaussian falls off along a diagonal as the square of what it does along an axis.
         least_pair(self.sides).min(least_pair(self.corners).sqrt())
     }
 
     /// Whether it is sharp and lies exactly on one pixel, as few stars do.
-    fn is_defect(&self, noise: f32) -> bool {
+    pub fn is_defect(&self, noise: f32) -> bool {
         let ([north, west, east, south], centre) = (self.sides, self.centre);
         let asymmetry = (north - south).abs().max((west - east).abs());
         self.falloff() < DEFECT_FALLOFF

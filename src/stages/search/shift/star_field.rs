@@ -2,8 +2,9 @@
 
 use anyhow::Result;
 
+use super::clusters::ChanceClusters;
 use super::despike::{DespikedImage, SpikeFilter};
-use super::spots::{Spot, find_spots};
+use super::spots::{SHARP_FALLOFF, Spot, find_spots};
 use super::star_patterns::{PatternMatch, match_patterns};
 use crate::core::frame::Shape;
 use crate::stages::common::image_view::{ImageView, median};
@@ -19,14 +20,10 @@ const MAX_BIN: usize = 6;
 const TRIAL_BIN: usize = 4;
 /// The brightest so many spots show what a star is like.
 const TYPICAL_SPOTS: usize = 15;
+/// A galaxy's knots hold more light than stars do, but are themselves the noise there, and so stay below this.
+const CLEAR_SIGNIFICANCE: f32 = 20.0;
 /// The fewest that the falloff is measured on.
 const MIN_FALLOFF_STARS: usize = 3;
-/// Stars with less falloff than this lose most of their light to a median.
-const SHARP_FALLOFF: f32 = 0.35;
-/// On a warm sensor, clusters of hot pixels reach this many times the despiked noise. Gaussian noise gives 5.
-const WARM_CLUSTER_LIGHT: f32 = 8.0;
-/// Up to so many of them are brighter still, and look like sharp stars.
-const MAX_CLUSTERS: usize = 32;
 /// A star has at least this share of the typical falloff.
 const MIN_FALLOFF_SHARE: f32 = 0.5;
 /// A star's area is within this factor of the typical one, once these pixels are added to both.
@@ -34,6 +31,9 @@ const AREA_FACTOR: f32 = 2.0;
 const AREA_ALLOWANCE: f32 = 4.0;
 /// Stars are saturated above this share of the way from the sky to saturation.
 const MAX_SATURATION_SHARE: f32 = 0.75;
+/// Clipped stars have peaks within this share of each other, and outlines this many times those of fainter stars.
+const CLIPPED_PEAK_SHARE: f32 = 0.85;
+const CLIPPED_AREA_FACTOR: f32 = 1.5;
 /// Compression leaves blocks of a few steps in a flat sky, so the noise is taken as this many times its floor.
 const NOISE_FLOOR_FACTOR: f32 = 2.0;
 /// Noise alone makes spikes of this many sigma in a patch.
@@ -52,25 +52,31 @@ pub struct StarField {
     pub spots: Vec<Spot>,
     /// The binning at which a patch holds a star.
     pub bin: usize,
+    /// The value at which the sensor clips.
+    pub saturation: f32,
     /// The value from which a pixel counts as saturated.
     pub ceiling: f32,
     /// The frame after a median, without binning.
     pub despiked: DespikedImage,
+    chance: ChanceClusters,
 }
 
 impl StarField {
     /// Finds the stars that can't be taken for hot pixels, even if none of those is blank yet.
     pub fn of_spread_stars(image: ImageView, state: &FrameState, saturation: f32) -> Result<Self> {
         let despiked = DespikedImage::new(image, SpikeFilter::Median, noise_floor(state))?;
+        let chance = ChanceClusters::new(image, &despiked)?;
+        let spots = chance.sift(find_spots(image, &despiked, state.noise), |spikes| {
+            filtered_spots(spikes, SpikeFilter::Median, 1, state)
+        })?;
+        let saturation = clipping_level(&spots, state.sky).map_or(saturation, |level| level.min(saturation));
         let ceiling = state.sky + MAX_SATURATION_SHARE * (saturation - state.sky);
-        let mut field = Self { spots: find_spots(image, &despiked, state.noise), bin: 1, ceiling, despiked };
-        let is_sharp = |spot: &Spot| spot.falloff < SHARP_FALLOFF;
-        if field.is_warm() && field.spots.iter().filter(|spot| is_sharp(spot)).count() <= MAX_CLUSTERS {
-            field.spots.retain(|spot| !is_sharp(spot));
-        }
+        let mut field = Self { spots, bin: 1, saturation, ceiling, despiked, chance };
         let widest = (image.shape.width.min(image.shape.height) / (4 * STAR_PATCH_SIDE)).clamp(1, MAX_BIN);
-        let binned_spots =
-            |bin| field.despiked.binned(bin).map(|binned| find_spots(image, &binned, state.noise));
+        let binned_spots = |bin| {
+            let spots = find_spots(image, &field.despiked.binned(bin)?, state.noise);
+            field.chance.sift(spots, |spikes| filtered_spots(spikes, SpikeFilter::Median, bin, state))
+        };
         let mut bin = field.bin_for(&field.spots).min(widest);
         if bin == 1 && field.spots.len() < STAR_FIELD_STARS && widest > 1 {
             let wide = binned_spots(TRIAL_BIN.min(widest))?;
@@ -89,9 +95,9 @@ impl StarField {
     pub fn new(image: ImageView, state: &FrameState, saturation: f32) -> Result<Self> {
         let mut field = Self::of_spread_stars(image, state, saturation)?;
         let may_be_sharp = field.falloff().is_none_or(|falloff| falloff < SHARP_FALLOFF);
-        if field.bin == 1 && may_be_sharp && !field.is_warm() {
-            let despiked = DespikedImage::new(image, SpikeFilter::BothAxes, noise_floor(state))?;
-            let sharp = find_spots(image, &despiked, state.noise);
+        if field.bin == 1 && may_be_sharp {
+            let find = |image: ImageView| filtered_spots(image, SpikeFilter::BothAxes, 1, state);
+            let sharp = field.chance.sift(find(image)?, find)?;
             if sharp.len() >= STAR_FIELD_STARS.max(field.spots.len()) {
                 field.spots = sharp;
             }
@@ -152,20 +158,45 @@ impl StarField {
             .then(|| positions(&still).into_iter().filter(has_moved).collect())
     }
 
-    fn is_warm(&self) -> bool {
-        self.despiked.cluster_light > WARM_CLUSTER_LIGHT * self.despiked.mesh.typical.noise
-    }
-
     fn bin_for(&self, spots: &[Spot]) -> usize {
         ((self.typical(spots, |spot| spot.length) / MAX_BINNED_LENGTH).ceil() as usize).max(1)
     }
 
-    /// The median over the brightest spots, without the saturated ones if there are others.
+    /// The median over the brightest spots, without the saturated or the unclear ones if there are others.
     fn typical(&self, spots: &[Spot], value: impl Fn(&Spot) -> f32) -> f32 {
-        let has_unsaturated = spots.iter().any(|spot| !self.is_saturated(spot));
-        let brightest = spots.iter().filter(|spot| !(has_unsaturated && self.is_saturated(spot)));
-        median(brightest.take(TYPICAL_SPOTS).map(value))
+        let mut spots = Vec::from_iter(spots);
+        if spots.iter().any(|spot| !self.is_saturated(spot)) {
+            spots.retain(|spot| !self.is_saturated(spot));
+        }
+        let is_clear = |spot: &&Spot| spot.significance >= CLEAR_SIGNIFICANCE;
+        if spots.iter().filter(|spot| is_clear(spot) && !spot.is_sharp()).count() >= MIN_FALLOFF_STARS {
+            spots.retain(is_clear);
+        }
+        median(spots.into_iter().take(TYPICAL_SPOTS).map(value))
     }
+}
+
+/// The spots of an image after this filter and this binning.
+fn filtered_spots(
+    image: ImageView,
+    filter: SpikeFilter,
+    bin: usize,
+    state: &FrameState,
+) -> Result<Vec<Spot>> {
+    let despiked = DespikedImage::new(image, filter, noise_floor(state))?;
+    Ok(find_spots(image, &if bin > 1 { despiked.binned(bin)? } else { despiked }, state.noise))
+}
+
+/// Where the brightest stars are clipped, if they are. After a flat, or at a full well, no two pixels share that value.
+fn clipping_level(spots: &[Spot], sky: f32) -> Option<f32> {
+    let top = spots.iter().filter(|spot| !spot.is_sharp()).map(|spot| spot.peak).reduce(f32::max)?;
+    let (highest, others): (Vec<&Spot>, Vec<&Spot>) =
+        spots.iter().partition(|spot| spot.peak - sky > CLIPPED_PEAK_SHARE * (top - sky));
+    let area =
+        |spots: &[&Spot]| median(spots.iter().take(TYPICAL_SPOTS).map(|spot| spot.area + AREA_ALLOWANCE));
+    let is_clipped = highest.len().min(others.len()) >= MIN_FALLOFF_STARS
+        && area(&highest) > CLIPPED_AREA_FACTOR * area(&others);
+    is_clipped.then(|| median(highest.iter().map(|spot| spot.peak)))
 }
 
 fn noise_floor(state: &FrameState) -> f32 {

@@ -22,6 +22,10 @@ on_both_back_ends!(
     a_turn_of_any_size_keeps_the_sequence_and_its_history,
     three_frames_register_however_they_are_turned,
     stars_are_followed_among_far_more_defects,
+    defects_of_several_pixels_are_subtracted_and_a_followed_object_is_not,
+    a_star_under_a_hot_pixel_is_no_part_of_it,
+    a_few_sharp_stars_on_a_steady_mount_are_stars,
+    stars_that_are_clipped_unevenly_do_not_widen_the_psf,
     stars_of_any_shape_are_followed,
     sharp_stars_and_a_followed_object_are_not_blanked,
     cloud_with_only_defects_is_blind_however_long_it_lasts,
@@ -47,6 +51,7 @@ const WIDE: Profile = |offset| gaussian(length(offset), 6.5);
 const TAILED_PIXEL: Profile = |[x, y]| if x == 0.0 && (0.0..3.0).contains(&y) { 0.3f64.powf(y) } else { 0.0 };
 const INTERPOLATED_PIXEL: Profile =
     |offset| offset.map(|part| (1.0 - 0.5 * part.abs()).max(0.0)).iter().product();
+const CLUSTER: Profile = |[x, y]| f64::from((0.0..2.0).contains(&x) && (0.0..2.0).contains(&y));
 
 /// How the field lies in a frame: its shift, and its rotation in radians.
 #[derive(Clone, Copy, Default)]
@@ -156,14 +161,16 @@ fn a_turn_of_any_size_keeps_the_sequence_and_its_history(device: &dyn TestDevice
         assert_registered(&records, &pointings, 0.15);
         // Stars that were not subtracted would leave over a thousand such residuals.
         for record in &records {
-            let known: Vec<f64> =
-                image(record).iter().filter(|pixel| !pixel.is_nan()).map(|&p| p.into()).collect();
-            let residuals = known.iter().filter(|pixel| pixel.abs() > 8.0 * NOISE).count();
-            assert!(
-                known.len() > SHAPE.pixels() * 2 / 3 && residuals < 150,
-                "{}: {residuals}",
-                record.origin.index
-            );
+            let (pixels, frame) = (image(record), record.origin.index);
+            let known = pixels.iter().filter(|pixel| !pixel.is_nan()).count();
+            let residuals = |margin: usize| {
+                let rows = pixels.chunks(SHAPE.width).take(SHAPE.height - margin).skip(margin);
+                let inner = rows.flat_map(|row| &row[margin..SHAPE.width - margin]);
+                inner.filter(|&&pixel| f64::from(pixel).abs() > 8.0 * NOISE).count()
+            };
+            // A turned history ends within the frame, and cuts through stars there.
+            let [all, inner] = [0, 20].map(residuals);
+            assert!(known > SHAPE.pixels() * 2 / 3 && all < 150 && inner < 40, "{frame}: {all}, {inner}");
         }
     }
 }
@@ -176,13 +183,67 @@ fn three_frames_register_however_they_are_turned(device: &dyn TestDevice) {
 
 fn stars_are_followed_among_far_more_defects(device: &dyn TestDevice) {
     let (stars, pointings) = (Lights::scattered(ROUND, 20, 3), drifting([1.6, 0.9], 8));
-    for defects in [Lights::defects(TAILED_PIXEL, 200), Lights::defects(INTERPOLATED_PIXEL, 50)] {
+    for defects in [Lights::defects(TAILED_PIXEL, 600), Lights::defects(INTERPOLATED_PIXEL, 100)] {
         assert_registered(
             &run(device, &[SHIFT], night(&stars, &pointings, |_| 1.0, &[defects])),
             &pointings,
             0.3,
         );
     }
+}
+
+fn defects_of_several_pixels_are_subtracted_and_a_followed_object_is_not(device: &dyn TestDevice) {
+    let (stars, pointings) = (Lights::scattered(ROUND, 20, 3), drifting([1.6, 0.9], 8));
+    let object = Lights(ROUND, vec![([120.0, 100.0], 600.0)]);
+    let expected = night(&stars, &pointings, |_| 1.0, std::slice::from_ref(&object)).remove(4);
+    for profile in [TAILED_PIXEL, INTERPOLATED_PIXEL, CLUSTER] {
+        let frames = night(&stars, &pointings, |_| 1.0, &[object.clone(), Lights::defects(profile, 40)]);
+        let changed = |pixels: &[f32]| {
+            pixels.iter().zip(&expected).filter(|&(a, b)| f64::from(a - b).abs() > 4.0 * NOISE).count()
+        };
+        let before = changed(&frames[4]);
+        let record = run(device, &[SHIFT], frames).remove(4);
+        // Of a defect that lies on a star, only the peak is blanked.
+        assert!(
+            before > 80 && 10 * changed(image(&record)) < before,
+            "{} of {before}",
+            changed(image(&record))
+        );
+        let peak = 100 * SHAPE.width + 120;
+        assert_eq!(image(&record)[peak], expected[peak]);
+    }
+}
+
+fn a_star_under_a_hot_pixel_is_no_part_of_it(device: &dyn TestDevice) {
+    let stars = Lights::scattered(ROUND, 30, 3);
+    let hot = Lights(TAILED_PIXEL, stars.1[..40].to_vec()).mapped(|at, _| (at.map(f64::round), 8000.0));
+    let mut pointings = drifting([0.0; 2], 9);
+    pointings[8].0 = [5.0, 0.0];
+    let record = run(device, &[SHIFT], night(&stars, &pointings, |_| 1.0, &[hot])).remove(8);
+    let darkest = image(&record).iter().copied().fold(f32::MAX, f32::min);
+    assert!(f64::from(darkest) > 500.0 - 6.0 * NOISE, "{darkest}");
+}
+
+fn a_few_sharp_stars_on_a_steady_mount_are_stars(device: &dyn TestDevice) {
+    let (stars, pointings) = (Lights::scattered(SHARP, 10, 5), drifting([0.0; 2], 6));
+    let stars = stars.mapped(|position, peak| (position, 10.0 * peak));
+    for hot_pixels in [0, 300] {
+        let frames = night(&stars, &pointings, |_| 1.0, &[Lights::defects(TAILED_PIXEL, hot_pixels)]);
+        let records = run(device, &[SHIFT], frames);
+        assert_registered(&records, &pointings, 0.1);
+        assert!(records.iter().all(|record| record.conditions.unwrap().stars >= 4), "{hot_pixels}");
+    }
+}
+
+fn stars_that_are_clipped_unevenly_do_not_widen_the_psf(device: &dyn TestDevice) {
+    let stars = Lights::scattered(ROUND, 40, 6);
+    let stars = stars.mapped(|position, peak| (position, if peak > 600.0 { 1e5 } else { peak }));
+    let mut frames = night(&stars, &drifting([0.5, 0.0], 3), |_| 1.0, &[]);
+    // As after a flat.
+    let clipped = |(index, pixel): (usize, &mut f32)| *pixel = pixel.min(5000.0 + 0.003 * index as f32);
+    frames.iter_mut().for_each(|frame| frame.iter_mut().enumerate().for_each(clipped));
+    let sigma = run(device, &[SHIFT], frames)[0].conditions.unwrap().measured_star_sigma.unwrap();
+    assert!((sigma - 1.3).abs() < 0.1, "{sigma}");
 }
 
 fn stars_of_any_shape_are_followed(device: &dyn TestDevice) {
@@ -216,7 +277,7 @@ fn sharp_stars_and_a_followed_object_are_not_blanked(device: &dyn TestDevice) {
 
 fn cloud_with_only_defects_is_blind_however_long_it_lasts(device: &dyn TestDevice) {
     let defects = [
-        Lights::defects(TAILED_PIXEL, 300),
+        Lights::defects(TAILED_PIXEL, 500),
         Lights::scattered(INTERPOLATED_PIXEL, 20, 8).mapped(|at, peak| (at.map(f64::round), peak)),
     ];
     let frames = night(
@@ -232,7 +293,7 @@ fn cloud_with_only_defects_is_blind_however_long_it_lasts(device: &dyn TestDevic
             assert_eq!((conditions.stars, conditions.measured_star_sigma), (0, None));
         } else {
             assert_eq!((record.status, reason), (FrameStatus::Ok, None));
-            assert!(conditions.stars > 4 && (conditions.measured_star_sigma.unwrap() - 1.3).abs() < 0.15);
+            assert!(conditions.stars > 10 && (conditions.measured_star_sigma.unwrap() - 1.3).abs() < 0.15);
         }
     }
 }
@@ -262,7 +323,7 @@ fn a_fixed_camera_follows_stars_only_once_they_move(device: &dyn TestDevice) {
 }
 
 fn a_fixed_camera_follows_its_stars_and_not_its_lamps(device: &dyn TestDevice) {
-    let lamps = Lights::scattered(ROUND, 40, 9).mapped(|position, peak| (position, 2.0 * peak));
+    let lamps = Lights::scattered(ROUND, 60, 9).mapped(|position, peak| (position, 5.0 * peak));
     let frames = night(&Lights::scattered(ROUND, 30, 1), &drifting([0.5, 0.2], 12), |_| 1.0, &[lamps]);
     let records = run(device, &[FIXED], frames);
     let [first, last] = [0, 11].map(|frame| records[frame].pose.unwrap());

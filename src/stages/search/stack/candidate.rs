@@ -5,12 +5,12 @@ use std::ops::Range;
 
 use anyhow::Result;
 
-use super::coadd::{Coadd, CoaddSpec, PsiPhi, coarse_fit, refine, sum_along, with_coadds};
+use super::coadd::{Coadd, CoaddSpec, PsiPhi, coarse_fit, find_peak, refine, sum_along, with_coadds};
 use super::frame_store::FrameStore;
 use super::window::{StackWindow, StoredFrame, TOO_FEW_FRAMES};
 use crate::core::rejection::RejectionReason;
 use crate::core::statistics::{median, quantile};
-use crate::stages::common::motion::{LinearMotion, Vector, advance, between};
+use crate::stages::common::motion::{LinearMotion, Vector, advance, between, length};
 
 /// A candidate spans at least this share of a full window's frames, if there are that many.
 const MIN_SPAN_SHARE: f64 = 0.75;
@@ -35,6 +35,12 @@ const REST_SHARE: f64 = 0.68;
 const RING_SHARE: f64 = 0.6;
 /// Nothing stationary on its path reaches this share.
 const STATIONARY_SHARE: f64 = 0.7;
+/// What stays within this many star sigmas on the sensor may be a target that the mount follows.
+const FOLLOWED_SIGMAS: f64 = 2.0;
+/// This many star sigmas to either side, it keeps more than this share of its significance. A point source keeps
+/// 0.57, and a single pixel 0.32.
+const FLANK_SIGMAS: f64 = 1.5;
+const MIN_FLANK_SHARE: f64 = 0.45;
 
 /// Where to look for a candidate.
 pub struct CandidateSeed {
@@ -251,6 +257,7 @@ pub fn test_motion(
             let offset = |frame| between(source.on_sensor(frame), frame.locate(&candidate.motion));
             let on_path = exposures[candidate.frames.clone()].iter().map(|frame| coadd.sample(offset(frame)));
             on_path.map(PsiPhi::significance).fold(0.0, f64::max) >= limit
+                && !source.is_followed_target(candidate, coadd, window)
         });
         (explanation.map(|(source, _)| source.reason()), measure_noise(controls, candidate.sum().phi))
     })?;
@@ -269,6 +276,23 @@ impl StationarySource {
     fn both_kinds(candidate: &StackCandidate, exposures: &[StoredFrame]) -> [Self; 2] {
         let (motion, middle) = (&candidate.motion, candidate.middle(exposures));
         [Self::AmongStars(motion.at_time(middle.time)), Self::OnSensor(middle.locate(motion))]
+    }
+
+    /// Whether it is the candidate itself, held on the sensor and as wide as a star. `coadd` is its own.
+    fn is_followed_target(&self, candidate: &StackCandidate, coadd: &Coadd, window: &StackWindow) -> bool {
+        let Self::OnSensor(position) = *self else { return false };
+        let (frames, sigma) = (&window.exposures[candidate.frames.clone()], window.star_sigma());
+        let ends = [&frames[0], &frames[frames.len() - 1]];
+        let stays = |frame: &&StoredFrame| {
+            length(between(position, frame.locate(&candidate.motion))) < FOLLOWED_SIGMAS * sigma
+        };
+        // Its own trace in the template lies along the stars' drift, so its width is measured across that.
+        let star = candidate.motion.at_time(ends[0].time);
+        let [dx, dy] = between(ends[0].to_sensor(star), ends[1].to_sensor(star));
+        let at = |offset: Vector| coadd.sample(offset).significance();
+        let (peak, step) = (find_peak(at), FLANK_SIGMAS * sigma / length([dx, dy]).max(f64::MIN_POSITIVE));
+        let flanks: f64 = [-step, step].iter().map(|&step| at(advance(peak, [-dy, dx], step))).sum();
+        ends.iter().all(stays) && 0.5 * flanks > MIN_FLANK_SHARE * at(peak)
     }
 
     fn reason(&self) -> RejectionReason {

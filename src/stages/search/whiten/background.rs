@@ -1,7 +1,7 @@
 //! Takes off what the mesh can't follow: the offsets of rows and columns, and lit cloud.
 //!
 //! Each costs a pass over the frame and a little of every object's light, so it is done only when the cells
-//! of the difference image's mesh show it.
+//! of the difference image's mesh, or the reference frame's pixels, show it.
 
 use std::array::from_fn;
 
@@ -11,6 +11,7 @@ use crate::backend::cpu;
 use crate::core::frame::Shape;
 use crate::stages::common::image_view::{median, or_zero};
 use crate::stages::common::mesh::{CpuMesh, MeshCell, median_of};
+use crate::stages::common::state::FrameState;
 
 /// The most cells that are looked at, and the fewest that say anything.
 const SURVEYED_CELLS: usize = 256;
@@ -32,15 +33,15 @@ const CLIP_SAMPLES: usize = 32;
 
 /// What a difference image has left in its background.
 pub struct UnevenBackground {
-    /// Whether rows or columns have offsets. The stronger hide the weaker, so both are taken off.
-    is_banded: bool,
+    /// Whether the rows have offsets, and whether the columns have.
+    has_offsets: [bool; 2],
     /// How far cloud may lie from the sky, in input units, if there is any.
     cloud_limit: Option<f32>,
 }
 
 impl UnevenBackground {
-    /// What the image's mesh shows, if anything.
-    pub fn of(mesh: &CpuMesh, star_sigma: f32) -> Option<Self> {
+    /// What the image's mesh or the reference frame shows, if anything.
+    pub fn of(mesh: &CpuMesh, state: &FrameState) -> Option<Self> {
         let Shape { width, height } = mesh.shape();
         let squares = (width - 1) * (height - 1);
         let count = squares.min(SURVEYED_CELLS);
@@ -52,17 +53,20 @@ impl UnevenBackground {
         let is_known = |cells: &[MeshCell; 4]| cells.iter().all(|cell| !cell.level.is_nan());
         let squares: Vec<_> = (0..count).map(square).filter(is_known).collect();
         let known = squares.len() as f32;
-        let has_offsets = |next: usize| {
+        let shows_offsets = |next: usize| {
             let step = |cells: &[MeshCell; 4], to: usize| (cells[to].level - cells[0].level).abs();
             let closer = squares.iter().filter(|cells| step(cells, next) < step(cells, 3)).count();
             2.0 * closer as f32 > known + BANDING_SIGMAS * known.sqrt()
         };
         let clouded = squares.iter().filter(|[cell, ..]| cell.level.abs() > CLOUD_LEVEL * cell.noise).count();
         let limit = || MAX_CLOUD_CONTRAST * median(squares.iter().map(|[cell, ..]| cell.level.abs()));
-        let cloud_limit = (2 * clouded > squares.len() && star_sigma <= MAX_CLOUD_STAR_SIGMA).then(limit);
-        let is_banded = has_offsets(1) || has_offsets(2);
-        let is_uneven = is_banded || cloud_limit.is_some();
-        (is_uneven && squares.len() >= MIN_SURVEYED_CELLS).then_some(Self { is_banded, cloud_limit })
+        let cloud_limit =
+            (2 * clouded > squares.len() && state.star_sigma <= MAX_CLOUD_STAR_SIGMA).then(limit);
+        // The stronger offsets hide the weaker from the mesh, so both are taken off.
+        let is_banded = shows_offsets(1) || shows_offsets(2);
+        let has_offsets = state.params.reference.has_offsets.map(|known| is_banded || known != 0);
+        let is_uneven = has_offsets.contains(&true) || cloud_limit.is_some();
+        (is_uneven && squares.len() >= MIN_SURVEYED_CELLS).then_some(Self { has_offsets, cloud_limit })
     }
 
     /// Takes it off a difference image, from which `sky` has been subtracted. The lines go last, since cloud
@@ -72,11 +76,13 @@ impl UnevenBackground {
         if let Some(limit) = self.cloud_limit {
             subtract_cloud(difference, shape, sky, limit);
         }
-        if self.is_banded {
+        if self.has_offsets[0] {
             cpu::rows(difference, width).for_each(|(_, row)| {
                 let offset = or_zero(clipped_mean(width, |x| row[x]));
                 row.iter_mut().for_each(|value| *value -= offset);
             });
+        }
+        if self.has_offsets[1] {
             let offset = |x: usize| or_zero(clipped_mean(height, |y| difference[y * width + x]));
             let offsets: Vec<f32> = (0..width).into_par_iter().with_min_len(cpu::BAND).map(offset).collect();
             cpu::rows(difference, width).for_each(|(_, row)| {

@@ -77,7 +77,7 @@ impl Cpu {
         let template = ImageView::new(template, frame.shape);
         let noise_floor = frame.state.params.difference_noise_floor;
         background.measure(ImageView::new(&difference, frame.shape), MeshKind::Residual, noise_floor);
-        if let Some(uneven) = UnevenBackground::of(background, frame.state.star_sigma) {
+        if let Some(uneven) = UnevenBackground::of(background, &frame.state) {
             uneven.subtract(&mut difference, frame.shape, &frame.sky);
             background.measure(ImageView::new(&difference, frame.shape), MeshKind::Residual, noise_floor);
         }

@@ -24,6 +24,9 @@ pub const STAMP_SIDE: usize = 12;
 pub const STAMP_PIXELS: usize = STAMP_SIDE * STAMP_SIDE;
 /// Side of a stamp with the kernel's radius around it.
 const PADDED_SIDE: usize = STAMP_SIDE + 2 * KERNEL_RADIUS;
+/// A stamp shows the sky around a star of up to this sigma, in pixels. On a wider one, a sky level of its own would
+/// leave only the curvature, which can't tell the star's brightness from its seeing.
+const MAX_ENCLOSED_SIGMA: f32 = 3.0;
 /// One over the prior variance of a tap of the kernel.
 const KERNEL_RIDGE: f64 = 30.0;
 /// Keeps the system positive definite in spite of rounding, as a share of its diagonal.
@@ -167,9 +170,10 @@ fn stamp_sums(
     columns.push(target);
 
     // Taking out each column's weighted mean gives the stamp a sky level of its own.
+    let has_own_level = state.params.reference.star_sigma <= MAX_ENCLOSED_SIGMA;
     let (total, root) = (dot(&weight, &[1.0; STAMP_PIXELS]).max(f32::MIN_POSITIVE), weight.map(f32::sqrt));
     for column in &mut columns {
-        let level = dot(column, &weight) / total;
+        let level = if has_own_level { dot(column, &weight) / total } else { 0.0 };
         column.iter_mut().zip(&root).for_each(|(value, root)| *value = (*value - level) * root);
     }
     let mut sums = vec![0.0; n * (n + 1)];
