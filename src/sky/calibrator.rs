@@ -1,6 +1,4 @@
-//! Runs the built-in solver on a sequence as seldom as will do, and gives every frame its zero point.
-//!
-//! It goes by the frames' numbers and times and never by the clock, so that results repeat.
+//! Runs the built-in solver on a sequence when it is due, and gives every frame its zero point.
 
 use std::sync::Arc;
 
@@ -13,26 +11,16 @@ use tracing::{debug, info, warn};
 use super::config::Config;
 use super::exposure::{FrameSum, hints_of};
 use super::propagation::{FrameGeometry, SolvedFrame};
+use super::schedule::{AttemptOutcome, AttemptSchedule, CarryMode, TELLING_PIXELS};
 use super::solver;
 use crate::core::frame::{FrameOrigin, FrameRecord, RawImage, Shape};
 use crate::core::photometry::ZeroPoint;
 use crate::core::solution::{FreshSolution, PlateSolution};
 use crate::core::wcs::ra_dec;
 
-/// The frames that pass before any attempt but the first. Each failure multiplies them, up to a limit.
-const MIN_WAIT: u64 = 8;
-const WAIT_GROWTH: u64 = 4;
-const MAX_WAIT: u64 = 8192;
-/// If so many stars match none of the built-in ones, the field is too small for them, and the wait is long at once.
+/// If so many stars match none of the built-in ones, the field is too small for them.
 const PLENTY_OF_STARS: usize = 50;
-const LONG_WAIT: u64 = 2048;
-/// After so many seconds a solution is renewed, or a wait is over: for a fixed camera, and for any other.
-const FIXED_INTERVAL: f64 = 300.0;
-const USUAL_INTERVAL: f64 = 3600.0;
-/// A solution that is carried by the stars is renewed once they have moved by this share of the frame.
-const MAX_DRIFT: f64 = 0.1;
-/// A second solution tells whether the camera tracks, once the Earth has turned by this many pixels.
-const TELLING_PIXELS: f64 = 4.0;
+/// The Earth's rotation.
 const ARCSECONDS_PER_SECOND: f64 = 15.04;
 /// A fixed video camera's mean is of up to this many frames and seconds, while they keep within this many pixels.
 const MEAN_FRAMES: u32 = 32;
@@ -49,18 +37,22 @@ const MIN_BUILT_IN_FIELD: f64 = 2.0;
 /// What one sequence knows of its stars.
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct SkyCalibrator {
-    last_attempt: Option<FrameGeometry>,
-    /// The frames from then to the next, after a failure.
-    wait: Option<u64>,
-    /// Whether that attempt was on one frame, though a mean may show more.
-    awaits_mean: bool,
+    schedule: AttemptSchedule,
     mean: Option<GrowingMean>,
-    /// With the RMS of its stars.
-    solved: Option<(SolvedFrame, f64)>,
+    solved: Option<CurrentSolution>,
     /// With the transparency that it holds for.
     zero_point: Option<(ZeroPoint, Option<f32>)>,
     /// Whether a header has had a WCS.
     has_seen_wcs: bool,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+struct CurrentSolution {
+    frame: SolvedFrame,
+    /// That of its stars, in arcseconds.
+    rms: f64,
+    /// Arcseconds per pixel at the centre.
+    scale: f64,
 }
 
 /// The frames of the next attempt.
@@ -85,15 +77,19 @@ impl SkyCalibrator {
         let Some(frame) = FrameGeometry::of(record).filter(|_| config.matches_stars()) else { return };
         let transparency = record.conditions.and_then(|seen| seen.transparency);
         self.has_seen_wcs |= matches!(record.origin.wcs, Some(Ok(_)));
-        if self.mean.is_some() || self.is_due(config, &frame) {
+        let is_due = self.mean.is_some() || self.is_due(config, &frame);
+        if is_due && self.is_too_narrow(config, &record.origin, frame.shape) {
+            self.mean = None;
+            self.schedule.note(frame, AttemptOutcome::Hopeless);
+        } else if is_due {
             match self.add(config, &frame.delayed(record.origin.star_delay), image, transparency) {
                 Ok(Some(mean)) => self.attempt(config, record, frame, mean, calibrate),
                 Ok(None) => {}
                 Err(cause) => self.note_failure(config, &record.origin, frame, &cause, 0),
             }
         }
-        if let Some((_, rms)) = self.solved.as_ref().filter(|_| self.gives_positions(config)) {
-            (record.calibration.rms, record.origin.wcs) = (Some(*rms), None);
+        if let Some(solved) = self.solved.as_ref().filter(|_| self.gives_positions(config)) {
+            (record.calibration.rms, record.origin.wcs) = (Some(solved.rms), None);
         }
         record.calibration.zero_point =
             self.zero_point.and_then(|(zero_point, then)| match (transparency, then) {
@@ -110,24 +106,20 @@ impl SkyCalibrator {
     }
 
     fn is_due(&self, config: &Config, frame: &FrameGeometry) -> bool {
-        let Some(last) = self.last_attempt.as_ref().filter(|_| !self.awaits_mean) else { return true };
-        let (frames, seconds) = (frame.frame - last.frame, frame.seconds_since(last));
-        if frames < MIN_WAIT {
-            return false;
-        }
-        let is_fixed = config.carries_by_earth(self.solved.as_ref().and_then(|(solved, _)| solved.is_fixed));
-        let is_overdue = seconds.map_or(frames >= MAX_WAIT, |seconds| {
-            seconds >= if is_fixed { FIXED_INTERVAL } else { USUAL_INTERVAL }
-        });
-        let (None, Some((solved, _))) = (self.wait, &self.solved) else {
-            return is_overdue || Some(frames) >= self.wait;
+        let shown = self.solved.as_ref().and_then(|solved| solved.frame.is_fixed);
+        let carry = CarryMode {
+            is_by_earth: config.carries_by_earth(shown),
+            is_in_doubt: config.fixed.or(shown).is_none(),
+            sidereal_speed: self.solved.as_ref().map_or(0.0, |solved| ARCSECONDS_PER_SECOND / solved.scale),
         };
-        let (drift, side) = (frame.drift_since(last), frame.shape.width.min(frame.shape.height) as f64);
-        let turned =
-            || seconds.unwrap_or(0.0) * ARCSECONDS_PER_SECOND / solved.wcs.scale_at(frame.shape.centre());
-        let may_be_fixed =
-            solved.is_fixed.is_none() && config.fixed.is_none() && (is_fixed || drift > TELLING_PIXELS);
-        is_overdue || !is_fixed && drift > MAX_DRIFT * side || may_be_fixed && turned() > TELLING_PIXELS
+        // A fixed camera's first frame is tried alone, since a clip may be short, and then the mean of the next.
+        config.is_fixed() && self.schedule.attempts == 1 || self.schedule.is_due(frame, carry)
+    }
+
+    /// Whether a WCS shows that the built-in stars are too few. A focal length alone may be another camera's.
+    fn is_too_narrow(&self, config: &Config, origin: &FrameOrigin, shape: Shape) -> bool {
+        let is_narrow = |scale: f64| scale * (shape.width.max(shape.height) as f64) < MIN_BUILT_IN_FIELD;
+        config.stars.is_none() && self.has_seen_wcs && hints_of(origin, shape).scale.is_some_and(is_narrow)
     }
 
     /// Adds a frame to those of the next attempt, and returns them once they are enough.
@@ -149,8 +141,7 @@ impl SkyCalibrator {
         };
         mean.sum.add(image);
         mean.transparencies.extend(transparency);
-        // The first frame is tried alone, since a clip may be too short for more.
-        let wants_more = config.is_fixed() && self.last_attempt.is_some() && !was_cut_short;
+        let wants_more = config.is_fixed() && self.schedule.attempts > 0 && !was_cut_short;
         if wants_more
             && mean.sum.frames < MEAN_FRAMES
             && frame.seconds_since(&mean.first) < Some(MEAN_SECONDS)
@@ -171,24 +162,15 @@ impl SkyCalibrator {
     ) {
         let (GrowingMean { first, sum, transparencies }, origin) = (mean, &record.origin);
         let mut hints = hints_of(origin, frame.shape);
-        let side = frame.shape.width.max(frame.shape.height) as f64;
-        if config.stars.is_none()
-            && self.has_seen_wcs
-            && hints.scale.is_some_and(|scale| scale * side < MIN_BUILT_IN_FIELD)
-        {
-            (self.last_attempt, self.wait, self.awaits_mean) = (Some(frame), Some(MAX_WAIT), false);
-            return;
-        }
-        if let Some((earlier, _)) = &self.solved {
-            hints.positions.insert(0, ra_dec(&earlier.wcs.direction(frame.shape.centre())));
-            hints.scale = Some(earlier.wcs.scale_at(frame.shape.centre()) / 3600.0);
+        if let Some(earlier) = &self.solved {
+            hints.positions.insert(0, ra_dec(&earlier.frame.wcs.direction(frame.shape.centre())));
+            hints.scale = Some(earlier.scale / 3600.0);
         }
         let stars = sum.stars(|pixels| calibrate(origin, pixels));
         let solution = match solver::solve(&stars, &hints, config.star_catalogue()) {
             Ok(solution) => solution,
             Err(cause) => return self.note_failure(config, origin, frame, &cause, stars.stars.len()),
         };
-        self.note_attempt(config, frame, None);
         let transparency = (!transparencies.is_empty())
             .then(|| transparencies.iter().sum::<f32>() / transparencies.len() as f32);
         self.zero_point =
@@ -198,7 +180,8 @@ impl SkyCalibrator {
         }
         let last = frame.delayed(origin.star_delay);
         let midway = last.delayed(-0.5 * last.seconds_since(&first).unwrap_or(0.0));
-        let fresh = self.adopt(config, solution, midway);
+        let (outcome, fresh) = self.adopt(config, solution, midway);
+        self.schedule.note(frame, outcome);
         record.calibration.fresh = fresh.filter(|_| self.gives_positions(config)).map(Arc::new);
     }
 
@@ -208,31 +191,39 @@ impl SkyCalibrator {
         config: &Config,
         solution: PlateSolution,
         image: FrameGeometry,
-    ) -> Option<FreshSolution> {
-        let mut is_fixed = None;
-        if let Some((earlier, _)) = &self.solved {
+    ) -> (AttemptOutcome, Option<FreshSolution>) {
+        let (mut outcome, mut is_fixed) = (AttemptOutcome::Solved, None);
+        if let Some(CurrentSolution { frame: earlier, scale, .. }) = &self.solved {
             let [by_earth, by_stars] =
                 [true, false].map(|by_earth| agrees(earlier, &solution, &image, by_earth));
-            let turned = image.seconds_since(&earlier.image).unwrap_or(0.0) * ARCSECONDS_PER_SECOND
-                / earlier.wcs.scale_at(image.shape.centre());
-            // If neither carries it there, the camera has been moved, which says nothing of its mount.
-            let is_telling = turned > 0.5 * TELLING_PIXELS && (by_earth || by_stars);
-            is_fixed = if is_telling { Some(by_earth) } else { earlier.is_fixed };
-            let holds = if config.carries_by_earth(is_fixed) { by_earth } else { by_stars };
-            if is_fixed == earlier.is_fixed
-                && holds
-                && solution.wcs.error > MAX_ERROR_GROWTH * earlier.wcs.error
-            {
-                return None;
-            }
-            if is_fixed != earlier.is_fixed && is_fixed != Some(config.is_fixed()) && config.fixed.is_none() {
+            let turned = image.seconds_since(&earlier.image).unwrap_or(0.0) * ARCSECONDS_PER_SECOND / scale;
+            let [has_turned, has_drifted] =
+                [turned, image.drift_since(&earlier.image)].map(|pixels| pixels > 0.5 * TELLING_PIXELS);
+            is_fixed = match (by_earth, by_stars) {
+                (true, true) if has_drifted => Some(true),
+                (true, false) | (false, true) if has_turned || has_drifted => Some(by_earth),
+                // Too little has moved to tell, or the camera has, which says nothing of its mount.
+                _ => earlier.is_fixed,
+            };
+            let (was_by_earth, is_by_earth) =
+                (config.carries_by_earth(earlier.is_fixed), config.carries_by_earth(is_fixed));
+            if is_by_earth != was_by_earth {
                 info!(
                     frame = image.frame,
-                    "the camera {}",
-                    if by_earth { "is fixed to the ground" } else { "is not fixed to the ground" }
+                    "the camera is {}fixed to the ground",
+                    if is_by_earth { "" } else { "not " }
                 );
             }
+            let has_held = if was_by_earth { by_earth } else { by_stars };
+            outcome = if has_held { AttemptOutcome::Confirmed } else { AttemptOutcome::Corrected };
+            if has_held
+                && is_fixed == earlier.is_fixed
+                && solution.wcs.error > MAX_ERROR_GROWTH * earlier.wcs.error
+            {
+                return (outcome, None);
+            }
         }
+        let (rms, scale) = (solution.rms, solution.wcs.scale_at(image.shape.centre()));
         let fresh = FreshSolution {
             solution,
             time: image.time,
@@ -240,8 +231,8 @@ impl SkyCalibrator {
             site: config.site(),
             is_fixed,
         };
-        self.solved = Some((SolvedFrame::of(&fresh, image), fresh.solution.rms));
-        Some(fresh)
+        self.solved = Some(CurrentSolution { frame: SolvedFrame::of(&fresh, image), rms, scale });
+        (outcome, Some(fresh))
     }
 
     fn announce(
@@ -271,11 +262,6 @@ impl SkyCalibrator {
         }
     }
 
-    fn note_attempt(&mut self, config: &Config, frame: FrameGeometry, wait: Option<u64>) {
-        self.awaits_mean = config.is_fixed() && self.last_attempt.is_none();
-        (self.last_attempt, self.wait) = (Some(frame), wait);
-    }
-
     fn note_failure(
         &mut self,
         config: &Config,
@@ -284,7 +270,7 @@ impl SkyCalibrator {
         cause: &anyhow::Error,
         stars: usize,
     ) {
-        let (source, is_news) = (&origin.source, self.last_attempt.is_none());
+        let (source, is_news) = (&origin.source, self.schedule.attempts == 0);
         match (&config.stars, self.has_seen_wcs) {
             (Some(_), true) if is_news => warn!("the WCS of {source} is used unchecked: {cause:#}"),
             (Some(_), false) if is_news => {
@@ -293,8 +279,8 @@ impl SkyCalibrator {
             _ => debug!(frame = origin.index, "{source} has no plate solution: {cause:#}"),
         }
         let is_hopeless = stars >= PLENTY_OF_STARS && config.stars.is_none() && self.solved.is_none();
-        let least = if is_hopeless { LONG_WAIT } else { MIN_WAIT };
-        self.note_attempt(config, frame, Some((self.wait.unwrap_or(0) * WAIT_GROWTH).clamp(least, MAX_WAIT)));
+        self.schedule
+            .note(frame, if is_hopeless { AttemptOutcome::Hopeless } else { AttemptOutcome::Failed });
     }
 }
 

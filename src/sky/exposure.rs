@@ -6,7 +6,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::config::Config;
-use super::solver::{self, FieldHints, FramePixels, ImageStars};
+use super::solver::{self, FieldHints, ImageStars};
 use crate::core::buffer::zeroed;
 use crate::core::frame::{FrameOrigin, RawImage, Shape};
 use crate::core::solution::PlateSolution;
@@ -67,8 +67,7 @@ impl FrameSum {
         }
         calibrate(&mut self.pixels);
         // Compression leaves the same blocks in frame after frame, so the floor does not fall with their number.
-        FramePixels { pixels: &self.pixels, shape: self.shape, noise_floor: ROUNDING_NOISE * self.step }
-            .find_stars()
+        solver::find_stars(&mut self.pixels, self.shape, ROUNDING_NOISE * self.step)
     }
 }
 

@@ -10,6 +10,7 @@ mod catalogue;
 mod config;
 mod exposure;
 mod propagation;
+mod schedule;
 mod solve_field;
 mod solver;
 #[cfg(test)]

@@ -23,7 +23,7 @@ use sofars::vm::{s2c, sepp};
 use self::lens::LensModel;
 use self::matching::{FittedField, StarMatcher};
 use self::quads::{QuadMatcher, QuadMatches};
-pub use self::stars::{FramePixels, ImageStars};
+pub use self::stars::{ImageStars, find_stars};
 use super::catalogue::{CatalogueStar, SkyCone, StarCatalogue, StarPatterns};
 use crate::core::solution::{ErrorMap, PlateSolution};
 use crate::core::wcs::{SkyDirection, Wcs};

@@ -12,7 +12,9 @@ use crate::core::wcs::{Polynomial, PolynomialTerm, SkyDirection, Wcs, east_and_n
 
 /// The polynomials are fitted on a grid of this many points each way.
 const GRID: usize = 12;
-/// `TAN`, which every program reads, is chosen if it is within this many pixels of the model.
+/// `TAN`, which every program reads, is chosen if it is within this many pixels of the model, and always for a field
+/// of this radius in radians.
+const NARROW_FIELD: f64 = 0.1;
 const MAX_TAN_MISFIT: f64 = 0.02;
 
 /// `TAN` with SIP about the frame's centre, or for a wide lens `ZPN` with SIP about its axis.
@@ -30,7 +32,9 @@ pub fn wcs_of(lens: &LensModel, shape: Shape) -> Option<Wcs> {
         sky_axes(&centre).map(|toward| pdp(&direction, &toward) / pdp(&direction, &centre))
     };
     let narrow = fitted(shape, shape.centre(), centre, on_tangent_plane);
-    let narrow = narrow.filter(|(_, misfit)| misfit * lens.focal_length < MAX_TAN_MISFIT);
+    let narrow = narrow.filter(|(_, misfit)| {
+        misfit * lens.focal_length < MAX_TAN_MISFIT || lens.field_radius() < NARROW_FIELD
+    });
     Some(narrow.map_or(wide, |(narrow, _)| narrow))
 }
 

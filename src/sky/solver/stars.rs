@@ -18,8 +18,10 @@ const PEAKS_PER_CELL: usize = 4;
 /// A peak's pixel is this many times the noise above the sky, and a star's light this many times its error.
 const MIN_PEAK_SIGMAS: f32 = 3.0;
 const MIN_SIGNIFICANCE: f64 = 5.0;
-/// Along each axis, the pixels on either side of a star's peak hold this share of it. Those of a hot pixel don't.
+/// Along each axis, the pixels on either side of a star's peak hold this share of it. Those of a hot pixel don't,
+/// and it is this many times the noise above the sky.
 const MIN_SPREAD: f32 = 0.12;
+const MIN_SPIKE_SIGMAS: f32 = 6.0;
 /// The brightest peaks are each given a window of their own width, and show what is typical: from so many to so
 /// many, by how many have light beside them of this many times the noise.
 const SIZED_PEAKS: [usize; 2] = [5, 40];
@@ -66,10 +68,10 @@ pub struct ImageStars {
 
 /// A frame's values, of which the noise is taken to be no less than `noise_floor`.
 #[derive(Clone, Copy)]
-pub struct FramePixels<'a> {
-    pub pixels: &'a [f32],
-    pub shape: Shape,
-    pub noise_floor: f32,
+struct FramePixels<'a> {
+    pixels: &'a [f32],
+    shape: Shape,
+    noise_floor: f32,
 }
 
 #[derive(Clone, Copy)]
@@ -92,9 +94,25 @@ struct CentroidWindow {
     width: f64,
 }
 
+/// The local maxima of a part of a frame.
+#[derive(Default)]
+struct LocalMaxima {
+    peaks: Vec<StarPeak>,
+    /// Each hot pixel's index, and the value that its neighbours give it.
+    spikes: Vec<(usize, f32)>,
+}
+
+/// Finds the stars of a frame, whose noise is no less than `noise_floor`, and takes its hot pixels out.
+pub fn find_stars(pixels: &mut [f32], shape: Shape, noise_floor: f32) -> ImageStars {
+    let bands = FramePixels { pixels, shape, noise_floor }.maxima();
+    bands.iter().flat_map(|band| &band.spikes).for_each(|&(pixel, value)| pixels[pixel] = value);
+    let mut peaks = Vec::from_iter(bands.into_iter().flat_map(|band| band.peaks));
+    keep_highest(&mut peaks, 0, MAX_PEAKS);
+    FramePixels { pixels, shape, noise_floor }.stars_at(&peaks)
+}
+
 impl FramePixels<'_> {
-    pub fn find_stars(self) -> ImageStars {
-        let peaks = self.peaks();
+    fn stars_at(self, peaks: &[StarPeak]) -> ImageStars {
         let clear = peaks.iter().filter(|peak| peak.spread_light > MIN_SIZED_SIGMAS * peak.noise).count();
         let sized: Vec<_> = peaks
             .par_iter()
@@ -127,49 +145,49 @@ impl FramePixels<'_> {
         ImageStars { shape: self.shape, stars: kept.into_iter().map(|(star, _)| star).collect(), sigma }
     }
 
-    /// The highest local maxima that are no hot pixels, in falling order.
-    fn peaks(self) -> Vec<StarPeak> {
+    /// Those of each row of cells.
+    fn maxima(self) -> Vec<LocalMaxima> {
         let cells = |length: usize| {
             let end = length.saturating_sub(1);
             (1..end).step_by(CELL_SIDE).map(move |start| start..end.min(start + CELL_SIDE))
         };
         let in_rows = |rows: Range<usize>| {
-            cells(self.shape.width).flat_map(move |columns| self.peaks_in(columns, rows.clone()))
+            let mut found = LocalMaxima::default();
+            cells(self.shape.width).for_each(|columns| self.scan_cell(columns, rows.clone(), &mut found));
+            found
         };
-        let bands = Vec::from_iter(cells(self.shape.height));
-        highest(bands.into_par_iter().flat_map_iter(in_rows).collect(), MAX_PEAKS)
+        Vec::from_iter(cells(self.shape.height)).into_par_iter().map(in_rows).collect()
     }
 
-    fn peaks_in(self, columns: Range<usize>, rows: Range<usize>) -> Vec<StarPeak> {
+    fn scan_cell(self, columns: Range<usize>, rows: Range<usize>, found: &mut LocalMaxima) {
         let spaced = |range: &Range<usize>, step: usize| range.start + step * range.len() / CELL_SAMPLES;
         let samples = (0..CELL_SAMPLES * CELL_SAMPLES)
             .map(|n| self.at(spaced(&columns, n % CELL_SAMPLES), spaced(&rows, n / CELL_SAMPLES)));
-        let Some((sky, noise)) = self.level_and_noise(samples.collect()) else { return Vec::new() };
-        let (threshold, mut peaks) = (sky + MIN_PEAK_SIGMAS * noise, Vec::new());
+        let Some((sky, noise)) = self.level_and_noise(samples.collect()) else { return };
+        let (threshold, earlier) = (sky + MIN_PEAK_SIGMAS * noise, found.peaks.len());
         for y in rows {
             let row = &self.pixels[y * self.shape.width..][columns.clone()];
             // Without a branch, this test of the whole row is vectorised.
-            if row.iter().fold(false, |any, &value| any | (value > threshold)) {
-                let bright = columns.clone().filter(|&x| self.at(x, y) > threshold);
-                peaks.extend(bright.filter_map(|x| self.peak_at([x, y], sky, noise)));
+            if !row.iter().fold(false, |any, &value| any | (value > threshold)) {
+                continue;
+            }
+            for (x, &value) in columns.clone().zip(row).filter(|(_, value)| **value > threshold) {
+                let [west, north, east, south] =
+                    [(x - 1, y), (x, y - 1), (x + 1, y), (x, y + 1)].map(|(x, y)| self.at(x, y));
+                let spread_light = (west + east).min(north + south) - 2.0 * sky;
+                if spread_light < MIN_SPREAD * (value - sky) && value > sky + MIN_SPIKE_SIGMAS * noise {
+                    found.spikes.push((y * self.shape.width + x, sky + 0.5 * spread_light));
+                } else if spread_light > noise
+                    && value > west
+                    && value > north
+                    && value >= east
+                    && value >= south
+                {
+                    found.peaks.push(StarPeak { pixel: [x, y], value, sky, noise, spread_light });
+                }
             }
         }
-        highest(peaks, PEAKS_PER_CELL)
-    }
-
-    fn peak_at(self, [x, y]: [usize; 2], sky: f32, noise: f32) -> Option<StarPeak> {
-        let value = self.at(x, y);
-        let [west, north, east, south] =
-            [(x - 1, y), (x, y - 1), (x + 1, y), (x, y + 1)].map(|(x, y)| self.at(x, y));
-        let spread_light = (west + east).min(north + south) - 2.0 * sky;
-        let is_peak = value > west && value > north && value >= east && value >= south;
-        (is_peak && spread_light > noise.max(MIN_SPREAD * (value - sky))).then_some(StarPeak {
-            pixel: [x, y],
-            value,
-            sky,
-            noise,
-            spread_light,
-        })
+        keep_highest(&mut found.peaks, earlier, PEAKS_PER_CELL);
     }
 
     /// Moves a window from a peak to the centroid of the light. Without a `sigma`, it takes on the star's width.
@@ -284,10 +302,10 @@ impl FramePixels<'_> {
     }
 }
 
-fn highest(mut peaks: Vec<StarPeak>, count: usize) -> Vec<StarPeak> {
-    peaks.sort_by(|a, b| b.spread_light.total_cmp(&a.spread_light));
-    peaks.truncate(count);
-    peaks
+/// Sorts the peaks from `start` on into falling order, and keeps `count` of them.
+fn keep_highest(peaks: &mut Vec<StarPeak>, start: usize, count: usize) {
+    peaks[start..].sort_by(|a, b| b.spread_light.total_cmp(&a.spread_light));
+    peaks.truncate(start + count);
 }
 
 pub fn distance_squared(one: [f64; 2], other: [f64; 2]) -> f64 {

@@ -218,7 +218,10 @@ fn stars_of_any_width_are_measured_on_a_sloping_sky_and_hot_pixels_are_not() {
                 + 5.0 * random.sample::<f64, _>(StandardNormal)) as f32
         }));
         (0..20).for_each(|n| pixels[59 * shape.width + 10 + 11 * n] += 3e4);
-        let found = FramePixels { pixels: &pixels, shape, noise_floor: 0.0 }.find_stars();
+        // These lie in the stars' apertures.
+        let beside = |[x, y]: [f64; 2]| (y + 4.0 * sigma).round() as usize * shape.width + x as usize;
+        truth.iter().for_each(|(position, _)| pixels[beside(*position)] += 3e4);
+        let found = find_stars(&mut pixels, shape, 0.0);
         assert!(
             found.stars.iter().skip(truth.len()).all(|star| star.core_flux < 0.1 * truth[11].1),
             "{sigma}"
@@ -237,12 +240,8 @@ fn stars_of_any_width_are_measured_on_a_sloping_sky_and_hot_pixels_are_not() {
 #[test]
 fn frames_that_are_tiny_flat_or_blank_show_no_star() {
     for (width, height, value) in [(1, 1, 0.0), (2, 50, 1.0), (40, 40, 7.0), (40, 40, f32::NAN)] {
-        let image = FramePixels {
-            pixels: &vec![value; width * height],
-            shape: Shape { width, height },
-            noise_floor: 0.0,
-        };
-        let refusal = solve(&image.find_stars(), &FieldHints::default(), None).unwrap_err().to_string();
+        let image = find_stars(&mut vec![value; width * height], Shape { width, height }, 0.0);
+        let refusal = solve(&image, &FieldHints::default(), None).unwrap_err().to_string();
         assert!(refusal.starts_with("it shows 0 stars"), "{refusal}");
     }
 }

@@ -97,6 +97,19 @@ fn a_camera_that_tracks_is_recognised_though_the_pipeline_expects_a_fixed_one() 
 }
 
 #[test]
+fn a_time_lapse_whose_clock_is_that_of_its_playback_is_carried_by_its_stars() {
+    let field = StarField { cadence: 30.0, ..StarField::camera() };
+    let night = field.night(30, &[]);
+    for frame in 0..30 {
+        edit_header(&night.frame(frame), |header| {
+            header[5] = format!("DATE-OBS= '2000-01-01T22:00:{:05.2}'", 0.04 * frame as f64)
+        });
+    }
+    let results = CPU.run("meteors", night.frames());
+    assert!(typical(field.errors(&results.table("points.csv"))) < 0.3, "{}", results.exit.log);
+}
+
+#[test]
 fn a_video_whose_stars_show_only_in_a_mean_is_solved() {
     let field = StarField { cadence: 0.04, zero_point: 8.6, mover_magnitude: 0.5, ..StarField::camera() };
     let field =
