@@ -21,6 +21,8 @@ pub struct SkyCone {
 }
 
 impl SkyCone {
+    pub const WHOLE_SKY: Self = Self { centre: [0.0, 0.0, 1.0], radius: PI };
+
     /// The cells that it may touch, of a ring that has `cells` of them from 0 hours on, between two declinations.
     pub fn cells_in_ring(
         &self,

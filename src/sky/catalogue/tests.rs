@@ -1,4 +1,3 @@
-use std::f64::consts::PI;
 use std::fs;
 use std::io::Write;
 
@@ -10,8 +9,6 @@ use sofars::vm::{s2c, sepp};
 
 use super::*;
 use crate::formats::fixtures::saved;
-
-const SKY: SkyCone = SkyCone { centre: [0.0, 0.0, 1.0], radius: PI };
 
 fn toward(ra: f64, dec: f64) -> [f64; 3] {
     s2c(ra.to_radians(), dec.to_radians())
@@ -74,7 +71,9 @@ fn every_form_of_a_table_gives_the_same_star() {
     for (bytes, band) in forms {
         let text = format!("{:.120}", String::from_utf8_lossy(bytes));
         let catalogue = opened(bytes).expect(&text);
-        let [star] = catalogue.brightest(SKY, 9, Some(2026.0)).unwrap()[..] else { panic!("{text}") };
+        let [star] = catalogue.brightest(SkyCone::WHOLE_SKY, 9, Some(2026.0)).unwrap()[..] else {
+            panic!("{text}")
+        };
         assert!(DR2AS * sepp(&star.direction, &toward(187.5, -20.25)) < 1e-3, "{text}");
         assert_eq!((star.magnitude, catalogue.band().as_str()), (12.5, *band), "{text}");
     }
@@ -210,7 +209,7 @@ fn both_kinds_of_astaps_databases_are_read() {
 
 #[test]
 fn the_embedded_stars_start_with_sirius_and_have_the_neighbours_that_a_search_gives() {
-    let sirius = StarCatalogue::embedded().brightest(SKY, 1, None).unwrap()[0];
+    let sirius = StarCatalogue::embedded().brightest(SkyCone::WHOLE_SKY, 1, None).unwrap()[0];
     assert!(DR2AS * sepp(&sirius.direction, &toward(101.2846, -16.7215)) < 1.0 && sirius.magnitude < -1.0);
     let StarPatterns { directions, neighbours } = StarPatterns::embedded();
     assert_eq!(nearest_brighter::<4>(&directions[..3000]), neighbours[..3000]);

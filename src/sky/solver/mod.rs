@@ -28,8 +28,8 @@ use super::catalogue::{CatalogueStar, SkyCone, StarCatalogue, StarPatterns};
 use crate::core::solution::{ErrorMap, PlateSolution};
 use crate::core::wcs::{SkyDirection, Wcs};
 
-/// The most that the chance may be that a search accepts a field whose stars lie at random.
-const FALSE_MATCH_PROBABILITY: f64 = 1e-9;
+/// The most that the chance may be that a search accepts a field whose stars lie at random. A frame has a few.
+const FALSE_MATCH_PROBABILITY: f64 = 1e-10;
 /// Fewer stars can't give such odds.
 const MIN_STARS: usize = 8;
 /// The most matches of quads that a search tests.
@@ -75,7 +75,7 @@ pub fn solve(
     ensure!(count >= MIN_STARS, "it shows {count} stars, and at least {MIN_STARS} are needed");
     let search = SolverAttempt { image, hints, quads: QuadMatcher::new(image) };
     let embedded = StarCatalogue::embedded();
-    let (nearby, (cones, depth)) = (catalogue.unwrap_or(&embedded), search.cones(catalogue));
+    let (nearby, (cones, depth)) = (catalogue.unwrap_or(&embedded), search.cones());
     let mut listed = 0;
     for cone in cones {
         let stars = nearby.brightest(cone, depth, hints.year)?;
@@ -87,6 +87,13 @@ pub fn solve(
     let catalogues = Vec::from_iter(catalogue.into_iter().chain([&embedded]));
     if let Some(solution) = search.among(&StarPatterns::embedded(), &catalogues)? {
         return Ok(solution);
+    }
+    if let Some(catalogue) = catalogue {
+        // A catalogue of one field says where that is, whatever the header does.
+        let stars = catalogue.brightest(SkyCone::WHOLE_SKY, PATTERN_STARS[1], hints.year)?;
+        if let Some(solution) = search.among(&StarPatterns::of(&stars), &[catalogue])? {
+            return Ok(solution);
+        }
     }
     match (catalogue, hints.positions.first()) {
         (None, _) => bail!(
@@ -104,15 +111,8 @@ pub fn solve(
 
 impl SolverAttempt<'_> {
     /// The parts of the sky to search first, and how many stars of each.
-    fn cones(&self, catalogue: Option<&StarCatalogue>) -> (Vec<SkyCone>, usize) {
+    fn cones(&self) -> (Vec<SkyCone>, usize) {
         let (FieldHints { positions, scale, .. }, [fewest, most]) = (self.hints, PATTERN_STARS);
-        if positions.is_empty() {
-            // A catalogue of one field says where that is.
-            return (
-                Vec::from_iter(catalogue.map(|_| SkyCone { centre: [0.0, 0.0, 1.0], radius: PI })),
-                most,
-            );
-        }
         let [x, y] = self.image.shape.centre();
         let radius = POINTING_ERROR + scale.map_or(USUAL_FIELD_RADIUS, |scale| scale * x.hypot(y));
         let frames = scale.map(|scale| PI * (radius / scale).powi(2) / self.image.shape.pixels() as f64);

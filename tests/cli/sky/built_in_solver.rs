@@ -2,7 +2,7 @@
 
 use serde_json::Value;
 
-use super::star_fields::{ARCSECONDS_PER_RADIAN, StarField};
+use super::star_fields::{ARCSECONDS_PER_RADIAN, StarField, toward};
 use super::*;
 use crate::common::{
     CPU, Device, Exit, Results, SEARCH, Station, assert_same_results, on_each_device, rms, skysift,
@@ -137,6 +137,25 @@ fn a_telescope_is_solved_from_its_pointing_and_measured_through_cloud(device: De
         );
     }
     assert_eq!(list(results.path().join("solutions")).len(), 1);
+}
+
+#[test]
+fn the_pointing_finds_a_field_in_a_large_catalogue_and_a_small_one_needs_none() {
+    let mut field = StarField::telescope();
+    let [pointed, lost] =
+        [&POINTING[..], &["RA      = 200", "DEC     = -40"]].map(|cards| field.night(1, cards));
+    let solve = |status, night: &Night, field: &StarField| {
+        let stars = format!("sky.stars={}", field.catalogue(night).display());
+        Exit::expect(status, skysift(&["solve", "--set", &stars]).arg(night.frame(0)))
+    };
+    let centre = |exit: Exit| exit.stdout.lines().next().unwrap().to_owned();
+    let found = centre(solve(0, &lost, &field));
+    field.stars.extend(
+        (0..40_000).map(|n| (toward([f64::from(n) * 0.618 % 360.0, 50.0 + f64::from(n) * 7e-4]), 9.0)),
+    );
+    assert_eq!(centre(solve(0, &pointed, &field)), found);
+    solve(1, &lost, &field)
+        .assert_logged_once("none of the 0 that `sky.stars` has around RA 200.000 and Dec -40.000");
 }
 
 #[test]
