@@ -25,7 +25,7 @@ const LONGEST_CATALOGUE: usize = 8;
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, JsonSchema)]
 #[serde(default, deny_unknown_fields)]
 pub struct Config {
-    /// A star catalogue, for fields of under 5 degrees: a CSV or FITS table, or the folder of one of ASTAP's databases.
+    /// A star catalogue, for fields of under 5 degrees: a CSV or FITS table, or an ASTAP database's folder.
     #[schemars(extend("format" = "path"))]
     #[serde(skip_serializing_if = "Option::is_none")]
     pub stars: Option<PathBuf>,

@@ -95,9 +95,11 @@ impl AttemptSchedule {
 
 #[cfg(test)]
 mod tests {
+    use jiff::Timestamp;
+
     use super::*;
-    use crate::core::frame::Pose;
-    use crate::sky::tests::record;
+    use crate::core::frame::{Pose, Shape};
+    use crate::sky::propagation::HeaderSolution;
 
     /// The frames, one a second, that are tried if the stars have moved by `shift` and each attempt ends alike.
     fn attempts(outcome: AttemptOutcome, is_by_earth: bool, shift: fn(u64) -> f64) -> Vec<u64> {
@@ -105,8 +107,15 @@ mod tests {
             (AttemptSchedule::default(), CarryMode { is_by_earth, is_in_doubt: false, sidereal_speed: 0.01 });
         let is_tried = |&index: &u64| {
             let frame = FrameGeometry {
+                frame: index,
+                sequence: 0,
+                time: None,
+                steady_time: Timestamp::from_second(index as i64).ok(),
+                shape: Shape { width: 400, height: 300 },
                 pose: Pose::shifted(shift(index), 0.0),
-                ..FrameGeometry::of(&record(index, None)).unwrap()
+                star_sigma: 1.0,
+                header: HeaderSolution::Absent,
+                zero_point: None,
             };
             schedule.is_due(&frame, carry).then(|| schedule.note(frame, outcome)).is_some()
         };

@@ -129,7 +129,7 @@ fn time_of(frame: u64) -> Timestamp {
 }
 
 /// A frame of a field that drifts one column each second.
-pub(super) fn record(index: u64, wcs: Option<Wcs>) -> FrameRecord {
+fn record(index: u64, wcs: Option<Wcs>) -> FrameRecord {
     let wcs = wcs.map(|wcs| Ok(Arc::new(wcs)));
     let origin = FrameOrigin { index, time: Some(time_of(index)), wcs, ..FrameOrigin::default() };
     FrameRecord {
