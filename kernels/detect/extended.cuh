@@ -19,7 +19,7 @@ DEVICE float smooth_nodes(const float* values, int step) {
     return WIDE_TAP_0 * *centre + WIDE_TAP_1 * pair(1) + WIDE_TAP_2 * pair(2) + WIDE_TAP_3 * pair(3);
 }
 
-// The whole block calls each function.
+// Unless it says otherwise, the whole block calls each function.
 struct ExtendedFinder {
     const CudaFrame& frame;
     const DetectKernelArgs& stage;
@@ -86,9 +86,27 @@ struct ExtendedFinder {
             if (!is_peak) continue;
             int x = (left + lane()) * node_spacing + node_spacing / 2,
                 y = (top + j) * node_spacing + node_spacing / 2;
+            if (is_halo(x, y, peak)) continue;
             wide_scatter_at(frame, stage, x, y) = noise / white_noise;
             list_peak(frame, stage, x, y, WIDE_PEAK);
         }
+    }
+
+    // One thread calls it.
+    DEVICE bool is_halo(int x, int y, float height) const {
+        constexpr int SIDE = 2 * HALO_NODES + 1;
+        float sky = mesh_at(frame.sky, x, y).level, template_light = 0;
+#pragma unroll
+        for (int n = 0; n < SIDE * SIDE; n++) {
+            auto at = [&](const float* plane) {
+                return image_view(frame, plane)
+                    .at(x + (n % SIDE - HALO_NODES) * node_spacing,
+                        y + (n / SIDE - HALO_NODES) * node_spacing);
+            };
+            template_light += or_zero(at(frame.unsubtracted) - sky - or_zero(at(frame.image)));
+        }
+        return template_light >
+               HALO_CONTRAST * (height * frame.state->noise / (2 * sqrtf(PI) * sigma)) * (SIDE * SIDE);
     }
 
     // Its significance is 0 for a point, a thin streak, a ridge or a hole.

@@ -22,5 +22,7 @@ constexpr float FIT_SAMPLES_PER_SIGMA = 5.0f;
 constexpr int EXTENDED_FIT_ROUNDS = 10;
 constexpr float MAX_TROUGH_DEPTH = 2.0f;
 constexpr float MAX_HOLE_SHARE = 0.5f;
+constexpr float HALO_CONTRAST = 20.0f;
+constexpr int HALO_NODES = 2;
 constexpr float EXTENDED_RADIUS = 3.0f;
 }

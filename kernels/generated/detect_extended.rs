@@ -20,5 +20,7 @@ const _: () = {
     assert!(EXTENDED_FIT_ROUNDS == 10, "EXTENDED_FIT_ROUNDS has changed; run `make ptx`");
     assert!(MAX_TROUGH_DEPTH == 2.0, "MAX_TROUGH_DEPTH has changed; run `make ptx`");
     assert!(MAX_HOLE_SHARE == 0.5, "MAX_HOLE_SHARE has changed; run `make ptx`");
+    assert!(HALO_CONTRAST == 20.0, "HALO_CONTRAST has changed; run `make ptx`");
+    assert!(HALO_NODES == 2, "HALO_NODES has changed; run `make ptx`");
     assert!(EXTENDED_RADIUS == 3.0, "EXTENDED_RADIUS has changed; run `make ptx`");
 };

@@ -49,6 +49,9 @@ const EXTENDED_FIT_ROUNDS: usize = 10;
 const MAX_TROUGH_DEPTH: f32 = 2.0;
 /// At most this share of it may be owed to a dark patch in the template, such as dust leaves as the field moves.
 const MAX_HOLE_SHARE: f32 = 0.5;
+/// Where the template is this many times as bright as a peak, within so many nodes, that is a star's halo.
+const HALO_CONTRAST: f32 = 20.0;
+const HALO_NODES: i32 = 2;
 /// An extended object's light lies within this many times its size.
 pub const EXTENDED_RADIUS: f32 = 3.0;
 
@@ -128,12 +131,29 @@ impl<'a> ExtendedFinder<'a> {
         let noise = (-median(samples.copied().filter(|&value| value < 0.0)) / MEDIAN_DEPTH).max(white_noise);
         let nodes = rows.flat_map(|y| columns.clone().map(move |x| [x as i32, y as i32]));
         let peaks = nodes.filter(|&[x, y]| wide.at(x, y) >= self.threshold * noise && is_highest(wide, x, y));
-        let measured = peaks.map(|node| {
+        let measured = peaks.filter_map(|node| {
             let [x, y] = node.map(|index| index as usize * self.node_spacing + self.node_spacing / 2);
             let start = GaussianEllipse::round([x as f32, y as f32], wide_sigma);
-            (y * self.frame.shape.width + x, self.measure(start, noise / white_noise).unwrap_or_default())
+            let measure = || self.measure(start, noise / white_noise).unwrap_or_default();
+            (!self.is_halo(x, y, wide.at(node[0], node[1])))
+                .then(|| (y * self.frame.shape.width + x, measure()))
         });
         measured.collect()
+    }
+
+    /// Whether a peak of this height is what a change in the seeing leaves of a bright star.
+    fn is_halo(&self, x: usize, y: usize, height: f32) -> bool {
+        let CpuFrame { shape, unsubtracted, image, sky, state, .. } = self.frame;
+        let (sky, offsets) =
+            (sky.row(y).level(x), (-HALO_NODES..=HALO_NODES).map(|n| n * self.node_spacing as i32));
+        let places =
+            offsets.clone().flat_map(|dy| offsets.clone().map(move |dx| (x as i32 + dx, y as i32 + dy)));
+        let at = |pixels, (x, y)| ImageView::new(pixels, *shape).at(x, y);
+        let template: f32 =
+            places.map(|place| or_zero(at(unsubtracted, place) - sky - or_zero(at(image, place)))).sum();
+        // An even light of one sigma has a score of `2 sqrt(pi) sigma`.
+        let light = height * state.noise / (2.0 * PI.sqrt() * self.sigma);
+        template > HALO_CONTRAST * light * (2 * HALO_NODES + 1).pow(2) as f32
     }
 
     /// Fits the object at a peak, unless it is a point, a thin streak, a ridge or a hole. `scatter` is the factor by

@@ -3,7 +3,7 @@
 //! Whatever moves with it stays sharp in the stack, and all else fades. So a mover leaves one patch of light on a
 //! flat sky, while a piece of something larger shows the rest of that thing.
 
-use std::f32::consts::{PI, SQRT_2};
+use std::f32::consts::PI;
 
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +31,8 @@ const OPTICAL_SIGMA: f32 = 0.9;
 /// The sigmas of a narrow and of a wide object, in star sigmas. They fit best below 0.7 and above 1.3.
 const NARROW_RATIO: f32 = 0.5;
 const WIDE_RATIO: f32 = 1.7;
+/// An image that the sharpest optical one fits less well than this share of a star is too wide for any defect.
+const NEARLY: f32 = 0.93;
 /// The difference in chi-square that decides between two widths.
 const DECISIVE: f32 = 9.0;
 
@@ -202,13 +204,12 @@ impl Appearance {
                 || new.iter().any(|&ridge| exceeds(ridge, HIGH_RIDGE));
             // A star beside the candidate gives a crest too, but one that dips before it or falls behind it.
             let is_in_frame = |ray| {
-                let [all, old] = [&self.frame, &self.template].map(|stamp| stamp.crest(ray, flank));
+                let all = self.frame.crest(ray, flank);
                 let highest = all.into_iter().fold(0.0, f32::max);
-                let [.., end] = old;
-                (!is_trail || exceeds(end, HIGH_RIDGE))
-                    && exceeds(highest, HIGH_RIDGE)
+                exceeds(highest, HIGH_RIDGE)
                     && lowest(&all[1..]) > LOW_RIDGE * highest
                     && lowest(&all[all.len() / 2..]) > HIGH_RIDGE * highest
+                    && (!is_trail || exceeds(self.template.crest(ray, flank)[all.len() - 1], HIGH_RIDGE))
             };
             is_new_ridge && !is_trail || rays.into_iter().any(is_in_frame)
         })
@@ -218,23 +219,23 @@ impl Appearance {
     /// or a dark border. Subtracting the background turns such a step into a ridge.
     pub fn follows_step(&self, direction: [f32; 2]) -> bool {
         self.frame.step(direction, self.flank()).abs()
-            > (LOW_RIDGE * self.height).max(CLEAR * SQRT_2 * self.noise)
+            > (LOW_RIDGE * self.height).max(CLEAR * self.noise)
     }
 
-    /// What a patch of light leaves unexplained beyond the noise, as a share of that patch.
+    /// Whether one patch of light explains it but for the noise, and for this `share` of that patch.
     ///
-    /// A slow mover's trace in the template spoils the difference, and a star nearby the frame, so the better counts.
+    /// A slow mover's trace in the template spoils the difference, and a star nearby the frames, so either will do.
     /// With a `path`, whatever lies along that unit vector is let be: a wake, or the next of a train.
-    pub fn misfit(&self, path: Option<[f32; 2]>) -> f32 {
-        self.misfit_of(&self.difference, path).min(self.misfit_in_frames(path))
+    pub fn is_one_patch(&self, path: Option<[f32; 2]>, share: f32) -> bool {
+        self.misfit(&self.difference, path) <= share || self.is_one_patch_in_frames(path, share)
     }
 
     /// The same in the frames alone. Of something large that creeps, the difference shows only the leading edge.
-    pub fn misfit_in_frames(&self, path: Option<[f32; 2]>) -> f32 {
-        self.misfit_of(&self.frame, path)
+    pub fn is_one_patch_in_frames(&self, path: Option<[f32; 2]>, share: f32) -> bool {
+        self.misfit(&self.frame, path) <= share
     }
 
-    fn misfit_of(&self, stamp: &Stamp, path: Option<[f32; 2]>) -> f32 {
+    fn misfit(&self, stamp: &Stamp, path: Option<[f32; 2]>) -> f32 {
         let sky = self.template.median();
         let stars = self.template.map(|_, value| (value - sky).max(0.0));
         let is_off_path = |[x, y]: [f32; 2]| {
@@ -276,10 +277,13 @@ fn width(sightings: &[Sighting], stars: &StarProfile) -> (ImageWidth, f32) {
         .map(|reach| reach.map(|part| part * stars.bin));
     let optical = OPTICAL_SIGMA * stars.bin;
     let is_sharp = || {
+        let sharpest = round(optical);
         // In a binned stamp, a row of defects is as wide as an image that is a little wider than the sharpest.
-        let sigmas = [optical, 1.5 * optical].into_iter().filter(|&sigma| sigma <= stars.sigma as f32);
-        let bar = sigmas.map(round).fold(starlike + DECISIVE, f32::max);
-        defects.into_iter().any(|reach| chi_square(DEFECT_SIGMA * stars.bin, reach) > bar)
+        let wider = || if 1.5 * optical < stars.sigma as f32 { round(1.5 * optical) } else { 0.0 };
+        sharpest + DECISIVE > NEARLY * starlike && {
+            let bar = sharpest.max(wider()).max(starlike + DECISIVE);
+            defects.into_iter().any(|reach| chi_square(DEFECT_SIGMA * stars.bin, reach) > bar)
+        }
     };
     let width = if wide > starlike + DECISIVE {
         ImageWidth::Wide

@@ -29,8 +29,6 @@ pub struct TrackCandidate {
     /// From end to end among the stars, in pixels.
     pub(super) travel: f64,
     pub(super) is_lasting: bool,
-    /// Whether its path is that of a hot pixel, given that it stays on the sensor.
-    pub(super) has_path_of_hot_pixel: bool,
 }
 
 impl TrackCandidate {
@@ -49,7 +47,6 @@ impl TrackCandidate {
             excluded: None,
             travel: speed * (last.time - first.time),
             is_lasting: last.serial - first.serial + 1 >= LASTING_FRAMES.min(history.searched() / 2),
-            has_path_of_hot_pixel: has_path_of_hot_pixel(links),
         };
         let fastest = if candidate.has_streaks() { cuts.speeds.fastest_streak } else { cuts.speeds.fastest };
         let star_sigma = mean(links, |link| link.star_sigma);
@@ -69,21 +66,14 @@ impl TrackCandidate {
     /// That of a lone streak, or of two in line.
     pub fn of_streaks(track: Track, links: Vec<LinkedDetection>, excluded: Option<RejectionReason>) -> Self {
         let travel = length(between(on_sensor(&track.points[0]), on_sensor(&track.points[1])));
-        Self { track, links, excluded, travel, is_lasting: false, has_path_of_hot_pixel: false }
+        Self { track, links, excluded, travel, is_lasting: false }
     }
 
     /// That of a track which `stack` found. It has ruled out what stays on the sensor.
     pub fn stacked(track: Track) -> Self {
         let frames = track.points[track.points.len() - 1].frame - track.points[0].frame;
         let travel = length(track.velocity) * frames as f64;
-        Self {
-            track,
-            links: Vec::new(),
-            excluded: None,
-            travel,
-            is_lasting: true,
-            has_path_of_hot_pixel: false,
-        }
+        Self { track, links: Vec::new(), excluded: None, travel, is_lasting: true }
     }
 
     pub(super) fn has_streaks(&self) -> bool {
@@ -119,6 +109,11 @@ impl TrackCandidate {
     pub(super) fn is_followed(&self) -> bool {
         // The points of a straight path lie a quarter of its length from its middle.
         4.0 * spread(self.track.points.iter()).1 < 0.5 * self.travel
+    }
+
+    /// Given that it stays on the sensor. `stack` has ruled that out of its own.
+    pub(super) fn has_path_of_hot_pixel(&self) -> bool {
+        self.links.len() >= 3 && has_path_of_hot_pixel(&self.links)
     }
 
     pub(super) fn is_on_sensor(&self, star_sigma: f64) -> bool {

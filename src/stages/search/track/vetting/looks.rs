@@ -52,12 +52,12 @@ pub fn judge_on_sensor(
 ) -> Result<(), RejectionReason> {
     let is_defect = match appearance.map_or(ImageWidth::Undecided, |appearance| appearance.width) {
         ImageWidth::Sharp => true,
-        ImageWidth::Undecided => candidate.has_path_of_hot_pixel,
+        ImageWidth::Undecided => candidate.has_path_of_hot_pixel(),
         ImageWidth::Starlike => false,
         // A codec's blocks are wide too, but they come and go.
         ImageWidth::Wide => !candidate.is_lasting,
     };
-    let is_irregular = || appearance.is_some_and(|appearance| appearance.misfit(None) > MAX_MISFIT);
+    let is_irregular = || appearance.is_some_and(|appearance| !appearance.is_one_patch(None, MAX_MISFIT));
     reject_if(is_defect || is_irregular(), RejectionReason::Defect)
 }
 
@@ -79,20 +79,20 @@ pub fn judge_moving(
     let trails = Vec::from_iter(has_trail.then_some(heading).into_iter().chain(stars.trail));
     reject_if(appearance.is_on_ridge(&trails), RejectionReason::Edge)?;
     reject_if(is_wide && !is_fast && candidate.is_erratic(), RejectionReason::Edge)?;
-    if appearance.misfit(is_fast.then_some(heading)) <= MAX_MISFIT {
+    if appearance.is_one_patch(is_fast.then_some(heading), MAX_MISFIT) {
         return Ok(match appearance.width {
             ImageWidth::Wide => Look::Wide,
             ImageWidth::Undecided => Look::Undecided,
             ImageWidth::Sharp | ImageWidth::Starlike => Look::Star,
         });
     }
+    let share = if is_wide { MAX_WIDE_MISFIT } else { MAX_MISFIT };
     // The stars fade from the stacked frames only of what has crossed its own stamp.
-    let misfit = if is_fast || candidate.travel < appearance.side.into() {
-        appearance.misfit(Some(heading))
+    let has_tail = if is_fast || candidate.travel < appearance.side.into() {
+        appearance.is_one_patch(Some(heading), share)
     } else {
-        appearance.misfit_in_frames(Some(heading))
+        appearance.is_one_patch_in_frames(Some(heading), share)
     };
-    let has_tail = misfit <= if is_wide { MAX_WIDE_MISFIT } else { MAX_MISFIT };
     // An aircraft has several lights, and a fireball its fragments.
     reject_if(!(is_far && (has_tail || is_fast)), RejectionReason::Edge)?;
     Ok(Look::Irregular)

@@ -16,7 +16,9 @@ pub const MIDDLE: [f32; 2] = [(SIDE / 2) as f32; 2];
 const RAY_LENGTH: usize = SIDE / 2 - 1;
 /// A Gaussian is taken for zero from this many sigmas on.
 const GAUSSIAN_RADIUS: f32 = 4.0;
+/// A fit ends after so many rounds, or when its covariance changes by less than this share.
 const FIT_ROUNDS: usize = 12;
+const CONVERGED: f32 = 0.02;
 const COLUMNS: [f32; SIDE] = [0., 1., 2., 3., 4., 5., 6., 7., 8., 9., 10., 11., 12., 13., 14., 15.];
 
 /// Pixels in units of the noise, row after row; NaN where blank.
@@ -183,8 +185,12 @@ impl Stamp {
             let light = self.map(|_, value| or_zero(value - level));
             let rows = COLUMNS.into_iter().zip(light.0.as_chunks::<SIDE>().0);
             let Some((next, _)) = ellipse.refined(&COLUMNS, rows) else { break };
+            let change = (0..3).map(|n| (next.covariance[n] - ellipse.covariance[n]).abs()).sum::<f32>();
             ellipse = next;
             (amplitude, level, _) = self.regress(0..SIDE, |at| ellipse.height(at));
+            if change < CONVERGED * ellipse.variances()[1] {
+                break;
+            }
         }
         (amplitude > 0.0 && ellipse.height(MIDDLE) > 0.5)
             .then(|| self.map(|at, _| amplitude * ellipse.height(at)))
