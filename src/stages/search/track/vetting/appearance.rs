@@ -7,7 +7,7 @@ use std::f32::consts::PI;
 
 use serde::{Deserialize, Serialize};
 
-use super::stamp::{MIDDLE, Stamp};
+use super::stamp::{MIDDLE, Stamp, significance};
 use crate::core::cutout::{Cutout, CutoutPair, MAX_CUTOUT_SIGMA};
 use crate::core::frame::{Detection, SkyConditions};
 use crate::core::statistics::evenly_spaced;
@@ -218,8 +218,7 @@ impl Appearance {
     /// Whether the frames are far brighter on one side of this unit vector than on the other, as along a cloud's edge
     /// or a dark border. Subtracting the background turns such a step into a ridge.
     pub fn follows_step(&self, direction: [f32; 2]) -> bool {
-        self.frame.step(direction, self.flank()).abs()
-            > (LOW_RIDGE * self.height).max(CLEAR * self.noise)
+        self.frame.step(direction, self.flank()).abs() > (LOW_RIDGE * self.height).max(CLEAR * self.noise)
     }
 
     /// Whether one patch of light explains it but for the noise, and for this `share` of that patch.
@@ -263,11 +262,11 @@ fn width(sightings: &[Sighting], stars: &StarProfile) -> (ImageWidth, f32) {
     let noise =
         median(evenly_spaced(sightings, SCATTER_SIGHTINGS).map(|seen| seen.difference.scatter())).max(1.0);
     let chi_square = |sigma: f32, reach: [f32; 2]| {
-        let significance = |seen: &Sighting| {
+        let seen_as = |seen: &Sighting| {
             let reach = if seen.reach == [0.0; 2] { reach.map(|part| part / seen.bin) } else { seen.reach };
-            seen.difference.significance(seen.centre, reach, sigma / seen.bin)
+            significance(&seen.difference, seen.centre, reach, sigma / seen.bin)
         };
-        (sightings.iter().map(significance).sum::<f32>().max(0.0) / noise).powi(2) / sightings.len() as f32
+        (sightings.iter().map(seen_as).sum::<f32>().max(0.0) / noise).powi(2) / sightings.len() as f32
     };
     let round = |sigma: f32| chi_square(sigma, [0.0; 2]);
     let [narrow, starlike, wide] =

@@ -5,6 +5,8 @@
 use std::array::from_fn;
 use std::ops::Range;
 
+use multiversion::multiversion;
+
 use crate::core::cutout::Cutout;
 use crate::stages::common::image_view::{at_least, median, or_zero};
 use crate::stages::common::moments::{GaussianEllipse, gaussian};
@@ -160,22 +162,6 @@ impl Stamp {
         })
     }
 
-    /// The significance of a Gaussian that is drawn out by `reach` to either side of its centre.
-    pub fn significance(&self, centre: [f32; 2], reach: [f32; 2], sigma: f32) -> f32 {
-        // A pixel's own width adds to that of the light.
-        let variance = sigma * sigma + 1.0 / 12.0;
-        let extent = reach[1].abs() + GAUSSIAN_RADIUS * variance.sqrt();
-        let rows = (centre[1] - extent + 1.0) as usize..SIDE.min((centre[1] + extent + 1.0) as usize);
-        let (per_reach, per_variance) =
-            (1.0 / (reach[0].powi(2) + reach[1].powi(2)).max(f32::EPSILON), 1.0 / variance);
-        let (amplitude, _, energy) = self.regress(rows, |[x, y]| {
-            let (dx, dy) = (x - centre[0], y - centre[1]);
-            let along = ((dx * reach[0] + dy * reach[1]) * per_reach).clamp(-1.0, 1.0);
-            gaussian(((dx - along * reach[0]).powi(2) + (dy - along * reach[1]).powi(2)) * per_variance)
-        });
-        or_zero(amplitude * energy.sqrt())
-    }
-
     /// The light of the elliptical Gaussian that fits on a flat sky, starting from this `sigma`; `None` unless it lies
     /// at the middle.
     pub fn fit(&self, sigma: f32) -> Option<Self> {
@@ -209,4 +195,21 @@ impl Stamp {
         let amplitude = (products - sum * light / count) / energy;
         (amplitude, (light - amplitude * sum) / count, energy)
     }
+}
+
+/// The significance in a stamp of a Gaussian that is drawn out by `reach` to either side of its centre.
+#[multiversion(targets("x86_64+avx2"))]
+pub fn significance(stamp: &Stamp, centre: [f32; 2], reach: [f32; 2], sigma: f32) -> f32 {
+    // A pixel's own width adds to that of the light.
+    let variance = sigma * sigma + 1.0 / 12.0;
+    let extent = reach[1].abs() + GAUSSIAN_RADIUS * variance.sqrt();
+    let rows = (centre[1] - extent + 1.0) as usize..SIDE.min((centre[1] + extent + 1.0) as usize);
+    let (per_reach, per_variance) =
+        (1.0 / (reach[0].powi(2) + reach[1].powi(2)).max(f32::EPSILON), 1.0 / variance);
+    let (amplitude, _, energy) = stamp.regress(rows, |[x, y]| {
+        let (dx, dy) = (x - centre[0], y - centre[1]);
+        let along = ((dx * reach[0] + dy * reach[1]) * per_reach).clamp(-1.0, 1.0);
+        gaussian(((dx - along * reach[0]).powi(2) + (dy - along * reach[1]).powi(2)) * per_variance)
+    });
+    or_zero(amplitude * energy.sqrt())
 }
