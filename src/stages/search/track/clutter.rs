@@ -1,10 +1,12 @@
-//! Measures where chance detections gather: on bright stars, and along edges, spikes and trails.
+//! Measures where chance detections gather: on bright stars, and along edges, spikes, trails and captions.
 
 use std::f64::consts::PI;
 
+use super::frame_detections::GLARE_RADIUS;
 use super::geometry::{along_and_across, heading};
 use super::history::DetectionHistory;
 use super::linked_detection::{LinkedDetection, OVERLAP, STANDOUT_CLASS};
+use crate::core::statistics::evenly_spaced;
 use crate::stages::common::motion::{Vector, advance, between, distance_squared};
 
 /// Clutter is counted within this many star sigmas of a place.
@@ -58,4 +60,28 @@ fn excess(
         frames += 1.0;
     }
     f64::max(excess, 0.0) / (frames * area)
+}
+
+/// Whether many of these `links` have other detections both just ahead and just behind, beyond their own glare and
+/// beyond chance, as the letters of a caption do. A comet's tail and a meteor's wake lie to one side only.
+pub fn is_in_a_row(history: &DetectionHistory, links: &[LinkedDetection], velocity: Vector) -> bool {
+    /// How far they are sought along the path and across it, in pixels.
+    const REACH: [f64; 2] = [70.0, 11.0];
+    const PLACES: usize = 16;
+    const MANY: f64 = 1.0 / 3.0;
+    let excess = |link: &LinkedDetection| {
+        let frame = history.frame(link.serial)?;
+        let [length, half_width] = REACH;
+        let mut sides = [false; 2];
+        frame.visit_all_near(link.position, length, |other| {
+            let [along, across] = along_and_across(between(link.position, other.position), heading(velocity));
+            sides[usize::from(along > 0.0)] |= other.class >= STANDOUT_CLASS
+                && along.abs() > GLARE_RADIUS * link.width()
+                && across.abs() < half_width;
+        });
+        let expected = 2.0 * length * half_width * f64::from(frame.as_bright[usize::from(STANDOUT_CLASS)]);
+        Some(f64::from(sides == [true; 2]) - (-expected).exp_m1().powi(2))
+    };
+    let kept = &links[links.partition_point(|link| history.frame(link.serial).is_none())..];
+    evenly_spaced(kept, PLACES).filter_map(excess).sum::<f64>() > MANY * kept.len().min(PLACES) as f64
 }

@@ -24,7 +24,7 @@ const ERROR_FLOOR: f64 = 0.15;
 /// That of an extended object, as a share of its size: flares, a wake and its own trace in the template move it.
 const CENTROID_ERROR: f64 = 0.3;
 /// A peak within this many widths of one `GLARE_CONTRAST` times as significant is part of it.
-const GLARE_RADIUS: f64 = 5.0;
+pub const GLARE_RADIUS: f64 = 5.0;
 const GLARE_CONTRAST: f32 = 8.0;
 /// So is any lesser peak within this many widths of a streak or a wake.
 pub const STREAK_RADIUS: f64 = 2.5;
@@ -287,6 +287,15 @@ impl FrameDetections {
             }
         });
         nearest
+    }
+
+    /// Visits the detections within `radius` of `centre`, claimed or not.
+    pub fn visit_all_near(&self, centre: Vector, radius: f64, mut visit: impl FnMut(RegisteredPeak)) {
+        self.grid.visit(centre, radius, |slot| {
+            if distance_squared(self.entries[slot].position, centre) <= radius * radius {
+                visit(self.peak(slot));
+            }
+        });
     }
 
     /// What the detection in `slot` adds to earlier ones at its place.

@@ -11,7 +11,7 @@ use super::stamp::{MIDDLE, Stamp, significance};
 use crate::core::cutout::{Cutout, CutoutPair, MAX_CUTOUT_SIGMA};
 use crate::core::frame::{Detection, SkyConditions};
 use crate::core::statistics::evenly_spaced;
-use crate::stages::common::image_view::{median, or_zero};
+use crate::stages::common::image_view::{SIDES, median, or_zero};
 use crate::stages::common::moments::GaussianEllipse;
 
 /// Stacks are smoothed by this share of the object's sigma, and by no less than `MIN_SMOOTHING` pixels.
@@ -45,6 +45,8 @@ const LOW_RIDGE: f32 = 0.4;
 const HIGH_RIDGE: f32 = 0.7;
 /// The cosine of the angle within which a ridge may be the object's own trail.
 const TRAIL_COSINE: f32 = 0.8;
+/// A patch's sigma along its length is at most this many pixels of its stamp.
+const LONGEST_PATCH: f32 = 4.0;
 /// A star is this many times as bright as what subtracting it leaves. A slow mover's own trace is not.
 const STAR_CONTRAST: f32 = 4.0;
 /// A hole in the template explains a candidate if its depth is this share of that one's height.
@@ -111,6 +113,8 @@ impl Sighting {
 pub enum ImageWidth {
     /// Sharper than the optics allow.
     Sharp,
+    /// Sharper than the stars, though a lens may be so in parts of its field.
+    Narrow,
     /// Not clearly wider than a defect.
     Undecided,
     Starlike,
@@ -215,6 +219,20 @@ impl Appearance {
         })
     }
 
+    /// Whether the patch that fits it runs out of the stamp, as on a ridge that is too curved for [`Self::is_on_ridge`].
+    pub fn is_drawn_out(&self) -> bool {
+        let length = |stamp: &Stamp| stamp.fit(self.sigma).map(|(ellipse, _)| ellipse.variances()[0].sqrt());
+        length(&self.difference).is_some_and(|sigma| sigma > LONGEST_PATCH)
+            && length(&self.frame).is_none_or(|sigma| sigma > LONGEST_PATCH)
+    }
+
+    /// Whether it stays on the frame's border, where half of a star passes for something that creeps.
+    pub fn is_cut_off(&self) -> bool {
+        SIDES
+            .iter()
+            .any(|[dx, dy]| self.difference.at([MIDDLE[0] + *dx as f32, MIDDLE[1] + *dy as f32]).is_nan())
+    }
+
     /// Whether the frames are far brighter on one side of this unit vector than on the other, as along a cloud's edge
     /// or a dark border. Subtracting the background turns such a step into a ridge.
     pub fn follows_step(&self, direction: [f32; 2]) -> bool {
@@ -242,7 +260,8 @@ impl Appearance {
                 ((y - MIDDLE[1]) * cos - (x - MIDDLE[0]) * sin).abs() > 1.5 * self.sigma
             })
         };
-        let Some(model) = stamp.fit(self.sigma) else { return f32::INFINITY };
+        let Some((ellipse, amplitude)) = stamp.fit(self.sigma) else { return f32::INFINITY };
+        let model = stamp.map(|at, _| amplitude * ellipse.height(at));
         let rest = stamp.zip(&model, |value, model| value - model);
         let rest = rest.map(|at, value| if is_off_path(at) { value } else { f32::NAN });
         let level = rest.median();
@@ -284,10 +303,13 @@ fn width(sightings: &[Sighting], stars: &StarProfile) -> (ImageWidth, f32) {
             defects.into_iter().any(|reach| chi_square(DEFECT_SIGMA * stars.bin, reach) > bar)
         }
     };
+    let are_stars_resolved = stars.is_measured && stars.sigma as f32 >= optical;
     let width = if wide > starlike + DECISIVE {
         ImageWidth::Wide
-    } else if stars.is_measured && stars.sigma as f32 >= optical && is_sharp() {
+    } else if are_stars_resolved && is_sharp() {
         ImageWidth::Sharp
+    } else if are_stars_resolved && narrow > starlike {
+        ImageWidth::Narrow
     } else if starlike > narrow + DECISIVE {
         ImageWidth::Starlike
     } else {

@@ -1,5 +1,6 @@
 //! A candidate, and what its path says of it.
 
+use super::super::clutter::is_in_a_row;
 use super::super::config::Config;
 use super::super::geometry::heading;
 use super::super::history::DetectionHistory;
@@ -29,6 +30,8 @@ pub struct TrackCandidate {
     /// From end to end among the stars, in pixels.
     pub(super) travel: f64,
     pub(super) is_lasting: bool,
+    /// Whether it is slow, and has other detections close ahead and behind.
+    pub(super) is_in_a_row: bool,
 }
 
 impl TrackCandidate {
@@ -40,17 +43,19 @@ impl TrackCandidate {
         config: &Config,
     ) -> Self {
         let (first, last) = (&links[0], &links[links.len() - 1]);
-        let speed = length(MotionFit::fit(links).motion.velocity);
+        let velocity = MotionFit::fit(links).motion.velocity;
+        let speed = length(velocity);
+        let star_sigma = mean(links, |link| link.star_sigma);
+        let overlaps = speed * cuts.timing.interval < OVERLAP * star_sigma;
         let mut candidate = Self {
             track: to_track(links, cuts.timing),
             links: links.to_vec(),
+            is_in_a_row: overlaps && is_in_a_row(history, links, velocity),
             excluded: None,
             travel: speed * (last.time - first.time),
             is_lasting: last.serial - first.serial + 1 >= LASTING_FRAMES.min(history.searched() / 2),
         };
         let fastest = if candidate.has_streaks() { cuts.speeds.fastest_streak } else { cuts.speeds.fastest };
-        let star_sigma = mean(links, |link| link.star_sigma);
-        let overlaps = speed * cuts.timing.interval < OVERLAP * star_sigma;
         candidate.excluded = if speed < cuts.speeds.slowest {
             Some(RejectionReason::TooSlow)
         } else if speed > fastest {
@@ -66,14 +71,14 @@ impl TrackCandidate {
     /// That of a lone streak, or of two in line.
     pub fn of_streaks(track: Track, links: Vec<LinkedDetection>, excluded: Option<RejectionReason>) -> Self {
         let travel = length(between(on_sensor(&track.points[0]), on_sensor(&track.points[1])));
-        Self { track, links, excluded, travel, is_lasting: false }
+        Self { track, links, excluded, travel, is_in_a_row: false, is_lasting: false }
     }
 
     /// That of a track which `stack` found. It has ruled out what stays on the sensor.
     pub fn stacked(track: Track) -> Self {
         let frames = track.points[track.points.len() - 1].frame - track.points[0].frame;
         let travel = length(track.velocity) * frames as f64;
-        Self { track, links: Vec::new(), excluded: None, travel, is_lasting: true }
+        Self { track, links: Vec::new(), excluded: None, travel, is_in_a_row: false, is_lasting: true }
     }
 
     pub(super) fn has_streaks(&self) -> bool {

@@ -7,6 +7,8 @@ use crate::core::rejection::RejectionReason;
 /// What one patch of light may leave unexplained, as a share of itself. A comet or a fireball is less regular.
 const MAX_MISFIT: f32 = 0.25;
 const MAX_WIDE_MISFIT: f32 = 0.5;
+/// A narrow track needs this significance. A hot pixel that was resampled passes `detect` only now and then.
+const MIN_NARROW_SNR: f64 = 20.0;
 /// What subtracting a bright star leaves can pass for a streak of up to this many star sigmas.
 const GLARE_LENGTH: f64 = 25.0;
 /// A streak's cutout need show no more than this many sigma. A bright one's own glare passes for noise there.
@@ -52,7 +54,7 @@ pub fn judge_on_sensor(
 ) -> Result<(), RejectionReason> {
     let is_defect = match appearance.map_or(ImageWidth::Undecided, |appearance| appearance.width) {
         ImageWidth::Sharp => true,
-        ImageWidth::Undecided => candidate.has_path_of_hot_pixel(),
+        ImageWidth::Narrow | ImageWidth::Undecided => candidate.has_path_of_hot_pixel(),
         ImageWidth::Starlike => false,
         // A codec's blocks are wide too, but they come and go.
         ImageWidth::Wide => !candidate.is_lasting,
@@ -74,15 +76,23 @@ pub fn judge_moving(
         appearance.width == ImageWidth::Sharp && !(is_fast && candidate.has_streaks()),
         RejectionReason::Defect,
     )?;
+    let is_weak = candidate.track.snr < MIN_NARROW_SNR;
+    reject_if(appearance.width == ImageWidth::Narrow && is_weak, RejectionReason::Defect)?;
     reject_if(appearance.is_on_star(), RejectionReason::Star)?;
     let has_trail = (is_fast || is_wide && is_far) && !appearance.follows_step(heading);
     let trails = Vec::from_iter(has_trail.then_some(heading).into_iter().chain(stars.trail));
     reject_if(appearance.is_on_ridge(&trails), RejectionReason::Edge)?;
-    reject_if(is_wide && !is_fast && candidate.is_erratic(), RejectionReason::Edge)?;
+    if !is_fast {
+        let is_drawn_out = stars.trail.is_none() && appearance.is_drawn_out();
+        reject_if(
+            is_drawn_out || appearance.is_cut_off() || is_wide && candidate.is_erratic(),
+            RejectionReason::Edge,
+        )?;
+    }
     if appearance.is_one_patch(is_fast.then_some(heading), MAX_MISFIT) {
         return Ok(match appearance.width {
             ImageWidth::Wide => Look::Wide,
-            ImageWidth::Undecided => Look::Undecided,
+            ImageWidth::Narrow | ImageWidth::Undecided => Look::Undecided,
             ImageWidth::Sharp | ImageWidth::Starlike => Look::Star,
         });
     }

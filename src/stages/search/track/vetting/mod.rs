@@ -134,15 +134,14 @@ impl Vetter {
         let look =
             appearance.map_or(Ok(Look::Star), |appearance| judge_moving(candidate, &appearance, &stars))?;
         let companions = Companions::of(course, neighbours, stars.is_measured);
+        // The satellites of a train may be wide, or close together, but they all move alike.
+        let has_company = || companions.are_at_least(3);
         let is_part = match look {
             Look::Star | Look::Undecided => false,
-            // The bright satellites of a train are wide, and follow each other.
-            Look::Wide => course
+            _ if candidate.is_in_a_row && !has_company() => true,
+            Look::Irregular if has_company() && !candidate.is_in_flight(stars.sigma) => true,
+            Look::Wide | Look::Irregular => course
                 .follows_others(&candidate.links, neighbours.iter().filter(|other| !companions.has(other))),
-            Look::Irregular => {
-                companions.are_at_least(3) && !candidate.is_in_flight(stars.sigma)
-                    || course.follows_others(&candidate.links, neighbours.iter())
-            }
         };
         reject_if(
             is_part || !candidate.is_followed() && companions.fill_a_field(),

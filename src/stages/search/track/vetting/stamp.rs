@@ -162,9 +162,9 @@ impl Stamp {
         })
     }
 
-    /// The light of the elliptical Gaussian that fits on a flat sky, starting from this `sigma`; `None` unless it lies
-    /// at the middle.
-    pub fn fit(&self, sigma: f32) -> Option<Self> {
+    /// The elliptical Gaussian on a flat sky that fits, starting from this `sigma`, and its amplitude; `None` unless it
+    /// lies at the middle.
+    pub fn fit(&self, sigma: f32) -> Option<(GaussianEllipse, f32)> {
         let (mut ellipse, mut level, mut amplitude) =
             (GaussianEllipse::round(MIDDLE, sigma), self.median(), 0.0);
         for _ in 0..FIT_ROUNDS {
@@ -178,8 +178,7 @@ impl Stamp {
                 break;
             }
         }
-        (amplitude > 0.0 && ellipse.height(MIDDLE) > 0.5)
-            .then(|| self.map(|at, _| amplitude * ellipse.height(at)))
+        (amplitude > 0.0 && ellipse.height(MIDDLE) > 0.5).then_some((ellipse, amplitude))
     }
 
     /// The amplitude and the flat sky that fit a `model`, which is zero outside these rows, and the sum of its squares

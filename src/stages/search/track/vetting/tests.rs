@@ -237,6 +237,31 @@ fn a_hot_pixel_that_was_resampled_is_a_defect_where_the_stars_are_known() {
 }
 
 #[test]
+fn what_is_sharper_than_the_stars_must_be_strong() {
+    let narrow = Drawing { life: 8, ..Drawing::new(|x, y| 6.0 * spot(x, y, 0.8), |_| 1.2) };
+    narrow.assert_verdict(None);
+    Drawing { snr: 6.5, ..narrow }.assert_verdict(Some(Defect));
+    Drawing { snr: 6.5, life: 8, ..Drawing::new(mover, |_| 1.2) }.assert_verdict(None);
+}
+
+#[test]
+fn what_creeps_along_the_border_or_on_a_curved_rim_is_an_edge() {
+    let cut_off = |x: f32, y: f32| if y < -0.5 { f32::NAN } else { mover(x, y) };
+    Drawing::new(cut_off, |_| 0.3)
+        .on(|_, y| if y < -0.5 { f32::NAN } else { 0.0 })
+        .assert_verdict(Some(Edge));
+    let rim = |x: f32, y: f32| 6.0 * spot((x + 12.0).hypot(y) - 12.0, 0.15 * y, 1.3);
+    Drawing::new(rim, |_| 0.3).assert_verdict(Some(Edge));
+}
+
+#[test]
+fn a_wide_thing_in_a_row_is_a_letter_unless_the_row_is_a_train() {
+    let row = |speed| Drawing { size: 3.2, ..Drawing::new(comet, speed).grid(3, 3) };
+    row(|_| 1.0).assert_verdict(None);
+    assert_eq!(row(|n| 1.0 + 0.2 * n as f32).verdicts(&Config::default()), [None, None, Some(Formation)]);
+}
+
+#[test]
 fn dozens_in_formation_are_no_movers_but_trains_fleets_and_asteroids_are() {
     let formation = Drawing { life: 12, ..Drawing::new(mover, |_| 2.0).grid(25, 5) };
     formation.assert_verdict(Some(Formation));
