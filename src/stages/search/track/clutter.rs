@@ -50,7 +50,10 @@ fn excess(
         frame.visit_near(link.position, radius, |slot| {
             let (other, object) =
                 (frame.peak(slot), advance(link.position, velocity, frame.time - link.time));
-            let is_apart = distance_squared(other.position, object) > own_radius_squared;
+            // A bright object's velocity may be off by half. What stays at its place is still twice as far.
+            let stray_squared =
+                if link.is_bright() { 0.25 * distance_squared(link.position, object) } else { 0.0 };
+            let is_apart = distance_squared(other.position, object) > own_radius_squared + stray_squared;
             let counts = is_apart
                 && usize::from(other.class) >= faintest
                 && inside(between(link.position, other.position));

@@ -59,7 +59,10 @@ pub fn judge_on_sensor(
         // A codec's blocks are wide too, but they come and go.
         ImageWidth::Wide => !candidate.is_lasting,
     };
-    let is_irregular = || appearance.is_some_and(|appearance| !appearance.is_one_patch(None, MAX_MISFIT));
+    let is_irregular = || {
+        appearance
+            .is_some_and(|appearance| appearance.is_drawn_out() || !appearance.is_one_patch(None, MAX_MISFIT))
+    };
     reject_if(is_defect || is_irregular(), RejectionReason::Defect)
 }
 

@@ -86,7 +86,7 @@ impl Vetter {
             // A full stop in a caption, or a faint hot pixel in aligned frames, looks like a mover.
             // The others give it away.
             let verdict = verdict.and_then(|look| {
-                let too_many = if look == Look::Undecided { 2 } else { SEVERAL };
+                let too_many = if look == Look::Star { SEVERAL } else { 2 };
                 reject_if(
                     !candidate.is_followed() && self.recent.artefacts_moving_as(course) >= too_many,
                     RejectionReason::Formation,
@@ -134,11 +134,11 @@ impl Vetter {
         let look =
             appearance.map_or(Ok(Look::Star), |appearance| judge_moving(candidate, &appearance, &stars))?;
         let companions = Companions::of(course, neighbours, stars.is_measured);
-        // The satellites of a train may be wide, or close together, but they all move alike.
+        // The satellites of a train may be close together, or so bright that they swell, but they all move alike.
         let has_company = || companions.are_at_least(3);
         let is_part = match look {
             Look::Star | Look::Undecided => false,
-            _ if candidate.is_in_a_row && !has_company() => true,
+            _ if candidate.is_in_a_row && !(candidate.is_bright() && has_company()) => true,
             Look::Irregular if has_company() && !candidate.is_in_flight(stars.sigma) => true,
             Look::Wide | Look::Irregular => course
                 .follows_others(&candidate.links, neighbours.iter().filter(|other| !companions.has(other))),
