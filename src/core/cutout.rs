@@ -98,11 +98,10 @@ impl CutoutPair {
         let (mut pair, side) = (Self { centre, bin, ..Self::BLANK }, bin as i32);
         let [left, top] = corner.map(|part| part as i32);
         let mut planes = [[0.0; Cutout::PIXELS]; 2];
-        for pixel in 0..Cutout::PIXELS {
-            let [x, y] =
-                [left + (pixel % CUTOUT_SIDE) as i32 * side, top + (pixel / CUTOUT_SIDE) as i32 * side];
-            [planes[0][pixel], planes[1][pixel]] =
-                if side == 1 { sigmas(x, y) } else { binned([x, y], side, &sigmas) };
+        let [difference, template] = &mut planes;
+        for (pixel, (difference, template)) in (0..).zip(difference.iter_mut().zip(template)) {
+            let [x, y] = [left + pixel % CUTOUT_SIDE as i32 * side, top + pixel / CUTOUT_SIDE as i32 * side];
+            [*difference, *template] = if side == 1 { sigmas(x, y) } else { binned([x, y], side, &sigmas) };
         }
         [pair.difference_levels, pair.template_levels] = [compress(&planes[0]), compress(&planes[1])];
         pair

@@ -1,7 +1,7 @@
 //! Real nights, which belong to other people and are not in the repository.
 //!
-//! `SKYSIFT_REAL_DATA` names a folder that holds `asteroids/` and `drifting/`, each laid out as
-//! `skysift simulate` does.
+//! `SKYSIFT_REAL_DATA` names a folder that holds `asteroids/`, `comet/`, `drifting/` and `flip/`, each laid out as
+//! `skysift simulate` does, and the FF files of three meteors in `stations/`.
 
 use std::path::PathBuf;
 
@@ -56,6 +56,29 @@ fn one_frames_solution_agrees_with_those_of_the_others() {
 #[ignore = "needs SKYSIFT_REAL_DATA"]
 fn drifting() {
     a_jumping_mount_is_followed(CPU);
+}
+
+#[test]
+#[ignore = "needs SKYSIFT_REAL_DATA"]
+fn an_asteroid_crosses_a_flip_on_a_warm_sensor() {
+    let night = night("flip");
+    let score = Score::new(&night, &CPU.run("asteroids", night.join("frames")));
+    assert!(score.missed.is_empty() && score.false_tracks <= 1, "{score:?}");
+}
+
+#[test]
+#[ignore = "needs SKYSIFT_REAL_DATA"]
+fn a_comet_is_the_only_track_in_frames_of_unequal_height() {
+    let results = CPU.run("asteroids", night("comet").join("frames"));
+    assert_eq!(results.table("tracks.csv").len(), 1);
+    assert!(results.statuses().iter().all(|status| *status != "unreadable"));
+}
+
+#[test]
+#[ignore = "needs SKYSIFT_REAL_DATA"]
+fn each_file_of_the_stations_has_its_meteor() {
+    let frames = CPU.run("meteors", night("stations")).table("tracks.csv").numbers(["first_frame"]);
+    assert_eq!(Vec::from_iter(frames.iter().map(|[first]| *first as usize / 256)), [0, 1, 2]);
 }
 
 #[test]

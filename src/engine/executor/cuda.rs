@@ -188,15 +188,15 @@ impl FrameResultBuffer {
     }
 
     /// Splits a downloaded block into its parts.
-    fn parse(self, bytes: &[u8]) -> (FrameState, Option<Vec<Detection>>, Option<Arc<[CutoutPair]>>) {
+    fn parse(self, bytes: &[u8]) -> (FrameState, Option<&[Detection]>, Option<&[CutoutPair]>) {
         let (state, lists) = bytes.split_at(size_of::<FrameState>());
         let (detections, cutouts) = lists.split_at(self.detections.unwrap_or(0) * size_of::<Detection>());
         let state: FrameState = bytemuck::pod_read_unaligned(state);
         let found = |limit: usize| limit.min(state.peaks as usize);
         (
             state,
-            self.detections.map(|limit| bytemuck::cast_slice(detections)[..found(limit)].to_vec()),
-            self.cutouts.map(|limit| bytemuck::cast_slice(cutouts)[..found(limit)].into()),
+            self.detections.map(|limit| &bytemuck::cast_slice(detections)[..found(limit)]),
+            self.cutouts.map(|limit| &bytemuck::cast_slice(cutouts)[..found(limit)]),
         )
     }
 }
@@ -378,6 +378,7 @@ impl Executor for CudaExecutor {
         let mut buffers = downloads.into_iter().map(|download| download.into);
         let results = buffers.next().context("the frame left no results")?;
         let (state, detections, cutouts) = self.slots[slot].results.parse(&results);
+        let (detections, cutouts) = (detections.map(Vec::from), cutouts.map(Arc::from));
         if state.halted() {
             self.halted_slot.get_or_insert(slot);
         }

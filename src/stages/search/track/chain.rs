@@ -18,12 +18,12 @@ const ABANDON_EVIDENCE: f64 = -6.0;
 const MISSES_PER_STEP: u64 = 2;
 
 /// Whether detections are weighed against the clutter around them, which costs thirty times as much.
-#[derive(Clone, Copy, PartialEq)]
-pub enum ClutterMode {
+#[derive(Clone, Copy)]
+pub enum ClutterMode<'a> {
     /// Against their frame's density only.
     Ignore,
-    /// Against the local clutter too.
-    Measure,
+    /// Against the local clutter too, but for these links.
+    Measure(&'a [LinkedDetection]),
 }
 
 /// Scratch space for one chain at a time.
@@ -66,7 +66,7 @@ impl DetectionChain {
 pub struct DetectionChainSearch<'a> {
     pub history: &'a DetectionHistory,
     pub cuts: &'a TrackletCuts,
-    pub clutter: ClutterMode,
+    pub clutter: ClutterMode<'a>,
 }
 
 impl DetectionChainSearch<'_> {
@@ -85,12 +85,14 @@ impl DetectionChainSearch<'_> {
         chain.links.extend([*first, *second]);
         // A saturated blob may pass for a streak of any direction, so a mismatch is not held against a pair.
         chain.pair_evidence = KalmanFilter::pair_evidence(first, second, self.cuts.timing).max(0.0);
-        if chain.pair_evidence > 0.0 && self.clutter == ClutterMode::Measure {
+        if chain.pair_evidence > 0.0
+            && let ClutterMode::Measure(own) = self.clutter
+        {
             // Streaks on an edge point at each other anyway.
             let velocity =
                 LinearMotion::through((first.time, first.position), (second.time, second.position)).velocity;
             let step = distance_squared(first.position, second.position).sqrt();
-            let odds = second.density / clutter(self.history, second, velocity, step);
+            let odds = second.density / clutter(self.history, second, own, velocity, step);
             chain.pair_evidence = chain.pair_evidence.min(odds.ln_1p());
         }
         chain.pair_misses = second.serial - first.serial - 1;
@@ -127,11 +129,11 @@ impl DetectionChainSearch<'_> {
         });
         let (mut ratio, slot) = best?;
         let mut link = frame.link(slot);
-        if self.clutter == ClutterMode::Measure {
+        if let ClutterMode::Measure(own) = self.clutter {
             let mut after = *filter;
             after.update(&link);
             let step = distance_squared(filter.position, link.position).sqrt();
-            link.clutter = clutter(self.history, &link, after.velocity, step);
+            link.clutter = clutter(self.history, &link, own, after.velocity, step);
             ratio = filter.likelihood_ratio(&link);
         }
         // After k misses, another is k + 1 times as likely as a detection.

@@ -5,7 +5,7 @@ use std::f64::consts::PI;
 use super::frame_detections::GLARE_RADIUS;
 use super::geometry::{along_and_across, heading};
 use super::history::DetectionHistory;
-use super::linked_detection::{LinkedDetection, OVERLAP, STANDOUT_CLASS};
+use super::linked_detection::{LinkedDetection, OVERLAP, STANDOUT_CLASS, are_bright};
 use crate::core::statistics::evenly_spaced;
 use crate::stages::common::motion::{Vector, advance, between, distance_squared};
 
@@ -16,19 +16,35 @@ const FILLED_SHARE: f64 = 0.2;
 /// What is more than this many brightness classes fainter than a detection is no clutter to it.
 const FAINTER_CLASSES: usize = 4;
 
+/// Those of a chain's `links` that are no clutter to each other: all of a bright one that has left its first place
+/// behind. Its path may curve, or its images be misplaced, too much for a velocity to show which they are.
+pub fn own_links(links: &[LinkedDetection]) -> Vec<LinkedDetection> {
+    let (first, last) = (&links[0], &links[links.len() - 1]);
+    let has_left =
+        distance_squared(first.position, last.position) > (2.0 * RADIUS * first.star_sigma).powi(2);
+    if has_left && are_bright(links) { links.to_vec() } else { Vec::new() }
+}
+
 /// How often other detections recur around `link`, per pixel and frame, beyond those that chance puts anywhere.
 ///
-/// Its object moves at `velocity`, and came `step` pixels from its last detection.
-pub fn clutter(history: &DetectionHistory, link: &LinkedDetection, velocity: Vector, step: f64) -> f64 {
+/// Its object moves at `velocity`, and came `step` pixels from its last detection. The links that are its `own`,
+/// in frame order, do not count, wherever they lie.
+pub fn clutter(
+    history: &DetectionHistory,
+    link: &LinkedDetection,
+    own: &[LinkedDetection],
+    velocity: Vector,
+    step: f64,
+) -> f64 {
     let radius = RADIUS * link.star_sigma;
-    let around = excess(history, link, velocity, radius, PI * radius * radius, |_| true) / FILLED_SHARE;
+    let around = excess(history, link, own, velocity, radius, PI * radius * radius, |_| true) / FILLED_SHARE;
     if step < 2.0 * radius || link.class < STANDOUT_CLASS.into() {
         return around;
     }
     // Any three flaws on one straight edge are in line, however far apart.
     let (half_width, direction) = (OVERLAP * link.star_sigma, heading(velocity));
     let is_in_line = |offset| along_and_across(offset, direction)[1].abs() < half_width;
-    around.max(excess(history, link, velocity, 0.5 * step, 2.0 * half_width * step, is_in_line))
+    around.max(excess(history, link, own, velocity, 0.5 * step, 2.0 * half_width * step, is_in_line))
 }
 
 /// The same within `radius` of it, at the offsets that are `inside`, which cover `area`.
@@ -36,6 +52,7 @@ pub fn clutter(history: &DetectionHistory, link: &LinkedDetection, velocity: Vec
 fn excess(
     history: &DetectionHistory,
     link: &LinkedDetection,
+    own: &[LinkedDetection],
     velocity: Vector,
     radius: f64,
     area: f64,
@@ -44,16 +61,16 @@ fn excess(
     let own_radius_squared =
         9.0 * (link.variance + link.along_track_variance(0.0)) + (0.5 * link.width()).powi(2);
     let faintest = (link.class as usize).saturating_sub(FAINTER_CLASSES);
+    let is_own =
+        |serial, slot| own.binary_search_by_key(&(serial, slot), |link| (link.serial, link.slot)).is_ok();
     // A single other detection is no pattern.
     let (mut excess, mut frames) = (-1.0, 0.0);
     for frame in history.frames_around(link.serial) {
         frame.visit_near(link.position, radius, |slot| {
             let (other, object) =
                 (frame.peak(slot), advance(link.position, velocity, frame.time - link.time));
-            // A bright object's velocity may be off by half. What stays at its place is still twice as far.
-            let stray_squared =
-                if link.is_bright() { 0.25 * distance_squared(link.position, object) } else { 0.0 };
-            let is_apart = distance_squared(other.position, object) > own_radius_squared + stray_squared;
+            let is_apart =
+                distance_squared(other.position, object) > own_radius_squared && !is_own(frame.serial, slot);
             let counts = is_apart
                 && usize::from(other.class) >= faintest
                 && inside(between(link.position, other.position));

@@ -104,6 +104,11 @@ impl LinkedDetection {
     }
 }
 
+/// Whether most of them are bright.
+pub fn are_bright(links: &[LinkedDetection]) -> bool {
+    2 * links.iter().filter(|link| link.is_bright()).count() > links.len()
+}
+
 /// The Gaussian sigma of a detection's image, in pixels. Saturated objects swell before they are given a size.
 #[inline]
 pub fn image_width(detection: &Detection, class: f64, star_sigma: f64) -> f64 {

@@ -8,6 +8,7 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::chain::{ClutterMode, DetectionChain, DetectionChainSearch};
+use super::clutter::own_links;
 use super::frame_detections::{FrameDetections, Novelty};
 use super::history::DetectionHistory;
 use super::kalman::KalmanFilter;
@@ -201,7 +202,7 @@ impl<'a> TrackletSeeder<'a> {
     }
 
     /// Starts a tracklet, and extends it to the newest frame. Its chain may have been trimmed short of that, since
-    /// on a curve an object's own detections pass for clutter until they are claimed.
+    /// on a curve a faint object's own detections pass for clutter until they are claimed.
     fn start(&mut self, links: Vec<LinkedDetection>, threshold: f64) {
         let unclaimed = links[links.len() - 1].serial + 1..self.history.searched();
         let mut tracklet = Tracklet::start(links, threshold, self.history, self.cuts.timing);
@@ -229,29 +230,11 @@ impl<'a> TrackletSeeder<'a> {
         let link = |(serial, slot)| self.history.frame(serial)?.free_link(slot);
         let (first, second) = (link(pair.members[0])?, link(pair.members[1])?);
         let threshold = trials.threshold(pair.grade, self.cuts.false_tracks);
-        let mut grow = |clutter| {
+        let succeeds = |clutter: ClutterMode<'_>, chain: &mut DetectionChain| {
             let search = DetectionChainSearch { history: self.history, cuts: self.cuts, clutter };
-            search
-                .grow_pair([&first, &second], threshold, &self.persistence, chain)
-                .then(|| chain.links.clone())
+            search.grow_pair([&first, &second], threshold, &self.persistence, chain)
         };
-        let (all, clear) = (grow(ClutterMode::Ignore)?, grow(ClutterMode::Measure)?);
-        Some(with_gaps_filled(clear, &all))
+        let own = succeeds(ClutterMode::Ignore, chain).then(|| own_links(&chain.links))?;
+        succeeds(ClutterMode::Measure(&own), chain).then(|| chain.links.clone())
     }
-}
-
-/// The `clear` links, and those of `all` that lie between two of them. On a curve, an object's own detections pass
-/// for clutter.
-fn with_gaps_filled(clear: Vec<LinkedDetection>, all: &[LinkedDetection]) -> Vec<LinkedDetection> {
-    let index_in_all = |link: &LinkedDetection| {
-        all.binary_search_by_key(&(link.serial, link.slot), |other| (other.serial, other.slot)).ok()
-    };
-    let mut links = vec![clear[0]];
-    for step in clear.windows(2) {
-        if let (Some(from), Some(to)) = (index_in_all(&step[0]), index_in_all(&step[1])) {
-            links.extend(all[from + 1..to].iter().filter(|link| link.is_bright()));
-        }
-        links.push(step[1]);
-    }
-    links
 }

@@ -1,5 +1,11 @@
 //! Objects that leave few detections: in a survey's short sets, between pauses, in flashes, or in a moment.
 
+use std::array::from_fn;
+
+use rand::{RngExt, SeedableRng};
+use rand_distr::StandardNormal;
+use rand_pcg::Pcg64Mcg;
+
 use super::super::{Config, Linker};
 use super::stream::{DetectionStream, StreamSpec, point};
 use super::{assert_clean, at_snr, score, score_edited};
@@ -172,4 +178,20 @@ fn a_meteor_does_not_go_on_as_what_flickers_further_along_its_line() {
         _ => None,
     };
     assert_eq!(lengths(&tracks_of(&Config::default(), seen)), [14]);
+}
+
+#[test]
+fn a_short_meteor_is_linked_though_its_images_are_misplaced() {
+    let config = Config { min_points: Some(3), ..Config::default() };
+    let is_linked = |&seed: &u64| {
+        let mut random = Pcg64Mcg::seed_from_u64(seed);
+        let offsets: [[f32; 2]; 9] = from_fn(|_| from_fn(|_| 0.8 * random.sample::<f32, _>(StandardNormal)));
+        let seen = |frame: f32| {
+            let [dx, dy] = offsets.get((frame as usize).checked_sub(40)?)?;
+            Some([200.0 + frame + dx, 100.0 + 2.2 * frame + dy, 20.0])
+        };
+        matches!(lengths(&tracks_of(&config, seen))[..], [points] if points >= 7)
+    };
+    let linked = (0..40).filter(is_linked).count();
+    assert!(linked >= 34, "{linked} of 40");
 }

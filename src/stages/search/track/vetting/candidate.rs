@@ -85,10 +85,6 @@ impl TrackCandidate {
         self.track.points.iter().filter(|point| point.detection.length() > 0.0).count() >= 2
     }
 
-    pub(super) fn is_bright(&self) -> bool {
-        2 * self.links.iter().filter(|link| link.is_bright()).count() > self.links.len()
-    }
-
     /// Whether it leaves its last image behind in each frame.
     pub(super) fn is_fast(&self, star_sigma: f64) -> bool {
         length(self.track.velocity) >= OVERLAP * star_sigma

@@ -25,6 +25,7 @@ use self::cutouts::CutoutCache;
 pub use self::formation::Course;
 use self::formation::{Companions, RecentCourses, SEVERAL};
 use self::looks::{Look, judge_moving, judge_on_sensor, judge_streak, reject_if};
+use super::linked_detection::are_bright;
 use super::open_tracklets::OpenTracklets;
 use crate::core::frame::{FrameRecord, Track, TrackMethod};
 use crate::core::rejection::{RejectedCandidate, RejectionReason};
@@ -138,7 +139,7 @@ impl Vetter {
         let has_company = || companions.are_at_least(3);
         let is_part = match look {
             Look::Star | Look::Undecided => false,
-            _ if candidate.is_in_a_row && !(candidate.is_bright() && has_company()) => true,
+            _ if candidate.is_in_a_row && !(are_bright(&candidate.links) && has_company()) => true,
             Look::Irregular if has_company() && !candidate.is_in_flight(stars.sigma) => true,
             Look::Wide | Look::Irregular => course
                 .follows_others(&candidate.links, neighbours.iter().filter(|other| !companions.has(other))),
