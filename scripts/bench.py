@@ -77,6 +77,9 @@ class Bench:
         if not lap.exists():
             scene = ["--scene", "weather", "--size", f"{side}x{side}", "--frames", LAP, "--loop"]
             output_of(self.skysift, "simulate", *scene, "--seed", self.seed, "--output", lap)
+            # Their times would start again with each lap, as a faulty clock's do.
+            for path in (lap / "frames").iterdir():
+                path.write_bytes(path.read_bytes().replace(b"DATE-OBS=", b"COMMENT  ", 1))
         if not folder.exists():
             folder.mkdir()
             files = sorted((lap / "frames").iterdir())
@@ -88,7 +91,7 @@ class Bench:
         """The seconds of a whole process."""
         night = self.night(side, frames)
         with tempfile.TemporaryDirectory(dir=self.scratch) as output:
-            places = ["--input", night, "--output", output]
+            places = ["--input", night, "--output", output, "--set", "source.interval=1"]
             return seconds_of(self.skysift, "run", "satellites", *places, "--device", device, cores=cores)
 
     def gpu(self) -> Iterator[Row]:
