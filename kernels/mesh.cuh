@@ -87,17 +87,27 @@ DEVICE void measure_spread_scores(const CudaFrame& frame, int spacing, TaskCount
     });
 }
 
-// The median of a thread's own values, blanks aside.
+// The median of a thread's own values, blanks aside. Batcher's network sorts them.
 template <int N>
 DEVICE float median_of(const float (&values)[N]) {
-    float median = blank();
+    float sorted[N], median = blank();
     int known = 0;
-    for (float value : values) known += !isnan(value);
-    for (float value : values) {
-        int below = 0;
-        for (float other : values) below += other < value;
-        if (below <= known / 2) median = fmaxf(median, value);
+    for (int n = 0; n < N; n++) known += !isnan(values[n]), sorted[n] = fminf(values[n], infinity());
+#pragma unroll
+    for (int run = 0; 1 << run < N; run++) {
+#pragma unroll
+        for (int step = run; step >= 0; step--) {
+#pragma unroll
+            for (int n = 0; n < N; n++) {
+                int other = n + (1 << step);
+                bool is_pair = (n >> step & 1) == (step < run) && n >> (run + 1) == other >> (run + 1);
+                if (other >= N || !is_pair) continue;
+                float lower = fminf(sorted[n], sorted[other]);
+                sorted[other] = fmaxf(sorted[n], sorted[other]), sorted[n] = lower;
+            }
+        }
     }
+    for (int n = 0; n <= N / 2; n++) median = known > 0 && n == known / 2 ? sorted[n] : median;
     return median;
 }
 
