@@ -215,7 +215,7 @@ fn recurrence(history: &DetectionHistory, streak: &LinkedDetection) -> Option<Re
     const SLIDE: f64 = 0.8;
     let covers = |one: LineSegment, other: LineSegment| {
         let [along, across] = one.offsets(other.middle);
-        along <= SLIDE * one.half_length() && across <= SAME_LINE * streak.star_sigma
+        along <= SLIDE * one.half_length() && across <= SAME_LINE * streak.width()
     };
     let coincide = |a: LineSegment, b: LineSegment| {
         let (longer, shorter) = if a.half_length() > b.half_length() { (a, b) } else { (b, a) };

@@ -233,10 +233,13 @@ impl Appearance {
             .any(|[dx, dy]| self.difference.at([MIDDLE[0] + *dx as f32, MIDDLE[1] + *dy as f32]).is_nan())
     }
 
-    /// Whether the frames are far brighter on one side of this unit vector than on the other, as along a cloud's edge
+    /// Whether it is far brighter on one side of this unit vector than on the other, as along a cloud's edge
     /// or a dark border. Subtracting the background turns such a step into a ridge.
     pub fn follows_step(&self, direction: [f32; 2]) -> bool {
-        self.frame.step(direction, self.flank()).abs() > (LOW_RIDGE * self.height).max(CLEAR * self.noise)
+        let least = (LOW_RIDGE * self.height).max(CLEAR * self.noise);
+        [&self.frame, &self.difference]
+            .into_iter()
+            .any(|stamp| stamp.step(direction, self.flank()).abs() > least)
     }
 
     /// Whether one patch of light explains it but for the noise, and for this `share` of that patch.

@@ -30,7 +30,7 @@ pub struct TrackCandidate {
     /// From end to end among the stars, in pixels.
     pub(super) travel: f64,
     pub(super) is_lasting: bool,
-    /// Whether it is slow, and has other detections close ahead and behind.
+    /// Whether it is slow or erratic, and has other detections close ahead and behind.
     pub(super) is_in_a_row: bool,
 }
 
@@ -50,11 +50,12 @@ impl TrackCandidate {
         let mut candidate = Self {
             track: to_track(links, cuts.timing),
             links: links.to_vec(),
-            is_in_a_row: overlaps && is_in_a_row(history, links, velocity),
+            is_in_a_row: false,
             excluded: None,
             travel: speed * (last.time - first.time),
             is_lasting: last.serial - first.serial + 1 >= LASTING_FRAMES.min(history.searched() / 2),
         };
+        candidate.is_in_a_row = (overlaps || candidate.is_erratic()) && is_in_a_row(history, links, velocity);
         let fastest = if candidate.has_streaks() { cuts.speeds.fastest_streak } else { cuts.speeds.fastest };
         candidate.excluded = if speed < cuts.speeds.slowest {
             Some(RejectionReason::TooSlow)

@@ -82,15 +82,14 @@ pub fn judge_moving(
     let is_weak = candidate.track.snr < MIN_NARROW_SNR;
     reject_if(appearance.width == ImageWidth::Narrow && is_weak, RejectionReason::Defect)?;
     reject_if(appearance.is_on_star(), RejectionReason::Star)?;
-    let has_trail = (is_fast || is_wide && is_far) && !appearance.follows_step(heading);
+    let follows_step = appearance.follows_step(heading);
+    reject_if(appearance.is_cut_off() || follows_step && is_fast && is_wide, RejectionReason::Edge)?;
+    let has_trail = (is_fast || is_wide && is_far) && !follows_step;
     let trails = Vec::from_iter(has_trail.then_some(heading).into_iter().chain(stars.trail));
     reject_if(appearance.is_on_ridge(&trails), RejectionReason::Edge)?;
     if !is_fast {
         let is_drawn_out = stars.trail.is_none() && appearance.is_drawn_out();
-        reject_if(
-            is_drawn_out || appearance.is_cut_off() || is_wide && candidate.is_erratic(),
-            RejectionReason::Edge,
-        )?;
+        reject_if(is_drawn_out || is_wide && candidate.is_erratic(), RejectionReason::Edge)?;
     }
     if appearance.is_one_patch(is_fast.then_some(heading), MAX_MISFIT) {
         return Ok(match appearance.width {
