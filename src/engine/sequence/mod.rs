@@ -257,7 +257,10 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
         let (index, moment) = (origin.index, self.state.timebase.time_in_frames(origin));
         let reference = self.state.reference_manager.reference(index);
         let rounding = ROUNDING_NOISE * self.encoding(image).step();
-        let noise_floor = (rounding / self.layout.bin as f32).max(4.0 * reference.quantum).max(1e-30);
+        let noise_floor = (rounding / self.layout.bin as f32)
+            .max(4.0 * reference.quantum)
+            .max(self.state.reference_manager.noise_floor())
+            .max(1e-30);
         let difference_noise_floor =
             noise_floor.max(self.encoding(image).lost_noise / self.layout.bin as f32);
         let params = FrameParams {

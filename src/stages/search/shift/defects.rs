@@ -35,6 +35,8 @@ const MAX_WIDTH_RATIO: f32 = 0.7;
 const MAX_INTERPOLATED_RATIO: f32 = 0.85;
 /// Whatever has more falloff than this may have come through the optics.
 const MAX_FALLOFF: f32 = 0.65;
+/// Among stars that are as sharp, so many peaks that lie exactly on a pixel may be targets that the mount follows.
+const MAX_FOLLOWED_TARGETS: usize = 16;
 /// No pixel of its core changes by this share of its light plus this many sigma, in two frames out of three. A
 /// star's do if it moves by a fifth of a pixel.
 const MAX_CHANGE: f32 = 0.15;
@@ -158,7 +160,8 @@ impl DefectSurvey {
         let is_below = |cut: &PeakCut, falloff: f32| cut.core(0.5 * noise).falloff() < falloff;
         let sharp = self.falloff_at(MAX_WIDTH_RATIO);
         let is_interpolated =
-            are_common(centred.len(), others.into_iter().filter(|cut| !is_below(cut, sharp)).count());
+            are_common(centred.len(), others.into_iter().filter(|cut| !is_below(cut, sharp)).count())
+                && (centred.len() > MAX_FOLLOWED_TARGETS || self.star_falloff > MAX_FALLOFF);
         let limit = if is_interpolated { self.falloff_at(MAX_INTERPOLATED_RATIO) } else { sharp };
 
         let mut lights = BTreeMap::new();

@@ -10,6 +10,7 @@ use super::banding::has_offsets;
 use super::config::Config;
 use super::cross_correlation::CorrelationImage;
 use super::defects::DefectSurvey;
+use super::pixel_range::clipped_noise;
 use super::recovery::{BlindReason, HaltedFrame, RecoveryAction};
 use super::reference::{Landmarks, PoseHint, ReferenceFrame};
 use super::spots::Spot;
@@ -82,6 +83,8 @@ pub struct ReferenceManager {
     pub(super) failures: Option<(BlindReason, u32)>,
     /// That of the latest frame that was registered.
     pub(super) exposure: Option<f64>,
+    /// The reference frame's [`clipped_noise`].
+    noise_floor: f32,
     has_warned: bool,
 }
 
@@ -98,6 +101,11 @@ impl ReferenceManager {
     /// The reference as the frame with this index sees it.
     pub fn reference(&self, index: u64) -> ReferenceFrameStats {
         ReferenceFrameStats { age: self.reference.age(index), ..self.reference.stats }
+    }
+
+    /// The least noise that frames are taken to have, in input units.
+    pub fn noise_floor(&self) -> f32 {
+        self.noise_floor
     }
 
     /// The stars on which frames are registered.
@@ -141,6 +149,7 @@ impl ReferenceManager {
             let falloff = StarField::of_spread_stars(image, state, stats.saturation)?.falloff();
             self.reference.stats.falloff = falloff.unwrap_or(stats.falloff);
         }
+        self.noise_floor = clipped_noise(image);
         DefectSurvey::new(frame, self.reference.stats.falloff)
     }
 
@@ -358,6 +367,7 @@ impl ReferenceManager {
         let ReferenceFrameStats { star_sigma, falloff, patch_bin, has_offsets, .. } = *stats;
         let (spots, anchors) = (field.spots.len(), selected.len());
         debug!(?mode, spots, anchors, star_sigma, falloff, patch_bin, ?has_offsets, "new reference");
+        self.noise_floor = clipped_noise(image);
         (self.mode, self.star_count, self.spots) = (mode, anchors as u32, field.spots);
         if self.config.hold_still {
             selected.clear();

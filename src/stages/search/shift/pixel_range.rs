@@ -1,12 +1,20 @@
-//! What a sequence's pixels can hold: where the sensor clips, and the history's fixed-point unit.
+//! What a sequence's pixels can hold: where they are clipped, and the history's fixed-point unit.
 
 use super::despike::{high, low};
 use crate::core::statistics::{quantile, sampled};
-use crate::stages::common::image_view::ImageView;
+use crate::stages::common::image_view::{ImageView, median, or_zero};
 use crate::stages::common::state::{FrameState, ReferenceFrameStats};
 
 /// This many pixels with the same highest value show where the sensor clips.
 const MIN_CLIPPED_PIXELS: usize = 6;
+
+/// The sky is clipped where this share of the pixels have the frame's lowest value.
+const CLIPPED_SKY_SHARE: f64 = 0.4;
+/// That is judged on so many tiles each way, with so many samples each.
+const TILES: usize = 4;
+const SAMPLES_PER_TILE: usize = 500;
+/// Nine in ten differences of two pixels of Gaussian noise are within this many sigma.
+const DIFFERENCE_SIGMAS: f32 = 2.33;
 
 /// What the pixels that reach `shift` can hold, in input units.
 #[derive(Clone, Copy, Debug)]
@@ -46,6 +54,25 @@ impl PixelValueRange {
         }
         true
     }
+}
+
+/// The noise of a sky that the black level has clipped, or 0 if it has not. A mesh would take the pixels at that
+/// level for the sky, and the others for outliers.
+pub(super) fn clipped_noise(image: ImageView) -> f32 {
+    let [across, down] = [image.shape.width / TILES, image.shape.height / TILES];
+    let samples = |tile: usize| {
+        let (left, top) = (tile % TILES * across, tile / TILES * down);
+        sampled(0..across * down, SAMPLES_PER_TILE)
+            .map(move |n| [left + n % across, top + n / across].map(|at| at as i32))
+    };
+    let black = (0..TILES * TILES).flat_map(samples).map(|[x, y]| image.at(x, y)).fold(f32::NAN, f32::min);
+    let in_tile = |tile: usize| {
+        let is_clipped =
+            quantile(samples(tile).map(|[x, y]| image.at(x, y)), CLIPPED_SKY_SHARE) == Some(black);
+        let differences = samples(tile).map(|[x, y]| (image.at(x, y) - image.at(x + 2, y)).abs());
+        quantile(differences, 0.9).filter(|_| is_clipped).map_or(0.0, |most| most / DIFFERENCE_SIGMAS)
+    };
+    or_zero(median((0..TILES * TILES).map(in_tile)))
 }
 
 /// An upper bound on the brightest star, in input units, that one corrupt pixel does not move.

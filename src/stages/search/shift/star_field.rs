@@ -226,3 +226,20 @@ pub fn is_scattered(positions: &[Vector], shape: Shape) -> bool {
     least_variance > MIN_SCATTER.powi(2)
         && positions.iter().map(from_centre).filter(is_central).count() >= MIN_CENTRAL_STARS
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_knots_of_a_galaxy_are_not_its_stars() {
+        let shape = Shape { width: 64, height: 64 };
+        let pixels = vec![0.0; shape.pixels()];
+        let mut field = StarField::new(ImageView::new(&pixels, shape), &FrameState::default(), 6e4).unwrap();
+        let knot = Spot { flux: 4e5, significance: 8.0, area: 120.0, falloff: 0.93, ..Spot::default() };
+        let star = Spot { flux: 1e5, significance: 50.0, area: 14.0, falloff: 0.76, ..Spot::default() };
+        field.spots = [vec![knot; 20], vec![star; 5]].concat();
+        assert_eq!(Vec::from_iter(field.stars(&[]).iter().map(|spot| spot.area)), [star.area; 5]);
+        assert_eq!(field.falloff(), Some(star.falloff));
+    }
+}

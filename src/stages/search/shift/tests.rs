@@ -26,6 +26,8 @@ on_both_back_ends!(
     a_star_under_a_hot_pixel_is_no_part_of_it,
     a_few_sharp_stars_on_a_steady_mount_are_stars,
     stars_that_are_clipped_unevenly_do_not_widen_the_psf,
+    a_sky_that_the_black_level_clips_keeps_its_pixels,
+    sharp_targets_that_are_held_on_a_pixel_are_no_defects,
     stars_of_any_shape_are_followed,
     sharp_stars_and_a_followed_object_are_not_blanked,
     cloud_with_only_defects_is_blind_however_long_it_lasts,
@@ -244,6 +246,23 @@ fn stars_that_are_clipped_unevenly_do_not_widen_the_psf(device: &dyn TestDevice)
     frames.iter_mut().for_each(|frame| frame.iter_mut().enumerate().for_each(clipped));
     let sigma = run(device, &[SHIFT], frames)[0].conditions.unwrap().measured_star_sigma.unwrap();
     assert!((sigma - 1.3).abs() < 0.1, "{sigma}");
+}
+
+fn a_sky_that_the_black_level_clips_keeps_its_pixels(device: &dyn TestDevice) {
+    let mut frames = night(&Lights::scattered(ROUND, 30, 1), &drifting([0.5, 0.2], 8), |_| 1.0, &[]);
+    frames.iter_mut().flatten().for_each(|pixel| *pixel = (*pixel - 505.0).round().max(0.0));
+    let record = run(device, &[SHIFT], frames).remove(7);
+    let blanks = image(&record).iter().filter(|pixel| pixel.is_nan()).count();
+    assert!(blanks < 20, "{blanks}");
+}
+
+fn sharp_targets_that_are_held_on_a_pixel_are_no_defects(device: &dyn TestDevice) {
+    let profile: Profile = |offset| gaussian(length(offset), 0.85);
+    let targets = Lights(profile, (1..7).map(|n| ([35.0 * f64::from(n), 100.0], 600.0)).collect());
+    let frames = night(&Lights::scattered(profile, 40, 1), &drifting([3.1, 1.2], 8), |_| 1.0, &[targets]);
+    let row = |pixels: &[f32]| pixels[100 * SHAPE.width..][..SHAPE.width].to_vec();
+    let expected = row(&frames[7]);
+    assert_eq!(row(image(&run(device, &[SHIFT], frames)[7])), expected);
 }
 
 fn stars_of_any_shape_are_followed(device: &dyn TestDevice) {
