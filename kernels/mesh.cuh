@@ -146,11 +146,12 @@ __device__ __noinline__ MeshCell without_object(const MeshCell* cells, int acros
 struct MeshFinisher {
     const CudaMesh& mesh;
     MeshKind kind;
+    bool is_banded;
     MeshCell typical;
 
     // Every thread of the block must call it.
     DEVICE MeshFinisher(const CudaFrame& frame, const CudaMesh& mesh, MeshKind kind)
-        : mesh(mesh), kind(kind) {
+        : mesh(mesh), kind(kind), is_banded(frame.state->params.reference.has_offsets[0] != 0) {
         int cells = cell_count(mesh), count = min(cells, SUMMARY_CELLS), me = threadIdx.x;
         // This is me * cells / count, which might overflow.
         int run = cells / count, first = me * run + me * (cells % count) / count;
@@ -163,7 +164,7 @@ struct MeshFinisher {
 
     // What becomes of a cell, given what was measured there.
     DEVICE MeshCell finished(MeshCell cell, int column, int row) const {
-        if (float least = OBJECT_LEVEL * typical.noise;
+        if (float least = (is_banded ? BANDED_OBJECT_LEVEL : OBJECT_LEVEL) * typical.noise;
             kind == MeshKind::Residual && fabsf(cell.level - typical.level) > least)
             cell = without_object(mesh.measured, mesh.across.cells, mesh.down.cells, column, row, least);
         if (kind == MeshKind::Sky || isnan(cell.level)) cell.level = median_level_around(mesh, column, row);

@@ -80,11 +80,11 @@ struct StreakFinder {
             best_segment(line.x - line.dy * sideways, line.y + line.dx * sideways, dx, dy, steps, 1));
     }
 
-    // The image's mean and maximum over this share of a segment, moved sideways by this many PSF sigmas.
-    DEVICE MeanAndMax mean_and_max(StreakSegment line, float sideways, float share) const {
+    // The image's mean and maximum over a segment, moved sideways by this many PSF sigmas.
+    DEVICE MeanAndMax mean_and_max(StreakSegment line, float sideways) const {
         float x = line.x - sideways * sigma * line.dy, y = line.y + sideways * sigma * line.dx, sum = 0,
               highest = 0;
-        int steps = share * line.reach + STEP_ROUNDING;
+        int steps = line.reach + STEP_ROUNDING;
         for (int step = lane() - steps; step <= steps; step += WARP) {
             float value = sample(x + step * line.dx, y + step * line.dy);
             sum += value, highest = fmaxf(highest, value);
@@ -107,7 +107,7 @@ struct StreakFinder {
         auto highest = [&](float along) {
             StreakSegment side = {line.x + along * line.dx, line.y + along * line.dy, line.dx, line.dy,
                                   reach};
-            return mean_and_max(side, 0, 1).highest;
+            return mean_and_max(side, 0).highest;
         };
         float behind = highest(-(gap + reach)), ahead = highest(gap + reach), middle = sample(line.x, line.y);
         return hypotf(behind, ahead) > PAIR_ADVANTAGE * line.significance &&
@@ -132,11 +132,9 @@ struct StreakFinder {
         }
         if (!(best.significance >= fmaxf(MIN_STREAK_SNR * scatter, MIN_ELONGATION * worst))) return {};
         if (!joins_neighbours && is_apart(x, y, best)) return {};
-        auto [mean, highest] = mean_and_max(best, 0, 1);
-        bool is_narrow = fmaxf(mean_and_max(best, -FLANK_DISTANCE, 1).mean,
-                               mean_and_max(best, FLANK_DISTANCE, 1).mean) < FLANK_SHARE * mean;
-        bool is_unbroken = mean_and_max(best, 0, 1.f / 3).mean > MIDDLE_SHARE * mean;
-        bool is_even = highest < MAX_PEAK_RATIO * mean + PEAK_MARGIN_SIGMA * scatter;
-        return is_narrow && is_unbroken && is_even && !is_pair(best) ? best : StreakSegment{};
+        float mean = mean_and_max(best, 0).mean;
+        bool is_narrow = fmaxf(mean_and_max(best, -FLANK_DISTANCE).mean,
+                               mean_and_max(best, FLANK_DISTANCE).mean) < FLANK_SHARE * mean;
+        return is_narrow && !is_pair(best) ? best : StreakSegment{};
     }
 };

@@ -11,12 +11,9 @@ const _: () = {
     assert!(FLANK_SHARE == 0.4, "FLANK_SHARE has changed; run `make ptx`");
     assert!(GAP_DISTANCE == 2.5, "GAP_DISTANCE has changed; run `make ptx`");
     assert!(GAP_SHARE == 0.5, "GAP_SHARE has changed; run `make ptx`");
-    assert!(MIDDLE_SHARE == 0.75, "MIDDLE_SHARE has changed; run `make ptx`");
     assert!(PAIR_GAP == 1.5, "PAIR_GAP has changed; run `make ptx`");
     assert!(PAIR_ADVANTAGE == 1.1, "PAIR_ADVANTAGE has changed; run `make ptx`");
     assert!(PAIR_DIP == 0.8, "PAIR_DIP has changed; run `make ptx`");
-    assert!(MAX_PEAK_RATIO == 2.0, "MAX_PEAK_RATIO has changed; run `make ptx`");
-    assert!(PEAK_MARGIN_SIGMA == 3.0, "PEAK_MARGIN_SIGMA has changed; run `make ptx`");
     assert!(END_TRIALS == 5, "END_TRIALS has changed; run `make ptx`");
     assert!(COARSE_END_STEP == 0.5, "COARSE_END_STEP has changed; run `make ptx`");
     assert!(FINE_END_STEP == 0.2, "FINE_END_STEP has changed; run `make ptx`");

@@ -15,6 +15,7 @@ constexpr float FLOAT_RESOLUTION = 1e-06f;
 constexpr int RING_CELLS = 16;
 constexpr float OBJECT_LEVEL = 0.125f;
 constexpr float OBJECT_CONTRAST = 6.0f;
+constexpr float BANDED_OBJECT_LEVEL = 0.75f;
 constexpr float OBJECT_NOISE_SHARE = 0.4f;
 }
 

@@ -13,6 +13,7 @@ const _: () = {
     assert!(RING_CELLS == 16, "RING_CELLS has changed; run `make ptx`");
     assert!(OBJECT_LEVEL == 0.125, "OBJECT_LEVEL has changed; run `make ptx`");
     assert!(OBJECT_CONTRAST == 6.0, "OBJECT_CONTRAST has changed; run `make ptx`");
+    assert!(BANDED_OBJECT_LEVEL == 0.75, "BANDED_OBJECT_LEVEL has changed; run `make ptx`");
     assert!(OBJECT_NOISE_SHARE == 0.4, "OBJECT_NOISE_SHARE has changed; run `make ptx`");
     assert!(std::mem::offset_of!(MeshCell, level) == 0, "MeshCell has changed; run `make ptx`");
     let _: fn(MeshCell) -> f32 = |value| value.level;

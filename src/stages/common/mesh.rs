@@ -42,6 +42,8 @@ const RING_CELLS: usize = 16;
 /// and by this many times their own median deviation.
 const OBJECT_LEVEL: f32 = 0.125;
 const OBJECT_CONTRAST: f32 = 6.0;
+/// Rows with offsets leave errors of up to this share of the noise in the sky's levels, which are no objects.
+const BANDED_OBJECT_LEVEL: f32 = 0.75;
 /// It also differs by this share of the noise that it adds, unlike a swaying tree, which is as often dark as bright.
 const OBJECT_NOISE_SHARE: f32 = 0.4;
 
@@ -136,6 +138,8 @@ pub struct CpuMesh {
     noises: Vec<f32>,
     /// The medians over the image.
     pub typical: MeshCell,
+    /// Whether the rows of the frame had offsets.
+    pub is_banded: bool,
 }
 
 impl CpuMesh {
@@ -153,6 +157,7 @@ impl CpuMesh {
             levels: arena.zeros(shape.width * down.cells as usize)?,
             noises: arena.zeros(shape.width * down.cells as usize)?,
             typical: MeshCell::default(),
+            is_banded: false,
         })
     }
 
@@ -208,7 +213,7 @@ impl CpuMesh {
     /// A cell that stands out from an even ring of cells around it lies under a comet or a fireball, and
     /// takes the ring's level and noise. Cloud makes the ring uneven too.
     fn without_object(&self, cell: MeshCell, column: i32, row: i32) -> MeshCell {
-        let least = OBJECT_LEVEL * self.typical.noise;
+        let least = if self.is_banded { BANDED_OBJECT_LEVEL } else { OBJECT_LEVEL } * self.typical.noise;
         if or_zero(cell.level - self.typical.level).abs() <= least {
             return cell;
         }

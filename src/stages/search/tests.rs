@@ -24,6 +24,7 @@ on_both_back_ends!(
     shift_blanks_hot_pixels_and_no_stars,
     whiten_subtracts_the_last_frames_and_no_others,
     whiten_takes_off_lit_cloud_and_banding,
+    whiten_leaves_no_patch_of_sky_where_banding_meets_a_glow,
     detect_measures_points_and_rejects_cosmic_rays,
     detect_finds_both_ends_of_a_streak,
     lost_rows_leave_no_hole_in_the_template,
@@ -215,6 +216,29 @@ fn whiten_takes_off_lit_cloud_and_banding(device: &dyn TestDevice) {
         // The template's noise alone makes it 1.06, and each background would make it 1.5 or more.
         let left = rms(pixels(&records[8]).into_iter()) / NOISE;
         assert!((1.0..1.1).contains(&left), "background {kind}: {left}");
+    }
+}
+
+fn whiten_leaves_no_patch_of_sky_where_banding_meets_a_glow(device: &dyn TestDevice) {
+    let shape = Shape { width: 320, height: 256 };
+    let frame = |seed: u64| {
+        let mut draws = StandardNormal.sample_iter(Pcg64::seed_from_u64(seed));
+        let offsets: Pixels = draws.by_ref().take(shape.height).collect();
+        let value = |(pixel, draw): (usize, f64)| {
+            let (x, y) = (pixel % shape.width, pixel / shape.width);
+            let glow = 100.0 * (-(x as f64).hypot(y as f64) / 40.0).exp();
+            (500.0 + NOISE * (draw + offsets[y] + glow)) as f32
+        };
+        (0..shape.pixels()).zip(draws).map(value).collect()
+    };
+    let stages = vec!["type = 'shift', hold_still = true".into(), WHITEN.into()];
+    for record in device.run(&TestCase { stages, shape, frames: (0..16).map(frame).collect() }).unwrap() {
+        let pixels = pixels(&record);
+        // The squares of 32 pixels beyond the glow's steep core. Noise gives their means 0.03 sigma.
+        for [left, top] in (2..10).flat_map(|column| (0..8).map(move |row| [32 * column, 32 * row])) {
+            let sum: f64 = (0..1024).map(|n| pixels[(top + n / 32) * shape.width + left + n % 32]).sum();
+            assert!(sum.abs() < 0.15 * NOISE * 1024.0, "{}: {left}, {top}: {sum}", record.origin.index);
+        }
     }
 }
 

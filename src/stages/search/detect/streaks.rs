@@ -31,17 +31,12 @@ const FLANK_SHARE: f32 = 0.4;
 /// toward that, the image is below this share of it.
 const GAP_DISTANCE: f32 = 2.5;
 const GAP_SHARE: f32 = 0.5;
-/// A streak's middle third has at least this share of its mean brightness; two points in a row don't.
-const MIDDLE_SHARE: f32 = 0.75;
-/// Two close points fill that third. They show as peaks at least this many PSF sigmas to either side of the
+/// Two points in a row show as peaks at least this many PSF sigmas to either side of a segment's
 /// middle, together this many times as significant as the streak, with less than this share of their height
 /// between them.
 const PAIR_GAP: f32 = 1.5;
 const PAIR_ADVANTAGE: f32 = 1.1;
 const PAIR_DIP: f32 = 0.8;
-/// No point of a streak exceeds this many times its mean plus this many sigma, as a cosmic ray would.
-const MAX_PEAK_RATIO: f32 = 2.0;
-const PEAK_MARGIN_SIGMA: f32 = 3.0;
 /// Each end is tried at this many positions across the line, this many PSF sigmas apart.
 const END_TRIALS: usize = 5;
 const COARSE_END_STEP: f32 = 0.5;
@@ -147,14 +142,12 @@ impl<'a> StreakFinder<'a> {
         if !self.joins_neighbours && self.is_apart(peak, line) {
             return None;
         }
-        let (mean, highest) = self.mean_and_max(line, 0.0, 1.0);
+        let (mean, _) = self.mean_and_max(line, 0.0);
         let is_narrow = [-FLANK_DISTANCE, FLANK_DISTANCE]
             .iter()
-            .all(|&sideways| self.mean_and_max(line, sideways, 1.0).0 < FLANK_SHARE * mean);
-        let is_unbroken = self.mean_and_max(line, 0.0, 1.0 / 3.0).0 > MIDDLE_SHARE * mean;
-        let is_even = highest < MAX_PEAK_RATIO * mean + PEAK_MARGIN_SIGMA * scatter;
+            .all(|&sideways| self.mean_and_max(line, sideways).0 < FLANK_SHARE * mean);
         let is_significant = line.significance >= (MIN_STREAK_SNR * scatter).max(MIN_ELONGATION * worst);
-        (is_significant && is_narrow && is_unbroken && is_even && !self.is_pair(line)).then_some(line)
+        (is_significant && is_narrow && !self.is_pair(line)).then_some(line)
     }
 
     /// Whether a gap lies between a peak and a segment.
@@ -173,16 +166,16 @@ impl<'a> StreakFinder<'a> {
         let reach = 0.5 * (line.reach - gap).max(0.0);
         let [behind, ahead] = [-(gap + reach), gap + reach].map(|along| {
             let centre = from_fn(|axis| line.centre[axis] + along * line.direction[axis]);
-            self.mean_and_max(StreakSegment { centre, reach, ..line }, 0.0, 1.0).1
+            self.mean_and_max(StreakSegment { centre, reach, ..line }, 0.0).1
         });
-        let (middle, _) = self.mean_and_max(line, 0.0, 0.0);
+        let [middle] = sample(self.score, &[line.centre[0]], &[line.centre[1]]);
         behind.hypot(ahead) > PAIR_ADVANTAGE * line.significance && middle < PAIR_DIP * 0.5 * (behind + ahead)
     }
 
-    /// The image's mean and maximum over this share of a segment, moved sideways by this many PSF sigmas.
-    fn mean_and_max(&self, line: StreakSegment, sideways: f32, share: f32) -> (f32, f32) {
+    /// The image's mean and maximum over a segment, moved sideways by this many PSF sigmas.
+    fn mean_and_max(&self, line: StreakSegment, sideways: f32) -> (f32, f32) {
         let ([x, y], [dx, dy], sideways) = (line.centre, line.direction, sideways * self.sigma);
-        let steps = (share * line.reach + STEP_ROUNDING) as i32;
+        let steps = (line.reach + STEP_ROUNDING) as i32;
         let at = |along: f32| {
             sample(self.score, &[x + along * dx - sideways * dy], &[y + along * dy + sideways * dx])[0]
         };

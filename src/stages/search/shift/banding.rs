@@ -15,20 +15,21 @@ const MIN_IMBALANCE: f32 = 1.4;
 /// Whether the rows have offsets, and whether the columns have.
 pub fn has_offsets(image: ImageView) -> [bool; 2] {
     let (width, height) = (image.shape.width, image.shape.height);
-    [
-        is_banded(height, width, |y, x| image.at(x, y) - image.at(x, y - 1)),
-        is_banded(width, height, |x, y| image.at(x, y) - image.at(x - 1, y)),
-    ]
+    [is_banded(height, width, |y, x| image.at(x, y)), is_banded(width, height, |x, y| image.at(x, y))]
 }
 
-/// `step(line, place)` is how much brighter a line is there than the one before it.
-fn is_banded(lines: usize, length: usize, step: impl Fn(i32, i32) -> f32) -> bool {
+/// `read(line, place)` gives a pixel.
+fn is_banded(lines: usize, length: usize, read: impl Fn(i32, i32) -> f32) -> bool {
+    // The step from one line to the next, less what a wide star's slope adds to it.
+    let step = |line: i32, place: i32| {
+        3.0 * (read(line, place) - read(line - 1, place)) - (read(line + 1, place) - read(line - 2, place))
+    };
     let imbalance = |line: usize| {
         let steps = sampled(0..length, PLACES).map(|place| step(line as i32, place as i32));
         let signs: Vec<f32> = steps.filter(|step| step.abs() > 0.0).map(f32::signum).collect();
         signs.iter().sum::<f32>().abs() / (signs.len() as f32).sqrt()
     };
-    median(sampled(1..lines, LINES).map(imbalance)) > MIN_IMBALANCE
+    median(sampled(2..lines.saturating_sub(1), LINES).map(imbalance)) > MIN_IMBALANCE
 }
 
 #[cfg(test)]
@@ -53,6 +54,6 @@ mod tests {
         };
         assert_eq!(found(&|_, y| 0.5 * offsets[y]), [true, false]);
         assert_eq!(found(&|x, _| 0.5 * offsets[x]), [false, true]);
-        assert_eq!(found(&|x, y| 0.05 * (x + y) as f32 + if y > 100 { 50.0 } else { 0.0 }), [false; 2]);
+        assert_eq!(found(&|x, y| 0.5 * (x + y) as f32 + if y > 100 { 50.0 } else { 0.0 }), [false; 2]);
     }
 }

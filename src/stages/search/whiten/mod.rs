@@ -76,6 +76,7 @@ impl Cpu {
         let Self { model, history, template, background, .. } = self;
         let template = ImageView::new(template, frame.shape);
         let noise_floor = frame.state.params.difference_noise_floor;
+        background.is_banded = frame.state.params.reference.has_offsets[0] != 0;
         background.measure(ImageView::new(&difference, frame.shape), MeshKind::Residual, noise_floor);
         if let Some(uneven) = UnevenBackground::of(background, &frame.state) {
             uneven.subtract(&mut difference, frame.shape, &frame.sky);
