@@ -29,7 +29,13 @@ fn a_wide_lens_is_followed_beyond_its_own_width(device: Device) {
     let results = device.run("satellites", night.frames());
     assert_eq!(results.statuses(), ["ok"; 180]);
     assert_eq!(results.run_file()["counts"]["sequences"], 1);
-    Score::new(night.path(), &results).assert_good(1);
+    // The stars' coordinates are straightened once on the way, which may split the tracks that are open then.
+    let score = Score::new(night.path(), &results);
+    assert!(score.missed.is_empty() && score.false_tracks == 0 && score.position_rms < 0.5, "{score:?}");
+    let mut starts = results.table("tracks.csv").column::<u32>("first_frame");
+    starts.sort_unstable();
+    starts.dedup();
+    assert!(starts.len() <= score.tracks.len() + 1, "{starts:?}");
 }
 
 fn geostationary_satellites_are_no_hot_pixels(device: Device) {

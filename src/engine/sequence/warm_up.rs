@@ -15,7 +15,9 @@ use crate::engine::records::FrameRegistration;
 use crate::engine::snapshot::FrameTimebase;
 use crate::stages::common::Pass;
 use crate::stages::common::state::FrameState;
-use crate::stages::search::shift::{BlindReason, HaltedFrame, ReferenceManager, hot_pixel_weight};
+use crate::stages::search::shift::{
+    BlindReason, DefectSurvey, HaltedFrame, ReferenceManager, hot_pixel_weight,
+};
 
 /// Frames that fill the history before any is searched.
 const WARM_UP_FRAMES: usize = 8;
@@ -66,7 +68,9 @@ impl SequenceProcessor<'_, '_> {
         mut frames: impl DoubleEndedIterator<Item = (&'f Arc<RawImage>, &'f FrameOrigin)>,
     ) -> Result<()> {
         let Some((image, origin)) = frames.next() else { return Ok(()) };
-        let mut survey = self.examine_unmasked(image, origin, ReferenceManager::measure_sharpness)?;
+        let mut survey = self.examine_unmasked(image, origin, |manager, frame| {
+            DefectSurvey::new(frame, manager.measure_sharpness(frame)?)
+        })?;
         while let Some((image, origin)) = frames.next_back().filter(|_| survey.wants_more()) {
             self.examine_unmasked(image, origin, |_, frame| {
                 survey.add(frame);

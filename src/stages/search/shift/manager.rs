@@ -9,7 +9,6 @@ use self::RegistrationMode::{Starless, Stars, StarsOnly, Texture, Unset};
 use super::banding::has_offsets;
 use super::config::Config;
 use super::cross_correlation::CorrelationImage;
-use super::defects::DefectSurvey;
 use super::pixel_range::clipped_noise;
 use super::recovery::{BlindReason, HaltedFrame, RecoveryAction};
 use super::reference::{Landmarks, PoseHint, ReferenceFrame};
@@ -142,15 +141,15 @@ impl ReferenceManager {
         self.mode == Stars && !self.config.is_fixed()
     }
 
-    /// Measures how sharp the stars are, before any pixel is taken to be hot, and starts to look for what is sharper.
-    pub fn measure_sharpness(&mut self, frame: HaltedFrame) -> Result<DefectSurvey> {
+    /// Measures how sharp the stars are, before any pixel is taken to be hot, and returns their falloff.
+    pub fn measure_sharpness(&mut self, frame: HaltedFrame) -> Result<f32> {
         let (HaltedFrame { image, state, range, .. }, mut stats) = (frame, self.reference.stats);
         if range.measure(image, state, &mut stats) {
             let falloff = StarField::of_spread_stars(image, state, stats.saturation)?.falloff();
             self.reference.stats.falloff = falloff.unwrap_or(stats.falloff);
         }
         self.noise_floor = clipped_noise(image);
-        DefectSurvey::new(frame, self.reference.stats.falloff)
+        Ok(self.reference.stats.falloff)
     }
 
     /// Decides on a registered frame whose reference is out of date, or has reached its lifetime.

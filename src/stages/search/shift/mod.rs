@@ -40,7 +40,7 @@ use crate::stages::common::mesh::MeshKind;
 use crate::stages::common::workspace::{CpuFrame, CudaFrame};
 use crate::stages::common::{CpuStage, CudaStage, Pass};
 pub use config::Config;
-pub use defects::SensorDefects;
+pub use defects::{DefectSurvey, SensorDefects};
 pub use hot_pixels::{SHARPEST_STAR, hot_pixel_weight};
 pub use manager::ReferenceManager;
 pub use pixel_range::PixelValueRange;
