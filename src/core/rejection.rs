@@ -23,7 +23,8 @@ pub enum RejectionReason {
     Edge,
     /// It is one of many alike that move together, as smeared hot pixels and the letters of a caption do.
     Formation,
-    /// It is a streak little above those that noise leaves in the frames around it.
+    /// Noise that lasts explains it. Or it is a streak little above those that noise leaves in the frames around it,
+    /// or one that its own cutout does not show.
     Noise,
 }
 

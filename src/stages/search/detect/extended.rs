@@ -176,7 +176,7 @@ impl<'a> ExtendedFinder<'a> {
         let ([x, y], [long, short]) = (ellipse.centre, ellipse.variances());
         let [length, size] = [long, short].map(|variance| (variance - psf_variance).sqrt());
         let snr = height * (long * short / (length * size)).sqrt() / (2.0 * self.sigma * scatter);
-        if snr < self.threshold {
+        if snr.is_nan() || snr < self.threshold {
             return None;
         }
         // An even line of half length `h` has a variance of `h^2 / 3`.

@@ -153,6 +153,8 @@ impl DetectionChainSearch<'_> {
         let Some(mut filter) = KalmanFilter::through(&chain.links, self.cuts.timing) else { return false };
         let mut serial = chain.links[chain.links.len() - 1].serial;
         let mut evidence = chain.evidence();
+        // A slow object fades as it enters the template.
+        let mut was_bright = chain.links.iter().any(LinkedDetection::is_bright);
         while let Some(frame) = serial.checked_add_signed(direction).and_then(|next| self.history.frame(next))
         {
             serial = serial.wrapping_add_signed(direction);
@@ -168,7 +170,8 @@ impl DetectionChainSearch<'_> {
             filter.update(&link);
             chain.links.push(link);
             chain.gains.push((serial, gain));
-            if filter.max_speed() < self.cuts.slowest_linked(filter.is_bright()) {
+            was_bright |= link.is_bright();
+            if filter.max_speed() < self.cuts.slowest_linked(was_bright) {
                 return false;
             }
         }

@@ -158,7 +158,7 @@ impl FrameDetections {
         (frame, class_counts)
     }
 
-    /// Lists its streaks and its standouts, once its ghosts are claimed and its detections have their novelty.
+    /// Lists its streaks and its standouts, once its glare is claimed and its detections have their novelty.
     pub fn rank(&mut self) {
         self.streaks = self.most_significant(MAX_STREAKS, RegisteredDetection::is_streak);
         // What stays at one place stands out only as it appears.
@@ -194,8 +194,8 @@ impl FrameDetections {
                 .all(|entry| has_stayed(&entry))
     }
 
-    /// Claims the lesser peaks beside bright detections and along streaks, which would follow them as ghosts.
-    pub fn claim_ghosts(&mut self) {
+    /// Claims the lesser peaks beside bright detections and along streaks, which would give tracks beside theirs.
+    pub fn claim_glare(&mut self) {
         let faintest = self.entries.iter().map(|entry| entry.detection.snr).fold(f32::MAX, f32::min);
         for slot in 0..self.entries.len() {
             let entry = self.entries[slot];

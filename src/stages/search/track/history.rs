@@ -39,7 +39,7 @@ impl DetectionHistory {
             self.oldest += 1;
         }
         self.estimate_densities(&mut frame, &class_counts);
-        frame.claim_ghosts();
+        frame.claim_glare();
         self.recurrences.follow(&mut frame);
         self.recurrences.forget_before(self.oldest);
         frame.rank();

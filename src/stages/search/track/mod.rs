@@ -199,7 +199,7 @@ impl SequenceLinker {
         let closed =
             self.open.close(&self.history, &cuts, |open| lost(open) || open.links.len() >= MAX_POINTS);
         candidates.extend(
-            closed.iter().map(|done| TrackCandidate::linked(&done.links, &self.history, &cuts, config)),
+            closed.into_iter().map(|done| TrackCandidate::linked(done, &self.history, &cuts, config)),
         );
         Ok(candidates)
     }
@@ -213,7 +213,7 @@ impl SequenceLinker {
         let mut candidates = self.lone_streaks(self.seeded, &cuts, config);
         let closed = self.open.close(&self.history, &cuts, |_| true);
         candidates.extend(
-            closed.iter().map(|done| TrackCandidate::linked(&done.links, &self.history, &cuts, config)),
+            closed.into_iter().map(|done| TrackCandidate::linked(done, &self.history, &cuts, config)),
         );
         Ok(candidates)
     }

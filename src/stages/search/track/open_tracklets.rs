@@ -25,6 +25,13 @@ const COMPARED_LINKS: usize = 12;
 /// Two tracklets of one object may diverge by this share of the distance that it goes unseen.
 const MAX_DIVERGENCE: f64 = 0.25;
 
+/// A tracklet that has ended.
+pub struct ClosedTracklet {
+    pub links: Vec<LinkedDetection>,
+    /// Whether noise that lasts explains it, of which more is known than when it started.
+    pub is_noise: bool,
+}
+
 /// The tracklets of a sequence that may yet grow.
 #[derive(Clone, Default, Serialize, Deserialize)]
 #[serde(transparent)]
@@ -88,15 +95,17 @@ impl OpenTracklets {
         history: &DetectionHistory,
         cuts: &TrackletCuts,
         done: impl Fn(&Tracklet) -> bool,
-    ) -> Vec<Tracklet> {
+    ) -> Vec<ClosedTracklet> {
         let closed: Vec<Tracklet> = self.0.extract_if(.., |open| done(open)).collect();
         let closed = closed.into_par_iter().with_min_len(TRACKS_PER_TASK);
         let mut closed: Vec<Tracklet> = closed.filter_map(|open| open.trimmed(cuts)).collect();
-        // More is known of the noise than when they started.
-        let persistence = LazyCell::new(|| NoisePersistence::measure(history));
-        closed.retain(|closed| !persistence.explains(&closed.links, closed.threshold, cuts.timing));
         closed.sort_by_key(|tracklet| tracklet.links[0].serial);
-        closed
+        let persistence = LazyCell::new(|| NoisePersistence::measure(history));
+        let judge = |Tracklet { links, threshold, .. }| ClosedTracklet {
+            is_noise: persistence.explains(&links, threshold, cuts.timing),
+            links,
+        };
+        closed.into_iter().map(judge).collect()
     }
 }
 

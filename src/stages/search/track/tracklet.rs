@@ -14,9 +14,9 @@ use crate::stages::common::clock::CadenceEstimate;
 use crate::stages::common::motion::{LinearMotion, advance, between, distance_squared, length};
 use crate::stages::common::trajectory::unnumbered_track;
 
-/// A tracklet's speed must be this many standard errors, unless it has gone `FAR` widths, however unevenly.
+/// A tracklet's speed must be this many standard errors, unless it has gone `LONG_WAY` widths, however unevenly.
 const MIN_SPEED_SIGMAS: f64 = 6.0;
-const FAR: f64 = 20.0;
+const LONG_WAY: f64 = 20.0;
 /// An object is taken to move at most this many lengths of its streak from frame to frame.
 const LENGTHS_PER_STEP: f64 = 50.0;
 /// A bright object is linked down to this many pixels per frame, so that one below `min_speed` is listed as such.
@@ -154,8 +154,10 @@ impl TrackletCuts {
         if links.len() + streaks < self.min_points || (links.len() as f64) < self.min_fill * frames {
             return false;
         }
-        let has_gone_far = distance_squared(first.position, last.position) > (FAR * first.width()).powi(2);
-        (has_gone_far || MotionFit::fit(links).speed_sigmas() >= MIN_SPEED_SIGMAS) && !is_one_jump(links)
+        let has_gone_a_long_way =
+            distance_squared(first.position, last.position) > (LONG_WAY * first.width()).powi(2);
+        (has_gone_a_long_way || MotionFit::fit(links).speed_sigmas() >= MIN_SPEED_SIGMAS)
+            && !is_one_jump(links)
     }
 }
 
@@ -243,7 +245,7 @@ pub fn best_length(links: &[LinkedDetection], timing: CadenceEstimate) -> usize 
 /// After how many of `links` their object comes to rest. None does so at once: the others are of a star or a leaf that
 /// lay in its way when it had faded.
 fn moving_length(links: &[LinkedDetection]) -> usize {
-    /// What rests stays within this many widths, for as long as the object would have taken to go `FAR`.
+    /// What rests stays within this many widths, for as long as the object would have taken to go `LONG_WAY`.
     const REST: f64 = 4.0;
     let last = &links[links.len() - 1];
     let rests = |link: &&LinkedDetection| {
@@ -253,7 +255,7 @@ fn moving_length(links: &[LinkedDetection]) -> usize {
     let [_, _, _, ..] = moving else { return links.len() };
     let speed = length(MotionFit::fit(&moving[moving.len().saturating_sub(12)..]).motion.velocity);
     let would_go = resting.first().map_or(0.0, |first| speed * (last.time - first.time));
-    if would_go > FAR * last.width() { moving.len() } else { links.len() }
+    if would_go > LONG_WAY * last.width() { moving.len() } else { links.len() }
 }
 
 /// The mean of a value over `links`.

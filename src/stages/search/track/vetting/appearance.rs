@@ -45,6 +45,8 @@ const LOW_RIDGE: f32 = 0.4;
 const HIGH_RIDGE: f32 = 0.7;
 /// The cosine of the angle within which a ridge may be the object's own trail.
 const TRAIL_COSINE: f32 = 0.8;
+/// What one patch of light may leave unexplained, as a share of itself.
+pub const MAX_MISFIT: f32 = 0.25;
 /// A patch's sigma along its length is at most this many pixels of its stamp.
 const LONGEST_PATCH: f32 = 4.0;
 /// A star is this many times as bright as what subtracting it leaves. A slow mover's own trace is not.
@@ -98,7 +100,7 @@ pub struct Sighting {
 
 impl Sighting {
     /// A detection in one frame, whose working pixels are `working_bin` of the input's wide.
-    pub fn single(pair: &CutoutPair, found: &Detection, working_bin: f32) -> Self {
+    pub fn new(pair: &CutoutPair, found: &Detection, working_bin: f32) -> Self {
         let (difference, centre, bin) = (Stamp(pair.difference()), pair.centre, pair.bin * working_bin);
         // Where a star is too bright to be subtracted, the template holds the whole frame.
         let frame = Stamp(pair.template())
@@ -124,6 +126,8 @@ pub enum ImageWidth {
 /// The stacked stamps of a candidate.
 pub struct Appearance {
     pub width: ImageWidth,
+    /// Whether a second patch of light moves with it, which the stamps leave out.
+    pub has_partner: bool,
     /// That of the best model in all sightings together, against the noise and the sky of their own pixels.
     pub significance: f32,
     /// The side of a stamp, in the input's pixels.
@@ -161,11 +165,17 @@ impl Appearance {
             [only] => only.difference.scatter().max(1.0) / (2.0 * PI.sqrt() * smoothing),
             _ => stack(0, 2).zip(&stack(1, 2), |even, odd| 0.5 * (even - odd)).scatter(),
         };
-        let (difference, sigma) = (stack(0, 1), smoothing.hypot(sigma));
-        let frame = Stamp::median_of(sightings.iter().map(|seen| &seen.frame)).smoothed(smoothing);
+        let (mut difference, sigma) = (stack(0, 1), smoothing.hypot(sigma));
+        let mut frame = Stamp::median_of(sightings.iter().map(|seen| &seen.frame)).smoothed(smoothing);
         let (width, significance) = width(&sightings, stars);
+        // Satellites are stationed in pairs, and each of a pair is judged alone.
+        let partner = difference.second_peak(sigma).filter(|_| width == ImageWidth::Starlike);
+        if let Some(peak) = partner {
+            (difference, frame) = (difference.without(peak), frame.without(peak));
+        }
         Some(Self {
             width,
+            has_partner: partner.is_some(),
             significance,
             side: bin * Cutout::SIDE as f32,
             template: frame.zip(&difference, |all, new| all - or_zero(new)),
@@ -189,18 +199,22 @@ impl Appearance {
     /// Whether its light is not in the frames, but only missing from the template, where dust or dark rows have been.
     pub fn is_hole_in_template(&self) -> bool {
         let depth = self.template.median().min(0.0) - self.template.at(MIDDLE);
-        depth > HOLE_SHARE * self.height.max(CLEAR * self.noise)
+        // What is as wide as a star is only passing over such a place.
+        self.width != ImageWidth::Starlike && depth > HOLE_SHARE * self.height.max(CLEAR * self.noise)
     }
 
     /// Whether it is a place on a ridge, such as a ghost's rim or a bright star's spike or bleed.
     ///
-    /// Along the unit vectors in `trails` a mover is drawn out too, though not in the template.
-    pub fn is_on_ridge(&self, trails: &[[f32; 2]]) -> bool {
+    /// Along the unit vectors in `trails` a mover is drawn out too, though not in the template. What is as wide as a
+    /// star may cross a ridge in the frames, such as a galaxy's arm, if that lies aslant to its `heading`.
+    pub fn is_on_ridge(&self, heading: [f32; 2], trails: &[[f32; 2]]) -> bool {
         let (flank, height, floor) = (self.flank(), self.height, CLEAR * self.noise);
         let lowest = |crest: &[f32]| crest.iter().copied().map(or_zero).fold(f32::MAX, f32::min);
         (0..RIDGE_AXES).any(|axis| {
             let (sin, cos) = (PI * axis as f32 / RIDGE_AXES as f32).sin_cos();
-            let is_trail = trails.iter().any(|[x, y]| (x * cos + y * sin).abs() > TRAIL_COSINE);
+            let lies_along = |[x, y]: &[f32; 2]| (x * cos + y * sin).abs() > TRAIL_COSINE;
+            let (is_trail, is_crossed) =
+                (trails.iter().any(lies_along), self.width == ImageWidth::Starlike && !lies_along(&heading));
             let rays = [[cos, sin], [-cos, -sin]];
             let new = rays.map(|ray| lowest(&self.difference.crest(ray, flank)));
             let exceeds = |ridge: f32, share: f32| ridge > floor.max(share * height);
@@ -215,27 +229,30 @@ impl Appearance {
                     && lowest(&all[all.len() / 2..]) > HIGH_RIDGE * highest
                     && (!is_trail || exceeds(self.template.crest(ray, flank)[all.len() - 1], HIGH_RIDGE))
             };
-            is_new_ridge && !is_trail || rays.into_iter().any(is_in_frame)
+            is_new_ridge && !is_trail || !is_crossed && rays.into_iter().any(is_in_frame)
         })
     }
 
     /// Whether the patch that fits it runs out of the stamp, as on a ridge that is too curved for [`Self::is_on_ridge`].
     pub fn is_drawn_out(&self) -> bool {
-        let length = |stamp: &Stamp| stamp.fit(self.sigma).map(|(ellipse, _)| ellipse.variances()[0].sqrt());
-        length(&self.difference).is_some_and(|sigma| sigma > LONGEST_PATCH)
-            && length(&self.frame).is_none_or(|sigma| sigma > LONGEST_PATCH)
+        let is_long = |(ellipse, _): (GaussianEllipse, _)| ellipse.variances()[0].sqrt() > LONGEST_PATCH;
+        self.difference.fit(self.sigma).is_some_and(is_long) && !self.is_one_patch_in_frames(None, MAX_MISFIT)
     }
 
     /// Whether it stays on the frame's border, where half of a star passes for something that creeps.
     pub fn is_cut_off(&self) -> bool {
-        SIDES
-            .iter()
-            .any(|[dx, dy]| self.difference.at([MIDDLE[0] + *dx as f32, MIDDLE[1] + *dy as f32]).is_nan())
+        let is_blank = |[dx, dy]: [i32; 2], steps: i32| {
+            self.difference.at([MIDDLE[0] + (steps * dx) as f32, MIDDLE[1] + (steps * dy) as f32]).is_nan()
+        };
+        // A bad column is blank too, but not what lies beyond it.
+        SIDES.into_iter().any(|side| {
+            is_blank(side, 1) && is_blank(side, 7) && is_blank([side[0] + side[1], side[1] + side[0]], 7)
+        })
     }
 
     /// Whether it is far brighter on one side of this unit vector than on the other, as along a cloud's edge
     /// or a dark border. Subtracting the background turns such a step into a ridge.
-    pub fn follows_step(&self, direction: [f32; 2]) -> bool {
+    pub fn runs_along_step(&self, direction: [f32; 2]) -> bool {
         let least = (LOW_RIDGE * self.height).max(CLEAR * self.noise);
         [&self.frame, &self.difference]
             .into_iter()

@@ -4,15 +4,14 @@ use super::super::clutter::is_in_a_row;
 use super::super::config::Config;
 use super::super::geometry::heading;
 use super::super::history::DetectionHistory;
-use super::super::linked_detection::LinkedDetection;
+use super::super::linked_detection::{LinkedDetection, OVERLAP};
+use super::super::open_tracklets::ClosedTracklet;
 use super::super::tracklet::{MotionFit, TrackletCuts, mean, residual_squared, to_track};
 use crate::core::frame::{Track, TrackPoint};
 use crate::core::rejection::RejectionReason;
 use crate::core::statistics;
 use crate::stages::common::motion::{LinearMotion, Vector, between, distance_squared, length};
 
-/// An object that moves less than this many star sigmas in a frame overlaps its last image.
-const OVERLAP: f64 = 1.5;
 /// Stars' residuals, leaves and a codec's blocks seldom creep further than this many star sigmas.
 const CREEP: f64 = 12.0;
 /// An aircraft, or a fireball that breaks up, goes at least this many.
@@ -35,29 +34,32 @@ pub struct TrackCandidate {
 }
 
 impl TrackCandidate {
-    /// That of the three or more `links` of a closed tracklet.
+    /// That of a tracklet of three or more links.
     pub fn linked(
-        links: &[LinkedDetection],
+        ClosedTracklet { links, is_noise }: ClosedTracklet,
         history: &DetectionHistory,
         cuts: &TrackletCuts,
         config: &Config,
     ) -> Self {
-        let (first, last) = (&links[0], &links[links.len() - 1]);
-        let velocity = MotionFit::fit(links).motion.velocity;
+        let (first, last) = (links[0], links[links.len() - 1]);
+        let velocity = MotionFit::fit(&links).motion.velocity;
         let speed = length(velocity);
-        let star_sigma = mean(links, |link| link.star_sigma);
-        let overlaps = speed * cuts.timing.interval < OVERLAP * star_sigma;
+        let star_sigma = mean(&links, |link| link.star_sigma);
         let mut candidate = Self {
-            track: to_track(links, cuts.timing),
-            links: links.to_vec(),
+            track: to_track(&links, cuts.timing),
+            links,
             is_in_a_row: false,
             excluded: None,
             travel: speed * (last.time - first.time),
             is_lasting: last.serial - first.serial + 1 >= LASTING_FRAMES.min(history.searched() / 2),
         };
-        candidate.is_in_a_row = (overlaps || candidate.is_erratic()) && is_in_a_row(history, links, velocity);
+        let overlaps = !candidate.is_fast(star_sigma);
+        candidate.is_in_a_row =
+            (overlaps || candidate.is_erratic()) && is_in_a_row(history, &candidate.links, velocity);
         let fastest = if candidate.has_streaks() { cuts.speeds.fastest_streak } else { cuts.speeds.fastest };
-        candidate.excluded = if speed < cuts.speeds.slowest {
+        candidate.excluded = if is_noise {
+            Some(RejectionReason::Noise)
+        } else if speed < cuts.speeds.slowest {
             Some(RejectionReason::TooSlow)
         } else if speed > fastest {
             Some(RejectionReason::TooFast)
@@ -117,7 +119,7 @@ impl TrackCandidate {
         4.0 * spread(self.track.points.iter()).1 < 0.5 * self.travel
     }
 
-    /// Given that it stays on the sensor. `stack` has ruled that out of its own.
+    /// Whether a candidate that stays on the sensor does so as a hot pixel would. `stack` passes on no such thing.
     pub(super) fn has_path_of_hot_pixel(&self) -> bool {
         self.links.len() >= 3 && has_path_of_hot_pixel(&self.links)
     }

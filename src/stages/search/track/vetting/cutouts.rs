@@ -87,9 +87,7 @@ impl CutoutCache {
     pub fn sightings(&self, links: &[LinkedDetection]) -> Vec<Sighting> {
         let found =
             Vec::from_iter(links.iter().filter_map(|link| Some((self.find(link)?, &link.point.detection))));
-        evenly_spaced(&found, MAX_SIGHTINGS)
-            .map(|(pair, seen)| Sighting::single(pair, seen, self.bin))
-            .collect()
+        evenly_spaced(&found, MAX_SIGHTINGS).map(|(pair, seen)| Sighting::new(pair, seen, self.bin)).collect()
     }
 
     /// The stars half-way through a track, or as near to that as is kept.

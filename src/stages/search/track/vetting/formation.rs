@@ -89,7 +89,7 @@ impl Course {
 
     /// Whether two of the `others` had just been where it is, at most of its `links`. A mover crosses an empty sky,
     /// and its fragments come after it.
-    pub fn follows_others<'a>(
+    pub fn comes_after_others<'a>(
         &self,
         links: &[LinkedDetection],
         others: impl Iterator<Item = &'a Self> + Clone,
@@ -197,9 +197,9 @@ impl<'a> Companions<'a> {
     }
 
     fn lie_on_a_line(&self) -> bool {
+        let ends = self.members.iter().flat_map(|other| other.ends);
         let mean = |value: &dyn Fn(Vector) -> f64| {
-            self.members.iter().map(|other| value(other.path().middle)).sum::<f64>()
-                / self.members.len() as f64
+            ends.clone().map(value).sum::<f64>() / (2 * self.members.len()) as f64
         };
         let centre = [0, 1].map(|axis| mean(&|at| at[axis]));
         let covariance = [(0, 0), (0, 1), (1, 1)]

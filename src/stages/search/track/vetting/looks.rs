@@ -1,11 +1,10 @@
 //! Judges a candidate by its appearance and its path, whatever else there is around it.
 
-use super::appearance::{Appearance, ImageWidth, StarProfile};
+use super::appearance::{Appearance, ImageWidth, MAX_MISFIT, StarProfile};
 use super::candidate::TrackCandidate;
 use crate::core::rejection::RejectionReason;
 
-/// What one patch of light may leave unexplained, as a share of itself. A comet or a fireball is less regular.
-const MAX_MISFIT: f32 = 0.25;
+/// A comet or a fireball is less regular than [`MAX_MISFIT`] allows.
 const MAX_WIDE_MISFIT: f32 = 0.5;
 /// A narrow track needs this significance. A hot pixel that was resampled passes `detect` only now and then.
 const MIN_NARROW_SNR: f64 = 20.0;
@@ -17,8 +16,8 @@ const UNMISTAKABLE: f64 = 5.0;
 /// What a candidate that is not turned down looks like.
 #[derive(Clone, Copy, PartialEq)]
 pub enum Look {
-    /// One patch of light, as wide as a star. So does whatever has no cutouts.
-    Star,
+    /// One patch of light, as wide as a star. A streak, and whatever has no cutouts, counts as that.
+    PointLike,
     /// One patch that is too faint, or among stars too sharp, to be told from a defect.
     Undecided,
     /// One wide patch.
@@ -37,7 +36,8 @@ pub fn judge_streak(
     appearance: &Appearance,
     stars: &StarProfile,
 ) -> Result<(), RejectionReason> {
-    reject_if(appearance.follows_step(candidate.heading()), RejectionReason::Edge)?;
+    let is_wide = appearance.width == ImageWidth::Wide;
+    reject_if(is_wide && appearance.runs_along_step(candidate.heading()), RejectionReason::Edge)?;
     // `detect` goes by the local noise, which it can't measure where that is clipped.
     let expected = candidate.track.snr * (f64::from(appearance.side) / candidate.travel).min(1.0).sqrt();
     let least = (0.5 * expected - 2.0).min(UNMISTAKABLE);
@@ -82,20 +82,21 @@ pub fn judge_moving(
     let is_weak = candidate.track.snr < MIN_NARROW_SNR;
     reject_if(appearance.width == ImageWidth::Narrow && is_weak, RejectionReason::Defect)?;
     reject_if(appearance.is_on_star(), RejectionReason::Star)?;
-    let follows_step = appearance.follows_step(heading);
-    reject_if(appearance.is_cut_off() || follows_step && is_fast && is_wide, RejectionReason::Edge)?;
-    let has_trail = (is_fast || is_wide && is_far) && !follows_step;
+    let runs_along_step = appearance.runs_along_step(heading);
+    reject_if(appearance.is_cut_off() || runs_along_step && is_fast && is_wide, RejectionReason::Edge)?;
+    let has_trail = (is_fast || is_wide && is_far) && !runs_along_step;
     let trails = Vec::from_iter(has_trail.then_some(heading).into_iter().chain(stars.trail));
-    reject_if(appearance.is_on_ridge(&trails), RejectionReason::Edge)?;
+    reject_if(appearance.is_on_ridge(heading, &trails), RejectionReason::Edge)?;
     if !is_fast {
         let is_drawn_out = stars.trail.is_none() && appearance.is_drawn_out();
         reject_if(is_drawn_out || is_wide && candidate.is_erratic(), RejectionReason::Edge)?;
     }
     if appearance.is_one_patch(is_fast.then_some(heading), MAX_MISFIT) {
         return Ok(match appearance.width {
+            _ if appearance.has_partner => Look::Irregular,
             ImageWidth::Wide => Look::Wide,
             ImageWidth::Narrow | ImageWidth::Undecided => Look::Undecided,
-            ImageWidth::Sharp | ImageWidth::Starlike => Look::Star,
+            ImageWidth::Sharp | ImageWidth::Starlike => Look::PointLike,
         });
     }
     let share = if is_wide { MAX_WIDE_MISFIT } else { MAX_MISFIT };

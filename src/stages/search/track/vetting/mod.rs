@@ -2,7 +2,7 @@
 //! or a piece of something larger.
 //!
 //! The evidence is its path ([`candidate`]), what its [`cutouts`] show when they are stacked along that path
-//! ([`appearance`], judged in [`looks`]), and what else moves with it ([`formation`]). A mover may be wide, trailed or
+//! ([`appearance`], judged in [`looks`]), and what else moves with it ([`formation`], [`streaks`]). A mover may be wide, trailed or
 //! held on one pixel, so a candidate is turned down only for a clear sign of something else.
 
 mod appearance;
@@ -11,6 +11,7 @@ mod cutouts;
 mod formation;
 mod looks;
 mod stamp;
+pub mod streaks;
 #[cfg(test)]
 mod tests;
 
@@ -87,7 +88,7 @@ impl Vetter {
             // A full stop in a caption, or a faint hot pixel in aligned frames, looks like a mover.
             // The others give it away.
             let verdict = verdict.and_then(|look| {
-                let too_many = if look == Look::Star { SEVERAL } else { 2 };
+                let too_many = if look == Look::PointLike { SEVERAL } else { 2 };
                 reject_if(
                     !candidate.is_followed() && self.recent.artefacts_moving_as(course) >= too_many,
                     RejectionReason::Formation,
@@ -123,26 +124,28 @@ impl Vetter {
         reject_if(appearance.as_ref().is_some_and(Appearance::is_hole_in_template), RejectionReason::Defect)?;
         if track.method == TrackMethod::Streak {
             appearance.iter().try_for_each(|appearance| judge_streak(candidate, appearance, &stars))?;
-            return Ok(Look::Star);
+            return Ok(Look::PointLike);
         }
         if track.method == TrackMethod::Stack {
             // Single frames show more of an object that is bright enough to be linked.
             self.recent.verdict_on(course, stars.sigma)?;
         }
         if candidate.is_on_sensor(stars.sigma) {
-            return judge_on_sensor(candidate, appearance.as_ref()).map(|()| Look::Star);
+            return judge_on_sensor(candidate, appearance.as_ref()).map(|()| Look::PointLike);
         }
-        let look =
-            appearance.map_or(Ok(Look::Star), |appearance| judge_moving(candidate, &appearance, &stars))?;
+        let look = appearance
+            .map_or(Ok(Look::PointLike), |appearance| judge_moving(candidate, &appearance, &stars))?;
         let companions = Companions::of(course, neighbours, stars.is_measured);
         // The satellites of a train may be close together, or so bright that they swell, but they all move alike.
         let has_company = || companions.are_at_least(3);
         let is_part = match look {
-            Look::Star | Look::Undecided => false,
+            Look::PointLike | Look::Undecided => false,
             _ if candidate.is_in_a_row && !(are_bright(&candidate.links) && has_company()) => true,
             Look::Irregular if has_company() && !candidate.is_in_flight(stars.sigma) => true,
-            Look::Wide | Look::Irregular => course
-                .follows_others(&candidate.links, neighbours.iter().filter(|other| !companions.has(other))),
+            Look::Wide | Look::Irregular => course.comes_after_others(
+                &candidate.links,
+                neighbours.iter().filter(|other| !companions.has(other)),
+            ),
         };
         reject_if(
             is_part || !candidate.is_followed() && companions.fill_a_field(),

@@ -134,6 +134,35 @@ impl Stamp {
         Self(from_fn(|n| if self.0[n].is_nan() { f32::NAN } else { sums[n] / weights[n] }))
     }
 
+    /// Where a second patch lies, of this `sigma` like the one at the middle, with a dip between the two.
+    pub fn second_peak(&self, sigma: f32) -> Option<[f32; 2]> {
+        let level = self.median();
+        let is_apart =
+            |[x, y]: [f32; 2]| (x - MIDDLE[0]).powi(2) + (y - MIDDLE[1]).powi(2) > (2.5 * sigma).powi(2);
+        let apart = self.map(|at, value| if is_apart(at) { or_zero(value - level) } else { 0.0 });
+        let pixel = (0..Cutout::PIXELS).max_by(|&a, &b| apart.0[a].total_cmp(&apart.0[b]))?;
+        let (peak, height) = ([COLUMNS[pixel % SIDE], COLUMNS[pixel / SIDE]], apart.0[pixel]);
+        let distance = (peak[0] - MIDDLE[0]).hypot(peak[1] - MIDDLE[1]);
+        let light = |along, across| {
+            self.sample(from_fn(|axis| (peak[axis] - MIDDLE[axis]) / distance), along, across) - level
+        };
+        let is_compact =
+            [-2.0, 2.0].into_iter().all(|side| or_zero(light(distance, side * sigma)) < 0.3 * height);
+        (is_compact && light(0.5 * distance, 0.0) < 0.9 * height.min(light(0.0, 0.0))).then_some(peak)
+    }
+
+    /// With what is nearer to `peak` than to the middle replaced by what lies opposite.
+    pub fn without(&self, peak: [f32; 2]) -> Self {
+        let distance_squared = |[x, y]: [f32; 2], to: [f32; 2]| (x - to[0]).powi(2) + (y - to[1]).powi(2);
+        let opposite =
+            |at: [f32; 2]| self.at(from_fn(|axis| (2.0 * MIDDLE[axis] - at[axis]).min(COLUMNS[SIDE - 1])));
+        self.map(
+            |at, value| {
+                if distance_squared(at, peak) < distance_squared(at, MIDDLE) { opposite(at) } else { value }
+            },
+        )
+    }
+
     /// The value so far `along` a direction from the middle and so far `across` it; NaN outside.
     fn sample(&self, [cos, sin]: [f32; 2], along: f32, across: f32) -> f32 {
         let [x, y] = [MIDDLE[0] + along * cos - across * sin, MIDDLE[1] + along * sin + across * cos];

@@ -209,7 +209,7 @@ fn what_is_wide_and_stumbles_along_is_part_of_something() {
 }
 
 #[test]
-fn what_follows_others_is_part_of_them_unless_it_is_plain_or_in_their_train() {
+fn what_comes_after_others_is_part_of_them_unless_it_is_plain_or_in_their_train() {
     let in_line = |picture, speed| Drawing { size: 3.2, ..Drawing::new(picture, speed).grid(3, 3) };
     let verdicts = |drawing: Drawing| drawing.verdicts(&Config::default());
     assert_eq!(verdicts(in_line(comet, |_| 6.0)), [None; 3]);
