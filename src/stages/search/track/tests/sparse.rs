@@ -10,6 +10,7 @@ use super::super::{Config, Linker};
 use super::stream::{DetectionStream, StreamSpec, point};
 use super::{assert_clean, at_snr, score, score_edited};
 use crate::core::frame::Track;
+use crate::core::rejection::RejectionReason;
 use crate::stages::common::motion::Speed;
 
 /// As in the pipeline `asteroids`.
@@ -194,4 +195,22 @@ fn a_short_meteor_is_linked_though_its_images_are_misplaced() {
     };
     let linked = (0..40).filter(is_linked).count();
     assert!(linked >= 34, "{linked} of 40");
+}
+
+#[test]
+fn a_bright_object_below_the_slowest_speed_is_listed_though_it_fades() {
+    let config = Config { min_speed: Speed::Number(1.0), ..Config::default() };
+    let (mut stream, mut linker) =
+        (DetectionStream::new(&StreamSpec::still_and_empty(), 1), Linker::new(&config));
+    for frame in (0..40).map(|frame| frame as f32) {
+        let mut record = stream.record();
+        record.detections.as_mut().unwrap().push(point(
+            100.0 + 0.3 * frame,
+            100.0,
+            (20.0 - 4.0 * frame).max(9.0),
+        ));
+        linker.push(&record).unwrap();
+    }
+    assert!(linker.finish().unwrap().is_empty());
+    assert!(linker.take_rejections().iter().any(|rejected| rejected.reason == RejectionReason::TooSlow));
 }

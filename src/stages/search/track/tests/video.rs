@@ -116,3 +116,26 @@ fn a_fainter_satellite_close_behind_a_bright_one_is_no_wake() {
     });
     assert_eq!(spans(&tracks), [[0, 79]; 2]);
 }
+
+#[test]
+fn a_long_train_that_crosses_the_field_is_no_formation() {
+    let tracks = tracks_of(330, |frame, detections| {
+        let members =
+            (0..30).map(|n| point(3.0 * frame as f32 - 15.0 * n as f32, 200.0 + (n * n % 5) as f32, 20.0));
+        detections.extend(members.filter(|member| (0.0..512.0).contains(&member.x)));
+    });
+    assert_eq!(tracks.len(), 30);
+}
+
+#[test]
+fn trails_across_the_field_may_cross_or_share_a_path() {
+    let trail = |rise| Detection { reach: [250.0, rise], ..point(256.0, 256.0, 60.0) };
+    let count =
+        |seen: fn(u64) -> Option<f32>| tracks_of(60, |frame, all| all.extend(seen(frame).map(trail))).len();
+    assert_eq!(
+        count(|frame| [(20, 90.0), (30, -90.0)].iter().find(|seen| seen.0 == frame).map(|seen| seen.1)),
+        2
+    );
+    assert_eq!(count(|frame| [20, 25, 30].contains(&frame).then_some(90.0)), 3);
+    assert_eq!(count(|frame| (frame % 2 == 0).then_some(90.0)), 0);
+}

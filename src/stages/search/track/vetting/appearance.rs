@@ -45,6 +45,8 @@ const LOW_RIDGE: f32 = 0.4;
 const HIGH_RIDGE: f32 = 0.7;
 /// The cosine of the angle within which a ridge may be the object's own trail.
 const TRAIL_COSINE: f32 = 0.8;
+/// That of the angle within which a ridge and a path lie along the sensor's rows or columns.
+const BLEED_COSINE: f32 = 0.995;
 /// What one patch of light may leave unexplained, as a share of itself.
 pub const MAX_MISFIT: f32 = 0.25;
 /// A patch's sigma along its length is at most this many pixels of its stamp.
@@ -169,7 +171,8 @@ impl Appearance {
         let mut frame = Stamp::median_of(sightings.iter().map(|seen| &seen.frame)).smoothed(smoothing);
         let (width, significance) = width(&sightings, stars);
         // Satellites are stationed in pairs, and each of a pair is judged alone.
-        let partner = difference.second_peak(sigma).filter(|_| width == ImageWidth::Starlike);
+        let least = 0.5 * MAX_MISFIT * difference.height(sigma) + CLEAR * noise;
+        let partner = difference.second_peak(sigma, least).filter(|_| width == ImageWidth::Starlike);
         if let Some(peak) = partner {
             (difference, frame) = (difference.without(peak), frame.without(peak));
         }
@@ -205,16 +208,19 @@ impl Appearance {
 
     /// Whether it is a place on a ridge, such as a ghost's rim or a bright star's spike or bleed.
     ///
-    /// Along the unit vectors in `trails` a mover is drawn out too, though not in the template. What is as wide as a
-    /// star may cross a ridge in the frames, such as a galaxy's arm, if that lies aslant to its `heading`.
+    /// Along the unit vectors in `trails` a mover is drawn out too, though not in the template. A galaxy's knots also stack to
+    /// ridges, so in the frames only a bleed counts against what is as wide as a star. That has a row's or a column's
+    /// `heading`.
     pub fn is_on_ridge(&self, heading: [f32; 2], trails: &[[f32; 2]]) -> bool {
         let (flank, height, floor) = (self.flank(), self.height, CLEAR * self.noise);
         let lowest = |crest: &[f32]| crest.iter().copied().map(or_zero).fold(f32::MAX, f32::min);
         (0..RIDGE_AXES).any(|axis| {
             let (sin, cos) = (PI * axis as f32 / RIDGE_AXES as f32).sin_cos();
-            let lies_along = |[x, y]: &[f32; 2]| (x * cos + y * sin).abs() > TRAIL_COSINE;
-            let (is_trail, is_crossed) =
-                (trails.iter().any(lies_along), self.width == ImageWidth::Starlike && !lies_along(&heading));
+            let is_trail = trails.iter().any(|[x, y]| (x * cos + y * sin).abs() > TRAIL_COSINE);
+            let may_be_bleed = heading
+                .iter()
+                .zip([cos, sin])
+                .any(|(path, ridge)| path.abs().min(ridge.abs()) > BLEED_COSINE);
             let rays = [[cos, sin], [-cos, -sin]];
             let new = rays.map(|ray| lowest(&self.difference.crest(ray, flank)));
             let exceeds = |ridge: f32, share: f32| ridge > floor.max(share * height);
@@ -229,7 +235,8 @@ impl Appearance {
                     && lowest(&all[all.len() / 2..]) > HIGH_RIDGE * highest
                     && (!is_trail || exceeds(self.template.crest(ray, flank)[all.len() - 1], HIGH_RIDGE))
             };
-            is_new_ridge && !is_trail || !is_crossed && rays.into_iter().any(is_in_frame)
+            is_new_ridge && !is_trail
+                || (self.width != ImageWidth::Starlike || may_be_bleed) && rays.into_iter().any(is_in_frame)
         })
     }
 

@@ -36,8 +36,8 @@ pub fn judge_streak(
     appearance: &Appearance,
     stars: &StarProfile,
 ) -> Result<(), RejectionReason> {
-    let is_wide = appearance.width == ImageWidth::Wide;
-    reject_if(is_wide && appearance.runs_along_step(candidate.heading()), RejectionReason::Edge)?;
+    let is_starlike = appearance.width == ImageWidth::Starlike;
+    reject_if(!is_starlike && appearance.runs_along_step(candidate.heading()), RejectionReason::Edge)?;
     // `detect` goes by the local noise, which it can't measure where that is clipped.
     let expected = candidate.track.snr * (f64::from(appearance.side) / candidate.travel).min(1.0).sqrt();
     let least = (0.5 * expected - 2.0).min(UNMISTAKABLE);

@@ -134,8 +134,9 @@ impl Stamp {
         Self(from_fn(|n| if self.0[n].is_nan() { f32::NAN } else { sums[n] / weights[n] }))
     }
 
-    /// Where a second patch lies, of this `sigma` like the one at the middle, with a dip between the two.
-    pub fn second_peak(&self, sigma: f32) -> Option<[f32; 2]> {
+    /// Where a second patch lies, of this `sigma` like the one at the middle, with a dip between the two. It is at
+    /// `least` this high.
+    pub fn second_peak(&self, sigma: f32, least: f32) -> Option<[f32; 2]> {
         let level = self.median();
         let is_apart =
             |[x, y]: [f32; 2]| (x - MIDDLE[0]).powi(2) + (y - MIDDLE[1]).powi(2) > (2.5 * sigma).powi(2);
@@ -148,7 +149,8 @@ impl Stamp {
         };
         let is_compact =
             [-2.0, 2.0].into_iter().all(|side| or_zero(light(distance, side * sigma)) < 0.3 * height);
-        (is_compact && light(0.5 * distance, 0.0) < 0.9 * height.min(light(0.0, 0.0))).then_some(peak)
+        (height > least && is_compact && light(0.5 * distance, 0.0) < 0.9 * height.min(light(0.0, 0.0)))
+            .then_some(peak)
     }
 
     /// With what is nearer to `peak` than to the middle replaced by what lies opposite.

@@ -162,7 +162,9 @@ fn what_creeps_on_a_bright_star_is_that_star() {
 
 #[test]
 fn what_is_only_missing_from_the_template_is_a_defect() {
-    Drawing::new(mover, |_| 1.0).on(|x, y| -mover(x, y)).assert_verdict(Some(Defect));
+    let dust = Drawing::new(|x, y| mover(0.6 * x, 0.6 * y), |_| 1.0);
+    dust.on(|x, y| -mover(0.6 * x, 0.6 * y)).assert_verdict(Some(Defect));
+    Drawing::new(mover, |_| 1.0).on(|_, y| -mover(0.0, 0.5 * y)).assert_verdict(None);
     Drawing::new(mover, |_| 1.0).on(|_, _| -20.0).assert_verdict(None);
     Drawing::new(mover, |_| 1.0).on(|_, _| f32::NAN).assert_verdict(None);
 }
@@ -262,6 +264,20 @@ fn a_wide_thing_in_a_row_is_a_letter_unless_the_row_is_a_train() {
 }
 
 #[test]
+fn each_of_a_close_pair_is_kept() {
+    let pair = Drawing::new(|x, y| mover(x, y) + mover(x - 2.0, y - 6.5), |_| 1.0);
+    pair.assert_verdict(None);
+    Drawing { speed: |_| 0.0, drift: 3.0, ..pair }.assert_verdict(None);
+}
+
+#[test]
+fn a_mover_is_kept_on_a_galaxys_arm_and_beside_a_dead_column() {
+    Drawing::new(mover, |_| 0.6).on(|x, y| 2.0 * mover(0.0, 0.7 * (x - y))).assert_verdict(None);
+    let beside = |x: f32, y: f32| if (0.5..1.5).contains(&y) { f32::NAN } else { mover(x, y) };
+    Drawing::new(beside, |_| 0.6).assert_verdict(None);
+}
+
+#[test]
 fn dozens_in_formation_are_no_movers_but_trains_fleets_and_asteroids_are() {
     let formation = Drawing { life: 12, ..Drawing::new(mover, |_| 2.0).grid(25, 5) };
     formation.assert_verdict(Some(Formation));
@@ -292,8 +308,9 @@ fn a_lone_streak_is_told_from_a_cosmic_ray_glare_a_clouds_edge_and_nothing() {
     streak(trail, 40.0).on(star).assert_verdict(None);
     streak(|_, y| hot_pixel(0.0, y), 11.0).assert_verdict(Some(Defect));
     streak(|_, y| 5.0 * (y + 1.0).tanh(), 40.0).assert_verdict(Some(Edge));
-    let less_the_ridge = |_, y: f32| 5.0 * (y + 1.0).tanh() - mover(0.0, y);
-    streak(trail, 40.0).on(less_the_ridge).assert_verdict(Some(Edge));
+    let (ridge, step): (Picture, Picture) = (|_, y| mover(0.0, 0.5 * y), |_, y| 5.0 * (y + 1.0).tanh());
+    streak(ridge, 40.0).on(step).assert_verdict(Some(Edge));
+    streak(trail, 40.0).on(step).assert_verdict(None);
     streak(|_, _| 0.0, 11.0).assert_verdict(Some(Noise));
 }
 
