@@ -5,12 +5,13 @@
 //! every frame, as a dark would be.
 
 use std::array::from_fn;
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::Result;
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
+use super::bad_lines::bad_line_pixels;
 use super::despike::low;
 use super::recovery::HaltedFrame;
 use super::spots::{DEFECT_FALLOFF, SpotCore, are_common};
@@ -43,9 +44,9 @@ const MAX_CHANGE: f32 = 0.15;
 const MAX_CHANGE_SIGMAS: f32 = 3.5;
 /// A star lies under it if half of 3x3 pixels are this many sigma above the sky.
 const STAR_SIGMAS: f32 = 1.5;
-/// The defect is then blanked instead, where it is this many times as bright as the star.
-const STAR_MARGIN: f32 = 2.0;
-/// An interpolated pixel may have wings of this share of its peak.
+/// An interpolated pixel gives each side a quarter of its light or more, and surely this share.
+const MIN_SPREAD_SHARE: f32 = 0.15;
+/// It may have wings of this share of its peak.
 const MAX_WING_SHARE: f32 = 0.1;
 /// A cluster may fill the 3x3 around its peak, but so brightly that a star would show beside them.
 const FILLED_SIGMAS: f32 = 6.0;
@@ -54,6 +55,8 @@ const MIN_FRAMES: usize = 2;
 const MAX_SCATTER: f32 = 3.0;
 /// The median deviation of Gaussian noise, in sigma.
 const MEDIAN_DEVIATION: f32 = 0.6745;
+/// The mask of hot pixels copes with so many side by side. A sensor with nothing larger needs no list.
+const MAX_MASKED_PIXELS: usize = 2;
 /// The most peaks that are followed, the brightest first.
 const MAX_PEAKS: usize = 1 << 16;
 
@@ -90,6 +93,7 @@ pub struct DefectSurvey {
     noise: f32,
     star_falloff: f32,
     peaks: Vec<SurveyedPeak>,
+    line_pixels: BTreeSet<u32>,
     defects: SensorDefects,
 }
 
@@ -105,6 +109,7 @@ impl DefectSurvey {
             noise: state.noise,
             star_falloff,
             peaks: Vec::new(),
+            line_pixels: BTreeSet::new(),
             defects: SensorDefects { pixels: Vec::new(), exposure },
         })
     }
@@ -119,6 +124,8 @@ impl DefectSurvey {
     pub fn add(&mut self, frame: HaltedFrame) {
         let scale = 1.0 / self.defects.scale_for(frame.exposure);
         if let Some(mut shared) = self.first.take() {
+            let first = ImageView::new(&shared, self.shape);
+            self.line_pixels = bad_line_pixels([(first, self.noise), (frame.image, frame.state.noise)]);
             // The lesser of the two has no cosmic ray, and shows a defect that a star hides in either.
             let (sky, pixels) = (self.sky, shared.par_iter_mut().zip(frame.image.pixels));
             pixels.with_min_len(1 << 14).for_each(|(first, second)| {
@@ -149,14 +156,15 @@ impl DefectSurvey {
         self.star_falloff.powf(width_ratio.powi(-2)).min(MAX_FALLOFF)
     }
 
-    /// The defects among the peaks.
+    /// The bad lines, and the defects among the peaks.
     pub fn finish(self) -> SensorDefects {
         let noise = self.noise;
         let steady: Vec<_> =
             self.peaks.par_iter().filter_map(|peak| Some((peak, peak.steady_light(noise)?))).collect();
         // Where the sensor's hot pixels are interpolated, their shape gives them away without any star.
         let bright = steady.iter().map(|(_, cut)| cut).filter(|cut| cut.peak() > BRIGHT_SIGMAS * noise);
-        let (centred, others): (Vec<_>, Vec<_>) = bright.partition(|cut| cut.core(0.0).is_defect(0.0));
+        let (centred, others): (Vec<_>, Vec<_>) =
+            bright.partition(|cut| cut.is_spread() && cut.core(0.0).is_defect(0.0));
         let is_below = |cut: &PeakCut, falloff: f32| cut.core(0.5 * noise).falloff() < falloff;
         let sharp = self.falloff_at(MAX_WIDTH_RATIO);
         let is_interpolated =
@@ -164,26 +172,32 @@ impl DefectSurvey {
                 && (centred.len() > MAX_FOLLOWED_TARGETS || self.star_falloff > MAX_FALLOFF);
         let limit = if is_interpolated { self.falloff_at(MAX_INTERPOLATED_RATIO) } else { sharp };
 
-        let mut lights = BTreeMap::new();
+        let room = max_defect_pixels(self.shape.pixels());
+        let (mut lights, mut outgrows_mask) = (BTreeMap::new(), false);
         for (peak, cut) in &steady {
-            let is_centred = is_interpolated && cut.core(0.0).is_defect(0.5 * noise);
+            let is_centred = is_interpolated && cut.is_spread() && cut.core(0.0).is_defect(0.5 * noise);
+            if lights.len() + SIDE * SIDE > room {
+                break;
+            }
             if !(is_centred || is_below(cut, limit)) {
                 continue;
             }
-            // Subtracting a part of a star would leave a hole once the star has moved on.
-            let star = cut.star_light(noise, is_centred);
-            // What is left of an interpolated pixel would pass for a source.
-            let least = if is_interpolated { 0.0 } else { STAR_MARGIN * star };
-            for offset in cut.footprint(noise).into_iter().filter(|&at| cut.at(at) > least) {
+            // Subtracting a part of a star would leave a hole once the star has moved on, so it is blanked.
+            let is_on_star = cut.is_on_star(noise, is_centred);
+            let footprint = cut.footprint(noise);
+            let clear = footprint.iter().filter(|&&at| cut.at(at) > NEIGHBOUR_SIGMAS * noise);
+            outgrows_mask |= !is_on_star && clear.count() > MAX_MASKED_PIXELS;
+            for offset in footprint {
                 let [x, y] = [0, 1].map(|axis| (peak.pixel[axis] + offset[axis]) as usize);
-                let is_known = star == 0.0 && peak.scatter_at(offset, cut) <= MAX_SCATTER * noise;
+                let is_known = !is_on_star && peak.scatter_at(offset, cut) <= MAX_SCATTER * noise;
                 let light = if is_known { cut.at(offset) } else { f32::NAN };
                 lights.entry((y * self.shape.width + x) as u32).or_insert(light);
             }
-            if lights.len() + SIDE * SIDE > max_defect_pixels(self.shape.pixels()) {
-                break;
-            }
         }
+        if !outgrows_mask {
+            lights.clear();
+        }
+        lights.extend(self.line_pixels.into_iter().take(room - lights.len()).map(|pixel| (pixel, f32::NAN)));
         let pixels = lights.into_iter().map(|(pixel, light)| DefectPixel { pixel, light }).collect();
         SensorDefects { pixels, ..self.defects }
     }
@@ -259,13 +273,18 @@ impl PeakCut {
         self.at([0; 2])
     }
 
+    /// Whether the peak has passed its light on to all four sides, as interpolation does.
+    fn is_spread(&self) -> bool {
+        SIDES.into_iter().all(|side| self.at(side) > MIN_SPREAD_SHARE * self.peak())
+    }
+
     /// Its core with this much light added to each pixel, which allows for noise in its falloff.
     fn core(&self, added: f32) -> SpotCore {
         SpotCore::around(self.view(), [RADIUS; 2], -added)
     }
 
-    /// About how bright a star is that may lie under the peak, or 0 if none does.
-    fn star_light(&self, noise: f32, is_interpolated: bool) -> f32 {
+    /// Whether a star may lie under the peak.
+    fn is_on_star(&self, noise: f32, is_interpolated: bool) -> bool {
         let level = |[x, y]: [i32; 2]| median((0..9).map(|n| self.at([x + n % 3 - 1, y + n / 3 - 1])));
         let (corners, middle) = (CORNERS.map(level), level([0; 2]));
         let [lowest, highest] = [f32::min, f32::max].map(|pick| corners.into_iter().fold(f32::NAN, pick));
@@ -277,7 +296,7 @@ impl PeakCut {
         } else {
             highest
         };
-        if light > STAR_SIGMAS * noise { light } else { 0.0 }
+        light > STAR_SIGMAS * noise
     }
 
     /// The pixels that fall away from the peak. A lone one is left to the mask, and a bad column is no peak, so

@@ -1,6 +1,6 @@
 //! `shift`: registers each frame on a reference frame, to a few thousandths of a pixel.
 //!
-//! Every frame has its sky measured, its [`hot_pixels`] blanked and its larger [`defects`] subtracted. A few dozen
+//! Every frame has its sky measured, its [`hot_pixels`] and [`bad_lines`] blanked and its larger [`defects`] subtracted. A few dozen
 //! reference stars are then found in it ([`star_matching`]), and the motion on which they agree is its pose
 //! ([`registration`]). When that fails the stages halt, and the host's [`ReferenceManager`] finds the frame's stars
 //! ([`despike`], [`spots`], [`clusters`], [`star_field`]). It recognises them at any rotation ([`star_patterns`]), or
@@ -8,6 +8,7 @@
 //! [`texture`] instead ([`cross_correlation`]). That work is rare and full of branches, so both back ends leave it to
 //! the CPU.
 
+mod bad_lines;
 mod banding;
 mod clusters;
 mod config;

@@ -23,6 +23,8 @@ on_both_back_ends!(
     three_frames_register_however_they_are_turned,
     stars_are_followed_among_far_more_defects,
     defects_of_several_pixels_are_subtracted_and_a_followed_object_is_not,
+    bad_lines_and_dark_borders_are_blanked_and_no_others,
+    single_hot_pixels_blank_no_more_than_themselves,
     a_star_under_a_hot_pixel_is_no_part_of_it,
     a_few_sharp_stars_on_a_steady_mount_are_stars,
     stars_that_are_clipped_unevenly_do_not_widen_the_psf,
@@ -205,7 +207,7 @@ fn defects_of_several_pixels_are_subtracted_and_a_followed_object_is_not(device:
         };
         let before = changed(&frames[4]);
         let record = run(device, &[SHIFT], frames).remove(4);
-        // Of a defect that lies on a star, only the peak is blanked.
+        // A defect that lies on a bright star may be missed.
         assert!(
             before > 80 && 10 * changed(image(&record)) < before,
             "{} of {before}",
@@ -214,6 +216,43 @@ fn defects_of_several_pixels_are_subtracted_and_a_followed_object_is_not(device:
         let peak = 100 * SHAPE.width + 120;
         assert_eq!(image(&record)[peak], expected[peak]);
     }
+}
+
+fn bad_lines_and_dark_borders_are_blanked_and_no_others(device: &dyn TestDevice) {
+    let response = |pixel: usize| match (pixel % SHAPE.width, pixel / SHAPE.width) {
+        (_, ..2) | (240.., _) => 0.3,
+        (9, _) | (60, 90..) | (150..152, 30..) => 1.2,
+        (200, _) | (_, 120) => 0.8,
+        _ => 1.0,
+    };
+    for (profile, count) in [(ROUND, 40), (WIDE, 14)] {
+        let pointings = drifting([0.2, 0.1], 4);
+        let mut frames = night(&Lights::scattered(profile, count, 4), &pointings, |_| 1.0, &[]);
+        for frame in &mut frames {
+            frame.iter_mut().enumerate().for_each(|(pixel, value)| *value *= response(pixel));
+        }
+        let records = run(device, &[SHIFT], frames);
+        assert_registered(&records, &pointings, 0.3);
+        let pixels = || image(&records[3]).iter().enumerate();
+        let kept = pixels().filter(|&(pixel, value)| response(pixel) != 1.0 && !value.is_nan()).count();
+        let lost = pixels().filter(|&(pixel, value)| response(pixel) == 1.0 && value.is_nan()).count();
+        assert!(kept < 30 && lost < 60, "{count} stars: {kept} kept and {lost} lost");
+    }
+}
+
+fn single_hot_pixels_blank_no_more_than_themselves(device: &dyn TestDevice) {
+    let hot = Lights::defects(|offset| f64::from(offset == [0.0; 2]), 200);
+    let frames = night(
+        &Lights::scattered(ROUND, 150, 3),
+        &drifting([0.1, 0.0], 8),
+        |_| 1.0,
+        std::slice::from_ref(&hot),
+    );
+    let record = run(device, &[SHIFT], frames).remove(7);
+    let blanks = (0..).zip(image(&record)).filter(|(_, pixel)| pixel.is_nan());
+    let places = blanks.map(|(index, _)| [index % SHAPE.width, index / SHAPE.width].map(|part| part as f64));
+    let others = places.filter(|place| hot.1.iter().all(|(at, _)| at != place)).count();
+    assert!(others < 10, "{others}");
 }
 
 fn a_star_under_a_hot_pixel_is_no_part_of_it(device: &dyn TestDevice) {
