@@ -208,9 +208,13 @@ KERNEL __launch_bounds__(THREADS, 3) whiten_solve(CudaFrame frame, WhitenKernelA
         float* fitted =
             stage.method == TemplateMethod::Matched ? stage.model->kernel[0] : stage.model->weights;
         float prior = fitted[min(me, n - 1)];
-        // The stamps' sums are no more precise, and GeForce and Jetson GPUs are slow at doubles.
-        float change;
-        if (solve<MAX_UNKNOWNS>(stage.system, n, change) && !halted && me < n) fitted[me] = prior + change;
+        auto correct = [&](auto change) {
+            if (solve<MAX_UNKNOWNS>(stage.system, n, change) && !halted && me < n)
+                fitted[me] = prior + change;
+        };
+        // GeForce and Jetson GPUs are slow at doubles, but under wide stars the taps are too alike for
+        // floats.
+        frame.state->params.reference.star_sigma <= MAX_ENCLOSED_SIGMA ? correct(0.f) : correct(0.);
     }
     if (needs_plane && !halted) write_mean(frame, stage);
 }
