@@ -153,7 +153,6 @@ impl DetectionChainSearch<'_> {
         let Some(mut filter) = KalmanFilter::through(&chain.links, self.cuts.timing) else { return false };
         let mut serial = chain.links[chain.links.len() - 1].serial;
         let mut evidence = chain.evidence();
-        // A slow object fades as it enters the template.
         let mut was_bright = chain.links.iter().any(LinkedDetection::is_bright);
         while let Some(frame) = serial.checked_add_signed(direction).and_then(|next| self.history.frame(next))
         {
@@ -171,7 +170,7 @@ impl DetectionChainSearch<'_> {
             chain.links.push(link);
             chain.gains.push((serial, gain));
             was_bright |= link.is_bright();
-            if filter.max_speed() < self.cuts.slowest_linked(was_bright) {
+            if filter.max_speed() < self.cuts.slowest_linked(filter.is_bright(), was_bright) {
                 return false;
             }
         }

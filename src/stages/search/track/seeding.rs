@@ -105,6 +105,7 @@ impl<'a> TrackletSeeder<'a> {
                 break;
             }
             let novelty = frame.novelty(first.slot);
+            let is_faint = f64::from(first.class) < BRIGHT_CLASS;
             let may_skip = first.class >= STANDOUT_CLASS && novelty == Novelty::Appeared && cuts.max_gap > 0;
             for later in self.history.frames(self.serial + 1..=self.serial + 1 + u64::from(may_skip)) {
                 let reach = cuts.speeds.fastest_faint * (later.time - frame.time + cuts.timing.error)
@@ -112,10 +113,19 @@ impl<'a> TrackletSeeder<'a> {
                 later.visit_near(first.position, reach, |slot| {
                     let second = later.peak(slot);
                     let flares = f64::from(second.class) >= BRIGHT_CLASS && second.class >= first.class;
-                    let was_tried = novelty == Novelty::Stayed
-                        && distance_squared(first.position, second.position)
-                            < (OVERLAP * frame.star_sigma).powi(2);
-                    if !was_tried && (flares || second.class.abs_diff(first.class) <= PAIR_CLASSES) {
+                    let overlaps = distance_squared(first.position, second.position)
+                        < (OVERLAP * frame.star_sigma).powi(2);
+                    // What may be standing still is tried each time that it has advanced.
+                    let has_stayed = match novelty {
+                        Novelty::Appeared => {
+                            is_faint && frame.serial > 0 && later.novelty(slot) == Novelty::Stayed
+                        }
+                        Novelty::Advanced => false,
+                        Novelty::Stayed => true,
+                    };
+                    if !(overlaps && has_stayed)
+                        && (flares || second.class.abs_diff(first.class) <= PAIR_CLASSES)
+                    {
                         let grade = PairGrade::new([first, second], frame.star_sigma);
                         trials.add(grade);
                         pairs.push(SeedPair {

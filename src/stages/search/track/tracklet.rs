@@ -21,6 +21,8 @@ const LONG_WAY: f64 = 20.0;
 const LENGTHS_PER_STEP: f64 = 50.0;
 /// A bright object is linked down to this many pixels per frame, so that one below `min_speed` is listed as such.
 const SLOWEST_BRIGHT: f64 = 0.02;
+/// The same for one that has faded, as a slow one does when it enters the template. So do stars' residuals.
+const SLOWEST_FADED: f64 = 0.1;
 /// An object that reaches this significance, and has flared by `WAKE_CONTRAST` or swollen, leaves a wake.
 const WAKE_SNR: f32 = 64.0;
 /// What is this many times fainter than its peak, and on the path of its last `WAKE_FRAMES`, is that wake.
@@ -130,12 +132,13 @@ pub struct TrackletCuts {
 
 impl TrackletCuts {
     /// The speed below which a chain is given up, in pixels per tick.
-    pub fn slowest_linked(&self, is_bright: bool) -> f64 {
-        if is_bright {
-            self.speeds.slowest.min(SLOWEST_BRIGHT / self.timing.interval)
-        } else {
-            self.speeds.slowest
-        }
+    pub fn slowest_linked(&self, is_bright: bool, was_bright: bool) -> f64 {
+        let listed = match (is_bright, was_bright) {
+            (true, _) => SLOWEST_BRIGHT,
+            (false, true) => SLOWEST_FADED,
+            (false, false) => f64::INFINITY,
+        };
+        self.speeds.slowest.min(listed / self.timing.interval)
     }
 
     /// Whether the object that left one streak could have left a later one.
