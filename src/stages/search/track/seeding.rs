@@ -105,7 +105,7 @@ impl<'a> TrackletSeeder<'a> {
                 break;
             }
             let novelty = frame.novelty(first.slot);
-            let is_faint = f64::from(first.class) < BRIGHT_CLASS;
+            let is_faint = first.class < STANDOUT_CLASS;
             let may_skip = first.class >= STANDOUT_CLASS && novelty == Novelty::Appeared && cuts.max_gap > 0;
             for later in self.history.frames(self.serial + 1..=self.serial + 1 + u64::from(may_skip)) {
                 let reach = cuts.speeds.fastest_faint * (later.time - frame.time + cuts.timing.error)
