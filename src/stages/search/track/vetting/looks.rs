@@ -1,5 +1,6 @@
 //! Judges a candidate by its appearance and its path, whatever else there is around it.
 
+use super::super::linked_detection::are_bright;
 use super::appearance::{Appearance, ImageWidth, MAX_MISFIT, StarProfile};
 use super::candidate::TrackCandidate;
 use crate::core::rejection::RejectionReason;
@@ -8,8 +9,8 @@ use crate::core::rejection::RejectionReason;
 const MAX_WIDE_MISFIT: f32 = 0.5;
 /// A narrow track needs this significance. A hot pixel that was resampled passes `detect` only now and then.
 const MIN_NARROW_SNR: f64 = 20.0;
-/// Nothing slides along a cloud's edge or a dark border for more than this many star sigmas.
-const LONGEST_STEP: f64 = 200.0;
+/// Nothing bright slides quickly along an edge or a ridge for more than this many star sigmas.
+const LONGEST_EDGE: f64 = 200.0;
 /// What subtracting a bright star leaves can pass for a streak of up to this many star sigmas.
 const GLARE_LENGTH: f64 = 25.0;
 /// A streak's cutout need show no more than this many sigma. A bright one's own glare passes for noise there.
@@ -84,13 +85,14 @@ pub fn judge_moving(
     let is_weak = candidate.track.snr < MIN_NARROW_SNR;
     reject_if(appearance.width == ImageWidth::Narrow && is_weak, RejectionReason::Defect)?;
     reject_if(appearance.is_on_star(), RejectionReason::Star)?;
-    // A codec may leave a step beside anything bright.
-    let runs_along_step =
-        candidate.travel < LONGEST_STEP * stars.sigma && appearance.runs_along_step(heading);
+    // Beside anything bright, a codec may leave a step, and the template a ridge.
+    let crosses_sky =
+        is_fast && candidate.travel >= LONGEST_EDGE * stars.sigma && are_bright(&candidate.links);
+    let runs_along_step = !crosses_sky && appearance.runs_along_step(heading);
     reject_if(appearance.is_cut_off() || runs_along_step && is_fast && is_wide, RejectionReason::Edge)?;
     let has_trail = (is_fast || is_wide && is_far) && !runs_along_step;
     let trails = Vec::from_iter(has_trail.then_some(heading).into_iter().chain(stars.trail));
-    reject_if(appearance.is_on_ridge(heading, &trails), RejectionReason::Edge)?;
+    reject_if(!crosses_sky && appearance.is_on_ridge(heading, &trails), RejectionReason::Edge)?;
     if !is_fast {
         let is_drawn_out = stars.trail.is_none() && appearance.is_drawn_out();
         reject_if(is_drawn_out || is_wide && candidate.is_erratic(), RejectionReason::Edge)?;

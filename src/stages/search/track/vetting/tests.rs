@@ -278,6 +278,13 @@ fn a_mover_is_kept_on_a_galaxys_arm_and_beside_a_dead_column() {
 }
 
 #[test]
+fn what_crosses_the_sky_is_kept_on_the_ridge_that_it_leaves() {
+    let on_its_trace = |speed| Drawing::new(mover, speed).on(|_, y| 2.0 * mover(0.0, y));
+    on_its_trace(|_| 3.0).assert_verdict(Some(Edge));
+    on_its_trace(|_| 10.0).assert_verdict(None);
+}
+
+#[test]
 fn dozens_in_formation_are_no_movers_but_trains_fleets_and_asteroids_are() {
     let formation = Drawing { life: 12, ..Drawing::new(mover, |_| 2.0).grid(25, 5) };
     formation.assert_verdict(Some(Formation));
