@@ -10,7 +10,7 @@ use clap::builder::{PossibleValuesParser, TypedValueParser};
 use tracing::warn;
 
 use super::common::{CommandOutcome, printed};
-use crate::core::files::cannot_write;
+use crate::core::files::{cannot_write, size_or_zero, write_whole};
 use crate::core::identity::ObjectKind;
 use crate::export::{Export, TrackChoice};
 use crate::formats::split_image_name;
@@ -77,21 +77,47 @@ pub fn run(args: &Args) -> Result<CommandOutcome> {
         (None, Some(file)) => ensure_replaceable(file, args.pipeline.as_deref())?,
         (None, None) => {}
     }
-    let text = match (args.format, folder) {
-        (ExportFormat::Ades, _) => export.submission("ades")?,
-        (ExportFormat::Iod, _) => export.submission("iod")?,
-        (ExportFormat::Tdm, _) => export.submission("tdm")?,
-        (ExportFormat::Ftpdetectinfo, _) => ftpdetectinfo::text(&export.meteors(false)?),
-        (ExportFormat::Ecsv, None) => one_table(&export.meteors(true)?)?,
+    let submission = |sink| export.submission(sink).map(|text| (!text.is_empty(), text));
+    let (has_tracks, text) = match (args.format, folder) {
+        (ExportFormat::Ades, _) => submission("ades")?,
+        (ExportFormat::Iod, _) => submission("iod")?,
+        (ExportFormat::Tdm, _) => submission("tdm")?,
+        (ExportFormat::Ftpdetectinfo, _) => {
+            let meteors = export.meteors(false)?;
+            (!meteors.is_empty(), ftpdetectinfo::text(&meteors))
+        }
+        (ExportFormat::Ecsv, None) => {
+            let meteors = export.meteors(true)?;
+            (!meteors.is_empty(), one_table(&meteors)?)
+        }
         (ExportFormat::Ecsv, Some(folder)) => {
             return write_each(&export.meteors(true)?, folder).map(|()| CommandOutcome::Done);
         }
     };
     match &args.output {
-        Some(file) => fs::write(file, text).with_context(|| cannot_write(file))?,
+        Some(file) => {
+            ensure!(
+                has_tracks || !holds_other_than(file, &text),
+                "there is no track to write, so {} is left as it was; it is not of this export",
+                file.display()
+            );
+            write(file, &text)?;
+        }
         None => printed(io::stdout().write_all(text.as_bytes()))?,
     }
     Ok(CommandOutcome::Done)
+}
+
+fn holds_other_than(file: &Path, text: &str) -> bool {
+    size_or_zero(file) > 0 && !fs::read(file).is_ok_and(|bytes| bytes == text.as_bytes())
+}
+
+/// An earlier file outlasts a write that fails. A pipe or a device is written to as it is.
+fn write(file: &Path, text: &str) -> Result<()> {
+    match file.canonicalize() {
+        Ok(earlier) if earlier.is_file() => write_whole(&earlier, |new| Ok(new.write_all(text.as_bytes())?)),
+        _ => fs::write(file, text).with_context(|| cannot_write(file)),
+    }
 }
 
 /// A slip in --output must cost no result, review, pipeline or frame.
@@ -125,8 +151,7 @@ fn write_each(meteors: &[Meteor], folder: &Path) -> Result<()> {
     fs::create_dir_all(folder).with_context(|| cannot_write(folder))?;
     let names = Vec::from_iter(meteors.iter().map(ecsv::file_name));
     for (meteor, name) in meteors.chunks(1).zip(&names) {
-        let file = folder.join(name);
-        fs::write(&file, ecsv::text(meteor)).with_context(|| cannot_write(&file))?;
+        write(&folder.join(name), &ecsv::text(meteor))?;
     }
     let present =
         fs::read_dir(folder)?.flatten().map(|entry| entry.file_name().to_string_lossy().into_owned());

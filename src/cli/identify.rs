@@ -3,17 +3,16 @@
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
-use tracing::warn;
+use tracing::{info, warn};
 
 use super::common::{CommandOutcome, print};
 use crate::batch;
 use crate::core::identity::TrackIdentity;
-use crate::identify::{Identifier, RevisedIdentity};
+use crate::identify::{Identifier, IdentifySettings, RevisedIdentity};
 use crate::orbits::OrbitFiles;
 use crate::pipeline::{PlanError, StationSettings};
 use crate::sinks::columns::{CsvRow, TrackRow};
 use crate::sinks::submission;
-use crate::store::stored_pipeline;
 
 /// Name a finished result's tracks from newer orbits
 #[derive(clap::Args)]
@@ -21,7 +20,7 @@ pub struct Args {
     /// The output folder of a run, a batch or a daemon
     #[arg(value_name = "DIR")]
     results: PathBuf,
-    /// A pipeline with the orbits and the site, in `[sky]` [default: the result's own]
+    /// A pipeline with the orbits and the site, in `[sky]` [default: those last used for the result]
     #[arg(long, value_name = "FILE")]
     pipeline: Option<String>,
     /// Override a setting, as in sky.satellites=active.tle; may be repeated
@@ -39,10 +38,10 @@ pub fn run(args: &Args) -> Result<CommandOutcome> {
     // Results with the same settings share one reading of the orbits.
     let mut latest: Option<(OrbitSettings, Identifier)> = None;
     for folder in &folders {
-        let stored = stored_pipeline(folder).unwrap_or_default();
-        let mut sky = station.sky(&stored)?;
+        let stored = IdentifySettings::read(folder);
+        let mut sky = station.sky(&stored.pipeline)?;
         if sky.orbit_paths() == [None; 2] {
-            let path = |key: &str| stored["sky"][key].as_str().map(PathBuf::from);
+            let path = |key: &str| stored.pipeline["sky"][key].as_str().map(PathBuf::from);
             (sky.satellites, sky.asteroids) = (path("satellites"), path("asteroids"));
         }
         let settings = ([sky.satellites.clone(), sky.asteroids.clone()], sky.time_uncertainty);
@@ -51,7 +50,7 @@ pub fn run(args: &Args) -> Result<CommandOutcome> {
             None => (settings, Identifier::new(&read_orbits(sky.orbit_paths())?, sky.time_uncertainty)),
         };
         match latest.insert(current).1.revise(folder, sky.site()) {
-            Ok(revised) => announce(folder, &revised)?,
+            Ok(revised) => stored.write(&sky).and_then(|()| announce(folder, &revised))?,
             Err(cause) if folders.len() == 1 => return Err(cause),
             Err(cause) => {
                 warn!("{} is skipped: {cause:#}", folder.display());
@@ -70,6 +69,7 @@ fn read_orbits(paths: [Option<&Path>; 2]) -> Result<OrbitFiles, PlanError> {
     if paths == [None; 2] {
         return Err(PlanError::new("[sky]", "there are no orbits; set `sky.satellites` or `sky.asteroids`"));
     }
+    paths.iter().flatten().for_each(|path| info!("reading the orbits in {}", path.display()));
     OrbitFiles::open(paths).map_err(|cause| PlanError::new("[sky]", format!("{cause:#}")))
 }
 

@@ -1,6 +1,7 @@
 //! Makes the files to submit from finished results, without a frame. The formats are those of the sinks.
 
 mod frames;
+mod labels;
 mod notices;
 mod selection;
 
@@ -16,14 +17,14 @@ use crate::batch::result_folders;
 use crate::core::frame::{SkyPosition, Track};
 use crate::core::identity::ObjectKind;
 use crate::pipeline::{PlanError, StationSettings};
-use crate::sinks::submission::{Meteor, TrackNotice, UNKNOWN_CAMERA, UNKNOWN_CATALOGUE, placeholders};
+use crate::sinks::submission::{
+    Meteor, PLACEHOLDER_TIME_UNCERTAINTY, TrackNotice, UNKNOWN_CAMERA, UNKNOWN_CATALOGUE, placeholders_of,
+};
 use crate::sky::AstrometryProvenance;
 use crate::store::{REVIEW_FILE, RunJson, StoredResult};
 
 /// That of the stars in the program.
 const EMBEDDED_CATALOGUE: &str = "Gaia3";
-/// Seconds. It stands where the clock's error is not set.
-const PLACEHOLDER_TIME_UNCERTAINTY: f64 = 1.0;
 
 /// What is to be exported.
 pub struct Export<'a> {
@@ -34,10 +35,10 @@ pub struct Export<'a> {
 }
 
 impl Export<'_> {
-    /// The file that the sink of this type would write.
+    /// The file that the sink of this type would write. It is empty if it has no track.
     pub fn submission(&self, sink: &str) -> Result<String> {
-        let (mut text, mut selector, mut notices) =
-            (String::new(), TrackSelector::new(&self.choice), ExportNotices::default());
+        let (mut parts, mut selector, mut notices) =
+            (Vec::new(), TrackSelector::new(&self.choice), ExportNotices::default());
         for result in self.results()? {
             let result = result?;
             let stored = result.run.pipeline();
@@ -49,11 +50,22 @@ impl Export<'_> {
                 time_uncertainty: sky.time_uncertainty.unwrap_or(PLACEHOLDER_TIME_UNCERTAINTY),
             };
             format.check(&provenance).map_err(|problem| PlanError::new(sink, problem))?;
+            notices.note_placeholders(placeholders_of(&*format, &provenance));
             notices.caution(format.cautions(&provenance));
-            notices.caution(placeholders(&[("sky.time_uncertainty", sky.time_uncertainty.is_none())]));
+            parts.push((format, provenance, tracks));
+        }
+        selector.ensure_all_found()?;
+        let tracks = parts.iter_mut().flat_map(|(format, _, tracks)| {
+            let format = &**format;
+            tracks.iter_mut().map(move |track| (format, track))
+        });
+        labels::make_unique(tracks.collect(), &mut notices)?;
+
+        let mut text = String::new();
+        for (format, provenance, tracks) in &parts {
             let mut has_preamble = false;
-            for ChosenTrack { label, observed } in &tracks {
-                let lines = format.lines(observed, &provenance, &mut |notice| notices.note(label, notice));
+            for ChosenTrack { label, observed } in tracks {
+                let lines = format.lines(observed, provenance, &mut |notice| notices.note(label, notice));
                 let Some(last) = observed.observations.last().filter(|_| !lines.is_empty()) else { continue };
                 if !std::mem::replace(&mut has_preamble, true) {
                     text += &format.preamble(&text, last.time);
@@ -62,7 +74,6 @@ impl Export<'_> {
                 notices.count_written(label);
             }
         }
-        selector.ensure_all_found()?;
         notices.log();
         Ok(text)
     }
@@ -94,12 +105,15 @@ impl Export<'_> {
                 }
                 let (file, camera) = (frames.first_file(&observed), sky.camera.clone());
                 let meteor = Meteor { track: observed, camera, site, file, interval };
-                notices.caution(placeholders(&[
+                let unset = [
                     ("sky.camera", meteor.camera() == UNKNOWN_CAMERA),
                     ("sky.latitude", site.is_none()),
                     ("sky.longitude", site.is_none()),
                     ("sky.height", !has_height && needs_sky),
-                ]));
+                ];
+                notices.note_placeholders(
+                    unset.into_iter().filter_map(|(name, is_unset)| is_unset.then_some(name)),
+                );
                 notices.count_written(&label);
                 meteors.push(meteor);
             }

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use tracing::{info, warn};
 
-use crate::sinks::submission::TrackNotice;
+use crate::sinks::submission::{TrackNotice, placeholder_caution};
 use crate::store::REVIEW_FILE;
 
 /// A longer list ends with a count.
@@ -23,7 +23,8 @@ pub struct ExportNotices {
     /// Each result's folder, and what is added to its tracks' numbers.
     results: Vec<(PathBuf, u64)>,
     unreviewed: Vec<usize>,
-    /// Those about the station's details.
+    placeholders: Vec<&'static str>,
+    /// The others about the station's details.
     cautions: Vec<String>,
     tracks: Vec<(TrackNotice, BTreeSet<TrackLabel>)>,
     found: usize,
@@ -38,12 +39,12 @@ impl ExportNotices {
         self.results.len() - 1
     }
 
+    pub fn note_placeholders(&mut self, options: impl IntoIterator<Item = &'static str>) {
+        add_new(&mut self.placeholders, options);
+    }
+
     pub fn caution(&mut self, cautions: impl IntoIterator<Item = String>) {
-        for caution in cautions {
-            if !self.cautions.contains(&caution) {
-                self.cautions.push(caution);
-            }
-        }
+        add_new(&mut self.cautions, cautions);
     }
 
     pub fn note(&mut self, label: &TrackLabel, notice: TrackNotice) {
@@ -89,7 +90,8 @@ impl ExportNotices {
             let folders = listed(self.unreviewed.iter().map(|&result| folder(result).to_string()));
             warn!("there is no {REVIEW_FILE} in {folders}, so tracks are written that nobody has looked at");
         }
-        self.cautions.iter().for_each(|caution| warn!("{caution}"));
+        let placeholders = placeholder_caution(self.placeholders.iter().copied());
+        placeholders.iter().chain(&self.cautions).for_each(|caution| warn!("{caution}"));
         for result in BTreeSet::from_iter(self.written.iter().map(|label| label.result)) {
             if let (folder, used @ 1..) = &self.results[result] {
                 info!("the tracks of {} are numbered from {}", folder.display(), used.saturating_add(1));
@@ -101,6 +103,14 @@ impl ExportNotices {
             self.not_kept,
             self.written.len()
         );
+    }
+}
+
+fn add_new<T: PartialEq>(list: &mut Vec<T>, items: impl IntoIterator<Item = T>) {
+    for item in items {
+        if !list.contains(&item) {
+            list.push(item);
+        }
     }
 }
 

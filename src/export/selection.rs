@@ -72,6 +72,13 @@ impl<'a> TrackSelector<'a> {
                 given_name: review.as_ref().and_then(|review| review.name(track.id)).map(str::to_owned),
                 ..ObservedTrack::of(&track, &mut |notice| notices.note(&label, notice))
             };
+            let is_named_as = |kind| designation_of(&observed, kind).is_some();
+            if kind == ObjectKind::Unknown
+                && [ObjectKind::Asteroid, ObjectKind::Satellite].map(is_named_as) == [true; 2]
+                && is_named_as(meant)
+            {
+                notices.note(&label, TrackNotice::AmbiguousNumber(meant));
+            }
             if !self.claim_name(&observed, meant) {
                 notices.note(&label, TrackNotice::Repeated);
             } else if !observed.observations.is_empty() {

@@ -10,6 +10,7 @@ mod fit;
 mod kind;
 mod passes;
 mod revision;
+mod settings;
 #[cfg(test)]
 mod tests;
 
@@ -26,6 +27,7 @@ pub use self::fields::FieldRecorder;
 use self::fit::{ObservedArc, OrbitFit};
 pub use self::kind::kind_of;
 pub use self::revision::RevisedIdentity;
+pub use self::settings::IdentifySettings;
 use crate::core::field::{FieldSpan, FieldSurvey};
 use crate::core::frame::Track;
 use crate::core::identity::ObjectKind;

@@ -9,7 +9,7 @@ use super::file::PipelineFile;
 use super::schema::SectionKind;
 use super::section::{self, PipelineSection};
 use super::settings::DaemonConfig;
-use crate::sinks::submission::UNKNOWN_CATALOGUE;
+use crate::sinks::submission::{PLACEHOLDER_TIME_UNCERTAINTY, UNKNOWN_CATALOGUE};
 use crate::{sinks, sky};
 
 /// What messages call a result's own pipeline.
@@ -35,7 +35,8 @@ impl StationSettings {
         let text = |key: &str| stored[key].as_str().map(str::to_owned);
         let is_known = |name: &String| name != UNKNOWN_CATALOGUE;
         sky.catalogue = sky.catalogue.filter(is_known).or(text("catalogue").filter(is_known));
-        sky.time_uncertainty = sky.time_uncertainty.or(stored["time_uncertainty"].as_f64());
+        let stated = [sky.time_uncertainty, stored["time_uncertainty"].as_f64()].into_iter().flatten();
+        sky.time_uncertainty = stated.min_by_key(|&seconds| seconds == PLACEHOLDER_TIME_UNCERTAINTY);
         sky.camera = sky.camera.or(text("camera"));
         if sky.latitude.is_none() && sky.longitude.is_none() {
             sky.latitude = stored["latitude"].as_f64().or(daemon.latitude);

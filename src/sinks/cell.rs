@@ -251,6 +251,11 @@ pub fn free_text(text: &str) -> Cow<'_, str> {
     if is_formula(text) { format!("'{text}").into() } else { text.into() }
 }
 
+/// The text that [`free_text`] made this cell of.
+pub fn unescaped(cell: &str) -> &str {
+    cell.strip_prefix('\'').filter(|text| is_formula(text)).unwrap_or(cell)
+}
+
 fn is_formula(text: &str) -> bool {
     text.starts_with(|first: char| "=+-@".contains(first) || first.is_whitespace())
 }

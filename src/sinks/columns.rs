@@ -21,7 +21,7 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Deserializer, Serialize};
 use serde_json::{Map, Value};
 
-use super::cell::{ColumnType, ColumnValue, IntoCells, TableCell};
+use super::cell::{self, ColumnType, ColumnValue, IntoCells, TableCell};
 use crate::core::field::{FieldSpan, MAP_LENGTH};
 use crate::core::frame::{self, FloatImage, FrameRecord, FrameStatus, SkyPosition, TrackMethod, TrackPoint};
 use crate::core::identity::{KnownObject, ObjectKind, PredictedPass};
@@ -145,7 +145,8 @@ table! {
         [star_sigma: Option<f64>] = record.conditions.and_then(|seen| seen.measured_star_sigma), Fixed(3);
         /// Why it was not searched, or what was put right in it.
         pub reason: Option<String> as owned =>
-            [reason: Option<String>] = record.origin.reason.as_deref();
+            [#[serde(default, deserialize_with = "optional_text")] reason: Option<String>] =
+            record.origin.reason.as_deref();
         [stars: Option<u32>] = record.conditions.map(|seen| seen.stars);
         [transparency: Option<f64>] = record.conditions.and_then(|seen| seen.transparency), Fixed(3);
         /// The magnitude of one unit of light at its centre, if its stars were matched to a catalogue.
@@ -214,19 +215,24 @@ table! {
         pub kind: ObjectKind => [kind: Option<ObjectKind>] = found.identity.kind;
         /// The NORAD number, or the minor planet's number or provisional designation, if just one orbit fits it.
         pub object: Option<String> as owned =>
-            [object: Option<String>] = found.identity.object.as_ref().map(|known| known.id.as_str());
+            [#[serde(default, deserialize_with = "optional_text")] object: Option<String>] =
+            found.identity.object.as_ref().map(|known| known.id.as_str());
         /// That object's name.
         pub object_name: Option<String> as owned =>
-            [object_name: Option<String>] = found.identity.object.as_ref().and_then(|known| known.name.as_deref());
+            [#[serde(default, deserialize_with = "optional_text")] object_name: Option<String>] =
+            found.identity.object.as_ref().and_then(|known| known.name.as_deref());
         /// Its distance from that orbit's prediction, in arcseconds.
         pub offset: Option<f64> => [offset: Option<f64>] = found.identity.offset, Fixed(2);
         /// The seconds by which a satellite ran behind its orbit.
         pub delay: Option<f64> => [delay: Option<f64>] = found.identity.delay, Fixed(2);
         /// A satellite's international designator, as in "1998-067A".
         pub cospar_id: Option<String> as owned =>
-            [cospar_id: Option<String>] = found.identity.object.as_ref().and_then(|known| known.cospar_id.as_deref());
+            [#[serde(default, deserialize_with = "optional_text")] cospar_id: Option<String>] =
+            found.identity.object.as_ref().and_then(|known| known.cospar_id.as_deref());
         /// The objects that it may be, as in "123 or 456", if orbits fit it but leave doubt.
-        pub candidates: Option<String> as owned => [candidates: Option<String>] = found.identity.candidates.as_deref();
+        pub candidates: Option<String> as owned =>
+            [#[serde(default, deserialize_with = "optional_text")] candidates: Option<String>] =
+            found.identity.candidates.as_deref();
     }
 }
 
@@ -240,9 +246,12 @@ table! {
         /// An asteroid or a satellite.
         pub kind: ObjectKind => [kind: ObjectKind] = pass.object.kind;
         /// As a [`Track`]'s.
-        pub object: String as str::to_owned => [object: String] = pass.object.id.as_str();
+        pub object: String as str::to_owned =>
+            [#[serde(deserialize_with = "free_text")] object: String] = pass.object.id.as_str();
         /// Likewise.
-        pub object_name: Option<String> as owned => [object_name: Option<String>] = pass.object.name.as_deref();
+        pub object_name: Option<String> as owned =>
+            [#[serde(default, deserialize_with = "optional_text")] object_name: Option<String>] =
+            pass.object.name.as_deref();
         /// When it is first and last in the field.
         pub times: [Option<SystemTime>; 2] as system_times =>
             [start_time: Option<Timestamp>, end_time: Option<Timestamp>] = pass.times;
@@ -465,6 +474,15 @@ fn positions(path: TableCell) -> Vec<[f64; 2]> {
 /// Spreadsheets save `true` in capitals.
 fn truth<'de, D: Deserializer<'de>>(cell: D) -> Result<Option<bool>, D::Error> {
     Ok(Option::<String>::deserialize(cell)?.map(|word| word.eq_ignore_ascii_case("true")))
+}
+
+/// Without the apostrophe that keeps it from being a spreadsheet's formula.
+fn free_text<'de, D: Deserializer<'de>>(cell: D) -> Result<String, D::Error> {
+    Ok(cell::unescaped(&String::deserialize(cell)?).to_owned())
+}
+
+fn optional_text<'de, D: Deserializer<'de>>(cell: D) -> Result<Option<String>, D::Error> {
+    Ok(Option::<String>::deserialize(cell)?.map(|text| cell::unescaped(&text).to_owned()))
 }
 
 fn owned(text: Option<&str>) -> Option<String> {

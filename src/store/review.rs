@@ -199,8 +199,7 @@ impl ReviewLine {
         let (track, verdict) = (whole("track", track)?, parse_verdict(verdict)?);
         let sighting = (![frame, x, y].contains(&"")).then(sighting).transpose()?;
         ensure_utf8(name)?;
-        let name = name.strip_prefix('\'').filter(|rest| cell::free_text(rest) == name).unwrap_or(name);
-        Ok((track, Self { verdict, name: name.to_owned(), sighting, ..Self::default() }))
+        Ok((track, Self { verdict, name: cell::unescaped(name).to_owned(), sighting, ..Self::default() }))
     }
 }
 

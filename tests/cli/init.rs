@@ -37,6 +37,10 @@ fn each_copy_means_the_same_as_its_original_and_shows_the_true_defaults() {
         let original = fs::read_to_string(&original).unwrap();
         let mut kept = original.lines().filter(|line| !line.contains("skysift run "));
         assert_eq!(kept.find(|line| !text.contains(line)), None, "{name}");
+        // The copy explains each option, so the original must not.
+        let is_setting = |line: &str| line.starts_with(char::is_alphabetic);
+        let mut pairs = original.lines().zip(original.lines().skip(1));
+        assert_eq!(pairs.find(|(above, line)| above.starts_with('#') && is_setting(line)), None, "{name}");
 
         let has_default = |line: &str| unset_option(line).is_some_and(|(_, default)| !default.is_empty());
         let lines = text.lines().map(|line| if has_default(line) { &line[1..] } else { line });

@@ -5,9 +5,9 @@ use jiff::Timestamp;
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
-use super::designation::MinorBodyId;
+use super::designation::{MinorBodyId, designation_of};
 use super::format::{
-    SOFTWARE, SubmissionFormat, UNKNOWN_CATALOGUE, ensure_plain, is_placeholder, placeholders, rounded_up,
+    ObjectLabel, SOFTWARE, SubmissionFormat, UNKNOWN_CATALOGUE, ensure_plain, is_placeholder, rounded_up,
 };
 use super::mpc;
 use super::observation::{Observation, ObservedTrack, TrackNotice};
@@ -25,7 +25,7 @@ const COLUMNS: &str = "permID|provID|trkSub|mode|stn|obsTime|ra|dec|rmsRA|rmsDec
     mag|rmsMag|band|photCat|logSNR|exp|uncTime|notes";
 /// The code of an observatory that is asking for one.
 const NEW_STATION: &str = "XXX";
-/// What an export writes where the schema needs a value and none is set.
+/// What `pipelines/submit.toml` has, and what an export writes where the schema needs a value and none is set.
 const PLACEHOLDER_NAME: &str = "YOUR NAME";
 const PLACEHOLDER_DESIGN: &str = "YOUR TELESCOPE";
 const PLACEHOLDER_APERTURE: f64 = 0.001;
@@ -65,6 +65,8 @@ pub enum AdesDetector {
     Cmo,
     /// A video camera.
     Vid,
+    /// A placeholder.
+    Unk,
 }
 
 impl Default for Config {
@@ -89,7 +91,7 @@ impl Config {
             Some(AdesDetector::Ccd) => "CCD",
             Some(AdesDetector::Cmo) => "CMO",
             Some(AdesDetector::Vid) => "VID",
-            None => "UNK",
+            Some(AdesDetector::Unk) | None => "UNK",
         }
     }
 
@@ -169,16 +171,19 @@ impl SubmissionFormat for Config {
         mpc::catalogue_code(&provenance.catalogue).map(drop)
     }
 
-    fn cautions(&self, provenance: &AstrometryProvenance) -> Vec<String> {
-        let catalogue = catalogue_of(provenance);
-        let mut cautions = Vec::from_iter(placeholders(&[
+    fn placeholders(&self, provenance: &AstrometryProvenance) -> Vec<(&'static str, bool)> {
+        vec![
             ("ades.station", self.station == NEW_STATION && self.comment.is_none()),
             ("ades.submitter", self.submitter.as_deref().is_none_or(is_placeholder)),
             ("ades.design", self.design.as_deref().is_none_or(is_placeholder)),
-            ("ades.aperture", self.aperture.is_none()),
-            ("ades.detector", self.detector.is_none()),
-            ("sky.catalogue", catalogue == UNKNOWN_CATALOGUE),
-        ]));
+            ("ades.aperture", self.aperture.is_none_or(|metres| metres == PLACEHOLDER_APERTURE)),
+            ("ades.detector", self.detector.is_none_or(|detector| detector == AdesDetector::Unk)),
+            ("sky.catalogue", catalogue_of(provenance) == UNKNOWN_CATALOGUE),
+        ]
+    }
+
+    fn cautions(&self, provenance: &AstrometryProvenance) -> Vec<String> {
+        let (catalogue, mut cautions) = (catalogue_of(provenance), Vec::new());
         if self.station == NEW_STATION {
             cautions
                 .push("station XXX is only for asking for a code, with the site in `ades.comment`".into());
@@ -196,6 +201,11 @@ impl SubmissionFormat for Config {
             )
         }));
         cautions
+    }
+
+    fn label(&self, track: &ObservedTrack) -> ObjectLabel {
+        designation_of(track, self.kind())
+            .map_or_else(|| ObjectLabel::Generated(tag(track)), ObjectLabel::Given)
     }
 
     /// When the details have changed, a new block starts.
@@ -227,8 +237,11 @@ impl SubmissionFormat for Config {
         let names = match id {
             Some(MinorBodyId::Permanent(id)) => format!("{id}||"),
             Some(MinorBodyId::Provisional(id)) => format!("|{id}|"),
-            Some(MinorBodyId::Temporary(id)) => format!("||{id}"),
-            None => format!("||t{:06}", track.number % 1_000_000),
+            Some(MinorBodyId::Temporary(id)) => {
+                notify(TrackNotice::TemporaryName);
+                format!("||{id}")
+            }
+            None => format!("||{}", tag(track)),
         };
         let (mode, station, clock) = (self.mode(), &self.station, rounded_up(provenance.time_uncertainty, 6));
         let line = |Observation { time, detection, sky, exposure, is_stacked, .. }: &Observation| {
@@ -251,6 +264,11 @@ impl SubmissionFormat for Config {
         };
         observations.iter().map(line).collect()
     }
+}
+
+/// That of an unknown object.
+fn tag(track: &ObservedTrack) -> String {
+    format!("t{:06}", track.number % 1_000_000)
 }
 
 fn catalogue_of(provenance: &AstrometryProvenance) -> &'static str {

@@ -12,6 +12,16 @@ use crate::sky::AstrometryProvenance;
 pub const SOFTWARE: &str = concat!("skysift ", env!("CARGO_PKG_VERSION"));
 /// The `sky.catalogue` that stands for one that is not known.
 pub const UNKNOWN_CATALOGUE: &str = "UNK";
+/// The `sky.time_uncertainty` that stands for one that is not known: a second, but not as an observer would type it.
+pub const PLACEHOLDER_TIME_UNCERTAINTY: f64 = 0.999;
+
+/// What an object is called in a file.
+pub enum ObjectLabel {
+    /// From its orbit or from the observer. Tracks that share one are of one object.
+    Given(String),
+    /// Made from its track's number.
+    Generated(String),
+}
 
 /// A format whose file grows by one track at a time, with the station's details.
 pub trait SubmissionFormat: SinkOptions {
@@ -26,8 +36,16 @@ pub trait SubmissionFormat: SinkOptions {
         Ok(())
     }
 
-    /// What its recipient would object to in the details, such as placeholders.
-    fn cautions(&self, provenance: &AstrometryProvenance) -> Vec<String>;
+    /// The options that it writes, each with whether it is still a placeholder.
+    fn placeholders(&self, provenance: &AstrometryProvenance) -> Vec<(&'static str, bool)>;
+
+    /// What else its recipient would object to in the details.
+    fn cautions(&self, _provenance: &AstrometryProvenance) -> Vec<String> {
+        Vec::new()
+    }
+
+    /// What tells a track's object from the others of the file.
+    fn label(&self, track: &ObservedTrack) -> ObjectLabel;
 
     /// What must come before the next track, which ends at `end`, in a file that holds `written`.
     fn preamble(&self, _written: &str, _end: Timestamp) -> String {
@@ -48,10 +66,19 @@ pub fn suits(found: ObjectKind, meant: ObjectKind) -> bool {
     found == meant || found == ObjectKind::Unknown
 }
 
-/// The caution for those of the options that are still placeholders, if any is.
-pub fn placeholders(options: &[(&str, bool)]) -> Option<String> {
-    let left = options.iter().filter(|(_, is_placeholder)| *is_placeholder);
-    let names = Vec::from_iter(left.map(|(name, _)| format!("`{name}`")));
+/// The options of a format that are still placeholders.
+pub fn placeholders_of(
+    format: &dyn SubmissionFormat,
+    provenance: &AstrometryProvenance,
+) -> impl Iterator<Item = &'static str> + use<> {
+    let clock = ("sky.time_uncertainty", provenance.time_uncertainty == PLACEHOLDER_TIME_UNCERTAINTY);
+    let options = format.placeholders(provenance).into_iter().chain([clock]);
+    options.filter_map(|(name, is_placeholder)| is_placeholder.then_some(name))
+}
+
+/// The caution for these placeholders, if there are any.
+pub fn placeholder_caution<'a>(options: impl IntoIterator<Item = &'a str>) -> Option<String> {
+    let names = Vec::from_iter(options.into_iter().map(|name| format!("`{name}`")));
     (!names.is_empty()).then(|| format!("placeholders remain; before you submit, set {}", names.join(", ")))
 }
 

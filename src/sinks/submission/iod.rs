@@ -6,7 +6,7 @@ use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
 use super::designation::SatelliteId;
-use super::format::{SubmissionFormat, ceiling, placeholders};
+use super::format::{ObjectLabel, SubmissionFormat, ceiling};
 use super::observation::{Observation, ObservedTrack, TrackNotice};
 use crate::core::identity::ObjectKind;
 use crate::core::photometry::Magnitude;
@@ -73,8 +73,13 @@ impl SubmissionFormat for Config {
         ObjectKind::Satellite
     }
 
-    fn cautions(&self, _: &AstrometryProvenance) -> Vec<String> {
-        Vec::from_iter(placeholders(&[("iod.station", self.station == UNKNOWN_STATION)]))
+    fn placeholders(&self, _: &AstrometryProvenance) -> Vec<(&'static str, bool)> {
+        vec![("iod.station", self.station == UNKNOWN_STATION)]
+    }
+
+    fn label(&self, track: &ObservedTrack) -> ObjectLabel {
+        let number = SatelliteId::of(track, &mut drop).number.and_then(catalogue_number);
+        number.map_or_else(|| ObjectLabel::Generated(unknown_number(track)), ObjectLabel::Given)
     }
 
     fn lines(
@@ -102,9 +107,7 @@ impl SubmissionFormat for Config {
 /// The first 15 columns: the catalogue number and the international designator.
 fn object(track: &ObservedTrack, notify: &mut dyn FnMut(TrackNotice)) -> String {
     let SatelliteId { number, launch } = SatelliteId::of(track, notify);
-    let number = number.and_then(|number| {
-        Some(format!("{}{:04}", char::from(*ALPHA_5.get(number as usize / 10_000)?), number % 10_000))
-    });
+    let number = number.and_then(catalogue_number);
     let launch = match (launch, &number, track.observations.first()) {
         (Some((year, piece)), ..) => format!("{:02} {piece}", year % 100),
         (None, None, Some(first)) => {
@@ -113,7 +116,16 @@ fn object(track: &ObservedTrack, notify: &mut dyn FnMut(TrackNotice)) -> String 
         }
         _ => String::new(),
     };
-    format!("{} {launch:9}", number.unwrap_or((FIRST_UNKNOWN + track.number % 10_000).to_string()))
+    format!("{} {launch:9}", number.unwrap_or_else(|| unknown_number(track)))
+}
+
+/// In five characters, if it fits them.
+fn catalogue_number(number: u32) -> Option<String> {
+    Some(format!("{}{:04}", char::from(*ALPHA_5.get(number as usize / 10_000)?), number % 10_000))
+}
+
+fn unknown_number(track: &ObservedTrack) -> String {
+    (FIRST_UNKNOWN + track.number % 10_000).to_string()
 }
 
 /// The magnitude and its uncertainty, in tenths.

@@ -25,7 +25,10 @@ use anyhow::{Context, Result};
 use tracing::warn;
 
 pub use self::designation::designation_of;
-pub use self::format::{SubmissionFormat, UNKNOWN_CATALOGUE, placeholders, suits};
+pub use self::format::{
+    ObjectLabel, PLACEHOLDER_TIME_UNCERTAINTY, SubmissionFormat, UNKNOWN_CATALOGUE, placeholder_caution,
+    placeholders_of, suits,
+};
 pub use self::meteor::{Meteor, UNKNOWN_CAMERA};
 pub use self::observation::{ObservedTrack, TrackNotice};
 use super::result_file::ResultFile;
@@ -77,7 +80,10 @@ impl SubmissionSink {
             }
         }
         for (format, provenance) in formats.iter().zip(spec.provenance.iter().cycle()) {
-            format.cautions(provenance).iter().for_each(|caution| warn!("{}: {caution}", format.file()));
+            let placeholders = placeholder_caution(placeholders_of(&**format, provenance));
+            for caution in placeholders.into_iter().chain(format.cautions(provenance)) {
+                warn!("{}: {caution}", format.file());
+            }
         }
         Ok(Self { formats, files, provenance: spec.provenance.clone(), warned: Vec::new() })
     }

@@ -58,6 +58,18 @@ pub enum TrackNotice {
     Repeated,
     #[error("written as unknown, since its name is no designation such as {0}")]
     UnusableName(&'static str),
+    #[error(
+        "written as a new object, with its name as a temporary tag; \
+         if it is a known one, name it by its number or designation, such as 5945 or 2024 YR4"
+    )]
+    TemporaryName,
+    #[error("its number is taken for that of a known {}, though its kind is `unknown`", .0.as_str())]
+    AmbiguousNumber(ObjectKind),
+    #[error(
+        "written under another number, since its own would give it the name of another object; \
+         to join two tracks, give both the same name"
+    )]
+    Renumbered,
     #[error("magnitudes are left out, since the format has no such band or value")]
     UnusableMagnitude,
     #[error("positions are stacked, and many such detections are false; look at each before you submit it")]

@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::designation::SatelliteId;
 use super::format::{
-    SubmissionFormat, UNKNOWN_CATALOGUE, bare_time, ensure_plain, is_placeholder, placeholders, rounded_up,
+    ObjectLabel, SubmissionFormat, UNKNOWN_CATALOGUE, bare_time, ensure_plain, is_placeholder, rounded_up,
 };
 use super::observation::{Observation, ObservedTrack, TrackNotice};
 use crate::core::identity::ObjectKind;
@@ -60,12 +60,17 @@ impl SubmissionFormat for Config {
         self.validate()
     }
 
-    fn cautions(&self, provenance: &AstrometryProvenance) -> Vec<String> {
-        Vec::from_iter(placeholders(&[
+    fn placeholders(&self, provenance: &AstrometryProvenance) -> Vec<(&'static str, bool)> {
+        vec![
             ("tdm.originator", is_placeholder(&self.originator)),
             ("tdm.station", is_placeholder(&self.station)),
             ("sky.catalogue", provenance.catalogue == UNKNOWN_CATALOGUE),
-        ]))
+        ]
+    }
+
+    fn label(&self, track: &ObservedTrack) -> ObjectLabel {
+        let id = SatelliteId::of(track, &mut drop).shortest();
+        id.map_or_else(|| ObjectLabel::Generated(format!("UNKNOWN-{}", track.number)), ObjectLabel::Given)
     }
 
     /// The message is dated by its first track and not by the clock, so that the same frames give the same file.
@@ -88,6 +93,7 @@ impl SubmissionFormat for Config {
     ) -> String {
         let observations = track.thinned(self.positions).observations;
         let id = SatelliteId::of(track, notify);
+        let (ObjectLabel::Given(object) | ObjectLabel::Generated(object)) = self.label(track);
         let designator =
             id.international_designator().map(|text| format!("International designator: {text}"));
         let comments = designator.into_iter().chain(comments(&observations, provenance));
@@ -119,7 +125,6 @@ impl SubmissionFormat for Config {
              DATA_STOP\n",
             comments = String::from_iter(comments.map(|comment| format!("COMMENT {comment}\n"))),
             station = self.station,
-            object = id.shortest().unwrap_or(format!("UNKNOWN-{}", track.number)),
             corrections = corrections.unwrap_or_default(),
             data = String::from_iter(observations.iter().map(records)),
         )

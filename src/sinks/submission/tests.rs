@@ -134,7 +134,8 @@ fn the_minor_planet_centers_objections_are_told_beforehand() {
     let cautions = |format: &ades::Config, catalogue| format.cautions(&provenance(catalogue)).join("\n");
     assert_eq!(cautions(&complete, "Gaia3"), "");
     assert!(cautions(&complete, "Tyc2").contains("Tyc2 is deprecated"));
-    assert!(cautions(&complete, "UNK").ends_with("set `sky.catalogue`"));
+    let left = |catalogue| Vec::from_iter(placeholders_of(&complete, &provenance(catalogue)));
+    assert_eq!(["Gaia3", "UNK"].map(left), [vec![], vec!["sky.catalogue"]]);
     let observed_by = ades::Config { observers: vec!["ANY NAME".into()], ..complete };
     assert!(cautions(&observed_by, "Gaia3").contains("\"ANY NAME\" as initials"));
 }

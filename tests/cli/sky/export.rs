@@ -97,7 +97,7 @@ fn each_format_has_its_own_kinds_under_their_designations() {
     }
     let chosen = export(0, night.path(), "ades", &["--kind", "satellite,asteroid", "--track", "2,3,8"]);
     assert_eq!(objects("ades", &chosen.stdout), ["t000002", "t000003"]);
-    assert_eq!(chosen.stdout.matches("|600|1.0|K\n").count(), 3);
+    assert_eq!(chosen.stdout.matches("|600|1.00|K\n").count(), 3);
     export(1, night.path(), "iod", &["--track", "9"]).assert_logged_once("no track 9");
 }
 
@@ -113,15 +113,54 @@ fn a_review_chooses_the_tracks_and_names_them() {
     doubted.assert_logged_once("track 1: written as unknown, since its name is no designation");
     assert_eq!(objects("ades", &doubted.stdout), ["t000001"]);
 
-    // What an earlier export left must not stay.
-    review(&night, "");
-    let file = night.path().join("night.psv");
-    fs::write(&file, doubted.stdout).unwrap();
-    export(0, night.path(), "ades", &["--output", file.to_str().unwrap()])
-        .assert_logged_once("no track is written");
-    assert_eq!(fs::read_to_string(file).unwrap(), "");
+    review(&night, "1,keep,Ceres\n8,keep,5945\n");
+    let warned = export(0, night.path(), "ades", &[]);
+    warned.assert_logged_once("track 1: written as a new object, with its name as a temporary tag");
+    warned.assert_logged_once("track 8: its number is taken for that of a known asteroid");
     review(&night, "1,kept,\n");
     export(1, night.path(), "ades", &[]).assert_logged_once("line 2");
+}
+
+#[test]
+fn an_export_without_a_track_fails_rather_than_replace_a_file() {
+    let (night, _) = night();
+    for format in ["ades", "iod", "tdm", "ftpdetectinfo", "ecsv"] {
+        let file = night.path().join(format!("night.{format}"));
+        let write = |status| export(status, night.path(), format, &["--output", file.to_str().unwrap()]);
+        // An empty night is no failure, however often it is exported.
+        review(&night, "");
+        write(0);
+        write(0).assert_logged_once("no track is written");
+        review(&night, "8,keep,\n");
+        write(0);
+        let written = fs::read_to_string(&file).unwrap();
+        review(&night, "8,reject,\n");
+        write(1).assert_logged_once("is left as it was");
+        assert_eq!((objects(format, &written).len(), fs::read_to_string(&file).unwrap()), (1, written));
+    }
+}
+
+#[test]
+fn an_unknown_track_gives_way_to_a_name_that_is_its_number() {
+    let (night, _) = night();
+    for (format, lines, expected) in [
+        ("ades", "2,keep,\n8,keep,t000002\n", &["t000009", "t000002"][..]),
+        ("ades", "1,keep,T000008\n2,keep,t000009\n8,keep,\n", &["T000008", "t000009", "t000010"]),
+        ("iod", "3,keep,90004\n4,keep,\n8,keep,\n", &["90004", "90009 26 560A", "90008 26 560A"]),
+    ] {
+        review(&night, lines);
+        let exit = export(0, night.path(), format, &[]);
+        assert_eq!(objects(format, &exit.stdout), expected);
+        exit.assert_logged_once("written under another number");
+    }
+
+    // IOD's numbers come round.
+    fs::remove_file(night.path().join("review.csv")).unwrap();
+    for path in ["tracks.csv", "points.csv"].map(|name| night.path().join(name)) {
+        fs::write(&path, fs::read_to_string(&path).unwrap().replace("\n8,", "\n10004,")).unwrap();
+    }
+    let written = objects("iod", &export(0, night.path(), "iod", &[]).stdout);
+    assert_eq!(written[1..], ["90004 26 560A", "90005 26 560A"]);
 }
 
 #[test]
@@ -145,23 +184,21 @@ fn no_object_has_a_single_position_or_two_at_once() {
 #[test]
 fn placeholders_are_named_and_bad_details_refused() {
     let (night, pipeline) = night();
+    let all = "set `ades.station`, `ades.submitter`, `ades.design`, `ades.aperture`, `ades.detector`, \
+        `sky.catalogue`, `sky.time_uncertainty`";
     for (format, flags, expected) in [
-        (
-            "ades",
-            &[][..],
-            "`ades.submitter`, `ades.design`, `ades.aperture`, `ades.detector`, `sky.catalogue`",
-        ),
-        (
-            "ades",
-            &["--pipeline", "pipelines/submit.toml"],
-            "set `ades.station`, `ades.submitter`, `sky.catalogue`",
-        ),
+        ("ades", &[][..], all),
+        ("ades", &["--pipeline", "pipelines/submit.toml"], all),
         ("iod", &["--set", "iod.station=1"], "set `sky.time_uncertainty`"),
         ("tdm", &["--pipeline", &pipeline, "--set", "tdm.station=YOUR-STATION"], "set `tdm.station`"),
         ("ecsv", &[], "set `sky.latitude`, `sky.longitude`, `sky.height`"),
     ] {
-        export(0, night.path(), format, flags).assert_logged_once(expected);
+        let exit = export(0, night.path(), format, flags);
+        exit.assert_logged_once(expected);
+        exit.assert_logged_once("placeholders remain");
     }
+    let stated = export(0, night.path(), "iod", &["--set", "sky.time_uncertainty=1"]);
+    assert!(stated.log.contains("set `iod.station`\n"), "{}", stated.log);
     for (setting, reason) in [
         ("sky.catalogue=Gaia", "choose from Gaia3"),
         ("ades.submitter=A|B", "`submitter` must be one line"),
@@ -225,7 +262,7 @@ fn released_results_give_what_they_hold() {
         fs::write(&path, fs::read_to_string(&path).unwrap().replace(old, new)).unwrap();
     }
     let stacked = export(0, solved.path(), "ades", &[]);
-    assert_eq!(stacked.stdout.matches("||1.0|K\n").count(), 6, "{}", stacked.stdout);
+    assert_eq!(stacked.stdout.matches("||1.00|K\n").count(), 6, "{}", stacked.stdout);
     stacked.assert_logged_once("tracks 1, 2: stacked positions lack their exposure");
 }
 

@@ -119,7 +119,13 @@ fn a_known_asteroid_is_named_and_listed_and_its_name_stays_text() {
     assert_eq!(names(results.path()), ["asteroid|619001|'=1+1,</script><b>x|", "asteroid|||"]);
     let offsets = results.table("tracks.csv").column::<String>("offset").concat();
     assert!(offsets.parse::<f64>().unwrap() < 0.5, "{offsets}");
-    assert!(!fs::read_to_string(results.path().join("report.html")).unwrap().contains("</script><b>"));
+    for _ in 0..2 {
+        let page = fs::read_to_string(results.path().join("report.html")).unwrap();
+        assert!(!page.contains("</script><b>") && !page.contains("'=1+1"));
+        assert_eq!(page.matches("\"object_name\":\"=1+1,").count(), 2);
+        identify(0, results.path(), "");
+        assert_eq!(names(results.path())[0], "asteroid|619001|'=1+1,</script><b>x|");
+    }
 
     let passes = results.table("known.csv");
     assert_eq!(passes.column::<u32>("object"), [619_001]);
@@ -224,6 +230,23 @@ fn identify_loses_no_name_and_no_note() {
     assert_eq!(names(folder), ["asteroid|||", "asteroid|||7 or 619001"]);
     assert_eq!(results.table("tracks.csv").column::<String>("note"), ["a", "b"]);
     assert_eq!(names(&folder.join("earlier-1")), before);
+}
+
+#[test]
+fn a_plain_identify_keeps_to_the_orbits_and_the_site_that_were_last_given() {
+    let known = KnownNight::satellite(TWO_MOVERS);
+    let own = known.orbits("satellites", &format!("OLD\n{}", known.orbit));
+    let flags = format!("satellites {own} --set sky.latitude=10 --set sky.longitude=-80");
+    let results = CPU.run(&flags, known.night.frames());
+    assert_eq!(names(results.path()), ["satellite|||"; 2]);
+    known.file("newer.tle", &format!("NEW\n{}", known.orbit));
+    let mut newer = skysift(&["identify", "--set", "sky.satellites=newer.tle"]);
+    Exit::expect(0, newer.arg(results.path()).args(SITE.split(' ')).current_dir(known.night.path()));
+    identify(0, results.path(), "").assert_logged_once("newer.tle");
+    assert_eq!(names(results.path()), ["satellite|70002|NEW|", "satellite|||"]);
+
+    Exit::expect(0, &mut CPU.command(&format!("{flags} --overwrite"), known.night.frames(), results.path()));
+    assert!(!identify(0, results.path(), "").log.contains("newer.tle"));
 }
 
 #[test]

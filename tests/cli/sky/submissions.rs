@@ -75,7 +75,7 @@ fn what_only_the_observer_knows_has_no_default_and_text_stays_text() {
         ("\naperture", "\n#", "requires `aperture`"),
         ("YOUR NAME", "A\\n# telescope", "`submitter` must be one line"),
         ("YOUR-STATION", "Troms\u{f8}", "`station` must be ASCII"),
-        ("\"UNK\"", "\"Gaia\"", "would reject the `sky.catalogue`"),
+        ("catalogue = \"UNK\"", "catalogue = \"Gaia\"", "would reject the `sky.catalogue`"),
         ("\"XXX\"", "\"5|0\"", "observatory code"),
         ("\"shift\"", "\"inject\"\n[[stage]]\ntype = \"shift\"", "simulated"),
         ("= 9999", "= 1\n[[sink]]\ntype = \"iod\"", "the same files"),
@@ -130,10 +130,10 @@ fn the_validators_accept_the_files() {
     station.edit(&pipeline.replace("YOUR NAME", "ANOTHER NAME"));
     station.observe(30..40);
     let details = "observers = ['B. \u{c5}', 'C']\ncomment = 'Long. 5.1 E # roof'\n";
-    station.edit(&(pipeline.replace("= 1.0", "= 0.000001") + details));
+    station.edit(&(pipeline.replace("= 0.999", "= 0.000001") + details));
     station.observe(40..40);
     let [_, tdm, psv] = texts(&station.output);
     assert_eq!(psv.matches("# observatory").count(), 2);
-    let positions = [tdm.matches("ANGLE_1").count(), psv.matches("|CMO|XXX|").count()];
+    let positions = [tdm.matches("ANGLE_1").count(), psv.matches("|UNK|XXX|").count()];
     assert_eq!(validated(&station.output), format!("tdm {}, ades {}\n", positions[0], positions[1]));
 }
