@@ -55,6 +55,9 @@ pub struct FrameOrigin {
     /// Its plate solution, in the input's own pixels, or why the one that it has can't be used.
     #[serde(skip)]
     pub wcs: Option<Result<Arc<Wcs>, String>>,
+    /// What the master dark is multiplied by for it, where one of the two runs from 0 to 1 and the other has counts.
+    #[serde(default)]
+    pub dark_scale: Option<f32>,
     /// Why it is not searched, or what was put right in it. [`Self::add_reason`] sets it.
     #[serde(default)]
     pub reason: Option<String>,

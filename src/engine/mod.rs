@@ -240,7 +240,7 @@ impl Feed for CalibrationCheck<'_> {
         let mut polled = self.feed.next(timeout)?;
         if let (FeedPoll::Frame(frame), Some(calibrate)) = (&mut polled, &self.plan.search.calibrate)
             && let Ok(image) = &frame.image
-            && let Err(cause) = calibrate.config.check_frame(&frame.origin, image.shape)
+            && let Err(cause) = calibrate.config.fit_to_frame(&mut frame.origin, image)
         {
             frame.image = Err(cause);
         }

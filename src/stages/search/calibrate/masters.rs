@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use rayon::prelude::*;
 use tracing::{info, warn};
 
+use super::scale::ValueScale;
 use super::sets::{CalibrationFile, CalibrationSets, CaptureSettings, MIN_MEDIAN_FRAMES, MasterRole};
 use crate::core::frame::Shape;
 use crate::core::statistics::{quantile, sampled};
@@ -30,6 +31,8 @@ pub struct MasterFrames {
     shape: Shape,
     /// The master dark, in input units.
     pub(super) dark: Vec<f32>,
+    /// That of the dark's files, if there are any.
+    pub(super) stored_scale: Option<ValueScale>,
     /// The master flat, with a median of 1. It is blank where a pixel is masked.
     pub(super) response: Vec<f32>,
 }
@@ -50,6 +53,14 @@ impl MasterFrames {
             .for_each(|(value, (dark, response))| *value = (*value - dark) / response);
     }
 
+    fn scaled(&self, factor: f32) -> Self {
+        info!(
+            "only one of the master dark and the frames runs from 0 to 1, so the dark is multiplied by {factor}"
+        );
+        let dark = self.dark.iter().map(|value| factor * value).collect();
+        Self { dark, response: self.response.clone(), ..*self }
+    }
+
     /// The calibrated value that the raw value `largest` exceeds on nine tenths of the sensor.
     pub fn calibrated_limit(&self, largest: f32) -> f32 {
         let pixels = sampled(self.dark.iter().zip(&self.response), MEDIAN_SAMPLES);
@@ -66,7 +77,8 @@ pub struct CalibrationLibrary {
     source: sources::Config,
     /// One for each option that is set.
     options: Vec<CalibrationSets>,
-    masters: Mutex<BTreeMap<SetChoice, Arc<MasterFrames>>>,
+    /// By their sets and the bits of the dark's factor.
+    masters: Mutex<BTreeMap<(SetChoice, u32), Arc<MasterFrames>>>,
 }
 
 impl PartialEq for CalibrationLibrary {
@@ -91,13 +103,13 @@ impl CalibrationLibrary {
     pub fn only_masters(&self) -> Result<Option<Arc<MasterFrames>>> {
         let mut chosen_among =
             [MasterRole::Dark, MasterRole::Flat].into_iter().filter_map(|role| self.sets(role));
-        chosen_among.all(|option| option.sets.len() == 1).then(|| self.masters_of([0, 0])).transpose()
+        chosen_among.all(|option| option.sets.len() == 1).then(|| self.masters_of([0, 0], 1.0)).transpose()
     }
 
-    /// The masters for a light that was taken with these `settings`.
-    pub fn masters_for(&self, settings: &CaptureSettings) -> Result<Arc<MasterFrames>> {
+    /// The masters for a light that was taken with these `settings`, with the dark multiplied by `scale`.
+    pub fn masters_for(&self, settings: &CaptureSettings, scale: f32) -> Result<Arc<MasterFrames>> {
         let choose = |role| self.sets(role).map_or(Ok(0), |option| option.choose(settings));
-        self.masters_of([choose(MasterRole::Dark)?, choose(MasterRole::Flat)?])
+        self.masters_of([choose(MasterRole::Dark)?, choose(MasterRole::Flat)?], scale)
     }
 
     /// Fails if the file `light` would itself be part of a master.
@@ -115,13 +127,15 @@ impl CalibrationLibrary {
         self.options.iter().find(|option| option.role == role)
     }
 
-    fn masters_of(&self, choice: SetChoice) -> Result<Arc<MasterFrames>> {
-        if let Some(masters) = self.masters.lock().get(&choice) {
+    fn masters_of(&self, choice: SetChoice, scale: f32) -> Result<Arc<MasterFrames>> {
+        let key = (choice, scale.to_bits());
+        if let Some(masters) = self.masters.lock().get(&key) {
             return Ok(Arc::clone(masters));
         }
         // The lock is not held meanwhile, since a thread that waits for its pool may take up another run's work.
-        let masters = Arc::new(self.combine(choice)?);
-        Ok(Arc::clone(self.masters.lock().entry(choice).or_insert(masters)))
+        let masters =
+            if scale == 1.0 { self.combine(choice)? } else { self.masters_of(choice, 1.0)?.scaled(scale) };
+        Ok(Arc::clone(self.masters.lock().entry(key).or_insert(Arc::new(masters))))
     }
 
     fn combine(&self, [dark, flat]: SetChoice) -> Result<MasterFrames> {
@@ -145,7 +159,13 @@ impl CalibrationLibrary {
             response.iter().any(|response| !response.is_nan()),
             "the mask leaves no pixel; it must be 0 where pixels are good"
         );
-        Ok(MasterFrames { shape, dark: dark.unwrap_or_else(|| vec![0.0; shape.pixels()]), response })
+        let stored_scale = dark.as_deref().map(ValueScale::of_master);
+        Ok(MasterFrames {
+            shape,
+            stored_scale,
+            dark: dark.unwrap_or_else(|| vec![0.0; shape.pixels()]),
+            response,
+        })
     }
 
     /// Twilight flats differ in their exposures, so each has the flat dark that fits it.
@@ -160,14 +180,15 @@ impl CalibrationLibrary {
             for file in &flats.sets[set].files {
                 if let Entry::Vacant(entry) = darks.entry(flat_darks.choose(&file.settings)?) {
                     let master = reader.master(flat_darks, *entry.key(), |_, _| Ok(()))?;
-                    entry.insert(master);
+                    entry.insert((ValueScale::of_master(&master), master));
                 }
             }
         }
         reader.master(flats, set, |file, flat| {
             if let Some(flat_darks) = flat_darks {
-                let dark = &darks[&flat_darks.choose(&file.settings)?];
-                flat.iter_mut().zip(dark).for_each(|(value, dark)| *value -= dark);
+                let (scale, dark) = &darks[&flat_darks.choose(&file.settings)?];
+                let factor = scale.factor_for(ValueScale::of_master(flat));
+                flat.iter_mut().zip(dark).for_each(|(value, dark)| *value -= factor * dark);
             }
             let level = median(sampled(flat.iter().copied(), MEDIAN_SAMPLES));
             ensure!(level > 0.0, "a flat's median is {level}, so it holds no light");

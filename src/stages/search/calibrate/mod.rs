@@ -1,6 +1,7 @@
 //! `calibrate`: `(frame - dark) / flat`, with masked pixels blank, then cropped and binned.
 
 mod masters;
+mod scale;
 mod sets;
 #[cfg(test)]
 mod tests;
@@ -16,10 +17,11 @@ use serde::{Deserialize, Serialize};
 
 use self::masters::CalibrationLibrary;
 pub use self::masters::MasterFrames;
+use self::scale::ValueScale;
 use self::sets::{CaptureSettings, MasterRole};
 use crate::backend::cpu;
 use crate::backend::cuda::{self, CudaArena, DevicePointer, GpuStreams, LaunchGrid, Launcher};
-use crate::core::frame::{FrameOrigin, Shape};
+use crate::core::frame::{FrameOrigin, RawImage, Shape};
 use crate::core::layout::ImageLayout;
 use crate::formats::ImageFile;
 use crate::formats::fits::filter_in;
@@ -113,13 +115,16 @@ impl Config {
     /// The masters that fit a frame's exposure and filter. `None` if the stage names no file.
     pub fn masters_for(&self, frame: &FrameOrigin) -> Result<Option<Arc<MasterFrames>>> {
         let settings = || CaptureSettings { exposure: frame.exposure, filter: filter_in(&frame.cards) };
-        self.library.as_ref().map(|library| library.masters_for(&settings())).transpose()
+        let scale = frame.dark_scale.unwrap_or(1.0);
+        self.library.as_ref().map(|library| library.masters_for(&settings(), scale)).transpose()
     }
 
-    /// Fails if no masters fit a frame of this `shape`. What [`Self::layout`] refuses is left to that.
-    pub fn check_frame(&self, frame: &FrameOrigin, shape: Shape) -> Result<()> {
-        let masters = self.masters_for(frame)?.filter(|_| self.layout(shape).is_ok());
-        masters.map_or(Ok(()), |masters| masters.ensure_shape(shape))
+    /// Sets a frame's `dark_scale`, or fails if no masters fit it. What [`Self::layout`] refuses is left to that.
+    pub fn fit_to_frame(&self, frame: &mut FrameOrigin, image: &RawImage) -> Result<()> {
+        let masters = self.masters_for(frame)?.filter(|_| self.layout(image.shape).is_ok());
+        let Some(masters) = masters else { return Ok(()) };
+        frame.dark_scale = masters.stored_scale.map(|dark| dark.factor_for(ValueScale::of_light(image)));
+        masters.ensure_shape(image.shape)
     }
 
     /// Fails if no light among these `files` has masters that fit it, or if the masters are made of lights.
@@ -137,7 +142,7 @@ impl Config {
                 continue;
             }
             library.ensure_apart_from(path)?;
-            match library.masters_for(&settings) {
+            match library.masters_for(&settings, 1.0) {
                 Ok(_) => return Ok(()),
                 Err(cause) => outcome = outcome.and(Err(cause)),
             }

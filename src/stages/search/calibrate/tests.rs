@@ -3,6 +3,7 @@ use std::fs;
 use tempfile::TempDir;
 
 use super::*;
+use crate::core::buffer::BufferPool;
 use crate::formats::fixtures::fits_image;
 
 /// A folder of files of three pixels. Each is given as its name, its type, its exposure, its filter and its
@@ -127,4 +128,52 @@ fn an_input_is_refused_if_no_light_fits_or_if_it_is_its_own_dark() {
     assert_eq!(check(&files, &["a", "b", "c"]), Ok(()));
     assert!(check(&files, &["a", "b"]).unwrap_err().contains("exposed for 9 s"));
     assert!(check(&["a - 2 - 10"], &["a"]).unwrap_err().contains("the input's own frames"));
+}
+
+/// A file of three pixels, with this `BITPIX`.
+fn image_file(folder: &TempDir, name: &str, bits: i32, pixels: [f32; 3]) -> PathBuf {
+    let sample = |value: f32| match bits {
+        8 => vec![value as u8],
+        16 => (value as i16).to_be_bytes().into(),
+        _ => value.to_be_bytes().into(),
+    };
+    let path = folder.path().join(format!("{name}.fits"));
+    fs::write(&path, fits_image(bits, &[3, 1], &[], &pixels.map(sample).concat())).unwrap();
+    path
+}
+
+#[test]
+fn a_dark_is_brought_to_the_scale_of_its_light_or_flat() {
+    let (dark, light) = ([500.0, 510.0, 9000.0], [900.0, 910.0, 9400.0]);
+    let (dark_8, light_8) = ([5.0, 6.0, 90.0], [25.0, 26.0, 110.0]);
+    let of = |full_scale: f32, counts: [f32; 3]| counts.map(|count| count / full_scale);
+    for (stored, bits, light, expected) in [
+        (dark, 16, light, dark),
+        (of(65535.0, dark), 16, light, dark),
+        (of(65535.0, dark), -32, light, dark),
+        (of(255.0, dark_8), 8, light_8, dark_8),
+        (of(65535.0, dark), -32, of(65535.0, light), of(65535.0, dark)),
+        (dark, -32, of(65535.0, light), of(65535.0, dark)),
+        (dark_8, -32, of(255.0, light_8), of(255.0, dark_8)),
+        // These are small, and in the light's own unit.
+        ([0.3, 0.4, 0.9], -32, light, [0.3, 0.4, 0.9]),
+        ([0.0, 0.0, 1.0], 8, light_8, [0.0, 0.0, 1.0]),
+    ] {
+        let (folder, source) = (tempfile::tempdir().unwrap(), sources::Config::default());
+        let [dark, flat] = [("a", -32, stored), ("b", bits, light)]
+            .map(|(name, bits, pixels)| Some(image_file(&folder, name, bits, pixels)));
+        let mut file = ImageFile::open(flat.as_deref().unwrap(), &source.options()).unwrap();
+        let image = file.next_frame(&BufferPool::on_heap()).unwrap().image.unwrap();
+        let mut config = Config { dark: dark.clone(), flat, flat_dark: dark, ..Config::default() };
+        let mut origin = FrameOrigin::default();
+        config.load(&source).and_then(|()| config.fit_to_frame(&mut origin, &image)).unwrap();
+        let masters = config.masters_for(&origin).unwrap().unwrap();
+        let is_close = |found: f32, expected: f32| (found - expected).abs() <= 1e-4 * expected;
+        assert!(
+            masters.dark.iter().zip(expected).all(|(&found, value)| is_close(found, value)),
+            "{masters:?}"
+        );
+        let response = (light[2] - expected[2]) / (light[1] - expected[1]);
+        assert!(is_close(masters.response[2], response), "{masters:?}");
+    }
 }
