@@ -1,6 +1,6 @@
 #!/usr/bin/env python3
 """Generates kernels/generated/ from the Rust declarations, and compiles kernels/NAME.cu to
-kernels/ptx/TARGET/NAME.ptx, which the binary embeds. Needs no GPU.
+kernels/ptx/TARGET/NAME.ptx, which the binary embeds. It compiles the examples' kernels too. Needs no GPU.
 
 Run it as `make ptx` or `make check-ptx`, which install the compiler first.
 """
@@ -16,6 +16,7 @@ from pathlib import Path
 from cuda_headers import DeclarationError, generate
 
 KERNELS = Path(__file__).resolve().parent.parent / "kernels"
+EXAMPLES = KERNELS.parent / "pipelines" / "examples"
 PACKAGE = "nvidia-cuda-nvrtc-cu12"
 OPTIONS = [b"-std=c++17", b"-default-device"]
 # The first runs on every GPU from Turing on. In the second, for Hopper and later, a kernel may start early.
@@ -115,6 +116,8 @@ def build(modules: Sequence[str]) -> dict[Path, str]:
                 check_waits(name, ptx)
             wanted[KERNELS / "ptx" / target / f"{module}.ptx"] = ptx
         unchecked.difference_update(own)
+    for example in EXAMPLES.glob("*.cu"):
+        wanted[example.with_suffix(".ptx")] = nvrtc.compile(example.name, example.read_text(), {}, TARGETS[0])
     if unchecked and not modules:
         raise BuildError(f"the name of the kernel {min(unchecked)} must begin with that of its .cu file")
     return wanted

@@ -11,6 +11,9 @@ cd "$(dirname "$0")/.."
 wanted=$1
 shift
 cargo_test=(cargo test --tests "$@" --)
+# `make ptx` installs NVRTC there.
+nvrtc=("$PWD"/target/venv/lib/python*/site-packages/nvidia/cuda_nvrtc/lib)
+export LD_LIBRARY_PATH=${LD_LIBRARY_PATH:+$LD_LIBRARY_PATH:}${nvrtc[0]}
 
 fail() {
     echo "error: $1" >&2
@@ -39,6 +42,7 @@ should_run() {
     "needs SKYSIFT_REAL_DATA") [[ -n ${SKYSIFT_REAL_DATA:-} ]] ;;
     "needs chromium" | "needs fitsverify" | "needs systemd-analyze") has_tool "$1" command -v "${1#needs }" ;;
     "needs mediamtx") PATH=$PATH:target/mediamtx/bin has_tool "$1" command -v mediamtx ;;
+    "needs NVRTC") has_tool "$1" test -d "${nvrtc[0]}" ;;
     "needs a mount namespace") has_tool "$1" unshare --map-root-user --mount true ;;
     "needs astrometry.net"*) has_tool "$1" has_astrometry_net ;;
     *) fail "a test is ignored for a reason that $0 does not know: '$1'" ;;

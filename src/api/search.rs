@@ -296,6 +296,7 @@ fn run_engine(
 
     let Pipeline { ref plan, device, images, .. } = *pipeline;
     let device = backend::Device::open(device)?;
+    plan.ensure_runs_on(&device)?;
     let (mut feed, frames) = ChannelFeed::new(&plan.source, device.pool());
     ready.send(FrameSender { pool: device.pool(), frames }).ok().context("the search was dropped")?;
     let engine = Engine { images, ..Engine::new(plan, &device) };

@@ -70,6 +70,11 @@ impl WorkerPool {
         Ok(Self { slots, memory, admission: Mutex::default() })
     }
 
+    /// Refuses a batch that one of the devices can't run.
+    pub fn ensure_runs(&self, batch: &Batch) -> Result<()> {
+        Ok(self.slots.iter().try_for_each(|slot| batch.pipeline.options().ensure_runs_on(&slot.device))?)
+    }
+
     /// Does what is left of the work, or as much as comes before `stop` is raised.
     pub fn run(
         &self,

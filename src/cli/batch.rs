@@ -78,6 +78,7 @@ pub fn run(args: &Args, program: Option<&Path>) -> Result<CommandOutcome> {
 
 fn process(batch: &Batch, args: &Args) -> Result<CommandOutcome> {
     let pool = WorkerPool::new(&args.devices, args.jobs.map(usize::from), args.memory)?;
+    pool.ensure_runs(batch)?;
     let work = batch.tasks(args.shard, false)?;
     let (stop, bar) = (signals::stop_flag()?, BatchProgressBar::start());
     let summary = pool.run(batch, &work, &stop, &|progress| bar.show(progress));

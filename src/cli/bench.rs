@@ -112,6 +112,7 @@ fn time_pipeline(args: &Args) -> Result<CommandOutcome> {
     let plan = Plan::load(&args.pipeline, &args.overrides)?;
     plan.layouts(size).map_err(|cause| PlanError::new("--size", format!("{cause:#}")))?;
     let device = args.device.open()?;
+    plan.ensure_runs_on(&device)?;
     let on_gpu = matches!(device, Device::Cuda(_));
     let frames = args.frames.unwrap_or(if on_gpu { 4000 } else { 200 });
     let SceneFlags { seed, crowding, movers } = args.field;

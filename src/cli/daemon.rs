@@ -9,6 +9,7 @@ use super::signals;
 use crate::core::summary::RunSummary;
 use crate::daemon::{self, DaemonOptions};
 use crate::http::ListenAddress;
+use crate::pipeline::Plan;
 
 /// Follow a folder or a stream until stopped; SIGHUP reloads the pipeline
 #[derive(clap::Args)]
@@ -32,17 +33,19 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<CommandOutcome> {
+    let (stop, reload) = (signals::stop_flag()?, signals::reload_flag()?);
+    args.device.start_threads()?;
+    let (plan, device) = (args.pipeline.load()?, args.device.open()?);
+    let checked = |plan: Plan| plan.ensure_runs_on(&device).map(|()| plan);
     let options = DaemonOptions {
-        load: &|| args.pipeline.load(),
+        load: &|| args.pipeline.load().and_then(checked),
         input: args.input.as_deref(),
         output: args.output.as_deref(),
         listen: args.listen.clone().map(|listen| listen.allowing(&args.allow_host)),
-        stop: signals::stop_flag()?,
-        reload: signals::reload_flag()?,
+        stop,
+        reload,
     };
-    args.device.start_threads()?;
-    let plan = args.pipeline.load()?;
-    if let Some(summary) = daemon::run(plan, &args.device.open()?, options)? {
+    if let Some(summary) = daemon::run(checked(plan)?, &device, options)? {
         // Being stopped is how a daemon ends.
         print(RunSummary { interrupted: false, ..summary })?;
     }

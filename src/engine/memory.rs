@@ -64,7 +64,9 @@ impl<'a> Engine<'a> {
     fn cause_to_use_cpu(&self, shape: Shape) -> Result<Option<anyhow::Error>> {
         let Device::Cuda(gpu) = self.device else { return self.ensure_fits(shape).map(|()| None) };
         match self.ensure_fits(shape).and_then(|()| self.ensure_launches_end_in_time(gpu)) {
-            Err(cause) if gpu.is_optional() => self.on_cpu().ensure_fits(shape).map(|()| Some(cause)),
+            Err(cause) if gpu.is_optional() && self.plan.ensure_runs_on(&Device::Cpu).is_ok() => {
+                self.on_cpu().ensure_fits(shape).map(|()| Some(cause))
+            }
             fits => fits.map(|()| None),
         }
     }

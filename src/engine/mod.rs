@@ -190,6 +190,7 @@ impl<'a> Engine<'a> {
         scheduler: &mut FrameScheduler,
         saved: Option<SavedSequence>,
     ) -> Result<bool> {
+        self.plan.ensure_runs_on(self.device)?;
         let mut has_used_cpu = false;
         let mut process = |engine: Self, shape, saved, scheduler: &mut FrameScheduler| {
             has_used_cpu |= engine.is_on_cpu() && !self.is_on_cpu();

@@ -301,6 +301,21 @@ mod tests {
     }
 
     #[test]
+    fn an_edited_kernel_changes_what_runs_and_batches_resume_by() {
+        let folder = tempfile::tempdir().unwrap();
+        let (file, ptx) =
+            (folder.path().join("mine.ptx"), include_str!("../../pipelines/examples/crosstalk.ptx"));
+        let flags = [format!("kernel.file={}", file.display())];
+        let [before, after] = [ptx.to_owned(), ptx.replace("sub.f32", "add.rn.f32")].map(|code| {
+            std::fs::write(&file, code).unwrap();
+            let pipeline = CheckedPipeline::load("pipelines/examples/crosstalk.toml", &flags).unwrap();
+            assert_eq!(pipeline.files_for(folder.path()), [&*file]);
+            pipeline.plan.fingerprint().unwrap()
+        });
+        assert_ne!(before, after);
+    }
+
+    #[test]
     fn an_option_that_was_added_changes_the_fingerprint_only_once_it_is_set() {
         let (mut stored, labels) = pipeline(&[]).options_and_labels().unwrap();
         stored["source"].as_object_mut().unwrap().shift_remove("rescan").unwrap();

@@ -27,6 +27,7 @@ pub use self::settings::DaemonConfig;
 use self::settings::OutputConfig;
 pub use self::starter::StarterPipeline;
 pub use self::station::StationSettings;
+use crate::backend::Device;
 use crate::core::buffer::BufferPool;
 use crate::core::frame::{MAX_PIXELS, Shape};
 use crate::core::layout::{ImageLayout, StageLayouts};
@@ -122,6 +123,15 @@ impl Plan {
         let end = self.search.shift.as_ref().map_or(self.stages.len(), |shift| shift.index);
         let mut ops = self.stages[..end].iter().filter(|stage| matches!(stage.kind(), StageKind::Op(_)));
         ops.any(|op| op.image_access() != ImageAccess::Reads && !op.injects_objects())
+    }
+
+    /// Refuses a device that one of its stages can't run on.
+    pub fn ensure_runs_on(&self, device: &Device) -> Result<(), PlanError> {
+        self.stages.iter().enumerate().try_for_each(|(index, stage)| {
+            let StageKind::Op(op) = stage.kind() else { return Ok(()) };
+            let refuse = |cause| PlanError::new(&self.name, format!("`{}`: {cause:#}", self.label(index)));
+            op.ensure_runs_on(device).map_err(refuse)
+        })
     }
 
     /// How each stage sees frames of this shape, or why one can't.

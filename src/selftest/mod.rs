@@ -111,10 +111,10 @@ mod tests {
 
     on_both_back_ends!(a_stage_after_the_search_leaves_it_alone, noise_is_the_same_on_every_pass);
 
-    /// `doctor` runs these only where there is a GPU.
+    /// `doctor` runs these only where there is a GPU, and `kernel` runs nowhere else.
     #[test]
     fn every_self_test_passes_on_the_cpu_and_can_be_timed() {
-        for test in all() {
+        for test in all().into_iter().filter(|test| test.name != "kernel") {
             let checks = (test.compare)(&Device::Cpu).unwrap();
             assert!(!checks.is_empty(), "{}", test.name);
             checks.iter().for_each(|check| assert!(check.passed(), "{check}"));

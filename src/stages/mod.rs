@@ -149,6 +149,7 @@ register_ops! {
     Matmul(matmul),
     Similar(similar, SimilarityTable),
     Paths(paths, PathTable),
+    Kernel(kernel),
 }
 
 /// A stage's options, by the way that the engine runs it.

@@ -2,6 +2,7 @@
 
 use std::any::Any;
 
+use crate::backend::Device;
 use crate::core::frame::{InjectionRecovery, Track};
 use crate::sources;
 use prelude::*;
@@ -36,6 +37,11 @@ pub trait Op: Any {
 
     /// Reads the files that its options name. `source` says how the frames are read.
     fn load(&mut self, _source: &sources::Config) -> Result<()> {
+        Ok(())
+    }
+
+    /// Refuses a device that it can't run on. No frame reaches it there.
+    fn ensure_runs_on(&self, _device: &Device) -> Result<()> {
         Ok(())
     }
 

@@ -22,6 +22,7 @@ mod file_formats;
 mod graphs;
 mod init;
 mod kept_rows;
+mod kernel;
 mod library;
 mod manual;
 mod measuring;

@@ -1,6 +1,7 @@
 //! Opens a GPU, loads the build of the kernels that suits it, and pins host memory for it.
 
 use std::collections::HashMap;
+use std::ffi::CString;
 use std::fmt;
 use std::ops::{Deref, DerefMut};
 use std::ptr::NonNull;
@@ -13,8 +14,10 @@ use cudarc::driver::sys::CUdevice_attribute::{
 };
 use cudarc::driver::{CudaContext, CudaFunction, DriverError, result, sys};
 use cudarc::nvrtc::Ptx;
+use parking_lot::Mutex;
 use tracing::{debug, warn};
 
+use super::function::UserFunction;
 use crate::core::buffer::BufferPool;
 use crate::core::memory::HostMemory;
 
@@ -33,6 +36,8 @@ pub struct Gpu {
     pub(super) context: Arc<CudaContext>,
     pub(super) target: PtxTarget,
     pub(super) kernels: Arc<HashMap<&'static str, CudaFunction>>,
+    /// By their PTX and their name.
+    pub(super) user_functions: Arc<Mutex<HashMap<[CString; 2], UserFunction>>>,
     name: String,
     /// Bytes.
     memory_cap: usize,
@@ -83,6 +88,7 @@ impl Gpu {
             context,
             target,
             kernels,
+            user_functions: Arc::default(),
             name,
             memory_cap,
             is_integrated,

@@ -8,6 +8,7 @@ use anyhow::{Context, Result};
 use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
 use cudarc::driver::{CudaFunction, CudaStream, DriverError, result, sys};
 
+use super::function::UserFunction;
 use super::gpu::{ExplainCudaError, Gpu, PtxTarget};
 use crate::core::frame::Shape;
 
@@ -169,6 +170,30 @@ impl<'a> Launcher<'a> {
             }
         };
         launched.explain().with_context(|| format!("can't launch {name}"))
+    }
+
+    /// Queues a user's function, on these columns and rows of blocks and of threads in each.
+    ///
+    /// # Safety
+    /// `arguments` must point at values for its parameters, and their pointers must stay allocated while it can run.
+    pub unsafe fn queue_user_function(
+        &self,
+        UserFunction(function): UserFunction,
+        blocks: [usize; 2],
+        threads: [usize; 2],
+        arguments: &[*const ()],
+    ) -> Result<()> {
+        self.gpu.context.bind_to_thread().explain()?;
+        // It has no wait for the kernel before it, so it overlaps with none.
+        self.may_overlap.iter().for_each(|may| may.set(false));
+        let sides = |[x, y]: [usize; 2]| anyhow::Ok((u32::try_from(x)?, u32::try_from(y)?, 1));
+        let (blocks, threads, stream) = (sides(blocks)?, sides(threads)?, self.stream.cu_stream());
+        let mut arguments = Vec::from_iter(arguments.iter().map(|argument| argument.cast_mut().cast()));
+        // SAFETY: the caller's promise.
+        let launched = unsafe { result::launch_kernel(function, blocks, threads, 0, stream, &mut arguments) };
+        launched
+            .explain()
+            .with_context(|| format!("can't launch a function in blocks of {threads:?} threads"))
     }
 
     fn resident_blocks(&self, function: &CudaFunction, threads: u32) -> Result<u32> {

@@ -1,10 +1,9 @@
 //! Device memory: typed addresses, and the arena that owns what they point to.
 
 use std::marker::PhantomData;
-use std::sync::Arc;
 
 use anyhow::{Context, Result};
-use cudarc::driver::{CudaContext, result, sys};
+use cudarc::driver::{result, sys};
 
 use super::gpu::{ExplainCudaError, Gpu};
 use crate::backend::cpu::ensure_memory;
@@ -52,7 +51,7 @@ impl<T> DevicePointer<T> {
 
 /// Owns the device memory of a pipeline.
 pub struct CudaArena {
-    context: Arc<CudaContext>,
+    gpu: Gpu,
     allocations: Vec<sys::CUdeviceptr>,
     /// The allocations that checkpoints hold, with their lengths in bytes.
     persistent: Vec<(DevicePointer<u8>, usize)>,
@@ -80,8 +79,12 @@ impl CudaArena {
     }
 
     fn new(gpu: &Gpu, counting: bool) -> Self {
-        let context = Arc::clone(&gpu.context);
-        Self { context, allocations: Vec::new(), persistent: Vec::new(), bytes: 0, counting }
+        Self { gpu: gpu.clone(), allocations: Vec::new(), persistent: Vec::new(), bytes: 0, counting }
+    }
+
+    /// The GPU that the memory is on.
+    pub fn gpu(&self) -> &Gpu {
+        &self.gpu
     }
 
     /// `length` zeros, padded so that a kernel may take the last of them in a 16-byte load or store.
@@ -90,7 +93,7 @@ impl CudaArena {
         self.bytes += bytes;
         let mut address = 0;
         if !self.counting {
-            self.context.bind_to_thread().explain()?;
+            self.gpu.context.bind_to_thread().explain()?;
             // SAFETY: the memory is cleared below, before anything can read it.
             address = unsafe { result::malloc_sync(bytes) }.explain()?;
             self.allocations.push(address);
@@ -126,7 +129,7 @@ impl CudaArena {
 impl Drop for CudaArena {
     fn drop(&mut self) {
         // After a device fault these calls fail too, and the driver frees everything at exit.
-        let _ = self.context.bind_to_thread();
+        let _ = self.gpu.context.bind_to_thread();
         for &address in &self.allocations {
             // SAFETY: each address is freed once, and the driver first waits for queued work.
             let _ = unsafe { result::free_sync(address) };

@@ -1,10 +1,14 @@
 //! The CUDA back end. The kernels are embedded as PTX, so it needs only the NVIDIA driver.
 
+mod compiler;
+mod function;
 mod gpu;
 mod launch;
 mod memory;
 mod streams;
 
+pub use compiler::compile;
+pub use function::UserFunction;
 pub use gpu::Gpu;
 pub use launch::{Kernel, LaunchGrid, Launcher, TaskCounter};
 pub use memory::{CudaArena, DevicePointer};
