@@ -123,13 +123,13 @@ fn in_a_crowded_belt_a_name_needs_a_closer_fit() {
         Vec::from_iter((0..500).map(|number| element_set(number, [0.03, 0.0, 0.72 * number as f64, 1.0027])));
     let orbit = risen_orbits(&belt).remove(0);
     let (id, own) = (orbit.object().id, &belt[orbit.object().id.parse::<usize>().unwrap()]);
-    // The second is a quarter of a degree along the belt.
+    // The orbit's error is 14 s, and the next object is 172 s along the belt.
     let verdicts = |sets: &str| {
-        [5.0, 60.0].map(|delay| verdicts(sets, "", vec![observed(&orbit, 2.0, delay, 1.0)]).remove(0))
+        [5.0, 30.0, 60.0].map(|delay| verdicts(sets, "", vec![observed(&orbit, 2.0, delay, 1.0)]).remove(0))
     };
-    assert_eq!(verdicts(own), [&*id; 2]);
-    let [close, far] = verdicts(&belt.concat());
-    assert!(close == id && far.starts_with(&format!("({id}")), "{close} and {far}");
+    assert_eq!(verdicts(own), [&*id; 3]);
+    let [close, late, far] = verdicts(&belt.concat());
+    assert!(close == id && late == id && far.starts_with(&format!("({id}")), "{close}, {late} and {far}");
 }
 
 #[test]
@@ -152,12 +152,14 @@ fn a_track_in_the_right_place_with_the_wrong_motion_has_no_name() {
 #[test]
 fn two_orbits_that_fit_are_both_given_and_neither_is_the_name() {
     let line = |number, anomaly| asteroid_line(number, "K25BL", [anomaly, 40.0, 30.0, 7.0], 0.1, 2.5);
-    let (own, twin, neighbour) = (line(1, 20.0), line(2, 20.0002), line(3, 20.008));
+    // The others are 1.5, 15 and 58 arcseconds away.
+    let (own, twin, neighbour, far) = (line(1, 20.0), line(2, 20.0002), line(3, 20.002), line(4, 20.008));
     let track = || vec![observed(&only_orbit("", &own), 200.0, 0.0, 0.3)];
     for (lines, expected) in [
         ([&own, &twin, &neighbour], "(1 or 2)"),
         ([&own, &own, &neighbour], "1"),
-        ([&neighbour, &neighbour, &neighbour], ""),
+        ([&neighbour, &neighbour, &far], "(3)"),
+        ([&far, &far, &far], ""),
     ] {
         assert_eq!(verdicts("", &lines.map(String::as_str).concat(), track()), [expected]);
     }
@@ -169,7 +171,9 @@ fn two_orbits_that_fit_are_both_given_and_neither_is_the_name() {
 fn of_two_objects_on_one_orbit_only_the_listed_one_gets_its_name() {
     let text = ReferenceOrbits::read().satellites[0].text();
     let (orbit, (files, _folder)) = (only_orbit(&text, ""), orbit_files(&text, ""));
-    let [own, ahead] = [0.5, -11.0].map(|delay| observed(&orbit, 0.2, delay, 10.0));
+    // The orbit's error is 3.3 s, so either of the first two may be its object.
+    let [own, close, ahead] = [0.5, -4.0, -11.0].map(|delay| observed(&orbit, 0.2, delay, 10.0));
+    assert_eq!(verdicts(&text, "", vec![close, own.clone()]), ["(70001)"; 2]);
     assert_eq!(verdicts(&text, "", vec![ahead.clone()]), ["70001"]);
     assert_eq!(verdicts(&text, "", vec![ahead.clone(), own.clone()]), ["", "70001"]);
     // As they close one after the other.
