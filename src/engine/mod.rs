@@ -37,6 +37,7 @@ use crate::core::frame::RawImage;
 use crate::core::layout::StageLayouts;
 use crate::core::summary::RunSummary;
 use crate::core::trace;
+use crate::orbits::Ephemeris;
 use crate::pipeline::Plan;
 use crate::sources::{Feed, FeedFrame, FeedPoll};
 use crate::store::{CheckpointTimer, RunPolicy};
@@ -191,10 +192,10 @@ impl<'a> Engine<'a> {
         saved: Option<SavedSequence>,
     ) -> Result<bool> {
         self.plan.ensure_runs_on(self.device)?;
-        let mut has_used_cpu = false;
+        let (mut has_used_cpu, mut ephemeris) = (false, Ephemeris::new(&self.plan.orbits));
         let mut process = |engine: Self, shape, saved, scheduler: &mut FrameScheduler| {
             has_used_cpu |= engine.is_on_cpu() && !self.is_on_cpu();
-            SequenceProcessor::new(&engine, &self.plan.layouts(shape)?, scheduler)?.run(saved)
+            SequenceProcessor::new(&engine, &self.plan.layouts(shape)?, scheduler, &mut ephemeris)?.run(saved)
         };
         if let Some(saved) = saved {
             // Each back end has its own layout of the history.

@@ -15,7 +15,7 @@ use crate::core::field::FieldSpan;
 use crate::core::frame::{FrameOrigin, Shape, Track};
 use crate::core::rejection::RejectedCandidate;
 use crate::core::summary::RunSummary;
-use crate::identify::IdentificationState;
+use crate::identify::{IdentificationState, TargetPredictor};
 use crate::measure::{FrameSampler, Measurer};
 use crate::sky::{Astrometry, SkyCalibrator, SolveFieldRunner};
 use crate::sources::Bookmark;
@@ -106,6 +106,8 @@ pub struct SequenceState {
     pub sampler: FrameSampler,
     #[serde(rename = "stacker")]
     pub stack_search: Option<StackSearch>,
+    #[serde(default)]
+    pub predictor: TargetPredictor,
 }
 
 impl SequenceState {
@@ -123,6 +125,7 @@ impl SequenceState {
             calibrator: SkyCalibrator::default(),
             sampler: FrameSampler::default(),
             stack_search: stack.as_ref().map(|stack| StackSearch::new(&stack.config)),
+            predictor: TargetPredictor::default(),
         }
     }
 }

@@ -112,7 +112,7 @@ impl OpenSpan {
     }
 }
 
-fn samples_of(image: &FrameGeometry, astrometry: &Astrometry) -> Option<Vec<FieldSample>> {
+pub fn samples_of(image: &FrameGeometry, astrometry: &Astrometry) -> Option<Vec<FieldSample>> {
     let size = [image.shape.width as f64, image.shape.height as f64];
     let shares: [[f64; 2]; GRID * GRID] =
         from_fn(|n| [n % GRID, n / GRID].map(|step| step as f64 / (GRID - 1) as f64));

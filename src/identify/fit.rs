@@ -16,6 +16,8 @@ use crate::core::statistics::{evenly_spaced, median};
 use crate::core::wcs::{SkyDirection, east_and_north, ra_dec};
 use crate::orbits::{Ephemeris, Observer, Orbit, Prediction, ViewCone};
 
+/// How far a clock is taken to be off, in seconds, unless the user says.
+pub const DEFAULT_CLOCK_ERROR: f64 = 0.5;
 /// The most points of a track that are compared.
 const MAX_SAMPLES: usize = 24;
 /// They count as no more than this many.

@@ -11,6 +11,7 @@ mod kind;
 mod passes;
 mod revision;
 mod settings;
+mod targets;
 #[cfg(test)]
 mod tests;
 
@@ -24,17 +25,16 @@ use serde::{Deserialize, Serialize};
 use tracing::warn;
 
 pub use self::fields::FieldRecorder;
-use self::fit::{ObservedArc, OrbitFit};
+use self::fit::{DEFAULT_CLOCK_ERROR, ObservedArc, OrbitFit};
 pub use self::kind::kind_of;
 pub use self::revision::RevisedIdentity;
 pub use self::settings::IdentifySettings;
+pub use self::targets::TargetPredictor;
 use crate::core::field::{FieldSpan, FieldSurvey};
 use crate::core::frame::Track;
 use crate::core::identity::ObjectKind;
 use crate::orbits::{Ephemeris, MAX_AGE_DAYS, Observer, Orbit, OrbitFiles};
 
-/// How far a clock is taken to be off, in seconds, unless the user says.
-const DEFAULT_CLOCK_ERROR: f64 = 0.5;
 /// A track is weighed against this many earlier ones that an orbit fits.
 const REMEMBERED_TRACKS: usize = 256;
 

@@ -26,11 +26,11 @@ const MAX_GAP_SECONDS: f64 = 600.0;
 
 /// An object in the field.
 #[derive(Clone, Copy)]
-struct PathPoint {
+pub struct PathPoint {
     /// Since the span's start.
-    seconds: f64,
-    seen: Prediction,
-    among_stars: [f64; 2],
+    pub seconds: f64,
+    pub seen: Prediction,
+    pub among_stars: [f64; 2],
 }
 
 /// The passes through some spans of one sequence, in order of time.
@@ -40,7 +40,9 @@ pub fn through(spans: &[FieldSpan], ephemeris: &mut Ephemeris) -> Vec<PredictedP
     let mut unfinished = HashMap::new();
     for span in spans {
         let mut lasting = HashMap::new();
-        for mut pass in through_span(span, ephemeris).unwrap_or_default() {
+        for mut pass in
+            follow_orbits(span, ephemeris, |orbit, path| pass_of(span, orbit, path)).unwrap_or_default()
+        {
             let (key, is_lasting) = (pass.object.key(), pass.times[1] == span.times[1]);
             let goes_on = |earlier: &usize| {
                 let gap = pass.times[0].duration_since(passes[*earlier].times[1]).as_secs_f64();
@@ -70,7 +72,12 @@ pub fn through(spans: &[FieldSpan], ephemeris: &mut Ephemeris) -> Vec<PredictedP
     passes
 }
 
-fn through_span(span: &FieldSpan, ephemeris: &mut Ephemeris) -> Option<Vec<PredictedPass>> {
+/// What `convert` makes of each stretch for which an object is in the field, unless that is far too faint.
+pub fn follow_orbits<T: Send>(
+    span: &FieldSpan,
+    ephemeris: &mut Ephemeris,
+    convert: impl Fn(&Orbit, &[PathPoint]) -> Option<T> + Sync,
+) -> Option<Vec<T>> {
     let (start, duration) = (Observer::new(span.times[0], span.site)?, span.seconds());
     let cone = ViewCone::new(
         s2c(span.ra_dec[0].to_radians(), span.ra_dec[1].to_radians()),
@@ -82,7 +89,12 @@ fn through_span(span: &FieldSpan, ephemeris: &mut Ephemeris) -> Option<Vec<Predi
     orbits.retain(|orbit| seen.insert(orbit.object().key()));
     let follow = |orbit: &Orbit| {
         let walk = FieldWalk { span, start: &start, cone: &cone, orbit };
-        Vec::from_iter(walk.paths().iter().filter_map(|path| walk.pass(path)))
+        let is_too_faint = |point: &PathPoint| {
+            let magnitudes = point.seen.magnitude.zip(span.limiting_magnitude);
+            magnitudes.is_some_and(|(own, limit)| f64::from(own) > limit + STACKED_DEPTH)
+        };
+        let paths = walk.paths().into_iter().filter(|path| !path.first().is_some_and(is_too_faint));
+        Vec::from_iter(paths.filter_map(|path| convert(orbit, &path)))
     };
     Some(orbits.par_iter().flat_map_iter(follow).collect())
 }
@@ -142,25 +154,20 @@ impl FieldWalk<'_> {
         };
         (0..EDGE_STEPS).fold((inside, outside), halve).0
     }
+}
 
-    /// `None` if the object is far too faint.
-    fn pass(&self, path: &[PathPoint]) -> Option<PredictedPass> {
-        let (first, last, span) = (path.first()?, path.last()?, self.span);
-        let magnitudes = first.seen.magnitude.zip(span.limiting_magnitude);
-        if magnitudes.is_some_and(|(own, limit)| f64::from(own) > limit + STACKED_DEPTH) {
-            return None;
-        }
-        Some(PredictedPass {
-            sequence: span.sequence,
-            object: self.orbit.object(),
-            times: [
-                add_seconds(span.times[0], first.seconds)?,
-                add_seconds(span.times[1], last.seconds - span.seconds())?,
-            ],
-            ra_dec: ra_dec(&first.seen.direction),
-            magnitude: first.seen.magnitude,
-            is_sunlit: path.iter().map(|point| point.seen.is_sunlit).max()?,
-            path: evenly_spaced(path, PATH_POINTS).map(|point| point.among_stars).collect(),
-        })
-    }
+fn pass_of(span: &FieldSpan, orbit: &Orbit, path: &[PathPoint]) -> Option<PredictedPass> {
+    let (first, last) = (path.first()?, path.last()?);
+    Some(PredictedPass {
+        sequence: span.sequence,
+        object: orbit.object(),
+        times: [
+            add_seconds(span.times[0], first.seconds)?,
+            add_seconds(span.times[1], last.seconds - span.seconds())?,
+        ],
+        ra_dec: ra_dec(&first.seen.direction),
+        magnitude: first.seen.magnitude,
+        is_sunlit: path.iter().map(|point| point.seen.is_sunlit).max()?,
+        path: evenly_spaced(path, PATH_POINTS).map(|point| point.among_stars).collect(),
+    })
 }

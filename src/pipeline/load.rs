@@ -76,7 +76,7 @@ impl CheckedPipeline {
     }
 
     /// The files, folders and globs that the plan for `folder` reads besides the frames. Orbits are left out:
-    /// newer ones change no track, and `identify` takes them up.
+    /// they change daily, which must not redo an archive, and `identify` takes them up.
     pub fn files_for(&self, folder: &Path) -> Vec<PathBuf> {
         let orbits = self.plan.sky.orbit_paths();
         let paths = self.sections.iter().flat_map(PipelineSection::files);

@@ -45,7 +45,7 @@ use crate::formats::is_named_as_fits;
 const SAME_TIME: SignedDuration = SignedDuration::from_millis(1);
 
 /// Keeps the solutions of the frames that tracks may still hold, and gives their points sky positions.
-#[derive(Default, Serialize, Deserialize)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Astrometry {
     /// Both are in frame order.
     #[serde(rename = "views")]
@@ -58,12 +58,19 @@ pub struct Astrometry {
     config: Config,
     #[serde(skip)]
     warned: Vec<AstrometryWarning>,
+    #[serde(skip)]
+    is_silent: bool,
 }
 
 impl Astrometry {
     /// Sets the options, which a checkpoint does not hold.
     pub fn with_config(self, config: &Config) -> Self {
         Self { config: config.clone(), ..self }
+    }
+
+    /// The same without warnings, for a second one that sees the same frames.
+    pub fn silenced(self) -> Self {
+        Self { is_silent: true, ..self }
     }
 
     /// Takes every record, in frame order.
@@ -271,7 +278,7 @@ impl Astrometry {
     }
 
     fn is_first(&mut self, warning: AstrometryWarning) -> bool {
-        let is_first = !self.warned.contains(&warning);
+        let is_first = !self.is_silent && !self.warned.contains(&warning);
         self.warned.extend(is_first.then_some(warning));
         is_first
     }

@@ -8,6 +8,7 @@ use crate::common::{CPU, Device, Night, Results, Score, Station, on_each_device}
 on_each_device! {
     movers_that_no_frame_shows_are_found,
     movers_that_only_a_long_window_shows_are_found_within_the_memory,
+    a_velocity_that_is_given_is_searched_at_any_speed,
     a_night_without_movers_has_no_track,
     bright_movers_are_one_track_each_and_leave_no_ghosts,
     a_night_shorter_than_a_window_is_searched,
@@ -39,6 +40,20 @@ fn movers_that_only_a_long_window_shows_are_found_within_the_memory(device: Devi
     let score = |command| Score::new(night.path(), &device.run(command, night.frames()));
     score("faint").assert_good(1);
     assert!(score("faint --set stack.memory=0").missed.len() >= 4);
+}
+
+fn a_velocity_that_is_given_is_searched_at_any_speed(device: Device) {
+    let flags = "--scene faint --size 320x320 --frames 48 --life 48 --first-mover 0 --movers 1 --speed 4..5";
+    let [bright, faint] = [20.0, 2.0].map(|snr| Night::simulate(&format!("{flags} --snr {snr}")));
+    let velocity = device.run("satellites", bright.frames()).table("tracks.csv").numbers(["vx", "vy"])[0];
+    assert_eq!(device.run("faint", faint.frames()).table("tracks.csv").len(), 0);
+    for binning in ["", "--set calibrate.bin=2"] {
+        let command = format!("faint --set stack.velocity=[{},{}] {binning}", velocity[0], velocity[1]);
+        let score = Score::new(faint.path(), &device.run(&command, faint.frames()));
+        assert!(score.missed.is_empty() && score.false_tracks == 0, "{score:?}");
+    }
+    let unsolved = device.run("faint --set stack.sky_motion=[2,90]", faint.frames());
+    unsolved.exit.assert_logged_once("`stack.sky_motion` needs the frames' times and a plate solution");
 }
 
 fn a_night_without_movers_has_no_track(device: Device) {
@@ -121,6 +136,8 @@ fn settings_that_cannot_work_are_refused() {
         ("max_speed=0", "max_speed"),
         ("max_speed=fast", "max_speed"),
         ("false_tracks=0", "false_tracks"),
+        ("sky_motion=[0,90]", "rate must be above 0"),
+        ("velocity=[1]", "velocity"),
     ] {
         let results = CPU.run_expecting(2, &format!("faint --set stack.{setting}"), night.frames());
         assert!(results.exit.log.contains(cause), "{setting}: {}", results.exit.log);

@@ -23,6 +23,7 @@ use crate::core::frame::{FrameOrigin, FrameRecord, FrameStatus, RawImage, Sample
 use crate::core::layout::{ImageLayout, StageLayouts};
 use crate::core::trace;
 use crate::core::trail::StreakPatches;
+use crate::orbits::Ephemeris;
 use crate::stages::common::Pass;
 use crate::stages::common::clock::timestamp_of;
 use crate::stages::common::image_view::ImageView;
@@ -50,6 +51,8 @@ pub struct SequenceProcessor<'a, 'feed> {
     engine: &'a Engine<'a>,
     chain: &'a SearchChain,
     scheduler: &'a mut FrameScheduler<'feed>,
+    /// The known objects that `stack` looks for.
+    ephemeris: &'a mut Ephemeris,
     /// The layout of the image that `shift` registers.
     layout: ImageLayout,
     executor: Box<dyn Executor>,
@@ -66,6 +69,7 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
         engine: &'a Engine,
         layouts: &StageLayouts,
         scheduler: &'a mut FrameScheduler<'feed>,
+        ephemeris: &'a mut Ephemeris,
     ) -> Result<Self> {
         Ok(Self {
             engine,
@@ -74,6 +78,7 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
             executor: engine.executor(layouts)?,
             records: RecordBuilder::new(scheduler.sequence, layouts),
             scheduler,
+            ephemeris,
             state: SequenceState::new(&engine.plan.search),
             is_rescaled: engine.plan.rescales_before_shift(),
             has_searched: false,
@@ -92,6 +97,7 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
         } else if !self.state.is_warmed_up {
             self.scan_for_hot_pixels()?;
         }
+        self.state.predictor.configure(&self.engine.plan.sky);
         if !self.state.is_warmed_up {
             self.warm_up()?;
         }
@@ -333,6 +339,9 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
             && let Some(stored) = record.stage_output.iter().find(|output| output.stage == stack.index)
         {
             search.add(&record.origin, pose, state.star_sigma, &stored.words)?;
+            if !self.ephemeris.is_empty() || stack.config.sky_motion.is_some() {
+                self.state.predictor.observe(&record);
+            }
         }
         let stars = self.state.reference_manager.reference_stars();
         let time = timestamp_of(&record.origin).map(|_| self.state.timebase.time_in_frames(&record.origin));
@@ -370,7 +379,11 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
         let (Some(search), Some(frames)) = (&mut self.state.stack_search, self.executor.frame_store()) else {
             return Ok(());
         };
-        let found = trace::in_span("stack", None, || search.search(&*frames, &self.layout, is_last))?;
+        let sky_motion = self.chain.stack.as_ref().and_then(|stack| stack.config.sky_motion);
+        let predict = &mut |ends| self.state.predictor.targets(ends, self.ephemeris, sky_motion);
+        let found =
+            trace::in_span("stack", None, || search.search(&*frames, &self.layout, is_last, predict))?;
+        found.iter().for_each(|found| self.state.predictor.drop_before(found.since));
         found.map_or(Ok(()), |found| self.scheduler.deliver_stacked(found))
     }
 

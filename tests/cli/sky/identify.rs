@@ -6,7 +6,7 @@ use jiff::{SignedDuration, Timestamp};
 use serde_json::Value;
 
 use super::*;
-use crate::common::{CPU, Exit, Station, copy_folder, skysift, snapshot};
+use crate::common::{CPU, Exit, Score, Station, copy_folder, skysift, snapshot};
 
 const SITE: &str = "--set sky.latitude=31.9 --set sky.longitude=-111.6 --set sky.height=2100";
 const TWO_MOVERS: &str =
@@ -294,4 +294,60 @@ fn identify_keeps_every_cell_of_the_first_releases_results() {
     assert!(
         before.lines().zip(after.lines()).all(|(before, after)| after.starts_with(&format!("{before},")))
     );
+}
+
+/// One mover, faster than `faint` searches.
+const FAST: &str =
+    "--scene faint --size 256x256 --frames 48 --life 48 --first-mover 0 --movers 1 --speed 3..4";
+
+#[test]
+fn known_asteroids_are_stacked_below_the_threshold_of_unknown_ones() {
+    let mut missed = [0; 2];
+    for seed in 1..=8 {
+        let known = KnownNight::asteroid(&format!(
+            "--scene faint --size 192x192 --frames 64 --life 64 --first-mover 0 --movers 1 --snr 0.9 --seed {seed}"
+        ));
+        for (missed, orbits) in missed.iter_mut().zip(["", &known.orbits("asteroids", &known.orbit)]) {
+            let results = CPU.run(&format!("faint {SITE} {orbits}"), known.night.frames());
+            let score = Score::new(known.night.path(), &results);
+            assert_eq!(score.false_tracks, 0);
+            *missed += score.missed.len();
+        }
+    }
+    assert!(missed[1] + 2 <= missed[0], "{missed:?}");
+}
+
+#[test]
+fn a_fast_satellite_is_stacked_along_its_orbit_or_a_motion_on_the_sky() {
+    let [bright, faint, empty] =
+        [20.0, 1.6, 0.01].map(|snr| KnownNight::satellite(&format!("{FAST} --snr {snr}")));
+    let run =
+        |known: &KnownNight, flags: &str| CPU.run(&format!("faint {SITE} {flags}"), known.night.frames());
+    let [rate, angle] = run(&bright, "").table("tracks.csv").numbers(["rate", "angle"])[0];
+    let orbits = faint.orbits("satellites", &faint.orbit);
+    for (known, flags, expected) in [
+        (&faint, "", &[][..]),
+        (&faint, &orbits, &["satellite|70002||"]),
+        (&faint, &format!("{orbits} --set calibrate.crop=[8,2,240,250]"), &["satellite|70002||"]),
+        (&faint, &format!("--set stack.sky_motion=[{rate},{angle}]"), &["satellite|||"]),
+        (&faint, &format!("--set stack.sky_motion=[{rate},{}]", angle + 180.0), &[]),
+        (&empty, &orbits, &[]),
+    ] {
+        assert_eq!(names(run(known, flags).path()), expected, "{flags}");
+    }
+}
+
+#[test]
+fn a_daemon_that_is_stopped_stacks_along_the_same_orbits() {
+    let known = KnownNight::satellite(&format!("{FAST} --snr 1.6"));
+    let (file, pipeline) =
+        (known.file("orbits", &known.orbit), include_str!("../../../pipelines/faint.toml"));
+    let station = Station::new(CPU, known.night, "");
+    station.edit(&format!(
+        "sky = {{ satellites = {file:?}, latitude = 31.9, longitude = -111.6, height = 2100 }}\n{pipeline}"
+    ));
+    station.observe(0..27);
+    station.observe(27..48);
+    station.assert_equals_run_but_for_numbers();
+    assert_eq!(names(&station.output), ["satellite|70002||"]);
 }

@@ -32,6 +32,12 @@ pub struct Config {
     /// The most tracks that noise may form in 1,000 frames, on average. The threshold follows from it.
     #[schemars(range(min = 1e-30, max = 1000.0))]
     pub false_tracks: f64,
+    /// A motion to search more deeply, at any speed: columns and rows per frame against the stars, as in [0.4, -3].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub velocity: Option<[f64; 2]>,
+    /// The same on the sky: arcseconds per minute, and degrees from north through east. Needs a plate solution.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub sky_motion: Option<[f64; 2]>,
 }
 
 impl Default for Config {
@@ -42,13 +48,18 @@ impl Default for Config {
             max_speed: Speed::Number(2.0),
             pixel_scale: None,
             false_tracks: 0.1,
+            velocity: None,
+            sky_motion: None,
         }
     }
 }
 
 impl Config {
-    /// Checks the speed and its unit.
+    /// Checks the speeds and their units.
     pub fn validate(&self) -> Result<(), String> {
+        if self.sky_motion.is_some_and(|[rate, _]| rate <= 0.0) {
+            return Err("sky_motion is [rate, angle], and its rate must be above 0".to_owned());
+        }
         if self.speed_limit()?.pixels == 0.0 { Err("max_speed must be above 0".to_owned()) } else { Ok(()) }
     }
 

@@ -3,7 +3,8 @@
 //! On the device, the stage only puts each significance image into the [`frame_store`]. Twice per window the
 //! host's [`StackSearch`] has the frames summed along every velocity, and follows the best sums through ever longer
 //! windows ([`seeds`]). It fits those near the threshold on small stamps ([`coadd`]), keeps those that noise and artefacts can't explain
-//! ([`candidate`]), and follows them from then on ([`object`]).
+//! ([`candidate`]), and follows them from then on ([`object`]). Objects whose motion is known are also sought along
+//! that alone ([`targets`]).
 
 mod candidate;
 mod coadd;
@@ -17,6 +18,7 @@ mod seed_fit;
 mod seeds;
 pub mod selftest;
 mod sweep;
+mod targets;
 mod window;
 
 use std::f64::consts::PI;
@@ -34,6 +36,7 @@ use self::frame_store::StoredFrameInfo;
 use self::object::StackedObject;
 use self::rejections::RejectionLog;
 use self::seeds::Seed;
+pub use self::targets::{StackTarget, TargetRegion};
 use self::window::{StackWindow, StoredFrame, TOO_FEW_FRAMES, split_from_end};
 use crate::core::frame::{FrameOrigin, Pose};
 use crate::core::layout::ImageLayout;
@@ -69,6 +72,9 @@ pub struct StackSearch {
     rejections: RejectionLog,
     /// The fastest that the latest search reached, in pixels per tick.
     speed: f64,
+    /// That of the fastest target so far.
+    #[serde(default)]
+    target_speed: f64,
     has_warned: bool,
 }
 
@@ -116,12 +122,15 @@ impl StackSearch {
 
     /// Searches the windows that hold the frames since the last search. The last search closes every trajectory.
     ///
+    /// `predict` gives the targets between the frames with two indices.
+    ///
     /// Gives nothing while there are too few frames. Fails if the speed is per second and the frames have no times.
     pub fn search(
         &mut self,
         frame_store: &dyn FrameStore,
         layout: &ImageLayout,
         is_last: bool,
+        predict: &mut dyn FnMut([u64; 2]) -> Vec<StackTarget>,
     ) -> Result<Option<StackResult>> {
         let timing = self.clock.estimate_cadence();
         let (sizes, fresh) = (self.config.window_sizes(layout.shape), std::mem::take(&mut self.fresh));
@@ -148,8 +157,16 @@ impl StackSearch {
             // The latest window, and before it as many as pauses make necessary to hold every new frame.
             let windows = split_from_end(exposures, searched..stored, size, interval);
             for frames in windows.into_iter().filter(|frames| frames.len() > too_few) {
-                let window =
-                    StackWindow { exposures, frames, layout, size, false_tracks, interval, wanted_speed };
+                let window = StackWindow {
+                    exposures,
+                    frames,
+                    layout,
+                    size,
+                    false_tracks,
+                    interval,
+                    wanted_speed,
+                    target_squares: None,
+                };
                 extend_known(frame_store, &window, &mut self.objects)?;
                 let seeds = if level == 0 {
                     self.speed = window.speed();
@@ -158,6 +175,14 @@ impl StackSearch {
                     seeds::from_shorter(frame_store, &window, &self.levels[level - 1].seeds)?
                 };
                 discover(frame_store, &window, &seeds, &mut self.objects, &mut self.rejections)?;
+                let targets = targets::of(&window, &self.config, predict);
+                for found in targets::seeds_of(frame_store, &window, &targets)? {
+                    let (false_tracks, target_squares) =
+                        (false_tracks / targets.len() as f64, Some(found.squares));
+                    let window = StackWindow { false_tracks, target_squares, ..window.clone() };
+                    discover(frame_store, &window, &found.seeds, &mut self.objects, &mut self.rejections)?;
+                    self.target_speed = self.target_speed.max(found.speed);
+                }
                 object::measure_points(frame_store, &window, &mut self.objects)?;
                 self.levels[level].seeds.extend(seeds.iter().map(|seed| seed.motion));
             }
@@ -190,8 +215,9 @@ impl StackSearch {
         };
         self.objects.retain_mut(|object| {
             let goes_on = !is_last && !object.is_lost(&self.exposures);
-            let trajectory =
-                object.report(interval, layout).filter(|_| object.speed() <= SPEED_MARGIN * speed);
+            let trajectory = object
+                .report(interval, layout)
+                .filter(|_| object.speed() <= SPEED_MARGIN * speed.max(self.target_speed));
             if goes_on && object.path_length() < MAX_PATH_FRAMES {
                 stacked.open.extend(trajectory);
             } else {
@@ -231,6 +257,9 @@ fn discover(
         frames: frames.clone(),
         is_continuation: false,
     }));
+    if seeds.is_empty() {
+        return Ok(());
+    }
     let is_new = |objects: &[StackedObject], candidate: &StackCandidate| {
         let others = Vec::from_iter(objects.iter().filter(|object| !object.is_part_of(candidate, window)));
         let is_explained =

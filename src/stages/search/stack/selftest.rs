@@ -53,6 +53,7 @@ impl TestWindow {
         let exposures: &[StoredFrame] = &Vec::from_iter((0..).zip(times).map(exposure));
         let (size, layout) = (times.len(), &ImageLayout::whole(self.stage.layout.shape()));
         plan(&StackWindow {
+            target_squares: None,
             exposures,
             frames: 0..size,
             layout,

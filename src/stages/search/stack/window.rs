@@ -12,7 +12,7 @@ use super::frame_store::{
     BLOCK_STEP, FRACTION_BITS, STACK_TILE_HEIGHT, STACK_TILE_WIDTH, VelocitySearch, VelocitySearchFrame,
     tiles,
 };
-use super::seed_fit::{SeedFrame, SeedPath, SeedWindow};
+use super::seed_fit::{FIT_SIDE, FIT_STEP, STEP_COUNT, SeedFrame, SeedPath, SeedWindow};
 use crate::core::frame::{FrameOrigin, Pose};
 use crate::core::layout::ImageLayout;
 use crate::core::statistics::median;
@@ -95,6 +95,7 @@ fn last_turn(frames: &[StoredFrame]) -> usize {
 }
 
 /// The frames that are searched together.
+#[derive(Clone)]
 pub struct StackWindow<'a> {
     /// All stored frames, the oldest first.
     pub exposures: &'a [StoredFrame],
@@ -109,6 +110,8 @@ pub struct StackWindow<'a> {
     pub interval: f64,
     /// The fastest speed that is asked for, in pixels per tick.
     pub wanted_speed: f64,
+    /// How many squares of positions are tried, if only one target's motion is.
+    pub target_squares: Option<usize>,
 }
 
 impl StackWindow<'_> {
@@ -165,8 +168,11 @@ impl StackWindow<'_> {
     pub fn threshold(&self, frames: Range<usize>) -> f64 {
         let duration = self.exposures[frames.end - 1].time - self.exposures[frames.start].time;
         let roughness = 0.5 / self.star_sigma().powi(2);
-        let positions = self.layout.shape.pixels() as f64 * roughness;
-        let velocities = PI * (self.speed() * duration).powi(2) / 12.0 * roughness;
+        let (pixels, travels) = match self.target_squares {
+            Some(squares) => (squares * FIT_SIDE.pow(2), (STEP_COUNT as f64 * FIT_STEP).powi(2)),
+            None => (self.layout.shape.pixels(), PI * (self.speed() * duration).powi(2)),
+        };
+        let (positions, velocities) = (pixels as f64 * roughness, travels / 12.0 * roughness);
         let odds = SPAN_TRIALS * positions * velocities.max(1.0) * TAU.powf(-2.5) / self.false_tracks;
         let refine = |u: f64, _| (2.0 * (odds * (u.powi(3) - 3.0 * u)).ln()).sqrt().max(MIN_THRESHOLD);
         (0..8).fold(MIN_THRESHOLD, refine)
