@@ -111,11 +111,14 @@ DEVICE float median_of(const float (&values)[N]) {
     return median;
 }
 
-DEVICE float median_level_around(const CudaMesh& mesh, int column, int row) {
+// On a slope, only neighbours to both sides give a cell's `own` level.
+DEVICE float median_level_around(const CudaMesh& mesh, float own, int column, int row) {
+    int dx = isnan(own) || (0 < column && column + 1 < mesh.across.cells),
+        dy = isnan(own) || (0 < row && row + 1 < mesh.down.cells);
     float levels[9];
     for (int n = 0; n < 9; n++) {
-        int i = clamp(column + n % 3 - 1, 0, mesh.across.cells - 1),
-            j = clamp(row + n / 3 - 1, 0, mesh.down.cells - 1);
+        int i = clamp(column + dx * (n % 3 - 1), 0, mesh.across.cells - 1),
+            j = clamp(row + dy * (n / 3 - 1), 0, mesh.down.cells - 1);
         levels[n] = mesh.measured[j * mesh.across.cells + i].level;
     }
     return median_of(levels);
@@ -167,7 +170,8 @@ struct MeshFinisher {
         if (float least = (is_banded ? BANDED_OBJECT_LEVEL : OBJECT_LEVEL) * typical.noise;
             kind == MeshKind::Residual && fabsf(cell.level - typical.level) > least)
             cell = without_object(mesh.measured, mesh.across.cells, mesh.down.cells, column, row, least);
-        if (kind == MeshKind::Sky || isnan(cell.level)) cell.level = median_level_around(mesh, column, row);
+        if (kind == MeshKind::Sky || isnan(cell.level))
+            cell.level = median_level_around(mesh, cell.level, column, row);
         return {isnan(cell.level) ? typical.level : cell.level,
                 isnan(cell.noise) ? typical.noise : cell.noise};
     }

@@ -246,8 +246,11 @@ impl CpuMesh {
                 _ => measured(column, row),
             };
             if kind == MeshKind::Sky || level.is_nan() {
+                // On a slope, only neighbours to both sides give a cell's own level.
+                let [dx, dy] = [(column, across), (row, down)]
+                    .map(|(cell, cells)| i32::from(level.is_nan() || (0 < cell && cell + 1 < cells)));
                 level = median_of::<9>(from_fn(|n| {
-                    measured(column + n as i32 % 3 - 1, row + n as i32 / 3 - 1).level
+                    measured(column + dx * (n as i32 % 3 - 1), row + dy * (n as i32 / 3 - 1)).level
                 }));
             }
             let known = |value: f32, otherwise| if value.is_nan() { otherwise } else { value };
