@@ -34,7 +34,7 @@ static_assert(OFFSET_OF(WhitenCounters, remeasured) == 52);
 
 struct WhitenKernelArgs {
     TemplateModel* model;
-    int* slots;
+    u16* slots;
     int* sum;
     u8* count;
     u8* masked_frames;

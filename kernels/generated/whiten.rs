@@ -24,7 +24,7 @@ const _: () = {
     assert!(std::mem::offset_of!(WhitenKernelArgs, model) == 0, "WhitenKernelArgs has changed; run `make ptx`");
     let _: fn(WhitenKernelArgs) -> DevicePointer<TemplateModel> = |value| value.model;
     assert!(std::mem::offset_of!(WhitenKernelArgs, slots) == 8, "WhitenKernelArgs has changed; run `make ptx`");
-    let _: fn(WhitenKernelArgs) -> DevicePointer<i32> = |value| value.slots;
+    let _: fn(WhitenKernelArgs) -> DevicePointer<u16> = |value| value.slots;
     assert!(std::mem::offset_of!(WhitenKernelArgs, sum) == 16, "WhitenKernelArgs has changed; run `make ptx`");
     let _: fn(WhitenKernelArgs) -> DevicePointer<i32> = |value| value.sum;
     assert!(std::mem::offset_of!(WhitenKernelArgs, count) == 24, "WhitenKernelArgs has changed; run `make ptx`");

@@ -4,4 +4,7 @@
 
 namespace {
 constexpr float MAX_QUANTA = 16777216.0f;
+constexpr u32 STORED_BIAS = 1056964608;
+constexpr u32 DROPPED_BITS = 13;
+constexpr float PADDING_SIGMAS = 6.0f;
 }

@@ -2,4 +2,7 @@
 #[allow(clippy::all)]
 const _: () = {
     assert!(MAX_QUANTA == 16777216.0, "MAX_QUANTA has changed; run `make ptx`");
+    assert!(STORED_BIAS == 1056964608, "STORED_BIAS has changed; run `make ptx`");
+    assert!(DROPPED_BITS == 13, "DROPPED_BITS has changed; run `make ptx`");
+    assert!(PADDING_SIGMAS == 6.0, "PADDING_SIGMAS has changed; run `make ptx`");
 };

@@ -32,10 +32,17 @@ struct HistoryMap {
     DEVICE static int wrapped(u32 place, u32 length) { return min(place, place - length); }
 };
 
-// Rounds to fixed point. Only a blank gives 0.
-DEVICE int quantise(float quanta) {
-    int rounded = __float2int_rn(clamp(quanta, -MAX_QUANTA, MAX_QUANTA));
-    return isnan(quanta) ? 0 : rounded == 0 ? 1 : rounded;
+// Rounds to what a slot stores. Only a blank gives 0.
+DEVICE u32 quantise(float quanta) {
+    u32 bits = __float_as_uint(rintf(clamp(fabsf(quanta), 1.0f, MAX_QUANTA)));
+    u32 magnitude = (bits - STORED_BIAS + (1 << (DROPPED_BITS - 1))) >> DROPPED_BITS;
+    return isnan(quanta) ? 0 : magnitude | __float_as_uint(quanta) >> 31 << 15;
+}
+
+// What a slot's value stands for; 0 for a blank.
+DEVICE int quanta_of(u32 stored) {
+    u32 bits = (((stored & 0x7fff) << DROPPED_BITS) + STORED_BIAS) | stored >> 15 << 31;
+    return __float2int_rz(__uint_as_float(bits));
 }
 
 // The star coordinates of the history's first column or row, before and with this frame.
@@ -65,9 +72,10 @@ DEVICE void clear_new_cells(const WhitenKernelArgs& stage, const HistoryWindow& 
         stage.sum[cell] = stage.count[cell] = stage.masked_frames[cell] = 0;
     };
     if (emptied_slot >= 0) {
-        int* stored = stage.slots + emptied_slot * cells;
+        u16* stored = stage.slots + emptied_slot * cells;
         for (u32 cell = global_thread(); cell < cells; cell += threads) {
-            stage.sum[cell] -= stored[cell], stage.count[cell] -= stored[cell] != 0, stored[cell] = 0;
+            stage.sum[cell] -= quanta_of(stored[cell]), stage.count[cell] -= stored[cell] != 0;
+            stored[cell] = 0;
             if (across.enters(cell % width) || down.enters(cell / width)) clear(cell);
         }
         return;

@@ -10,6 +10,11 @@ DEVICE BlockRegion in_frame(BlockRegion region, const HistoryMap& history) {
     return region;
 }
 
+// A pixel less the sky's `level` there, or a blank if it is padding.
+DEVICE float above_sky(const CudaFrame& frame, float pixel, float level) {
+    return (pixel <= 0) & (level > PADDING_SIGMAS * frame.state->noise) ? blank() : pixel - level;
+}
+
 // Gives a thread's pixels less their sky. Hot pixels are interpolated, and those beyond the frame are blank.
 DEVICE void subtract_sky(const CudaFrame& frame, const WhitenKernelArgs& stage, const BlockRegion& region,
                          float (&values)[OWN_ROWS]) {
@@ -23,21 +28,23 @@ DEVICE void subtract_sky(const CudaFrame& frame, const WhitenKernelArgs& stage, 
         float estimate = image_view(frame, stage.input).estimate(region.x, region.y + lowest_bit(blanks));
         for (int j = 0; j < OWN_ROWS; j++) values[j] = j == lowest_bit(blanks) ? estimate : values[j];
     }
-    for (int j = 0; j < OWN_ROWS; j++) values[j] = j < seen ? values[j] - sky.at(j).level : blank();
+    for (int j = 0; j < OWN_ROWS; j++)
+        values[j] = j < seen ? above_sky(frame, values[j], sky.at(j).level) : blank();
 }
 
 // Replaces the `old` value of a slot's cell. A slot is not needed again for many frames, so it need not
 // stay in the cache. No other thread has this cell: the sum is atomic only so as not to wait for it.
-DEVICE void store(const WhitenKernelArgs& stage, int* slot, u32 cell, int old, float quanta) {
-    int value = quantise(quanta);
-    __stcs(slot + cell, value);
-    asm volatile("red.global.add.s32 [%0], %1;" ::"l"(stage.sum + cell), "r"(value - old) : "memory");
+DEVICE void store(const WhitenKernelArgs& stage, u16* slot, u32 cell, u32 old, float quanta) {
+    u32 value = quantise(quanta);
+    int change = quanta_of(value) - quanta_of(old);
+    __stcs(slot + cell, u16(value));
+    asm volatile("red.global.add.s32 [%0], %1;" ::"l"(stage.sum + cell), "r"(change) : "memory");
     if ((value != 0) != (old != 0)) stage.count[cell] += value != 0 ? 1 : -1;
 }
 
 // The whole grid calls it, whatever its size. Fills a slot with `scale` times the template's plane,
 // resampled.
-DEVICE void store_resampled(const CudaFrame& frame, const WhitenKernelArgs& stage, int* slot,
+DEVICE void store_resampled(const CudaFrame& frame, const WhitenKernelArgs& stage, u16* slot,
                             WarpDirection direction, float scale, float2 offset = {}) {
     HistoryMap history(frame, stage);
     for_each_region(history.width, history.height, [&](const BlockRegion& region) {
@@ -54,7 +61,7 @@ DEVICE void store_resampled(const CudaFrame& frame, const WhitenKernelArgs& stag
 // Where the current frame is stored, and the factor from input units to quanta.
 struct SlotWriter {
     HistoryMap history;
-    int* slot;
+    u16* slot;
     float scale;
 
     DEVICE SlotWriter(const CudaFrame& frame, const WhitenKernelArgs& stage)
@@ -63,7 +70,7 @@ struct SlotWriter {
           scale(1 / frame.state->params.reference.quantum) {}
 };
 
-// One block per region of the history. Reads 12 bytes per cell and writes 8. It ignores the mask, so that it
+// One block per region of the history. Reads 10 bytes per cell and writes 6. It ignores the mask, so that it
 // can run beside the later stages; `whiten_remove_sources` follows them. A distorted frame waits for that in
 // the template's plane.
 KERNEL __launch_bounds__(THREADS, 4) whiten_add_frame(CudaFrame frame, WhitenKernelArgs stage) {
@@ -102,7 +109,7 @@ KERNEL whiten_copy_slot(CudaFrame frame, WhitenKernelArgs stage) {
     HistoryMap history(frame, stage);
     for (int y = tile.y; y < min(tile.y + STRIP, frame.height) && tile.x < frame.width; y++) {
         int stored = stage.slots[stage.rebased_slot * history.cells() + history.cell(tile.x, y)];
-        stage.template_image[y * frame.width + tile.x] = stored == 0 ? blank() : stored;
+        stage.template_image[y * frame.width + tile.x] = stored == 0 ? blank() : quanta_of(stored);
     }
 }
 
@@ -170,7 +177,7 @@ DEVICE void remove_source(const CudaFrame& frame, const WhitenKernelArgs& stage,
     stage.masked_frames[cell] = frames;
     if (frames > stage.hold || isnan(excess)) return;
     // Where the difference is known, so is the input.
-    float value = input - level;
+    float value = above_sky(frame, input, level);
     value -= frame.state->params.warm_up >= 0 ? fmaxf(fminf(excess, value), 0) : excess;
     if (has_distortion(frame)) {
         stage.template_image[pixel] = value;

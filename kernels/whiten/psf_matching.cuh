@@ -157,7 +157,7 @@ KERNEL whiten_stamp_sums(const __grid_constant__ CudaFrame frame,
             for (int slot = 0; slot < n; slot++) {
                 auto read = [&](int u, int v) {
                     int stored = stage.slots[slot * history.cells() + history.cell(u, v)];
-                    return stored == 0 ? blank() : stored;
+                    return stored == 0 ? blank() : quanta_of(stored);
                 };
                 float stored = has_distortion(frame)
                                    ? sample(frame, read, source_of(frame, WarpDirection::Distort, x, y))

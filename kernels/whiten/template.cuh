@@ -24,7 +24,7 @@ struct CellTotal {
                                       int cell) const {
         CellTotal rest = *this;
         for (int slot : stage.model->left_out) {
-            int value = slot >= 0 ? stage.slots[slot * history.cells() + cell] : 0;
+            int value = slot >= 0 ? quanta_of(stage.slots[slot * history.cells() + cell]) : 0;
             rest.sum -= value, rest.count -= value != 0;
         }
         return rest;
@@ -94,7 +94,7 @@ KERNEL whiten_weighted_sum(CudaFrame frame, WhitenKernelArgs stage) {
         float mean = CellTotal::load(stage, cell).without_left_out(stage, history, cell).mean(), sum = 0;
 #pragma unroll 8
         for (int slot = 0; slot < stage.history_length; slot++) {
-            int value = stage.slots[slot * history.cells() + cell];
+            int value = quanta_of(stage.slots[slot * history.cells() + cell]);
             if (uses_slot(*stage.model, slot))
                 sum += stage.model->weights[slot] * (value == 0 ? mean : value);
         }
@@ -138,7 +138,7 @@ KERNEL whiten_median(CudaFrame frame, WhitenKernelArgs stage) {
         for_each_in_square<SIDE>([&](int i, int j) {
             int x = clamp(tile.left + i - KERNEL_RADIUS, 0, frame.width - 1),
                 y = clamp(tile.top + j - KERNEL_RADIUS, 0, frame.height - 1);
-            stored[j][i] = stage.slots[slot * history.cells() + history.cell(x, y)];
+            stored[j][i] = quanta_of(stage.slots[slot * history.cells() + history.cell(x, y)]);
         });
         __syncthreads();
         float rows[STRIP + 2 * KERNEL_RADIUS] = {};

@@ -3,6 +3,8 @@
 //! Each frame has a slot, which is a torus a little larger than the frame. A star keeps its place on it, its
 //! cell, however far the field drifts. Values are whole numbers of a fixed-point unit, the quantum, with 0
 //! for blank. So the running sum stays exact, and the mean costs the same for any length of history.
+//!
+//! A slot keeps 11 significant bits of each, as a 16-bit float does. Photon noise is ten times that rounding or more.
 
 use std::ops::Range;
 
@@ -20,6 +22,12 @@ use crate::stages::common::workspace::CpuFrame;
 
 /// The largest stored value, in quanta. The sum of the longest history fits an `i32`.
 const MAX_QUANTA: f32 = 16777216.0;
+/// A stored value has the sign of an `f32`, and its other bits less this bias and without so many of the lowest.
+const STORED_BIAS: u32 = 126 << 23;
+const DROPPED_BITS: u32 = 13;
+/// Under a sky this many sigma above zero, a pixel without light is padding, as around frames that another program has
+/// aligned. It is not stored, since its hole in the template would pass for an object.
+const PADDING_SIGMAS: f32 = 6.0;
 
 /// The shape of the history's planes for frames of this shape.
 pub fn history_shape(frame: Shape) -> Shape {
@@ -31,8 +39,8 @@ pub struct HistoryBuffer {
     /// The size of a frame. The planes are larger.
     pub frame: Shape,
     shape: Shape,
-    /// One plane per frame, in quanta.
-    pub slots: Vec<Vec<i32>>,
+    /// One plane per frame, which [`quanta_of`] reads.
+    pub slots: Vec<Vec<u16>>,
     /// Their sum.
     pub sum: Vec<i32>,
     /// How many of them are not blank.
@@ -60,9 +68,8 @@ impl HistoryBuffer {
 
     /// Every plane, in the order in which checkpoints hold them.
     pub fn planes(&mut self) -> impl Iterator<Item = &mut [u8]> {
-        let integers =
-            self.slots.iter_mut().chain([&mut self.sum]).map(|plane| bytemuck::cast_slice_mut(plane));
-        integers.chain([&mut self.count[..], &mut self.masked_frames])
+        let slots = self.slots.iter_mut().map(|plane| bytemuck::cast_slice_mut(plane));
+        slots.chain([bytemuck::cast_slice_mut(&mut self.sum), &mut self.count[..], &mut self.masked_frames])
     }
 
     /// Pairs of the frame's columns and the cells that hold them, for its row `y`.
@@ -104,8 +111,8 @@ impl HistoryBuffer {
                 columns.iter().for_each(|&column| row[column] = T::default());
             }
         }
-        let integers = self.slots.par_iter_mut().chain([&mut self.sum]);
-        integers.for_each(|plane| clear(plane, width, &columns, &rows));
+        self.slots.par_iter_mut().for_each(|plane| clear(plane, width, &columns, &rows));
+        clear(&mut self.sum, width, &columns, &rows);
         clear(&mut self.count, width, &columns, &rows);
         clear(&mut self.masked_frames, width, &columns, &rows);
     }
@@ -124,7 +131,7 @@ impl HistoryBuffer {
         let (shape, state) = (frame.shape, &frame.state);
         let masked = hold.map(|hold| self.count_masks(model, &frame.mask, hold));
         let clean = |y: usize, row: &mut [f32]| {
-            subtract_sky(input, y, frame.sky.row(y), row);
+            subtract_sky(input, y, frame.sky.row(y), PADDING_SIGMAS * state.noise, row);
             remove_sources(frame, y, masked.as_ref().map_or(&[], |rows| &rows[y]), row);
         };
         let (slot, quantum) = (model.slot as usize, state.params.reference.quantum);
@@ -149,7 +156,7 @@ impl HistoryBuffer {
             cpu::rows(scratch, frame.shape.width).for_each(|(y, row)| {
                 for (columns, cells) in self.row_runs(model, y) {
                     for (value, &stored) in row[columns].iter_mut().zip(&self.slots[slot][cells]) {
-                        *value = if stored == 0 { f32::NAN } else { stored as f32 };
+                        *value = if stored == 0 { f32::NAN } else { quanta_of(stored) as f32 };
                     }
                 }
             });
@@ -200,19 +207,21 @@ impl HistoryBuffer {
     }
 }
 
-/// Rounds to fixed point. Only a blank gives 0.
+/// Rounds to what a slot stores. Only a blank gives 0.
 #[inline(always)]
-fn quantise(quanta: f32) -> i32 {
-    let rounded = quanta.clamp(-MAX_QUANTA, MAX_QUANTA).round_ties_even();
-    let stored = if rounded.is_nan() {
-        0.0
-    } else if rounded == 0.0 {
-        1.0
-    } else {
-        rounded
-    };
-    // SAFETY: it is finite and within 2^24. The checked conversion does not vectorise.
-    unsafe { stored.to_int_unchecked() }
+fn quantise(quanta: f32) -> u16 {
+    let bits = quanta.abs().clamp(1.0, MAX_QUANTA).round_ties_even().to_bits();
+    let magnitude = bits.wrapping_sub(STORED_BIAS - (1 << (DROPPED_BITS - 1))) >> DROPPED_BITS;
+    (if quanta.is_nan() { 0 } else { magnitude | (quanta.to_bits() >> 31) << 15 }) as u16
+}
+
+/// What a slot's value stands for; 0 for a blank.
+#[inline(always)]
+pub fn quanta_of(stored: u16) -> i32 {
+    let stored = u32::from(stored);
+    let bits = (((stored & 0x7fff) << DROPPED_BITS) + STORED_BIAS) | (stored >> 15) << 31;
+    // SAFETY: five bits of exponent keep it below 2^31. The checked conversion does not vectorise.
+    unsafe { f32::from_bits(bits).to_int_unchecked() }
 }
 
 /// `masked_frames` is a row of the history, whose cell `left` holds the frame's first column.
@@ -235,10 +244,10 @@ fn count_masks_row(mask: &[u8], hold: u8, left: usize, masked_frames: &mut [u8])
 }
 
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
-fn replace_run(values: &[f32], scale: f32, stored: &mut [i32], sum: &mut [i32], count: &mut [u8]) {
+fn replace_run(values: &[f32], scale: f32, stored: &mut [u16], sum: &mut [i32], count: &mut [u8]) {
     for (((value, old), sum), count) in values.iter().zip(stored).zip(sum).zip(count) {
         let new = quantise(value * scale);
-        *sum = sum.wrapping_add(new.wrapping_sub(*old));
+        *sum = sum.wrapping_add(quanta_of(new).wrapping_sub(quanta_of(*old)));
         *count = count.wrapping_add(u8::from(new != 0)).wrapping_sub(u8::from(*old != 0));
         *old = new;
     }
@@ -255,10 +264,10 @@ fn remove_sources(frame: &CpuFrame, y: usize, masked: &[usize], row: &mut [f32])
 }
 
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
-fn subtract_sky(input: ImageView, y: usize, sky: MeshRow, row: &mut [f32]) {
+fn subtract_sky(input: ImageView, y: usize, sky: MeshRow, least_lit_sky: f32, row: &mut [f32]) {
     let mut blanks = 0;
-    for ((value, pixel), level) in row.iter_mut().zip(input.row(y as i32)).zip(sky.levels()) {
-        *value = pixel - level;
+    for ((value, &pixel), level) in row.iter_mut().zip(input.row(y as i32)).zip(sky.levels()) {
+        *value = if (pixel <= 0.0) & (level > least_lit_sky) { f32::NAN } else { pixel - level };
         blanks += u32::from(pixel.is_nan());
     }
     if blanks == 0 {
@@ -271,3 +280,18 @@ fn subtract_sky(input: ImageView, y: usize, sky: MeshRow, row: &mut [f32]) {
 }
 
 crate::core::share_with_cuda!("whiten_history");
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stored_value_keeps_eleven_bits_and_only_a_blank_is_zero() {
+        let stored = |quanta: f32| quanta_of(quantise(quanta));
+        assert_eq!([f32::NAN, 0.2, -0.2, 2.6, -2047.0].map(stored), [0, 1, -1, 3, -2047]);
+        assert_eq!([f32::INFINITY, -1e30].map(stored), [1 << 24, -1 << 24]);
+        for quanta in (1..1 << 24).step_by(997) {
+            assert!((stored(quanta as f32) - quanta).abs() <= quanta >> 11, "{quanta}");
+        }
+    }
+}

@@ -184,7 +184,7 @@ struct WhitenCounters {
 #[derive(Clone, Copy)]
 struct WhitenKernelArgs {
     model: DevicePointer<TemplateModel>,
-    slots: DevicePointer<i32>,
+    slots: DevicePointer<u16>,
     sum: DevicePointer<i32>,
     count: DevicePointer<u8>,
     masked_frames: DevicePointer<u8>,

@@ -9,7 +9,7 @@ use std::array::from_fn;
 use multiversion::multiversion;
 use rayon::prelude::*;
 
-use super::history::HistoryBuffer;
+use super::history::{HistoryBuffer, quanta_of};
 use super::model::{Config, KERNEL_RADIUS, KERNEL_SIDE, TemplateMethod, TemplateModel};
 use crate::backend::cpu::dot;
 use crate::core::linear_system::solve;
@@ -142,7 +142,7 @@ fn stamp_sums(
         let mean = shifted(KERNEL_RADIUS, KERNEL_RADIUS);
         let read = |x, y| match history.slots[slot][history.cell(model, x, y)] {
             0 => f32::NAN,
-            value => value as f32 * state.params.reference.quantum * inverse_noise,
+            value => quanta_of(value) as f32 * state.params.reference.quantum * inverse_noise,
         };
         from_fn(|pixel| {
             let (x, y) = (left + (pixel % STAMP_SIDE) as i32, top + (pixel / STAMP_SIDE) as i32);
@@ -176,13 +176,38 @@ fn stamp_sums(
         let level = if has_own_level { dot(column, &weight) / total } else { 0.0 };
         column.iter_mut().zip(&root).for_each(|(value, root)| *value = (*value - level) * root);
     }
-    let mut sums = vec![0.0; n * (n + 1)];
-    for (i, row) in sums.chunks_exact_mut(n + 1).enumerate() {
-        for (sum, other) in row[i..].iter_mut().zip(&columns[i..]) {
-            *sum = dot(&columns[i], other);
+    Some(products(&columns))
+}
+
+/// For each column but the last, a row of its products with the columns. Those with earlier ones may be missing.
+#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
+fn products(columns: &[BasisStamp]) -> Vec<f32> {
+    const LANES: usize = 16;
+    const ROWS: usize = 4;
+    let (length, n) = (columns.len(), columns.len() - 1);
+    let mut sums = vec![0.0; n * length];
+    // With a column in each lane, no sum runs across lanes.
+    for (group, first) in columns.chunks(LANES).zip((0..).step_by(LANES)) {
+        let mut pixels = [[0.0; LANES]; STAMP_PIXELS];
+        for (lane, column) in group.iter().enumerate() {
+            pixels.iter_mut().zip(column).for_each(|(lanes, &value)| lanes[lane] = value);
+        }
+        for top in (0..n.min(first + LANES)).step_by(ROWS) {
+            let (own, mut block): ([_; ROWS], _) =
+                (from_fn(|row| &columns[(top + row).min(n)]), [[0.0; LANES]; ROWS]);
+            for (pixel, lanes) in pixels.iter().enumerate() {
+                for row in 0..ROWS {
+                    for lane in 0..LANES {
+                        block[row][lane] += own[row][pixel] * lanes[lane];
+                    }
+                }
+            }
+            for (row, block) in sums[top * length..].chunks_exact_mut(length).zip(&block) {
+                row[first..][..group.len()].copy_from_slice(&block[..group.len()]);
+            }
         }
     }
-    Some(sums)
+    sums
 }
 
 crate::core::share_with_cuda!("whiten_psf_matching");

@@ -6,7 +6,7 @@ use multiversion::multiversion;
 use pulp::{Arch, Simd, WithSimd};
 use rayon::prelude::*;
 
-use super::history::HistoryBuffer;
+use super::history::{HistoryBuffer, quanta_of};
 use super::model::{KERNEL_RADIUS, KERNEL_SIDE, MatchingKernel, TemplateMethod, TemplateModel, lanczos};
 use crate::backend::cpu::{self, BAND};
 use crate::stages::common::image_view::{ImageView, at_least, or_zero, repeat_edges};
@@ -74,7 +74,7 @@ fn partial_mean(source: TemplateSource, cells: Range<usize>, means: &mut [f32]) 
     for slot in model.left_out.into_iter().filter_map(|slot| usize::try_from(slot).ok()) {
         let stored = &history.slots[slot][cells.clone()];
         for ((sum, count), &value) in sums.iter_mut().zip(&mut counts).zip(stored) {
-            *sum -= value;
+            *sum -= quanta_of(value);
             *count -= u8::from(value != 0);
         }
     }
@@ -99,7 +99,7 @@ fn weighted_row(source: TemplateSource, y: usize, mean: &[f32], row: &mut [f32])
         for (columns, cells) in history.row_runs(model, y) {
             let stored = &history.slots[slot][cells];
             for ((sum, &mean), &value) in row[columns.clone()].iter_mut().zip(&mean[columns]).zip(stored) {
-                *sum += weight * if value == 0 { mean } else { quantum * value as f32 };
+                *sum += weight * if value == 0 { mean } else { quantum * quanta_of(value) as f32 };
             }
         }
     }
@@ -115,7 +115,7 @@ fn align_row(source: TemplateSource, slot: usize, y: usize, row: &mut [f32]) {
         let source_row = (y + tap).saturating_sub(KERNEL_RADIUS).min(history.frame.height - 1);
         for (columns, cells) in history.row_runs(model, source_row) {
             for (sum, &value) in column_sums[KERNEL_RADIUS..][columns].iter_mut().zip(&plane[cells]) {
-                *sum += weight * value as f32;
+                *sum += weight * quanta_of(value) as f32;
             }
         }
     }
