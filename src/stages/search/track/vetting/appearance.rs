@@ -17,8 +17,8 @@ use crate::stages::common::moments::GaussianEllipse;
 /// Stacks are smoothed by this share of the object's sigma, and by no less than `MIN_SMOOTHING` pixels.
 const SMOOTHING: f32 = 0.7;
 const MIN_SMOOTHING: f32 = 0.8;
-/// A single sighting's usual scatter is measured on this many.
-const SCATTER_SIGHTINGS: usize = 3;
+/// A single view's usual scatter is measured on this many.
+const SCATTER_VIEWS: usize = 3;
 /// What is less than this many times the noise of a stack is not held against a candidate.
 const CLEAR: f32 = 3.0;
 
@@ -88,7 +88,7 @@ impl StarProfile {
 }
 
 /// One view of a candidate.
-pub struct Sighting {
+pub struct CandidateView {
     difference: Stamp,
     /// The frame before its template was subtracted.
     frame: Stamp,
@@ -100,7 +100,7 @@ pub struct Sighting {
     bin: f32,
 }
 
-impl Sighting {
+impl CandidateView {
     /// A detection in one frame, whose working pixels are `working_bin` of the input's wide.
     pub fn new(pair: &CutoutPair, found: &Detection, working_bin: f32) -> Self {
         let (difference, centre, bin) = (Stamp(pair.difference()), pair.centre, pair.bin * working_bin);
@@ -130,7 +130,7 @@ pub struct Appearance {
     pub width: ImageWidth,
     /// Whether a second patch of light moves with it, which the stamps leave out.
     pub has_partner: bool,
-    /// That of the best model in all sightings together, against the noise and the sky of their own pixels.
+    /// That of the best model in all views together, against the noise and the sky of their own pixels.
     pub significance: f32,
     /// The side of a stamp, in the input's pixels.
     pub side: f32,
@@ -147,29 +147,29 @@ pub struct Appearance {
 }
 
 impl Appearance {
-    /// `None` without a sighting.
-    pub fn of(mut sightings: Vec<Sighting>, stars: &StarProfile) -> Option<Self> {
+    /// `None` without a view.
+    pub fn of(mut views: Vec<CandidateView>, stars: &StarProfile) -> Option<Self> {
         // An object that swells is judged at its usual size.
-        let bin = median(sightings.iter().map(|seen| seen.bin));
-        sightings.retain(|seen| seen.bin == bin);
-        if sightings.is_empty() {
+        let bin = median(views.iter().map(|seen| seen.bin));
+        views.retain(|seen| seen.bin == bin);
+        if views.is_empty() {
             return None;
         }
         let star_sigma = stars.sigma as f32 / bin;
-        let sigma = median(sightings.iter().map(|seen| seen.size)).max(star_sigma).max(MIN_SMOOTHING);
+        let sigma = median(views.iter().map(|seen| seen.size)).max(star_sigma).max(MIN_SMOOTHING);
         let smoothing = (SMOOTHING * sigma).max(MIN_SMOOTHING);
         let stack = |first: usize, step: usize| {
-            Stamp::median_of(sightings.iter().skip(first).step_by(step).map(|seen| &seen.difference))
+            Stamp::median_of(views.iter().skip(first).step_by(step).map(|seen| &seen.difference))
                 .smoothed(smoothing)
         };
         // Noise that lasts from frame to frame, as a codec's does, is alike in both halves and counts as structure.
-        let noise = match &sightings[..] {
+        let noise = match &views[..] {
             [only] => only.difference.scatter().max(1.0) / (2.0 * PI.sqrt() * smoothing),
             _ => stack(0, 2).zip(&stack(1, 2), |even, odd| 0.5 * (even - odd)).scatter(),
         };
         let (mut difference, sigma) = (stack(0, 1), smoothing.hypot(sigma));
-        let mut frame = Stamp::median_of(sightings.iter().map(|seen| &seen.frame)).smoothed(smoothing);
-        let (width, significance) = width(&sightings, stars);
+        let mut frame = Stamp::median_of(views.iter().map(|seen| &seen.frame)).smoothed(smoothing);
+        let (width, significance) = width(&views, stars);
         // Satellites are stationed in pairs, and each of a pair is judged alone.
         let least = 0.5 * MAX_MISFIT * difference.height(sigma) + CLEAR * noise;
         let partner = difference.second_peak(sigma, least).filter(|_| width == ImageWidth::Starlike);
@@ -192,6 +192,11 @@ impl Appearance {
 
     fn flank(&self) -> f32 {
         FLANK * self.sigma.min(MAX_CUTOUT_SIGMA)
+    }
+
+    /// Its sigma in the input's pixels, with the stamps' smoothing.
+    pub fn radius(&self) -> f64 {
+        (self.sigma * self.side / Cutout::SIDE as f32).into()
     }
 
     /// Whether it never leaves a star that is far brighter.
@@ -219,15 +224,17 @@ impl Appearance {
 
     /// Whether it is a place on a ridge, such as a ghost's rim or a bright star's spike or bleed.
     ///
-    /// Along the unit vectors in `trails` a mover is drawn out too, though not in the template. A galaxy's knots also stack to
-    /// ridges, so in the frames only a bleed counts against what is as wide as a star. That has a row's or a column's
-    /// `heading`.
-    pub fn is_on_ridge(&self, heading: [f32; 2], trails: &[[f32; 2]]) -> bool {
+    /// Along the unit vectors in `trails` a mover is drawn out too, though not in the template, and so is a comet's
+    /// `tail`, to one side. A galaxy's knots also stack to ridges, so in the frames only a bleed counts against what is
+    /// as wide as a star. That has a row's or a column's `heading`.
+    pub fn is_on_ridge(&self, heading: [f32; 2], trails: &[[f32; 2]], tail: Option<[f32; 2]>) -> bool {
         let (flank, height, floor) = (self.flank(), self.height, CLEAR * self.noise);
         let lowest = |crest: &[f32]| crest.iter().copied().map(or_zero).fold(f32::MAX, f32::min);
         (0..RIDGE_AXES).any(|axis| {
             let (sin, cos) = (PI * axis as f32 / RIDGE_AXES as f32).sin_cos();
-            let is_trail = trails.iter().any(|[x, y]| (x * cos + y * sin).abs() > TRAIL_COSINE);
+            let is_along = |[x, y]: &[f32; 2]| (x * cos + y * sin).abs() > TRAIL_COSINE;
+            let is_trail = trails.iter().any(is_along);
+            let may_be_own = is_trail || tail.iter().any(is_along);
             let may_be_bleed = heading
                 .iter()
                 .zip([cos, sin])
@@ -235,8 +242,8 @@ impl Appearance {
             let rays = [[cos, sin], [-cos, -sin]];
             let new = rays.map(|ray| lowest(&self.difference.crest(ray, flank)));
             let exceeds = |ridge: f32, share: f32| ridge > floor.max(share * height);
-            let is_new_ridge = new.iter().all(|&ridge| exceeds(ridge, LOW_RIDGE))
-                || new.iter().any(|&ridge| exceeds(ridge, HIGH_RIDGE));
+            let is_new_ridge = !is_trail && new.iter().all(|&ridge| exceeds(ridge, LOW_RIDGE))
+                || !may_be_own && new.iter().any(|&ridge| exceeds(ridge, HIGH_RIDGE));
             // A star beside the candidate gives a crest too, but one that dips before it or falls behind it.
             let is_in_frame = |ray| {
                 let all = self.frame.crest(ray, flank);
@@ -244,9 +251,9 @@ impl Appearance {
                 exceeds(highest, HIGH_RIDGE)
                     && lowest(&all[1..]) > LOW_RIDGE * highest
                     && lowest(&all[all.len() / 2..]) > HIGH_RIDGE * highest
-                    && (!is_trail || exceeds(self.template.crest(ray, flank)[all.len() - 1], HIGH_RIDGE))
+                    && (!may_be_own || exceeds(self.template.crest(ray, flank)[all.len() - 1], HIGH_RIDGE))
             };
-            is_new_ridge && !is_trail
+            is_new_ridge
                 || (self.width != ImageWidth::Starlike || may_be_bleed) && rays.into_iter().any(is_in_frame)
         })
     }
@@ -314,16 +321,15 @@ impl Appearance {
     }
 }
 
-/// Compares models of several widths on each sighting, at its own centre. Also returns the best one's significance.
-fn width(sightings: &[Sighting], stars: &StarProfile) -> (ImageWidth, f32) {
-    let noise =
-        median(evenly_spaced(sightings, SCATTER_SIGHTINGS).map(|seen| seen.difference.scatter())).max(1.0);
+/// Compares models of several widths on each view, at its own centre. Also returns the best one's significance.
+fn width(views: &[CandidateView], stars: &StarProfile) -> (ImageWidth, f32) {
+    let noise = median(evenly_spaced(views, SCATTER_VIEWS).map(|seen| seen.difference.scatter())).max(1.0);
     let chi_square = |sigma: f32, reach: [f32; 2]| {
-        let seen_as = |seen: &Sighting| {
+        let seen_as = |seen: &CandidateView| {
             let reach = if seen.reach == [0.0; 2] { reach.map(|part| part / seen.bin) } else { seen.reach };
             significance(&seen.difference, seen.centre, reach, sigma / seen.bin)
         };
-        (sightings.iter().map(seen_as).sum::<f32>().max(0.0) / noise).powi(2) / sightings.len() as f32
+        (views.iter().map(seen_as).sum::<f32>().max(0.0) / noise).powi(2) / views.len() as f32
     };
     let round = |sigma: f32| chi_square(sigma, [0.0; 2]);
     let [narrow, starlike, wide] =

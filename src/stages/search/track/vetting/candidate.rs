@@ -31,7 +31,7 @@ pub struct TrackCandidate {
     pub(super) is_lasting: bool,
     /// Whether it is among others, as a letter is: they keep its path occupied, or it is slow or erratic and has them
     /// close ahead and behind.
-    pub(super) is_in_a_row: bool,
+    pub(super) is_among_others: bool,
 }
 
 impl TrackCandidate {
@@ -49,13 +49,13 @@ impl TrackCandidate {
         let mut candidate = Self {
             track: to_track(&links, cuts.timing),
             links,
-            is_in_a_row: false,
+            is_among_others: false,
             excluded: None,
             travel: speed * (last.time - first.time),
             is_lasting: last.serial - first.serial + 1 >= LASTING_FRAMES.min(history.searched() / 2),
         };
         let overlaps = !candidate.is_fast(star_sigma);
-        candidate.is_in_a_row = is_path_occupied(history, &candidate.links, velocity)
+        candidate.is_among_others = is_path_occupied(history, &candidate.links, velocity)
             || (overlaps || candidate.is_erratic()) && is_in_a_row(history, &candidate.links, velocity);
         let fastest = if candidate.has_streaks() { cuts.speeds.fastest_streak } else { cuts.speeds.fastest };
         candidate.excluded = if is_noise {
@@ -75,14 +75,14 @@ impl TrackCandidate {
     /// That of a lone streak, or of two in line.
     pub fn of_streaks(track: Track, links: Vec<LinkedDetection>, excluded: Option<RejectionReason>) -> Self {
         let travel = length(between(on_sensor(&track.points[0]), on_sensor(&track.points[1])));
-        Self { track, links, excluded, travel, is_in_a_row: false, is_lasting: false }
+        Self { track, links, excluded, travel, is_among_others: false, is_lasting: false }
     }
 
     /// That of a track which `stack` found. It has ruled out what stays on the sensor.
     pub fn stacked(track: Track) -> Self {
         let frames = track.points[track.points.len() - 1].frame - track.points[0].frame;
         let travel = length(track.velocity) * frames as f64;
-        Self { track, links: Vec::new(), excluded: None, travel, is_in_a_row: false, is_lasting: true }
+        Self { track, links: Vec::new(), excluded: None, travel, is_among_others: false, is_lasting: true }
     }
 
     pub(super) fn has_streaks(&self) -> bool {

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::super::history::HISTORY_FRAMES;
 use super::super::linked_detection::LinkedDetection;
 use super::super::open_tracklets::OpenTracklets;
-use super::appearance::{Sighting, StarProfile};
+use super::appearance::{CandidateView, StarProfile};
 use crate::core::cutout::{Cutout, CutoutPair};
 use crate::core::frame::{FrameRecord, Track};
 use crate::core::statistics::evenly_spaced;
@@ -16,7 +16,7 @@ use crate::core::statistics::evenly_spaced;
 /// Of a crowded frame, only the most significant detections keep theirs.
 const MAX_PER_FRAME: usize = 1024;
 /// A candidate is judged on at most this many of its points.
-const MAX_SIGHTINGS: usize = 16;
+const MAX_VIEWS: usize = 16;
 
 /// The cutouts of one frame.
 #[derive(Clone, Serialize, Deserialize)]
@@ -84,10 +84,12 @@ impl CutoutCache {
     }
 
     /// Views of a candidate from its first link to its last.
-    pub fn sightings(&self, links: &[LinkedDetection]) -> Vec<Sighting> {
+    pub fn views(&self, links: &[LinkedDetection]) -> Vec<CandidateView> {
         let found =
             Vec::from_iter(links.iter().filter_map(|link| Some((self.find(link)?, &link.point.detection))));
-        evenly_spaced(&found, MAX_SIGHTINGS).map(|(pair, seen)| Sighting::new(pair, seen, self.bin)).collect()
+        evenly_spaced(&found, MAX_VIEWS)
+            .map(|(pair, seen)| CandidateView::new(pair, seen, self.bin))
+            .collect()
     }
 
     /// The stars half-way through a track, or as near to that as is kept.

@@ -47,10 +47,8 @@ pub fn judge_streak(
     reject_if(f64::from(appearance.significance) < least, RejectionReason::Noise)?;
     reject_if(appearance.width == ImageWidth::Sharp, RejectionReason::Defect)?;
     let is_short = candidate.travel <= GLARE_LENGTH * stars.sigma;
-    reject_if(
-        is_short && (appearance.is_on_star() || appearance.runs_over_stars(candidate.heading())),
-        RejectionReason::Star,
-    )
+    reject_if(is_short && appearance.is_on_star(), RejectionReason::Star)?;
+    reject_if(is_short && appearance.runs_over_stars(candidate.heading()), RejectionReason::Star)
 }
 
 /// What stays on the sensor is a defect, or a geostationary satellite or a target that the mount follows.
@@ -69,7 +67,8 @@ pub fn judge_on_sensor(
         appearance
             .is_some_and(|appearance| appearance.is_drawn_out() || !appearance.is_one_patch(None, MAX_MISFIT))
     };
-    reject_if(is_defect || is_irregular(), RejectionReason::Defect)
+    reject_if(is_defect, RejectionReason::Defect)?;
+    reject_if(is_irregular(), RejectionReason::Defect)
 }
 
 /// What moves on the sensor and among the stars. The further and faster it goes, the less regular it may look.
@@ -87,18 +86,22 @@ pub fn judge_moving(
     )?;
     let is_weak = candidate.track.snr < MIN_NARROW_SNR;
     reject_if(appearance.width == ImageWidth::Narrow && is_weak, RejectionReason::Defect)?;
-    reject_if(appearance.is_on_star(), RejectionReason::Star)?;
+    // What subtracting a star leaves may be wide, but then stays within its own width. A comet covers stars as it goes.
+    let has_left = is_wide && candidate.travel > 2.0 * appearance.radius();
+    reject_if(!has_left && appearance.is_on_star(), RejectionReason::Star)?;
     // Beside anything bright, a codec may leave a step, and the template a ridge.
     let crosses_sky =
         is_fast && candidate.travel >= LONGEST_EDGE * stars.sigma && are_bright(&candidate.links);
     let runs_along_step = !crosses_sky && appearance.runs_along_step(heading);
-    reject_if(appearance.is_cut_off() || runs_along_step && is_fast && is_wide, RejectionReason::Edge)?;
-    let has_trail = (is_fast || is_wide && is_far) && !runs_along_step;
-    let trails = Vec::from_iter(has_trail.then_some(heading).into_iter().chain(stars.trail));
-    reject_if(!crosses_sky && appearance.is_on_ridge(heading, &trails), RejectionReason::Edge)?;
+    reject_if(appearance.is_cut_off(), RejectionReason::Edge)?;
+    reject_if(runs_along_step && is_fast && is_wide, RejectionReason::Edge)?;
+    let own_path = |has_light: bool| (has_light && !runs_along_step).then_some(heading);
+    let (trails, tail) =
+        (Vec::from_iter(own_path(is_fast).into_iter().chain(stars.trail)), own_path(is_wide && is_far));
+    reject_if(!crosses_sky && appearance.is_on_ridge(heading, &trails, tail), RejectionReason::Edge)?;
     if !is_fast {
-        let is_drawn_out = stars.trail.is_none() && appearance.is_drawn_out();
-        reject_if(is_drawn_out || is_wide && candidate.is_erratic(), RejectionReason::Edge)?;
+        reject_if(stars.trail.is_none() && appearance.is_drawn_out(), RejectionReason::Edge)?;
+        reject_if(is_wide && candidate.is_erratic(), RejectionReason::Edge)?;
     }
     if appearance.is_one_patch(is_fast.then_some(heading), MAX_MISFIT) {
         return Ok(match appearance.width {

@@ -120,7 +120,7 @@ impl Vetter {
         candidate.excluded.map_or(Ok(()), Err)?;
         let track = &candidate.track;
         let stars = self.cutouts.stars_during(track);
-        let appearance = Appearance::of(self.cutouts.sightings(&candidate.links), &stars);
+        let appearance = Appearance::of(self.cutouts.views(&candidate.links), &stars);
         reject_if(appearance.as_ref().is_some_and(Appearance::is_hole_in_template), RejectionReason::Defect)?;
         if track.method == TrackMethod::Streak {
             appearance.iter().try_for_each(|appearance| judge_streak(candidate, appearance, &stars))?;
@@ -138,19 +138,17 @@ impl Vetter {
         let companions = Companions::of(course, neighbours, stars.is_measured);
         // The satellites of a train may be close together, or so bright that they swell, but they all move alike.
         let has_company = || companions.are_at_least(3);
-        let is_part = match look {
-            Look::PointLike | Look::Undecided => false,
-            _ if candidate.is_in_a_row && !(are_bright(&candidate.links) && has_company()) => true,
-            Look::Irregular if has_company() && !candidate.is_in_flight(stars.sigma) => true,
-            Look::Wide | Look::Irregular => course.comes_after_others(
-                &candidate.links,
-                neighbours.iter().filter(|other| !companions.has(other)),
-            ),
-        };
-        reject_if(
-            is_part || !candidate.is_followed() && companions.fill_a_field(),
-            RejectionReason::Formation,
-        )?;
+        let (links, reason) = (&candidate.links, RejectionReason::Formation);
+        if matches!(look, Look::Wide | Look::Irregular) {
+            reject_if(candidate.is_among_others && !(are_bright(links) && has_company()), reason)?;
+            reject_if(
+                look == Look::Irregular && has_company() && !candidate.is_in_flight(stars.sigma),
+                reason,
+            )?;
+            let others = neighbours.iter().filter(|other| !companions.has(other));
+            reject_if(course.comes_after_others(links, others), reason)?;
+        }
+        reject_if(!candidate.is_followed() && companions.fill_a_field(), reason)?;
         Ok(look)
     }
 }

@@ -161,6 +161,21 @@ fn what_creeps_on_a_bright_star_is_that_star() {
 }
 
 #[test]
+fn a_comet_is_kept_as_it_passes_over_a_bright_star() {
+    let on_star =
+        |speed| Drawing { size: 3.2, ..Drawing::new(comet, speed).on(|x, y| 30.0 * mover(x - 2.0, y)) };
+    on_star(|_| 0.4).assert_verdict(None);
+    on_star(|_| 0.15).assert_verdict(Some(Star));
+}
+
+#[test]
+fn what_is_wide_and_slow_may_have_a_tail_on_one_side_only() {
+    let along_path = |picture| Drawing { size: 3.2, ..Drawing::new(picture, |_| 1.0) };
+    along_path(|x, y| 5.0 * spot(x, y, 3.0) + 4.0 * spot(x.max(0.0), y, 3.0)).assert_verdict(None);
+    along_path(|x, y| 5.0 * spot(x, y, 3.0) + 4.0 * spot(0.0, y, 3.0)).assert_verdict(Some(Edge));
+}
+
+#[test]
 fn what_is_only_missing_from_the_template_is_a_defect() {
     let dust = Drawing::new(|x, y| mover(0.6 * x, 0.6 * y), |_| 1.0);
     dust.on(|x, y| -mover(0.6 * x, 0.6 * y)).assert_verdict(Some(Defect));
