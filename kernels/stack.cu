@@ -70,13 +70,16 @@ KERNEL stack_mask(CudaFrame frame, StackKernelArgs stage) {
 KERNEL stack_mask_spikes(CudaFrame frame, StackKernelArgs stage) {
     wait_for_previous_kernel();
     int pixel = global_thread(), x = pixel % frame.width, y = pixel / frame.width;
-    if (is_halted(frame) || y >= frame.height) return;
-    float peak = frame.score[pixel], snr = peak * stage.info->per_sigma;
-    if (!(snr >= MASKED_SNR)) return;
+    if (is_halted(frame)) return;
+    float peak = y < frame.height ? frame.score[pixel] : 0, snr = peak * stage.info->per_sigma;
     auto is_higher = [&](bool is_inside, int step) { return is_inside && frame.score[pixel + step] > peak; };
-    bool is_lower = is_higher(x > 0, -1) || is_higher(x + 1 < frame.width, 1) ||
-                    is_higher(y > 0, -frame.width) || is_higher(y + 1 < frame.height, frame.width);
-    if (!is_lower) mask(frame, stage, {float(x), float(y), 0, snr}, 0, 1);
+    bool is_spike = snr >= MASKED_SNR && !is_higher(x > 0, -1) && !is_higher(x + 1 < frame.width, 1) &&
+                    !is_higher(y > 0, -frame.width) && !is_higher(y + 1 < frame.height, frame.width);
+    // The warp shares the work of each.
+    for (u32 spikes = __ballot_sync(ALL_LANES, is_spike); spikes; spikes &= spikes - 1) {
+        auto of_spike = [&](float own) { return __shfl_sync(ALL_LANES, own, lowest_bit(spikes)); };
+        mask(frame, stage, {of_spike(x), of_spike(y), 0, of_spike(snr)}, lane(), WARP);
+    }
 }
 
 // The search keeps two sums of 16 bits in each word. Every psi has 128 added, so that none is negative and no

@@ -20,7 +20,7 @@ use cudarc::driver::{CudaContext, CudaEvent, CudaGraph, CudaStream, result};
 use super::gpu::{ExplainCudaError, Gpu};
 use super::launch::Launcher;
 use super::memory::DevicePointer;
-use crate::core::buffer::PooledBuffer;
+use crate::core::buffer::{BufferPool, PooledBuffer};
 use crate::core::frame::RawImage;
 use crate::core::trace;
 
@@ -109,6 +109,7 @@ pub struct GpuStreams {
     clock: Option<GpuClock>,
     in_flight: VecDeque<FrameInFlight>,
     next_slot: usize,
+    pinned: BufferPool,
 }
 
 impl GpuStreams {
@@ -136,7 +137,13 @@ impl GpuStreams {
             clock: is_timed.then(|| GpuClock::new(&gpu.context)).transpose()?,
             in_flight: VecDeque::new(),
             next_slot: 0,
+            pinned: gpu.pinned_pool(),
         })
+    }
+
+    /// Memory that [`Self::read`] fills at the bus's full speed. It is recycled while its length stays the same.
+    pub fn pinned_buffer(&self, length: usize) -> Result<PooledBuffer> {
+        self.pinned.take(length)
     }
 
     fn launcher(&self, half: ComputeStream) -> Launcher<'_> {

@@ -10,12 +10,13 @@ use serde::{Deserialize, Serialize};
 
 use super::frame_store::{COADD_SIDE, CoaddStamp, FrameStore, PHI_UNIT, PSI_UNIT, StampCorner};
 use super::window::StoredFrame;
+use crate::core::trace;
 use crate::stages::common::motion::{LinearMotion, Vector, advance, between};
 
 /// The pixel of a stamp in which the path lies.
 const CENTRE: f64 = (COADD_SIDE / 2) as f64;
 /// Items are coadded this many at a time, which bounds the memory for their stamps.
-const ITEMS_PER_BATCH: usize = 128;
+const ITEMS_PER_BATCH: usize = 60;
 /// Less weight than this is as good as none.
 const MIN_PHI: f64 = 0.05;
 
@@ -105,7 +106,7 @@ pub fn with_coadds<S: Sync, T: Send>(
     for items in items.chunks(ITEMS_PER_BATCH) {
         let specs: Vec<Vec<CoaddSpec>> = items.par_iter().map(&specs_of).collect();
         let corners: Vec<&[StampCorner]> = specs.iter().flatten().map(|spec| &spec.corners[..]).collect();
-        let stamps = store.coadd(&corners)?;
+        let stamps = trace::in_span("coadd", None, || store.coadd(&corners))?;
         let mut stamps = stamps.iter();
         let coadds: Vec<Vec<Coadd>> = (specs.iter())
             .map(|specs| specs.iter().zip(&mut stamps).map(|(spec, stamp)| Coadd { spec, stamp }).collect())

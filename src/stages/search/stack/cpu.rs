@@ -144,8 +144,10 @@ impl FrameStore for &Cpu {
         Ok(seeds.par_iter().with_min_len(16).map(fit).collect())
     }
 
-    fn coadd(&self, stamps: &[&[StampCorner]]) -> Result<Vec<CoaddStamp>> {
-        Ok(stamps.par_iter().with_min_len(16).map(|corners| coadd(self, corners)).collect())
+    fn coadd(&self, stamps: &[&[StampCorner]]) -> Result<CoaddStamps> {
+        Ok(Box::new(
+            stamps.par_iter().with_min_len(16).map(|corners| coadd(self, corners)).collect::<Vec<_>>(),
+        ))
     }
 }
 

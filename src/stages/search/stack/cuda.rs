@@ -1,5 +1,7 @@
 //! The frame store in device memory.
 
+use std::ops::Deref;
+
 use anyhow::{Result, ensure};
 use bytemuck::Zeroable;
 
@@ -8,6 +10,7 @@ use super::cpu::Cpu;
 use super::frame_store::*;
 use super::seed_fit::{EIGHTHS, SeedFit, SeedFrame, SeedPath, SeedWindow};
 use crate::backend::cuda::{self, CudaArena, DevicePointer, GpuStreams, LaunchGrid, Launcher};
+use crate::core::buffer::PooledBuffer;
 use crate::core::frame::Shape;
 use crate::stages::common::workspace::CudaFrame;
 use crate::stages::common::{CudaStage, Pass};
@@ -15,6 +18,8 @@ use crate::stages::common::{CudaStage, Pass};
 /// A small frame's velocity blocks are shared out until a search has about this many thread blocks.
 const SEARCH_THREAD_BLOCKS: usize = 4096;
 const COADDS_PER_LAUNCH: usize = 1024;
+/// Pinned memory is taken for a multiple of this many coadds, so that one block serves again and again.
+const COADDS_PER_BUFFER: usize = 4096;
 const SEEDS_PER_LAUNCH: usize = 1 << 16;
 
 cuda::kernels! {
@@ -209,14 +214,16 @@ impl FrameStore for CudaFrameStore<'_> {
         Ok(fits)
     }
 
-    fn coadd(&self, lists: &[&[StampCorner]]) -> Result<Vec<CoaddStamp>> {
+    fn coadd(&self, lists: &[&[StampCorner]]) -> Result<CoaddStamps> {
         let (Cuda { planes, coadd: args, .. }, streams) = (self.stage, self.streams);
         let slots = planes.layout.slots;
         let fits = |list: &&[StampCorner]| {
             list.len() <= slots as usize && list.iter().all(|corner| corner.slot < slots)
         };
         ensure!(lists.iter().all(fits), "a coadd does not fit the frame store");
-        let mut stamps = bytemuck::zeroed_vec(lists.len());
+        let room = lists.len().next_multiple_of(COADDS_PER_BUFFER);
+        let mut bytes = streams.pinned_buffer(room * size_of::<CoaddStamp>())?;
+        let stamps = &mut bytemuck::cast_slice_mut(&mut bytes)[..lists.len()];
         for (lists, stamps) in lists.chunks(COADDS_PER_LAUNCH).zip(stamps.chunks_mut(COADDS_PER_LAUNCH)) {
             let range = |end: &mut u32, list: &&[StampCorner]| {
                 *end += list.len() as u32;
@@ -232,6 +239,19 @@ impl FrameStore for CudaFrameStore<'_> {
                 streams.read(args.stamps, stamps)?;
             }
         }
-        Ok(stamps)
+        Ok(Box::new(PinnedStamps { bytes, count: lists.len() }))
+    }
+}
+
+struct PinnedStamps {
+    bytes: PooledBuffer,
+    count: usize,
+}
+
+impl Deref for PinnedStamps {
+    type Target = [CoaddStamp];
+
+    fn deref(&self) -> &[CoaddStamp] {
+        &bytemuck::cast_slice(&self.bytes)[..self.count]
     }
 }

@@ -3,6 +3,8 @@
 //! As in KBMOD, psi is the weighted signal and phi the weight, so a path's significance is
 //! `sum(psi) / sqrt(sum(phi))`. Both are whole numbers, so the back ends agree exactly.
 
+use std::ops::Deref;
+
 use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
 
@@ -66,8 +68,11 @@ pub trait FrameStore {
     fn fit_seeds(&self, window: &SeedWindow, seeds: &[SeedPath]) -> Result<Vec<SeedFit>>;
 
     /// Sums each list of stamps into one. A list holds no frame twice.
-    fn coadd(&self, stamps: &[&[StampCorner]]) -> Result<Vec<CoaddStamp>>;
+    fn coadd(&self, stamps: &[&[StampCorner]]) -> Result<CoaddStamps>;
 }
+
+/// Stamps in whatever memory suits the device that has summed them.
+pub type CoaddStamps = Box<dyn Deref<Target = [CoaddStamp]>>;
 
 /// How many tiles cover a frame, across and down.
 pub fn tiles(shape: Shape) -> Shape {

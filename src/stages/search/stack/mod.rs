@@ -40,6 +40,7 @@ pub use self::targets::{StackTarget, TargetRegion};
 use self::window::{StackWindow, StoredFrame, TOO_FEW_FRAMES, split_from_end};
 use crate::core::frame::{FrameOrigin, Pose};
 use crate::core::layout::ImageLayout;
+use crate::core::trace;
 use crate::stages::common::clock::{MonotonicTime, timestamp_of, timing_only};
 use crate::stages::common::image_view::or_zero;
 use crate::stages::common::motion::LinearMotion;
@@ -174,7 +175,10 @@ impl StackSearch {
                 } else {
                     seeds::from_shorter(frame_store, &window, &self.levels[level - 1].seeds)?
                 };
-                discover(frame_store, &window, &seeds, &mut self.objects, &mut self.rejections)?;
+                let (objects, rejections) = (&mut self.objects, &mut self.rejections);
+                trace::in_span("candidates", None, || {
+                    discover(frame_store, &window, &seeds, objects, rejections)
+                })?;
                 let targets = targets::of(&window, &self.config, predict);
                 for found in targets::seeds_of(frame_store, &window, &targets)? {
                     let (false_tracks, target_squares) =

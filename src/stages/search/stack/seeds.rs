@@ -16,7 +16,8 @@ use super::seed_fit::SeedPath;
 use super::window::StackWindow;
 use crate::core::frame::Shape;
 use crate::core::statistics::median;
-use crate::stages::common::motion::{LinearMotion, length};
+use crate::core::trace;
+use crate::stages::common::motion::LinearMotion;
 
 /// The velocity search gives a seed for one cell in this many.
 const CELLS_PER_SEED: usize = 5;
@@ -27,10 +28,6 @@ const MIN_CELLS: usize = 2048;
 /// Seeds whose positions, and whose travels, round to the same multiples of these many pixels are one.
 const SAME_PATH: [f32; 2] = [3.0, 6.0];
 
-/// In a longer window, a seed moves at least this many star sigmas per frame. What is slower is mostly in the template,
-/// while what subtracting a star leaves adds up along its path.
-const SLOWEST: f64 = 0.08;
-
 /// A path among the stars, with its sums over a window.
 pub struct Seed {
     pub motion: LinearMotion,
@@ -40,7 +37,7 @@ pub struct Seed {
 /// The best seeds of all velocities in a window, the best first.
 pub fn from_every_velocity(store: &dyn FrameStore, window: &StackWindow) -> Result<Vec<Seed>> {
     let (search, cells) = (window.velocity_search(), cells(window.layout.shape));
-    let best = store.search_velocities(&search)?;
+    let best = trace::in_span("sweep", None, || store.search_velocities(&search))?;
     let mut ranked = Vec::from_iter(contrasts(&best, cells).into_iter().zip(0..));
     let count = best.len().max(MIN_CELLS) / CELLS_PER_SEED;
     if count < ranked.len() {
@@ -66,14 +63,12 @@ pub fn from_shorter(
     let is_within = |motion: &&LinearMotion| 2.0 * (motion.time - window.time()).abs() < window.duration();
     let paths: Vec<SeedPath> =
         motions.par_iter().with_min_len(512).filter(is_within).map(|motion| window.path_of(motion)).collect();
-    let mut seeds = fit(store, window, &paths)?;
-    let slowest = SLOWEST * window.star_sigma() / window.interval;
-    seeds.retain(|seed| length(seed.motion.velocity) >= slowest);
-    Ok(seeds)
+    fit(store, window, &paths)
 }
 
 fn fit(store: &dyn FrameStore, window: &StackWindow, paths: &[SeedPath]) -> Result<Vec<Seed>> {
-    let fits = store.fit_seeds(&window.seed_window(), paths)?;
+    let frames = window.seed_window();
+    let fits = trace::in_span("fit seeds", None, || store.fit_seeds(&frames, paths))?;
     let fitted = fits
         .iter()
         .zip(paths)

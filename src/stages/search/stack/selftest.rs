@@ -131,7 +131,11 @@ pub fn compare(device: &dyn TestDevice) -> Result<Vec<ToleranceCheck>> {
     let coadds: Vec<&[StampCorner]> = coadds.iter().map(Vec::as_slice).collect();
     let (frames, seeds) = awkward_seeds(&window, USUAL_FRAMES);
     let sums = |store: &dyn FrameStore| {
-        Ok((store.search_velocities(&search)?, store.coadd(&coadds)?, store.fit_seeds(&frames, &seeds)?))
+        Ok((
+            store.search_velocities(&search)?,
+            store.coadd(&coadds)?.to_vec(),
+            store.fit_seeds(&frames, &seeds)?,
+        ))
     };
     let (ours, theirs) = (window.on_device(device.device(), sums)?, window.on_device(&Device::Cpu, sums)?);
     let check = |what, count| ToleranceCheck::new("stack", what, count, 0.0);
@@ -240,7 +244,7 @@ mod tests {
     fn stamps_are_sums_with_zeros_beyond_the_frame(device: &dyn TestDevice) {
         let (window, coadds) = (TestWindow::new(ODD_SHAPE, 12, random_pixel).unwrap(), awkward_coadds(12));
         let lists: Vec<&[StampCorner]> = coadds.iter().map(Vec::as_slice).collect();
-        let stamps = window.on_device(device.device(), |store| store.coadd(&lists)).unwrap();
+        let stamps = window.on_device(device.device(), |store| Ok(store.coadd(&lists)?.to_vec())).unwrap();
         assert_eq!(stamps.len(), coadds.len());
         for (coadd, stamp) in coadds.iter().zip(stamps) {
             for (x, y) in (0..COADD_SIDE * COADD_SIDE).map(|n| (n % COADD_SIDE, n / COADD_SIDE)) {

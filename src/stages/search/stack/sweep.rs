@@ -1,7 +1,5 @@
 //! The velocity search on the CPU. Mirrors `stack_search` in `kernels/stack.cu`.
 
-use std::array::from_fn;
-
 use multiversion::multiversion;
 use rayon::prelude::*;
 
@@ -91,27 +89,40 @@ fn add_frames(psi: &[i8], starts: &[usize], pitch: usize, quarter: &mut TileSums
 fn highest_sums(quarters: &[TileSums; QUARTERS], top: usize) -> [i16; STACK_TILE_WIDTH] {
     let mut highest = [i16::MIN; STACK_TILE_WIDTH];
     for y in top..top + STACK_CELL {
-        let row = |quarter: usize, [across, down]: [usize; 2]| {
-            &quarters[quarter][y + down][across..][..STACK_TILE_WIDTH]
-        };
-        let pair = |first: usize, shift: [usize; 2]| -> [i16; STACK_TILE_WIDTH] {
-            let opposite = shift.map(|shift| 2 * BLOCK_RADIUS - shift);
-            let (early, late) = (row(first, shift), row(QUARTERS - 1 - first, opposite));
-            from_fn(|x| early[x].wrapping_add(late[x]))
-        };
         for (inner_down, outer_downs) in SHIFTS {
             for (inner_across, outer_acrosses) in SHIFTS {
                 let mut outer = [i16::MIN; STACK_TILE_WIDTH];
                 for &down in outer_downs {
                     for &across in outer_acrosses {
-                        let sums = pair(0, [across, down]);
-                        outer = from_fn(|x| outer[x].max(sums[x]));
+                        let sums = pair_sums(quarters, y, 0, [across, down]);
+                        for x in 0..STACK_TILE_WIDTH {
+                            outer[x] = outer[x].max(sums[x]);
+                        }
                     }
                 }
-                let inner = pair(1, [inner_across, inner_down]);
-                highest = from_fn(|x| highest[x].max(outer[x].wrapping_add(inner[x])));
+                let inner = pair_sums(quarters, y, 1, [inner_across, inner_down]);
+                for x in 0..STACK_TILE_WIDTH {
+                    highest[x] = highest[x].max(outer[x].wrapping_add(inner[x]));
+                }
             }
         }
     }
     highest
+}
+
+/// Row `y` of an `early` quarter under this shift, plus that of its counterpart under the opposite one.
+#[inline(always)]
+fn pair_sums(
+    quarters: &[TileSums; QUARTERS],
+    y: usize,
+    early: usize,
+    [across, down]: [usize; 2],
+) -> [i16; STACK_TILE_WIDTH] {
+    let late = &quarters[QUARTERS - 1 - early][y + 2 * BLOCK_RADIUS - down][2 * BLOCK_RADIUS - across..];
+    let (early, mut sums) = (&quarters[early][y + down][across..], [0; STACK_TILE_WIDTH]);
+    let (early, late) = (&early[..STACK_TILE_WIDTH], &late[..STACK_TILE_WIDTH]);
+    for x in 0..STACK_TILE_WIDTH {
+        sums[x] = early[x].wrapping_add(late[x]);
+    }
+    sums
 }
