@@ -73,8 +73,7 @@ impl SequenceJob<'_> {
             plan.sky.ensure_dated("sequence")?;
         }
         let files = InputFiles::within(&folder, &sequence.files, &plan.source);
-        let engine =
-            Engine { saves_history: true, jobs: self.pool.slots.len(), ..Engine::new(&plan, device) };
+        let engine = Engine { jobs: self.pool.slots.len(), ..Engine::new(&plan, device) };
         let _reservations = plan.check_input(&files, |shape| {
             let reservations = self.reserve_memory(&engine, shape)?;
             // Only now have other jobs made room. The sequence fails, so that a larger machine can take it later.

@@ -48,7 +48,7 @@ pub fn run(args: &Args) -> Result<CommandOutcome> {
     let plan = pipeline.plan_for(files.folder())?;
     let device = args.device.open()?;
     plan.ensure_runs_on(&device)?;
-    let engine = Engine { saves_history: true, ..Engine::new(&plan, &device) };
+    let engine = Engine::new(&plan, &device);
     plan.check_input(&files, |shape| engine.ensure_fits_somewhere(shape))?;
     let stop = signals::stop_flag()?;
     let spec = plan.output_spec(&device.to_string())?;

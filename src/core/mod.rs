@@ -2,6 +2,7 @@
 
 pub mod append_log;
 pub mod buffer;
+pub mod byte_stream;
 pub mod cadence;
 pub mod cutout;
 pub mod detection;

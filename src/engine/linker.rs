@@ -2,16 +2,20 @@
 
 use std::mem;
 use std::sync::Arc;
+use std::sync::mpsc::{Receiver, SyncSender};
 use std::time::Instant;
 
 use anyhow::{Context, Result};
-use crossbeam_channel::{Receiver, Sender};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
+use super::measuring::MeasuringQueue;
 use super::numbering::TrackNumbers;
 use super::progress::ProgressTimer;
 use super::records::TableBuilders;
-use super::snapshot::{EngineState, InputPosition, RunProgress, SavedSequence, Snapshot, StartPoint};
+use super::snapshot::{
+    EngineState, InputPosition, RunProgress, SavedSequence, Snapshot, StartPoint, write_host_state,
+};
+use crate::core::byte_stream::ByteStream;
 use crate::core::cutout::CutoutPair;
 use crate::core::field::{FieldSpan, FieldSurvey};
 use crate::core::frame::{FrameRecord, Track};
@@ -29,11 +33,12 @@ use crate::stages::search::track::Linker;
 /// More threads gain little, because the tracklets that they find claim their detections one at a time.
 const MAX_THREADS: usize = 8;
 
-/// The threads for [`LinkerThread::run`]. They wait on channels, which would starve the pixel stages' pool.
-pub fn thread_pool(jobs: usize) -> Result<ThreadPool> {
+/// Threads for [`LinkerThread::run`], or for its measuring. It waits on channels, which would starve a shared pool.
+pub fn thread_pool(name: &'static str, jobs: usize) -> Result<ThreadPool> {
     let threads = (rayon::current_num_threads() / jobs).clamp(1, MAX_THREADS);
-    let pool = ThreadPoolBuilder::new().num_threads(threads).thread_name(|_| "linker".to_owned());
-    pool.build().context("can't start the linker's threads")
+    let pool = ThreadPoolBuilder::new().num_threads(threads).thread_name(|_| name.to_owned());
+    // Whoever waits for a job that has panicked reports that.
+    pool.panic_handler(drop).build().with_context(|| format!("can't start the {name}'s threads"))
 }
 
 /// What the pixel stages' thread sends to the linker's.
@@ -45,8 +50,8 @@ pub enum LinkerMessage {
     Reached(Bookmark),
     /// Asks for a snapshot without the stages' state.
     SaveProgress(InputPosition),
-    /// Asks for a snapshot with it.
-    SaveState(InputPosition, Option<Box<SavedSequence>>),
+    /// Asks for a snapshot with it. The stream has the executor's memory.
+    SaveState(InputPosition, Option<Box<SavedSequence>>, ByteStream),
     /// The last sequence has ended. This is not sent if the pixel stages fail.
     End,
 }
@@ -70,6 +75,13 @@ pub enum EngineEvent {
     Snapshot(Box<Snapshot>),
 }
 
+/// A record, with what the linker said right after it.
+pub struct LinkedFrame {
+    record: FrameRecord,
+    horizon: u64,
+    rejections: Vec<RejectedCandidate>,
+}
+
 /// The state of the thread that links detections into tracks and fills the stages' tables.
 pub struct LinkerThread {
     /// Absent if the plan has no `track`.
@@ -77,6 +89,7 @@ pub struct LinkerThread {
     /// Whether a stage stands between `whiten` and `detect`, so that frame less difference is not the template.
     is_difference_altered: bool,
     measurer: Measurer,
+    measuring: MeasuringQueue<LinkedFrame>,
     astrometry: Astrometry,
     identifier: Identifier,
     identification: IdentificationState,
@@ -92,7 +105,7 @@ pub struct LinkerThread {
     could_link_earlier: bool,
     progress: ProgressTimer,
     tolerate_refused_frames: bool,
-    to_writer: Sender<EngineEvent>,
+    to_writer: SyncSender<EngineEvent>,
 }
 
 impl LinkerThread {
@@ -100,8 +113,9 @@ impl LinkerThread {
     pub fn new(
         plan: &Plan,
         start: StartPoint,
+        measuring: MeasuringQueue<LinkedFrame>,
         tolerate_refused_frames: bool,
-        to_writer: Sender<EngineEvent>,
+        to_writer: SyncSender<EngineEvent>,
     ) -> Self {
         let RunProgress { mut summary, open_tracks, open_rejections, open_fields, numbers, .. } =
             start.progress;
@@ -117,6 +131,7 @@ impl LinkerThread {
                 && summary.why_no_track.is_none(),
             linker: start.linker.or_else(|| plan.search.track.as_ref().map(new_linker)),
             measurer: start.measurer.with_chain(&plan.search),
+            measuring,
             astrometry: start.astrometry.with_config(&plan.sky),
             identifier: Identifier::new(&plan.orbits, plan.sky.time_uncertainty),
             identification: start.identification,
@@ -133,55 +148,54 @@ impl LinkerThread {
     }
 
     /// Handles messages until their sender hangs up.
-    pub fn run(mut self, messages: &Receiver<LinkerMessage>) -> Result<RunSummary> {
+    pub fn run(mut self, messages: Receiver<LinkerMessage>) -> Result<RunSummary> {
         let (tracks, rejections, fields) = mem::take(&mut self.left_open);
         // No frame has told the site yet.
         self.report_placed(tracks, self.astrometry.site().or(fields.last().and_then(|span| span.site)))?;
         self.report_fields(fields)?;
         self.report_rejections(rejections)?;
-        for message in messages {
-            match message {
-                LinkerMessage::Record(message) => {
-                    let (record, sample) = *message;
-                    trace::in_span("link", Some(record.origin.index), || self.link(record, sample))
-                }
-                LinkerMessage::Stacked(stacked) => {
-                    self.summary.stacked_speed = Some(stacked.speed);
-                    let merged = self.linker.as_mut().map(|linker| linker.merge(stacked));
-                    let merged = self.measurer.close(merged.unwrap_or_default(), self.linker.as_ref());
-                    self.report(merged)
-                }
-                LinkerMessage::Idle => self.report_progress(true).and_then(|()| self.send(EngineEvent::Idle)),
-                LinkerMessage::Reached(bookmark) => {
-                    self.progress.reached = Some(bookmark);
-                    self.report_progress(false)
-                }
-                LinkerMessage::SaveProgress(position) => self.snapshot(position, None),
-                LinkerMessage::SaveState(position, saved) => {
-                    let (linker, saved) = (self.linker.as_ref(), saved.map(|saved| *saved));
-                    let Self { measurer, astrometry, identification, table_builders, .. } = &self;
-                    let state = EngineState::new(
-                        &position,
-                        linker,
-                        measurer,
-                        astrometry,
-                        identification,
-                        table_builders,
-                        saved,
-                    )?;
-                    self.snapshot(position, Some(state))
-                }
-                LinkerMessage::End => {
-                    self.has_ended = true;
-                    let closed = self.linker.as_mut().map(Linker::finish).transpose()?;
-                    let closed = self.measurer.close(closed.unwrap_or_default(), None);
-                    self.report(closed)?;
-                    let fields = self.identification.fields.finish(&self.astrometry);
-                    self.report_fields(fields)
-                }
-            }?;
+        loop {
+            let ready = messages.try_recv().ok();
+            // Results are held back only for the sake of the next frame.
+            self.report_frames(!matches!(ready, Some(LinkerMessage::Record(_))))?;
+            let Some(message) = ready.or_else(|| messages.recv().ok()) else { return Ok(self.summary()) };
+            self.handle(message)?;
         }
-        Ok(self.summary())
+    }
+
+    fn handle(&mut self, message: LinkerMessage) -> Result<()> {
+        match message {
+            LinkerMessage::Record(message) => {
+                let (record, sample) = *message;
+                trace::in_span("link", Some(record.origin.index), || self.link(record, sample))
+            }
+            LinkerMessage::Stacked(stacked) => {
+                self.summary.stacked_speed = Some(stacked.speed);
+                let merged = self.linker.as_mut().map(|linker| linker.merge(stacked));
+                self.report_at_once(merged.unwrap_or_default())
+            }
+            LinkerMessage::Idle => self.report_progress(true).and_then(|()| self.send(EngineEvent::Idle)),
+            LinkerMessage::Reached(bookmark) => {
+                self.progress.reached = Some(bookmark);
+                self.report_progress(false)
+            }
+            LinkerMessage::SaveProgress(position) => self.snapshot(position.bookmark, None),
+            LinkerMessage::SaveState(position, saved, stage_memory) => {
+                let (sender, host) = ByteStream::new();
+                self.snapshot(position.bookmark.clone(), Some(EngineState { host, stage_memory }))?;
+                let Self { linker, measurer, astrometry, identification, table_builders, .. } = &self;
+                let (linker, saved) = (linker.as_ref(), saved.as_deref());
+                let parts = (&position, linker, measurer, astrometry, identification, table_builders, saved);
+                sender.send(|into| write_host_state(into, parts))
+            }
+            LinkerMessage::End => {
+                self.has_ended = true;
+                let closed = self.linker.as_mut().map(Linker::finish).transpose()?;
+                self.report_at_once(closed.unwrap_or_default())?;
+                let fields = self.identification.fields.finish(&self.astrometry);
+                self.report_fields(fields)
+            }
+        }
     }
 
     fn link(&mut self, mut record: FrameRecord, sample: Option<FrameSample>) -> Result<()> {
@@ -192,15 +206,37 @@ impl LinkerThread {
         if self.is_difference_altered {
             record.cutouts.iter_mut().flat_map(Arc::make_mut).for_each(CutoutPair::drop_template);
         }
-        self.astrometry.observe(&record);
-        let (closed, horizon) = (linker.push(&record)?, linker.horizon());
-        let fields = self.identification.fields.observe(&record, &self.astrometry, horizon);
-        let closed = self.measurer.follow(&record, sample, linker, closed);
-        self.send(EngineEvent::Frame(record))?;
-        self.report(closed)?;
-        self.report_fields(fields)?;
-        self.astrometry.drop_before(horizon);
+        let closed = linker.push(&record)?;
+        let job = self.measurer.follow(&record, sample, linker, closed);
+        let (horizon, rejections) = (linker.horizon(), linker.take_rejections());
+        self.measuring.push(LinkedFrame { record, horizon, rejections }, job);
         Ok(())
+    }
+
+    /// Sends on the linked frames whose tracks have been measured, or `all` of them.
+    fn report_frames(&mut self, all: bool) -> Result<()> {
+        while let Some((LinkedFrame { record, horizon, rejections }, fitted)) = self.measuring.pop(all)? {
+            self.astrometry.observe(&record);
+            let fields = self.identification.fields.observe(&record, &self.astrometry, horizon);
+            self.send(EngineEvent::Frame(record))?;
+            if let Some(fitted) = fitted {
+                let tracks = self.measurer.complete(fitted);
+                trace::in_span("report", None, || self.report(tracks))?;
+            }
+            self.report_rejections(rejections)?;
+            self.report_fields(fields)?;
+            self.astrometry.drop_before(horizon);
+        }
+        Ok(())
+    }
+
+    /// Measures and reports tracks that no frame has closed, with what was turned down meanwhile.
+    fn report_at_once(&mut self, tracks: Vec<Track>) -> Result<()> {
+        let job = self.measurer.job_for(tracks, self.linker.as_ref().filter(|_| !self.has_ended));
+        let tracks = self.measurer.complete(job.run());
+        self.report(tracks)?;
+        let rejections = self.linker.as_mut().map(Linker::take_rejections);
+        self.report_rejections(rejections.unwrap_or_default())
     }
 
     /// Gives the tracks their sky positions and kinds, and reports them.
@@ -212,7 +248,7 @@ impl LinkerThread {
         self.report_placed(tracks, self.astrometry.site())
     }
 
-    /// Names and numbers the tracks, and sends them on, with what was turned down meanwhile.
+    /// Names and numbers the tracks, and sends them on.
     fn report_placed(&mut self, mut tracks: Vec<Track>, site: Option<[f64; 3]>) -> Result<()> {
         self.table_builders.match_injections(&tracks);
         let open = || close_sequence(self.linker.clone().as_mut(), &self.measurer, &self.astrometry);
@@ -222,9 +258,7 @@ impl LinkerThread {
             track.id = self.numbers.assign(&track, *count);
             *count += 1;
             self.send(EngineEvent::Track(track))
-        })?;
-        let rejections = self.linker.as_mut().map(Linker::take_rejections);
-        self.report_rejections(rejections.unwrap_or_default())
+        })
     }
 
     /// The strongest go first, in case the table has no room for all.
@@ -242,8 +276,8 @@ impl LinkerThread {
         self.send(EngineEvent::Survey(survey))
     }
 
-    fn snapshot(&mut self, position: InputPosition, state: Option<EngineState>) -> Result<()> {
-        let progress = self.progress_at(position.bookmark)?;
+    fn snapshot(&mut self, bookmark: Bookmark, state: Option<EngineState<ByteStream>>) -> Result<()> {
+        let progress = self.progress_at(bookmark)?;
         self.send(EngineEvent::Snapshot(Box::new(Snapshot { progress, state, is_last: self.has_ended })))
     }
 
@@ -296,8 +330,7 @@ fn close_sequence(
     measurer: &Measurer,
     astrometry: &Astrometry,
 ) -> Result<Vec<Track>> {
-    let mut tracks = copy.map(Linker::finish).transpose()?.unwrap_or_default();
-    measurer.measure(&mut tracks, &[]);
+    let mut tracks = measurer.preview(copy.map(Linker::finish).transpose()?.unwrap_or_default());
     for track in &mut tracks {
         astrometry.locate(track);
         track.identity.kind = kind_of(track, |frame| astrometry.image_of(frame));

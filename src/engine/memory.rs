@@ -20,7 +20,7 @@ const FRAMES_PER_READER: usize = 3;
 /// Threads, tables and tracks.
 const FIXED_BYTES: usize = 32 << 20;
 
-/// A run's estimated peak of memory, in bytes, which comes while a checkpoint is written.
+/// A run's estimated peak of memory, in bytes.
 pub struct MemoryFootprint {
     pub host: usize,
     /// Zero without a GPU.
@@ -32,15 +32,12 @@ impl<'a> Engine<'a> {
     pub fn footprint(&self, shape: Shape, readers: usize) -> Result<MemoryFootprint> {
         let layouts = self.plan.layouts(shape)?;
         let spec = self.executor_spec(&layouts);
-        // A GPU's executor has much the same planes as the CPU's.
-        let stages = CpuExecutor::bytes_needed(&spec)?;
         let frames = (HELD_FRAMES + FRAMES_PER_READER * readers) * shape.pixels() * size_of::<f32>();
         let keyframes =
             self.plan.search.track.as_ref().map_or(0, |_| KEYFRAMES * shape.pixels() * size_of::<f32>());
-        // A checkpoint copies those and the history, which is most of the stages' memory.
-        let rest = frames + keyframes + FIXED_BYTES + if self.saves_history { stages + keyframes } else { 0 };
+        let rest = frames + keyframes + FIXED_BYTES;
         Ok(match self.device {
-            Device::Cpu => MemoryFootprint { host: stages + rest, device: 0 },
+            Device::Cpu => MemoryFootprint { host: CpuExecutor::bytes_needed(&spec)? + rest, device: 0 },
             Device::Cuda(gpu) => {
                 let device = CudaExecutor::bytes_needed(&spec, gpu)?;
                 MemoryFootprint { host: rest + if gpu.is_integrated() { device } else { 0 }, device }

@@ -12,6 +12,7 @@ mod clock;
 mod executor;
 mod frame_size;
 mod linker;
+mod measuring;
 mod memory;
 mod numbering;
 mod progress;
@@ -24,11 +25,11 @@ mod snapshot;
 use std::mem;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
+use std::sync::mpsc::sync_channel;
 use std::thread::{self, Scope, ScopedJoinHandle};
 use std::time::Duration;
 
 use anyhow::{Context, Result, anyhow};
-use crossbeam_channel::bounded;
 use tracing::warn;
 
 use crate::backend::Device;
@@ -46,6 +47,7 @@ use executor::cuda::CudaExecutor;
 use executor::{Executor, ExecutorSpec, FramePass};
 pub use linker::EngineEvent;
 use linker::LinkerThread;
+use measuring::MeasuringQueue;
 pub use numbering::TrackNumbers;
 use scheduler::FrameScheduler;
 pub use scheduler::{RunControl, StopMode};
@@ -57,6 +59,8 @@ pub use snapshot::{EngineState, RunProgress, STATE_VERSION, Snapshot, StartPoint
 const BACKLOG: usize = 256;
 /// The same when each record holds an image or a stage's output.
 const BACKLOG_WITH_IMAGES: usize = 2;
+/// How many may wait for the tracks of an earlier one to be measured.
+const MEASURING_BACKLOG: usize = 128;
 
 /// What a run took and found.
 pub struct RunOutcome {
@@ -87,8 +91,6 @@ pub struct Engine<'a> {
     pub policy: RunPolicy,
     /// Says when a snapshot is due. Without it, one is only taken at a stop, and holds no [`EngineState`].
     pub checkpoints: Option<&'a CheckpointTimer>,
-    /// Whether the memory must have room for a checkpoint's copy of the history.
-    pub saves_history: bool,
 }
 
 impl<'a> Engine<'a> {
@@ -105,7 +107,6 @@ impl<'a> Engine<'a> {
             streams: StreamMode::Overlapped,
             policy: RunPolicy::default(),
             checkpoints: None,
-            saves_history: false,
         }
     }
 
@@ -133,20 +134,26 @@ impl<'a> Engine<'a> {
         };
         let has_tables = self.plan.stages.iter().any(|stage| stage.table_builder().is_some());
         let backlog = if self.images || has_tables { BACKLOG_WITH_IMAGES } else { BACKLOG };
-        let ((to_linker, messages), (to_writer, events)) = (bounded(backlog), bounded(backlog));
+        // These drop what they hold when their reader fails, which frees whoever is writing a snapshot's state.
+        let ((to_linker, messages), (to_writer, events)) = (sync_channel(backlog), sync_channel(backlog));
         let (position, saved) = (mem::take(&mut start.position), start.sequence.take());
         let feed = &mut CalibrationCheck { feed, plan: self.plan };
         let mut scheduler =
             FrameScheduler::new(feed, control, self.checkpoints, self.policy, position, to_linker);
         // Only a frame that is registered on its stars can do without a few rows.
         scheduler.queue.resized_frames = self.plan.search.shift.is_some().then(|| self.device.pool());
-        let linker = LinkerThread::new(self.plan, start, self.policy.tolerate_refused_frames, to_writer);
-        let linker_pool = linker::thread_pool(self.jobs)?;
+        // Names and the stages' tables depend on the tracks that are open, so for them the linker must not run ahead.
+        let has_orbits = self.plan.orbits.has_satellites() || self.plan.orbits.has_asteroids();
+        let lead = if self.images || has_tables || has_orbits { 0 } else { MEASURING_BACKLOG };
+        let measuring = MeasuringQueue::new(linker::thread_pool("measurer", self.jobs)?, lead);
+        let linker =
+            LinkerThread::new(self.plan, start, measuring, self.policy.tolerate_refused_frames, to_writer);
+        let linker_pool = linker::thread_pool("linker", self.jobs)?;
         thread::scope(|scope| {
             let writer = spawn(scope, "writer", move || events.into_iter().try_for_each(write))?;
             let linker = spawn(scope, "linker", move || {
                 let span = tracing::Span::current();
-                linker_pool.install(|| span.in_scope(|| linker.run(&messages)))
+                linker_pool.install(move || span.in_scope(|| linker.run(messages)))
             })?;
             let computed = self.process_sequences(&mut scheduler, saved);
             let computed = computed.and_then(|has_used_cpu| Ok((has_used_cpu, scheduler.finish()?)));

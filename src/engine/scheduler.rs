@@ -4,20 +4,21 @@
 //! then do the stages hold all else that matters.
 
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc::SyncSender;
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Result};
-use crossbeam_channel::Sender;
 use tracing::warn;
 
 use super::clock::SequenceClock;
+use super::executor::Executor;
 use super::linker::LinkerMessage;
 use super::progress::PROGRESS_INTERVAL;
 use super::queue::{FrameQueue, QueuePoll, QueuedFrame};
 use super::records::unprocessed;
-use super::snapshot::{InputPosition, SavedSequence};
+use super::snapshot::{InputPosition, SavedSequence, SequenceState};
 use crate::backend::cuda::GpuTimings;
-use crate::core::buffer::OutOfMemory;
+use crate::core::byte_stream::ByteStream;
 use crate::core::frame::{FrameRecord, FrameStatus, Shape};
 use crate::measure::FrameSample;
 use crate::sources::Feed;
@@ -56,8 +57,14 @@ impl RunControl for AtomicBool {
     }
 }
 
-/// Saves the sequence that is under way, if there is one.
-type SaveSequenceFn<'a> = &'a mut dyn FnMut() -> Result<Option<SavedSequence>>;
+/// The sequence that is under way, as a snapshot needs it.
+pub struct RunningSequence<'a> {
+    /// That of the input's frames.
+    pub shape: Shape,
+    pub is_on_cpu: bool,
+    pub state: &'a SequenceState,
+    pub executor: &'a mut dyn Executor,
+}
 
 /// Decides when the pixel stages get their next frame, when they stop, and when a snapshot is taken.
 pub struct FrameScheduler<'a> {
@@ -66,7 +73,7 @@ pub struct FrameScheduler<'a> {
     pub control: &'a dyn RunControl,
     checkpoints: Option<&'a CheckpointTimer>,
     policy: RunPolicy,
-    to_linker: Sender<LinkerMessage>,
+    to_linker: SyncSender<LinkerMessage>,
     /// The number of the sequence that is under way, or else of the next.
     pub sequence: u32,
     pub stopped: Option<StopMode>,
@@ -85,7 +92,7 @@ impl<'a> FrameScheduler<'a> {
         checkpoints: Option<&'a CheckpointTimer>,
         policy: RunPolicy,
         from: InputPosition,
-        to_linker: Sender<LinkerMessage>,
+        to_linker: SyncSender<LinkerMessage>,
     ) -> Self {
         Self {
             queue: FrameQueue::new(feed, from.bookmark, from.gaps),
@@ -107,9 +114,9 @@ impl<'a> FrameScheduler<'a> {
         self.queue.start_sequence();
         // No snapshot can be taken during the warm-up that is about to start.
         if self.policy.snapshot_before_sequence {
-            self.snapshot(&mut || Ok(None))?;
+            self.snapshot(None)?;
         }
-        while let Some(frame) = self.next(0, &mut || Ok(None))? {
+        while let Some(frame) = self.next(None)? {
             match &frame.image {
                 Ok(image) => {
                     let shape = image.shape;
@@ -132,7 +139,7 @@ impl<'a> FrameScheduler<'a> {
 
     /// Reports every frame of the sequence as unreadable, unless it was dropped.
     pub fn skip_sequence(&mut self, cause: &anyhow::Error) -> Result<()> {
-        while let Some(mut frame) = self.next(0, &mut || Ok(None))? {
+        while let Some(mut frame) = self.next(None)? {
             if frame.image.is_ok() {
                 frame.origin.add_reason(format_args!("{cause:#}"));
             }
@@ -142,15 +149,16 @@ impl<'a> FrameScheduler<'a> {
         Ok(())
     }
 
-    /// Waits for the sequence's next frame. Meanwhile it may `save` a state of about `bytes`.
-    pub fn next(&mut self, bytes: usize, save: SaveSequenceFn) -> Result<Option<QueuedFrame>> {
+    /// Waits for the sequence's next frame. Meanwhile it may save the one that is `running`.
+    pub fn next(&mut self, mut running: Option<RunningSequence>) -> Result<Option<QueuedFrame>> {
+        let bytes = running.as_ref().map_or(0, |running| running.executor.persistent_bytes());
         if self.unreported_since.take().is_some() {
             self.send(LinkerMessage::Reached(self.position().bookmark))?;
         }
         self.wait(|scheduler, stop| {
             let wanted =
                 stop.map_or_else(|| scheduler.is_snapshot_due(bytes), |stop| stop == StopMode::Pause);
-            if wanted { scheduler.snapshot(save) } else { Ok(()) }
+            if wanted { scheduler.snapshot(running.as_mut()) } else { Ok(()) }
         })
     }
 
@@ -238,21 +246,20 @@ impl<'a> FrameScheduler<'a> {
     }
 
     /// Takes a snapshot, unless nothing is new since the last one or the run has stopped.
-    fn snapshot(&mut self, save: SaveSequenceFn) -> Result<()> {
+    fn snapshot(&mut self, running: Option<&mut RunningSequence>) -> Result<()> {
         if !self.has_unsaved_records || self.stopped.is_some() {
             return Ok(());
         }
         self.has_unsaved_records = false;
-        let holds_state = self.checkpoints.is_some_and(CheckpointTimer::begin);
-        self.send(match holds_state.then(save) {
-            Some(Ok(saved)) => LinkerMessage::SaveState(self.position(), saved.map(Box::new)),
-            Some(Err(cause)) if cause.is::<OutOfMemory>() => {
-                warn!("this checkpoint holds no history: {cause:#}");
-                LinkerMessage::SaveProgress(self.position())
-            }
-            Some(Err(cause)) => return Err(cause),
-            None => LinkerMessage::SaveProgress(self.position()),
-        })
+        if !self.checkpoints.is_some_and(CheckpointTimer::begin) {
+            return self.send(LinkerMessage::SaveProgress(self.position()));
+        }
+        let saved = running.as_deref().map(|&RunningSequence { shape, is_on_cpu, state, .. }| {
+            Box::new(SavedSequence { shape, is_on_cpu, state: state.clone(), stage_memory: Vec::new() })
+        });
+        let (sender, stage_memory) = ByteStream::new();
+        self.send(LinkerMessage::SaveState(self.position(), saved, stage_memory))?;
+        sender.send(|into| running.map_or(Ok(()), |running| running.executor.save(into)))
     }
 
     fn position(&self) -> InputPosition {

@@ -3,6 +3,8 @@
 //! [`RunProgress`] is small, and holds for any pipeline, device and release. With the [`EngineState`] too, the
 //! same pipeline on the same device carries on as if it had never stopped.
 
+use std::io::Write;
+
 use anyhow::{Context, Result};
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
@@ -11,6 +13,7 @@ use super::clock::SequenceClock;
 use super::numbering::TrackNumbers;
 use super::queue::GapDetector;
 use super::records::TableBuilders;
+use crate::core::byte_stream::ByteStream;
 use crate::core::field::FieldSpan;
 use crate::core::frame::{FrameOrigin, Shape, Track};
 use crate::core::rejection::RejectedCandidate;
@@ -26,13 +29,14 @@ use crate::stages::search::stack::StackSearch;
 use crate::stages::search::track::Linker;
 
 /// Rises with every change after which an earlier [`EngineState`] would be misread.
-pub const STATE_VERSION: u32 = 5;
+pub const STATE_VERSION: u32 = 7;
 
 /// The engine between two frames.
 pub struct Snapshot {
     pub progress: RunProgress,
-    /// Absent once the sequence is closed, or when the checkpoint does without it.
-    pub state: Option<EngineState>,
+    /// Absent once the sequence is closed, or when the checkpoint does without it. The engine waits until it has been
+    /// read or dropped.
+    pub state: Option<EngineState<ByteStream>>,
     /// Whether the run was stopped with `StopMode::Close`, so that nothing comes after this.
     pub is_last: bool,
 }
@@ -55,11 +59,11 @@ pub struct RunProgress {
 }
 
 /// The memory of every stage, as bytes that only the engine reads.
-pub struct EngineState {
+pub struct EngineState<Bytes = Vec<u8>> {
     /// What the host keeps, in MessagePack. [`StartPoint::within`] lists the parts.
-    pub host: Vec<u8>,
+    pub host: Bytes,
     /// What the executor keeps, which is chiefly the history of frames.
-    pub stage_memory: Vec<u8>,
+    pub stage_memory: Bytes,
 }
 
 /// A position in the input, between two frames.
@@ -82,7 +86,7 @@ pub struct SavedSequence {
     pub is_on_cpu: bool,
     #[serde(rename = "course")]
     pub state: SequenceState,
-    /// The executor's persistent memory. It is stored apart, because it is too large to be copied once more.
+    /// The executor's persistent memory, once it has been loaded. It is stored apart, straight from the executor.
     #[serde(skip)]
     pub stage_memory: Vec<u8>,
 }
@@ -213,27 +217,18 @@ impl StartPoint {
     }
 }
 
-impl EngineState {
-    /// Encodes what [`StartPoint::within`] decodes.
-    pub(super) fn new(
-        position: &InputPosition,
-        linker: Option<&Linker>,
-        measurer: &Measurer,
-        astrometry: &Astrometry,
-        identification: &IdentificationState,
-        table_builders: &TableBuilders,
-        sequence: Option<SavedSequence>,
-    ) -> Result<Self> {
-        let host = rmp_serde::to_vec_named(&(
-            position,
-            linker,
-            measurer,
-            astrometry,
-            identification,
-            table_builders,
-            &sequence,
-        ))
-        .context("can't save the stages' state")?;
-        Ok(Self { host, stage_memory: sequence.map(|saved| saved.stage_memory).unwrap_or_default() })
-    }
+/// Encodes what [`StartPoint::within`] decodes.
+pub(super) fn write_host_state(
+    mut into: &mut dyn Write,
+    parts: (
+        &InputPosition,
+        Option<&Linker>,
+        &Measurer,
+        &Astrometry,
+        &IdentificationState,
+        &TableBuilders,
+        Option<&SavedSequence>,
+    ),
+) -> Result<()> {
+    rmp_serde::encode::write_named(&mut into, &parts).context("can't save the stages' state")
 }

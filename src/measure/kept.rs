@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use super::facts::FrameFacts;
 use super::keyframes::{Keyframe, thin_out};
@@ -62,21 +62,23 @@ impl DetectionPixels {
     }
 }
 
-/// All lists are in frame order.
-#[derive(Default, Serialize, Deserialize)]
+/// All lists are in frame order. A clone shares the pixels.
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct KeptFrames {
     pub facts: VecDeque<FrameFacts>,
-    pub pixels: VecDeque<DetectionPixels>,
+    #[serde(with = "shared")]
+    pub pixels: VecDeque<Arc<DetectionPixels>>,
     pub keyframes: Vec<Keyframe>,
-    stars: VecDeque<StarStamps>,
+    #[serde(with = "shared")]
+    stars: VecDeque<Arc<StarStamps>>,
 }
 
 impl KeptFrames {
     pub fn add(&mut self, record: &FrameRecord, sample: Option<FrameSample>) {
         let Some(FrameSample { facts, stamps, stars, keyframe }) = sample else { return };
         self.facts.push_back(facts);
-        self.pixels.push_back(DetectionPixels::new(record, stamps));
-        self.stars.extend(stars);
+        self.pixels.push_back(DetectionPixels::new(record, stamps).into());
+        self.stars.extend(stars.map(Arc::new));
         self.keyframes.extend(keyframe);
         thin_out(&mut self.keyframes);
     }
@@ -98,12 +100,30 @@ impl KeptFrames {
     }
 
     pub fn pixels_of(&self, frame: u64) -> Option<&DetectionPixels> {
-        self.pixels.get(self.pixels.binary_search_by_key(&frame, |pixels| pixels.index).ok()?)
+        Some(&self.pixels[self.pixels.binary_search_by_key(&frame, |pixels| pixels.index).ok()?])
     }
 
     /// That of the stars which were cut out nearest to a frame.
     pub fn profile_at(&self, frame: &FrameFacts) -> &LightProfile {
         let nearest = self.stars.iter().min_by_key(|stars| stars.facts.index.abs_diff(frame.index));
-        nearest.map_or(&LightProfile::GAUSSIAN, StarStamps::profile)
+        nearest.map_or(&LightProfile::GAUSSIAN, |stars| stars.profile())
+    }
+}
+
+/// Stores a list of shared values as a list of those values.
+mod shared {
+    use super::*;
+
+    pub fn serialize<T: Serialize, S: Serializer>(
+        list: &VecDeque<Arc<T>>,
+        into: S,
+    ) -> Result<S::Ok, S::Error> {
+        into.collect_seq(list.iter().map(Arc::as_ref))
+    }
+
+    pub fn deserialize<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
+        from: D,
+    ) -> Result<VecDeque<Arc<T>>, D::Error> {
+        Ok(Vec::<T>::deserialize(from)?.into_iter().map(Arc::new).collect())
     }
 }

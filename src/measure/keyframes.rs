@@ -27,7 +27,7 @@ pub fn is_keyframe(serial: u64) -> bool {
 }
 
 /// A frame as it was read. It shares its pixels with the stages, so keeping it copies nothing.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Keyframe {
     pub facts: FrameFacts,
     /// It chooses the masters again after a resume.

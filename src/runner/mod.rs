@@ -19,6 +19,7 @@ use tracing::{info, warn};
 use self::resume::ResumePoint;
 pub use self::resume::WatchedInput;
 use crate::backend::Device;
+use crate::core::byte_stream::ByteStream;
 use crate::core::digest::FileDigest;
 use crate::engine::{
     Engine, EngineEvent, EngineState, RunControl, RunOutcome, RunProgress, STATE_VERSION, Snapshot,
@@ -163,15 +164,7 @@ impl<'a> Runner<'a> {
         let timer = &Arc::new(CheckpointTimer::new(plan.output.checkpoint_every, !is_stream));
         let engine = Engine::new(plan, device);
         let (images, jobs) = (output.wants_images(), jobs.unwrap_or(1));
-        let engine = Engine {
-            images,
-            previews,
-            jobs,
-            policy,
-            checkpoints: Some(timer),
-            saves_history: !is_stream,
-            ..engine
-        };
+        let engine = Engine { images, previews, jobs, policy, checkpoints: Some(timer), ..engine };
         let maintained = Instant::now();
         let mut writer =
             ResultWriter { output, observer, timer, fingerprint, ingest_log, storing: None, maintained };
@@ -228,7 +221,7 @@ fn checkpoint(
     output: &mut RunOutput,
     fingerprint: &str,
     snapshot: Snapshot,
-) -> Result<Checkpoint<RunProgress>> {
+) -> Result<Checkpoint<RunProgress, ByteStream>> {
     let Snapshot { progress, state, is_last } = snapshot;
     let (offsets, by_daemon) = (output.offsets_for_checkpoint(is_last)?, output.is_following());
     let header = CheckpointHeader::new(by_daemon, fingerprint.to_owned(), progress, offsets);
@@ -298,8 +291,6 @@ impl ResultWriter<'_> {
         let store = move || {
             let started = Instant::now();
             let stored = checkpoint.store(&folder);
-            // Its state is freed before the timer lets the engine take another.
-            drop(checkpoint);
             timer.end(started.elapsed());
             stored.map(|()| started.elapsed())
         };

@@ -13,7 +13,7 @@
 
 use std::collections::BTreeMap;
 use std::fs::{self, File};
-use std::io::{BufReader, ErrorKind, Read, Write};
+use std::io::{self, BufReader, Cursor, ErrorKind, Read, Seek, SeekFrom, Write};
 use std::os::unix::fs::FileExt;
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
@@ -27,6 +27,7 @@ use tracing::warn;
 
 use super::folder::{CHECKPOINT, MANIFEST, OutputFolder, PROGRESS};
 use crate::core::buffer::{OutOfMemory, zeroed};
+use crate::core::byte_stream::ByteStream;
 use crate::core::files::{cannot_write, checksum, partial_of, remove, size_or_zero, write_whole};
 use crate::sinks::SinkOffsets;
 
@@ -53,10 +54,48 @@ static BOOT_ID: LazyLock<String> =
     LazyLock::new(|| fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default());
 
 /// All that it takes to resume. `Progress` is the engine's account of how far it had come.
-pub struct Checkpoint<Progress> {
+pub struct Checkpoint<Progress, State = Vec<u8>> {
     pub header: CheckpointHeader<Progress>,
     /// The stages' state, from the host and from the executor, as bytes that only the engine reads.
-    pub state: Option<[Vec<u8>; 2]>,
+    pub state: Option<[State; 2]>,
+}
+
+/// Bytes that go into a checkpoint.
+pub trait CheckpointSection {
+    /// Hands them to `put`, in pieces of any size.
+    fn write(&self, put: impl FnMut(&[u8]) -> io::Result<()>) -> Result<()>;
+}
+
+impl CheckpointSection for Vec<u8> {
+    fn write(&self, mut put: impl FnMut(&[u8]) -> io::Result<()>) -> Result<()> {
+        Ok(put(self)?)
+    }
+}
+
+impl CheckpointSection for ByteStream {
+    fn write(&self, put: impl FnMut(&[u8]) -> io::Result<()>) -> Result<()> {
+        self.read(put)
+    }
+}
+
+/// Writes a section after its length, which is known only at its end.
+fn write_section(
+    section: Option<&impl CheckpointSection>,
+    file: &mut (impl Write + Seek),
+    checksum: &mut Hasher,
+) -> Result<()> {
+    let (start, mut own) = (file.stream_position()?, Hasher::new());
+    file.write_all(&[0; 8])?;
+    if let Some(section) = section {
+        section.write(|piece| file.write_all(piece).map(|()| own.update(piece)))?;
+    }
+    let length = (file.stream_position()? - start - 8).to_le_bytes();
+    file.seek(SeekFrom::Start(start))?;
+    file.write_all(&length)?;
+    file.seek(SeekFrom::End(0))?;
+    checksum.update(&length);
+    checksum.combine(&own);
+    Ok(())
 }
 
 /// The part that every release and every pipeline can resume from.
@@ -90,27 +129,25 @@ impl<Progress: Serialize + DeserializeOwned> CheckpointHeader<Progress> {
 
     /// Makes it the progress record.
     pub fn store_progress(&self, folder: &OutputFolder) -> Result<()> {
-        let (path, mut bytes) = (folder.path_of(PROGRESS), Vec::new());
-        self.write(None, &mut bytes)?;
+        let (path, mut bytes) = (folder.path_of(PROGRESS), Cursor::new(Vec::new()));
+        self.write(None::<&[Vec<u8>; 2]>, &mut bytes)?;
         let partial = partial_of(&path);
-        fs::write(&partial, bytes)
+        fs::write(&partial, bytes.into_inner())
             .and_then(|()| fs::rename(&partial, &path))
             .with_context(|| cannot_write(&path))
     }
 
-    fn write(&self, state: Option<&[Vec<u8>; 2]>, file: &mut impl Write) -> Result<()> {
-        let header = rmp_serde::to_vec_named(self)?;
-        let [host, executor] = state.unwrap_or(const { &[Vec::new(), Vec::new()] });
-        let mut checksum = Hasher::new();
-        let mut put = |bytes: &[u8]| {
-            checksum.update(bytes);
-            file.write_all(bytes)
-        };
-        put(MAGIC)?;
-        put(&FORMAT_VERSION.to_le_bytes())?;
-        for section in [&header, host, executor] {
-            put(&(section.len() as u64).to_le_bytes())?;
-            put(section)?;
+    fn write(
+        &self,
+        state: Option<&[impl CheckpointSection; 2]>,
+        file: &mut (impl Write + Seek),
+    ) -> Result<()> {
+        let (start, mut checksum) = ([&MAGIC[..], &FORMAT_VERSION.to_le_bytes()].concat(), Hasher::new());
+        file.write_all(&start)?;
+        checksum.update(&start);
+        write_section(Some(&rmp_serde::to_vec_named(self)?), file, &mut checksum)?;
+        for part in 0..2 {
+            write_section(state.map(|state| &state[part]), file, &mut checksum)?;
         }
         Ok(file.write_all(&checksum.finalize().to_le_bytes())?)
     }
@@ -144,21 +181,6 @@ impl<Progress: Serialize + DeserializeOwned> Checkpoint<Progress> {
         Ok(None)
     }
 
-    /// Syncs the files that it describes, and then makes it the newest.
-    pub fn store(&self, folder: &OutputFolder) -> Result<()> {
-        self.header.offsets.sync(folder)?;
-        let newest = folder.path_of(CHECKPOINT);
-        write_whole(&newest, |file| {
-            self.header.write(self.state.as_ref(), file)?;
-            // Until it is on the disk, both of the old ones stay.
-            file.sync_all()?;
-            match fs::rename(&newest, folder.path_of(PREVIOUS)) {
-                Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
-                renamed => Ok(renamed?),
-            }
-        })
-    }
-
     fn read(file: File) -> Result<Self> {
         let (mut left, mut checksum) = (file.metadata()?.len(), Hasher::new());
         let mut file = BufReader::new(file);
@@ -179,6 +201,24 @@ impl<Progress: Serialize + DeserializeOwned> Checkpoint<Progress> {
         ensure!(version <= FORMAT_VERSION, NewerCheckpointVersion(version));
         let state = (!host.is_empty()).then_some([host, executor]);
         Ok(Self { header: rmp_serde::from_slice(&header)?, state })
+    }
+}
+
+impl<Progress: Serialize + DeserializeOwned, State: CheckpointSection> Checkpoint<Progress, State> {
+    /// Syncs the files that it describes, and then makes it the newest.
+    pub fn store(&self, folder: &OutputFolder) -> Result<()> {
+        let newest = folder.path_of(CHECKPOINT);
+        write_whole(&newest, |file| {
+            self.header.write(self.state.as_ref(), file)?;
+            // The engine has waited for that write, and need not wait for these.
+            self.header.offsets.sync(folder)?;
+            // Until it is on the disk, both of the old ones stay.
+            file.sync_all()?;
+            match fs::rename(&newest, folder.path_of(PREVIOUS)) {
+                Err(error) if error.kind() == ErrorKind::NotFound => Ok(()),
+                renamed => Ok(renamed?),
+            }
+        })
     }
 }
 

@@ -254,7 +254,7 @@ impl Executor for CpuExecutor {
         })
     }
 
-    fn save(&mut self, mut saved: &mut [u8]) -> Result<()> {
+    fn save(&mut self, saved: &mut dyn Write) -> Result<()> {
         Ok(self.persistent().try_for_each(|part| saved.write_all(part))?)
     }
 

@@ -5,6 +5,7 @@
 //! run some frames ahead of the back graph. A graph fixes its kernels' arguments, so each frame in flight
 //! has a slot with its own graphs and its own copy of what passes from the front to the back.
 
+use std::io::Write;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -428,12 +429,18 @@ impl Executor for CudaExecutor {
         })
     }
 
-    fn save(&mut self, mut saved: &mut [u8]) -> Result<()> {
-        self.arena.persistent_ranges().iter().try_for_each(|&(pointer, length)| {
-            let part = saved.split_off_mut(..length).context("the saved state is too short")?;
-            // SAFETY: the arena allocated that length.
-            unsafe { self.streams.read(pointer, part) }
-        })
+    fn save(&mut self, saved: &mut dyn Write) -> Result<()> {
+        const PIECE_BYTES: usize = 4 << 20;
+        let mut room = vec![0; PIECE_BYTES];
+        for &(pointer, length) in self.arena.persistent_ranges() {
+            for start in (0..length).step_by(PIECE_BYTES) {
+                let piece = &mut room[..PIECE_BYTES.min(length - start)];
+                // SAFETY: the arena allocated that length.
+                unsafe { self.streams.read(pointer.after(start), piece) }?;
+                saved.write_all(piece)?;
+            }
+        }
+        Ok(())
     }
 
     fn restore(&mut self, mut saved: &[u8]) -> Result<()> {

@@ -6,6 +6,7 @@
 pub mod cpu;
 pub mod cuda;
 
+use std::io::Write;
 use std::sync::Arc;
 
 use anyhow::Result;
@@ -49,8 +50,8 @@ pub trait Executor {
     /// The frames that `stack` has stored, if the plan has that stage.
     fn frame_store(&self) -> Option<Box<dyn FrameStore + '_>>;
 
-    /// Copies the stages' persistent memory into `saved`, which must have `persistent_bytes` bytes.
-    fn save(&mut self, saved: &mut [u8]) -> Result<()>;
+    /// Writes the stages' persistent memory.
+    fn save(&mut self, saved: &mut dyn Write) -> Result<()>;
 
     /// Puts back what an executor of the same plan, layout and device saved.
     fn restore(&mut self, saved: &[u8]) -> Result<()>;

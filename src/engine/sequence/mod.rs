@@ -16,9 +16,8 @@ use super::Engine;
 use super::executor::{Executor, FramePass, PassResult};
 use super::queue::QueuedFrame;
 use super::records::{FrameRegistration, RecordBuilder};
-use super::scheduler::FrameScheduler;
+use super::scheduler::{FrameScheduler, RunningSequence};
 use super::snapshot::{SavedSequence, SequenceState};
-use crate::core::buffer::zeroed;
 use crate::core::frame::{FrameOrigin, FrameRecord, FrameStatus, RawImage, SampleEncoding, SampleType};
 use crate::core::layout::{ImageLayout, StageLayouts};
 use crate::core::trace;
@@ -185,14 +184,12 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
 
     /// Waits for a frame while none is in flight, and saves the sequence if a snapshot is due.
     fn next_frame(&mut self) -> Result<Option<QueuedFrame>> {
-        let is_on_cpu = self.engine.is_on_cpu();
-        let Self { scheduler, executor, state, layout, .. } = self;
-        let bytes = executor.persistent_bytes();
-        scheduler.next(bytes, &mut || {
-            let mut stage_memory = zeroed(bytes)?;
-            executor.save(&mut stage_memory)?;
-            Ok(Some(SavedSequence { shape: layout.input, is_on_cpu, state: state.clone(), stage_memory }))
-        })
+        self.scheduler.next(Some(RunningSequence {
+            shape: self.layout.input,
+            is_on_cpu: self.engine.is_on_cpu(),
+            state: &self.state,
+            executor: &mut *self.executor,
+        }))
     }
 
     /// Runs a frame again, as the reference manager advises, until it no longer halts the executor.
