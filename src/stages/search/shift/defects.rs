@@ -301,14 +301,16 @@ impl PeakCut {
     /// The pixels that fall away from the peak. A lone one is left to the mask, and a bad column is no peak, so
     /// neither has any.
     fn footprint(&self, noise: f32) -> Vec<[i32; 2]> {
-        let (mut offsets, mut next) = (vec![[0; 2]], 0);
-        while let Some(&[x, y]) = offsets.get(next) {
+        // With the least light on the way to each, so that small steps can't climb onto a star nearby.
+        let (mut offsets, mut least, mut next) = (vec![[0; 2]], vec![self.peak()], 0);
+        while let Some((&[x, y], &least_here)) = offsets.get(next).zip(least.get(next)) {
             next += 1;
-            let lights = PIXEL_SIGMAS * noise..self.at([x, y]) + PIXEL_SIGMAS * noise;
+            let lights = PIXEL_SIGMAS * noise..least_here + PIXEL_SIGMAS * noise;
             for offset in SIDES.into_iter().chain(CORNERS).map(|[dx, dy]| [x + dx, y + dy]) {
                 let is_within = offset.iter().all(|part| part.abs() <= RADIUS);
                 if is_within && lights.contains(&self.at(offset)) && !offsets.contains(&offset) {
                     offsets.push(offset);
+                    least.push(least_here.min(self.at(offset)));
                 }
             }
         }
@@ -316,5 +318,17 @@ impl PeakCut {
             [-RADIUS, RADIUS].iter().all(|end| self.at([end * dx, end * dy]) > 0.5 * self.peak())
         };
         if offsets.len() == 1 || is_line([1, 0]) || is_line([0, 1]) { Vec::new() } else { offsets }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_footprint_does_not_climb_onto_a_faint_star() {
+        let mut cut = PeakCut([0.0; SIDE * SIDE]);
+        cut.0[SIDE * SIDE / 2..][..4].copy_from_slice(&[100.0, 1.5, 2.5, 3.5]);
+        assert_eq!(cut.footprint(1.0), [[0, 0], [1, 0], [2, 0]]);
     }
 }
