@@ -11,7 +11,7 @@ use super::stamp::{MIDDLE, Stamp, significance};
 use crate::core::cutout::{Cutout, CutoutPair, MAX_CUTOUT_SIGMA};
 use crate::core::frame::{Detection, SkyConditions};
 use crate::core::statistics::evenly_spaced;
-use crate::stages::common::image_view::{SIDES, median, or_zero};
+use crate::stages::common::image_view::{median, or_zero};
 use crate::stages::common::moments::GaussianEllipse;
 
 /// Stacks are smoothed by this share of the object's sigma, and by no less than `MIN_SMOOTHING` pixels.
@@ -51,8 +51,6 @@ const BLEED_COSINE: f32 = 0.995;
 pub const MAX_MISFIT: f32 = 0.25;
 /// A patch's sigma along its length is at most this many pixels of its stamp.
 const LONGEST_PATCH: f32 = 4.0;
-/// A star is this many times as bright as what subtracting it leaves. A slow mover's own trace is not.
-const STAR_CONTRAST: f32 = 4.0;
 /// A hole in the template explains a candidate if its depth is this share of that one's height.
 const HOLE_SHARE: f32 = 0.6;
 /// Subtracting a star beside a mover may leave this share of it.
@@ -130,8 +128,6 @@ pub struct Appearance {
     pub width: ImageWidth,
     /// Whether a second patch of light moves with it, which the stamps leave out.
     pub has_partner: bool,
-    /// That of the best model in all views together, against the noise and the sky of their own pixels.
-    pub significance: f32,
     /// The side of a stamp, in the input's pixels.
     pub side: f32,
     /// All three are smoothed.
@@ -169,7 +165,7 @@ impl Appearance {
         };
         let (mut difference, sigma) = (stack(0, 1), smoothing.hypot(sigma));
         let mut frame = Stamp::median_of(views.iter().map(|seen| &seen.frame)).smoothed(smoothing);
-        let (width, significance) = width(&views, stars);
+        let width = width(&views, stars);
         // Satellites are stationed in pairs, and each of a pair is judged alone.
         let least = 0.5 * MAX_MISFIT * difference.height(sigma) + CLEAR * noise;
         let partner = difference.second_peak(sigma, least).filter(|_| width == ImageWidth::Starlike);
@@ -179,7 +175,6 @@ impl Appearance {
         Some(Self {
             width,
             has_partner: partner.is_some(),
-            significance,
             side: bin * Cutout::SIDE as f32,
             template: frame.zip(&difference, |all, new| all - or_zero(new)),
             height: difference.height(sigma),
@@ -192,16 +187,6 @@ impl Appearance {
 
     fn flank(&self) -> f32 {
         FLANK * self.sigma.min(MAX_CUTOUT_SIGMA)
-    }
-
-    /// Its sigma in the input's pixels, with the stamps' smoothing.
-    pub fn radius(&self) -> f64 {
-        (self.sigma * self.side / Cutout::SIDE as f32).into()
-    }
-
-    /// Whether it never leaves a star that is far brighter.
-    pub fn is_on_star(&self) -> bool {
-        self.template.height(self.sigma) > STAR_CONTRAST * self.height.max(CLEAR * self.noise)
     }
 
     /// Whether stars outshine it on most of the line along this unit vector. What subtracting two of them leaves passes
@@ -264,17 +249,6 @@ impl Appearance {
         self.difference.fit(self.sigma).is_some_and(is_long) && !self.is_one_patch_in_frames(None, MAX_MISFIT)
     }
 
-    /// Whether it stays on the frame's border, where half of a star passes for something that creeps.
-    pub fn is_cut_off(&self) -> bool {
-        let is_blank = |[dx, dy]: [i32; 2], steps: i32| {
-            self.difference.at([MIDDLE[0] + (steps * dx) as f32, MIDDLE[1] + (steps * dy) as f32]).is_nan()
-        };
-        // A bad column is blank too, but not what lies beyond it.
-        SIDES.into_iter().any(|side| {
-            is_blank(side, 1) && is_blank(side, 7) && is_blank([side[0] + side[1], side[1] + side[0]], 7)
-        })
-    }
-
     /// Whether it is far brighter on one side of this unit vector than on the other, as along a cloud's edge
     /// or a dark border. Subtracting the background turns such a step into a ridge.
     pub fn runs_along_step(&self, direction: [f32; 2]) -> bool {
@@ -321,8 +295,8 @@ impl Appearance {
     }
 }
 
-/// Compares models of several widths on each view, at its own centre. Also returns the best one's significance.
-fn width(views: &[CandidateView], stars: &StarProfile) -> (ImageWidth, f32) {
+/// Compares models of several widths on each view, at its own centre.
+fn width(views: &[CandidateView], stars: &StarProfile) -> ImageWidth {
     let noise = median(evenly_spaced(views, SCATTER_VIEWS).map(|seen| seen.difference.scatter())).max(1.0);
     let chi_square = |sigma: f32, reach: [f32; 2]| {
         let seen_as = |seen: &CandidateView| {
@@ -348,7 +322,7 @@ fn width(views: &[CandidateView], stars: &StarProfile) -> (ImageWidth, f32) {
         }
     };
     let are_stars_resolved = stars.is_measured && stars.sigma as f32 >= optical;
-    let width = if wide > starlike + DECISIVE {
+    if wide > starlike + DECISIVE {
         ImageWidth::Wide
     } else if are_stars_resolved && is_sharp() {
         ImageWidth::Sharp
@@ -358,6 +332,5 @@ fn width(views: &[CandidateView], stars: &StarProfile) -> (ImageWidth, f32) {
         ImageWidth::Starlike
     } else {
         ImageWidth::Undecided
-    };
-    (width, narrow.max(starlike).max(wide).sqrt())
+    }
 }

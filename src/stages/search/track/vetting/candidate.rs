@@ -14,8 +14,6 @@ use crate::stages::common::motion::{LinearMotion, Vector, between, distance_squa
 
 /// Stars' residuals, leaves and a codec's blocks seldom creep further than this many star sigmas.
 const CREEP: f64 = 12.0;
-/// An aircraft, or a fireball that breaks up, goes at least this many.
-const FLIGHT: f64 = 50.0;
 /// A candidate lasts if it spans this many searched frames, or half of those so far.
 const LASTING_FRAMES: u64 = 32;
 
@@ -104,10 +102,6 @@ impl TrackCandidate {
         };
         statistics::median(self.links.array_windows().map(departure))
             .is_some_and(|usual| usual > 0.5 * length(self.track.velocity))
-    }
-
-    pub(super) fn is_in_flight(&self, star_sigma: f64) -> bool {
-        self.travel >= FLIGHT * star_sigma
     }
 
     pub(super) fn is_far(&self, star_sigma: f64) -> bool {

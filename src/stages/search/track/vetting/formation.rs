@@ -145,18 +145,6 @@ impl RecentCourses {
         let artefacts = self.0.iter().filter(|(_, reason)| matches!(reason, Some(Defect | Edge | Formation)));
         artefacts.filter(|(other, _)| course.moves_as(other, VELOCITY_SHARE)).count()
     }
-
-    /// Fails if something on the same course was found to be no mover.
-    pub fn verdict_on(&self, course: &Course, star_sigma: f64) -> Result<(), RejectionReason> {
-        use RejectionReason::{Defect, Edge, Formation, Star};
-        let is_same = |other: &Course| {
-            course.moves_as(other, DRIFT_SHARE)
-                && other.path().half_length() >= 0.5 * course.path().half_length()
-                && other.path().distance(course.path().middle) <= SAME_PATH * star_sigma
-        };
-        let mut reasons = self.0.iter().filter(|(other, _)| is_same(other)).filter_map(|(_, reason)| *reason);
-        reasons.find(|reason| matches!(reason, Star | Defect | Edge | Formation)).map_or(Ok(()), Err)
-    }
 }
 
 /// The candidates that move as one does, with that one.

@@ -13,8 +13,6 @@ const MIN_NARROW_SNR: f64 = 20.0;
 const LONGEST_EDGE: f64 = 200.0;
 /// What subtracting a bright star leaves can pass for a streak of up to this many star sigmas.
 const GLARE_LENGTH: f64 = 25.0;
-/// A streak's cutout need show no more than this many sigma. A bright one's own glare passes for noise there.
-const AMPLE_STREAK_SNR: f64 = 5.0;
 
 /// What a candidate that is not turned down looks like.
 #[derive(Clone, Copy, PartialEq)]
@@ -41,13 +39,8 @@ pub fn judge_streak(
 ) -> Result<(), RejectionReason> {
     let is_starlike = appearance.width == ImageWidth::Starlike;
     reject_if(!is_starlike && appearance.runs_along_step(candidate.heading()), RejectionReason::Edge)?;
-    // `detect` goes by the local noise, which it can't measure where that is clipped.
-    let expected = candidate.track.snr * (f64::from(appearance.side) / candidate.travel).min(1.0).sqrt();
-    let least = (0.5 * expected - 2.0).min(AMPLE_STREAK_SNR);
-    reject_if(f64::from(appearance.significance) < least, RejectionReason::Noise)?;
     reject_if(appearance.width == ImageWidth::Sharp, RejectionReason::Defect)?;
     let is_short = candidate.travel <= GLARE_LENGTH * stars.sigma;
-    reject_if(is_short && appearance.is_on_star(), RejectionReason::Star)?;
     reject_if(is_short && appearance.runs_over_stars(candidate.heading()), RejectionReason::Star)
 }
 
@@ -86,14 +79,10 @@ pub fn judge_moving(
     )?;
     let is_weak = candidate.track.snr < MIN_NARROW_SNR;
     reject_if(appearance.width == ImageWidth::Narrow && is_weak, RejectionReason::Defect)?;
-    // What subtracting a star leaves may be wide, but then stays within its own width. A comet covers stars as it goes.
-    let has_left = is_wide && candidate.travel > 2.0 * appearance.radius();
-    reject_if(!has_left && appearance.is_on_star(), RejectionReason::Star)?;
     // Beside anything bright, a codec may leave a step, and the template a ridge.
     let crosses_sky =
         is_fast && candidate.travel >= LONGEST_EDGE * stars.sigma && are_bright(&candidate.links);
     let runs_along_step = !crosses_sky && appearance.runs_along_step(heading);
-    reject_if(appearance.is_cut_off(), RejectionReason::Edge)?;
     reject_if(runs_along_step && is_fast && is_wide, RejectionReason::Edge)?;
     let own_path = |has_light: bool| (has_light && !runs_along_step).then_some(heading);
     let (trails, tail) =

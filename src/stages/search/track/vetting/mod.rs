@@ -126,10 +126,6 @@ impl Vetter {
             appearance.iter().try_for_each(|appearance| judge_streak(candidate, appearance, &stars))?;
             return Ok(Look::PointLike);
         }
-        if track.method == TrackMethod::Stack {
-            // Single frames show more of an object that is bright enough to be linked.
-            self.recent.verdict_on(course, stars.sigma)?;
-        }
         if candidate.is_on_sensor(stars.sigma) {
             return judge_on_sensor(candidate, appearance.as_ref()).map(|()| Look::PointLike);
         }
@@ -137,14 +133,10 @@ impl Vetter {
             .map_or(Ok(Look::PointLike), |appearance| judge_moving(candidate, &appearance, &stars))?;
         let companions = Companions::of(course, neighbours, stars.is_measured);
         // The satellites of a train may be close together, or so bright that they swell, but they all move alike.
-        let has_company = || companions.are_at_least(3);
+        let is_in_train = || are_bright(&candidate.links) && companions.are_at_least(3);
         let (links, reason) = (&candidate.links, RejectionReason::Formation);
         if matches!(look, Look::Wide | Look::Irregular) {
-            reject_if(candidate.is_among_others && !(are_bright(links) && has_company()), reason)?;
-            reject_if(
-                look == Look::Irregular && has_company() && !candidate.is_in_flight(stars.sigma),
-                reason,
-            )?;
+            reject_if(candidate.is_among_others && !is_in_train(), reason)?;
             let others = neighbours.iter().filter(|other| !companions.has(other));
             reject_if(course.comes_after_others(links, others), reason)?;
         }

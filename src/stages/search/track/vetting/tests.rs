@@ -8,7 +8,7 @@ use super::super::{Config, Linker};
 use crate::core::cutout::CutoutPair;
 use crate::core::frame::{Detection, FrameOrigin, FrameRecord, FrameStatus, Pose, Shape, SkyConditions};
 use crate::core::layout::ImageLayout;
-use crate::core::rejection::RejectionReason::{self, Defect, Edge, Formation, Noise, Star, TooFast, TooSlow};
+use crate::core::rejection::RejectionReason::{self, Defect, Edge, Formation, Star, TooFast, TooSlow};
 use crate::stages::common::motion::Speed;
 
 const STAR_SIGMA: f32 = 1.4;
@@ -156,16 +156,9 @@ fn a_slow_mover_is_kept_beside_a_star_and_on_its_own_trace() {
 }
 
 #[test]
-fn what_creeps_on_a_bright_star_is_that_star() {
-    Drawing::new(mover, |_| 0.15).on(|x, y| 200.0 * spot(x - 1.0, y, 2.5)).assert_verdict(Some(Star));
-}
-
-#[test]
 fn a_comet_is_kept_as_it_passes_over_a_bright_star() {
-    let on_star =
-        |speed| Drawing { size: 3.2, ..Drawing::new(comet, speed).on(|x, y| 30.0 * mover(x - 2.0, y)) };
-    on_star(|_| 0.4).assert_verdict(None);
-    on_star(|_| 0.15).assert_verdict(Some(Star));
+    Drawing { size: 3.2, ..Drawing::new(comet, |_| 0.4).on(|x, y| 30.0 * mover(x - 2.0, y)) }
+        .assert_verdict(None);
 }
 
 #[test]
@@ -215,7 +208,6 @@ fn several_lights_are_leaves_if_they_creep_and_an_aircraft_if_they_fly() {
     Drawing::new(cluster, |_| 0.3).assert_verdict(Some(Edge));
     Drawing::new(cluster, |_| 4.0).assert_verdict(None);
     Drawing::new(cluster, |_| 4.0).grid(3, 1).assert_verdict(None);
-    Drawing { life: 12, ..Drawing::new(cluster, |_| 4.0).grid(3, 1) }.assert_verdict(Some(Formation));
 }
 
 #[test]
@@ -262,11 +254,7 @@ fn what_is_sharper_than_the_stars_must_be_strong() {
 }
 
 #[test]
-fn what_creeps_along_the_border_or_on_a_curved_rim_is_an_edge() {
-    let cut_off = |x: f32, y: f32| if y < -0.5 { f32::NAN } else { mover(x, y) };
-    Drawing::new(cut_off, |_| 0.3)
-        .on(|_, y| if y < -0.5 { f32::NAN } else { 0.0 })
-        .assert_verdict(Some(Edge));
+fn what_creeps_on_a_curved_rim_is_an_edge() {
     let rim = |x: f32, y: f32| 6.0 * spot((x + 12.0).hypot(y) - 12.0, 0.15 * y, 1.3);
     Drawing::new(rim, |_| 0.3).assert_verdict(Some(Edge));
 }
@@ -309,18 +297,20 @@ fn dozens_in_formation_are_no_movers_but_trains_fleets_and_asteroids_are() {
 }
 
 #[test]
-fn a_few_in_formation_are_letters_clouds_or_stars_that_were_not_registered() {
+fn a_few_in_formation_are_defects_clouds_or_stars_that_were_not_registered() {
     let few = |picture| Drawing { life: 12, ..Drawing::new(picture, |_| 3.0).grid(6, 3) };
     few(mover).assert_verdict(None);
-    few(cluster).grid(6, 6).assert_verdict(Some(Formation));
-    let one_plain = Drawing { plain: 1, ..few(cluster).grid(6, 6) };
-    one_plain.assert_verdict(Some(Formation));
+    let smeared = Drawing { plain: 1, ..few(hot_pixel).grid(6, 3) }.verdicts(&Config::default());
+    assert!(
+        smeared.len() == 6 && smeared.contains(&Some(Formation)) && !smeared.contains(&None),
+        "{smeared:?}"
+    );
     Drawing { size: 3.2, ..few(comet) }.assert_verdict(Some(Formation));
     Drawing { star_covariance: [0.0; 3], ..few(mover) }.assert_verdict(Some(Formation));
 }
 
 #[test]
-fn a_lone_streak_is_told_from_a_cosmic_ray_glare_a_clouds_edge_and_nothing() {
+fn a_lone_streak_is_told_from_a_cosmic_ray_glare_and_a_clouds_edge() {
     let streak = |picture, half| Drawing { life: 1, reach: [half, 0.0], ..Drawing::new(picture, |_| 0.0) };
     let (trail, star): (Picture, Picture) = (|_, y| mover(0.0, y), |x, y| 40.0 * mover(x, y));
     streak(trail, 11.0).assert_verdict(None);
@@ -335,7 +325,6 @@ fn a_lone_streak_is_told_from_a_cosmic_ray_glare_a_clouds_edge_and_nothing() {
     let (ridge, step): (Picture, Picture) = (|_, y| mover(0.0, 0.5 * y), |_, y| 5.0 * (y + 1.0).tanh());
     streak(ridge, 40.0).on(step).assert_verdict(Some(Edge));
     streak(trail, 40.0).on(step).assert_verdict(None);
-    streak(|_, _| 0.0, 11.0).assert_verdict(Some(Noise));
 }
 
 #[test]
