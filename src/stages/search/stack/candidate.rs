@@ -113,7 +113,7 @@ pub fn fit(
         bins.map(|bin| CoaddSpec::along(window.exposures, bin, &seed.motion)).collect()
     };
     let usual_span = (MIN_SPAN_SHARE * window.size as f64) as usize;
-    let ring = (RING_SIGMAS * window.star_sigma()).min(MAX_RING_RADIUS);
+    let ring = (RING_SIGMAS * window.star_sigma).min(MAX_RING_RADIUS);
     with_coadds(store, seeds, specs_of, |seed, coadds| {
         let shortest = usual_span.min(seed.frames.len()).max(TOO_FEW_FRAMES + 1);
         let span =
@@ -136,8 +136,7 @@ pub fn fit(
         let bins = Vec::from_iter(seen.iter().map(bin));
         let ring_peak = (0..RING_SAMPLES).map(on_ring).fold(0.0, f64::max);
         // A wide point source has not quite faded on the ring.
-        let ring_share =
-            RING_SHARE + (1.0 - RING_SHARE) * (-(0.5 * ring / window.star_sigma()).powi(2)).exp();
+        let ring_share = RING_SHARE + (1.0 - RING_SHARE) * (-(0.5 * ring / window.star_sigma).powi(2)).exp();
         let is_point_like =
             ring_peak < ring_share * bins.iter().map(|bin| bin.sum).sum::<PsiPhi>().significance();
         Some(StackCandidate {
@@ -249,7 +248,7 @@ impl StationarySource {
     /// Whether it is the candidate itself, held on the sensor and as wide as a star. `coadd` is its own.
     fn is_followed_target(&self, candidate: &StackCandidate, coadd: &Coadd, window: &StackWindow) -> bool {
         let Self::OnSensor(position) = *self else { return false };
-        let (frames, sigma) = (&window.exposures[candidate.frames.clone()], window.star_sigma());
+        let (frames, sigma) = (&window.exposures[candidate.frames.clone()], window.star_sigma);
         let ends = [&frames[0], &frames[frames.len() - 1]];
         let stays = |frame: &&StoredFrame| {
             length(between(position, frame.locate(&candidate.motion))) < FOLLOWED_SIGMAS * sigma

@@ -40,6 +40,7 @@ pub use self::targets::{StackTarget, TargetRegion};
 use self::window::{StackWindow, StoredFrame, TOO_FEW_FRAMES, split_from_end};
 use crate::core::frame::{FrameOrigin, Pose};
 use crate::core::layout::ImageLayout;
+use crate::core::statistics::median;
 use crate::core::trace;
 use crate::stages::common::clock::{MonotonicTime, timestamp_of, timing_only};
 use crate::stages::common::image_view::or_zero;
@@ -158,7 +159,9 @@ impl StackSearch {
             // The latest window, and before it as many as pauses make necessary to hold every new frame.
             let windows = split_from_end(exposures, searched..stored, size, interval);
             for frames in windows.into_iter().filter(|frames| frames.len() > too_few) {
+                let star_sigma = median(exposures[frames.clone()].iter().map(|frame| frame.star_sigma));
                 let window = StackWindow {
+                    star_sigma: star_sigma.unwrap_or(1.0),
                     exposures,
                     frames,
                     layout,

@@ -71,7 +71,7 @@ impl StackedObject {
     pub fn new(candidate: &StackCandidate, window: &StackWindow) -> Self {
         let first = window.exposures[candidate.core.start].time;
         let track = unnumbered_track(TrackMethod::Stack, Vec::new(), [0.0; 2], 0.0);
-        let radius = (MATCH_RADIUS * window.star_sigma() * window.layout.bin as f64) as f32;
+        let radius = (MATCH_RADIUS * window.star_sigma * window.layout.bin as f64) as f32;
         let mut object = Self {
             motion: candidate.motion,
             start: (first, candidate.motion.at_time(first)),
@@ -81,7 +81,7 @@ impl StackedObject {
             window_size: window.size,
             is_reported: false,
             noise: candidate.noise,
-            star_sigma: window.star_sigma(),
+            star_sigma: window.star_sigma,
             sum: PsiPhi::default(),
             ends: None,
             trajectory: Trajectory { track, path: Vec::new(), radius },
@@ -175,13 +175,13 @@ impl StackedObject {
         let times = [self.seen[1], window.exposures[candidate.core.start].time.max(self.seen[1])];
         let divergence = distance_squared(self.motion.velocity, candidate.motion.velocity).sqrt()
             * self.window_duration(window);
-        divergence < MAX_DIVERGENCE * window.star_sigma()
+        divergence < MAX_DIVERGENCE * window.star_sigma
             && self.is_within(WING_RADIUS, &candidate.motion, times[0].midpoint(times[1]), window)
     }
 
     fn is_within(&self, sigmas: f64, other: &LinearMotion, time: f64, window: &StackWindow) -> bool {
         distance_squared(self.motion.at_time(time), other.at_time(time))
-            < (sigmas * window.star_sigma()).powi(2)
+            < (sigmas * window.star_sigma).powi(2)
     }
 
     /// Its latest speed, in pixels per tick.

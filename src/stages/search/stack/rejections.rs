@@ -31,7 +31,7 @@ impl RejectionLog {
             return;
         }
         let place = [motion.at_time(middle.time), middle.locate(motion)];
-        let is_near = |a, b| distance_squared(a, b) < (SAME_PLACE * window.star_sigma()).powi(2);
+        let is_near = |a, b| distance_squared(a, b) < (SAME_PLACE * window.star_sigma).powi(2);
         if let Some(known) = self
             .places
             .iter_mut()

@@ -54,6 +54,7 @@ impl TestWindow {
         let (size, layout) = (times.len(), &ImageLayout::whole(self.stage.layout.shape()));
         plan(&StackWindow {
             target_squares: None,
+            star_sigma: 1.0,
             exposures,
             frames: 0..size,
             layout,

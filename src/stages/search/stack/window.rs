@@ -15,7 +15,6 @@ use super::frame_store::{
 use super::seed_fit::{FIT_SIDE, FIT_STEP, STEP_COUNT, SeedFrame, SeedPath, SeedWindow};
 use crate::core::frame::{FrameOrigin, Pose};
 use crate::core::layout::ImageLayout;
-use crate::core::statistics::median;
 use crate::stages::common::motion::{LinearMotion, Vector, advance, between, length};
 
 /// The radius, in velocity blocks, of a disc that holds no more than `MAX_VELOCITY_BLOCKS`.
@@ -106,6 +105,8 @@ pub struct StackWindow<'a> {
     pub size: usize,
     /// How many tracks noise may form in it, on average.
     pub false_tracks: f64,
+    /// The median width of the PSF in its frames, in pixels.
+    pub star_sigma: f64,
     /// Ticks per frame.
     pub interval: f64,
     /// The fastest speed that is asked for, in pixels per tick.
@@ -140,11 +141,6 @@ impl StackWindow<'_> {
         self.wanted_speed.min(MAX_SEARCH_RADIUS * BLOCK_STEP / self.duration())
     }
 
-    /// The median width of the PSF, in pixels.
-    pub fn star_sigma(&self) -> f64 {
-        median(self.window_frames().iter().map(|exposure| exposure.star_sigma)).unwrap_or(1.0)
-    }
-
     /// The stored frames that are close enough in time for a seed to be extended to them.
     pub fn nearby_frames(&self) -> Range<usize> {
         let (time, reach) = (self.time(), 2.0 * self.duration());
@@ -167,7 +163,7 @@ impl StackWindow<'_> {
     /// `volume (2 pi)^(-5/2) (u^3 - 3u) exp(-u^2 / 2)`, with the volume in units of its roughness.
     pub fn threshold(&self, frames: Range<usize>) -> f64 {
         let duration = self.exposures[frames.end - 1].time - self.exposures[frames.start].time;
-        let roughness = 0.5 / self.star_sigma().powi(2);
+        let roughness = 0.5 / self.star_sigma.powi(2);
         let (pixels, travels) = match self.target_squares {
             Some(squares) => (squares * FIT_SIDE.pow(2), (STEP_COUNT as f64 * FIT_STEP).powi(2)),
             None => (self.layout.shape.pixels(), PI * (self.speed() * duration).powi(2)),
