@@ -17,6 +17,9 @@ use crate::stages::search::{calibrate, detect, shift, track, whiten};
 const FRAMES: u64 = 48;
 /// How far the back ends' pixels may differ, in sigma RMS.
 const PIXEL_TOLERANCE: f64 = 0.02;
+/// Rounding decides about one detection in a hundred, of which a night has a few hundred: those at the threshold, and
+/// those with two pixels or ends that fit alike.
+const TIED_SHARE: f64 = 0.04;
 
 /// A simulated night that `doctor` searches.
 pub struct TestNight {
@@ -94,7 +97,12 @@ impl TestNight {
         let points = |tracks: &[Track]| tracks.iter().map(|track| track.points.len()).sum::<usize>() as f64;
         let unmatched = unmatched_share(&found, &expected);
         let surplus = points(&found.tracks) / points(&expected.tracks) - 1.0;
-        checks.push(ToleranceCheck::new("detect", "detections unlike the CPU's, share", unmatched, 0.02));
+        checks.push(ToleranceCheck::new(
+            "detect",
+            "detections unlike the CPU's, share",
+            unmatched,
+            TIED_SHARE,
+        ));
         checks.push(ToleranceCheck::new("track", "points more or fewer, share", surplus.abs(), 0.02));
         Ok(checks)
     }

@@ -30,7 +30,7 @@ fn peak_kib(device: Device, night: &Night) -> u64 {
     let mut command = device.command("satellites --quiet --threads 2", night.frames(), output.path());
     // The report grows with its tracks up to a limit, which both runs must reach.
     command.args(["--set", "report.max_tracks=10"]);
-    // On a slow machine the longer run alone would copy its history for a checkpoint.
+    // On a slow machine the longer run alone would write a checkpoint.
     command.args(["--set", "output.checkpoint_every=3600"]);
     // Huge pages, and freed ones that the allocator keeps for a while, make the peaks of equal runs differ.
     command.env("MIMALLOC_ALLOW_THP", "0").env("MIMALLOC_PURGE_DELAY", "0");
@@ -54,9 +54,9 @@ fn within_three_gibibytes(mut command: Command) -> Command {
     command
 }
 
-/// A sparse file, whose stages would fit that limit if a checkpoint did not copy them.
+/// A sparse file, whose stages and frames do not fit that limit.
 fn write_large_frame(path: &Path) {
-    const SIDE: usize = 3600;
+    const SIDE: usize = 5000;
     let header = header(SIDE, SIDE, None);
     fs::write(path, &header).unwrap();
     // A file that ends in zeros is taken to be unfinished.
@@ -70,7 +70,7 @@ fn frames_that_are_too_large_are_named_and_the_daemon_goes_on() {
     let large = ["a0.fits", "a1.fits", "a2.fits"];
     large.iter().for_each(|name| write_large_frame(&station.input().join(name)));
     let daemon = Daemon::start(&mut within_three_gibibytes(station.command()));
-    daemon.wait_for_log("a0.fits is unreadable: it is 3600x3600: the pipeline needs");
+    daemon.wait_for_log("a0.fits is unreadable: it is 5000x5000: the pipeline needs");
     daemon.kill();
 
     station.expose(0..12);

@@ -28,6 +28,8 @@ on_both_back_ends!(
     detect_measures_points_and_rejects_cosmic_rays,
     detect_finds_both_ends_of_a_streak,
     lost_rows_leave_no_hole_in_the_template,
+    padding_leaves_no_hole_in_the_template,
+    a_sloping_sky_leaves_nothing_in_the_template,
     a_clouded_or_flooded_frame_is_blind_and_stays_out_of_the_history,
 );
 
@@ -274,6 +276,29 @@ fn lost_rows_leave_no_hole_in_the_template(device: &dyn TestDevice) {
     let frames: Vec<_> = (0..11).map(|seed| noisy(seed, image(|x, y| stars(x, y) - lost(seed, y)))).collect();
     let last = run(device, &[SHIFT, WHITEN, "type = 'detect', threshold = 5"], &frames).pop().unwrap();
     assert_eq!(last.detections.unwrap(), []);
+}
+
+fn padding_leaves_no_hole_in_the_template(device: &dyn TestDevice) {
+    let padded = |seed: u64| {
+        let mut pixels = noisy(seed, image(stars));
+        pixels[..(5 - seed.min(5) as usize) * 2 * SHAPE.width].fill(0.0);
+        pixels
+    };
+    let last = run(device, &[SHIFT, WHITEN], &Vec::from_iter((0..11).map(padded))).pop().unwrap();
+    let residual = rms(pixels(&last)[..10 * SHAPE.width].iter().copied());
+    assert!(residual < 1.3 * NOISE, "{residual}");
+}
+
+/// The last frame's middle shows the stars that the others have in a corner.
+fn a_sloping_sky_leaves_nothing_in_the_template(device: &dyn TestDevice) {
+    let frame = |seed: u64| {
+        let shift = if seed == 10 { 30.0 } else { 0.0 };
+        noisy(seed, image(|x, y| stars(x - shift, y - shift) + 0.4 * (x + y)))
+    };
+    let last = run(device, &[SHIFT, WHITEN], &Vec::from_iter((0..11).map(frame))).pop().unwrap();
+    let (pixels, corner) = (pixels(&last), |n: usize| (31 + n / 8) * SHAPE.width + 31 + n % 8);
+    let mean = (0..64).map(|n| pixels[corner(n)]).sum::<f64>() / 64.0;
+    assert!(last.sequence == 0 && mean.abs() < 0.5 * NOISE, "{mean}");
 }
 
 fn detect_finds_both_ends_of_a_streak(device: &dyn TestDevice) {
