@@ -1,6 +1,6 @@
 //! FF files, into which meteor stations (RMS and CAMS) pack some seconds of video.
 //!
-//! They hold four 8-bit images: each pixel's maximum, the frame of that maximum, the mean of the other frames, and
+//! They hold four images of 8 or 16 bits: each pixel's maximum, the frame of that maximum, the mean of the other frames, and
 //! their standard deviation. So a frame is the mean, but for the pixels that were brightest in it. The deviation is
 //! not read: RMS takes it about the truncated mean, which makes it follow the brightness more than the noise.
 
@@ -15,7 +15,7 @@ use super::raster::{NumberType, RasterLayout};
 use super::reader::{DecodedFrame, FrameMetadata, FrameReader, Pointing, checked_shape, ensure_file_holds};
 use super::time::{ExposureTiming, StatedTime, parse_timestamp};
 use crate::core::buffer::BufferPool;
-use crate::core::frame::{RawImage, SampleEncoding, SampleType};
+use crate::core::frame::{RawImage, SampleEncoding};
 use crate::core::statistics::{quantile, sampled};
 
 /// A frame's number is one byte. Files that state no count have this many.
@@ -185,35 +185,47 @@ fn read_words<const N: usize>(file: &mut File) -> Result<[u32; N]> {
 /// The images of a file, checked against each other.
 struct PackedFrames {
     maximum: RawImage,
-    frame_of_maximum: RawImage,
+    frame_of_maximum: Vec<u8>,
     mean: RawImage,
     noise: f32,
 }
 
 impl PackedFrames {
     fn new(images: StoredImages, frames: u64) -> Result<Self> {
-        let plain = SampleEncoding::plain(SampleType::U8);
-        let is_alike = |image: &RawImage| image.encoding == plain && image.shape == images[0].shape;
-        ensure!(images.iter().all(is_alike), "the FF file's images must have 8 bits and one size");
         let [maximum, frame_of_maximum, mean] = images;
-        let last = frame_of_maximum.bytes.iter().copied().max().unwrap_or(0);
         ensure!(
-            u64::from(last) < frames,
-            "the FF file claims {frames} frames, but has pixels of frame {last}"
+            [&frame_of_maximum, &mean].iter().all(|image| image.shape == maximum.shape),
+            "the FF file's images differ in size"
         );
+        ensure!(
+            mean.encoding == maximum.encoding && mean.encoding.sample.bytes() <= 2,
+            "the FF file's maximum and mean must both have 8 bits, or both 16"
+        );
+        let numbers = frame_of_maximum.values()?;
+        let last = numbers.iter().copied().fold(0.0, f32::max);
+        ensure!(last < frames as f32, "the FF file claims {frames} frames, but has pixels of frame {last}");
+        let frame_of_maximum = numbers.into_iter().map(|number| number as u8).collect();
         let packed = Self { maximum, frame_of_maximum, mean, noise: 0.0 };
         Ok(Self { noise: packed.measure_noise(), ..packed })
     }
 
     fn frame(&self, position: u8, pool: &BufferPool) -> Result<RawImage> {
         let mut bytes = pool.take(self.mean.bytes.len())?;
-        let stored =
-            self.maximum.bytes.iter().zip(self.frame_of_maximum.bytes.iter()).zip(self.mean.bytes.iter());
-        for (pixel, ((&maximum, &frame), &mean)) in bytes.iter_mut().zip(stored) {
-            *pixel = if frame == position { maximum } else { mean };
+        match self.mean.encoding.sample.bytes() {
+            1 => self.unpack::<1>(position, &mut bytes),
+            _ => self.unpack::<2>(position, &mut bytes),
         }
         let encoding = SampleEncoding { lost_noise: self.noise, ..self.mean.encoding };
         Ok(RawImage { shape: self.mean.shape, encoding, bytes })
+    }
+
+    /// Copies a frame's samples, of `N` bytes each.
+    fn unpack<const N: usize>(&self, position: u8, bytes: &mut [u8]) {
+        let [maxima, means] = [&self.maximum, &self.mean].map(|image| image.bytes.as_chunks::<N>().0);
+        let stored = maxima.iter().zip(&self.frame_of_maximum).zip(means);
+        for (pixel, ((&maximum, &frame), &mean)) in bytes.as_chunks_mut().0.iter_mut().zip(stored) {
+            *pixel = if frame == position { maximum } else { mean };
+        }
     }
 
     /// The noise of the video, which no frame shows: it is the mean in nearly every pixel.
@@ -221,21 +233,26 @@ impl PackedFrames {
     /// What is left of the noise are its peaks, and a camera's filters and codec make patches of those. So this is
     /// the white noise whose patches would be as bright. Where many are an object's light, single pixels limit it.
     fn measure_noise(&self) -> f32 {
-        let sample = || sampled(0..self.mean.bytes.len(), NOISE_SAMPLES);
+        let sample = || sampled(0..self.frame_of_maximum.len(), NOISE_SAMPLES);
         let patch = quantile(sample().map(|pixel| self.patch_light(pixel)), PATCH_QUANTILE);
         let single = quantile(sample().map(|pixel| self.excess(pixel)), EXCESS_QUANTILE);
         patch.zip(single).map_or(0.0, |(patch, single)| single.min(patch / PATCH_SIGMAS))
     }
 
     fn excess(&self, pixel: usize) -> f32 {
-        self.maximum.bytes[pixel].saturating_sub(self.mean.bytes[pixel]).into()
+        let [maximum, mean] = [&self.maximum, &self.mean].map(|RawImage { encoding, bytes, .. }| {
+            let mut value = [0.0];
+            encoding.decode(&bytes[pixel * encoding.sample.bytes()..], &mut value);
+            value[0]
+        });
+        (maximum - mean).max(0.0)
     }
 
     /// The light around a pixel in the frame of its maximum, under a filter that leaves white noise as it is.
     fn patch_light(&self, pixel: usize) -> f32 {
         const TAPS: [(isize, f32); 3] = [(-1, 1.0), (0, 2.0), (1, 1.0)];
         const NORM: f32 = 6.0;
-        let (frames, width) = (&self.frame_of_maximum.bytes, self.mean.shape.width.cast_signed());
+        let (frames, width) = (&self.frame_of_maximum, self.mean.shape.width.cast_signed());
         let taps =
             TAPS.iter().flat_map(|(dy, down)| TAPS.map(|(dx, across)| (dy * width + dx, down * across)));
         let light = taps.filter_map(|(offset, weight)| {

@@ -5,8 +5,14 @@ use crate::formats::kind::FrameKind;
 use crate::formats::reader::Pointing;
 
 /// The mount's own cards come first: a plate solution is missing from every clouded frame.
-const POSITIONS: [[&str; 2]; 5] =
-    [["RA", "DEC"], ["OBJCTRA", "OBJCTDEC"], ["TELRA", "TELDEC"], ["RA_DEG", "DEC_DEG"], ["OBJRA", "OBJDEC"]];
+const POSITIONS: [[&str; 2]; 6] = [
+    ["RA", "DEC"],
+    ["OBJCTRA", "OBJCTDEC"],
+    ["TELRA", "TELDEC"],
+    ["RA_DEG", "DEC_DEG"],
+    ["OBJRA", "OBJDEC"],
+    ["RA_OBJ", "DEC_OBJ"],
+];
 const FILTERS: [&str; 5] = ["FILTER", "FILTNAM", "FILTNAME", "FILTER1", "FILTER2"];
 const DEGREES_PER_HOUR: f64 = 15.0;
 

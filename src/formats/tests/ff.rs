@@ -61,6 +61,17 @@ fn a_frame_is_the_mean_but_where_it_holds_the_maximum() {
     }
 }
 
+#[test]
+fn a_camera_of_16_bits_keeps_them() {
+    let mut bytes = fits_image(8, &[], &["NFRAMES = 4"], &[]);
+    for (image, factor) in IMAGES.into_iter().zip([100, 1, 100, 1]) {
+        let words = Vec::from_iter(image.iter().flat_map(|&value| (factor * i16::from(value)).to_be_bytes()));
+        bytes.extend(fits_unit("XTENSION= 'IMAGE'", 16, &[3, 2], &[], &words));
+    }
+    let image = read(&format!("{NAME}.fits"), &bytes, &ReadOptions::default()).remove(2).image.unwrap();
+    assert_eq!(image.values().unwrap(), [1000.0, 20_000.0, 1000.0, 3500.0, 1200.0, 1000.0]);
+}
+
 /// What a file states for a video with a noise of 3 in squares of this `side`, and a fireball on so many rows.
 fn stated_noise(side: usize, lit_rows: usize) -> f32 {
     const SIZE: usize = 64;
@@ -142,7 +153,7 @@ fn damage_is_one_unreadable_frame_with_its_cause() {
     assert_refused(&[&whole[..6 * BLOCK + 3], &[0; 3 * BLOCK - 3]].concat(), "not a FITS header");
     assert_refused(&as_fits(&["NFRAMES = 257"]), "claims 257 frames");
     assert_refused(&as_fits(&["NFRAMES = 3"]), "claims 3 frames, but has pixels of frame 3");
-    assert_refused(&ff_file(3, &[], [&MAXIMUM, &[0; 3], &MEAN, &MEAN]), "must have 8 bits and one size");
+    assert_refused(&ff_file(3, &[], [&MAXIMUM, &[0; 3], &MEAN, &MEAN]), "images differ in size");
     assert_refused(&replaced(&whole, "NAXIS1  = 3     ", "NAXIS1  = 300000"), "too short for a frame");
     assert_refused(&bin_file(&[u32::MAX, 9000, 9000, 4, 0, 1, 1, 0, 0]), "too short for a frame");
     assert_refused(&bin_file(&[u32::MAX, 60_000, 60_000, 4, 0, 1, 1, 0, 0]), "the limit is");

@@ -14,8 +14,15 @@ const MILLIARCSECONDS_PER_DEGREE: f64 = 3.6e6;
 const RA_NAMES: [&str; 3] = ["ra", "rightascension", "alpha"];
 const DEC_NAMES: [&str; 4] = ["dec", "de", "declination", "delta"];
 /// What may follow both, in order of preference, and whether that puts the places at the year 2000.
-const SYSTEMS: [(&str, bool); 6] =
-    [("", false), ("icrs", false), ("j2016", false), ("j2000", true), ("2000", true), ("mdeg", true)];
+const SYSTEMS: [(&str, bool); 7] = [
+    ("", false),
+    ("icrs", false),
+    ("j2016", false),
+    ("j2000", true),
+    ("2000", true),
+    ("mdeg", true),
+    ("mean", false),
+];
 const DEGREES_PER_UNIT: [(&[&str], f64); 5] = [
     (&["deg", "degs", "degree", "degrees", "dms"], 1.0),
     (&["h", "hr", "hrs", "hour", "hours", "hourangle", "hms"], 15.0),
@@ -215,7 +222,7 @@ fn number_in(cell: TableValue) -> Result<Option<f64>> {
     let number = match cell {
         TableValue::Number(number) => number,
         TableValue::Text(bytes) => match String::from_utf8_lossy(bytes.trim_ascii()).as_ref() {
-            "" | "-" | "--" | "null" | "NULL" | "None" | "NA" => return Ok(None),
+            "" | "-" | "--" | "null" | "NULL" | "None" | "NA" | "N/A" | "n/a" | "#N/A" => return Ok(None),
             // A spreadsheet may write a decimal comma.
             text => text
                 .parse()

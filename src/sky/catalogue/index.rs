@@ -65,7 +65,7 @@ enum IndexedStars {
 
 impl StarIndex {
     pub fn open(path: &Path, cache: Option<&Path>) -> Result<Self> {
-        let mut table = StarTable::open(path)?;
+        let mut table = StarTable::open(path, |titles| StarColumns::of(titles).is_ok())?;
         let columns = StarColumns::of(table.columns())?;
         let (digest, bytes) = FileDigest::of_file(path);
         let header = IndexHeader { signature: SIGNATURE, digest: digest.to_string().as_bytes().try_into()? };

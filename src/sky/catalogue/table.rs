@@ -1,7 +1,7 @@
 //! The rows of a table of stars: FITS, or text with any of the usual separators, gzipped or not.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Cursor, Read};
+use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
@@ -15,6 +15,9 @@ const SEPARATORS: [u8; 4] = [b'\t', b';', b'|', b','];
 /// No line of titles is longer.
 const MAX_LINE_BYTES: u64 = 1 << 20;
 
+/// No heading above them has more lines.
+const MAX_HEADING_LINES: usize = 16;
+
 /// A table that is read row by row.
 pub enum StarTable {
     Fits(FitsTable),
@@ -22,7 +25,8 @@ pub enum StarTable {
 }
 
 impl StarTable {
-    pub fn open(path: &Path) -> Result<Self> {
+    /// In text, the titles are the first line that `are_titles` accepts, if a heading stands above them.
+    pub fn open(path: &Path, are_titles: fn(&[ColumnTitle]) -> bool) -> Result<Self> {
         // Opening a FIFO would wait for a writer.
         ensure!(fs::metadata(path)?.is_file(), "not a regular file");
         let mut bytes: Box<dyn BufRead> = Box::new(BufReader::new(File::open(path)?));
@@ -33,7 +37,7 @@ impl StarTable {
             start if start.starts_with(b"SIMPLE  =") => Self::Fits(FitsTable::open(bytes)?),
             [b'<', ..] => anyhow::bail!("it is XML, such as a VOTable; export it as CSV or FITS"),
             [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => anyhow::bail!("it is in UTF-16; save it as UTF-8"),
-            _ => Self::Text(Box::new(TextTable::open(bytes)?)),
+            _ => Self::Text(Box::new(TextTable::open(bytes, are_titles)?)),
         })
     }
 
@@ -71,21 +75,33 @@ pub struct TextTable {
 }
 
 impl TextTable {
-    fn open(mut bytes: Box<dyn BufRead>) -> Result<Self> {
-        let (mut comment, mut line) = (String::new(), String::new());
-        while line.trim().is_empty() || line.starts_with('#') {
-            if let Some(text) = line.strip_prefix('#') {
-                comment = text.to_owned();
-            }
+    fn open(mut bytes: Box<dyn BufRead>, are_titles: fn(&[ColumnTitle]) -> bool) -> Result<Self> {
+        let (mut comment, mut lines) = (String::new(), Vec::new());
+        while lines.len() <= MAX_HEADING_LINES {
             let mut raw = Vec::new();
-            ensure!(
-                bytes.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut raw)? > 0,
-                "it holds no table"
-            );
-            line = String::from_utf8_lossy(&raw).trim_start_matches('\u{feff}').to_owned();
+            if bytes.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut raw)? == 0 {
+                break;
+            }
+            let line = String::from_utf8_lossy(&raw).trim_start_matches('\u{feff}').to_owned();
+            match line.strip_prefix('#') {
+                Some(text) if lines.is_empty() => comment = text.to_owned(),
+                None if !line.trim().is_empty() => lines.push(line),
+                _ => {}
+            }
         }
         // NumPy writes its titles as a comment.
-        let start = if line.trim_start().starts_with(starts_number) { comment + &line } else { line };
+        if lines.first().context("it holds no table")?.trim_start().starts_with(starts_number) {
+            lines.insert(0, comment);
+        }
+        let is_titles = |line: &String| {
+            Self::starting_with(line.clone(), Box::new(io::empty()))
+                .is_ok_and(|table| are_titles(&table.columns))
+        };
+        Self::starting_with(lines[lines.iter().position(is_titles).unwrap_or(0)..].concat(), bytes)
+    }
+
+    /// Reads the table whose titles and first rows are `start`, and whose other rows are in `bytes`.
+    fn starting_with(start: String, bytes: Box<dyn BufRead>) -> Result<Self> {
         let titles = start.lines().next().unwrap_or_default();
         let separator = SEPARATORS.into_iter().find(|separator| titles.as_bytes().contains(separator));
         let reader = ReaderBuilder::new()

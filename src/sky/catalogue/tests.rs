@@ -55,6 +55,7 @@ fn every_form_of_a_table_gives_the_same_star() {
         (b"ra,dec,mag\n12h30m00s,-20d15m00s,12.5\n", "unknown"),
         (b"ra_hours,dec,gmag\n12.5,-20.25,12.5\n", "g"),
         (b"ra_rad,dec_rad,mag\n3.272492347489,-0.353429173529,12.5\n", "unknown"),
+        (b"sep=;\nStars around the field, RA and Dec\n\nraMean;decMean;rMeanPSFMag\n187.5;-20.25;12.5\n1;2;#N/A\n", "r"),
         // These move 1" a year northward, from 2000 and from 2010.
         (b"RAJ2000,DEJ2000,pmRA,pmDE,Gmag\ndeg,deg,arcsec/yr,arcsec/yr,mag\n187.5,-20.25722222,0,1,12.5\n", "G"),
         (b"ra,dec,pmra,pmdec,ref_epoch,Gmag\n187.5,-20.25444444,0,1000,2010,12.5\n", "G"),
