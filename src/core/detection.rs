@@ -105,6 +105,14 @@ pub struct PointErrors {
     pub covariance: [f32; 3],
 }
 
+impl PointErrors {
+    /// The same with a further standard error of so many pixels along either axis.
+    pub(crate) fn widened(self, pixels: f32) -> Self {
+        let [xx, xy, yy] = self.covariance;
+        Self { covariance: [xx + pixels * pixels, xy, yy + pixels * pixels], ..self }
+    }
+}
+
 /// How long a point was exposed.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Serialize, Deserialize)]
 pub struct PointExposure {

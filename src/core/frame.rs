@@ -136,7 +136,7 @@ pub struct SkyConditions {
     pub noise: f32,
     /// Gaussian sigma of the PSF, in pixels. Where no star is seen, it is assumed.
     pub star_sigma: f32,
-    /// The same, if stars in this frame show it.
+    /// The same as stars in this frame show it, if any do.
     pub measured_star_sigma: Option<f32>,
     /// How many reference stars were found in it.
     pub stars: u32,

@@ -8,6 +8,8 @@ super::share_with_cuda!("statistics");
 
 /// The sigma of Gaussian noise over its median absolute deviation.
 pub const SIGMAS_PER_MAD: f32 = 1.4826;
+/// The median of a squared residual over its variance.
+pub const MEDIAN_CHI_SQUARED: f64 = 0.455;
 
 /// The mean of the values that are known. It serialises as its value, in single precision.
 #[derive(Clone, Copy, Default)]

@@ -1,6 +1,7 @@
 //! Two objects that pass each other are measured as one for a moment, which their points' errors must say.
 
 use std::array::from_fn;
+use std::f64::consts::FRAC_1_SQRT_2;
 
 use serde::{Deserialize, Serialize};
 
@@ -81,7 +82,9 @@ impl LightPath {
         let gap = (apart - 0.7 * (self.half_length + other.half_length)).max(0.0);
         let light = other.flux * (-(gap / (BLEND_WIDTHS * width)).powi(3)).exp();
         let shift = light / (light + self.flux).max(f64::MIN_POSITIVE) * apart.max(width);
-        let ([xx, xy, yy], variance) = (errors.covariance, (0.5 * shift * shift) as f32);
-        PointErrors { flux: errors.flux.hypot(light as f32), covariance: [xx + variance, xy, yy + variance] }
+        PointErrors {
+            flux: errors.flux.hypot(light as f32),
+            ..errors.widened((FRAC_1_SQRT_2 * shift) as f32)
+        }
     }
 }

@@ -55,6 +55,11 @@ impl FrameFacts {
         Grid::around(source.centre, reach.map(|part| part.min(limit)), source.width, self.used.bin)
     }
 
+    /// The variance that a grid's cells add to the stars' images, which were measured on the working pixels.
+    pub fn blur_of(&self, grid: &Grid) -> f32 {
+        grid.bin.pow(2).saturating_sub(self.used.bin.pow(2)) as f32 / 12.0
+    }
+
     /// A detection of this frame as a source.
     pub fn source_of(&self, &Detection { x, y, flux, reach: [dx, dy], size, .. }: &Detection) -> Source {
         Source {

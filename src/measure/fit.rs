@@ -49,8 +49,8 @@ const APERTURE_WIDTHS: f32 = 4.0;
 const WING_ERROR: f64 = 0.015;
 /// Residuals show a misfit once their chi-square is this many sigma too high.
 const MISFIT_SIGMAS: f64 = 3.0;
-/// A misfit moves the centre by this share of it times the object's size.
-const MISFIT_SHIFT: f64 = 0.3;
+/// A lopsided image has its centre in doubt by this share of the distance to its centroid.
+const LOPSIDED_SHIFT: f64 = 0.5;
 /// A stamp's own noise is taken to be at least this share of the variance that the stages measured.
 const MIN_NOISE_SHARE: f64 = 0.8;
 /// The light that saturation has cut off is known to this share, and is at most this many times what is left.
@@ -99,20 +99,7 @@ impl<'a> SourceFit<'a> {
         start: Source,
         expected: Expectation,
     ) -> Option<Self> {
-        let (zeros, sums) = (vec![0.0; difference.values.len()], LeastSquares::new(UNKNOWNS));
-        let (model, residuals, weights, rendering) =
-            (zeros.clone(), zeros.clone(), zeros, Rendering::default());
-        let mut fit = Self {
-            source: start,
-            difference,
-            expected,
-            level: 0.0,
-            rendering,
-            model,
-            residuals,
-            weights,
-            sums,
-        };
+        let mut fit = Self::starting_at(difference, start, expected);
         let mut tolerance = FIRST_TOLERANCE;
         for step in 0..MAX_STEPS {
             fit.linearise(profile, tolerance);
@@ -125,6 +112,35 @@ impl<'a> SourceFit<'a> {
         }
         fit.compare(profile, tolerance);
         Some(fit)
+    }
+
+    /// Compares a source with a difference, and leaves it as it is.
+    pub fn unmoved(difference: &'a Difference, profile: &LightProfile, source: Source) -> Self {
+        let mut fit = Self::starting_at(difference, source, Expectation { source, errors: [FREE; 5] });
+        fit.compare(profile, TOLERANCE);
+        fit
+    }
+
+    fn starting_at(difference: &'a Difference, source: Source, expected: Expectation) -> Self {
+        let zeros = vec![0.0; difference.values.len()];
+        Self {
+            source,
+            difference,
+            expected,
+            level: 0.0,
+            rendering: Rendering::default(),
+            model: zeros.clone(),
+            residuals: zeros.clone(),
+            weights: zeros,
+            sums: LeastSquares::new(UNKNOWNS),
+        }
+    }
+
+    /// Takes the weighted mean off a value for each cell, which leaves what the sky's level can't stand in for.
+    pub fn take_level_off(&self, values: &mut [f32]) {
+        let sum: f32 = values.iter().zip(&self.weights).map(|(value, weight)| value * weight).sum();
+        let mean = sum / self.weights.iter().sum::<f32>().max(f32::MIN_POSITIVE);
+        values.iter_mut().for_each(|value| *value -= mean);
     }
 
     /// Draws the source, and weighs each cell.
@@ -161,9 +177,9 @@ impl<'a> SourceFit<'a> {
         ];
         let mut sums = self.sums.clone();
         for (unknown, (offset, error)) in offsets.into_iter().zip(errors).enumerate() {
-            sums.add(&only(unknown), offset, error.powi(-2));
+            sums.add(&unit_row::<UNKNOWNS>(unknown), offset, error.powi(-2));
         }
-        sums.add(&only(LEVEL), -self.level, self.difference.level_error.powi(-2));
+        sums.add(&unit_row::<UNKNOWNS>(LEVEL), -self.level, self.difference.level_error.powi(-2));
         sums.solve(&[FREE; UNKNOWNS])
     }
 
@@ -186,7 +202,8 @@ impl<'a> SourceFit<'a> {
 
     /// The standard error of its flux, from the noise alone.
     pub fn flux_error(&self) -> f64 {
-        let variance = self.solve(self.expected.errors).map(|solved| solved.variance(&only(FLUX)));
+        let variance =
+            self.solve(self.expected.errors).map(|solved| solved.variance(&unit_row::<UNKNOWNS>(FLUX)));
         variance.unwrap_or(f64::INFINITY).sqrt() * self.difference.unit
     }
 
@@ -195,7 +212,9 @@ impl<'a> SourceFit<'a> {
     pub fn free_shape(&self) -> Option<[(f64, f64); 2]> {
         let [along, across, _, _, angle] = self.expected.errors;
         let solved = self.solve([along, across, FREE, FREE, angle])?;
-        let at = |unknown, now: f64| (now + solved.parameters[unknown], solved.variance(&only(unknown)));
+        let at = |unknown, now: f64| {
+            (now + solved.parameters[unknown], solved.variance(&unit_row::<UNKNOWNS>(unknown)))
+        };
         Some([at(WIDTH, self.source.width.ln()), at(TRAIL, self.source.trail)])
     }
 
@@ -249,7 +268,7 @@ impl<'a> SourceFit<'a> {
         let (source, unit, solved) = (self.source, self.difference.unit, self.solve(self.expected.errors)?);
         let aperture = self.aperture();
         let noise = scatter * scatter * aperture.noise_share;
-        let variance = |unknown| noise * solved.variance(&only(unknown));
+        let variance = |unknown| noise * solved.variance(&unit_row::<UNKNOWNS>(unknown));
         let (fitted, misfit) = (source.flux / unit, aperture.misfit);
 
         // The sum in an aperture needs no model, but is noisier. Each counts as far as it can be trusted.
@@ -267,10 +286,12 @@ impl<'a> SourceFit<'a> {
 
         let (half_length, [cos, sin]) = (source.half_length(), source.heading());
         let faint_ends = FAINT_END_ERROR * 2.0 * half_length * variance(FLUX) / fitted.powi(2);
-        let shift = |variance: f64| (MISFIT_SHIFT * misfit).powi(2) * variance;
-        let across = variance(ACROSS) + shift(source.width.powi(2));
-        let along =
-            variance(ALONG) + shift(source.width.powi(2) + source.trail.max(0.0)) + faint_ends.powi(2);
+        let [along, across] = [ALONG, ACROSS].map(|axis| {
+            let (moment, noise) = (aperture.moments[axis], noise * aperture.moment_variances[axis]);
+            let lopsided = (moment * moment - MISFIT_SIGMAS.powi(2) * noise).max(0.0) / (fitted * fitted);
+            aperture.slope_noise * variance(axis) + LOPSIDED_SHIFT.powi(2) * lopsided
+        });
+        let along = along + faint_ends.powi(2);
         let errors = |along: f64, across: f64| PointErrors {
             flux: (flux_variance.sqrt() * unit) as f32,
             covariance: [
@@ -289,41 +310,41 @@ impl<'a> SourceFit<'a> {
     }
 
     fn aperture(&self) -> ApertureSums {
+        /// A few cells of sky say little, so the stages' noise counts as this many.
+        const USUAL_CELLS: f32 = 20.0;
         let Difference { variances, is_linear, photon, area, .. } = self.difference;
+        let Rendering { along, across, slopes, .. } = &self.rendering;
         let radius = APERTURE_WIDTHS * self.source.width as f32;
         let usual = variances.iter().copied().fold(f32::MAX, f32::min);
-        let (mut sums, mut sky, mut object) = (ApertureSums::default(), [0.0; 2], [0.0; 3]);
+        let (mut sums, mut sky, mut object) = (ApertureSums::default(), [USUAL_CELLS; 2], [0.0; 5]);
         for (cell, squared) in self.squared_distances().enumerate() {
             let (model, residual) = (self.model[cell], self.residuals[cell]);
             let (variance, weight) = (variances[cell] + photon * at_least(model, 0.0), self.weights[cell]);
             if is_linear[cell] == 0.0 {
-                sums.clipped += f64::from(at_least(-residual, 0.0));
+                sums.clipped += area * f64::from(at_least(-residual, 0.0));
             } else if squared > radius * radius {
                 sky = [sky[0] + weight * residual * residual, sky[1] + weight * variance];
             } else {
                 // On a star, the model knows more than the cell does.
-                let share = (2.0 * usual / variances[cell]).min(1.0);
-                sums.residual += f64::from(share * residual);
-                sums.variance += f64::from(share * share * variance);
-                sums.cells += f64::from(share);
-                let parts = [residual * residual / variance, 1.0, model * model / variance];
+                let pixels = area * f64::from((2.0 * usual / variances[cell]).min(1.0));
+                sums.add(
+                    pixels,
+                    residual.into(),
+                    variance.into(),
+                    [along[cell], across[cell]].map(f64::from),
+                );
+                let steepness = weight * (slopes[ALONG][cell].powi(2) + slopes[ACROSS][cell].powi(2));
+                let noisy = steepness * variance / (variance + (MODEL_ERROR * model).powi(2));
+                let parts = [residual * residual / variance, 1.0, model * model / variance, steepness, noisy];
                 object = from_fn(|part| object[part] + f64::from(parts[part]));
             }
         }
-        // A few cells of sky say little, so the stages' noise counts as this many.
-        const USUAL_CELLS: f32 = 20.0;
-        sums.noise_share = f64::from((sky[0] + USUAL_CELLS) / (sky[1] + USUAL_CELLS)).max(MIN_NOISE_SHARE);
-        let [chi_square, cells, signal] = object;
-        let excess = chi_square - sums.noise_share * (cells + MISFIT_SIGMAS * (2.0 * cells).sqrt());
-        let ApertureSums { residual, variance, cells, clipped, noise_share, .. } = sums;
-        ApertureSums {
-            residual: area * residual,
-            variance: area * area * variance,
-            cells: area * cells,
-            clipped: area * clipped,
-            noise_share,
-            misfit: (excess.max(0.0) / signal).sqrt().min(1.0),
-        }
+        let [chi_square, cells, signal, steepness, noisy] = object;
+        let noise_share = f64::from(sky[0] / sky[1]).max(MIN_NOISE_SHARE);
+        let excess = chi_square - noise_share * (cells + MISFIT_SIGMAS * (2.0 * cells).sqrt());
+        let (misfit, slope_noise) =
+            ((excess.max(0.0) / signal).sqrt().min(1.0), (noisy / steepness).min(1.0));
+        ApertureSums { noise_share, misfit, slope_noise, ..sums }
     }
 }
 
@@ -334,15 +355,34 @@ struct ApertureSums {
     residual: f64,
     variance: f64,
     cells: f64,
+    /// The sums of the residuals times their offsets along the trail and across it, and the variances of those.
+    moments: [f64; 2],
+    moment_variances: [f64; 2],
     /// The model's light that saturation has cut off.
     clipped: f64,
     /// The variance of the sky around it, as a share of what was expected.
     noise_share: f64,
     /// The residuals beyond the noise, as a share of the model.
     misfit: f64,
+    /// The share of the position's variance that is noise. The rest is [`MODEL_ERROR`], which is even and moves nothing.
+    slope_noise: f64,
 }
 
-fn only(unknown: usize) -> [f64; UNKNOWNS] {
+impl ApertureSums {
+    /// Adds a cell that counts as so many pixels.
+    fn add(&mut self, pixels: f64, residual: f64, variance: f64, offsets: [f64; 2]) {
+        let (residual, variance) = (pixels * residual, pixels * pixels * variance);
+        self.residual += residual;
+        self.variance += variance;
+        self.cells += pixels;
+        self.moments = from_fn(|axis| self.moments[axis] + offsets[axis] * residual);
+        self.moment_variances =
+            from_fn(|axis| self.moment_variances[axis] + offsets[axis].powi(2) * variance);
+    }
+}
+
+/// The row of a fit that observes one unknown alone.
+pub fn unit_row<const N: usize>(unknown: usize) -> [f64; N] {
     from_fn(|other| f64::from(other == unknown))
 }
 

@@ -3,10 +3,12 @@
 //! The template that finds an object holds some of it, and `detect` fits only a Gaussian's core. So the [`sampler`]
 //! keeps a [`stamp`] of each strong detection, some [`stars`], and a few whole [`keyframes`]. Once an object's
 //! [`path`] is known, those give a [`template`] without it, and its [`profile`] is [`fit`]ted to each point
-//! ([`object`]). Points that only sums show are corrected by calculation ([`stacked`]), and those
-//! near another object get greater errors ([`blends`]).
+//! ([`object`]), or a comet's [`coma`]. Points that only sums show are corrected by calculation ([`stacked`]), and those
+//! near another object get greater errors ([`blends`]). A few [`comparison`] stars give each frame's light and seeing.
 
 mod blends;
+mod coma;
+mod comparison;
 mod estimate;
 mod facts;
 mod fit;

@@ -5,7 +5,7 @@ use std::array::from_fn;
 use super::facts::FrameFacts;
 use crate::core::frame::Detection;
 use crate::core::statistics::{evenly_spaced, median};
-use crate::stages::common::motion::{LinearMotion, Vector, between, length};
+use crate::stages::common::motion::{LinearMotion, Vector, advance, between, length};
 
 /// The motion at a point is that of so many to either side.
 const NEIGHBOURS: usize = 3;
@@ -24,6 +24,13 @@ pub struct ObjectPoint<'a> {
 impl<'a> ObjectPoint<'a> {
     pub fn new(frame: &'a FrameFacts, detection: Detection) -> Self {
         Self { frame, detection, position: frame.to_stars([detection.x, detection.y].map(f64::from)) }
+    }
+
+    /// A step from it among the stars, in the pixels of its frame.
+    pub fn in_frame(&self, step: Vector) -> Option<Vector> {
+        let [from, to] =
+            [self.position, advance(self.position, step, 1.0)].map(|end| self.frame.pose.to_frame(end));
+        Some(between(from?, to?))
     }
 }
 
@@ -57,25 +64,32 @@ impl<'a> ObjectPath<'a> {
             true => &self.0[slot.saturating_sub(reach)..self.0.len().min(slot + reach + 1)],
             false => self.around(slot),
         };
-        fitted_line(evenly_spaced(points, MAX_FITTED).map(|point| (point.frame.moment, point.position)))
+        line_through(points)
+    }
+
+    /// The velocity among the stars over its whole length.
+    pub fn mean_velocity(&self) -> Vector {
+        line_through(&self.0).velocity
     }
 
     /// The motion that trails the object in the frame of a point, in that frame's pixels per frame.
     ///
     /// It is that on the sensor, unless the mount's jumps between exposures make it the faster.
     pub fn trailing_velocity(&self, slot: usize) -> Vector {
-        let ObjectPoint { frame, position, .. } = self.0[slot];
         let step = |[from, to]: &[ObjectPoint; 2]| {
             let [start, end] = [from, to].map(|point| [point.detection.x, point.detection.y].map(f64::from));
             between(start, end).map(|part| part / (to.frame.moment - from.frame.moment))
         };
         let steps = || self.around(slot).array_windows().map(step).filter(|step| length(*step).is_finite());
         let on_sensor = from_fn(|axis| median(steps().map(|step| step[axis])).unwrap_or(0.0));
-        let [dx, dy] = self.motion_at(frame).velocity;
-        let ends = [position, [position[0] + dx, position[1] + dy]].map(|end| frame.pose.to_frame(end));
-        let among_stars = ends[0].zip(ends[1]).map_or(on_sensor, |(from, to)| between(from, to));
+        let among_stars =
+            self.0[slot].in_frame(self.motion_at(self.0[slot].frame).velocity).unwrap_or(on_sensor);
         if length(on_sensor) < length(among_stars) { on_sensor } else { among_stars }
     }
+}
+
+fn line_through(points: &[ObjectPoint]) -> LinearMotion {
+    fitted_line(evenly_spaced(points, MAX_FITTED).map(|point| (point.frame.moment, point.position)))
 }
 
 /// The line through positions at their times. It stands still if those are all the same.

@@ -1,5 +1,6 @@
 //! The model of an object's image: a round profile of a few Gaussians, drawn out along a trail.
 
+use std::array::from_fn;
 use std::f32::consts::{PI, TAU};
 
 use multiversion::multiversion;
@@ -10,7 +11,8 @@ use crate::stages::common::moments::gaussian;
 use crate::stages::common::motion::{Vector, between};
 
 /// The sigmas of a profile's Gaussians, in widths. Together they follow a sharp core, wide wings or a ring.
-pub const COMPONENT_SIGMAS: [f32; 5] = [0.45, 0.7, 1.0, 1.6, 2.7];
+const COMPONENT_SIGMAS: [f32; COMPONENTS] = [0.45, 0.7, 1.0, 1.6, 2.7];
+pub const COMPONENTS: usize = 5;
 /// Up to this share of a Gaussian's variance, a trail only stretches it.
 const SHORT_TRAIL: f32 = 0.3;
 /// No Gaussian is squeezed to less than this share of its variance.
@@ -20,9 +22,13 @@ const MIN_STRETCH: f32 = 0.25;
 #[derive(Clone, Copy, Debug)]
 pub struct LightProfile {
     /// Of the total light, in each of the Gaussians. They add up to about one, and some may be negative.
-    pub shares: [f32; COMPONENT_SIGMAS.len()],
+    pub shares: [f32; COMPONENTS],
     /// The share that a fit of them leaves in the aperture, where they can't follow the true shape.
     pub leftover: f64,
+    /// The standard error of its total, as a share, where that was measured.
+    pub total_error: f64,
+    /// A Gaussian lies off the centre by this times its [`Self::leverage`], along the trail and across it, in widths.
+    pub lean: [f32; 2],
 }
 
 /// An object in one frame, in the input's pixels and units.
@@ -85,10 +91,21 @@ pub struct Rendering {
 }
 
 impl LightProfile {
-    pub const GAUSSIAN: Self = Self::of([0.0, 0.0, 1.0, 0.0, 0.0]);
+    /// What is assumed where no stars show the wings.
+    pub const GAUSSIAN: Self = Self { total_error: 0.05, ..Self::of([0.0, 0.0, 1.0, 0.0, 0.0]) };
 
-    pub const fn of(shares: [f32; COMPONENT_SIGMAS.len()]) -> Self {
-        Self { shares, leftover: 0.0 }
+    pub const fn of(shares: [f32; COMPONENTS]) -> Self {
+        Self { shares, leftover: 0.0, total_error: 0.0, lean: [0.0; 2] }
+    }
+
+    /// One of its Gaussians, with all the light.
+    pub fn only(&self, component: usize) -> Self {
+        Self { shares: from_fn(|other| f32::from(other == component)), ..*self }
+    }
+
+    /// Sunlight pushes a comet's dust away by the square of how far it has spread. The narrowest Gaussian stays.
+    pub fn leverage(component: usize) -> f32 {
+        COMPONENT_SIGMAS[component].powi(2) - COMPONENT_SIGMAS[0].powi(2)
     }
 
     /// Draws a source, whatever its flux, as one of unit flux.
@@ -104,10 +121,11 @@ impl LightProfile {
         into.along.extend(offsets().map(|(x, y)| x * cos + y * sin));
         into.across.clear();
         into.across.extend(offsets().map(|(x, y)| y * cos - x * sin));
-        for (share, sigma) in self.shares.into_iter().zip(COMPONENT_SIGMAS).filter(|(share, _)| *share != 0.0)
-        {
-            let own = (sigma * source.width as f32).powi(2);
-            let component = Component { share, own, variance: own + places.blur, trail: source.trail as f32 };
+        for (index, share) in self.shares.into_iter().enumerate().filter(|(_, share)| *share != 0.0) {
+            let own = (COMPONENT_SIGMAS[index] * source.width as f32).powi(2);
+            let centre = self.lean.map(|lean| lean * Self::leverage(index) * source.width as f32);
+            let component =
+                Component { share, centre, own, variance: own + places.blur, trail: source.trail as f32 };
             let [along, across, width, trail] = &mut into.slopes;
             add_component(component, &into.along, &into.across, &mut into.light, along, across, width, trail);
         }
@@ -128,6 +146,8 @@ impl LightProfile {
 #[derive(Clone, Copy)]
 struct Component {
     share: f32,
+    /// Along the trail and across it.
+    centre: [f32; 2],
     /// The part of `variance` that grows with the source's width.
     own: f32,
     variance: f32,
@@ -137,7 +157,7 @@ struct Component {
 #[multiversion(targets("x86_64+avx2"))]
 #[allow(clippy::too_many_arguments, reason = "only separate slices are known not to overlap")]
 fn add_component(
-    Component { share, own, variance, trail }: Component,
+    Component { share, centre, own, variance, trail }: Component,
     along: &[f32],
     across: &[f32],
     light: &mut [f32],
@@ -155,9 +175,9 @@ fn add_component(
     macro_rules! add_each {
         ($offset:ident => $lengthwise:expr) => {
             for pixel in 0..count {
-                let $offset = along[pixel];
+                let $offset = along[pixel] - centre[0];
                 let [value, slope, curvature, growth] = $lengthwise;
-                let [side, side_slope, side_curvature, _] = round.at(across[pixel]);
+                let [side, side_slope, side_curvature, _] = round.at(across[pixel] - centre[1]);
                 light[pixel] += share * value * side;
                 by_along[pixel] -= share * slope * side;
                 by_across[pixel] -= share * value * side_slope;

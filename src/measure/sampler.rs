@@ -5,17 +5,20 @@ use std::sync::Arc;
 
 use serde::{Deserialize, Serialize};
 
+use super::comparison::ComparisonStars;
 use super::facts::FrameFacts;
 use super::keyframes::{Keyframe, is_keyframe};
 use super::profile::Source;
 use super::stamp::{Grid, RawStamp, StampCutter};
 use super::stars::{StarStamps, has_star_stamps};
-use crate::core::frame::{Detection, FrameRecord, RawImage};
+use crate::core::frame::{Detection, FrameOrigin, FrameRecord, RawImage, timestamp_of};
 use crate::core::statistics::{evenly_spaced, quantile};
+use crate::stages::common::clock::MonotonicTime;
 use crate::stages::common::distortion::WarpDirection;
 use crate::stages::common::moments::GaussianEllipse;
-use crate::stages::common::state::{FrameState, ReferenceStar};
+use crate::stages::common::state::{CameraMotion, FrameState, ReferenceStar};
 use crate::stages::search::SearchChain;
+use crate::stages::search::whiten::MISMATCH_MARGIN;
 
 /// A cutout holds a point up to this significance. Beyond it, its levels are coarser than the noise.
 const MAX_CUTOUT_SNR: f32 = 16.0;
@@ -23,9 +26,10 @@ const MAX_CUTOUT_SNR: f32 = 16.0;
 const MAX_FRAME_CELLS: usize = 1 << 17;
 /// The noise's scatter is judged on so many detections.
 const SCATTER_SAMPLES: usize = 16;
-/// The template's error on a star is this many times what `whiten` measures, and at least this share of the light.
-const MISMATCH_MARGIN: f32 = 3.0;
+/// The template's error on a star is at least this share of the light.
 const MIN_MISMATCH: f32 = 0.03;
+/// In exposures of fewer seconds stars twinkle, so a few bright ones say no more than the many that `shift` follows.
+const MIN_COMPARED_EXPOSURE: f64 = 1.0;
 
 /// The pixels of a searched frame that measuring may need.
 pub struct FrameSample {
@@ -40,49 +44,57 @@ pub struct FrameSample {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct FrameSampler {
     searched: u64,
-    /// The last frame's index, its time if it had one, and its moment.
-    last: Option<(u64, Option<f64>, f64)>,
+    clock: MonotonicTime,
+    comparison: ComparisonStars,
 }
 
 impl FrameSampler {
-    /// That of the next searched frame, if the plan has tracks. Its `time` is in frames, by the checked clock.
+    /// For a sequence whose first frames show whether their times hold.
+    pub fn starting_with<'a>(warm_up: impl Iterator<Item = &'a FrameOrigin>) -> Self {
+        let mut sampler = Self::default();
+        warm_up.for_each(|origin| sampler.clock.observe(origin.index, timestamp_of(origin), origin.exposure));
+        sampler
+    }
+
+    /// That of the next searched frame, if the plan has tracks. It refines the record's transparency and seeing if its
+    /// exposure is long, or if the user `has_catalogue` for the magnitudes.
     pub fn sample(
         &mut self,
         chain: &SearchChain,
-        record: &FrameRecord,
-        time: Option<f64>,
+        record: &mut FrameRecord,
         state: &FrameState,
         image: &Arc<RawImage>,
         reference_stars: &[ReferenceStar],
+        has_catalogue: bool,
     ) -> Option<FrameSample> {
         let detections = record.detections.as_ref().filter(|_| chain.track.is_some())?;
-        let moment = self.next_moment(record.origin.index, time);
-        let facts = self.facts_of(chain, record, moment, state)?;
+        let timing = self.clock.estimate_cadence();
+        let moment = self.clock.place(record.origin.index, timestamp_of(&record.origin), timing);
+        let mut facts = self.facts_of(chain, record, moment, state)?;
         self.searched += 1;
         if chain.has_altered_pixels {
             return Some(FrameSample { facts, stamps: Vec::new(), stars: None, keyframe: None });
         }
         let masters = chain.masters_for(&record.origin);
         let cutter = facts.cutter(image, masters.as_deref());
-        let stars = has_star_stamps(facts.serial) && record.conditions?.measured_star_sigma.is_some();
+        let (seen, brightest) =
+            (record.conditions.as_mut()?, |facts: &FrameFacts| stars_in(facts, state, reference_stars));
+        let shows_stars = seen.measured_star_sigma.is_some();
+        let is_compared = has_catalogue || record.origin.exposure >= Some(MIN_COMPARED_EXPOSURE);
+        // A fixed camera's landscape shares neither the stars' cloud nor their seeing.
+        if shows_stars && is_compared && state.params.reference.camera == CameraMotion::FREE {
+            facts = self.comparison.corrected(facts, &cutter, brightest);
+            seen.transparency = seen.transparency.and(Some(facts.gain));
+            seen.measured_star_sigma = Some(facts.star_sigma as f32);
+        }
         Some(FrameSample {
             facts,
             stamps: detection_stamps(&facts, &cutter, detections),
-            stars: stars
-                .then(|| StarStamps::cut(facts, &cutter, stars_in(&facts, state, reference_stars)))
+            stars: (shows_stars && has_star_stamps(facts.serial))
+                .then(|| StarStamps::cut(facts, &cutter, brightest(&facts)))
                 .flatten(),
             keyframe: is_keyframe(facts.serial).then(|| Keyframe::new(facts, &record.origin, image, masters)),
         })
-    }
-
-    /// A frame whose time is missing or does not rise is placed by its number.
-    fn next_moment(&mut self, index: u64, time: Option<f64>) -> f64 {
-        let moment = self.last.map_or(0.0, |(last_index, last_time, last_moment)| {
-            let step = time.zip(last_time).map(|(now, before)| now - before).filter(|&step| step > 0.0);
-            last_moment + step.unwrap_or((index - last_index) as f64)
-        });
-        self.last = Some((index, time, moment));
-        moment
     }
 
     fn facts_of(

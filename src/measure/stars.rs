@@ -8,12 +8,11 @@ use serde::{Deserialize, Serialize};
 use super::estimate::Estimate;
 use super::facts::FrameFacts;
 use super::fit::{Expectation, SourceFit, normal_equations};
-use super::profile::{COMPONENT_SIGMAS, LightProfile, Rendering, Source};
+use super::profile::{COMPONENTS, LightProfile, Rendering, Source};
 use super::stamp::{RawStamp, StampCutter};
 use super::template::Difference;
 use crate::core::least_squares::LeastSquares;
 
-const COMPONENTS: usize = COMPONENT_SIGMAS.len();
 /// The least and the most stars of a profile.
 const MIN_STARS: usize = 3;
 const MAX_STARS: usize = 24;
@@ -29,6 +28,10 @@ const MAX_FLUX_CHANGE: f32 = 2.0;
 /// A sum is expected within this share of a fit's flux, and differs by that one from star to star.
 const SUM_ERROR: f64 = 0.05;
 const STAR_SCATTER: f64 = 0.01;
+/// About this share of the light lies beyond any sum.
+const FAR_WINGS_ERROR: f64 = 0.005;
+/// Where the sums differ from the fits, this share of that may be the light of faint neighbours.
+const NEIGHBOURS_SHARE: f64 = 0.7;
 
 /// Whether stars are cut out of the frame that follows so many others.
 pub fn has_star_stamps(serial: u64) -> bool {
@@ -94,13 +97,15 @@ fn normalised(profile: &LightProfile, fits: &[SourceFit]) -> LightProfile {
             let Estimate { value, error } = of(fit);
             (value / fit.source.flux, (error / fit.source.flux).powi(2) + STAR_SCATTER.powi(2))
         };
-        Estimate { value: prior, error: SUM_ERROR }.given(&Vec::from_iter(fits.iter().map(share))).value
+        Estimate { value: prior, error: SUM_ERROR }.given(&Vec::from_iter(fits.iter().map(share)))
     };
-    let total =
-        mean(1.0, &|fit| fit.total_light()).clamp(MAX_FLUX_CHANGE.recip().into(), MAX_FLUX_CHANGE.into());
+    let Estimate { value, error } = mean(1.0, &|fit| fit.total_light());
+    let total = value.clamp(MAX_FLUX_CHANGE.recip().into(), MAX_FLUX_CHANGE.into());
     LightProfile {
         shares: profile.shares.map(|share| share / total as f32),
-        leftover: mean(0.0, &|fit| fit.leftover()) / total,
+        leftover: mean(0.0, &|fit| fit.leftover()).value / total,
+        total_error: error.hypot(FAR_WINGS_ERROR).hypot(NEIGHBOURS_SHARE * (value - 1.0)),
+        ..*profile
     }
 }
 
@@ -108,15 +113,10 @@ fn normalised(profile: &LightProfile, fits: &[SourceFit]) -> LightProfile {
 pub fn refined(profile: &LightProfile, fits: &[SourceFit]) -> LightProfile {
     let (mut sums, mut rendering) = (LeastSquares::new(COMPONENTS), Rendering::default());
     for fit in fits.iter().filter(|fit| fit.source.flux > 0.0) {
-        let weighted_sum = |of: &dyn Fn(usize) -> f32| -> f32 {
-            fit.weights.iter().enumerate().map(|(cell, weight)| weight * of(cell)).sum()
-        };
-        let total = weighted_sum(&|_| 1.0);
         let columns: [Vec<f32>; COMPONENTS] = from_fn(|component| {
-            let alone = LightProfile::of(from_fn(|other| f32::from(other == component)));
-            alone.render(&fit.source, &fit.difference.places, &mut rendering);
-            let mean = weighted_sum(&|cell| rendering.light[cell]) / total;
-            rendering.light.iter().map(|light| light - mean).collect()
+            profile.only(component).render(&fit.source, &fit.difference.places, &mut rendering);
+            fit.take_level_off(&mut rendering.light);
+            rendering.light.clone()
         });
         let scales = [fit.source.flux / fit.difference.unit; COMPONENTS];
         sums.add_sums(&normal_equations(

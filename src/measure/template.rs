@@ -32,9 +32,10 @@ pub struct TemplatePatch {
     pub keyframe: usize,
     map: CellMap,
     values: Vec<f32>,
-    /// They scale it to the stamp's frame, and give the variance of a cell then, in units of that frame's noise.
+    /// It scales them to units of the noise in the stamp's frame.
     scale: f32,
-    variance: f32,
+    /// That of a cell in those units.
+    pub variance: f32,
     star_sigma: f32,
 }
 
@@ -51,6 +52,14 @@ impl TemplatePatch {
             scale: gain / cell_noise(frame, grid),
             variance: (gain * own.noise / frame.noise).powi(2),
             star_sigma: own.star_sigma as f32,
+        })
+    }
+
+    /// Those of its cells once an object of this width is taken out, which gives them `flux` times `light`.
+    pub fn variances_without(&self, width: f64, flux: f32, light: &[f32]) -> impl Iterator<Item = f32> {
+        let (sky, peak) = (self.variance, peak_height(width));
+        light.iter().map(move |light| {
+            sky + MODEL_NOISE * sky * light.abs() / peak + (MODEL_ERROR * flux * light).powi(2)
         })
     }
 }
@@ -97,20 +106,19 @@ impl Difference {
             let mut values = Vec::from_iter(patch.values.iter().map(|value| value * patch.scale));
             let mut variances = vec![patch.variance; values.len()];
             if let Some((profile, source)) = object_in(patch.keyframe) {
-                profile.render(&source, &patch.map.places(grid.shape, blur(frame, &grid)), &mut object);
-                let (flux, peak) = (source.flux as f32 * patch.scale, peak_height(source.width));
-                for ((value, variance), light) in values.iter_mut().zip(&mut variances).zip(&object.light) {
-                    *value -= flux * light;
-                    *variance += MODEL_NOISE * patch.variance * light.abs() / peak
-                        + (MODEL_ERROR * flux * light).powi(2);
-                }
+                profile.render(&source, &patch.map.places(grid.shape, frame.blur_of(&grid)), &mut object);
+                let flux = source.flux as f32 * patch.scale;
+                values.iter_mut().zip(&object.light).for_each(|(value, light)| *value -= flux * light);
+                variances = patch.variances_without(source.width, flux, &object.light).collect();
             }
             add_patch(&mut sums, &values, level(&values), &variances);
             seeing += patch.star_sigma.powi(2) / patch.variance;
             weights += patch.variance.recip();
         }
         let (mut template, variances) = sums.finish();
-        let growth = (frame.star_sigma.powi(2) as f32 - seeing / weights) / grid.bin.pow(2) as f32;
+        // The ratio makes a star's peak right however much the seeing differs.
+        let (before, now) = (seeing / weights, frame.star_sigma.powi(2) as f32);
+        let growth = (now - before) * before / now / grid.bin.pow(2) as f32;
         widen_stars(&mut template, &variances, grid.shape, or_zero(growth));
         let scale = cell_noise(frame, &grid).recip();
         let mut values =
@@ -151,7 +159,7 @@ impl Difference {
         let DifferencePlanes { grid, values, template, variances } = planes;
         let (noise, nearby) = (cell_noise(frame, &grid), brightest_nearby(&template, grid.shape));
         let photon = frame.photon / grid.bin.pow(2) as f32 / noise;
-        let mut places = grid.map().places(grid.shape, blur(frame, &grid));
+        let mut places = grid.map().places(grid.shape, frame.blur_of(&grid));
         // A trail may prove longer than it seemed, but no wider.
         let ([cos, sin], origin) = (around.heading().map(|part| part as f32), places.origin);
         let middle =
@@ -199,11 +207,6 @@ pub fn stamp_of_cutout(frame: &FrameFacts, grid: Grid, pair: &CutoutPair) -> Raw
 
 fn cell_noise(frame: &FrameFacts, grid: &Grid) -> f32 {
     frame.noise / grid.bin as f32
-}
-
-/// The variance that a grid's cells add to the stars' images, which were measured on the working pixels.
-fn blur(frame: &FrameFacts, grid: &Grid) -> f32 {
-    grid.bin.pow(2).saturating_sub(frame.used.bin.pow(2)) as f32 / 12.0
 }
 
 fn level(values: &[f32]) -> f32 {

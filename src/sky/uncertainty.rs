@@ -15,7 +15,7 @@ const WINDOW: usize = 4;
 /// Until a track has shown its scatter, this many pixels are assumed, and this many once it is measured again.
 const USUAL_SCATTER: f64 = 0.15;
 const MEASURED_SCATTER: f64 = 0.05;
-/// That assumption has the weight of this many windows.
+/// That assumption's share of the standard error is as if it were so many windows.
 const USUAL_WINDOWS: f64 = 2.0;
 
 /// A point on the sky. Pairs are east and north, and angles are arcseconds.
@@ -85,7 +85,8 @@ fn excess_variance(measurements: &[SkyMeasurement], points: &[TrackPoint], axis:
         count += 1.0;
     }
     let measured = if count > 0.0 { (sum / weights).max(0.0) } else { 0.0 };
-    (count * measured + USUAL_WINDOWS * usual) / (count + USUAL_WINDOWS)
+    let assumed = (USUAL_WINDOWS / (count + USUAL_WINDOWS)).powi(2);
+    (1.0 - assumed) * measured + assumed * usual
 }
 
 /// The third divided difference, scaled to the error of one point, and the variance that noise would give it.

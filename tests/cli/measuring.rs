@@ -40,12 +40,20 @@ fn offsets(device: Device, pipeline: &str, flags: &str) -> Vec<PointOffset> {
         "dec_error",
         "flux_error",
     ]);
+    // A position on the sky also has the error of its frame's shift.
+    let [shifts, true_shifts] = [results.table("frames.csv"), Table::read(night.path().join("shifts.csv"))]
+        .map(|table| table.numbers(["dx", "dy"]));
+    let slip = |frame: f64, axis: usize| true_shifts[frame as usize][axis] - shifts[frame as usize][axis];
     let offset = |&[frame, x, y, flux, x_error, y_error, flux_error]: &[f64; 7]| {
         let from = |&[_, true_x, true_y, true_flux]: &[f64; 4]| PointOffset {
             frame,
             pixels: (x - true_x).hypot(y - true_y),
             flux_share: flux / true_flux - 1.0,
-            sigmas: [(x - true_x) / x_error, (y - true_y) / y_error, (flux - true_flux) / flux_error],
+            sigmas: [
+                (x - true_x + slip(frame, 0)) / x_error,
+                (y - true_y + slip(frame, 1)) / y_error,
+                (flux - true_flux) / flux_error,
+            ],
         };
         let nearest =
             truth.iter().filter(|row| row[0] == frame).map(from).min_by(|a, b| a.pixels.total_cmp(&b.pixels));
@@ -78,14 +86,19 @@ fn slow_movers_are_measured_from_the_first_frame_on(device: Device) {
 }
 
 fn the_stated_errors_are_true(device: Device) {
-    for (pipeline, scene) in [
-        ("satellites", "--scene all"),
-        ("satellites", "--scene rotate --snr 40"),
-        ("satellites", "--scene streaks --snr 25"),
-        ("asteroids", "--scene slow --snr 12"),
-        ("faint", "--scene faint"),
+    for (pipeline, scene, movers, nights) in [
+        ("satellites", "--scene all", 12, 1),
+        ("satellites", "--scene rotate --snr 40", 12, 1),
+        ("satellites", "--scene streaks --snr 25", 12, 1),
+        ("asteroids", "--scene slow --snr 12", 12, 1),
+        ("faint", "--scene faint", 12, 1),
+        // All points of a comet share some of their errors, as do all of a night with few clean stars.
+        ("satellites", "--trouble comets --snr 30 --speed 0.4..1.5", 3, 12),
+        ("satellites", "--trouble fireballs --snr 300 --speed 3..4", 2, 3),
+        ("satellites", "--trouble defocused --snr 30", 5, 6),
     ] {
-        let offsets = offsets(device, pipeline, &format!("{scene} --size 384x320 --frames 64 --movers 12"));
+        let flags = |seed| format!("{scene} --size 384x320 --frames 64 --movers {movers} --seed {seed}");
+        let offsets = Vec::from_iter((1..=nights).flat_map(|seed| offsets(device, pipeline, &flags(seed))));
         let position = rms(offsets.iter().flat_map(|offset| [offset.sigmas[0], offset.sigmas[1]]));
         let flux = rms(offsets.iter().map(|offset| offset.sigmas[2]));
         assert!([position, flux].iter().all(|rms| (0.8..1.25).contains(rms)), "{scene}: {position}, {flux}");
@@ -94,7 +107,8 @@ fn the_stated_errors_are_true(device: Device) {
 
 fn a_fireball_and_a_comet_have_their_total_light(device: Device) {
     // The fireball saturates.
-    for (scene, limit) in [("fireballs --snr 300 --speed 3..4", 0.06), ("comets --snr 40 --speed 1..2", 0.25)]
+    for (scene, limit) in
+        [("fireballs --snr 300 --speed 3..4", 0.06), ("comets --snr 40 --speed 0.4..0.6", 0.15)]
     {
         let offsets = offsets(
             device,

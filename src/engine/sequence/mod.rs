@@ -24,7 +24,6 @@ use crate::core::trace;
 use crate::core::trail::StreakPatches;
 use crate::orbits::Ephemeris;
 use crate::stages::common::Pass;
-use crate::stages::common::clock::timestamp_of;
 use crate::stages::common::image_view::ImageView;
 use crate::stages::common::state::{FrameParams, FrameState};
 use crate::stages::search::SearchChain;
@@ -330,6 +329,9 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
             record.streaks = StreakPatches::of_frame(image, detections, self.layout.bin, seen.noise);
         }
         self.scheduler.clock.check(&mut record);
+        let (stars, has_catalogue) =
+            (self.state.reference_manager.reference_stars(), self.engine.plan.sky.stars.is_some());
+        let sample = self.state.sampler.sample(self.chain, &mut record, &state, image, stars, has_catalogue);
         self.match_stars(&mut record, image);
         if let (Some(stack), Some(search), Some(pose)) =
             (&self.chain.stack, &mut self.state.stack_search, pose)
@@ -340,9 +342,7 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
                 self.state.predictor.observe(&record);
             }
         }
-        let stars = self.state.reference_manager.reference_stars();
-        let time = timestamp_of(&record.origin).map(|_| self.state.timebase.time_in_frames(&record.origin));
-        let sample = self.state.sampler.sample(self.chain, &record, time, &state, image, stars);
+
         self.scheduler.deliver_checked(record, sample, timings)?;
         if self.frames_until_stack_search() == 0 { self.search_stack(false) } else { Ok(()) }
     }

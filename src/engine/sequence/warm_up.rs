@@ -13,6 +13,7 @@ use crate::engine::executor::PassResult;
 use crate::engine::queue::QueuedFrame;
 use crate::engine::records::FrameRegistration;
 use crate::engine::snapshot::FrameTimebase;
+use crate::measure::FrameSampler;
 use crate::stages::common::Pass;
 use crate::stages::common::state::FrameState;
 use crate::stages::search::shift::{
@@ -49,6 +50,7 @@ impl SequenceProcessor<'_, '_> {
         let frames: Vec<QueuedFrame> = frames.take(WARM_UP_FRAMES).collect::<Result<_>>()?;
         self.state.first_index = frames.first().map_or(0, |frame| frame.origin.index);
         self.state.timebase = FrameTimebase::of(frames.iter().map(|frame| &frame.origin));
+        self.state.sampler = FrameSampler::starting_with(frames.iter().map(|frame| &frame.origin));
         let readable = frames.iter().filter_map(|frame| Some((frame.image.as_ref().ok()?, &frame.origin)));
         if self.chain.shift.as_ref().is_some_and(|shift| shift.config.mask_hot_pixels) {
             self.survey_defects(readable.clone())?;

@@ -5,7 +5,7 @@ use super::stars::ImageStar;
 use crate::core::frame::Shape;
 use crate::core::least_squares::{LeastSquares, dot};
 use crate::core::photometry::{Band, MAGNITUDES_PER_SHARE, ZeroPoint, magnitudes_of};
-use crate::core::statistics::median;
+use crate::core::statistics::{MEDIAN_CHI_SQUARED, median};
 
 const MIN_STARS: usize = 5;
 /// The brightest so many show how much of a star's light is in its wings.
@@ -16,8 +16,8 @@ const MIN_SIGNIFICANCE: f64 = 10.0;
 const PRIORS: [f64; 4] = [0.003, 0.03, 0.2, 1.0];
 /// The least scatter that stars are given beyond their noise, in magnitudes.
 const MIN_SCATTER: f64 = 0.003;
-/// The median of a squared residual over its variance.
-const MEDIAN_CHI_SQUARED: f64 = 0.455;
+/// At least so many stars show it.
+const MIN_SCATTER_STARS: usize = 20;
 /// A star that is this many sigma off has half the weight: it is variable, double or behind a branch.
 const OUTLIER_SIGMAS: f64 = 2.5;
 const STEPS: usize = 6;
@@ -45,17 +45,12 @@ pub fn fit_zero_point(
     let level = median(samples.iter().map(|sample| sample.1)).filter(|_| samples.len() >= MIN_STARS)?;
     let mut fitted =
         ZeroPoint { band, shape, coefficients: [level, 0.0, 0.0, 0.0, 0.0], core_share, error: 0.0 };
+    let deviations = samples.iter().map(|sample| (sample.1 - level).powi(2) / MEDIAN_CHI_SQUARED);
+    let mut excess = median(deviations)?;
     for _ in 0..STEPS {
         let squared =
             |(terms, value, _): &([f64; 5], f64, f64)| (value - dot(terms, &fitted.coefficients)).powi(2);
-        // It shows best in the brighter half.
-        let excess = median(
-            samples
-                .iter()
-                .take(MIN_STARS.max(samples.len() / 2))
-                .map(|sample| squared(sample) / MEDIAN_CHI_SQUARED - sample.2),
-        )?;
-        let excess = excess.max(MIN_SCATTER.powi(2));
+        excess = excess_variance(samples.iter().map(|sample| (squared(sample), sample.2)), excess);
         let mut equations = LeastSquares::new(fitted.coefficients.len());
         for sample @ (terms, value, variance) in &samples {
             let outlying = squared(sample) / (OUTLIER_SIGMAS.powi(2) * (variance + excess));
@@ -71,4 +66,14 @@ pub fn fit_zero_point(
         fitted.error = (excess + median(samples.iter().map(|sample| fit.variance(&sample.0)))?).sqrt();
     }
     Some(fitted)
+}
+
+/// The variance that stars have beyond their noise, from each one's squared residual and noise. It shows best in those
+/// whose noise is below the `last` estimate.
+fn excess_variance(stars: impl Iterator<Item = (f64, f64)>, last: f64) -> f64 {
+    let mut stars = Vec::from_iter(stars);
+    stars.sort_by(|a, b| a.1.total_cmp(&b.1));
+    stars.truncate(stars.partition_point(|(_, noise)| *noise < last).max(MIN_SCATTER_STARS));
+    let excess = median(stars.iter().map(|(squared, noise)| squared / MEDIAN_CHI_SQUARED - noise));
+    excess.unwrap_or(0.0).max(MIN_SCATTER.powi(2))
 }

@@ -36,9 +36,15 @@ impl GaussianEllipse {
 
     /// Its height at a position, which is one at its centre.
     #[inline(always)]
-    pub fn height(&self, [x, y]: [f32; 2]) -> f32 {
+    pub fn height(&self, position: [f32; 2]) -> f32 {
+        gaussian(self.sigmas_squared(position))
+    }
+
+    /// The square of a position's distance from its centre, in its sigmas.
+    #[inline(always)]
+    pub fn sigmas_squared(&self, [x, y]: [f32; 2]) -> f32 {
         let ([xx, xy, yy], dx, dy) = (self.covariance, x - self.centre[0], y - self.centre[1]);
-        gaussian((yy * dx * dx - 2.0 * xy * dx * dy + xx * dy * dy) * (xx * yy - xy * xy).recip())
+        (yy * dx * dx - 2.0 * xy * dx * dy + xx * dy * dy) * (xx * yy - xy * xy).recip()
     }
 
     /// One step toward the Gaussian that matches the values in these `columns` of some `rows`, and the sum of the

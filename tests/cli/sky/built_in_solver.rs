@@ -133,11 +133,27 @@ fn a_telescope_is_solved_from_its_pointing_and_measured_through_cloud(device: De
         let expected = field.zero_point + 2.5 * (field.transparency)(frame as usize).log10();
         // Five times the noise of 8, over the root of the sum of a star's squares.
         assert!(
-            (zero_point - expected).abs() < 0.04 && (expected - 5.58 - limit).abs() < 0.2 && scatter < 0.5,
+            (zero_point - expected).abs() < 0.02 && (expected - 5.58 - limit).abs() < 0.2 && scatter < 0.5,
             "frame {frame}: {zero_point}, not {expected}; {limit}, {scatter}"
         );
     }
     assert_eq!(list(results.path().join("solutions")).len(), 1);
+}
+
+#[test]
+fn bad_seeing_is_not_taken_for_cloud() {
+    let field = StarField { seeing: |frame| 1.2 + 0.025 * frame as f64, ..StarField::telescope() };
+    let night = field.night(24, &[&POINTING[..], &["EXPTIME = 50"]].concat());
+    let with_catalogue = format!("asteroids --set sky.stars={}", field.catalogue(&night).display());
+    let [measured, plain] = [&with_catalogue, "asteroids"].map(|pipeline| CPU.run(pipeline, night.frames()));
+    assert_measured(&field, &measured, 0.1, 0.06);
+    let frames = plain.table("frames.csv").numbers(["frame", "transparency", "star_sigma"]);
+    assert_eq!(frames.len(), 24);
+    for [frame, transparency, sigma] in frames {
+        let ratios =
+            [transparency / (field.transparency)(frame as usize), sigma / (field.seeing)(frame as usize)];
+        assert!(ratios.iter().all(|ratio| (ratio - 1.0).abs() < 0.025), "frame {frame}: {ratios:?}");
+    }
 }
 
 #[test]

@@ -34,6 +34,8 @@ pub struct StarField {
     pub mover_magnitude: f64,
     /// The share of the light that the cloud lets through in a frame.
     pub transparency: fn(usize) -> f64,
+    /// The stars' sigma in a frame, in pixels.
+    pub seeing: fn(usize) -> f64,
     pub stars: Vec<(Vector, f64)>,
 }
 
@@ -66,6 +68,7 @@ impl StarField {
             zero_point: 13.5,
             mover_magnitude: 4.0,
             transparency: |_| 1.0,
+            seeing: |_| STAR_SIGMA,
             stars,
         }
     }
@@ -87,6 +90,7 @@ impl StarField {
             zero_point: 26.0,
             mover_magnitude: 15.5,
             transparency,
+            seeing: |_| STAR_SIGMA,
             stars,
         }
     }
@@ -124,7 +128,12 @@ impl StarField {
                 self.stars.iter().chain([&(self.mover(frame as f64), self.mover_magnitude)])
             {
                 let flux = (self.transparency)(frame) * 10f64.powf(0.4 * (self.zero_point - magnitude));
-                add_star(&mut image, Self::position(axes, self.focal_length, direction), flux);
+                add_star(
+                    &mut image,
+                    Self::position(axes, self.focal_length, direction),
+                    flux,
+                    (self.seeing)(frame),
+                );
             }
             image
         }));
@@ -161,13 +170,13 @@ impl StarField {
     }
 }
 
-fn add_star(image: &mut Image, [x, y]: [f64; 2], flux: f64) {
+fn add_star(image: &mut Image, [x, y]: [f64; 2], flux: f64, sigma: f64) {
     let span = |centre: f64, length: usize| (centre - 7.0) as usize..((centre + 8.0) as usize).min(length);
     for row in span(y, HEIGHT) {
         for column in span(x, WIDTH) {
-            let squared = ((column as f64 - x).powi(2) + (row as f64 - y).powi(2)) / STAR_SIGMA.powi(2);
+            let squared = ((column as f64 - x).powi(2) + (row as f64 - y).powi(2)) / sigma.powi(2);
             image.pixels[row * WIDTH + column] +=
-                (flux / (TAU * STAR_SIGMA.powi(2)) * (-0.5 * squared).exp()) as f32;
+                (flux / (TAU * sigma.powi(2)) * (-0.5 * squared).exp()) as f32;
         }
     }
 }

@@ -37,6 +37,7 @@ use model::TemplateModel;
 pub use model::{Config, TemplateMethod};
 use psf_matching::{STAMP_PIXELS, match_psf, stamp_corners, unknowns};
 use template::{TemplateSource, build_template, is_identity, mean_row, subtract, subtract_unmatched_row};
+pub use variance::MISMATCH_MARGIN;
 use variance::{VarianceSample, fit_variance, sample_stamp, weigh_pixels};
 
 /// The stage on the CPU.

@@ -30,7 +30,7 @@ const MIN_RELATIVE_DETERMINANT: f32 = 1e-4;
 const FIT_CLIP: f32 = 16.0;
 /// The measured mismatch is multiplied by this: the kernel was fitted on the same stars, and its errors add
 /// up across a star where noise does not.
-const MISMATCH_MARGIN: f32 = 3.0;
+pub const MISMATCH_MARGIN: f32 = 3.0;
 const MIN_MISMATCH: f32 = 0.01;
 /// The mismatch where the kernel reaches past the frame or the history.
 const EDGE_MISMATCH: f32 = 0.3;

@@ -1,8 +1,10 @@
-//! Measures the points of one object. First its shape and its images in the keyframes are fitted in turn, since each
-//! keyframe's template is made of the others. Then every point is fitted by itself.
+//! Measures the points of one object: first what they share is [`settle`]d, and then each is fitted by itself.
+
+mod settle;
 
 use rayon::prelude::*;
 
+use super::coma::Coma;
 use super::estimate::Estimate;
 use super::facts::{FrameFacts, STAMP_WIDTHS};
 use super::fit::{Expectation, Measurement, SourceFit};
@@ -10,24 +12,15 @@ use super::kept::KeptFrames;
 use super::path::{ObjectPath, ObjectPoint};
 use super::profile::{LightProfile, Source};
 use super::stamp::RawStamp;
-use super::stars::refined;
 use super::template::{Difference, TemplatePatch, cutout_grid, stamp_of_cutout};
+use crate::core::frame::Detection;
 use crate::core::statistics::{evenly_spaced, median, quantile};
-use crate::stages::common::motion::{Vector, between, distance_squared, length};
+use crate::stages::common::motion::{Vector, between, length};
 
-/// The object's shape is judged on so many of its points.
-const SHAPE_POINTS: usize = 8;
-/// The rounds of fitting end once nothing changes by this many of its errors.
-const MAX_ROUNDS: usize = 12;
-const SETTLED_SIGMAS: f64 = 0.5;
-/// A profile has settled once none of its shares changes by more.
-const SETTLED_SHARE: f32 = 0.02;
 /// A template takes the keyframes that the object is near in only if it has fewer others.
 const ENOUGH_KEYFRAMES: usize = 7;
 /// The object's light reaches this many widths.
 const WING_WIDTHS: f64 = 4.0;
-/// Beyond its track, an object is not there if a keyframe shows less than this share of its light.
-const ABSENT_SHARE: f64 = 0.4;
 /// The template of `whiten` serves if it would hide at most this many sigma of the object, even with none masked.
 const MAX_HIDDEN_SIGMAS: f64 = 0.5;
 /// Beforehand, the object's width is known to this share, and the square of the share of a frame's time in which it
@@ -37,10 +30,10 @@ const TRAILING_ERROR: f64 = 0.5;
 /// From point to point the width varies by this share, and that of an object which may swell by that.
 const WIDTH_SCATTER: f64 = 0.03;
 const EXTENDED_SCATTER: f64 = 0.2;
-/// The total light of a point is known to this share at best, that of an extended object to this, and a coma's to this.
-const POINT_TOTAL_ERROR: f64 = 0.005;
+/// No stamp shows where an extended object ends, so its total light is known to this share at best.
 const EXTENDED_TOTAL_ERROR: f64 = 0.03;
-const COMA_TOTAL_ERROR: f64 = 0.1;
+/// Unlike a fireball's, a comet's brighter detections have at most this many times the light of its usual ones.
+const MAX_COMET_FLARE: f64 = 3.0;
 /// A trail varies by this share of the variance along it, and by this many radians.
 const TRAIL_SCATTER: f64 = 0.06;
 const ANGLE_SCATTER: f64 = 0.05;
@@ -75,8 +68,10 @@ pub struct ObjectModel<'a> {
     path: &'a ObjectPath<'a>,
     /// How many frames the template of `whiten` has.
     history: u64,
-    /// The size of a slow object that is mostly extended. Where the template hides it, it is detected smaller.
-    coma: Option<f64>,
+    /// That of a slow and steady object that is mostly extended.
+    coma: Option<Coma>,
+    /// By this factor the noise exceeds that of independent cells.
+    scatter: f64,
     /// The logarithm of its width over the usual one.
     widening: Estimate,
     /// The square of its trail's length over its step from frame to frame.
@@ -98,15 +93,24 @@ impl<'a> ObjectModel<'a> {
         let is_trailed = path.0.iter().any(|point| point.detection.length() > 0.0);
         // Noise more often cuts a streak short than it adds to it.
         let trailing = is_trailed.then(|| quantile(evenly_spaced(&slots, 32).copied().map(trailing), 0.75));
-        let size = f64::from(median(path.0.iter().map(|point| point.detection.size)).unwrap_or(0.0));
-        let speed = length(path.motion_at(path.0[path.0.len() / 2].frame).velocity);
+        let at_share = |share: f64, of: fn(&Detection) -> f32| {
+            f64::from(quantile(path.0.iter().map(|point| of(&point.detection)), share).unwrap_or(0.0))
+        };
+        let size = at_share(0.5, |seen| seen.size);
+        let is_steady = at_share(0.9, |seen| seen.flux) < MAX_COMET_FLARE * at_share(0.5, |seen| seen.flux);
+        let is_comet = path.0.len() > 1 && 2.0 * length(path.mean_velocity()) < size && is_steady;
+        let scatters = evenly_spaced(&path.0, 32).map(|point| point.frame.scatter);
         let mut model = Self {
             kept,
             path,
             history,
-            coma: (path.0.len() > 1 && 2.0 * speed < size).then_some(size),
-            widening: Estimate { value: 0.0, error: WIDTH_ERROR },
-            trailing: Estimate { value: trailing.flatten().unwrap_or(0.0), error: TRAILING_ERROR },
+            coma: is_comet.then(|| Coma::new(size)),
+            scatter: median(scatters).unwrap_or(1.0).max(1.0).into(),
+            widening: Estimate { value: 0.0, error: if is_comet { 0.0 } else { WIDTH_ERROR } },
+            trailing: Estimate {
+                value: trailing.flatten().filter(|_| !is_comet).unwrap_or(0.0),
+                error: TRAILING_ERROR,
+            },
             own_profile: None,
             in_keyframes: Vec::new(),
         };
@@ -118,90 +122,21 @@ impl<'a> ObjectModel<'a> {
     /// Measures the points of the path with these indices.
     pub fn measure(mut self, slots: &[usize]) -> Vec<Option<Measurement>> {
         self.settle(slots);
-        let scatters = evenly_spaced(&self.path.0, 32).map(|point| point.frame.scatter);
-        let scatter = f64::from(median(scatters).unwrap_or(1.0).max(1.0));
         let measure = |&slot: &usize| {
             let seen = self.view(slot);
-            let total_error = match (self.coma, seen.is_extended) {
-                (Some(_), _) => COMA_TOTAL_ERROR,
-                (None, true) => EXTENDED_TOTAL_ERROR,
-                (None, false) => POINT_TOTAL_ERROR,
-            };
-            let read = |fit: SourceFit| fit.measurement(self.profile(&seen), scatter, total_error);
-            let measured = self.fit(&seen, &self.pixels_of(slot, &seen)?, self.start_for(&seen), read)??;
+            let profile = self.profile(&seen);
+            let total_error =
+                profile.total_error.hypot(if seen.is_extended { EXTENDED_TOTAL_ERROR } else { 0.0 });
+            let read = |fit: SourceFit| fit.measurement(profile, self.scatter, total_error);
+            let mut measured =
+                self.fit(&seen, &self.pixels_of(slot, &seen)?, self.start_for(&seen), read)??;
+            measured.errors = measured.errors.widened(self.coma.map_or(0.0, |coma| coma.centre_error as f32));
             let Source { centre, width, .. } = measured.source;
             let reach = MAX_MOVE_WIDTHS * seen.detected.width.max(width.min(seen.usual_width));
             let is_same = measured.source.distances()(seen.detected.centre) <= reach;
             (is_same && seen.frame.used.shape.holds(seen.frame.used.cell(centre))).then_some(measured)
         };
         slots.par_iter().with_min_len(4).map(measure).collect()
-    }
-
-    /// Fits the object's shape and its images in the keyframes, until neither changes.
-    fn settle(&mut self, slots: &[usize]) {
-        let sample = |&slot: &usize| {
-            let seen = self.view(slot);
-            Some((seen, self.pixels_of(slot, &seen)?, self.start_for(&seen)))
-        };
-        let mut samples = Vec::from_iter(evenly_spaced(slots, SHAPE_POINTS).filter_map(sample));
-        let is_in_the_way = |&slot: &usize| {
-            let seen = self.view(slot);
-            self.has_own_template(slot, &seen)
-                && self.keyframes_for(&seen).iter().any(|&(_, is_near)| is_near)
-        };
-        let count = if slots.iter().any(is_in_the_way) { self.in_keyframes.len() } else { 0 };
-        let keyframes =
-            Vec::from_iter((0..count).filter_map(|slot| Some((slot, self.keyframe_pixels(slot)?))));
-        for _ in 0..MAX_ROUNDS {
-            let moved = keyframes.iter().filter(|(slot, pixels)| self.fit_keyframe(*slot, pixels)).count();
-            if !self.fit_shape(&mut samples) && moved == 0 {
-                break;
-            }
-        }
-    }
-
-    /// Fits the object in a keyframe, and tells whether that has changed it.
-    fn fit_keyframe(&mut self, slot: usize, pixels: &FitPixels) -> bool {
-        let Some((seen, before)) = self.in_keyframes[slot] else { return false };
-        let fitted = self.fit(&seen, pixels, before, |fit| (fit.source, fit.flux_error()));
-        let Some((after, error)) = fitted else { return false };
-        let is_absent = !self.path.spans(seen.frame) && after.flux < ABSENT_SHARE * seen.detected.flux;
-        self.in_keyframes[slot] = (!is_absent).then_some((seen, after));
-        let shift = distance_squared(before.centre, after.centre).sqrt() / after.width;
-        (after.flux - before.flux).hypot(shift * after.flux) > SETTLED_SIGMAS * error
-    }
-
-    /// Fits the object's width, trail and profile to some points, and tells whether that has changed them.
-    fn fit_shape(&mut self, samples: &mut [(ObjectView, FitPixels, Source)]) -> bool {
-        let differences =
-            Vec::from_iter(samples.iter().map(|(seen, pixels, _)| self.difference(seen, pixels)));
-        let (mut widths, mut trails, mut extended) = (Vec::new(), Vec::new(), Vec::new());
-        for ((seen, pixels, source), made) in samples.iter_mut().zip(&differences) {
-            let difference = pixels.whitened_or(made);
-            let Some(fit) = SourceFit::new(difference, self.profile(seen), *source, self.expectation(seen))
-            else {
-                continue;
-            };
-            *source = fit.source;
-            let Some([(width, width_variance), (trail, trail_variance)]) = fit.free_shape() else { continue };
-            let (errors, whole) = (self.scatters(seen), length(seen.velocity).powi(2) / 12.0);
-            widths.push((width - seen.usual_width.ln(), width_variance + errors[0].powi(2)));
-            trails.push((trail / whole, (trail_variance + errors[1].powi(2)) / whole.powi(2)));
-            if seen.is_extended && difference.is_linear.iter().all(|&is_linear| is_linear > 0.0) {
-                extended.push((*self.profile(seen), fit));
-            }
-        }
-        let (profiles, fits): (Vec<_>, Vec<_>) = extended.into_iter().unzip();
-        let own_profile = profiles.first().filter(|_| fits.len() >= 3).map(|profile| refined(profile, &fits));
-        let widening = Estimate { value: 0.0, error: WIDTH_ERROR }.given(&widths);
-        let trailing = Estimate { value: self.trailing.value, error: TRAILING_ERROR }.given(&trails);
-        let is_new_profile = own_profile.zip(profiles.first()).is_some_and(|(new, old)| {
-            new.shares.iter().zip(old.shares).any(|(new, old)| (new - old).abs() > SETTLED_SHARE)
-        });
-        let has_changed =
-            is_new_profile || !widening.is_near(self.widening) || !trailing.is_near(self.trailing);
-        (self.widening, self.trailing, self.own_profile) = (widening, trailing, own_profile);
-        has_changed
     }
 
     fn fit<T>(
@@ -219,15 +154,17 @@ impl<'a> ObjectModel<'a> {
     fn difference(&self, seen: &ObjectView, pixels: &FitPixels) -> Difference {
         let FitPixels::Raw(stamp, patches) = pixels else { return Difference::default() };
         let object_in = |keyframe: usize| {
-            let (there, source) = self.in_keyframes[keyframe].filter(|_| self.is_near(keyframe, seen))?;
+            let (there, source) = self.image_near(keyframe, seen)?;
             Some((self.profile(&there), source))
         };
         Difference::of_stamp(seen.frame, stamp, patches, object_in, &self.start_for(seen))
     }
 
     fn profile(&self, seen: &ObjectView) -> &LightProfile {
-        self.own_profile
+        self.coma
             .as_ref()
+            .map(|coma| &coma.profile)
+            .or(self.own_profile.as_ref())
             .filter(|_| seen.is_extended)
             .unwrap_or_else(|| self.kept.profile_at(seen.frame))
     }
@@ -235,13 +172,15 @@ impl<'a> ObjectModel<'a> {
     fn view(&self, slot: usize) -> ObjectView<'a> {
         let (ObjectPoint { frame, detection, .. }, around) = (self.path.0[slot], self.path.around(slot));
         let size = median(around.iter().map(|point| point.detection.size)).unwrap_or(0.0);
+        // A coma's lean goes by its heading, which a few of its points don't show.
+        let steady = self.coma.and_then(|_| self.path.0[slot].in_frame(self.path.mean_velocity()));
         ObjectView {
             frame,
             detected: frame.source_of(&detection),
             snr: detection.snr,
-            usual_width: frame.star_sigma.max(self.coma.unwrap_or(size.into())),
+            usual_width: frame.star_sigma.max(self.coma.map_or(size.into(), |coma| coma.width)),
             is_extended: self.coma.is_some() || around.iter().any(|point| point.detection.size > 0.0),
-            velocity: self.path.trailing_velocity(slot),
+            velocity: steady.unwrap_or_else(|| self.path.trailing_velocity(slot)),
         }
     }
 
@@ -275,7 +214,8 @@ impl<'a> ObjectModel<'a> {
     }
 
     fn expected_source(&self, seen: &ObjectView) -> Source {
-        let (width, [x, y]) = (seen.usual_width * self.widening.value.exp(), seen.velocity);
+        let width = self.coma.map_or(seen.usual_width * self.widening.value.exp(), |coma| coma.width);
+        let [x, y] = seen.velocity;
         let trail = (self.trailing.value * (x * x + y * y) / 12.0).max(-0.3 * width * width);
         match self.path.0.len() {
             1 => Source { width, ..seen.detected },
@@ -337,9 +277,14 @@ impl<'a> ObjectModel<'a> {
             .or_else(|| cutouts.map(whitened).map(FitPixels::Whitened))
     }
 
-    fn keyframe_pixels(&self, slot: usize) -> Option<FitPixels> {
-        let (seen, source) = self.in_keyframes[slot]?;
-        self.with_template(&seen, self.kept.keyframes[slot].cutter().cut(seen.frame.grid_for(&source)))
+    /// Those of each keyframe that shows the object, with its place in the list.
+    fn all_keyframe_pixels(&self) -> Vec<(usize, FitPixels)> {
+        let cut = |slot: usize| {
+            let (seen, source) = self.in_keyframes[slot]?;
+            let stamp = self.kept.keyframes[slot].cutter().cut(seen.frame.grid_for(&source));
+            Some((slot, self.with_template(&seen, stamp)?))
+        };
+        (0..self.in_keyframes.len()).filter_map(cut).collect()
     }
 
     fn with_template(&self, seen: &ObjectView, stamp: RawStamp) -> Option<FitPixels> {
@@ -352,16 +297,16 @@ impl<'a> ObjectModel<'a> {
     fn keyframes_for(&self, seen: &ObjectView) -> Vec<(usize, bool)> {
         let is_other = |&slot: &usize| self.kept.keyframes[slot].facts.index != seen.frame.index;
         let others = (0..self.kept.keyframes.len()).filter(is_other);
-        let mut chosen = Vec::from_iter(others.map(|slot| (slot, self.is_near(slot, seen))));
+        let mut chosen = Vec::from_iter(others.map(|slot| (slot, self.image_near(slot, seen).is_some())));
         if chosen.iter().filter(|(_, is_near)| !is_near).count() >= ENOUGH_KEYFRAMES {
             chosen.retain(|(_, is_near)| !is_near);
         }
         chosen
     }
 
-    /// Whether the object's light in a keyframe reaches the sky around a view.
-    fn is_near(&self, keyframe: usize, seen: &ObjectView) -> bool {
-        self.in_keyframes[keyframe].is_some_and(|(there, source)| {
+    /// Its image in a keyframe, if the light of that reaches the sky around a view.
+    fn image_near(&self, keyframe: usize, seen: &ObjectView) -> Option<(ObjectView<'a>, Source)> {
+        self.in_keyframes[keyframe].filter(|(there, source)| {
             let own = self.expected_source(seen);
             let apart = length(between(seen.frame.to_stars(own.centre), there.frame.to_stars(source.centre)));
             apart - own.half_length() - source.half_length()
