@@ -56,7 +56,7 @@ pub fn corrected(
     let source = frame.source_of(&point.detection);
     let centre = frame.pose.to_frame(advance(frame.to_stars(source.centre), bias, -width))?;
     let (snr, flux) = (f64::from(point.detection.snr), source.flux / response);
-    let variance = (SQRT_2 * width / snr * response / whole).powi(2) as f32;
+    let variance = (SQRT_2 * width / snr).powi(2) as f32;
     let errors = PointErrors { flux: (flux / snr) as f32, covariance: [variance, 0.0, variance] };
     Some(Measurement { source: Source { centre, flux, ..source }, errors, end_errors: errors })
 }

@@ -31,7 +31,7 @@ const STAR_SCATTER: f64 = 0.01;
 /// About this share of the light lies beyond any sum.
 const FAR_WINGS_ERROR: f64 = 0.005;
 /// Where the sums differ from the fits, this share of that may be the light of faint neighbours.
-const NEIGHBOURS_SHARE: f64 = 0.7;
+const NEIGHBOURS_SHARE: f64 = 0.2;
 
 /// Whether stars are cut out of the frame that follows so many others.
 pub fn has_star_stamps(serial: u64) -> bool {
