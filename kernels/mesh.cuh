@@ -111,15 +111,22 @@ DEVICE float median_of(const float (&values)[N]) {
     return median;
 }
 
-// On a slope, only neighbours to both sides give a cell's `own` level.
-DEVICE float median_level_around(const CudaMesh& mesh, float own, int column, int row) {
-    int dx = isnan(own) || (0 < column && column + 1 < mesh.across.cells),
-        dy = isnan(own) || (0 < row && row + 1 < mesh.down.cells);
+// The median of 3x3 cells' levels. At the border they lie further in, and their median slopes carry it out.
+DEVICE float median_level_around(const CudaMesh& mesh, int column, int row) {
+    int left = max(min(column, mesh.across.cells - 2), 1) - 1,
+        top = max(min(row, mesh.down.cells - 2), 1) - 1;
     float levels[9];
     for (int n = 0; n < 9; n++) {
-        int i = clamp(column + dx * (n % 3 - 1), 0, mesh.across.cells - 1),
-            j = clamp(row + dy * (n / 3 - 1), 0, mesh.down.cells - 1);
+        int i = min(left + n % 3, mesh.across.cells - 1), j = min(top + n / 3, mesh.down.cells - 1);
         levels[n] = mesh.measured[j * mesh.across.cells + i].level;
+    }
+    if (column != left + 1 || row != top + 1) {
+        float across[6], down[6];
+        for (int n = 0; n < 6; n++)
+            across[n] = levels[n + n / 2 + 1] - levels[n + n / 2], down[n] = levels[n + 3] - levels[n];
+        float2 slope = {or_zero(median_of(across)), or_zero(median_of(down))};
+        for (int n = 0; n < 9; n++)
+            levels[n] += slope.x * (column - left - n % 3) + slope.y * (row - top - n / 3);
     }
     return median_of(levels);
 }
@@ -170,8 +177,7 @@ struct MeshFinisher {
         if (float least = (is_banded ? BANDED_OBJECT_LEVEL : OBJECT_LEVEL) * typical.noise;
             kind == MeshKind::Residual && fabsf(cell.level - typical.level) > least)
             cell = without_object(mesh.measured, mesh.across.cells, mesh.down.cells, column, row, least);
-        if (kind == MeshKind::Sky || isnan(cell.level))
-            cell.level = median_level_around(mesh, cell.level, column, row);
+        if (kind == MeshKind::Sky || isnan(cell.level)) cell.level = median_level_around(mesh, column, row);
         return {isnan(cell.level) ? typical.level : cell.level,
                 isnan(cell.noise) ? typical.noise : cell.noise};
     }

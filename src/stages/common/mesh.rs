@@ -246,12 +246,11 @@ impl CpuMesh {
                 _ => measured(column, row),
             };
             if kind == MeshKind::Sky || level.is_nan() {
-                // On a slope, only neighbours to both sides give a cell's own level.
-                let [dx, dy] = [(column, across), (row, down)]
-                    .map(|(cell, cells)| i32::from(level.is_nan() || (0 < cell && cell + 1 < cells)));
-                level = median_of::<9>(from_fn(|n| {
-                    measured(column + dx * (n as i32 % 3 - 1), row + dy * (n as i32 / 3 - 1)).level
-                }));
+                // At the border the square of cells lies further in.
+                let middle = [(column, across), (row, down)].map(|(cell, cells)| cell.min(cells - 2).max(1));
+                let levels =
+                    from_fn(|n| measured(middle[0] + n as i32 % 3 - 1, middle[1] + n as i32 / 3 - 1).level);
+                level = median_level_at(levels, [column - middle[0], row - middle[1]]);
             }
             let known = |value: f32, otherwise| if value.is_nan() { otherwise } else { value };
             MeshCell { level: known(level, self.typical.level), noise: known(noise, self.typical.noise) }
@@ -288,6 +287,19 @@ impl CpuMesh {
         let rows = |plane| place.cells.map(|row| &<[f32]>::split_at(plane, row * self.width).1[..self.width]);
         MeshRow { place, levels: rows(&self.levels), noises: rows(&self.noises) }
     }
+}
+
+/// The median of the `levels` of 3x3 cells. Off their middle, it is that of the plane which their median slopes give.
+fn median_level_at(levels: [f32; 9], offset: [i32; 2]) -> f32 {
+    if offset == [0; 2] {
+        return median_of(levels);
+    }
+    let across = or_zero(median_of::<6>(from_fn(|n| levels[n + n / 2 + 1] - levels[n + n / 2])));
+    let down = or_zero(median_of::<6>(from_fn(|n| levels[n + 3] - levels[n])));
+    median_of::<9>(from_fn(|n| {
+        let [dx, dy] = [offset[0] + 1 - n as i32 % 3, offset[1] + 1 - n as i32 / 3];
+        levels[n] + across * dx as f32 + down * dy as f32
+    }))
 }
 
 /// A mesh along one row of pixels.
