@@ -201,8 +201,7 @@ impl LinkerThread {
     fn link(&mut self, mut record: FrameRecord, sample: Option<FrameSample>) -> Result<()> {
         self.progress.reached = None;
         self.table_builders.write(&mut record, &self.summary, self.tolerate_refused_frames)?;
-        self.summary.count(&record);
-        let Some(linker) = &mut self.linker else { return self.send(EngineEvent::Frame(record)) };
+        let Some(linker) = &mut self.linker else { return self.report_frame(record) };
         if self.is_difference_altered {
             record.cutouts.iter_mut().flat_map(Arc::make_mut).for_each(CutoutPair::drop_template);
         }
@@ -218,7 +217,7 @@ impl LinkerThread {
         while let Some((LinkedFrame { record, horizon, rejections }, fitted)) = self.measuring.pop(all)? {
             self.astrometry.observe(&record);
             let fields = self.identification.fields.observe(&record, &self.astrometry, horizon);
-            self.send(EngineEvent::Frame(record))?;
+            self.report_frame(record)?;
             if let Some(fitted) = fitted {
                 let tracks = self.measurer.complete(fitted);
                 trace::in_span("report", None, || self.report(tracks))?;
@@ -228,6 +227,12 @@ impl LinkerThread {
             self.astrometry.drop_before(horizon);
         }
         Ok(())
+    }
+
+    /// It is counted only now, since the count sets the room for rejections, which must not depend on timing.
+    fn report_frame(&mut self, record: FrameRecord) -> Result<()> {
+        self.summary.count(&record);
+        self.send(EngineEvent::Frame(record))
     }
 
     /// Measures and reports tracks that no frame has closed, with what was turned down meanwhile.
