@@ -16,7 +16,7 @@ use super::state::SharedDaemonState;
 use crate::core::files::write_whole;
 use crate::core::frame::FrameStatus;
 use crate::core::summary::RunSummary;
-use crate::engine::{EngineEvent, RunControl, RunOutcome, StopMode};
+use crate::engine::{EngineEvent, RunControl, RunOutcome, RunProgress, StopMode};
 use crate::monitor::{DaemonFault, MetricEvent};
 use crate::pipeline::Plan;
 use crate::runner::{RunObserver, RunOptions, Runner};
@@ -151,6 +151,10 @@ impl RunControl for NightRun<'_> {
 impl RunObserver for NightRun<'_> {
     fn on_event(&self, event: &EngineEvent) {
         self.state.heartbeat();
+        let show = |progress: &RunProgress| {
+            self.state.monitor.set_why_no_track(progress.summary.why_no_track.clone());
+            self.state.monitor.set_open_tracks(&progress.open_tracks);
+        };
         match event {
             EngineEvent::Frame(record) => {
                 self.state.monitor.frame(record);
@@ -160,11 +164,8 @@ impl RunObserver for NightRun<'_> {
                 }
             }
             EngineEvent::Track(track) => self.state.monitor.track(track),
-            EngineEvent::Snapshot(snapshot) => {
-                self.state.monitor.set_why_no_track(snapshot.progress.summary.why_no_track.clone());
-                self.state.monitor.set_open_tracks(&snapshot.progress.open_tracks);
-            }
-            EngineEvent::Progress(progress) => self.state.monitor.set_open_tracks(&progress.open_tracks),
+            EngineEvent::Snapshot(snapshot) => show(&snapshot.progress),
+            EngineEvent::Progress(progress) => show(progress),
             EngineEvent::Rejection(_) | EngineEvent::Survey(_) | EngineEvent::Idle => {}
         }
     }

@@ -311,7 +311,7 @@ impl StatusHeadline {
         }
         spell.as_ref().and_then(Self::of_spell).unwrap_or_else(|| {
             let why = summary.why_no_track.as_ref();
-            let detail = why.map(|why| format!("up to the last checkpoint no track was possible: {why}"));
+            let detail = why.map(|why| format!("so far no track was possible: {why}"));
             Self::new("watching", "Watching", detail.unwrap_or_default())
         })
     }

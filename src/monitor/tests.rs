@@ -210,7 +210,7 @@ fn only_a_searched_sky_with_stars_is_plain_watching() {
 
     monitor.frame(&record(6));
     monitor.set_why_no_track(Some("too slow".into()));
-    let headline = "Watching: up to the last checkpoint no track was possible: too slow (frames 7)";
+    let headline = "Watching: so far no track was possible: too slow (frames 7)";
     assert_eq!(monitor.headline(), headline);
     monitor.track(&track(1, 6..7));
     assert_eq!(monitor.headline(), "Watching (frames 7, tracks 1)");

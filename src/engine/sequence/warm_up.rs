@@ -165,7 +165,9 @@ impl SequenceProcessor<'_, '_> {
                 })
             }
             RegistrationOutcome::Blind(reason, state) => {
-                WarmUpFrame::Skipped(self.records.blind(frame.origin, reason, &state))
+                // With nothing in the history it is reported at once, and the live page can show what hides the stars.
+                let raw = (slot == 0 && self.scheduler.control.wants_preview()).then_some(image);
+                WarmUpFrame::Skipped(FrameRecord { raw, ..self.records.blind(frame.origin, reason, &state) })
             }
             RegistrationOutcome::NewField(_) if frame.origin.index > self.state.first_index => {
                 self.end_before(frame);
