@@ -24,12 +24,11 @@ pub enum RejectionReason {
     Star,
     /// It is fixed to the sensor, or sharper than the optics allow.
     Defect,
-    /// It is part of something larger, such as a ghost's rim, a cloud, a tree or the frame's border.
+    /// It is part of something larger, such as a ghost's rim, a cloud or a tree.
     Edge,
     /// It is one of many alike that move together, as smeared hot pixels and the letters of a caption do.
     Formation,
-    /// Noise that lasts explains it. Or it is a streak little above those that noise leaves in the frames around it,
-    /// or one that its own cutout does not show.
+    /// Noise that lasts explains it. Or it is a streak little above those that noise leaves in the frames around it.
     Noise,
 }
 

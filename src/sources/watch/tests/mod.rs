@@ -128,10 +128,11 @@ fn expect(watch: &mut WatchFeed, files: &str) -> Bookmark {
 /// More files than events are kept for, of every kind that is treated in a way of its own.
 fn night() -> Vec<(String, Vec<u8>)> {
     let cube = fits_image(8, &[1, 1, 3], &["FPS     = 4"], &[1, 2, 3]);
+    // A name without a number may be overwritten, so it is read at once and has no place in the order of names.
     let mut files = vec![
-        ("a.jpg".into(), frame(&[])),
-        ("a.fits".into(), frame(&["DATE-OBS= '2026-03-01T17:00:00'"])),
-        ("a.tif".into(), frame(&[])),
+        ("a1.jpg".into(), frame(&[])),
+        ("a1.fits".into(), frame(&["DATE-OBS= '2026-03-01T17:00:00'"])),
+        ("a1.tif".into(), frame(&[])),
     ];
     files.extend([("b_20260301_173000.fits".into(), cube), ("c.fits".into(), frame(&["IMAGETYP= 'DARK'"]))]);
     files.extend((1..=40).map(|number| (format!("f{number}.fits"), frame_at(number))));

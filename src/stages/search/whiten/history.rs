@@ -265,9 +265,12 @@ fn remove_sources(frame: &CpuFrame, y: usize, masked: &[usize], row: &mut [f32])
 
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn subtract_sky(input: ImageView, y: usize, sky: MeshRow, least_lit_sky: f32, row: &mut [f32]) {
+    let above_sky = |pixel: f32, level: f32| {
+        if (pixel <= 0.0) & (level > least_lit_sky) { f32::NAN } else { pixel - level }
+    };
     let mut blanks = 0;
     for ((value, &pixel), level) in row.iter_mut().zip(input.row(y as i32)).zip(sky.levels()) {
-        *value = if (pixel <= 0.0) & (level > least_lit_sky) { f32::NAN } else { pixel - level };
+        *value = above_sky(pixel, level);
         blanks += u32::from(pixel.is_nan());
     }
     if blanks == 0 {
@@ -275,7 +278,7 @@ fn subtract_sky(input: ImageView, y: usize, sky: MeshRow, least_lit_sky: f32, ro
     }
     // A hot pixel is interpolated: on a field that holds still it would leave a lasting hole.
     for x in cpu::positions(input.row(y as i32), f32::is_nan) {
-        row[x] = input.estimate(x as i32, y as i32) - sky.level(x);
+        row[x] = above_sky(input.estimate(x as i32, y as i32), sky.level(x));
     }
 }
 
