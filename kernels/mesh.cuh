@@ -111,22 +111,27 @@ DEVICE float median_of(const float (&values)[N]) {
     return median;
 }
 
-// The median of 3x3 cells' levels. At the border they lie further in, and their median slopes carry it out.
+// The median level of the 3x3 cells around one. At the border, the sky's slope is taken off that lopsided
+// square.
 DEVICE float median_level_around(const CudaMesh& mesh, int column, int row) {
-    int left = max(min(column, mesh.across.cells - 2), 1) - 1,
-        top = max(min(row, mesh.down.cells - 2), 1) - 1;
+    int across = mesh.across.cells, down = mesh.down.cells;
+    auto place = [&](int2 middle, int n) {
+        return int2{clamp(middle.x + n % 3 - 1, 0, across - 1), clamp(middle.y + n / 3 - 1, 0, down - 1)};
+    };
+    auto level_at = [&](int2 cell) { return mesh.measured[cell.y * across + cell.x].level; };
+    int2 own = {column, row}, inner = {max(min(column, across - 2), 1), max(min(row, down - 2), 1)};
     float levels[9];
-    for (int n = 0; n < 9; n++) {
-        int i = min(left + n % 3, mesh.across.cells - 1), j = min(top + n / 3, mesh.down.cells - 1);
-        levels[n] = mesh.measured[j * mesh.across.cells + i].level;
-    }
-    if (column != left + 1 || row != top + 1) {
-        float across[6], down[6];
-        for (int n = 0; n < 6; n++)
-            across[n] = levels[n + n / 2 + 1] - levels[n + n / 2], down[n] = levels[n + 3] - levels[n];
-        float2 slope = {or_zero(median_of(across)), or_zero(median_of(down))};
+    for (int n = 0; n < 9; n++) levels[n] = level_at(place(own, n));
+    if (inner.x != column || inner.y != row) {
+        float within[9], steps_across[6], steps_down[6];
+        for (int n = 0; n < 9; n++) within[n] = level_at(place(inner, n));
+        for (int n = 0; n < 6; n++) {
+            steps_across[n] = within[n + n / 2 + 1] - within[n + n / 2];
+            steps_down[n] = within[n + 3] - within[n];
+        }
+        float2 slope = {or_zero(median_of(steps_across)), or_zero(median_of(steps_down))};
         for (int n = 0; n < 9; n++)
-            levels[n] += slope.x * (column - left - n % 3) + slope.y * (row - top - n / 3);
+            levels[n] += slope.x * (column - place(own, n).x) + slope.y * (row - place(own, n).y);
     }
     return median_of(levels);
 }

@@ -246,11 +246,11 @@ impl CpuMesh {
                 _ => measured(column, row),
             };
             if kind == MeshKind::Sky || level.is_nan() {
-                // At the border the square of cells lies further in.
-                let middle = [(column, across), (row, down)].map(|(cell, cells)| cell.min(cells - 2).max(1));
-                let levels =
-                    from_fn(|n| measured(middle[0] + n as i32 % 3 - 1, middle[1] + n as i32 / 3 - 1).level);
-                level = median_level_at(levels, [column - middle[0], row - middle[1]]);
+                level = median_level_around(
+                    |column, row| measured(column, row).level,
+                    [column, row],
+                    [across, down],
+                );
             }
             let known = |value: f32, otherwise| if value.is_nan() { otherwise } else { value };
             MeshCell { level: known(level, self.typical.level), noise: known(noise, self.typical.noise) }
@@ -289,16 +289,24 @@ impl CpuMesh {
     }
 }
 
-/// The median of the `levels` of 3x3 cells. Off their middle, it is that of the plane which their median slopes give.
-fn median_level_at(levels: [f32; 9], offset: [i32; 2]) -> f32 {
-    if offset == [0; 2] {
+/// The median level of the 3x3 cells around one, of so many `cells`. At the border the outermost stand in for those
+/// beyond. That square is lopsided, so the sky's slope is taken off it, or a vignetted corner would be a step too high.
+fn median_level_around(level_at: impl Fn(i32, i32) -> f32, own: [i32; 2], cells: [i32; 2]) -> f32 {
+    let place = |middle: [i32; 2], n: usize| -> [i32; 2] {
+        from_fn(|axis| (middle[axis] + [n % 3, n / 3][axis] as i32 - 1).clamp(0, cells[axis] - 1))
+    };
+    let square =
+        |middle: [i32; 2]| -> [f32; 9] { from_fn(|n| place(middle, n)).map(|[x, y]| level_at(x, y)) };
+    let (levels, inner): (_, [i32; 2]) = (square(own), from_fn(|axis| own[axis].min(cells[axis] - 2).max(1)));
+    if inner == own {
         return median_of(levels);
     }
-    let across = or_zero(median_of::<6>(from_fn(|n| levels[n + n / 2 + 1] - levels[n + n / 2])));
-    let down = or_zero(median_of::<6>(from_fn(|n| levels[n + 3] - levels[n])));
+    let within = square(inner);
+    let across = or_zero(median_of::<6>(from_fn(|n| within[n + n / 2 + 1] - within[n + n / 2])));
+    let down = or_zero(median_of::<6>(from_fn(|n| within[n + 3] - within[n])));
     median_of::<9>(from_fn(|n| {
-        let [dx, dy] = [offset[0] + 1 - n as i32 % 3, offset[1] + 1 - n as i32 / 3];
-        levels[n] + across * dx as f32 + down * dy as f32
+        let [x, y] = place(own, n);
+        levels[n] + (across * (own[0] - x) as f32 + down * (own[1] - y) as f32)
     }))
 }
 
