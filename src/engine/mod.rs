@@ -145,7 +145,9 @@ impl<'a> Engine<'a> {
         // Names and the stages' tables depend on the tracks that are open, so for them the linker must not run ahead.
         let has_orbits = self.plan.orbits.has_satellites() || self.plan.orbits.has_asteroids();
         let lead = if self.images || has_tables || has_orbits { 0 } else { MEASURING_BACKLOG };
-        let measuring = MeasuringQueue::new(linker::thread_pool("measurer", self.jobs)?, lead);
+        // On the CPU, the pixel stages need nearly all of the cores.
+        let cores_per_measurer = self.jobs * if self.is_on_cpu() { 4 } else { 1 };
+        let measuring = MeasuringQueue::new(linker::thread_pool("measurer", cores_per_measurer)?, lead);
         let linker =
             LinkerThread::new(self.plan, start, measuring, self.policy.tolerate_refused_frames, to_writer);
         let linker_pool = linker::thread_pool("linker", self.jobs)?;
