@@ -13,7 +13,7 @@ use crate::core::frame::FrameOrigin;
 use crate::core::solution::PlateSolution;
 use crate::core::wcs::ra_dec;
 use crate::formats::time::add_seconds;
-use crate::formats::{DecodedFrame, ImageFile, fits, split_image_name};
+use crate::formats::{DecodedFrame, ImageFile, fits};
 use crate::pipeline::Plan;
 use crate::sky;
 use crate::sources::{FrameTime, blend_mosaic};
@@ -52,11 +52,11 @@ struct SolutionReport {
 /// Prints the solution to standard output.
 pub fn run(args: &Args) -> Result<CommandOutcome> {
     let (plan, path) = (Plan::load(&args.pipeline, &args.overrides)?, &args.file);
-    if let Some(output) = args.output.as_ref().filter(|output| output.exists()) {
-        let is_frame = split_image_name(&output.to_string_lossy()).is_some()
-            || output.canonicalize().ok() == path.canonicalize().ok();
+    if let Some(output) = args.output.as_ref().filter(|output| output.is_file()) {
+        let is_solution = output.extension().is_some_and(|extension| extension.eq_ignore_ascii_case("wcs"))
+            && output.canonicalize().ok() != path.canonicalize().ok();
         ensure!(
-            !is_frame,
+            is_solution,
             "{} would be replaced by a header with no image; name a .wcs file",
             output.display()
         );

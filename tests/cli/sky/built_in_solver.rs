@@ -250,7 +250,9 @@ fn solve_prints_one_frames_solution_or_why_there_is_none() {
     }
     assert!(fs::read_to_string(output).unwrap().contains("CTYPE1  = 'RA---TAN-SIP'"));
     solve(1, &narrow, &[]).assert_logged_once("needs `sky.stars`");
-    solve(1, &wide, &["--output", wide.frame(0).to_str().unwrap()]).assert_logged_once("would be replaced");
+    for precious in [wide.frame(0), telescope.catalogue(&narrow)] {
+        solve(1, &wide, &["--output", precious.to_str().unwrap()]).assert_logged_once("would be replaced");
+    }
     solve(2, &wide, &["--set", "sky.stars=README.md"]).assert_logged_once("no columns such as ra and dec");
 }
 
