@@ -4,6 +4,7 @@ use std::collections::HashSet;
 
 use anyhow::{Result, ensure};
 use jiff::Timestamp;
+use tracing::warn;
 
 use super::notices::{ExportNotices, TrackLabel};
 use crate::core::frame::Track;
@@ -84,6 +85,13 @@ impl<'a> TrackSelector<'a> {
             } else if !observed.observations.is_empty() {
                 chosen.push(ChosenTrack { label, observed });
             }
+        }
+        let kept = review.iter().flat_map(|review| review.tracks().filter(|&track| review.is_kept(track)));
+        for track in kept.filter(|&track| result.tracks.iter().all(|stored| stored.row.track != track)) {
+            let folder = result.folder.display();
+            warn!(
+                "track {track} is kept but left out: it is not in the tables of {folder}; a daemon may have reopened it"
+            );
         }
         if review.is_none() && !chosen.is_empty() {
             notices.note_unreviewed(place);
