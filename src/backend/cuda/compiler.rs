@@ -16,7 +16,9 @@ pub fn compile(source: &str, name: &str) -> Result<String> {
     let options = CompileOptions {
         arch: Some("compute_75"),
         name: Some(name.to_owned()),
-        options: ["-std=c++17", "--no-source-include"].map(str::to_owned).into(),
+        options: ["-std=c++17", "--no-source-include", "-DNAN=__int_as_float(0x7fc00000)"]
+            .map(str::to_owned)
+            .into(),
         ..CompileOptions::default()
     };
     compile_ptx_with_opts(source, options).map(|ptx| ptx.to_src()).map_err(|error| match error {

@@ -23,7 +23,7 @@ const card = (() => {
     if (!arc) return rows;
     const perFrame = `${words.angle(arc.arcseconds / (track.last_frame - track.first_frame))}/frame`;
     const rate = seconds > 0 ? words.angularRate(arc.arcseconds / seconds) : perFrame;
-    return [...rows, ["On the sky", `${rate} toward PA ${arc.positionAngle.toFixed(1)}°`]];
+    return [...rows, ["On the sky", `${rate} toward PA ${(track.angle ?? arc.positionAngle).toFixed(1)}°`]];
   }
 
   /** When and where one of its ends was, in a few lines. */
