@@ -51,6 +51,8 @@ const BLEED_COSINE: f32 = 0.995;
 pub const MAX_MISFIT: f32 = 0.25;
 /// A patch's sigma along its length is at most this many pixels of its stamp.
 const LONGEST_PATCH: f32 = 4.0;
+/// A star is this many times as bright as what subtracting it leaves. A slow mover's own trace is not.
+const STAR_CONTRAST: f32 = 4.0;
 /// A hole in the template explains a candidate if its depth is this share of that one's height.
 const HOLE_SHARE: f32 = 0.6;
 /// Subtracting a star beside a mover may leave this share of it.
@@ -187,6 +189,16 @@ impl Appearance {
 
     fn flank(&self) -> f32 {
         FLANK * self.sigma.min(MAX_CUTOUT_SIGMA)
+    }
+
+    /// Its sigma in the input's pixels, with the stamps' smoothing.
+    pub fn radius(&self) -> f64 {
+        (self.sigma * self.side / Cutout::SIDE as f32).into()
+    }
+
+    /// Whether it never leaves a star that is far brighter.
+    pub fn is_on_star(&self) -> bool {
+        self.template.height(self.sigma) > STAR_CONTRAST * self.height.max(CLEAR * self.noise)
     }
 
     /// Whether stars outshine it on most of the line along this unit vector. What subtracting two of them leaves passes

@@ -79,6 +79,9 @@ pub fn judge_moving(
     )?;
     let is_weak = candidate.track.snr < MIN_NARROW_SNR;
     reject_if(appearance.width == ImageWidth::Narrow && is_weak, RejectionReason::Defect)?;
+    // What subtracting a star leaves may be wide, but then stays within its own width. A comet covers stars as it goes.
+    let has_left = is_wide && candidate.travel > 2.0 * appearance.radius();
+    reject_if(!has_left && appearance.is_on_star(), RejectionReason::Star)?;
     // Beside anything bright, a codec may leave a step, and the template a ridge.
     let crosses_sky =
         is_fast && candidate.travel >= LONGEST_EDGE * stars.sigma && are_bright(&candidate.links);

@@ -156,6 +156,11 @@ fn a_slow_mover_is_kept_beside_a_star_and_on_its_own_trace() {
 }
 
 #[test]
+fn what_creeps_on_a_bright_star_is_that_star() {
+    Drawing::new(mover, |_| 0.15).on(|x, y| 200.0 * spot(x - 1.0, y, 2.5)).assert_verdict(Some(Star));
+}
+
+#[test]
 fn a_comet_is_kept_as_it_passes_over_a_bright_star() {
     Drawing { size: 3.2, ..Drawing::new(comet, |_| 0.4).on(|x, y| 30.0 * mover(x - 2.0, y)) }
         .assert_verdict(None);
