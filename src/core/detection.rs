@@ -10,6 +10,7 @@ use super::cutout::Cutout;
 use super::identity::TrackIdentity;
 use super::image::Shape;
 use super::photometry::Magnitude;
+use super::wcs::{SkyDirection, toward};
 
 /// A point, a streak or an extended object in one difference image.
 #[repr(C)]
@@ -140,6 +141,11 @@ pub struct SkyPosition {
 }
 
 impl SkyPosition {
+    /// As a unit vector.
+    pub(crate) fn direction(&self) -> SkyDirection {
+        toward([self.ra, self.dec])
+    }
+
     /// Right ascension and declination to 7 decimals, which give neither 360 nor -0.
     pub fn rounded(&self) -> [f64; 2] {
         let [ra, dec] = [self.ra, self.dec].map(|angle| (angle * 1e7).round() / 1e7 + 0.0);

@@ -4,12 +4,12 @@ use std::array::from_fn;
 
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
-use sofars::vm::{pdp, pn, ppp, s2c, sepp};
+use sofars::vm::{pdp, pn, ppp, sepp};
 
 use super::identity::PredictedPass;
 use super::linear_system::solve;
 use super::pose::{TERMS, monomials};
-use super::wcs::{SkyDirection, east_and_north, ra_dec};
+use super::wcs::{SkyDirection, east_and_north, ra_dec, toward};
 
 /// Degrees from the centre. A fisheye's corners are further out, and see no sky.
 const MAX_RADIUS: f64 = 100.0;
@@ -107,7 +107,7 @@ impl FieldSpan {
     /// The monomials of a direction's place in the circle, in the equidistant projection; `None` if it is outside.
     fn terms(&self, direction: &SkyDirection) -> Option<[f64; TERMS]> {
         let [east, north] = east_and_north(self.ra_dec).map(|axis| pdp(&axis, direction));
-        let centre = s2c(self.ra_dec[0].to_radians(), self.ra_dec[1].to_radians());
+        let centre = toward(self.ra_dec);
         let sine = east.hypot(north).max(f64::MIN_POSITIVE);
         let share = sine.atan2(pdp(&centre, direction)).to_degrees() / self.radius;
         (share <= 1.001 && !east.is_nan()).then(|| monomials([east, north].map(|part| part / sine * share)))

@@ -1,7 +1,7 @@
 //! What a track's points say of it as a whole, on the sky.
 
 use sofars::consts::DR2AS;
-use sofars::vm::{pdp, s2c};
+use sofars::vm::pdp;
 
 use super::detection::Track;
 use super::photometry::Band;
@@ -13,14 +13,13 @@ impl Track {
     pub fn sky_motion(&self) -> Option<[f64; 2]> {
         let placed = Vec::from_iter(self.points.iter().filter_map(|point| point.time.zip(point.sky)));
         let ((start, _), (_, middle)) = (*placed.first()?, placed[placed.len() / 2]);
-        let (centre, axes) =
-            (s2c(middle.ra.to_radians(), middle.dec.to_radians()), east_and_north([middle.ra, middle.dec]));
+        let (centre, axes) = (middle.direction(), east_and_north([middle.ra, middle.dec]));
         let minutes =
             Vec::from_iter(placed.iter().map(|(time, _)| time.duration_since(start).as_secs_f64() / 60.0));
         let mean = minutes.iter().sum::<f64>() / minutes.len() as f64;
         let (mut sums, mut squares) = ([0.0; 2], 0.0);
         for ((_, sky), minutes) in placed.iter().zip(minutes) {
-            let direction = s2c(sky.ra.to_radians(), sky.dec.to_radians());
+            let direction = sky.direction();
             let [east, north] = axes.map(|axis| pdp(&axis, &direction));
             // Along the sphere, so that a long arc is not foreshortened.
             let sine = east.hypot(north).max(f64::MIN_POSITIVE);

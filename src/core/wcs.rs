@@ -6,7 +6,7 @@ use std::f64::consts::PI;
 
 use serde::{Deserialize, Serialize};
 use sofars::consts::DR2AS;
-use sofars::vm::{anp, c2s, pdp, pm, pmp, ppsp, pxp, sxp, trxp};
+use sofars::vm::{anp, c2s, pdp, pm, pmp, ppsp, pxp, s2c, sxp, trxp};
 
 /// A zenithal projection with its distortions, in the order that they apply.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize)]
@@ -46,8 +46,8 @@ impl Wcs {
             (None, _) | (_, 0.0) => 1.0,
             (Some(coefficients), distance) => distance / zpn_angle(coefficients, distance).tan(),
         };
-        let toward = ppsp(&ppsp(&sxp(height, &self.centre), x, &self.axes[0]), y, &self.axes[1]);
-        sxp(1.0 / pm(toward), &toward)
+        let ray = ppsp(&ppsp(&sxp(height, &self.centre), x, &self.axes[0]), y, &self.axes[1]);
+        sxp(1.0 / pm(ray), &ray)
     }
 
     /// Arcseconds per pixel at a position in the frame.
@@ -120,6 +120,11 @@ pub type SkyDirection = [f64; 3];
 pub fn ra_dec(direction: &SkyDirection) -> [f64; 2] {
     let (ra, dec) = c2s(direction);
     [anp(ra).to_degrees() % 360.0, dec.to_degrees()]
+}
+
+/// The direction of a right ascension and declination in degrees.
+pub fn toward([ra, dec]: [f64; 2]) -> SkyDirection {
+    s2c(ra.to_radians(), dec.to_radians())
 }
 
 /// The directions of east and north at a right ascension and declination in degrees.

@@ -8,7 +8,7 @@ use std::f64::consts::TAU;
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sofars::consts::{DAS2R, DD2R, DR2AS};
-use sofars::vm::{pdp, pm, pmp, pn, ppp, pxp, s2c, sepp};
+use sofars::vm::{pdp, pm, pmp, pn, ppp, pxp, sepp};
 
 use crate::core::frame::{Track, TrackMethod};
 use crate::core::identity::{KnownObject, ObjectKind};
@@ -146,7 +146,7 @@ impl ObservedArc {
         let time = placed.get(placed.len() / 2)?.0;
         let samples = Vec::from_iter(placed.iter().map(|(taken, sky)| ArcSample {
             seconds: taken.duration_since(time).as_secs_f64(),
-            direction: s2c(sky.ra.to_radians(), sky.dec.to_radians()),
+            direction: sky.direction(),
         }));
         let (first, last) = (samples[0].direction, samples[samples.len() - 1].direction);
         let is_streak = track.method == TrackMethod::Streak;

@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use sofars::vm::{pdp, pn, pxp, s2c, sepp};
+use sofars::vm::{pdp, pn, pxp, sepp};
 
 use crate::core::frame::{Track, TrackMethod, TrackPoint};
 use crate::core::identity::ObjectKind;
@@ -95,7 +95,7 @@ pub fn kind_of<'a>(track: &Track, image_of: impl Fn(u64) -> Option<&'a FrameGeom
 }
 
 fn direction_of(point: &TrackPoint) -> Option<SkyDirection> {
-    point.sky.map(|sky| s2c(sky.ra.to_radians(), sky.dec.to_radians()))
+    point.sky.map(|sky| sky.direction())
 }
 
 /// Degrees a second, and the share of its length by which the middle of a path is off its ends' great circle.

@@ -4,12 +4,11 @@ use std::collections::{HashMap, HashSet};
 use std::mem;
 
 use rayon::prelude::*;
-use sofars::vm::s2c;
 
 use crate::core::field::FieldSpan;
 use crate::core::identity::{ObjectKind, PredictedPass};
 use crate::core::statistics::evenly_spaced;
-use crate::core::wcs::ra_dec;
+use crate::core::wcs::{ra_dec, toward};
 use crate::formats::time::add_seconds;
 use crate::orbits::{Ephemeris, Observer, Orbit, Prediction, ViewCone};
 
@@ -79,10 +78,7 @@ pub fn follow_orbits<T: Send>(
     convert: impl Fn(&Orbit, &[PathPoint]) -> Option<T> + Sync,
 ) -> Option<Vec<T>> {
     let (start, duration) = (Observer::new(span.times[0], span.site)?, span.seconds());
-    let cone = ViewCone::new(
-        s2c(span.ra_dec[0].to_radians(), span.ra_dec[1].to_radians()),
-        span.radius.to_radians(),
-    );
+    let cone = ViewCone::new(toward(span.ra_dec), span.radius.to_radians());
     let mut orbits = ephemeris.near(&start.after(0.5 * duration)?, &cone, 0.5 * duration);
     // Two files may list one asteroid.
     let mut seen = HashSet::new();

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 use sofars::consts::DAS2R;
-use sofars::vm::{pn, ppsp, s2c, sxp};
+use sofars::vm::{pn, ppsp, sxp};
 use tracing::warn;
 
 use super::fields::samples_of;
@@ -10,7 +10,7 @@ use super::fit::DEFAULT_CLOCK_ERROR;
 use super::passes::{PathPoint, follow_orbits};
 use crate::core::field::FieldSpan;
 use crate::core::frame::FrameRecord;
-use crate::core::wcs::{SkyDirection, east_and_north};
+use crate::core::wcs::{SkyDirection, east_and_north, toward};
 use crate::orbits::Ephemeris;
 use crate::sky::{self, Astrometry};
 use crate::stages::common::motion::{LinearMotion, Vector, advance, between, length};
@@ -110,8 +110,7 @@ impl TargetPredictor {
 fn given_target(span: &FieldSpan, [rate, angle]: [f64; 2]) -> Option<StackTarget> {
     let ([east, north], (sin, cos)) = (east_and_north(span.ra_dec), angle.to_radians().sin_cos());
     let step = sxp(rate * DAS2R * span.seconds() / 60.0, &ppsp(&sxp(sin, &east), cos, &north));
-    let (centre, middle) =
-        (s2c(span.ra_dec[0].to_radians(), span.ra_dec[1].to_radians()), 0.5 * span.seconds());
+    let (centre, middle) = (toward(span.ra_dec), 0.5 * span.seconds());
     // Where frames are registered on the ground, the stars move too.
     let (moment, place) = (0.01 * middle, span.locate(&centre, middle)?);
     let drift = between(place, span.locate(&centre, middle + moment)?);

@@ -5,19 +5,20 @@ use flate2::write::GzEncoder;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 use sofars::consts::DR2AS;
-use sofars::vm::{pm, pmp, s2c, sepp};
+use sofars::vm::{pm, pmp, sepp};
 
 use super::fixtures::{ReferenceOrbit, ReferenceOrbits, all_orbits, asteroid_line, element_set, orbit_files};
 use super::satellite::{MeanElements, SatelliteRecord};
 use super::text::{MalformedLines, read_file};
 use super::*;
+use crate::core::wcs::toward;
 
 /// The arcseconds by which the only orbit of some files misses the reference, at worst.
 fn worst_miss(files: &OrbitFiles, reference: &ReferenceOrbit) -> f64 {
     let miss = |(time, [ra, dec]): (_, [f64; 2])| {
         let observer = Observer::new(time, Some(ReferenceOrbits::read().site)).unwrap();
         let seen = all_orbits(files, &observer)[0].predict(&observer, 0.0).unwrap();
-        DR2AS * sepp(&seen.direction, &s2c(ra.to_radians(), dec.to_radians()))
+        DR2AS * sepp(&seen.direction, &toward([ra, dec]))
     };
     reference.times.into_iter().zip(reference.ra_dec).map(miss).fold(0.0, f64::max)
 }

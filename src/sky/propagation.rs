@@ -3,13 +3,13 @@
 use jiff::Timestamp;
 use serde::{Deserialize, Serialize};
 use sofars::consts::{DAYSEC, DC};
-use sofars::vm::{pdp, pmp, pn, ppp, rz, s2c, sepp, sxp};
+use sofars::vm::{pdp, pmp, pn, ppp, rz, sepp, sxp};
 use sofars::{astro, eph, erst, pnp};
 
 use crate::core::frame::{FrameRecord, FrameStatus, Pose, Shape, timestamp_of};
 use crate::core::photometry::ZeroPoint;
 use crate::core::solution::{ErrorMap, FreshSolution};
-use crate::core::wcs::{SkyDirection, Wcs, east_and_north, ra_dec, rotate, rotate_back};
+use crate::core::wcs::{SkyDirection, Wcs, east_and_north, ra_dec, rotate, rotate_back, toward};
 use crate::formats::time::add_seconds;
 
 /// A solution is trusted up to this share of its frame's size beyond the edges.
@@ -233,14 +233,13 @@ impl EarthState {
 
     /// A star's azimuth from north through east and its elevation without refraction, from a site. All are degrees.
     pub fn horizontal(&self, star: &SkyDirection, latitude: f64, longitude: f64) -> [f64; 2] {
-        let ([east, north], up) =
-            (east_and_north([longitude, latitude]), s2c(longitude.to_radians(), latitude.to_radians()));
+        let ([east, north], up) = (east_and_north([longitude, latitude]), toward([longitude, latitude]));
         ra_dec(&rotate(&[north, east, up], &rotate(&self.attitude, &self.apparent(star))))
     }
 
     /// The degrees by which a star at this right ascension and declination appears displaced.
     pub fn aberration(&self, [ra, dec]: [f64; 2]) -> f64 {
-        let star = s2c(ra.to_radians(), dec.to_radians());
+        let star = toward([ra, dec]);
         sepp(&star, &self.apparent(&star)).to_degrees()
     }
 

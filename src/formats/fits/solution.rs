@@ -6,14 +6,14 @@ use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use sofars::consts::DR2AS;
-use sofars::vm::{s2c, sepp};
+use sofars::vm::sepp;
 
 use super::hdu::{FitsStream, find_image};
 use super::header::FitsHeader;
 use super::wcs_cards::OWN_ORIGIN;
 use super::{astap, copied_cards, timing, wcs};
 use crate::core::frame::Shape;
-use crate::core::wcs::Wcs;
+use crate::core::wcs::{Wcs, toward};
 use crate::formats::reader::{FrameMetadata, ReadOptions, checked_shape};
 use crate::formats::time::ExposureTiming;
 
@@ -107,8 +107,8 @@ pub fn match_residual_rms(path: &Path) -> Result<f64> {
         "its columns are unknown"
     );
     let square = |row: &[u8]| {
-        let angle = |column: usize| f64::from_be_bytes(row.as_chunks().0[column]).to_radians();
-        sepp(&s2c(angle(2), angle(3)), &s2c(angle(6), angle(7))).powi(2)
+        let angle = |column: usize| f64::from_be_bytes(row.as_chunks().0[column]);
+        sepp(&toward([2, 3].map(angle)), &toward([6, 7].map(angle))).powi(2)
     };
     let squares: f64 = rest.chunks_exact(width).take(rows).map(square).sum();
     let scatter = DR2AS * (squares / (2.0 * rows as f64)).sqrt();

@@ -4,10 +4,10 @@ use std::array::from_fn;
 use std::sync::Arc;
 
 use anyhow::{Context, Result, bail, ensure};
-use sofars::vm::{ppsp, s2c, sxp};
+use sofars::vm::{ppsp, sxp};
 
 use super::header::{FitsHeader, keyword_stem};
-use crate::core::wcs::{Polynomial, PolynomialTerm, SkyDirection, Wcs, east_and_north, rotate_back};
+use crate::core::wcs::{Polynomial, PolynomialTerm, SkyDirection, Wcs, east_and_north, rotate_back, toward};
 
 /// Keywords of distortions that lie in tables or in records of their own, and of the Digitized Sky Survey's plates.
 const UNSUPPORTED: [&str; 5] = ["CPDIS", "CQDIS", "D2IMDIS", "D2IMEXT", "AMDX"];
@@ -82,7 +82,7 @@ fn read_celestial(header: &FitsHeader, types: &[String; 2]) -> Result<Wcs> {
         tpv,
         scales,
         zpn: projection.starts_with("ZPN").then(|| zpn(header, dec)).transpose()?,
-        centre: to_icrs(s2c(centre[0].to_radians(), centre[1].to_radians())),
+        centre: to_icrs(toward(centre)),
         axes: [axes[ra], axes[dec]].map(to_icrs),
         error: stated_error(header, units),
     })

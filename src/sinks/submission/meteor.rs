@@ -1,7 +1,6 @@
 //! A meteor, with what the networks' formats say of its camera.
 
 use jiff::Timestamp;
-use sofars::vm::s2c;
 
 use super::observation::{Observation, ObservedTrack};
 use crate::formats::FfName;
@@ -42,7 +41,7 @@ impl Meteor {
 
     /// Azimuth and elevation in degrees, or NaN. The site may have been given only after the run.
     pub(super) fn horizontal(&self, Observation { time, sky, .. }: &Observation) -> [f64; 2] {
-        let direction = s2c(sky.ra.to_radians(), sky.dec.to_radians());
+        let direction = sky.direction();
         let from_site = self.site.and_then(|[latitude, longitude, _]| {
             Some(EarthState::at(*time)?.horizontal(&direction, latitude, longitude))
         });

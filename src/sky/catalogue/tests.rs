@@ -5,14 +5,11 @@ use flate2::write::GzEncoder;
 use rand::{RngExt, SeedableRng};
 use rand_pcg::Pcg64;
 use sofars::consts::DR2AS;
-use sofars::vm::{s2c, sepp};
+use sofars::vm::sepp;
 
 use super::*;
+use crate::core::wcs::toward;
 use crate::formats::fixtures::saved;
-
-fn toward(ra: f64, dec: f64) -> [f64; 3] {
-    s2c(ra.to_radians(), dec.to_radians())
-}
 
 fn opened(bytes: &[u8]) -> Result<StarCatalogue> {
     StarCatalogue::open(saved(bytes).path(), None)
@@ -75,7 +72,7 @@ fn every_form_of_a_table_gives_the_same_star() {
         let [star] = catalogue.brightest(SkyCone::WHOLE_SKY, 9, Some(2026.0)).unwrap()[..] else {
             panic!("{text}")
         };
-        assert!(DR2AS * sepp(&star.direction, &toward(187.5, -20.25)) < 1e-3, "{text}");
+        assert!(DR2AS * sepp(&star.direction, &toward([187.5, -20.25])) < 1e-3, "{text}");
         assert_eq!((star.magnitude, catalogue.band().as_str()), (12.5, *band), "{text}");
     }
 }
@@ -118,9 +115,10 @@ fn random_stars(count: usize) -> Vec<[f64; 3]> {
 /// Compares cones about a pole, about 0 hours and of most of the sky with a plain search.
 #[track_caller]
 fn assert_finds(catalogue: &StarCatalogue, stars: &[[f64; 3]], arcseconds: f64) {
-    for (centre, radius) in [(toward(30.0, -87.0), 0.2), (toward(0.5, 55.0), 0.15), (toward(200.0, 3.0), 2.0)]
+    for (centre, radius) in
+        [(toward([30.0, -87.0]), 0.2), (toward([0.5, 55.0]), 0.15), (toward([200.0, 3.0]), 2.0)]
     {
-        let inside = stars.iter().filter(|[ra, dec, _]| sepp(&toward(*ra, *dec), &centre) < radius);
+        let inside = stars.iter().filter(|[ra, dec, _]| sepp(&toward([*ra, *dec]), &centre) < radius);
         let (expected, found) = (
             Vec::from_iter(inside.take(15)),
             catalogue.brightest(SkyCone { centre, radius }, 15, None).unwrap(),
@@ -128,7 +126,7 @@ fn assert_finds(catalogue: &StarCatalogue, stars: &[[f64; 3]], arcseconds: f64) 
         assert!(found.len() == expected.len() && found.len() > 1);
         for (star, [ra, dec, magnitude]) in found.iter().zip(expected) {
             assert!(
-                DR2AS * sepp(&star.direction, &toward(*ra, *dec)) < arcseconds
+                DR2AS * sepp(&star.direction, &toward([*ra, *dec])) < arcseconds
                     && (f64::from(star.magnitude) - magnitude).abs() < 1e-3
             );
         }
@@ -211,7 +209,7 @@ fn both_kinds_of_astaps_databases_are_read() {
 #[test]
 fn the_embedded_stars_start_with_sirius_and_have_the_neighbours_that_a_search_gives() {
     let sirius = StarCatalogue::embedded().brightest(SkyCone::WHOLE_SKY, 1, None).unwrap()[0];
-    assert!(DR2AS * sepp(&sirius.direction, &toward(101.2846, -16.7215)) < 1.0 && sirius.magnitude < -1.0);
+    assert!(DR2AS * sepp(&sirius.direction, &toward([101.2846, -16.7215])) < 1.0 && sirius.magnitude < -1.0);
     let StarPatterns { directions, neighbours } = StarPatterns::embedded();
     assert_eq!(nearest_brighter::<4>(&directions[..3000]), neighbours[..3000]);
 }

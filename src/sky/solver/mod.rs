@@ -17,7 +17,7 @@ use std::f64::consts::PI;
 
 use anyhow::{Result, bail, ensure};
 use sofars::consts::DR2AS;
-use sofars::vm::{s2c, sepp};
+use sofars::vm::sepp;
 
 use self::lens::LensModel;
 use self::matching::{FittedField, StarMatcher};
@@ -25,7 +25,7 @@ use self::quads::{QuadMatcher, QuadMatches};
 pub use self::stars::{ImageStars, find_stars};
 use super::catalogue::{CatalogueStar, SkyCone, StarCatalogue, StarPatterns};
 use crate::core::solution::{ErrorMap, PlateSolution};
-use crate::core::wcs::{SkyDirection, Wcs};
+use crate::core::wcs::{SkyDirection, Wcs, toward};
 
 /// The most that the chance may be that a search accepts a field whose stars lie at random. A frame has a few.
 const FALSE_MATCH_PROBABILITY: f64 = 1e-10;
@@ -116,7 +116,7 @@ impl SolverAttempt<'_> {
         let radius = POINTING_ERROR + scale.map_or(USUAL_FIELD_RADIUS, |scale| scale * x.hypot(y));
         let frames = scale.map(|scale| PI * (radius / scale).powi(2) / self.image.shape.pixels() as f64);
         let cone = |&[ra, dec]: &[f64; 2]| SkyCone {
-            centre: s2c(ra.to_radians(), dec.to_radians()),
+            centre: toward([ra, dec]),
             radius: radius.to_radians().min(PI),
         };
         let mut cones: Vec<SkyCone> = Vec::new();

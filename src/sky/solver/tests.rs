@@ -8,7 +8,7 @@ use sofars::vm::{pdp, pn, ppsp};
 use super::stars::{ImageStar, distance_squared};
 use super::*;
 use crate::core::frame::{Detection, Shape};
-use crate::core::wcs::{east_and_north, ra_dec};
+use crate::core::wcs::{east_and_north, ra_dec, toward};
 use crate::formats::ReadOptions;
 use crate::formats::fits::{SolutionFile, solution_file};
 use crate::formats::fixtures::saved;
@@ -32,8 +32,7 @@ struct TestCamera {
 impl TestCamera {
     /// Its brightest stars, each with its direction.
     fn stars(&self, count: usize, random: &mut Pcg64) -> Vec<(ImageStar, SkyDirection)> {
-        let (axis, [east, north]) =
-            (s2c(self.centre[0].to_radians(), self.centre[1].to_radians()), east_and_north(self.centre));
+        let (axis, [east, north]) = (toward(self.centre), east_and_north(self.centre));
         let (half, tilt) = (0.5 * self.field.to_radians(), (85.0 - 0.5 * self.field).max(0.0).to_radians());
         let (zenith, focal_length) =
             (pn(&ppsp(&axis, tilt.tan(), &north)).1, 350.0 / (self.projection)(half));

@@ -9,7 +9,7 @@ use rand::{RngExt, SeedableRng};
 use rand_distr::StandardNormal;
 use serde::Deserialize;
 use sofars::consts::DR2AS;
-use sofars::vm::{s2c, sepp};
+use sofars::vm::sepp;
 
 use super::config::{SolvedFrameId, SuppliedSolution};
 use super::propagation::{AstrometryWarning, EarthState};
@@ -19,7 +19,7 @@ use crate::core::frame::{
     TrackPoint,
 };
 use crate::core::layout::ImageLayout;
-use crate::core::wcs::{SkyDirection, Wcs, east_and_north};
+use crate::core::wcs::{SkyDirection, Wcs, east_and_north, toward};
 use crate::formats::fits::{SolutionFile, SolvedImage};
 use crate::formats::fixtures::{fits_image, frames};
 use crate::formats::{Hdu, ReadOptions};
@@ -59,10 +59,6 @@ struct FixedCamera {
 fn reference() -> AstropyReference {
     let path = std::env::var_os("SKYSIFT_SKY").unwrap_or("testdata/sky.json".into());
     serde_json::from_slice(&fs::read(path).unwrap()).unwrap()
-}
-
-fn toward([ra, dec]: [f64; 2]) -> SkyDirection {
-    s2c(ra.to_radians(), dec.to_radians())
 }
 
 fn arcseconds(direction: SkyDirection, angles: [f64; 2]) -> f64 {
