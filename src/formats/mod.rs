@@ -24,7 +24,7 @@ pub(crate) mod fixtures;
 #[cfg(test)]
 mod tests;
 
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::{Read, Seek};
 use std::ops::Deref;
 use std::panic::{self, AssertUnwindSafe};
@@ -38,6 +38,7 @@ pub use self::kind::{FrameKind, is_calibration_word};
 use self::reader::FrameReader;
 pub use self::reader::{ByteOrder, DecodedFrame, FrameMetadata, Hdu, Pointing, ReadOptions};
 use crate::core::buffer::BufferPool;
+use crate::core::input_file::open_regular;
 
 /// The formats, as messages list them.
 pub const FORMATS: &str = "FITS, XISF, TIFF, SER, NumPy, PNG, JPEG or video";
@@ -86,12 +87,10 @@ pub struct ImageFile {
 impl ImageFile {
     /// Opens a file and reads its header. Its first bytes decide the format, whatever its name.
     pub fn open(path: &Path, options: &ReadOptions) -> Result<Self> {
-        // Opening a FIFO would wait for a writer, perhaps for ever.
-        let metadata = fs::metadata(path)?;
-        ensure!(metadata.is_file(), "not a regular file");
-        ensure!(metadata.len() > 0, "the file is empty");
-        let file = File::open(path)?;
-        let reader = catch_panic(|| open_by_signature(path, file, metadata.len(), options))??;
+        let file = open_regular(path)?;
+        let length = file.metadata()?.len();
+        ensure!(length > 0, "the file is empty");
+        let reader = catch_panic(|| open_by_signature(path, file, length, options))??;
         Ok(Self { reader, panicked: false })
     }
 
@@ -133,7 +132,6 @@ impl Deref for ImageFile {
 
 /// Reads the plate solution in a solved frame, or in the bare header that a solver leaves.
 pub fn read_solution(path: &Path, options: &ReadOptions) -> Result<fits::SolutionFile> {
-    ensure!(fs::metadata(path)?.is_file(), "not a regular file");
     xisf::read_solution(path, options)?.map_or_else(|| fits::SolutionFile::read(path, options), Ok)
 }
 

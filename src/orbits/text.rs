@@ -1,13 +1,12 @@
 //! What the readers of orbit files share: the text of a file, and its malformed lines.
 
-use std::fs::File;
-use std::io::{BufRead, BufReader, Read, Take};
+use std::io::{BufReader, Read, Take};
 use std::path::Path;
 
 use anyhow::{Context, Error, Result, bail, ensure};
-use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::read::MultiGzDecoder;
 use tracing::warn;
+
+use crate::core::input_file::{as_utf8, gunzipped, open_regular};
 
 /// Three times MPCORB.DAT.
 const MAX_BYTES: u64 = 1 << 30;
@@ -23,12 +22,7 @@ pub fn read_file<T>(
     path: &Path,
     read: impl FnOnce(&mut OrbitText, &mut MalformedLines) -> Result<Vec<T>>,
 ) -> Result<Vec<T>> {
-    // Opening a FIFO would wait for a writer.
-    ensure!(path.metadata()?.is_file(), "it is not a regular file");
-    let mut file = BufReader::with_capacity(BUFFER_BYTES, File::open(path)?);
-    let is_gzipped = file.fill_buf()?.starts_with(&[0x1f, 0x8b]);
-    let bytes: Box<dyn Read> = if is_gzipped { Box::new(MultiGzDecoder::new(file)) } else { Box::new(file) };
-    let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
+    let decoded = as_utf8(gunzipped(BufReader::with_capacity(BUFFER_BYTES, open_regular(path)?))?);
     let mut text = BufReader::with_capacity(BUFFER_BYTES, Box::new(decoded) as Box<dyn Read>).take(MAX_BYTES);
     let mut malformed = MalformedLines::default();
     let orbits = read(&mut text, &mut malformed)?;

@@ -7,13 +7,12 @@ use jiff::tz::Offset;
 use super::observer::days_of;
 use super::satellite::{MeanElements, SatelliteRecord};
 use super::text::{MalformedLines, name_in, number, quoted};
+use crate::core::satellite_id::{parse_catalogue_number, parse_year};
 
 /// Without the checksum.
 const COLUMNS: usize = 68;
 /// A longer line that starts as one of the two is no name.
 const LONGEST_NAME: usize = 30;
-/// In Alpha-5, these stand for the first two of six digits, from 10 on.
-const ALPHA_5: &str = "ABCDEFGHJKLMNPQRSTUVWXYZ";
 
 pub fn read(text: &str, malformed: &mut MalformedLines) -> Vec<SatelliteRecord> {
     let lines = (1..).zip(text.lines().map(str::trim));
@@ -54,7 +53,7 @@ fn check_form(line: &str) -> Result<()> {
 /// The record so far, and its ephemeris type.
 fn first_line(line: &str, name: Option<String>) -> Result<(SatelliteRecord, &str)> {
     check_form(line)?;
-    let start = full_year(&line[18..20]).and_then(|year| Date::new(year, 1, 1).ok());
+    let start = parse_year(&line[18..20]).and_then(|year| Date::new(year, 1, 1).ok());
     let start = Offset::UTC.to_timestamp(start.context("its epoch has no year")?.into())?;
     let day = number(&line[20..32], "the epoch")?;
     ensure!((0.0..367.0).contains(&day), "a year has no day {day}");
@@ -65,7 +64,7 @@ fn first_line(line: &str, name: Option<String>) -> Result<(SatelliteRecord, &str
         ..MeanElements::default()
     };
     let launch = &line[11..17];
-    let cospar_id = full_year(&line[9..11]).and_then(|year| cospar_id(&format!("{year}-{}", launch.trim())));
+    let cospar_id = parse_year(&line[9..11]).and_then(|year| cospar_id(&format!("{year}-{}", launch.trim())));
     Ok((SatelliteRecord { number: catalogue_number(&line[2..7])?, name, cospar_id, elements }, &line[62..63]))
 }
 
@@ -87,16 +86,8 @@ fn with_second_line((first, theory): (SatelliteRecord, &str), line: &str) -> Res
 
 /// Reads a NORAD number, in digits or in Alpha-5.
 pub fn catalogue_number(text: &str) -> Result<u32> {
-    let alpha_5 = || {
-        let (letter, digits) = text.split_at_checked(1).filter(|(_, digits)| digits.len() == 4)?;
-        Some((ALPHA_5.find(letter)? as u32 + 10) * 10_000 + u32::from(digits.parse::<u16>().ok()?))
-    };
     // A table that has been through pandas has "25544.0".
-    text.trim()
-        .trim_end_matches(".0")
-        .parse()
-        .ok()
-        .or_else(alpha_5)
+    parse_catalogue_number(text.trim().trim_end_matches(".0"))
         .with_context(|| format!("{} is no catalogue number", quoted(text)))
 }
 
@@ -109,12 +100,6 @@ pub fn cospar_id(text: &str) -> Option<String> {
         && (1..=3).contains(&piece.len())
         && piece.bytes().all(|byte| byte.is_ascii_uppercase());
     is_valid.then(|| text.to_owned())
-}
-
-/// The first launch was in 1957.
-fn full_year(digits: &str) -> Option<i16> {
-    let year = i16::from(digits.trim().parse::<u8>().ok()?);
-    Some(year + if year < 57 { 2000 } else { 1900 })
 }
 
 /// Reads "-11606-4", which is -0.11606e-4.

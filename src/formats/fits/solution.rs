@@ -13,6 +13,7 @@ use super::header::FitsHeader;
 use super::wcs_cards::OWN_ORIGIN;
 use super::{astap, copied_cards, timing, wcs};
 use crate::core::frame::Shape;
+use crate::core::input_file::{GZIP_SIGNATURE, as_utf8, open_regular};
 use crate::core::wcs::{Wcs, toward};
 use crate::formats::reader::{FrameMetadata, ReadOptions, checked_shape};
 use crate::formats::time::ExposureTiming;
@@ -71,16 +72,13 @@ impl SolutionFile {
 
 /// The header, and whether an image follows it.
 fn header_of(path: &Path, options: &ReadOptions) -> Result<(FitsHeader, bool)> {
-    let metadata = fs::metadata(path)?;
-    ensure!(metadata.is_file(), "not a regular file");
-    let mut start = Vec::new();
-    File::open(path)?.take(MAX_HEADER_BYTES).read_to_end(&mut start)?;
-    let is_gzipped = start.starts_with(&[0x1f, 0x8b]);
-    let text = start.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&start);
+    let mut text = Vec::new();
+    as_utf8(open_regular(path)?).take(MAX_HEADER_BYTES).read_to_end(&mut text)?;
+    let is_gzipped = text.starts_with(GZIP_SIGNATURE);
     if !is_gzipped && text.iter().take(82).any(|&byte| byte == b'\n') {
         return Ok((FitsHeader::of_lines(text.split(|&byte| byte == b'\n')), false));
     }
-    let mut stream = FitsStream::new(File::open(path)?, metadata.len(), is_gzipped);
+    let mut stream = FitsStream::new(File::open(path)?, fs::metadata(path)?.len(), is_gzipped);
     match find_image(&mut stream, options.hdu.as_ref()) {
         Ok((mut header, primary)) => {
             header.inherit(primary.unwrap_or_default());

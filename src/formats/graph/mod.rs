@@ -11,14 +11,12 @@ use std::io::{BufRead, BufReader, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
-use encoding_rs_io::DecodeReaderBytesBuilder;
-use flate2::bufread::MultiGzDecoder;
 
 use self::lines::{LineFields, LineReader};
 use crate::core::edge::{Edge, MAX_ARCS, ensure_graph_fits};
+use crate::core::input_file::{as_utf8, gunzipped};
 use crate::core::memory::free_memory;
 
-const GZIP_SIGNATURE: &[u8] = b"\x1f\x8b";
 /// The first word and the first line's end are within this many.
 const SNIFFED_BYTES: u64 = 4096;
 
@@ -92,17 +90,8 @@ pub fn read(path: &Path) -> Result<GraphFile> {
     read().with_context(|| format!("can't read {}", path.display()))
 }
 
-fn parse(name: &str, mut file: impl BufRead) -> Result<GraphFile> {
-    if file.fill_buf()?.starts_with(GZIP_SIGNATURE) {
-        parse_text(name.trim_end_matches(".gz"), MultiGzDecoder::new(file))
-    } else {
-        parse_text(name, file)
-    }
-}
-
-fn parse_text(name: &str, bytes: impl Read) -> Result<GraphFile> {
-    let decoded = DecodeReaderBytesBuilder::new().utf8_passthru(true).strip_bom(true).build(bytes);
-    let mut text = BufReader::new(decoded);
+fn parse(name: &str, file: impl BufRead) -> Result<GraphFile> {
+    let (name, mut text) = (name.trim_end_matches(".gz"), BufReader::new(as_utf8(gunzipped(file)?)));
     let mut start = Vec::new();
     (&mut text).take(SNIFFED_BYTES).read_to_end(&mut start)?;
     let first_word = start.trim_ascii_start().split(u8::is_ascii_whitespace).next().unwrap_or_default();

@@ -4,6 +4,7 @@ mod ff;
 mod robustness;
 mod xisf;
 
+use std::fs;
 use std::io::Cursor;
 
 use ::tiff::encoder::compression::{CompressionAlgorithm, Lzw};

@@ -24,6 +24,7 @@ use super::reader::{
 use super::time::ExposureTiming;
 use crate::core::buffer::BufferPool;
 use crate::core::frame::RawImage;
+use crate::core::input_file::open_regular;
 
 pub const SIGNATURE: &[u8] = b"XISF0100";
 
@@ -111,7 +112,7 @@ impl FrameReader for XisfReader {
 
 /// The plate solution of a file, if that is XISF.
 pub(super) fn read_solution(path: &Path, options: &ReadOptions) -> Result<Option<SolutionFile>> {
-    let (file, mut start) = (File::open(path)?, Vec::new());
+    let (file, mut start) = (open_regular(path)?, Vec::new());
     (&file).take(SIGNATURE.len() as u64).read_to_end(&mut start)?;
     if start != SIGNATURE {
         return Ok(None);

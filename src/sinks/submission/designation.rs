@@ -6,9 +6,7 @@ use regex_lite::{Captures, Regex};
 
 use super::observation::{ObservedTrack, TrackNotice};
 use crate::core::identity::{KnownObject, ObjectKind};
-
-/// The year of the first launch, which settles a year of two digits.
-const FIRST_LAUNCH_YEAR: u16 = 1957;
+use crate::core::satellite_id::{parse_catalogue_number, parse_year};
 
 /// Matches the whole of a text, in either case.
 macro_rules! captures {
@@ -35,7 +33,7 @@ pub struct SatelliteId {
     /// In the NORAD catalogue.
     pub number: Option<u32>,
     /// The international designator: the launch's year, and then its number and the piece, as in "067A".
-    pub launch: Option<(u16, String)>,
+    pub launch: Option<(i16, String)>,
 }
 
 impl MinorBodyId {
@@ -104,12 +102,7 @@ impl SatelliteId {
     }
 
     fn parse(name: &str) -> Option<Self> {
-        let launch_of = |parts: &Captures| {
-            let year = parts["year"].parse::<u16>().ok()?;
-            let year =
-                if year < 100 { FIRST_LAUNCH_YEAR + (year + 2000 - FIRST_LAUNCH_YEAR) % 100 } else { year };
-            Some((year, parts["piece"].to_uppercase()))
-        };
+        let launch_of = |parts: &Captures| Some((parse_year(&parts["year"])?, parts["piece"].to_uppercase()));
         let launch_in = |text| {
             launch_of(&captures!(
                 r"\(?(?<year>(?:19|20)?\d\d)[- ]?(?<piece>\d{3}[A-Z]{1,3})\)?(?: .*)?",
@@ -119,9 +112,9 @@ impl SatelliteId {
         if let Some(launch) = launch_in(name) {
             return Some(Self { number: None, launch: Some(launch) });
         }
-        let parts = captures!(r"(?:NORAD *|#)?\(?(\d{1,9})\)?(?:[ ,/]+(.*))?", name)?;
+        let parts = captures!(r"(?:NORAD *|#)?\(?(\d{1,9}|[A-Z]\d{4})\)?(?:[ ,/]+(.*))?", name)?;
         let launch = parts.get(2).and_then(|rest| launch_in(rest.as_str()));
-        Some(Self { number: Some(parts[1].parse().ok().filter(|&number| number > 0)?), launch })
+        Some(Self { number: Some(parse_catalogue_number(&parts[1]).filter(|&number| number > 0)?), launch })
     }
 }
 
@@ -199,6 +192,13 @@ mod tests {
         assert_eq!(id_for(Some("20580")), (Some(20580), None, false));
         assert_eq!(id_for(Some("32378 07 060A")), (Some(32378), Some("2007-060A".into()), false));
         assert_eq!(id_for(Some("2007-060ab")), (None, Some("2007-060AB".into()), false));
-        assert_eq!(id_for(Some("Hubble")), (None, None, true));
+        for name in ["182931", "J2931", "j2931", "NORAD J2931"] {
+            assert_eq!(id_for(Some(name)), (Some(182_931), None, false), "{name}");
+        }
+        assert_eq!(id_for(Some("J2931 26 001ABC")), (Some(182_931), Some("2026-001ABC".into()), false));
+        assert_eq!(
+            ["Hubble", "I2931"].map(|name| id_for(Some(name))),
+            [(None, None, true), (None, None, true)]
+        );
     }
 }

@@ -10,6 +10,7 @@ use super::format::{ObjectLabel, SubmissionFormat, ceiling};
 use super::observation::{Observation, ObservedTrack, TrackNotice};
 use crate::core::identity::ObjectKind;
 use crate::core::photometry::Magnitude;
+use crate::core::satellite_id::to_alpha_5;
 use crate::core::statistics::quantile;
 use crate::sinks::sink::SinkOptions;
 use crate::sky::AstrometryProvenance;
@@ -18,8 +19,6 @@ pub const NAME: &str = "tracks.iod";
 
 /// The number of a station that has none.
 const UNKNOWN_STATION: u16 = 9999;
-/// What stands for the ten-thousands of a catalogue number. From 100,000 on that is a letter, as in a TLE.
-const ALPHA_5: &[u8] = b"0123456789ABCDEFGHJKLMNPQRSTUVWXYZ";
 /// Unknown objects are numbered from here to 99999.
 const FIRST_UNKNOWN: u64 = 90_000;
 /// Their launch number is the day of the year plus this.
@@ -78,7 +77,7 @@ impl SubmissionFormat for Config {
     }
 
     fn label(&self, track: &ObservedTrack) -> ObjectLabel {
-        let number = SatelliteId::of(track, &mut drop).number.and_then(catalogue_number);
+        let number = SatelliteId::of(track, &mut drop).number.and_then(to_alpha_5);
         number.map_or_else(|| ObjectLabel::Generated(unknown_number(track)), ObjectLabel::Given)
     }
 
@@ -107,7 +106,7 @@ impl SubmissionFormat for Config {
 /// The first 15 columns: the catalogue number and the international designator.
 fn object(track: &ObservedTrack, notify: &mut dyn FnMut(TrackNotice)) -> String {
     let SatelliteId { number, launch } = SatelliteId::of(track, notify);
-    let number = number.and_then(catalogue_number);
+    let number = number.and_then(to_alpha_5);
     let launch = match (launch, &number, track.observations.first()) {
         (Some((year, piece)), ..) => format!("{:02} {piece}", year % 100),
         (None, None, Some(first)) => {
@@ -117,11 +116,6 @@ fn object(track: &ObservedTrack, notify: &mut dyn FnMut(TrackNotice)) -> String 
         _ => String::new(),
     };
     format!("{} {launch:9}", number.unwrap_or_else(|| unknown_number(track)))
-}
-
-/// In five characters, if it fits them.
-fn catalogue_number(number: u32) -> Option<String> {
-    Some(format!("{}{:04}", char::from(*ALPHA_5.get(number as usize / 10_000)?), number % 10_000))
 }
 
 fn unknown_number(track: &ObservedTrack) -> String {

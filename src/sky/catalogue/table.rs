@@ -1,13 +1,12 @@
 //! The rows of a table of stars: FITS, or text with any of the usual separators, gzipped or not.
 
-use std::fs::{self, File};
 use std::io::{self, BufRead, BufReader, Cursor, Read};
 use std::path::Path;
 
 use anyhow::{Context, Result, ensure};
 use csv::{ByteRecord, Reader, ReaderBuilder};
-use flate2::read::MultiGzDecoder;
 
+use crate::core::input_file::{as_utf8, gunzipped, open_regular};
 use crate::formats::fits::{ColumnTitle, FitsTable, TableValue};
 
 /// In order of preference. Without any of them, spaces part the cells.
@@ -27,18 +26,11 @@ pub enum StarTable {
 impl StarTable {
     /// In text, the titles are the first line that `are_titles` accepts, if a heading stands above them.
     pub fn open(path: &Path, are_titles: fn(&[ColumnTitle]) -> bool) -> Result<Self> {
-        // Opening a FIFO would wait for a writer.
-        ensure!(fs::metadata(path)?.is_file(), "not a regular file");
-        let mut bytes: Box<dyn BufRead> = Box::new(BufReader::new(File::open(path)?));
-        if bytes.fill_buf()?.starts_with(&[0x1f, 0x8b]) {
-            bytes = Box::new(BufReader::new(MultiGzDecoder::new(bytes)));
+        let mut bytes = gunzipped(BufReader::new(open_regular(path)?))?;
+        if bytes.fill_buf()?.starts_with(b"SIMPLE  =") {
+            return Ok(Self::Fits(FitsTable::open(bytes)?));
         }
-        Ok(match bytes.fill_buf()? {
-            start if start.starts_with(b"SIMPLE  =") => Self::Fits(FitsTable::open(bytes)?),
-            [b'<', ..] => anyhow::bail!("it is XML, such as a VOTable; export it as CSV or FITS"),
-            [0xff, 0xfe, ..] | [0xfe, 0xff, ..] => anyhow::bail!("it is in UTF-16; save it as UTF-8"),
-            _ => Self::Text(Box::new(TextTable::open(bytes, are_titles)?)),
-        })
+        Ok(Self::Text(Box::new(TextTable::open(Box::new(BufReader::new(as_utf8(bytes))), are_titles)?)))
     }
 
     pub fn columns(&self) -> &[ColumnTitle] {
@@ -82,15 +74,17 @@ impl TextTable {
             if bytes.by_ref().take(MAX_LINE_BYTES).read_until(b'\n', &mut raw)? == 0 {
                 break;
             }
-            let line = String::from_utf8_lossy(&raw).trim_start_matches('\u{feff}').to_owned();
+            let line = String::from_utf8_lossy(&raw).into_owned();
             match line.strip_prefix('#') {
                 Some(text) if lines.is_empty() => comment = text.to_owned(),
                 None if !line.trim().is_empty() => lines.push(line),
                 _ => {}
             }
         }
+        let first = lines.first().context("it holds no table")?.trim_start();
+        ensure!(!first.starts_with('<'), "it is XML, such as a VOTable; export it as CSV or FITS");
         // NumPy writes its titles as a comment.
-        if lines.first().context("it holds no table")?.trim_start().starts_with(starts_number) {
+        if first.starts_with(starts_number) {
             lines.insert(0, comment);
         }
         let is_titles = |line: &String| {

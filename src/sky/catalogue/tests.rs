@@ -41,6 +41,8 @@ fn every_form_of_a_table_gives_the_same_star() {
     let binary =
         [&7i64.to_be_bytes()[..], &187.5f64.to_be_bytes(), &(-20.25f32).to_be_bytes(), &125i16.to_be_bytes()]
             .concat();
+    let utf16 = "\u{feff}ra\tdec\tGmag\r\n187.5\t-20.25\t12.5\r\n".encode_utf16();
+    let utf16 = Vec::from_iter(utf16.flat_map(u16::to_le_bytes));
     #[rustfmt::skip]
     let forms: &[(&[u8], &str)] = &[
         (b"source_id,ra,ra_error,dec,pmra,pmdec,phot_g_mean_mag\n1,187.5,0.1,-20.25,,,12.5\n2,10,0.1,10,1,1,\n", "G"),
@@ -57,6 +59,7 @@ fn every_form_of_a_table_gives_the_same_star() {
         (b"RAJ2000,DEJ2000,pmRA,pmDE,Gmag\ndeg,deg,arcsec/yr,arcsec/yr,mag\n187.5,-20.25722222,0,1,12.5\n", "G"),
         (b"ra,dec,pmra,pmdec,ref_epoch,Gmag\n187.5,-20.25444444,0,1000,2010,12.5\n", "G"),
         (&gzipped.finish().unwrap(), "G"),
+        (&utf16, "G"),
         (&fits_table("BINTABLE", &binary, &[
             "TFIELDS = 4", "TTYPE1  = 'id'", "TFORM1  = 'K'", "TTYPE2  = 'ra'", "TFORM2  = '1D'", "TUNIT2  = 'deg'",
             "TTYPE3  = 'dec'", "TFORM3  = 'E'", "TTYPE4  = 'PHOT_G_MEAN_MAG'", "TFORM4  = 'I'", "TSCAL4  = 0.1",
@@ -92,6 +95,7 @@ fn a_table_that_could_be_misread_is_refused_with_the_cause() {
         (b"ra,dec,mag\n3.27,-0.35,9\n3.28,-0.36,9\n", "may be in radians"),
         (b"ra,dec,mag\n12.5,20,9\n12.57,21,9\n", "may be in hours"),
         (b"<?xml version", "VOTable"),
+        (b"\xef\xbb\xbf<?xml version", "VOTable"),
         (&truncated, "no valid TFORM"),
     ] {
         let refusal = format!("{:#}", opened(bytes).unwrap_err());

@@ -1,13 +1,12 @@
 //! Reads or compiles a user's file, and finds the function in it.
 
-use std::fs::File;
 use std::io::Read;
 use std::path::Path;
 
 use anyhow::{Context, Result, bail, ensure};
-use encoding_rs_io::DecodeReaderBytesBuilder;
 use regex_lite::Regex;
 
+use crate::core::input_file::{as_utf8, open_regular};
 use crate::backend::cuda;
 
 const MAX_BYTES: u64 = 16 << 20;
@@ -87,13 +86,9 @@ fn declaration(function: &str) -> String {
 
 /// The text, in whichever encoding an editor has saved it.
 fn read_text(path: &Path) -> Result<String> {
-    // Opening a FIFO would wait for a writer.
-    let metadata = path.metadata()?;
-    ensure!(metadata.is_file(), "it is not a regular file");
-    ensure!(metadata.len() <= MAX_BYTES, "it is larger than {} MiB", MAX_BYTES >> 20);
-    let mut bytes = Vec::new();
-    let mut decoder = DecodeReaderBytesBuilder::new();
-    decoder.utf8_passthru(true).strip_bom(true).build(File::open(path)?).read_to_end(&mut bytes)?;
+    let (file, mut bytes) = (open_regular(path)?, Vec::new());
+    ensure!(file.metadata()?.len() <= MAX_BYTES, "it is larger than {} MiB", MAX_BYTES >> 20);
+    as_utf8(file).read_to_end(&mut bytes)?;
     ensure!(!bytes.contains(&0), "it is not text");
     Ok(String::from_utf8_lossy(&bytes).replace("\r\n", "\n").replace('\r', "\n"))
 }
