@@ -34,9 +34,8 @@ use crate::stages::search::track::Linker;
 const MAX_THREADS: usize = 8;
 
 /// Threads for [`LinkerThread::run`], or for its measuring. It waits on channels, which would starve a shared pool.
-/// It has one for every so many `cores`.
-pub fn thread_pool(name: &'static str, cores: usize) -> Result<ThreadPool> {
-    let threads = (rayon::current_num_threads() / cores).clamp(1, MAX_THREADS);
+pub fn thread_pool(name: &'static str, cores_per_thread: usize) -> Result<ThreadPool> {
+    let threads = (rayon::current_num_threads() / cores_per_thread).clamp(1, MAX_THREADS);
     let pool = ThreadPoolBuilder::new().num_threads(threads).thread_name(|_| name.to_owned());
     // Whoever waits for a job that has panicked reports that.
     pool.panic_handler(drop).build().with_context(|| format!("can't start the {name}'s threads"))

@@ -49,7 +49,7 @@ pub struct IdentificationState {
 #[derive(Default, Serialize, Deserialize)]
 pub struct EarlierFits(Vec<Vec<OrbitFit>>);
 
-/// Why orbits that were given can't serve. Each is logged once.
+/// Why orbits that were given can't be used. Each is logged once.
 #[derive(Clone, Copy, Debug, PartialEq, thiserror::Error)]
 enum OrbitWarning {
     #[error(
@@ -99,7 +99,7 @@ impl Identifier {
         for track in &*tracks {
             let arc = ObservedArc::of(track, site, self.clock_error);
             match &arc {
-                Some(arc) => _ = self.serves(ObjectKind::Satellite, arc.time(), site),
+                Some(arc) => _ = self.check_satellites(arc.time(), site),
                 None => self.warn_once(OrbitWarning::Unplaced),
             }
             let (own, orbits): (Vec<_>, Vec<_>) = arc.iter().flat_map(|arc| self.fits_of(arc)).unzip();
@@ -134,23 +134,28 @@ impl Identifier {
         }
         self.ephemeris.refresh();
         if let Some(span) = spans.first() {
-            self.serves(ObjectKind::Satellite, span.times[0], span.site);
+            self.check_satellites(span.times[0], span.site);
         }
         FieldSurvey { passes: passes::through(&spans, &mut self.ephemeris), spans }
     }
 
-    /// Whether it can place objects of this kind at this time and site. If it should but can't, the log says why.
-    fn serves(&mut self, kind: ObjectKind, time: Timestamp, site: Option<[f64; 3]>) -> bool {
-        if kind != ObjectKind::Satellite || !self.ephemeris.lists(kind) {
-            return self.ephemeris.lists(kind);
+    /// Whether its orbits place objects of this kind at this time and site. If they should but don't, the log says why.
+    fn can_predict(&mut self, kind: ObjectKind, time: Timestamp, site: Option<[f64; 3]>) -> bool {
+        self.ephemeris.lists(kind) && (kind != ObjectKind::Satellite || self.check_satellites(time, site))
+    }
+
+    /// Warns and gives `false` if there are satellites' orbits, and they are of no use at this time and site.
+    fn check_satellites(&mut self, time: Timestamp, site: Option<[f64; 3]>) -> bool {
+        if !self.ephemeris.lists(ObjectKind::Satellite) {
+            return true;
         }
         let is_current = Observer::new(time, site).is_some_and(|now| self.ephemeris.has_satellites_for(&now));
-        let warning = if site.is_none() { OrbitWarning::NoSite } else { OrbitWarning::Outdated };
-        let serves = site.is_some() && is_current;
-        if !serves {
-            self.warn_once(warning);
+        match (site, is_current) {
+            (Some(_), true) => return true,
+            (Some(_), false) => self.warn_once(OrbitWarning::Outdated),
+            (None, _) => self.warn_once(OrbitWarning::NoSite),
         }
-        serves
+        false
     }
 
     /// The best first, and one for each object, though two files may list it.

@@ -48,7 +48,7 @@ impl Identifier {
         let before = Vec::from_iter(tracks.iter().map(|track| track.identity.clone()));
         self.rename(&mut tracks, site_at)?;
         let mut passes = read_rows(folder, KnownRow::to_pass)?;
-        passes.retain(|pass| !self.serves(pass.object.kind, pass.times[0], site_at(pass.times[0])));
+        passes.retain(|pass| !self.can_predict(pass.object.kind, pass.times[0], site_at(pass.times[0])));
         passes.extend(self.passes_through(&spans));
         passes.sort_by_key(|pass| (pass.sequence, pass.times[0]));
 
@@ -82,7 +82,7 @@ impl Identifier {
             let is_by_orbit = object.is_some() || candidates.is_some();
             let is_beyond_these = is_by_orbit
                 && matches!(kind, ObjectKind::Asteroid | ObjectKind::Satellite)
-                && !time_of(track).is_some_and(|time| self.serves(*kind, time, site_of(track)));
+                && !time_of(track).is_some_and(|time| self.can_predict(*kind, time, site_of(track)));
             if !is_beyond_these {
                 // The run knew more of the frames than the tables do.
                 let is_kept = !is_by_orbit && *kind != ObjectKind::Unknown;

@@ -6,7 +6,7 @@
 use std::array::from_fn;
 
 use super::fit::{SourceFit, normal_equations, unit_row};
-use super::profile::{COMPONENTS, LightProfile, PixelPlaces, Rendering, Source};
+use super::profile::{COMPONENTS, LightProfile, LightSource, PixelPlaces, Rendering};
 use super::template::TemplatePatch;
 use crate::core::least_squares::LeastSquares;
 use crate::stages::common::motion::{advance, length};
@@ -48,7 +48,7 @@ pub struct Coma {
 pub struct ComaImage<'a> {
     pub fit: SourceFit<'a>,
     /// The patches of its template, each with the comet if that is near in it, placed and scaled as in this keyframe.
-    pub template: Vec<(&'a TemplatePatch, Option<Source>)>,
+    pub template: Vec<(&'a TemplatePatch, Option<LightSource>)>,
 }
 
 /// How a step of the fit changes every image.
@@ -124,7 +124,7 @@ impl Coma {
     }
 
     /// Of an image of unit flux, by each unknown.
-    fn derivatives(&self, source: &Source, places: &PixelPlaces) -> Columns {
+    fn derivatives(&self, source: &LightSource, places: &PixelPlaces) -> Columns {
         let (mut columns, mut part): (Columns, _) =
             (from_fn(|_| vec![0.0; places.x.len()]), Rendering::default());
         for (component, share) in self.profile.shares.into_iter().enumerate() {
@@ -148,10 +148,10 @@ impl Coma {
 }
 
 impl ComaStep {
-    pub fn applied_to(&self, source: Source) -> Source {
-        let (Source { centre, flux, width, .. }, [cos, sin]) = (source, source.heading());
+    pub fn applied_to(&self, source: LightSource) -> LightSource {
+        let (LightSource { centre, flux, width, .. }, [cos, sin]) = (source, source.heading());
         let [along, across] = [CENTRE, CENTRE + 1].map(|unknown| self.changes[unknown] * width);
-        Source {
+        LightSource {
             centre: advance(advance(centre, [cos, sin], along), [-sin, cos], across),
             flux: flux * (1.0 + self.changes[FLUX]),
             width: width * self.changes[WIDTH].exp(),

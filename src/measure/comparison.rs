@@ -7,7 +7,7 @@ use serde::{Deserialize, Serialize};
 
 use super::estimate::Estimate;
 use super::facts::FrameFacts;
-use super::profile::Source;
+use super::profile::LightSource;
 use super::stamp::{RawStamp, StampCutter};
 use crate::core::statistics::median;
 use crate::stages::common::moments::GaussianEllipse;
@@ -33,7 +33,7 @@ const STAR_SCATTER: f64 = 0.004;
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct ComparisonStars {
     /// Each with its position among the stars, its light at a transparency of one, and its width at a star sigma of one.
-    stars: Vec<Source>,
+    stars: Vec<LightSource>,
     /// The logarithms of the factors by which the last frame's transparency and star sigma were corrected.
     corrections: [f64; 2],
 }
@@ -44,13 +44,13 @@ impl ComparisonStars {
         &mut self,
         frame: FrameFacts,
         cutter: &StampCutter,
-        brightest: impl FnOnce(&FrameFacts) -> Vec<Source>,
+        brightest: impl FnOnce(&FrameFacts) -> Vec<LightSource>,
     ) -> FrameFacts {
         let expected = self.applied_to(frame);
-        let compare = |star: &Source| {
+        let compare = |star: &LightSource| {
             let centre = frame.pose.to_frame(star.centre)?;
             let (now, error) =
-                measured(Source { centre, width: expected.star_sigma, ..*star }, &frame, cutter)?;
+                measured(LightSource { centre, width: expected.star_sigma, ..*star }, &frame, cutter)?;
             let ratios =
                 [now.flux / f64::from(frame.gain) / star.flux, now.width / frame.star_sigma / star.width];
             // The first frame's noise is in them too.
@@ -76,8 +76,14 @@ impl ComparisonStars {
     }
 
     /// Takes new stars if they are clearly more than the old ones that are `left`, as under cloud they are not.
-    fn choose(&mut self, frame: &FrameFacts, cutter: &StampCutter, candidates: Vec<Source>, left: usize) {
-        let as_standard = |(star, _): (Source, f64)| Source {
+    fn choose(
+        &mut self,
+        frame: &FrameFacts,
+        cutter: &StampCutter,
+        candidates: Vec<LightSource>,
+        left: usize,
+    ) {
+        let as_standard = |(star, _): (LightSource, f64)| LightSource {
             centre: frame.to_stars(star.centre),
             flux: star.flux / f64::from(frame.gain),
             width: star.width / frame.star_sigma,
@@ -93,7 +99,7 @@ impl ComparisonStars {
 
 /// A star with the light and the width that it has in a frame, and the error of that light. `None` if it is faint or
 /// blended, or if any of it is saturated or blank.
-fn measured(star: Source, frame: &FrameFacts, cutter: &StampCutter) -> Option<(Source, f64)> {
+fn measured(star: LightSource, frame: &FrameFacts, cutter: &StampCutter) -> Option<(LightSource, f64)> {
     let stamp = Some(cutter.cut(frame.grid_for(&star))).filter(|stamp| stamp.clipped.is_empty())?;
     let (grid, noise) = (stamp.grid, frame.noise / stamp.grid.bin as f32);
     let ellipse = fitted_ellipse(&star, &stamp)?;
@@ -121,11 +127,11 @@ fn measured(star: Source, frame: &FrameFacts, cutter: &StampCutter) -> Option<(S
     let width = (variance - f64::from(frame.blur_of(&grid))).sqrt();
     let centre = grid.position(ellipse.centre.map(f64::from));
     (flux > MIN_SIGNIFICANCE * error && width > 0.0)
-        .then_some((Source { centre, flux, width, ..star }, error))
+        .then_some((LightSource { centre, flux, width, ..star }, error))
 }
 
 /// The Gaussian that matches a star, in the cells of its stamp.
-fn fitted_ellipse(star: &Source, RawStamp { grid, values, .. }: &RawStamp) -> Option<GaussianEllipse> {
+fn fitted_ellipse(star: &LightSource, RawStamp { grid, values, .. }: &RawStamp) -> Option<GaussianEllipse> {
     let level = median(values.iter().copied())?;
     let values = Vec::from_iter(values.iter().map(|value| value - level));
     let columns = Vec::from_iter((0..grid.shape.width).map(|x| x as f32));

@@ -2,7 +2,7 @@
 
 use serde::{Deserialize, Serialize};
 
-use super::profile::Source;
+use super::profile::LightSource;
 use super::stamp::{Grid, StampCutter};
 use crate::core::frame::{Detection, Pose, RawImage};
 use crate::stages::common::motion::Vector;
@@ -49,7 +49,7 @@ impl FrameFacts {
     }
 
     /// The grid of a stamp that holds a source.
-    pub fn grid_for(&self, source: &Source) -> Grid {
+    pub fn grid_for(&self, source: &LightSource) -> Grid {
         let limit = (self.used.shape.width.max(self.used.shape.height) * self.used.bin) as f64;
         let reach = source.reach().map(|part| STREAK_MARGIN * part.abs() + STAMP_WIDTHS * source.width + 1.0);
         Grid::around(source.centre, reach.map(|part| part.min(limit)), source.width, self.used.bin)
@@ -61,8 +61,8 @@ impl FrameFacts {
     }
 
     /// A detection of this frame as a source.
-    pub fn source_of(&self, &Detection { x, y, flux, reach: [dx, dy], size, .. }: &Detection) -> Source {
-        Source {
+    pub fn source_of(&self, &Detection { x, y, flux, reach: [dx, dy], size, .. }: &Detection) -> LightSource {
+        LightSource {
             centre: [x, y].map(f64::from),
             flux: flux.into(),
             width: self.star_sigma.max(size.into()),

@@ -6,7 +6,7 @@ use multiversion::multiversion;
 use serde::{Deserialize, Serialize};
 
 use super::estimate::Estimate;
-use super::profile::{LightProfile, Rendering, Source};
+use super::profile::{LightProfile, LightSource, Rendering};
 use super::template::Difference;
 use crate::core::frame::PointErrors;
 use crate::core::least_squares::{LeastSquares, LinearFit};
@@ -62,7 +62,7 @@ const FAINT_END_ERROR: f64 = 3.0;
 /// What is known of a source before it is fitted.
 #[derive(Clone, Copy)]
 pub struct Expectation {
-    pub source: Source,
+    pub source: LightSource,
     /// The standard errors of its position along and across its trail, its width as a share, its trail and its angle.
     pub errors: [f64; 5],
 }
@@ -70,7 +70,7 @@ pub struct Expectation {
 /// A source as it is measured.
 #[derive(Clone, Copy, Serialize, Deserialize)]
 pub struct Measurement {
-    pub source: Source,
+    pub source: LightSource,
     pub errors: PointErrors,
     /// Those of either end of its trail.
     pub end_errors: PointErrors,
@@ -78,7 +78,7 @@ pub struct Measurement {
 
 /// A source that fits a difference.
 pub struct SourceFit<'a> {
-    pub source: Source,
+    pub source: LightSource,
     pub difference: &'a Difference,
     expected: Expectation,
     level: f64,
@@ -96,7 +96,7 @@ impl<'a> SourceFit<'a> {
     pub fn new(
         difference: &'a Difference,
         profile: &LightProfile,
-        start: Source,
+        start: LightSource,
         expected: Expectation,
     ) -> Option<Self> {
         let mut fit = Self::starting_at(difference, start, expected);
@@ -115,13 +115,13 @@ impl<'a> SourceFit<'a> {
     }
 
     /// Compares a source with a difference, and leaves it as it is.
-    pub fn unmoved(difference: &'a Difference, profile: &LightProfile, source: Source) -> Self {
+    pub fn unmoved(difference: &'a Difference, profile: &LightProfile, source: LightSource) -> Self {
         let mut fit = Self::starting_at(difference, source, Expectation { source, errors: [FREE; 5] });
         fit.compare(profile, TOLERANCE);
         fit
     }
 
-    fn starting_at(difference: &'a Difference, source: Source, expected: Expectation) -> Self {
+    fn starting_at(difference: &'a Difference, source: LightSource, expected: Expectation) -> Self {
         let zeros = vec![0.0; difference.values.len()];
         Self {
             source,
@@ -184,14 +184,14 @@ impl<'a> SourceFit<'a> {
     }
 
     fn advance(&mut self, step: &[f64]) {
-        let Source { centre, flux, width, trail, angle } = self.source;
+        let LightSource { centre, flux, width, trail, angle } = self.source;
         let (length, [cos, sin]) = (width * width + trail.max(0.0), self.source.heading());
         let limits = [length.sqrt(), width, MAX_GROWTH, MAX_GROWTH * length, 0.5 * width / length.sqrt()];
         // The whole step shrinks, since its parts make up for each other.
         let share = limits.iter().zip(step).map(|(limit, step)| limit / step.abs()).fold(1.0, f64::min);
         let step: [f64; UNKNOWNS] = from_fn(|unknown| share * step[unknown]);
         self.level += step[LEVEL];
-        self.source = Source {
+        self.source = LightSource {
             centre: advance(advance(centre, [cos, sin], step[ALONG]), [-sin, cos], step[ACROSS]),
             flux: flux + step[FLUX] * self.difference.unit,
             width: width * step[WIDTH].exp(),
@@ -303,7 +303,7 @@ impl<'a> SourceFit<'a> {
         };
         let length_variance = variance(TRAIL) * (1.5 / half_length.max(source.width)).powi(2);
         (seen > 0.0 && fitted > 0.0 && (flux_variance + along + across).is_finite()).then(|| Measurement {
-            source: Source { flux: (seen + clipped) * unit, ..source },
+            source: LightSource { flux: (seen + clipped) * unit, ..source },
             errors: errors(along, across),
             end_errors: errors(along + length_variance, across + variance(ANGLE) * half_length.powi(2)),
         })

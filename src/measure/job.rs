@@ -9,9 +9,9 @@ use rayon::prelude::*;
 
 use super::blends::LightPath;
 use super::fit::Measurement;
-use super::kept::KeptFrames;
 use super::object::ObjectModel;
 use super::path::{ObjectPath, ObjectPoint, fitted_line};
+use super::sampled_frames::SampledFrames;
 use super::stacked;
 use crate::core::frame::{Detection, PointErrors, Track, TrackMethod, TrackPoint};
 use crate::stages::common::motion::{Vector, advance, between};
@@ -30,7 +30,7 @@ pub struct PassedFrames {
 
 /// The fits that are due after one frame.
 pub struct MeasuringJob {
-    pub(super) kept: KeptFrames,
+    pub(super) sampled: SampledFrames,
     /// How many frames the template of `whiten` has.
     pub(super) history: usize,
     /// Those that are about to be reported, and the points of any other objects that are not yet.
@@ -67,7 +67,7 @@ impl FittedTracks {
             for other in others.filter(|other| !ptr::eq(own, *other) && own.may_meet(other)) {
                 for TrackPoint { frame, detection, errors, .. } in &mut track.points {
                     let position = [detection.x, detection.y].map(f64::from);
-                    let known = errors.zip(job.kept.facts_of(*frame));
+                    let known = errors.zip(job.sampled.facts_of(*frame));
                     *errors = known.map(|(errors, frame)| own.blended(other, frame, position, errors));
                 }
             }
@@ -112,18 +112,18 @@ impl MeasuringJob {
             slot.is_ok_and(|slot| !is_stacked(&track.points[slot]))
         };
         let measurement = |point: &TrackPoint| match is_stacked(point) {
-            true => stacked::corrected(&self.kept, &path, point, self.history, is_masked),
+            true => stacked::corrected(&self.sampled, &path, point, self.history, is_masked),
             false => fitted.get(&key_of(point)).or(earlier.get(&key_of(point))).copied(),
         };
         let measurements = Vec::from_iter(track.points.iter().map(measurement));
         let mut moves = Vec::new();
         for (point, measurement) in track.points.iter_mut().zip(measurements) {
-            let Some(frame) = self.kept.facts_of(point.frame) else { continue };
+            let Some(frame) = self.sampled.facts_of(point.frame) else { continue };
             let Some(Measurement { source, errors, .. }) = measurement else {
                 // A detection's own flux lacks the wings, unless it is a sum.
                 if point.detection.size == 0.0 {
                     point.detection.flux /=
-                        self.kept.profile_at(frame).filtered(0.0)[0].clamp(0.5, 1.0) as f32;
+                        self.sampled.profile_at(frame).filtered(0.0)[0].clamp(0.5, 1.0) as f32;
                 }
                 continue;
             };
@@ -139,11 +139,11 @@ impl MeasuringJob {
 
     /// Its two points are its ends.
     fn measure_lone_streak(&self, ends: &mut [TrackPoint]) -> Option<()> {
-        let frame = self.kept.facts_of(ends[0].frame)?;
-        let streak = self.kept.pixels_of(frame.index)?.streak_to(&ends[0].detection)?;
+        let frame = self.sampled.facts_of(ends[0].frame)?;
+        let streak = self.sampled.pixels_of(frame.index)?.streak_to(&ends[0].detection)?;
         let path = ObjectPath(vec![ObjectPoint::new(frame, streak)]);
         let Measurement { source, end_errors, .. } =
-            ObjectModel::new(&self.kept, &path, self.history as u64).measure(&[0]).pop()??;
+            ObjectModel::new(&self.sampled, &path, self.history as u64).measure(&[0]).pop()??;
         for (point, side) in ends.iter_mut().zip([-1.0, 1.0]) {
             let end = advance(source.centre, source.reach(), side);
             // Where the frame's edge cuts it, nothing shows how far it went on.
@@ -163,20 +163,20 @@ impl MeasuringJob {
         let Some(path) = self.path_of(points) else { return Vec::new() };
         let is_due = |&slot: &usize| {
             let frame = path.0[slot].frame.index;
-            wanted(frame) && self.kept.pixels_of(frame).is_some()
+            wanted(frame) && self.sampled.pixels_of(frame).is_some()
         };
         let slots = Vec::from_iter((0..path.0.len()).filter(is_due));
         if slots.is_empty() {
             return Vec::new();
         }
-        let measurements = ObjectModel::new(&self.kept, &path, self.history as u64).measure(&slots);
+        let measurements = ObjectModel::new(&self.sampled, &path, self.history as u64).measure(&slots);
         let keys = slots.into_iter().map(|slot| key_at(path.0[slot].frame.index, &path.0[slot].detection));
         keys.zip(measurements).filter_map(|(key, measurement)| Some((key, measurement?))).collect()
     }
 
     fn path_of(&self, points: &[TrackPoint]) -> Option<ObjectPath<'_>> {
         let point =
-            |point: &TrackPoint| Some(ObjectPoint::new(self.kept.facts_of(point.frame)?, point.detection));
+            |point: &TrackPoint| Some(ObjectPoint::new(self.sampled.facts_of(point.frame)?, point.detection));
         Some(ObjectPath(points.iter().filter_map(point).collect())).filter(|path| !path.0.is_empty())
     }
 }

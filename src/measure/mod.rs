@@ -13,11 +13,11 @@ mod estimate;
 mod facts;
 mod fit;
 mod job;
-mod kept;
 mod keyframes;
 mod object;
 mod path;
 mod profile;
+mod sampled_frames;
 mod sampler;
 mod stacked;
 mod stamp;
@@ -29,8 +29,8 @@ use serde::{Deserialize, Serialize};
 use self::blends::{LightPath, UNSEEN_FRAMES};
 pub use self::job::{FittedTracks, MeasuringJob};
 use self::job::{PassedFrames, PointMeasurements};
-use self::kept::KeptFrames;
 pub use self::keyframes::KEYFRAMES;
+use self::sampled_frames::SampledFrames;
 pub use self::sampler::{FrameSample, FrameSampler};
 use crate::core::frame::{FrameRecord, Track};
 use crate::stages::search::SearchChain;
@@ -46,7 +46,8 @@ const PATH_FRAMES: u64 = 256;
 /// Keeps what the points of one sequence's tracks are measured on, in bounded memory.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Measurer {
-    kept: KeptFrames,
+    #[serde(rename = "kept")]
+    sampled: SampledFrames,
     /// The points of tracks that were still open when their pixels were dropped.
     measured: PointMeasurements,
     /// The objects that have been reported, while others may yet prove to have met them.
@@ -59,7 +60,7 @@ pub struct Measurer {
 impl Measurer {
     /// Sets what a checkpoint does not hold.
     pub fn with_chain(mut self, chain: &SearchChain) -> Self {
-        self.kept.keyframes.iter_mut().for_each(|keyframe| keyframe.restore_masters(chain));
+        self.sampled.keyframes.iter_mut().for_each(|keyframe| keyframe.restore_masters(chain));
         Self { history: chain.whiten.as_ref().map_or(0, |whiten| whiten.config.history as usize), ..self }
     }
 
@@ -73,14 +74,14 @@ impl Measurer {
         closed: Vec<Track>,
     ) -> Option<MeasuringJob> {
         // The first record of a sequence closes the tracks of the one before, and no others.
-        if self.kept.facts.back().is_some_and(|last| last.sequence != record.sequence) {
+        if self.sampled.facts.back().is_some_and(|last| last.sequence != record.sequence) {
             let job = MeasuringJob { ends_sequence: true, ..self.job_for(closed, Some(linker)) };
-            self.kept = KeptFrames::default();
-            self.kept.add(record, sample);
+            self.sampled = SampledFrames::default();
+            self.sampled.add(record, sample);
             return Some(job);
         }
-        self.kept.add(record, sample);
-        let (pixels, claimable) = (&self.kept.pixels, linker.earliest_claimable());
+        self.sampled.add(record, sample);
+        let (pixels, claimable) = (&self.sampled.pixels, linker.earliest_claimable());
         let passed = pixels.partition_point(|pixels| pixels.index < claimable);
         let passed = passed.max(pixels.len().saturating_sub(MAX_FRAMES_WITH_PIXELS));
         if passed < BATCH_FRAMES {
@@ -92,10 +93,11 @@ impl Measurer {
 
     /// Drops the pixels of so many frames, in which no new track can claim a point.
     fn drop_pixels(&mut self, count: usize, linker: &Linker) -> PassedFrames {
-        let (pixels, horizon) = (&mut self.kept.pixels, linker.horizon());
+        let (pixels, horizon) = (&mut self.sampled.pixels, linker.horizon());
         let frames = pixels[0].index..=pixels[count - 1].index;
         pixels.drain(..count);
-        self.kept.drop_before(horizon.min(self.kept.pixels.front().map_or(u64::MAX, |pixels| pixels.index)));
+        self.sampled
+            .drop_before(horizon.min(self.sampled.pixels.front().map_or(u64::MAX, |pixels| pixels.index)));
         PassedFrames { open: linker.unreported(frames.start().saturating_sub(PATH_FRAMES)), frames, horizon }
     }
 
@@ -106,7 +108,7 @@ impl Measurer {
             .zip(first)
             .map(|(linker, first)| linker.unreported(first.saturating_sub(2 * UNSEEN_FRAMES)));
         MeasuringJob {
-            kept: self.kept.clone(),
+            sampled: self.sampled.clone(),
             history: self.history,
             tracks,
             open: open.unwrap_or_default(),

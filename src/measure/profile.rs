@@ -33,7 +33,7 @@ pub struct LightProfile {
 
 /// An object in one frame, in the input's pixels and units.
 #[derive(Clone, Copy, Debug, Serialize, Deserialize)]
-pub struct Source {
+pub struct LightSource {
     pub centre: Vector,
     /// Its total light.
     pub flux: f64,
@@ -45,7 +45,7 @@ pub struct Source {
     pub angle: f64,
 }
 
-impl Source {
+impl LightSource {
     /// An even line of half length `h` has a variance of `h^2 / 3`.
     pub fn half_length(&self) -> f64 {
         (3.0 * self.trail.max(0.0)).sqrt()
@@ -109,7 +109,7 @@ impl LightProfile {
     }
 
     /// Draws a source, whatever its flux, as one of unit flux.
-    pub fn render(&self, source: &Source, places: &PixelPlaces, into: &mut Rendering) {
+    pub fn render(&self, source: &LightSource, places: &PixelPlaces, into: &mut Rendering) {
         let [left, top] = between(places.origin, source.centre).map(|part| part as f32);
         let [cos, sin] = source.heading().map(|part| part as f32);
         let offsets = || places.x.iter().zip(&places.y).map(|(x, y)| (x - left, y - top));
@@ -247,7 +247,7 @@ mod tests {
 
     const WINGED: LightProfile = LightProfile::of([0.1, -0.1, 0.8, 0.1, 0.1]);
 
-    fn rendered(source: Source) -> Rendering {
+    fn rendered(source: LightSource) -> Rendering {
         let (x, y) = (0..80 * 80).map(|pixel| ((pixel % 80) as f32, (pixel / 80) as f32)).unzip();
         let mut rendering = Rendering::default();
         WINGED.render(&source, &PixelPlaces { origin: [-40.0; 2], x, y, blur: 0.1 }, &mut rendering);
@@ -258,14 +258,14 @@ mod tests {
     fn a_source_has_unit_flux_and_the_slopes_that_small_steps_show() {
         const STEP: f64 = 0.02;
         for trail in [-0.1, 0.05, 4.0, 60.0] {
-            let source = Source { centre: [0.3, -0.2], flux: 7.0, width: 1.5, trail, angle: 0.6 };
+            let source = LightSource { centre: [0.3, -0.2], flux: 7.0, width: 1.5, trail, angle: 0.6 };
             let ([cos, sin], Rendering { light, slopes, .. }) = (source.heading(), rendered(source));
             assert!((light.iter().sum::<f32>() - 1.0).abs() < 1e-3, "{trail}");
-            let changes: [&dyn Fn(f64) -> Source; 4] = [
-                &|step| Source { centre: [0.3 + step * cos, -0.2 + step * sin], ..source },
-                &|step| Source { centre: [0.3 - step * sin, -0.2 + step * cos], ..source },
-                &|step| Source { width: 1.5 * step.exp(), ..source },
-                &|step| Source { trail: trail + step, ..source },
+            let changes: [&dyn Fn(f64) -> LightSource; 4] = [
+                &|step| LightSource { centre: [0.3 + step * cos, -0.2 + step * sin], ..source },
+                &|step| LightSource { centre: [0.3 - step * sin, -0.2 + step * cos], ..source },
+                &|step| LightSource { width: 1.5 * step.exp(), ..source },
+                &|step| LightSource { trail: trail + step, ..source },
             ];
             for (changed, slopes) in changes.iter().zip(slopes) {
                 let [before, after] = [-STEP, STEP].map(|step| rendered(changed(step)).light);

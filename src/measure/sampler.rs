@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::comparison::ComparisonStars;
 use super::facts::FrameFacts;
 use super::keyframes::{Keyframe, is_keyframe};
-use super::profile::Source;
+use super::profile::LightSource;
 use super::stamp::{Grid, RawStamp, StampCutter};
 use super::stars::{StarStamps, has_star_stamps};
 use crate::core::frame::{Detection, FrameOrigin, FrameRecord, RawImage, timestamp_of};
@@ -156,7 +156,7 @@ fn detection_stamps(
 }
 
 /// The reference stars as this frame should show them, the brightest first.
-fn stars_in(facts: &FrameFacts, state: &FrameState, stars: &[ReferenceStar]) -> Vec<Source> {
+fn stars_in(facts: &FrameFacts, state: &FrameState, stars: &[ReferenceStar]) -> Vec<LightSource> {
     let (reference, used) = (&state.params.reference, facts.used);
     let shape = GaussianEllipse { centre: [0.0; 2], covariance: reference.psf.covariance };
     let ([long, short], [cos, sin]) = (shape.variances(), shape.direction());
@@ -165,7 +165,7 @@ fn stars_in(facts: &FrameFacts, state: &FrameState, stars: &[ReferenceStar]) -> 
     let source = |star: &ReferenceStar| {
         let shifted = [0, 1].map(|axis| star.centre[axis] + (state.pose[axis] - reference.pose[axis]) as f32);
         let place = state.distortion.source(used.shape, WarpDirection::Undistort, shifted);
-        Source {
+        LightSource {
             centre: used.position(place.map(f64::from)),
             flux: 0.0,
             width: facts.star_sigma,

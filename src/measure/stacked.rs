@@ -7,9 +7,9 @@ use std::f64::consts::SQRT_2;
 
 use super::facts::FrameFacts;
 use super::fit::Measurement;
-use super::kept::KeptFrames;
 use super::path::ObjectPath;
-use super::profile::Source;
+use super::profile::LightSource;
+use super::sampled_frames::SampledFrames;
 use crate::core::frame::{PointErrors, TrackPoint};
 use crate::core::statistics::evenly_spaced;
 use crate::stages::common::motion::{Vector, advance, between};
@@ -22,17 +22,17 @@ const MIN_RESPONSE: f64 = 0.25;
 /// Measures a point of a path. `history` is the length of the template, and `is_masked` tells the frames in which the
 /// object was detected.
 pub fn corrected(
-    kept: &KeptFrames,
+    sampled: &SampledFrames,
     path: &ObjectPath,
     point: &TrackPoint,
     history: usize,
     is_masked: impl Fn(u64) -> bool,
 ) -> Option<Measurement> {
-    let (middle, count) = (kept.slot_of(point.frame)?, point.exposure.stacked.unwrap_or(1) as usize);
-    let frame = &kept.facts[middle];
-    let (profile, motion, width) = (kept.profile_at(frame), path.motion_at(frame), frame.star_sigma);
+    let (middle, count) = (sampled.slot_of(point.frame)?, point.exposure.stacked.unwrap_or(1) as usize);
+    let frame = &sampled.facts[middle];
+    let (profile, motion, width) = (sampled.profile_at(frame), path.motion_at(frame), frame.star_sigma);
     let summed =
-        Vec::from_iter(middle.saturating_sub(count / 2)..kept.facts.len().min(middle + count.div_ceil(2)));
+        Vec::from_iter(middle.saturating_sub(count / 2)..sampled.facts.len().min(middle + count.div_ceil(2)));
     // The first point's frames begin before its own.
     let first = path.0[0].frame.index.saturating_sub(count as u64 / 2);
 
@@ -40,7 +40,7 @@ pub fn corrected(
     let [whole, own_slope] = profile.filtered(0.0);
     let (mut lost, mut slope, mut frames): (f64, Vector, f64) = (0.0, [0.0; 2], 0.0);
     for &slot in evenly_spaced(&summed, MAX_FRAMES) {
-        let (own, (others, length)) = (&kept.facts[slot], template_frames(kept, slot, history));
+        let (own, (others, length)) = (&sampled.facts[slot], template_frames(sampled, slot, history));
         for other in others.filter(|other| other.index >= first && !is_masked(other.index)) {
             let offset =
                 between(motion.at_time(own.moment), motion.at_time(other.moment)).map(|part| part / width);
@@ -58,22 +58,22 @@ pub fn corrected(
     let (snr, flux) = (f64::from(point.detection.snr), source.flux / response);
     let variance = (SQRT_2 * width / snr).powi(2) as f32;
     let errors = PointErrors { flux: (flux / snr) as f32, covariance: [variance, 0.0, variance] };
-    Some(Measurement { source: Source { centre, flux, ..source }, errors, end_errors: errors })
+    Some(Measurement { source: LightSource { centre, flux, ..source }, errors, end_errors: errors })
 }
 
 /// The frames of the template for the one in `slot` that are kept, and how many it had.
 fn template_frames(
-    kept: &KeptFrames,
+    sampled: &SampledFrames,
     slot: usize,
     history: usize,
 ) -> (impl Iterator<Item = &FrameFacts>, f64) {
-    let own = &kept.facts[slot];
+    let own = &sampled.facts[slot];
     let others = if own.is_warm_up {
         // A warm-up's frames are searched against each other, but for their neighbours.
-        let warm_up = kept.facts.iter().take_while(|other| other.is_warm_up);
+        let warm_up = sampled.facts.iter().take_while(|other| other.is_warm_up);
         Vec::from_iter(warm_up.filter(|other| other.serial.abs_diff(own.serial) > 1))
     } else {
-        kept.facts.range(slot.saturating_sub(history)..slot).collect()
+        sampled.facts.range(slot.saturating_sub(history)..slot).collect()
     };
     let length = if own.is_warm_up { others.len() } else { history.min(own.serial as usize) };
     (others.into_iter(), length.max(1) as f64)

@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::estimate::Estimate;
 use super::facts::FrameFacts;
 use super::fit::{Expectation, SourceFit, normal_equations};
-use super::profile::{COMPONENTS, LightProfile, Rendering, Source};
+use super::profile::{COMPONENTS, LightProfile, LightSource, Rendering};
 use super::stamp::{RawStamp, StampCutter};
 use super::template::Difference;
 use crate::core::least_squares::LeastSquares;
@@ -42,15 +42,15 @@ pub fn has_star_stamps(serial: u64) -> bool {
 #[derive(Serialize, Deserialize)]
 pub struct StarStamps {
     pub facts: FrameFacts,
-    stars: Vec<(Source, RawStamp)>,
+    stars: Vec<(LightSource, RawStamp)>,
     #[serde(skip)]
     profile: OnceLock<LightProfile>,
 }
 
 impl StarStamps {
     /// Takes the first of these stars that serve. `None` if too few do.
-    pub fn cut(facts: FrameFacts, cutter: &StampCutter, stars: Vec<Source>) -> Option<Self> {
-        let is_inside = |star: &Source| facts.used.shape.holds(facts.used.cell(star.centre));
+    pub fn cut(facts: FrameFacts, cutter: &StampCutter, stars: Vec<LightSource>) -> Option<Self> {
+        let is_inside = |star: &LightSource| facts.used.shape.holds(facts.used.cell(star.centre));
         let stamps =
             stars.into_iter().filter(is_inside).map(|star| (star, cutter.cut(facts.grid_for(&star))));
         let stars = Vec::from_iter(stamps.filter(|(_, stamp)| stamp.clipped.is_empty()).take(MAX_STARS));
@@ -59,15 +59,16 @@ impl StarStamps {
 
     pub fn profile(&self) -> &LightProfile {
         self.profile.get_or_init(|| {
-            let difference =
-                |(star, stamp): &(Source, RawStamp)| (*star, Difference::of_star(&self.facts, stamp, star));
+            let difference = |(star, stamp): &(LightSource, RawStamp)| {
+                (*star, Difference::of_star(&self.facts, stamp, star))
+            };
             profile_of_stars(&mut Vec::from_iter(self.stars.iter().map(difference)))
         })
     }
 }
 
 /// The profile that these stars share.
-fn profile_of_stars(stars: &mut [(Source, Difference)]) -> LightProfile {
+fn profile_of_stars(stars: &mut [(LightSource, Difference)]) -> LightProfile {
     let mut profile = LightProfile::GAUSSIAN;
     let widths = Vec::from_iter(stars.iter().map(|(star, _)| star.width));
     for (star, difference) in stars.iter_mut() {
@@ -80,7 +81,7 @@ fn profile_of_stars(stars: &mut [(Source, Difference)]) -> LightProfile {
         for ((star, difference), &width) in stars.iter_mut().zip(&widths) {
             let errors =
                 [width, width, 0.03, 0.1 * (width * width + star.trail), 0.1].map(|error| error * freedom);
-            let expected = Expectation { source: Source { width, ..*star }, errors };
+            let expected = Expectation { source: LightSource { width, ..*star }, errors };
             let Some(fit) = SourceFit::new(difference, &profile, *star, expected) else { continue };
             *star = fit.source;
             fits.push(fit);

@@ -4,7 +4,7 @@ use multiversion::multiversion;
 
 use super::facts::{FrameFacts, STAMP_WIDTHS};
 use super::keyframes::Keyframe;
-use super::profile::{LightProfile, PixelPlaces, Rendering, Source, peak_height};
+use super::profile::{LightProfile, LightSource, PixelPlaces, Rendering, peak_height};
 use super::stamp::{CellMap, Grid, RawStamp};
 use crate::core::cutout::{Cutout, CutoutPair};
 use crate::core::frame::Shape;
@@ -97,8 +97,8 @@ impl Difference {
         frame: &FrameFacts,
         stamp: &RawStamp,
         patches: &[TemplatePatch],
-        object_in: impl Fn(usize) -> Option<(&'a LightProfile, Source)>,
-        around: &Source,
+        object_in: impl Fn(usize) -> Option<(&'a LightProfile, LightSource)>,
+        around: &LightSource,
     ) -> Self {
         let (grid, mut sums) = (stamp.grid, TemplateSums::new(stamp.values.len()));
         let (mut object, mut seeing, mut weights) = (Rendering::default(), 0.0, 0.0);
@@ -129,7 +129,7 @@ impl Difference {
     }
 
     /// A stamp less its sky, for a star.
-    pub fn of_star(frame: &FrameFacts, stamp: &RawStamp, around: &Source) -> Self {
+    pub fn of_star(frame: &FrameFacts, stamp: &RawStamp, around: &LightSource) -> Self {
         let (grid, zeros) = (stamp.grid, vec![0.0; stamp.values.len()]);
         let (scale, level) = (cell_noise(frame, &grid).recip(), level(&stamp.values));
         let values = Vec::from_iter(stamp.values.iter().map(|value| (value - level) * scale));
@@ -138,14 +138,14 @@ impl Difference {
     }
 
     /// The difference that `whiten` made, where its template holds nothing of the object.
-    pub fn of_cutout(frame: &FrameFacts, grid: Grid, pair: &CutoutPair, around: &Source) -> Self {
+    pub fn of_cutout(frame: &FrameFacts, grid: Grid, pair: &CutoutPair, around: &LightSource) -> Self {
         let (values, template) = (pair.difference().into(), pair.template().map(or_zero).into());
         let planes = DifferencePlanes { grid, values, template, variances: vec![0.0; Cutout::PIXELS] };
         Self { level_error: WHITENED_LEVEL_ERROR, ..Self::new(frame, planes, &[], around) }
     }
 
     /// The plain sum within `radius` of a source's centre.
-    pub fn light_within(&self, source: &Source, radius: f64) -> f64 {
+    pub fn light_within(&self, source: &LightSource, radius: f64) -> f64 {
         let PixelPlaces { origin, x, y, .. } = &self.places;
         let [left, top] = between(*origin, source.centre).map(|part| part as f32);
         let is_within =
@@ -155,7 +155,7 @@ impl Difference {
     }
 
     /// Takes the cells that are known, and lie near a source.
-    fn new(frame: &FrameFacts, planes: DifferencePlanes, clipped: &[u32], around: &Source) -> Self {
+    fn new(frame: &FrameFacts, planes: DifferencePlanes, clipped: &[u32], around: &LightSource) -> Self {
         let DifferencePlanes { grid, values, template, variances } = planes;
         let (noise, nearby) = (cell_noise(frame, &grid), brightest_nearby(&template, grid.shape));
         let photon = frame.photon / grid.bin.pow(2) as f32 / noise;

@@ -8,9 +8,9 @@ use super::coma::Coma;
 use super::estimate::Estimate;
 use super::facts::{FrameFacts, STAMP_WIDTHS};
 use super::fit::{Expectation, Measurement, SourceFit};
-use super::kept::KeptFrames;
 use super::path::{ObjectPath, ObjectPoint};
-use super::profile::{LightProfile, Source};
+use super::profile::{LightProfile, LightSource};
+use super::sampled_frames::SampledFrames;
 use super::stamp::RawStamp;
 use super::template::{Difference, TemplatePatch, cutout_grid, stamp_of_cutout};
 use crate::core::frame::Detection;
@@ -54,7 +54,7 @@ enum FitPixels {
 struct ObjectView<'a> {
     frame: &'a FrameFacts,
     /// As it was detected there, or else nearby.
-    detected: Source,
+    detected: LightSource,
     snr: f32,
     /// The width that the detections around it have.
     usual_width: f64,
@@ -64,7 +64,7 @@ struct ObjectView<'a> {
 
 /// An object while it is measured.
 pub struct ObjectModel<'a> {
-    kept: &'a KeptFrames,
+    sampled: &'a SampledFrames,
     path: &'a ObjectPath<'a>,
     /// How many frames the template of `whiten` has.
     history: u64,
@@ -79,11 +79,11 @@ pub struct ObjectModel<'a> {
     /// That of an extended object, where it is not the stars'.
     own_profile: Option<LightProfile>,
     /// Its image in each keyframe, unless it is not there.
-    in_keyframes: Vec<Option<(ObjectView<'a>, Source)>>,
+    in_keyframes: Vec<Option<(ObjectView<'a>, LightSource)>>,
 }
 
 impl<'a> ObjectModel<'a> {
-    pub fn new(kept: &'a KeptFrames, path: &'a ObjectPath<'a>, history: u64) -> Self {
+    pub fn new(sampled: &'a SampledFrames, path: &'a ObjectPath<'a>, history: u64) -> Self {
         let trailing = |slot: usize| {
             (f64::from(path.0[slot].detection.length()) / length(path.trailing_velocity(slot)))
                 .powi(2)
@@ -101,7 +101,7 @@ impl<'a> ObjectModel<'a> {
         let is_comet = path.0.len() > 1 && 2.0 * length(path.mean_velocity()) < size && is_steady;
         let scatters = evenly_spaced(&path.0, 32).map(|point| point.frame.scatter);
         let mut model = Self {
-            kept,
+            sampled,
             path,
             history,
             coma: is_comet.then(|| Coma::new(size)),
@@ -115,7 +115,7 @@ impl<'a> ObjectModel<'a> {
             in_keyframes: Vec::new(),
         };
         let in_keyframe = |frame| model.view_in(frame).map(|seen| (seen, model.start_for(&seen)));
-        model.in_keyframes = kept.keyframes.iter().map(|keyframe| in_keyframe(&keyframe.facts)).collect();
+        model.in_keyframes = sampled.keyframes.iter().map(|keyframe| in_keyframe(&keyframe.facts)).collect();
         model
     }
 
@@ -131,7 +131,7 @@ impl<'a> ObjectModel<'a> {
             let mut measured =
                 self.fit(&seen, &self.pixels_of(slot, &seen)?, self.start_for(&seen), read)??;
             measured.errors = measured.errors.widened(self.coma.map_or(0.0, |coma| coma.centre_error as f32));
-            let Source { centre, width, .. } = measured.source;
+            let LightSource { centre, width, .. } = measured.source;
             let reach = MAX_MOVE_WIDTHS * seen.detected.width.max(width.min(seen.usual_width));
             let is_same = measured.source.distances()(seen.detected.centre) <= reach;
             (is_same && seen.frame.used.shape.holds(seen.frame.used.cell(centre))).then_some(measured)
@@ -143,7 +143,7 @@ impl<'a> ObjectModel<'a> {
         &self,
         seen: &ObjectView,
         pixels: &FitPixels,
-        start: Source,
+        start: LightSource,
         read: impl FnOnce(SourceFit) -> T,
     ) -> Option<T> {
         let made = self.difference(seen, pixels);
@@ -166,7 +166,7 @@ impl<'a> ObjectModel<'a> {
             .map(|coma| &coma.profile)
             .or(self.own_profile.as_ref())
             .filter(|_| seen.is_extended)
-            .unwrap_or_else(|| self.kept.profile_at(seen.frame))
+            .unwrap_or_else(|| self.sampled.profile_at(seen.frame))
     }
 
     fn view(&self, slot: usize) -> ObjectView<'a> {
@@ -198,7 +198,7 @@ impl<'a> ObjectModel<'a> {
         // A single streak does not show where its object was at any other time.
         (self.path.0.len() > 1 && frame.used.shape.holds(frame.used.cell(centre))).then_some(ObjectView {
             frame,
-            detected: Source { centre, flux, width: usual_width, trail: 0.0, angle: 0.0 },
+            detected: LightSource { centre, flux, width: usual_width, trail: 0.0, angle: 0.0 },
             snr: 0.0,
             usual_width,
             velocity: [cos * x - sin * y, sin * x + cos * y],
@@ -208,18 +208,18 @@ impl<'a> ObjectModel<'a> {
 
     /// By how much the object's width, as a share, and its trail vary from point to point.
     fn scatters(&self, seen: &ObjectView) -> [f64; 2] {
-        let Source { width, trail, .. } = self.expected_source(seen);
+        let LightSource { width, trail, .. } = self.expected_source(seen);
         let scatter = if seen.is_extended && self.coma.is_none() { EXTENDED_SCATTER } else { 0.0 };
         [WIDTH_SCATTER.max(scatter), TRAIL_SCATTER.max(scatter) * (width * width + trail.max(0.0))]
     }
 
-    fn expected_source(&self, seen: &ObjectView) -> Source {
+    fn expected_source(&self, seen: &ObjectView) -> LightSource {
         let width = self.coma.map_or(seen.usual_width * self.widening.value.exp(), |coma| coma.width);
         let [x, y] = seen.velocity;
         let trail = (self.trailing.value * (x * x + y * y) / 12.0).max(-0.3 * width * width);
         match self.path.0.len() {
-            1 => Source { width, ..seen.detected },
-            _ => Source { width, trail, angle: y.atan2(x), ..seen.detected },
+            1 => LightSource { width, ..seen.detected },
+            _ => LightSource { width, trail, angle: y.atan2(x), ..seen.detected },
         }
     }
 
@@ -235,20 +235,20 @@ impl<'a> ObjectModel<'a> {
         Expectation { source, errors }
     }
 
-    fn start_for(&self, seen: &ObjectView) -> Source {
+    fn start_for(&self, seen: &ObjectView) -> LightSource {
         let (expected, detected) = (self.expected_source(seen), seen.detected);
         if detected.trail == 0.0 || seen.snr < CLEAR_STREAK_SNR {
             return expected;
         }
         // A streak points either way.
         let turn = (2.0 * (detected.angle - expected.angle)).sin_cos();
-        Source { trail: detected.trail, angle: expected.angle + 0.5 * turn.0.atan2(turn.1), ..expected }
+        LightSource { trail: detected.trail, angle: expected.angle + 0.5 * turn.0.atan2(turn.1), ..expected }
     }
 
     /// Whether a point needs a template from the keyframes.
     fn has_own_template(&self, slot: usize, seen: &ObjectView) -> bool {
         let ObjectPoint { frame, detection, .. } = self.path.0[slot];
-        if self.kept.keyframes.is_empty() {
+        if self.sampled.keyframes.is_empty() {
             return false;
         }
         // An object's earlier images overlap its own as a sum of Gaussians, which this integral bounds.
@@ -258,12 +258,12 @@ impl<'a> ObjectModel<'a> {
         frame.is_warm_up
             || seen.is_extended
             || overlap * f64::from(detection.snr) > MAX_HIDDEN_SIGMAS
-            || self.kept.pixels_of(frame.index).is_some_and(|pixels| pixels.stamp(&detection).is_some())
+            || self.sampled.pixels_of(frame.index).is_some_and(|pixels| pixels.stamp(&detection).is_some())
     }
 
     fn pixels_of(&self, slot: usize, seen: &ObjectView) -> Option<FitPixels> {
         let ObjectPoint { frame, detection, .. } = self.path.0[slot];
-        let pixels = self.kept.pixels_of(frame.index)?;
+        let pixels = self.sampled.pixels_of(frame.index)?;
         let cutouts = pixels.cutouts(&detection);
         let cutouts = cutouts.map(|pair| (cutout_grid(frame, [detection.x, detection.y], pair), pair));
         let raw = || {
@@ -281,22 +281,23 @@ impl<'a> ObjectModel<'a> {
     fn all_keyframe_pixels(&self) -> Vec<(usize, FitPixels)> {
         let cut = |slot: usize| {
             let (seen, source) = self.in_keyframes[slot]?;
-            let stamp = self.kept.keyframes[slot].cutter().cut(seen.frame.grid_for(&source));
+            let stamp = self.sampled.keyframes[slot].cutter().cut(seen.frame.grid_for(&source));
             Some((slot, self.with_template(&seen, stamp)?))
         };
         (0..self.in_keyframes.len()).filter_map(cut).collect()
     }
 
     fn with_template(&self, seen: &ObjectView, stamp: RawStamp) -> Option<FitPixels> {
-        let patch = |(slot, _)| TemplatePatch::new(slot, &self.kept.keyframes[slot], seen.frame, &stamp.grid);
+        let patch =
+            |(slot, _)| TemplatePatch::new(slot, &self.sampled.keyframes[slot], seen.frame, &stamp.grid);
         let patches = Vec::from_iter(self.keyframes_for(seen).into_iter().filter_map(patch));
         (!patches.is_empty()).then_some(FitPixels::Raw(stamp, patches))
     }
 
     /// The keyframes of a template, each with whether the object is near in it.
     fn keyframes_for(&self, seen: &ObjectView) -> Vec<(usize, bool)> {
-        let is_other = |&slot: &usize| self.kept.keyframes[slot].facts.index != seen.frame.index;
-        let others = (0..self.kept.keyframes.len()).filter(is_other);
+        let is_other = |&slot: &usize| self.sampled.keyframes[slot].facts.index != seen.frame.index;
+        let others = (0..self.sampled.keyframes.len()).filter(is_other);
         let mut chosen = Vec::from_iter(others.map(|slot| (slot, self.image_near(slot, seen).is_some())));
         if chosen.iter().filter(|(_, is_near)| !is_near).count() >= ENOUGH_KEYFRAMES {
             chosen.retain(|(_, is_near)| !is_near);
@@ -305,7 +306,7 @@ impl<'a> ObjectModel<'a> {
     }
 
     /// Its image in a keyframe, if the light of that reaches the sky around a view.
-    fn image_near(&self, keyframe: usize, seen: &ObjectView) -> Option<(ObjectView<'a>, Source)> {
+    fn image_near(&self, keyframe: usize, seen: &ObjectView) -> Option<(ObjectView<'a>, LightSource)> {
         self.in_keyframes[keyframe].filter(|(there, source)| {
             let own = self.expected_source(seen);
             let apart = length(between(seen.frame.to_stars(own.centre), there.frame.to_stars(source.centre)));

@@ -5,7 +5,7 @@ use crate::core::statistics::evenly_spaced;
 use crate::measure::coma::ComaImage;
 use crate::measure::estimate::Estimate;
 use crate::measure::fit::SourceFit;
-use crate::measure::profile::Source;
+use crate::measure::profile::LightSource;
 use crate::measure::stars::refined;
 use crate::measure::template::TemplatePatch;
 use crate::stages::common::motion::{distance_squared, length};
@@ -76,7 +76,7 @@ impl ObjectModel<'_> {
                 let (there, source) = self.image_near(patch.keyframe, seen)?;
                 let centre = seen.frame.pose.to_frame(there.frame.to_stars(source.centre))?;
                 let flux = source.flux * f64::from(seen.frame.gain / there.frame.gain);
-                Some(Source { centre, flux, angle: own.angle, ..source })
+                Some(LightSource { centre, flux, angle: own.angle, ..source })
             };
             let template = patches.iter().map(|patch| (patch, seen_from_here(patch))).collect();
             ComaImage { fit: SourceFit::unmoved(difference, &coma.profile, *own), template }
@@ -99,7 +99,7 @@ impl ObjectModel<'_> {
     }
 
     /// Fits the object's width, trail and profile to some points, and tells whether that has changed them.
-    fn fit_shape(&mut self, samples: &mut [(ObjectView, FitPixels, Source)]) -> bool {
+    fn fit_shape(&mut self, samples: &mut [(ObjectView, FitPixels, LightSource)]) -> bool {
         let differences =
             Vec::from_iter(samples.iter().map(|(seen, pixels, _)| self.difference(seen, pixels)));
         let (mut widths, mut trails, mut extended) = (Vec::new(), Vec::new(), Vec::new());

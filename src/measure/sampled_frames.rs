@@ -64,7 +64,7 @@ impl DetectionPixels {
 
 /// All lists are in frame order. A clone shares the pixels.
 #[derive(Clone, Default, Serialize, Deserialize)]
-pub struct KeptFrames {
+pub struct SampledFrames {
     pub facts: VecDeque<FrameFacts>,
     #[serde(with = "shared")]
     pub pixels: VecDeque<Arc<DetectionPixels>>,
@@ -73,7 +73,7 @@ pub struct KeptFrames {
     stars: VecDeque<Arc<StarStamps>>,
 }
 
-impl KeptFrames {
+impl SampledFrames {
     pub fn add(&mut self, record: &FrameRecord, sample: Option<FrameSample>) {
         let Some(FrameSample { facts, stamps, stars, keyframe }) = sample else { return };
         self.facts.push_back(facts);
