@@ -208,6 +208,12 @@ impl SubmissionFormat for Config {
             .map_or_else(|| ObjectLabel::Generated(tag(track)), ObjectLabel::Given)
     }
 
+    fn label_in(&self, line: &str) -> Option<ObjectLabel> {
+        let (tag, _) = line.strip_prefix("||")?.split_once('|')?;
+        let is_generated = tag.strip_prefix('t').is_some_and(|digits| digits.parse::<u32>().is_ok());
+        Some(if is_generated { ObjectLabel::Generated(tag.into()) } else { ObjectLabel::Given(tag.into()) })
+    }
+
     /// When the details have changed, a new block starts.
     fn preamble(&self, written: &str, _end: Timestamp) -> String {
         let header = self.block_header();

@@ -23,6 +23,13 @@ pub enum ObjectLabel {
     Generated(String),
 }
 
+impl ObjectLabel {
+    pub fn text(&self) -> &str {
+        let (Self::Given(text) | Self::Generated(text)) = self;
+        text
+    }
+}
+
 /// A format whose file grows by one track at a time, with the station's details.
 pub trait SubmissionFormat: SinkOptions {
     /// The name of its sink's file.
@@ -46,6 +53,11 @@ pub trait SubmissionFormat: SinkOptions {
 
     /// What tells a track's object from the others of the file.
     fn label(&self, track: &ObservedTrack) -> ObjectLabel;
+
+    /// The label on a line that it has written, if a generated one could be the same.
+    fn label_in(&self, _line: &str) -> Option<ObjectLabel> {
+        None
+    }
 
     /// What must come before the next track, which ends at `end`, in a file that holds `written`.
     fn preamble(&self, _written: &str, _end: Timestamp) -> String {

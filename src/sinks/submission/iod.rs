@@ -1,7 +1,8 @@
 //! The IOD format of satellite observers: one line of fixed columns for each position.
 
-use jiff::Unit;
+use jiff::civil::Date;
 use jiff::tz::Offset;
+use jiff::{Timestamp, Unit};
 use schemars::JsonSchema;
 use serde::{Deserialize, Serialize};
 
@@ -81,20 +82,26 @@ impl SubmissionFormat for Config {
         number.map_or_else(|| ObjectLabel::Generated(unknown_number(track)), ObjectLabel::Given)
     }
 
+    fn label_in(&self, line: &str) -> Option<ObjectLabel> {
+        let (number, date) = (line.get(..5)?.into(), Date::strptime("%Y%m%d", line.get(23..31)?).ok()?);
+        let is_unknown = line.get(6..15)?.trim_end() == unknown_launch(date);
+        Some(if is_unknown { ObjectLabel::Generated(number) } else { ObjectLabel::Given(number) })
+    }
+
     fn lines(
         &self,
         track: &ObservedTrack,
         provenance: &AstrometryProvenance,
         notify: &mut dyn FnMut(TrackNotice),
     ) -> String {
-        let (object, observations) = (object(track, notify), track.thinned(self.positions).observations);
+        let track = track.thinned(self.positions);
+        let (object, observations) = (object(&track, notify), track.observations);
         let station = format!("{:04} {}", self.station, char::from(self.conditions as u8));
         // Neither uncertainty is below the last digit of its value.
         let clock = uncertainty(provenance.time_uncertainty.max(1e-3));
         let behaviour = optical_behaviour_code(&observations);
         let line = |observation: &Observation| {
-            let time = observation.time.round(Unit::Millisecond).unwrap_or(observation.time);
-            let time = time.strftime("%Y%m%d%H%M%S%3f");
+            let time = written_time(observation).strftime("%Y%m%d%H%M%S%3f");
             let (angles, error) = (angles(observation), uncertainty((observation.error() / 60.0).max(0.01)));
             let brightness = observation.sky.magnitude.and_then(brightness).unwrap_or_default();
             format!("{object} {station} {time} {clock} 25 {angles} {error} {behaviour}{brightness}\n")
@@ -109,13 +116,18 @@ fn object(track: &ObservedTrack, notify: &mut dyn FnMut(TrackNotice)) -> String 
     let number = number.and_then(to_alpha_5);
     let launch = match (launch, &number, track.observations.first()) {
         (Some((year, piece)), ..) => format!("{:02} {piece}", year % 100),
-        (None, None, Some(first)) => {
-            let date = Offset::UTC.to_datetime(first.time);
-            format!("{:02} {}A", date.year().rem_euclid(100), UNKNOWN_LAUNCH + date.day_of_year())
-        }
+        (None, None, Some(first)) => unknown_launch(Offset::UTC.to_datetime(written_time(first)).date()),
         _ => String::new(),
     };
     format!("{} {launch:9}", number.unwrap_or_else(|| unknown_number(track)))
+}
+
+fn written_time(observation: &Observation) -> Timestamp {
+    observation.time.round(Unit::Millisecond).unwrap_or(observation.time)
+}
+
+fn unknown_launch(seen: Date) -> String {
+    format!("{:02} {}A", seen.year().rem_euclid(100), UNKNOWN_LAUNCH + seen.day_of_year())
 }
 
 fn unknown_number(track: &ObservedTrack) -> String {

@@ -9,6 +9,7 @@ pub mod ecsv;
 mod format;
 pub mod ftpdetectinfo;
 pub mod iod;
+mod labels;
 mod meteor;
 mod mpc;
 mod observation;
@@ -29,6 +30,7 @@ pub use self::format::{
     ObjectLabel, PLACEHOLDER_TIME_UNCERTAINTY, SubmissionFormat, UNKNOWN_CATALOGUE, placeholder_caution,
     placeholders_of, suits,
 };
+pub use self::labels::UsedLabels;
 pub use self::meteor::{Meteor, UNKNOWN_CAMERA};
 pub use self::observation::{ObservedTrack, TrackNotice};
 use super::result_file::ResultFile;
@@ -62,8 +64,8 @@ fn formats(spec: &OutputSpec) -> impl Iterator<Item = Box<dyn SubmissionFormat>>
 /// One sink for all formats, so that a point that is left out is warned of once.
 struct SubmissionSink {
     formats: Vec<Box<dyn SubmissionFormat>>,
-    /// Their files and those that an earlier pipeline left, each with whether it has the preamble that it needs.
-    files: BTreeMap<&'static str, (ResultFile, bool)>,
+    /// Their files, and those that an earlier pipeline left.
+    files: BTreeMap<&'static str, SubmissionFile>,
     provenance: Option<AstrometryProvenance>,
     warned: Vec<TrackNotice>,
 }
@@ -76,7 +78,7 @@ impl SubmissionSink {
             if length.is_some() || formats.iter().any(|format| format.file() == name) {
                 folder.claim(name)?;
                 let log = ResultFile::open(folder.path(), name, Vec::new(), length.unwrap_or(0))?;
-                files.insert(name, (log, false));
+                files.insert(name, SubmissionFile { log, labels: None, has_preamble: false });
             }
         }
         for (format, provenance) in formats.iter().zip(spec.provenance.iter().cycle()) {
@@ -87,6 +89,47 @@ impl SubmissionSink {
         }
         Ok(Self { formats, files, provenance: spec.provenance.clone(), warned: Vec::new() })
     }
+}
+
+struct SubmissionFile {
+    log: ResultFile,
+    /// They are read when the first track comes.
+    labels: Option<UsedLabels>,
+    /// Whether it has the one that today's details need.
+    has_preamble: bool,
+}
+
+impl SubmissionFile {
+    fn append(
+        &mut self,
+        format: &dyn SubmissionFormat,
+        mut track: ObservedTrack,
+        provenance: &AstrometryProvenance,
+        notify: &mut dyn FnMut(TrackNotice),
+    ) -> Result<()> {
+        let Self { log, labels, has_preamble } = self;
+        let Some(end) = track.observations.last().map(|last| last.time) else { return Ok(()) };
+        let labels = match labels {
+            Some(labels) => labels,
+            None => labels.insert(UsedLabels::in_text(format, &text_of(log)?)),
+        };
+        if !labels.make_unique(format, &mut track, notify) {
+            return Ok(());
+        }
+        let mut text = format.lines(&track, provenance, notify);
+        labels.add_written(format, &text);
+        if !text.is_empty() && !std::mem::replace(has_preamble, true) {
+            text.insert_str(0, &format.preamble(&text_of(log)?, end));
+        }
+        log.write_all(text.as_bytes()).with_context(|| cannot_write(log.path()))
+    }
+}
+
+fn text_of(log: &mut ResultFile) -> Result<String> {
+    // This puts back a file that has been removed.
+    log.flush().with_context(|| cannot_write(log.path()))?;
+    let bytes = fs::read(log.path()).with_context(|| format!("can't read {}", log.path().display()))?;
+    Ok(String::from_utf8_lossy(&bytes).into_owned())
 }
 
 impl Sink for SubmissionSink {
@@ -107,24 +150,16 @@ impl Sink for SubmissionSink {
             return Ok(());
         }
         let observed = ObservedTrack::of(track, &mut notify);
-        let Some(last) = observed.observations.last() else { return Ok(()) };
         for format in formats {
-            let Some((log, has_preamble)) = self.files.get_mut(format.file()) else { continue };
-            let mut text = format.lines(&observed, provenance, &mut notify);
-            if !text.is_empty() && !std::mem::replace(has_preamble, true) {
-                // This puts back a file that has been removed.
-                log.flush().with_context(|| cannot_write(log.path()))?;
-                let path = log.path();
-                let written = fs::read(path).with_context(|| format!("can't read {}", path.display()))?;
-                text.insert_str(0, &format.preamble(&String::from_utf8_lossy(&written), last.time));
+            if let Some(file) = self.files.get_mut(format.file()) {
+                file.append(&**format, observed.clone(), provenance, &mut notify)?;
             }
-            log.write_all(text.as_bytes()).with_context(|| cannot_write(log.path()))?;
         }
         Ok(())
     }
 
     fn flush(&mut self, offsets: &mut SinkOffsets) -> Result<()> {
-        for (log, _) in self.files.values_mut() {
+        for SubmissionFile { log, .. } in self.files.values_mut() {
             log.flush().with_context(|| cannot_write(log.path()))?;
             log.record(offsets);
         }

@@ -70,6 +70,13 @@ pub enum TrackNotice {
          to join two tracks, give both the same name"
     )]
     Renumbered,
+    #[error("left out, since an earlier unknown track has its object's number; `skysift export` writes both")]
+    NumberTaken,
+    #[error(
+        "left out, since the format has no number left for an unknown object; \
+         `skysift export --track` writes it, and `daemon.nightly` starts a file for each night"
+    )]
+    NoNumberLeft,
     #[error("magnitudes are left out, since the format has no such band or value")]
     UnusableMagnitude,
     #[error("positions are stacked, and many such detections are false; look at each before you submit it")]

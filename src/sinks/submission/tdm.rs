@@ -93,7 +93,7 @@ impl SubmissionFormat for Config {
     ) -> String {
         let observations = track.thinned(self.positions).observations;
         let id = SatelliteId::of(track, notify);
-        let (ObjectLabel::Given(object) | ObjectLabel::Generated(object)) = self.label(track);
+        let label = self.label(track);
         let designator =
             id.international_designator().map(|text| format!("International designator: {text}"));
         let comments = designator.into_iter().chain(comments(&observations, provenance));
@@ -125,6 +125,7 @@ impl SubmissionFormat for Config {
              DATA_STOP\n",
             comments = String::from_iter(comments.map(|comment| format!("COMMENT {comment}\n"))),
             station = self.station,
+            object = label.text(),
             corrections = corrections.unwrap_or_default(),
             data = String::from_iter(observations.iter().map(records)),
         )

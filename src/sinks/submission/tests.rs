@@ -1,7 +1,9 @@
 use super::format::rounded_up;
 use super::observation::Observation;
 use super::*;
+use crate::core::files::size_or_zero;
 use crate::core::frame::{Detection, SkyPosition};
+use crate::core::identity::{KnownObject, ObjectKind};
 use crate::core::photometry::{Band, Magnitude};
 
 fn observation(time: &str, ra: f64, dec: f64) -> Observation {
@@ -155,6 +157,56 @@ fn a_tdm_segment_names_its_object_and_states_the_aberration() {
     };
     // At the March equinox the Earth heads for the ecliptic's point at 18 hours.
     assert!((aberration(180.0, 0.0) - 20.55).abs() < 0.1 && aberration(270.0, -23.44) < 0.6);
+}
+
+/// What a sink's file calls the tracks with these numbers and catalogue numbers, if it is opened anew for each
+/// list, and what is told of them.
+fn labels_in_sink(
+    format: &dyn SubmissionFormat,
+    sessions: &[&[(u64, Option<&str>)]],
+) -> (Vec<String>, Vec<TrackNotice>) {
+    let (folder, mut told) = (tempfile::tempdir().unwrap(), Vec::new());
+    let path = folder.path().join(format.file());
+    for tracks in sessions {
+        let log = ResultFile::open(folder.path(), format.file(), Vec::new(), size_or_zero(&path)).unwrap();
+        let mut file = SubmissionFile { log, labels: None, has_preamble: false };
+        for &(number, id) in *tracks {
+            let known = |id: &str| KnownObject {
+                kind: ObjectKind::Satellite,
+                id: id.into(),
+                name: None,
+                cospar_id: Some("2000-653A".into()),
+            };
+            let track = ObservedTrack { number, object: id.map(known), ..track(None, &[plain(); 2]) };
+            file.append(format, track, &provenance("Gaia3"), &mut |notice| told.push(notice)).unwrap();
+        }
+        file.log.flush().unwrap();
+    }
+    let text = fs::read_to_string(path).unwrap();
+    let labels = text.lines().filter_map(|line| format.label_in(line)).step_by(2);
+    (labels.map(|label| label.text().to_owned()).collect(), told)
+}
+
+#[test]
+fn a_sink_gives_no_two_objects_one_label_even_after_a_restart() {
+    use TrackNotice::{NumberTaken, Renumbered};
+    let tracks =
+        [(1, Some("90002")), (2, None), (3, None), (4, Some("90003")), (5, Some("90002")), (10_003, None)];
+    for restart in 0..tracks.len() {
+        let (labels, told) =
+            labels_in_sink(&iod::Config::default(), &[&tracks[..restart], &tracks[restart..]]);
+        assert_eq!(labels, ["90002", "99999", "90003", "90002", "99998"]);
+        assert_eq!(told, [Renumbered, NumberTaken, Renumbered]);
+    }
+    let ades = ades::Config { station: "G96".into(), ..Default::default() };
+    assert_eq!(labels_in_sink(&ades, &[&[(7, None)], &[(1_000_007, None)]]).0, ["t000007", "t999999"]);
+}
+
+#[test]
+fn a_sink_leaves_out_an_unknown_track_for_which_no_number_is_left() {
+    let tracks = Vec::from_iter((1..=10_001).map(|number| (number, None)));
+    let (labels, told) = labels_in_sink(&iod::Config::default(), &[&tracks]);
+    assert_eq!((labels.len(), told), (10_000, vec![TrackNotice::NoNumberLeft]));
 }
 
 fn meteor(file: &str, site: Option<[f64; 3]>) -> Meteor {

@@ -144,9 +144,9 @@ fn an_export_without_a_track_fails_rather_than_replace_a_file() {
 fn an_unknown_track_gives_way_to_a_name_that_is_its_number() {
     let (night, _) = night();
     for (format, lines, expected) in [
-        ("ades", "2,keep,\n8,keep,t000002\n", &["t000009", "t000002"][..]),
-        ("ades", "1,keep,T000008\n2,keep,t000009\n8,keep,\n", &["T000008", "t000009", "t000010"]),
-        ("iod", "3,keep,90004\n4,keep,\n8,keep,\n", &["90004", "90009 26 560A", "90008 26 560A"]),
+        ("ades", "2,keep,\n8,keep,t000002\n", &["t999999", "t000002"][..]),
+        ("ades", "1,keep,T000008\n2,keep,t999999\n8,keep,\n", &["T000008", "t999999", "t999998"]),
+        ("iod", "3,keep,90004\n4,keep,\n8,keep,\n", &["90004", "99999 26 560A", "90008 26 560A"]),
     ] {
         review(&night, lines);
         let exit = export(0, night.path(), format, &[]);
@@ -160,7 +160,7 @@ fn an_unknown_track_gives_way_to_a_name_that_is_its_number() {
         fs::write(&path, fs::read_to_string(&path).unwrap().replace("\n8,", "\n10004,")).unwrap();
     }
     let written = objects("iod", &export(0, night.path(), "iod", &[]).stdout);
-    assert_eq!(written[1..], ["90004 26 560A", "90005 26 560A"]);
+    assert_eq!(written[1..], ["90004 26 560A", "99999 26 560A"]);
 }
 
 #[test]
