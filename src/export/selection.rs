@@ -20,6 +20,12 @@ pub struct TrackChoice {
     pub numbers: Vec<u64>,
 }
 
+impl TrackChoice {
+    fn includes(&self, track: u64) -> bool {
+        self.numbers.is_empty() || self.numbers.contains(&track)
+    }
+}
+
 /// It has some observations.
 pub struct ChosenTrack {
     pub label: TrackLabel,
@@ -50,10 +56,9 @@ impl<'a> TrackSelector<'a> {
         prepare: impl Fn(&mut Track),
         notices: &mut ExportNotices,
     ) -> Result<Vec<ChosenTrack>> {
-        let (TrackChoice { kinds, numbers }, review) = (self.choice, Review::read(result)?);
+        let (choice @ TrackChoice { kinds, .. }, review) = (self.choice, Review::read(result)?);
         let (place, mut chosen) = (notices.begin(&result.folder, self.numbers_used), Vec::new());
-        for stored in result.tracks.iter().filter(|it| numbers.is_empty() || numbers.contains(&it.row.track))
-        {
+        for stored in result.tracks.iter().filter(|it| choice.includes(it.row.track)) {
             let (mut track, label) =
                 (stored.to_track(), TrackLabel { result: place, track: stored.row.track });
             self.unseen.retain(|&number| number != track.id);
@@ -86,12 +91,8 @@ impl<'a> TrackSelector<'a> {
                 chosen.push(ChosenTrack { label, observed });
             }
         }
-        let kept = review.iter().flat_map(|review| review.tracks().filter(|&track| review.is_kept(track)));
-        for track in kept.filter(|&track| result.tracks.iter().all(|stored| stored.row.track != track)) {
-            let folder = result.folder.display();
-            warn!(
-                "track {track} is kept but left out: it is not in the tables of {folder}; a daemon may have reopened it"
-            );
+        if let Some(review) = &review {
+            self.warn_of_missing(result, review);
         }
         if review.is_none() && !chosen.is_empty() {
             notices.note_unreviewed(place);
@@ -104,6 +105,16 @@ impl<'a> TrackSelector<'a> {
     pub fn ensure_all_found(&self) -> Result<()> {
         ensure!(self.unseen.is_empty(), "these results have no track {}", self.unseen[0]);
         Ok(())
+    }
+
+    fn warn_of_missing(&self, result: &StoredResult, review: &Review) {
+        let is_wanted = |&track: &u64| review.is_kept(track) && self.choice.includes(track);
+        for track in review.tracks().filter(is_wanted).filter(|&track| result.track(track).is_none()) {
+            warn!(
+                "track {track} is kept but left out: it is not in the tables of {}; a daemon may have reopened it",
+                result.folder.display()
+            );
+        }
     }
 
     /// False if its object would be in two places at once.

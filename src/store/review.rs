@@ -98,7 +98,7 @@ impl Review {
         let _lock = File::open(&result.folder).inspect(|folder| drop(folder.lock()));
         let mut review = Self::read(result)?.unwrap_or_default();
         for ReviewEdit { track, sighting, verdict, name } in edits {
-            let is_there = match find(result, track) {
+            let is_there = match result.track(track) {
                 Some(stored) => is_seen(stored, &sighting),
                 None => !result.run.has_ended(),
             };
@@ -143,9 +143,9 @@ impl Review {
         let is_older =
             saved.zip(result.run.started.parse().ok()).is_some_and(|(saved, started)| saved < started);
         let is_confirmed =
-            self.lines.iter().any(|(&track, line)| line.sighting.and(find(result, track)).is_some());
+            self.lines.iter().any(|(&track, line)| line.sighting.and(result.track(track)).is_some());
         for (&track, ReviewLine { number, sighting, .. }) in &self.lines {
-            match (find(result, track), sighting) {
+            match (result.track(track), sighting) {
                 (Some(stored), Some(seen)) => ensure!(
                     is_seen(stored, seen),
                     "line {number}: the track {track} of these results is not at that place and time"
@@ -218,11 +218,6 @@ fn ensure_utf8(cell: &str) -> Result<()> {
         "{cell:?} is not UTF-8; save the file as CSV in UTF-8"
     );
     Ok(())
-}
-
-fn find(result: &StoredResult, track: u64) -> Option<&StoredTrack> {
-    let slot = result.tracks.binary_search_by_key(&track, |stored| stored.row.track).ok()?;
-    result.tracks.get(slot)
 }
 
 fn is_seen(track: &StoredTrack, sighting: &Sighting) -> bool {

@@ -30,6 +30,11 @@ pub struct StoredTrack {
 }
 
 impl StoredResult {
+    /// The track with this number.
+    pub fn track(&self, number: u64) -> Option<&StoredTrack> {
+        self.tracks.get(self.tracks.binary_search_by_key(&number, |stored| stored.row.track).ok()?)
+    }
+
     /// Rows that the user has deleted stay out, and so does a track that is still being written.
     pub fn read(folder: &Path) -> Result<Self> {
         let name = folder.display();

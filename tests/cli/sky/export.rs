@@ -4,7 +4,7 @@ use tempfile::TempDir;
 
 use super::star_fields::StarField;
 use super::*;
-use crate::common::{CPU, copy_folder};
+use crate::common::{CPU, Station, copy_folder};
 
 /// The results of release 0.1.0, with two tracks and no sky positions.
 const RELEASED: &str = "testdata/released-v1/batch/finished";
@@ -161,6 +161,26 @@ fn an_unknown_track_gives_way_to_a_name_that_is_its_number() {
     }
     let written = objects("iod", &export(0, night.path(), "iod", &[]).stdout);
     assert_eq!(written[1..], ["90004 26 560A", "99999 26 560A"]);
+}
+
+#[test]
+fn a_kept_track_that_a_daemon_has_reopened_is_named_as_missing_until_it_closes() {
+    let station = Station::new(CPU, solved_night(), "daemon.close_after = 3600");
+    station.observe(0..16);
+    assert_eq!(station.table("tracks.csv").len(), 2);
+    station.expose(16..20);
+    let daemon = station.start();
+    daemon.wait_for_frames(20);
+    review(&station.output, "1,keep,\n2,reject,\n");
+    let exit = export(0, &station.output, "tdm", &[]);
+    exit.assert_logged_once("is kept but left out");
+    exit.assert_logged_once("track 1 is kept but left out");
+    assert_eq!(exit.stdout, "");
+
+    daemon.stop();
+    let exit = export(0, &station.output, "tdm", &[]);
+    assert_eq!(objects("tdm", &exit.stdout), ["UNKNOWN-1"]);
+    assert!(!exit.log.contains("kept but left out"), "{}", exit.log);
 }
 
 #[test]
