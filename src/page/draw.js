@@ -132,6 +132,12 @@ const draw = (() => {
     return [kind !== "unknown" && kind, which].filter(Boolean).join(" · ");
   }
 
+  /** A track's magnitude, with the median of its points' `errors`. */
+  function magnitude(mag, errors) {
+    const error = median(errors);
+    return mag.toFixed(2) + (error === undefined ? "" : ` ± ${Math.max(error, 0.01).toFixed(2)}`);
+  }
+
   /** A list item with a track's stacked cut-out, its numbers, and the cut-outs of some of its points. */
   function track(row) {
     const { track, first_frame, last_frame, points, vx, vy, snr, method, mag, band, stack, samples } = row;
@@ -139,6 +145,7 @@ const draw = (() => {
       first_frame === last_frame ? `frame ${first_frame}` : `frames ${first_frame}–${last_frame}`;
     const motion =
       method === "streak" ? "lone streak" : `${points} points · ${number(Math.hypot(vx, vy))} px/frame`;
+    const errors = samples.map((point) => point.mag_error);
     const strip = samples
       .filter((point) => point.cutout)
       .map((point) =>
@@ -156,7 +163,8 @@ const draw = (() => {
         heading,
         html("p", { class: "identity", title: identity(row) }, identity(row)),
         html("p", {}, motion),
-        html("p", {}, Number.isFinite(mag) ? `${frames} · mag ${mag.toFixed(1)} (${band})` : frames),
+        html("p", {}, frames),
+        ...(Number.isFinite(mag) ? [html("p", {}, `mag ${magnitude(mag, errors)} (${band})`)] : []),
         html("div", { class: "strip" }, ...strip),
       ),
     );
@@ -259,7 +267,7 @@ const draw = (() => {
   }
 
   return {
-    ...{ html, svg, count, number, clock, facts, objectName, identity },
+    ...{ html, svg, count, number, clock, facts, objectName, identity, magnitude },
     ...{ field, cutout, smoothed, track, plot, median },
   };
 })();

@@ -3,6 +3,7 @@
 use std::fs;
 
 use crate::common::{CPU, Daemon, Night, SEARCH, Station, wait_for};
+use crate::report_page::body_of;
 
 const IMPATIENT: &str = "daemon.close_after = 1\nsink = [{ type = 'report' }]\n";
 
@@ -62,4 +63,15 @@ fn a_camera_that_is_dead_from_the_start_is_silent() {
     let station = Station::new(CPU, Night::of([]), "daemon.nightly = true");
     let status = station.start().wait_for_status("silence", |status| status["state"] == "silent");
     assert_eq!(status["frames"], 0);
+}
+
+#[test]
+#[ignore = "needs chromium"]
+fn chromium_does_not_say_in_its_report_that_a_running_daemon_has_stopped() {
+    let station = Station::new(CPU, Night::long(40), IMPATIENT);
+    station.observe(0..25);
+    let daemon = station.start();
+    wait_for_pause(&daemon, 25);
+    let page = body_of(&station.output.join("report.html"));
+    assert!(page.contains("id=\"detail\">Not finished") && !page.contains("Stopped"), "{page}");
 }

@@ -5,7 +5,7 @@ use serde_json::Value;
 use super::star_fields::{ARCSECONDS_PER_RADIAN, StarField, toward};
 use super::*;
 use crate::common::{
-    CPU, Device, Exit, Results, SEARCH, Station, assert_same_results, on_each_device, rms, skysift,
+    CPU, Device, Exit, Results, SEARCH, Station, assert_same_results, on_each_device, rendered, rms, skysift,
 };
 use crate::report::assert_whole;
 use crate::report_page::body_of;
@@ -283,4 +283,28 @@ fn chromium_shows_the_nights_limiting_magnitude() {
     let heading = page.split_once(" G</span></dd>").unwrap().0.rsplit_once('>').unwrap().1;
     assert!((heading.parse::<f64>().unwrap() - median).abs() < 0.051, "{heading} for {median}");
     assert!(page.contains(&format!("</i>{median:.3}</b>G<")), "{page}");
+}
+
+#[test]
+#[ignore = "needs chromium"]
+fn chromium_shows_a_magnitude_with_its_error_live_and_in_the_report() {
+    let more = "daemon.close_after = 1\nsink = [{ type = 'report' }]";
+    let station = Station::new(CPU, StarField::camera().night(24, &[]), more);
+    station.expose(0..24);
+    let daemon = station.start();
+    daemon.wait_for_frames(24);
+    daemon.wait_for_status("the track", |status| status["tracks"] == 1);
+    let live = rendered(&format!("http://{}/", daemon.address()));
+    daemon.stop();
+    let mag = station.table("tracks.csv").column::<f64>("mag")[0];
+    let error = typical(station.table("points.csv").column("mag_error"));
+    let report = body_of(&station.output.join("report.html"));
+    for (page, before) in [(live, "<p>mag "), (report, "Magnitude</dt><dd>")] {
+        let words = Vec::from_iter(page.split_once(before).expect(&page).1.split(' ').take(3));
+        let shown = [words[0], words[2]].map(|word| word.parse::<f64>().unwrap());
+        assert!(
+            words[1] == "±" && (shown[0] - mag).abs() < 0.006 && (shown[1] - error).abs() < 0.011,
+            "{words:?} for {mag} and {error}"
+        );
+    }
 }

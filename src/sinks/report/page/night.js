@@ -11,7 +11,8 @@ const overview = (() => {
   const limit = draw.median(limits);
   const hasLimit = limit !== undefined;
   const sawStars = statuses.ok > starless;
-  const STATES = { running: "The night so far", interrupted: "Stopped before its end" };
+  /** An interrupted run may have been resumed since, and a daemon may only be waiting for its camera. */
+  const STATES = { running: "The night so far", interrupted: "Not finished" };
   const LIMIT_NOTE = "A point of 5 σ in one frame, as the night's median. Stacking goes deeper.";
   const lit = svg("path", { class: "lit" });
   /** By significance, from 0 for the highest. Tracks that are alike get a height each on the timeline. */

@@ -47,12 +47,13 @@ const card = (() => {
   function facts(track) {
     const { snr, samples, ends, mag, band } = track;
     const each = `${number(draw.median(samples.map((sample) => sample[SNR])))} σ per ${unitOf(track)}`;
+    const errors = samples.map((sample) => sample[MAG_ERROR]);
     // Which way a lone streak went is not known.
     const names = isLoneStreak(track) ? ["One end", "Other end"] : ["First", "Last"];
     return [
       ...(track.object ? [["Orbit", fit(track)]] : []),
       ["Significance", words.joined(`${number(snr)} σ`, !isLoneStreak(track) && each)],
-      ...(mag === null ? [] : [["Magnitude", mag.toFixed(2) + (band ? ` in band ${band}` : "")]]),
+      ...(mag === null ? [] : [["Magnitude", draw.magnitude(mag, errors) + (band ? ` in band ${band}` : "")]]),
       ...motion(track),
       ...ends.map((end, index) => [names[index], whereabouts(end)]),
     ];
