@@ -26,6 +26,8 @@ const CHANCE_ZEROS: usize = 16;
 #[derive(Clone, Default)]
 pub struct PendingFile {
     pub last_change: FileChange,
+    /// The version as which it was found, and when.
+    pub found: Option<(FileVersion, Instant)>,
     /// Its version, and since when it has had that.
     seen: Option<(FileVersion, Instant)>,
     first_seen: Option<Instant>,
@@ -54,12 +56,13 @@ pub enum Readiness {
 impl PendingFile {
     /// A file that has `version` now. Its time to settle starts.
     pub fn seen_as(version: FileVersion) -> Self {
-        Self { seen: Some((version, Instant::now())), ..Self::default() }
+        let found = Some((version, Instant::now()));
+        Self { found, seen: found, ..Self::default() }
     }
 
     pub fn on_event(&mut self, change: FileChange) {
         if change == FileChange::Written {
-            *self = Self::default();
+            *self = Self { found: self.found, ..Self::default() };
         }
         if change != FileChange::Unspecified {
             self.last_change = change;

@@ -42,15 +42,16 @@ impl ReadingDispatcher {
         while self.held_bytes < MAX_HELD_BYTES.max(MIN_HELD_FILES * self.frame_bytes)
             && let Some(rewrite) = queue.rewritten.next_settled(root, self.timeout())
         {
-            let SettledRewrite { file, settled, has_grown, lost_before } = rewrite;
+            let SettledRewrite { file, settled, has_grown, lost_before, changed } = rewrite;
             // The frames of a file that grows will still be there.
             let limit = if has_grown { 0 } else { settled.length.min(MAX_HELD_BYTES / MIN_HELD_FILES) };
             let reading =
                 FileReading::start(&self.decoder, root.join(&file), settled, 0, ReadAhead::Bytes(limit))?;
             let held_bytes = self.frame_bytes.max(settled.length.min(MAX_HELD_BYTES / MIN_HELD_FILES));
             self.held_bytes += held_bytes;
-            let turn = FileTurn { file, reading: Some(reading), held_bytes: Some(held_bytes), lost_before };
-            queue.add_version(turn, root, &self.config);
+            let (reading, held_bytes) = (Some(reading), Some(held_bytes));
+            let turn = FileTurn { file, arrived: changed, reading, held_bytes, lost_before };
+            queue.add_version(turn, settled.version, root, &self.config);
         }
         Ok(())
     }

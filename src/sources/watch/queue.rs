@@ -5,6 +5,7 @@
 
 use std::collections::{HashMap, VecDeque};
 use std::path::{Path, PathBuf};
+use std::time::Instant;
 
 use super::completion::PendingFile;
 use super::events::FileChange;
@@ -31,17 +32,13 @@ pub struct FileQueue {
 /// A place in the order.
 pub struct FileTurn {
     pub file: PathBuf,
+    /// When the file, or this version of it, was heard of.
+    pub arrived: Instant,
     pub reading: Option<FileReading>,
     /// The memory that is set aside for a version of a rewritten file, which was read ahead of its turn.
     pub held_bytes: Option<u64>,
     /// The versions of the file that were overwritten unread, just before this one.
     pub lost_before: u64,
-}
-
-impl FileTurn {
-    pub fn new(file: PathBuf) -> Self {
-        Self { file, reading: None, held_bytes: None, lost_before: 0 }
-    }
 }
 
 impl FileQueue {
@@ -53,21 +50,27 @@ impl FileQueue {
         }
     }
 
-    /// Adds a version of a rewritten file, which replaces any turn of that file that is not being read.
-    pub fn add_version(&mut self, turn: FileTurn, root: &Path, config: &Config) {
+    /// Adds a `version` of a rewritten file, ahead of the files that came after it. It replaces any turn of that file
+    /// that is not being read.
+    pub fn add_version(&mut self, turn: FileTurn, version: FileVersion, root: &Path, config: &Config) {
         self.order_arrivals(root, config);
         let is_unread = |other: &FileTurn| other.file == turn.file && other.reading.is_none();
-        let unread = self.pending.remove(&turn.file).and_then(|_| self.turns.iter().position(is_unread));
-        match unread {
-            // The files behind it have waited for it to be completed.
-            Some(0) => {
-                self.turns[0] = FileTurn { lost_before: self.turns[0].lost_before + turn.lost_before, ..turn }
+        if let Some(pending) = self.pending.remove(&turn.file)
+            && let Some(place) = self.turns.iter().position(is_unread)
+        {
+            // The files behind the first have waited for it to be completed, and a listing may precede the events.
+            if place == 0 || pending.found.is_some_and(|(found, _)| found == version) {
+                let FileTurn { arrived, lost_before, .. } = self.turns[place];
+                self.turns[place] = FileTurn { arrived, lost_before: lost_before + turn.lost_before, ..turn };
+                return;
             }
-            _ => {
-                unread.map(|place| self.turns.remove(place));
-                self.turns.push_back(turn);
-            }
+            self.turns.remove(place);
         }
+        let stays_ahead = |(place, other): (usize, &FileTurn)| {
+            other.arrived <= turn.arrived || place == 0 && other.reading.is_some()
+        };
+        let place = self.turns.iter().enumerate().rposition(stays_ahead).map_or(0, |last| last + 1);
+        self.turns.insert(place, turn);
     }
 
     /// Passes on a count of lost versions to the file's next version.
@@ -123,7 +126,11 @@ impl FileQueue {
             let (frames, copies) = partition_copies(root, files, config);
             files = [frames, copies, unfinished].concat();
         }
-        self.turns.extend(files.into_iter().map(FileTurn::new));
+        for file in files {
+            let found = self.pending.get(&file).and_then(|pending| pending.found);
+            let arrived = found.map_or_else(Instant::now, |(_, time)| time);
+            self.turns.push_back(FileTurn { file, arrived, reading: None, held_bytes: None, lost_before: 0 });
+        }
     }
 
     /// Takes away the first turn, with what is known of its file.

@@ -32,6 +32,8 @@ struct RewrittenFile {
     read: Option<(FileVersion, u64)>,
     /// The versions that have been overwritten unread since then.
     lost: u64,
+    /// When its last change was heard of.
+    changed: Instant,
     /// When the version that is pending was closed.
     closed: Option<Instant>,
     /// Since when no version has been complete.
@@ -45,6 +47,8 @@ pub struct SettledRewrite {
     /// Whether it is longer than the version before, so that it has probably been extended.
     pub has_grown: bool,
     pub lost_before: u64,
+    /// When its last change was heard of.
+    pub changed: Instant,
 }
 
 impl RewrittenFiles {
@@ -65,6 +69,7 @@ impl RewrittenFiles {
                     pending: None,
                     read: None,
                     lost: 0,
+                    changed: Instant::now(),
                     closed: None,
                     failing_since: None,
                 }
@@ -82,6 +87,7 @@ impl RewrittenFiles {
                 std::mem::replace(&mut rewritten.closed, (change == FileChange::Finished).then_some(time));
             rewritten.lost += u64::from(closed.is_some_and(|closed| time - closed >= MIN_VERSION_LIFE));
         }
+        rewritten.changed = Instant::now();
         rewritten.pending.get_or_insert_default().on_event(change);
         true
     }
@@ -152,8 +158,9 @@ impl RewrittenFiles {
     fn poll(&mut self, root: &Path) {
         for rewritten in self.files.iter_mut().rev().take(POLLED_NAMES) {
             let version = FileVersion::at(&root.join(&rewritten.file));
-            if rewritten.read.is_some_and(|(read, _)| read != version) {
-                rewritten.pending.get_or_insert_with(|| PendingFile::seen_as(version));
+            if rewritten.pending.is_none() && rewritten.read.is_some_and(|(read, _)| read != version) {
+                (rewritten.pending, rewritten.changed) =
+                    (Some(PendingFile::seen_as(version)), Instant::now());
             }
         }
     }
@@ -170,6 +177,7 @@ impl RewrittenFile {
             settled,
             has_grown: before.is_some_and(|(_, length)| length < settled.length),
             lost_before: std::mem::take(&mut self.lost),
+            changed: self.changed,
         }
     }
 }

@@ -6,11 +6,13 @@ mod restarts;
 use std::fs::{self, File};
 use std::io::Write;
 use std::path::PathBuf;
-use std::time::{Duration, SystemTime};
+use std::time::{Duration, Instant, SystemTime};
 
 use tempfile::TempDir;
 
-use super::{FolderEvents, InputDecoder, ReadingDispatcher, WatchFeed};
+use super::events::{FileChange, FileEvent};
+use super::index::IngestIndex;
+use super::{FileFinder, FolderEvents, FolderTree, InputDecoder, ReadingDispatcher, WatchFeed, WatchScope};
 use crate::core::buffer::BufferPool;
 use crate::formats::fixtures::{fits_image, ser_file, values};
 use crate::sources::tests::{assert_idle, drop_reason, frames_after, origins, take, wait_until};
@@ -128,11 +130,10 @@ fn expect(watch: &mut WatchFeed, files: &str) -> Bookmark {
 /// More files than events are kept for, of every kind that is treated in a way of its own.
 fn night() -> Vec<(String, Vec<u8>)> {
     let cube = fits_image(8, &[1, 1, 3], &["FPS     = 4"], &[1, 2, 3]);
-    // A name without a number may be overwritten, so it is read at once and has no place in the order of names.
     let mut files = vec![
-        ("a1.jpg".into(), frame(&[])),
-        ("a1.fits".into(), frame(&["DATE-OBS= '2026-03-01T17:00:00'"])),
-        ("a1.tif".into(), frame(&[])),
+        ("a.jpg".into(), frame(&[])),
+        ("a.fits".into(), frame(&["DATE-OBS= '2026-03-01T17:00:00'"])),
+        ("a.tif".into(), frame(&[])),
     ];
     files.extend([("b_20260301_173000.fits".into(), cube), ("c.fits".into(), frame(&["IMAGETYP= 'DARK'"]))]);
     files.extend((1..=40).map(|number| (format!("f{number}.fits"), frame_at(number))));
@@ -154,6 +155,33 @@ fn the_frames_are_those_of_a_run_whenever_their_files_come() {
         let run = frames_after(&setup.path("**/*"), &setup.config, &Bookmark::default());
         assert_eq!(origins(&take(&mut watch, run.len())), origins(&run));
         assert_idle(&mut watch, 0.3);
+    }
+}
+
+#[test]
+fn a_name_without_a_number_keeps_its_place_among_the_files_that_come_with_it() {
+    let names = ["a.fits", "b_1.fits", "c.fits", "d_1.fits", "d_2.fits"];
+    for is_listed_first in [false, true] {
+        let (setup, mut index) = (WatchSetup::local(), IngestIndex::default());
+        let ((sender, queue), mut events) = (crossbeam_channel::unbounded(), FolderEvents::none());
+        events.queue = queue;
+        let scope = WatchScope::new(&setup.path(""), &setup.output()).unwrap();
+        let tree = FolderTree::new(scope, events, Default::default());
+        let mut finder = FileFinder::new(tree, Duration::from_secs(3600));
+        if !is_listed_first {
+            finder.update(&mut index);
+        }
+        for name in names {
+            setup.add(name);
+            for change in [FileChange::Unspecified, FileChange::Written, FileChange::Finished] {
+                let (path, time) = (setup.path(name), Instant::now());
+                sender.send(FileEvent { path, change, is_deletion: false, time }).unwrap();
+            }
+        }
+        finder.update(&mut index);
+        let decoder = InputDecoder::new(&setup.config, &setup.pool);
+        ReadingDispatcher::new(decoder, &setup.config, 2).read_rewrites(&mut finder).unwrap();
+        assert_eq!(Vec::from_iter(finder.queue.turns.iter().map(|turn| turn.file.to_str().unwrap())), names);
     }
 }
 
