@@ -21,6 +21,7 @@ mod tle;
 
 pub use self::ephemeris::{Ephemeris, Orbit};
 pub use self::files::OrbitFiles;
+pub use self::mpcorb::unpacked_designation;
 pub use self::observer::Observer;
 pub use self::prediction::{Prediction, ViewCone};
 pub use self::satellite::MAX_AGE_DAYS;

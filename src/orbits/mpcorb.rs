@@ -82,7 +82,9 @@ fn asteroid(line: &[u8]) -> Result<Asteroid> {
     let slope = optional(14..19, "G")?.unwrap_or(DEFAULT_SLOPE);
     let span = later(127..136);
     Ok(Asteroid {
-        id: unpacked(id).with_context(|| format!("{} is no packed designation", quoted(id)))?.into(),
+        id: unpacked_designation(id)
+            .with_context(|| format!("{} is no packed designation", quoted(id)))?
+            .into(),
         name: later(166..194).split_once(')').and_then(|(_, name)| name_in(name)).map(Into::into),
         epoch,
         mean_anomaly: angle(26..35, "the mean anomaly")?,
@@ -137,7 +139,7 @@ fn packed_date(text: &[u8]) -> Option<f64> {
 }
 
 /// A number or a provisional designation, as people write it.
-fn unpacked(packed: &str) -> Option<String> {
+pub fn unpacked_designation(packed: &str) -> Option<String> {
     let provisional = |year: u32, half_month: u8, letter: u8, cycle: u32| {
         let ([first, second], count) = ([half_month, letter].map(char::from), cycle.to_string());
         let is_valid = LETTERS.contains(&half_month) && LETTERS.contains(&letter);
@@ -185,8 +187,8 @@ mod tests {
             ("PLS2040", "2040 P-L"),
             ("T3S4101", "4101 T-3"),
         ] {
-            assert_eq!(unpacked(packed).as_deref(), Some(expected));
+            assert_eq!(unpacked_designation(packed).as_deref(), Some(expected));
         }
-        assert_eq!(["", "=1+1", "K24I04R", "0594x", "K24Y04"].map(unpacked), [const { None }; 5]);
+        assert_eq!(["", "=1+1", "K24I04R", "0594x", "K24Y04"].map(unpacked_designation), [const { None }; 5]);
     }
 }

@@ -7,6 +7,7 @@ use regex_lite::{Captures, Regex};
 use super::observation::{ObservedTrack, TrackNotice};
 use crate::core::identity::{KnownObject, ObjectKind};
 use crate::core::satellite_id::{parse_catalogue_number, parse_year};
+use crate::orbits::unpacked_designation;
 
 /// Matches the whole of a text, in either case.
 macro_rules! captures {
@@ -48,6 +49,7 @@ impl MinorBodyId {
     }
 
     fn parse(name: &str) -> Option<Self> {
+        let name = &as_typed(name);
         let provisional =
             |parts: Captures| Self::Provisional(format!("{} {}", &parts[1], &parts[2]).to_uppercase());
         let permanent = |parts: Captures| Self::Permanent(parts[1].to_uppercase());
@@ -62,6 +64,10 @@ impl MinorBodyId {
             .or_else(|| captures!(r"([1-9]\d{0,3}[PDI](?:-[A-Z]{1,2})?)(?:[/ ].*)?", name))
         {
             return Some(permanent(parts));
+        }
+        // A packed number, such as A0001, is more likely meant as a tag.
+        if let Some(id) = unpacked_designation(name).filter(|id| id.contains(' ')) {
+            return Some(Self::Provisional(id));
         }
         // The Minor Planet Center refuses a tag that looks like one of its own designations, packed or not.
         let is_reserved =
@@ -102,8 +108,9 @@ impl SatelliteId {
     }
 
     fn parse(name: &str) -> Option<Self> {
+        let name = &as_typed(name);
         let launch_of = |parts: &Captures| Some((parse_year(&parts["year"])?, parts["piece"].to_uppercase()));
-        let launch_in = |text| {
+        let launch_in = |text: &str| {
             launch_of(&captures!(
                 r"\(?(?<year>(?:19|20)?\d\d)[- ]?(?<piece>\d{3}[A-Z]{1,3})\)?(?: .*)?",
                 text
@@ -128,6 +135,13 @@ pub fn designation_of(track: &ObservedTrack, kind: ObjectKind) -> Option<String>
         ObjectKind::Satellite => SatelliteId::of(track, &mut drop).shortest(),
         _ => None,
     }
+}
+
+/// With a keyboard's spaces and hyphens in place of those that are pasted from a web page.
+fn as_typed(name: &str) -> String {
+    Vec::from_iter(name.split_whitespace())
+        .join(" ")
+        .replace(['\u{2010}', '\u{2011}', '\u{2013}', '\u{2212}'], "-")
 }
 
 /// The object whose orbit fits, if it is of this kind. A satellite's number is also some asteroid's.
@@ -163,11 +177,12 @@ mod tests {
         all_give(&["1981 Midas"], permanent("1981"));
         all_give(&["12P", "12p/Pons-Brooks"], permanent("12P"));
         all_give(&["2024 YR4", "2024YR4", "2024  yr4", "(2024 YR4)", "2024_YR4"], provisional("2024 YR4"));
+        all_give(&["2024\u{a0}YR4", "K24Y04R"], provisional("2024 YR4"));
         all_give(&["2020 AB"], provisional("2020 AB"));
         all_give(&["2040 P-L"], provisional("2040 P-L"));
         all_give(&["C/2021 A1", "c/2021A1", "C/2021 A1 (Leonard)"], provisional("C/2021 A1"));
         all_give(&["P21vXy3"], temporary("P21vXy3"));
-        all_give(&["2024 YI", "2024 YR 4", "K24Y04R", "A0001", "0", "my faint one", "a|b", "5945?"], None);
+        all_give(&["2024 YI", "2024 YR 4", "k24y04r", "A0001", "0", "my faint one", "a|b", "5945?"], None);
     }
 
     #[test]
@@ -188,6 +203,7 @@ mod tests {
         for name in ["25544", "NORAD 25544", "25544 ISS", "iss (zarya)", "1998-067A", "98067a", "98 067A"] {
             assert_eq!(id_for(Some(name)), id_for(None), "{name}");
         }
+        assert_eq!(id_for(Some("25544\u{a0}1998\u{2011}067A")), id_for(None));
         assert_eq!(id_for(None), (Some(25544), Some("1998-067A".into()), false));
         assert_eq!(id_for(Some("20580")), (Some(20580), None, false));
         assert_eq!(id_for(Some("32378 07 060A")), (Some(32378), Some("2007-060A".into()), false));
