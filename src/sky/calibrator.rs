@@ -271,10 +271,15 @@ impl SkyCalibrator {
         stars: usize,
     ) {
         let (source, is_news) = (&origin.source, self.schedule.attempts == 0);
+        // Frames that say where they point are a telescope's, whose owner expects positions.
+        let has_pointing = !hints_of(origin, frame.shape).positions.is_empty();
         match (&config.stars, self.has_seen_wcs) {
             (Some(_), true) if is_news => warn!("the WCS of {source} is used unchecked: {cause:#}"),
             (Some(_), false) if is_news => {
                 warn!("{source} has no plate solution, and later frames are tried: {cause:#}")
+            }
+            (None, false) if is_news && has_pointing && self.gives_positions(config) => {
+                info!("{source} has no plate solution, and later frames are tried: {cause:#}")
             }
             _ => debug!(frame = origin.index, "{source} has no plate solution: {cause:#}"),
         }

@@ -75,8 +75,9 @@ fn header_of(path: &Path, options: &ReadOptions) -> Result<(FitsHeader, bool)> {
     let mut text = Vec::new();
     as_utf8(open_regular(path)?).take(MAX_HEADER_BYTES).read_to_end(&mut text)?;
     let is_gzipped = text.starts_with(GZIP_SIGNATURE);
-    if !is_gzipped && text.iter().take(82).any(|&byte| byte == b'\n') {
-        return Ok((FitsHeader::of_lines(text.split(|&byte| byte == b'\n')), false));
+    let is_line_end = |byte: &u8| b"\r\n".contains(byte);
+    if !is_gzipped && text.iter().take(82).any(is_line_end) {
+        return Ok((FitsHeader::of_lines(text.split(is_line_end).filter(|line| !line.is_empty())), false));
     }
     let mut stream = FitsStream::new(File::open(path)?, fs::metadata(path)?.len(), is_gzipped);
     match find_image(&mut stream, options.hdu.as_ref()) {

@@ -49,7 +49,9 @@ fn the_solution_of_a_picture_is_turned_over_and_has_no_time() {
     let solution = format!("{} | {SIP}", SOLUTION.replace("TAN", "TAN-SIP"));
     let as_solved = wcs_of_frame(&[&solution]).unwrap();
     let header = lines(&[PLACEHOLDERS, "NAXIS=0", PICTURE, &solution, MARK, "END"]);
-    for text in [header.concat(), header.join("\n"), format!("\u{feff}{}", header.join("\r\n"))] {
+    for text in
+        [header.concat(), header.join("\n"), header.join("\r"), format!("\u{feff}{}", header.join("\r\n"))]
+    {
         // The field has drifted three columns since frame 0.
         for (name, column) in [("f3.wcs", 100.0), ("field.wcs", 97.0)] {
             let found = locate(name, &text, "png").unwrap();

@@ -141,6 +141,14 @@ fn a_telescope_is_solved_from_its_pointing_and_measured_through_cloud(device: De
 }
 
 #[test]
+fn a_field_that_gets_no_positions_says_why_once() {
+    let results = CPU.run("satellites", StarField::telescope().night(24, &POINTING).frames());
+    assert_no_positions(&results.table("points.csv"));
+    results.exit.assert_logged_once("has no plate solution");
+    results.exit.assert_logged_once("`sky.stars`");
+}
+
+#[test]
 fn bad_seeing_is_not_taken_for_cloud() {
     let field = StarField { seeing: |frame| 1.2 + 0.025 * frame as f64, ..StarField::telescope() };
     let night = field.night(24, &[&POINTING[..], &["EXPTIME = 50"]].concat());
