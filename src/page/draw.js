@@ -132,10 +132,10 @@ const draw = (() => {
     return [kind !== "unknown" && kind, which].filter(Boolean).join(" · ");
   }
 
-  /** A track's magnitude, with the median of its points' `errors`. */
+  /** A track's magnitude, with the median of its points' `errors`, rounded up. */
   function magnitude(mag, errors) {
     const error = median(errors);
-    return mag.toFixed(2) + (error === undefined ? "" : ` ± ${Math.max(error, 0.01).toFixed(2)}`);
+    return mag.toFixed(2) + (error === undefined ? "" : ` ± ${(Math.ceil(100 * error - 1e-3) / 100).toFixed(2)}`);
   }
 
   /** A list item with a track's stacked cut-out, its numbers, and the cut-outs of some of its points. */
@@ -177,13 +177,16 @@ const draw = (() => {
    * `frame` and `time`; `errors` may be left out. `shade` darkens each entry by a share from 0 to 1. The
    * scale spans the values, or else those of `scaleTo`. Entries are evenly spaced, or else at their `places`,
    * with a dot each. Pointing reads them, and so does the figure's `read(index)`. Otherwise it shows the last
-   * entry, or with `showsMedian` the median. With `isInverted` the lowest value is at the top.
+   * entry, or with `showsMedian` the median. With `isInverted` the lowest value is at the top. A reading has so
+   * many significant `digits`, unless `decimals` is given.
    */
   function plot(options) {
     const { title, unit = "", frame, time, series, shade = [], scaleTo, digits = 3, showsMedian } = options;
     const limits = range(scaleTo ?? series.flatMap(({ values }) => values));
     const [bottom, top] = options.isInverted ? limits.reverse() : limits;
     const last = frame.length - 1;
+    const written = (value, digits) =>
+      options.decimals && Number.isFinite(value) ? value.toFixed(options.decimals) : number(value, digits);
     const places = options.places ?? frame.map((_, index) => index);
     const width = places[last] || 1;
     const spot = (value, index) => `${places[index]} ${((100 * (top - value)) / (top - bottom)).toFixed(2)}`;
@@ -205,8 +208,8 @@ const draw = (() => {
       const [isPointed, index] = [pointed !== undefined, pointed ?? last];
       const isMedian = showsMedian && !isPointed;
       const reading = ({ name = "", values, errors }, which) => {
-        const value = number(isMedian ? median(values) : values[index], digits);
-        const error = !isMedian && errors?.[index] ? ` ± ${number(errors[index], 2)}` : "";
+        const value = written(isMedian ? median(values) : values[index], digits);
+        const error = !isMedian && errors?.[index] ? ` ± ${written(errors[index], 2)}` : "";
         return html("b", { class: `series${which}` }, html("i", {}, name), value + error);
       };
       readout.replaceChildren(isMedian ? "median" : "", ...series.map(reading), unit);

@@ -109,7 +109,8 @@ fn chromium_draws_a_light_curve_in_magnitudes_with_the_brightest_on_top() {
             (sample[6], sample[7]) = (json!(12 + index % 2), json!(0.25));
         }
     };
-    let expected = [("12.50 in band G", 1), ("mag (G)<", 1), ("<span>11.75</span><span>13.25</span>", 1)];
+    let expected =
+        [("12.50 ± 0.25 in band G", 1), ("mag (G)<", 1), ("<span>11.75</span><span>13.25</span>", 1)];
     assert_holds(&shown(results.path(), calibrate, &[]), &expected);
 }
 

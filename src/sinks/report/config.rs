@@ -14,7 +14,7 @@ pub struct Config {
     /// Heads the page, as the name of a station or a target.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub title: Option<String>,
-    /// The most tracks on the page, at about 5 kB each. Of more, the most significant are shown.
+    /// The most tracks on the page, at 5 to 8 kB each. Of more, the most significant are shown.
     #[schemars(range(min = 1, max = 100_000))]
     pub max_tracks: u32,
 }

@@ -307,6 +307,10 @@ fn chromium_shows_a_magnitude_with_its_error_live_and_in_the_report() {
     let mag = station.table("tracks.csv").column::<f64>("mag")[0];
     let error = typical(station.table("points.csv").column("mag_error"));
     let report = body_of(&station.output.join("report.html"));
+    let points = station.table("points.csv").numbers(["mag", "mag_error"]);
+    let is_read_out =
+        |[mag, error]: &[f64; 2]| report.contains(&format!("</i>{mag:.3} ± {error:.3}</b>mag (G)<"));
+    assert!(points.iter().any(is_read_out), "{report}");
     for (page, before) in [(live, "<p>mag "), (report, "Magnitude</dt><dd>")] {
         let words = Vec::from_iter(page.split_once(before).expect(&page).1.split(' ').take(3));
         let shown = [words[0], words[2]].map(|word| word.parse::<f64>().unwrap());

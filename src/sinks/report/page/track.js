@@ -75,7 +75,7 @@ const card = (() => {
       places: samples.map((sample) => (isTimed ? sample[SECONDS] : sample[FRAME] - first_frame)),
       series: [{ values, errors }],
       ...(inMagnitudes
-        ? { scaleTo: extremes, isInverted: true, digits: 4, unit: `mag (${band})` }
+        ? { scaleTo: extremes, isInverted: true, digits: 4, decimals: 3, unit: `mag (${band})` }
         : { scaleTo: [0, ...extremes] }),
       showsMedian: true,
     });
