@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use std::thread;
 use std::time::{Duration, SystemTime, UNIX_EPOCH};
 
-use numpy::{IntoPyArray, PyReadonlyArray2, PyUntypedArrayMethods};
+use numpy::{IntoPyArray, PyArray2, PyArrayMethods, PyReadonlyArray2, PyUntypedArrayMethods};
 use pyo3::IntoPyObjectExt;
 use pyo3::exceptions::{PyRuntimeError, PyValueError};
 use pyo3::prelude::*;
@@ -24,14 +24,23 @@ const NOT_A_TIME: i64 = i64::MIN;
 
 type NamedColumns<'py> = Vec<(&'static str, Bound<'py, PyAny>)>;
 
-#[derive(FromPyObject)]
 enum Pixels<'py> {
     U8(PyReadonlyArray2<'py, u8>),
     U16(PyReadonlyArray2<'py, u16>),
     F32(PyReadonlyArray2<'py, f32>),
 }
 
-impl Pixels<'_> {
+impl<'py> Pixels<'py> {
+    /// A derived conversion would word an error for each type that does not fit. That runs Python code, and discards
+    /// a Ctrl-C that arrives in it.
+    fn of(array: &Bound<'py, PyAny>) -> PyResult<Self> {
+        Ok(match (array.cast::<PyArray2<u8>>(), array.cast::<PyArray2<u16>>()) {
+            (Ok(rows), _) => Self::U8(rows.try_readonly()?),
+            (_, Ok(rows)) => Self::U16(rows.try_readonly()?),
+            _ => Self::F32(array.extract()?),
+        })
+    }
+
     fn frame(&self) -> PyResult<Frame<'_>> {
         Ok(match self {
             Self::U8(rows) => Frame::from_u8(rows.shape()[1], rows.shape()[0], rows.as_slice()?),
@@ -66,11 +75,12 @@ impl NativeSearch {
     fn push(
         &mut self,
         py: Python,
-        pixels: Pixels,
+        array: &Bound<PyAny>,
         microseconds: Option<i64>,
         exposure: Option<f64>,
         wcs: &str,
     ) -> PyResult<()> {
+        let pixels = Pixels::of(array)?;
         let mut frame = pixels.frame()?.wcs(wcs);
         if let Some(count) = microseconds {
             let span = Duration::from_micros(count.unsigned_abs());

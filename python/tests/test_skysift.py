@@ -159,6 +159,19 @@ class Module(unittest.TestCase):
                 running.push(frame)
         self.assertGreaterEqual(len(running.finish().frames), 3)
 
+    def test_ctrl_c_is_obeyed_at_any_moment_of_a_push(self) -> None:
+        self.addCleanup(
+            signal.signal, signal.SIGALRM, signal.signal(signal.SIGALRM, signal.default_int_handler)
+        )
+        running = skysift.Search("whiten", device="cpu", threads=1)
+        frame = np.zeros((32, 32), "f4")
+        running.push(frame)
+        for microseconds in range(1, 200):
+            with self.assertRaises(KeyboardInterrupt):
+                signal.setitimer(signal.ITIMER_REAL, microseconds / 1e6)
+                running.push(frame)
+                threading.Event().wait(10)
+
 
 class Command(unittest.TestCase):
     def test_it_has_the_modules_version_and_the_usual_statuses(self) -> None:
