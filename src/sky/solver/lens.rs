@@ -10,9 +10,10 @@ use std::array::from_fn;
 use sofars::vm::{pdp, ppsp, sxp};
 
 use super::similarity::SkySimilarity;
-use super::stars::{ImageStars, distance_squared};
+use super::stars::ImageStars;
 use crate::core::least_squares::{LeastSquares, LinearFit, dot};
 use crate::core::wcs::SkyDirection;
+use crate::stages::common::motion::distance_squared;
 
 /// The degree of the pixels' polynomial, and its terms along each axis.
 pub const DEGREE: u8 = 5;

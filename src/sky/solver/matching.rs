@@ -7,10 +7,11 @@
 use std::f64::consts::PI;
 
 use super::lens::{LensModel, StarPair};
-use super::stars::{ImageStars, distance_squared};
+use super::stars::ImageStars;
 use crate::core::statistics::median;
 use crate::core::wcs::SkyDirection;
 use crate::sky::catalogue::CatalogueStar;
+use crate::stages::common::motion::distance_squared;
 
 /// The chance that a frame shows one of the catalogue's bright stars.
 const SEEN_SHARE: f64 = 0.5;

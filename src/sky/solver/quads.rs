@@ -10,9 +10,10 @@ use std::f64::consts::PI;
 use rayon::prelude::*;
 
 use super::similarity::SkySimilarity;
-use super::stars::{ImageStars, distance_squared};
+use super::stars::ImageStars;
 use crate::core::wcs::SkyDirection;
 use crate::sky::catalogue::{StarPatterns, nearest_brighter};
+use crate::stages::common::motion::distance_squared;
 
 /// A star of the frame has this many neighbours, two more than in the catalogue, since some are no stars.
 const IMAGE_NEIGHBOURS: usize = 6;

@@ -5,10 +5,10 @@ use std::array::from_fn;
 use sofars::vm::pdp;
 
 use super::lens::{LensModel, MONOMIALS, monomials, powers};
-use super::stars::distance_squared;
 use crate::core::frame::Shape;
 use crate::core::least_squares::{LeastSquares, dot};
 use crate::core::wcs::{Polynomial, PolynomialTerm, SkyDirection, Wcs, east_and_north, ra_dec};
+use crate::stages::common::motion::distance_squared;
 
 /// The polynomials are fitted on a grid of this many points each way.
 const GRID: usize = 12;

@@ -7,6 +7,7 @@ use rayon::prelude::*;
 
 use crate::core::frame::Shape;
 use crate::core::statistics::{SIGMAS_PER_MAD, median, quantile};
+use crate::stages::common::motion::distance_squared;
 
 /// The most peaks that are measured.
 const MAX_PEAKS: usize = 600;
@@ -301,8 +302,4 @@ impl FramePixels<'_> {
 fn keep_highest(peaks: &mut Vec<StarPeak>, start: usize, count: usize) {
     peaks[start..].sort_by(|a, b| b.spread_light.total_cmp(&a.spread_light));
     peaks.truncate(start + count);
-}
-
-pub fn distance_squared(one: [f64; 2], other: [f64; 2]) -> f64 {
-    (one[0] - other[0]).powi(2) + (one[1] - other[1]).powi(2)
 }

@@ -5,13 +5,14 @@ use rand_distr::StandardNormal;
 use rand_pcg::Pcg64;
 use sofars::vm::{pdp, pn, ppsp};
 
-use super::stars::{ImageStar, distance_squared};
+use super::stars::ImageStar;
 use super::*;
 use crate::core::frame::{Detection, Shape};
 use crate::core::wcs::{east_and_north, ra_dec, toward};
 use crate::formats::ReadOptions;
 use crate::formats::fits::{SolutionFile, solution_file};
 use crate::formats::fixtures::saved;
+use crate::stages::common::motion::distance_squared;
 
 const SHAPE: Shape = Shape { width: 900, height: 700 };
 const ZERO_POINT: f64 = 15.0;
