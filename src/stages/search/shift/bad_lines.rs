@@ -9,8 +9,10 @@ use rayon::prelude::*;
 
 use super::banding::has_offsets;
 use crate::stages::common::image_view::{ImageView, at_least};
+use crate::stages::common::mesh::median_of;
 
-/// A line is compared with those this many pixels to either side, so that two in a row are found.
+/// A line is compared with the median of three lines this many pixels to either side, so that a bad neighbour does not
+/// hide it.
 const FLANK: i32 = 2;
 /// Where the light goes on falling beyond those by more than this many sigma, it is a star or a gradient.
 const SLOPE_SIGMAS: f32 = 2.0;
@@ -87,15 +89,16 @@ impl SensorLines<'_> {
     /// The stretch on which a line differs most from those on these `sides`, if it clearly does.
     fn worst_stretch(self, line: i32, sides: &[i32]) -> Option<Range<usize>> {
         [1.0, -1.0].into_iter().find_map(|sign: f32| {
-            let excess = |place: usize| self.excess(line, place, sides, sign);
+            let excesses = |place: usize| self.excesses(line, place, sides, sign);
             let mut in_a_row = 0;
             (0..self.length).step_by(SAMPLE_STEP).find(|&place| {
-                in_a_row = if excess(place) > SAMPLE_SIGMAS { in_a_row + 1 } else { 0 };
+                in_a_row =
+                    if excesses(place).all(|excess| excess > SAMPLE_SIGMAS) { in_a_row + 1 } else { 0 };
                 in_a_row == SAMPLES_IN_A_ROW
             })?;
             let (mut start, mut sum, mut best) = (0, 0.0, (MIN_STRETCH_SIGMAS, None));
             for place in 0..self.length {
-                sum += excess(place);
+                sum += excesses(place).fold(MAX_PIXEL_SIGMAS, f32::min);
                 if sum <= 0.0 {
                     (start, sum) = (place + 1, 0.0);
                 } else if sum > best.0 {
@@ -106,20 +109,17 @@ impl SensorLines<'_> {
         })
     }
 
-    /// By how many sigma a pixel is at least brighter than its flanks in both frames, or darker if `sign` is -1.
-    fn excess(self, line: i32, place: usize, sides: &[i32], sign: f32) -> f32 {
-        let mut least = MAX_PIXEL_SIGMAS;
-        for (image, noise) in self.frames {
+    /// By how many sigma a pixel is brighter than each of its flanks in each frame, or darker if `sign` is -1.
+    fn excesses(self, line: i32, place: usize, sides: &[i32], sign: f32) -> impl Iterator<Item = f32> {
+        let excess = move |(image, noise): (ImageView, f32), side: i32| {
             let at = |offset: i32| {
-                let [x, y] = self.pixel(line + offset, place);
+                let [x, y] = self.pixel(line + side * offset, place);
                 sign * image.at(x, y) / noise
             };
-            for side in sides {
-                let [own, flank, beyond] = [0, 1, 2].map(|steps| at(steps * side * FLANK));
-                let excess = own - flank - at_least(flank - beyond - SLOPE_SIGMAS, 0.0);
-                least = least.min(at_least(excess, -MAX_PIXEL_SIGMAS));
-            }
-        }
-        least
+            let [flank, beyond] =
+                [FLANK, 2 * FLANK].map(|offset| median_of([offset - 1, offset, offset + 1].map(at)));
+            at_least(at(0) - flank - at_least(flank - beyond - SLOPE_SIGMAS, 0.0), -MAX_PIXEL_SIGMAS)
+        };
+        self.frames.into_iter().flat_map(move |frame| sides.iter().map(move |&side| excess(frame, side)))
     }
 }

@@ -221,7 +221,7 @@ fn defects_of_several_pixels_are_subtracted_and_a_followed_object_is_not(device:
 fn bad_lines_and_dark_borders_are_blanked_and_no_others(device: &dyn TestDevice) {
     let response = |pixel: usize| match (pixel % SHAPE.width, pixel / SHAPE.width) {
         (_, ..2) | (240.., _) => 0.3,
-        (9, _) | (60, 90..) | (150..152, 30..) => 1.2,
+        (9, _) | (60, 90..) | (150..152, 30..) | (100 | 102 | 204, _) => 1.2,
         (200, _) | (_, 120) => 0.8,
         _ => 1.0,
     };
@@ -236,7 +236,8 @@ fn bad_lines_and_dark_borders_are_blanked_and_no_others(device: &dyn TestDevice)
         let pixels = || image(&records[3]).iter().enumerate();
         let kept = pixels().filter(|&(pixel, value)| response(pixel) != 1.0 && !value.is_nan()).count();
         let lost = pixels().filter(|&(pixel, value)| response(pixel) == 1.0 && value.is_nan()).count();
-        assert!(kept < 30 && lost < 60, "{count} stars: {kept} kept and {lost} lost");
+        // A star on a bad line may pass for a defect.
+        assert!(kept < 30 && lost < 120, "{count} stars: {kept} kept and {lost} lost");
     }
 }
 
