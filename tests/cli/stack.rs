@@ -118,6 +118,16 @@ fn a_daemon_that_is_stopped_and_killed_finds_the_same(device: Device) {
 }
 
 #[test]
+fn the_first_search_has_a_whole_window_and_noise_gives_it_few_seeds_to_coadd() {
+    let night = Night::simulate("--size 768x768 --frames 48 --movers 0");
+    let log = CPU.run("faint -v", night.frames()).exit.log;
+    let seeds =
+        log.split("seeds=").skip(1).map(|rest| rest.split(' ').next().unwrap().parse::<usize>().unwrap());
+    let seeds: usize = seeds.sum();
+    assert!(!log.contains("searched a window frame=15") && (1..60).contains(&seeds), "{log}");
+}
+
+#[test]
 fn more_false_tracks_are_allowed_and_come_when_asked_for() {
     let night = Night::simulate("--size 384x384 --frames 120 --movers 0");
     let tracks = |rate| {

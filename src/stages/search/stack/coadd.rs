@@ -15,7 +15,8 @@ use crate::stages::common::motion::{LinearMotion, Vector, advance, between};
 
 /// The pixel of a stamp in which the path lies.
 const CENTRE: f64 = (COADD_SIDE / 2) as f64;
-/// Items are coadded this many at a time, which bounds the memory for their stamps.
+/// Items are coadded this many at a time, which bounds the memory for their stamps. With up to 66 for each, they fit
+/// one of the GPU's pinned buffers.
 const ITEMS_PER_BATCH: usize = 60;
 /// Less weight than this is as good as none.
 const MIN_PHI: f64 = 0.05;

@@ -53,8 +53,6 @@ const MAX_PATH_FRAMES: usize = 10_000;
 const MAX_TURN: f64 = 0.05;
 /// A fit may end beyond `max_speed`. It is reported up to this many times that.
 const SPEED_MARGIN: f64 = 1.1;
-/// A seed is fitted finely from this share of the threshold on, since its path is coarse and its span is not chosen.
-const PROMISING_SHARE: f64 = 0.7;
 /// In pixels. The matched filter is never narrower or wider.
 const STAR_SIGMA_RANGE: [f64; 2] = [0.6, 12.0];
 
@@ -141,7 +139,9 @@ impl StackSearch {
         for exposure in self.exposures.iter_mut().rev().take(fresh).rev() {
             exposure.time = self.clock.place(exposure.origin.index, exposure.timestamp, timing);
         }
-        if self.exposures.len() <= TOO_FEW_FRAMES {
+        // In half a window, a slow object has not gone far enough to be told from an error of the template.
+        let fewest = if is_last { TOO_FEW_FRAMES + 1 } else { self.config.window() };
+        if self.exposures.len() < fewest {
             return Ok(None);
         }
         let limit = self.config.speed_limit().and_then(|limit| limit.per_frame(self.clock.cadence()));
@@ -256,14 +256,8 @@ fn discover(
     objects: &mut Vec<StackedObject>,
     rejections: &mut RejectionLog,
 ) -> Result<()> {
-    let least = PROMISING_SHARE * window.threshold(window.frames.clone());
-    let promising = seeds.iter().take_while(|seed| seed.sum.significance() >= least);
-    let frames = window.nearby_frames();
-    let seeds = Vec::from_iter(promising.map(|seed| CandidateSeed {
-        motion: seed.motion,
-        frames: frames.clone(),
-        is_continuation: false,
-    }));
+    let seed = |motion| CandidateSeed { motion, frames: window.nearby_frames(), is_continuation: false };
+    let seeds = Vec::from_iter(seeds::promising(store, window, seeds)?.into_iter().map(seed));
     if seeds.is_empty() {
         return Ok(());
     }

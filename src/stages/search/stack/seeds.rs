@@ -12,7 +12,7 @@ use super::coadd::PsiPhi;
 use super::frame_store::{
     BLOCK_STEP, BestVelocitySum, FrameStore, STACK_CELL, STACK_TILE_HEIGHT, STACK_TILE_WIDTH, cells,
 };
-use super::seed_fit::SeedPath;
+use super::seed_fit::{SeedFit, SeedPath};
 use super::window::StackWindow;
 use crate::core::frame::Shape;
 use crate::core::statistics::median;
@@ -27,6 +27,10 @@ const CELLS_PER_KEPT_SEED: usize = 10;
 const MIN_CELLS: usize = 2048;
 /// Seeds whose positions, and whose travels, round to the same multiples of these many pixels are one.
 const SAME_PATH: [f32; 2] = [3.0, 6.0];
+/// An object at the threshold keeps these shares of it on a seed's coarse path, in the best of windows that are half a
+/// window apart, and a quarter.
+const HALF_WINDOW_SHARE: f64 = 0.7;
+const QUARTER_WINDOW_SHARE: f64 = 0.8;
 
 /// A path among the stars, with its sums over a window.
 pub struct Seed {
@@ -66,14 +70,40 @@ pub fn from_shorter(
     fit(store, window, &paths)
 }
 
-fn fit(store: &dyn FrameStore, window: &StackWindow, paths: &[SeedPath]) -> Result<Vec<Seed>> {
+/// The motions of those `seeds` that may reach the threshold once they are fitted on coadds. Those cost far more than
+/// this choice does, and noise gives hundreds of seeds in a large frame.
+pub fn promising(store: &dyn FrameStore, window: &StackWindow, seeds: &[Seed]) -> Result<Vec<LinearMotion>> {
+    let threshold = window.threshold(window.frames.clone());
+    let reaches = |sum: PsiPhi, share: f64| sum.significance() >= share * threshold;
+    let seeds = &seeds[..seeds.partition_point(|seed| reaches(seed.sum, HALF_WINDOW_SHARE))];
+    let (sure, doubtful) =
+        seeds.split_at(seeds.partition_point(|seed| reaches(seed.sum, QUARTER_WINDOW_SHARE)));
+    let earlier = window.quarter_earlier();
+    let paths = Vec::from_iter(doubtful.iter().map(|seed| earlier.path_of(&seed.motion)));
+    let confirmed = (doubtful.iter().zip(fit_paths(store, &earlier, &paths)?))
+        .filter_map(|(seed, (_, sum))| reaches(sum, QUARTER_WINDOW_SHARE).then_some(seed));
+    Ok(sure.iter().chain(confirmed).map(|seed| seed.motion).collect())
+}
+
+/// The best path near each of these, and its sums.
+pub fn fit_paths(
+    store: &dyn FrameStore,
+    window: &StackWindow,
+    paths: &[SeedPath],
+) -> Result<Vec<(SeedPath, PsiPhi)>> {
+    if paths.is_empty() {
+        return Ok(Vec::new());
+    }
     let frames = window.seed_window();
     let fits = trace::in_span("fit seeds", None, || store.fit_seeds(&frames, paths))?;
-    let fitted = fits
-        .iter()
-        .zip(paths)
-        .map(|(fit, path)| (fit.path(path), PsiPhi::stored(fit.psi.into(), fit.phi.into())));
-    let mut fitted = Vec::from_iter(fitted.filter(|(_, sum)| sum.significance() > 0.0));
+    let fitted =
+        |(fit, path): (&SeedFit, _)| (fit.path(path), PsiPhi::stored(fit.psi.into(), fit.phi.into()));
+    Ok(fits.iter().zip(paths).map(fitted).collect())
+}
+
+fn fit(store: &dyn FrameStore, window: &StackWindow, paths: &[SeedPath]) -> Result<Vec<Seed>> {
+    let mut fitted = fit_paths(store, window, paths)?;
+    fitted.retain(|(_, sum)| sum.significance() > 0.0);
     fitted.sort_by_cached_key(|(_, sum)| !sum.significance().to_bits());
     let mut taken = HashSet::new();
     let is_new = |(path, _): &(SeedPath, PsiPhi)| {

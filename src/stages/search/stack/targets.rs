@@ -4,11 +4,10 @@
 
 use anyhow::Result;
 
-use super::coadd::PsiPhi;
 use super::config::Config;
 use super::frame_store::FrameStore;
-use super::seed_fit::{FIT_SIDE, SeedFit, SeedPath};
-use super::seeds::Seed;
+use super::seed_fit::{FIT_SIDE, SeedPath};
+use super::seeds::{Seed, fit_paths};
 use super::window::StackWindow;
 use crate::stages::common::motion::{LinearMotion, Vector, advance, between, length};
 
@@ -60,15 +59,10 @@ pub fn seeds_of(
     window: &StackWindow,
     targets: &[StackTarget],
 ) -> Result<Vec<TargetSeeds>> {
-    if targets.is_empty() {
-        return Ok(Vec::new());
-    }
     let paths = Vec::from_iter(targets.iter().map(|target| target.paths(window)));
-    let mut fits = store.fit_seeds(&window.seed_window(), &paths.concat())?.into_iter();
+    let mut fits = fit_paths(store, window, &paths.concat())?.into_iter();
     let seeds = |(target, paths): (&StackTarget, &Vec<SeedPath>)| {
-        let sum =
-            |(path, fit): (_, SeedFit)| (fit.path(path), PsiPhi::stored(fit.psi.into(), fit.phi.into()));
-        let mut fitted = Vec::from_iter(paths.iter().zip(&mut fits).map(sum));
+        let mut fitted = Vec::from_iter(fits.by_ref().take(paths.len()));
         fitted.sort_by(|(_, a), (_, b)| b.significance().total_cmp(&a.significance()));
         let best = fitted.into_iter().take(paths.len().div_ceil(SQUARES_PER_SEED));
         let seeds = best.map(|(path, sum)| Seed { motion: window.motion_of(&path), sum }).collect();

@@ -150,6 +150,12 @@ impl StackWindow<'_> {
         before(time - reach).max(last_turn(earlier))..before(time + reach).min(until_turn)
     }
 
+    /// The window that begins a quarter of its frames earlier, or as far before as there are frames.
+    pub fn quarter_earlier(&self) -> Self {
+        let shift = (self.frames.len() / 4).min(self.frames.start.saturating_sub(self.nearby_frames().start));
+        Self { frames: self.frames.start - shift..self.frames.end - shift, ..self.clone() }
+    }
+
     /// Cuts frames into time bins.
     pub fn time_bins(&self, frames: Range<usize>) -> Vec<Range<usize>> {
         let size = (self.size / TIME_BINS).max(1);
