@@ -20,6 +20,8 @@ pub enum RejectionReason {
     TooFast,
     /// It creeps, and has not travelled `min_travel`.
     ShortTravel,
+    /// It is bright, but seen in too few frames for `min_points` and `false_tracks`.
+    TooShort,
     /// It is a star, or what subtracting one left.
     Star,
     /// It is fixed to the sensor, or sharper than the optics allow.
@@ -39,6 +41,7 @@ impl RejectionReason {
             Self::TooSlow => "too_slow",
             Self::TooFast => "too_fast",
             Self::ShortTravel => "short_travel",
+            Self::TooShort => "too_short",
             Self::Star => "star",
             Self::Defect => "defect",
             Self::Edge => "edge",

@@ -44,10 +44,10 @@ use self::lone_streaks::{EXPLAINED_FRAMES, LoneStreakSearch};
 use self::merge::TrackMerger;
 use self::open_tracklets::OpenTracklets;
 use self::seeding::{SeedTrials, TrackletSeeder};
-use self::tracklet::{Tracklet, TrackletCuts};
+use self::tracklet::{Tracklet, TrackletCuts, to_track};
 use self::vetting::{Course, TrackCandidate, Vetter};
 use crate::core::frame::{FrameRecord, Track, TrackPoint};
-use crate::core::rejection::RejectedCandidate;
+use crate::core::rejection::{RejectedCandidate, RejectionReason};
 use crate::stages::common::clock::{MonotonicTime, timestamp_of};
 use crate::stages::common::trajectory::StackResult;
 
@@ -204,8 +204,8 @@ impl SequenceLinker {
         if !is_new || searched <= LOOKAHEAD {
             return Ok(Vec::new());
         }
-        let cuts = self.link(searched - LOOKAHEAD, config)?;
-        let mut candidates = self.lone_streaks(self.seeded.saturating_sub(LONE_DELAY), &cuts, config);
+        let (cuts, mut candidates) = self.link(searched - LOOKAHEAD, config)?;
+        candidates.extend(self.lone_streaks(self.seeded.saturating_sub(LONE_DELAY), &cuts, config));
         // A lost tracklet waits until no new one could be its continuation, and no lone streak a piece of it.
         let max_misses = LOOKAHEAD + cuts.max_gap.max(LONE_DELAY + EXPLAINED_FRAMES);
         let lost = |open: &Tracklet| open.filter.misses_before(searched) > max_misses;
@@ -222,8 +222,8 @@ impl SequenceLinker {
         if self.history.searched() < 2 {
             return Ok(Vec::new());
         }
-        let cuts = self.link(self.history.searched(), config)?;
-        let mut candidates = self.lone_streaks(self.seeded, &cuts, config);
+        let (cuts, mut candidates) = self.link(self.history.searched(), config)?;
+        candidates.extend(self.lone_streaks(self.seeded, &cuts, config));
         let closed = self.open.close(&self.history, &cuts, |_| true);
         candidates.extend(
             closed.into_iter().map(|done| TrackCandidate::linked(done, &self.history, &cuts, config)),
@@ -245,8 +245,9 @@ impl SequenceLinker {
         held.chain(self.history.oldest().map(|frame| frame.origin.index)).min().unwrap_or(u64::MAX)
     }
 
-    /// Extends the open tracklets to the newest frame, and starts new ones in the frames before `seed_end`.
-    fn link(&mut self, seed_end: u64, config: &Config) -> Result<TrackletCuts> {
+    /// Extends the open tracklets to the newest frame, and starts new ones in the frames before `seed_end`. Returns
+    /// the cuts, and what was too short to start one.
+    fn link(&mut self, seed_end: u64, config: &Config) -> Result<(TrackletCuts, Vec<TrackCandidate>)> {
         let mut timing = self.clock.estimate_cadence();
         if let Some(cadence) = self.clock.cadence() {
             timing.error = timing.error.min(MAX_TIME_ERROR / cadence * timing.interval);
@@ -270,12 +271,17 @@ impl SequenceLinker {
             self.open.extend(&mut self.history, self.placed, &cuts);
             self.placed += 1;
         }
+        let mut too_short = Vec::new();
         while self.seeded < seed_end {
-            let started = TrackletSeeder::new(&mut self.history, self.seeded, &cuts).seed(&mut self.trials);
+            let (started, chains) =
+                TrackletSeeder::new(&mut self.history, self.seeded, &cuts).seed(&mut self.trials);
             self.open.stitch_or_add(started, &cuts);
+            too_short.extend(chains.into_iter().map(|links| {
+                TrackCandidate::brief(to_track(&links, timing), links, Some(RejectionReason::TooShort))
+            }));
             self.seeded += 1;
         }
-        Ok(cuts)
+        Ok((cuts, too_short))
     }
 
     fn open_courses(&self) -> impl Iterator<Item = Course> {

@@ -266,7 +266,7 @@ fn nothing_is_linked_across_sequences() {
 
 #[test]
 fn an_endless_object_is_reported_in_pieces_as_it_goes() {
-    let spec = StreamSpec { movers: 1, frames: 10_500, life: 10_500, ..at_snr(20.0) };
+    let spec = StreamSpec { movers: 1, frames: 10_500, life: 10_500, speeds: 3.0..4.0, ..at_snr(20.0) };
     let tracks = link_once(&spec).0;
     let lengths: Vec<usize> = tracks.iter().map(|track| track.points.len()).collect();
     assert!(matches!(lengths[..], [9990..=10_000, 400..=500]), "{lengths:?}");

@@ -191,8 +191,8 @@ impl Appearance {
         FLANK * self.sigma.min(MAX_CUTOUT_SIGMA)
     }
 
-    /// Its sigma in the input's pixels, with the stamps' smoothing.
-    pub fn radius(&self) -> f64 {
+    /// In the input's pixels, with the stamps' smoothing.
+    pub fn sigma_in_input(&self) -> f64 {
         (self.sigma * self.side / Cutout::SIDE as f32).into()
     }
 
@@ -221,17 +221,16 @@ impl Appearance {
 
     /// Whether it is a place on a ridge, such as a ghost's rim or a bright star's spike or bleed.
     ///
-    /// Along the unit vectors in `trails` a mover is drawn out too, though not in the template, and so is a comet's
-    /// `tail`, to one side. A galaxy's knots also stack to ridges, so in the frames only a bleed counts against what is
-    /// as wide as a star. That has a row's or a column's `heading`.
-    pub fn is_on_ridge(&self, heading: [f32; 2], trails: &[[f32; 2]], tail: Option<[f32; 2]>) -> bool {
+    /// Along the unit vectors in `trails` a mover is drawn out too, though not in the template. A galaxy's knots also
+    /// stack to ridges, so in the frames only a bleed counts against what is as wide as a star. That has a row's or a
+    /// column's `heading`.
+    pub fn is_on_ridge(&self, heading: [f32; 2], trails: &[[f32; 2]]) -> bool {
         let (flank, height, floor) = (self.flank(), self.height, CLEAR * self.noise);
         let lowest = |crest: &[f32]| crest.iter().copied().map(or_zero).fold(f32::MAX, f32::min);
         (0..RIDGE_AXES).any(|axis| {
             let (sin, cos) = (PI * axis as f32 / RIDGE_AXES as f32).sin_cos();
             let is_along = |[x, y]: &[f32; 2]| (x * cos + y * sin).abs() > TRAIL_COSINE;
-            let is_trail = trails.iter().any(is_along);
-            let may_be_own = is_trail || tail.iter().any(is_along);
+            let may_be_own = trails.iter().any(is_along);
             let may_be_bleed = heading
                 .iter()
                 .zip([cos, sin])
@@ -239,8 +238,9 @@ impl Appearance {
             let rays = [[cos, sin], [-cos, -sin]];
             let new = rays.map(|ray| lowest(&self.difference.crest(ray, flank)));
             let exceeds = |ridge: f32, share: f32| ridge > floor.max(share * height);
-            let is_new_ridge = !is_trail && new.iter().all(|&ridge| exceeds(ridge, LOW_RIDGE))
-                || !may_be_own && new.iter().any(|&ridge| exceeds(ridge, HIGH_RIDGE));
+            let is_new_ridge = !may_be_own
+                && (new.iter().all(|&ridge| exceeds(ridge, LOW_RIDGE))
+                    || new.iter().any(|&ridge| exceeds(ridge, HIGH_RIDGE)));
             // A star beside the candidate gives a crest too, but one that dips before it or falls behind it.
             let is_in_frame = |ray| {
                 let all = self.frame.crest(ray, flank);

@@ -16,6 +16,8 @@ use crate::stages::common::motion::{LinearMotion, Vector, between, distance_squa
 const CREEP: f64 = 12.0;
 /// A candidate lasts if it spans this many searched frames, or half of those so far.
 const LASTING_FRAMES: u64 = 32;
+/// The frame's edge displaces an image that is within this many of its sigmas.
+const EDGE_WIDTHS: f64 = 1.5;
 
 /// A track that has yet to be vetted.
 pub struct TrackCandidate {
@@ -27,8 +29,7 @@ pub struct TrackCandidate {
     /// From end to end among the stars, in pixels.
     pub(super) travel: f64,
     pub(super) is_lasting: bool,
-    /// Whether it is among others, as a letter is: they keep its path occupied, or it is slow or erratic and has them
-    /// close ahead and behind.
+    /// Whether it is among others, as a letter is: they keep its path occupied, or are close ahead and behind.
     pub(super) is_among_others: bool,
 }
 
@@ -52,9 +53,8 @@ impl TrackCandidate {
             travel: speed * (last.time - first.time),
             is_lasting: last.serial - first.serial + 1 >= LASTING_FRAMES.min(history.searched() / 2),
         };
-        let overlaps = !candidate.is_fast(star_sigma);
         candidate.is_among_others = is_path_occupied(history, &candidate.links, velocity)
-            || (overlaps || candidate.is_erratic()) && is_in_a_row(history, &candidate.links, velocity);
+            || is_in_a_row(history, &candidate.links, velocity);
         let fastest = if candidate.has_streaks() { cuts.speeds.fastest_streak } else { cuts.speeds.fastest };
         candidate.excluded = if is_noise {
             Some(RejectionReason::Noise)
@@ -62,7 +62,9 @@ impl TrackCandidate {
             Some(RejectionReason::TooSlow)
         } else if speed > fastest {
             Some(RejectionReason::TooFast)
-        } else if overlaps && candidate.travel < config.min_travel * star_sigma {
+        } else if !candidate.is_fast(star_sigma)
+            && travel_within_frame(&candidate.links, history) < config.min_travel * star_sigma
+        {
             Some(RejectionReason::ShortTravel)
         } else {
             (!config.stationary && candidate.is_on_sensor(star_sigma)).then_some(RejectionReason::Defect)
@@ -70,8 +72,8 @@ impl TrackCandidate {
         candidate
     }
 
-    /// That of a lone streak, or of two in line.
-    pub fn of_streaks(track: Track, links: Vec<LinkedDetection>, excluded: Option<RejectionReason>) -> Self {
+    /// That of a lone streak, of two in line, or of a chain that is too short for a tracklet.
+    pub fn brief(track: Track, links: Vec<LinkedDetection>, excluded: Option<RejectionReason>) -> Self {
         let travel = length(between(on_sensor(&track.points[0]), on_sensor(&track.points[1])));
         Self { track, links, excluded, travel, is_among_others: false, is_lasting: false }
     }
@@ -102,6 +104,14 @@ impl TrackCandidate {
         };
         statistics::median(self.links.array_windows().map(departure))
             .is_some_and(|usual| usual > 0.5 * length(self.track.velocity))
+    }
+
+    /// Whether noise has lifted most of its detections over the threshold. Such noise is as wide as a star, whatever
+    /// lies under it.
+    pub(super) fn is_at_threshold(&self) -> bool {
+        /// In sigma.
+        const NEAR_THRESHOLD: f32 = 7.0;
+        statistics::median(self.links.iter().map(|link| link.point.detection.snr)) < Some(NEAR_THRESHOLD)
     }
 
     pub(super) fn is_far(&self, star_sigma: f64) -> bool {
@@ -138,6 +148,19 @@ impl TrackCandidate {
 
 pub fn on_sensor(point: &TrackPoint) -> Vector {
     [point.detection.x, point.detection.y].map(f64::from)
+}
+
+/// How far it goes while the frame's edge does not cut it. A star that drifts in or out seems to move while that does.
+fn travel_within_frame(links: &[LinkedDetection], history: &DetectionHistory) -> f64 {
+    let Some(frame) = history.oldest() else { return 0.0 };
+    let is_whole = |link: &LinkedDetection| {
+        let (margin, [x, y]) = (EDGE_WIDTHS * link.width(), on_sensor(&link.point));
+        let is_inside = |at: f64, side: usize| (margin..side as f64 - 1.0 - margin).contains(&at);
+        is_inside(x, frame.sensor.width) && is_inside(y, frame.sensor.height)
+    };
+    let whole = Vec::from_iter(links.iter().copied().filter(is_whole));
+    let [first, _, .., last] = whole[..] else { return 0.0 };
+    length(MotionFit::fit(&whole).motion.velocity) * (last.time - first.time)
 }
 
 /// The middle of these points on the sensor, and their typical distance from it.

@@ -37,6 +37,9 @@ pub fn judge_streak(
     appearance: &Appearance,
     stars: &StarProfile,
 ) -> Result<(), RejectionReason> {
+    // Only a bright trail swells. A faint, wide one is a patch of sky or a star's halo.
+    let is_extended = candidate.track.points[0].detection.size > 0.0;
+    reject_if(is_extended && !are_bright(&candidate.links), RejectionReason::Edge)?;
     let is_starlike = appearance.width == ImageWidth::Starlike;
     reject_if(!is_starlike && appearance.runs_along_step(candidate.heading()), RejectionReason::Edge)?;
     reject_if(appearance.width == ImageWidth::Sharp, RejectionReason::Defect)?;
@@ -80,17 +83,16 @@ pub fn judge_moving(
     let is_weak = candidate.track.snr < MIN_NARROW_SNR;
     reject_if(appearance.width == ImageWidth::Narrow && is_weak, RejectionReason::Defect)?;
     // What subtracting a star leaves may be wide, but then stays within its own width. A comet covers stars as it goes.
-    let has_left = is_wide && candidate.travel > 2.0 * appearance.radius();
+    let has_left = is_wide && candidate.travel > 2.0 * appearance.sigma_in_input();
     reject_if(!has_left && appearance.is_on_star(), RejectionReason::Star)?;
     // Beside anything bright, a codec may leave a step, and the template a ridge.
     let crosses_sky =
         is_fast && candidate.travel >= LONGEST_EDGE * stars.sigma && are_bright(&candidate.links);
     let runs_along_step = !crosses_sky && appearance.runs_along_step(heading);
     reject_if(runs_along_step && is_fast && is_wide, RejectionReason::Edge)?;
-    let own_path = |has_light: bool| (has_light && !runs_along_step).then_some(heading);
-    let (trails, tail) =
-        (Vec::from_iter(own_path(is_fast).into_iter().chain(stars.trail)), own_path(is_wide && is_far));
-    reject_if(!crosses_sky && appearance.is_on_ridge(heading, &trails, tail), RejectionReason::Edge)?;
+    let own_trail = ((is_fast || is_wide && is_far) && !runs_along_step).then_some(heading);
+    let trails = Vec::from_iter(own_trail.into_iter().chain(stars.trail));
+    reject_if(!crosses_sky && appearance.is_on_ridge(heading, &trails), RejectionReason::Edge)?;
     if !is_fast {
         reject_if(stars.trail.is_none() && appearance.is_drawn_out(), RejectionReason::Edge)?;
         reject_if(is_wide && candidate.is_erratic(), RejectionReason::Edge)?;
@@ -100,6 +102,7 @@ pub fn judge_moving(
             _ if appearance.has_partner => Look::Irregular,
             ImageWidth::Wide => Look::Wide,
             ImageWidth::Narrow | ImageWidth::Undecided => Look::Undecided,
+            _ if candidate.is_at_threshold() => Look::Undecided,
             ImageWidth::Sharp | ImageWidth::Starlike => Look::PointLike,
         });
     }

@@ -8,7 +8,9 @@ use super::super::{Config, Linker};
 use crate::core::cutout::CutoutPair;
 use crate::core::frame::{Detection, FrameOrigin, FrameRecord, FrameStatus, Pose, Shape, SkyConditions};
 use crate::core::layout::ImageLayout;
-use crate::core::rejection::RejectionReason::{self, Defect, Edge, Formation, Star, TooFast, TooSlow};
+use crate::core::rejection::RejectionReason::{
+    self, Defect, Edge, Formation, ShortTravel, Star, TooFast, TooShort, TooSlow,
+};
 use crate::stages::common::motion::Speed;
 
 const STAR_SIGMA: f32 = 1.4;
@@ -102,7 +104,10 @@ impl Drawing {
             let noise: [f32; 1024] = std::array::from_fn(|_| StandardNormal.sample(random));
             CutoutPair::around([found.x, found.y], self.size.max(STAR_SIGMA), |x, y| {
                 let (dx, dy) = (x as f32 - found.x, y as f32 - found.y);
-                [difference(dx, dy) + noise[(y % 32 * 32 + x % 32) as usize], (self.template)(dx, dy)]
+                [
+                    difference(dx, dy) + noise[(y.rem_euclid(32) * 32 + x.rem_euclid(32)) as usize],
+                    (self.template)(dx, dy),
+                ]
             })
         };
         let star_covariance = self.star_covariance;
@@ -161,16 +166,22 @@ fn what_creeps_on_a_bright_star_is_that_star() {
 }
 
 #[test]
+fn travel_counts_only_where_the_frames_edge_does_not_cut_the_image() {
+    let entering = |speed| Drawing { starts: vec![[-0.5, 100.0]], ..Drawing::new(mover, speed) };
+    entering(|_| 0.11).assert_verdict(Some(ShortTravel));
+    entering(|_| 0.2).assert_verdict(None);
+}
+
+#[test]
 fn a_comet_is_kept_as_it_passes_over_a_bright_star() {
     Drawing { size: 3.2, ..Drawing::new(comet, |_| 0.4).on(|x, y| 30.0 * mover(x - 2.0, y)) }
         .assert_verdict(None);
 }
 
 #[test]
-fn what_is_wide_and_slow_may_have_a_tail_on_one_side_only() {
-    let along_path = |picture| Drawing { size: 3.2, ..Drawing::new(picture, |_| 1.0) };
-    along_path(|x, y| 5.0 * spot(x, y, 3.0) + 4.0 * spot(x.max(0.0), y, 3.0)).assert_verdict(None);
-    along_path(|x, y| 5.0 * spot(x, y, 3.0) + 4.0 * spot(0.0, y, 3.0)).assert_verdict(Some(Edge));
+fn a_comet_may_have_a_tail_along_its_path() {
+    let with_tail = |x: f32, y: f32| 5.0 * spot(x, y, 3.0) + 4.0 * spot(x.max(0.0), y, 3.0);
+    Drawing { size: 3.2, ..Drawing::new(with_tail, |_| 1.0) }.assert_verdict(None);
 }
 
 #[test]
@@ -227,7 +238,7 @@ fn what_comes_after_others_is_part_of_them_unless_it_is_plain_or_in_their_train(
     let in_line = |picture, speed| Drawing { size: 3.2, ..Drawing::new(picture, speed).grid(3, 3) };
     let verdicts = |drawing: Drawing| drawing.verdicts(&Config::default());
     assert_eq!(verdicts(in_line(comet, |_| 6.0)), [None; 3]);
-    assert_eq!(verdicts(in_line(comet, |n| 6.0 + n as f32)), [None, None, Some(Formation)]);
+    assert_eq!(verdicts(in_line(comet, |n| 6.0 + n as f32)), [None, Some(Formation), Some(Formation)]);
     assert_eq!(verdicts(Drawing { size: 0.0, ..in_line(mover, |n| 6.0 + n as f32) }), [None; 3]);
 }
 
@@ -315,6 +326,31 @@ fn a_few_in_formation_are_defects_clouds_or_stars_that_were_not_registered() {
 }
 
 #[test]
+fn what_looks_like_a_star_only_at_the_threshold_is_one_of_the_defects_that_move_with_it() {
+    let few = Drawing { life: 12, plain: 1, ..Drawing::new(hot_pixel, |_| 3.0).grid(3, 2) };
+    let kept = |snr| Drawing { snr, ..few.clone() }.verdicts(&Config::default()).contains(&None);
+    assert_eq!([6.0, 12.0].map(kept), [false, true]);
+}
+
+#[test]
+fn a_letter_is_told_by_its_row_at_any_speed() {
+    let starts = vec![[100.0, 100.0], [130.0, 108.0], [160.0, 100.0]];
+    for speed in [(|_| 1.0) as fn(usize) -> f32, |_| 4.0] {
+        let row = Drawing { starts: starts.clone(), snr: 10.0, size: 3.2, ..Drawing::new(comet, speed) };
+        assert!(row.verdicts(&Config::default()).contains(&Some(Formation)));
+    }
+}
+
+#[test]
+fn a_bright_object_in_too_few_frames_is_listed_once() {
+    let brief = |life, speed| Drawing { life, snr: 60.0, ..Drawing::new(mover, speed) };
+    brief(3, |_| 8.0).assert_verdict(Some(TooShort));
+    brief(4, |_| 8.0).assert_verdict(None);
+    let strict = Config { min_points: Some(9), ..Config::default() };
+    assert_eq!(brief(6, |_| 8.0).verdicts(&strict), [Some(TooShort)]);
+}
+
+#[test]
 fn a_lone_streak_is_told_from_a_cosmic_ray_glare_and_a_clouds_edge() {
     let streak = |picture, half| Drawing { life: 1, reach: [half, 0.0], ..Drawing::new(picture, |_| 0.0) };
     let (trail, star): (Picture, Picture) = (|_, y| mover(0.0, y), |x, y| 40.0 * mover(x, y));
@@ -330,6 +366,9 @@ fn a_lone_streak_is_told_from_a_cosmic_ray_glare_and_a_clouds_edge() {
     let (ridge, step): (Picture, Picture) = (|_, y| mover(0.0, 0.5 * y), |_, y| 5.0 * (y + 1.0).tanh());
     streak(ridge, 40.0).on(step).assert_verdict(Some(Edge));
     streak(trail, 40.0).on(step).assert_verdict(None);
+    let wide = Drawing { size: 3.2, ..streak(|_, y| spot(0.0, y, 3.2), 20.0) };
+    wide.assert_verdict(None);
+    Drawing { snr: 10.0, ..wide }.assert_verdict(Some(Edge));
 }
 
 #[test]
