@@ -6,8 +6,8 @@ use std::path::Path;
 use anyhow::{Context, Result, bail, ensure};
 use regex_lite::Regex;
 
-use crate::core::input_file::{as_utf8, open_regular};
 use crate::backend::cuda;
+use crate::core::input_file::{as_utf8, open_regular};
 
 const MAX_BYTES: u64 = 16 << 20;
 /// What every function takes.
