@@ -10,6 +10,7 @@ use super::frame_store::*;
 const SHIFTS: [(usize, &[usize]); 3] = [(3, &[4]), (2, &[3, 2, 1]), (1, &[0])];
 
 type TileSums = [[i16; MARGIN_WIDTH]; MARGIN_HEIGHT];
+type RowSums = [i16; STACK_TILE_WIDTH];
 type CellMaxima = [[BestVelocitySum; STACK_TILE_WIDTH / STACK_CELL]; STACK_TILE_HEIGHT / STACK_CELL];
 
 /// Each quarter of the window is summed along a block's central velocity, every frame at its true time. The block's
@@ -73,37 +74,34 @@ fn rounded(offset: i32) -> i32 {
 #[inline(always)]
 fn add_frames(psi: &[i8], starts: &[usize], pitch: usize, quarter: &mut TileSums) {
     for (y, row) in quarter.iter_mut().enumerate() {
-        let mut sums = [0i16; MARGIN_WIDTH];
+        // In one piece, the row is summed in vectors of half the width.
+        let (mut sums, mut margin) = ([0i16; STACK_TILE_WIDTH], [0i16; MARGIN_WIDTH - STACK_TILE_WIDTH]);
         for start in starts {
             let psi = &psi[start + y * pitch..][..MARGIN_WIDTH];
-            for x in 0..MARGIN_WIDTH {
-                sums[x] = sums[x].wrapping_add(psi[x].into());
-            }
+            add(&mut sums, psi);
+            add(&mut margin, &psi[STACK_TILE_WIDTH..]);
         }
-        *row = sums;
+        row[..STACK_TILE_WIDTH].copy_from_slice(&sums);
+        row[STACK_TILE_WIDTH..].copy_from_slice(&margin);
     }
 }
 
 /// For each column, the highest sum of any of a block's velocities in one cell's rows.
 #[inline(always)]
-fn highest_sums(quarters: &[TileSums; QUARTERS], top: usize) -> [i16; STACK_TILE_WIDTH] {
+fn highest_sums(quarters: &[TileSums; QUARTERS], top: usize) -> RowSums {
     let mut highest = [i16::MIN; STACK_TILE_WIDTH];
     for y in top..top + STACK_CELL {
         for (inner_down, outer_downs) in SHIFTS {
-            for (inner_across, outer_acrosses) in SHIFTS {
-                let mut outer = [i16::MIN; STACK_TILE_WIDTH];
-                for &down in outer_downs {
-                    for &across in outer_acrosses {
-                        let sums = pair_sums(quarters, y, 0, [across, down]);
-                        for x in 0..STACK_TILE_WIDTH {
-                            outer[x] = outer[x].max(sums[x]);
-                        }
-                    }
+            // `SHIFTS` across the row, written out so that its offsets are constants and the sums stay in registers.
+            let mut outer = [[i16::MIN; STACK_TILE_WIDTH]; 3];
+            for &down in outer_downs {
+                for (inner, across) in [(0, 4), (1, 3), (1, 2), (1, 1), (2, 0)] {
+                    raise(&mut outer[inner], pair_sums(quarters, y, 0, [across, down]));
                 }
-                let inner = pair_sums(quarters, y, 1, [inner_across, inner_down]);
-                for x in 0..STACK_TILE_WIDTH {
-                    highest[x] = highest[x].max(outer[x].wrapping_add(inner[x]));
-                }
+            }
+            for (mut sums, (across, _)) in outer.into_iter().zip(SHIFTS) {
+                add(&mut sums, &pair_sums(quarters, y, 1, [across, inner_down]));
+                raise(&mut highest, sums);
             }
         }
     }
@@ -112,17 +110,25 @@ fn highest_sums(quarters: &[TileSums; QUARTERS], top: usize) -> [i16; STACK_TILE
 
 /// Row `y` of an `early` quarter under this shift, plus that of its counterpart under the opposite one.
 #[inline(always)]
-fn pair_sums(
-    quarters: &[TileSums; QUARTERS],
-    y: usize,
-    early: usize,
-    [across, down]: [usize; 2],
-) -> [i16; STACK_TILE_WIDTH] {
+fn pair_sums(quarters: &[TileSums; QUARTERS], y: usize, early: usize, [across, down]: [usize; 2]) -> RowSums {
     let late = &quarters[QUARTERS - 1 - early][y + 2 * BLOCK_RADIUS - down][2 * BLOCK_RADIUS - across..];
-    let (early, mut sums) = (&quarters[early][y + down][across..], [0; STACK_TILE_WIDTH]);
-    let (early, late) = (&early[..STACK_TILE_WIDTH], &late[..STACK_TILE_WIDTH]);
-    for x in 0..STACK_TILE_WIDTH {
-        sums[x] = early[x].wrapping_add(late[x]);
-    }
+    let mut sums = [0; STACK_TILE_WIDTH];
+    add(&mut sums, &quarters[early][y + down][across..]);
+    add(&mut sums, late);
     sums
+}
+
+#[inline(always)]
+fn add<const N: usize>(sums: &mut [i16; N], values: &[impl Copy + Into<i16>]) {
+    let values = &values[..N];
+    for x in 0..N {
+        sums[x] = sums[x].wrapping_add(values[x].into());
+    }
+}
+
+#[inline(always)]
+fn raise(highest: &mut RowSums, sums: RowSums) {
+    for x in 0..STACK_TILE_WIDTH {
+        highest[x] = highest[x].max(sums[x]);
+    }
 }
