@@ -140,7 +140,7 @@ impl StackSearch {
             exposure.time = self.clock.place(exposure.origin.index, exposure.timestamp, timing);
         }
         // In half a window, a slow object has not gone far enough to be told from an error of the template.
-        let fewest = if is_last { TOO_FEW_FRAMES + 1 } else { self.config.window() };
+        let fewest = if is_last { TOO_FEW_FRAMES + 1 } else { 2 * self.config.hop() };
         if self.exposures.len() < fewest {
             return Ok(None);
         }

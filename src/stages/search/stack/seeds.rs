@@ -28,7 +28,7 @@ const MIN_CELLS: usize = 2048;
 /// Seeds whose positions, and whose travels, round to the same multiples of these many pixels are one.
 const SAME_PATH: [f32; 2] = [3.0, 6.0];
 /// An object at the threshold keeps these shares of it on a seed's coarse path, in the best of windows that are half a
-/// window apart, and a quarter.
+/// window apart, and a quarter. It keeps the second in a window with no frames before it too, since it fills most of that.
 const HALF_WINDOW_SHARE: f64 = 0.7;
 const QUARTER_WINDOW_SHARE: f64 = 0.8;
 
