@@ -51,7 +51,7 @@ impl LoneStreakSearch<'_> {
                 }
                 None => (from_end_to_end(history.frame(serial)?, first.point.detection), vec![first]),
             };
-            Some(TrackCandidate::brief(track, links, excluded))
+            Some(TrackCandidate::of_streaks(track, links, excluded))
         };
         lone.into_iter().filter_map(candidate_of).collect()
     }

@@ -25,6 +25,7 @@ mod open_tracklets;
 mod persistence;
 mod recurrences;
 mod seeding;
+mod short_chains;
 #[cfg(test)]
 mod tests;
 mod tracklet;
@@ -39,16 +40,17 @@ use serde::{Deserialize, Serialize};
 pub use self::config::Config;
 use self::config::SpeedRange;
 use self::extent::SequenceExtent;
-use self::history::{CLUTTER_FRAMES, DetectionHistory};
+use self::history::{CLUTTER_FRAMES, DetectionHistory, HISTORY_FRAMES};
 use self::lone_streaks::{EXPLAINED_FRAMES, LoneStreakSearch};
 use self::merge::TrackMerger;
 use self::open_tracklets::OpenTracklets;
 use self::seeding::{SeedTrials, TrackletSeeder};
-use self::tracklet::{Tracklet, TrackletCuts, to_track};
+use self::short_chains::take_short_chains;
+use self::tracklet::{Tracklet, TrackletCuts};
 use self::vetting::{Course, TrackCandidate, Vetter};
 use crate::core::frame::{FrameRecord, Track, TrackPoint};
-use crate::core::rejection::{RejectedCandidate, RejectionReason};
-use crate::stages::common::clock::{MonotonicTime, timestamp_of};
+use crate::core::rejection::RejectedCandidate;
+use crate::stages::common::clock::{CadenceEstimate, MonotonicTime, timestamp_of};
 use crate::stages::common::trajectory::StackResult;
 
 /// Tracklets start this many frames behind the newest, so that what follows a pair is known.
@@ -96,6 +98,7 @@ impl Linker {
         let candidates = self.sequence.push(record, &self.config)?;
         if self.sequence.history.searched() > searched {
             self.vetter.observe(record);
+            self.vetter.add_rejections(self.sequence.short_chains(false));
         }
         let mut closed = self.vetter.vet(candidates, self.sequence.open_courses());
         self.vetter.prune(&self.sequence.open);
@@ -121,6 +124,7 @@ impl Linker {
     pub fn finish(&mut self) -> Result<Vec<Track>> {
         let mut sequence = mem::take(&mut self.sequence);
         let mut tracks = self.vetter.vet(sequence.finish(&self.config)?, iter::empty());
+        self.vetter.add_rejections(sequence.short_chains(true));
         self.longest = self.longest.or_longer(sequence.extent());
         self.finished_speeds = sequence.speeds.or(self.finished_speeds);
         if let Some(merger) = &mut self.merger {
@@ -204,8 +208,8 @@ impl SequenceLinker {
         if !is_new || searched <= LOOKAHEAD {
             return Ok(Vec::new());
         }
-        let (cuts, mut candidates) = self.link(searched - LOOKAHEAD, config)?;
-        candidates.extend(self.lone_streaks(self.seeded.saturating_sub(LONE_DELAY), &cuts, config));
+        let cuts = self.link(searched - LOOKAHEAD, config)?;
+        let mut candidates = self.lone_streaks(self.seeded.saturating_sub(LONE_DELAY), &cuts, config);
         // A lost tracklet waits until no new one could be its continuation, and no lone streak a piece of it.
         let max_misses = LOOKAHEAD + cuts.max_gap.max(LONE_DELAY + EXPLAINED_FRAMES);
         let lost = |open: &Tracklet| open.filter.misses_before(searched) > max_misses;
@@ -222,8 +226,8 @@ impl SequenceLinker {
         if self.history.searched() < 2 {
             return Ok(Vec::new());
         }
-        let (cuts, mut candidates) = self.link(self.history.searched(), config)?;
-        candidates.extend(self.lone_streaks(self.seeded, &cuts, config));
+        let cuts = self.link(self.history.searched(), config)?;
+        let mut candidates = self.lone_streaks(self.seeded, &cuts, config);
         let closed = self.open.close(&self.history, &cuts, |_| true);
         candidates.extend(
             closed.into_iter().map(|done| TrackCandidate::linked(done, &self.history, &cuts, config)),
@@ -245,9 +249,8 @@ impl SequenceLinker {
         held.chain(self.history.oldest().map(|frame| frame.origin.index)).min().unwrap_or(u64::MAX)
     }
 
-    /// Extends the open tracklets to the newest frame, and starts new ones in the frames before `seed_end`. Returns
-    /// the cuts, and what was too short to start one.
-    fn link(&mut self, seed_end: u64, config: &Config) -> Result<(TrackletCuts, Vec<TrackCandidate>)> {
+    /// Extends the open tracklets to the newest frame, and starts new ones in the frames before `seed_end`.
+    fn link(&mut self, seed_end: u64, config: &Config) -> Result<TrackletCuts> {
         let mut timing = self.clock.estimate_cadence();
         if let Some(cadence) = self.clock.cadence() {
             timing.error = timing.error.min(MAX_TIME_ERROR / cadence * timing.interval);
@@ -271,21 +274,25 @@ impl SequenceLinker {
             self.open.extend(&mut self.history, self.placed, &cuts);
             self.placed += 1;
         }
-        let mut too_short = Vec::new();
         while self.seeded < seed_end {
-            let (started, chains) =
-                TrackletSeeder::new(&mut self.history, self.seeded, &cuts).seed(&mut self.trials);
+            let started = TrackletSeeder::new(&mut self.history, self.seeded, &cuts).seed(&mut self.trials);
             self.open.stitch_or_add(started, &cuts);
-            too_short.extend(chains.into_iter().map(|links| {
-                TrackCandidate::brief(to_track(&links, timing), links, Some(RejectionReason::TooShort))
-            }));
             self.seeded += 1;
         }
-        Ok((cuts, too_short))
+        Ok(cuts)
     }
 
     fn open_courses(&self) -> impl Iterator<Item = Course> {
         self.open.iter().map(|open| Course::of_tracklet(open, self.interval))
+    }
+
+    /// The short chains that begin in a frame which is about to leave the history, or at the sequence's end in any.
+    fn short_chains(&mut self, is_last: bool) -> Vec<RejectedCandidate> {
+        let searched = self.history.searched();
+        let end = if is_last { searched } else { (searched + 1).saturating_sub(HISTORY_FRAMES as u64) };
+        let oldest = searched.saturating_sub(HISTORY_FRAMES as u64);
+        let timing = CadenceEstimate { interval: self.interval, error: 0.0 };
+        (oldest..end).flat_map(|serial| take_short_chains(&mut self.history, serial, timing)).collect()
     }
 
     /// The lone streaks of the frames before `end`.

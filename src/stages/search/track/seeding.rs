@@ -31,8 +31,6 @@ const MAX_STANDOUT_PAIRS: usize = 256;
 const STANDOUT_TOLERANCE: f64 = 4.0;
 /// The counts of pairs are halved after every so many frames, so that a night's end is searched as deeply as its start.
 const TRIAL_FRAMES: u64 = 4096;
-/// A bright chain that is too short for a tracklet is listed if chance forms no more than this many like it.
-const FALSE_SHORT_CHAINS: f64 = 0.1;
 
 /// The pairs that a sequence has tried. Each kind is far rarer than the one before, and is counted apart.
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -65,36 +63,17 @@ impl<'a> TrackletSeeder<'a> {
         Self { history, serial, cuts, persistence: OnceLock::new(), started: Vec::new() }
     }
 
-    /// Tries each kind of pair in turn. Returns the tracklets that they start, and the chains that fall short of one.
-    pub fn seed(mut self, trials: &mut SeedTrials) -> (Vec<Tracklet>, Vec<Vec<LinkedDetection>>) {
+    /// Tries each kind of pair in turn, and returns the tracklets that they start.
+    pub fn seed(mut self, trials: &mut SeedTrials) -> Vec<Tracklet> {
         self.try_pairs(self.streak_pairs(&mut trials.streaks), &trials.streaks);
         self.try_pairs(self.neighbour_pairs(&mut trials.neighbours), &trials.neighbours);
-        let standouts = self.standout_pairs(&mut trials.standouts);
-        self.try_pairs(standouts.clone(), &trials.standouts);
-        let short = self.short_chains(&standouts, &trials.standouts);
+        self.try_pairs(self.standout_pairs(&mut trials.standouts), &trials.standouts);
         if (self.serial + 1).is_multiple_of(TRIAL_FRAMES) {
             [&mut trials.streaks, &mut trials.neighbours, &mut trials.standouts]
                 .into_iter()
                 .for_each(TrialCounts::halve);
         }
-        (self.started, short)
-    }
-
-    /// The bright chains that run through three frames in a row and end in this one, and are no tracklets. They claim
-    /// nothing.
-    fn short_chains(&self, standouts: &[SeedPair], trials: &TrialCounts) -> Vec<Vec<LinkedDetection>> {
-        let cuts = TrackletCuts { min_points: 3, false_tracks: FALSE_SHORT_CHAINS, ..*self.cuts };
-        let is_bright_in_a_row = |pair: &&SeedPair| {
-            let bright = |(serial, slot)| {
-                self.history.frame(serial)?.free_link(slot).filter(LinkedDetection::is_bright)
-            };
-            pair.members[0].0 + 2 == self.serial
-                && pair.members.into_iter().all(|member| bright(member).is_some())
-        };
-        let mut chain = DetectionChain::default();
-        let pairs = standouts.iter().filter(is_bright_in_a_row);
-        let chains = pairs.filter_map(|&pair| self.try_pair(pair, trials, &cuts, &mut chain));
-        chains.filter(|links| links[links.len() - 1].serial == self.serial).collect()
+        self.started
     }
 
     /// Each streak with those of the next two frames that it points at.
@@ -219,15 +198,14 @@ impl<'a> TrackletSeeder<'a> {
         ranked.sort_unstable_by_key(|(_, pair)| pair.members[0].1);
         let grown = ranked.par_iter().with_min_len(PAIRS_PER_TASK);
         let grown = grown.map_init(DetectionChain::default, |chain, &(rank, pair)| {
-            Some((rank, pair, self.try_pair(pair, trials, self.cuts, chain)?))
+            Some((rank, pair, self.try_pair(pair, trials, chain)?))
         });
         let mut accepted: Vec<_> = grown.flatten_iter().collect();
         accepted.sort_by_key(|&(rank, ..)| rank);
         let mut chain = DetectionChain::default();
         for (_, pair, links) in accepted {
             let is_intact = links.iter().all(|link| self.history.is_free(link));
-            let links =
-                if is_intact { Some(links) } else { self.try_pair(pair, trials, self.cuts, &mut chain) };
+            let links = if is_intact { Some(links) } else { self.try_pair(pair, trials, &mut chain) };
             let threshold = trials.threshold(pair.grade, self.cuts.false_tracks);
             links.into_iter().for_each(|links| self.start(links, threshold));
         }
@@ -257,14 +235,13 @@ impl<'a> TrackletSeeder<'a> {
         &self,
         pair: SeedPair,
         trials: &TrialCounts,
-        cuts: &TrackletCuts,
         chain: &mut DetectionChain,
     ) -> Option<Vec<LinkedDetection>> {
         let link = |(serial, slot)| self.history.frame(serial)?.free_link(slot);
         let (first, second) = (link(pair.members[0])?, link(pair.members[1])?);
-        let threshold = trials.threshold(pair.grade, cuts.false_tracks);
+        let threshold = trials.threshold(pair.grade, self.cuts.false_tracks);
         let succeeds = |clutter: ClutterMode<'_>, chain: &mut DetectionChain| {
-            let search = DetectionChainSearch { history: self.history, cuts, clutter };
+            let search = DetectionChainSearch { history: self.history, cuts: self.cuts, clutter };
             search.grow_pair([&first, &second], threshold, &self.persistence, chain)
         };
         let own = succeeds(ClutterMode::Ignore, chain).then(|| own_links(&chain.links))?;

@@ -214,3 +214,24 @@ fn a_bright_object_below_the_slowest_speed_is_listed_though_it_fades() {
     assert!(linker.finish().unwrap().is_empty());
     assert!(linker.take_rejections().iter().any(|rejected| rejected.reason == RejectionReason::TooSlow));
 }
+
+#[test]
+fn three_bright_points_are_listed_only_if_no_track_takes_them_later() {
+    let outcome = |period: u64| {
+        let (mut stream, mut linker) =
+            (DetectionStream::new(&StreamSpec::still_and_empty(), 1), Linker::new(&Config::default()));
+        let mut tracks = Vec::new();
+        for frame in 0..200 {
+            let mut record = stream.record();
+            if (10..100).contains(&frame) && (frame - 10) % period < 3 {
+                record.detections.as_mut().unwrap().push(point(4.0 * frame as f32, 100.0, 30.0));
+            }
+            tracks.extend(linker.push(&record).unwrap());
+        }
+        let listed = linker.take_rejections();
+        tracks.extend(linker.finish().unwrap());
+        (tracks.len(), Vec::from_iter(listed.iter().map(|rejected| (rejected.frames, rejected.reason))))
+    };
+    assert_eq!(outcome(24), (1, vec![]));
+    assert_eq!(outcome(1000), (0, vec![([10, 12], RejectionReason::TooShort)]));
+}

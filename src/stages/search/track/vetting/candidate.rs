@@ -72,8 +72,8 @@ impl TrackCandidate {
         candidate
     }
 
-    /// That of a lone streak, of two in line, or of a chain that is too short for a tracklet.
-    pub fn brief(track: Track, links: Vec<LinkedDetection>, excluded: Option<RejectionReason>) -> Self {
+    /// That of a lone streak, or of two in line.
+    pub fn of_streaks(track: Track, links: Vec<LinkedDetection>, excluded: Option<RejectionReason>) -> Self {
         let travel = length(between(on_sensor(&track.points[0]), on_sensor(&track.points[1])));
         Self { track, links, excluded, travel, is_among_others: false, is_lasting: false }
     }

@@ -345,6 +345,7 @@ fn a_letter_is_told_by_its_row_at_any_speed() {
 fn a_bright_object_in_too_few_frames_is_listed_once() {
     let brief = |life, speed| Drawing { life, snr: 60.0, ..Drawing::new(mover, speed) };
     brief(3, |_| 8.0).assert_verdict(Some(TooShort));
+    brief(3, |_| 3.0).assert_verdict(Some(TooShort));
     brief(4, |_| 8.0).assert_verdict(None);
     let strict = Config { min_points: Some(9), ..Config::default() };
     assert_eq!(brief(6, |_| 8.0).verdicts(&strict), [Some(TooShort)]);
