@@ -8,6 +8,8 @@ use super::frame_store::*;
 /// Along one axis, where the second quarter's sum is read, and where the first one's is for the velocities of a block
 /// that share that; both from `BLOCK_RADIUS` early. The later quarters are shifted the other way.
 const SHIFTS: [(usize, &[usize]); 3] = [(3, &[4]), (2, &[3, 2, 1]), (1, &[0])];
+/// Neighbouring velocity blocks read much the same pixels, so this many sum a row while it is in the cache.
+const BLOCKS_PER_GROUP: usize = 4;
 
 type TileSums = [[i16; MARGIN_WIDTH]; MARGIN_HEIGHT];
 type RowSums = [i16; STACK_TILE_WIDTH];
@@ -41,29 +43,43 @@ fn search_tile(
     drifts: &[[i32; 2]],
 ) -> CellMaxima {
     let mut cells: CellMaxima = bytemuck::Zeroable::zeroed();
-    let mut quarters = [[[0; MARGIN_WIDTH]; MARGIN_HEIGHT]; QUARTERS];
-    let mut starts = Vec::with_capacity(drifts.len());
-    for (number, block) in search.blocks.iter().enumerate() {
+    let mut group = [[[[0; MARGIN_WIDTH]; MARGIN_HEIGHT]; QUARTERS]; BLOCKS_PER_GROUP];
+    let mut starts = Vec::with_capacity(BLOCKS_PER_GROUP * drifts.len());
+    for (first, blocks) in (0..).step_by(BLOCKS_PER_GROUP).zip(search.blocks.chunks(BLOCKS_PER_GROUP)) {
         starts.clear();
-        starts.extend(search.frames.iter().zip(drifts).map(|(frame, drift)| {
-            let position =
-                [0, 1].map(|axis| corner[axis] + rounded(drift[axis] + block[axis] * frame.block_shift));
-            layout.start(StampCorner { slot: frame.slot, position })
-        }));
-        let mut first = 0;
-        for (quarter, end) in quarters.iter_mut().zip(search.quarter_ends.map(|end| end as usize)) {
-            add_frames(psi, &starts[first..end], layout.pitch(), quarter);
-            first = end;
-        }
-        for (row, cells) in cells.iter_mut().enumerate() {
-            let highest = highest_sums(&quarters, row * STACK_CELL);
-            for (best, sums) in cells.iter_mut().zip(highest.as_chunks::<STACK_CELL>().0) {
-                *best = BestVelocitySum::new(sums.iter().copied().fold(i16::MIN, i16::max), number as u16)
-                    .max(*best);
+        for block in blocks {
+            for (frame, drift) in search.frames.iter().zip(drifts) {
+                let position =
+                    [0, 1].map(|axis| corner[axis] + rounded(drift[axis] + block[axis] * frame.block_shift));
+                starts.push(layout.start(StampCorner { slot: frame.slot, position }));
             }
+        }
+        let mut frames = 0..0;
+        for (quarter, end) in search.quarter_ends.into_iter().enumerate() {
+            frames = frames.end..end as usize;
+            for y in 0..MARGIN_HEIGHT {
+                for (quarters, starts) in group.iter_mut().zip(starts.chunks_exact(drifts.len())) {
+                    add_rows(&psi[y * layout.pitch()..], &starts[frames.clone()], &mut quarters[quarter][y]);
+                }
+            }
+        }
+        for (number, quarters) in (first..).zip(&group[..blocks.len()]) {
+            keep_highest(quarters, number, &mut cells);
         }
     }
     cells
+}
+
+/// Gives each cell the highest sum of the block with this number, if that is its best so far.
+#[inline(always)]
+fn keep_highest(quarters: &[TileSums; QUARTERS], number: usize, cells: &mut CellMaxima) {
+    for (row, cells) in cells.iter_mut().enumerate() {
+        let highest = highest_sums(quarters, row * STACK_CELL);
+        for (best, sums) in cells.iter_mut().zip(highest.as_chunks::<STACK_CELL>().0) {
+            *best =
+                BestVelocitySum::new(sums.iter().copied().fold(i16::MIN, i16::max), number as u16).max(*best);
+        }
+    }
 }
 
 #[inline(always)]
@@ -72,18 +88,16 @@ fn rounded(offset: i32) -> i32 {
 }
 
 #[inline(always)]
-fn add_frames(psi: &[i8], starts: &[usize], pitch: usize, quarter: &mut TileSums) {
-    for (y, row) in quarter.iter_mut().enumerate() {
-        // In one piece, the row is summed in vectors of half the width.
-        let (mut sums, mut margin) = ([0i16; STACK_TILE_WIDTH], [0i16; MARGIN_WIDTH - STACK_TILE_WIDTH]);
-        for start in starts {
-            let psi = &psi[start + y * pitch..][..MARGIN_WIDTH];
-            add(&mut sums, psi);
-            add(&mut margin, &psi[STACK_TILE_WIDTH..]);
-        }
-        row[..STACK_TILE_WIDTH].copy_from_slice(&sums);
-        row[STACK_TILE_WIDTH..].copy_from_slice(&margin);
+fn add_rows(psi: &[i8], starts: &[usize], row: &mut [i16; MARGIN_WIDTH]) {
+    // In one piece, the row is summed in vectors of half the width.
+    let (mut sums, mut margin) = ([0i16; STACK_TILE_WIDTH], [0i16; MARGIN_WIDTH - STACK_TILE_WIDTH]);
+    for &start in starts {
+        let psi = &psi[start..][..MARGIN_WIDTH];
+        add(&mut sums, psi);
+        add(&mut margin, &psi[STACK_TILE_WIDTH..]);
     }
+    row[..STACK_TILE_WIDTH].copy_from_slice(&sums);
+    row[STACK_TILE_WIDTH..].copy_from_slice(&margin);
 }
 
 /// For each column, the highest sum of any of a block's velocities in one cell's rows.
