@@ -3,7 +3,7 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 
-use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde::{Deserialize, Serialize};
 
 use super::facts::FrameFacts;
 use super::keyframes::{Keyframe, thin_out};
@@ -66,10 +66,8 @@ impl DetectionPixels {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct SampledFrames {
     pub facts: VecDeque<FrameFacts>,
-    #[serde(with = "shared")]
     pub pixels: VecDeque<Arc<DetectionPixels>>,
     pub keyframes: Vec<Keyframe>,
-    #[serde(with = "shared")]
     stars: VecDeque<Arc<StarStamps>>,
 }
 
@@ -107,23 +105,5 @@ impl SampledFrames {
     pub fn profile_at(&self, frame: &FrameFacts) -> &LightProfile {
         let nearest = self.stars.iter().min_by_key(|stars| stars.facts.index.abs_diff(frame.index));
         nearest.map_or(&LightProfile::GAUSSIAN, |stars| stars.profile())
-    }
-}
-
-/// Stores a list of shared values as a list of those values.
-mod shared {
-    use super::*;
-
-    pub fn serialize<T: Serialize, S: Serializer>(
-        list: &VecDeque<Arc<T>>,
-        into: S,
-    ) -> Result<S::Ok, S::Error> {
-        into.collect_seq(list.iter().map(Arc::as_ref))
-    }
-
-    pub fn deserialize<'de, T: Deserialize<'de>, D: Deserializer<'de>>(
-        from: D,
-    ) -> Result<VecDeque<Arc<T>>, D::Error> {
-        Ok(Vec::<T>::deserialize(from)?.into_iter().map(Arc::new).collect())
     }
 }
