@@ -86,8 +86,8 @@ fn excess(
     f64::max(excess, 0.0) / (frames * area)
 }
 
-/// Whether many of these `links` have other detections both just ahead and just behind, beyond their own glare and
-/// beyond chance, as the letters of a caption do. A comet's tail and a meteor's wake lie to one side only.
+/// Whether many of these `links` have other detections both just ahead and just behind, beyond their own trail and
+/// glare and beyond chance, as the letters of a caption do. A comet's tail and a meteor's wake lie to one side only.
 pub fn is_in_a_row(history: &DetectionHistory, links: &[LinkedDetection], velocity: Vector) -> bool {
     /// How far they are sought along the path and across it, in pixels.
     const REACH: [f64; 2] = [70.0, 11.0];
@@ -96,12 +96,13 @@ pub fn is_in_a_row(history: &DetectionHistory, links: &[LinkedDetection], veloci
     let excess = |link: &LinkedDetection| {
         let frame = history.frame(link.serial)?;
         let [length, half_width] = REACH;
+        // A trail may break into pieces, anywhere along one frame's step.
+        let own = link.half_length.max(velocity[0].hypot(velocity[1])) + GLARE_RADIUS * link.width();
         let mut sides = [false; 2];
         frame.visit_all_near(link.position, length, |other| {
             let [along, across] = along_and_across(between(link.position, other.position), heading(velocity));
-            sides[usize::from(along > 0.0)] |= other.class >= STANDOUT_CLASS
-                && along.abs() > GLARE_RADIUS * link.width()
-                && across.abs() < half_width;
+            sides[usize::from(along > 0.0)] |=
+                other.class >= STANDOUT_CLASS && along.abs() > own && across.abs() < half_width;
         });
         let expected = 2.0 * length * half_width * f64::from(frame.as_bright[usize::from(STANDOUT_CLASS)]);
         Some(f64::from(sides == [true; 2]) - (-expected).exp_m1().powi(2))
