@@ -89,7 +89,7 @@ fn rounded(offset: i32) -> i32 {
 
 #[inline(always)]
 fn add_rows(psi: &[i8], starts: &[usize], row: &mut [i16; MARGIN_WIDTH]) {
-    // In one piece, the row is summed in vectors of half the width.
+    // Two arrays, since the compiler sums one of `MARGIN_WIDTH` in vectors of half the width.
     let (mut sums, mut margin) = ([0i16; STACK_TILE_WIDTH], [0i16; MARGIN_WIDTH - STACK_TILE_WIDTH]);
     for &start in starts {
         let psi = &psi[start..][..MARGIN_WIDTH];
