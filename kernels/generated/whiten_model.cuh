@@ -22,10 +22,12 @@ enum class TemplateMethod : int {
 struct HistoryEntry {
     float fraction[2];
     float transparency;
+    u32 frames;
 };
-static_assert(sizeof(HistoryEntry) == 12 && alignof(HistoryEntry) == 4);
+static_assert(sizeof(HistoryEntry) == 16 && alignof(HistoryEntry) == 4);
 static_assert(OFFSET_OF(HistoryEntry, fraction) == 0);
 static_assert(OFFSET_OF(HistoryEntry, transparency) == 8);
+static_assert(OFFSET_OF(HistoryEntry, frames) == 12);
 
 struct TemplateModel {
     HistoryEntry entries[64];
@@ -36,6 +38,7 @@ struct TemplateModel {
     int window[2];
     int last_window[2];
     u32 slot;
+    u32 joins;
     u32 head;
     int left_out[2];
     u32 frames;
@@ -43,18 +46,19 @@ struct TemplateModel {
     float photon;
     float mismatch;
 };
-static_assert(sizeof(TemplateModel) == 1284 && alignof(TemplateModel) == 4);
+static_assert(sizeof(TemplateModel) == 1544 && alignof(TemplateModel) == 4);
 static_assert(OFFSET_OF(TemplateModel, entries) == 0);
-static_assert(OFFSET_OF(TemplateModel, weights) == 768);
-static_assert(OFFSET_OF(TemplateModel, kernel) == 1024);
-static_assert(OFFSET_OF(TemplateModel, first_cell) == 1220);
-static_assert(OFFSET_OF(TemplateModel, fraction) == 1228);
-static_assert(OFFSET_OF(TemplateModel, window) == 1236);
-static_assert(OFFSET_OF(TemplateModel, last_window) == 1244);
-static_assert(OFFSET_OF(TemplateModel, slot) == 1252);
-static_assert(OFFSET_OF(TemplateModel, head) == 1256);
-static_assert(OFFSET_OF(TemplateModel, left_out) == 1260);
-static_assert(OFFSET_OF(TemplateModel, frames) == 1268);
-static_assert(OFFSET_OF(TemplateModel, gain) == 1272);
-static_assert(OFFSET_OF(TemplateModel, photon) == 1276);
-static_assert(OFFSET_OF(TemplateModel, mismatch) == 1280);
+static_assert(OFFSET_OF(TemplateModel, weights) == 1024);
+static_assert(OFFSET_OF(TemplateModel, kernel) == 1280);
+static_assert(OFFSET_OF(TemplateModel, first_cell) == 1476);
+static_assert(OFFSET_OF(TemplateModel, fraction) == 1484);
+static_assert(OFFSET_OF(TemplateModel, window) == 1492);
+static_assert(OFFSET_OF(TemplateModel, last_window) == 1500);
+static_assert(OFFSET_OF(TemplateModel, slot) == 1508);
+static_assert(OFFSET_OF(TemplateModel, joins) == 1512);
+static_assert(OFFSET_OF(TemplateModel, head) == 1516);
+static_assert(OFFSET_OF(TemplateModel, left_out) == 1520);
+static_assert(OFFSET_OF(TemplateModel, frames) == 1528);
+static_assert(OFFSET_OF(TemplateModel, gain) == 1532);
+static_assert(OFFSET_OF(TemplateModel, photon) == 1536);
+static_assert(OFFSET_OF(TemplateModel, mismatch) == 1540);

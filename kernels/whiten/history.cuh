@@ -32,18 +32,31 @@ struct HistoryMap {
     DEVICE static int wrapped(u32 place, u32 length) { return min(place, place - length); }
 };
 
-// Rounds to what a slot stores. Only a blank gives 0.
-DEVICE u32 quantise(float quanta) {
-    u32 bits = __float_as_uint(rintf(clamp(fabsf(quanta), 1.0f, MAX_QUANTA)));
-    u32 magnitude = (bits - STORED_BIAS + (1 << (DROPPED_BITS - 1))) >> DROPPED_BITS;
-    return isnan(quanta) ? 0 : magnitude | __float_as_uint(quanta) >> 31 << 15;
+// What the value of a single frame stands for. A blank gives less than one.
+DEVICE float float_quanta_of(u32 stored) {
+    return __uint_as_float((((stored & 0x7fff) << DROPPED_BITS) + STORED_BIAS) | stored >> 15 << 31);
 }
 
-// What a slot's value stands for; 0 for a blank.
-DEVICE int quanta_of(u32 stored) {
-    u32 bits = (((stored & 0x7fff) << DROPPED_BITS) + STORED_BIAS) | stored >> 15 << 31;
-    return __float2int_rz(__uint_as_float(bits));
-}
+// The same as a whole number; 0 for a blank.
+DEVICE int quanta_of(u32 stored) { return __float2int_rz(float_quanta_of(stored)); }
+
+// The frames of one slot at a cell.
+struct SlotSum {
+    float quanta;
+    u32 frames;
+
+    DEVICE static SlotSum of(u32 stored, u32 count_mask) {
+        return {stored ? float_quanta_of(stored & ~count_mask) : 0, (stored & count_mask) + (stored != 0)};
+    }
+
+    // Rounds it, a whole number, to what a slot stores. Only the sum of no frames gives 0.
+    DEVICE u32 stored(u32 count_mask) const {
+        u32 bits = __float_as_uint(fmaxf(fabsf(quanta), 1));
+        u32 magnitude = (bits - STORED_BIAS + ((count_mask + 1) << (DROPPED_BITS - 1))) >> DROPPED_BITS;
+        return frames == 0 ? 0
+                           : (magnitude & ~count_mask) | (frames - 1) | __float_as_uint(quanta) >> 31 << 15;
+    }
+};
 
 // The star coordinates of the history's first column or row, before and with this frame.
 struct HistoryWindow {
@@ -68,7 +81,7 @@ DEVICE void clear_new_cells(const WhitenKernelArgs& stage, const HistoryWindow& 
     u32 width = across.length, height = down.length, threads = gridDim.x * blockDim.x;
     usize cells = width * height;
     auto clear = [&](u32 cell) {
-        for (int slot = 0; slot < stage.history_length; slot++) stage.slots[slot * cells + cell] = 0;
+        for (int slot = 0; slot < stage.slot_count; slot++) stage.slots[slot * cells + cell] = 0;
         stage.sum[cell] = stage.count[cell] = stage.masked_frames[cell] = 0;
     };
     if (emptied_slot >= 0) {

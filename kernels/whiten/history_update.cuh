@@ -32,60 +32,93 @@ DEVICE void subtract_sky(const CudaFrame& frame, const WhitenKernelArgs& stage, 
         values[j] = j < seen ? above_sky(frame, values[j], sky.at(j).level) : blank();
 }
 
-// Replaces the `old` value of a slot's cell. A slot is not needed again for many frames, so it need not
-// stay in the cache. No other thread has this cell: the sum is atomic only so as not to wait for it.
-DEVICE void store(const WhitenKernelArgs& stage, u16* slot, u32 cell, u32 old, float quanta) {
-    u32 value = quantise(quanta);
-    int change = quanta_of(value) - quanta_of(old);
-    __stcs(slot + cell, u16(value));
-    asm volatile("red.global.add.s32 [%0], %1;" ::"l"(stage.sum + cell), "r"(change) : "memory");
-    if ((value != 0) != (old != 0)) stage.count[cell] += value != 0 ? 1 : -1;
-}
+// A sum of more sigma than this is rounded too coarsely for its last frame to be taken out again.
+constexpr float COARSE_SUM_SIGMAS = 16;
 
-// The whole grid calls it, whatever its size. Fills a slot with `scale` times the template's plane,
-// resampled.
-DEVICE void store_resampled(const CudaFrame& frame, const WhitenKernelArgs& stage, u16* slot,
-                            WarpDirection direction, float scale, float2 offset = {}) {
-    HistoryMap history(frame, stage);
+// How an image goes into a slot.
+struct SlotWriter {
+    HistoryMap history;
+    u16* slot;
+    u32 frames;    // how many the image is the sum of
+    float scale;   // from its units to quanta
+    bool adds;     // whether it is added to what is there
+    float coarse;  // the quanta beyond which such a sum is coarse
+
+    // For the current frame.
+    DEVICE SlotWriter(const CudaFrame& frame, const WhitenKernelArgs& stage)
+        : history(frame, stage),
+          slot(stage.slots + stage.model->slot * history.cells()),
+          frames(1),
+          scale(1 / frame.state->params.reference.quantum),
+          adds(stage.model->joins),
+          coarse(COARSE_SUM_SIGMAS * frame.state->noise * scale) {}
+
+    // For an image in quanta that stands for as many frames as the slot did.
+    DEVICE SlotWriter(const CudaFrame& frame, const WhitenKernelArgs& stage, int replaced)
+        : history(frame, stage),
+          slot(stage.slots + replaced * history.cells()),
+          frames(stage.model->entries[replaced].frames),
+          scale(1),
+          adds(false),
+          coarse(0) {}
+
+    DEVICE float to_quanta(float pixel) const {
+        return rintf(clamp(scale * pixel, -MAX_QUANTA * frames, MAX_QUANTA * frames));
+    }
+
+    // What a cell holds once a pixel has gone in.
+    DEVICE SlotSum with(SlotSum old, float pixel) const {
+        SlotSum kept = adds & (old.frames > 0) ? old : SlotSum{-0.f, 0};
+        return isnan(pixel) ? kept : SlotSum{kept.quanta + to_quanta(pixel), kept.frames + frames};
+    }
+
+    DEVICE bool is_coarse(SlotSum sum) const { return adds & (fabsf(sum.quanta) > coarse); }
+
+    // Replaces the `old` sum of a cell with this `count`, and returns the new one as it is rounded. A slot is
+    // not needed again for a while, so it need not stay in the cache. No other thread has this cell: the sum
+    // is atomic only so as not to wait for it.
+    DEVICE SlotSum store(const WhitenKernelArgs& stage, u32 cell, u32 count, SlotSum old, SlotSum sum) const {
+        u32 value = sum.stored(stage.count_mask);
+        SlotSum rounded = SlotSum::of(value, stage.count_mask);
+        int change = int(rounded.quanta) - int(old.quanta);
+        __stcs(slot + cell, u16(value));
+        asm volatile("red.global.add.s32 [%0], %1;" ::"l"(stage.sum + cell), "r"(change) : "memory");
+        if (sum.frames != old.frames) stage.count[cell] = count + sum.frames - old.frames;
+        return rounded;
+    }
+};
+
+// The whole grid calls it, whatever its size. Stores the template's plane, resampled.
+DEVICE void store_resampled(const CudaFrame& frame, const WhitenKernelArgs& stage, const SlotWriter& writer,
+                            WarpDirection direction, float2 offset = {}) {
+    const HistoryMap& history = writer.history;
     for_each_region(history.width, history.height, [&](const BlockRegion& region) {
         for_each_own(in_frame(region, history), [&](int x, int y) {
-            int cell = history.cell(x, y);
+            u32 cell = history.cell(x, y);
+            SlotSum old = SlotSum::of(writer.slot[cell], stage.count_mask);
             bool is_seen = x < frame.width && y < frame.height;
-            store(
-                stage, slot, cell, slot[cell],
-                is_seen ? scale * resampled(frame, stage.template_image, direction, x, y, offset) : blank());
+            float value = is_seen ? resampled(frame, stage.template_image, direction, x, y, offset) : blank();
+            writer.store(stage, cell, stage.count[cell], old, writer.with(old, value));
         });
     });
 }
 
-// Where the current frame is stored, and the factor from input units to quanta.
-struct SlotWriter {
-    HistoryMap history;
-    u16* slot;
-    float scale;
-
-    DEVICE SlotWriter(const CudaFrame& frame, const WhitenKernelArgs& stage)
-        : history(frame, stage),
-          slot(stage.slots + stage.model->slot * history.cells()),
-          scale(1 / frame.state->params.reference.quantum) {}
-};
-
-// One block per region of the history. Reads 10 bytes per cell and writes 6. It ignores the mask, so that it
+// One block per region of the history. Reads 11 bytes per cell and writes 7. It ignores the mask, so that it
 // can run beside the later stages; `whiten_remove_sources` follows them. A distorted frame waits for that in
-// the template's plane.
+// the template's plane, and so does the earlier part of a coarse sum.
 KERNEL __launch_bounds__(THREADS, 4) whiten_add_frame(CudaFrame frame, WhitenKernelArgs stage) {
     wait_for_previous_kernel();
-    TemplateModel& model = *stage.model;
-    auto [history, slot, scale] = SlotWriter(frame, stage);
+    SlotWriter writer(frame, stage);
+    const HistoryMap& history = writer.history;
     BlockRegion region = in_frame(BlockRegion(history.width, history.height, upward()), history);
     bool is_distorted = has_distortion(frame);
     if (is_halted(frame)) return;
-    if (global_thread() == 0) {
-        model.entries[model.slot] = {{model.fraction[0], model.fraction[1]}, frame.state->transparency};
-        model.head = (model.slot + 1) % stage.history_length;
+    if (global_thread() == 0) commit_model(frame, stage);
+    int first = history.cell(region.x, region.y), old[OWN_ROWS], counts[OWN_ROWS];
+    for (int j = 0; j < OWN_ROWS; j++) {
+        old[j] = fetch(writer.slot + history.below(first, j));
+        counts[j] = fetch(stage.count + history.below(first, j));
     }
-    int first = history.cell(region.x, region.y), old[OWN_ROWS];
-    for (int j = 0; j < OWN_ROWS; j++) old[j] = fetch(slot + history.below(first, j));
     float values[OWN_ROWS];
     subtract_sky(frame, stage, region, values);
     if (is_distorted) {
@@ -97,7 +130,12 @@ KERNEL __launch_bounds__(THREADS, 4) whiten_add_frame(CudaFrame frame, WhitenKer
     }
 #pragma unroll
     for (int j = 0; j < OWN_ROWS; j++) {
-        if (j < region.rows) store(stage, slot, history.below(first, j), old[j], scale * values[j]);
+        if (j >= region.rows) continue;
+        SlotSum before = SlotSum::of(old[j], stage.count_mask);
+        SlotSum sum =
+            writer.store(stage, history.below(first, j), counts[j], before, writer.with(before, values[j]));
+        if (writer.is_coarse(sum) & !isnan(values[j]))
+            stage.template_image[(region.y + j) * frame.width + region.x] = before.quanta;
     }
 }
 
@@ -108,8 +146,11 @@ KERNEL whiten_copy_slot(CudaFrame frame, WhitenKernelArgs stage) {
     Tile tile(frame.width);
     HistoryMap history(frame, stage);
     for (int y = tile.y; y < min(tile.y + STRIP, frame.height) && tile.x < frame.width; y++) {
-        int stored = stage.slots[stage.rebased_slot * history.cells() + history.cell(tile.x, y)];
-        stage.template_image[y * frame.width + tile.x] = stored == 0 ? blank() : quanta_of(stored);
+        u32 stored = stage.slots[stage.rebased_slot * history.cells() + history.cell(tile.x, y)];
+        auto [quanta, frames] = SlotSum::of(stored, stage.count_mask);
+        // Sums of different frames can't be interpolated.
+        bool is_whole = frames == stage.model->entries[stage.rebased_slot].frames;
+        stage.template_image[y * frame.width + tile.x] = is_whole ? quanta : blank();
     }
 }
 
@@ -119,8 +160,8 @@ KERNEL whiten_rebase_slot(CudaFrame frame, WhitenKernelArgs stage) {
     // The slot keeps its offset from the frame, which a rotation would otherwise turn too.
     float2 offset = {offset_of(*stage.model, stage.rebased_slot, 0),
                      offset_of(*stage.model, stage.rebased_slot, 1)};
-    store_resampled(frame, stage, stage.slots + stage.rebased_slot * HistoryMap(frame, stage).cells(),
-                    WarpDirection::Distort, 1, slope_of(frame, frame.state->distortion, offset));
+    store_resampled(frame, stage, SlotWriter(frame, stage, stage.rebased_slot), WarpDirection::Distort,
+                    slope_of(frame, frame.state->distortion, offset));
 }
 
 // A block scans SCAN_BYTES of a plane, in this many loads per thread.
@@ -170,20 +211,24 @@ DEVICE void remove_source(const CudaFrame& frame, const WhitenKernelArgs& stage,
                           u32 pixel) {
     int x = pixel % frame.width, y = pixel / frame.width, cell = writer.history.cell(x, y);
     u32 is_masked = fetch(frame.mask + pixel), frames = min(fetch(stage.masked_frames + cell) + 1, 255u);
-    int old = fetch(writer.slot + cell);
+    SlotSum old = SlotSum::of(fetch(writer.slot + cell), stage.count_mask);
     float excess = fetch(frame.image + pixel), input = fetch(stage.input + pixel),
           level = mesh_at(frame.sky, x, y).level;
     if (!is_masked) return;
     stage.masked_frames[cell] = frames;
     if (frames > stage.hold || isnan(excess)) return;
     // Where the difference is known, so is the input.
-    float value = above_sky(frame, input, level);
-    value -= frame.state->params.warm_up >= 0 ? fmaxf(fminf(excess, value), 0) : excess;
+    float whole = above_sky(frame, input, level);
+    float value = whole - (frame.state->params.warm_up >= 0 ? fmaxf(fminf(excess, whole), 0) : excess);
     if (has_distortion(frame)) {
         stage.template_image[pixel] = value;
-    } else {
-        store(stage, writer.slot, cell, old, writer.scale * value);
+        return;
     }
+    if (isnan(whole)) return;
+    // The slot already holds the whole pixel.
+    float earlier = old.frames > 1 ? old.quanta - writer.to_quanta(whole) : -0.f;
+    if (writer.is_coarse(old)) earlier = stage.template_image[pixel];
+    writer.store(stage, cell, stage.count[cell], old, {earlier + writer.to_quanta(value), old.frames});
 }
 
 // Resets a cell's count of masked frames, if the frame covers it and no longer masks it.
@@ -228,5 +273,5 @@ KERNEL __launch_bounds__(THREADS, 4) whiten_remove_sources(CudaFrame frame, Whit
     if (halted | !is_distorted) return;
     finish_each(scans, stage.counters->scanned,
                 [&](u32 scan_index) { remove_sources(frame, stage, writer, scan_index, true); });
-    store_resampled(frame, stage, writer.slot, WarpDirection::Undistort, writer.scale);
+    store_resampled(frame, stage, writer, WarpDirection::Undistort);
 }

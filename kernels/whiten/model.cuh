@@ -10,7 +10,7 @@ static_assert(MAX_HISTORY <= MAX_UNKNOWNS);
 constexpr int MAX_MONOMIALS = (MAX_SHIFT_DEGREE + 1) * (MAX_SHIFT_DEGREE + 2) / 2;
 static_assert(MAX_MONOMIALS <= 16);
 
-// Whether a slot holds a frame that is not left out.
+// Whether a slot is filled, and not left out.
 DEVICE bool uses_slot(const TemplateModel& model, int slot) {
     return model.entries[slot].transparency > 0 && slot != model.left_out[0] && slot != model.left_out[1];
 }
@@ -53,8 +53,7 @@ DEVICE float polynomial_weight(const WhitenKernelArgs& stage, bool is_used, cons
     if (me < terms * (terms + 1)) {
         int i = me / (terms + 1), j = me % (terms + 1);
         double sum = j == terms ? i == 0 : i == j && i > 0 ? stage.ridge : 0;
-        for (int slot = 0; slot < stage.history_length && j < terms; slot++)
-            sum += rows[slot][i] * rows[slot][j];
+        for (int slot = 0; slot < stage.slot_count && j < terms; slot++) sum += rows[slot][i] * rows[slot][j];
         system[me] = sum;
     }
     double unknown, weight = 0;
@@ -89,7 +88,7 @@ DEVICE void begin_model(const CudaFrame& frame, const WhitenKernelArgs& stage) {
     }
 
     bool is_used = entry.transparency > 0;
-    float sums[] = {float(is_used), entry.transparency, entry.transparency * offsets[0],
+    float sums[] = {is_used ? float(entry.frames) : 0, entry.transparency, entry.transparency * offsets[0],
                     entry.transparency * offsets[1]};
     block_sums(sums);
     auto [frames, light, offset_x, offset_y] = sums;
@@ -105,9 +104,27 @@ DEVICE void begin_model(const CudaFrame& frame, const WhitenKernelArgs& stage) {
         weight = polynomial_weight(stage, is_used, offsets, weight);
     if (me < MAX_HISTORY) model.weights[me] = weight;
     if (me == 0) {
-        model.slot = state.params.warm_up >= 0 ? state.params.warm_up : model.head;
+        model.slot = warm_up >= 0 ? warm_up : model.head;
+        u32 held = model.entries[model.slot].frames;
+        model.joins = warm_up < 0 && held > 0 && held < stage.frames_per_slot;
         model.left_out[0] = leaves_out ? warm_up - 1 : -1,
-        model.left_out[1] = leaves_out && warm_up + 1 < stage.history_length ? warm_up + 1 : -1;
+        model.left_out[1] = leaves_out && warm_up + 1 < stage.slot_count ? warm_up + 1 : -1;
         model.frames = frames, model.gain = gain;
     }
+}
+
+// Notes that the current frame is now in its slot. One thread calls it.
+DEVICE void commit_model(const CudaFrame& frame, const WhitenKernelArgs& stage) {
+    TemplateModel& model = *stage.model;
+    HistoryEntry entry = {{model.fraction[0], model.fraction[1]}, frame.state->transparency, 1};
+    if (model.joins) {
+        entry = model.entries[model.slot];
+        entry.transparency += frame.state->transparency, entry.frames++;
+        float share = frame.state->transparency / entry.transparency;
+        for (int axis = 0; axis < 2; axis++)
+            entry.fraction[axis] += share * (model.fraction[axis] - entry.fraction[axis]);
+    }
+    model.entries[model.slot] = entry;
+    bool moves_on = frame.state->params.warm_up >= 0 || entry.frames == stage.frames_per_slot;
+    model.head = (model.slot + moves_on) % stage.slot_count;
 }

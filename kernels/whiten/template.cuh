@@ -93,7 +93,7 @@ KERNEL whiten_weighted_sum(CudaFrame frame, WhitenKernelArgs stage) {
         int cell = history.cell(tile.x, y);
         float mean = CellTotal::load(stage, cell).without_left_out(stage, history, cell).mean(), sum = 0;
 #pragma unroll 8
-        for (int slot = 0; slot < stage.history_length; slot++) {
+        for (int slot = 0; slot < stage.slot_count; slot++) {
             int value = quanta_of(stage.slots[slot * history.cells() + cell]);
             if (uses_slot(*stage.model, slot))
                 sum += stage.model->weights[slot] * (value == 0 ? mean : value);
@@ -132,7 +132,7 @@ KERNEL whiten_median(CudaFrame frame, WhitenKernelArgs stage) {
     }
     float aligned[STRIP][MAX_HISTORY];
     int frames = 0;
-    for (int slot = 0; slot < stage.history_length; slot++) {
+    for (int slot = 0; slot < stage.slot_count; slot++) {
         if (!uses_slot(model, slot)) continue;
         __syncthreads();
         for_each_in_square<SIDE>([&](int i, int j) {

@@ -49,7 +49,7 @@ pub fn ensure_memory(needed: usize, free: usize, memory: &str) -> Result<()> {
     ensure!(
         needed <= free,
         "the pipeline needs {} MiB of {memory} for frames of this size, but only {} MiB is free; \
-         a shorter whiten.history needs less",
+         it needs less with calibrate.bin, or a lower stack.memory",
         needed.div_ceil(1 << 20),
         free >> 20
     );
@@ -74,7 +74,7 @@ pub fn rows<T: Send>(
 
 /// Asks for the cache line of `values[index]`, without waiting. The index may lie beyond the end.
 #[inline(always)]
-pub fn prefetch(values: &[f32], index: usize) {
+pub fn prefetch<T>(values: &[T], index: usize) {
     let _address = values.as_ptr().wrapping_add(index);
     #[cfg(target_arch = "x86_64")]
     // SAFETY: every x86-64 has SSE, and a prefetch can't fault.

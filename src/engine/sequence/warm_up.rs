@@ -19,9 +19,8 @@ use crate::stages::common::state::FrameState;
 use crate::stages::search::shift::{
     BlindReason, DefectSurvey, HaltedFrame, ReferenceManager, hot_pixel_weight,
 };
+use crate::stages::search::whiten::WARM_UP_FRAMES;
 
-/// Frames that fill the history before any is searched.
-const WARM_UP_FRAMES: usize = 8;
 /// A warm-up ends after this many frames, even if cloud or lost frames have left it too few valid ones.
 const MAX_WARM_UP_FRAMES: usize = 256;
 /// With fewer frames than this, there is no template to subtract.
@@ -31,6 +30,7 @@ const MIN_SEQUENCE_FRAMES: usize = 3;
 struct HistoryFrame {
     origin: FrameOrigin,
     image: Arc<RawImage>,
+    /// -1 if it has none to itself.
     slot: i32,
     state: FrameState,
     registration: Option<FrameRegistration>,
@@ -107,7 +107,7 @@ impl SequenceProcessor<'_, '_> {
                 None if self.continue_after_pause() => continue,
                 None => break,
             };
-            match self.add_to_history(frame, filled as i32)? {
+            match self.add_to_history(frame, filled)? {
                 // No record has to come before this one, so a night that starts clouded is reported as it goes.
                 Some(WarmUpFrame::Skipped(record)) if filled == 0 => self.scheduler.deliver(record, None)?,
                 Some(frame) => {
@@ -136,22 +136,27 @@ impl SequenceProcessor<'_, '_> {
         })
     }
 
-    /// How many frames the warm-up takes. If it `may_wait` for stars, it does so as long as the history has room.
+    /// How many frames the warm-up takes. If it `may_wait` for stars, it does so for the length of the history.
     fn warm_up_length(&self, may_wait: bool) -> usize {
         let room = self.chain.whiten.as_ref().map_or(WARM_UP_FRAMES, |whiten| whiten.config.history as usize);
         if may_wait && self.state.reference_manager.awaits_stars() { room } else { room.min(WARM_UP_FRAMES) }
     }
 
-    /// Registers a frame and puts it into `slot` of the history. Returns `None` if it starts a new sequence.
-    fn add_to_history(&mut self, frame: QueuedFrame, slot: i32) -> Result<Option<WarmUpFrame>> {
+    /// Registers a frame and puts it into the history, after so many others. Returns `None` if it starts a new sequence.
+    fn add_to_history(&mut self, frame: QueuedFrame, earlier: usize) -> Result<Option<WarmUpFrame>> {
         let image = match &frame.image {
             Ok(image) => Arc::clone(image),
             Err(status) => {
                 return Ok(Some(WarmUpFrame::Skipped(self.records.skipped(frame.origin, *status))));
             }
         };
+        // A wait for stars may outlast the slots. The frames beyond them pass through the last, and are searched as
+        // those after a warm-up are.
+        let slots =
+            self.chain.whiten.as_ref().map_or(WARM_UP_FRAMES, |whiten| whiten.config.slots() as usize);
+        let slot = if earlier < slots { earlier as i32 } else { -1 };
         let mut job = self.job(&image, Pass::FillHistory, &frame.origin);
-        job.params.warm_up = slot;
+        job.params.warm_up = earlier.min(slots - 1) as i32;
         let result = self.run_alone(job.clone())?;
         Ok(Some(match self.resolve_halts(job, &frame.origin, result)? {
             RegistrationOutcome::Registered(PassResult { state, .. }) => {
@@ -166,7 +171,7 @@ impl SequenceProcessor<'_, '_> {
             }
             RegistrationOutcome::Blind(reason, state) => {
                 // With nothing in the history it is reported at once, and the live page can show what hides the stars.
-                let raw = (slot == 0 && self.scheduler.control.wants_preview()).then_some(image);
+                let raw = (earlier == 0 && self.scheduler.control.wants_preview()).then_some(image);
                 WarmUpFrame::Skipped(FrameRecord { raw, ..self.records.blind(frame.origin, reason, &state) })
             }
             RegistrationOutcome::NewField(_) if frame.origin.index > self.state.first_index => {

@@ -134,7 +134,7 @@ pub struct FrameParams {
     pub resets_usual: u32,
     /// Nonzero to end a halt.
     pub resume: u32,
-    /// The frame's place in the warm-up, or -1 after it.
+    /// The frame's slot of the history in the warm-up, or -1 after it.
     pub warm_up: i32,
     /// This frame's share in the evidence for hot pixels, in 256ths.
     pub hot_pixel_weight: u32,

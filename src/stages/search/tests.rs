@@ -14,6 +14,7 @@ use crate::stages::harness::testing::on_both_back_ends;
 use crate::stages::harness::{ODD_SHAPE as SHAPE, TestCase, TestDevice};
 
 const SHIFT: &str = "type = 'shift'";
+const HELD_STILL: &str = "type = 'shift', hold_still = true";
 const WHITEN: &str = "type = 'whiten'";
 const NOISE: f64 = 10.0;
 
@@ -23,6 +24,9 @@ on_both_back_ends!(
     shift_registers_a_texture,
     shift_blanks_hot_pixels_and_no_stars,
     whiten_subtracts_the_last_frames_and_no_others,
+    frames_that_share_a_slot_leave_the_history_together,
+    a_flash_leaves_nothing_in_the_slot_that_it_shares,
+    the_edges_of_a_dithered_field_have_a_template,
     whiten_takes_off_lit_cloud_and_banding,
     whiten_leaves_no_patch_of_sky_where_banding_meets_a_glow,
     detect_measures_points_and_rejects_cosmic_rays,
@@ -174,7 +178,7 @@ fn whiten_subtracts_the_last_frames_and_no_others(device: &dyn TestDevice) {
     let frames: Vec<_> = (0..17).map(|seed| noisy(seed, image(|x, _| 0.05 * x))).collect();
     for method in ["matched", "polynomial", "regression", "median"] {
         let whiten = format!("{WHITEN}, history = 5, method = '{method}'");
-        let records = run(device, &["type = 'shift', hold_still = true", &whiten], &frames);
+        let records = run(device, &[HELD_STILL, &whiten], &frames);
         for (frame, record) in records.iter().enumerate() {
             let others: Vec<usize> = if frame < 5 {
                 (0..5).filter(|other| frame.abs_diff(*other) > 1).collect()
@@ -195,6 +199,47 @@ fn whiten_subtracts_the_last_frames_and_no_others(device: &dyn TestDevice) {
     }
 }
 
+fn frames_that_share_a_slot_leave_the_history_together(device: &dyn TestDevice) {
+    let frames: Vec<_> = (0..44).map(|seed| noisy(seed, image(|_, _| 0.0))).collect();
+    let records = run(device, &[HELD_STILL, &format!("{WHITEN}, history = 18")], &frames);
+    for frame in 36..44 {
+        let error = |length: &usize| {
+            let mean = |pixel| {
+                frames[frame - length..frame].iter().map(|own| own[pixel]).sum::<f64>() / *length as f64
+            };
+            rms((0..)
+                .zip(pixels(&records[frame]))
+                .map(|(pixel, found)| found - frames[frame][pixel] + mean(pixel)))
+        };
+        let best = (15..21).min_by(|a, b| error(a).total_cmp(&error(b))).unwrap();
+        assert!(best == 18 - frame % 2 && error(&best) < 0.08 * NOISE, "frame {frame}: {best} frames");
+    }
+}
+
+fn a_flash_leaves_nothing_in_the_slot_that_it_shares(device: &dyn TestDevice) {
+    // Frame 9 joins frame 8. Near the top of the history's range, their sum is rounded by several sigma.
+    let last_difference = |flash: f64| {
+        let light =
+            |frame, x: f64, y: f64| stars(x, y) + f64::from(frame == 9) * flash * psf(x - 90.0, y - 60.0);
+        let frames = Vec::from_iter((0..11).map(|frame| noisy(frame, image(|x, y| light(frame, x, y)))));
+        pixels(&run(device, &[SHIFT, WHITEN, "type = 'detect'"], &frames)[10])
+    };
+    let (dim, bright) = (last_difference(2e4), last_difference(6e6));
+    let core = (0..9).map(|n| (59 + n / 3) * SHAPE.width + 89 + n % 3);
+    let change = rms(core.map(|pixel| bright[pixel] - dim[pixel]));
+    assert!(change < 0.03 * NOISE, "{change}");
+}
+
+fn the_edges_of_a_dithered_field_have_a_template(device: &dyn TestDevice) {
+    let frame = |seed: u64| noisy(seed, image(|x, y| stars(x - (seed % 2 * 20) as f64, y)));
+    for record in &run(device, &[SHIFT, WHITEN], &Vec::from_iter((0..52).map(frame)))[50..] {
+        let pixels = pixels(record);
+        let blanks = pixels.iter().filter(|pixel| pixel.is_nan()).count();
+        let residual = rms(pixels.into_iter().map(|pixel| pixel.clamp(-8.0 * NOISE, 8.0 * NOISE)));
+        assert!(blanks < SHAPE.height && residual < 1.1 * NOISE, "{blanks} blanks, {residual}");
+    }
+}
+
 fn whiten_takes_off_lit_cloud_and_banding(device: &dyn TestDevice) {
     let line =
         |index: f64| 2.0 * NOISE * (2.0 * ((index * 12.9898).sin() * 43758.5453).rem_euclid(1.0) - 1.0);
@@ -210,10 +255,7 @@ fn whiten_takes_off_lit_cloud_and_banding(device: &dyn TestDevice) {
             };
             (0..shape.pixels()).zip(draws).map(value).collect()
         };
-        let stages = vec![
-            "type = 'shift', hold_still = true".into(),
-            format!("{WHITEN}, history = 8").as_str().into(),
-        ];
+        let stages = vec![HELD_STILL.into(), format!("{WHITEN}, history = 8").as_str().into()];
         let records = device.run(&TestCase { stages, shape, frames: (0..9).map(frame).collect() }).unwrap();
         // The template's noise alone makes it 1.06, and each background would make it 1.5 or more.
         let left = rms(pixels(&records[8]).into_iter()) / NOISE;
@@ -233,7 +275,7 @@ fn whiten_leaves_no_patch_of_sky_where_banding_meets_a_glow(device: &dyn TestDev
         };
         (0..shape.pixels()).zip(draws).map(value).collect()
     };
-    let stages = vec!["type = 'shift', hold_still = true".into(), WHITEN.into()];
+    let stages = vec![HELD_STILL.into(), WHITEN.into()];
     for record in device.run(&TestCase { stages, shape, frames: (0..16).map(frame).collect() }).unwrap() {
         let pixels = pixels(&record);
         // The squares of 32 pixels beyond the glow's steep core. Noise gives their means 0.03 sigma.

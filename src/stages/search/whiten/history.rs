@@ -1,10 +1,11 @@
 //! The history from which templates are made: the last frames, less their sky, aligned on the stars.
 //!
-//! Each frame has a slot, which is a torus a little larger than the frame. A star keeps its place on it, its
-//! cell, however far the field drifts. Values are whole numbers of a fixed-point unit, the quantum, with 0
+//! A slot holds one frame, or the sum of a few. It is a torus a little larger than the frame. A star keeps its place on
+//! it, its cell, however far the field drifts. Values are whole numbers of a fixed-point unit, the quantum, with 0
 //! for blank. So the running sum stays exact, and the mean costs the same for any length of history.
 //!
-//! A slot keeps 11 significant bits of each, as a 16-bit float does. Photon noise is ten times that rounding or more.
+//! A slot keeps 11 significant bits of each, as a 16-bit float does. Where frames share it, up to 3 of those count the
+//! frames that have seen the cell. The mean's rounding stays below the photon noise of one frame.
 
 use std::ops::Range;
 
@@ -12,7 +13,7 @@ use anyhow::Result;
 use multiversion::multiversion;
 use rayon::prelude::*;
 
-use super::model::{HISTORY_MARGIN, TemplateModel};
+use super::model::{Config, HISTORY_MARGIN, TemplateModel};
 use crate::backend::cpu::{self, CpuArena};
 use crate::core::frame::Shape;
 use crate::stages::common::distortion::{WarpDirection, resample_row};
@@ -20,7 +21,7 @@ use crate::stages::common::image_view::{ImageView, at_least};
 use crate::stages::common::mesh::MeshRow;
 use crate::stages::common::workspace::CpuFrame;
 
-/// The largest stored value, in quanta. The sum of the longest history fits an `i32`.
+/// The largest value of a frame, in quanta. The sum of the longest history fits an `i32`.
 const MAX_QUANTA: f32 = 16777216.0;
 /// A stored value has the sign of an `f32`, and its other bits less this bias and without so many of the lowest.
 const STORED_BIAS: u32 = 126 << 23;
@@ -39,11 +40,12 @@ pub struct HistoryBuffer {
     /// The size of a frame. The planes are larger.
     pub frame: Shape,
     shape: Shape,
-    /// One plane per frame, which [`quanta_of`] reads.
+    /// One plane each. [`quanta_of`] reads one that holds a single frame.
     pub slots: Vec<Vec<u16>>,
+    count_mask: u32,
     /// Their sum.
     pub sum: Vec<i32>,
-    /// How many of them are not blank.
+    /// How many frames that is of.
     pub count: Vec<u8>,
     /// For how many frames in a row a cell has been masked.
     masked_frames: Vec<u8>,
@@ -52,14 +54,33 @@ pub struct HistoryBuffer {
 /// Where a row of the frame lies in the history: its columns and their cells, in two runs since it may wrap.
 type WrappedHistoryRow = [(Range<usize>, Range<usize>); 2];
 
+/// How an image goes into a slot.
+#[derive(Clone, Copy)]
+struct SlotChange {
+    /// How many frames the image is the sum of.
+    frames: u32,
+    /// From its units to quanta.
+    scale: f32,
+    /// Whether it is added to what is there.
+    adds: bool,
+}
+
+impl SlotChange {
+    /// For an image in quanta.
+    fn replacing(frames: u32) -> Self {
+        Self { frames, scale: 1.0, adds: false }
+    }
+}
+
 impl HistoryBuffer {
     /// Allocates an empty history.
-    pub fn new(frame: Shape, length: usize, arena: &mut CpuArena) -> Result<Self> {
+    pub fn new(frame: Shape, config: &Config, arena: &mut CpuArena) -> Result<Self> {
         let shape = history_shape(frame);
         Ok(Self {
             frame,
             shape,
-            slots: (0..length).map(|_| arena.zeros(shape.pixels())).collect::<Result<_>>()?,
+            slots: (0..config.slots()).map(|_| arena.zeros(shape.pixels())).collect::<Result<_>>()?,
+            count_mask: config.count_mask(),
             sum: arena.zeros(shape.pixels())?,
             count: arena.zeros(shape.pixels())?,
             masked_frames: arena.zeros(shape.pixels())?,
@@ -134,20 +155,22 @@ impl HistoryBuffer {
             subtract_sky(input, y, frame.sky.row(y), PADDING_SIGMAS * state.noise, row);
             remove_sources(frame, y, masked.as_ref().map_or(&[], |rows| &rows[y]), row);
         };
-        let (slot, quantum) = (model.slot as usize, state.params.reference.quantum);
+        let slot = model.slot as usize;
+        let change =
+            SlotChange { frames: 1, scale: 1.0 / state.params.reference.quantum, adds: model.joins != 0 };
         if state.distortion.degree == 0 {
-            return self.replace_slot(model, slot, quantum, clean);
+            return self.change_slot(model, slot, change, clean);
         }
         cpu::rows(scratch, shape.width).for_each(|(y, row)| clean(y, row));
         let cleaned = ImageView::new(scratch, shape);
-        self.replace_slot(model, slot, quantum, |y, row| {
+        self.change_slot(model, slot, change, |y, row| {
             resample_row(cleaned, &state.distortion, WarpDirection::Undistort, [0.0; 2], y, row)
         });
     }
 
     /// Empties the model's slot, so that a warm-up frame is no part of its own template.
     pub fn remove_frame(&mut self, model: &TemplateModel) {
-        self.replace_slot(model, model.slot as usize, 1.0, |_, row| row.fill(f32::NAN));
+        self.change_slot(model, model.slot as usize, SlotChange::replacing(1), |_, row| row.fill(f32::NAN));
     }
 
     /// Resamples every slot onto the current frame, which is about to become the reference.
@@ -156,14 +179,16 @@ impl HistoryBuffer {
             cpu::rows(scratch, frame.shape.width).for_each(|(y, row)| {
                 for (columns, cells) in self.row_runs(model, y) {
                     for (value, &stored) in row[columns].iter_mut().zip(&self.slots[slot][cells]) {
-                        *value = if stored == 0 { f32::NAN } else { quanta_of(stored) as f32 };
+                        // Sums of different frames can't be interpolated.
+                        let (quanta, frames) = sum_of(stored.into(), self.count_mask);
+                        *value = if frames == entry.frames { quanta } else { f32::NAN };
                     }
                 }
             });
             let stored = ImageView::new(scratch, frame.shape);
             // The slot keeps its offset from the frame, which a rotation would otherwise turn too.
             let offset = frame.state.distortion.slope(frame.shape, model.offset_of(entry));
-            self.replace_slot(model, slot, 1.0, |y, row| {
+            self.change_slot(model, slot, SlotChange::replacing(entry.frames), |y, row| {
                 resample_row(stored, &frame.state.distortion, WarpDirection::Distort, offset, y, row)
             });
         }
@@ -179,15 +204,15 @@ impl HistoryBuffer {
         rows.map(|(mask, masked_frames)| count_masks_row(mask, hold, left, masked_frames)).collect()
     }
 
-    /// Replaces a slot by the frame-sized image that `fill(y, row)` writes; the rest is blank.
-    fn replace_slot(
+    /// Stores the frame-sized image that `fill(y, row)` writes in a slot; the rest is blank.
+    fn change_slot(
         &mut self,
         model: &TemplateModel,
         slot: usize,
-        quantum: f32,
+        change: SlotChange,
         fill: impl Fn(usize, &mut [f32]) + Sync,
     ) {
-        let (Shape { width, height }, frame) = (self.shape, self.frame);
+        let (Shape { width, height }, frame, mask) = (self.shape, self.frame, self.count_mask);
         let [left, top] = model.first_cell.map(|first| first as usize);
         let totals = self.sum.par_chunks_mut(width).zip(self.count.par_chunks_mut(width));
         cpu::rows(&mut self.slots[slot], width).zip(totals).for_each_init(
@@ -199,29 +224,40 @@ impl HistoryBuffer {
                 if known > 0 {
                     fill(y, &mut values[..known]);
                 }
-                let ((straight, wrapped), scale) = (values.split_at(width - left), 1.0 / quantum);
-                replace_run(straight, scale, &mut stored[left..], &mut sum[left..], &mut count[left..]);
-                replace_run(wrapped, scale, stored, sum, count);
+                let (straight, wrapped) = values.split_at(width - left);
+                change_run(straight, change, mask, &mut stored[left..], &mut sum[left..], &mut count[left..]);
+                change_run(wrapped, change, mask, stored, sum, count);
             },
         );
     }
 }
 
-/// Rounds to what a slot stores. Only a blank gives 0.
+/// Rounds the sum of so many frames, a whole number, to what a slot stores. Only that of none gives 0.
 #[inline(always)]
-fn quantise(quanta: f32) -> u16 {
-    let bits = quanta.abs().clamp(1.0, MAX_QUANTA).round_ties_even().to_bits();
-    let magnitude = bits.wrapping_sub(STORED_BIAS - (1 << (DROPPED_BITS - 1))) >> DROPPED_BITS;
-    (if quanta.is_nan() { 0 } else { magnitude | (quanta.to_bits() >> 31) << 15 }) as u16
+fn quantise(quanta: f32, frames: u32, count_mask: u32) -> u32 {
+    let (bits, half_step) = (at_least(quanta.abs(), 1.0).to_bits(), (count_mask + 1) << (DROPPED_BITS - 1));
+    let magnitude = bits.wrapping_add(half_step).wrapping_sub(STORED_BIAS) >> DROPPED_BITS & !count_mask;
+    if frames == 0 { 0 } else { magnitude | (quanta.to_bits() >> 31) << 15 | frames.wrapping_sub(1) }
 }
 
-/// What a slot's value stands for; 0 for a blank.
+/// The quanta of a slot's value, and how many frames they are of. A blank gives less than one of each.
+#[inline(always)]
+fn sum_of(stored: u32, count_mask: u32) -> (f32, u32) {
+    let bits = (((stored & 0x7fff & !count_mask) << DROPPED_BITS) + STORED_BIAS) | (stored >> 15) << 31;
+    (f32::from_bits(bits), (stored & count_mask).wrapping_add((stored != 0).into()))
+}
+
+/// Those quanta as a whole number.
+#[inline(always)]
+fn whole(quanta: f32) -> i32 {
+    // SAFETY: five bits of exponent keep it below 2^31. The checked conversion does not vectorise.
+    unsafe { quanta.to_int_unchecked() }
+}
+
+/// What the value of a single frame stands for; 0 for a blank.
 #[inline(always)]
 pub fn quanta_of(stored: u16) -> i32 {
-    let stored = u32::from(stored);
-    let bits = (((stored & 0x7fff) << DROPPED_BITS) + STORED_BIAS) | (stored >> 15) << 31;
-    // SAFETY: five bits of exponent keep it below 2^31. The checked conversion does not vectorise.
-    unsafe { f32::from_bits(bits).to_int_unchecked() }
+    whole(sum_of(stored.into(), 0).0)
 }
 
 /// `masked_frames` is a row of the history, whose cell `left` holds the frame's first column.
@@ -244,12 +280,27 @@ fn count_masks_row(mask: &[u8], hold: u8, left: usize, masked_frames: &mut [u8])
 }
 
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
-fn replace_run(values: &[f32], scale: f32, stored: &mut [u16], sum: &mut [i32], count: &mut [u8]) {
-    for (((value, old), sum), count) in values.iter().zip(stored).zip(sum).zip(count) {
-        let new = quantise(value * scale);
-        *sum = sum.wrapping_add(quanta_of(new).wrapping_sub(quanta_of(*old)));
-        *count = count.wrapping_add(u8::from(new != 0)).wrapping_sub(u8::from(*old != 0));
-        *old = new;
+fn change_run(
+    values: &[f32],
+    change: SlotChange,
+    count_mask: u32,
+    stored: &mut [u16],
+    sum: &mut [i32],
+    count: &mut [u8],
+) {
+    let SlotChange { frames, scale, adds } = change;
+    let limit = MAX_QUANTA * frames as f32;
+    for (((value, stored), sum), count) in values.iter().zip(stored).zip(sum).zip(count) {
+        let (old, old_frames) = sum_of((*stored).into(), count_mask);
+        // A negative zero leaves its own sign to a value that rounds to zero.
+        let (mut quanta, mut held) = if adds & (old_frames > 0) { (old, old_frames) } else { (-0.0, 0) };
+        if !value.is_nan() {
+            quanta -= at_least(-at_least(value * scale, -limit), -limit).round_ties_even();
+            held = held.wrapping_add(frames);
+        }
+        let new = quantise(quanta, held, count_mask);
+        *sum = sum.wrapping_add(whole(sum_of(new, count_mask).0).wrapping_sub(whole(old)));
+        (*stored, *count) = (new as u16, count.wrapping_add(held.wrapping_sub(old_frames) as u8));
     }
 }
 
@@ -288,13 +339,32 @@ crate::core::share_with_cuda!("whiten_history");
 mod tests {
     use super::*;
 
+    /// The total and the count of a cell after these values have been added to one slot.
+    fn stored(values: &[f32], count_mask: u32) -> (i32, u8) {
+        let (mut slot, mut sum, mut count) = ([0], [0], [0]);
+        let change = SlotChange { frames: 1, scale: 1.0, adds: true };
+        for &value in values {
+            change_run(&[value], change, count_mask, &mut slot, &mut sum, &mut count);
+        }
+        (sum[0], count[0])
+    }
+
     #[test]
     fn a_stored_value_keeps_eleven_bits_and_only_a_blank_is_zero() {
-        let stored = |quanta: f32| quanta_of(quantise(quanta));
+        let stored = |quanta: f32| stored(&[quanta], 0).0;
         assert_eq!([f32::NAN, 0.2, -0.2, 2.6, -2047.0].map(stored), [0, 1, -1, 3, -2047]);
         assert_eq!([f32::INFINITY, -1e30].map(stored), [1 << 24, -1 << 24]);
         for quanta in (1..1 << 24).step_by(997) {
             assert!((stored(quanta as f32) - quanta).abs() <= quanta >> 11, "{quanta}");
+        }
+    }
+
+    #[test]
+    fn a_sum_counts_the_frames_that_are_not_blank() {
+        assert_eq!(stored(&[f32::NAN, 70.0, f32::NAN, -20.0, 5.0], 7), (55, 3));
+        for quanta in (1..1 << 24).step_by(997) {
+            let (sum, count) = stored(&[quanta as f32; 6], 7);
+            assert!((sum - 6 * quanta).abs() <= quanta / 12 && count == 6, "{quanta}: {sum}");
         }
     }
 }

@@ -34,7 +34,7 @@ use crate::stages::common::{CpuStage, CudaStage, Pass};
 use background::{CLOUD_NODE_SIDE, UnevenBackground};
 use history::{HistoryBuffer, history_shape};
 use model::TemplateModel;
-pub use model::{Config, TemplateMethod};
+pub use model::{Config, TemplateMethod, WARM_UP_FRAMES};
 use psf_matching::{STAMP_PIXELS, match_psf, stamp_corners, unknowns};
 use template::{TemplateSource, build_template, is_identity, mean_row, subtract, subtract_unmatched_row};
 pub use variance::MISMATCH_MARGIN;
@@ -56,7 +56,7 @@ impl Cpu {
         Ok(Self {
             config: config.clone(),
             model: TemplateModel::zeroed(),
-            history: HistoryBuffer::new(shape, config.history as usize, arena)?,
+            history: HistoryBuffer::new(shape, config, arena)?,
             template: arena.zeros(shape.pixels())?,
             background: CpuMesh::new(shape, arena)?,
         })
@@ -203,7 +203,9 @@ struct WhitenKernelArgs {
     cloud: DevicePointer<f32>,
     ridge: f64,
     method: TemplateMethod,
-    history_length: u32,
+    slot_count: u32,
+    frames_per_slot: u32,
+    count_mask: u32,
     degree: u32,
     hold: u32,
     unknowns: u32,
@@ -233,7 +235,7 @@ impl Cuda {
         let difference = arena.zeros(shape.pixels())?;
         let arguments = WhitenKernelArgs {
             model: arena.persistent(1)?,
-            slots: arena.persistent(cells * config.history as usize)?,
+            slots: arena.persistent(cells * config.slots() as usize)?,
             sum: arena.persistent(cells)?,
             count: arena.persistent(cells)?,
             masked_frames: arena.persistent(cells)?,
@@ -250,7 +252,9 @@ impl Cuda {
                 .zeros(shape.width.div_ceil(CLOUD_NODE_SIDE) * shape.height.div_ceil(CLOUD_NODE_SIDE))?,
             ridge: config.ridge,
             method: config.method,
-            history_length: config.history,
+            slot_count: config.slots(),
+            frames_per_slot: config.frames_per_slot(),
+            count_mask: config.count_mask(),
             degree: config.degree,
             hold: config.hold,
             unknowns: unknowns as u32,
@@ -272,7 +276,7 @@ impl Cuda {
     }
 
     fn rebase(&self, frame: &CudaFrame, gpu: &Launcher) -> Result<()> {
-        (0..self.arguments.get().history_length).try_for_each(|rebased_slot| {
+        (0..self.arguments.get().slot_count).try_for_each(|rebased_slot| {
             self.arguments.update(|old| WhitenKernelArgs { rebased_slot, ..old });
             self.launch(kernel::whiten_copy_slot, LaunchGrid::tiles(frame.shape()), frame, gpu)?;
             self.launch(kernel::whiten_rebase_slot, LaunchGrid::grid_stride(), frame, gpu)

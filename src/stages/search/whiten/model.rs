@@ -11,8 +11,12 @@ use crate::core::frame::Shape;
 use crate::core::linear_system::solve;
 use crate::stages::common::state::FrameState;
 
-/// The most frames in the history.
+/// The longest `history`.
 pub const MAX_HISTORY: usize = 64;
+/// The method `matched` needs only the history's mean, so a longer one shares this many slots among its frames.
+const MAX_MATCHED_SLOTS: u32 = 12;
+/// Frames that fill the history before any is searched. Each needs a slot to itself, to be taken out again.
+pub const WARM_UP_FRAMES: usize = 8;
 /// The radius of the PSF-matching kernel, in pixels.
 pub const KERNEL_RADIUS: usize = 3;
 /// The kernel's side, in pixels.
@@ -68,24 +72,44 @@ impl Default for Config {
     }
 }
 
+impl Config {
+    /// How many frames are summed in one slot of the history.
+    pub fn frames_per_slot(&self) -> u32 {
+        let most =
+            if self.method == TemplateMethod::Matched { self.history / WARM_UP_FRAMES as u32 } else { 1 };
+        self.history.div_ceil(MAX_MATCHED_SLOTS).min(most).max(1)
+    }
+
+    /// The lowest bits of a stored value, which count its frames.
+    pub fn count_mask(&self) -> u32 {
+        self.frames_per_slot().next_power_of_two() - 1
+    }
+
+    /// How many slots the history has.
+    pub fn slots(&self) -> u32 {
+        self.history.div_ceil(self.frames_per_slot())
+    }
+}
+
 /// A PSF-matching kernel, row after row.
 pub type MatchingKernel = [[f32; KERNEL_SIDE]; KERNEL_SIDE];
 
-/// What is known of one frame in the history, apart from its pixels.
+/// What is known of the frames in one slot of the history, apart from their pixels.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct HistoryEntry {
-    /// Its pose less the whole pixels by which it was moved.
+    /// The mean of their poses, each less the whole pixels by which it was moved.
     pub fraction: [f32; 2],
-    /// The brightness of its stars; 0 while the slot is empty.
+    /// The total brightness of their stars; 0 while the slot is empty.
     pub transparency: f32,
+    pub frames: u32,
 }
 
 /// How the current frame's template is made from the history, and how noisy the difference is.
 #[repr(C)]
 #[derive(Clone, Copy, Pod, Zeroable)]
 pub struct TemplateModel {
-    /// The history's frames, by slot.
+    /// By slot.
     pub entries: [HistoryEntry; MAX_HISTORY],
     /// Each slot's weight in the template.
     pub weights: [f32; MAX_HISTORY],
@@ -101,12 +125,14 @@ pub struct TemplateModel {
     pub last_window: [i32; 2],
     /// The slot that the current frame will take.
     pub slot: u32,
-    /// The slot after the newest.
+    /// Whether it is added to the frames there. Otherwise it replaces them.
+    pub joins: u32,
+    /// The slot of the next frame.
     pub head: u32,
     /// The slots just before and after a warm-up frame's, or -1. They are left out of its template: nothing
     /// has been masked in them yet, and a slow object in them would cancel itself.
     pub left_out: [i32; 2],
-    /// How many slots the template uses.
+    /// How many frames the template uses.
     pub frames: u32,
     /// The stars' brightness relative to the template's.
     pub gain: f32,
@@ -121,13 +147,15 @@ impl TemplateModel {
     pub fn begin(&mut self, config: &Config, shape: Shape, state: &FrameState) {
         let warm_up = state.params.warm_up;
         self.slot = u32::try_from(warm_up).unwrap_or(self.head);
+        let has_room = (1..config.frames_per_slot()).contains(&self.entries[self.slot as usize].frames);
+        self.joins = (warm_up < 0 && has_room).into();
         self.left_out = [-1; 2];
         if warm_up >= 0 {
             self.entries[self.slot as usize].transparency = 0.0;
             let neighbours = [warm_up - 1, warm_up + 1];
             let others = self.used_slots().filter(|(slot, _)| !neighbours.contains(&(*slot as i32)));
             if others.count() >= MIN_TEMPLATE_FRAMES {
-                self.left_out = neighbours.map(|slot| if slot < config.history as i32 { slot } else { -1 });
+                self.left_out = neighbours.map(|slot| if slot < config.slots() as i32 { slot } else { -1 });
             }
         }
 
@@ -139,7 +167,7 @@ impl TemplateModel {
         self.window =
             from_fn(|axis| self.window[axis].clamp(-offset[axis] - HISTORY_MARGIN as i32, -offset[axis]));
 
-        self.frames = self.used_slots().count() as u32;
+        self.frames = self.used_slots().map(|(_, entry)| entry.frames).sum();
         let frames = self.frames.max(1) as f32;
         self.weights = from_fn(|slot| if self.uses(slot) { 1.0 / frames } else { 0.0 });
         let light: f32 = self.used_slots().map(|(_, entry)| entry.transparency).sum();
@@ -160,12 +188,20 @@ impl TemplateModel {
 
     /// Notes that the current frame is now in its slot.
     pub fn commit(&mut self, config: &Config, state: &FrameState) {
-        self.entries[self.slot as usize] =
-            HistoryEntry { fraction: self.fraction, transparency: state.transparency };
-        self.head = (self.slot + 1) % config.history;
+        let entry = &mut self.entries[self.slot as usize];
+        if self.joins == 0 {
+            *entry = HistoryEntry { fraction: self.fraction, transparency: state.transparency, frames: 1 };
+        } else {
+            (entry.transparency, entry.frames) = (entry.transparency + state.transparency, entry.frames + 1);
+            let share = state.transparency / entry.transparency;
+            entry.fraction =
+                from_fn(|axis| entry.fraction[axis] + share * (self.fraction[axis] - entry.fraction[axis]));
+        }
+        let moves_on = state.params.warm_up >= 0 || entry.frames == config.frames_per_slot();
+        self.head = (self.slot + u32::from(moves_on)) % config.slots();
     }
 
-    /// Whether a slot holds a frame that is not left out.
+    /// Whether a slot is filled, and not left out.
     pub fn uses(&self, slot: usize) -> bool {
         self.entries[slot].transparency > 0.0 && !self.left_out.contains(&(slot as i32))
     }
