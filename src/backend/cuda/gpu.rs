@@ -76,6 +76,8 @@ impl Gpu {
         );
         // SAFETY: `GpuStreams` orders all work between streams with events of its own.
         unsafe { context.disable_event_tracking() };
+        // The default reserves a kilobyte for every thread that the GPU can hold. The driver raises it at need.
+        context.set_limit(sys::CUlimit::CU_LIMIT_STACK_SIZE, 0).explain()?;
         let request = std::env::var(TARGET_VARIABLE).unwrap_or_default();
         let target = PtxTarget::choose((major, minor), driver_version()?, &request)?;
         let kernels = Arc::new(target.load(&context).context("can't load the kernels")?);

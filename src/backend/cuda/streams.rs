@@ -116,6 +116,9 @@ impl GpuStreams {
     /// Frames in flight: one per stream.
     pub const SLOTS: usize = STEPS.len();
 
+    /// How many buffers the uploads take in turn. A frame's front is the last to read its samples.
+    pub const UPLOAD_BUFFERS: usize = 2;
+
     /// Makes the streams and events.
     pub fn new(gpu: &Gpu, streams: StreamMode) -> Result<Self> {
         let back = gpu.context.new_stream_with_priority(BACK_PRIORITY).explain()?;
@@ -181,8 +184,8 @@ impl GpuStreams {
     /// the downloads.
     ///
     /// # Safety
-    /// `raw` must have room for the image, each download's source must be as long as its buffer, and
-    /// no other slot may use that memory.
+    /// `raw` must have room for the image, and be one of [`Self::UPLOAD_BUFFERS`] that the slots take in turn.
+    /// Each download's source must be as long as its buffer, and no other slot may use it.
     pub unsafe fn submit(
         &mut self,
         index: u64,
@@ -209,6 +212,8 @@ impl GpuStreams {
             events[step].ended.record(stream).explain()
         };
 
+        let last_reader = &events[(slot + Self::SLOTS - Self::UPLOAD_BUFFERS) % Self::SLOTS];
+        streams[UPLOAD].wait(&last_reader[ComputeStream::Front as usize].ended).explain()?;
         queue(UPLOAD, &mut |stream| {
             // SAFETY: the caller vouches for `raw`, and `in_flight` keeps the image alive.
             unsafe { result::memcpy_htod_async(raw.address, &image.bytes, stream.cu_stream()) }.explain()

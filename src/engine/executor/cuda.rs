@@ -204,7 +204,7 @@ impl FrameResultBuffer {
 
 /// The device memory of one frame in flight.
 struct FrameSlot {
-    /// Room for a frame of the widest samples.
+    /// Room for a frame of the widest samples, which it shares with another slot.
     raw: DevicePointer<u32>,
     /// The frame as the first stage gets it.
     frame: CudaFrame,
@@ -220,13 +220,17 @@ impl FrameSlot {
     fn allocate_all(spec: &ExecutorSpec, arena: &mut CudaArena) -> Result<Vec<Self>> {
         let results = (0..GpuStreams::SLOTS).map(|_| FrameResultBuffer::new(spec, arena));
         let results = results.collect::<Result<Vec<_>>>()?;
-        let frames = CudaFrame::for_slots(spec.layouts, results.iter().map(|block| block.lists()), arena)?;
-        let slot = |(frame, results)| {
+        let is_shift_first = spec.plan.search.shift.as_ref().is_some_and(|shift| shift.index == 0);
+        let lists = results.iter().map(|block| block.lists());
+        let frames = CudaFrame::for_slots(spec.layouts, is_shift_first, lists, arena)?;
+        let raws =
+            (0..GpuStreams::UPLOAD_BUFFERS).map(|_| arena.zeros(spec.layouts.searched().input.pixels()));
+        let raws = raws.collect::<Result<Vec<_>>>()?;
+        let slot = |((frame, results), &raw)| {
             let image = spec.images.then(|| arena.zeros(spec.layouts.last().shape.pixels())).transpose()?;
-            let raw = arena.zeros(spec.layouts.searched().input.pixels())?;
             Ok(Self { raw, frame, results, image, passes: Vec::new() })
         };
-        frames.into_iter().zip(results).map(slot).collect()
+        frames.into_iter().zip(results).zip(raws.iter().cycle()).map(slot).collect()
     }
 }
 
@@ -356,7 +360,7 @@ impl CudaExecutor {
                 .try_for_each(|copy| unsafe { copy.launch(frame, gpu) })
         };
         self.halted_slot.take_if(|_| params.resume != 0);
-        // SAFETY: the slot is this frame's alone, and has the lengths checked and taken above.
+        // SAFETY: the slot has the lengths checked and taken above, and shares only `raw`, in turn.
         unsafe { self.streams.submit(params.index, image, raw.bytes(), compute, downloads) }
     }
 }

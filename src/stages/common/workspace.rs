@@ -125,6 +125,7 @@ impl CudaFrame {
     /// from the front graph to the back one.
     pub fn for_slots(
         layouts: &StageLayouts,
+        is_shift_first: bool,
         lists: impl Iterator<Item = DetectionLists>,
         arena: &mut cuda::CudaArena,
     ) -> Result<Vec<Self>> {
@@ -135,8 +136,8 @@ impl CudaFrame {
         let defects = arena.zeros(max_defect_pixels(shape.pixels()))?;
         let (weight, mask) = (arena.zeros(shape.pixels())?, arena.zeros(shape.pixels())?);
         let (score, score_noise) = (arena.zeros(shape.pixels())?, CudaMesh::new(shape, arena)?);
-        // Without `shift`, it is the image as it arrives that passes from one graph to the other.
-        let shared = placed.then(|| arena.zeros(input.pixels())).transpose()?;
+        // Only the stages before `shift` need a plane other than the one that passes from one graph to the other.
+        let shared = (placed && !is_shift_first).then(|| arena.zeros(input.pixels())).transpose()?;
         let frame = |DetectionLists { detections, cutouts, cutout_limit }| {
             let registration_image = arena.zeros(if placed { shape } else { input }.pixels())?;
             let image = shared.unwrap_or(registration_image);
