@@ -61,7 +61,7 @@ impl Pose {
             }
         }
         let mut pose = Self { dx: 0.0, dy: 0.0, half, coefficients };
-        let ([[a, b], [c, d]], [x, y]) = (pose.jacobian([0.0; 2]), coefficients.map(|terms| -terms[0]));
+        let ([[a, b], [c, d]], [x, y]) = (pose.central_jacobian(), coefficients.map(|terms| -terms[0]));
         (pose.dx, pose.dy) = ((d * x - b * y) / (a * d - b * c), (a * y - c * x) / (a * d - b * c));
         pose
     }
@@ -75,23 +75,25 @@ impl Pose {
 
     /// Where a position among the stars lies in this frame; `None` if it is too far outside to tell.
     pub fn to_frame(self, star: [f64; 2]) -> Option<[f64; 2]> {
-        let [[a, b], [c, d]] = self.jacobian([0.0; 2]);
-        let [mut x, mut y] = self.half;
+        const TOLERANCE: f64 = 1e-3;
         // The map is nearly linear, so Newton's method needs only the derivatives at the centre.
+        let [[a, b], [c, d]] = self.central_jacobian();
+        let ([mut x, mut y], inverse) = (self.half.map(|half| half - 0.5), 1.0 / (a * d - b * c));
+        let (mut u, mut v) = (star[0] - x - self.coefficients[0][0], star[1] - y - self.coefficients[1][0]);
         for _ in 0..32 {
-            let [u, v] = self.to_stars(x, y);
-            let (u, v) = (star[0] - u, star[1] - v);
-            if u.hypot(v) < 1e-3 {
+            (x, y) = (x + (d * u - b * v) * inverse, y + (a * v - c * u) * inverse);
+            let reached = self.to_stars(x, y);
+            (u, v) = (star[0] - reached[0], star[1] - reached[1]);
+            if u * u + v * v < TOLERANCE * TOLERANCE {
                 return Some([x, y]);
             }
-            (x, y) = (x + (d * u - b * v) / (a * d - b * c), y + (a * v - c * u) / (a * d - b * c));
         }
         None
     }
 
     /// The angle by which the map turns the frame's centre, in radians.
     pub fn rotation(self) -> f64 {
-        let [[a, b], [c, d]] = self.jacobian([0.0; 2]);
+        let [[a, b], [c, d]] = self.central_jacobian();
         (c - b).atan2(a + d)
     }
 
@@ -124,7 +126,12 @@ impl Pose {
         self.coefficients.map(|coefficients| coefficients.iter().zip(terms).map(|(a, b)| a * b).sum())
     }
 
-    /// The map's derivatives at a point of -1..1.
+    /// The map's derivatives at the frame's centre.
+    fn central_jacobian(&self) -> [[f64; 2]; 2] {
+        from_fn(|i| from_fn(|j| f64::from(i == j) + self.coefficients[i][j + 1] / self.half[j]))
+    }
+
+    /// The same at any point of -1..1.
     fn jacobian(&self, [x, y]: [f64; 2]) -> [[f64; 2]; 2] {
         const STEP: f64 = 1e-3;
         let ends = [[[x - STEP, y], [x + STEP, y]], [[x, y - STEP], [x, y + STEP]]]

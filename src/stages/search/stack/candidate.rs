@@ -4,6 +4,7 @@ use std::f64::consts::TAU;
 use std::ops::Range;
 
 use anyhow::Result;
+use rayon::prelude::*;
 
 use super::coadd::{Coadd, CoaddSpec, PsiPhi, find_peak, refine, sum_along, with_coadds};
 use super::frame_store::FrameStore;
@@ -208,12 +209,12 @@ pub fn test_motion(
         |index: usize| [spread(index % CONTROLS, shape.width), spread(index / CONTROLS, shape.height)];
     let specs_of = |candidate: &StackCandidate| {
         let StackCandidate { motion, frames, .. } = candidate;
-        let spec = |path: &dyn Fn(&StoredFrame) -> Vector| CoaddSpec::new(exposures, frames.clone(), path);
         let stationary = StationarySource::both_kinds(candidate, exposures)
-            .map(|source| spec(&|frame| source.on_sensor(frame)));
+            .map(|source| CoaddSpec::new(exposures, frames.clone(), |frame| source.on_sensor(frame)));
+        let own = CoaddSpec::along(exposures, frames.clone(), motion);
         let here = candidate.middle(exposures).locate(motion);
         let controls = (0..CONTROLS * CONTROLS)
-            .map(|index| spec(&|frame| advance(frame.locate(motion), between(here, control(index)), 1.0)));
+            .map(|index| own.moved(between(here, control(index)).map(|part| part as i32)));
         stationary.into_iter().chain(controls).collect()
     };
     let results = with_coadds(store, &candidates, specs_of, |candidate, coadds| {
@@ -280,9 +281,10 @@ impl StationarySource {
 /// The spread of the significance where the weight is like the candidate's. The template correlates the frames, so
 /// it is not quite 1, and least so for slow motions.
 fn measure_noise(controls: &[Coadd], phi: f64) -> f64 {
-    let pixels = controls.iter().flat_map(|coadd| coadd.pixels(2));
+    let pixels = controls.par_iter().with_min_len(8).flat_map_iter(|coadd| coadd.pixels(2));
     let sample: Vec<f64> = pixels.filter(|sum| sum.phi > 0.5 * phi).map(PsiPhi::significance).collect();
     // 1.28 sigma to either side of the middle.
-    let [low, high] = [0.1, 0.9].map(|share| quantile(sample.iter().copied(), share));
+    let at_share = |share| quantile(sample.iter().copied(), share);
+    let (low, high) = rayon::join(|| at_share(0.1), || at_share(0.9));
     high.zip(low).map_or(1.0, |(high, low)| (high - low) / 2.563).max(MIN_NOISE)
 }

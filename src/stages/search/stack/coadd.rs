@@ -83,6 +83,15 @@ impl CoaddSpec {
         Self { frames, time, origin, corners }
     }
 
+    /// The same, so many whole pixels away.
+    pub fn moved(&self, offset: [i32; 2]) -> Self {
+        let moved = |&StampCorner { slot, position }| StampCorner {
+            slot,
+            position: from_fn(|axis| position[axis].saturating_add(offset[axis])),
+        };
+        Self { frames: self.frames.clone(), corners: self.corners.iter().map(moved).collect(), ..*self }
+    }
+
     /// Along a motion among the stars.
     pub fn along(all: &[StoredFrame], frames: Range<usize>, motion: &LinearMotion) -> Self {
         Self::new(all, frames, |exposure| exposure.locate(motion))

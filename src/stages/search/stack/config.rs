@@ -20,7 +20,7 @@ pub struct Config {
     /// Frames in the shortest window, in which every velocity is searched. Twice as many take four times the work.
     #[schemars(range(min = 8, max = MAX_WINDOW_FRAMES))]
     pub frames: u32,
-    /// The most that the stored frames may take, as in "4 GB". It bounds the longest window, which is 2 to 16 of the shortest.
+    /// The most that the stored frames may take, as in "4 GB". It bounds the longest window, which is 1.5 to 16 of the shortest.
     #[schemars(with = "String")]
     pub memory: ByteSize,
     /// The fastest object, in pixels per frame at the median cadence, or with a unit: "3 px/s", "2 arcsec/min".
@@ -81,7 +81,7 @@ impl Config {
     pub(super) fn slots(&self, shape: Shape) -> usize {
         let frame_bytes = 2 * FrameStoreLayout::new(shape, 1).length() as u64;
         let most = (MAX_STORED_WINDOWS * self.window()).min(MAX_STORED_FRAMES) as u64;
-        ((self.memory.as_u64() / frame_bytes).min(most) as usize).max(2 * self.window())
+        ((self.memory.as_u64() / frame_bytes).min(most) as usize).max(self.window() + self.hop())
     }
 
     /// The frames in each length of window, the shortest first. Each has twice as many as the last, up to all that are stored.

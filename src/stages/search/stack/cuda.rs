@@ -221,7 +221,7 @@ impl FrameStore for CudaFrameStore<'_> {
             list.len() <= slots as usize && list.iter().all(|corner| corner.slot < slots)
         };
         ensure!(lists.iter().all(fits), "a coadd does not fit the frame store");
-        let room = lists.len().next_multiple_of(COADDS_PER_BUFFER);
+        let room = lists.len().max(1).next_multiple_of(COADDS_PER_BUFFER);
         let mut bytes = streams.pinned_buffer(room * size_of::<CoaddStamp>())?;
         let stamps = &mut bytemuck::cast_slice_mut(&mut bytes)[..lists.len()];
         for (lists, stamps) in lists.chunks(COADDS_PER_LAUNCH).zip(stamps.chunks_mut(COADDS_PER_LAUNCH)) {

@@ -98,7 +98,7 @@ impl StackedObject {
         (self.window_size == window.size && seen.end > window.frames.start).then_some(seed)
     }
 
-    /// Whether it has been missing for two of its windows. By then the longer ones have been searched for it too.
+    /// Whether it has been missing for two of its windows, or in all stored frames. By then the longer ones have been searched for it too.
     pub fn is_lost(&self, exposures: &[StoredFrame]) -> bool {
         let seen = self.frames(exposures);
         seen.is_empty() || seen.end + 2 * self.window_size <= exposures.len()

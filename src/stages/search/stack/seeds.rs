@@ -6,6 +6,7 @@
 use std::collections::HashSet;
 
 use anyhow::Result;
+use foldhash::fast::FixedState;
 use rayon::prelude::*;
 
 use super::coadd::PsiPhi;
@@ -102,17 +103,23 @@ pub fn fit_paths(
 }
 
 fn fit(store: &dyn FrameStore, window: &StackWindow, paths: &[SeedPath]) -> Result<Vec<Seed>> {
-    let mut fitted = fit_paths(store, window, paths)?;
-    fitted.retain(|(_, sum)| sum.significance() > 0.0);
-    fitted.sort_by_cached_key(|(_, sum)| !sum.significance().to_bits());
-    let mut taken = HashSet::new();
-    let is_new = |(path, _): &(SeedPath, PsiPhi)| {
+    let fitted = fit_paths(store, window, paths)?;
+    // Positive floats sort as their bits do.
+    let rank = |(index, (_, sum)): (u64, &(SeedPath, PsiPhi))| {
+        let significance = sum.significance() as f32;
+        (significance > 0.0).then(|| u64::from(!significance.to_bits()) << 32 | index)
+    };
+    let mut ranks = Vec::from_iter((0..).zip(&fitted).filter_map(rank));
+    ranks.sort_unstable();
+    let count = cells(window.layout.shape).pixels().max(MIN_CELLS) / CELLS_PER_KEPT_SEED;
+    let mut taken = HashSet::with_capacity_and_hasher(count, FixedState::default());
+    let is_new = |(path, _): &&(SeedPath, PsiPhi)| {
         let rounded = |vector: [f32; 2], step: f32| vector.map(|part| (part / step).round() as i32);
         taken.insert([rounded(path.position, SAME_PATH[0]), rounded(path.travel, SAME_PATH[1])])
     };
-    let count = cells(window.layout.shape).pixels().max(MIN_CELLS) / CELLS_PER_KEPT_SEED;
-    let kept = fitted.into_iter().filter(is_new).take(count);
-    Ok(kept.map(|(path, sum)| Seed { motion: window.motion_of(&path), sum }).collect())
+    let kept = ranks.into_iter().map(|rank| &fitted[rank as u32 as usize]).filter(is_new).take(count);
+    let seed = |&(path, sum): &(SeedPath, PsiPhi)| Seed { motion: window.motion_of(&path), sum };
+    Ok(Vec::from_iter(kept).into_par_iter().with_min_len(512).map(seed).collect())
 }
 
 /// Each cell's sum over the median of its tile, so that a noisy corner does not take all the seeds.

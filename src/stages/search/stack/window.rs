@@ -210,7 +210,7 @@ impl StackWindow<'_> {
             drift: self.map_from_middle(exposure).coefficients().map(|terms| terms.map(|term| term as f32)),
         };
         SeedWindow {
-            frames: self.window_frames().iter().map(seed_frame).collect(),
+            frames: self.window_frames().par_iter().with_min_len(16).map(seed_frame).collect(),
             eighth_ends: self.part_ends(),
         }
     }
@@ -244,12 +244,15 @@ impl StackWindow<'_> {
     fn drifts(&self) -> Vec<[i32; 2]> {
         let maps = Vec::from_iter(self.window_frames().iter().map(|exposure| self.map_from_middle(exposure)));
         let tiles = tiles(self.layout.shape);
-        let drifts = |tile: usize| {
+        let mut drifts = vec![[0; 2]; tiles.pixels() * maps.len()];
+        drifts.par_chunks_mut(maps.len()).enumerate().with_min_len(64).for_each(|(tile, drifts)| {
             let centre = [(tile % tiles.width, STACK_TILE_WIDTH), (tile / tiles.width, STACK_TILE_HEIGHT)];
             let [x, y] = centre.map(|(number, side)| (number as f64 + 0.5) * side as f64);
-            maps.iter().map(move |map| between([x, y], map.to_stars(x, y)).map(fixed_point))
-        };
-        (0..tiles.pixels()).into_par_iter().with_min_len(64).flat_map_iter(drifts).collect()
+            for (drift, map) in drifts.iter_mut().zip(&maps) {
+                *drift = between([x, y], map.to_stars(x, y)).map(fixed_point);
+            }
+        });
+        drifts
     }
 }
 
