@@ -6,6 +6,7 @@ use multiversion::multiversion;
 use serde::{Deserialize, Serialize};
 
 use super::profile::PixelPlaces;
+use crate::backend::cpu;
 use crate::core::frame::{RawImage, Shape};
 use crate::stages::common::image_view::at_least;
 use crate::stages::common::motion::{Vector, advance, between};
@@ -188,9 +189,15 @@ impl StampCutter<'_> {
             let (start, first) = (i64::from(corner[axis]), i64::from(used.corner[axis]));
             start.max(first)..(start + length as i64).min(first + (used_cells * used.bin) as i64)
         };
+        let bytes = &bytes[..];
         let columns = overlap(0, shape.width, used.shape.width);
         let mut pixels = vec![f32::NAN; shape.pixels()];
-        for y in overlap(1, shape.height, used.shape.height).filter(|_| !columns.is_empty()) {
+        let rows = overlap(1, shape.height, used.shape.height).filter(|_| !columns.is_empty());
+        // No row is in the cache, and waiting for each in turn would take most of the time.
+        for (y, x) in rows.clone().flat_map(|y| [(y, columns.start), (y, columns.end - 1)]) {
+            cpu::prefetch(bytes, (y as usize * frame.width + x as usize) * encoding.sample.bytes());
+        }
+        for y in rows {
             let [left, top] = [columns.start - i64::from(corner[0]), y - i64::from(corner[1])];
             let row = &mut pixels[top as usize * shape.width + left as usize..];
             let row = &mut row[..(columns.end - columns.start) as usize];

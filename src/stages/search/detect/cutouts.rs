@@ -3,7 +3,8 @@
 use multiversion::multiversion;
 use rayon::prelude::*;
 
-use crate::core::cutout::CutoutPair;
+use crate::backend::cpu;
+use crate::core::cutout::{Cutout, CutoutPair};
 use crate::core::frame::Detection;
 use crate::stages::common::image_view::or_zero;
 use crate::stages::common::workspace::CpuFrame;
@@ -11,7 +12,7 @@ use crate::stages::common::workspace::CpuFrame;
 /// Those of as many detections as there is `room` for, in the order of [`CutoutPair::slot`].
 pub fn take_cutouts(frame: &CpuFrame, room: usize) -> Vec<CutoutPair> {
     let has_slot = |&(peak, _): &(usize, _)| CutoutPair::slot(peak, frame.detections.len(), room).is_some();
-    let detections = frame.detections.par_iter().enumerate().with_min_len(8);
+    let detections = frame.detections.par_iter().enumerate().with_min_len(4);
     detections
         .filter(has_slot)
         .map(|(_, found)| if found.snr > 0.0 { cut_out(frame, found) } else { CutoutPair::BLANK })
@@ -24,6 +25,16 @@ fn cut_out(frame: &CpuFrame, found: &Detection) -> CutoutPair {
     let [column, row] =
         [(found.x, shape.width), (found.y, shape.height)].map(|(at, side)| (at as usize).min(side - 1));
     let sky = frame.sky.row(row).level(column);
+    // None of these rows is in the cache, and waiting for each in turn would take most of the time.
+    let half = Cutout::SIDE / 2;
+    for middle in (row.saturating_sub(half)..row + half).map(|y| y * shape.width + column) {
+        for (plane, pixel) in [&frame.image, &frame.unsubtracted]
+            .into_iter()
+            .flat_map(|plane| [(plane, middle.wrapping_sub(half)), (plane, middle + half)])
+        {
+            cpu::prefetch(plane, pixel);
+        }
+    }
     CutoutPair::around([found.x, found.y], found.size.max(frame.state.star_sigma), |x, y| {
         if !image.holds([x, y], 1) {
             return [f32::NAN; 2];

@@ -99,19 +99,21 @@ impl<'a> ExtendedFinder<'a> {
     /// The significance image under the wide filter, at each node. Blanks, and all beyond the grid, count as 0.
     fn wide_score(&self, grid: Shape) -> Vec<f32> {
         let (width, spacing) = (grid.width, self.node_spacing);
-        let mut smoothed = vec![0.0; width * (grid.height + 2 * WIDE_FILTER_NODES)];
-        cpu::rows(&mut smoothed[WIDE_FILTER_NODES * width..][..grid.pixels()], width).for_each_init(
-            || vec![0.0; width + 2 * WIDE_FILTER_NODES],
-            |binned, (row, smoothed)| {
+        let mut wide = vec![0.0; grid.pixels()];
+        cpu::bands(&mut wide, width).for_each(|(top, band)| {
+            let mut binned = vec![0.0; width + 2 * WIDE_FILTER_NODES];
+            let mut smoothed = vec![0.0; band.len() + 2 * WIDE_FILTER_NODES * width];
+            let rows = (top..).map(|row| row.wrapping_sub(WIDE_FILTER_NODES)).zip(smoothed.chunks_mut(width));
+            for (row, smoothed) in rows.filter(|&(row, _)| row < grid.height) {
                 let rows =
                     [1, 3].map(|quarter| self.score.row((row * spacing + quarter * spacing / 4) as i32));
                 bin_rows(rows, spacing, &mut binned[WIDE_FILTER_NODES..]);
-                smooth_nodes(binned, 1, smoothed);
-            },
-        );
-        let mut wide = vec![0.0; grid.pixels()];
-        cpu::rows(&mut wide, width)
-            .for_each(|(row, wide)| smooth_nodes(&smoothed[row * width..], width, wide));
+                smooth_nodes(&binned, 1, smoothed);
+            }
+            for (row, wide) in band.chunks_mut(width).enumerate() {
+                smooth_nodes(&smoothed[row * width..], width, wide);
+            }
+        });
         wide
     }
 
