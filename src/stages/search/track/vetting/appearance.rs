@@ -51,6 +51,8 @@ const BLEED_COSINE: f32 = 0.995;
 pub const MAX_MISFIT: f32 = 0.25;
 /// A patch's sigma along its length is at most this many pixels of its stamp.
 const LONGEST_PATCH: f32 = 4.0;
+/// A round patch is at most this many times as long as wide. A slow mover's own trace flattens it a little.
+const ROUND_RATIO: f32 = 1.5;
 /// A star is this many times as bright as what subtracting it leaves. A slow mover's own trace is not.
 const STAR_CONTRAST: f32 = 4.0;
 /// A hole in the template explains a candidate if its depth is this share of that one's height.
@@ -201,10 +203,12 @@ impl Appearance {
         self.template.height(self.sigma) > STAR_CONTRAST * self.height.max(CLEAR * self.noise)
     }
 
-    /// Whether stars outshine it on most of the line along this unit vector. What subtracting two of them leaves passes
-    /// for a streak between them.
-    pub fn runs_over_stars(&self, [cos, sin]: [f32; 2]) -> bool {
-        let (sky, reach) = (self.template.median(), Cutout::SIDE as i32 / 2 - 1);
+    /// Whether stars outshine it on most of its `length` in the input's pixels, along this unit vector. What subtracting
+    /// two of them leaves passes for a streak between them.
+    pub fn runs_over_stars(&self, [cos, sin]: [f32; 2], length: f64) -> bool {
+        let half_stamp = Cutout::SIDE as i32 / 2;
+        let reach = ((length as f32 / self.side * half_stamp as f32) as i32).min(half_stamp - 1);
+        let sky = self.template.median();
         let is_outshone = |step: &i32| {
             let place = [MIDDLE[0] + *step as f32 * cos, MIDDLE[1] + *step as f32 * sin];
             self.template.at(place) - sky > self.difference.at(place).max(CLEAR * self.noise)
@@ -261,13 +265,28 @@ impl Appearance {
         self.difference.fit(self.sigma).is_some_and(is_long) && !self.is_one_patch_in_frames(None, MAX_MISFIT)
     }
 
+    /// Whether the difference shows one round patch, whatever stars the frames show around it.
+    pub fn is_round_patch(&self) -> bool {
+        let is_round = |[long, short]: [f32; 2]| long <= ROUND_RATIO * ROUND_RATIO * short;
+        self.difference.fit(self.sigma).is_some_and(|(ellipse, _)| is_round(ellipse.variances()))
+            && self.misfit(&self.difference, None) <= MAX_MISFIT
+    }
+
+    /// Whether its patch lies along a step in the frames, as the leading edge of something larger does.
+    pub fn is_leading_edge(&self) -> bool {
+        self.difference
+            .fit(self.sigma)
+            .is_some_and(|(ellipse, _)| self.has_step(&self.frame, ellipse.direction()))
+    }
+
     /// Whether it is far brighter on one side of this unit vector than on the other, as along a cloud's edge
     /// or a dark border. Subtracting the background turns such a step into a ridge.
     pub fn runs_along_step(&self, direction: [f32; 2]) -> bool {
-        let least = (LOW_RIDGE * self.height).max(CLEAR * self.noise);
-        [&self.frame, &self.difference]
-            .into_iter()
-            .any(|stamp| stamp.step(direction, self.flank()).abs() > least)
+        self.has_step(&self.frame, direction) || self.has_step(&self.difference, direction)
+    }
+
+    fn has_step(&self, stamp: &Stamp, direction: [f32; 2]) -> bool {
+        stamp.step(direction, self.flank()).abs() > (LOW_RIDGE * self.height).max(CLEAR * self.noise)
     }
 
     /// Whether one patch of light explains it but for the noise, and for this `share` of that patch.

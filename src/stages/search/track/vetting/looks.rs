@@ -44,7 +44,10 @@ pub fn judge_streak(
     reject_if(!is_starlike && appearance.runs_along_step(candidate.heading()), RejectionReason::Edge)?;
     reject_if(appearance.width == ImageWidth::Sharp, RejectionReason::Defect)?;
     let is_short = candidate.travel <= GLARE_LENGTH * stars.sigma;
-    reject_if(is_short && appearance.runs_over_stars(candidate.heading()), RejectionReason::Star)
+    reject_if(
+        is_short && appearance.runs_over_stars(candidate.heading(), candidate.travel),
+        RejectionReason::Star,
+    )
 }
 
 /// What stays on the sensor is a defect, or a geostationary satellite or a target that the mount follows.
@@ -55,16 +58,17 @@ pub fn judge_on_sensor(
     let is_defect = match appearance.map_or(ImageWidth::Undecided, |appearance| appearance.width) {
         ImageWidth::Sharp => true,
         ImageWidth::Narrow | ImageWidth::Undecided => candidate.has_path_of_hot_pixel(),
-        ImageWidth::Starlike => false,
+        ImageWidth::Starlike => candidate.is_at_threshold() && candidate.has_path_of_hot_pixel(),
         // A codec's blocks are wide too, but they come and go.
         ImageWidth::Wide => !candidate.is_lasting,
     };
-    let is_irregular = || {
-        appearance
-            .is_some_and(|appearance| appearance.is_drawn_out() || !appearance.is_one_patch(None, MAX_MISFIT))
+    let is_irregular = |appearance: &Appearance| {
+        appearance.is_drawn_out()
+            || !appearance.is_one_patch(None, MAX_MISFIT)
+            || appearance.width == ImageWidth::Wide && appearance.is_leading_edge()
     };
     reject_if(is_defect, RejectionReason::Defect)?;
-    reject_if(is_irregular(), RejectionReason::Defect)
+    reject_if(appearance.is_some_and(is_irregular), RejectionReason::Defect)
 }
 
 /// What moves on the sensor and among the stars. The further and faster it goes, the less regular it may look.
@@ -92,10 +96,15 @@ pub fn judge_moving(
     reject_if(runs_along_step && is_fast && is_wide, RejectionReason::Edge)?;
     let own_trail = ((is_fast || is_wide && is_far) && !runs_along_step).then_some(heading);
     let trails = Vec::from_iter(own_trail.into_iter().chain(stars.trail));
-    reject_if(!crosses_sky && appearance.is_on_ridge(heading, &trails), RejectionReason::Edge)?;
+    // The stars that a slow comet passes stack to ridges and steps too.
+    let is_coma = has_left && !is_fast && appearance.is_round_patch();
+    reject_if(!crosses_sky && !is_coma && appearance.is_on_ridge(heading, &trails), RejectionReason::Edge)?;
     if !is_fast {
         reject_if(stars.trail.is_none() && appearance.is_drawn_out(), RejectionReason::Edge)?;
-        reject_if(is_wide && candidate.is_erratic(), RejectionReason::Edge)?;
+        reject_if(
+            is_wide && (candidate.is_erratic() || !is_coma && appearance.is_leading_edge()),
+            RejectionReason::Edge,
+        )?;
     }
     if appearance.is_one_patch(is_fast.then_some(heading), MAX_MISFIT) {
         return Ok(match appearance.width {

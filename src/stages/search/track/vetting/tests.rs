@@ -179,6 +179,21 @@ fn a_comet_is_kept_as_it_passes_over_a_bright_star() {
 }
 
 #[test]
+fn a_slow_comet_is_kept_among_stars_that_stack_to_a_ridge() {
+    let coma = Drawing { size: 3.2, ..Drawing::new(|x, y| 5.0 * spot(x, y, 3.2), |_| 0.4) };
+    coma.on(|x, y| 10.0 * spot((x + 4.0).max(0.0), y, 2.0)).assert_verdict(None);
+}
+
+#[test]
+fn a_wide_arc_is_an_edge_where_something_larger_lies_behind_it() {
+    let arc = Drawing { size: 3.2, ..Drawing::new(|x, y| 5.0 * spot(x, 0.45 * y, 2.6), |_| 0.4) };
+    arc.assert_verdict(None);
+    let edge = arc.on(|x, _| if x < -3.0 { 5.0 } else { 0.0 });
+    edge.assert_verdict(Some(Edge));
+    Drawing { drift: -0.4, speed: |_| 0.0, ..edge }.assert_verdict(Some(Defect));
+}
+
+#[test]
 fn a_comet_may_have_a_tail_along_its_path() {
     let with_tail = |x: f32, y: f32| 5.0 * spot(x, y, 3.0) + 4.0 * spot(x.max(0.0), y, 3.0);
     Drawing { size: 3.2, ..Drawing::new(with_tail, |_| 1.0) }.assert_verdict(None);
@@ -247,6 +262,7 @@ fn what_stays_on_one_pixel_is_judged_by_its_shape() {
     let held = |picture, life| Drawing { drift: 3.0, life, ..Drawing::new(picture, |_| 0.0) };
     held(mover, 9).assert_verdict(None);
     assert_eq!(held(mover, 9).verdicts(&Config { stationary: false, ..Config::default() }), [Some(Defect)]);
+    Drawing { snr: 6.0, ..held(mover, 9) }.assert_verdict(Some(Defect));
     held(hot_pixel, 40).assert_verdict(Some(Defect));
     Drawing { size: 3.2, ..held(comet, 40) }.assert_verdict(None);
     held(cluster, 40).assert_verdict(Some(Defect));
