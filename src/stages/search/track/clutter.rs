@@ -9,7 +9,7 @@ use super::geometry::{along_and_across, heading};
 use super::history::DetectionHistory;
 use super::linked_detection::{LinkedDetection, OVERLAP, RegisteredPeak, STANDOUT_CLASS, are_bright};
 use crate::core::statistics::{evenly_spaced, median};
-use crate::stages::common::motion::{Vector, advance, between, distance_squared};
+use crate::stages::common::motion::{Vector, advance, between, distance_squared, length};
 
 /// Clutter is counted within this many star sigmas of a place.
 const RADIUS: f64 = 4.5;
@@ -95,16 +95,16 @@ pub fn is_in_a_row(history: &DetectionHistory, links: &[LinkedDetection], veloci
     const MANY: f64 = 1.0 / 3.0;
     let excess = |link: &LinkedDetection| {
         let frame = history.frame(link.serial)?;
-        let [length, half_width] = REACH;
+        let [reach, half_width] = REACH;
         // A trail may break into pieces, anywhere along one frame's step.
-        let own = link.half_length.max(velocity[0].hypot(velocity[1])) + GLARE_RADIUS * link.width();
+        let own = link.half_length.max(length(velocity)) + GLARE_RADIUS * link.width();
         let mut sides = [false; 2];
-        frame.visit_all_near(link.position, length, |other| {
+        frame.visit_all_near(link.position, reach, |other| {
             let [along, across] = along_and_across(between(link.position, other.position), heading(velocity));
             sides[usize::from(along > 0.0)] |=
                 other.class >= STANDOUT_CLASS && along.abs() > own && across.abs() < half_width;
         });
-        let expected = 2.0 * length * half_width * f64::from(frame.as_bright[usize::from(STANDOUT_CLASS)]);
+        let expected = 2.0 * reach * half_width * f64::from(frame.as_bright[usize::from(STANDOUT_CLASS)]);
         Some(f64::from(sides == [true; 2]) - (-expected).exp_m1().powi(2))
     };
     let kept = still_kept(history, links);

@@ -47,7 +47,7 @@ impl LoneStreakSearch<'_> {
             let (track, links) = match later.iter().position(goes_on).map(|next| later.remove(next)) {
                 Some((second, _)) => {
                     history.claim(&second, second.reach);
-                    (to_track(&[first, second], self.cuts.timing), vec![first, second])
+                    (to_track(&[first, second], self.cuts.timing.interval), vec![first, second])
                 }
                 None => (from_end_to_end(history.frame(serial)?, first.point.detection), vec![first]),
             };

@@ -50,7 +50,7 @@ use self::tracklet::{Tracklet, TrackletCuts};
 use self::vetting::{Course, TrackCandidate, Vetter};
 use crate::core::frame::{FrameRecord, Track, TrackPoint};
 use crate::core::rejection::RejectedCandidate;
-use crate::stages::common::clock::{CadenceEstimate, MonotonicTime, timestamp_of};
+use crate::stages::common::clock::{MonotonicTime, timestamp_of};
 use crate::stages::common::trajectory::StackResult;
 
 /// Tracklets start this many frames behind the newest, so that what follows a pair is known.
@@ -98,7 +98,8 @@ impl Linker {
         let candidates = self.sequence.push(record, &self.config)?;
         if self.sequence.history.searched() > searched {
             self.vetter.observe(record);
-            self.vetter.add_rejections(self.sequence.short_chains(false));
+            let next_oldest = (searched + 2).saturating_sub(HISTORY_FRAMES as u64);
+            self.vetter.add_rejections(self.sequence.short_chains(next_oldest));
         }
         let mut closed = self.vetter.vet(candidates, self.sequence.open_courses());
         self.vetter.prune(&self.sequence.open);
@@ -124,7 +125,7 @@ impl Linker {
     pub fn finish(&mut self) -> Result<Vec<Track>> {
         let mut sequence = mem::take(&mut self.sequence);
         let mut tracks = self.vetter.vet(sequence.finish(&self.config)?, iter::empty());
-        self.vetter.add_rejections(sequence.short_chains(true));
+        self.vetter.add_rejections(sequence.short_chains(sequence.history.searched()));
         self.longest = self.longest.or_longer(sequence.extent());
         self.finished_speeds = sequence.speeds.or(self.finished_speeds);
         if let Some(merger) = &mut self.merger {
@@ -286,13 +287,10 @@ impl SequenceLinker {
         self.open.iter().map(|open| Course::of_tracklet(open, self.interval))
     }
 
-    /// The short chains that begin in a frame which is about to leave the history, or at the sequence's end in any.
-    fn short_chains(&mut self, is_last: bool) -> Vec<RejectedCandidate> {
-        let searched = self.history.searched();
-        let end = if is_last { searched } else { (searched + 1).saturating_sub(HISTORY_FRAMES as u64) };
-        let oldest = searched.saturating_sub(HISTORY_FRAMES as u64);
-        let timing = CadenceEstimate { interval: self.interval, error: 0.0 };
-        (oldest..end).flat_map(|serial| take_short_chains(&mut self.history, serial, timing)).collect()
+    /// The short chains that begin in the frames of the history before `end`.
+    fn short_chains(&mut self, end: u64) -> Vec<RejectedCandidate> {
+        let oldest = self.history.searched().saturating_sub(HISTORY_FRAMES as u64);
+        (oldest..end).flat_map(|serial| take_short_chains(&mut self.history, serial, self.interval)).collect()
     }
 
     /// The lone streaks of the frames before `end`.

@@ -4,6 +4,7 @@
 //! creep. The recurrences that came and went without joining a tracklet show how far such noise travels.
 
 use std::cmp::Reverse;
+use std::collections::BinaryHeap;
 
 use super::history::DetectionHistory;
 use super::kalman::KalmanFilter;
@@ -29,13 +30,23 @@ impl NoisePersistence {
     /// Measures it on the recurrences that have ended, and that no tracklet has claimed.
     pub fn measure(history: &DetectionHistory) -> Self {
         let mut creep = [0.0; CLASSES];
-        let is_noise = |ended: &&Recurrence| {
+        let is_noise = |ended: &Recurrence| {
             history.frame(ended.serial).is_some_and(|frame| frame.free_peak(ended.slot).is_some())
         };
-        let ended = history.recurrences().ended.iter().filter(is_noise);
-        // Positive floats sort as their bits do.
-        let mut noise: Vec<_> =
-            ended.map(|ended| (Reverse(ended.travel_squared.to_bits()), ended.class)).collect();
+        // Only the furthest of each class can reach the ranks. Positive floats sort as their bits do.
+        let mut furthest = [const { BinaryHeap::new() }; CLASSES];
+        for ended in &history.recurrences().ended {
+            let heap = &mut furthest[usize::from(ended.class)];
+            let (entry, is_full) =
+                ((Reverse(ended.travel_squared.to_bits()), ended.class), heap.len() == TAIL_RANKS[1]);
+            if (!is_full || heap.peek() > Some(&entry)) && is_noise(ended) {
+                if is_full {
+                    heap.pop();
+                }
+                heap.push(entry);
+            }
+        }
+        let mut noise = Vec::from_iter(furthest.into_iter().flatten());
         for (class, creep) in creep.iter_mut().enumerate() {
             noise.retain(|&(_, other)| usize::from(other) + FAINTER_CLASSES >= class);
             if noise.len() < TAIL_RANKS[1] {

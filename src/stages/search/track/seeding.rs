@@ -23,7 +23,7 @@ const PAIR_CLASSES: u8 = 2;
 /// The most pairs tried per frame. In a flood the brightest detections get them.
 const MAX_PAIRS: usize = 4096;
 /// Fewer pairs do not repay waking a thread.
-const PAIRS_PER_TASK: usize = 64;
+const PAIRS_PER_TASK: usize = 192;
 /// About the most pairs of standouts examined per frame. Where many stand out, each frame tries a share of the
 /// periods, and a flashing object has many flashes at which to be found.
 const MAX_STANDOUT_PAIRS: usize = 256;

@@ -6,7 +6,6 @@ use super::history::DetectionHistory;
 use super::linked_detection::LinkedDetection;
 use super::tracklet::to_track;
 use crate::core::rejection::{RejectedCandidate, RejectionReason};
-use crate::stages::common::clock::CadenceEstimate;
 use crate::stages::common::motion::LinearMotion;
 
 /// Only this many of a frame's most significant points are tried. Where there are more, chance lines some up.
@@ -20,17 +19,18 @@ const IN_LINE: f64 = 1.0;
 pub fn take_short_chains(
     history: &mut DetectionHistory,
     serial: u64,
-    timing: CadenceEstimate,
+    interval: f64,
 ) -> Vec<RejectedCandidate> {
-    let mut chains = Vec::new();
+    let (mut chains, mut seconds) = (Vec::new(), bright_points(history, serial + 1));
     for first in bright_points(history, serial) {
-        let seconds = bright_points(history, serial + 1).into_iter().filter(|second| !first.overlaps(second));
-        let Some(links) = seconds.map(|second| grow(history, first, second)).find(|links| links.len() >= 3)
+        let apart = seconds.iter().filter(|second| !first.overlaps(second));
+        let Some(links) = apart.map(|&second| grow(history, first, second)).find(|links| links.len() >= 3)
         else {
             continue;
         };
         links.iter().for_each(|link| history.claim(link, [0.0; 2]));
-        chains.push(RejectedCandidate::new(&to_track(&links, timing), RejectionReason::TooShort));
+        seconds.retain(|second| history.is_free(second));
+        chains.push(RejectedCandidate::new(&to_track(&links, interval), RejectionReason::TooShort));
     }
     chains
 }

@@ -217,9 +217,9 @@ pub fn residual_squared(link: &LinkedDetection, motion: &LinearMotion) -> f64 {
 }
 
 /// The track that two or more links make, not yet numbered.
-pub fn to_track(links: &[LinkedDetection], timing: CadenceEstimate) -> Track {
+pub fn to_track(links: &[LinkedDetection], interval: f64) -> Track {
     let total_snr: f64 = links.iter().map(|link| f64::from(link.point.detection.snr)).sum();
-    let velocity = MotionFit::fit(links).motion.velocity.map(|per_tick| per_tick * timing.interval);
+    let velocity = MotionFit::fit(links).motion.velocity.map(|per_tick| per_tick * interval);
     let points = links.iter().map(|link| link.point).collect();
     unnumbered_track(TrackMethod::Link, points, velocity, total_snr / (links.len() as f64).sqrt())
 }

@@ -46,7 +46,7 @@ impl TrackCandidate {
         let speed = length(velocity);
         let star_sigma = mean(&links, |link| link.star_sigma);
         let mut candidate = Self {
-            track: to_track(&links, cuts.timing),
+            track: to_track(&links, cuts.timing.interval),
             links,
             is_among_others: false,
             excluded: None,

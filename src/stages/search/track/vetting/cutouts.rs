@@ -37,10 +37,10 @@ impl FrameCutouts {
     }
 
     fn keep_only(&mut self, mut wanted: Vec<u32>) {
-        wanted.retain(|&listed| self.get(listed).is_some());
         wanted.sort_unstable();
-        self.cutouts = wanted.iter().filter_map(|&listed| self.get(listed).copied()).collect();
-        self.listed = wanted;
+        let (listed, pairs): (_, Vec<_>) =
+            wanted.into_iter().filter_map(|at| Some((at, self.get(at)?))).unzip();
+        (self.cutouts, self.listed) = (pairs.into_iter().copied().collect(), listed);
     }
 }
 
@@ -62,10 +62,10 @@ impl CutoutCache {
         let listed = (0..detections.len().min(cutouts.len()) as u32).collect();
         let mut frame = FrameCutouts { frame: record.origin.index, stars, listed, cutouts };
         if frame.listed.len() > MAX_PER_FRAME {
-            let snr = |listed: &u32| detections[*listed as usize].snr;
-            let mut taken =
-                Vec::from_iter(frame.listed.iter().copied().filter(|&listed| frame.get(listed).is_some()));
-            taken.sort_by(|a, b| snr(b).total_cmp(&snr(a)));
+            let mut taken = frame.listed.clone();
+            taken.retain(|&listed| !frame.cutouts[listed as usize].is_blank());
+            // Positive floats sort as their bits do.
+            taken.sort_by_cached_key(|&listed| !detections[listed as usize].snr.to_bits());
             taken.truncate(MAX_PER_FRAME);
             frame.keep_only(taken);
         }
