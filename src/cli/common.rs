@@ -78,7 +78,11 @@ impl DeviceFlags {
     }
 
     pub fn open(&self) -> Result<Device> {
-        Device::open(self.device)
+        let device = Device::open(self.device)?;
+        if let Device::Cuda(gpu) = &device {
+            gpu.release_stack_reserve()?;
+        }
+        Ok(device)
     }
 }
 

@@ -76,8 +76,6 @@ impl Gpu {
         );
         // SAFETY: `GpuStreams` orders all work between streams with events of its own.
         unsafe { context.disable_event_tracking() };
-        // The default reserves a kilobyte for every thread that the GPU can hold. The driver raises it at need.
-        context.set_limit(sys::CUlimit::CU_LIMIT_STACK_SIZE, 0).explain()?;
         let request = std::env::var(TARGET_VARIABLE).unwrap_or_default();
         let target = PtxTarget::choose((major, minor), driver_version()?, &request)?;
         let kernels = Arc::new(target.load(&context).context("can't load the kernels")?);
@@ -97,6 +95,12 @@ impl Gpu {
             has_watchdog,
             is_optional: false,
         })
+    }
+
+    /// Gives back the kilobyte of stack that the driver reserves for every thread that the GPU can hold. It reserves
+    /// what a kernel needs at its launch. The limit is the whole process's, so nothing else may be using the GPU.
+    pub fn release_stack_reserve(&self) -> Result<()> {
+        self.context.set_limit(sys::CUlimit::CU_LIMIT_STACK_SIZE, 0).explain()
     }
 
     /// Lets the CPU take work that this GPU can't do.

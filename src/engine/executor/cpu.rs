@@ -27,8 +27,6 @@ use crate::stages::search::stack::FrameStore;
 
 /// A thread that gets fewer rows of a frame costs more to wake than it saves.
 const ROWS_PER_THREAD: usize = 2 * cpu::BAND;
-/// One core in this many is left to the readers, the linker and the writer. A thread that they displace holds up all others.
-const CORES_PER_SPARE: usize = 8;
 
 /// A stage, with the buffer that the executor holds for it.
 struct CpuStageSlot {
@@ -75,7 +73,7 @@ pub struct CpuExecutor {
     persistent_bytes: usize,
     /// Memory for the images that are kept.
     images: BufferPool,
-    /// Used in place of the global pool when that has too many threads.
+    /// Used in place of the global pool when frames are too small to keep all of its threads busy.
     small_pool: Option<Arc<ThreadPool>>,
     result: Option<PassResult>,
 }
@@ -85,12 +83,10 @@ impl CpuExecutor {
     pub fn new(spec: &ExecutorSpec, jobs: usize) -> Result<Self> {
         let mut executor = CpuArena::build(|arena| Self::allocate(spec, arena))?;
         executor.persistent_bytes = executor.persistent().map(|part| part.len()).sum();
-        let cores = rayon::current_num_threads();
-        let for_pixels = cores - cores / CORES_PER_SPARE;
-        let useful = spec.layouts.searched().shape.height.div_ceil(ROWS_PER_THREAD).min(for_pixels);
+        let useful = spec.layouts.searched().shape.height.div_ceil(ROWS_PER_THREAD);
         // A stage such as `similar` has far more work than the frame's size suggests.
         let has_ops = spec.plan.stages.iter().any(|stage| matches!(stage.kind(), StageKind::Op(_)));
-        if useful < cores && !has_ops && jobs == 1 {
+        if useful < rayon::current_num_threads() && !has_ops && jobs == 1 {
             let pool =
                 ThreadPoolBuilder::new().num_threads(useful).thread_name(|index| format!("pixels-{index}"));
             executor.small_pool = Some(Arc::new(pool.build().context("can't start the threads")?));
