@@ -23,6 +23,12 @@ impl LineSegment {
         Self { middle: [detection.x, detection.y].map(f64::from), reach: detection.reach.map(f64::from) }
     }
 
+    /// The one with these ends.
+    pub fn between(from: Vector, to: Vector) -> Self {
+        let reach = between(from, to).map(|span| 0.5 * span);
+        Self { middle: advance(from, reach, 1.0), reach }
+    }
+
     /// Half its length, in pixels.
     pub fn half_length(&self) -> f64 {
         length(self.reach)

@@ -11,7 +11,7 @@ use super::linked_detection::LinkedDetection;
 use crate::core::frame::{Track, TrackMethod, TrackPoint};
 use crate::core::statistics;
 use crate::stages::common::clock::CadenceEstimate;
-use crate::stages::common::motion::{LinearMotion, advance, between, distance_squared, length};
+use crate::stages::common::motion::{LinearMotion, distance_squared, length};
 use crate::stages::common::trajectory::unnumbered_track;
 
 /// A tracklet's speed must be this many standard errors, unless it has gone `LONG_WAY` widths, however unevenly.
@@ -94,8 +94,7 @@ impl Tracklet {
         let Some(frame) = history.frame_mut(serial) else { return };
         let passed = &self.links[..self.links.partition_point(|link| link.serial <= serial)];
         for step in passed.windows(2).rev().take_while(|step| serial - step[1].serial < WAKE_FRAMES) {
-            let reach = between(step[0].position, step[1].position).map(|span| 0.5 * span);
-            let path = LineSegment { middle: advance(step[0].position, reach, 1.0), reach };
+            let path = LineSegment::between(step[0].position, step[1].position);
             frame.claim_along(path, STREAK_RADIUS * step[1].width(), self.wake_snr);
         }
     }
@@ -245,16 +244,22 @@ pub fn best_length(links: &[LinkedDetection], timing: CadenceEstimate) -> usize 
     keep
 }
 
-/// After how many of `links` their object comes to rest. None does so at once: the others are of a star or a leaf that
-/// lay in its way when it had faded.
+/// After how many of `links` their object stops or turns back. None does so at once: the others are of a star or a leaf
+/// that lay in its way when it had faded, or of a meteor's train.
 fn moving_length(links: &[LinkedDetection]) -> usize {
-    /// What rests stays within this many widths, for as long as the object would have taken to go `LONG_WAY`.
+    /// What has stopped stays within this many widths of the way back from its furthest point, for as long as the
+    /// object would have taken to go `LONG_WAY`.
     const REST: f64 = 4.0;
-    let last = &links[links.len() - 1];
-    let rests = |link: &&LinkedDetection| {
-        distance_squared(link.position, last.position) < (REST * last.width()).powi(2)
-    };
-    let (moving, resting) = links.split_at(links.len() - links.iter().rev().take_while(rests).count());
+    let (last, travel) =
+        (&links[links.len() - 1], |link: usize| distance_squared(links[0].position, links[link].position));
+    let furthest = (0..links.len()).max_by(|&a, &b| travel(a).total_cmp(&travel(b))).unwrap_or(0);
+    let (turn, radius) = (links[furthest].position, REST * last.width());
+    let way_back = LineSegment::between(turn, last.position);
+    let stop =
+        links.iter().rposition(|link| way_back.distance(link.position) >= radius).map_or(0, |off| off + 1);
+    // On its way out, the object passed there too.
+    let is_on_way_out = |link: &usize| distance_squared(links[*link].position, turn) >= radius * radius;
+    let (moving, resting) = links.split_at(stop + (stop..furthest).take_while(is_on_way_out).count());
     let [_, _, _, ..] = moving else { return links.len() };
     let speed = length(MotionFit::fit(&moving[moving.len().saturating_sub(12)..]).motion.velocity);
     let would_go = resting.first().map_or(0.0, |first| speed * (last.time - first.time));

@@ -109,6 +109,30 @@ fn a_fireball_that_curves_swells_and_sheds_a_fragment_is_one_track() {
 }
 
 #[test]
+fn a_meteor_ends_where_its_train_is_all_that_is_left() {
+    let tracks = tracks_of(100, |frame, detections| {
+        let streak = |x: f32, half: f32, snr| Detection { reach: [half, 0.0], ..point(x, 200.0, snr) };
+        match frame as f32 - 20.0 {
+            age @ 0.0..15.0 => detections.push(streak(100.0 + 16.0 * age, 20.0, 300.0)),
+            // The train fades from its end, so its middle goes back along the path.
+            age @ 15.0..50.0 => detections.push(streak(330.0 - age, 60.0, 400.0 - 6.0 * age)),
+            _ => {}
+        }
+    });
+    let [[first, last]] = spans(&tracks)[..] else { panic!("{:?}", spans(&tracks)) };
+    assert!(first == 20 && (33..=34).contains(&last), "{first} to {last}");
+}
+
+#[test]
+fn an_aircraft_that_turns_round_is_followed_to_its_end() {
+    let tracks = tracks_of(200, |frame, detections| {
+        let (sin, cos) = (0.025 * frame as f32).sin_cos();
+        detections.push(point(256.0 + 200.0 * cos, 256.0 + 200.0 * sin, 80.0));
+    });
+    assert_eq!(spans(&tracks), [[0, 199]]);
+}
+
+#[test]
 fn a_fainter_satellite_close_behind_a_bright_one_is_no_wake() {
     let tracks = tracks_of(80, |frame, detections| {
         let x = 60.0 + 4.0 * frame as f32;
