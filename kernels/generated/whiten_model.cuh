@@ -38,7 +38,7 @@ struct TemplateModel {
     int window[2];
     int last_window[2];
     u32 slot;
-    u32 joins;
+    u32 adds;
     u32 head;
     int left_out[2];
     u32 frames;
@@ -55,7 +55,7 @@ static_assert(OFFSET_OF(TemplateModel, fraction) == 1484);
 static_assert(OFFSET_OF(TemplateModel, window) == 1492);
 static_assert(OFFSET_OF(TemplateModel, last_window) == 1500);
 static_assert(OFFSET_OF(TemplateModel, slot) == 1508);
-static_assert(OFFSET_OF(TemplateModel, joins) == 1512);
+static_assert(OFFSET_OF(TemplateModel, adds) == 1512);
 static_assert(OFFSET_OF(TemplateModel, head) == 1516);
 static_assert(OFFSET_OF(TemplateModel, left_out) == 1520);
 static_assert(OFFSET_OF(TemplateModel, frames) == 1528);

@@ -38,8 +38,8 @@ const _: () = {
     let _: fn(TemplateModel) -> [i32; 2] = |value| value.last_window;
     assert!(std::mem::offset_of!(TemplateModel, slot) == 1508, "TemplateModel has changed; run `make ptx`");
     let _: fn(TemplateModel) -> u32 = |value| value.slot;
-    assert!(std::mem::offset_of!(TemplateModel, joins) == 1512, "TemplateModel has changed; run `make ptx`");
-    let _: fn(TemplateModel) -> u32 = |value| value.joins;
+    assert!(std::mem::offset_of!(TemplateModel, adds) == 1512, "TemplateModel has changed; run `make ptx`");
+    let _: fn(TemplateModel) -> u32 = |value| value.adds;
     assert!(std::mem::offset_of!(TemplateModel, head) == 1516, "TemplateModel has changed; run `make ptx`");
     let _: fn(TemplateModel) -> u32 = |value| value.head;
     assert!(std::mem::offset_of!(TemplateModel, left_out) == 1520, "TemplateModel has changed; run `make ptx`");
@@ -53,5 +53,5 @@ const _: () = {
     assert!(std::mem::offset_of!(TemplateModel, mismatch) == 1540, "TemplateModel has changed; run `make ptx`");
     let _: fn(TemplateModel) -> f32 = |value| value.mismatch;
     assert!(size_of::<TemplateModel>() == 1544 && align_of::<TemplateModel>() == 4, "TemplateModel has changed; run `make ptx`");
-    let _ = |TemplateModel { entries: _, weights: _, kernel: _, first_cell: _, fraction: _, window: _, last_window: _, slot: _, joins: _, head: _, left_out: _, frames: _, gain: _, photon: _, mismatch: _ }| ();
+    let _ = |TemplateModel { entries: _, weights: _, kernel: _, first_cell: _, fraction: _, window: _, last_window: _, slot: _, adds: _, head: _, left_out: _, frames: _, gain: _, photon: _, mismatch: _ }| ();
 };

@@ -50,7 +50,7 @@ struct SlotWriter {
           slot(stage.slots + stage.model->slot * history.cells()),
           frames(1),
           scale(1 / frame.state->params.reference.quantum),
-          adds(stage.model->joins),
+          adds(stage.model->adds),
           coarse(COARSE_SUM_SIGMAS * frame.state->noise * scale) {}
 
     // For an image in quanta that stands for as many frames as the slot did.

@@ -106,7 +106,7 @@ DEVICE void begin_model(const CudaFrame& frame, const WhitenKernelArgs& stage) {
     if (me == 0) {
         model.slot = warm_up >= 0 ? warm_up : model.head;
         u32 held = model.entries[model.slot].frames;
-        model.joins = warm_up < 0 && held > 0 && held < stage.frames_per_slot;
+        model.adds = warm_up < 0 && held > 0 && held < stage.frames_per_slot;
         model.left_out[0] = leaves_out ? warm_up - 1 : -1,
         model.left_out[1] = leaves_out && warm_up + 1 < stage.slot_count ? warm_up + 1 : -1;
         model.frames = frames, model.gain = gain;
@@ -117,7 +117,7 @@ DEVICE void begin_model(const CudaFrame& frame, const WhitenKernelArgs& stage) {
 DEVICE void commit_model(const CudaFrame& frame, const WhitenKernelArgs& stage) {
     TemplateModel& model = *stage.model;
     HistoryEntry entry = {{model.fraction[0], model.fraction[1]}, frame.state->transparency, 1};
-    if (model.joins) {
+    if (model.adds) {
         entry = model.entries[model.slot];
         entry.transparency += frame.state->transparency, entry.frames++;
         float share = frame.state->transparency / entry.transparency;

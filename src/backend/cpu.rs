@@ -5,6 +5,8 @@
 //! are written in vectors. They never fuse or reorder arithmetic, so every choice gives the same bits.
 //! `multiversion` takes AVX2 on the first processors with AVX-512, those before Ice Lake.
 
+use std::ops::Range;
+
 use anyhow::{Result, ensure};
 use bytemuck::Zeroable;
 use multiversion::multiversion;
@@ -16,6 +18,10 @@ use crate::core::memory::HostMemory;
 
 /// Rows per unit of parallel work.
 pub const BAND: usize = 32;
+/// Rows that are filtered together, so that each load feeds several sums.
+pub const STRIP_ROWS: usize = 8;
+/// Pixels of the widest vector, and of a cache line.
+pub const LANES: usize = 16;
 
 /// Hands out the memory of a pipeline.
 pub struct CpuArena {
@@ -83,20 +89,41 @@ pub fn prefetch<T>(values: &[T], index: usize) {
     }
 }
 
+/// Asks for the cache lines of these `values`.
+#[inline(always)]
+pub fn prefetch_range<T>(values: &[T], range: Range<usize>) {
+    range.step_by(LANES * size_of::<f32>() / size_of::<T>()).for_each(|index| prefetch(values, index));
+}
+
+/// Asks for as much of each strip as these `columns` are of one, so that memory works while the core does.
+#[inline(always)]
+pub fn prefetch_strips(strips: &[&[f32]], columns: Range<usize>) {
+    for strip in strips {
+        prefetch_range(strip, STRIP_ROWS * columns.start..STRIP_ROWS * columns.end);
+    }
+}
+
 /// The indices of the rare values that are `wanted`. Runs that hold none are passed over with SIMD.
 #[inline(always)]
 pub fn positions<T: Copy>(values: &[T], wanted: impl Fn(T) -> bool) -> std::vec::IntoIter<usize> {
-    const RUN: usize = 64;
+    const RUN: usize = u64::BITS as usize;
+    /// Multiplying by it brings the lowest bit of each byte into the highest byte.
+    const GATHER: u64 = 0x0102_0408_1020_4080;
     let (mut found, (runs, rest)) = (Vec::new(), values.as_chunks::<RUN>());
-    let mut collect = |first: usize, run: &[T]| {
-        found.extend((first..).zip(run).filter(|(_, value)| wanted(**value)).map(|(index, _)| index))
-    };
-    for (number, run) in runs.iter().enumerate() {
-        if run.iter().fold(false, |any, &value| any | wanted(value)) {
-            collect(number * RUN, run);
+    for (first, run) in (0..).step_by(RUN).zip(runs) {
+        if !run.iter().fold(false, |any, &value| any | wanted(value)) {
+            continue;
+        }
+        let mut flags = [0; RUN];
+        flags.iter_mut().zip(run).for_each(|(flag, &value)| *flag = u8::from(wanted(value)));
+        let words = flags.as_chunks().0.iter().map(|&word| u64::from_le_bytes(word));
+        let mut bits = words.rfold(0, |bits, word| bits << 8 | word.wrapping_mul(GATHER) >> 56);
+        while bits != 0 {
+            found.push(first + bits.trailing_zeros() as usize);
+            bits &= bits - 1;
         }
     }
-    collect(runs.len() * RUN, rest);
+    found.extend((runs.len() * RUN..).zip(rest).filter(|(_, value)| wanted(**value)).map(|(index, _)| index));
     found.into_iter()
 }
 
@@ -148,6 +175,13 @@ fn instruction_set() -> &'static str {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn positions_are_found_in_order_in_runs_and_after_them() {
+        let wanted = [0, 1, 7, 8, 63, 130, 191, 192, 199];
+        let values = Vec::from_iter((0..200).map(|index| wanted.contains(&index)));
+        assert_eq!(Vec::from_iter(positions(&values, |value| value)), wanted);
+    }
 
     #[test]
     fn a_pipeline_that_is_too_big_says_what_it_needs() {

@@ -197,13 +197,24 @@ fn binned([left, top]: [i32; 2], side: i32, sigmas: impl Fn(i32, i32) -> [f32; 2
 #[inline(always)]
 fn compress(pixels: &[f32; Cutout::PIXELS]) -> [i8; Cutout::PIXELS] {
     let mut compressed = [BLANK; Cutout::PIXELS];
-    for (level, &sigmas) in compressed.iter_mut().zip(pixels) {
-        let levels = CUTOUT_LEVELS * sigmas.abs();
-        if levels <= LINEAR_LEVELS {
-            *level = quantise(sigmas);
-        } else if !levels.is_nan() {
-            let beyond = (levels / LINEAR_LEVELS).ln() / LEVEL_RATIO.ln();
-            *level = quantise((LINEAR_LEVELS + beyond).copysign(sigmas) / CUTOUT_LEVELS);
+    for (compressed, row) in
+        compressed.as_chunks_mut::<CUTOUT_SIDE>().0.iter_mut().zip(pixels.as_chunks::<CUTOUT_SIDE>().0)
+    {
+        let mut has_bright = false;
+        for (level, &sigmas) in compressed.iter_mut().zip(row) {
+            let levels = CUTOUT_LEVELS * sigmas;
+            let linear = if levels.abs() <= LINEAR_LEVELS { levels.round_ties_even() } else { BLANK.into() };
+            // SAFETY: it is finite and in range. The checked conversion does not vectorise.
+            *level = unsafe { linear.to_int_unchecked::<i32>() } as i8;
+            has_bright |= levels.abs() > LINEAR_LEVELS;
+        }
+        if has_bright {
+            for (level, sigmas) in
+                compressed.iter_mut().zip(row).filter(|(level, sigmas)| **level == BLANK && !sigmas.is_nan())
+            {
+                let beyond = (CUTOUT_LEVELS * sigmas.abs() / LINEAR_LEVELS).ln() / LEVEL_RATIO.ln();
+                *level = quantise((LINEAR_LEVELS + beyond).copysign(*sigmas) / CUTOUT_LEVELS);
+            }
         }
     }
     compressed

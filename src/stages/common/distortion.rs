@@ -9,8 +9,9 @@ use bytemuck::{Pod, Zeroable};
 use multiversion::multiversion;
 use serde::{Deserialize, Serialize};
 
-use super::image_view::{ImageView, or_zero};
+use super::image_view::{ImageView, at_least, at_most, or_zero};
 use super::motion::Vector;
+use crate::backend::cpu;
 use crate::core::frame::Shape;
 use crate::core::pose::{Pose, TERMS, monomials};
 
@@ -127,9 +128,13 @@ static TAPS: LazyLock<[[f32; SINC_TAPS]; PHASES + 1]> = LazyLock::new(|| {
 /// The first pixel that a sample at `position` reads, and its phase.
 #[inline(always)]
 fn first_tap_and_phase(position: f32) -> (i32, usize) {
+    const FAR: f32 = (1 << 30) as f32;
+    let position = at_most(at_least(position, -FAR), FAR);
     let whole = position.floor();
-    let phase = ((position - whole) * PHASES as f32 + 0.5) as usize;
-    ((whole as i32).saturating_sub(SINC_LEAD), phase.min(PHASES))
+    // SAFETY: both are finite and in range. The checked conversion does not vectorise.
+    let [whole, phase]: [i32; 2] =
+        unsafe { [whole.to_int_unchecked(), ((position - whole) * PHASES as f32 + 0.5).to_int_unchecked()] };
+    (whole - SINC_LEAD, phase as usize)
 }
 
 /// An image's value between its pixels. It is blank where the nearest pixel is blank or outside;
@@ -148,7 +153,7 @@ pub fn sample(shape: Shape, read: impl Fn(i32, i32) -> f32, [x, y]: [f32; 2]) ->
 }
 
 /// Row `y` of `image`, resampled, with `offset` added to where each pixel is found in it.
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 pub fn resample_row(
     image: ImageView,
     distortion: &Distortion,
@@ -159,27 +164,40 @@ pub fn resample_row(
 ) {
     const RUN: usize = 64;
     let (taps, shape) = (&*TAPS, image.shape);
+    let last = [shape.width, shape.height].map(|side| side as i32 - SINC_TAPS as i32);
+    let span = (SINC_TAPS - 1) * shape.width + SINC_TAPS;
     for (first, values) in (0..).step_by(RUN).zip(row.chunks_mut(RUN)) {
-        let (mut xs, mut ys) = ([0.0; RUN], [0.0; RUN]);
+        let (mut xs, mut ys, mut corners, mut phases) = ([0.0; RUN], [0.0; RUN], [0; RUN], [[0; RUN]; 2]);
         for n in 0..RUN {
             let [u, v] = distortion.source(shape, direction, [(first + n as i32) as f32, y as f32]);
             [xs[n], ys[n]] = [u + offset[0], v + offset[1]];
+            let ((left, across), (top, down)) = (first_tap_and_phase(xs[n]), first_tap_and_phase(ys[n]));
+            let is_inside = (0..=last[0]).contains(&left) & (0..=last[1]).contains(&top);
+            corners[n] = if is_inside {
+                top.wrapping_mul(shape.width as i32).wrapping_add(left) as u32
+            } else {
+                u32::MAX
+            };
+            (phases[0][n], phases[1][n]) = (across as u32, down as u32);
         }
-        for ((value, x), y) in values.iter_mut().zip(xs).zip(ys) {
-            let ((left, across), (top, down)) = (first_tap_and_phase(x), first_tap_and_phase(y));
-            *value = f32::NAN;
-            if image.holds([left, top], SINC_TAPS) {
-                let corner = &image.pixels[top as usize * shape.width + left as usize..];
-                let mut columns = [0.0; SINC_TAPS];
-                for (j, tap) in taps[down].iter().enumerate() {
-                    let pixels = &corner[j * shape.width..][..SINC_TAPS];
-                    (0..SINC_TAPS).for_each(|i| columns[i] += tap * pixels[i]);
-                }
-                *value = crate::backend::cpu::total::<SINC_TAPS>(from_fn(|i| columns[i] * taps[across][i]));
+        let mut terms = [[f32::NAN; SINC_TAPS]; RUN];
+        for (n, terms) in terms.iter_mut().enumerate() {
+            let Some(square) = image.pixels.get(corners[n] as usize..corners[n] as usize + span) else {
+                continue;
+            };
+            let mut columns = [0.0; SINC_TAPS];
+            for (j, tap) in taps[phases[1][n] as usize].iter().enumerate() {
+                let pixels = &square[j * shape.width..][..SINC_TAPS];
+                (0..SINC_TAPS).for_each(|i| columns[i] += tap * pixels[i]);
             }
-            if value.is_nan() {
-                *value = sample(shape, |x, y| image.at(x, y), [x, y]);
-            }
+            let across = &taps[phases[0][n] as usize];
+            (0..SINC_TAPS).for_each(|i| terms[i] = columns[i] * across[i]);
+        }
+        for (value, [a, b, c, d, e, f, g, h]) in values.iter_mut().zip(std::hint::black_box(&terms)) {
+            *value = ((a + b) + (c + d)) + ((e + f) + (g + h));
+        }
+        for n in cpu::positions(values, f32::is_nan) {
+            values[n] = sample(shape, |x, y| image.at(x, y), [xs[n], ys[n]]);
         }
     }
 }

@@ -85,6 +85,12 @@ pub fn at_least(value: f32, least: f32) -> f32 {
     if value > least { value } else { least }
 }
 
+/// The smaller value, or `most` when `value` is blank.
+#[inline(always)]
+pub fn at_most(value: f32, most: f32) -> f32 {
+    if value < most { value } else { most }
+}
+
 /// The value, or 0 when it is blank.
 #[inline(always)]
 pub fn or_zero(value: f32) -> f32 {

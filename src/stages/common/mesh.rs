@@ -4,17 +4,16 @@
 //! of 32, and the map is bilinear between their centres. The GPU's version is `kernels/mesh.cuh`.
 
 use std::array::from_fn;
-use std::borrow::Cow;
 use std::ops::Range;
 
 use anyhow::Result;
 use bytemuck::{Pod, Zeroable};
-use multiversion::multiversion;
 use rayon::prelude::*;
 
-use super::image_view::{ImageView, at_least, median, or_zero};
+use super::image_view::{ImageView, median, or_zero};
+use super::mesh_cells::CellEstimator;
 use super::workspace::CudaFrame;
-use crate::backend::cpu::{self, total};
+use crate::backend::cpu;
 use crate::backend::cuda::{self, DevicePointer, LaunchGrid, Launcher};
 use crate::core::frame::Shape;
 
@@ -29,13 +28,13 @@ pub const MESH_CELL_SIDE: usize = 32;
 /// Levels are extrapolated this many cells beyond the outermost cell's centre.
 const LEVEL_EXTRAPOLATION: f32 = 0.5;
 /// A cell needs this many of its 32 first samples to be known.
-const MIN_CELL_SAMPLES: usize = 6;
+pub(super) const MIN_CELL_SAMPLES: usize = 6;
 /// Pixels further than this many sigma from a cell's level are ignored.
-const CELL_CLIP_SIGMAS: f32 = 3.0;
+pub(super) const CELL_CLIP_SIGMAS: f32 = 3.0;
 /// What is left of a Gaussian's sigma after that clipping.
-const CLIPPED_SIGMA: f32 = 0.985;
+pub(super) const CLIPPED_SIGMA: f32 = 0.985;
 /// Noise below this share of the level is rounding.
-const FLOAT_RESOLUTION: f32 = 1e-6;
+pub(super) const FLOAT_RESOLUTION: f32 = 1e-6;
 /// The cells that lie two away from one.
 const RING_CELLS: usize = 16;
 /// A cell under an object differs from those by this share of the noise, which is four times a level's error,
@@ -57,7 +56,7 @@ pub struct MeshCell {
     pub noise: f32,
 }
 
-const BLANK_CELL: MeshCell = MeshCell { level: f32::NAN, noise: f32::NAN };
+pub(super) const BLANK_CELL: MeshCell = MeshCell { level: f32::NAN, noise: f32::NAN };
 
 /// What an image holds, which decides how its mesh is finished.
 #[repr(i32)]
@@ -167,10 +166,7 @@ impl CpuMesh {
         let row_step = if kind == MeshKind::Residual { 1 } else { SPARSE_ROW_STEP };
         let estimator = CellEstimator::new(image, row_step, noise_floor);
         self.cells.par_chunks_mut(across.cells as usize).enumerate().for_each(|(row, cells)| {
-            estimator.prefetch(down.first_pixel(row));
-            for (column, cell) in cells.iter_mut().enumerate() {
-                *cell = measure_cell(&estimator, [across.first_pixel(column), down.first_pixel(row)]);
-            }
+            estimator.measure_row(down.first_pixel(row), |column| across.first_pixel(column), cells);
         });
         self.finish(kind, noise_floor);
     }
@@ -185,15 +181,20 @@ impl CpuMesh {
         let start = |first: usize, length: usize| {
             first.saturating_sub((spacing - 1) * side / 2).min(length - spacing * side)
         };
-        self.cells.par_iter_mut().enumerate().for_each(|(index, cell)| {
-            let left = start(across.first_pixel(index % across.cells as usize), image.shape.width);
-            let top = start(down.first_pixel(index / across.cells as usize), image.shape.height);
-            let mut pixels = [[0.0; MESH_CELL_SIDE]; MESH_CELL_SIDE];
-            for (j, row) in pixels.iter_mut().enumerate().step_by(SPARSE_ROW_STEP) {
-                *row = from_fn(|i| image.row((top + j * spacing) as i32)[left + i * spacing]);
+        let shape = Shape { width: side * across.cells as usize, height: side };
+        self.cells.par_chunks_mut(across.cells as usize).enumerate().for_each(|(row, cells)| {
+            let (top, mut spread) =
+                (start(down.first_pixel(row), image.shape.height), vec![0.0; shape.pixels()]);
+            for (j, values) in spread.chunks_exact_mut(shape.width).enumerate().step_by(SPARSE_ROW_STEP) {
+                let pixels = image.row((top + j * spacing) as i32);
+                for (column, values) in values.as_chunks_mut::<MESH_CELL_SIDE>().0.iter_mut().enumerate() {
+                    let left = start(across.first_pixel(column), image.shape.width);
+                    *values = from_fn(|i| pixels[left + i * spacing]);
+                }
             }
-            let spread = ImageView::new(pixels.as_flattened(), Shape { width: side, height: side });
-            *cell = measure_cell(&CellEstimator::new(spread, SPARSE_ROW_STEP, MIN_SCORE_NOISE), [0; 2]);
+            let estimator =
+                CellEstimator::new(ImageView::new(&spread, shape), SPARSE_ROW_STEP, MIN_SCORE_NOISE);
+            estimator.measure_row(0, |column| column * side, cells);
         });
         self.finish(MeshKind::Score, MIN_SCORE_NOISE);
     }
@@ -396,94 +397,6 @@ impl CudaMesh {
             gpu.queue(kernel::mesh_finish_sky, LaunchGrid::threads(cells), *frame, self)
         }
     }
-}
-
-/// Measures the cells of one image.
-struct CellEstimator<'a> {
-    /// The image, with blanks added if it is narrower than a cell.
-    pixels: Cow<'a, [f32]>,
-    width: usize,
-    /// Rows that are looked at in each cell, and pixels from one to the next.
-    rows: usize,
-    stride: usize,
-    /// From a cell's first pixel to its first samples: one from every row and every column.
-    samples: [usize; MESH_CELL_SIDE],
-    floor: f32,
-}
-
-impl<'a> CellEstimator<'a> {
-    /// It looks at every `step`th row, and takes no noise to be below `floor`.
-    fn new(image: ImageView<'a>, step: usize, floor: f32) -> Self {
-        let (columns, rows) = (image.shape.width.min(MESH_CELL_SIDE), image.shape.height.min(MESH_CELL_SIDE));
-        let widened =
-            |row: &'a [f32]| row.iter().copied().chain([f32::NAN; MESH_CELL_SIDE]).take(MESH_CELL_SIDE);
-        let pixels = match columns {
-            MESH_CELL_SIDE => Cow::Borrowed(image.pixels),
-            _ => image.pixels.chunks(columns).flat_map(widened).collect(),
-        };
-        let width = image.shape.width.max(MESH_CELL_SIDE);
-        let stride = step * width;
-        let samples = from_fn(|n| n * 13 % MESH_CELL_SIDE % rows / step * stride + n % columns);
-        Self { pixels, width, rows: rows.div_ceil(step), stride, samples, floor }
-    }
-
-    /// Brings a row of cells into the cache. That is faster in the image's own order than cell by cell.
-    fn prefetch(&self, top: usize) {
-        const CACHE_LINE: usize = 16;
-        for row in self.pixels[top * self.width..].chunks(self.stride).take(self.rows) {
-            let lines = row[..self.width].as_chunks::<CACHE_LINE>().0;
-            std::hint::black_box(lines.iter().fold(0, |bits, line| bits | line[0].to_bits()));
-        }
-    }
-}
-
-/// Measures the cell with this top left pixel: a first guess from the median and spread of 32 samples,
-/// then two rounds of clipping.
-#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
-fn measure_cell(estimator: &CellEstimator, [left, top]: [usize; 2]) -> MeshCell {
-    let pixels = &estimator.pixels[top * estimator.width + left..];
-    let mut samples = [0.0; MESH_CELL_SIDE];
-    for (sample, &offset) in samples.iter_mut().zip(&estimator.samples) {
-        *sample = pixels[offset];
-    }
-    let known = count_known(&samples);
-    if known < MIN_CELL_SAMPLES {
-        return BLANK_CELL;
-    }
-    let mut level = ranked(&samples, known / 2);
-    let floor = estimator.floor.max(FLOAT_RESOLUTION * level.abs());
-    for sample in &mut samples {
-        *sample = (*sample - level).abs();
-    }
-    let mut noise = ranked(&samples, known * 2 / 3).max(2.0 * floor);
-    for _ in 0..2 {
-        let [count, sum, squares] = clipped_sums(estimator, pixels, level, 1.0 / noise);
-        let count = count.max(1.0);
-        let mean = sum / count;
-        level += mean * noise;
-        noise = at_least(noise * (squares / count - mean * mean).sqrt() / CLIPPED_SIGMA, floor);
-    }
-    MeshCell { level, noise }
-}
-
-/// How many pixels are within `CELL_CLIP_SIGMAS` sigma of `level`, and the sums of their deviations and of the squares.
-#[inline(always)]
-fn clipped_sums(estimator: &CellEstimator, pixels: &[f32], level: f32, per_sigma: f32) -> [f32; 3] {
-    const LANES: usize = 16;
-    let (mut count, mut sum, mut squares) = ([0u32; LANES], [0.0; LANES], [0.0; LANES]);
-    for row in 0..estimator.rows {
-        for values in pixels[row * estimator.stride..][..MESH_CELL_SIDE].as_chunks::<LANES>().0 {
-            for lane in 0..LANES {
-                let deviation = (values[lane] - level) * per_sigma;
-                let inside = deviation.abs() <= CELL_CLIP_SIGMAS;
-                let deviation = if inside { deviation } else { 0.0 };
-                count[lane] += u32::from(inside);
-                sum[lane] += deviation;
-                squares[lane] += deviation * deviation;
-            }
-        }
-    }
-    [total(count.map(|count| count as f32)), total(sum), total(squares)]
 }
 
 /// The median of a few values, blanks aside.

@@ -3,7 +3,9 @@
 pub mod clock;
 pub mod distortion;
 pub mod image_view;
+pub mod lane_samples;
 pub mod mesh;
+mod mesh_cells;
 pub mod moments;
 pub mod motion;
 pub mod operand;

@@ -3,8 +3,7 @@
 use multiversion::multiversion;
 use rayon::prelude::*;
 
-use crate::backend::cpu;
-use crate::core::cutout::{Cutout, CutoutPair};
+use crate::core::cutout::CutoutPair;
 use crate::core::frame::Detection;
 use crate::stages::common::image_view::or_zero;
 use crate::stages::common::workspace::CpuFrame;
@@ -25,16 +24,6 @@ fn cut_out(frame: &CpuFrame, found: &Detection) -> CutoutPair {
     let [column, row] =
         [(found.x, shape.width), (found.y, shape.height)].map(|(at, side)| (at as usize).min(side - 1));
     let sky = frame.sky.row(row).level(column);
-    // None of these rows is in the cache, and waiting for each in turn would take most of the time.
-    let half = Cutout::SIDE / 2;
-    for middle in (row.saturating_sub(half)..row + half).map(|y| y * shape.width + column) {
-        for (plane, pixel) in [&frame.image, &frame.unsubtracted]
-            .into_iter()
-            .flat_map(|plane| [(plane, middle.wrapping_sub(half)), (plane, middle + half)])
-        {
-            cpu::prefetch(plane, pixel);
-        }
-    }
     CutoutPair::around([found.x, found.y], found.size.max(frame.state.star_sigma), |x, y| {
         if !image.holds([x, y], 1) {
             return [f32::NAN; 2];

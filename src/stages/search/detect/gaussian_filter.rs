@@ -3,15 +3,26 @@
 use std::array::from_fn;
 
 use multiversion::multiversion;
+use pulp::{Arch, Simd, WithSimd};
 use rayon::prelude::*;
 
 use super::profile::{NARROW_RADIUS, PsfProfile, WIDE_RADIUS};
-use crate::backend::cpu;
-use crate::stages::common::image_view::or_zero;
+use crate::backend::cpu::{self, LANES, STRIP_ROWS};
 use crate::stages::common::workspace::CpuFrame;
+
+/// The most rows that lie under the filter, down a strip.
+const MOST_ROWS: usize = STRIP_ROWS + 2 * WIDE_RADIUS;
+const _: () = assert!(WIDE_RADIUS <= LANES, "a row's spare vectors must hold its padding");
 
 /// One half of a symmetric filter, from the centre outward.
 type FilterTaps = [f32; WIDE_RADIUS + 1];
+
+/// One of each for the two sums of the significance, `sum(g d w)` and `sum(g^2 w)`.
+#[derive(Clone, Copy)]
+struct BothSums<T> {
+    signal: T,
+    information: T,
+}
 
 /// Fills `score` with each pixel's significance. It is blank where every pixel under the filter is.
 pub fn apply(frame: &CpuFrame, psf: &PsfProfile, score: &mut [f32]) {
@@ -22,146 +33,117 @@ pub fn apply(frame: &CpuFrame, psf: &PsfProfile, score: &mut [f32]) {
 }
 
 fn apply_with_radius<const RADIUS: usize>(frame: &CpuFrame, psf: &PsfProfile, score: &mut [f32]) {
-    let width = frame.shape.width;
-    cpu::bands(score, width).for_each_init(
-        || FilterWindow::<RADIUS>::new(psf, width),
-        |window, (top, scores)| {
-            for (y, score) in (top..).zip(scores.chunks_exact_mut(width)) {
-                window.score_row(frame, y, score);
+    let (arch, width) = (Arch::new(), frame.shape.width);
+    let heights: FilterTaps = from_fn(|distance| psf.height(distance.min(RADIUS) as i32, 0));
+    let taps = &BothSums { signal: heights, information: heights.map(|height| height * height) };
+    let (stride, zeros) = (width.next_multiple_of(LANES) + 2 * LANES, vec![0.0; width]);
+    let scratch = || [(); 2].map(|()| vec![0.0; STRIP_ROWS * stride]);
+    cpu::bands(score, width).for_each_init(scratch, |[signal, information], (top, band)| {
+        for (first, strip) in (top..).step_by(STRIP_ROWS).zip(band.chunks_mut(STRIP_ROWS * width)) {
+            let [differences, weights] = [&frame.image, &frame.weight].map(|plane| {
+                let row = |y: usize| plane.chunks_exact(width).nth(y.wrapping_sub(RADIUS)).unwrap_or(&zeros);
+                from_fn(|n| row(first + n))
+            });
+            let below =
+                |plane| <[f32]>::get(plane, (first + STRIP_ROWS + RADIUS) * width..).unwrap_or_default();
+            arch.dispatch(StripFilter::<RADIUS> {
+                differences,
+                weights,
+                inverse_noise: 1.0 / frame.state.noise,
+                taps,
+                sums: BothSums { signal, information },
+                upcoming: [below(&frame.image), below(&frame.weight), strip],
+            });
+            for (start, score) in (LANES - RADIUS..).step_by(stride).zip(strip.chunks_exact_mut(width)) {
+                score_across::<RADIUS>(&signal[start..], &information[start..], taps, score);
             }
-        },
-    );
-}
-
-/// One row of the two sums of the significance: `sum(g d w)` and `sum(g^2 w)`.
-#[derive(Clone)]
-struct FilterSums {
-    signal: Vec<f32>,
-    information: Vec<f32>,
-}
-
-/// The rows under the filter, each filtered along itself. It slides down the frame, and stays in the cache.
-struct FilterWindow<const RADIUS: usize> {
-    taps: FilterTaps,
-    squares: FilterTaps,
-    /// One row of `d w` and of `w`, with zeros to either side.
-    padded: FilterSums,
-    /// From the top.
-    rows: Vec<FilterSums>,
-    /// The row that it is ready to score.
-    next: Option<usize>,
-}
-
-impl<const RADIUS: usize> FilterWindow<RADIUS> {
-    fn new(psf: &PsfProfile, width: usize) -> Self {
-        let zeros = |length| FilterSums { signal: vec![0.0; length], information: vec![0.0; length] };
-        let taps = from_fn(|distance| if distance <= RADIUS { psf.height(distance as i32, 0) } else { 0.0 });
-        Self {
-            taps,
-            squares: taps.map(|tap| tap * tap),
-            padded: zeros(width + 2 * RADIUS),
-            rows: vec![zeros(width); 2 * RADIUS + 1],
-            next: None,
         }
-    }
-
-    fn score_row(&mut self, frame: &CpuFrame, y: usize, score: &mut [f32]) {
-        if self.next != Some(y) {
-            (y..y + 2 * RADIUS).for_each(|row| self.push_row(frame, row.wrapping_sub(RADIUS)));
-        }
-        self.push_row(frame, y + RADIUS);
-        self.next = Some(y + 1);
-        score_down::<RADIUS>(&self.rows, &self.taps, &self.squares, score);
-    }
-
-    /// Drops the top row, and adds the frame's row `y` at the bottom.
-    fn push_row(&mut self, frame: &CpuFrame, y: usize) {
-        self.rows.rotate_left(1);
-        let (FilterSums { signal, information }, width) = (&mut self.rows[2 * RADIUS], frame.shape.width);
-        if y >= frame.shape.height {
-            signal.fill(0.0);
-            return information.fill(0.0);
-        }
-        let [difference, weight] = [&frame.image, &frame.weight].map(|plane| &plane[y * width..][..width]);
-        let FilterSums { signal: products, information: weights } = &mut self.padded;
-        weigh_row(
-            difference,
-            weight,
-            1.0 / frame.state.noise,
-            &mut products[RADIUS..],
-            &mut weights[RADIUS..],
-        );
-        smooth_across::<RADIUS>(products, &self.taps, signal);
-        smooth_across::<RADIUS>(weights, &self.squares, information);
-    }
+    });
 }
 
-#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
-fn weigh_row(
-    difference: &[f32],
-    weight: &[f32],
+/// Filters a strip down its columns. It is written in SIMD vectors, so that a column stays in registers.
+struct StripFilter<'a, const RADIUS: usize> {
+    /// From `RADIUS` above the strip.
+    differences: [&'a [f32]; MOST_ROWS],
+    weights: [&'a [f32]; MOST_ROWS],
     inverse_noise: f32,
-    products: &mut [f32],
-    weights: &mut [f32],
-) {
-    for (((&value, &weight), product), copy) in difference.iter().zip(weight).zip(products).zip(weights) {
-        // A plain copy would be split off as a call, and wait for memory by itself.
-        (*product, *copy) = (weight * (or_zero(value) * inverse_noise), or_zero(weight));
+    taps: &'a BothSums<FilterTaps>,
+    /// Each of their rows has `LANES` zeros to either side.
+    sums: BothSums<&'a mut [f32]>,
+    /// A strip of each is prefetched meanwhile.
+    upcoming: [&'a [f32]; 3],
+}
+
+impl<const RADIUS: usize> WithSimd for StripFilter<'_, RADIUS> {
+    type Output = ();
+
+    #[inline(always)]
+    fn with_simd<S: Simd>(mut self, simd: S) {
+        let width = self.weights[0].len();
+        let whole = width - width % S::F32_LANES;
+        for x in (0..whole).step_by(S::F32_LANES) {
+            cpu::prefetch_strips(&self.upcoming, x..x + S::F32_LANES);
+            self.filter_column(simd, x, |row| S::as_simd_f32s(&row[x..x + S::F32_LANES]).0[0]);
+        }
+        if whole < width {
+            self.filter_column(simd, whole, |row| simd.partial_load_f32s(&row[whole..]));
+        }
     }
 }
 
-/// `padded` starts one radius early.
-#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
-fn smooth_across<const RADIUS: usize>(padded: &[f32], taps: &FilterTaps, smoothed: &mut [f32]) {
-    let lines = FilterTapRows::<RADIUS>::new(smoothed.len(), |tap| &padded[tap..]);
-    lines.apply(taps, smoothed, |_, sum| sum);
+impl<const RADIUS: usize> StripFilter<'_, RADIUS> {
+    /// Filters the vector at `x`, which `load` takes from a row.
+    #[inline(always)]
+    fn filter_column<S: Simd>(&mut self, simd: S, x: usize, load: impl Fn(&[f32]) -> S::f32s) {
+        let (zero, mut column) = (simd.splat_f32s(0.0), [simd.splat_f32s(0.0); MOST_ROWS]);
+        for row in 0..STRIP_ROWS + 2 * RADIUS {
+            column[row] = load(self.weights[row]);
+        }
+        smooth_down::<S, RADIUS>(simd, &column, &self.taps.information, x, self.sums.information);
+        for row in 0..STRIP_ROWS + 2 * RADIUS {
+            let sigmas = simd.mul_f32s(load(self.differences[row]), simd.splat_f32s(self.inverse_noise));
+            column[row] =
+                simd.select_f32s(simd.equal_f32s(sigmas, sigmas), simd.mul_f32s(column[row], sigmas), zero);
+        }
+        smooth_down::<S, RADIUS>(simd, &column, &self.taps.signal, x, self.sums.signal);
+    }
 }
 
-#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
-fn score_down<const RADIUS: usize>(
-    rows: &[FilterSums],
+#[inline(always)]
+fn smooth_down<S: Simd, const RADIUS: usize>(
+    simd: S,
+    column: &[S::f32s; MOST_ROWS],
     taps: &FilterTaps,
-    squares: &FilterTaps,
+    x: usize,
+    strip: &mut [f32],
+) {
+    let stride = strip.len() / STRIP_ROWS;
+    for row in 0..STRIP_ROWS {
+        let mut sum = simd.mul_f32s(simd.splat_f32s(taps[0]), column[row + RADIUS]);
+        for distance in 1..RADIUS + 1 {
+            let pair = simd.add_f32s(column[row + RADIUS - distance], column[row + RADIUS + distance]);
+            sum = simd.add_f32s(sum, simd.mul_f32s(simd.splat_f32s(taps[distance]), pair));
+        }
+        S::as_mut_simd_f32s(&mut strip[row * stride + LANES + x..][..S::F32_LANES]).0[0] = sum;
+    }
+}
+
+/// Filters a row of both sums along itself. They start one radius early.
+#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
+fn score_across<const RADIUS: usize>(
+    signal: &[f32],
+    information: &[f32],
+    taps: &BothSums<FilterTaps>,
     score: &mut [f32],
 ) {
-    FilterTapRows::<RADIUS>::new(score.len(), |tap| &rows[tap].information).apply(
-        squares,
-        score,
-        |_, sum| sum,
-    );
-    let normalised = |information: f32, signal: f32| {
-        if information > 0.0 { signal / information.sqrt() } else { f32::NAN }
+    let smoothed = |values: &[f32], taps: &FilterTaps| {
+        let pair = |distance: usize| taps[distance] * (values[RADIUS - distance] + values[RADIUS + distance]);
+        (1..RADIUS + 1).fold(taps[0] * values[RADIUS], |sum, distance| sum + pair(distance))
     };
-    FilterTapRows::<RADIUS>::new(score.len(), |tap| &rows[tap].signal).apply(taps, score, normalised);
-}
-
-/// The values under each tap of a symmetric filter, all cut to one length so that no index needs a check.
-struct FilterTapRows<'a, const RADIUS: usize> {
-    centre: &'a [f32],
-    /// From the centre outward.
-    pairs: [[&'a [f32]; 2]; RADIUS],
-}
-
-impl<'a, const RADIUS: usize> FilterTapRows<'a, RADIUS> {
-    #[inline(always)]
-    fn new(length: usize, line: impl Fn(usize) -> &'a [f32]) -> Self {
-        let centre = &line(RADIUS)[..length];
-        let mut pairs = [[centre; 2]; RADIUS];
-        for (distance, pair) in (1..).zip(&mut pairs) {
-            *pair = [&line(RADIUS - distance)[..length], &line(RADIUS + distance)[..length]];
-        }
-        Self { centre, pairs }
-    }
-
-    /// Replaces each of `values` by `merge(value, filtered)`.
-    #[inline(always)]
-    fn apply(&self, taps: &FilterTaps, values: &mut [f32], merge: impl Fn(f32, f32) -> f32) {
-        for x in 0..values.len() {
-            let mut sum = taps[0] * self.centre[x];
-            for (index, [before, after]) in self.pairs.iter().enumerate() {
-                sum += taps[index + 1] * (before[x] + after[x]);
-            }
-            values[x] = merge(values[x], sum);
-        }
+    let windows = signal.windows(2 * RADIUS + 1).zip(information.windows(2 * RADIUS + 1));
+    for (score, (signal, information)) in score.iter_mut().zip(windows) {
+        let (signal, information) =
+            (smoothed(signal, &taps.signal), smoothed(information, &taps.information));
+        *score = if information > 0.0 { signal / information.sqrt() } else { f32::NAN };
     }
 }

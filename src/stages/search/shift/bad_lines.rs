@@ -8,6 +8,7 @@ use std::ops::Range;
 use rayon::prelude::*;
 
 use super::banding::has_offsets;
+use super::despike::middle;
 use crate::stages::common::image_view::{ImageView, at_least};
 use crate::stages::common::mesh::median_of;
 
@@ -64,8 +65,41 @@ impl SensorLines<'_> {
     /// Each line that is brighter or darker than those on both sides, with the stretch on which it is.
     fn bad_stretches(self) -> Vec<(i32, Range<usize>)> {
         let of_line = |line: i32| Some((line, self.worst_stretch(line, &[-1, 1])?));
-        let bad: Vec<_> = (0..self.count).into_par_iter().filter_map(of_line).collect();
+        let bad: Vec<_> = self.suspects().into_par_iter().filter_map(of_line).collect();
         if bad.len() * LINES_PER_BAD_ONE > self.count as usize { Vec::new() } else { bad }
+    }
+
+    /// The lines whose samples stand out often enough in a row for a stretch. Testing all lines at once is far quicker
+    /// than following each.
+    fn suspects(self) -> Vec<i32> {
+        let places = (0..self.length).into_par_iter().step_by(SAMPLE_STEP);
+        let signs: Vec<Vec<i8>> = places.map(|place| self.signs_at(place)).collect();
+        let stands_out = |line: usize, samples: &[Vec<i8>]| {
+            samples.iter().map(|signs| signs[line]).sum::<i8>().unsigned_abs() == SAMPLES_IN_A_ROW as u8
+        };
+        let is_suspect =
+            |&line: &i32| signs.windows(SAMPLES_IN_A_ROW).any(|samples| stands_out(line as usize, samples));
+        (0..self.count).into_par_iter().filter(is_suspect).collect()
+    }
+
+    /// For each line, 1 if it is brighter there than both its flanks in both frames, -1 if it is darker, and else 0.
+    fn signs_at(self, place: usize) -> Vec<i8> {
+        const REACH: usize = FLANK as usize + 1;
+        let mut votes = vec![0; self.count as usize];
+        for (image, noise) in self.frames {
+            let lines = -(REACH as i32)..self.count + REACH as i32;
+            let section =
+                Vec::from_iter(lines.map(|line| self.pixel(line, place)).map(|[x, y]| image.at(x, y)));
+            for (votes, &[a, b, c, own, d, e, f]) in
+                votes.iter_mut().zip(section.array_windows::<{ 2 * REACH + 1 }>())
+            {
+                for flank in [middle(a, b, c), middle(d, e, f)] {
+                    *votes += i8::from(own - flank > SAMPLE_SIGMAS * noise)
+                        - i8::from(flank - own > SAMPLE_SIGMAS * noise);
+                }
+            }
+        }
+        votes.into_iter().map(|votes| votes / 4).collect()
     }
 
     /// The lines outside a step that runs along most of a border.

@@ -12,14 +12,13 @@ use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
 
 use super::bad_lines::bad_line_pixels;
-use super::despike::low;
 use super::recovery::HaltedFrame;
 use super::spots::{DEFECT_FALLOFF, SpotCore, are_common};
 use crate::backend::cpu;
 use crate::core::buffer::zeroed;
 use crate::core::frame::Shape;
 use crate::core::statistics::SIGMAS_PER_MAD;
-use crate::stages::common::image_view::{CORNERS, ImageView, SIDES, median};
+use crate::stages::common::image_view::{CORNERS, ImageView, SIDES, at_most, median};
 use crate::stages::common::state::{DefectPixel, max_defect_pixels};
 
 /// A defect reaches at most this many pixels from its peak.
@@ -128,7 +127,7 @@ impl DefectSurvey {
             // The lesser of the two has no cosmic ray, and shows a defect that a star hides in either.
             let (sky, pixels) = (self.sky, shared.par_iter_mut().zip(frame.image.pixels));
             pixels.with_min_len(1 << 14).for_each(|(first, second)| {
-                *first = low(*first - sky, scale * (second - frame.state.sky));
+                *first = at_most(*first - sky, scale * (second - frame.state.sky));
             });
             self.peaks = self.sharp_peaks(ImageView::new(&shared, self.shape));
         }

@@ -10,7 +10,7 @@ use rayon::prelude::*;
 use crate::backend::cpu::{self, CpuArena};
 use crate::core::buffer::zeroed;
 use crate::core::frame::Shape;
-use crate::stages::common::image_view::{ImageView, SIDES, or_zero, repeat_edges};
+use crate::stages::common::image_view::{ImageView, SIDES, at_least, at_most, or_zero, repeat_edges};
 use crate::stages::common::mesh::{CpuMesh, MeshKind};
 
 /// How the light of single pixels is taken out.
@@ -99,34 +99,24 @@ fn filter_row(image: ImageView, y: i32, filter: SpikeFilter, scratch: &mut [Vec<
         let rows = above.array_windows().zip(own.array_windows()).zip(below.array_windows());
         for (value, ((&[nw, n, ne], &[w, centre, e]), &[sw, s, se])) in row.iter_mut().zip(rows) {
             let has_blank = ((nw + ne) + (sw + se) + (n + s) + (w + e) + centre).is_nan();
-            *value = if has_blank { f32::NAN } else { low(centre, 0.5 * low(n + s, w + e)) };
+            *value = if has_blank { f32::NAN } else { at_most(centre, 0.5 * at_most(n + s, w + e)) };
         }
         return;
     }
     // With each column sorted, the median is that of the highest low, the middle middle and the lowest high.
     for x in 0..width + 2 {
         let (a, b, c) = (above[x], own[x], below[x]);
-        (lows[x], middles[x], highs[x]) = (low(low(a, b), c), middle(a, b, c), high(high(a, b), c));
+        (lows[x], middles[x], highs[x]) =
+            (at_most(at_most(a, b), c), middle(a, b, c), at_least(at_least(a, b), c));
     }
     let columns = lows.array_windows().zip(middles.array_windows()).zip(highs.array_windows());
     for (value, ((&[a, b, c], &[d, e, f]), &[g, h, i])) in row.iter_mut().zip(columns) {
-        *value = middle(high(high(a, b), c), middle(d, e, f), low(low(g, h), i));
+        *value = middle(at_least(at_least(a, b), c), middle(d, e, f), at_most(at_most(g, h), i));
     }
 }
 
-/// The lesser value. Unlike `f32::min` it is one instruction.
+/// The median of three values.
 #[inline(always)]
-pub fn low(a: f32, b: f32) -> f32 {
-    if a < b { a } else { b }
-}
-
-/// The greater value.
-#[inline(always)]
-pub fn high(a: f32, b: f32) -> f32 {
-    if a > b { a } else { b }
-}
-
-#[inline(always)]
-fn middle(a: f32, b: f32, c: f32) -> f32 {
-    high(low(a, b), low(high(a, b), c))
+pub fn middle(a: f32, b: f32, c: f32) -> f32 {
+    at_least(at_most(a, b), at_most(at_least(a, b), c))
 }

@@ -8,10 +8,9 @@
 use multiversion::multiversion;
 use rayon::prelude::*;
 
-use super::despike::{high, low};
-use crate::backend::cpu;
+use crate::backend::cpu::{self, LANES};
 use crate::core::frame::Shape;
-use crate::stages::common::image_view::{CORNERS, ImageView, SIDES};
+use crate::stages::common::image_view::{CORNERS, ImageView, SIDES, at_least, at_most};
 use crate::stages::common::state::FrameState;
 
 /// A spike stands this many sigma above its side neighbours.
@@ -56,6 +55,13 @@ impl HotPixelTest {
         }
     }
 
+    /// Whether [`Self::update`] may do more than let a pixel's evidence fade.
+    #[inline(always)]
+    fn is_suspect(self, centre: f32, sides: [f32; 4], evidence: u8) -> bool {
+        let height = centre - middle_two(sides);
+        (height > self.min_height) | (height < -self.min_depth) | (evidence > HOT_EVIDENCE as u8)
+    }
+
     /// Updates a pixel's evidence, and returns whether it is to be blank.
     #[inline(always)]
     fn update(self, centre: f32, sides: [f32; 4], corners: [f32; 4], evidence: &mut u8) -> bool {
@@ -86,13 +92,13 @@ impl HotPixelTest {
 /// The mean of the middle two values, which a second hot pixel next door does not move.
 #[inline(always)]
 fn middle_two([a, b, c, d]: [f32; 4]) -> f32 {
-    0.5 * (high(low(a, b), low(c, d)) + low(high(a, b), high(c, d)))
+    0.5 * (at_least(at_most(a, b), at_most(c, d)) + at_most(at_least(a, b), at_least(c, d)))
 }
 
 /// The mean of the lowest two values.
 #[inline(always)]
 fn lowest_two([a, b, c, d]: [f32; 4]) -> f32 {
-    0.5 * low(low(a, b) + low(c, d), low(a + b, c + d))
+    0.5 * at_most(at_most(a, b) + at_most(c, d), at_most(a + b, c + d))
 }
 
 /// Updates the evidence from an image, and blanks its hot and dead pixels.
@@ -122,12 +128,39 @@ fn test_row(
         blanks[x] = test.update(image.at(column, y), sides, corners, &mut evidence[x]);
     }
     let [above, row, below] = [image.row(y - 1), image.row(y), image.row(y + 1)];
+    let inner = 1..(width - 1).max(1);
+    let (evidence, flags) = (&mut evidence[inner.clone()], &mut blanks[inner]);
+    let rows = above[1..].iter().zip(row.array_windows()).zip(&below[1..]);
+    for (((&n, &[w, centre, e]), &s), (is_suspect, &evidence)) in rows.zip(flags.iter_mut().zip(&*evidence)) {
+        *is_suspect = test.is_suspect(centre, [n, w, e, s], evidence);
+    }
+    // Few runs hold a suspect, and the whole test costs three times as much.
+    let ((flag_runs, last_flags), (evidence_runs, last_evidence)) =
+        (flags.as_chunks_mut::<LANES>(), evidence.as_chunks_mut::<LANES>());
+    let (rows_from, kept) =
+        (|x: usize| [&above[x..], &row[x..], &below[x..]], (256 - test.hot_pixel_weight) as u16);
+    test_run(rows_from(LANES * flag_runs.len()), test, last_evidence, last_flags);
+    for ((x, flags), evidence) in (0..).step_by(LANES).zip(flag_runs).zip(evidence_runs) {
+        if *flags == [false; LANES] {
+            evidence
+                .iter_mut()
+                .for_each(|evidence| *evidence = (u16::from(*evidence).wrapping_mul(kept) >> 8) as u8);
+        } else {
+            test_run(rows_from(x), test, evidence, flags);
+        }
+    }
+    cpu::positions(blanks, |is_blank| is_blank)
+}
+
+/// Tests a run of pixels. The three `rows` start a pixel before it.
+#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
+fn test_run(rows: [&[f32]; 3], test: HotPixelTest, evidence: &mut [u8], blanks: &mut [bool]) {
+    let [above, row, below] = rows;
     let rows = above.array_windows().zip(row.array_windows()).zip(below.array_windows());
-    let outputs = blanks[1..].iter_mut().zip(&mut evidence[1..]);
+    let outputs = blanks.iter_mut().zip(evidence);
     for (((&[nw, n, ne], &[w, centre, e]), &[sw, s, se]), (is_blank, evidence)) in rows.zip(outputs) {
         *is_blank = test.update(centre, [n, w, e, s], [nw, ne, sw, se], evidence);
     }
-    cpu::positions(blanks, |is_blank| is_blank)
 }
 
 crate::core::share_with_cuda!("shift_hot_pixels");

@@ -1,8 +1,7 @@
 //! What a sequence's pixels can hold: where they are clipped, and the history's fixed-point unit.
 
-use super::despike::{high, low};
 use crate::core::statistics::{quantile, sampled};
-use crate::stages::common::image_view::{ImageView, median, or_zero};
+use crate::stages::common::image_view::{ImageView, at_least, at_most, median, or_zero};
 use crate::stages::common::state::{FrameState, ReferenceFrameStats};
 
 /// This many pixels with the same highest value show where the sensor clips.
@@ -37,7 +36,7 @@ impl PixelValueRange {
         let (bottom, top) = image
             .pixels
             .iter()
-            .fold((f32::MAX, f32::MIN), |(least, most), &v| (low(v, least), high(v, most)));
+            .fold((f32::MAX, f32::MIN), |(least, most), &v| (at_most(v, least), at_least(v, most)));
         if stats.quantum == 0.0 {
             if top <= bottom {
                 return false;

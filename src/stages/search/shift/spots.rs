@@ -4,6 +4,7 @@
 //! holds a ring or a trail whole, and keeps neighbours apart in a crowded field.
 
 use bytemuck::{Pod, Zeroable};
+use multiversion::multiversion;
 use rayon::prelude::*;
 
 use super::despike::DespikedImage;
@@ -101,16 +102,20 @@ struct Peak {
     significance: f32,
 }
 
-fn peaks_in_row(despiked: &DespikedImage, y: usize) -> impl Iterator<Item = Peak> {
+#[multiversion(targets("x86_64+avx2"))]
+fn peaks_in_row(despiked: &DespikedImage, y: usize) -> Vec<Peak> {
     let (view, mesh) = (despiked.view(), despiked.mesh.row(y));
-    let significances: Vec<f32> =
-        view.row(y as i32).iter().zip(mesh.noises()).map(|(light, noise)| light / noise).collect();
-    cpu::positions(&significances, |significance| significance > MIN_SIGNIFICANCE).filter_map(move |column| {
+    let mut is_high = vec![false; view.shape.width];
+    for ((is_high, &light), noise) in is_high.iter_mut().zip(view.row(y as i32)).zip(mesh.noises()) {
+        *is_high = light > MIN_SIGNIFICANCE * noise;
+    }
+    let peak = |column: usize| {
         let [x, y] = [column as i32, y as i32];
-        let (light, neighbours) = (view.at(x, y), [SIDES, CORNERS].map(|offsets| view.around(x, y, offsets)));
-        let is_peak = !neighbours.as_flattened().iter().any(|&neighbour| neighbour > light);
-        is_peak.then(|| Peak { pixel: [x, y], light, significance: significances[column] })
-    })
+        let (light, mut neighbours) = (view.at(x, y), SIDES.iter().chain(&CORNERS));
+        let is_peak = !neighbours.any(|[dx, dy]| view.at(x + dx, y + dy) > light);
+        is_peak.then(|| Peak { pixel: [x, y], light, significance: light / mesh.noise(column) })
+    };
+    cpu::positions(&is_high, |is_high| is_high).filter_map(peak).collect()
 }
 
 /// Gives each pixel to the highest peak whose outline holds it.

@@ -5,12 +5,14 @@
 
 use std::array::from_fn;
 
+use multiversion::multiversion;
 use rayon::prelude::*;
 
-use crate::backend::cpu;
+use crate::backend::cpu::{self, LANES};
 use crate::core::frame::Shape;
 use crate::stages::common::image_view::{median, or_zero};
-use crate::stages::common::mesh::{CpuMesh, MeshCell, median_of};
+use crate::stages::common::lane_samples::LaneSamples;
+use crate::stages::common::mesh::{CpuMesh, MeshCell};
 use crate::stages::common::state::FrameState;
 
 /// The most cells that are looked at, and the fewest that say anything.
@@ -77,14 +79,22 @@ impl UnevenBackground {
             subtract_cloud(difference, shape, sky, limit);
         }
         if self.has_offsets[0] {
-            cpu::rows(difference, width).for_each(|(_, row)| {
-                let offset = or_zero(clipped_mean(width, |x| row[x]));
-                row.iter_mut().for_each(|value| *value -= offset);
+            difference.par_chunks_mut(LANES * width).for_each(|rows| {
+                let starts = from_fn(|lane| (lane * width).min(rows.len() - width));
+                let offsets = clipped_means(rows, &starts, &Vec::from_iter(0..width));
+                for (row, offset) in rows.chunks_exact_mut(width).zip(offsets) {
+                    row.iter_mut().for_each(|value| *value -= or_zero(offset));
+                }
             });
         }
         if self.has_offsets[1] {
-            let offset = |x: usize| or_zero(clipped_mean(height, |y| difference[y * width + x]));
-            let offsets: Vec<f32> = (0..width).into_par_iter().with_min_len(cpu::BAND).map(offset).collect();
+            let column = Vec::from_iter((0..height).map(|y| y * width));
+            let of_columns = |first: usize| {
+                clipped_means(difference, &from_fn(|lane| (first + lane).min(width - 1)), &column)
+                    .map(or_zero)
+            };
+            let offsets: Vec<f32> =
+                (0..width).into_par_iter().step_by(LANES).flat_map_iter(of_columns).collect();
             cpu::rows(difference, width).for_each(|(_, row)| {
                 row.iter_mut().zip(&offsets).for_each(|(value, offset)| *value -= offset)
             });
@@ -109,14 +119,29 @@ impl CloudAxis {
         (node as f32 * self.spacing + 0.5) as usize
     }
 
-    /// The Catmull-Rom spline through the values that `read` gives for the nodes, which runs straight at its ends.
-    #[inline(always)]
-    fn interpolate(self, pixel: usize, read: impl Fn(usize) -> f32) -> f32 {
+    fn locate(self, pixel: usize) -> CloudSpline {
         let place = (pixel as f32 - 0.5 * (CLOUD_NODE_SIDE - 1) as f32) / self.spacing;
         let node = (place as usize).min(self.nodes - 2);
-        let (share, from, to) = (place - node as f32, read(node), read(node + 1));
-        let from_bend = if node > 0 { read(node - 1) - 2.0 * from + to } else { 0.0 };
-        let to_bend = if node + 2 < self.nodes { from - 2.0 * to + read(node + 2) } else { 0.0 };
+        let nodes = [node.saturating_sub(1), node, node + 1, (node + 2).min(self.nodes - 1)];
+        CloudSpline { nodes, share: place - node as f32 }
+    }
+}
+
+/// A place on a Catmull-Rom spline, which runs straight at its ends.
+#[derive(Clone, Copy)]
+struct CloudSpline {
+    /// Two to either side. At an end, the outer repeats the inner.
+    nodes: [usize; 4],
+    share: f32,
+}
+
+impl CloudSpline {
+    /// Its value, given those at its nodes.
+    #[inline(always)]
+    fn interpolate(self, [before, from, to, after]: [f32; 4]) -> f32 {
+        let Self { nodes, share } = self;
+        let from_bend = if nodes[0] < nodes[1] { before - 2.0 * from + to } else { 0.0 };
+        let to_bend = if nodes[2] < nodes[3] { from - 2.0 * to + after } else { 0.0 };
         from + share * (to - from - 0.5 * (1.0 - share) * (from_bend + share * (to_bend - from_bend)))
     }
 }
@@ -127,31 +152,61 @@ fn subtract_cloud(difference: &mut [f32], shape: Shape, sky: &CpuMesh, limit: f3
     cpu::rows(difference, width).for_each(|(y, row)| {
         row.iter_mut().zip(sky.row(y).levels()).for_each(|(value, level)| *value += level)
     });
-    let node = |column: usize, row: usize| {
-        let (left, top, side) = (across.first_pixel(column), down.first_pixel(row), CLOUD_NODE_SIDE);
-        let mean = clipped_mean(side * side, |n| difference[(top + n / side) * width + left + n % side]);
-        let level = sky.row(top + side / 2).level(left + side / 2);
-        level + or_zero(mean - level).clamp(-limit, limit)
-    };
+    let (side, splines) = (CLOUD_NODE_SIDE, Vec::from_iter((0..width).map(|x| across.locate(x))));
+    let square = Vec::from_iter((0..side * side).map(|n| n / side * width + n % side));
     let interpolated = |row: usize| -> Vec<f32> {
-        let nodes: Vec<f32> = (0..across.nodes).map(|column| node(column, row)).collect();
-        (0..width).map(|x| across.interpolate(x, |column| nodes[column])).collect()
+        let (top, mut nodes) = (down.first_pixel(row), Vec::with_capacity(across.nodes + LANES));
+        let sky = sky.row(top + side / 2);
+        for first in (0..across.nodes).step_by(LANES) {
+            let lefts = from_fn(|lane| across.first_pixel((first + lane).min(across.nodes - 1)));
+            for (mean, left) in
+                clipped_means(&difference[top * width..], &lefts, &square).into_iter().zip(lefts)
+            {
+                let level = sky.level(left + side / 2);
+                nodes.push(level + or_zero(mean - level).clamp(-limit, limit));
+            }
+        }
+        splines.iter().map(|spline| spline.interpolate(spline.nodes.map(|node| nodes[node]))).collect()
     };
     let rows: Vec<_> = (0..down.nodes).into_par_iter().map(interpolated).collect();
-    cpu::rows(difference, width).for_each(|(y, row)| {
-        (0..).zip(row).for_each(|(x, value): (usize, _)| *value -= down.interpolate(y, |row| rows[row][x]));
-    });
+    cpu::rows(difference, width).for_each(|(y, row)| subtract_spline(down.locate(y), &rows, row));
 }
 
-/// The mean of `count` values without their outliers; blank if the samples of them all are.
-#[inline(always)]
-fn clipped_mean(count: usize, read: impl Fn(usize) -> f32) -> f32 {
-    let samples: [f32; CLIP_SAMPLES] = from_fn(|n| read(n * count / CLIP_SAMPLES));
-    let centre = median_of(samples);
-    let limit = CLIP_DEVIATIONS * median_of(samples.map(|sample| (sample - centre).abs()));
-    let deviations = (0..count).map(|n| read(n) - centre).filter(|deviation| deviation.abs() <= limit);
-    let (sum, kept) = deviations.fold((0.0, 0.0), |(sum, kept), deviation| (sum + deviation, kept + 1.0));
-    centre + sum / kept
+/// Takes off `row` what lies at a place between the `rows` of nodes.
+#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
+fn subtract_spline(spline: CloudSpline, rows: &[Vec<f32>], row: &mut [f32]) {
+    let [before, from, to, after] = spline.nodes.map(|node| &rows[node]);
+    for (value, (((&before, &from), &to), &after)) in
+        row.iter_mut().zip(before.iter().zip(from).zip(to).zip(after))
+    {
+        *value -= spline.interpolate([before, from, to, after]);
+    }
+}
+
+/// For each of the `starts`, the mean of the pixels at these `offsets` from it, without their outliers. It is blank if
+/// the samples of them all are.
+#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
+fn clipped_means(pixels: &[f32], starts: &[usize; LANES], offsets: &[usize]) -> [f32; LANES] {
+    let read = |offset: usize, lanes: &mut [f32; LANES]| {
+        lanes.iter_mut().zip(starts).for_each(|(value, start)| *value = pixels[start + offset]);
+    };
+    let mut samples = LaneSamples([[0.0; LANES]; CLIP_SAMPLES]);
+    (0..)
+        .zip(&mut samples.0)
+        .for_each(|(n, lanes): (usize, _)| read(offsets[n * offsets.len() / CLIP_SAMPLES], lanes));
+    let middle = samples.known().map(|known| known / 2);
+    let [centres, deviations] = samples.medians_and_deviations(middle);
+    let [mut values, mut sums, mut kept] = [[0.0; LANES]; 3];
+    for &offset in offsets {
+        read(offset, &mut values);
+        for lane in 0..LANES {
+            let deviation = values[lane] - centres[lane];
+            let is_kept = deviation.abs() <= CLIP_DEVIATIONS * deviations[lane];
+            sums[lane] += if is_kept { deviation } else { 0.0 };
+            kept[lane] += if is_kept { 1.0 } else { 0.0 };
+        }
+    }
+    from_fn(|lane| centres[lane] + sums[lane] / kept[lane])
 }
 
 crate::core::share_with_cuda!("whiten_background");

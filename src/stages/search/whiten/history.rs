@@ -17,7 +17,7 @@ use super::model::{Config, HISTORY_MARGIN, TemplateModel};
 use crate::backend::cpu::{self, CpuArena};
 use crate::core::frame::Shape;
 use crate::stages::common::distortion::{WarpDirection, resample_row};
-use crate::stages::common::image_view::{ImageView, at_least};
+use crate::stages::common::image_view::{ImageView, at_least, at_most};
 use crate::stages::common::mesh::MeshRow;
 use crate::stages::common::workspace::CpuFrame;
 
@@ -42,13 +42,14 @@ pub struct HistoryBuffer {
     shape: Shape,
     /// One plane each. [`quanta_of`] reads one that holds a single frame.
     pub slots: Vec<Vec<u16>>,
-    count_mask: u32,
     /// Their sum.
     pub sum: Vec<i32>,
     /// How many frames that is of.
     pub count: Vec<u8>,
     /// For how many frames in a row a cell has been masked.
     masked_frames: Vec<u8>,
+    /// See [`Config::count_mask`].
+    count_mask: u32,
 }
 
 /// Where a row of the frame lies in the history: its columns and their cells, in two runs since it may wrap.
@@ -96,14 +97,17 @@ impl HistoryBuffer {
     /// Pairs of the frame's columns and the cells that hold them, for its row `y`.
     #[inline(always)]
     pub fn row_runs(&self, model: &TemplateModel, y: usize) -> WrappedHistoryRow {
+        self.runs_from(model, [0, y], self.frame.width)
+    }
+
+    /// The same for so many columns from a pixel, which count from 0 again.
+    #[inline(always)]
+    pub fn runs_from(&self, model: &TemplateModel, [x, y]: [usize; 2], length: usize) -> WrappedHistoryRow {
         let Shape { width, height } = self.shape;
         let (first, start) =
-            (model.first_cell[0] as usize, (y + model.first_cell[1] as usize) % height * width);
-        let split = (width - first).min(self.frame.width);
-        [
-            (0..split, start + first..start + first + split),
-            (split..self.frame.width, start..start + self.frame.width - split),
-        ]
+            ((x + model.first_cell[0] as usize) % width, (y + model.first_cell[1] as usize) % height * width);
+        let split = (width - first).min(length);
+        [(0..split, start + first..start + first + split), (split..length, start..start + length - split)]
     }
 
     /// The cell that holds a pixel of the frame.
@@ -157,7 +161,7 @@ impl HistoryBuffer {
         };
         let slot = model.slot as usize;
         let change =
-            SlotChange { frames: 1, scale: 1.0 / state.params.reference.quantum, adds: model.joins != 0 };
+            SlotChange { frames: 1, scale: 1.0 / state.params.reference.quantum, adds: model.adds != 0 };
         if state.distortion.degree == 0 {
             return self.change_slot(model, slot, change, clean);
         }
@@ -249,7 +253,7 @@ fn sum_of(stored: u32, count_mask: u32) -> (f32, u32) {
 
 /// Those quanta as a whole number.
 #[inline(always)]
-fn whole(quanta: f32) -> i32 {
+fn to_integer(quanta: f32) -> i32 {
     // SAFETY: five bits of exponent keep it below 2^31. The checked conversion does not vectorise.
     unsafe { quanta.to_int_unchecked() }
 }
@@ -257,7 +261,7 @@ fn whole(quanta: f32) -> i32 {
 /// What the value of a single frame stands for; 0 for a blank.
 #[inline(always)]
 pub fn quanta_of(stored: u16) -> i32 {
-    whole(sum_of(stored.into(), 0).0)
+    to_integer(sum_of(stored.into(), 0).0)
 }
 
 /// `masked_frames` is a row of the history, whose cell `left` holds the frame's first column.
@@ -295,11 +299,11 @@ fn change_run(
         // A negative zero leaves its own sign to a value that rounds to zero.
         let (mut quanta, mut held) = if adds & (old_frames > 0) { (old, old_frames) } else { (-0.0, 0) };
         if !value.is_nan() {
-            quanta -= at_least(-at_least(value * scale, -limit), -limit).round_ties_even();
+            quanta += at_most(at_least(value * scale, -limit), limit).round_ties_even();
             held = held.wrapping_add(frames);
         }
         let new = quantise(quanta, held, count_mask);
-        *sum = sum.wrapping_add(whole(sum_of(new, count_mask).0).wrapping_sub(whole(old)));
+        *sum = sum.wrapping_add(to_integer(sum_of(new, count_mask).0).wrapping_sub(to_integer(old)));
         (*stored, *count) = (new as u16, count.wrapping_add(held.wrapping_sub(old_frames) as u8));
     }
 }

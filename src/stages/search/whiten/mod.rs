@@ -6,13 +6,14 @@
 //!
 //! The [`history`] is aligned on the stars at whole-pixel offsets, so only a field that rotates or warps is
 //! resampled on its way in. Its frames are combined into a [`template`], [`psf_matching`] fits the kernel to
-//! this frame's stars, an uneven [`background`] is taken off, and [`variance`] gives each pixel of the
+//! this frame's stars for the [`subtraction`], an uneven [`background`] is taken off, and [`variance`] gives each pixel of the
 //! difference image its weight.
 
 mod background;
 mod history;
 mod model;
 mod psf_matching;
+mod subtraction;
 mod template;
 mod variance;
 
@@ -22,10 +23,9 @@ use anyhow::{Result, ensure};
 use bytemuck::Zeroable;
 use rayon::prelude::*;
 
-use crate::backend::cpu::{self, CpuArena};
+use crate::backend::cpu::CpuArena;
 use crate::backend::cuda::{self, CudaArena, DevicePointer, Kernel, LaunchGrid, Launcher, TaskCounter};
 use crate::core::frame::Shape;
-use crate::stages::common::distortion::{WarpDirection, resample_row};
 use crate::stages::common::image_view::ImageView;
 use crate::stages::common::mesh::{CpuMesh, CudaMesh, MeshKind};
 use crate::stages::common::state::MAX_REFERENCE_STARS;
@@ -36,7 +36,8 @@ use history::{HistoryBuffer, history_shape};
 use model::TemplateModel;
 pub use model::{Config, TemplateMethod, WARM_UP_FRAMES};
 use psf_matching::{STAMP_PIXELS, match_psf, stamp_corners, unknowns};
-use template::{TemplateSource, build_template, is_identity, mean_row, subtract, subtract_unmatched_row};
+use subtraction::subtract;
+use template::{TemplateRows, TemplateSource};
 pub use variance::MISMATCH_MARGIN;
 use variance::{VarianceSample, fit_variance, sample_stamp, weigh_pixels};
 
@@ -65,15 +66,10 @@ impl Cpu {
     fn make_difference(&mut self, frame: &mut CpuFrame) {
         // The difference goes into the spare plane, which then trades places with the image.
         let mut difference = std::mem::take(&mut frame.unsubtracted);
-        let is_plain_mean = self.config.method == TemplateMethod::Matched
-            && !frame.star_matches.iter().any(|star| star.found())
-            && frame.state.distortion.degree == 0
-            && is_identity(&self.model.kernel);
-        if is_plain_mean {
-            self.subtract_mean(frame, &mut difference);
-        } else {
-            self.subtract_matched(frame, &mut difference);
-        }
+        // The weights are set later, so their plane is free meanwhile.
+        let mut spare = std::mem::take(&mut frame.weight);
+        self.subtract_template(frame, &mut spare, &mut difference);
+        frame.weight = spare;
         let Self { model, history, template, background, .. } = self;
         let template = ImageView::new(template, frame.shape);
         let noise_floor = frame.state.params.difference_noise_floor;
@@ -93,40 +89,27 @@ impl Cpu {
         frame.unsubtracted = std::mem::replace(&mut frame.image, difference);
     }
 
-    /// With nothing to fit or resample, the template and the difference are made in one pass.
-    fn subtract_mean(&mut self, frame: &CpuFrame, difference: &mut [f32]) {
-        let (width, quantum) = (frame.shape.width, frame.state.params.reference.quantum);
-        let source = TemplateSource { history: &self.history, model: &self.model, quantum };
-        let rows = cpu::rows(&mut self.template, width).zip(difference.par_chunks_mut(width));
-        rows.for_each(|((y, template), difference)| {
-            mean_row(source, y, template);
-            subtract_unmatched_row(frame, y, template, difference);
-        });
-    }
-
     /// Makes the template, matches it to the frame and subtracts it.
-    fn subtract_matched(&mut self, frame: &CpuFrame, difference: &mut [f32]) {
+    fn subtract_template(&mut self, frame: &CpuFrame, spare: &mut [f32], difference: &mut [f32]) {
         let Self { config, model, history, template, .. } = self;
-        let (shape, quantum) = (frame.shape, frame.state.params.reference.quantum);
-        let mut build = |method: TemplateMethod, model: &TemplateModel, template: &mut [f32]| {
-            let source = TemplateSource { history, model, quantum };
-            if frame.state.distortion.degree == 0 {
-                return build_template(method, source, template);
-            }
-            build_template(method, source, difference);
-            let undistorted = ImageView::new(difference, shape);
-            cpu::rows(template, shape.width).for_each(|(y, row)| {
-                resample_row(undistorted, &frame.state.distortion, WarpDirection::Distort, [0.0; 2], y, row)
-            });
-        };
+        let (distortion, quantum, prior) =
+            (&frame.state.distortion, frame.state.params.reference.quantum, *model);
         if unknowns(config) > 0 {
-            build(TemplateMethod::Matched, model, template);
-            match_psf(config, frame, history, ImageView::new(template, shape), model);
+            let source = TemplateSource { history, model: &prior, quantum };
+            let mean = TemplateRows::new(TemplateMethod::Matched, source, distortion, spare, difference);
+            match_psf(config, frame, history, mean, model);
+            if config.method == TemplateMethod::Matched {
+                return subtract(frame, mean, &model.kernel, template, difference);
+            }
         }
-        if config.method != TemplateMethod::Matched {
-            build(config.method, model, template);
-        }
-        subtract(frame, ImageView::new(template, shape), &model.kernel, difference);
+        let rows = TemplateRows::new(
+            config.method,
+            TemplateSource { history, model, quantum },
+            distortion,
+            spare,
+            difference,
+        );
+        subtract(frame, rows, &model.kernel, template, difference);
     }
 }
 

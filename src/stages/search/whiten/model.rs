@@ -126,7 +126,7 @@ pub struct TemplateModel {
     /// The slot that the current frame will take.
     pub slot: u32,
     /// Whether it is added to the frames there. Otherwise it replaces them.
-    pub joins: u32,
+    pub adds: u32,
     /// The slot of the next frame.
     pub head: u32,
     /// The slots just before and after a warm-up frame's, or -1. They are left out of its template: nothing
@@ -148,7 +148,7 @@ impl TemplateModel {
         let warm_up = state.params.warm_up;
         self.slot = u32::try_from(warm_up).unwrap_or(self.head);
         let has_room = (1..config.frames_per_slot()).contains(&self.entries[self.slot as usize].frames);
-        self.joins = (warm_up < 0 && has_room).into();
+        self.adds = (warm_up < 0 && has_room).into();
         self.left_out = [-1; 2];
         if warm_up >= 0 {
             self.entries[self.slot as usize].transparency = 0.0;
@@ -189,7 +189,7 @@ impl TemplateModel {
     /// Notes that the current frame is now in its slot.
     pub fn commit(&mut self, config: &Config, state: &FrameState) {
         let entry = &mut self.entries[self.slot as usize];
-        if self.joins == 0 {
+        if self.adds == 0 {
             *entry = HistoryEntry { fraction: self.fraction, transparency: state.transparency, frames: 1 };
         } else {
             (entry.transparency, entry.frames) = (entry.transparency + state.transparency, entry.frames + 1);

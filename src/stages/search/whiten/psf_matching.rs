@@ -11,10 +11,11 @@ use rayon::prelude::*;
 
 use super::history::{HistoryBuffer, quanta_of};
 use super::model::{Config, KERNEL_RADIUS, KERNEL_SIDE, TemplateMethod, TemplateModel};
-use crate::backend::cpu::dot;
+use super::template::TemplateRows;
+use crate::backend::cpu::{LANES, dot};
 use crate::core::linear_system::solve;
 use crate::stages::common::distortion::{WarpDirection, sample};
-use crate::stages::common::image_view::{ImageView, at_least, or_zero};
+use crate::stages::common::image_view::{at_least, or_zero};
 use crate::stages::common::state::STAR_PATCH_SIDE;
 use crate::stages::common::workspace::CpuFrame;
 
@@ -68,7 +69,7 @@ pub fn match_psf(
     config: &Config,
     frame: &CpuFrame,
     history: &HistoryBuffer,
-    mean: ImageView,
+    mean: TemplateRows,
     model: &mut TemplateModel,
 ) {
     let (n, corners) = (unknowns(config), stamp_corners(frame));
@@ -94,41 +95,24 @@ pub fn match_psf(
 
 /// One stamp's share of the normal equations: the upper triangle, with the right-hand side last. Returns
 /// `None` when the template is blank or saturated anywhere on it.
-#[multiversion(targets("x86_64+avx2"))]
+#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn stamp_sums(
     config: &Config,
     frame: &CpuFrame,
     history: &HistoryBuffer,
-    mean: ImageView,
+    mean: TemplateRows,
     model: &TemplateModel,
     [left, top]: [i32; 2],
 ) -> Option<Vec<f32>> {
     let (state, inverse_noise) = (&frame.state, 1.0 / frame.state.noise);
-    let template: [[f32; PADDED_SIDE]; PADDED_SIDE] = from_fn(|j| {
-        let y = top - KERNEL_RADIUS as i32 + j as i32;
-        let row = &mean.row(y)[left as usize - KERNEL_RADIUS..][..PADDED_SIDE];
-        from_fn(|i| row[i] * inverse_noise)
-    });
+    let mut template = [[0.0; PADDED_SIDE]; PADDED_SIDE];
+    for (y, row) in (top as usize - KERNEL_RADIUS..).zip(&mut template) {
+        mean.read([left as usize - KERNEL_RADIUS, y], row);
+    }
+    template.as_flattened_mut().iter_mut().for_each(|value| *value *= inverse_noise);
     let linear_limit = LINEAR_RANGE * (state.params.reference.saturation - state.sky) * inverse_noise;
     if !template.as_flattened().iter().fold(true, |linear, &value| linear & (value < linear_limit)) {
         return None;
-    }
-
-    let (mut target, mut weight) = ([0.0; STAMP_PIXELS], [0.0; STAMP_PIXELS]);
-    for j in 0..STAMP_SIDE {
-        let (pixels, sky) = (frame.plane().row(top + j as i32), frame.sky.row(top as usize + j));
-        for i in 0..STAMP_SIDE {
-            let x = left as usize + i;
-            let value = (pixels[x] - sky.level(x)) * inverse_noise;
-            let (u, v) = (i + KERNEL_RADIUS, j + KERNEL_RADIUS);
-            let nearby = (0..9).fold(0.0, |max, n| at_least(template[v - 1 + n / 3][u - 1 + n % 3], max));
-            let (light, nearby) = (model.gain * at_least(template[v][u], 0.0), model.gain * nearby);
-            let variance = 1.0 + model.photon * light + (model.mismatch * nearby).powi(2);
-            let is_usable = value < linear_limit
-                && value - light < REJECTION_SIGMA * variance.sqrt() + REJECTION_SHARE * nearby;
-            (target[j * STAMP_SIDE + i], weight[j * STAMP_SIDE + i]) =
-                (or_zero(value), if is_usable { 1.0 / variance } else { 0.0 });
-        }
     }
 
     let shifted = |across: usize, down: usize| -> BasisStamp {
@@ -138,8 +122,27 @@ fn stamp_sums(
         }
         column
     };
+    let [mut target, mut nearby, mut weight] = [[0.0; STAMP_PIXELS]; 3];
+    for (y, row) in (top..).zip(target.as_chunks_mut::<STAMP_SIDE>().0) {
+        let columns = left as usize..left as usize + STAMP_SIDE;
+        let (pixels, sky) = (&frame.plane().row(y)[columns.clone()], frame.sky.row(y as usize).part(columns));
+        (0..STAMP_SIDE).for_each(|i| row[i] = (pixels[i] - sky.level(i)) * inverse_noise);
+    }
+    for n in 0..9 {
+        let neighbours = shifted(KERNEL_RADIUS - 1 + n % 3, KERNEL_RADIUS - 1 + n / 3);
+        nearby.iter_mut().zip(&neighbours).for_each(|(nearby, &value)| *nearby = at_least(value, *nearby));
+    }
+    let mean = shifted(KERNEL_RADIUS, KERNEL_RADIUS);
+    for pixel in 0..STAMP_PIXELS {
+        let (value, light, nearby) =
+            (target[pixel], model.gain * at_least(mean[pixel], 0.0), model.gain * nearby[pixel]);
+        let variance = 1.0 + model.photon * light + (model.mismatch * nearby).powi(2);
+        let is_usable = (value < linear_limit)
+            & (value - light < REJECTION_SIGMA * variance.sqrt() + REJECTION_SHARE * nearby);
+        (target[pixel], weight[pixel]) = (or_zero(value), if is_usable { 1.0 / variance } else { 0.0 });
+    }
+
     let stored = |slot: usize| -> BasisStamp {
-        let mean = shifted(KERNEL_RADIUS, KERNEL_RADIUS);
         let read = |x, y| match history.slots[slot][history.cell(model, x, y)] {
             0 => f32::NAN,
             value => quanta_of(value) as f32 * state.params.reference.quantum * inverse_noise,
@@ -180,34 +183,40 @@ fn stamp_sums(
 }
 
 /// For each column but the last, a row of its products with the columns. Those with earlier ones may be missing.
-#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
 fn products(columns: &[BasisStamp]) -> Vec<f32> {
-    const LANES: usize = 16;
-    const ROWS: usize = 4;
+    const OTHERS: usize = 5;
     let (length, n) = (columns.len(), columns.len() - 1);
-    let mut sums = vec![0.0; n * length];
+    let (mut sums, mut pixels) = (vec![0.0; n * length], [[0.0; LANES]; STAMP_PIXELS]);
     // With a column in each lane, no sum runs across lanes.
-    for (group, first) in columns.chunks(LANES).zip((0..).step_by(LANES)) {
-        let mut pixels = [[0.0; LANES]; STAMP_PIXELS];
+    for (group, first) in columns[..n].chunks(LANES).zip((0..).step_by(LANES)) {
         for (lane, column) in group.iter().enumerate() {
             pixels.iter_mut().zip(column).for_each(|(lanes, &value)| lanes[lane] = value);
         }
-        for top in (0..n.min(first + LANES)).step_by(ROWS) {
-            let (own, mut block): ([_; ROWS], _) =
-                (from_fn(|row| &columns[(top + row).min(n)]), [[0.0; LANES]; ROWS]);
-            for (pixel, lanes) in pixels.iter().enumerate() {
-                for row in 0..ROWS {
-                    for lane in 0..LANES {
-                        block[row][lane] += own[row][pixel] * lanes[lane];
-                    }
-                }
-            }
-            for (row, block) in sums[top * length..].chunks_exact_mut(length).zip(&block) {
-                row[first..][..group.len()].copy_from_slice(&block[..group.len()]);
+        for left in (first..length).step_by(OTHERS) {
+            let block = product_block::<OTHERS>(&pixels, from_fn(|other| &columns[(left + other).min(n)]));
+            for (other, lanes) in (left..length).zip(&block) {
+                (first..n).zip(lanes).for_each(|(own, &sum)| sums[own * length + other] = sum);
             }
         }
     }
     sums
+}
+
+/// The products of the columns in the lanes of `pixels` with each of the `others`.
+#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
+fn product_block<const N: usize>(
+    pixels: &[[f32; LANES]; STAMP_PIXELS],
+    others: [&BasisStamp; N],
+) -> [[f32; LANES]; N] {
+    let mut block = [[0.0; LANES]; N];
+    for (pixel, lanes) in pixels.iter().enumerate() {
+        for other in 0..N {
+            for lane in 0..LANES {
+                block[other][lane] += others[other][pixel] * lanes[lane];
+            }
+        }
+    }
+    block
 }
 
 crate::core::share_with_cuda!("whiten_psf_matching");

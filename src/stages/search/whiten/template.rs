@@ -1,22 +1,15 @@
-//! Makes the template from the history, convolves it with the PSF-matching kernel and subtracts it.
+//! Makes the template from the history.
 
 use std::ops::Range;
 
 use multiversion::multiversion;
-use pulp::{Arch, Simd, WithSimd};
 use rayon::prelude::*;
 
 use super::history::{HistoryBuffer, quanta_of};
-use super::model::{KERNEL_RADIUS, KERNEL_SIDE, MatchingKernel, TemplateMethod, TemplateModel, lanczos};
-use crate::backend::cpu::{self, BAND};
-use crate::stages::common::image_view::{ImageView, at_least, or_zero, repeat_edges};
-use crate::stages::common::workspace::CpuFrame;
-
-/// Rows that are convolved together, so that each load of the template feeds several sums.
-const STRIP_ROWS: usize = 8;
-/// Pixels of the widest vector, and of a cache line.
-const LANES: usize = 16;
-const _: () = assert!(2 * KERNEL_RADIUS <= LANES, "a row's spare vector must hold its padding");
+use super::model::{KERNEL_RADIUS, KERNEL_SIDE, TemplateMethod, TemplateModel, lanczos};
+use crate::backend::cpu;
+use crate::stages::common::distortion::{Distortion, WarpDirection, resample_row};
+use crate::stages::common::image_view::{ImageView, at_least, repeat_edges};
 
 /// The history as the current frame sees it.
 #[derive(Clone, Copy)]
@@ -27,17 +20,67 @@ pub struct TemplateSource<'a> {
     pub quantum: f32,
 }
 
-/// Fills `template`, on the frame's pixel grid and in input units. It is blank where the history is.
-pub fn build_template(method: TemplateMethod, source: TemplateSource, template: &mut [f32]) {
+/// Where the template's rows are read: on the frame's pixel grid and in input units, and blank where the history is.
+#[derive(Clone, Copy)]
+pub enum TemplateRows<'a> {
+    /// Straight from the history's sum, as for most frames.
+    Mean(TemplateSource<'a>),
+    Plane(ImageView<'a>),
+}
+
+impl<'a> TemplateRows<'a> {
+    /// Builds the template in `plane`, if it needs one. That of a distorted frame passes through `scratch`.
+    pub fn new(
+        method: TemplateMethod,
+        source: TemplateSource<'a>,
+        distortion: &Distortion,
+        plane: &'a mut [f32],
+        scratch: &mut [f32],
+    ) -> Self {
+        let shape = source.history.frame;
+        if distortion.degree > 0 {
+            build_template(method, source, scratch);
+            let undistorted = ImageView::new(scratch, shape);
+            cpu::rows(plane, shape.width).for_each(|(y, row)| {
+                resample_row(undistorted, distortion, WarpDirection::Distort, [0.0; 2], y, row)
+            });
+        } else if method == TemplateMethod::Matched {
+            return Self::Mean(source);
+        } else {
+            build_template(method, source, plane);
+        }
+        Self::Plane(ImageView::new(plane, shape))
+    }
+
+    /// Fills `run` from this pixel on.
+    pub fn read(self, [x, y]: [usize; 2], run: &mut [f32]) {
+        match self {
+            Self::Mean(source) => mean_run(source, [x, y], run),
+            Self::Plane(plane) => run.copy_from_slice(&plane.row(y as i32)[x..][..run.len()]),
+        }
+    }
+
+    /// The memory that holds most of the rows from `y` on.
+    pub fn memory_from(self, y: usize) -> &'a [f32] {
+        match self {
+            Self::Mean(TemplateSource { history, model, .. }) => {
+                bytemuck::cast_slice(&history.sum[history.row_runs(model, y)[1].1.start..])
+            }
+            Self::Plane(plane) => plane.pixels.get(y * plane.shape.width..).unwrap_or_default(),
+        }
+    }
+}
+
+fn build_template(method: TemplateMethod, source: TemplateSource, template: &mut [f32]) {
     let TemplateSource { history, model, quantum } = source;
     let width = history.frame.width;
     let rows = cpu::rows(template, width);
     match method {
-        TemplateMethod::Matched => rows.for_each(|(y, row)| mean_row(source, y, row)),
+        TemplateMethod::Matched => rows.for_each(|(y, row)| mean_run(source, [0, y], row)),
         TemplateMethod::Polynomial | TemplateMethod::Regression => rows.for_each_init(
             || vec![0.0; width],
             |mean, (y, row)| {
-                mean_row(source, y, mean);
+                mean_run(source, [0, y], mean);
                 weighted_row(source, y, mean, row);
             },
         ),
@@ -53,11 +96,11 @@ pub fn build_template(method: TemplateMethod, source: TemplateSource, template: 
     }
 }
 
-/// Row `y` of the history's mean.
+/// The history's mean from this pixel on.
 #[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
-pub fn mean_row(source: TemplateSource, y: usize, row: &mut [f32]) {
+fn mean_run(source: TemplateSource, first: [usize; 2], row: &mut [f32]) {
     let TemplateSource { history, model, quantum } = source;
-    for (columns, cells) in history.row_runs(model, y) {
+    for (columns, cells) in history.runs_from(model, first, row.len()) {
         if model.left_out == [-1; 2] {
             divide(&history.sum[cells.clone()], &history.count[cells], quantum, &mut row[columns]);
         } else {
@@ -161,112 +204,5 @@ fn median_row(aligned: &[f32], quantum: f32, row: &mut [f32]) {
         for (lane, median) in medians.iter_mut().enumerate() {
             *median = if known[lane] == 0 { f32::NAN } else { 0.5 * quantum * (lower[lane] + upper[lane]) };
         }
-    }
-}
-
-/// Sets `difference = frame - sky - kernel * template`. It is blank where the frame or the template is, and
-/// blank neighbours count as sky.
-pub fn subtract(frame: &CpuFrame, template: ImageView, kernel: &MatchingKernel, difference: &mut [f32]) {
-    let width = frame.shape.width;
-    if is_identity(kernel) {
-        return cpu::rows(difference, width)
-            .for_each(|(y, row)| subtract_unmatched_row(frame, y, template.row(y as i32), row));
-    }
-    let (arch, stride) = (Arch::new(), width.next_multiple_of(LANES) + LANES);
-    let scratch = || [BAND + 2 * KERNEL_RADIUS, STRIP_ROWS].map(|rows| vec![0.0; rows * stride]);
-    cpu::bands(difference, width).for_each_init(scratch, |[padded, matched], (top, band)| {
-        for (y, row) in (top as i32 - KERNEL_RADIUS as i32..).zip(padded.chunks_exact_mut(stride)) {
-            pad_row(template.row(y), &mut row[..width + 2 * KERNEL_RADIUS]);
-        }
-        for (first, strip) in (top..).step_by(STRIP_ROWS).zip(band.chunks_mut(STRIP_ROWS * width)) {
-            let next_band = template.pixels.get((first + BAND + KERNEL_RADIUS) * width..).unwrap_or_default();
-            let upcoming = [&frame.image[first * width..], strip, next_band];
-            let padded = &padded[(first - top) * stride..];
-            arch.dispatch(StripConvolution { padded, stride, kernel, matched, upcoming });
-            let rows = strip.chunks_exact_mut(width).zip(matched.chunks(stride));
-            for (y, (difference, matched)) in (first..).zip(rows) {
-                subtract_row(frame, y, template.row(y as i32), matched, difference);
-            }
-        }
-    });
-}
-
-/// Whether the kernel changes nothing. That is so unless the method `matched` has stars to fit.
-pub fn is_identity(kernel: &MatchingKernel) -> bool {
-    let taps = kernel.as_flattened();
-    taps.iter().enumerate().all(|(index, &tap)| tap == f32::from(index == taps.len() / 2))
-}
-
-/// Row `y` of the difference, when the kernel is the identity.
-#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
-pub fn subtract_unmatched_row(frame: &CpuFrame, y: usize, template: &[f32], difference: &mut [f32]) {
-    let (pixels, sky) = (frame.plane().row(y as i32), frame.sky.row(y));
-    let terms = difference.iter_mut().zip(pixels).zip(sky.levels()).zip(template);
-    for (((value, pixel), level), template) in terms {
-        *value = pixel - level - template;
-    }
-}
-
-#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
-fn pad_row(source: &[f32], padded: &mut [f32]) {
-    padded[KERNEL_RADIUS..].iter_mut().zip(source).for_each(|(padded, &value)| *padded = or_zero(value));
-    repeat_edges(padded, KERNEL_RADIUS);
-}
-
-/// Convolves a strip of the template with the kernel. It is written in SIMD vectors, since the optimiser
-/// won't keep a column of sums in registers.
-struct StripConvolution<'a> {
-    /// The template, from `KERNEL_RADIUS` above and to the left of the strip. Rows end in a spare vector.
-    padded: &'a [f32],
-    stride: usize,
-    kernel: &'a MatchingKernel,
-    /// The result, with the same stride.
-    matched: &'a mut [f32],
-    /// A strip of each is prefetched meanwhile, so that memory works while the core does.
-    upcoming: [&'a [f32]; 3],
-}
-
-impl WithSimd for StripConvolution<'_> {
-    type Output = ();
-
-    #[inline(always)]
-    fn with_simd<S: Simd>(self, simd: S) {
-        let Self { padded, stride, kernel, matched, upcoming } = self;
-        assert!(padded.len() >= (STRIP_ROWS + 2 * KERNEL_RADIUS) * stride);
-        assert!(stride % LANES == 0 && S::F32_LANES <= LANES);
-        for x in (0..stride - LANES).step_by(S::F32_LANES) {
-            let mut sums = [simd.splat_f32s(0.0); STRIP_ROWS];
-            for line in (0..STRIP_ROWS * S::F32_LANES).step_by(LANES) {
-                upcoming.iter().for_each(|plane| cpu::prefetch(plane, STRIP_ROWS * x + line));
-            }
-            for across in 0..KERNEL_SIDE {
-                let mut column = [simd.splat_f32s(0.0); STRIP_ROWS + 2 * KERNEL_RADIUS];
-                for (row, values) in column.iter_mut().enumerate() {
-                    // SAFETY: it ends within its row, and the rows were counted above.
-                    // Checks would double the time.
-                    *values = unsafe {
-                        padded.as_ptr().add(row * stride + x + across).cast::<S::f32s>().read_unaligned()
-                    };
-                }
-                for (down, taps) in kernel.iter().enumerate() {
-                    let tap = simd.splat_f32s(taps[across]);
-                    for row in 0..STRIP_ROWS {
-                        sums[row] = simd.add_f32s(sums[row], simd.mul_f32s(tap, column[row + down]));
-                    }
-                }
-            }
-            for (row, sum) in sums.into_iter().enumerate() {
-                S::as_mut_simd_f32s(&mut matched[row * stride + x..][..S::F32_LANES]).0[0] = sum;
-            }
-        }
-    }
-}
-
-#[multiversion(targets("x86_64+avx512bw+avx512vl", "x86_64+avx2"))]
-fn subtract_row(frame: &CpuFrame, y: usize, template: &[f32], matched: &[f32], difference: &mut [f32]) {
-    let (pixels, sky) = (frame.plane().row(y as i32), frame.sky.row(y));
-    let terms = pixels.iter().zip(sky.levels()).zip(template.iter().zip(matched));
-    for (value, ((pixel, level), (template, matched))) in difference.iter_mut().zip(terms) {
-        *value = if template.is_nan() { f32::NAN } else { pixel - level - matched };
     }
 }

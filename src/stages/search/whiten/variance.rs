@@ -15,7 +15,7 @@ use super::history::HistoryBuffer;
 use super::model::TemplateModel;
 use super::psf_matching::{LINEAR_RANGE, STAMP_PIXELS, STAMP_SIDE};
 use crate::backend::cpu::{self, dot};
-use crate::stages::common::image_view::{CORNERS, ImageView, at_least};
+use crate::stages::common::image_view::{CORNERS, ImageView, at_least, at_most};
 use crate::stages::common::mesh::{CpuMesh, MeshRow};
 use crate::stages::common::state::FrameState;
 use crate::stages::common::workspace::CpuFrame;
@@ -122,7 +122,7 @@ fn normal_sums(stamp: &StampSamples, photon: f32, mismatch: f32) -> [f32; 5] {
         let weight =
             1.0 / (stamp.sky[pixel] + photon * stamp.light[pixel] + mismatch * stamp.nearby_squared[pixel]);
         (light[pixel], nearby[pixel]) = (stamp.light[pixel] * weight, stamp.nearby_squared[pixel] * weight);
-        excess[pixel] = -at_least(-stamp.excess[pixel] * weight, -FIT_CLIP);
+        excess[pixel] = at_most(stamp.excess[pixel] * weight, FIT_CLIP);
     }
     let (l, n, e) = (&light, &nearby, &excess);
     [dot(l, l), dot(l, n), dot(n, n), dot(l, e), dot(n, e)]
