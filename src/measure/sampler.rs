@@ -57,7 +57,7 @@ impl FrameSampler {
     }
 
     /// That of the next searched frame, if the plan has tracks. It refines the record's transparency and seeing if its
-    /// exposure is long, or if the user `has_catalogue` for the magnitudes.
+    /// exposure is long, or if it `has_magnitudes`, which depend on them.
     pub fn sample(
         &mut self,
         chain: &SearchChain,
@@ -65,7 +65,7 @@ impl FrameSampler {
         state: &FrameState,
         image: &Arc<RawImage>,
         reference_stars: &[ReferenceStar],
-        has_catalogue: bool,
+        has_magnitudes: bool,
     ) -> Option<FrameSample> {
         let detections = record.detections.as_ref().filter(|_| chain.track.is_some())?;
         let timing = self.clock.estimate_cadence();
@@ -80,7 +80,7 @@ impl FrameSampler {
         let (seen, brightest) =
             (record.conditions.as_mut()?, |facts: &FrameFacts| stars_in(facts, state, reference_stars));
         let shows_stars = seen.measured_star_sigma.is_some();
-        let is_compared = has_catalogue || record.origin.exposure >= Some(MIN_COMPARED_EXPOSURE);
+        let is_compared = has_magnitudes || record.origin.exposure >= Some(MIN_COMPARED_EXPOSURE);
         // A fixed camera's landscape shares neither the stars' cloud nor their seeing.
         if shows_stars && is_compared && state.params.reference.camera == CameraMotion::FREE {
             facts = self.comparison.corrected(facts, &cutter, brightest);

@@ -100,6 +100,14 @@ impl SkyCalibrator {
             });
     }
 
+    /// Whether [`Self::observe`] may give this frame a zero point.
+    pub fn may_give_magnitudes(&self, config: &Config, record: &FrameRecord) -> bool {
+        let is_tried = |frame: FrameGeometry| self.mean.is_some() || self.is_due(config, &frame);
+        config.stars.is_some()
+            || config.matches_stars()
+                && (self.zero_point.is_some() || FrameGeometry::of(record).is_some_and(is_tried))
+    }
+
     /// Any other solution comes first, but for a header's where the user has given a catalogue to check it by.
     fn gives_positions(&self, config: &Config) -> bool {
         !config.solve && config.solution.is_none() && (config.stars.is_some() || !self.has_seen_wcs)

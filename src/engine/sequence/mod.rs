@@ -329,9 +329,9 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
             record.streaks = StreakPatches::of_frame(image, detections, self.layout.bin, seen.noise);
         }
         self.scheduler.clock.check(&mut record);
-        let (stars, has_catalogue) =
-            (self.state.reference_manager.reference_stars(), self.engine.plan.sky.stars.is_some());
-        let sample = self.state.sampler.sample(self.chain, &mut record, &state, image, stars, has_catalogue);
+        let stars = self.state.reference_manager.reference_stars();
+        let has_magnitudes = self.state.calibrator.may_give_magnitudes(&self.engine.plan.sky, &record);
+        let sample = self.state.sampler.sample(self.chain, &mut record, &state, image, stars, has_magnitudes);
         self.match_stars(&mut record, image);
         if let (Some(stack), Some(search), Some(pose)) =
             (&self.chain.stack, &mut self.state.stack_search, pose)
