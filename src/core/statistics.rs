@@ -53,6 +53,28 @@ pub fn median<T: Copy + PartialOrd>(values: impl IntoIterator<Item = T>) -> Opti
     quantile(values, 0.5)
 }
 
+/// An integer that sorts as this float does. Integers are ranked several times as fast, and only their maximum vectorises.
+#[inline(always)]
+pub fn sortable(value: f32) -> i32 {
+    let bits = value.to_bits().cast_signed();
+    bits ^ (bits >> 31 & i32::MAX)
+}
+
+/// The way back.
+#[inline(always)]
+pub fn from_sortable(key: i32) -> f32 {
+    f32::from_bits(sortable(f32::from_bits(key.cast_unsigned())).cast_unsigned())
+}
+
+/// The indices of the values above zero, the highest first. Ties go to the lower index.
+pub fn descending(values: impl Iterator<Item = f32>) -> impl Iterator<Item = usize> {
+    // Positive floats sort as their bits do.
+    let key = |(index, value): (u64, f32)| (value > 0.0).then(|| u64::from(!value.to_bits()) << 32 | index);
+    let mut keys = Vec::from_iter((0..).zip(values).filter_map(key));
+    keys.sort_unstable();
+    keys.into_iter().map(|key| key as u32 as usize)
+}
+
 /// Roughly `count` of an image's pixels, evenly spaced.
 pub fn sampled<I: ExactSizeIterator>(pixels: I, count: usize) -> std::iter::StepBy<I> {
     // An odd step does not keep to the same few columns of a frame whose width is a power of two.

@@ -16,6 +16,7 @@ use super::workspace::CudaFrame;
 use crate::backend::cpu;
 use crate::backend::cuda::{self, DevicePointer, LaunchGrid, Launcher};
 use crate::core::frame::Shape;
+use crate::core::statistics::{from_sortable, sortable};
 
 /// The most cells that the whole image's medians look at.
 const SUMMARY_CELLS: usize = 256;
@@ -427,15 +428,9 @@ fn ranked<const N: usize>(values: &[f32; N], rank: usize) -> f32 {
     let mut best = i32::MIN;
     for lane in 0..N {
         let is_low_enough = (below[lane] <= rank as i32) & !values[lane].is_nan();
-        best = best.max(if is_low_enough { ordered(values[lane].to_bits() as i32) } else { i32::MIN });
+        best = best.max(if is_low_enough { sortable(values[lane]) } else { i32::MIN });
     }
-    f32::from_bits(ordered(best) as u32)
-}
-
-/// From a float's bits to an integer that sorts as it does, and back. Only the maximum of integers vectorises.
-#[inline(always)]
-fn ordered(bits: i32) -> i32 {
-    bits ^ (bits >> 31 & i32::MAX)
+    from_sortable(best)
 }
 
 crate::core::share_with_cuda!("mesh");

@@ -1,7 +1,5 @@
 //! Grows a pair of detections into a chain through the history, and weighs the chain against chance.
 
-use std::sync::OnceLock;
-
 use super::clutter::clutter;
 use super::frame_detections::FrameDetections;
 use super::history::DetectionHistory;
@@ -71,13 +69,11 @@ pub struct DetectionChainSearch<'a> {
 
 impl DetectionChainSearch<'_> {
     /// Grows `chain` from a pair, forward and then backward. Returns whether it is a tracklet at this `threshold`.
-    ///
-    /// Few chains get so far as to need the `persistence`, so the first that does measures it.
     pub fn grow_pair(
         &self,
         [first, second]: [&LinkedDetection; 2],
         threshold: f64,
-        persistence: &OnceLock<NoisePersistence>,
+        persistence: &NoisePersistence,
         chain: &mut DetectionChain,
     ) -> bool {
         chain.links.clear();
@@ -106,11 +102,7 @@ impl DetectionChainSearch<'_> {
         chain.links[0].serial <= first.serial
             && chain.evidence() >= threshold
             && self.cuts.accepts(&chain.links)
-            && !persistence.get_or_init(|| NoisePersistence::measure(self.history)).explains(
-                &chain.links,
-                threshold,
-                self.cuts.timing,
-            )
+            && !persistence.explains(self.history, &chain.links, threshold, self.cuts.timing)
     }
 
     /// The detection in `frame` that continues the object, if one is likelier than a miss.

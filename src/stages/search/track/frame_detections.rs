@@ -8,6 +8,7 @@ use serde::{Deserialize, Serialize};
 use super::geometry::{LineSegment, SpatialIndex};
 use super::linked_detection::{CLASSES, LinkedDetection, RegisteredPeak, STANDOUT_CLASS, image_width};
 use crate::core::frame::{Detection, FrameOrigin, FrameRecord, PointExposure, Pose, Shape, TrackPoint};
+use crate::core::statistics::descending;
 use crate::stages::common::clock::{timestamp_of, timing_only};
 use crate::stages::common::motion::{Vector, advance, between, distance_squared, length};
 
@@ -169,11 +170,8 @@ impl FrameDetections {
 
     /// The slots of the most significant detections that are `wanted`, in order.
     fn most_significant(&self, limit: usize, wanted: impl Fn(&RegisteredDetection) -> bool) -> Vec<usize> {
-        let mut slots: Vec<usize> =
-            (0..self.entries.len()).filter(|&slot| wanted(&self.entries[slot])).collect();
-        slots.sort_by(|&a, &b| self.entries[b].detection.snr.total_cmp(&self.entries[a].detection.snr));
-        slots.truncate(limit);
-        slots
+        let snrs = self.entries.iter().map(|entry| if wanted(entry) { entry.detection.snr } else { 0.0 });
+        descending(snrs).take(limit).collect()
     }
 
     /// Whether it shows the picture of `last` again, as an integrating camera's frames do: most of its detections
@@ -244,14 +242,8 @@ impl FrameDetections {
     }
 
     /// The slots of all detections, the most significant first.
-    pub fn brightest_first(&self) -> Vec<usize> {
-        // Positive floats sort as their bits do.
-        let key = |(slot, entry): (usize, &RegisteredDetection)| {
-            u64::from(!entry.detection.snr.to_bits()) << 32 | slot as u64
-        };
-        let mut keys: Vec<u64> = self.entries.iter().enumerate().map(key).collect();
-        keys.sort_unstable();
-        keys.into_iter().map(|key| key as u32 as usize).collect()
+    pub fn brightest_first(&self) -> impl Iterator<Item = usize> {
+        descending(self.entries.iter().map(|entry| entry.detection.snr))
     }
 
     /// The detection in `slot`, in brief.

@@ -101,7 +101,7 @@ impl Linker {
             let next_oldest = (searched + 2).saturating_sub(HISTORY_FRAMES as u64);
             self.vetter.add_rejections(self.sequence.short_chains(next_oldest));
         }
-        let mut closed = self.vetter.vet(candidates, self.sequence.open_courses());
+        let mut closed = self.vetter.vet(candidates, &self.sequence.history, self.sequence.open_courses());
         self.vetter.prune(&self.sequence.open);
         match &mut self.merger {
             Some(merger) => merger.add_linked(closed),
@@ -124,7 +124,7 @@ impl Linker {
     /// Ends the sequence, and returns its remaining tracks.
     pub fn finish(&mut self) -> Result<Vec<Track>> {
         let mut sequence = mem::take(&mut self.sequence);
-        let mut tracks = self.vetter.vet(sequence.finish(&self.config)?, iter::empty());
+        let mut tracks = self.vetter.vet(sequence.finish(&self.config)?, &sequence.history, iter::empty());
         self.vetter.add_rejections(sequence.short_chains(sequence.history.searched()));
         self.longest = self.longest.or_longer(sequence.extent());
         self.finished_speeds = sequence.speeds.or(self.finished_speeds);

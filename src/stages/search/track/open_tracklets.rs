@@ -1,6 +1,5 @@
 //! Extends tracklets frame by frame, stitches them where cloud or a star hid their object, and closes them.
 
-use std::cell::LazyCell;
 use std::cmp::Reverse;
 
 use rayon::prelude::*;
@@ -100,9 +99,9 @@ impl OpenTracklets {
         let closed = closed.into_par_iter().with_min_len(TRACKS_PER_TASK);
         let mut closed: Vec<Tracklet> = closed.filter_map(|open| open.trimmed(cuts)).collect();
         closed.sort_by_key(|tracklet| tracklet.links[0].serial);
-        let persistence = LazyCell::new(|| NoisePersistence::measure(history));
+        let persistence = NoisePersistence::default();
         let judge = |Tracklet { links, threshold, .. }| ClosedTracklet {
-            is_noise: persistence.explains(&links, threshold, cuts.timing),
+            is_noise: persistence.explains(history, &links, threshold, cuts.timing),
             links,
         };
         closed.into_iter().map(judge).collect()

@@ -5,6 +5,7 @@
 
 use std::cmp::Reverse;
 use std::collections::BinaryHeap;
+use std::sync::OnceLock;
 
 use super::history::DetectionHistory;
 use super::kalman::KalmanFilter;
@@ -19,16 +20,17 @@ const TAIL_RANKS: [usize; 2] = [16, 64];
 /// A detection is compared with the noise that is at most this many brightness classes fainter.
 const FAINTER_CLASSES: usize = 2;
 
-/// How far the noise of each brightness class travels.
+/// How far the noise of each brightness class travels. Few chains need that, so the first that does measures it.
+#[derive(Default)]
 pub struct NoisePersistence {
     /// The pixels over which the share that travels further falls by a factor of e. It is 0 where noise is fresh
     /// in every frame.
-    creep: [f64; CLASSES],
+    creep: OnceLock<[f64; CLASSES]>,
 }
 
 impl NoisePersistence {
     /// Measures it on the recurrences that have ended, and that no tracklet has claimed.
-    pub fn measure(history: &DetectionHistory) -> Self {
+    fn measure(history: &DetectionHistory) -> [f64; CLASSES] {
         let mut creep = [0.0; CLASSES];
         let is_noise = |ended: &Recurrence| {
             history.frame(ended.serial).is_some_and(|frame| frame.free_peak(ended.slot).is_some())
@@ -57,14 +59,24 @@ impl NoisePersistence {
             let rarity = (TAIL_RANKS[1] as f64 / TAIL_RANKS[0] as f64).ln();
             *creep = ((far - near) / rarity).max(f64::MIN_POSITIVE);
         }
-        Self { creep }
+        creep
     }
 
     /// Whether such noise leaves `links` with less evidence than their `threshold`.
     ///
     /// Links that overlap the ones before them tell no more than how rarely noise travels as far as they do.
-    pub fn explains(&self, links: &[LinkedDetection], threshold: f64, timing: CadenceEstimate) -> bool {
-        if self.creep[0] == 0.0 {
+    pub fn explains(
+        &self,
+        history: &DetectionHistory,
+        links: &[LinkedDetection],
+        threshold: f64,
+        timing: CadenceEstimate,
+    ) -> bool {
+        if !links.array_windows().any(|[link, next]| link.overlaps(next)) {
+            return false;
+        }
+        let creeps = self.creep.get_or_init(|| Self::measure(history));
+        if creeps[0] == 0.0 {
             return false;
         }
         let mut filter = KalmanFilter::new(&links[0], &links[1], timing);
@@ -81,8 +93,8 @@ impl NoisePersistence {
             let stay: f64 = gains.by_ref().take(group.len() - 1).sum();
             evidence += arrival + stay;
             // Whatever seems to creep further than this is a crowd of objects that are yet to be linked.
-            let creep = self.creep[mean(group, |link| link.class).round() as usize]
-                .min(OVERLAP * group[0].star_sigma);
+            let creep =
+                creeps[mean(group, |link| link.class).round() as usize].min(OVERLAP * group[0].star_sigma);
             if creep > 0.0 {
                 let travel = distance_squared(group[0].position, group[group.len() - 1].position).sqrt();
                 void += (stay - travel / creep).max(0.0);

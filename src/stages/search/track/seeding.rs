@@ -2,7 +2,6 @@
 
 use std::f64::consts::GOLDEN_RATIO;
 use std::iter;
-use std::sync::OnceLock;
 
 use rayon::prelude::*;
 use serde::{Deserialize, Serialize};
@@ -53,14 +52,14 @@ pub struct TrackletSeeder<'a> {
     history: &'a mut DetectionHistory,
     serial: u64,
     cuts: &'a TrackletCuts,
-    persistence: OnceLock<NoisePersistence>,
+    persistence: NoisePersistence,
     started: Vec<Tracklet>,
 }
 
 impl<'a> TrackletSeeder<'a> {
     /// For the frame with this serial.
     pub fn new(history: &'a mut DetectionHistory, serial: u64, cuts: &'a TrackletCuts) -> Self {
-        Self { history, serial, cuts, persistence: OnceLock::new(), started: Vec::new() }
+        Self { history, serial, cuts, persistence: NoisePersistence::default(), started: Vec::new() }
     }
 
     /// Tries each kind of pair in turn, and returns the tracklets that they start.
@@ -100,7 +99,7 @@ impl<'a> TrackletSeeder<'a> {
     fn neighbour_pairs(&self, trials: &mut TrialCounts) -> Vec<SeedPair> {
         let (cuts, mut pairs) = (self.cuts, Vec::new());
         let Some(frame) = self.history.frame(self.serial) else { return pairs };
-        for first in frame.brightest_first().into_iter().filter_map(|slot| frame.free_peak(slot)) {
+        for first in frame.brightest_first().filter_map(|slot| frame.free_peak(slot)) {
             if pairs.len() >= MAX_PAIRS {
                 break;
             }

@@ -138,6 +138,8 @@ pub struct Appearance {
     difference: Stamp,
     frame: Stamp,
     template: Stamp,
+    /// The ellipse that fits `difference`, with its amplitude.
+    patch: Option<(GaussianEllipse, f32)>,
     /// That of the object in `difference`.
     height: f32,
     /// That of a pixel of those stamps.
@@ -181,6 +183,7 @@ impl Appearance {
             has_partner: partner.is_some(),
             side: bin * Cutout::SIDE as f32,
             template: frame.zip(&difference, |all, new| all - or_zero(new)),
+            patch: difference.fit(sigma),
             height: difference.height(sigma),
             difference,
             frame,
@@ -262,21 +265,19 @@ impl Appearance {
     /// Whether the patch that fits it runs out of the stamp, as on a ridge that is too curved for [`Self::is_on_ridge`].
     pub fn is_drawn_out(&self) -> bool {
         let is_long = |(ellipse, _): (GaussianEllipse, _)| ellipse.variances()[0].sqrt() > LONGEST_PATCH;
-        self.difference.fit(self.sigma).is_some_and(is_long) && !self.is_one_patch_in_frames(None, MAX_MISFIT)
+        self.patch.is_some_and(is_long) && !self.is_one_patch_in_frames(None, MAX_MISFIT)
     }
 
     /// Whether the difference shows one round patch, whatever stars the frames show around it.
     pub fn is_round_patch(&self) -> bool {
         let is_round = |[long, short]: [f32; 2]| long <= ROUND_RATIO * ROUND_RATIO * short;
-        self.difference.fit(self.sigma).is_some_and(|(ellipse, _)| is_round(ellipse.variances()))
-            && self.misfit(&self.difference, None) <= MAX_MISFIT
+        self.patch.is_some_and(|(ellipse, _)| is_round(ellipse.variances()))
+            && self.misfit(&self.difference, self.patch, None) <= MAX_MISFIT
     }
 
     /// Whether its patch lies along a step in the frames, as the leading edge of something larger does.
     pub fn is_leading_edge(&self) -> bool {
-        self.difference
-            .fit(self.sigma)
-            .is_some_and(|(ellipse, _)| self.has_step(&self.frame, ellipse.direction()))
+        self.patch.is_some_and(|(ellipse, _)| self.has_step(&self.frame, ellipse.direction()))
     }
 
     /// Whether it is far brighter on one side of this unit vector than on the other, as along a cloud's edge
@@ -294,15 +295,15 @@ impl Appearance {
     /// A slow mover's trace in the template spoils the difference, and a star nearby the frames, so either will do.
     /// With a `path`, whatever lies along that unit vector is let be: a wake, or the next of a train.
     pub fn is_one_patch(&self, path: Option<[f32; 2]>, share: f32) -> bool {
-        self.misfit(&self.difference, path) <= share || self.is_one_patch_in_frames(path, share)
+        self.misfit(&self.difference, self.patch, path) <= share || self.is_one_patch_in_frames(path, share)
     }
 
     /// The same in the frames alone. Of something large that creeps, the difference shows only the leading edge.
     pub fn is_one_patch_in_frames(&self, path: Option<[f32; 2]>, share: f32) -> bool {
-        self.misfit(&self.frame, path) <= share
+        self.misfit(&self.frame, self.frame.fit(self.sigma), path) <= share
     }
 
-    fn misfit(&self, stamp: &Stamp, path: Option<[f32; 2]>) -> f32 {
+    fn misfit(&self, stamp: &Stamp, patch: Option<(GaussianEllipse, f32)>, path: Option<[f32; 2]>) -> f32 {
         let sky = self.template.median();
         let stars = self.template.map(|_, value| (value - sky).max(0.0));
         let is_off_path = |[x, y]: [f32; 2]| {
@@ -310,7 +311,7 @@ impl Appearance {
                 ((y - MIDDLE[1]) * cos - (x - MIDDLE[0]) * sin).abs() > 1.5 * self.sigma
             })
         };
-        let Some((ellipse, amplitude)) = stamp.fit(self.sigma) else { return f32::INFINITY };
+        let Some((ellipse, amplitude)) = patch else { return f32::INFINITY };
         let model = stamp.map(|at, _| amplitude * ellipse.height(at));
         let rest = stamp.zip(&model, |value, model| value - model);
         let rest = rest.map(|at, value| if is_off_path(at) { value } else { f32::NAN });

@@ -29,8 +29,6 @@ pub struct TrackCandidate {
     /// From end to end among the stars, in pixels.
     pub(super) travel: f64,
     pub(super) is_lasting: bool,
-    /// Whether it is among others, as a letter is: they keep its path occupied, or are close ahead and behind.
-    pub(super) is_among_others: bool,
 }
 
 impl TrackCandidate {
@@ -42,19 +40,15 @@ impl TrackCandidate {
         config: &Config,
     ) -> Self {
         let (first, last) = (links[0], links[links.len() - 1]);
-        let velocity = MotionFit::fit(&links).motion.velocity;
-        let speed = length(velocity);
+        let speed = length(MotionFit::fit(&links).motion.velocity);
         let star_sigma = mean(&links, |link| link.star_sigma);
         let mut candidate = Self {
             track: to_track(&links, cuts.timing.interval),
             links,
-            is_among_others: false,
             excluded: None,
             travel: speed * (last.time - first.time),
             is_lasting: last.serial - first.serial + 1 >= LASTING_FRAMES.min(history.searched() / 2),
         };
-        candidate.is_among_others = is_path_occupied(history, &candidate.links, velocity)
-            || is_in_a_row(history, &candidate.links, velocity);
         let fastest = if candidate.has_streaks() { cuts.speeds.fastest_streak } else { cuts.speeds.fastest };
         candidate.excluded = if is_noise {
             Some(RejectionReason::Noise)
@@ -75,14 +69,23 @@ impl TrackCandidate {
     /// That of a lone streak, or of two in line.
     pub fn of_streaks(track: Track, links: Vec<LinkedDetection>, excluded: Option<RejectionReason>) -> Self {
         let travel = length(between(on_sensor(&track.points[0]), on_sensor(&track.points[1])));
-        Self { track, links, excluded, travel, is_among_others: false, is_lasting: false }
+        Self { track, links, excluded, travel, is_lasting: false }
     }
 
     /// That of a track which `stack` found. It has ruled out what stays on the sensor.
     pub fn stacked(track: Track) -> Self {
         let frames = track.points[track.points.len() - 1].frame - track.points[0].frame;
         let travel = length(track.velocity) * frames as f64;
-        Self { track, links: Vec::new(), excluded: None, travel, is_among_others: false, is_lasting: true }
+        Self { track, links: Vec::new(), excluded: None, travel, is_lasting: true }
+    }
+
+    /// Whether it is among others, as a letter is: they keep its path occupied, or are close ahead and behind.
+    pub(super) fn is_among_others(&self, history: &DetectionHistory) -> bool {
+        if self.links.len() < 3 {
+            return false;
+        }
+        let (links, velocity) = (&self.links, MotionFit::fit(&self.links).motion.velocity);
+        is_path_occupied(history, links, velocity) || is_in_a_row(history, links, velocity)
     }
 
     pub(super) fn has_streaks(&self) -> bool {

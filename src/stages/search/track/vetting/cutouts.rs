@@ -10,8 +10,8 @@ use super::super::linked_detection::LinkedDetection;
 use super::super::open_tracklets::OpenTracklets;
 use super::appearance::{CandidateView, StarProfile};
 use crate::core::cutout::{Cutout, CutoutPair};
-use crate::core::frame::{FrameRecord, Track};
-use crate::core::statistics::evenly_spaced;
+use crate::core::frame::{Detection, FrameRecord, Track};
+use crate::core::statistics::{descending, evenly_spaced};
 
 /// Of a crowded frame, only the most significant detections keep theirs.
 const MAX_PER_FRAME: usize = 1024;
@@ -62,12 +62,10 @@ impl CutoutCache {
         let listed = (0..detections.len().min(cutouts.len()) as u32).collect();
         let mut frame = FrameCutouts { frame: record.origin.index, stars, listed, cutouts };
         if frame.listed.len() > MAX_PER_FRAME {
-            let mut taken = frame.listed.clone();
-            taken.retain(|&listed| !frame.cutouts[listed as usize].is_blank());
-            // Positive floats sort as their bits do.
-            taken.sort_by_cached_key(|&listed| !detections[listed as usize].snr.to_bits());
-            taken.truncate(MAX_PER_FRAME);
-            frame.keep_only(taken);
+            let snr =
+                |(found, pair): (&Detection, &CutoutPair)| if pair.is_blank() { 0.0 } else { found.snr };
+            let taken = descending(detections.iter().zip(frame.cutouts.iter()).map(snr)).take(MAX_PER_FRAME);
+            frame.keep_only(taken.map(|listed| listed as u32).collect());
         }
         self.frames.push_back(frame);
     }

@@ -26,6 +26,7 @@ use self::cutouts::CutoutCache;
 pub use self::formation::Course;
 use self::formation::{Companions, RecentCourses, SEVERAL};
 use self::looks::{Look, judge_moving, judge_on_sensor, judge_streak, reject_if};
+use super::history::DetectionHistory;
 use super::linked_detection::are_bright;
 use super::open_tracklets::OpenTracklets;
 use crate::core::frame::{FrameRecord, Track, TrackMethod};
@@ -66,14 +67,19 @@ impl Vetter {
     }
 
     /// Returns the tracks of the candidates that are movers, with their cutouts. `open` lists what has yet to end.
-    pub fn vet(&mut self, candidates: Vec<TrackCandidate>, open: impl Iterator<Item = Course>) -> Vec<Track> {
+    pub fn vet(
+        &mut self,
+        candidates: Vec<TrackCandidate>,
+        history: &DetectionHistory,
+        open: impl Iterator<Item = Course>,
+    ) -> Vec<Track> {
         if candidates.is_empty() {
             return Vec::new();
         }
         let courses = Vec::from_iter(candidates.iter().map(|candidate| Course::of_track(&candidate.track)));
         let neighbours = Vec::from_iter(open.chain(self.recent.iter()).chain(courses.iter().copied()));
         let judge = |(mut candidate, course): (TrackCandidate, &Course)| {
-            let verdict = self.judge(&candidate, course, &neighbours);
+            let verdict = self.judge(&candidate, course, history, &neighbours);
             if candidate.track.method != TrackMethod::Stack {
                 self.cutouts.attach(&mut candidate.track, &candidate.links);
             }
@@ -106,7 +112,8 @@ impl Vetter {
     pub fn vet_stacked(&mut self, merged: Vec<Track>, open: impl Iterator<Item = Course>) -> Vec<Track> {
         let (stacked, mut tracks): (Vec<_>, Vec<_>) =
             merged.into_iter().partition(|track| track.method == TrackMethod::Stack);
-        tracks.extend(self.vet(stacked.into_iter().map(TrackCandidate::stacked).collect(), open));
+        let candidates = stacked.into_iter().map(TrackCandidate::stacked).collect();
+        tracks.extend(self.vet(candidates, &DetectionHistory::default(), open));
         tracks.sort_by_key(|track| track.points[0].frame);
         tracks
     }
@@ -115,6 +122,7 @@ impl Vetter {
         &self,
         candidate: &TrackCandidate,
         course: &Course,
+        history: &DetectionHistory,
         neighbours: &[Course],
     ) -> Result<Look, RejectionReason> {
         candidate.excluded.map_or(Ok(()), Err)?;
@@ -136,7 +144,7 @@ impl Vetter {
         let is_in_train = || are_bright(&candidate.links) && companions.are_at_least(3);
         let (links, reason) = (&candidate.links, RejectionReason::Formation);
         if matches!(look, Look::Wide | Look::Irregular) {
-            reject_if(candidate.is_among_others && !is_in_train(), reason)?;
+            reject_if(candidate.is_among_others(history) && !is_in_train(), reason)?;
             let others = neighbours.iter().filter(|other| !companions.has(other));
             reject_if(course.comes_after_others(links, others), reason)?;
         }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use multiversion::multiversion;
 
 use crate::core::cutout::Cutout;
-use crate::core::statistics::SIGMAS_PER_MAD;
+use crate::core::statistics::{SIGMAS_PER_MAD, from_sortable, sortable};
 use crate::stages::common::image_view::{at_least, median, or_zero};
 use crate::stages::common::moments::{GaussianEllipse, gaussian};
 
@@ -96,12 +96,9 @@ impl Stamp {
 
     /// Of the pixels that are not blank.
     pub fn median(&self) -> f32 {
-        // Integers are ranked several times as fast. This maps floats to them in order, and back.
-        let ordered = |bits: i32| bits ^ (bits >> 31 & i32::MAX);
         let known = self.0.iter().filter(|value| !value.is_nan()).count();
-        let mut keys =
-            self.0.map(|value| if value.is_nan() { i32::MAX } else { ordered(value.to_bits() as i32) });
-        f32::from_bits(ordered(*keys.select_nth_unstable(known / 2).1) as u32)
+        let mut keys = self.0.map(|value| if value.is_nan() { i32::MAX } else { sortable(value) });
+        from_sortable(*keys.select_nth_unstable(known / 2).1)
     }
 
     /// The standard deviation of the pixels, to judge by the half nearest to their median.
