@@ -21,6 +21,14 @@ DEVICE void wait_for_previous_kernel() {
 #endif
 }
 
+// Lets the next kernel's blocks take their places and wait there, before other streams' blocks fill the GPU.
+// That pays only after a kernel that leaves most of the GPU idle.
+DEVICE void let_next_kernel_start() {
+#if __CUDA_ARCH__ >= 900
+    asm volatile("griddepcontrol.launch_dependents;");
+#endif
+}
+
 // Loads what no thread of this kernel writes, like `__ldg`. On Hopper the load must be coherent, since the
 // driver's compiler may move one that is not ahead of the wait.
 #if __CUDA_ARCH__ >= 900

@@ -91,18 +91,34 @@ constexpr int PADDED_FOURS = FOURS + 1;
 using QuarterSums = uint2[QUARTERS][MARGIN_HEIGHT][PADDED_FOURS];
 constexpr int CELLS_ACROSS_TILE = STACK_TILE_WIDTH / STACK_CELL;
 
-// Adds four neighbouring pixels over some frames. `offset` is a multiple of 4.
-DEVICE uint2 add_frames(const i8* psi, const usize* starts, int first, int end, u32 offset) {
-    u32 even = 0, odd = 0;
+// Where a rectangle starts: in which word of psi, and after how many of its bits.
+struct alignas(16) WordStart {
+    const u32* word;
+    u32 bits;
+};
+
+// Adds four neighbouring pixels over some frames. They lie so many words from the starts.
+DEVICE uint2 add_frames(const WordStart* starts, int first, int end, u32 offset) {
+    u32 all = 0, odd = 0;
 #pragma unroll 4
     for (int frame = first; frame < end; frame++) {
-        usize start = starts[frame];
-        const u32* words = reinterpret_cast<const u32*>(psi + offset + (start & ~3ull));
+        WordStart start = starts[frame];
+        const u32* words = start.word + offset;
         u32 biased =
-            __funnelshift_r(load_read_only(words), load_read_only(words + 1), 8 * u32(start)) ^ 0x80808080;
-        even += biased & 0x00ff00ff, odd += __byte_perm(biased, 0, 0x4341);
+            __funnelshift_r(load_read_only(words), load_read_only(words + 1), start.bits) ^ 0x80808080;
+        all += biased, odd += __byte_perm(biased, 0, 0x4341);
     }
+    u32 even = all - (odd << 8);
     return {__byte_perm(even, odd, 0x5410), __byte_perm(even, odd, 0x7632)};
+}
+
+// Raises the halves of `highest`, so that the higher one is no less than either of `pair`.
+DEVICE void raise_halves(u32& highest, u32 pair) {
+#if __CUDA_ARCH__ >= 900
+    asm("max.u16x2 %0, %0, %1;" : "+r"(highest) : "r"(pair));
+#else
+    highest = max(highest, max(pair, pair << 16));
+#endif
 }
 
 // Where a quarter's sum is read for one velocity of a block, from BLOCK_RADIUS early: SHIFTS in sweep.rs.
@@ -137,11 +153,11 @@ DEVICE u32 highest_sum(const QuarterSums& quarters, int cell, int y) {
                     const u32* words = rows[quarter] + x / 2;
                     sums += x % 2 ? __byte_perm(words[0], words[1], 0x5432) : words[0];
                 }
-                highest = max(highest, max(sums, sums << 16));
+                raise_halves(highest, sums);
             }
         }
     }
-    return highest;
+    return max(highest, highest << 16);
 }
 
 // `shares` thread blocks per tile, each with its share of the velocity blocks. `best` starts as zeros.
@@ -149,7 +165,7 @@ KERNEL __launch_bounds__(THREADS)
     stack_search(StackKernelArgs stage, const __grid_constant__ VelocitySearchKernelArgs search) {
     wait_for_previous_kernel();
     __shared__ __align__(16) QuarterSums quarters;
-    __shared__ usize starts[MAX_WINDOW_FRAMES];
+    __shared__ WordStart starts[MAX_WINDOW_FRAMES];
     int tile = blockIdx.x / search.shares,
         across = (stage.layout.width + STACK_TILE_WIDTH - 1) / STACK_TILE_WIDTH;
     int left = tile % across * STACK_TILE_WIDTH, top = tile / across * STACK_TILE_HEIGHT;
@@ -164,15 +180,16 @@ KERNEL __launch_bounds__(THREADS)
             int2 drift = search.drifts[usize(tile) * frames + threadIdx.x], block = search.blocks[number];
             int column = left - BLOCK_RADIUS + rounded(drift.x + block.x * frame.block_shift);
             int row = top - BLOCK_RADIUS + rounded(drift.y + block.y * frame.block_shift);
-            starts[threadIdx.x] = start_of(stage.layout, {frame.slot, {column, row}});
+            usize start = start_of(stage.layout, {frame.slot, {column, row}});
+            starts[threadIdx.x] = {reinterpret_cast<const u32*>(stage.psi) + start / 4, u32(start % 4 * 8)};
         }
         __syncthreads();
         for (int item = threadIdx.x; item < QUARTERS * MARGIN_HEIGHT * FOURS; item += THREADS) {
             int four = item % FOURS, row = item / FOURS % MARGIN_HEIGHT,
                 quarter = item / (FOURS * MARGIN_HEIGHT);
             int first = quarter > 0 ? search.quarter_ends[quarter - 1] : 0;
-            quarters[quarter][row][four] = add_frames(stage.psi, starts, first, search.quarter_ends[quarter],
-                                                      row * stage.layout.pitch + 4 * four);
+            quarters[quarter][row][four] = add_frames(starts, first, search.quarter_ends[quarter],
+                                                      row * (stage.layout.pitch / 4) + four);
         }
         __syncthreads();
         best = max(best, (highest_sum(quarters, cell, y) & 0xffff0000) | number);

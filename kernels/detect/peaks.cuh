@@ -148,6 +148,7 @@ DEVICE void pick_peaks(const CudaFrame& frame, const DetectKernelArgs& stage, co
 KERNEL __launch_bounds__(THREADS, 4) detect_peaks(CudaFrame frame, DetectKernelArgs stage) {
     static_assert(PARTS_PER_BLOCK == 2 * WARP);
     wait_for_previous_kernel();
+    let_next_kernel_start();
     u32 parts = BlockRegion::count(frame.width, frame.height) * WARPS,
         blocks = (parts + PARTS_PER_BLOCK - 1) / PARTS_PER_BLOCK;
     u32 first = (blocks - 1 - blockIdx.x) * PARTS_PER_BLOCK;
@@ -175,6 +176,7 @@ KERNEL __launch_bounds__(THREADS, 4) detect_peaks(CudaFrame frame, DetectKernelA
 // Any grid. A block measures one peak at a time, and puts it into the list in raster order.
 KERNEL __launch_bounds__(THREADS, 4) detect_measure(CudaFrame frame, DetectKernelArgs stage) {
     wait_for_previous_kernel();
+    let_next_kernel_start();
     for (u32 n = blockIdx.x; n < frame.state->peaks; n += gridDim.x) {
         u32 entry = stage.peak_pixels[n], kind = entry & WIDE_PEAK, pixel = entry - kind;
         int x = pixel % frame.width, y = pixel / frame.width;

@@ -79,6 +79,7 @@ DEVICE void subtract_offsets(float* difference, int lines, int line_step, int le
 // Any grid. It returns at once on an even background, and otherwise measures the mesh again.
 KERNEL __launch_bounds__(THREADS, 4) whiten_background(CudaFrame frame, WhitenKernelArgs stage) {
     wait_for_previous_kernel();
+    let_next_kernel_start();
     const CudaMesh& mesh = stage.background;
     WhitenCounters& counters = *stage.counters;
     int width = mesh.across.cells, squares = (width - 1) * (mesh.down.cells - 1),

@@ -102,6 +102,7 @@ DEVICE void clear_new_cells(const WhitenKernelArgs& stage, const HistoryWindow& 
 // Any grid. Positions the frame in the history, and starts its model.
 KERNEL whiten_begin(CudaFrame frame, WhitenKernelArgs stage) {
     wait_for_previous_kernel();
+    let_next_kernel_start();
     TemplateModel& model = *stage.model;
     HistoryWindow across(frame, model, 0), down(frame, model, 1);
     int emptied_slot = stage.pass == Pass::Search ? frame.state->params.warm_up : -1;

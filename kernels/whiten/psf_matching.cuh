@@ -100,6 +100,7 @@ __device__ __noinline__ float distorted_mean_at(const CudaFrame& frame, const Wh
 KERNEL whiten_stamp_sums(const __grid_constant__ CudaFrame frame,
                          const __grid_constant__ WhitenKernelArgs stage) {
     wait_for_previous_kernel();
+    let_next_kernel_start();
     const FrameState& state = *frame.state;
     Stamp stamp(frame, blockIdx.x);
     bool is_in_history = is_mean_in_history(frame, stage);
@@ -179,6 +180,7 @@ KERNEL whiten_stamp_sums(const __grid_constant__ CudaFrame frame,
 // One warp per entry of the system. Adds up the stamps' sums and the ridge.
 KERNEL whiten_normal_equations(CudaFrame frame, WhitenKernelArgs stage) {
     wait_for_previous_kernel();
+    let_next_kernel_start();
     int n = stage.unknowns, entry = global_thread() / WARP, i = entry / (n + 1), j = entry % (n + 1);
     if (is_halted(frame) || i >= n || j < i) return;
     double sum = 0;
@@ -201,6 +203,7 @@ KERNEL whiten_normal_equations(CudaFrame frame, WhitenKernelArgs stage) {
 // Any grid. The first block solves the system. If the mean needs a plane, the others make a start on that.
 KERNEL __launch_bounds__(THREADS, 3) whiten_solve(CudaFrame frame, WhitenKernelArgs stage) {
     wait_for_previous_kernel();
+    let_next_kernel_start();
     bool halted = is_halted(frame),
          needs_plane = (stage.method == TemplateMethod::Matched) & !is_mean_in_history(frame, stage);
     if (blockIdx.x == 0) {

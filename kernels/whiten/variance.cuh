@@ -39,6 +39,7 @@ constexpr VarianceSample NO_SAMPLE = {0, 1, 0, 0};
 // MAX_REFERENCE_STARS blocks, one per stamp. It also finishes the background's mesh, which saves a launch.
 KERNEL whiten_sample_variance(CudaFrame frame, WhitenKernelArgs stage) {
     wait_for_previous_kernel();
+    let_next_kernel_start();
     FrameState& state = *frame.state;
     Stamp stamp(frame, blockIdx.x);
     bool has_stamp = blockIdx.x < state.params.reference.reference_stars;
@@ -69,6 +70,7 @@ KERNEL whiten_sample_variance(CudaFrame frame, WhitenKernelArgs stage) {
 // One block. It keeps the samples of the first 64 stamps in registers for all rounds.
 KERNEL __launch_bounds__(VARIANCE_THREADS) whiten_fit_variance(CudaFrame frame, WhitenKernelArgs stage) {
     wait_for_previous_kernel();
+    let_next_kernel_start();
     constexpr int KEPT = 64 * STAMP_PIXELS / VARIANCE_THREADS;
     int count = frame.state->params.reference.reference_stars * STAMP_PIXELS;
     if (is_halted(frame)) return;

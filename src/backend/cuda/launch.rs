@@ -5,11 +5,13 @@ use std::ffi::c_void;
 use std::marker::PhantomData;
 
 use anyhow::{Context, Result};
+use bytemuck::Pod;
 use cudarc::driver::sys::CUdevice_attribute::CU_DEVICE_ATTRIBUTE_MULTIPROCESSOR_COUNT;
 use cudarc::driver::{CudaFunction, CudaStream, DriverError, result, sys};
 
 use super::function::UserFunction;
 use super::gpu::{ExplainCudaError, Gpu, PtxTarget};
+use super::memory::DevicePointer;
 use crate::core::frame::Shape;
 
 /// Threads per block, unless a kernel asks for another number.
@@ -133,6 +135,24 @@ impl<'a> Launcher<'a> {
     /// Waits for all that is queued. Not while a graph is being recorded.
     pub fn wait(&self) -> Result<()> {
         self.stream.synchronize().explain()
+    }
+
+    /// Queues a copy to the device.
+    ///
+    /// # Safety
+    /// `into` must be as long as `from`, which must stay as it is until the stream has been waited for.
+    pub unsafe fn upload<T: Pod>(&self, from: &[T], into: DevicePointer<T>) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { result::memcpy_htod_async(into.address, from, self.stream.cu_stream()) }.explain()
+    }
+
+    /// Queues a copy from the device.
+    ///
+    /// # Safety
+    /// `from` must be as long as `into`, which must not be touched until the stream has been waited for.
+    pub unsafe fn download<T: Pod>(&self, from: DevicePointer<T>, into: &mut [T]) -> Result<()> {
+        // SAFETY: the caller's promise.
+        unsafe { result::memcpy_dtoh_async(into, from.address, self.stream.cu_stream()) }.explain()
     }
 
     /// Queues a kernel. Every kernel takes two arguments by value: usually the frame, and its stage's own.

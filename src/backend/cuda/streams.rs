@@ -168,11 +168,12 @@ impl GpuStreams {
         graph?.map(CapturedGraph).context("the driver recorded no graph")
     }
 
-    /// Runs the launches that `launch` makes after all queued kernels, and waits for them.
+    /// Runs the copies and launches that `launch` makes after all queued kernels, and waits for them, even if it fails.
     pub fn run(&self, launch: impl FnOnce(&Launcher) -> Result<()>) -> Result<()> {
         let gpu = self.launcher(ComputeStream::Back);
-        launch(&gpu)?;
-        gpu.wait().context("the GPU failed")
+        self.gpu.context.bind_to_thread().explain()?;
+        let launched = launch(&gpu);
+        launched.and(gpu.wait().context("the GPU failed"))
     }
 
     /// The slot that the next frame will use.
@@ -244,10 +245,8 @@ impl GpuStreams {
     /// # Safety
     /// `from` must be as long as `into`.
     pub unsafe fn read<T: Pod>(&self, from: DevicePointer<T>, into: &mut [T]) -> Result<()> {
-        self.run(|gpu| {
-            // SAFETY: the caller vouches for `from`, and the copy ends before the borrow does.
-            unsafe { result::memcpy_dtoh_async(into, from.address, gpu.stream.cu_stream()) }.explain()
-        })
+        // SAFETY: the caller vouches for `from`, and the copy ends before the borrow does.
+        self.run(|gpu| unsafe { gpu.download(from, into) })
     }
 
     /// Writes device memory after all queued kernels, and waits for it.
@@ -255,10 +254,8 @@ impl GpuStreams {
     /// # Safety
     /// `into` must be as long as `from`.
     pub unsafe fn write<T: Pod>(&self, from: &[T], into: DevicePointer<T>) -> Result<()> {
-        self.run(|gpu| {
-            // SAFETY: the caller vouches for `into`, and the copy ends before the borrow does.
-            unsafe { result::memcpy_htod_async(into.address, from, gpu.stream.cu_stream()) }.explain()
-        })
+        // SAFETY: the caller vouches for `into`, and the copy ends before the borrow does.
+        self.run(|gpu| unsafe { gpu.upload(from, into) })
     }
 }
 

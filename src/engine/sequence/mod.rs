@@ -378,8 +378,9 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
         };
         let sky_motion = self.chain.stack.as_ref().and_then(|stack| stack.config.sky_motion);
         let predict = &mut |ends| self.state.predictor.targets(ends, self.ephemeris, sky_motion);
-        let found =
-            trace::in_span("stack", None, || search.search(&*frames, &self.layout, is_last, predict))?;
+        // On one of the pool's own threads, each parallel step starts without a thread being woken.
+        let search = || rayon::scope(|_| search.search(&*frames, &self.layout, is_last, predict));
+        let found = trace::in_span("stack", None, search)?;
         found.iter().for_each(|found| self.state.predictor.drop_before(found.since));
         found.map_or(Ok(()), |found| self.scheduler.deliver_stacked(found))
     }

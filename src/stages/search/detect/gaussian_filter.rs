@@ -96,14 +96,13 @@ impl<const RADIUS: usize> StripFilter<'_, RADIUS> {
     #[inline(always)]
     fn filter_column<S: Simd>(&mut self, simd: S, x: usize, load: impl Fn(&[f32]) -> S::f32s) {
         let (zero, mut column) = (simd.splat_f32s(0.0), [simd.splat_f32s(0.0); MOST_ROWS]);
-        for row in 0..STRIP_ROWS + 2 * RADIUS {
-            column[row] = load(self.weights[row]);
+        for (weight, row) in column[..STRIP_ROWS + 2 * RADIUS].iter_mut().zip(&self.weights) {
+            *weight = load(row);
         }
         smooth_down::<S, RADIUS>(simd, &column, &self.taps.information, x, self.sums.information);
-        for row in 0..STRIP_ROWS + 2 * RADIUS {
-            let sigmas = simd.mul_f32s(load(self.differences[row]), simd.splat_f32s(self.inverse_noise));
-            column[row] =
-                simd.select_f32s(simd.equal_f32s(sigmas, sigmas), simd.mul_f32s(column[row], sigmas), zero);
+        for (value, row) in column[..STRIP_ROWS + 2 * RADIUS].iter_mut().zip(&self.differences) {
+            let sigmas = simd.mul_f32s(load(row), simd.splat_f32s(self.inverse_noise));
+            *value = simd.select_f32s(simd.equal_f32s(sigmas, sigmas), simd.mul_f32s(*value, sigmas), zero);
         }
         smooth_down::<S, RADIUS>(simd, &column, &self.taps.signal, x, self.sums.signal);
     }

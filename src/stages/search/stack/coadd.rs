@@ -116,8 +116,10 @@ pub fn with_coadds<S: Sync, T: Send>(
     for items in items.chunks(ITEMS_PER_BATCH) {
         let specs: Vec<Vec<CoaddSpec>> = items.par_iter().map(&specs_of).collect();
         let corners: Vec<&[StampCorner]> = specs.iter().flatten().map(|spec| &spec.corners[..]).collect();
-        let stamps = trace::in_span("coadd", None, || store.coadd(&corners))?;
-        let mut stamps = stamps.iter();
+        let stamps = (!corners.is_empty())
+            .then(|| trace::in_span("coadd", None, || store.coadd(&corners)))
+            .transpose()?;
+        let mut stamps = stamps.iter().flat_map(|stamps| stamps.iter());
         let coadds: Vec<Vec<Coadd>> = (specs.iter())
             .map(|specs| specs.iter().zip(&mut stamps).map(|(spec, stamp)| Coadd { spec, stamp }).collect())
             .collect();

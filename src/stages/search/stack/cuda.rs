@@ -179,15 +179,15 @@ impl FrameStore for CudaFrameStore<'_> {
             (*quarter_ends, blocks.len() as u32, shares as u32);
         let grid = LaunchGrid::blocks(tiles * shares);
         let mut best = vec![BestVelocitySum::zeroed(); cells(shape).pixels()];
-        // SAFETY: the lengths were checked against the allocations.
-        unsafe {
-            streams.write(frames, args.frames)?;
-            streams.write(drifts, args.drifts)?;
-            streams.write(blocks, args.blocks)?;
-            streams.write(&best, args.best)?;
-            streams.run(|gpu| gpu.queue(kernel::stack_search, grid, planes, args))?;
-            streams.read(args.best, &mut best)?;
-        }
+        // SAFETY: the lengths were checked against the allocations, and the stream reads `best` before it writes it.
+        streams.run(|gpu| unsafe {
+            gpu.upload(frames, args.frames)?;
+            gpu.upload(drifts, args.drifts)?;
+            gpu.upload(blocks, args.blocks)?;
+            gpu.upload(&best, args.best)?;
+            gpu.queue(kernel::stack_search, grid, planes, args)?;
+            gpu.download(args.best, &mut best)
+        })?;
         Ok(best)
     }
 
@@ -204,12 +204,12 @@ impl FrameStore for CudaFrameStore<'_> {
         for (seeds, fits) in seeds.chunks(SEEDS_PER_LAUNCH).zip(fits.chunks_mut(SEEDS_PER_LAUNCH)) {
             let grid = LaunchGrid::blocks(seeds.len());
             // SAFETY: there is room for this many frames and seeds.
-            unsafe {
-                streams.write(frames, args.frames)?;
-                streams.write(seeds, args.seeds)?;
-                streams.run(|gpu| gpu.queue(kernel::stack_fit_seeds, grid, planes, args))?;
-                streams.read(args.fits, fits)?;
-            }
+            streams.run(|gpu| unsafe {
+                gpu.upload(frames, args.frames)?;
+                gpu.upload(seeds, args.seeds)?;
+                gpu.queue(kernel::stack_fit_seeds, grid, planes, args)?;
+                gpu.download(args.fits, fits)
+            })?;
         }
         Ok(fits)
     }
@@ -221,7 +221,7 @@ impl FrameStore for CudaFrameStore<'_> {
             list.len() <= slots as usize && list.iter().all(|corner| corner.slot < slots)
         };
         ensure!(lists.iter().all(fits), "a coadd does not fit the frame store");
-        let room = lists.len().max(1).next_multiple_of(COADDS_PER_BUFFER);
+        let room = lists.len().next_multiple_of(COADDS_PER_BUFFER);
         let mut bytes = streams.pinned_buffer(room * size_of::<CoaddStamp>())?;
         let stamps = &mut bytemuck::cast_slice_mut(&mut bytes)[..lists.len()];
         for (lists, stamps) in lists.chunks(COADDS_PER_LAUNCH).zip(stamps.chunks_mut(COADDS_PER_LAUNCH)) {
@@ -229,15 +229,15 @@ impl FrameStore for CudaFrameStore<'_> {
                 *end += list.len() as u32;
                 Some([*end - list.len() as u32, *end])
             };
-            let ranges: Vec<_> = lists.iter().scan(0, range).collect();
+            let (corners, ranges) = (lists.concat(), Vec::from_iter(lists.iter().scan(0, range)));
             let grid = LaunchGrid::blocks(lists.len());
             // SAFETY: there is room for this many lists of that length.
-            unsafe {
-                streams.write(&lists.concat(), args.corners)?;
-                streams.write(&ranges, args.ranges)?;
-                streams.run(|gpu| gpu.queue(kernel::stack_coadd, grid, planes, args))?;
-                streams.read(args.stamps, stamps)?;
-            }
+            streams.run(|gpu| unsafe {
+                gpu.upload(&corners, args.corners)?;
+                gpu.upload(&ranges, args.ranges)?;
+                gpu.queue(kernel::stack_coadd, grid, planes, args)?;
+                gpu.download(args.stamps, stamps)
+            })?;
         }
         Ok(Box::new(PinnedStamps { bytes, count: lists.len() }))
     }

@@ -60,14 +60,14 @@ pub const WING_POWER: f32 = 0.2;
 pub const MAX_MASK_RADIUS: f32 = 48.0;
 
 /// The stored frames, on either device.
-pub trait FrameStore {
+pub trait FrameStore: Sync {
     /// For each cell, row after row, the highest sum of psi along any of the velocities.
     fn search_velocities(&self, search: &VelocitySearch) -> Result<Vec<BestVelocitySum>>;
 
     /// For each seed, the best of the paths around it.
     fn fit_seeds(&self, window: &SeedWindow, seeds: &[SeedPath]) -> Result<Vec<SeedFit>>;
 
-    /// Sums each list of stamps into one. A list holds no frame twice.
+    /// Sums each list of stamps into one. There must be a list, and a list holds no frame twice.
     fn coadd(&self, stamps: &[&[StampCorner]]) -> Result<CoaddStamps>;
 }
 

@@ -3,6 +3,7 @@
 //! Every velocity is searched only in the shortest windows. An object that a long one shows clearly is among the best
 //! sums in one of its short ones, so following those finds it at a small share of the work.
 
+use std::array::from_fn;
 use std::collections::HashSet;
 
 use anyhow::Result;
@@ -16,7 +17,7 @@ use super::frame_store::{
 use super::seed_fit::{SeedFit, SeedPath};
 use super::window::StackWindow;
 use crate::core::frame::Shape;
-use crate::core::statistics::median;
+use crate::core::statistics::{descending, median, sortable};
 use crate::core::trace;
 use crate::stages::common::motion::LinearMotion;
 
@@ -32,6 +33,8 @@ const SAME_PATH: [f32; 2] = [3.0, 6.0];
 /// window apart, and a quarter. It keeps the second in a window with no frames before it too, since it fills most of that.
 const HALF_WINDOW_SHARE: f64 = 0.7;
 const QUARTER_WINDOW_SHARE: f64 = 0.8;
+/// Fewer seeds do not repay waking a thread.
+const SEEDS_PER_TASK: usize = 512;
 
 /// A path among the stars, with its sums over a window.
 pub struct Seed {
@@ -43,20 +46,31 @@ pub struct Seed {
 pub fn from_every_velocity(store: &dyn FrameStore, window: &StackWindow) -> Result<Vec<Seed>> {
     let (search, cells) = (window.velocity_search(), cells(window.layout.shape));
     let best = trace::in_span("sweep", None, || store.search_velocities(&search))?;
-    let mut ranked = Vec::from_iter(contrasts(&best, cells).into_iter().zip(0..));
-    let count = best.len().max(MIN_CELLS) / CELLS_PER_SEED;
-    if count < ranked.len() {
-        ranked.select_nth_unstable_by(count, |a, b| b.0.total_cmp(&a.0).then(a.1.cmp(&b.1)));
-        ranked.truncate(count);
-    }
-    // Neighbours read the same memory.
-    ranked.sort_unstable_by_key(|&(_, cell)| cell);
-    let path = |(_, cell): (f32, usize)| SeedPath {
+    let path = |cell: usize| SeedPath {
         position: [cell % cells.width, cell / cells.width]
             .map(|index| (index * STACK_CELL + STACK_CELL / 2) as f32),
         travel: search.blocks[best[cell].block()].map(|blocks| (BLOCK_STEP * f64::from(blocks)) as f32),
     };
-    fit(store, window, &Vec::from_iter(ranked.into_iter().map(path)))
+    let chosen = highest(&contrasts(&best, cells), best.len().max(MIN_CELLS) / CELLS_PER_SEED);
+    fit(store, window, &Vec::from_iter(chosen.into_iter().map(path)))
+}
+
+/// The indices of the `count` highest values, of which ties go to the lower. They stay in order, since neighbouring
+/// seeds read the same memory.
+fn highest(values: &[f32], count: usize) -> Vec<usize> {
+    let mut keys = Vec::from_iter(values.iter().map(|&value| sortable(value)));
+    let Some(below) = values.len().checked_sub(count) else { return Vec::from_iter(0..values.len()) };
+    let (_, &mut least, above) = keys.select_nth_unstable(below);
+    let mut ties = 1 + above.iter().filter(|&&key| key == least).count();
+    let (mut chosen, mut taken) = (vec![0; count + 1], 0);
+    // A branch here could not be predicted.
+    for (index, key) in values.iter().map(|&value| sortable(value)).enumerate() {
+        let is_tie = (key == least) & (ties > 0);
+        chosen[taken] = index;
+        (taken, ties) = (taken + usize::from((key > least) | is_tie), ties - usize::from(is_tie));
+    }
+    chosen.truncate(taken);
+    chosen
 }
 
 /// The best seeds near those `motions` of shorter windows that lie within this one, the best first.
@@ -66,8 +80,12 @@ pub fn from_shorter(
     motions: &[LinearMotion],
 ) -> Result<Vec<Seed>> {
     let is_within = |motion: &&LinearMotion| 2.0 * (motion.time - window.time()).abs() < window.duration();
-    let paths: Vec<SeedPath> =
-        motions.par_iter().with_min_len(512).filter(is_within).map(|motion| window.path_of(motion)).collect();
+    let paths: Vec<SeedPath> = motions
+        .par_iter()
+        .with_min_len(SEEDS_PER_TASK)
+        .filter(is_within)
+        .map(|motion| window.path_of(motion))
+        .collect();
     fit(store, window, &paths)
 }
 
@@ -104,33 +122,32 @@ pub fn fit_paths(
 
 fn fit(store: &dyn FrameStore, window: &StackWindow, paths: &[SeedPath]) -> Result<Vec<Seed>> {
     let fitted = fit_paths(store, window, paths)?;
-    // Positive floats sort as their bits do.
-    let rank = |(index, (_, sum)): (u64, &(SeedPath, PsiPhi))| {
-        let significance = sum.significance() as f32;
-        (significance > 0.0).then(|| u64::from(!significance.to_bits()) << 32 | index)
-    };
-    let mut ranks = Vec::from_iter((0..).zip(&fitted).filter_map(rank));
-    ranks.sort_unstable();
     let count = cells(window.layout.shape).pixels().max(MIN_CELLS) / CELLS_PER_KEPT_SEED;
     let mut taken = HashSet::with_capacity_and_hasher(count, FixedState::default());
-    let is_new = |(path, _): &&(SeedPath, PsiPhi)| {
+    let round = |(path, _): &(SeedPath, PsiPhi)| {
         let rounded = |vector: [f32; 2], step: f32| vector.map(|part| (part / step).round() as i32);
-        taken.insert([rounded(path.position, SAME_PATH[0]), rounded(path.travel, SAME_PATH[1])])
+        [rounded(path.position, SAME_PATH[0]), rounded(path.travel, SAME_PATH[1])]
     };
-    let kept = ranks.into_iter().map(|rank| &fitted[rank as u32 as usize]).filter(is_new).take(count);
-    let seed = |&(path, sum): &(SeedPath, PsiPhi)| Seed { motion: window.motion_of(&path), sum };
-    Ok(Vec::from_iter(kept).into_par_iter().with_min_len(512).map(seed).collect())
+    let (ranked, rounded): (_, Vec<_>) = rayon::join(
+        || descending(fitted.iter().map(|(_, sum)| sum.significance() as f32)),
+        || fitted.par_iter().with_min_len(SEEDS_PER_TASK).map(round).collect(),
+    );
+    let kept = Vec::from_iter(ranked.filter(|&index| taken.insert(rounded[index])).take(count));
+    let seed = |index: usize| Seed { motion: window.motion_of(&fitted[index].0), sum: fitted[index].1 };
+    Ok(kept.into_par_iter().with_min_len(SEEDS_PER_TASK).map(seed).collect())
 }
 
 /// Each cell's sum over the median of its tile, so that a noisy corner does not take all the seeds.
 fn contrasts(best: &[BestVelocitySum], cells: Shape) -> Vec<f32> {
     /// A tile that is mostly blank counts as having this share of the usual sums.
     const MIN_LEVEL: f32 = 0.7;
+    const TILE_CELLS: usize = STACK_TILE_WIDTH * STACK_TILE_HEIGHT / STACK_CELL.pow(2);
     let (wide, high) = (STACK_TILE_WIDTH / STACK_CELL, STACK_TILE_HEIGHT / STACK_CELL);
     let across = cells.width / wide;
     let level = |tile: usize| {
         let row = |y: usize| &best[(tile / across * high + y) * cells.width + tile % across * wide..][..wide];
-        median((0..high).flat_map(row).map(|best| best.sum() as f32)).unwrap_or(0.0)
+        let mut sums: [i32; TILE_CELLS] = from_fn(|cell| row(cell / wide)[cell % wide].sum());
+        *sums.select_nth_unstable(TILE_CELLS / 2).1 as f32
     };
     let levels: Vec<f32> =
         (0..best.len() / (wide * high)).into_par_iter().with_min_len(256).map(level).collect();
@@ -142,4 +159,17 @@ fn contrasts(best: &[BestVelocitySum], cells: Shape) -> Vec<f32> {
         }
     }
     contrasts
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_highest_keep_their_order_and_ties_go_to_the_first() {
+        let values = [1.0, -3.0, 7.0, 1.0, 1.0, 2.0, -0.5];
+        assert_eq!(highest(&values, 4), [0, 2, 3, 5]);
+        assert_eq!(highest(&values, 6), [0, 2, 3, 4, 5, 6]);
+        assert_eq!(highest(&values, 9), [0, 1, 2, 3, 4, 5, 6]);
+    }
 }

@@ -210,7 +210,7 @@ impl StackWindow<'_> {
             drift: self.map_from_middle(exposure).coefficients().map(|terms| terms.map(|term| term as f32)),
         };
         SeedWindow {
-            frames: self.window_frames().par_iter().with_min_len(16).map(seed_frame).collect(),
+            frames: self.window_frames().par_iter().with_min_len(4).map(seed_frame).collect(),
             eighth_ends: self.part_ends(),
         }
     }
@@ -242,7 +242,8 @@ impl StackWindow<'_> {
     }
 
     fn drifts(&self) -> Vec<[i32; 2]> {
-        let maps = Vec::from_iter(self.window_frames().iter().map(|exposure| self.map_from_middle(exposure)));
+        let maps: Vec<Pose> =
+            self.window_frames().par_iter().map(|exposure| self.map_from_middle(exposure)).collect();
         let tiles = tiles(self.layout.shape);
         let mut drifts = vec![[0; 2]; tiles.pixels() * maps.len()];
         drifts.par_chunks_mut(maps.len()).enumerate().with_min_len(64).for_each(|(tile, drifts)| {
