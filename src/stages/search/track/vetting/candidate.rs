@@ -18,6 +18,8 @@ const CREEP: f64 = 12.0;
 const LASTING_FRAMES: u64 = 32;
 /// The frame's edge displaces an image that is within this many of its sigmas.
 const EDGE_WIDTHS: f64 = 1.5;
+/// Within this many pixels of that edge, the background is extrapolated.
+const BORDER: f64 = 4.0;
 
 /// A track that has yet to be vetted.
 pub struct TrackCandidate {
@@ -56,6 +58,8 @@ impl TrackCandidate {
             Some(RejectionReason::TooSlow)
         } else if speed > fastest {
             Some(RejectionReason::TooFast)
+        } else if candidate.is_fast(star_sigma) && runs_along_border(&candidate.links, history) {
+            Some(RejectionReason::Edge)
         } else if !candidate.is_fast(star_sigma)
             && travel_within_frame(&candidate.links, history) < config.min_travel * star_sigma
         {
@@ -153,14 +157,23 @@ pub fn on_sensor(point: &TrackPoint) -> Vector {
     [point.detection.x, point.detection.y].map(f64::from)
 }
 
+/// Whether a link lies this many pixels within the centres of the sensor's outermost.
+fn is_within(link: &LinkedDetection, margin: f64, history: &DetectionHistory) -> bool {
+    let [x, y] = on_sensor(&link.point);
+    let is_inside = |at: f64, side: usize| (margin..side as f64 - 1.0 - margin).contains(&at);
+    history
+        .oldest()
+        .is_some_and(|frame| is_inside(x, frame.sensor.width) && is_inside(y, frame.sensor.height))
+}
+
+/// Whether most of them lie in the frame's border. A fast mover crosses that, and cloud drifts along it.
+fn runs_along_border(links: &[LinkedDetection], history: &DetectionHistory) -> bool {
+    2 * links.iter().filter(|link| is_within(link, BORDER, history)).count() < links.len()
+}
+
 /// How far it goes while the frame's edge does not cut it. A star that drifts in or out seems to move while that does.
 fn travel_within_frame(links: &[LinkedDetection], history: &DetectionHistory) -> f64 {
-    let Some(frame) = history.oldest() else { return 0.0 };
-    let is_whole = |link: &LinkedDetection| {
-        let (margin, [x, y]) = (EDGE_WIDTHS * link.width(), on_sensor(&link.point));
-        let is_inside = |at: f64, side: usize| (margin..side as f64 - 1.0 - margin).contains(&at);
-        is_inside(x, frame.sensor.width) && is_inside(y, frame.sensor.height)
-    };
+    let is_whole = |link: &LinkedDetection| is_within(link, EDGE_WIDTHS * link.width(), history);
     let whole = Vec::from_iter(links.iter().copied().filter(is_whole));
     let [first, _, .., last] = whole[..] else { return 0.0 };
     length(MotionFit::fit(&whole).motion.velocity) * (last.time - first.time)

@@ -173,6 +173,14 @@ fn travel_counts_only_where_the_frames_edge_does_not_cut_the_image() {
 }
 
 #[test]
+fn what_runs_along_the_frames_border_is_an_edge() {
+    let in_row = |y| Drawing { starts: vec![[100.0, y]], ..Drawing::new(mover, |_| 6.0) };
+    in_row(2.0).assert_verdict(Some(Edge));
+    in_row(6.0).assert_verdict(None);
+    Drawing { speed: |_| 0.4, ..in_row(3.0) }.assert_verdict(None);
+}
+
+#[test]
 fn a_comet_is_kept_as_it_passes_over_a_bright_star() {
     Drawing { size: 3.2, ..Drawing::new(comet, |_| 0.4).on(|x, y| 30.0 * mover(x - 2.0, y)) }
         .assert_verdict(None);
