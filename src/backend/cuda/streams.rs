@@ -170,7 +170,12 @@ impl GpuStreams {
 
     /// Runs the copies and launches that `launch` makes after all queued kernels, and waits for them, even if it fails.
     pub fn run(&self, launch: impl FnOnce(&Launcher) -> Result<()>) -> Result<()> {
-        let gpu = self.launcher(ComputeStream::Back);
+        self.run_on(ComputeStream::Back, launch)
+    }
+
+    /// The same after only the kernels of one stream. While no frame is in flight, each can serve another thread.
+    pub fn run_on(&self, stream: ComputeStream, launch: impl FnOnce(&Launcher) -> Result<()>) -> Result<()> {
+        let gpu = self.launcher(stream);
         self.gpu.context.bind_to_thread().explain()?;
         let launched = launch(&gpu);
         launched.and(gpu.wait().context("the GPU failed"))

@@ -4,12 +4,13 @@ use std::ops::Deref;
 
 use anyhow::{Result, ensure};
 use bytemuck::Zeroable;
+use parking_lot::Mutex;
 
 use super::config::Config;
 use super::cpu::Cpu;
 use super::frame_store::*;
 use super::seed_fit::{EIGHTHS, SeedFit, SeedFrame, SeedPath, SeedWindow};
-use crate::backend::cuda::{self, CudaArena, DevicePointer, GpuStreams, LaunchGrid, Launcher};
+use crate::backend::cuda::{self, ComputeStream, CudaArena, DevicePointer, GpuStreams, LaunchGrid, Launcher};
 use crate::core::buffer::PooledBuffer;
 use crate::core::frame::Shape;
 use crate::stages::common::workspace::CudaFrame;
@@ -119,7 +120,7 @@ impl Cuda {
 
     /// The stored frames, for the host to search through `streams`.
     pub fn frame_store<'a>(&self, streams: &'a GpuStreams) -> Box<dyn FrameStore + 'a> {
-        Box::new(CudaFrameStore { stage: *self, streams })
+        Box::new(CudaFrameStore::new(*self, streams))
     }
 
     /// The frame store, filled with a copy of the frames of `host`.
@@ -130,7 +131,7 @@ impl Cuda {
             streams.write(&host.psi, self.planes.psi)?;
             streams.write(&host.phi, self.planes.phi)?;
         }
-        Ok(CudaFrameStore { stage: self, streams })
+        Ok(CudaFrameStore::new(self, streams))
     }
 }
 
@@ -159,6 +160,15 @@ impl CudaStage for Cuda {
 struct CudaFrameStore<'a> {
     stage: Cuda,
     streams: &'a GpuStreams,
+    /// Seeds and coadds each have a stream and buffers of their own, which serve one call at a time.
+    seeding: Mutex<ComputeStream>,
+    coadding: Mutex<ComputeStream>,
+}
+
+impl<'a> CudaFrameStore<'a> {
+    fn new(stage: Cuda, streams: &'a GpuStreams) -> Self {
+        Self { stage, streams, seeding: ComputeStream::Front.into(), coadding: ComputeStream::Back.into() }
+    }
 }
 
 impl FrameStore for CudaFrameStore<'_> {
@@ -180,7 +190,7 @@ impl FrameStore for CudaFrameStore<'_> {
         let grid = LaunchGrid::blocks(tiles * shares);
         let mut best = vec![BestVelocitySum::zeroed(); cells(shape).pixels()];
         // SAFETY: the lengths were checked against the allocations, and the stream reads `best` before it writes it.
-        streams.run(|gpu| unsafe {
+        streams.run_on(*self.seeding.lock(), |gpu| unsafe {
             gpu.upload(frames, args.frames)?;
             gpu.upload(drifts, args.drifts)?;
             gpu.upload(blocks, args.blocks)?;
@@ -204,7 +214,7 @@ impl FrameStore for CudaFrameStore<'_> {
         for (seeds, fits) in seeds.chunks(SEEDS_PER_LAUNCH).zip(fits.chunks_mut(SEEDS_PER_LAUNCH)) {
             let grid = LaunchGrid::blocks(seeds.len());
             // SAFETY: there is room for this many frames and seeds.
-            streams.run(|gpu| unsafe {
+            streams.run_on(*self.seeding.lock(), |gpu| unsafe {
                 gpu.upload(frames, args.frames)?;
                 gpu.upload(seeds, args.seeds)?;
                 gpu.queue(kernel::stack_fit_seeds, grid, planes, args)?;
@@ -232,7 +242,7 @@ impl FrameStore for CudaFrameStore<'_> {
             let (corners, ranges) = (lists.concat(), Vec::from_iter(lists.iter().scan(0, range)));
             let grid = LaunchGrid::blocks(lists.len());
             // SAFETY: there is room for this many lists of that length.
-            streams.run(|gpu| unsafe {
+            streams.run_on(*self.coadding.lock(), |gpu| unsafe {
                 gpu.upload(&corners, args.corners)?;
                 gpu.upload(&ranges, args.ranges)?;
                 gpu.queue(kernel::stack_coadd, grid, planes, args)?;

@@ -3,7 +3,7 @@
 //! On the device, the stage only puts each significance image into the [`frame_store`]. Twice per window the
 //! host's [`StackSearch`] has the frames summed along every velocity, and follows the best sums through ever longer
 //! windows ([`seeds`]). It fits those near the threshold on small stamps ([`coadd`]), keeps those that noise and artefacts can't explain
-//! ([`candidate`]), and follows them from then on ([`object`]). Objects whose motion is known are also sought along
+//! ([`candidate`], [`discovery`]), and follows them from then on ([`object`]). Objects whose motion is known are also sought along
 //! that alone ([`targets`]).
 
 mod candidate;
@@ -11,6 +11,7 @@ mod coadd;
 mod config;
 mod cpu;
 mod cuda;
+mod discovery;
 mod frame_store;
 mod object;
 mod rejections;
@@ -25,23 +26,21 @@ use std::f64::consts::PI;
 
 use anyhow::{Context, Result, anyhow};
 use serde::{Deserialize, Serialize};
-use tracing::{debug, warn};
+use tracing::warn;
 
-use self::candidate::{CandidateSeed, CandidateTimeBin, StackCandidate};
 pub use self::config::Config;
 pub use self::cpu::Cpu;
 pub use self::cuda::Cuda;
+use self::discovery::{SeedTrial, add_objects, extend_known};
 pub use self::frame_store::FrameStore;
 use self::frame_store::StoredFrameInfo;
 use self::object::StackedObject;
 use self::rejections::RejectionLog;
-use self::seeds::Seed;
 pub use self::targets::{StackTarget, TargetRegion};
 use self::window::{StackWindow, StoredFrame, TOO_FEW_FRAMES, split_from_end};
 use crate::core::frame::{FrameOrigin, Pose};
 use crate::core::layout::ImageLayout;
 use crate::core::statistics::median;
-use crate::core::trace;
 use crate::stages::common::clock::{MonotonicTime, timestamp_of, timing_only};
 use crate::stages::common::image_view::or_zero;
 use crate::stages::common::motion::LinearMotion;
@@ -130,7 +129,7 @@ impl StackSearch {
         frame_store: &dyn FrameStore,
         layout: &ImageLayout,
         is_last: bool,
-        predict: &mut dyn FnMut([u64; 2]) -> Vec<StackTarget>,
+        predict: &mut (dyn FnMut([u64; 2]) -> Vec<StackTarget> + Send),
     ) -> Result<Option<StackResult>> {
         let timing = self.clock.estimate_cadence();
         let (sizes, fresh) = (self.config.window_sizes(layout.shape), std::mem::take(&mut self.fresh));
@@ -149,6 +148,7 @@ impl StackSearch {
         let per_frame = interval * layout.bin as f64;
         let wanted_speed = limit.map_err(|why| anyhow!("stack: {why}"))? / per_frame;
         let (exposures, stored) = (&self.exposures[..], self.exposures.len());
+        let mut windows = Vec::new();
         for (level, &size) in sizes.iter().enumerate() {
             if !is_last && self.levels[level].unsearched < size / 2 {
                 continue;
@@ -157,8 +157,8 @@ impl StackSearch {
             let too_few = level.checked_sub(1).map_or(TOO_FEW_FRAMES, |shorter| sizes[shorter]);
             let false_tracks = self.config.false_tracks * (size / 2) as f64 / (1000 * sizes.len()) as f64;
             // The latest window, and before it as many as pauses make necessary to hold every new frame.
-            let windows = split_from_end(exposures, searched..stored, size, interval);
-            for frames in windows.into_iter().filter(|frames| frames.len() > too_few) {
+            let runs = split_from_end(exposures, searched..stored, size, interval);
+            for frames in runs.into_iter().filter(|frames| frames.len() > too_few) {
                 let star_sigma = median(exposures[frames.clone()].iter().map(|frame| frame.star_sigma));
                 let window = StackWindow {
                     star_sigma: star_sigma.unwrap_or(1.0),
@@ -171,28 +171,42 @@ impl StackSearch {
                     wanted_speed,
                     target_squares: None,
                 };
-                extend_known(frame_store, &window, &mut self.objects)?;
-                let seeds = if level == 0 {
-                    self.speed = window.speed();
-                    seeds::from_every_velocity(frame_store, &window)?
-                } else {
-                    seeds::from_shorter(frame_store, &window, &self.levels[level - 1].seeds)?
-                };
-                let (objects, rejections) = (&mut self.objects, &mut self.rejections);
-                trace::in_span("candidates", None, || {
-                    discover(frame_store, &window, &seeds, objects, rejections)
-                })?;
-                let targets = targets::of(&window, &self.config, predict);
-                for found in targets::seeds_of(frame_store, &window, &targets)? {
-                    let (false_tracks, target_squares) =
-                        (false_tracks / targets.len() as f64, Some(found.squares));
-                    let window = StackWindow { false_tracks, target_squares, ..window.clone() };
-                    discover(frame_store, &window, &found.seeds, &mut self.objects, &mut self.rejections)?;
-                    self.target_speed = self.target_speed.max(found.speed);
-                }
-                object::measure_points(frame_store, &window, &mut self.objects)?;
-                self.levels[level].seeds.extend(seeds.iter().map(|seed| seed.motion));
+                windows.push((level, window));
             }
+        }
+        let mut seed = |next: usize| {
+            let Some(&(level, ref window)) = windows.get(next) else { return anyhow::Ok(Vec::new()) };
+            let seeds = if level == 0 {
+                self.speed = window.speed();
+                seeds::from_every_velocity(frame_store, window)?
+            } else {
+                seeds::from_shorter(frame_store, window, &self.levels[level - 1].seeds)?
+            };
+            self.levels[level].seeds.extend(seeds.iter().map(|seed| seed.motion));
+            let mut trials = vec![SeedTrial::of(frame_store, window, &seeds)?];
+            let targets = targets::of(window, &self.config, predict);
+            for found in targets::seeds_of(frame_store, window, &targets)? {
+                let (false_tracks, target_squares) =
+                    (window.false_tracks / targets.len() as f64, Some(found.squares));
+                let window = StackWindow { false_tracks, target_squares, ..window.clone() };
+                trials.push(SeedTrial::of(frame_store, &window, &found.seeds)?);
+                self.target_speed = self.target_speed.max(found.speed);
+            }
+            Ok(trials)
+        };
+        // Seeds do not depend on the objects, so a window's are found while those of the one before are tested.
+        let mut trials = Vec::new();
+        for next in 0..=windows.len() {
+            let (seeded, tested) = rayon::join(
+                || seed(next),
+                || {
+                    add_objects(frame_store, &trials, &mut self.objects, &mut self.rejections)?;
+                    windows
+                        .get(next)
+                        .map_or(Ok(()), |(_, window)| extend_known(frame_store, window, &mut self.objects))
+                },
+            );
+            trials = tested.and(seeded)?;
         }
         for (number, level) in self.levels.iter_mut().enumerate() {
             let reach = sizes.get(number + 1).map(|&longer| exposures[stored.saturating_sub(longer)].time);
@@ -236,65 +250,4 @@ impl StackSearch {
         });
         stacked
     }
-}
-
-/// Looks for the known objects in the window's new frames.
-fn extend_known(store: &dyn FrameStore, window: &StackWindow, objects: &mut [StackedObject]) -> Result<()> {
-    let (sought, seeds): (Vec<_>, Vec<_>) =
-        objects.iter_mut().filter_map(|object| object.seed(window).map(|seed| (object, seed))).unzip();
-    for (object, fit) in sought.into_iter().zip(candidate::fit(store, window, &seeds)?) {
-        fit.inspect(|fit| object.extend(fit, window));
-    }
-    Ok(())
-}
-
-/// Adds the objects that are new, of those that the window's `seeds` lead to.
-fn discover(
-    store: &dyn FrameStore,
-    window: &StackWindow,
-    seeds: &[Seed],
-    objects: &mut Vec<StackedObject>,
-    rejections: &mut RejectionLog,
-) -> Result<()> {
-    let seed = |motion| CandidateSeed { motion, frames: window.nearby_frames(), is_continuation: false };
-    let seeds = Vec::from_iter(seeds::promising(store, window, seeds)?.into_iter().map(seed));
-    if seeds.is_empty() {
-        return Ok(());
-    }
-    let is_new = |objects: &[StackedObject], candidate: &StackCandidate| {
-        let others = Vec::from_iter(objects.iter().filter(|object| !object.is_part_of(candidate, window)));
-        let is_explained =
-            |bin: &CandidateTimeBin| others.iter().any(|other| other.explains(candidate, bin, window));
-        candidate.passes_threshold(window, is_explained)
-    };
-    let mut candidates = Vec::from_iter(candidate::fit(store, window, &seeds)?.into_iter().flatten());
-    // Each test is far cheaper than the next, and than the coadds of `test_motion`.
-    candidates
-        .retain(|candidate| candidate.passes_threshold(window, |_| false) && is_new(objects, candidate));
-    // The strongest go first, so that they explain the candidates that merely cross their paths.
-    candidates.sort_by(|a, b| b.sum().significance().total_cmp(&a.sum().significance()));
-    let extended = Vec::from_iter(candidates.extract_if(.., |candidate| candidate.rejection.is_some()));
-    let frame = window.exposures[window.frames.end - 1].origin.index;
-    debug!(
-        frame,
-        size = window.size,
-        seeds = seeds.len(),
-        candidates = candidates.len(),
-        "searched a window"
-    );
-    for candidate in candidate::test_motion(store, window, candidates)?.iter().chain(&extended) {
-        if !is_new(objects, candidate) {
-            continue;
-        }
-        if let Some(reason) = candidate.rejection {
-            rejections.note(candidate, reason, window);
-            continue;
-        }
-        objects.retain(|object| !object.is_part_of(candidate, window));
-        match objects.iter_mut().find(|object| object.continues_as(candidate, window)) {
-            Some(object) => object.update_motion(candidate, window),
-            None => objects.push(StackedObject::new(candidate, window)),
-        }
-    }
-    Ok(())
 }
