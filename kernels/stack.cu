@@ -97,27 +97,20 @@ struct alignas(16) WordStart {
     u32 bits;
 };
 
-// The search is bound by reads from the second cache. Velocity blocks that follow each other read nearly the
-// same pixels, so this many are summed together.
-constexpr int TOGETHER = 2;
-
-// Four neighbouring pixels, summed over some frames.
-struct FourSums {
+// Adds four neighbouring pixels over some frames. They lie so many words from the starts.
+DEVICE uint2 add_frames(const WordStart* starts, int first, int end, u32 offset) {
     u32 all = 0, odd = 0;
-
-    // They lie so many words from `start`.
-    DEVICE void add(WordStart start, u32 offset) {
+#pragma unroll 4
+    for (int frame = first; frame < end; frame++) {
+        WordStart start = starts[frame];
         const u32* words = start.word + offset;
         u32 biased =
             __funnelshift_r(load_read_only(words), load_read_only(words + 1), start.bits) ^ 0x80808080;
         all += biased, odd += __byte_perm(biased, 0, 0x4341);
     }
-
-    DEVICE uint2 in_order() const {
-        u32 even = all - (odd << 8);
-        return {__byte_perm(even, odd, 0x5410), __byte_perm(even, odd, 0x7632)};
-    }
-};
+    u32 even = all - (odd << 8);
+    return {__byte_perm(even, odd, 0x5410), __byte_perm(even, odd, 0x7632)};
+}
 
 // Raises the halves of `highest`, so that the higher one is no less than either of `pair`.
 DEVICE void raise_halves(u32& highest, u32 pair) {
@@ -171,9 +164,8 @@ DEVICE u32 highest_sum(const QuarterSums& quarters, int cell, int y) {
 KERNEL __launch_bounds__(THREADS)
     stack_search(StackKernelArgs stage, const __grid_constant__ VelocitySearchKernelArgs search) {
     wait_for_previous_kernel();
-    __shared__ __align__(16) QuarterSums quarters[TOGETHER];
-    __shared__ WordStart starts[MAX_WINDOW_FRAMES][TOGETHER];
-    static_assert(MAX_WINDOW_FRAMES * TOGETHER <= THREADS);
+    __shared__ __align__(16) QuarterSums quarters;
+    __shared__ WordStart starts[MAX_WINDOW_FRAMES];
     int tile = blockIdx.x / search.shares,
         across = (stage.layout.width + STACK_TILE_WIDTH - 1) / STACK_TILE_WIDTH;
     int left = tile % across * STACK_TILE_WIDTH, top = tile / across * STACK_TILE_HEIGHT;
@@ -182,42 +174,30 @@ KERNEL __launch_bounds__(THREADS)
     auto rounded = [](int offset) { return (offset + (1 << (FRACTION_BITS - 1))) >> FRACTION_BITS; };
 
     u32 best = 0;
-    for (u32 group = blockIdx.x % search.shares; group * TOGETHER < search.block_count;
-         group += search.shares) {
-        auto number = [&](int member) { return min(group * TOGETHER + member, search.block_count - 1); };
-        if (int index = threadIdx.x / TOGETHER, member = threadIdx.x % TOGETHER; index < frames) {
-            VelocitySearchFrame frame = search.frames[index];
-            int2 drift = search.drifts[usize(tile) * frames + index], block = search.blocks[number(member)];
+    for (u32 number = blockIdx.x % search.shares; number < search.block_count; number += search.shares) {
+        if (threadIdx.x < frames) {
+            VelocitySearchFrame frame = search.frames[threadIdx.x];
+            int2 drift = search.drifts[usize(tile) * frames + threadIdx.x], block = search.blocks[number];
             int column = left - BLOCK_RADIUS + rounded(drift.x + block.x * frame.block_shift);
             int row = top - BLOCK_RADIUS + rounded(drift.y + block.y * frame.block_shift);
             usize start = start_of(stage.layout, {frame.slot, {column, row}});
-            starts[index][member] = {reinterpret_cast<const u32*>(stage.psi) + start / 4, u32(start % 4 * 8)};
+            starts[threadIdx.x] = {reinterpret_cast<const u32*>(stage.psi) + start / 4, u32(start % 4 * 8)};
         }
         __syncthreads();
         for (int item = threadIdx.x; item < QUARTERS * MARGIN_HEIGHT * FOURS; item += THREADS) {
             int four = item % FOURS, row = item / FOURS % MARGIN_HEIGHT,
                 quarter = item / (FOURS * MARGIN_HEIGHT);
-            int first = quarter > 0 ? search.quarter_ends[quarter - 1] : 0,
-                end = search.quarter_ends[quarter];
-            FourSums sums[TOGETHER];
-#pragma unroll 4
-            for (int frame = first; frame < end; frame++) {
-                for (int member = 0; member < TOGETHER; member++)
-                    sums[member].add(starts[frame][member], row * (stage.layout.pitch / 4) + four);
-            }
-            for (int member = 0; member < TOGETHER; member++)
-                quarters[member][quarter][row][four] = sums[member].in_order();
+            int first = quarter > 0 ? search.quarter_ends[quarter - 1] : 0;
+            quarters[quarter][row][four] = add_frames(starts, first, search.quarter_ends[quarter],
+                                                      row * (stage.layout.pitch / 4) + four);
         }
         __syncthreads();
-#pragma unroll 1
-        for (int member = 0; member < TOGETHER; member++)
-            best = max(best, (highest_sum(quarters[member], cell, y) & 0xffff0000) | number(member));
+        best = max(best, (highest_sum(quarters, cell, y) & 0xffff0000) | number);
     }
     int cells_across = across * CELLS_ACROSS_TILE;
     u32 rebias = u32(32768 - PSI_BIAS * frames) << 16;
     BestVelocitySum* result = search.best + (top + y) / STACK_CELL * cells_across + left / STACK_CELL + cell;
-    // A share may have no velocity block.
-    if (best > 0) atomicMax(&result->value, best + rebias);
+    atomicMax(&result->value, best + rebias);
 }
 
 // Where an eighth's sum is read for a step, from FIT_STEPS early.

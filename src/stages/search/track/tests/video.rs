@@ -111,16 +111,14 @@ fn a_fireball_that_curves_swells_and_sheds_a_fragment_is_one_track() {
 #[test]
 fn a_meteor_ends_where_its_train_is_all_that_is_left() {
     let tracks = tracks_of(100, |frame, detections| {
-        let streak = |x: f32, half: f32, snr| Detection { reach: [half, 0.0], ..point(x, 200.0, snr) };
-        match frame as f32 - 20.0 {
-            age @ 0.0..15.0 => detections.push(streak(100.0 + 16.0 * age, 20.0, 300.0)),
-            // The train fades from its end, so its middle goes back along the path.
-            age @ 15.0..50.0 => detections.push(streak(330.0 - age, 60.0, 400.0 - 6.0 * age)),
-            _ => {}
-        }
+        let Some(age) = frame.checked_sub(20).filter(|&age| age < 50).map(|age| age as f32) else { return };
+        // The train fades from its end, so its middle goes back along the path.
+        let x = (100.0 + 16.0 * age + 5.0 * (2.3 * age).sin()).min(335.0 - age);
+        let snr = (100.0 + 60.0 * age).min(6000.0 / age);
+        detections.push(Detection { reach: [20.0, 0.0], ..point(x, 200.0, snr) });
     });
     let [[first, last]] = spans(&tracks)[..] else { panic!("{:?}", spans(&tracks)) };
-    assert!(first == 20 && (33..=34).contains(&last), "{first} to {last}");
+    assert!(first == 20 && (33..=35).contains(&last), "{first} to {last}");
 }
 
 #[test]

@@ -58,7 +58,10 @@ impl TrackCandidate {
             Some(RejectionReason::TooSlow)
         } else if speed > fastest {
             Some(RejectionReason::TooFast)
-        } else if candidate.is_fast(star_sigma) && runs_along_border(&candidate.links, history) {
+        } else if candidate.is_fast(star_sigma)
+            && candidate.is_far(star_sigma)
+            && are_in_border(&candidate.links, history)
+        {
             Some(RejectionReason::Edge)
         } else if !candidate.is_fast(star_sigma)
             && travel_within_frame(&candidate.links, history) < config.min_travel * star_sigma
@@ -157,23 +160,20 @@ pub fn on_sensor(point: &TrackPoint) -> Vector {
     [point.detection.x, point.detection.y].map(f64::from)
 }
 
-/// Whether a link lies this many pixels within the centres of the sensor's outermost.
-fn is_within(link: &LinkedDetection, margin: f64, history: &DetectionHistory) -> bool {
-    let [x, y] = on_sensor(&link.point);
-    let is_inside = |at: f64, side: usize| (margin..side as f64 - 1.0 - margin).contains(&at);
-    history
-        .oldest()
-        .is_some_and(|frame| is_inside(x, frame.sensor.width) && is_inside(y, frame.sensor.height))
+/// How many pixels lie between a link and the sensor's outermost.
+fn clearance(link: &LinkedDetection, history: &DetectionHistory) -> f64 {
+    let ([x, y], Some(frame)) = (on_sensor(&link.point), history.oldest()) else { return 0.0 };
+    x.min(y).min(frame.sensor.width as f64 - 1.0 - x).min(frame.sensor.height as f64 - 1.0 - y)
 }
 
-/// Whether most of them lie in the frame's border. A fast mover crosses that, and cloud drifts along it.
-fn runs_along_border(links: &[LinkedDetection], history: &DetectionHistory) -> bool {
-    2 * links.iter().filter(|link| is_within(link, BORDER, history)).count() < links.len()
+/// Whether most of them lie in the frame's border. A mover soon crosses that, but cloud drifts along it.
+fn are_in_border(links: &[LinkedDetection], history: &DetectionHistory) -> bool {
+    2 * links.iter().filter(|link| clearance(link, history).abs() < BORDER).count() > links.len()
 }
 
 /// How far it goes while the frame's edge does not cut it. A star that drifts in or out seems to move while that does.
 fn travel_within_frame(links: &[LinkedDetection], history: &DetectionHistory) -> f64 {
-    let is_whole = |link: &LinkedDetection| is_within(link, EDGE_WIDTHS * link.width(), history);
+    let is_whole = |link: &LinkedDetection| clearance(link, history) >= EDGE_WIDTHS * link.width();
     let whole = Vec::from_iter(links.iter().copied().filter(is_whole));
     let [first, _, .., last] = whole[..] else { return 0.0 };
     length(MotionFit::fit(&whole).motion.velocity) * (last.time - first.time)

@@ -101,10 +101,7 @@ pub fn judge_moving(
     reject_if(!crosses_sky && !is_coma && appearance.is_on_ridge(heading, &trails), RejectionReason::Edge)?;
     if !is_fast {
         reject_if(stars.trail.is_none() && appearance.is_drawn_out(), RejectionReason::Edge)?;
-        reject_if(
-            is_wide && (candidate.is_erratic() || !is_coma && appearance.is_leading_edge()),
-            RejectionReason::Edge,
-        )?;
+        reject_if(is_wide && candidate.is_erratic(), RejectionReason::Edge)?;
     }
     if appearance.is_one_patch(is_fast.then_some(heading), MAX_MISFIT) {
         return Ok(match appearance.width {

@@ -193,12 +193,11 @@ fn a_slow_comet_is_kept_among_stars_that_stack_to_a_ridge() {
 }
 
 #[test]
-fn a_wide_arc_is_an_edge_where_something_larger_lies_behind_it() {
+fn a_wide_arc_on_the_sensor_is_a_defect_where_something_larger_lies_behind_it() {
     let arc = Drawing { size: 3.2, ..Drawing::new(|x, y| 5.0 * spot(x, 0.45 * y, 2.6), |_| 0.4) };
+    let arc = Drawing { drift: -0.4, speed: |_| 0.0, ..arc };
     arc.assert_verdict(None);
-    let edge = arc.on(|x, _| if x < -3.0 { 5.0 } else { 0.0 });
-    edge.assert_verdict(Some(Edge));
-    Drawing { drift: -0.4, speed: |_| 0.0, ..edge }.assert_verdict(Some(Defect));
+    arc.on(|x, _| if x < -3.0 { 5.0 } else { 0.0 }).assert_verdict(Some(Defect));
 }
 
 #[test]
