@@ -47,6 +47,8 @@ const FIRST_LIFETIME: u32 = 4;
 const MAX_LIFETIME: u32 = 256;
 /// The history absorbs a drift that takes this many frames to be noticed.
 const SLOW_DRIFT_FRAMES: u32 = 64;
+/// It goes on following them while they move by this many pixels from one frame to the next.
+const SHAKING_STEP: f32 = 0.25;
 
 /// What the frames of a sequence are registered on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
@@ -237,13 +239,15 @@ impl ReferenceManager {
     /// A fixed camera holds still with its landscape, but for the time after its stars have moved quickly.
     fn on_fixed_camera_stale(&mut self, frame: HaltedFrame) -> Result<RecoveryAction> {
         let (state, stats) = (frame.state, self.reference.stats);
-        if stats.camera == CameraMotion::MOVING {
+        let was_moving = stats.camera == CameraMotion::MOVING;
+        let is_shaking = state.steps.iter().any(|[dx, dy]| dx.hypot(*dy) > SHAKING_STEP);
+        if was_moving && !(self.has_expired(state) && is_shaking) {
             let camera = if self.has_expired(state) { CameraMotion::STILL } else { CameraMotion::MOVING };
             return self.renew_fixed_camera(frame, camera);
         }
         let (age, moved) = (self.reference.age(state.params.index), length(between(stats.pose, state.pose)));
         let has_moved = !self.reference.stars.is_empty() && (moved > 0.0 || state.distortion.degree > 0);
-        if has_moved && (age < SLOW_DRIFT_FRAMES || moved > MOVED_PIXELS) {
+        if was_moving || has_moved && (age < SLOW_DRIFT_FRAMES || moved > MOVED_PIXELS) {
             debug!(frame = state.params.index, "the fixed camera's stars move");
             self.reference.stats.camera = CameraMotion::MOVING;
             self.reference.stats.lifetime = age.saturating_add(MAX_LIFETIME);

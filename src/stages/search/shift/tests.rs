@@ -35,6 +35,7 @@ on_both_back_ends!(
     cloud_with_only_defects_is_blind_however_long_it_lasts,
     a_lasting_haze_is_accepted_within_the_sequence,
     a_fixed_camera_follows_stars_only_once_they_move,
+    a_fixed_camera_is_followed_for_as_long_as_it_shakes,
     a_fixed_camera_follows_its_stars_and_not_its_lamps,
     a_fixed_camera_is_searched_without_stars,
 );
@@ -379,6 +380,16 @@ fn a_fixed_camera_follows_stars_only_once_they_move(device: &dyn TestDevice) {
         run(device, &[FIXED, WHITEN], night(&Lights::scattered(ROUND, 30, 1), &pointings, |_| 1.0, &[]));
     assert_registered(&records, &pointings, 0.1);
     assert!(records[..10].iter().all(|record| record.pose.unwrap().dx == 0.0));
+}
+
+fn a_fixed_camera_is_followed_for_as_long_as_it_shakes(device: &dyn TestDevice) {
+    let shaken = |frame: usize| Pointing([0.4 * (frame % 2) as f64 + f64::from(frame > 1), 0.0], 0.0);
+    let pointings = Vec::from_iter((0..280).map(shaken));
+    let records = run(device, &[FIXED], night(&Lights::scattered(ROUND, 30, 1), &pointings, |_| 1.0, &[]));
+    for pair in records[8..].windows(2) {
+        let step = pair[1].pose.unwrap().dx - pair[0].pose.unwrap().dx;
+        assert!((step.abs() - 0.4).abs() < 0.1, "{}: {step}", pair[1].origin.index);
+    }
 }
 
 fn a_fixed_camera_follows_its_stars_and_not_its_lamps(device: &dyn TestDevice) {
