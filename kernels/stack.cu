@@ -91,25 +91,45 @@ constexpr int PADDED_FOURS = FOURS + 1;
 using QuarterSums = uint2[QUARTERS][MARGIN_HEIGHT][PADDED_FOURS];
 constexpr int CELLS_ACROSS_TILE = STACK_TILE_WIDTH / STACK_CELL;
 
-// Where a rectangle starts: in which word of psi, and after how many of its bits.
-struct alignas(16) WordStart {
-    const u32* word;
-    u32 bits;
+// The search is bound by how many cache lines its loads touch. So each lane loads eight aligned pixels of a
+// row, and takes those that it lacks from the next lane.
+constexpr int ROW_LANES = PADDED_FOURS / 2 + 1;
+constexpr int WARP_ROWS = WARP / ROW_LANES;
+static_assert(MARGIN_HEIGHT % WARP_ROWS == 0 && 8 * ROW_LANES <= MARGIN_WIDTH);
+
+// Where a rectangle starts: in which eight pixels of psi, and after how many of their bits.
+struct alignas(8) AlignedStart {
+    u32 eight, bits;
 };
 
-// Adds four neighbouring pixels over some frames. They lie so many words from the starts.
-DEVICE uint2 add_frames(const WordStart* starts, int first, int end, u32 offset) {
+// Four neighbouring pixels, summed over some frames.
+struct FourSums {
     u32 all = 0, odd = 0;
-#pragma unroll 4
-    for (int frame = first; frame < end; frame++) {
-        WordStart start = starts[frame];
-        const u32* words = start.word + offset;
-        u32 biased =
-            __funnelshift_r(load_read_only(words), load_read_only(words + 1), start.bits) ^ 0x80808080;
+
+    DEVICE void add(u32 pixels) {
+        u32 biased = pixels ^ 0x80808080;
         all += biased, odd += __byte_perm(biased, 0, 0x4341);
     }
-    u32 even = all - (odd << 8);
-    return {__byte_perm(even, odd, 0x5410), __byte_perm(even, odd, 0x7632)};
+
+    DEVICE uint2 in_order() const {
+        u32 even = all - (odd << 8);
+        return {__byte_perm(even, odd, 0x5410), __byte_perm(even, odd, 0x7632)};
+    }
+};
+
+// Adds eight neighbouring pixels over some frames. A whole warp calls it.
+DEVICE uint4 add_frames(const float2* psi, const AlignedStart* starts, int first, int end) {
+    FourSums left, right;
+#pragma unroll 4
+    for (int frame = first; frame < end; frame++) {
+        AlignedStart start = starts[frame];
+        float2 loaded = load_read_only(psi + start.eight);
+        u32 a = __float_as_uint(loaded.x), b = __float_as_uint(loaded.y);
+        u32 c = __shfl_down_sync(ALL_LANES, a, 1), d = __shfl_down_sync(ALL_LANES, b, 1);
+        if (start.bits >= 32) a = b, b = c, c = d;
+        left.add(__funnelshift_r(a, b, start.bits)), right.add(__funnelshift_r(b, c, start.bits));
+    }
+    return {left.in_order().x, left.in_order().y, right.in_order().x, right.in_order().y};
 }
 
 // Raises the halves of `highest`, so that the higher one is no less than either of `pair`.
@@ -165,7 +185,7 @@ KERNEL __launch_bounds__(THREADS)
     stack_search(StackKernelArgs stage, const __grid_constant__ VelocitySearchKernelArgs search) {
     wait_for_previous_kernel();
     __shared__ __align__(16) QuarterSums quarters;
-    __shared__ WordStart starts[MAX_WINDOW_FRAMES];
+    __shared__ AlignedStart starts[MAX_WINDOW_FRAMES];
     int tile = blockIdx.x / search.shares,
         across = (stage.layout.width + STACK_TILE_WIDTH - 1) / STACK_TILE_WIDTH;
     int left = tile % across * STACK_TILE_WIDTH, top = tile / across * STACK_TILE_HEIGHT;
@@ -181,15 +201,17 @@ KERNEL __launch_bounds__(THREADS)
             int column = left - BLOCK_RADIUS + rounded(drift.x + block.x * frame.block_shift);
             int row = top - BLOCK_RADIUS + rounded(drift.y + block.y * frame.block_shift);
             usize start = start_of(stage.layout, {frame.slot, {column, row}});
-            starts[threadIdx.x] = {reinterpret_cast<const u32*>(stage.psi) + start / 4, u32(start % 4 * 8)};
+            starts[threadIdx.x] = {u32(start / 8), u32(start % 8 * 8)};
         }
         __syncthreads();
-        for (int item = threadIdx.x; item < QUARTERS * MARGIN_HEIGHT * FOURS; item += THREADS) {
-            int four = item % FOURS, row = item / FOURS % MARGIN_HEIGHT,
-                quarter = item / (FOURS * MARGIN_HEIGHT);
+        for (int rows = warp() * WARP_ROWS; rows < QUARTERS * MARGIN_HEIGHT; rows += WARPS * WARP_ROWS) {
+            int quarter = rows / MARGIN_HEIGHT, eight = lane() % ROW_LANES,
+                row = rows % MARGIN_HEIGHT + min(lane() / ROW_LANES, WARP_ROWS - 1);
+            auto psi = reinterpret_cast<const float2*>(stage.psi) + row * (stage.layout.pitch / 8) + eight;
             int first = quarter > 0 ? search.quarter_ends[quarter - 1] : 0;
-            quarters[quarter][row][four] = add_frames(starts, first, search.quarter_ends[quarter],
-                                                      row * (stage.layout.pitch / 4) + four);
+            uint4 sums = add_frames(psi, starts, first, search.quarter_ends[quarter]);
+            if (lane() < WARP_ROWS * ROW_LANES && eight < ROW_LANES - 1)
+                reinterpret_cast<uint4*>(quarters[quarter][row])[eight] = sums;
         }
         __syncthreads();
         best = max(best, (highest_sum(quarters, cell, y) & 0xffff0000) | number);

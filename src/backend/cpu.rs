@@ -62,6 +62,11 @@ pub fn ensure_memory(needed: usize, free: usize, memory: &str) -> Result<()> {
     Ok(())
 }
 
+/// Runs `work` on one of the pool's own threads, where each parallel step starts without waiting for one to wake.
+pub fn in_pool<T: Send>(work: impl FnOnce() -> T + Send) -> T {
+    rayon::scope(|_| work())
+}
+
 /// The bands of a plane, each with its first row.
 pub fn bands<T: Send>(
     plane: &mut [T],

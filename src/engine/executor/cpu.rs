@@ -213,10 +213,9 @@ impl Executor for CpuExecutor {
     }
 
     fn submit(&mut self, job: &FramePass) -> Result<()> {
-        // On one of the pool's own threads, each parallel step starts without a thread being woken.
         let run = || match self.small_pool.clone() {
             Some(pool) => pool.install(|| self.run(job)),
-            None => rayon::scope(|_| self.run(job)),
+            None => cpu::in_pool(|| self.run(job)),
         };
         self.result = Some(trace::in_span("compute", Some(job.params.index), run)?);
         Ok(())
@@ -229,7 +228,7 @@ impl Executor for CpuExecutor {
     fn time(&mut self, job: &FramePass) -> Result<f64> {
         self.load(job);
         let started = Instant::now();
-        rayon::scope(|_| self.process(job.pass));
+        cpu::in_pool(|| self.process(job.pass));
         Ok(started.elapsed().as_secs_f64())
     }
 

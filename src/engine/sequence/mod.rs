@@ -18,6 +18,7 @@ use super::queue::QueuedFrame;
 use super::records::{FrameRegistration, RecordBuilder};
 use super::scheduler::{FrameScheduler, RunningSequence};
 use super::snapshot::{SavedSequence, SequenceState};
+use crate::backend::cpu;
 use crate::core::frame::{FrameOrigin, FrameRecord, FrameStatus, RawImage, SampleEncoding, SampleType};
 use crate::core::layout::{ImageLayout, StageLayouts};
 use crate::core::trace;
@@ -233,17 +234,19 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
     }
 
     /// Shows the reference manager the frame that has halted the executor.
-    fn examine_halt<T>(
+    fn examine_halt<T: Send>(
         &mut self,
         job: &FramePass,
         origin: &FrameOrigin,
         state: &FrameState,
-        examine: impl FnOnce(&mut ReferenceManager, HaltedFrame) -> Result<T>,
+        examine: impl FnOnce(&mut ReferenceManager, HaltedFrame) -> Result<T> + Send,
     ) -> Result<T> {
         self.state.halted = true;
         let (range, exposure) = (self.pixel_range(job), origin.exposure);
         let image = ImageView::new(self.executor.halted_image()?, self.layout.shape);
-        examine(&mut self.state.reference_manager, HaltedFrame { image, state, range, exposure })
+        cpu::in_pool(|| {
+            examine(&mut self.state.reference_manager, HaltedFrame { image, state, range, exposure })
+        })
     }
 
     /// The frame's encoding, as far as it says anything of the values that reach `shift`.
@@ -378,8 +381,7 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
         };
         let sky_motion = self.chain.stack.as_ref().and_then(|stack| stack.config.sky_motion);
         let predict = &mut |ends| self.state.predictor.targets(ends, self.ephemeris, sky_motion);
-        // On one of the pool's own threads, each parallel step starts without a thread being woken.
-        let search = || rayon::scope(|_| search.search(&*frames, &self.layout, is_last, predict));
+        let search = || cpu::in_pool(|| search.search(&*frames, &self.layout, is_last, predict));
         let found = trace::in_span("stack", None, search)?;
         found.iter().for_each(|found| self.state.predictor.drop_before(found.since));
         found.map_or(Ok(()), |found| self.scheduler.deliver_stacked(found))

@@ -85,11 +85,11 @@ impl SequenceProcessor<'_, '_> {
     }
 
     /// Shows the host a frame with none of its pixels masked. Without a reference, it halts the stages.
-    fn examine_unmasked<T>(
+    fn examine_unmasked<T: Send>(
         &mut self,
         image: &Arc<RawImage>,
         origin: &FrameOrigin,
-        examine: impl FnOnce(&mut ReferenceManager, HaltedFrame) -> Result<T>,
+        examine: impl FnOnce(&mut ReferenceManager, HaltedFrame) -> Result<T> + Send,
     ) -> Result<T> {
         let job = self.job(image, Pass::FillHistory, origin);
         let PassResult { state, .. } = self.run_alone(job.clone())?;
