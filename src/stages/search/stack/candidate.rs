@@ -10,7 +10,7 @@ use super::coadd::{Coadd, CoaddSpec, PsiPhi, find_peak, refine, sum_along, with_
 use super::frame_store::FrameStore;
 use super::window::{StackWindow, StoredFrame, TOO_FEW_FRAMES};
 use crate::core::rejection::RejectionReason;
-use crate::core::statistics::{median, quantile};
+use crate::core::statistics::{from_sortable, median, sortable};
 use crate::stages::common::motion::{LinearMotion, Vector, advance, between, length};
 
 /// A candidate spans at least this share of a full window's frames, if there are that many.
@@ -281,10 +281,14 @@ impl StationarySource {
 /// The spread of the significance where the weight is like the candidate's. The template correlates the frames, so
 /// it is not quite 1, and least so for slow motions.
 fn measure_noise(controls: &[Coadd], phi: f64) -> f64 {
-    let pixels = controls.par_iter().with_min_len(8).flat_map_iter(|coadd| coadd.pixels(2));
-    let sample: Vec<f64> = pixels.filter(|sum| sum.phi > 0.5 * phi).map(PsiPhi::significance).collect();
+    let of_control = |coadd: &Coadd| {
+        let alike = coadd.pixels(2).filter(|sum| sum.phi > 0.5 * phi);
+        Vec::from_iter(alike.map(|sum| sortable(sum.significance() as f32)))
+    };
+    let mut sample = controls.par_iter().with_min_len(8).map(of_control).collect::<Vec<_>>().concat();
+    let Some(last) = sample.len().checked_sub(1) else { return 1.0 };
     // 1.28 sigma to either side of the middle.
-    let at_share = |share| quantile(sample.iter().copied(), share);
-    let (low, high) = rayon::join(|| at_share(0.1), || at_share(0.9));
-    high.zip(low).map_or(1.0, |(high, low)| (high - low) / 2.563).max(MIN_NOISE)
+    let [low, high] =
+        [last / 10, last - last / 10].map(|rank| from_sortable(*sample.select_nth_unstable(rank).1));
+    (f64::from(high - low) / 2.563).max(MIN_NOISE)
 }

@@ -137,13 +137,18 @@ impl Coadd<'_> {
         }
         let [left, top] = point.map(|part| part as usize - 1);
         let [across, down] = point.map(|part| catmull_rom(part - (part as usize) as f64));
-        let (mut psi, mut phi) = (0.0, 0.0);
-        for (y, down) in (top..).zip(down) {
-            for (x, across) in (left..).zip(across) {
-                psi += down * across * f64::from(self.stamp.psi[y][x]);
-                phi += down * across * f64::from(self.stamp.phi[y][x]);
+        let interpolated = |plane: &[[i32; COADD_SIDE]; COADD_SIDE]| {
+            let mut columns = [0.0; 4];
+            for (row, down) in plane[top..top + 4].iter().zip(down) {
+                columns
+                    .iter_mut()
+                    .zip(&row[left..left + 4])
+                    .for_each(|(sum, &value)| *sum += down * f64::from(value));
             }
-        }
+            (across[0] * columns[0] + across[2] * columns[2])
+                + (across[1] * columns[1] + across[3] * columns[3])
+        };
+        let (psi, phi) = (interpolated(&self.stamp.psi), interpolated(&self.stamp.phi));
         PsiPhi::stored(psi, phi.max(0.0))
     }
 
