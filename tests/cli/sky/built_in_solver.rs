@@ -149,6 +149,13 @@ fn a_field_that_gets_no_positions_says_why_once() {
 }
 
 #[test]
+fn bad_seeing_in_the_first_frame_biases_no_magnitude_from_the_built_in_stars() {
+    let field = StarField { seeing: |frame| if frame == 0 { 1.6 } else { 1.2 }, ..StarField::camera() };
+    let results = CPU.run("satellites", field.night(24, &["EXPTIME = 0.1"]).frames());
+    assert_measured(&field, &results, 0.1, 0.05);
+}
+
+#[test]
 fn bad_seeing_is_not_taken_for_cloud() {
     let field = StarField { seeing: |frame| 1.2 + 0.025 * frame as f64, ..StarField::telescope() };
     let night = field.night(24, &[&POINTING[..], &["EXPTIME = 50"]].concat());
