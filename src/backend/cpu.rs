@@ -64,7 +64,9 @@ pub fn ensure_memory(needed: usize, free: usize, memory: &str) -> Result<()> {
 
 /// Runs `work` on one of the pool's own threads, where each parallel step starts without waiting for one to wake.
 pub fn in_pool<T: Send>(work: impl FnOnce() -> T + Send) -> T {
-    rayon::scope(|_| work())
+    // In a batch, the span tells which sequence a message is about.
+    let span = tracing::Span::current();
+    rayon::scope(|_| span.in_scope(work))
 }
 
 /// The bands of a plane, each with its first row.

@@ -86,6 +86,11 @@ impl Cuda {
     /// Allocates an empty frame store.
     pub fn new(config: &Config, shape: Shape, arena: &mut CudaArena) -> Result<Self> {
         let layout = FrameStoreLayout::new(shape, config.slots(shape));
+        // The search numbers the pixels in eights.
+        ensure!(
+            u32::try_from(layout.length() / 8).is_ok(),
+            "a GPU can store 64 GiB of frames; lower stack.memory"
+        );
         let slots = layout.slots as usize;
         Ok(Self {
             window: config.window(),
