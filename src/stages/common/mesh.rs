@@ -7,11 +7,11 @@ use std::array::from_fn;
 use std::ops::Range;
 
 use anyhow::Result;
-use bytemuck::{Pod, Zeroable};
 use rayon::prelude::*;
 
 use super::image_view::{ImageView, median, or_zero};
-use super::mesh_cells::CellEstimator;
+use super::mesh_cells::{BLANK_CELL, CellEstimator};
+pub use super::mesh_cells::{MESH_CELL_SIDE, MeshCell};
 use super::workspace::CudaFrame;
 use crate::backend::cpu;
 use crate::backend::cuda::{self, DevicePointer, LaunchGrid, Launcher};
@@ -24,18 +24,8 @@ const SUMMARY_CELLS: usize = 256;
 const MIN_SCORE_NOISE: f32 = 0.7;
 /// Every fourth row is plenty for a rough sky, and for significances, which are smooth.
 const SPARSE_ROW_STEP: usize = 4;
-/// Side of a cell, in pixels.
-pub const MESH_CELL_SIDE: usize = 32;
 /// Levels are extrapolated this many cells beyond the outermost cell's centre.
 const LEVEL_EXTRAPOLATION: f32 = 0.5;
-/// A cell needs this many of its 32 first samples to be known.
-pub(super) const MIN_CELL_SAMPLES: usize = 6;
-/// Pixels further than this many sigma from a cell's level are ignored.
-pub(super) const CELL_CLIP_SIGMAS: f32 = 3.0;
-/// What is left of a Gaussian's sigma after that clipping.
-pub(super) const CLIPPED_SIGMA: f32 = 0.985;
-/// Noise below this share of the level is rounding.
-pub(super) const FLOAT_RESOLUTION: f32 = 1e-6;
 /// The cells that lie two away from one.
 const RING_CELLS: usize = 16;
 /// A cell under an object differs from those by this share of the noise, which is four times a level's error,
@@ -46,18 +36,6 @@ const OBJECT_CONTRAST: f32 = 6.0;
 const BANDED_OBJECT_LEVEL: f32 = 0.75;
 /// It also differs by this share of the noise that it adds, unlike a swaying tree, which is as often dark as bright.
 const OBJECT_NOISE_SHARE: f32 = 0.4;
-
-/// The level and the noise of a part of an image.
-#[repr(C, align(8))]
-#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
-pub struct MeshCell {
-    /// Clipped mean.
-    pub level: f32,
-    /// Clipped standard deviation.
-    pub noise: f32,
-}
-
-pub(super) const BLANK_CELL: MeshCell = MeshCell { level: f32::NAN, noise: f32::NAN };
 
 /// What an image holds, which decides how its mesh is finished.
 #[repr(i32)]

@@ -4,14 +4,36 @@
 use std::array::from_fn;
 use std::borrow::Cow;
 
+use bytemuck::{Pod, Zeroable};
 use multiversion::multiversion;
 
 use super::image_view::{ImageView, at_least};
 use super::lane_samples::LaneSamples;
-use super::mesh::{
-    BLANK_CELL, CELL_CLIP_SIGMAS, CLIPPED_SIGMA, FLOAT_RESOLUTION, MESH_CELL_SIDE, MIN_CELL_SAMPLES, MeshCell,
-};
 use crate::backend::cpu::{LANES, total};
+
+/// Side of a cell, in pixels.
+pub const MESH_CELL_SIDE: usize = 32;
+/// A cell needs this many of its 32 first samples to be known.
+const MIN_CELL_SAMPLES: usize = 6;
+/// Pixels further than this many sigma from a cell's level are ignored.
+const CELL_CLIP_SIGMAS: f32 = 3.0;
+/// What is left of a Gaussian's sigma after that clipping.
+const CLIPPED_SIGMA: f32 = 0.985;
+/// Noise below this share of the level is rounding.
+const FLOAT_RESOLUTION: f32 = 1e-6;
+
+/// The level and the noise of a part of an image.
+#[repr(C, align(8))]
+#[derive(Clone, Copy, Debug, Default, Pod, Zeroable)]
+pub struct MeshCell {
+    /// Clipped mean.
+    pub level: f32,
+    /// Clipped standard deviation.
+    pub noise: f32,
+}
+
+/// Where too little is known.
+pub const BLANK_CELL: MeshCell = MeshCell { level: f32::NAN, noise: f32::NAN };
 
 /// Measures the cells of one image.
 pub struct CellEstimator<'a> {
@@ -110,3 +132,5 @@ fn clipped_sums(estimator: &CellEstimator, pixels: &[f32], level: f32, per_sigma
     }
     [total(count), total(sum), total(squares)]
 }
+
+crate::core::share_with_cuda!("mesh_cells");
