@@ -12,13 +12,13 @@ use super::window::StackWindow;
 use crate::core::trace;
 
 /// Seeds that are held to one threshold: those of every velocity, or those of one target.
-pub struct SeedTrial<'a> {
+pub struct PromisingSeeds<'a> {
     window: StackWindow<'a>,
     seeds: Vec<CandidateSeed>,
 }
 
-impl<'a> SeedTrial<'a> {
-    /// That of those `seeds` which may reach the window's threshold.
+impl<'a> PromisingSeeds<'a> {
+    /// Those `seeds` that may reach the window's threshold.
     pub fn of(store: &dyn FrameStore, window: &StackWindow<'a>, seeds: &[Seed]) -> Result<Self> {
         let seed = |motion| CandidateSeed { motion, frames: window.nearby_frames(), is_continuation: false };
         Ok(Self {
@@ -42,23 +42,23 @@ pub fn extend_known(
     Ok(())
 }
 
-/// Adds the objects that one window's `trials` lead to, and gives all objects their points in it.
+/// Adds the objects that one window's `seed_sets` lead to, and gives all objects their points in it.
 pub fn add_objects(
     store: &dyn FrameStore,
-    trials: &[SeedTrial],
+    seed_sets: &[PromisingSeeds],
     objects: &mut Vec<StackedObject>,
     rejections: &mut RejectionLog,
 ) -> Result<()> {
-    for trial in trials {
-        trace::in_span("candidates", None, || discover(store, trial, objects, rejections))?;
+    for set in seed_sets {
+        trace::in_span("candidates", None, || discover(store, set, objects, rejections))?;
     }
-    trials.first().map_or(Ok(()), |trial| measure_points(store, &trial.window, objects))
+    seed_sets.first().map_or(Ok(()), |set| measure_points(store, &set.window, objects))
 }
 
 /// Adds the objects that are new, of those that the seeds lead to.
 fn discover(
     store: &dyn FrameStore,
-    SeedTrial { window, seeds }: &SeedTrial,
+    PromisingSeeds { window, seeds }: &PromisingSeeds,
     objects: &mut Vec<StackedObject>,
     rejections: &mut RejectionLog,
 ) -> Result<()> {

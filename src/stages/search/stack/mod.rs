@@ -31,7 +31,7 @@ use tracing::warn;
 pub use self::config::Config;
 pub use self::cpu::Cpu;
 pub use self::cuda::Cuda;
-use self::discovery::{SeedTrial, add_objects, extend_known};
+use self::discovery::{PromisingSeeds, add_objects, extend_known};
 pub use self::frame_store::FrameStore;
 use self::frame_store::StoredFrameInfo;
 use self::object::StackedObject;
@@ -183,30 +183,30 @@ impl StackSearch {
                 seeds::from_shorter(frame_store, window, &self.levels[level - 1].seeds)?
             };
             self.levels[level].seeds.extend(seeds.iter().map(|seed| seed.motion));
-            let mut trials = vec![SeedTrial::of(frame_store, window, &seeds)?];
+            let mut seed_sets = vec![PromisingSeeds::of(frame_store, window, &seeds)?];
             let targets = targets::of(window, &self.config, predict);
             for found in targets::seeds_of(frame_store, window, &targets)? {
                 let (false_tracks, target_squares) =
                     (window.false_tracks / targets.len() as f64, Some(found.squares));
                 let window = StackWindow { false_tracks, target_squares, ..window.clone() };
-                trials.push(SeedTrial::of(frame_store, &window, &found.seeds)?);
+                seed_sets.push(PromisingSeeds::of(frame_store, &window, &found.seeds)?);
                 self.target_speed = self.target_speed.max(found.speed);
             }
-            Ok(trials)
+            Ok(seed_sets)
         };
         // Seeds do not depend on the objects, so a window's are found while those of the one before are tested.
-        let mut trials = Vec::new();
+        let mut seed_sets = Vec::new();
         for next in 0..=windows.len() {
             let (seeded, tested) = rayon::join(
                 || seed(next),
                 || {
-                    add_objects(frame_store, &trials, &mut self.objects, &mut self.rejections)?;
+                    add_objects(frame_store, &seed_sets, &mut self.objects, &mut self.rejections)?;
                     windows
                         .get(next)
                         .map_or(Ok(()), |(_, window)| extend_known(frame_store, window, &mut self.objects))
                 },
             );
-            trials = tested.and(seeded)?;
+            seed_sets = tested.and(seeded)?;
         }
         for (number, level) in self.levels.iter_mut().enumerate() {
             let reach = sizes.get(number + 1).map(|&longer| exposures[stored.saturating_sub(longer)].time);
