@@ -136,7 +136,7 @@ impl InputFiles {
     /// The frames after `bookmark`, of which [`Self::can_resume`] must hold, decoded ahead by up to `threads`
     /// threads into buffers from `pool`.
     ///
-    /// Each thread holds two frames, or three of a multi-frame file. Dropping the feed stops them.
+    /// Each thread holds one frame, or three of a multi-frame file. Dropping the feed stops them.
     pub fn feed(&self, pool: BufferPool, threads: usize, bookmark: &Bookmark) -> impl Feed + Send + use<> {
         FileListFeed::start(self.clone(), &pool, threads, bookmark)
     }

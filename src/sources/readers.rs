@@ -21,8 +21,6 @@ use crate::formats::{DecodedFrame, ImageFile};
 
 /// Room for a frame and the end of its file, while the thread decodes the next.
 const QUEUE_LENGTH: usize = 2;
-/// Enough for a thread never to wait for its next file.
-const FILES_PER_THREAD: usize = 3;
 
 /// What the readers deliver for the oldest file that they have.
 pub enum ReaderMessage {
@@ -80,9 +78,9 @@ impl ReaderPool {
         readers
     }
 
-    /// Whether another file would keep the threads busier.
+    /// There is room for a file for each thread, and the one that is being delivered. More would only fill memory.
     pub fn has_room(&self) -> bool {
-        self.submitted - self.finished < self.handles.len() * FILES_PER_THREAD
+        self.submitted - self.finished <= self.handles.len()
     }
 
     /// Adds a file, to be read from its frame at the position `first`.
