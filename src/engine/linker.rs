@@ -1,7 +1,6 @@
 //! The linker's thread. It passes the records on with the tracks that each one closes, and counts both.
 
 use std::mem;
-use std::sync::Arc;
 use std::sync::mpsc::{Receiver, SyncSender};
 use std::time::Instant;
 
@@ -9,25 +8,22 @@ use anyhow::{Context, Result};
 use rayon::{ThreadPool, ThreadPoolBuilder};
 
 use super::measuring::MeasuringQueue;
+use super::messages::{LinkerMessage, LinkerNotice, PreparedRecord};
 use super::numbering::TrackNumbers;
 use super::progress::ProgressTimer;
 use super::records::TableBuilders;
-use super::snapshot::{
-    EngineState, InputPosition, RunProgress, SavedSequence, Snapshot, StartPoint, write_host_state,
-};
+use super::snapshot::{EngineState, RunProgress, Snapshot, StartPoint, write_host_state};
 use crate::core::byte_stream::ByteStream;
-use crate::core::cutout::CutoutPair;
 use crate::core::field::{FieldSpan, FieldSurvey};
 use crate::core::frame::{FrameRecord, Track};
 use crate::core::rejection::RejectedCandidate;
 use crate::core::summary::RunSummary;
 use crate::core::trace;
 use crate::identify::{IdentificationState, Identifier, kind_of};
-use crate::measure::{FrameSample, Measurer};
+use crate::measure::Measurer;
 use crate::pipeline::Plan;
 use crate::sky::Astrometry;
 use crate::sources::Bookmark;
-use crate::stages::common::trajectory::StackResult;
 use crate::stages::search::track::Linker;
 
 /// More threads gain little, because the tracklets that they find claim their detections one at a time.
@@ -39,21 +35,6 @@ pub fn thread_pool(name: &'static str, cores_per_thread: usize) -> Result<Thread
     let pool = ThreadPoolBuilder::new().num_threads(threads).thread_name(|_| name.to_owned());
     // Whoever waits for a job that has panicked reports that.
     pool.panic_handler(drop).build().with_context(|| format!("can't start the {name}'s threads"))
-}
-
-/// What the pixel stages' thread sends to the linker's.
-pub enum LinkerMessage {
-    Record(Box<(FrameRecord, Option<FrameSample>)>),
-    Stacked(StackResult),
-    Idle,
-    /// Every frame before this bookmark has its record, and none after it.
-    Reached(Bookmark),
-    /// Asks for a snapshot without the stages' state.
-    SaveProgress(InputPosition),
-    /// Asks for a snapshot with it. The stream has the executor's memory.
-    SaveState(InputPosition, Option<Box<SavedSequence>>, ByteStream),
-    /// The last sequence has ended. This is not sent if the pixel stages fail.
-    End,
 }
 
 /// One result for the writer. Frames come in input order, and a track some time after its last frame.
@@ -86,8 +67,6 @@ pub struct LinkedFrame {
 pub struct LinkerThread {
     /// Absent if the plan has no `track`.
     linker: Option<Linker>,
-    /// Whether a stage stands between `whiten` and `detect`, so that frame less difference is not the template.
-    is_difference_altered: bool,
     measurer: Measurer,
     measuring: MeasuringQueue<LinkedFrame>,
     astrometry: Astrometry,
@@ -121,11 +100,7 @@ impl LinkerThread {
             start.progress;
         let new_linker = if plan.search.stack.is_some() { Linker::merging } else { Linker::new };
         summary.tracks = summary.tracks.or(plan.search.track.is_some().then_some(0));
-        let (whiten, detect) = (plan.search.whiten.as_ref(), plan.search.detect.as_ref());
         Self {
-            is_difference_altered: whiten
-                .zip(detect)
-                .is_some_and(|(whiten, detect)| detect.index > whiten.index + 1),
             could_link_earlier: start.linker.is_none()
                 && summary.detections.is_some()
                 && summary.why_no_track.is_none(),
@@ -148,7 +123,7 @@ impl LinkerThread {
     }
 
     /// Handles messages until their sender hangs up.
-    pub fn run(mut self, messages: Receiver<LinkerMessage>) -> Result<RunSummary> {
+    pub fn run(mut self, messages: Receiver<LinkerMessage<PreparedRecord>>) -> Result<RunSummary> {
         let (tracks, rejections, fields) = mem::take(&mut self.left_open);
         // No frame has told the site yet.
         self.report_placed(tracks, self.astrometry.site().or(fields.last().and_then(|span| span.site)))?;
@@ -158,29 +133,30 @@ impl LinkerThread {
             let ready = messages.try_recv().ok();
             // Results are held back only for the sake of the next frame.
             self.report_frames(!matches!(ready, Some(LinkerMessage::Record(_))))?;
-            let Some(message) = ready.or_else(|| messages.recv().ok()) else { return Ok(self.summary()) };
-            self.handle(message)?;
+            match ready.or_else(|| messages.recv().ok()) {
+                Some(LinkerMessage::Record(prepared)) => {
+                    trace::in_span("link", Some(prepared.record.origin.index), || self.link(*prepared))?
+                }
+                Some(LinkerMessage::Notice(notice)) => self.handle(*notice)?,
+                None => return Ok(self.summary()),
+            }
         }
     }
 
-    fn handle(&mut self, message: LinkerMessage) -> Result<()> {
-        match message {
-            LinkerMessage::Record(message) => {
-                let (record, sample) = *message;
-                trace::in_span("link", Some(record.origin.index), || self.link(record, sample))
-            }
-            LinkerMessage::Stacked(stacked) => {
+    fn handle(&mut self, notice: LinkerNotice) -> Result<()> {
+        match notice {
+            LinkerNotice::Stacked(stacked) => {
                 self.summary.stacked_speed = Some(stacked.speed);
                 let merged = self.linker.as_mut().map(|linker| linker.merge(stacked));
                 self.report_at_once(merged.unwrap_or_default())
             }
-            LinkerMessage::Idle => self.report_progress(true).and_then(|()| self.send(EngineEvent::Idle)),
-            LinkerMessage::Reached(bookmark) => {
+            LinkerNotice::Idle => self.report_progress(true).and_then(|()| self.send(EngineEvent::Idle)),
+            LinkerNotice::Reached(bookmark) => {
                 self.progress.reached = Some(bookmark);
                 self.report_progress(false)
             }
-            LinkerMessage::SaveProgress(position) => self.snapshot(position.bookmark, None),
-            LinkerMessage::SaveState(position, saved, stage_memory) => {
+            LinkerNotice::SaveProgress(position) => self.snapshot(position.bookmark, None),
+            LinkerNotice::SaveState(position, saved, stage_memory) => {
                 let (sender, host) = ByteStream::new();
                 self.snapshot(position.bookmark.clone(), Some(EngineState { host, stage_memory }))?;
                 let Self { linker, measurer, astrometry, identification, table_builders, .. } = &self;
@@ -188,7 +164,7 @@ impl LinkerThread {
                 let parts = (&position, linker, measurer, astrometry, identification, table_builders, saved);
                 sender.send(|into| write_host_state(into, parts))
             }
-            LinkerMessage::End => {
+            LinkerNotice::End => {
                 self.has_ended = true;
                 let closed = self.linker.as_mut().map(Linker::finish).transpose()?;
                 self.report_at_once(closed.unwrap_or_default())?;
@@ -198,14 +174,11 @@ impl LinkerThread {
         }
     }
 
-    fn link(&mut self, mut record: FrameRecord, sample: Option<FrameSample>) -> Result<()> {
+    fn link(&mut self, PreparedRecord { mut record, indexed, sample }: PreparedRecord) -> Result<()> {
         self.progress.reached = None;
         self.table_builders.write(&mut record, &self.summary, self.tolerate_refused_frames)?;
         let Some(linker) = &mut self.linker else { return self.report_frame(record) };
-        if self.is_difference_altered {
-            record.cutouts.iter_mut().flat_map(Arc::make_mut).for_each(CutoutPair::drop_template);
-        }
-        let closed = linker.push(&record)?;
+        let closed = linker.push(&record, indexed)?;
         let job = self.measurer.follow(&record, sample, linker, closed);
         let (horizon, rejections) = (linker.horizon(), linker.take_rejections());
         self.measuring.push(LinkedFrame { record, horizon, rejections }, job);

@@ -14,7 +14,7 @@ use crate::core::memory::HostMemory;
 use crate::measure::KEYFRAMES;
 use crate::stages::StageKind;
 
-/// Frames outside the executor: a warm-up, and those on their way to the writer.
+/// Frames outside the executor: a warm-up, and those on their way to the preparer and the writer.
 const HELD_FRAMES: usize = 12;
 const FRAMES_PER_READER: usize = 3;
 /// Threads, tables and tracks.

@@ -1,7 +1,7 @@
 //! Runs a plan on a feed of frames.
 //!
 //! ```text
-//! feed -> pixel stages (this thread) -> linker -> writer
+//! feed -> pixel stages (this thread) -> preparer -> linker -> writer
 //! ```
 //!
 //! Every arrow is a bounded channel, so a slow step holds the others back and memory stays flat.
@@ -14,7 +14,9 @@ mod frame_size;
 mod linker;
 mod measuring;
 mod memory;
+mod messages;
 mod numbering;
+mod preparer;
 mod progress;
 mod queue;
 mod records;
@@ -49,6 +51,7 @@ pub use linker::EngineEvent;
 use linker::LinkerThread;
 use measuring::MeasuringQueue;
 pub use numbering::TrackNumbers;
+use preparer::RecordPreparer;
 use scheduler::FrameScheduler;
 pub use scheduler::{RunControl, StopMode};
 use sequence::SequenceProcessor;
@@ -59,6 +62,8 @@ pub use snapshot::{EngineState, RunProgress, STATE_VERSION, Snapshot, StartPoint
 const BACKLOG: usize = 256;
 /// The same when each record holds an image or a stage's output.
 const BACKLOG_WITH_IMAGES: usize = 2;
+/// How many may wait to be prepared, each with its frame's pixels. With images or stage output, none does.
+const UNCUT_BACKLOG: usize = 4;
 /// How many may wait for the tracks of an earlier one to be measured.
 const MEASURING_BACKLOG: usize = 128;
 
@@ -133,13 +138,15 @@ impl<'a> Engine<'a> {
             trace::in_span("write", frame, || write(event))
         };
         let has_tables = self.plan.stages.iter().any(|stage| stage.table_builder().is_some());
-        let backlog = if self.images || has_tables { BACKLOG_WITH_IMAGES } else { BACKLOG };
+        let (uncut_backlog, backlog) =
+            if self.images || has_tables { (0, BACKLOG_WITH_IMAGES) } else { (UNCUT_BACKLOG, BACKLOG) };
         // These drop what they hold when their reader fails, which frees whoever is writing a snapshot's state.
+        let (to_preparer, uncut) = sync_channel(uncut_backlog);
         let ((to_linker, messages), (to_writer, events)) = (sync_channel(backlog), sync_channel(backlog));
         let (position, saved) = (mem::take(&mut start.position), start.sequence.take());
         let feed = &mut CalibrationCheck { feed, plan: self.plan };
         let mut scheduler =
-            FrameScheduler::new(feed, control, self.checkpoints, self.policy, position, to_linker);
+            FrameScheduler::new(feed, control, self.checkpoints, self.policy, position, to_preparer);
         // Only a frame that is registered on its stars can do without a few rows.
         scheduler.queue.resized_frames = self.plan.search.shift.is_some().then(|| self.device.pool());
         // Names and the stages' tables depend on the tracks that are open, so for them the linker must not run ahead.
@@ -157,14 +164,18 @@ impl<'a> Engine<'a> {
                 let span = tracing::Span::current();
                 linker_pool.install(move || span.in_scope(|| linker.run(messages)))
             })?;
+            let preparer = spawn(scope, "preparer", move || {
+                RecordPreparer::new(self.plan).run(uncut, to_linker);
+                Ok(())
+            })?;
             let computed = self.process_sequences(&mut scheduler, saved);
             let computed = computed.and_then(|has_used_cpu| Ok((has_used_cpu, scheduler.finish()?)));
             let stopped = scheduler.stopped;
             drop(scheduler);
             // A thread that fails hangs up on those before it, so the last failure is the cause.
-            let linked = join(linker);
+            let (prepared, linked) = (join(preparer), join(linker));
             join(writer)?;
-            let (summary, (has_used_cpu, timings)) = (linked?, computed?);
+            let (summary, (), (has_used_cpu, timings)) = (linked?, prepared?, computed?);
             let device = match has_used_cpu {
                 true => format!("{}, for frames that did not fit {}", Device::Cpu, self.device),
                 false => self.device.to_string(),

@@ -12,7 +12,7 @@ use tracing::warn;
 
 use super::clock::SequenceClock;
 use super::executor::Executor;
-use super::linker::LinkerMessage;
+use super::messages::{LinkerMessage, LinkerNotice, UncutRecord};
 use super::progress::PROGRESS_INTERVAL;
 use super::queue::{FrameQueue, QueuePoll, QueuedFrame};
 use super::records::unprocessed;
@@ -20,7 +20,7 @@ use super::snapshot::{InputPosition, SavedSequence, SequenceState};
 use crate::backend::cuda::GpuTimings;
 use crate::core::byte_stream::ByteStream;
 use crate::core::frame::{FrameRecord, FrameStatus, Shape};
-use crate::measure::FrameSample;
+use crate::measure::UncutSample;
 use crate::sources::Feed;
 use crate::stages::common::trajectory::StackResult;
 use crate::store::{CheckpointTimer, RunPolicy};
@@ -73,7 +73,7 @@ pub struct FrameScheduler<'a> {
     pub control: &'a dyn RunControl,
     checkpoints: Option<&'a CheckpointTimer>,
     policy: RunPolicy,
-    to_linker: SyncSender<LinkerMessage>,
+    to_preparer: SyncSender<LinkerMessage<UncutRecord>>,
     /// The number of the sequence that is under way, or else of the next.
     pub sequence: u32,
     pub stopped: Option<StopMode>,
@@ -92,7 +92,7 @@ impl<'a> FrameScheduler<'a> {
         checkpoints: Option<&'a CheckpointTimer>,
         policy: RunPolicy,
         from: InputPosition,
-        to_linker: SyncSender<LinkerMessage>,
+        to_preparer: SyncSender<LinkerMessage<UncutRecord>>,
     ) -> Self {
         Self {
             queue: FrameQueue::new(feed, from.bookmark, from.gaps),
@@ -100,7 +100,7 @@ impl<'a> FrameScheduler<'a> {
             control,
             checkpoints,
             policy,
-            to_linker,
+            to_preparer,
             sequence: from.sequence,
             stopped: None,
             has_unsaved_records: false,
@@ -153,11 +153,10 @@ impl<'a> FrameScheduler<'a> {
     pub fn next(&mut self, mut running: Option<RunningSequence>) -> Result<Option<QueuedFrame>> {
         let bytes = running.as_ref().map_or(0, |running| running.executor.persistent_bytes());
         if self.unreported_since.take().is_some() {
-            self.send(LinkerMessage::Reached(self.position().bookmark))?;
+            self.notify(LinkerNotice::Reached(self.position().bookmark))?;
         }
         self.wait(|scheduler, stop| {
-            let wanted =
-                stop.map_or_else(|| scheduler.is_snapshot_due(bytes), |stop| stop == StopMode::Pause);
+            let wanted = stop.map_or_else(|| scheduler.is_snapshot_due(bytes), |stop| stop == StopMode::Pause);
             if wanted { scheduler.snapshot(running.as_mut()) } else { Ok(()) }
         })
     }
@@ -187,7 +186,7 @@ impl<'a> FrameScheduler<'a> {
     pub fn deliver_checked(
         &mut self,
         record: FrameRecord,
-        sample: Option<FrameSample>,
+        sample: Option<UncutSample>,
         timings: Option<GpuTimings>,
     ) -> Result<()> {
         if let Some(timings) = timings {
@@ -197,22 +196,22 @@ impl<'a> FrameScheduler<'a> {
         if self.policy.report_progress {
             self.unreported_since.get_or_insert_with(Instant::now);
         }
-        self.send(LinkerMessage::Record(Box::new((record, sample))))
+        self.send(LinkerMessage::Record(Box::new(UncutRecord { record, sample })))
     }
 
     /// Sends on what `stack` found in the frames so far.
     pub fn deliver_stacked(&self, stacked: StackResult) -> Result<()> {
-        self.send(LinkerMessage::Stacked(stacked))
+        self.notify(LinkerNotice::Stacked(stacked))
     }
 
     /// Closes the last sequence, and returns the mean time per frame.
     pub fn finish(&mut self) -> Result<Option<GpuTimings>> {
-        self.send(LinkerMessage::End)?;
+        self.notify(LinkerNotice::End)?;
         if self.stopped == Some(StopMode::Close) {
             self.checkpoints.map(CheckpointTimer::begin);
-            self.send(LinkerMessage::SaveProgress(self.position()))?;
+            self.notify(LinkerNotice::SaveProgress(self.position()))?;
         } else if self.stopped.is_some() {
-            self.send(LinkerMessage::Reached(self.position().bookmark))?;
+            self.notify(LinkerNotice::Reached(self.position().bookmark))?;
         }
         let (total, frames) = self.timings;
         Ok((frames > 0).then(|| total.times(1.0 / frames as f64)))
@@ -234,7 +233,7 @@ impl<'a> FrameScheduler<'a> {
             }
             match self.queue.poll(POLL_INTERVAL)? {
                 QueuePoll::Ready(frame) => return Ok(Some(frame)),
-                QueuePoll::Waiting => self.send(LinkerMessage::Idle)?,
+                QueuePoll::Waiting => self.notify(LinkerNotice::Idle)?,
                 QueuePoll::Ended => break,
             }
         }
@@ -252,13 +251,13 @@ impl<'a> FrameScheduler<'a> {
         }
         self.has_unsaved_records = false;
         if !self.checkpoints.is_some_and(CheckpointTimer::begin) {
-            return self.send(LinkerMessage::SaveProgress(self.position()));
+            return self.notify(LinkerNotice::SaveProgress(self.position()));
         }
         let saved = running.as_deref().map(|&RunningSequence { shape, is_on_cpu, state, .. }| {
             Box::new(SavedSequence { shape, is_on_cpu, state: state.clone(), stage_memory: Vec::new() })
         });
         let (sender, stage_memory) = ByteStream::new();
-        self.send(LinkerMessage::SaveState(self.position(), saved, stage_memory))?;
+        self.notify(LinkerNotice::SaveState(self.position(), saved, stage_memory))?;
         sender.send(|into| running.map_or(Ok(()), |running| running.executor.save(into)))
     }
 
@@ -267,7 +266,11 @@ impl<'a> FrameScheduler<'a> {
         InputPosition { bookmark, gaps, clock: self.clock.clone(), sequence: self.sequence }
     }
 
-    fn send(&self, message: LinkerMessage) -> Result<()> {
-        self.to_linker.send(message).ok().context("the linker has stopped")
+    fn notify(&self, notice: LinkerNotice) -> Result<()> {
+        self.send(LinkerMessage::Notice(Box::new(notice)))
+    }
+
+    fn send(&self, message: LinkerMessage<UncutRecord>) -> Result<()> {
+        self.to_preparer.send(message).ok().context("the linker has stopped")
     }
 }

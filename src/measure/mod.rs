@@ -31,7 +31,7 @@ pub use self::job::{FittedTracks, MeasuringJob};
 use self::job::{PassedFrames, PointMeasurements};
 pub use self::keyframes::KEYFRAMES;
 use self::sampled_frames::SampledFrames;
-pub use self::sampler::{FrameSample, FrameSampler};
+pub use self::sampler::{FrameSample, FrameSampler, UncutSample};
 use crate::core::frame::{FrameRecord, Track};
 use crate::stages::search::SearchChain;
 use crate::stages::search::track::Linker;
@@ -77,10 +77,10 @@ impl Measurer {
         if self.sampled.facts.back().is_some_and(|last| last.sequence != record.sequence) {
             let job = MeasuringJob { ends_sequence: true, ..self.job_for(closed, Some(linker)) };
             self.sampled = SampledFrames::default();
-            self.sampled.add(record, sample);
+            self.sampled.add(sample);
             return Some(job);
         }
-        self.sampled.add(record, sample);
+        self.sampled.add(sample);
         let (pixels, claimable) = (&self.sampled.pixels, linker.earliest_claimable());
         let passed = pixels.partition_point(|pixels| pixels.index < claimable);
         let passed = passed.max(pixels.len().saturating_sub(MAX_FRAMES_WITH_PIXELS));

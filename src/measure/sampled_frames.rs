@@ -14,9 +14,6 @@ use super::stars::StarStamps;
 use crate::core::cutout::CutoutPair;
 use crate::core::frame::{Detection, FrameRecord};
 
-/// A frame with more detections has cutouts of only some, and the blanks are not kept.
-const MAX_UNSORTED: usize = 1024;
-
 /// What is kept of the pixels around one frame's detections.
 #[derive(Serialize, Deserialize)]
 pub struct DetectionPixels {
@@ -30,11 +27,12 @@ pub struct DetectionPixels {
 }
 
 impl DetectionPixels {
-    fn new(record: &FrameRecord, stamps: Vec<(Detection, RawStamp)>) -> Self {
+    pub fn new(record: &FrameRecord, stamps: Vec<(Detection, RawStamp)>) -> Self {
         let mut cutouts = record.cutouts.clone().unwrap_or_default();
         let mut detections = record.detections.clone().unwrap_or_default();
         detections.truncate(cutouts.len());
-        if detections.len() > MAX_UNSORTED {
+        // A flooded frame has cutouts of only a few. Those of any other are shared with its record.
+        if 2 * cutouts.iter().filter(|pair| pair.is_blank()).count() > cutouts.len() {
             let taken = detections.iter().zip(cutouts.iter()).filter(|(_, pair)| !pair.is_blank());
             let (kept, pairs): (_, Vec<CutoutPair>) = taken.unzip();
             (detections, cutouts) = (kept, pairs.into());
@@ -72,10 +70,10 @@ pub struct SampledFrames {
 }
 
 impl SampledFrames {
-    pub fn add(&mut self, record: &FrameRecord, sample: Option<FrameSample>) {
-        let Some(FrameSample { facts, stamps, stars, keyframe }) = sample else { return };
+    pub fn add(&mut self, sample: Option<FrameSample>) {
+        let Some(FrameSample { facts, pixels, stars, keyframe }) = sample else { return };
         self.facts.push_back(facts);
-        self.pixels.push_back(DetectionPixels::new(record, stamps).into());
+        self.pixels.push_back(pixels.into());
         self.stars.extend(stars.map(Arc::new));
         self.keyframes.extend(keyframe);
         thin_out(&mut self.keyframes);

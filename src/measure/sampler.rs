@@ -9,6 +9,7 @@ use super::comparison::ComparisonStars;
 use super::facts::FrameFacts;
 use super::keyframes::{Keyframe, is_keyframe};
 use super::profile::LightSource;
+use super::sampled_frames::DetectionPixels;
 use super::stamp::{Grid, RawStamp, StampCutter};
 use super::stars::{StarStamps, has_star_stamps};
 use crate::core::frame::{Detection, FrameOrigin, FrameRecord, RawImage, timestamp_of};
@@ -18,6 +19,7 @@ use crate::stages::common::distortion::WarpDirection;
 use crate::stages::common::moments::GaussianEllipse;
 use crate::stages::common::state::{CameraMotion, FrameState, ReferenceStar};
 use crate::stages::search::SearchChain;
+use crate::stages::search::calibrate::MasterFrames;
 use crate::stages::search::whiten::MISMATCH_MARGIN;
 
 /// A cutout holds a point up to this significance. Beyond it, its levels are coarser than the noise.
@@ -34,10 +36,38 @@ const MIN_COMPARED_EXPOSURE: f64 = 1.0;
 /// The pixels of a searched frame that measuring may need.
 pub struct FrameSample {
     pub(super) facts: FrameFacts,
-    /// Those of the detections that their cutouts do not hold well.
-    pub(super) stamps: Vec<(Detection, RawStamp)>,
+    pub(super) pixels: DetectionPixels,
     pub(super) stars: Option<StarStamps>,
     pub(super) keyframe: Option<Keyframe>,
+}
+
+/// A sample that still holds its whole frame, so that another thread can cut the stamps.
+pub struct UncutSample {
+    facts: FrameFacts,
+    /// Absent if a stage has altered the pixels.
+    frame: Option<(Arc<RawImage>, Option<Arc<MasterFrames>>)>,
+    /// The stars to cut out, the brightest first.
+    stars: Vec<LightSource>,
+}
+
+impl UncutSample {
+    /// Cuts out its stars, and those detections of its `record` that their cutouts do not hold well.
+    pub fn cut(self, record: &FrameRecord) -> FrameSample {
+        let Self { facts, frame, stars } = self;
+        let Some((image, masters)) = frame else {
+            let pixels = DetectionPixels::new(record, Vec::new());
+            return FrameSample { facts, pixels, stars: None, keyframe: None };
+        };
+        let cutter = facts.cutter(&image, masters.as_deref());
+        let stamps = detection_stamps(&facts, &cutter, record.detections.as_deref().unwrap_or_default());
+        FrameSample {
+            facts,
+            pixels: DetectionPixels::new(record, stamps),
+            stars: StarStamps::cut(facts, &cutter, stars),
+            keyframe: is_keyframe(facts.serial)
+                .then(|| Keyframe::new(facts, &record.origin, &image, masters)),
+        }
+    }
 }
 
 /// Takes the samples of one sequence.
@@ -66,14 +96,14 @@ impl FrameSampler {
         image: &Arc<RawImage>,
         reference_stars: &[ReferenceStar],
         has_magnitudes: bool,
-    ) -> Option<FrameSample> {
-        let detections = record.detections.as_ref().filter(|_| chain.track.is_some())?;
+    ) -> Option<UncutSample> {
+        chain.track.as_ref().and(record.detections.as_ref())?;
         let timing = self.clock.estimate_cadence();
         let moment = self.clock.place(record.origin.index, timestamp_of(&record.origin), timing);
         let mut facts = self.facts_of(chain, record, moment, state)?;
         self.searched += 1;
         if chain.has_altered_pixels {
-            return Some(FrameSample { facts, stamps: Vec::new(), stars: None, keyframe: None });
+            return Some(UncutSample { facts, frame: None, stars: Vec::new() });
         }
         let masters = chain.masters_for(&record.origin);
         let cutter = facts.cutter(image, masters.as_deref());
@@ -87,14 +117,8 @@ impl FrameSampler {
             seen.transparency = seen.transparency.and(Some(facts.gain));
             seen.measured_star_sigma = Some(facts.star_sigma as f32);
         }
-        Some(FrameSample {
-            facts,
-            stamps: detection_stamps(&facts, &cutter, detections),
-            stars: (shows_stars && has_star_stamps(facts.serial))
-                .then(|| StarStamps::cut(facts, &cutter, brightest(&facts)))
-                .flatten(),
-            keyframe: is_keyframe(facts.serial).then(|| Keyframe::new(facts, &record.origin, image, masters)),
-        })
+        let stars = if shows_stars && has_star_stamps(facts.serial) { brightest(&facts) } else { Vec::new() };
+        Some(UncutSample { facts, frame: Some((Arc::clone(image), masters)), stars })
     }
 
     fn facts_of(

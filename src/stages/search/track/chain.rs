@@ -6,7 +6,8 @@ use super::history::DetectionHistory;
 use super::kalman::KalmanFilter;
 use super::linked_detection::LinkedDetection;
 use super::persistence::NoisePersistence;
-use super::tracklet::{Tracklet, TrackletCuts, best_length};
+use super::running_evidence::RunningEvidence;
+use super::tracklet::{Tracklet, TrackletCuts};
 use crate::stages::common::motion::{LinearMotion, distance_squared};
 
 /// A chain is given up when its evidence falls below this.
@@ -42,9 +43,9 @@ impl DetectionChain {
         self.pair_evidence + self.gains.iter().map(|(_, gain)| gain).sum::<f64>()
     }
 
-    /// Drops chance detections from the end, with their evidence, and turns the chain around.
-    fn trim_and_reverse(&mut self, threshold: f64, cuts: &TrackletCuts) {
-        let (kept, dropped) = self.links.split_at(best_length(&self.links, cuts.timing));
+    /// Drops the links after `best_length`, with their evidence, and turns the chain around.
+    fn trim_and_reverse(&mut self, best_length: usize, threshold: f64) {
+        let (kept, dropped) = self.links.split_at(best_length);
         let is_dropped = |serial| dropped.iter().any(|link| link.serial == serial);
         let lost: f64 =
             self.gains.iter().filter(|(serial, _)| is_dropped(*serial)).map(|(_, gain)| gain).sum();
@@ -93,10 +94,12 @@ impl DetectionChainSearch<'_> {
         }
         chain.pair_misses = second.serial - first.serial - 1;
         for direction in [1, -1] {
-            if !self.grow(chain, direction, threshold) || chain.gains.is_empty() {
-                return false;
+            match self.grow(chain, direction, threshold) {
+                Some(best_length) if !chain.gains.is_empty() => {
+                    chain.trim_and_reverse(best_length, threshold)
+                }
+                _ => return false,
             }
-            chain.trim_and_reverse(threshold, self.cuts);
         }
         // The evidence is counted from the pair, so it is void if the pair itself was chance.
         chain.links[0].serial <= first.serial
@@ -140,9 +143,10 @@ impl DetectionChainSearch<'_> {
         Some((link, filter))
     }
 
-    /// Adds links frame by frame in `direction`. Returns false if the chain proves too slow to be a tracklet.
-    fn grow(&self, chain: &mut DetectionChain, direction: i64, threshold: f64) -> bool {
-        let Some(mut filter) = KalmanFilter::through(&chain.links, self.cuts.timing) else { return false };
+    /// Adds links frame by frame in `direction`. Returns after how many the evidence peaks, unless the chain proves too
+    /// slow to be a tracklet.
+    fn grow(&self, chain: &mut DetectionChain, direction: i64, threshold: f64) -> Option<usize> {
+        let mut running = RunningEvidence::of(&chain.links, self.cuts.timing)?;
         let mut serial = chain.links[chain.links.len() - 1].serial;
         let mut evidence = chain.evidence();
         let mut was_bright = chain.links.iter().any(LinkedDetection::is_bright);
@@ -152,20 +156,19 @@ impl DetectionChainSearch<'_> {
             let earned = chain.pair_misses + MISSES_PER_STEP * (chain.links.len() as u64 - 1);
             let max_gap =
                 if evidence >= threshold { self.cuts.max_gap } else { earned.min(self.cuts.max_gap) };
-            if evidence < ABANDON_EVIDENCE || filter.misses_before(serial) > max_gap {
+            if evidence < ABANDON_EVIDENCE || running.filter.misses_before(serial) > max_gap {
                 break;
             }
-            let Some(link) = self.next_link(&filter, frame) else { continue };
-            let gain = filter.evidence(&link);
+            let Some(link) = self.next_link(&running.filter, frame) else { continue };
+            let gain = running.push(&link);
             evidence += gain;
-            filter.update(&link);
             chain.links.push(link);
             chain.gains.push((serial, gain));
             was_bright |= link.is_bright();
-            if filter.max_speed() < self.cuts.slowest_linked(filter.is_bright(), was_bright) {
-                return false;
+            if running.filter.max_speed() < self.cuts.slowest_linked(running.filter.is_bright(), was_bright) {
+                return None;
             }
         }
-        true
+        Some(running.best_length)
     }
 }

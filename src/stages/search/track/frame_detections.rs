@@ -103,7 +103,7 @@ pub struct FrameDetections {
     pub shape: Shape,
     /// The size of the input frame.
     pub sensor: Shape,
-    /// Its number among the searched frames of the sequence.
+    /// Its number among the searched frames of the sequence. It is set as it enters the history.
     pub serial: u64,
     /// For each brightness class, the detections per pixel that are at least as bright.
     pub as_bright: [f32; CLASSES],
@@ -120,7 +120,7 @@ pub struct FrameDetections {
 
 impl FrameDetections {
     /// Also counts the points and the streaks of each brightness class.
-    pub fn new(record: &FrameRecord, detections: &[Detection], serial: u64) -> (Self, ClassCounts<u32>) {
+    pub fn new(record: &FrameRecord, detections: &[Detection]) -> (Self, ClassCounts<u32>) {
         let pose = record.pose.unwrap_or_default();
         let mut entries = Vec::with_capacity(detections.len());
         let register = |(listed, &detection)| RegisteredDetection::new(detection, listed, &pose);
@@ -148,7 +148,7 @@ impl FrameDetections {
             star_sigma: measured.filter(|sigma| (0.1..100.0).contains(sigma)).unwrap_or(USUAL_STAR_SIGMA),
             shape,
             sensor: record.layout.map_or(shape, |layout| layout.input),
-            serial,
+            serial: 0,
             as_bright,
             densities: [[0.0; CLASSES]; 2],
             grid,

@@ -9,7 +9,6 @@ use super::frame_detections::{ClassCounts, FrameDetections, STREAK_RADIUS};
 use super::geometry::LineSegment;
 use super::linked_detection::LinkedDetection;
 use super::recurrences::Recurrences;
-use crate::core::frame::{Detection, FrameRecord};
 use crate::stages::common::motion::{Vector, length};
 
 /// How many frames are kept. A new tracklet reaches back this far, and a slow one must show its motion in them.
@@ -29,8 +28,8 @@ pub struct DetectionHistory {
 
 impl DetectionHistory {
     /// Adds a searched frame unless it repeats the last one's picture, and tells whether it did.
-    pub fn push(&mut self, record: &FrameRecord, detections: &[Detection]) -> bool {
-        let (mut frame, class_counts) = FrameDetections::new(record, detections, self.searched());
+    pub fn push(&mut self, mut frame: FrameDetections, class_counts: &ClassCounts<u32>) -> bool {
+        frame.serial = self.searched();
         if self.frames.back().is_some_and(|last| frame.repeats(last)) {
             return false;
         }
@@ -38,8 +37,7 @@ impl DetectionHistory {
             self.frames.pop_front();
             self.oldest += 1;
         }
-        self.estimate_densities(&mut frame, &class_counts);
-        frame.claim_glare();
+        self.estimate_densities(&mut frame, class_counts);
         self.recurrences.follow(&mut frame);
         self.recurrences.forget_before(self.oldest);
         frame.rank();

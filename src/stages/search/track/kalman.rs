@@ -234,8 +234,11 @@ impl KalmanFilter {
 
     /// How much likelier `link`'s position, shape and brightness are for the object than for a chance detection.
     pub fn likelihood_ratio(&self, link: &LinkedDetection) -> f64 {
-        let position_density: f64 =
-            self.predict(link.time).position_densities(link, link.time - self.time).iter().sum();
+        self.ratio_given(link, self.predict(link.time).position_densities(link, link.time - self.time))
+    }
+
+    fn ratio_given(&self, link: &LinkedDetection, position_densities: [f64; 3]) -> f64 {
+        let position_density: f64 = position_densities.iter().sum();
         let classes_off = (link.class - self.class).abs().round() as usize;
         let class_chance = CLASS_CHANCES[classes_off.min(CLASS_CHANCES.len() - 1)];
         let class_chance =
@@ -245,11 +248,19 @@ impl KalmanFilter {
         position_density * shape_ratio / (link.density / class_chance + link.clutter * shape_ratio.max(1.0))
     }
 
-    /// The evidence that `link` is the object's next detection, the misses before it included.
-    ///
+    /// Takes in `link`, and returns the evidence that it is the object's next detection, the misses before it included.
+    pub fn weigh_and_update(&mut self, link: &LinkedDetection) -> f64 {
+        let (step, predicted) = (link.time - self.time, self.predict(link.time));
+        let densities = predicted.position_densities(link, step);
+        let evidence = (self.ratio_given(link, densities) * self.gap_chance(link)).ln().max(MIN_EVIDENCE);
+        *self = predicted;
+        self.correct(link, step, densities);
+        evidence
+    }
+
     /// A run of k misses has the chance 1 / ((k + 1)(k + 2)): one miss is common, and since cloud
     /// and stars hide an object for long, twenty are not much rarer than ten.
-    pub fn evidence(&self, link: &LinkedDetection) -> f64 {
+    fn gap_chance(&self, link: &LinkedDetection) -> f64 {
         let misses = self.misses_before(link.serial);
         let mut gap_chance = 1.0 / ((misses + 1) * (misses + 2)) as f64;
         if self.absence > 0 && misses > 0 {
@@ -259,14 +270,18 @@ impl KalmanFilter {
         } else if self.absence == 0 && self.class >= STANDOUT_CLASS.into() {
             gap_chance += SELDOM_MISSED * (f64::from(misses == 0) - gap_chance);
         }
-        (self.likelihood_ratio(link) * gap_chance).ln().max(MIN_EVIDENCE)
+        gap_chance
     }
 
     /// Predicts the state at `link`, and corrects it by that measurement.
     pub fn update(&mut self, link: &LinkedDetection) {
         let step = link.time - self.time;
         *self = self.predict(link.time);
-        let [usual, outlying, swerving] = self.position_densities(link, step);
+        self.correct(link, step, self.position_densities(link, step));
+    }
+
+    /// Corrects a prediction that is `step` ticks ahead of the last detection.
+    fn correct(&mut self, link: &LinkedDetection, step: f64, [usual, outlying, swerving]: [f64; 3]) {
         let has_swerved = swerving > usual + outlying;
         if has_swerved {
             let variances = self.swerve_variances();

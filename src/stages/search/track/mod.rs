@@ -17,6 +17,7 @@ mod extent;
 mod frame_detections;
 mod geometry;
 mod history;
+mod indexed_frame;
 mod kalman;
 mod linked_detection;
 mod lone_streaks;
@@ -24,6 +25,7 @@ mod merge;
 mod open_tracklets;
 mod persistence;
 mod recurrences;
+mod running_evidence;
 mod seeding;
 mod short_chains;
 #[cfg(test)]
@@ -41,6 +43,7 @@ pub use self::config::Config;
 use self::config::SpeedRange;
 use self::extent::SequenceExtent;
 use self::history::{CLUTTER_FRAMES, DetectionHistory, HISTORY_FRAMES};
+pub use self::indexed_frame::IndexedFrame;
 use self::lone_streaks::{EXPLAINED_FRAMES, LoneStreakSearch};
 use self::merge::TrackMerger;
 use self::open_tracklets::OpenTracklets;
@@ -88,17 +91,20 @@ impl Linker {
         Self { merger: Some(TrackMerger::default()), ..Self::new(config) }
     }
 
-    /// Takes every record, in frame order, and returns the tracks that have ended, not yet numbered.
+    /// Takes every record with its [`IndexedFrame`], in order, and returns the tracks that end, not yet numbered.
     ///
     /// Fails if a speed is given per second and the frames have no times.
-    pub fn push(&mut self, record: &FrameRecord) -> Result<Vec<Track>> {
+    pub fn push(&mut self, record: &FrameRecord, indexed: Option<IndexedFrame>) -> Result<Vec<Track>> {
         let same_sequence = self.sequence_number.replace(record.sequence) == Some(record.sequence);
         let mut tracks = if same_sequence { Vec::new() } else { self.finish()? };
-        let searched = self.sequence.history.searched();
-        let candidates = self.sequence.push(record, &self.config)?;
-        if self.sequence.history.searched() > searched {
+        let (origin, mut candidates) = (&record.origin, Vec::new());
+        self.sequence.clock.observe(origin.index, timestamp_of(origin), origin.exposure);
+        if let Some(IndexedFrame { detections, class_counts }) = indexed
+            && self.sequence.history.push(detections, &class_counts)
+        {
+            candidates = self.sequence.advance(&self.config)?;
             self.vetter.observe(record);
-            let next_oldest = (searched + 2).saturating_sub(HISTORY_FRAMES as u64);
+            let next_oldest = (self.sequence.history.searched() + 1).saturating_sub(HISTORY_FRAMES as u64);
             self.vetter.add_rejections(self.sequence.short_chains(next_oldest));
         }
         let mut closed = self.vetter.vet(candidates, &self.sequence.history, self.sequence.open_courses());
@@ -200,13 +206,10 @@ struct SequenceLinker {
 }
 
 impl SequenceLinker {
-    /// Takes the next frame, and returns the candidates that it closes.
-    fn push(&mut self, record: &FrameRecord, config: &Config) -> Result<Vec<TrackCandidate>> {
-        self.clock.observe(record.origin.index, timestamp_of(&record.origin), record.origin.exposure);
-        let Some(detections) = &record.detections else { return Ok(Vec::new()) };
-        let is_new = self.history.push(record, detections);
+    /// Links the frame that has just entered the history, and returns the candidates that it closes.
+    fn advance(&mut self, config: &Config) -> Result<Vec<TrackCandidate>> {
         let searched = self.history.searched();
-        if !is_new || searched <= LOOKAHEAD {
+        if searched <= LOOKAHEAD {
             return Ok(Vec::new());
         }
         let cuts = self.link(searched - LOOKAHEAD, config)?;

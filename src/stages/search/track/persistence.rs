@@ -80,11 +80,7 @@ impl NoisePersistence {
             return false;
         }
         let mut filter = KalmanFilter::new(&links[0], &links[1], timing);
-        let weigh = |link| {
-            let gain = filter.evidence(link);
-            filter.update(link);
-            gain
-        };
+        let weigh = |link| filter.weigh_and_update(link);
         let pair_evidence = KalmanFilter::pair_evidence(&links[0], &links[1], timing).max(0.0);
         let mut gains = [pair_evidence, 0.0].into_iter().chain(links[2..].iter().map(weigh));
         let (mut evidence, mut void) = (0.0, 0.0);

@@ -8,6 +8,7 @@ use super::geometry::LineSegment;
 use super::history::DetectionHistory;
 use super::kalman::KalmanFilter;
 use super::linked_detection::LinkedDetection;
+use super::running_evidence::RunningEvidence;
 use crate::core::frame::{Track, TrackMethod, TrackPoint};
 use crate::core::statistics;
 use crate::stages::common::clock::CadenceEstimate;
@@ -106,7 +107,8 @@ impl Tracklet {
 
     /// Itself without chance detections at its end, if it still passes the cuts as a whole.
     pub fn trimmed(mut self, cuts: &TrackletCuts) -> Option<Self> {
-        self.links.truncate(self.last_piece + best_length(&self.links[self.last_piece..], cuts.timing));
+        let evidence = RunningEvidence::of(&self.links[self.last_piece..], cuts.timing)?;
+        self.links.truncate(self.last_piece + evidence.best_length);
         self.links.truncate(moving_length(&self.links));
         cuts.accepts(&self.links).then_some(self)
     }
@@ -221,27 +223,6 @@ pub fn to_track(links: &[LinkedDetection], interval: f64) -> Track {
     let velocity = MotionFit::fit(links).motion.velocity.map(|per_tick| per_tick * interval);
     let points = links.iter().map(|link| link.point).collect();
     unnumbered_track(TrackMethod::Link, points, velocity, total_snr / (links.len() as f64).sqrt())
-}
-
-/// After how many of `links` their evidence peaks. The rest are chance detections past the object's last.
-pub fn best_length(links: &[LinkedDetection], timing: CadenceEstimate) -> usize {
-    /// Each link must bring this much evidence.
-    const LINK_PENALTY: f64 = 1.0;
-    /// What follows an unexpected absence must bring this much: more than one lucky detection can.
-    const GAP_PENALTY: f64 = 10.0;
-
-    let [first, second, rest @ ..] = links else { return links.len() };
-    let mut filter = KalmanFilter::new(first, second, timing);
-    let (mut keep, mut balance) = (2, 0.0);
-    for (count, link) in (3..).zip(rest) {
-        let penalty = if filter.is_unexpected(link.serial) { GAP_PENALTY } else { LINK_PENALTY };
-        balance += filter.evidence(link) - penalty;
-        if balance > 0.0 {
-            (keep, balance) = (count, 0.0);
-        }
-        filter.update(link);
-    }
-    keep
 }
 
 /// After how many of `links` their object stops or turns back. None does so at once: the others are of a star or a leaf

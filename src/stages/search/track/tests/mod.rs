@@ -6,11 +6,17 @@ mod stream;
 mod video;
 
 use self::stream::{DetectionStream, LinkingScore, StreamSpec, point};
-use super::{Config, Linker};
+use super::{Config, IndexedFrame, Linker};
 use crate::core::frame::{Detection, FrameRecord, Track};
 use crate::stages::common::motion::Speed;
 
 const SEEDS: u64 = 20;
+
+impl Linker {
+    pub(super) fn index_and_push(&mut self, record: &FrameRecord) -> anyhow::Result<Vec<Track>> {
+        self.push(record, IndexedFrame::of(record))
+    }
+}
 
 /// The usual stream, with movers of this significance.
 fn at_snr(snr: f64) -> StreamSpec {
@@ -229,7 +235,9 @@ fn a_speed_per_second_needs_times() {
     let run = |timestamp| {
         let mut stream = DetectionStream::new(&StreamSpec { timestamp, ..StreamSpec::default() }, 1);
         let mut linker = Linker::new(&config);
-        (0..30).try_for_each(|_| linker.push(&stream.record()).map(drop)).map(|()| linker.searched_speeds())
+        (0..30)
+            .try_for_each(|_| linker.index_and_push(&stream.record()).map(drop))
+            .map(|()| linker.searched_speeds())
     };
     assert_eq!(run(|time| Some(0.5 * time)).unwrap(), Some([0.05, 4.0]));
     assert!(run(|_| None).unwrap_err().to_string().contains("max_speed needs frame times"));

@@ -143,7 +143,7 @@ fn a_bright_object_outside_the_speeds_is_listed_as_such() {
             ..StreamSpec::still_and_empty()
         };
         let (mut stream, mut linker) = (DetectionStream::new(&spec, 1), Linker::new(&config));
-        (0..spec.frames).for_each(|_| assert!(linker.push(&stream.record()).unwrap().is_empty()));
+        (0..spec.frames).for_each(|_| assert!(linker.index_and_push(&stream.record()).unwrap().is_empty()));
         assert!(linker.finish().unwrap().is_empty());
         let reasons: Vec<_> =
             linker.take_rejections().iter().map(|rejected| rejected.reason.as_str()).collect();
@@ -160,7 +160,7 @@ fn says_when_no_track_was_possible() {
         for frame in 0..frames + 2 {
             let mut record = stream.record();
             record.sequence = u32::from(frame >= frames);
-            linker.push(&record).unwrap();
+            linker.index_and_push(&record).unwrap();
         }
         linker.finish().unwrap();
         linker.why_no_track_was_possible().unwrap_or_default()
@@ -209,7 +209,7 @@ fn a_bright_object_below_the_slowest_speed_is_listed_though_it_fades() {
             100.0,
             (20.0 - 4.0 * frame).max(9.0),
         ));
-        linker.push(&record).unwrap();
+        linker.index_and_push(&record).unwrap();
     }
     assert!(linker.finish().unwrap().is_empty());
     assert!(linker.take_rejections().iter().any(|rejected| rejected.reason == RejectionReason::TooSlow));
@@ -226,7 +226,7 @@ fn three_bright_points_are_listed_only_if_no_track_takes_them_later() {
             if (10..100).contains(&frame) && (frame - 10) % period < 3 {
                 record.detections.as_mut().unwrap().push(point(4.0 * frame as f32, 100.0, 30.0));
             }
-            tracks.extend(linker.push(&record).unwrap());
+            tracks.extend(linker.index_and_push(&record).unwrap());
         }
         let listed = linker.take_rejections();
         tracks.extend(linker.finish().unwrap());

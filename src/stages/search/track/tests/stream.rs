@@ -155,7 +155,7 @@ impl DetectionStream {
         for _ in 0..self.spec.frames {
             let mut record = self.record();
             edit(&mut record);
-            tracks.extend(linker.push(&record).unwrap());
+            tracks.extend(linker.index_and_push(&record).unwrap());
         }
         tracks.extend(linker.finish().unwrap());
         tracks

@@ -129,8 +129,9 @@ impl Drawing {
     /// For each candidate, why it was turned down.
     fn verdicts(&self, config: &Config) -> Vec<Option<RejectionReason>> {
         let (mut linker, mut random) = (Linker::new(config), Pcg64Mcg::seed_from_u64(1));
-        let mut tracks =
-            Vec::from_iter((0..40).flat_map(|index| linker.push(&self.record(index, &mut random)).unwrap()));
+        let mut tracks = Vec::from_iter(
+            (0..40).flat_map(|index| linker.index_and_push(&self.record(index, &mut random)).unwrap()),
+        );
         tracks.extend(linker.finish().unwrap());
         let reasons = linker.take_rejections().into_iter().map(|rejected| Some(rejected.reason));
         tracks.iter().map(|_| None).chain(reasons).collect()
