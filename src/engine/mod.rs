@@ -23,6 +23,8 @@ mod records;
 mod scheduler;
 mod sequence;
 mod snapshot;
+#[cfg(test)]
+mod tests;
 
 use std::mem;
 use std::sync::Arc;

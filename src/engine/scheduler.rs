@@ -79,6 +79,8 @@ pub struct FrameScheduler<'a> {
     pub stopped: Option<StopMode>,
     /// Whether there are records that no snapshot accounts for.
     has_unsaved_records: bool,
+    /// The size of the latest sequence's state. Its keyframes outlast it, so a snapshot after it is large too.
+    state_bytes: usize,
     /// When the first record was delivered that the linker has no bookmark for, if the policy wants one.
     unreported_since: Option<Instant>,
     /// The sum of the frames' timings, and how many there were.
@@ -104,6 +106,7 @@ impl<'a> FrameScheduler<'a> {
             sequence: from.sequence,
             stopped: None,
             has_unsaved_records: false,
+            state_bytes: 0,
             unreported_since: None,
             timings: Default::default(),
         }
@@ -151,12 +154,13 @@ impl<'a> FrameScheduler<'a> {
 
     /// Waits for the sequence's next frame. Meanwhile it may save the one that is `running`.
     pub fn next(&mut self, mut running: Option<RunningSequence>) -> Result<Option<QueuedFrame>> {
-        let bytes = running.as_ref().map_or(0, |running| running.executor.persistent_bytes());
+        self.state_bytes =
+            running.as_ref().map_or(self.state_bytes, |running| running.executor.persistent_bytes());
         if self.unreported_since.take().is_some() {
             self.notify(LinkerNotice::Reached(self.position().bookmark))?;
         }
         self.wait(|scheduler, stop| {
-            let wanted = stop.map_or_else(|| scheduler.is_snapshot_due(bytes), |stop| stop == StopMode::Pause);
+            let wanted = stop.map_or_else(|| scheduler.is_snapshot_due(), |stop| stop == StopMode::Pause);
             if wanted { scheduler.snapshot(running.as_mut()) } else { Ok(()) }
         })
     }
@@ -167,8 +171,8 @@ impl<'a> FrameScheduler<'a> {
     }
 
     /// The next frame if it is ready, unless the executor should run empty for a stop or a snapshot.
-    pub fn try_next(&mut self, bytes: usize) -> Result<Option<QueuedFrame>> {
-        let is_due = self.is_snapshot_due(bytes)
+    pub fn try_next(&mut self) -> Result<Option<QueuedFrame>> {
+        let is_due = self.is_snapshot_due()
             || self.unreported_since.is_some_and(|since| since.elapsed() > PROGRESS_INTERVAL);
         if self.stopped.is_none() && (self.control.stop().is_some() || is_due) {
             return Ok(None);
@@ -240,8 +244,8 @@ impl<'a> FrameScheduler<'a> {
         Ok(None)
     }
 
-    fn is_snapshot_due(&self, bytes: usize) -> bool {
-        self.checkpoints.is_some_and(|timer| timer.is_due(bytes))
+    fn is_snapshot_due(&self) -> bool {
+        self.checkpoints.is_some_and(|timer| timer.is_due(self.state_bytes))
     }
 
     /// Takes a snapshot, unless nothing is new since the last one or the run has stopped.

@@ -47,7 +47,7 @@ const DISK_SPEED: f64 = 300e6;
 /// The least seconds between checkpoints that hold the stages' state. Files can be read again, and disks wear.
 const STATE_INTERVAL: f64 = 30.0;
 /// The same for those that hold none, and are small.
-const PROGRESS_INTERVAL: f64 = 2.0;
+pub const STATELESS_INTERVAL: f64 = 2.0;
 
 /// Changes when the machine starts. It is empty where the system does not tell.
 static BOOT_ID: LazyLock<String> =
@@ -322,7 +322,7 @@ impl CheckpointTimer {
         let write_seconds = took.as_secs_f64().max(state_bytes as f64 / DISK_SPEED);
         let has_state = self.saves_state && state_bytes > 0;
         let automatic =
-            if has_state { STATE_INTERVAL.max(SPACING * write_seconds) } else { PROGRESS_INTERVAL };
+            if has_state { STATE_INTERVAL.max(SPACING * write_seconds) } else { STATELESS_INTERVAL };
         ended.elapsed().as_secs_f64() >= self.interval.unwrap_or(automatic)
     }
 

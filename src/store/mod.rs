@@ -17,6 +17,8 @@ pub use self::aside::{
     TailFrames, is_half_set_aside, is_superseded, results_checksum, set_aside, set_later_rows_aside,
     set_tails_aside, tail_rows,
 };
+#[cfg(test)]
+pub use self::checkpoint::STATELESS_INTERVAL;
 pub use self::checkpoint::{Checkpoint, CheckpointHeader, CheckpointTimer};
 pub use self::folder::{
     OutputFolder, RUN_FILE, ensure_apart_from_inputs, holds_run, move_results, written_in,

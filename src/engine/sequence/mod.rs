@@ -176,7 +176,7 @@ impl<'a, 'feed> SequenceProcessor<'a, 'feed> {
         match in_flight {
             0 => self.next_frame(),
             _ if in_flight < self.executor.depth().min(self.frames_until_stack_search()) => {
-                self.scheduler.try_next(self.executor.persistent_bytes())
+                self.scheduler.try_next()
             }
             _ => Ok(None),
         }
