@@ -44,6 +44,7 @@ use self::config::SpeedRange;
 use self::extent::SequenceExtent;
 use self::history::{CLUTTER_FRAMES, DetectionHistory, HISTORY_FRAMES};
 pub use self::indexed_frame::IndexedFrame;
+use self::linked_detection::LinkedDetection;
 use self::lone_streaks::{EXPLAINED_FRAMES, LoneStreakSearch};
 use self::merge::TrackMerger;
 use self::open_tracklets::OpenTracklets;
@@ -102,13 +103,13 @@ impl Linker {
         if let Some(IndexedFrame { detections, class_counts }) = indexed
             && self.sequence.history.push(detections, &class_counts)
         {
-            candidates = self.sequence.advance(&self.config)?;
             self.vetter.observe(record);
+            candidates = self.sequence.advance(&self.config, |lost| self.vetter.expect(lost))?;
             let next_oldest = (self.sequence.history.searched() + 1).saturating_sub(HISTORY_FRAMES as u64);
             self.vetter.add_rejections(self.sequence.short_chains(next_oldest));
         }
         let mut closed = self.vetter.vet(candidates, &self.sequence.history, self.sequence.open_courses());
-        self.vetter.prune(&self.sequence.open);
+        self.vetter.prune(&self.sequence.history, &self.sequence.open);
         match &mut self.merger {
             Some(merger) => merger.add_linked(closed),
             None => tracks.append(&mut closed),
@@ -207,13 +208,22 @@ struct SequenceLinker {
 
 impl SequenceLinker {
     /// Links the frame that has just entered the history, and returns the candidates that it closes.
-    fn advance(&mut self, config: &Config) -> Result<Vec<TrackCandidate>> {
+    ///
+    /// `on_lost` is shown the links of each tracklet that is sought no longer.
+    fn advance(
+        &mut self,
+        config: &Config,
+        on_lost: impl FnMut(&[LinkedDetection]),
+    ) -> Result<Vec<TrackCandidate>> {
         let searched = self.history.searched();
         if searched <= LOOKAHEAD {
             return Ok(Vec::new());
         }
         let cuts = self.link(searched - LOOKAHEAD, config)?;
         let mut candidates = self.lone_streaks(self.seeded.saturating_sub(LONE_DELAY), &cuts, config);
+        let just_lost =
+            self.open.iter().filter(|open| open.filter.misses_before(searched) == cuts.max_gap + 1);
+        just_lost.filter_map(|open| open.trimmed_links(&cuts)).for_each(on_lost);
         // A lost tracklet waits until no new one could be its continuation, and no lone streak a piece of it.
         let max_misses = LOOKAHEAD + cuts.max_gap.max(LONE_DELAY + EXPLAINED_FRAMES);
         let lost = |open: &Tracklet| open.filter.misses_before(searched) > max_misses;

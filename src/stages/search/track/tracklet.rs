@@ -105,12 +105,17 @@ impl Tracklet {
         self.links.iter().map(|link| &link.point)
     }
 
-    /// Itself without chance detections at its end, if it still passes the cuts as a whole.
-    pub fn trimmed(mut self, cuts: &TrackletCuts) -> Option<Self> {
+    /// Its links without chance detections at their end, if they still pass the cuts as a whole.
+    pub fn trimmed_links(&self, cuts: &TrackletCuts) -> Option<&[LinkedDetection]> {
         let evidence = RunningEvidence::of(&self.links[self.last_piece..], cuts.timing)?;
-        self.links.truncate(self.last_piece + evidence.best_length);
-        self.links.truncate(moving_length(&self.links));
-        cuts.accepts(&self.links).then_some(self)
+        let links = &self.links[..self.last_piece + evidence.best_length];
+        Some(&links[..moving_length(links)]).filter(|links| cuts.accepts(links))
+    }
+
+    /// Itself with only those.
+    pub fn trimmed(mut self, cuts: &TrackletCuts) -> Option<Self> {
+        self.links.truncate(self.trimmed_links(cuts)?.len());
+        Some(self)
     }
 }
 

@@ -1,14 +1,15 @@
 //! Keeps the cutouts of detections for as long as a tracklet may claim them.
 
 use std::collections::VecDeque;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 
 use serde::{Deserialize, Serialize};
 
 use super::super::history::HISTORY_FRAMES;
 use super::super::linked_detection::LinkedDetection;
 use super::super::open_tracklets::OpenTracklets;
-use super::appearance::{CandidateView, StarProfile};
+use super::appearance::{Appearance, CandidateView, StarProfile};
+use super::early_appearances::LazyAppearance;
 use crate::core::cutout::{Cutout, CutoutPair};
 use crate::core::frame::{Detection, FrameRecord, Track};
 use crate::core::statistics::{descending, evenly_spaced};
@@ -81,19 +82,23 @@ impl CutoutCache {
         track.cutouts = links.iter().cycle().take(track.points.len()).map(cutout).collect();
     }
 
-    /// Views of a candidate from its first link to its last.
-    pub fn views(&self, links: &[LinkedDetection]) -> Vec<CandidateView> {
+    /// That of a candidate among these `stars`, in views from its first link to its last.
+    pub fn appearance(&self, links: &[LinkedDetection], stars: StarProfile) -> LazyAppearance {
         let found =
             Vec::from_iter(links.iter().filter_map(|link| Some((self.find(link)?, &link.point.detection))));
-        evenly_spaced(&found, MAX_VIEWS)
-            .map(|(pair, seen)| CandidateView::new(pair, seen, self.bin))
-            .collect()
+        let chosen = Vec::from_iter(evenly_spaced(&found, MAX_VIEWS).map(|&(pair, seen)| (*pair, *seen)));
+        let bin = self.bin;
+        Arc::new(LazyLock::new(Box::new(move || {
+            Appearance::of(
+                chosen.iter().map(|(pair, seen)| CandidateView::new(pair, seen, bin)).collect(),
+                &stars,
+            )
+        })))
     }
 
-    /// The stars half-way through a track, or as near to that as is kept.
-    pub fn stars_during(&self, track: &Track) -> StarProfile {
-        let middle = track.points[track.points.len() / 2].frame;
-        let later = self.frames.partition_point(|cached| cached.frame < middle);
+    /// The stars of the frame with this index, or of the nearest that is kept.
+    pub fn stars_in(&self, frame: u64) -> StarProfile {
+        let later = self.frames.partition_point(|cached| cached.frame < frame);
         self.frames.get(later).or(self.frames.back()).map(|cached| cached.stars).unwrap_or_default()
     }
 

@@ -8,6 +8,7 @@
 mod appearance;
 mod candidate;
 mod cutouts;
+mod early_appearances;
 mod formation;
 mod looks;
 mod stamp;
@@ -23,11 +24,12 @@ use serde::{Deserialize, Serialize};
 use self::appearance::Appearance;
 pub use self::candidate::TrackCandidate;
 use self::cutouts::CutoutCache;
+use self::early_appearances::EarlyAppearances;
 pub use self::formation::Course;
 use self::formation::{Companions, RecentCourses, SEVERAL};
 use self::looks::{Look, judge_moving, judge_on_sensor, judge_streak, reject_if};
 use super::history::DetectionHistory;
-use super::linked_detection::are_bright;
+use super::linked_detection::{LinkedDetection, are_bright};
 use super::open_tracklets::OpenTracklets;
 use crate::core::frame::{FrameRecord, Track, TrackMethod};
 use crate::core::rejection::{RejectedCandidate, RejectionReason};
@@ -36,6 +38,8 @@ use crate::core::rejection::{RejectedCandidate, RejectionReason};
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Vetter {
     cutouts: CutoutCache,
+    #[serde(skip)]
+    early: EarlyAppearances,
     recent: RecentCourses,
     /// What was turned down, until it is taken.
     rejections: Vec<RejectedCandidate>,
@@ -47,8 +51,15 @@ impl Vetter {
         self.cutouts.add(record);
     }
 
-    /// Lets go of the cutouts that neither a new tracklet nor an `open` one can need.
-    pub fn prune(&mut self, open: &OpenTracklets) {
+    /// Takes the `links` of a tracklet that is likely to be closed with just those.
+    pub fn expect(&mut self, links: &[LinkedDetection]) {
+        let stars = self.cutouts.stars_in(links[links.len() / 2].point.frame);
+        self.early.start(links, self.cutouts.appearance(links, stars));
+    }
+
+    /// Lets go of what neither a new tracklet nor an `open` one can need.
+    pub fn prune(&mut self, history: &DetectionHistory, open: &OpenTracklets) {
+        self.early.forget_before(history.oldest().map_or(0, |frame| frame.serial));
         self.cutouts.prune(open);
     }
 
@@ -126,23 +137,24 @@ impl Vetter {
         neighbours: &[Course],
     ) -> Result<Look, RejectionReason> {
         candidate.excluded.map_or(Ok(()), Err)?;
-        let track = &candidate.track;
-        let stars = self.cutouts.stars_during(track);
-        let appearance = Appearance::of(self.cutouts.views(&candidate.links), &stars);
-        reject_if(appearance.as_ref().is_some_and(Appearance::is_hole_in_template), RejectionReason::Defect)?;
+        let TrackCandidate { track, links, .. } = candidate;
+        let stars = self.cutouts.stars_in(track.points[track.points.len() / 2].frame);
+        let lazy = self.early.get(links).unwrap_or_else(|| self.cutouts.appearance(links, stars));
+        let appearance = Option::as_ref(&lazy);
+        reject_if(appearance.is_some_and(Appearance::is_hole_in_template), RejectionReason::Defect)?;
         if track.method == TrackMethod::Streak {
             appearance.iter().try_for_each(|appearance| judge_streak(candidate, appearance, &stars))?;
             return Ok(Look::PointLike);
         }
         if candidate.is_on_sensor(stars.sigma) {
-            return judge_on_sensor(candidate, appearance.as_ref()).map(|()| Look::PointLike);
+            return judge_on_sensor(candidate, appearance).map(|()| Look::PointLike);
         }
         let look = appearance
-            .map_or(Ok(Look::PointLike), |appearance| judge_moving(candidate, &appearance, &stars))?;
+            .map_or(Ok(Look::PointLike), |appearance| judge_moving(candidate, appearance, &stars))?;
         let companions = Companions::of(course, neighbours, stars.is_measured);
         // The satellites of a train may be close together, or so bright that they swell, but they all move alike.
-        let is_in_train = || are_bright(&candidate.links) && companions.are_at_least(3);
-        let (links, reason) = (&candidate.links, RejectionReason::Formation);
+        let is_in_train = || are_bright(links) && companions.are_at_least(3);
+        let reason = RejectionReason::Formation;
         if matches!(look, Look::Wide | Look::Irregular) {
             reject_if(candidate.is_among_others(history) && !is_in_train(), reason)?;
             let others = neighbours.iter().filter(|other| !companions.has(other));
