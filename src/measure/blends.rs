@@ -74,8 +74,8 @@ impl LightPath {
             return errors;
         }
         let later = other.points.partition_point(|(moment, _)| *moment < frame.moment);
-        let nearby = other.points[later.saturating_sub(FITTED_POINTS)..].iter().take(2 * FITTED_POINTS);
-        let place = fitted_line(nearby.copied()).at_time(frame.moment);
+        let nearby = &other.points[later.saturating_sub(FITTED_POINTS)..];
+        let place = fitted_line(&nearby[..nearby.len().min(2 * FITTED_POINTS)]).at_time(frame.moment);
         let (apart, width) =
             (distance_squared(place, frame.to_stars(position)).sqrt(), self.width.max(other.width));
         // Trails lie at any angle to the line between them.

@@ -133,7 +133,7 @@ impl MeasuringJob {
         }
         // The velocity was fitted to the detections, and moves with them.
         if track.method == TrackMethod::Link && 2 * moves.len() > track.points.len() {
-            track.velocity = advance(track.velocity, fitted_line(moves.into_iter()).velocity, 1.0);
+            track.velocity = advance(track.velocity, fitted_line(&moves).velocity, 1.0);
         }
     }
 

@@ -89,18 +89,22 @@ impl<'a> ObjectPath<'a> {
 }
 
 fn line_through(points: &[ObjectPoint]) -> LinearMotion {
-    fitted_line(evenly_spaced(points, MAX_FITTED).map(|point| (point.frame.moment, point.position)))
+    let chosen = evenly_spaced(points, MAX_FITTED).map(|point| (point.frame.moment, point.position));
+    fitted_line(&Vec::from_iter(chosen))
 }
 
 /// The line through positions at their times. It stands still if those are all the same.
-pub fn fitted_line(points: impl Iterator<Item = (f64, Vector)>) -> LinearMotion {
-    let points = Vec::from_iter(points);
-    let mean = |of: &dyn Fn(f64, Vector) -> f64| {
-        points.iter().map(|&(time, position)| of(time, position)).sum::<f64>() / points.len() as f64
+pub fn fitted_line(points: &[(f64, Vector)]) -> LinearMotion {
+    let [time, x, y] = means(points.iter().map(|&(time, [x, y])| [time, x, y]));
+    let products = |&(own, place): &(f64, Vector)| {
+        [own - time, place[0] - x, place[1] - y].map(|offset| (own - time) * offset)
     };
-    let time = mean(&|time, _| time);
-    let position: Vector = from_fn(|axis| mean(&|_, position| position[axis]));
-    let spread = mean(&|own, _| (own - time).powi(2)).max(f64::MIN_POSITIVE);
-    let velocity = from_fn(|axis| mean(&|own, place| (own - time) * (place[axis] - position[axis])) / spread);
-    LinearMotion { time, position, velocity }
+    let [spread, with_x, with_y] = means(points.iter().map(products));
+    let velocity = [with_x, with_y].map(|product| product / spread.max(f64::MIN_POSITIVE));
+    LinearMotion { time, position: [x, y], velocity }
+}
+
+fn means(terms: impl ExactSizeIterator<Item = [f64; 3]>) -> [f64; 3] {
+    let count = terms.len() as f64;
+    terms.fold([0.0; 3], |sums, term| from_fn(|n| sums[n] + term[n])).map(|sum| sum / count)
 }

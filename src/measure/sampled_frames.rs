@@ -88,7 +88,12 @@ impl SampledFrames {
 
     /// The place of a frame in `facts`.
     pub fn slot_of(&self, frame: u64) -> Option<usize> {
-        self.facts.binary_search_by_key(&frame, |facts| facts.index).ok()
+        // Most sequences have no frame that was not searched.
+        let usual = frame.checked_sub(self.facts.front()?.index)? as usize;
+        let is_there = self.facts.get(usual).is_some_and(|facts| facts.index == frame);
+        is_there
+            .then_some(usual)
+            .or_else(|| self.facts.binary_search_by_key(&frame, |facts| facts.index).ok())
     }
 
     pub fn facts_of(&self, frame: u64) -> Option<&FrameFacts> {

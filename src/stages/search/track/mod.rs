@@ -160,8 +160,11 @@ impl Linker {
 
     /// The points from the frame `since` on of each linked track that is not yet reported.
     pub fn unreported(&self, since: u64) -> Vec<Vec<TrackPoint>> {
+        let open = self.sequence.open.iter().map(|Tracklet { links, .. }| {
+            let recent = &links[links.partition_point(|link| link.point.frame < since)..];
+            recent.iter().map(|link| link.point).collect()
+        });
         let is_recent = |point: &&TrackPoint| point.frame >= since;
-        let open = self.sequence.open.iter().map(|open| open.points().filter(is_recent).copied().collect());
         let held = self.merger.iter().flat_map(TrackMerger::linked);
         open.chain(held.map(|track| track.points.iter().filter(is_recent).copied().collect())).collect()
     }
