@@ -50,7 +50,7 @@ pub enum WarpDirection {
 }
 
 /// How many monomials a polynomial of this degree has in two variables.
-pub fn term_count(degree: u32) -> usize {
+pub const fn term_count(degree: u32) -> usize {
     ((degree + 1) * (degree + 2) / 2) as usize
 }
 
@@ -64,9 +64,15 @@ impl Distortion {
     /// The displacement at a pixel.
     #[inline(always)]
     pub fn at(&self, shape: Shape, pixel: [f32; 2]) -> [f32; 2] {
+        self.truncated_at::<TERMS>(shape, pixel)
+    }
+
+    /// The same from the first `N` terms.
+    #[inline(always)]
+    fn truncated_at<const N: usize>(&self, shape: Shape, pixel: [f32; 2]) -> [f32; 2] {
         let terms = terms_at(shape, pixel);
         let along =
-            |axis: usize| (1..TERMS).fold(0.0, |sum, term| sum + self.coefficients[axis][term] * terms[term]);
+            |axis: usize| (1..N).fold(0.0, |sum, term| sum + self.coefficients[axis][term] * terms[term]);
         [along(0), along(1)]
     }
 
@@ -97,8 +103,18 @@ impl Distortion {
 
     /// Where a pixel of the resampled image is found in the original.
     #[inline(always)]
-    pub fn source(&self, shape: Shape, direction: WarpDirection, [x, y]: [f32; 2]) -> [f32; 2] {
-        let [dx, dy] = self.at(shape, [x, y]);
+    pub fn source(&self, shape: Shape, direction: WarpDirection, pixel: [f32; 2]) -> [f32; 2] {
+        self.truncated_source::<TERMS>(shape, direction, pixel)
+    }
+
+    #[inline(always)]
+    fn truncated_source<const N: usize>(
+        &self,
+        shape: Shape,
+        direction: WarpDirection,
+        [x, y]: [f32; 2],
+    ) -> [f32; 2] {
+        let [dx, dy] = self.truncated_at::<N>(shape, [x, y]);
         if direction == WarpDirection::Distort {
             return [x - dx, y - dy];
         }
@@ -107,7 +123,7 @@ impl Distortion {
         let scale = 1.0 / ((1.0 - a) * (1.0 - d) - b * c);
         let step = |u: f32, v: f32| [scale * ((1.0 - d) * u + b * v), scale * (c * u + (1.0 - a) * v)];
         let [u, v] = step(dx, dy);
-        let [dx, dy] = self.at(shape, [x + u, y + v]);
+        let [dx, dy] = self.truncated_at::<N>(shape, [x + u, y + v]);
         let [more_u, more_v] = step(dx - u, dy - v);
         [x + (u + more_u), y + (v + more_v)]
     }
@@ -162,6 +178,22 @@ pub fn resample_row(
     y: usize,
     row: &mut [f32],
 ) {
+    // Most distortions are rotations, whose coordinates need only the linear terms.
+    match distortion.degree {
+        ..=1 => resample_by_terms::<{ term_count(1) }>(image, distortion, direction, offset, y, row),
+        _ => resample_by_terms::<TERMS>(image, distortion, direction, offset, y, row),
+    }
+}
+
+#[inline(always)]
+fn resample_by_terms<const N: usize>(
+    image: ImageView,
+    distortion: &Distortion,
+    direction: WarpDirection,
+    offset: [f32; 2],
+    y: usize,
+    row: &mut [f32],
+) {
     const RUN: usize = 64;
     let (taps, shape) = (&*TAPS, image.shape);
     let last = [shape.width, shape.height].map(|side| side as i32 - SINC_TAPS as i32);
@@ -169,7 +201,8 @@ pub fn resample_row(
     for (first, values) in (0..).step_by(RUN).zip(row.chunks_mut(RUN)) {
         let (mut xs, mut ys, mut corners, mut phases) = ([0.0; RUN], [0.0; RUN], [0; RUN], [[0; RUN]; 2]);
         for n in 0..RUN {
-            let [u, v] = distortion.source(shape, direction, [(first + n as i32) as f32, y as f32]);
+            let [u, v] =
+                distortion.truncated_source::<N>(shape, direction, [(first + n as i32) as f32, y as f32]);
             [xs[n], ys[n]] = [u + offset[0], v + offset[1]];
             let ((left, across), (top, down)) = (first_tap_and_phase(xs[n]), first_tap_and_phase(ys[n]));
             let is_inside = (0..=last[0]).contains(&left) & (0..=last[1]).contains(&top);
@@ -187,7 +220,8 @@ pub fn resample_row(
             };
             let mut columns = [0.0; SINC_TAPS];
             for (j, tap) in taps[phases[1][n] as usize].iter().enumerate() {
-                let pixels = &square[j * shape.width..][..SINC_TAPS];
+                // SAFETY: the square spans all of its rows.
+                let pixels = unsafe { square.get_unchecked(j * shape.width..j * shape.width + SINC_TAPS) };
                 (0..SINC_TAPS).for_each(|i| columns[i] += tap * pixels[i]);
             }
             let across = &taps[phases[0][n] as usize];
