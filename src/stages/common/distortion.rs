@@ -107,6 +107,7 @@ impl Distortion {
         self.truncated_source::<TERMS>(shape, direction, pixel)
     }
 
+    /// The same from the first `N` terms.
     #[inline(always)]
     fn truncated_source<const N: usize>(
         &self,

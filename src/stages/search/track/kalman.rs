@@ -237,6 +237,7 @@ impl KalmanFilter {
         self.ratio_given(link, self.predict(link.time).position_densities(link, link.time - self.time))
     }
 
+    /// The same, given the [`position_densities`](Self::position_densities) of the prediction.
     fn ratio_given(&self, link: &LinkedDetection, position_densities: [f64; 3]) -> f64 {
         let position_density: f64 = position_densities.iter().sum();
         let classes_off = (link.class - self.class).abs().round() as usize;

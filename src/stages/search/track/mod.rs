@@ -104,7 +104,7 @@ impl Linker {
             && self.sequence.history.push(detections, &class_counts)
         {
             self.vetter.observe(record);
-            candidates = self.sequence.advance(&self.config, |lost| self.vetter.expect(lost))?;
+            candidates = self.sequence.advance(&self.config, |lost| self.vetter.start_early(lost))?;
             let next_oldest = (self.sequence.history.searched() + 1).saturating_sub(HISTORY_FRAMES as u64);
             self.vetter.add_rejections(self.sequence.short_chains(next_oldest));
         }

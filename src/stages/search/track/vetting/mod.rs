@@ -51,8 +51,8 @@ impl Vetter {
         self.cutouts.add(record);
     }
 
-    /// Takes the `links` of a tracklet that is likely to be closed with just those.
-    pub fn expect(&mut self, links: &[LinkedDetection]) {
+    /// Starts on the appearance of a lost tracklet, which is likely to be closed with just these `links`.
+    pub fn start_early(&mut self, links: &[LinkedDetection]) {
         let stars = self.cutouts.stars_in(links[links.len() / 2].point.frame);
         self.early.start(links, self.cutouts.appearance(links, stars));
     }
