@@ -161,10 +161,10 @@ fn chromium_goes_from_a_batchs_index_to_a_report_and_back_on_a_phone() {
     ] {
         let tab = browser.open(&index);
         assert!(tab.fits_a_phone());
-        tab.click("[href$='report.html']", 1);
+        tab.follow("[href$='report.html']");
         tab.wait_for_text("#subject", SEQUENCE);
         assert!(tab.fits_a_phone());
-        tab.click("#index", 1);
+        tab.follow("#index");
         tab.wait_for_text("tbody th", SEQUENCE);
     }
 }

@@ -75,7 +75,7 @@ impl Browser {
         let tab = Tab { browser: self, session: attached["sessionId"].take() };
         tab.call("Runtime.enable", json!({}));
         tab.call("Page.navigate", json!({ "url": url }));
-        tab.wait_until("location.href !== 'about:blank' && document.readyState === 'complete'");
+        tab.wait_for_page_after(&json!("about:blank"));
         tab
     }
 
@@ -85,6 +85,13 @@ impl Browser {
     }
 
     fn call(&self, session: Option<&Value>, method: &str, params: Value) -> Value {
+        let mut reply = self.reply(session, method, params);
+        assert!(reply["error"].is_null(), "{method}: {reply}");
+        reply["result"].take()
+    }
+
+    /// It holds a `result` or an `error`.
+    fn reply(&self, session: Option<&Value>, method: &str, params: Value) -> Value {
         let id = self.calls.replace(self.calls.get() + 1);
         let mut call = json!({ "id": id, "method": method, "params": params });
         session.inspect(|&session| call["sessionId"] = session.clone());
@@ -93,13 +100,10 @@ impl Browser {
             let mut bytes = Vec::new();
             self.replies.borrow_mut().read_until(0, &mut bytes).unwrap();
             bytes.pop().expect("chromium has ended, or is not installed");
-            let mut message: Value = serde_json::from_slice(&bytes).unwrap();
-            assert!(
-                message["method"] != "Runtime.exceptionThrown" && message["error"].is_null(),
-                "{message}"
-            );
+            let message: Value = serde_json::from_slice(&bytes).unwrap();
+            assert!(message["method"] != "Runtime.exceptionThrown", "{message}");
             if message["id"] == id {
-                return message["result"].take();
+                return message;
             }
         }
     }
@@ -128,6 +132,23 @@ impl Tab<'_> {
     #[track_caller]
     pub fn wait_until(&self, script: &str) {
         wait_for(script, || (self.evaluate(script) == true).then_some(()));
+    }
+
+    /// Clicks a link, and waits until its page has loaded.
+    pub fn follow(&self, selector: &str) {
+        let address = self.evaluate("location.href");
+        self.click(selector, 1);
+        self.wait_for_page_after(&address);
+    }
+
+    /// A script that is sent while the page is being replaced ends in an error, so it is sent again.
+    fn wait_for_page_after(&self, address: &Value) {
+        let script = format!("location.href !== {address} && document.readyState === 'complete'");
+        wait_for(&script, || {
+            let reply =
+                self.browser.reply(Some(&self.session), "Runtime.evaluate", json!({ "expression": script }));
+            (reply["result"]["result"]["value"] == true).then_some(())
+        });
     }
 
     /// What the first element that matches shows.
